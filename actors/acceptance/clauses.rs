@@ -1,0 +1,211 @@
+//! Checks the clauses of a contract that can be read off files and text.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::{PathPattern, schema_errors};
+use crate::{
+    adapters::files,
+    model::{
+        Check, Contract, DeliverableKind, IoContext, JobReport, PathKind, RequiredPath, Result, Size,
+        text::{head, some_of},
+    },
+};
+
+const LARGEST_SEARCHED: Size = Size(256 << 20);
+
+/// What a worker left behind.
+pub(crate) struct Work<'a> {
+    pub cwd: &'a Path,
+    pub notes: &'a Path,
+    pub final_text: &'a str,
+    pub report: Option<&'a JobReport>,
+}
+
+pub(crate) fn compile_regex(source: &str) -> Result<Regex, String> {
+    RegexBuilder::new(source).multi_line(true).crlf(true).build().map_err(|cause| {
+        let cause = cause.to_string();
+        format!(
+            "`{}` is not a valid regex: {}",
+            head(source, 200),
+            cause.lines().last().unwrap_or_default().trim_start_matches("error: ")
+        )
+    })
+}
+
+/// An error means that the evidence could not be read.
+pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Check>> {
+    let mut checks = Vec::new();
+    let mut add = |key: &str, holds: String, fault: Option<String>| {
+        checks.push(Check::new(key, fault.is_none(), fault.unwrap_or(holds)))
+    };
+    for entry in &contract.required_paths {
+        add("requiredPaths", format!("{} is there", entry.path), required_path(entry, work.cwd)?);
+    }
+    for written in &contract.forbidden_paths {
+        let found = PathPattern::new(written.trim_end_matches('/'), work.cwd).find().next();
+        let found = found.or_else(|| Some(work.cwd.join(written)).filter(|path| path.is_symlink()));
+        add(
+            "forbiddenPaths",
+            format!("{written} is not there"),
+            found.map(|path| format!("{} exists, and is forbidden", relative(&path, work.cwd))),
+        );
+    }
+    let notes = match contract.min_worker_log_bytes.is_some()
+        || contract.required_output_regex.len() + contract.forbidden_output_regex.len() > 0
+    {
+        true => files::if_present(files::read_plain(work.notes, LARGEST_SEARCHED))
+            .cannot("read", work.notes)?
+            .unwrap_or_default(),
+        false => Vec::new(),
+    };
+    let output = [&notes, work.final_text.as_bytes()];
+    let report = work.report.map(report_texts).unwrap_or_default();
+    let searches = [
+        ("requiredOutputRegex", &contract.required_output_regex, true, &output[..], "worker.md and the final text"),
+        ("forbiddenOutputRegex", &contract.forbidden_output_regex, false, &output, "worker.md and the final text"),
+        ("requiredReportRegex", &contract.required_report_regex, true, &report, "the report"),
+        ("forbiddenReportRegex", &contract.forbidden_report_regex, false, &report, "the report"),
+    ];
+    for (key, regexes, wanted, texts, place) in searches {
+        for regex in regexes {
+            add(
+                key,
+                format!("/{regex}/ is {} {place}", if wanted { "in" } else { "not in" }),
+                search(regex, wanted, texts, place),
+            );
+        }
+    }
+    if let Some(least) = contract.min_worker_log_bytes {
+        let found = format!("worker.md has {} bytes", notes.len());
+        add(
+            "minWorkerLogBytes",
+            found.clone(),
+            ((notes.len() as u64) < least.0).then(|| format!("{found}, and needs {}", least.0)),
+        );
+    }
+    let mut on_report = |key: &str, holds: &str, fault: &dyn Fn(&JobReport) -> Option<String>| {
+        add(
+            key,
+            holds.to_owned(),
+            work.report.map_or_else(|| Some(format!("{key} needs a report, and there is none")), fault),
+        );
+    };
+    if let Some(least) = contract.min_report_summary_chars.filter(|least| *least > 0) {
+        on_report("minReportSummaryChars", "the summary is long enough", &|report| {
+            let length = report.summary.trim().chars().count();
+            (length < least).then(|| format!("the report's summary has {length} characters, and needs {least}"))
+        });
+    }
+    if contract.require_deliverables_evidence == Some(true) {
+        on_report("requireDeliverablesEvidence", "the deliverables are there", &|report| {
+            deliverables(report, work.cwd)
+        });
+    }
+    if let Some(schema) = &contract.report_schema {
+        on_report("reportSchema", "the data fits", &|report| schema_errors(schema, report));
+    }
+    Ok(checks)
+}
+
+pub(crate) fn relative(path: &Path, cwd: &Path) -> String {
+    path.strip_prefix(cwd).unwrap_or(path).display().to_string()
+}
+
+fn search(regex: &str, wanted: bool, texts: &[&[u8]], place: &str) -> Option<String> {
+    match compile_regex(regex).map(|regex| texts.iter().any(|text| regex.is_match(text))) {
+        Ok(found) if found == wanted => None,
+        Ok(true) => Some(format!("/{regex}/ is forbidden, and is in {place}")),
+        Ok(false) => Some(format!("/{regex}/ is required, and is not in {place}")),
+        Err(cause) => Some(cause),
+    }
+}
+
+fn report_texts(report: &JobReport) -> Vec<&[u8]> {
+    let deliverables = report.deliverables.iter().flat_map(|deliverable| [&deliverable.path, &deliverable.description]);
+    let evidence = report.evidence.iter().map(|evidence| &evidence.value);
+    std::iter::once(&report.summary).chain(deliverables).chain(evidence).map(String::as_bytes).collect()
+}
+
+fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
+    if entry.kind != PathKind::Glob {
+        return one_path(entry, &cwd.join(entry.path.trim()), cwd);
+    }
+    let mut faults = Vec::new();
+    for path in PathPattern::new(&entry.path, cwd)
+        .find()
+        .filter(|path| path.is_file() || entry.required_regex.is_empty() && entry.min_bytes.is_none())
+    {
+        let Some(fault) = one_path(entry, &path, cwd)? else { return Ok(None) };
+        faults.push(fault);
+    }
+    Ok(Some(if faults.is_empty() {
+        format!("nothing matches {}", entry.path)
+    } else {
+        format!("no match of {} passes: {}", entry.path, some_of(faults))
+    }))
+}
+
+fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<String>> {
+    let name = relative(path, cwd);
+    let found = match fs::metadata(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(Some(format!("{name} is missing")));
+        }
+        other => other.cannot("read", path)?,
+    };
+    let wants_folder = entry.kind == PathKind::Dir || entry.path.ends_with('/') && entry.kind == PathKind::File;
+    if wants_folder && !found.is_dir() {
+        return Ok(Some(format!("{name} is not a folder")));
+    }
+    if !wants_folder && entry.kind == PathKind::File && !found.is_file() {
+        return Ok(Some(format!("{name} is not a file")));
+    }
+    if let Some(least) = entry.min_bytes {
+        let size = if found.is_dir() { sizes_within(path).sum() } else { found.len() };
+        if size < least.0 {
+            return Ok(Some(format!("{name} has {size} bytes, and needs {}", least.0)));
+        }
+    }
+    if found.is_dir() || entry.required_regex.is_empty() && entry.forbidden_regex.is_empty() {
+        return Ok(None);
+    }
+    let content = files::read_plain(path, LARGEST_SEARCHED).cannot("search", path)?;
+    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
+    let mut regexes = entry
+        .required_regex
+        .iter()
+        .map(|regex| (regex, true))
+        .chain(entry.forbidden_regex.iter().map(|regex| (regex, false)));
+    Ok(regexes.find_map(|(regex, wanted)| search(regex, wanted, &[content], &name)))
+}
+
+fn sizes_within(folder: &Path) -> impl Iterator<Item = u64> {
+    let files: Vec<PathBuf> = PathPattern::new("**", folder).find().collect();
+    files.into_iter().filter_map(|path| path.metadata().ok()).filter(fs::Metadata::is_file).map(|file| file.len())
+}
+
+fn deliverables(report: &JobReport, cwd: &Path) -> Option<String> {
+    if report.deliverables.is_empty() {
+        return Some("the report names no deliverable".into());
+    }
+    report.deliverables.iter().find_map(|deliverable| {
+        let (name, path) = (&deliverable.path, cwd.join(&deliverable.path));
+        let holds = match deliverable.kind {
+            DeliverableKind::File => path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0),
+            DeliverableKind::Dir => {
+                !name.is_empty() && path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+            }
+            DeliverableKind::Note | DeliverableKind::Command => {
+                let supported = report.evidence.iter().any(|evidence| !evidence.value.trim().is_empty());
+                return (!supported)
+                    .then(|| format!("the report has a {} deliverable, and no evidence", deliverable.kind));
+            }
+        };
+        (!holds).then(|| format!("the deliverable `{name}` is missing or empty"))
+    })
+}

@@ -1,0 +1,18 @@
+//! From evidence to a verdict: the contract, the write audit, and the table that weighs them.
+
+mod audit;
+mod boundary;
+mod clauses;
+mod pattern;
+mod question;
+mod report;
+mod verdict;
+mod writes;
+
+pub(crate) use audit::{Blame, blame};
+pub(crate) use boundary::Boundary;
+pub(crate) use clauses::{Work, check_work, compile_regex, relative};
+pub(crate) use pattern::PathPattern;
+pub(crate) use report::{ReportFile, compile_schema, schema_errors};
+pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};
+pub(crate) use writes::{Audit, Writes};

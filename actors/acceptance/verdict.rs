@@ -1,0 +1,201 @@
+//! The verdict table. The first row that applies decides.
+//!
+//! It comes in two halves, because the first needs no contract, and a contract's commands may take minutes.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ReportFile, question};
+use crate::{
+    adapters::pi::{StopReason, Turn},
+    model::{
+        Check, Contract, FailureKind, ReportStatus, Verdict,
+        text::{head, some_of},
+    },
+};
+
+/// How a run of pi ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunEnd {
+    pub ending: Ending,
+    pub last_turn: Option<Turn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Ending {
+    /// The model stopped by itself.
+    Settled,
+    Cancelled,
+    /// A limit on turns, tokens or cost was reached.
+    Limit(String),
+    Broke(FailureKind, String),
+}
+
+/// What checking the contract found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Findings {
+    pub checks: Vec<Check>,
+    pub changed_a_file: bool,
+}
+
+fn failed(kind: FailureKind, reason: &str, retryable: bool) -> Verdict {
+    Verdict::Failed { kind, reason: head(reason, 2000), retryable }
+}
+
+pub(crate) fn verdict_before_contract(run: &RunEnd, report: &ReportFile) -> Option<Verdict> {
+    match (&run.ending, report.valid()) {
+        (Ending::Cancelled, _) => Some(Verdict::Aborted),
+        (_, Some(report)) => match report.status {
+            ReportStatus::Completed => None,
+            ReportStatus::Blocked => {
+                let asked = report.user_action_required.as_ref().filter(|text| !text.trim().is_empty());
+                Some(Verdict::Blocked(question::with_choices(asked.unwrap_or(&report.summary))))
+            }
+            status => {
+                let reason =
+                    format!("the worker reported {status}: {}", report.error.as_ref().unwrap_or(&report.summary));
+                Some(failed(FailureKind::WorkerIncomplete, &reason, false))
+            }
+        },
+        (Ending::Limit(reason), None) => Some(failed(FailureKind::LimitExceeded, reason, false)),
+        (Ending::Broke(kind, reason), None) => Some(failed(*kind, reason, *kind != FailureKind::ProviderPermanent)),
+        (Ending::Settled, None) => None,
+    }
+}
+
+pub(crate) fn verdict_with_contract(
+    run: &RunEnd,
+    report: &ReportFile,
+    contract: &Contract,
+    findings: &Findings,
+) -> Verdict {
+    let broken: Vec<_> = findings.checks.iter().filter(|check| !check.passed).map(|check| &check.detail).collect();
+    if findings.changed_a_file && broken.is_empty() && contract.asks_for_something() {
+        return Verdict::Success;
+    }
+    if report.valid().is_none() {
+        let Some(turn) = run
+            .last_turn
+            .as_ref()
+            .filter(|turn| !turn.text.trim().is_empty() || turn.stop_reason == StopReason::Length)
+        else {
+            return failed(
+                FailureKind::WorkerIncomplete,
+                "the last turn had no visible text, and there is no report",
+                true,
+            );
+        };
+        if turn.stop_reason == StopReason::Length {
+            return failed(
+                FailureKind::WorkerIncomplete,
+                "the last turn was cut off at the model's output limit",
+                true,
+            );
+        }
+        if let Some(question) = question::asked(&turn.text).filter(|_| *report == ReportFile::Absent) {
+            return Verdict::Blocked(question);
+        }
+    }
+    match report {
+        _ if !broken.is_empty() && contract.audit_only != Some(true) => {
+            failed(FailureKind::AcceptanceFailed, &some_of(broken), false)
+        }
+        ReportFile::Malformed(cause) => {
+            failed(FailureKind::ProtocolError, &format!("job-report.json is malformed: {cause}"), false)
+        }
+        ReportFile::Absent | ReportFile::Valid(_) => Verdict::Success,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select};
+    use serde_json::json;
+
+    use super::{FailureKind::*, *};
+    use crate::model::Usage;
+
+    #[derive(Clone, Debug)]
+    struct Case {
+        ending: Ending,
+        report: &'static str,
+        text: &'static str,
+        cut_off: bool,
+        holds: bool,
+        asks: bool,
+        changed: bool,
+        audit_only: bool,
+    }
+
+    fn cases() -> impl Strategy<Value = Case> {
+        let broke = |kind| Ending::Broke(kind, String::new());
+        let endings = vec![
+            Ending::Settled,
+            Ending::Settled,
+            Ending::Settled,
+            Ending::Cancelled,
+            Ending::Limit(String::new()),
+            broke(WorkerStalled),
+            broke(ProviderPermanent),
+        ];
+        let reports = vec!["absent", "absent", "malformed", "completed", "partial", "error", "blocked"];
+        (select(endings), select(reports), select(vec![" ", "Done.", "Which one?"]), any::<[bool; 5]>()).prop_map(
+            |(ending, report, text, [cut_off, holds, asks, changed, audit_only])| Case {
+                ending,
+                report,
+                text,
+                cut_off,
+                holds,
+                asks,
+                changed,
+                audit_only,
+            },
+        )
+    }
+
+    fn judge(case: &Case) -> (&'static str, FailureKind, bool) {
+        let stop_reason = if case.cut_off { StopReason::Length } else { StopReason::Stop };
+        let turn = Turn { stop_reason, text: case.text.into(), error: Option::None, usage: Usage::default() };
+        let run = RunEnd { ending: case.ending.clone(), last_turn: Some(turn) };
+        let report = if case.report == "absent" {
+            ReportFile::Absent
+        } else {
+            ReportFile::from_value(json!({"status": case.report, "summary": ""}))
+        };
+        let commands = if case.asks { vec!["true".into()] } else { vec![] };
+        let contract = Contract { commands, audit_only: Some(case.audit_only), ..Contract::default() };
+        let findings =
+            Findings { checks: vec![Check::new("any", case.holds, String::new())], changed_a_file: case.changed };
+        match verdict_before_contract(&run, &report)
+            .unwrap_or_else(|| verdict_with_contract(&run, &report, &contract, &findings))
+        {
+            Verdict::Success => ("success", None, false),
+            Verdict::Blocked(_) => ("blocked", None, false),
+            Verdict::Aborted => ("aborted", None, false),
+            Verdict::Failed { kind, retryable, .. } => ("error", kind, retryable),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(4096))]
+
+        #[test]
+        fn the_first_row_of_the_manual_that_applies_decides(case in cases()) {
+            let no_valid_report = matches!(case.report, "absent" | "malformed");
+            let rows = [
+                (case.ending == Ending::Cancelled, ("aborted", None, false)),
+                (case.report == "blocked", ("blocked", None, false)),
+                (matches!(case.report, "partial" | "error"), ("error", WorkerIncomplete, false)),
+                (no_valid_report && matches!(case.ending, Ending::Limit(_)), ("error", LimitExceeded, false)),
+                (no_valid_report && matches!(case.ending, Ending::Broke(WorkerStalled, _)), ("error", WorkerStalled, true)),
+                (no_valid_report && matches!(case.ending, Ending::Broke(ProviderPermanent, _)), ("error", ProviderPermanent, false)),
+                (case.changed && case.holds && case.asks, ("success", None, false)),
+                (no_valid_report && (case.text == " " || case.cut_off), ("error", WorkerIncomplete, true)),
+                (case.report == "absent" && case.text == "Which one?", ("blocked", None, false)),
+                (!case.holds && !case.audit_only, ("error", AcceptanceFailed, false)),
+                (case.report == "malformed", ("error", ProtocolError, false)),
+                (true, ("success", None, false)),
+            ];
+            prop_assert_eq!(judge(&case), rows.into_iter().find(|(applies, _)| *applies).unwrap().1);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Where everything lies in the state folder, and the logs that are kept there.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{BatchId, Event, IoContext, JobId, Result, Size};
+
+macro_rules! files {
+    ($($name:ident $file:literal,)+) => {$(
+        pub(crate) fn $name(&self) -> PathBuf {
+            self.0.join($file)
+        }
+    )+};
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StateDir(pub PathBuf);
+
+impl StateDir {
+    files! {
+        database "state.db",
+        database_lock "state.lock",
+    }
+
+    pub(crate) fn batch(&self, id: &BatchId) -> BatchDir {
+        BatchDir(self.0.join(id.as_str()))
+    }
+
+    /// Makes the folder: private, since it holds transcripts, and invisible to git.
+    pub(crate) fn create(&self) -> Result<()> {
+        let create = || {
+            fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            let ignore = self.0.join(".gitignore");
+            if !ignore.exists() {
+                fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))?;
+                fs::write(ignore, "*\n")?;
+            }
+            Ok(())
+        };
+        create().cannot("create the state folder", &self.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct BatchDir(pub PathBuf);
+
+impl BatchDir {
+    files! {
+        status "batch.json",
+        events "events.jsonl",
+        summary "summary.md",
+        plan "plan.json",
+        owner_lock "owner.lock",
+    }
+
+    pub(crate) fn job(&self, id: &JobId) -> PathBuf {
+        self.0.join(format!("jobs/{id}.json"))
+    }
+
+    pub(crate) fn attempt(&self, job: &JobId, number: u32) -> AttemptDir {
+        AttemptDir(self.0.join(format!("attempts/{job}/attempt-{number}")))
+    }
+
+    pub(crate) fn append_events(&self, events: &[Event]) -> Result<()> {
+        let append = || {
+            let mut lines = Vec::new();
+            for event in events {
+                serde_json::to_writer(&mut lines, event)?;
+                lines.push(b'\n');
+            }
+            File::options().create(true).append(true).open(self.events())?.write_all(&lines)
+        };
+        if events.is_empty() { Ok(()) } else { append().cannot("write", &self.events()) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct AttemptDir(pub PathBuf);
+
+impl AttemptDir {
+    files! {
+        session "session.jsonl",
+        system_prompt "system-prompt.md",
+        prompt "worker-prompt.md",
+        notes "worker.md",
+        report "job-report.json",
+        report_tool "job-report-tool.json",
+        inputs "inputs.json",
+        activity "worker-events.jsonl",
+        stdout "stdout.jsonl",
+        stderr "stderr.txt",
+        record "attempt.json",
+        baseline "baseline.json",
+        settled "settled.json",
+    }
+
+    /// The folder of another attempt at the same job.
+    pub(crate) fn sibling(&self, number: u32) -> Self {
+        Self(self.0.with_file_name(format!("attempt-{number}")))
+    }
+}
+
+/// A log that stops at `limits.logSize`, and says so in its last line. The default one keeps nothing.
+#[derive(Debug, Default)]
+pub(crate) struct CappedLog {
+    file: Option<File>,
+    room: u64,
+    capped: bool,
+}
+
+impl CappedLog {
+    pub(crate) fn create(path: &Path, limit: Size) -> Result<Self> {
+        Ok(Self { file: Some(File::create(path).cannot("write", path)?), room: limit.0, capped: false })
+    }
+
+    /// A log that cannot be written is given up, and the work goes on. The store is what notices a full disk.
+    pub(crate) fn write(&mut self, mut bytes: &[u8]) {
+        let Some(file) = &mut self.file else { return };
+        match self.room.checked_sub(bytes.len() as u64) {
+            Some(room) => self.room = room,
+            None => {
+                bytes = b"{\"type\":\"log_truncated\",\"message\":\"The log was capped at limits.logSize.\"}\n";
+                self.capped = true;
+            }
+        }
+        if file.write_all(bytes).inspect_err(|error| tracing::warn!(%error, "a log is given up")).is_err()
+            || self.capped
+        {
+            self.file = None;
+        }
+    }
+
+    pub(crate) fn is_capped(&self) -> bool {
+        self.capped
+    }
+}

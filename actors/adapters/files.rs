@@ -1,0 +1,87 @@
+//! Reading and writing whole files.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Component, Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use crate::model::{IoContext, Result, Size};
+
+/// The file's bytes. Opening a named pipe does not wait for a writer, so a worker cannot hang us with one.
+pub(crate) fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    read_at_most(file, limit)
+}
+
+pub(crate) fn read_at_most(source: impl Read, limit: Size) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit.0 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit.0 {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than the limit of {limit}")));
+    }
+    Ok(bytes)
+}
+
+/// Text as people save it: with or without a byte order mark, and with either kind of line ending.
+pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let line = 1 + text.chars().take_while(|c| *c != '\u{fffd}').filter(|c| *c == '\n').count();
+        return Err(io::Error::other(format!("line {line} is not valid UTF-8; save the file as UTF-8")));
+    }
+    Ok(text.replace("\r\n", "\n"))
+}
+
+/// `None` for a file that is not there.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Writes the file so that a reader, or a crash, finds the old content or the new.
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let attempt = || {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder)?;
+        let mut draft = io::BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
+        write(&mut draft)?;
+        draft.into_inner()?.persist(path)?;
+        Ok(())
+    };
+    attempt().cannot("write", path)
+}
+
+pub(crate) fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, |file| {
+        serde_json::to_writer_pretty(&mut *file, value)?;
+        file.write_all(b"\n")
+    })
+}
+
+/// The path without `.` and `..`, worked out from its text alone.
+pub(crate) fn normal(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match (part, normal.components().next_back()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => drop(normal.pop()),
+            _ => normal.push(part),
+        }
+    }
+    normal
+}
+
+/// The path with links followed, as far as it exists.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    let resolved = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
+    normal(&path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned()))
+}

@@ -1,0 +1,22 @@
+//! The outside world, a module for each part of it.
+
+pub(crate) mod artifacts;
+pub(crate) mod clock;
+pub(crate) mod files;
+pub(crate) mod git;
+pub(crate) mod lock;
+pub(crate) mod pi;
+pub(crate) mod process;
+pub(crate) mod prompts;
+pub(crate) mod socket;
+pub(crate) mod store;
+
+/// Runs blocking work off the actors' thread. A panic in it goes on in the caller, whose supervisor deals with it.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is going away, and the caller with it.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

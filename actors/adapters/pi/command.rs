@@ -1,0 +1,62 @@
+//! What we say to pi.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Command {
+    Prompt(String),
+    Steer(String),
+    GetState,
+    GetModels,
+    /// To a dialog, by its id.
+    Answer(String, DialogAnswer),
+    /// To the worker extension, by its request's id.
+    Reply(String, Reply),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum DialogAnswer {
+    Value(String),
+    Confirmed(bool),
+    Cancelled,
+}
+
+/// The supervisor's side of a request from `extension/worker.ts`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "verdict", content = "text", rename_all = "snake_case")]
+pub(crate) enum Reply {
+    Go(String),
+    Refuse(String),
+    /// Make the failed call again, or take one more turn with this text.
+    Again(String),
+    /// End the run here.
+    End(String),
+}
+
+impl Reply {
+    pub(crate) const GO: Self = Self::Go(String::new());
+}
+
+impl Command {
+    pub(super) fn line(&self) -> Vec<u8> {
+        let response =
+            |id: &str, key: &str, value: Value| json!({"type": "extension_ui_response", "id": id, key: value});
+        let record = match self {
+            Self::Prompt(text) => json!({"type": "prompt", "message": as_text(text)}),
+            Self::Steer(text) => json!({"type": "steer", "message": as_text(text)}),
+            Self::GetState => json!({"type": "get_state"}),
+            Self::GetModels => json!({"type": "get_available_models"}),
+            Self::Answer(id, DialogAnswer::Value(value)) => response(id, "value", json!(value)),
+            Self::Answer(id, DialogAnswer::Confirmed(yes)) => response(id, "confirmed", json!(yes)),
+            Self::Answer(id, DialogAnswer::Cancelled) => response(id, "cancelled", json!(true)),
+            Self::Reply(id, reply) => response(id, "value", json!(json!(reply).to_string())),
+        };
+        format!("{record}\n").into_bytes()
+    }
+}
+
+/// pi takes a message that starts with a slash for a command.
+fn as_text(message: &str) -> String {
+    if message.starts_with('/') { format!(" {message}") } else { message.to_owned() }
+}

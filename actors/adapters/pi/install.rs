@@ -1,0 +1,52 @@
+//! Gets the pi that this version is tested with, for the demo and for tests.
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use etcetera::BaseStrategy;
+
+use crate::{
+    adapters::lock::Lock,
+    model::{Error, ErrorCode, IoContext, text::tail},
+};
+
+/// The version of pi that this version of pi-actors is tested with.
+pub const PI_VERSION: &str = "1.10.0";
+const NODE_VERSION: &str = "24";
+
+/// Whether the `pi` on `PATH` runs, and is [`PI_VERSION`] or later.
+pub fn pi_is_usable() -> bool {
+    let numbers = |version: &str| version.trim().split('.').map_while(|part| part.parse().ok()).collect::<Vec<u32>>();
+    let asked = Command::new("pi").arg("--version").env("PI_OFFLINE", "1").stdin(Stdio::null()).output();
+    asked.is_ok_and(|said| numbers(&String::from_utf8_lossy(&said.stdout)) >= numbers(PI_VERSION))
+}
+
+/// Installs [`PI_VERSION`] and a Node that can run it into the user's cache folder with npm, unless they are there
+/// already. Returns the folder to put first on `PATH`. `before_download` is told where a download will go.
+pub fn install_pi(before_download: impl FnOnce(&std::path::Path)) -> Result<PathBuf, Error> {
+    let refusal = |cause: String| ErrorCode::Preflight.because(format!("cannot install pi {PI_VERSION}: {cause}"));
+    let cache = etcetera::choose_base_strategy().map_err(|cause| refusal(cause.to_string()))?.cache_dir();
+    let prefix = cache.join(format!("pi-actors/pi-{PI_VERSION}"));
+    let (programs, receipt) = (prefix.join("node_modules/.bin"), prefix.join("installed"));
+    fs::create_dir_all(&prefix).cannot("create", &prefix)?;
+    let _one_at_a_time = Lock::wait_for(&prefix.join("lock"))?;
+    if receipt.exists() && programs.join("pi").exists() {
+        return Ok(programs);
+    }
+    before_download(&prefix);
+    let npm = Command::new("npm")
+        .args(["install", "--no-audit", "--no-fund", "--save-exact", "--loglevel=error", "--prefix"])
+        .arg(&prefix)
+        .args([format!("node@{NODE_VERSION}"), format!("@earendil-works/pi-coding-agent@{PI_VERSION}")])
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|cause| refusal(format!("npm did not start ({cause}); install Node with npm first")))?;
+    if !npm.status.success() {
+        return Err(refusal(format!("npm failed:\n{}", tail(&String::from_utf8_lossy(&npm.stderr), 2000))));
+    }
+    fs::write(&receipt, "").cannot("write", &receipt)?;
+    Ok(programs)
+}

@@ -1,0 +1,73 @@
+//! pi: one RPC session with it, what it says, and how to tell that it is usable.
+
+mod command;
+mod failure;
+mod install;
+mod preflight;
+mod record;
+mod session;
+mod transcript;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+pub use install::{PI_VERSION, install_pi, pi_is_usable};
+pub use transcript::TranscriptEntry;
+
+pub(crate) use command::{Command, DialogAnswer, Reply};
+pub(crate) use failure::{Failure, FailureClass};
+pub(crate) use preflight::preflight;
+pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn};
+pub(crate) use session::{Exit, Logs, Output, Session};
+pub(crate) use transcript::{holds_a_prompt, read_transcript};
+
+use super::files;
+use crate::model::{Result, Thinking, text::digest};
+
+const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
+
+/// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
+/// pi-actors can share a state folder.
+pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
+    let path = state_dir.join(format!("extension/worker-{:016x}.ts", digest(WORKER_EXTENSION)));
+    if std::fs::read(&path).ok().as_deref() != Some(WORKER_EXTENSION.as_bytes()) {
+        files::replace(&path, |file| file.write_all(WORKER_EXTENSION.as_bytes()))?;
+    }
+    Ok(path)
+}
+
+/// How to start pi.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Invocation {
+    pub command: Vec<String>,
+    pub extensions: Vec<OsString>,
+    pub trust_project: bool,
+    pub model: Option<String>,
+    pub thinking: Option<Thinking>,
+    /// `None` leaves pi's own choice.
+    pub tools: Option<Vec<String>>,
+    pub session: Option<PathBuf>,
+    /// A file to add to pi's system prompt.
+    pub system_prompt: Option<PathBuf>,
+}
+
+impl Invocation {
+    fn words(&self) -> Vec<OsString> {
+        let trust = if self.trust_project { "--approve" } else { "--no-approve" };
+        let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
+        words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
+        words.extend(self.session.is_none().then(|| "--no-session".into()));
+        let mut option = |name: &str, value: Option<OsString>| {
+            words.extend(value.into_iter().flat_map(|value| [name.into(), value]))
+        };
+        option("--model", self.model.as_ref().map(Into::into));
+        option("--thinking", self.thinking.map(|level| level.to_string().into()));
+        option("--tools", self.tools.as_ref().map(|tools| tools.join(",").into()));
+        option("--session", self.session.as_ref().map(Into::into));
+        option("--append-system-prompt", self.system_prompt.as_ref().map(Into::into));
+        self.extensions.iter().for_each(|extension| option("--extension", Some(extension.clone())));
+        words
+    }
+}

@@ -1,0 +1,106 @@
+//! Asks a real pi which model it would use, so that a broken set-up is one message and not many failed jobs.
+
+use std::{io, time::Duration};
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::{Command, DialogAnswer, Exit, Invocation, Logs, Output, PI_VERSION, Record, Reply, Session};
+use crate::{
+    adapters::process::{self, Launcher},
+    model::{
+        ErrorCode, PinnedModel, Result, Span,
+        text::{did_you_mean, some_of, tail},
+    },
+};
+
+const OLDEST_NODE: (u32, u32) = (22, 19);
+
+pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
+    let refusal = |message| ErrorCode::Preflight.because(message);
+    let (session, mut outputs) = Session::start(launcher, invocation, Logs::default()).map_err(|cause| {
+        refusal(match cause.kind() {
+            io::ErrorKind::NotFound => format!(
+                "cannot start pi ({cause}); install it with `npm install -g @earendil-works/pi-coding-agent@{PI_VERSION}`, \
+                 or set worker.command"
+            ),
+            _ => format!("cannot start pi ({cause}); check worker.command and worker.wrapper"),
+        })
+    })?;
+    session.send(&Command::GetState);
+    session.send(&Command::GetModels);
+    let answers = async {
+        let (mut state, mut models) = (None, None);
+        while state.is_none() || models.is_none() {
+            match outputs.recv().await {
+                Some(Output::Record(Record::Response { command, result })) => {
+                    *(if command == "get_state" { &mut state } else { &mut models }) = Some(result.unwrap_or_default());
+                }
+                Some(Output::Record(Record::Dialog(dialog))) => {
+                    session.send(&Command::Answer(dialog.id, DialogAnswer::Cancelled))
+                }
+                Some(Output::Record(Record::Ask { id, .. })) => {
+                    session.send(&Command::Reply(id, Reply::Refuse(String::new())))
+                }
+                Some(Output::Exited(exit)) => return Err(exit),
+                Some(_) => {}
+                None => return Err(Exit::default()),
+            }
+        }
+        Ok((state.unwrap_or_default(), models.unwrap_or_default()))
+    };
+    match tokio::time::timeout(limit.0, answers).await {
+        Ok(Ok((state, models))) => pin(invocation.model.as_deref(), &state, &models).map_err(refusal),
+        Ok(Err(exit)) => Err(refusal(why_it_ended(launcher, &exit).await)),
+        Err(_) => Err(refusal(format!(
+            "pi did not answer within limits.startup ({limit}); check that worker.command starts pi"
+        ))),
+    }
+}
+
+async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
+    let ask = ["node".to_owned(), "--version".to_owned()];
+    let node = process::run(launcher, &ask, &[], Duration::from_secs(10), &CancellationToken::new()).await.output;
+    let mut numbers = node.trim_start_matches('v').split('.').map_while(|number| number.parse::<u32>().ok());
+    let (major, minor) = OLDEST_NODE;
+    let hint = match numbers.next().zip(numbers.next()) {
+        Some(version) if version < OLDEST_NODE => {
+            format!(" It needs Node {major}.{minor} or later, and `node` is {node}: put a newer one first on PATH.")
+        }
+        _ => String::new(),
+    };
+    format!("pi ended at start-up ({}).{hint}\n{}", exit.status, tail(exit.stderr_tail.trim(), 1000))
+        .trim_end()
+        .to_owned()
+}
+
+/// pi passes an unknown model of a known provider on as it is, so its list has to be checked here.
+fn pin(requested: Option<&str>, state: &Value, models: &Value) -> Result<PinnedModel, String> {
+    let field = |model: &Value, key: &str| model[key].as_str().unwrap_or_default().to_owned();
+    let model = &state["model"];
+    let pinned = PinnedModel {
+        provider: field(model, "provider"),
+        id: field(model, "id"),
+        thinking: serde_json::from_value(state["thinkingLevel"].clone()).ok(),
+        priced: ["input", "output"].iter().any(|part| model["cost"][part].as_f64().is_some_and(|price| price > 0.0)),
+    };
+    let listed = models["models"].as_array().into_iter().flatten();
+    let usable: Vec<_> = listed.map(|model| format!("{}/{}", field(model, "provider"), field(model, "id"))).collect();
+    let (name, provider) = (pinned.to_string(), format!("{}/", pinned.provider));
+    let asked = requested.unwrap_or(&name);
+    // `sonnet` is a search, but `provider/model` is a name: a near miss may cost ten times as much.
+    let near_miss = asked.starts_with(&provider) && !asked.to_lowercase().starts_with(&name.to_lowercase());
+    if usable.contains(&name) && !near_miss {
+        Ok(pinned)
+    } else if usable.iter().any(|usable| usable.starts_with(&provider)) {
+        let nearest = did_you_mean(asked, usable.iter().map(String::as_str));
+        Err(format!("pi knows no model `{asked}`{nearest}\nModels with credentials: {}", some_of(&usable)))
+    } else if requested.is_some() {
+        Err(format!(
+            "pi has no credentials for `{asked}`; set the provider's API key, or run `pi auth login {}`",
+            pinned.provider
+        ))
+    } else {
+        Err("pi has no model with credentials; set a provider's API key, or run `pi auth login PROVIDER`".into())
+    }
+}

@@ -1,0 +1,302 @@
+//! What pi says: one line of its stdout, typed.
+
+use std::{path::PathBuf, sync::LazyLock, time::Duration};
+
+use regex::bytes::{Captures, Regex};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+
+use super::failure::FailureFacts;
+use crate::model::{
+    Usage,
+    text::{digest, one_line},
+};
+
+/// The title that tells the worker extension's requests from a dialog meant for a person.
+const CHANNEL: &str = "pi-actors";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Record {
+    Response {
+        command: String,
+        result: Result<Value, String>,
+    },
+    TurnStarted,
+    /// The provider took the call, and has yet to finish it.
+    Admitted,
+    Streaming {
+        thinking: bool,
+    },
+    Said(Turn),
+    ToolStarted {
+        call: String,
+        summary: String,
+        signature: u64,
+    },
+    ToolOutput,
+    /// `spilled` is the temporary file in which pi kept a long output.
+    ToolEnded {
+        call: String,
+        failed: bool,
+        signature: u64,
+        usage: Usage,
+        spilled: Option<PathBuf>,
+    },
+    TurnEnded,
+    RetryWait(Duration),
+    CompactionStarted,
+    CompactionEnded {
+        usage: Usage,
+        error: Option<String>,
+    },
+    Dialog(Dialog),
+    Ask {
+        id: String,
+        ask: Ask,
+    },
+    ExtensionError(String),
+    Settled,
+    Other,
+}
+
+/// One message from the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub stop_reason: StopReason,
+    /// Its visible text, without the thinking.
+    pub text: String,
+    pub error: Option<String>,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum StopReason {
+    Stop,
+    ToolUse,
+    Length,
+    Error,
+    Aborted,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// A request from `extension/worker.ts`, which waits for the reply.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(tag = "ask", rename_all = "snake_case")]
+pub(crate) enum Ask {
+    /// May I call the model?
+    Permit,
+    /// A call failed; what now?
+    Failed(FailureFacts),
+    /// May this tool run? A write or an edit names its file; any other tool may write anywhere.
+    Tool {
+        call: String,
+        path: Option<PathBuf>,
+    },
+    Report {
+        report: Value,
+    },
+    /// May I end the run?
+    Settle,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Dialog {
+    pub id: String,
+    pub kind: DialogKind,
+    pub text: String,
+    pub options: Vec<String>,
+    /// After this long pi answers the dialog itself, and does not say so.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DialogKind {
+    Confirm,
+    Select,
+    Text,
+}
+
+/// Every field that we read, of every type of record. What may be large stays unparsed until it is needed.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+    #[serde(borrow)]
+    args: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    assistant_message_event: Option<Kind>,
+    id: String,
+    command: String,
+    success: bool,
+    error: Option<String>,
+    error_message: Option<String>,
+    tool_call_id: String,
+    tool_name: String,
+    is_error: bool,
+    delay_ms: f64,
+    method: String,
+    title: String,
+    placeholder: Option<String>,
+    options: Vec<String>,
+    timeout: Option<f64>,
+    status_key: String,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Message {
+    pub role: String,
+    /// Text, or a list of blocks.
+    pub content: Value,
+    pub stop_reason: StopReason,
+    pub error_message: Option<String>,
+    pub is_error: bool,
+    usage: Value,
+    details: Value,
+}
+
+impl Message {
+    pub(super) fn blocks(&self) -> &[Value] {
+        self.content.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn text(&self) -> String {
+        let blocks = self.blocks().iter().filter_map(|block| block["text"].as_str());
+        self.content.as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+    }
+
+    fn usage(&self) -> Usage {
+        let parts = ["input", "output", "cacheRead", "cacheWrite"].iter().filter_map(|part| self.usage[part].as_u64());
+        let tokens = parts.fold(0, u64::saturating_add).max(self.usage["totalTokens"].as_u64().unwrap_or(0));
+        Usage { tokens, cost: self.usage["cost"]["total"].as_f64().unwrap_or(0.0).max(0.0) }
+    }
+}
+
+impl Record {
+    pub(super) fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        let line = well_formed(line);
+        let line: Line<'_> = serde_json::from_slice(&line)?;
+        let millis = |ms: f64| Duration::from_millis(ms as u64);
+        Ok(match line.kind {
+            "response" if line.success => Self::Response { command: line.command, result: Ok(part(line.data)?) },
+            "response" => Self::Response { command: line.command, result: Err(line.error.unwrap_or_default()) },
+            "turn_start" => Self::TurnStarted,
+            "message_update" => Self::Streaming {
+                thinking: line.assistant_message_event.is_some_and(|event| event.kind.starts_with("thinking")),
+            },
+            "message_end" => match part::<Message>(line.message)? {
+                said if said.role == "assistant" => Self::Said(Turn {
+                    stop_reason: said.stop_reason,
+                    text: said.text(),
+                    usage: said.usage(),
+                    error: said.error_message,
+                }),
+                _ => Self::Other,
+            },
+            "tool_execution_start" => Self::ToolStarted {
+                summary: tool_summary(&line.tool_name, &part(line.args)?),
+                signature: digest(line.args.map_or("", RawValue::get)) ^ digest(&line.tool_name),
+                call: line.tool_call_id,
+            },
+            "tool_execution_update" => Self::ToolOutput,
+            "tool_execution_end" => {
+                let result: Message = part(line.result)?;
+                let spilled = result.details["fullOutputPath"].as_str();
+                // Only the content is compared, since the rest holds the wall time. The spill file's name is random.
+                let content = result.content.to_string();
+                let signature = digest(spilled.map_or(content.clone(), |path| content.replace(path, "")));
+                let spilled = spilled.filter(|_| line.tool_name == "bash").map(PathBuf::from);
+                Self::ToolEnded {
+                    call: line.tool_call_id,
+                    failed: line.is_error,
+                    signature,
+                    usage: result.usage(),
+                    spilled,
+                }
+            }
+            "turn_end" => Self::TurnEnded,
+            "auto_retry_start" | "summarization_retry_scheduled" => Self::RetryWait(millis(line.delay_ms)),
+            "compaction_start" => Self::CompactionStarted,
+            "compaction_end" => {
+                Self::CompactionEnded { usage: part::<Message>(line.result)?.usage(), error: line.error_message }
+            }
+            "extension_error" => Self::ExtensionError(line.error.unwrap_or_default()),
+            "agent_settled" => Self::Settled,
+            "extension_ui_request" => {
+                let kind = match line.method.as_str() {
+                    "setStatus" if line.status_key == CHANNEL => return Ok(Self::Admitted),
+                    "input" if line.title == CHANNEL => {
+                        let ask =
+                            serde_json::from_slice(&well_formed(line.placeholder.unwrap_or_default().as_bytes()))?;
+                        return Ok(Self::Ask { id: line.id, ask });
+                    }
+                    "confirm" => DialogKind::Confirm,
+                    "select" => DialogKind::Select,
+                    "input" | "editor" => DialogKind::Text,
+                    _ => return Ok(Self::Other),
+                };
+                let text = format!("{}\n{}", line.title, part::<String>(line.message)?).trim().to_owned();
+                let timeout = line.timeout.filter(|ms| *ms > 0.0).map(millis);
+                Self::Dialog(Dialog { id: line.id, kind, text, options: line.options, timeout })
+            }
+            _ => Self::Other,
+        })
+    }
+}
+
+fn part<T: DeserializeOwned + Default>(raw: Option<&RawValue>) -> serde_json::Result<T> {
+    raw.map_or_else(|| Ok(T::default()), |raw| serde_json::from_str(raw.get()))
+}
+
+/// A tool call in one line.
+pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
+    let subject = ["command", "pattern", "path", "status"].iter().find_map(|key| arguments[key].as_str());
+    one_line(&format!("{name} {}", subject.unwrap_or_default()), 200)
+}
+
+/// JavaScript strings can hold half of a surrogate pair, as when output is cut inside an emoji. Rust's cannot.
+pub(super) fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+            .expect("a valid regex")
+    });
+    ESCAPE.replace_all(
+        json,
+        |found: &Captures<'_>| if found.get(1).is_some() { b"\\ufffd".to_vec() } else { found[0].to_vec() },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_an_emoji_does_not_lose_the_turn() {
+        let line = br#"{"type":"message_end","message":{"role":"assistant","stopReason":"stop",
+            "content":[{"type":"thinking","thinking":"no"},{"type":"text","text":"a\ud83d \\ud83d \ud83d\ude00"}],
+            "usage":{"input":90,"output":10,"cacheRead":5,"cost":{"total":0.5}}}}"#;
+        let Ok(Record::Said(turn)) = Record::parse(line) else { panic!("not a turn") };
+        assert_eq!((turn.text.as_str(), turn.usage), ("a\u{fffd} \\ud83d 😀", Usage { tokens: 105, cost: 0.5 }));
+    }
+
+    #[test]
+    fn a_notification_is_not_a_dialog() {
+        let line = br#"{"type":"extension_ui_request","id":"1","method":"notify","message":"hello"}"#;
+        assert_eq!(Record::parse(line).unwrap(), Record::Other);
+    }
+}

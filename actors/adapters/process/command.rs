@@ -1,0 +1,118 @@
+//! Runs one command to its end, with a time limit and a bounded record of its output.
+
+use std::{ffi::OsString, fmt, io, pin::pin, process::ExitStatus, process::Stdio, time::Duration};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{LAST_DRAIN, Launcher};
+use crate::model::Span;
+
+/// The first error is at the start of a command's output, and the summary at its end.
+const HEAD: usize = 2 << 10;
+const TAIL: usize = 6 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub ended: Ended,
+    /// Stdout and stderr together.
+    pub output: String,
+}
+
+#[derive(Debug)]
+pub(crate) enum Ended {
+    Exited(ExitStatus),
+    TimedOut(Span),
+    Stopped,
+    NotStarted(io::Error),
+}
+
+impl Ran {
+    pub(crate) fn succeeded(&self) -> bool {
+        matches!(self.ended, Ended::Exited(status) if status.success())
+    }
+}
+
+impl fmt::Display for Ended {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => match status.code() {
+                Some(code) => write!(f, "exited with {code}"),
+                None => write!(f, "was ended by {status}"),
+            },
+            Self::TimedOut(limit) => write!(f, "timed out after {limit}"),
+            Self::Stopped => f.write_str("was stopped"),
+            Self::NotStarted(cause) => write!(f, "could not start ({cause})"),
+        }
+    }
+}
+
+pub(crate) async fn run(
+    launcher: &Launcher,
+    words: &[String],
+    input: &[u8],
+    limit: Duration,
+    stop: &CancellationToken,
+) -> Ran {
+    let mut kept = Kept::default();
+    let running = async {
+        let (reader, writer) = io::pipe()?;
+        let words: Vec<_> = words.iter().map(OsString::from).collect();
+        let mut child = launcher.spawn(&words, [Stdio::piped(), writer.try_clone()?.into(), writer.into()])?;
+        let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
+        let stdin = child.process.stdin.take();
+        let feed = async move { stdin?.write_all(input).await.ok() };
+        let read = async {
+            let mut chunk = vec![0; 32 << 10];
+            while let Ok(length @ 1..) = output.read(&mut chunk).await {
+                kept.add(&chunk[..length]);
+            }
+        };
+        let mut talk = pin!(futures_util::future::join(feed, read));
+        let mut end = pin!(async {
+            let cut_short = tokio::select! {
+                biased;
+                status = child.process.wait() => return status.map(Ended::Exited),
+                () = stop.cancelled() => Ended::Stopped,
+                () = sleep(limit) => Ended::TimedOut(Span(limit)),
+            };
+            child.stop().await.map(|_| cut_short)
+        });
+        tokio::select! {
+            _ = &mut talk => end.await,
+            ended = &mut end => {
+                let _ = timeout(LAST_DRAIN, talk).await;
+                ended
+            }
+        }
+    };
+    let ended = running.await.unwrap_or_else(Ended::NotStarted);
+    Ran { ended, output: kept.into_text() }
+}
+
+#[derive(Default)]
+struct Kept {
+    bytes: Vec<u8>,
+    left_out: usize,
+}
+
+impl Kept {
+    fn add(&mut self, chunk: &[u8]) {
+        self.bytes.extend_from_slice(chunk);
+        if let Some(excess) = self.bytes.len().checked_sub(HEAD + TAIL) {
+            self.bytes.drain(HEAD..HEAD + excess);
+            self.left_out += excess;
+        }
+    }
+
+    fn into_text(mut self) -> String {
+        if self.left_out > 0 {
+            self.bytes.splice(HEAD..HEAD, format!("\n[… {} bytes left out …]\n", self.left_out).bytes());
+        }
+        String::from_utf8_lossy(&self.bytes).trim_end().to_owned()
+    }
+}

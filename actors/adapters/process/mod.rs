@@ -1,0 +1,113 @@
+//! Child processes: starting them apart from the terminal, stopping them, and finding what they left behind.
+
+mod command;
+mod sweep;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "macos.rs")]
+mod system;
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    io,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::{Pid, setsid},
+};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use command::{Ended, run};
+pub(crate) use sweep::{Mark, cpu_time, sweep};
+pub(crate) use system::free_memory;
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// Exit and end of output are different events, since a grandchild can keep a pipe open. This bounds the wait for
+/// the second after the first.
+pub(crate) const LAST_DRAIN: Duration = Duration::from_millis(250);
+
+/// All that it takes to start a process, apart from its words.
+#[derive(Clone)]
+pub(crate) struct Launcher {
+    /// Words that go before every command.
+    pub wrapper: Vec<String>,
+    pub cwd: PathBuf,
+    pub env: Environment,
+    pub mark: Mark,
+    pub grace: Grace,
+}
+
+impl Launcher {
+    /// Must be called on the actors' thread: on Linux a child is told to end when the *thread* that started it does.
+    pub(crate) fn spawn(&self, words: &[OsString], [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Child> {
+        let mut words = self.wrapper.iter().map(OsString::from).chain(words.iter().cloned());
+        let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
+        let mut command = tokio::process::Command::new(&program);
+        command.args(words).current_dir(&self.cwd).stdin(stdin).stdout(stdout).stderr(stderr);
+        command.env_clear().envs(&self.env).env("PWD", &self.cwd).env(Mark::VARIABLE, self.mark.folder());
+        let stamp = self.mark.stamp();
+        // SAFETY: between fork and exec the closure makes system calls only; it neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || {
+                // A session of its own keeps Ctrl-C away: SIGINT makes pi die and leave its tool running.
+                setsid()?;
+                system::adopt(stamp)
+            });
+        }
+        let process = command.spawn().map_err(|cause| {
+            let what = if self.cwd.is_dir() { program.display().to_string() } else { self.cwd.display().to_string() };
+            io::Error::new(cause.kind(), format!("{what}: {cause}"))
+        })?;
+        tracing::debug!(pid = process.id(), ?program, "started a process");
+        Ok(Child { process, grace: self.grace.clone() })
+    }
+}
+
+/// How long a process has between SIGTERM and SIGKILL.
+#[derive(Clone, Debug)]
+pub(crate) struct Grace {
+    pub period: Duration,
+    /// Ends every grace period at once.
+    pub hurry: CancellationToken,
+}
+
+impl Grace {
+    pub(crate) async fn over(&self) {
+        let _ = tokio::time::timeout(self.period, self.hurry.cancelled()).await;
+    }
+}
+
+/// The leader of a process group. Dropping it kills the group.
+pub(crate) struct Child {
+    pub process: tokio::process::Child,
+    grace: Grace,
+}
+
+impl Child {
+    pub(crate) async fn stop(&mut self) -> io::Result<ExitStatus> {
+        self.signal(Signal::SIGTERM);
+        tokio::select! {
+            status = self.process.wait() => return status,
+            () = self.grace.over() => self.signal(Signal::SIGKILL),
+        }
+        self.process.wait().await
+    }
+
+    /// There is an id only until the child is reaped, and until then no one else can have it.
+    fn signal(&self, signal: Signal) {
+        if let Some(id) = self.process.id() {
+            let _ = killpg(Pid::from_raw(id.cast_signed()), signal);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}

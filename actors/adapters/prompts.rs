@@ -1,0 +1,88 @@
+//! Every text that a model reads: embedded from `prompts/`, unless `promptsDir` has a file of the same name.
+
+use std::{borrow::Cow, collections::HashMap, path::Path};
+
+use super::files;
+use crate::model::{
+    ErrorCode, IoContext, Result, Size,
+    template::{Piece, pieces},
+};
+
+macro_rules! prompts {
+    ($($name:ident $file:literal [$($key:literal),*],)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Prompt { $($name),+ }
+
+        /// Each prompt with its file's name, its keys and its built-in text.
+        const PROMPTS: &[(Prompt, &str, &[&str], &str)] =
+            &[$((Prompt::$name, $file, &[$($key),*], include_str!(concat!("../../prompts/", $file)))),+];
+    };
+}
+
+prompts! {
+    System "system.md" [],
+    Job "job.md" ["id", "name", "prompt", "inputs", "contract", "notes"],
+    Inputs "inputs.md" ["path"],
+    Contract "contract.md" ["contract"],
+    Continued "continued.md" ["message", "notes"],
+    Retry "retry.md" ["note"],
+    Fix "fix.md" ["note"],
+    Answer "answer.md" ["note"],
+    Proceed "proceed.md" [],
+    Resume "resume.md" [],
+    ReportTool "job-report-tool.json" [],
+    ReportReminder "report-reminder.md" [],
+    ReportAccepted "report-accepted.md" [],
+    ReportRefused "report-refused.md" ["errors"],
+    WriteRefused "write-refused.md" ["path", "rule"],
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Prompts(HashMap<Prompt, Cow<'static, str>>);
+
+impl Prompts {
+    pub(crate) fn read(folder: Option<&Path>) -> Result<Self> {
+        let mut texts: HashMap<_, _> = PROMPTS.iter().map(|(prompt, .., text)| (*prompt, Cow::from(*text))).collect();
+        let Some(folder) = folder else { return Ok(Self(texts)) };
+        folder.read_dir().cannot("read promptsDir", folder)?;
+        for (prompt, file, keys, _) in PROMPTS {
+            let path = folder.join(file);
+            let text = files::read_plain(&path, Size(4 << 20)).and_then(|bytes| files::decode(&bytes));
+            let Some(text) = files::if_present(text).cannot("read", &path)? else { continue };
+            if let Some(fault) = fault(&text, keys) {
+                return Err(ErrorCode::Settings.because(format!("{}: {fault}", path.display())));
+            }
+            texts.insert(*prompt, text.into());
+        }
+        Ok(Self(texts))
+    }
+
+    pub(crate) fn fill(&self, prompt: Prompt, values: &[(&str, &str)]) -> String {
+        let value = |key| values.iter().find(|(name, _)| *name == key).map_or("", |(_, value)| *value);
+        let text = |piece| match piece {
+            Piece::Text(text) => text,
+            Piece::Key(key) => value(key),
+        };
+        pieces(&self.0[&prompt]).unwrap_or_default().into_iter().map(text).collect()
+    }
+}
+
+fn fault(text: &str, keys: &[&str]) -> Option<String> {
+    let Some(pieces) = pieces(text) else { return Some("a `{{` is never closed; write `\\{{` for the text".into()) };
+    pieces.into_iter().find_map(|piece| match piece {
+        Piece::Key(key) if !keys.contains(&key) => Some(format!("unknown key `{key}`; this prompt has {keys:?}")),
+        _ => None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn built_in_prompts_use_only_their_keys() {
+        for (_, file, keys, text) in PROMPTS {
+            assert_eq!(fault(text, keys), None, "{file}");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A supervisor's socket: one JSON line in, one JSON line out, for this user alone.
+
+use std::{
+    fs,
+    io::{self, BufRead, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixListener, UnixStream},
+    task::{JoinHandle, spawn_local},
+    time::timeout,
+};
+
+use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
+
+const LONGEST_LINE: Size = Size(8 << 20);
+const PATIENCE: Duration = Duration::from_secs(10);
+const FOLDER_PREFIX: &str = "pi-actors-socket-";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub batch: BatchId,
+    pub ask: Live,
+}
+
+/// What only a running batch can be asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Live {
+    /// Apply your stored controls.
+    Nudge,
+    Steer {
+        job: JobId,
+        text: String,
+    },
+    AnswerDialog {
+        job: JobId,
+        text: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Response {
+    error: Option<Error>,
+}
+
+/// Dropping it closes the socket and removes its file.
+pub(crate) struct Listener {
+    pub path: PathBuf,
+    accepting: JoinHandle<()>,
+    _folder: tempfile::TempDir,
+}
+
+impl Listener {
+    /// A socket's path is limited to about 100 bytes, so it cannot lie in the project.
+    pub(crate) fn start<F>(serve: impl Fn(Request) -> F + Clone + 'static) -> Result<Self>
+    where
+        F: Future<Output = Result<()>> + 'static,
+    {
+        let parent =
+            Some(std::env::temp_dir()).filter(|parent| parent.as_os_str().len() < 60).unwrap_or_else(|| "/tmp".into());
+        let private = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(&parent);
+        let folder = folder.cannot("make a folder for the socket in", &parent)?;
+        let path = folder.path().join("socket");
+        let listener = UnixListener::bind(&path).cannot("listen on", &path)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).cannot("protect", &path)?;
+        let accepting = spawn_local(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((client, _)) => drop(spawn_local(timeout(PATIENCE, attend(client, serve.clone())))),
+                    // Out of file descriptors, for now.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        });
+        Ok(Self { path, accepting, _folder: folder })
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.accepting.abort();
+    }
+}
+
+async fn attend<F: Future<Output = Result<()>>>(
+    mut client: UnixStream,
+    serve: impl Fn(Request) -> F,
+) -> io::Result<()> {
+    if client.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
+        return Ok(());
+    }
+    let mut line = Vec::new();
+    BufReader::new((&mut client).take(LONGEST_LINE.0)).read_until(b'\n', &mut line).await?;
+    let result = match serde_json::from_slice(&line) {
+        Ok(request) => serve(request).await,
+        Err(cause) => {
+            Err(ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}")))
+        }
+    };
+    client.write_all(format!("{}\n", serde_json::to_string(&Response { error: result.err() })?).as_bytes()).await
+}
+
+/// The outer error means that the supervisor was not reached; the inner one is its refusal.
+pub(crate) fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
+    let mut socket = std::os::unix::net::UnixStream::connect(path)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+    let mut line = String::new();
+    io::BufReader::new(socket.take(LONGEST_LINE.0)).read_line(&mut line)?;
+    Ok(serde_json::from_str::<Response>(&line)?.error.map_or(Ok(()), Err))
+}
+
+/// Removes the socket that a killed supervisor left. One that still answers is someone's.
+pub(crate) fn remove_if_dead(path: &Path) {
+    let refused = std::os::unix::net::UnixStream::connect(path)
+        .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
+    let ours =
+        |folder: &&Path| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX));
+    if refused && let Some(folder) = path.parent().filter(ours) {
+        let _ = fs::remove_file(path).and_then(|()| fs::remove_dir(folder));
+    }
+}

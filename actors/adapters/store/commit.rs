@@ -1,0 +1,152 @@
+//! Everything that is written to the database.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, params};
+
+use super::{Doc, Store, writer::Change};
+use crate::model::{
+    Attempt, BatchId, BatchRecord, BatchSetup, Control, Event, JobId, JobRecord, JobSpec, Result, Trace,
+};
+
+/// What one step of a batch changed. All of it becomes durable, or none.
+#[derive(Debug)]
+pub(crate) struct Commit {
+    pub batch: BatchRecord,
+    /// With their positions in the plan, as in `jobs`.
+    pub new_jobs: Vec<(usize, JobSpec)>,
+    pub jobs: Vec<(usize, JobRecord)>,
+    pub attempts: Vec<(JobId, Attempt)>,
+    pub events: Vec<Event>,
+    pub traces: Vec<Trace>,
+    pub applied_controls: Vec<i64>,
+}
+
+impl Commit {
+    fn apply(&self, db: &Connection) -> rusqlite::Result<()> {
+        let batch = self.batch.status.batch_id.as_str();
+        let ended = self.batch.status.status.has_ended();
+        let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
+        let now = Timestamp::now().as_millisecond();
+        execute("UPDATE batches SET doc = ?, ended = ? WHERE id = ?", params![Doc(&self.batch), ended, batch])?;
+        for (position, spec) in &self.new_jobs {
+            execute(
+                "INSERT INTO specs VALUES (?, ?, ?, ?)",
+                params![batch, spec.id.as_str(), *position as i64, Doc(spec)],
+            )?;
+        }
+        for (position, job) in &self.jobs {
+            execute(
+                "INSERT INTO jobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET doc = excluded.doc",
+                params![batch, *position as i64, Doc(job)],
+            )?;
+        }
+        for (job, attempt) in &self.attempts {
+            execute(
+                "REPLACE INTO attempts VALUES (?, ?, ?, ?)",
+                params![batch, job.as_str(), attempt.number, Doc(attempt)],
+            )?;
+        }
+        for event in &self.events {
+            let job = event.job_id.as_ref().map(JobId::as_str);
+            execute(
+                "INSERT INTO events VALUES (?, ?, ?, ?)",
+                params![batch, event.seq.cast_signed(), job, Doc(event)],
+            )?;
+        }
+        for trace in &self.traces {
+            let row = params![batch, trace.job.as_str(), trace.attempt, trace.number, trace.to, Doc(trace)];
+            execute("REPLACE INTO traces VALUES (?, ?, ?, ?, ?, ?)", row)?;
+        }
+        for control in &self.applied_controls {
+            execute("DELETE FROM controls WHERE id = ?", params![control])?;
+        }
+        if ended {
+            // No audit will look further back than the start of the oldest unfinished batch.
+            let oldest = "SELECT coalesce(min(started_ms), ?) FROM batches WHERE NOT ended";
+            execute(&format!("DELETE FROM traces WHERE to_ms < ({oldest})"), params![now])?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct NewBatch {
+    pub key: Option<String>,
+    pub digest: u64,
+    pub setup: BatchSetup,
+    pub first: Commit,
+}
+
+impl Store {
+    /// `done` runs on the writer's thread, once the commit is durable or has failed.
+    pub(crate) fn commit(&self, commit: Commit, done: impl FnOnce(Result<Commit>) + Send + 'static) {
+        struct Entry<F>(Commit, F);
+
+        impl<F: FnOnce(Result<Commit>) + Send> Change for Entry<F> {
+            fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
+                let seen = params![Timestamp::now().as_millisecond(), self.0.batch.status.batch_id.as_str()];
+                connection.prepare_cached("UPDATE batches SET seen_ms = ? WHERE id = ?")?.execute(seen)?;
+                self.0.apply(connection)
+            }
+
+            fn done(self: Box<Self>, result: Result<()>) {
+                let Self(commit, done) = *self;
+                done(result.map(|()| commit));
+            }
+        }
+
+        self.write(Entry(commit, done));
+    }
+
+    pub(crate) fn create_batch(&self, NewBatch { key, digest, setup, first }: NewBatch) -> Result<()> {
+        self.write_now(move |db| {
+            let (id, started) = (first.batch.status.batch_id.as_str(), first.batch.status.started_at.as_millisecond());
+            db.execute(
+                "INSERT INTO batches (id, idempotency_key, plan_digest, started_ms, ended, seen_ms, doc) VALUES (?, ?, ?, ?, 0, 0, '')",
+                params![id, key, digest.cast_signed(), started],
+            )?;
+            db.execute("INSERT INTO setups VALUES (?, ?)", params![id, Doc(&setup)])?;
+            first.apply(db)
+        })
+    }
+
+    pub(crate) fn replace_setup(&self, setup: BatchSetup, with: Commit) -> Result<()> {
+        self.write_now(move |db| {
+            db.execute(
+                "UPDATE setups SET doc = ? WHERE batch = ?",
+                params![Doc(&setup), with.batch.status.batch_id.as_str()],
+            )?;
+            with.apply(db)
+        })
+    }
+
+    /// Records where the batch's new owner listens, and closes the traces that a dead one left open. It returns
+    /// after every earlier write, so what is read next is up to date.
+    pub(crate) fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
+        let (batch, socket) = (batch.clone(), socket.map(|path| path.to_string_lossy().into_owned()));
+        self.write_now(move |db| {
+            db.execute("UPDATE batches SET socket = ? WHERE id = ?", params![socket, batch.as_str()])?;
+            // The owner died within a heartbeat of its last commit, and its tools soon after.
+            db.execute(
+                "UPDATE traces SET to_ms = min(?3, (SELECT seen_ms + 10000 FROM batches WHERE id = ?1)) WHERE batch = ?1 AND to_ms = ?2",
+                params![batch.as_str(), Trace::OPEN, Timestamp::now().as_millisecond()],
+            )
+            .map(drop)
+        })
+    }
+
+    /// Returns the control's id.
+    pub(crate) fn add_control(&self, batch: &BatchId, control: Control) -> Result<i64> {
+        let batch = batch.clone();
+        self.write_now(move |db| {
+            db.prepare("INSERT INTO controls (batch, doc) VALUES (?, ?)")?
+                .insert(params![batch.as_str(), Doc(&control)])
+        })
+    }
+
+    pub(crate) fn remove_batch(&self, batch: &BatchId) -> Result<()> {
+        let batch = batch.clone();
+        self.write_now(move |db| db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()]).map(drop))
+    }
+}

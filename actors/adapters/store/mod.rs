@@ -1,0 +1,120 @@
+//! The SQLite database in the state folder: the truth about every batch.
+//!
+//! Reads go straight to it. Writes go through one thread, which groups them into transactions.
+
+mod commit;
+mod open;
+mod read;
+mod writer;
+
+use std::{
+    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
+};
+
+use rusqlite::{Connection, ToSql, types::FromSql};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub(crate) use commit::{Commit, NewBatch};
+
+use super::artifacts::StateDir;
+use crate::model::{Error, ErrorCode, Result};
+
+/// Cheap to clone. Nothing is created until something is written.
+#[derive(Clone)]
+pub(crate) struct Store(Arc<Shared>);
+
+struct Shared {
+    dir: StateDir,
+    reader: Mutex<Option<Connection>>,
+    writer: OnceLock<crossbeam_channel::Sender<writer::Write>>,
+    changes: Arc<Changes>,
+}
+
+/// Counts this process's commits, for those who wait for the next.
+#[derive(Default)]
+struct Changes {
+    count: Mutex<u64>,
+    signal: Condvar,
+}
+
+impl Changes {
+    fn announce(&self) {
+        *lock(&self.count) += 1;
+        self.signal.notify_all();
+    }
+}
+
+impl Store {
+    pub(crate) fn at(dir: StateDir) -> Self {
+        Self(Arc::new(Shared { dir, reader: Mutex::default(), writer: OnceLock::new(), changes: Arc::default() }))
+    }
+
+    pub(crate) fn dir(&self) -> &StateDir {
+        &self.0.dir
+    }
+
+    /// Wakes those who wait, for a change that is not a commit.
+    pub(crate) fn announce(&self) {
+        self.0.changes.announce();
+    }
+
+    /// Waits until this process has committed since `seen`, or until another process may have.
+    pub(crate) fn wait_for_change(&self, seen: &mut u64) {
+        let changes = &self.0.changes;
+        let waited =
+            changes.signal.wait_timeout_while(lock(&changes.count), Duration::from_millis(200), |count| count == seen);
+        *seen = *waited.unwrap_or_else(PoisonError::into_inner).0;
+    }
+
+    /// Runs queries on one snapshot. A database that does not exist reads as an empty one.
+    fn read<T: Default>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let mut reader = lock(&self.0.reader);
+        let connection = match &mut *reader {
+            Some(connection) => connection,
+            None if self.dir().database().exists() => reader.insert(open::open(self.dir())?),
+            None => return Ok(T::default()),
+        };
+        connection.transaction().and_then(|snapshot| query(&snapshot)).map_err(|cause| fault(self.dir(), &cause))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+const DAMAGED: &str =
+    "is damaged, and was left as it is. Restore it from a backup, or move the state folder away to start afresh";
+
+fn fault(dir: &StateDir, cause: &rusqlite::Error) -> Error {
+    use rusqlite::ErrorCode::{DatabaseCorrupt, DiskFull, NotADatabase, SystemIoFailure};
+    let unreadable_row = matches!(cause, rusqlite::Error::FromSqlConversionFailure(..));
+    let what = match cause.sqlite_error_code() {
+        Some(DiskFull | SystemIoFailure) => {
+            "cannot be written; the disk may be full. Free some space, then run `pi-actors resume`"
+        }
+        Some(DatabaseCorrupt | NotADatabase) => DAMAGED,
+        _ if unreadable_row => DAMAGED,
+        _ => "cannot be used",
+    };
+    ErrorCode::Store.because(format!("the database {} {what} ({cause})", dir.database().display()))
+}
+
+/// A value in a `doc` column.
+struct Doc<T>(T);
+
+impl<T: Serialize> ToSql for Doc<T> {
+    fn to_sql(&self) -> rusqlite::Result<rusqlite::types::ToSqlOutput<'_>> {
+        serde_json::to_string(&self.0)
+            .map(Into::into)
+            .map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Doc<T> {
+    fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
+        serde_json::from_slice(value.as_bytes()?)
+            .map(Self)
+            .map_err(|cause| rusqlite::types::FromSqlError::Other(cause.into()))
+    }
+}

@@ -1,0 +1,150 @@
+//! Everything that is read from the database.
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde::de::DeserializeOwned;
+
+use super::{DAMAGED, Doc, Store};
+use crate::{
+    adapters::lock::Lock,
+    model::{
+        Attempt, BatchId, BatchRecord, BatchSetup, Control, Error, ErrorCode, Event, JobId, JobRecord, JobSpec, Result,
+        Trace,
+    },
+};
+
+fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<Vec<T>> {
+    db.prepare_cached(sql)?.query_map(values, |row| row.get(0).map(|Doc(doc)| doc))?.collect()
+}
+
+fn no_batch(id: &BatchId) -> Error {
+    ErrorCode::NotFound.because(format!("there is no batch `{id}`; `pi-actors list` shows them all"))
+}
+
+impl Store {
+    fn one<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
+        Ok(self.read(|db| docs(db, sql, values))?.pop())
+    }
+
+    /// Newest first.
+    pub(crate) fn batches(&self) -> Result<Vec<BatchRecord>> {
+        self.read(|db| docs(db, "SELECT doc FROM batches ORDER BY ordinal DESC", []))
+    }
+
+    pub(crate) fn batch(&self, id: &BatchId) -> Result<BatchRecord> {
+        self.one("SELECT doc FROM batches WHERE id = ?", [id.as_str()])?.ok_or_else(|| no_batch(id))
+    }
+
+    /// The batch and its jobs, as of one commit.
+    pub(crate) fn batch_and_jobs(&self, id: &BatchId) -> Result<(BatchRecord, Vec<JobRecord>)> {
+        let (mut batch, jobs) = self.read(|db| {
+            let batch = docs(db, "SELECT doc FROM batches WHERE id = ?", [id.as_str()])?;
+            Ok((batch, docs(db, "SELECT doc FROM jobs WHERE batch = ? ORDER BY position", [id.as_str()])?))
+        })?;
+        Ok((batch.pop().ok_or_else(|| no_batch(id))?, jobs))
+    }
+
+    pub(crate) fn setup(&self, id: &BatchId) -> Result<BatchSetup> {
+        self.one("SELECT doc FROM setups WHERE batch = ?", [id.as_str()])?.ok_or_else(|| no_batch(id))
+    }
+
+    /// The batch that was submitted with this key, and its plan's digest.
+    pub(crate) fn batch_with_key(&self, key: &str) -> Result<Option<(BatchId, u64)>> {
+        self.read(|db| {
+            let row =
+                |row: &rusqlite::Row<'_>| Ok((row.get_ref(0)?.as_str()?.into(), row.get::<_, i64>(1)?.cast_unsigned()));
+            db.query_one("SELECT id, plan_digest FROM batches WHERE idempotency_key = ?", [key], row).optional()
+        })
+    }
+
+    pub(crate) fn is_owned(&self, id: &BatchId) -> bool {
+        Lock::is_held(&self.dir().batch(id).owner_lock())
+    }
+
+    pub(crate) fn socket(&self, id: &BatchId) -> Result<Option<PathBuf>> {
+        let socket =
+            |db: &Connection| db.query_one("SELECT socket FROM batches WHERE id = ?", [id.as_str()], |row| row.get(0));
+        Ok(self.read::<Option<String>>(socket)?.map(PathBuf::from))
+    }
+
+    /// Maps each job's definition in plan order, without holding every prompt in memory.
+    pub(crate) fn map_specs<T>(&self, id: &BatchId, mut map: impl FnMut(JobSpec) -> T) -> Result<Vec<T>> {
+        let mut mapped: Vec<(i64, T)> = self.read(|db| {
+            let mut query = db.prepare_cached("SELECT position, doc FROM specs WHERE batch = ?")?;
+            query.query_map([id.as_str()], |row| Ok((row.get(0)?, map(row.get::<_, Doc<_>>(1)?.0))))?.collect()
+        })?;
+        mapped.sort_by_key(|(position, _)| *position);
+        Ok(mapped.into_iter().map(|(_, mapped)| mapped).collect())
+    }
+
+    pub(crate) fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {
+        let spec = self.one("SELECT doc FROM specs WHERE batch = ? AND id = ?", [batch.as_str(), job.as_str()])?;
+        spec.ok_or_else(|| ErrorCode::NotFound.because(format!("batch {batch} has no job `{job}`")))
+    }
+
+    pub(crate) fn job(&self, batch: &BatchId, job: &JobId) -> Result<Option<JobRecord>> {
+        let sql = "SELECT jobs.doc FROM specs JOIN jobs USING (batch, position) WHERE batch = ? AND id = ?";
+        self.one(sql, [batch.as_str(), job.as_str()])
+    }
+
+    /// The jobs with an attempt that has not been seen to end.
+    pub(crate) fn attempting(&self, batch: &BatchId) -> Result<Vec<JobId>> {
+        self.read(|db| {
+            docs(db, "SELECT doc -> '$.status.id' FROM jobs WHERE batch = ? AND doc ->> 'attempting'", [batch.as_str()])
+        })
+    }
+
+    pub(crate) fn attempts(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Attempt>> {
+        self.read(|db| {
+            docs(
+                db,
+                "SELECT doc FROM attempts WHERE batch = ? AND job = ? ORDER BY number",
+                [batch.as_str(), job.as_str()],
+            )
+        })
+    }
+
+    /// A page of events, starting with `seq`.
+    pub(crate) fn events(&self, batch: &BatchId, seq: u64) -> Result<Vec<Event>> {
+        let sql = "SELECT doc FROM events WHERE batch = ? AND seq >= ? ORDER BY seq LIMIT 512";
+        self.read(|db| docs(db, sql, params![batch.as_str(), i64::try_from(seq).unwrap_or(i64::MAX)]))
+    }
+
+    pub(crate) fn job_events(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Event>> {
+        self.read(|db| {
+            docs(db, "SELECT doc FROM events WHERE batch = ? AND job = ? ORDER BY seq", [batch.as_str(), job.as_str()])
+        })
+    }
+
+    /// The controls that wait to be applied, oldest first, with their ids.
+    pub(crate) fn controls(&self, batch: &BatchId) -> Result<Vec<(i64, Control)>> {
+        self.read(|db| {
+            let mut query = db.prepare_cached("SELECT id, doc FROM controls WHERE batch = ? ORDER BY id")?;
+            query.query_map([batch.as_str()], |row| Ok((row.get(0)?, row.get::<_, Doc<_>>(1)?.0)))?.collect()
+        })
+    }
+
+    /// What the jobs of every batch have done in this work tree since the given time.
+    pub(crate) fn traces(&self, root: &Path, since: i64) -> Result<Vec<Trace>> {
+        let mut traces: Vec<Trace> = self.read(|db| {
+            let trace = |row: &rusqlite::Row<'_>| Ok(Trace { to: row.get(0)?, ..row.get::<_, Doc<_>>(1)?.0 });
+            db.prepare_cached("SELECT to_ms, doc FROM traces WHERE to_ms >= ?")?.query_map([since], trace)?.collect()
+        })?;
+        let mut owned = std::collections::HashMap::new();
+        // What a dead supervisor left open is not going on.
+        let mut is_live = |batch: &BatchId| *owned.entry(batch.clone()).or_insert_with(|| self.is_owned(batch));
+        traces.retain(|trace| trace.root == root && (trace.to != Trace::OPEN || is_live(&trace.batch)));
+        Ok(traces)
+    }
+
+    /// Reads every page, so that damage is found before work is done on top of it.
+    pub(crate) fn verify(&self) -> Result<()> {
+        let found: Option<String> = self.read(|db| db.query_one("PRAGMA quick_check(1)", [], |row| row.get(0)))?;
+        match found.filter(|found| found != "ok") {
+            Some(found) => Err(ErrorCode::Store
+                .because(format!("the database {} {DAMAGED} ({found})", self.dir().database().display()))),
+            None => Ok(()),
+        }
+    }
+}

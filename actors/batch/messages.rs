@@ -1,0 +1,19 @@
+//! The batch actor's vocabulary. What its workers tell it is theirs: see `worker::Progress`.
+
+use actix::Message;
+use tokio::sync::oneshot;
+
+use crate::{adapters::socket::Live, model::Result};
+
+/// A request from the supervisor's socket. The reply comes once its effects are committed.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Ask {
+    pub live: Live,
+    pub reply: oneshot::Sender<Result<()>>,
+}
+
+/// Stop the workers, keep the batch resumable, and let go of it.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Interrupt;

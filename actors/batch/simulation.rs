@@ -1,0 +1,1 @@
+//! The core against random faults, on a virtual clock.

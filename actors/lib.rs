@@ -1,0 +1,57 @@
+//! A supervision runtime for fleets of [pi](https://github.com/earendil-works/pi) coding agents.
+//!
+//! # How it works
+//!
+//! A [`Plan`] lists jobs, each a prompt and a contract. A [`Runtime`] runs a supervisor actor, which starts a batch
+//! actor for each plan, which has a worker actor started for each attempt at a job. A worker owns one pi process.
+//! When pi is done, the worker checks the contract itself: what the model claims decides nothing.
+//!
+//! Every change is committed to SQLite before it is acted on. So a batch survives the death of its supervisor, and
+//! a [`Client`] in any process can look at it and control it.
+//!
+//! ```no_run
+//! use pi_actors::{Plan, Runtime, Settings};
+//!
+//! # fn main() -> Result<(), pi_actors::Error> {
+//! let runtime = Runtime::start(Settings::new(".")?)?;
+//! let handle = runtime.handle();
+//! let plan = Plan::from_toml(
+//!     r#"
+//!     [[jobs]]
+//!     prompt = "Write a README."
+//!     acceptance = { requiredPaths = ["README.md"] }
+//!     "#,
+//! )?;
+//! // In async code, `.await` in place of `.wait()`.
+//! let batch = handle.submit(plan).wait()?;
+//! for job in handle.wait(&batch).wait()?.jobs {
+//!     println!("{}: {}", job.id, job.status);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod acceptance;
+mod adapters;
+mod batch;
+mod client;
+mod model;
+mod plan;
+mod report;
+mod runtime;
+mod supervisor;
+#[cfg(test)]
+mod testing;
+mod throttle;
+mod worker;
+
+pub use adapters::pi::{PI_VERSION, TranscriptEntry, install_pi, pi_is_usable};
+pub use client::{Cleaned, Client, Delivery, Feed, JobDetail, Reply};
+pub use model::{
+    Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Deliverable, DeliverableKind,
+    Error, ErrorCode, Event, EventType, Evidence, EvidenceKind, FailureKind, InternalRetry, JobId, JobReport, JobState,
+    JobStatus, PauseReason, RecoverySpend, ReportStatus, ThrottleStatus, Usage, WaitingFor,
+    text::{one_line, printable},
+};
+pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings};
+pub use runtime::{Handle, Runtime};

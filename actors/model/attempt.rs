@@ -1,0 +1,147 @@
+//! One run of one pi child, and how it was judged.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptId, FailureKind, JobReport, JobState, Usage, status::display_as_json};
+
+/// The record of one attempt: the content of its `attempt.json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The attempt's id.
+    pub attempt_id: AttemptId,
+    /// Counts from 1 in each job.
+    pub number: u32,
+    /// Why it was started.
+    pub cause: Cause,
+    /// The folder with its artifacts.
+    pub attempt_dir: PathBuf,
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub finished_at: Option<Timestamp>,
+    /// Its verdict. There is none while it runs, or if an interruption or exhausted quota cut it short.
+    pub status: Option<JobState>,
+    /// How it failed.
+    pub failure_kind: FailureKind,
+    /// Why it failed or was cut short.
+    pub reason: Option<String>,
+    /// What it spent.
+    pub usage: Usage,
+    /// pi's `stopReason` for the last turn.
+    pub stop_reason: Option<String>,
+    /// How the pi process ended.
+    pub exit: Option<String>,
+    /// The end of what pi wrote to stderr.
+    pub stderr_tail: String,
+    /// How many lines from pi could not be read.
+    pub malformed_lines: u64,
+    /// The files that the job has changed so far, as the write audit saw them.
+    pub changed_paths: Vec<PathBuf>,
+    /// Each clause of the contract that was checked.
+    pub checks: Vec<Check>,
+    /// What looked wrong without failing it.
+    pub warnings: Vec<String>,
+    /// The worker's own account.
+    pub report: Option<JobReport>,
+}
+
+impl Attempt {
+    pub(crate) fn new(
+        attempt_id: AttemptId,
+        number: u32,
+        cause: Cause,
+        attempt_dir: PathBuf,
+        started_at: Timestamp,
+    ) -> Self {
+        Self {
+            attempt_id,
+            number,
+            cause,
+            attempt_dir,
+            started_at,
+            finished_at: None,
+            status: None,
+            failure_kind: FailureKind::None,
+            reason: None,
+            usage: Usage::default(),
+            stop_reason: None,
+            exit: None,
+            stderr_tail: String::new(),
+            malformed_lines: 0,
+            changed_paths: Vec::new(),
+            checks: Vec::new(),
+            warnings: Vec::new(),
+            report: None,
+        }
+    }
+}
+
+/// Why an attempt was started, which says what budget it spends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// It is the job's first.
+    First,
+    /// The one before broke. Spends `retry.maxAttempts`.
+    Retry,
+    /// The one before failed its checks. Spends `retry.fixRounds`.
+    Fix,
+    /// The one before asked a question.
+    Answer,
+    /// The one before was cut short.
+    Resume,
+}
+
+display_as_json!(Cause);
+
+/// One clause of a contract, checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// The contract's key.
+    pub key: String,
+    /// Whether the clause holds.
+    pub passed: bool,
+    /// What was found.
+    pub detail: String,
+    /// The start and the end of a failed command's output.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
+}
+
+impl Check {
+    pub(crate) fn new(key: &str, passed: bool, detail: String) -> Self {
+        Self { key: key.to_owned(), passed, detail, output: String::new() }
+    }
+}
+
+/// What the evidence says about an attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    Success,
+    Blocked(Question),
+    Failed { kind: FailureKind, reason: String, retryable: bool },
+    Aborted,
+}
+
+/// Something asked of a person.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub text: String,
+    pub choices: Vec<String>,
+}
+
+impl Question {
+    /// The choice that an answer names by its text or its number.
+    pub(crate) fn choice<'a>(choices: &'a [String], answer: &str) -> Option<&'a String> {
+        let answer = answer.trim();
+        let by_number = || choices.get(answer.parse::<usize>().ok()?.checked_sub(1)?);
+        choices.iter().find(|choice| choice.eq_ignore_ascii_case(answer)).or_else(by_number)
+    }
+}

@@ -1,0 +1,158 @@
+//! What must be true of a job's work.
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+
+use super::Size;
+
+/// An `acceptance` table. `docs/acceptance.md` gives the meaning of each key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub(crate) struct Contract {
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "paths_or_tables")]
+    pub required_paths: Vec<RequiredPath>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forbidden_paths: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub required_output_regex: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forbidden_output_regex: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub required_report_regex: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forbidden_report_regex: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_worker_log_bytes: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_report_summary_chars: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require_deliverables_evidence: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_write_paths: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forbidden_write_paths: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_only: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require_changes: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report_schema: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit_only: Option<bool>,
+}
+
+impl Contract {
+    /// This contract on top of the defaults: their lists come first, and its scalars win.
+    pub(crate) fn over(self, defaults: &Self) -> Self {
+        fn join<T: Clone + PartialEq>(first: &[T], then: Vec<T>) -> Vec<T> {
+            first.iter().cloned().chain(then.into_iter().filter(|entry| !first.contains(entry))).collect()
+        }
+        let allowed_write_paths = match (&defaults.allowed_write_paths, self.allowed_write_paths) {
+            (Some(first), then) => Some(join(first, then.unwrap_or_default())),
+            (None, own) => own,
+        };
+        Self {
+            required_paths: join(&defaults.required_paths, self.required_paths),
+            forbidden_paths: join(&defaults.forbidden_paths, self.forbidden_paths),
+            required_output_regex: join(&defaults.required_output_regex, self.required_output_regex),
+            forbidden_output_regex: join(&defaults.forbidden_output_regex, self.forbidden_output_regex),
+            required_report_regex: join(&defaults.required_report_regex, self.required_report_regex),
+            forbidden_report_regex: join(&defaults.forbidden_report_regex, self.forbidden_report_regex),
+            min_worker_log_bytes: self.min_worker_log_bytes.or(defaults.min_worker_log_bytes),
+            min_report_summary_chars: self.min_report_summary_chars.or(defaults.min_report_summary_chars),
+            require_deliverables_evidence: self
+                .require_deliverables_evidence
+                .or(defaults.require_deliverables_evidence),
+            allowed_write_paths,
+            forbidden_write_paths: join(&defaults.forbidden_write_paths, self.forbidden_write_paths),
+            read_only: self.read_only.or(defaults.read_only),
+            require_changes: self.require_changes.or(defaults.require_changes),
+            report_schema: self.report_schema.or_else(|| defaults.report_schema.clone()),
+            commands: join(&defaults.commands, self.commands),
+            audit_only: self.audit_only.or(defaults.audit_only),
+        }
+    }
+
+    /// Whether it cannot hold without a report.
+    pub(crate) fn needs_report(&self) -> bool {
+        !self.required_report_regex.is_empty()
+            || self.min_report_summary_chars.is_some_and(|chars| chars > 0)
+            || self.require_deliverables_evidence == Some(true)
+            || self.report_schema.is_some()
+    }
+
+    /// Whether it asks for something to be there. Doing nothing satisfies one that only forbids.
+    pub(crate) fn asks_for_something(&self) -> bool {
+        self.needs_report()
+            || !self.required_paths.is_empty()
+            || !self.required_output_regex.is_empty()
+            || self.min_worker_log_bytes.is_some_and(|size| size.0 > 0)
+            || !self.commands.is_empty()
+    }
+
+    /// Whether some writes would break it.
+    pub(crate) fn limits_writes(&self) -> bool {
+        self.allowed_write_paths.is_some() || !self.forbidden_write_paths.is_empty() || self.read_only == Some(true)
+    }
+
+    /// Whether the verdict can depend on what the job changed.
+    pub(crate) fn needs_audit(&self) -> bool {
+        self.limits_writes() || self.require_changes == Some(true) || self.asks_for_something()
+    }
+}
+
+/// An entry of `requiredPaths`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct RequiredPath {
+    pub path: String,
+    #[serde(default, rename = "type")]
+    pub kind: PathKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_bytes: Option<Size>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub required_regex: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forbidden_regex: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PathKind {
+    #[default]
+    File,
+    Dir,
+    Glob,
+}
+
+/// By hand, because `untagged` would hide a misspelt key behind "matches no variant".
+fn paths_or_tables<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RequiredPath>, D::Error> {
+    struct Entry(RequiredPath);
+    struct Visitor;
+
+    impl<'de> de::Visitor<'de> for Visitor {
+        type Value = RequiredPath;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a file's path, or a table with `path`")
+        }
+
+        fn visit_str<E>(self, path: &str) -> Result<RequiredPath, E> {
+            Ok(RequiredPath { path: path.to_owned(), ..RequiredPath::default() })
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<RequiredPath, A::Error> {
+            RequiredPath::deserialize(de::value::MapAccessDeserializer::new(table))
+        }
+    }
+
+    impl<'de> Deserialize<'de> for Entry {
+        fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+            from.deserialize_any(Visitor).map(Self)
+        }
+    }
+
+    Ok(Vec::<Entry>::deserialize(from)?.into_iter().map(|entry| entry.0).collect())
+}

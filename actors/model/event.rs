@@ -1,0 +1,77 @@
+//! Facts about a batch, in the order in which they were committed.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{AttemptId, BatchId, JobId, status::display_as_json};
+
+/// One line of `events.jsonl`. It can be sent to an actix `Recipient<Event>` as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, actix::Message)]
+#[rtype(result = "()")]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Event {
+    /// The version of this document's format.
+    pub schema_version: u32,
+    /// Counts from 1 in each batch, with no gap.
+    pub seq: u64,
+    /// When it happened.
+    pub at: Timestamp,
+    /// What happened.
+    #[serde(rename = "type")]
+    pub kind: EventType,
+    /// The batch that it happened in.
+    pub batch_id: BatchId,
+    /// The job that it is about.
+    pub job_id: Option<JobId>,
+    /// That job's latest attempt.
+    pub attempt_id: Option<AttemptId>,
+    /// The job's state afterwards, or the batch's if it is about no job.
+    pub status: String,
+    /// What happened, in one printable line.
+    pub message: String,
+    /// Details, which depend on the type. An event about a job has its `usage` so far.
+    pub data: Value,
+}
+
+/// The types of [`Event`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventType {
+    /// The batch was stored.
+    BatchStarted,
+    /// It goes on after an interruption, a pause or a wait.
+    BatchResumed,
+    /// It waits for quota or for free memory.
+    BatchWaiting,
+    /// It needs a person.
+    BatchPaused,
+    /// Its supervisor stopped.
+    BatchInterrupted,
+    /// Its last job ended.
+    BatchFinished,
+    /// A job waits for its turn.
+    JobQueued,
+    /// A job is doing something else.
+    JobActivity,
+    /// A job is well on its way to a stall limit.
+    JobSlow,
+    /// A job needs a person.
+    JobBlocked,
+    /// A job ended.
+    JobFinished,
+    /// An attempt is about to start.
+    AttemptStarted,
+    /// An attempt ended.
+    AttemptFinished,
+    /// A job will be tried again after a backoff, or in a fix round.
+    AttemptRetryScheduled,
+    /// The throttle changed a window or held calls back.
+    ThrottleDecision,
+    /// A user's control was applied, or found nothing to apply to.
+    ControlApplied,
+}
+
+display_as_json!(EventType);

@@ -1,0 +1,72 @@
+//! The names of batches, jobs and attempts.
+
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// The id as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+id! {
+    /// Names a batch, and its folder.
+    BatchId
+}
+id! {
+    /// Names a job within its batch.
+    JobId
+}
+id! {
+    /// Names one attempt at one job of one batch.
+    AttemptId
+}
+
+impl BatchId {
+    /// An id that sorts by time, and differs from one made in the same second.
+    pub(crate) fn new(now: Timestamp, random: u32) -> Self {
+        Self(format!("{}-{:06x}", now.strftime("%Y%m%d-%H%M%S"), random >> 8).into())
+    }
+}
+
+impl JobId {
+    pub(crate) const MAX_LEN: usize = 80;
+
+    /// Whether the text may be an id. Ids become file and branch names, hence the narrow alphabet.
+    pub(crate) fn is_valid(text: &str) -> bool {
+        text.len() <= Self::MAX_LEN
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+            && !text.contains("..")
+    }
+}
+
+impl AttemptId {
+    pub(crate) fn new(batch: &BatchId, job: &JobId, number: u32) -> Self {
+        Self(format!("{batch}:{job}:{number}").into())
+    }
+}

@@ -1,0 +1,300 @@
+//! Where a batch and its jobs stand: what `status --json` prints.
+
+use std::{collections::BTreeMap, fmt, ops, path::PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{BatchId, JobId};
+
+/// Displays an enum as the word that stands for it in JSON.
+macro_rules! display_as_json {
+    ($($name:ty),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+            }
+        }
+    )+};
+}
+pub(super) use display_as_json;
+
+display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
+
+/// A batch and its jobs at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BatchStatus {
+    /// The version of this document's format.
+    pub schema_version: u32,
+    /// The batch's id.
+    pub batch_id: BatchId,
+    /// The plan's name for it.
+    pub batch_name: String,
+    /// The folder with its artifacts.
+    pub batch_dir: PathBuf,
+    /// The batch that this one reruns jobs of.
+    pub parent_batch_id: Option<BatchId>,
+    /// Where it stands.
+    pub status: BatchState,
+    /// Why it is paused, stopped or waiting.
+    pub reason: Option<PauseReason>,
+    /// What holds it up, in words.
+    pub message: Option<String>,
+    /// When a waiting batch goes on by itself.
+    pub resume_at: Option<Timestamp>,
+    /// When it was submitted.
+    pub started_at: Timestamp,
+    /// When its last job ended.
+    pub finished_at: Option<Timestamp>,
+    /// A queue's integration branch.
+    pub branch: Option<String>,
+    /// How many jobs may run at once.
+    pub concurrency: Concurrency,
+    /// What it has spent.
+    pub usage: Usage,
+    /// What recovery has spent.
+    pub recovery: RecoverySpend,
+    /// The throttle's latest decision for each model.
+    pub throttle: BTreeMap<String, ThrottleStatus>,
+    /// What looked wrong in the plan or the settings, short of an error.
+    pub warnings: Vec<String>,
+    /// The plan's `synthesis` table, which is recorded and never executed.
+    pub synthesis: Option<Value>,
+    /// The `seq` of the last event that this status reflects.
+    pub last_seq: u64,
+    /// How many jobs are in each state.
+    pub counts: BTreeMap<JobState, usize>,
+    /// The jobs, in plan order. Empty in a list of batches.
+    pub jobs: Vec<JobStatus>,
+}
+
+/// Where a batch stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BatchState {
+    /// A supervisor is working on it.
+    Running,
+    /// It starts nothing until a person acts.
+    Paused,
+    /// The user ended its running jobs.
+    Stopped,
+    /// It starts nothing until `resume_at`.
+    Waiting,
+    /// Its supervisor went away; it can be resumed.
+    Interrupted,
+    /// Every job succeeded.
+    Success,
+    /// It ended, and a job failed.
+    Error,
+    /// It ended, and the jobs that did not succeed were cancelled.
+    Aborted,
+}
+
+impl BatchState {
+    /// Whether every job has ended.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Success | Self::Error | Self::Aborted)
+    }
+}
+
+/// Why a batch starts nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum PauseReason {
+    /// The user said so.
+    User,
+    /// Its budget is spent.
+    Budget,
+    /// The provider's quota is exhausted.
+    Quota,
+    /// Five jobs in a row failed for the same provider or launch cause.
+    RepeatedFailure,
+    /// Only jobs that wait for an answer, and their dependents, remain.
+    Blocked,
+}
+
+/// How many jobs may run at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Concurrency {
+    /// What the plan or the user asked for; the number of jobs if neither did.
+    pub requested: usize,
+    /// The same, lowered to `maxWorkers` and to the number of jobs.
+    pub effective: usize,
+}
+
+/// What model calls have cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Input, output and cache tokens.
+    pub tokens: u64,
+    /// In the currency of pi's price list: US dollars.
+    pub cost: f64,
+}
+
+impl ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.tokens = self.tokens.saturating_add(more.tokens);
+        // Rounded, so that ten calls at 0.001 reach a limit of 0.01.
+        self.cost = ((self.cost + more.cost) * 1e9).round() / 1e9;
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tokens, ${:.4}", self.tokens, self.cost)
+    }
+}
+
+/// What the manager has spent on a batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RecoverySpend {
+    /// Reviews sent to its model.
+    pub reviews: u32,
+    /// Further tries of failed jobs.
+    pub attempts: u32,
+    /// Repair jobs added.
+    pub repairs: u32,
+    /// Restarts of the batch's actors.
+    pub restarts: u32,
+}
+
+/// The throttle's latest decision about one model.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ThrottleStatus {
+    /// How many calls may be in flight.
+    pub window: usize,
+    /// Why.
+    pub reason: String,
+}
+
+/// One job at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// The job's id.
+    pub id: JobId,
+    /// The plan's name for it.
+    pub name: String,
+    /// The folder that it works in.
+    pub cwd: PathBuf,
+    /// Its model, as `provider/id`.
+    pub model: String,
+    /// In a queue, its own branch.
+    pub branch: Option<String>,
+    /// In a queue, the commit that it landed as.
+    pub commit: Option<String>,
+    /// Where it stands.
+    pub status: JobState,
+    /// How it failed.
+    pub failure_kind: FailureKind,
+    /// Why it failed, or why it is being tried again.
+    pub reason: Option<String>,
+    /// Whether the failure is of a kind that the same job may well get past next time.
+    pub retryable: bool,
+    /// Its report's summary, or else its last words.
+    pub summary: Option<String>,
+    /// Its report's `data`.
+    pub data: Option<Value>,
+    /// What looked wrong without failing it.
+    pub warnings: Vec<String>,
+    /// How many attempts were started, whatever their cause.
+    pub attempts: u32,
+    /// What it needs from a person.
+    pub waiting_for: Option<WaitingFor>,
+    /// What it asks.
+    pub question: Option<String>,
+    /// The answers that it offers.
+    pub choices: Vec<String>,
+    /// What all its attempts have spent.
+    pub usage: Usage,
+    /// What it is doing now, in one line.
+    pub activity: Option<String>,
+    /// Whether it is well on its way to a stall limit.
+    pub slow: bool,
+    /// When its first attempt started.
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    pub finished_at: Option<Timestamp>,
+}
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum JobState {
+    /// It waits for its prerequisites, a slot, or a retry's backoff.
+    Queued,
+    /// An attempt is under way.
+    Running,
+    /// It needs a person.
+    Blocked,
+    /// The evidence says that it is done.
+    Success,
+    /// It failed for good.
+    Error,
+    /// The user cancelled it.
+    Aborted,
+}
+
+impl JobState {
+    /// Whether nothing more will happen to the job.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Success | Self::Error | Self::Aborted)
+    }
+}
+
+/// How a job or an attempt failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// It did not.
+    None,
+    /// The user cancelled it.
+    Aborted,
+    /// pi did not start, or began no turn.
+    LaunchError,
+    /// The provider failed in a way that may pass.
+    ProviderTransient,
+    /// The provider went silent.
+    ProviderStalled,
+    /// The provider refused for good: a bad key, an unknown model, an overflow.
+    ProviderPermanent,
+    /// A tool hung, the attempt timed out, or the model looped.
+    WorkerStalled,
+    /// The worker died, gave up, or ended with nothing to show.
+    WorkerIncomplete,
+    /// A limit on turns, tokens or cost ended it.
+    LimitExceeded,
+    /// Its contract does not hold.
+    AcceptanceFailed,
+    /// Its report file is malformed.
+    ProtocolError,
+    /// A prerequisite did not succeed, so it never started.
+    DependencyFailed,
+    /// The evidence could not be read.
+    AuditFailed,
+}
+
+/// What a blocked job needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum WaitingFor {
+    /// An answer. Its process has ended; the answer continues its pi session.
+    Question,
+    /// An answer to an extension's dialog. Its process is waiting.
+    Dialog,
+    /// pi took the prompt and has begun no turn.
+    FirstPrompt,
+}

@@ -1,0 +1,86 @@
+//! Bounding and taming text that comes from models, commands and users.
+
+use sha2::{Digest, Sha256};
+
+/// A number that stands for these bytes, and is the same in every release.
+pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> u64 {
+    Sha256::digest(bytes).iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+/// The text with every control character but newline and tab made visible, so that it can go to a terminal.
+pub fn printable(text: &str) -> String {
+    let tame = |c: char| match c {
+        '\n' | '\t' => c,
+        // The second and third ranges reorder the text around them.
+        _ if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => '\u{fffd}',
+        _ => c,
+    };
+    text.replace("\r\n", "\n").chars().map(tame).collect()
+}
+
+/// The start of the text as one printable line of about `max` bytes.
+pub fn one_line(text: &str, max: usize) -> String {
+    let mut line = String::new();
+    for word in text.split_whitespace() {
+        if !line.is_empty() {
+            line.push(' ');
+        }
+        line.push_str(&word[..word.ceil_char_boundary(max + 1)]);
+        if line.len() > max {
+            break;
+        }
+    }
+    printable(&head(&line, max))
+}
+
+/// The first `max` bytes, marked if anything was cut.
+pub(crate) fn head(text: &str, max: usize) -> String {
+    if text.len() <= max { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(max)]) }
+}
+
+/// The last `max` bytes, marked if anything was cut.
+pub(crate) fn tail(text: &str, max: usize) -> String {
+    if text.len() <= max {
+        text.to_owned()
+    } else {
+        format!("…{}", &text[text.ceil_char_boundary(text.len() - max)..])
+    }
+}
+
+/// The first few items, and how many more there are.
+pub(crate) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(8).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// "; did you mean …?" with the known word that is most like `word`, or nothing if none is close.
+pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let word = head(word, 200).to_lowercase();
+    known
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map_or_else(String::new, |(_, nearest)| format!("; did you mean `{nearest}`?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_never_survive() {
+        assert_eq!(printable("a\x1b[2J\u{9b}b\rc\r\n\td\u{202e}"), "a\u{fffd}[2J\u{fffd}b\u{fffd}c\n\td\u{fffd}");
+    }
+
+    #[test]
+    fn cuts_fall_between_characters() {
+        assert_eq!(head("aéé", 2), "a…");
+        assert_eq!(tail("ééa", 2), "…a");
+        assert_eq!(one_line(" one\n  two éé", 9), "one two …");
+    }
+}

@@ -1,0 +1,102 @@
+//! Turns a plan into the jobs that will run.
+
+use std::num::NonZeroUsize;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Plan, Secrets, Settings, jobs::Expansion, layers, locate::KeyPath, source::Fault};
+use crate::model::{BatchId, BatchSetup, Error, FailureKind, JobId, JobSpec, Result, SCHEMA_VERSION};
+
+/// A plan with its templates filled in and its settings applied. Serialise it to see the jobs, as `--dry-run` does.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ExpandedPlan {
+    schema_version: u32,
+    pub(crate) batch_name: String,
+    pub(crate) concurrency: Option<NonZeroUsize>,
+    pub(crate) parent_batch_id: Option<BatchId>,
+    rerun_of_job_ids: Vec<JobId>,
+    pub(crate) synthesis: Option<Value>,
+    pub(crate) warnings: Vec<String>,
+    #[serde(rename = "settings", serialize_with = "settings_alone")]
+    pub(crate) setup: BatchSetup,
+    pub(crate) jobs: Vec<JobSpec>,
+    #[serde(skip)]
+    pub(crate) secrets: Secrets,
+}
+
+fn settings_alone<S: serde::Serializer>(setup: &BatchSetup, to: S) -> Result<S::Ok, S::Error> {
+    setup.settings.serialize(to)
+}
+
+impl ExpandedPlan {
+    /// Each job, in the form of an entry of a plan's `jobs`.
+    pub fn jobs(&self) -> impl Iterator<Item = Value> {
+        self.jobs.iter().map(|job| json!(job))
+    }
+
+    /// What looks wrong in the plan, short of an error.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl Plan {
+    /// Checks the plan and fills in its templates. It starts nothing and writes nothing.
+    pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
+        let tables = self.file.tables();
+        layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
+        let config = layers::layered(settings.layers.iter().chain([&tables, &self.overrides.table]))?;
+        let stem =
+            self.origin.as_ref().and_then(|path| path.file_stem()).map(|stem| stem.to_string_lossy().into_owned());
+        let batch_name = self.file.batch_name.clone().map(|name| name.0).or(stem).unwrap_or_else(|| "batch".into());
+        let mut expansion = Expansion::new(self, settings, &config, &batch_name);
+        expansion.add_rows()?;
+        for (index, entry) in self.file.jobs.iter().enumerate() {
+            let here = KeyPath::of("jobs").index(index);
+            expansion.add_entry(entry).map_err(|fault| self.source.error(&fault.under(&here)))?;
+        }
+        let Expansion { mut jobs, mut warnings, .. } = expansion;
+        if jobs.is_empty() {
+            return Err(self
+                .source
+                .error(&Fault(KeyPath::default(), "it has no jobs; add `jobs`, `matrix` or `each`".into())));
+        }
+        self.link(&mut jobs, settings)?;
+        if config.retry.retry_on.iter().any(|kind| !is_ever_retried(*kind)) {
+            warnings.insert("retry.retryOn only narrows the kinds that are retried; to try again after failed checks, set retry.fixRounds".into());
+        }
+        let flags = self.overrides.table.clone();
+        let mut setup = BatchSetup {
+            settings: config,
+            plan_tables: tables,
+            flags,
+            models: [].into(),
+            plan_file: self.origin.clone(),
+        };
+        let mut secrets = Secrets::default();
+        secrets.take_from(&mut setup);
+        jobs.iter_mut().for_each(|job| secrets.take_from_job(job));
+        if self.is_rerun {
+            secrets.fall_back_on(Secrets::recover(&setup, settings, &self.overrides));
+        }
+        Ok(ExpandedPlan {
+            schema_version: SCHEMA_VERSION,
+            concurrency: self.overrides.concurrency.or(self.file.concurrency),
+            parent_batch_id: self.file.parent_batch_id.clone(),
+            rerun_of_job_ids: self.file.rerun_of_job_ids.clone(),
+            synthesis: self.file.synthesis.as_ref().map(|synthesis| json!(synthesis)),
+            warnings: warnings.into_iter().collect(),
+            batch_name,
+            setup,
+            jobs,
+            secrets,
+        })
+    }
+}
+
+fn is_ever_retried(kind: FailureKind) -> bool {
+    use FailureKind::{LaunchError, ProviderStalled, ProviderTransient, WorkerIncomplete, WorkerStalled};
+    matches!(kind, LaunchError | ProviderTransient | ProviderStalled | WorkerStalled | WorkerIncomplete)
+}

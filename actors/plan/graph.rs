@@ -1,0 +1,117 @@
+//! Who waits for whom.
+//!
+//! Jobs wait for *groups*, one for each distinct entry of `after`. A thousand jobs that follow `audit-*` share one
+//! group, so the graph grows with the plan's text and not with the product of the two sides.
+
+use std::collections::HashMap;
+
+use crate::model::JobId;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    pub groups: Vec<Group>,
+    /// For each job, the groups that it waits for: one for each entry of its `after`.
+    pub needs: Vec<Vec<usize>>,
+    /// For each job, the groups that it is in.
+    pub feeds: Vec<Vec<usize>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Group {
+    pub members: Vec<usize>,
+    pub waiters: Vec<usize>,
+}
+
+/// Whether an entry of `after` names the id. Only `*` is special.
+pub(super) fn names(entry: &str, id: &str) -> bool {
+    let Some((first, rest)) = entry.split_once('*') else { return entry == id };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = id.strip_prefix(first).and_then(|id| id.strip_suffix(last));
+    between
+        .and_then(|between| middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)))
+        .is_some()
+}
+
+impl Graph {
+    /// From each job's id and `after`. An entry that names no job here makes an empty group.
+    pub(crate) fn new<'a>(jobs: &[(&'a JobId, &'a [String])]) -> Self {
+        let mut sorted: Vec<_> = jobs.iter().enumerate().map(|(job, (id, _))| (id.as_str(), job)).collect();
+        sorted.sort_unstable();
+        let mut graph =
+            Self { groups: Vec::new(), needs: vec![Vec::new(); jobs.len()], feeds: vec![Vec::new(); jobs.len()] };
+        let mut known: HashMap<&str, usize> = HashMap::new();
+        let mut fit_themselves: HashMap<&str, usize> = HashMap::new();
+        for (job, (id, after)) in jobs.iter().enumerate() {
+            for entry in *after {
+                // A pattern never names the job itself, so a job that fits its own pattern needs its own group.
+                let own = entry.contains('*') && names(entry, id.as_str());
+                let group = known.get(entry.as_str()).copied().filter(|_| !own).unwrap_or_else(|| {
+                    let prefix = entry.split('*').next().unwrap_or_default();
+                    let near = sorted[sorted.partition_point(|(id, _)| *id < prefix)..]
+                        .iter()
+                        .take_while(|(id, _)| id.starts_with(prefix));
+                    let near = near.take(if entry.contains('*') { usize::MAX } else { 1 });
+                    let mut members: Vec<_> = near
+                        .filter(|(id, other)| names(entry, id) && !(own && *other == job))
+                        .map(|(_, job)| *job)
+                        .collect();
+                    members.sort_unstable();
+                    members.iter().for_each(|member| graph.feeds[*member].push(graph.groups.len()));
+                    graph.groups.push(Group { members, waiters: Vec::new() });
+                    graph.groups.len() - 1
+                });
+                graph.needs[job].push(group);
+                graph.groups[group].waiters.push(job);
+                if !own {
+                    known.insert(entry, group);
+                } else if *fit_themselves.entry(entry).or_insert(job) != job {
+                    // Two jobs that fit the same pattern wait for one another. Stop at that cycle, before a thousand do.
+                    return graph;
+                }
+            }
+        }
+        graph
+    }
+
+    pub(crate) fn prerequisites(&self, job: usize) -> Vec<usize> {
+        let mut all: Vec<_> = self.needs[job].iter().flat_map(|group| &self.groups[*group].members).copied().collect();
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    /// The jobs that can ever start, each after all its prerequisites.
+    pub(crate) fn order(&self) -> Vec<usize> {
+        let mut open: Vec<_> = self.groups.iter().map(|group| group.members.len()).collect();
+        let mut unmet: Vec<_> =
+            self.needs.iter().map(|needs| needs.iter().filter(|group| open[**group] > 0).count()).collect();
+        let mut order: Vec<_> = (0..unmet.len()).filter(|job| unmet[*job] == 0).collect();
+        let mut next = 0;
+        while let Some(job) = order.get(next).copied() {
+            next += 1;
+            for group in &self.feeds[job] {
+                open[*group] -= 1;
+                for waiter in self.groups[*group].waiters.iter().filter(|_| open[*group] == 0) {
+                    unmet[*waiter] -= 1;
+                    order.extend((unmet[*waiter] == 0).then_some(*waiter));
+                }
+            }
+        }
+        order
+    }
+
+    /// Jobs that each wait for the next, and the last for the first.
+    pub(super) fn cycle(&self) -> Option<Vec<usize>> {
+        let mut stuck = vec![true; self.needs.len()];
+        self.order().into_iter().for_each(|job| stuck[job] = false);
+        let mut walk = vec![stuck.iter().position(|stuck| *stuck)?];
+        let mut place = HashMap::from([(walk[0], 0)]);
+        loop {
+            let next = self.prerequisites(*walk.last()?).into_iter().find(|job| stuck[*job])?;
+            if let Some(start) = place.insert(next, walk.len()) {
+                return Some(walk.split_off(start));
+            }
+            walk.push(next);
+        }
+    }
+}

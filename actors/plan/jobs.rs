@@ -1,0 +1,289 @@
+//! Makes checked jobs out of a plan's rows and entries, one at a time.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap, HashSet},
+    path::PathBuf,
+};
+
+use serde_json::Value;
+
+use super::{
+    Plan, Settings, contract, each,
+    file::{JobEntry, Matrix, Row, Var, table},
+    layers,
+    locate::KeyPath,
+    source::{Fault, Format, Source},
+    template::{self, LONGEST_TEXT, Scope, Use},
+};
+use crate::model::{
+    AfterMode, Config, Contract, ErrorCode, JobId, JobKind, JobSpec, Result, Size, template::Piece, text::head,
+};
+
+const MOST_JOBS: usize = 100_000;
+const MOST_TEXT: Size = Size(512 << 20);
+
+pub(super) struct Expansion<'a> {
+    plan: &'a Plan,
+    settings: &'a Settings,
+    config: &'a Config,
+    batch_name: &'a str,
+    pub jobs: Vec<JobSpec>,
+    pub warnings: BTreeSet<String>,
+    /// In lower case, since some file systems ignore case.
+    ids: HashSet<String>,
+    folders: HashMap<String, PathBuf>,
+    /// The last contract and tables that passed their checks. The next job's are often the same.
+    checked: (Option<Contract>, Value),
+    bytes: u64,
+}
+
+impl<'a> Expansion<'a> {
+    pub(super) fn new(plan: &'a Plan, settings: &'a Settings, config: &'a Config, batch_name: &'a str) -> Self {
+        let (jobs, warnings, ids, folders, checked) = Default::default();
+        Self { plan, settings, config, batch_name, jobs, warnings, ids, folders, checked, bytes: 0 }
+    }
+
+    pub(super) fn add_rows(&mut self) -> Result<()> {
+        let (file, source) = (&*self.plan.file, &*self.plan.source);
+        let refusal = |key, cause: String| source.error(&Fault(KeyPath::of(key), cause));
+        let mut rows_file = None;
+        let mut rows: Cow<'_, [Row]> = match &file.matrix {
+            Some(Matrix::Rows(rows)) => rows.into(),
+            Some(Matrix::File(path)) => {
+                let read = Source::read(&self.settings.path(path), Format::Json, ErrorCode::Plan);
+                rows_file.insert(read.map_err(|error| refusal("matrix", error.message))?).parse::<Vec<Row>>()?.into()
+            }
+            None => Cow::default(),
+        };
+        let (written, mut seen) = (rows.len(), HashSet::new());
+        for (index, glob) in file.each.iter().enumerate() {
+            let paths = each::matches(glob, &self.settings.project, &self.settings.state_dir().0, MOST_JOBS + 1);
+            let paths = paths.map_err(|cause| source.error(&Fault(KeyPath::of("each").index(index), cause)))?;
+            rows.to_mut()
+                .extend(paths.into_iter().filter(|path| seen.insert(path.clone())).map(|path| each::row(&path)));
+        }
+        if rows.len() + file.jobs.len() > MOST_JOBS {
+            return Err(
+                source.error(&Fault(KeyPath::default(), "it has more than the limit of 100,000 jobs; split it".into()))
+            );
+        }
+        let templates = [&file.prompt_template, &file.name_template, &file.cwd_template];
+        let has_templates = templates.iter().any(|template| template.is_some())
+            || file.acceptance_template.is_some()
+            || file.metadata_template.is_some();
+        let prompt = match &file.prompt_template {
+            _ if rows.is_empty() && has_templates && file.matrix.is_none() => {
+                let cause = "templates apply to the rows of `matrix` or `each`, and there are none; for `jobs`, use `acceptance` or `acceptanceDefaults`";
+                return Err(source.error(&Fault(KeyPath::default(), cause.into())));
+            }
+            _ if rows.is_empty() => return Ok(()),
+            Some(template) => template::parse(template).map_err(|cause| refusal("promptTemplate", cause))?,
+            None => {
+                return Err(refusal(if written > 0 { "matrix" } else { "each" }, "rows need a `promptTemplate`".into()));
+            }
+        };
+        // Measured before any is built, so that too much is refused at once.
+        let lengths = rows.iter().filter_map(|row| self.scope("", row).length(&prompt).ok());
+        if lengths.sum::<u64>() > MOST_TEXT.0 {
+            return Err(refusal("promptTemplate", format!("the prompts expand past the limit of {MOST_TEXT} in all")));
+        }
+        self.warn_of_lost_zeros(&rows, rows_file.as_ref().unwrap_or(source));
+        for (index, row) in rows.iter().enumerate() {
+            self.add_row(row, &prompt).map_err(|(in_row, fault)| match &rows_file {
+                _ if !in_row => source.error(&fault),
+                _ if index >= written => refusal("each", fault.1),
+                Some(rows_file) => rows_file.error(&fault.under(&KeyPath::default().index(index))),
+                None => source.error(&fault.under(&KeyPath::of("matrix").index(index))),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn scope<'s>(&self, id: &'s str, row: &'s Row) -> Scope<'s>
+    where
+        'a: 's,
+    {
+        Scope { id, row, batch_name: self.batch_name, name: None, cwd: None }
+    }
+
+    /// A fault is in the row, or else in a template.
+    fn add_row(&mut self, row: &Row, prompt: &[Piece<'_>]) -> Result<(), (bool, Fault)> {
+        let file = &*self.plan.file;
+        let in_template = |key| move |cause| (false, Fault(KeyPath::of(key), cause));
+        let id = self.id(row.id.as_ref().map(|id| id.0.as_str())).map_err(|fault| (true, fault))?;
+        let scope = self.scope(id.as_str(), row);
+        let name = match &row.name {
+            Some(name) => name.0.clone(),
+            None => scope
+                .fill(file.name_template.as_deref().unwrap_or("{{batchName}} {{id}}"), Use::Text)
+                .map_err(in_template("nameTemplate"))?,
+        };
+        let scope = Scope { name: Some(&name), ..scope };
+        let written = match &row.cwd {
+            Some(cwd) => cwd.clone(),
+            None => scope
+                .fill(file.cwd_template.as_deref().unwrap_or("."), Use::Text)
+                .map_err(in_template("cwdTemplate"))?,
+        };
+        let cwd = self.folder(&written).map_err(|cause| match row.cwd {
+            Some(_) => (true, Fault(KeyPath::of("cwd"), cause)),
+            None => in_template("cwdTemplate")(cause),
+        })?;
+        let scope = Scope { cwd: Some(&written), ..scope };
+        let prompt = scope
+            .join(prompt, Use::Text)
+            .and_then(|prompt| check_prompt(&prompt).map(|()| prompt))
+            .map_err(in_template("promptTemplate"))?;
+        let metadata = file
+            .metadata_template
+            .as_ref()
+            .map(|template| scope.json(template))
+            .transpose()
+            .map_err(in_template("metadataTemplate"))?;
+        let acceptance = file
+            .acceptance_template
+            .as_ref()
+            .map_or_else(|| Ok(Contract::default()), |template| scope.contract(template));
+        let acceptance = acceptance.and_then(|contract| {
+            self.contract(contract).map_err(|Fault(at, cause)| Fault(at, format!("for row `{id}`: {cause}")))
+        });
+        let acceptance = acceptance.map_err(|fault| (false, fault.under(&KeyPath::of("acceptanceTemplate"))))?;
+        let (kind, after_mode, after, earlier) = (JobKind::Work, AfterMode::Succeeded, Vec::new(), Vec::new());
+        let job = JobSpec {
+            id: id.clone(),
+            name: name.clone(),
+            prompt,
+            cwd,
+            kind,
+            acceptance,
+            after,
+            after_mode,
+            earlier,
+            metadata,
+            worker: None,
+            limits: None,
+        };
+        self.push(job).map_err(|fault| (false, fault))
+    }
+
+    pub(super) fn add_entry(&mut self, entry: &JobEntry) -> Result<(), Fault> {
+        let at = |key| move |cause| Fault(KeyPath::of(key), cause);
+        let id = self.id(entry.id.as_ref().map(|id| id.0.as_str()))?;
+        check_prompt(&entry.prompt).map_err(at("prompt"))?;
+        let tables = table([("worker", &entry.worker), ("limits", &entry.limits)]);
+        if tables != self.checked.1 {
+            layers::check(&tables)?;
+            self.checked.1 = tables;
+        }
+        let acceptance = self.contract(entry.acceptance.as_deref().cloned().unwrap_or_default());
+        let job = JobSpec {
+            name: entry.name.as_ref().map_or_else(|| id.to_string(), |name| name.0.clone()),
+            id,
+            prompt: entry.prompt.clone(),
+            cwd: self.folder(entry.cwd.as_deref().unwrap_or(".")).map_err(at("cwd"))?,
+            kind: entry.kind,
+            acceptance: acceptance.map_err(|fault| fault.under(&KeyPath::of("acceptance")))?,
+            after: entry.after.iter().map(|entry| entry.0.trim().to_owned()).collect(),
+            after_mode: entry.after_mode,
+            earlier: Vec::new(),
+            metadata: entry.metadata.clone(),
+            worker: entry.worker.clone(),
+            limits: entry.limits.clone(),
+        };
+        self.push(job)
+    }
+
+    fn push(&mut self, job: JobSpec) -> Result<(), Fault> {
+        struct Count<'a>(&'a mut u64);
+
+        impl std::io::Write for Count<'_> {
+            fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+                *self.0 += bytes.len() as u64;
+                Ok(bytes.len())
+            }
+
+            fn flush(&mut self) -> std::io::Result<()> {
+                Ok(())
+            }
+        }
+
+        // Prompts have been measured. This bounds the rest, which templates and defaults can multiply too.
+        let _ = serde_json::to_writer(Count(&mut self.bytes), &(&job.name, &job.acceptance, &job.metadata));
+        if self.bytes > MOST_TEXT.0 {
+            return Err(Fault(
+                KeyPath::default(),
+                format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"),
+            ));
+        }
+        self.jobs.push(job);
+        Ok(())
+    }
+
+    fn id(&mut self, written: Option<&str>) -> Result<JobId, Fault> {
+        let id = written.map_or_else(|| format!("t{:03}", self.jobs.len() + 1), |id| id.trim().to_owned());
+        let cause = if !JobId::is_valid(&id) {
+            "cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -, start with a letter or digit, and leave out `..`"
+        } else if !self.ids.insert(id.to_ascii_lowercase()) {
+            "is the id of two jobs (letter case does not count); rename one"
+        } else {
+            return Ok(id.as_str().into());
+        };
+        Err(Fault(KeyPath::of("id"), format!("`{}` {cause}", head(&id, 100))))
+    }
+
+    fn folder(&mut self, written: &str) -> Result<PathBuf, String> {
+        if !self.folders.contains_key(written) {
+            let path = self.settings.path(written);
+            let found = path.canonicalize().ok().filter(|folder| folder.is_dir() && folder.to_str().is_some());
+            let found =
+                found.ok_or_else(|| format!("there is no folder {}; create it, or mend the path", path.display()))?;
+            self.folders.insert(written.to_owned(), found);
+        }
+        Ok(self.folders[written].clone())
+    }
+
+    fn contract(&mut self, own: Contract) -> Result<Contract, Fault> {
+        if self.checked.0.as_ref() != Some(&own) {
+            // A schema is slow to compile, and seldom differs from row to row.
+            let known = self.checked.0.as_ref().is_some_and(|last| last.report_schema == own.report_schema);
+            let defaults = &self.config.acceptance_defaults;
+            let (read_only, require_changes) =
+                (own.read_only.or(defaults.read_only), own.require_changes.or(defaults.require_changes));
+            let report_schema = own.report_schema.clone().filter(|_| !known);
+            contract::check(&Contract { report_schema, read_only, require_changes, ..own.clone() })?;
+            self.warnings.extend(contract::warnings(&own).chain(contract::warnings(defaults)).map(str::to_owned));
+            self.checked.0 = Some(own.clone());
+        }
+        Ok(own.over(&self.config.acceptance_defaults))
+    }
+
+    /// `python = 3.10` is the number 3.1.
+    fn warn_of_lost_zeros(&mut self, rows: &[Row], source: &Source) {
+        let decimals = rows
+            .iter()
+            .flat_map(|row| row.vars.values())
+            .filter_map(|var| if let Var::Decimal(text) = var { Some(text.as_str()) } else { None });
+        let decimals: HashSet<_> = decimals.collect();
+        let written = source.text.split(|c: char| !c.is_ascii_digit() && c != '.').filter(|_| !decimals.is_empty());
+        if let Some(number) = written
+            .filter(|number| number.ends_with('0'))
+            .find(|number| decimals.contains(number.trim_end_matches('0')))
+        {
+            self.warnings.insert(format!(
+                "the number {number} reaches templates as {}; put it in quotes to keep it as written",
+                number.trim_end_matches('0')
+            ));
+        }
+    }
+}
+
+fn check_prompt(prompt: &str) -> Result<(), String> {
+    match prompt {
+        _ if prompt.trim().is_empty() => Err("the prompt is empty".into()),
+        _ if prompt.len() as u64 > LONGEST_TEXT.0 => {
+            Err(format!("the prompt is past the limit of {LONGEST_TEXT}; put the bulk in a file"))
+        }
+        _ => Ok(()),
+    }
+}

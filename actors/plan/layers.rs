@@ -1,0 +1,92 @@
+//! Checks each layer of the settings strictly, then lays them over one another.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::{contract, file::table, locate::KeyPath, source::Fault};
+use crate::model::{Config, ErrorCode, JobSpec, Result};
+
+static DEFAULTS: LazyLock<Value> =
+    LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
+
+/// Lays one table over another. Tables merge; anything else is replaced.
+pub(crate) fn merge(base: &mut Value, over: &Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, over) => *base = over.clone(),
+    }
+}
+
+/// `config` would turn 2.6 into 3 without a word, and knows no lines. So each layer comes here first, alone.
+pub(super) fn check(layer: &Value) -> Result<(), Fault> {
+    let mut all = DEFAULTS.clone();
+    merge(&mut all, layer);
+    typed(all).map(drop)
+}
+
+/// The defaults with the layers on top, later over earlier.
+pub(crate) fn layered<'a>(layers: impl IntoIterator<Item = &'a Value>) -> Result<Config> {
+    let refusal = |cause: String| ErrorCode::Settings.because(format!("the settings are wrong: {cause}"));
+    let source = |layer: &Value| config::File::from_str(&layer.to_string(), config::FileFormat::Json);
+    let sources: Vec<_> = std::iter::once(source(&DEFAULTS)).chain(layers.into_iter().map(source)).collect();
+    let all = config::Config::builder().add_source(sources).build().and_then(config::Config::try_deserialize);
+    typed(all.map_err(|cause| refusal(cause.to_string()))?).map_err(|fault| refusal(fault.to_string()))
+}
+
+/// A batch's settings with a job's own tables on top, and the flags on top of those.
+pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Config> {
+    if job.worker.is_none() && job.limits.is_none() {
+        return Ok(batch.clone());
+    }
+    let mut all = json!(batch);
+    merge(&mut all, &table([("worker", &job.worker), ("limits", &job.limits)]));
+    merge(&mut all, flags);
+    typed(all).map_err(|fault| ErrorCode::Settings.because(format!("job {}: {fault}", job.id)))
+}
+
+fn typed(all: Value) -> Result<Config, Fault> {
+    let config: Config = serde_path_to_error::deserialize(all)
+        .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;
+    let Config { worker, limits, budget, retry, throttle, .. } = &config;
+    let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
+    let (above_zero, some_time) = ("must be more than 0", "must be longer than 0s");
+    let rules = [
+        ("stateDir", !config.state_dir.as_os_str().is_empty(), "must name a folder"),
+        ("worker.command", worker.command.first().is_some_and(|program| !program.is_empty()), "must name a program"),
+        (
+            "worker.model",
+            worker.model.as_ref().is_none_or(|model| !model.trim().is_empty()),
+            "must name a model, or be left out",
+        ),
+        ("limits.startup", !limits.startup.0.is_zero(), some_time),
+        ("limits.providerSilence", !limits.provider_silence.0.is_zero(), some_time),
+        ("limits.toolSilence", !limits.tool_silence.0.is_zero(), some_time),
+        ("limits.timeout", !limits.timeout.0.is_zero(), some_time),
+        ("limits.command", !limits.command.0.is_zero(), some_time),
+        ("limits.repeats", limits.repeats >= 2, "must be 2 or more"),
+        ("limits.cost", positive(limits.cost), above_zero),
+        ("budget.cost", positive(budget.cost), above_zero),
+        ("budget.time", budget.time.is_none_or(|time| !time.0.is_zero()), some_time),
+        ("retry.backoffMs.multiplier", retry.backoff_ms.multiplier >= 1.0, "must be 1 or more"),
+        ("throttle.requestsPerMinute", throttle.requests_per_minute.is_none_or(|rate| rate >= 0.001), above_zero),
+        ("throttle.giveUpAfter", !throttle.give_up_after.0.is_zero(), some_time),
+        (
+            "throttle.transientFailureThreshold",
+            throttle.transient_failure_threshold > 0.0 && throttle.transient_failure_threshold <= 1.0,
+            "must be more than 0 and at most 1",
+        ),
+        (
+            "throttle.maxConcurrency",
+            throttle.max_concurrency.is_none_or(|max| max >= throttle.min_concurrency),
+            "must be at least throttle.minConcurrency",
+        ),
+    ];
+    if let Some((key, _, rule)) = rules.into_iter().find(|(_, holds, _)| !holds) {
+        return Err(Fault(KeyPath::of(key), rule.to_owned()));
+    }
+    contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;
+    Ok(config)
+}

@@ -1,0 +1,70 @@
+//! Checks each job's `after` against the plan, and against the batches that it reruns.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Graph, Plan, Settings, graph::names, locate::KeyPath, source::Fault};
+use crate::{
+    adapters::store::Store,
+    model::{
+        AfterMode, BatchId, JobId, JobSpec, JobState, Result,
+        text::{did_you_mean, head},
+    },
+};
+
+impl Plan {
+    pub(super) fn link(&self, jobs: &mut [JobSpec], settings: &Settings) -> Result<()> {
+        let rows = jobs.len() - self.file.jobs.len();
+        let after_of = |job: usize| KeyPath::of("jobs").index(job - rows).key("after");
+        let graph = Graph::new(&jobs.iter().map(|job| (&job.id, job.after.as_slice())).collect::<Vec<_>>());
+        if let Some(cycle) = graph.cycle() {
+            let ring: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|job| jobs[*job].id.as_str()).collect();
+            let cause = format!(
+                "these jobs wait for each other in a cycle: {}; remove one link",
+                head(&ring.join(" -> "), 500)
+            );
+            return Err(self.source.error(&Fault(after_of(cycle[0]), cause)));
+        }
+        let earlier = self.earlier_jobs(jobs, settings)?;
+        for job in rows..jobs.len() {
+            let mut found = Vec::new();
+            for (index, entry) in jobs[job].after.iter().enumerate() {
+                let refusal = |cause| Err(self.source.error(&Fault(after_of(job).index(index), cause)));
+                let prefix = entry.split('*').next().unwrap_or_default();
+                let near = earlier.range(JobId::from(prefix)..).take_while(|(id, _)| id.as_str().starts_with(prefix));
+                let before = found.len();
+                for (id, (batch, state)) in near.filter(|(id, _)| names(entry, id.as_str())) {
+                    if *state != JobState::Success && jobs[job].after_mode == AfterMode::Succeeded {
+                        return refusal(format!(
+                            "`{}` follows `{id}`, which is {state} in batch {batch}; run that one again too",
+                            jobs[job].id
+                        ));
+                    }
+                    found.push((batch.clone(), id.clone()));
+                }
+                if found.len() == before && graph.groups[graph.needs[job][index]].members.is_empty() {
+                    let nearest = did_you_mean(entry, jobs.iter().map(|job| job.id.as_str()));
+                    return refusal(format!("`{}` names no other job{nearest}", head(entry, 100)));
+                }
+            }
+            found.sort();
+            found.dedup();
+            jobs[job].earlier = found;
+        }
+        Ok(())
+    }
+
+    /// The latest run of each job of the parent batch, and of its parents, that this plan does not run again.
+    fn earlier_jobs(&self, jobs: &[JobSpec], settings: &Settings) -> Result<BTreeMap<JobId, (BatchId, JobState)>> {
+        let (store, mut earlier) = (Store::at(settings.state_dir()), BTreeMap::new());
+        let own: HashSet<_> = jobs.iter().map(|job| &job.id).collect();
+        let mut parent = self.file.parent_batch_id.clone().filter(|_| jobs.iter().any(|job| !job.after.is_empty()));
+        // A parent that was cleaned away has nothing to hand on.
+        while let Some((batch, jobs)) = parent.and_then(|id| store.batch_and_jobs(&id).ok()) {
+            for job in jobs.into_iter().map(|job| job.status).filter(|job| !own.contains(&job.id)) {
+                earlier.entry(job.id).or_insert_with(|| (batch.status.batch_id.clone(), job.status));
+            }
+            parent = batch.status.parent_batch_id;
+        }
+        Ok(earlier)
+    }
+}

@@ -1,0 +1,92 @@
+//! Makes a new plan from some jobs of a stored batch.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::{Overrides, Plan, merge};
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result},
+};
+
+/// Which jobs of a batch to run again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rerun {
+    /// Those that failed or were cancelled.
+    Failed,
+    /// Those whose contract did not hold.
+    AcceptanceFailed,
+    /// Those that the provider failed in a way that may pass.
+    ProviderTransient,
+    /// These, however they ended.
+    Selected(Vec<JobId>),
+}
+
+impl Rerun {
+    fn takes(&self, job: &JobStatus) -> bool {
+        match self {
+            Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted),
+            Self::AcceptanceFailed => job.failure_kind == FailureKind::AcceptanceFailed,
+            Self::ProviderTransient => {
+                matches!(job.failure_kind, FailureKind::ProviderTransient | FailureKind::ProviderStalled)
+            }
+            Self::Selected(ids) => ids.contains(&job.id),
+        }
+    }
+
+    /// The plan keeps each job's `after`. With `parentBatchId`, what those name in the old batch becomes an input.
+    pub(crate) fn plan(&self, store: &Store, batch: &BatchId) -> Result<Plan> {
+        let ((record, jobs), setup) = (store.batch_and_jobs(batch)?, store.setup(batch)?);
+        let taken: Vec<_> = jobs.iter().map(|job| &job.status).filter(|job| self.takes(job)).collect();
+        if let Some(busy) = taken.iter().find(|job| !job.status.has_ended() && store.is_owned(batch)) {
+            return Err(ErrorCode::Usage
+                .because(format!("job {} is still {}; wait for it, or cancel it first", busy.id, busy.status)));
+        }
+        if taken.is_empty() {
+            return Err(ErrorCode::Usage
+                .because(format!("no job of batch {batch} is of that kind, so there is nothing to run again")));
+        }
+        let ids: HashSet<_> = taken.iter().map(|job| &job.id).collect();
+        let entries = store.map_specs(batch, |mut job| {
+            job.earlier.clear();
+            ids.contains(&job.id).then(|| json!(job))
+        })?;
+        let mut plan = json!({
+            "batchName": record.status.batch_name,
+            "parentBatchId": batch,
+            "rerunOfJobIds": taken.iter().map(|job| &job.id).collect::<Vec<_>>(),
+        });
+        merge(
+            &mut plan,
+            &super::file::table([
+                ("concurrency", &record.ceiling.map(Value::from)),
+                ("synthesis", &record.status.synthesis),
+            ]),
+        );
+        merge(&mut plan, &setup.plan_tables);
+        // A printed plan has no flags, so those that a plan can hold go into it as well.
+        let is_table =
+            |key: &String| ["worker", "limits", "budget", "retry", "throttle", "manager"].contains(&key.as_str());
+        merge(
+            &mut plan,
+            &setup
+                .flags
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| is_table(key))
+                .map(|(key, value)| (key, value.clone()))
+                .collect(),
+        );
+        plan["jobs"] = entries.into_iter().flatten().collect();
+        let overrides = Overrides { table: setup.flags, concurrency: None };
+        Ok(Plan {
+            origin: setup.plan_file,
+            is_rerun: true,
+            overrides,
+            ..Plan::from_json(format!("{plan:#}\n").as_bytes())?
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Where settings come from, and in what order.
+
+use std::{
+    ffi::OsString,
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use etcetera::BaseStrategy;
+use serde_json::{Value, json};
+
+use super::{
+    Overrides,
+    layers::{check, layered},
+    source::{Format, Source},
+};
+use crate::{
+    adapters::{artifacts::StateDir, files, process::Environment},
+    model::{Config, Error, ErrorCode, Result},
+};
+
+const VARIABLE_PREFIX: &str = "PI_ACTORS__";
+
+/// A project folder, its settings, and the environment that its work runs with. `docs/settings.md` lists the keys.
+#[derive(Clone)]
+pub struct Settings {
+    pub(crate) project: PathBuf,
+    pub(crate) environment: Arc<Environment>,
+    pub(super) layers: Vec<Value>,
+    /// The layers, applied.
+    pub(crate) config: Config,
+}
+
+impl Settings {
+    /// The built-in defaults, and this process's environment for workers. No file or variable changes them.
+    pub fn new(project: impl AsRef<Path>) -> Result<Self, Error> {
+        let project = project.as_ref();
+        let found = project.canonicalize().and_then(|project| project.read_dir().map(|_| project));
+        let project = found.map_err(|cause| {
+            ErrorCode::Usage.because(format!("cannot use the project folder {}: {cause}", project.display()))
+        })?;
+        if project.to_str().is_none() {
+            return Err(
+                ErrorCode::Usage.because(format!("the project folder's path {} is not UTF-8", project.display()))
+            );
+        }
+        Ok(Self {
+            project,
+            environment: Arc::new(std::env::vars_os().collect()),
+            layers: Vec::new(),
+            config: layered([])?,
+        })
+    }
+
+    /// What the command line uses: the defaults, the user's file, `.pi/jobs-settings.json`, the project's
+    /// `pi-actors.toml` or the given file, and `PI_ACTORS__…` variables. Later wins.
+    pub fn discover(project: impl AsRef<Path>, file: Option<&Path>) -> Result<Self, Error> {
+        let mut settings = Self::new(project)?;
+        let read = |path: &Path, format| Source::read(path, format, ErrorCode::Settings);
+        let user =
+            etcetera::choose_base_strategy().ok().map(|folders| folders.config_dir().join("pi-actors/config.toml"));
+        if let Some(path) = user.filter(|path| path.exists()) {
+            settings = settings.with_source(&read(&path, Format::Toml)?, |all| all)?;
+        }
+        let shared_with_pi = settings.project.join(".pi/jobs-settings.json");
+        if shared_with_pi.exists() {
+            let ours = |all: Value| {
+                all.pointer("/workerExtensions/include")
+                    .map_or(json!({}), |list| json!({"workerExtensions": {"include": list}}))
+            };
+            settings = settings.with_source(&read(&shared_with_pi, Format::Json)?, ours)?;
+        }
+        let path = settings.project.join(file.unwrap_or("pi-actors.toml".as_ref()));
+        if file.is_some() || path.exists() {
+            settings = settings.with_source(&read(&path, Format::of(&path).unwrap_or(Format::Toml))?, |all| all)?;
+        }
+        let mut variables = Overrides::default();
+        for (name, value) in settings.environment.iter() {
+            let name = name.to_string_lossy();
+            let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
+            let set = variables.set(&key_of_variable(key), &value.to_string_lossy());
+            variables = set.map_err(|error| error.code.because(format!("the variable {name}: {error}")))?;
+        }
+        settings.with_overrides(&variables)
+    }
+
+    /// Adds a layer, written as in `pi-actors.toml`.
+    pub fn with_toml(self, text: &str) -> Result<Self, Error> {
+        self.with_source(
+            &Source::from_reader("the settings", text.as_bytes(), Format::Toml, ErrorCode::Settings)?,
+            |all| all,
+        )
+    }
+
+    /// Adds a layer. A plan can still override it; see [`Plan::with_overrides`](crate::Plan::with_overrides).
+    pub fn with_overrides(self, overrides: &Overrides) -> Result<Self, Error> {
+        self.with_layer(overrides.table.clone())
+    }
+
+    /// Replaces the environment that pi and every command run with. It is held in memory and never stored.
+    #[must_use]
+    pub fn with_environment(
+        self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        Self {
+            environment: Arc::new(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()),
+            ..self
+        }
+    }
+
+    /// The project folder, from which relative paths start.
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
+    pub(crate) fn state_dir(&self) -> StateDir {
+        StateDir(files::real(&self.path(&self.config.state_dir)))
+    }
+
+    /// A path from a plan or a settings file, as an absolute one.
+    pub(crate) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
+        let written = written.as_ref();
+        match (written.strip_prefix("~"), self.environment.get(&OsString::from("HOME"))) {
+            (Ok(rest), Some(home)) => Path::new(home).join(rest),
+            _ => self.project.join(written),
+        }
+    }
+
+    /// Nested batches would escape every limit of the batch that they run in.
+    pub(crate) fn refuse_inside_a_worker(&self) -> Result<()> {
+        if self.environment.get(&OsString::from("PI_CHILD_TYPE")).is_some_and(|kind| kind == "job-worker") {
+            return Err(ErrorCode::Nested
+                .because("a worker cannot start or control jobs (PI_CHILD_TYPE is job-worker); do the work yourself"));
+        }
+        Ok(())
+    }
+
+    fn with_source(self, source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Self> {
+        let mut layer = select(source.parse()?);
+        layer.as_object_mut().and_then(|table| table.remove("$schema"));
+        check(&layer).map_err(|fault| source.error(&fault))?;
+        self.with_layer(layer)
+    }
+
+    fn with_layer(mut self, layer: Value) -> Result<Self> {
+        self.layers.push(layer);
+        self.config = layered(&self.layers)?;
+        Ok(self)
+    }
+}
+
+/// Leaves the environment and `worker.env` out, since they hold keys.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings").field("project", &self.project).finish_non_exhaustive()
+    }
+}
+
+/// `RETRY__BACKOFF_MS__MAX` is `retry.backoffMs.max`. A worker's variable keeps its name.
+fn key_of_variable(name: &str) -> String {
+    if let Some(variable) = name.strip_prefix("WORKER__ENV__") {
+        return format!("worker.env.{variable}");
+    }
+    let capital =
+        |word: &str| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>();
+    let lower = name.to_lowercase().replace("__", ".");
+    let mut words = lower.split('_');
+    words.next().map(str::to_owned).into_iter().chain(words.map(capital)).collect()
+}

@@ -1,0 +1,132 @@
+//! Puts values into a shell command so that they stay text.
+//!
+//! A value that could mean anything to the shell never enters the command's syntax: it is assigned to a variable
+//! first, and the placeholder becomes a reference to that. So even where the quoting around a placeholder is
+//! misjudged, the worst outcome is a stray quote, and never a command that runs.
+
+use std::fmt::Write;
+
+const KEYWORDS: [&str; 13] =
+    ["if", "then", "else", "elif", "fi", "do", "done", "case", "esac", "while", "until", "for", "in"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Inside {
+    Single,
+    Double,
+    Parentheses,
+    Backticks,
+    Comment,
+    /// A here-document. Nothing is expanded in one whose word is quoted.
+    Document {
+        word: String,
+        quoted: bool,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Command {
+    assignments: String,
+    values: usize,
+    body: String,
+    inside: Vec<Inside>,
+    escaped: bool,
+    /// A here-document that starts with the next line.
+    announced: Option<Inside>,
+}
+
+impl Command {
+    pub(super) fn push_syntax(&mut self, text: &str) {
+        for (at, c) in text.char_indices() {
+            self.read(c, &text[at + c.len_utf8()..]);
+            self.body.push(c);
+        }
+    }
+
+    /// `next` is the syntax that follows.
+    pub(super) fn push_value(&mut self, value: &str, next: &str) -> Result<(), String> {
+        self.escaped = false;
+        let word = self.body.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let plain = !value.is_empty()
+            && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_./@+:-".contains(&byte))
+            && !KEYWORDS.contains(&value)
+            // It would join a variable's name, or be read as a file descriptor or a variable to assign to.
+            && !word.ends_with(['$', '~'])
+            && !next.starts_with(['<', '>', '(']);
+        if plain {
+            self.body.push_str(value);
+            return Ok(());
+        }
+        if value.contains('\0') {
+            return Err("a command cannot take a value with a NUL character".into());
+        }
+        self.values += 1;
+        let name = format!("_value{}", self.values);
+        let _ = write!(self.assignments, "{name}='{}'; ", value.replace('\'', r"'\''"));
+        if self.body.ends_with('$') && self.inside.last() != Some(&Inside::Single) {
+            self.body.insert(self.body.len() - 1, '\\');
+        }
+        let _ = match self.inside.last() {
+            Some(Inside::Single) => write!(self.body, "'\"${{{name}}}\"'"),
+            Some(Inside::Document { quoted: true, .. }) => {
+                return Err(
+                    "a placeholder in a quoted here-document cannot take this value; write <<EOF without quotes".into(),
+                );
+            }
+            Some(Inside::Double | Inside::Document { .. }) => write!(self.body, "${{{name}}}"),
+            _ => write!(self.body, "\"${{{name}}}\""),
+        };
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> String {
+        self.assignments + &self.body
+    }
+
+    fn read(&mut self, c: char, rest: &str) {
+        if std::mem::take(&mut self.escaped) {
+            return;
+        }
+        let (top, previous) = (self.inside.last().cloned(), self.body.chars().next_back());
+        match (top, c) {
+            (Some(Inside::Document { word, .. }), '\n')
+                if self.body.rsplit('\n').next().is_some_and(|line| line.trim() == word) =>
+            {
+                self.inside.pop();
+            }
+            (Some(Inside::Single), '\'')
+            | (Some(Inside::Double), '"')
+            | (Some(Inside::Backticks), '`')
+            | (Some(Inside::Parentheses), ')') => {
+                self.inside.pop();
+            }
+            (Some(Inside::Comment), '\n') => {
+                self.inside.pop();
+                self.inside.extend(self.announced.take());
+            }
+            (Some(Inside::Single | Inside::Comment | Inside::Document { quoted: true, .. }), _) => {}
+            (_, '\\') => self.escaped = true,
+            (_, '`') => self.inside.push(Inside::Backticks),
+            (_, '(') if previous == Some('$') => self.inside.push(Inside::Parentheses),
+            (Some(Inside::Double | Inside::Document { .. }), _) => {}
+            (_, '(') => self.inside.push(Inside::Parentheses),
+            (_, '\'') => self.inside.push(Inside::Single),
+            (_, '"') => self.inside.push(Inside::Double),
+            (_, '#') if previous.is_none_or(|c| c.is_whitespace() || ";&|(".contains(c)) => {
+                self.inside.push(Inside::Comment)
+            }
+            (_, '<') if previous == Some('<') => {
+                let word = rest
+                    .trim_start_matches(['-', ' '])
+                    .split(|c: char| c.is_whitespace() || ";|&<>)".contains(c))
+                    .next()
+                    .unwrap_or_default();
+                let bare = word.replace(['\'', '"', '\\'], "");
+                self.announced = bare
+                    .starts_with(char::is_alphabetic)
+                    .then(|| Inside::Document { quoted: bare != word, word: bare });
+            }
+            (_, '\n') => self.inside.extend(self.announced.take()),
+            _ => {}
+        }
+    }
+}

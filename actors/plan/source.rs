@@ -1,0 +1,170 @@
+//! A plan or settings file as text, and errors that point into it.
+
+use std::{fmt, fs::File, io::Read, marker::PhantomData, path::Path, sync::LazyLock};
+
+use regex::Regex;
+use serde::de::{DeserializeOwned, DeserializeSeed};
+use serde_path_to_error::Track;
+
+use super::locate::{KeyPath, Locator};
+use crate::{
+    adapters::files,
+    model::{
+        Error, ErrorCode, Result, Size,
+        text::{did_you_mean, head, one_line},
+    },
+};
+
+const LARGEST: Size = Size(64 << 20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Toml,
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub(super) fn of(path: &Path) -> Result<Self> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("toml") => Ok(Self::Toml),
+            Some("json") => Ok(Self::Json),
+            Some("yaml" | "yml") => Ok(Self::Yaml),
+            _ => Err(ErrorCode::Plan
+                .because(format!("{}: a plan's name must end in .toml, .json, .yaml or .yml", path.display()))),
+        }
+    }
+}
+
+/// Something wrong with the value at a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Fault(pub KeyPath, pub String);
+
+impl Fault {
+    pub(super) fn under(self, parent: &KeyPath) -> Self {
+        Self(parent.join(&self.0), self.1)
+    }
+
+    /// From serde's words, with the nearest known name if they list any.
+    pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Self {
+        static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?s)^unknown (field|variant) `(.*?)`, expected (?:one of )?(.*)").expect("a valid regex")
+        });
+        let message = match UNKNOWN.captures(message) {
+            Some(found) => {
+                let known: Vec<_> =
+                    found[3].split([',', '`', ' ']).filter(|word| !matches!(*word, "" | "or")).collect();
+                let (what, word) = (if &found[1] == "field" { "key" } else { "value" }, head(&found[2], 100));
+                format!(
+                    "unknown {what} `{word}`{}\n  Known here: {}",
+                    did_you_mean(&word, known.iter().copied()),
+                    known.join(", ")
+                )
+            }
+            None => head(&message.replace("missing field", "missing key").replace("a sequence", "a list"), 500),
+        };
+        Self(path.into(), message)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_root() { f.write_str(&self.1) } else { write!(f, "{}: {}", self.0, self.1) }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Source {
+    name: String,
+    pub text: String,
+    format: Format,
+    code: ErrorCode,
+}
+
+impl Source {
+    pub(super) fn read(path: &Path, format: Format, code: ErrorCode) -> Result<Self> {
+        let name = path.display().to_string();
+        let file = File::open(path).map_err(|cause| code.because(format!("cannot read {name}: {cause}")))?;
+        Self::from_reader(&name, file, format, code)
+    }
+
+    pub(super) fn from_reader(name: &str, reader: impl Read, format: Format, code: ErrorCode) -> Result<Self> {
+        let text = files::read_at_most(reader, LARGEST).and_then(|bytes| files::decode(&bytes));
+        let text = text.map_err(|cause| code.because(format!("cannot read {name}: {cause}")))?;
+        Ok(Self { name: name.to_owned(), text, format, code })
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut track = Track::new();
+        self.drive(PhantomData, &mut track)
+            .map_err(|(line, message)| self.error_on(line, &Fault::from_serde(&track.path(), &message)))
+    }
+
+    /// The fault as an error with the file's name and line.
+    pub(super) fn error(&self, fault: &Fault) -> Error {
+        let line_of = |path: KeyPath| self.drive(Locator(path.steps()), &mut Track::new()).err()?.0;
+        // A key that was left out is blamed on its table.
+        self.error_on(fault.0.ancestors().find_map(line_of), fault)
+    }
+
+    fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
+        let Some(line) = line.filter(|_| self.text.trim_end().contains('\n') || !self.name.contains(' ')) else {
+            return self.code.because(format!("{}: {fault}", self.name));
+        };
+        let text = one_line(self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default(), 120);
+        let comment =
+            self.format == Format::Json && (text.starts_with('#') || text.starts_with("/*") || text.starts_with("//"));
+        let hint = if comment { "\n  JSON has no comments; TOML and YAML do." } else { "" };
+        self.code.because(format!("{}:{line}: {fault}\n  {line} | {text}{hint}", self.name))
+    }
+
+    /// Runs a seed over the text. An error is its line and its message.
+    fn drive<'de, S: DeserializeSeed<'de>>(
+        &'de self,
+        seed: S,
+        track: &mut Track,
+    ) -> Result<S::Value, (Option<usize>, String)> {
+        use serde_path_to_error::Deserializer as Tracked;
+        match self.format {
+            Format::Toml => toml::Deserializer::parse(&self.text)
+                .and_then(|toml| seed.deserialize(Tracked::new(toml, track)))
+                .map_err(|error| {
+                    let line = |at: usize| 1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+                    (error.span().map(|span| line(span.start)), error.message().to_owned())
+                }),
+            Format::Json => {
+                let mut json = serde_json::Deserializer::from_str(&self.text);
+                seed.deserialize(Tracked::new(&mut json, track)).and_then(|value| json.end().map(|()| value)).map_err(
+                    |error| {
+                        let place = format!(" at line {} column {}", error.line(), error.column());
+                        (Some(error.line()), error.to_string().trim_end_matches(&place).to_owned())
+                    },
+                )
+            }
+            Format::Yaml => serde_saphyr::with_deserializer_from_str_with_options(&self.text, yaml_options(), |yaml| {
+                seed.deserialize(Tracked::new(yaml, track))
+            })
+            .map_err(|error| {
+                let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                let message = message.rsplit_once(" at line ").map_or(&*message, |(before, _)| before).to_owned();
+                (error.location().map(|place| place.line() as usize), message)
+            }),
+        }
+    }
+}
+
+/// `no` and `007` stay text, and the largest plan fits.
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_nodes: 20_000_000,
+            max_events: 40_000_000,
+            max_aliases: 1_000_000,
+            max_merge_keys: 1_000_000,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}

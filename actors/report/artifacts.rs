@@ -1,0 +1,68 @@
+//! Writes a batch's files. They are projections of the store: only its owner writes them, and nothing reads them back.
+
+use std::collections::HashSet;
+
+use super::{summary::summary, view};
+use crate::{
+    adapters::{
+        artifacts::BatchDir,
+        files,
+        store::{Commit, Store},
+    },
+    model::{BatchId, BatchRecord, EventType, JobRecord, Result},
+};
+
+/// Brings the files up to date with one commit.
+pub(crate) fn project(commit: &Commit) -> Result<()> {
+    let folder = BatchDir(commit.batch.status.batch_dir.clone());
+    folder.append_events(&commit.events)?;
+    let moved = commit.events.iter().filter(|event| {
+        matches!(event.kind, EventType::JobBlocked | EventType::AttemptFinished | EventType::JobFinished)
+    });
+    let moved: HashSet<_> = moved.filter_map(|event| event.job_id.as_ref()).collect();
+    for (_, job) in commit.jobs.iter().filter(|(_, job)| moved.contains(&job.status.id)) {
+        files::replace_json(&folder.job(&job.status.id), &job.status)?;
+    }
+    for (job, attempt) in commit.attempts.iter().filter(|(_, attempt)| attempt.finished_at.is_some()) {
+        files::replace_json(&folder.attempt(job, attempt.number).record(), attempt)?;
+    }
+    Ok(())
+}
+
+/// A crash can fall between a commit and its lines, so a new owner writes them all again.
+pub(crate) fn rewrite_events(store: &Store, id: &BatchId) -> Result<()> {
+    files::replace(&store.dir().batch(id).events(), |file| {
+        let mut seq = 1;
+        loop {
+            let page = store.events(id, seq).map_err(std::io::Error::other)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            seq = last.seq + 1;
+            for event in &page {
+                serde_json::to_writer(&mut *file, event)?;
+                file.write_all(b"\n")?;
+            }
+        }
+    })
+}
+
+pub(crate) fn write_status(batch: &BatchRecord, jobs: &[JobRecord]) -> Result<()> {
+    files::replace_json(&BatchDir(batch.status.batch_dir.clone()).status(), &view(batch.clone(), jobs.to_vec(), true))
+}
+
+/// What an owner leaves behind when it lets go.
+pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
+    let (folder, (batch, jobs)) = (store.dir().batch(id), store.batch_and_jobs(id)?);
+    let status = view(batch, jobs, true);
+    for job in &status.jobs {
+        let mut wanted = serde_json::to_vec_pretty(job).unwrap_or_default();
+        wanted.push(b'\n');
+        if std::fs::read(folder.job(&job.id)).ok().as_ref() != Some(&wanted) {
+            files::replace(&folder.job(&job.id), |file| file.write_all(&wanted))?;
+            for attempt in store.attempts(id, &job.id)? {
+                files::replace_json(&folder.attempt(&job.id, attempt.number).record(), &attempt)?;
+            }
+        }
+    }
+    files::replace_json(&folder.status(), &status)?;
+    files::replace(&folder.summary(), |file| file.write_all(summary(&status).as_bytes()))
+}

@@ -1,0 +1,55 @@
+//! What is shown of a batch, as functions of the store.
+
+mod artifacts;
+mod summary;
+
+pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
+
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, BatchRecord, BatchState, BatchStatus, JobRecord, JobState, JobStatus, Result},
+};
+
+pub(crate) fn status(store: &Store, id: &BatchId) -> Result<BatchStatus> {
+    // The lock is looked at on both sides, or an owner that finished in between would seem to have died.
+    let owned = store.is_owned(id);
+    let (batch, jobs) = store.batch_and_jobs(id)?;
+    Ok(view(batch, jobs, owned || store.is_owned(id)))
+}
+
+/// Newest first, without their jobs.
+pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
+    let listed = |batch: BatchRecord| match batch.status.status {
+        BatchState::Running | BatchState::Waiting if !store.is_owned(&batch.status.batch_id) => {
+            status(store, &batch.status.batch_id).map(|status| BatchStatus { jobs: Vec::new(), ..status })
+        }
+        _ => Ok(batch.status),
+    };
+    store.batches()?.into_iter().map(listed).collect()
+}
+
+/// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
+fn view(batch: BatchRecord, jobs: Vec<JobRecord>, owned: bool) -> BatchStatus {
+    let mut status = BatchStatus { jobs: jobs.into_iter().map(|job| job_view(job, owned)).collect(), ..batch.status };
+    if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
+        (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
+        status.counts.clear();
+        status.jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
+    }
+    status
+}
+
+pub(crate) fn job_view(job: JobRecord, owned: bool) -> JobStatus {
+    if owned || !job.attempting {
+        return job.status;
+    }
+    JobStatus {
+        status: JobState::Queued,
+        activity: None,
+        slow: false,
+        waiting_for: None,
+        question: None,
+        choices: Vec::new(),
+        ..job.status
+    }
+}

@@ -1,0 +1,63 @@
+//! `summary.md`: a batch in a page, failures first.
+
+use std::fmt::Write;
+
+use crate::model::{BatchStatus, JobState, JobStatus, text::one_line};
+
+pub(super) fn summary(batch: &BatchStatus) -> String {
+    let counts: Vec<_> = batch.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let mut page = format!(
+        "# {}\n\nBatch `{}` is **{}**: {}. It spent {}.\n",
+        text(&batch.batch_name),
+        batch.batch_id,
+        batch.status,
+        counts.join(", "),
+        batch.usage
+    );
+    for note in batch.message.iter().chain(&batch.warnings) {
+        let _ = write!(page, "\n{}\n", text(note));
+    }
+    let needs_a_look =
+        |job: &&JobStatus| !matches!(job.status, JobState::Success | JobState::Queued | JobState::Running);
+    for job in batch.jobs.iter().filter(needs_a_look) {
+        let kind = if job.status == JobState::Error { format!(", `{}`", job.failure_kind) } else { String::new() };
+        let why = text(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str));
+        let _ = write!(
+            page,
+            "\n## `{}`: {}{kind}\n\n{why}\n\n`pi-actors show {} --batch {}`\n",
+            job.id, job.status, job.id, batch.batch_id
+        );
+    }
+    page.push_str("\n## All jobs\n\n| Job | Status | Attempts | Cost | Summary |\n|---|---|---|---|---|\n");
+    for job in &batch.jobs {
+        let warnings = job.warnings.iter().map(|warning| format!("**Warning:** {}", text(warning)));
+        let notes: Vec<_> = job.summary.iter().map(|summary| text(summary)).chain(warnings).collect();
+        let _ = writeln!(
+            page,
+            "| `{}` | {} | {} | ${:.4} | {} |",
+            job.id,
+            job.status,
+            job.attempts,
+            job.usage.cost,
+            notes.join(" ")
+        );
+    }
+    if let Some(instructions) = batch.synthesis.as_ref().and_then(|synthesis| synthesis["instructions"].as_str()) {
+        let _ = write!(page, "\n## Synthesis\n\n{}\n", text(instructions));
+    }
+    page
+}
+
+/// Text from a model or a plan, which must not turn into markup, a link or an image.
+fn text(raw: &str) -> String {
+    let mut escaped = String::new();
+    for c in one_line(raw, 1000).chars() {
+        match c {
+            '<' => escaped.push_str("&lt;"),
+            '&' => escaped.push_str("&amp;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '>' => escaped.extend(['\\', c]),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}

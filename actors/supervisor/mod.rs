@@ -1,0 +1,313 @@
+//! The supervisor actor: it starts, monitors and stops the rest, and does nothing more.
+//!
+//! The order is throttle, batches, workers, and the strategy is rest-for-one: when an actor crashes, those after it
+//! stop too, and all are rebuilt from the store. `actix::Supervisor` does not restart after a panic, so each actor
+//! is spawned as a task and its handle awaited.
+
+mod messages;
+mod restarts;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, sync::Arc};
+
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use tokio::{
+    sync::oneshot,
+    task::{AbortHandle, JoinError, JoinHandle},
+};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use messages::Request;
+
+use crate::{
+    adapters::{
+        clock::Clock,
+        socket::{self, Listener},
+        store::Store,
+    },
+    batch::{self, Admission, Admitted, Batch, Interrupt, Loaded, Ownership, Wiring},
+    model::{BatchId, Error, ErrorCode, Result},
+    plan::Settings,
+    throttle::Throttle,
+    worker::{self, StartAttempt, Surroundings},
+};
+use restarts::Restarts;
+
+/// Why a supervisor let go of a batch that it had not brought to a halt in order. Those who wait for it are told.
+pub(crate) type Faults = Arc<std::sync::Mutex<HashMap<BatchId, Error>>>;
+
+pub(crate) struct Supervisor {
+    settings: Arc<Settings>,
+    store: Store,
+    faults: Faults,
+    surroundings: Surroundings,
+    socket: Option<Listener>,
+    batches: HashMap<BatchId, Child>,
+    /// Batches that are being admitted.
+    admitting: usize,
+    restarts: Restarts,
+    stopping: CancellationToken,
+    /// Why it stops, if no one asked it to.
+    gave_up: Option<Error>,
+    awaiting_stop: Vec<oneshot::Sender<Result<()>>>,
+}
+
+struct Child {
+    ownership: Ownership,
+    phase: Phase,
+    workers: usize,
+}
+
+enum Phase {
+    Loading,
+    Running(Addr<Batch>, AbortHandle),
+    /// Its workers are on their way out. With no result, it is rebuilt after them.
+    Down(Option<Result<()>>),
+}
+
+fn spawn<A: Actor<Context = Context<A>>>(actor: A) -> (Addr<A>, JoinHandle<()>) {
+    let running = Context::new().into_future(actor);
+    (running.address(), actix::spawn(running))
+}
+
+impl Supervisor {
+    pub(crate) fn start(
+        settings: Settings,
+        store: Store,
+        faults: Faults,
+        hurry: CancellationToken,
+    ) -> (Addr<Self>, JoinHandle<()>) {
+        let (mut ctx, clock) = (Context::new(), Clock::start());
+        let (throttle, task) = spawn(Throttle::new(&settings.config, clock.clone()));
+        let supervisor = Self {
+            settings: Arc::new(settings),
+            store,
+            faults,
+            surroundings: Surroundings { throttle, clock, hurry },
+            socket: None,
+            batches: HashMap::new(),
+            admitting: 0,
+            restarts: Restarts::default(),
+            stopping: CancellationToken::new(),
+            gave_up: None,
+            awaiting_stop: Vec::new(),
+        };
+        supervisor.monitor_throttle(task, &mut ctx);
+        (ctx.address(), actix::spawn(ctx.into_future(supervisor)))
+    }
+
+    fn monitor_throttle(&self, task: JoinHandle<()>, ctx: &mut Context<Self>) {
+        ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
+            supervisor.crashed("the throttle", ended.err(), ctx);
+            let (throttle, task) =
+                spawn(Throttle::new(&supervisor.settings.config, supervisor.surroundings.clock.clone()));
+            supervisor.surroundings.throttle = throttle;
+            supervisor.monitor_throttle(task, ctx);
+            for child in supervisor.batches.values() {
+                if let Phase::Running(_, task) = &child.phase {
+                    task.abort();
+                }
+            }
+        }));
+    }
+
+    fn crashed(&mut self, who: &str, crash: Option<JoinError>, ctx: &mut Context<Self>) {
+        let how = crash.map_or_else(|| "it stopped".to_owned(), |crash| crash.to_string());
+        tracing::error!("{who} crashed: {how}");
+        if !self.restarts.allow(self.surroundings.clock.now()) {
+            let (most, within) = (restarts::MOST, restarts::WITHIN.as_secs());
+            let why = format!(
+                "the supervisor stopped after more than {most} crashes in {within}s; the last was of {who}: {how}. Its batches can be resumed"
+            );
+            self.gave_up.get_or_insert(ErrorCode::Stopped.because(why));
+            self.stop_in_order(ctx);
+        }
+    }
+
+    fn admit(
+        &mut self,
+        admission: impl Future<Output = Result<Admitted>> + 'static,
+        reply: oneshot::Sender<Result<BatchId>>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.admitting += 1;
+        ctx.spawn(self.stopping.clone().run_until_cancelled_owned(admission).into_actor(self).map(
+            |admitted, supervisor, ctx| {
+                supervisor.admitting -= 1;
+                match admitted.unwrap_or_else(|| Err(supervisor.gave_up.clone().unwrap_or_else(Error::stopped))) {
+                    Ok(Admitted::Owned(ownership)) => {
+                        let (id, (opened, is_open)) = (ownership.id.clone(), oneshot::channel::<Result<()>>());
+                        supervisor.faults().remove(&id);
+                        supervisor.batches.insert(id.clone(), Child { ownership, phase: Phase::Loading, workers: 0 });
+                        supervisor.load(id.clone(), Some(opened), ctx);
+                        actix::spawn(async move { reply.send(is_open.await.unwrap_or(Ok(())).map(|()| id)) });
+                    }
+                    Ok(Admitted::Known(id)) => drop(reply.send(Ok(id))),
+                    Err(refusal) => drop(reply.send(Err(refusal))),
+                }
+                supervisor.stop_if_done(ctx);
+            },
+        ));
+    }
+
+    fn load(&mut self, id: BatchId, opened: Option<oneshot::Sender<Result<()>>>, ctx: &mut Context<Self>) {
+        let (socket, store, batch, hurry) =
+            (self.socket(ctx), self.store.clone(), id.clone(), self.surroundings.hurry.clone());
+        // A task of its own, so that a panic in it is the batch's crash and not ours.
+        let loading = actix::spawn(async move { batch::load(store, batch, socket?, hurry).await });
+        ctx.spawn(loading.into_actor(self).map(|loaded, supervisor, ctx| match loaded {
+            Ok(Ok(loaded)) => supervisor.run_batch(id, loaded, opened, ctx),
+            Ok(Err(error)) => supervisor.went_down(&id, Some(Err(error)), ctx),
+            Err(crash) => supervisor.batch_crashed(&id, Some(crash), ctx),
+        }));
+    }
+
+    fn run_batch(
+        &mut self,
+        id: BatchId,
+        loaded: Loaded,
+        opened: Option<oneshot::Sender<Result<()>>>,
+        ctx: &mut Context<Self>,
+    ) {
+        let Some(child) = self.batches.get_mut(&id) else { return };
+        let (closed, mut result) = oneshot::channel();
+        let (store, settings, surroundings) =
+            (self.store.clone(), Arc::clone(&self.settings), self.surroundings.clone());
+        let wiring = Wiring { store, settings, surroundings, starter: ctx.address().recipient(), opened, closed };
+        let (address, task) = spawn(Batch::new(&child.ownership, loaded, wiring));
+        if self.stopping.is_cancelled() {
+            address.do_send(Interrupt);
+        }
+        child.phase = Phase::Running(address, task.abort_handle());
+        ctx.spawn(task.into_actor(self).map(move |ended, supervisor, ctx| match (result.try_recv(), ended) {
+            (Ok(result), _) => supervisor.went_down(&id, Some(result), ctx),
+            (_, Err(aborted)) if aborted.is_cancelled() => supervisor.went_down(&id, None, ctx),
+            (_, crash) => supervisor.batch_crashed(&id, crash.err(), ctx),
+        }));
+    }
+
+    fn batch_crashed(&mut self, id: &BatchId, crash: Option<JoinError>, ctx: &mut Context<Self>) {
+        self.crashed(&format!("batch {id}"), crash, ctx);
+        self.went_down(id, None, ctx);
+    }
+
+    fn went_down(&mut self, id: &BatchId, result: Option<Result<()>>, ctx: &mut Context<Self>) {
+        if let Some(child) = self.batches.get_mut(id) {
+            child.phase = Phase::Down(result);
+        }
+        self.reap(id, ctx);
+    }
+
+    /// A batch is rebuilt or let go of only when the last of its workers has swept up and gone.
+    fn reap(&mut self, id: &BatchId, ctx: &mut Context<Self>) {
+        let Some(child) = self.batches.get_mut(id).filter(|child| child.workers == 0) else { return };
+        let fault = match &child.phase {
+            Phase::Loading | Phase::Running(..) => return,
+            Phase::Down(None) if !self.stopping.is_cancelled() => {
+                child.phase = Phase::Loading;
+                return self.load(id.clone(), None, ctx);
+            }
+            Phase::Down(result) => result.clone().and_then(Result::err).or(self.gave_up.clone()),
+        };
+        if let Some(fault) = fault {
+            tracing::debug!(batch = %id, %fault, "let go after a fault");
+            self.faults().insert(id.clone(), fault);
+        }
+        self.batches.remove(id);
+        self.store.announce();
+        self.stop_if_done(ctx);
+    }
+
+    fn faults(&self) -> std::sync::MutexGuard<'_, HashMap<BatchId, Error>> {
+        self.faults.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    /// Made for the first batch, so that a supervisor with nothing to do leaves no trace.
+    fn socket(&mut self, ctx: &mut Context<Self>) -> Result<std::path::PathBuf> {
+        let supervisor = ctx.address();
+        let serve = move |request| {
+            let (reply, replied) = oneshot::channel();
+            supervisor.do_send(FromSocket(request, reply));
+            async { replied.await.unwrap_or_else(|_| Err(Error::stopped())) }
+        };
+        match &self.socket {
+            Some(socket) => Ok(socket.path.clone()),
+            None => Ok(self.socket.insert(Listener::start(serve)?).path.clone()),
+        }
+    }
+
+    fn stop_in_order(&mut self, ctx: &mut Context<Self>) {
+        self.stopping.cancel();
+        for child in self.batches.values() {
+            if let Phase::Running(batch, _) = &child.phase {
+                batch.do_send(Interrupt);
+            }
+        }
+        self.stop_if_done(ctx);
+    }
+
+    /// One that gave up stays, to refuse requests with its reason, until it is shut down.
+    fn stop_if_done(&mut self, ctx: &mut Context<Self>) {
+        if !self.awaiting_stop.is_empty() && self.batches.is_empty() && self.admitting == 0 {
+            self.socket = None;
+            self.awaiting_stop.drain(..).for_each(|asker| drop(asker.send(self.gave_up.clone().map_or(Ok(()), Err))));
+            ctx.stop();
+        }
+    }
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Request> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, request: Request, ctx: &mut Context<Self>) {
+        let admission = Admission {
+            settings: (*self.settings).clone(),
+            store: self.store.clone(),
+            hurry: self.surroundings.hurry.clone(),
+        };
+        match request {
+            Request::Submit(plan, reply) => self.admit(admission.submit(plan), reply, ctx),
+            Request::Resume(id, overrides, reply) => self.admit(admission.resume(id, overrides), reply, ctx),
+            Request::Shutdown(reply) => {
+                self.awaiting_stop.push(reply);
+                self.stop_in_order(ctx);
+            }
+        }
+    }
+}
+
+impl Handler<StartAttempt> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, start: StartAttempt, ctx: &mut Context<Self>) {
+        let id = start.spec.batch.clone();
+        // Its batch may have crashed while this was in the mailbox.
+        let Some(child) = self.batches.get_mut(&id).filter(|_| !start.orders.is_closed()) else { return };
+        child.workers += 1;
+        ctx.spawn(actix::spawn(worker::attempt(start, self.surroundings.clone())).into_actor(self).map(
+            move |_, supervisor, ctx| {
+                supervisor.batches.entry(id.clone()).and_modify(|child| child.workers -= 1);
+                supervisor.reap(&id, ctx);
+            },
+        ));
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct FromSocket(socket::Request, oneshot::Sender<Result<()>>);
+
+impl Handler<FromSocket> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, FromSocket(request, reply): FromSocket, _: &mut Context<Self>) {
+        if let Some(Child { phase: Phase::Running(batch, _), .. }) = self.batches.get(&request.batch) {
+            batch.do_send(batch::Ask { live: request.ask, reply });
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! How many restarts are too many: OTP's sliding window.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crate::model::Moment;
+
+pub(super) const MOST: usize = 5;
+pub(super) const WITHIN: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(super) struct Restarts(VecDeque<Moment>);
+
+impl Restarts {
+    /// Counts a crash, and says whether a restart may follow.
+    #[must_use]
+    pub(super) fn allow(&mut self, now: Moment) -> bool {
+        self.0.retain(|then| now - *then < WITHIN);
+        self.0.push_back(now);
+        self.0.len() <= MOST
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allowed(seconds_apart: u32) -> usize {
+        let mut restarts = Restarts::default();
+        (0..100)
+            .take_while(|crash| restarts.allow(Moment::default() + Duration::from_secs(1) * seconds_apart * *crash))
+            .count()
+    }
+
+    #[test]
+    fn a_crash_loop_is_given_up_and_rare_crashes_never_are() {
+        assert_eq!([allowed(0), allowed(11), allowed(12)], [5, 5, 100]);
+    }
+}

@@ -1,0 +1,1 @@
+//! Supervision, tested by injecting panics.

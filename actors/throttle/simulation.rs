@@ -1,0 +1,222 @@
+//! The meter against simulated providers, on a virtual clock.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::{
+    messages::{Answer, CallEnd, Lane, Ticket},
+    meter::{Decision, Meter},
+};
+use crate::{model::Moment, plan::layered};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn lane(model: &str, throttle: Value) -> Lane {
+    Lane { model: model.into(), config: layered([&json!({"throttle": throttle})]).unwrap().throttle }
+}
+
+fn at(seconds: f64) -> Moment {
+    Moment::default() + Duration::from_secs_f64(seconds)
+}
+
+#[derive(Default)]
+struct Tally {
+    /// When each successful call began.
+    calls: Vec<f64>,
+    failed: usize,
+    gave_up: Vec<f64>,
+    peak: usize,
+    reasons: Vec<String>,
+}
+
+impl Tally {
+    fn between(&self, from: f64, to: f64) -> f64 {
+        self.calls.iter().filter(|at| (from..to).contains(*at)).count() as f64 / (to - from)
+    }
+
+    fn failed_share(&self) -> f64 {
+        self.failed as f64 / (self.failed + self.calls.len()) as f64
+    }
+}
+
+/// Forty callers who always have another call to make. `provider` gets the time and the calls that it is serving.
+fn simulate(throttle: Value, seconds: f64, latency: f64, mut provider: impl FnMut(f64, usize) -> CallEnd) -> Tally {
+    enum Step {
+        Admit,
+        End(CallEnd),
+    }
+    let (lane, mut random) = (lane("p/m", throttle), fastrand::Rng::with_seed(1));
+    let (mut meter, mut tally) = (Meter::new(random.fork()), Tally::default());
+    let mut agenda: BTreeMap<(Moment, Ticket), Step> = BTreeMap::new();
+    let (mut now, mut serving, mut tickets) = (at(0.0), 0, 0..);
+    tickets.by_ref().take(40).for_each(|ticket| meter.ask(ticket, lane.clone(), 0, now));
+    while now < at(seconds) {
+        let time = (now - at(0.0)).as_secs_f64();
+        for decision in meter.decide(now) {
+            match decision {
+                Decision::Window { decision, .. } => tally.reasons.push(decision.reason),
+                Decision::Answer(ticket, Answer::GaveUp) => {
+                    tally.gave_up.push(time);
+                    meter.ended(ticket, CallEnd::Neutral, now);
+                }
+                Decision::Answer(ticket, Answer::Granted) => match provider(time, serving) {
+                    CallEnd::Succeeded => {
+                        serving += 1;
+                        tally.peak = tally.peak.max(serving);
+                        tally.calls.push(time);
+                        agenda.insert((at(time + latency * 0.05), ticket), Step::Admit);
+                        agenda.insert(
+                            (at(time + latency * (0.7 + 0.6 * random.f64())), ticket),
+                            Step::End(CallEnd::Succeeded),
+                        );
+                    }
+                    failure => {
+                        tally.failed += 1;
+                        agenda.insert((at(time + 0.02), ticket), Step::End(failure));
+                    }
+                },
+            }
+        }
+        let Some(next) = agenda.keys().next().map(|(at, _)| *at).into_iter().chain(meter.deadline(now)).min() else {
+            break;
+        };
+        now = next;
+        match agenda.first_entry().filter(|entry| entry.key().0 == now).map(|entry| entry.remove_entry()) {
+            Some(((_, ticket), Step::Admit)) => meter.admitted(ticket),
+            Some(((_, ticket), Step::End(end))) => {
+                serving -= usize::from(end == CallEnd::Succeeded);
+                meter.ended(ticket, end, now);
+                meter.ask(tickets.next().unwrap(), lane.clone(), 0, now);
+            }
+            None => {}
+        }
+    }
+    tally
+}
+
+fn admit_if(room: bool) -> CallEnd {
+    if room { CallEnd::Succeeded } else { CallEnd::RateLimited(Some(SECOND)) }
+}
+
+/// Refills at `rate` a second up to `burst`; each call takes what `cost` says.
+fn bucket(rate: f64, burst: f64, mut cost: impl FnMut() -> f64) -> impl FnMut(f64, usize) -> CallEnd {
+    let (mut level, mut filled_at) = (burst, 0.0);
+    move |time, _| {
+        (level, filled_at) = ((level + (time - filled_at) * rate).min(burst), time);
+        let cost = cost();
+        let room = level >= cost;
+        level -= if room { cost } else { 0.0 };
+        admit_if(room)
+    }
+}
+
+#[test]
+fn an_unknown_concurrency_limit_is_found_and_kept_full() {
+    for limit in [3, 8, 25] {
+        let tally = simulate(json!({}), 300.0, 1.0, |_, serving| admit_if(serving < limit));
+        assert!(tally.between(0.0, 300.0) > 0.9 * limit as f64, "{limit}: {}", tally.between(0.0, 300.0));
+        assert!(tally.failed_share() < 0.05, "{limit}: {}", tally.failed_share());
+    }
+}
+
+#[test]
+fn with_no_limit_every_caller_is_soon_served() {
+    assert_eq!(simulate(json!({}), 5.0, 10.0, |_, _| CallEnd::Succeeded).peak, 40);
+}
+
+#[test]
+fn the_window_follows_capacity_down_and_back_within_seconds() {
+    let capacity = |time: f64| if (60.0..120.0).contains(&time) { 2 } else { 16 };
+    let tally = simulate(json!({}), 180.0, 1.0, |time, serving| admit_if(serving < capacity(time)));
+    assert!(tally.between(70.0, 120.0) > 1.7, "{}", tally.between(70.0, 120.0));
+    assert!(tally.between(132.0, 150.0) > 13.5, "{}", tally.between(132.0, 150.0));
+}
+
+#[test]
+fn request_buckets_are_used_with_few_rejections() {
+    for (rate, latency) in [(5.0, 1.0), (1.0, 0.1), (0.5, 8.0)] {
+        let tally = simulate(json!({}), 900.0, latency, bucket(rate, 10.0, || 1.0));
+        assert!(tally.between(60.0, 900.0) > 0.9 * rate, "{rate}: {}", tally.between(60.0, 900.0));
+        assert!(tally.failed_share() < 0.2, "{rate}: {}", tally.failed_share());
+    }
+}
+
+#[test]
+fn a_token_bucket_is_used_with_few_rejections() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let tally = simulate(json!({}), 600.0, 2.0, bucket(10_000.0, 100_000.0, || f64::from(random.u32(500..3500))));
+    assert!(tally.between(60.0, 600.0) > 4.5, "{}", tally.between(60.0, 600.0));
+    assert!(tally.failed_share() < 0.15, "{}", tally.failed_share());
+}
+
+#[test]
+fn a_known_rate_is_never_rejected() {
+    let tally = simulate(json!({"requestsPerMinute": 120}), 100.0, 1.0, bucket(2.001, 1.0, || 1.0));
+    assert_eq!((tally.failed, tally.calls.len()), (0, 200));
+}
+
+#[test]
+fn the_bounds_hold_whatever_the_provider_does() {
+    assert_eq!(simulate(json!({"maxConcurrency": 3}), 60.0, 1.0, |_, _| CallEnd::Succeeded).peak, 3);
+    let stubborn = simulate(json!({"minConcurrency": 6}), 0.5, 1.0, |_, _| CallEnd::RateLimited(Some(SECOND / 5)));
+    assert!(stubborn.failed >= 12 && stubborn.failed.is_multiple_of(6), "{}", stubborn.failed);
+}
+
+#[test]
+fn an_outage_is_backed_off_from_and_recovered_from() {
+    let down = |time: f64| (30.0..150.0).contains(&time);
+    let tally = simulate(json!({"maxConcurrency": 8}), 200.0, 1.0, |time, _| {
+        if down(time) { CallEnd::RateLimited(None) } else { CallEnd::Succeeded }
+    });
+    assert!(tally.failed < 40, "{}", tally.failed);
+    assert!(tally.between(175.0, 200.0) > 7.0, "{}", tally.between(175.0, 200.0));
+    assert!(tally.gave_up.is_empty());
+}
+
+#[test]
+fn callers_give_up_once_nothing_has_succeeded_for_long_enough() {
+    let tally = simulate(json!({"giveUpAfter": "60s"}), 100.0, 1.0, |_, _| CallEnd::RateLimited(Some(SECOND * 3600)));
+    assert_eq!(tally.gave_up.len(), 40);
+    assert!(tally.gave_up.iter().all(|at| (60.0..61.0).contains(at)));
+}
+
+#[test]
+fn one_wave_of_transient_errors_cuts_the_window_once() {
+    let tally = simulate(
+        json!({}),
+        0.03,
+        1.0,
+        |time, _| if time == 0.0 { CallEnd::Transient(None) } else { CallEnd::Succeeded },
+    );
+    assert_eq!(
+        (tally.failed, tally.reasons),
+        (4, vec!["1 of the last 5 calls failed with transient errors".to_owned()])
+    );
+}
+
+fn granted(meter: &mut Meter, now: Moment) -> Vec<Ticket> {
+    let ticket = |decision| if let Decision::Answer(ticket, Answer::Granted) = decision { Some(ticket) } else { None };
+    meter.decide(now).into_iter().filter_map(ticket).collect()
+}
+
+#[test]
+fn retry_after_holds_every_model_of_that_provider_and_no_other() {
+    let mut meter = Meter::new(fastrand::Rng::with_seed(1));
+    meter.ask(0, lane("p/a", json!({})), 0, at(0.0));
+    assert_eq!(granted(&mut meter, at(0.0)), [0]);
+    meter.ended(0, CallEnd::RateLimited(Some(SECOND * 7)), at(0.0));
+    meter.ask(1, lane("p/b", json!({})), 0, at(0.0));
+    meter.ask(2, lane("q/a", json!({})), 0, at(0.0));
+    assert_eq!(granted(&mut meter, at(6.9)), [2]);
+    assert_eq!(granted(&mut meter, at(7.0)), [1]);
+}
+
+#[test]
+fn fewer_turns_go_first_and_nobody_starves() {
+    let (mut meter, lane) = (Meter::new(fastrand::Rng::with_seed(1)), lane("p/a", json!({})));
+    meter.ask(0, lane.clone(), 500, at(0.0));
+    meter.ask(1, lane.clone(), 0, at(1.0));
+    meter.ask(2, lane, 0, at(61.0));
+    assert_eq!(granted(&mut meter, at(61.0)), [1, 0, 2]);
+}

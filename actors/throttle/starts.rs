@@ -1,0 +1,89 @@
+//! Decides when a child may start.
+//!
+//! pi's start-up is all CPU. Forty at once finish no sooner than two at a time, and some then lose a lock and run
+//! without their settings. So about one child per core is starting at any time, however many are running.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use super::messages::Ticket;
+use crate::model::Moment;
+
+/// A child that takes longer than this is waiting for something, and no longer needs its core.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Starts {
+    cores: usize,
+    max_workers: usize,
+    /// Oldest first, each with its model if its calls are metered.
+    waiting: BTreeMap<Ticket, Option<String>>,
+    starting: BTreeMap<Ticket, (Option<String>, Moment)>,
+    live: HashSet<Ticket>,
+}
+
+impl Starts {
+    pub(super) fn new(cores: usize, max_workers: usize) -> Self {
+        Self { cores, max_workers, waiting: BTreeMap::new(), starting: BTreeMap::new(), live: HashSet::new() }
+    }
+
+    pub(super) fn ask(&mut self, ticket: Ticket, model: Option<String>) {
+        self.waiting.insert(ticket, model);
+    }
+
+    /// Who may start now. `can_keep_busy` is given a model, and how many children are starting for it already.
+    pub(super) fn next(&mut self, now: Moment, can_keep_busy: impl Fn(&str, usize) -> bool) -> Option<Ticket> {
+        self.starting.retain(|_, (_, since)| now - *since < PATIENCE);
+        if self.starting.len() >= self.cores || self.live.len() >= self.max_workers {
+            return None;
+        }
+        let starting =
+            |model: &str| self.starting.values().filter(|(other, _)| other.as_deref() == Some(model)).count();
+        self.waiting
+            .iter()
+            .find(|(_, model)| model.as_ref().is_none_or(|model| can_keep_busy(model, starting(model))))
+            .map(|(ticket, _)| *ticket)
+    }
+
+    pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
+        self.starting.insert(ticket, (self.waiting.remove(&ticket).flatten(), now));
+        self.live.insert(ticket);
+    }
+
+    pub(super) fn is_up(&mut self, ticket: Ticket) {
+        self.starting.remove(&ticket);
+    }
+
+    pub(super) fn leave(&mut self, ticket: Ticket) {
+        self.waiting.remove(&ticket);
+        self.starting.remove(&ticket);
+        self.live.remove(&ticket);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        self.starting.values().map(|(_, since)| *since + PATIENCE).min().filter(|_| !self.waiting.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grant_all(starts: &mut Starts, now: Moment) -> Vec<Ticket> {
+        std::iter::from_fn(|| starts.next(now, |_, _| true).inspect(|ticket| starts.grant(*ticket, now))).collect()
+    }
+
+    #[test]
+    fn one_child_per_core_starts_at_a_time_up_to_max_workers() {
+        let (mut starts, start) = (Starts::new(2, 4), Moment::default());
+        (0..6).for_each(|ticket| starts.ask(ticket, None));
+        assert_eq!(grant_all(&mut starts, start), [0, 1]);
+        starts.is_up(1);
+        assert_eq!(grant_all(&mut starts, start), [2]);
+        assert_eq!(starts.deadline(), Some(start + PATIENCE));
+        assert_eq!(grant_all(&mut starts, start + PATIENCE), [3]);
+        starts.leave(0);
+        assert_eq!(grant_all(&mut starts, start + PATIENCE), [4]);
+    }
+}

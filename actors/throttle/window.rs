@@ -1,0 +1,183 @@
+//! How many calls to one model may be in flight.
+//!
+//! A rejection says more than a lost packet does. The provider took the calls that it did not reject, so the window
+//! is cut to exactly that many, and not by half. From there it probes upward: seldom while probes fail, and faster
+//! and faster while they succeed.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
+
+use super::messages::{CallEnd, Ticket};
+use crate::model::{Moment, ThrottleConfig};
+
+const FIRST_LIMIT: usize = 4;
+/// A failed probe costs a hold. Probes come two holds apart at first, and at most eight.
+const PROBE_GAP_IN_HOLDS: (u32, u32) = (2, 8);
+const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
+
+pub(super) struct Window {
+    pub config: ThrottleConfig,
+    limit: usize,
+    flying: HashMap<Ticket, Call>,
+    /// Goes up with each cut. A failure of a call from before the cut is old news.
+    generation: u64,
+    wave: Option<Wave>,
+    /// Whether the provider has taken a call that filled the window.
+    proven: bool,
+    /// The limit as the last cut left it, when that was, and the calls that have succeeded since.
+    cut: Cut,
+    probe_gap: Duration,
+    /// The least time between calls, for a provider that rejects them even one at a time.
+    pace: Duration,
+    last_call: Option<Moment>,
+    /// Whether each of the latest calls failed with a transient error.
+    recent: VecDeque<bool>,
+}
+
+struct Call {
+    generation: u64,
+    filled_the_window: bool,
+    /// The most calls that were in flight during its life.
+    peak: usize,
+}
+
+/// Rejections that came together. They are counted until the hold ends, and then cut the window once.
+struct Wave {
+    peak: usize,
+    rejected: usize,
+    began: Moment,
+}
+
+#[derive(Default)]
+struct Cut {
+    limit: usize,
+    at: Moment,
+    successes: usize,
+}
+
+impl Window {
+    pub(super) fn new(config: ThrottleConfig) -> Self {
+        let mut window = Self {
+            config,
+            limit: 0,
+            flying: HashMap::new(),
+            generation: 0,
+            wave: None,
+            proven: false,
+            cut: Cut::default(),
+            probe_gap: Duration::ZERO,
+            pace: Duration::ZERO,
+            last_call: None,
+            recent: VecDeque::new(),
+        };
+        window.resize(FIRST_LIMIT);
+        window
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit.clamp(self.config.min_concurrency.get(), self.config.max_concurrency.map_or(usize::MAX, usize::from))
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.flying.len() >= self.limit()
+    }
+
+    pub(super) fn has_wave(&self) -> bool {
+        self.wave.is_some()
+    }
+
+    /// The earliest that pacing lets the next call go.
+    pub(super) fn next_call(&self) -> Moment {
+        let asked = self.config.requests_per_minute.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(60.0 / rate));
+        self.last_call.map_or(Moment::default(), |last| last + asked.max(self.pace))
+    }
+
+    /// When a full window may try to grow.
+    pub(super) fn next_probe(&self) -> Option<Moment> {
+        let has_room = self.config.max_concurrency.is_none_or(|max| self.limit() < max.get());
+        (self.proven && has_room && self.cut.successes >= self.cut.limit).then(|| self.cut.at + self.probe_gap)
+    }
+
+    pub(super) fn grow(&mut self) -> String {
+        let (before, grown) = (self.limit(), self.limit().saturating_sub(self.cut.limit));
+        self.resize(before + (grown / 2).max(1));
+        format!("the provider took {before} calls at once, and more are waiting")
+    }
+
+    pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
+        let count = self.flying.len() + 1;
+        self.flying
+            .insert(ticket, Call { generation: self.generation, filled_the_window: count >= self.limit(), peak: 0 });
+        self.flying.values_mut().for_each(|call| call.peak = call.peak.max(count));
+        self.last_call = Some(now);
+    }
+
+    pub(super) fn admitted(&mut self, ticket: Ticket) {
+        self.proven |= self.flying.get(&ticket).is_some_and(|call| call.filled_the_window);
+    }
+
+    /// Returns the reason, if the window was cut.
+    pub(super) fn ended(&mut self, ticket: Ticket, end: CallEnd, now: Moment) -> Option<String> {
+        if end == CallEnd::Succeeded {
+            self.admitted(ticket);
+            self.cut.successes += 1;
+            // Slowly at first, so that a good pace lasts; then quickly, in case the limit is gone.
+            self.pace = self.pace.mul_f64((1.0 - 0.002 * self.cut.successes as f64).max(0.5));
+        }
+        let call = self.flying.remove(&ticket).filter(|call| call.generation == self.generation)?;
+        match end {
+            CallEnd::RateLimited(_) => {
+                let wave = self.wave.get_or_insert(Wave { peak: 0, rejected: 0, began: now });
+                (wave.peak, wave.rejected) = (wave.peak.max(call.peak), wave.rejected + 1);
+                None
+            }
+            CallEnd::Succeeded | CallEnd::Transient(_) => self.sample(end != CallEnd::Succeeded, now),
+            CallEnd::Neutral => None,
+        }
+    }
+
+    fn sample(&mut self, failed: bool, now: Moment) -> Option<String> {
+        let size = self.config.window_size.get();
+        self.recent.push_back(failed);
+        self.recent.drain(..self.recent.len().saturating_sub(size));
+        let failures = self.recent.iter().filter(|failed| **failed).count();
+        if !failed || (failures as f64 / size as f64) < self.config.transient_failure_threshold {
+            return None;
+        }
+        self.probe_gap = SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0;
+        self.cut_to(self.limit() / 2, now);
+        Some(format!("{failures} of the last {size} calls failed with transient errors"))
+    }
+
+    /// Called when the hold that a wave caused is over.
+    pub(super) fn close_wave(&mut self, now: Moment) -> Option<String> {
+        let Wave { peak, rejected, began } = self.wave.take()?;
+        let taken = peak.saturating_sub(rejected);
+        let hold = (now - began).max(SHORTEST_HOLD_FOR_PROBES);
+        let was_a_probe = self.limit() > self.cut.limit && taken >= self.cut.limit;
+        let gap = if was_a_probe { self.probe_gap * 2 } else { Duration::ZERO };
+        self.probe_gap = gap.clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
+        let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
+        if taken < self.config.min_concurrency.get() && self.generation > 0 && self.cut.successes > 0 {
+            // The window can shrink no further, so the limit is one of rate. It is what got through since the last cut.
+            self.pace = (now - self.cut.at).div_f64(self.cut.successes as f64).min(hold * 2).mul_f64(1.1);
+            reason += &format!("; calls now go {} ms apart", self.pace.as_millis());
+        }
+        self.cut_to(taken.min(self.limit()), now);
+        Some(reason)
+    }
+
+    fn cut_to(&mut self, limit: usize, now: Moment) {
+        self.resize(limit);
+        self.generation += 1;
+        self.recent.clear();
+        self.cut = Cut { limit: self.limit(), at: now, successes: 0 };
+    }
+
+    fn resize(&mut self, limit: usize) {
+        (self.limit, self.proven) = (limit, false);
+        self.flying.values_mut().for_each(|call| call.filled_the_window = false);
+    }
+}

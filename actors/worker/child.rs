@@ -1,0 +1,80 @@
+//! A worker's dealings with its running pi: what its tools may do, and what they have done.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use serde_json::json;
+
+use super::{
+    desk::Desk,
+    judge::{Footprint, Scene},
+    tracer::{self, OpenTrace},
+};
+use crate::{
+    acceptance::ReportFile,
+    adapters::{
+        artifacts::CappedLog,
+        blocking, files,
+        pi::{Ask, Reply, Session},
+    },
+    model::{Act, SCHEMA_VERSION},
+};
+
+/// What a worker has while pi runs.
+pub(super) struct Child {
+    pub session: Session,
+    pub desk: Desk,
+    pub footprint: Footprint,
+    /// Each open tool call that can write, and its file if it names one.
+    pub tools: HashMap<String, (OpenTrace, Option<PathBuf>)>,
+    pub spilled: Vec<PathBuf>,
+    pub log: CappedLog,
+    pub logged: String,
+}
+
+impl Child {
+    pub(super) fn consult(&mut self, ask: Ask, scene: &Scene) -> Reply {
+        match ask {
+            Ask::Tool { call, path } => {
+                if let Some(refusal) = path.as_ref().and_then(|path| self.desk.refuse_write(path)) {
+                    return Reply::Refuse(refusal);
+                }
+                if !path.as_ref().is_some_and(|path| self.desk.is_own(path)) {
+                    self.footprint.ran_a_shell |= path.is_none();
+                    self.tools
+                        .insert(call, (self.footprint.tracer.open(path.clone().map_or(Act::Shell, Act::Write)), path));
+                }
+                Reply::GO
+            }
+            Ask::Report { report } => {
+                let (reply, report) = self.desk.take_report(report);
+                let Some(report) = report else { return reply };
+                let mut file =
+                    json!({"schemaVersion": SCHEMA_VERSION, "jobId": scene.spec.job, "attemptId": scene.spec.id()});
+                crate::plan::merge(&mut file, &json!(report));
+                files::replace_json(&scene.folder.report(), &file)
+                    .map_or_else(|error| Reply::Refuse(error.message), |()| reply)
+            }
+            Ask::Settle => self.desk.before_settling(|| ReportFile::read(&scene.folder.report()).valid().is_some()),
+            Ask::Permit | Ask::Failed(_) => Reply::GO,
+        }
+    }
+
+    pub(super) fn tool_ended(&mut self, call: &str, failed: bool, spilled: Option<PathBuf>, scene: &Scene) {
+        self.spilled.extend(spilled);
+        match self.tools.remove(call).map(|(_ended, path)| path) {
+            Some(Some(path)) if !failed => drop(self.footprint.written.insert(path)),
+            Some(None) if scene.spec.contract.limits_writes() => self.look_for_deletions(),
+            _ => {}
+        }
+    }
+
+    fn look_for_deletions(&self) {
+        let Footprint { git: Some(git), baseline: Some(Ok(before)), tracer, .. } = &self.footprint else { return };
+        let (git, before, tracer, from) = (git.clone(), Arc::clone(before), tracer.clone(), tracer::now());
+        actix::spawn(async move {
+            if let Ok(missing) = blocking(move || git.missing(&before)).await {
+                tracer.record(Act::Look(missing), from);
+            }
+        });
+    }
+}

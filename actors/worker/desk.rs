@@ -1,0 +1,71 @@
+//! Answers the worker extension's questions about the contract: a write, a report, the end of the run.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::{
+    acceptance::{Boundary, ReportFile, relative, schema_errors},
+    adapters::{
+        pi::Reply,
+        prompts::{Prompt, Prompts},
+    },
+    model::{Contract, JobReport, ReportStatus},
+};
+
+pub(super) struct Desk {
+    pub contract: Contract,
+    pub boundary: Boundary,
+    pub prompts: Prompts,
+    pub cwd: PathBuf,
+    /// The notes and the report, which lie outside every job's paths.
+    pub own_files: [PathBuf; 2],
+    pub reminded: bool,
+}
+
+impl Desk {
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        self.own_files.iter().any(|own| own == path)
+    }
+
+    /// Why the file may not be written, if it may not.
+    pub(super) fn refuse_write(&self, path: &Path) -> Option<String> {
+        let enforced = self.contract.audit_only != Some(true) && !self.is_own(path);
+        let breach = self.boundary.breach(path).filter(|_| enforced)?;
+        Some(self.prompts.fill(Prompt::WriteRefused, &[("path", &relative(path, &self.cwd)), ("rule", &breach.rule)]))
+    }
+
+    pub(super) fn take_report(&self, report: Value) -> (Reply, Option<JobReport>) {
+        let refusal =
+            |errors: &str| (Reply::Refuse(self.prompts.fill(Prompt::ReportRefused, &[("errors", errors)])), None);
+        let report = match ReportFile::from_value(report) {
+            ReportFile::Valid(report) => report,
+            ReportFile::Malformed(errors) => return refusal(&errors),
+            ReportFile::Absent => return refusal("it is empty"),
+        };
+        let schema = self.contract.report_schema.as_ref().filter(|_| report.status == ReportStatus::Completed);
+        if let Some(errors) = schema.and_then(|schema| schema_errors(schema, &report)) {
+            return refusal(&errors);
+        }
+        // Ending here saves a call, unless the contract is going to read the model's last words.
+        let reads_last_words =
+            self.contract.required_output_regex.len() + self.contract.forbidden_output_regex.len() > 0;
+        let thanks = self.prompts.fill(Prompt::ReportAccepted, &[]);
+        (
+            if reads_last_words && report.status == ReportStatus::Completed {
+                Reply::Go(thanks)
+            } else {
+                Reply::End(thanks)
+            },
+            Some(report),
+        )
+    }
+
+    /// Asks for one more turn, once, if the job would otherwise fail for the lack of a report.
+    pub(super) fn before_settling(&mut self, has_report: impl FnOnce() -> bool) -> Reply {
+        if self.contract.needs_report() && !has_report() && !std::mem::replace(&mut self.reminded, true) {
+            return Reply::Again(self.prompts.fill(Prompt::ReportReminder, &[]));
+        }
+        Reply::GO
+    }
+}

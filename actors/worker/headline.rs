@@ -1,0 +1,58 @@
+//! Publishes a worker's summary line: a change of state at once, a change of text at a bounded rate.
+
+use std::time::Duration;
+
+use super::Headline;
+use crate::model::Moment;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Publisher {
+    published: Headline,
+    at: Moment,
+    behind: bool,
+}
+
+impl Publisher {
+    pub(super) fn new(now: Moment) -> Self {
+        Self { published: Headline::default(), at: now, behind: false }
+    }
+
+    #[must_use]
+    pub(super) fn offer(&mut self, headline: &Headline, now: Moment) -> bool {
+        let state_changed = (headline.slow, &headline.waiting) != (self.published.slow, &self.published.waiting);
+        self.behind = *headline != self.published;
+        let due = state_changed || self.behind && now - self.at >= INTERVAL;
+        if due {
+            *self = Self { published: headline.clone(), at: now, behind: false };
+        }
+        due
+    }
+
+    /// The batch has marked a dialog as answered, so even the same question has to be published again.
+    pub(super) fn forget_question(&mut self) {
+        self.published.waiting = None;
+    }
+
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        self.behind.then(|| self.at + INTERVAL)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_waits_for_the_interval_and_state_does_not() {
+        let (start, doing) =
+            (Moment::default(), |text: &str| Headline { activity: text.into(), ..Headline::default() });
+        let mut publisher = Publisher::new(start);
+        assert!(!publisher.offer(&doing("a"), start));
+        assert_eq!(publisher.deadline(), Some(start + INTERVAL));
+        assert!(publisher.offer(&doing("b"), start + INTERVAL));
+        assert!(publisher.offer(&Headline { slow: true, ..doing("b") }, start + INTERVAL));
+        assert_eq!(publisher.deadline(), None);
+    }
+}

@@ -1,0 +1,169 @@
+//! The worker's vocabulary. An attempt is a value: its spec, its orders, its updates and its outcome all serialise.
+
+use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+
+use actix::{Message, Recipient};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use crate::{
+    adapters::{artifacts::AttemptDir, pi::Exit, process::Environment},
+    model::{
+        AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, JobState, Limits, Next, OnQuestion,
+        PinnedModel, Question, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
+    },
+    throttle::Permit,
+};
+
+/// What to do, wherever it is done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AttemptSpec {
+    pub batch: BatchId,
+    pub job: JobId,
+    pub name: String,
+    pub number: u32,
+    pub next: Next,
+    pub prompt: String,
+    pub cwd: PathBuf,
+    pub contract: Contract,
+    pub inputs: Vec<Input>,
+    pub model: PinnedModel,
+    pub tools: Option<Vec<String>>,
+    pub on_question: OnQuestion,
+    pub limits: Limits,
+    pub throttle: ThrottleConfig,
+    /// Whether each call needs the batch's go-ahead, because a budget or a limit counts it.
+    pub budgeted: bool,
+    /// What the job's earlier attempts spent and changed.
+    pub spent: Usage,
+    pub turns: u32,
+    pub changed: Vec<PathBuf>,
+}
+
+impl AttemptSpec {
+    pub(crate) fn id(&self) -> AttemptId {
+        AttemptId::new(&self.batch, &self.job, self.number)
+    }
+}
+
+/// How a prerequisite ended: an entry of `inputs.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Input {
+    pub id: JobId,
+    pub name: String,
+    pub batch_id: BatchId,
+    pub status: JobState,
+    pub failure_kind: FailureKind,
+    pub reason: Option<String>,
+    pub summary: Option<String>,
+    pub data: Option<Value>,
+    /// Without its `data`, which stands above.
+    pub report: Option<JobReport>,
+    pub attempt_dir: Option<PathBuf>,
+}
+
+/// What belongs to the machine that runs an attempt.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub command: Vec<String>,
+    pub wrapper: Vec<String>,
+    pub env: Environment,
+    /// The whole environment of whoever asked, for our own calls to git.
+    pub own_env: Arc<Environment>,
+    pub extensions: Vec<OsString>,
+    pub trust_project: bool,
+    pub sweep: bool,
+    pub prompts_dir: Option<PathBuf>,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct StartAttempt {
+    pub spec: AttemptSpec,
+    pub host: Host,
+    pub folder: AttemptDir,
+    pub permit: Permit,
+    /// When the sender goes away the worker stops, as if interrupted. That is how workers follow a crashed batch.
+    pub orders: mpsc::UnboundedReceiver<Order>,
+    pub progress: Recipient<Progress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Cancel,
+    Interrupt,
+    /// Let a call in flight finish, so that it is counted, and then be interrupted.
+    WindDown,
+    /// The answer to `Update::MayCall`.
+    GoAhead,
+    Steer(String),
+    AnswerDialog(String),
+    /// The answer to `Update::WantsTraces`.
+    Traces(Vec<Trace>),
+}
+
+#[derive(Debug, Message)]
+#[rtype(result = "()")]
+pub(crate) struct Progress {
+    pub job: JobId,
+    pub update: Update,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Update {
+    Doing(Headline),
+    /// `turn` says that a model call succeeded.
+    Spent {
+        usage: Usage,
+        turn: bool,
+    },
+    MayCall,
+    Traced(Trace),
+    /// pi is gone, and the evidence is being weighed.
+    RunEnded,
+    WantsTraces {
+        root: PathBuf,
+        since: i64,
+    },
+    Finished(Box<Outcome>),
+}
+
+/// A worker's live summary line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Headline {
+    pub activity: String,
+    pub slow: bool,
+    pub waiting: Option<(WaitingFor, Question)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub conclusion: Conclusion,
+    pub report: Option<JobReport>,
+    pub final_text: String,
+    pub stop_reason: Option<String>,
+    pub exit: Option<Exit>,
+    /// Of the last call, if it failed.
+    pub http_status: Option<u16>,
+    pub retry_after: Option<Duration>,
+    pub changed: Vec<PathBuf>,
+    pub checks: Vec<Check>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Conclusion {
+    Judged(Verdict),
+    #[default]
+    Interrupted,
+    /// With the provider's message.
+    OutOfQuota(String),
+}
+
+impl Outcome {
+    pub(crate) fn failed(kind: FailureKind, reason: String, retryable: bool) -> Self {
+        Self { conclusion: Conclusion::Judged(Verdict::Failed { kind, reason, retryable }), ..Self::default() }
+    }
+}

@@ -1,0 +1,377 @@
+//! The worker actor: one per attempt. It owns one pi child, from the attempt's folder to its outcome, and never
+//! touches the store.
+
+mod child;
+mod desk;
+mod dialogs;
+mod headline;
+mod host;
+mod judge;
+mod messages;
+mod prepare;
+mod run;
+mod stall;
+mod tracer;
+
+use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
+
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, StreamHandler, WrapFuture};
+use futures_util::stream::poll_fn;
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use messages::{
+    AttemptSpec, Conclusion, Headline, Host, Input, Order, Outcome, Progress, StartAttempt, Update,
+};
+
+use crate::{
+    acceptance::Ending,
+    adapters::{
+        blocking,
+        clock::{Alarm, Clock},
+        pi::{Command, Exit, Invocation, Output, Session},
+        process,
+    },
+    model::{Act, FailureKind, Result, Trace},
+    throttle::{Lane, Permit, Throttle, Wish},
+};
+use child::Child;
+use desk::Desk;
+use headline::Publisher;
+use judge::{Footprint, Scene};
+use prepare::Prepared;
+use run::{Effect, End, Run};
+use tracer::Tracer;
+
+/// What every actor of one supervisor shares.
+#[derive(Clone)]
+pub(crate) struct Surroundings {
+    pub throttle: Addr<Throttle>,
+    pub clock: Clock,
+    /// Ends every grace period at once.
+    pub hurry: CancellationToken,
+}
+
+/// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
+pub(crate) async fn attempt(start: StartAttempt, surroundings: Surroundings) {
+    let StartAttempt { spec, host, folder, permit, mut orders, progress } = start;
+    let mut launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &surroundings.hurry);
+    launcher.env.extend([
+        ("PI_JOB_ID".into(), spec.job.as_str().into()),
+        ("PI_JOB_ATTEMPT_ID".into(), spec.id().as_str().into()),
+        ("PI_JOB_REPORT_PATH".into(), folder.report().into()),
+        ("PI_JOB_INPUTS".into(), folder.inputs().into()),
+    ]);
+    let (stop, orphaned) = Default::default();
+    let scene =
+        Rc::new(Scene { spec: Arc::new(spec), folder, launcher, sweep: host.sweep, batch: progress, stop, orphaned });
+    let (done, outcome) = oneshot::channel();
+    let mut ctx = Context::new();
+    let worker = Worker::new(Rc::clone(&scene), host, surroundings, permit, done);
+    ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
+    let crash = actix::spawn(ctx.into_future(worker)).await.err();
+    let outcome = match outcome.await {
+        Ok(outcome) => outcome,
+        Err(_) => {
+            let reason = format!(
+                "the worker actor crashed: {}",
+                crash.map_or_else(|| "it stopped".into(), |crash| crash.to_string())
+            );
+            tracing::error!(attempt = %scene.spec.id(), reason);
+            scene.sweep().await;
+            Outcome::failed(FailureKind::WorkerIncomplete, reason, true)
+        }
+    };
+    scene.tell(Update::Finished(Box::new(outcome)));
+}
+
+struct Worker {
+    scene: Rc<Scene>,
+    host: Host,
+    surroundings: Surroundings,
+    run: Run,
+    stage: Stage,
+    publisher: Publisher,
+    alarm: Alarm,
+    seat: Permit,
+    call: Option<Permit>,
+    done: Option<oneshot::Sender<Outcome>>,
+}
+
+enum Stage {
+    /// With the steering that came before pi was there to take it.
+    Preparing(Vec<Command>),
+    Running(Box<Child>),
+    Judging(Option<oneshot::Sender<Vec<Trace>>>),
+}
+
+impl Actor for Worker {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let (spec, host, folder) = (Arc::clone(&self.scene.spec), self.host.clone(), self.scene.folder.clone());
+        let preparing = blocking(move || prepare::prepare(&spec, &host, &folder));
+        ctx.spawn(preparing.into_actor(self).map(|prepared, worker, ctx| worker.launch(prepared, ctx)));
+    }
+}
+
+impl Worker {
+    fn new(
+        scene: Rc<Scene>,
+        host: Host,
+        surroundings: Surroundings,
+        seat: Permit,
+        done: oneshot::Sender<Outcome>,
+    ) -> Self {
+        let now = surroundings.clock.now();
+        let (run, stage, publisher) = (Run::new(&scene.spec, now), Stage::Preparing(Vec::new()), Publisher::new(now));
+        Self {
+            scene,
+            host,
+            surroundings,
+            run,
+            stage,
+            publisher,
+            alarm: Alarm::default(),
+            seat,
+            call: None,
+            done: Some(done),
+        }
+    }
+
+    fn launch(&mut self, prepared: Result<Prepared>, ctx: &mut Context<Self>) {
+        let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, settled } = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx),
+        };
+        let scene = Rc::clone(&self.scene);
+        let (spec, folder) = (&scene.spec, &scene.folder);
+        if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes()) {
+            return self.conclude(
+                Outcome::failed(FailureKind::AuditFailed, format!("its writes could not be audited: {error}"), false),
+                ctx,
+            );
+        }
+        let tracer = Tracer::new(spec, git.as_ref().map(|git| git.root.clone()), scene.batch.clone());
+        let open = vec![tracer.open(Act::Run {
+            cwd: spec.cwd.clone(),
+            paths: spec.contract.allowed_write_paths.clone().unwrap_or_default(),
+        })];
+        let baseline = baseline.map(|baseline| baseline.map(Arc::new));
+        let footprint = Footprint {
+            boundary: boundary.clone(),
+            git,
+            baseline,
+            tracer,
+            open,
+            written: BTreeSet::new(),
+            ran_a_shell: settled.is_some(),
+        };
+        if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
+            (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
+        }
+        if self.run.end.is_some() {
+            return self.judge(footprint, None, ctx);
+        }
+        let (session, mut outputs) = match Session::start(&scene.launcher, &self.invocation(), logs) {
+            Ok(started) => started,
+            Err(cause) => {
+                self.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
+                return self.judge(footprint, None, ctx);
+            }
+        };
+        ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
+        session.send(&Command::Prompt(prompt));
+        if let Stage::Preparing(early) = &self.stage {
+            early.iter().for_each(|command| session.send(command));
+        }
+        let own_files = [folder.notes(), folder.report()];
+        let desk = Desk {
+            contract: spec.contract.clone(),
+            boundary,
+            prompts,
+            cwd: spec.cwd.clone(),
+            own_files,
+            reminded: false,
+        };
+        let (tools, spilled, logged) = Default::default();
+        self.stage =
+            Stage::Running(Box::new(Child { session, desk, footprint, tools, spilled, log: activity, logged }));
+        self.advance(ctx);
+    }
+
+    fn invocation(&self) -> Invocation {
+        let Scene { spec, folder, .. } = &*self.scene;
+        // pi's list is either all names, or all changes to its default, which has our tool already.
+        let with_report = |tools: &Vec<String>| {
+            let changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
+            let kept = tools.iter().filter(|tool| *tool != "-job_report").cloned();
+            kept.chain([if changes { "+job_report" } else { "job_report" }.to_owned()]).collect()
+        };
+        Invocation {
+            model: Some(spec.model.to_string()),
+            thinking: spec.model.thinking,
+            tools: spec.tools.as_ref().map(with_report),
+            session: Some(folder.session()),
+            system_prompt: Some(folder.system_prompt()),
+            ..self.host.invocation()
+        }
+    }
+
+    /// Carries out what the run has decided, and sets the alarm for its next deadline.
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        let now = self.surroundings.clock.now();
+        for effect in self.run.advance(now) {
+            self.carry_out(effect, ctx);
+        }
+        let Stage::Running(child) = &mut self.stage else { return };
+        let headline = self.run.headline(now);
+        if headline.activity != child.logged {
+            child.log.write(
+                format!("{}\n", json!({"at": jiff::Timestamp::now(), "activity": headline.activity})).as_bytes(),
+            );
+            child.logged.clone_from(&headline.activity);
+        }
+        if self.publisher.offer(&headline, now) {
+            self.scene.tell(Update::Doing(headline));
+        }
+        let next = self.run.deadline(now).into_iter().chain(self.publisher.deadline()).min();
+        self.alarm.set(next, now, ctx, |worker: &mut Self, ctx| {
+            worker.alarm.rang();
+            worker.advance(ctx);
+        });
+    }
+
+    fn carry_out(&mut self, effect: Effect, ctx: &mut Context<Self>) {
+        let scene = Rc::clone(&self.scene);
+        match (effect, &mut self.stage) {
+            (Effect::Tell(update), _) => scene.tell(update),
+            (Effect::Up, _) => self.seat.under_way(),
+            (Effect::AskPermit { turns }, _) => {
+                let lane = Lane { model: scene.spec.model.to_string(), config: scene.spec.throttle };
+                let (permit, answer) = Permit::ask(&self.surroundings.throttle, Wish::Call { lane, turns });
+                self.call = Some(permit);
+                ctx.spawn(answer.into_actor(self).map(|answer, worker, ctx| {
+                    answer.into_iter().for_each(|answer| worker.run.on_permit(answer));
+                    worker.advance(ctx);
+                }));
+            }
+            (Effect::CallAdmitted, _) => self.call.iter().for_each(Permit::under_way),
+            (Effect::ReturnPermit(end), _) => self.call.take().into_iter().for_each(|permit| permit.give_back(end)),
+            (Effect::SampleCpu, _) => {
+                ctx.spawn(process::cpu_time(scene.launcher.mark.clone()).into_actor(self).map(|used, worker, ctx| {
+                    worker.run.on_cpu(used, worker.surroundings.clock.now());
+                    worker.advance(ctx);
+                }));
+            }
+            (Effect::Send(command), Stage::Preparing(early)) => early.push(command),
+            (Effect::Send(command), Stage::Running(child)) => child.session.send(&command),
+            (Effect::Consult(id, ask), Stage::Running(child)) => {
+                let reply = child.consult(ask, &scene);
+                child.session.send(&Command::Reply(id, reply));
+            }
+            (Effect::ToolEnded { call, failed, spilled }, Stage::Running(child)) => {
+                child.tool_ended(&call, failed, spilled, &scene)
+            }
+            (Effect::End { settled: false }, Stage::Running(child)) => child.session.stop(),
+            (Effect::End { settled: true }, Stage::Running(child)) => {
+                child.session.close();
+                if self.run.end == Some(End::Judge(Ending::Settled)) {
+                    // Without this file, an interruption during the checks would only cost one more call.
+                    let _ =
+                        std::fs::write(scene.folder.settled(), json!(self.run.run_end(Ending::Settled)).to_string());
+                }
+            }
+            (_, Stage::Preparing(_) | Stage::Judging(_)) => {}
+        }
+    }
+
+    fn exited(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+        self.run.on_exit(&exit);
+        self.advance(ctx);
+        let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging(None)) else { return };
+        let Child { mut footprint, tools, spilled, .. } = *child;
+        footprint.open.extend(tools.into_values().map(|(trace, _)| trace));
+        let is_pis =
+            |path: &&PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"));
+        spilled.iter().filter(is_pis).for_each(|path| drop(std::fs::remove_file(path)));
+        self.judge(footprint, Some(exit), ctx);
+    }
+
+    fn judge(&mut self, footprint: Footprint, exit: Option<Exit>, ctx: &mut Context<Self>) {
+        let (traces, traces_arrive) = oneshot::channel();
+        (self.stage, self.call) = (Stage::Judging(Some(traces)), None);
+        self.seat.under_way();
+        self.scene.tell(Update::RunEnded);
+        let Run { last_turn, failure, end, .. } = &self.run;
+        let capped = exit
+            .as_ref()
+            .filter(|exit| exit.logs_capped)
+            .map(|_| format!("its logs were capped at limits.logSize ({})", self.scene.spec.limits.log_size));
+        let outcome = Outcome {
+            final_text: last_turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),
+            stop_reason: last_turn.as_ref().and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
+            http_status: failure.as_ref().and_then(|failure| failure.status),
+            // The throttle does its own waiting, so only quota's reset is news to the batch then.
+            retry_after: failure
+                .as_ref()
+                .and_then(|failure| failure.wait)
+                .filter(|_| !self.scene.spec.throttle.enabled || matches!(end, Some(End::OutOfQuota(_)))),
+            warnings: capped.into_iter().collect(),
+            exit,
+            ..Outcome::default()
+        };
+        let run = (end.clone().unwrap_or(End::Interrupted), last_turn.clone());
+        let judging = judge::judge(Rc::clone(&self.scene), footprint, run, traces_arrive, outcome);
+        ctx.spawn(judging.into_actor(self).map(|outcome, worker, ctx| worker.conclude(outcome, ctx)));
+    }
+
+    fn conclude(&mut self, mut outcome: Outcome, ctx: &mut Context<Self>) {
+        outcome.warnings.append(&mut self.run.warnings);
+        if let Some(done) = self.done.take() {
+            let _ = done.send(outcome);
+        }
+        ctx.stop();
+    }
+}
+
+impl StreamHandler<Output> for Worker {
+    fn handle(&mut self, output: Output, ctx: &mut Context<Self>) {
+        match output {
+            Output::Record(record) => self.run.on_record(record, self.surroundings.clock.both()),
+            Output::Unreadable(why) => self.run.break_off(FailureKind::WorkerIncomplete, why),
+            Output::Exited(exit) => return self.exited(exit, ctx),
+        }
+        self.advance(ctx);
+    }
+
+    fn finished(&mut self, _: &mut Context<Self>) {
+        assert!(!matches!(self.stage, Stage::Running(_)), "pi's output ended without its exit");
+    }
+}
+
+impl StreamHandler<Order> for Worker {
+    fn handle(&mut self, order: Order, ctx: &mut Context<Self>) {
+        match (&order, &mut self.stage) {
+            (Order::Traces(traces), Stage::Judging(waiting)) => {
+                waiting.take().into_iter().for_each(|waiting| drop(waiting.send(traces.clone())))
+            }
+            (Order::Cancel | Order::Interrupt, _) => self.scene.stop.cancel(),
+            (Order::AnswerDialog(_), _) => self.publisher.forget_question(),
+            #[cfg(test)]
+            (Order::Steer(text), _) => assert_ne!(text, crate::testing::PANIC),
+            _ => {}
+        }
+        self.run.on_order(order, self.surroundings.clock.now());
+        self.advance(ctx);
+    }
+
+    /// The batch is gone, so no trace will come and no outcome will be heard.
+    fn finished(&mut self, ctx: &mut Context<Self>) {
+        self.run.on_order(Order::Interrupt, self.surroundings.clock.now());
+        self.scene.stop.cancel();
+        self.scene.orphaned.cancel();
+        self.advance(ctx);
+    }
+}

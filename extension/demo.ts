@@ -1,0 +1,37 @@
+// The model of `pi-actors demo`: a script for each job of examples/demo.toml. pi runs its tool calls for real.
+
+import { readFileSync } from "node:fs";
+import { type AssistantMessage, fauxAssistantMessage, fauxProvider, fauxToolCall } from "@earendil-works/pi-ai";
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+
+function call(...toolCall: Parameters<typeof fauxToolCall>): AssistantMessage {
+  return fauxAssistantMessage(fauxToolCall(...toolCall), { stopReason: "toolUse" });
+}
+
+function report(summary: string): AssistantMessage {
+  return call("job_report", { status: "completed", summary });
+}
+
+function index(): AssistantMessage[] {
+  const inputs = JSON.parse(readFileSync(process.env.PI_JOB_INPUTS ?? "", "utf8")) as {
+    jobs: { id: string; status: string }[];
+  };
+  const pages = inputs.jobs.filter((job) => job.status === "success").map((job) => `- [${job.id}](${job.id}.md)\n`);
+  return [call("write", { path: "docs/index.md", content: pages.join("") }), report(`Linked ${pages.length} pages.`)];
+}
+
+function script(job: string, isFirstAttempt: boolean): AssistantMessage[] {
+  const path = `docs/${job}.md`;
+  if (job === "index") return index();
+  if (job === "boaster") return [report(`Wrote ${path}. Everything is done.`)];
+  if (job === "flaky" && isFirstAttempt) {
+    return [fauxAssistantMessage("", { stopReason: "error", errorMessage: "529 status code (no body)" })];
+  }
+  return [call("write", { path, content: `# ${job}\n\nA page from the scripted model.\n` }), report(`Wrote ${path}.`)];
+}
+
+export default function scriptedModel(pi: ExtensionAPI): void {
+  const model = fauxProvider({ provider: "scripted", models: [{ id: "demo" }], tokensPerSecond: 60 });
+  model.setResponses(script(process.env.PI_JOB_ID ?? "", process.env.PI_JOB_ATTEMPT_ID?.endsWith(":1") ?? true));
+  pi.registerProvider(model.provider);
+}

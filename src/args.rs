@@ -1,0 +1,183 @@
+//! The command line's grammar.
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+const EXAMPLES: &str = "\
+Examples:
+  pi-actors demo
+  pi-actors run plan.toml -j 8 --set budget.cost=20
+  pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'
+  pi-actors show parser
+
+Exit codes: 0 every job succeeded; 1 a job did not; 2 refused, and nothing started; 3 unfinished, and needs a
+person; 128+N ended by signal N, and resumable.";
+
+/// Runs a fleet of pi coding agents, and checks their work.
+#[derive(Debug, Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Global {
+    /// The project folder, from which relative paths start
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    pub project: Option<PathBuf>,
+    /// A settings file to read in place of pi-actors.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run a batch of jobs
+    Run(Run),
+    /// Go on with an unfinished batch
+    Resume(Resume),
+    /// Run some jobs of a batch again, as a new batch
+    Rerun(Rerun),
+    /// List the batches
+    List,
+    /// Show a batch and its jobs
+    Status(Which),
+    /// Wait until a batch ends or needs a person
+    Wait(Which),
+    /// Show one job, or one attempt, in detail
+    Show {
+        #[command(flatten)]
+        job: Job,
+        /// Show this attempt
+        #[arg(long, value_name = "N")]
+        attempt: Option<u32>,
+    },
+    /// Print a job's transcript
+    Logs {
+        #[command(flatten)]
+        job: Job,
+        /// Keep printing while the job runs
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Answer a job's question or dialog, with text or the number of a choice
+    Answer(Say),
+    /// Send a running job a message
+    Steer(Say),
+    /// End a job for good
+    Cancel(Job),
+    /// Follow a job, and type to steer or answer it; Ctrl-D leaves it running
+    Attach(Job),
+    /// End leftover processes, and remove finished batches
+    Clean {
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Run a small batch through the real pi with a scripted model; needs no key
+    Demo,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Run {
+    /// A TOML, JSON or YAML file; `-` reads JSON from stdin
+    #[arg(required_unless_present = "prompt", conflicts_with_all = ["prompt", "each", "check"])]
+    pub plan: Option<PathBuf>,
+    /// Run this prompt, with no plan file
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// Run the prompt for each match, with {{path}}, {{dir}} and {{stem}} filled in
+    #[arg(long, value_name = "GLOB", requires = "prompt")]
+    pub each: Vec<String>,
+    /// A shell command that must exit 0 for a job to succeed
+    #[arg(long, value_name = "CMD", requires = "prompt")]
+    pub check: Vec<String>,
+    #[command(flatten)]
+    pub options: RunOptions,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Resume {
+    #[command(flatten)]
+    pub which: Which,
+    #[command(flatten)]
+    pub options: RunOptions,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Rerun {
+    /// Which jobs
+    pub filter: Filter,
+    /// The jobs, for `selected`
+    #[arg(required_if_eq("filter", "selected"))]
+    pub jobs: Vec<String>,
+    /// Print the new batch's plan, and start nothing
+    #[arg(long)]
+    pub print: bool,
+    #[command(flatten)]
+    pub which: Which,
+    #[command(flatten)]
+    pub options: RunOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Filter {
+    Failed,
+    AcceptanceFailed,
+    ProviderTransient,
+    Selected,
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct RunOptions {
+    /// Run at most N jobs at once [default: every job]
+    #[arg(short = 'j', long = "jobs", value_name = "N", id = "concurrency")]
+    pub concurrency: Option<NonZeroUsize>,
+    /// The workers' model, as provider/id [default: pi's]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Override a setting, such as budget.cost=50
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Print the jobs, and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Run in the background, in a session that outlives the terminal
+    #[arg(long, conflicts_with = "dry_run")]
+    pub detach: bool,
+    /// This is the process that `--detach` started
+    #[arg(long, hide = true)]
+    pub detached: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Which {
+    /// The batch's id, a unique prefix of it, or its folder [default: the newest]
+    #[arg(long, value_name = "ID")]
+    pub batch: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Job {
+    /// The job's id, or a unique prefix of it
+    pub job: String,
+    #[command(flatten)]
+    pub which: Which,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Say {
+    #[command(flatten)]
+    pub job: Job,
+    /// What to say
+    #[arg(allow_hyphen_values = true)]
+    pub text: String,
+}

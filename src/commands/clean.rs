@@ -1,0 +1,19 @@
+//! `clean`
+
+use super::Outcome;
+use crate::{args::Global, exit::Exit, output};
+
+pub(super) fn clean(global: &Global, dry_run: bool) -> Outcome {
+    let cleaned = global.client()?.clean(dry_run).wait()?;
+    if global.json {
+        output::json(&cleaned);
+        return Ok(Exit::Success);
+    }
+    let removed =
+        cleaned.removed.iter().map(|batch| format!("{} {batch}", if dry_run { "Would remove" } else { "Removed" }));
+    let kept = cleaned.kept.iter().map(|(batch, why)| format!("Kept {batch}: {why}"));
+    let swept = (cleaned.processes > 0).then(|| format!("Ended {} leftover processes", cleaned.processes));
+    let lines: Vec<_> = removed.chain(kept).chain(swept).collect();
+    output::result(&if lines.is_empty() { "There is nothing to clean.".into() } else { lines.join("\n") });
+    Ok(Exit::Success)
+}

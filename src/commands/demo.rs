@@ -1,0 +1,91 @@
+//! `demo`: a small batch in a scratch project, through the real pi, with a scripted model.
+
+use std::{env, ffi::OsString, fs, io, path::PathBuf, process::Command};
+
+use pi_actors::{Client, Error, ErrorCode, FailureKind, PI_VERSION, Plan, Settings, install_pi, pi_is_usable};
+
+use super::{Outcome, supervise::run_plan};
+use crate::{
+    args::{Global, RunOptions},
+    exit::Exit,
+    output,
+};
+
+const PLAN: &str = include_str!("../../examples/demo.toml");
+const FILES: [(&str, &str); 3] = [
+    ("plan.toml", PLAN),
+    (".pi/scripted-model.ts", include_str!("../../extension/demo.ts")),
+    ("pi-actors.toml", "worker.model = \"scripted/demo\"\nworkerExtensions.include = [\".pi/scripted-model.ts\"]\n"),
+];
+
+pub(super) fn demo(global: &Global) -> Outcome {
+    let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    let mut installed = None;
+    if !pi_is_usable() {
+        output::note(&format!("There is no usable pi on PATH, so the demo uses its own copy of pi {PI_VERSION}."));
+        let programs = install_pi(|folder| {
+            output::note(&format!("Installing it, and a Node that can run it, into {} ...", folder.display()))
+        })?;
+        path.insert(0, programs.clone());
+        installed = Some(programs);
+    }
+    let project = scratch_project()
+        .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot make the demo's project: {cause}")))?;
+    output::note(&format!(
+        "The workers are real pi processes. The model is scripted, so this needs no key and costs nothing.\n\n{PLAN}"
+    ));
+
+    // Nothing of the user's reaches these workers: no key, and none of pi's settings.
+    let environment: [(&str, OsString); 5] = [
+        ("PATH", env::join_paths(path).unwrap_or_default()),
+        ("HOME", project.join(".pi").into()),
+        ("PI_CODING_AGENT_DIR", project.join(".pi/agent").into()),
+        ("PI_OFFLINE", "1".into()),
+        ("PI_CHILD_TYPE", env::var_os("PI_CHILD_TYPE").unwrap_or_default()),
+    ];
+    let settings = Settings::new(&project)?.with_toml(FILES[2].1)?.with_environment(environment);
+    let in_project = Global { project: Some(project.clone()), config: None, json: global.json };
+    let exit =
+        run_plan(&in_project, &RunOptions::default(), settings.clone(), || Plan::from_file(project.join("plan.toml")))?;
+
+    let client = Client::new(settings);
+    let newest = client
+        .list()
+        .wait()?
+        .into_iter()
+        .next()
+        .ok_or_else(|| Error::new(ErrorCode::NotFound, "the demo left no batch"))?;
+    let as_scripted = |job: &pi_actors::JobStatus| {
+        job.failure_kind == if job.id.as_str() == "boaster" { FailureKind::AcceptanceFailed } else { FailureKind::None }
+    };
+    if exit != Exit::Failed || !client.status(&newest.batch_id).wait()?.jobs.iter().all(as_scripted) {
+        return Ok(exit);
+    }
+    output::note(
+        "\nAs scripted: `flaky` got past a provider error on its second attempt, and `boaster` claimed success and was caught.\n\n\
+         To run your own jobs, with the model that your pi uses:\n  \
+         pi-actors run plan.toml\n  \
+         pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'",
+    );
+    if let Some(programs) = installed {
+        output::note(&format!(
+            "Those need pi on PATH. To use this copy:\n  export PATH=\"{}:$PATH\"",
+            programs.display()
+        ));
+    }
+    Ok(Exit::Success)
+}
+
+/// It is left in the temporary folder, to be looked at.
+fn scratch_project() -> io::Result<PathBuf> {
+    let project = tempfile::Builder::new().prefix("pi-actors-demo-").tempdir()?.keep().canonicalize()?;
+    fs::create_dir_all(project.join(".pi/agent"))?;
+    FILES.iter().try_for_each(|(name, text)| fs::write(project.join(name), text))?;
+    fs::write(project.join(".gitignore"), ".pi/\n")?;
+    let git = Command::new("git").args(["init", "--quiet"]).current_dir(&project).env_remove("GIT_DIR").output()?;
+    if git.status.success() {
+        Ok(project)
+    } else {
+        Err(io::Error::other(String::from_utf8_lossy(&git.stderr).into_owned()))
+    }
+}

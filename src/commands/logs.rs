@@ -1,0 +1,28 @@
+//! `logs`
+
+use serde_json::json;
+
+use super::Outcome;
+use crate::{
+    args::{Global, Job},
+    exit::Exit,
+    output, render,
+};
+
+pub(super) fn logs(global: &Global, job: &Job, follow: bool) -> Outcome {
+    let client = global.client()?;
+    let batch = job.which.to_look_at(&client)?;
+    let entries = if follow { client.follow(&batch, &job.job) } else { client.transcript(&batch, &job.job) };
+    if global.json {
+        output::json(
+            &json!({"schemaVersion": 1, "batchId": batch, "entries": entries.collect::<Result<Vec<_>, _>>()?}),
+        );
+        return Ok(Exit::Success);
+    }
+    for entry in entries {
+        if !output::result(&render::entry(&entry?)) {
+            break;
+        }
+    }
+    Ok(Exit::Success)
+}

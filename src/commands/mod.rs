@@ -1,0 +1,106 @@
+//! A file for each command, and what they share.
+
+mod attach;
+mod clean;
+mod control;
+mod demo;
+mod list;
+mod logs;
+mod rerun;
+mod resume;
+mod run;
+mod show;
+mod status;
+mod supervise;
+
+use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
+
+use crate::{
+    args::{Args, Command, Global, Which},
+    exit::Exit,
+};
+
+type Outcome = Result<Exit, Error>;
+
+pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
+    let detached = match &command {
+        Command::Run(args) => args.options.detached,
+        Command::Resume(args) => args.options.detached,
+        Command::Rerun(args) => args.options.detached,
+        _ => false,
+    };
+    let outcome = match command {
+        Command::Run(args) => run::run(&global, &args),
+        Command::Resume(args) => resume::resume(&global, &args),
+        Command::Rerun(args) => rerun::rerun(&global, &args),
+        Command::List => list::list(&global),
+        Command::Status(which) => status::status(&global, &which),
+        Command::Wait(which) => status::wait(&global, &which),
+        Command::Show { job, attempt } => show::show(&global, &job, attempt),
+        Command::Logs { job, follow } => logs::logs(&global, &job, follow),
+        Command::Answer(say) => {
+            control::control(&global, &say.job, |client, batch| client.answer(batch, &say.job.job, &say.text))
+        }
+        Command::Steer(say) => {
+            control::control(&global, &say.job, |client, batch| client.steer(batch, &say.job.job, &say.text))
+        }
+        Command::Cancel(job) => control::control(&global, &job, |client, batch| client.cancel(batch, &job.job)),
+        Command::Attach(job) => attach::attach(&global, &job),
+        Command::Clean { dry_run } => clean::clean(&global, dry_run),
+        Command::Demo => demo::demo(&global),
+    };
+    match outcome {
+        Err(refusal) if detached => {
+            crate::detach::announce(Err(&refusal));
+            Ok(Exit::Refused)
+        }
+        other => other,
+    }
+}
+
+impl Global {
+    fn settings(&self) -> Result<Settings, Error> {
+        Settings::discover(self.project.as_deref().unwrap_or(".".as_ref()), self.config.as_deref())
+    }
+
+    fn client(&self) -> Result<Client, Error> {
+        self.settings().map(Client::new)
+    }
+}
+
+impl Which {
+    /// The batch that was named, or else the newest.
+    fn to_look_at(&self, client: &Client) -> Result<BatchId, Error> {
+        match &self.batch {
+            Some(name) => client.find(name).wait(),
+            None => {
+                let newest = client.list().wait()?.into_iter().next();
+                newest.map(|batch| batch.batch_id).ok_or_else(|| {
+                    Error::new(
+                        ErrorCode::NotFound,
+                        "there is no batch in this project yet; start one with `pi-actors run`",
+                    )
+                })
+            }
+        }
+    }
+
+    /// The same, except that a control does not guess between batches that are running.
+    fn to_control(&self, client: &Client) -> Result<BatchId, Error> {
+        let batches = if self.batch.is_none() { client.list().wait()? } else { Vec::new() };
+        let running: Vec<_> = batches
+            .iter()
+            .filter(|batch| matches!(batch.status, BatchState::Running | BatchState::Waiting))
+            .map(|batch| batch.batch_id.as_str())
+            .collect();
+        match running[..] {
+            [_, _, ..] => Err(Error::new(
+                ErrorCode::Usage,
+                format!("several batches are running; say which with --batch: {}", running.join(", ")),
+            )),
+            // The newest has nothing left to be told.
+            [only] if batches[0].status.has_ended() => Ok(only.into()),
+            _ => self.to_look_at(client),
+        }
+    }
+}

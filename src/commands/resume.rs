@@ -1,0 +1,23 @@
+//! `resume`
+
+use pi_actors::Client;
+
+use super::{
+    Outcome, status,
+    supervise::{detached, supervise},
+};
+use crate::args::{Global, Resume};
+
+pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Outcome {
+    let settings = options.settings(global)?;
+    if options.dry_run {
+        return status::status(global, which);
+    }
+    if options.detach {
+        return detached(global, settings);
+    }
+    let client = Client::new(settings.clone());
+    let (batch, overrides) = (which.to_look_at(&client)?, options.overrides()?);
+    let first_seq = client.status(&batch).wait()?.last_seq + 1;
+    supervise(global, options, settings, first_seq, |handle| handle.resume(&batch, overrides))
+}

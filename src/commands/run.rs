@@ -1,0 +1,28 @@
+//! `run`
+
+use pi_actors::{Error, Plan, Settings};
+use serde_json::json;
+
+use super::{Outcome, supervise::run_plan};
+use crate::args::{Global, Run};
+
+pub(super) fn run(global: &Global, args: &Run) -> Outcome {
+    let settings = args.options.settings(global)?;
+    run_plan(global, &args.options, settings.clone(), || plan(args, &settings))
+}
+
+fn plan(args: &Run, settings: &Settings) -> Result<Plan, Error> {
+    let contract = json!({"commands": args.check});
+    let plan = match &args.plan {
+        Some(path) if path.as_os_str() == "-" => return Plan::from_json(std::io::stdin().lock()),
+        Some(path) if settings.project() == std::env::current_dir().unwrap_or_default() => {
+            return Plan::from_file(path);
+        }
+        Some(path) => return Plan::from_file(settings.project().join(path)),
+        None if args.each.is_empty() => json!({"jobs": [{"prompt": args.prompt, "acceptance": contract}]}),
+        None => {
+            json!({"each": args.each, "promptTemplate": args.prompt, "acceptanceTemplate": contract, "nameTemplate": "{{path}}"})
+        }
+    };
+    Plan::from_json(plan.to_string().as_bytes())
+}

@@ -1,0 +1,26 @@
+//! `status` and `wait`
+
+use super::{Outcome, supervise::follow};
+use crate::{
+    args::{Global, Which},
+    exit::Exit,
+    output,
+    render::{self, Hints},
+};
+
+pub(super) fn status(global: &Global, which: &Which) -> Outcome {
+    let client = global.client()?;
+    let status = client.status(&which.to_look_at(&client)?).wait()?;
+    if global.json {
+        output::json(&status);
+    } else {
+        output::result(&render::summary(&status, &Hints::new(global, &status.batch_id)));
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) fn wait(global: &Global, which: &Which) -> Outcome {
+    let client = global.client()?;
+    let batch = which.to_look_at(&client)?;
+    Ok(follow(global, &client, &batch, client.status(&batch).wait()?.last_seq + 1))
+}

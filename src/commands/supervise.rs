@@ -1,0 +1,130 @@
+//! What `run`, `resume` and `rerun` share: being a batch's supervisor until it halts.
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use pi_actors::{BatchId, BatchStatus, Client, Error, ErrorCode, Handle, Overrides, Plan, Reply, Runtime, Settings};
+
+use super::Outcome;
+use crate::{
+    args::{Global, RunOptions},
+    detach,
+    exit::Exit,
+    output,
+    render::{self, Hints},
+    signals,
+};
+
+/// A worker takes about eight descriptors, so the usual limit of 1,024 would be a hidden cap on concurrency.
+const OPEN_FILES: u64 = 65_536;
+
+impl RunOptions {
+    pub(super) fn overrides(&self) -> Result<Overrides, Error> {
+        let mut overrides = Overrides::default();
+        for pair in &self.set {
+            let (key, value) = pair
+                .split_once('=')
+                .ok_or_else(|| Error::new(ErrorCode::Usage, format!("--set takes KEY=VALUE, and got `{pair}`")))?;
+            overrides = overrides.set(key, value).map_err(|error| Error::new(error.code, format!("--set {error}")))?;
+        }
+        if let Some(model) = &self.model {
+            overrides = overrides.set("worker.model", model)?;
+        }
+        self.concurrency.iter().try_fold(overrides, |overrides, jobs| overrides.set("concurrency", &jobs.to_string()))
+    }
+
+    /// The project's settings with the flags on top, since those can also move the state folder.
+    pub(super) fn settings(&self, global: &Global) -> Result<Settings, Error> {
+        global.settings()?.with_overrides(&self.overrides()?)
+    }
+}
+
+pub(super) fn run_plan(
+    global: &Global,
+    options: &RunOptions,
+    settings: Settings,
+    plan: impl FnOnce() -> Result<Plan, Error>,
+) -> Outcome {
+    if options.detach {
+        return detached(global, settings);
+    }
+    let plan = plan()?.with_overrides(&options.overrides()?);
+    if options.dry_run {
+        let expanded = plan.expand(&settings)?;
+        expanded.warnings().iter().for_each(|warning| output::warn(warning));
+        if global.json {
+            output::json(&expanded)
+        } else {
+            render::plan(&expanded)
+        }
+        return Ok(Exit::Success);
+    }
+    supervise(global, options, settings, 1, |handle| handle.submit(plan))
+}
+
+pub(super) fn detached(global: &Global, settings: Settings) -> Outcome {
+    let status = Client::new(settings).status(&detach::start()?).wait()?;
+    status.warnings.iter().for_each(|warning| output::warn(warning));
+    if global.json {
+        output::json(&status);
+    } else {
+        output::result(status.batch_id.as_str());
+        output::note(&format!(
+            "It runs in the background. Follow it with: {}",
+            Hints::new(global, &status.batch_id).command("wait")
+        ));
+    }
+    Ok(Exit::Success)
+}
+
+/// Progress is printed from the event `first_seq` on.
+pub(super) fn supervise(
+    global: &Global,
+    options: &RunOptions,
+    settings: Settings,
+    first_seq: u64,
+    open: impl FnOnce(&Handle) -> Reply<BatchId>,
+) -> Outcome {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES.min(hard)), hard);
+    }
+    let runtime = Runtime::start(settings)?;
+    let handle = runtime.handle();
+    let signal = signals::stop_on_signals(handle.clone())?;
+    let batch = match (open(&handle).wait(), signal.get()) {
+        (Ok(batch), _) => batch,
+        (Err(error), None) => return Err(error),
+        (Err(error), Some(number)) => {
+            output::refuse(&error, global.json);
+            return Ok(Exit::Signal(*number));
+        }
+    };
+    let BatchStatus { batch_dir, warnings, .. } = handle.status(&batch).wait()?;
+    if options.detached {
+        detach::announce(Ok(&batch));
+        detach::redirect(&batch_dir).unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the supervisor's log"));
+    }
+    warnings.iter().for_each(|warning| output::warn(warning));
+    let exit = follow(global, &handle, &batch, first_seq);
+    Ok(signal.get().filter(|_| exit == Exit::NeedsAPerson).map_or(exit, |number| Exit::Signal(*number)))
+}
+
+/// Shows progress until no supervisor runs the batch, and then how it stands.
+pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_seq: u64) -> Exit {
+    let hints = Hints::new(global, batch);
+    render::progress(client, batch, first_seq, &hints);
+    match client.wait(batch).wait() {
+        Ok(status) => {
+            if global.json {
+                output::json(&status);
+                render::next_steps(&status, &hints).iter().for_each(|step| output::note(step));
+            } else {
+                output::result(&render::summary(&status, &hints));
+            }
+            status.status.into()
+        }
+        // Jobs have started, so this is no refusal: the batch is unfinished.
+        Err(fault) => {
+            output::refuse(&fault, global.json);
+            Exit::NeedsAPerson
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The exit codes, in one place.
+
+use std::process::ExitCode;
+
+use pi_actors::BatchState;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success,
+    /// The batch ended, and a job did not succeed.
+    Failed,
+    /// No job started.
+    Refused,
+    /// The batch is unfinished.
+    NeedsAPerson,
+    Signal(i32),
+}
+
+impl From<BatchState> for Exit {
+    fn from(state: BatchState) -> Self {
+        match state {
+            BatchState::Success => Self::Success,
+            _ if state.has_ended() => Self::Failed,
+            _ => Self::NeedsAPerson,
+        }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Failed => 1,
+            Exit::Refused => 2,
+            Exit::NeedsAPerson => 3,
+            Exit::Signal(number) => 128 + number as u8,
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! The `pi-actors` command. It uses only the library's public API, so a host can do all that it does.
+
+mod args;
+mod commands;
+mod detach;
+mod exit;
+mod output;
+mod render;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use pi_actors::{Error, ErrorCode};
+use tracing_subscriber::EnvFilter;
+
+use args::Args;
+use exit::Exit;
+
+fn main() -> ExitCode {
+    let args = match Args::try_parse() {
+        Ok(args) => args,
+        Err(misuse) if misuse.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            let message = misuse.to_string();
+            return output::refuse(
+                &Error::new(ErrorCode::Usage, message.trim_start_matches("error: ").trim_end()),
+                true,
+            )
+            .into();
+        }
+        Err(other) => other.exit(),
+    };
+    let filter = EnvFilter::builder()
+        .with_default_directive(tracing::Level::WARN.into())
+        .with_env_var("PI_ACTORS_LOG")
+        .from_env_lossy();
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
+    logs.with_ansi(console::colors_enabled_stderr()).init();
+    let json = args.global.json;
+    let exit: Exit = commands::dispatch(args).unwrap_or_else(|error| output::refuse(&error, json));
+    exit.into()
+}

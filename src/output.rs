@@ -1,0 +1,51 @@
+//! Results go to stdout, and everything else to stderr. A closed pipe or terminal is no reason to stop a batch.
+
+use std::io::{self, Write};
+
+use console::style;
+use pi_actors::{Error, printable};
+use serde::Serialize;
+use serde_json::{json, ser::Formatter};
+
+use crate::exit::Exit;
+
+/// False once no one is reading. The text must be printable already: it may hold our own colours.
+pub(crate) fn result(text: &str) -> bool {
+    writeln!(io::stdout(), "{}", text.trim_end_matches('\n')).is_ok()
+}
+
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub(crate) fn warn(text: &str) {
+    note(&format!("{} {}", style("warning:").for_stderr().yellow().bold(), printable(text)));
+}
+
+pub(crate) fn json(document: &impl Serialize) {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    let _ = document.serialize(&mut serde_json::Serializer::with_formatter(&mut stdout, TerminalSafe));
+    let _ = writeln!(stdout);
+}
+
+pub(crate) fn refuse(error: &Error, as_json: bool) -> Exit {
+    note(&format!("{} {}", style("error:").for_stderr().red().bold(), printable(&error.message)));
+    if as_json {
+        json(&json!({"error": error}));
+    }
+    Exit::Refused
+}
+
+/// JSON must escape only the first 32 control characters. A terminal obeys others too.
+struct TerminalSafe;
+
+impl Formatter for TerminalSafe {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, to: &mut W, text: &str) -> io::Result<()> {
+        text.split_inclusive(char::is_control).try_for_each(|part| {
+            match part.chars().next_back().filter(|last| last.is_control()) {
+                Some(last) => write!(to, "{}\\u{:04x}", &part[..part.len() - last.len_utf8()], u32::from(last)),
+                None => to.write_all(part.as_bytes()),
+            }
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! One job, one attempt, and the entries of a transcript.
+
+use console::style;
+use pi_actors::{Attempt, FailureKind, JobDetail, JobReport, TranscriptEntry, one_line};
+
+use super::{colour, cost, elapsed, heading, indented, question};
+
+const MOST_PROMPT_LINES: usize = 40;
+const MOST_RESULT_LINES: usize = 12;
+
+#[derive(Default)]
+struct Page(Vec<String>);
+
+impl Page {
+    fn field(&mut self, name: &str, value: Option<impl ToString>) {
+        self.0.extend(value.map(|value| format!("{:16} {}", style(name).dim(), one_line(&value.to_string(), 2000))));
+    }
+
+    fn section(&mut self, title: &str, lines: impl IntoIterator<Item = String>) {
+        let lines: Vec<_> = lines.into_iter().filter(|line| !line.is_empty()).collect();
+        if !lines.is_empty() {
+            self.0.push(heading(title));
+            self.0.extend(lines);
+        }
+    }
+
+    fn evidence(&mut self, attempt: &Attempt) {
+        let check = |check: &pi_actors::Check| {
+            let (mark, state) = if check.passed { ("ok  ", "success") } else { ("FAIL", "error") };
+            let line = format!("    {} {}: {}", colour(state).apply_to(mark), check.key, one_line(&check.detail, 1000));
+            [line, indented(&indented(&check.output))]
+        };
+        self.section("Checks", attempt.checks.iter().flat_map(check));
+        self.section(
+            "Changed",
+            [indented(&first_lines(
+                &attempt.changed_paths.iter().map(|path| format!("{}\n", path.display())).collect::<String>(),
+                20,
+            ))],
+        );
+        self.section("Report", attempt.report.iter().map(|report| indented(&report_text(report))));
+    }
+}
+
+pub(crate) fn job(detail: &JobDetail) -> String {
+    let (job, mut page) = (&detail.job, Page::default());
+    let state = job.status.to_string();
+    page.0.push(format!(
+        "{} {} in batch {}",
+        colour(&state).bold().apply_to(&state),
+        style(&job.id).bold(),
+        detail.batch_id
+    ));
+    page.field("Name", Some(&job.name));
+    page.field("Failure", Some(job.failure_kind).filter(|kind| *kind != FailureKind::None));
+    page.field("Reason", job.reason.as_ref());
+    page.field("Doing", job.activity.as_ref());
+    page.field("Summary", job.summary.as_ref());
+    page.field("Model", Some(&job.model));
+    page.field("Folder", Some(job.cwd.display()));
+    page.field("Branch", job.branch.as_ref());
+    page.field("Commit", job.commit.as_ref());
+    page.field("Spent", Some(format!("{} tokens, {}", job.usage.tokens, cost(job.usage.cost))));
+    page.field("Metadata", detail.metadata.as_ref());
+    page.field("Files", detail.attempts.last().map(|attempt| attempt.attempt_dir.display()));
+    page.section("Question", [question(job)]);
+    page.section("Warnings", job.warnings.iter().map(|warning| indented(warning)));
+    page.section("Prompt", [indented(&first_lines(&detail.prompt, MOST_PROMPT_LINES))]);
+    let zone = jiff::tz::TimeZone::system();
+    let moment = |event: &pi_actors::Event| {
+        format!(
+            "    {} {:24} {}",
+            event.at.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S"),
+            event.kind,
+            one_line(&event.message, 160)
+        )
+    };
+    page.section("Timeline", detail.timeline.iter().map(moment));
+    detail
+        .attempts
+        .iter()
+        .rev()
+        .find(|attempt| attempt.status.is_some())
+        .into_iter()
+        .for_each(|attempt| page.evidence(attempt));
+    page.section("Latest thinking and tools", detail.recent.iter().map(entry));
+    page.0.join("\n")
+}
+
+pub(crate) fn attempt(attempt: &Attempt) -> String {
+    let mut page = Page::default();
+    page.field("Attempt", Some(&attempt.attempt_id));
+    page.field("Cause", Some(attempt.cause));
+    page.field("Verdict", attempt.status);
+    page.field("Failure", Some(attempt.failure_kind).filter(|kind| *kind != FailureKind::None));
+    page.field("Reason", attempt.reason.as_ref());
+    page.field(
+        "Time",
+        Some(format!("{} from {:.0}", elapsed(attempt.started_at, attempt.finished_at), attempt.started_at)),
+    );
+    page.field("Spent", Some(format!("{} tokens, {}", attempt.usage.tokens, cost(attempt.usage.cost))));
+    page.field("Stop reason", attempt.stop_reason.as_ref());
+    page.field("pi", attempt.exit.as_ref());
+    page.field("Malformed lines", Some(attempt.malformed_lines));
+    page.section("Warnings", attempt.warnings.iter().map(|warning| indented(warning)));
+    page.evidence(attempt);
+    page.section("End of stderr", [indented(&attempt.stderr_tail)]);
+    let mut files: Vec<_> = attempt
+        .attempt_dir
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|file| indented(&file.path().to_string_lossy()))
+        .collect();
+    files.sort();
+    page.section("Files", files);
+    page.0.join("\n")
+}
+
+fn report_text(report: &JobReport) -> String {
+    let mut lines = vec![format!("{}: {}", report.status, report.summary)];
+    lines.extend(
+        report.deliverables.iter().map(|made| format!("made {} {}: {}", made.kind, made.path, made.description)),
+    );
+    lines.extend(report.evidence.iter().map(|evidence| format!("evidence ({}): {}", evidence.kind, evidence.value)));
+    lines.extend(
+        report
+            .internal_retries
+            .iter()
+            .map(|retry| format!("mended: {}; {}; {}", retry.reason, retry.action, retry.outcome)),
+    );
+    lines.extend(report.user_action_required.iter().map(|need| format!("needs: {need}")));
+    lines.extend(report.error.iter().map(|error| format!("error: {error}")));
+    lines.extend(report.data.iter().map(|data| format!("data: {}", one_line(&data.to_string(), 2000))));
+    lines.join("\n")
+}
+
+pub(crate) fn entry(entry: &TranscriptEntry) -> String {
+    let (label, text) = match entry {
+        TranscriptEntry::Prompt(text) => (style("prompt").cyan(), text.clone()),
+        TranscriptEntry::Thinking(text) => (style("thinking").dim(), text.clone()),
+        TranscriptEntry::Text(text) => (style("says").green(), text.clone()),
+        TranscriptEntry::ToolCall(text) => (style("calls").yellow(), text.clone()),
+        TranscriptEntry::ToolResult(text) => (style("gets").dim(), first_lines(text, MOST_RESULT_LINES)),
+        TranscriptEntry::ToolError(text) => (style("fails").red(), first_lines(text, MOST_RESULT_LINES)),
+        TranscriptEntry::Error(text) => (style("error").red(), text.clone()),
+        _ => return String::new(),
+    };
+    format!("{label:>8}  {}", pi_actors::printable(text.trim()).replace('\n', "\n          "))
+}
+
+fn first_lines(text: &str, most: usize) -> String {
+    let mut lines = text.lines();
+    let kept: Vec<_> = lines
+        .by_ref()
+        .take(most)
+        .map(|line| if line.len() > 2000 { one_line(line, 2000) } else { line.to_owned() })
+        .collect();
+    match lines.count() {
+        0 => kept.join("\n"),
+        more => format!("{}\n… and {more} more lines", kept.join("\n")),
+    }
+}

@@ -1,0 +1,32 @@
+//! What `--dry-run` prints.
+
+use std::io::Write;
+
+use console::style;
+use pi_actors::{ExpandedPlan, one_line};
+use serde_json::Value;
+
+use super::indented;
+
+pub(crate) fn plan(plan: &ExpandedPlan) {
+    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
+    let text = |value: &Value| one_line(&value.as_str().map_or_else(|| value.to_string(), str::to_owned), 4000);
+    let mut count = 0;
+    let _ = plan.jobs().try_for_each(|job| {
+        count += 1;
+        writeln!(stdout, "{}", style(text(&job["id"])).bold())?;
+        let is_said = |key: &str, value: &Value| match key {
+            "id" | "prompt" => false,
+            "name" => *value != job["id"],
+            _ => {
+                !matches!(value.as_str(), Some("work" | "succeeded"))
+                    && value.as_object().is_none_or(|table| !table.is_empty())
+            }
+        };
+        for (key, value) in job.as_object().into_iter().flatten().filter(|(key, value)| is_said(key, value)) {
+            writeln!(stdout, "  {key}: {}", text(value))?;
+        }
+        writeln!(stdout, "  prompt:\n{}\n", indented(job["prompt"].as_str().unwrap_or_default()))
+    });
+    let _ = writeln!(stdout, "{count} jobs. Nothing was started.");
+}

@@ -1,0 +1,149 @@
+//! A batch as it runs: a live board on a terminal, and plain lines anywhere else.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use console::{Term, truncate_str};
+use crossbeam_channel::RecvTimeoutError;
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use pi_actors::{BatchId, Client, Event, EventType, JobId};
+
+use super::{Hints, colour, cost, elapsed};
+use crate::output;
+
+const FRAME: Duration = Duration::from_millis(200);
+
+/// Returns when the events end. A fault in reading them is left for the caller to meet again.
+pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: &Hints) {
+    let terminal = Term::stderr();
+    let bar = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()));
+    if bar.is_hidden() {
+        return client
+            .events(batch, first_seq)
+            .map_while(Result::ok)
+            .filter_map(|event| line(&event, false, hints))
+            .for_each(|line| output::note(&line));
+    }
+    let (feed, (events, arriving)) = (client.events(batch, 1), crossbeam_channel::bounded(256));
+    std::thread::spawn(move || feed.map_while(Result::ok).all(|event| events.send(event).is_ok()));
+    let (mut board, mut next_frame) = (Board::default(), Instant::now());
+    loop {
+        match arriving.recv_deadline(next_frame) {
+            Ok(event) => {
+                board.take(&event);
+                line(&event, true, hints)
+                    .filter(|_| event.seq >= first_seq)
+                    .into_iter()
+                    .for_each(|line| bar.println(line));
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),
+        }
+        if Instant::now() >= next_frame {
+            bar.set_message(board.draw(terminal.size()));
+            next_frame = Instant::now() + FRAME;
+        }
+    }
+}
+
+/// What is worth a line of its own. With a board, that is only what the board would lose.
+fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
+    let word = match event.kind {
+        EventType::BatchStarted => "batch",
+        EventType::BatchResumed | EventType::BatchWaiting | EventType::ControlApplied => "note",
+        EventType::JobFinished | EventType::JobBlocked => &event.status,
+        EventType::AttemptRetryScheduled => "retry",
+        EventType::AttemptStarted if !has_board => "started",
+        EventType::JobSlow if !has_board => "slow",
+        EventType::ThrottleDecision if !has_board => "throttle",
+        _ => return None,
+    };
+    let subject = match &event.job_id {
+        Some(job) => format!("{job}: "),
+        None if event.kind == EventType::BatchStarted => format!("{} ", event.batch_id),
+        None => String::new(),
+    };
+    let ending = match (event.kind, &event.job_id) {
+        (EventType::JobFinished, _) => format!(" ({})", cost(spent(event))),
+        (EventType::JobBlocked, Some(job)) if event.data["waitingFor"] != "first-prompt" => {
+            format!("\n         {}", hints.command(&format!("answer {job} TEXT")))
+        }
+        _ => String::new(),
+    };
+    let style = if event.job_id.is_some() && word != "started" { colour(word) } else { colour("queued") };
+    Some(format!("{:8} {subject}{}{ending}", style.for_stderr().apply_to(word), truncate_str(&event.message, 200, "…")))
+}
+
+fn spent(event: &Event) -> f64 {
+    event.data["usage"]["cost"].as_f64().unwrap_or(0.0)
+}
+
+#[derive(Default)]
+struct Board {
+    started: Option<Timestamp>,
+    jobs: HashMap<JobId, (String, f64)>,
+    counts: BTreeMap<String, usize>,
+    cost: f64,
+    /// The jobs that are running or blocked: since when, and what they are doing.
+    busy: BTreeMap<JobId, (Timestamp, String)>,
+    throttle: Option<String>,
+}
+
+impl Board {
+    fn take(&mut self, event: &Event) {
+        self.started.get_or_insert(event.at);
+        if event.kind == EventType::ThrottleDecision {
+            self.throttle = Some(format!("throttle {}", event.message));
+        }
+        let Some(job) = &event.job_id else { return };
+        if let Some((state, cost)) = self.jobs.insert(job.clone(), (event.status.clone(), spent(event))) {
+            self.counts.entry(state).and_modify(|count| *count -= 1);
+            self.cost -= cost;
+        }
+        *self.counts.entry(event.status.clone()).or_default() += 1;
+        self.cost += spent(event);
+        if matches!(event.status.as_str(), "running" | "blocked") {
+            let slow = if event.data["slow"] == true { "slow: " } else { "" };
+            self.busy.entry(job.clone()).or_insert((event.at, String::new())).1 = format!("{slow}{}", event.message);
+        } else {
+            self.busy.remove(job);
+        }
+    }
+
+    fn draw(&self, (rows, columns): (u16, u16)) -> String {
+        let room = usize::from(rows).saturating_sub(5).clamp(1, 30);
+        let width = self.busy.keys().take(room).map(|job| job.as_str().len()).max().unwrap_or(0).min(32);
+        let row = |(job, (since, activity)): (&JobId, &(Timestamp, String))| {
+            let (state, spent) = &self.jobs[job];
+            format!(
+                "{:8} {job:width$} {:>6} {:>7}  {activity}",
+                colour(state).for_stderr().apply_to(state),
+                elapsed(*since, None),
+                cost(*spent)
+            )
+        };
+        let mut lines: Vec<_> = self.busy.iter().take(room).map(row).collect();
+        lines.extend(self.busy.len().checked_sub(room + 1).map(|more| format!("… and {} more", more + 1)));
+        lines.extend(self.throttle.clone());
+        let counts: Vec<_> = self
+            .counts
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(state, count)| format!("{count} {state}"))
+            .collect();
+        lines.extend(
+            self.started.map(|started| {
+                format!("{}; {}, {}", counts.join(", "), elapsed(started, None), cost(self.cost.max(0.0)))
+            }),
+        );
+        lines
+            .iter()
+            .map(|line| truncate_str(line, usize::from(columns).saturating_sub(1), "…"))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}

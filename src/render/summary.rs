@@ -1,0 +1,103 @@
+//! A batch at a glance: what needs a look comes first.
+
+use console::style;
+use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, WaitingFor, one_line};
+
+use super::{Hints, colour, cost, counts, elapsed, indented, question};
+
+/// Jobs that need no look are cut off here; `--json` has them all.
+const MOST_QUIET_JOBS: usize = 40;
+
+pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
+    let width = batch.jobs.iter().map(|job| job.id.as_str().len()).max().unwrap_or(0).min(32);
+    let rank = |job: &JobStatus| match job.status {
+        JobState::Error if job.failure_kind == FailureKind::DependencyFailed => 3,
+        JobState::Error => 0,
+        JobState::Running => 2,
+        JobState::Success if !job.warnings.is_empty() => 4,
+        JobState::Success => 5,
+        JobState::Queued => 6,
+        _ => 1,
+    };
+    let mut jobs: Vec<_> = batch.jobs.iter().collect();
+    jobs.sort_by_key(|job| rank(job));
+    let shown = jobs.iter().filter(|job| rank(job) < 5).count() + MOST_QUIET_JOBS;
+    let mut lines: Vec<_> = jobs.iter().take(shown).map(|job| describe(job, width, hints)).collect();
+    lines.extend(jobs.len().checked_sub(shown + 1).map(|more| format!("… and {} more", more + 1)));
+
+    let state = batch.status.to_string();
+    let time = if batch.status.has_ended() || batch.status == BatchState::Running {
+        format!(" in {}", elapsed(batch.started_at, batch.finished_at))
+    } else {
+        String::new()
+    };
+    lines.push(format!(
+        "\n{} {} ({}): {}{time}; {} tokens, {}",
+        colour(&state).bold().apply_to(&state),
+        one_line(&batch.batch_name, 80),
+        batch.batch_id,
+        counts(&batch.counts),
+        batch.usage.tokens,
+        cost(batch.usage.cost),
+    ));
+    lines.extend(batch.message.iter().map(|message| indented(message)));
+    lines.extend(batch.resume_at.map(|at| format!("    It goes on by itself at {at:.0}.")));
+    lines.extend(batch.throttle.iter().map(|(model, last)| {
+        indented(&format!("throttle: up to {} calls at once to {model}; {}", last.window, last.reason))
+    }));
+    lines.push(format!("Files: {}", one_line(&batch.batch_dir.to_string_lossy(), 4096)));
+    lines.extend(next_steps(batch, hints));
+    lines.join("\n")
+}
+
+fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
+    let state = job.status.to_string();
+    let doing =
+        job.activity.as_ref().map(|activity| if job.slow { format!("slow: {activity}") } else { activity.clone() });
+    let gist = match job.status {
+        JobState::Error => {
+            format!("{}, {}", job.failure_kind, if job.retryable { "retryable" } else { "not retryable as it is" })
+        }
+        JobState::Success => job.summary.clone().unwrap_or_default(),
+        _ => doing.or(job.reason.clone()).unwrap_or_default(),
+    };
+    let attempts = if job.attempts > 1 { format!(", {} attempts", job.attempts) } else { String::new() };
+    let spent = job
+        .started_at
+        .map(|start| format!("({}, {}{attempts})", elapsed(start, job.finished_at), cost(job.usage.cost)))
+        .unwrap_or_default();
+    let head = format!(
+        "{:8} {:width$}  {} {}",
+        colour(&state).apply_to(&state),
+        job.id,
+        one_line(&gist, 100),
+        style(spent).dim()
+    );
+    let mut lines = vec![head.trim_end().to_owned()];
+    if job.status == JobState::Error {
+        lines.extend(job.reason.iter().map(|reason| indented(&one_line(reason, 600))));
+        lines.extend(
+            (job.attempts > 0).then(|| format!("    {}", style(hints.command(&format!("show {}", job.id))).dim())),
+        );
+    }
+    lines.extend(job.question.iter().map(|_| question(job)));
+    lines.extend(
+        job.warnings.iter().map(|warning| format!("    {} {}", style("warning:").yellow(), one_line(warning, 400))),
+    );
+    lines.join("\n")
+}
+
+/// The commands that move the batch on.
+pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
+    let asking =
+        batch.jobs.iter().filter(|job| matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)));
+    let answers = asking.map(|job| format!("Answer: {}", hints.command(&format!("answer {} TEXT", job.id))));
+    let onward = match batch.status {
+        BatchState::Error | BatchState::Aborted => {
+            Some(format!("Run the failures again: {}", hints.command("rerun failed")))
+        }
+        BatchState::Paused | BatchState::Interrupted => Some(format!("Go on: {}", hints.command("resume"))),
+        _ => None,
+    };
+    answers.chain(onward).collect()
+}

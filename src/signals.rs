@@ -1,0 +1,37 @@
+//! Turns signals into an orderly stop.
+
+use std::sync::{Arc, OnceLock};
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use pi_actors::{Error, ErrorCode, Handle};
+use signal_hook::{
+    consts::{SIGHUP, SIGINT, SIGTERM},
+    iterator::Signals,
+};
+
+use crate::output;
+
+/// The first signal shuts the runtime down, and a second SIGINT kills. Returns where the first is noted.
+pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Error> {
+    // SAFETY: ignoring a signal runs no code. Past a file size limit a write then fails, as on a full disk.
+    let hangups =
+        unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn).and_then(|_| signal(Signal::SIGHUP, SigHandler::SigIgn)) };
+    // `nohup` asks for a hang-up to be ignored.
+    let wanted = [SIGINT, SIGTERM].into_iter().chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
+    let mut signals = Signals::new(wanted)
+        .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot listen for signals: {cause}")))?;
+    let first = Arc::new(OnceLock::new());
+    let noted = Arc::clone(&first);
+    std::thread::spawn(move || {
+        for number in &mut signals {
+            if noted.set(number).is_ok() {
+                drop(handle.shutdown());
+                // On a thread of its own, since stderr may be a pipe that no one reads.
+                std::thread::spawn(|| output::note("Stopping. Press Ctrl-C again to kill the workers at once."));
+            } else if number == SIGINT {
+                drop(handle.kill());
+            }
+        }
+    });
+    Ok(first)
+}
