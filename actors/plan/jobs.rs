@@ -80,7 +80,10 @@ impl<'a> Expansion<'a> {
             _ if rows.is_empty() => return Ok(()),
             Some(template) => template::parse(template).map_err(|cause| refusal("promptTemplate", cause))?,
             None => {
-                return Err(refusal(if written > 0 { "matrix" } else { "each" }, "rows need a `promptTemplate`".into()));
+                return Err(refusal(
+                    if written > 0 { "matrix" } else { "each" },
+                    "rows need a `promptTemplate`".into(),
+                ));
             }
         };
         // Measured before any is built, so that too much is refused at once.

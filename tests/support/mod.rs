@@ -1,0 +1,12 @@
+//! What the end-to-end tests and the benchmarks stand on: a throwaway project, the real pi, and a scripted provider.
+
+// Each program that includes this module uses a part of it.
+#![allow(dead_code, unused_imports, unreachable_pub)]
+
+mod project;
+mod provider;
+mod script;
+
+pub use project::{Project, Running, STAND_IN, job, pi_path, until};
+pub use provider::{Call, Provider};
+pub use script::*;

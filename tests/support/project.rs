@@ -1,0 +1,261 @@
+//! A throwaway git project with a private pi, and the `pi-actors` binary to run in it.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::{Value, json};
+
+use super::{Provider, Reply, cue};
+
+/// A value for `worker.command`.
+pub const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/stand-in.sh");
+const SETTINGS: &str =
+    "[worker]\nmodel = \"scripted/worker\"\n[manager]\nmodel = \"scripted/manager\"\n[retry.backoffMs]\ninitial = 20\n";
+/// Only a broken test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A `PATH` with a usable pi on it, installed if need be.
+pub fn pi_path() -> OsString {
+    static PATH: LazyLock<OsString> = LazyLock::new(|| {
+        let installed = (!pi_actors::pi_is_usable())
+            .then(|| pi_actors::install_pi(|folder| eprintln!("installing pi into {}", folder.display())).unwrap());
+        env::join_paths(installed.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap()
+    });
+    PATH.clone()
+}
+
+#[track_caller]
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// One job of a status document.
+#[track_caller]
+pub fn job<'a>(status: &'a Value, id: &str) -> &'a Value {
+    status["jobs"]
+        .as_array()
+        .and_then(|jobs| jobs.iter().find(|job| job["id"] == id))
+        .unwrap_or_else(|| panic!("no job {id} in {status}"))
+}
+
+pub struct Project {
+    /// The git checkout.
+    pub dir: PathBuf,
+    /// The home folder, which holds the checkout, pi's folder and plans.
+    pub home: PathBuf,
+    pub provider: Provider,
+    /// All that the binary's environment has. It holds no key, and pi is offline.
+    pub env: BTreeMap<OsString, OsString>,
+    _root: tempfile::TempDir,
+}
+
+impl Project {
+    pub fn new() -> Self {
+        Self::named("project")
+    }
+
+    /// With its checkout at this path below the home folder.
+    pub fn named(path: &str) -> Self {
+        let root = tempfile::Builder::new().prefix("pi-actors-test-").tempdir().unwrap();
+        let (home, provider) = (root.path().canonicalize().unwrap(), Provider::start());
+        let env: [(&str, OsString); 5] = [
+            ("PATH", pi_path()),
+            ("HOME", home.clone().into()),
+            ("PI_OFFLINE", "1".into()),
+            ("PI_CODING_AGENT_DIR", home.join("agent").into()),
+            ("TEST_HOME", home.clone().into()),
+        ];
+        let project = Self {
+            dir: home.join(path),
+            home,
+            provider,
+            env: env.map(|(name, value)| (name.into(), value)).into(),
+            _root: root,
+        };
+        project.file("agent/models.json", project.provider.models().to_string());
+        project.file(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
+        fs::create_dir_all(&project.dir).unwrap();
+        project.git(&["init", "-q", "-b", "main"]);
+        project.commit("pi-actors.toml", SETTINGS);
+        project
+    }
+
+    /// Writes a file outside the checkout, and returns its path.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        put(&self.home.join(name), content.as_ref())
+    }
+
+    /// Writes a file in the checkout.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        put(&self.dir.join(name), content.as_ref());
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.dir.join(name)).unwrap()
+    }
+
+    pub fn commit(&self, name: &str, content: &str) {
+        self.write(name, content);
+        self.git(&["add", "--", name]);
+        self.git(&["commit", "-qm", &format!("Add {name}")]);
+    }
+
+    #[track_caller]
+    pub fn git(&self, arguments: &[&str]) -> String {
+        let output = self.program("git").args(arguments).output().unwrap();
+        assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    }
+
+    /// An entry for `jobs` whose model gives these replies in order. `more` is a table of further keys.
+    pub fn job(&self, id: &str, replies: impl Into<Vec<Reply>>, more: Value) -> Value {
+        self.provider.in_order(id, replies.into());
+        with(json!({"id": id, "prompt": cue(id)}), more)
+    }
+
+    /// Writes a plan file, and returns its path. `more` is a table of further keys.
+    pub fn plan(&self, jobs: impl Into<Vec<Value>>, more: Value) -> String {
+        self.file("plan.json", with(json!({"batchName": "test", "jobs": jobs.into()}), more).to_string())
+    }
+
+    /// Any program, in the checkout and with the project's environment.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.dir).env_clear().envs(&self.env).stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(env!("CARGO_BIN_EXE_pi-actors"));
+        command.args(arguments);
+        command
+    }
+
+    /// Starts `pi-actors` in a process group of its own, with its output going to files.
+    pub fn start(&self, arguments: &[&str]) -> Running {
+        let file = || tempfile::NamedTempFile::new_in(&self.home).unwrap();
+        let (stdout, stderr) = (file(), file());
+        let child = self
+            .command(arguments)
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        Running { child, stdout, stderr }
+    }
+
+    /// Runs `pi-actors`, checks its exit code, and returns its stdout and stderr.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str], code: i32) -> (String, String) {
+        self.start(arguments).ends_with(code)
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str], code: i32) -> Value {
+        serde_json::from_str(&self.run(&[arguments, &["--json"]].concat(), code).0).unwrap()
+    }
+
+    /// Runs a batch of one job, `a`, and returns its row.
+    #[track_caller]
+    pub fn run_one(&self, replies: impl Into<Vec<Reply>>, job_keys: Value, plan_keys: Value, code: i32) -> Value {
+        job(&self.json(&["run", &self.plan([self.job("a", replies, job_keys)], plan_keys)], code), "a").clone()
+    }
+
+    /// The newest batch's row for the job, or null while there is none.
+    pub fn row(&self, id: &str) -> Value {
+        let Output { stdout, .. } = self.command(&["status", "--json"]).output().unwrap();
+        let status: Value = serde_json::from_slice(&stdout).unwrap();
+        status["jobs"].as_array().into_iter().flatten().find(|job| job["id"] == id).cloned().unwrap_or_default()
+    }
+
+    /// The live processes that have this project's environment, each with its command line.
+    pub fn processes(&self) -> BTreeMap<i32, String> {
+        let tag = format!("TEST_HOME={}", self.home.display());
+        let ours = |entry: fs::DirEntry| {
+            let read =
+                |file| fs::read(entry.path().join(file)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            read("environ")?
+                .split('\0')
+                .any(|variable| variable == tag)
+                .then_some((pid, read("cmdline")?.replace('\0', " ").trim().to_owned()))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
+    }
+
+    #[track_caller]
+    pub fn until_running(&self, command: &str) {
+        until(&format!("`{command}` ran"), || self.processes().values().any(|running| running == command));
+    }
+}
+
+impl Drop for Project {
+    fn drop(&mut self) {
+        for pid in self.processes().into_keys() {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        }
+    }
+}
+
+fn put(path: &Path, content: &[u8]) -> String {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+    path.to_str().unwrap().to_owned()
+}
+
+fn with(mut table: Value, more: Value) -> Value {
+    table.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    table
+}
+
+/// Dropping it kills it.
+pub struct Running {
+    pub child: Child,
+    stdout: tempfile::NamedTempFile,
+    stderr: tempfile::NamedTempFile,
+}
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+    }
+
+    /// Its stdout and stderr so far.
+    pub fn output(&self) -> (String, String) {
+        (fs::read_to_string(&self.stdout).unwrap(), fs::read_to_string(&self.stderr).unwrap())
+    }
+
+    #[track_caller]
+    pub fn ends_with(mut self, code: i32) -> (String, String) {
+        until("pi-actors ended", || self.child.try_wait().unwrap().is_some());
+        let (stdout, stderr) = self.output();
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "stdout:\n{stdout}\nstderr:\n{stderr}");
+        (stdout, stderr)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
