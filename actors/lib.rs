@@ -35,6 +35,8 @@ mod acceptance;
 mod adapters;
 mod batch;
 mod client;
+mod landing;
+mod manager;
 mod model;
 mod plan;
 mod report;
@@ -46,11 +48,13 @@ mod throttle;
 mod worker;
 
 pub use adapters::pi::{PI_VERSION, TranscriptEntry, install_pi, pi_is_usable};
-pub use client::{Cleaned, Client, Delivery, Feed, JobDetail, Reply};
+pub use client::{CleanOptions, Cleaned, Client, Delivery, Feed, JobDetail, QueueControl, Reply};
+pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
-    Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Deliverable, DeliverableKind,
-    Error, ErrorCode, Event, EventType, Evidence, EvidenceKind, FailureKind, InternalRetry, JobId, JobReport, JobState,
-    JobStatus, PauseReason, RecoverySpend, ReportStatus, ThrottleStatus, Usage, WaitingFor,
+    Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Decision, Deliverable,
+    DeliverableKind, Error, ErrorCode, Event, EventType, Evidence, EvidenceKind, FailureKind, InternalRetry, JobId,
+    JobReport, JobState, JobStatus, PauseReason, Proposal, RecoverySpend, RepairLine, ReportStatus, ThrottleStatus,
+    Usage, WaitingFor,
     text::{one_line, printable},
 };
 pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings};

@@ -1,12 +1,13 @@
 //! Runs the actors on a thread of their own, and hands out handles to them.
 
-use std::{ops::Deref, thread::JoinHandle};
+use std::{ops::Deref, sync::Arc, thread::JoinHandle};
 
 use actix::Addr;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Reply},
+    manager::Proposer,
     model::{BatchId, Error, ErrorCode},
     plan::{Overrides, Plan, Settings},
     supervisor::{Request, Supervisor},
@@ -33,13 +34,22 @@ pub struct Runtime {
 #[derive(Clone, Debug)]
 pub struct Handle {
     client: Client,
-    pub(crate) supervisor: Addr<Supervisor>,
+    supervisor: Addr<Supervisor>,
     hurry: CancellationToken,
 }
 
 impl Runtime {
     /// Starts the thread. Nothing is written until a batch is submitted.
     pub fn start(settings: Settings) -> Result<Self, Error> {
+        Self::launch(settings, None)
+    }
+
+    /// The same, with this in place of the manager's model.
+    pub fn start_with_proposer(settings: Settings, proposer: impl Proposer + 'static) -> Result<Self, Error> {
+        Self::launch(settings, Some(Arc::new(proposer)))
+    }
+
+    fn launch(settings: Settings, proposer: Option<Arc<dyn Proposer>>) -> Result<Self, Error> {
         let (client, hurry) = (Client::new(settings.clone()), CancellationToken::new());
         let (store, faults, hurried) = (client.store.clone(), client.faults.clone(), hurry.clone());
         let refusal = |cause: String| ErrorCode::Io.because(format!("cannot start the supervisor: {cause}"));
@@ -48,7 +58,7 @@ impl Runtime {
         let (started, address) = crossbeam_channel::bounded(1);
         let run = move || match tokio.build() {
             Ok(tokio) => actix::System::with_tokio_rt(|| tokio).block_on(async {
-                let (address, running) = Supervisor::start(settings, store, faults, hurried);
+                let (address, running) = Supervisor::start(settings, store, faults, proposer, hurried);
                 let _ = started.send(Ok(address));
                 let _ = running.await;
             }),

@@ -2,10 +2,30 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
+use crate::adapters::socket::Live;
+
 /// The same cases on every run.
 pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
-/// Steering a job with this text makes its worker panic.
-pub(crate) const PANIC: &str = "panic, please";
+/// Steering a job with "panic in the worker" does that, and likewise for the batch and the throttle.
+pub(crate) fn panic_if_told(live: &Live, actor: &str) {
+    assert!(
+        !matches!(live, Live::Steer { text, .. } if *text == format!("panic in the {actor}")),
+        "a test asked for this"
+    );
+}
+
+/// A request to a batch, shown to an actor that takes none.
+#[derive(actix::Message)]
+#[rtype(result = "()")]
+pub(crate) struct Overheard(pub Live);
+
+impl actix::Handler<Overheard> for crate::throttle::Throttle {
+    type Result = ();
+
+    fn handle(&mut self, Overheard(live): Overheard, _: &mut Self::Context) {
+        panic_if_told(&live, "throttle");
+    }
+}

@@ -20,9 +20,19 @@ function index(): AssistantMessage[] {
   return [call("write", { path: "docs/index.md", content: pages.join("") }), report(`Linked ${pages.length} pages.`)];
 }
 
+function proposals(): Record<string, string>[] {
+  const review = readFileSync(`${process.env.PI_JOB_ATTEMPT_DIR}/worker-prompt.md`, "utf8");
+  return [
+    { action: "retry", jobId: "hasty", diagnosis: "The page is a stub. Write its text." },
+    { action: "wait", jobId: "boaster", diagnosis: "It reports work that it never did." },
+  ].filter(({ jobId }) => review.includes(`"jobId": "${jobId}"`));
+}
+
 function script(job: string, isFirstAttempt: boolean): AssistantMessage[] {
   const path = `docs/${job}.md`;
   if (job === "index") return index();
+  if (job === "manager") return [fauxAssistantMessage(JSON.stringify({ proposals: proposals() }))];
+  if (job === "hasty" && isFirstAttempt) return [call("write", { path, content: "TODO\n" }), report(`Wrote ${path}.`)];
   if (job === "boaster") return [report(`Wrote ${path}. Everything is done.`)];
   if (job === "flaky" && isFirstAttempt) {
     return [fauxAssistantMessage("", { stopReason: "error", errorMessage: "529 status code (no body)" })];

@@ -76,12 +76,15 @@ pub(crate) enum Command {
     Cancel(Job),
     /// Follow a job, and type to steer or answer it; Ctrl-D leaves it running
     Attach(Job),
-    /// End leftover processes, and remove finished batches
-    Clean {
-        /// Only say what would be removed
-        #[arg(long)]
-        dry_run: bool,
+    /// Control a queue, or any other batch
+    Queue {
+        #[command(flatten)]
+        which: Which,
+        #[command(subcommand)]
+        command: QueueCommand,
     },
+    /// End leftover processes, and remove finished batches
+    Clean(Clean),
     /// Run a small batch through the real pi with a scripted model; needs no key
     Demo,
 }
@@ -161,7 +164,7 @@ pub(crate) struct RunOptions {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Which {
     /// The batch's id, a unique prefix of it, or its folder [default: the newest]
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", global = true)]
     pub batch: Option<String>,
 }
 
@@ -180,4 +183,54 @@ pub(crate) struct Say {
     /// What to say
     #[arg(allow_hyphen_values = true)]
     pub text: String,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum QueueCommand {
+    /// Let running jobs finish, and start no more
+    Pause,
+    /// End running jobs, and keep their work
+    Stop,
+    /// Clear a pause or a stop
+    Start,
+    /// Run failed, parked and quarantined jobs again, and the dependents that failed with them
+    Retry(Named),
+    /// Run check jobs that passed again
+    Recheck(Named),
+    /// Run the named jobs that passed again, on top of their commits
+    Rerun(Named),
+    /// Let parked jobs run like any other
+    Unpark(Named),
+    /// Run these jobs first
+    Next(Named),
+    /// Add the jobs of a plan file
+    Add {
+        /// A TOML, JSON or YAML file; `-` reads JSON from stdin
+        file: PathBuf,
+    },
+    /// Set how many jobs run at once
+    Parallel {
+        #[arg(value_name = "N")]
+        ceiling: NonZeroUsize,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Named {
+    /// Ids, or prefixes that cover several [default: every job that it applies to]
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Clean {
+    /// Only say what would be removed
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Remove work that never landed too; with --batch, even an unfinished batch
+    #[arg(long)]
+    pub force: bool,
+    /// Only this batch
+    #[arg(long, value_name = "ID")]
+    pub batch: Option<String>,
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod boundary;
 mod clauses;
+mod commands;
 mod pattern;
 mod question;
 mod report;
@@ -12,6 +13,7 @@ mod writes;
 pub(crate) use audit::{Blame, blame};
 pub(crate) use boundary::Boundary;
 pub(crate) use clauses::{Work, check_work, compile_regex, relative};
+pub(crate) use commands::run_checks;
 pub(crate) use pattern::PathPattern;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};
 pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};

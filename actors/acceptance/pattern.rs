@@ -1,6 +1,7 @@
 //! Path patterns: `a/b` is exact, `a/` a prefix, `*` stays in one segment, `**` crosses. Nothing else is special.
 
 use std::{
+    collections::HashSet,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -68,25 +69,70 @@ impl PathPattern {
     }
 
     pub(crate) fn matches(&self, path: &Path) -> bool {
-        let path = normal(path);
-        let Ok(rest) = path.strip_prefix(&self.fixed) else { return false };
-        let text = rest.as_os_str().as_bytes();
-        // `reached[n]` says that the tokens so far can stand for the first n bytes. No input makes this backtrack.
+        self.contains(&Self { fixed: normal(path), rest: Vec::new(), depth: None })
+    }
+
+    /// Whether every path that the other matches is one that this matches. In doubt, no.
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        let Some(text) = other.tokens_below(&self.fixed) else { return false };
+        // `reached[n]` says that our tokens so far can stand for the other's first n. No input makes this backtrack.
         let mut reached: Vec<_> = (0..=text.len()).map(|length| length == 0).collect();
         for token in &self.rest {
             let (before, mut any_before) = (reached.clone(), false);
             for end in 0..=text.len() {
                 let last = end.checked_sub(1).map(|last| text[last]);
+                let stays_in_segment =
+                    matches!(last, Some(Token::Byte(_) | Token::WithinSegment)) && last != Some(Token::Byte(b'/'));
                 reached[end] = match token {
-                    Token::Byte(byte) => last == Some(*byte) && before[end - 1],
-                    Token::WithinSegment => before[end] || last.is_some_and(|last| last != b'/') && reached[end - 1],
+                    Token::Byte(_) => last == Some(*token) && before[end - 1],
+                    Token::WithinSegment => before[end] || stays_in_segment && reached[end - 1],
                     Token::Anything => before[end] || any_before,
-                    Token::Folders => before[end] || any_before && last == Some(b'/'),
+                    Token::Folders => {
+                        before[end] || any_before && matches!(last, Some(Token::Byte(b'/') | Token::Folders))
+                    }
                 };
                 any_before |= before[end];
             }
         }
         reached[text.len()] && (self.rest.is_empty() || !text.is_empty())
+    }
+
+    /// Whether some path could match both. In doubt, yes.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let Some(theirs) = other.tokens_below(&self.fixed) else {
+            return self.fixed.starts_with(&other.fixed) && other.overlaps(self);
+        };
+        if theirs.is_empty() || self.rest.is_empty() {
+            return theirs.is_empty() && self.rest.is_empty();
+        }
+        let takes = |wildcard: Token, token: Token| {
+            matches!(wildcard, Token::Anything | Token::Folders)
+                || wildcard == Token::WithinSegment && token != Token::Byte(b'/')
+        };
+        let (mut seen, mut open) = (HashSet::new(), vec![(0, 0)]);
+        while let Some((ours_at, theirs_at)) = open.pop() {
+            let (a, b) = (self.rest.get(ours_at).copied(), theirs.get(theirs_at).copied());
+            let is_wild = |token: Option<Token>| !matches!(token, None | Some(Token::Byte(_)));
+            let steps = [
+                (is_wild(a) || a.zip(b).is_some_and(|(a, b)| takes(b, a)), (ours_at + 1, theirs_at)),
+                (is_wild(b) || a.zip(b).is_some_and(|(a, b)| takes(a, b)), (ours_at, theirs_at + 1)),
+                (a.is_some() && a == b, (ours_at + 1, theirs_at + 1)),
+            ];
+            open.extend(
+                steps.into_iter().filter(|(possible, next)| *possible && seen.insert(*next)).map(|(_, next)| next),
+            );
+        }
+        seen.contains(&(self.rest.len(), theirs.len()))
+    }
+
+    fn tokens_below(&self, folder: &Path) -> Option<Vec<Token>> {
+        let fixed = self.fixed.strip_prefix(folder).ok()?.as_os_str().as_bytes();
+        let joint = (!fixed.is_empty() && !self.rest.is_empty()).then_some(&b'/');
+        Some(fixed.iter().chain(joint).map(|byte| Token::Byte(*byte)).chain(self.rest.iter().copied()).collect())
+    }
+
+    pub(crate) fn all(written: &[String], cwd: &Path) -> Vec<Self> {
+        written.iter().map(|written| Self::new(written, cwd)).collect()
     }
 
     /// The files and folders that match, ignored by git or not.
@@ -133,6 +179,13 @@ mod tests {
         }
     }
 
+    #[test]
+    fn areas_that_cannot_meet_do_not_overlap() {
+        let overlap = |a, b| PathPattern::new(a, Path::new("/p")).overlaps(&PathPattern::new(b, Path::new("/p")));
+        assert!(overlap("src/", "src/deep/") && overlap("**/*.md", "docs/a.md") && overlap("a", "a"));
+        assert!(!overlap("src/a/", "src/ab/") && !overlap("src/*.md", "src/*.rs") && !overlap("*", "src/"));
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded(512))]
 
@@ -140,6 +193,20 @@ mod tests {
         fn a_pattern_agrees_with_its_regex(pattern in r"([ab?\[]|\*a|\*\*b){1,3}(/([ab]|\*a){1,2}){0,2}", path in r"[ab?\[]{1,3}(/[ab]{1,2}){0,3}") {
             let regex = regex::escape(&pattern).replace(r"\*\*", ".*").replace(r"\*", "[^/]*");
             prop_assert_eq!(matches(&pattern, &path), regex::Regex::new(&format!("^{regex}$")).unwrap().is_match(&path));
+        }
+
+        #[test]
+        fn containment_and_overlap_never_contradict_a_path(
+            a in r"((a|b|\*|\*\*|\*a)/){0,2}(a|b|\*|\*\*|\*a|a/)",
+            b in r"((a|b|\*|\*\*|\*a)/){0,2}(a|b|\*|\*\*|\*a|a/)",
+        ) {
+            let [first, second] = [&a, &b].map(|written| PathPattern::new(written, Path::new("/p*")));
+            let folders = ["", "a/", "b/", "ba/", "a/a/", "a/b/", "b/a/", "b/b/", "a/b/a/"];
+            for path in folders.iter().flat_map(|folder| ["a", "b", "ba"].map(|name| format!("{folder}{name}"))) {
+                let (in_a, in_b) = (matches(&a, &path), matches(&b, &path));
+                prop_assert!(!(in_a && in_b) || first.overlaps(&second), "{path} is in both");
+                prop_assert!(!(first.contains(&second) && in_b) || in_a, "{path} escapes");
+            }
         }
 
         #[test]

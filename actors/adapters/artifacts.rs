@@ -68,6 +68,10 @@ impl BatchDir {
         AttemptDir(self.0.join(format!("attempts/{job}/attempt-{number}")))
     }
 
+    pub(crate) fn review(&self, number: u32) -> AttemptDir {
+        AttemptDir(self.0.join(format!("manager/review-{number}")))
+    }
+
     pub(crate) fn append_events(&self, events: &[Event]) -> Result<()> {
         let append = || {
             let mut lines = Vec::new();

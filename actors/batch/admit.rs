@@ -2,26 +2,28 @@
 
 use std::{collections::BTreeMap, fs, sync::Arc};
 
-use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::ledger::Ledger;
+use super::{
+    ledger::Ledger,
+    models::{Wanted, model_of},
+};
 use crate::{
     adapters::{
         blocking, files,
+        git::Repository,
         lock::Lock,
-        pi::{Invocation, preflight},
-        process::sweep,
-        prompts::Prompts,
         store::{NewBatch, Store},
     },
+    landing::{self, Suite},
+    manager::Proposer,
     model::{
-        BatchId, BatchRecord, BatchSetup, BatchState, BatchStatus, Concurrency, Config, ErrorCode, EventType,
-        IoContext, JobSpec, PinnedModel, RecoverySpend, Result, SCHEMA_VERSION, Usage,
+        BatchId, BatchRecord, BatchSetup, BatchState, BatchStatus, Concurrency, Error, ErrorCode, EventType, IoContext,
+        OnCrash, RecoverySpend, Result, SCHEMA_VERSION, Usage,
     },
-    plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, for_job, layered, merge},
+    plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge},
     worker::Host,
 };
 
@@ -29,6 +31,8 @@ use crate::{
 pub(crate) struct Ownership {
     pub id: BatchId,
     pub(super) secrets: Arc<Secrets>,
+    /// A queue's branch. A batch that has ended, and is only being looked at, does not need it.
+    pub(super) branch: Option<Lock>,
     _lock: Lock,
 }
 
@@ -42,15 +46,14 @@ pub(crate) enum Admitted {
 pub(crate) struct Admission {
     pub settings: Settings,
     pub store: Store,
+    pub proposer: Option<Arc<dyn Proposer>>,
+    pub stop: CancellationToken,
     pub hurry: CancellationToken,
 }
 
-/// The distinct ways in which a batch's jobs ask for a model, each with settings to try it under.
-type Wanted = BTreeMap<String, (Config, BTreeMap<String, String>)>;
-
 impl Admission {
     pub(crate) async fn submit(self, plan: Plan) -> Result<Admitted> {
-        self.settings.refuse_inside_a_worker()?;
+        self.may_admit()?;
         let (this, asked) = (self.clone(), plan.clone());
         if let Some(id) = blocking(move || this.known(&asked)).await? {
             return Ok(Admitted::Known(id));
@@ -62,9 +65,16 @@ impl Admission {
             Ok((expanded, wanted))
         })
         .await?;
-        let warnings = self.pin(wanted, &mut expanded.setup).await?;
+        let warnings = self.pin(wanted, &mut expanded.setup, &expanded.secrets).await?;
         expanded.warnings.extend(warnings);
-        blocking(move || match self.create(&plan, expanded) {
+        let id = BatchId::new(Timestamp::now(), fastrand::u32(..));
+        let (this, batch, setup, secrets) =
+            (self.clone(), id.clone(), expanded.setup.clone(), expanded.secrets.clone());
+        let (branch, suite) = blocking(move || this.claim(&batch, &setup, &secrets)).await?.unzip();
+        if let Some(suite) = suite {
+            expanded.warnings.extend(landing::baseline(&suite, &self.stop).await?);
+        }
+        blocking(move || match self.create(id, &plan, expanded, branch) {
             Ok(ownership) => Ok(Admitted::Owned(ownership)),
             // Another submission with the same key may have got there first.
             Err(error) => self.known(&plan)?.map(Admitted::Known).ok_or(error),
@@ -73,7 +83,7 @@ impl Admission {
     }
 
     pub(crate) async fn resume(self, id: BatchId, overrides: Overrides) -> Result<Admitted> {
-        self.settings.refuse_inside_a_worker()?;
+        self.may_admit()?;
         let this = self.clone();
         let (ownership, mut setup, wanted, ceiling) = blocking(move || {
             let (store, mut setup) = (&this.store, this.store.setup(&id)?);
@@ -95,14 +105,23 @@ impl Admission {
                 if open.contains(&job.id) { this.want(&mut wanted, &job, &setup, &secrets) } else { Ok(()) }
             })?;
             checked.into_iter().collect::<Result<()>>()?;
-            Ok((Ownership { id, secrets: Arc::new(secrets), _lock: lock }, setup, wanted, overrides.concurrency))
+            let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
+            let branch =
+                goes_on.then(|| this.claim(&id, &setup, &secrets)).transpose()?.flatten().map(|(lock, _)| lock);
+            setup.managed &= setup.settings.manager.enabled;
+            Ok((
+                Ownership { id, secrets: Arc::new(secrets), branch, _lock: lock },
+                setup,
+                goes_on.then_some(wanted),
+                overrides.concurrency,
+            ))
         })
         .await?;
-        let warnings = self.pin(wanted, &mut setup).await?;
+        let Some(wanted) = wanted else { return Ok(Admitted::Owned(ownership)) };
+        let warnings = self.pin(wanted, &mut setup, &ownership.secrets).await?;
         blocking(move || {
             let (mut batch, jobs) = self.store.batch_and_jobs(&ownership.id)?;
-            batch.ceiling = ceiling.map(usize::from).or(batch.ceiling);
-            batch.status.concurrency = self.concurrency(batch.ceiling, jobs.len());
+            self.fit(&mut batch, &mut setup, ceiling, jobs.len());
             batch.status.batch_dir = self.store.dir().batch(&ownership.id).0;
             batch.status.warnings.retain(|warning| !warnings.contains(warning));
             batch.status.warnings.extend(warnings);
@@ -141,65 +160,34 @@ impl Admission {
         Lock::take(&folder.owner_lock())?.ok_or_else(owned)
     }
 
-    fn want(&self, wanted: &mut Wanted, job: &JobSpec, setup: &BatchSetup, secrets: &Secrets) -> Result<()> {
-        let plain = job.worker.is_none() && job.limits.is_none();
-        let batch_key = setup.settings.worker.model.as_deref().unwrap_or_default();
-        if plain && wanted.get(batch_key).is_some_and(|(config, _)| *config == setup.settings) {
-            return Ok(());
-        }
-        let config = for_job(&setup.settings, job, &setup.flags)?;
-        let variables = secrets.values(&job.id, &config.worker.env, &self.settings)?;
-        let key = config.worker.model.clone().unwrap_or_default();
-        // The batch's own settings make the fairest trial. A cost limit anywhere is worth a warning about prices.
-        if plain || !wanted.contains_key(&key) || config.limits.cost.is_some() && wanted[&key].0.limits.cost.is_none() {
-            wanted.insert(key, (config, variables));
-        }
-        Ok(())
+    fn may_admit(&self) -> Result<()> {
+        self.settings.refuse_inside_a_worker()?;
+        if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
     }
 
-    /// Runs the preflight for each model, and pins what it finds. Returns warnings.
-    async fn pin(&self, wanted: Wanted, setup: &mut BatchSetup) -> Result<Vec<String>> {
-        self.store.dir().create()?;
-        let known = &setup.models;
-        let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
-            let host = Host::new(&self.settings, &config, variables)?;
-            Prompts::read(host.prompts_dir.as_deref())?;
-            let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
-            let launcher = host.launcher(&self.settings.project, &mark, &config.limits, &self.hurry);
-            // A model that is pinned already stays, whatever pi's default has become.
-            let model = known.get(&key).map(ToString::to_string).or(config.worker.model.clone());
-            let found = preflight(&launcher, &Invocation { model, ..host.invocation() }, config.limits.startup).await;
-            let sweeping = actix::spawn(async move { sweep(vec![launcher.mark], &launcher.grace).await });
-            if found.is_err() {
-                let _ = sweeping.await;
-            }
-            let model = PinnedModel { thinking: known.get(&key).map_or(found.clone()?.thinking, |known| known.thinking), ..found? };
-            let unpriced = !model.priced && (config.limits.cost.is_some() || config.budget.cost.is_some());
-            let warnings = [
-                unpriced.then(|| format!("{model} has no price in pi's list, so a limit on cost will never be reached; limit tokens instead")),
-                (!key.is_empty() && !key.contains(&model.id)).then(|| format!("the model `{key}` was taken to mean {model}")),
-            ];
-            Ok((key, model, warnings))
-        });
-        let mut warnings = Vec::new();
-        for (key, model, found) in try_join_all(trials).await? {
-            setup.models.insert(key, model);
-            warnings.extend(found.into_iter().flatten());
-        }
-        Ok(warnings)
+    /// For a queue, its branch and the means to check it.
+    fn claim(&self, id: &BatchId, setup: &BatchSetup, secrets: &Secrets) -> Result<Option<(Lock, Suite)>> {
+        let Some((queue, suite)) = setup.queue.as_ref().zip(suite(&self.settings, setup, secrets, &self.hurry)?) else {
+            return Ok(None);
+        };
+        Ok(Some((landing::claim(suite.repository(), queue, self.store.dir(), id)?, suite)))
     }
 
-    fn concurrency(&self, ceiling: Option<usize>, jobs: usize) -> Concurrency {
-        let requested = ceiling.unwrap_or(jobs);
-        Concurrency {
-            requested,
-            effective: requested.min(jobs).min(self.settings.config.max_workers.map_or(usize::MAX, usize::from)),
-        }
+    /// Brings the record into line with the settings, and with this supervisor.
+    fn fit(
+        &self,
+        batch: &mut BatchRecord,
+        setup: &mut BatchSetup,
+        ceiling: Option<std::num::NonZeroUsize>,
+        jobs: usize,
+    ) {
+        setup.settings.max_workers = self.settings.config.max_workers;
+        batch.set_ceiling(ceiling.map(usize::from).or(batch.ceiling), jobs, setup.settings.max_workers);
+        batch.quarantines = setup.queue.is_some() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
     }
 
-    fn create(&self, plan: &Plan, expanded: ExpandedPlan) -> Result<Ownership> {
+    fn create(&self, id: BatchId, plan: &Plan, expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
         let now = Timestamp::now();
-        let id = BatchId::new(now, fastrand::u32(..));
         let (lock, folder) = (self.own(&id)?, self.store.dir().batch(&id));
         let stored = files::replace_json(&folder.plan(), &expanded).and_then(|()| {
             let ExpandedPlan {
@@ -208,12 +196,11 @@ impl Admission {
                 parent_batch_id,
                 synthesis,
                 warnings,
-                setup,
+                mut setup,
                 jobs,
                 secrets,
                 ..
             } = expanded;
-            let ceiling = concurrency.map(usize::from);
             let status = BatchStatus {
                 schema_version: SCHEMA_VERSION,
                 batch_id: id.clone(),
@@ -226,8 +213,9 @@ impl Admission {
                 resume_at: None,
                 started_at: now,
                 finished_at: None,
-                branch: None,
-                concurrency: self.concurrency(ceiling, jobs.len()),
+                branch: setup.queue.as_ref().map(|queue| queue.branch.clone()),
+                concurrency: Concurrency::default(),
+                decisions: Vec::new(),
                 usage: Usage::default(),
                 recovery: RecoverySpend::default(),
                 throttle: BTreeMap::new(),
@@ -241,7 +229,9 @@ impl Admission {
                 format!("{}: {} jobs", status.batch_name, jobs.len()),
                 json!({"jobs": jobs.len(), "warnings": status.warnings}),
             );
-            let mut ledger = Ledger::new(BatchRecord::new(status, ceiling), Vec::new());
+            let mut batch = BatchRecord::new(status);
+            self.fit(&mut batch, &mut setup, concurrency, jobs.len());
+            let mut ledger = Ledger::new(batch, Vec::new());
             ledger.event(EventType::BatchStarted, None, &message, data, now);
             for job in jobs {
                 let model = model_of(&job, &setup)?;
@@ -251,18 +241,17 @@ impl Admission {
             self.store.create_batch(NewBatch { key, digest, setup, first: ledger.take_commit() }).map(|()| secrets)
         });
         let secrets = stored.inspect_err(|_| drop(fs::remove_dir_all(&folder.0)))?;
-        Ok(Ownership { id, secrets: Arc::new(secrets), _lock: lock })
+        Ok(Ownership { id, secrets: Arc::new(secrets), branch, _lock: lock })
     }
 }
 
-/// The model that a job with these settings runs on.
-pub(super) fn pinned(config: &Config, setup: &BatchSetup) -> Result<PinnedModel> {
-    let model = setup.models.get(config.worker.model.as_deref().unwrap_or_default());
-    let model = model
-        .ok_or_else(|| ErrorCode::Preflight.because("its model has not been through the preflight; run `resume`"))?;
-    Ok(PinnedModel { thinking: config.worker.thinking.or(model.thinking), ..model.clone() })
-}
-
-pub(super) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
-    Ok(pinned(&for_job(&setup.settings, job, &setup.flags)?, setup)?.to_string())
+pub(super) fn suite(
+    settings: &Settings,
+    setup: &BatchSetup,
+    secrets: &Secrets,
+    hurry: &CancellationToken,
+) -> Result<Option<Suite>> {
+    let (Some(queue), config) = (&setup.queue, &setup.settings) else { return Ok(None) };
+    let host = Host::new(settings, config, secrets.values(None, &config.worker.env, settings)?)?;
+    Ok(Some(Suite::new(Repository::open(&queue.root, &settings.environment)?, queue, config, &host, hurry)))
 }

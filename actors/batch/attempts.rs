@@ -31,10 +31,12 @@ impl State {
         let batch = &mut self.ledger.batch_mut().status;
         batch.message = None;
         let (batch, folder) = (batch.batch_id.clone(), BatchDir(batch.batch_dir.clone()));
+        self.assign_worktree(job);
         self.ledger.set_state(job, JobState::Running);
         let record = self.ledger.job_mut(job);
         let status = &mut record.status;
         record.attempting = true;
+        record.queue.failed_checks.clear();
         status.attempts += 1;
         status.started_at.get_or_insert(now.at);
         status.activity = Some("starting".into());
@@ -60,7 +62,7 @@ impl State {
     }
 
     pub(super) fn on_update(&mut self, job: usize, update: Update, now: Now) {
-        let over_budget = self.is_over_budget();
+        let over_budget = self.over_budget;
         match (update, self.live.get_mut(&job)) {
             (Update::Traced(trace), _) => self.ledger.put_trace(trace),
             (_, None) => {}
@@ -85,7 +87,11 @@ impl State {
                 self.set_waiting(job, None, JobState::Running);
             }
             (Update::WantsTraces { root, since }, _) => self.effects.push(Effect::SendTraces { job, root, since }),
-            (Update::Finished(outcome), _) => self.finished(job, *outcome, now),
+            (Update::Finished(outcome), _) => self
+                .live
+                .remove(&job)
+                .into_iter()
+                .for_each(|live| self.finished(job, live.attempt, (*outcome).clone(), now)),
         }
     }
 
@@ -123,13 +129,21 @@ impl State {
     }
 
     /// An earlier owner died during this attempt.
-    pub(super) fn recover(&mut self, job: usize, attempt: Attempt, now: Now) {
-        self.live.insert(job, Live { attempt, running: false });
-        self.finished(job, Outcome::default(), now);
+    pub(super) fn recover(&mut self, job: usize, attempt: Attempt, quarantine: bool, now: Now) {
+        if !quarantine || self.ledger.jobs()[job].cancelled {
+            return self.finished(job, attempt, Outcome::default(), now);
+        }
+        let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
+        self.ledger.put_attempt(job, close(attempt, &Outcome::default(), now));
+        self.set_waiting(job, None, JobState::Quarantined);
+        let record = self.ledger.job_mut(job);
+        (record.attempting, record.next.resumed, record.status.activity, record.status.reason) =
+            (false, true, None, Some(why.into()));
+        self.ledger.event(EventType::JobQuarantined, Some(job), why, json!({}), now.at);
     }
 
-    fn finished(&mut self, job: usize, mut outcome: Outcome, now: Now) {
-        let Some(Live { attempt, .. }) = self.live.remove(&job) else { return };
+    fn finished(&mut self, job: usize, attempt: Attempt, mut outcome: Outcome, now: Now) {
+        self.schedule.look_again();
         let record = self.ledger.job_mut(job);
         if std::mem::take(&mut record.cancelled) {
             outcome.conclusion = Conclusion::Judged(Verdict::Aborted);
@@ -159,12 +173,21 @@ impl State {
         self.set_waiting(job, None, JobState::Running);
         self.ledger.event(EventType::AttemptFinished, Some(job), &message, data, now.at);
         match outcome.conclusion.clone() {
-            Conclusion::Judged(Verdict::Success) => {
-                self.ledger.batch_mut().streak = None;
-                self.end(job, JobState::Success, FailureKind::None, None, now);
-            }
+            Conclusion::Judged(Verdict::Success) => self.passed(job, outcome.commit, now),
             Conclusion::Judged(Verdict::Aborted) => self.abort(job, now),
-            Conclusion::Judged(Verdict::Blocked(question)) => self.asked(job, question, now),
+            Conclusion::Judged(Verdict::Blocked(question)) => {
+                // What it lacks may be another job's work.
+                let may_pass = self.setup.queue.is_some() && outcome.report.is_some() && self.has_other_work();
+                if may_pass && !std::mem::replace(&mut self.ledger.job_mut(job).queue.was_parked, true) {
+                    let why = format!(
+                        "it reported blocked, and is tried again when the other work is done: {}",
+                        one_line(&question.text, 400)
+                    );
+                    self.set_waiting(job, Some((WaitingFor::Question, question)), JobState::Parked);
+                    return self.park(job, Next::new(Cause::Rerun, ""), why, now);
+                }
+                self.asked(job, question, now);
+            }
             Conclusion::Judged(Verdict::Failed { kind, reason, retryable }) => {
                 self.failed(job, (kind, &reason, retryable), &outcome, now)
             }
@@ -205,20 +228,21 @@ impl State {
         }
     }
 
-    fn failed(&mut self, job: usize, failure: (FailureKind, &str, bool), outcome: &Outcome, now: Now) {
+    pub(super) fn failed(&mut self, job: usize, failure: (FailureKind, &str, bool), outcome: &Outcome, now: Now) {
         let (kind, reason, retryable) = failure;
         let Some((next, backoff)) = retry::after_failure(
             &self.ledger.jobs()[job],
             failure,
             &outcome.checks,
-            &self.config.retry,
+            &self.setup.settings.retry,
             self.random.f64(),
         ) else {
-            self.ledger.job_mut(job).status.retryable = retryable;
+            let record = self.ledger.job_mut(job);
+            (record.status.retryable, record.evidence) = (retryable, retry::fix_note(reason, &outcome.checks));
             self.end(job, JobState::Error, kind, Some(reason.to_owned()), now);
             return self.count_streak(kind, outcome.http_status, reason, now);
         };
-        let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(self.config.retry.quota_wait.0));
+        let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(self.setup.settings.retry.quota_wait.0));
         let (record, cause) = (self.ledger.job_mut(job), next.cause);
         *(if cause == Cause::Fix { &mut record.fixes } else { &mut record.retries }) += 1;
         (record.next, record.status.reason) = (next, Some(reason.to_owned()));
@@ -254,7 +278,7 @@ impl State {
         if batch.status.status == BatchState::Waiting || self.hold.is_some() {
             return;
         }
-        let (said, limit) = (one_line(said, 400), self.config.retry.quota_wait);
+        let (said, limit) = (one_line(said, 400), self.setup.settings.retry.quota_wait);
         match resets_in.filter(|wait| batch.waited_for_quota + *wait <= limit.0).map(|wait| wait + QUOTA_MARGIN) {
             Some(wait) => {
                 self.set_status(BatchState::Waiting, Some(PauseReason::Quota), None);
@@ -276,6 +300,18 @@ impl State {
             ),
             None => self.pause(PauseReason::Quota, format!("the provider's quota is exhausted: {said}"), now),
         }
+    }
+
+    /// Puts a job that had ended, or was set aside, back in the queue. The schedule has to be rebuilt afterwards.
+    pub(super) fn revive(&mut self, job: usize, next: Next, why: &str, now: Now) {
+        self.close_incident(Some(job));
+        self.set_waiting(job, None, JobState::Queued);
+        let record = self.ledger.job_mut(job);
+        (record.next, record.evidence) = (next, String::new());
+        let status = &mut record.status;
+        (status.failure_kind, status.reason, status.retryable, status.finished_at) =
+            (FailureKind::None, None, false, None);
+        self.ledger.event(EventType::JobQueued, Some(job), why, json!({}), now.at);
     }
 
     pub(super) fn abort(&mut self, job: usize, now: Now) {
@@ -310,7 +346,7 @@ impl State {
         (record.status.failure_kind, record.status.reason, record.status.finished_at) = (kind, reason, Some(now.at));
         record.next.note.clear();
         self.ledger.event(EventType::JobFinished, Some(job), &message, json!({"failureKind": kind}), now.at);
-        self.schedule.ended(job, state == JobState::Success)
+        if self.raise_incident(job) { Vec::new() } else { self.schedule.ended(job, state == JobState::Success) }
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::admit::pinned;
+use super::models::pinned;
 use crate::{
     adapters::store::Store,
-    model::{BatchId, BatchSetup, JobId, JobRecord, JobReport, Result},
+    manager::Chat,
+    model::{
+        BatchId, BatchSetup, Cause, Contract, JobId, JobRecord, JobReport, Limits, Next, OnQuestion, Result, Usage,
+    },
     plan::{Secrets, Settings, for_job},
-    worker::{AttemptSpec, Host, Input},
+    worker::{AttemptSpec, Host, Input, QueueSpec},
 };
 
 #[derive(Clone)]
@@ -22,16 +25,38 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     /// Reads the store, so it comes after the commit of the attempt's start.
     pub(super) fn attempt(&self, record: JobRecord, prerequisites: Vec<JobId>) -> Result<(AttemptSpec, Host)> {
-        let job = self.store.spec(&self.batch, &record.status.id)?;
+        let mut job = self.store.spec(&self.batch, &record.status.id)?;
         let config = for_job(&self.setup.settings, &job, &self.setup.flags)?;
         let host =
-            Host::new(&self.settings, &config, self.secrets.values(&job.id, &config.worker.env, &self.settings)?)?;
+            Host::new(&self.settings, &config, self.secrets.values(Some(&job), &config.worker.env, &self.settings)?)?;
         let prerequisites =
             job.earlier.iter().cloned().chain(prerequisites.into_iter().map(|id| (self.batch.clone(), id)));
         let inputs =
             prerequisites.filter_map(|(batch, id)| self.input(batch, &id).transpose()).collect::<Result<_>>()?;
         let earlier = if record.status.attempts > 1 { self.store.attempts(&self.batch, &job.id)? } else { Vec::new() };
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
+        let queue = self.setup.queue.clone().zip(record.queue.worktree).zip(record.status.branch.clone()).map(
+            |((setup, number), branch)| QueueSpec {
+                worktree: setup.worktree(&self.batch, number),
+                setup,
+                config: config.queue.clone(),
+                branch,
+            },
+        );
+        if let Some(queue) = &queue {
+            // A job with no areas of its own may write wherever the queue may.
+            let up = "../".repeat(job.cwd.strip_prefix(&queue.setup.root).map_or(0, |folder| folder.iter().count()));
+            let from_the_job = |path: &String| {
+                if job.cwd == self.settings.project {
+                    path.clone()
+                } else {
+                    format!("{up}{}", queue.setup.project.join(path).display())
+                }
+            };
+            let allowed = queue.config.allowed_paths.as_ref().map(|paths| paths.iter().map(from_the_job).collect());
+            job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed);
+        }
+        job.acceptance.require_changes.take_if(|_| record.queue.may_pass_unchanged);
         let (budget, limits) = (config.budget, config.limits);
         let spec = AttemptSpec {
             batch: self.batch.clone(),
@@ -54,8 +79,47 @@ impl Dispatcher {
             spent: record.status.usage,
             turns: record.turns,
             changed: changed.into_iter().collect(),
+            queue,
+            chat: false,
         };
         Ok((spec, host))
+    }
+
+    pub(super) fn chat(&self) -> Result<Chat, String> {
+        let config = self.setup.settings.for_manager();
+        let model = self
+            .setup
+            .manager_model
+            .clone()
+            .ok_or("the batch was started with a host's proposer, and has no model for its manager")??;
+        let host = self
+            .secrets
+            .values(None, &config.worker.env, &self.settings)
+            .and_then(|variables| Host::new(&self.settings, &config, variables));
+        let spec = AttemptSpec {
+            batch: self.batch.clone(),
+            job: "manager".into(),
+            name: "manager".into(),
+            number: 1,
+            next: Next::new(Cause::First, ""),
+            prompt: String::new(),
+            cwd: self.settings.project.clone(),
+            contract: Contract::default(),
+            inputs: Vec::new(),
+            model,
+            tools: None,
+            on_question: OnQuestion::Fail,
+            // A model that calls a tool it does not have is told so, and could go on for ever.
+            limits: Limits { turns: std::num::NonZeroU32::new(2), tokens: None, cost: None, ..config.limits },
+            throttle: config.throttle,
+            budgeted: false,
+            spent: Usage::default(),
+            turns: 0,
+            changed: Vec::new(),
+            queue: None,
+            chat: true,
+        };
+        Ok(Chat { spec, host: host.map_err(|error| error.message)? })
     }
 
     fn input(&self, batch: BatchId, id: &JobId) -> Result<Option<Input>> {

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::state::{JobFacts, Stored};
+use super::{Ownership, admit::suite, dispatch::Dispatcher, facts::JobFacts, state::Stored};
 use crate::{
     adapters::{
         blocking,
@@ -12,40 +12,48 @@ use crate::{
         socket,
         store::Store,
     },
-    model::{BatchId, BatchSetup, JobSpec, Result},
-    plan::for_job,
+    landing::{Suite, checks_worktree},
+    model::{BatchId, Result},
+    plan::{Settings, for_job},
     report,
 };
 
 pub(crate) struct Loaded {
     pub(super) stored: Stored,
-    pub(super) setup: Arc<BatchSetup>,
+    pub(super) dispatcher: Dispatcher,
+    pub(super) suite: Option<Suite>,
 }
 
-/// The caller owns the batch.
-pub(crate) async fn load(store: Store, id: BatchId, socket: PathBuf, hurry: CancellationToken) -> Result<Loaded> {
-    sweep_leftovers(store.clone(), id.clone(), hurry).await?;
-    blocking(move || {
-        store.take_over(&id, Some(&socket))?;
-        let (setup, (batch, jobs)) = (store.setup(&id)?, store.batch_and_jobs(&id)?);
-        let facts = store.map_specs(&id, |job| facts(job, &setup))?.into_iter().collect::<Result<_>>()?;
-        let mut cut_short = Vec::new();
-        for (position, job) in jobs.iter().enumerate().filter(|(_, job)| job.attempting) {
-            cut_short.extend(store.attempts(&id, &job.status.id)?.pop().map(|attempt| (position, attempt)));
+impl Ownership {
+    /// `after_a_crash` is false where the batch's last actor was one of this supervisor's.
+    pub(crate) fn load(
+        &self,
+        store: Store,
+        settings: Arc<Settings>,
+        socket: PathBuf,
+        after_a_crash: bool,
+        hurry: CancellationToken,
+    ) -> impl Future<Output = Result<Loaded>> + use<> {
+        let (id, secrets, has_branch) = (self.id.clone(), Arc::clone(&self.secrets), self.branch.is_some());
+        async move {
+            sweep_leftovers(store.clone(), id.clone(), hurry.clone()).await?;
+            blocking(move || {
+                store.take_over(&id, Some(&socket))?;
+                let (setup, (batch, jobs)) = (store.setup(&id)?, store.batch_and_jobs(&id)?);
+                let facts = store.map_specs(&id, |job| JobFacts::of(&job, &setup))?;
+                let mut cut_short = Vec::new();
+                for (position, job) in jobs.iter().enumerate().filter(|(_, job)| job.attempting) {
+                    cut_short.extend(store.attempts(&id, &job.status.id)?.pop().map(|attempt| (position, attempt)));
+                }
+                report::rewrite_events(&store, &id)?;
+                report::write_status(&batch, &jobs)?;
+                let suite = if has_branch { suite(&settings, &setup, &secrets, &hurry)? } else { None };
+                let dispatcher = Dispatcher { batch: id, store, settings, setup: Arc::new(setup), secrets };
+                Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short, after_a_crash }, dispatcher, suite })
+            })
+            .await
         }
-        report::rewrite_events(&store, &id)?;
-        report::write_status(&batch, &jobs)?;
-        Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short }, setup: Arc::new(setup) })
-    })
-    .await
-}
-
-pub(super) fn facts(job: JobSpec, setup: &BatchSetup) -> Result<JobFacts> {
-    let on_question = match job.worker {
-        Some(_) => for_job(&setup.settings, &job, &setup.flags)?.worker.on_question,
-        None => setup.settings.worker.on_question,
-    };
-    Ok(JobFacts { after: job.after, after_mode: job.after_mode, on_question })
+    }
 }
 
 /// Ends the processes of the attempts that the batch's last owner never saw the end of, and says how many there
@@ -64,6 +72,12 @@ pub(crate) async fn sweep_leftovers(store: Store, id: BatchId, hurry: Cancellati
                         .map(|folder| Mark::of(&folder.0)),
                 );
             }
+        }
+        let batch = store.batch(&id)?.status;
+        if !batch.status.has_ended() {
+            let checks = setup.queue.as_ref().filter(|_| setup.settings.worker.sweep).map(checks_worktree);
+            let review = (batch.recovery.reviews > 0).then(|| store.dir().batch(&id).review(batch.recovery.reviews).0);
+            marks.extend([checks, review].iter().flatten().map(|folder| Mark::of(folder)));
         }
         Ok((marks, setup.settings.limits.grace.0))
     })

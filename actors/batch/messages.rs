@@ -17,3 +17,11 @@ pub(crate) struct Ask {
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Interrupt;
+
+/// How a batch's actor ends, if it neither fails nor crashes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Closed {
+    LetGo,
+    /// The manager has asked for it to be rebuilt from the store.
+    ForRestart,
+}

@@ -4,12 +4,17 @@
 
 mod admit;
 mod attempts;
+mod companions;
 mod controls;
 mod dispatch;
+mod facts;
 mod ledger;
 mod load;
 mod messages;
+mod models;
 mod notify;
+mod queue;
+mod recovery;
 mod retry;
 mod schedule;
 #[cfg(test)]
@@ -22,33 +27,34 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use admit::{Admission, Admitted, Ownership};
-pub(crate) use load::{Loaded, load, sweep_leftovers};
-pub(crate) use messages::{Ask, Interrupt};
+pub(crate) use load::{Loaded, sweep_leftovers};
+pub(crate) use messages::{Ask, Closed, Interrupt};
 
 use crate::{
-    adapters::{blocking, clock::Alarm, socket::Live, store::Store},
-    model::{Error, ErrorCode, FailureKind, Now, Result},
-    plan::Settings,
+    adapters::{blocking, clock::Alarm, socket::Live},
+    landing::{Lander, Leftovers, Withdraw},
+    manager::{Errand, Manager, Proposer},
+    model::{Error, ErrorCode, FailureKind, JobSpec, Now, Result},
     report,
     throttle::{Lane, Notice, Permit, Wish},
     worker::{Order, Outcome, Progress, StartAttempt, Surroundings, Update},
 };
+use companions::Companion;
 use dispatch::Dispatcher;
 use notify::Notifier;
 use schedule::LaneKey;
-use state::{Effect, State};
+use state::{Effect, Hold, State};
 
 /// What the supervisor hands a batch.
 pub(crate) struct Wiring {
-    pub store: Store,
-    pub settings: Arc<Settings>,
+    pub proposer: Option<Arc<dyn Proposer>>,
     pub surroundings: Surroundings,
     /// The batch does not know where its attempts run.
     pub starter: Recipient<StartAttempt>,
     /// Told once the batch's first step is committed.
     pub opened: Option<oneshot::Sender<Result<()>>>,
     /// Told how it ended, unless it crashed.
-    pub closed: oneshot::Sender<Result<()>>,
+    pub closed: oneshot::Sender<Result<Closed>>,
 }
 
 pub(crate) struct Batch {
@@ -64,9 +70,13 @@ pub(crate) struct Batch {
     /// One commit is on its way at a time. Whatever happens meanwhile goes into the next.
     committing: bool,
     replies: Vec<oneshot::Sender<Result<()>>>,
+    lander: Option<Companion<Lander>>,
+    manager: Option<Companion<Manager>>,
+    /// The jobs of the review that is under way.
+    reviewed: Vec<JobSpec>,
     notifier: Option<Notifier>,
     alarm: Alarm,
-    closed: Option<oneshot::Sender<Result<()>>>,
+    closed: Option<oneshot::Sender<Result<Closed>>>,
 }
 
 impl Actor for Batch {
@@ -79,18 +89,20 @@ impl Actor for Batch {
 }
 
 impl Batch {
-    pub(crate) fn new(ownership: &Ownership, Loaded { stored, setup }: Loaded, wiring: Wiring) -> Self {
-        let Wiring { store, settings, surroundings, starter, opened, closed } = wiring;
-        Self {
-            notifier: Notifier::start(&settings, &stored.batch.status.batch_dir, &surroundings.hurry),
-            state: State::restore(stored, setup.settings.clone(), fastrand::Rng::new(), surroundings.clock.both()),
-            dispatcher: Dispatcher {
-                batch: ownership.id.clone(),
-                store,
-                settings,
-                setup,
-                secrets: Arc::clone(&ownership.secrets),
-            },
+    pub(crate) fn new(Loaded { stored, dispatcher, suite }: Loaded, wiring: Wiring, ctx: &mut Context<Self>) -> Self {
+        let Wiring { proposer, surroundings, starter, opened, closed } = wiring;
+        let mut batch = Self {
+            notifier: Notifier::start(&dispatcher.settings, &stored.batch.status.batch_dir, &surroundings.hurry),
+            state: State::restore(
+                stored,
+                Arc::clone(&dispatcher.setup),
+                fastrand::Rng::new(),
+                surroundings.clock.both(),
+            ),
+            dispatcher,
+            lander: None,
+            manager: None,
+            reviewed: Vec::new(),
             surroundings,
             starter,
             asking: HashMap::new(),
@@ -100,7 +112,12 @@ impl Batch {
             replies: opened.into_iter().collect(),
             alarm: Alarm::default(),
             closed: Some(closed),
+        };
+        suite.into_iter().for_each(|suite| batch.start_lander(suite, ctx));
+        if batch.dispatcher.setup.managed {
+            batch.start_manager(batch.dispatcher.chat(), proposer, ctx);
         }
+        batch
     }
 
     fn step(&mut self, ctx: &mut Context<Self>, tell: impl FnOnce(&mut State, Now)) {
@@ -113,6 +130,7 @@ impl Batch {
         self.state.advance(now);
         if self.state.is_idle() {
             self.read_controls(ctx);
+            self.state.advance(now);
         }
         if self.state.is_idle() {
             self.state.let_go(now);
@@ -213,20 +231,42 @@ impl Batch {
                         },
                     ));
                 }
-                Effect::LetGo => {
-                    let (store, id, notifier) =
-                        (self.dispatcher.store.clone(), self.dispatcher.batch.clone(), self.notifier.take());
-                    let wrap_up = async move {
-                        let written = blocking(move || report::write_all(&store, &id)).await;
-                        if let Some(notifier) = notifier {
-                            notifier.finish().await;
-                        }
-                        written
-                    };
-                    ctx.spawn(wrap_up.into_actor(self).map(|written, batch, ctx| batch.close(written, ctx)));
+                Effect::Land(job) => self.land(job),
+                Effect::Withdraw(job) => {
+                    let id = job.map(|job| self.state.ledger.jobs()[job].status.id.clone());
+                    self.lander.iter().for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
                 }
+                Effect::Review(jobs) => self.send_review(&jobs).unwrap_or_else(|error| self.close(Err(error), ctx)),
+                Effect::StopReview => self.manager.iter().for_each(|manager| manager.address.do_send(Errand::Stop)),
+                Effect::Restart => self.close(Ok(Closed::ForRestart), ctx),
+                Effect::LetGo => self.wrap_up(ctx),
             }
         }
+    }
+
+    fn wrap_up(&mut self, ctx: &mut Context<Self>) {
+        let (Dispatcher { batch: id, store, settings, setup, .. }, notifier) =
+            (self.dispatcher.clone(), self.notifier.take());
+        let (has_ended, has_branch) = (self.state.status().has_ended(), self.lander.is_some());
+        let tidy = move || {
+            report::write_all(&store, &id)?;
+            let Some(queue) = setup.queue.as_ref().filter(|_| has_ended) else { return Ok(()) };
+            let (batch, jobs) = store.batch_and_jobs(&id)?;
+            let removed = Leftovers::of(queue, &settings.environment, &batch, &jobs).and_then(|leftovers| {
+                leftovers.remove_worktrees(false)?;
+                if has_branch { leftovers.remove_checks_worktree() } else { Ok(()) }
+            });
+            removed.unwrap_or_else(|error| tracing::warn!("a worktree is left for `pi-actors clean`: {error}"));
+            Ok(())
+        };
+        let wrapping_up = async move {
+            let written = blocking(tidy).await;
+            if let Some(notifier) = notifier {
+                notifier.finish().await;
+            }
+            written.map(|()| Closed::LetGo)
+        };
+        ctx.spawn(wrapping_up.into_actor(self).map(|written, batch, ctx| batch.close(written, ctx)));
     }
 
     fn dispatch(&mut self, job: usize, ctx: &mut Context<Self>) {
@@ -266,7 +306,7 @@ impl Batch {
     }
 
     /// Stopping drops the workers' order channels, which stops them too.
-    fn close(&mut self, result: Result<()>, ctx: &mut Context<Self>) {
+    fn close(&mut self, result: Result<Closed>, ctx: &mut Context<Self>) {
         if let Some(closed) = self.closed.take() {
             let _ = closed.send(result);
         }
@@ -299,6 +339,8 @@ impl Handler<Ask> for Batch {
         if self.state.has_let_go() {
             return;
         }
+        #[cfg(test)]
+        crate::testing::panic_if_told(&live, "batch");
         if matches!(live, Live::Nudge) {
             self.read_controls(ctx);
         }
@@ -314,6 +356,6 @@ impl Handler<Interrupt> for Batch {
     type Result = ();
 
     fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
-        self.step(ctx, |state, _| state.interrupt());
+        self.step(ctx, |state, _| state.halt(Hold::Interrupt));
     }
 }

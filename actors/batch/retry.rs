@@ -30,7 +30,7 @@ fn backoff(backoff: Backoff, retries: u32, jitter: f64) -> Duration {
     Duration::from_secs_f64(grown.min(backoff.max.into()) * share / 1000.0)
 }
 
-fn fix_note(reason: &str, checks: &[Check]) -> String {
+pub(super) fn fix_note(reason: &str, checks: &[Check]) -> String {
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
     let mut note = if failed.is_empty() { reason.to_owned() } else { String::new() };
     note.extend(failed.iter().map(|check| format!("- {}: {}\n", check.key, check.detail)));

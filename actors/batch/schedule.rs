@@ -1,24 +1,49 @@
 //! Decides which job goes next. Jobs are known here by their position in the plan.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{
-    model::{AfterMode, JobRecord, JobState, Moment},
+    model::{AfterMode, FailureKind, JobRecord, JobState, Moment},
     plan::Graph,
 };
 
 /// Jobs of one lane wait in one line. The throttle may hold one model's starts back, and not another's.
 pub(super) type LaneKey = Option<String>;
 
+/// Lowest goes first: what was put first, then longer chains, then plan order.
+type Rank = (bool, Reverse<usize>, usize);
+
+/// What the schedule needs to know of a job.
+pub(super) struct Entry {
+    pub mode: AfterMode,
+    pub lane: LaneKey,
+    pub first: bool,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Queued,
+    /// It runs, or waits for something that the schedule knows nothing of.
+    Busy,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Default)]
 pub(super) struct Schedule {
     graph: Graph,
-    modes: Vec<AfterMode>,
-    lanes: Vec<LaneKey>,
+    entries: Vec<(Entry, Rank)>,
     /// For each group, how many of its members have yet to end.
     open: Vec<usize>,
     /// For each job, how many of its groups are open. `None` once it waits for none, or never will run.
     unmet: Vec<Option<usize>>,
-    ready: BTreeMap<LaneKey, BTreeSet<usize>>,
+    ready: BTreeMap<LaneKey, BTreeSet<Rank>>,
+    /// Ready, but for a job that is under way.
+    set_aside: BTreeSet<usize>,
     backing_off: BTreeSet<(Moment, usize)>,
 }
 
@@ -26,36 +51,52 @@ pub(super) struct Schedule {
 pub(super) type Doomed = (usize, usize);
 
 impl Schedule {
-    pub(super) fn new(graph: Graph, modes: Vec<AfterMode>, lanes: Vec<LaneKey>) -> Self {
-        Self {
-            graph,
-            modes,
-            lanes,
-            open: Vec::new(),
-            unmet: Vec::new(),
-            ready: BTreeMap::new(),
-            backing_off: BTreeSet::new(),
-        }
+    /// Works everything out afresh. Only backoffs carry over.
+    #[must_use]
+    pub(super) fn rebuild(&mut self, graph: Graph, entries: Vec<Entry>, chains_first: bool) -> Vec<Doomed> {
+        let chains = if chains_first { graph.chains() } else { vec![0; entries.len()] };
+        let open: Vec<_> = graph.groups.iter().map(|group| group.members.len()).collect();
+        let waits = |job: usize| graph.needs[job].iter().filter(|group| open[**group] > 0).count();
+        let mut unmet: Vec<_> = entries
+            .iter()
+            .enumerate()
+            .map(|(job, entry)| (entry.standing == Standing::Queued).then(|| waits(job)))
+            .collect();
+        self.backing_off.iter().for_each(|(_, job)| unmet[*job] = None);
+        let standings: Vec<_> = entries.iter().map(|entry| entry.standing).enumerate().collect();
+        let ranked = |(job, entry): (usize, Entry)| {
+            let rank = (!entry.first, Reverse(chains[job]), job);
+            (entry, rank)
+        };
+        let (entries, backing_off) =
+            (entries.into_iter().enumerate().map(ranked).collect(), std::mem::take(&mut self.backing_off));
+        *self = Self { graph, entries, open, unmet, backing_off, ..Self::default() };
+        standings.iter().for_each(|(job, _)| self.release_if_met(*job));
+        let ended =
+            standings.into_iter().filter(|(_, standing)| matches!(standing, Standing::Succeeded | Standing::Failed));
+        ended.flat_map(|(job, standing)| self.ended(job, standing == Standing::Succeeded)).collect()
     }
 
-    /// Works everything out from the jobs' states.
-    #[must_use]
-    pub(super) fn rebuild(&mut self, jobs: &[JobRecord]) -> Vec<Doomed> {
-        self.open = self.graph.groups.iter().map(|group| group.members.len()).collect();
-        let waits = |job: usize| self.graph.needs[job].iter().filter(|group| self.open[**group] > 0).count();
-        self.unmet =
-            (0..jobs.len()).map(|job| (jobs[job].status.status == JobState::Queued).then(|| waits(job))).collect();
-        self.ready.clear();
-        let backing_off: BTreeSet<_> = self.backing_off.iter().map(|(_, job)| *job).collect();
-        backing_off.into_iter().for_each(|job| self.unmet[job] = None);
-        (0..jobs.len()).for_each(|job| self.release_if_met(job));
-        let ended = jobs.iter().map(|job| job.status.status).enumerate().filter(|(_, state)| state.has_ended());
-        ended.flat_map(|(job, state)| self.ended(job, state == JobState::Success)).collect()
+    /// Of the jobs that never started, those whose prerequisites no longer hold a failure.
+    pub(super) fn revivable(&self, jobs: &[JobRecord]) -> Vec<usize> {
+        let (mut spoiled, mut revivable) = (vec![false; self.graph.groups.len()], Vec::new());
+        for job in self.graph.order() {
+            let status = &jobs[job].status;
+            if status.failure_kind == FailureKind::DependencyFailed
+                && !self.graph.needs[job].iter().any(|group| spoiled[*group])
+            {
+                revivable.push(job);
+            } else if matches!(status.status, JobState::Error | JobState::Aborted) {
+                self.graph.feeds[job].iter().for_each(|group| spoiled[*group] = true);
+            }
+        }
+        revivable
     }
 
     #[must_use]
     pub(super) fn ended(&mut self, job: usize, succeeded: bool) -> Vec<Doomed> {
         self.withdraw(job);
+        self.look_again();
         let mut doomed = Vec::new();
         for group in self.graph.feeds[job].clone() {
             self.open[group] -= 1;
@@ -63,7 +104,7 @@ impl Schedule {
                 continue;
             }
             for waiter in self.graph.groups[group].waiters.clone() {
-                if !succeeded && self.modes[waiter] == AfterMode::Succeeded {
+                if !succeeded && self.entries[waiter].0.mode == AfterMode::Succeeded {
                     doomed.extend(self.unmet[waiter].take().map(|_| (waiter, job)));
                 } else if self.open[group] == 0 {
                     self.unmet[waiter] = self.unmet[waiter].map(|unmet| unmet - 1);
@@ -81,7 +122,28 @@ impl Schedule {
     }
 
     pub(super) fn make_ready(&mut self, job: usize) {
-        self.ready.entry(self.lanes[job].clone()).or_default().insert(job);
+        let (entry, rank) = &self.entries[job];
+        self.ready.entry(entry.lane.clone()).or_default().insert(*rank);
+    }
+
+    /// The jobs at the front of their lines.
+    pub(super) fn heads(&self) -> impl Iterator<Item = usize> {
+        self.ready.values().filter_map(|line| line.first().map(|rank| rank.2))
+    }
+
+    pub(super) fn set_aside(&mut self, job: usize) {
+        self.leave_line(job);
+        self.set_aside.insert(job);
+    }
+
+    /// Something has ended, so what was set aside may be free to go.
+    pub(super) fn look_again(&mut self) {
+        std::mem::take(&mut self.set_aside).into_iter().for_each(|job| self.make_ready(job));
+    }
+
+    fn leave_line(&mut self, job: usize) {
+        let (entry, rank) = &self.entries[job];
+        self.ready.get_mut(&entry.lane).map(|line| line.remove(rank));
     }
 
     /// It holds no slot meanwhile.
@@ -99,7 +161,8 @@ impl Schedule {
     fn withdraw(&mut self, job: usize) {
         self.unmet[job] = None;
         self.backing_off.retain(|(_, other)| *other != job);
-        self.ready.get_mut(&self.lanes[job]).map(|line| line.remove(&job));
+        self.set_aside.remove(&job);
+        self.leave_line(job);
     }
 
     /// The lanes with a job that is ready.
@@ -108,7 +171,7 @@ impl Schedule {
     }
 
     pub(super) fn take(&mut self, lane: &LaneKey) -> Option<usize> {
-        self.ready.get_mut(lane)?.pop_first()
+        self.ready.get_mut(lane)?.pop_first().map(|rank| rank.2)
     }
 
     pub(super) fn has_work(&self) -> bool {

@@ -3,20 +3,28 @@
 //! This is the pure core. Facts and the time go in; changes to the ledger and effects come out. The shell commits
 //! the changes first, and only then carries out the effects.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::json;
 
 use super::{
+    facts::JobFacts,
     ledger::Ledger,
-    schedule::{LaneKey, Schedule},
+    models::model_of,
+    recovery::Reviewing,
+    schedule::{Entry, LaneKey, Schedule, Standing},
 };
 use crate::{
     model::{
-        AfterMode, Attempt, BatchRecord, BatchState, Config, EventType, JobRecord, JobState, Moment, Now, OnQuestion,
+        Attempt, BatchRecord, BatchSetup, BatchState, EventType, JobRecord, JobSpec, JobState, Moment, Now,
         PauseReason, Span,
     },
-    plan::Graph,
+    plan::{Graph, Node},
     throttle::Notice,
     worker::Order,
 };
@@ -33,16 +41,15 @@ pub(super) enum Effect {
         root: PathBuf,
         since: i64,
     },
+    Land(usize),
+    /// Take this job back from the lander, or with none, all.
+    Withdraw(Option<usize>),
+    Review(Vec<usize>),
+    StopReview,
     /// Nothing more will happen under this owner.
     LetGo,
-}
-
-/// What the core needs of a job's definition. The rest stays in the store until the job starts.
-#[derive(Clone, Debug)]
-pub(super) struct JobFacts {
-    pub after: Vec<String>,
-    pub after_mode: AfterMode,
-    pub on_question: OnQuestion,
+    /// Have the supervisor rebuild the batch from the store.
+    Restart,
 }
 
 /// An attempt that is under way.
@@ -56,23 +63,36 @@ pub(super) struct Live {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Hold {
     Pause(PauseReason, String),
+    /// `Paused` or `Stopped`.
+    User(BatchState),
+    Restart,
     Interrupt,
 }
 
 pub(super) struct State {
     pub ledger: Ledger,
-    pub(super) config: Config,
+    pub(super) setup: Arc<BatchSetup>,
     pub(super) facts: Vec<JobFacts>,
     pub(super) schedule: Schedule,
     pub(super) live: BTreeMap<usize, Live>,
+    /// Work that the lander has, and work that it has yet to be given.
+    pub(super) landing: BTreeSet<usize>,
+    pub(super) to_land: BTreeSet<usize>,
+    pub(super) landing_fault: Option<String>,
+    /// The failed jobs for which a review is due.
+    pub(super) incidents: BTreeSet<usize>,
+    pub(super) reviewing: Option<Reviewing>,
+    pub(super) review_after: Moment,
+    pub(super) failed_reviews: u32,
+    pub(super) stuck_since: Option<Moment>,
     pub(super) hold: Option<Hold>,
     pub(super) effects: Vec<Effect>,
     pub(super) random: fastrand::Rng,
     /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
     pub(super) last_control: i64,
     /// The time up to which `worked` has been committed.
-    counted: Moment,
-    over_budget: bool,
+    pub(super) counted: Moment,
+    pub(super) over_budget: bool,
     let_go: bool,
 }
 
@@ -83,34 +103,38 @@ pub(super) struct Stored {
     pub facts: Vec<JobFacts>,
     /// The attempts that an earlier owner never saw the end of, by their job's position.
     pub cut_short: Vec<(usize, Attempt)>,
+    /// Whether that owner was another process. If it was our own actor, its workers were stopped in order.
+    pub after_a_crash: bool,
 }
 
 impl State {
-    pub(super) fn restore(
-        Stored { batch, jobs, facts, cut_short }: Stored,
-        config: Config,
-        random: fastrand::Rng,
-        now: Now,
-    ) -> Self {
-        let ledger = Ledger::new(batch, jobs);
-        let schedule = Self::plan_schedule(&ledger, &facts, &config);
-        let (live, effects, counted) = (BTreeMap::new(), Vec::new(), now.moment);
+    pub(super) fn restore(stored: Stored, setup: Arc<BatchSetup>, random: fastrand::Rng, now: Now) -> Self {
+        let Stored { batch, jobs, facts, cut_short, after_a_crash } = stored;
+        let those = |test: fn(&JobRecord) -> bool| (0..jobs.len()).filter(|job| test(&jobs[*job])).collect();
         let mut state = Self {
-            ledger,
-            config,
+            to_land: those(|job| job.queue.landing.is_some()),
+            incidents: those(|job| job.incident.as_ref().is_some_and(|incident| incident.open)),
+            hold: batch.held_by_user.map(Hold::User),
+            ledger: Ledger::new(batch, jobs),
+            setup,
             facts,
-            schedule,
-            live,
-            hold: None,
-            effects,
+            schedule: Schedule::default(),
+            live: BTreeMap::new(),
+            landing: BTreeSet::new(),
+            landing_fault: None,
+            reviewing: None,
+            review_after: now.moment,
+            failed_reviews: 0,
+            stuck_since: None,
+            effects: Vec::new(),
             random,
             last_control: 0,
-            counted,
+            counted: now.moment,
             over_budget: false,
             let_go: false,
         };
         let has_run = state.ledger.jobs().iter().any(|job| job.status.attempts > 0);
-        if !state.status().has_ended() && (has_run || state.status() != BatchState::Running) {
+        if !state.status().has_ended() && state.hold.is_none() && (has_run || state.status() != BatchState::Running) {
             let batch = state.ledger.batch_mut();
             // What paused it automatically gets a fresh start. A crash does not reset a count.
             if batch.status.status == BatchState::Paused {
@@ -119,21 +143,49 @@ impl State {
             state.run_on("resumed", now);
         }
         state.reschedule(now);
-        cut_short.into_iter().for_each(|(job, attempt)| state.recover(job, attempt, now));
+        let quarantine = after_a_crash && state.ledger.batch().quarantines;
+        cut_short.into_iter().for_each(|(job, attempt)| state.recover(job, attempt, quarantine, now));
         state
     }
 
-    pub(super) fn plan_schedule(ledger: &Ledger, facts: &[JobFacts], config: &Config) -> Schedule {
-        let jobs = || ledger.jobs().iter().map(|job| &job.status);
-        let graph =
-            Graph::new(&jobs().zip(facts).map(|(job, facts)| (&job.id, facts.after.as_slice())).collect::<Vec<_>>());
-        let lanes = jobs().map(|job| config.throttle.enabled.then(|| job.model.clone())).collect();
-        Schedule::new(graph, facts.iter().map(|facts| facts.after_mode).collect(), lanes)
+    pub(super) fn reschedule(&mut self, now: Now) {
+        let jobs = || self.ledger.jobs().iter().zip(&self.facts);
+        let nodes: Vec<_> = jobs()
+            .map(|(job, facts)| Node { id: &job.status.id, after: &facts.after, is_repair: facts.is_repair })
+            .collect();
+        let entry = |(position, (job, facts)): (usize, (&JobRecord, &JobFacts))| {
+            let standing = match job.status.status {
+                JobState::Queued if job.queue.landing.is_none() => Standing::Queued,
+                JobState::Success => Standing::Succeeded,
+                JobState::Error | JobState::Aborted if !self.incidents.contains(&position) => Standing::Failed,
+                _ => Standing::Busy,
+            };
+            Entry {
+                mode: facts.after_mode,
+                lane: self.setup.settings.throttle.enabled.then(|| job.status.model.clone()),
+                first: job.first,
+                standing,
+            }
+        };
+        let doomed = self.schedule.rebuild(
+            Graph::new(&nodes),
+            jobs().enumerate().map(entry).collect(),
+            self.setup.queue.is_some(),
+        );
+        self.doom(doomed, now);
     }
 
-    pub(super) fn reschedule(&mut self, now: Now) {
-        let doomed = self.schedule.rebuild(self.ledger.jobs());
-        self.doom(doomed, now);
+    /// The schedule has to be rebuilt afterwards.
+    pub(super) fn add_job(&mut self, job: JobSpec, now: Now) {
+        self.facts.push(JobFacts::of(&job, &self.setup));
+        let model = model_of(&job, &self.setup).unwrap_or_default();
+        self.ledger.add_job(job, model, now.at);
+        self.set_ceiling(self.ledger.batch().ceiling);
+    }
+
+    pub(super) fn set_ceiling(&mut self, ceiling: Option<usize>) {
+        let jobs = self.ledger.jobs().len();
+        self.ledger.batch_mut().set_ceiling(ceiling, jobs, self.setup.settings.max_workers);
     }
 
     pub(super) fn status(&self) -> BatchState {
@@ -153,7 +205,9 @@ impl State {
 
     /// The lanes in which a job could start now.
     pub(super) fn lanes(&self) -> Vec<LaneKey> {
-        let has_room = self.ledger.batch().ceiling.is_none_or(|ceiling| self.live.len() < ceiling);
+        // In a queue, checking does not hold a coding slot.
+        let slots = || self.live.values().filter(|live| live.running || self.setup.queue.is_none()).count();
+        let has_room = self.ledger.batch().ceiling.is_none_or(|ceiling| slots() < ceiling);
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.let_go;
         self.schedule.lanes().filter(|_| may_start).cloned().collect()
     }
@@ -176,9 +230,13 @@ impl State {
         self.ledger.batch_mut().status.message = Some(why);
     }
 
-    pub(super) fn interrupt(&mut self) {
-        self.hold = Some(Hold::Interrupt);
+    /// Ends all that is under way, and keeps its work.
+    pub(super) fn halt(&mut self, hold: Hold) {
+        if self.hold != Some(Hold::Interrupt) {
+            self.hold = Some(hold);
+        }
         self.order_all(&Order::Interrupt);
+        self.effects.extend([Effect::Withdraw(None), Effect::StopReview]);
     }
 
     /// Starts nothing more. The batch is paused once its running jobs have ended.
@@ -193,10 +251,6 @@ impl State {
 
     pub(super) fn order_all(&mut self, order: &Order) {
         self.effects.extend(self.live.keys().map(|job| Effect::Order(*job, order.clone())));
-    }
-
-    pub(super) fn is_over_budget(&self) -> bool {
-        self.over_budget
     }
 
     /// Lets time pass. Call it after each input, and at the deadline.
@@ -215,15 +269,29 @@ impl State {
             self.run_on("the provider's quota should be back", now);
         }
         self.enforce_budget(now);
+        self.review_if_due(now);
+        self.hand_over(now);
+        while let Some(job) = self.blocked_head() {
+            self.schedule.set_aside(job);
+        }
+    }
+
+    /// A job at the front of its line that has to wait for another's areas, or for its own repairs.
+    fn blocked_head(&self) -> Option<usize> {
+        let is_over = |job: usize| self.ledger.jobs()[job].status.status.has_ended() && !self.incidents.contains(&job);
+        let is_repaired = |job: usize| {
+            self.ledger.jobs()[job].awaits.iter().filter_map(|repair| self.ledger.position(repair)).all(is_over)
+        };
+        self.schedule.heads().find(|job| !is_repaired(*job) || !self.areas_are_free(*job))
     }
 
     fn out_of_time_at(&self) -> Option<Moment> {
-        Some(self.counted + self.config.budget.time?.0.saturating_sub(self.ledger.batch().worked))
+        Some(self.counted + self.setup.settings.budget.time?.0.saturating_sub(self.ledger.batch().worked))
             .filter(|_| !self.over_budget)
     }
 
     pub(super) fn enforce_budget(&mut self, now: Now) {
-        let (budget, BatchRecord { status, worked, .. }) = (self.config.budget, self.ledger.batch());
+        let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.ledger.batch());
         let spent = [
             budget
                 .cost
@@ -255,16 +323,23 @@ impl State {
             .status
             .resume_at
             .map(|at| now.moment + at.duration_since(now.at).try_into().unwrap_or_default());
-        [Some(self.counted + HEARTBEAT), self.schedule.deadline(), self.out_of_time_at(), quota]
-            .into_iter()
-            .flatten()
-            .min()
-            .filter(|_| !self.let_go)
+        [
+            Some(self.counted + HEARTBEAT),
+            self.schedule.deadline(),
+            self.out_of_time_at(),
+            quota,
+            Some(self.review_after).filter(|at| *at > now.moment),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+        .filter(|_| !self.let_go)
     }
 
     /// Whether nothing is running and nothing can start. Only a control could change that.
     pub(super) fn is_idle(&self) -> bool {
-        !self.let_go && self.live.is_empty() && (self.hold.is_some() || !self.schedule.has_work())
+        let is_quiet = self.live.is_empty() && self.landing.is_empty() && self.reviewing.is_none();
+        !self.let_go && is_quiet && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident())
     }
 
     pub(super) fn has_let_go(&self) -> bool {
@@ -273,6 +348,9 @@ impl State {
 
     pub(super) fn let_go(&mut self, now: Now) {
         self.let_go = true;
+        if self.hold == Some(Hold::Restart) {
+            return self.effects.push(Effect::Restart);
+        }
         self.effects.push(Effect::LetGo);
         if self.status().has_ended() {
             return;
@@ -282,7 +360,7 @@ impl State {
             (count(JobState::Success), count(JobState::Error), count(JobState::Aborted), count(JobState::Blocked));
         let total = self.ledger.jobs().len();
         let (kind, message) = match self.hold.clone() {
-            _ if succeeded + failed + cancelled == total => {
+            _ if succeeded + failed + cancelled == total && self.incidents.is_empty() => {
                 let state = if failed > 0 {
                     BatchState::Error
                 } else if cancelled > 0 {
@@ -294,17 +372,28 @@ impl State {
                 self.ledger.batch_mut().status.finished_at = Some(now.at);
                 (EventType::BatchFinished, format!("{succeeded} of {total} jobs succeeded"))
             }
+            _ if let Some(state) = self.ledger.batch().held_by_user => {
+                self.hold_for_user(state);
+                (EventType::BatchPaused, format!("the user {state} it"))
+            }
             Some(Hold::Interrupt) => {
                 self.set_status(BatchState::Interrupted, None, None);
                 (EventType::BatchInterrupted, "interrupted; `resume` goes on from here".into())
             }
-            Some(Hold::Pause(reason, message)) if self.schedule.has_work() || blocked == 0 => {
+            hold => {
+                let (reason, message) = match (hold, count(JobState::Quarantined)) {
+                    (Some(Hold::Pause(reason, message)), _) if self.has_other_work() || count(JobState::Parked) > 0 => {
+                        (reason, message)
+                    }
+                    (_, 0) => (PauseReason::Blocked, format!("{blocked} of {total} jobs wait for an answer")),
+                    (_, quarantined) => (
+                        PauseReason::Quarantined,
+                        format!(
+                            "{quarantined} of {total} jobs were running when their supervisor died; their worktrees are as they left them"
+                        ),
+                    ),
+                };
                 self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
-                (EventType::BatchPaused, message)
-            }
-            _ => {
-                let message = format!("{blocked} of {total} jobs wait for an answer");
-                self.set_status(BatchState::Paused, Some(PauseReason::Blocked), Some(message.clone()));
                 (EventType::BatchPaused, message)
             }
         };

@@ -9,61 +9,121 @@ use super::{Client, Reply};
 use crate::{
     adapters::{files, lock::Lock},
     batch::sweep_leftovers,
-    model::{BatchId, IoContext, Result},
+    landing::Leftovers,
+    model::{BatchId, IoContext, Result, text::some_of},
 };
+
+/// How far [`Client::clean`] goes. Start from the default and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CleanOptions {
+    /// Change nothing, and say what would be removed.
+    pub dry_run: bool,
+    /// Remove work that never landed too. With `batch`, even if that batch is unfinished.
+    pub force: bool,
+    /// Only this batch.
+    pub batch: Option<BatchId>,
+}
 
 /// What [`Client::clean`] did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Cleaned {
-    /// The finished batches whose records and files were removed.
+    /// The batches whose records, files, worktrees and job branches were removed.
     pub removed: Vec<BatchId>,
     /// The batches that were kept, each with the reason.
-    pub kept: Vec<(BatchId, String)>,
+    pub kept: std::collections::BTreeMap<BatchId, String>,
     /// How many leftover processes were ended.
     pub processes: usize,
 }
 
 impl Client {
-    /// Ends the processes that killed supervisors left, and removes the batches that have ended. With `dry_run` it
-    /// only says which batches those are.
-    pub fn clean(&self, dry_run: bool) -> Reply<Cleaned> {
+    /// Ends the processes that killed supervisors left, and removes the batches that have ended. A queue's
+    /// integration branch always stays.
+    pub fn clean(&self, options: CleanOptions) -> Reply<Cleaned> {
         let client = self.clone();
-        Reply::from_thread(move |_| client.tidy(dry_run))
+        Reply::from_thread(move |_| {
+            client.settings.refuse_inside_a_worker()?;
+            let (mut cleaned, mut needed) = (Cleaned::default(), HashSet::new());
+            // Newest first, so a batch is met before the parent whose results it reads.
+            for batch in client.store.batches()?.into_iter().map(|batch| batch.status) {
+                let id = batch.batch_id;
+                if options.batch.as_ref().is_none_or(|only| *only == id) {
+                    match client.clean_one(&id, &options, needed.contains(&id), &mut cleaned.processes)? {
+                        Some(why) => drop(cleaned.kept.insert(id.clone(), why)),
+                        None => cleaned.removed.push(id.clone()),
+                    }
+                }
+                if !cleaned.removed.contains(&id) && (!batch.status.has_ended() || needed.contains(&id)) {
+                    needed.extend(batch.parent_batch_id);
+                }
+            }
+            Ok(cleaned)
+        })
     }
 
-    fn tidy(&self, dry_run: bool) -> Result<Cleaned> {
-        self.settings.refuse_inside_a_worker()?;
-        let (mut cleaned, mut needed) = (Cleaned::default(), HashSet::new());
-        // Newest first, so a batch is met before the parent whose results it reads.
-        for batch in self.store.batches()? {
-            let (id, parent) = (batch.status.batch_id, &batch.status.parent_batch_id);
-            let dir = self.store.dir().batch(&id);
-            fs::create_dir_all(&dir.0).cannot("create", &dir.0)?;
-            let lock = if dry_run { None } else { Lock::take(&dir.owner_lock())? };
-            if lock.is_some() && !batch.status.status.has_ended() {
-                let sweeping = sweep_leftovers(self.store.clone(), id.clone(), CancellationToken::new());
-                cleaned.processes += actix::System::new().block_on(sweeping)?;
-                self.store.take_over(&id, None)?;
-            }
-            // Read again, now that no one can take it.
-            let why_keep = match self.store.batch(&id)?.status.status {
-                _ if lock.is_none() && (!dry_run || self.store.is_owned(&id)) => "it is running",
-                state if !state.has_ended() || !self.store.controls(&id)?.is_empty() => "it is unfinished",
-                _ if needed.contains(&id) => "an unfinished rerun reads its results",
-                _ => {
-                    if !dry_run {
-                        files::if_present(fs::remove_dir_all(&dir.0)).cannot("remove", &dir.0)?;
-                        self.store.remove_batch(&id)?;
-                    }
-                    cleaned.removed.push(id);
-                    continue;
-                }
-            };
-            needed.extend(parent.clone());
-            cleaned.kept.push((id, why_keep.to_owned()));
+    /// Why it is kept, if it is.
+    fn clean_one(
+        &self,
+        id: &BatchId,
+        options: &CleanOptions,
+        is_needed: bool,
+        processes: &mut usize,
+    ) -> Result<Option<String>> {
+        let folder = self.store.dir().batch(id);
+        let lock = if options.dry_run {
+            None
+        } else {
+            fs::create_dir_all(&folder.0).cannot("create", &folder.0).and_then(|()| Lock::take(&folder.owner_lock()))?
+        };
+        if lock.is_none() && (!options.dry_run || self.store.is_owned(id)) {
+            return Ok(Some("it is running".into()));
         }
-        Ok(cleaned)
+        let ((batch, jobs), setup) = (self.store.batch_and_jobs(id)?, self.store.setup(id)?);
+        let has_ended = batch.status.status.has_ended();
+        if lock.is_some() && !has_ended {
+            *processes += actix::System::new().block_on(sweep_leftovers(
+                self.store.clone(),
+                id.clone(),
+                CancellationToken::new(),
+            ))?;
+            self.store.take_over(id, None)?;
+        }
+        let is_given_up = options.force && options.batch.is_some();
+        if !is_given_up && (!has_ended || !self.store.controls(id)?.is_empty()) {
+            return Ok(Some("it is unfinished".into()));
+        }
+        if !is_given_up && is_needed {
+            return Ok(Some("an unfinished rerun reads its results".into()));
+        }
+        let leftovers = setup
+            .queue
+            .as_ref()
+            .map(|queue| Leftovers::of(queue, &self.settings.environment, &batch, &jobs))
+            .transpose()?;
+        let unlanded: Vec<_> = leftovers
+            .iter()
+            .filter(|_| !options.force)
+            .flat_map(Leftovers::unlanded)
+            .map(|job| &job.status.id)
+            .collect();
+        if !unlanded.is_empty() {
+            return Ok(Some(format!(
+                "it has work that never landed, of {}; --force removes that too",
+                some_of(unlanded)
+            )));
+        }
+        if !options.dry_run {
+            if let Some(leftovers) = leftovers {
+                leftovers.remove_worktrees(true)?;
+                leftovers.remove_branches()?;
+                // While it is unfinished, no other batch can have the branch.
+                (!has_ended).then(|| leftovers.remove_checks_worktree()).transpose()?;
+            }
+            files::if_present(fs::remove_dir_all(&folder.0)).cannot("remove", &folder.0)?;
+            self.store.remove_batch(id)?;
+        }
+        Ok(None)
     }
 }

@@ -3,13 +3,15 @@
 mod clean;
 mod controls;
 mod detail;
+mod queue;
 mod reply;
 
 use std::{path::Path, sync::Arc};
 
-pub use clean::Cleaned;
+pub use clean::{CleanOptions, Cleaned};
 pub use controls::Delivery;
 pub use detail::JobDetail;
+pub use queue::QueueControl;
 pub use reply::{Feed, Reply};
 
 use crate::{
@@ -123,7 +125,7 @@ impl Client {
 
     fn job_named(&self, batch: &BatchId, name: &str) -> Result<JobStatus> {
         if let Some(job) = self.store.job(batch, &name.into())? {
-            return Ok(report::job_view(job, self.store.is_owned(batch)));
+            return Ok(report::job_view(job, &self.store.batch(batch)?, self.store.is_owned(batch)));
         }
         let jobs = self.store.batch_and_jobs(batch)?.1;
         let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.status.id.as_str()))?);

@@ -94,6 +94,12 @@ pub enum Cause {
     Fix,
     /// The one before asked a question.
     Answer,
+    /// The work of the one before conflicted with a queue's branch.
+    Conflict,
+    /// The manager asked for it. Spends `recovery.maxAttempts`, unless it follows a repair.
+    Recovery,
+    /// The user asked for a job that had passed to be done again, or a parked job's turn has come.
+    Rerun,
     /// The one before was cut short.
     Resume,
 }

@@ -25,8 +25,19 @@ pub(crate) struct Config {
     pub retry: Retry,
     pub throttle: ThrottleConfig,
     pub acceptance_defaults: Contract,
+    pub queue: QueueConfig,
+    pub recovery: Recovery,
     pub manager: ManagerConfig,
     pub notify: Notify,
+}
+
+impl Config {
+    /// The manager is chat-only: nothing of the user's or the project's is loaded into it.
+    pub(crate) fn for_manager(&self) -> Self {
+        let model = self.manager.model.clone().or(self.worker.model.clone());
+        let worker = WorkerConfig { model, trust_project: false, sweep: true, ..self.worker.clone() };
+        Self { worker, worker_extensions: WorkerExtensions { include: Vec::new() }, ..self.clone() }
+    }
 }
 
 /// Variables for a worker. A name without a value is one whose value was not stored.
@@ -177,4 +188,36 @@ impl CommandLine {
             Self::Words(words) => words.clone(),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct QueueConfig {
+    pub branch: Option<String>,
+    pub base: String,
+    pub worktree_dir: Option<PathBuf>,
+    pub copy: Vec<String>,
+    pub setup: Vec<String>,
+    pub checks: Vec<String>,
+    pub check_batch: NonZeroUsize,
+    pub check_retries: u8,
+    pub allowed_paths: Option<Vec<String>>,
+    pub max_changed_lines: Option<NonZeroU64>,
+    pub max_changed_files: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Recovery {
+    pub max_attempts: u32,
+    pub max_repairs: u32,
+    pub max_restarts: u32,
+    pub on_crash: OnCrash,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnCrash {
+    Quarantine,
+    Continue,
 }

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::JobId;
+use std::num::NonZeroUsize;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+use super::{JobId, JobKind, JobSpec, JobState, status::display_as_json};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Control {
     /// The answer to the question that this attempt ended with.
@@ -16,4 +18,37 @@ pub(crate) enum Control {
     Cancel {
         job: JobId,
     },
+    Pause,
+    Stop,
+    Start,
+    Parallel(NonZeroUsize),
+    Add(Vec<JobSpec>),
+    /// For each of these jobs that it applies to; with none, for each job that it applies to.
+    Move(Move, Vec<JobId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Move {
+    Retry,
+    Recheck,
+    Rerun,
+    Unpark,
+    Next,
+}
+
+display_as_json!(Move);
+
+impl Move {
+    pub(crate) fn applies_to(self, state: JobState, kind: JobKind) -> bool {
+        match self {
+            Self::Retry => {
+                matches!(state, JobState::Error | JobState::Aborted | JobState::Parked | JobState::Quarantined)
+            }
+            Self::Recheck => state == JobState::Success && kind == JobKind::Check,
+            Self::Rerun => state == JobState::Success,
+            Self::Unpark => state == JobState::Parked,
+            Self::Next => matches!(state, JobState::Queued | JobState::Parked),
+        }
+    }
 }

@@ -72,6 +72,16 @@ pub enum EventType {
     ThrottleDecision,
     /// A user's control was applied, or found nothing to apply to.
     ControlApplied,
+    /// A job's work waits to be joined with a queue's branch and checked.
+    JobLanding,
+    /// A job is set aside until the other work is done.
+    JobParked,
+    /// A job was running when its supervisor died.
+    JobQuarantined,
+    /// The manager is about to ask for proposals, or did not get any.
+    ManagerReview,
+    /// The gate accepted or rejected a proposal.
+    ManagerDecision,
 }
 
 display_as_json!(EventType);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{BatchId, Contract, JobId};
 
-/// Its JSON is a valid entry of a plan's `jobs`, apart from `earlier`.
+/// Its JSON is a valid entry of a plan's `jobs`, apart from `earlier` and `repairs`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct JobSpec {
@@ -32,6 +32,9 @@ pub(crate) struct JobSpec {
     /// The job's own layer of the `limits` settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<Value>,
+    /// The job that the manager added this one to repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repairs: Option<JobId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod event;
 mod ids;
 mod job;
 mod record;
+mod recovery;
 mod report;
 mod status;
 pub(crate) mod template;
@@ -20,6 +21,7 @@ pub use attempt::{Attempt, Cause, Check};
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventType};
 pub use ids::{AttemptId, BatchId, JobId};
+pub use recovery::{Decision, Proposal, RepairLine};
 pub use report::{Deliverable, DeliverableKind, Evidence, EvidenceKind, InternalRetry, JobReport, ReportStatus};
 pub use status::{
     BatchState, BatchStatus, Concurrency, FailureKind, JobState, JobStatus, PauseReason, RecoverySpend, ThrottleStatus,
@@ -29,10 +31,11 @@ pub use status::{
 pub(crate) use attempt::{Question, Verdict};
 pub(crate) use config::*;
 pub(crate) use contract::{Contract, PathKind, RequiredPath};
-pub(crate) use control::Control;
+pub(crate) use control::{Control, Move};
 pub(crate) use error::{IoContext, Result};
 pub(crate) use job::{AfterMode, JobKind, JobSpec};
-pub(crate) use record::{BatchRecord, BatchSetup, JobRecord, Next, PinnedModel};
+pub(crate) use record::{BatchRecord, BatchSetup, JobRecord, Landing, Next, PinnedModel, QueueSetup};
+pub(crate) use recovery::Incident;
 pub(crate) use trace::{Act, Trace};
 pub(crate) use units::{Moment, Now, Size, Span};
 

@@ -1,11 +1,14 @@
 //! What the store keeps of batches and jobs: their status, and the counters behind it.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchStatus, Cause, Config, FailureKind, JobSpec, JobState, JobStatus, Thinking, Usage};
+use super::{
+    BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Config, FailureKind, Incident, JobId, JobSpec,
+    JobState, JobStatus, Thinking, Usage,
+};
 
 /// What a batch was started with. It changes only when `resume` is given options.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +24,36 @@ pub(crate) struct BatchSetup {
     pub models: BTreeMap<String, PinnedModel>,
     /// Where the values of `worker.env`, which are never stored, can be read again.
     pub plan_file: Option<PathBuf>,
+    pub queue: Option<QueueSetup>,
+    /// Whether failures go to the manager.
+    pub managed: bool,
+    /// The manager's model, or why it cannot be used.
+    pub manager_model: Option<Result<PinnedModel, String>>,
+}
+
+/// Where a queue works, as found when it started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct QueueSetup {
+    /// The user's checkout.
+    pub root: PathBuf,
+    /// The project folder, from the root.
+    pub project: PathBuf,
+    pub branch: String,
+    pub worktree_dir: PathBuf,
+    /// The files that `queue.copy` names, from the root.
+    pub copied: Vec<PathBuf>,
+}
+
+impl QueueSetup {
+    pub(crate) fn worktree(&self, batch: &BatchId, number: u32) -> PathBuf {
+        self.worktree_dir.join(format!("{batch}/{number}"))
+    }
+
+    pub(crate) fn job_branch(batch: &BatchId, job: &JobId) -> String {
+        let refused_by_git = job.as_str().ends_with('.') || job.as_str().ends_with(".lock");
+        format!("pi-actors-jobs/{batch}/{job}{}", if refused_by_git { "+" } else { "" })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,11 +84,38 @@ pub(crate) struct BatchRecord {
     pub waited_for_quota: Duration,
     /// The provider or launch cause that the latest jobs all failed for, and how many did.
     pub streak: Option<(String, u32)>,
+    /// `Paused` or `Stopped`, if the user said so. Only `start` clears it.
+    pub held_by_user: Option<BatchState>,
+    /// Whether jobs that a crash cuts short are quarantined.
+    pub quarantines: bool,
+    /// How many worktrees there are, and those whose jobs have landed.
+    pub worktrees: u32,
+    pub free_worktrees: Vec<u32>,
+    /// What is wrong with the batch itself.
+    pub incident: Option<Incident>,
 }
 
 impl BatchRecord {
-    pub(crate) fn new(status: BatchStatus, ceiling: Option<usize>) -> Self {
-        Self { status, ceiling, worked: Duration::ZERO, waited_for_quota: Duration::ZERO, streak: None }
+    pub(crate) fn set_ceiling(&mut self, ceiling: Option<usize>, jobs: usize, max_workers: Option<NonZeroUsize>) {
+        let requested = ceiling.unwrap_or(jobs);
+        self.ceiling = ceiling;
+        self.status.concurrency =
+            Concurrency { requested, effective: requested.min(jobs).min(max_workers.map_or(usize::MAX, usize::from)) };
+    }
+
+    pub(crate) fn new(status: BatchStatus) -> Self {
+        Self {
+            status,
+            ceiling: None,
+            worked: Duration::ZERO,
+            waited_for_quota: Duration::ZERO,
+            streak: None,
+            held_by_user: None,
+            quarantines: false,
+            worktrees: 0,
+            free_worktrees: Vec::new(),
+            incident: None,
+        }
     }
 }
 
@@ -74,6 +134,39 @@ pub(crate) struct JobRecord {
     pub told_to_proceed: bool,
     /// Whether the user cancelled it while it ran.
     pub cancelled: bool,
+    /// Whether it goes before other jobs that are ready.
+    pub first: bool,
+    /// What failed last, with the output of its checks, for a worker that is to try again.
+    pub evidence: String,
+    pub queue: QueueState,
+    /// Its latest failure, if the manager has had or will have a say in it.
+    pub incident: Option<Incident>,
+    /// The further tries that the manager has spent on it.
+    pub recoveries: u32,
+    /// The repairs that run before it does again.
+    pub awaits: Vec<JobId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct QueueState {
+    pub worktree: Option<u32>,
+    pub landing: Option<Landing>,
+    pub conflicts: u32,
+    /// What failed when its last attempt was joined with the branch.
+    pub failed_checks: Vec<Check>,
+    /// Whether it has been parked for reporting `blocked`, which happens once.
+    pub was_parked: bool,
+    /// Its work has landed before, or a repair may have done it.
+    pub may_pass_unchanged: bool,
+}
+
+/// Work that has passed its contract, and waits for the branch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Landing {
+    pub commit: String,
+    /// The commits that we have set out to put on the branch for it. If the branch has one, it has landed.
+    pub intents: Vec<String>,
 }
 
 impl JobRecord {
@@ -112,6 +205,12 @@ impl JobRecord {
             fixes: 0,
             told_to_proceed: false,
             cancelled: false,
+            first: job.repairs.is_some(),
+            evidence: String::new(),
+            queue: QueueState::default(),
+            incident: None,
+            recoveries: 0,
+            awaits: Vec::new(),
         }
     }
 }
@@ -124,10 +223,12 @@ pub(crate) struct Next {
     pub note: String,
     /// Whether an attempt with this cause and note was cut short.
     pub resumed: bool,
+    /// Whether the user asked for it, so that in a queue it starts from the newest tip.
+    pub afresh: bool,
 }
 
 impl Next {
     pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
-        Self { cause, note: note.into(), resumed: false }
+        Self { cause, note: note.into(), resumed: false, afresh: false }
     }
 }

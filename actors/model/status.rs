@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, JobId};
+use super::{BatchId, Decision, JobId};
 
 /// Displays an enum as the word that stands for it in JSON.
 macro_rules! display_as_json {
@@ -57,6 +57,8 @@ pub struct BatchStatus {
     pub usage: Usage,
     /// What recovery has spent.
     pub recovery: RecoverySpend,
+    /// The manager's latest proposals, each with the gate's decision. The events have them all.
+    pub decisions: Vec<Decision>,
     /// The throttle's latest decision for each model.
     pub throttle: BTreeMap<String, ThrottleStatus>,
     /// What looked wrong in the plan or the settings, short of an error.
@@ -116,6 +118,10 @@ pub enum PauseReason {
     RepeatedFailure,
     /// Only jobs that wait for an answer, and their dependents, remain.
     Blocked,
+    /// Only quarantined jobs, and their dependents, remain.
+    Quarantined,
+    /// A queue's branch cannot be moved.
+    Landing,
 }
 
 /// How many jobs may run at once.
@@ -234,10 +240,14 @@ pub struct JobStatus {
 pub enum JobState {
     /// It waits for its prerequisites, a slot, or a retry's backoff.
     Queued,
-    /// An attempt is under way.
+    /// An attempt is under way, or its work is being landed.
     Running,
     /// It needs a person.
     Blocked,
+    /// In a queue, it is set aside until the other work is done.
+    Parked,
+    /// In a queue, its supervisor died while it ran. Its worktree is left as it is until it is retried.
+    Quarantined,
     /// The evidence says that it is done.
     Success,
     /// It failed for good.
@@ -284,6 +294,8 @@ pub enum FailureKind {
     DependencyFailed,
     /// The evidence could not be read.
     AuditFailed,
+    /// In a queue, its work kept conflicting with the branch.
+    Conflict,
 }
 
 /// What a blocked job needs.

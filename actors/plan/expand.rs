@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Plan, Secrets, Settings, jobs::Expansion, layers, locate::KeyPath, source::Fault};
+use super::{Plan, Secrets, Settings, jobs::Expansion, layers, queue};
 use crate::model::{BatchId, BatchSetup, Error, FailureKind, JobId, JobSpec, Result, SCHEMA_VERSION};
 
 /// A plan with its templates filled in and its settings applied. Serialise it to see the jobs, as `--dry-run` does.
@@ -47,23 +47,23 @@ impl Plan {
     pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
         let tables = self.file.tables();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
-        let config = layers::layered(settings.layers.iter().chain([&tables, &self.overrides.table]))?;
+        let is_queue = self.file.queue.is_some();
+        let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
+        let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
+        let config = layers::layered(queue_defaults.iter().chain(written()))?;
+        let managed = config.manager.enabled && (is_queue || written().any(|layer| layer.get("recovery").is_some()));
         let stem =
             self.origin.as_ref().and_then(|path| path.file_stem()).map(|stem| stem.to_string_lossy().into_owned());
         let batch_name = self.file.batch_name.clone().map(|name| name.0).or(stem).unwrap_or_else(|| "batch".into());
-        let mut expansion = Expansion::new(self, settings, &config, &batch_name);
-        expansion.add_rows()?;
-        for (index, entry) in self.file.jobs.iter().enumerate() {
-            let here = KeyPath::of("jobs").index(index);
-            expansion.add_entry(entry).map_err(|fault| self.source.error(&fault.under(&here)))?;
+        let mut queue = is_queue
+            .then(|| queue::locate(settings, &config, &batch_name))
+            .transpose()
+            .map_err(|fault| self.source.error(&fault))?;
+        let (mut jobs, mut warnings) = Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
+        self.link(&mut jobs, &[], settings)?;
+        if let Some(queue) = &mut queue {
+            warnings.extend(queue::find_copies(queue, &config));
         }
-        let Expansion { mut jobs, mut warnings, .. } = expansion;
-        if jobs.is_empty() {
-            return Err(self
-                .source
-                .error(&Fault(KeyPath::default(), "it has no jobs; add `jobs`, `matrix` or `each`".into())));
-        }
-        self.link(&mut jobs, settings)?;
         if config.retry.retry_on.iter().any(|kind| !is_ever_retried(*kind)) {
             warnings.insert("retry.retryOn only narrows the kinds that are retried; to try again after failed checks, set retry.fixRounds".into());
         }
@@ -74,6 +74,9 @@ impl Plan {
             flags,
             models: [].into(),
             plan_file: self.origin.clone(),
+            queue,
+            managed,
+            manager_model: None,
         };
         let mut secrets = Secrets::default();
         secrets.take_from(&mut setup);

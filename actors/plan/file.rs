@@ -38,6 +38,8 @@ pub(super) struct PlanFile {
     throttle: Option<Value>,
     acceptance_defaults: Option<Value>,
     manager: Option<Value>,
+    pub queue: Option<Value>,
+    recovery: Option<Value>,
 }
 
 impl PlanFile {
@@ -51,6 +53,8 @@ impl PlanFile {
             ("throttle", &self.throttle),
             ("acceptanceDefaults", &self.acceptance_defaults),
             ("manager", &self.manager),
+            ("queue", &self.queue),
+            ("recovery", &self.recovery),
         ])
     }
 }

@@ -22,6 +22,14 @@ pub(crate) struct Group {
     pub waiters: Vec<usize>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Node<'a> {
+    pub id: &'a JobId,
+    pub after: &'a [String],
+    /// The manager's additions are no one's prerequisites.
+    pub is_repair: bool,
+}
+
 /// Whether an entry of `after` names the id. Only `*` is special.
 pub(super) fn names(entry: &str, id: &str) -> bool {
     let Some((first, rest)) = entry.split_once('*') else { return entry == id };
@@ -33,15 +41,20 @@ pub(super) fn names(entry: &str, id: &str) -> bool {
 }
 
 impl Graph {
-    /// From each job's id and `after`. An entry that names no job here makes an empty group.
-    pub(crate) fn new<'a>(jobs: &[(&'a JobId, &'a [String])]) -> Self {
-        let mut sorted: Vec<_> = jobs.iter().enumerate().map(|(job, (id, _))| (id.as_str(), job)).collect();
+    /// An entry that names no job here makes an empty group.
+    pub(crate) fn new(jobs: &[Node<'_>]) -> Self {
+        let mut sorted: Vec<_> = jobs
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| !node.is_repair)
+            .map(|(job, node)| (node.id.as_str(), job))
+            .collect();
         sorted.sort_unstable();
         let mut graph =
             Self { groups: Vec::new(), needs: vec![Vec::new(); jobs.len()], feeds: vec![Vec::new(); jobs.len()] };
         let mut known: HashMap<&str, usize> = HashMap::new();
         let mut fit_themselves: HashMap<&str, usize> = HashMap::new();
-        for (job, (id, after)) in jobs.iter().enumerate() {
+        for (job, Node { id, after, .. }) in jobs.iter().enumerate() {
             for entry in *after {
                 // A pattern never names the job itself, so a job that fits its own pattern needs its own group.
                 let own = entry.contains('*') && names(entry, id.as_str());
@@ -98,6 +111,16 @@ impl Graph {
             }
         }
         order
+    }
+
+    /// For each job, how many jobs are in the longest chain that waits for it.
+    pub(crate) fn chains(&self) -> Vec<usize> {
+        let (mut chains, mut behind_group) = (vec![0; self.needs.len()], vec![0; self.groups.len()]);
+        for job in self.order().into_iter().rev() {
+            chains[job] = self.feeds[job].iter().map(|group| behind_group[*group]).max().unwrap_or(0);
+            self.needs[job].iter().for_each(|group| behind_group[*group] = behind_group[*group].max(chains[job] + 1));
+        }
+        chains
     }
 
     /// Jobs that each wait for the next, and the last for the first.

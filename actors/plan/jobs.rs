@@ -13,11 +13,13 @@ use super::{
     file::{JobEntry, Matrix, Row, Var, table},
     layers,
     locate::KeyPath,
+    queue,
     source::{Fault, Format, Source},
     template::{self, LONGEST_TEXT, Scope, Use},
 };
 use crate::model::{
-    AfterMode, Config, Contract, ErrorCode, JobId, JobKind, JobSpec, Result, Size, template::Piece, text::head,
+    AfterMode, Config, Contract, ErrorCode, JobId, JobKind, JobSpec, QueueSetup, Result, Size, template::Piece,
+    text::head,
 };
 
 const MOST_JOBS: usize = 100_000;
@@ -28,8 +30,9 @@ pub(super) struct Expansion<'a> {
     settings: &'a Settings,
     config: &'a Config,
     batch_name: &'a str,
-    pub jobs: Vec<JobSpec>,
-    pub warnings: BTreeSet<String>,
+    queue: Option<&'a QueueSetup>,
+    jobs: Vec<JobSpec>,
+    warnings: BTreeSet<String>,
     /// In lower case, since some file systems ignore case.
     ids: HashSet<String>,
     folders: HashMap<String, PathBuf>,
@@ -39,12 +42,39 @@ pub(super) struct Expansion<'a> {
 }
 
 impl<'a> Expansion<'a> {
-    pub(super) fn new(plan: &'a Plan, settings: &'a Settings, config: &'a Config, batch_name: &'a str) -> Self {
+    pub(super) fn new(
+        plan: &'a Plan,
+        settings: &'a Settings,
+        config: &'a Config,
+        batch_name: &'a str,
+        queue: Option<&'a QueueSetup>,
+    ) -> Self {
         let (jobs, warnings, ids, folders, checked) = Default::default();
-        Self { plan, settings, config, batch_name, jobs, warnings, ids, folders, checked, bytes: 0 }
+        Self { plan, settings, config, batch_name, queue, jobs, warnings, ids, folders, checked, bytes: 0 }
     }
 
-    pub(super) fn add_rows(&mut self) -> Result<()> {
+    /// For jobs that join a batch which has these already.
+    pub(super) fn after<'i>(mut self, ids: impl Iterator<Item = &'i JobId>) -> Self {
+        self.ids.extend(ids.map(|id| id.as_str().to_ascii_lowercase()));
+        self
+    }
+
+    /// The rows' jobs and then the entries', with warnings.
+    pub(super) fn jobs(mut self) -> Result<(Vec<JobSpec>, BTreeSet<String>)> {
+        let Plan { file, source, .. } = self.plan;
+        self.add_rows()?;
+        for (index, entry) in file.jobs.iter().enumerate() {
+            self.add_entry(entry).map_err(|fault| source.error(&fault.under(&KeyPath::of("jobs").index(index))))?;
+        }
+        if self.jobs.is_empty() {
+            return Err(
+                source.error(&Fault(KeyPath::default(), "it has no jobs; add `jobs`, `matrix` or `each`".into()))
+            );
+        }
+        Ok((self.jobs, self.warnings))
+    }
+
+    fn add_rows(&mut self) -> Result<()> {
         let (file, source) = (&*self.plan.file, &*self.plan.source);
         let refusal = |key, cause: String| source.error(&Fault(KeyPath::of(key), cause));
         let mut rows_file = None;
@@ -63,7 +93,7 @@ impl<'a> Expansion<'a> {
             rows.to_mut()
                 .extend(paths.into_iter().filter(|path| seen.insert(path.clone())).map(|path| each::row(&path)));
         }
-        if rows.len() + file.jobs.len() > MOST_JOBS {
+        if self.ids.len() + rows.len() + file.jobs.len() > MOST_JOBS {
             return Err(
                 source.error(&Fault(KeyPath::default(), "it has more than the limit of 100,000 jobs; split it".into()))
             );
@@ -166,11 +196,12 @@ impl<'a> Expansion<'a> {
             metadata,
             worker: None,
             limits: None,
+            repairs: None,
         };
         self.push(job).map_err(|fault| (false, fault))
     }
 
-    pub(super) fn add_entry(&mut self, entry: &JobEntry) -> Result<(), Fault> {
+    fn add_entry(&mut self, entry: &JobEntry) -> Result<(), Fault> {
         let at = |key| move |cause| Fault(KeyPath::of(key), cause);
         let id = self.id(entry.id.as_ref().map(|id| id.0.as_str()))?;
         check_prompt(&entry.prompt).map_err(at("prompt"))?;
@@ -193,11 +224,12 @@ impl<'a> Expansion<'a> {
             metadata: entry.metadata.clone(),
             worker: entry.worker.clone(),
             limits: entry.limits.clone(),
+            repairs: None,
         };
         self.push(job)
     }
 
-    fn push(&mut self, job: JobSpec) -> Result<(), Fault> {
+    fn push(&mut self, mut job: JobSpec) -> Result<(), Fault> {
         struct Count<'a>(&'a mut u64);
 
         impl std::io::Write for Count<'_> {
@@ -219,12 +251,15 @@ impl<'a> Expansion<'a> {
                 format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"),
             ));
         }
+        if let Some(queue) = self.queue {
+            queue::admit_job(&mut job, queue, self.config)?;
+        }
         self.jobs.push(job);
         Ok(())
     }
 
     fn id(&mut self, written: Option<&str>) -> Result<JobId, Fault> {
-        let id = written.map_or_else(|| format!("t{:03}", self.jobs.len() + 1), |id| id.trim().to_owned());
+        let id = written.map_or_else(|| format!("t{:03}", self.ids.len() + 1), |id| id.trim().to_owned());
         let cause = if !JobId::is_valid(&id) {
             "cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -, start with a letter or digit, and leave out `..`"
         } else if !self.ids.insert(id.to_ascii_lowercase()) {

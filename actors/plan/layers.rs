@@ -50,7 +50,7 @@ pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Co
 fn typed(all: Value) -> Result<Config, Fault> {
     let config: Config = serde_path_to_error::deserialize(all)
         .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;
-    let Config { worker, limits, budget, retry, throttle, .. } = &config;
+    let Config { worker, limits, budget, retry, throttle, queue, recovery, .. } = &config;
     let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
     let (above_zero, some_time) = ("must be more than 0", "must be longer than 0s");
     let rules = [
@@ -67,6 +67,14 @@ fn typed(all: Value) -> Result<Config, Fault> {
         ("limits.timeout", !limits.timeout.0.is_zero(), some_time),
         ("limits.command", !limits.command.0.is_zero(), some_time),
         ("limits.repeats", limits.repeats >= 2, "must be 2 or more"),
+        ("recovery.maxAttempts", recovery.max_attempts <= 5, "must be from 0 to 5"),
+        ("recovery.maxRepairs", recovery.max_repairs <= 20, "must be from 0 to 20"),
+        ("recovery.maxRestarts", recovery.max_restarts <= 5, "must be from 0 to 5"),
+        (
+            "queue.allowedPaths",
+            queue.allowed_paths.as_ref().is_none_or(|paths| !paths.is_empty()),
+            "must name a path, or be left out",
+        ),
         ("limits.cost", positive(limits.cost), above_zero),
         ("budget.cost", positive(budget.cost), above_zero),
         ("budget.time", budget.time.is_none_or(|time| !time.0.is_zero()), some_time),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Graph, Plan, Settings, graph::names, locate::KeyPath, source::Fault};
+use super::{Graph, Node, Plan, Settings, graph::names, locate::KeyPath, source::Fault};
 use crate::{
     adapters::store::Store,
     model::{
@@ -12,17 +12,25 @@ use crate::{
 };
 
 impl Plan {
-    pub(super) fn link(&self, jobs: &mut [JobSpec], settings: &Settings) -> Result<()> {
+    /// `known` are the jobs that the batch has already, if these are being added to one.
+    pub(super) fn link(&self, jobs: &mut [JobSpec], known: &[JobSpec], settings: &Settings) -> Result<()> {
         let rows = jobs.len() - self.file.jobs.len();
         let after_of = |job: usize| KeyPath::of("jobs").index(job - rows).key("after");
-        let graph = Graph::new(&jobs.iter().map(|job| (&job.id, job.after.as_slice())).collect::<Vec<_>>());
+        let all = || jobs.iter().chain(known);
+        let graph = Graph::new(
+            &all()
+                .map(|job| Node { id: &job.id, after: &job.after, is_repair: job.repairs.is_some() })
+                .collect::<Vec<_>>(),
+        );
         if let Some(cycle) = graph.cycle() {
-            let ring: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|job| jobs[*job].id.as_str()).collect();
+            let ids: Vec<_> = all().map(|job| job.id.as_str()).collect();
+            let ring: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|job| ids[*job]).collect();
             let cause = format!(
                 "these jobs wait for each other in a cycle: {}; remove one link",
                 head(&ring.join(" -> "), 500)
             );
-            return Err(self.source.error(&Fault(after_of(cycle[0]), cause)));
+            let place = cycle.iter().find(|job| **job < jobs.len()).map(|job| after_of(*job));
+            return Err(self.source.error(&Fault(place.unwrap_or_default(), cause)));
         }
         let earlier = self.earlier_jobs(jobs, settings)?;
         for job in rows..jobs.len() {
@@ -42,7 +50,7 @@ impl Plan {
                     found.push((batch.clone(), id.clone()));
                 }
                 if found.len() == before && graph.groups[graph.needs[job][index]].members.is_empty() {
-                    let nearest = did_you_mean(entry, jobs.iter().map(|job| job.id.as_str()));
+                    let nearest = did_you_mean(entry, jobs.iter().chain(known).map(|job| job.id.as_str()));
                     return refusal(format!("`{}` names no other job{nearest}", head(entry, 100)));
                 }
             }

@@ -1,5 +1,6 @@
 //! From files to settings and expanded jobs. Whatever is wrong with the input is found here, before anything starts.
 
+mod addition;
 mod contract;
 mod each;
 mod expand;
@@ -10,6 +11,7 @@ mod layers;
 mod link;
 mod locate;
 mod overrides;
+mod queue;
 mod rerun;
 mod secrets;
 mod settings;
@@ -24,7 +26,7 @@ pub use overrides::Overrides;
 pub use rerun::Rerun;
 pub use settings::Settings;
 
-pub(crate) use graph::Graph;
+pub(crate) use graph::{Graph, Node};
 pub(crate) use layers::{for_job, layered, merge};
 pub(crate) use secrets::Secrets;
 

@@ -50,7 +50,7 @@ impl Rerun {
         }
         let ids: HashSet<_> = taken.iter().map(|job| &job.id).collect();
         let entries = store.map_specs(batch, |mut job| {
-            job.earlier.clear();
+            (job.earlier, job.repairs) = (Vec::new(), None);
             ids.contains(&job.id).then(|| json!(job))
         })?;
         let mut plan = json!({
@@ -66,9 +66,13 @@ impl Rerun {
             ]),
         );
         merge(&mut plan, &setup.plan_tables);
+        if let Some(queue) = &setup.queue {
+            plan["queue"]["branch"] = json!(queue.branch);
+        }
         // A printed plan has no flags, so those that a plan can hold go into it as well.
-        let is_table =
-            |key: &String| ["worker", "limits", "budget", "retry", "throttle", "manager"].contains(&key.as_str());
+        let is_table = |key: &String| {
+            ["worker", "limits", "budget", "retry", "throttle", "manager", "recovery"].contains(&key.as_str())
+        };
         merge(
             &mut plan,
             &setup

@@ -62,16 +62,16 @@ impl Secrets {
     }
 
     /// The job's variables with their values. As a last resort a value comes from the variable of the same name.
-    pub(crate) fn values(&self, job: &JobId, names: &Variables, settings: &Settings) -> Result<Values> {
+    pub(crate) fn values(&self, job: Option<&JobSpec>, names: &Variables, settings: &Settings) -> Result<Values> {
+        let own = job.and_then(|job| self.jobs.get(job.repairs.as_ref().unwrap_or(&job.id)));
         let value = |name: &String| {
-            let held = [Some(&self.flags), self.jobs.get(job), Some(&self.batch)]
-                .into_iter()
-                .find_map(|values| values?.get(name).cloned());
+            let held =
+                [Some(&self.flags), own, Some(&self.batch)].into_iter().find_map(|values| values?.get(name).cloned());
             let inherited =
                 || Some(settings.environment.get(std::ffi::OsStr::new(name))?.to_string_lossy().into_owned());
             held.or_else(inherited).map(|value| (name.clone(), value)).ok_or_else(|| {
                 ErrorCode::Settings.because(format!(
-                    "job {job} needs worker.env.{name}, whose value is never stored; export {name}, or pass --set worker.env.{name}=VALUE"
+                    "the batch needs worker.env.{name}, whose value is never stored; export {name}, or pass --set worker.env.{name}=VALUE"
                 ))
             })
         };

@@ -30,21 +30,22 @@ pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
 
 /// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
 fn view(batch: BatchRecord, jobs: Vec<JobRecord>, owned: bool) -> BatchStatus {
-    let mut status = BatchStatus { jobs: jobs.into_iter().map(|job| job_view(job, owned)).collect(), ..batch.status };
+    let jobs: Vec<_> = jobs.into_iter().map(|job| job_view(job, &batch, owned)).collect();
+    let mut status = BatchStatus { counts: [].into(), ..batch.status };
+    jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
-        status.counts.clear();
-        status.jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
     }
-    status
+    BatchStatus { jobs, ..status }
 }
 
-pub(crate) fn job_view(job: JobRecord, owned: bool) -> JobStatus {
-    if owned || !job.attempting {
+pub(crate) fn job_view(job: JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
+    if owned || !job.attempting && job.queue.landing.is_none() {
         return job.status;
     }
+    let status = if job.attempting && batch.quarantines { JobState::Quarantined } else { JobState::Queued };
     JobStatus {
-        status: JobState::Queued,
+        status,
         activity: None,
         slow: false,
         waiting_for: None,

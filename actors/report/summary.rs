@@ -14,6 +14,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         counts.join(", "),
         batch.usage
     );
+    page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
     for note in batch.message.iter().chain(&batch.warnings) {
         let _ = write!(page, "\n{}\n", text(note));
     }
@@ -26,6 +27,15 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
             page,
             "\n## `{}`: {}{kind}\n\n{why}\n\n`pi-actors show {} --batch {}`\n",
             job.id, job.status, job.id, batch.batch_id
+        );
+    }
+    if !batch.decisions.is_empty() {
+        page.push_str("\n## The manager's proposals\n\n");
+        page.extend(
+            batch
+                .decisions
+                .iter()
+                .map(|decision| format!("- Review {}: {}\n", decision.review, text(&decision.to_string()))),
         );
     }
     page.push_str("\n## All jobs\n\n| Job | Status | Attempts | Cost | Summary |\n|---|---|---|---|---|\n");

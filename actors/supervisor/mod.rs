@@ -26,7 +26,8 @@ use crate::{
         socket::{self, Listener},
         store::Store,
     },
-    batch::{self, Admission, Admitted, Batch, Interrupt, Loaded, Ownership, Wiring},
+    batch::{self, Admission, Admitted, Batch, Closed, Interrupt, Loaded, Ownership, Wiring},
+    manager::Proposer,
     model::{BatchId, Error, ErrorCode, Result},
     plan::Settings,
     throttle::Throttle,
@@ -41,6 +42,7 @@ pub(crate) struct Supervisor {
     settings: Arc<Settings>,
     store: Store,
     faults: Faults,
+    proposer: Option<Arc<dyn Proposer>>,
     surroundings: Surroundings,
     socket: Option<Listener>,
     batches: HashMap<BatchId, Child>,
@@ -76,6 +78,7 @@ impl Supervisor {
         settings: Settings,
         store: Store,
         faults: Faults,
+        proposer: Option<Arc<dyn Proposer>>,
         hurry: CancellationToken,
     ) -> (Addr<Self>, JoinHandle<()>) {
         let (mut ctx, clock) = (Context::new(), Clock::start());
@@ -84,6 +87,7 @@ impl Supervisor {
             settings: Arc::new(settings),
             store,
             faults,
+            proposer,
             surroundings: Surroundings { throttle, clock, hurry },
             socket: None,
             batches: HashMap::new(),
@@ -132,30 +136,30 @@ impl Supervisor {
         ctx: &mut Context<Self>,
     ) {
         self.admitting += 1;
-        ctx.spawn(self.stopping.clone().run_until_cancelled_owned(admission).into_actor(self).map(
-            |admitted, supervisor, ctx| {
-                supervisor.admitting -= 1;
-                match admitted.unwrap_or_else(|| Err(supervisor.gave_up.clone().unwrap_or_else(Error::stopped))) {
-                    Ok(Admitted::Owned(ownership)) => {
-                        let (id, (opened, is_open)) = (ownership.id.clone(), oneshot::channel::<Result<()>>());
-                        supervisor.faults().remove(&id);
-                        supervisor.batches.insert(id.clone(), Child { ownership, phase: Phase::Loading, workers: 0 });
-                        supervisor.load(id.clone(), Some(opened), ctx);
-                        actix::spawn(async move { reply.send(is_open.await.unwrap_or(Ok(())).map(|()| id)) });
-                    }
-                    Ok(Admitted::Known(id)) => drop(reply.send(Ok(id))),
-                    Err(refusal) => drop(reply.send(Err(refusal))),
+        ctx.spawn(admission.into_actor(self).map(|admitted, supervisor, ctx| {
+            supervisor.admitting -= 1;
+            match admitted.map_err(|refusal| supervisor.gave_up.clone().unwrap_or(refusal)) {
+                Ok(Admitted::Owned(ownership)) => {
+                    let (id, (opened, is_open)) = (ownership.id.clone(), oneshot::channel::<Result<()>>());
+                    supervisor.faults().remove(&id);
+                    supervisor.batches.insert(id.clone(), Child { ownership, phase: Phase::Loading, workers: 0 });
+                    supervisor.load(id.clone(), Some(opened), ctx);
+                    actix::spawn(async move { reply.send(is_open.await.unwrap_or(Ok(())).map(|()| id)) });
                 }
-                supervisor.stop_if_done(ctx);
-            },
-        ));
+                Ok(Admitted::Known(id)) => drop(reply.send(Ok(id))),
+                Err(refusal) => drop(reply.send(Err(refusal))),
+            }
+            supervisor.stop_if_done(ctx);
+        }));
     }
 
     fn load(&mut self, id: BatchId, opened: Option<oneshot::Sender<Result<()>>>, ctx: &mut Context<Self>) {
-        let (socket, store, batch, hurry) =
-            (self.socket(ctx), self.store.clone(), id.clone(), self.surroundings.hurry.clone());
+        let (socket, Some(child)) = (self.socket(ctx), self.batches.get(&id)) else { return };
+        let (store, settings, hurry) =
+            (self.store.clone(), Arc::clone(&self.settings), self.surroundings.hurry.clone());
+        let loading = socket.map(|socket| child.ownership.load(store, settings, socket, opened.is_some(), hurry));
         // A task of its own, so that a panic in it is the batch's crash and not ours.
-        let loading = actix::spawn(async move { batch::load(store, batch, socket?, hurry).await });
+        let loading = actix::spawn(async move { loading?.await });
         ctx.spawn(loading.into_actor(self).map(|loaded, supervisor, ctx| match loaded {
             Ok(Ok(loaded)) => supervisor.run_batch(id, loaded, opened, ctx),
             Ok(Err(error)) => supervisor.went_down(&id, Some(Err(error)), ctx),
@@ -172,16 +176,26 @@ impl Supervisor {
     ) {
         let Some(child) = self.batches.get_mut(&id) else { return };
         let (closed, mut result) = oneshot::channel();
-        let (store, settings, surroundings) =
-            (self.store.clone(), Arc::clone(&self.settings), self.surroundings.clone());
-        let wiring = Wiring { store, settings, surroundings, starter: ctx.address().recipient(), opened, closed };
-        let (address, task) = spawn(Batch::new(&child.ownership, loaded, wiring));
+        let wiring = Wiring {
+            proposer: self.proposer.clone(),
+            surroundings: self.surroundings.clone(),
+            starter: ctx.address().recipient(),
+            opened,
+            closed,
+        };
+        let mut own = Context::new();
+        let address = own.address();
+        let task = actix::spawn(async move {
+            let batch = Batch::new(loaded, wiring, &mut own);
+            own.into_future(batch).await;
+        });
         if self.stopping.is_cancelled() {
             address.do_send(Interrupt);
         }
         child.phase = Phase::Running(address, task.abort_handle());
         ctx.spawn(task.into_actor(self).map(move |ended, supervisor, ctx| match (result.try_recv(), ended) {
-            (Ok(result), _) => supervisor.went_down(&id, Some(result), ctx),
+            (Ok(Ok(Closed::ForRestart)), _) => supervisor.went_down(&id, None, ctx),
+            (Ok(result), _) => supervisor.went_down(&id, Some(result.map(drop)), ctx),
             (_, Err(aborted)) if aborted.is_cancelled() => supervisor.went_down(&id, None, ctx),
             (_, crash) => supervisor.batch_crashed(&id, crash.err(), ctx),
         }));
@@ -268,6 +282,8 @@ impl Handler<Request> for Supervisor {
         let admission = Admission {
             settings: (*self.settings).clone(),
             store: self.store.clone(),
+            proposer: self.proposer.clone(),
+            stop: self.stopping.clone(),
             hurry: self.surroundings.hurry.clone(),
         };
         match request {
@@ -306,6 +322,8 @@ impl Handler<FromSocket> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, FromSocket(request, reply): FromSocket, _: &mut Context<Self>) {
+        #[cfg(test)]
+        self.surroundings.throttle.do_send(crate::testing::Overheard(request.ask.clone()));
         if let Some(Child { phase: Phase::Running(batch, _), .. }) = self.batches.get(&request.batch) {
             batch.do_send(batch::Ask { live: request.ask, reply });
         }

@@ -124,7 +124,7 @@ impl Window {
             self.admitted(ticket);
             self.cut.successes += 1;
             // Slowly at first, so that a good pace lasts; then quickly, in case the limit is gone.
-            self.pace = self.pace.mul_f64((1.0 - 0.002 * self.cut.successes as f64).max(0.5));
+            self.pace = self.pace.mul_f64((1.0 - 0.001 * (self.cut.successes as f64).powi(2)).max(0.5));
         }
         let call = self.flying.remove(&ticket).filter(|call| call.generation == self.generation)?;
         match end {
@@ -160,8 +160,8 @@ impl Window {
         let gap = if was_a_probe { self.probe_gap * 2 } else { Duration::ZERO };
         self.probe_gap = gap.clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
         let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
-        if taken < self.config.min_concurrency.get() && self.generation > 0 && self.cut.successes > 0 {
-            // The window can shrink no further, so the limit is one of rate. It is what got through since the last cut.
+        if taken == 0 && self.generation > 0 && self.cut.successes > 0 {
+            // It rejects even a lone call, so the limit is one of rate. It is what got through since the last cut.
             self.pace = (now - self.cut.at).div_f64(self.cut.successes as f64).min(hold * 2).mul_f64(1.1);
             reason += &format!("; calls now go {} ms apart", self.pace.as_millis());
         }

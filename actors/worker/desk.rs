@@ -18,6 +18,8 @@ pub(super) struct Desk {
     pub boundary: Boundary,
     pub prompts: Prompts,
     pub cwd: PathBuf,
+    /// In a queue, the user's own checkout and the job's worktree. The first is never written.
+    pub checkout: Option<(PathBuf, PathBuf)>,
     /// The notes and the report, which lie outside every job's paths.
     pub own_files: [PathBuf; 2],
     pub reminded: bool,
@@ -30,9 +32,16 @@ impl Desk {
 
     /// Why the file may not be written, if it may not.
     pub(super) fn refuse_write(&self, path: &Path) -> Option<String> {
-        let enforced = self.contract.audit_only != Some(true) && !self.is_own(path);
-        let breach = self.boundary.breach(path).filter(|_| enforced)?;
-        Some(self.prompts.fill(Prompt::WriteRefused, &[("path", &relative(path, &self.cwd)), ("rule", &breach.rule)]))
+        let in_checkout = self
+            .checkout
+            .as_ref()
+            .filter(|(checkout, worktree)| path.starts_with(checkout) && !path.starts_with(worktree));
+        let in_checkout = in_checkout
+            .map(|(_, worktree)| format!("it is in the user's checkout, and this job works in {}", worktree.display()));
+        let breach =
+            || self.boundary.breach(path).filter(|_| self.contract.audit_only != Some(true)).map(|breach| breach.rule);
+        let rule = in_checkout.or_else(breach).filter(|_| !self.is_own(path))?;
+        Some(self.prompts.fill(Prompt::WriteRefused, &[("path", &relative(path, &self.cwd)), ("rule", &rule)]))
     }
 
     pub(super) fn take_report(&self, report: Value) -> (Reply, Option<JobReport>) {

@@ -10,20 +10,21 @@ use super::{
     AttemptSpec, Conclusion, Headline, Outcome, Progress, Update,
     run::End,
     tracer::{OpenTrace, Tracer},
+    workspace,
 };
 use crate::{
     acceptance::{
-        Audit, Blame, Boundary, Ending, Findings, ReportFile, RunEnd, Work, Writes, blame, check_work,
+        Audit, Blame, Boundary, Ending, Findings, ReportFile, RunEnd, Work, Writes, blame, check_work, run_checks,
         verdict_before_contract, verdict_with_contract,
     },
     adapters::{
         artifacts::AttemptDir,
         blocking,
-        git::{Change, Git, Snapshot},
+        git::{Change, Git, Saved, Snapshot, Workspace},
         pi::Turn,
-        process::{self, Ended, Launcher},
+        process::{self, Launcher},
     },
-    model::{Act, Check, CommandLine, FailureKind, Result, Trace, Verdict, text::one_line},
+    model::{Act, Check, FailureKind, Result, Trace, Verdict, text::one_line},
 };
 
 /// What stays the same through an attempt.
@@ -57,6 +58,8 @@ pub(super) struct Footprint {
     pub boundary: Boundary,
     pub git: Option<Git>,
     pub baseline: Option<Result<Arc<Snapshot>>>,
+    /// In a queue, where the audit is exact.
+    pub workspace: Option<Workspace>,
     pub tracer: Tracer,
     /// Open until the last of the attempt's processes is gone.
     pub open: Vec<OpenTrace>,
@@ -73,6 +76,16 @@ pub(super) async fn judge(
 ) -> Outcome {
     scene.sweep().await;
     footprint.open.clear();
+    // However the run ended, its work is saved.
+    let workspace = footprint.workspace.clone();
+    let saved =
+        blocking(move || workspace.map(|workspace| workspace.save().map(|saved| (workspace, saved))).transpose()).await;
+    outcome.warnings.extend(
+        saved
+            .as_ref()
+            .err()
+            .map(|error| format!("its work is only in its worktree, since it could not be committed: {error}")),
+    );
     let path = scene.folder.report();
     let report = blocking(move || ReportFile::read(&path)).await;
     outcome.report = report.valid().cloned();
@@ -83,7 +96,12 @@ pub(super) async fn judge(
         End::Interrupted => return outcome,
     };
     let (run, tracer) = (RunEnd { ending, last_turn }, footprint.tracer.clone());
-    let audit = audit(&scene, footprint, traces).await;
+    let audit = match &saved {
+        Ok(None) => audit(&scene, footprint, traces).await,
+        Ok(Some((workspace, saved))) => Some(Ok(exact_audit(&scene, footprint, workspace, saved))),
+        Err(error) => Some(Err(error.clone())),
+    };
+    let saved = saved.ok().flatten();
     let Audit { changed, checks, warnings } = match audit {
         Some(Ok(audit)) => audit,
         Some(Err(error)) if verdict_before_contract(&run, &report).is_none() => {
@@ -102,11 +120,25 @@ pub(super) async fn judge(
                 Ok(checks) => findings.checks.extend(checks),
                 Err(error) => return unreadable(&error.message, outcome),
             }
-            let Some(checks) = run_commands(&scene, &tracer).await else { return outcome };
+            let Some(checks) = run_commands(&scene, &tracer, saved.clone()).await else { return outcome };
             findings.checks.extend(checks);
             outcome.warnings.extend(remarks(&run, &report));
             verdict_with_contract(&run, &report, &scene.spec.contract, &findings)
         }
+    };
+    let verdict = match scene.spec.queue.as_ref().zip(saved).filter(|_| verdict == Verdict::Success) {
+        Some((queue, (_, saved))) => {
+            let limits = workspace::limits(queue, &saved);
+            let broken = limits.iter().find(|check| !check.passed).map(|check| check.detail.clone());
+            findings.checks.extend(limits);
+            outcome.commit = (!saved.files.is_empty()).then_some(saved.commit);
+            broken.map_or(verdict, |reason| Verdict::Failed {
+                kind: FailureKind::AcceptanceFailed,
+                reason,
+                retryable: false,
+            })
+        }
+        None => verdict,
     };
     // A broken clause that is not the verdict's reason is still said.
     if !matches!(verdict, Verdict::Failed { kind: FailureKind::AcceptanceFailed, .. } | Verdict::Blocked(_)) {
@@ -131,6 +163,17 @@ fn remarks(run: &RunEnd, report: &ReportFile) -> Option<String> {
         (_, ReportFile::Malformed(cause)) => Some(format!("job-report.json was not used: {cause}")),
         _ => None,
     }
+}
+
+fn exact_audit(scene: &Scene, footprint: Footprint, workspace: &Workspace, saved: &Saved) -> Audit {
+    let (root, spec) = (&workspace.worktree.path, &scene.spec);
+    let tree = Ok(saved.files.iter().map(|file| (root.join(file), Blame::Ours)).collect());
+    // Only the worktree can land, so a file that a tool wrote elsewhere is not the job's change.
+    Writes { tree, elsewhere: BTreeSet::new(), ran_a_shell: footprint.ran_a_shell }.audit(
+        &spec.contract,
+        &footprint.boundary,
+        &spec.cwd,
+    )
 }
 
 /// Nothing, if the batch went away before it could say what the neighbours did.
@@ -187,24 +230,28 @@ async fn read_clauses(scene: &Scene, outcome: &Outcome) -> Result<Vec<Check>> {
     .await
 }
 
-/// Runs them all, so that a fix round hears of every failure. Nothing, if they were stopped.
-async fn run_commands(scene: &Scene, tracer: &Tracer) -> Option<Vec<Check>> {
-    let (commands, mut checks) = (&scene.spec.contract.commands, Vec::new());
-    if commands.is_empty() {
-        return Some(checks);
+/// Nothing, if they were stopped.
+async fn run_commands(scene: &Scene, tracer: &Tracer, saved: Option<(Workspace, Saved)>) -> Option<Vec<Check>> {
+    if scene.spec.contract.commands.is_empty() {
+        return Some(Vec::new());
     }
     let _open = tracer.open(Act::Checks);
-    for command in commands.iter().take_while(|_| !scene.stop.is_cancelled()) {
-        let shown = one_line(command, 300);
-        scene.tell(Update::Doing(Headline { activity: format!("checking: {shown}"), ..Headline::default() }));
-        let words = CommandLine::Shell(command.clone()).words();
-        let ran = process::run(&scene.launcher, &words, &[], scene.spec.limits.command.0, &scene.stop).await;
-        if matches!(ran.ended, Ended::Stopped) {
-            break;
-        }
-        let check = Check::new("commands", ran.succeeded(), format!("`{shown}` {}", ran.ended));
-        checks.push(Check { output: if check.passed { String::new() } else { ran.output }, ..check });
-    }
+    let doing = |command: &str| {
+        scene.tell(Update::Doing(Headline { activity: format!("checking: {command}"), ..Headline::default() }))
+    };
+    let checks = run_checks(
+        "commands",
+        &scene.spec.contract.commands,
+        &scene.launcher,
+        (scene.spec.limits.command.0, &scene.stop),
+        doing,
+    )
+    .await;
     scene.sweep().await;
-    (checks.len() == commands.len()).then_some(checks)
+    if let Some(Err(error)) =
+        blocking(move || saved.map(|(workspace, saved)| workspace.disown_changes_since(&saved))).await
+    {
+        tracing::warn!(attempt = %scene.spec.id(), %error, "what its checks wrote may be taken for the job's work");
+    }
+    checks
 }

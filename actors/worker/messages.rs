@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use super::QueueSpec;
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit, process::Environment},
     model::{
@@ -39,6 +40,9 @@ pub(crate) struct AttemptSpec {
     pub spent: Usage,
     pub turns: u32,
     pub changed: Vec<PathBuf>,
+    pub queue: Option<QueueSpec>,
+    /// A review for the manager: its prompt is the evidence, and its model has no tools.
+    pub chat: bool,
 }
 
 impl AttemptSpec {
@@ -149,6 +153,8 @@ pub(crate) struct Outcome {
     pub http_status: Option<u16>,
     pub retry_after: Option<Duration>,
     pub changed: Vec<PathBuf>,
+    /// In a queue, the commit with the job's work, if it changed anything.
+    pub commit: Option<String>,
     pub checks: Vec<Check>,
     pub warnings: Vec<String>,
 }

@@ -12,6 +12,7 @@ mod prepare;
 mod run;
 mod stall;
 mod tracer;
+mod workspace;
 
 use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
 
@@ -24,6 +25,8 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use messages::{
     AttemptSpec, Conclusion, Headline, Host, Input, Order, Outcome, Progress, StartAttempt, Update,
 };
+
+pub(crate) use workspace::QueueSpec;
 
 use crate::{
     acceptance::Ending,
@@ -110,8 +113,21 @@ impl Actor for Worker {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let (spec, host, folder) = (Arc::clone(&self.scene.spec), self.host.clone(), self.scene.folder.clone());
-        let preparing = blocking(move || prepare::prepare(&spec, &host, &folder));
+        let (scene, host) = (Rc::clone(&self.scene), self.host.clone());
+        let preparing = async move {
+            let opened = match &scene.spec.queue {
+                Some(queue) => match workspace::open(&scene, &host, queue).await {
+                    Ok(Some(opened)) => Some(opened),
+                    halted => {
+                        scene.sweep().await;
+                        return halted.map(|_| None);
+                    }
+                },
+                None => None,
+            };
+            let (spec, folder) = (Arc::clone(&scene.spec), scene.folder.clone());
+            blocking(move || prepare::prepare(&spec, &host, &folder, opened)).await.map(Some)
+        };
         ctx.spawn(preparing.into_actor(self).map(|prepared, worker, ctx| worker.launch(prepared, ctx)));
     }
 }
@@ -140,9 +156,10 @@ impl Worker {
         }
     }
 
-    fn launch(&mut self, prepared: Result<Prepared>, ctx: &mut Context<Self>) {
-        let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, settled } = match prepared {
-            Ok(prepared) => prepared,
+    fn launch(&mut self, prepared: Result<Option<Prepared>>, ctx: &mut Context<Self>) {
+        let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, workspace, settled } = match prepared {
+            Ok(Some(prepared)) => prepared,
+            Ok(None) => return self.conclude(Outcome::default(), ctx),
             Err(error) => return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx),
         };
         let scene = Rc::clone(&self.scene);
@@ -163,6 +180,7 @@ impl Worker {
             boundary: boundary.clone(),
             git,
             baseline,
+            workspace,
             tracer,
             open,
             written: BTreeSet::new(),
@@ -181,17 +199,20 @@ impl Worker {
                 return self.judge(footprint, None, ctx);
             }
         };
+        self.run.launched(self.surroundings.clock.now());
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));
         if let Stage::Preparing(early) = &self.stage {
             early.iter().for_each(|command| session.send(command));
         }
+        let checkout = spec.queue.as_ref().map(|queue| (queue.setup.root.clone(), queue.worktree.clone()));
         let own_files = [folder.notes(), folder.report()];
         let desk = Desk {
             contract: spec.contract.clone(),
             boundary,
             prompts,
             cwd: spec.cwd.clone(),
+            checkout,
             own_files,
             reminded: false,
         };
@@ -215,6 +236,7 @@ impl Worker {
             tools: spec.tools.as_ref().map(with_report),
             session: Some(folder.session()),
             system_prompt: Some(folder.system_prompt()),
+            chat_only: spec.chat,
             ..self.host.invocation()
         }
     }
@@ -357,10 +379,10 @@ impl StreamHandler<Order> for Worker {
             (Order::Traces(traces), Stage::Judging(waiting)) => {
                 waiting.take().into_iter().for_each(|waiting| drop(waiting.send(traces.clone())))
             }
-            (Order::Cancel | Order::Interrupt, _) => self.scene.stop.cancel(),
+            (Order::Cancel | Order::Interrupt, _) | (Order::WindDown, Stage::Preparing(_)) => self.scene.stop.cancel(),
             (Order::AnswerDialog(_), _) => self.publisher.forget_question(),
             #[cfg(test)]
-            (Order::Steer(text), _) => assert_ne!(text, crate::testing::PANIC),
+            (Order::Steer(text), _) => assert_ne!(text, "panic in the worker"),
             _ => {}
         }
         self.run.on_order(order, self.surroundings.clock.now());

@@ -5,17 +5,17 @@ use std::{fs, path::Path};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AttemptSpec, Host};
+use super::{AttemptSpec, Host, workspace::Opened};
 use crate::{
     acceptance::{Boundary, RunEnd},
     adapters::{
         artifacts::{AttemptDir, CappedLog},
         files,
-        git::{Git, Snapshot},
-        pi::{Logs, holds_a_prompt},
+        git::{Git, Snapshot, Workspace},
+        pi::{Logs, carry_session, holds_a_prompt},
         prompts::{Prompt, Prompts},
     },
-    model::{Cause, Contract, ErrorCode, IoContext, Result, SCHEMA_VERSION},
+    model::{Cause, Contract, ErrorCode, IoContext, Result, SCHEMA_VERSION, text::some_of},
 };
 
 pub(super) struct Prepared {
@@ -27,17 +27,23 @@ pub(super) struct Prepared {
     pub git: Option<Git>,
     /// The tree before the job's first attempt. There is none outside git, or if the contract has no use for one.
     pub baseline: Option<Result<Snapshot>>,
+    pub workspace: Option<Workspace>,
     /// The attempt before was cut short after its model had finished, so only the judging is left.
     pub settled: Option<RunEnd>,
 }
 
-pub(super) fn prepare(spec: &AttemptSpec, host: &Host, folder: &AttemptDir) -> Result<Prepared> {
+pub(super) fn prepare(
+    spec: &AttemptSpec,
+    host: &Host,
+    folder: &AttemptDir,
+    opened: Option<Opened>,
+) -> Result<Prepared> {
     fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
     let prompts = Prompts::read(host.prompts_dir.as_deref())?;
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
     let session = earlier().find(|earlier| holds_a_prompt(&earlier.session()));
     if let Some(earlier) = &session {
-        carry(&earlier.session(), &folder.session())?;
+        files::replace(&folder.session(), |file| carry_session(&earlier.session(), file, &spec.cwd))?;
     }
     match earlier().find(|earlier| earlier.notes().is_file()) {
         Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
@@ -52,13 +58,21 @@ pub(super) fn prepare(spec: &AttemptSpec, host: &Host, folder: &AttemptDir) -> R
         carry(&before.settled(), &folder.settled())?;
     }
 
-    let prompt = prompt(spec, &prompts, folder, session.is_some());
+    let (workspace, carried) = opened.map(|opened| (opened.workspace, opened.carried)).unzip();
+    let prompt = match spec.chat {
+        true => prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
+        false => {
+            prompt(spec, &prompts, folder, session.is_some())
+                + &carried.flatten().map(|carried| moved(&prompts, carried)).unwrap_or_default()
+        }
+    };
     write(&folder.prompt(), &prompt)?;
-    write(&folder.system_prompt(), &prompts.fill(Prompt::System, &[]))?;
+    write(&folder.system_prompt(), &prompts.fill(if spec.chat { Prompt::ManagerSystem } else { Prompt::System }, &[]))?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
     write(&folder.inputs(), &format!("{:#}\n", json!({"schemaVersion": SCHEMA_VERSION, "jobs": spec.inputs})))?;
 
-    let git = Git::around(&spec.cwd, &host.own_env).filter(|git| !git.ignores(&spec.cwd));
+    let git = Git::around(&spec.cwd, &host.own_env)
+        .filter(|git| workspace.is_none() && !spec.chat && !git.ignores(&spec.cwd));
     let baseline = git.as_ref().filter(|_| spec.contract.needs_audit()).map(|git| {
         earlier().find_map(|earlier| read_json(&earlier.baseline())).map_or_else(
             || {
@@ -79,6 +93,7 @@ pub(super) fn prepare(spec: &AttemptSpec, host: &Host, folder: &AttemptDir) -> R
         activity,
         git,
         baseline,
+        workspace,
         settled,
     })
 }
@@ -102,7 +117,10 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
     let note = [("note", spec.next.note.as_str())];
     let why = match spec.next.cause {
         Cause::First | Cause::Resume => None,
-        Cause::Retry => Some(Prompt::Retry).filter(|_| continues),
+        Cause::Retry => Some(Prompt::Retry).filter(|_| continues && !spec.next.note.is_empty()),
+        Cause::Rerun => Some(Prompt::Rerun).filter(|_| continues),
+        Cause::Conflict => Some(Prompt::Conflict),
+        Cause::Recovery => Some(Prompt::Recovery),
         Cause::Fix => Some(Prompt::Fix),
         Cause::Answer if spec.next.note.is_empty() => Some(Prompt::Proceed),
         Cause::Answer => Some(Prompt::Answer),
@@ -127,6 +145,13 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
         ("notes", &notes),
     ];
     prompts.fill(Prompt::Job, &values) + &why
+}
+
+fn moved(prompts: &Prompts, (commit, conflicts): (String, Vec<std::path::PathBuf>)) -> String {
+    let paths = some_of(conflicts.iter().map(|path| path.display()));
+    let dropped =
+        (!conflicts.is_empty()).then(|| prompts.fill(Prompt::Dropped, &[("paths", &paths), ("commit", &commit)]));
+    prompts.fill(Prompt::Moved, &[]) + &dropped.unwrap_or_default()
 }
 
 /// With the contract's schema as that of `data`. One that refers to its own parts cannot be nested, so the model

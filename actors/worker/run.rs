@@ -72,6 +72,7 @@ pub(super) struct Run {
     spent: Usage,
     turns: u32,
     stall: StallClock,
+    launched: bool,
     prompted_at: Option<Moment>,
     working: bool,
     call: Call,
@@ -100,6 +101,7 @@ impl Run {
             spent: spec.spent,
             turns: spec.turns,
             stall: StallClock::new(spec.limits, now),
+            launched: false,
             prompted_at: None,
             working: false,
             call: Call::None,
@@ -114,6 +116,11 @@ impl Run {
             warnings: Vec::new(),
             end: None,
         }
+    }
+
+    /// A queue's `setup` has a limit of its own, so the attempt's clocks start here.
+    pub(super) fn launched(&mut self, now: Moment) {
+        (self.launched, self.stall) = (true, StallClock::new(self.limits, now));
     }
 
     pub(super) fn on_record(&mut self, record: Record, now: Now) {
@@ -402,7 +409,7 @@ impl Run {
     fn phase(&self) -> Phase {
         match self.call {
             Call::AwaitingPermit(_) | Call::AwaitingGoAhead(_) => Phase::Held,
-            _ if !self.dialogs.is_empty() => Phase::Held,
+            _ if !self.launched || !self.dialogs.is_empty() => Phase::Held,
             _ if !self.working => Phase::Starting,
             _ if self.tools.is_empty() => Phase::AwaitingModel,
             _ => Phase::RunningTool,

@@ -1,10 +1,19 @@
 //! `clean`
 
-use super::Outcome;
-use crate::{args::Global, exit::Exit, output};
+use pi_actors::CleanOptions;
 
-pub(super) fn clean(global: &Global, dry_run: bool) -> Outcome {
-    let cleaned = global.client()?.clean(dry_run).wait()?;
+use super::Outcome;
+use crate::{
+    args::{Clean, Global},
+    exit::Exit,
+    output,
+};
+
+pub(super) fn clean(global: &Global, &Clean { dry_run, force, ref batch }: &Clean) -> Outcome {
+    let (client, mut options) = (global.client()?, CleanOptions::default());
+    (options.dry_run, options.force) = (dry_run, force);
+    options.batch = batch.as_ref().map(|name| client.find(name).wait()).transpose()?;
+    let cleaned = client.clean(options).wait()?;
     if global.json {
         output::json(&cleaned);
         return Ok(Exit::Success);

@@ -5,15 +5,19 @@ use serde_json::json;
 
 use super::Outcome;
 use crate::{
-    args::{Global, Job},
+    args::{Global, Which},
     exit::Exit,
     output,
     render::Hints,
 };
 
-pub(super) fn control(global: &Global, job: &Job, send: impl FnOnce(&Client, &BatchId) -> Reply<Delivery>) -> Outcome {
+pub(super) fn control(
+    global: &Global,
+    which: &Which,
+    send: impl FnOnce(&Client, &BatchId) -> Reply<Delivery>,
+) -> Outcome {
     let client = global.client()?;
-    let batch = job.which.to_control(&client)?;
+    let batch = which.to_control(&client)?;
     let delivery = send(&client, &batch).wait()?;
     if global.json {
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "delivery": delivery}));

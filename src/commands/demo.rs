@@ -12,11 +12,13 @@ use crate::{
 };
 
 const PLAN: &str = include_str!("../../examples/demo.toml");
-const FILES: [(&str, &str); 3] = [
-    ("plan.toml", PLAN),
-    (".pi/scripted-model.ts", include_str!("../../extension/demo.ts")),
-    ("pi-actors.toml", "worker.model = \"scripted/demo\"\nworkerExtensions.include = [\".pi/scripted-model.ts\"]\n"),
-];
+const MODEL: &str = include_str!("../../extension/demo.ts");
+/// The model comes in through the command, since the manager's pi loads no `workerExtensions`.
+const SETTINGS: &str = r#"worker.command = ["pi", "--extension", "scripted-model.ts"]
+worker.model = "scripted/demo"
+"#;
+const FILES: [(&str, &str); 4] =
+    [("plan.toml", PLAN), ("scripted-model.ts", MODEL), ("pi-actors.toml", SETTINGS), (".gitignore", ".pi/\n")];
 
 pub(super) fn demo(global: &Global) -> Outcome {
     let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
@@ -43,7 +45,7 @@ pub(super) fn demo(global: &Global) -> Outcome {
         ("PI_OFFLINE", "1".into()),
         ("PI_CHILD_TYPE", env::var_os("PI_CHILD_TYPE").unwrap_or_default()),
     ];
-    let settings = Settings::new(&project)?.with_toml(FILES[2].1)?.with_environment(environment);
+    let settings = Settings::new(&project)?.with_toml(SETTINGS)?.with_environment(environment);
     let in_project = Global { project: Some(project.clone()), config: None, json: global.json };
     let exit =
         run_plan(&in_project, &RunOptions::default(), settings.clone(), || Plan::from_file(project.join("plan.toml")))?;
@@ -62,7 +64,9 @@ pub(super) fn demo(global: &Global) -> Outcome {
         return Ok(exit);
     }
     output::note(
-        "\nAs scripted: `flaky` got past a provider error on its second attempt, and `boaster` claimed success and was caught.\n\n\
+        "\nAs scripted: `flaky` got past a provider error on its second attempt.\n\
+         `hasty` failed its check, and passed after the manager's diagnosis.\n\
+         `boaster` claimed success, and was caught.\n\n\
          To run your own jobs, with the model that your pi uses:\n  \
          pi-actors run plan.toml\n  \
          pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'",
@@ -81,7 +85,7 @@ fn scratch_project() -> io::Result<PathBuf> {
     let project = tempfile::Builder::new().prefix("pi-actors-demo-").tempdir()?.keep().canonicalize()?;
     fs::create_dir_all(project.join(".pi/agent"))?;
     FILES.iter().try_for_each(|(name, text)| fs::write(project.join(name), text))?;
-    fs::write(project.join(".gitignore"), ".pi/\n")?;
+
     let git = Command::new("git").args(["init", "--quiet"]).current_dir(&project).env_remove("GIT_DIR").output()?;
     if git.status.success() {
         Ok(project)

@@ -6,6 +6,7 @@ mod control;
 mod demo;
 mod list;
 mod logs;
+mod queue;
 mod rerun;
 mod resume;
 mod run;
@@ -39,14 +40,15 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Show { job, attempt } => show::show(&global, &job, attempt),
         Command::Logs { job, follow } => logs::logs(&global, &job, follow),
         Command::Answer(say) => {
-            control::control(&global, &say.job, |client, batch| client.answer(batch, &say.job.job, &say.text))
+            control::control(&global, &say.job.which, |client, batch| client.answer(batch, &say.job.job, &say.text))
         }
         Command::Steer(say) => {
-            control::control(&global, &say.job, |client, batch| client.steer(batch, &say.job.job, &say.text))
+            control::control(&global, &say.job.which, |client, batch| client.steer(batch, &say.job.job, &say.text))
         }
-        Command::Cancel(job) => control::control(&global, &job, |client, batch| client.cancel(batch, &job.job)),
+        Command::Cancel(job) => control::control(&global, &job.which, |client, batch| client.cancel(batch, &job.job)),
         Command::Attach(job) => attach::attach(&global, &job),
-        Command::Clean { dry_run } => clean::clean(&global, dry_run),
+        Command::Queue { which, command } => queue::queue(&global, &which, command),
+        Command::Clean(args) => clean::clean(&global, &args),
         Command::Demo => demo::demo(&global),
     };
     match outcome {

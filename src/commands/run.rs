@@ -1,5 +1,7 @@
 //! `run`
 
+use std::path::Path;
+
 use pi_actors::{Error, Plan, Settings};
 use serde_json::json;
 
@@ -14,15 +16,20 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
 fn plan(args: &Run, settings: &Settings) -> Result<Plan, Error> {
     let contract = json!({"commands": args.check});
     let plan = match &args.plan {
-        Some(path) if path.as_os_str() == "-" => return Plan::from_json(std::io::stdin().lock()),
-        Some(path) if settings.project() == std::env::current_dir().unwrap_or_default() => {
-            return Plan::from_file(path);
-        }
-        Some(path) => return Plan::from_file(settings.project().join(path)),
+        Some(path) => return read_plan(path, settings),
         None if args.each.is_empty() => json!({"jobs": [{"prompt": args.prompt, "acceptance": contract}]}),
         None => {
             json!({"each": args.each, "promptTemplate": args.prompt, "acceptanceTemplate": contract, "nameTemplate": "{{path}}"})
         }
     };
     Plan::from_json(plan.to_string().as_bytes())
+}
+
+pub(super) fn read_plan(path: &Path, settings: &Settings) -> Result<Plan, Error> {
+    match path {
+        _ if path.as_os_str() == "-" => Plan::from_json(std::io::stdin().lock()),
+        // Errors then name the file as it was typed.
+        _ if settings.project() == std::env::current_dir().unwrap_or_default() => Plan::from_file(path),
+        _ => Plan::from_file(settings.project().join(path)),
+    }
 }

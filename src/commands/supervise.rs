@@ -16,6 +16,8 @@ use crate::{
 /// A worker takes about eight descriptors, so the usual limit of 1,024 would be a hidden cap on concurrency.
 const OPEN_FILES: u64 = 65_536;
 
+const SLOW_START: std::time::Duration = std::time::Duration::from_secs(3);
+
 impl RunOptions {
     pub(super) fn overrides(&self) -> Result<Overrides, Error> {
         let mut overrides = Overrides::default();
@@ -89,7 +91,15 @@ pub(super) fn supervise(
     let runtime = Runtime::start(settings)?;
     let handle = runtime.handle();
     let signal = signals::stop_on_signals(handle.clone())?;
-    let batch = match (open(&handle).wait(), signal.get()) {
+    let (opening, slow) = crossbeam_channel::bounded::<()>(0);
+    std::thread::spawn(move || {
+        if slow.recv_timeout(SLOW_START).is_err_and(|waited| waited.is_timeout()) {
+            output::note("Checking pi and its model, and for a queue the baseline ...");
+        }
+    });
+    let opened = open(&handle).wait();
+    drop(opening);
+    let batch = match (opened, signal.get()) {
         (Ok(batch), _) => batch,
         (Err(error), None) => return Err(error),
         (Err(error), Some(number)) => {

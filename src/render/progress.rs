@@ -55,7 +55,11 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
     let word = match event.kind {
         EventType::BatchStarted => "batch",
         EventType::BatchResumed | EventType::BatchWaiting | EventType::ControlApplied => "note",
-        EventType::JobFinished | EventType::JobBlocked => &event.status,
+        EventType::JobFinished | EventType::JobBlocked | EventType::JobParked | EventType::JobQuarantined => {
+            &event.status
+        }
+        EventType::ManagerReview | EventType::ManagerDecision => "manager",
+        EventType::JobLanding if !has_board => "landing",
         EventType::AttemptRetryScheduled => "retry",
         EventType::AttemptStarted if !has_board => "started",
         EventType::JobSlow if !has_board => "slow",

@@ -1,7 +1,7 @@
 //! A batch at a glance: what needs a look comes first.
 
 use console::style;
-use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, WaitingFor, one_line};
+use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, PauseReason, WaitingFor, one_line};
 
 use super::{Hints, colour, cost, counts, elapsed, indented, question};
 
@@ -45,6 +45,8 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
     lines.extend(batch.throttle.iter().map(|(model, last)| {
         indented(&format!("throttle: up to {} calls at once to {model}; {}", last.window, last.reason))
     }));
+    lines.extend(batch.decisions.iter().map(|decision| indented(&format!("manager: {decision}"))));
+    lines.extend(batch.branch.iter().map(|branch| format!("Branch: {}", one_line(branch, 300))));
     lines.push(format!("Files: {}", one_line(&batch.batch_dir.to_string_lossy(), 4096)));
     lines.extend(next_steps(batch, hints));
     lines.join("\n")
@@ -80,6 +82,16 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
             (job.attempts > 0).then(|| format!("    {}", style(hints.command(&format!("show {}", job.id))).dim())),
         );
     }
+    if !matches!(job.status, JobState::Success | JobState::Running | JobState::Queued) {
+        let place = job.branch.as_ref().map(|branch| {
+            if job.status == JobState::Quarantined {
+                job.cwd.display().to_string()
+            } else {
+                format!("the branch {branch}")
+            }
+        });
+        lines.extend(place.map(|place| indented(&format!("Its work is in {place}"))));
+    }
     lines.extend(job.question.iter().map(|_| question(job)));
     lines.extend(
         job.warnings.iter().map(|warning| format!("    {} {}", style("warning:").yellow(), one_line(warning, 400))),
@@ -92,9 +104,15 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
     let asking =
         batch.jobs.iter().filter(|job| matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)));
     let answers = asking.map(|job| format!("Answer: {}", hints.command(&format!("answer {} TEXT", job.id))));
+    let after = |control| format!("{} && {}", hints.command(control), hints.command("resume"));
     let onward = match batch.status {
-        BatchState::Error | BatchState::Aborted => {
+        BatchState::Error | BatchState::Aborted if batch.branch.is_none() => {
             Some(format!("Run the failures again: {}", hints.command("rerun failed")))
+        }
+        BatchState::Error | BatchState::Aborted => Some(format!("Try the failures again: {}", after("queue retry"))),
+        _ if batch.reason == Some(PauseReason::User) => Some(format!("Go on: {}", after("queue start"))),
+        _ if batch.counts.contains_key(&JobState::Quarantined) && batch.status != BatchState::Running => {
+            Some(format!("Go on: {}", after("queue retry")))
         }
         BatchState::Paused | BatchState::Interrupted => Some(format!("Go on: {}", hints.command("resume"))),
         _ => None,

@@ -118,7 +118,7 @@ impl Git {
     }
 
     /// HEAD, and the files that differ from it.
-    fn status(&self) -> Result<(Option<String>, BTreeSet<PathBuf>)> {
+    pub(super) fn status(&self) -> Result<(Option<String>, BTreeSet<PathBuf>)> {
         let output = self.run([
             "status",
             "--porcelain=v2",

@@ -21,7 +21,7 @@ pub(crate) use failure::{Failure, FailureClass};
 pub(crate) use preflight::preflight;
 pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn};
 pub(crate) use session::{Exit, Logs, Output, Session};
-pub(crate) use transcript::{holds_a_prompt, read_transcript};
+pub(crate) use transcript::{carry_session, holds_a_prompt, read_transcript};
 
 use super::files;
 use crate::model::{Result, Thinking, text::digest};
@@ -51,6 +51,8 @@ pub(crate) struct Invocation {
     pub session: Option<PathBuf>,
     /// A file to add to pi's system prompt.
     pub system_prompt: Option<PathBuf>,
+    /// No tools, skills or context files, and that file as the whole system prompt.
+    pub chat_only: bool,
 }
 
 impl Invocation {
@@ -59,6 +61,8 @@ impl Invocation {
         let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
         words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
         words.extend(self.session.is_none().then(|| "--no-session".into()));
+        let bare = ["--no-tools", "--no-skills", "--no-context-files", "--no-prompt-templates"];
+        words.extend(bare.into_iter().filter(|_| self.chat_only).map(OsString::from));
         let mut option = |name: &str, value: Option<OsString>| {
             words.extend(value.into_iter().flat_map(|value| [name.into(), value]))
         };
@@ -66,7 +70,10 @@ impl Invocation {
         option("--thinking", self.thinking.map(|level| level.to_string().into()));
         option("--tools", self.tools.as_ref().map(|tools| tools.join(",").into()));
         option("--session", self.session.as_ref().map(Into::into));
-        option("--append-system-prompt", self.system_prompt.as_ref().map(Into::into));
+        option(
+            if self.chat_only { "--system-prompt" } else { "--append-system-prompt" },
+            self.system_prompt.as_ref().map(Into::into),
+        );
         self.extensions.iter().for_each(|extension| option("--extension", Some(extension.clone())));
         words
     }

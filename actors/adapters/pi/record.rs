@@ -266,7 +266,8 @@ fn part<T: DeserializeOwned + Default>(raw: Option<&RawValue>) -> serde_json::Re
 /// A tool call in one line.
 pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
     let subject = ["command", "pattern", "path", "status"].iter().find_map(|key| arguments[key].as_str());
-    one_line(&format!("{name} {}", subject.unwrap_or_default()), 200)
+    let summary = arguments["summary"].as_str().map(|summary| format!(": {summary}")).unwrap_or_default();
+    one_line(&format!("{name} {}{summary}", subject.unwrap_or_default()), 300)
 }
 
 /// JavaScript strings can hold half of a surrogate pair, as when output is cut inside an emoji. Rust's cannot.

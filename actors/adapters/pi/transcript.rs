@@ -104,3 +104,15 @@ fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
         _ => content.as_str().map(|text| TranscriptEntry::Prompt(text.to_owned())).into_iter().collect(),
     }
 }
+
+/// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
+pub(crate) fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<()> {
+    let (mut from, mut first) = (BufReader::new(File::open(from)?), Vec::new());
+    from.read_until(b'\n', &mut first)?;
+    let mut header: Value = serde_json::from_slice(&first)?;
+    if let Some(folder) = header.get_mut("cwd") {
+        *folder = cwd.to_string_lossy().into();
+    }
+    writeln!(to, "{header}")?;
+    io::copy(&mut from, to).map(drop)
+}

@@ -1,0 +1,127 @@
+//! Finds, through the preflight, the model that each job and the manager will run on.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::{join, try_join_all};
+
+use super::Admission;
+use crate::{
+    adapters::{
+        pi::{Invocation, preflight},
+        process::sweep,
+        prompts::Prompts,
+    },
+    model::{BatchSetup, Config, Error, ErrorCode, JobSpec, PinnedModel, Result},
+    plan::{Secrets, for_job},
+    worker::Host,
+};
+
+/// The distinct ways in which a batch's jobs ask for a model, each with settings and variables to try it under.
+pub(super) type Wanted = BTreeMap<String, (Config, BTreeMap<String, String>)>;
+
+impl Admission {
+    pub(super) fn want(&self, wanted: &mut Wanted, job: &JobSpec, setup: &BatchSetup, secrets: &Secrets) -> Result<()> {
+        let plain = job.worker.is_none() && job.limits.is_none();
+        let batch_key = setup.settings.worker.model.as_deref().unwrap_or_default();
+        if plain && wanted.get(batch_key).is_some_and(|(config, _)| *config == setup.settings) {
+            return Ok(());
+        }
+        let mut config = for_job(&setup.settings, job, &setup.flags)?;
+        config.limits.startup.0 = config.limits.startup.0.max(setup.settings.limits.startup.0);
+        let variables = secrets.values(Some(job), &config.worker.env, &self.settings)?;
+        let key = config.worker.model.clone().unwrap_or_default();
+        // The batch's own settings make the fairest trial. A cost limit anywhere is worth a warning about prices.
+        if plain || !wanted.contains_key(&key) || config.limits.cost.is_some() && wanted[&key].0.limits.cost.is_none() {
+            wanted.insert(key, (config, variables));
+        }
+        Ok(())
+    }
+
+    /// Runs the preflight for each model, and pins what it finds. Returns warnings.
+    pub(super) async fn pin(&self, wanted: Wanted, setup: &mut BatchSetup, secrets: &Secrets) -> Result<Vec<String>> {
+        self.store.dir().create()?;
+        let known = &setup.models;
+        let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
+            // A model that is pinned already stays, whatever pi's default has become.
+            let found = self.trial(&config, variables, known.get(&key).map(ToString::to_string).or(config.worker.model.clone())).await?;
+            let model = PinnedModel { thinking: known.get(&key).unwrap_or(&found).thinking, ..found };
+            let unpriced = !model.priced && (config.limits.cost.is_some() || config.budget.cost.is_some());
+            let warnings = [
+                unpriced.then(|| format!("{model} has no price in pi's list, so a limit on cost will never be reached; limit tokens instead")),
+                (!key.is_empty() && !key.contains(&model.id)).then(|| format!("the model `{key}` was taken to mean {model}")),
+            ];
+            Ok::<_, Error>((key, model, warnings))
+        });
+        let config = &setup.settings;
+        let needs_a_model = setup.managed && self.proposer.is_none();
+        let has_own_trial =
+            needs_a_model && (config.manager.model.is_some() || !config.worker_extensions.include.is_empty());
+        let bare = config.for_manager();
+        let manager = async {
+            let variables = secrets.values(None, &bare.worker.env, &self.settings);
+            if has_own_trial {
+                Some(async { self.trial(&bare, variables?, bare.worker.model.clone()).await }.await)
+            } else {
+                None
+            }
+        };
+        let (pinned, manager) = join(try_join_all(trials), manager).await;
+        let mut warnings = Vec::new();
+        for (key, model, found) in pinned? {
+            setup.models.insert(key, model);
+            warnings.extend(found.into_iter().flatten());
+        }
+        let mut workers = setup.models.values();
+        let workers = setup
+            .models
+            .get(bare.worker.model.as_deref().unwrap_or_default())
+            .or(workers.next().filter(|_| workers.next().is_none()));
+        setup.manager_model = match manager {
+            Some(Err(error)) if setup.settings.worker_extensions.include.is_empty() => return Err(error.code.because(format!("manager.model: {error}"))),
+            // Without the extension that provides it, pi may fall back on another model. That would be a guess.
+            Some(Ok(model)) if bare.worker.model.is_some() || workers.is_some_and(|workers| workers.to_string() == model.to_string()) => Some(Ok(model)),
+            Some(_) => Some(Err("the manager runs without extensions, and pi does not have its model without them; set manager.model to one that needs no provider extension".into())),
+            None => needs_a_model.then(|| workers.cloned().ok_or_else(|| "the jobs have several models, and none is the manager's; set manager.model".into())),
+        };
+        warnings.extend(setup.manager_model.iter().filter_map(|model| model.clone().err()));
+        Ok(warnings)
+    }
+
+    async fn trial(
+        &self,
+        config: &Config,
+        variables: BTreeMap<String, String>,
+        model: Option<String>,
+    ) -> Result<PinnedModel> {
+        let host = Host::new(&self.settings, config, variables)?;
+        Prompts::read(host.prompts_dir.as_deref())?;
+        let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
+        let (launcher, invocation) = (
+            host.launcher(&self.settings.project, &mark, &config.limits, &self.hurry),
+            Invocation { model, ..host.invocation() },
+        );
+        let found = self
+            .stop
+            .run_until_cancelled(preflight(&launcher, &invocation, config.limits.startup))
+            .await
+            .unwrap_or_else(|| Err(Error::stopped()));
+        // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
+        let sweeping = actix::spawn(async move { sweep(vec![launcher.mark], &launcher.grace).await });
+        if found.is_err() {
+            let _ = sweeping.await;
+        }
+        found
+    }
+}
+
+/// The model that a job with these settings runs on.
+pub(super) fn pinned(config: &Config, setup: &BatchSetup) -> Result<PinnedModel> {
+    let model = setup.models.get(config.worker.model.as_deref().unwrap_or_default());
+    let model = model
+        .ok_or_else(|| ErrorCode::Preflight.because("its model has not been through the preflight; run `resume`"))?;
+    Ok(PinnedModel { thinking: config.worker.thinking.or(model.thinking), ..model.clone() })
+}
+
+pub(super) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
+    Ok(pinned(&for_job(&setup.settings, job, &setup.flags)?, setup)?.to_string())
+}

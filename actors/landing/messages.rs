@@ -1,0 +1,45 @@
+//! The landing actor's vocabulary.
+
+use std::path::PathBuf;
+
+use actix::Message;
+use tokio::sync::oneshot;
+
+use crate::model::{Check, JobId, Landing};
+
+/// A job's work, to be landed.
+#[derive(Clone, Debug, PartialEq, Message)]
+#[rtype(result = "()")]
+pub(crate) struct Candidate {
+    pub job: JobId,
+    pub landing: Landing,
+    pub branch: String,
+    pub worktree: PathBuf,
+    /// For its commit.
+    pub message: String,
+}
+
+/// Give a candidate back unlanded, or with none, all. One that the branch is about to take lands all the same.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Withdraw(pub Option<JobId>);
+
+/// Each candidate gets exactly one `Fate`.
+#[derive(Debug, Message)]
+#[rtype(result = "()")]
+pub(crate) enum News {
+    /// The branch is about to take these commits. It moves only once this is stored.
+    Intent(Vec<(JobId, String)>, oneshot::Sender<crate::model::Result<()>>),
+    Checking(Vec<JobId>, String),
+    Fate(JobId, Fate),
+    /// git itself failed. Every candidate is given back.
+    Broken(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Fate {
+    Landed(String),
+    Conflict(Vec<PathBuf>),
+    ChecksFailed(Vec<Check>),
+    Withdrawn,
+}

@@ -1,0 +1,116 @@
+//! Makes a queue's branch ours, and proves that it passes its checks before any job builds on it.
+
+use std::{fs, path::PathBuf};
+
+use tokio_util::sync::CancellationToken;
+
+use super::Suite;
+use crate::{
+    adapters::{artifacts::StateDir, blocking, git::Repository, lock::Lock, store::Store},
+    model::{
+        BatchId, Error, ErrorCode, IoContext, QueueSetup, Result,
+        text::{digest, some_of},
+    },
+};
+
+/// `merge-tree --write-tree` came with this version.
+const OLDEST_GIT: [u32; 2] = [2, 38];
+
+fn refusal(message: String) -> Error {
+    ErrorCode::Preflight.because(message)
+}
+
+/// The lock keeps other running batches off the branch. The name in its file does the same for an unfinished batch
+/// that is not running.
+pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDir, batch: &BatchId) -> Result<Lock> {
+    let branch = &setup.branch;
+    if repository.version()?[..] < OLDEST_GIT[..] {
+        return Err(refusal(format!("a queue needs git {}.{} or later", OLDEST_GIT[0], OLDEST_GIT[1])));
+    }
+    if !repository.is_branch_name(branch) {
+        return Err(refusal(format!("queue.branch: git does not take `{branch}` as a branch's name")));
+    }
+    let path = repository.lock_path(&format!("branch-{:016x}", digest(branch)))?;
+    let lock = Lock::take(&path)?;
+    let owner = fs::read(&path).ok().and_then(|text| serde_json::from_slice::<(PathBuf, BatchId)>(&text).ok());
+    let unfinished = |(dir, other): &(PathBuf, BatchId)| {
+        other != batch
+            && Store::at(StateDir(dir.clone())).batch(other).is_ok_and(|other| !other.status.status.has_ended())
+    };
+    match (lock, owner) {
+        (Some(lock), owner) if !owner.as_ref().is_some_and(unfinished) => {
+            fs::write(&path, serde_json::json!((&state.0, batch)).to_string()).cannot("write", &path).map(|()| lock)
+        }
+        (_, owner) => {
+            let other = owner.map_or_else(String::new, |(_, other)| other.to_string());
+            let mend = format!(
+                "finish that one, give it up with `pi-actors clean --force --batch {other}`, or set another queue.branch"
+            );
+            Err(ErrorCode::Owned
+                .because(format!("the branch {branch} belongs to the unfinished batch {other}; {mend}")))
+        }
+    }
+}
+
+/// Moving a branch under someone's checkout would make their files look like the undoing of every job.
+pub(super) fn refuse_if_checked_out(
+    repository: &Repository,
+    setup: &QueueSetup,
+    ours: impl Fn(&std::path::Path) -> bool,
+) -> Result<()> {
+    match repository.checkouts()?.into_iter().find(|(branch, folder)| *branch == setup.branch && !ours(folder)) {
+        Some((branch, folder)) => Err(refusal(format!(
+            "the branch {branch} is checked out in {}; switch that checkout to another branch",
+            folder.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Checks the commit that the queue starts from, and makes the branch if it is new. Returns warnings.
+pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<Vec<String>> {
+    let looked = suite.clone();
+    let (existing, start, warnings) = blocking(move || look(&looked)).await?;
+    suite.sweep().await;
+    let failures = match suite.config.setup.is_empty() && suite.config.checks.is_empty() {
+        true => Ok(Some(Vec::new())),
+        false => suite.failures(&start, stop, |command| tracing::info!(command, "checking the baseline")).await,
+    };
+    let suite = suite.clone();
+    blocking(move || {
+        let passed = failures.and_then(|failures| match failures.ok_or_else(Error::stopped)?.first() {
+            Some(check) => Err(refusal(format!(
+                "the baseline fails before any job has run, so no work could land: {}: {}\n{}",
+                check.key, check.detail, check.output
+            ))),
+            None if existing => Ok(()),
+            None => suite.repository().move_branch(&suite.setup.branch, &start, Some("")),
+        });
+        passed.inspect_err(|_| drop(suite.worktree.remove_with_folder())).map(|()| warnings)
+    })
+    .await
+}
+
+fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
+    let (repository, Suite { setup, config, .. }) = (suite.repository(), suite);
+    refuse_if_checked_out(repository, setup, |_| false)?;
+    let existing = repository.branch(&setup.branch);
+    let no_base =
+        || refusal(format!("queue.base: `{}` names no commit; commit something first, or mend the name", config.base));
+    let start = existing.clone().or_else(|| repository.commit_named(config.base.trim())).ok_or_else(no_base)?;
+    for file in &setup.copied {
+        if repository.tracks(&start, file)? {
+            return Err(refusal(format!(
+                "queue.copy: git tracks {}, and `copy` is for untracked files; remove it from the list",
+                file.display()
+            )));
+        }
+    }
+    let mut uncommitted = repository.uncommitted()?;
+    uncommitted.retain(|file| !setup.copied.iter().any(|copied| file.starts_with(copied)));
+    let warning = format!(
+        "uncommitted changes are not included in the jobs' worktrees: {}",
+        some_of(uncommitted.iter().map(|file| file.display()))
+    );
+    Ok((existing.is_some(), start, (!uncommitted.is_empty()).then_some(warning).into_iter().collect()))
+}

@@ -1,0 +1,115 @@
+//! What a proposer is shown.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::model::{
+    Attempt, BatchId, Check, FailureKind, JobId, JobRecord, JobSpec, Proposal,
+    text::{head, tail},
+};
+
+/// Proposes what to do about failures, in place of the manager's model. Its proposals pass the same gate.
+pub trait Proposer: Send + Sync {
+    /// Runs on a thread of its own, so it may block. An error counts as a failed review.
+    fn propose(&self, review: &Review) -> Result<Vec<Proposal>, String>;
+}
+
+/// The incidents that are due, with bounded evidence and the budgets that remain.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Review {
+    /// The batch.
+    pub batch_id: BatchId,
+    /// Counts from 1 in each batch.
+    pub number: u32,
+    /// The failed jobs, in groups that failed for the same cause.
+    pub groups: Vec<Vec<FailedJob>>,
+    /// What is wrong with the batch itself, if anything is.
+    pub batch_incident: Option<String>,
+    /// `queue.allowedPaths`, which repairs must stay inside too.
+    pub allowed_paths: Option<Vec<String>>,
+    /// How many repair jobs may still be added.
+    pub repairs_left: u32,
+    /// How many restarts remain.
+    pub restarts_left: u32,
+}
+
+/// One job of a [`Review`].
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct FailedJob {
+    /// Its id.
+    pub job_id: JobId,
+    /// The start of its prompt.
+    pub prompt: String,
+    /// Its contract.
+    pub acceptance: Value,
+    /// How it failed.
+    pub failure_kind: FailureKind,
+    /// Why.
+    pub reason: String,
+    /// The first of the checks that failed.
+    pub failed_checks: Vec<Check>,
+    /// The worker's own last words.
+    pub summary: Option<String>,
+    /// How many more times it may be retried.
+    pub retries_left: u32,
+    /// The actions that the gate could accept for it.
+    pub actions: Vec<&'static str>,
+    /// Why the last proposal for it was rejected.
+    pub rejection: Option<String>,
+}
+
+impl FailedJob {
+    pub(crate) fn new(job: &JobRecord, spec: &JobSpec, last: Option<Attempt>, left: super::Left) -> Self {
+        let failed = last
+            .into_iter()
+            .flat_map(|attempt| attempt.checks)
+            .chain(job.queue.failed_checks.iter().cloned())
+            .filter(|check| !check.passed)
+            .take(3);
+        let contract = json!(spec.acceptance);
+        Self {
+            job_id: spec.id.clone(),
+            prompt: head(&spec.prompt, 4000),
+            acceptance: if contract.to_string().len() > 8000 {
+                head(&contract.to_string(), 8000).into()
+            } else {
+                contract
+            },
+            failure_kind: job.status.failure_kind,
+            reason: job.status.reason.clone().unwrap_or_default(),
+            failed_checks: failed.map(|check| Check { output: tail(&check.output, 3000), ..check }).collect(),
+            summary: job.status.summary.as_ref().map(|summary| head(summary, 1500)),
+            retries_left: left.retries,
+            actions: [("retry", left.retries > 0), ("repair", left.repairs > 0), ("wait", true)]
+                .into_iter()
+                .filter_map(|(action, open)| open.then_some(action))
+                .collect(),
+            rejection: job.incident.as_ref().and_then(|incident| incident.rejection.clone()),
+        }
+    }
+}
+
+/// Jobs failed for one cause if their kinds and reasons are alike, once each one's own id is left out.
+pub(crate) fn by_cause(jobs: Vec<FailedJob>) -> Vec<Vec<FailedJob>> {
+    let cause = |job: &FailedJob| {
+        (
+            job.failure_kind,
+            job.reason
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|word| !job.job_id.as_str().split(['-', '.', '_']).any(|own| own == *word))
+                .collect::<String>(),
+        )
+    };
+    let mut groups: Vec<Vec<FailedJob>> = Vec::new();
+    for job in jobs {
+        match groups.iter_mut().find(|group| cause(&group[0]) == cause(&job)) {
+            Some(group) => group.push(job),
+            None => groups.push(vec![job]),
+        }
+    }
+    groups
+}

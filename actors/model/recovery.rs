@@ -1,0 +1,114 @@
+//! What the manager is asked about, what it may propose, and what became of that.
+
+use serde::{Deserialize, Serialize};
+
+use super::JobId;
+
+/// A failure that the manager has a say in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Incident {
+    /// What failed, and how. The same fingerprint is never raised twice.
+    pub fingerprint: String,
+    /// Counted before each is sent.
+    pub reviews: u32,
+    /// Why the last review's proposal was rejected.
+    pub rejection: Option<String>,
+    pub open: bool,
+}
+
+impl Incident {
+    pub(crate) const MOST_REVIEWS: u32 = 2;
+
+    pub(crate) fn new(fingerprint: String) -> Self {
+        Self { fingerprint, reviews: 0, rejection: None, open: true }
+    }
+}
+
+/// All that a manager can ask for. The gate decides whether it happens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case", rename_all_fields = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Proposal {
+    /// Try a failed job again.
+    Retry {
+        /// One failed job of this review.
+        job_id: JobId,
+        /// What went wrong, and what to do about it. The worker reads this.
+        diagnosis: String,
+    },
+    /// Run one to three new jobs, and then the failed job again.
+    Repair {
+        /// One failed job of this review, which is not itself a repair.
+        job_id: JobId,
+        /// What went wrong. The failed job's worker reads this.
+        diagnosis: String,
+        /// The new jobs.
+        lines: Vec<RepairLine>,
+    },
+    /// Rebuild the batch's actors from the store, after an incident about the batch itself.
+    Restart {
+        /// What went wrong.
+        diagnosis: String,
+    },
+    /// Leave it for a person.
+    Wait {
+        /// The failed job; none for an incident about the batch.
+        #[serde(default)]
+        job_id: Option<JobId>,
+        /// Why.
+        diagnosis: String,
+    },
+}
+
+/// One job of a [`Proposal::Repair`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RepairLine {
+    /// What its worker is asked to do.
+    pub prompt: String,
+    /// Its `allowedWritePaths`, which must lie inside the failed job's.
+    pub paths: Vec<String>,
+}
+
+impl RepairLine {
+    /// A repair job with this prompt and these paths.
+    pub fn new(prompt: impl Into<String>, paths: Vec<String>) -> Self {
+        Self { prompt: prompt.into(), paths }
+    }
+}
+
+/// A proposal, and what the gate made of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Decision {
+    /// Which of the batch's reviews it came from, counting from 1.
+    pub review: u32,
+    /// The proposal's action, or `none` where a review gave none that could be read.
+    pub action: String,
+    /// The job that it names.
+    pub job_id: Option<JobId>,
+    /// The manager's words.
+    pub diagnosis: String,
+    /// Whether it was carried out.
+    pub accepted: bool,
+    /// The gate's words.
+    pub reason: String,
+}
+
+impl std::fmt::Display for Decision {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let subject = self.job_id.as_ref().map_or("the batch", JobId::as_str);
+        match (self.action.as_str(), self.accepted) {
+            ("none", _) => write!(f, "no decision on {subject}: {}", self.reason),
+            (action, accepted) => write!(
+                f,
+                "{action} {subject} {}: {}. Diagnosis: {}",
+                if accepted { "accepted" } else { "rejected" },
+                self.reason,
+                self.diagnosis
+            ),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Checks jobs that are to join a batch which exists, as a plan's would be checked.
+
+use serde_json::json;
+
+use super::{Plan, Settings, for_job, jobs::Expansion, layered, layers, locate::KeyPath, source::Fault};
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, Control, ErrorCode, JobSpec, Result},
+};
+
+impl Plan {
+    pub(crate) fn jobs_to_add(&self, settings: &Settings, store: &Store, batch: &BatchId) -> Result<Vec<JobSpec>> {
+        let (setup, name) = (store.setup(batch)?, store.batch(batch)?.status.batch_name);
+        let mut known = store.map_specs(batch, |job| JobSpec { prompt: String::new(), ..job })?;
+        known.extend(
+            store
+                .controls(batch)?
+                .into_iter()
+                .filter_map(|(_, control)| if let Control::Add(jobs) = control { Some(jobs) } else { None })
+                .flatten(),
+        );
+
+        let tables = self.file.tables();
+        layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
+        let is_new = |(key, table): &(&String, &serde_json::Value)| {
+            *key != "acceptanceDefaults" && setup.plan_tables.get(key) != Some(table)
+        };
+        if let Some((key, _)) = tables.as_object().into_iter().flatten().find(is_new) {
+            return Err(self.source.error(&Fault(
+                KeyPath::of(key),
+                "added jobs run under the batch's settings; remove this table".into(),
+            )));
+        }
+        let defaults = tables.get("acceptanceDefaults").map(|defaults| json!({"acceptanceDefaults": defaults}));
+        let config = layered([&json!(setup.settings)].into_iter().chain(&defaults))?;
+        let (mut jobs, _) = Expansion::new(self, settings, &config, &name, setup.queue.as_ref())
+            .after(known.iter().map(|job| &job.id))
+            .jobs()?;
+        self.link(&mut jobs, &known, settings)?;
+        for job in &jobs {
+            let refusal =
+                |cause: &str| Err(ErrorCode::Plan.because(format!("job {} cannot be added: {cause}", job.id)));
+            if job.worker.as_ref().is_some_and(|worker| worker.get("env").is_some()) {
+                return refusal("it is stored, and the values of worker.env never are; set them for the batch");
+            }
+            let model = for_job(&setup.settings, job, &setup.flags)?.worker.model.unwrap_or_default();
+            if !setup.models.contains_key(&model) {
+                return refusal(
+                    "its model has not been through this batch's preflight; use one that the batch has, or start another batch",
+                );
+            }
+        }
+        Ok(jobs)
+    }
+}

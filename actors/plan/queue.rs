@@ -1,0 +1,110 @@
+//! What a `queue` table means for a plan: where it works, and what it asks of each job.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Settings, locate::KeyPath, source::Fault};
+use crate::{
+    acceptance::PathPattern,
+    adapters::{files, git::Git},
+    model::{Config, JobKind, JobSpec, QueueSetup, text::digest},
+};
+
+pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> Result<QueueSetup, Fault> {
+    let outside_git = || {
+        Fault(
+            KeyPath::of("queue"),
+            format!(
+                "a queue needs a git repository, and {} is in none; run `git init` and commit",
+                settings.project.display()
+            ),
+        )
+    };
+    let root = Git::around(&settings.project, &settings.environment).ok_or_else(outside_git)?.root;
+    // Tools look upward for their files, and inside the project they would find the user's own node_modules.
+    let state_home =
+        settings.environment.get(OsStr::new("XDG_STATE_HOME")).map(PathBuf::from).filter(|home| home.is_absolute());
+    let name = format!(
+        "pi-actors/worktrees/{}-{:08x}",
+        slug(&root.file_name().unwrap_or_default().to_string_lossy()),
+        digest(root.as_os_str().as_bytes()) >> 32
+    );
+    let default = || state_home.unwrap_or_else(|| settings.path("~/.local/state")).join(name);
+    Ok(QueueSetup {
+        project: settings.project.strip_prefix(&root).unwrap_or(Path::new("")).to_owned(),
+        branch: config
+            .queue
+            .branch
+            .as_ref()
+            .map_or_else(|| format!("pi-actors/{}", slug(batch_name)), |branch| branch.trim().to_owned()),
+        worktree_dir: files::real(
+            &config.queue.worktree_dir.as_ref().map_or_else(default, |folder| settings.path(folder)),
+        ),
+        copied: Vec::new(),
+        root,
+    })
+}
+
+/// A name as git takes it in a branch.
+fn slug(name: &str) -> String {
+    let words: Vec<_> =
+        name.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
+    let fits = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
+        && !name.contains("..")
+        && !name.ends_with(".lock")
+        && name.trim_matches('.') == name;
+    match words[..] {
+        [] => "batch".into(),
+        _ if fits => name.into(),
+        _ => words.join("-"),
+    }
+}
+
+/// Fills in `copied`. Returns warnings.
+pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for written in &config.queue.copy {
+        let pattern = PathPattern::new(written.trim().trim_end_matches('/'), &queue.root.join(&queue.project));
+        let found: Vec<_> =
+            pattern.find().filter_map(|path| Some(path.strip_prefix(&queue.root).ok()?.to_owned())).collect();
+        warnings.extend(found.is_empty().then(|| {
+            format!("queue.copy: `{written}` matches nothing in the repository, so nothing is copied for it")
+        }));
+        queue.copied.extend(found);
+    }
+    warnings
+}
+
+pub(super) fn admit_job(job: &mut JobSpec, queue: &QueueSetup, config: &Config) -> Result<(), Fault> {
+    let fault = |key, cause| Err(Fault(KeyPath::of(key), format!("job {}: {cause}", job.id)));
+    if !job.cwd.starts_with(&queue.root) {
+        return fault(
+            "cwd",
+            format!("in a queue, a job's folder must be inside the repository {}", queue.root.display()),
+        );
+    }
+    let allowed =
+        config.queue.allowed_paths.as_ref().map(|paths| PathPattern::all(paths, &queue.root.join(&queue.project)));
+    for written in job.acceptance.allowed_write_paths.iter().flatten() {
+        let area = PathPattern::new(written, &job.cwd);
+        if Path::new(written).is_absolute() || !area.lies_within(&queue.root) {
+            return fault(
+                "acceptance.allowedWritePaths",
+                format!("`{written}` must be a relative path inside the repository, since the job works in a worktree"),
+            );
+        }
+        if allowed.as_ref().is_some_and(|allowed| !allowed.iter().any(|allowed| allowed.contains(&area))) {
+            return fault(
+                "acceptance.allowedWritePaths",
+                format!("`{written}` is outside queue.allowedPaths; narrow the one, or widen the other"),
+            );
+        }
+    }
+    if job.kind == JobKind::Work && job.acceptance.read_only != Some(true) {
+        job.acceptance.require_changes.get_or_insert(true);
+    }
+    Ok(())
+}
