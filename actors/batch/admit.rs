@@ -1,6 +1,6 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
-use std::{collections::BTreeMap, fs, sync::Arc};
+use std::{collections::HashSet, fs, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -19,10 +19,7 @@ use crate::{
     },
     landing::{self, Suite},
     manager::Proposer,
-    model::{
-        BatchId, BatchRecord, BatchSetup, BatchState, BatchStatus, Concurrency, Error, ErrorCode, EventType, IoContext,
-        OnCrash, RecoverySpend, Result, SCHEMA_VERSION, Usage,
-    },
+    model::{BatchId, BatchRecord, BatchSetup, BatchStatus, Error, ErrorCode, EventType, IoContext, OnCrash, Result},
     plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge},
     worker::Host,
 };
@@ -95,7 +92,7 @@ impl Admission {
             secrets.take_from(&mut setup);
             let (jobs, mut wanted) = (store.batch_and_jobs(&id)?.1, Wanted::new());
             let reopens = !store.controls(&id)?.is_empty();
-            let open: std::collections::HashSet<_> = jobs
+            let open: HashSet<_> = jobs
                 .iter()
                 .map(|job| &job.status)
                 .filter(|job| reopens || !job.status.has_ended())
@@ -202,28 +199,11 @@ impl Admission {
                 ..
             } = expanded;
             let status = BatchStatus {
-                schema_version: SCHEMA_VERSION,
-                batch_id: id.clone(),
-                batch_name,
-                batch_dir: folder.0.clone(),
                 parent_batch_id,
-                status: BatchState::Running,
-                reason: None,
-                message: None,
-                resume_at: None,
-                started_at: now,
-                finished_at: None,
-                branch: setup.queue.as_ref().map(|queue| queue.branch.clone()),
-                concurrency: Concurrency::default(),
-                decisions: Vec::new(),
-                usage: Usage::default(),
-                recovery: RecoverySpend::default(),
-                throttle: BTreeMap::new(),
                 warnings,
                 synthesis,
-                last_seq: 0,
-                counts: BTreeMap::new(),
-                jobs: Vec::new(),
+                branch: setup.queue.as_ref().map(|queue| queue.branch.clone()),
+                ..BatchStatus::new(id.clone(), batch_name, folder.0.clone(), now)
             };
             let (message, data) = (
                 format!("{}: {} jobs", status.batch_name, jobs.len()),

@@ -31,7 +31,7 @@ impl State {
             Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
             Control::Cancel { job } => return self.cancel(&job, now),
             Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => {
-                ("start".into(), "the batch has ended, so there is nothing to pause, stop or start".into())
+                ("none".into(), "the batch has ended, so there is nothing to pause, stop or start".into())
             }
             Control::Pause => {
                 self.hold_for_user(self.ledger.batch().held_by_user.unwrap_or(BatchState::Paused));

@@ -7,7 +7,8 @@ use crate::{
     adapters::store::Store,
     manager::Chat,
     model::{
-        BatchId, BatchSetup, Cause, Contract, JobId, JobRecord, JobReport, Limits, Next, OnQuestion, Result, Usage,
+        Allowance, BatchId, BatchSetup, Cause, Contract, JobId, JobRecord, JobReport, Limits, Next, OnQuestion, Result,
+        Usage,
     },
     plan::{Secrets, Settings, for_job},
     worker::{AttemptSpec, Host, Input, QueueSpec},
@@ -73,9 +74,7 @@ impl Dispatcher {
             on_question: config.worker.on_question,
             limits,
             throttle: config.throttle,
-            budgeted: budget.cost.or(limits.cost).is_some()
-                || budget.tokens.or(limits.tokens).is_some()
-                || limits.turns.is_some(),
+            budgeted: budget.cost.is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
             spent: record.status.usage,
             turns: record.turns,
             changed: changed.into_iter().collect(),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     acceptance::PathPattern,
     manager::is_repairable,
-    model::{AfterMode, BatchSetup, JobKind, JobSpec, OnQuestion},
+    model::{AfterMode, Allowance, BatchSetup, JobKind, JobSpec, OnQuestion},
     plan::for_job,
 };
 
@@ -15,6 +15,7 @@ pub(super) struct JobFacts {
     pub after_mode: AfterMode,
     pub kind: JobKind,
     pub on_question: OnQuestion,
+    pub allowance: Allowance,
     pub is_repair: bool,
     pub is_repairable: bool,
     /// In a queue: its folder from the repository's root, and where it may write.
@@ -24,13 +25,15 @@ pub(super) struct JobFacts {
 
 impl JobFacts {
     pub(super) fn of(job: &JobSpec, setup: &BatchSetup) -> Self {
-        let own = job.worker.as_ref().and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
+        let own =
+            job.worker.as_ref().or(job.limits.as_ref()).and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
         let areas = job.acceptance.allowed_write_paths.as_ref().filter(|_| setup.queue.is_some());
         Self {
             after: job.after.clone(),
             after_mode: job.after_mode,
             kind: job.kind,
             on_question: own.as_ref().unwrap_or(&setup.settings).worker.on_question,
+            allowance: own.as_ref().unwrap_or(&setup.settings).limits.allowance(),
             is_repair: job.repairs.is_some(),
             is_repairable: is_repairable(job),
             folder: setup

@@ -144,6 +144,10 @@ impl Batch {
     }
 
     fn read_controls(&mut self, ctx: &mut Context<Self>) {
+        // An ended queue that is only being looked at has not claimed its branch, so it must not be reopened.
+        if self.dispatcher.setup.queue.is_some() && self.lander.is_none() {
+            return;
+        }
         match self.dispatcher.store.controls(&self.dispatcher.batch) {
             Ok(controls) => self.state.apply_controls(controls, self.surroundings.clock.both()),
             Err(error) => self.close(Err(error), ctx),

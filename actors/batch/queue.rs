@@ -132,7 +132,11 @@ impl State {
                 (record.status.commit, record.queue.may_pass_unchanged) = (Some(commit), true);
                 self.succeed(job, now);
             }
-            _ if cancelled => self.abort(job, now),
+            // With an intent, it may be on the branch already. Only the lander can tell.
+            Fate::Withdrawn if cancelled && landing.as_ref().is_none_or(|landing| landing.intents.is_empty()) => {
+                self.abort(job, now)
+            }
+            Fate::ChecksFailed(_) | Fate::Conflict(_) if cancelled => self.abort(job, now),
             Fate::Withdrawn => {
                 record.queue.landing = landing;
                 self.ledger.set_state(job, JobState::Queued);

@@ -8,7 +8,7 @@ use super::state::{Effect, Hold, State};
 use crate::{
     manager::{Case, Entry, Grant, Left, gate},
     model::{
-        BatchState, Cause, Decision, EventType, Incident, JobId, JobSpec, JobState, Moment, Next, Now, Usage,
+        BatchState, Cause, Decision, EventType, Incident, JobId, JobSpec, JobState, Moment, Next, Now, Proposal, Usage,
         text::{head, one_line, some_of},
     },
 };
@@ -40,7 +40,9 @@ impl State {
     pub(super) fn raise_incident(&mut self, job: usize) -> bool {
         let record = &self.ledger.jobs()[job];
         let fingerprint = format!("{} after attempt {}", record.status.failure_kind, record.status.attempts);
+        let is_spent = self.facts[job].allowance.reached(record.status.usage, record.turns).is_some();
         let is_due = self.setup.managed
+            && !is_spent
             && self.left(job).any()
             && record.incident.as_ref().is_none_or(|known| known.fingerprint != fingerprint);
         if is_due {
@@ -91,11 +93,14 @@ impl State {
             return;
         }
         let is_spent = |incident: &Option<Incident>| {
-            incident.as_ref().is_some_and(|incident| incident.open && incident.reviews >= Incident::MOST_REVIEWS)
+            incident.as_ref().is_some_and(|incident| {
+                incident.open && (incident.reviews >= Incident::MOST_REVIEWS || !self.setup.managed)
+            })
         };
-        let hopeless = self.incidents.iter().filter(|job| {
-            !self.setup.managed || !self.left(**job).any() || is_spent(&self.ledger.jobs()[**job].incident)
-        });
+        let hopeless = self
+            .incidents
+            .iter()
+            .filter(|job| !self.left(**job).any() || is_spent(&self.ledger.jobs()[**job].incident));
         let hopeless: Vec<_> =
             hopeless.map(|job| Some(*job)).chain(is_spent(&self.ledger.batch().incident).then_some(None)).collect();
         hopeless.into_iter().for_each(|job| self.give_up(job, now));
@@ -159,7 +164,7 @@ impl State {
                 .is_some_and(|incident| incident.open && incident.fingerprint == *seen)
         };
         reviewing.jobs.retain(|job| unchanged(self, job));
-        let entries = match proposals {
+        let mut entries = match proposals {
             Ok(entries) => entries,
             Err(why) => {
                 self.failed_reviews += 1;
@@ -171,6 +176,8 @@ impl State {
             }
         };
         self.failed_reviews = 0;
+        // A restart halts the batch, after which the gate would refuse the rest.
+        entries.sort_by_key(|entry| matches!(entry, Ok(Proposal::Restart { .. })));
         let mut rejected = Vec::new();
         for entry in entries {
             let (action, id, diagnosis) =

@@ -66,6 +66,12 @@ impl Round {
     /// False if someone else has moved the branch, so that the chain has to be made again.
     async fn land(&mut self, stretch: &[(Candidate, String)], tip: &str) -> Result<bool> {
         let (stored, is_stored) = oneshot::channel();
+        for (announced, commit) in stretch {
+            self.candidates
+                .iter_mut()
+                .filter(|candidate| candidate.job == announced.job)
+                .for_each(|candidate| candidate.landing.intents.push(commit.clone()));
+        }
         self.batch.do_send(News::Intent(
             stretch.iter().map(|(candidate, commit)| (candidate.job.clone(), commit.clone())).collect(),
             stored,

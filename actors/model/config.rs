@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Contract, FailureKind, Size, Span, status::display_as_json};
+use super::{Contract, FailureKind, Size, Span, Usage, status::display_as_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -120,6 +120,32 @@ pub(crate) struct Limits {
     pub turns: Option<NonZeroU32>,
     pub tokens: Option<NonZeroU64>,
     pub cost: Option<f64>,
+}
+
+impl Limits {
+    pub(crate) fn allowance(&self) -> Allowance {
+        Allowance { turns: self.turns, tokens: self.tokens, cost: self.cost }
+    }
+}
+
+/// The limits that count across a job's attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Allowance {
+    turns: Option<NonZeroU32>,
+    tokens: Option<NonZeroU64>,
+    cost: Option<f64>,
+}
+
+impl Allowance {
+    /// The key that is reached, with its value.
+    pub(crate) fn reached(&self, spent: Usage, turns: u32) -> Option<String> {
+        let turns = self.turns.filter(|limit| turns >= limit.get()).map(|limit| format!("limits.turns ({limit})"));
+        let tokens =
+            self.tokens.filter(|limit| spent.tokens >= limit.get()).map(|limit| format!("limits.tokens ({limit})"));
+        turns
+            .or(tokens)
+            .or(self.cost.filter(|limit| spent.cost >= *limit).map(|limit| format!("limits.cost ({limit})")))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

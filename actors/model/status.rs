@@ -73,6 +73,35 @@ pub struct BatchStatus {
     pub jobs: Vec<JobStatus>,
 }
 
+impl BatchStatus {
+    pub(crate) fn new(batch_id: BatchId, batch_name: String, batch_dir: PathBuf, started_at: Timestamp) -> Self {
+        Self {
+            schema_version: super::SCHEMA_VERSION,
+            batch_id,
+            batch_name,
+            batch_dir,
+            parent_batch_id: None,
+            status: BatchState::Running,
+            reason: None,
+            message: None,
+            resume_at: None,
+            started_at,
+            finished_at: None,
+            branch: None,
+            concurrency: Concurrency::default(),
+            usage: Usage::default(),
+            recovery: RecoverySpend::default(),
+            decisions: Vec::new(),
+            throttle: BTreeMap::new(),
+            warnings: Vec::new(),
+            synthesis: None,
+            last_seq: 0,
+            counts: BTreeMap::new(),
+            jobs: Vec::new(),
+        }
+    }
+}
+
 /// Where a batch stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -15,6 +15,7 @@ use crate::model::{Moment, ThrottleConfig};
 const FIRST_LIMIT: usize = 4;
 /// A failed probe costs a hold. Probes come two holds apart at first, and at most eight.
 const PROBE_GAP_IN_HOLDS: (u32, u32) = (2, 8);
+const MOST_PROBE_ROUNDS: usize = 4;
 const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
 
 pub(super) struct Window {
@@ -29,6 +30,8 @@ pub(super) struct Window {
     /// The limit as the last cut left it, when that was, and the calls that have succeeded since.
     cut: Cut,
     probe_gap: Duration,
+    /// A probe also waits for this many windows of calls to succeed, which is what counts when calls are slow.
+    probe_rounds: usize,
     /// The least time between calls, for a provider that rejects them even one at a time.
     pace: Duration,
     last_call: Option<Moment>,
@@ -68,6 +71,7 @@ impl Window {
             proven: false,
             cut: Cut::default(),
             probe_gap: Duration::ZERO,
+            probe_rounds: 1,
             pace: Duration::ZERO,
             last_call: None,
             recent: VecDeque::new(),
@@ -97,7 +101,8 @@ impl Window {
     /// When a full window may try to grow.
     pub(super) fn next_probe(&self) -> Option<Moment> {
         let has_room = self.config.max_concurrency.is_none_or(|max| self.limit() < max.get());
-        (self.proven && has_room && self.cut.successes >= self.cut.limit).then(|| self.cut.at + self.probe_gap)
+        (self.proven && has_room && self.cut.successes >= self.cut.limit * self.probe_rounds)
+            .then(|| self.cut.at + self.probe_gap)
     }
 
     pub(super) fn grow(&mut self) -> String {
@@ -147,6 +152,7 @@ impl Window {
             return None;
         }
         self.probe_gap = SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0;
+        self.probe_rounds = 1;
         self.cut_to(self.limit() / 2, now);
         Some(format!("{failures} of the last {size} calls failed with transient errors"))
     }
@@ -157,6 +163,7 @@ impl Window {
         let taken = peak.saturating_sub(rejected);
         let hold = (now - began).max(SHORTEST_HOLD_FOR_PROBES);
         let was_a_probe = self.limit() > self.cut.limit && taken >= self.cut.limit;
+        self.probe_rounds = if was_a_probe { (self.probe_rounds * 2).min(MOST_PROBE_ROUNDS) } else { 1 };
         let gap = if was_a_probe { self.probe_gap * 2 } else { Duration::ZERO };
         self.probe_gap = gap.clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
         let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");

@@ -77,9 +77,11 @@ pub(super) async fn judge(
     scene.sweep().await;
     footprint.open.clear();
     // However the run ended, its work is saved.
-    let workspace = footprint.workspace.clone();
-    let saved =
-        blocking(move || workspace.map(|workspace| workspace.save().map(|saved| (workspace, saved))).transpose()).await;
+    let (workspace, spec) = (footprint.workspace.clone(), Arc::clone(&scene.spec));
+    let saved = blocking(move || {
+        workspace.zip(spec.queue.as_ref()).map(|(workspace, queue)| workspace::save(workspace, queue)).transpose()
+    })
+    .await;
     outcome.warnings.extend(
         saved
             .as_ref()
@@ -249,7 +251,7 @@ async fn run_commands(scene: &Scene, tracer: &Tracer, saved: Option<(Workspace, 
     .await;
     scene.sweep().await;
     if let Some(Err(error)) =
-        blocking(move || saved.map(|(workspace, saved)| workspace.disown_changes_since(&saved))).await
+        blocking(move || saved.map(|(workspace, saved)| workspace.undo_changes_since(&saved))).await
     {
         tracing::warn!(attempt = %scene.spec.id(), %error, "what its checks wrote may be taken for the job's work");
     }

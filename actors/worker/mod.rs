@@ -33,6 +33,7 @@ use crate::{
     adapters::{
         blocking,
         clock::{Alarm, Clock},
+        git::Repository,
         pi::{Command, Exit, Invocation, Output, Session},
         process,
     },
@@ -66,6 +67,7 @@ pub(crate) async fn attempt(start: StartAttempt, surroundings: Surroundings) {
         ("PI_JOB_REPORT_PATH".into(), folder.report().into()),
         ("PI_JOB_INPUTS".into(), folder.inputs().into()),
     ]);
+    launcher.env.extend(spec.queue.as_ref().map(|_| ("GIT_COMMITTER_EMAIL".into(), Repository::WORKER_EMAIL.into())));
     let (stop, orphaned) = Default::default();
     let scene =
         Rc::new(Scene { spec: Arc::new(spec), folder, launcher, sweep: host.sweep, batch: progress, stop, orphaned });

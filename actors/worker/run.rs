@@ -1,6 +1,10 @@
 //! Follows one run of pi, record by record, and decides what to say back and when it is over.
 
-use std::{collections::HashMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 use super::{
     AttemptSpec, Headline, Order, Update,
@@ -78,6 +82,8 @@ pub(super) struct Run {
     call: Call,
     /// Each open tool call's signature and summary.
     tools: HashMap<String, (u64, String)>,
+    /// Those of them that may go on for long.
+    shells: HashSet<String>,
     /// The last tool call with its result, and how many times running it came.
     repeated: (u64, u32),
     dialogs: Dialogs,
@@ -106,6 +112,7 @@ impl Run {
             working: false,
             call: Call::None,
             tools: HashMap::new(),
+            shells: HashSet::new(),
             repeated: (0, 0),
             dialogs: Dialogs::default(),
             activity: "starting".into(),
@@ -165,6 +172,7 @@ impl Run {
             }
             Record::ToolEnded { call, failed, signature, usage, spilled } => {
                 self.spend(usage, false);
+                self.shells.remove(&call);
                 self.count_repeats(&call, signature);
                 self.effects.push(Effect::ToolEnded { call, failed, spilled });
             }
@@ -197,13 +205,7 @@ impl Run {
     }
 
     fn may_spend(&mut self) -> bool {
-        let Limits { turns, tokens, cost, .. } = self.limits;
-        let reached = [
-            turns.filter(|limit| self.turns >= limit.get()).map(|limit| format!("limits.turns ({limit})")),
-            tokens.filter(|limit| self.spent.tokens >= limit.get()).map(|limit| format!("limits.tokens ({limit})")),
-            cost.filter(|limit| self.spent.cost >= *limit).map(|limit| format!("limits.cost ({limit})")),
-        ];
-        if let Some(limit) = reached.into_iter().flatten().next() {
+        if let Some(limit) = self.limits.allowance().reached(self.spent, self.turns) {
             self.finish(End::Judge(Ending::Limit(format!(
                 "the job reached {limit} after {} turns and {}",
                 self.turns, self.spent
@@ -241,6 +243,10 @@ impl Run {
             }
             // A write or a report finishes what the last call paid for. A shell call could go on for hours.
             Ask::Tool { path: None, .. } if self.wind_down_by.is_some() => self.finish(End::Interrupted),
+            Ask::Tool { ref call, path: None } => {
+                self.shells.insert(call.clone());
+                self.effects.push(Effect::Consult(id, ask));
+            }
             Ask::Tool { .. } | Ask::Report { .. } | Ask::Settle => self.effects.push(Effect::Consult(id, ask)),
         }
     }
@@ -352,11 +358,7 @@ impl Run {
                 self.warn("a steering message came too late to reach the model".into())
             }
             _ if self.end.is_some() => {}
-            Order::WindDown
-                if self.working
-                    && self.phase() != Phase::Held
-                    && self.tools.values().all(|(_, summary)| !summary.starts_with("bash")) =>
-            {
+            Order::WindDown if self.working && self.phase() != Phase::Held && self.shells.is_empty() => {
                 self.wind_down_by.get_or_insert(now + self.limits.grace.0);
             }
             Order::Interrupt | Order::WindDown => self.finish(End::Interrupted),

@@ -65,6 +65,13 @@ fn stays_put(spec: &AttemptSpec) -> bool {
     spec.next.resumed || spec.next.cause == Cause::Retry && !spec.next.afresh
 }
 
+pub(super) fn save(workspace: Workspace, queue: &QueueSpec) -> Result<(Workspace, Saved)> {
+    let saved = workspace.save();
+    // Looking at the tip takes back any move of the worker's, even if nothing else ever lands.
+    let _ = workspace.worktree.repository.tip(&queue.setup.branch);
+    Ok((workspace, saved?))
+}
+
 /// The limits that no contract can waive.
 pub(super) fn limits(queue: &QueueSpec, saved: &Saved) -> Vec<Check> {
     let size = |key: &str, limit: Option<std::num::NonZeroU64>, found: u64, unit| {

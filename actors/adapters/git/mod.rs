@@ -51,9 +51,13 @@ impl Git {
             .envs(self.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad)));
         // Looking must not take the index's lock from a worker, nor run what a worker put in the configuration.
         git.args(["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]);
-        for setting in
-            ["core.sparseCheckout=false", "core.splitIndex=false", "core.fsync=objects,reference", "gc.auto=0"]
-        {
+        for setting in [
+            "core.sparseCheckout=false",
+            "core.splitIndex=false",
+            "core.fsync=objects,reference",
+            "gc.auto=0",
+            "submodule.recurse=false",
+        ] {
             git.args(["-c", setting]);
         }
         git.args(arguments).envs(self.pointers.iter().cloned());

@@ -28,6 +28,9 @@ pub(super) struct Edit {
 }
 
 impl Repository {
+    /// What git records as the committer of whatever a queue's worker does.
+    pub(crate) const WORKER_EMAIL: &str = "worker@pi-actors.invalid";
+
     pub(crate) fn open(root: &Path, env: &Arc<Environment>) -> Result<Self> {
         let git = Git { root: root.to_owned(), env: Arc::clone(env), pointers: Vec::new() };
         let common = git.line(["rev-parse", "--path-format=absolute", "--git-common-dir"])?.into();
@@ -58,10 +61,32 @@ impl Repository {
         self.commit_named(&format!("refs/heads/{name}"))
     }
 
+    /// Where the integration branch stands. Nothing keeps a worker from committing to it, but the reflog tells such a
+    /// move from the user's, and it is undone here. The worker's files stay in its worktree, as its work.
     pub(crate) fn tip(&self, branch: &str) -> Result<String> {
-        self.branch(branch).ok_or_else(|| {
+        let tip = self.branch(branch).ok_or_else(|| {
             ErrorCode::Io.because(format!("the branch {branch} is gone from {}", self.git.root.display()))
-        })
+        })?;
+        let moves = self.git.line([
+            "log",
+            "--walk-reflogs",
+            "--no-show-signature",
+            "--max-count=200",
+            "--format=%H %ge",
+            &format!("refs/heads/{branch}"),
+            "--",
+        ])?;
+        let is_a_workers = |entry: &&str| entry.ends_with(Self::WORKER_EMAIL);
+        let last_good = moves
+            .lines()
+            .next()
+            .filter(is_a_workers)
+            .and_then(|_| moves.lines().find(|entry| !is_a_workers(entry))?.split(' ').next());
+        let Some(last_good) = last_good else { return Ok(tip) };
+        tracing::warn!("a worker moved the branch {branch} itself, and that is undone");
+        // If it has moved again meanwhile, whoever goes on to move it from here fails, and looks again.
+        let _ = self.move_branch(branch, last_good, Some(&tip));
+        Ok(last_good.to_owned())
     }
 
     pub(crate) fn is_branch_name(&self, name: &str) -> bool {

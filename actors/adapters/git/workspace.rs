@@ -1,7 +1,7 @@
 //! A job's worktree and branch. The branch holds all the job's saved work at every instant, so a crash at any step
 //! loses nothing.
 
-use std::{collections::HashSet, fs, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ struct Note {
     branch: String,
     /// The commit of the integration branch that the job builds on.
     base: String,
-    /// The tree with all that is not the job's doing: the base, and the output of `setup` and of its checks.
+    /// The tree with all that is not the job's doing: the base, and the output of `setup`.
     given: String,
     /// Our last commit on the branch.
     head: String,
@@ -109,15 +109,10 @@ impl Workspace {
         Ok(Saved { commit, files, lines, whole })
     }
 
-    /// What has appeared since the save is the output of the job's checks, and not its work.
-    pub(crate) fn disown_changes_since(&self, saved: &Saved) -> Result<()> {
-        let (repository, own) = (&self.worktree.repository, saved.files.iter().collect::<HashSet<_>>());
-        let Some(note) = self.note() else { return Ok(()) };
-        let edits = repository.edits(&saved.whole, &self.worktree.tree()?)?;
-        self.keep(&Note {
-            given: repository.edited(&note.given, edits.iter().filter(|edit| !own.contains(&edit.path)))?,
-            ..note
-        })
+    /// What has changed since the save is the output of the job's checks, and not its work.
+    pub(crate) fn undo_changes_since(&self, saved: &Saved) -> Result<()> {
+        self.worktree.tree()?;
+        self.worktree.private().run(["read-tree", "--reset", "-u", &saved.whole]).map(drop)
     }
 
     fn advance(&self, note: Note) -> Result<()> {
