@@ -1,0 +1,118 @@
+//! Measures pi-actors beside its peers, on the real pi and a scripted provider, and prints a Markdown table.
+
+mod dry_run;
+mod idle;
+mod landing;
+mod limited;
+mod machine;
+mod meter;
+mod overhead;
+mod pueue;
+mod rounds;
+mod scale;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod table;
+mod workload;
+
+use std::{process::ExitCode, time::Instant};
+
+use clap::{Parser, ValueEnum};
+
+use crate::{machine::Peer, table::Line};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench fleet --")]
+struct Options {
+    /// The rows to measure. With none: all but `landing`.
+    rows: Vec<Row>,
+    /// Rounds for every contender, in place of each row's own choice.
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// Tiny sizes and one round, to try the benchmark itself. The figures mean nothing.
+    #[arg(long)]
+    smoke: bool,
+    /// `cargo bench` passes this, and `cargo test` does not.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    fn rounds(&self, usual: usize) -> usize {
+        self.rounds.map_or(self.size(usual, 1), usize::from)
+    }
+
+    fn size(&self, full: usize, smoke: usize) -> usize {
+        if self.smoke { smoke } else { full }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Row {
+    /// Five turns a job, under a provider's limit.
+    Limited,
+    /// Twenty turns a job, under the same limit.
+    Long,
+    /// Short jobs with no limit.
+    Overhead,
+    /// Time per job, memory and `status`, with thousands of jobs.
+    Scale,
+    /// Memory and CPU with workers that wait.
+    Idle,
+    /// `--dry-run` on the largest plan.
+    DryRun,
+    /// A queue's landings, checked together against one by one.
+    Landing,
+}
+
+impl Row {
+    fn peers(self) -> &'static [Peer] {
+        match self {
+            Self::Limited => &[machine::XARGS, machine::PARALLEL],
+            Self::Long | Self::Overhead => &[machine::XARGS],
+            Self::Scale => &[machine::PUEUE, machine::PUEUED],
+            Self::Idle | Self::DryRun | Self::Landing => &[],
+        }
+    }
+
+    fn measure(self, options: &Options) -> Vec<Line> {
+        match self {
+            Self::Limited => limited::short(options),
+            Self::Long => limited::long(options),
+            Self::Overhead => overhead::measure(options),
+            Self::Scale => scale::measure(options),
+            Self::Idle => idle::measure(options),
+            Self::DryRun => dry_run::measure(options),
+            Self::Landing => landing::measure(options),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let mut options = Options::parse();
+    if !options.bench {
+        return ExitCode::SUCCESS;
+    }
+    if options.rows.is_empty() {
+        options.rows.extend(Row::value_variants().iter().filter(|row| **row != Row::Landing));
+    }
+    match machine::describe(options.rows.iter().flat_map(|row| row.peers())) {
+        Ok(description) => println!("{description}\n"),
+        Err(missing) => {
+            eprintln!("{missing}");
+            return ExitCode::from(2);
+        }
+    }
+    workload::warm_up();
+    let mut lines = Vec::new();
+    for row in &options.rows {
+        let start = Instant::now();
+        lines.extend(row.measure(&options));
+        eprintln!("{row:?} took {:.0?}", start.elapsed());
+    }
+    table::print(&lines);
+    if options.smoke {
+        println!("\nThis was a smoke run: its figures mean nothing.");
+    }
+    ExitCode::SUCCESS
+}
