@@ -55,12 +55,12 @@ enum Row {
     Long,
     /// Short jobs with no limit.
     Overhead,
-    /// Time per job, memory and `status`, with thousands of jobs.
-    Scale,
     /// Memory and CPU with workers that wait.
     Idle,
     /// `--dry-run` on the largest plan.
     DryRun,
+    /// Time per job, memory and `status`, with thousands of jobs.
+    Scale,
     /// A queue's landings, checked together against one by one.
     Landing,
 }

@@ -34,8 +34,10 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         (Contender::Ours(many), options.rounds(1)),
         (Contender::Pueue(theirs), options.rounds(1)),
     ];
+    // Deleting a round's files slows the file system for a while, so they all stay until the last round is over.
+    let mut projects = Vec::new();
     let samples = interleave(contenders, |contender| match *contender {
-        Contender::Ours(jobs) => run(jobs),
+        Contender::Ours(jobs) => run(projects.push_mut(Project::new()), jobs),
         Contender::Pueue(jobs) => {
             Sample { ms_per_job: 1e3 * pueue::run(jobs, SLOTS) / jobs as f64, ..Sample::default() }
         }
@@ -74,13 +76,12 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     ]
 }
 
-fn run(jobs: usize) -> Sample {
-    let project = Project::new();
+fn run(project: &Project, jobs: usize) -> Sample {
     let plan = project.plan(
         Vec::from_iter((0..jobs).map(|number| json!({"id": format!("j{number}"), "prompt": "Finish."}))),
         json!({"concurrency": SLOTS, "worker": {"command": [STAND_IN]}}),
     );
-    let run = meter::run_plan(&project, &plan);
+    let run = meter::run_plan(project, &plan);
     assert_eq!(run.code, Some(0), "not every job succeeded:\n{}", run.stderr);
     let time = |arguments| median(&[(); STATUS_ROUNDS], |()| meter::seconds(&mut project.command(arguments)));
     Sample {
