@@ -122,7 +122,10 @@ function meterCalls(pi: ExtensionAPI): void {
     if (afterFailure === "again") {
       // With the failed turn out of its context, the model gets the very same request again.
       afterFailure = "go";
-      return { entries: [...entries, { type: "context_edit", targetId: lastMessage, replacement: null }], continue: true };
+      return {
+        entries: [...entries, { type: "context_edit", targetId: lastMessage, replacement: null }],
+        continue: true,
+      };
     }
     if (outcome !== "completed") return undefined;
     const { verdict, text } = await ask(ctx, { ask: "settle" });
