@@ -3,10 +3,12 @@
 // Each program that includes this module uses a part of it.
 #![allow(dead_code, unused_imports, unreachable_pub)]
 
+mod batch;
 mod project;
 mod provider;
 mod script;
 
+pub use batch::*;
 pub use project::{Project, Running, STAND_IN, job, pi_path, until};
 pub use provider::{Call, Provider};
 pub use script::*;
