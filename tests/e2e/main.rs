@@ -3,5 +3,21 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod acceptance;
+mod audit;
+mod budgets;
 mod demo;
 mod embedding;
+mod leftovers;
+mod output;
+mod people;
+mod plans;
+mod preflight;
+mod resume;
+mod retries;
+mod settings;
+mod socket;
+mod stalls;
+mod store;
+mod throttle;
+mod workers;
