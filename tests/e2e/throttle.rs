@@ -200,7 +200,9 @@ fn the_window_shrinks_no_further_than_its_minimum_and_grows_back_when_capacity_r
     until("the window was cut", || window(&project) == Some(2));
     project.provider.forget_calls();
     project.provider.set_capacity(None);
-    until("four calls were in flight", || project.provider.peak() == 4);
+    until("the window grew", || window(&project) > Some(2));
+    let calls = project.provider.calls().len();
+    assert!(calls <= 24, "it took {calls} calls to grow, where a full window makes four a second");
     let decisions = events_of(&project.status(), "throttle_decision");
     assert!(decisions.iter().all(|event| event["data"]["window"].as_u64() >= Some(2)), "{decisions:?}");
 }
