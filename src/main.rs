@@ -34,9 +34,8 @@ fn main() -> ExitCode {
         .with_default_directive(tracing::Level::WARN.into())
         .with_env_var("PI_ACTORS_LOG")
         .from_env_lossy();
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
-    logs.with_ansi(console::colors_enabled_stderr()).init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| output::Log);
+    logs.with_ansi(false).init();
     let json = args.global.json;
     let exit: Exit = commands::dispatch(args).unwrap_or_else(|error| output::refuse(&error, json));
     exit.into()

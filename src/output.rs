@@ -1,8 +1,12 @@
 //! Results go to stdout, and everything else to stderr. A closed pipe or terminal is no reason to stop a batch.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::OnceLock,
+};
 
 use console::style;
+use indicatif::ProgressBar;
 use pi_actors::{Error, printable};
 use serde::Serialize;
 use serde_json::{json, ser::Formatter};
@@ -14,8 +18,28 @@ pub(crate) fn result(text: &str) -> bool {
     writeln!(io::stdout(), "{}", text.trim_end_matches('\n')).is_ok()
 }
 
+/// The live board, once there is one. Notes go above it.
+pub(crate) static BOARD: OnceLock<ProgressBar> = OnceLock::new();
+
 pub(crate) fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
+    match BOARD.get().filter(|board| !board.is_finished()) {
+        Some(board) => board.println(text),
+        None => drop(writeln!(io::stderr(), "{text}")),
+    }
+}
+
+/// Takes `tracing`'s lines as notes.
+pub(crate) struct Log;
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        note(&printable(String::from_utf8_lossy(line).trim_end()));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn warn(text: &str) {

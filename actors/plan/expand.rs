@@ -84,6 +84,7 @@ impl Plan {
         if self.is_rerun {
             secrets.fall_back_on(Secrets::recover(&setup, settings, &self.overrides));
         }
+        setup.plan_file.take_if(|_| secrets.is_empty());
         Ok(ExpandedPlan {
             schema_version: SCHEMA_VERSION,
             concurrency: self.overrides.concurrency.or(self.file.concurrency),

@@ -144,7 +144,10 @@ pub(super) struct Name(pub String);
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         match Var::deserialize(from)? {
-            Var::Text(text) => Ok(Self(text)),
+            Var::Text(text) if text.trim().is_empty() => {
+                Err(de::Error::custom("it is empty; write something, or leave the key out"))
+            }
+            Var::Text(text) => Ok(Self(text.trim().to_owned())),
             Var::Decimal(_) | Var::List(_) => Err(de::Error::custom("expected text; put it in quotes")),
         }
     }

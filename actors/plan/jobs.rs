@@ -218,7 +218,7 @@ impl<'a> Expansion<'a> {
             cwd: self.folder(entry.cwd.as_deref().unwrap_or(".")).map_err(at("cwd"))?,
             kind: entry.kind,
             acceptance: acceptance.map_err(|fault| fault.under(&KeyPath::of("acceptance")))?,
-            after: entry.after.iter().map(|entry| entry.0.trim().to_owned()).collect(),
+            after: entry.after.iter().map(|entry| entry.0.clone()).collect(),
             after_mode: entry.after_mode,
             earlier: Vec::new(),
             metadata: entry.metadata.clone(),
@@ -259,7 +259,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn id(&mut self, written: Option<&str>) -> Result<JobId, Fault> {
-        let id = written.map_or_else(|| format!("t{:03}", self.ids.len() + 1), |id| id.trim().to_owned());
+        let id = written.map_or_else(|| format!("t{:03}", self.ids.len() + 1), str::to_owned);
         let cause = if !JobId::is_valid(&id) {
             "cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -, start with a letter or digit, and leave out `..`"
         } else if !self.ids.insert(id.to_ascii_lowercase()) {

@@ -35,6 +35,10 @@ impl Secrets {
         setup.flags.as_object_mut().and_then(|flags| flags.remove("notify"));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.batch.is_empty() && self.jobs.is_empty()
+    }
+
     pub(super) fn take_from_job(&mut self, job: &mut JobSpec) {
         let values = take(job.worker.as_mut());
         if !values.is_empty() {

@@ -111,11 +111,23 @@ impl Source {
         let Some(line) = line.filter(|_| self.text.trim_end().contains('\n') || !self.name.contains(' ')) else {
             return self.code.because(format!("{}: {fault}", self.name));
         };
-        let text = one_line(self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default(), 120);
-        let comment =
-            self.format == Format::Json && (text.starts_with('#') || text.starts_with("/*") || text.starts_with("//"));
-        let hint = if comment { "\n  JSON has no comments; TOML and YAML do." } else { "" };
-        self.code.because(format!("{}:{line}: {fault}\n  {line} | {text}{hint}", self.name))
+        let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+        let hint = self.hint(raw).map(|hint| format!("\n  {hint}")).unwrap_or_default();
+        self.code.because(format!("{}:{line}: {fault}\n  {line} | {}{hint}", self.name, one_line(raw, 120)))
+    }
+
+    /// Slips that are hard to see, and that a parser's own words do not name.
+    fn hint(&self, line: &str) -> Option<&'static str> {
+        let starts = |marks: &[&str]| marks.iter().any(|mark| line.trim_start().starts_with(mark));
+        let slips = [
+            (self.format == Format::Json && starts(&["#", "/*", "//"]), "JSON has no comments; TOML and YAML do."),
+            (self.format == Format::Yaml && line.contains(": {{"), "In YAML, text that starts with `{{` needs quotes."),
+            (starts(&["```"]), "Remove the Markdown fence around the file."),
+            (line.contains('\u{a0}'), "The line has a no-break space, which only looks like a space."),
+            (line.contains(['“', '”']), "The line has curly quotes, which do not count as quotes."),
+            (line.contains('\r'), "Its lines end in CR alone; save it with LF or CRLF."),
+        ];
+        slips.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
     }
 
     /// Runs a seed over the text. An error is its line and its message.
@@ -166,5 +178,27 @@ fn yaml_options() -> serde_saphyr::Options {
             max_merge_keys: 1_000_000,
             enforce_alias_anchor_ratio: false,
         },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_that_is_hard_to_see_is_named() {
+        let cases = [
+            (Format::Toml, "a = 1\nb\u{a0}= 2\n", "no-break space"),
+            (Format::Toml, "a = 1\nb = “x”\n", "curly quotes"),
+            (Format::Toml, "a = 1\rb = 2\r", "CR alone"),
+            (Format::Json, "```json\n{}\n```\n", "Markdown fence"),
+            (Format::Yaml, "a: x\nb: {{id}} y\n", "needs quotes"),
+        ];
+        for (format, text, hint) in cases {
+            let source = Source::from_reader("plan", text.as_bytes(), format, ErrorCode::Plan).unwrap();
+            let message =
+                source.parse::<std::collections::BTreeMap<String, super::super::file::Name>>().unwrap_err().message;
+            assert!(message.contains(hint), "{message}");
+        }
     }
 }
