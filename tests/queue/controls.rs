@@ -218,12 +218,12 @@ fn start_before_a_pause_has_drained_lets_the_same_run_go_on() {
 }
 
 #[test]
-fn a_pause_leaves_an_ended_batch_ended_and_is_recorded_as_a_pause() {
+fn a_pause_leaves_an_ended_batch_ended_and_its_event_says_so() {
     let fleet = Fleet::new();
     fleet.run(&["run", &fleet.plain([fleet.writer("a", json!({}))], json!({}))], 0);
     fleet.control(&["pause"]);
     assert_eq!(fleet.json(&["resume"], 0)["status"], "success");
-    assert_eq!(applied(&fleet), ["pause"]);
+    assert_has(text(&fleet.events("control_applied")[0]["message"]), "the batch has ended");
 }
 
 #[test]

@@ -266,3 +266,47 @@ fn a_git_that_moves_the_branch_and_then_dies_lands_the_job_exactly_once() {
     fleet.run_queue([fleet.sh("a", ARMS, json!({}))], json!({}), json!({}), 0);
     assert_eq!(fleet.landed(), ["a"]);
 }
+
+#[test]
+fn a_job_whose_first_landing_fell_through_can_still_be_cancelled() {
+    let fleet = Fleet::new();
+    let check = "test ! -e a.txt || if mkdir $TEST_HOME/once; then hold first; else hold second; fi";
+    let running =
+        fleet.start(&["run", &fleet.queued([fleet.writer("a", json!({}))], json!({"checks": [check]}), json!({}))]);
+    fleet.until_held("first");
+    fleet.commit("theirs.txt", "");
+    fleet.git(&["branch", "-f", BRANCH, "main"]);
+    fleet.release("first");
+    fleet.until_held("second");
+    fleet.run(&["cancel", "a"], 0);
+    fleet.release("second");
+    running.ends_with(1);
+    assert!(fleet.landed().is_empty());
+}
+
+#[test]
+fn cancelling_one_job_of_a_round_lets_the_others_land() {
+    let fleet = Fleet::new();
+    let check = "test ! -e first.txt || hold first; test ! -e doomed.txt || hold doomed";
+    let later = |id| fleet.sh(id, "hold later; touch $PI_JOB_ID.txt", json!({}));
+    let jobs = [fleet.writer("first", json!({})), later("doomed"), later("other")];
+    let running = fleet.start(&["run", &fleet.queued(jobs, json!({"checks": [check]}), json!({}))]);
+    fleet.until_held("first");
+    fleet.release("later");
+    until("all were ready", || fleet.events("job_landing").len() == 3);
+    fleet.release("first");
+    fleet.until_held("doomed");
+    fleet.run(&["cancel", "doomed"], 0);
+    running.ends_with(1);
+    assert_eq!(fleet.landed(), ["first", "other"]);
+}
+
+#[test]
+fn a_check_that_never_ends_fails_the_job_at_the_limit_for_commands() {
+    let fleet = Fleet::new();
+    let more = merged(no_fix_rounds(), json!({"limits": {"command": "5s"}}));
+    let status =
+        fleet.run_queue([fleet.writer("a", json!({}))], json!({"checks": ["test ! -e a.txt || hold suite"]}), more, 1);
+    assert_eq!(job(&status, "a")["failureKind"], "acceptance_failed");
+    assert!(!fleet.processes().values().any(|command| command.ends_with("hold suite")));
+}

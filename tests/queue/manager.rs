@@ -40,7 +40,7 @@ impl Fleet {
         self.provider.calls_to("manager")
     }
 
-    /// The manager's pi does not start until `manager` is released. Each review waits at `hold manager`.
+    /// The manager's pi does not start until `manager` is released.
     fn hold_the_manager(&self) {
         self.executable("bin/pi", r#"[ "$PI_JOB_ID" != manager ] || hold manager; PATH=${PATH#*:} exec pi "$@""#);
     }
@@ -361,6 +361,86 @@ fn a_batch_interrupted_in_a_review_can_be_resumed_without_its_manager() {
     fleet.until_status("a", "success");
     assert_eq!(spent(&fleet.status())[0], 1);
     resumed.ends_with(0);
+}
+
+#[test]
+fn a_restart_does_not_cost_the_other_proposals_of_its_review() {
+    let fleet = Fleet::new();
+    fleet.intercept_git("*merge-tree*", "hold git; exit 128");
+    fleet.manager([propose([restart(), retry("b")])]);
+    let jobs = [
+        fleet.sh("a", "touch a.txt $TEST_HOME/armed", json!({})),
+        fleet.sh("b", &format!("hold b; {FAILS_ONCE}"), json!({})),
+        fleet.sh("c", "hold c; touch c.txt", json!({})),
+    ];
+    let running = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({})))]);
+    ["git", "b", "c"].iter().for_each(|name| fleet.until_held(name));
+    // The pause gathers both incidents into one review.
+    fleet.control(&["pause"]);
+    ["git", "b", "c"].iter().for_each(|name| fleet.release(name));
+    running.ends_with(3);
+    fleet.control(&["start"]);
+    let status = fleet.json(&["resume"], 0);
+    assert_eq!((spent(&status), accepted(&status)), ([1, 1, 0, 1], vec![true, true]));
+}
+
+#[test]
+fn incidents_in_one_review_are_grouped_by_cause() {
+    let fleet = Fleet::new();
+    fleet.manager([propose([])]);
+    let lacks = |id, path| fleet.sh(id, "hold all", json!({"acceptance": {"requiredPaths": [path]}}));
+    let jobs =
+        [lacks("one", "one.md"), fleet.sh("odd", &format!("hold all; {FAILS}"), json!({})), lacks("two", "two.md")];
+    let running = fleet.start(&["run", &fleet.plain(jobs, managed(json!({})))]);
+    until("all had started", || fleet.starts().len() == 3);
+    fleet.control(&["pause"]);
+    fleet.release("all");
+    running.ends_with(3);
+    fleet.control(&["start"]);
+    assert_eq!(spent(&fleet.json(&["resume"], 1)), [1, 0, 0, 0]);
+    let asked = fleet.reviews()[0].body["messages"][1]["content"].clone();
+    let asked = text(asked.pointer("/0/text").unwrap_or(&asked));
+    let review: Value = serde_json::from_str(&asked[asked.find('{').unwrap()..=asked.rfind('}').unwrap()]).unwrap();
+    let ids = ["/0/0", "/0/1", "/1/0"].map(|place| text(&review["groups"].pointer(place).unwrap()["jobId"]));
+    assert_eq!(ids, ["one", "two", "odd"]);
+}
+
+#[test]
+fn a_stop_ends_the_review_that_is_under_way() {
+    let fleet = Fleet::new();
+    fleet.manager([hang(), propose([retry("a")])]);
+    let running = fleet.start(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({})))]);
+    until("the model was asked", || !fleet.reviews().is_empty());
+    fleet.control(&["stop"]);
+    running.ends_with(3);
+    fleet.control(&["start"]);
+    assert_eq!(spent(&fleet.json(&["resume"], 0)), [2, 1, 0, 0]);
+}
+
+#[test]
+fn the_throttle_rides_out_a_rate_limit_within_one_review() {
+    let fleet = Fleet::new();
+    fleet.manager([rate_limited(), propose([retry("a")])]);
+    let keys = merged(managed(json!({})), json!({"throttle": {"enabled": true}}));
+    let status = fleet.json(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], keys)], 0);
+    assert_eq!(spent(&status), [1, 1, 0, 0]);
+    assert!(fleet.events("throttle_decision").iter().any(|event| event["data"]["model"] == "scripted/manager"));
+}
+
+#[test]
+fn a_model_that_needs_a_provider_extension_is_named_as_the_trouble_and_none_is_guessed() {
+    let fleet = Fleet::new();
+    let mut provider = fleet.provider.models()["providers"]["scripted"].take();
+    provider["models"] = json!([{"id": "extra", "name": "extra", "reasoning": false, "input": ["text"], "contextWindow": 100_000,
+        "maxTokens": 1000, "cost": {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0}}]);
+    let extension =
+        fleet.file("provider.ts", format!("export default (pi) => pi.registerProvider('plugin', {provider});"));
+    let settings = fleet
+        .file("settings.toml", format!("workerExtensions.include = [{extension:?}]\nworker.model = 'plugin/extra'"));
+    let plan = fleet.plan([fleet.job("a", [report("error", "No.")], json!({}))], json!({"recovery": {}}));
+    assert_has(&fleet.run(&["--config", &settings, "run", &plan], 1).1, "needs no provider extension");
+    assert!(fleet.provider.calls().iter().all(|call| call.body["model"] == "extra" && call.script == "a"));
+    assert_eq!(spent(&fleet.status())[1..], [0; 3]);
 }
 
 struct Scripted(Mutex<mpsc::Sender<Review>>);

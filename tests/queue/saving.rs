@@ -127,3 +127,15 @@ fn work_that_a_worker_committed_and_then_left_stays_on_the_jobs_branch() {
     fleet.run_queue([fleet.sh("a", script, json!({}))], json!({}), json!({}), 1);
     assert_ne!(fleet.git(&["log", "--oneline", text(&fleet.row("a")["branch"]), "--", "a.txt"]), "");
 }
+
+#[test]
+fn what_an_acceptance_command_wrote_before_a_crash_is_not_the_jobs_work() {
+    let fleet = Fleet::new();
+    let job = fleet.writer("a", json!({"acceptance": {"commands": ["touch junit.xml; hold a"]}}));
+    let running = fleet.start(&["run", &fleet.queued([job], json!({}), json!({"recovery": {"onCrash": "continue"}}))]);
+    fleet.until_held("a");
+    crash(running);
+    fleet.release("a");
+    fleet.run(&["resume"], 0);
+    assert_eq!(fleet.changed(), ["a.txt"]);
+}

@@ -220,3 +220,50 @@ fn a_check_job_passes_with_no_change_and_no_commit() {
     assert_eq!(job(&status, "v")["commit"], Value::Null);
     assert_eq!(fleet.landed(), ["a"]);
 }
+
+#[test]
+fn the_output_of_setup_stays_out_even_if_the_job_rewrites_the_ignore_file() {
+    let fleet = Fleet::new();
+    fleet.commit(".gitignore", "modules/\n");
+    let job = fleet.sh("a", "echo '*.log' > .gitignore", json!({}));
+    fleet.run_queue([job], json!({"setup": ["mkdir -p modules; touch modules/library"]}), json!({}), 0);
+    assert_eq!(fleet.changed(), [".gitignore"]);
+}
+
+#[test]
+fn a_worktree_folder_inside_the_project_leaves_its_checkout_clean() {
+    let fleet = Fleet::new();
+    let before = fleet.checkout();
+    let job = fleet.sh("a", "rm .git; touch a.txt; hold a", json!({}));
+    let running =
+        fleet.start(&["run", &fleet.queued([job], json!({"worktreeDir": "trees", "checks": ["true"]}), json!({}))]);
+    fleet.until_held("a");
+    assert!(fleet.worktree("a").starts_with(fleet.dir.join("trees")));
+    assert_eq!(fleet.checkout(), before);
+    fleet.release("a");
+    running.ends_with(0);
+    assert_eq!((fleet.changed(), fleet.checkout()), (vec!["a.txt".into()], before));
+}
+
+#[test]
+fn a_queue_started_from_a_git_hook_leaves_the_users_index_and_branch_alone() {
+    let fleet = Fleet::new();
+    let before = fleet.checkout();
+    let plan =
+        fleet.queued([fleet.sh("a", "touch a.txt; git add -A; git commit -qm mine", json!({}))], json!({}), json!({}));
+    let git = fleet.dir.join(".git");
+    let run = fleet.command(&["run", &plan]).env("GIT_DIR", &git).env("GIT_INDEX_FILE", git.join("index")).output();
+    assert_eq!(fleet.checkout(), before);
+    assert!(run.unwrap().status.success());
+    assert_eq!(fleet.changed(), ["a.txt"]);
+}
+
+#[test]
+fn a_setup_that_fails_for_one_job_says_why_and_starts_no_worker() {
+    let fleet = Fleet::new();
+    let jobs = [fleet.writer("a", json!({})), fleet.writer("b", json!({"after": ["a"]}))];
+    let setup = json!({"setup": ["if [ -e a.txt ]; then echo $((6 * 7)) packages are missing; false; fi"]});
+    let status = fleet.run_queue(jobs, setup, json!({}), 1);
+    assert_has(text(&job(&status, "b")["reason"]), "42 packages are missing");
+    assert_eq!(fleet.starts(), ["a"]);
+}
