@@ -111,7 +111,10 @@ impl State {
     pub(super) fn on_checking(&mut self, jobs: &[JobId], command: &str, now: Now) {
         let activity = format!("landing: {command}");
         for job in jobs.iter().filter_map(|job| self.ledger.position(job)).collect::<Vec<_>>() {
-            self.ledger.job_mut(job).status.activity = Some(activity.clone());
+            let record = self.ledger.job_mut(job);
+            record.status.activity = Some(activity.clone());
+            // The lander checks only what it has not found on the branch.
+            record.queue.landing.iter_mut().for_each(|landing| landing.intents.clear());
             self.ledger.event(EventType::JobActivity, Some(job), &activity, json!({}), now.at);
         }
     }

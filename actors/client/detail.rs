@@ -12,7 +12,7 @@ use crate::{
         pi::{TranscriptEntry, read_transcript},
     },
     model::{
-        Attempt, BatchId, Event, EventType, IoContext, JobId, JobState, JobStatus, SCHEMA_VERSION, WaitingFor,
+        Attempt, BatchId, Check, Event, EventType, IoContext, JobId, JobState, JobStatus, SCHEMA_VERSION, WaitingFor,
         text::head,
     },
 };
@@ -38,6 +38,8 @@ pub struct JobDetail {
     pub metadata: Option<Value>,
     /// Its attempts, oldest first.
     pub attempts: Vec<Attempt>,
+    /// In a queue, the checks that failed when its last attempt was joined with the branch.
+    pub landing_checks: Vec<Check>,
     /// Its events, apart from mere activity.
     pub timeline: Vec<Event>,
     /// The end of its transcript, each entry cut short.
@@ -51,6 +53,8 @@ impl Client {
         self.on(batch, move |client, batch| {
             let job = client.job_named(batch, &name)?;
             let (spec, attempts) = (client.store.spec(batch, &job.id)?, client.store.attempts(batch, &job.id)?);
+            let landing_checks =
+                client.store.job(batch, &job.id)?.map(|job| job.queue.failed_checks).unwrap_or_default();
             let mut timeline = client.store.job_events(batch, &job.id)?;
             timeline.retain(|event| event.kind != EventType::JobActivity);
             let mut recent = VecDeque::new();
@@ -73,6 +77,7 @@ impl Client {
                 acceptance,
                 metadata: spec.metadata,
                 attempts,
+                landing_checks,
                 timeline,
                 recent,
             })

@@ -1,6 +1,6 @@
 //! One round of landing: chain some candidates on the tip, check the chain, and move the branch as far as it is good.
 
-use std::rc::Rc;
+use std::{path::Path, rc::Rc};
 
 use actix::Recipient;
 use tokio::sync::oneshot;
@@ -12,7 +12,7 @@ use crate::{
         blocking,
         git::{Workspace, Worktree},
     },
-    model::{Error, Result},
+    model::{Error, QueueSetup, Result},
 };
 
 pub(super) struct Round {
@@ -65,6 +65,14 @@ impl Round {
 
     /// False if someone else has moved the branch, so that the chain has to be made again.
     async fn land(&mut self, stretch: &[(Candidate, String)], tip: &str) -> Result<bool> {
+        let suite = Suite::clone(&self.suite);
+        let is_a_jobs = |folder: &Path, setup: &QueueSetup| {
+            folder.starts_with(&setup.worktree_dir) && folder.with_extension("json").exists()
+        };
+        blocking(move || {
+            refuse_if_checked_out(suite.repository(), &suite.setup, |folder| is_a_jobs(folder, &suite.setup))
+        })
+        .await?;
         let (stored, is_stored) = oneshot::channel();
         for (announced, commit) in stretch {
             self.candidates
@@ -80,10 +88,6 @@ impl Round {
         let (suite, tip, to) = (Suite::clone(&self.suite), tip.to_owned(), stretch[stretch.len() - 1].1.clone());
         let moved = blocking(move || {
             let (repository, setup) = (suite.repository(), &suite.setup);
-            refuse_if_checked_out(repository, setup, |folder| {
-                folder.parent().and_then(|batch| batch.parent()) == Some(&setup.worktree_dir)
-                    && folder.with_extension("json").exists()
-            })?;
             match repository.move_branch(&setup.branch, &to, Some(&tip)) {
                 Err(_) if repository.tip(&setup.branch)? != tip => Ok(false),
                 moved => moved.map(|()| true),

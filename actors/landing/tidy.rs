@@ -8,7 +8,7 @@ use crate::{
         git::{Repository, Workspace, Worktree},
         process::Environment,
     },
-    model::{BatchRecord, JobRecord, JobState, QueueSetup, Result},
+    model::{BatchRecord, JobRecord, QueueSetup, Result},
 };
 
 pub(crate) struct Leftovers<'a> {
@@ -65,12 +65,14 @@ impl<'a> Leftovers<'a> {
         self.jobs.iter().filter(move |job| {
             let worktree = job.queue.worktree.map(|number| self.setup.worktree(&self.batch.status.batch_id, number));
             let head = job.status.branch.as_ref().and_then(|branch| self.repository.branch(branch));
+            let landed =
+                || job.status.commit.iter().chain(self.jobs.iter().filter_map(|job| job.status.commit.as_ref()));
             let is_lacking = |head: &String| match &tip {
                 Some(tip) => !self.repository.is_ancestor(head, tip),
                 // The user has deleted the branch, having merged it or not wanting it.
                 None => {
-                    job.status.status != JobState::Success
-                        || job.status.commit.as_ref().is_some_and(|commit| commit != head)
+                    !self.repository.is_ancestor(head, "HEAD")
+                        && !landed().any(|commit| commit == head || self.repository.is_ancestor(head, commit))
                 }
             };
             worktree.is_some_and(|worktree| worktree.exists()) || head.as_ref().is_some_and(is_lacking)

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::Host;
 use crate::{
     adapters::{
+        git::REDIRECTIONS,
         pi::{Invocation, worker_extension},
         process::{Environment, Grace, Launcher, Mark},
     },
@@ -21,6 +22,7 @@ impl Host {
     pub(crate) fn new(settings: &Settings, config: &Config, variables: BTreeMap<String, String>) -> Result<Self> {
         let worker = &config.worker;
         let inherited = |name: &OsString| match &worker.inherit_env {
+            _ if REDIRECTIONS.iter().any(|redirection| name == redirection) => false,
             InheritEnv::All(true) => true,
             InheritEnv::Only(names) if names.iter().any(|listed| name == listed.as_str()) => true,
             _ => ESSENTIAL.iter().any(|essential| name == essential),

@@ -238,6 +238,11 @@ async fn run_commands(scene: &Scene, tracer: &Tracer, saved: Option<(Workspace, 
         return Some(Vec::new());
     }
     let _open = tracer.open(Act::Checks);
+    let warn = |error| tracing::warn!(attempt = %scene.spec.id(), %error, "what its checks wrote may be taken for the job's work");
+    let workspace = saved.as_ref().map(|(workspace, _)| workspace.clone());
+    blocking(move || saved.map_or(Ok(()), |(workspace, saved)| workspace.begin_checks(&saved)))
+        .await
+        .unwrap_or_else(warn);
     let doing = |command: &str| {
         scene.tell(Update::Doing(Headline { activity: format!("checking: {command}"), ..Headline::default() }))
     };
@@ -250,10 +255,6 @@ async fn run_commands(scene: &Scene, tracer: &Tracer, saved: Option<(Workspace, 
     )
     .await;
     scene.sweep().await;
-    if let Some(Err(error)) =
-        blocking(move || saved.map(|(workspace, saved)| workspace.undo_changes_since(&saved))).await
-    {
-        tracing::warn!(attempt = %scene.spec.id(), %error, "what its checks wrote may be taken for the job's work");
-    }
+    blocking(move || workspace.map_or(Ok(()), |workspace| workspace.end_checks())).await.unwrap_or_else(warn);
     checks
 }

@@ -37,7 +37,7 @@ pub(super) async fn open(scene: &Scene, host: &Host, queue: &QueueSpec) -> Resul
         let tip = repository.tip(&setup.branch)?;
         let workspace = Workspace { worktree: Worktree { repository, path: worktree, copied: setup.copied }, branch };
         if workspace.base().is_some_and(|base| base == tip || stays_put(&spec)) {
-            return Ok((workspace, None));
+            return workspace.finish_checks_cut_short().map(|()| (workspace, None));
         }
         workspace.clear(&tip)?;
         std::fs::create_dir_all(&spec.cwd).cannot("create", &spec.cwd).map(|()| (workspace, Some(tip)))

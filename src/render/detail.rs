@@ -1,7 +1,7 @@
 //! One job, one attempt, and the entries of a transcript.
 
 use console::style;
-use pi_actors::{Attempt, FailureKind, JobDetail, JobReport, TranscriptEntry, one_line};
+use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, TranscriptEntry, one_line};
 
 use super::{colour, cost, elapsed, heading, indented, question};
 
@@ -24,13 +24,17 @@ impl Page {
         }
     }
 
-    fn evidence(&mut self, attempt: &Attempt) {
-        let check = |check: &pi_actors::Check| {
+    fn checks(&mut self, title: &str, checks: &[Check]) {
+        let check = |check: &Check| {
             let (mark, state) = if check.passed { ("ok  ", "success") } else { ("FAIL", "error") };
             let line = format!("    {} {}: {}", colour(state).apply_to(mark), check.key, one_line(&check.detail, 1000));
             [line, indented(&indented(&check.output))]
         };
-        self.section("Checks", attempt.checks.iter().flat_map(check));
+        self.section(title, checks.iter().flat_map(check));
+    }
+
+    fn evidence(&mut self, attempt: &Attempt) {
+        self.checks("Checks", &attempt.checks);
         self.section(
             "Changed",
             [indented(&first_lines(
@@ -83,6 +87,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
         .find(|attempt| attempt.status.is_some())
         .into_iter()
         .for_each(|attempt| page.evidence(attempt));
+    page.checks("Checks on the branch", &detail.landing_checks);
     page.section("Latest thinking and tools", detail.recent.iter().map(entry));
     page.0.join("\n")
 }

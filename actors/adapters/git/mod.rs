@@ -22,7 +22,8 @@ use super::process::Environment;
 use crate::model::{ErrorCode, IoContext, Result};
 
 /// Variables that would point git at another repository, as they do inside a hook.
-const REDIRECTIONS: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+pub(crate) const REDIRECTIONS: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
 
 /// One work tree.
 #[derive(Clone)]

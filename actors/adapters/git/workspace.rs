@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Worktree;
+use super::{Worktree, worktree::Ignored};
 use crate::{
     adapters::files,
     model::{ErrorCode, IoContext, Result},
@@ -27,6 +27,10 @@ struct Note {
     given: String,
     /// Our last commit on the branch.
     head: String,
+    /// What git ignored when the job began, and when that was. It stays out even if the job changes `.gitignore`.
+    ignored: Ignored,
+    /// While the job's acceptance commands run: the whole tree to go back to.
+    before_checks: Option<String>,
 }
 
 /// A job's work, as a commit on its branch.
@@ -75,7 +79,7 @@ impl Workspace {
     pub(crate) fn furnish(&self, tip: &str) -> Result<Option<(String, Vec<PathBuf>)>> {
         let (repository, private) = (&self.worktree.repository, self.worktree.private());
         private.run(["read-tree", "--reset", tip])?;
-        let given = self.worktree.tree()?;
+        let (given, ignored) = (self.worktree.tree(&Ignored::default())?, self.worktree.ignored()?);
         let (mut head, mut carried) = (tip.to_owned(), None);
         if let Some(earlier) = repository.branch(&self.branch).filter(|earlier| !repository.is_ancestor(earlier, tip)) {
             let (joined, conflicts) = repository.join(tip, &earlier)?;
@@ -89,7 +93,14 @@ impl Workspace {
             )?;
             carried = Some((earlier, conflicts));
         }
-        self.advance(Note { branch: self.branch.clone(), base: tip.to_owned(), given, head })?;
+        self.advance(Note {
+            branch: self.branch.clone(),
+            base: tip.to_owned(),
+            given,
+            head,
+            ignored,
+            before_checks: None,
+        })?;
         Ok(carried)
     }
 
@@ -99,8 +110,18 @@ impl Workspace {
         let mut note = self
             .note()
             .ok_or_else(|| ErrorCode::Io.because(format!("the worktree {} is gone", self.worktree.path.display())))?;
-        let whole = self.worktree.tree()?;
-        let tree = repository.edited(&note.base, &repository.edits(&note.given, &whole)?)?;
+        let work = |note: &Note, whole: &str| repository.edited(&note.base, &repository.edits(&note.given, whole)?);
+        // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
+        let mut aside = self.commits_left_behind(&note)?.into_iter().collect::<Vec<_>>();
+        if let Some(before) = note.before_checks.take() {
+            aside.push(work(&note, &self.worktree.tree(&note.ignored)?)?);
+            self.worktree.private().run(["read-tree", "--reset", "-u", &before])?;
+        }
+        let whole = self.worktree.tree(&note.ignored)?;
+        let tree = work(&note, &whole)?;
+        for aside in aside.iter().filter(|aside| **aside != tree) {
+            note.head = repository.commit(aside, &[&note.head], "Keep what the worktree no longer holds\n")?;
+        }
         if !repository.edits(&note.head, &tree)?.is_empty() {
             note.head = repository.commit(&tree, &[&note.head], "Save the job's work\n")?;
         }
@@ -109,10 +130,34 @@ impl Workspace {
         Ok(Saved { commit, files, lines, whole })
     }
 
-    /// What has changed since the save is the output of the job's checks, and not its work.
-    pub(crate) fn undo_changes_since(&self, saved: &Saved) -> Result<()> {
-        self.worktree.tree()?;
-        self.worktree.private().run(["read-tree", "--reset", "-u", &saved.whole]).map(drop)
+    /// The tree of what the worker committed on its branch, if it then went elsewhere.
+    fn commits_left_behind(&self, note: &Note) -> Result<Option<String>> {
+        let (repository, here) = (&self.worktree.repository, self.worktree.git().line(["rev-parse", "HEAD"]).ok());
+        let Some(left) = repository.branch(&self.branch).filter(|tip| *tip != note.head && Some(tip) != here.as_ref())
+        else {
+            return Ok(None);
+        };
+        let edits = repository.edits(&note.base, &left)?;
+        repository.edited(&note.base, edits.iter().filter(|edit| !self.worktree.is_copied(&edit.path))).map(Some)
+    }
+
+    /// What changes from here to the next save is the output of the job's checks, and that save undoes it.
+    pub(crate) fn begin_checks(&self, saved: &Saved) -> Result<()> {
+        self.note().map_or(Ok(()), |note| self.keep(&Note { before_checks: Some(saved.whole.clone()), ..note }))
+    }
+
+    /// Before a worker goes on here: a crash may have come while the checks ran.
+    pub(crate) fn finish_checks_cut_short(&self) -> Result<()> {
+        if self.note().is_some_and(|note| note.before_checks.is_some()) { self.save().map(drop) } else { Ok(()) }
+    }
+
+    /// The same undoing, when no one else can have touched the worktree meanwhile.
+    pub(crate) fn end_checks(&self) -> Result<()> {
+        let Some(mut note) = self.note() else { return Ok(()) };
+        let Some(before) = note.before_checks.take() else { return Ok(()) };
+        self.worktree.tree(&note.ignored)?;
+        self.worktree.private().run(["read-tree", "--reset", "-u", &before])?;
+        self.keep(&note)
     }
 
     fn advance(&self, note: Note) -> Result<()> {

@@ -2,8 +2,9 @@
 //! and find the user's checkout instead.
 
 use std::{
+    collections::HashSet,
     fs,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -20,6 +21,13 @@ pub(crate) struct Worktree {
     pub path: PathBuf,
     /// Untracked files of the user's, from the root. They are copied in, and never reach git.
     pub copied: Vec<PathBuf>,
+}
+
+/// The files and folders that git ignored at one moment, in wall-clock milliseconds.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub(super) struct Ignored {
+    paths: HashSet<String>,
+    at: i64,
 }
 
 impl Worktree {
@@ -83,13 +91,34 @@ impl Worktree {
         }
     }
 
-    /// What it holds now, as a tree.
-    pub(super) fn tree(&self) -> Result<String> {
+    pub(super) fn is_copied(&self, file: &Path) -> bool {
+        self.copied.iter().any(|copied| file.starts_with(copied))
+    }
+
+    pub(super) fn ignored(&self) -> Result<Ignored> {
+        let listed =
+            self.private().run(["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"])?;
+        let paths =
+            entries(&listed).map(|entry| String::from_utf8_lossy(entry).trim_end_matches('/').to_owned()).collect();
+        Ok(Ignored { paths, at: jiff::Timestamp::now().as_millisecond() })
+    }
+
+    /// What it holds now, as a tree, without what was ignored and has not changed since.
+    pub(super) fn tree(&self, ignored: &Ignored) -> Result<String> {
+        let is_old = |file: &Path| {
+            self.path
+                .join(file)
+                .symlink_metadata()
+                .is_ok_and(|file| file.ctime() * 1000 + file.ctime_nsec() / 1_000_000 <= ignored.at)
+        };
+        let stays_out = |file: &Path| {
+            self.is_copied(file)
+                || file.ancestors().any(|path| ignored.paths.contains(path.to_string_lossy().trim_end_matches('/')))
+                    && is_old(file)
+        };
         let git = self.private();
         let listed = git.run(["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"])?;
-        let mut changed: Vec<_> = entries(&listed)
-            .filter(|entry| !self.copied.iter().any(|copied| path(entry).starts_with(copied)))
-            .collect();
+        let mut changed: Vec<_> = entries(&listed).filter(|entry| !stays_out(&path(entry))).collect();
         if let Some(nested) = changed.iter().find(|entry| entry.ends_with(b"/")) {
             let nested = self.path.join(path(nested));
             return Err(ErrorCode::Io.because(format!(
