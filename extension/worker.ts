@@ -17,7 +17,7 @@ const READING_TOOLS = new Set(["read", "grep", "find", "ls", "job_report"]);
 type Ask =
   | { ask: "permit" }
   | { ask: "failed"; message: string; retryable: boolean; overflow: boolean; status?: number; retryAfter?: string }
-  | { ask: "tool"; call: string; path?: string }
+  | { ask: "tool"; call: string; path?: string; command?: string }
   | { ask: "report"; report: unknown }
   | { ask: "settle" };
 
@@ -79,7 +79,8 @@ function guardTools(pi: ExtensionAPI): void {
     if (READING_TOOLS.has(toolName)) return undefined;
     const writes = toolName === "write" || toolName === "edit";
     const path = writes && "path" in input ? target(String(input.path), ctx.cwd) : undefined;
-    const { verdict, text } = await ask(ctx, { ask: "tool", call: toolCallId, path });
+    const command = "command" in input ? String(input.command) : undefined;
+    const { verdict, text } = await ask(ctx, { ask: "tool", call: toolCallId, path, command });
     return verdict === "refuse" ? { block: true, reason: text } : undefined;
   });
 }
@@ -88,13 +89,18 @@ function meterCalls(pi: ExtensionAPI): void {
   let response: { status?: number; retryAfter?: string } = {};
   let afterFailure: Reply["verdict"] = "go";
   let lastMessage = "";
+  let hasAnswered = false;
 
   const permit = async (_event: unknown, ctx: ExtensionContext): Promise<undefined> => {
     response = {};
     await ask(ctx, { ask: "permit" });
   };
   pi.on("before_provider_request", permit);
-  pi.on("session_before_compact", permit);
+  pi.on("session_before_compact", (event, ctx) => {
+    // pi also compacts after a last answer, which here would pay for a summary that nothing reads.
+    const isDone = hasAnswered && event.reason === "threshold" && !ctx.hasPendingMessages();
+    return isDone ? { cancel: true } : permit(event, ctx);
+  });
   // A refresh of the prompt cache is a paid call that would pass every permit and budget.
   pi.on("cache_warming_decision", () => ({ action: "stop" }));
 
@@ -106,6 +112,7 @@ function meterCalls(pi: ExtensionAPI): void {
   pi.on("message_end", async ({ message }, ctx) => {
     if (message.role !== "assistant") return undefined;
     afterFailure = "go";
+    hasAnswered = message.stopReason === "stop";
     if (message.stopReason !== "error") return undefined;
     const facts = { retryable: isRetryableAssistantError(message), overflow: isContextOverflow(message), ...response };
     afterFailure = (await ask(ctx, { ask: "failed", message: message.errorMessage ?? "", ...facts })).verdict;

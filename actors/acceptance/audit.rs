@@ -1,6 +1,8 @@
 //! Decides whose a change is, in a work tree that jobs may share.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path, sync::LazyLock};
+
+use regex::Regex;
 
 use super::PathPattern;
 use crate::{
@@ -21,6 +23,10 @@ pub(crate) enum Blame {
 
 /// `since` is when the job first looked at the tree.
 pub(crate) fn blame(change: &Change, me: (&BatchId, &JobId), since: i64, traces: &[Trace]) -> Blame {
+    if change.at < since - SLACK_MS {
+        // It has come into git's sight without being touched, as when an ignore rule goes.
+        return Blame::Unsure(Vec::new());
+    }
     let (from, to) = when(change, since, traces);
     let is_me = |trace: &Trace| (&trace.batch, &trace.job) == me;
     let then: Vec<_> = traces.iter().filter(|trace| trace.from - SLACK_MS <= to && from <= trace.to).collect();
@@ -34,11 +40,15 @@ pub(crate) fn blame(change: &Change, me: (&BatchId, &JobId), since: i64, traces:
     let (wrote, writers) = whose(&|act| matches!(act, Act::Write(path) if *path == change.path && !change.deleted));
     let (running, neighbours) = whose(&|act| matches!(act, Act::Run { .. }));
     let (in_shell, shells) = whose(&|act| matches!(act, Act::Shell | Act::Checks));
-    let claims = |act: &Act| matches!(act, Act::Run { cwd, paths } if paths.iter().any(|path| PathPattern::new(path, cwd).matches(&change.path)));
+    let names =
+        |paths: &[String], cwd: &Path| PathPattern::all(paths, cwd).iter().any(|pattern| pattern.matches(&change.path));
+    let claims =
+        |act: &Act| matches!(act, Act::Run { cwd, paths, forbidden } if names(paths, cwd) && !names(forbidden, cwd));
     let (in_my_paths, claimants) = whose(&claims);
     // What the supervisor's own checks leave behind is not the worker's doing.
     let in_shell = in_shell && whose(&|act| *act == Act::Shell).0;
-    let ran_a_shell = traces.iter().any(|trace| is_me(trace) && trace.act == Act::Shell && trace.from - SLACK_MS <= to);
+    let left_something =
+        traces.iter().any(|trace| is_me(trace) && trace.act == Act::Detached && trace.from - SLACK_MS <= to);
 
     if wrote || in_shell && in_my_paths && writers.is_empty() {
         Blame::Ours
@@ -49,7 +59,7 @@ pub(crate) fn blame(change: &Change, me: (&BatchId, &JobId), since: i64, traces:
         if others.is_empty() { Blame::Ours } else { unsure(others) }
     } else if !shells.is_empty() || !claimants.is_empty() {
         Blame::NotOurs
-    } else if ran_a_shell && (neighbours.is_empty() || in_my_paths) {
+    } else if left_something && (neighbours.is_empty() || in_my_paths) {
         // No call was open, so it was something left in the background.
         Blame::Ours
     } else {
@@ -57,11 +67,18 @@ pub(crate) fn blame(change: &Change, me: (&BatchId, &JobId), since: i64, traces:
     }
 }
 
+/// Whether a shell command shows that it leaves something running.
+pub(crate) fn detaches(command: &str) -> bool {
+    static SIGNS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[^&<>|]&([^&>]|$)|\b(nohup|setsid|disown)\b").expect("a valid regex"));
+    SIGNS.is_match(command)
+}
+
 /// The span in which the change happened. A deletion lies between the last look that saw the file and the first
 /// that did not, and no later than the last change to its folder.
 fn when(change: &Change, since: i64, traces: &[Trace]) -> (i64, i64) {
     if !change.deleted {
-        return (change.at, change.at);
+        return (if change.is_exact { change.at } else { since.min(change.at) }, change.at);
     }
     let looks = |gone: bool| {
         traces
@@ -69,7 +86,8 @@ fn when(change: &Change, since: i64, traces: &[Trace]) -> (i64, i64) {
             .filter(move |trace| matches!(&trace.act, Act::Look(missing) if missing.contains(&change.path) == gone))
     };
     let to = looks(true).map(|look| look.to).fold(change.at, i64::min);
-    (looks(false).map(|look| look.from).filter(|seen| *seen < to).fold(since, i64::max).min(to), to)
+    // A look begins in the very millisecond in which the shell call that it clears has ended.
+    (looks(false).map(|look| look.from + 1).filter(|seen| *seen < to).fold(since, i64::max).min(to), to)
 }
 
 #[cfg(test)]
@@ -81,11 +99,21 @@ mod tests {
     }
 
     fn run(job: &str) -> Trace {
-        trace(job, Act::Run { cwd: "/r".into(), paths: vec![format!("{job}/")] }, 0, 9000)
+        trace(
+            job,
+            Act::Run { cwd: "/r".into(), paths: vec![format!("{job}/")], forbidden: vec!["a/gen/".into()] },
+            0,
+            9000,
+        )
     }
 
     fn blame_a(path: &str, at: i64, deleted: bool, traces: &[Trace]) -> Blame {
-        blame(&Change { path: format!("/r/{path}").into(), deleted, at }, (&"b".into(), &"a".into()), 0, traces)
+        blame(
+            &Change { path: format!("/r/{path}").into(), deleted, at, is_exact: !deleted },
+            (&"b".into(), &"a".into()),
+            0,
+            traces,
+        )
     }
 
     #[test]
@@ -110,18 +138,37 @@ mod tests {
 
     #[test]
     fn a_job_alone_answers_for_its_background_processes_but_not_for_the_user() {
-        let traces = [run("a"), trace("a", Act::Shell, 1000, 1100), trace("a", Act::Checks, 9100, 9500)];
+        let traces = [
+            run("a"),
+            trace("a", Act::Shell, 100, 200),
+            trace("a", Act::Detached, 1000, 1000),
+            trace("a", Act::Checks, 9100, 9500),
+        ];
         assert_eq!(blame_a("x", 2000, false, &traces), Blame::Ours);
         assert_eq!(blame_a("x", 500, false, &traces), Blame::Unsure(vec![]));
         assert_eq!(blame_a("x", 9200, false, &traces), Blame::NotOurs);
     }
 
     #[test]
+    fn a_path_that_is_forbidden_to_a_job_is_not_among_its_own() {
+        let neighbour =
+            trace("b", Act::Run { cwd: "/r".into(), paths: vec!["a/gen/".into()], forbidden: vec![] }, 0, 9000);
+        let traces = [run("a"), neighbour, trace("a", Act::Shell, 1000, 2000), trace("b", Act::Shell, 1000, 2000)];
+        assert_eq!(blame_a("a/gen/x", 1500, false, &traces), Blame::NotOurs);
+    }
+
+    #[test]
+    fn only_a_command_that_shows_it_counts_as_leaving_something_running() {
+        assert!(["sleep 9 &", "(a; b) & c", "nohup x"].into_iter().all(detaches));
+        assert!(!["a && b", "a 2>&1 | b", "a &> log"].into_iter().any(detaches));
+    }
+
+    #[test]
     fn a_deletion_is_placed_between_two_looks() {
         let mut traces = vec![run("a"), run("b"), trace("b", Act::Shell, 100, 200), trace("a", Act::Shell, 1000, 1100)];
-        traces.extend([trace("a", Act::Look(vec!["/r/x".into()]), 1101, 1110), trace("b", Act::Shell, 3000, 3100)]);
+        traces.extend([trace("a", Act::Look(["/r/x".into()].into()), 1100, 1110), trace("b", Act::Shell, 3000, 3100)]);
         assert_eq!(blame_a("x", 3050, true, &traces), Blame::Unsure(vec!["b".into()]));
-        traces.push(trace("b", Act::Look(vec![]), 201, 210));
+        traces.push(trace("b", Act::Look([].into()), 200, 210));
         assert_eq!(blame_a("x", 3050, true, &traces), Blame::Ours);
     }
 }

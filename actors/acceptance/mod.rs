@@ -10,7 +10,7 @@ mod report;
 mod verdict;
 mod writes;
 
-pub(crate) use audit::{Blame, blame};
+pub(crate) use audit::{Blame, blame, detaches};
 pub(crate) use boundary::Boundary;
 pub(crate) use clauses::{Work, check_work, compile_regex, relative};
 pub(crate) use commands::run_checks;

@@ -24,6 +24,8 @@ const STREAK: u32 = 5;
 /// Providers round the reset time that they give.
 const QUOTA_MARGIN: Duration = Duration::from_secs(1);
 
+const LONGEST_QUOTA_POLL: Duration = Duration::from_secs(15 * 60);
+
 impl State {
     /// Starts the next job of the lane, if one may start.
     pub(super) fn start(&mut self, lane: &LaneKey, now: Now) -> Option<usize> {
@@ -279,6 +281,8 @@ impl State {
             return;
         }
         let (said, limit) = (one_line(said, 400), self.setup.settings.retry.quota_wait);
+        // A provider that keeps naming a near time gets asked less and less often.
+        let resets_in = resets_in.map(|wait| wait.max(batch.waited_for_quota.min(LONGEST_QUOTA_POLL)));
         match resets_in.filter(|wait| batch.waited_for_quota + *wait <= limit.0).map(|wait| wait + QUOTA_MARGIN) {
             Some(wait) => {
                 self.set_status(BatchState::Waiting, Some(PauseReason::Quota), None);

@@ -7,7 +7,7 @@ use futures_util::future::{join, try_join_all};
 use super::Admission;
 use crate::{
     adapters::{
-        pi::{Invocation, preflight},
+        pi::{Invocation, RecentPreflight, preflight},
         process::sweep,
         prompts::Prompts,
     },
@@ -100,11 +100,17 @@ impl Admission {
             host.launcher(&self.settings.project, &mark, &config.limits, &self.hurry),
             Invocation { model, ..host.invocation() },
         );
+        let recent = || RecentPreflight::of(&self.store.dir().0, &launcher, &invocation);
+        if let Some(model) = recent().and_then(|recent| recent.recall()) {
+            return Ok(model);
+        }
         let found = self
             .stop
             .run_until_cancelled(preflight(&launcher, &invocation, config.limits.startup))
             .await
             .unwrap_or_else(|| Err(Error::stopped()));
+        // Looked at again, since a first pi creates some of its files.
+        recent().zip(found.as_ref().ok()).into_iter().for_each(|(recent, model)| recent.remember(model));
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
         let sweeping = actix::spawn(async move { sweep(vec![launcher.mark], &launcher.grace).await });
         if found.is_err() {

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Notifier {
     events: mpsc::UnboundedSender<Event>,
     delivering: JoinHandle<()>,
-    give_up: CancellationToken,
+    skip_to_last: CancellationToken,
 }
 
 impl Notifier {
@@ -32,10 +32,13 @@ impl Notifier {
             mark: Mark::of(batch_dir),
             grace,
         };
-        let ((events, mut queue), give_up) = (mpsc::unbounded_channel::<Event>(), hurry.child_token());
-        let stop = give_up.clone();
+        let ((events, mut queue), skip_to_last) = (mpsc::unbounded_channel::<Event>(), CancellationToken::new());
+        let (behind, stop) = (skip_to_last.clone(), hurry.clone());
         let delivering = actix::spawn(async move {
             while let Some(event) = queue.recv().await.filter(|_| !stop.is_cancelled()) {
+                if behind.is_cancelled() && !queue.is_empty() {
+                    continue;
+                }
                 let ran =
                     process::run(&launcher, &words, format!("{}\n", json!(event)).as_bytes(), PATIENCE, &stop).await;
                 if !ran.succeeded() {
@@ -44,7 +47,7 @@ impl Notifier {
                 }
             }
         });
-        Some(Self { events, delivering, give_up })
+        Some(Self { events, delivering, skip_to_last })
     }
 
     pub(super) fn offer(&self, event: Event) {
@@ -53,12 +56,12 @@ impl Notifier {
         }
     }
 
-    /// Waits for what is still to be delivered, within reason.
+    /// Waits for what is still to be delivered, within reason. The last event, which says how the batch stands, always is.
     pub(super) async fn finish(self) {
-        let Self { events, mut delivering, give_up } = self;
+        let Self { events, mut delivering, skip_to_last } = self;
         drop(events);
         if tokio::time::timeout(PATIENCE * 2, &mut delivering).await.is_err() {
-            give_up.cancel();
+            skip_to_last.cancel();
             let _ = delivering.await;
         }
     }

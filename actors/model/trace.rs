@@ -1,6 +1,6 @@
 //! What a job did in a git work tree, and when: the write audit's account of who could have changed a file.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,14 +29,16 @@ impl Trace {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Act {
-    /// The attempt ran, with these `allowedWritePaths`.
-    Run { cwd: PathBuf, paths: Vec<String> },
+    /// The attempt ran, with these `allowedWritePaths` and `forbiddenWritePaths`.
+    Run { cwd: PathBuf, paths: Vec<String>, forbidden: Vec<String> },
     /// A tool that can write anywhere was open.
     Shell,
+    /// A shell command put something in the background.
+    Detached,
     /// The write or edit tool was open on this file.
     Write(PathBuf),
     /// The supervisor ran the job's acceptance commands.
     Checks,
     /// These tracked files were gone, and no others. A deleted file has no time of its own.
-    Look(Vec<PathBuf>),
+    Look(BTreeSet<PathBuf>),
 }

@@ -10,7 +10,7 @@ use super::{
     tracer::{self, OpenTrace},
 };
 use crate::{
-    acceptance::ReportFile,
+    acceptance::{ReportFile, detaches},
     adapters::{
         artifacts::CappedLog,
         blocking, files,
@@ -34,12 +34,15 @@ pub(super) struct Child {
 impl Child {
     pub(super) fn consult(&mut self, ask: Ask, scene: &Scene) -> Reply {
         match ask {
-            Ask::Tool { call, path } => {
+            Ask::Tool { call, path, command } => {
                 if let Some(refusal) = path.as_ref().and_then(|path| self.desk.refuse_write(path)) {
                     return Reply::Refuse(refusal);
                 }
                 if !path.as_ref().is_some_and(|path| self.desk.is_own(path)) {
                     self.footprint.ran_a_shell |= path.is_none();
+                    if command.is_some_and(|command| detaches(&command)) {
+                        self.footprint.tracer.record(Act::Detached, tracer::now());
+                    }
                     self.tools
                         .insert(call, (self.footprint.tracer.open(path.clone().map_or(Act::Shell, Act::Write)), path));
                 }

@@ -91,6 +91,13 @@ pub(super) async fn judge(
     let path = scene.folder.report();
     let report = blocking(move || ReportFile::read(&path)).await;
     outcome.report = report.valid().cloned();
+    // What it wrote is remembered even if there is no verdict now. Outside git, nothing else would.
+    outcome.changed = footprint
+        .written
+        .iter()
+        .filter(|_| footprint.git.is_none() && footprint.workspace.is_none())
+        .cloned()
+        .collect();
     let ending = match end {
         End::Judge(ending) => ending,
         End::OutOfQuota(_) if outcome.report.is_some() => Ending::Settled,
@@ -142,6 +149,10 @@ pub(super) async fn judge(
         }
         None => verdict,
     };
+    if verdict == Verdict::Success {
+        // Each lists every dirty file, so those of a large fan-out would add up to its square.
+        (1..=scene.spec.number).for_each(|number| drop(std::fs::remove_file(scene.folder.sibling(number).baseline())));
+    }
     // A broken clause that is not the verdict's reason is still said.
     if !matches!(verdict, Verdict::Failed { kind: FailureKind::AcceptanceFailed, .. } | Verdict::Blocked(_)) {
         outcome.warnings.extend(findings.checks.iter().filter(|check| !check.passed).map(|check| check.detail.clone()));

@@ -176,6 +176,7 @@ impl Worker {
         let open = vec![tracer.open(Act::Run {
             cwd: spec.cwd.clone(),
             paths: spec.contract.allowed_write_paths.clone().unwrap_or_default(),
+            forbidden: spec.contract.forbidden_write_paths.clone(),
         })];
         let baseline = baseline.map(|baseline| baseline.map(Arc::new));
         let footprint = Footprint {

@@ -90,6 +90,8 @@ pub(super) struct Run {
     activity: String,
     wind_down_by: Option<Moment>,
     effects: Vec<Effect>,
+    /// What the extension said of a failed call, whose message is still to come.
+    told: Option<Failure>,
     pub last_turn: Option<Turn>,
     /// Of the last call, if it failed.
     pub failure: Option<Failure>,
@@ -118,6 +120,7 @@ impl Run {
             activity: "starting".into(),
             wind_down_by: None,
             effects: Vec::new(),
+            told: None,
             last_turn: None,
             failure: None,
             warnings: Vec::new(),
@@ -155,7 +158,11 @@ impl Run {
             Record::Response { command, result: Err(error) } => {
                 self.warn(format!("pi refused {command}: {}", one_line(&error, 300)))
             }
-            Record::TurnStarted => self.begin("waiting for the model"),
+            Record::TurnStarted => {
+                self.begin("waiting for the model");
+                // As at the permit, for a provider that never asks for one.
+                self.may_spend();
+            }
             Record::CompactionStarted => self.begin("compacting its context"),
             Record::Admitted => self.effects.push(Effect::CallAdmitted),
             Record::Streaming { thinking } => {
@@ -163,7 +170,14 @@ impl Run {
             }
             Record::Said(turn) => self.said(turn, now),
             Record::CompactionEnded { usage, error } => {
-                self.call_ended(error.map(|error| Failure::from_text(&error, now.at)).as_ref());
+                let failure = error.map(|error| Failure::from_text(&error, now.at));
+                self.call_ended(failure.as_ref());
+                // The call that it was to make room for has failed, and would not have but for the quota.
+                if let Some((last, quota)) =
+                    self.failure.as_mut().zip(failure.filter(|failure| failure.class == FailureClass::Quota))
+                {
+                    *last = quota;
+                }
                 self.spend(usage, false);
             }
             Record::ToolStarted { call, summary, signature } => {
@@ -195,13 +209,11 @@ impl Run {
         }
     }
 
-    /// Limits are checked here as well as at the permit, for a provider that never asks for one.
     fn begin(&mut self, activity: &str) {
         if !std::mem::replace(&mut self.working, true) {
             self.effects.push(Effect::Up);
         }
         activity.clone_into(&mut self.activity);
-        self.may_spend();
     }
 
     fn may_spend(&mut self) -> bool {
@@ -238,12 +250,12 @@ impl Run {
                     _ => Reply::GO,
                 };
                 self.call_ended(Some(&failure));
-                self.failure = Some(failure);
+                self.told = Some(failure);
                 self.effects.push(Effect::Send(Command::Reply(id, reply)));
             }
             // A write or a report finishes what the last call paid for. A shell call could go on for hours.
             Ask::Tool { path: None, .. } if self.wind_down_by.is_some() => self.finish(End::Interrupted),
-            Ask::Tool { ref call, path: None } => {
+            Ask::Tool { ref call, path: None, .. } => {
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
@@ -273,7 +285,7 @@ impl Run {
 
     fn go_ahead(&mut self) {
         if let Call::AwaitingGoAhead(id) = self.call.clone() {
-            (self.call, self.failure) = (Call::InFlight, None);
+            self.call = Call::InFlight;
             self.effects.push(Effect::Send(Command::Reply(id, Reply::GO)));
         }
     }
@@ -291,7 +303,7 @@ impl Run {
 
     fn said(&mut self, turn: Turn, now: Now) {
         let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
-        let failure = match self.failure.take() {
+        let failure = match self.told.take() {
             _ if answered => None,
             // The extension has told us more than the text does.
             Some(failure) => Some(failure),

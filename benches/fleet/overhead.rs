@@ -12,15 +12,15 @@ const SLOTS: usize = 4;
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let workload = Workload { jobs: options.size(24, 4), turns: 2, call_seconds: 0.0, capacity: None };
     let (rounds, xargs) = (options.rounds(3), Runner::Xargs(SLOTS));
-    let [ours, peer] = interleave([(Runner::Plain(SLOTS), rounds), (xargs, rounds)], |runner| workload.run(*runner))
-        .map(|rounds| Outcome::over(&rounds));
-    let ratio = ours.seconds / peer.seconds;
+    let runners = [Runner::Plain(SLOTS), Runner::Again(SLOTS), xargs].map(|runner| (runner, rounds));
+    let [first, again, peer] = interleave(runners, |runner| workload.run(*runner)).map(|rounds| Outcome::over(&rounds));
     let describe = |Outcome { seconds, lost, .. }: &Outcome| format!("{seconds:.2} s, {lost} lost (n={rounds})");
-    vec![Line {
-        measure: format!("No limit, {} two-turn jobs, `-j {SLOTS}`", workload.jobs),
-        ours: format!("**{ratio:.2}** of the peer: {}", describe(&ours)),
+    let line = |ours: &Outcome, when: &str| Line {
+        measure: format!("No limit, {} two-turn jobs, `-j {SLOTS}`, {when}", workload.jobs),
+        ours: format!("**{:.2}** of the peer: {}", ours.seconds / peer.seconds, describe(ours)),
         peers: vec![format!("{xargs}: {}", describe(&peer))],
         target: "≤ 1.05 of `xargs -P4`",
-        met: ratio <= 1.05 && ours.lost == 0,
-    }]
+        met: ours.seconds / peer.seconds <= 1.05 && ours.lost == 0,
+    };
+    vec![line(&first, "a project's first batch"), line(&again, "straight after another")]
 }

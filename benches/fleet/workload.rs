@@ -31,6 +31,8 @@ pub(crate) enum Runner {
     Throttled,
     /// So many jobs at once, with the throttle off.
     Plain(usize),
+    /// The same, in a project that has just run a batch and so needs no preflight.
+    Again(usize),
     Xargs(usize),
     Parallel {
         slots: usize,
@@ -41,7 +43,7 @@ pub(crate) enum Runner {
 impl fmt::Display for Runner {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Throttled | Self::Plain(_) => write!(out, "pi-actors"),
+            Self::Throttled | Self::Plain(_) | Self::Again(_) => write!(out, "pi-actors"),
             Self::Xargs(slots) => write!(out, "`xargs -P{slots}`"),
             Self::Parallel { slots, tries } => write!(out, "`parallel -j{slots} --retries {tries}`"),
         }
@@ -84,6 +86,12 @@ impl Workload {
         let seconds = match runner {
             Runner::Throttled => supervise(&project, &ids, self.jobs, true),
             Runner::Plain(slots) => supervise(&project, &ids, slots, false),
+            Runner::Again(slots) => {
+                supervise(&project, &ids[..1], 1, false);
+                std::fs::remove_file(project.dir.join(output(&ids[0]))).unwrap();
+                project.provider.forget_calls();
+                supervise(&project, &ids, slots, false)
+            }
             Runner::Xargs(slots) => hand_to_peer(&project, &ids, &format!("xargs -n2 -P{slots}")),
             Runner::Parallel { slots, tries } => {
                 hand_to_peer(&project, &ids, &format!("parallel -N2 -j{slots} --retries {tries}"))

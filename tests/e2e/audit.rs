@@ -129,3 +129,11 @@ fn a_tree_that_cannot_be_read_is_no_success() {
     let row = project.run_one([bash("echo junk >.git/index"), done()], within("docs/"), json!({}), 1);
     assert_eq!(row["failureKind"], "audit_failed");
 }
+
+#[test]
+fn a_folder_that_is_moved_out_of_the_paths_is_seen() {
+    let project = Project::new();
+    project.commit("old/file", "text");
+    let row = project.run_one([bash("mv old new"), done()], within("old/"), json!({}), 1);
+    assert!(row["reason"].as_str().unwrap().contains("new/file"), "{row}");
+}

@@ -137,3 +137,26 @@ fn five_launch_errors_in_a_row_pause_the_batch() {
     assert_eq!(status["reason"], "repeated-failure");
     outcomes(&status, &[("t005", "launch_error", 1), ("t006", "queued", 0)]);
 }
+
+#[test]
+fn a_last_answer_is_not_followed_by_a_compaction() {
+    let project = Project::new();
+    project.file("agent/settings.json", r#"{"compaction": {"keepRecentTokens": 1}}"#);
+    let replies = [bash("seq 500"), Reply { input_tokens: Some(127_990), ..done() }];
+    project.run_one(replies, json!({"limits": {"turns": 2}}), json!({}), 0);
+    assert_eq!(project.provider.calls().len(), 2);
+}
+
+#[test]
+fn an_overflow_that_compaction_cannot_mend_is_the_providers_failure() {
+    let project = Project::new();
+    project.file("agent/settings.json", r#"{"compaction": {"keepRecentTokens": 1}}"#);
+    let row = project.run_one(
+        [bash("seq 500"), bash("seq 600"), http_error(400, "prompt is too long")],
+        json!({}),
+        json!({}),
+        1,
+    );
+    assert_eq!((&row["failureKind"], &row["attempts"]), (&json!("provider_permanent"), &json!(1)));
+    assert!(project.provider.calls().len() > 3, "pi never tried to compact");
+}

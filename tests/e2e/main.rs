@@ -8,6 +8,7 @@ mod audit;
 mod budgets;
 mod demo;
 mod embedding;
+mod formats;
 mod leftovers;
 mod output;
 mod people;

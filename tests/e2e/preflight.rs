@@ -64,3 +64,13 @@ fn a_command_that_never_answers_is_refused_and_ended() {
     let flags = ["--set", r#"worker.command=["sh", "-c", "exec sleep 300"]"#, "--set", "limits.startup=300ms"];
     has(refusal(&project, &flags), "limits.startup");
 }
+
+#[test]
+fn a_preflight_that_passed_does_not_vouch_for_changed_settings() {
+    let project = Project::new();
+    project.run_one([done()], json!({}), json!({}), 0);
+    assert_eq!(project.dir.join(".pi/jobs/preflight").read_dir().unwrap().count(), 1);
+    project.file("agent/models.json", project.provider.models().to_string().replace("worker", "other"));
+    let (_, said) = project.run(&["run", "--prompt", "anything"], 2);
+    assert!(said.contains("scripted/worker"), "{said}");
+}

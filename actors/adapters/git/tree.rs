@@ -48,6 +48,10 @@ impl Print {
     }
 }
 
+pub(super) fn changed_at(file: &Metadata) -> i64 {
+    file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
+}
+
 fn content(path: &Path) -> Option<u64> {
     files::read_plain(path, Size(HASHED)).ok().map(digest)
 }
@@ -57,8 +61,10 @@ fn content(path: &Path) -> Option<u64> {
 pub(crate) struct Change {
     pub path: PathBuf,
     pub deleted: bool,
-    /// When it last changed, in wall-clock milliseconds. For a deleted file, when its folder did.
+    /// When it last changed, in wall-clock milliseconds.
     pub at: i64,
+    /// If not, it changed at that time or before: it was deleted, or moved with its folder, or is a submodule.
+    pub is_exact: bool,
 }
 
 impl Git {
@@ -102,14 +108,25 @@ impl Git {
                 _ => false,
             };
             let witness = path.ancestors().find_map(|path| path.symlink_metadata().ok()).filter(|_| !same)?;
-            let at = witness.ctime() * 1000 + witness.ctime_nsec() / 1_000_000;
-            Some(Change { path: path.to_string_lossy().into_owned().into(), deleted: now.is_none(), at })
+            let is_exact = now.as_ref().is_some_and(|file| !file.is_dir() && changed_at(file) >= before.at);
+            let at = match &now {
+                Some(file) if file.is_dir() => jiff::Timestamp::now().as_millisecond(),
+                Some(_) if !is_exact => {
+                    let folders = path.ancestors().take_while(|folder| *folder != self.root);
+                    folders
+                        .filter_map(|folder| folder.symlink_metadata().ok())
+                        .map(|folder| changed_at(&folder))
+                        .max()?
+                }
+                _ => changed_at(&witness),
+            };
+            Some(Change { path: path.to_string_lossy().into_owned().into(), deleted: now.is_none(), at, is_exact })
         };
         Ok(suspects.into_iter().filter_map(change).collect())
     }
 
     /// The files that are gone: tracked ones, and those that were dirty in the snapshot.
-    pub(crate) fn missing(&self, before: &Snapshot) -> Result<Vec<PathBuf>> {
+    pub(crate) fn missing(&self, before: &Snapshot) -> Result<BTreeSet<PathBuf>> {
         Ok(self.changes_since(before)?.into_iter().filter(|change| change.deleted).map(|change| change.path).collect())
     }
 

@@ -4,12 +4,12 @@
 use std::{
     collections::HashSet,
     fs,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use super::{Git, Repository, entries, line, path};
+use super::{Git, Repository, entries, line, path, tree::changed_at};
 use crate::{
     adapters::{files::if_present, lock::Lock},
     model::{ErrorCode, IoContext, Result},
@@ -105,12 +105,8 @@ impl Worktree {
 
     /// What it holds now, as a tree, without what was ignored and has not changed since.
     pub(super) fn tree(&self, ignored: &Ignored) -> Result<String> {
-        let is_old = |file: &Path| {
-            self.path
-                .join(file)
-                .symlink_metadata()
-                .is_ok_and(|file| file.ctime() * 1000 + file.ctime_nsec() / 1_000_000 <= ignored.at)
-        };
+        let is_old =
+            |file: &Path| self.path.join(file).symlink_metadata().is_ok_and(|file| changed_at(&file) <= ignored.at);
         let stays_out = |file: &Path| {
             self.is_copied(file)
                 || file.ancestors().any(|path| ignored.paths.contains(path.to_string_lossy().trim_end_matches('/')))

@@ -71,7 +71,8 @@ impl Failure {
             None | Some(400 | 403 | 429) if QUOTA.is_match(&message) && !SHORT_TERM.is_match(&message) => {
                 FailureClass::Quota
             }
-            _ if facts.overflow => FailureClass::Permanent,
+            // A request that is larger than the whole limit per minute will never fit.
+            _ if facts.overflow || message.contains("Request too large") => FailureClass::Permanent,
             Some(429) => FailureClass::RateLimit,
             Some(408 | 409 | 425 | 500..) => FailureClass::Transient,
             Some(_) => FailureClass::Permanent,
@@ -122,6 +123,7 @@ mod tests {
             ("429 Quota exceeded for metric: requests per minute", RateLimit, None),
             (r#"429: {"code":"insufficient_quota"}"#, Quota, None),
             ("402: {}", Quota, None),
+            ("429: Request too large for m on tokens per min (TPM): Limit 30000, Requested 45000", Permanent, None),
             ("400 Your credit balance is too low", Quota, None),
             ("You have hit your ChatGPT usage limit (plus plan). Try again in ~12 min.", Quota, Some(720_000)),
             ("429 You've reached your monthly allowance. Resets in 1d 2h. Learn more", Quota, Some(93_600_000)),

@@ -94,6 +94,7 @@ pub(crate) enum Ask {
     Tool {
         call: String,
         path: Option<PathBuf>,
+        command: Option<String>,
     },
     Report {
         report: Value,

@@ -1,0 +1,63 @@
+//! Remembers a preflight that passed, so that batches in quick succession do not each wait for one more pi to start.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::json;
+
+use super::Invocation;
+use crate::{
+    adapters::{files, process::Launcher},
+    model::{PinnedModel, text::digest},
+};
+
+const FRESH_FOR: Duration = Duration::from_secs(600);
+
+pub(crate) struct RecentPreflight {
+    path: PathBuf,
+    /// Of all that pi's answer depends on.
+    digest: u64,
+}
+
+impl RecentPreflight {
+    /// Only for a pi that is run as it is. A wrapper, an extension or a project's settings could depend on anything.
+    pub(crate) fn of(state_dir: &Path, launcher: &Launcher, invocation: &Invocation) -> Option<Self> {
+        if invocation.command != ["pi"]
+            || !launcher.wrapper.is_empty()
+            || invocation.extensions.len() > 1
+            || invocation.trust_project
+        {
+            return None;
+        }
+        let variable = |name: &str| launcher.env.get(OsStr::new(name)).map(PathBuf::from);
+        let program = |name: &str| {
+            let path =
+                std::env::split_paths(&variable("PATH")?).find_map(|folder| folder.join(name).canonicalize().ok())?;
+            Some((path.metadata().and_then(|file| file.modified()).ok()?, path))
+        };
+        let folder = variable("PI_CODING_AGENT_DIR")
+            .or_else(|| Some(variable("HOME")?.join(".pi/agent")))
+            .filter(|folder| folder.is_absolute())?;
+        let settings = ["auth.json", "models.json", "models-store.json", "settings.json"]
+            .map(|file| fs::read(folder.join(file)).ok().map(digest));
+        let inputs = format!("{:?}", (invocation, &launcher.env, program("pi")?, program("node"), settings));
+        Some(Self {
+            path: state_dir.join(format!("preflight/{:016x}.json", digest(format!("{:?}", invocation.model)))),
+            digest: digest(inputs),
+        })
+    }
+
+    pub(crate) fn recall(&self) -> Option<PinnedModel> {
+        let age = self.path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+        let (digest, model): (u64, PinnedModel) = serde_json::from_slice(&fs::read(&self.path).ok()?).ok()?;
+        (digest == self.digest && age < FRESH_FOR).then_some(model)
+    }
+
+    pub(crate) fn remember(&self, model: &PinnedModel) {
+        let _ = files::replace_json(&self.path, &json!((self.digest, model)));
+    }
+}
