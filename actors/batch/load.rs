@@ -8,7 +8,7 @@ use super::{Ownership, admit::suite, dispatch::Dispatcher, facts::JobFacts, stat
 use crate::{
     adapters::{
         blocking,
-        process::{Grace, Mark, sweep},
+        process::{self, Grace, Mark, sweep},
         socket,
         store::Store,
     },
@@ -47,6 +47,8 @@ impl Ownership {
                 }
                 report::rewrite_events(&store, &id)?;
                 report::write_status(&batch, &jobs)?;
+                // Reading a large plan has taken several times what the batch needs from here on.
+                process::shrink();
                 let suite = if has_branch { suite(&settings, &setup, &secrets, &hurry)? } else { None };
                 let dispatcher = Dispatcher { batch: id, store, settings, setup: Arc::new(setup), secrets };
                 Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short, after_a_crash }, dispatcher, suite })

@@ -111,3 +111,12 @@ impl Drop for Child {
         self.signal(Signal::SIGKILL);
     }
 }
+
+/// Gives freed memory back to the system. Starting a child copies our page tables, so it costs what we hold.
+pub(crate) fn shrink() {
+    // SAFETY: it takes no pointer, and locks what it touches.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}
