@@ -41,21 +41,30 @@ mod model;
 mod plan;
 mod report;
 mod runtime;
+mod serve;
+mod shell;
 mod supervisor;
 #[cfg(test)]
 mod testing;
 mod throttle;
+mod watcher;
 mod worker;
 
-pub use adapters::pi::{PI_VERSION, TranscriptEntry, install_pi, pi_is_usable};
+pub use adapters::{
+    jev::Consent,
+    pi::{PI_VERSION, TranscriptEntry, install_pi, pi_is_usable},
+    serve::ServeInfo,
+};
 pub use client::{CleanOptions, Cleaned, Client, Delivery, Feed, JobDetail, QueueControl, Reply};
 pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
     Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Decision, Deliverable,
-    DeliverableKind, Error, ErrorCode, Event, EventType, Evidence, EvidenceKind, FailureKind, InternalRetry, JobId,
-    JobReport, JobState, JobStatus, PauseReason, Proposal, RecoverySpend, RepairLine, ReportStatus, ThrottleStatus,
-    Usage, WaitingFor,
+    DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Event, EventType, Evidence, EvidenceKind,
+    FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, PauseReason, Proposal, RecoverySpend,
+    RepairLine, ReportStatus, Response, ResultCard, Route, SemanticReview, ThrottleStatus, Usage, WaitingFor, Wake,
+    WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
-pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings};
-pub use runtime::{Handle, Runtime};
+pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings, Watch};
+pub use runtime::{Handle, Runtime, Serving};
+pub use serve::ServeMode;

@@ -1,6 +1,9 @@
 //! The command line's grammar.
 
+mod watch;
+
 use std::{num::NonZeroUsize, path::PathBuf};
+pub(crate) use watch::{Serve, WatchCommand, WatchControls, WatchOptions};
 
 use clap::{Parser, Subcommand, ValueEnum};
 
@@ -85,6 +88,17 @@ pub(crate) enum Command {
     },
     /// End leftover processes, and remove finished batches
     Clean(Clean),
+    /// Follow a log, a command or a deadline, and raise an episode when it matters
+    #[command(subcommand)]
+    Watch(WatchCommand),
+    /// Be the project's long-lived supervisor
+    Serve(Serve),
+    /// End the project's `serve`
+    Shutdown {
+        /// Let its batches and shell jobs end first
+        #[arg(long)]
+        drain: bool,
+    },
     /// Run a small batch through the real pi with a scripted model; needs no key
     Demo,
 }

@@ -1,4 +1,4 @@
-//! `--detach`: the same command again in a session of its own, which tells its parent whether the batch started.
+//! `--detach`: the same command again in a session of its own, which tells its parent whether it started.
 
 use std::{
     fs::File,
@@ -9,15 +9,20 @@ use std::{
 };
 
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
-use pi_actors::{BatchId, Error, ErrorCode};
+use pi_actors::{Error, ErrorCode};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::output;
 
 /// The parent's side.
-pub(crate) fn start() -> Result<BatchId, Error> {
+pub(crate) fn start<T: DeserializeOwned>() -> Result<T, Error> {
+    let words = std::env::args_os().skip(1);
+    start_with(words.map(|word| if word == "--detach" { "--detached".into() } else { word }).collect())
+}
+
+/// The same for another command line.
+pub(crate) fn start_with<T: DeserializeOwned>(words: Vec<std::ffi::OsString>) -> Result<T, Error> {
     let start = || {
-        let mut words: Vec<_> = std::env::args_os().skip(1).collect();
-        words.iter_mut().filter(|word| *word == "--detach").for_each(|word| *word = "--detached".into());
         let mut command = Command::new(std::env::current_exe()?);
         // Stdin is passed on, since the plan may come from it.
         command.args(words).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -26,21 +31,21 @@ pub(crate) fn start() -> Result<BatchId, Error> {
         let stdout = command.spawn()?.stdout.ok_or_else(|| io::Error::other("it has no stdout"))?;
         let line =
             io::BufReader::new(stdout).lines().next().ok_or_else(|| io::Error::other("it ended without a word"))??;
-        Ok(serde_json::from_str::<Result<BatchId, Error>>(&line)?)
+        Ok(serde_json::from_str::<Result<T, Error>>(&line)?)
     };
     start()
         .map_err(|cause: io::Error| Error::new(ErrorCode::Io, format!("cannot start a detached supervisor: {cause}")))?
 }
 
 /// The child's side.
-pub(crate) fn announce(started: Result<&BatchId, &Error>) {
+pub(crate) fn announce<T: Serialize>(started: Result<&T, &Error>) {
     output::json(&started);
 }
 
-/// Lets go of the parent's terminal and pipes. What would have been printed goes to a log in the batch's folder.
-pub(crate) fn redirect(batch_dir: &Path) -> io::Result<()> {
+/// Lets go of the parent's terminal and pipes. What would have been printed goes to `log`.
+pub(crate) fn redirect(log: &Path) -> io::Result<()> {
     dup2_stdin(File::open("/dev/null")?)?;
-    let log = File::options().create(true).append(true).open(batch_dir.join("supervisor.log"))?;
+    let log = File::options().create(true).append(true).open(log)?;
     dup2_stdout(&log)?;
     Ok(dup2_stderr(&log)?)
 }

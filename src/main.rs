@@ -30,12 +30,17 @@ fn main() -> ExitCode {
         }
         Err(other) => other.exit(),
     };
+    let serves = matches!(args.command, args::Command::Serve(_));
     let filter = EnvFilter::builder()
-        .with_default_directive(tracing::Level::WARN.into())
+        .with_default_directive(if serves { tracing::Level::INFO } else { tracing::Level::WARN }.into())
         .with_env_var("PI_ACTORS_LOG")
         .from_env_lossy();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| output::Log);
-    logs.with_ansi(false).init();
+    if serves {
+        logs.json().flatten_event(true).init()
+    } else {
+        logs.with_ansi(false).init()
+    }
     let json = args.global.json;
     let exit: Exit = commands::dispatch(args).unwrap_or_else(|error| output::refuse(&error, json));
     exit.into()

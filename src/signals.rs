@@ -18,8 +18,7 @@ pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Erro
         unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn).and_then(|_| signal(Signal::SIGHUP, SigHandler::SigIgn)) };
     // `nohup` asks for a hang-up to be ignored.
     let wanted = [SIGINT, SIGTERM].into_iter().chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
-    let mut signals = Signals::new(wanted)
-        .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot listen for signals: {cause}")))?;
+    let mut signals = listen(wanted)?;
     let first = Arc::new(OnceLock::new());
     let noted = Arc::clone(&first);
     std::thread::spawn(move || {
@@ -34,4 +33,24 @@ pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Erro
         }
     });
     Ok(first)
+}
+
+/// The same for `serve`, to which a hang-up means `reload`.
+pub(crate) fn serve_signals(handle: Handle, reload: impl Fn() + Send + 'static) -> Result<(), Error> {
+    let mut signals = listen([SIGINT, SIGTERM, SIGHUP])?;
+    std::thread::spawn(move || {
+        let mut is_stopping = false;
+        for number in &mut signals {
+            match number {
+                SIGHUP => reload(),
+                SIGINT if is_stopping => drop(handle.kill()),
+                _ => (is_stopping, _) = (true, handle.shutdown()),
+            }
+        }
+    });
+    Ok(())
+}
+
+fn listen(wanted: impl IntoIterator<Item = i32>) -> Result<Signals, Error> {
+    Signals::new(wanted).map_err(|cause| Error::new(ErrorCode::Io, format!("cannot listen for signals: {cause}")))
 }

@@ -26,10 +26,21 @@ impl StateDir {
     files! {
         database "state.db",
         database_lock "state.lock",
+        serve_lock "serve.lock",
+        serve_card "serve.json",
+        serve_log "serve.log",
+        watches "watches",
+        watch_bell "watches/bell",
+        shells "shell",
     }
 
     pub(crate) fn batch(&self, id: &BatchId) -> BatchDir {
         BatchDir(self.0.join(id.as_str()))
+    }
+
+    /// Whoever holds it observes that watch.
+    pub(crate) fn watch_lock(&self, key: &str) -> PathBuf {
+        self.watches().join(format!("{key}.lock"))
     }
 
     /// Makes the folder: private, since it holds transcripts, and invisible to git.

@@ -1,13 +1,17 @@
 //! The outside world, a module for each part of it.
 
 pub(crate) mod artifacts;
+pub(crate) mod changes;
 pub(crate) mod clock;
+pub(crate) mod companion;
 pub(crate) mod files;
 pub(crate) mod git;
+pub(crate) mod jev;
 pub(crate) mod lock;
 pub(crate) mod pi;
 pub(crate) mod process;
 pub(crate) mod prompts;
+pub(crate) mod serve;
 pub(crate) mod socket;
 pub(crate) mod store;
 

@@ -42,6 +42,9 @@ prompts! {
     ReportAccepted "report-accepted.md" [],
     ReportRefused "report-refused.md" ["errors"],
     WriteRefused "write-refused.md" ["path", "rule"],
+    WatchQuestions "watch-questions.json" [],
+    WatchWake "watch-wake.md" ["watch", "kind", "episode", "message", "objective", "evidence"],
+    ShellWake "shell-wake.md" ["id", "code", "state", "cmd", "log", "output"],
 }
 
 #[derive(Clone, Debug)]

@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
 
-const LONGEST_LINE: Size = Size(8 << 20);
+pub(crate) const LONGEST_LINE: Size = Size(8 << 20);
 const PATIENCE: Duration = Duration::from_secs(10);
 const FOLDER_PREFIX: &str = "pi-actors-socket-";
 
@@ -62,6 +62,11 @@ impl Listener {
     where
         F: Future<Output = Result<()>> + 'static,
     {
+        Self::accepting(move |client| drop(spawn_local(timeout(PATIENCE, attend(client, serve.clone())))))
+    }
+
+    /// Hands each connection of this user to `take`.
+    pub(crate) fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
         let parent =
             Some(std::env::temp_dir()).filter(|parent| parent.as_os_str().len() < 60).unwrap_or_else(|| "/tmp".into());
         let private = fs::Permissions::from_mode(0o700);
@@ -73,7 +78,12 @@ impl Listener {
         let accepting = spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) => drop(spawn_local(timeout(PATIENCE, attend(client, serve.clone())))),
+                    Ok((client, _))
+                        if client.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw()) =>
+                    {
+                        take(client)
+                    }
+                    Ok(_) => {}
                     // Out of file descriptors, for now.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
@@ -93,9 +103,6 @@ async fn attend<F: Future<Output = Result<()>>>(
     mut client: UnixStream,
     serve: impl Fn(Request) -> F,
 ) -> io::Result<()> {
-    if client.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
-        return Ok(());
-    }
     let mut line = Vec::new();
     BufReader::new((&mut client).take(LONGEST_LINE.0)).read_until(b'\n', &mut line).await?;
     let result = match serde_json::from_slice(&line) {

@@ -336,7 +336,7 @@ impl State {
         }
     }
 
-    fn close_job(
+    pub(super) fn close_job(
         &mut self,
         job: usize,
         state: JobState,

@@ -2,46 +2,19 @@
 
 use std::sync::Arc;
 
-use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture};
-use tokio::task::AbortHandle;
+use actix::{AsyncContext, Context, Handler};
 
 use super::Batch;
 use crate::{
+    adapters::companion::Companion,
     landing::{Candidate, Lander, News, Suite},
     manager::{self, Advice, Chat, Errand, FailedJob, Manager, Proposer, Review, by_cause},
     model::{JobSpec, Result, text::one_line},
 };
 
-/// An actor that lives and dies with its batch.
-pub(super) struct Companion<A: Actor> {
-    pub address: Addr<A>,
-    task: AbortHandle,
-}
-
-impl<A: Actor<Context = Context<A>>> Companion<A> {
-    /// A crash of the companion is passed on as the batch's, so that the supervisor rebuilds both.
-    fn start(actor: A, batch: &Batch, ctx: &mut Context<Batch>) -> Self {
-        let running = Context::new().into_future(actor);
-        let (address, task) = (running.address(), actix::spawn(running));
-        let companion = Self { address, task: task.abort_handle() };
-        ctx.spawn(task.into_actor(batch).map(|ended, _, _| {
-            if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
-                std::panic::resume_unwind(panic);
-            }
-        }));
-        companion
-    }
-}
-
-impl<A: Actor> Drop for Companion<A> {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
 impl Batch {
     pub(super) fn start_lander(&mut self, suite: Suite, ctx: &mut Context<Self>) {
-        self.lander = Some(Companion::start(Lander::new(suite, ctx.address().recipient()), self, ctx));
+        self.lander = Some(Companion::start(Lander::new(suite, ctx.address().recipient()), ctx));
     }
 
     pub(super) fn start_manager(
@@ -60,7 +33,7 @@ impl Batch {
             notices: ctx.address().recipient(),
             batch: ctx.address().recipient(),
         };
-        self.manager = Some(Companion::start(Manager::new(wiring), self, ctx));
+        self.manager = Some(Companion::start(Manager::new(wiring), ctx));
     }
 
     pub(super) fn land(&self, job: usize) {

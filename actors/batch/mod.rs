@@ -20,6 +20,7 @@ mod schedule;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod watches;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -31,7 +32,7 @@ pub(crate) use load::{Loaded, sweep_leftovers};
 pub(crate) use messages::{Ask, Closed, Interrupt};
 
 use crate::{
-    adapters::{blocking, clock::Alarm, socket::Live},
+    adapters::{blocking, clock::Alarm, companion::Companion, socket::Live},
     landing::{Lander, Leftovers, Withdraw},
     manager::{Errand, Manager, Proposer},
     model::{Error, ErrorCode, FailureKind, JobSpec, Now, Result},
@@ -39,7 +40,7 @@ use crate::{
     throttle::{Lane, Notice, Permit, Wish},
     worker::{Order, Outcome, Progress, StartAttempt, Surroundings, Update},
 };
-use companions::Companion;
+
 use dispatch::Dispatcher;
 use notify::Notifier;
 use schedule::LaneKey;
@@ -72,6 +73,9 @@ pub(crate) struct Batch {
     replies: Vec<oneshot::Sender<Result<()>>>,
     lander: Option<Companion<Lander>>,
     manager: Option<Companion<Manager>>,
+    watcher: Option<Companion<crate::watcher::Watcher>>,
+    /// The wakes that have become events.
+    told_wakes: std::collections::HashSet<String>,
     /// The jobs of the review that is under way.
     reviewed: Vec<JobSpec>,
     notifier: Option<Notifier>,
@@ -102,6 +106,8 @@ impl Batch {
             dispatcher,
             lander: None,
             manager: None,
+            watcher: None,
+            told_wakes: [].into(),
             reviewed: Vec::new(),
             surroundings,
             starter,
@@ -134,6 +140,9 @@ impl Batch {
         }
         if self.state.is_idle() {
             self.state.let_go(now);
+        }
+        if !self.state.has_let_go() {
+            self.watch_if_needed(ctx);
         }
         self.ask_for_starts(ctx);
         self.alarm.set(self.state.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {
@@ -263,8 +272,9 @@ impl Batch {
             removed.unwrap_or_else(|error| tracing::warn!("a worktree is left for `pi-actors clean`: {error}"));
             Ok(())
         };
+        let watches = self.stop_watching();
         let wrapping_up = async move {
-            let written = blocking(tidy).await;
+            let written = watches.await.and(blocking(tidy).await);
             if let Some(notifier) = notifier {
                 notifier.finish().await;
             }

@@ -39,6 +39,8 @@ pub(super) struct Schedule {
     entries: Vec<(Entry, Rank)>,
     /// For each group, how many of its members have yet to end.
     open: Vec<usize>,
+    /// The group of each watch that has not ended.
+    watched: BTreeMap<String, usize>,
     /// For each job, how many of its groups are open. `None` once it waits for none, or never will run.
     unmet: Vec<Option<usize>>,
     ready: BTreeMap<LaneKey, BTreeSet<Rank>>,
@@ -55,7 +57,9 @@ impl Schedule {
     #[must_use]
     pub(super) fn rebuild(&mut self, graph: Graph, entries: Vec<Entry>, chains_first: bool) -> Vec<Doomed> {
         let chains = if chains_first { graph.chains() } else { vec![0; entries.len()] };
-        let open: Vec<_> = graph.groups.iter().map(|group| group.members.len()).collect();
+        let open: Vec<_> =
+            graph.groups.iter().map(|group| group.members.len() + usize::from(group.watch.is_some())).collect();
+        let watched = (0..open.len()).filter_map(|group| Some((graph.groups[group].watch.clone()?, group))).collect();
         let waits = |job: usize| graph.needs[job].iter().filter(|group| open[**group] > 0).count();
         let mut unmet: Vec<_> = entries
             .iter()
@@ -70,7 +74,7 @@ impl Schedule {
         };
         let (entries, backing_off) =
             (entries.into_iter().enumerate().map(ranked).collect(), std::mem::take(&mut self.backing_off));
-        *self = Self { graph, entries, open, unmet, backing_off, ..Self::default() };
+        *self = Self { graph, entries, open, watched, unmet, backing_off, ..Self::default() };
         standings.iter().for_each(|(job, _)| self.release_if_met(*job));
         let ended =
             standings.into_iter().filter(|(_, standing)| matches!(standing, Standing::Succeeded | Standing::Failed));
@@ -97,19 +101,28 @@ impl Schedule {
     pub(super) fn ended(&mut self, job: usize, succeeded: bool) -> Vec<Doomed> {
         self.withdraw(job);
         self.look_again();
+        let groups = self.graph.feeds[job].clone().into_iter();
+        groups.flat_map(|group| self.one_fewer(group, succeeded)).map(|waiter| (waiter, job)).collect()
+    }
+
+    /// Returns the jobs that now never can start.
+    #[must_use]
+    pub(super) fn watch_ended(&mut self, watch: &str, succeeded: bool) -> Vec<usize> {
+        self.watched.remove(watch).map(|group| self.one_fewer(group, succeeded)).unwrap_or_default()
+    }
+
+    fn one_fewer(&mut self, group: usize, succeeded: bool) -> Vec<usize> {
         let mut doomed = Vec::new();
-        for group in self.graph.feeds[job].clone() {
-            self.open[group] -= 1;
-            if succeeded && self.open[group] > 0 {
-                continue;
-            }
-            for waiter in self.graph.groups[group].waiters.clone() {
-                if !succeeded && self.entries[waiter].0.mode == AfterMode::Succeeded {
-                    doomed.extend(self.unmet[waiter].take().map(|_| (waiter, job)));
-                } else if self.open[group] == 0 {
-                    self.unmet[waiter] = self.unmet[waiter].map(|unmet| unmet - 1);
-                    self.release_if_met(waiter);
-                }
+        self.open[group] -= 1;
+        if succeeded && self.open[group] > 0 {
+            return doomed;
+        }
+        for waiter in self.graph.groups[group].waiters.clone() {
+            if !succeeded && self.entries[waiter].0.mode == AfterMode::Succeeded {
+                doomed.extend(self.unmet[waiter].take().map(|_| waiter));
+            } else if self.open[group] == 0 {
+                self.unmet[waiter] = self.unmet[waiter].map(|unmet| unmet - 1);
+                self.release_if_met(waiter);
             }
         }
         doomed
@@ -175,7 +188,10 @@ impl Schedule {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.lanes().next().is_some() || !self.backing_off.is_empty()
+        let mut behind_watches = self.watched.values().flat_map(|group| &self.graph.groups[*group].waiters);
+        self.lanes().next().is_some()
+            || !self.backing_off.is_empty()
+            || behind_watches.any(|job| self.unmet[*job].is_some())
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {

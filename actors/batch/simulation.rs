@@ -146,6 +146,7 @@ impl World {
             "queue": {"allowedPaths": ["src/", "docs/"]},
         });
         let setup = Arc::new(BatchSetup {
+            watches: Vec::new(),
             settings: layered([&settings]).unwrap(),
             plan_tables: json!({}),
             flags: json!({}),

@@ -74,6 +74,8 @@ pub(super) struct State {
     pub(super) setup: Arc<BatchSetup>,
     pub(super) facts: Vec<JobFacts>,
     pub(super) schedule: Schedule,
+    /// How each watch that has ended did.
+    pub(super) watches: BTreeMap<String, crate::model::WatchState>,
     pub(super) live: BTreeMap<usize, Live>,
     /// Work that the lander has, and work that it has yet to be given.
     pub(super) landing: BTreeSet<usize>,
@@ -119,6 +121,7 @@ impl State {
             setup,
             facts,
             schedule: Schedule::default(),
+            watches: BTreeMap::new(),
             live: BTreeMap::new(),
             landing: BTreeSet::new(),
             landing_fault: None,
@@ -173,6 +176,7 @@ impl State {
             self.setup.queue.is_some(),
         );
         self.doom(doomed, now);
+        self.watches.clone().into_iter().for_each(|(watch, state)| self.on_watch_ended(watch, state, now));
     }
 
     /// The schedule has to be rebuilt afterwards.

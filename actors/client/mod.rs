@@ -5,6 +5,7 @@ mod controls;
 mod detail;
 mod queue;
 mod reply;
+mod watches;
 
 use std::{path::Path, sync::Arc};
 
@@ -16,10 +17,7 @@ pub use reply::{Feed, Reply};
 
 use crate::{
     adapters::store::Store,
-    model::{
-        BatchId, BatchStatus, ErrorCode, Event, JobId, JobStatus, Result,
-        text::{did_you_mean, some_of},
-    },
+    model::{BatchId, BatchStatus, Event, JobId, JobStatus, Result, text::unique},
     plan::{Plan, Rerun, Settings},
     report,
     supervisor::Faults,
@@ -130,15 +128,5 @@ impl Client {
         let jobs = self.store.batch_and_jobs(batch)?.1;
         let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.status.id.as_str()))?);
         self.job_named(batch, id.as_str())
-    }
-}
-
-/// The one id that is the name, or starts with it.
-fn unique<'a>(what: &str, name: &str, ids: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str> {
-    let fitting: Vec<_> = ids.clone().filter(|id| !name.is_empty() && id.starts_with(name)).collect();
-    match fitting[..] {
-        [id] => Ok(id),
-        [] => Err(ErrorCode::NotFound.because(format!("there is no {what} `{name}`{}", did_you_mean(name, ids)))),
-        _ => Err(ErrorCode::Usage.because(format!("`{name}` fits more than one {what}: {}", some_of(fitting)))),
     }
 }

@@ -23,7 +23,7 @@ impl<T: Send + 'static> Reply<T> {
     }
 
     /// Runs blocking work on a thread of its own. The work can ask whether anyone still wants its answer.
-    pub(super) fn from_thread(work: impl FnOnce(&dyn Fn() -> bool) -> Result<T> + Send + 'static) -> Self {
+    pub(crate) fn from_thread(work: impl FnOnce(&dyn Fn() -> bool) -> Result<T> + Send + 'static) -> Self {
         let (answer, reply) = Self::channel();
         std::thread::spawn(move || {
             let result = work(&|| !answer.is_closed());

@@ -29,6 +29,11 @@ pub(crate) struct Config {
     pub recovery: Recovery,
     pub manager: ManagerConfig,
     pub notify: Notify,
+    /// Emptied in what a batch stores.
+    #[serde(default)]
+    pub serve: ServeConfig,
+    #[serde(default)]
+    pub shell: ShellConfig,
 }
 
 impl Config {
@@ -246,4 +251,20 @@ pub(crate) struct Recovery {
 pub(crate) enum OnCrash {
     Quarantine,
     Continue,
+}
+
+/// What `serve` does by itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ServeConfig {
+    pub plans: Vec<PathBuf>,
+    pub inbox: Option<PathBuf>,
+    pub watches: Vec<super::WatchSpec>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct ShellConfig {
+    /// A shell job that runs this long gets a watch on its log.
+    pub watch_after: Option<Span>,
 }

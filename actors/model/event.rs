@@ -82,6 +82,8 @@ pub enum EventType {
     ManagerReview,
     /// The gate accepted or rejected a proposal.
     ManagerDecision,
+    /// A watch of the batch raised an episode.
+    WatchEpisode,
 }
 
 display_as_json!(EventType);

@@ -10,12 +10,16 @@ mod ids;
 mod job;
 mod record;
 mod recovery;
+pub(crate) mod redact;
 mod report;
 mod status;
 pub(crate) mod template;
 pub(crate) mod text;
 mod trace;
 mod units;
+mod watch;
+mod watch_record;
+mod watch_spec;
 
 pub use attempt::{Attempt, Cause, Check};
 pub use error::{Error, ErrorCode};
@@ -28,6 +32,12 @@ pub use status::{
     Usage, WaitingFor,
 };
 
+pub use watch::{
+    Episode, EpisodeKind, EpisodeState, Health, Response, ResultCard, Route, SemanticReview, Wake, WakeDelivery,
+    WatchControl, WatchState, WatchStatus,
+};
+pub use watch_spec::WatchKind;
+
 pub(crate) use attempt::{Question, Verdict};
 pub(crate) use config::*;
 pub(crate) use contract::{Contract, PathKind, RequiredPath};
@@ -38,6 +48,8 @@ pub(crate) use record::{BatchRecord, BatchSetup, JobRecord, Landing, Next, Pinne
 pub(crate) use recovery::Incident;
 pub(crate) use trace::{Act, Trace};
 pub(crate) use units::{Moment, Now, Size, Span};
+pub(crate) use watch_record::{Cursor, Scope, Stamp, Target, WatchRecord};
+pub(crate) use watch_spec::{ReadyWhen, SemanticMode, WatchSpec, When};
 
 /// The version of every JSON document that we print or write.
 pub(crate) const SCHEMA_VERSION: u32 = 1;

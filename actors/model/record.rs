@@ -29,6 +29,8 @@ pub(crate) struct BatchSetup {
     pub managed: bool,
     /// The manager's model, or why it cannot be used.
     pub manager_model: Option<Result<PinnedModel, String>>,
+    #[serde(default)]
+    pub watches: Vec<super::WatchSpec>,
 }
 
 /// Where a queue works, as found when it started.

@@ -2,6 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
+use super::{ErrorCode, Result};
+
 /// A number that stands for these bytes, and is the same in every release.
 pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> u64 {
     Sha256::digest(bytes).iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
@@ -66,6 +68,16 @@ pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a s
         .filter(|(likeness, _)| *likeness > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map_or_else(String::new, |(_, nearest)| format!("; did you mean `{nearest}`?"))
+}
+
+/// The one id that is the name, or starts with it.
+pub(crate) fn unique<'a>(what: &str, name: &str, ids: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str> {
+    let fitting: Vec<_> = ids.clone().filter(|id| !name.is_empty() && id.starts_with(name)).collect();
+    match fitting[..] {
+        [id] => Ok(id),
+        [] => Err(ErrorCode::NotFound.because(format!("there is no {what} `{name}`{}", did_you_mean(name, ids)))),
+        _ => Err(ErrorCode::Usage.because(format!("`{name}` fits more than one {what}: {}", some_of(fitting)))),
+    }
 }
 
 #[cfg(test)]

@@ -36,7 +36,11 @@ impl Plan {
         let (mut jobs, _) = Expansion::new(self, settings, &config, &name, setup.queue.as_ref())
             .after(known.iter().map(|job| &job.id))
             .jobs()?;
-        self.link(&mut jobs, &known, settings)?;
+        if !self.file.watches.iter().all(|watch| setup.watches.contains(watch)) {
+            let cause = "added jobs can wait only for the watches that the batch has".into();
+            return Err(self.source.error(&Fault(KeyPath::of("watches"), cause)));
+        }
+        self.link(&mut jobs, &known, &setup.watches, settings)?;
         for job in &jobs {
             let refusal =
                 |cause: &str| Err(ErrorCode::Plan.because(format!("job {} cannot be added: {cause}", job.id)));

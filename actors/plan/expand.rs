@@ -21,6 +21,8 @@ pub struct ExpandedPlan {
     pub(crate) warnings: Vec<String>,
     #[serde(rename = "settings", serialize_with = "settings_alone")]
     pub(crate) setup: BatchSetup,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    watches: Vec<crate::model::WatchSpec>,
     pub(crate) jobs: Vec<JobSpec>,
     #[serde(skip)]
     pub(crate) secrets: Secrets,
@@ -60,7 +62,14 @@ impl Plan {
             .transpose()
             .map_err(|fault| self.source.error(&fault))?;
         let (mut jobs, mut warnings) = Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
-        self.link(&mut jobs, &[], settings)?;
+        let watches = self.file.watches.clone();
+        super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
+        self.link(&mut jobs, &[], &watches, settings)?;
+        warnings.extend(super::link::unawaited(&watches, &jobs));
+        for watch in &watches {
+            let id = watch.id.as_deref().unwrap_or_default();
+            warnings.extend(super::watch_warnings(watch).iter().map(|warning| format!("watch {id}: {warning}")));
+        }
         if let Some(queue) = &mut queue {
             warnings.extend(queue::find_copies(queue, &config));
         }
@@ -77,6 +86,7 @@ impl Plan {
             queue,
             managed,
             manager_model: None,
+            watches: watches.clone(),
         };
         let mut secrets = Secrets::default();
         secrets.take_from(&mut setup);
@@ -94,6 +104,7 @@ impl Plan {
             warnings: warnings.into_iter().collect(),
             batch_name,
             setup,
+            watches,
             jobs,
             secrets,
         })

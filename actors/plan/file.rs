@@ -31,6 +31,8 @@ pub(super) struct PlanFile {
     pub parent_batch_id: Option<BatchId>,
     #[serde(default)]
     pub rerun_of_job_ids: Vec<JobId>,
+    #[serde(default)]
+    pub watches: Vec<crate::model::WatchSpec>,
     worker: Option<Value>,
     limits: Option<Value>,
     budget: Option<Value>,

@@ -7,6 +7,9 @@ use std::collections::HashMap;
 
 use crate::model::JobId;
 
+/// How an entry of `after` names a watch.
+pub(super) const WATCH: &str = "watch:";
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub groups: Vec<Group>,
@@ -20,6 +23,8 @@ pub(crate) struct Graph {
 pub(crate) struct Group {
     pub members: Vec<usize>,
     pub waiters: Vec<usize>,
+    /// The watch that it stands for, in place of members.
+    pub watch: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +75,8 @@ impl Graph {
                         .collect();
                     members.sort_unstable();
                     members.iter().for_each(|member| graph.feeds[*member].push(graph.groups.len()));
-                    graph.groups.push(Group { members, waiters: Vec::new() });
+                    let watch = entry.strip_prefix(WATCH).map(str::to_owned);
+                    graph.groups.push(Group { members, waiters: Vec::new(), watch });
                     graph.groups.len() - 1
                 });
                 graph.needs[job].push(group);

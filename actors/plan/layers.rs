@@ -96,5 +96,6 @@ fn typed(all: Value) -> Result<Config, Fault> {
         return Err(Fault(KeyPath::of(key), rule.to_owned()));
     }
     contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;
+    super::watch::check_all(&config.serve.watches, "serve.watches")?;
     Ok(config)
 }

@@ -2,18 +2,29 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Graph, Node, Plan, Settings, graph::names, locate::KeyPath, source::Fault};
+use super::{
+    Graph, Node, Plan, Settings,
+    graph::{WATCH, names},
+    locate::KeyPath,
+    source::Fault,
+};
 use crate::{
     adapters::store::Store,
     model::{
-        AfterMode, BatchId, JobId, JobSpec, JobState, Result,
+        AfterMode, BatchId, JobId, JobSpec, JobState, Result, WatchSpec,
         text::{did_you_mean, head},
     },
 };
 
 impl Plan {
     /// `known` are the jobs that the batch has already, if these are being added to one.
-    pub(super) fn link(&self, jobs: &mut [JobSpec], known: &[JobSpec], settings: &Settings) -> Result<()> {
+    pub(super) fn link(
+        &self,
+        jobs: &mut [JobSpec],
+        known: &[JobSpec],
+        watches: &[WatchSpec],
+        settings: &Settings,
+    ) -> Result<()> {
         let rows = jobs.len() - self.file.jobs.len();
         let after_of = |job: usize| KeyPath::of("jobs").index(job - rows).key("after");
         let all = || jobs.iter().chain(known);
@@ -37,6 +48,14 @@ impl Plan {
             let mut found = Vec::new();
             for (index, entry) in jobs[job].after.iter().enumerate() {
                 let refusal = |cause| Err(self.source.error(&Fault(after_of(job).index(index), cause)));
+                if let Some(watch) = entry.strip_prefix(WATCH) {
+                    let mut ids = watches.iter().filter_map(|watch| watch.id.as_deref());
+                    let nearest = did_you_mean(watch, ids.clone());
+                    if ids.any(|id| id == watch) {
+                        continue;
+                    }
+                    return refusal(format!("`{}` is none of the plan's `watches`{nearest}", head(watch, 100)));
+                }
                 let prefix = entry.split('*').next().unwrap_or_default();
                 let near = earlier.range(JobId::from(prefix)..).take_while(|(id, _)| id.as_str().starts_with(prefix));
                 let before = found.len();
@@ -75,4 +94,13 @@ impl Plan {
         }
         Ok(earlier)
     }
+}
+
+/// A warning for each watch that nothing waits for.
+pub(super) fn unawaited(watches: &[WatchSpec], jobs: &[JobSpec]) -> Vec<String> {
+    let entries = jobs.iter().flat_map(|job| &job.after).filter_map(|entry| entry.strip_prefix(WATCH));
+    let members = watches.iter().flat_map(|watch| &watch.members).map(String::as_str);
+    let awaited: HashSet<_> = entries.chain(members).collect();
+    let idle = watches.iter().filter_map(|watch| watch.id.as_deref()).filter(|id| !awaited.contains(id));
+    idle.map(|id| format!("no job has `{WATCH}{id}` in its `after`, so that watch ends with the last job")).collect()
 }

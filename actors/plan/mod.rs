@@ -18,6 +18,7 @@ mod settings;
 mod shell;
 mod source;
 mod template;
+mod watch;
 
 use std::{io::Read, path::Path, sync::Arc};
 
@@ -25,10 +26,12 @@ pub use expand::ExpandedPlan;
 pub use overrides::Overrides;
 pub use rerun::Rerun;
 pub use settings::Settings;
+pub use watch::Watch;
 
 pub(crate) use graph::{Graph, Node};
 pub(crate) use layers::{for_job, layered, merge};
 pub(crate) use secrets::Secrets;
+pub(crate) use watch::{line_pattern, watch_warnings};
 
 use crate::model::{Error, ErrorCode, text::digest};
 use file::PlanFile;

@@ -63,6 +63,7 @@ impl Rerun {
             &super::file::table([
                 ("concurrency", &record.ceiling.map(Value::from)),
                 ("synthesis", &record.status.synthesis),
+                ("watches", &(!setup.watches.is_empty()).then(|| json!(setup.watches))),
             ]),
         );
         merge(&mut plan, &setup.plan_tables);

@@ -32,6 +32,7 @@ impl Secrets {
         self.flags.extend(take(setup.flags.get_mut("worker")));
         // A command that notifies often holds a token, and belongs to whoever runs the batch.
         setup.settings.notify.command = None;
+        setup.settings.serve = Default::default();
         setup.flags.as_object_mut().and_then(|flags| flags.remove("notify"));
     }
 

@@ -115,8 +115,35 @@ impl Settings {
         &self.project
     }
 
+    /// The folder that holds the database, the batches' files and the logs.
+    pub fn state_folder(&self) -> PathBuf {
+        self.state_dir().0
+    }
+
     pub(crate) fn state_dir(&self) -> StateDir {
         StateDir(files::real(&self.path(&self.config.state_dir)))
+    }
+
+    pub(crate) fn prompts(&self) -> Result<crate::adapters::prompts::Prompts> {
+        crate::adapters::prompts::Prompts::read(
+            self.config.prompts_dir.as_ref().map(|folder| self.path(folder)).as_deref(),
+        )
+    }
+
+    /// These settings, for the work of a client of `serve`.
+    pub(crate) fn of_client(
+        &self,
+        project: PathBuf,
+        environment: Environment,
+        notify: Option<crate::model::CommandLine>,
+    ) -> Self {
+        let config = Config { notify: crate::model::Notify { command: notify }, ..self.config.clone() };
+        Self {
+            project,
+            environment: Arc::new(environment),
+            layers: Vec::new(),
+            config: Config { serve: Default::default(), ..config },
+        }
     }
 
     /// A path from a plan or a settings file, as an absolute one.

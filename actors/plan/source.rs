@@ -31,7 +31,7 @@ impl Format {
             Some("json") => Ok(Self::Json),
             Some("yaml" | "yml") => Ok(Self::Yaml),
             _ => Err(ErrorCode::Plan
-                .because(format!("{}: a plan's name must end in .toml, .json, .yaml or .yml", path.display()))),
+                .because(format!("{}: the file's name must end in .toml, .json, .yaml or .yml", path.display()))),
         }
     }
 }

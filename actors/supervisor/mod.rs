@@ -6,6 +6,7 @@
 
 mod messages;
 mod restarts;
+mod services;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +19,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::Request;
+pub(crate) use messages::{Request, Service};
 
 use crate::{
     adapters::{
@@ -48,6 +49,7 @@ pub(crate) struct Supervisor {
     batches: HashMap<BatchId, Child>,
     /// Batches that are being admitted.
     admitting: usize,
+    services: usize,
     restarts: Restarts,
     stopping: CancellationToken,
     /// Why it stops, if no one asked it to.
@@ -68,7 +70,7 @@ enum Phase {
     Down(Option<Result<()>>),
 }
 
-fn spawn<A: Actor<Context = Context<A>>>(actor: A) -> (Addr<A>, JoinHandle<()>) {
+pub(crate) fn spawn<A: Actor<Context = Context<A>>>(actor: A) -> (Addr<A>, JoinHandle<()>) {
     let running = Context::new().into_future(actor);
     (running.address(), actix::spawn(running))
 }
@@ -92,6 +94,7 @@ impl Supervisor {
             socket: None,
             batches: HashMap::new(),
             admitting: 0,
+            services: 0,
             restarts: Restarts::default(),
             stopping: CancellationToken::new(),
             gave_up: None,
@@ -263,7 +266,7 @@ impl Supervisor {
 
     /// One that gave up stays, to refuse requests with its reason, until it is shut down.
     fn stop_if_done(&mut self, ctx: &mut Context<Self>) {
-        if !self.awaiting_stop.is_empty() && self.batches.is_empty() && self.admitting == 0 {
+        if !self.awaiting_stop.is_empty() && self.batches.is_empty() && self.admitting == 0 && self.services == 0 {
             self.socket = None;
             self.awaiting_stop.drain(..).for_each(|asker| drop(asker.send(self.gave_up.clone().map_or(Ok(()), Err))));
             ctx.stop();
@@ -289,6 +292,14 @@ impl Handler<Request> for Supervisor {
         match request {
             Request::Submit(plan, reply) => self.admit(admission.submit(plan), reply, ctx),
             Request::Resume(id, overrides, reply) => self.admit(admission.resume(id, overrides), reply, ctx),
+            Request::Adopt(service, reply) => self.run_service(service, reply, ctx),
+            Request::Reload(settings) => {
+                self.surroundings.throttle.do_send(crate::throttle::Reconfigure(
+                    settings.config.max_workers,
+                    settings.config.min_free_memory,
+                ));
+                self.settings = settings.into();
+            }
             Request::Shutdown(reply) => {
                 self.awaiting_stop.push(reply);
                 self.stop_in_order(ctx);

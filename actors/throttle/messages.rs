@@ -101,3 +101,8 @@ impl Drop for Permit {
         self.throttle.do_send(Request::Return(self.ticket, self.end));
     }
 }
+
+/// New values of `maxWorkers` and `minFreeMemory`.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Reconfigure(pub Option<std::num::NonZeroUsize>, pub crate::model::Size);

@@ -12,7 +12,7 @@ use std::{collections::HashMap, time::Duration};
 use actix::{Actor, Context, Handler, Recipient};
 use tokio::sync::oneshot;
 
-pub(crate) use messages::{Answer, CallEnd, Lane, Notice, Permit, Wish};
+pub(crate) use messages::{Answer, CallEnd, Lane, Notice, Permit, Reconfigure, Wish};
 
 use crate::{
     adapters::{
@@ -133,6 +133,16 @@ impl Handler<Request> for Throttle {
                 self.meter.ended(ticket, end, now);
             }
         }
+        self.serve(ctx);
+    }
+}
+
+impl Handler<Reconfigure> for Throttle {
+    type Result = ();
+
+    fn handle(&mut self, Reconfigure(max_workers, min_free_memory): Reconfigure, ctx: &mut Context<Self>) {
+        self.starts.max_workers = max_workers.map_or(usize::MAX, usize::from);
+        self.min_free_memory = min_free_memory;
         self.serve(ctx);
     }
 }

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Starts {
     cores: usize,
-    max_workers: usize,
+    pub max_workers: usize,
     /// Oldest first, each with its model if its calls are metered.
     waiting: BTreeMap<Ticket, Option<String>>,
     starting: BTreeMap<Ticket, (Option<String>, Moment)>,

@@ -58,7 +58,7 @@ impl Child {
                     .map_or_else(|error| Reply::Refuse(error.message), |()| reply)
             }
             Ask::Settle => self.desk.before_settling(|| ReportFile::read(&scene.folder.report()).valid().is_some()),
-            Ask::Permit | Ask::Failed(_) => Reply::GO,
+            Ask::Permit | Ask::Failed(_) | Ask::Classifier { .. } => Reply::GO,
         }
     }
 

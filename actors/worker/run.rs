@@ -259,7 +259,9 @@ impl Run {
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
-            Ask::Tool { .. } | Ask::Report { .. } | Ask::Settle => self.effects.push(Effect::Consult(id, ask)),
+            Ask::Tool { .. } | Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => {
+                self.effects.push(Effect::Consult(id, ask))
+            }
         }
     }
 

@@ -10,9 +10,11 @@ mod queue;
 mod rerun;
 mod resume;
 mod run;
+mod serve;
 mod show;
 mod status;
 mod supervise;
+mod watch;
 
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
 
@@ -28,6 +30,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Run(args) => args.options.detached,
         Command::Resume(args) => args.options.detached,
         Command::Rerun(args) => args.options.detached,
+        Command::Serve(args) => args.detached,
         _ => false,
     };
     let outcome = match command {
@@ -49,11 +52,14 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Attach(job) => attach::attach(&global, &job),
         Command::Queue { which, command } => queue::queue(&global, &which, command),
         Command::Clean(args) => clean::clean(&global, &args),
+        Command::Watch(command) => watch::watch(&global, command),
+        Command::Serve(args) => serve::serve(&global, &args),
+        Command::Shutdown { drain } => serve::shutdown(&global, drain),
         Command::Demo => demo::demo(&global),
     };
     match outcome {
         Err(refusal) if detached => {
-            crate::detach::announce(Err(&refusal));
+            crate::detach::announce::<()>(Err(&refusal));
             Ok(Exit::Refused)
         }
         other => other,
@@ -61,6 +67,12 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
 }
 
 impl Global {
+    /// The options that lead another run of this program to the same project and settings.
+    fn place(&self) -> impl Iterator<Item = std::ffi::OsString> {
+        let options = [("-C", &self.project), ("--config", &self.config)].into_iter();
+        options.filter_map(|(name, path)| Some([name.into(), path.clone()?.into()])).flatten()
+    }
+
     fn settings(&self) -> Result<Settings, Error> {
         Settings::discover(self.project.as_deref().unwrap_or(".".as_ref()), self.config.as_deref())
     }

@@ -85,9 +85,7 @@ pub(super) fn supervise(
     first_seq: u64,
     open: impl FnOnce(&Handle) -> Reply<BatchId>,
 ) -> Outcome {
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES.min(hard)), hard);
-    }
+    allow_many_open_files();
     let runtime = Runtime::start(settings)?;
     let handle = runtime.handle();
     let signal = signals::stop_on_signals(handle.clone())?;
@@ -110,7 +108,8 @@ pub(super) fn supervise(
     let BatchStatus { batch_dir, warnings, .. } = handle.status(&batch).wait()?;
     if options.detached {
         detach::announce(Ok(&batch));
-        detach::redirect(&batch_dir).unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the supervisor's log"));
+        detach::redirect(&batch_dir.join("supervisor.log"))
+            .unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the supervisor's log"));
     }
     warnings.iter().for_each(|warning| output::warn(warning));
     let exit = follow(global, &handle, &batch, first_seq);
@@ -136,5 +135,11 @@ pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_se
             output::refuse(&fault, global.json);
             Exit::NeedsAPerson
         }
+    }
+}
+
+pub(super) fn allow_many_open_files() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES.min(hard)), hard);
     }
 }

@@ -4,6 +4,7 @@ mod detail;
 mod plan;
 mod progress;
 mod summary;
+mod watch;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ pub(crate) use detail::{attempt, entry, job};
 pub(crate) use plan::plan;
 pub(crate) use progress::progress;
 pub(crate) use summary::{next_steps, summary};
+pub(crate) use watch::{watch, watches};
 
 use crate::args::Global;
 

@@ -62,6 +62,7 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
         EventType::ManagerReview | EventType::ManagerDecision => "manager",
         EventType::JobLanding if !has_board => "landing",
         EventType::AttemptRetryScheduled => "retry",
+        EventType::WatchEpisode => "watch",
         EventType::AttemptStarted if !has_board => "started",
         EventType::JobSlow if !has_board => "slow",
         EventType::ThrottleDecision if !has_board => "throttle",

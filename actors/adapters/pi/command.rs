@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 pub(crate) enum Command {
     Prompt(String),
     Steer(String),
+    /// Runs a command that one of our extensions registered.
+    Extension(&'static str),
     GetState,
     GetModels,
     /// To a dialog, by its id.
@@ -45,6 +47,7 @@ impl Command {
         let record = match self {
             Self::Prompt(text) => json!({"type": "prompt", "message": as_text(text)}),
             Self::Steer(text) => json!({"type": "steer", "message": as_text(text)}),
+            Self::Extension(name) => json!({"type": "prompt", "message": format!("/{name}")}),
             Self::GetState => json!({"type": "get_state"}),
             Self::GetModels => json!({"type": "get_available_models"}),
             Self::Answer(id, DialogAnswer::Value(value)) => response(id, "value", json!(value)),

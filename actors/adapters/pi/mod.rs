@@ -21,7 +21,7 @@ pub(crate) use command::{Command, DialogAnswer, Reply};
 pub(crate) use failure::{Failure, FailureClass};
 pub(crate) use preflight::preflight;
 pub(crate) use recent::RecentPreflight;
-pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn};
+pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn, well_formed};
 pub(crate) use session::{Exit, Logs, Output, Session};
 pub(crate) use transcript::{carry_session, holds_a_prompt, read_transcript};
 
@@ -33,9 +33,13 @@ const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
 /// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
 /// pi-actors can share a state folder.
 pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
-    let path = state_dir.join(format!("extension/worker-{:016x}.ts", digest(WORKER_EXTENSION)));
-    if std::fs::read(&path).ok().as_deref() != Some(WORKER_EXTENSION.as_bytes()) {
-        files::replace(&path, |file| file.write_all(WORKER_EXTENSION.as_bytes()))?;
+    unpack_extension(state_dir, "worker", WORKER_EXTENSION)
+}
+
+pub(crate) fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
+    let path = state_dir.join(format!("extension/{name}-{:016x}.ts", digest(source)));
+    if std::fs::read(&path).ok().as_deref() != Some(source.as_bytes()) {
+        files::replace(&path, |file| file.write_all(source.as_bytes()))?;
     }
     Ok(path)
 }

@@ -99,6 +99,10 @@ pub(crate) enum Ask {
     Report {
         report: Value,
     },
+    /// From the classifier's extension, never from a worker's.
+    Classifier {
+        word: Value,
+    },
     /// May I end the run?
     Settle,
 }
@@ -272,7 +276,7 @@ pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
 }
 
 /// JavaScript strings can hold half of a surrogate pair, as when output is cut inside an emoji. Rust's cannot.
-pub(super) fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+pub(crate) fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
             .expect("a valid regex")

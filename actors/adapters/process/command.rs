@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{LAST_DRAIN, Launcher};
+use super::{Kept, LAST_DRAIN, Launcher};
 use crate::model::Span;
 
 /// The first error is at the start of a command's output, and the summary at its end.
@@ -58,7 +58,20 @@ pub(crate) async fn run(
     limit: Duration,
     stop: &CancellationToken,
 ) -> Ran {
-    let mut kept = Kept::default();
+    let mut kept = Kept::<HEAD, TAIL>::default();
+    let ended = stream(launcher, words, input, limit, stop, |chunk| kept.add(chunk)).await;
+    Ran { ended, output: String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned() }
+}
+
+/// The same, handing the output to `take` as it comes.
+pub(crate) async fn stream(
+    launcher: &Launcher,
+    words: &[String],
+    input: &[u8],
+    limit: Duration,
+    stop: &CancellationToken,
+    mut take: impl FnMut(&[u8]),
+) -> Ended {
     let running = async {
         let (reader, writer) = io::pipe()?;
         let words: Vec<_> = words.iter().map(OsString::from).collect();
@@ -69,7 +82,7 @@ pub(crate) async fn run(
         let read = async {
             let mut chunk = vec![0; 32 << 10];
             while let Ok(length @ 1..) = output.read(&mut chunk).await {
-                kept.add(&chunk[..length]);
+                take(&chunk[..length]);
             }
         };
         let mut talk = pin!(futures_util::future::join(feed, read));
@@ -90,29 +103,5 @@ pub(crate) async fn run(
             }
         }
     };
-    let ended = running.await.unwrap_or_else(Ended::NotStarted);
-    Ran { ended, output: kept.into_text() }
-}
-
-#[derive(Default)]
-struct Kept {
-    bytes: Vec<u8>,
-    left_out: usize,
-}
-
-impl Kept {
-    fn add(&mut self, chunk: &[u8]) {
-        self.bytes.extend_from_slice(chunk);
-        if let Some(excess) = self.bytes.len().checked_sub(HEAD + TAIL) {
-            self.bytes.drain(HEAD..HEAD + excess);
-            self.left_out += excess;
-        }
-    }
-
-    fn into_text(mut self) -> String {
-        if self.left_out > 0 {
-            self.bytes.splice(HEAD..HEAD, format!("\n[… {} bytes left out …]\n", self.left_out).bytes());
-        }
-        String::from_utf8_lossy(&self.bytes).trim_end().to_owned()
-    }
+    running.await.unwrap_or_else(Ended::NotStarted)
 }

@@ -1,6 +1,7 @@
 //! Child processes: starting them apart from the terminal, stopping them, and finding what they left behind.
 
 mod command;
+mod kept;
 mod sweep;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "macos.rs")]
@@ -21,7 +22,8 @@ use nix::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use command::{Ended, run};
+pub(crate) use command::{Ended, run, stream};
+pub(crate) use kept::Kept;
 pub(crate) use sweep::{Mark, cpu_time, sweep};
 pub(crate) use system::free_memory;
 
@@ -44,7 +46,17 @@ pub(crate) struct Launcher {
 
 impl Launcher {
     /// Must be called on the actors' thread: on Linux a child is told to end when the *thread* that started it does.
-    pub(crate) fn spawn(&self, words: &[OsString], [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Child> {
+    pub(crate) fn spawn(&self, words: &[OsString], streams: [Stdio; 3]) -> io::Result<Child> {
+        self.start(words, streams, false)
+    }
+
+    /// The same, with `terminal` as its three streams and its controlling terminal.
+    pub(crate) fn spawn_in(&self, words: &[OsString], terminal: std::os::fd::BorrowedFd<'_>) -> io::Result<Child> {
+        let stream = || terminal.try_clone_to_owned().map(Stdio::from);
+        self.start(words, [stream()?, stream()?, stream()?], true)
+    }
+
+    fn start(&self, words: &[OsString], [stdin, stdout, stderr]: [Stdio; 3], in_a_terminal: bool) -> io::Result<Child> {
         let mut words = self.wrapper.iter().map(OsString::from).chain(words.iter().cloned());
         let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
         let mut command = tokio::process::Command::new(&program);
@@ -56,6 +68,9 @@ impl Launcher {
             command.pre_exec(move || {
                 // A session of its own keeps Ctrl-C away: SIGINT makes pi die and leave its tool running.
                 setsid()?;
+                if in_a_terminal {
+                    nix::errno::Errno::result(nix::libc::ioctl(0, nix::libc::TIOCSCTTY as _, 0))?;
+                }
                 system::adopt(stamp)
             });
         }

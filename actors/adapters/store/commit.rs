@@ -147,6 +147,9 @@ impl Store {
 
     pub(crate) fn remove_batch(&self, batch: &BatchId) -> Result<()> {
         let batch = batch.clone();
-        self.write_now(move |db| db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()]).map(drop))
+        self.write_now(move |db| {
+            db.execute("DELETE FROM watches WHERE scope = ?", [crate::model::Scope::Batch(batch.clone()).to_string()])?;
+            db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()]).map(drop)
+        })
     }
 }

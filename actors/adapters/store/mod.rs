@@ -5,6 +5,8 @@
 mod commit;
 mod open;
 mod read;
+mod served;
+mod watches;
 mod writer;
 
 use std::{

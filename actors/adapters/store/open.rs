@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Only ever appended to.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("001-batches.sql"))];
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("001-batches.sql")), M::up(include_str!("002-watches.sql"))];
 
 pub(super) fn open(dir: &StateDir) -> Result<Connection> {
     let fault = |cause| fault(dir, &cause);

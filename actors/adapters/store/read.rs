@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<Vec<T>> {
+pub(super) fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<Vec<T>> {
     db.prepare_cached(sql)?.query_map(values, |row| row.get(0).map(|Doc(doc)| doc))?.collect()
 }
 
@@ -23,7 +23,7 @@ fn no_batch(id: &BatchId) -> Error {
 }
 
 impl Store {
-    fn one<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
+    pub(super) fn one<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
         Ok(self.read(|db| docs(db, sql, values))?.pop())
     }
 

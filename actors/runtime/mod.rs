@@ -1,5 +1,8 @@
 //! Runs the actors on a thread of their own, and hands out handles to them.
 
+mod services;
+
+pub use services::Serving;
 use std::{ops::Deref, sync::Arc, thread::JoinHandle};
 
 use actix::Addr;
@@ -36,6 +39,8 @@ pub struct Handle {
     client: Client,
     supervisor: Addr<Supervisor>,
     hurry: CancellationToken,
+    /// The settings as last reloaded.
+    settings: tokio::sync::watch::Sender<Arc<Settings>>,
 }
 
 impl Runtime {
@@ -70,7 +75,8 @@ impl Runtime {
             .map_err(|cause| refusal(cause.to_string()))?;
         let supervisor =
             address.recv().map_err(|cause| refusal(cause.to_string()))?.map_err(|cause| refusal(cause.to_string()))?;
-        Ok(Self { handle: Handle { client, supervisor, hurry }, thread: Some(thread) })
+        let settings = tokio::sync::watch::Sender::new(Arc::clone(&client.settings));
+        Ok(Self { handle: Handle { client, supervisor, hurry, settings }, thread: Some(thread) })
     }
 
     /// A handle to it.

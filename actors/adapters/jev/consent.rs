@@ -1,0 +1,42 @@
+//! The user's consent to sending evidence to a classifier. It lives where no project, plan or tool writes.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::variable;
+use crate::{
+    adapters::{files, process::Environment},
+    model::{ErrorCode, Result},
+};
+
+/// Whether a watch's evidence may be sent to a classifier.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Consent {
+    /// Whether it may.
+    #[serde(rename = "consent")]
+    pub given: bool,
+    /// What says so: `JEV_CONSENT`, or the path of the file.
+    pub source: String,
+}
+
+/// It goes by the asker's environment, which need not be this process's.
+fn file(environment: &Environment) -> Option<PathBuf> {
+    let folder = |name| variable(environment, name).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(folder("XDG_CONFIG_HOME").or_else(|| Some(folder("HOME")?.join(".config")))?.join("pi-actors/jev-consent"))
+}
+
+pub(crate) fn consent(environment: &Environment) -> Consent {
+    if let Some(value) = variable(environment, "JEV_CONSENT") {
+        return Consent { given: value == "1", source: "JEV_CONSENT".into() };
+    }
+    let file = file(environment).unwrap_or_default();
+    let given = std::fs::read_to_string(&file).is_ok_and(|said| said.trim() == "on");
+    Consent { given, source: file.display().to_string() }
+}
+
+pub(crate) fn store_consent(environment: &Environment, given: bool) -> Result<()> {
+    let file = file(environment).ok_or_else(|| ErrorCode::Usage.because("there is no config folder; set HOME"))?;
+    files::replace(&file, |file| file.write_all(if given { b"on\n" } else { b"off\n" }))
+}

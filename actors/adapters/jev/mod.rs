@@ -1,0 +1,75 @@
+//! The Jev classifier: yes/no questions about a piece of state, asked directly or through pi's registry.
+
+mod consent;
+mod direct;
+mod through_pi;
+
+use std::{collections::BTreeMap, ffi::OsStr, time::Duration};
+
+pub use consent::Consent;
+pub(crate) use consent::{consent, store_consent};
+use serde_json::{Map, Value};
+
+use super::{
+    artifacts::StateDir,
+    blocking,
+    process::{Environment, Launcher},
+};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// The model that answered, and the probability of yes for each question.
+type Answers = (String, BTreeMap<String, f64>);
+
+pub(crate) enum Classifier {
+    Direct(direct::Direct),
+    ThroughPi(through_pi::ThroughPi),
+}
+
+impl Classifier {
+    /// Finds credentials, and sends nothing yet. The error says why there is no classifier.
+    pub(crate) async fn find(launcher: &Launcher, pi: &[String], state: &StateDir) -> Result<Self, String> {
+        let patience = match variable(&launcher.env, "JEV_TIMEOUT_MS") {
+            Some(ms) => Duration::from_millis(
+                ms.parse::<u32>().map_err(|_| format!("JEV_TIMEOUT_MS is `{ms}`, not a number"))?.into(),
+            ),
+            None => PATIENCE,
+        };
+        match variable(&launcher.env, "JEV_API_KEY") {
+            Some(key) => {
+                Ok(Self::Direct(direct::Direct { key, base: variable(&launcher.env, "JEV_BASE_URL"), patience }))
+            }
+            None => through_pi::ThroughPi::start(launcher, pi, state, patience).await.map(Self::ThroughPi),
+        }
+    }
+
+    /// Each question has `instructions` and `criteria`.
+    pub(crate) async fn ask(self, state: Value, questions: Map<String, Value>) -> Result<Answers, String> {
+        let asked: Vec<_> = questions.keys().cloned().collect();
+        let (model, answers) = match self {
+            Self::Direct(direct) => blocking(move || direct.ask(&state, questions)).await?,
+            Self::ThroughPi(pi) => pi.ask(&state, questions).await?,
+        };
+        match asked.iter().find(|id| !answers.get(*id).is_some_and(|yes| (0.0..=1.0).contains(yes))) {
+            Some(id) => Err(format!("{model} gave no probability for `{id}`")),
+            None => Ok((model, answers)),
+        }
+    }
+}
+
+fn variable(environment: &Environment, name: &str) -> Option<String> {
+    Some(environment.get(OsStr::new(name))?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn typed(mut questions: Map<String, Value>, kind: &str) -> Map<String, Value> {
+    questions
+        .values_mut()
+        .filter_map(Value::as_object_mut)
+        .for_each(|question| _ = question.insert("type".into(), kind.into()));
+    questions
+}
+
+fn probabilities(answers: &Value, key: &str) -> BTreeMap<String, f64> {
+    let answers = answers.as_object().into_iter().flatten();
+    answers.filter_map(|(id, answer)| Some((id.clone(), answer[key].as_f64()?))).collect()
+}

@@ -1,0 +1,115 @@
+//! Jev through pi's classifier registry, with the credentials that pi has.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{Answers, probabilities, typed, variable};
+use crate::adapters::{
+    artifacts::StateDir,
+    pi::{self, Ask, Command, Invocation, Logs, Output, Record, Reply, Session},
+    process::Launcher,
+};
+
+const EXTENSION: &str = include_str!("../../../extension/classify.ts");
+const STARTUP: Duration = Duration::from_secs(60);
+/// pi's names for the providers that serve Jev, the preferred one first.
+const PROVIDERS: [&str; 5] = ["typesafe", "openrouter", "opencode", "cloudflare-workers-ai", "vercel-ai-gateway"];
+
+/// A pi that has listed its classifiers, and waits to be told what to ask.
+pub(crate) struct ThroughPi {
+    session: Session,
+    outputs: mpsc::Receiver<Output>,
+    request: String,
+    model: String,
+    patience: Duration,
+}
+
+impl ThroughPi {
+    pub(super) async fn start(
+        launcher: &Launcher,
+        command: &[String],
+        state: &StateDir,
+        patience: Duration,
+    ) -> Result<Self, String> {
+        let extension = pi::unpack_extension(&state.0, "classify", EXTENSION).map_err(|error| error.message)?;
+        let invocation = Invocation {
+            command: command.to_vec(),
+            extensions: vec![extension.into()],
+            chat_only: true,
+            ..Invocation::default()
+        };
+        let (session, mut outputs) = Session::start(launcher, &invocation, Logs::default())
+            .map_err(|cause| format!("JEV_API_KEY is not set, and pi did not start: {cause}"))?;
+        session.send(&Command::Extension("pi-actors-classify"));
+        let (request, offer) = next_word(&mut outputs, STARTUP).await?;
+        let usable: Vec<String> = serde_json::from_value(offer).unwrap_or_default();
+        let model = choose(&usable, variable(&launcher.env, "PI_WATCHER_JEV_MODEL"))?;
+        Ok(Self { session, outputs, request, model, patience })
+    }
+
+    pub(super) async fn ask(mut self, state: &Value, questions: Map<String, Value>) -> Result<Answers, String> {
+        let order = json!({"model": self.model, "state": state, "questions": typed(questions, "bool")});
+        self.session.send(&Command::Reply(self.request, Reply::Go(order.to_string())));
+        let (_, result) = next_word(&mut self.outputs, self.patience).await?;
+        if result["stopReason"] != "stop" {
+            return Err(format!(
+                "{} failed: {}",
+                self.model,
+                result["errorMessage"].as_str().unwrap_or("it gave no reason")
+            ));
+        }
+        let model = result["provider"].as_str().zip(result["model"].as_str());
+        let model = model.map_or(self.model, |(provider, model)| format!("{provider}/{model}"));
+        Ok((model, probabilities(&result["answers"], "probability")))
+    }
+}
+
+async fn next_word(outputs: &mut mpsc::Receiver<Output>, patience: Duration) -> Result<(String, Value), String> {
+    let word = async {
+        loop {
+            match outputs.recv().await {
+                Some(Output::Record(Record::Ask { id, ask: Ask::Classifier { word } })) => return Ok((id, word)),
+                Some(Output::Record(Record::ExtensionError(why) | Record::Response { result: Err(why), .. })) => {
+                    return Err(why);
+                }
+                Some(Output::Exited(exit)) => return Err(format!("pi ended ({}): {}", exit.status, exit.stderr_tail)),
+                None => return Err("pi ended".into()),
+                Some(_) => {}
+            }
+        }
+    };
+    timeout(patience, word).await.map_err(|_| format!("pi's classifier did not answer within {patience:?}"))?
+}
+
+/// `usable` has `provider/model` for each classifier with credentials.
+fn choose(usable: &[String], forced: Option<String>) -> Result<String, String> {
+    let rank = |name: &String| {
+        let (provider, model) = name.split_once('/')?;
+        PROVIDERS.iter().position(|known| *known == provider).filter(|_| model.contains("jev"))
+    };
+    let found = match &forced {
+        Some(forced) => usable.iter().find(|name| *name == forced || name.ends_with(&format!("/{forced}"))),
+        None => usable.iter().filter(|name| rank(name).is_some()).min_by_key(|name| rank(name)),
+    };
+    found.cloned().ok_or_else(|| match forced {
+        Some(forced) => format!("pi has no credentials for `{forced}`, which PI_WATCHER_JEV_MODEL names"),
+        None => "there are no credentials: set JEV_API_KEY, or log pi in to a provider that serves Jev".into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_preferred_provider_is_chosen_unless_a_model_is_forced() {
+        let usable =
+            ["vercel-ai-gateway/typesafe-ai/jev", "typesafe/other", "openrouter/typesafe/jev-1"].map(String::from);
+        assert_eq!(choose(&usable, None).unwrap(), usable[2]);
+        assert_eq!(choose(&usable, Some("typesafe/other".into())).unwrap(), usable[1]);
+        assert!(choose(&usable, Some("opencode/jev".into())).unwrap_err().contains("opencode/jev"));
+        assert!(choose(&usable[1..2], None).unwrap_err().contains("JEV_API_KEY"));
+    }
+}

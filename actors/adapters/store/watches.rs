@@ -1,0 +1,129 @@
+//! Watches in the database. Any process may change one: each change reads and writes the row in one transaction.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, params};
+
+use super::{Doc, Store, read::docs};
+use crate::model::{ErrorCode, Result, WatchControl, WatchRecord};
+
+/// How long a closed watch keeps its evidence.
+const EVIDENCE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+fn put(db: &Connection, watch: &WatchRecord) -> rusqlite::Result<()> {
+    let (now, open) = (Timestamp::now(), watch.status.control != WatchControl::Closed);
+    let prune_at = (!open).then(|| (now + EVIDENCE_KEPT).as_millisecond());
+    // The clock keeps `changed` rising when the newest row has been deleted.
+    let sql = "INSERT INTO watches (key, id, scope, open, changed, prune_ms, doc)
+               VALUES (?, ?, ?, ?, (SELECT max(coalesce(max(changed), 0) + 1, ?) FROM watches), ?, ?)
+               ON CONFLICT DO UPDATE SET (open, changed, prune_ms, doc) =
+                   (excluded.open, excluded.changed, excluded.prune_ms, excluded.doc)";
+    let (key, id, scope) = (&watch.status.key, &watch.status.watch_id, watch.scope.to_string());
+    db.prepare_cached(sql)?.execute(params![key, id, scope, open, now.as_millisecond(), prune_at, Doc(watch)]).map(drop)
+}
+
+impl Store {
+    /// Stores `new`, unless `instead` finds that the newest watch of that name and scope stands for it or in its way.
+    pub(crate) fn add_watch(
+        &self,
+        new: WatchRecord,
+        instead: impl Fn(WatchRecord, &WatchRecord) -> Result<Option<WatchRecord>> + Send + 'static,
+    ) -> Result<WatchRecord> {
+        let added = self.write_now(move |db| {
+            let sql = "SELECT doc FROM watches WHERE id = ? AND scope = ? ORDER BY ordinal DESC LIMIT 1";
+            let namesake = docs(db, sql, [&new.status.watch_id, &new.scope.to_string()])?.pop();
+            match namesake.and_then(|namesake| instead(namesake, &new).transpose()) {
+                None => put(db, &new).map(|()| Some(Ok(new.clone()))),
+                found => Ok(found),
+            }
+        });
+        added?.unwrap_or_else(|| Err(ErrorCode::Store.because("a watch was lost")))
+    }
+
+    /// Changes a watch as it is stored now. A change that fails leaves it as it was.
+    pub(crate) fn change_watch(
+        &self,
+        key: &str,
+        change: impl Fn(&mut WatchRecord) -> Result<()> + Send + 'static,
+    ) -> Result<WatchRecord> {
+        let wanted = key.to_owned();
+        let changed = self.write_now(move |db| {
+            let found: Option<WatchRecord> = docs(db, "SELECT doc FROM watches WHERE key = ?", [&wanted])?.pop();
+            let Some(before) = found else { return Ok(None) };
+            let mut after = before.clone();
+            let result = change(&mut after);
+            if result.is_ok() && after != before {
+                after.version += 1;
+                put(db, &after)?;
+            }
+            Ok(Some(result.map(|()| after)))
+        });
+        changed?.unwrap_or_else(|| Err(ErrorCode::NotFound.because(format!("there is no watch `{key}`"))))
+    }
+
+    pub(crate) fn watch(&self, key: &str) -> Result<Option<WatchRecord>> {
+        self.one("SELECT doc FROM watches WHERE key = ?", [key])
+    }
+
+    /// Newest first.
+    pub(crate) fn watches_named(&self, name: &str) -> Result<Vec<WatchRecord>> {
+        self.read(|db| docs(db, "SELECT doc FROM watches WHERE id = ?1 OR key = ?1 ORDER BY ordinal DESC", [name]))
+    }
+
+    /// Oldest first.
+    pub(crate) fn watches(&self, scope: Option<String>, closed_too: bool) -> Result<Vec<WatchRecord>> {
+        let sql = "SELECT doc FROM watches WHERE (open OR ?) AND scope = coalesce(?, scope) ORDER BY ordinal";
+        self.read(|db| docs(db, sql, params![closed_too, scope]))
+    }
+
+    /// The watches that changed after `mark`, and the next mark. With no mark, the open ones.
+    pub(crate) fn watches_since(&self, mark: Option<i64>) -> Result<(Vec<WatchRecord>, i64)> {
+        self.read(|db| {
+            let changed = match mark {
+                Some(mark) => docs(db, "SELECT doc FROM watches WHERE changed > ?", [mark])?,
+                None => docs(db, "SELECT doc FROM watches WHERE open ORDER BY ordinal", [])?,
+            };
+            let mut newest = db.prepare_cached("SELECT coalesce(max(changed), 0) FROM watches")?;
+            Ok((changed, newest.query_one([], |row| row.get(0))?))
+        })
+    }
+
+    /// Drops the evidence of watches that were closed long enough ago. Their result cards stay.
+    pub(crate) fn prune_watches(&self, now: Timestamp) -> Result<()> {
+        let due = move |db: &Connection| {
+            docs::<WatchRecord>(db, "SELECT doc FROM watches WHERE prune_ms <= ?", [now.as_millisecond()])
+        };
+        if self.read(due)?.is_empty() {
+            return Ok(());
+        }
+        self.write_now(move |db| {
+            due(db)?.into_iter().try_for_each(|mut watch| {
+                watch.status.evidence.clear();
+                watch.status.episodes.iter_mut().for_each(|episode| episode.evidence.clear());
+                let row = params![Doc(&watch), watch.status.key];
+                db.execute("UPDATE watches SET doc = ?, prune_ms = NULL WHERE key = ?", row).map(drop)
+            })
+        })
+    }
+
+    /// Counts one request to the classifier, unless `refusal` objects to that day's counts of the watch and project.
+    pub(crate) fn spend_review(
+        &self,
+        key: &str,
+        now: Timestamp,
+        refusal: fn(u32, u32) -> Option<String>,
+    ) -> Result<Option<String>> {
+        let (key, day) = (key.to_owned(), now.strftime("%F").to_string());
+        self.write_now(move |db| {
+            db.execute("DELETE FROM reviews WHERE day < ?", [&day])?;
+            let counts = "SELECT coalesce(sum(requests * (watch = ?)), 0), coalesce(sum(requests), 0) FROM reviews";
+            let refused = db.query_one(counts, [&key], |row| Ok(refusal(row.get(0)?, row.get(1)?)))?;
+            if refused.is_none() {
+                let count = "INSERT INTO reviews VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET requests = requests + 1";
+                db.execute(count, [&day, &key])?;
+            }
+            Ok(refused)
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Takes what looks like a secret out of text that is to leave the machine.
+
+use std::{collections::BTreeMap, ffi::OsString, sync::LazyLock};
+
+use regex::Regex;
+
+const GONE: &str = "[redacted]";
+const NAMES: &str =
+    "secret|token|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credential|cookie";
+
+/// Each rule keeps its first group, which says what was there.
+static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    let rules = [
+        // A key may have been cut at either end of the window.
+        r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\z)",
+        r"(?s)()\A.*-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----",
+        r#"(?i)((?:authorization|cookie)["']?\s*[:=]\s*["']?(?:bearer |basic |token )?|\bbearer )[^\s"'$][^\n"']*"#,
+        &format!(
+            r#"(?i)((?:{NAMES})(?:[_-]\w+)?["']?[ \t]*[:=][ \t]*|--[a-z-]*(?:{NAMES}) )(?:"[^"$\n]+"|'[^'\n]+'|[^\s"'$]\S*)"#
+        ),
+        r"(://[^\s/:@]*:)[^\s/$]+@",
+        r"()\b(?:sk-|[sr]k_(?:live|test)_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|AIza)[A-Za-z0-9_-]{10,}",
+        r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        r"()\beyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+\.[A-Za-z0-9_-]*",
+    ];
+    rules.iter().map(|rule| Regex::new(rule).expect("a valid regex")).collect()
+});
+
+pub(crate) fn redact(text: &str) -> String {
+    RULES.iter().fold(text.to_owned(), |text, rule| rule.replace_all(&text, format!("${{1}}{GONE}")).into_owned())
+}
+
+/// The same, and also the value of every variable whose name says that it is a secret.
+pub(crate) fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
+    let secrets = environment.iter().filter(|(name, value)| value.len() >= 6 && NAME.is_match(&name.to_string_lossy()));
+    redact(&secrets.fold(text.to_owned(), |text, (_, value)| text.replace(&*value.to_string_lossy(), GONE)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_go() {
+        let lines = [
+            "curl -H 'Authorization: Bearer hunter2hunter2' x",
+            "DB_PASSWORD=hunter2",
+            r#"{"apiKey": "hunter2 and more"}"#,
+            "AWS_SECRET_ACCESS_KEY = hunter2",
+            "postgres://app:hunter2@db/main",
+            "login --password hunter2",
+            "using sk-ant-hunter2hunter2",
+            "-----BEGIN RSA PRIVATE KEY-----\nhunter2",
+            "hunter2\n-----END PRIVATE KEY-----",
+        ];
+        for line in lines {
+            assert!(!redact(line).contains("hunter2"), "{}", redact(line));
+        }
+        let environment = [("DEPLOY_KEY".into(), "hunter2".into())].into();
+        assert_eq!(redact_knowing("got hunter2", &environment), "got [redacted]");
+    }
+
+    #[test]
+    fn progress_and_names_of_variables_stay() {
+        for line in
+            ["step 40: 512 tokens/s, tokens: 9000", r#"curl -H "Authorization: $AUTH" https://ci/1"#, "TOKEN=$T run"]
+        {
+            assert_eq!(redact(line), line);
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! Where a watch stands, and its episodes: what `watch inspect --json` prints.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{WatchKind, status::display_as_json};
+
+/// A watch and all that has come of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct WatchStatus {
+    /// The version of this document.
+    pub schema_version: u32,
+    /// Its name. A name is free again once its watch has ended.
+    pub watch_id: String,
+    /// A second name, which no other watch ever has.
+    pub key: String,
+    /// What it follows.
+    pub kind: WatchKind,
+    /// The path, the command, the batch or the members.
+    pub target: String,
+    /// Whose it is: `project`, `settings`, `batch:ID` or `session:ID`.
+    pub owner: String,
+    /// What the watched work is meant to achieve.
+    pub objective: Option<String>,
+    /// What is known of the work.
+    pub state: WatchState,
+    /// Whether the monitor works. It says nothing of the work.
+    pub health: Health,
+    /// Why it is degraded.
+    pub health_reason: Option<String>,
+    /// Whether it is to be followed.
+    pub control: WatchControl,
+    /// Rises with each change of `control`.
+    pub control_revision: u64,
+    /// Whether a process is following it now.
+    pub observed: bool,
+    /// When it was registered.
+    pub created_at: Timestamp,
+    /// When the `deadline` episode is due.
+    pub deadline_at: Option<Timestamp>,
+    /// When its evidence last changed.
+    pub last_activity_at: Option<Timestamp>,
+    /// The last lines that were seen.
+    pub evidence: String,
+    /// Oldest first.
+    pub episodes: Vec<Episode>,
+    /// The last semantic review, or why there is none.
+    pub semantic: Option<SemanticReview>,
+    /// How it ended. This outlives the evidence.
+    pub result: Option<ResultCard>,
+    /// What its author should know.
+    pub warnings: Vec<String>,
+}
+
+/// What is known of watched work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WatchState {
+    /// There is no evidence, or it cannot be read.
+    Unknown,
+    /// There is evidence, and it decides nothing.
+    Running,
+    /// It succeeded. A group or an obligation is ready.
+    Succeeded,
+    /// It failed.
+    Failed,
+}
+
+impl WatchState {
+    /// Whether nothing more can be learnt.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+/// Whether a monitor works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Health {
+    /// It does.
+    Ok,
+    /// It cannot see the work.
+    Degraded,
+}
+
+/// Whether a watch is to be followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WatchControl {
+    /// It is.
+    Active,
+    /// Not until it is active again.
+    Paused,
+    /// Never again.
+    Closed,
+}
+
+/// One fact that deserves attention.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Episode {
+    /// What a response names.
+    pub episode_id: String,
+    /// What happened.
+    pub kind: EpisodeKind,
+    /// The last response.
+    pub state: EpisodeState,
+    /// The furthest that its wake got on any route.
+    pub delivery: WakeDelivery,
+    /// How far its wake got on each route.
+    pub routes: BTreeMap<Route, WakeDelivery>,
+    /// The id of its wake. A deferred episode that comes back has a new one.
+    pub wake_id: String,
+    /// When it was raised.
+    pub opened_at: Timestamp,
+    /// When a deferred episode comes back.
+    pub defer_until: Option<Timestamp>,
+    /// The fact, in a sentence.
+    pub summary: String,
+    /// The last lines that had been seen by then.
+    pub evidence: String,
+}
+
+/// What an episode is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum EpisodeKind {
+    /// The work succeeded.
+    Succeeded,
+    /// The work failed.
+    Failed,
+    /// The deadline passed.
+    Deadline,
+    /// The evidence has not changed for too long.
+    Silence,
+    /// The monitor cannot see the work.
+    Degraded,
+    /// A group or an obligation is ready.
+    Ready,
+    /// The work cannot go on by itself.
+    Blocker,
+    /// The work waits for a decision.
+    Decision,
+    /// The work goes round in circles.
+    Repeating,
+    /// The work claims what its own evidence denies.
+    ClaimConflict,
+}
+
+/// Where an episode stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EpisodeState {
+    /// Nobody has responded.
+    Open,
+    /// Somebody has seen it.
+    Received,
+    /// Somebody is on it.
+    Investigating,
+    /// It opens again at `defer_until`.
+    Deferred,
+    /// It was dealt with.
+    Resolved,
+    /// It needs nothing.
+    Dismissed,
+}
+
+impl EpisodeState {
+    /// Whether it is over.
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Resolved | Self::Dismissed)
+    }
+}
+
+/// A response to an episode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Response {
+    /// It has been seen.
+    Received,
+    /// It is being looked into.
+    Investigating,
+    /// Wake me again later. This one needs a time.
+    Defer,
+    /// It was dealt with.
+    Resolved,
+    /// It needs nothing.
+    Dismiss,
+}
+
+/// A way by which a wake travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Route {
+    /// The pi session, batch, `--wait` or host that the watch reports to.
+    Subscriber,
+    /// `notify.command`.
+    Notify,
+}
+
+/// How far a wake got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WakeDelivery {
+    /// It was called back before it left.
+    Withdrawn,
+    /// It is kept until it can be delivered.
+    Pending,
+    /// It left, and nothing proves that it arrived.
+    Sent,
+    /// The subscriber confirmed it, or the command exited 0.
+    Delivered,
+}
+
+/// What a subscriber or `notify.command` is told. It may come more than once: drop repeats by `wake_id`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", rename = "watch_episode", rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Wake {
+    /// The version of this document.
+    pub schema_version: u32,
+    /// The same in each repeat.
+    pub wake_id: String,
+    /// The watch.
+    pub watch_id: String,
+    /// The episode.
+    pub episode_id: String,
+    /// What happened.
+    pub kind: EpisodeKind,
+    /// When the episode was raised.
+    pub at: Timestamp,
+    /// The fact, in a sentence.
+    pub message: String,
+    /// The watch's objective.
+    pub objective: Option<String>,
+    /// The last lines that had been seen.
+    pub evidence: String,
+}
+
+/// A classifier's opinion of the evidence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SemanticReview {
+    /// When it was given.
+    pub at: Timestamp,
+    /// The model that answered.
+    pub model: Option<String>,
+    /// For each question, the probability of yes.
+    pub answers: BTreeMap<String, f64>,
+    /// Why no model answered.
+    pub unavailable: Option<String>,
+}
+
+/// How a watch ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ResultCard {
+    /// What was known of the work.
+    pub state: WatchState,
+    /// What decided it.
+    pub summary: String,
+    /// When that was.
+    pub at: Timestamp,
+}
+
+display_as_json!(WatchState, Health, WatchControl, EpisodeKind, EpisodeState, Route, WakeDelivery);

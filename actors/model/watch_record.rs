@@ -1,0 +1,91 @@
+//! What the store keeps of a watch: its status, and what its observer needs to go on from there.
+
+use std::{collections::BTreeSet, fmt, path::PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{BatchId, EpisodeKind, JobId, WatchSpec, WatchStatus};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WatchRecord {
+    pub status: WatchStatus,
+    pub scope: Scope,
+    pub spec: WatchSpec,
+    pub target: Target,
+    pub cursor: Cursor,
+    /// Rises with every stored change, so that a late copy never replaces a newer one.
+    pub version: u64,
+    /// Rises when somebody asks for a look now.
+    pub refreshes: u32,
+    /// How many episodes and wakes it has had. Ids are made from it.
+    pub serial: u32,
+    /// The conditions that hold now, and have had their episode.
+    pub spells: BTreeSet<EpisodeKind>,
+    /// Silence counts from here.
+    pub quiet_since: Timestamp,
+    /// Whether its observer has a `notify.command`.
+    pub notifies: bool,
+    /// The digest of the evidence that the classifier saw last.
+    pub reviewed: u64,
+    /// Its batch or the settings let it go, so they may start it afresh.
+    pub retired: bool,
+}
+
+/// Whom a watch belongs to. Names are unique within one scope.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    Project,
+    Settings,
+    Batch(BatchId),
+    Session(String),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Project => f.write_str("project"),
+            Self::Settings => f.write_str("settings"),
+            Self::Batch(id) => write!(f, "batch:{id}"),
+            Self::Session(id) => write!(f, "session:{id}"),
+        }
+    }
+}
+
+/// What a watch follows, with every name resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Target {
+    File(PathBuf),
+    Command {
+        script: String,
+        cwd: PathBuf,
+    },
+    Run(BatchId, Option<JobId>),
+    /// The keys of other watches.
+    Members(Vec<String>),
+}
+
+/// How far a log has been read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Cursor {
+    /// The file as it was then.
+    pub stamp: Option<Stamp>,
+    pub offset: u64,
+    /// Whether the offset is inside a line, which only a very long one makes it.
+    pub mid_line: bool,
+    /// A digest of the file's start and of what lies before the offset. It tells a rewritten file from a grown one.
+    pub fingerprint: u64,
+    /// A line that says success, and how far to read on for a failure before believing it.
+    pub success: Option<(String, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub inode: u64,
+    pub length: u64,
+    pub modified: Timestamp,
+}

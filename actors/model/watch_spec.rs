@@ -1,0 +1,150 @@
+//! A watch as people write it: in a plan, in the settings, in a file of its own or in a tool call.
+
+use std::{path::PathBuf, time::Duration};
+
+use jiff::{Timestamp, civil, tz::TimeZone};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
+
+use super::{Error, ErrorCode, Span, status::display_as_json};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default, expecting = "a watch: a table with `path` or `cmd`")]
+pub(crate) struct WatchSpec {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cmd: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// The watches of a group, or those that an obligation depends on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_when: Option<ReadyWhen>,
+    /// The action that an obligation is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owed: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ok_pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fail_pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objective: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_at: Option<When>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silence: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u32>,
+    pub semantic_mode: SemanticMode,
+}
+
+impl WatchSpec {
+    pub(crate) fn kind(&self) -> WatchKind {
+        match self {
+            Self { path: Some(_), .. } => WatchKind::File,
+            Self { cmd: Some(_), .. } => WatchKind::Command,
+            Self { owed: Some(_), .. } => WatchKind::Obligation,
+            _ if self.members.is_empty() => WatchKind::Run,
+            _ => WatchKind::Group,
+        }
+    }
+
+    /// The time from the end of one look to the next. A file is looked at when it changes.
+    pub(crate) fn interval(&self) -> Duration {
+        let usual = if self.kind() == WatchKind::Command { 15_000 } else { 1000 };
+        Duration::from_millis(self.interval_ms.unwrap_or(usual).into())
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms.unwrap_or(10_000).into())
+    }
+}
+
+/// What a watch follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WatchKind {
+    /// A log.
+    File,
+    /// A command that is run on an interval.
+    Command,
+    /// A batch of ours, or one of its jobs.
+    Run,
+    /// Other watches.
+    Group,
+    /// An action that is owed once other watches are ready.
+    Obligation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ReadyWhen {
+    Ended,
+    Succeeded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SemanticMode {
+    #[default]
+    Off,
+    Shadow,
+    Active,
+}
+
+display_as_json!(WatchKind);
+
+/// A time, or a duration that counts from when it is acted on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum When {
+    At(Timestamp),
+    After(Span),
+}
+
+impl When {
+    /// A date and time with no offset is local.
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        let text = text.trim();
+        let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+        let after = || Span::deserialize(Value::from(text)).ok().map(Self::After);
+        text.parse().ok().or_else(local).map(Self::At).or_else(after).ok_or_else(|| {
+            ErrorCode::Usage.because(format!(
+                "`{text}` is neither a duration such as \"90m\" nor a time such as \"2031-05-17T18:00:00Z\""
+            ))
+        })
+    }
+
+    pub(crate) fn counted_from(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::At(at) => at,
+            Self::After(span) => now + span.0,
+        }
+    }
+}
+
+impl Serialize for When {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::At(at) => at.serialize(to),
+            Self::After(span) => span.serialize(to),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for When {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(from)?;
+        // TOML hands a date without quotes over as a table of one entry.
+        let text = value.as_object().and_then(|date| date.values().next()).unwrap_or(&value);
+        Self::parse(&text.as_str().map_or_else(|| text.to_string(), str::to_owned)).map_err(de::Error::custom)
+    }
+}

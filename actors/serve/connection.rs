@@ -1,0 +1,232 @@
+//! One client of `serve`: a command, or a pi session. A session's shell jobs live as long as its connection.
+
+use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+
+use actix::Addr;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixStream, unix::OwnedWriteHalf},
+    sync::{Notify, mpsc, oneshot, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::watch_tool::{WatchTool, brief};
+use crate::{
+    adapters::{
+        prompts::Prompt,
+        serve::{Call, Hello, PROTOCOL, Request},
+        socket::LONGEST_LINE,
+        store::Store,
+    },
+    model::{ErrorCode, Result, Scope, Wake},
+    plan::Settings,
+    shell::ShellJobs,
+    watcher::{Registry, Watcher},
+};
+
+/// A session hears of changes at most this often.
+const BETWEEN_PUSHES: Duration = Duration::from_millis(100);
+/// A client that has not said hello by then must not keep an idle `serve` alive.
+const GREETING: Duration = Duration::from_secs(10);
+
+/// What every connection shares.
+#[derive(Clone)]
+pub(super) struct Shared {
+    pub store: Store,
+    pub settings: watch::Receiver<Arc<Settings>>,
+    pub watcher: Addr<Watcher>,
+    pub draining: CancellationToken,
+    pub stopping: CancellationToken,
+}
+
+pub(super) struct Connection {
+    shared: Shared,
+    /// `None` until it has said hello.
+    client: RefCell<Option<(WatchTool, Rc<ShellJobs>)>>,
+    /// How to cut short each call that is under way.
+    waits: RefCell<HashMap<u64, oneshot::Sender<String>>>,
+    changed: Rc<Notify>,
+}
+
+impl Connection {
+    pub(super) fn new(shared: Shared) -> Rc<Self> {
+        Rc::new(Self { shared, client: RefCell::default(), waits: RefCell::default(), changed: Rc::default() })
+    }
+
+    /// Tells the client, if it is the pi session that owns that scope.
+    pub(super) fn tell_of_change(&self, scope: &Scope) {
+        if matches!(scope, Scope::Session(_))
+            && self.client().is_ok_and(|(watches, _)| watches.registry.scope == *scope)
+        {
+            self.changed.notify_one();
+        }
+    }
+
+    pub(super) fn runs_a_shell_job(&self) -> bool {
+        self.client().is_ok_and(|(_, shells)| shells.is_running())
+    }
+
+    pub(super) async fn attend(self: Rc<Self>, socket: UnixStream) {
+        let ((reader, writer), (answers, outgoing)) = (socket.into_split(), mpsc::unbounded_channel());
+        let writing = actix::spawn(write(writer, outgoing, Rc::clone(&self.changed)));
+        let mut reader = BufReader::new(reader);
+        let reading = async {
+            loop {
+                let (mut line, patience) = (Vec::new(), if self.client().is_ok() { Duration::MAX } else { GREETING });
+                let _ = timeout(patience, (&mut reader).take(LONGEST_LINE.0).read_until(b'\n', &mut line)).await;
+                if !line.is_empty() {
+                    self.hear(&line, answers.clone());
+                }
+                if !line.ends_with(b"\n") {
+                    break;
+                }
+            }
+        };
+        self.shared.stopping.run_until_cancelled(reading).await;
+        if let Ok((_, shells)) = self.client() {
+            shells.end().await;
+        }
+        drop(answers);
+        // The answers that are still due go out, unless the client does not read them.
+        let unread = writing.abort_handle();
+        let _ = timeout(Duration::from_secs(1), writing).await;
+        unread.abort();
+    }
+
+    fn hear(self: &Rc<Self>, line: &[u8], answers: mpsc::UnboundedSender<Value>) {
+        // JavaScript writes half a surrogate pair as an escape, which is no JSON to us.
+        let line = crate::adapters::pi::well_formed(line);
+        let Request { id, call } = match serde_json::from_slice(&line) {
+            Ok(request) => request,
+            Err(cause) => {
+                let id = serde_json::from_slice::<Value>(&line).ok().and_then(|line| line["id"].as_u64());
+                let error =
+                    ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}"));
+                return drop(answers.send(json!({"id": id.unwrap_or(0), "error": error})));
+            }
+        };
+        let (connection, (cut, is_cut)) = (Rc::clone(self), oneshot::channel());
+        self.waits.borrow_mut().insert(id, cut);
+        actix::spawn(async move {
+            let answer = match connection.answer(call, async { is_cut.await.unwrap_or_default() }).await {
+                Ok(result) => json!({"id": id, "result": result}),
+                Err(error) => json!({"id": id, "error": error}),
+            };
+            connection.waits.borrow_mut().remove(&id);
+            let _ = answers.send(answer);
+        });
+    }
+
+    async fn answer(&self, call: Call, cut_short: impl Future<Output = String>) -> Result<Value> {
+        match call {
+            Call::Hello(hello) => self.greet(hello).await?,
+            Call::Tool { name, arguments } => return self.use_tool(&name, arguments, cut_short).await,
+            Call::Interrupt { call, why } => _ = self.waits.borrow_mut().remove(&call).map(|cut| cut.send(why)),
+            Call::Overview => {
+                let (watches, shells) = self.client()?;
+                let watches: Vec<_> = watches.with(|registry| registry.list(false)).await?.iter().map(brief).collect();
+                return Ok(json!({"watches": watches, "shells": shells.list().await}));
+            }
+            Call::Wakes => return self.wakes().await,
+            Call::Delivered { wake_id } => {
+                let (watches, shells) = self.client()?;
+                if !shells.confirm(&wake_id).await {
+                    watches.with(move |registry| registry.confirm(&wake_id)).await?;
+                }
+            }
+            Call::Shutdown { drain: true } => self.shared.draining.cancel(),
+            Call::Shutdown { drain: false } => self.shared.stopping.cancel(),
+        }
+        Ok(Value::Null)
+    }
+
+    async fn greet(&self, Hello { protocol, project, environment, notify, session, last_id }: Hello) -> Result<()> {
+        if protocol != PROTOCOL {
+            return Err(ErrorCode::Usage.because(format!(
+                "`pi-actors serve` speaks protocol {PROTOCOL}, and this client {protocol}; \
+                 run `pi-actors shutdown` and `pi-actors extension install` with the newer pi-actors"
+            )));
+        }
+        if self.client().is_ok() {
+            return Err(ErrorCode::Usage.because("a connection says hello once"));
+        }
+        let environment = environment.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let settings = self.shared.settings.borrow().of_client(project, environment, notify);
+        settings.refuse_inside_a_worker()?;
+        let is_session = session.is_some();
+        let registry =
+            Registry::new(self.shared.store.clone(), settings, session.map_or(Scope::Project, Scope::Session));
+        let changed = Rc::clone(&self.changed);
+        let shells = ShellJobs::new(registry.clone(), self.shared.store.dir(), last_id, move || changed.notify_one());
+        let watches = WatchTool { registry, watcher: self.shared.watcher.clone() };
+        self.client.replace(Some((watches.clone(), shells)));
+        if is_session { watches.lend_to_all().await } else { Ok(()) }
+    }
+
+    async fn use_tool(&self, name: &str, arguments: Value, cut_short: impl Future<Output = String>) -> Result<Value> {
+        let (watches, shells) = self.client()?;
+        match name {
+            "watcher" => watches.call(arguments_of(arguments)?).await,
+            "exec_command" if self.shared.draining.is_cancelled() => {
+                Err(ErrorCode::Usage.because("`pi-actors serve` is draining, and starts nothing more"))
+            }
+            "exec_command" => shells.exec(arguments_of(arguments)?, cut_short).await,
+            "write_stdin" => shells.write(arguments_of(arguments)?, cut_short).await,
+            "list_sessions" => Ok(json!({"sessions": shells.list().await})),
+            "kill_session" => shells.kill(arguments_of(arguments)?).await,
+            "set_on_exit" => shells.set_on_exit(arguments_of(arguments)?).await,
+            _ => Err(ErrorCode::Usage.because(format!("there is no tool `{name}`"))),
+        }
+    }
+
+    async fn wakes(&self) -> Result<Value> {
+        let (watches, shells) = self.client()?;
+        let prompts = watches.registry.settings.prompts()?;
+        let text = |wake: Wake| {
+            let values = [
+                ("watch", &*wake.watch_id),
+                ("kind", &wake.kind.to_string()),
+                ("episode", &wake.episode_id),
+                ("message", &wake.message),
+                ("objective", wake.objective.as_deref().unwrap_or("-")),
+                ("evidence", &json!(wake.evidence).to_string()),
+            ];
+            (wake.wake_id.clone(), prompts.fill(Prompt::WatchWake, &values))
+        };
+        let all = watches.with(Registry::take_wakes).await?.into_iter().map(text).chain(shells.wakes(&prompts).await);
+        Ok(all.map(|(id, text)| json!({"wakeId": id, "text": text})).collect())
+    }
+
+    fn client(&self) -> Result<(WatchTool, Rc<ShellJobs>)> {
+        self.client.borrow().clone().ok_or_else(|| ErrorCode::Usage.because("a connection starts with hello"))
+    }
+}
+
+async fn write(mut socket: OwnedWriteHalf, mut answers: mpsc::UnboundedReceiver<Value>, changed: Rc<Notify>) {
+    let mut rest = std::pin::pin!(sleep(Duration::ZERO));
+    loop {
+        let news = async {
+            rest.as_mut().await;
+            changed.notified().await;
+        };
+        let line = tokio::select! {
+            answer = answers.recv() => answer,
+            () = news => {
+                rest.set(sleep(BETWEEN_PUSHES));
+                Some(json!({"changed": true}))
+            }
+        };
+        let Some(line) = line else { return };
+        if socket.write_all(format!("{line}\n").as_bytes()).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// A tool's arguments, with an error that names the one at fault.
+pub(super) fn arguments_of<T: DeserializeOwned>(arguments: Value) -> Result<T> {
+    serde_path_to_error::deserialize(arguments).map_err(|cause| ErrorCode::Usage.because(cause.to_string()))
+}

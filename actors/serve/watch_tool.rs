@@ -1,0 +1,165 @@
+//! The `watcher` tool, which is also how the command line reaches the watcher of `serve`.
+
+use std::{sync::Arc, time::Duration};
+
+use actix::Addr;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::oneshot;
+
+use super::connection::arguments_of;
+use crate::{
+    adapters::blocking,
+    model::{ErrorCode, Response, Result, WatchControl, WatchKind, WatchRecord, WatchStatus},
+    plan::Watch,
+    watcher::{Lend, Looked, Registry, Watcher},
+};
+
+/// A new watch is answered with its first look, if that is quick. A look that was asked for is awaited.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+const ASKED_LOOK: Duration = Duration::from_secs(40);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Action {
+    WatchFile,
+    WatchCheck,
+    Register,
+    List,
+    Inspect,
+    Check,
+    Pause,
+    Resume,
+    Close,
+    Ack,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Subject {
+    #[serde(alias = "watchId")]
+    id: String,
+    control_revision: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Ack {
+    episode_id: String,
+    response: Response,
+    until: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct WatchTool {
+    pub registry: Registry,
+    pub watcher: Addr<Watcher>,
+}
+
+impl WatchTool {
+    pub(super) async fn call(&self, mut arguments: Map<String, Value>) -> Result<Value> {
+        arguments.retain(|_, value| !value.is_null());
+        let action = arguments_of(arguments.remove("action").unwrap_or_default())?;
+        let arguments = Value::Object(arguments);
+        let subject = || arguments_of::<Subject>(arguments.clone());
+        let status = match action {
+            Action::WatchFile => self.register(&arguments, Some(("path", WatchKind::File))).await?,
+            Action::WatchCheck => self.register(&arguments, Some(("cmd", WatchKind::Command))).await?,
+            Action::Register => self.register(&arguments, None).await?,
+            Action::List => {
+                let all = arguments["all"] == true;
+                return Ok(
+                    json!({"watches": self.with(move |registry| registry.list(all)).await?.iter().map(brief).collect::<Vec<_>>()}),
+                );
+            }
+            Action::Inspect => self.view(self.find(subject()?.id).await?),
+            Action::Check => {
+                let key = self.lend(&self.find(subject()?.id).await?);
+                self.looked(self.with(move |registry| registry.refresh(&key)).await?, ASKED_LOOK).await?
+            }
+            Action::Pause => self.control(subject()?, WatchControl::Paused).await?,
+            Action::Resume => self.control(subject()?, WatchControl::Active).await?,
+            Action::Close => self.control(subject()?, WatchControl::Closed).await?,
+            Action::Ack => {
+                let Ack { episode_id, response, until } = arguments_of(arguments)?;
+                self.view(self.with(move |registry| registry.respond(&episode_id, response, until.as_deref())).await?)
+            }
+        };
+        Ok(json!(status))
+    }
+
+    async fn register(&self, arguments: &Value, needs: Option<(&str, WatchKind)>) -> Result<WatchStatus> {
+        let Watch(spec) = Watch::from_json(arguments.to_string().as_bytes())?;
+        if let Some((key, _)) = needs.filter(|(_, kind)| *kind != spec.kind()) {
+            return Err(ErrorCode::Usage.because(format!("this action needs `{key}`")));
+        }
+        let draft = self.with(move |registry| registry.draft(spec)).await?;
+        // Before it is stored, so that the watcher never meets it without its environment.
+        let key = self.lend(&draft);
+        let added = self.with(move |registry| registry.add(draft)).await;
+        if !added.as_ref().is_ok_and(|added| added.status.key == key) {
+            self.watcher.do_send(Lend(key, None));
+        }
+        let watch = added?;
+        self.lend(&watch);
+        self.looked(watch, FIRST_LOOK).await
+    }
+
+    async fn control(&self, Subject { id, control_revision }: Subject, wanted: WatchControl) -> Result<WatchStatus> {
+        let watch = self.find(id).await?;
+        let key = if wanted == WatchControl::Active { self.lend(&watch) } else { watch.status.key };
+        self.looked(self.with(move |registry| registry.control(&key, wanted, control_revision)).await?, FIRST_LOOK)
+            .await
+    }
+
+    /// A session that returns brings the environment of its own watches back.
+    pub(super) async fn lend_to_all(&self) -> Result<()> {
+        for watch in self.with(Registry::open).await?.iter().filter(|watch| watch.is_live()) {
+            let key = self.lend(watch);
+            self.with(move |registry| registry.refresh(&key)).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the watch's key.
+    fn lend(&self, watch: &WatchRecord) -> String {
+        if watch.status.control != WatchControl::Closed {
+            self.watcher.do_send(Lend(watch.status.key.clone(), Some(Arc::clone(&self.registry.settings))));
+        }
+        watch.status.key.clone()
+    }
+
+    async fn looked(&self, watch: WatchRecord, patience: Duration) -> Result<WatchStatus> {
+        let (asker, looked) = oneshot::channel();
+        self.watcher.do_send(Looked(watch.status.key.clone(), asker));
+        let _ = tokio::time::timeout(patience, looked).await;
+        Ok(self.view(self.find(watch.status.key).await?))
+    }
+
+    async fn find(&self, name: String) -> Result<WatchRecord> {
+        self.with(move |registry| registry.find(&name)).await
+    }
+
+    fn view(&self, watch: WatchRecord) -> WatchStatus {
+        self.registry.view(watch)
+    }
+
+    pub(super) async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Registry) -> T + Send + 'static) -> T {
+        let registry = self.registry.clone();
+        blocking(move || work(&registry)).await
+    }
+}
+
+/// A watch in a list: its last line, and the episodes that are not settled.
+pub(super) fn brief(watch: &WatchStatus) -> Value {
+    let unsettled = watch.episodes.iter().filter(|episode| !episode.state.is_settled());
+    let episodes: Vec<_> = unsettled
+        .map(|episode| json!({"episodeId": episode.episode_id, "kind": episode.kind, "state": episode.state, "summary": episode.summary}))
+        .collect();
+    let line = |text: &str| crate::model::text::one_line(text, 200);
+    json!({
+        "watchId": watch.watch_id, "key": watch.key, "target": line(&watch.target), "state": watch.state, "health": watch.health,
+        "control": watch.control, "controlRevision": watch.control_revision, "episodes": episodes,
+        "lastLine": watch.evidence.lines().last().map(line),
+    })
+}

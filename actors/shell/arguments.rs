@@ -1,0 +1,181 @@
+//! The arguments of the shell tools, and what they mean.
+
+use std::{path::PathBuf, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{ErrorCode, Result};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const USUAL_TIMEOUT: u64 = 1800;
+const USUAL_YIELD: u64 = 10_000;
+/// A program that is typed to usually answers at once, and does not exit.
+const YIELD_AFTER_INPUT: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OnExit {
+    #[default]
+    None,
+    Wake,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Exec {
+    pub cmd: String,
+    pub workdir: Option<PathBuf>,
+    #[serde(default)]
+    pub tty: bool,
+    yield_time_ms: Option<u64>,
+    timeout_seconds: Option<u64>,
+    #[serde(default)]
+    pub on_exit: OnExit,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WriteStdin {
+    pub session_id: u32,
+    chars: Option<String>,
+    chars_b64: Option<String>,
+    #[serde(default)]
+    end_stdin: bool,
+    cols: Option<u16>,
+    rows: Option<u16>,
+    yield_time_ms: Option<u64>,
+    yield_until: Option<Timestamp>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Named {
+    pub session_id: u32,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SetOnExit {
+    pub session_id: u32,
+    pub on_exit: OnExit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Wait {
+    pub mode: &'static str,
+    pub length: Duration,
+}
+
+impl Wait {
+    pub(super) fn of(ms: u64) -> Self {
+        Self { mode: if ms == 0 { "snapshot" } else { "relative" }, length: Duration::from_millis(ms).min(DAY) }
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Typing {
+    pub bytes: Vec<u8>,
+    pub end: bool,
+    /// Rows and columns.
+    pub size: Option<(u16, u16)>,
+}
+
+impl Exec {
+    pub(super) fn wait(&self) -> Wait {
+        Wait::of(self.yield_time_ms.unwrap_or(USUAL_YIELD))
+    }
+
+    pub(super) fn timeout(&self) -> Result<Duration> {
+        let timeout = Duration::from_secs(self.timeout_seconds.unwrap_or(USUAL_TIMEOUT));
+        match timeout {
+            _ if self.cmd.trim().is_empty() => refuse("cmd is empty"),
+            _ if timeout.is_zero() || timeout > DAY => refuse("timeout_seconds must be from 1 to 86400"),
+            _ => Ok(timeout),
+        }
+    }
+}
+
+impl WriteStdin {
+    pub(super) fn meaning(self, now: Timestamp) -> Result<(Typing, Wait)> {
+        let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let bytes = match (filled(self.chars), filled(self.chars_b64)) {
+            (Some(_), Some(_)) => return refuse("give chars or chars_b64, not both"),
+            (_, Some(coded)) => BASE64_STANDARD
+                .decode(coded.trim())
+                .or_else(|cause| refuse(&format!("chars_b64 is not base64: {cause}")))?,
+            (chars, None) => unescape(&chars.unwrap_or_default()),
+        };
+        let size = match (self.rows, self.cols) {
+            (Some(rows @ 1..), Some(cols @ 1..)) => Some((rows, cols)),
+            (None, None) => None,
+            _ => return refuse("give both cols and rows, each 1 or more"),
+        };
+        let wait = match (self.yield_time_ms, self.yield_until) {
+            (Some(_), Some(_)) => return refuse("give yield_time_ms or yield_until, not both"),
+            (_, Some(until)) => Wait {
+                mode: "absolute",
+                length: until.duration_since(now).try_into().unwrap_or(Duration::ZERO).min(DAY),
+            },
+            (ms, None) => Wait::of(ms.unwrap_or(if bytes.is_empty() { USUAL_YIELD } else { YIELD_AFTER_INPUT })),
+        };
+        Ok((Typing { bytes, end: self.end_stdin, size }, wait))
+    }
+}
+
+fn refuse<T>(cause: &str) -> Result<T> {
+    Err(ErrorCode::Usage.because(cause))
+}
+
+/// C's escapes, and `\e`. A backslash that starts none of them is itself.
+fn unescape(mut text: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while let Some((before, rest)) = text.split_once('\\') {
+        let (meant, length) = escape(rest).unwrap_or((vec![b'\\'], 0));
+        bytes.extend(before.bytes().chain(meant));
+        text = &rest[length..];
+    }
+    bytes.extend(text.bytes());
+    bytes
+}
+
+/// What the text after a backslash stands for, and how long it is.
+fn escape(text: &str) -> Option<(Vec<u8>, usize)> {
+    let number = |from: usize, most: usize, radix: u32| {
+        let end = from + text[from..].chars().take(most).take_while(|digit| digit.is_digit(radix)).count();
+        Some((u32::from_str_radix(&text[from..end], radix).ok()?, end))
+    };
+    let byte = |(value, end): (u32, usize)| Some((vec![u8::try_from(value).ok()?], end));
+    match text.chars().next()? {
+        'x' => byte(number(1, 2, 16)?),
+        '0'..='7' => byte(number(0, 3, 8)?),
+        'u' => number(1, 4, 16)
+            .filter(|(_, end)| *end == 5)
+            .and_then(|(code, end)| Some((char::from_u32(code)?.to_string().into(), end))),
+        letter => "abefnrtv\\'\"".find(letter).map(|place| (vec![b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\""[place]], 1)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn escapes_are_those_of_c() {
+        assert_eq!(unescape(r"21\r\x03\e[A\0\033\u00e9\\n"), b"21\r\x03\x1b[A\0\x1b\xc3\xa9\\n");
+        assert_eq!(unescape(r"\d+ \xZ \u12 \é \"), r"\d+ \xZ \u12 \é \".as_bytes());
+    }
+
+    #[test]
+    fn a_wait_is_a_length_or_a_time_and_never_both() {
+        let meaning = |arguments| WriteStdin::deserialize(arguments).unwrap().meaning(Timestamp::UNIX_EPOCH);
+        let until = "1970-01-01T00:01:00Z";
+        assert_eq!(meaning(json!({"session_id": 1, "yield_until": until})).unwrap().1.length.as_secs(), 60);
+        assert_eq!(meaning(json!({"session_id": 1, "yield_time_ms": 0})).unwrap().1.mode, "snapshot");
+        assert!(meaning(json!({"session_id": 1, "yield_time_ms": 5, "yield_until": until})).is_err());
+        assert!(meaning(json!({"session_id": 1, "chars": "a", "chars_b64": "YQ=="})).is_err());
+    }
+}

@@ -1,0 +1,101 @@
+//! A shell job's process, behind pipes or a terminal.
+
+use std::{
+    cell::RefCell,
+    io,
+    os::{fd::AsFd, unix::process::ExitStatusExt},
+    process::Stdio,
+    rc::Rc,
+    time::Duration,
+};
+
+use pty_process::{OwnedWritePty, Size};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
+    process::ChildStdin,
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{arguments::Typing, messages::State, output::Output};
+use crate::adapters::process::{self, Child, LAST_DRAIN, Launcher};
+
+const ROWS_AND_COLUMNS: (u16, u16) = (40, 120);
+
+enum Keyboard {
+    Pipe(Option<ChildStdin>),
+    Terminal(OwnedWritePty),
+}
+
+pub(super) struct Started {
+    child: Child,
+    screen: Box<dyn AsyncRead + Unpin>,
+    keyboard: Keyboard,
+}
+
+pub(super) fn start(launcher: &Launcher, script: &str, tty: bool) -> io::Result<Started> {
+    let words = ["bash".into(), "-c".into(), script.into()];
+    if tty {
+        let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
+        ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1)).map_err(io::Error::other)?;
+        let (child, (screen, keyboard)) = (launcher.spawn_in(&words, theirs.as_fd())?, ours.into_split());
+        return Ok(Started { child, screen: Box::new(screen), keyboard: Keyboard::Terminal(keyboard) });
+    }
+    let (reader, writer) = io::pipe()?;
+    let mut child = launcher.spawn(&words, [Stdio::piped(), writer.try_clone()?.into(), writer.into()])?;
+    let keyboard = Keyboard::Pipe(child.process.stdin.take());
+    Ok(Started { child, screen: Box::new(pipe::Receiver::from_owned_fd(reader.into())?), keyboard })
+}
+
+/// Sees the job to its end, and returns how it ended and its exit code.
+pub(super) async fn attend(
+    Started { mut child, screen, keyboard }: Started,
+    launcher: Launcher,
+    typed: mpsc::Receiver<Typing>,
+    output: Rc<RefCell<Output>>,
+    limit: Duration,
+    kill: CancellationToken,
+) -> (State, i32) {
+    let (reading, typing) = (actix::spawn(read(screen, output)), actix::spawn(type_in(keyboard, typed)));
+    let state = tokio::select! {
+        biased;
+        _ = child.process.wait() => State::Exited,
+        () = kill.cancelled() => State::Killed,
+        () = sleep(limit) => State::TimedOut,
+    };
+    if state != State::Exited {
+        let _ = tokio::join!(child.stop(), process::sweep(vec![launcher.mark.clone()], &launcher.grace));
+    }
+    let status = child.process.wait().await.ok();
+    // The reading goes on for as long as a descendant holds the pipe, so that writing there does not kill it.
+    let _ = timeout(LAST_DRAIN, reading).await;
+    typing.abort();
+    (state, status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(-1))
+}
+
+async fn read(mut screen: impl AsyncRead + Unpin, output: Rc<RefCell<Output>>) {
+    let mut chunk = vec![0; 64 << 10];
+    while let Ok(length @ 1..) = screen.read(&mut chunk).await {
+        output.borrow_mut().add(&chunk[..length]);
+    }
+}
+
+/// A program may close its input and live on, so a failed write ends nothing.
+async fn type_in(mut keyboard: Keyboard, mut typed: mpsc::Receiver<Typing>) {
+    while let Some(Typing { bytes, end, size }) = typed.recv().await {
+        match &mut keyboard {
+            Keyboard::Pipe(stdin) => {
+                if let Some(stdin) = stdin {
+                    let _ = stdin.write_all(&bytes).await;
+                }
+                stdin.take_if(|_| end);
+            }
+            Keyboard::Terminal(terminal) => {
+                let _ = size.map(|(rows, columns)| terminal.resize(Size::new(rows, columns)));
+                let _ = terminal.write_all(&bytes).await;
+            }
+        }
+    }
+}

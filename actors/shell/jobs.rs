@@ -1,0 +1,263 @@
+//! The shell jobs of one pi session, and the five tools on them.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    time::Duration,
+};
+
+use actix::Addr;
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Shell,
+    arguments::{Exec, Named, OnExit, SetOnExit, Wait, WriteStdin},
+    leftovers::Folder,
+    messages::{Ask, Standing, Type},
+    output::EXIT_MARK,
+};
+use crate::{
+    adapters::{
+        artifacts::StateDir,
+        blocking,
+        process::{self, Grace, Launcher},
+        prompts::{Prompt, Prompts},
+    },
+    model::{
+        Error, ErrorCode, Result, WatchControl, WatchSpec,
+        text::{one_line, tail},
+    },
+    watcher::Registry,
+};
+
+const MOST_JOBS: usize = 64;
+
+pub(crate) struct ShellJobs {
+    registry: Registry,
+    /// It tells this connection's jobs from those of any other.
+    name: String,
+    folder: Folder,
+    grace: Grace,
+    first_id: u32,
+    last_id: Cell<u32>,
+    jobs: RefCell<BTreeMap<u32, Job>>,
+    is_over: Cell<bool>,
+    /// Called when a job starts, ends or is collected.
+    changed: Box<dyn Fn()>,
+}
+
+#[derive(Clone)]
+struct Job {
+    shell: Addr<Shell>,
+    ended: CancellationToken,
+    /// The key of the watch on its log.
+    watch: Option<String>,
+}
+
+impl ShellJobs {
+    pub(crate) fn new(registry: Registry, state: &StateDir, last_id: u32, changed: impl Fn() + 'static) -> Rc<Self> {
+        let name = format!("{:010x}", fastrand::u64(..1 << 40));
+        Rc::new(Self {
+            grace: Grace {
+                period: registry.settings.config.limits.grace.0.min(Duration::from_secs(2)),
+                hurry: CancellationToken::new(),
+            },
+            registry,
+            folder: Folder(state.shells().join(&name)),
+            name,
+            first_id: last_id.saturating_add(1),
+            last_id: Cell::new(last_id),
+            jobs: RefCell::default(),
+            is_over: Cell::new(false),
+            changed: Box::new(changed),
+        })
+    }
+
+    /// `cut_short` says why the caller stopped waiting. The job lives on.
+    pub(crate) async fn exec(self: &Rc<Self>, exec: Exec, cut_short: impl Future<Output = String>) -> Result<Value> {
+        let (settings, wait) = (&self.registry.settings, exec.wait());
+        self.make_room().await?;
+        let id = self.last_id.get() + 1;
+        self.folder.enrol(self.first_id..=id)?;
+        let mut env = (*settings.environment).clone();
+        if exec.tty {
+            env.entry("TERM".into()).or_insert("xterm-256color".into());
+        }
+        let cwd = exec.workdir.as_ref().map_or(settings.project.clone(), |folder| settings.path(folder));
+        let launcher =
+            Launcher { wrapper: Vec::new(), cwd, env, mark: self.folder.mark(id), grace: self.grace.clone() };
+        let (shell, ended) = Shell::start(id, exec, self.folder.log(id), launcher)?;
+        self.last_id.set(id);
+        self.jobs.borrow_mut().insert(id, Job { shell, ended: ended.clone(), watch: None });
+        (self.changed)();
+        let jobs = Rc::clone(self);
+        actix::spawn(async move {
+            if let Some(after) = jobs.registry.settings.config.shell.watch_after
+                && ended.run_until_cancelled(sleep(after.0)).await.is_some()
+            {
+                jobs.watch(id).await.unwrap_or_else(|error| tracing::warn!("a shell job is not watched: {error}"));
+            }
+            ended.cancelled().await;
+            (jobs.changed)();
+        });
+        self.collect(id, wait, cut_short).await
+    }
+
+    pub(crate) async fn write(&self, write: WriteStdin, cut_short: impl Future<Output = String>) -> Result<Value> {
+        let id = write.session_id;
+        let (typing, wait) = write.meaning(Timestamp::now())?;
+        self.job(id)?.shell.send(Type(typing)).await.map_err(|_| lost(id))??;
+        self.collect(id, wait, cut_short).await
+    }
+
+    pub(crate) async fn kill(&self, Named { session_id: id }: Named) -> Result<Value> {
+        self.ask(id, Ask::Kill).await?;
+        self.job(id)?.ended.cancelled().await;
+        // A job that had exited may have left something behind.
+        process::sweep(vec![self.folder.mark(id)], &self.grace).await;
+        self.collect(id, Wait::of(0), std::future::pending()).await
+    }
+
+    pub(crate) async fn set_on_exit(&self, SetOnExit { session_id: id, on_exit }: SetOnExit) -> Result<Value> {
+        let standing = self.ask(id, Ask::SetOnExit(on_exit)).await?;
+        // Either way the model has said what it wants, and a watch would wake it besides.
+        let watch = self.jobs.borrow_mut().get_mut(&id).and_then(|job| job.watch.take());
+        self.close_watch(watch).await;
+        (self.changed)();
+        Ok(json!(standing))
+    }
+
+    pub(crate) async fn list(&self) -> Value {
+        let brief = |job: Standing| Standing { cmd: one_line(&job.cmd, 200), ..job };
+        json!(self.standings().await.into_iter().map(brief).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.jobs.borrow().values().any(|job| !job.ended.is_cancelled())
+    }
+
+    /// The id and the text of a wake for each exit that is armed and was not collected.
+    pub(crate) async fn wakes(&self, prompts: &Prompts) -> Vec<(String, String)> {
+        let wake = |job: Standing| {
+            let (id, code) =
+                (job.session_id.to_string(), job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string());
+            let state = json!(job.supervision.state);
+            let values = [
+                ("id", &*id),
+                ("code", &code),
+                ("state", state.as_str()?),
+                ("cmd", &one_line(&job.cmd, 300)),
+                ("log", &job.log_path.to_string_lossy()),
+                ("output", &tail(job.output.trim_end(), 2000)),
+            ];
+            Some((format!("shell-{}-{id}", self.name), prompts.fill(Prompt::ShellWake, &values)))
+        };
+        self.standings().await.into_iter().filter_map(wake).collect()
+    }
+
+    /// Returns whether the wake was a shell job's.
+    pub(crate) async fn confirm(&self, wake: &str) -> bool {
+        if let Some(id) = wake.strip_prefix(&format!("shell-{}-", self.name)).and_then(|id| id.parse().ok()) {
+            let _ = self.ask(id, Ask::SetOnExit(OnExit::None)).await;
+        }
+        wake.starts_with("shell-")
+    }
+
+    /// Ends every job that the session ever had, with its descendants.
+    pub(crate) async fn end(&self) {
+        self.is_over.set(true);
+        let jobs = self.jobs.take();
+        join_all(jobs.values().map(|job| self.close_watch(job.watch.clone()))).await;
+        jobs.values().for_each(|job| job.shell.do_send(Ask::Kill));
+        tokio::join!(join_all(jobs.values().map(|job| job.ended.cancelled())), self.folder.sweep(&self.grace));
+    }
+
+    async fn collect(&self, id: u32, wait: Wait, cut_short: impl Future<Output = String>) -> Result<Value> {
+        let Job { shell, ended, .. } = self.job(id)?;
+        let why = tokio::select! {
+            () = ended.cancelled() => None,
+            () = sleep(wait.length) => None,
+            why = cut_short => Some(why),
+        };
+        let job = shell.send(Ask::Collect).await.map_err(|_| lost(id))?;
+        let (key, value, status) = match job.exit_code {
+            Some(code) => ("exit_code", json!(code), "exited".into()),
+            None => ("session_id", json!(id), why.unwrap_or_else(|| "elapsed".into())),
+        };
+        if job.exit_code.is_some() {
+            self.forget(id).await;
+        }
+        Ok(json!({
+            key: value, "wait_mode": wait.mode, "wait_status": status, "log_path": job.log_path,
+            "supervision": job.supervision, "output": job.output,
+        }))
+    }
+
+    async fn make_room(&self) -> Result<()> {
+        while self.jobs.borrow().len() >= MOST_JOBS {
+            // One that still owes a wake goes last.
+            let ended = self.standings().await.into_iter().filter(|job| job.exit_code.is_some());
+            let oldest = ended.min_by_key(|job| job.on_exit == OnExit::Wake).ok_or_else(|| {
+                ErrorCode::Usage
+                    .because(format!("{MOST_JOBS} shell jobs are running, which is the limit; kill one first"))
+            })?;
+            self.forget(oldest.session_id).await;
+        }
+        if self.is_over.get() { Err(Error::stopped()) } else { Ok(()) }
+    }
+
+    async fn forget(&self, id: u32) {
+        let job = self.jobs.borrow_mut().remove(&id);
+        self.close_watch(job.and_then(|job| job.watch)).await;
+        (self.changed)();
+    }
+
+    /// Watches a long job's log, unless its exit wakes the session anyway.
+    async fn watch(&self, id: u32) -> Result<()> {
+        let (job, registry) = (self.ask(id, Ask::Describe).await?, self.registry.clone());
+        if job.on_exit == OnExit::Wake {
+            return Ok(());
+        }
+        let spec = WatchSpec {
+            path: Some(job.log_path),
+            ok_pattern: Some(format!("^{EXIT_MARK}0$")),
+            fail_pattern: Some(format!("^{EXIT_MARK}[^0]")),
+            objective: Some(format!("shell job {id}: {}", one_line(&job.cmd, 300))),
+            ..WatchSpec::default()
+        };
+        let mut key = Some(blocking(move || registry.add(registry.draft(spec)?)).await?.status.key);
+        self.jobs.borrow_mut().entry(id).and_modify(|job| job.watch = key.take());
+        self.close_watch(key).await;
+        Ok(())
+    }
+
+    async fn close_watch(&self, key: Option<String>) {
+        let (registry, Some(key)) = (self.registry.clone(), key) else { return };
+        if let Err(error) = blocking(move || registry.control(&key, WatchControl::Closed, None)).await {
+            tracing::warn!("a shell job's watch stays open: {error}");
+        }
+    }
+
+    fn job(&self, id: u32) -> Result<Job> {
+        self.jobs.borrow().get(&id).cloned().ok_or_else(|| lost(id))
+    }
+
+    async fn ask(&self, id: u32, ask: Ask) -> Result<Standing> {
+        self.job(id)?.shell.send(ask).await.map_err(|_| lost(id))
+    }
+
+    async fn standings(&self) -> Vec<Standing> {
+        let asked: Vec<_> = self.jobs.borrow().values().map(|job| job.shell.send(Ask::Describe)).collect();
+        join_all(asked).await.into_iter().flatten().collect()
+    }
+}
+
+fn lost(id: u32) -> Error {
+    ErrorCode::NotFound
+        .because(format!("there is no shell job {id}; one is forgotten once its exit has been collected"))
+}

@@ -1,0 +1,56 @@
+//! The shell actor's vocabulary.
+
+use std::path::PathBuf;
+
+use actix::Message;
+use serde::Serialize;
+
+use super::arguments::{OnExit, Typing};
+use crate::model::Result;
+
+#[derive(Message)]
+#[rtype(result = "Result<()>")]
+pub(super) struct Type(pub Typing);
+
+/// Each is answered with how the job then stands.
+#[derive(Clone, Copy, Message)]
+#[rtype(result = "Standing")]
+pub(super) enum Ask {
+    /// Consumes nothing.
+    Describe,
+    /// Takes the unread output and, if the job has ended, its exit.
+    Collect,
+    SetOnExit(OnExit),
+    /// Also disarms the wake.
+    Kill,
+}
+
+#[derive(Clone, Debug, Serialize, actix::MessageResponse)]
+pub(super) struct Standing {
+    pub session_id: u32,
+    pub cmd: String,
+    pub tty: bool,
+    pub on_exit: OnExit,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    pub log_path: PathBuf,
+    pub supervision: Supervision,
+    #[serde(skip)]
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Supervision {
+    pub state: State,
+    pub quiet_ms: u128,
+    pub log_truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum State {
+    Running,
+    Exited,
+    TimedOut,
+    Killed,
+}

@@ -1,0 +1,33 @@
+//! Services under supervision: `serve`, and the watcher behind a foreground wait.
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use tokio::sync::oneshot;
+
+use super::{Service, Supervisor};
+use crate::model::{Error, Result};
+
+impl Supervisor {
+    pub(super) fn run_service(
+        &mut self,
+        mut service: Service,
+        reply: oneshot::Sender<Result<()>>,
+        ctx: &mut Context<Self>,
+    ) {
+        if self.stopping.is_cancelled() {
+            return drop(reply.send(Err(self.gave_up.clone().unwrap_or_else(Error::stopped))));
+        }
+        self.services += 1;
+        let task = actix::spawn(service(self.stopping.child_token()));
+        ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
+            supervisor.services -= 1;
+            match ended {
+                Ok(result) => drop(reply.send(result)),
+                Err(crash) => {
+                    supervisor.crashed("a service", Some(crash), ctx);
+                    supervisor.run_service(service, reply, ctx);
+                }
+            }
+            supervisor.stop_if_done(ctx);
+        }));
+    }
+}

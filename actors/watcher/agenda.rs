@@ -1,0 +1,163 @@
+//! Decides what is to be done next for one watch.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use super::{episodes::Sighting, scan::Patterns};
+use crate::{
+    adapters::lock::Lock,
+    model::{Route, Stamp, Wake, WatchKind, WatchRecord},
+};
+
+/// A log that never rests is read this often.
+const BETWEEN_READS: Duration = Duration::from_millis(20);
+/// Progress that decides nothing is stored this often. After a crash it is simply read again.
+const BETWEEN_SAVES: Duration = Duration::from_secs(1);
+/// After this many failures of `notify.command`, a wake no longer keeps a process alive. It is still kept.
+const EAGER_TRIES: u32 = 8;
+
+/// A watch that this process observes.
+pub(super) struct Observed {
+    /// As stored, and then with `unsaved` taken in.
+    pub watch: WatchRecord,
+    pub patterns: Arc<Patterns>,
+    pub unsaved: Option<Sighting>,
+    /// The evidence at the classifier's length.
+    pub window: String,
+    /// The file with links resolved, and what it was like at the last look.
+    pub file: Option<(PathBuf, Option<Stamp>)>,
+    /// Who waits for the next look to end.
+    pub askers: Vec<oneshot::Sender<()>>,
+    pub under_way: Vec<Task>,
+    look_at: Option<Timestamp>,
+    looked_at: Option<Timestamp>,
+    saved_at: Timestamp,
+    notify_at: Timestamp,
+    failed_tries: u32,
+    _lock: Option<Lock>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Task {
+    Look,
+    Save,
+    Notify,
+    Review,
+}
+
+impl Observed {
+    pub(super) fn new(watch: WatchRecord, patterns: Arc<Patterns>, lock: Option<Lock>, now: Timestamp) -> Self {
+        Self {
+            watch,
+            patterns,
+            unsaved: None,
+            window: String::new(),
+            file: None,
+            askers: Vec::new(),
+            under_way: Vec::new(),
+            look_at: Some(now),
+            looked_at: None,
+            saved_at: Timestamp::MIN,
+            notify_at: now,
+            failed_tries: 0,
+            _lock: lock,
+        }
+    }
+
+    /// When each task that is not under way is due.
+    pub(super) fn agenda(&self, is_finishing: bool) -> impl Iterator<Item = (Timestamp, Task)> {
+        let (tick, is_live) = (self.watch.next_tick(), self.watch.is_live());
+        // Evidence goes before the clock. Only a command is too slow to ask first, once it has been asked at all.
+        let ticks_alone = !is_live || self.watch.status.kind == WatchKind::Command && self.looked_at.is_some();
+        let look = self.look_at.into_iter().chain(tick.filter(|_| !ticks_alone)).min().filter(|_| is_live);
+        let rest = if is_finishing { Duration::ZERO } else { BETWEEN_SAVES };
+        let save = self.unsaved.iter().map(|_| self.saved_at + rest).chain(tick.filter(|_| ticks_alone)).min();
+        let is_saving = self.under_way.contains(&Task::Save);
+        let all = [
+            (look.filter(|_| !is_finishing && !is_saving), Task::Look),
+            (save, Task::Save),
+            (self.wake().map(|_| self.notify_at).filter(|_| !is_finishing || self.failed_tries == 0), Task::Notify),
+            (self.watch.review_due(&self.window).filter(|_| !is_finishing), Task::Review),
+        ];
+        all.into_iter().filter_map(|(at, task)| Some((at?, task))).filter(|(_, task)| !self.under_way.contains(task))
+    }
+
+    pub(super) fn begin(&mut self, task: Task, now: Timestamp) {
+        self.under_way.push(task);
+        match task {
+            Task::Look => self.look_at = None,
+            Task::Save => self.saved_at = now,
+            Task::Notify | Task::Review => {}
+        }
+    }
+
+    pub(super) fn look_soon(&mut self, now: Timestamp) {
+        self.look_by(self.looked_at.map_or(now, |last| last + BETWEEN_READS));
+    }
+
+    /// A look that is under way will do, so that registering a command runs it once.
+    pub(super) fn await_look(&mut self, asker: oneshot::Sender<()>, now: Timestamp) {
+        self.askers.push(asker);
+        if !self.under_way.contains(&Task::Look) {
+            self.look_by(now);
+        }
+    }
+
+    fn look_by(&mut self, at: Timestamp) {
+        self.look_at = Some(self.look_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// Takes a sighting in. Returns whether it is to be stored at once: nothing acts on an episode before that.
+    pub(super) fn saw(&mut self, sighting: Sighting, now: Timestamp) -> bool {
+        let mut after = self.watch.clone();
+        after.see(&sighting, now);
+        after.tick(now);
+        let gist = |watch: &WatchRecord| (watch.serial, watch.status.state, watch.status.health, watch.spells.len());
+        let is_news = gist(&after) != gist(&self.watch);
+        self.looked_at = Some(now);
+        sighting.again_at.into_iter().for_each(|at| self.look_by(at));
+        if self.watch.spec.semantic_mode != crate::model::SemanticMode::Off {
+            self.window.clone_from(&sighting.evidence);
+        }
+        if after != self.watch {
+            self.unsaved = Some(sighting);
+        }
+        if !is_news {
+            self.watch = after;
+        }
+        is_news
+    }
+
+    /// Takes in the watch as it was stored.
+    pub(super) fn stored(&mut self, watch: WatchRecord, now: Timestamp) {
+        let asked = |watch: &WatchRecord| (watch.refreshes, watch.status.control_revision);
+        if watch.version > self.watch.version {
+            if asked(&watch) != asked(&self.watch) {
+                self.look_by(now);
+                (self.notify_at, self.failed_tries) = (now, 0);
+            }
+            self.watch = watch;
+            if self.unsaved.is_some() {
+                // This copy lacks the progress, so the clock must not be read against it.
+                self.look_by(now);
+            }
+        }
+    }
+
+    pub(super) fn wake(&self) -> Option<Wake> {
+        self.watch.notifies.then(|| self.watch.wakes(Route::Notify).into_iter().next()).flatten()
+    }
+
+    pub(super) fn notified(&mut self, delivered: bool, now: Timestamp) {
+        let wait = Duration::from_secs(1 << self.failed_tries.min(EAGER_TRIES));
+        (self.notify_at, self.failed_tries) = if delivered { (now, 0) } else { (now + wait, self.failed_tries + 1) };
+    }
+
+    /// Whether a process should stay for its sake.
+    pub(super) fn is_busy(&self) -> bool {
+        let is_eager = self.wake().is_some() && self.failed_tries < EAGER_TRIES;
+        self.watch.is_live() || self.watch.next_tick().is_some() || is_eager || !self.under_way.is_empty()
+    }
+}

@@ -1,0 +1,56 @@
+//! One look by a command: run it, and read what it says.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    episodes::{Finding, Sighting},
+    scan::{Patterns, Scan, last_lines},
+};
+use crate::{
+    adapters::process::{self, Ended, Launcher},
+    model::{WatchRecord, text::one_line},
+};
+
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) async fn look(
+    watch: &WatchRecord,
+    script: &str,
+    launcher: &Launcher,
+    patterns: &Patterns,
+    window: usize,
+    stop: &CancellationToken,
+) -> Option<Sighting> {
+    let (mut scan, mut last, mut was_cut) = (Scan::new(patterns, false), Vec::new(), false);
+    let words = ["sh".into(), "-c".into(), script.to_owned()];
+    let take = |chunk: &[u8]| {
+        scan.feed(chunk);
+        last.extend_from_slice(chunk);
+        was_cut |= last.drain(..last.len().saturating_sub(window)).len() > 0;
+    };
+    let ended = process::stream(launcher, &words, b"", watch.spec.timeout(), stop, take).await;
+    process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
+    scan.end_line();
+    let evidence = last_lines(&last, was_cut);
+    let by_patterns = patterns.are_declared().then(|| scan.finding());
+    Some(Sighting::of(watch, finding(&ended, by_patterns, &evidence)?, evidence, Timestamp::now()))
+}
+
+/// A command that could not do its job proves nothing, whatever it printed.
+fn finding(ended: &Ended, by_patterns: Option<Finding>, output: &str) -> Option<Finding> {
+    Some(match ended {
+        Ended::Stopped => return None,
+        Ended::Exited(status) if !matches!(status.code(), Some(126 | 127)) => match by_patterns {
+            Some(finding) => finding,
+            None if status.success() => Finding::Succeeded("it succeeded: its command exited with 0".into()),
+            None => Finding::Running,
+        },
+        _ => {
+            let said = output.lines().last().map(|line| format!(": {}", one_line(line, 300))).unwrap_or_default();
+            Finding::Unreadable(format!("its command {ended}{said}"))
+        }
+    })
+}

@@ -1,0 +1,145 @@
+//! One look at a log: read on from the cursor, whatever has been done to the file meanwhile.
+
+use std::{
+    fs::{File, Metadata},
+    io,
+    os::unix::fs::{DirEntryExt, FileExt, MetadataExt, OpenOptionsExt},
+    path::Path,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    episodes::{Finding, Sighting},
+    scan::{Patterns, Scan, last_lines},
+};
+use crate::{
+    adapters::files,
+    model::{Cursor, Stamp, WatchRecord, text::digest},
+};
+
+const CHUNK: usize = 128 << 10;
+/// After this much, other watches get their turn.
+const MOST_AT_ONCE: u64 = 64 << 20;
+/// A last line with no line break may be half written. It counts once it has stood this long.
+const SETTLING: Duration = Duration::from_secs(5);
+const FINGERPRINT: u64 = 4 << 10;
+/// A file up to this size is read again when it changes without growing.
+const SMALL: u64 = 16 << 20;
+
+pub(super) fn stamp(path: &Path) -> Option<Stamp> {
+    path.metadata().ok().as_ref().map(stamp_of)
+}
+
+fn stamp_of(file: &Metadata) -> Stamp {
+    let modified = file.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_default();
+    Stamp { inode: file.ino(), length: file.len(), modified }
+}
+
+/// `window` is how many bytes of evidence to bring back.
+pub(super) fn look(watch: &WatchRecord, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> Sighting {
+    let mut sighting = Sighting {
+        evidence: watch.status.evidence.clone(),
+        active_at: watch.status.last_activity_at,
+        cursor: watch.cursor.clone(),
+        ..Sighting::default()
+    };
+    if let Err(cause) = read_on(&mut sighting, path, patterns, window, now) {
+        sighting.finding = Finding::Unreadable(format!("cannot read {}: {cause}", path.display()));
+        sighting.again_at = Some(now + SETTLING);
+    }
+    sighting
+}
+
+fn read_on(seen: &mut Sighting, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> io::Result<()> {
+    let current = files::if_present(open(path))?;
+    let mut scan = Scan::new(patterns, seen.cursor.mid_line);
+    scan.success = seen.cursor.success.as_ref().map(|(line, _)| line.clone());
+
+    if let Some(old) = seen.cursor.stamp.filter(|old| current.as_ref().is_none_or(|(_, new)| new.inode != old.inode)) {
+        // Rotated: its last lines are in the old file, under whatever name that has now.
+        if let Some((file, stamp)) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor)) {
+            feed(&mut scan, &file, seen.cursor.offset, stamp.length)?;
+        }
+        scan.end_line();
+        seen.cursor = Cursor::default();
+    }
+    let Some((file, stamp)) = current else {
+        seen.finding = Some(scan.finding()).filter(|found| *found != Finding::Running).unwrap_or_default();
+        return Ok(());
+    };
+    let rewritten = |old: Stamp| old.length == stamp.length && old.modified != stamp.modified && old.length <= SMALL;
+    if seen.cursor.stamp.is_some_and(rewritten) || !continues(&file, &seen.cursor) {
+        (scan.mid_line, seen.cursor.offset, seen.cursor.success) = (false, 0, None);
+    }
+    if seen.cursor.stamp != Some(stamp) && stamp.length > 0 {
+        seen.active_at = Some(now);
+    }
+
+    let from = seen.cursor.offset;
+    let reached = feed(&mut scan, &file, from, stamp.length.min(from + MOST_AT_ONCE))?;
+    let (offset, mid_line) = (reached - scan.unfinished() as u64, scan.mid_line);
+    let is_behind = reached < stamp.length && scan.failure.is_none();
+    let settles_at = seen.active_at.unwrap_or(now).min(stamp.modified) + SETTLING;
+    if is_behind {
+        seen.again_at = Some(now);
+    } else if scan.unfinished() > 0 && settles_at > now {
+        seen.again_at = Some(settles_at);
+    } else {
+        scan.end_line();
+    }
+    // All that was there when a success turned up counts as read together with it.
+    let horizon = seen.cursor.success.as_ref().map_or(stamp.length, |(_, horizon)| *horizon);
+    let success = scan.success.take_if(|_| is_behind && reached < horizon).map(|line| (line, horizon));
+    seen.finding =
+        if stamp.length == 0 && scan.finding() == Finding::Running { Finding::Nothing } else { scan.finding() };
+    let start = reached.saturating_sub(window as u64);
+    seen.evidence = last_lines(&read(&file, start, reached)?, start > 0);
+    seen.cursor = Cursor { stamp: Some(stamp), offset, mid_line, fingerprint: fingerprint(&file, offset)?, success };
+    Ok(())
+}
+
+fn open(path: &Path) -> io::Result<(File, Stamp)> {
+    // Opening a pipe would block, and reading it would take the lines from their real reader.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let stamp = stamp_of(&file.metadata()?);
+    Ok((file, stamp))
+}
+
+fn find_moved(path: &Path, inode: u64) -> Option<(File, Stamp)> {
+    open(&files::real(path).parent()?.read_dir().ok()?.flatten().find(|entry| entry.ino() == inode)?.path()).ok()
+}
+
+/// Whether the file still holds what was read of it.
+fn continues(file: &File, cursor: &Cursor) -> bool {
+    cursor.offset == 0 || fingerprint(file, cursor.offset).is_ok_and(|found| found == cursor.fingerprint)
+}
+
+fn fingerprint(file: &File, offset: u64) -> io::Result<u64> {
+    let ends = [read(file, 0, offset.min(FINGERPRINT))?, read(file, offset.saturating_sub(FINGERPRINT), offset)?];
+    Ok(digest(ends.concat()))
+}
+
+/// Less than was asked for, if the file has shrunk.
+fn read(file: &File, from: u64, to: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (to - from) as usize];
+    let length = file.read_at(&mut bytes, from)?;
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+/// Returns how far it got.
+fn feed(scan: &mut Scan<'_>, file: &File, mut offset: u64, end: u64) -> io::Result<u64> {
+    let mut chunk = vec![0; CHUNK.min(end.saturating_sub(offset) as usize)];
+    while offset < end && scan.failure.is_none() {
+        let room = chunk.len().min((end - offset) as usize);
+        let length @ 1.. = file.read_at(&mut chunk[..room], offset)? else { break };
+        scan.feed(&chunk[..length]);
+        offset += length as u64;
+    }
+    Ok(offset)
+}

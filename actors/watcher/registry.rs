@@ -1,0 +1,244 @@
+//! The stored watches, as one asker may see and change them. It blocks, and works from any process.
+
+use std::{fs, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::{
+    adapters::{lock::Lock, store::Store},
+    model::{
+        BatchId, Cursor, Error, ErrorCode, Health, IoContext, Response, Result, Route, SCHEMA_VERSION, Scope, Target,
+        Wake, WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus, When,
+        text::{did_you_mean, some_of, unique},
+    },
+    plan::Settings,
+};
+
+#[derive(Clone)]
+pub(crate) struct Registry {
+    pub(super) store: Store,
+    /// Those of the asker: its folder, its environment and its `notify.command`.
+    pub(crate) settings: Arc<Settings>,
+    /// Where new watches go. The project sees every watch; any other scope, only its own.
+    pub(crate) scope: Scope,
+}
+
+impl Registry {
+    pub(crate) fn new(store: Store, settings: impl Into<Arc<Settings>>, scope: Scope) -> Self {
+        Self { store, settings: settings.into(), scope }
+    }
+
+    fn sees(&self, watch: &WatchRecord) -> bool {
+        self.scope == Scope::Project || self.scope == watch.scope
+    }
+
+    /// Makes a new watch, and does not store it yet.
+    pub(crate) fn draft(&self, spec: WatchSpec) -> Result<WatchRecord> {
+        let (now, key) = (Timestamp::now(), format!("w{:010x}", fastrand::u64(..1 << 40)));
+        let target = self.resolve(&spec)?;
+        let shown = match &target {
+            Target::File(path) => path.display().to_string(),
+            Target::Command { script, .. } => script.clone(),
+            Target::Run(batch, None) => batch.to_string(),
+            Target::Run(batch, Some(job)) => format!("{job} of {batch}"),
+            Target::Members(_) => spec.owed.iter().chain(&spec.members).cloned().collect::<Vec<_>>().join(", "),
+        };
+        let status = WatchStatus {
+            schema_version: SCHEMA_VERSION,
+            watch_id: spec.id.clone().unwrap_or_else(|| key.clone()),
+            key,
+            kind: spec.kind(),
+            target: shown,
+            owner: self.scope.to_string(),
+            objective: spec.objective.clone(),
+            state: WatchState::Unknown,
+            health: Health::Ok,
+            health_reason: None,
+            control: WatchControl::Active,
+            control_revision: 1,
+            observed: false,
+            created_at: now,
+            deadline_at: spec.deadline_at.map(|when| when.counted_from(now)),
+            last_activity_at: None,
+            evidence: String::new(),
+            episodes: Vec::new(),
+            semantic: None,
+            result: None,
+            warnings: crate::plan::watch_warnings(&spec),
+        };
+        Ok(WatchRecord {
+            status,
+            scope: self.scope.clone(),
+            spec,
+            target,
+            cursor: Cursor::default(),
+            version: 0,
+            refreshes: 0,
+            serial: 0,
+            spells: [].into(),
+            quiet_since: now,
+            notifies: self.settings.config.notify.command.is_some(),
+            reviewed: 0,
+            retired: false,
+        })
+    }
+
+    fn resolve(&self, spec: &WatchSpec) -> Result<Target> {
+        Ok(match spec {
+            WatchSpec { path: Some(path), .. } => Target::File(self.settings.path(path)),
+            WatchSpec { cmd: Some(script), .. } => {
+                Target::Command { script: script.clone(), cwd: self.settings.project.clone() }
+            }
+            _ if spec.kind() == WatchKind::Run => {
+                let batches: Vec<_> = self.store.batches()?.into_iter().map(|batch| batch.status.batch_id).collect();
+                let others = batches.iter().filter(|id| self.scope != Scope::Batch((*id).clone())).map(BatchId::as_str);
+                let name = spec.batch.as_deref().or(others.clone().next()).unwrap_or_default();
+                let batch = BatchId::from(unique("batch", name, others)?);
+                let job = spec.job.as_deref().map(|job| self.store.spec(&batch, &job.into())).transpose()?;
+                Target::Run(batch, job.map(|job| job.id))
+            }
+            _ => {
+                Target::Members(spec.members.iter().map(|name| Ok(self.find(name)?.status.key)).collect::<Result<_>>()?)
+            }
+        })
+    }
+
+    /// Stores a draft. Asking again for a watch that is still under way gives that one.
+    pub(crate) fn add(&self, draft: WatchRecord) -> Result<WatchRecord> {
+        self.store.prune_watches(draft.status.created_at)?;
+        let instead = |old: WatchRecord, new: &WatchRecord| match &old.status {
+            status if status.control == WatchControl::Closed || status.state.has_ended() => Ok(None),
+            _ if old.spec == new.spec && old.target == new.target => Ok(Some(old)),
+            WatchStatus { watch_id: id, .. } => Err(ErrorCode::Usage.because(format!(
+                "there is already a watch `{id}`, and it differs from this one; close it, or choose another id"
+            ))),
+        };
+        self.store.add_watch(draft, instead).inspect(|_| self.ring())
+    }
+
+    /// Makes this scope's watches the ones that a plan or the settings list. One that has ended stays ended.
+    pub(crate) fn keep(&self, specs: &[WatchSpec]) -> Result<Vec<WatchRecord>> {
+        let known = self.store.watches(Some(self.scope.to_string()), true)?;
+        for dropped in known.iter().filter(|watch| !watch.retired && !specs.contains(&watch.spec)) {
+            self.change(&dropped.status.key, |watch| {
+                // A batch that is reopened need not wait again for what has succeeded.
+                watch.retired = watch.scope == Scope::Settings || watch.status.state != WatchState::Succeeded;
+                watch.steer(WatchControl::Closed, None, Timestamp::now())
+            })?;
+        }
+        let keep = |spec: &WatchSpec| {
+            let is_it = |watch: &&WatchRecord| !watch.retired && watch.spec == *spec;
+            known.iter().rfind(is_it).map_or_else(|| self.add(self.draft(spec.clone())?), |watch| Ok(watch.clone()))
+        };
+        specs.iter().map(keep).collect()
+    }
+
+    /// The watch with this key, or else the newest with this id, an open one first.
+    pub(crate) fn find(&self, name: &str) -> Result<WatchRecord> {
+        let mut named = self.store.watches_named(name)?;
+        named.retain(|watch| self.sees(watch));
+        named.sort_by_key(|watch| (watch.status.control == WatchControl::Closed, watch.scope != self.scope));
+        let live: Vec<_> = named.iter().filter(|watch| watch.is_live()).collect();
+        if live.len() > 1 && live[0].scope != self.scope {
+            let keys = some_of(live.iter().map(|watch| format!("{} ({})", watch.status.key, watch.scope)));
+            return Err(ErrorCode::Usage.because(format!("several watches are called `{name}`; name one of {keys}")));
+        }
+        named.into_iter().next().ok_or_else(|| {
+            let open = self.list(false).unwrap_or_default();
+            let nearest = did_you_mean(name, open.iter().map(|watch| watch.watch_id.as_str()));
+            ErrorCode::NotFound.because(format!("there is no watch `{name}`{nearest}"))
+        })
+    }
+
+    pub(crate) fn list(&self, closed_too: bool) -> Result<Vec<WatchStatus>> {
+        let scope = (self.scope != Scope::Project).then(|| self.scope.to_string());
+        Ok(self.store.watches(scope, closed_too)?.into_iter().map(|watch| self.view(watch)).collect())
+    }
+
+    /// This scope's own watches that are not closed.
+    pub(crate) fn open(&self) -> Result<Vec<WatchRecord>> {
+        self.store.watches(Some(self.scope.to_string()), false)
+    }
+
+    pub(crate) fn view(&self, WatchRecord { status, .. }: WatchRecord) -> WatchStatus {
+        let lock = self.store.dir().watch_lock(&status.key);
+        WatchStatus { observed: status.control == WatchControl::Active && Lock::is_held(&lock), ..status }
+    }
+
+    pub(crate) fn control(&self, name: &str, wanted: WatchControl, expected: Option<u64>) -> Result<WatchRecord> {
+        self.change(&self.find(name)?.status.key, move |watch| watch.steer(wanted, expected, Timestamp::now()))
+    }
+
+    /// Has whoever observes it look now.
+    pub(crate) fn refresh(&self, key: &str) -> Result<WatchRecord> {
+        self.change(key, |watch| {
+            watch.refreshes = watch.refreshes.wrapping_add(watch.needs_an_observer().into());
+            Ok(())
+        })
+    }
+
+    pub(crate) fn respond(&self, episode: &str, response: Response, until: Option<&str>) -> Result<WatchRecord> {
+        let (now, episode) = (Timestamp::now(), episode.trim().to_owned());
+        let until = until.map(When::parse).transpose()?.map(|when| when.counted_from(now));
+        let key = self.key_in(&episode).map_err(|_| {
+            ErrorCode::NotFound.because(format!("there is no episode `{episode}`; inspect the watch for their ids"))
+        })?;
+        self.change(&key, move |watch| watch.respond(&episode, response, until, now))
+    }
+
+    /// The wakes that this scope's subscriber has not confirmed. They are noted as sent.
+    pub(crate) fn take_wakes(&self) -> Result<Vec<Wake>> {
+        let mut wakes = Vec::new();
+        for watch in self.open()? {
+            if !watch.wakes(Route::Subscriber).is_empty() {
+                let sent = self.store.change_watch(&watch.status.key, |watch| {
+                    let due = watch.wakes(Route::Subscriber);
+                    due.iter().for_each(|wake| watch.carry(&wake.wake_id, Route::Subscriber, WakeDelivery::Sent));
+                    Ok(())
+                });
+                wakes.extend(sent?.wakes(Route::Subscriber));
+            }
+        }
+        Ok(wakes)
+    }
+
+    /// Records a subscriber's word that it has a wake.
+    pub(crate) fn confirm(&self, wake: &str) -> Result<()> {
+        let id = wake.to_owned();
+        let confirm = move |watch: &mut WatchRecord| {
+            watch.carry(&id, Route::Subscriber, WakeDelivery::Delivered);
+            Ok(())
+        };
+        self.store.change_watch(&self.key_in(wake)?, confirm).map(drop)
+    }
+
+    /// The watch of an episode or a wake.
+    fn key_in(&self, id: &str) -> Result<String> {
+        let watch = self.store.watch(id.split('-').next().unwrap_or_default())?.filter(|watch| self.sees(watch));
+        watch.map(|watch| watch.status.key).ok_or_else(|| Error::new(ErrorCode::NotFound, format!("`{id}` is unknown")))
+    }
+
+    fn change(
+        &self,
+        key: &str,
+        change: impl Fn(&mut WatchRecord) -> Result<()> + Send + 'static,
+    ) -> Result<WatchRecord> {
+        let watch = self.store.change_watch(key, change)?;
+        if watch.status.control == WatchControl::Closed {
+            // Nobody observes it again, so nobody needs the lock.
+            let _ = fs::remove_file(self.store.dir().watch_lock(key));
+        }
+        self.ring();
+        Ok(watch)
+    }
+
+    pub(super) fn make_folder(&self) -> Result<()> {
+        let folder = self.store.dir().watches();
+        self.store.dir().create().and_then(|()| fs::create_dir_all(&folder).cannot("create", &folder))
+    }
+
+    /// Tells every watcher to read the store. Should this fail, they do so at their next poll.
+    fn ring(&self) {
+        let _ = fs::write(self.store.dir().watch_bell(), "\n");
+    }
+}

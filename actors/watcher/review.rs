@@ -1,0 +1,56 @@
+//! One semantic review: consent, then the budget, then redaction, and only then the request.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{
+    registry::Registry,
+    semantic::{WINDOW, over_budget},
+};
+use crate::{
+    adapters::{
+        blocking,
+        jev::{self, Classifier},
+        process::Launcher,
+        prompts::Prompt,
+    },
+    model::{
+        SemanticReview, WatchRecord,
+        redact::redact_knowing,
+        text::{head, tail},
+    },
+};
+
+/// Returns the review, and whether a request was spent on it.
+pub(super) async fn review(
+    watch: &WatchRecord,
+    evidence: &str,
+    asker: Option<(Registry, Launcher)>,
+) -> (SemanticReview, bool) {
+    let mut was_sent = false;
+    let asked = async {
+        let (Registry { store, settings, .. }, launcher) =
+            asker.ok_or("the environment of whoever registered the watch is gone; refresh it")?;
+        if !jev::consent(&settings.environment).given {
+            return Err("there is no consent; `pi-actors watch consent on` gives it".to_owned());
+        }
+        let prompts = settings.prompts().map_err(|error| error.message)?;
+        let questions = serde_json::from_str(&prompts.fill(Prompt::WatchQuestions, &[]))
+            .map_err(|cause| format!("watch-questions.json: {cause}"))?;
+        let classifier = Classifier::find(&launcher, &settings.config.worker.command, store.dir()).await?;
+        let key = watch.status.key.clone();
+        let refusal = blocking(move || store.spend_review(&key, Timestamp::now(), over_budget)).await;
+        refusal.map_err(|error| error.message)?.map_or(Ok(()), Err)?;
+        let clean = |text: &str| redact_knowing(text, &settings.environment);
+        let objective = head(&clean(watch.status.objective.as_deref().unwrap_or_default()), 1000);
+        // Each cut adds an ellipsis of three bytes.
+        let state = json!({"evidence": tail(&clean(evidence), WINDOW - objective.len() - 3), "objective": objective});
+        was_sent = true;
+        classifier.ask(state, questions).await
+    };
+    let (model, answers, unavailable) = match asked.await {
+        Ok((model, answers)) => (Some(model), answers, None),
+        Err(why) => (None, [].into(), Some(head(&why, 500))),
+    };
+    (SemanticReview { at: Timestamp::now(), model, answers, unavailable }, was_sent)
+}

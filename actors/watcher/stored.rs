@@ -1,0 +1,85 @@
+//! One look at what is in our own store: a run, or other watches.
+
+use jiff::Timestamp;
+
+use super::episodes::{Finding, Sighting};
+use crate::{
+    adapters::store::Store,
+    model::{
+        BatchId, BatchState, JobId, JobState, ReadyWhen, Result, WatchControl, WatchRecord, WatchSpec, WatchState,
+        WatchStatus, text::one_line,
+    },
+    report,
+};
+
+pub(super) fn look_at_run(watch: &WatchRecord, store: &Store, batch: &BatchId, job: Option<&JobId>) -> Sighting {
+    sighting(watch, run(store, batch, job))
+}
+
+pub(super) fn look_at_members(watch: &WatchRecord, store: &Store, keys: &[String]) -> Sighting {
+    let members: Result<Vec<_>> = keys.iter().map(|key| Ok(store.watch(key)?.map(|member| member.status))).collect();
+    sighting(watch, members.map(|members| readiness(&watch.spec, &members)))
+}
+
+fn sighting(watch: &WatchRecord, found: Result<(Finding, String)>) -> Sighting {
+    let (finding, evidence) = found.unwrap_or_else(|error| (Finding::Unreadable(error.message), String::new()));
+    Sighting::of(watch, finding, evidence, Timestamp::now())
+}
+
+fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, String)> {
+    // In this order, a batch that ends meanwhile is never taken for an interrupted one.
+    let (was_owned, batch) = (store.is_owned(id), store.batch(id)?);
+    let is_owned = was_owned || store.is_owned(id);
+    let status = &batch.status;
+    let counts: Vec<_> = status.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let evidence = format!("{}; {}; {} events", counts.join(", "), status.usage, status.last_seq);
+    let halt = match status.status {
+        _ if is_owned => None,
+        BatchState::Running | BatchState::Waiting => Some("it was interrupted".to_owned()),
+        state => Some(status.message.clone().unwrap_or_else(|| format!("it is {state}"))),
+    };
+    let unfinished = halt.map_or(Finding::Running, |why| Finding::Halted(format!("batch {id} needs a person: {why}")));
+    let Some(record) = job.map(|job| store.job(id, job)).transpose()?.flatten() else {
+        let summary = format!("batch {id} ended as {}: {}", status.status, counts.join(", "));
+        let finding = match status.status {
+            BatchState::Success => Finding::Succeeded(summary),
+            state if state.has_ended() => Finding::Failed(summary),
+            _ => unfinished,
+        };
+        return Ok((finding, evidence));
+    };
+    let may_recover = record.incident.as_ref().is_some_and(|incident| incident.open);
+    let job = report::job_view(record, &batch, is_owned);
+    let gist = [&job.question, &job.reason, &job.summary, &job.activity].into_iter().find_map(Option::as_deref);
+    let summary = format!("job {} is {}: {}", job.id, job.status, one_line(gist.unwrap_or(&job.name), 300));
+    let finding = match job.status {
+        JobState::Success => Finding::Succeeded(summary.clone()),
+        JobState::Blocked => Finding::Halted(summary.clone()),
+        state if state.has_ended() && !may_recover => Finding::Failed(summary.clone()),
+        _ => unfinished,
+    };
+    Ok((finding, format!("{summary}; {}", job.usage)))
+}
+
+/// `None` stands for a member that was removed with its batch.
+fn readiness(spec: &WatchSpec, members: &[Option<WatchStatus>]) -> (Finding, String) {
+    let usual = if spec.owed.is_some() { ReadyWhen::Succeeded } else { ReadyWhen::Ended };
+    let known = || members.iter().flatten();
+    let states: Vec<_> = known().map(|member| format!("{} {}", member.watch_id, member.state)).collect();
+    let evidence = states.join(", ");
+    let failed = known().find(|member| member.state == WatchState::Failed);
+    let lost = known().find(|member| member.control == WatchControl::Closed && !member.state.has_ended());
+    let finding = match (failed, lost) {
+        (Some(failed), _) if spec.ready_when.unwrap_or(usual) == ReadyWhen::Succeeded => {
+            Finding::Failed(format!("it can never be ready, because {} failed", failed.watch_id))
+        }
+        (_, Some(lost)) => Finding::Unreadable(format!("{} was closed before it ended", lost.watch_id)),
+        _ if known().count() < members.len() => Finding::Unreadable("a member was removed with its batch".into()),
+        _ if known().any(|member| !member.state.has_ended()) => Finding::Running,
+        _ => Finding::Succeeded(match &spec.owed {
+            Some(owed) => format!("this is owed now: {}", one_line(owed, 2000)),
+            None => format!("it is ready: {evidence}"),
+        }),
+    };
+    (finding, evidence)
+}

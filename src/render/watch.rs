@@ -1,0 +1,83 @@
+//! Watches and their episodes.
+
+use comfy_table::{Table, presets};
+use console::style;
+use pi_actors::{Episode, Health, WatchControl, WatchState, WatchStatus, one_line};
+
+use super::{colour, heading, indented};
+
+const EVIDENCE_LINES: usize = 8;
+
+/// The state of the work, and whatever is unusual about the watch itself.
+fn standing(watch: &WatchStatus) -> String {
+    let is_unfollowed = watch.control == WatchControl::Active && !watch.observed && !watch.state.has_ended();
+    let notes = [
+        (watch.health == Health::Degraded).then(|| watch.health.to_string()),
+        (watch.control != WatchControl::Active).then(|| watch.control.to_string()),
+        is_unfollowed.then(|| "not followed now".into()),
+    ];
+    notes.into_iter().flatten().fold(watch.state.to_string(), |text, note| format!("{text}, {note}"))
+}
+
+pub(crate) fn watches(watches: &[WatchStatus]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(["WATCH", "STATE", "UNSETTLED", "OWNER", "TARGET"]);
+    for watch in watches {
+        let unsettled = watch.episodes.iter().filter(|episode| !episode.state.is_settled());
+        let kinds = unsettled.map(|episode| episode.kind.to_string()).collect::<Vec<_>>().join(", ");
+        table.add_row([
+            watch.watch_id.clone(),
+            standing(watch),
+            one_line(&kinds, 30),
+            one_line(&watch.owner, 28),
+            one_line(&watch.target, 60),
+        ]);
+    }
+    table.trim_fmt()
+}
+
+pub(crate) fn watch(watch: &WatchStatus) -> String {
+    let tone = match watch.state {
+        WatchState::Succeeded => "success",
+        WatchState::Failed => "error",
+        WatchState::Running => "running",
+        _ => "unknown",
+    };
+    let (id, state) = (&watch.watch_id, colour(tone).bold().apply_to(standing(watch)));
+    let mut lines = vec![format!("{id}: {state} ({} {})", watch.kind, one_line(&watch.target, 300))];
+    let opinion = watch.semantic.as_ref().map(|review| {
+        let answers: Vec<_> = review.answers.iter().map(|(question, yes)| format!("{question} {yes:.2}")).collect();
+        let model = review.model.as_deref().unwrap_or_default();
+        review
+            .unavailable
+            .as_ref()
+            .map_or_else(|| format!("{} ({model})", answers.join(", ")), |why| format!("none, because {why}"))
+    });
+    let facts = [
+        ("Objective", watch.objective.clone()),
+        ("Degraded", watch.health_reason.clone()),
+        ("Deadline", watch.deadline_at.map(|at| format!("{at:.0}"))),
+        ("Semantic review", opinion),
+        ("Result", watch.result.as_ref().map(|card| format!("{}, at {:.0}", card.summary, card.at))),
+    ];
+    lines.extend(facts.into_iter().filter_map(|(name, fact)| Some(format!("    {name}: {}", one_line(&fact?, 600)))));
+    if !watch.episodes.is_empty() {
+        lines.push(heading("Episodes"));
+        lines.extend(watch.episodes.iter().map(episode));
+    }
+    let evidence: Vec<_> = watch.evidence.lines().collect();
+    if !evidence.is_empty() {
+        lines.extend([
+            heading("Last lines"),
+            indented(&evidence[evidence.len().saturating_sub(EVIDENCE_LINES)..].join("\n")),
+        ]);
+    }
+    lines.join("\n")
+}
+
+fn episode(episode: &Episode) -> String {
+    let routes: Vec<_> = episode.routes.iter().map(|(route, delivery)| format!("{route} {delivery}")).collect();
+    let until = episode.defer_until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+    let about = style(format!("({}{until}; wake: {})", episode.state, routes.join(", "))).dim();
+    format!("    {} {}: {} {about}", episode.episode_id, episode.kind, one_line(&episode.summary, 400))
+}
