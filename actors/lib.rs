@@ -40,6 +40,7 @@ mod manager;
 mod model;
 mod plan;
 mod report;
+mod root;
 mod runtime;
 mod serve;
 mod shell;
@@ -66,5 +67,6 @@ pub use model::{
     text::{one_line, printable},
 };
 pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings, Watch};
+pub use root::Extension;
 pub use runtime::{Handle, Runtime, Serving};
 pub use serve::ServeMode;

@@ -93,6 +93,9 @@ pub(crate) enum Command {
     Watch(WatchCommand),
     /// Be the project's long-lived supervisor
     Serve(Serve),
+    /// Give your own pi the tools and commands of pi-actors
+    #[command(subcommand)]
+    Extension(ExtensionCommand),
     /// End the project's `serve`
     Shutdown {
         /// Let its batches and shell jobs end first
@@ -247,4 +250,15 @@ pub(crate) struct Clean {
     /// Only this batch
     #[arg(long, value_name = "ID")]
     pub batch: Option<String>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ExtensionCommand {
+    /// Add the extension to pi, for every project
+    Install,
+    /// Print its path, for `pi -e`
+    Path,
+    /// Answer one request of the extension
+    #[command(hide = true)]
+    Call,
 }

@@ -28,7 +28,7 @@ impl StateDir {
         database_lock "state.lock",
         serve_lock "serve.lock",
         serve_card "serve.json",
-        serve_log "serve.log",
+
         watches "watches",
         watch_bell "watches/bell",
         shells "shell",

@@ -60,6 +60,14 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Res
     attempt().cannot("write", path)
 }
 
+/// Writes the file unless it already says this.
+pub(crate) fn keep(path: &Path, text: &str) -> Result<()> {
+    if fs::read(path).is_ok_and(|there| there == text.as_bytes()) {
+        return Ok(());
+    }
+    replace(path, |file| file.write_all(text.as_bytes()))
+}
+
 pub(crate) fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
     replace(path, |file| {
         serde_json::to_writer_pretty(&mut *file, value)?;

@@ -44,6 +44,8 @@ prompts! {
     WriteRefused "write-refused.md" ["path", "rule"],
     WatchQuestions "watch-questions.json" [],
     WatchWake "watch-wake.md" ["watch", "kind", "episode", "message", "objective", "evidence"],
+    RootTools "root-tools.toml" [],
+    RootTexts "root-texts.toml" [],
     ShellWake "shell-wake.md" ["id", "code", "state", "cmd", "log", "output"],
 }
 

@@ -30,6 +30,12 @@ impl State {
         let (name, message) = match control {
             Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
             Control::Cancel { job } => return self.cancel(&job, now),
+            Control::CancelAll => {
+                // Dependents come late in a plan, and should end as cancelled rather than as let down.
+                let open = self.ledger.jobs().iter().rev().filter(|job| !job.status.status.has_ended());
+                let ids: Vec<_> = open.map(|job| job.status.id.clone()).collect();
+                return ids.iter().for_each(|job| self.cancel(job, now));
+            }
             Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => {
                 ("none".into(), "the batch has ended, so there is nothing to pause, stop or start".into())
             }

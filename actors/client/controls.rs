@@ -67,7 +67,7 @@ impl Client {
     }
 
     /// The row is what counts. The nudge only makes it take effect sooner.
-    pub(super) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
+    pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
         let id = self.store.add_control(batch, control)?;
         let _ = self.tell(batch, Live::Nudge);
         let waiting = self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id);

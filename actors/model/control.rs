@@ -18,6 +18,7 @@ pub(crate) enum Control {
     Cancel {
         job: JobId,
     },
+    CancelAll,
     Pause,
     Stop,
     Start,

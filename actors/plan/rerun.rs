@@ -25,7 +25,7 @@ pub enum Rerun {
 }
 
 impl Rerun {
-    fn takes(&self, job: &JobStatus) -> bool {
+    pub(crate) fn takes(&self, job: &JobStatus) -> bool {
         match self {
             Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted),
             Self::AcceptanceFailed => job.failure_kind == FailureKind::AcceptanceFailed,

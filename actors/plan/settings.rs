@@ -33,6 +33,8 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(crate) const SHARED_WITH_PI: &str = ".pi/jobs-settings.json";
+
     /// The built-in defaults, and this process's environment for workers. No file or variable changes them.
     pub fn new(project: impl AsRef<Path>) -> Result<Self, Error> {
         let project = project.as_ref();
@@ -63,7 +65,7 @@ impl Settings {
         if let Some(path) = user.filter(|path| path.exists()) {
             settings = settings.with_source(&read(&path, Format::Toml)?, |all| all)?;
         }
-        let shared_with_pi = settings.project.join(".pi/jobs-settings.json");
+        let shared_with_pi = settings.project.join(Self::SHARED_WITH_PI);
         if shared_with_pi.exists() {
             let ours = |all: Value| {
                 all.pointer("/workerExtensions/include")

@@ -227,6 +227,6 @@ async fn write(mut socket: OwnedWriteHalf, mut answers: mpsc::UnboundedReceiver<
 }
 
 /// A tool's arguments, with an error that names the one at fault.
-pub(super) fn arguments_of<T: DeserializeOwned>(arguments: Value) -> Result<T> {
+pub(crate) fn arguments_of<T: DeserializeOwned>(arguments: Value) -> Result<T> {
     serde_path_to_error::deserialize(arguments).map_err(|cause| ErrorCode::Usage.because(cause.to_string()))
 }

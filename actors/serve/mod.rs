@@ -5,6 +5,8 @@ mod inbox;
 mod intake;
 mod watch_tool;
 
+pub(crate) use connection::arguments_of;
+
 use std::{
     fs,
     rc::{Rc, Weak},

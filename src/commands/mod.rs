@@ -4,6 +4,7 @@ mod attach;
 mod clean;
 mod control;
 mod demo;
+mod extension;
 mod list;
 mod logs;
 mod queue;
@@ -55,6 +56,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Watch(command) => watch::watch(&global, command),
         Command::Serve(args) => serve::serve(&global, &args),
         Command::Shutdown { drain } => serve::shutdown(&global, drain),
+        Command::Extension(command) => extension::extension(&global, &command),
         Command::Demo => demo::demo(&global),
     };
     match outcome {

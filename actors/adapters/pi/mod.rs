@@ -38,9 +38,7 @@ pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
 
 pub(crate) fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
     let path = state_dir.join(format!("extension/{name}-{:016x}.ts", digest(source)));
-    if std::fs::read(&path).ok().as_deref() != Some(source.as_bytes()) {
-        files::replace(&path, |file| file.write_all(source.as_bytes()))?;
-    }
+    files::keep(&path, source)?;
     Ok(path)
 }
 

@@ -1,0 +1,102 @@
+// Queues from the chat: handing a plan over, `/queue`, and the tools of `/task manage`.
+
+import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { type Batches, unlessAborted } from "./batches.ts";
+import { type Chat, OURS, said } from "./chat.ts";
+import { ask, type Invocation, print, run } from "./program.ts";
+
+const MANAGER_TOOLS = ["queue_overview", "queue_item", "queue_control"];
+const CONTROLS = ["pause", "stop", "start", "retry", "recheck", "rerun", "unpark", "next", "add", "parallel"];
+const TO_ONE_JOB = ["answer", "steer", "cancel"];
+const BATCH_FLAG = /(?:^|\s)--batch[=\s]+(\S+)/;
+
+function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
+  return ask(ctx.cwd, { type: "subject", batch });
+}
+
+export function offerQueue(chat: Chat, batches: Batches): void {
+  /** Gives the batch a supervisor if the control needs one, and follows it again. */
+  async function control(ctx: ExtensionContext, batch: string, action: string, how: Invocation): Promise<string> {
+    const { delivery } = await run<{ delivery: string }>(ctx.cwd, how);
+    if (action === "pause" || action === "stop") return `Batch ${batch}: ${action} is ${delivery}.`;
+    if (delivery === "stored") await batches.start(ctx, { words: ["resume", "--detach", `--batch=${batch}`] });
+    else chat.note(ctx, { batch, following: true });
+    batches.inBackground(ctx, batch);
+    return `Batch ${batch}: ${action} is applied.`;
+  }
+
+  function manage(on: boolean): void {
+    const others = chat.pi.getActiveTools().filter((name) => !MANAGER_TOOLS.includes(name));
+    chat.pi.setActiveTools(on ? [...others, ...MANAGER_TOOLS] : others);
+  }
+
+  chat.tool("queue_start", async (_call, parameters, signal, _update, ctx) => {
+    const invocation = await batches.prepare(ctx, "queue_start", parameters);
+    if (!(await ctx.ui.confirm("Run this plan in the background?", invocation.confirm ?? "", { signal }))) {
+      return said(chat.texts.declined);
+    }
+    if ((await batches.prepare(ctx, "queue_start", parameters)).confirm !== invocation.confirm) {
+      throw new Error("The plan changed while the user was asked, so nothing was started.");
+    }
+    // A baseline can take minutes, and Esc should not have to wait for it.
+    const started = batches.start(ctx, invocation).then((batchId) => {
+      batches.inBackground(ctx, batchId);
+      return said(`Batch ${batchId} has started. ${chat.texts.handedOver}`, { batchId });
+    });
+    return (await unlessAborted(started, signal)) ?? said(chat.texts.handedOver);
+  });
+
+  chat.tool("queue_overview", async (_call, parameters, _signal, _update, ctx) =>
+    said(await ask(ctx.cwd, { type: "overview", batch: (parameters as { batch?: string }).batch })),
+  );
+
+  chat.tool("queue_item", async (_call, parameters, _signal, _update, ctx) => {
+    const { id, attempt, batch } = parameters as { id: string; attempt?: number; batch?: string };
+    const flags = [`--batch=${await subject(ctx, batch)}`, ...(attempt ? [`--attempt=${attempt}`] : [])];
+    return said(await print(ctx.cwd, { words: ["show", ...flags, "--", id] }));
+  });
+
+  chat.tool("queue_control", async (_call, parameters, _signal, _update, ctx) => {
+    const asked = parameters as { action: string; batch?: string };
+    const batch = await subject(ctx, asked.batch);
+    return said(
+      await control(ctx, batch, asked.action, await batches.prepare(ctx, "queue_control", { ...asked, batch })),
+    );
+  });
+
+  chat.command(
+    "queue",
+    "Show or control a batch: /queue [CONTROL …] [--batch ID]",
+    async (_words, ctx, line) => {
+      const batch = await subject(ctx, BATCH_FLAG.exec(line)?.[1]);
+      const [, action = "", rest = ""] = /^(\S*)\s*(.*)$/s.exec(line.replace(BATCH_FLAG, "").trim()) ?? [];
+      if (action === "" || action === "status") return ctx.ui.notify(await ask(ctx.cwd, { type: "overview", batch }));
+      if (![...CONTROLS, ...TO_ONE_JOB].includes(action)) {
+        throw new Error(`/queue takes ${["status", ...CONTROLS, ...TO_ONE_JOB].join(", ")}`);
+      }
+      // A file's name and what is said to a job may hold spaces.
+      const toOneJob = TO_ONE_JOB.includes(action);
+      const operands = action === "add" ? [rest] : rest.split(toOneJob ? /\s+(.*)/s : /\s+/);
+      const words = [...(toOneJob ? [] : ["queue"]), action, `--batch=${batch}`, "--", ...operands.filter(Boolean)];
+      ctx.ui.notify(await control(ctx, batch, action, { words }));
+    },
+    ["status", ...CONTROLS, ...TO_ONE_JOB],
+  );
+
+  chat.command(
+    "task",
+    "manage: make this chat the queue's manager; off: end that",
+    ([word], ctx) => {
+      if (word !== "manage" && word !== "off") throw new Error("use /task manage, or /task off");
+      manage(word === "manage");
+      chat.note(ctx, { managing: word === "manage" });
+      if (word === "off") ctx.ui.notify("This chat no longer manages the queue.");
+      else chat.pi.sendMessage({ customType: OURS, content: chat.texts.manage, display: true }, { triggerTurn: false });
+    },
+    ["manage", "off"],
+  );
+
+  chat.pi.on("session_start", (_event, ctx) => {
+    if (chat.notes(ctx).findLast(({ managing }) => managing !== undefined)?.managing) manage(true);
+  });
+}

@@ -1,0 +1,36 @@
+//! `extension`
+
+use pi_actors::{Error, ErrorCode, Extension, printable};
+use serde_json::json;
+
+use super::Outcome;
+use crate::{
+    args::{ExtensionCommand, Global},
+    exit::Exit,
+    output,
+};
+
+pub(super) fn extension(global: &Global, command: &ExtensionCommand) -> Outcome {
+    let ours = || {
+        let program = std::env::current_exe();
+        program
+            .map(Extension::new)
+            .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot find this program: {cause}")))
+    };
+    let path = match command {
+        ExtensionCommand::Path => ours()?.unpack()?,
+        ExtensionCommand::Install => ours()?
+            .install()
+            .inspect(|_| output::note("Installed. Start pi, or type /reload in it. To remove it, delete:"))?,
+        ExtensionCommand::Call => {
+            Extension::answer(global.settings()?, std::io::stdin(), |line| output::result(&line.to_string()))?;
+            return Ok(Exit::Success);
+        }
+    };
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "path": path.to_string_lossy()}));
+    } else {
+        output::result(&printable(&path.to_string_lossy()));
+    }
+    Ok(Exit::Success)
+}
