@@ -66,6 +66,7 @@ pub use model::{
     WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
+pub use model::{Lap, Phase};
 pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings, Watch};
 pub use root::Extension;
 pub use runtime::{Handle, Runtime, Serving};

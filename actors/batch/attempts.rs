@@ -377,6 +377,7 @@ fn close(attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
         exit: exit.map(|exit| exit.status),
         changed_paths: outcome.changed.clone(),
         checks: outcome.checks.clone(),
+        laps: outcome.laps.clone(),
         warnings: outcome.warnings.clone(),
         report: outcome.report.clone(),
         ..attempt

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, FailureKind, JobReport, JobState, Usage, status::display_as_json};
+use super::{AttemptId, FailureKind, JobReport, JobState, Lap, Usage, status::display_as_json};
 
 /// The record of one attempt: the content of its `attempt.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub struct Attempt {
     pub reason: Option<String>,
     /// What it spent.
     pub usage: Usage,
+    /// What it spent its time on, in order. Empty until it ends, and if its supervisor died.
+    #[serde(default)]
+    pub laps: Vec<Lap>,
     /// pi's `stopReason` for the last turn.
     pub stop_reason: Option<String>,
     /// How the pi process ended.
@@ -69,6 +72,7 @@ impl Attempt {
             failure_kind: FailureKind::None,
             reason: None,
             usage: Usage::default(),
+            laps: Vec::new(),
             stop_reason: None,
             exit: None,
             stderr_tail: String::new(),

@@ -8,6 +8,7 @@ mod error;
 mod event;
 mod ids;
 mod job;
+mod phase;
 mod record;
 mod recovery;
 pub(crate) mod redact;
@@ -25,6 +26,7 @@ pub use attempt::{Attempt, Cause, Check};
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventType};
 pub use ids::{AttemptId, BatchId, JobId};
+pub use phase::{Lap, Phase};
 pub use recovery::{Decision, Proposal, RepairLine};
 pub use report::{Deliverable, DeliverableKind, Evidence, EvidenceKind, InternalRetry, JobReport, ReportStatus};
 pub use status::{

@@ -11,7 +11,7 @@ use super::QueueSpec;
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit, process::Environment},
     model::{
-        AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, JobState, Limits, Next, OnQuestion,
+        AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, JobState, Lap, Limits, Next, OnQuestion,
         PinnedModel, Question, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
     },
     throttle::Permit,
@@ -156,6 +156,7 @@ pub(crate) struct Outcome {
     /// In a queue, the commit with the job's work, if it changed anything.
     pub commit: Option<String>,
     pub checks: Vec<Check>,
+    pub laps: Vec<Lap>,
     pub warnings: Vec<String>,
 }
 

@@ -7,6 +7,7 @@ mod dialogs;
 mod headline;
 mod host;
 mod judge;
+mod laps;
 mod messages;
 mod prepare;
 mod run;
@@ -37,13 +38,14 @@ use crate::{
         pi::{Command, Exit, Invocation, Output, Session},
         process,
     },
-    model::{Act, FailureKind, Result, Trace},
+    model::{Act, FailureKind, Phase, Result, Trace},
     throttle::{Lane, Permit, Throttle, Wish},
 };
 use child::Child;
 use desk::Desk;
 use headline::Publisher;
 use judge::{Footprint, Scene};
+use laps::Laps;
 use prepare::Prepared;
 use run::{Effect, End, Run};
 use tracer::Tracer;
@@ -98,6 +100,7 @@ struct Worker {
     run: Run,
     stage: Stage,
     publisher: Publisher,
+    laps: Laps,
     alarm: Alarm,
     seat: Permit,
     call: Option<Permit>,
@@ -151,6 +154,7 @@ impl Worker {
             run,
             stage,
             publisher,
+            laps: Laps::new(now),
             alarm: Alarm::default(),
             seat,
             call: None,
@@ -251,6 +255,7 @@ impl Worker {
             self.carry_out(effect, ctx);
         }
         let Stage::Running(child) = &mut self.stage else { return };
+        self.laps.follow(&self.run, now);
         let headline = self.run.headline(now);
         if headline.activity != child.logged {
             child.log.write(
@@ -328,6 +333,7 @@ impl Worker {
         let (traces, traces_arrive) = oneshot::channel();
         (self.stage, self.call) = (Stage::Judging(Some(traces)), None);
         self.seat.under_way();
+        self.laps.enter(Phase::Checks, self.surroundings.clock.now());
         self.scene.tell(Update::RunEnded);
         let Run { last_turn, failure, end, .. } = &self.run;
         let capped = exit
@@ -354,6 +360,7 @@ impl Worker {
 
     fn conclude(&mut self, mut outcome: Outcome, ctx: &mut Context<Self>) {
         outcome.warnings.append(&mut self.run.warnings);
+        outcome.laps = self.laps.finish(self.surroundings.clock.now());
         if let Some(done) = self.done.take() {
             let _ = done.send(outcome);
         }

@@ -422,7 +422,7 @@ impl Run {
         Some(self.prompted_at? + FIRST_TURN).filter(|_| !self.working)
     }
 
-    fn phase(&self) -> Phase {
+    pub(super) fn phase(&self) -> Phase {
         match self.call {
             Call::AwaitingPermit(_) | Call::AwaitingGoAhead(_) => Phase::Held,
             _ if !self.launched || !self.dialogs.is_empty() => Phase::Held,
