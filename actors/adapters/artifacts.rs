@@ -67,6 +67,7 @@ impl BatchDir {
         status "batch.json",
         events "events.jsonl",
         summary "summary.md",
+        report "report.html",
         plan "plan.json",
         owner_lock "owner.lock",
     }

@@ -63,26 +63,31 @@ impl Ownership {
 pub(crate) async fn sweep_leftovers(store: Store, id: BatchId, hurry: CancellationToken) -> Result<usize> {
     let (marks, period) = blocking(move || {
         store.socket(&id)?.iter().for_each(|path| socket::remove_if_dead(path));
-        let (setup, mut marks) = (store.setup(&id)?, Vec::new());
-        for job in store.attempting(&id)? {
-            if for_job(&setup.settings, &store.spec(&id, &job)?, &setup.flags)?.worker.sweep {
-                marks.extend(
-                    store
-                        .attempts(&id, &job)?
-                        .pop()
-                        .map(|attempt| store.dir().batch(&id).attempt(&job, attempt.number))
-                        .map(|folder| Mark::of(&folder.0)),
-                );
-            }
-        }
-        let batch = store.batch(&id)?.status;
-        if !batch.status.has_ended() {
-            let checks = setup.queue.as_ref().filter(|_| setup.settings.worker.sweep).map(checks_worktree);
-            let review = (batch.recovery.reviews > 0).then(|| store.dir().batch(&id).review(batch.recovery.reviews).0);
-            marks.extend([checks, review].iter().flatten().map(|folder| Mark::of(folder)));
-        }
-        Ok((marks, setup.settings.limits.grace.0))
+        Ok((leftover_marks(&store, &id)?, store.setup(&id)?.settings.limits.grace.0))
     })
     .await?;
     Ok(sweep(marks, &Grace { period, hurry }).await)
+}
+
+/// The marks of whatever the batch's last owner may have left running.
+pub(crate) fn leftover_marks(store: &Store, id: &BatchId) -> Result<Vec<Mark>> {
+    let (setup, mut marks) = (store.setup(id)?, Vec::new());
+    for job in store.attempting(id)? {
+        if for_job(&setup.settings, &store.spec(id, &job)?, &setup.flags)?.worker.sweep {
+            marks.extend(
+                store
+                    .attempts(id, &job)?
+                    .pop()
+                    .map(|attempt| store.dir().batch(id).attempt(&job, attempt.number))
+                    .map(|folder| Mark::of(&folder.0)),
+            );
+        }
+    }
+    let batch = store.batch(id)?.status;
+    if !batch.status.has_ended() {
+        let checks = setup.queue.as_ref().filter(|_| setup.settings.worker.sweep).map(checks_worktree);
+        let review = (batch.recovery.reviews > 0).then(|| store.dir().batch(id).review(batch.recovery.reviews).0);
+        marks.extend([checks, review].iter().flatten().map(|folder| Mark::of(folder)));
+    }
+    Ok(marks)
 }

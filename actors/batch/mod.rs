@@ -28,7 +28,7 @@ use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler,
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use admit::{Admission, Admitted, Ownership};
-pub(crate) use load::{Loaded, sweep_leftovers};
+pub(crate) use load::{Loaded, leftover_marks, sweep_leftovers};
 pub(crate) use messages::{Ask, Closed, Interrupt};
 
 use crate::{

@@ -6,15 +6,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::Suite;
 use crate::{
-    adapters::{artifacts::StateDir, blocking, git::Repository, lock::Lock, store::Store},
+    adapters::{
+        artifacts::StateDir,
+        blocking,
+        git::{OLDEST as OLDEST_GIT, Repository},
+        lock::Lock,
+        store::Store,
+    },
     model::{
         BatchId, Error, ErrorCode, IoContext, QueueSetup, Result,
         text::{digest, some_of},
     },
 };
-
-/// `merge-tree --write-tree` came with this version.
-const OLDEST_GIT: [u32; 2] = [2, 38];
 
 fn refusal(message: String) -> Error {
     ErrorCode::Preflight.because(message)

@@ -59,6 +59,11 @@ pub(crate) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String
     }
 }
 
+/// The numbers of a version such as `v1.10.0`, in a form that can be compared.
+pub(crate) fn version(text: &str) -> Vec<u32> {
+    text.trim().trim_start_matches('v').split(['.', ' ', '-']).map_while(|part| part.parse().ok()).collect()
+}
+
 /// "; did you mean …?" with the known word that is most like `word`, or nothing if none is close.
 pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let word = head(word, 200).to_lowercase();

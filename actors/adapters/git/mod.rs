@@ -19,11 +19,19 @@ pub(crate) use workspace::{Saved, Workspace};
 pub(crate) use worktree::Worktree;
 
 use super::process::Environment;
-use crate::model::{ErrorCode, IoContext, Result};
+use crate::model::{ErrorCode, IoContext, Result, text};
 
 /// Variables that would point git at another repository, as they do inside a hook.
 pub(crate) const REDIRECTIONS: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+/// `merge-tree --write-tree`, which a queue needs, came with this version.
+pub(crate) const OLDEST: [u32; 2] = [2, 38];
+
+pub(crate) fn version(folder: &Path, env: &Arc<Environment>) -> Result<Vec<u32>> {
+    let git = Git { root: folder.to_owned(), env: Arc::clone(env), pointers: Vec::new() };
+    Ok(text::version(git.line(["version"])?.trim_start_matches("git version ")))
+}
 
 /// One work tree.
 #[derive(Clone)]

@@ -44,13 +44,7 @@ impl Repository {
     }
 
     pub(crate) fn version(&self) -> Result<Vec<u32>> {
-        Ok(self
-            .git
-            .line(["version"])?
-            .trim_start_matches("git version ")
-            .split(['.', ' '])
-            .map_while(|part| part.parse().ok())
-            .collect())
+        super::version(&self.git.root, &self.git.env)
     }
 
     pub(crate) fn commit_named(&self, revision: &str) -> Option<String> {

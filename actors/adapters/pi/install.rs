@@ -10,7 +10,10 @@ use etcetera::BaseStrategy;
 
 use crate::{
     adapters::lock::Lock,
-    model::{Error, ErrorCode, IoContext, text::tail},
+    model::{
+        Error, ErrorCode, IoContext,
+        text::{tail, version},
+    },
 };
 
 /// The version of pi that this version of pi-actors is tested with.
@@ -19,9 +22,8 @@ const NODE_VERSION: &str = "24";
 
 /// Whether the `pi` on `PATH` runs, and is [`PI_VERSION`] or later.
 pub fn pi_is_usable() -> bool {
-    let numbers = |version: &str| version.trim().split('.').map_while(|part| part.parse().ok()).collect::<Vec<u32>>();
     let asked = Command::new("pi").arg("--version").env("PI_OFFLINE", "1").stdin(Stdio::null()).output();
-    asked.is_ok_and(|said| numbers(&String::from_utf8_lossy(&said.stdout)) >= numbers(PI_VERSION))
+    asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout)) >= version(PI_VERSION))
 }
 
 /// Installs [`PI_VERSION`] and a Node that can run it into the user's cache folder with npm, unless they are there

@@ -19,7 +19,7 @@ pub use transcript::TranscriptEntry;
 
 pub(crate) use command::{Command, DialogAnswer, Reply};
 pub(crate) use failure::{Failure, FailureClass};
-pub(crate) use preflight::preflight;
+pub(crate) use preflight::{OLDEST_NODE, preflight};
 pub(crate) use recent::RecentPreflight;
 pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn, well_formed};
 pub(crate) use session::{Exit, Logs, Output, Session};

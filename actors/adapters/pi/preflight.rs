@@ -10,11 +10,11 @@ use crate::{
     adapters::process::{self, Launcher},
     model::{
         ErrorCode, PinnedModel, Result, Span,
-        text::{did_you_mean, some_of, tail},
+        text::{did_you_mean, some_of, tail, version},
     },
 };
 
-const OLDEST_NODE: (u32, u32) = (22, 19);
+pub(crate) const OLDEST_NODE: [u32; 2] = [22, 19];
 
 pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let refusal = |message| ErrorCode::Preflight.because(message);
@@ -61,10 +61,9 @@ pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limi
 async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
     let ask = ["node".to_owned(), "--version".to_owned()];
     let node = process::run(launcher, &ask, &[], Duration::from_secs(10), &CancellationToken::new()).await.output;
-    let mut numbers = node.trim_start_matches('v').split('.').map_while(|number| number.parse::<u32>().ok());
-    let (major, minor) = OLDEST_NODE;
-    let hint = match numbers.next().zip(numbers.next()) {
-        Some(version) if version < OLDEST_NODE => {
+    let [major, minor] = OLDEST_NODE;
+    let hint = match version(&node).first_chunk() {
+        Some(version) if *version < OLDEST_NODE => {
             format!(" It needs Node {major}.{minor} or later, and `node` is {node}: put a newer one first on PATH.")
         }
         _ => String::new(),

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use command::{Ended, run, stream};
 pub(crate) use kept::Kept;
-pub(crate) use sweep::{Mark, cpu_time, sweep};
+pub(crate) use sweep::{Mark, cpu_time, marked_pids, sweep};
 pub(crate) use system::free_memory;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;

@@ -78,6 +78,11 @@ pub(crate) async fn sweep(marks: Vec<Mark>, grace: &Grace) -> usize {
     seen.len()
 }
 
+/// The processes that a sweep would end.
+pub(crate) fn marked_pids(marks: &[Mark]) -> Vec<nix::unistd::Pid> {
+    system::marked(marks).map(|process| process.pid).collect()
+}
+
 /// The CPU time that the marked processes, and the children that they have reaped, have used.
 pub(crate) async fn cpu_time(mark: Mark) -> Duration {
     blocking(move || system::marked(&[mark]).map(|process| process.cpu).sum()).await
