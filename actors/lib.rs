@@ -66,8 +66,9 @@ pub use model::{
     WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
-pub use model::{Lap, Phase};
+pub use model::{BudgetStatus, Finding, Lap, Phase, Severity, Subject};
 pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings, Watch};
+pub use report::ReportFormat;
 pub use root::Extension;
 pub use runtime::{Handle, Runtime, Serving};
 pub use serve::ServeMode;

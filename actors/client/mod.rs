@@ -3,8 +3,11 @@
 mod clean;
 mod controls;
 mod detail;
+mod doctor;
 mod queue;
 mod reply;
+mod reports;
+mod toolchain;
 mod watches;
 
 use std::{path::Path, sync::Arc};

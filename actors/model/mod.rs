@@ -1,11 +1,13 @@
 //! Plain data that every layer shares. Nothing here does IO.
 
 mod attempt;
+mod budget;
 mod config;
 mod contract;
 mod control;
 mod error;
 mod event;
+mod finding;
 mod ids;
 mod job;
 mod phase;
@@ -23,8 +25,10 @@ mod watch_record;
 mod watch_spec;
 
 pub use attempt::{Attempt, Cause, Check};
+pub use budget::BudgetStatus;
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventType};
+pub use finding::{Finding, Severity, Subject};
 pub use ids::{AttemptId, BatchId, JobId};
 pub use phase::{Lap, Phase};
 pub use recovery::{Decision, Proposal, RepairLine};
