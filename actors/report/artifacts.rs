@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{summary::summary, view};
+use jiff::Timestamp;
+
+use super::{ReportFormat, document, summary::summary, view};
 use crate::{
     adapters::{
         artifacts::BatchDir,
@@ -64,5 +66,7 @@ pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
         }
     }
     files::replace_json(&folder.status(), &status)?;
-    files::replace(&folder.summary(), |file| file.write_all(summary(&status).as_bytes()))
+    files::replace(&folder.summary(), |file| file.write_all(summary(&status).as_bytes()))?;
+    let page = document(store, status, ReportFormat::Html, Timestamp::now())?;
+    files::replace(&folder.report(), |file| file.write_all(page.as_bytes()))
 }

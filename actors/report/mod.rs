@@ -1,14 +1,42 @@
 //! What is shown of a batch, as functions of the store.
 
 mod artifacts;
+mod dossier;
+mod evidence;
+mod history;
+mod html;
+mod junit;
+mod markup;
 mod summary;
+
+use jiff::Timestamp;
 
 pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
 
 use crate::{
     adapters::store::Store,
-    model::{BatchId, BatchRecord, BatchState, BatchStatus, JobRecord, JobState, JobStatus, Result},
+    model::{BatchId, BatchRecord, BatchState, BatchStatus, ErrorCode, JobRecord, JobState, JobStatus, Result},
 };
+use dossier::Dossier;
+
+/// The forms that [`Client::report`](crate::Client::report) can give a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReportFormat {
+    /// A page that needs no other file: a timeline, the throttle and the cost, failures by cause, and what landed.
+    Html,
+    /// JUnit XML, with a test case for each job.
+    Junit,
+}
+
+pub(crate) fn document(store: &Store, status: BatchStatus, format: ReportFormat, now: Timestamp) -> Result<String> {
+    let (dossier, mut text) = (Dossier::gather(store, status, now)?, String::new());
+    let written = match format {
+        ReportFormat::Html => html::html(&mut text, &dossier),
+        ReportFormat::Junit => junit::junit(&mut text, &dossier),
+    };
+    written.map(|()| text).map_err(|cause| ErrorCode::Io.because(format!("cannot make the report: {cause}")))
+}
 
 pub(crate) fn status(store: &Store, id: &BatchId) -> Result<BatchStatus> {
     // The lock is looked at on both sides, or an owner that finished in between would seem to have died.

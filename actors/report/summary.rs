@@ -62,12 +62,29 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
 fn text(raw: &str) -> String {
     let mut escaped = String::new();
     for c in one_line(raw, 1000).chars() {
+        let starts_a_block = escaped.bytes().all(|byte| byte.is_ascii_digit());
         match c {
+            '-' | '+' | '=' | '.' | ')' if starts_a_block => escaped.extend(['\\', c]),
+            // A bare address would become a link.
+            '/' if escaped.ends_with(':') => escaped.push_str("\\/"),
+            '.' if escaped.ends_with("www") => escaped.push_str("\\."),
             '<' => escaped.push_str("&lt;"),
             '&' => escaped.push_str("&amp;"),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '>' => escaped.extend(['\\', c]),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '>' | '$' => escaped.extend(['\\', c]),
             _ => escaped.push(c),
         }
     }
     escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_makes_no_markup_link_list_or_formula() {
+        assert_eq!(text("<b>![x](y)</b> a|b $x$"), r"&lt;b\>!\[x\](y)&lt;/b\> a\|b \$x\$");
+        assert_eq!(text("see http://a.invalid or www.a.invalid"), r"see http:\//a.invalid or www\.a.invalid");
+        assert_eq!([text("- one"), text("12. two"), text("a-b.")], [r"\- one", r"12\. two", "a-b."]);
+    }
 }

@@ -1,0 +1,125 @@
+//! The doctor's look at Node, pi and the model, each started as it would be for a worker.
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    adapters::{
+        pi::{Invocation, OLDEST_NODE, PI_VERSION, preflight},
+        process::{self, Launcher, sweep},
+        prompts::Prompts,
+    },
+    model::{
+        Config, Finding, IoContext, Result, Severity, Subject,
+        text::{one_line, version},
+    },
+    plan::Settings,
+    worker::Host,
+};
+
+const INSTALL: &str = "run `pi-actors doctor --install`, and put the folder that it names first on PATH";
+
+pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
+    // The worker extension has to be somewhere, and the state folder may be what is broken.
+    let scratch = tempfile::tempdir().cannot("write in", &std::env::temp_dir())?;
+    let mut settings = settings.clone();
+    settings.config.state_dir = scratch.path().to_owned();
+    let config = &settings.config;
+    let workers = Trial::new(&settings, config)?;
+    Prompts::read(workers.host.prompts_dir.as_deref())?;
+    let (mut node, pi) = (workers.node().await, workers.pi().await);
+    let mut models = Vec::new();
+    if pi.severity != Severity::Problem {
+        models.push(workers.model(Subject::Model, "worker.model").await);
+    }
+    if models.iter().any(|model| model.severity != Severity::Problem) {
+        // pi may be a program that brings its own.
+        if node.severity != Severity::Ok {
+            node = Finding::ok(Subject::Node, "pi runs, whatever `node` on PATH is");
+        }
+        if config.manager.enabled && config.manager.model.is_some() {
+            let bare = config.for_manager();
+            models.push(Trial::new(&settings, &bare)?.model(Subject::Manager, "manager.model").await);
+        }
+    }
+    sweep(vec![workers.launcher.mark], &workers.launcher.grace).await;
+    Ok([node, pi].into_iter().chain(models).collect())
+}
+
+struct Trial<'a> {
+    config: &'a Config,
+    host: Host,
+    launcher: Launcher,
+}
+
+impl<'a> Trial<'a> {
+    fn new(settings: &Settings, config: &'a Config) -> Result<Self> {
+        let variables = config.worker.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let host = Host::new(settings, config, variables.collect())?;
+        let mark = settings.state_dir().0;
+        let launcher = host.launcher(&settings.project, &mark, &config.limits, &CancellationToken::new());
+        Ok(Self { config, host, launcher })
+    }
+
+    /// The last line that the program prints for `--version`, or why it printed none.
+    async fn version_of(&self, program: &[String]) -> Result<String, String> {
+        let words = [program, &["--version".to_owned()]].concat();
+        let ran =
+            process::run(&self.launcher, &words, &[], self.config.limits.startup.0, &CancellationToken::new()).await;
+        match ran.succeeded() {
+            true => Ok(one_line(ran.output.lines().next_back().unwrap_or_default(), 80)),
+            false => {
+                let said = ran.output.lines().find(|line| line.contains("Error")).unwrap_or(&ran.output);
+                Err(format!("`{}` {} {}", words.join(" "), ran.ended, one_line(said, 300)).trim_end().to_owned())
+            }
+        }
+    }
+
+    async fn node(&self) -> Finding {
+        let [major, minor] = OLDEST_NODE;
+        let mend = format!("install Node {major}.{minor} or later; or {INSTALL}");
+        match self.version_of(&["node".to_owned()]).await {
+            Ok(name) if version(&name)[..] >= OLDEST_NODE[..] => Finding::ok(Subject::Node, name),
+            Ok(name) => Finding::problem(Subject::Node, format!("{name} is too old for pi"), mend),
+            Err(why) => Finding::problem(Subject::Node, why, mend),
+        }
+    }
+
+    async fn pi(&self) -> Finding {
+        let mend = match self.config.worker.command[0] == "pi" && self.host.wrapper.is_empty() {
+            true => INSTALL,
+            false => "check worker.command and worker.wrapper",
+        };
+        let name = match self.version_of(&self.host.command).await {
+            Ok(name) => name,
+            Err(why) => return Finding::problem(Subject::Pi, why, mend),
+        };
+        match (version(&name), version(PI_VERSION)) {
+            (found, _) if found.is_empty() => Finding::warning(Subject::Pi, "it does not say its version", mend),
+            (found, tested) if found < tested => {
+                Finding::problem(Subject::Pi, format!("{name} is older than {PI_VERSION}"), mend)
+            }
+            (found, tested) if found > tested => {
+                Finding::ok(Subject::Pi, format!("{name}; pi-actors is tested with {PI_VERSION}"))
+            }
+            _ => Finding::ok(Subject::Pi, name),
+        }
+    }
+
+    async fn model(&self, subject: Subject, key: &str) -> Finding {
+        let Config { worker, limits, budget, .. } = self.config;
+        let invocation = Invocation { model: worker.model.clone(), ..self.host.invocation() };
+        match preflight(&self.launcher, &invocation, limits.startup).await {
+            Ok(model) if !model.priced && limits.cost.or(budget.cost).is_some() => Finding::warning(
+                subject,
+                format!("{model} has no price in pi's list, so a limit on cost will never be reached"),
+                "set budget.tokens",
+            ),
+            Ok(model) => Finding::ok(subject, format!("{model}, for which pi has credentials")),
+            Err(fault) => Finding::problem(
+                subject,
+                fault.message,
+                format!("`pi --list-models` shows the models that pi can use, and {key} chooses one"),
+            ),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A batch's events, boiled down to what changed over time.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use crate::model::{Decision, Event, EventType, JobId, Usage};
+
+/// A shorter break is not worth cutting out of a timeline.
+const SHORTEST_BREAK: SignedDuration = SignedDuration::from_secs(10);
+
+pub(super) type Period = (Timestamp, Timestamp);
+
+#[derive(Debug)]
+pub(super) struct History {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// When the batch stood still, since no supervisor ran it or it waited for quota.
+    pub breaks: Vec<Period>,
+    /// What had been spent by each time.
+    pub spend: Vec<(Timestamp, Usage)>,
+    /// The throttle's window for each model.
+    pub windows: BTreeMap<String, Vec<(Timestamp, usize)>>,
+    /// When each job's work was waiting for a queue's branch, or being checked on it.
+    pub landings: HashMap<JobId, Vec<Period>>,
+    pub decisions: Vec<Decision>,
+    by_job: HashMap<JobId, Usage>,
+    by_all_jobs: Usage,
+    landing_since: HashMap<JobId, Timestamp>,
+    /// The last time before `end` at which something happened.
+    before_end: Timestamp,
+    has_let_go: bool,
+}
+
+impl History {
+    pub(super) fn new(start: Timestamp) -> Self {
+        Self {
+            start,
+            end: start,
+            breaks: Vec::new(),
+            spend: vec![(start, Usage::default())],
+            windows: BTreeMap::new(),
+            landings: HashMap::new(),
+            decisions: Vec::new(),
+            by_job: HashMap::new(),
+            by_all_jobs: Usage::default(),
+            landing_since: HashMap::new(),
+            before_end: start,
+            has_let_go: false,
+        }
+    }
+
+    pub(super) fn take(&mut self, event: &Event) {
+        // The wall clock can be set back.
+        if event.at > self.end {
+            (self.before_end, self.end) = (self.end, event.at);
+        }
+        let (at, quiet) = (self.end, (self.before_end, self.end));
+        // A supervisor that was killed did not say that it let go.
+        let goes_on = self.has_let_go || event.kind == EventType::BatchResumed;
+        if goes_on && at.duration_since(quiet.0) >= SHORTEST_BREAK && self.breaks.last() != Some(&quiet) {
+            self.breaks.push(quiet);
+        }
+        self.has_let_go =
+            matches!(event.kind, EventType::BatchPaused | EventType::BatchInterrupted | EventType::BatchFinished);
+        let usage = Usage::deserialize(&event.data["usage"]).unwrap_or_default();
+        match &event.job_id {
+            Some(job) => self.job_event(job, event.kind, usage),
+            None => self.spent(usage),
+        }
+        match (event.kind, event.data["model"].as_str(), event.data["window"].as_u64()) {
+            (EventType::ThrottleDecision, Some(model), Some(window)) => {
+                self.windows.entry(model.to_owned()).or_default().push((at, window as usize))
+            }
+            (EventType::ManagerDecision, ..) => self.decisions.extend(Decision::deserialize(&event.data)),
+            _ => {}
+        }
+    }
+
+    /// Call it after the last event, with what the batch has spent by `end`.
+    pub(super) fn close(&mut self, end: Timestamp, spent: Usage) {
+        self.end = self.end.max(end);
+        self.spent(spent);
+        for (job, since) in std::mem::take(&mut self.landing_since) {
+            self.landings.entry(job).or_default().push((since, self.end));
+        }
+    }
+
+    fn job_event(&mut self, job: &JobId, kind: EventType, usage: Usage) {
+        if usage != Usage::default() {
+            let before = self.by_job.insert(job.clone(), usage).unwrap_or_default();
+            self.by_all_jobs +=
+                Usage { tokens: usage.tokens.saturating_sub(before.tokens), cost: usage.cost - before.cost };
+            self.spent(self.by_all_jobs);
+        }
+        match kind {
+            EventType::JobLanding => drop(self.landing_since.insert(job.clone(), self.end)),
+            EventType::JobActivity | EventType::ControlApplied => {}
+            _ => {
+                if let Some(since) = self.landing_since.remove(job) {
+                    self.landings.entry(job.clone()).or_default().push((since, self.end));
+                }
+            }
+        }
+    }
+
+    /// The jobs' sum leaves the manager out, and the batch's own figure comes seldom. Each is a lower bound.
+    fn spent(&mut self, at_least: Usage) {
+        let known = self.spend.last().map(|(_, known)| *known).unwrap_or_default();
+        let now = Usage { tokens: known.tokens.max(at_least.tokens), cost: known.cost.max(at_least.cost) };
+        self.spend.extend((now != known).then_some((self.end, now)));
+    }
+
+    /// Milliseconds from the start to this time, without the breaks.
+    pub(super) fn offset(&self, at: Timestamp) -> i64 {
+        let at = at.clamp(self.start, self.end).as_millisecond();
+        let left_out =
+            self.breaks.iter().map(|(from, to)| (at.min(to.as_millisecond()) - from.as_millisecond()).max(0));
+        at - self.start.as_millisecond() - left_out.sum::<i64>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn second(number: i64) -> Timestamp {
+        Timestamp::from_second(number).unwrap()
+    }
+
+    /// Each event is its second, its type, its job, and the tokens of that job or of the batch.
+    fn history(events: &[(i64, EventType, Option<&str>, u64)]) -> History {
+        let mut history = History::new(second(0));
+        for &(at, kind, job, tokens) in events {
+            history.take(&Event {
+                schema_version: 1,
+                seq: 0,
+                at: second(at),
+                kind,
+                batch_id: "batch".into(),
+                job_id: job.map(JobId::from),
+                attempt_id: None,
+                status: String::new(),
+                message: String::new(),
+                data: json!({"usage": {"tokens": tokens, "cost": 0.0}}),
+            });
+        }
+        history
+    }
+
+    #[test]
+    fn spend_adds_the_jobs_up_and_never_counts_a_call_twice() {
+        let history = history(&[
+            (1, EventType::JobActivity, Some("a"), 100),
+            (2, EventType::JobActivity, Some("b"), 50),
+            (3, EventType::ThrottleDecision, None, 250),
+            (4, EventType::JobFinished, Some("a"), 200),
+            (5, EventType::JobFinished, Some("b"), 70),
+        ]);
+        assert_eq!(history.spend.iter().map(|(_, spent)| spent.tokens).collect::<Vec<_>>(), [0, 100, 150, 250, 270]);
+    }
+
+    #[test]
+    fn a_night_with_no_supervisor_takes_no_room_and_a_quiet_tool_does() {
+        let history = history(&[
+            (60, EventType::JobActivity, Some("a"), 0),
+            (61, EventType::BatchPaused, None, 0),
+            (30_000, EventType::ControlApplied, None, 0),
+            (30_000, EventType::BatchResumed, None, 0),
+            (30_005, EventType::JobActivity, Some("a"), 0),
+            (90_000, EventType::BatchResumed, None, 0),
+            (90_002, EventType::BatchFinished, None, 0),
+        ]);
+        assert_eq!([60, 500, 30_005, 90_002].map(|at| history.offset(second(at))), [60_000, 61_000, 66_000, 68_000]);
+    }
+
+    #[test]
+    fn a_landing_lasts_through_its_checks_until_the_job_moves_on() {
+        let history = history(&[
+            (1, EventType::JobLanding, Some("a"), 0),
+            (2, EventType::JobActivity, Some("a"), 0),
+            (5, EventType::JobFinished, Some("a"), 0),
+        ]);
+        assert_eq!(history.landings[&"a".into()], [(second(1), second(5))]);
+    }
+}
