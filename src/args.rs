@@ -10,8 +10,10 @@ use clap::{Parser, Subcommand, ValueEnum};
 const EXAMPLES: &str = "\
 Examples:
   pi-actors demo
+  pi-actors init
   pi-actors run plan.toml -j 8 --set budget.cost=20
   pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'
+  pi-actors top
   pi-actors show parser
 
 Exit codes: 0 every job succeeded; 1 a job did not; 2 refused, and nothing started; 3 unfinished, and needs a
@@ -19,7 +21,7 @@ person; 128+N ended by signal N, and resumable.";
 
 /// Runs a fleet of pi coding agents, and checks their work.
 #[derive(Debug, Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(version, after_help = EXAMPLES, mut_subcommands = crate::examples::with_examples)]
 pub(crate) struct Args {
     #[command(flatten)]
     pub global: Global,
@@ -55,6 +57,10 @@ pub(crate) enum Command {
     Status(Which),
     /// Wait until a batch ends or needs a person
     Wait(Which),
+    /// Watch a batch live, and answer, steer, cancel, retry or pause from there
+    Top(Which),
+    /// Write a batch's HTML report, and print its path
+    Report(Report),
     /// Show one job, or one attempt, in detail
     Show {
         #[command(flatten)]
@@ -104,6 +110,19 @@ pub(crate) enum Command {
     },
     /// Run a small batch through the real pi with a scripted model; needs no key
     Demo,
+    /// Write a settings file and a starter plan; files that are there are kept
+    Init,
+    /// Check pi, Node, the model, git, the store and leftovers, and say how to mend each
+    Doctor {
+        /// First install the tested pi, and a Node for it, into the cache folder
+        #[arg(long)]
+        install: bool,
+    },
+    /// Print a script that completes commands and options in a shell
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -173,6 +192,9 @@ pub(crate) struct RunOptions {
     /// Run in the background, in a session that outlives the terminal
     #[arg(long, conflicts_with = "dry_run")]
     pub detach: bool,
+    /// Write the results as JUnit XML when the batch ends or halts
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
     /// This is the process that `--detach` started
     #[arg(long, hide = true)]
     pub detached: bool,
@@ -183,6 +205,18 @@ pub(crate) struct Which {
     /// The batch's id, a unique prefix of it, or its folder [default: the newest]
     #[arg(long, value_name = "ID", global = true)]
     pub batch: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Report {
+    /// Where to write it [default: report.html in the batch's folder]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write JUnit XML too
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    #[command(flatten)]
+    pub which: Which,
 }
 
 #[derive(Debug, clap::Args)]

@@ -3,10 +3,12 @@
 mod args;
 mod commands;
 mod detach;
+mod examples;
 mod exit;
 mod output;
 mod render;
 mod signals;
+mod top;
 
 use std::process::ExitCode;
 

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    sync::OnceLock,
+    sync::{Once, OnceLock},
 };
 
 use console::style;
@@ -15,7 +15,16 @@ use crate::exit::Exit;
 
 /// False once no one is reading. The text must be printable already: it may hold our own colours.
 pub(crate) fn result(text: &str) -> bool {
-    writeln!(io::stdout(), "{}", text.trim_end_matches('\n')).is_ok()
+    arrived(writeln!(io::stdout(), "{}", text.trim_end_matches('\n')))
+}
+
+/// A reader that has had enough is no fault. Anything else that loses output, such as a full disk, is said once.
+pub(crate) fn arrived(written: io::Result<()>) -> bool {
+    static SAID: Once = Once::new();
+    if let Some(cause) = written.as_ref().err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+        SAID.call_once(|| warn(&format!("cannot write to stdout: {cause}")));
+    }
+    written.is_ok()
 }
 
 /// The live board, once there is one. Notes go above it.
@@ -48,8 +57,8 @@ pub(crate) fn warn(text: &str) {
 
 pub(crate) fn json(document: &impl Serialize) {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let _ = document.serialize(&mut serde_json::Serializer::with_formatter(&mut stdout, TerminalSafe));
-    let _ = writeln!(stdout);
+    let written = document.serialize(&mut serde_json::Serializer::with_formatter(&mut stdout, TerminalSafe));
+    arrived(written.map_err(io::Error::from).and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()));
 }
 
 pub(crate) fn refuse(error: &Error, as_json: bool) -> Exit {

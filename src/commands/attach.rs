@@ -5,7 +5,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, select, unbounded};
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, JobStatus, WaitingFor};
 
-use super::{Outcome, control::said};
+use super::Outcome;
 use crate::{
     args::{Global, Job},
     exit::Exit,
@@ -52,7 +52,7 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
                 Ok(line) => {
                     let asks = matches!(look()?.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog));
                     let sent = if asks { client.answer(&batch, &job.job, &line) } else { client.steer(&batch, &job.job, &line) };
-                    sent.wait().map_or_else(|refusal| output::warn(&refusal.message), |delivery| output::note(&said(delivery, &hints)));
+                    sent.wait().map_or_else(|refusal| output::warn(&refusal.message), |delivery| output::note(&hints.delivered(delivery)));
                 }
                 Err(_) => return Ok(Exit::Success),
             },

@@ -22,14 +22,7 @@ pub(super) fn control(
     if global.json {
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "delivery": delivery}));
     } else {
-        output::result(&said(delivery, &Hints::new(global, &batch)));
+        output::result(&Hints::new(global, &batch).delivered(delivery));
     }
     Ok(Exit::Success)
-}
-
-pub(super) fn said(delivery: Delivery, hints: &Hints) -> String {
-    match delivery {
-        Delivery::Applied => "Done.".into(),
-        _ => format!("Stored. It takes effect with: {}", hints.command("resume")),
-    }
 }

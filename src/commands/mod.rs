@@ -2,12 +2,16 @@
 
 mod attach;
 mod clean;
+mod completions;
 mod control;
 mod demo;
+mod doctor;
 mod extension;
+mod init;
 mod list;
 mod logs;
 mod queue;
+mod report;
 mod rerun;
 mod resume;
 mod run;
@@ -15,6 +19,7 @@ mod serve;
 mod show;
 mod status;
 mod supervise;
+mod top;
 mod watch;
 
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
@@ -41,6 +46,8 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::List => list::list(&global),
         Command::Status(which) => status::status(&global, &which),
         Command::Wait(which) => status::wait(&global, &which),
+        Command::Top(which) => top::top(&global, &which),
+        Command::Report(args) => report::report(&global, &args),
         Command::Show { job, attempt } => show::show(&global, &job, attempt),
         Command::Logs { job, follow } => logs::logs(&global, &job, follow),
         Command::Answer(say) => {
@@ -58,6 +65,9 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Shutdown { drain } => serve::shutdown(&global, drain),
         Command::Extension(command) => extension::extension(&global, &command),
         Command::Demo => demo::demo(&global),
+        Command::Init => init::init(&global),
+        Command::Doctor { install } => doctor::doctor(&global, install),
+        Command::Completions { shell } => completions::completions(&global, shell),
     };
     match outcome {
         Err(refusal) if detached => {

@@ -1,9 +1,11 @@
 //! What `run`, `resume` and `rerun` share: being a batch's supervisor until it halts.
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use pi_actors::{BatchId, BatchStatus, Client, Error, ErrorCode, Handle, Overrides, Plan, Reply, Runtime, Settings};
+use pi_actors::{
+    BatchId, BatchStatus, Client, Error, ErrorCode, Handle, Overrides, Plan, Reply, ReportFormat, Runtime, Settings,
+};
 
-use super::Outcome;
+use super::{Outcome, report::Destination};
 use crate::{
     args::{Global, RunOptions},
     detach,
@@ -86,6 +88,7 @@ pub(super) fn supervise(
     open: impl FnOnce(&Handle) -> Reply<BatchId>,
 ) -> Outcome {
     allow_many_open_files();
+    let junit = options.junit.as_ref().map(|path| Destination::new(settings.project(), path)).transpose()?;
     let runtime = Runtime::start(settings)?;
     let handle = runtime.handle();
     let signal = signals::stop_on_signals(handle.clone())?;
@@ -113,6 +116,10 @@ pub(super) fn supervise(
     }
     warnings.iter().for_each(|warning| output::warn(warning));
     let exit = follow(global, &handle, &batch, first_seq);
+    // The exit code says how the batch stands, whatever becomes of this file.
+    if let Some(Err(fault)) = junit.map(|junit| junit.write(&handle, &batch, ReportFormat::Junit)) {
+        output::refuse(&fault, false);
+    }
     Ok(signal.get().filter(|_| exit == Exit::NeedsAPerson).map_or(exit, |number| Exit::Signal(*number)))
 }
 

@@ -3,7 +3,7 @@
 use console::style;
 use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, TranscriptEntry, one_line};
 
-use super::{colour, cost, elapsed, heading, indented, question};
+use super::{Tone, colour, cost, elapsed, heading, indented, question};
 
 const MOST_PROMPT_LINES: usize = 40;
 const MOST_RESULT_LINES: usize = 12;
@@ -142,17 +142,23 @@ fn report_text(report: &JobReport) -> String {
 }
 
 pub(crate) fn entry(entry: &TranscriptEntry) -> String {
-    let (label, text) = match entry {
-        TranscriptEntry::Prompt(text) => (style("prompt").cyan(), text.clone()),
-        TranscriptEntry::Thinking(text) => (style("thinking").dim(), text.clone()),
-        TranscriptEntry::Text(text) => (style("says").green(), text.clone()),
-        TranscriptEntry::ToolCall(text) => (style("calls").yellow(), text.clone()),
-        TranscriptEntry::ToolResult(text) => (style("gets").dim(), first_lines(text, MOST_RESULT_LINES)),
-        TranscriptEntry::ToolError(text) => (style("fails").red(), first_lines(text, MOST_RESULT_LINES)),
-        TranscriptEntry::Error(text) => (style("error").red(), text.clone()),
-        _ => return String::new(),
+    let (label, tone, text) = entry_parts(entry);
+    format!("{:>8}  {}", tone.style().apply_to(label), pi_actors::printable(&text).replace('\n', "\n          "))
+}
+
+/// A label, its tone, and a text that is not yet printable.
+pub(crate) fn entry_parts(entry: &TranscriptEntry) -> (&'static str, Tone, String) {
+    let (label, tone, text) = match entry {
+        TranscriptEntry::Prompt(text) => ("prompt", Tone::Busy, text.clone()),
+        TranscriptEntry::Thinking(text) => ("thinking", Tone::Quiet, text.clone()),
+        TranscriptEntry::Text(text) => ("says", Tone::Good, text.clone()),
+        TranscriptEntry::ToolCall(text) => ("calls", Tone::Warning, text.clone()),
+        TranscriptEntry::ToolResult(text) => ("gets", Tone::Quiet, first_lines(text, MOST_RESULT_LINES)),
+        TranscriptEntry::ToolError(text) => ("fails", Tone::Bad, first_lines(text, MOST_RESULT_LINES)),
+        TranscriptEntry::Error(text) => ("error", Tone::Bad, text.clone()),
+        _ => ("", Tone::Quiet, String::new()),
     };
-    format!("{label:>8}  {}", pi_actors::printable(text.trim()).replace('\n', "\n          "))
+    (label, tone, text.trim().to_owned())
 }
 
 fn first_lines(text: &str, most: usize) -> String {

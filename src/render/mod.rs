@@ -10,12 +10,12 @@ use std::collections::BTreeMap;
 
 use console::{Style, style};
 use jiff::Timestamp;
-use pi_actors::{BatchId, JobState, JobStatus, WaitingFor, printable};
+use pi_actors::{BatchId, Delivery, JobState, JobStatus, WaitingFor, printable};
 
-pub(crate) use detail::{attempt, entry, job};
+pub(crate) use detail::{attempt, entry, entry_parts, job};
 pub(crate) use plan::plan;
 pub(crate) use progress::progress;
-pub(crate) use summary::{next_steps, summary};
+pub(crate) use summary::{next_steps, rank, summary};
 pub(crate) use watch::{watch, watches};
 
 use crate::args::Global;
@@ -25,33 +25,71 @@ pub(crate) struct Hints(String);
 
 impl Hints {
     pub(crate) fn new(global: &Global, batch: &BatchId) -> Self {
+        Self(format!(" --batch {batch}{}", Self::of_project(global).0))
+    }
+
+    /// For commands that are about no batch.
+    pub(crate) fn of_project(global: &Global) -> Self {
         let option = |name: &str, path: &Option<std::path::PathBuf>| {
-            let path = printable(&path.as_ref()?.to_string_lossy());
-            let is_plain = path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-            Some(if is_plain {
-                format!(" {name} {path}")
-            } else {
-                format!(" {name} '{}'", path.replace('\'', r"'\''"))
-            })
+            Some(format!(" {name} {}", shell_word(&path.as_ref()?.to_string_lossy())))
         };
-        let place: String =
-            [option("-C", &global.project), option("--config", &global.config)].into_iter().flatten().collect();
-        Self(format!("--batch {batch}{place}"))
+        Self([option("-C", &global.project), option("--config", &global.config)].into_iter().flatten().collect())
     }
 
     pub(crate) fn command(&self, words: &str) -> String {
-        format!("pi-actors {words} {}", self.0)
+        format!("pi-actors {words}{}", self.0)
+    }
+
+    /// What became of a control.
+    pub(crate) fn delivered(&self, delivery: Delivery) -> String {
+        match delivery {
+            Delivery::Applied => "Done.".into(),
+            _ => format!("Stored. It takes effect with: {}", self.command("resume")),
+        }
+    }
+}
+
+pub(crate) fn shell_word(text: &str) -> String {
+    let text = printable(text);
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// What a colour means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tone {
+    Good,
+    Bad,
+    Busy,
+    Warning,
+    Quiet,
+}
+
+impl Tone {
+    /// Of a job's or a batch's state.
+    pub(crate) fn of(state: &str) -> Self {
+        match state {
+            "success" => Self::Good,
+            "error" | "aborted" => Self::Bad,
+            "running" => Self::Busy,
+            "queued" => Self::Quiet,
+            _ => Self::Warning,
+        }
+    }
+
+    pub(crate) fn style(self) -> Style {
+        match self {
+            Self::Good => Style::new().green(),
+            Self::Bad => Style::new().red(),
+            Self::Busy => Style::new().cyan(),
+            Self::Warning => Style::new().yellow(),
+            Self::Quiet => Style::new().dim(),
+        }
     }
 }
 
 fn colour(state: &str) -> Style {
-    match state {
-        "success" => Style::new().green(),
-        "error" | "aborted" => Style::new().red(),
-        "running" => Style::new().cyan(),
-        "queued" => Style::new().dim(),
-        _ => Style::new().yellow(),
-    }
+    Tone::of(state).style()
 }
 
 pub(crate) fn counts(counts: &BTreeMap<JobState, usize>) -> String {
@@ -63,11 +101,15 @@ pub(crate) fn cost(dollars: f64) -> String {
 }
 
 /// Up to now, if there is no end.
-fn elapsed(from: Timestamp, to: Option<Timestamp>) -> String {
-    match to.unwrap_or_else(Timestamp::now).duration_since(from).as_secs().max(0) {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+pub(crate) fn elapsed(from: Timestamp, to: Option<Timestamp>) -> String {
+    seconds(to.unwrap_or_else(Timestamp::now).duration_since(from).as_secs().max(0).unsigned_abs())
+}
+
+pub(crate) fn seconds(seconds: u64) -> String {
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
     }
 }
 
@@ -79,8 +121,12 @@ fn heading(text: &str) -> String {
     format!("\n{}", style(text).bold())
 }
 
-/// What a blocked job asks, with the choices that its text does not show.
 pub(crate) fn question(job: &JobStatus) -> String {
+    indented(&question_text(job))
+}
+
+/// What a blocked job asks, with the choices that its text does not show. It is not yet printable.
+pub(crate) fn question_text(job: &JobStatus) -> String {
     let text = job.question.clone().unwrap_or_default();
     let unlisted = job.waiting_for == Some(WaitingFor::Dialog);
     let choices: String = job
@@ -90,5 +136,5 @@ pub(crate) fn question(job: &JobStatus) -> String {
         .filter(|_| unlisted)
         .map(|(choice, number)| format!("\n{number}. {choice}"))
         .collect();
-    indented(&(text + &choices))
+    text + &choices
 }

@@ -7,12 +7,13 @@ use pi_actors::{ExpandedPlan, one_line};
 use serde_json::Value;
 
 use super::indented;
+use crate::output;
 
 pub(crate) fn plan(plan: &ExpandedPlan) {
     let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
     let text = |value: &Value| one_line(&value.as_str().map_or_else(|| value.to_string(), str::to_owned), 4000);
     let mut count = 0;
-    let _ = plan.jobs().try_for_each(|job| {
+    let written = plan.jobs().try_for_each(|job| {
         count += 1;
         writeln!(stdout, "{}", style(text(&job["id"])).bold())?;
         let is_said = |key: &str, value: &Value| match key {
@@ -28,5 +29,6 @@ pub(crate) fn plan(plan: &ExpandedPlan) {
         }
         writeln!(stdout, "  prompt:\n{}\n", indented(job["prompt"].as_str().unwrap_or_default()))
     });
-    let _ = writeln!(stdout, "{count} jobs. Nothing was started.");
+    let written = written.and_then(|()| writeln!(stdout, "{count} jobs. Nothing was started."));
+    output::arrived(written.and_then(|()| stdout.flush()));
 }

@@ -10,15 +10,6 @@ const MOST_QUIET_JOBS: usize = 40;
 
 pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
     let width = batch.jobs.iter().map(|job| job.id.as_str().len()).max().unwrap_or(0).min(32);
-    let rank = |job: &JobStatus| match job.status {
-        JobState::Error if job.failure_kind == FailureKind::DependencyFailed => 3,
-        JobState::Error => 0,
-        JobState::Running => 2,
-        JobState::Success if !job.warnings.is_empty() => 4,
-        JobState::Success => 5,
-        JobState::Queued => 6,
-        _ => 1,
-    };
     let mut jobs: Vec<_> = batch.jobs.iter().collect();
     jobs.sort_by_key(|job| rank(job));
     let shown = jobs.iter().filter(|job| rank(job) < 5).count() + MOST_QUIET_JOBS;
@@ -48,8 +39,24 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
     lines.extend(batch.decisions.iter().map(|decision| indented(&format!("manager: {decision}"))));
     lines.extend(batch.branch.iter().map(|branch| format!("Branch: {}", one_line(branch, 300))));
     lines.push(format!("Files: {}", one_line(&batch.batch_dir.to_string_lossy(), 4096)));
+    let report = batch.batch_dir.join("report.html");
+    let is_current = batch.status.has_ended() && report.exists();
+    lines.extend(is_current.then(|| format!("Report: {}", one_line(&report.to_string_lossy(), 4096))));
     lines.extend(next_steps(batch, hints));
     lines.join("\n")
+}
+
+/// The more a job needs a look, the lower.
+pub(crate) fn rank(job: &JobStatus) -> u8 {
+    match job.status {
+        JobState::Error if job.failure_kind == FailureKind::DependencyFailed => 3,
+        JobState::Error => 0,
+        JobState::Running => 2,
+        JobState::Success if !job.warnings.is_empty() => 4,
+        JobState::Success => 5,
+        JobState::Queued => 6,
+        _ => 1,
+    }
 }
 
 fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {

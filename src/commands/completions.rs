@@ -1,0 +1,25 @@
+//! `completions`
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::Outcome;
+use crate::{
+    args::{Args, Global},
+    exit::Exit,
+    output,
+};
+
+pub(super) fn completions(global: &Global, shell: Shell) -> Outcome {
+    // Into memory first, since `generate` panics when it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "pi-actors", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "shell": shell.to_string(), "script": script}));
+    } else {
+        output::result(&script);
+    }
+    Ok(Exit::Success)
+}

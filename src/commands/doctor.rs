@@ -1,0 +1,58 @@
+//! `doctor`
+
+use std::{env, path::Path};
+
+use pi_actors::{Client, Finding, PI_VERSION, Settings, Severity, install_pi, printable};
+use serde_json::json;
+
+use super::Outcome;
+use crate::{
+    args::Global,
+    exit::Exit,
+    output,
+    render::{Tone, shell_word},
+};
+
+pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
+    let mut settings = global.settings()?;
+    let announce = |folder: &Path| {
+        let folder = printable(&folder.to_string_lossy());
+        output::note(&format!("Installing pi {PI_VERSION}, and a Node that can run it, into {folder} ..."));
+    };
+    let installed = install.then(|| install_pi(announce)).transpose()?;
+    if let Some(programs) = &installed {
+        settings = with_first_on_path(settings, programs);
+    }
+    let findings = Client::new(settings).doctor().wait()?;
+    let is_well = findings.iter().all(|finding| finding.severity != Severity::Problem);
+    let installed = installed.map(|programs| programs.display().to_string());
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "ok": is_well, "installed": installed, "findings": findings}));
+    } else {
+        findings.iter().for_each(|finding| _ = output::result(&describe(finding)));
+        if let Some(programs) = installed {
+            output::result(&format!(
+                "\nThat is with the installed pi. To use it:\nexport PATH={}:\"$PATH\"",
+                shell_word(&programs)
+            ));
+        }
+    }
+    Ok(if is_well { Exit::Success } else { Exit::Failed })
+}
+
+fn with_first_on_path(settings: Settings, programs: &Path) -> Settings {
+    let mut path = programs.as_os_str().to_owned();
+    env::var_os("PATH").into_iter().for_each(|rest| path.extend([":".into(), rest]));
+    settings.with_environment(env::vars_os().chain([("PATH".into(), path)]))
+}
+
+fn describe(Finding { subject, severity, detail, mend, .. }: &Finding) -> String {
+    let tone = match severity {
+        Severity::Ok => Tone::Good,
+        Severity::Warning => Tone::Warning,
+        _ => Tone::Bad,
+    };
+    let text = mend.iter().fold(detail.clone(), |text, mend| format!("{text}\nmend: {mend}"));
+    let text = printable(&text).replace('\n', &format!("\n{:19}", ""));
+    format!("{:8} {subject:9} {text}", tone.style().apply_to(severity))
+}

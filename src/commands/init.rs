@@ -1,0 +1,59 @@
+//! `init`
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use pi_actors::{Error, ErrorCode, Settings, printable};
+use serde_json::json;
+
+use super::Outcome;
+use crate::{args::Global, exit::Exit, output, render::Hints};
+
+const SETTINGS: &str = include_str!("../../config/starter/pi-actors.toml");
+const PLAN: &str = include_str!("../../config/starter/plan.toml");
+
+pub(super) fn init(global: &Global) -> Outcome {
+    // The project's own settings are not read: they may be missing, or wrong.
+    let project = Settings::new(global.project.as_deref().unwrap_or(".".as_ref()))?.project().to_owned();
+    let (settings, plan) = (global.config.as_deref().unwrap_or("pi-actors.toml".as_ref()), Path::new("plan.toml"));
+    let is_toml = settings.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    if !is_toml || project.join(settings) == project.join(plan) {
+        return Err(Error::new(ErrorCode::Usage, "for `init`, --config must name a .toml file other than plan.toml"));
+    }
+    let (mut written, mut kept) = (Vec::new(), Vec::new());
+    for (name, text) in [(settings, SETTINGS), (plan, PLAN)] {
+        let (path, name) = (project.join(name), name.display().to_string());
+        let is_new = create(&path, text)
+            .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", path.display())))?;
+        if !global.json {
+            let said = if is_new { format!("Wrote {name}") } else { format!("Kept {name}, which was there already") };
+            output::result(&printable(&said));
+        }
+        if is_new { &mut written } else { &mut kept }.push(name);
+    }
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "written": written, "kept": kept}));
+    }
+    let hints = Hints::of_project(global);
+    output::note(&format!(
+        "\nCheck pi and its model: {}\nSee the plan's jobs:    {}\nRun them:               {}",
+        hints.command("doctor"),
+        hints.command("run plan.toml --dry-run"),
+        hints.command("run plan.toml"),
+    ));
+    Ok(Exit::Success)
+}
+
+/// False if anything has that name already, even a link that leads nowhere.
+fn create(path: &Path, text: &str) -> io::Result<bool> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match File::create_new(path) {
+        // Half a file would be kept the next time.
+        Ok(mut file) => file.write_all(text.as_bytes()).map(|()| true).inspect_err(|_| drop(fs::remove_file(path))),
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(cause) => Err(cause),
+    }
+}

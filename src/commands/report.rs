@@ -1,0 +1,73 @@
+//! `report`, and the `--junit` of other commands.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use pi_actors::{BatchId, Client, Error, ErrorCode, ReportFormat, printable};
+use serde_json::json;
+
+use super::Outcome;
+use crate::{
+    args::{Global, Report},
+    exit::Exit,
+    output,
+};
+
+pub(super) fn report(global: &Global, args: &Report) -> Outcome {
+    let settings = global.settings()?;
+    let (project, client) = (settings.project().to_owned(), Client::new(settings));
+    let batch = args.which.to_look_at(&client)?;
+    let html = match &args.output {
+        Some(path) => Destination::new(&project, path)?,
+        None => Destination::new(&client.status(&batch).wait()?.batch_dir, "report.html".as_ref())?,
+    };
+    let junit = args.junit.as_ref().map(|path| Destination::new(&project, path)).transpose()?;
+    html.write(&client, &batch, ReportFormat::Html)?;
+    junit.iter().try_for_each(|junit| junit.write(&client, &batch, ReportFormat::Junit))?;
+    if global.json {
+        let junit = junit.as_ref().map(Destination::name);
+        output::json(&json!({"schemaVersion": 1, "batchId": batch, "html": html.name(), "junit": junit}));
+    } else {
+        [html].iter().chain(&junit).for_each(|file| _ = output::result(&printable(&file.name())));
+    }
+    Ok(Exit::Success)
+}
+
+/// A file that a report can be written to.
+pub(super) struct Destination(PathBuf);
+
+impl Destination {
+    /// Finds a bad path now, and not after hours of work. A file that is there stays as it is.
+    pub(super) fn new(folder: &Path, path: &Path) -> Result<Self, Error> {
+        if path.as_os_str() == "-" {
+            return Err(Error::new(ErrorCode::Usage, "a report goes to a file, so give it a name in place of `-`"));
+        }
+        let this = Self(folder.join(path));
+        this.with_folder(|| match File::create_new(&this.0) {
+            Ok(_) => fs::remove_file(&this.0),
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                File::options().append(true).create(true).open(&this.0).map(drop)
+            }
+            Err(cause) => Err(cause),
+        })?;
+        Ok(this)
+    }
+
+    pub(super) fn write(&self, client: &Client, batch: &BatchId, format: ReportFormat) -> Result<(), Error> {
+        let text = client.report(batch, format).wait()?;
+        self.with_folder(|| fs::write(&self.0, text))
+    }
+
+    fn name(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    /// The folder is made each time, since a job may have removed it.
+    fn with_folder(&self, write: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+        let written = self.0.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| write());
+        written.map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", self.name())))
+    }
+}

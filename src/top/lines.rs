@@ -1,0 +1,160 @@
+//! The words on the screen.
+
+use jiff::Timestamp;
+use pi_actors::{BatchState, BatchStatus, JobState, JobStatus, one_line};
+use ratatui::{
+    style::{Style, Stylize},
+    text::{Line, Span},
+};
+
+use super::{
+    pager::Passage,
+    snapshot::{Snapshot, Surroundings},
+};
+use crate::render::{Tone, cost, elapsed, question_text, seconds};
+
+const GAUGE: usize = 20;
+const LONGEST_LINE: usize = 600;
+
+pub(super) fn paint(tone: Tone) -> Style {
+    match tone {
+        Tone::Good => Style::new().green(),
+        Tone::Bad => Style::new().red(),
+        Tone::Busy => Style::new().cyan(),
+        Tone::Warning => Style::new().yellow(),
+        Tone::Quiet => Style::new().dim(),
+    }
+}
+
+pub(super) fn state(state: impl ToString) -> Span<'static> {
+    let word = state.to_string();
+    Span::styled(word.clone(), paint(Tone::of(&word)))
+}
+
+fn labelled(label: &str, rest: impl IntoIterator<Item = Span<'static>>) -> Line<'static> {
+    [format!("{label:9}").dim()].into_iter().chain(rest).collect()
+}
+
+/// The batch as a whole: the lines above the jobs.
+pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp) -> Vec<Line<'static>> {
+    let is_timed = batch.status.has_ended() || batch.status == BatchState::Running;
+    let time = if is_timed { elapsed(batch.started_at, batch.finished_at.or(Some(now))) } else { String::new() };
+    let title = Line::from(vec![
+        state(batch.status).bold(),
+        format!(" {} ", one_line(&batch.batch_name, 30)).bold(),
+        format!("{} {time}", batch.batch_id).dim(),
+    ]);
+    let mut counts: Vec<_> = batch.counts.iter().collect();
+    counts.sort_by_key(|(state, _)| match state {
+        JobState::Running => 1,
+        JobState::Success => 2,
+        JobState::Queued => 3,
+        _ => 0,
+    });
+    let counts =
+        counts.into_iter().flat_map(|(job_state, count)| [format!("{count} ").into(), state(job_state), "  ".into()]);
+
+    let of = |limit: Option<String>| limit.map_or_else(String::new, |limit| format!(" of {limit}"));
+    let mut spent = vec![
+        format!("{}{}", cost(budget.spent.cost), of(budget.cost.map(cost))),
+        format!("{}{} tokens", budget.spent.tokens, of(budget.tokens.map(|tokens| tokens.to_string()))),
+    ];
+    spent
+        .extend(budget.time.map(|time| format!("{} of {}", seconds(budget.worked.as_secs()), seconds(time.as_secs()))));
+    let shares = [
+        budget.cost.map(|limit| budget.spent.cost / limit),
+        budget.tokens.map(|limit| budget.spent.tokens as f64 / limit as f64),
+        budget.time.map(|limit| budget.worked.div_duration_f64(limit)),
+    ];
+    let nearest = shares.into_iter().flatten().reduce(f64::max);
+    let spent = [spent.join(", ").into()].into_iter().chain(nearest.map_or_else(|| vec!["; no budget".dim()], gauge));
+
+    let mut lines = vec![title, labelled("jobs", counts), labelled("spent", spent)];
+    lines.extend(batch.throttle.iter().take(2).map(|(model, last)| {
+        let rest = one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE);
+        labelled("throttle", [format!("{} at once ", last.window).into(), rest.dim()])
+    }));
+    let until = batch.resume_at.map(|at| format!("for {} more: ", elapsed(now, Some(at)))).unwrap_or_default();
+    let interrupted =
+        (batch.status == BatchState::Interrupted).then_some("no supervisor runs it; `pi-actors resume` goes on");
+    let why = batch.message.as_deref().or(interrupted);
+    lines.extend(why.map(|why| labelled("held", [format!("{until}{}", one_line(why, LONGEST_LINE)).yellow()])));
+    lines
+}
+
+/// How much of the nearest limit is spent.
+fn gauge(share: f64) -> Vec<Span<'static>> {
+    let full = ((share * GAUGE as f64) as usize).min(GAUGE);
+    let tone = match share {
+        ..0.8 => Tone::Good,
+        ..1.0 => Tone::Warning,
+        _ => Tone::Bad,
+    };
+    let words = format!("  {:.0}% {}", (share * 100.0).floor(), "█".repeat(full));
+    vec![Span::styled(words, paint(tone)), "░".repeat(GAUGE - full).dim()]
+}
+
+/// What a job's row says of it.
+pub(super) fn gist(job: &JobStatus) -> String {
+    let text = match job.status {
+        JobState::Success => job.warnings.first().or(job.summary.as_ref()),
+        _ => job.question.as_ref().or(job.activity.as_ref()).or(job.reason.as_ref()),
+    };
+    let mark = match job.status {
+        JobState::Success if !job.warnings.is_empty() => "warning: ",
+        _ if job.slow => "slow: ",
+        _ => "",
+    };
+    format!("{mark}{}", one_line(text.map_or("", String::as_str), LONGEST_LINE))
+}
+
+/// What there is to say of the job under the cursor.
+pub(super) fn detail(job: &JobStatus) -> Vec<Passage> {
+    let brief = |label, tone, text: &String| Passage::new(label, tone, one_line(text, 2000));
+    let mut passages = Vec::new();
+    passages.extend(job.question.iter().map(|_| Passage::new("asks", Tone::Warning, question_text(job))));
+    passages.extend(job.activity.iter().map(|activity| brief("doing", Tone::Busy, activity)));
+    passages.extend(job.reason.iter().map(|reason| match job.status {
+        JobState::Error => brief("failed", Tone::Bad, &format!("{}: {reason}", job.failure_kind)),
+        _ => brief("because", Tone::Quiet, reason),
+    }));
+    passages.extend(job.warnings.iter().map(|warning| brief("warning", Tone::Warning, warning)));
+    passages.extend(job.commit.iter().map(|commit| brief("landed", Tone::Good, commit)));
+    passages.extend(
+        job.summary.iter().filter(|_| job.question.is_none()).map(|summary| brief("said", Tone::Quiet, summary)),
+    );
+    passages
+}
+
+/// Newest first.
+pub(super) fn decisions(batch: &BatchStatus) -> Vec<Passage> {
+    let decision = |decision: &pi_actors::Decision| {
+        let tone = if decision.accepted { Tone::Good } else { Tone::Warning };
+        Passage::new(format!("review {}", decision.review), tone, one_line(&decision.to_string(), 4000))
+    };
+    batch.decisions.iter().rev().map(decision).collect()
+}
+
+pub(super) fn watches(_: &Surroundings) -> Vec<Passage> {
+    Vec::new()
+}
+
+pub(super) fn help() -> Vec<Passage> {
+    let keys = [
+        ("↑ ↓ k j", "Move. The cursor then follows its job; PgUp, PgDn and G go further"),
+        ("g", "Go to the first row, and stay there"),
+        ("← →", "An older batch, a newer one"),
+        ("/", "Show only jobs in a state, or with a text in their id, name or reason"),
+        ("Enter", "Open the job's transcript, which grows as it runs"),
+        ("a", "Answer its question or dialog, with text or the number of a choice"),
+        ("s", "Steer it: its model reads the message before its next turn"),
+        ("c", "Cancel it for good"),
+        ("r", "Retry it, and the dependents that failed with it"),
+        ("p", "Pause the batch, so that no more jobs start; or let it go on"),
+        ("m", "The manager's latest decisions"),
+        ("w", "The watches"),
+        ("Esc", "Go back, or drop the filter"),
+        ("q", "Quit. The batch is not affected"),
+    ];
+    keys.into_iter().map(|(key, does)| Passage::new(key, Tone::Busy, does)).collect()
+}

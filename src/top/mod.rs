@@ -1,0 +1,77 @@
+//! The live view. `app` decides, `draw` shows, and `reader` looks at the store on a thread of its own, so that a key
+//! never waits for a large batch to be read.
+
+mod app;
+mod draw;
+mod lines;
+mod pager;
+mod reader;
+mod screen;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::{io, time::Duration};
+
+use crossbeam_channel::{Sender, unbounded};
+use jiff::Timestamp;
+use pi_actors::{BatchId, Client, Error, ErrorCode, QueueControl};
+use signal_hook::consts::{SIGCONT, SIGTSTP};
+
+use crate::{args::Global, exit::Exit, render::Hints};
+use app::{Action, App, Effect, Input};
+use reader::Reader;
+use screen::Screen;
+
+pub(crate) use screen::is_possible;
+
+/// Clocks on the screen count seconds.
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Exit, Error> {
+    let (inputs, arriving) = unbounded();
+    let mut reader = Reader::new(client.clone(), batch);
+    let mut app = App::new(reader.snapshot()?);
+    let wishes = reader.spawn(inputs.clone());
+    let mut run = || -> io::Result<Exit> {
+        let mut screen = Screen::take(&inputs)?;
+        while screen.is_ours() {
+            screen.draw(|frame| draw::draw(frame, &mut app, Timestamp::now()))?;
+            for input in arriving.recv_timeout(TICK).into_iter().chain(arriving.try_iter()) {
+                let effect = match input {
+                    Input::Signal(SIGTSTP) => Some(Effect::Suspend),
+                    Input::Signal(SIGCONT) => screen.take_again().map(|()| None)?,
+                    Input::Signal(number) => return Ok(Exit::Signal(number)),
+                    Input::Lost(cause) => return Err(cause),
+                    other => app.take(other),
+                };
+                match effect {
+                    Some(Effect::Quit) => return Ok(Exit::Success),
+                    Some(Effect::Suspend) => screen.suspend()?,
+                    Some(Effect::Read(wish)) => drop(wishes.send(wish)),
+                    Some(Effect::Act(action)) => act(global, client, &app.snapshot.batch.batch_id, action, &inputs),
+                    None => {}
+                }
+            }
+        }
+        Err(io::Error::other("one of its threads failed"))
+    };
+    run().map_err(|cause| Error::new(ErrorCode::Io, format!("the live view cannot go on: {cause}")))
+}
+
+/// A supervisor may be slow to answer, so the answer comes back as an input.
+fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs: &Sender<Input>) {
+    let reply = match &action {
+        Action::Answer(job, text) => client.answer(batch, job.as_str(), text),
+        Action::Steer(job, text) => client.steer(batch, job.as_str(), text),
+        Action::Cancel(job) => client.cancel(batch, job.as_str()),
+        Action::Retry(job) => client.queue(batch, QueueControl::Retry(vec![job.to_string()])),
+        Action::Pause => client.queue(batch, QueueControl::Pause),
+        Action::Start => client.queue(batch, QueueControl::Start),
+    };
+    let (hints, inputs) = (Hints::new(global, batch), inputs.clone());
+    std::thread::spawn(move || {
+        let said = reply.wait().map(|delivery| hints.delivered(delivery));
+        let _ = inputs.send(Input::Acted(action, said));
+    });
+}

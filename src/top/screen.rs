@@ -1,0 +1,108 @@
+//! Takes the terminal, and gives it back whatever happens: on return, on a signal, on a panic and on Ctrl-Z.
+
+use std::{
+    io::{self, IsTerminal},
+    mem::ManuallyDrop,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use crossbeam_channel::Sender;
+use ratatui::{
+    DefaultTerminal, Frame, Terminal,
+    backend::CrosstermBackend,
+    crossterm::{
+        cursor::Show,
+        event::{self, DisableBracketedPaste, EnableBracketedPaste},
+        execute,
+        terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
+    },
+    style::Color,
+};
+use signal_hook::{
+    consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP},
+    iterator::Signals,
+};
+
+use super::app::Input;
+
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn is_possible() -> bool {
+    io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// ratatui's own `restore` and `Drop` print when they fail, and so panic once the terminal has hung up.
+pub(super) struct Screen(ManuallyDrop<DefaultTerminal>);
+
+impl Screen {
+    /// From now on keys and signals arrive as inputs.
+    pub(super) fn take(inputs: &Sender<Input>) -> io::Result<Self> {
+        let (mut signals, signalled) =
+            (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?, inputs.clone());
+        std::thread::spawn(move || {
+            signals.forever().try_for_each(|number| signalled.send(Input::Signal(number))).is_ok()
+        });
+        let report_panic = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report_panic(panic);
+        }));
+        let mut screen = Self(ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?));
+        screen.take_again()?;
+        // On a terminal that has hung up, `read` never returns. So it must not be the main thread that calls it.
+        let typed = inputs.clone();
+        std::thread::spawn(
+            move || while typed.send(event::read().map_or_else(Input::Lost, Input::Terminal)).is_ok() {},
+        );
+        Ok(screen)
+    }
+
+    /// While we were stopped, a shell may have changed the modes and written on the screen.
+    pub(super) fn take_again(&mut self) -> io::Result<()> {
+        give_back();
+        IS_TAKEN.store(true, Ordering::SeqCst);
+        enable_raw_mode()?;
+        execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))?;
+        // It forgets the last frame, so the next is drawn whole.
+        self.0.swap_buffers();
+        Ok(())
+    }
+
+    /// Returns when the process is continued.
+    pub(super) fn suspend(&mut self) -> io::Result<()> {
+        give_back();
+        signal_hook::low_level::emulate_default_handler(SIGTSTP)?;
+        self.take_again()
+    }
+
+    /// False after a panic on any thread.
+    pub(super) fn is_ours(&self) -> bool {
+        IS_TAKEN.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Frame<'_>)) -> io::Result<()> {
+        let drawn = self.0.draw(|frame| {
+            draw(frame);
+            // Under NO_COLOR crossterm writes a reset in place of each colour, which would take the highlight with it.
+            if !console::colors_enabled() {
+                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            }
+        });
+        drawn.map(drop)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+fn give_back() {
+    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+        let _ = disable_raw_mode();
+        let _ = execute!(io::stdout(), DisableBracketedPaste, LeaveAlternateScreen, Show);
+    }
+}

@@ -1,0 +1,26 @@
+//! All that the screen shows of the store, at one moment.
+
+use pi_actors::{BatchId, BatchStatus, BudgetStatus, JobState};
+
+use crate::render::rank;
+
+pub(super) struct Snapshot {
+    /// Its jobs are in the order in which they are shown.
+    pub batch: BatchStatus,
+    pub budget: BudgetStatus,
+}
+
+impl Snapshot {
+    pub(super) fn new(mut batch: BatchStatus, budget: BudgetStatus) -> Self {
+        // A question comes before even a failure, since it can be answered from here.
+        batch.jobs.sort_by_cached_key(|job| (job.status != JobState::Blocked, rank(job)));
+        Self { batch, budget }
+    }
+}
+
+/// What there is beside the batch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Surroundings {
+    /// Newest first.
+    pub batches: Vec<BatchId>,
+}
