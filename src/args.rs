@@ -118,6 +118,12 @@ pub(crate) enum Command {
         #[arg(long)]
         install: bool,
     },
+    /// Print a JSON Schema, with which an editor completes and checks a file
+    Schema {
+        /// The kind of file
+        #[arg(default_value = "plan", ignore_case = true)]
+        of: FileKind,
+    },
     /// Print a script that completes commands and options in a shell
     Completions {
         /// The shell that will load it
@@ -173,6 +179,13 @@ pub(crate) enum Filter {
     AcceptanceFailed,
     ProviderTransient,
     Selected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum FileKind {
+    Plan,
+    Settings,
+    Watch,
 }
 
 #[derive(Debug, Default, clap::Args)]

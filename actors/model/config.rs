@@ -6,32 +6,49 @@ use std::{
     path::PathBuf,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::{Contract, FailureKind, Size, Span, Usage, status::display_as_json};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Config {
+    /// Where the database and the artifacts are.
     pub state_dir: PathBuf,
+    /// A folder whose files replace the built-in prompts of the same name.
     pub prompts_dir: Option<PathBuf>,
+    /// Starts wait while less than this is free.
     pub min_free_memory: Size,
+    /// The most workers across all of one supervisor's batches.
     pub max_workers: Option<NonZeroUsize>,
+    /// How pi is started for a job.
     pub worker: WorkerConfig,
+    /// The only pi extensions that workers load.
     pub worker_extensions: WorkerExtensions,
+    /// Limits on each attempt, and on each job across its attempts.
     pub limits: Limits,
+    /// What a batch may spend. It pauses when it reaches any of these.
     pub budget: Budget,
+    /// When a failed job is tried again.
     pub retry: Retry,
+    /// Meters model calls, so that a provider's limit slows jobs down and does not fail them.
     pub throttle: ThrottleConfig,
+    /// A contract under every job's own. Its lists come first, and a job's scalars win.
     pub acceptance_defaults: Contract,
+    /// Defaults for plans that have a `queue` table.
     pub queue: QueueConfig,
+    /// What the manager may spend on failures. It acts for a queue, and wherever this table is written.
     pub recovery: Recovery,
+    /// The model that proposes what to do about failures.
     pub manager: ManagerConfig,
+    /// Who is told when a job blocks, a batch pauses or ends, or a watch has an episode.
     pub notify: Notify,
-    /// Emptied in what a batch stores.
+    /// What `serve` does by itself. A batch does not store it.
     #[serde(default)]
     pub serve: ServeConfig,
+    /// Background shell jobs.
     #[serde(default)]
     pub shell: ShellConfig,
 }
@@ -48,21 +65,36 @@ impl Config {
 /// Variables for a worker. A name without a value is one whose value was not stored.
 pub(crate) type Variables = BTreeMap<String, Option<String>>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct WorkerConfig {
+    /// The program that is pi, and its first arguments.
     pub command: Vec<String>,
+    /// Words that go before pi and every command run on its work, such as a sandbox.
     pub wrapper: Vec<String>,
+    /// As provider/id. Left out, it is the one that pi uses.
     pub model: Option<String>,
+    /// The thinking level. Left out, it is pi's own.
     pub thinking: Option<Thinking>,
+    /// Left out, they are pi's own. `job_report` is always added.
     pub tools: Option<Vec<String>>,
+    /// Variables for workers. Their values are never stored.
     #[serde(deserialize_with = "scalars_as_text")]
+    #[schemars(with = "BTreeMap<String, Option<Scalar>>")]
     pub env: Variables,
+    /// Which of the supervisor's variables workers get: all, none, or those named.
     pub inherit_env: InheritEnv,
+    /// Whether pi loads the project's own settings and resources.
     pub trust_project: bool,
+    /// Whether what a job leaves running is ended.
     pub sweep: bool,
+    /// What a question leads to: waiting for an answer, failing, or being told once to use its judgement.
     pub on_question: OnQuestion,
 }
+
+struct Scalar;
+
+super::written_as!(Scalar, {"type": ["string", "number", "boolean"]});
 
 fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::Error> {
     let text = |(name, value): (String, Value)| match value {
@@ -75,7 +107,7 @@ fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::E
     BTreeMap::deserialize(from)?.into_iter().map(text).collect::<Result<_, _>>().map_err(de::Error::custom)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Thinking {
     Off,
@@ -89,14 +121,14 @@ pub(crate) enum Thinking {
 
 display_as_json!(Thinking);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false, or a list of variable names")]
 pub(crate) enum InheritEnv {
     All(bool),
     Only(Vec<String>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OnQuestion {
     Wait,
@@ -104,26 +136,39 @@ pub(crate) enum OnQuestion {
     Proceed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WorkerExtensions {
+    /// What pi is given with `--extension`.
     pub include: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Limits {
+    /// How long pi may take to begin its first turn.
     pub startup: Span,
+    /// How long a model call may send nothing.
     pub provider_silence: Span,
+    /// How long a tool may show no sign of work.
     pub tool_silence: Span,
+    /// How long an attempt may take.
     pub timeout: Span,
+    /// How long a dialog waits for an answer.
     pub dialog: Span,
+    /// From SIGTERM to SIGKILL.
     pub grace: Span,
+    /// This many like tool calls in a row, with like results, are a loop.
     pub repeats: u32,
+    /// How long an acceptance, setup or check command may take.
     pub command: Span,
+    /// Each of an attempt's logs stops here.
     pub log_size: Size,
+    /// Model turns, across a job's attempts.
     pub turns: Option<NonZeroU32>,
+    /// Tokens, across a job's attempts.
     pub tokens: Option<NonZeroU64>,
+    /// US dollars, across a job's attempts.
     pub cost: Option<f64>,
 }
 
@@ -153,59 +198,81 @@ impl Allowance {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Budget {
+    /// US dollars, by pi's price list.
     pub cost: Option<f64>,
+    /// Tokens, across all jobs.
     pub tokens: Option<NonZeroU64>,
+    /// It counts while a supervisor runs the batch.
     pub time: Option<Span>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Retry {
+    /// Attempts at a job, the first included.
     pub max_attempts: NonZeroU32,
+    /// Narrows the kinds of failure that are retried.
     pub retry_on: Vec<FailureKind>,
+    /// The wait before a retry, in milliseconds.
     pub backoff_ms: Backoff,
+    /// Further attempts after failed checks. In a queue the default is 1.
     pub fix_rounds: u32,
+    /// The longest that a batch waits for a usage limit to reset.
     pub quota_wait: Span,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Backoff {
+    /// The first wait.
     pub initial: u32,
+    /// The longest wait.
     pub max: u32,
+    /// Each wait is this many times the last.
     pub multiplier: f64,
+    /// Whether waits vary at random.
     pub jitter: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct ThrottleConfig {
+    /// Whether each model call needs a permit.
     pub enabled: bool,
+    /// The smallest window, in model calls at once.
     pub min_concurrency: NonZeroUsize,
+    /// The largest window, in model calls at once.
     pub max_concurrency: Option<NonZeroUsize>,
+    /// The window is halved when this share of recent calls failed with transient errors.
     pub transient_failure_threshold: f64,
+    /// How many calls count as recent.
     pub window_size: NonZeroUsize,
+    /// Spaces calls evenly, if you know your limit.
     pub requests_per_minute: Option<f64>,
+    /// Attempts fail when their calls have been held back this long with none succeeding.
     pub give_up_after: Span,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ManagerConfig {
+    /// `false` turns the manager off.
     pub enabled: bool,
+    /// As provider/id. Left out, it is the workers'.
     pub model: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Notify {
+    /// A shell command, or a list of words. It gets one event as JSON on stdin.
     pub command: Option<CommandLine>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a shell command, or a list of a program and its arguments")]
 pub(crate) enum CommandLine {
     Shell(String),
@@ -221,48 +288,65 @@ impl CommandLine {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct QueueConfig {
+    /// The integration branch. Left out, it is `pi-actors/<batchName>`.
     pub branch: Option<String>,
+    /// What a new branch is made from.
     pub base: String,
+    /// Left out, it is `pi-actors/worktrees/` in the XDG state folder.
     pub worktree_dir: Option<PathBuf>,
+    /// Untracked files or folders to put in each worktree. They are never committed.
     pub copy: Vec<String>,
+    /// Commands that prepare a worktree.
     pub setup: Vec<String>,
+    /// Commands that must pass on a job's work joined with the branch's tip.
     pub checks: Vec<String>,
+    /// How many ready jobs are checked together.
     pub check_batch: NonZeroUsize,
+    /// How often failed checks are run again.
     pub check_retries: u8,
+    /// No job may change anything else.
     pub allowed_paths: Option<Vec<String>>,
+    /// The most lines that one job may land.
     pub max_changed_lines: Option<NonZeroU64>,
+    /// The most files that one job may land.
     pub max_changed_files: Option<NonZeroU64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Recovery {
+    /// Further tries for each job, 0 to 5.
     pub max_attempts: u32,
+    /// Repair jobs for the batch, 0 to 20.
     pub max_repairs: u32,
+    /// Restarts of the batch, 0 to 5.
     pub max_restarts: u32,
+    /// What becomes of a queue's running jobs when their supervisor is killed.
     pub on_crash: OnCrash,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OnCrash {
     Quarantine,
     Continue,
 }
 
-/// What `serve` does by itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct ServeConfig {
+    /// Plan files that it runs.
     pub plans: Vec<PathBuf>,
+    /// A folder from which it takes plan files.
     pub inbox: Option<PathBuf>,
+    /// Watches that it follows.
     pub watches: Vec<super::WatchSpec>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct ShellConfig {
     /// A shell job that runs this long gets a watch on its log.

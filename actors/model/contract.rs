@@ -1,44 +1,62 @@
 //! What must be true of a job's work.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::Size;
 
 /// An `acceptance` table. `docs/acceptance.md` gives the meaning of each key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub(crate) struct Contract {
+    /// Each must exist.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "paths_or_tables")]
+    #[schemars(with = "Vec<PathOrTable>")]
     pub required_paths: Vec<RequiredPath>,
+    /// None may exist.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_paths: Vec<String>,
+    /// Each must match in `worker.md` or the final text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub required_output_regex: Vec<String>,
+    /// None may match in `worker.md` or the final text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_output_regex: Vec<String>,
+    /// Each must match in the report's summary, deliverables or evidence.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub required_report_regex: Vec<String>,
+    /// None may match in the report's summary, deliverables or evidence.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_report_regex: Vec<String>,
+    /// The least size of `worker.md`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_worker_log_bytes: Option<Size>,
+    /// The least length of the report's summary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_report_summary_chars: Option<usize>,
+    /// The report must name a deliverable, whose files are there and not empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_deliverables_evidence: Option<bool>,
+    /// The job may change nothing else. `a/` is a prefix, `*` stays in one segment and `**` crosses them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_write_paths: Option<Vec<String>>,
+    /// The job may not change these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_write_paths: Vec<String>,
+    /// The job must change nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only: Option<bool>,
+    /// The job must change something.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_changes: Option<bool>,
+    /// A JSON Schema that the report's `data` must fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report_schema: Option<Value>,
+    /// Shell commands that must exit 0 in the job's folder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<String>,
+    /// Turns failures into warnings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit_only: Option<bool>,
 }
@@ -104,27 +122,40 @@ impl Contract {
 }
 
 /// An entry of `requiredPaths`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct RequiredPath {
+    /// From the job's folder.
     pub path: String,
+    /// A glob needs one match that passes.
     #[serde(default, rename = "type")]
     pub kind: PathKind,
+    /// The least size of the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_bytes: Option<Size>,
+    /// Each must match in the file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub required_regex: Vec<String>,
+    /// None may match in the file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forbidden_regex: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PathKind {
     #[default]
     File,
     Dir,
     Glob,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it describes to editors what `paths_or_tables` reads")]
+enum PathOrTable {
+    Path(String),
+    Table(RequiredPath),
 }
 
 /// By hand, because `untagged` would hide a misspelt key behind "matches no variant".

@@ -23,6 +23,7 @@ mod units;
 mod watch;
 mod watch_record;
 mod watch_spec;
+mod written;
 
 pub use attempt::{Attempt, Cause, Check};
 pub use budget::BudgetStatus;
@@ -56,6 +57,7 @@ pub(crate) use trace::{Act, Trace};
 pub(crate) use units::{Moment, Now, Size, Span};
 pub(crate) use watch_record::{Cursor, Scope, Stamp, Target, WatchRecord};
 pub(crate) use watch_spec::{ReadyWhen, SemanticMode, WatchSpec, When};
+pub(crate) use written::written_as;
 
 /// The version of every JSON document that we print or write.
 pub(crate) const SCHEMA_VERSION: u32 = 1;

@@ -6,6 +6,8 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
+use super::written_as;
+
 /// A point on a clock that stands still while the supervisor is suspended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(Duration);
@@ -48,6 +50,8 @@ impl fmt::Display for Span {
     }
 }
 
+written_as!(Span, {"type": "string", "examples": ["90s", "10m", "2h"]});
+
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(self)
@@ -69,6 +73,8 @@ impl<'de> Deserialize<'de> for Span {
 /// A number of bytes, written as a number or as text such as `"64MiB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Size(pub u64);
+
+written_as!(Size, {"type": ["integer", "string"], "minimum": 0, "examples": [4096, "64MiB"]});
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,46 +3,62 @@
 use std::{path::PathBuf, time::Duration};
 
 use jiff::{Timestamp, civil, tz::TimeZone};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 use super::{Error, ErrorCode, Span, status::display_as_json};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default, expecting = "a watch: a table with `path` or `cmd`")]
 pub(crate) struct WatchSpec {
+    /// Its name. In a plan or the settings it needs one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// A log to follow, which need not exist yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
+    /// A shell command to run on an interval. Its text is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cmd: Option<String>,
+    /// A batch to follow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
+    /// A job to follow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
     /// The watches of a group, or those that an obligation depends on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<String>,
+    /// What every member must have come to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_when: Option<ReadyWhen>,
     /// The action that an obligation is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owed: Option<String>,
+    /// A line that matches means success.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ok_pattern: Option<String>,
+    /// A line that matches means failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fail_pattern: Option<String>,
+    /// What the work is meant to achieve.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objective: Option<String>,
+    /// An episode is raised at this time, or after this duration.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub deadline_at: Option<When>,
+    /// An episode is raised when nothing has changed for this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub silence: Option<Span>,
+    /// From the end of one run of the command to the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_ms: Option<u32>,
+    /// For one run of the command, 1000 to 30000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u32>,
+    /// Whether a classifier reviews the evidence, and whether its opinion raises episodes.
     pub semantic_mode: SemanticMode,
 }
 
@@ -85,14 +101,14 @@ pub enum WatchKind {
     Obligation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ReadyWhen {
     Ended,
     Succeeded,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum SemanticMode {
     #[default]

@@ -2,45 +2,82 @@
 
 use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
 
-use crate::model::{AfterMode, BatchId, Contract, JobId, JobKind};
+use crate::model::{self, AfterMode, BatchId, Contract, JobId, JobKind, written_as};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a table with `jobs`, `matrix` or `each`")]
 pub(super) struct PlanFile {
+    /// For editors.
     #[serde(rename = "$schema")]
+    #[schemars(with = "Option<String>")]
     _schema: Option<IgnoredAny>,
+    /// Left out, it is the file's stem.
     pub batch_name: Option<Name>,
+    /// The most jobs at once. Left out, every job runs at once.
     pub concurrency: Option<NonZeroUsize>,
+    /// Jobs that are written out.
     #[serde(default)]
     pub jobs: Vec<JobEntry>,
+    /// A job for each row: a list of rows, or the path of a JSON file with one.
     pub matrix: Option<Matrix>,
+    /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`.
     #[serde(default)]
     pub each: Vec<String>,
+    /// Each row's prompt, with `{{key}}` placeholders.
     pub prompt_template: Option<String>,
+    /// Left out, it is `{{batchName}} {{id}}`.
     pub name_template: Option<String>,
+    /// Each row's folder.
     pub cwd_template: Option<String>,
+    /// What must be true of each row's work.
     pub acceptance_template: Option<Contract>,
+    /// Anything, kept with each row.
     pub metadata_template: Option<Value>,
+    /// What a parent chat is to do with the results. It is never executed.
     pub synthesis: Option<Synthesis>,
+    /// An earlier batch, whose jobs `after` can name.
+    #[schemars(with = "Option<String>")]
     pub parent_batch_id: Option<BatchId>,
+    /// The jobs of that batch that this one runs again.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     pub rerun_of_job_ids: Vec<JobId>,
+    /// Watches that `after` can name as `watch:ID`.
     #[serde(default)]
-    pub watches: Vec<crate::model::WatchSpec>,
+    pub watches: Vec<model::WatchSpec>,
+    /// How pi is started for a job.
+    #[schemars(with = "Option<model::WorkerConfig>")]
     worker: Option<Value>,
+    /// Limits on each attempt, and on each job across its attempts.
+    #[schemars(with = "Option<model::Limits>")]
     limits: Option<Value>,
+    /// What a batch may spend. It pauses when it reaches any of these.
+    #[schemars(with = "Option<model::Budget>")]
     budget: Option<Value>,
+    /// When a failed job is tried again.
+    #[schemars(with = "Option<model::Retry>")]
     retry: Option<Value>,
+    /// Meters model calls, so that a provider's limit slows jobs down and does not fail them.
+    #[schemars(with = "Option<model::ThrottleConfig>")]
     throttle: Option<Value>,
+    /// A contract under every job's own. Its lists come first, and a job's scalars win.
+    #[schemars(with = "Option<model::Contract>")]
     acceptance_defaults: Option<Value>,
+    /// The model that proposes what to do about failures.
+    #[schemars(with = "Option<model::ManagerConfig>")]
     manager: Option<Value>,
+    /// Gives each job a worktree, and lands its work on a branch.
+    #[schemars(with = "Option<model::QueueConfig>")]
     pub queue: Option<Value>,
+    /// What the manager may spend on failures. It acts for a queue, and wherever this table is written.
+    #[schemars(with = "Option<model::Recovery>")]
     recovery: Option<Value>,
 }
 
@@ -66,50 +103,70 @@ pub(super) fn table<const N: usize>(entries: [(&str, &Option<Value>); N]) -> Val
     entries.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect()
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a job: a table with a `prompt`")]
 pub(super) struct JobEntry {
+    /// What to do. It is not a template.
     pub prompt: String,
+    /// 1 to 80 of A-Za-z0-9._-. Left out, it is `t001` and so on.
     pub id: Option<Name>,
+    /// Left out, it is the id.
     pub name: Option<Name>,
+    /// The folder that it works in.
     pub cwd: Option<String>,
+    /// What must be true of its work.
     pub acceptance: Option<Box<Contract>>,
+    /// Anything, kept with the job.
     pub metadata: Option<Value>,
+    /// What it waits for: ids, `*` patterns and `watch:ID`.
     #[serde(default)]
     pub after: Vec<Name>,
+    /// Whether those must succeed, or only finish.
     #[serde(default)]
     pub after_mode: AfterMode,
+    /// In a queue, a `check` job need not change anything.
     #[serde(default)]
     pub kind: JobKind,
+    /// Over the plan's `worker`.
+    #[schemars(with = "Option<model::WorkerConfig>")]
     pub worker: Option<Value>,
+    /// Over the plan's `limits`.
+    #[schemars(with = "Option<model::Limits>")]
     pub limits: Option<Value>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a row: a table with `id` and `vars`")]
 pub(super) struct Row {
+    /// 1 to 80 of A-Za-z0-9._-.
     pub id: Option<Name>,
+    /// Wins over `nameTemplate`.
     pub name: Option<Name>,
+    /// Wins over `cwdTemplate`.
     pub cwd: Option<String>,
+    /// The values of placeholders.
     #[serde(default)]
     pub vars: BTreeMap<String, Var>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Synthesis {
+    /// Whether the parent chat acts on the results, or only reports them.
     mode: Option<SynthesisMode>,
+    /// What it is told.
     instructions: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum SynthesisMode {
     Parent,
     ReportOnly,
 }
 
-#[derive(Debug)]
+#[derive(Debug, JsonSchema)]
+#[schemars(untagged)]
 pub(super) enum Matrix {
     Rows(Vec<Row>),
     File(PathBuf),
@@ -143,6 +200,8 @@ impl<'de> Deserialize<'de> for Matrix {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Name(pub String);
 
+written_as!(Name, {"type": ["string", "integer"]});
+
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         match Var::deserialize(from)? {
@@ -163,6 +222,8 @@ pub(super) enum Var {
     Decimal(String),
     List(Vec<String>),
 }
+
+written_as!(Var, {"type": ["string", "number", "boolean", "array"], "items": {"type": ["string", "number", "boolean"]}});
 
 impl<'de> Deserialize<'de> for Var {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

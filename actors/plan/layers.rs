@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{contract, file::table, locate::KeyPath, source::Fault};
 use crate::model::{Config, ErrorCode, JobSpec, Result};
 
-static DEFAULTS: LazyLock<Value> =
+pub(super) static DEFAULTS: LazyLock<Value> =
     LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
 
 /// Lays one table over another. Tables merge; anything else is replaced.

@@ -13,6 +13,7 @@ mod locate;
 mod overrides;
 mod queue;
 mod rerun;
+mod schema;
 mod secrets;
 mod settings;
 mod shell;

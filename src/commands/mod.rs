@@ -15,6 +15,7 @@ mod report;
 mod rerun;
 mod resume;
 mod run;
+mod schema;
 mod serve;
 mod show;
 mod status;
@@ -67,6 +68,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Demo => demo::demo(&global),
         Command::Init => init::init(&global),
         Command::Doctor { install } => doctor::doctor(&global, install),
+        Command::Schema { of } => schema::schema(of),
         Command::Completions { shell } => completions::completions(&global, shell),
     };
     match outcome {

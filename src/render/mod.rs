@@ -16,7 +16,7 @@ pub(crate) use detail::{attempt, entry, entry_parts, job};
 pub(crate) use plan::plan;
 pub(crate) use progress::progress;
 pub(crate) use summary::{next_steps, rank, summary};
-pub(crate) use watch::{watch, watches};
+pub(crate) use watch::{watch, watch_remarks, watches};
 
 use crate::args::Global;
 

@@ -8,15 +8,19 @@ use super::{colour, heading, indented};
 
 const EVIDENCE_LINES: usize = 8;
 
-/// The state of the work, and whatever is unusual about the watch itself.
 fn standing(watch: &WatchStatus) -> String {
+    watch_remarks(watch).fold(watch.state.to_string(), |text, remark| format!("{text}, {remark}"))
+}
+
+/// Whatever is unusual about the watch itself, apart from the work.
+pub(crate) fn watch_remarks(watch: &WatchStatus) -> impl Iterator<Item = String> {
     let is_unfollowed = watch.control == WatchControl::Active && !watch.observed && !watch.state.has_ended();
     let notes = [
         (watch.health == Health::Degraded).then(|| watch.health.to_string()),
         (watch.control != WatchControl::Active).then(|| watch.control.to_string()),
         is_unfollowed.then(|| "not followed now".into()),
     ];
-    notes.into_iter().flatten().fold(watch.state.to_string(), |text, note| format!("{text}, {note}"))
+    notes.into_iter().flatten()
 }
 
 pub(crate) fn watches(watches: &[WatchStatus]) -> String {

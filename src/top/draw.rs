@@ -94,7 +94,7 @@ fn panes(app: &App, width: usize, height: usize) -> Vec<(String, Vec<Line<'stati
     });
     let side = |name: &str, key: char, passages: Vec<Passage>| {
         let first_row = |passage: &Passage| {
-            let text = cut(&one_line(&passage.text, 1000), width.saturating_sub(10));
+            let text = cut(&one_line(&passage.text.replace('\n', "; "), 1000), width.saturating_sub(10));
             Passage { text, ..passage.clone() }.rows(width).swap_remove(0)
         };
         let more = passages.len().saturating_sub(SIDE_ROWS);

@@ -1,7 +1,7 @@
 //! The words on the screen.
 
 use jiff::Timestamp;
-use pi_actors::{BatchState, BatchStatus, JobState, JobStatus, one_line};
+use pi_actors::{BatchState, BatchStatus, Episode, JobState, JobStatus, WatchState, WatchStatus, one_line};
 use ratatui::{
     style::{Style, Stylize},
     text::{Line, Span},
@@ -11,7 +11,7 @@ use super::{
     pager::Passage,
     snapshot::{Snapshot, Surroundings},
 };
-use crate::render::{Tone, cost, elapsed, question_text, seconds};
+use crate::render::{Tone, cost, elapsed, question_text, seconds, watch_remarks};
 
 const GAUGE: usize = 20;
 const LONGEST_LINE: usize = 600;
@@ -135,8 +135,27 @@ pub(super) fn decisions(batch: &BatchStatus) -> Vec<Passage> {
     batch.decisions.iter().rev().map(decision).collect()
 }
 
-pub(super) fn watches(_: &Surroundings) -> Vec<Passage> {
-    Vec::new()
+/// Those with an episode to respond to come first, and those that have ended last.
+pub(super) fn watches(surroundings: &Surroundings) -> Vec<Passage> {
+    let unsettled = |episode: &&Episode| !episode.state.is_settled();
+    let mut watches: Vec<_> = surroundings.watches.iter().rev().collect();
+    watches.sort_by_key(|watch| (watch.episodes.iter().find(unsettled).is_none(), watch.state.has_ended()));
+    let passage = |watch: &WatchStatus| {
+        let episodes = watch.episodes.iter().rev().filter(unsettled);
+        let episodes: Vec<_> = episodes.map(|it| format!("{}: {} ({})", it.kind, it.summary, it.episode_id)).collect();
+        let tone = match watch.state {
+            WatchState::Succeeded => Tone::Good,
+            WatchState::Failed => Tone::Bad,
+            _ if episodes.is_empty() => Tone::Busy,
+            _ => Tone::Warning,
+        };
+        let remarks: String = watch_remarks(watch).map(|remark| format!(", {remark}")).collect();
+        let last = watch.evidence.lines().next_back().map(|line| format!("last line: {line}"));
+        let rows = [format!("{}{remarks}", watch.watch_id)].into_iter().chain(episodes);
+        let rows = rows.chain([format!("{} {}", watch.kind, watch.target)]).chain(last);
+        Passage::new(watch.state, tone, rows.map(|row| one_line(&row, LONGEST_LINE)).collect::<Vec<_>>().join("\n"))
+    };
+    watches.into_iter().map(passage).collect()
 }
 
 pub(super) fn help() -> Vec<Passage> {

@@ -89,6 +89,7 @@ impl Reader {
         if has_changed {
             tell(Input::Snapshot(Box::new(self.snapshot()?)));
         }
-        Ok(Surroundings { batches: batches.into_iter().map(|batch| batch.batch_id).collect() })
+        let batches = batches.into_iter().map(|batch| batch.batch_id).collect();
+        Ok(Surroundings { batches, watches: self.client.watches(false).wait()? })
     }
 }

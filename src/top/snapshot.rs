@@ -1,6 +1,6 @@
 //! All that the screen shows of the store, at one moment.
 
-use pi_actors::{BatchId, BatchStatus, BudgetStatus, JobState};
+use pi_actors::{BatchId, BatchStatus, BudgetStatus, JobState, WatchStatus};
 
 use crate::render::rank;
 
@@ -23,4 +23,6 @@ impl Snapshot {
 pub(super) struct Surroundings {
     /// Newest first.
     pub batches: Vec<BatchId>,
+    /// The open ones, whoever owns them.
+    pub watches: Vec<WatchStatus>,
 }

@@ -1,0 +1,16 @@
+//! `schema`
+
+use pi_actors::{Plan, Settings, Watch};
+
+use super::Outcome;
+use crate::{args::FileKind, exit::Exit, output};
+
+pub(super) fn schema(of: FileKind) -> Outcome {
+    let schema = match of {
+        FileKind::Plan => Plan::schema(),
+        FileKind::Settings => Settings::schema(),
+        FileKind::Watch => Watch::schema(),
+    };
+    output::result(&format!("{schema:#}"));
+    Ok(Exit::Success)
+}
