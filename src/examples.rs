@@ -36,6 +36,8 @@ const EXAMPLES: &[&str] = &[
     "clean --force --batch 20260105-0930",
     "serve --detach",
     "shutdown --drain",
+    "extension install",
+    "extension path",
     "demo",
     "init",
     "init -C ../other-project",

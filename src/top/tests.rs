@@ -55,7 +55,8 @@ fn snapshot(jobs: Vec<Value>) -> Snapshot {
 fn sized(app: &mut App, width: u16, height: u16) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     terminal.draw(|frame| draw(frame, app, "2030-01-01T00:01:05Z".parse().unwrap())).unwrap();
-    terminal.backend().to_string()
+    let rows = terminal.backend().buffer().content.chunks(width.max(1).into());
+    rows.flat_map(|row| row.iter().map(|cell| cell.symbol()).chain(["\n"])).collect()
 }
 
 fn screen(app: &mut App) -> String {

@@ -90,7 +90,7 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
         ["<script", "<img", "\x1b"].iter().for_each(|part| lacks(text, part));
     }
     lacks(&summary, "![x]");
-    let loads = Regex::new(r#"<[^<>]*\s(src=|href="[^#])|url\(|@import"#).unwrap();
+    let loads = Regex::new(r#"\s(src="|href="[^#])|url\(|@import"#).unwrap();
     assert_eq!(loads.find(&page).map(|found| found.as_str()), None);
     assert_eq!(cases(&xml), ["fails failure worker_incomplete", "passes", "asks error blocked"]);
     let document = roxmltree::Document::parse(&xml).unwrap();

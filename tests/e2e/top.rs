@@ -84,7 +84,7 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn is_given_back_with(mut self, code: i32) {
+    fn ends_restored_with(mut self, code: i32) {
         assert_eq!(exit_code(&mut self.top), Some(code));
         assert!(self.is_cooked());
         until("the screen was given back", || {
@@ -128,7 +128,7 @@ fn a_question_comes_first_and_is_read_and_answered_from_the_view() {
     run.ends_with(0);
     terminal.shows(&["success test", "2 success"]);
     terminal.press("qq");
-    terminal.is_given_back_with(0);
+    terminal.ends_restored_with(0);
 }
 
 #[test]
@@ -176,12 +176,12 @@ fn the_terminal_is_given_back_however_the_view_ends() {
         let terminal = Terminal::open(&project);
         assert!(terminal.screen().alternate_screen() && !terminal.is_cooked());
         terminal.press(key);
-        terminal.is_given_back_with(0);
+        terminal.ends_restored_with(0);
     }
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
         let terminal = Terminal::open(&project);
         kill(Pid::from_raw(terminal.top.id().cast_signed()), signal).unwrap();
-        terminal.is_given_back_with(128 + signal as i32);
+        terminal.ends_restored_with(128 + signal as i32);
     }
 }
 
