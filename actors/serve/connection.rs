@@ -137,7 +137,10 @@ impl Connection {
                     watches.with(move |registry| registry.confirm(&wake_id)).await?;
                 }
             }
-            Call::Shutdown { drain: true } => self.shared.draining.cancel(),
+            Call::Shutdown { drain: true } => {
+                tracing::info!("draining");
+                self.shared.draining.cancel();
+            }
             Call::Shutdown { drain: false } => self.shared.stopping.cancel(),
         }
         Ok(Value::Null)

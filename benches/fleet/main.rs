@@ -13,6 +13,7 @@ mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod table;
+mod watches;
 mod workload;
 
 use std::{process::ExitCode, time::Instant};
@@ -61,6 +62,8 @@ enum Row {
     DryRun,
     /// Time per job, memory and `status`, with thousands of jobs.
     Scale,
+    /// Idle watches, the delay to an episode, and a huge log.
+    Watches,
     /// A queue's landings, checked together against one by one.
     Landing,
 }
@@ -71,7 +74,7 @@ impl Row {
             Self::Limited => &[machine::XARGS, machine::PARALLEL],
             Self::Long | Self::Overhead => &[machine::XARGS],
             Self::Scale => &[machine::PUEUE, machine::PUEUED],
-            Self::Idle | Self::DryRun | Self::Landing => &[],
+            Self::Idle | Self::DryRun | Self::Watches | Self::Landing => &[],
         }
     }
 
@@ -83,6 +86,7 @@ impl Row {
             Self::Scale => scale::measure(options),
             Self::Idle => idle::measure(options),
             Self::DryRun => dry_run::measure(options),
+            Self::Watches => watches::measure(options),
             Self::Landing => landing::measure(options),
         }
     }

@@ -7,8 +7,10 @@ mod batch;
 mod project;
 mod provider;
 mod script;
+mod watching;
 
 pub use batch::*;
 pub use project::{Project, Running, STAND_IN, job, pi_path, until};
 pub use provider::{Call, Provider};
 pub use script::*;
+pub use watching::*;

@@ -1,0 +1,119 @@
+//! `serve` as a deployment.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn batches(project: &Project) -> Vec<Value> {
+    project.json(&["list"], 0)["batches"].as_array().unwrap().clone()
+}
+
+fn until_succeeded(project: &Project, count: usize) {
+    until("the batches succeeded", || {
+        batches(project).iter().filter(|one| one["status"] == "success").count() == count
+    });
+}
+
+#[test]
+fn the_shipped_deployment_runs_its_plan_once_its_inbox_and_its_watch() {
+    let mut project = Project::new();
+    project.env.insert("PI_ACTORS__WORKER__MODEL".into(), "scripted/worker".into());
+    project.provider.in_order("any", vec![done()]);
+    let plan = |name: &str| format!("batchName = '{name}'\n[[jobs]]\nprompt = '{}'\n", cue("any"));
+    project.write("deployment.toml", include_str!("../../config/deployment.toml"));
+    project.write("plans/nightly.toml", plan("nightly"));
+    let unit = include_str!("../../config/pi-actors.service");
+    let words: Vec<_> = unit.lines().find(|line| line.starts_with("ExecStart=")).unwrap().split(' ').skip(1).collect();
+
+    let server = project.start(&words);
+    until_succeeded(&project, 1);
+    project.write("inbox/good.toml", plan("dropped"));
+    project.write("inbox/bad.toml", "[[jobs]]\npromt = 'x'\n");
+    project.write("logs/release.log", "BUILD FAILED: linker\n");
+    until_succeeded(&project, 2);
+    until("the bad plan was set aside", || project.dir.join("inbox/rejected/bad.toml").exists());
+    has(project.read("inbox/rejected/bad.toml.error"), "prompt");
+    project.until_watch("release-build", "/episodes/0/delivery", "delivered");
+    has(project.read("notifications.jsonl"), "release-build");
+    server.signal(Signal::SIGTERM);
+    let logs = server.ends_with(0).1;
+    assert!(logs.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["level"].is_string()), "{logs}");
+
+    let server = project.start(&words);
+    project.write("inbox/last.toml", plan("last"));
+    until_succeeded(&project, 3);
+    project.write("plans/nightly.toml", plan("changed"));
+    server.signal(Signal::SIGHUP);
+    until_succeeded(&project, 4);
+    assert_eq!(column(&batches(&project).into(), "batchName"), ["changed", "last", "dropped", "nightly"]);
+    assert_eq!(kinds(&project.inspect("release-build")), ["failed"]);
+    project.run(&["shutdown"], 0);
+    server.ends_with(0);
+    project.assert_no_process_is_left();
+}
+
+#[test]
+fn a_reload_takes_good_settings_and_keeps_the_old_ones_over_bad() {
+    let project = Project::new();
+    let keeps = |id: &str| format!("[[serve.watches]]\nid = '{id}'\npath = '{id}.log'\nokPattern = 'ok'\n");
+    project.write("pi-actors.toml", keeps("first"));
+    let server = project.serve(&[]);
+    project.until_watch("first", "/observed", true);
+    project.write("pi-actors.toml", "[serve\n");
+    server.signal(Signal::SIGHUP);
+    until("the reload was refused", || server.output().1.contains("the old settings stay"));
+    project.write("pi-actors.toml", keeps("second"));
+    assert_eq!(project.inspect("first")["observed"], true);
+    server.signal(Signal::SIGHUP);
+    project.until_watch("second", "/observed", true);
+    project.until_watch("first", "/control", "closed");
+}
+
+#[test]
+fn there_is_one_for_a_state_folder_and_ending_none_is_no_error() {
+    let project = Project::new();
+    assert_eq!(project.json(&["shutdown"], 0)["wasRunning"], false);
+    let pid = project.json(&["serve", "--detach"], 0)["pid"].to_string();
+    has(project.refusal(&["serve"]), &pid);
+    assert_eq!(project.json(&["shutdown"], 0)["wasRunning"], true);
+    project.until_nothing_runs();
+}
+
+#[test]
+fn a_restart_resumes_its_batch_and_a_drain_lets_it_finish() {
+    let project = Project::new();
+    project.configure("serve.inbox = 'inbox'");
+    project.provider.script("a", |call| if call.ordinal < 2 { bash(&gate("a")) } else { done() });
+    project.write("inbox/plan.json", json!({"jobs": [{"id": "a", "prompt": cue("a")}]}).to_string());
+    let server = project.serve(&[]);
+    project.until_at("a");
+    project.run(&["shutdown"], 0);
+    server.ends_with(0);
+    project.assert_no_process_is_left();
+    assert_eq!(project.status()["status"], "interrupted");
+
+    fs::remove_file(project.home.join("at-a")).unwrap();
+    let server = project.serve(&[]);
+    project.until_at("a");
+    let drain = project.start(&["shutdown", "--drain"]);
+    until("it drained", || server.output().1.contains("draining"));
+    project.write("inbox/late.json", "{}");
+    project.open("a");
+    drain.ends_with(0);
+    server.ends_with(0);
+    outcomes(&project.status(), &[("a", "success", 2)]);
+    assert!(project.dir.join("inbox/late.json").exists());
+}
+
+#[test]
+fn a_clients_command_runs_with_its_own_environment() {
+    let mut project = Project::new();
+    project.env.insert("WHO".into(), "server".into());
+    let _server = project.serve(&[]);
+    project.env.remove(std::ffi::OsStr::new("WHO"));
+    project.json(&["watch", "check", "echo \"I am ${WHO:-the client}\"", "--id", "c"], 0);
+    has(&project.until_watch("c", "/state", "succeeded")["evidence"], "I am the client");
+}
