@@ -36,7 +36,11 @@ pub(super) fn by_urgency(batch: &BatchStatus) -> Vec<&JobStatus> {
 }
 
 pub(super) fn row(job: &JobStatus, room: usize) -> String {
-    let name = if job.name == job.id.as_str() { String::new() } else { format!(" ({})", one_line(&job.name, 40)) };
+    let name = if job.name.split(' ').next_back() == Some(job.id.as_str()) {
+        String::new()
+    } else {
+        format!(" ({})", one_line(&job.name, 40))
+    };
     let kind = if job.status == JobState::Error { format!(" {}", job.failure_kind) } else { String::new() };
     let said = [&job.question, &job.reason, &job.activity, &job.summary].into_iter().find_map(Option::as_ref);
     let said = said.map(|text| format!(": {}", one_line(text, room))).unwrap_or_default();

@@ -19,6 +19,8 @@ export class Batches {
   private readonly starting = new Set<Promise<unknown>>();
   /** Each batch that is followed, and its headline if that is in the background. */
   private readonly followed = new Map<string, string | undefined>();
+  /** Followed batches that were set going again: the ending that comes may be of their earlier run. */
+  private readonly renewed = new Set<string>();
   private isClosing = false;
 
   constructor(
@@ -79,6 +81,7 @@ export class Batches {
 
   /** Wakes the chat when the batch ends or needs a person. */
   inBackground(ctx: ExtensionContext, batch: string): void {
+    if (this.followed.has(batch)) this.renewed.add(batch);
     if (this.followed.has(batch) || this.chat.over.aborted) return;
     const hear = ({ progress, question }: News): void => {
       if (progress) this.followed.set(batch, progress.split("\n")[0]);
@@ -89,7 +92,8 @@ export class Batches {
       if (!this.followed.has(batch)) this.chat.note(ctx, { batch, following: false });
     };
     const tell = (ending: Ending): void => {
-      if (!ending.quiet) this.wakes.offer(ending, done, () => !this.followed.has(batch));
+      if (this.renewed.delete(batch)) this.inBackground(ctx, batch);
+      else if (!ending.quiet) this.wakes.offer(ending, done, () => !this.followed.has(batch));
       else {
         ctx.ui.notify(ending.text.split("\n")[0] ?? "");
         done();

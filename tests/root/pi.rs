@@ -138,7 +138,14 @@ impl Drop for Pi<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let records = self.records.lock().unwrap();
-            records.iter().rev().take(25).rev().for_each(|record| eprintln!("{:.400}", record.to_string()));
+            let events = records.iter().filter(|record| record["type"] != "message_update");
+            events
+                .rev()
+                .take(12)
+                .collect::<Vec<_>>()
+                .iter()
+                .rev()
+                .for_each(|record| eprintln!("{:.400}", record.to_string()));
         }
         let _ = self.child.kill();
         let _ = self.child.wait();

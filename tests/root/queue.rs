@@ -49,6 +49,6 @@ fn a_queue_wakes_the_chat_for_a_question_and_at_its_end_and_the_chat_can_manage_
     project.open("b");
     has(pi.wake(), "b error acceptance_failed");
     has(pi.call("queue_overview", json!({})).0, "1 failed alike (b)");
-    has(pi.call("queue_item", json!({"id": "b"})).0, "changed nothing");
+    has(pi.call("queue_item", json!({"id": "b"})).0, "FAIL requireChanges");
     assert_eq!(pi.wakes(), 3);
 }
