@@ -61,10 +61,30 @@ impl Fault {
                     known.join(", ")
                 )
             }
-            None => head(&message.replace("missing field", "missing key").replace("a sequence", "a list"), 500),
+            None => head(&in_plain_words(message), 500),
         };
         Self(path.into(), message)
     }
+}
+
+/// Serde speaks of Rust's types, which whoever wrote the file need not know.
+fn in_plain_words(message: &str) -> String {
+    static WORDS: LazyLock<[(Regex, &str); 10]> = LazyLock::new(|| {
+        let words = [
+            ("^missing field", "missing key"),
+            ("^invalid type: map,", "invalid type: a table,"),
+            ("^invalid type: sequence,", "invalid type: a list,"),
+            (r"^invalid (u\d+|f64)$", "expected a number that fits here, without quotes"),
+            ("expected a sequence$", "expected a list"),
+            (r"expected (a map|struct \w+)$", "expected a table"),
+            (r"expected a nonzero u\w+$", "expected a whole number above 0"),
+            (r"expected u(size|\d+)$", "expected a whole number, not negative and not too large"),
+            ("expected f64$", "expected a number"),
+            ("expected a boolean$", "expected true or false"),
+        ];
+        words.map(|(rust, plain)| (Regex::new(rust).expect("a valid regex"), plain))
+    });
+    WORDS.iter().fold(message.to_owned(), |text, (rust, plain)| rust.replace(&text, *plain).into_owned())
 }
 
 impl fmt::Display for Fault {
@@ -112,12 +132,12 @@ impl Source {
             return self.code.because(format!("{}: {fault}", self.name));
         };
         let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let hint = self.hint(raw).map(|hint| format!("\n  {hint}")).unwrap_or_default();
+        let hint = self.hint(raw, &fault.1).map(|hint| format!("\n  {hint}")).unwrap_or_default();
         self.code.because(format!("{}:{line}: {fault}\n  {line} | {}{hint}", self.name, one_line(raw, 120)))
     }
 
     /// Slips that are hard to see, and that a parser's own words do not name.
-    fn hint(&self, line: &str) -> Option<&'static str> {
+    fn hint(&self, line: &str, cause: &str) -> Option<&'static str> {
         let starts = |marks: &[&str]| marks.iter().any(|mark| line.trim_start().starts_with(mark));
         let slips = [
             (self.format == Format::Json && starts(&["#", "/*", "//"]), "JSON has no comments; TOML and YAML do."),
@@ -126,8 +146,25 @@ impl Source {
             (line.contains('\u{a0}'), "The line has a no-break space, which only looks like a space."),
             (line.contains(['“', '”']), "The line has curly quotes, which do not count as quotes."),
             (line.contains('\r'), "Its lines end in CR alone; save it with LF or CRLF."),
+            (self.text.trim().is_empty(), "The file is empty."),
+            (cause.contains("escape") && line.contains('\\'), "Inside double quotes, write a backslash twice."),
+            (
+                self.format == Format::Toml && starts(&["["]) && cause.ends_with("a table, expected a list"),
+                "Each entry of a list starts with double brackets, as in [[jobs]].",
+            ),
         ];
         slips.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
+    }
+
+    /// What parses, and is unlikely to mean what its author thought.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+        static CUT_PROMPT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"^[ -]*prompt(Template)?: +[^"'|>#\s][^#]* #[^#\s]"#).expect("a valid regex")
+        });
+        let lines = (self.format == Format::Yaml).then(|| self.text.lines().zip(1..)).into_iter().flatten();
+        lines.filter(|(line, _)| CUT_PROMPT.is_match(line)).map(|(_, number)| {
+            format!("{}:{number}: in YAML ` #` starts a comment, so the prompt ends there; put it in quotes", self.name)
+        })
     }
 
     /// Runs a seed over the text. An error is its line and its message.
@@ -193,6 +230,9 @@ mod tests {
             (Format::Toml, "a = 1\rb = 2\r", "CR alone"),
             (Format::Json, "```json\n{}\n```\n", "Markdown fence"),
             (Format::Yaml, "a: x\nb: {{id}} y\n", "needs quotes"),
+            (Format::Json, "\n", "is empty"),
+            (Format::Toml, "a = \"\\d+\"\n", "backslash twice"),
+            (Format::Json, "{\"a\": \"C:\\work\"}", "backslash twice"),
         ];
         for (format, text, hint) in cases {
             let source = Source::from_reader("plan", text.as_bytes(), format, ErrorCode::Plan).unwrap();
@@ -200,5 +240,29 @@ mod tests {
                 source.parse::<std::collections::BTreeMap<String, super::super::file::Name>>().unwrap_err().message;
             assert!(message.contains(hint), "{message}");
         }
+    }
+
+    #[test]
+    fn a_wrong_type_is_told_in_the_words_of_the_file() {
+        let cases = [
+            (Format::Toml, "concurrency = '6'", "expected a whole number above 0"),
+            (Format::Yaml, "concurrency: '6'", "without quotes"),
+            (Format::Toml, "[jobs]\nprompt = 'x'", "as in [[jobs]]"),
+            (Format::Json, r#"{"acceptanceTemplate": {"readOnly": "yes"}}"#, "expected true or false"),
+            (Format::Json, r#"{"acceptanceTemplate": 1}"#, "expected a table"),
+        ];
+        for (format, text, words) in cases {
+            let source = Source::from_reader("plan", text.as_bytes(), format, ErrorCode::Plan).unwrap();
+            let message = source.parse::<super::super::file::PlanFile>().unwrap_err().message;
+            assert!(message.contains(words), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_prompt_that_a_yaml_comment_cuts_short_gets_a_warning() {
+        let text = "jobs:\n- prompt: Fix #12\n- prompt: 'Fix #13'\n- prompt: Port to C#\n- prompt: Go # a comment\n";
+        let source = Source::from_reader("plan", text.as_bytes(), Format::Yaml, ErrorCode::Plan).unwrap();
+        let warnings: Vec<_> = source.warnings().collect();
+        assert!(matches!(&warnings[..], [only] if only.starts_with("plan:2:")), "{warnings:?}");
     }
 }

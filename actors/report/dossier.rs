@@ -1,6 +1,6 @@
 //! Gathers from the store all that a report tells.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use jiff::Timestamp;
 
@@ -81,8 +81,9 @@ impl JobFile {
         } else {
             Vec::new()
         };
+        let name = |path: &PathBuf| path.strip_prefix(&job.cwd).unwrap_or(path).display().to_string();
         let changed = attempts.last().map_or_else(Changed::default, |last| Changed {
-            some: last.changed_paths.iter().take(8).map(|path| path.display().to_string()).collect(),
+            some: last.changed_paths.iter().take(8).map(name).collect(),
             count: last.changed_paths.len(),
         });
         let run = |attempt: Attempt| Run {

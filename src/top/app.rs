@@ -267,7 +267,7 @@ impl App {
         };
         match applies {
             true => self.prompt = Some(Prompt::Action(action)),
-            false => self.notice = Some((Tone::Warning, format!("{id} is {state}, and {otherwise}."))),
+            false => self.notice = Some((Tone::Warning, format!("{id} ({state}) {otherwise}."))),
         }
     }
 

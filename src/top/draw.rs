@@ -1,8 +1,8 @@
 //! Lays the view out. Only the rows on the screen are made, so a frame costs the same for any number of jobs.
 
-use console::{measure_text_width, truncate_str};
+use console::measure_text_width;
 use jiff::Timestamp;
-use pi_actors::{JobStatus, one_line, printable};
+use pi_actors::{JobStatus, PauseReason, one_line, printable};
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -14,7 +14,7 @@ use ratatui::{
 use super::{
     app::{Action, App, Page, Prompt},
     lines::{self, paint},
-    pager::{Passage, wrap},
+    pager::{Passage, cut, wrap},
 };
 use crate::render::{Tone, cost, elapsed};
 
@@ -28,7 +28,7 @@ const ROOMY: u16 = 16;
 
 pub(super) fn draw(frame: &mut Frame<'_>, app: &mut App, now: Timestamp) {
     let width = usize::from(frame.area().width);
-    let (header, footer) = (lines::header(&app.snapshot, now), footer(app, width));
+    let (header, footer) = (lines::header(&app.snapshot, now, width), footer(app, width));
     let [top, body, bottom] =
         Layout::vertical([length(&header), Constraint::Fill(1), length(&footer)]).areas(frame.area());
     let typed_to = footer.last().filter(|_| app.prompt.is_some()).map(Line::width);
@@ -155,6 +155,9 @@ fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
     };
     let told =
         |tone, text: &str| wrap(text, width).into_iter().take(3).map(|row| Line::styled(row, paint(tone))).collect();
+    let is_paused = app.snapshot.batch.reason == Some(PauseReason::User);
+    let keys =
+        |keys: &str| told(Tone::Quiet, &cut(&keys.replace("pause", if is_paused { "go on" } else { "pause" }), width));
     let name = |job: &pi_actors::JobId| cut(job.as_str(), width / 3);
     match (&app.prompt, &app.notice, &app.fault) {
         (Some(Prompt::Action(Action::Answer(job, text))), ..) => typing(format!("Answer {}: ", name(job)), text),
@@ -165,13 +168,9 @@ fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
         (_, Some((tone, notice)), _) => told(*tone, notice),
         (_, _, Some(fault)) => told(Tone::Bad, &format!("This is out of date: {fault}")),
         _ => match app.page {
-            None => told(Tone::Quiet, &cut(LIST_KEYS, width)),
-            Some((Page::Transcript(_), _)) => told(Tone::Quiet, &cut(TRANSCRIPT_KEYS, width)),
-            Some(_) => told(Tone::Quiet, PAGE_KEYS),
+            None => keys(LIST_KEYS),
+            Some((Page::Transcript(_), _)) => keys(TRANSCRIPT_KEYS),
+            Some(_) => keys(PAGE_KEYS),
         },
     }
-}
-
-fn cut(text: &str, width: usize) -> String {
-    if measure_text_width(text) <= width { text.to_owned() } else { truncate_str(text, width, "…").into_owned() }
 }

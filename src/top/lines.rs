@@ -8,12 +8,13 @@ use ratatui::{
 };
 
 use super::{
-    pager::Passage,
+    pager::{Passage, cut, wrap},
     snapshot::{Snapshot, Surroundings},
 };
 use crate::render::{Tone, cost, elapsed, question_text, seconds, watch_remarks};
 
 const GAUGE: usize = 20;
+const LABEL: usize = 9;
 const LONGEST_LINE: usize = 600;
 
 pub(super) fn paint(tone: Tone) -> Style {
@@ -32,11 +33,12 @@ pub(super) fn state(state: impl ToString) -> Span<'static> {
 }
 
 fn labelled(label: &str, rest: impl IntoIterator<Item = Span<'static>>) -> Line<'static> {
-    [format!("{label:9}").dim()].into_iter().chain(rest).collect()
+    [format!("{label:LABEL$}").dim()].into_iter().chain(rest).collect()
 }
 
 /// The batch as a whole: the lines above the jobs.
-pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp) -> Vec<Line<'static>> {
+pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, width: usize) -> Vec<Line<'static>> {
+    let room = width.saturating_sub(LABEL);
     let is_timed = batch.status.has_ended() || batch.status == BatchState::Running;
     let time = if is_timed { elapsed(batch.started_at, batch.finished_at.or(Some(now))) } else { String::new() };
     let title = Line::from(vec![
@@ -71,14 +73,17 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp) -> V
 
     let mut lines = vec![title, labelled("jobs", counts), labelled("spent", spent)];
     lines.extend(batch.throttle.iter().take(2).map(|(model, last)| {
-        let rest = one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE);
-        labelled("throttle", [format!("{} at once ", last.window).into(), rest.dim()])
+        let window = format!("{} at once ", last.window);
+        let rest =
+            cut(&one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE), room.saturating_sub(window.len()));
+        labelled("throttle", [window.into(), rest.dim()])
     }));
     let until = batch.resume_at.map(|at| format!("for {} more: ", elapsed(now, Some(at)))).unwrap_or_default();
     let interrupted =
         (batch.status == BatchState::Interrupted).then_some("no supervisor runs it; `pi-actors resume` goes on");
     let why = batch.message.as_deref().or(interrupted);
-    lines.extend(why.map(|why| labelled("held", [format!("{until}{}", one_line(why, LONGEST_LINE)).yellow()])));
+    let why = why.into_iter().flat_map(|why| wrap(&format!("{until}{}", one_line(why, LONGEST_LINE)), room));
+    lines.extend(why.zip(["held", ""]).map(|(row, label)| labelled(label, [row.yellow()])));
     lines
 }
 

@@ -1,6 +1,6 @@
 //! Long text, wrapped once and scrolled by rows.
 
-use console::measure_text_width;
+use console::{measure_text_width, truncate_str};
 use pi_actors::printable;
 use ratatui::text::{Line, Span};
 
@@ -95,4 +95,8 @@ pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
         rows.push(row);
     }
     rows
+}
+
+pub(super) fn cut(text: &str, width: usize) -> String {
+    if measure_text_width(text) <= width { text.to_owned() } else { truncate_str(text, width, "…").into_owned() }
 }

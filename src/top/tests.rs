@@ -122,7 +122,7 @@ fn a_key_that_does_not_apply_says_why() {
     let app = &mut App::new(snapshot(vec![job("a", "success", json!({}))]));
     for (key, why) in [("a", "asked nothing"), ("s", "no pi to steer"), ("c", "ended already"), ("r", "not failed")] {
         assert_eq!(press(app, key), []);
-        shows(app, &["a is success", why]);
+        shows(app, &["a (success)", why]);
     }
 }
 

@@ -53,7 +53,7 @@ fn a_batch_leaves_a_page_with_its_phases_its_failures_by_cause_and_its_spending(
     }
     has(section(&page, "Throttle"), "calls allowed at once to scripted/worker");
     has(section(&page, "Cost"), "the budget, $0.010");
-    has(section(&page, "What changed"), "made.md");
+    has(section(&page, "What changed"), ">made.md");
     let xml = project.read("out/results.xml");
     let expected = ["good", "bad-1 failure acceptance_failed", "bad-2 failure acceptance_failed", "later skipped"];
     assert_eq!(cases(&xml), expected);
@@ -67,7 +67,7 @@ fn the_page_of_a_queue_says_what_landed() {
     let jobs = [project.job("a", [write("new.md", "x"), done()], json!({}))];
     let status = project.batch(jobs, json!({"queue": {"checks": ["sleep 0.1"]}}), 0);
     let page = page(&project, &status);
-    for part in ["pi-actors/test", &project.git(&["rev-parse", "--short=10", "pi-actors/test"]), "new.md"] {
+    for part in ["pi-actors/test", &project.git(&["rev-parse", "--short=10", "pi-actors/test"]), ">new.md"] {
         has(section(&page, "What landed"), part);
     }
     has(section(&page, "Timeline"), r#"<path class="is-landing""#);

@@ -142,7 +142,9 @@ fn keys_pause_steer_cancel_and_retry() {
     terminal.shows(&["aborted one"]);
     terminal.press("p");
     until("the batch paused", || project.status()["reason"] == "user");
-    terminal.shows(&["paused test"]);
+    terminal.shows(&["paused test", "Done."]);
+    terminal.press("g");
+    terminal.shows(&["p go on"]);
     terminal.press("/one\rry");
     terminal.shows(&["queued  one"]);
     terminal.press("p");

@@ -15,6 +15,8 @@ const MOST_QUESTIONS: usize = 50;
 /// For each cause, so many jobs show their evidence, and so many more are named.
 const MOST_WITH_EVIDENCE: usize = 10;
 const MOST_NAMED: usize = 200;
+/// The questions and causes after these are folded, or they would push the rest of the page out of sight.
+const MOST_OPEN: usize = 3;
 const LONGEST_EXHIBIT: usize = 10_000;
 
 pub(super) fn questions(page: &mut String, batch: &BatchStatus) -> fmt::Result {
@@ -23,16 +25,18 @@ pub(super) fn questions(page: &mut String, batch: &BatchStatus) -> fmt::Result {
     if held.is_empty() {
         return Ok(());
     }
-    writeln!(page, "<h2>Waiting for a person</h2>")?;
-    for job in held.iter().take(MOST_QUESTIONS) {
+    writeln!(page, r#"<h2>Waiting for a person</h2><section class="card held">"#)?;
+    for (position, job) in held.iter().take(MOST_QUESTIONS).enumerate() {
         let (id, state) = (Text(&job.id), job.status);
         let why = head(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str), LONGEST_EXHIBIT);
-        write!(page, r#"<section class="card held"><h3>{id} <span class="{state}">{state}</span></h3>"#)?;
+        let (open, gist) = (if position < MOST_OPEN { " open" } else { "" }, Text(one_line(&why, 100)));
+        write!(page, r#"<details{open}><summary><b>{id}</b> <span class="{state}">{state}</span> {gist}</summary>"#)?;
         write!(page, "<pre>{}</pre>", Text(why))?;
         let words = if state == JobState::Blocked { format!("answer {id} TEXT") } else { format!("queue retry {id}") };
-        writeln!(page, "{}</section>", command(batch, &words))?;
+        writeln!(page, "{}</details>", command(batch, &words))?;
     }
-    others(page, held.iter().skip(MOST_QUESTIONS))
+    others(page, held.iter().skip(MOST_QUESTIONS))?;
+    writeln!(page, "</section>")
 }
 
 pub(super) fn failures(page: &mut String, dossier: &Dossier) -> fmt::Result {
@@ -53,7 +57,7 @@ pub(super) fn failures(page: &mut String, dossier: &Dossier) -> fmt::Result {
         // Jobs that never started have one reason, and no evidence.
         let told = if first.attempts == 0 { 1 } else { MOST_WITH_EVIDENCE };
         for (position, job) in jobs.iter().take(told).enumerate() {
-            failure(page, dossier, job, number < 3 && position == 0 && job.attempts > 0)?;
+            failure(page, dossier, job, number < MOST_OPEN && position == 0 && job.attempts > 0)?;
         }
         others(page, jobs.iter().skip(told))?;
         writeln!(page, "</section>")?;
