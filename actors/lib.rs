@@ -39,6 +39,7 @@ mod landing;
 mod manager;
 mod model;
 mod plan;
+mod remote;
 mod report;
 mod root;
 mod runtime;
@@ -68,6 +69,7 @@ pub use model::{
 };
 pub use model::{BudgetStatus, Finding, Lap, Phase, Severity, Subject};
 pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings, Watch};
+pub use remote::Worker;
 pub use report::ReportFormat;
 pub use root::Extension;
 pub use runtime::{Handle, Runtime, Serving};

@@ -108,6 +108,8 @@ pub(crate) enum Command {
         #[arg(long)]
         drain: bool,
     },
+    /// Take a queue's attempts from Temporal, and run them in this clone
+    Worker(Worker),
     /// Run a small batch through the real pi with a scripted model; needs no key
     Demo,
     /// Write a settings file and a starter plan; files that are there are kept
@@ -129,6 +131,19 @@ pub(crate) enum Command {
         /// The shell that will load it
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Worker {
+    /// Run at most this many attempts at once [default: one for each core]
+    #[arg(short = 'j', long = "jobs", value_name = "N")]
+    pub slots: Option<NonZeroUsize>,
+    /// What `status` calls this host [default: the machine's name]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Only wait for this worker to die, and end what it left running
+    #[arg(long, hide = true, value_name = "PID")]
+    pub sweep_after: Option<u32>,
 }
 
 #[derive(Debug, clap::Args)]

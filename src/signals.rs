@@ -11,14 +11,19 @@ use signal_hook::{
 
 use crate::output;
 
-/// The first signal shuts the runtime down, and a second SIGINT kills. Returns where the first is noted.
-pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Error> {
+/// The signals that ask us to stop.
+pub(crate) fn stop_signals() -> Result<Signals, Error> {
     // SAFETY: ignoring a signal runs no code. Past a file size limit a write then fails, as on a full disk.
     let hangups =
         unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn).and_then(|_| signal(Signal::SIGHUP, SigHandler::SigIgn)) };
     // `nohup` asks for a hang-up to be ignored.
     let wanted = [SIGINT, SIGTERM].into_iter().chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
-    let mut signals = listen(wanted)?;
+    listen(wanted)
+}
+
+/// The first signal shuts the runtime down, and a second SIGINT kills. Returns where the first is noted.
+pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Error> {
+    let mut signals = stop_signals()?;
     let first = Arc::new(OnceLock::new());
     let noted = Arc::clone(&first);
     std::thread::spawn(move || {

@@ -34,6 +34,7 @@ prompts! {
     Recovery "recovery.md" ["note"],
     Conflict "conflict.md" [],
     Moved "moved.md" [],
+    Elsewhere "elsewhere.md" ["folder"],
     Dropped "dropped.md" ["paths", "commit"],
     ManagerSystem "manager-system.md" [],
     ManagerReview "manager-review.md" ["review"],

@@ -87,7 +87,12 @@ impl Admission {
             let lock = this.own(&id)?;
             store.verify()?;
             let mut secrets = Secrets::recover(&setup, &this.settings, &overrides);
+            let ran_on_hosts = setup.runs_on_hosts();
             setup.settings = layered([&json!(setup.settings), &overrides.table])?;
+            if setup.runs_on_hosts() != ran_on_hosts {
+                let why = "a batch cannot move between this machine and other hosts; `rerun` its jobs as a new batch";
+                return Err(ErrorCode::Usage.because(why));
+            }
             merge(&mut setup.flags, &overrides.table);
             secrets.take_from(&mut setup);
             let (jobs, mut wanted) = (store.batch_and_jobs(&id)?.1, Wanted::new());

@@ -41,7 +41,7 @@ impl State {
         record.queue.failed_checks.clear();
         status.attempts += 1;
         status.started_at.get_or_insert(now.at);
-        status.activity = Some("starting".into());
+        (status.activity, status.host) = (Some("starting".into()), None);
         let (number, cause) = (status.attempts, if record.next.resumed { Cause::Resume } else { record.next.cause });
         let attempt = Attempt::new(
             AttemptId::new(&batch, &status.id, number),
@@ -89,6 +89,9 @@ impl State {
                 self.set_waiting(job, None, JobState::Running);
             }
             (Update::WantsTraces { root, since }, _) => self.effects.push(Effect::SendTraces { job, root, since }),
+            (Update::Placed { host, cwd }, _) => self.placed(job, host, cwd),
+            (Update::Held(why), _) => self.held(job, why, now),
+            (Update::LeftBehind, _) => self.left_behind(job, now),
             (Update::Finished(outcome), _) => self
                 .live
                 .remove(&job)
@@ -193,6 +196,9 @@ impl State {
             Conclusion::Judged(Verdict::Failed { kind, reason, retryable }) => {
                 self.failed(job, (kind, &reason, retryable), &outcome, now)
             }
+            Conclusion::Interrupted if outcome.left_no_trace => {
+                self.requeue(job, self.ledger.jobs()[job].next.clone(), "it had not begun", now)
+            }
             Conclusion::Interrupted => self.cut_short(job, now),
             Conclusion::OutOfQuota(message) => {
                 self.cut_short(job, now);
@@ -247,7 +253,11 @@ impl State {
         let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(self.setup.settings.retry.quota_wait.0));
         let (record, cause) = (self.ledger.job_mut(job), next.cause);
         *(if cause == Cause::Fix { &mut record.fixes } else { &mut record.retries }) += 1;
-        (record.next, record.status.reason) = (next, Some(reason.to_owned()));
+        // An answer, or what its checks said, must not be lost with the host that was to pass it on.
+        if !outcome.left_no_trace || record.next.cause == Cause::First {
+            record.next = next;
+        }
+        record.status.reason = Some(reason.to_owned());
         self.ledger.set_state(job, JobState::Queued);
         let message = if cause == Cause::Fix {
             format!("fix round: {reason}")

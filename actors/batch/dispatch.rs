@@ -42,6 +42,7 @@ impl Dispatcher {
                 setup,
                 config: config.queue.clone(),
                 branch,
+                tip: None,
             },
         );
         if let Some(queue) = &queue {
@@ -79,6 +80,7 @@ impl Dispatcher {
             turns: record.turns,
             changed: changed.into_iter().collect(),
             queue,
+            variables: config.worker.env.into_keys().collect(),
             chat: false,
         };
         Ok((spec, host))
@@ -116,6 +118,7 @@ impl Dispatcher {
             turns: 0,
             changed: Vec::new(),
             queue: None,
+            variables: Vec::new(),
             chat: true,
         };
         Ok(Chat { spec, host: host.map_err(|error| error.message)? })

@@ -15,6 +15,7 @@ use crate::{
     landing::{Suite, checks_worktree},
     model::{BatchId, Result},
     plan::{Settings, for_job},
+    remote::Hosts,
     report,
 };
 
@@ -22,6 +23,7 @@ pub(crate) struct Loaded {
     pub(super) stored: Stored,
     pub(super) dispatcher: Dispatcher,
     pub(super) suite: Option<Suite>,
+    pub(super) hosts: Option<Hosts>,
 }
 
 impl Ownership {
@@ -50,8 +52,9 @@ impl Ownership {
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::shrink();
                 let suite = if has_branch { suite(&settings, &setup, &secrets, &hurry)? } else { None };
+                let hosts = if has_branch { Hosts::of(&settings, &setup)? } else { None };
                 let dispatcher = Dispatcher { batch: id, store, settings, setup: Arc::new(setup), secrets };
-                Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short, after_a_crash }, dispatcher, suite })
+                Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short, after_a_crash }, dispatcher, suite, hosts })
             })
             .await
         }

@@ -8,6 +8,7 @@ mod companions;
 mod controls;
 mod dispatch;
 mod facts;
+mod hosts;
 mod ledger;
 mod load;
 mod messages;
@@ -36,6 +37,7 @@ use crate::{
     landing::{Lander, Leftovers, Withdraw},
     manager::{Errand, Manager, Proposer},
     model::{Error, ErrorCode, FailureKind, JobSpec, Now, Result},
+    remote::{self, Hosts},
     report,
     throttle::{Lane, Notice, Permit, Wish},
     worker::{Order, Outcome, Progress, StartAttempt, Surroundings, Update},
@@ -63,6 +65,8 @@ pub(crate) struct Batch {
     dispatcher: Dispatcher,
     surroundings: Surroundings,
     starter: Recipient<StartAttempt>,
+    /// Where attempts go in its place, if they run on other machines.
+    hosts: Option<Hosts>,
     /// Each lane has at most one request for a start with the throttle.
     asking: HashMap<LaneKey, Permit>,
     /// Attempts whose start is not yet committed.
@@ -93,7 +97,11 @@ impl Actor for Batch {
 }
 
 impl Batch {
-    pub(crate) fn new(Loaded { stored, dispatcher, suite }: Loaded, wiring: Wiring, ctx: &mut Context<Self>) -> Self {
+    pub(crate) fn new(
+        Loaded { stored, dispatcher, suite, hosts }: Loaded,
+        wiring: Wiring,
+        ctx: &mut Context<Self>,
+    ) -> Self {
         let Wiring { proposer, surroundings, starter, opened, closed } = wiring;
         let mut batch = Self {
             notifier: Notifier::start(&dispatcher.settings, &stored.batch.status.batch_dir, &surroundings.hurry),
@@ -111,6 +119,7 @@ impl Batch {
             reviewed: Vec::new(),
             surroundings,
             starter,
+            hosts,
             asking: HashMap::new(),
             starting: HashMap::new(),
             workers: HashMap::new(),
@@ -119,6 +128,7 @@ impl Batch {
             alarm: Alarm::default(),
             closed: Some(closed),
         };
+        batch.find_attempts();
         suite.into_iter().for_each(|suite| batch.start_lander(suite, ctx));
         if batch.dispatcher.setup.managed {
             batch.start_manager(batch.dispatcher.chat(), proposer, ctx);
@@ -261,6 +271,7 @@ impl Batch {
         let (Dispatcher { batch: id, store, settings, setup, .. }, notifier) =
             (self.dispatcher.clone(), self.notifier.take());
         let (has_ended, has_branch) = (self.state.status().has_ended(), self.lander.is_some());
+        let refs = (has_ended && has_branch).then(|| self.dispatcher.clone());
         let tidy = move || {
             report::write_all(&store, &id)?;
             let Some(queue) = setup.queue.as_ref().filter(|_| has_ended) else { return Ok(()) };
@@ -275,6 +286,10 @@ impl Batch {
         let watches = self.stop_watching();
         let wrapping_up = async move {
             let written = watches.await.and(blocking(tidy).await);
+            if let Some(Dispatcher { batch, settings, setup, .. }) = refs {
+                let removed = remote::remove_refs(&settings, &setup, &batch).await;
+                removed.unwrap_or_else(|error| tracing::warn!("its refs are left for `pi-actors clean`: {error}"));
+            }
             if let Some(notifier) = notifier {
                 notifier.finish().await;
             }
@@ -293,14 +308,8 @@ impl Batch {
             move |attempt, batch, ctx| match attempt {
                 Ok((spec, host)) => {
                     let folder = batch.dispatcher.store.dir().batch(&spec.batch).attempt(&spec.job, spec.number);
-                    batch.starter.do_send(StartAttempt {
-                        spec,
-                        host,
-                        folder,
-                        permit,
-                        orders,
-                        progress: ctx.address().recipient(),
-                    });
+                    let progress = ctx.address().recipient();
+                    batch.send_off(StartAttempt { spec, host, folder, permit, orders, progress }, ctx);
                 }
                 Err(error @ Error { code: ErrorCode::Store, .. }) => batch.close(Err(error), ctx),
                 Err(error) => batch.hear(
@@ -313,7 +322,7 @@ impl Batch {
     }
 
     fn hear(&mut self, job: usize, update: Update, ctx: &mut Context<Self>) {
-        if matches!(update, Update::Finished(_)) {
+        if matches!(update, Update::Finished(_) | Update::LeftBehind) {
             self.workers.remove(&job);
         }
         self.step(ctx, |state, now| state.on_update(job, update, now));
@@ -370,6 +379,7 @@ impl Handler<Interrupt> for Batch {
     type Result = ();
 
     fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
+        self.hosts.iter().for_each(|hosts| hosts.stopping(&self.surroundings.hurry));
         self.step(ctx, |state, _| state.halt(Hold::Interrupt));
     }
 }

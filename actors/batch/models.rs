@@ -13,6 +13,7 @@ use crate::{
     },
     model::{BatchSetup, Config, Error, ErrorCode, JobSpec, PinnedModel, Result},
     plan::{Secrets, for_job},
+    remote,
     worker::Host,
 };
 
@@ -40,6 +41,8 @@ impl Admission {
     /// Runs the preflight for each model, and pins what it finds. Returns warnings.
     pub(super) async fn pin(&self, wanted: Wanted, setup: &mut BatchSetup, secrets: &Secrets) -> Result<Vec<String>> {
         self.store.dir().create()?;
+        let checking = self.stop.run_until_cancelled(remote::check(&self.settings, setup));
+        let mut warnings = checking.await.ok_or_else(Error::stopped)??;
         let known = &setup.models;
         let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
             // A model that is pinned already stays, whatever pi's default has become.
@@ -66,7 +69,6 @@ impl Admission {
             }
         };
         let (pinned, manager) = join(try_join_all(trials), manager).await;
-        let mut warnings = Vec::new();
         for (key, model, found) in pinned? {
             setup.models.insert(key, model);
             warnings.extend(found.into_iter().flatten());

@@ -147,7 +147,13 @@ impl State {
         }
         state.reschedule(now);
         let quarantine = after_a_crash && state.ledger.batch().quarantines;
-        cut_short.into_iter().for_each(|(job, attempt)| state.recover(job, attempt, quarantine, now));
+        for (job, attempt) in cut_short {
+            if state.setup.runs_on_hosts() {
+                state.reattach(job, attempt)
+            } else {
+                state.recover(job, attempt, quarantine, now)
+            }
+        }
         state
     }
 

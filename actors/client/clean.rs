@@ -11,6 +11,7 @@ use crate::{
     batch::sweep_leftovers,
     landing::Leftovers,
     model::{BatchId, IoContext, Result, text::some_of},
+    remote::remove_refs,
 };
 
 /// How far [`Client::clean`] goes. Start from the default and set what you need.
@@ -115,6 +116,13 @@ impl Client {
             )));
         }
         if !options.dry_run {
+            if setup.runs_on_hosts() {
+                let removed = actix::System::new().block_on(remove_refs(&self.settings, &setup, id));
+                match removed {
+                    Err(error) if !options.force => return Ok(Some(format!("{error}; --force leaves its refs there"))),
+                    removed => removed.unwrap_or_else(|error| tracing::warn!("the refs of {id} are left: {error}")),
+                }
+            }
             if let Some(leftovers) = leftovers {
                 leftovers.remove_worktrees(true)?;
                 leftovers.remove_branches()?;

@@ -20,6 +20,8 @@ pub struct Attempt {
     pub cause: Cause,
     /// The folder with its artifacts.
     pub attempt_dir: PathBuf,
+    /// The host that took it, if that was another machine.
+    pub host: Option<String>,
     /// When it started.
     pub started_at: Timestamp,
     /// When it ended.
@@ -66,6 +68,7 @@ impl Attempt {
             number,
             cause,
             attempt_dir,
+            host: None,
             started_at,
             finished_at: None,
             status: None,

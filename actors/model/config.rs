@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Contract, FailureKind, Size, Span, Usage, status::display_as_json};
+use super::{Contract, FailureKind, Size, Span, TemporalConfig, Usage, status::display_as_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -51,6 +51,9 @@ pub(crate) struct Config {
     /// Background shell jobs.
     #[serde(default)]
     pub shell: ShellConfig,
+    /// Where a queue's attempts go when they run on other hosts.
+    #[serde(default = "TemporalConfig::built_in")]
+    pub temporal: TemporalConfig,
 }
 
 impl Config {

@@ -177,6 +177,7 @@ impl JobRecord {
             id: job.id.clone(),
             name: job.name.clone(),
             cwd: job.cwd.clone(),
+            host: None,
             model,
             branch: None,
             commit: None,

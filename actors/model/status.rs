@@ -223,6 +223,8 @@ pub struct JobStatus {
     pub name: String,
     /// The folder that it works in.
     pub cwd: PathBuf,
+    /// The host that took its latest attempt, if that was another machine.
+    pub host: Option<String>,
     /// Its model, as `provider/id`.
     pub model: String,
     /// In a queue, its own branch.

@@ -92,7 +92,7 @@ fn typed(all: Value) -> Result<Config, Fault> {
             "must be at least throttle.minConcurrency",
         ),
     ];
-    if let Some((key, _, rule)) = rules.into_iter().find(|(_, holds, _)| !holds) {
+    if let Some((key, _, rule)) = rules.into_iter().chain(config.temporal.rules()).find(|(_, holds, _)| !holds) {
         return Err(Fault(KeyPath::of(key), rule.to_owned()));
     }
     contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;

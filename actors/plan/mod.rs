@@ -25,6 +25,8 @@ use std::{io::Read, path::Path, sync::Arc};
 
 pub use expand::ExpandedPlan;
 pub use overrides::Overrides;
+#[cfg(feature = "temporal")]
+pub(crate) use queue::locate_clone;
 pub use rerun::Rerun;
 pub use settings::Settings;
 pub use watch::Watch;

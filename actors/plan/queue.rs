@@ -48,6 +48,12 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
     })
 }
 
+/// Where a host works, if it is in a git repository.
+#[cfg(feature = "temporal")]
+pub(crate) fn locate_clone(settings: &Settings) -> Option<QueueSetup> {
+    locate(settings, &settings.config, "").ok()
+}
+
 /// A name as git takes it in a branch.
 fn slug(name: &str) -> String {
     let words: Vec<_> =

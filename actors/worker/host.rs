@@ -23,6 +23,7 @@ impl Host {
         let worker = &config.worker;
         let inherited = |name: &OsString| match &worker.inherit_env {
             _ if REDIRECTIONS.iter().any(|redirection| name == redirection) => false,
+            _ if config.temporal.api_key_env.as_ref().is_some_and(|key| name == key.as_str()) => false,
             InheritEnv::All(true) => true,
             InheritEnv::Only(names) if names.iter().any(|listed| name == listed.as_str()) => true,
             _ => ESSENTIAL.iter().any(|essential| name == essential),

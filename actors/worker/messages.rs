@@ -41,6 +41,8 @@ pub(crate) struct AttemptSpec {
     pub turns: u32,
     pub changed: Vec<PathBuf>,
     pub queue: Option<QueueSpec>,
+    /// The names in `worker.env`. Their values are the host's.
+    pub variables: Vec<String>,
     /// A review for the manager: its prompt is the evidence, and its model has no tools.
     pub chat: bool,
 }
@@ -132,6 +134,15 @@ pub(crate) enum Update {
         since: i64,
     },
     Finished(Box<Outcome>),
+    /// Another host has taken it.
+    Placed {
+        host: String,
+        cwd: PathBuf,
+    },
+    /// What keeps it from its host, or us from it; with nothing, that this is over.
+    Held(Option<String>),
+    /// The supervisor is stopping, and cannot reach it. It goes on, for the next owner to find.
+    LeftBehind,
 }
 
 /// A worker's live summary line.
@@ -158,6 +169,8 @@ pub(crate) struct Outcome {
     pub checks: Vec<Check>,
     pub laps: Vec<Lap>,
     pub warnings: Vec<String>,
+    /// Nothing came back from its host, so the model has yet to be told why it was started.
+    pub left_no_trace: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -27,6 +27,8 @@ pub(crate) use messages::{
     AttemptSpec, Conclusion, Headline, Host, Input, Order, Outcome, Progress, StartAttempt, Update,
 };
 
+#[cfg(feature = "temporal")]
+pub(crate) use prepare::Inheritance;
 pub(crate) use workspace::QueueSpec;
 
 use crate::{

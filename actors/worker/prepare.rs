@@ -32,6 +32,25 @@ pub(super) struct Prepared {
     pub settled: Option<RunEnd>,
 }
 
+/// The earlier attempts that a new one takes each thing from.
+pub(crate) struct Inheritance {
+    pub session: Option<AttemptDir>,
+    pub notes: Option<AttemptDir>,
+    /// With its report, if its model had finished.
+    pub settled: Option<AttemptDir>,
+}
+
+impl Inheritance {
+    pub(crate) fn of(spec: &AttemptSpec, folder: &AttemptDir) -> Self {
+        let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
+        Self {
+            session: earlier().find(|earlier| holds_a_prompt(&earlier.session())),
+            notes: earlier().find(|earlier| earlier.notes().is_file()),
+            settled: earlier().next().filter(|_| spec.next.resumed),
+        }
+    }
+}
+
 pub(super) fn prepare(
     spec: &AttemptSpec,
     host: &Host,
@@ -41,15 +60,14 @@ pub(super) fn prepare(
     fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
     let prompts = Prompts::read(host.prompts_dir.as_deref())?;
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
-    let session = earlier().find(|earlier| holds_a_prompt(&earlier.session()));
+    let Inheritance { session, notes, settled: before } = Inheritance::of(spec, folder);
     if let Some(earlier) = &session {
         files::replace(&folder.session(), |file| carry_session(&earlier.session(), file, &spec.cwd))?;
     }
-    match earlier().find(|earlier| earlier.notes().is_file()) {
+    match notes {
         Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
         None => write(&folder.notes(), "")?,
     }
-    let before = earlier().next().filter(|_| spec.next.resumed);
     let settled = before.as_ref().and_then(|before| read_json::<RunEnd>(&before.settled()));
     if let Some(before) = before.filter(|_| settled.is_some()) {
         if before.report().is_file() {
@@ -59,11 +77,17 @@ pub(super) fn prepare(
     }
 
     let (workspace, carried) = opened.map(|opened| (opened.workspace, opened.carried)).unzip();
+    // On a host every attempt has its work carried into a fresh worktree, even one that keeps its base.
+    let on_a_host = spec.queue.as_ref().is_some_and(|queue| queue.tip.is_some());
+    let moved = carried.flatten().filter(|_| !(on_a_host && spec.stays_put())).map(|carried| moved(&prompts, carried));
+    let elsewhere = (on_a_host && session.is_some())
+        .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &spec.cwd.display().to_string())]));
     let prompt = match spec.chat {
         true => prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
         false => {
             prompt(spec, &prompts, folder, session.is_some())
-                + &carried.flatten().map(|carried| moved(&prompts, carried)).unwrap_or_default()
+                + &elsewhere.unwrap_or_default()
+                + &moved.unwrap_or_default()
         }
     };
     write(&folder.prompt(), &prompt)?;

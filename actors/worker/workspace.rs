@@ -20,6 +20,8 @@ pub(crate) struct QueueSpec {
     pub config: QueueConfig,
     pub worktree: PathBuf,
     pub branch: String,
+    /// The commit to build on, on a host that does not have the integration branch.
+    pub tip: Option<String>,
 }
 
 pub(super) struct Opened {
@@ -32,11 +34,11 @@ pub(super) struct Opened {
 pub(super) async fn open(scene: &Scene, host: &Host, queue: &QueueSpec) -> Result<Option<Opened>> {
     let (spec, env, owned) = (std::sync::Arc::clone(&scene.spec), host.own_env.clone(), queue.clone());
     let (workspace, fresh_tip) = blocking(move || {
-        let QueueSpec { setup, worktree, branch, .. } = owned;
+        let QueueSpec { setup, worktree, branch, tip, .. } = owned;
         let repository = Repository::open(&setup.root, &env)?;
-        let tip = repository.tip(&setup.branch)?;
+        let tip = tip.map_or_else(|| repository.tip(&setup.branch), Ok)?;
         let workspace = Workspace { worktree: Worktree { repository, path: worktree, copied: setup.copied }, branch };
-        if workspace.base().is_some_and(|base| base == tip || stays_put(&spec)) {
+        if workspace.base().is_some_and(|base| base == tip || spec.stays_put()) {
             return workspace.finish_checks_cut_short().map(|()| (workspace, None));
         }
         workspace.clear(&tip)?;
@@ -60,15 +62,20 @@ pub(super) async fn open(scene: &Scene, host: &Host, queue: &QueueSpec) -> Resul
     blocking(move || Ok(Some(Opened { carried: workspace.furnish(&tip)?, workspace }))).await
 }
 
-/// An attempt that picks up where another broke off finds its files as they were. Any other moves to the newest tip.
-fn stays_put(spec: &AttemptSpec) -> bool {
-    spec.next.resumed || spec.next.cause == Cause::Retry && !spec.next.afresh
+impl AttemptSpec {
+    /// An attempt that picks up where another broke off finds its files as they were. Any other moves to the newest
+    /// tip.
+    pub(crate) fn stays_put(&self) -> bool {
+        self.next.resumed || self.next.cause == Cause::Retry && !self.next.afresh
+    }
 }
 
 pub(super) fn save(workspace: Workspace, queue: &QueueSpec) -> Result<(Workspace, Saved)> {
     let saved = workspace.save();
     // Looking at the tip takes back any move of the worker's, even if nothing else ever lands.
-    let _ = workspace.worktree.repository.tip(&queue.setup.branch);
+    if queue.tip.is_none() {
+        let _ = workspace.worktree.repository.tip(&queue.setup.branch);
+    }
     Ok((workspace, saved?))
 }
 

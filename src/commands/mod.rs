@@ -22,6 +22,7 @@ mod status;
 mod supervise;
 mod top;
 mod watch;
+mod worker;
 
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
 
@@ -65,6 +66,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Serve(args) => serve::serve(&global, &args),
         Command::Shutdown { drain } => serve::shutdown(&global, drain),
         Command::Extension(command) => extension::extension(&global, &command),
+        Command::Worker(args) => worker::worker(&global, &args),
         Command::Demo => demo::demo(&global),
         Command::Init => init::init(&global),
         Command::Doctor { install } => doctor::doctor(&global, install),

@@ -61,6 +61,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Doing", job.activity.as_ref());
     page.field("Summary", job.summary.as_ref());
     page.field("Model", Some(&job.model));
+    page.field("Host", job.host.as_ref());
     page.field("Folder", Some(job.cwd.display()));
     page.field("Branch", job.branch.as_ref());
     page.field("Commit", job.commit.as_ref());
@@ -96,6 +97,7 @@ pub(crate) fn attempt(attempt: &Attempt) -> String {
     let mut page = Page::default();
     page.field("Attempt", Some(&attempt.attempt_id));
     page.field("Cause", Some(attempt.cause));
+    page.field("Host", attempt.host.as_ref());
     page.field("Verdict", attempt.status);
     page.field("Failure", Some(attempt.failure_kind).filter(|kind| *kind != FailureKind::None));
     page.field("Reason", attempt.reason.as_ref());

@@ -71,9 +71,10 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
         _ => doing.or(job.reason.clone()).unwrap_or_default(),
     };
     let attempts = if job.attempts > 1 { format!(", {} attempts", job.attempts) } else { String::new() };
+    let host = job.host.as_ref().map(|host| format!(", on {}", one_line(host, 40))).unwrap_or_default();
     let spent = job
         .started_at
-        .map(|start| format!("({}, {}{attempts})", elapsed(start, job.finished_at), cost(job.usage.cost)))
+        .map(|start| format!("({}, {}{attempts}{host})", elapsed(start, job.finished_at), cost(job.usage.cost)))
         .unwrap_or_default();
     let head = format!(
         "{:8} {:width$}  {} {}",

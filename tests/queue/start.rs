@@ -107,3 +107,13 @@ fn a_queue_that_cannot_work_is_refused_by_the_key_at_fault() {
     let refusal = fleet.run_queue([fleet.writer("a", json!({}))], json!({}), json!({}), 2);
     assert_has(text(&refusal["error"]["message"]), "git repository");
 }
+
+#[test]
+#[cfg(not(feature = "temporal"))]
+fn a_build_without_temporal_says_how_to_get_it() {
+    let fleet = Fleet::new();
+    let plan = fleet.queued([fleet.writer("a", json!({}))], json!({}), json!({}));
+    assert_has(&fleet.refusal(&["run", &plan, "--set", "temporal.address=localhost:7233"]), "--features temporal");
+    assert_has(&fleet.refusal(&["worker"]), "--features temporal");
+    assert_eq!(fleet.starts(), [""; 0]);
+}

@@ -1,5 +1,9 @@
-//! git, through its command. Everything here blocks, so actors call it off their thread.
+//! git, through its command. All but `remote` blocks, so actors call it off their thread.
 
+#[cfg(feature = "temporal")]
+mod parcel;
+#[cfg(feature = "temporal")]
+mod remote;
 mod repository;
 mod tree;
 mod workspace;
@@ -13,6 +17,8 @@ use std::{
     sync::Arc,
 };
 
+#[cfg(feature = "temporal")]
+pub(crate) use remote::Remote;
 pub(crate) use repository::Repository;
 pub(crate) use tree::{Change, Snapshot};
 pub(crate) use workspace::{Saved, Workspace};

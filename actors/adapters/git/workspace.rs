@@ -110,15 +110,14 @@ impl Workspace {
         let mut note = self
             .note()
             .ok_or_else(|| ErrorCode::Io.because(format!("the worktree {} is gone", self.worktree.path.display())))?;
-        let work = |note: &Note, whole: &str| repository.edited(&note.base, &repository.edits(&note.given, whole)?);
         // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
         let mut aside = self.commits_left_behind(&note)?.into_iter().collect::<Vec<_>>();
         if let Some(before) = note.before_checks.take() {
-            aside.push(work(&note, &self.worktree.tree(&note.ignored)?)?);
+            aside.push(self.work(&note, &self.worktree.tree(&note.ignored)?)?);
             self.worktree.private().run(["read-tree", "--reset", "-u", &before])?;
         }
         let whole = self.worktree.tree(&note.ignored)?;
-        let tree = work(&note, &whole)?;
+        let tree = self.work(&note, &whole)?;
         for aside in aside.iter().filter(|aside| **aside != tree) {
             note.head = repository.commit(aside, &[&note.head], "Keep what the worktree no longer holds\n")?;
         }
@@ -128,6 +127,25 @@ impl Workspace {
         let ((files, lines), commit) = (repository.difference(&note.base, &tree)?, note.head.clone());
         self.advance(note)?;
         Ok(Saved { commit, files, lines, whole })
+    }
+
+    /// The base with the job's doing, and nothing else of the whole tree.
+    fn work(&self, note: &Note, whole: &str) -> Result<String> {
+        let repository = &self.worktree.repository;
+        repository.edited(&note.base, &repository.edits(&note.given, whole)?)
+    }
+
+    /// The work so far as a commit, if the job has begun. Its worker may be running: nothing that it sees changes.
+    #[cfg(feature = "temporal")]
+    pub(crate) fn snapshot(&self) -> Result<Option<String>> {
+        let Some(note) = self.note() else { return Ok(None) };
+        let whole = self.worktree.tree_in_passing(&note.ignored)?;
+        // Read again, since its checks may have begun to write meanwhile.
+        let whole = note.before_checks.clone().or_else(|| self.note()?.before_checks).unwrap_or(whole);
+        self.worktree
+            .repository
+            .commit(&self.work(&note, &whole)?, &[&note.head], "Save the job's work so far\n")
+            .map(Some)
     }
 
     /// The tree of what the worker committed on its branch, if it then went elsewhere.

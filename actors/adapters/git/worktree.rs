@@ -105,6 +105,25 @@ impl Worktree {
 
     /// What it holds now, as a tree, without what was ignored and has not changed since.
     pub(super) fn tree(&self, ignored: &Ignored) -> Result<String> {
+        self.tree_through(&self.private(), ignored)
+    }
+
+    /// The same through a copy of our index, so that it is safe while the worktree is in use.
+    #[cfg(feature = "temporal")]
+    pub(super) fn tree_in_passing(&self, ignored: &Ignored) -> Result<String> {
+        let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
+        let (index, copy, mut git) = (self.beside("index"), scratch.path().join("index"), self.private());
+        // git tells a file that changed in the index's own instant by the index's time, so the copy keeps it.
+        let copied = index.metadata().and_then(|index| index.modified()).and_then(|time| {
+            fs::copy(&index, &copy)?;
+            fs::File::open(&copy)?.set_modified(time)
+        });
+        copied.cannot("copy", &index)?;
+        git.pointers.push(("GIT_INDEX_FILE", copy));
+        self.tree_through(&git, ignored)
+    }
+
+    fn tree_through(&self, git: &Git, ignored: &Ignored) -> Result<String> {
         let is_old =
             |file: &Path| self.path.join(file).symlink_metadata().is_ok_and(|file| changed_at(&file) <= ignored.at);
         let stays_out = |file: &Path| {
@@ -112,7 +131,6 @@ impl Worktree {
                 || file.ancestors().any(|path| ignored.paths.contains(path.to_string_lossy().trim_end_matches('/')))
                     && is_old(file)
         };
-        let git = self.private();
         let listed = git.run(["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"])?;
         let mut changed: Vec<_> = entries(&listed).filter(|entry| !stays_out(&path(entry))).collect();
         if let Some(nested) = changed.iter().find(|entry| entry.ends_with(b"/")) {

@@ -1,0 +1,86 @@
+//! A parcel is a commit that carries a manifest and some files to another machine. Its parents go along with it.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Repository, entries, line};
+use crate::{
+    adapters::files,
+    model::{ErrorCode, IoContext, Result},
+};
+
+const MANIFEST: &str = "manifest.json";
+
+impl Repository {
+    /// Each file goes by its last name. One that is absent, or is a link, is left out.
+    pub(crate) fn pack(&self, manifest: &impl Serialize, paths: &[PathBuf], parents: &[&str]) -> Result<String> {
+        let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
+        let written = scratch.path().join(MANIFEST);
+        files::replace_json(&written, manifest)?;
+        let is_plain = |path: &&PathBuf| path.symlink_metadata().is_ok_and(|file| file.is_file());
+        let paths: Vec<_> = paths.iter().filter(is_plain).chain([&written]).map(|path| path.as_os_str()).collect();
+        let store = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
+        let blobs = self.git.line(store.into_iter().chain(paths.iter().copied()))?;
+        let entry = |(blob, path): (&str, &&OsStr)| {
+            format!("100644 blob {blob}\t{}\0", Path::new(path).file_name().unwrap_or_default().display())
+        };
+        let listing: String = blobs.lines().zip(&paths).map(entry).collect();
+        let tree = self.git.feed(self.git.command(["mktree", "-z"]), listing.as_bytes())?;
+        self.commit(&line(&tree), parents, "pi-actors parcel\n")
+    }
+
+    pub(crate) fn manifest<T: DeserializeOwned>(&self, parcel: &str) -> Result<T> {
+        let text = self.git.run(["cat-file", "blob", &format!("{parcel}:{MANIFEST}")])?;
+        serde_json::from_slice(&text)
+            .map_err(|cause| ErrorCode::Io.because(format!("cannot read the manifest of {parcel}: {cause}")))
+    }
+
+    /// Writes those of the files that it has. The caller names them, so a parcel can write nowhere else.
+    pub(crate) fn unpack(&self, parcel: &str, paths: &[PathBuf]) -> Result<()> {
+        let listed = self.git.run(["ls-tree", "-z", "--format=%(path)/%(objectname)", parcel])?;
+        let listed: Vec<_> = entries(&listed).map(line).collect();
+        let blobs: BTreeMap<_, _> = listed.iter().filter_map(|entry| entry.split_once('/')).collect();
+        let wanted: Vec<_> =
+            paths.iter().filter_map(|path| Some((path, blobs.get(path.file_name()?.to_str()?)?))).collect();
+        let request: String = wanted.iter().map(|(_, blob)| format!("{blob}\n")).collect();
+        let output = self.git.feed(self.git.command(["cat-file", "--batch=%(objectsize)"]), request.as_bytes())?;
+        let mut rest = &output[..];
+        for (path, _) in wanted {
+            let cut_short = || ErrorCode::Io.because(format!("git cut {} of {parcel} short", path.display()));
+            let content;
+            (content, rest) = next_blob(rest).ok_or_else(cut_short)?;
+            files::replace(path, |file| file.write_all(content))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
+        self.git.run(["update-ref", name, commit]).map(drop)
+    }
+
+    /// `folder` ends with a slash.
+    pub(crate) fn refs_under(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.git.line(["for-each-ref", "--format=%(refname)", folder])?.lines().map(str::to_owned).collect())
+    }
+
+    pub(crate) fn delete_refs_under(&self, folder: &str) -> Result<()> {
+        let orders: String = self.refs_under(folder)?.iter().map(|name| format!("delete {name}\n")).collect();
+        self.git.feed(self.git.command(["update-ref", "--stdin"]), orders.as_bytes()).map(drop)
+    }
+
+    pub(crate) fn merge_base(&self, one: &str, other: &str) -> Option<String> {
+        self.git.line(["merge-base", one, other]).ok()
+    }
+}
+
+/// Each comes as its size, a line break, its content and a line break.
+fn next_blob(output: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (size, rest) = output.split_at(memchr::memchr(b'\n', output)? + 1);
+    let (content, rest) = rest.split_at_checked(line(size).parse().ok()?)?;
+    Some((content, rest.get(1..)?))
+}

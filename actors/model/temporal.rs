@@ -1,0 +1,99 @@
+//! The `temporal` table: where a queue's attempts go when they run on other hosts.
+
+use std::{path::PathBuf, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{BatchSetup, Span};
+
+// A batch stores it, so it says where the API key is and never holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct TemporalConfig {
+    /// The server's HOST:PORT. With it, a queue's attempts run on other hosts.
+    pub address: Option<String>,
+    /// The namespace on the server. It must exist.
+    pub namespace: String,
+    /// Where attempts wait for a host. Give each repository its own.
+    pub task_queue: String,
+    /// The name or URL of a git remote that every host can push to. It will hold code and transcripts.
+    pub git_remote: Option<String>,
+    /// A host that sends no heartbeat for this long is lost.
+    pub host_timeout: Span,
+    /// How often a host sends back an attempt's session and work so far.
+    pub checkpoint: Span,
+    /// Whether to use TLS. Left out, an API key or any other TLS key turns it on.
+    pub tls: Option<bool>,
+    /// A PEM file with the authority to trust, in place of the system's.
+    pub tls_ca: Option<PathBuf>,
+    /// A PEM file with the client's certificate.
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key.
+    pub tls_key: Option<PathBuf>,
+    /// The name in the server's certificate, if it is not the address's.
+    pub tls_server_name: Option<String>,
+    /// A file that holds the API key.
+    pub api_key_file: Option<PathBuf>,
+    /// The name of a variable that holds the API key. Jobs do not inherit it.
+    pub api_key_env: Option<String>,
+}
+
+impl TemporalConfig {
+    /// A few heartbeats, so that one that is late does not lose the host.
+    const SHORTEST_HOST_TIMEOUT: Duration = Duration::from_secs(3);
+
+    /// For a batch that was stored without the table.
+    pub(crate) fn built_in() -> Self {
+        #[derive(Deserialize)]
+        struct Defaults {
+            temporal: TemporalConfig,
+        }
+        let defaults = toml::from_str::<Defaults>(include_str!("../../config/default.toml"));
+        defaults.expect("config/default.toml has the table").temporal
+    }
+
+    /// Each key with whether it obeys its rule, and the rule. Each holds for a layer alone.
+    pub(crate) fn rules(&self) -> [(&'static str, bool, &'static str); 7] {
+        let is_an_address = |address: &String| {
+            address.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.is_empty() && !host.contains(['/', '@', ' ']) && port.parse::<u16>().is_ok()
+            })
+        };
+        let has_a_login = |remote: &String| {
+            let login = remote
+                .split_once("://")
+                .and_then(|(scheme, rest)| Some((scheme, rest.split('/').next()?.rsplit_once('@')?.0)));
+            login.is_some_and(|(scheme, login)| scheme.starts_with("http") || login.contains(':'))
+        };
+        let remote = self.git_remote.as_ref();
+        [
+            (
+                "temporal.address",
+                self.address.as_ref().is_none_or(is_an_address),
+                "must be HOST:PORT, such as localhost:7233",
+            ),
+            ("temporal.namespace", !self.namespace.trim().is_empty(), "must name a namespace"),
+            ("temporal.taskQueue", !self.task_queue.trim().is_empty(), "must name a task queue"),
+            (
+                "temporal.gitRemote",
+                remote.is_none_or(|remote| !remote.trim().is_empty() && !remote.starts_with('-')),
+                "must be a remote's name or URL",
+            ),
+            (
+                "temporal.gitRemote",
+                !remote.is_some_and(has_a_login),
+                "must not hold a login, since a batch stores its settings; name a remote that has it",
+            ),
+            ("temporal.hostTimeout", self.host_timeout.0 >= Self::SHORTEST_HOST_TIMEOUT, "must be 3s or longer"),
+            ("temporal.checkpoint", !self.checkpoint.0.is_zero(), "must be longer than 0s"),
+        ]
+    }
+}
+
+impl BatchSetup {
+    /// Only a queue's jobs can leave this machine, since only their files are all in git.
+    pub(crate) fn runs_on_hosts(&self) -> bool {
+        self.queue.is_some() && self.settings.temporal.address.is_some()
+    }
+}

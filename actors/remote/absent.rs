@@ -1,0 +1,47 @@
+//! What a build without the `temporal` feature says to Temporal settings.
+
+use super::Worker;
+use crate::{
+    model::{BatchId, BatchSetup, Error, ErrorCode, Result},
+    plan::Settings,
+    worker::StartAttempt,
+};
+
+pub(crate) enum Hosts {}
+
+impl Hosts {
+    pub(crate) fn of(_: &Settings, setup: &BatchSetup) -> Result<Option<Self>> {
+        if setup.runs_on_hosts() { Err(refusal()) } else { Ok(None) }
+    }
+
+    pub(crate) fn attempt(&self, _: StartAttempt) -> std::future::Ready<()> {
+        match *self {}
+    }
+
+    pub(crate) fn stopping(&self, _: &tokio_util::sync::CancellationToken) {
+        match *self {}
+    }
+}
+
+pub(crate) async fn check(_: &Settings, setup: &BatchSetup) -> Result<Vec<String>> {
+    if setup.settings.temporal.address.is_some() { Err(refusal()) } else { Ok(Vec::new()) }
+}
+
+pub(crate) async fn remove_refs(_: &Settings, setup: &BatchSetup, _: &BatchId) -> Result<()> {
+    if setup.runs_on_hosts() { Err(refusal()) } else { Ok(()) }
+}
+
+pub(super) async fn serve(_: &Worker) -> Result<()> {
+    Err(refusal())
+}
+
+pub(super) async fn sweep(_: &Settings) -> Result<usize> {
+    Err(refusal())
+}
+
+fn refusal() -> Error {
+    ErrorCode::Settings.because(
+        "running attempts on other hosts needs Temporal, and this pi-actors was built without it; build it with \
+         `cargo install --locked --path . --features temporal`, or leave temporal.address out",
+    )
+}

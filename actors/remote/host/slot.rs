@@ -1,0 +1,151 @@
+//! A place for one attempt at a time: a worktree that stays warm, a folder, a branch and refs. A file lock proves
+//! whose it is, so several workers can share a clone, and what a killed one left is found by its folder.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    adapters::{
+        artifacts::AttemptDir,
+        blocking,
+        files::if_present,
+        git::{Repository, Workspace, Worktree},
+        lock::Lock,
+        process::{self, Grace, Mark},
+    },
+    model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
+    plan::Settings,
+    remote::messages::{Outbound, progress},
+    worker::{AttemptSpec, QueueSpec},
+};
+
+pub(super) struct Slot {
+    folder: PathBuf,
+    /// Tells it from every other slot of the repository.
+    name: String,
+    _lock: Lock,
+}
+
+fn slots(settings: &Settings) -> PathBuf {
+    settings.state_dir().0.join("slots")
+}
+
+/// Ends what runs in the slots that no worker has, and says how many processes that was.
+pub(in crate::remote) async fn sweep(settings: &Settings) -> Result<usize> {
+    let folders = slots(settings).read_dir().into_iter().flatten().flatten();
+    let free: Vec<_> = folders.filter_map(|folder| Slot::at(folder.path()).transpose()).collect::<Result<_>>()?;
+    Ok(end_leftovers(&free, settings).await)
+}
+
+async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
+    let attempts = slots.iter().flat_map(|slot| slot.attempts().read_dir().into_iter().flatten().flatten());
+    let marks = attempts.filter(|_| settings.config.worker.sweep).map(|folder| Mark::of(&folder.path()));
+    process::sweep(marks.collect(), &Grace { period: settings.config.limits.grace.0, hurry: CancellationToken::new() })
+        .await
+}
+
+impl Slot {
+    /// The first that is free, with nothing of an earlier attempt running in it.
+    pub(super) async fn take(settings: &Settings) -> Result<Self> {
+        let all = slots(settings);
+        let first_free = move || (1..).find_map(|number: u32| Self::at(all.join(number.to_string())).transpose());
+        let slot = blocking(first_free).await.expect("there is no last slot")?;
+        end_leftovers(std::slice::from_ref(&slot), settings).await;
+        Ok(slot)
+    }
+
+    fn at(folder: PathBuf) -> Result<Option<Self>> {
+        fs::create_dir_all(&folder).cannot("create", &folder)?;
+        let name = format!("{:08x}", digest(folder.as_os_str().as_encoded_bytes()) >> 32);
+        Ok(Lock::take(&folder.join("lock"))?.map(|lock| Self { folder, name, _lock: lock }))
+    }
+
+    fn attempts(&self) -> PathBuf {
+        self.folder.join("attempts")
+    }
+
+    /// Where the attempt's refs are fetched to.
+    pub(super) fn refs(&self) -> String {
+        format!("refs/pi-actors-slots/{}/attempt/", self.name)
+    }
+
+    /// Lays the parcel out as if the job's earlier attempts had run here, and makes its spec this host's.
+    pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<Lodging> {
+        let Outbound { mut spec, earlier } = repository.manifest(parcel)?;
+        let incomplete = || ErrorCode::Io.because(format!("the parcel {parcel} holds no job of a queue"));
+        let theirs = spec.queue.take().ok_or_else(incomplete)?;
+        let tip = theirs.tip.clone().ok_or_else(incomplete)?;
+        let path = here.worktree_dir.join(format!("slot-{}/tree", self.name));
+        let inside = spec.cwd.strip_prefix(&theirs.worktree).unwrap_or(Path::new(""));
+        spec.cwd = path.join(inside).components().collect();
+        let worktree =
+            Worktree { repository: repository.clone(), path: path.clone(), copied: theirs.setup.copied.clone() };
+        let workspace = Workspace { worktree, branch: format!("pi-actors-slots/{}", self.name) };
+        self.clear_folder()?;
+        workspace.abandon()?;
+        repository.move_branch(&workspace.branch, earlier.as_ref().unwrap_or(&tip), None)?;
+        // The next fetch brings only what is newer than this.
+        repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
+        let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
+        repository.unpack(parcel, &progress(&folder.sibling(spec.number.saturating_sub(1))))?;
+        // Before any process has its mark, since a sweep looks for the folder.
+        fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
+        let setup = QueueSetup { root: here.root.clone(), worktree_dir: here.worktree_dir.clone(), ..theirs.setup };
+        spec.queue = Some(QueueSpec { setup, worktree: path, branch: workspace.branch.clone(), ..theirs });
+        Ok(Lodging { spec, folder, workspace })
+    }
+
+    /// Removes the attempt's transcripts and refs. The worktree stays, for its build caches.
+    pub(super) fn vacate(&self, repository: &Repository) -> Result<()> {
+        self.clear_folder().and_then(|()| repository.delete_refs_under(&self.refs()))
+    }
+
+    fn clear_folder(&self) -> Result<()> {
+        if_present(fs::remove_dir_all(self.attempts())).map(drop).cannot("remove", &self.attempts())
+    }
+}
+
+/// An attempt, laid out in a slot.
+#[derive(Clone)]
+pub(super) struct Lodging {
+    pub spec: AttemptSpec,
+    pub folder: AttemptDir,
+    pub workspace: Workspace,
+}
+
+impl Lodging {
+    /// Copies of its files, and then its work: a session must never tell of more than the work has.
+    pub(super) fn checkpoint(&self) -> Result<(AttemptDir, Option<String>)> {
+        let copies = AttemptDir(self.folder.0.with_file_name("checkpoint"));
+        fs::create_dir_all(&copies.0).cannot("create", &copies.0)?;
+        for (file, copy) in progress(&self.folder).iter().zip(progress(&copies)).filter(|(file, _)| file.is_file()) {
+            fs::copy(file, copy).cannot("copy", file)?;
+        }
+        Ok((copies, self.workspace.snapshot()?))
+    }
+
+    /// The head of the job's work once its worker is done, if it has begun.
+    pub(super) fn work(&self) -> Result<Option<String>> {
+        self.workspace.base().map(|_| self.workspace.save().map(|saved| saved.commit)).transpose()
+    }
+
+    /// Moves the worktree out of the next attempt's way, since git does not have what it holds.
+    pub(super) fn set_aside(&self) -> Result<PathBuf> {
+        let path = &self.workspace.worktree.path;
+        let kept = path.with_file_name(format!("kept-{}-{}-{}", self.spec.batch, self.spec.job, self.spec.number));
+        fs::rename(path, &kept).cannot("move", path)?;
+        // It would lead git to the slot's next worktree.
+        let _ = fs::remove_file(kept.join(".git"));
+        Ok(kept)
+    }
+
+    /// Keeps work that could not be sent back, on a branch of this clone.
+    pub(super) fn keep(&self, work: &str) -> Result<String> {
+        let branch = format!("pi-actors-kept/{}/{}-{}", self.spec.batch, self.spec.job, self.spec.number);
+        self.workspace.worktree.repository.move_branch(&branch, work, None).map(|()| branch)
+    }
+}

@@ -1,0 +1,394 @@
+//! One attempt's stay on a host: from its parcel, through the worker actor, to the parcel that goes back.
+
+use std::{cell::RefCell, ffi::OsStr, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+
+use actix::{Actor, Context, Handler};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Site,
+    slot::{Lodging, Slot},
+};
+use crate::{
+    adapters::blocking,
+    model::{ErrorCode, Result, text::some_of},
+    remote::{
+        messages::{Beat, Entry, Homebound, PULSE, VERSION, Word, artifacts, progress},
+        temporal::{History, Offer, request_id},
+    },
+    throttle::{Lane, Notice, Permit, Wish},
+    worker::{self, Headline, Order, Outcome, Progress, StartAttempt, Update},
+};
+
+/// Stands where the batch would, for the worker actor and the throttle.
+struct Inbox {
+    site: Rc<Site>,
+    updates: mpsc::UnboundedSender<Update>,
+}
+
+impl Actor for Inbox {
+    type Context = Context<Self>;
+}
+
+impl Handler<Progress> for Inbox {
+    type Result = ();
+
+    fn handle(&mut self, progress: Progress, _: &mut Context<Self>) {
+        let _ = self.updates.send(progress.update);
+    }
+}
+
+impl Handler<Notice> for Inbox {
+    type Result = ();
+
+    fn handle(&mut self, notice: Notice, _: &mut Context<Self>) {
+        self.site.note(&match notice {
+            Notice::Decided { model, decision } => {
+                format!("{model}: up to {} calls at once; {}", decision.window, decision.reason)
+            }
+            Notice::StartsHeld(why) => why,
+        });
+    }
+}
+
+struct Stay<'a> {
+    site: &'a Rc<Site>,
+    offer: &'a Offer,
+    slot: Arc<Slot>,
+    beat: RefCell<Beat>,
+    /// A call waits for the batch's go-ahead.
+    asked: Notify,
+    orders: mpsc::UnboundedSender<Order>,
+    /// The attempt is to end, and its work to go back.
+    stop: CancellationToken,
+    /// The supervisor has removed the attempt's ref, so nothing can go back.
+    fenced: CancellationToken,
+    /// Where we last saw the attempt's ref, and the newest parcel that we made, which descends from it.
+    lease: RefCell<String>,
+    newest: RefCell<String>,
+}
+
+pub(super) async fn stay(site: Rc<Site>, offer: Offer) {
+    site.note(&format!("{}: taken", offer.id));
+    let ended = lodge(&site, &offer).await;
+    site.note(&format!("{}: {}", offer.id, ended.as_ref().map_or_else(|error| error.message.as_str(), |how| how)));
+    offer.end(ended.map(drop).map_err(|error| error.code.because(format!("on {}: {error}", site.name))));
+}
+
+/// Returns how it ended, for the host's own log.
+async fn lodge(site: &Rc<Site>, offer: &Offer) -> Result<&'static str> {
+    let ticket = &offer.ticket;
+    if ticket.version != VERSION {
+        let theirs = &ticket.version;
+        return Err(ErrorCode::Preflight
+            .because(format!("pi-actors is {VERSION} here and {theirs} on the supervisor; install the same on both")));
+    }
+    let beat = Beat { seq: 1, host: site.name.clone(), ..Beat::default() };
+    // Sweeping a slot can take a grace period, and the server is counting.
+    let slot = tokio::select! {
+        slot = Slot::take(&site.worker.settings) => Arc::new(slot?),
+        () = heartbeats(offer, || beat.clone()) => unreachable!("they go on until the attempt ends"),
+    };
+    let (orders, inbox) = mpsc::unbounded_channel();
+    let stop = site.worker.interrupted.child_token();
+    let (lease, newest) = (RefCell::new(ticket.parcel.clone()), RefCell::new(ticket.parcel.clone()));
+    let (asked, fenced) = (Notify::new(), site.worker.hurry.child_token());
+    let stay = Stay { site, offer, slot, beat: RefCell::new(beat), asked, orders, stop, fenced, lease, newest };
+    stay.show("fetching its parcel");
+    let caught_up = CancellationToken::new();
+    let beside = async {
+        tokio::join!(
+            heartbeats(offer, || stay.beat.borrow().clone()),
+            stay.listen(&caught_up),
+            stay.ask(),
+            stay.stop_if_told()
+        )
+    };
+    let ended = tokio::select! {
+        ended = stay.see_through(&caught_up, inbox) => ended,
+        _ = beside => unreachable!("they go on until the attempt ends"),
+    };
+    let (slot, repository) = (stay.slot, site.remote.repository.clone());
+    blocking(move || slot.vacate(&repository)).await.unwrap_or_else(|error| site.note(&error.message));
+    ended
+}
+
+async fn heartbeats(offer: &Offer, beat: impl Fn() -> Beat) {
+    loop {
+        offer.heartbeat(beat()).await;
+        sleep(PULSE).await;
+    }
+}
+
+impl Stay<'_> {
+    async fn see_through(
+        &self,
+        caught_up: &CancellationToken,
+        orders: mpsc::UnboundedReceiver<Order>,
+    ) -> Result<&'static str> {
+        let arriving = async {
+            // The supervisor counts on this: a host that it never heard from has started nothing.
+            self.send_beat().await;
+            caught_up.cancelled().await;
+            self.persist(self.offer.ticket.host_timeout, async || self.fetch().await).await
+        };
+        let Some(fetched) = self.stop.run_until_cancelled(arriving).await else { return Ok("stopped before it began") };
+        fetched?;
+        let (slot, repository) = (Arc::clone(&self.slot), self.site.remote.repository.clone());
+        let (setup, parcel) = (self.site.setup.clone(), self.offer.ticket.parcel.clone());
+        let lodging = blocking(move || slot.unpack(&repository, &setup, &parcel)).await?;
+        let spec = &lodging.spec;
+        self.change(|beat| (beat.cwd, beat.spent, beat.turns) = (spec.cwd.clone(), spec.spent, spec.turns));
+        let Some(outcome) = self.run(&lodging, orders).await else { return Ok("stopped before it began") };
+        self.send_back(lodging, outcome).await
+    }
+
+    async fn fetch(&self) -> Result<()> {
+        self.site.remote.fetch(&self.offer.ticket.refs.0, &self.slot.refs()).await?;
+        let (repository, parcel) = (self.site.remote.repository.clone(), self.offer.ticket.parcel.clone());
+        if blocking(move || repository.commit_named(&parcel)).await.is_some() {
+            return Ok(());
+        }
+        let (remote, name) = (&self.site.server.endpoint.git_remote, self.offer.ticket.refs.attempt());
+        Err(ErrorCode::NotFound.because(format!(
+            "temporal.gitRemote ({remote}) does not have {name}; it must be the repository that the supervisor pushes to"
+        )))
+    }
+
+    /// Nothing, if it was stopped while it waited for its start.
+    async fn run(&self, lodging: &Lodging, orders: mpsc::UnboundedReceiver<Order>) -> Option<Outcome> {
+        let (Lodging { spec, folder, .. }, site) = (lodging.clone(), self.site);
+        let (updates, mut heard) = mpsc::unbounded_channel();
+        let inbox = Inbox { site: Rc::clone(site), updates }.start();
+        let lane = spec.throttle.enabled.then(|| Lane { model: spec.model.to_string(), config: spec.throttle });
+        let wish = Wish::Start { lane, batch: spec.batch.clone(), notices: inbox.clone().recipient() };
+        self.show("starting");
+        let (permit, granted) = Permit::ask(&site.surroundings.throttle, wish);
+        let _ = self.stop.run_until_cancelled(granted).await?;
+        let (mut host, mut unset) = (site.host.clone(), Vec::new());
+        for name in &spec.variables {
+            match host.env.get(OsStr::new(name)).or(host.own_env.get(OsStr::new(name))).cloned() {
+                Some(value) => drop(host.env.insert(name.into(), value)),
+                None => unset.push(format!("worker.env.{name}")),
+            }
+        }
+        let start = StartAttempt { spec, host, folder, permit, orders, progress: inbox.recipient() };
+        actix::spawn(worker::attempt(start, site.surroundings.clone()));
+        let over = CancellationToken::new();
+        let hearing = async {
+            let _over = over.drop_guard_ref();
+            loop {
+                match heard.recv().await? {
+                    Update::Finished(outcome) => return Some(*outcome),
+                    update => self.hear(update),
+                }
+            }
+        };
+        let (outcome, ()) = tokio::join!(hearing, self.checkpoints(lodging, &over));
+        let warning = format!("{} has no value for {}, and values do not travel", site.name, some_of(&unset));
+        outcome.map(|mut outcome| {
+            outcome.warnings.extend((!unset.is_empty()).then_some(warning));
+            outcome
+        })
+    }
+
+    fn hear(&self, update: Update) {
+        self.change(|beat| match update {
+            Update::Doing(headline) => (beat.headline, beat.headlines) = (headline, beat.headlines + 1),
+            Update::Spent { usage, turn } => {
+                beat.spent += usage;
+                beat.turns += u32::from(turn);
+            }
+            Update::MayCall => {
+                beat.asks += 1;
+                self.asked.notify_one();
+            }
+            Update::RunEnded => beat.run_ended = true,
+            // A worktree's audit is exact, and needs no traces.
+            _ => {}
+        });
+    }
+
+    /// Sends the session and the work so far whenever the session has grown, so that a lost host costs little.
+    async fn checkpoints(&self, lodging: &Lodging, over: &CancellationToken) {
+        let (mut sent, name) = (0, self.offer.ticket.refs.attempt());
+        while over.run_until_cancelled(sleep(self.offer.ticket.checkpoint)).await.is_some() {
+            let length = lodging.folder.session().metadata().map_or(0, |session| session.len());
+            let sending = async {
+                if length == sent {
+                    // All the same, an attempt that no one wants any more should stop.
+                    return self.look_at_the_ref(&name).await;
+                }
+                let lodging = lodging.clone();
+                let (copies, work) = blocking(move || lodging.checkpoint()).await?;
+                let parcel = self.pack(work, None, progress(&copies)).await?;
+                self.push(&parcel).await?;
+                self.change(|beat| beat.checkpoints += 1);
+                sent = length;
+                Ok(())
+            };
+            if let Some(Err(error)) = over.run_until_cancelled(sending).await {
+                tracing::debug!(attempt = self.offer.id, %error, "a checkpoint was not sent");
+            }
+        }
+    }
+
+    async fn send_back(&self, lodging: Lodging, mut outcome: Outcome) -> Result<&'static str> {
+        let (name, held) = (&self.site.name, lodging.clone());
+        let work = match outcome.commit.clone() {
+            Some(commit) => Some(commit),
+            None => blocking(move || held.work().map_err(|_| held.set_aside())).await.unwrap_or_else(|kept| {
+                outcome
+                    .warnings
+                    .extend(kept.map(|kept| format!("its worktree is kept on {name}, in {}", kept.display())));
+                None
+            }),
+        };
+        self.show("sending its result back");
+        let parcel = self.pack(work.clone(), Some(outcome), artifacts(&lodging.folder)).await?;
+        let pushing = self.persist(lodging.spec.limits.command.0, async || self.push(&parcel).await);
+        match (self.fenced.run_until_cancelled(pushing).await, work) {
+            (Some(Ok(())), _) => Ok("sent back"),
+            (Some(Err(error)), Some(work)) if !self.fenced.is_cancelled() => {
+                let branch = blocking(move || lodging.keep(&work)).await?;
+                Err(error.code.because(format!("{error}; its work is on the branch {branch} there")))
+            }
+            (Some(Err(error)), None) if !self.fenced.is_cancelled() => Err(error),
+            _ => Err(ErrorCode::Stopped.because("it was given up, so its result is dropped")),
+        }
+    }
+
+    async fn pack(&self, work: Option<String>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
+        let (repository, before) = (self.site.remote.repository.clone(), self.newest.borrow().clone());
+        let homebound = Homebound { beat: self.beat.borrow().clone(), work, outcome };
+        let parcel = blocking(move || {
+            let parents: Vec<_> = [before.as_str()].into_iter().chain(homebound.work.as_deref()).collect();
+            repository.pack(&homebound, &files, &parents)
+        });
+        parcel.await.inspect(|parcel| self.newest.borrow_mut().clone_from(parcel))
+    }
+
+    async fn push(&self, parcel: &str) -> Result<()> {
+        let (name, from) = (self.offer.ticket.refs.attempt(), self.lease.borrow().clone());
+        match self.site.remote.advance(&name, &from, parcel).await {
+            Ok(()) => parcel.clone_into(&mut self.lease.borrow_mut()),
+            Err(error) => {
+                self.look_at_the_ref(&name).await?;
+                if *self.lease.borrow() != parcel {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A push of ours may have got through although it seemed not to. Anything else there is the fence.
+    async fn look_at_the_ref(&self, name: &str) -> Result<()> {
+        let found = self.site.remote.list(name).await?.into_iter().find(|(listed, _)| listed == name);
+        let (repository, newest) = (self.site.remote.repository.clone(), self.newest.borrow().clone());
+        match blocking(move || found.filter(|(_, commit)| repository.is_ancestor(commit, &newest))).await {
+            Some((_, commit)) => drop(self.lease.replace(commit)),
+            None => self.fenced.cancel(),
+        }
+        Ok(())
+    }
+
+    /// Reads the supervisor's orders from the workflow's history.
+    async fn listen(&self, caught_up: &CancellationToken) {
+        let (mut history, mut out_since) = (History::default(), None);
+        loop {
+            let Ok(entries) = history.read(&self.site.server, &self.offer.id).await else {
+                // By now the server has given it up, and a retry elsewhere would pay for the same work.
+                if out_since.get_or_insert_with(Instant::now).elapsed() > self.offer.ticket.host_timeout {
+                    self.stop.cancel();
+                }
+                sleep(PULSE / 2).await;
+                continue;
+            };
+            out_since = None;
+            for entry in entries {
+                let order = match entry {
+                    Entry::Word(Word::GoAhead(call)) if call == self.beat.borrow().asks => Order::GoAhead,
+                    Entry::Word(Word::WindDown) => Order::WindDown,
+                    Entry::Word(Word::Order(parcel)) => {
+                        match self.stop.run_until_cancelled(self.order_in(parcel)).await {
+                            Some(Ok(order)) => order,
+                            Some(Err(error)) => {
+                                self.site.note(&format!("{}: a message for it is lost: {error}", self.offer.id));
+                                continue;
+                            }
+                            None => continue,
+                        }
+                    }
+                    Entry::CancelRequested | Entry::Ended(_) => {
+                        self.stop.cancel();
+                        return pending().await;
+                    }
+                    Entry::Word(Word::GoAhead(_) | Word::Beat(_)) | Entry::Offered => continue,
+                };
+                let _ = self.orders.send(order);
+            }
+            caught_up.cancel();
+        }
+    }
+
+    async fn order_in(&self, parcel: String) -> Result<Order> {
+        self.persist(self.offer.ticket.host_timeout, async || self.fetch().await).await?;
+        let repository = self.site.remote.repository.clone();
+        blocking(move || repository.manifest(&parcel)).await
+    }
+
+    async fn ask(&self) {
+        loop {
+            self.asked.notified().await;
+            self.send_beat().await;
+        }
+    }
+
+    async fn send_beat(&self) {
+        let (word, request) = (Word::Beat(self.beat.borrow().clone()), request_id());
+        while self.site.server.signal(&self.offer.id, &word, &request).await.is_err() {
+            sleep(PULSE / 2).await;
+        }
+    }
+
+    async fn stop_if_told(&self) {
+        tokio::select! {
+            () = self.offer.withdrawn() => {}
+            () = self.stop.cancelled() => {}
+            () = self.fenced.cancelled() => {}
+        }
+        self.stop.cancel();
+        let _ = self.orders.send(Order::Interrupt);
+        pending().await
+    }
+
+    /// Tries a transfer until it works or the time is up, and meanwhile says what is wrong.
+    async fn persist(&self, limit: Duration, transfer: impl AsyncFn() -> Result<()>) -> Result<()> {
+        let (began, mut pause) = (Instant::now(), PULSE / 4);
+        loop {
+            match transfer().await {
+                Err(error) if error.code != ErrorCode::NotFound && began.elapsed() < limit => {
+                    self.show(&format!("{error}; trying again"));
+                    sleep(pause).await;
+                    pause = (2 * pause).min(5 * PULSE);
+                }
+                ended => return ended,
+            }
+        }
+    }
+
+    fn show(&self, activity: &str) {
+        self.hear(Update::Doing(Headline { activity: activity.into(), ..Headline::default() }));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Beat)) {
+        let mut beat = self.beat.borrow_mut();
+        change(&mut beat);
+        beat.seq += 1;
+    }
+}

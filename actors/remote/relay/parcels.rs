@@ -1,0 +1,86 @@
+//! What the supervisor sends with an attempt, and what it makes of what comes back. It keeps a copy of the attempt's
+//! ref, so a restart finds the result even after the remote's ref is gone.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use crate::{
+    adapters::{artifacts::AttemptDir, git::Repository},
+    model::{ErrorCode, Result},
+    remote::messages::{Homebound, Outbound, Refs, artifacts},
+    worker::{AttemptSpec, Inheritance, Order, QueueSpec},
+};
+
+#[derive(Clone)]
+pub(super) struct Parcels {
+    pub repository: Repository,
+    pub spec: Arc<AttemptSpec>,
+    pub queue: QueueSpec,
+    pub folder: AttemptDir,
+    pub refs: Refs,
+    /// A checkpoint may still be being unpacked when the result comes.
+    pub unpacking: Arc<Mutex<()>>,
+}
+
+impl Parcels {
+    /// The newest parcel that we have, if the attempt has been packed.
+    pub(super) fn newest(&self) -> Option<String> {
+        self.repository.commit_named(&self.refs.attempt())
+    }
+
+    pub(super) fn is_outbound(&self, parcel: &str) -> bool {
+        self.repository.manifest::<Outbound>(parcel).is_ok()
+    }
+
+    pub(super) fn pack(&self) -> Result<String> {
+        let Self { repository, spec, queue, .. } = self;
+        let tip = repository.tip(&queue.setup.branch)?;
+        let earlier = repository.branch(&queue.branch).filter(|earlier| !repository.is_ancestor(earlier, &tip));
+        let base =
+            earlier.as_ref().filter(|_| spec.stays_put()).and_then(|earlier| repository.merge_base(&tip, earlier));
+        let tip = base.unwrap_or(tip);
+        let Inheritance { session, notes, settled } = Inheritance::of(spec, &self.folder);
+        let files: Vec<PathBuf> = (session.map(|from| from.session()).into_iter())
+            .chain(notes.map(|from| from.notes()))
+            .chain(settled.into_iter().flat_map(|from| [from.settled(), from.report()]))
+            .collect();
+        let mut spec =
+            AttemptSpec { queue: Some(QueueSpec { tip: Some(tip.clone()), ..queue.clone() }), ..(**spec).clone() };
+        spec.inputs.iter_mut().for_each(|input| input.attempt_dir = None);
+        let parents: Vec<_> = [tip.as_str()].into_iter().chain(earlier.as_deref()).collect();
+        let parcel = repository.pack(&Outbound { spec, earlier: earlier.clone() }, &files, &parents)?;
+        repository.set_ref(&self.refs.attempt(), &parcel).map(|()| parcel)
+    }
+
+    pub(super) fn pack_order(&self, order: &Order) -> Result<String> {
+        let parcel = self.repository.pack(order, &[], &[])?;
+        self.repository.set_ref(&self.refs.order(&parcel), &parcel).map(|()| parcel)
+    }
+
+    /// Puts the host's files in the attempt's folder and its work on the job's branch, if it has sent any.
+    pub(super) fn unpack(&self) -> Result<Option<Homebound>> {
+        let (_alone, repository) = (self.unpacking.lock(), &self.repository);
+        let Some(parcel) = self.newest().filter(|parcel| !self.is_outbound(parcel)) else { return Ok(None) };
+        let homebound: Homebound = repository.manifest(&parcel)?;
+        let to_land = homebound.outcome.as_ref().and_then(|outcome| outcome.commit.as_ref());
+        let is_enclosed = |commit: &String| {
+            commit.bytes().all(|byte| byte.is_ascii_hexdigit()) && repository.is_ancestor(commit, &parcel)
+        };
+        if !homebound.work.iter().chain(to_land).all(is_enclosed) {
+            return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
+        }
+        // The work first: a session must never tell of more than the branch has.
+        homebound.work.iter().try_for_each(|work| repository.move_branch(&self.queue.branch, work, None))?;
+        repository.unpack(&parcel, &artifacts(&self.folder)).map(|()| Some(homebound))
+    }
+
+    /// What to push once the attempt is over. While the remote has the tip, the next attempt sends only what is new.
+    pub(super) fn tidying(&self) -> Result<Vec<(String, String)>> {
+        let tip = self.repository.branch(&self.queue.setup.branch);
+        let base = tip.map(|tip| (format!("{}base", Refs::of_batch(&self.spec.batch)), tip));
+        let ours = self.repository.refs_under(&self.refs.0)?;
+        Ok(ours.into_iter().map(|name| (name, String::new())).chain(base).collect())
+    }
+}

@@ -1,0 +1,82 @@
+//! Follows a workflow's history as it grows. That needs no worker, and gives a late reader all that it missed.
+
+use std::time::Duration;
+
+use temporalio_client::{grpc::WorkflowService, tonic::IntoRequest};
+use temporalio_common::protos::temporal::api::{
+    failure::v1::failure::FailureInfo, history::v1::history_event::Attributes,
+    workflowservice::v1::GetWorkflowExecutionHistoryRequest,
+};
+
+use super::{Server, execution, value};
+use crate::{
+    model::Result,
+    remote::messages::{Ending, Entry},
+};
+
+/// The server answers an idle poll with nothing well before this.
+const LONGEST_POLL: Duration = Duration::from_secs(70);
+
+#[derive(Default)]
+pub(in crate::remote) struct History {
+    page: Vec<u8>,
+    last_event: i64,
+}
+
+impl History {
+    /// What is new. The first call returns at once; later ones wait a while for news, and may bring none.
+    pub(in crate::remote) async fn read(&mut self, server: &Server, id: &str) -> Result<Vec<Entry>> {
+        // After an error it starts over, in case the page's token was the cause.
+        let request = GetWorkflowExecutionHistoryRequest {
+            namespace: server.namespace(),
+            execution: execution(id),
+            next_page_token: std::mem::take(&mut self.page),
+            wait_new_event: true,
+            skip_archival: true,
+            ..Default::default()
+        };
+        let page =
+            server.call(LONGEST_POLL, async |to| to.get_workflow_execution_history(request.into_request()).await);
+        let Some(page) = page.await? else { return Ok(vec![Entry::Ended(Ending::Vanished)]) };
+        self.page = page.next_page_token;
+        let mut entries = Vec::new();
+        for event in page.history.into_iter().flat_map(|history| history.events) {
+            // A workflow task's events can be provisional, and their ids given to others later. None is an entry.
+            if let Some(entry) = event.attributes.and_then(entry).filter(|_| event.event_id > self.last_event) {
+                self.last_event = event.event_id;
+                entries.push(entry);
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn entry(event: Attributes) -> Option<Entry> {
+    let ending = match event {
+        Attributes::ActivityTaskScheduledEventAttributes(_) => return Some(Entry::Offered),
+        Attributes::WorkflowExecutionSignaledEventAttributes(signal) => {
+            return value(signal.input.as_ref()).map(Entry::Word);
+        }
+        Attributes::WorkflowExecutionCancelRequestedEventAttributes(_) => return Some(Entry::CancelRequested),
+        Attributes::ActivityTaskCompletedEventAttributes(_)
+        | Attributes::ActivityTaskCanceledEventAttributes(_)
+        | Attributes::WorkflowExecutionCompletedEventAttributes(_)
+        | Attributes::WorkflowExecutionCanceledEventAttributes(_) => Ending::Returned,
+        Attributes::ActivityTaskFailedEventAttributes(failed) => {
+            Ending::Failed(failed.failure.unwrap_or_default().message)
+        }
+        Attributes::WorkflowExecutionFailedEventAttributes(failed) => {
+            Ending::Failed(failed.failure.unwrap_or_default().message)
+        }
+        Attributes::ActivityTaskTimedOutEventAttributes(timeout) => {
+            Ending::TimedOut(match timeout.failure.and_then(|failure| failure.failure_info) {
+                Some(FailureInfo::TimeoutFailureInfo(info)) => value(info.last_heartbeat_details.as_ref()),
+                _ => None,
+            })
+        }
+        Attributes::WorkflowExecutionTerminatedEventAttributes(_)
+        | Attributes::WorkflowExecutionTimedOutEventAttributes(_) => Ending::Vanished,
+        _ => return None,
+    };
+    Some(Entry::Ended(ending))
+}

@@ -1,0 +1,155 @@
+//! An attempt's workflow, which is one activity, and the SDK's worker that polls for both.
+
+// The SDK's macros make items that are `pub`.
+#![allow(unreachable_pub)]
+
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use temporalio_client::{Client, ClientOptions, RetryOptions};
+use temporalio_common::{RetryPolicy, worker::WorkerDeploymentOptions};
+use temporalio_macros::{activities, workflow, workflow_methods};
+use temporalio_sdk::{
+    ActivityCancellationType, ActivityOptions, ApplicationFailure, Runtime, SyncWorkflowContext, Worker, WorkerOptions,
+    WorkflowContext, WorkflowResult,
+    activities::{ActivityContext, ActivityError},
+    runtime::{
+        RuntimeOptions,
+        worker_tuner::{FixedSizeSlotSupplier, TunerHolder},
+    },
+};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::Endpoint;
+use crate::{
+    model::{Error, ErrorCode, Result, Span},
+    remote::messages::{Beat, PULSE, Ticket, VERSION, Word},
+};
+
+pub(super) const NAME: &str = "pi-actors-attempt";
+pub(super) const SIGNAL: &str = "word";
+
+/// How long a workflow's next step waits for the host that made its last, which may be dead.
+const STICKINESS: Duration = Duration::from_secs(2);
+const WORKFLOW_SLOTS: usize = 16;
+
+/// A ticket and a word, under names that the macros' public items can use.
+#[derive(Serialize, Deserialize)]
+pub struct Input(Ticket);
+#[derive(Serialize, Deserialize)]
+pub struct Signal(Word);
+
+#[workflow]
+#[derive(Default)]
+pub struct AttemptWorkflow;
+
+#[workflow_methods]
+impl AttemptWorkflow {
+    #[run(name = "pi-actors-attempt")]
+    pub async fn run(ctx: &mut WorkflowContext<Self>, input: Input) -> WorkflowResult<()> {
+        // The worker actor keeps the attempt's own limits, and only the batch spends retries.
+        let options = ActivityOptions::with_start_to_close_timeout(Span::LONGEST)
+            .heartbeat_timeout(input.0.host_timeout)
+            .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
+            .cancellation_type(ActivityCancellationType::WaitCancellationCompleted);
+        Ok(ctx.execute_activity(Desk::attempt, input, options.build()).await?)
+    }
+
+    /// The history is the mailbox, so there is nothing to keep.
+    #[signal(name = "word")]
+    pub fn word(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _word: Signal) {}
+}
+
+/// Hands activities over to the actors, whose futures cannot leave their thread.
+pub struct Desk(mpsc::UnboundedSender<Offer>);
+
+#[activities]
+impl Desk {
+    #[activity(name = "pi-actors-attempt")]
+    pub async fn attempt(self: Arc<Self>, ctx: ActivityContext, input: Input) -> Result<(), ActivityError> {
+        let (done, ended) = oneshot::channel();
+        let id = ctx.info().workflow_id.clone().unwrap_or_default();
+        let _ = self.0.send(Offer { id, ticket: input.0, activity: ctx, done });
+        let ended = ended.await.unwrap_or_else(|_| Err(ErrorCode::Stopped.because("its worker crashed")));
+        ended.map_err(|error| ActivityError::application(ApplicationFailure::non_retryable(error)))
+    }
+}
+
+/// An attempt that this host has been given.
+pub(in crate::remote) struct Offer {
+    pub id: String,
+    pub ticket: Ticket,
+    activity: ActivityContext,
+    done: oneshot::Sender<Result<()>>,
+}
+
+impl Offer {
+    pub(in crate::remote) async fn heartbeat(&self, beat: Beat) {
+        let _ = self.activity.record_heartbeat(beat).await;
+    }
+
+    /// It was cancelled, or has timed out.
+    pub(in crate::remote) async fn withdrawn(&self) {
+        self.activity.cancelled().await;
+    }
+
+    pub(in crate::remote) fn end(self, result: Result<()>) {
+        let _ = self.done.send(result);
+    }
+}
+
+pub(in crate::remote) struct Poller {
+    worker: Worker,
+    _runtime: Runtime,
+}
+
+impl Poller {
+    pub(in crate::remote) async fn connect(
+        endpoint: &Endpoint,
+        slots: NonZeroUsize,
+        offers: mpsc::UnboundedSender<Offer>,
+    ) -> Result<Self> {
+        // An activity's end is worth telling for as long as the server may still be waiting for it.
+        let retries = RetryOptions::builder()
+            .max_interval(PULSE)
+            .max_retries(0)
+            .max_elapsed_time(Some(endpoint.config.host_timeout.0));
+        let connection = endpoint.connect(retries.build()).await?;
+        let client = Client::new(connection, ClientOptions::new(&endpoint.config.namespace).build()).map_err(broke)?;
+        let runtime = RuntimeOptions::builder().disable_environment_info(true).build().map_err(broke)?;
+        let runtime = Runtime::from_current_tokio(runtime).map_err(broke)?;
+        let tuner = TunerHolder::builder()
+            .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
+            .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots.get()))
+            .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
+            .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
+        let options = WorkerOptions::new(&endpoint.config.task_queue)
+            .deployment_options(WorkerDeploymentOptions::from_build_id(VERSION.to_owned()))
+            .tuner(tuner.build())
+            .sticky_queue_schedule_to_start_timeout(STICKINESS)
+            .max_heartbeat_throttle_interval(PULSE / 2)
+            .register_activities(Desk(offers))
+            .register_workflow::<AttemptWorkflow>()
+            .map_err(broke)?;
+        Ok(Self { worker: Worker::new(&runtime, client, options.build()).map_err(broke)?, _runtime: runtime })
+    }
+
+    /// Polls until `draining`, and then waits for the activities that it has handed over.
+    pub(in crate::remote) async fn run(mut self, draining: &CancellationToken) -> Result<()> {
+        let stop_polling = self.worker.shutdown_handle();
+        let mut running = std::pin::pin!(self.worker.run());
+        let ended = match draining.run_until_cancelled(&mut running).await {
+            Some(ended) => ended,
+            None => {
+                stop_polling();
+                running.await
+            }
+        };
+        ended.map_err(broke)
+    }
+}
+
+fn broke(cause: impl std::fmt::Display) -> Error {
+    ErrorCode::Stopped.because(format!("cannot take attempts from Temporal: {cause}"))
+}

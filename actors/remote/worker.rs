@@ -1,0 +1,89 @@
+//! The public face of a host.
+
+use std::{fmt, num::NonZeroUsize, sync::Arc};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    model::{Error, ErrorCode},
+    plan::Settings,
+};
+
+/// Takes attempts from Temporal, and runs them in this clone of the project: what `pi-actors worker` does. Without
+/// the `temporal` feature it only says how to get it.
+///
+/// Its clones are the same worker, so one thread can [`run`](Self::run) it and another stop it.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "temporal"), expect(dead_code))]
+pub struct Worker {
+    pub(super) settings: Settings,
+    pub(super) slots: NonZeroUsize,
+    pub(super) name: Option<String>,
+    pub(super) notes: Arc<dyn Fn(&str) + Send + Sync>,
+    /// Each of these is cancelled with the next.
+    pub(super) draining: CancellationToken,
+    pub(super) interrupted: CancellationToken,
+    pub(super) hurry: CancellationToken,
+}
+
+impl Worker {
+    /// One that runs up to `slots` attempts at once.
+    pub fn new(settings: Settings, slots: NonZeroUsize) -> Self {
+        let hurry = CancellationToken::new();
+        let interrupted = hurry.child_token();
+        let notes = Arc::new(|note: &str| tracing::info!("{note}"));
+        Self { settings, slots, name: None, notes, draining: interrupted.child_token(), interrupted, hurry }
+    }
+
+    /// The name that a job's status gives as its host, in place of the machine's.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Has this told, in place of `tracing`, what the worker does. The text is raw: see [`printable`](crate::printable).
+    #[must_use]
+    pub fn with_notes(self, notes: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { notes: Arc::new(notes), ..self }
+    }
+
+    /// Checks pi, the server and the git remote, and then takes attempts. It blocks until the worker has been stopped
+    /// and no process of its own is left.
+    pub fn run(&self) -> Result<(), Error> {
+        self.settings.refuse_inside_a_worker()?;
+        on_a_thread(async || super::serve(self).await)
+    }
+
+    /// Takes no more attempts, and lets those that are running finish.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// The same, but hands the running attempts back with their work. Another host goes on, and no retry is spent.
+    pub fn interrupt(&self) {
+        self.interrupted.cancel();
+    }
+
+    /// Ends their processes at once and sends nothing back, so the attempts count as lost.
+    pub fn kill(&self) {
+        self.hurry.cancel();
+    }
+
+    /// Ends the processes that a killed worker left in this clone, and says how many there were. Those of a live
+    /// worker are spared.
+    pub fn sweep(settings: &Settings) -> Result<usize, Error> {
+        on_a_thread(async || super::sweep(settings).await)
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("slots", &self.slots).field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// The caller's thread may be one of an async runtime's, where no other can be started.
+fn on_a_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
+    let ended = std::thread::scope(|scope| scope.spawn(|| actix::System::new().block_on(work())).join());
+    ended.unwrap_or_else(|_| Err(ErrorCode::Stopped.because("the worker crashed")))
+}

@@ -1,0 +1,74 @@
+//! `worker`
+
+use std::{
+    io,
+    os::unix::process::{CommandExt, parent_id},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use pi_actors::{Error, ErrorCode, Worker, one_line};
+use serde_json::json;
+use signal_hook::consts::SIGINT;
+
+use super::Outcome;
+use crate::{
+    args::{self, Global},
+    exit::Exit,
+    output, signals,
+};
+
+pub(super) fn worker(global: &Global, args: &args::Worker) -> Outcome {
+    let settings = global.settings()?;
+    if let Some(worker) = args.sweep_after {
+        // Its pipe closes a moment before its locks are free, and it stops being our parent a moment after.
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        while parent_id() == worker {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        return Worker::sweep(&settings).map(|_| Exit::Success);
+    }
+    let slots = args.slots.or(std::thread::available_parallelism().ok()).unwrap_or(std::num::NonZeroUsize::MIN);
+    let worker = Worker::new(settings, slots).with_notes(|note| output::note(&one_line(note, 1000)));
+    let worker = args.name.iter().fold(worker, Worker::named);
+    super::supervise::allow_many_open_files();
+    stop_on_signals(worker.clone())?;
+    let mut sweeper = start_sweeper()?;
+    let ended = worker.run();
+    let _ = sweeper.kill().and_then(|()| sweeper.wait());
+    if ended.is_ok() && global.json {
+        output::json(&json!({"schemaVersion": 1, "stopped": true}));
+    }
+    ended.map(|()| Exit::Success)
+}
+
+/// Each signal goes a step further than the last. Ctrl-C skips the first.
+fn stop_on_signals(worker: Worker) -> Result<(), Error> {
+    let mut signals = signals::stop_signals()?;
+    std::thread::spawn(move || {
+        let mut step = 0;
+        for number in &mut signals {
+            step += if step == 0 && number == SIGINT { 2 } else { 1 };
+            let (stop, note): (fn(&Worker), _) = match step {
+                1 => (Worker::drain, "Draining: running attempts finish. Another signal hands them back."),
+                2 => (Worker::interrupt, "Handing the running attempts back. Another signal kills them."),
+                _ => (Worker::kill, "Killing the running attempts."),
+            };
+            stop(&worker);
+            // On a thread of its own, since stderr may be a pipe that no one reads.
+            std::thread::spawn(move || output::note(note));
+        }
+    });
+    Ok(())
+}
+
+/// pi ends with us, but what its tools put in the background does not, and a killed worker may never be started again.
+/// So a second process waits for our death, and sweeps.
+fn start_sweeper() -> Result<Child, Error> {
+    let start = || {
+        let mut sweeper = Command::new(std::env::current_exe()?);
+        sweeper.args(std::env::args_os().skip(1)).args(["--sweep-after", &std::process::id().to_string()]);
+        sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
+    };
+    start().map_err(|cause| Error::new(ErrorCode::Io, format!("cannot start the worker's sweeper: {cause}")))
+}
