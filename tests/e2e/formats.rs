@@ -38,3 +38,27 @@ fn a_killed_batch_of_format_1_resumes_with_its_waiting_control() {
     let jobs: Vec<_> = client.status(&id).wait().unwrap().jobs.iter().map(|job| (job.status, job.attempts)).collect();
     assert_eq!(jobs, [(JobState::Success, 1), (JobState::Error, 1), (JobState::Success, 2), (JobState::Aborted, 0)]);
 }
+
+#[test]
+fn the_watches_of_format_2_are_read_whole_and_go_on() {
+    let (project, client) = opened(include_str!("../fixtures/store-2.sql"));
+    let watches = client.watches(true).wait().unwrap();
+    let rows: Vec<_> =
+        watches.iter().map(|it| format!("{} {} {} {}", it.watch_id, it.state, it.control, it.episodes.len())).collect();
+    let expected = [
+        "gate succeeded closed 1",
+        "failed failed active 1",
+        "going running active 0",
+        "closed succeeded closed 1",
+        "paused running paused 1",
+        "owed running active 0",
+        "run succeeded active 1",
+    ];
+    assert_eq!(rows, expected);
+    assert_eq!(project.status()["status"], "success");
+
+    project.write("going.log", "step 1\nEXIT:0\n");
+    let _server = project.serve(&[]);
+    project.until_watch("owed", "/episodes/0/kind", "ready");
+    assert_eq!(kinds(&project.inspect("failed")), ["failed"]);
+}
