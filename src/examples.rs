@@ -36,6 +36,7 @@ const EXAMPLES: &[&str] = &[
     "clean --force --batch 20260105-0930",
     "serve --detach",
     "shutdown --drain",
+    "worker -j 8 --name build-1",
     "extension install",
     "extension path",
     "demo",
