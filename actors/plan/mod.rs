@@ -18,6 +18,7 @@ mod secrets;
 mod settings;
 mod shell;
 mod source;
+mod strict;
 mod template;
 mod watch;
 

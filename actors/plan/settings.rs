@@ -167,7 +167,7 @@ impl Settings {
     }
 
     fn with_source(self, source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Self> {
-        let mut layer = select(source.parse()?);
+        let mut layer = select(source.parse::<super::strict::Strict>()?.0);
         layer.as_object_mut().and_then(|table| table.remove("$schema"));
         check(&layer).map_err(|fault| source.error(&fault))?;
         self.with_layer(layer)
