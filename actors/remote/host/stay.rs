@@ -75,7 +75,7 @@ struct Stay<'a> {
 pub(super) async fn stay(site: Rc<Site>, offer: Offer) {
     site.note(&format!("{}: taken", offer.id));
     let ended = lodge(&site, &offer).await;
-    site.note(&format!("{}: {}", offer.id, ended.as_ref().map_or_else(|error| error.message.as_str(), |how| how)));
+    site.note(&format!("{}: {}", offer.id, ended.clone().map_or_else(|error| error.message, str::to_owned)));
     offer.end(ended.map(drop).map_err(|error| error.code.because(format!("on {}: {error}", site.name))));
 }
 
