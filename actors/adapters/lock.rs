@@ -3,6 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     io,
+    os::unix::fs::MetadataExt,
     path::Path,
     time::Duration,
 };
@@ -33,6 +34,12 @@ impl Lock {
     /// Takes the lock, waiting for its owner to let go.
     pub(crate) fn wait_for(path: &Path) -> Result<Self> {
         open(path).and_then(|file| file.lock().map(|()| Self(file))).cannot("lock", path)
+    }
+
+    /// Whether the path still leads to the locked file.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        let identity = |file: io::Result<std::fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        identity(self.0.metadata()) == identity(path.metadata())
     }
 
     pub(crate) fn is_held(path: &Path) -> bool {

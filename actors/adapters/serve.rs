@@ -19,6 +19,8 @@ use crate::model::{CommandLine, Error, ErrorCode, Result};
 
 /// It rises only with a change that an older client could not live with.
 pub(crate) const PROTOCOL: u32 = 1;
+/// How the idempotency keys of a deployment's batches start.
+pub(crate) const SERVED: &str = "serve:";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where a project's `serve` is.
@@ -80,6 +82,16 @@ pub(crate) struct Hello {
     /// The last id that the session has seen for a shell job, so that none comes twice.
     #[serde(default)]
     pub last_id: u32,
+    /// The client's `shell` settings. Without them, those of `serve` hold.
+    pub shell: Option<crate::model::ShellConfig>,
+}
+
+impl Hello {
+    /// For a client that asks for no work.
+    pub(crate) fn bare() -> Self {
+        let (project, environment) = Default::default();
+        Self { protocol: PROTOCOL, project, environment, notify: None, session: None, last_id: 0, shell: None }
+    }
 }
 
 impl std::fmt::Debug for Hello {

@@ -60,6 +60,14 @@ impl Client {
                     needed.extend(batch.parent_batch_id);
                 }
             }
+            let state = client.store.dir();
+            if !options.dry_run
+                && state.shells().exists()
+                && let Some(_no_serve_starts) = Lock::take(&state.serve_lock())?
+            {
+                cleaned.processes +=
+                    actix::System::new().block_on(crate::shell::sweep_leftovers(state, CancellationToken::new()));
+            }
             Ok(cleaned)
         })
     }

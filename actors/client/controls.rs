@@ -1,13 +1,19 @@
 //! Telling a batch something.
 
+use std::time::{Duration, Instant};
+
 use serde::Serialize;
 
 use super::{Client, Reply};
 use crate::{
-    adapters::socket::{self, Live, Request},
+    adapters::{
+        serve,
+        socket::{self, Live, Request},
+    },
     model::{BatchId, Control, ErrorCode, JobStatus, Result, Size, WaitingFor},
 };
 
+const PICK_UP: Duration = Duration::from_secs(15);
 const LONGEST_TEXT: Size = Size(1 << 20);
 
 /// How far a control got.
@@ -70,8 +76,16 @@ impl Client {
     pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
         let id = self.store.add_control(batch, control)?;
         let _ = self.tell(batch, Live::Nudge);
-        let waiting = self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id);
-        Ok(if waiting { Delivery::Stored } else { Delivery::Applied })
+        let is_waiting = || Ok(self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id));
+        // A deployment resumes its own batch for a control, so that nobody else need.
+        let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
+        if is_deployed && self.store.open_batches_keyed(serve::SERVED)?.contains(batch) {
+            let (start, mut seen) = (Instant::now(), 0);
+            while is_waiting()? && start.elapsed() < PICK_UP {
+                self.store.wait_for_change(&mut seen);
+            }
+        }
+        Ok(if is_waiting()? { Delivery::Stored } else { Delivery::Applied })
     }
 
     fn tell(&self, batch: &BatchId, ask: Live) -> Result<Delivery> {

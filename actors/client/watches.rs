@@ -10,7 +10,7 @@ use crate::{
     adapters::{
         jev::{self, Consent},
         lock::Lock,
-        serve::{self, Call, Hello, PROTOCOL, ServeInfo},
+        serve::{self, Call, Hello, ServeInfo},
     },
     model::{ErrorCode, Response, Result, Scope, Wake, WatchControl, WatchStatus},
     plan::Watch,
@@ -145,12 +145,10 @@ impl Client {
     fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
         let hello = Hello {
-            protocol: PROTOCOL,
             project: self.settings.project.clone(),
             environment: self.settings.environment.iter().map(|(name, value)| (text(name), text(value))).collect(),
             notify: self.settings.config.notify.command.clone(),
-            session: None,
-            last_id: 0,
+            ..Hello::bare()
         };
         serve::call(self.store.dir(), hello, call)
     }

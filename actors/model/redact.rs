@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, ffi::OsString, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 const GONE: &str = "[redacted]";
-const NAMES: &str =
-    "secret|token|passw(?:or)?d|passphrase|api[_-]?key|access[_-]?key|private[_-]?key|credential|cookie";
+const NAMES: &str = concat!(
+    "secret|token|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credential|cookie|",
+    "(?:api|access|private|secret|signing|encryption)[_-]?key"
+);
 
 /// Each rule keeps its first group, which says what was there.
 static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
@@ -14,11 +16,13 @@ static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         // A key may have been cut at either end of the window.
         r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\z)",
         r"(?s)()\A.*-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----",
-        r#"(?i)((?:authorization|cookie)["']?\s*[:=]\s*["']?(?:bearer |basic |token )?|\bbearer )[^\s"'$][^\n"']*"#,
+        r#"(?i)((?:authorization|cookie)\\?["']?\s*[:=]\s*\\?["']?(?:bearer |basic |token )?|\bbearer )[^\s"'][^\n"']*"#,
         &format!(
-            r#"(?i)((?:{NAMES})(?:[_-]\w+)?["']?[ \t]*[:=][ \t]*|--[a-z-]*(?:{NAMES}) )(?:"[^"$\n]+"|'[^'\n]+'|[^\s"'$]\S*)"#
+            r#"(?i)((?:{NAMES})(?:[_-]\w+)?\\?["']?[ \t]*[:=][ \t]*|--[a-z-]*(?:{NAMES}) )(?:\\?"[^"\n]+"|'[^'\n]+'|\S+)"#
         ),
-        r"(://[^\s/:@]*:)[^\s/$]+@",
+        r"(://[^\s/:@]*:)[^\s/]+@",
+        r"(https?://)[^\s/:@]+@",
+        r#"((?:\s-u|--user)[ =]?["']?[^\s:]+:)[^\s"']+"#,
         r"()\b(?:sk-|[sr]k_(?:live|test)_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|AIza)[A-Za-z0-9_-]{10,}",
         r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
         r"()\beyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+\.[A-Za-z0-9_-]*",
@@ -27,7 +31,14 @@ static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 });
 
 pub(crate) fn redact(text: &str) -> String {
-    RULES.iter().fold(text.to_owned(), |text, rule| rule.replace_all(&text, format!("${{1}}{GONE}")).into_owned())
+    // A command that only names a variable holds no secret.
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^"?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\})["@;]?\s*$"#).expect("a valid regex"));
+    let hide = |found: &Captures<'_>| match VARIABLE.is_match(&found[0][found[1].len()..]) {
+        true => found[0].to_owned(),
+        false => format!("{}{GONE}", &found[1]),
+    };
+    RULES.iter().fold(text.to_owned(), |text, rule| rule.replace_all(&text, hide).into_owned())
 }
 
 /// The same, and also the value of every variable whose name says that it is a secret.
@@ -50,6 +61,14 @@ mod tests {
             "AWS_SECRET_ACCESS_KEY = hunter2",
             "postgres://app:hunter2@db/main",
             "login --password hunter2",
+            r#"DB_PASSWORD="pa$hunter2""#,
+            "PASSWORD=$2b$hunter2",
+            "postgres://u:a$hunter2@db",
+            r#"{\"password\":\"hunter2\"}"#,
+            "secretKey: hunter2",
+            "DB_PASS=hunter2",
+            "curl -u admin:hunter2 x",
+            "git clone https://hunter2@example.invalid/a",
             "using sk-ant-hunter2hunter2",
             "-----BEGIN RSA PRIVATE KEY-----\nhunter2",
             "hunter2\n-----END PRIVATE KEY-----",

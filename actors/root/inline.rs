@@ -29,11 +29,21 @@ const MATRIX: &[&str] = &[
 
 /// An order to start several agents. A sentence that only speaks of them, as of a thread pool's workers, is none.
 static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
-    let order = r"(?:^|[^\w\s]|\n|\b(?:please|then|and|now|you should|you must)\b)\s*";
-    let verb = r"(?:spawn|launch|start|use|run|create|dispatch|fan|split|spin|delegate|distribute|have|coordinate)\b";
-    let several = r"\b(?:[2-9]|[1-9]\d+|two|three|four|five|six|seven|eight|nine|ten|several|multiple|many|parallel)";
-    let agents = r"\s+(?:[\w-]+\s+){0,2}(?:workers|(?:sub-?)?agents)\b";
-    Regex::new(&format!(r"(?i){order}{verb}[^.\n]{{0,40}}?{several}{agents}")).expect("the pattern is valid")
+    let sentence = r"(?:^|[^\w\s]|\n|\b(?:please|then|and|now|you should|you must|i)\b)\s*";
+    let several = r"\b(?:[2-9]|[1-9]\d+|two|three|four|five|six|seven|eight|nine|ten|several|multiple|many)\s+";
+    let (kind, agents) = ("(?:parallel|concurrent|separate|independent|pi)", r"(?:workers|(?:sub-?)?agents)\b");
+    let some = format!(r"(?:{several}|\b{kind}\s+)(?:(?:{kind}|different|new)\s+)*{agents}");
+    let orders = [
+        format!(
+            r"{sentence}(?:spawn|launch|dispatch|fan|split|spin|delegate|distribute|coordinate)\b[^.\n]{{0,40}}?{some}"
+        ),
+        format!(r"{sentence}(?:use|start|run|create|have|need|want)\s+{some}"),
+        format!(r"\busing\s+{several}{kind}\s+{agents}|{several}sub-?agents\b"),
+        format!(
+            r"{sentence}(?:spawn|launch|start|use)\s+(?:one|an?)\s+(?:worker|(?:sub-?)?agent)\s+(?:per|for each)\b"
+        ),
+    ];
+    Regex::new(&format!("(?i){}", orders.join("|"))).expect("the pattern is valid")
 });
 
 pub(super) fn run(tool: &str, arguments: Map<String, Value>, texts: &Texts) -> Result<Invocation> {
@@ -107,6 +117,9 @@ mod tests {
             "Spawn 5 parallel workers to review each module.",
             "Read the list, then launch three sub-agents.",
             "Split this across 12 workers",
+            "Review the modules using 5 parallel workers",
+            "I need 5 workers to review it",
+            "Spawn one worker per file",
             "Please use multiple agents for it",
             "Goal: docs.\nFan out to 8 pi workers",
         ];
@@ -114,8 +127,14 @@ mod tests {
             assert!(refusal("job", json!({"prompt": prompt})).unwrap().contains("jobs_plan"), "{prompt}");
             assert!(refusal("jobs", json!({"jobs": [{"prompt": prompt}]})).is_some(), "{prompt}");
         }
-        let subjects =
-            ["Fix the pool so that it can start 4 workers.", "Use 4 worker threads.", "Run the tests. 3 workers hang."];
+        let subjects = [
+            "Fix the pool so that it can start 4 workers.",
+            "Use 4 worker threads.",
+            "Run the test suite with 4 workers",
+            "Create a pool of 3 workers",
+            "Create docs for the three user agents",
+            "Run the tests. 3 workers hang.",
+        ];
         for prompt in subjects {
             assert_eq!(refusal("job", json!({"prompt": prompt})), None, "{prompt}");
         }

@@ -99,7 +99,8 @@ impl Extension {
                 json!({"tools": texts::tools(&settings, &texts, &Preferences::read(&settings)?)?, "texts": texts})
             }
             Request::Serving => json!({
-                "protocol": PROTOCOL, "notify": settings.config.notify.command, "found": client.serving().wait()?,
+                "hello": {"protocol": PROTOCOL, "notify": settings.config.notify.command, "shell": settings.config.shell},
+                "found": client.serving().wait()?,
             }),
             Request::Command { tool, arguments, model } => {
                 let mut invocation = match tool.as_str() {

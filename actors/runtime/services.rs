@@ -54,12 +54,12 @@ impl Handle {
         Ok(())
     }
 
-    /// Stores a watch and follows it in this runtime, with no `serve`, until its next episode or its closing.
+    /// Stores a watch and follows it in this runtime, with no `serve`, until it has an episode or is closed.
     pub fn watch_until_episode(&self, Watch(spec): Watch) -> Reply<WatchStatus> {
         let handle = self.clone();
         Reply::from_thread(move |is_wanted| {
             let registry = handle.registry();
-            let start = registry.add(registry.draft(spec)?)?;
+            let start = registry.add_afresh(registry.draft(spec)?)?;
             let (key, enough, is_over) = (&start.status.key, CancellationToken::new(), CancellationToken::new());
             let ends = enough.clone().drop_guard();
             let (own, charge, running) = (registry.clone(), Charge::One(key.clone()), is_over.clone().drop_guard());
@@ -72,7 +72,12 @@ impl Handle {
             let watch = loop {
                 let (was_over, watch) = (is_over.is_cancelled(), registry.find(key)?);
                 let last = |status: &WatchStatus| status.episodes.last().map(|episode| episode.episode_id.clone());
-                if last(&watch.status) != last(&start.status) || watch.status.control == WatchControl::Closed {
+                let is_unanswered =
+                    watch.status.episodes.iter().any(|episode| episode.state == crate::model::EpisodeState::Open);
+                if is_unanswered
+                    || last(&watch.status) != last(&start.status)
+                    || watch.status.control == WatchControl::Closed
+                {
                     break watch;
                 }
                 if was_over || !is_wanted() {

@@ -146,7 +146,10 @@ impl Connection {
         Ok(Value::Null)
     }
 
-    async fn greet(&self, Hello { protocol, project, environment, notify, session, last_id }: Hello) -> Result<()> {
+    async fn greet(
+        &self,
+        Hello { protocol, project, environment, notify, session, last_id, shell }: Hello,
+    ) -> Result<()> {
         if protocol != PROTOCOL {
             return Err(ErrorCode::Usage.because(format!(
                 "`pi-actors serve` speaks protocol {PROTOCOL}, and this client {protocol}; \
@@ -157,7 +160,8 @@ impl Connection {
             return Err(ErrorCode::Usage.because("a connection says hello once"));
         }
         let environment = environment.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let settings = self.shared.settings.borrow().of_client(project, environment, notify);
+        let mut settings = self.shared.settings.borrow().of_client(project, environment, notify);
+        settings.config.shell = shell.unwrap_or(settings.config.shell);
         settings.refuse_inside_a_worker()?;
         let is_session = session.is_some();
         let registry =

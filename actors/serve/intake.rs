@@ -10,6 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::inbox::Inbox;
+use crate::adapters::serve::SERVED;
 use crate::{
     adapters::{blocking, store::Store},
     model::{BatchId, BatchState, Error, ErrorCode, Result, Scope, text::digest},
@@ -21,8 +22,6 @@ use crate::{
 const POLL: Duration = Duration::from_secs(1);
 /// After a refusal that may pass, such as a provider that is not up yet.
 const RETRY: Duration = Duration::from_secs(60);
-/// The idempotency keys of the batches that are ours start with this.
-const OURS: &str = "serve:";
 
 pub(super) struct Intake {
     store: Store,
@@ -92,7 +91,7 @@ impl Intake {
 
     async fn run_once(&mut self, path: &Path) -> Result<()> {
         let plan = read(path).await?;
-        let (store, key) = (self.store.clone(), format!("{OURS}{:016x}", digest(plan.text())));
+        let (store, key) = (self.store.clone(), format!("{SERVED}{:016x}", digest(plan.text())));
         if !store.was_served(&key)? {
             self.submit(plan, &key, path).await?;
             blocking(move || store.note_served(key)).await?;
@@ -103,7 +102,8 @@ impl Intake {
     async fn empty(&mut self, inbox: &mut Inbox, closing: &CancellationToken) -> Result<()> {
         inbox.take_settled()?;
         while let Some(path) = inbox.taken.first().filter(|_| !closing.is_cancelled()) {
-            let key = format!("{OURS}inbox:{}", path.parent().and_then(Path::file_name).unwrap_or_default().display());
+            let key =
+                format!("{SERVED}inbox:{}", path.parent().and_then(Path::file_name).unwrap_or_default().display());
             match async { self.submit(read(path).await?, &key, path).await }.await {
                 Ok(batch) => Inbox::accept(path, &batch)?,
                 // The plan is not at fault, and stays for the next try.
@@ -127,7 +127,7 @@ impl Intake {
 
     /// Goes on with a batch of ours that was interrupted, or that a person has told something. A pause holds.
     async fn resume(&mut self) -> Result<()> {
-        for id in self.store.open_batches_keyed(OURS)? {
+        for id in self.store.open_batches_keyed(SERVED)? {
             if self.store.is_owned(&id) {
                 continue;
             }

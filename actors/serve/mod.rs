@@ -32,12 +32,11 @@ use crate::{
         companion::Companion,
         files,
         lock::Lock,
-        process::Grace,
-        serve::{self, PROTOCOL, ServeInfo},
+        serve::{self, Call, Hello, PROTOCOL, ServeInfo},
         socket::{self, Listener},
         store::Store,
     },
-    model::{ErrorCode, Result, Scope},
+    model::{Error, ErrorCode, Result, Scope},
     plan::Settings,
     shell,
     supervisor::{Request, Supervisor},
@@ -73,11 +72,12 @@ pub(crate) struct Wiring {
 pub(crate) async fn serve(wiring: Wiring, up: impl FnOnce(ServeInfo), stopping: CancellationToken) -> Result<()> {
     let (store, settings) = (wiring.store.clone(), Arc::clone(&wiring.settings.borrow()));
     settings.refuse_inside_a_worker()?;
-    let (state, _lock) = (store.dir(), claim(&store).await?);
+    let claimed = stopping.run_until_cancelled(claim(&store, wiring.mode)).await;
+    let (state, lock) = (store.dir(), claimed.unwrap_or_else(|| Err(Error::stopped()))?);
     let predecessor =
         fs::read(state.serve_card()).ok().and_then(|card| serde_json::from_slice::<ServeInfo>(&card).ok());
     predecessor.iter().for_each(|info| socket::remove_if_dead(&info.socket));
-    shell::sweep_leftovers(state, &Grace { period: Duration::from_secs(1), hurry: stopping.clone() }).await;
+    shell::sweep_leftovers(state, stopping.clone()).await;
 
     let mut ctx = Context::<Server>::new();
     let address = ctx.address();
@@ -92,20 +92,47 @@ pub(crate) async fn serve(wiring: Wiring, up: impl FnOnce(ServeInfo), stopping: 
 
     // After a crash, whatever this `serve` had started ends before the next one begins.
     let _ends_its_work = stopping.clone().drop_guard();
-    let server = Server::new(wiring, listener, stopping, &mut ctx);
-    ctx.into_future(server).await;
-    let _ = fs::remove_file(state.serve_card());
+    let server = Server::new(wiring, listener, stopping.clone(), &mut ctx);
+    let stop_if_removed = async {
+        while lock.is_at(&state.serve_lock()) {
+            sleep(TICK * 2).await;
+        }
+        tracing::error!("the state folder was removed, so nobody can reach this `serve`");
+        stopping.cancel();
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = ctx.into_future(server) => {}
+        () = stop_if_removed => {}
+    }
+    if lock.is_at(&state.serve_lock()) {
+        let _ = fs::remove_file(state.serve_card());
+    }
     tracing::info!("stopped");
     Ok(())
 }
 
-async fn claim(store: &Store) -> Result<Lock> {
-    let (state, start) = (store.dir(), Instant::now());
+/// A deployment takes over from one that was started on demand, once that one's shell jobs have ended.
+async fn claim(store: &Store, mode: ServeMode) -> Result<Lock> {
+    let (state, mut start, mut asked) = (store.dir(), Instant::now(), None);
     state.create()?;
     loop {
         match (Lock::take(&state.serve_lock())?, serve::find(state)) {
             (Some(lock), _) => return Ok(lock),
             (None, None) if start.elapsed() < HANDOVER => sleep(TICK / 10).await,
+            (None, Some(other)) if other.on_demand && mode == ServeMode::Deployment => {
+                if asked.replace(other.pid) != Some(other.pid) {
+                    tracing::info!(
+                        pid = other.pid,
+                        "taking over from a `serve` on demand, when its shell jobs have ended"
+                    );
+                    let state = state.clone();
+                    let _ = blocking(move || serve::call::<()>(&state, Hello::bare(), Call::Shutdown { drain: true }))
+                        .await;
+                }
+                sleep(TICK / 2).await;
+                start = Instant::now();
+            }
             (None, other) => {
                 let process = other.map(|other| format!(" as process {}", other.pid)).unwrap_or_default();
                 return Err(ErrorCode::Owned.because(format!(

@@ -15,13 +15,14 @@ use tokio::{
     net::unix::pipe,
     process::ChildStdin,
     sync::mpsc,
-    time::{sleep, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{arguments::Typing, messages::State, output::Output};
 use crate::adapters::process::{self, Child, LAST_DRAIN, Launcher};
 
+const ENDED_BY_SIGTERM: i32 = 143;
 const ROWS_AND_COLUMNS: (u16, u16) = (40, 120);
 
 enum Keyboard {
@@ -59,20 +60,29 @@ pub(super) async fn attend(
     kill: CancellationToken,
 ) -> (State, i32) {
     let (reading, typing) = (actix::spawn(read(screen, output)), actix::spawn(type_in(keyboard, typed)));
+    let deadline = Instant::now() + limit;
     let state = tokio::select! {
         biased;
         _ = child.process.wait() => State::Exited,
         () = kill.cancelled() => State::Killed,
-        () = sleep(limit) => State::TimedOut,
+        () = sleep_until(deadline) => State::TimedOut,
     };
     if state != State::Exited {
         let _ = tokio::join!(child.stop(), process::sweep(vec![launcher.mark.clone()], &launcher.grace));
+    } else {
+        // What it put in the background has the job's deadline too.
+        actix::spawn(async move {
+            sleep_until(deadline).await;
+            process::sweep(vec![launcher.mark], &launcher.grace).await;
+        });
     }
     let status = child.process.wait().await.ok();
     // The reading goes on for as long as a descendant holds the pipe, so that writing there does not kill it.
     let _ = timeout(LAST_DRAIN, reading).await;
     typing.abort();
-    (state, status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(-1))
+    let code = status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(-1);
+    // A job that we ended has not succeeded, however politely it left.
+    (state, if code == 0 && state != State::Exited { ENDED_BY_SIGTERM } else { code })
 }
 
 async fn read(mut screen: impl AsyncRead + Unpin, output: Rc<RefCell<Output>>) {

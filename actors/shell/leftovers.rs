@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use tokio_util::sync::CancellationToken;
+
 use crate::{
     adapters::{
         artifacts::StateDir,
@@ -38,21 +40,25 @@ impl Folder {
         files::replace_json(&self.roll(), &ids)
     }
 
-    pub(super) async fn sweep(&self, grace: &Grace) {
+    /// Returns how many processes it ended.
+    pub(super) async fn sweep(&self, grace: &Grace) -> usize {
         let ids: Option<RangeInclusive<u32>> =
             fs::read(self.roll()).ok().and_then(|roll| serde_json::from_slice(&roll).ok());
-        sweep(ids.into_iter().flatten().map(|id| self.mark(id)).collect(), grace).await;
+        let ended = sweep(ids.into_iter().flatten().map(|id| self.mark(id)).collect(), grace).await;
         let _ = fs::remove_file(self.roll());
+        ended
     }
 }
 
-/// Ends what the shell jobs of a killed `serve` left running, and removes old logs. Only a starting `serve` may.
-pub(crate) async fn sweep_leftovers(state: &StateDir, grace: &Grace) {
+/// Ends what the shell jobs of a killed `serve` left running, and removes old logs. The caller holds its lock.
+pub(crate) async fn sweep_leftovers(state: &StateDir, hurry: CancellationToken) -> usize {
+    let (grace, mut ended) = (Grace { period: Duration::from_secs(1), hurry }, 0);
     let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
     for folder in state.shells().read_dir().into_iter().flatten().flatten().map(|entry| Folder(entry.path())) {
-        folder.sweep(grace).await;
+        ended += folder.sweep(&grace).await;
         if age(&folder.0).is_some_and(|age| age > LOGS_KEPT) {
             let _ = fs::remove_dir_all(&folder.0);
         }
     }
+    ended
 }

@@ -24,6 +24,7 @@ const CHUNK: usize = 128 << 10;
 const MOST_AT_ONCE: u64 = 64 << 20;
 /// A last line with no line break may be half written. It counts once it has stood this long.
 const SETTLING: Duration = Duration::from_secs(5);
+const ROTATED_POLL: Duration = Duration::from_secs(1);
 const FINGERPRINT: u64 = 4 << 10;
 /// A file up to this size is read again when it changes without growing.
 const SMALL: u64 = 16 << 20;
@@ -53,7 +54,14 @@ pub(super) fn look(watch: &WatchRecord, path: &Path, patterns: &Patterns, window
 }
 
 fn read_on(seen: &mut Sighting, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> io::Result<()> {
-    let current = files::if_present(open(path))?;
+    let mut current = files::if_present(open(path))?;
+    // A writer goes on in a rotated file until it opens the new one. Nothing tells of changes there, so it is polled.
+    if let Some(old) = seen.cursor.stamp.filter(|_| seen.cursor.offset > 0)
+        && current.as_ref().is_none_or(|(_, new)| new.inode != old.inode && new.length == 0)
+        && let Some(moved) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor))
+    {
+        (current, seen.again_at) = (Some(moved), Some(now + ROTATED_POLL));
+    }
     let mut scan = Scan::new(patterns, seen.cursor.mid_line);
     scan.success = seen.cursor.success.as_ref().map(|(line, _)| line.clone());
 

@@ -116,6 +116,18 @@ impl Registry {
         self.store.add_watch(draft, instead).inspect(|_| self.ring())
     }
 
+    /// The same for a watch that is followed in the foreground. An earlier one of its name that nobody observes is
+    /// taken up only if it is the same and has raised nothing: a spent deadline would never be raised again.
+    pub(crate) fn add_afresh(&self, draft: WatchRecord) -> Result<WatchRecord> {
+        for old in self.open()?.into_iter().filter(|old| old.status.watch_id == draft.status.watch_id) {
+            let is_spent = old.spec != draft.spec || !old.status.episodes.is_empty();
+            if is_spent && old.is_live() && !Lock::is_held(&self.store.dir().watch_lock(&old.status.key)) {
+                self.control(&old.status.key, WatchControl::Closed, None)?;
+            }
+        }
+        self.add(draft)
+    }
+
     /// Makes this scope's watches the ones that a plan or the settings list. One that has ended stays ended.
     pub(crate) fn keep(&self, specs: &[WatchSpec]) -> Result<Vec<WatchRecord>> {
         let known = self.store.watches(Some(self.scope.to_string()), true)?;

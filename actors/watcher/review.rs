@@ -21,13 +21,7 @@ use crate::{
     },
 };
 
-/// Returns the review, and whether a request was spent on it.
-pub(super) async fn review(
-    watch: &WatchRecord,
-    evidence: &str,
-    asker: Option<(Registry, Launcher)>,
-) -> (SemanticReview, bool) {
-    let mut was_sent = false;
+pub(super) async fn review(watch: &WatchRecord, evidence: &str, asker: Option<(Registry, Launcher)>) -> SemanticReview {
     let asked = async {
         let (Registry { store, settings, .. }, launcher) =
             asker.ok_or("the environment of whoever registered the watch is gone; refresh it")?;
@@ -45,12 +39,12 @@ pub(super) async fn review(
         let objective = head(&clean(watch.status.objective.as_deref().unwrap_or_default()), 1000);
         // Each cut adds an ellipsis of three bytes.
         let state = json!({"evidence": tail(&clean(evidence), WINDOW - objective.len() - 3), "objective": objective});
-        was_sent = true;
+
         classifier.ask(state, questions).await
     };
     let (model, answers, unavailable) = match asked.await {
         Ok((model, answers)) => (Some(model), answers, None),
         Err(why) => (None, [].into(), Some(head(&why, 500))),
     };
-    (SemanticReview { at: Timestamp::now(), model, answers, unavailable }, was_sent)
+    SemanticReview { at: Timestamp::now(), model, answers, unavailable }
 }

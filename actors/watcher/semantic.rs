@@ -37,10 +37,13 @@ impl WatchRecord {
         (is_wanted && digest(evidence) != self.reviewed).then_some(at)
     }
 
-    /// `evidence` is the digest of what was sent, or `None` if nothing was, so that it is tried again.
-    pub(super) fn take_review(&mut self, review: &SemanticReview, evidence: Option<u64>) {
+    /// `evidence` is the digest of what was to be reviewed.
+    pub(super) fn take_review(&mut self, review: &SemanticReview, evidence: u64) {
         self.status.semantic = Some(review.clone());
-        self.reviewed = evidence.unwrap_or(self.reviewed);
+        // A blocked log never changes, so a review that failed must be made again all the same.
+        if review.unavailable.is_none() {
+            self.reviewed = evidence;
+        }
         let yes = |question: &str| review.answers.get(question).copied().unwrap_or(0.0);
         if self.spec.semantic_mode != SemanticMode::Active || !self.is_live() || yes("context") < ENOUGH_CONTEXT {
             return;

@@ -177,10 +177,10 @@ impl Watcher {
                 let _turn = turns.acquire().await;
                 review::review(&watch, &evidence, asker).await
             };
-            let Some((review, was_sent)) = stop.run_until_cancelled(asked).await else { return Ok(watch) };
-            let sent = was_sent.then(|| digest(&evidence));
+            let Some(review) = stop.run_until_cancelled(asked).await else { return Ok(watch) };
+            let seen = digest(&evidence);
             let take = move |watch: &mut WatchRecord| {
-                watch.take_review(&review, sent);
+                watch.take_review(&review, seen);
                 Ok(())
             };
             blocking(move || store.change_watch(&watch.status.key, take)).await

@@ -68,8 +68,20 @@ impl Bench {
 
     fn review(&mut self, answers: Value) {
         let answers = serde_json::from_value(answers).unwrap();
-        self.watch.take_review(&SemanticReview { at: self.now, model: None, answers, unavailable: None }, Some(1));
+        self.watch.take_review(&SemanticReview { at: self.now, model: None, answers, unavailable: None }, 1);
     }
+}
+
+#[test]
+fn a_review_that_failed_is_made_again_though_the_evidence_is_the_same() {
+    let mut bench = Bench::new(json!({"semanticMode": "active"}));
+    let seen = crate::model::text::digest("stuck");
+    let mut review = SemanticReview { at: bench.now, model: None, answers: [].into(), unavailable: Some("503".into()) };
+    bench.watch.take_review(&review, seen);
+    assert_eq!(bench.watch.review_due("stuck"), Some(bench.now + Duration::from_secs(30)));
+    review.unavailable = None;
+    bench.watch.take_review(&review, seen);
+    assert_eq!(bench.watch.review_due("stuck"), None);
 }
 
 #[test]

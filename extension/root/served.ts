@@ -106,12 +106,12 @@ export class Served {
 
   private async greet(ctx: ExtensionContext): Promise<Link> {
     const [project, session] = [ctx.cwd, ctx.sessionManager.getSessionId()];
-    const { protocol, notify } = await ask<{ protocol: number; notify: unknown }>(project, { type: "serving" });
+    const { hello } = await ask<{ hello: object }>(project, { type: "serving" });
     const { socket } = await run<{ socket: string }>(project, { words: ["serve", "--on-demand", "--detach"] });
     const [link, environment, { lastId }] = [new Link(socket), process.env, this.kept];
     try {
       // `serve` refuses a protocol that is not its own, and says what to do.
-      await link.call({ type: "hello", protocol, project, environment, notify, session, lastId });
+      await link.call({ type: "hello", ...hello, project, environment, session, lastId });
       this.chat.over.throwIfAborted();
     } catch (cause) {
       void link.close();
@@ -148,14 +148,16 @@ export class Served {
       const lines = awaited.map((job) => `- ${job.session_id}: ${job.cmd} (${job.log_path})`);
       this.wakes.offer({ wakeId: `lost-${lost.path}`, text: [this.chat.texts.shellsLost, ...lines].join("\n") });
     }
-    if (watches.length === 0) return;
+    if (watches.length + shells.length === 0) return;
     const rest = (ms: number): Promise<void> => sleep(ms, undefined, { ref: false, signal: this.chat.over });
     await rest(RETRY_MS);
     // One that was shut down took its socket along. That was somebody's wish, so we only wait for the next.
     if (!existsSync(lost.path)) {
+      if (watches.length === 0) return;
       ctx.ui.notify("pi-actors serve was shut down. This session's watches rest until it is back.", "warning");
       while (!(await ask<{ found: unknown }>(ctx.cwd, { type: "serving" })).found) await rest(POLL_MS);
     }
+    // A new one also ends what the lost shell jobs left running.
     await this.connect(ctx);
   }
 }

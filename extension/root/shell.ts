@@ -12,8 +12,13 @@ function line({ session_id, exit_code, on_exit, cmd }: ShellJob): string {
 
 export function offerShell(chat: Chat, served: Served): void {
   const waits = new Set<AbortController>();
+  let isSteered = false;
   chat.pi.on("input", ({ streamingBehavior }) => {
+    isSteered ||= streamingBehavior === "steer";
     for (const wait of streamingBehavior === "steer" ? waits : []) wait.abort("steered");
+  });
+  chat.pi.on("message_start", ({ message }) => {
+    if (message.role === "user") isSteered = false;
   });
 
   for (const name of TOOLS) {
@@ -23,6 +28,7 @@ export function offerShell(chat: Chat, served: Served): void {
       signal?.throwIfAborted();
       signal?.addEventListener("abort", interrupt);
       waits.add(wait);
+      if (isSteered && ctx.hasPendingMessages()) wait.abort("steered");
       try {
         const result = await served.use<{ output?: string; session_id?: number }>(ctx, name, parameters, wait.signal);
         const { output, ...facts } = result;

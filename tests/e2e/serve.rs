@@ -117,3 +117,28 @@ fn a_clients_command_runs_with_its_own_environment() {
     project.json(&["watch", "check", "echo \"I am ${WHO:-the client}\"", "--id", "c"], 0);
     has(&project.until_watch("c", "/state", "succeeded")["evidence"], "I am the client");
 }
+
+#[test]
+fn a_deployment_takes_over_from_one_on_demand_and_stops_when_its_state_is_removed() {
+    let project = Project::new();
+    project.watch_log("w", &[], 0);
+    let server = project.serve(&[]);
+    project.write("w.log", "EXIT:0\n");
+    project.until_watch("w", "/state", "succeeded");
+    fs::rename(project.dir.join(".pi"), project.home.join("gone")).unwrap();
+    has(server.ends_with(0).1, "the state folder was removed");
+    project.until_nothing_runs();
+}
+
+#[test]
+fn it_resumes_its_own_batch_for_an_answer() {
+    let project = Project::new();
+    project.configure("serve.plans = ['plan.json']");
+    let asks = project.job("a", [report("blocked", "Which?"), done()], json!({}));
+    project.write("plan.json", json!({"jobs": [asks]}).to_string());
+    let _server = project.serve(&[]);
+    project.until_job("a", "status", "blocked");
+    project.run(&["wait"], 3);
+    assert_eq!(project.json(&["answer", "a", "That one."], 0)["delivery"], "applied");
+    project.run(&["wait"], 0);
+}

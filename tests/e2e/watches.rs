@@ -158,3 +158,24 @@ fn a_bad_watch_is_refused_with_its_cause_and_starts_nothing() {
     has(project.refusal(&["watch", "inspect", "nobody"]), "nobody");
     project.assert_no_process_is_left();
 }
+
+#[test]
+fn waiting_again_raises_the_deadline_again() {
+    let project = Project::new();
+    for deadline in ["100ms", "100ms", "200ms"] {
+        assert_eq!(kinds(&project.watch_log("w", &["--wait", "--deadline", deadline], 3)), ["deadline"]);
+    }
+}
+
+#[test]
+fn a_writer_is_followed_into_a_rotated_file() {
+    let project = Project::new();
+    project.write("w.log", "first\n");
+    project.watch_log("w", &[], 0);
+    project.until_watch("w", "/evidence", "first");
+    fs::rename(project.dir.join("w.log"), project.dir.join("w.log.1")).unwrap();
+    project.write("w.log", "");
+    project.run(&["watch", "refresh", "w"], 0);
+    project.append("w.log.1", "EXIT:1\n");
+    project.until_watch("w", "/state", "failed");
+}

@@ -108,10 +108,54 @@ fn jobs_live_through_a_reload_and_end_with_the_session_or_with_pi() {
 #[test]
 fn a_setting_watches_long_jobs() {
     let project = Project::new();
+    let _server = project.serve(&[]);
     project.configure("shell.watchAfter = '100ms'");
     let mut pi = Pi::start(&project);
     start(&mut pi, &format!("echo __EXEC_EXIT__:0; {}; exit 4", gate("go")), "none");
     pi.has_said(&["setWidget", "watch w"]);
     project.open("go");
     has(pi.wake(), "kind `failed`");
+}
+
+#[test]
+fn the_deadline_is_no_success_and_holds_for_what_went_into_the_background() {
+    let project = Project::new();
+    let mut pi = Pi::start(&project);
+    let mut run = |cmd| pi.call("exec_command", json!({"cmd": cmd, "timeout_seconds": 2, "yield_time_ms": 99_000})).1;
+    assert_eq!(run("trap 'exit 0' TERM; sleep 608 & wait")["exit_code"], 143);
+    assert_eq!(run("sleep 609 & until grep -q ^sleep /proc/$!/comm; do :; done")["exit_code"], 0);
+    until("the child was ended", || !is_running(&project, "sleep 609"));
+}
+
+#[test]
+fn steering_that_came_while_the_model_spoke_ends_the_next_wait() {
+    let project = Project::new();
+    let mut pi = Pi::start(&project);
+    let (go, may_go) = std::sync::mpsc::channel::<()>();
+    project.provider.script("root", move |call| match call.ordinal {
+        0 => {
+            may_go.recv().map(|()| tool("exec_command", json!({"cmd": "sleep 610", "yield_time_ms": 600_000}))).unwrap()
+        }
+        _ => done(),
+    });
+    pi.type_in(&cue("root"));
+    pi.next(&["message_end", "<<root>>"]);
+    pi.send(json!({"type": "steer", "message": "Never mind.", "id": "steered"}));
+    pi.next(&[r#""id":"steered""#]);
+    go.send(()).unwrap();
+    assert_eq!(pi.result().1["wait_status"], "steered");
+}
+
+#[test]
+fn clean_ends_what_is_left_when_pi_and_serve_are_killed_together() {
+    let project = Project::new();
+    let server = project.serve(&[]);
+    let mut pi = Pi::start(&project);
+    start(&mut pi, "setsid sleep 611 & wait", "none");
+    project.until_running("sleep 611");
+    server.signal(nix::sys::signal::Signal::SIGSTOP);
+    drop((pi, server));
+    assert!(is_running(&project, "sleep 611"));
+    project.run(&["clean"], 0);
+    project.until_nothing_runs();
 }

@@ -12,7 +12,6 @@ use serde_json::{Map, Value};
 
 use super::{
     artifacts::StateDir,
-    blocking,
     process::{Environment, Launcher},
 };
 
@@ -47,7 +46,12 @@ impl Classifier {
     pub(crate) async fn ask(self, state: Value, questions: Map<String, Value>) -> Result<Answers, String> {
         let asked: Vec<_> = questions.keys().cloned().collect();
         let (model, answers) = match self {
-            Self::Direct(direct) => blocking(move || direct.ask(&state, questions)).await?,
+            Self::Direct(direct) => {
+                // Not in the blocking pool, which a runtime waits for when it ends.
+                let (answer, answered) = tokio::sync::oneshot::channel();
+                std::thread::spawn(move || answer.send(direct.ask(&state, questions)));
+                answered.await.map_err(|_| "the request to Jev was lost")??
+            }
             Self::ThroughPi(pi) => pi.ask(&state, questions).await?,
         };
         match asked.iter().find(|id| !answers.get(*id).is_some_and(|yes| (0.0..=1.0).contains(yes))) {
