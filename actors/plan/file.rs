@@ -54,39 +54,39 @@ pub(super) struct PlanFile {
     pub watches: Vec<model::WatchSpec>,
     /// How pi is started for a job.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::WorkerConfig>")]
+    #[schemars(!default, with = "Option<model::WorkerConfig>")]
     worker: Option<Value>,
     /// Limits on each attempt, and on each job across its attempts.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::Limits>")]
+    #[schemars(!default, with = "Option<model::Limits>")]
     limits: Option<Value>,
     /// What a batch may spend. It pauses when it reaches any of these.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::Budget>")]
+    #[schemars(!default, with = "Option<model::Budget>")]
     budget: Option<Value>,
     /// When a failed job is tried again.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::Retry>")]
+    #[schemars(!default, with = "Option<model::Retry>")]
     retry: Option<Value>,
     /// Meters model calls, so that a provider's limit slows jobs down and does not fail them.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::ThrottleConfig>")]
+    #[schemars(!default, with = "Option<model::ThrottleConfig>")]
     throttle: Option<Value>,
     /// A contract under every job's own. Its lists come first, and a job's scalars win.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::Contract>")]
+    #[schemars(!default, with = "Option<model::Contract>")]
     acceptance_defaults: Option<Value>,
     /// The model that proposes what to do about failures.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::ManagerConfig>")]
+    #[schemars(!default, with = "Option<model::ManagerConfig>")]
     manager: Option<Value>,
     /// Gives each job a worktree, and lands its work on a branch.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::QueueConfig>")]
+    #[schemars(!default, with = "Option<model::QueueConfig>")]
     pub queue: Option<Value>,
     /// What the manager may spend on failures. It acts for a queue, and wherever this table is written.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::Recovery>")]
+    #[schemars(!default, with = "Option<model::Recovery>")]
     recovery: Option<Value>,
 }
 
@@ -138,11 +138,11 @@ pub(super) struct JobEntry {
     pub kind: JobKind,
     /// Over the plan's `worker`.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::WorkerConfig>")]
+    #[schemars(!default, with = "Option<model::WorkerConfig>")]
     pub worker: Option<Value>,
     /// Over the plan's `limits`.
     #[serde(default, deserialize_with = "super::strict::table")]
-    #[schemars(with = "Option<model::Limits>")]
+    #[schemars(!default, with = "Option<model::Limits>")]
     pub limits: Option<Value>,
 }
 

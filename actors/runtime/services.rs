@@ -14,7 +14,7 @@ use crate::{
     plan::{Settings, Watch},
     serve::{self, ServeMode, Wiring},
     supervisor::{Request, Service},
-    watcher::{Charge, Finish, Watcher},
+    watcher::{Finish, Watcher},
 };
 
 /// A `serve` that is listening.
@@ -59,14 +59,16 @@ impl Handle {
         let handle = self.clone();
         Reply::from_thread(move |is_wanted| {
             let registry = handle.registry();
-            let start = registry.add_afresh(registry.draft(spec)?)?;
+            let (start, mut lock) = registry.add_afresh(registry.draft(spec)?)?;
             let (key, enough, is_over) = (&start.status.key, CancellationToken::new(), CancellationToken::new());
             let ends = enough.clone().drop_guard();
-            let (own, charge, running) = (registry.clone(), Charge::One(key.clone()), is_over.clone().drop_guard());
+            let (own, its_key, running) = (registry.clone(), key.clone(), is_over.clone().drop_guard());
             let followed = handle.adopt(Box::new(move |stop| {
                 // The supervisor drops this closure when it will call it no more.
                 let _ = &running;
-                follow(Watcher::new(own.clone(), charge.clone(), None), stop, enough.clone()).map(Ok).boxed_local()
+                follow(Watcher::of_one(own.clone(), its_key.clone(), lock.take()), stop, enough.clone())
+                    .map(Ok)
+                    .boxed_local()
             }));
             let mut seen = 0;
             let watch = loop {

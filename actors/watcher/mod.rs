@@ -50,6 +50,8 @@ const REVIEWS_AT_ONCE: usize = 2;
 pub(crate) struct Watcher {
     registry: Registry,
     charge: Charge,
+    /// The lock of the one watch in its charge, if that was taken for it.
+    reserved: Option<Lock>,
     listener: Option<Recipient<Changed>>,
     watches: HashMap<String, Observed>,
     /// Watches in its charge that another process observes for now.
@@ -87,6 +89,7 @@ impl Watcher {
         Self {
             registry,
             charge,
+            reserved: None,
             listener,
             watches: HashMap::new(),
             elsewhere: HashMap::new(),
@@ -99,6 +102,10 @@ impl Watcher {
             finishing: CancellationToken::new(),
             awaiting_finish: Vec::new(),
         }
+    }
+
+    pub(crate) fn of_one(registry: Registry, key: String, reserved: Option<Lock>) -> Self {
+        Self { reserved, ..Self::new(registry, Charge::One(key), None) }
     }
 
     fn is_in_charge_of(&self, watch: &WatchRecord) -> bool {
@@ -162,7 +169,8 @@ impl Watcher {
 
     fn adopt(&mut self, watch: WatchRecord) {
         let key = watch.status.key.clone();
-        let taken = Lock::take(&self.registry.store.dir().watch_lock(&key));
+        let path = self.registry.store.dir().watch_lock(&key);
+        let taken = self.reserved.take().map_or_else(|| Lock::take(&path), |lock| Ok(Some(lock)));
         let Some(lock) = taken.inspect_err(|error| tracing::error!("{error}")).ok().flatten() else {
             return drop(self.elsewhere.insert(key, watch));
         };

@@ -118,14 +118,24 @@ impl Registry {
 
     /// The same for a watch that is followed in the foreground. An earlier one of its name that nobody observes is
     /// taken up only if it is the same and has raised nothing: a spent deadline would never be raised again.
-    pub(crate) fn add_afresh(&self, draft: WatchRecord) -> Result<WatchRecord> {
+    ///
+    /// A new one comes with its lock, taken before it was stored, so that a running `serve` cannot get there first.
+    pub(crate) fn add_afresh(&self, draft: WatchRecord) -> Result<(WatchRecord, Option<Lock>)> {
         for old in self.open()?.into_iter().filter(|old| old.status.watch_id == draft.status.watch_id) {
             let is_spent = old.spec != draft.spec || !old.status.episodes.is_empty();
             if is_spent && old.is_live() && !Lock::is_held(&self.store.dir().watch_lock(&old.status.key)) {
                 self.control(&old.status.key, WatchControl::Closed, None)?;
             }
         }
-        self.add(draft)
+        self.make_folder()?;
+        let key = draft.status.key.clone();
+        let path = self.store.dir().watch_lock(&key);
+        let (lock, added) = (Lock::take(&path)?, self.add(draft));
+        let is_new = added.as_ref().is_ok_and(|added| added.status.key == key);
+        if !is_new {
+            let _ = fs::remove_file(path);
+        }
+        Ok((added?, lock.filter(|_| is_new)))
     }
 
     /// Makes this scope's watches the ones that a plan or the settings list. One that has ended stays ended.

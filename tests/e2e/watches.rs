@@ -179,3 +179,12 @@ fn a_writer_is_followed_into_a_rotated_file() {
     project.append("w.log.1", "EXIT:1\n");
     project.until_watch("w", "/state", "failed");
 }
+
+#[test]
+fn a_running_serve_does_not_take_a_watch_from_the_foreground() {
+    let project = Project::new();
+    let _server = project.serve(&[]);
+    for _ in 0..10 {
+        assert_eq!(kinds(&project.json(&["watch", "check", "true", "--wait"], 0)), ["succeeded"]);
+    }
+}

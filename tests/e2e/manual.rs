@@ -1,0 +1,88 @@
+//! The examples of the README and the manual, as they are written there.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use crate::support::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn pages() -> Vec<PathBuf> {
+    let manual = Path::new(ROOT).join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    manual.chain([Path::new(ROOT).join("README.md")]).collect()
+}
+
+fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
+    let (text, fence) = (fs::read_to_string(Path::new(ROOT).join(page)).unwrap(), format!("```{language}\n"));
+    text.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
+#[track_caller]
+fn type_in(project: &Project, commands: &str) {
+    let programs = tempfile::tempdir().unwrap();
+    symlink(env!("CARGO_BIN_EXE_pi-actors"), programs.path().join("pi-actors")).unwrap();
+    let script = format!("PATH=$0:$PATH\n{commands}");
+    let ran = project.program("sh").args(["-ec", &script]).arg(programs.path()).output().unwrap();
+    assert!(ran.status.success(), "{commands}\n{ran:?}");
+}
+
+#[test]
+fn every_toml_example_is_a_plan_that_expands_or_settings_that_load() {
+    let project = Project::new();
+    project.write("src/a.rs", "");
+    let examples: Vec<_> = pages().iter().flat_map(|page| blocks(page, "toml")).collect();
+    assert!(examples.len() >= 6);
+    for example in examples {
+        let file = project.file("example.toml", &example);
+        let words: &[&str] = if example.contains("prompt") { &[&file] } else { &["--config", &file, "--prompt", "x"] };
+        let ran = project.command(&[&["run", "--dry-run"], words].concat()).output().unwrap();
+        let needs_the_feature = String::from_utf8_lossy(&ran.stderr).contains("--features temporal");
+        assert!(ran.status.success() || needs_the_feature && example.contains("[temporal]"), "{example}\n{ran:?}");
+    }
+}
+
+#[test]
+fn the_readmes_own_jobs_succeed() {
+    let project = Project::new();
+    project.write("src/a.rs", "");
+    project.write("plan.toml", &blocks("README.md", "toml")[0]);
+    project.provider.script("", |call| {
+        let page = ["docs/parser.md", "docs/store.md"].into_iter().find(|page| call.transcript().contains(page));
+        page.filter(|_| call.turn() == 0).map_or_else(done, |page| write(page, &"Words. ".repeat(40)))
+    });
+    // The project is no crate, so its check is another.
+    type_in(&project, &blocks("README.md", "sh")[1].replace("cargo check", "git status"));
+    outcomes(&project.status(), &[("parser", "success", 1), ("store", "success", 1)]);
+}
+
+#[test]
+fn the_first_watches_succeed() {
+    let project = Project::new();
+    project.write("train.log", "epoch 9\nsaved final model\n");
+    project.write("dist/app.tar", "");
+    type_in(&project, &blocks("docs/watches.md", "sh")[0]);
+    project.until_watch("train", "/state", "succeeded");
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in
+            text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let is_it = |line: &str| {
+                line.starts_with('#')
+                    && line.replace(['#', '`', '\'', ','], "").trim().to_lowercase().replace(' ', "-") == heading
+            };
+            let is_there =
+                target.exists() && (heading.is_empty() || fs::read_to_string(&target).unwrap().lines().any(is_it));
+            assert!(is_there, "{link} in {}", page.display());
+        }
+    }
+}
