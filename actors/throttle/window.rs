@@ -30,8 +30,6 @@ pub(super) struct Window {
     /// The limit as the last cut left it, when that was, and the calls that have succeeded since.
     cut: Cut,
     probe_gap: Duration,
-    /// How long the last wave held calls back.
-    hold: Duration,
     /// A probe also waits for this many windows of calls to succeed, which is what counts when calls are slow.
     probe_rounds: usize,
     /// The least time between calls, for a provider that rejects them even one at a time.
@@ -42,7 +40,6 @@ pub(super) struct Window {
 }
 
 struct Call {
-    since: Moment,
     generation: u64,
     filled_the_window: bool,
     /// The most calls that were in flight during its life.
@@ -74,7 +71,6 @@ impl Window {
             proven: false,
             cut: Cut::default(),
             probe_gap: Duration::ZERO,
-            hold: Duration::ZERO,
             probe_rounds: 1,
             pace: Duration::ZERO,
             last_call: None,
@@ -106,15 +102,7 @@ impl Window {
     pub(super) fn next_probe(&self) -> Option<Moment> {
         let has_room = self.config.max_concurrency.is_none_or(|max| self.limit() < max.get());
         (self.proven && has_room && self.cut.successes >= self.cut.limit * self.probe_rounds)
-            .then(|| self.cut.at + self.probe_gap + self.wait_for_a_cheap_moment())
-    }
-
-    /// The hold after a failed probe leaves idle only those slots whose calls end during it. So the first probe after
-    /// a cut waits a little for an instant at which every call in flight has just begun.
-    fn wait_for_a_cheap_moment(&self) -> Duration {
-        let last = self.last_call.filter(|last| *last >= self.cut.at + self.probe_gap);
-        let is_cheap = last.is_some_and(|last| self.flying.values().all(|call| last - call.since <= self.hold / 4));
-        if is_cheap || self.limit() > self.cut.limit { Duration::ZERO } else { self.hold.mul_f64(1.5) }
+            .then(|| self.cut.at + self.probe_gap)
     }
 
     pub(super) fn grow(&mut self) -> String {
@@ -125,10 +113,8 @@ impl Window {
 
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
         let count = self.flying.len() + 1;
-        self.flying.insert(
-            ticket,
-            Call { since: now, generation: self.generation, filled_the_window: count >= self.limit(), peak: 0 },
-        );
+        self.flying
+            .insert(ticket, Call { generation: self.generation, filled_the_window: count >= self.limit(), peak: 0 });
         self.flying.values_mut().for_each(|call| call.peak = call.peak.max(count));
         self.last_call = Some(now);
     }
@@ -177,7 +163,6 @@ impl Window {
         let taken = peak.saturating_sub(rejected);
         let hold = (now - began).max(SHORTEST_HOLD_FOR_PROBES);
         let was_a_probe = self.limit() > self.cut.limit && taken >= self.cut.limit;
-        self.hold = hold;
         self.probe_rounds = if was_a_probe { (self.probe_rounds * 2).min(MOST_PROBE_ROUNDS) } else { 1 };
         let gap = if was_a_probe { self.probe_gap * 2 } else { Duration::ZERO };
         self.probe_gap = gap.clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
