@@ -1,11 +1,11 @@
 //! Decides what is to be done next for one watch.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::{episodes::Sighting, scan::Patterns};
+use super::episodes::Sighting;
 use crate::{
     adapters::lock::Lock,
     model::{Route, Stamp, Wake, WatchKind, WatchRecord},
@@ -22,7 +22,7 @@ const EAGER_TRIES: u32 = 8;
 pub(super) struct Observed {
     /// As stored, and then with `unsaved` taken in.
     pub watch: WatchRecord,
-    pub patterns: Arc<Patterns>,
+
     pub unsaved: Option<Sighting>,
     /// The evidence at the classifier's length.
     pub window: String,
@@ -48,10 +48,9 @@ pub(super) enum Task {
 }
 
 impl Observed {
-    pub(super) fn new(watch: WatchRecord, patterns: Arc<Patterns>, lock: Option<Lock>, now: Timestamp) -> Self {
+    pub(super) fn new(watch: WatchRecord, lock: Option<Lock>, now: Timestamp) -> Self {
         Self {
             watch,
-            patterns,
             unsaved: None,
             window: String::new(),
             file: None,

@@ -31,10 +31,7 @@ pub(crate) use scan::plain;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    agenda::{Observed, Task},
-    scan::Patterns,
-};
+use self::agenda::{Observed, Task};
 use crate::{
     adapters::{blocking, changes::Changes, lock::Lock},
     model::{Scope, Target, WatchControl, WatchRecord},
@@ -177,12 +174,7 @@ impl Watcher {
         // Its last observer may have stored more before it let go.
         let mut watch = self.registry.store.watch(&key).ok().flatten().unwrap_or(watch);
         watch.notifies = self.settings_for(&key).config.notify.command.is_some();
-        // Compiled patterns outweigh all else that a watch holds, and many watches have the same.
-        let sources = |watch: &WatchRecord| (watch.spec.ok_pattern.clone(), watch.spec.fail_pattern.clone());
-        let wanted = sources(&watch);
-        let twin = self.watches.values().find(|other| sources(&other.watch) == wanted);
-        let patterns = twin.map_or_else(|| Arc::new(Patterns::of(&watch.spec)), |twin| Arc::clone(&twin.patterns));
-        self.watches.insert(key, Observed::new(watch, patterns, Some(lock), Timestamp::now()));
+        self.watches.insert(key, Observed::new(watch, Some(lock), Timestamp::now()));
     }
 
     fn wake_groups_of(&mut self, member: &String, ctx: &mut Context<Self>) {

@@ -11,7 +11,9 @@ use super::{
     agenda::Task,
     command,
     episodes::{EVIDENCE, Finding, Sighting},
-    file, review, semantic, stored,
+    file, review,
+    scan::Patterns,
+    semantic, stored,
 };
 use crate::{
     adapters::{
@@ -55,7 +57,8 @@ impl Watcher {
 
     fn look(&mut self, key: String, ctx: &mut Context<Self>) {
         let Some(observed) = self.watches.get(&key) else { return };
-        let (watch, patterns) = (observed.watch.clone(), Arc::clone(&observed.patterns));
+        // Compiled patterns outweigh all else that a watch holds, so each look compiles its own.
+        let watch = observed.watch.clone();
         let window = if watch.spec.semantic_mode == SemanticMode::Off { EVIDENCE } else { semantic::WINDOW };
         let launcher = match (&watch.target, self.lent_for(&watch)) {
             (Target::Command { cwd, .. }, Some(lent)) => Some(self.launcher(&key, Task::Look, &lent, cwd)),
@@ -67,13 +70,18 @@ impl Watcher {
                 (Target::File(path), _) => {
                     let read = move || {
                         let before = (files::real(&path), file::stamp(&path));
-                        (Some(file::look(&watch, &path, &patterns, window, Timestamp::now())), Some(before))
+                        (
+                            Some(file::look(&watch, &path, &Patterns::of(&watch.spec), window, Timestamp::now())),
+                            Some(before),
+                        )
                     };
                     return blocking(read).await;
                 }
                 (Target::Command { script, .. }, Some(launcher)) => {
                     match stop.run_until_cancelled(turns.acquire()).await {
-                        Some(_turn) => command::look(&watch, &script, &launcher, &patterns, window, &stop).await,
+                        Some(_turn) => {
+                            command::look(&watch, &script, &launcher, &Patterns::of(&watch.spec), window, &stop).await
+                        }
                         None => None,
                     }
                 }
