@@ -75,6 +75,11 @@ pub struct BatchStatus {
 }
 
 impl BatchStatus {
+    /// Its counts in words, such as `3 success, 1 error`.
+    pub(crate) fn tally(&self) -> String {
+        self.counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    }
+
     pub(crate) fn new(batch_id: BatchId, batch_name: String, batch_dir: PathBuf, started_at: Timestamp) -> Self {
         Self {
             schema_version: super::SCHEMA_VERSION,

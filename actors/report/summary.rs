@@ -5,13 +5,12 @@ use std::fmt::Write;
 use crate::model::{BatchStatus, JobState, JobStatus, text::one_line};
 
 pub(super) fn summary(batch: &BatchStatus) -> String {
-    let counts: Vec<_> = batch.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
     let mut page = format!(
         "# {}\n\nBatch `{}` is **{}**: {}. It spent {}.\n",
         text(&batch.batch_name),
         batch.batch_id,
         batch.status,
-        counts.join(", "),
+        batch.tally(),
         batch.usage
     );
     page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));

@@ -14,10 +14,9 @@ const CAUSES_SHOWN: usize = 20;
 const ROOM: usize = 8000;
 
 pub(super) fn headline(batch: &BatchStatus) -> String {
-    let counts: Vec<_> = batch.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
     let reason = batch.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let name = one_line(&batch.batch_name, 40);
-    format!("{name} [{}] {}{reason}: {}; {}", batch.batch_id, batch.status, counts.join(", "), batch.usage)
+    format!("{name} [{}] {}{reason}: {}; {}", batch.batch_id, batch.status, batch.tally(), batch.usage)
 }
 
 /// Those that need a person, then failures, then work under way, and then the rest, each in plan order.

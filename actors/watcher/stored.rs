@@ -31,8 +31,7 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
     let (was_owned, batch) = (store.is_owned(id), store.batch(id)?);
     let is_owned = was_owned || store.is_owned(id);
     let status = &batch.status;
-    let counts: Vec<_> = status.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
-    let evidence = format!("{}; {}; {} events", counts.join(", "), status.usage, status.last_seq);
+    let evidence = format!("{}; {}; {} events", status.tally(), status.usage, status.last_seq);
     let halt = match status.status {
         _ if is_owned => None,
         BatchState::Running | BatchState::Waiting => Some("it was interrupted".to_owned()),
@@ -40,7 +39,7 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
     };
     let unfinished = halt.map_or(Finding::Running, |why| Finding::Halted(format!("batch {id} needs a person: {why}")));
     let Some(record) = job.map(|job| store.job(id, job)).transpose()?.flatten() else {
-        let summary = format!("batch {id} ended as {}: {}", status.status, counts.join(", "));
+        let summary = format!("batch {id} ended as {}: {}", status.status, status.tally());
         let finding = match status.status {
             BatchState::Success => Finding::Succeeded(summary),
             state if state.has_ended() => Finding::Failed(summary),
