@@ -34,6 +34,7 @@
 mod acceptance;
 mod adapters;
 mod batch;
+mod checkout;
 mod client;
 mod landing;
 mod manager;
@@ -57,6 +58,7 @@ pub use adapters::{
     pi::{PI_VERSION, TranscriptEntry, install_pi, pi_is_usable},
     serve::ServeInfo,
 };
+pub use checkout::Undone;
 pub use client::{CleanOptions, Cleaned, Client, Delivery, Feed, JobDetail, QueueControl, Reply};
 pub use manager::{FailedJob, Proposer, Review};
 pub use model::{

@@ -5,19 +5,21 @@ import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
-import type { ExtensionAPI, ExtensionContext, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext, ToolDefinition, ToolResultEventResult } from "@earendil-works/pi-coding-agent";
 
 /** The title that tells our requests from a dialog meant for a person. */
 const CHANNEL = "pi-actors";
 /** Stands in for the error of a call that will be made again. pi must find nothing to retry in it. */
 const HELD_BACK = "The provider asked us to wait.";
-const READING_TOOLS = new Set(["read", "grep", "find", "ls", "job_report"]);
+const LISTING_TOOLS = new Set(["find", "ls", "job_report"]);
+const READING_TOOLS = new Set(["read", "grep"]);
 
 /** Mirrors `Ask` in actors/adapters/pi/record.rs. */
 type Ask =
   | { ask: "permit" }
   | { ask: "failed"; message: string; retryable: boolean; overflow: boolean; status?: number; retryAfter?: string }
   | { ask: "tool"; call: string; path?: string; command?: string }
+  | { ask: "read"; path: string; search: boolean }
   | { ask: "report"; report: unknown }
   | { ask: "settle" };
 
@@ -49,7 +51,7 @@ function real(path: string, hops = 0): string {
   }
 }
 
-/** The file that pi's write and edit tools take this argument to mean. */
+/** The file that pi's own tools take this argument to mean. */
 function target(argument: string, cwd: string): string {
   const path = argument
     .replace(/[\u00a0\u2000-\u200a\u202f\u205f\u3000]/g, " ")
@@ -74,14 +76,41 @@ function offerReport(pi: ExtensionAPI, folder: string): void {
   });
 }
 
+/** As one word of a shell. */
+function quoted(text: string): string {
+  return `'${text.replaceAll("'", "'\\''")}'`;
+}
+
 function guardTools(pi: ExtensionAPI): void {
   pi.on("tool_call", async ({ toolName, toolCallId, input }, ctx) => {
-    if (READING_TOOLS.has(toolName)) return undefined;
-    const writes = toolName === "write" || toolName === "edit";
-    const path = writes && "path" in input ? target(String(input.path), ctx.cwd) : undefined;
+    if (LISTING_TOOLS.has(toolName)) return undefined;
+    const named = (): string => target("path" in input ? String(input.path ?? ".") : ".", ctx.cwd);
+    const path = toolName === "write" || toolName === "edit" ? named() : undefined;
     const command = "command" in input ? String(input.command) : undefined;
-    const { verdict, text } = await ask(ctx, { ask: "tool", call: toolCallId, path, command });
-    return verdict === "refuse" ? { block: true, reason: text } : undefined;
+    const { verdict, text } = READING_TOOLS.has(toolName)
+      ? await ask(ctx, { ask: "read", path: named(), search: toolName === "grep" })
+      : await ask(ctx, { ask: "tool", call: toolCallId, path, command });
+    if (verdict === "refuse") return { block: true, reason: text };
+    if (toolName === "bash" && "command" in input && text !== "") {
+      // The shell starts itself again behind the supervisor's words. The transcript keeps the model's own command.
+      const script = [pi.getSettings().shellCommandPrefix, command].filter(Boolean).join("\n");
+      input.command = `exec ${text} "$0" -c ${quoted(script)}`;
+    }
+    return undefined;
+  });
+}
+
+/** Keeps the values of the variables that the supervisor names out of all that a tool tells the model. */
+function maskSecrets(pi: ExtensionAPI): void {
+  const values = (process.env.PI_JOB_MASKED ?? "").split("=").flatMap((name) => process.env[name]?.trim() || []);
+  if (values.length === 0) return;
+  values.sort((one, other) => other.length - one.length);
+  const mask = (_key: string, part: unknown): unknown =>
+    typeof part === "string" ? values.reduce((text, value) => text.replaceAll(value, "[masked]"), part) : part;
+  pi.on("tool_result", ({ content, details, structuredContent }) => {
+    const result = JSON.stringify({ content, details, structuredContent });
+    const masked = JSON.stringify({ content, details, structuredContent }, mask);
+    return masked === result ? undefined : (JSON.parse(masked) as ToolResultEventResult);
   });
 }
 
@@ -150,5 +179,6 @@ export default function worker(pi: ExtensionAPI): void {
   if (folder === undefined || process.env.PI_JOB_ID === undefined) return;
   offerReport(pi, folder);
   guardTools(pi);
+  maskSecrets(pi);
   meterCalls(pi);
 }

@@ -12,7 +12,7 @@ Examples:
   pi-actors demo
   pi-actors init
   pi-actors run plan.toml -j 8 --set budget.cost=20
-  pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'
+  pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check' --branch documented
   pi-actors top
   pi-actors show parser
 
@@ -92,6 +92,8 @@ pub(crate) enum Command {
         #[command(subcommand)]
         command: QueueCommand,
     },
+    /// Put back what a plain batch, or one job of it, changed in your checkout
+    Undo(Undo),
     /// End leftover processes, and remove finished batches
     Clean(Clean),
     /// Follow a log, a command or a deadline, and raise an episode when it matters
@@ -114,7 +116,7 @@ pub(crate) enum Command {
     Demo,
     /// Write a settings file and a starter plan; files that are there are kept
     Init,
-    /// Check pi, Node, the model, git, the store and leftovers, and say how to mend each
+    /// Check pi, Node, the model, the sandbox, git, the store and leftovers, and say how to mend each
     Doctor {
         /// First install the tested pi, and a Node for it, into the cache folder
         #[arg(long)]
@@ -160,6 +162,9 @@ pub(crate) struct Run {
     /// A shell command that must exit 0 for a job to succeed
     #[arg(long, value_name = "CMD", requires = "prompt")]
     pub check: Vec<String>,
+    /// Make it a queue: each job gets a repository of its own, and checked work lands on this branch
+    #[arg(long, value_name = "NAME")]
+    pub branch: Option<String>,
     #[command(flatten)]
     pub options: RunOptions,
 }
@@ -214,6 +219,9 @@ pub(crate) struct RunOptions {
     /// Override a setting, such as budget.cost=50
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+    /// Let jobs write and read all that you can
+    #[arg(long)]
+    pub no_sandbox: bool,
     /// Print the jobs, and start nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -251,6 +259,14 @@ pub(crate) struct Report {
 pub(crate) struct Job {
     /// The job's id, or a unique prefix of it
     pub job: String,
+    #[command(flatten)]
+    pub which: Which,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Undo {
+    /// Only this job's changes, by its id or a unique prefix of it
+    pub job: Option<String>,
     #[command(flatten)]
     pub which: Which,
 }

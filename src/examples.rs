@@ -6,7 +6,7 @@ use clap::Command;
 const EXAMPLES: &[&str] = &[
     "run plan.toml --dry-run",
     "run plan.toml -j 8 --set budget.cost=20 --junit results.xml",
-    "run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'",
+    "run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check' --branch documented",
     "run plan.toml --detach",
     "resume",
     "resume --set budget.cost=50",
@@ -32,6 +32,8 @@ const EXAMPLES: &[&str] = &[
     "queue retry parser",
     "queue add more.toml",
     "queue parallel 4",
+    "undo",
+    "undo parser",
     "clean --dry-run",
     "clean --force --batch 20260105-0930",
     "serve --detach",

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// File times come from a coarse clock, which runs up to a timer tick behind.
-const SLACK_MS: i64 = 12;
+pub(crate) const SLACK_MS: i64 = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Blame {

@@ -112,6 +112,20 @@ pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Che
     Ok(checks)
 }
 
+/// For each path that the contract requires, the files that it stands for.
+pub(crate) fn required_files(contract: &Contract, report: Option<&JobReport>, cwd: &Path) -> Vec<Vec<PathBuf>> {
+    let within = |path: &str| files::below(&files::normal(&cwd.join(path.trim()))).collect();
+    let required = contract.required_paths.iter().map(|entry| match entry.kind {
+        PathKind::Glob => PathPattern::new(&entry.path, cwd).find().filter(|path| !path.is_dir()).collect(),
+        _ => within(&entry.path),
+    });
+    let delivered = report.filter(|_| contract.require_deliverables_evidence == Some(true)).into_iter();
+    let delivered = delivered.flat_map(|report| &report.deliverables);
+    let delivered = delivered.filter(|it| matches!(it.kind, DeliverableKind::File | DeliverableKind::Dir));
+    let is_inside = |path: &&str| files::normal(&cwd.join(path)).starts_with(cwd);
+    required.chain(delivered.map(|deliverable| deliverable.path.as_str()).filter(is_inside).map(within)).collect()
+}
+
 pub(crate) fn relative(path: &Path, cwd: &Path) -> String {
     path.strip_prefix(cwd).unwrap_or(path).display().to_string()
 }

@@ -10,9 +10,9 @@ mod report;
 mod verdict;
 mod writes;
 
-pub(crate) use audit::{Blame, blame, detaches};
+pub(crate) use audit::{Blame, SLACK_MS, blame, detaches};
 pub(crate) use boundary::Boundary;
-pub(crate) use clauses::{Work, check_work, compile_regex, relative};
+pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
 pub(crate) use commands::run_checks;
 pub(crate) use pattern::PathPattern;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     adapters::files,
-    model::{JobReport, Size, text::head},
+    model::{JobReport, Size, secret::Mask, text::head},
 };
 
 const LARGEST: Size = Size(16 << 20);
@@ -19,6 +19,15 @@ pub(crate) enum ReportFile {
 }
 
 impl ReportFile {
+    /// For a report that the worker may have written itself.
+    pub(crate) fn mask(path: &Path, mask: &Mask) {
+        let Ok(text) = files::read_plain(path, LARGEST) else { return };
+        if let std::borrow::Cow::Owned(masked) = mask.apply(&text) {
+            let written = files::replace(path, |file| file.write_all(&masked));
+            written.or_else(|_| files::remove(path)).unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+    }
+
     pub(crate) fn read(path: &Path) -> Self {
         match files::if_present(files::read_plain(path, LARGEST).and_then(|bytes| files::decode(&bytes))) {
             Ok(None) => Self::Absent,

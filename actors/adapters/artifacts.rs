@@ -9,6 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::files;
 use crate::model::{BatchId, Event, IoContext, JobId, Result, Size};
 
 macro_rules! files {
@@ -32,6 +33,10 @@ impl StateDir {
         watches "watches",
         watch_bell "watches/bell",
         shells "shell",
+
+        saved_checkouts "saved",
+        caches "caches",
+        no_push "extension/no-push.gitconfig",
     }
 
     pub(crate) fn batch(&self, id: &BatchId) -> BatchDir {
@@ -97,6 +102,7 @@ impl BatchDir {
     }
 }
 
+/// The worker can write all of it. So what the supervisor relies on lies in a second half, beside it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AttemptDir(pub PathBuf);
 
@@ -109,12 +115,68 @@ impl AttemptDir {
         report "job-report.json",
         report_tool "job-report-tool.json",
         inputs "inputs.json",
-        activity "worker-events.jsonl",
-        stdout "stdout.jsonl",
-        stderr "stderr.txt",
         record "attempt.json",
-        baseline "baseline.json",
-        settled "settled.json",
+    }
+
+    const LOGS: [&str; 3] = ["worker-events.jsonl", "stdout.jsonl", "stderr.txt"];
+
+    pub(crate) fn activity(&self) -> PathBuf {
+        self.supervisors(Self::LOGS[0])
+    }
+
+    pub(crate) fn stdout(&self) -> PathBuf {
+        self.supervisors(Self::LOGS[1])
+    }
+
+    pub(crate) fn stderr(&self) -> PathBuf {
+        self.supervisors(Self::LOGS[2])
+    }
+
+    pub(crate) fn baseline(&self) -> PathBuf {
+        self.supervisors("baseline.json")
+    }
+
+    pub(crate) fn settled(&self) -> PathBuf {
+        self.supervisors("settled.json")
+    }
+
+    /// From this folder's parent.
+    fn second_half(&self) -> PathBuf {
+        Path::new(".supervisor").join(self.0.file_name().unwrap_or_default())
+    }
+
+    /// A folder that no confined worker has had, such as one that came from another host, has no second half.
+    fn supervisors(&self, file: &str) -> PathBuf {
+        let half = self.0.with_file_name(self.second_half());
+        if half.is_dir() { &half } else { &self.0 }.join(file)
+    }
+
+    /// Both halves, for a worker.
+    pub(crate) fn create(&self) -> Result<()> {
+        let half = self.0.with_file_name(self.second_half());
+        [&half, &self.0].into_iter().try_for_each(|folder| fs::create_dir_all(folder).cannot("create", folder))?;
+        self.mend()
+    }
+
+    /// While none of the worker's processes runs: links the logs into its half, and removes what it has put in place of
+    /// a file that we read or write, such as a link to one that it may not read.
+    pub(crate) fn mend(&self) -> Result<()> {
+        for file in [self.session(), self.notes(), self.record()] {
+            if file.symlink_metadata().is_ok_and(|file| !file.is_file()) {
+                files::remove(&file)?;
+            }
+        }
+        if self.report().is_symlink() {
+            files::remove(&self.report())?;
+        }
+        for log in Self::LOGS.into_iter().filter(|log| self.supervisors(log) != self.0.join(log)) {
+            let (link, target) = (self.0.join(log), Path::new("..").join(self.second_half()).join(log));
+            if fs::read_link(&link).ok().as_ref() != Some(&target) {
+                files::remove(&link)?;
+                std::os::unix::fs::symlink(target, &link).cannot("write", &link)?;
+            }
+        }
+        Ok(())
     }
 
     /// The folder of another attempt at the same job.

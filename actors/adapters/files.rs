@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -73,6 +73,37 @@ pub(crate) fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
         serde_json::to_writer_pretty(&mut *file, value)?;
         file.write_all(b"\n")
     })
+}
+
+/// Writes a file for this user alone, unless someone else has just made it.
+pub(crate) fn create_private(path: &Path, text: &str) -> Result<()> {
+    match File::options().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        file => file.and_then(|mut file| file.write_all(text.as_bytes())).cannot("write", path),
+    }
+}
+
+/// Removes a file, a link or a whole folder, if it is there. Go, for one, makes the folders of its modules read-only.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    fn open_up(folder: &Path) {
+        let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| open_up(&entry.path()));
+    }
+    let removed = match path.symlink_metadata() {
+        Ok(file) if file.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            open_up(path);
+            fs::remove_dir_all(path)
+        }),
+        _ => fs::remove_file(path),
+    };
+    if_present(removed).map(drop).cannot("remove", path)
+}
+
+/// All but folders, at any depth, with no link followed. For a file, that file.
+pub(crate) fn below(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
+    entries.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
 }
 
 /// The path without `.` and `..`, worked out from its text alone.

@@ -43,6 +43,7 @@ prompts! {
     ReportAccepted "report-accepted.md" [],
     ReportRefused "report-refused.md" ["errors"],
     WriteRefused "write-refused.md" ["path", "rule"],
+    ReadRefused "read-refused.md" ["path"],
     WatchQuestions "watch-questions.json" [],
     WatchWake "watch-wake.md" ["watch", "kind", "episode", "message", "objective", "evidence"],
     RootTools "root-tools.toml" [],

@@ -16,6 +16,7 @@ use tokio::{
     time::timeout,
 };
 
+use super::process::is_confined;
 use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
 
 pub(crate) const LONGEST_LINE: Size = Size(8 << 20);
@@ -65,10 +66,9 @@ impl Listener {
         Self::accepting(move |client| drop(spawn_local(timeout(PATIENCE, attend(client, serve.clone())))))
     }
 
-    /// Hands each connection of this user to `take`.
+    /// Hands each connection of this user to `take`, unless it comes from inside a sandbox.
     pub(crate) fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
-        let parent =
-            Some(std::env::temp_dir()).filter(|parent| parent.as_os_str().len() < 60).unwrap_or_else(|| "/tmp".into());
+        let parent = parent();
         let private = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(&parent);
         let folder = folder.cannot("make a folder for the socket in", &parent)?;
@@ -78,11 +78,7 @@ impl Listener {
         let accepting = spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((client, _))
-                        if client.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw()) =>
-                    {
-                        take(client)
-                    }
+                    Ok((client, _)) if is_welcome(&client) => take(client),
                     Ok(_) => {}
                     // Out of file descriptors, for now.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -91,6 +87,26 @@ impl Listener {
         });
         Ok(Self { path, accepting, _folder: folder })
     }
+}
+
+fn is_welcome(client: &UnixStream) -> bool {
+    let is_ours = |peer: tokio::net::unix::UCred| {
+        peer.uid() == nix::unistd::geteuid().as_raw() && !peer.pid().is_some_and(is_confined)
+    };
+    client.peer_cred().is_ok_and(is_ours)
+}
+
+fn parent() -> PathBuf {
+    Some(std::env::temp_dir()).filter(|parent| parent.as_os_str().len() < 60).unwrap_or_else(|| "/tmp".into())
+}
+
+/// The folders of our sockets, as `sandbox.hide` would name them.
+pub(crate) fn every_folder() -> PathBuf {
+    parent().join(format!("{FOLDER_PREFIX}*"))
+}
+
+pub(crate) fn is_ours(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
 }
 
 impl Drop for Listener {
@@ -129,9 +145,7 @@ pub(crate) fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
 pub(crate) fn remove_if_dead(path: &Path) {
     let refused = std::os::unix::net::UnixStream::connect(path)
         .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
-    let ours =
-        |folder: &&Path| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX));
-    if refused && let Some(folder) = path.parent().filter(ours) {
+    if refused && let Some(folder) = path.parent().filter(|folder| is_ours(folder)) {
         let _ = fs::remove_file(path).and_then(|()| fs::remove_dir(folder));
     }
 }

@@ -1,6 +1,11 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
-use std::{collections::HashSet, fs, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -12,11 +17,11 @@ use super::{
 };
 use crate::{
     adapters::{
-        blocking, files,
-        git::Repository,
+        blocking, files, git,
         lock::Lock,
         store::{NewBatch, Store},
     },
+    checkout::SavedCheckout,
     landing::{self, Suite},
     manager::Proposer,
     model::{BatchId, BatchRecord, BatchSetup, BatchStatus, Error, ErrorCode, EventType, IoContext, OnCrash, Result},
@@ -56,9 +61,10 @@ impl Admission {
             return Ok(Admitted::Known(id));
         }
         let (this, asked) = (self.clone(), plan.clone());
-        let (mut expanded, wanted) = blocking(move || {
+        let (mut expanded, wanted) = git::call(move || {
             let (expanded, mut wanted) = (asked.expand(&this.settings)?, Wanted::new());
             expanded.jobs.iter().try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.secrets))?;
+            this.check_sandbox(&expanded.setup, expanded.jobs.iter().map(|job| job.cwd.clone()).collect())?;
             Ok((expanded, wanted))
         })
         .await?;
@@ -67,11 +73,11 @@ impl Admission {
         let id = BatchId::new(Timestamp::now(), fastrand::u32(..));
         let (this, batch, setup, secrets) =
             (self.clone(), id.clone(), expanded.setup.clone(), expanded.secrets.clone());
-        let (branch, suite) = blocking(move || this.claim(&batch, &setup, &secrets)).await?.unzip();
+        let (branch, suite) = git::call(move || this.claim(&batch, &setup, &secrets)).await?.unzip();
         if let Some(suite) = suite {
             expanded.warnings.extend(landing::baseline(&suite, &self.stop).await?);
         }
-        blocking(move || match self.create(id, &plan, expanded, branch) {
+        git::call(move || match self.create(id, &plan, expanded, branch) {
             Ok(ownership) => Ok(Admitted::Owned(ownership)),
             // Another submission with the same key may have got there first.
             Err(error) => self.known(&plan)?.map(Admitted::Known).ok_or(error),
@@ -82,7 +88,7 @@ impl Admission {
     pub(crate) async fn resume(self, id: BatchId, overrides: Overrides) -> Result<Admitted> {
         self.may_admit()?;
         let this = self.clone();
-        let (ownership, mut setup, wanted, ceiling) = blocking(move || {
+        let (ownership, mut setup, wanted, ceiling) = git::call(move || {
             let (store, mut setup) = (&this.store, this.store.setup(&id)?);
             let lock = this.own(&id)?;
             store.verify()?;
@@ -108,6 +114,9 @@ impl Admission {
             })?;
             checked.into_iter().collect::<Result<()>>()?;
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
+            if goes_on {
+                this.check_sandbox(&setup, jobs.iter().map(|job| job.status.cwd.clone()).collect())?;
+            }
             let branch =
                 goes_on.then(|| this.claim(&id, &setup, &secrets)).transpose()?.flatten().map(|(lock, _)| lock);
             setup.managed &= setup.settings.manager.enabled;
@@ -167,6 +176,28 @@ impl Admission {
         if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
     }
 
+    /// Refuses a batch that this machine cannot confine as its settings ask.
+    fn check_sandbox(&self, setup: &BatchSetup, folders: BTreeSet<PathBuf>) -> Result<()> {
+        self.store.dir().create()?;
+        let (host, id) = (Host::new(&self.settings, &setup.settings, [].into())?, BatchId::from("unused"));
+        let checkout = SavedCheckout::of(&self.settings, &id);
+        let checkouts: BTreeSet<_> = folders.iter().map(|folder| checkout.writable_for(folder)).collect();
+        let checkouts = setup.queue.is_none().then(|| checkouts.into_iter().collect());
+        host.sandbox.as_ref().map_or(Ok(()), |rules| rules.check(checkouts, host.scratch(&self.store.dir().0, None)))
+    }
+
+    /// Returns what was too large to save.
+    fn save_checkout(&self, checkout: &SavedCheckout, id: &BatchId, expanded: &ExpandedPlan) -> Result<Vec<String>> {
+        let git = self.settings.git_for(&expanded.setup.settings, &self.store.dir().batch(id).0, &self.hurry);
+        let folders: BTreeSet<_> = expanded.jobs.iter().map(|job| &job.cwd).filter(|cwd| cwd.is_dir()).collect();
+        let roots: BTreeSet<_> = folders.into_iter().map(|cwd| checkout.writable_for(cwd)).collect();
+        let saved = roots.iter().map(|root| checkout.enter(root, &git.clone().until(&self.stop)).map(|it| it.warnings));
+        let saved = saved.collect::<Result<Vec<_>>>();
+        saved
+            .map(|warnings| warnings.concat())
+            .map_err(|error| error.code.because(format!("cannot save your checkout: {error}")))
+    }
+
     /// For a queue, its branch and the means to check it.
     fn claim(&self, id: &BatchId, setup: &BatchSetup, secrets: &Secrets) -> Result<Option<(Lock, Suite)>> {
         let Some((queue, suite)) = setup.queue.as_ref().zip(suite(&self.settings, setup, secrets, &self.hurry)?) else {
@@ -188,10 +219,15 @@ impl Admission {
         batch.quarantines = setup.queue.is_some() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
     }
 
-    fn create(&self, id: BatchId, plan: &Plan, expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
-        let now = Timestamp::now();
-        let (lock, folder) = (self.own(&id)?, self.store.dir().batch(&id));
-        let stored = files::replace_json(&folder.plan(), &expanded).and_then(|()| {
+    fn create(&self, id: BatchId, plan: &Plan, mut expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
+        let (lock, folder, checkout) =
+            (self.own(&id)?, self.store.dir().batch(&id), SavedCheckout::of(&self.settings, &id));
+        let saved =
+            if expanded.setup.queue.is_none() { self.save_checkout(&checkout, &id, &expanded) } else { Ok(Vec::new()) };
+        let stored = saved.and_then(|warnings| {
+            expanded.warnings.extend(warnings);
+            files::replace_json(&folder.plan(), &expanded)?;
+            let now = Timestamp::now();
             let ExpandedPlan {
                 batch_name,
                 concurrency,
@@ -225,7 +261,7 @@ impl Admission {
             let (key, digest) = (plan.key().map(str::to_owned), plan.digest());
             self.store.create_batch(NewBatch { key, digest, setup, first: ledger.take_commit() }).map(|()| secrets)
         });
-        let secrets = stored.inspect_err(|_| drop(fs::remove_dir_all(&folder.0)))?;
+        let secrets = stored.inspect_err(|_| drop((files::remove(&folder.0), checkout.remove())))?;
         Ok(Ownership { id, secrets: Arc::new(secrets), branch, _lock: lock })
     }
 }
@@ -238,5 +274,5 @@ pub(super) fn suite(
 ) -> Result<Option<Suite>> {
     let (Some(queue), config) = (&setup.queue, &setup.settings) else { return Ok(None) };
     let host = Host::new(settings, config, secrets.values(None, &config.worker.env, settings)?)?;
-    Ok(Some(Suite::new(Repository::open(&queue.root, &settings.environment)?, queue, config, &host, hurry)))
+    Suite::new(settings, queue, config, host, hurry).map(Some)
 }

@@ -1,6 +1,6 @@
 //! A job's way through its attempts: the part of the core that hears from workers.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use serde_json::json;
 
@@ -35,9 +35,10 @@ impl State {
         let (batch, folder) = (batch.batch_id.clone(), BatchDir(batch.batch_dir.clone()));
         self.assign_worktree(job);
         self.ledger.set_state(job, JobState::Running);
+        let taken: HashSet<_> = self.live.keys().map(|other| self.ledger.jobs()[*other].slot).collect();
         let record = self.ledger.job_mut(job);
         let status = &mut record.status;
-        record.attempting = true;
+        (record.attempting, record.slot) = (true, (0..).find(|slot| !taken.contains(slot)).unwrap_or_default());
         record.queue.failed_checks.clear();
         status.attempts += 1;
         status.started_at.get_or_insert(now.at);
@@ -154,6 +155,7 @@ impl State {
             outcome.conclusion = Conclusion::Judged(Verdict::Aborted);
         }
         (record.attempting, record.status.activity, record.status.slow) = (false, None, false);
+        record.queue.is_saved = outcome.is_saved;
         if matches!(outcome.conclusion, Conclusion::Judged(_)) {
             let (status, report) = (&mut record.status, outcome.report.as_ref());
             let summary = report.map_or(&outcome.final_text, |report| &report.summary).trim();
@@ -359,6 +361,7 @@ impl State {
         let message = reason.clone().or(record.status.summary.clone()).unwrap_or_default();
         (record.status.failure_kind, record.status.reason, record.status.finished_at) = (kind, reason, Some(now.at));
         record.next.note.clear();
+        self.offer_worktree(job);
         self.ledger.event(EventType::JobFinished, Some(job), &message, json!({"failureKind": kind}), now.at);
         if self.raise_incident(job) { Vec::new() } else { self.schedule.ended(job, state == JobState::Success) }
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::models::pinned;
 use crate::{
     adapters::store::Store,
+    checkout::SavedCheckout,
     manager::Chat,
     model::{
         Allowance, BatchId, BatchSetup, Cause, Contract, JobId, JobRecord, JobReport, Limits, Next, OnQuestion, Result,
@@ -21,6 +22,7 @@ pub(super) struct Dispatcher {
     pub settings: Arc<Settings>,
     pub setup: Arc<BatchSetup>,
     pub secrets: Arc<Secrets>,
+    pub checkout: SavedCheckout,
 }
 
 impl Dispatcher {
@@ -30,6 +32,7 @@ impl Dispatcher {
         let config = for_job(&self.setup.settings, &job, &self.setup.flags)?;
         let host =
             Host::new(&self.settings, &config, self.secrets.values(Some(&job), &config.worker.env, &self.settings)?)?;
+        let host = Host { checkout: self.setup.queue.is_none().then(|| self.checkout.clone()), ..host };
         let prerequisites =
             job.earlier.iter().cloned().chain(prerequisites.into_iter().map(|id| (self.batch.clone(), id)));
         let inputs =
@@ -65,6 +68,7 @@ impl Dispatcher {
             job: job.id,
             name: job.name,
             number: record.status.attempts,
+            slot: record.slot,
             next: record.next,
             prompt: job.prompt,
             cwd: record.status.cwd,
@@ -74,6 +78,7 @@ impl Dispatcher {
             tools: config.worker.tools,
             on_question: config.worker.on_question,
             limits,
+            sandbox: config.sandbox,
             throttle: config.throttle,
             budgeted: budget.cost.is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
             spent: record.status.usage,
@@ -102,6 +107,7 @@ impl Dispatcher {
             job: "manager".into(),
             name: "manager".into(),
             number: 1,
+            slot: 0,
             next: Next::new(Cause::First, ""),
             prompt: String::new(),
             cwd: self.settings.project.clone(),
@@ -112,6 +118,7 @@ impl Dispatcher {
             on_question: OnQuestion::Fail,
             // A model that calls a tool it does not have is told so, and could go on for ever.
             limits: Limits { turns: std::num::NonZeroU32::new(2), tokens: None, cost: None, ..config.limits },
+            sandbox: config.sandbox,
             throttle: config.throttle,
             budgeted: false,
             spent: Usage::default(),

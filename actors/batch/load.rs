@@ -8,11 +8,14 @@ use super::{Ownership, admit::suite, dispatch::Dispatcher, facts::JobFacts, stat
 use crate::{
     adapters::{
         blocking,
+        git::{self, Supervision},
         process::{self, Grace, Mark, sweep},
+        sandbox::Scratch,
         socket,
         store::Store,
     },
-    landing::{Suite, checks_worktree},
+    checkout::SavedCheckout,
+    landing::{Suite, checks_worktree, convert_linked_worktrees},
     model::{BatchId, Result},
     plan::{Settings, for_job},
     remote::Hosts,
@@ -38,8 +41,8 @@ impl Ownership {
     ) -> impl Future<Output = Result<Loaded>> + use<> {
         let (id, secrets, has_branch) = (self.id.clone(), Arc::clone(&self.secrets), self.branch.is_some());
         async move {
-            sweep_leftovers(store.clone(), id.clone(), hurry.clone()).await?;
-            blocking(move || {
+            sweep_leftovers(store.clone(), id.clone(), Arc::clone(&settings), hurry.clone()).await?;
+            git::call(move || {
                 store.take_over(&id, Some(&socket))?;
                 let (setup, (batch, jobs)) = (store.setup(&id)?, store.batch_and_jobs(&id)?);
                 let facts = store.map_specs(&id, |job| JobFacts::of(&job, &setup))?;
@@ -52,8 +55,13 @@ impl Ownership {
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::shrink();
                 let suite = if has_branch { suite(&settings, &setup, &secrets, &hurry)? } else { None };
-                let hosts = if has_branch { Hosts::of(&settings, &setup)? } else { None };
-                let dispatcher = Dispatcher { batch: id, store, settings, setup: Arc::new(setup), secrets };
+                if let Some((suite, queue)) = suite.as_ref().zip(setup.queue.as_ref()) {
+                    convert_linked_worktrees(suite.repository(), queue, &id, true)?;
+                }
+                let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &hurry);
+                let hosts = if has_branch { Hosts::of(&settings, &setup, &git)? } else { None };
+                let checkout = SavedCheckout::of(&settings, &id);
+                let dispatcher = Dispatcher { batch: id, store, settings, setup: Arc::new(setup), secrets, checkout };
                 Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short, after_a_crash }, dispatcher, suite, hosts })
             })
             .await
@@ -63,34 +71,47 @@ impl Ownership {
 
 /// Ends the processes of the attempts that the batch's last owner never saw the end of, and says how many there
 /// were. The caller owns the batch.
-pub(crate) async fn sweep_leftovers(store: Store, id: BatchId, hurry: CancellationToken) -> Result<usize> {
-    let (marks, period) = blocking(move || {
+pub(crate) async fn sweep_leftovers(
+    store: Store,
+    id: BatchId,
+    settings: Arc<Settings>,
+    hurry: CancellationToken,
+) -> Result<usize> {
+    let (owners, period) = blocking(move || {
         store.socket(&id)?.iter().for_each(|path| socket::remove_if_dead(path));
-        Ok((leftover_marks(&store, &id)?, store.setup(&id)?.settings.limits.grace.0))
+        Ok((owners_of_leftovers(&store, &id)?, store.setup(&id)?.settings.limits.grace.0))
     })
     .await?;
-    Ok(sweep(marks, &Grace { period, hurry }).await)
+    let ended = sweep(marks_of(&owners), &Grace { period, hurry }).await;
+    blocking(move || owners.iter().for_each(|(owner, _)| Scratch::of(owner, &settings.environment, None).remove()))
+        .await;
+    Ok(ended)
 }
 
 /// The marks of whatever the batch's last owner may have left running.
 pub(crate) fn leftover_marks(store: &Store, id: &BatchId) -> Result<Vec<Mark>> {
-    let (setup, mut marks) = (store.setup(id)?, Vec::new());
+    owners_of_leftovers(store, id).map(|owners| marks_of(&owners))
+}
+
+/// Our own git is always swept.
+fn marks_of(owners: &[(PathBuf, bool)]) -> Vec<Mark> {
+    let commands = owners.iter().filter(|(_, is_swept)| *is_swept).map(|(owner, _)| Mark::of(owner));
+    commands.chain(owners.iter().map(|(owner, _)| Supervision::mark(owner))).collect()
+}
+
+/// The folders that such processes are marked with, each with whether its commands are to be swept.
+fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool)>> {
+    let (setup, folder) = (store.setup(id)?, store.dir().batch(id));
+    let mut owners = vec![(folder.0.clone(), false)];
     for job in store.attempting(id)? {
-        if for_job(&setup.settings, &store.spec(id, &job)?, &setup.flags)?.worker.sweep {
-            marks.extend(
-                store
-                    .attempts(id, &job)?
-                    .pop()
-                    .map(|attempt| store.dir().batch(id).attempt(&job, attempt.number))
-                    .map(|folder| Mark::of(&folder.0)),
-            );
-        }
+        let is_swept = for_job(&setup.settings, &store.spec(id, &job)?, &setup.flags)?.worker.sweep;
+        owners
+            .extend(store.attempts(id, &job)?.pop().map(|attempt| (folder.attempt(&job, attempt.number).0, is_swept)));
     }
     let batch = store.batch(id)?.status;
     if !batch.status.has_ended() {
-        let checks = setup.queue.as_ref().filter(|_| setup.settings.worker.sweep).map(checks_worktree);
-        let review = (batch.recovery.reviews > 0).then(|| store.dir().batch(id).review(batch.recovery.reviews).0);
-        marks.extend([checks, review].iter().flatten().map(|folder| Mark::of(folder)));
+        owners.extend(setup.queue.as_ref().map(|queue| (checks_worktree(queue), setup.settings.worker.sweep)));
+        owners.extend((batch.recovery.reviews > 0).then(|| (folder.review(batch.recovery.reviews).0, true)));
     }
-    Ok(marks)
+    Ok(owners)
 }

@@ -22,19 +22,21 @@ mod schedule;
 mod simulation;
 mod state;
 mod watches;
+mod wrap_up;
 
 use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use admit::{Admission, Admitted, Ownership};
 pub(crate) use load::{Loaded, leftover_marks, sweep_leftovers};
 pub(crate) use messages::{Ask, Closed, Interrupt};
 
 use crate::{
-    adapters::{blocking, clock::Alarm, companion::Companion, socket::Live},
-    landing::{Lander, Leftovers, Withdraw},
+    adapters::{blocking, clock::Alarm, companion::Companion, git, socket::Live},
+    landing::{Lander, Withdraw},
     manager::{Errand, Manager, Proposer},
     model::{Error, ErrorCode, FailureKind, JobSpec, Now, Result},
     remote::{self, Hosts},
@@ -84,6 +86,8 @@ pub(crate) struct Batch {
     reviewed: Vec<JobSpec>,
     notifier: Option<Notifier>,
     alarm: Alarm,
+    /// Cuts short a git that hangs as the batch is wrapped up.
+    interrupted: CancellationToken,
     closed: Option<oneshot::Sender<Result<Closed>>>,
 }
 
@@ -126,6 +130,7 @@ impl Batch {
             committing: false,
             replies: opened.into_iter().collect(),
             alarm: Alarm::default(),
+            interrupted: CancellationToken::new(),
             closed: Some(closed),
         };
         batch.find_attempts();
@@ -268,26 +273,17 @@ impl Batch {
     }
 
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
-        let (Dispatcher { batch: id, store, settings, setup, .. }, notifier) =
-            (self.dispatcher.clone(), self.notifier.take());
+        let (dispatcher, notifier) = (self.dispatcher.clone(), self.notifier.take());
         let (has_ended, has_branch) = (self.state.status().has_ended(), self.lander.is_some());
-        let refs = (has_ended && has_branch).then(|| self.dispatcher.clone());
-        let tidy = move || {
-            report::write_all(&store, &id)?;
-            let Some(queue) = setup.queue.as_ref().filter(|_| has_ended) else { return Ok(()) };
-            let (batch, jobs) = store.batch_and_jobs(&id)?;
-            let removed = Leftovers::of(queue, &settings.environment, &batch, &jobs).and_then(|leftovers| {
-                leftovers.remove_worktrees(false)?;
-                if has_branch { leftovers.remove_checks_worktree() } else { Ok(()) }
-            });
-            removed.unwrap_or_else(|error| tracing::warn!("a worktree is left for `pi-actors clean`: {error}"));
-            Ok(())
-        };
-        let watches = self.stop_watching();
+        let Dispatcher { batch, settings, setup, store, .. } = dispatcher.clone();
+        let supervision = settings.git_for(&setup.settings, &store.dir().batch(&batch).0, &self.surroundings.hurry);
+        let (supervision, watches) = (supervision.until(&self.interrupted), self.stop_watching());
         let wrapping_up = async move {
-            let written = watches.await.and(blocking(tidy).await);
-            if let Some(Dispatcher { batch, settings, setup, .. }) = refs {
-                let removed = remote::remove_refs(&settings, &setup, &batch).await;
+            let tidying = supervision.clone();
+            let tidy = move || wrap_up::tidy(&dispatcher, &tidying, has_ended, has_branch);
+            let written = watches.await.and(git::call(tidy).await);
+            if has_ended && has_branch {
+                let removed = remote::remove_refs(&setup, &batch, &supervision).await;
                 removed.unwrap_or_else(|error| tracing::warn!("its refs are left for `pi-actors clean`: {error}"));
             }
             if let Some(notifier) = notifier {
@@ -379,6 +375,7 @@ impl Handler<Interrupt> for Batch {
     type Result = ();
 
     fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
+        self.interrupted.cancel();
         self.hosts.iter().for_each(|hosts| hosts.stopping(&self.surroundings.hurry));
         self.step(ctx, |state, _| state.halt(Hold::Interrupt));
     }

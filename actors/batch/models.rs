@@ -7,6 +7,7 @@ use futures_util::future::{join, try_join_all};
 use super::Admission;
 use crate::{
     adapters::{
+        blocking,
         pi::{Invocation, RecentPreflight, preflight},
         process::sweep,
         prompts::Prompts,
@@ -98,10 +99,9 @@ impl Admission {
         let host = Host::new(&self.settings, config, variables)?;
         Prompts::read(host.prompts_dir.as_deref())?;
         let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
-        let (launcher, invocation) = (
-            host.launcher(&self.settings.project, &mark, &config.limits, &self.hurry),
-            Invocation { model, ..host.invocation() },
-        );
+        let invocation = Invocation { model, ..host.invocation() };
+        let (project, limits, hurry) = (self.settings.project.clone(), config.limits, self.hurry.clone());
+        let (launcher, confinement) = blocking(move || host.trial_launcher(&project, &mark, &limits, &hurry)).await?;
         let recent = || RecentPreflight::of(&self.store.dir().0, &launcher, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
             return Ok(model);
@@ -114,7 +114,10 @@ impl Admission {
         // Looked at again, since a first pi creates some of its files.
         recent().zip(found.as_ref().ok()).into_iter().for_each(|(recent, model)| recent.remember(model));
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
-        let sweeping = actix::spawn(async move { sweep(vec![launcher.mark], &launcher.grace).await });
+        let sweeping = actix::spawn(async move {
+            sweep(vec![launcher.mark], &launcher.grace).await;
+            blocking(move || confinement.tidy()).await;
+        });
         if found.is_err() {
             let _ = sweeping.await;
         }

@@ -25,13 +25,8 @@ impl Notifier {
     pub(super) fn start(settings: &Settings, batch_dir: &Path, hurry: &CancellationToken) -> Option<Self> {
         let words = settings.config.notify.command.as_ref()?.words();
         let grace = Grace { period: Duration::from_secs(1), hurry: hurry.clone() };
-        let launcher = Launcher {
-            wrapper: Vec::new(),
-            cwd: settings.project.clone(),
-            env: (*settings.environment).clone(),
-            mark: Mark::of(batch_dir),
-            grace,
-        };
+        let launcher =
+            Launcher::plain(settings.project.clone(), (*settings.environment).clone(), Mark::of(batch_dir), grace);
         let ((events, mut queue), skip_to_last) = (mpsc::unbounded_channel::<Event>(), CancellationToken::new());
         let (behind, stop) = (skip_to_last.clone(), hurry.clone());
         let delivering = actix::spawn(async move {

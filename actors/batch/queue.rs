@@ -13,21 +13,38 @@ use crate::{
 };
 
 impl State {
-    /// A job keeps its worktree until it lands. Then the next job gets it, with its build caches warm.
+    /// A job keeps its worktree until it lands, and the next job gets it with its build caches warm. One that failed
+    /// keeps it until no other is free.
     pub(super) fn assign_worktree(&mut self, job: usize) {
         let Some(queue) = self.setup.queue.clone() else { return };
-        let number = self.ledger.jobs()[job].queue.worktree.unwrap_or_else(|| {
+        let id = self.ledger.jobs()[job].status.id.clone();
+        self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
+        let own = self.ledger.jobs()[job].queue.worktree;
+        let number =
+            own.or_else(|| self.ledger.batch_mut().free_worktrees.pop()).or_else(|| self.take_spare_worktree());
+        let number = number.unwrap_or_else(|| {
             let batch = self.ledger.batch_mut();
-            batch.free_worktrees.pop().unwrap_or_else(|| {
-                batch.worktrees += 1;
-                batch.worktrees
-            })
+            batch.worktrees += 1;
+            batch.worktrees
         });
         let batch = self.ledger.batch().status.batch_id.clone();
         let record = self.ledger.job_mut(job);
-        record.queue.worktree = Some(number);
+        (record.queue.worktree, record.queue.is_saved) = (Some(number), false);
         record.status.cwd = queue.worktree(&batch, number).join(&self.facts[job].folder).components().collect();
         record.status.branch = Some(QueueSetup::job_branch(&batch, &record.status.id));
+    }
+
+    fn take_spare_worktree(&mut self) -> Option<u32> {
+        let holder = self.ledger.batch_mut().spare_worktrees.pop()?;
+        self.ledger.position(&holder).and_then(|holder| self.ledger.job_mut(holder).queue.worktree.take())
+    }
+
+    /// For a job that has ended without landing.
+    pub(super) fn offer_worktree(&mut self, job: usize) {
+        let record = &self.ledger.jobs()[job];
+        let id = (record.queue.is_saved && record.queue.worktree.is_some()).then(|| record.status.id.clone());
+        let spare = &mut self.ledger.batch_mut().spare_worktrees;
+        spare.extend(id.filter(|id| !spare.contains(id)));
     }
 
     /// A job holds its areas until it has landed, so that the next one in them starts from its work.

@@ -215,9 +215,10 @@ impl State {
 
     /// The lanes in which a job could start now.
     pub(super) fn lanes(&self) -> Vec<LaneKey> {
-        // In a queue, checking does not hold a coding slot.
+        // In a queue, checking does not hold a coding slot. It does hold a folder, so it cannot fall far behind.
         let slots = || self.live.values().filter(|live| live.running || self.setup.queue.is_none()).count();
-        let has_room = self.ledger.batch().ceiling.is_none_or(|ceiling| slots() < ceiling);
+        let has_room =
+            self.ledger.batch().ceiling.is_none_or(|ceiling| slots() < ceiling && self.live.len() / 2 < ceiling);
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.let_go;
         self.schedule.lanes().filter(|_| may_start).cloned().collect()
     }

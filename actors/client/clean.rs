@@ -9,6 +9,7 @@ use super::{Client, Reply};
 use crate::{
     adapters::{files, lock::Lock},
     batch::sweep_leftovers,
+    checkout::SavedCheckout,
     landing::Leftovers,
     model::{BatchId, IoContext, Result, text::some_of},
     remote::remove_refs,
@@ -91,10 +92,11 @@ impl Client {
         }
         let ((batch, jobs), setup) = (self.store.batch_and_jobs(id)?, self.store.setup(id)?);
         let has_ended = batch.status.status.has_ended();
-        if lock.is_some() && !has_ended {
+        if lock.is_some() {
             *processes += actix::System::new().block_on(sweep_leftovers(
                 self.store.clone(),
                 id.clone(),
+                self.settings.clone(),
                 CancellationToken::new(),
             ))?;
             self.store.take_over(id, None)?;
@@ -106,38 +108,39 @@ impl Client {
         if !is_given_up && is_needed {
             return Ok(Some("an unfinished rerun reads its results".into()));
         }
-        let leftovers = setup
-            .queue
-            .as_ref()
-            .map(|queue| Leftovers::of(queue, &self.settings.environment, &batch, &jobs))
-            .transpose()?;
-        let unlanded: Vec<_> = leftovers
-            .iter()
-            .filter(|_| !options.force)
-            .flat_map(Leftovers::unlanded)
-            .map(|job| &job.status.id)
-            .collect();
+        if !options.force && !batch.status.removed_work.is_empty() {
+            let files = some_of(batch.status.removed_work.iter().map(|file| file.display()));
+            return Ok(Some(format!(
+                "it has the only copy of {files}, which `undo` puts back; --force removes that too"
+            )));
+        }
+        let git = self.settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
+        let leftovers = setup.queue.as_ref().map(|queue| Leftovers::of(queue, &git, &batch, &jobs)).transpose()?;
+        let unlanded = leftovers.as_ref().filter(|_| !options.force).map_or(Ok(Vec::new()), Leftovers::unlanded)?;
         if !unlanded.is_empty() {
             return Ok(Some(format!(
                 "it has work that never landed, of {}; --force removes that too",
-                some_of(unlanded)
+                some_of(unlanded.iter().map(|job| &job.status.id))
             )));
         }
         if !options.dry_run {
             if setup.runs_on_hosts() {
-                let removed = actix::System::new().block_on(remove_refs(&self.settings, &setup, id));
+                let removed = actix::System::new().block_on(remove_refs(&setup, id, &git));
                 match removed {
                     Err(error) if !options.force => return Ok(Some(format!("{error}; --force leaves its refs there"))),
                     removed => removed.unwrap_or_else(|error| tracing::warn!("the refs of {id} are left: {error}")),
                 }
             }
             if let Some(leftovers) = leftovers {
-                leftovers.remove_worktrees(true)?;
+                leftovers.remove_folders(true)?;
                 leftovers.remove_branches()?;
                 // While it is unfinished, no other batch can have the branch.
-                (!has_ended).then(|| leftovers.remove_checks_worktree()).transpose()?;
+                (!has_ended).then(|| leftovers.remove_checks_folder()).transpose()?;
             }
-            files::if_present(fs::remove_dir_all(&folder.0)).cannot("remove", &folder.0)?;
+            SavedCheckout::of(&self.settings, id).remove()?;
+            [&self.store.dir().caches().join(id.as_str()), &folder.0]
+                .into_iter()
+                .try_for_each(|path| files::remove(path))?;
             self.store.remove_batch(id)?;
         }
         Ok(None)

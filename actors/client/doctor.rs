@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Client {
-    /// Checks Node, pi, the model and its credentials, git, the store, stale owners and leftover processes. Each gives
+    /// Checks Node, pi, the model and its credentials, the sandbox, git, the store, stale owners and leftover processes. Each gives
     /// a finding or more, unless it depends on one that failed. pi is started, and no model is called.
     pub fn doctor(&self) -> Reply<Vec<Finding>> {
         let client = self.clone();
@@ -40,18 +40,26 @@ impl Client {
         })
     }
 
+    /// The doctor's finding about the sandbox alone. It is a warning if only a queue can be confined here.
+    pub fn sandbox(&self) -> Reply<Finding> {
+        let settings = self.settings.clone();
+        Reply::from_thread(move |_| {
+            toolchain::with_scratch_state(&settings).map(|(settings, _scratch)| toolchain::sandbox(&settings))
+        })
+    }
+
     fn git(&self) -> Finding {
-        let (project, environment) = (&self.settings.project, &self.settings.environment);
+        let (project, supervision) = (&self.settings.project, &self.settings.git());
         let [major, minor] = git::OLDEST;
         let install = format!("install git {major}.{minor} or later");
-        let tree = Git::around(project, environment);
-        let version = match git::version(project, environment) {
+        let tree = Git::around(project, supervision);
+        let version = match git::version(project, supervision) {
             Ok(version) => version,
             Err(fault) if tree.is_some() => return Finding::problem(Subject::Git, fault.message, install),
             Err(fault) => return Finding::warning(Subject::Git, fault.message, install),
         };
         let name = version.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
-        match tree.map(|tree| git::Repository::open(&tree.root, environment).map(|_| tree.root)) {
+        match tree.map(|tree| git::Repository::open(&tree.root, supervision).map(|_| tree.root)) {
             _ if version[..] < git::OLDEST[..] => {
                 Finding::warning(Subject::Git, format!("{name} is too old for a queue"), install)
             }

@@ -8,6 +8,7 @@ mod queue;
 mod reply;
 mod reports;
 mod toolchain;
+mod undo;
 mod watches;
 
 use std::{path::Path, sync::Arc};

@@ -1,28 +1,32 @@
-//! The doctor's look at Node, pi and the model, each started as it would be for a worker.
+//! The doctor's look at the sandbox, and at Node, pi and the model, each started as it would be for a worker.
 
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     adapters::{
+        git::root_of,
         pi::{Invocation, OLDEST_NODE, PI_VERSION, preflight},
         process::{self, Launcher, sweep},
         prompts::Prompts,
+        sandbox::{ALLOW_NAMESPACES, Sandbox},
     },
     model::{
-        Config, Finding, IoContext, Result, Severity, Subject,
+        Config, Error, Finding, IoContext, Result, SandboxConfig, Severity, Subject,
         text::{one_line, version},
     },
     plan::Settings,
-    worker::Host,
+    worker::{Confinement, Host},
 };
 
 const INSTALL: &str = "run `pi-actors doctor --install`, and put the folder that it names first on PATH";
 
 pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
-    // The worker extension has to be somewhere, and the state folder may be what is broken.
-    let scratch = tempfile::tempdir().cannot("write in", &std::env::temp_dir())?;
-    let mut settings = settings.clone();
-    settings.config.state_dir = scratch.path().to_owned();
+    let (mut settings, _scratch) = with_scratch_state(settings)?;
+    let sandbox = sandbox(&settings);
+    if sandbox.severity == Severity::Problem {
+        // The rest can still be looked at.
+        settings.config.sandbox = SandboxConfig { enabled: false, network: true, ..settings.config.sandbox };
+    }
     let config = &settings.config;
     let workers = Trial::new(&settings, config)?;
     Prompts::read(workers.host.prompts_dir.as_deref())?;
@@ -42,13 +46,46 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         }
     }
     sweep(vec![workers.launcher.mark], &workers.launcher.grace).await;
-    Ok([node, pi].into_iter().chain(models).collect())
+    workers.confinement.tidy();
+    Ok([node, pi].into_iter().chain(models).chain([sandbox]).collect())
+}
+
+/// The worker extension has to be somewhere, and the state folder may be what is broken.
+pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempfile::TempDir)> {
+    let (mut settings, scratch) = (settings.clone(), tempfile::tempdir().cannot("write in", &std::env::temp_dir())?);
+    settings.config.state_dir = scratch.path().to_owned();
+    Ok((settings, scratch))
+}
+
+pub(super) fn sandbox(settings: &Settings) -> Finding {
+    let problem = |fault: Error| Finding::problem(Subject::Sandbox, fault.message, "until then, no job can start");
+    let host = match Host::new(settings, &settings.config, [].into()) {
+        Ok(host) => host,
+        Err(fault) => return problem(fault),
+    };
+    let Some(rules) = &host.sandbox else {
+        let found = "it is off, so jobs can write and read all that you can";
+        return Finding::warning(Subject::Sandbox, found, "leave sandbox.enabled out of your settings");
+    };
+    let check = |checkouts| rules.check(checkouts, host.scratch(&settings.state_dir().0, None));
+    let checkout = root_of(&settings.project).unwrap_or(&settings.project).to_owned();
+    let Sandbox { mechanism, lacks, .. } = rules.sandbox();
+    match (check(Some(vec![checkout])), check(None)) {
+        (Ok(()), _) => Finding::ok(Subject::Sandbox, mechanism.to_string()),
+        (Err(_), Ok(())) => Finding::warning(
+            Subject::Sandbox,
+            format!("{mechanism}, which serves a queue but no plain batch; {}", lacks.as_deref().unwrap_or_default()),
+            format!("run with --branch NAME, or {ALLOW_NAMESPACES}"),
+        ),
+        (Err(_), Err(fault)) => problem(fault),
+    }
 }
 
 struct Trial<'a> {
     config: &'a Config,
     host: Host,
     launcher: Launcher,
+    confinement: Confinement,
 }
 
 impl<'a> Trial<'a> {
@@ -56,8 +93,9 @@ impl<'a> Trial<'a> {
         let variables = config.worker.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         let host = Host::new(settings, config, variables.collect())?;
         let mark = settings.state_dir().0;
-        let launcher = host.launcher(&settings.project, &mark, &config.limits, &CancellationToken::new());
-        Ok(Self { config, host, launcher })
+        let (launcher, confinement) =
+            host.trial_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;
+        Ok(Self { config, host, launcher, confinement })
     }
 
     /// The last line that the program prints for `--version`, or why it printed none.

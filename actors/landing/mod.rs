@@ -9,7 +9,7 @@ mod start;
 mod suite;
 mod tidy;
 
-use std::{collections::VecDeque, rc::Rc};
+use std::collections::VecDeque;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio_util::sync::CancellationToken;
@@ -17,13 +17,13 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use messages::{Candidate, Fate, News, Withdraw};
 pub(crate) use start::{baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
-pub(crate) use tidy::Leftovers;
+pub(crate) use tidy::{Leftovers, convert_linked_worktrees};
 
-use crate::model::JobId;
+use crate::model::{ErrorCode, JobId};
 use round::Round;
 
 pub(crate) struct Lander {
-    suite: Rc<Suite>,
+    suite: Suite,
     batch: Recipient<News>,
     waiting: VecDeque<Candidate>,
     round: Option<Underway>,
@@ -41,7 +41,7 @@ impl Actor for Lander {
 
 impl Lander {
     pub(crate) fn new(suite: Suite, batch: Recipient<News>) -> Self {
-        Self { suite: Rc::new(suite), batch, waiting: VecDeque::new(), round: None }
+        Self { suite, batch, waiting: VecDeque::new(), round: None }
     }
 
     fn next_round(&mut self, ctx: &mut Context<Self>) {
@@ -56,11 +56,15 @@ impl Lander {
             withdrawn: Vec::new(),
             stop: stop.clone(),
         });
-        let mut round = Round { suite: Rc::clone(&self.suite), batch: self.batch.clone(), stop, candidates };
+        let mut round = Round { suite: self.suite.until(&stop), batch: self.batch.clone(), stop, candidates };
         let running = async move { (round.run().await, round.candidates) };
         ctx.spawn(running.into_actor(self).map(|(ran, undecided), lander, ctx| {
             undecided.into_iter().rev().for_each(|candidate| lander.waiting.push_front(candidate));
             let withdrawn = lander.round.take().map(|round| round.withdrawn).unwrap_or_default();
+            // A git that was stopped is no fault. What it may have done, the next round finds by the intents.
+            let ran = ran.or_else(|error| {
+                if error.code == ErrorCode::Stopped && !withdrawn.is_empty() { Ok(()) } else { Err(error) }
+            });
             if let Err(error) = &ran {
                 lander.batch.do_send(News::Broken(error.message.clone()));
             }

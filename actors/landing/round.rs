@@ -1,22 +1,17 @@
 //! One round of landing: chain some candidates on the tip, check the chain, and move the branch as far as it is good.
 
-use std::{path::Path, rc::Rc};
-
 use actix::Recipient;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{Candidate, Fate, News, Suite, bisect::Bisection, start::refuse_if_checked_out};
 use crate::{
-    adapters::{
-        blocking,
-        git::{Workspace, Worktree},
-    },
-    model::{Error, QueueSetup, Result},
+    adapters::git::{self, WorkFolder, Workspace},
+    model::{Error, Result},
 };
 
 pub(super) struct Round {
-    pub suite: Rc<Suite>,
+    pub suite: Suite,
     pub batch: Recipient<News>,
     pub stop: CancellationToken,
     /// Those that have no fate yet. When the round is over, they go back to the front of the line.
@@ -32,8 +27,8 @@ struct Chain {
 
 impl Round {
     pub(super) async fn run(&mut self) -> Result<()> {
-        let (suite, candidates) = (Suite::clone(&self.suite), self.candidates.clone());
-        let Chain { mut tip, links, decided } = blocking(move || chain(&suite, candidates)).await?;
+        let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
+        let Chain { mut tip, links, decided } = git::call(move || chain(&suite, candidates)).await?;
         for (candidate, fate) in decided {
             self.decide(&candidate, fate).await?;
         }
@@ -65,14 +60,8 @@ impl Round {
 
     /// False if someone else has moved the branch, so that the chain has to be made again.
     async fn land(&mut self, stretch: &[(Candidate, String)], tip: &str) -> Result<bool> {
-        let suite = Suite::clone(&self.suite);
-        let is_a_jobs = |folder: &Path, setup: &QueueSetup| {
-            folder.starts_with(&setup.worktree_dir) && folder.with_extension("json").exists()
-        };
-        blocking(move || {
-            refuse_if_checked_out(suite.repository(), &suite.setup, |folder| is_a_jobs(folder, &suite.setup))
-        })
-        .await?;
+        let suite = self.suite.clone();
+        git::call(move || refuse_if_checked_out(suite.repository(), &suite.setup)).await?;
         let (stored, is_stored) = oneshot::channel();
         for (announced, commit) in stretch {
             self.candidates
@@ -85,8 +74,8 @@ impl Round {
             stored,
         ));
         is_stored.await.unwrap_or_else(|_| Err(Error::stopped()))?;
-        let (suite, tip, to) = (Suite::clone(&self.suite), tip.to_owned(), stretch[stretch.len() - 1].1.clone());
-        let moved = blocking(move || {
+        let (suite, tip, to) = (self.suite.clone(), tip.to_owned(), stretch[stretch.len() - 1].1.clone());
+        let moved = git::call(move || {
             let (repository, setup) = (suite.repository(), &suite.setup);
             match repository.move_branch(&setup.branch, &to, Some(&tip)) {
                 Err(_) if repository.tip(&setup.branch)? != tip => Ok(false),
@@ -102,13 +91,11 @@ impl Round {
 
     async fn decide(&mut self, candidate: &Candidate, fate: Fate) -> Result<()> {
         if let Fate::Landed(commit) = fate.clone() {
-            let worktree = Worktree { path: candidate.worktree.clone(), ..self.suite.worktree.clone() };
-            let workspace = Workspace { worktree, branch: candidate.branch.clone() };
-            // The job's branch then shows as merged, and its worktree is free for the next job.
-            blocking(move || {
-                workspace
-                    .abandon()
-                    .and_then(|()| workspace.worktree.repository.move_branch(&workspace.branch, &commit, None))
+            let folder = WorkFolder { path: candidate.worktree.clone(), ..self.suite.folder.clone() };
+            let workspace = Workspace { folder, branch: candidate.branch.clone() };
+            // The job's branch then shows as merged, and its folder is free for the next job.
+            git::call(move || {
+                workspace.pass_on().and_then(|()| workspace.repository().move_branch(&workspace.branch, &commit, None))
             })
             .await?;
         }
@@ -123,8 +110,10 @@ fn chain(suite: &Suite, candidates: Vec<Candidate>) -> Result<Chain> {
     let mut chain = Chain { tip: repository.tip(&suite.setup.branch)?, links: Vec::new(), decided: Vec::new() };
     for candidate in candidates {
         // A crash may have come between moving the branch and saying so.
+        let has_landed =
+            |commit: &String| Ok::<_, Error>(repository.leads_to(commit, &chain.tip)?.then(|| commit.clone()));
         if let Some(commit) =
-            candidate.landing.intents.iter().find(|commit| repository.is_ancestor(commit, &chain.tip)).cloned()
+            candidate.landing.intents.iter().find_map(|commit| has_landed(commit).transpose()).transpose()?
         {
             chain.decided.push((candidate, Fate::Landed(commit)));
             continue;

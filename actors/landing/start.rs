@@ -8,8 +8,7 @@ use super::Suite;
 use crate::{
     adapters::{
         artifacts::StateDir,
-        blocking,
-        git::{OLDEST as OLDEST_GIT, Repository},
+        git::{self, OLDEST as OLDEST_GIT, Repository},
         lock::Lock,
         store::Store,
     },
@@ -30,7 +29,7 @@ pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDi
     if repository.version()?[..] < OLDEST_GIT[..] {
         return Err(refusal(format!("a queue needs git {}.{} or later", OLDEST_GIT[0], OLDEST_GIT[1])));
     }
-    if !repository.is_branch_name(branch) {
+    if !repository.is_branch_name(branch)? {
         return Err(refusal(format!("queue.branch: git does not take `{branch}` as a branch's name")));
     }
     let path = repository.lock_path(&format!("branch-{:016x}", digest(branch)))?;
@@ -56,12 +55,8 @@ pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDi
 }
 
 /// Moving a branch under someone's checkout would make their files look like the undoing of every job.
-pub(super) fn refuse_if_checked_out(
-    repository: &Repository,
-    setup: &QueueSetup,
-    ours: impl Fn(&std::path::Path) -> bool,
-) -> Result<()> {
-    match repository.checkouts()?.into_iter().find(|(branch, folder)| *branch == setup.branch && !ours(folder)) {
+pub(super) fn refuse_if_checked_out(repository: &Repository, setup: &QueueSetup) -> Result<()> {
+    match repository.checkouts()?.into_iter().find(|(branch, _)| *branch == setup.branch) {
         Some((branch, folder)) => Err(refusal(format!(
             "the branch {branch} is checked out in {}; switch that checkout to another branch",
             folder.display()
@@ -72,35 +67,38 @@ pub(super) fn refuse_if_checked_out(
 
 /// Checks the commit that the queue starts from, and makes the branch if it is new. Returns warnings.
 pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<Vec<String>> {
-    let looked = suite.clone();
-    let (existing, start, warnings) = blocking(move || look(&looked)).await?;
+    let (suite, looked) = (suite.until(stop), suite.until(stop));
     suite.sweep().await;
+    let (existing, start, warnings) = git::call(move || look(&looked)).await?;
     let failures = match suite.config.setup.is_empty() && suite.config.checks.is_empty() {
         true => Ok(Some(Vec::new())),
         false => suite.failures(&start, stop, |command| tracing::info!(command, "checking the baseline")).await,
     };
-    let suite = suite.clone();
-    blocking(move || {
+    git::call(move || {
         let passed = failures.and_then(|failures| match failures.ok_or_else(Error::stopped)?.first() {
             Some(check) => Err(refusal(format!(
                 "the baseline fails before any job has run, so no work could land: {}: {}\n{}",
                 check.key, check.detail, check.output
             ))),
             None if existing => Ok(()),
-            None => suite.repository().move_branch(&suite.setup.branch, &start, Some("")),
+            None => suite.repository().create_branch(&suite.setup.branch, &start),
         });
-        passed.inspect_err(|_| drop(suite.worktree.remove_with_folder())).map(|()| warnings)
+        passed.inspect_err(|_| drop(suite.folder.remove())).map(|()| warnings)
     })
     .await
 }
 
 fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     let (repository, Suite { setup, config, .. }) = (suite.repository(), suite);
-    refuse_if_checked_out(repository, setup, |_| false)?;
-    let existing = repository.branch(&setup.branch);
+    repository.convert_linked_worktrees(std::slice::from_ref(&suite.folder.path), None)?;
+    refuse_if_checked_out(repository, setup)?;
+    let existing = repository.branch(&setup.branch)?;
     let no_base =
         || refusal(format!("queue.base: `{}` names no commit; commit something first, or mend the name", config.base));
-    let start = existing.clone().or_else(|| repository.commit_named(config.base.trim())).ok_or_else(no_base)?;
+    let start = match &existing {
+        Some(tip) => tip.clone(),
+        None => repository.commit_named(config.base.trim())?.ok_or_else(no_base)?,
+    };
     for file in &setup.copied {
         if repository.tracks(&start, file)? {
             return Err(refusal(format!(

@@ -1,4 +1,4 @@
-//! Runs a queue's `setup` and `checks` on a commit, in a worktree kept for that.
+//! Runs a queue's `setup` and `checks` on a commit, in a folder kept for that.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -8,21 +8,23 @@ use crate::{
     acceptance::run_checks,
     adapters::{
         blocking,
-        git::{Repository, Worktree},
+        git::{self, Repository, Supervision, WorkFolder},
+        ports::Ports,
         process::{Launcher, Mark, sweep},
     },
     model::{Check, Config, QueueConfig, QueueSetup, Result, text::digest},
-    worker::Host,
+    plan::Settings,
+    worker::{Host, Place},
 };
 
 #[derive(Clone)]
 pub(crate) struct Suite {
     pub(super) setup: QueueSetup,
     pub(super) config: QueueConfig,
-    pub(super) worktree: Worktree,
+    pub(super) folder: WorkFolder,
+    host: Host,
     launcher: Launcher,
     limit: Duration,
-    sweep: bool,
 }
 
 /// It depends on the branch and not the batch, so that the next owner of the branch finds what a killed one left.
@@ -31,28 +33,34 @@ pub(crate) fn checks_worktree(setup: &QueueSetup) -> PathBuf {
 }
 
 impl Suite {
+    /// Blocks.
     pub(crate) fn new(
-        repository: Repository,
+        settings: &Settings,
         setup: &QueueSetup,
         config: &Config,
-        host: &Host,
+        host: Host,
         hurry: &CancellationToken,
-    ) -> Self {
+    ) -> Result<Self> {
         let path = checks_worktree(setup);
-        let launcher = host.launcher(&path.join(&setup.project), &path, &config.limits, hurry);
-        let worktree = Worktree { repository, path, copied: setup.copied.clone() };
-        Self {
+        let repository = Repository::open(&setup.root, &settings.git_for(config, &path, hurry))?;
+        Ok(Self {
             setup: setup.clone(),
             config: config.queue.clone(),
-            worktree,
-            launcher,
+            launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, hurry),
+            folder: WorkFolder { repository, path, copied: setup.copied.clone() },
+            host,
             limit: config.limits.command.0,
-            sweep: host.sweep,
-        }
+        })
     }
 
     pub(crate) fn repository(&self) -> &Repository {
-        &self.worktree.repository
+        &self.folder.repository
+    }
+
+    /// The same, whose calls to git `stop` cuts short.
+    pub(super) fn until(&self, stop: &CancellationToken) -> Self {
+        let folder = WorkFolder { repository: self.repository().clone().until(stop), ..self.folder.clone() };
+        Self { folder, ..self.clone() }
     }
 
     /// The checks that failed, at the last of the tries. Nothing, if they were stopped.
@@ -64,20 +72,29 @@ impl Suite {
     ) -> Result<Option<Vec<Check>>> {
         let mut failed = Vec::new();
         for _ in 0..=self.config.check_retries {
-            let (worktree, commit) = (self.worktree.clone(), commit.to_owned());
-            blocking(move || worktree.reset(&commit)).await?;
+            let (folder, host, commit) = (self.folder.clone(), self.host.clone(), commit.to_owned());
+            let (confinement, ports) = git::call(move || {
+                folder.reset(&commit, None, true)?;
+                let scratch = host.scratch(&folder.path, Some(WorkFolder::caches(&folder.path)));
+                let place = Place { writable: vec![folder.path], checkouts: Vec::new(), scratch };
+                Ok((host.confine(place, None)?, Ports::take()?))
+            })
+            .await?;
+            let mut launcher = Launcher { sandbox: confinement.for_commands.clone(), ..self.launcher.clone() };
+            launcher.env.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
             let ran = async {
                 let mut checks =
-                    run_checks("queue.setup", &self.config.setup, &self.launcher, (self.limit, stop), &doing).await?;
+                    run_checks("queue.setup", &self.config.setup, &launcher, (self.limit, stop), &doing).await?;
                 if checks.iter().all(|check| check.passed) {
                     checks =
-                        run_checks("queue.checks", &self.config.checks, &self.launcher, (self.limit, stop), &doing)
-                            .await?;
+                        run_checks("queue.checks", &self.config.checks, &launcher, (self.limit, stop), &doing).await?;
                 }
+                confinement.explain_failures(&mut checks, &launcher.cwd);
                 Some(checks)
             };
             let checks = ran.await;
             self.sweep().await;
+            blocking(move || confinement.tidy()).await;
             let Some(checks) = checks else { return Ok(None) };
             failed = checks.into_iter().filter(|check| !check.passed).collect();
             if failed.is_empty() {
@@ -88,6 +105,7 @@ impl Suite {
     }
 
     pub(super) async fn sweep(&self) {
-        sweep(self.sweep.then(|| Mark::of(&self.worktree.path)).into_iter().collect(), &self.launcher.grace).await;
+        let commands = self.host.sweep.then(|| Mark::of(&self.folder.path));
+        sweep(commands.into_iter().chain([Supervision::mark(&self.folder.path)]).collect(), &self.launcher.grace).await;
     }
 }

@@ -1,15 +1,24 @@
-//! Takes a queue's worktrees and branches away, once their work is safe.
+//! Takes a queue's folders and branches away, once their work is safe.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use super::suite::checks_worktree;
 use crate::{
-    adapters::{
-        git::{Repository, Workspace, Worktree},
-        process::Environment,
-    },
-    model::{BatchRecord, JobRecord, QueueSetup, Result},
+    adapters::git::{Repository, Saving, Supervision, WorkFolder, Workspace},
+    model::{BatchId, BatchRecord, ErrorCode, JobRecord, QueueSetup, Result, text::some_of},
 };
+
+/// For the owner of a batch, before it touches the batch's folders. With `has_branch` it owns the branch too.
+pub(crate) fn convert_linked_worktrees(
+    repository: &Repository,
+    setup: &QueueSetup,
+    batch: &BatchId,
+    has_branch: bool,
+) -> Result<()> {
+    let folders =
+        [setup.worktree_dir.join(batch.as_str())].into_iter().chain(has_branch.then(|| checks_worktree(setup)));
+    repository.convert_linked_worktrees(&folders.collect::<Vec<_>>(), has_branch.then_some(&setup.branch))
+}
 
 pub(crate) struct Leftovers<'a> {
     repository: Repository,
@@ -21,70 +30,76 @@ pub(crate) struct Leftovers<'a> {
 impl<'a> Leftovers<'a> {
     pub(crate) fn of(
         setup: &'a QueueSetup,
-        env: &Arc<Environment>,
+        git: &Supervision,
         batch: &'a BatchRecord,
         jobs: &'a [JobRecord],
     ) -> Result<Self> {
-        Ok(Self { repository: Repository::open(&setup.root, env)?, setup, batch, jobs })
+        Ok(Self { repository: Repository::open(&setup.root, git)?, setup, batch, jobs })
     }
 
-    fn worktree(&self, path: std::path::PathBuf) -> Worktree {
-        Worktree { repository: self.repository.clone(), path, copied: self.setup.copied.clone() }
+    fn folder(&self, path: PathBuf) -> WorkFolder {
+        WorkFolder { repository: self.repository.clone(), path, copied: self.setup.copied.clone() }
     }
 
-    /// A worktree whose work cannot be saved stays, unless `force` says otherwise.
-    pub(crate) fn remove_worktrees(&self, force: bool) -> Result<()> {
+    /// A folder whose work cannot be saved stays, unless `force` says otherwise.
+    pub(crate) fn remove_folders(&self, force: bool) -> Result<()> {
+        let status = &self.batch.status;
+        convert_linked_worktrees(&self.repository, self.setup, &status.batch_id, !status.status.has_ended())?;
         for number in 1..=self.batch.worktrees {
-            let worktree = self.worktree(self.setup.worktree(&self.batch.status.batch_id, number));
-            let branch = self
-                .jobs
-                .iter()
-                .find(|job| job.queue.worktree == Some(number))
-                .and_then(|job| job.status.branch.clone());
-            let unsaved = branch
-                .map(|branch| Workspace { worktree: worktree.clone(), branch })
-                .filter(|workspace| !force && workspace.base().is_some());
-            match unsaved.map(|workspace| workspace.save()) {
-                Some(Err(error)) => {
-                    tracing::warn!("{} is kept, since its work could not be saved: {error}", worktree.path.display())
-                }
-                _ => worktree.remove_with_folder()?,
+            let folder = self.folder(self.setup.worktree(&status.batch_id, number));
+            let job = self.jobs.iter().find(|job| !force && job.queue.worktree == Some(number));
+            let branch = job.and_then(|job| job.status.branch.clone());
+            match branch.map_or(Ok(()), |branch| save(&Workspace { folder: folder.clone(), branch })) {
+                Ok(()) => folder.remove()?,
+                Err(error) => tracing::warn!("{} is kept: {error}", folder.path.display()),
             }
         }
         Ok(())
     }
 
     /// Only for the owner of the branch, since the next batch on it uses the same one.
-    pub(crate) fn remove_checks_worktree(&self) -> Result<()> {
-        self.worktree(checks_worktree(self.setup)).remove_with_folder()
+    pub(crate) fn remove_checks_folder(&self) -> Result<()> {
+        self.folder(checks_worktree(self.setup)).remove()
     }
 
-    /// The jobs whose branch or worktree has work that the integration branch lacks.
-    pub(crate) fn unlanded(&self) -> impl Iterator<Item = &'a JobRecord> {
-        let tip = self.repository.branch(&self.setup.branch);
-        self.jobs.iter().filter(move |job| {
-            let worktree = job.queue.worktree.map(|number| self.setup.worktree(&self.batch.status.batch_id, number));
-            let head = job.status.branch.as_ref().and_then(|branch| self.repository.branch(branch));
-            let landed =
-                || job.status.commit.iter().chain(self.jobs.iter().filter_map(|job| job.status.commit.as_ref()));
-            let is_lacking = |head: &String| match &tip {
-                Some(tip) => !self.repository.is_ancestor(head, tip),
-                // The user has deleted the branch, having merged it or not wanting it.
-                None => {
-                    !self.repository.is_ancestor(head, "HEAD")
-                        && !landed().any(|commit| commit == head || self.repository.is_ancestor(head, commit))
-                }
-            };
-            worktree.is_some_and(|worktree| worktree.exists()) || head.as_ref().is_some_and(is_lacking)
-        })
+    /// The jobs whose branch or folder has work that the integration branch lacks.
+    pub(crate) fn unlanded(&self) -> Result<Vec<&'a JobRecord>> {
+        let Self { repository, setup, jobs, .. } = self;
+        // The user may have deleted the branch, having merged it or not wanting it.
+        let tips = match repository.branch(&setup.branch)? {
+            Some(tip) => vec![tip],
+            None => {
+                let landed = jobs.iter().filter_map(|job| job.status.commit.as_deref()).rev();
+                let named = landed.chain(["HEAD"]).filter_map(|name| repository.commit_named(name).transpose());
+                named.collect::<Result<_>>()?
+            }
+        };
+        let is_lacking = |job: &JobRecord| {
+            let Some(branch) = &job.status.branch else { return Ok(false) };
+            let Some(head) = repository.branch(branch)?.filter(|head| !tips.contains(head)) else { return Ok(false) };
+            tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(&head, tip)?))
+        };
+        let has_folder = |job: &JobRecord| {
+            job.queue.worktree.is_some_and(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
+        };
+        let unlanded = |job| is_lacking(job).map(|lacks| (lacks || has_folder(job)).then_some(job)).transpose();
+        jobs.iter().filter_map(unlanded).collect()
     }
 
     /// Never the integration branch, nor one that someone has checked out.
     pub(crate) fn remove_branches(&self) -> Result<()> {
         let checkouts = self.repository.checkouts()?;
         let branches = self.jobs.iter().filter_map(|job| job.status.branch.as_ref());
-        branches
-            .filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch))
-            .try_for_each(|branch| self.repository.delete_branch(branch))
+        self.repository.delete_branches(branches.filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))
     }
+}
+
+/// A save that has failed is not made again, since it may have hung.
+fn save(workspace: &Workspace) -> Result<()> {
+    let left_out = match workspace.note()?.map(|note| note.saving) {
+        None => Vec::new(),
+        Some(Saving::Failed) => vec![format!("it holds work that the branch {} lacks", workspace.branch)],
+        Some(Saving::Due | Saving::Done) => workspace.save(&[])?.left_out,
+    };
+    if left_out.is_empty() { Ok(()) } else { Err(ErrorCode::Io.because(some_of(left_out))) }
 }

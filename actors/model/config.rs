@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Contract, FailureKind, Size, Span, TemporalConfig, Usage, status::display_as_json};
+use super::{Contract, FailureKind, SandboxConfig, Size, Span, TemporalConfig, Usage, status::display_as_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -27,6 +27,9 @@ pub(crate) struct Config {
     pub worker: WorkerConfig,
     /// The only pi extensions that workers load.
     pub worker_extensions: WorkerExtensions,
+    /// What the kernel keeps pi, and every command run on a job's work, from writing and reading.
+    #[serde(default = "SandboxConfig::built_in")]
+    pub sandbox: SandboxConfig,
     /// Limits on each attempt, and on each job across its attempts.
     pub limits: Limits,
     /// What a batch may spend. It pauses when it reaches any of these.
@@ -56,6 +59,12 @@ pub(crate) struct Config {
     pub temporal: TemporalConfig,
 }
 
+/// One table of the defaults, for a batch that was stored before the table existed.
+pub(super) fn built_in<T: de::DeserializeOwned>(table: &str) -> T {
+    let mut defaults: toml::Table = include_str!("../../config/default.toml").parse().expect("it is TOML");
+    defaults.remove(table).and_then(|table| table.try_into().ok()).expect("config/default.toml has the table")
+}
+
 impl Config {
     /// The manager is chat-only: nothing of the user's or the project's is loaded into it.
     pub(crate) fn for_manager(&self) -> Self {
@@ -73,7 +82,7 @@ pub(crate) type Variables = BTreeMap<String, Option<String>>;
 pub(crate) struct WorkerConfig {
     /// The program that is pi, and its first arguments.
     pub command: Vec<String>,
-    /// Words that go before pi and every command run on its work, such as a sandbox.
+    /// Words that go before pi and every command run on its work, outside the sandbox.
     pub wrapper: Vec<String>,
     /// As provider/id. Left out, it is the one that pi uses.
     pub model: Option<String>,
@@ -87,6 +96,10 @@ pub(crate) struct WorkerConfig {
     pub env: Variables,
     /// Which of the supervisor's variables workers get: all, none, or those named.
     pub inherit_env: InheritEnv,
+    /// The secret variables that the model's shell may have. Others that are named like a key, token, secret or
+    /// password reach only pi itself and the plan's commands.
+    #[serde(default)]
+    pub secrets: Vec<String>,
     /// Whether pi loads the project's own settings and resources.
     pub trust_project: bool,
     /// Whether what a job leaves running is ended.
@@ -163,7 +176,7 @@ pub(crate) struct Limits {
     pub grace: Span,
     /// This many like tool calls in a row, with like results, are a loop.
     pub repeats: u32,
-    /// How long an acceptance, setup or check command may take.
+    /// How long an acceptance, setup or check command may take, and each call to git.
     pub command: Span,
     /// Each of an attempt's logs stops here.
     pub log_size: Size,

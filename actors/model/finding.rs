@@ -45,6 +45,8 @@ pub enum Subject {
     Model,
     /// The manager's model, where it has one of its own.
     Manager,
+    /// What confines jobs on this machine.
+    Sandbox,
     /// git, and the project's repository.
     Git,
     /// The state folder and its database.

@@ -93,6 +93,9 @@ pub(crate) struct BatchRecord {
     /// How many worktrees there are, and those whose jobs have landed.
     pub worktrees: u32,
     pub free_worktrees: Vec<u32>,
+    /// The failed jobs whose work is on their branches. Each keeps its worktree only until another job needs one.
+    #[serde(default)]
+    pub spare_worktrees: Vec<JobId>,
     /// What is wrong with the batch itself.
     pub incident: Option<Incident>,
 }
@@ -116,6 +119,7 @@ impl BatchRecord {
             quarantines: false,
             worktrees: 0,
             free_worktrees: Vec::new(),
+            spare_worktrees: Vec::new(),
             incident: None,
         }
     }
@@ -129,6 +133,9 @@ pub(crate) struct JobRecord {
     pub next: Next,
     /// Whether an attempt was started and has not been seen to end.
     pub attempting: bool,
+    /// That attempt's `PI_JOB_SLOT`.
+    #[serde(default)]
+    pub slot: u32,
     pub turns: u32,
     pub retries: u32,
     pub fixes: u32,
@@ -153,6 +160,9 @@ pub(crate) struct JobRecord {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct QueueState {
     pub worktree: Option<u32>,
+    /// Whether its last attempt ended with all its work on its branch.
+    #[serde(default)]
+    pub is_saved: bool,
     pub landing: Option<Landing>,
     pub conflicts: u32,
     /// What failed when its last attempt was joined with the branch.
@@ -203,6 +213,7 @@ impl JobRecord {
             status,
             next,
             attempting: false,
+            slot: 0,
             turns: 0,
             retries: 0,
             fixes: 0,

@@ -64,6 +64,9 @@ pub struct BatchStatus {
     pub throttle: BTreeMap<String, ThrottleStatus>,
     /// What looked wrong in the plan or the settings, short of an error.
     pub warnings: Vec<String>,
+    /// Uncommitted files of yours that its jobs deleted, or put back to their commit. `undo` brings them back.
+    #[serde(default)]
+    pub removed_work: Vec<PathBuf>,
     /// The plan's `synthesis` table, which is recorded and never executed.
     pub synthesis: Option<Value>,
     /// The `seq` of the last event that this status reflects.
@@ -78,6 +81,12 @@ impl BatchStatus {
     /// Its counts in words, such as `3 success, 1 error`.
     pub(crate) fn tally(&self) -> String {
         self.counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The uncommitted work that its jobs removed, in words, if they removed any.
+    pub fn removed_work_note(&self) -> Option<String> {
+        let files = super::text::some_of(self.removed_work.iter().map(|file| file.display()));
+        (!files.is_empty()).then(|| format!("Jobs removed uncommitted work of yours, which `undo` puts back: {files}"))
     }
 
     pub(crate) fn new(batch_id: BatchId, batch_name: String, batch_dir: PathBuf, started_at: Timestamp) -> Self {
@@ -100,6 +109,7 @@ impl BatchStatus {
             decisions: Vec::new(),
             throttle: BTreeMap::new(),
             warnings: Vec::new(),
+            removed_work: Vec::new(),
             synthesis: None,
             last_seq: 0,
             counts: BTreeMap::new(),

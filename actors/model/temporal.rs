@@ -45,12 +45,7 @@ impl TemporalConfig {
 
     /// For a batch that was stored without the table.
     pub(crate) fn built_in() -> Self {
-        #[derive(Deserialize)]
-        struct Defaults {
-            temporal: TemporalConfig,
-        }
-        let defaults = toml::from_str::<Defaults>(include_str!("../../config/default.toml"));
-        defaults.expect("config/default.toml has the table").temporal
+        super::config::built_in("temporal")
     }
 
     /// Each key with whether it obeys its rule, and the rule. Each holds for a layer alone.

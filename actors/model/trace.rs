@@ -33,6 +33,8 @@ pub(crate) enum Act {
     Run { cwd: PathBuf, paths: Vec<String>, forbidden: Vec<String> },
     /// A tool that can write anywhere was open.
     Shell,
+    /// A worker that tells of none of its tools ran. It can write anywhere.
+    Untold,
     /// A shell command put something in the background.
     Detached,
     /// The write or edit tool was open on this file.

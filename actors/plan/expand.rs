@@ -47,9 +47,12 @@ impl ExpandedPlan {
 impl Plan {
     /// Checks the plan and fills in its templates. It starts nothing and writes nothing.
     pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
-        let tables = self.file.tables();
+        let mut tables = self.file.tables();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
-        let is_queue = self.file.queue.is_some();
+        if let Some(branch) = &self.branch {
+            layers::merge(&mut tables, &json!({"queue": {"branch": branch}}));
+        }
+        let is_queue = tables.get("queue").is_some();
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
         let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
         let config = layers::layered(queue_defaults.iter().chain(written()))?;

@@ -56,6 +56,10 @@ pub(super) struct PlanFile {
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::WorkerConfig>")]
     worker: Option<Value>,
+    /// What the kernel keeps pi, and every command run on a job's work, from writing and reading.
+    #[serde(default, deserialize_with = "super::strict::table")]
+    #[schemars(!default, with = "Option<model::SandboxConfig>")]
+    sandbox: Option<Value>,
     /// Limits on each attempt, and on each job across its attempts.
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::Limits>")]
@@ -80,10 +84,10 @@ pub(super) struct PlanFile {
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::ManagerConfig>")]
     manager: Option<Value>,
-    /// Gives each job a worktree, and lands its work on a branch.
+    /// Gives each job a repository of its own, and lands its work on a branch.
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::QueueConfig>")]
-    pub queue: Option<Value>,
+    queue: Option<Value>,
     /// What the manager may spend on failures. It acts for a queue, and wherever this table is written.
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::Recovery>")]
@@ -95,6 +99,7 @@ impl PlanFile {
     pub(super) fn tables(&self) -> Value {
         table([
             ("worker", &self.worker),
+            ("sandbox", &self.sandbox),
             ("limits", &self.limits),
             ("budget", &self.budget),
             ("retry", &self.retry),

@@ -50,9 +50,11 @@ pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Co
 fn typed(all: Value) -> Result<Config, Fault> {
     let config: Config = serde_path_to_error::deserialize(all)
         .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;
-    let Config { worker, limits, budget, retry, throttle, queue, recovery, .. } = &config;
+    let Config { worker, sandbox, limits, budget, retry, throttle, queue, recovery, .. } = &config;
     let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
     let (above_zero, some_time) = ("must be more than 0", "must be longer than 0s");
+    let is_paths = |paths: &[String]| paths.iter().all(|path| !path.trim().is_empty() && !path.contains('\0'));
+    let no_path = "has an entry that is no path";
     let rules = [
         ("stateDir", !config.state_dir.as_os_str().is_empty(), "must name a folder"),
         ("worker.command", worker.command.first().is_some_and(|program| !program.is_empty()), "must name a program"),
@@ -60,6 +62,18 @@ fn typed(all: Value) -> Result<Config, Fault> {
             "worker.model",
             worker.model.as_ref().is_none_or(|model| !model.trim().is_empty()),
             "must name a model, or be left out",
+        ),
+        ("sandbox.write", is_paths(&sandbox.write), no_path),
+        ("sandbox.hide", is_paths(&sandbox.hide), no_path),
+        (
+            "sandbox.write",
+            !sandbox.write.iter().any(|path| path.contains('*')),
+            "takes paths and not patterns; a folder stands for all in it",
+        ),
+        (
+            "sandbox.hide",
+            !sandbox.hide.iter().any(|path| path.trim().strip_suffix('*').unwrap_or(path).contains('*')),
+            "takes a `*` only at the end of a path",
         ),
         ("limits.startup", !limits.startup.0.is_zero(), some_time),
         ("limits.providerSilence", !limits.provider_silence.0.is_zero(), some_time),

@@ -34,6 +34,7 @@ pub use watch::Watch;
 
 pub(crate) use graph::{Graph, Node};
 pub(crate) use layers::{for_job, layered, merge};
+pub(crate) use queue::folder_for_jobs;
 pub(crate) use secrets::Secrets;
 pub(crate) use watch::{line_pattern, watch_warnings};
 
@@ -51,6 +52,8 @@ pub struct Plan {
     origin: Option<std::path::PathBuf>,
     key: Option<String>,
     is_rerun: bool,
+    /// Makes it a queue, whatever its file says.
+    branch: Option<String>,
 }
 
 impl Plan {
@@ -80,6 +83,7 @@ impl Plan {
             origin: None,
             key: None,
             is_rerun: false,
+            branch: None,
         })
     }
 
@@ -88,6 +92,12 @@ impl Plan {
     pub fn with_overrides(mut self, overrides: &Overrides) -> Self {
         self.overrides.extend(overrides);
         self
+    }
+
+    /// Makes it a queue that lands on this branch, with or without a `queue` table.
+    #[must_use]
+    pub fn on_branch(self, branch: impl Into<String>) -> Self {
+        Self { branch: Some(branch.into()), ..self }
     }
 
     /// Makes submitting safe to repeat: the same plan with the same key is the same batch.
@@ -106,6 +116,7 @@ impl Plan {
     }
 
     pub(crate) fn digest(&self) -> u64 {
-        digest(self.text()) ^ digest(format!("{} {:?}", self.overrides.table, self.overrides.concurrency))
+        let flags = digest(format!("{} {:?}", self.overrides.table, self.overrides.concurrency));
+        digest(self.text()) ^ flags ^ self.branch.as_ref().map_or(0, digest)
     }
 }

@@ -9,7 +9,10 @@ use std::{
 use super::{Settings, locate::KeyPath, source::Fault};
 use crate::{
     acceptance::PathPattern,
-    adapters::{files, git::Git},
+    adapters::{
+        files,
+        git::{Repository, root_of},
+    },
     model::{Config, JobKind, JobSpec, QueueSetup, text::digest},
 };
 
@@ -23,8 +26,32 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
             ),
         )
     };
-    let root = Git::around(&settings.project, &settings.environment).ok_or_else(outside_git)?.root;
-    // Tools look upward for their files, and inside the project they would find the user's own node_modules.
+    let root = root_of(&settings.project).ok_or_else(outside_git)?.to_owned();
+    let branch = match &config.queue.branch {
+        Some(branch) => branch.trim().to_owned(),
+        None => {
+            default_branch(&root, settings, batch_name).map_err(|error| Fault(KeyPath::of("queue"), error.message))?
+        }
+    };
+    Ok(QueueSetup {
+        project: settings.project.strip_prefix(&root).unwrap_or(Path::new("")).to_owned(),
+        branch,
+        worktree_dir: folder_for_jobs(settings, config),
+        copied: Vec::new(),
+        root,
+    })
+}
+
+/// git cannot have both a branch `pi-actors` and branches below that name.
+fn default_branch(root: &Path, settings: &Settings, batch_name: &str) -> crate::model::Result<String> {
+    let is_taken = Repository::open(root, &settings.git())?.branch("pi-actors")?.is_some();
+    Ok(format!("pi-actors{}{}", if is_taken { '-' } else { '/' }, slug(batch_name)))
+}
+
+/// Where a queue's jobs get their folders. Tools look upward for their files, and inside the project they would find
+/// the user's own node_modules.
+pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
+    let root = root_of(&settings.project).unwrap_or(&settings.project);
     let state_home =
         settings.environment.get(OsStr::new("XDG_STATE_HOME")).map(PathBuf::from).filter(|home| home.is_absolute());
     let name = format!(
@@ -33,19 +60,7 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
         digest(root.as_os_str().as_bytes()) >> 32
     );
     let default = || state_home.unwrap_or_else(|| settings.path("~/.local/state")).join(name);
-    Ok(QueueSetup {
-        project: settings.project.strip_prefix(&root).unwrap_or(Path::new("")).to_owned(),
-        branch: config
-            .queue
-            .branch
-            .as_ref()
-            .map_or_else(|| format!("pi-actors/{}", slug(batch_name)), |branch| branch.trim().to_owned()),
-        worktree_dir: files::real(
-            &config.queue.worktree_dir.as_ref().map_or_else(default, |folder| settings.path(folder)),
-        ),
-        copied: Vec::new(),
-        root,
-    })
+    files::real(&config.queue.worktree_dir.as_ref().map_or_else(default, |folder| settings.path(folder)))
 }
 
 /// Where a host works, if it is in a git repository.

@@ -72,7 +72,8 @@ impl Rerun {
         }
         // A printed plan has no flags, so those that a plan can hold go into it as well.
         let is_table = |key: &String| {
-            ["worker", "limits", "budget", "retry", "throttle", "manager", "recovery"].contains(&key.as_str())
+            ["worker", "sandbox", "limits", "budget", "retry", "throttle", "manager", "recovery"]
+                .contains(&key.as_str())
         };
         merge(
             &mut plan,

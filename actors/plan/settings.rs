@@ -9,6 +9,7 @@ use std::{
 
 use etcetera::BaseStrategy;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Overrides,
@@ -16,7 +17,7 @@ use super::{
     source::{Format, Source},
 };
 use crate::{
-    adapters::{artifacts::StateDir, files, process::Environment},
+    adapters::{artifacts::StateDir, files, git::Supervision, process::Environment},
     model::{Config, Error, ErrorCode, Result},
 };
 
@@ -151,10 +152,27 @@ impl Settings {
     /// A path from a plan or a settings file, as an absolute one.
     pub(crate) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
         let written = written.as_ref();
-        match (written.strip_prefix("~"), self.environment.get(&OsString::from("HOME"))) {
-            (Ok(rest), Some(home)) => Path::new(home).join(rest),
-            _ => self.project.join(written),
-        }
+        let home = || self.environment.get(&OsString::from("HOME")).map(PathBuf::from).or_else(std::env::home_dir);
+        let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(home()?.join(rest)));
+        in_home.unwrap_or_else(|| self.project.join(written))
+    }
+
+    /// The same, where it may start with a `$VARIABLE`. Nothing, if that is not set.
+    pub(crate) fn path_with_variable(&self, written: &str) -> Option<PathBuf> {
+        let Some(named) = written.strip_prefix('$') else { return Some(self.path(written)) };
+        let (name, rest) = named.split_once('/').unwrap_or((named, ""));
+        let start = self.environment.get(&OsString::from(name)).filter(|value| !value.is_empty())?;
+        Some(self.path(start).join(rest).components().collect())
+    }
+
+    /// For the calls to git of whoever owns that folder, under a batch's limits.
+    pub(crate) fn git_for(&self, config: &Config, owner: &Path, hurry: &CancellationToken) -> Supervision {
+        Supervision::new(&self.environment, &config.limits, owner, hurry)
+    }
+
+    /// For calls to git that are no batch's.
+    pub(crate) fn git(&self) -> Supervision {
+        self.git_for(&self.config, &self.state_dir().0, &CancellationToken::new())
     }
 
     /// Nested batches would escape every limit of the batch that they run in.

@@ -2,6 +2,7 @@
 
 use super::Worker;
 use crate::{
+    adapters::git::Supervision,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},
     plan::Settings,
     worker::StartAttempt,
@@ -10,7 +11,7 @@ use crate::{
 pub(crate) enum Hosts {}
 
 impl Hosts {
-    pub(crate) fn of(_: &Settings, setup: &BatchSetup) -> Result<Option<Self>> {
+    pub(crate) fn of(_: &Settings, setup: &BatchSetup, _: &Supervision) -> Result<Option<Self>> {
         if setup.runs_on_hosts() { Err(refusal()) } else { Ok(None) }
     }
 
@@ -27,7 +28,7 @@ pub(crate) async fn check(_: &Settings, setup: &BatchSetup) -> Result<Vec<String
     if setup.settings.temporal.address.is_some() { Err(refusal()) } else { Ok(Vec::new()) }
 }
 
-pub(crate) async fn remove_refs(_: &Settings, setup: &BatchSetup, _: &BatchId) -> Result<()> {
+pub(crate) async fn remove_refs(setup: &BatchSetup, _: &BatchId, _: &Supervision) -> Result<()> {
     if setup.runs_on_hosts() { Err(refusal()) } else { Ok(()) }
 }
 

@@ -14,7 +14,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         batch.usage
     );
     page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
-    for note in batch.message.iter().chain(&batch.warnings) {
+    for note in batch.message.iter().chain(&batch.removed_work_note()).chain(&batch.warnings) {
         let _ = write!(page, "\n{}\n", text(note));
     }
     let needs_a_look =

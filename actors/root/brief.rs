@@ -104,6 +104,12 @@ pub(super) fn overview(batch: &BatchStatus) -> String {
 
 fn opening(batch: &BatchStatus) -> Vec<String> {
     let branch = batch.branch.iter().map(|branch| format!("Its work lands on the branch {branch}."));
-    let notes = batch.message.iter().chain(batch.warnings.iter().take(5)).cloned().chain(branch);
+    let notes = batch
+        .message
+        .iter()
+        .chain(batch.warnings.iter().take(5))
+        .cloned()
+        .chain(batch.removed_work_note())
+        .chain(branch);
     std::iter::once(headline(batch)).chain(notes.map(|note| one_line(&note, 400))).collect()
 }

@@ -70,7 +70,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     Ok(Invocation { confirm, ..Invocation::of(["run", "--detach", "--", &path.to_string_lossy()]) })
 }
 
-/// The first key by which `asked` runs another program than `configured`, or may spend more.
+/// The first key by which `asked` runs another program than `configured`, may spend more, or is less confined.
 fn overreach(configured: &Config, asked: &Config) -> Option<&'static str> {
     fn raises<T: PartialOrd>(configured: Option<T>, asked: Option<T>) -> bool {
         configured.is_some_and(|most| asked.is_none_or(|asked| asked > most))
@@ -78,6 +78,11 @@ fn overreach(configured: &Config, asked: &Config) -> Option<&'static str> {
     let keys = [
         ("worker.command", configured.worker.command != asked.worker.command),
         ("worker.wrapper", configured.worker.wrapper != asked.worker.wrapper),
+        ("worker.secrets", !asked.worker.secrets.iter().all(|name| configured.worker.secrets.contains(name))),
+        ("sandbox.enabled", configured.sandbox.enabled && !asked.sandbox.enabled),
+        ("sandbox.network", !configured.sandbox.network && asked.sandbox.network),
+        ("sandbox.write", !asked.sandbox.write.iter().all(|path| configured.sandbox.write.contains(path))),
+        ("sandbox.hide", !configured.sandbox.hide.iter().all(|path| asked.sandbox.hide.contains(path))),
         ("budget.cost", raises(configured.budget.cost, asked.budget.cost)),
         ("budget.tokens", raises(configured.budget.tokens, asked.budget.tokens)),
         ("budget.time", raises(configured.budget.time.map(|time| time.0), asked.budget.time.map(|time| time.0))),
@@ -111,6 +116,8 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
         }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
         "cancel" => Invocation::of([&action, &batch, "--", one()?]),
+        "undo" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
+        "undo" => Invocation::of([&action, &batch, "--", one()?]),
         _ => return Err(ErrorCode::Usage.because(format!("there is no action `{action}`"))),
     })
 }
@@ -137,6 +144,10 @@ mod tests {
             ("worker.command", json!({"jobs": jobs, "worker": {"command": ["sh"]}})),
             ("worker.command", json!({"jobs": [{"prompt": "x", "worker": {"command": ["sh"]}}]})),
             ("worker.wrapper", json!({"jobs": jobs, "worker": {"wrapper": ["env"]}})),
+            ("worker.secrets", json!({"jobs": [{"prompt": "x", "worker": {"secrets": ["GH_TOKEN"]}}]})),
+            ("sandbox.enabled", json!({"jobs": jobs, "sandbox": {"enabled": false}})),
+            ("sandbox.write", json!({"jobs": jobs, "sandbox": {"write": ["~"]}})),
+            ("sandbox.hide", json!({"jobs": jobs, "sandbox": {"hide": []}})),
             ("limits.turns", json!({"jobs": [{"prompt": "x", "limits": {"turns": 21}}]})),
         ];
         for (key, plan) in loose {

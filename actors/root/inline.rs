@@ -46,12 +46,13 @@ static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i){}", orders.join("|"))).expect("the pattern is valid")
 });
 
-pub(super) fn run(tool: &str, arguments: Map<String, Value>, texts: &Texts) -> Result<Invocation> {
+pub(super) fn run(tool: &str, mut arguments: Map<String, Value>, texts: &Texts) -> Result<Invocation> {
+    let is_a_rerun = tool == "jobs" && !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId");
+    let branch = (!is_a_rerun).then(|| arguments.shift_remove("branch")).flatten();
+    let branch = branch.map(|branch| format!("--branch={}", branch.as_str().unwrap_or_default()));
     let plan = match tool {
         "job" => json!({"batchName": arguments.get("name").unwrap_or(&"job".into()), "jobs": [arguments]}),
-        "jobs" if !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId") => {
-            return rerun(arguments);
-        }
+        _ if is_a_rerun => return rerun(arguments),
         "jobs" => only(tool, arguments, &[&["jobs"], OPTIONS, LINEAGE].concat())?,
         _ => only(tool, arguments, &[MATRIX, OPTIONS, LINEAGE].concat())?,
     };
@@ -64,7 +65,10 @@ pub(super) fn run(tool: &str, arguments: Map<String, Value>, texts: &Texts) -> R
         return Err(ErrorCode::Usage.because(&texts.fan_out));
     }
     check_jobs(jobs, JOB)?;
-    Ok(Invocation { input: plan.to_string(), ..Invocation::of(["run", "-", "--detach"]) })
+    Ok(Invocation {
+        input: plan.to_string(),
+        ..Invocation::of(["run", "-", "--detach"].into_iter().chain(branch.as_deref()))
+    })
 }
 
 fn rerun(arguments: Map<String, Value>) -> Result<Invocation> {

@@ -89,8 +89,7 @@ impl ShellJobs {
             env.entry("TERM".into()).or_insert("xterm-256color".into());
         }
         let cwd = exec.workdir.as_ref().map_or(settings.project.clone(), |folder| settings.path(folder));
-        let launcher =
-            Launcher { wrapper: Vec::new(), cwd, env, mark: self.folder.mark(id), grace: self.grace.clone() };
+        let launcher = Launcher::plain(cwd, env, self.folder.mark(id), self.grace.clone());
         let (shell, ended) = Shell::start(id, exec, self.folder.log(id), launcher)?;
         self.last_id.set(id);
         self.jobs.borrow_mut().insert(id, Job { shell, ended: ended.clone(), watch: None });

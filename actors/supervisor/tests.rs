@@ -21,7 +21,8 @@ impl Fleet {
             .unwrap()
             .with_toml(&format!("worker.command = [{stand_in:?}]\nretry.maxAttempts = 1"))
             .unwrap();
-        let settings = settings.with_environment([("PATH", "/usr/bin:/bin")]);
+        let settings =
+            settings.with_environment([("PATH", "/usr/bin:/bin")]).with_toml("sandbox.enabled = false").unwrap();
         let runtime = Runtime::start(settings.clone()).unwrap();
         let (handle, plan) = (
             runtime.handle(),

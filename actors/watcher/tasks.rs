@@ -42,13 +42,8 @@ impl Watcher {
     }
 
     fn launcher(&self, key: &str, task: Task, settings: &Settings, cwd: &Path) -> Launcher {
-        Launcher {
-            wrapper: Vec::new(),
-            cwd: cwd.to_owned(),
-            env: (*settings.environment).clone(),
-            mark: self.mark(key, task),
-            grace: Grace { period: command::GRACE, hurry: Default::default() },
-        }
+        let grace = Grace { period: command::GRACE, hurry: Default::default() };
+        Launcher::plain(cwd.to_owned(), (*settings.environment).clone(), self.mark(key, task), grace)
     }
 
     fn mark(&self, key: &str, task: Task) -> Mark {

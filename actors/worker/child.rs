@@ -8,13 +8,15 @@ use super::{
     desk::Desk,
     judge::{Footprint, Scene},
     tracer::{self, OpenTrace},
+    workplace::Workplace,
 };
 use crate::{
     acceptance::{ReportFile, detaches},
     adapters::{
         artifacts::CappedLog,
-        blocking, files,
+        files, git,
         pi::{Ask, Reply, Session},
+        sandbox::Access,
     },
     model::{Act, SCHEMA_VERSION},
 };
@@ -27,15 +29,25 @@ pub(super) struct Child {
     /// Each open tool call that can write, and its file if it names one.
     pub tools: HashMap<String, (OpenTrace, Option<PathBuf>)>,
     pub spilled: Vec<PathBuf>,
+    /// Open until our extension speaks. A program that stands in for pi never tells of its tools.
+    pub untold: Option<OpenTrace>,
     pub log: CappedLog,
     pub logged: String,
 }
 
 impl Child {
     pub(super) fn consult(&mut self, ask: Ask, scene: &Scene) -> Reply {
+        let Workplace { confinement, before_shell, .. } = scene.workplace();
         match ask {
+            Ask::Read { path, search } => {
+                self.desk.refuse_read(&path, search, confinement).map_or(Reply::GO, Reply::Refuse)
+            }
             Ask::Tool { call, path, command } => {
-                if let Some(refusal) = path.as_ref().and_then(|path| self.desk.refuse_write(path)) {
+                if let Some((path, refusal)) =
+                    path.as_ref().and_then(|path| Some((path, self.desk.refuse_write(path, confinement)?)))
+                {
+                    let is_the_sandboxs = confinement.access(path).is_some_and(|access| access != Access::Write);
+                    self.footprint.note_refusal(confinement.explain_write(path).filter(|_| is_the_sandboxs));
                     return Reply::Refuse(refusal);
                 }
                 if !path.as_ref().is_some_and(|path| self.desk.is_own(path)) {
@@ -46,7 +58,7 @@ impl Child {
                     self.tools
                         .insert(call, (self.footprint.tracer.open(path.clone().map_or(Act::Shell, Act::Write)), path));
                 }
-                Reply::GO
+                Reply::Go(before_shell.clone())
             }
             Ask::Report { report } => {
                 let (reply, report) = self.desk.take_report(report);
@@ -75,7 +87,7 @@ impl Child {
         let Footprint { git: Some(git), baseline: Some(Ok(before)), tracer, .. } = &self.footprint else { return };
         let (git, before, tracer, from) = (git.clone(), Arc::clone(before), tracer.clone(), tracer::now());
         actix::spawn(async move {
-            if let Ok(missing) = blocking(move || git.missing(&before)).await {
+            if let Ok(missing) = git::call(move || git.missing(&before)).await {
                 tracer.record(Act::Look(missing), from);
             }
         });

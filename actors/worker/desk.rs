@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::confinement::Confinement;
 use crate::{
     acceptance::{Boundary, ReportFile, relative, schema_errors},
     adapters::{
         pi::Reply,
         prompts::{Prompt, Prompts},
+        sandbox::Access,
     },
     model::{Contract, JobReport, ReportStatus},
 };
@@ -31,17 +33,24 @@ impl Desk {
     }
 
     /// Why the file may not be written, if it may not.
-    pub(super) fn refuse_write(&self, path: &Path) -> Option<String> {
+    pub(super) fn refuse_write(&self, path: &Path, confinement: &Confinement) -> Option<String> {
         let in_checkout = self
             .checkout
             .as_ref()
-            .filter(|(checkout, worktree)| path.starts_with(checkout) && !path.starts_with(worktree));
+            .filter(|(checkout, worktree)| path.starts_with(checkout) && !path.starts_with(worktree))
+            .filter(|_| confinement.access(path) != Some(Access::Write));
         let in_checkout = in_checkout
             .map(|(_, worktree)| format!("it is in the user's checkout, and this job works in {}", worktree.display()));
         let breach =
             || self.boundary.breach(path).filter(|_| self.contract.audit_only != Some(true)).map(|breach| breach.rule);
-        let rule = in_checkout.or_else(breach).filter(|_| !self.is_own(path))?;
+        let outside = || confinement.is_only_pis_to_write(path).then(|| "it is outside the job's sandbox".to_owned());
+        let rule = in_checkout.or_else(breach).or_else(outside).filter(|_| !self.is_own(path))?;
         Some(self.prompts.fill(Prompt::WriteRefused, &[("path", &relative(path, &self.cwd)), ("rule", &rule)]))
+    }
+
+    pub(super) fn refuse_read(&self, path: &Path, is_a_search: bool, confinement: &Confinement) -> Option<String> {
+        let refusal = || self.prompts.fill(Prompt::ReadRefused, &[("path", &relative(path, &self.cwd))]);
+        confinement.is_only_pis_to_read(path, is_a_search).then(refusal)
     }
 
     pub(super) fn take_report(&self, report: Value) -> (Reply, Option<JobReport>) {

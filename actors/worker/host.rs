@@ -1,44 +1,46 @@
 //! How this machine starts pi and a job's commands.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+use std::{collections::BTreeMap, ffi::OsString, path::Path, path::PathBuf, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::Host;
+use super::{
+    confinement::{Confinement, Place, SandboxRules},
+    environment::JobEnvironment,
+};
 use crate::{
     adapters::{
-        git::REDIRECTIONS,
+        artifacts::StateDir,
         pi::{Invocation, worker_extension},
         process::{Environment, Grace, Launcher, Mark},
+        sandbox::Scratch,
     },
-    model::{Config, InheritEnv, Limits, Result},
+    checkout::SavedCheckout,
+    model::{Config, Limits, Result},
     plan::Settings,
 };
 
-/// Passed on whatever `inheritEnv` says, since pi cannot find itself or its settings without them.
-const ESSENTIAL: [&str; 5] = ["PATH", "HOME", "TMPDIR", "PI_CODING_AGENT_DIR", "PI_OFFLINE"];
+/// What belongs to the machine that runs an attempt.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub command: Vec<String>,
+    pub wrapper: Vec<String>,
+    pub env: JobEnvironment,
+    /// The whole environment of whoever asked, for our own calls to git.
+    pub own_env: Arc<Environment>,
+    pub sandbox: Option<SandboxRules>,
+    pub state: StateDir,
+    /// In a plain batch.
+    pub checkout: Option<SavedCheckout>,
+    pub extensions: Vec<OsString>,
+    pub trust_project: bool,
+    pub sweep: bool,
+    pub prompts_dir: Option<PathBuf>,
+}
 
 impl Host {
     pub(crate) fn new(settings: &Settings, config: &Config, variables: BTreeMap<String, String>) -> Result<Self> {
         let worker = &config.worker;
-        let inherited = |name: &OsString| match &worker.inherit_env {
-            _ if REDIRECTIONS.iter().any(|redirection| name == redirection) => false,
-            _ if config.temporal.api_key_env.as_ref().is_some_and(|key| name == key.as_str()) => false,
-            InheritEnv::All(true) => true,
-            InheritEnv::Only(names) if names.iter().any(|listed| name == listed.as_str()) => true,
-            _ => ESSENTIAL.iter().any(|essential| name == essential),
-        };
-        let mut env: Environment = settings
-            .environment
-            .iter()
-            .filter(|(name, _)| inherited(name))
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
-        env.extend([
-            ("PI_CHILD_TYPE".into(), "job-worker".into()),
-            ("PI_JOB_PROJECT_DIR".into(), settings.project.clone().into()),
-        ]);
         // A child starts in its job's folder, but a relative path starts from the project's.
         let program = |words: &[String]| {
             let mut words = words.to_vec();
@@ -52,13 +54,17 @@ impl Host {
         };
         let extension =
             |entry: &String| if is_a_source(entry) { entry.into() } else { settings.path(entry).into_os_string() };
+        let (state, env) = (settings.state_dir(), JobEnvironment::new(settings, config, variables));
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
-        let ours = worker_extension(&settings.state_dir().0)?.into_os_string();
+        let ours = worker_extension(&state.0)?.into_os_string();
         Ok(Self {
             command: program(&worker.command),
             wrapper: program(&worker.wrapper),
+            sandbox: SandboxRules::of(settings, config, &env.variables)?,
             env,
             own_env: settings.environment.clone(),
+            state,
+            checkout: None,
             extensions: config.worker_extensions.include.iter().map(extension).chain([ours]).collect(),
             trust_project: worker.trust_project,
             sweep: worker.sweep,
@@ -66,15 +72,38 @@ impl Host {
         })
     }
 
+    /// It confines nothing until it is given the words of a [`Confinement`].
     pub(crate) fn launcher(&self, cwd: &Path, folder: &Path, limits: &Limits, hurry: &CancellationToken) -> Launcher {
         let grace = Grace { period: limits.grace.0, hurry: hurry.clone() };
         Launcher {
             wrapper: self.wrapper.clone(),
-            cwd: cwd.to_owned(),
-            env: self.env.clone(),
-            mark: Mark::of(folder),
-            grace,
+            mask: self.env.mask.clone(),
+            ..Launcher::plain(cwd.to_owned(), self.env.variables.clone(), Mark::of(folder), grace)
         }
+    }
+
+    /// For the processes that have the owner's mark.
+    pub(crate) fn scratch(&self, owner: &Path, caches: Option<PathBuf>) -> Scratch {
+        Scratch::of(owner, &self.own_env, caches)
+    }
+
+    /// Blocks.
+    pub(crate) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
+        self.sandbox.as_ref().map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
+    }
+
+    /// For a pi that is only asked about itself, and so writes nowhere. The caller tidies the confinement.
+    pub(crate) fn trial_launcher(
+        &self,
+        cwd: &Path,
+        owner: &Path,
+        limits: &Limits,
+        hurry: &CancellationToken,
+    ) -> Result<(Launcher, Confinement)> {
+        let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
+        let confinement = self.confine(Place { writable: Vec::new(), checkouts: Vec::new(), scratch }, None)?;
+        let (sandbox, mask) = (confinement.for_pi.clone(), Default::default());
+        Ok((Launcher { sandbox, mask, ..self.launcher(cwd, owner, limits, hurry) }, confinement))
     }
 
     pub(crate) fn invocation(&self) -> Invocation {

@@ -1,6 +1,6 @@
 //! Gathers the evidence once pi is gone, and has it weighed.
 
-use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
 
 use actix::Recipient;
 use tokio::sync::oneshot;
@@ -10,6 +10,7 @@ use super::{
     AttemptSpec, Conclusion, Headline, Outcome, Progress, Update,
     run::End,
     tracer::{OpenTrace, Tracer},
+    workplace::Workplace,
     workspace,
 };
 use crate::{
@@ -20,21 +21,31 @@ use crate::{
     adapters::{
         artifacts::AttemptDir,
         blocking,
-        git::{Change, Git, Saved, Snapshot, Workspace},
+        git::{self, Change, Git, Saved, Snapshot, Supervision, Workspace},
         pi::Turn,
         process::{self, Launcher},
     },
-    model::{Act, Check, FailureKind, Result, Trace, Verdict, text::one_line},
+    model::{
+        Act, Check, ErrorCode, FailureKind, Result, Trace, Verdict,
+        text::{one_line, some_of},
+    },
 };
+
+/// How the warning begins that names a folder with unsaved work.
+pub(crate) const KEPT: &str = "some of its work is only in";
 
 /// What stays the same through an attempt.
 pub(super) struct Scene {
     pub spec: Arc<AttemptSpec>,
     pub folder: AttemptDir,
+    /// It confines nothing: see `for_commands`.
     pub launcher: Launcher,
+    /// Set before anything is started.
+    pub workplace: OnceCell<Workplace>,
+    pub git: Supervision,
     pub sweep: bool,
     pub batch: Recipient<Progress>,
-    /// Cuts acceptance commands short.
+    /// Cuts acceptance commands short, and a git that hangs.
     pub stop: CancellationToken,
     /// The batch is gone.
     pub orphaned: CancellationToken,
@@ -43,6 +54,14 @@ pub(super) struct Scene {
 impl Scene {
     pub(super) fn tell(&self, update: Update) {
         self.batch.do_send(Progress { job: self.spec.job.clone(), update });
+    }
+
+    pub(super) fn workplace(&self) -> &Workplace {
+        self.workplace.get().expect("an attempt is prepared before it runs")
+    }
+
+    pub(super) fn for_commands(&self) -> Launcher {
+        self.workplace().for_commands(&self.launcher)
     }
 
     pub(super) async fn sweep(&self) {
@@ -65,6 +84,17 @@ pub(super) struct Footprint {
     pub open: Vec<OpenTrace>,
     pub written: BTreeSet<PathBuf>,
     pub ran_a_shell: bool,
+    /// The writes that the sandbox refused, in words.
+    pub refusals: Vec<String>,
+}
+
+impl Footprint {
+    pub(super) fn note_refusal(&mut self, refusal: Option<String>) {
+        const MOST: usize = 3;
+        let remedy = |refusal: &str| refusal.rsplit([';', ',']).next().map(str::to_owned);
+        let is_news = |new: &String| self.refusals.iter().all(|known| remedy(known) != remedy(new));
+        self.refusals.extend(refusal.filter(|new| self.refusals.len() < MOST && is_news(new)));
+    }
 }
 
 pub(super) async fn judge(
@@ -76,21 +106,19 @@ pub(super) async fn judge(
 ) -> Outcome {
     scene.sweep().await;
     footprint.open.clear();
-    // However the run ended, its work is saved.
-    let (workspace, spec) = (footprint.workspace.clone(), Arc::clone(&scene.spec));
-    let saved = blocking(move || {
-        workspace.zip(spec.queue.as_ref()).map(|(workspace, queue)| workspace::save(workspace, queue)).transpose()
+    outcome.warnings.append(&mut footprint.refusals);
+    let (folder, mask) = (scene.folder.clone(), scene.launcher.mask.clone());
+    let report = blocking(move || {
+        ReportFile::mask(&folder.report(), &mask);
+        folder.mend().map_or_else(|error| ReportFile::Malformed(error.message), |()| ReportFile::read(&folder.report()))
     })
     .await;
-    outcome.warnings.extend(
-        saved
-            .as_ref()
-            .err()
-            .map(|error| format!("its work is only in its worktree, since it could not be committed: {error}")),
-    );
-    let path = scene.folder.report();
-    let report = blocking(move || ReportFile::read(&path)).await;
     outcome.report = report.valid().cloned();
+    // However the run ended, its work is saved.
+    let saved = match footprint.workspace.clone() {
+        Some(workspace) => save(&scene, workspace, &footprint, &mut outcome).await.map(Some),
+        None => Ok(None),
+    };
     // What it wrote is remembered even if there is no verdict now. Outside git, nothing else would.
     outcome.changed = footprint
         .written
@@ -110,6 +138,7 @@ pub(super) async fn judge(
         Ok(Some((workspace, saved))) => Some(Ok(exact_audit(&scene, footprint, workspace, saved))),
         Err(error) => Some(Err(error.clone())),
     };
+    let audit = audit.filter(|audit| !audit.as_ref().is_err_and(|error| error.code == ErrorCode::Stopped));
     let saved = saved.ok().flatten();
     let Audit { changed, checks, warnings } = match audit {
         Some(Ok(audit)) => audit,
@@ -136,10 +165,14 @@ pub(super) async fn judge(
         }
     };
     let verdict = match scene.spec.queue.as_ref().zip(saved).filter(|_| verdict == Verdict::Success) {
-        Some((queue, (_, saved))) => {
+        Some((queue, (workspace, saved))) => {
             let limits = workspace::limits(queue, &saved);
             let broken = limits.iter().find(|check| !check.passed).map(|check| check.detail.clone());
             findings.checks.extend(limits);
+            if saved.files.is_empty() && queue.tip.is_none() {
+                // It has nothing to land. If this fails, the next job only starts cold.
+                let _ = blocking(move || workspace.pass_on()).await;
+            }
             outcome.commit = (!saved.files.is_empty()).then_some(saved.commit);
             broken.map_or(verdict, |reason| Verdict::Failed {
                 kind: FailureKind::AcceptanceFailed,
@@ -158,6 +191,32 @@ pub(super) async fn judge(
         outcome.warnings.extend(findings.checks.iter().filter(|check| !check.passed).map(|check| check.detail.clone()));
     }
     Outcome { conclusion: Conclusion::Judged(verdict), checks: findings.checks, ..outcome }
+}
+
+/// It is an error if the commit does not hold all that the job did.
+async fn save(
+    scene: &Scene,
+    workspace: Workspace,
+    footprint: &Footprint,
+    outcome: &mut Outcome,
+) -> Result<(Workspace, Saved)> {
+    let (spec, report, folder) = (Arc::clone(&scene.spec), outcome.report.clone(), workspace.folder.path.clone());
+    let (saving, written) = (workspace.clone(), footprint.written.iter().cloned().collect());
+    let saved = git::call(move || workspace::save(&saving, &spec, report.as_ref(), written)).await;
+    let saved = saved.and_then(|(saved, warning)| match saved.left_out[..] {
+        [] => Ok((saved, warning)),
+        _ => Err(ErrorCode::Io.because(format!("{}, and no commit can hold that", some_of(&saved.left_out)))),
+    });
+    match saved {
+        Ok((saved, warning)) => {
+            outcome.warnings.extend(warning);
+            Ok((workspace, saved))
+        }
+        Err(error) => {
+            outcome.warnings.push(format!("{KEPT} {}, which is kept: {error}", folder.display()));
+            Err(error)
+        }
+    }
 }
 
 fn unreadable(cause: &str, outcome: Outcome) -> Outcome {
@@ -179,7 +238,7 @@ fn remarks(run: &RunEnd, report: &ReportFile) -> Option<String> {
 }
 
 fn exact_audit(scene: &Scene, footprint: Footprint, workspace: &Workspace, saved: &Saved) -> Audit {
-    let (root, spec) = (&workspace.worktree.path, &scene.spec);
+    let (root, spec) = (&workspace.folder.path, &scene.spec);
     let tree = Ok(saved.files.iter().map(|file| (root.join(file), Blame::Ours)).collect());
     // Only the worktree can land, so a file that a tool wrote elsewhere is not the job's change.
     Writes { tree, elsewhere: BTreeSet::new(), ran_a_shell: footprint.ran_a_shell }.audit(
@@ -197,7 +256,7 @@ async fn audit(scene: &Scene, footprint: Footprint, traces: oneshot::Receiver<Ve
     let depends_on_it = spec.contract.limits_writes() || spec.contract.require_changes == Some(true);
     let tree = match git.clone().zip(baseline) {
         Some((git, Ok(before))) => {
-            blocking(move || git.changes_since(&before).map(|changes| (git.root, before.at, changes))).await.map(Some)
+            git::call(move || git.changes_since(&before).map(|changes| (git.root, before.at, changes))).await.map(Some)
         }
         Some((_, Err(error))) => Err(error),
         None => Ok(None),
@@ -209,7 +268,7 @@ async fn audit(scene: &Scene, footprint: Footprint, traces: oneshot::Receiver<Ve
         }
         Ok(Some((_, since, changes))) => Ok((since, changes, Vec::new())),
         Ok(None) => Err(format!("git does not track {}", spec.cwd.display())),
-        Err(error) if depends_on_it => return Some(Err(error)),
+        Err(error) if depends_on_it || error.code == ErrorCode::Stopped => return Some(Err(error)),
         Err(error) => Err(error.message),
     };
     let audit = move || {
@@ -257,15 +316,18 @@ async fn run_commands(scene: &Scene, tracer: &Tracer, saved: Option<(Workspace, 
     let doing = |command: &str| {
         scene.tell(Update::Doing(Headline { activity: format!("checking: {command}"), ..Headline::default() }))
     };
-    let checks = run_checks(
+    let mut checks = run_checks(
         "commands",
         &scene.spec.contract.commands,
-        &scene.launcher,
+        &scene.for_commands(),
         (scene.spec.limits.command.0, &scene.stop),
         doing,
     )
     .await;
     scene.sweep().await;
-    blocking(move || workspace.map_or(Ok(()), |workspace| workspace.end_checks())).await.unwrap_or_else(warn);
+    if let Some(workspace) = workspace {
+        git::call(move || workspace.end_checks()).await.unwrap_or_else(warn);
+    }
+    scene.workplace().confinement.explain_failures(checks.as_deref_mut().unwrap_or_default(), &scene.spec.cwd);
     checks
 }

@@ -1,18 +1,18 @@
 //! The worker's vocabulary. An attempt is a value: its spec, its orders, its updates and its outcome all serialise.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use actix::{Message, Recipient};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::QueueSpec;
+use super::{Host, QueueSpec};
 use crate::{
-    adapters::{artifacts::AttemptDir, pi::Exit, process::Environment},
+    adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
         AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, JobState, Lap, Limits, Next, OnQuestion,
-        PinnedModel, Question, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
+        PinnedModel, Question, SandboxConfig, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
     },
     throttle::Permit,
 };
@@ -24,6 +24,8 @@ pub(crate) struct AttemptSpec {
     pub job: JobId,
     pub name: String,
     pub number: u32,
+    /// No other running job of the batch has it.
+    pub slot: u32,
     pub next: Next,
     pub prompt: String,
     pub cwd: PathBuf,
@@ -33,6 +35,8 @@ pub(crate) struct AttemptSpec {
     pub tools: Option<Vec<String>>,
     pub on_question: OnQuestion,
     pub limits: Limits,
+    /// The batch's. It can only tighten that of another host.
+    pub sandbox: SandboxConfig,
     pub throttle: ThrottleConfig,
     /// Whether each call needs the batch's go-ahead, because a budget or a limit counts it.
     pub budgeted: bool,
@@ -68,20 +72,6 @@ pub(crate) struct Input {
     /// Without its `data`, which stands above.
     pub report: Option<JobReport>,
     pub attempt_dir: Option<PathBuf>,
-}
-
-/// What belongs to the machine that runs an attempt.
-#[derive(Clone)]
-pub(crate) struct Host {
-    pub command: Vec<String>,
-    pub wrapper: Vec<String>,
-    pub env: Environment,
-    /// The whole environment of whoever asked, for our own calls to git.
-    pub own_env: Arc<Environment>,
-    pub extensions: Vec<OsString>,
-    pub trust_project: bool,
-    pub sweep: bool,
-    pub prompts_dir: Option<PathBuf>,
 }
 
 #[derive(Message)]
@@ -166,6 +156,8 @@ pub(crate) struct Outcome {
     pub changed: Vec<PathBuf>,
     /// In a queue, the commit with the job's work, if it changed anything.
     pub commit: Option<String>,
+    /// In a queue, its folder holds nothing that its branch lacks.
+    pub is_saved: bool,
     pub checks: Vec<Check>,
     pub laps: Vec<Lap>,
     pub warnings: Vec<String>,

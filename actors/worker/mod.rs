@@ -2,8 +2,10 @@
 //! touches the store.
 
 mod child;
+mod confinement;
 mod desk;
 mod dialogs;
+mod environment;
 mod headline;
 mod host;
 mod judge;
@@ -13,6 +15,7 @@ mod prepare;
 mod run;
 mod stall;
 mod tracer;
+mod workplace;
 mod workspace;
 
 use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
@@ -23,24 +26,23 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::{
-    AttemptSpec, Conclusion, Headline, Host, Input, Order, Outcome, Progress, StartAttempt, Update,
-};
+pub(crate) use messages::{AttemptSpec, Conclusion, Headline, Input, Order, Outcome, Progress, StartAttempt, Update};
 
-#[cfg(feature = "temporal")]
-pub(crate) use prepare::Inheritance;
+pub(crate) use confinement::{Confinement, Place};
+pub(crate) use host::Host;
 pub(crate) use workspace::QueueSpec;
+#[cfg(feature = "temporal")]
+pub(crate) use {judge::KEPT, prepare::Inheritance};
 
 use crate::{
     acceptance::Ending,
     adapters::{
-        blocking,
         clock::{Alarm, Clock},
-        git::Repository,
-        pi::{Command, Exit, Invocation, Output, Session},
+        git::{self, Supervision},
+        pi::{Ask, Command, Exit, Invocation, Output, Record, Session},
         process,
     },
-    model::{Act, FailureKind, Phase, Result, Trace},
+    model::{Act, ErrorCode, FailureKind, Phase, Result, Trace},
     throttle::{Lane, Permit, Throttle, Wish},
 };
 use child::Child;
@@ -51,6 +53,7 @@ use laps::Laps;
 use prepare::Prepared;
 use run::{Effect, End, Run};
 use tracer::Tracer;
+use workplace::Workplace;
 
 /// What every actor of one supervisor shares.
 #[derive(Clone)]
@@ -64,20 +67,16 @@ pub(crate) struct Surroundings {
 /// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
 pub(crate) async fn attempt(start: StartAttempt, surroundings: Surroundings) {
     let StartAttempt { spec, host, folder, permit, mut orders, progress } = start;
-    let mut launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &surroundings.hurry);
-    launcher.env.extend([
-        ("PI_JOB_ID".into(), spec.job.as_str().into()),
-        ("PI_JOB_ATTEMPT_ID".into(), spec.id().as_str().into()),
-        ("PI_JOB_REPORT_PATH".into(), folder.report().into()),
-        ("PI_JOB_INPUTS".into(), folder.inputs().into()),
-    ]);
-    launcher.env.extend(spec.queue.as_ref().map(|_| ("GIT_COMMITTER_EMAIL".into(), Repository::WORKER_EMAIL.into())));
-    let (stop, orphaned) = Default::default();
-    let scene =
-        Rc::new(Scene { spec: Arc::new(spec), folder, launcher, sweep: host.sweep, batch: progress, stop, orphaned });
+    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &surroundings.hurry);
+    let (stop, orphaned, workplace) = Default::default();
+    let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &surroundings.hurry).until(&stop);
+    let (spec, sweep) = (Arc::new(spec), host.sweep);
+    let scene = Rc::new(Scene { spec, folder, launcher, workplace, git, sweep, batch: progress, stop, orphaned });
     let (done, outcome) = oneshot::channel();
     let mut ctx = Context::new();
-    let worker = Worker::new(Rc::clone(&scene), host, surroundings, permit, done);
+    // It counts towards `maxWorkers` until the batch has heard the outcome.
+    let seat = Rc::new(permit);
+    let worker = Worker::new(Rc::clone(&scene), host.clone(), surroundings, Rc::clone(&seat), done);
     ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
     let crash = actix::spawn(ctx.into_future(worker)).await.err();
     let outcome = match outcome.await {
@@ -92,7 +91,26 @@ pub(crate) async fn attempt(start: StartAttempt, surroundings: Surroundings) {
             Outcome::failed(FailureKind::WorkerIncomplete, reason, true)
         }
     };
-    scene.tell(Update::Finished(Box::new(outcome)));
+    scene.tell(Update::Finished(Box::new(leave(&scene, host, outcome).await)));
+}
+
+/// Once all of the attempt's commands have ended: records what they did to the checkout, and tidies up after them.
+async fn leave(scene: &Scene, host: Host, mut outcome: Outcome) -> Outcome {
+    let (spec, folder, supervision) = (Arc::clone(&scene.spec), scene.folder.clone(), scene.git.clone());
+    let workplace = scene.workplace.get().map(|place| (place.confinement.clone(), place.checkout.clone()));
+    if spec.queue.is_some() {
+        process::sweep(vec![Supervision::mark(&folder.0)], &scene.launcher.grace).await;
+    }
+    git::call(move || {
+        outcome.is_saved = spec.queue.as_ref().is_some_and(workspace::is_saved);
+        let Some((confinement, root)) = workplace else { return outcome };
+        confinement.tidy();
+        let looked = host.checkout.zip(root).map_or(Ok(()), |(checkout, root)| checkout.look(&root, &supervision));
+        // The next look finds the same changes.
+        looked.and(folder.mend()).unwrap_or_else(|error| tracing::debug!(attempt = %spec.id(), %error, "in leaving"));
+        outcome
+    })
+    .await
 }
 
 struct Worker {
@@ -104,7 +122,7 @@ struct Worker {
     publisher: Publisher,
     laps: Laps,
     alarm: Alarm,
-    seat: Permit,
+    seat: Rc<Permit>,
     call: Option<Permit>,
     done: Option<oneshot::Sender<Outcome>>,
 }
@@ -122,8 +140,13 @@ impl Actor for Worker {
     fn started(&mut self, ctx: &mut Context<Self>) {
         let (scene, host) = (Rc::clone(&self.scene), self.host.clone());
         let preparing = async move {
+            let (spec, folder, supervision) = (Arc::clone(&scene.spec), scene.folder.clone(), scene.git.clone());
+            let shared = Arc::new((spec, host, folder, supervision));
+            let parts = Arc::clone(&shared);
+            let workplace = git::call(move || Workplace::prepare(&parts.0, &parts.1, &parts.2, &parts.3)).await?;
+            scene.workplace.get_or_init(|| workplace);
             let opened = match &scene.spec.queue {
-                Some(queue) => match workspace::open(&scene, &host, queue).await {
+                Some(queue) => match workspace::open(&scene, queue).await {
                     Ok(Some(opened)) => Some(opened),
                     halted => {
                         scene.sweep().await;
@@ -132,8 +155,7 @@ impl Actor for Worker {
                 },
                 None => None,
             };
-            let (spec, folder) = (Arc::clone(&scene.spec), scene.folder.clone());
-            blocking(move || prepare::prepare(&spec, &host, &folder, opened)).await.map(Some)
+            git::call(move || prepare::prepare(&shared.0, &shared.1, &shared.2, opened, &shared.3)).await.map(Some)
         };
         ctx.spawn(preparing.into_actor(self).map(|prepared, worker, ctx| worker.launch(prepared, ctx)));
     }
@@ -144,7 +166,7 @@ impl Worker {
         scene: Rc<Scene>,
         host: Host,
         surroundings: Surroundings,
-        seat: Permit,
+        seat: Rc<Permit>,
         done: oneshot::Sender<Outcome>,
     ) -> Self {
         let now = surroundings.clock.now();
@@ -168,17 +190,20 @@ impl Worker {
         let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, workspace, settled } = match prepared {
             Ok(Some(prepared)) => prepared,
             Ok(None) => return self.conclude(Outcome::default(), ctx),
+            Err(error) if error.code == ErrorCode::Stopped => return self.conclude(Outcome::default(), ctx),
             Err(error) => return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx),
         };
         let scene = Rc::clone(&self.scene);
         let (spec, folder) = (&scene.spec, &scene.folder);
-        if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes()) {
+        if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes() && self.run.end.is_none())
+        {
             return self.conclude(
                 Outcome::failed(FailureKind::AuditFailed, format!("its writes could not be audited: {error}"), false),
                 ctx,
             );
         }
-        let tracer = Tracer::new(spec, git.as_ref().map(|git| git.root.clone()), scene.batch.clone());
+        let root = git.as_ref().map(|git| git.root.clone()).or(scene.workplace().checkout.clone());
+        let tracer = Tracer::new(spec, root, scene.batch.clone());
         let open = vec![tracer.open(Act::Run {
             cwd: spec.cwd.clone(),
             paths: spec.contract.allowed_write_paths.clone().unwrap_or_default(),
@@ -194,6 +219,7 @@ impl Worker {
             open,
             written: BTreeSet::new(),
             ran_a_shell: settled.is_some(),
+            refusals: Vec::new(),
         };
         if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
             (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
@@ -201,13 +227,14 @@ impl Worker {
         if self.run.end.is_some() {
             return self.judge(footprint, None, ctx);
         }
-        let (session, mut outputs) = match Session::start(&scene.launcher, &self.invocation(), logs) {
-            Ok(started) => started,
-            Err(cause) => {
-                self.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
-                return self.judge(footprint, None, ctx);
-            }
-        };
+        let (session, mut outputs) =
+            match Session::start(&scene.workplace().for_pi(&scene.launcher), &self.invocation(), logs) {
+                Ok(started) => started,
+                Err(cause) => {
+                    self.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
+                    return self.judge(footprint, None, ctx);
+                }
+            };
         self.run.launched(self.surroundings.clock.now());
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));
@@ -226,8 +253,9 @@ impl Worker {
             reminded: false,
         };
         let (tools, spilled, logged) = Default::default();
+        let untold = Some(footprint.tracer.open(Act::Untold));
         self.stage =
-            Stage::Running(Box::new(Child { session, desk, footprint, tools, spilled, log: activity, logged }));
+            Stage::Running(Box::new(Child { session, desk, footprint, tools, spilled, untold, log: activity, logged }));
         self.advance(ctx);
     }
 
@@ -303,7 +331,9 @@ impl Worker {
                 let reply = child.consult(ask, &scene);
                 child.session.send(&Command::Reply(id, reply));
             }
-            (Effect::ToolEnded { call, failed, spilled }, Stage::Running(child)) => {
+            (Effect::ToolEnded { call, failed, spilled, denials }, Stage::Running(child)) => {
+                let explain = |denial: &String| scene.workplace().confinement.explain(denial, &scene.spec.cwd);
+                denials.iter().for_each(|denial| child.footprint.note_refusal(explain(denial)));
                 child.tool_ended(&call, failed, spilled, &scene)
             }
             (Effect::End { settled: false }, Stage::Running(child)) => child.session.stop(),
@@ -323,8 +353,8 @@ impl Worker {
         self.run.on_exit(&exit);
         self.advance(ctx);
         let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging(None)) else { return };
-        let Child { mut footprint, tools, spilled, .. } = *child;
-        footprint.open.extend(tools.into_values().map(|(trace, _)| trace));
+        let Child { mut footprint, tools, spilled, untold, .. } = *child;
+        footprint.open.extend(tools.into_values().map(|(trace, _)| trace).chain(untold));
         let is_pis =
             |path: &&PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"));
         spilled.iter().filter(is_pis).for_each(|path| drop(std::fs::remove_file(path)));
@@ -372,6 +402,11 @@ impl Worker {
 
 impl StreamHandler<Output> for Worker {
     fn handle(&mut self, output: Output, ctx: &mut Context<Self>) {
+        if let (Output::Record(Record::Ask { ask: Ask::Permit, .. }), Stage::Running(child)) =
+            (&output, &mut self.stage)
+        {
+            child.untold.take().into_iter().for_each(tracer::OpenTrace::withdraw);
+        }
         match output {
             Output::Record(record) => self.run.on_record(record, self.surroundings.clock.both()),
             Output::Unreadable(why) => self.run.break_off(FailureKind::WorkerIncomplete, why),

@@ -11,7 +11,7 @@ use crate::{
     adapters::{
         artifacts::{AttemptDir, CappedLog},
         files,
-        git::{Git, Snapshot, Workspace},
+        git::{Git, Snapshot, Supervision, Workspace},
         pi::{Logs, carry_session, holds_a_prompt},
         prompts::{Prompt, Prompts},
     },
@@ -56,13 +56,17 @@ pub(super) fn prepare(
     host: &Host,
     folder: &AttemptDir,
     opened: Option<Opened>,
+    supervision: &Supervision,
 ) -> Result<Prepared> {
-    fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
     let prompts = Prompts::read(host.prompts_dir.as_deref())?;
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
+    // A crash may have come before the end of the one before.
+    earlier().take(1).try_for_each(|before| before.mend())?;
     let Inheritance { session, notes, settled: before } = Inheritance::of(spec, folder);
+    let mut has_moved = false;
     if let Some(earlier) = &session {
-        files::replace(&folder.session(), |file| carry_session(&earlier.session(), file, &spec.cwd))?;
+        let carry = |file: &mut dyn std::io::Write| carry_session(&earlier.session(), file, &spec.cwd);
+        files::replace(&folder.session(), |file| carry(file).map(|is_elsewhere| has_moved = is_elsewhere))?;
     }
     match notes {
         Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
@@ -80,7 +84,7 @@ pub(super) fn prepare(
     // On a host every attempt has its work carried into a fresh worktree, even one that keeps its base.
     let on_a_host = spec.queue.as_ref().is_some_and(|queue| queue.tip.is_some());
     let moved = carried.flatten().filter(|_| !(on_a_host && spec.stays_put())).map(|carried| moved(&prompts, carried));
-    let elsewhere = (on_a_host && session.is_some())
+    let elsewhere = (on_a_host && session.is_some() || has_moved)
         .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &spec.cwd.display().to_string())]));
     let prompt = match spec.chat {
         true => prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
@@ -95,9 +99,11 @@ pub(super) fn prepare(
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
     write(&folder.inputs(), &format!("{:#}\n", json!({"schemaVersion": SCHEMA_VERSION, "jobs": spec.inputs})))?;
 
-    let git = Git::around(&spec.cwd, &host.own_env)
-        .filter(|git| workspace.is_none() && !spec.chat && !git.ignores(&spec.cwd));
+    let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && !spec.chat);
+    let is_ignored = git.as_ref().map_or(Ok(false), |git| git.ignores(&spec.cwd));
+    let git = git.filter(|_| is_ignored != Ok(true));
     let baseline = git.as_ref().filter(|_| spec.contract.needs_audit()).map(|git| {
+        is_ignored?;
         earlier().find_map(|earlier| read_json(&earlier.baseline())).map_or_else(
             || {
                 git.snapshot()

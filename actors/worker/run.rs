@@ -42,6 +42,7 @@ pub(super) enum Effect {
         call: String,
         failed: bool,
         spilled: Option<PathBuf>,
+        denials: Vec<String>,
     },
     SampleCpu,
     /// The run is over. A pi that has settled may leave by itself; any other is stopped.
@@ -184,11 +185,11 @@ impl Run {
                 self.activity.clone_from(&summary);
                 self.tools.insert(call, (signature, summary));
             }
-            Record::ToolEnded { call, failed, signature, usage, spilled } => {
+            Record::ToolEnded { call, failed, signature, usage, spilled, denials } => {
                 self.spend(usage, false);
                 self.shells.remove(&call);
                 self.count_repeats(&call, signature);
-                self.effects.push(Effect::ToolEnded { call, failed, spilled });
+                self.effects.push(Effect::ToolEnded { call, failed, spilled, denials });
             }
             // pi does not say when an extension withdraws a dialog, but a turn that ended waits for none.
             Record::TurnEnded => self.dialogs.take_overdue(None).into_iter().for_each(|dialog| self.decline(dialog)),
@@ -259,7 +260,7 @@ impl Run {
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
-            Ask::Tool { .. } | Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => {
+            Ask::Tool { .. } | Ask::Read { .. } | Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => {
                 self.effects.push(Effect::Consult(id, ask))
             }
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{AttemptSpec, Progress, Update};
 use crate::model::{Act, Trace};
 
-/// Outside git there is no audit, and it says nothing.
+/// In a queue the audit is exact, and it says nothing.
 #[derive(Clone)]
 pub(super) struct Tracer(Option<Rc<Shared>>);
 
@@ -56,6 +56,15 @@ impl Shared {
     fn tell(&self, trace: Trace) -> Trace {
         self.batch.do_send(Progress { job: trace.job.clone(), update: Update::Traced(trace.clone()) });
         trace
+    }
+}
+
+impl OpenTrace {
+    /// The act never happened, so its trace ends before any change that it could be blamed for.
+    pub(super) fn withdraw(mut self) {
+        if let Some((shared, trace)) = self.0.take() {
+            shared.tell(Trace { from: 0, to: 0, ..trace });
+        }
     }
 }
 

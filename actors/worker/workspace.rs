@@ -1,16 +1,15 @@
-//! What a worker does in a queue: gets its worktree ready, and holds the saved work against the queue's limits.
+//! What a worker does in a queue: gets its folder ready, and holds the saved work against the queue's limits.
 
 use std::path::{Path, PathBuf};
 
-use super::{AttemptSpec, Headline, Host, Update, judge::Scene};
+use super::{AttemptSpec, Headline, Update, judge::Scene};
 use crate::{
-    acceptance::{PathPattern, run_checks},
+    acceptance::{PathPattern, relative, required_files, run_checks},
     adapters::{
-        blocking,
-        git::{Repository, Saved, Workspace, Worktree},
+        git::{self, Note, Repository, Saved, Saving, Supervision, WorkFolder, Workspace},
         process::Launcher,
     },
-    model::{Cause, Check, ErrorCode, IoContext, QueueConfig, QueueSetup, Result, text::some_of},
+    model::{Cause, Check, ErrorCode, IoContext, JobReport, QueueConfig, QueueSetup, Result, text::some_of},
 };
 
 /// A job's place in a queue.
@@ -31,35 +30,50 @@ pub(super) struct Opened {
 }
 
 /// Nothing, if the attempt was stopped meanwhile.
-pub(super) async fn open(scene: &Scene, host: &Host, queue: &QueueSpec) -> Result<Option<Opened>> {
-    let (spec, env, owned) = (std::sync::Arc::clone(&scene.spec), host.own_env.clone(), queue.clone());
-    let (workspace, fresh_tip) = blocking(move || {
-        let QueueSpec { setup, worktree, branch, tip, .. } = owned;
-        let repository = Repository::open(&setup.root, &env)?;
-        let tip = tip.map_or_else(|| repository.tip(&setup.branch), Ok)?;
-        let workspace = Workspace { worktree: Worktree { repository, path: worktree, copied: setup.copied }, branch };
-        if workspace.base().is_some_and(|base| base == tip || spec.stays_put()) {
-            return workspace.finish_checks_cut_short().map(|()| (workspace, None));
-        }
-        workspace.clear(&tip)?;
-        std::fs::create_dir_all(&spec.cwd).cannot("create", &spec.cwd).map(|()| (workspace, Some(tip)))
-    })
-    .await?;
+pub(super) async fn open(scene: &Scene, queue: &QueueSpec) -> Result<Option<Opened>> {
+    let (spec, supervision, owned) = (std::sync::Arc::clone(&scene.spec), scene.git.clone(), queue.clone());
+    let (workspace, fresh_tip) = git::call(move || take_folder(&spec, owned, &supervision)).await?;
     let Some(tip) = fresh_tip else { return Ok(Some(Opened { workspace, carried: None })) };
-    let launcher = Launcher { cwd: queue.worktree.join(&queue.setup.project), ..scene.launcher.clone() };
+    let launcher = Launcher { cwd: queue.worktree.join(&queue.setup.project), ..scene.for_commands() };
     let doing = |command: &str| {
         scene.tell(Update::Doing(Headline { activity: format!("setting up: {command}"), ..Headline::default() }))
     };
-    let Some(checks) =
+    let Some(mut checks) =
         run_checks("queue.setup", &queue.config.setup, &launcher, (scene.spec.limits.command.0, &scene.stop), doing)
             .await
     else {
         return Ok(None);
     };
+    scene.workplace().confinement.explain_failures(&mut checks, &launcher.cwd);
     if let Some(failed) = checks.iter().find(|check| !check.passed) {
         return Err(ErrorCode::Io.because(format!("queue.setup failed: {}\n{}", failed.detail, failed.output)));
     }
-    blocking(move || Ok(Some(Opened { carried: workspace.furnish(&tip)?, workspace }))).await
+    git::call(move || Ok(Some(Opened { carried: workspace.furnish(&tip)?, workspace }))).await
+}
+
+/// With the tip that the folder has been cleared for, unless the job goes on with it as it is.
+fn take_folder(spec: &AttemptSpec, queue: QueueSpec, git: &Supervision) -> Result<(Workspace, Option<String>)> {
+    let QueueSpec { setup, worktree: path, branch, tip, .. } = queue;
+    let note = Note::of(&path, &branch)?;
+    if note.is_none() {
+        // Before anything can fail: the job that had the folder may go on elsewhere, and then come back to it.
+        Note::remove(&path)?;
+    }
+    let repository = Repository::open(&setup.root, git)?;
+    let tip = tip.map_or_else(|| repository.tip(&setup.branch), Ok)?;
+    let workspace = Workspace { folder: WorkFolder { repository, path, copied: setup.copied }, branch };
+    if let Some(note) = note
+        && (note.base == tip || spec.stays_put() || !workspace.save(&[])?.left_out.is_empty())
+    {
+        return workspace.reopen().map(|()| (workspace, None));
+    }
+    workspace.clear(&tip)?;
+    std::fs::create_dir_all(&spec.cwd).cannot("create", &spec.cwd).map(|()| (workspace, Some(tip)))
+}
+
+/// Whether the folder holds nothing that the job's branch lacks. Blocks.
+pub(super) fn is_saved(queue: &QueueSpec) -> bool {
+    Note::of(&queue.worktree, &queue.branch).is_ok_and(|note| note.is_none_or(|note| note.saving == Saving::Done))
 }
 
 impl AttemptSpec {
@@ -70,13 +84,26 @@ impl AttemptSpec {
     }
 }
 
-pub(super) fn save(workspace: Workspace, queue: &QueueSpec) -> Result<(Workspace, Saved)> {
-    let saved = workspace.save();
-    // Looking at the tip takes back any move of the worker's, even if nothing else ever lands.
-    if queue.tip.is_none() {
-        let _ = workspace.worktree.repository.tip(&queue.setup.branch);
-    }
-    Ok((workspace, saved?))
+/// With a warning, if files that the job wrote or named as its results are not in the commit. Blocks.
+pub(super) fn save(
+    workspace: &Workspace,
+    spec: &AttemptSpec,
+    report: Option<&JobReport>,
+    written: Vec<PathBuf>,
+) -> Result<(Saved, Option<String>)> {
+    let root = &workspace.folder.path;
+    let from_root = |files: Vec<PathBuf>| -> Vec<_> {
+        files.iter().filter_map(|file| Some(file.strip_prefix(root).ok()?.to_owned())).collect()
+    };
+    let required = required_files(&spec.contract, report, &spec.cwd).into_iter().map(from_root);
+    let saved = workspace.save(&required.filter(|_| spec.contract.read_only != Some(true)).collect::<Vec<_>>())?;
+    let delivered = report.into_iter().flat_map(|report| &report.deliverables).map(|it| spec.cwd.join(&it.path));
+    let named: std::collections::BTreeSet<_> = delivered.chain(written).collect();
+    let mut unsaved = workspace.unsaved_among(from_root(named.into_iter().collect()))?;
+    unsaved.retain(|file| !saved.files.contains(file));
+    let names = some_of(unsaved.iter().map(|file| relative(&root.join(file), &spec.cwd)));
+    let warning = format!("git ignores {names}, or queue.copy has it, so that is not in the job's commit");
+    Ok((saved, (!unsaved.is_empty()).then_some(warning)))
 }
 
 /// The limits that no contract can waive.

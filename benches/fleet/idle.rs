@@ -48,7 +48,7 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
 }
 
 fn run(workers: usize, window: Duration) -> Sample {
-    let project = Project::new();
+    let project = Project::new().with_default_sandbox();
     let jobs = (0..workers).map(|number| project.job(&format!("j{number}"), [done().after(600.0)], json!({})));
     let running = project.start(&["run", &project.plan(Vec::from_iter(jobs), json!({}))]);
     until("every worker waited for the model", || project.provider.peak() == workers);

@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod idle;
+mod isolation;
 mod landing;
 mod limited;
 mod machine;
@@ -25,11 +26,14 @@ use crate::{machine::Peer, table::Line};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench fleet --")]
 struct Options {
-    /// The rows to measure. With none: all but `landing`.
+    /// The rows to measure. With none: all but `landing` and `isolation`.
     rows: Vec<Row>,
     /// Rounds for every contender, in place of each row's own choice.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
+    /// Another build of pi-actors, as the peer of `isolation`.
+    #[arg(long, value_name = "BINARY")]
+    against: Option<std::path::PathBuf>,
     /// Tiny sizes and one round, to try the benchmark itself. The figures mean nothing.
     #[arg(long)]
     smoke: bool,
@@ -66,6 +70,8 @@ enum Row {
     Watches,
     /// A queue's landings, checked together against one by one.
     Landing,
+    /// A job's folder in a large repository, and the sandbox around an attempt.
+    Isolation,
 }
 
 impl Row {
@@ -74,7 +80,7 @@ impl Row {
             Self::Limited => &[machine::XARGS, machine::PARALLEL],
             Self::Long | Self::Overhead => &[machine::XARGS],
             Self::Scale => &[machine::PUEUE, machine::PUEUED],
-            Self::Idle | Self::DryRun | Self::Watches | Self::Landing => &[],
+            Self::Idle | Self::DryRun | Self::Watches | Self::Landing | Self::Isolation => &[],
         }
     }
 
@@ -88,6 +94,7 @@ impl Row {
             Self::DryRun => dry_run::measure(options),
             Self::Watches => watches::measure(options),
             Self::Landing => landing::measure(options),
+            Self::Isolation => isolation::measure(options),
         }
     }
 }
@@ -98,7 +105,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if options.rows.is_empty() {
-        options.rows.extend(Row::value_variants().iter().filter(|row| **row != Row::Landing));
+        options.rows.extend(Row::value_variants().iter().filter(|row| ![Row::Landing, Row::Isolation].contains(row)));
     }
     match machine::describe(options.rows.iter().flat_map(|row| row.peers())) {
         Ok(description) => println!("{description}\n"),

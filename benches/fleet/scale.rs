@@ -37,7 +37,7 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     // Deleting a round's files slows the file system for a while, so they all stay until the last round is over.
     let mut projects = Vec::new();
     let samples = interleave(contenders, |contender| match *contender {
-        Contender::Ours(jobs) => run(projects.push_mut(Project::new()), jobs),
+        Contender::Ours(jobs) => run(projects.push_mut(Project::new().with_default_sandbox()), jobs),
         Contender::Pueue(jobs) => {
             Sample { ms_per_job: 1e3 * pueue::run(jobs, SLOTS) / jobs as f64, ..Sample::default() }
         }

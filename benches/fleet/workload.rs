@@ -79,7 +79,7 @@ pub(crate) fn warm_up() {
 
 impl Workload {
     pub(crate) fn run(self, runner: Runner) -> Outcome {
-        let project = Project::new();
+        let project = Project::new().with_default_sandbox();
         let ids: Vec<_> = (1..=self.jobs).map(|number| format!("j{number}")).collect();
         ids.iter().for_each(|id| project.provider.by_turn(id, self.replies(id)));
         project.provider.set_capacity(self.capacity);

@@ -7,7 +7,7 @@ import { ask, type Invocation, print, run } from "./program.ts";
 
 const MANAGER_TOOLS = ["queue_overview", "queue_item", "queue_control"];
 const CONTROLS = ["pause", "stop", "start", "retry", "recheck", "rerun", "unpark", "next", "add", "parallel"];
-const TO_ONE_JOB = ["answer", "steer", "cancel"];
+const TO_ONE_JOB = ["answer", "steer", "cancel", "undo"];
 const BATCH_FLAG = /(?:^|\s)--batch[=\s]+(\S+)/;
 
 function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
@@ -17,6 +17,7 @@ function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
 export function offerQueue(chat: Chat, batches: Batches): void {
   /** Gives the batch a supervisor if the control needs one, and follows it again. */
   async function control(ctx: ExtensionContext, batch: string, action: string, how: Invocation): Promise<string> {
+    if (action === "undo") return await print(ctx.cwd, how);
     const { delivery } = await run<{ delivery: string }>(ctx.cwd, how);
     if (action === "pause" || action === "stop") return `Batch ${batch}: ${action} is ${delivery}.`;
     if (delivery === "stored") await batches.start(ctx, { words: ["resume", "--detach", `--batch=${batch}`] });

@@ -2,7 +2,9 @@
 
 use std::{env, ffi::OsString, fs, io, path::PathBuf, process::Command};
 
-use pi_actors::{Client, Error, ErrorCode, FailureKind, PI_VERSION, Plan, Settings, install_pi, pi_is_usable};
+use pi_actors::{
+    Client, Error, ErrorCode, FailureKind, PI_VERSION, Plan, Settings, Severity, install_pi, pi_is_usable,
+};
 
 use super::{Outcome, supervise::run_plan};
 use crate::{
@@ -45,7 +47,13 @@ pub(super) fn demo(global: &Global) -> Outcome {
         ("PI_OFFLINE", "1".into()),
         ("PI_CHILD_TYPE", env::var_os("PI_CHILD_TYPE").unwrap_or_default()),
     ];
-    let settings = Settings::new(&project)?.with_toml(SETTINGS)?.with_environment(environment);
+    let mut settings = Settings::new(&project)?.with_toml(SETTINGS)?.with_environment(environment);
+    if Client::new(settings.clone()).sandbox().wait()?.severity != Severity::Ok {
+        output::note(
+            "This machine cannot confine a plain batch, so the scripted model runs with no sandbox. `doctor` says more.",
+        );
+        settings = settings.with_toml("sandbox.enabled = false")?;
+    }
     let in_project = Global { project: Some(project.clone()), config: None, json: global.json };
     let exit =
         run_plan(&in_project, &RunOptions::default(), settings.clone(), || Plan::from_file(project.join("plan.toml")))?;
@@ -69,7 +77,7 @@ pub(super) fn demo(global: &Global) -> Outcome {
          `boaster` claimed success, and was caught.\n\n\
          To run your own jobs, with the model that your pi uses:\n  \
          pi-actors run plan.toml\n  \
-         pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check'",
+         pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check' --branch documented",
     );
     if let Some(programs) = installed {
         output::note(&format!(

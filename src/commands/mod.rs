@@ -21,6 +21,7 @@ mod show;
 mod status;
 mod supervise;
 mod top;
+mod undo;
 mod watch;
 mod worker;
 
@@ -61,6 +62,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Cancel(job) => control::control(&global, &job.which, |client, batch| client.cancel(batch, &job.job)),
         Command::Attach(job) => attach::attach(&global, &job),
         Command::Queue { which, command } => queue::queue(&global, &which, command),
+        Command::Undo(args) => undo::undo(&global, &args),
         Command::Clean(args) => clean::clean(&global, &args),
         Command::Watch(command) => watch::watch(&global, command),
         Command::Serve(args) => serve::serve(&global, &args),

@@ -10,7 +10,8 @@ use crate::args::{Global, Run};
 
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
-    run_plan(global, &args.options, settings.clone(), || plan(args, &settings))
+    let plan = || Ok(args.branch.iter().fold(plan(args, &settings)?, Plan::on_branch));
+    run_plan(global, &args.options, settings.clone(), plan)
 }
 
 fn plan(args: &Run, settings: &Settings) -> Result<Plan, Error> {

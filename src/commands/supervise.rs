@@ -32,6 +32,9 @@ impl RunOptions {
         if let Some(model) = &self.model {
             overrides = overrides.set("worker.model", model)?;
         }
+        if self.no_sandbox {
+            overrides = overrides.set("sandbox.enabled", "false")?;
+        }
         self.concurrency.iter().try_fold(overrides, |overrides, jobs| overrides.set("concurrency", &jobs.to_string()))
     }
 

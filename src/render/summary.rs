@@ -125,5 +125,8 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
         BatchState::Paused | BatchState::Interrupted => Some(format!("Go on: {}", hints.command("resume"))),
         _ => None,
     };
-    answers.chain(onward).collect()
+    let removed = batch
+        .removed_work_note()
+        .map(|note| format!("{}\nPut it back: {}", one_line(&note, 2000), hints.command("undo")));
+    answers.chain(onward).chain(removed).collect()
 }

@@ -10,6 +10,10 @@ fn within(folder: &str) -> Value {
     accepting(json!({"allowedWritePaths": [folder]}))
 }
 
+fn may_commit() -> Value {
+    json!({"sandbox": {"write": [".git"]}})
+}
+
 #[test]
 fn shell_writes_deletions_renames_and_commits_are_seen() {
     let project = Project::new();
@@ -17,7 +21,7 @@ fn shell_writes_deletions_renames_and_commits_are_seen() {
     project.commit("moved", "x");
     let shell =
         "echo x >'sp ace é'; rm doomed; mkdir docs; mv moved docs/; echo x >hidden; git add hidden; git commit -qm x";
-    let row = project.run_one([bash(shell), done()], within("docs/"), json!({}), 1);
+    let row = project.run_one([bash(shell), done()], within("docs/"), may_commit(), 1);
     assert_eq!(row["failureKind"], "acceptance_failed");
     for path in ["sp ace é", "doomed", "moved", "hidden"] {
         has(&project.json(&["show", "a"], 0)["attempts"][0]["checks"], path);
@@ -38,7 +42,7 @@ fn a_file_that_was_dirty_already_counts_only_if_it_changes_again() {
             [bash("printf own >dirty"), done()],
             accepting(json!({"forbiddenWritePaths": ["dirty"]})),
         ),
-        project.job("reverts", [bash("git checkout dirty"), done()], accepting(json!({"readOnly": true}))),
+        project.job("reverts", [bash("git show HEAD:dirty >dirty"), done()], accepting(json!({"readOnly": true}))),
     ];
     let status = project.batch(jobs, json!({"concurrency": 1}), 1);
     outcomes(
@@ -126,7 +130,7 @@ fn outside_git_a_job_says_what_could_not_be_audited() {
 #[test]
 fn a_tree_that_cannot_be_read_is_no_success() {
     let project = Project::new();
-    let row = project.run_one([bash("echo junk >.git/index"), done()], within("docs/"), json!({}), 1);
+    let row = project.run_one([bash("echo junk >.git/index"), done()], within("docs/"), may_commit(), 1);
     assert_eq!(row["failureKind"], "audit_failed");
 }
 

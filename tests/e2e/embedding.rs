@@ -19,7 +19,7 @@ mod sync_host;
 mod tokio_host;
 
 fn settings(project: &Project) -> Settings {
-    let settings = Settings::new(&project.dir).unwrap().with_environment(project.env.clone());
+    let settings = project.settings();
     settings.with_toml("worker.model = 'scripted/worker'").unwrap()
 }
 

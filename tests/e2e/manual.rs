@@ -47,15 +47,20 @@ fn every_toml_example_is_a_plan_that_expands_or_settings_that_load() {
 #[test]
 fn the_readmes_own_jobs_succeed() {
     let project = Project::new();
-    project.write("src/a.rs", "");
+    project.commit("src/a.rs", "");
     project.write("plan.toml", &blocks("README.md", "toml")[0]);
     project.provider.script("", |call| {
-        let page = ["docs/parser.md", "docs/store.md"].into_iter().find(|page| call.transcript().contains(page));
+        let page =
+            ["docs/parser.md", "docs/store.md", "src/a.rs"].into_iter().find(|page| call.transcript().contains(page));
         page.filter(|_| call.turn() == 0).map_or_else(done, |page| write(page, &"Words. ".repeat(40)))
     });
     // The project is no crate, so its check is another.
     type_in(&project, &blocks("README.md", "sh")[1].replace("cargo check", "git status"));
     outcomes(&project.status(), &[("parser", "success", 1), ("store", "success", 1)]);
+    assert_eq!(
+        (project.git(&["diff", "--name-only", "main", "documented"]), project.read("src/a.rs")),
+        ("src/a.rs".into(), String::new())
+    );
 }
 
 #[test]

@@ -109,7 +109,7 @@ fn requests_per_minute_paces_calls() {
 #[test]
 fn the_batches_of_a_supervisor_share_one_window() {
     let project = Project::new();
-    let settings = Settings::new(&project.dir).unwrap().with_environment(project.env.clone());
+    let settings = project.settings();
     let runtime = Runtime::start(settings.with_toml("worker.model = 'scripted/worker'").unwrap()).unwrap();
     let submit = |id| {
         let jobs = [project.job(id, [bash(&gate(id)), done().after(1.0)], json!({}))];

@@ -177,13 +177,6 @@ exec git "$@""#
     }
 }
 
-pub(crate) fn merged(mut base: Value, more: Value) -> Value {
-    for (key, value) in more.as_object().cloned().unwrap_or_default() {
-        base[&key] = if base[&key].is_object() { merged(base[&key].take(), value) } else { value };
-    }
-    base
-}
-
 #[track_caller]
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))

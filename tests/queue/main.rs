@@ -3,11 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod changes;
 mod clean;
 mod controls;
 mod fleet;
+mod git_calls;
 mod landing;
 mod manager;
+mod repository;
 mod saving;
 mod start;
 mod worktrees;

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, mpsc};
 
 use nix::sys::signal::Signal;
-use pi_actors::{JobState, Plan, Proposal, Proposer, RepairLine, Review, Runtime, Settings};
+use pi_actors::{JobState, Plan, Proposal, Proposer, RepairLine, Review, Runtime};
 
 use crate::fleet::*;
 
@@ -461,7 +461,7 @@ fn a_hosts_proposer_takes_the_models_place_behind_the_same_gate() {
     let fleet = Fleet::new();
     let plan = fleet.queued([fleet.sh("a", FAILS_ONCE, json!({}))], json!({}), managed(json!({"maxRepairs": 4})));
     let (sender, reviews) = mpsc::channel();
-    let settings = Settings::new(&fleet.dir).unwrap().with_environment(fleet.env.clone());
+    let settings = fleet.settings();
     let runtime = Runtime::start_with_proposer(settings, Scripted(Mutex::new(sender))).unwrap();
     let batch = runtime.handle().submit(Plan::from_file(plan).unwrap()).wait().unwrap();
     assert_eq!(runtime.handle().wait(&batch).wait().unwrap().jobs[0].status, JobState::Success);

@@ -92,3 +92,16 @@ fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns
     lacks(pi.wake(), "All alone.");
     assert_eq!(pi.wakes(), 2);
 }
+
+#[test]
+fn the_chat_can_undo_a_plain_job_and_run_one_on_a_branch() {
+    let project = Project::new();
+    project.write("draft", "mine");
+    project.provider.by_turn("a", vec![bash("rm -f draft; touch a"), done()]);
+    let mut pi = Pi::start(&project);
+    has(pi.call("job", json!({"prompt": cue("a")})).0, "which `undo` puts back: draft");
+    has(pi.notice("/queue undo", "Restored draft"), "Removed a");
+    has(pi.call("job", json!({"prompt": cue("a"), "branch": "work"})).0, "lands on the branch work");
+    assert_eq!(project.git(&["diff", "--name-only", "main", "work"]), "a");
+    assert_eq!(project.git(&["status", "--porcelain"]), "?? draft");
+}

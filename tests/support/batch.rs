@@ -37,6 +37,14 @@ pub fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a str> {
     rows.as_array().unwrap().iter().map(|row| row[key].as_str().unwrap()).collect()
 }
 
+/// One table laid over another.
+pub fn merged(mut base: Value, more: Value) -> Value {
+    for (key, value) in more.as_object().cloned().unwrap_or_default() {
+        base[&key] = if base[&key].is_object() { merged(base[&key].take(), value) } else { value };
+    }
+    base
+}
+
 /// A job's keys for this contract.
 pub fn accepting(contract: Value) -> Value {
     json!({"acceptance": contract})

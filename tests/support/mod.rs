@@ -10,7 +10,7 @@ mod script;
 mod watching;
 
 pub use batch::*;
-pub use project::{Project, Running, STAND_IN, job, pi_path, until};
+pub use project::{Project, Running, STAND_IN, has_namespaces, job, pi_path, until};
 pub use provider::{Call, Provider};
 pub use script::*;
 pub use watching::*;

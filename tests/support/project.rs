@@ -16,6 +16,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
 
 use super::{Provider, Reply, cue};
@@ -35,6 +36,20 @@ pub fn pi_path() -> OsString {
         env::join_paths(installed.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap()
     });
     PATH.clone()
+}
+
+/// Whether this machine can confine a plain batch.
+pub fn has_namespaces() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        let home = tempfile::tempdir().unwrap();
+        fs::create_dir_all(home.path().join("project/.git")).unwrap();
+        let settings =
+            pi_actors::Settings::new(home.path().join("project")).unwrap().with_environment([("HOME", home.path())]);
+        // On a thread of its own, since the caller may be async.
+        let finding = std::thread::spawn(|| pi_actors::Client::new(settings).sandbox().wait()).join().unwrap();
+        finding.unwrap().severity == pi_actors::Severity::Ok
+    });
+    *FOUND
 }
 
 #[track_caller]
@@ -63,6 +78,8 @@ pub struct Project {
     pub provider: Provider,
     /// All that the binary's environment has. It holds no key, and pi is offline.
     pub env: BTreeMap<OsString, OsString>,
+    /// The system calls that the binary is refused.
+    refused: Vec<i64>,
     _root: tempfile::TempDir,
 }
 
@@ -75,7 +92,13 @@ impl Project {
     pub fn named(path: &str) -> Self {
         let root = tempfile::Builder::new().prefix("pi-actors-test-").tempdir().unwrap();
         let (home, provider) = (root.path().canonicalize().unwrap(), Provider::start());
-        let env: [(&str, OsString); 5] = [
+        // Scripts keep their gates and notes in the home folder, which only namespaces can open and still protect the rest.
+        let sandbox = match has_namespaces() {
+            true => ("PI_ACTORS__SANDBOX__WRITE", r#"["~"]"#.into()),
+            false => ("PI_ACTORS__SANDBOX__ENABLED", "false".into()),
+        };
+        let env: [(&str, OsString); 6] = [
+            sandbox,
             ("PATH", pi_path()),
             ("HOME", home.clone().into()),
             ("PI_OFFLINE", "1".into()),
@@ -87,6 +110,7 @@ impl Project {
             home,
             provider,
             env: env.map(|(name, value)| (name.into(), value)).into(),
+            refused: Vec::new(),
             _root: root,
         };
         project.file("agent/models.json", project.provider.models().to_string());
@@ -95,6 +119,24 @@ impl Project {
         project.git(&["init", "-q", "-b", "main"]);
         project.commit("pi-actors.toml", SETTINGS);
         project
+    }
+
+    /// With the sandbox as users have it, so that jobs cannot write in the home folder.
+    pub fn with_default_sandbox(mut self) -> Self {
+        self.env.retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
+        self
+    }
+
+    /// As on a machine that refuses these system calls.
+    pub fn refusing(mut self, calls: &[i64]) -> Self {
+        self.refused = calls.into();
+        self
+    }
+
+    /// For the library, with the sandbox that the binary gets from its environment.
+    pub fn settings(&self) -> pi_actors::Settings {
+        let sandbox = if has_namespaces() { "sandbox.write = ['~']" } else { "sandbox.enabled = false" };
+        pi_actors::Settings::new(&self.dir).unwrap().with_environment(self.env.clone()).with_toml(sandbox).unwrap()
     }
 
     /// Writes a file outside the checkout, and returns its path.
@@ -146,6 +188,16 @@ impl Project {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_pi-actors"));
         command.args(arguments);
+        if !self.refused.is_empty() {
+            let calls = self.refused.iter().map(|call| (*call, Vec::new())).collect();
+            let (refusal, machine) =
+                (SeccompAction::Errno(nix::libc::EPERM as u32), env::consts::ARCH.try_into().unwrap());
+            let filter =
+                BpfProgram::try_from(SeccompFilter::new(calls, SeccompAction::Allow, refusal, machine).unwrap())
+                    .unwrap();
+            // SAFETY: between fork and exec it makes two system calls, and allocates only if they fail.
+            unsafe { command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(std::io::Error::other)) };
+        }
         command
     }
 

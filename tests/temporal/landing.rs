@@ -92,3 +92,28 @@ fn a_value_of_worker_env_is_the_hosts_own_and_a_prompt_never_reaches_temporal() 
         lacks(&history, secret);
     }
 }
+
+#[test]
+fn a_job_on_a_host_has_its_own_repository_and_the_hosts_sandbox_which_its_batch_can_only_tighten() {
+    let mut cluster = Cluster::new();
+    cluster.project.env.insert("DEPLOY_TOKEN".into(), "hush-deploy".into());
+    cluster.commit(".gitignore", "*.lock\n");
+    cluster.file("private/notes", "hush-private");
+    let _worker = cluster.worker("one", 1);
+    let host = |words: &[&str]| cluster.git(&[&["-C", &cluster.clone_of("one")], words].concat());
+    let before = host(&["config", "--local", "--list"]);
+    let script = "git config core.editor ed; git tag v9; touch a.lock $PI_JOB_PROJECT_DIR/stray; git add -f a.lock; git commit -qm a; \
+        git push origin HEAD:refs/heads/new; env; cat ~/private/notes; echo $PI_JOB_SLOT > slot";
+    let sandbox = json!({"sandbox": {"enabled": has_namespaces(), "hide": ["~/private"], "write": ["~/one"]}});
+    let run = cluster.start_queue([cluster.job("a", [bash(script), done()], json!({}))], sandbox, &[]);
+    has(run.ends_with(0).1, "its own sandbox.enabled, sandbox.write");
+    assert_eq!([cluster.on_branch("a.lock"), cluster.on_branch("slot")], ["", "0"]);
+    assert_eq!(
+        [host(&["config", "--local", "--list"]), host(&["tag"]), host(&["ls-remote", "origin", "new"])],
+        [&*before, "", ""]
+    );
+    lacks(cluster.last_told("a"), "hush-deploy");
+    // The tests' hosts have no sandbox on a machine with no namespaces.
+    assert_eq!(host(&["status", "--porcelain"]).is_empty(), has_namespaces());
+    assert_eq!(cluster.last_told("a").contains("hush-private"), !has_namespaces());
+}

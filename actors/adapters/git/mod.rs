@@ -1,57 +1,135 @@
-//! git, through its command. All but `remote` blocks, so actors call it off their thread.
+//! git, through its command, as a supervised child. All but `remote` blocks, so actors call it through [`call`].
+//!
+//! An error is never an answer. A question is asked in a form that exits 0 whatever the answer is, so a git that
+//! fails or dies is never read as "no".
 
+mod folder;
+mod job_repository;
+mod lending;
+mod linked;
+mod listing;
+mod note;
 #[cfg(feature = "temporal")]
 mod parcel;
+mod refs;
 #[cfg(feature = "temporal")]
 mod remote;
 mod repository;
+mod staging;
+mod submodules;
 mod tree;
 mod workspace;
-mod worktree;
 
 use std::{
-    ffi::OsStr,
-    os::unix::{ffi::OsStrExt, fs::FileExt, process::CommandExt},
+    ffi::{OsStr, OsString},
+    os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
     sync::Arc,
 };
 
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use folder::WorkFolder;
+pub(crate) use job_repository::git_folders;
+pub(crate) use lending::NO_PUSH;
+pub(crate) use listing::{Blob, Listing};
+pub(crate) use note::{Note, Saving};
 #[cfg(feature = "temporal")]
 pub(crate) use remote::Remote;
 pub(crate) use repository::Repository;
-pub(crate) use tree::{Change, Snapshot};
+pub(crate) use tree::{Change, Snapshot, changed_at};
 pub(crate) use workspace::{Saved, Workspace};
-pub(crate) use worktree::Worktree;
 
-use super::process::Environment;
-use crate::model::{ErrorCode, IoContext, Result, text};
+use super::process::{Bounds, Ended, Environment, Mark};
+use crate::model::{Error, ErrorCode, IoContext, Limits, Result, text};
 
 /// Variables that would point git at another repository, as they do inside a hook.
-pub(crate) const REDIRECTIONS: [&str; 5] =
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+pub(crate) const REDIRECTIONS: [&str; 7] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+];
 
 /// `merge-tree --write-tree`, which a queue needs, came with this version.
 pub(crate) const OLDEST: [u32; 2] = [2, 38];
 
-pub(crate) fn version(folder: &Path, env: &Arc<Environment>) -> Result<Vec<u32>> {
-    let git = Git { root: folder.to_owned(), env: Arc::clone(env), pointers: Vec::new() };
-    Ok(text::version(git.line(["version"])?.trim_start_matches("git version ")))
+/// Over the user's configuration, for each call of ours.
+const SETTINGS: [&str; 11] = [
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "core.ignoreStat=false",
+    "core.fsync=objects,reference",
+    "index.sparse=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+    "status.showUntrackedFiles=normal",
+];
+
+/// Runs work that calls git on a thread of its own, so that a git that hangs holds up no sweep and no other job.
+pub(crate) async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (done, result) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || drop(done.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))));
+    result.await.expect("the thread always answers").unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// What git runs with, and what ends it.
+#[derive(Clone)]
+pub(crate) struct Supervision {
+    env: Arc<Environment>,
+    bounds: Bounds,
+}
+
+impl Supervision {
+    /// `owner` is the folder of whoever makes the calls. Its next owner sweeps [`Supervision::mark`].
+    pub(crate) fn new(env: &Arc<Environment>, limits: &Limits, owner: &Path, hurry: &CancellationToken) -> Self {
+        Self { env: Arc::clone(env), bounds: Bounds::new(limits, Self::mark(owner), hurry) }
+    }
+
+    pub(crate) fn mark(owner: &Path) -> Mark {
+        Mark::of(&owner.join("git"))
+    }
+
+    /// Once `stop` is cancelled, a call that takes longer than the grace period fails as [`ErrorCode::Stopped`].
+    pub(crate) fn until(mut self, stop: &CancellationToken) -> Self {
+        self.bounds.stop = stop.clone();
+        self
+    }
+
+    /// See [`Bounds::is_over`].
+    pub(crate) fn is_over(&self, stopped: &mut Option<std::time::Instant>) -> bool {
+        self.bounds.is_over(stopped)
+    }
+}
+
+pub(crate) fn version(folder: &Path, supervision: &Supervision) -> Result<Vec<u32>> {
+    Ok(text::version(Git::at(folder, supervision).line(["version"])?.trim_start_matches("git version ")))
 }
 
 /// One work tree.
 #[derive(Clone)]
 pub(crate) struct Git {
     pub root: PathBuf,
-    env: Arc<Environment>,
-    /// Our own variables, which say exactly which repository, tree and index are meant.
-    pointers: Vec<(&'static str, PathBuf)>,
+    supervision: Supervision,
+    /// Our own variables, which say exactly which repository, tree and index are meant. A later one wins.
+    pointers: Vec<(&'static str, OsString)>,
 }
 
 impl Git {
+    fn at(root: &Path, supervision: &Supervision) -> Self {
+        Self { root: root.to_owned(), supervision: supervision.clone(), pointers: Vec::new() }
+    }
+
     /// The work tree that holds the folder, if one does.
-    pub(crate) fn around(folder: &Path, env: &Arc<Environment>) -> Option<Self> {
-        Some(Self { root: root_of(folder)?.to_owned(), env: Arc::clone(env), pointers: Vec::new() })
+    pub(crate) fn around(folder: &Path, supervision: &Supervision) -> Option<Self> {
+        Some(Self::at(root_of(folder)?, supervision))
     }
 
     /// Whether the path is in this work tree, and not in another one inside it.
@@ -59,30 +137,39 @@ impl Git {
         root_of(path) == Some(&self.root)
     }
 
-    fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
-        let mut git = Command::new("git");
-        git.current_dir(&self.root)
-            .env_clear()
-            .envs(self.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad)));
-        // Looking must not take the index's lock from a worker, nor run what a worker put in the configuration.
-        git.args(["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]);
-        for setting in [
-            "core.sparseCheckout=false",
-            "core.splitIndex=false",
-            "core.fsync=objects,reference",
-            "gc.auto=0",
-            "submodule.recurse=false",
-        ] {
-            git.args(["-c", setting]);
-        }
-        git.args(arguments).envs(self.pointers.iter().cloned());
-        // Its own group, so that Ctrl-C stops us in order and not git halfway.
-        git.stdin(Stdio::null()).process_group(0);
+    fn with(&self, pointer: &'static str, value: impl Into<OsString>) -> Self {
+        let mut git = self.clone();
+        git.pointers.push((pointer, value.into()));
         git
     }
 
-    fn output(&self, mut command: Command) -> Result<Output> {
-        command.output().cannot("run git in", &self.root)
+    /// For reading only: git does not write an object that it finds there, so that one would never reach the project.
+    fn also_reading(&self, objects: &Path) -> Self {
+        self.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", OsStr::from_bytes(&quoted(objects.as_os_str().as_bytes())))
+    }
+
+    fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
+        let mut git = Command::new("git");
+        let inherited = self.supervision.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
+        git.current_dir(&self.root).env_clear().envs(inherited);
+        git.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]);
+        // Looking must not take the index's lock from the user.
+        git.arg("--no-optional-locks").args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        git.args(arguments).envs(self.pointers.iter().cloned()).stdin(Stdio::null());
+        git
+    }
+
+    /// What the command printed, if it lived to give an exit code.
+    fn output(&self, command: Command) -> Result<Output> {
+        let name = name_of(&command);
+        let failure = |code: ErrorCode, how| code.because(format!("`{name}` {how} in {}", self.root.display()));
+        match self.supervision.bounds.output(command) {
+            Ok(output) if output.status.code().is_some() => Ok(output),
+            Ok(output) => Err(failure(ErrorCode::Io, Ended::Exited(output.status).to_string())),
+            Err(ended @ Ended::Stopped) => Err(failure(ErrorCode::Stopped, ended.to_string())),
+            Err(ended @ Ended::TimedOut(_)) => Err(failure(ErrorCode::Io, format!("{ended} (limits.command)"))),
+            Err(ended) => Err(failure(ErrorCode::Io, ended.to_string())),
+        }
     }
 
     /// The command's stdout, if it succeeds.
@@ -95,30 +182,75 @@ impl Git {
         self.run(arguments).map(|output| line(&output))
     }
 
-    /// Through a file, so that neither side can block on a full pipe.
-    fn feed(&self, mut command: Command, input: &[u8]) -> Result<Vec<u8>> {
-        let file = tempfile::tempfile().and_then(|file| file.write_all_at(input, 0).map(|()| file));
-        command.stdin(file.cannot("write to", &std::env::temp_dir())?);
-        self.succeed(command)
+    /// The paths that the command prints, with `-z`.
+    fn paths<C: FromIterator<PathBuf>>(&self, arguments: &[&str]) -> Result<C> {
+        Ok(entries(&self.run(arguments)?).map(path).collect())
+    }
+
+    /// For what a worker may have broken: nothing, if git itself says that it cannot be read.
+    fn run_on_input(&self, arguments: &[&str]) -> Result<Option<Vec<u8>>> {
+        let output = self.output(self.command(arguments))?;
+        match output.status.code() {
+            Some(0) => Ok(Some(output.stdout)),
+            Some(128) if !output.stderr.is_empty() => Ok(None),
+            _ => Err(self.failure(&format!("git {}", arguments[0]), &output)),
+        }
+    }
+
+    fn feed(&self, command: Command, input: &[u8]) -> Result<Vec<u8>> {
+        self.succeed(with_input(command, input)?)
     }
 
     fn succeed(&self, command: Command) -> Result<Vec<u8>> {
+        let name = name_of(&command);
         let output = self.output(command)?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        let said = String::from_utf8_lossy(&output.stderr);
-        Err(ErrorCode::Io.because(format!("git failed in {}: {}", self.root.display(), said.trim())))
+        if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&name, &output)) }
+    }
+
+    fn failure(&self, name: &str, output: &Output) -> Error {
+        let said = Some(line(&output.stderr)).filter(|said| !said.is_empty());
+        let said = said.unwrap_or_else(|| format!("it {}", Ended::Exited(output.status)));
+        ErrorCode::Io.because(format!("`{name}` failed in {}: {said}", self.root.display()))
     }
 }
 
-fn root_of(path: &Path) -> Option<&Path> {
+/// Through a file, so that neither side can block on a full pipe.
+fn with_input(mut command: Command, input: &[u8]) -> Result<Command> {
+    let file = tempfile::tempfile().and_then(|file| file.write_all_at(input, 0).map(|()| file));
+    command.stdin(file.cannot("write to", &std::env::temp_dir())?);
+    Ok(command)
+}
+
+/// Such as `git write-tree`.
+fn name_of(command: &Command) -> String {
+    let mut words = command.get_args().map(OsStr::to_string_lossy);
+    let verb = words.find(|word| !word.starts_with('-') && !word.contains('='));
+    format!("{} {}", command.get_program().display(), verb.unwrap_or_default())
+}
+
+pub(crate) fn root_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| folder.join(".git").exists())
 }
 
 /// The entries of `-z` output.
 fn entries(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|entry| !entry.is_empty())
+}
+
+/// Paths as `-z --stdin` takes them.
+fn nul_separated<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).flatten().copied().collect()
+}
+
+/// As git reads a value in a config file, and a path in a list of alternates.
+fn quoted(text: &[u8]) -> Vec<u8> {
+    let escaped = text.iter().flat_map(|byte| match byte {
+        b'"' => b"\\\"",
+        b'\\' => b"\\\\",
+        b'\n' => b"\\n",
+        other => std::slice::from_ref(other),
+    });
+    b"\"".iter().chain(escaped).chain(b"\"").copied().collect()
 }
 
 fn path(bytes: &[u8]) -> PathBuf {

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Repository, entries, line};
+use super::{Repository, entries, line, refs::RefChange};
 use crate::{
     adapters::files,
     model::{ErrorCode, IoContext, Result},
@@ -60,21 +60,11 @@ impl Repository {
     }
 
     pub(crate) fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
-        self.git.run(["update-ref", name, commit]).map(drop)
+        self.change_refs(&[RefChange::Set(name.to_owned(), commit, None)])
     }
 
-    /// `folder` ends with a slash.
-    pub(crate) fn refs_under(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.git.line(["for-each-ref", "--format=%(refname)", folder])?.lines().map(str::to_owned).collect())
-    }
-
-    pub(crate) fn delete_refs_under(&self, folder: &str) -> Result<()> {
-        let orders: String = self.refs_under(folder)?.iter().map(|name| format!("delete {name}\n")).collect();
-        self.git.feed(self.git.command(["update-ref", "--stdin"]), orders.as_bytes()).map(drop)
-    }
-
-    pub(crate) fn merge_base(&self, one: &str, other: &str) -> Option<String> {
-        self.git.line(["merge-base", one, other]).ok()
+    pub(crate) fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
+        self.git.merge_base(one, other)
     }
 }
 

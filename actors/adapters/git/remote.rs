@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Repository, line};
 use crate::{
-    adapters::process::{Child, Grace, Launcher, Mark},
+    adapters::process::{Child, Grace, Launcher},
     model::{ErrorCode, IoContext, Result, Span, text::one_line},
 };
 
@@ -92,14 +92,8 @@ impl Remote {
         let words: Vec<_> =
             [git_command.get_program()].into_iter().chain(git_command.get_args()).map(Into::into).collect();
         let env = git_command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
-        // With no terminal, a missing login is an error and not a prompt that no one sees.
-        let launcher = Launcher {
-            wrapper: Vec::new(),
-            cwd: git.root.clone(),
-            env: env.chain([("GIT_TERMINAL_PROMPT".into(), "0".into())]).collect(),
-            mark: Mark::of(&self.repository.common),
-            grace: Grace { period: GRACE, hurry: CancellationToken::new() },
-        };
+        let grace = Grace { period: GRACE, hurry: CancellationToken::new() };
+        let launcher = Launcher::plain(git.root.clone(), env.collect(), git.supervision.bounds.mark.clone(), grace);
         let ran = async {
             let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
             let child =

@@ -4,37 +4,46 @@ use std::{
     collections::BTreeSet,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
-use super::{Git, entries, line, path};
-use crate::{
-    adapters::process::Environment,
-    model::{ErrorCode, IoContext, Result},
-};
+use tokio_util::sync::CancellationToken;
+
+use super::{Git, Supervision, entries, line, path};
+use crate::model::{ErrorCode, IoContext, Result};
 
 #[derive(Clone)]
 pub(crate) struct Repository {
     pub(super) git: Git,
-    /// git's folder that all worktrees share.
+    /// git's folder that all of the user's checkouts share.
     pub common: PathBuf,
 }
 
 /// How one file differs between two trees.
 pub(super) struct Edit {
     pub path: PathBuf,
-    /// Its new mode and object, as `update-index` takes them.
-    entry: String,
+    /// Its new mode and object. Both are zeros if it is gone.
+    pub mode: String,
+    pub id: String,
 }
 
-impl Repository {
-    /// What git records as the committer of whatever a queue's worker does.
-    pub(crate) const WORKER_EMAIL: &str = "worker@pi-actors.invalid";
+/// The mode of an entry that points to a submodule's commit.
+pub(super) const POINTER: &str = "160000";
 
-    pub(crate) fn open(root: &Path, env: &Arc<Environment>) -> Result<Self> {
-        let git = Git { root: root.to_owned(), env: Arc::clone(env), pointers: Vec::new() };
-        let common = git.line(["rev-parse", "--path-format=absolute", "--git-common-dir"])?.into();
-        Ok(Self { git, common })
+/// Who commits in a repository that has no identity.
+pub(super) const NAME: &str = "pi-actors";
+pub(super) const EMAIL: &str = "pi-actors@localhost";
+
+impl Repository {
+    pub(crate) fn open(root: &Path, supervision: &Supervision) -> Result<Self> {
+        let git = Git::at(root, supervision);
+        let common = git.run(["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
+        Ok(Self { git, common: path(common.strip_suffix(b"\n").unwrap_or(&common)) })
+    }
+
+    /// See [`Supervision::until`].
+    pub(crate) fn until(mut self, stop: &CancellationToken) -> Self {
+        self.git.supervision = self.git.supervision.until(stop);
+        self
     }
 
     /// Where our locks are, so that every checkout of the repository sees them.
@@ -44,68 +53,44 @@ impl Repository {
     }
 
     pub(crate) fn version(&self) -> Result<Vec<u32>> {
-        super::version(&self.git.root, &self.git.env)
+        super::version(&self.git.root, &self.git.supervision)
     }
 
-    pub(crate) fn commit_named(&self, revision: &str) -> Option<String> {
-        self.git.line(["rev-parse", "--quiet", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")]).ok()
+    pub(crate) fn commit_named(&self, revision: &str) -> Result<Option<String>> {
+        self.git.commit_named(revision)
     }
 
-    pub(crate) fn branch(&self, name: &str) -> Option<String> {
-        self.commit_named(&format!("refs/heads/{name}"))
+    pub(crate) fn branch(&self, name: &str) -> Result<Option<String>> {
+        let name = format!("refs/heads/{name}");
+        Ok(self.refs_under(&name)?.into_iter().find(|(found, _)| *found == name).map(|(_, commit)| commit))
     }
 
-    /// Where the integration branch stands. Nothing keeps a worker from committing to it, but the reflog tells such a
-    /// move from the user's, and it is undone here. The worker's files stay in its worktree, as its work.
+    /// Where the integration branch stands.
     pub(crate) fn tip(&self, branch: &str) -> Result<String> {
-        let tip = self.branch(branch).ok_or_else(|| {
+        self.branch(branch)?.ok_or_else(|| {
             ErrorCode::Io.because(format!("the branch {branch} is gone from {}", self.git.root.display()))
-        })?;
-        let moves = self.git.line([
-            "log",
-            "--walk-reflogs",
-            "--no-show-signature",
-            "--max-count=200",
-            "--format=%H %ge",
-            &format!("refs/heads/{branch}"),
-            "--",
-        ])?;
-        let is_a_workers = |entry: &&str| entry.ends_with(Self::WORKER_EMAIL);
-        let last_good = moves
-            .lines()
-            .next()
-            .filter(is_a_workers)
-            .and_then(|_| moves.lines().find(|entry| !is_a_workers(entry))?.split(' ').next());
-        let Some(last_good) = last_good else { return Ok(tip) };
-        tracing::warn!("a worker moved the branch {branch} itself, and that is undone");
-        // If it has moved again meanwhile, whoever goes on to move it from here fails, and looks again.
-        let _ = self.move_branch(branch, last_good, Some(&tip));
-        Ok(last_good.to_owned())
+        })
     }
 
-    pub(crate) fn is_branch_name(&self, name: &str) -> bool {
-        !name.starts_with('-')
-            && name != "HEAD"
-            && self.git.run(["check-ref-format", &format!("refs/heads/{name}")]).is_ok()
+    pub(crate) fn is_branch_name(&self, name: &str) -> Result<bool> {
+        let checked = self.git.output(self.git.command(["check-ref-format", &format!("refs/heads/{name}")]))?;
+        Ok(!name.starts_with('-') && name != "HEAD" && checked.status.success())
     }
 
-    /// With `from`, only if the branch is still there; an empty one means that it must not exist yet.
-    pub(crate) fn move_branch(&self, name: &str, to: &str, from: Option<&str>) -> Result<()> {
-        self.git
-            .run(
-                ["update-ref", "--create-reflog", "-m", "pi-actors", &format!("refs/heads/{name}"), to]
-                    .into_iter()
-                    .chain(from),
-            )
-            .map(drop)
+    /// Both commits must exist.
+    pub(crate) fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
+        self.git.is_ancestor(commit, of)
     }
 
-    pub(crate) fn delete_branch(&self, name: &str) -> Result<()> {
-        self.git.run(["update-ref", "-d", &format!("refs/heads/{name}")]).map(drop)
+    /// The same, for a commit that git may never have had, or may have collected.
+    pub(crate) fn leads_to(&self, commit: &str, tip: &str) -> Result<bool> {
+        Ok(self.commit_named(commit)?.is_some() && self.is_ancestor(commit, tip)?)
     }
 
-    pub(crate) fn is_ancestor(&self, commit: &str, of: &str) -> bool {
-        self.git.run(["merge-base", "--is-ancestor", commit, of]).is_ok()
+    /// The head of a job's branch, if it has work that the tip lacks.
+    pub(crate) fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<String>> {
+        let Some(head) = self.branch(branch)? else { return Ok(None) };
+        Ok((!self.is_ancestor(&head, tip)?).then_some(head))
     }
 
     /// Each branch that is checked out, and where.
@@ -163,52 +148,93 @@ impl Repository {
         let mut command = self.git.command(
             ["commit-tree", "--no-gpg-sign", tree].into_iter().chain(parents.iter().flat_map(|parent| ["-p", parent])),
         );
-        for role in ["AUTHOR", "COMMITTER"]
-            .into_iter()
-            .filter(|role| self.git.run(["var", &format!("GIT_{role}_IDENT")]).is_err())
-        {
-            command
-                .env(format!("GIT_{role}_NAME"), "pi-actors")
-                .env(format!("GIT_{role}_EMAIL"), "pi-actors@localhost");
+        for role in ["AUTHOR", "COMMITTER"] {
+            if self.git.run_on_input(&["var", &format!("GIT_{role}_IDENT")])?.is_none() {
+                command.env(format!("GIT_{role}_NAME"), NAME).env(format!("GIT_{role}_EMAIL"), EMAIL);
+            }
         }
         self.git.feed(command, message.as_bytes()).map(|output| line(&output))
     }
 
     pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
-        let output = self.git.run(["diff-tree", "-r", "-z", "--no-renames", from, to])?;
-        let fields: Vec<_> = entries(&output).collect();
-        let edit = |pair: &[&[u8]]| {
-            let summary = line(pair[0]);
-            let parts: Vec<_> = summary.split(' ').collect();
-            Some(Edit { path: path(pair[1]), entry: format!("{} {}", parts.get(1)?, parts.get(3)?) })
-        };
-        Ok(fields.chunks_exact(2).filter_map(edit).collect())
+        self.git.edits(from, to)
     }
 
     /// The tree with the edits made to it.
     pub(super) fn edited<'a>(&self, tree: &str, edits: impl IntoIterator<Item = &'a Edit>) -> Result<String> {
         let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
-        let git = Git { pointers: vec![("GIT_INDEX_FILE", scratch.path().join("index"))], ..self.git.clone() };
-        let lines = edits
-            .into_iter()
-            .map(|edit| [edit.entry.as_bytes(), b"\t", edit.path.as_os_str().as_bytes(), b"\0"].concat());
+        let git = self.git.with("GIT_INDEX_FILE", scratch.path().join("index"));
         git.run(["read-tree", tree])?;
-        git.feed(
-            git.command(["update-index", "-z", "--replace", "--index-info"]),
-            &lines.flatten().collect::<Vec<_>>(),
-        )?;
+        git.edit_index(edits)?;
         git.line(["write-tree"])
     }
 
     /// The files that differ, and the lines added and removed in them.
     pub(crate) fn difference(&self, from: &str, to: &str) -> Result<(Vec<PathBuf>, u64)> {
-        let (output, mut files, mut lines) =
-            (self.git.run(["diff-tree", "-r", "-z", "--no-renames", "--numstat", from, to])?, Vec::new(), 0);
+        let (output, mut files, mut lines) = (
+            self.git.run([
+                "diff-tree",
+                "-r",
+                "-z",
+                "--no-renames",
+                "--ignore-submodules=none",
+                "--numstat",
+                from,
+                to,
+            ])?,
+            Vec::new(),
+            0,
+        );
         for entry in entries(&output) {
             let mut fields = entry.splitn(3, |byte| *byte == b'\t');
             lines += fields.by_ref().take(2).filter_map(|count| line(count).parse::<u64>().ok()).sum::<u64>();
             files.extend(fields.next().map(|name| PathBuf::from(&*String::from_utf8_lossy(name))));
         }
         Ok((files, lines))
+    }
+}
+
+impl Git {
+    pub(super) fn commit_named(&self, revision: &str) -> Result<Option<String>> {
+        let asked = format!("{}^{{commit}}\n", revision.replace('\n', " "));
+        let said = line(&self.feed(self.command(["cat-file", "--batch-check=%(objectname)"]), asked.as_bytes())?);
+        match said.split_once(' ') {
+            // It repeats the name, and says that it is missing or ambiguous.
+            Some(_) => Ok(None),
+            None if said.is_empty() => Err(ErrorCode::Io.because(format!("git said nothing about {revision}"))),
+            None => Ok(Some(said)),
+        }
+    }
+
+    pub(super) fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
+        Ok(self.run(["rev-list", "--max-count=1", commit, &format!("^{of}"), "--"])?.is_empty())
+    }
+
+    /// Nothing, if they have no history in common.
+    pub(super) fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
+        let range = self.line(["rev-parse", &format!("{one}...{other}"), "--"])?;
+        Ok(range.lines().find_map(|entry| entry.strip_prefix('^')).map(str::to_owned))
+    }
+
+    pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
+        let output = self.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to])?;
+        let fields: Vec<_> = entries(&output).collect();
+        let edit = |pair: &[&[u8]]| {
+            let summary = line(pair[0]);
+            let parts: Vec<_> = summary.split(' ').collect();
+            Some(Edit { path: path(pair[1]), mode: (*parts.get(1)?).to_owned(), id: (*parts.get(3)?).to_owned() })
+        };
+        Ok(fields.chunks_exact(2).filter_map(edit).collect())
+    }
+
+    pub(super) fn edit_index<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<()> {
+        let entry = |Edit { path, mode, id }: &Edit| {
+            [format!("{mode} {id}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat()
+        };
+        let entries: Vec<_> = edits.into_iter().flat_map(entry).collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        self.feed(self.command(["update-index", "-z", "--replace", "--index-info"]), &entries).map(drop)
     }
 }

@@ -48,7 +48,8 @@ impl Print {
     }
 }
 
-pub(super) fn changed_at(file: &Metadata) -> i64 {
+/// In wall-clock milliseconds.
+pub(crate) fn changed_at(file: &Metadata) -> i64 {
     file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
 }
 
@@ -130,8 +131,16 @@ impl Git {
         Ok(self.changes_since(before)?.into_iter().filter(|change| change.deleted).map(|change| change.path).collect())
     }
 
-    pub(crate) fn ignores(&self, path: &Path) -> bool {
-        path != self.root && self.run(["check-ignore".as_ref(), "-q".as_ref(), "--".as_ref(), path.as_os_str()]).is_ok()
+    pub(crate) fn ignores(&self, path: &Path) -> Result<bool> {
+        if path == self.root {
+            return Ok(false);
+        }
+        let asked = self.command(["check-ignore".as_ref(), "-q".as_ref(), "--".as_ref(), path.as_os_str()]);
+        let output = self.output(asked)?;
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok(code == 0),
+            _ => Err(self.failure("git check-ignore", &output)),
+        }
     }
 
     /// HEAD, and the files that differ from it.

@@ -1,191 +1,245 @@
-//! A job's worktree and branch. The branch holds all the job's saved work at every instant, so a crash at any step
-//! loses nothing.
+//! A job's folder and its branch in the project. The branch holds all the job's saved work at every instant, so a crash
+//! at any step loses nothing.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Worktree, worktree::Ignored};
+use super::{
+    Note, Repository, Saving, WorkFolder,
+    job_repository::JobRepository,
+    refs::RefChange,
+    repository::{Edit, POINTER},
+};
 use crate::{
     adapters::files,
-    model::{ErrorCode, IoContext, Result},
+    model::{ErrorCode, Result},
 };
 
 #[derive(Clone)]
 pub(crate) struct Workspace {
-    pub worktree: Worktree,
+    pub folder: WorkFolder,
     pub branch: String,
 }
 
-/// Kept beside a worktree from the moment that it is ready for its job.
-#[derive(Serialize, Deserialize)]
-struct Note {
-    branch: String,
-    /// The commit of the integration branch that the job builds on.
-    base: String,
-    /// The tree with all that is not the job's doing: the base, and the output of `setup`.
-    given: String,
-    /// Our last commit on the branch.
-    head: String,
-    /// What git ignored when the job began, and when that was. It stays out even if the job changes `.gitignore`.
-    ignored: Ignored,
-    /// While the job's acceptance commands run: the whole tree to go back to.
-    before_checks: Option<String>,
-}
-
 /// A job's work, as a commit on its branch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Saved {
     pub commit: String,
     /// From the root.
     pub files: Vec<PathBuf>,
     pub lines: u64,
-    /// The worktree's whole tree.
+    /// What the job did that no commit can hold, in words. It is only in the folder.
+    pub left_out: Vec<String>,
+    /// The folder's whole tree.
     whole: String,
 }
 
 impl Workspace {
-    fn note(&self) -> Option<Note> {
-        let note: Note = serde_json::from_slice(&fs::read(self.worktree.beside("json")).ok()?).ok()?;
-        (note.branch == self.branch && self.worktree.path.is_dir()).then_some(note)
+    pub(crate) fn repository(&self) -> &Repository {
+        &self.folder.repository
     }
 
-    fn keep(&self, note: &Note) -> Result<()> {
-        files::replace_json(&self.worktree.beside("json"), note)
+    pub(crate) fn note(&self) -> Result<Option<Note>> {
+        Note::of(&self.folder.path, &self.branch)
     }
 
-    /// The commit that the job's work here builds on, if it has worked here.
-    pub(crate) fn base(&self) -> Option<String> {
-        self.note().map(|note| note.base)
-    }
-
-    /// Saves the job's work, if it has any here, and makes the worktree hold `tip` alone.
+    /// Makes the folder hold `tip` alone. Whatever work it holds must be saved. Ignored files stay if they are this
+    /// job's own, or those of a job that passed: a failed job's could pass or fail the next.
     pub(crate) fn clear(&self, tip: &str) -> Result<()> {
-        if self.note().is_some() {
-            self.save()?;
-        }
-        self.abandon()?;
-        self.worktree.reset(tip)
+        let warm = self.note()?.is_some() || self.folder.beside("warm").exists();
+        files::remove(&self.folder.beside("warm"))?;
+        Note::remove(&self.folder.path)?;
+        self.folder.reset(tip, Some(&self.branch), warm)
     }
 
-    /// From here on the worktree holds nothing that needs saving.
-    pub(crate) fn abandon(&self) -> Result<()> {
-        let note = self.worktree.beside("json");
-        files::if_present(fs::remove_file(&note)).map(drop).cannot("remove", &note)
+    /// The job has passed, and the next one may have the folder with its build caches.
+    pub(crate) fn pass_on(&self) -> Result<()> {
+        if self.note()?.is_some() {
+            files::keep(&self.folder.beside("warm"), "")?;
+            Note::remove(&self.folder.path)?;
+        }
+        Ok(())
     }
 
     /// After `clear` and the set-up: puts the job's earlier work on top. If there was some, returns its commit and the
     /// files in which it conflicts; those keep the tip's version.
     pub(crate) fn furnish(&self, tip: &str) -> Result<Option<(String, Vec<PathBuf>)>> {
-        let (repository, private) = (&self.worktree.repository, self.worktree.private());
-        private.run(["read-tree", "--reset", tip])?;
-        let (given, ignored) = (self.worktree.tree(&Ignored::default())?, self.worktree.ignored()?);
+        let (Self { folder, branch }, repository) = (self, self.repository());
+        let (given, ignored) = (folder.stage_given()?.tree, folder.ignored()?);
         let (mut head, mut carried) = (tip.to_owned(), None);
-        if let Some(earlier) = repository.branch(&self.branch).filter(|earlier| !repository.is_ancestor(earlier, tip)) {
+        if let Some(earlier) = repository.work_beyond(branch, tip)? {
             let (joined, conflicts) = repository.join(tip, &earlier)?;
             let mut edits = repository.edits(tip, &joined)?;
             edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
-            private.run(["read-tree", "--reset", "-u", &repository.edited(&given, &edits)?])?;
-            head = repository.commit(
-                &repository.edited(tip, &edits)?,
-                &[tip, &earlier],
-                "Carry the job's work over to the new tip\n",
-            )?;
+            folder.git().run(["read-tree", "--reset", "-u", &repository.edited(&given, &edits)?])?;
+            let tree = repository.edited(tip, &edits)?;
+            head = repository.commit(&tree, &[tip, &earlier], "Carry the job's work over to the new tip\n")?;
+            folder.move_head(&head, branch)?;
             carried = Some((earlier, conflicts));
         }
-        self.advance(Note {
-            branch: self.branch.clone(),
+        let note = Note {
+            branch: branch.clone(),
             base: tip.to_owned(),
             given,
+            start: Some(head.clone()),
             head,
             ignored,
             before_checks: None,
-        })?;
-        Ok(carried)
+            required: [].into(),
+            kept: [].into(),
+            saving: Saving::Due,
+        };
+        self.advance(&note, &note.given).map(|()| carried)
     }
 
-    /// Commits what the job has made of the worktree, whatever it did with git meanwhile.
-    pub(crate) fn save(&self) -> Result<Saved> {
-        let repository = &self.worktree.repository;
-        let mut note = self
-            .note()
-            .ok_or_else(|| ErrorCode::Io.because(format!("the worktree {} is gone", self.worktree.path.display())))?;
-        // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
-        let mut aside = self.commits_left_behind(&note)?.into_iter().collect::<Vec<_>>();
-        if let Some(before) = note.before_checks.take() {
-            aside.push(self.work(&note, &self.worktree.tree(&note.ignored)?)?);
-            self.worktree.private().run(["read-tree", "--reset", "-u", &before])?;
+    /// Before a worker goes on with the files as they are. A crash may have come while the checks ran, or while its
+    /// own git held a lock, and it may have removed its repository.
+    pub(crate) fn reopen(&self) -> Result<()> {
+        if self.note()?.is_some_and(|note| note.before_checks.is_some()) {
+            self.save(&[])?;
         }
-        let whole = self.worktree.tree(&note.ignored)?;
-        let tree = self.work(&note, &whole)?;
+        let (folder, note) = (&self.folder, self.present_note()?);
+        let own = folder.path.join(".git");
+        if own.symlink_metadata().is_ok_and(|own| own.is_dir()) && own.join("HEAD").is_file() {
+            let locks = JobRepository::of(&folder.git()).map(|job| job.locks()).unwrap_or_default();
+            let is_inside = |lock: &&PathBuf| lock.strip_prefix(&folder.path).is_ok_and(|lock| folder.encloses(lock));
+            locks.iter().filter(is_inside).try_for_each(|lock| files::remove(lock))?;
+        } else {
+            files::remove(&own)?;
+            folder.lend(&note.head, Some(&self.branch))?;
+            folder.move_head(&note.head, &self.branch)?;
+        }
+        Note { saving: Saving::Due, ..note }.write(&folder.path)
+    }
+
+    /// Commits what the job has made of the folder. Each entry of `required` lists the files that one required path
+    /// stands for, from the root.
+    pub(crate) fn save(&self, required: &[Vec<PathBuf>]) -> Result<Saved> {
+        let note = self.present_note()?;
+        self.save_under(note.clone(), required)
+            .inspect_err(|_| drop(Note { saving: Saving::Failed, ..note }.write(&self.folder.path)))
+    }
+
+    fn save_under(&self, mut note: Note, required: &[Vec<PathBuf>]) -> Result<Saved> {
+        let (folder, repository, git) = (&self.folder, self.repository(), self.folder.git());
+        folder.unlock()?;
+        // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
+        let mut aside = self.commits_left_behind(&mut note)?;
+        if let Some(before) = note.before_checks.take() {
+            aside.push(self.work(&note, &folder.stage(&git, &note)?.tree)?.0);
+            git.run(["read-tree", "--reset", "-u", &before])?;
+        }
+        let staged = folder.stage(&git, &note)?;
+        let whole = folder.stage_required(&mut note, required)?.unwrap_or(staged.tree);
+        let (tree, pointers) = self.work(&note, &whole)?;
         for aside in aside.iter().filter(|aside| **aside != tree) {
-            note.head = repository.commit(aside, &[&note.head], "Keep what the worktree no longer holds\n")?;
+            note.head = repository.commit(aside, &[&note.head], "Keep what the job's folder no longer holds\n")?;
         }
         if !repository.edits(&note.head, &tree)?.is_empty() {
             note.head = repository.commit(&tree, &[&note.head], "Save the job's work\n")?;
         }
-        let ((files, lines), commit) = (repository.difference(&note.base, &tree)?, note.head.clone());
-        self.advance(note)?;
-        Ok(Saved { commit, files, lines, whole })
+        // One that `setup` made is no change.
+        let is_new = |file: PathBuf| file.iter().all(|part| part != ".git") && !note.ignored.predates(&file);
+        let nested = staged.nested.iter().filter(|nested| files::below(&folder.path.join(nested)).any(is_new));
+        let nested = nested.map(|folder| format!("{} is a git repository of its own", folder.display()));
+        let pointers = pointers.iter().map(|Edit { path, id, .. }| {
+            format!("the submodule {} points to {id}, which your checkout of it does not have", path.display())
+        });
+        let changed = folder.changed_submodules(&note.ignored)?;
+        let changed = changed.iter().map(|folder| format!("it changed files in the submodule {}", folder.display()));
+        let left_out: Vec<_> = nested.chain(pointers).chain(changed).collect();
+        note.saving = if left_out.is_empty() { Saving::Done } else { Saving::Failed };
+        let (files, lines) = repository.difference(&note.base, &tree)?;
+        self.advance(&note, &whole)?;
+        Ok(Saved { commit: note.head, files, lines, left_out, whole })
     }
 
-    /// The base with the job's doing, and nothing else of the whole tree.
-    fn work(&self, note: &Note, whole: &str) -> Result<String> {
-        let repository = &self.worktree.repository;
-        repository.edited(&note.base, &repository.edits(&note.given, whole)?)
+    /// The base with the job's doing, and nothing else of the whole tree. Pointers to commits that the user does not
+    /// have are returned apart.
+    fn work(&self, note: &Note, whole: &str) -> Result<(String, Vec<Edit>)> {
+        let (mut edits, mut dangling) = (Vec::new(), Vec::new());
+        for edit in self.repository().edits(&note.given, whole)? {
+            let dangles = edit.mode == POINTER && !self.folder.user_has(&edit.path, &edit.id)?;
+            if dangles { dangling.push(edit) } else { edits.push(edit) }
+        }
+        Ok((self.repository().edited(&note.base, &edits)?, dangling))
+    }
+
+    /// Which of these files, from the root, the last save did not take.
+    pub(crate) fn unsaved_among(&self, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        if !files.is_empty() {
+            let saved = self.folder.git().index()?;
+            files.retain(|file| !saved.contains_key(file) && self.folder.path.join(file).is_file());
+        }
+        Ok(files)
     }
 
     /// The work so far as a commit, if the job has begun. Its worker may be running: nothing that it sees changes.
     #[cfg(feature = "temporal")]
     pub(crate) fn snapshot(&self) -> Result<Option<String>> {
-        let Some(note) = self.note() else { return Ok(None) };
-        let whole = self.worktree.tree_in_passing(&note.ignored)?;
+        use crate::model::IoContext;
+        let Some(note) = self.note()? else { return Ok(None) };
+        let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
+        let index = scratch.path().join("index");
+        self.folder.copy_index(&index)?;
+        let whole = self.folder.stage(&self.folder.git().with("GIT_INDEX_FILE", index), &note)?.tree;
         // Read again, since its checks may have begun to write meanwhile.
-        let whole = note.before_checks.clone().or_else(|| self.note()?.before_checks).unwrap_or(whole);
-        self.worktree
-            .repository
-            .commit(&self.work(&note, &whole)?, &[&note.head], "Save the job's work so far\n")
-            .map(Some)
+        let whole = note.before_checks.clone().or(self.note()?.and_then(|note| note.before_checks)).unwrap_or(whole);
+        let tree = self.work(&note, &whole)?.0;
+        self.repository().commit(&tree, &[&note.head], "Save the job's work so far\n").map(Some)
     }
 
-    /// The tree of what the worker committed on its branch, if it then went elsewhere.
-    fn commits_left_behind(&self, note: &Note) -> Result<Option<String>> {
-        let (repository, here) = (&self.worktree.repository, self.worktree.git().line(["rev-parse", "HEAD"]).ok());
-        let Some(left) = repository.branch(&self.branch).filter(|tip| *tip != note.head && Some(tip) != here.as_ref())
-        else {
-            return Ok(None);
-        };
-        let edits = repository.edits(&note.base, &left)?;
-        repository.edited(&note.base, edits.iter().filter(|edit| !self.worktree.is_copied(&edit.path))).map(Some)
+    /// The tree of each branch or stash that the worker made and then left, with its files copied into the project.
+    fn commits_left_behind(&self, note: &mut Note) -> Result<Vec<String>> {
+        let Some(job) = JobRepository::of(&self.folder.git()) else { return Ok(Vec::new()) };
+        let mut commits = job.own_commits();
+        commits.retain(|commit| commit != note.start() && !note.kept.contains(commit));
+        let (here, mut trees) = (if commits.is_empty() { None } else { job.head()? }, Vec::new());
+        for commit in commits.into_iter().filter(|commit| Some(commit) != here.as_ref()) {
+            let known = [note.start()].into_iter().chain(here.as_deref()).map(|known| format!("^{known}"));
+            let known: Vec<_> = known.collect();
+            // Listing its objects also proves that they can be read.
+            let list = ["rev-list", "--objects", "--missing=allow-promisor", &commit].into_iter();
+            let list: Vec<_> = list.chain(known.iter().map(String::as_str)).chain(["--"]).collect();
+            if job.git.run_on_input(&list)?.is_none_or(|own| own.is_empty()) {
+                continue;
+            }
+            let mut edits = job.git.edits(&note.base, &commit)?;
+            edits.retain(|edit| !self.folder.is_copied(&edit.path) && edit.mode != POINTER);
+            let blobs: String =
+                edits.iter().filter(|edit| edit.mode != "000000").map(|edit| format!("{}\n", edit.id)).collect();
+            let pack = job.git.feed(job.git.command(["pack-objects", "--quiet", "--stdout"]), blobs.as_bytes())?;
+            let project = &self.repository().git;
+            project.feed(project.command(["unpack-objects", "-q"]), &pack)?;
+            trees.push(self.repository().edited(&note.base, &edits)?);
+            note.kept.insert(commit);
+        }
+        Ok(trees)
     }
 
     /// What changes from here to the next save is the output of the job's checks, and that save undoes it.
     pub(crate) fn begin_checks(&self, saved: &Saved) -> Result<()> {
-        self.note().map_or(Ok(()), |note| self.keep(&Note { before_checks: Some(saved.whole.clone()), ..note }))
+        Note { before_checks: Some(saved.whole.clone()), ..self.present_note()? }.write(&self.folder.path)
     }
 
-    /// Before a worker goes on here: a crash may have come while the checks ran.
-    pub(crate) fn finish_checks_cut_short(&self) -> Result<()> {
-        if self.note().is_some_and(|note| note.before_checks.is_some()) { self.save().map(drop) } else { Ok(()) }
-    }
-
-    /// The same undoing, when no one else can have touched the worktree meanwhile.
+    /// The same undoing, when no one else can have touched the folder meanwhile.
     pub(crate) fn end_checks(&self) -> Result<()> {
-        let Some(mut note) = self.note() else { return Ok(()) };
+        let (mut note, git) = (self.present_note()?, self.folder.git());
         let Some(before) = note.before_checks.take() else { return Ok(()) };
-        self.worktree.tree(&note.ignored)?;
-        self.worktree.private().run(["read-tree", "--reset", "-u", &before])?;
-        self.keep(&note)
+        self.folder.stage(&git, &note)?;
+        git.run(["read-tree", "--reset", "-u", &before])?;
+        note.write(&self.folder.path)
     }
 
-    fn advance(&self, note: Note) -> Result<()> {
-        self.worktree.repository.move_branch(&self.branch, &note.head, None)?;
-        self.keep(&note)?;
-        // For the worker's own use of git. We rely on neither, so a worktree that it broke is no error.
-        let git = self.worktree.git();
-        let _ = git
-            .run(["symbolic-ref", "HEAD", &format!("refs/heads/{}", self.branch)])
-            .and_then(|_| git.run(["reset", "--quiet"]));
-        Ok(())
+    fn present_note(&self) -> Result<Note> {
+        let gone = || ErrorCode::Io.because(format!("the job's folder {} is gone", self.folder.path.display()));
+        self.note()?.ok_or_else(gone)
+    }
+
+    fn advance(&self, note: &Note, whole: &str) -> Result<()> {
+        let held = [("base", &*note.base), ("given", &note.given), ("whole", whole)];
+        let held = held.into_iter().map(|(what, object)| self.folder.hold(what, object));
+        self.repository()
+            .change_refs(&held.chain([RefChange::branch(&self.branch, &note.head)]).collect::<Vec<_>>())?;
+        note.write(&self.folder.path)
     }
 }

@@ -7,7 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Command, DialogAnswer, Exit, Invocation, Logs, Output, PI_VERSION, Record, Reply, Session};
 use crate::{
-    adapters::process::{self, Launcher},
+    adapters::{
+        process::{self, Launcher},
+        sandbox,
+    },
     model::{
         ErrorCode, PinnedModel, Result, Span,
         text::{did_you_mean, some_of, tail, version},
@@ -18,15 +21,8 @@ pub(crate) const OLDEST_NODE: [u32; 2] = [22, 19];
 
 pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let refusal = |message| ErrorCode::Preflight.because(message);
-    let (session, mut outputs) = Session::start(launcher, invocation, Logs::default()).map_err(|cause| {
-        refusal(match cause.kind() {
-            io::ErrorKind::NotFound => format!(
-                "cannot start pi ({cause}); install it with `npm install -g @earendil-works/pi-coding-agent@{PI_VERSION}`, \
-                 or set worker.command"
-            ),
-            _ => format!("cannot start pi ({cause}); check worker.command and worker.wrapper"),
-        })
-    })?;
+    let (session, mut outputs) = Session::start(launcher, invocation, Logs::default())
+        .map_err(|cause| refusal(cannot_start(&cause.to_string(), cause.kind() == io::ErrorKind::NotFound)))?;
     session.send(&Command::GetState);
     session.send(&Command::GetModels);
     let answers = async {
@@ -58,13 +54,29 @@ pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limi
     }
 }
 
+fn cannot_start(cause: &str, is_missing: bool) -> String {
+    let mend = match is_missing {
+        true => format!(
+            "install it with `npm install -g @earendil-works/pi-coding-agent@{PI_VERSION}`, or set worker.command"
+        ),
+        false => "check worker.command and worker.wrapper".into(),
+    };
+    format!("cannot start pi ({cause}); {mend}")
+}
+
 async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
+    if let Some(cause) = sandbox::could_not_start(&exit.stderr_tail) {
+        return cannot_start(cause, exit.status.ends_with("127"));
+    }
     let ask = ["node".to_owned(), "--version".to_owned()];
     let node = process::run(launcher, &ask, &[], Duration::from_secs(10), &CancellationToken::new()).await.output;
     let [major, minor] = OLDEST_NODE;
     let hint = match version(&node).first_chunk() {
         Some(version) if *version < OLDEST_NODE => {
             format!(" It needs Node {major}.{minor} or later, and `node` is {node}: put a newer one first on PATH.")
+        }
+        _ if !launcher.sandbox.is_empty() && !launcher.wrapper.is_empty() => {
+            " The sandbox runs inside worker.wrapper; if that leads to a container or another machine, set sandbox.enabled = false.".into()
         }
         _ => String::new(),
     };

@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 use super::failure::FailureFacts;
-use crate::model::{
-    Usage,
-    text::{digest, one_line},
+use crate::{
+    adapters::sandbox::denials,
+    model::{
+        Usage,
+        text::{digest, one_line},
+    },
 };
 
 /// The title that tells the worker extension's requests from a dialog meant for a person.
@@ -41,6 +44,8 @@ pub(crate) enum Record {
         signature: u64,
         usage: Usage,
         spilled: Option<PathBuf>,
+        /// Where its output tells of a write that was refused.
+        denials: Vec<String>,
     },
     TurnEnded,
     RetryWait(Duration),
@@ -95,6 +100,11 @@ pub(crate) enum Ask {
         call: String,
         path: Option<PathBuf>,
         command: Option<String>,
+    },
+    /// May one of pi's own readers have this file? A search reads all below it.
+    Read {
+        path: PathBuf,
+        search: bool,
     },
     Report {
         report: Value,
@@ -232,6 +242,7 @@ impl Record {
                     signature,
                     usage: result.usage(),
                     spilled,
+                    denials: denials(&result.text()),
                 }
             }
             "turn_end" => Self::TurnEnded,

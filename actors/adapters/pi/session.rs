@@ -10,13 +10,13 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Command, Invocation, Record};
+use super::{Ask, Command, Invocation, Record};
 use crate::{
     adapters::{
         artifacts::CappedLog,
         process::{Child, LAST_DRAIN, Launcher},
     },
-    model::{Size, text::tail},
+    model::{Size, secret::Mask, text::tail},
 };
 
 const LONGEST_LINE: Size = Size(64 << 20);
@@ -74,7 +74,7 @@ impl Session {
             };
             stopped.run_until_cancelled(overstayed).await;
         };
-        tokio::task::spawn_local(attend(child, lines, outputs, logs, time_to_stop));
+        tokio::task::spawn_local(attend(child, lines, outputs, (logs, launcher.mask.clone()), time_to_stop));
         Ok((session, receiver))
     }
 
@@ -106,7 +106,7 @@ async fn attend(
     mut child: Child,
     mut lines: mpsc::UnboundedReceiver<Vec<u8>>,
     outputs: mpsc::Sender<Output>,
-    mut logs: Logs,
+    (mut logs, mask): (Logs, Mask),
     time_to_stop: impl Future<Output = ()>,
 ) {
     let pipes = (child.process.stdin.take(), child.process.stdout.take(), child.process.stderr.take());
@@ -120,8 +120,8 @@ async fn attend(
     let status = {
         let mut read = pin!(async {
             tokio::join!(
-                read_records(stdout, &outputs, &mut logs.stdout, &mut exit.malformed_lines),
-                read_stderr(stderr, &mut logs.stderr, &mut exit.stderr_tail),
+                read_records(stdout, &mask, &outputs, &mut logs.stdout, &mut exit.malformed_lines),
+                read_stderr(stderr, &mask, &mut logs.stderr, &mut exit.stderr_tail),
             );
         });
         let mut end = pin!(async {
@@ -147,6 +147,7 @@ async fn attend(
 /// Splits on LF alone: U+2028 appears raw inside pi's strings.
 async fn read_records(
     stdout: impl AsyncRead + Unpin,
+    mask: &Mask,
     outputs: &mpsc::Sender<Output>,
     log: &mut CappedLog,
     malformed: &mut u64,
@@ -158,8 +159,14 @@ async fn read_records(
             let _ = outputs.send(Output::Unreadable(format!("pi wrote a line past the limit of {LONGEST_LINE}"))).await;
             return;
         }
-        log.write(&line);
-        match Record::parse(&line) {
+        let masked = mask.apply(&line);
+        log.write(&masked);
+        let record = match Record::parse(&masked) {
+            // These are never shown, and must name the very file.
+            Ok(Record::Ask { ask: Ask::Tool { .. } | Ask::Read { .. }, .. }) if *masked != line => Record::parse(&line),
+            record => record,
+        };
+        match record {
             Ok(record) => drop(outputs.send(Output::Record(record)).await),
             Err(_) if line.trim_ascii().is_empty() => {}
             Err(error) => {
@@ -172,11 +179,15 @@ async fn read_records(
     }
 }
 
-async fn read_stderr(mut stderr: impl AsyncRead + Unpin, log: &mut CappedLog, kept: &mut String) {
-    let mut chunk = vec![0; STDERR_TAIL];
-    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-        log.write(&chunk[..length]);
-        kept.push_str(&String::from_utf8_lossy(&chunk[..length]));
+async fn read_stderr(mut stderr: impl AsyncRead + Unpin, mask: &Mask, log: &mut CappedLog, kept: &mut String) {
+    let (mut chunk, mut held) = (vec![0; STDERR_TAIL], Vec::new());
+    let mut take = |masked: &[u8]| {
+        log.write(masked);
+        kept.push_str(&String::from_utf8_lossy(masked));
         *kept = tail(kept, STDERR_TAIL);
+    };
+    while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+        take(&mask.apply_next(&mut held, &chunk[..length]));
     }
+    take(&held);
 }

@@ -106,13 +106,13 @@ fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
 }
 
 /// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
-pub(crate) fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<()> {
+/// Returns whether that is another.
+pub(crate) fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
     let (mut from, mut first) = (BufReader::new(File::open(from)?), Vec::new());
     from.read_until(b'\n', &mut first)?;
     let mut header: Value = serde_json::from_slice(&first)?;
-    if let Some(folder) = header.get_mut("cwd") {
-        *folder = cwd.to_string_lossy().into();
-    }
+    let cwd = Value::from(cwd.to_string_lossy());
+    let has_moved = header.get_mut("cwd").is_some_and(|folder| std::mem::replace(folder, cwd.clone()) != cwd);
     writeln!(to, "{header}")?;
-    io::copy(&mut from, to).map(drop)
+    io::copy(&mut from, to).map(|_| has_moved)
 }

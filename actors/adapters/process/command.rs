@@ -58,8 +58,10 @@ pub(crate) async fn run(
     limit: Duration,
     stop: &CancellationToken,
 ) -> Ran {
-    let mut kept = Kept::<HEAD, TAIL>::default();
-    let ended = stream(launcher, words, input, limit, stop, |chunk| kept.add(chunk)).await;
+    let (mut kept, mut held) = (Kept::<HEAD, TAIL>::default(), Vec::new());
+    let take = |chunk: &[u8]| kept.add(&launcher.mask.apply_next(&mut held, chunk));
+    let ended = stream(launcher, words, input, limit, stop, take).await;
+    kept.add(&held);
     Ran { ended, output: String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned() }
 }
 

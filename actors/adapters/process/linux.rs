@@ -3,17 +3,22 @@
 use std::{fs, io, os::unix::ffi::OsStrExt, path::Path, ptr, time::Duration};
 
 use nix::{
+    fcntl::{OFlag, open},
     libc,
     sys::{
         prctl,
         resource::{Resource, getrlimit, setrlimit},
         signal::Signal,
+        stat::Mode,
     },
     unistd::Pid,
 };
 use procfs::{Current, Meminfo, process::Process};
 
 use super::sweep::{Mark, Marked};
+
+/// The hard limit of a process in the sandbox, which it cannot raise again. Every stamp fits under it.
+const CONFINED: u64 = 1 << 63;
 
 /// Runs in the child, before exec.
 ///
@@ -24,7 +29,38 @@ pub(super) fn adopt(stamp: u64) -> io::Result<()> {
     if stamp <= hard {
         setrlimit(Resource::RLIMIT_LOCKS, stamp, hard)?;
     }
+    // When memory runs out, the kernel should end a child, whose job is tried again, and not the supervisor.
+    if let Ok(score) = open(c"/proc/self/oom_score_adj", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty()) {
+        let mut ours = [0; 8];
+        let length = nix::unistd::read(&score, &mut ours).unwrap_or(0);
+        let ours = str::from_utf8(&ours[..length]).ok().and_then(|ours| ours.trim().parse::<i32>().ok());
+        let _ = nix::unistd::write(score, if ours < Some(500) { &b"700"[..] } else { b"1000" });
+    }
     Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)
+}
+
+/// Runs in the sandbox, before its command.
+pub(crate) fn mark_as_confined() -> io::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
+    let hard = if hard > CONFINED { CONFINED } else { hard.saturating_sub(1) };
+    Ok(setrlimit(Resource::RLIMIT_LOCKS, soft.min(hard), hard)?)
+}
+
+/// Whether the process is in a sandbox that we are not in. One that has no id here is none of our descendants.
+pub(crate) fn is_confined(pid: i32) -> bool {
+    pid != 0 && locks_limit(pid).zip(locks_limit(0)).is_none_or(|(theirs, ours)| theirs.rlim_max < ours.rlim_max)
+}
+
+/// The other live processes that have this one's mark.
+pub(crate) fn kin() -> Vec<Pid> {
+    let mark = std::env::var_os(Mark::VARIABLE).map(|folder| Mark::of(folder.as_ref()));
+    marked(mark.as_slice()).map(|process| process.pid).collect()
+}
+
+fn locks_limit(pid: i32) -> Option<libc::rlimit> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: with no new limit given, the call only writes to `limit`, which outlives it.
+    (unsafe { libc::prlimit(pid, libc::RLIMIT_LOCKS, ptr::null(), &raw mut limit) } == 0).then_some(limit)
 }
 
 /// The live processes that carry one of the marks.
@@ -39,10 +75,7 @@ pub(super) fn marked(marks: &[Mark]) -> impl Iterator<Item = Marked> {
 }
 
 fn is_marked(pid: i32, marks: &[Mark]) -> bool {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: with no new limit given, the call only writes to `limit`, which outlives it.
-    let readable = unsafe { libc::prlimit(pid, libc::RLIMIT_LOCKS, ptr::null(), &raw mut limit) } == 0;
-    if readable && limit.rlim_max == libc::RLIM_INFINITY {
+    if let Some(limit) = locks_limit(pid).filter(|limit| limit.rlim_max > 1 << 62) {
         return marks.iter().any(|mark| mark.stamp() == limit.rlim_cur);
     }
     // Under a lowered hard limit the stamp does not fit, and the variable is all there is.

@@ -11,6 +11,15 @@ pub(super) fn adopt(_stamp: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// Seatbelt itself keeps our sockets out of reach, so a confined process needs no mark.
+pub(crate) fn mark_as_confined() -> io::Result<()> {
+    Ok(())
+}
+
+pub(crate) fn is_confined(_pid: i32) -> bool {
+    false
+}
+
 /// The live processes that carry one of the marks.
 pub(super) fn marked(marks: &[Mark]) -> impl Iterator<Item = Marked> {
     let entry = |mark: &Mark| OsString::from(format!("{}={}", Mark::VARIABLE, mark.folder().display()));

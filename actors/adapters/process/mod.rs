@@ -1,5 +1,6 @@
 //! Child processes: starting them apart from the terminal, stopping them, and finding what they left behind.
 
+mod bounded;
 mod command;
 mod kept;
 mod sweep;
@@ -22,10 +23,15 @@ use nix::{
 };
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use bounded::Bounds;
 pub(crate) use command::{Ended, run, stream};
 pub(crate) use kept::Kept;
 pub(crate) use sweep::{Mark, cpu_time, marked_pids, sweep};
-pub(crate) use system::free_memory;
+#[cfg(target_os = "linux")]
+pub(crate) use system::kin;
+pub(crate) use system::{free_memory, is_confined, mark_as_confined};
+
+use crate::model::secret::Mask;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -38,13 +44,22 @@ pub(crate) const LAST_DRAIN: Duration = Duration::from_millis(250);
 pub(crate) struct Launcher {
     /// Words that go before every command.
     pub wrapper: Vec<String>,
+    /// Words that go between those and the command.
+    pub sandbox: Vec<String>,
     pub cwd: PathBuf,
     pub env: Environment,
     pub mark: Mark,
     pub grace: Grace,
+    /// For what the process prints.
+    pub mask: Mask,
 }
 
 impl Launcher {
+    /// For a command of the user's own, which is neither wrapped nor confined.
+    pub(crate) fn plain(cwd: PathBuf, env: Environment, mark: Mark, grace: Grace) -> Self {
+        Self { wrapper: Vec::new(), sandbox: Vec::new(), cwd, env, mark, grace, mask: Mask::default() }
+    }
+
     /// Must be called on the actors' thread: on Linux a child is told to end when the *thread* that started it does.
     pub(crate) fn spawn(&self, words: &[OsString], streams: [Stdio; 3]) -> io::Result<Child> {
         self.start(words, streams, false)
@@ -57,7 +72,7 @@ impl Launcher {
     }
 
     fn start(&self, words: &[OsString], [stdin, stdout, stderr]: [Stdio; 3], in_a_terminal: bool) -> io::Result<Child> {
-        let mut words = self.wrapper.iter().map(OsString::from).chain(words.iter().cloned());
+        let mut words = self.wrapper.iter().chain(&self.sandbox).map(OsString::from).chain(words.iter().cloned());
         let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
         let mut command = tokio::process::Command::new(&program);
         command.args(words).current_dir(&self.cwd).stdin(stdin).stdout(stdout).stderr(stderr);

@@ -28,7 +28,6 @@ impl Commit {
         let batch = self.batch.status.batch_id.as_str();
         let ended = self.batch.status.status.has_ended();
         let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
-        let now = Timestamp::now().as_millisecond();
         execute("UPDATE batches SET doc = ?, ended = ? WHERE id = ?", params![Doc(&self.batch), ended, batch])?;
         for (position, spec) in &self.new_jobs {
             execute(
@@ -61,11 +60,6 @@ impl Commit {
         }
         for control in &self.applied_controls {
             execute("DELETE FROM controls WHERE id = ?", params![control])?;
-        }
-        if ended {
-            // No audit will look further back than the start of the oldest unfinished batch.
-            let oldest = "SELECT coalesce(min(started_ms), ?) FROM batches WHERE NOT ended";
-            execute(&format!("DELETE FROM traces WHERE to_ms < ({oldest})"), params![now])?;
         }
         Ok(())
     }
@@ -121,6 +115,17 @@ impl Store {
         })
     }
 
+    /// Changes the records of a batch that no actor is running. The caller owns it.
+    pub(crate) fn amend(&self, id: &BatchId, change: impl FnOnce(&mut BatchRecord, &mut [JobRecord])) -> Result<()> {
+        let (mut batch, before) = self.batch_and_jobs(id)?;
+        let mut jobs = before.clone();
+        change(&mut batch, &mut jobs);
+        let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
+        let (new_jobs, attempts, events, traces, applied_controls) = Default::default();
+        let commit = Commit { batch, new_jobs, jobs, attempts, events, traces, applied_controls };
+        self.write_now(move |db| commit.apply(db))
+    }
+
     /// Records where the batch's new owner listens, and closes the traces that a dead one left open. It returns
     /// after every earlier write, so what is read next is up to date.
     pub(crate) fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
@@ -149,7 +154,10 @@ impl Store {
         let batch = batch.clone();
         self.write_now(move |db| {
             db.execute("DELETE FROM watches WHERE scope = ?", [crate::model::Scope::Batch(batch.clone()).to_string()])?;
-            db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()]).map(drop)
+            db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()])?;
+            // No audit and no `undo` looks further back than the start of the oldest batch.
+            let oldest = "SELECT coalesce(min(started_ms), ?) FROM batches";
+            db.execute(&format!("DELETE FROM traces WHERE to_ms < ({oldest})"), [Trace::OPEN]).map(drop)
         })
     }
 }

@@ -125,12 +125,17 @@ impl Store {
         })
     }
 
-    /// What the jobs of every batch have done in this work tree since the given time.
-    pub(crate) fn traces(&self, root: &Path, since: i64) -> Result<Vec<Trace>> {
-        let mut traces: Vec<Trace> = self.read(|db| {
+    /// What the jobs of every batch have done since the given time.
+    pub(crate) fn traces_since(&self, since: i64) -> Result<Vec<Trace>> {
+        self.read(|db| {
             let trace = |row: &rusqlite::Row<'_>| Ok(Trace { to: row.get(0)?, ..row.get::<_, Doc<_>>(1)?.0 });
             db.prepare_cached("SELECT to_ms, doc FROM traces WHERE to_ms >= ?")?.query_map([since], trace)?.collect()
-        })?;
+        })
+    }
+
+    /// The same, in one work tree.
+    pub(crate) fn traces(&self, root: &Path, since: i64) -> Result<Vec<Trace>> {
+        let mut traces = self.traces_since(since)?;
         let mut owned = std::collections::HashMap::new();
         // What a dead supervisor left open is not going on.
         let mut is_live = |batch: &BatchId| *owned.entry(batch.clone()).or_insert_with(|| self.is_owned(batch));

@@ -1,4 +1,4 @@
-//! A host's side: takes attempts from Temporal, and has the worker actor run each in a worktree of this clone.
+//! A host's side: takes attempts from Temporal, and has the worker actor run each in a folder that borrows from this clone.
 
 mod slot;
 mod stay;
@@ -59,7 +59,7 @@ impl Site {
             ErrorCode::Usage.because(format!("a worker runs in a clone of the project, and {project} is in none"))
         };
         let setup = locate_clone(settings).ok_or_else(outside_git)?;
-        let remote = Remote::new(Repository::open(&setup.root, &settings.environment)?, &server.endpoint.git_remote);
+        let remote = Remote::new(Repository::open(&setup.root, &settings.git())?, &server.endpoint.git_remote);
         settings.state_dir().create()?;
         let variables =
             config.worker.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
@@ -77,10 +77,12 @@ impl Site {
         Prompts::read(self.host.prompts_dir.as_deref())?;
         let (config, mark) =
             (&settings.config, settings.state_dir().0.join(format!("preflight-{}", std::process::id())));
-        let launcher = self.host.launcher(&settings.project, &mark, &config.limits, hurry);
+        self.host.sandbox.iter().try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
+        let (launcher, confinement) = self.host.trial_launcher(&settings.project, &mark, &config.limits, hurry)?;
         let invocation = Invocation { model: config.worker.model.clone(), ..self.host.invocation() };
         let found = preflight(&launcher, &invocation, config.limits.startup).await;
         process::sweep(vec![launcher.mark], &launcher.grace).await;
+        confinement.tidy();
         found.map(drop)
     }
 

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         artifacts::AttemptDir,
-        blocking,
-        files::if_present,
-        git::{Repository, Workspace, Worktree},
+        blocking, files,
+        git::{Note, Repository, Supervision, WorkFolder, Workspace},
         lock::Lock,
         process::{self, Grace, Mark},
+        sandbox::Scratch,
     },
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
     plan::Settings,
@@ -43,9 +43,14 @@ pub(in crate::remote) async fn sweep(settings: &Settings) -> Result<usize> {
 
 async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
     let attempts = slots.iter().flat_map(|slot| slot.attempts().read_dir().into_iter().flatten().flatten());
-    let marks = attempts.filter(|_| settings.config.worker.sweep).map(|folder| Mark::of(&folder.path()));
-    process::sweep(marks.collect(), &Grace { period: settings.config.limits.grace.0, hurry: CancellationToken::new() })
-        .await
+    let attempts: Vec<_> = attempts.map(|folder| folder.path()).collect();
+    let commands = attempts.iter().filter(|_| settings.config.worker.sweep).map(|folder| Mark::of(folder));
+    let marks = commands.chain(attempts.iter().map(|folder| Supervision::mark(folder))).collect();
+    let ended =
+        process::sweep(marks, &Grace { period: settings.config.limits.grace.0, hurry: CancellationToken::new() }).await;
+    let env = settings.environment.clone();
+    blocking(move || attempts.iter().for_each(|folder| Scratch::of(folder, &env, None).remove())).await;
+    ended
 }
 
 impl Slot {
@@ -82,11 +87,12 @@ impl Slot {
         let path = here.worktree_dir.join(format!("slot-{}/tree", self.name));
         let inside = spec.cwd.strip_prefix(&theirs.worktree).unwrap_or(Path::new(""));
         spec.cwd = path.join(inside).components().collect();
-        let worktree =
-            Worktree { repository: repository.clone(), path: path.clone(), copied: theirs.setup.copied.clone() };
-        let workspace = Workspace { worktree, branch: format!("pi-actors-slots/{}", self.name) };
+        let folder =
+            WorkFolder { repository: repository.clone(), path: path.clone(), copied: theirs.setup.copied.clone() };
+        let workspace = Workspace { folder, branch: format!("pi-actors-slots/{}", self.name) };
         self.clear_folder()?;
-        workspace.abandon()?;
+        Note::remove(&path)?;
+        repository.convert_linked_worktrees(std::slice::from_ref(&path), None)?;
         repository.move_branch(&workspace.branch, earlier.as_ref().unwrap_or(&tip), None)?;
         // The next fetch brings only what is newer than this.
         repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
@@ -105,7 +111,7 @@ impl Slot {
     }
 
     fn clear_folder(&self) -> Result<()> {
-        if_present(fs::remove_dir_all(self.attempts())).map(drop).cannot("remove", &self.attempts())
+        files::remove(&self.attempts())
     }
 }
 
@@ -122,30 +128,32 @@ impl Lodging {
     pub(super) fn checkpoint(&self) -> Result<(AttemptDir, Option<String>)> {
         let copies = AttemptDir(self.folder.0.with_file_name("checkpoint"));
         fs::create_dir_all(&copies.0).cannot("create", &copies.0)?;
-        for (file, copy) in progress(&self.folder).iter().zip(progress(&copies)).filter(|(file, _)| file.is_file()) {
+        for (file, copy) in progress(&self.folder)
+            .iter()
+            .zip(progress(&copies))
+            .filter(|(file, _)| file.is_file() && !file.is_symlink())
+        {
             fs::copy(file, copy).cannot("copy", file)?;
         }
         Ok((copies, self.workspace.snapshot()?))
     }
 
-    /// The head of the job's work once its worker is done, if it has begun.
-    pub(super) fn work(&self) -> Result<Option<String>> {
-        self.workspace.base().map(|_| self.workspace.save().map(|saved| saved.commit)).transpose()
+    /// The head of the job's work once its worker is done, if it has begun, and whether that has all of it.
+    pub(super) fn work(&self) -> Result<Option<(String, bool)>> {
+        let saved = self.workspace.note()?.map(|_| self.workspace.save(&[])).transpose()?;
+        Ok(saved.map(|saved| (saved.commit, saved.left_out.is_empty())))
     }
 
     /// Moves the worktree out of the next attempt's way, since git does not have what it holds.
     pub(super) fn set_aside(&self) -> Result<PathBuf> {
-        let path = &self.workspace.worktree.path;
+        let path = &self.workspace.folder.path;
         let kept = path.with_file_name(format!("kept-{}-{}-{}", self.spec.batch, self.spec.job, self.spec.number));
-        fs::rename(path, &kept).cannot("move", path)?;
-        // It would lead git to the slot's next worktree.
-        let _ = fs::remove_file(kept.join(".git"));
-        Ok(kept)
+        fs::rename(path, &kept).cannot("move", path).map(|()| kept)
     }
 
     /// Keeps work that could not be sent back, on a branch of this clone.
     pub(super) fn keep(&self, work: &str) -> Result<String> {
         let branch = format!("pi-actors-kept/{}/{}-{}", self.spec.batch, self.spec.job, self.spec.number);
-        self.workspace.worktree.repository.move_branch(&branch, work, None).map(|()| branch)
+        self.workspace.repository().move_branch(&branch, work, None).map(|()| branch)
     }
 }

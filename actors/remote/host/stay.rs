@@ -14,14 +14,14 @@ use super::{
     slot::{Lodging, Slot},
 };
 use crate::{
-    adapters::blocking,
-    model::{ErrorCode, Result, text::some_of},
+    adapters::git,
+    model::{Config, ErrorCode, FailureKind, Result, Verdict, text::some_of},
     remote::{
         messages::{Beat, Entry, Homebound, PULSE, VERSION, Word, artifacts, progress},
         temporal::{History, Offer, request_id},
     },
     throttle::{Lane, Notice, Permit, Wish},
-    worker::{self, Headline, Order, Outcome, Progress, StartAttempt, Update},
+    worker::{self, AttemptSpec, Conclusion, Headline, Host, Order, Outcome, Progress, StartAttempt, Update},
 };
 
 /// Stands where the batch would, for the worker actor and the throttle.
@@ -113,7 +113,7 @@ async fn lodge(site: &Rc<Site>, offer: &Offer) -> Result<&'static str> {
         _ = beside => unreachable!("they go on until the attempt ends"),
     };
     let (slot, repository) = (stay.slot, site.remote.repository.clone());
-    blocking(move || slot.vacate(&repository)).await.unwrap_or_else(|error| site.note(&error.message));
+    git::call(move || slot.vacate(&repository)).await.unwrap_or_else(|error| site.note(&error.message));
     ended
 }
 
@@ -140,7 +140,7 @@ impl Stay<'_> {
         fetched?;
         let (slot, repository) = (Arc::clone(&self.slot), self.site.remote.repository.clone());
         let (setup, parcel) = (self.site.setup.clone(), self.offer.ticket.parcel.clone());
-        let lodging = blocking(move || slot.unpack(&repository, &setup, &parcel)).await?;
+        let lodging = git::call(move || slot.unpack(&repository, &setup, &parcel)).await?;
         let spec = &lodging.spec;
         self.change(|beat| (beat.cwd, beat.spent, beat.turns) = (spec.cwd.clone(), spec.spent, spec.turns));
         let Some(outcome) = self.run(&lodging, orders).await else { return Ok("stopped before it began") };
@@ -150,7 +150,7 @@ impl Stay<'_> {
     async fn fetch(&self) -> Result<()> {
         self.site.remote.fetch(&self.offer.ticket.refs.0, &self.slot.refs()).await?;
         let (repository, parcel) = (self.site.remote.repository.clone(), self.offer.ticket.parcel.clone());
-        if blocking(move || repository.commit_named(&parcel)).await.is_some() {
+        if git::call(move || repository.commit_named(&parcel)).await?.is_some() {
             return Ok(());
         }
         let (remote, name) = (&self.site.server.endpoint.git_remote, self.offer.ticket.refs.attempt());
@@ -169,13 +169,12 @@ impl Stay<'_> {
         self.show("starting");
         let (permit, granted) = Permit::ask(&site.surroundings.throttle, wish);
         let _ = self.stop.run_until_cancelled(granted).await?;
-        let (mut host, mut unset) = (site.host.clone(), Vec::new());
-        for name in &spec.variables {
-            match host.env.get(OsStr::new(name)).or(host.own_env.get(OsStr::new(name))).cloned() {
-                Some(value) => drop(host.env.insert(name.into(), value)),
-                None => unset.push(format!("worker.env.{name}")),
+        let (host, unset) = match self.host_for(&spec) {
+            Ok(found) => found,
+            Err(error) => {
+                return Some(Outcome::failed(FailureKind::LaunchError, format!("on {}: {error}", site.name), true));
             }
-        }
+        };
         let start = StartAttempt { spec, host, folder, permit, orders, progress: inbox.recipient() };
         actix::spawn(worker::attempt(start, site.surroundings.clone()));
         let over = CancellationToken::new();
@@ -194,6 +193,19 @@ impl Stay<'_> {
             outcome.warnings.extend((!unset.is_empty()).then_some(warning));
             outcome
         })
+    }
+
+    /// This host as the attempt's batch wants it, and the variables that it has no value for.
+    fn host_for(&self, spec: &AttemptSpec) -> Result<(Host, Vec<String>)> {
+        let settings = &self.site.worker.settings;
+        let config = Config { sandbox: settings.config.sandbox.tightened(&spec.sandbox), ..settings.config.clone() };
+        let value = |name: &String| {
+            let inherited = || Some(settings.environment.get(OsStr::new(name))?.to_string_lossy().into_owned());
+            Some((name.clone(), config.worker.env.get(name).cloned().flatten().or_else(inherited)?))
+        };
+        let unset = spec.variables.iter().filter(|name| value(name).is_none()).map(|name| format!("worker.env.{name}"));
+        let variables = config.worker.env.keys().chain(&spec.variables).filter_map(value).collect();
+        Ok((Host::new(settings, &config, variables)?, unset.collect()))
     }
 
     fn hear(&self, update: Update) {
@@ -224,7 +236,7 @@ impl Stay<'_> {
                     return self.look_at_the_ref(&name).await;
                 }
                 let lodging = lodging.clone();
-                let (copies, work) = blocking(move || lodging.checkpoint()).await?;
+                let (copies, work) = git::call(move || lodging.checkpoint()).await?;
                 let parcel = self.pack(work, None, progress(&copies)).await?;
                 self.push(&parcel).await?;
                 self.change(|beat| beat.checkpoints += 1);
@@ -238,23 +250,26 @@ impl Stay<'_> {
     }
 
     async fn send_back(&self, lodging: Lodging, mut outcome: Outcome) -> Result<&'static str> {
-        let (name, held) = (&self.site.name, lodging.clone());
-        let work = match outcome.commit.clone() {
-            Some(commit) => Some(commit),
-            None => blocking(move || held.work().map_err(|_| held.set_aside())).await.unwrap_or_else(|kept| {
-                outcome
-                    .warnings
-                    .extend(kept.map(|kept| format!("its worktree is kept on {name}, in {}", kept.display())));
-                None
-            }),
-        };
+        let (held, commit) = (lodging.clone(), outcome.commit.clone());
+        let has_passed = outcome.conclusion == Conclusion::Judged(Verdict::Success);
+        let (work, kept) = git::call(move || {
+            let work = commit.map_or_else(|| held.work(), |commit| Ok(Some((commit, true))));
+            let is_whole = work.as_ref().is_ok_and(|work| work.as_ref().is_none_or(|(_, is_whole)| *is_whole));
+            // A host never hears whether the work lands, so passing here is what keeps its caches.
+            let _ = has_passed.then(|| held.workspace.pass_on());
+            (work.ok().flatten().map(|(commit, _)| commit), (!is_whole).then(|| held.set_aside().ok()).flatten())
+        })
+        .await;
+        let name = &self.site.name;
+        outcome.warnings.retain(|warning| !warning.starts_with(worker::KEPT));
+        outcome.warnings.extend(kept.map(|kept| format!("its worktree is kept on {name}, in {}", kept.display())));
         self.show("sending its result back");
         let parcel = self.pack(work.clone(), Some(outcome), artifacts(&lodging.folder)).await?;
         let pushing = self.persist(lodging.spec.limits.command.0, async || self.push(&parcel).await);
         match (self.fenced.run_until_cancelled(pushing).await, work) {
             (Some(Ok(())), _) => Ok("sent back"),
             (Some(Err(error)), Some(work)) if !self.fenced.is_cancelled() => {
-                let branch = blocking(move || lodging.keep(&work)).await?;
+                let branch = git::call(move || lodging.keep(&work)).await?;
                 Err(error.code.because(format!("{error}; its work is on the branch {branch} there")))
             }
             (Some(Err(error)), None) if !self.fenced.is_cancelled() => Err(error),
@@ -265,7 +280,7 @@ impl Stay<'_> {
     async fn pack(&self, work: Option<String>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
         let (repository, before) = (self.site.remote.repository.clone(), self.newest.borrow().clone());
         let homebound = Homebound { beat: self.beat.borrow().clone(), work, outcome };
-        let parcel = blocking(move || {
+        let parcel = git::call(move || {
             let parents: Vec<_> = [before.as_str()].into_iter().chain(homebound.work.as_deref()).collect();
             repository.pack(&homebound, &files, &parents)
         });
@@ -290,7 +305,9 @@ impl Stay<'_> {
     async fn look_at_the_ref(&self, name: &str) -> Result<()> {
         let found = self.site.remote.list(name).await?.into_iter().find(|(listed, _)| listed == name);
         let (repository, newest) = (self.site.remote.repository.clone(), self.newest.borrow().clone());
-        match blocking(move || found.filter(|(_, commit)| repository.is_ancestor(commit, &newest))).await {
+        let is_ours = move |commit: &str| repository.leads_to(commit, &newest);
+        let ours = move || found.map_or(Ok(None), |found| Ok(is_ours(&found.1)?.then_some(found)));
+        match git::call(ours).await? {
             Some((_, commit)) => drop(self.lease.replace(commit)),
             None => self.fenced.cancel(),
         }
@@ -339,7 +356,7 @@ impl Stay<'_> {
     async fn order_in(&self, parcel: String) -> Result<Order> {
         self.persist(self.offer.ticket.host_timeout, async || self.fetch().await).await?;
         let repository = self.site.remote.repository.clone();
-        blocking(move || repository.manifest(&parcel)).await
+        git::call(move || repository.manifest(&parcel)).await
     }
 
     async fn ask(&self) {

@@ -14,17 +14,24 @@ use super::{
     temporal::{Endpoint, Server, machine_name},
 };
 use crate::{
-    adapters::{
-        blocking,
-        git::{Remote, Repository},
-    },
+    adapters::git::{self, Remote, Repository, Supervision},
     model::{BatchId, BatchSetup, ErrorCode, Result, text::some_of},
     plan::Settings,
     worker::StartAttempt,
 };
 
-/// Keys of `worker` that a host takes from its own settings, whatever the plan says.
-const HOSTS_OWN: [&str; 6] = ["command", "wrapper", "env", "inheritEnv", "trustProject", "sweep"];
+/// Keys that a host takes from its own settings, whatever the plan says.
+const HOSTS_OWN: [&str; 9] = [
+    "worker.command",
+    "worker.wrapper",
+    "worker.env",
+    "worker.inheritEnv",
+    "worker.secrets",
+    "worker.trustProject",
+    "worker.sweep",
+    "sandbox.enabled",
+    "sandbox.write",
+];
 /// How long what is known of the workers is good for.
 const CENSUS: Duration = Duration::from_secs(3);
 /// Enough to ask the hosts to stop, where the server answers.
@@ -49,10 +56,10 @@ struct Link {
 
 impl Hosts {
     /// Nothing, if the batch runs on this machine.
-    pub(crate) fn of(settings: &Settings, setup: &BatchSetup) -> Result<Option<Self>> {
+    pub(crate) fn of(settings: &Settings, setup: &BatchSetup, git: &Supervision) -> Result<Option<Self>> {
         let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else { return Ok(None) };
         let endpoint = Endpoint::new(settings, &setup.settings.temporal, &machine_name())?;
-        let remote = Remote::new(Repository::open(&queue.root, &settings.environment)?, &endpoint.git_remote);
+        let remote = Remote::new(Repository::open(&queue.root, git)?, &endpoint.git_remote);
         let (census, stopping, leaving, dropped) = Default::default();
         Ok(Some(Self(Arc::new(Link { server: Server::new(endpoint), remote, census, stopping, leaving, dropped }))))
     }
@@ -99,23 +106,27 @@ impl Link {
 
 /// Refuses a batch whose server or git remote cannot be used. Returns warnings.
 pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec<String>> {
-    let Some(hosts) = Hosts::of(settings, setup)? else {
+    let Some(hosts) = Hosts::of(settings, setup, &settings.git())? else {
         let warning = "temporal.address is set, but only a queue's jobs go to other hosts; these run on this machine";
         return Ok(setup.settings.temporal.address.iter().map(|_| warning.to_owned()).collect());
     };
     hosts.0.server.check().await?;
     hosts.0.remote.list("HEAD").await.map_err(|error| ErrorCode::Preflight.because(error.message))?;
-    let is_set = |key: &&str| [&setup.plan_tables, &setup.flags].iter().any(|layer| layer["worker"].get(key).is_some());
-    let set: Vec<_> = HOSTS_OWN.into_iter().filter(is_set).map(|key| format!("worker.{key}")).collect();
+    let is_set = |key: &&str| {
+        [&setup.plan_tables, &setup.flags]
+            .iter()
+            .any(|layer| layer.pointer(&format!("/{}", key.replace('.', "/"))).is_some())
+    };
+    let set: Vec<_> = HOSTS_OWN.into_iter().filter(is_set).collect();
     let warning = format!("each host runs its jobs with its own {}, and not with this batch's", some_of(&set));
     Ok((!set.is_empty()).then_some(warning).into_iter().collect())
 }
 
 /// Removes what is left of a batch's refs, here and on the remote. A host that still runs one of its attempts stops.
-pub(crate) async fn remove_refs(settings: &Settings, setup: &BatchSetup, batch: &BatchId) -> Result<()> {
+pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &Supervision) -> Result<()> {
     let named = setup.queue.as_ref().zip(setup.settings.temporal.git_remote.as_ref());
     let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else { return Ok(()) };
-    let (repository, folder) = (Repository::open(&queue.root, &settings.environment)?, Refs::of_batch(batch));
+    let (repository, folder) = (Repository::open(&queue.root, git)?, Refs::of_batch(batch));
     let (remote, pattern) = (Remote::new(repository.clone(), name), format!("{folder}*"));
     let removing = async {
         let listed = remote.list(&pattern).await?.into_iter();
@@ -127,5 +138,5 @@ pub(crate) async fn remove_refs(settings: &Settings, setup: &BatchSetup, batch: 
     };
     let slow = |_| Err(ErrorCode::Io.because(format!("temporal.gitRemote ({name}) does not answer")));
     tokio::time::timeout(TIDYING, removing).await.unwrap_or_else(slow)?;
-    blocking(move || repository.delete_refs_under(&folder)).await
+    git::call(move || repository.delete_refs_under(&folder)).await
 }

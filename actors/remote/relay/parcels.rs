@@ -26,20 +26,22 @@ pub(super) struct Parcels {
 
 impl Parcels {
     /// The newest parcel that we have, if the attempt has been packed.
-    pub(super) fn newest(&self) -> Option<String> {
+    pub(super) fn newest(&self) -> Result<Option<String>> {
         self.repository.commit_named(&self.refs.attempt())
     }
 
-    pub(super) fn is_outbound(&self, parcel: &str) -> bool {
-        self.repository.manifest::<Outbound>(parcel).is_ok()
+    /// The same, if no host has sent one back.
+    pub(super) fn outbound(&self) -> Result<Option<String>> {
+        let Some(parcel) = self.newest()? else { return Ok(None) };
+        Ok(self.repository.manifest::<serde_json::Value>(&parcel)?.get("spec").map(|_| parcel))
     }
 
     pub(super) fn pack(&self) -> Result<String> {
         let Self { repository, spec, queue, .. } = self;
         let tip = repository.tip(&queue.setup.branch)?;
-        let earlier = repository.branch(&queue.branch).filter(|earlier| !repository.is_ancestor(earlier, &tip));
-        let base =
-            earlier.as_ref().filter(|_| spec.stays_put()).and_then(|earlier| repository.merge_base(&tip, earlier));
+        let earlier = repository.work_beyond(&queue.branch, &tip)?;
+        let base = earlier.as_ref().filter(|_| spec.stays_put());
+        let base = base.map_or(Ok(None), |earlier| repository.merge_base(&tip, earlier))?;
         let tip = base.unwrap_or(tip);
         let Inheritance { session, notes, settled } = Inheritance::of(spec, &self.folder);
         let files: Vec<PathBuf> = (session.map(|from| from.session()).into_iter())
@@ -62,14 +64,13 @@ impl Parcels {
     /// Puts the host's files in the attempt's folder and its work on the job's branch, if it has sent any.
     pub(super) fn unpack(&self) -> Result<Option<Homebound>> {
         let (_alone, repository) = (self.unpacking.lock(), &self.repository);
-        let Some(parcel) = self.newest().filter(|parcel| !self.is_outbound(parcel)) else { return Ok(None) };
+        let (Some(parcel), None) = (self.newest()?, self.outbound()?) else { return Ok(None) };
         let homebound: Homebound = repository.manifest(&parcel)?;
         let to_land = homebound.outcome.as_ref().and_then(|outcome| outcome.commit.as_ref());
-        let is_enclosed = |commit: &String| {
-            commit.bytes().all(|byte| byte.is_ascii_hexdigit()) && repository.is_ancestor(commit, &parcel)
-        };
-        if !homebound.work.iter().chain(to_land).all(is_enclosed) {
-            return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
+        for commit in homebound.work.iter().chain(to_land) {
+            if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) || !repository.leads_to(commit, &parcel)? {
+                return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
+            }
         }
         // The work first: a session must never tell of more than the branch has.
         homebound.work.iter().try_for_each(|work| repository.move_branch(&self.queue.branch, work, None))?;
@@ -78,9 +79,9 @@ impl Parcels {
 
     /// What to push once the attempt is over. While the remote has the tip, the next attempt sends only what is new.
     pub(super) fn tidying(&self) -> Result<Vec<(String, String)>> {
-        let tip = self.repository.branch(&self.queue.setup.branch);
+        let tip = self.repository.branch(&self.queue.setup.branch)?;
         let base = tip.map(|tip| (format!("{}base", Refs::of_batch(&self.spec.batch)), tip));
         let ours = self.repository.refs_under(&self.refs.0)?;
-        Ok(ours.into_iter().map(|name| (name, String::new())).chain(base).collect())
+        Ok(ours.into_iter().map(|(name, _)| (name, String::new())).chain(base).collect())
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Link, course::Course, parcels::Parcels};
 use crate::{
-    adapters::blocking,
+    adapters::git,
     model::{FailureKind, Result},
     remote::{
         messages::{Ending, Homebound, PULSE, Refs, Ticket, VERSION, Word},
@@ -132,13 +132,13 @@ impl Relay<'_> {
     /// there is no workflow to follow.
     async fn send(&self) -> Result<Option<Ending>> {
         let Link { server, remote, .. } = self.link;
-        let parcel = match self.git(Parcels::newest).await {
+        let parcel = match self.persist(async || self.git(Parcels::newest).await).await {
             None => self.git(Parcels::pack).await?,
             Some(_) if self.persist(async || server.standing(&self.id).await).await.is_some() => return Ok(None),
             Some(_) => {
                 self.fetch().await;
-                let untouched = |parcels: &Parcels| parcels.newest().filter(|newest| parcels.is_outbound(newest));
-                let Some(parcel) = self.git(untouched).await else { return Ok(Some(Ending::Vanished)) };
+                let outbound = self.persist(async || self.git(Parcels::outbound).await).await;
+                let Some(parcel) = outbound else { return Ok(Some(Ending::Vanished)) };
                 parcel
             }
         };
@@ -287,7 +287,7 @@ impl Relay<'_> {
 
     async fn git<T: Send + 'static>(&self, work: impl FnOnce(&Parcels) -> T + Send + 'static) -> T {
         let parcels = self.parcels.clone();
-        blocking(move || work(&parcels)).await
+        git::call(move || work(&parcels)).await
     }
 
     /// Tries until it works, and meanwhile has the batch say what is wrong.

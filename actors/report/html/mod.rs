@@ -69,7 +69,8 @@ fn overview(page: &mut String, dossier: &Dossier, axis: &Axis<'_>) -> fmt::Resul
         write!(page, r#"<li><b class="{class}">{figure}</b> {label}</li>"#)?;
     }
     writeln!(page, "</ul>")?;
-    let mut notes = batch.message.iter().chain(&batch.warnings);
+    let removed = batch.removed_work_note();
+    let mut notes = batch.message.iter().chain(&removed).chain(&batch.warnings);
     notes.try_for_each(|note| writeln!(page, r#"<p class="note">{}</p>"#, Text(note)))
 }
 

@@ -1,0 +1,123 @@
+//! Reads a repository that a worker could write. All of it is input: its refs are read as files, its index and
+//! objects by a git that runs under the project's settings, and whatever is broken counts as absent.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::{Path, PathBuf},
+};
+
+use super::{Git, entries, line, path, repository::POINTER};
+use crate::{
+    adapters::files,
+    model::{Result, Size},
+};
+
+pub(super) struct JobRepository {
+    folder: PathBuf,
+    /// Sees the repository's index and objects.
+    pub git: Git,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Entry {
+    File,
+    /// A sparse checkout has left it out of the folder.
+    Skipped,
+    Pointer(String),
+}
+
+pub(super) type Index = HashMap<PathBuf, Entry>;
+
+/// A checkout's `.git`; then, if that is a file, the folder that it names; then the folder that that one shares.
+pub(crate) fn git_folders(root: &Path) -> Vec<PathBuf> {
+    let named_in = |file: &Path, label: &[u8]| {
+        let text = files::read_plain(file, Size(8 << 10)).ok()?;
+        Some(files::real(&file.parent()?.join(path(text.strip_prefix(label)?.trim_ascii_end()))))
+    };
+    let first = Some(root.join(".git")).filter(|first| first.exists());
+    let own = first.as_ref().and_then(|first| named_in(first, b"gitdir: "));
+    let common = own.as_ref().and_then(|own| named_in(&own.join("commondir"), b""));
+    [first, own, common].into_iter().flatten().collect()
+}
+
+impl JobRepository {
+    /// The repository of the checkout that `git` works in.
+    pub(super) fn of(git: &Git) -> Option<Self> {
+        let folder = git_folders(&git.root).into_iter().find(|folder| folder.is_dir())?;
+        let git = git.with("GIT_INDEX_FILE", folder.join("index")).also_reading(&folder.join("objects"));
+        Some(Self { folder, git })
+    }
+
+    pub(super) fn index(&self) -> Result<Option<Index>> {
+        if !self.folder.join("index").symlink_metadata().is_ok_and(|index| index.is_file()) {
+            return Ok(None);
+        }
+        Ok(self.git.run_on_input(&LIST_INDEX)?.map(|listed| read_index(&listed)))
+    }
+
+    pub(super) fn head(&self) -> Result<Option<String>> {
+        let head = self.text("HEAD").unwrap_or_default();
+        let packed = |name: &str| {
+            let all = self.text("packed-refs")?;
+            all.lines().find_map(|entry| Some(entry.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
+        };
+        let id = match head.strip_prefix("ref: ") {
+            Some(name) => self.text(name).or_else(|| packed(name)),
+            None => Some(head),
+        };
+        id.filter(|id| is_id(id)).map_or(Ok(None), |id| self.git.commit_named(&id))
+    }
+
+    /// Where the branches that the job has made or moved stand, and its latest stash.
+    pub(super) fn own_commits(&self) -> BTreeSet<String> {
+        let refs = files::below(&self.folder.join("refs/heads")).chain([self.folder.join("refs/stash")]);
+        refs.filter_map(|file| self.text(file)).filter(|id| is_id(id)).collect()
+    }
+
+    /// What a git of the worker's left when it was killed.
+    pub(super) fn locks(&self) -> Vec<PathBuf> {
+        let own = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let all = own.chain(files::below(&self.folder.join("refs")));
+        all.filter(|file| file.extension().is_some_and(|extension| extension == "lock")).collect()
+    }
+
+    fn text(&self, name: impl AsRef<Path>) -> Option<String> {
+        files::read_plain(&self.folder.join(name), Size(256 << 20)).ok().map(|text| line(&text))
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+const LIST_INDEX: [&str; 4] = ["ls-files", "-z", "-t", "--stage"];
+
+/// Each entry is `TAG MODE ID STAGE`, a tab and the path.
+fn read_index(listed: &[u8]) -> Index {
+    let entry = |entry: &[u8]| {
+        let (summary, name) = entry.split_at(memchr::memchr(b'\t', entry)?);
+        let mut parts = str::from_utf8(summary).ok()?.split(' ');
+        let kind = match (parts.next()?, parts.next()?, parts.next()?) {
+            ("S", ..) => Entry::Skipped,
+            (_, POINTER, id) => Entry::Pointer(id.to_owned()),
+            _ => Entry::File,
+        };
+        Some((path(&name[1..]), kind))
+    };
+    entries(listed).filter_map(entry).collect()
+}
+
+impl Git {
+    pub(super) fn index(&self) -> Result<Index> {
+        self.run(LIST_INDEX).map(|listed| read_index(&listed))
+    }
+
+    pub(super) fn pointers_in_index(&self) -> Result<Vec<PathBuf>> {
+        Ok(self
+            .index()?
+            .into_iter()
+            .filter(|(_, entry)| matches!(entry, Entry::Pointer(_)))
+            .map(|(path, _)| path)
+            .collect())
+    }
+}

@@ -1,0 +1,237 @@
+//! Gives a folder a repository of its own, which borrows the project's objects and starts with copies of its refs,
+//! settings and hooks. The files are written as `gitrepository-layout(5)` describes them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Git, WorkFolder, entries, git_folders, path, quoted,
+    repository::{EMAIL, NAME},
+};
+use crate::{
+    adapters::files,
+    model::{IoContext, Result},
+};
+
+/// Where a push goes instead. git has no such transport, and says its name.
+const NOWHERE: &str = "pi-actors-jobs-do-not-push://";
+/// Settings that send there each push to a remote with no push address of its own.
+pub(crate) const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n";
+
+/// Settings that describe the user's git folder, and not the work. A name that ends in a dot stands for a section.
+const NOT_LENT: [&str; 12] = [
+    "core.bare",
+    "core.worktree",
+    "core.repositoryformatversion",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
+    "core.sharedrepository",
+    "extensions.",
+    "include.",
+    "includeif.",
+    "index.sparse",
+    "lfs.storage",
+    "maintenance.",
+];
+
+/// Over the user's. A job's commits are folded into ours, so they need no signature and no key.
+const OWN_SETTINGS: [(&str, &str); 10] = [
+    ("core.repositoryformatversion", "1"),
+    ("core.bare", "false"),
+    ("core.fsmonitor", "false"),
+    ("core.splitindex", "false"),
+    ("core.sparsecheckout", "false"),
+    ("commit.gpgsign", "false"),
+    ("tag.gpgsign", "false"),
+    ("tag.forcesignannotated", "false"),
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+];
+
+const LENT_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
+
+struct Setting {
+    key: String,
+    value: Vec<u8>,
+    /// From the repository's own files, and not the user's or the system's.
+    is_local: bool,
+}
+
+impl WorkFolder {
+    /// The folder has no `.git`, and our index holds the commit.
+    pub(super) fn lend(&self, commit: &str, branch: Option<&str>) -> Result<()> {
+        let own = self.path.join(".git");
+        self.lend_to(&own, &self.repository.git.root)?;
+        self.copy_index(&own.join("index"))?;
+        self.set_head(commit, branch)
+    }
+
+    /// Moves the job's branch and index to a commit, and leaves its files alone.
+    pub(super) fn move_head(&self, commit: &str, branch: &str) -> Result<()> {
+        let scratch = tempfile::tempdir_in(self.path.parent().unwrap_or(&self.path)).cannot("write in", &self.path)?;
+        let index = scratch.path().join("index");
+        self.copy_index(&index)?;
+        self.git().with("GIT_INDEX_FILE", &index).run(["read-tree", "--reset", commit])?;
+        if self.encloses(&Path::new(".git/refs/heads").join(branch)) && self.path.join(".git").is_dir() {
+            fs::rename(&index, self.path.join(".git/index")).cannot("write in", &self.path.join(".git"))?;
+            self.set_head(commit, Some(branch))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_head(&self, commit: &str, branch: Option<&str>) -> Result<()> {
+        let own = self.path.join(".git");
+        let Some(branch) = branch else { return write(&own.join("HEAD"), format!("{commit}\n")) };
+        write(&own.join("refs/heads").join(branch), format!("{commit}\n"))?;
+        write(&own.join("HEAD"), format!("ref: refs/heads/{branch}\n"))
+    }
+
+    /// Makes `own` a git folder that borrows from the user's checkout at `root`, and so for each of its submodules.
+    /// `git submodule update` then finds those, and needs no network.
+    fn lend_to(&self, own: &Path, root: &Path) -> Result<()> {
+        let git = Git::at(root, &self.repository.git.supervision);
+        let common = if root == self.repository.git.root {
+            self.repository.common.clone()
+        } else {
+            git_folders(root).pop().unwrap_or_default()
+        };
+        let settings = settings_of(&git)?;
+        for folder in ["objects/pack", "refs/heads", "refs/tags", "hooks", "info"].map(|folder| own.join(folder)) {
+            fs::create_dir_all(&folder).cannot("create", &folder)?;
+        }
+        let objects = quoted(common.join("objects").as_os_str().as_encoded_bytes());
+        // git-lfs reads this file too, for the project's LFS objects, and takes a path as it stands.
+        let is_plain = !objects[1..objects.len() - 1].contains(&b'\\');
+        let objects = if is_plain { &objects[1..objects.len() - 1] } else { &objects[..] };
+        write(&own.join("objects/info/alternates"), [objects, b"\n"].concat())?;
+        write(&own.join("HEAD"), "ref: refs/heads/main\n")?;
+        write(&own.join("config"), config(&settings, root, &common, own))?;
+        lend_refs(&git, own)?;
+        self.lend_files(own, &common, &settings)?;
+        for (name, folder) in submodules(&git)? {
+            self.lend_to(&own.join("modules").join(name), &root.join(folder))?;
+        }
+        Ok(())
+    }
+
+    fn lend_files(&self, own: &Path, common: &Path, settings: &[Setting]) -> Result<()> {
+        for name in ["shallow", "info/exclude", "info/attributes"] {
+            let from = common.join(name);
+            files::if_present(fs::copy(&from, own.join(name))).cannot("copy", &from)?;
+        }
+        let names = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let hooks = hooks_in(common, settings).unwrap_or_else(|| common.join("hooks"));
+        for name in names(&hooks).filter(|name| !name.to_string_lossy().ends_with(".sample")) {
+            self.copy(&hooks.join(&name), &own.join("hooks").join(&name))?;
+        }
+        // Such as git-crypt's keys. git's own folders are never a filter's.
+        let filters: Vec<_> = settings.iter().filter(|setting| setting.key.starts_with("filter.")).collect();
+        let is_a_filters = |name: &std::ffi::OsString| {
+            let is_named = |setting: &&Setting| {
+                let mut words = setting.value.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
+                words.any(|word| word == name.as_encoded_bytes())
+            };
+            let is_gits = ["index", "lfs", "logs", "modules", "worktrees"].iter().any(|gits| name == gits);
+            filters.iter().any(is_named) && !is_gits && !own.join(name).exists()
+        };
+        names(common).filter(is_a_filters).try_for_each(|name| self.copy(&common.join(&name), &own.join(&name)))
+    }
+}
+
+fn write(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    files::replace(file, |file| file.write_all(content.as_ref()))
+}
+
+fn settings_of(git: &Git) -> Result<Vec<Setting>> {
+    let listed = git.run(["config", "--list", "-z", "--show-scope"])?;
+    let fields: Vec<_> = entries(&listed).collect();
+    let setting = |pair: &[&[u8]]| {
+        let mut parts = pair[1].splitn(2, |byte| *byte == b'\n');
+        let key = String::from_utf8_lossy(parts.next()?).into_owned();
+        let (value, is_local) = (parts.next().unwrap_or(b"true").to_vec(), matches!(pair[0], b"local" | b"worktree"));
+        (pair[0] != b"command").then_some(Setting { key, value, is_local })
+    };
+    Ok(fields.chunks_exact(2).filter_map(setting).collect())
+}
+
+/// `core.hooksPath`, if it is a place in the git folder.
+fn hooks_in(common: &Path, settings: &[Setting]) -> Option<PathBuf> {
+    let hooks = path(&settings.iter().rfind(|setting| setting.key == "core.hookspath")?.value);
+    hooks.starts_with(common).then_some(hooks)
+}
+
+fn config(settings: &[Setting], root: &Path, common: &Path, own: &Path) -> Vec<u8> {
+    let has = |key: &str| settings.iter().any(|setting| setting.key == key);
+    // What the user's files give only to repositories in certain places, git would not give to this one.
+    let takes_all = settings.iter().any(|setting| setting.key.starts_with("includeif."));
+    let is_lent = |Setting { key, is_local, .. }: &&Setting| {
+        let is_listed = NOT_LENT.iter().any(|name| key == name || name.ends_with('.') && key.starts_with(name));
+        let is_needed = ["extensions.objectformat", "extensions.partialclone"].contains(&key.as_str());
+        (*is_local || takes_all) && (is_needed || !is_listed) && !key.ends_with(".pushurl")
+    };
+    let mut text = NO_PUSH.as_bytes().to_vec();
+    let mut add = |key: &str, value: &[u8]| text.extend(entry(key, value));
+    for (key, fallback) in [("user.name", NAME), ("user.email", EMAIL)].into_iter().filter(|(key, _)| !has(key)) {
+        add(key, fallback.as_bytes());
+    }
+    for Setting { key, value, .. } in settings.iter().filter(is_lent) {
+        match key.strip_prefix("remote.").and_then(|key| key.strip_suffix(".url")) {
+            Some(remote) => {
+                let local = root.join(path(value));
+                add(key, if local.exists() { local.as_os_str().as_encoded_bytes() } else { value });
+                add(&format!("remote.{remote}.pushurl"), NOWHERE.as_bytes());
+            }
+            None => add(key, value),
+        }
+    }
+    if hooks_in(common, settings).is_some() {
+        add("core.hookspath", own.join("hooks").as_os_str().as_encoded_bytes());
+    }
+    OWN_SETTINGS.iter().for_each(|(key, value)| add(key, value.as_bytes()));
+    text
+}
+
+/// One setting in a section of its own.
+fn entry(key: &str, value: &[u8]) -> Vec<u8> {
+    let (section, name) = key.rsplit_once('.').unwrap_or_default();
+    let section = match section.split_once('.') {
+        Some((section, subsection)) => [section.as_bytes(), b" ", &quoted(subsection.as_bytes())].concat(),
+        None => section.into(),
+    };
+    [b"[", &section[..], b"]\n\t", name.as_bytes(), b" = ", &quoted(value), b"\n"].concat()
+}
+
+/// All in one file, so that the only refs with files of their own are those that the job has moved or made.
+fn lend_refs(git: &Git, own: &Path) -> Result<()> {
+    let listed = git.run(["for-each-ref", "--format=%(symref) %(objectname) %(refname)"].iter().chain(&LENT_REFS))?;
+    let mut packed = Vec::new();
+    for entry in listed.split_inclusive(|byte| *byte == b'\n') {
+        match entry.trim_ascii_end().splitn(3, |byte| *byte == b' ').collect::<Vec<_>>()[..] {
+            [b"", ..] => packed.extend(&entry[1..]),
+            [target, _, name] => write(&own.join(path(name)), [b"ref: ", target, b"\n"].concat())?,
+            _ => {}
+        }
+    }
+    write(&own.join("packed-refs"), packed)
+}
+
+/// The name and the folder of each submodule that the user has checked out.
+fn submodules(git: &Git) -> Result<Vec<(PathBuf, PathBuf)>> {
+    if !git.root.join(".gitmodules").is_file() {
+        return Ok(Vec::new());
+    }
+    let listed = git.run_on_input(&["config", "--file", ".gitmodules", "--list", "-z"])?.unwrap_or_default();
+    let is_below = |path: &Path| {
+        path.iter().next().is_some() && path.components().all(|part| matches!(part, std::path::Component::Normal(_)))
+    };
+    let submodule = |entry: &[u8]| {
+        let (key, folder) = entry.split_at(memchr::memchr(b'\n', entry)?);
+        let (name, folder) = (path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?), path(&folder[1..]));
+        let is_there =
+            git_folders(&git.root.join(&folder)).last().is_some_and(|common| common.join("objects").is_dir());
+        (is_below(&name) && is_below(&folder) && is_there).then_some((name, folder))
+    };
+    Ok(entries(&listed).filter_map(submodule).collect())
+}

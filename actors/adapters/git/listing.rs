@@ -1,0 +1,96 @@
+//! Lists all in a checkout that its commit does not hold, and reads back what it does.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Git, entries, line, path, repository::POINTER};
+use crate::model::Result;
+
+/// A file as a commit has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Blob {
+    pub id: String,
+    /// As git writes it: that of a link, a program or a plain file.
+    pub mode: u32,
+}
+
+impl Blob {
+    pub(crate) fn is_a_link(&self) -> bool {
+        self.mode == 0o120_000
+    }
+}
+
+/// Paths are from the root.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub head: Option<String>,
+    /// Each file that may differ from the commit that was asked about, with what that commit has.
+    pub changed: BTreeMap<PathBuf, Option<Blob>>,
+    /// The files, and the whole folders, that git ignores.
+    pub ignored: BTreeSet<PathBuf>,
+    /// Untracked folders that are repositories of their own.
+    pub nested: BTreeSet<PathBuf>,
+}
+
+fn blob(mode: &[u8], id: &[u8]) -> Option<Blob> {
+    let mode = u32::from_str_radix(&line(mode), 8).ok().filter(|mode| *mode != 0)?;
+    Some(Blob { id: line(id), mode })
+}
+
+impl Git {
+    /// Against `since`, or with none, against HEAD. Submodules are left out.
+    pub(crate) fn listing(&self, since: Option<&str>) -> Result<Listing> {
+        let status = ["status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"];
+        let more = ["--untracked-files=all", "--ignored=matching", "--ignore-submodules=all"];
+        let mut listing = Listing::default();
+        for entry in entries(&self.run(status.iter().chain(&more))?) {
+            let fields = |count| entry.splitn(count, |byte| *byte == b' ').collect::<Vec<_>>();
+            let whole = |name: &[u8]| path(name).components().collect();
+            match (entry[0], &fields(if entry[0] == b'u' { 11 } else { 9 })[..]) {
+                (b'#', [_, b"branch.oid", head]) if *head != b"(initial)" => listing.head = Some(line(head)),
+                (b'1', [_, _, _, mode, _, _, id, _, name]) | (b'u', [_, _, _, _, mode, _, _, _, id, _, name]) => {
+                    listing.changed.insert(path(name), blob(mode, id));
+                }
+                (b'?', _) if entry.ends_with(b"/") => drop(listing.nested.insert(whole(&entry[2..]))),
+                (b'?', _) => drop(listing.changed.entry(path(&entry[2..])).or_default()),
+                (b'!', _) => drop(listing.ignored.insert(whole(&entry[2..]))),
+                _ => {}
+            }
+        }
+        if let Some((since, head)) = since.zip(listing.head.as_deref()).filter(|(since, head)| since != head) {
+            for edit in self.edits(head, since)?.into_iter().filter(|edit| edit.mode != POINTER) {
+                listing.changed.insert(edit.path, blob(edit.mode.as_bytes(), edit.id.as_bytes()));
+            }
+        }
+        Ok(listing)
+    }
+
+    /// What no listing shows: the submodules, and the files that git was told not to look at.
+    pub(crate) fn unlisted(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+        let (mut submodules, mut unwatched) = (Vec::new(), Vec::new());
+        for entry in entries(&self.run(["ls-files", "-z", "-v", "--stage"])?) {
+            let name = memchr::memchr(b'\t', entry).map(|tab| path(&entry[tab + 1..]));
+            if entry[2..].starts_with(POINTER.as_bytes()) {
+                submodules.extend(name);
+            } else if entry[0] == b'S' || entry[0].is_ascii_lowercase() {
+                unwatched.extend(name.filter(|name| self.root.join(name).symlink_metadata().is_ok()));
+            }
+        }
+        Ok((submodules, unwatched))
+    }
+
+    /// The bytes that a checkout would write for the blob at this path, or a link's target.
+    pub(crate) fn content(&self, blob: &Blob, file: &Path) -> Result<Vec<u8>> {
+        if blob.is_a_link() {
+            return self.run(["cat-file", "blob", &blob.id]);
+        }
+        let mut at = OsString::from("--path=");
+        at.push(file);
+        self.run(["cat-file".into(), "--filters".into(), at, OsString::from(&blob.id)])
+    }
+}

@@ -1,0 +1,55 @@
+//! What a confined command may do.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::Scratch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Access {
+    Write,
+    /// A folder in which pi makes its locks, which are folders. What is in it already stays as it is.
+    Locks,
+    Read,
+    Hidden,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Policy {
+    /// For paths with no link in them. The deepest rule above a file decides, and with none it can be read.
+    pub rules: BTreeMap<PathBuf, Access>,
+    pub network: bool,
+    pub scratch: Option<Scratch>,
+    /// The command is confined already, by a policy that allows more.
+    pub is_inner: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { rules: BTreeMap::new(), network: true, scratch: None, is_inner: false }
+    }
+}
+
+impl Policy {
+    /// The rule that decides about the path, and where it stands.
+    pub(crate) fn rule_for<'a>(&self, path: &'a Path) -> Option<(&'a Path, Access)> {
+        path.ancestors().find_map(|folder| Some((folder, *self.rules.get(folder)?)))
+    }
+
+    pub(crate) fn access(&self, path: &Path) -> Access {
+        self.rule_for(path).map_or(Access::Read, |(_, access)| access)
+    }
+
+    /// The first path that is protected although it lies in a writable folder, and that folder.
+    pub(super) fn kept_inside_writable(&self) -> Option<(&Path, &Path)> {
+        let kept = self.rules.iter().filter(|(_, access)| **access != Access::Write);
+        kept.map(|(path, _)| path.as_path()).find_map(|path| {
+            let (outer, _) = self.rule_for(path.parent()?).filter(|(_, access)| *access == Access::Write)?;
+            Some((path, outer))
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! The folders that the commands of one attempt, or of one run of a queue's checks, have for passing things.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    adapters::{files, process::Environment},
+    model::text::digest,
+};
+
+/// What pi keeps in `TMPDIR`. Without them it takes twice as long to start.
+const COMPILED: [&str; 2] = ["node-compile-cache", "jiti"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scratch {
+    /// In the machine's temporary folder, since a socket's path must be short.
+    pub temp: PathBuf,
+    /// Takes what the commands add to package caches. It outlives `temp`.
+    pub caches: Option<PathBuf>,
+}
+
+impl Scratch {
+    /// The owner's folder decides where it is, so whoever sweeps up after a kill finds it.
+    pub(crate) fn of(owner: &Path, env: &Environment, caches: Option<PathBuf>) -> Self {
+        let machines = env.get(OsStr::new("TMPDIR")).map(Path::new).filter(|folder| folder.is_absolute());
+        let ours =
+            files::real(machines.unwrap_or(Path::new("/tmp"))).join(format!("pi-actors-{}", nix::unistd::geteuid()));
+        Self { temp: ours.join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)), caches }
+    }
+
+    /// Shared by every confined pi, and apart from what an unconfined one loads.
+    pub(crate) fn compiled(&self) -> PathBuf {
+        self.temp.with_file_name("compiled")
+    }
+
+    /// What a command has in place of `/tmp`, where the mechanism can show it one.
+    #[cfg(target_os = "linux")]
+    pub(super) fn slash_tmp(&self) -> PathBuf {
+        self.temp.join("tmp")
+    }
+
+    /// Returns the variable that leads to it.
+    pub(super) fn create(&self) -> io::Result<(&'static str, OsString)> {
+        let (ours, own) = (self.temp.parent().unwrap_or(&self.temp), self.temp.join("t"));
+        DirBuilder::new().recursive(true).mode(0o700).create(ours)?;
+        let found = ours.symlink_metadata()?;
+        if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {
+            return Err(io::Error::other(format!("{} is not yours alone; remove it, or set TMPDIR", ours.display())));
+        }
+        self.caches.iter().try_for_each(fs::create_dir_all)?;
+        COMPILED.iter().try_for_each(|name| fs::create_dir_all(self.compiled().join(name)))?;
+        if own.symlink_metadata().is_err() {
+            fs::create_dir_all(&own)?;
+            COMPILED.iter().try_for_each(|name| symlink(self.compiled().join(name), own.join(name)))?;
+        }
+        Ok(("TMPDIR", own.into()))
+    }
+
+    /// Once its commands have ended. Blocks.
+    pub(crate) fn remove(&self) {
+        let workings = self.caches.iter().map(|caches| caches.join(super::caches::WORKINGS));
+        for folder in workings.chain([self.temp.clone()]) {
+            files::remove(&folder).unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+    }
+}

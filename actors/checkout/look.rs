@@ -1,0 +1,219 @@
+//! One look at a folder: copies what is new in it, and records what has changed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, Metadata},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use super::{
+    journal::{Change, Entry, Journal, Kind, Stamp, Start},
+    version::{RawPath, Version},
+};
+use crate::{
+    adapters::{
+        files,
+        git::{Git, Listing, Supervision, changed_at},
+    },
+    model::{ErrorCode, IoContext, Result, Size, text::some_of},
+};
+
+const LARGEST: Size = Size(100 << 20);
+const LARGEST_IGNORED: Size = Size(1 << 20);
+/// For one look. The smallest files go first.
+const MOST_BYTES: Size = Size(1 << 30);
+/// An ignored folder with more files is a build's, or a package manager's.
+const MOST_IN_IGNORED_FOLDER: usize = 100;
+/// Outside git nothing says which folders those are, so only the size can.
+const MOST_IN_FOLDER: usize = 5000;
+/// File times are this coarse, so a file that changed so lately may change again and keep its time.
+const TICK_MS: i64 = 20;
+
+impl Journal {
+    /// Returns what a first look could not save, in words.
+    pub(super) fn look(&mut self, root: &Path, supervision: &Supervision) -> Result<Vec<String>> {
+        let (began, at) = (Instant::now(), jiff::Timestamp::now().as_millisecond());
+        fs::create_dir_all(&self.copies.0).cannot("create", &self.copies.0)?;
+        let mut warnings = Vec::new();
+        match self.roots.get(root).map(|saved| saved.start.clone()) {
+            Some(start) => self.follow(root, &start, at, supervision)?,
+            None => warnings = self.save(root, at, supervision)?,
+        }
+        let saved = self.roots.get_mut(root).expect("it has just been recorded");
+        saved.looked_here = Some(began);
+        for nested in saved.start.nested.clone() {
+            warnings.extend(self.look(&root.join(nested.path()), supervision)?);
+        }
+        Ok(warnings)
+    }
+
+    fn save(&mut self, root: &Path, at: i64, supervision: &Supervision) -> Result<Vec<String>> {
+        let git = Git::around(root, supervision).filter(|git| git.root == root);
+        let (listed, mut passed_over) = match git.map(|git| Ok((git.listing(None)?, git.unlisted()?))).transpose() {
+            Err(stopped @ crate::model::Error { code: ErrorCode::Stopped, .. }) => return Err(stopped),
+            // Where git does not work, the files are saved as those of any folder.
+            listed => (listed.ok().flatten(), Vec::new()),
+        };
+        let is_in_git = listed.is_some();
+        if !is_in_git {
+            let folders = root.read_dir().cannot("read", root)?.flatten().map(|entry| entry.path());
+            let is_large = |folder: &PathBuf| self.walk(folder, &[]).changed.len() > MOST_IN_FOLDER;
+            passed_over = folders.filter(is_large).map(|folder| from_root(root, &folder)).collect();
+        }
+        let too_many = passed_over.iter().map(|folder| format!("{}/", folder.display())).collect::<Vec<_>>();
+        let (Listing { head, changed, ignored, mut nested }, (submodules, unwatched)) =
+            listed.unwrap_or_else(|| (self.walk(root, &passed_over), Default::default()));
+        nested.extend(submodules.into_iter().filter(|folder| root.join(folder).join(".git").exists()));
+        let kind = |committed: Option<_>| (committed.map_or(Kind::Untracked, |_| Kind::Edited), LARGEST);
+        let mut wanted: BTreeMap<_, _> =
+            unwatched.into_iter().map(|file| (file, (Kind::Other, LARGEST_IGNORED))).collect();
+        wanted.extend(changed.into_iter().map(|(file, committed)| (file, kind(committed))));
+        for entry in ignored.into_iter().filter(|entry| !root.join(entry).starts_with(&self.state)) {
+            let found = files::below(&root.join(&entry)).filter(|file| !file.starts_with(&self.state));
+            let found: Vec<_> = found.take(MOST_IN_IGNORED_FOLDER + 1).map(|file| from_root(root, &file)).collect();
+            if found.len() > MOST_IN_IGNORED_FOLDER {
+                passed_over.push(entry);
+                continue;
+            }
+            let kind = if found == [entry] { Kind::Untracked } else { Kind::Other };
+            wanted.extend(found.into_iter().map(|file| (file, (kind, LARGEST_IGNORED))));
+        }
+        let limits = wanted.iter().map(|(file, (_, largest))| (file.clone(), *largest));
+        let taken = self.take(root, limits.collect(), at)?;
+        let is_lost =
+            |file: &&Taken| matches!(file.version, Version::NotCopied { .. }) && wanted[&file.path].1 == LARGEST;
+        let lost: Vec<_> =
+            taken.iter().filter(is_lost).map(|file| file.path.display().to_string()).chain(too_many).collect();
+        let raw = |paths: &mut dyn Iterator<Item = &PathBuf>| paths.map(|path| path.as_path().into()).collect();
+        let start =
+            Start { at, is_in_git, head, passed_over: raw(&mut passed_over.iter()), nested: raw(&mut nested.iter()) };
+        let files = taken.iter().map(|file| (file.path.as_path().into(), file.version.clone(), wanted[&file.path].0));
+        self.record(Entry::Saved { root: root.into(), start, files: files.collect() })?;
+        self.stamp(root, taken);
+        let warning =
+            format!("too large to save, so `undo` cannot bring them back: {}, in {}", some_of(&lost), root.display());
+        Ok((!lost.is_empty()).then_some(warning).into_iter().collect())
+    }
+
+    fn follow(&mut self, root: &Path, start: &Start, at: i64, supervision: &Supervision) -> Result<()> {
+        let passed_over: Vec<_> = start.passed_over.iter().chain(&start.nested).map(RawPath::path).collect();
+        let git = Git::around(root, supervision).filter(|git| start.is_in_git && git.root == root);
+        let Listing { mut changed, ignored, .. } = match &git {
+            Some(git) => git.listing(start.head.as_deref())?,
+            None => self.walk(root, &passed_over),
+        };
+        let saved = &self.roots[root];
+        let (since, is_blind) = (saved.looked_at, start.is_in_git && git.is_none());
+        // Without its repository, nothing says what a file that we do not follow was before.
+        changed.retain(|file, committed| {
+            !is_blind && (committed.is_some() || !passed_over.iter().any(|folder| file.starts_with(folder)))
+        });
+        let is_unchanged = |file: &PathBuf| {
+            let stamp = saved.files.get(file).and_then(|followed| followed.stamp);
+            stamp.is_some() && stamp == root.join(file).symlink_metadata().ok().as_ref().map(stamp_of)
+        };
+        let suspects: BTreeSet<_> = changed.keys().chain(&ignored).chain(saved.files.keys()).collect();
+        let largest = |file: &PathBuf| {
+            if file.ancestors().any(|path| ignored.contains(path)) { LARGEST_IGNORED } else { LARGEST }
+        };
+        let suspects =
+            suspects.into_iter().filter(|file| !is_unchanged(file)).map(|file| (file.clone(), largest(file)));
+        let taken = self.take(root, suspects.collect(), at)?;
+        let change = |Taken { path, version, file, .. }: &Taken| {
+            let committed = || changed.get(path).cloned().flatten().map_or(Version::Absent, Version::Committed);
+            let before = saved.files.get(path).map_or_else(committed, |followed| followed.latest().clone());
+            let (at, is_exact) = when(root, path, file.as_ref().filter(|_| *version != Version::Absent), since);
+            let is_clean = git.is_some() && !changed.contains_key(path) && *version != Version::Absent;
+            // Staging or committing a file, or putting it back, changes what git lists and not the file.
+            let is_untouched = matches!(before, Version::Committed(_)) && file.is_some() && at < since - TICK_MS;
+            (before != *version && !is_untouched).then(|| {
+                (path.as_path().into(), Change { before, after: version.clone(), since, at, is_exact, is_clean })
+            })
+        };
+        let changes = taken.iter().filter_map(change).collect();
+        self.record(Entry::Looked { root: root.into(), at, changes })?;
+        self.stamp(root, taken);
+        Ok(())
+    }
+
+    /// Lists a folder outside git as git would list untracked files.
+    fn walk(&self, root: &Path, passed_over: &[PathBuf]) -> Listing {
+        let (mut listing, mut walk) =
+            (Listing::default(), walkdir::WalkDir::new(root).follow_root_links(false).min_depth(1).into_iter());
+        while let Some(entry) = walk.next() {
+            let Ok(entry) = entry else { continue };
+            let file = from_root(root, entry.path());
+            if !entry.file_type().is_dir() {
+                listing.changed.insert(file, None);
+            } else if entry.path() == self.state || file.ends_with(".git") || passed_over.contains(&file) {
+                walk.skip_current_dir();
+            } else if entry.path().join(".git").exists() {
+                listing.nested.insert(file);
+                walk.skip_current_dir();
+            }
+        }
+        listing
+    }
+
+    /// Each file comes with the size up to which it is copied.
+    fn take(&self, root: &Path, wanted: Vec<(PathBuf, Size)>, at: i64) -> Result<Vec<Taken>> {
+        let mut is_real = BTreeMap::new();
+        let mut look_at = |file: &Path| {
+            let path = root.join(file);
+            let folder = path.parent()?.to_owned();
+            // What lies behind a link is not in the checkout.
+            let is_here = *is_real.entry(folder).or_insert_with_key(|folder| files::real(folder) == *folder);
+            path.symlink_metadata().ok().filter(|_| is_here)
+        };
+        let wanted = wanted.into_iter().filter(|(file, _)| !root.join(file).starts_with(&self.state));
+        let mut wanted: Vec<_> = wanted.map(|(path, largest)| (look_at(&path), path, largest)).collect();
+        wanted.sort_by_key(|(file, ..)| file.as_ref().map(Metadata::len));
+        let mut room = MOST_BYTES.0;
+        let take = |(file, path, largest): (Option<Metadata>, PathBuf, Size)| {
+            let size = file.as_ref().map_or(0, Metadata::len);
+            let fits = size <= largest.0.min(room);
+            room -= if fits { size } else { 0 };
+            let version = self.copies.take(&root.join(&path), file.as_ref(), fits)?;
+            let stamp = file.as_ref().filter(|file| changed_at(file) < at - TICK_MS).map(stamp_of);
+            Ok(Taken { path, version, file, stamp })
+        };
+        wanted.into_iter().map(take).collect()
+    }
+
+    fn stamp(&mut self, root: &Path, taken: Vec<Taken>) {
+        let Some(saved) = self.roots.get_mut(root) else { return };
+        for Taken { path, stamp, .. } in taken {
+            saved.files.entry(path).and_modify(|followed| followed.stamp = stamp);
+        }
+    }
+}
+
+struct Taken {
+    path: PathBuf,
+    version: Version,
+    file: Option<Metadata>,
+    stamp: Option<Stamp>,
+}
+
+fn stamp_of(file: &Metadata) -> Stamp {
+    (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+}
+
+fn from_root(root: &Path, path: &Path) -> PathBuf {
+    path.strip_prefix(root).unwrap_or(path).to_owned()
+}
+
+/// When a file changed, and whether that is exact. One that is gone, or has moved with its folder, has no time of its
+/// own: it changed no later than the folders above it.
+fn when(root: &Path, path: &Path, file: Option<&Metadata>, since: i64) -> (i64, bool) {
+    let path = root.join(path);
+    let folders = path.ancestors().take_while(|folder| folder.starts_with(root));
+    let mut times = folders.filter_map(|folder| Some((folder, changed_at(&folder.symlink_metadata().ok()?))));
+    match file.map(changed_at) {
+        Some(at) if at >= since - TICK_MS => (at, true),
+        Some(at) => (times.filter(|(folder, _)| *folder != root).map(|(_, at)| at).fold(at, i64::max), false),
+        None => (times.next().map_or(since, |(_, at)| at), false),
+    }
+}

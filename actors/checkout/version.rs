@@ -1,0 +1,111 @@
+//! What a path held at one moment, and the copies that keep it.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File, Metadata},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::OsStringExt,
+        fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    adapters::{files, git::Blob},
+    model::{IoContext, Result},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Version {
+    /// Or a folder.
+    Absent,
+    Committed(Blob),
+    Copied {
+        digest: String,
+        mode: u32,
+    },
+    Link(RawPath),
+    /// Too large, or unreadable.
+    NotCopied {
+        size: u64,
+        modified: (i64, i64),
+    },
+}
+
+/// A path that need not be UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum RawPath {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl From<&Path> for RawPath {
+    fn from(path: &Path) -> Self {
+        path.to_str()
+            .map_or_else(|| Self::Bytes(path.as_os_str().as_encoded_bytes().into()), |text| Self::Text(text.into()))
+    }
+}
+
+impl RawPath {
+    pub(super) fn path(&self) -> PathBuf {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
+        }
+    }
+}
+
+/// Files, each under the digest of its content.
+pub(super) struct Copies(pub PathBuf);
+
+impl Copies {
+    pub(super) fn path(&self, digest: &str) -> PathBuf {
+        self.0.join(digest)
+    }
+
+    /// What the path holds now. A file is copied if it `fits`.
+    pub(super) fn take(&self, path: &Path, file: Option<&Metadata>, fits: bool) -> Result<Version> {
+        let Some(file) = file.filter(|file| file.is_file() || file.is_symlink()) else { return Ok(Version::Absent) };
+        let not_copied = Version::NotCopied { size: file.len(), modified: (file.mtime(), file.mtime_nsec()) };
+        if file.is_symlink() {
+            return Ok(fs::read_link(path).map_or(Version::Absent, |target| Version::Link(target.as_path().into())));
+        }
+        let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
+        match fits.then(|| files::if_present(File::options().read(true).custom_flags(flags).open(path))) {
+            Some(Ok(Some(source))) => {
+                let digest = self.copy(source.take(file.len())).cannot("save a copy of", path)?;
+                Ok(Version::Copied { digest, mode: file.mode() & 0o7777 })
+            }
+            Some(Ok(None)) => Ok(Version::Absent),
+            Some(Err(_)) | None => Ok(not_copied),
+        }
+    }
+
+    fn copy(&self, mut source: impl Read) -> io::Result<String> {
+        let (mut draft, mut hash, mut chunk) =
+            (tempfile::NamedTempFile::new_in(&self.0)?, Sha256::new(), vec![0; 64 << 10]);
+        while let length @ 1.. = source.read(&mut chunk)? {
+            hash.update(&chunk[..length]);
+            draft.write_all(&chunk[..length])?;
+        }
+        let digest = hex(&hash.finalize());
+        if !self.path(&digest).exists() {
+            draft.persist(self.path(&digest))?;
+        }
+        Ok(digest)
+    }
+}
+
+pub(super) fn digest_of(content: &[u8]) -> String {
+    hex(&Sha256::digest(content))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,46 @@
+//! Taking a plain batch's changes back.
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, Reply};
+use crate::{
+    adapters::lock::Lock,
+    batch::sweep_leftovers,
+    checkout::{SavedCheckout, Undone, undo},
+    model::{BatchId, ErrorCode, IoContext},
+    report,
+};
+
+impl Client {
+    /// Puts back what a plain batch changed in the checkout, or what one job of it did, your uncommitted work
+    /// included. A file that was changed again since is left. No supervisor may be running the batch.
+    pub fn undo(&self, batch: &BatchId, job: Option<&str>) -> Reply<Undone> {
+        let job = job.map(str::to_owned);
+        self.on(batch, move |client, batch| {
+            let Self { settings, store, .. } = client;
+            settings.refuse_inside_a_worker()?;
+            let (setup, folder) = (store.setup(batch)?, store.dir().batch(batch));
+            if let Some(queue) = setup.queue {
+                return Err(ErrorCode::Usage.because(format!(
+                    "batch {batch} is a queue, which changes nothing in your checkout; its work is on the branch {}",
+                    queue.branch
+                )));
+            }
+            let job = job.map(|job| client.job_named(batch, &job)).transpose()?.map(|job| job.id);
+            std::fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
+            let _owner = Lock::take(&folder.owner_lock())?.ok_or_else(|| {
+                ErrorCode::Owned.because(format!("batch {batch} is running; wait for it, or end it with `queue stop`"))
+            })?;
+            let sweeping = sweep_leftovers(store.clone(), batch.clone(), settings.clone(), CancellationToken::new());
+            actix::System::new().block_on(sweeping)?;
+            store.take_over(batch, None)?;
+            let git = settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
+            let undone = undo(&SavedCheckout::of(settings, batch), store, (batch, job.as_ref()), &git)?;
+            // The files of a batch whose supervisor was killed would say that it runs.
+            if store.batch(batch)?.status.status.has_ended() {
+                report::write_all(store, batch)?;
+            }
+            Ok(undone)
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! `undo`
+
+use pi_actors::one_line;
+use serde_json::json;
+
+use super::Outcome;
+use crate::{
+    args::{Global, Undo},
+    exit::Exit,
+    output,
+};
+
+pub(super) fn undo(global: &Global, Undo { job, which }: &Undo) -> Outcome {
+    let client = global.client()?;
+    let batch = which.to_look_at(&client)?;
+    let undone = client.undo(&batch, job.as_deref()).wait()?;
+    if global.json {
+        let mut document = json!(undone);
+        (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
+        output::json(&document);
+    } else {
+        let restored = undone.restored.iter().map(|file| format!("Restored {file}"));
+        let removed = undone.removed.iter().map(|file| format!("Removed {file}"));
+        let left = undone.left.iter().map(|(file, why)| format!("Left {file}: {why}"));
+        let lines: Vec<_> = restored.chain(removed).chain(left).map(|line| one_line(&line, 4096)).collect();
+        output::result(&if lines.is_empty() { "There is nothing to undo.".into() } else { lines.join("\n") });
+    }
+    Ok(Exit::Success)
+}
