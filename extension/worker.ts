@@ -1,16 +1,22 @@
 // The worker's side of pi-actors. It holds no policy: before anything that the supervisor has a say in, it asks.
 
-import { readFileSync, readlinkSync, realpathSync } from "node:fs";
+import { readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
-import type { ExtensionAPI, ExtensionContext, ToolDefinition, ToolResultEventResult } from "@earendil-works/pi-coding-agent";
+import type {
+  ExtensionAPI,
+  ExtensionContext,
+  ToolDefinition,
+  ToolResultEventResult,
+} from "@earendil-works/pi-coding-agent";
 
 /** The title that tells our requests from a dialog meant for a person. */
 const CHANNEL = "pi-actors";
 /** Stands in for the error of a call that will be made again. pi must find nothing to retry in it. */
 const HELD_BACK = "The provider asked us to wait.";
+const MASKED = "[masked]";
 const LISTING_TOOLS = new Set(["find", "ls", "job_report"]);
 const READING_TOOLS = new Set(["read", "grep"]);
 
@@ -18,7 +24,7 @@ const READING_TOOLS = new Set(["read", "grep"]);
 type Ask =
   | { ask: "permit" }
   | { ask: "failed"; message: string; retryable: boolean; overflow: boolean; status?: number; retryAfter?: string }
-  | { ask: "tool"; call: string; path?: string; command?: string }
+  | { ask: "tool"; call: string; path?: string; command?: string; hasMask: boolean }
   | { ask: "read"; path: string; search: boolean }
   | { ask: "report"; report: unknown }
   | { ask: "settle" };
@@ -81,37 +87,50 @@ function quoted(text: string): string {
   return `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-function guardTools(pi: ExtensionAPI): void {
+function guardTools(pi: ExtensionAPI, standsForASecret: (file?: string) => boolean): void {
   pi.on("tool_call", async ({ toolName, toolCallId, input }, ctx) => {
     if (LISTING_TOOLS.has(toolName)) return undefined;
     const named = (): string => target("path" in input ? String(input.path ?? ".") : ".", ctx.cwd);
     const path = toolName === "write" || toolName === "edit" ? named() : undefined;
     const command = "command" in input ? String(input.command) : undefined;
+    const hasMask = JSON.stringify(input).includes(MASKED) && standsForASecret(path);
     const { verdict, text } = READING_TOOLS.has(toolName)
       ? await ask(ctx, { ask: "read", path: named(), search: toolName === "grep" })
-      : await ask(ctx, { ask: "tool", call: toolCallId, path, command });
+      : await ask(ctx, { ask: "tool", call: toolCallId, path, command, hasMask });
     if (verdict === "refuse") return { block: true, reason: text };
     if (toolName === "bash" && "command" in input && text !== "") {
       // The shell starts itself again behind the supervisor's words. The transcript keeps the model's own command.
-      const script = [pi.getSettings().shellCommandPrefix, command].filter(Boolean).join("\n");
+      // pi's prefix has run in the first shell, and may have left the folder.
+      const prefix = pi.getSettings().shellCommandPrefix;
+      const script = prefix ? `cd ${quoted(ctx.cwd)}\n${prefix}\n${command}` : String(command);
       input.command = `exec ${text} "$0" -c ${quoted(script)}`;
     }
     return undefined;
   });
 }
 
-/** Keeps the values of the variables that the supervisor names out of all that a tool tells the model. */
-function maskSecrets(pi: ExtensionAPI): void {
+/**
+ * Keeps the values of the variables that the supervisor names out of all that a tool tells the model. Returns whether
+ * the mask, if the model writes it, may stand for one: it has been shown one, or the file that it writes holds one.
+ */
+function maskSecrets(pi: ExtensionAPI): (file?: string) => boolean {
   const values = (process.env.PI_JOB_MASKED ?? "").split("=").flatMap((name) => process.env[name]?.trim() || []);
-  if (values.length === 0) return;
+  if (values.length === 0) return () => false;
   values.sort((one, other) => other.length - one.length);
+  let hasMasked = false;
   const mask = (_key: string, part: unknown): unknown =>
-    typeof part === "string" ? values.reduce((text, value) => text.replaceAll(value, "[masked]"), part) : part;
+    typeof part === "string" ? values.reduce((text, value) => text.replaceAll(value, MASKED), part) : part;
   pi.on("tool_result", ({ content, details, structuredContent }) => {
     const result = JSON.stringify({ content, details, structuredContent });
     const masked = JSON.stringify({ content, details, structuredContent }, mask);
+    hasMasked ||= masked !== result;
     return masked === result ? undefined : (JSON.parse(masked) as ToolResultEventResult);
   });
+  const holdsOne = (file: string): boolean => {
+    const text = statSync(file, { throwIfNoEntry: false })?.isFile() ? readFileSync(file, "utf8") : "";
+    return values.some((value) => text.includes(value));
+  };
+  return (file) => hasMasked || (file !== undefined && holdsOne(file));
 }
 
 function meterCalls(pi: ExtensionAPI): void {
@@ -178,7 +197,6 @@ export default function worker(pi: ExtensionAPI): void {
   // The preflight loads this file too, to prove that it loads, but has no attempt.
   if (folder === undefined || process.env.PI_JOB_ID === undefined) return;
   offerReport(pi, folder);
-  guardTools(pi);
-  maskSecrets(pi);
+  guardTools(pi, maskSecrets(pi));
   meterCalls(pi);
 }

@@ -44,6 +44,7 @@ prompts! {
     ReportRefused "report-refused.md" ["errors"],
     WriteRefused "write-refused.md" ["path", "rule"],
     ReadRefused "read-refused.md" ["path"],
+    MaskRefused "mask-refused.md" [],
     WatchQuestions "watch-questions.json" [],
     WatchWake "watch-wake.md" ["watch", "kind", "episode", "message", "objective", "evidence"],
     RootTools "root-tools.toml" [],

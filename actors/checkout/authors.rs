@@ -57,6 +57,13 @@ impl<'a> Authors<'a> {
             .collect()
     }
 
+    /// The jobs that wrote the file on the way to this change, whoever had the last word.
+    pub(super) fn writers_before(&self, path: &Path, change: &Change) -> BTreeSet<&'a JobId> {
+        let is_inside = |trace: &&&Trace| change.since < trace.to && trace.from <= change.at;
+        let writes = self.writes.get(path).into_iter().flatten().filter(is_inside);
+        writes.filter(|trace| trace.batch == *self.batch).map(|trace| &trace.job).collect()
+    }
+
     fn ending_from(&self, from: i64, begun_by: i64) -> impl Iterator<Item = &'a Trace> {
         let later = &self.spans[self.spans.partition_point(|(trace, _)| trace.to < from)..];
         later.iter().take_while(move |(_, earliest)| earliest - SLACK_MS <= begun_by).map(|(trace, _)| *trace)

@@ -99,6 +99,8 @@ pub(super) struct Root {
     pub looked_at: i64,
     /// When this process last began a look.
     pub looked_here: Option<Instant>,
+    /// Those that that look found in it, and the first did not.
+    pub new_repositories: BTreeSet<PathBuf>,
 }
 
 pub(super) struct Journal {
@@ -146,7 +148,10 @@ impl Journal {
                     (file.path(), Followed { first, kind: Some(kind), changes: Vec::new(), stamp: None })
                 };
                 let (files, looked_at) = (files.into_iter().map(followed).collect(), start.at);
-                self.roots.insert(root.path(), Root { start, files, looked_at, looked_here: None });
+                self.roots.insert(
+                    root.path(),
+                    Root { start, files, looked_at, looked_here: None, new_repositories: [].into() },
+                );
             }
             Entry::Looked { root, at, changes } => {
                 let Some(root) = self.roots.get_mut(&root.path()) else { return };

@@ -26,6 +26,8 @@ const LARGEST_IGNORED: Size = Size(1 << 20);
 const MOST_BYTES: Size = Size(1 << 30);
 /// An ignored folder with more files is a build's, or a package manager's.
 const MOST_IN_IGNORED_FOLDER: usize = 100;
+/// How deep in an ignored folder repositories are looked for, as in `vendor/owner/name`.
+const DEEPEST_IN_IGNORED_FOLDER: usize = 2;
 /// Outside git nothing says which folders those are, so only the size can.
 const MOST_IN_FOLDER: usize = 5000;
 /// File times are this coarse, so a file that changed so lately may change again and keep its time.
@@ -71,7 +73,10 @@ impl Journal {
             unwatched.into_iter().map(|file| (file, (Kind::Other, LARGEST_IGNORED))).collect();
         wanted.extend(changed.into_iter().map(|(file, committed)| (file, kind(committed))));
         for entry in ignored.into_iter().filter(|entry| !root.join(entry).starts_with(&self.state)) {
-            let found = files::below(&root.join(&entry)).filter(|file| !file.starts_with(&self.state));
+            let own = self.repositories_with_work(&root.join(&entry), supervision);
+            nested.extend(own.iter().map(|folder| from_root(root, folder)));
+            let is_elsewhere = |file: &PathBuf| own.iter().chain([&self.state]).any(|folder| file.starts_with(folder));
+            let found = files::below(&root.join(&entry)).filter(|file| !is_elsewhere(file));
             let found: Vec<_> = found.take(MOST_IN_IGNORED_FOLDER + 1).map(|file| from_root(root, &file)).collect();
             if found.len() > MOST_IN_IGNORED_FOLDER {
                 passed_over.push(entry);
@@ -97,10 +102,24 @@ impl Journal {
         Ok((!lost.is_empty()).then_some(warning).into_iter().collect())
     }
 
+    /// In an ignored folder. A clean clone there is a package manager's, which must be free to replace it.
+    fn repositories_with_work(&self, folder: &Path, supervision: &Supervision) -> Vec<PathBuf> {
+        let walk = walkdir::WalkDir::new(folder).follow_root_links(false).max_depth(DEEPEST_IN_IGNORED_FOLDER);
+        let mut walk = walk.into_iter().filter_entry(|entry| entry.file_type().is_dir() && entry.path() != self.state);
+        let mut found = Vec::new();
+        while let Some(entry) = walk.next() {
+            let Some(entry) = entry.ok().filter(|entry| entry.path().join(".git").exists()) else { continue };
+            walk.skip_current_dir();
+            let git = Git::around(entry.path(), supervision).filter(|git| git.root == entry.path());
+            found.extend(git.filter(|git| git.has_work_of_its_own() != Ok(false)).map(|git| git.root));
+        }
+        found
+    }
+
     fn follow(&mut self, root: &Path, start: &Start, at: i64, supervision: &Supervision) -> Result<()> {
         let passed_over: Vec<_> = start.passed_over.iter().chain(&start.nested).map(RawPath::path).collect();
         let git = Git::around(root, supervision).filter(|git| start.is_in_git && git.root == root);
-        let Listing { mut changed, ignored, .. } = match &git {
+        let Listing { mut changed, ignored, mut nested, .. } = match &git {
             Some(git) => git.listing(start.head.as_deref())?,
             None => self.walk(root, &passed_over),
         };
@@ -134,6 +153,8 @@ impl Journal {
         };
         let changes = taken.iter().filter_map(change).collect();
         self.record(Entry::Looked { root: root.into(), at, changes })?;
+        nested.retain(|folder| !passed_over.contains(folder));
+        self.roots.entry(root.to_owned()).and_modify(|saved| saved.new_repositories = nested);
         self.stamp(root, taken);
         Ok(())
     }

@@ -118,12 +118,17 @@ pub(crate) fn undo(
 fn steps<'a>(journal: &Journal, authors: &Authors<'a>, job: Option<&JobId>) -> (Vec<Step<'a>>, Vec<(PathBuf, String)>) {
     let (mut steps, mut left) = (Vec::new(), Vec::new());
     for (root, saved) in &journal.roots {
+        let made = saved.new_repositories.iter().filter(|_| job.is_none());
+        left.extend(
+            made.map(|folder| (root.join(folder), "it is a git repository, made since the batch began".into())),
+        );
         for (file, followed) in saved.files.iter().filter(|(_, followed)| !followed.changes.is_empty()) {
             let path = root.join(file);
             let by: Vec<_> = followed.changes.iter().map(|change| authors.of(&path, change)).collect();
             let is_meant = |jobs: &&BTreeSet<&JobId>| job.map_or(!jobs.is_empty(), |job| jobs.contains(job));
             let changes =
                 by.iter().rev().take_while(|jobs| is_meant(jobs) && (job.is_none() || jobs.len() == 1)).count();
+            let was_written = |change| is_meant(&&authors.writers_before(&path, change));
             let (kept, last) = (by.len() - changes, &by[by.len() - 1]);
             if changes > 0 {
                 let (to, from) = (followed.changes[kept].before.clone(), followed.latest().clone());
@@ -131,7 +136,9 @@ fn steps<'a>(journal: &Journal, authors: &Authors<'a>, job: Option<&JobId>) -> (
                 steps.push(Step { root: root.clone(), file: file.clone(), changes, to, from, jobs });
             } else if is_meant(&last) {
                 left.push((path, format!("more than one job may have changed it: {}", some_of(last))));
-            } else if by.iter().any(|jobs| is_meant(&jobs)) && *followed.latest() != followed.first {
+            } else if (by.iter().any(|jobs| is_meant(&jobs)) || followed.changes.iter().any(was_written))
+                && *followed.latest() != followed.first
+            {
                 let by_whom = if last.is_empty() { String::new() } else { format!(", by {}", some_of(last)) };
                 left.push((path, format!("it was changed again since{by_whom}")));
             }

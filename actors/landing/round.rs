@@ -93,11 +93,7 @@ impl Round {
         if let Fate::Landed(commit) = fate.clone() {
             let folder = WorkFolder { path: candidate.worktree.clone(), ..self.suite.folder.clone() };
             let workspace = Workspace { folder, branch: candidate.branch.clone() };
-            // The job's branch then shows as merged, and its folder is free for the next job.
-            git::call(move || {
-                workspace.pass_on().and_then(|()| workspace.repository().move_branch(&workspace.branch, &commit, None))
-            })
-            .await?;
+            git::call(move || workspace.landed_as(&commit)).await?;
         }
         self.candidates.retain(|other| other.job != candidate.job);
         self.batch.do_send(News::Fate(candidate.job.clone(), fate));

@@ -76,6 +76,9 @@ impl<'a> Leftovers<'a> {
         };
         let is_lacking = |job: &JobRecord| {
             let Some(branch) = &job.status.branch else { return Ok(false) };
+            if repository.branch(&Workspace::aside(branch))?.is_some() {
+                return Ok(true);
+            }
             let Some(head) = repository.branch(branch)?.filter(|head| !tips.contains(head)) else { return Ok(false) };
             tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(&head, tip)?))
         };
@@ -89,8 +92,10 @@ impl<'a> Leftovers<'a> {
     /// Never the integration branch, nor one that someone has checked out.
     pub(crate) fn remove_branches(&self) -> Result<()> {
         let checkouts = self.repository.checkouts()?;
-        let branches = self.jobs.iter().filter_map(|job| job.status.branch.as_ref());
-        self.repository.delete_branches(branches.filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))
+        let branches = self.jobs.iter().filter_map(|job| job.status.branch.clone());
+        let branches: Vec<_> = branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
+        self.repository
+            .delete_branches(branches.iter().filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))
     }
 }
 

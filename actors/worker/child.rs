@@ -16,6 +16,7 @@ use crate::{
         artifacts::CappedLog,
         files, git,
         pi::{Ask, Reply, Session},
+        prompts::Prompt,
         sandbox::Access,
     },
     model::{Act, SCHEMA_VERSION},
@@ -42,7 +43,10 @@ impl Child {
             Ask::Read { path, search } => {
                 self.desk.refuse_read(&path, search, confinement).map_or(Reply::GO, Reply::Refuse)
             }
-            Ask::Tool { call, path, command } => {
+            Ask::Tool { has_mask: true, ref path, .. } if !path.as_ref().is_some_and(|path| self.desk.is_own(path)) => {
+                Reply::Refuse(self.desk.prompts.fill(Prompt::MaskRefused, &[]))
+            }
+            Ask::Tool { call, path, command, .. } => {
                 if let Some((path, refusal)) =
                     path.as_ref().and_then(|path| Some((path, self.desk.refuse_write(path, confinement)?)))
                 {

@@ -183,6 +183,15 @@ impl SandboxRules {
             let own = files::real(&own);
             policy.rules.retain(|path, access| *access != Access::Hidden || *path != own);
         }
+        if self.sandbox.nests() && self.gets_a_key_from_a_command() {
+            // Nothing says which of the user's credentials that command reads. The model's shell still has none.
+            let hidden = self.hide.iter().filter(|path| **path != socket::every_folder());
+            let is_shared = |path: &PathBuf| path.starts_with("/tmp") && !path.starts_with(&self.home);
+            for own in hidden.filter(|path| !is_shared(path)).flat_map(|path| matches(path)) {
+                let own = files::real(&own);
+                policy.rules.retain(|path, access| *access != Access::Hidden || *path != own);
+            }
+        }
         let mut locked = vec![self.pi_folder.clone()];
         locked.extend(Some(self.project.join(".pi")).filter(|folder| self.trusts_project && folder.is_dir()));
         for name in PI_WRITES {
@@ -204,6 +213,11 @@ impl SandboxRules {
         let compiled = commands.scratch.iter().map(Scratch::compiled);
         policy.rules.extend(installs.chain(compiled).map(|folder| (files::real(&folder), Access::Write)));
         Ok(policy)
+    }
+
+    /// pi runs a value that begins with `!`.
+    fn gets_a_key_from_a_command(&self) -> bool {
+        PI_KEYS.iter().any(|name| fs::read_to_string(self.pi_folder.join(name)).is_ok_and(|text| text.contains("\"!")))
     }
 }
 
@@ -261,12 +275,14 @@ impl Confinement {
         let git = path.ancestors().find(|folder| folder.ends_with(".git"));
         let is_too_wide = |folder: &&Path| rules.home.starts_with(folder) || rules.project.starts_with(folder);
         let entry = git.or(path.parent().filter(|folder| !is_too_wide(folder))).unwrap_or(path);
+        // A missing entry would be made as a folder.
+        let first = if entry == path && !path.exists() { "create it, and " } else { "" };
         let entry = match (entry.strip_prefix(&rules.project), entry.strip_prefix(&rules.home)) {
             (Ok(inside), _) => inside.to_owned(),
             (_, Ok(inside)) => Path::new("~").join(inside),
             _ => entry.to_owned(),
         };
-        Some(format!("{refused}; to allow that, add \"{}\" to sandbox.write", entry.display()))
+        Some(format!("{refused}; to allow that, {first}add \"{}\" to sandbox.write", entry.display()))
     }
 
     /// Once its commands have ended. Blocks.

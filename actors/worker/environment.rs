@@ -70,7 +70,8 @@ impl JobEnvironment {
         let secret = |(name, value): (&OsString, &OsString)| {
             let (name, value) = (name.to_str()?.to_owned(), value.to_str()?.trim().to_owned());
             // Masking a part of a path would send the model to files that are not there.
-            let is_in_a_path = [project, &state].iter().any(|path| path.to_string_lossy().contains(&value));
+            let is_in_a_path = [project, &state].iter().any(|path| path.to_string_lossy().contains(&value))
+                || project.join(&value).exists();
             let is_secret = is_secret_name(&name) || worker.secrets.contains(&name);
             (is_secret && is_worth_masking(&value) && !is_in_a_path).then_some((name, value))
         };

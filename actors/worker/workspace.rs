@@ -84,13 +84,13 @@ impl AttemptSpec {
     }
 }
 
-/// With a warning, if files that the job wrote or named as its results are not in the commit. Blocks.
+/// With warnings about what the job wrote, named as its results or set aside, and is not in the commit. Blocks.
 pub(super) fn save(
     workspace: &Workspace,
     spec: &AttemptSpec,
     report: Option<&JobReport>,
     written: Vec<PathBuf>,
-) -> Result<(Saved, Option<String>)> {
+) -> Result<(Saved, Vec<String>)> {
     let root = &workspace.folder.path;
     let from_root = |files: Vec<PathBuf>| -> Vec<_> {
         files.iter().filter_map(|file| Some(file.strip_prefix(root).ok()?.to_owned())).collect()
@@ -103,7 +103,11 @@ pub(super) fn save(
     unsaved.retain(|file| !saved.files.contains(file));
     let names = some_of(unsaved.iter().map(|file| relative(&root.join(file), &spec.cwd)));
     let warning = format!("git ignores {names}, or queue.copy has it, so that is not in the job's commit");
-    Ok((saved, (!unsaved.is_empty()).then_some(warning)))
+    let (branch, aside) = (&workspace.branch, Workspace::aside(&workspace.branch));
+    let set_aside = saved.has_work_aside.then(|| {
+        format!("work that it left in a stash or on another branch does not land: it is in the log of {branch}, and after landing of {aside}")
+    });
+    Ok((saved, (!unsaved.is_empty()).then_some(warning).into_iter().chain(set_aside).collect()))
 }
 
 /// The limits that no contract can waive.

@@ -245,9 +245,11 @@ fn a_plain_batch_leaves_the_git_folder_the_state_folder_and_the_remote_alone() {
     let Some(project) = with_namespaces(json!({})) else { return };
     project.git(&["clone", "-q", "--bare", ".", "../remote.git"]);
     project.git(&["remote", "add", "origin", "../remote.git"]);
+    project.git(&["remote", "add", "fork", "../nowhere"]);
+    project.git(&["remote", "set-url", "--push", "fork", "../remote.git"]);
     project.git(&["clone", "-q", ".", "nested"]);
     let before = project.git(&["for-each-ref"]);
-    let script = "touch a; git add a; git commit -qm a; git push origin HEAD:refs/heads/new; mv .git old; mv .pi old; rm -rf .git .pi nested/.git; \
+    let script = "touch a; git add a; git commit -qm a; git push origin HEAD:refs/heads/new; git push --no-verify fork HEAD:refs/heads/fork; mv .git old; mv .pi old; rm -rf .git .pi nested/.git; \
         git init -q $TMPDIR/own && cd $TMPDIR/own && git commit -q --allow-empty -m own && git push -q ~/remote.git HEAD:refs/heads/own";
     let row = project.run_one([bash(script), done()], json!({}), json!({"sandbox": {"write": ["~/remote.git"]}}), 0);
     assert_eq!(
@@ -336,5 +338,23 @@ fn a_batch_that_was_stored_with_no_sandbox_table_resumes_confined() {
         project.run(&["answer", "a", "This one."], 0);
         project.run(&["resume"], 0);
         assert!(!project.home.join("outside").exists());
+    }
+}
+
+#[test]
+fn pi_gets_its_key_from_a_hidden_store_that_the_model_cannot_read() {
+    for (mechanism, project) in mechanisms() {
+        project.file(".password-store/key", "hush-stored");
+        let mut models = project.provider.models();
+        models["providers"]["scripted"]["apiKey"] = json!("!cat ~/.password-store/key");
+        project.file("agent/models.json", models.to_string());
+        let replies = [
+            bash("cat ~/.password-store/key; touch a"),
+            tool("read", json!({"path": "~/.password-store/key"})),
+            done(),
+        ];
+        let row = project.run_one(replies, json!({}), json!({"queue": {}}), 0);
+        assert_eq!(row["status"], "success", "{mechanism}");
+        lacks(project.provider.calls().last().unwrap().transcript(), "hush-stored");
     }
 }

@@ -43,6 +43,27 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
 }
 
 #[test]
+fn the_mask_never_replaces_a_secret_in_a_file_nor_hides_a_folder() {
+    let mut project = Project::new();
+    project.env.extend(
+        [("DB_PASSWORD", "dev_password"), ("SONAR_KEY", "billing-api")]
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    project.commit("compose.yml", "password: dev_password\n");
+    project.commit("billing-api/main", "");
+    let replies = [
+        write("compose.yml", "password: [masked]\nport: 1\n"),
+        bash("ls; cat compose.yml"),
+        bash("echo 'password: [masked]' > compose.yml"),
+        done(),
+    ];
+    project.run_one(replies, json!({}), json!({}), 0);
+    assert_eq!(project.read("compose.yml"), "password: dev_password\n");
+    let told = project.provider.calls().last().unwrap().transcript();
+    assert!(told.matches("in place of a secret value").count() == 2 && told.contains("billing-api"), "{told}");
+}
+
+#[test]
 fn pi_itself_has_the_providers_key() {
     let mut project = Project::new();
     project.env.insert("SCRIPTED_API_KEY".into(), "hush-provider".into());

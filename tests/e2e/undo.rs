@@ -147,3 +147,31 @@ fn a_queue_has_nothing_to_undo() {
     project.run_one([write("a", ""), done()], json!({}), json!({"queue": {"branch": "landed"}}), 0);
     has(project.refusal(&["undo"]), "on the branch landed");
 }
+
+#[test]
+fn an_ignored_repository_with_work_of_its_own_survives_and_a_clean_clone_may_go() {
+    let project = Project::new();
+    project.commit(".gitignore", "deps/\n.worktrees/\n");
+    shell(
+        &project,
+        "git clone -q . deps/clean; git clone -q . deps/lib; git worktree add -q .worktrees/f; echo mine > .worktrees/f/draft
+        cd deps/lib; touch unpushed; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm Unpushed",
+    );
+    run(&project, "rm -rf deps .worktrees; git init -q new; touch new/file");
+    assert!(!project.dir.join("deps/clean").exists());
+    assert_eq!(undo(&project, &[])[2], json!({"new": "it is a git repository, made since the batch began"}));
+    assert_eq!(project.git(&["-C", "deps/lib", "log", "-1", "--format=%s"]), "Unpushed");
+    assert_eq!([project.read(".worktrees/f/draft"), project.read("deps/lib/unpushed")], ["mine\n", ""]);
+}
+
+#[test]
+fn a_file_that_you_changed_before_its_job_ended_is_named_and_left() {
+    let project = Project::new();
+    project.provider.by_turn("a", vec![write("f", "theirs"), hang()]);
+    let running = project.start(&["run", "--prompt", &cue("a")]);
+    until("the job had written", || project.provider.calls_to("a").len() == 2);
+    project.write("f", "theirs, and mine");
+    project.run(&["cancel", "t001"], 0);
+    running.ends_with(1);
+    assert_eq!(undo(&project, &[])[2], json!({"f": "it was changed again since"}));
+}

@@ -160,6 +160,35 @@ fn work_that_a_job_stashed_or_left_on_another_branch_is_in_its_branchs_history()
 }
 
 #[test]
+fn what_a_landed_job_left_aside_is_named_and_kept_until_clean_is_forced() {
+    let fleet = Fleet::new();
+    let script =
+        "echo one > first; git stash -qu; echo two > second; git stash -qu; git checkout -qb side; echo three > aside
+        git add -A; git commit -qm aside; git checkout -q -; echo scratch >> .git/info/exclude; touch scratch landed";
+    let applied = "touch applied; git stash -qu; git stash apply -q; touch more";
+    fleet.run_queue([fleet.sh("a", script, json!({})), fleet.sh("b", applied, json!({}))], json!({}), json!({}), 0);
+    let aside = format!("{}+aside", text(&fleet.row("a")["branch"]));
+    has(&fleet.row("a")["warnings"], &aside);
+    assert_eq!(
+        (&fleet.row("b")["warnings"], fleet.changed()),
+        (&json!([]), ["applied", "landed", "more"].map(String::from).into())
+    );
+    fleet.run(&["clean"], 0);
+    ["+one", "+two", "+three"].iter().for_each(|line| has(fleet.git(&["log", "-p", &aside]), line));
+    fleet.run(&["clean", "--force"], 0);
+    lacks(fleet.git(&["branch"]), "pi-actors-jobs");
+}
+
+#[test]
+fn a_repository_that_the_checks_made_is_not_the_next_attempts_change() {
+    let fleet = Fleet::new();
+    let checks = json!({"commands": ["git init -q fixture && date +%N > fixture/file && test -e try-2"]});
+    let job = fleet.sh("a", "touch try-$TRY", accepting(checks));
+    fleet.run_queue([job], json!({}), json!({"retry": {"fixRounds": 1}}), 0);
+    assert_eq!(fleet.changed(), ["try-1", "try-2"]);
+}
+
+#[test]
 fn failed_jobs_hand_their_folders_on_cold_and_go_on_from_their_branches() {
     let fleet = with_ignores();
     let script = "ls dist > $TEST_HOME/found-$PI_JOB_ID; pwd >> $TEST_HOME/folders; git config --get was.here >> $TEST_HOME/found-$PI_JOB_ID

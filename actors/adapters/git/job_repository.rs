@@ -68,10 +68,22 @@ impl JobRepository {
         id.filter(|id| is_id(id)).map_or(Ok(None), |id| self.git.commit_named(&id))
     }
 
-    /// Where the branches that the job has made or moved stand, and its latest stash.
-    pub(super) fn own_commits(&self) -> BTreeSet<String> {
-        let refs = files::below(&self.folder.join("refs/heads")).chain([self.folder.join("refs/stash")]);
+    /// Where the branches that the job has made or moved stand.
+    pub(super) fn branch_heads(&self) -> BTreeSet<String> {
+        let refs = files::below(&self.folder.join("refs/heads"));
         refs.filter_map(|file| self.text(file)).filter(|id| is_id(id)).collect()
+    }
+
+    /// The latest is a ref, and the others are only in its log.
+    pub(super) fn stashes(&self) -> BTreeSet<String> {
+        let log = self.text("logs/refs/stash").unwrap_or_default();
+        let logged = log.lines().filter_map(|entry| entry.split(' ').nth(1).map(str::to_owned));
+        logged.chain(self.text("refs/stash")).filter(|id| is_id(id)).collect()
+    }
+
+    /// The job's own list of files to ignore.
+    pub(super) fn excludes(&self) -> Option<PathBuf> {
+        Some(self.folder.join("info/exclude")).filter(|file| file.symlink_metadata().is_ok_and(|file| file.is_file()))
     }
 
     /// What a git of the worker's left when it was killed.

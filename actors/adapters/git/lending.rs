@@ -17,8 +17,10 @@ use crate::{
 
 /// Where a push goes instead. git has no such transport, and says its name.
 const NOWHERE: &str = "pi-actors-jobs-do-not-push://";
-/// Settings that send there each push to a remote with no push address of its own.
-pub(crate) const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n";
+/// Settings that refuse each push. The first misses a remote with a push address of its own. The second is a value that
+/// only `git push` reads, and that it stops at and prints.
+pub(crate) const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n\
+    [push]\n\trecurseSubmodules = pi-actors-jobs-do-not-push\n";
 
 /// Settings that describe the user's git folder, and not the work. A name that ends in a dot stands for a section.
 const NOT_LENT: [&str; 12] = [

@@ -70,6 +70,12 @@ impl Git {
         Ok(listing)
     }
 
+    /// Whether it has edits, a stash or commits that no remote has.
+    pub(crate) fn has_work_of_its_own(&self) -> Result<bool> {
+        let unpushed = || self.line(["rev-list", "-1", "--all", "--not", "--remotes", "--tags"]);
+        Ok(!self.listing(None)?.changed.is_empty() || !unpushed()?.is_empty())
+    }
+
     /// What no listing shows: the submodules, and the files that git was told not to look at.
     pub(crate) fn unlisted(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
         let (mut submodules, mut unwatched) = (Vec::new(), Vec::new());

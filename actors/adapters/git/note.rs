@@ -29,6 +29,9 @@ pub(crate) struct Note {
     pub(super) ignored: Ignored,
     /// While the job's acceptance commands run: the whole tree to go back to.
     pub(super) before_checks: Option<String>,
+    /// When those commands last ended. What they left in submodules and nested repositories cannot be taken back.
+    #[serde(default)]
+    pub(super) checked_at: i64,
     /// Files that git ignores, and that are saved because the contract requires them.
     #[serde(default)]
     pub(super) required: HashSet<String>,

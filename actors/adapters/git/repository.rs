@@ -19,6 +19,7 @@ pub(crate) struct Repository {
 }
 
 /// How one file differs between two trees.
+#[derive(PartialEq)]
 pub(super) struct Edit {
     pub path: PathBuf,
     /// Its new mode and object. Both are zeros if it is gone.

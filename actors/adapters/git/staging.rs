@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
+    ffi::OsStr,
     path::{Path, PathBuf},
 };
 
@@ -31,6 +32,8 @@ struct Intent {
     skipped: HashSet<PathBuf>,
     /// For submodules that are not checked out.
     pointers: Vec<Edit>,
+    /// Its `.git/info/exclude`.
+    excludes: Option<PathBuf>,
 }
 
 impl WorkFolder {
@@ -85,7 +88,9 @@ impl WorkFolder {
     }
 
     fn stage_as(&self, git: &Git, ignored: &Ignored, intent: Intent) -> Result<Staged> {
-        let listed = git.run(["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"])?;
+        let list = ["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"].map(OsStr::new);
+        let excludes = intent.excludes.iter().flat_map(|file| ["--exclude-from".as_ref(), file.as_os_str()]);
+        let listed = git.run(list.into_iter().chain(excludes))?;
         let stays_out = |file: &PathBuf| {
             ignored.covers(&self.path, file) || intent.untracked.contains(file) || intent.skipped.contains(file)
         };
@@ -124,16 +129,21 @@ impl WorkFolder {
         let Some(job) = JobRepository::of(git) else { return Ok(Intent::default()) };
         let Some(theirs) = job.index()? else { return Ok(Intent::default()) };
         let ours = git.index()?;
-        let mut intent = Intent { untracked: self.untracked(git, &job, (&ours, &theirs), note)?, ..Intent::default() };
+        let mut intent = Intent {
+            untracked: self.untracked(git, &job, (&ours, &theirs), note)?,
+            excludes: job.excludes(),
+            ..Intent::default()
+        };
+        let is_not_checked_out = |file: &Path| {
+            self.can_be_tracked(file) && !self.path.join(file).join(".git").exists() && is_folder(&self.path.join(file))
+        };
         for (file, entry) in &theirs {
             match entry {
                 Entry::Skipped if self.path.join(file).symlink_metadata().is_err() => {
                     intent.skipped.insert(file.clone());
                 }
-                Entry::Pointer(id) if ours.get(file) != Some(entry) && self.can_be_tracked(file) => {
-                    if !self.path.join(file).join(".git").exists() && is_folder(&self.path.join(file)) {
-                        intent.pointers.push(Edit { path: file.clone(), mode: POINTER.into(), id: id.clone() });
-                    }
+                Entry::Pointer(id) if ours.get(file) != Some(entry) && is_not_checked_out(file) => {
+                    intent.pointers.push(Edit { path: file.clone(), mode: POINTER.into(), id: id.clone() });
                 }
                 _ => {}
             }

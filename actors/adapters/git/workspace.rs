@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::{
     Note, Repository, Saving, WorkFolder,
     job_repository::JobRepository,
+    note::Ignored,
     refs::RefChange,
     repository::{Edit, POINTER},
 };
@@ -13,6 +14,9 @@ use crate::{
     adapters::files,
     model::{ErrorCode, Result},
 };
+
+/// The subject of the commits that hold a stash or a branch that the job left behind.
+const LEFT_BEHIND: &str = "Keep what the job left in a stash or on another branch";
 
 #[derive(Clone)]
 pub(crate) struct Workspace {
@@ -29,6 +33,8 @@ pub(crate) struct Saved {
     pub lines: u64,
     /// What the job did that no commit can hold, in words. It is only in the folder.
     pub left_out: Vec<String>,
+    /// Whether it left work in a stash or on another branch.
+    pub has_work_aside: bool,
     /// The folder's whole tree.
     whole: String,
 }
@@ -60,6 +66,29 @@ impl Workspace {
         Ok(())
     }
 
+    /// The branch that keeps a landed job's history, if that has work which did not land.
+    pub(crate) fn aside(branch: &str) -> String {
+        format!("{branch}+aside")
+    }
+
+    /// The job's branch then shows as merged, and its folder is free for the next job.
+    pub(crate) fn landed_as(&self, commit: &str) -> Result<()> {
+        let repository = self.repository();
+        self.pass_on()?;
+        if let Some(head) = repository.branch(&self.branch)? {
+            let (grep, range) = (format!("--grep=^{LEFT_BEHIND}$"), format!("{commit}..{head}"));
+            if !repository.git.line(["rev-list", "-1", &grep, &range, "--"])?.is_empty() {
+                let aside = Self::aside(&self.branch);
+                let earlier = repository.branch(&aside)?.filter(|earlier| *earlier != head);
+                let both = |earlier: String| {
+                    repository.commit(&format!("{head}^{{tree}}"), &[&head, &earlier], "Keep earlier work too\n")
+                };
+                repository.move_branch(&aside, &earlier.map_or(Ok(head.clone()), both)?, None)?;
+            }
+        }
+        repository.move_branch(&self.branch, commit, None)
+    }
+
     /// After `clear` and the set-up: puts the job's earlier work on top. If there was some, returns its commit and the
     /// files in which it conflicts; those keep the tip's version.
     pub(crate) fn furnish(&self, tip: &str) -> Result<Option<(String, Vec<PathBuf>)>> {
@@ -84,6 +113,7 @@ impl Workspace {
             head,
             ignored,
             before_checks: None,
+            checked_at: 0,
             required: [].into(),
             kept: [].into(),
             saving: Saving::Due,
@@ -123,34 +153,44 @@ impl Workspace {
         let (folder, repository, git) = (&self.folder, self.repository(), self.folder.git());
         folder.unlock()?;
         // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
-        let mut aside = self.commits_left_behind(&mut note)?;
+        let mut aside: Vec<_> = self.commits_left_behind(&mut note)?.into_iter().map(|it| (it, LEFT_BEHIND)).collect();
         if let Some(before) = note.before_checks.take() {
-            aside.push(self.work(&note, &folder.stage(&git, &note)?.tree)?.0);
+            aside.push((
+                self.work(&note, &folder.stage(&git, &note)?.tree)?.0,
+                "Keep what the job's folder no longer holds",
+            ));
             git.run(["read-tree", "--reset", "-u", &before])?;
         }
         let staged = folder.stage(&git, &note)?;
         let whole = folder.stage_required(&mut note, required)?.unwrap_or(staged.tree);
         let (tree, pointers) = self.work(&note, &whole)?;
-        for aside in aside.iter().filter(|aside| **aside != tree) {
-            note.head = repository.commit(aside, &[&note.head], "Keep what the job's folder no longer holds\n")?;
+        // A stash that was applied, or a branch that was merged, may add nothing to the work.
+        let done = if aside.is_empty() { Vec::new() } else { repository.edits(&note.base, &tree)? };
+        let mut has_work_aside = false;
+        for (aside, subject) in aside {
+            if repository.edits(&note.base, &aside)?.iter().any(|edit| !done.contains(edit)) {
+                note.head = repository.commit(&aside, &[&note.head], &format!("{subject}\n"))?;
+                has_work_aside |= subject == LEFT_BEHIND;
+            }
         }
         if !repository.edits(&note.head, &tree)?.is_empty() {
             note.head = repository.commit(&tree, &[&note.head], "Save the job's work\n")?;
         }
-        // One that `setup` made is no change.
-        let is_new = |file: PathBuf| file.iter().all(|part| part != ".git") && !note.ignored.predates(&file);
+        // What `setup` or the checks made is no change.
+        let since = Ignored { at: note.ignored.at.max(note.checked_at), ..Ignored::default() };
+        let is_new = |file: PathBuf| file.iter().all(|part| part != ".git") && !since.predates(&file);
         let nested = staged.nested.iter().filter(|nested| files::below(&folder.path.join(nested)).any(is_new));
         let nested = nested.map(|folder| format!("{} is a git repository of its own", folder.display()));
         let pointers = pointers.iter().map(|Edit { path, id, .. }| {
             format!("the submodule {} points to {id}, which your checkout of it does not have", path.display())
         });
-        let changed = folder.changed_submodules(&note.ignored)?;
+        let changed = folder.changed_submodules(&since)?;
         let changed = changed.iter().map(|folder| format!("it changed files in the submodule {}", folder.display()));
         let left_out: Vec<_> = nested.chain(pointers).chain(changed).collect();
         note.saving = if left_out.is_empty() { Saving::Done } else { Saving::Failed };
         let (files, lines) = repository.difference(&note.base, &tree)?;
         self.advance(&note, &whole)?;
-        Ok(Saved { commit: note.head, files, lines, left_out, whole })
+        Ok(Saved { commit: note.head, files, lines, left_out, has_work_aside, whole })
     }
 
     /// The base with the job's doing, and nothing else of the whole tree. Pointers to commits that the user does not
@@ -191,7 +231,8 @@ impl Workspace {
     /// The tree of each branch or stash that the worker made and then left, with its files copied into the project.
     fn commits_left_behind(&self, note: &mut Note) -> Result<Vec<String>> {
         let Some(job) = JobRepository::of(&self.folder.git()) else { return Ok(Vec::new()) };
-        let mut commits = job.own_commits();
+        let (mut commits, stashes) = (job.branch_heads(), job.stashes());
+        commits.extend(stashes.iter().cloned());
         commits.retain(|commit| commit != note.start() && !note.kept.contains(commit));
         let (here, mut trees) = (if commits.is_empty() { None } else { job.head()? }, Vec::new());
         for commit in commits.into_iter().filter(|commit| Some(commit) != here.as_ref()) {
@@ -204,6 +245,12 @@ impl Workspace {
                 continue;
             }
             let mut edits = job.git.edits(&note.base, &commit)?;
+            // `git stash -u` puts the new files in a third parent.
+            if stashes.contains(&commit)
+                && let Some(untracked) = job.git.commit_named(&format!("{commit}^3"))?
+            {
+                edits.extend(job.git.edits(&note.base, &untracked)?.into_iter().filter(|edit| edit.mode != "000000"));
+            }
             edits.retain(|edit| !self.folder.is_copied(&edit.path) && edit.mode != POINTER);
             let blobs: String =
                 edits.iter().filter(|edit| edit.mode != "000000").map(|edit| format!("{}\n", edit.id)).collect();
@@ -227,6 +274,7 @@ impl Workspace {
         let Some(before) = note.before_checks.take() else { return Ok(()) };
         self.folder.stage(&git, &note)?;
         git.run(["read-tree", "--reset", "-u", &before])?;
+        note.checked_at = jiff::Timestamp::now().as_millisecond();
         note.write(&self.folder.path)
     }
 

@@ -100,6 +100,9 @@ pub(crate) enum Ask {
         call: String,
         path: Option<PathBuf>,
         command: Option<String>,
+        /// What it would write or run has the text that stands in for a secret.
+        #[serde(default, rename = "hasMask")]
+        has_mask: bool,
     },
     /// May one of pi's own readers have this file? A search reads all below it.
     Read {
