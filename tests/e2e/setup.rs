@@ -59,9 +59,9 @@ fn init_keeps_what_is_there_even_if_it_is_wrong() {
 fn the_doctor_finds_a_sound_project_well_and_calls_no_model_and_writes_nothing() {
     let project = Project::new();
     let examined = project.json(&["doctor"], 0);
-    let subjects = ["node", "pi", "model", "manager", "git", "store", "owners", "processes"];
+    let subjects = ["node", "pi", "model", "manager", "sandbox", "git", "store", "owners", "processes"];
     assert_eq!(column(&examined["findings"], "subject"), subjects);
-    assert_eq!(column(&examined["findings"], "severity"), ["ok"; 8]);
+    assert_eq!(column(&examined["findings"], "severity"), ["ok"; 9]);
     has(finding(&examined, "model"), "scripted/worker");
     assert_eq!(project.provider.calls().len(), 0);
     assert!(!project.dir.join(".pi").exists());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pi_actors::{BatchState, Plan, Runtime, Settings};
+use pi_actors::{BatchState, Plan, Runtime};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -108,7 +108,7 @@ fn a_batch_whose_supervisor_was_killed_is_undone_and_one_that_runs_is_refused() 
     let project = Project::new();
     project.write("draft", "mine");
     let running = project
-        .start_batch([project.job("a", [bash("rm draft; touch a; setsid sleep 300"), done()], json!({}))], json!({}));
+        .start_batch([project.job("a", [bash("rm draft; touch a; setsid sleep 300 & wait"), done()], json!({}))], json!({}));
     project.until_running("sleep 300");
     until("its shell call was stored", || project.row("a")["activity"].to_string().contains("sleep 300"));
     has(project.refusal(&["undo"]), "is running");
