@@ -64,7 +64,7 @@ fn pi_its_shell_setup_and_every_check_write_only_in_the_job() {
             .output();
         assert_eq!(String::from_utf8_lossy(&found.unwrap().stdout), "", "{name}");
         assert!(project.home.join(".cargo/bin/mine").exists());
-        has(&row["warnings"], r#".bashrc; to allow that, add \"~/.bashrc\" to sandbox.write"#);
+        has(&row["warnings"], r#".bashrc; to allow that, create it, and add \"~/.bashrc\" to sandbox.write"#);
     }
 }
 

@@ -54,7 +54,7 @@ fn all_that_a_careless_job_destroys_comes_back_as_it_was() {
     );
     symlink("clean", project.dir.join("link")).unwrap();
     let (before, status) = (contents(&project.dir), project.git(&["status", "--porcelain"]));
-    let script = "git show HEAD:reverted > reverted; for file in edited staged unwatched deleted nested/clean; do echo theirs > $file; done; \
+    let script = "git cat-file --filters HEAD:reverted > reverted; for file in edited staged unwatched deleted nested/clean; do echo theirs > $file; done; \
         rm -r clean tool .env .idea drafts raw* link; mkdir -p clean new/deep; touch clean/inner new/deep/file run.log; ln -s ~ link; mv src lib";
     let said = run(&project, script);
     has(said.lines().nth_back(1).unwrap(), "which `undo` puts back: .env, drafts/one");
@@ -107,8 +107,10 @@ fn what_the_user_does_during_a_batch_stays_and_is_saved_too() {
 fn a_batch_whose_supervisor_was_killed_is_undone_and_one_that_runs_is_refused() {
     let project = Project::new();
     project.write("draft", "mine");
-    let running = project
-        .start_batch([project.job("a", [bash("rm draft; touch a; setsid sleep 300 & wait"), done()], json!({}))], json!({}));
+    let running = project.start_batch(
+        [project.job("a", [bash("rm draft; touch a; setsid sleep 300 & wait"), done()], json!({}))],
+        json!({}),
+    );
     project.until_running("sleep 300");
     until("its shell call was stored", || project.row("a")["activity"].to_string().contains("sleep 300"));
     has(project.refusal(&["undo"]), "is running");
