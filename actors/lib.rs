@@ -33,17 +33,15 @@
 
 mod acceptance;
 mod adapters;
+mod api;
 mod batch;
 mod checkout;
-mod client;
 mod landing;
 mod manager;
 mod model;
 mod plan;
 mod remote;
 mod report;
-mod root;
-mod runtime;
 mod serve;
 mod shell;
 mod supervisor;
@@ -53,26 +51,36 @@ mod throttle;
 mod watcher;
 mod worker;
 
-pub use adapters::{
-    jev::Consent,
-    pi::{PI_VERSION, TranscriptEntry, install_pi, pi_is_usable},
-    serve::ServeInfo,
+pub use adapters::pi::TranscriptEntry;
+pub use api::{
+    client::{Client, Delivery, Feed, JobDetail, QueueControl, Reply},
+    root::Extension,
+    runtime::{Handle, Runtime, Serving},
 };
 pub use checkout::Undone;
-pub use client::{CleanOptions, Cleaned, Client, Delivery, Feed, JobDetail, QueueControl, Reply};
 pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
     Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Decision, Deliverable,
     DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Event, EventType, Evidence, EvidenceKind,
-    FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, PauseReason, Proposal, RecoverySpend,
-    RepairLine, ReportStatus, Response, ResultCard, Route, SemanticReview, ThrottleStatus, Usage, WaitingFor, Wake,
-    WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
+    FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, PauseReason, Phase, Proposal,
+    RecoverySpend, RepairLine, ReportData, ReportStatus, Response, ResultCard, Role, Route, SemanticReview,
+    ThrottleStatus, Usage, WaitingFor, Wake, WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
-pub use model::{BudgetStatus, Finding, Lap, Phase, Severity, Subject};
-pub use plan::{ExpandedPlan, Overrides, Plan, Rerun, Settings, Watch};
-pub use remote::Worker;
+pub use plan::{Overrides, Plan, Rerun, Settings, Watch};
 pub use report::ReportFormat;
-pub use root::Extension;
-pub use runtime::{Handle, Runtime, Serving};
 pub use serve::ServeMode;
+
+// The command line's own, which may change in any release.
+#[doc(hidden)]
+pub use {
+    adapters::{
+        jev::Consent,
+        pi::{PI_VERSION, install_pi, pi_is_usable},
+        serve::ServeInfo,
+    },
+    api::client::{CleanOptions, Cleaned},
+    model::{BudgetStatus, Finding, Severity, Subject},
+    plan::ExpandedPlan,
+    remote::Worker,
+};

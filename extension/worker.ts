@@ -26,7 +26,7 @@ type Ask =
   | { ask: "failed"; message: string; retryable: boolean; overflow: boolean; status?: number; retryAfter?: string }
   | { ask: "tool"; call: string; path?: string; command?: string; hasMask: boolean }
   | { ask: "read"; path: string; search: boolean }
-  | { ask: "report"; report: unknown }
+  | { ask: "report"; report: string }
   | { ask: "settle" };
 
 /** Mirrors `Reply` in actors/adapters/pi/command.rs. */
@@ -75,7 +75,7 @@ function offerReport(pi: ExtensionAPI, folder: string): void {
     description,
     parameters,
     async execute(_call, report, _signal, _update, ctx) {
-      const { verdict, text } = await ask(ctx, { ask: "report", report });
+      const { verdict, text } = await ask(ctx, { ask: "report", report: JSON.stringify(report) });
       if (verdict === "refuse") throw new Error(text);
       return { content: [{ type: "text", text }], details: undefined, terminate: verdict === "end" };
     },

@@ -37,3 +37,6 @@ impl From<Exit> for ExitCode {
         })
     }
 }
+
+/// How a command ends.
+pub(crate) type Outcome = Result<Exit, pi_actors::Error>;

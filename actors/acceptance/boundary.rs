@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::PathPattern;
+use super::pattern::PathPattern;
 use crate::model::{Contract, text::some_of};
 
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ use std::{
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{PathPattern, schema_errors};
+use super::{pattern::PathPattern, report::schema_errors};
 use crate::{
     adapters::files,
     model::{

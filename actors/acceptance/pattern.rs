@@ -8,7 +8,7 @@ use std::{
 
 use crate::adapters::files::normal;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PathPattern {
     /// The leading segments that have no wildcard, from the file system's root.
     fixed: PathBuf,
@@ -16,7 +16,7 @@ pub(crate) struct PathPattern {
     depth: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Token {
     Byte(u8),
     /// `*`
@@ -62,6 +62,11 @@ impl PathPattern {
     /// The same pattern with links in its fixed part followed, which is how changed files are named.
     pub(crate) fn resolved(&self) -> Self {
         Self { fixed: crate::adapters::files::real(&self.fixed), ..self.clone() }
+    }
+
+    /// Every match is this path, or lies below it.
+    pub(super) fn fixed_part(&self) -> &Path {
+        &self.fixed
     }
 
     pub(crate) fn lies_within(&self, folder: &Path) -> bool {

@@ -1,15 +1,25 @@
 //! Reads a worker's report, and holds its `data` against the contract's schema.
 
-use std::path::Path;
-
-use serde_json::Value;
-
-use crate::{
-    adapters::files,
-    model::{JobReport, Size, secret::Mask, text::head},
+use std::{
+    path::Path,
+    sync::{Mutex, PoisonError},
 };
 
-const LARGEST: Size = Size(16 << 20);
+use serde::Serialize;
+use serde_json::Value;
+
+use super::json_size::{DEEPEST_JSON, json_depth, json_length};
+use crate::{
+    adapters::files,
+    model::{self, AttemptId, JobId, JobReport, SCHEMA_VERSION, Size, secret::Mask, text::head},
+};
+
+/// As compact JSON.
+const LARGEST_REPORT: Size = Size(4 << 20);
+/// With room for indentation.
+const LARGEST_FILE: Size = Size(16 << 20);
+/// The validator finds every error before it gives the first, so larger `data` is told only one.
+const LARGEST_WITH_ALL_ERRORS: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ReportFile {
@@ -21,7 +31,7 @@ pub(crate) enum ReportFile {
 impl ReportFile {
     /// For a report that the worker may have written itself.
     pub(crate) fn mask(path: &Path, mask: &Mask) {
-        let Ok(text) = files::read_plain(path, LARGEST) else { return };
+        let Ok(text) = files::read_plain(path, LARGEST_FILE) else { return };
         if let std::borrow::Cow::Owned(masked) = mask.apply(&text) {
             let written = files::replace(path, |file| file.write_all(&masked));
             written.or_else(|_| files::remove(path)).unwrap_or_else(|error| tracing::warn!("{error}"));
@@ -29,23 +39,55 @@ impl ReportFile {
     }
 
     pub(crate) fn read(path: &Path) -> Self {
-        match files::if_present(files::read_plain(path, LARGEST).and_then(|bytes| files::decode(&bytes))) {
+        match files::if_present(files::read_plain(path, LARGEST_FILE).and_then(|bytes| files::decode(&bytes))) {
             Ok(None) => Self::Absent,
-            Ok(Some(text)) => {
-                serde_json::from_str(&text).map_or_else(|cause| Self::Malformed(cause.to_string()), Self::from_value)
-            }
+            Ok(Some(text)) => Self::from_json(&text),
+            Err(cause) if cause.kind() == std::io::ErrorKind::FileTooLarge => Self::Malformed(too_large()),
             Err(cause) => Self::Malformed(cause.to_string()),
         }
     }
 
-    pub(crate) fn from_value(report: Value) -> Self {
-        serde_path_to_error::deserialize(report)
-            .map_or_else(|cause| Self::Malformed(head(&cause.to_string(), 500)), Self::Valid)
+    /// Writes compact JSON, since indentation could take a report that was accepted past what `read` takes.
+    pub(crate) fn write(path: &Path, job_id: &JobId, attempt_id: &AttemptId, report: &JobReport) -> model::Result<()> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Content<'a> {
+            schema_version: u32,
+            job_id: &'a JobId,
+            attempt_id: &'a AttemptId,
+            #[serde(flatten)]
+            report: &'a JobReport,
+        }
+
+        let content = Content { schema_version: SCHEMA_VERSION, job_id, attempt_id, report };
+        files::replace(path, |file| {
+            serde_json::to_writer(&mut *file, &content)?;
+            file.write_all(b"\n")
+        })
+    }
+
+    pub(crate) fn from_json(json: &str) -> Self {
+        parse(json).map_or_else(|cause| Self::Malformed(head(&cause, 500)), Self::Valid)
     }
 
     pub(crate) fn valid(&self) -> Option<&JobReport> {
         if let Self::Valid(report) = self { Some(report) } else { None }
     }
+}
+
+fn parse(json: &str) -> Result<JobReport, String> {
+    let depth = json_depth(json);
+    if depth > DEEPEST_JSON {
+        return Err(format!("it is nested {depth} levels deep, past the limit of {DEEPEST_JSON}; flatten its `data`"));
+    }
+    let mut reader = serde_json::Deserializer::from_str(json);
+    let report = serde_path_to_error::deserialize(&mut reader).map_err(|cause| cause.to_string())?;
+    reader.end().map_err(|cause| cause.to_string())?;
+    if json_length(&report) > LARGEST_REPORT.0 { Err(too_large()) } else { Ok(report) }
+}
+
+fn too_large() -> String {
+    format!("it is larger than the limit of {LARGEST_REPORT}; put the bulk in a file, and name that as a deliverable")
 }
 
 pub(crate) fn compile_schema(schema: &Value) -> Result<jsonschema::Validator, String> {
@@ -56,13 +98,73 @@ pub(crate) fn compile_schema(schema: &Value) -> Result<jsonschema::Validator, St
 /// How the report's `data` misses the schema, if it does.
 pub(crate) fn schema_errors(schema: &Value, report: &JobReport) -> Option<String> {
     let Some(data) = &report.data else { return Some("the report has no `data`, which reportSchema asks for".into()) };
-    let errors: Vec<_> = match compile_schema(schema) {
-        Ok(schema) => schema
-            .iter_errors(data)
-            .take(10)
-            .map(|error| head(&format!("data{}: {error}", error.instance_path()), 300))
-            .collect(),
-        Err(cause) => vec![cause],
-    };
+    let errors = compile_schema(schema).and_then(|schema| mismatches(&schema, data.as_json()));
+    let errors = errors.unwrap_or_else(|cause| vec![cause]);
     (!errors.is_empty()).then(|| errors.join("; "))
+}
+
+fn mismatches(schema: &jsonschema::Validator, json: &str) -> Result<Vec<String>, String> {
+    /// The validator needs a tree, which is many times the size of its text. Large ones take turns.
+    static LARGE_TREE: Mutex<()> = Mutex::new(());
+
+    let is_large = json.len() > LARGEST_WITH_ALL_ERRORS;
+    let _turn = is_large.then(|| LARGE_TREE.lock().unwrap_or_else(PoisonError::into_inner));
+    let data: Value = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
+    let errors: Vec<_> = if is_large {
+        // Masked, or the value would crowd out what is wrong with it.
+        let first = schema.validate(&data).err();
+        first.iter().map(|error| format!("data{}: {}", error.instance_path(), error.masked())).collect()
+    } else {
+        schema.iter_errors(&data).take(10).map(|error| format!("data{}: {error}", error.instance_path())).collect()
+    };
+    Ok(errors.iter().map(|error| head(error, 300)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn with_data(data: &str) -> Result<JobReport, String> {
+        parse(&format!(r#"{{"status": "completed", "summary": "", "data": {data}}}"#))
+    }
+
+    fn nested(levels: usize, inside: &str) -> String {
+        format!("{}{inside}{}", "[".repeat(levels), "]".repeat(levels))
+    }
+
+    #[test]
+    fn a_report_past_a_limit_is_told_the_limit() {
+        assert!(with_data(&nested(DEEPEST_JSON - 1, "")).is_ok());
+        for levels in [DEEPEST_JSON, 126, 100_000] {
+            assert!(with_data(&nested(levels, "")).unwrap_err().contains("limit of 64"));
+        }
+        assert!(with_data(&json!("x".repeat(4 << 20)).to_string()).unwrap_err().contains("limit of 4.0 MiB"));
+    }
+
+    #[test]
+    fn the_model_is_told_the_limits_up_front() {
+        let limits = format!("{} MiB of JSON, nested at most {DEEPEST_JSON} levels", LARGEST_REPORT.0 >> 20);
+        assert!(include_str!("../../prompts/job-report-tool.json").contains(&limits));
+    }
+
+    #[test]
+    fn a_large_and_deep_report_that_was_accepted_is_read_back() {
+        let report = with_data(&nested(60, &["0"; 500_000].join(","))).unwrap();
+        let (folder, job) = (tempfile::tempdir().unwrap(), JobId::from("a"));
+        let path = folder.path().join("report.json");
+        ReportFile::write(&path, &job, &AttemptId::new(&"b".into(), &job, 1), &report).unwrap();
+        assert!(ReportFile::read(&path).valid() == Some(&report));
+    }
+
+    #[test]
+    fn large_data_is_told_its_first_error_alone() {
+        let errors = |count| {
+            let report = with_data(&json!(vec![0; count]).to_string()).unwrap();
+            schema_errors(&json!({"items": {"type": "string"}}), &report).unwrap()
+        };
+        assert_eq!(errors(20).matches("data/").count(), 10);
+        assert_eq!(errors(100_000), r#"data/0: value is not of type "string""#);
+    }
 }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ReportFile, question};
+use super::{question, report::ReportFile};
 use crate::{
     adapters::pi::{StopReason, Turn},
     model::{
@@ -159,7 +159,7 @@ mod tests {
         let report = if case.report == "absent" {
             ReportFile::Absent
         } else {
-            ReportFile::from_value(json!({"status": case.report, "summary": ""}))
+            ReportFile::from_json(&json!({"status": case.report, "summary": ""}).to_string())
         };
         let commands = if case.asks { vec!["true".into()] } else { vec![] };
         let contract = Contract { commands, audit_only: Some(case.audit_only), ..Contract::default() };

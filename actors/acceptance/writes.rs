@@ -5,11 +5,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Blame, Boundary, relative};
-use crate::model::{Check, Contract, text::some_of};
+use super::{audit::Blame, boundary::Boundary, clauses::relative};
+use crate::model::{Check, Contract, Warning, WarningKind, text::some_of};
 
 /// How many changed files an attempt's record names.
 const MOST_RECORDED: usize = 1000;
+/// How many sets of possible writers get a warning each. The rest share one.
+const MOST_DOUBTS: usize = 8;
 
 /// What is known of a job's writes.
 pub(crate) struct Writes {
@@ -25,7 +27,7 @@ pub(crate) struct Audit {
     /// Those that break the contract come first.
     pub changed: Vec<PathBuf>,
     pub checks: Vec<Check>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl Writes {
@@ -38,20 +40,33 @@ impl Writes {
             .filter(|_| self.ran_a_shell)
             .map(|why| format!("what its shell calls wrote could not be audited: {why}"));
         let (mut breaches, mut doubts) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut further_writers, mut further_paths) = (BTreeSet::new(), Vec::new());
         let (mut lawful, mut may_have_changed) = (Vec::new(), false);
         let elsewhere = self.elsewhere.into_iter().map(|path| (path, Blame::Ours));
         for (path, blame) in self.tree.unwrap_or_default().into_iter().chain(elsewhere) {
+            if blame == Blame::NotOurs {
+                continue;
+            }
             match (blame, boundary.breach(&path)) {
                 (Blame::NotOurs, _) => {}
-                (_, Some(_)) if path.join(".git").exists() && boundary.reaches_into(&path) => {
-                    audit.warnings.push(format!(
-                        "{} is a repository of its own, so shell writes inside it were not audited",
-                        relative(&path, cwd)
-                    ));
+                (_, Some(_)) if boundary.reaches_into(&path) && path.join(".git").exists() => {
+                    audit.warnings.push(
+                        format!(
+                            "{} is a repository of its own, so shell writes inside it were not audited",
+                            relative(&path, cwd)
+                        )
+                        .into(),
+                    );
                 }
                 (Blame::Ours, Some(breach)) => breaches.entry(breach).or_default().push(path),
                 (Blame::Ours, None) => lawful.push(path),
-                (Blame::Unsure(others), Some(_)) => doubts.entry(others).or_default().push(relative(&path, cwd)),
+                (Blame::Unsure(others), Some(_)) if doubts.len() < MOST_DOUBTS || doubts.contains_key(&others) => {
+                    doubts.entry(others).or_default().push(relative(&path, cwd));
+                }
+                (Blame::Unsure(others), Some(_)) => {
+                    further_writers.extend(others);
+                    further_paths.push(relative(&path, cwd));
+                }
                 (Blame::Unsure(_), None) => may_have_changed = self.ran_a_shell,
             }
         }
@@ -71,12 +86,13 @@ impl Writes {
             };
             audit.checks.push(Check::new(key, true, "no change of its own is outside its paths".into()));
         }
-        for (others, paths) in doubts {
+        let further = (!further_paths.is_empty()).then(|| (further_writers.into_iter().collect(), further_paths));
+        for (others, paths) in doubts.into_iter().chain(further) {
             let whose = if others.is_empty() { "something outside the batch".into() } else { some_of(others) };
-            audit.warnings.push(format!(
+            audit.warnings.push(WarningKind::DoubtfulWrite.saying(format!(
                 "{} changed outside its paths while it ran; the writer was this job or {whose}",
                 some_of(paths)
-            ));
+            )));
         }
         audit.changed.extend(lawful);
         audit.changed.truncate(MOST_RECORDED);
@@ -91,7 +107,23 @@ impl Writes {
             };
             audit.checks.push(Check::new("requireChanges", passed, detail));
         }
-        audit.warnings.extend(blind.filter(|_| contract.limits_writes()));
+        audit.warnings.extend(blind.filter(|_| contract.limits_writes()).map(Into::into));
         audit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_do_not_grow_with_the_neighbours() {
+        let (contract, cwd) = (Contract { read_only: Some(true), ..Contract::default() }, Path::new("/r"));
+        let doubt = |job: String| (cwd.join(&job), Blame::Unsure(vec![job.as_str().into()]));
+        let tree = Ok((0..100).map(|number| doubt(format!("j{number}"))).collect());
+        let writes = Writes { tree, elsewhere: BTreeSet::new(), ran_a_shell: true };
+        let warnings = writes.audit(&contract, &Boundary::new(&contract, cwd), cwd).warnings;
+        assert_eq!(warnings.len(), MOST_DOUBTS + 1);
+        assert!(warnings[MOST_DOUBTS].text.contains("and 84 more changed"), "{warnings:?}");
     }
 }

@@ -85,6 +85,11 @@ impl BatchDir {
         AttemptDir(self.0.join(format!("attempts/{job}/attempt-{number}")))
     }
 
+    /// Named for the first attempt that needed it.
+    pub(crate) fn shared_inputs(&self, job: &JobId, number: u32) -> PathBuf {
+        self.0.join(format!("inputs/{job}+{number}.json"))
+    }
+
     pub(crate) fn review(&self, number: u32) -> AttemptDir {
         AttemptDir(self.0.join(format!("manager/review-{number}")))
     }

@@ -1,28 +1,64 @@
 //! The clock that limits run on. It stands still while the supervisor is suspended.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
-
-use tokio::time::{Instant, sleep};
+use std::{
+    cell::Cell,
+    rc::Rc,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use crate::model::{Moment, Now};
 
 const TICK: Duration = Duration::from_millis(500);
 
-/// A monotonic clock runs on through Ctrl-Z, and on some systems through sleep. This one is read every tick, so a
-/// longer gap between two readings can only be a suspension, and is left out.
+/// A monotonic clock runs on through Ctrl-Z, and on some systems through sleep. A thread that does nothing else notes
+/// every tick that the process runs. Only a suspension keeps it from that, however busy the actors' thread is.
 #[derive(Clone, Debug)]
-pub(crate) struct Clock(Rc<Cell<(Instant, Moment)>>);
+pub(crate) struct Clock {
+    last: Rc<Cell<Reading>>,
+    suspensions: Arc<Mutex<Suspensions>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    /// Tokio's time, which is that of the actors' timers.
+    at: tokio::time::Instant,
+    suspended: Duration,
+    moment: Moment,
+}
+
+#[derive(Debug)]
+struct Suspensions {
+    last_running: Instant,
+    total: Duration,
+}
+
+impl Suspensions {
+    /// Notes that the process runs, and says for how long in all it has not.
+    fn note_running(&mut self, now: Instant) -> Duration {
+        let gap = now - std::mem::replace(&mut self.last_running, now);
+        if gap > 2 * TICK {
+            self.total += gap;
+        }
+        self.total
+    }
+}
+
+fn time_suspended(suspensions: &Mutex<Suspensions>) -> Duration {
+    suspensions.lock().unwrap_or_else(PoisonError::into_inner).note_running(Instant::now())
+}
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        let clock = Self(Rc::new(Cell::new((Instant::now(), Moment::default()))));
-        let weak = Rc::downgrade(&clock.0);
-        tokio::task::spawn_local(async move {
-            while weak.upgrade().map(|reading| Self(reading).now()).is_some() {
-                sleep(TICK).await;
+        let suspensions = Arc::new(Mutex::new(Suspensions { last_running: Instant::now(), total: Duration::ZERO }));
+        let weak = Arc::downgrade(&suspensions);
+        std::thread::spawn(move || {
+            while weak.upgrade().map(|suspensions| time_suspended(&suspensions)).is_some() {
+                std::thread::sleep(TICK);
             }
         });
-        clock
+        let first = Reading { at: tokio::time::Instant::now(), suspended: Duration::ZERO, moment: Moment::default() };
+        Self { last: Rc::new(Cell::new(first)), suspensions }
     }
 
     pub(crate) fn both(&self) -> Now {
@@ -30,12 +66,13 @@ impl Clock {
     }
 
     pub(crate) fn now(&self) -> Moment {
-        let (read_at, then) = self.0.get();
-        let real = Instant::now();
-        let gap = real - read_at;
-        let now = then + if gap > 2 * TICK { Duration::ZERO } else { gap };
-        self.0.set((real, now));
-        now
+        // After a suspension this thread may be the first to run, so it looks for the gap itself.
+        let (last, at, suspended) = (self.last.get(), tokio::time::Instant::now(), time_suspended(&self.suspensions));
+        let (passed, left_out) = (at - last.at, suspended - last.suspended);
+        let moment = last.moment + passed.saturating_sub(left_out);
+        // A suspension that began after `at` was read is left out of the next reading.
+        self.last.set(Reading { at, suspended: last.suspended + left_out.min(passed), moment });
+        moment
     }
 }
 
@@ -71,16 +108,33 @@ impl Alarm {
 mod tests {
     use super::*;
 
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn only_a_gap_between_ticks_is_a_suspension() {
+        let start = Instant::now();
+        let mut suspensions = Suspensions { last_running: start, total: Duration::ZERO };
+        let totals = [TICK, 2 * TICK, 2 * TICK + HOUR, 3 * TICK + HOUR].map(|at| suspensions.note_running(start + at));
+        assert_eq!(totals, [Duration::ZERO, Duration::ZERO, HOUR, HOUR]);
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_suspension_is_left_out() {
-        let run = async {
-            let clock = Clock::start();
-            let start = clock.now();
-            sleep(Duration::from_secs(10)).await;
-            tokio::time::advance(Duration::from_secs(3600)).await;
-            sleep(Duration::from_secs(5)).await;
-            assert!((clock.now() - start).abs_diff(Duration::from_secs(15)) <= TICK);
+        let clock = Clock::start();
+        clock.suspensions.lock().unwrap().total += HOUR;
+        tokio::time::advance(3 * HOUR).await;
+        assert_eq!((clock.now() - Moment::default()).as_secs().div_ceil(3600), 2);
+    }
+
+    #[test]
+    fn time_counts_while_the_thread_that_reads_the_clock_is_busy() {
+        let clock = Clock::start();
+        let is_counted = |_| {
+            let before = clock.now();
+            // Being busy is the input here, so it has a length.
+            std::thread::sleep(3 * TICK);
+            clock.now() - before >= 3 * TICK
         };
-        tokio::task::LocalSet::new().run_until(run).await;
+        assert!((0..10).any(is_counted));
     }
 }

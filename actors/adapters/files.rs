@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use serde::Serialize;
@@ -106,21 +106,26 @@ pub(crate) fn below(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
 }
 
-/// The path without `.` and `..`, worked out from its text alone.
+/// The path without `.` and `..`, worked out from its text alone. Where nothing is left it is empty, and not `.`, so
+/// that joining it to another path adds nothing.
 pub(crate) fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        match (part, normal.components().next_back()) {
-            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
-            (Component::ParentDir, Some(Component::Normal(_))) => drop(normal.pop()),
-            _ => normal.push(part),
-        }
-    }
-    normal
+    Some(path_clean::clean(path)).filter(|clean| clean != Path::new(".")).unwrap_or_default()
 }
 
 /// The path with links followed, as far as it exists.
 pub(crate) fn real(path: &Path) -> PathBuf {
     let resolved = |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
     normal(&path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_normal_path_has_no_dots_but_those_that_lead_out() {
+        for (written, wanted) in [("a/./b/../c/", "a/c"), ("/../a", "/a"), ("a/../../b", "../b"), ("./a/..", "")] {
+            assert_eq!(normal(Path::new(written)).as_os_str(), wanted);
+        }
+    }
 }

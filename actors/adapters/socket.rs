@@ -8,13 +8,15 @@ use std::{
     time::Duration,
 };
 
+use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::AsyncWriteExt,
     net::{UnixListener, UnixStream},
     task::{JoinHandle, spawn_local},
     time::timeout,
 };
+use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::process::is_confined;
 use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
@@ -119,9 +121,9 @@ async fn attend<F: Future<Output = Result<()>>>(
     mut client: UnixStream,
     serve: impl Fn(Request) -> F,
 ) -> io::Result<()> {
-    let mut line = Vec::new();
-    BufReader::new((&mut client).take(LONGEST_LINE.0)).read_until(b'\n', &mut line).await?;
-    let result = match serde_json::from_slice(&line) {
+    let line = FramedRead::new(&mut client, LinesCodec::new_with_max_length(LONGEST_LINE.0 as usize)).next().await;
+    let line = line.transpose().map_err(io::Error::other);
+    let result = match line.and_then(|line| Ok(serde_json::from_str(&line.unwrap_or_default())?)) {
         Ok(request) => serve(request).await,
         Err(cause) => {
             Err(ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}")))
@@ -136,6 +138,7 @@ pub(crate) fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
     socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+    // The caller has no async runtime, which a codec needs.
     let mut line = String::new();
     io::BufReader::new(socket.take(LONGEST_LINE.0)).read_line(&mut line)?;
     Ok(serde_json::from_str::<Response>(&line)?.error.map_or(Ok(()), Err))
@@ -147,5 +150,33 @@ pub(crate) fn remove_if_dead(path: &Path) {
         .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
     if refused && let Some(folder) = path.parent().filter(|folder| is_ours(folder)) {
         let _ = fs::remove_file(path).and_then(|()| fs::remove_dir(folder));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    async fn refusal(sent: &[u8]) -> Option<String> {
+        let (mut client, server) = UnixStream::pair().unwrap();
+        let talk = async {
+            client.write_all(sent).await.unwrap();
+            let mut answer = String::new();
+            client.read_to_string(&mut answer).await.unwrap();
+            serde_json::from_str::<Response>(&answer).unwrap()
+        };
+        let (response, attended) = tokio::join!(talk, attend(server, |_| async { Ok(()) }));
+        attended.unwrap();
+        response.error.map(|error| error.message)
+    }
+
+    #[tokio::test]
+    async fn a_line_that_is_too_long_or_no_request_is_answered_with_the_limit() {
+        assert_eq!(refusal(b"{\"batch\": \"b\", \"ask\": \"nudge\"}\n").await, None);
+        for line in [b"{}\n".to_vec(), b"\xff\n".to_vec(), vec![b' '; LONGEST_LINE.0 as usize + 1]] {
+            assert!(refusal(&line).await.unwrap().contains("one JSON line of at most 8.0 MiB"));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs,
     path::PathBuf,
     sync::Arc,
@@ -11,10 +11,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    ledger::Ledger,
-    models::{Wanted, model_of},
-};
+use super::core::Ledger;
 use crate::{
     adapters::{
         blocking, files, git,
@@ -24,10 +21,15 @@ use crate::{
     checkout::SavedCheckout,
     landing::{self, Suite},
     manager::Proposer,
-    model::{BatchId, BatchRecord, BatchSetup, BatchStatus, Error, ErrorCode, EventType, IoContext, OnCrash, Result},
-    plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge},
+    model::{
+        BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, OnCrash, Result,
+    },
+    plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge, model_of},
     worker::Host,
 };
+
+/// The distinct ways in which a batch's jobs ask for a model, each with settings and variables to try it under.
+pub(super) type Wanted = BTreeMap<String, (Config, BTreeMap<String, String>)>;
 
 /// The right to run a batch, and what its owner holds in memory alone. It outlives the batch's actor.
 pub(crate) struct Ownership {
@@ -105,8 +107,7 @@ impl Admission {
             let reopens = !store.controls(&id)?.is_empty();
             let open: HashSet<_> = jobs
                 .iter()
-                .map(|job| &job.status)
-                .filter(|job| reopens || !job.status.has_ended())
+                .filter(|job| reopens || !job.has_ended() || job.is_under_review())
                 .map(|job| &job.id)
                 .collect();
             let checked = store.map_specs(&id, |job| {
@@ -115,7 +116,7 @@ impl Admission {
             checked.into_iter().collect::<Result<()>>()?;
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
             if goes_on {
-                this.check_sandbox(&setup, jobs.iter().map(|job| job.status.cwd.clone()).collect())?;
+                this.check_sandbox(&setup, jobs.iter().map(|job| job.latest().cwd.clone()).collect())?;
             }
             let branch =
                 goes_on.then(|| this.claim(&id, &setup, &secrets)).transpose()?.flatten().map(|(lock, _)| lock);
@@ -139,9 +140,9 @@ impl Admission {
             let models = self.store.map_specs(&ownership.id, |job| model_of(&job, &setup).ok())?;
             let mut ledger = Ledger::new(batch, jobs);
             for (job, model) in models.into_iter().enumerate() {
-                let status = &ledger.jobs()[job].status;
-                if let Some(model) = model.filter(|model| *model != status.model && !status.status.has_ended()) {
-                    ledger.job_mut(job).status.model = model;
+                let record = &ledger.jobs()[job];
+                if let Some(model) = model.filter(|model| *model != record.latest().model && !record.has_ended()) {
+                    ledger.try_mut(job).model = model;
                 }
             }
             self.store.replace_setup(setup, ledger.take_commit())?;
@@ -216,7 +217,9 @@ impl Admission {
     ) {
         setup.settings.max_workers = self.settings.config.max_workers;
         batch.set_ceiling(ceiling.map(usize::from).or(batch.ceiling), jobs, setup.settings.max_workers);
-        batch.quarantines = setup.queue.is_some() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
+        // Attempts on other hosts outlive their supervisor.
+        batch.quarantines =
+            setup.queue.is_some() && !setup.runs_on_hosts() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
     }
 
     fn create(&self, id: BatchId, plan: &Plan, mut expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
@@ -246,14 +249,14 @@ impl Admission {
                 branch: setup.queue.as_ref().map(|queue| queue.branch.clone()),
                 ..BatchStatus::new(id.clone(), batch_name, folder.0.clone(), now)
             };
-            let (message, data) = (
+            let (message, started) = (
                 format!("{}: {} jobs", status.batch_name, jobs.len()),
-                json!({"jobs": jobs.len(), "warnings": status.warnings}),
+                Fact::BatchStarted { jobs: jobs.len(), warnings: status.warnings.clone() },
             );
             let mut batch = BatchRecord::new(status);
             self.fit(&mut batch, &mut setup, concurrency, jobs.len());
             let mut ledger = Ledger::new(batch, Vec::new());
-            ledger.event(EventType::BatchStarted, None, &message, data, now);
+            ledger.event(started, None, &message, now);
             for job in jobs {
                 let model = model_of(&job, &setup)?;
                 ledger.add_job(job, model, now);

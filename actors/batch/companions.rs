@@ -2,119 +2,136 @@
 
 use std::sync::Arc;
 
-use actix::{AsyncContext, Context, Handler};
+use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
-use super::Batch;
+use super::{actor::Batch, core::Input};
 use crate::{
-    adapters::companion::Companion,
-    landing::{Candidate, Lander, News, Suite},
-    manager::{self, Advice, Chat, Errand, FailedJob, Manager, Proposer, Review, by_cause},
-    model::{JobSpec, Result, text::one_line},
+    adapters::{blocking, companion::Companion},
+    landing::{Candidate, Lander, LanderUpdate, Suite},
+    manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
+    model::{JobRecord, JobSpec, Result, text::one_line},
 };
 
 impl Batch {
     pub(super) fn start_lander(&mut self, suite: Suite, ctx: &mut Context<Self>) {
-        self.lander = Some(Companion::start(Lander::new(suite, ctx.address().recipient()), ctx));
+        self.companions.lander = Some(Companion::start(Lander::new(suite, ctx.address().recipient()), ctx));
     }
 
-    pub(super) fn start_manager(
-        &mut self,
-        chat: Result<Chat, String>,
-        proposer: Option<Arc<dyn Proposer>>,
-        ctx: &mut Context<Self>,
-    ) {
+    pub(super) fn start_manager(&mut self, proposer: Option<Arc<dyn Proposer>>, ctx: &mut Context<Self>) {
         let wiring = manager::Wiring {
-            chat,
+            chat: self.dispatcher.chat(),
             proposer,
             config: self.dispatcher.setup.settings.clone(),
             folder: self.dispatcher.store.dir().batch(&self.dispatcher.batch),
-            surroundings: self.surroundings.clone(),
-            starter: self.starter.clone(),
+            shared_services: self.shared_services.clone(),
+            starter: self.attempts.starter.clone(),
             notices: ctx.address().recipient(),
             batch: ctx.address().recipient(),
         };
-        self.manager = Some(Companion::start(Manager::new(wiring), ctx));
+        self.companions.manager = Some(Companion::start(Manager::new(wiring), ctx));
     }
 
     pub(super) fn land(&self, job: usize) {
-        let (record, batch) = (&self.state.ledger.jobs()[job], &self.dispatcher.batch);
-        let (status, setup) = (&record.status, self.dispatcher.setup.queue.as_ref());
+        let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, self.dispatcher.setup.queue.as_ref());
         let candidate = || {
-            let summary = status.summary.as_deref().unwrap_or(&status.name);
+            let summary = record.summary.as_deref().unwrap_or(&record.name);
             let (subject, body) = (one_line(summary, 70), one_line(summary, 2000));
             let body = if body == subject { String::new() } else { format!("{body}\n\n") };
             Some(Candidate {
-                job: status.id.clone(),
-                landing: record.queue.landing.clone()?,
-                branch: status.branch.clone()?,
-                worktree: setup?.worktree(batch, record.queue.worktree?),
-                message: format!("{}: {subject}\n\n{body}Job: {}\nBatch: {batch}\n", status.id, status.id),
+                job: record.id.clone(),
+                landing: record.landing()?.clone(),
+                branch: record.latest().branch.clone()?,
+                worktree: setup?.worktree(batch, record.latest().worktree?),
+                message: format!("{}: {subject}\n\n{body}Job: {}\nBatch: {batch}\n", record.id, record.id),
             })
         };
-        self.lander.iter().zip(candidate()).for_each(|(lander, candidate)| lander.address.do_send(candidate));
+        self.companions
+            .lander
+            .iter()
+            .zip(candidate())
+            .for_each(|(lander, candidate)| lander.address.do_send(candidate));
     }
 
-    pub(super) fn send_review(&mut self, jobs: &[usize]) -> Result<()> {
-        let (store, setup, batch) = (&self.dispatcher.store, &self.dispatcher.setup, self.state.ledger.batch());
-        let look_up = |job: &usize| {
-            let record = &self.state.ledger.jobs()[*job];
-            let (spec, last) = (
-                store.spec(&batch.status.batch_id, &record.status.id)?,
-                store.attempts(&batch.status.batch_id, &record.status.id)?.pop(),
-            );
-            Ok((FailedJob::new(record, &spec, last, self.state.left(*job)), spec))
-        };
-        let (failed, specs): (Vec<FailedJob>, Vec<JobSpec>) = jobs.iter().map(look_up).collect::<Result<_>>()?;
+    pub(super) fn send_review(&mut self, jobs: &[usize], ctx: &mut Context<Self>) {
+        let (store, setup, batch) = (self.dispatcher.store.clone(), &self.dispatcher.setup, self.core.batch());
         let (budgets, spent) = (setup.settings.recovery, batch.status.recovery);
-        let incident = batch.incident.as_ref().filter(|incident| incident.open && incident.reviews > 0);
+        let incident = batch.incident.as_ref().and_then(|it| Some((&it.fingerprint, it.reviews.as_ref()?)));
         let review = Review {
             batch_id: batch.status.batch_id.clone(),
             number: spent.reviews,
-            groups: by_cause(failed),
-            batch_incident: incident.map(|incident| {
-                incident
-                    .rejection
-                    .iter()
-                    .fold(incident.fingerprint.clone(), |what, why| format!("{what} (last proposal rejected: {why})"))
+            groups: Vec::new(),
+            batch_incident: incident.filter(|(_, reviews)| reviews.sent > 0).map(|(what, reviews)| {
+                match &reviews.rejection {
+                    Some(why) => format!("{what} (last proposal rejected: {why})"),
+                    None => what.clone(),
+                }
             }),
             allowed_paths: setup.settings.queue.allowed_paths.clone().filter(|_| setup.queue.is_some()),
             repairs_left: budgets.max_repairs.saturating_sub(spent.repairs),
             restarts_left: budgets.max_restarts.saturating_sub(spent.restarts),
         };
-        self.reviewed = specs;
-        self.manager.iter().for_each(|manager| manager.address.do_send(Errand::Review(Box::new(review.clone()))));
-        Ok(())
-    }
-}
-
-impl Handler<News> for Batch {
-    type Result = ();
-
-    fn handle(&mut self, news: News, ctx: &mut Context<Self>) {
-        match news {
-            News::Intent(commits, stored) => {
-                self.replies.push(stored);
-                self.step(ctx, |state, _| state.on_intent(commits));
+        let with_budget =
+            |job: &usize| (self.core.job(*job).clone(), self.core.left_after(*job, self.core.job(*job).failure_kind()));
+        let jobs: Vec<_> = jobs.iter().map(with_budget).collect();
+        let gather = move || {
+            let look_up = |(record, left): &(JobRecord, _)| {
+                let (spec, mut attempts) =
+                    (store.spec(&review.batch_id, &record.id)?, store.attempts(&review.batch_id, &record.id)?);
+                Ok((FailedJob::new(record, &spec, attempts.pop(), *left), spec))
+            };
+            let (failed, specs): (Vec<FailedJob>, Vec<JobSpec>) = jobs.iter().map(look_up).collect::<Result<_>>()?;
+            Ok((Review { groups: by_cause(failed), ..review }, specs))
+        };
+        self.companions.is_review_stopped = false;
+        ctx.spawn(blocking(gather).into_actor(self).map(|gathered, batch, ctx| match gathered {
+            Ok((review, specs)) => {
+                batch.companions.reviewed = specs;
+                batch.tell_manager(ManagerRequest::Review(Box::new(review)));
+                if batch.companions.is_review_stopped {
+                    batch.tell_manager(ManagerRequest::Stop);
+                }
             }
-            News::Checking(jobs, command) => self.step(ctx, |state, now| state.on_checking(&jobs, &command, now)),
-            News::Fate(job, fate) => self.step(ctx, |state, now| state.on_fate(&job, fate, now)),
-            News::Broken(fault) => self.step(ctx, |state, _| state.on_landing_fault(fault)),
+            Err(error) => batch.fail(error, ctx),
+        }));
+    }
+
+    pub(super) fn stop_review(&mut self) {
+        self.companions.is_review_stopped = true;
+        self.tell_manager(ManagerRequest::Stop);
+    }
+
+    fn tell_manager(&self, request: ManagerRequest) {
+        if let Some(manager) = &self.companions.manager {
+            manager.address.do_send(request);
         }
     }
 }
 
-impl Handler<Advice> for Batch {
+impl Handler<LanderUpdate> for Batch {
     type Result = ();
 
-    fn handle(&mut self, advice: Advice, ctx: &mut Context<Self>) {
-        match advice {
-            Advice::Spent(usage) => self.step(ctx, |state, now| state.on_manager_spent(usage, now)),
-            Advice::Proposals(proposals) => {
-                // A pause that was stored a moment ago must count against them.
-                self.read_controls(ctx);
-                let specs = std::mem::take(&mut self.reviewed);
-                self.step(ctx, |state, now| state.on_proposals(proposals, &specs, now));
-            }
+    fn handle(&mut self, update: LanderUpdate, ctx: &mut Context<Self>) {
+        match update {
+            LanderUpdate::Intent(commits, stored) => self.ask(Input::LandingIntent(commits), Some(stored), ctx),
+            LanderUpdate::Checking(jobs, command) => self.tell(Input::LandingCheck(jobs, command), ctx),
+            LanderUpdate::Ended(job, result) => self.tell(Input::LandingEnded(job, result), ctx),
+            LanderUpdate::Broken(fault) => self.tell(Input::LanderBroke(fault), ctx),
+        }
+    }
+}
+
+impl Handler<ManagerUpdate> for Batch {
+    type Result = ();
+
+    fn handle(&mut self, update: ManagerUpdate, ctx: &mut Context<Self>) {
+        match update {
+            ManagerUpdate::Spent(usage) => self.tell(Input::ManagerSpent(usage), ctx),
+            // A pause that was stored a moment ago must count against them.
+            ManagerUpdate::Proposals(proposals) => self.with_controls(ctx, |batch, controls, ctx| {
+                let specs = std::mem::take(&mut batch.companions.reviewed);
+                batch.tell(Input::Controls(controls), ctx);
+                batch.tell(Input::Proposals(proposals, specs), ctx);
+            }),
         }
     }
 }

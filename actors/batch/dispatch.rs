@@ -2,17 +2,19 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::models::pinned;
+use super::{
+    core::Prerequisites,
+    inputs::{self, InputFiles},
+};
 use crate::{
     adapters::store::Store,
     checkout::SavedCheckout,
     manager::Chat,
     model::{
-        Allowance, BatchId, BatchSetup, Cause, Contract, JobId, JobRecord, JobReport, Limits, Next, OnQuestion, Result,
-        Usage,
+        Allowance, BatchId, BatchSetup, Cause, Contract, JobRecord, Limits, Next, OnQuestion, Result, Role, Usage,
     },
-    plan::{Secrets, Settings, for_job},
-    worker::{AttemptSpec, Host, Input, QueueSpec},
+    plan::{Secrets, Settings, for_job, pinned},
+    worker::{AttemptSpec, Host, Inputs, QueueSpec},
 };
 
 #[derive(Clone)]
@@ -23,23 +25,24 @@ pub(super) struct Dispatcher {
     pub setup: Arc<BatchSetup>,
     pub secrets: Arc<Secrets>,
     pub checkout: SavedCheckout,
+    pub input_files: InputFiles,
 }
 
 impl Dispatcher {
     /// Reads the store, so it comes after the commit of the attempt's start.
-    pub(super) fn attempt(&self, record: JobRecord, prerequisites: Vec<JobId>) -> Result<(AttemptSpec, Host)> {
-        let mut job = self.store.spec(&self.batch, &record.status.id)?;
+    pub(super) fn attempt(&self, record: &JobRecord, prerequisites: &Prerequisites) -> Result<(AttemptSpec, Host)> {
+        let (mut job, latest) = (self.store.spec(&self.batch, &record.id)?, record.latest());
         let config = for_job(&self.setup.settings, &job, &self.setup.flags)?;
         let host =
             Host::new(&self.settings, &config, self.secrets.values(Some(&job), &config.worker.env, &self.settings)?)?;
         let host = Host { checkout: self.setup.queue.is_none().then(|| self.checkout.clone()), ..host };
-        let prerequisites =
-            job.earlier.iter().cloned().chain(prerequisites.into_iter().map(|id| (self.batch.clone(), id)));
-        let inputs =
-            prerequisites.filter_map(|(batch, id)| self.input(batch, &id).transpose()).collect::<Result<_>>()?;
-        let earlier = if record.status.attempts > 1 { self.store.attempts(&self.batch, &job.id)? } else { Vec::new() };
+        let inputs = match self.setup.runs_on_hosts() {
+            true => inputs::for_a_host(&self.store, &self.batch, &job, prerequisites),
+            false => self.input_files.gather((&self.store, &self.batch), (&job, record.attempts), prerequisites),
+        }?;
+        let earlier = if record.attempts > 1 { self.store.attempts(&self.batch, &job.id)? } else { Vec::new() };
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
-        let queue = self.setup.queue.clone().zip(record.queue.worktree).zip(record.status.branch.clone()).map(
+        let queue = self.setup.queue.clone().zip(latest.worktree).zip(latest.branch.clone()).map(
             |((setup, number), branch)| QueueSpec {
                 worktree: setup.worktree(&self.batch, number),
                 setup,
@@ -61,17 +64,17 @@ impl Dispatcher {
             let allowed = queue.config.allowed_paths.as_ref().map(|paths| paths.iter().map(from_the_job).collect());
             job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed);
         }
-        job.acceptance.require_changes.take_if(|_| record.queue.may_pass_unchanged);
+        job.acceptance.require_changes.take_if(|_| record.may_pass_unchanged);
         let (budget, limits) = (config.budget, config.limits);
         let spec = AttemptSpec {
             batch: self.batch.clone(),
             job: job.id,
             name: job.name,
-            number: record.status.attempts,
-            slot: record.slot,
-            next: record.next,
+            number: record.attempts,
+            slot: record.work().map_or(0, |work| work.slot),
+            next: latest.next.clone(),
             prompt: job.prompt,
-            cwd: record.status.cwd,
+            cwd: latest.cwd.clone(),
             contract: job.acceptance,
             inputs,
             model: pinned(&config, &self.setup)?,
@@ -81,12 +84,12 @@ impl Dispatcher {
             sandbox: config.sandbox,
             throttle: config.throttle,
             budgeted: budget.cost.is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
-            spent: record.status.usage,
+            spent: record.usage,
             turns: record.turns,
             changed: changed.into_iter().collect(),
             queue,
             variables: config.worker.env.into_keys().collect(),
-            chat: false,
+            role: Role::Work,
         };
         Ok((spec, host))
     }
@@ -112,7 +115,7 @@ impl Dispatcher {
             prompt: String::new(),
             cwd: self.settings.project.clone(),
             contract: Contract::default(),
-            inputs: Vec::new(),
+            inputs: Inputs::Listed(Vec::new()),
             model,
             tools: None,
             on_question: OnQuestion::Fail,
@@ -126,29 +129,8 @@ impl Dispatcher {
             changed: Vec::new(),
             queue: None,
             variables: Vec::new(),
-            chat: true,
+            role: Role::Manager,
         };
         Ok(Chat { spec, host: host.map_err(|error| error.message)? })
-    }
-
-    fn input(&self, batch: BatchId, id: &JobId) -> Result<Option<Input>> {
-        let Some(JobRecord { status, .. }) = self.store.job(&batch, id)? else { return Ok(None) };
-        let attempts = self.store.attempts(&batch, id)?;
-        Ok(Some(Input {
-            id: status.id,
-            name: status.name,
-            batch_id: batch,
-            status: status.status,
-            failure_kind: status.failure_kind,
-            reason: status.reason,
-            summary: status.summary,
-            data: status.data,
-            attempt_dir: attempts.last().map(|attempt| attempt.attempt_dir.clone()),
-            report: attempts
-                .into_iter()
-                .rev()
-                .find_map(|attempt| attempt.report)
-                .map(|report| JobReport { data: None, ..report }),
-        }))
     }
 }

@@ -4,7 +4,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Ownership, admit::suite, dispatch::Dispatcher, facts::JobFacts, state::Stored};
+use super::{
+    admit::{Ownership, suite},
+    core::{Core, JobFacts},
+    dispatch::Dispatcher,
+    inputs::InputFiles,
+};
 use crate::{
     adapters::{
         blocking,
@@ -23,20 +28,18 @@ use crate::{
 };
 
 pub(crate) struct Loaded {
-    pub(super) stored: Stored,
+    pub(super) core: Core,
     pub(super) dispatcher: Dispatcher,
     pub(super) suite: Option<Suite>,
     pub(super) hosts: Option<Hosts>,
 }
 
 impl Ownership {
-    /// `after_a_crash` is false where the batch's last actor was one of this supervisor's.
     pub(crate) fn load(
         &self,
         store: Store,
         settings: Arc<Settings>,
         socket: PathBuf,
-        after_a_crash: bool,
         hurry: CancellationToken,
     ) -> impl Future<Output = Result<Loaded>> + use<> {
         let (id, secrets, has_branch) = (self.id.clone(), Arc::clone(&self.secrets), self.branch.is_some());
@@ -46,12 +49,9 @@ impl Ownership {
                 store.take_over(&id, Some(&socket))?;
                 let (setup, (batch, jobs)) = (store.setup(&id)?, store.batch_and_jobs(&id)?);
                 let facts = store.map_specs(&id, |job| JobFacts::of(&job, &setup))?;
-                let mut cut_short = Vec::new();
-                for (position, job) in jobs.iter().enumerate().filter(|(_, job)| job.attempting) {
-                    cut_short.extend(store.attempts(&id, &job.status.id)?.pop().map(|attempt| (position, attempt)));
-                }
-                report::rewrite_events(&store, &id)?;
-                report::write_status(&batch, &jobs)?;
+                let written =
+                    report::rewrite_events(&store, &id).and_then(|()| report::write_status(&store, &batch, &jobs));
+                written.unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::shrink();
                 let suite = if has_branch { suite(&settings, &setup, &secrets, &hurry)? } else { None };
@@ -61,8 +61,10 @@ impl Ownership {
                 let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &hurry);
                 let hosts = if has_branch { Hosts::of(&settings, &setup, &git)? } else { None };
                 let checkout = SavedCheckout::of(&settings, &id);
-                let dispatcher = Dispatcher { batch: id, store, settings, setup: Arc::new(setup), secrets, checkout };
-                Ok(Loaded { stored: Stored { batch, jobs, facts, cut_short, after_a_crash }, dispatcher, suite, hosts })
+                let (setup, input_files) = (Arc::new(setup), InputFiles::default());
+                let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
+                let dispatcher = Dispatcher { batch: id, store, settings, setup, secrets, checkout, input_files };
+                Ok(Loaded { core, dispatcher, suite, hosts })
             })
             .await
         }
@@ -104,9 +106,8 @@ fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool
     let (setup, folder) = (store.setup(id)?, store.dir().batch(id));
     let mut owners = vec![(folder.0.clone(), false)];
     for job in store.attempting(id)? {
-        let is_swept = for_job(&setup.settings, &store.spec(id, &job)?, &setup.flags)?.worker.sweep;
-        owners
-            .extend(store.attempts(id, &job)?.pop().map(|attempt| (folder.attempt(&job, attempt.number).0, is_swept)));
+        let is_swept = for_job(&setup.settings, &store.spec(id, &job.id)?, &setup.flags)?.worker.sweep;
+        owners.push((folder.attempt(&job.id, job.attempts).0, is_swept));
     }
     let batch = store.batch(id)?.status;
     if !batch.status.has_ended() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::{join, try_join_all};
 
-use super::Admission;
+use super::admit::{Admission, Wanted};
 use crate::{
     adapters::{
         blocking,
@@ -12,14 +12,11 @@ use crate::{
         process::sweep,
         prompts::Prompts,
     },
-    model::{BatchSetup, Config, Error, ErrorCode, JobSpec, PinnedModel, Result},
+    model::{BatchSetup, Config, Error, JobSpec, PinnedModel, Result},
     plan::{Secrets, for_job},
     remote,
     worker::Host,
 };
-
-/// The distinct ways in which a batch's jobs ask for a model, each with settings and variables to try it under.
-pub(super) type Wanted = BTreeMap<String, (Config, BTreeMap<String, String>)>;
 
 impl Admission {
     pub(super) fn want(&self, wanted: &mut Wanted, job: &JobSpec, setup: &BatchSetup, secrets: &Secrets) -> Result<()> {
@@ -123,16 +120,4 @@ impl Admission {
         }
         found
     }
-}
-
-/// The model that a job with these settings runs on.
-pub(super) fn pinned(config: &Config, setup: &BatchSetup) -> Result<PinnedModel> {
-    let model = setup.models.get(config.worker.model.as_deref().unwrap_or_default());
-    let model = model
-        .ok_or_else(|| ErrorCode::Preflight.because("its model has not been through the preflight; run `resume`"))?;
-    Ok(PinnedModel { thinking: config.worker.thinking.or(model.thinking), ..model.clone() })
-}
-
-pub(super) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
-    Ok(pinned(&for_job(&setup.settings, job, &setup.flags)?, setup)?.to_string())
 }

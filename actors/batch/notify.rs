@@ -1,4 +1,4 @@
-//! Tells `notify.command` when a job blocks, and when a batch pauses or ends.
+//! Tells `notify.command` when a job blocks, and when a batch pauses, ends or loses its store.
 
 use std::{path::Path, time::Duration};
 
@@ -49,6 +49,11 @@ impl Notifier {
         if matches!(event.kind, EventType::JobBlocked | EventType::BatchPaused | EventType::BatchFinished) {
             let _ = self.events.send(event);
         }
+    }
+
+    pub(super) async fn finish_with(self, last: Event) {
+        let _ = self.events.send(last);
+        self.finish().await;
     }
 
     /// Waits for what is still to be delivered, within reason. The last event, which says how the batch stands, always is.

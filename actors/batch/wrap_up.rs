@@ -5,16 +5,28 @@ use crate::{
     adapters::{files, git::Supervision},
     checkout::note_removed_work,
     landing::Leftovers,
-    model::Result,
     report,
 };
 
+#[derive(Clone, Copy)]
+pub(super) struct Ending {
+    pub has_ended: bool,
+    /// Whether this owner has claimed a queue's branch.
+    pub has_branch: bool,
+    pub files_are_behind: bool,
+}
+
 /// Writes the batch's files, and if it has ended, removes what only its jobs needed.
-pub(super) fn tidy(dispatcher: &Dispatcher, git: &Supervision, has_ended: bool, has_branch: bool) -> Result<()> {
+pub(super) fn tidy(dispatcher: &Dispatcher, git: &Supervision, ending: Ending) {
+    let Ending { has_ended, has_branch, files_are_behind } = ending;
     let Dispatcher { batch: id, store, setup, checkout, .. } = dispatcher;
     note_removed_work(checkout, store, id)
         .unwrap_or_else(|error| tracing::warn!("what jobs removed of your work cannot be told: {error}"));
-    report::write_all(store, id)?;
+    let events = if files_are_behind { report::rewrite_events(store, id) } else { Ok(()) };
+    // The store has it all, so how the batch stands does not depend on these.
+    report::write_all(store, id)
+        .and(events)
+        .unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
     let remove = || {
         files::remove(&store.dir().caches().join(id.as_str()))?;
         let Some(queue) = &setup.queue else { return Ok(()) };
@@ -26,5 +38,4 @@ pub(super) fn tidy(dispatcher: &Dispatcher, git: &Supervision, has_ended: bool, 
     if has_ended {
         remove().unwrap_or_else(|error| tracing::warn!("a folder is left for `pi-actors clean`: {error}"));
     }
-    Ok(())
 }

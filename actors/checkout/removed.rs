@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     adapters::store::Store,
-    model::{BatchId, JobId, Result, text::some_of},
+    model::{BatchId, JobId, Result, WarningKind, text::some_of},
 };
 
 const REMOVED: &str = "it removed uncommitted work of yours";
@@ -52,11 +52,12 @@ pub(super) fn update_status(
     }
     store.amend(id, |batch, jobs| {
         batch.status.removed_work = all;
-        for job in jobs.iter_mut().map(|job| &mut job.status) {
-            job.warnings.retain(|warning| !warning.starts_with(REMOVED));
-            job.warnings.extend(by_job.get(&job.id).map(|files| format!("{REMOVED}: {}", some_of(files))));
-            if undone.contains(&&job.id) && !job.warnings.iter().any(|warning| warning == UNDONE) {
-                job.warnings.insert(0, UNDONE.into());
+        for job in jobs {
+            let removed = by_job.get(&job.id).map(|files| format!("{REMOVED}: {}", some_of(files)));
+            job.warnings.retain(|warning| warning.kind != WarningKind::RemovedWork);
+            job.warnings.extend(removed.map(|text| WarningKind::RemovedWork.saying(text)));
+            if undone.contains(&&job.id) && !job.warnings.iter().any(|warning| warning.kind == WarningKind::Undone) {
+                job.warnings.insert(0, WarningKind::Undone.saying(UNDONE));
             }
         }
     })

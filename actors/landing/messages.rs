@@ -24,20 +24,20 @@ pub(crate) struct Candidate {
 #[rtype(result = "()")]
 pub(crate) struct Withdraw(pub Option<JobId>);
 
-/// Each candidate gets exactly one `Fate`.
+/// Each candidate gets exactly one `Ended`.
 #[derive(Debug, Message)]
 #[rtype(result = "()")]
-pub(crate) enum News {
+pub(crate) enum LanderUpdate {
     /// The branch is about to take these commits. It moves only once this is stored.
     Intent(Vec<(JobId, String)>, oneshot::Sender<crate::model::Result<()>>),
     Checking(Vec<JobId>, String),
-    Fate(JobId, Fate),
+    Ended(JobId, LandingResult),
     /// git itself failed. Every candidate is given back.
     Broken(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum LandingResult {
     Landed(String),
     Conflict(Vec<PathBuf>),
     ChecksFailed(Vec<Check>),

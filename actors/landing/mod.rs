@@ -2,7 +2,7 @@
 //!
 //! Real suites take minutes and share ports and databases, so it runs one at a time, on several candidates together.
 
-mod bisect;
+mod chain;
 mod messages;
 mod round;
 mod start;
@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::{Candidate, Fate, News, Withdraw};
+pub(crate) use messages::{Candidate, LanderUpdate, LandingResult, Withdraw};
 pub(crate) use start::{baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
 pub(crate) use tidy::{Leftovers, convert_linked_worktrees};
@@ -24,12 +24,12 @@ use round::Round;
 
 pub(crate) struct Lander {
     suite: Suite,
-    batch: Recipient<News>,
+    batch: Recipient<LanderUpdate>,
     waiting: VecDeque<Candidate>,
-    round: Option<Underway>,
+    round: Option<RunningRound>,
 }
 
-struct Underway {
+struct RunningRound {
     jobs: Vec<JobId>,
     withdrawn: Vec<JobId>,
     stop: CancellationToken,
@@ -40,7 +40,7 @@ impl Actor for Lander {
 }
 
 impl Lander {
-    pub(crate) fn new(suite: Suite, batch: Recipient<News>) -> Self {
+    pub(crate) fn new(suite: Suite, batch: Recipient<LanderUpdate>) -> Self {
         Self { suite, batch, waiting: VecDeque::new(), round: None }
     }
 
@@ -51,7 +51,7 @@ impl Lander {
         let candidates: Vec<_> =
             self.waiting.drain(..self.waiting.len().min(self.suite.config.check_batch.get())).collect();
         let stop = CancellationToken::new();
-        self.round = Some(Underway {
+        self.round = Some(RunningRound {
             jobs: candidates.iter().map(|candidate| candidate.job.clone()).collect(),
             withdrawn: Vec::new(),
             stop: stop.clone(),
@@ -66,7 +66,7 @@ impl Lander {
                 if error.code == ErrorCode::Stopped && !withdrawn.is_empty() { Ok(()) } else { Err(error) }
             });
             if let Err(error) = &ran {
-                lander.batch.do_send(News::Broken(error.message.clone()));
+                lander.batch.do_send(LanderUpdate::Broken(error.message.clone()));
             }
             lander.give_back(|job| ran.is_err() || withdrawn.contains(job));
             lander.next_round(ctx);
@@ -77,8 +77,9 @@ impl Lander {
         let (back, waiting) =
             std::mem::take(&mut self.waiting).into_iter().partition(|candidate| is_wanted(&candidate.job));
         self.waiting = waiting;
-        VecDeque::into_iter(back)
-            .for_each(|candidate: Candidate| self.batch.do_send(News::Fate(candidate.job, Fate::Withdrawn)));
+        VecDeque::into_iter(back).for_each(|candidate: Candidate| {
+            self.batch.do_send(LanderUpdate::Ended(candidate.job, LandingResult::Withdrawn))
+        });
     }
 }
 

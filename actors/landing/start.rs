@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::Suite;
+use super::suite::Suite;
 use crate::{
     adapters::{
         artifacts::StateDir,

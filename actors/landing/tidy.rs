@@ -47,8 +47,8 @@ impl<'a> Leftovers<'a> {
         convert_linked_worktrees(&self.repository, self.setup, &status.batch_id, !status.status.has_ended())?;
         for number in 1..=self.batch.worktrees {
             let folder = self.folder(self.setup.worktree(&status.batch_id, number));
-            let job = self.jobs.iter().find(|job| !force && job.queue.worktree == Some(number));
-            let branch = job.and_then(|job| job.status.branch.clone());
+            let job = self.jobs.iter().find(|job| !force && job.latest().worktree == Some(number));
+            let branch = job.and_then(|job| job.latest().branch.clone());
             match branch.map_or(Ok(()), |branch| save(&Workspace { folder: folder.clone(), branch })) {
                 Ok(()) => folder.remove()?,
                 Err(error) => tracing::warn!("{} is kept: {error}", folder.path.display()),
@@ -69,13 +69,13 @@ impl<'a> Leftovers<'a> {
         let tips = match repository.branch(&setup.branch)? {
             Some(tip) => vec![tip],
             None => {
-                let landed = jobs.iter().filter_map(|job| job.status.commit.as_deref()).rev();
+                let landed = jobs.iter().filter_map(|job| job.commit.as_deref()).rev();
                 let named = landed.chain(["HEAD"]).filter_map(|name| repository.commit_named(name).transpose());
                 named.collect::<Result<_>>()?
             }
         };
         let is_lacking = |job: &JobRecord| {
-            let Some(branch) = &job.status.branch else { return Ok(false) };
+            let Some(branch) = &job.latest().branch else { return Ok(false) };
             if repository.branch(&Workspace::aside(branch))?.is_some() {
                 return Ok(true);
             }
@@ -83,7 +83,7 @@ impl<'a> Leftovers<'a> {
             tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(&head, tip)?))
         };
         let has_folder = |job: &JobRecord| {
-            job.queue.worktree.is_some_and(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
+            job.latest().worktree.is_some_and(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
         };
         let unlanded = |job| is_lacking(job).map(|lacks| (lacks || has_folder(job)).then_some(job)).transpose();
         jobs.iter().filter_map(unlanded).collect()
@@ -92,7 +92,7 @@ impl<'a> Leftovers<'a> {
     /// Never the integration branch, nor one that someone has checked out.
     pub(crate) fn remove_branches(&self) -> Result<()> {
         let checkouts = self.repository.checkouts()?;
-        let branches = self.jobs.iter().filter_map(|job| job.status.branch.clone());
+        let branches = self.jobs.iter().filter_map(|job| job.latest().branch.clone());
         let branches: Vec<_> = branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
         self.repository
             .delete_branches(branches.iter().filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))

@@ -5,8 +5,8 @@ use std::path::Path;
 use crate::{
     acceptance::PathPattern,
     model::{
-        BatchSetup, Contract, FailureKind, JobId, JobKind, JobRecord, JobSpec, JobState, Proposal, Recovery,
-        RecoverySpend, RepairLine, text::head,
+        BatchSetup, Contract, FailureKind, JobId, JobKind, JobRecord, JobSpec, Proposal, Recovery, RecoverySpend,
+        RepairLine, text::head,
     },
 };
 
@@ -17,17 +17,23 @@ const LONGEST_PROMPT: usize = 16 << 10;
 
 /// What may still be spent on one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Left {
+pub(crate) struct RecoveryLeft {
     pub retries: u32,
     pub repairs: u32,
 }
 
-impl Left {
+impl RecoveryLeft {
     /// `repairable` is false for a repair, and for a job that may change nothing.
-    pub(crate) fn of(job: &JobRecord, repairable: bool, budgets: Recovery, spent: RecoverySpend) -> Self {
-        let is_ours = job.status.status == JobState::Error
-            && !matches!(job.status.failure_kind, FailureKind::DependencyFailed | FailureKind::LimitExceeded);
-        let retries = if is_ours { budgets.max_attempts.saturating_sub(job.recoveries) } else { 0 };
+    pub(crate) fn of(
+        failure: FailureKind,
+        recoveries: u32,
+        repairable: bool,
+        budgets: Recovery,
+        spent: RecoverySpend,
+    ) -> Self {
+        use FailureKind::{Aborted, DependencyFailed, LimitExceeded};
+        let is_ours = !matches!(failure, FailureKind::None | Aborted | DependencyFailed | LimitExceeded);
+        let retries = if is_ours { budgets.max_attempts.saturating_sub(recoveries) } else { 0 };
         Self {
             retries,
             repairs: if is_ours && repairable { budgets.max_repairs.saturating_sub(spent.repairs) } else { 0 },
@@ -44,7 +50,7 @@ pub(crate) fn is_repairable(job: &JobSpec) -> bool {
 }
 
 /// The state of things now, and not when the review began.
-pub(crate) struct Case<'a> {
+pub(crate) struct GateFacts<'a> {
     /// As stored: a later edit to the plan's file grants nothing.
     pub setup: &'a BatchSetup,
     pub spent: RecoverySpend,
@@ -76,21 +82,21 @@ impl Proposal {
     }
 }
 
-pub(crate) fn gate(proposal: &Proposal, case: &Case<'_>) -> Result<Grant, String> {
-    let budgets = case.setup.settings.recovery;
-    if case.held {
+pub(crate) fn gate(proposal: &Proposal, facts: &GateFacts<'_>) -> Result<Grant, String> {
+    let budgets = facts.setup.settings.recovery;
+    if facts.held {
         return Err("the batch is paused or stopping".into());
     }
     if proposal.parts().1.is_none() {
         return match proposal {
-            _ if !case.about_the_batch => Err("this review has no open incident about the batch itself".into()),
-            Proposal::Restart { .. } if case.spent.restarts < budgets.max_restarts => Ok(Grant::Restart),
+            _ if !facts.about_the_batch => Err("this review has no open incident about the batch itself".into()),
+            Proposal::Restart { .. } if facts.spent.restarts < budgets.max_restarts => Ok(Grant::Restart),
             Proposal::Restart { .. } => Err(format!("recovery.maxRestarts ({}) is spent", budgets.max_restarts)),
             _ => Ok(Grant::Wait),
         };
     }
-    let (job, spec) = case.job.ok_or("it names no failed job of this review that is still undecided and unchanged")?;
-    let left = Left::of(job, is_repairable(spec), budgets, case.spent);
+    let (job, spec) = facts.job.ok_or("it names no failed job of this review that is still undecided and unchanged")?;
+    let left = RecoveryLeft::of(job.failure_kind(), job.recoveries, is_repairable(spec), budgets, facts.spent);
     match proposal {
         Proposal::Retry { .. } if left.retries > 0 => Ok(Grant::Retry),
         Proposal::Retry { .. } => Err(format!("the job's recovery.maxAttempts ({}) is spent", budgets.max_attempts)),
@@ -102,7 +108,7 @@ pub(crate) fn gate(proposal: &Proposal, case: &Case<'_>) -> Result<Grant, String
         }
         Proposal::Repair { lines, .. } => {
             let distinct = lines.iter().enumerate().filter(|(place, line)| !lines[..*place].contains(line));
-            let jobs = distinct.map(|(_, line)| repair(line, spec, case.setup)).collect::<Result<Vec<_>, _>>()?;
+            let jobs = distinct.map(|(_, line)| repair(line, spec, facts.setup)).collect::<Result<Vec<_>, _>>()?;
             if jobs.len() > left.repairs as usize {
                 return Err(format!(
                     "it needs {} repairs, and recovery.maxRepairs ({}) has {} left",

@@ -2,13 +2,13 @@
 
 use actix::Message;
 
-use super::{Entry, Review};
+use super::{reply::Entry, review::Review};
 use crate::model::Usage;
 
-/// One at a time. Each `Review` gets exactly one `Advice::Proposals`.
+/// One at a time. Each `Review` gets exactly one `ManagerUpdate::Proposals`.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) enum Errand {
+pub(crate) enum ManagerRequest {
     Review(Box<Review>),
     /// Give the review up.
     Stop,
@@ -16,7 +16,7 @@ pub(crate) enum Errand {
 
 #[derive(Debug, Message)]
 #[rtype(result = "()")]
-pub(crate) enum Advice {
+pub(crate) enum ManagerUpdate {
     Spent(Usage),
     Proposals(Result<Vec<Entry>, String>),
 }

@@ -17,16 +17,16 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use review::{FailedJob, Proposer, Review};
 
-pub(crate) use gate::{Case, Grant, Left, gate, is_repairable};
-pub(crate) use messages::{Advice, Errand};
+pub(crate) use gate::{GateFacts, Grant, RecoveryLeft, gate, is_repairable};
+pub(crate) use messages::{ManagerRequest, ManagerUpdate};
 pub(crate) use reply::Entry;
 pub(crate) use review::by_cause;
 
 use crate::{
     adapters::artifacts::BatchDir,
     model::{Config, Verdict},
-    throttle::{Lane, Notice, Permit, Wish},
-    worker::{AttemptSpec, Conclusion, Host, Order, Outcome, Progress, StartAttempt, Surroundings, Update},
+    throttle::{Lane, Notice, Permit, PermitRequest},
+    worker::{AttemptSpec, Conclusion, Host, Order, Outcome, Progress, SharedServices, StartAttempt, Update},
 };
 
 /// How the manager's model is run.
@@ -42,10 +42,10 @@ pub(crate) struct Wiring {
     pub proposer: Option<Arc<dyn Proposer>>,
     pub config: Config,
     pub folder: BatchDir,
-    pub surroundings: Surroundings,
+    pub shared_services: SharedServices,
     pub starter: Recipient<StartAttempt>,
     pub notices: Recipient<Notice>,
-    pub batch: Recipient<Advice>,
+    pub batch: Recipient<ManagerUpdate>,
 }
 
 pub(crate) struct Manager {
@@ -71,7 +71,7 @@ impl Manager {
 
     fn conclude(&mut self, proposals: Result<Vec<Entry>, String>) {
         self.doing = Doing::Nothing;
-        self.wiring.batch.do_send(Advice::Proposals(proposals));
+        self.wiring.batch.do_send(ManagerUpdate::Proposals(proposals));
     }
 
     fn ask_proposer(&mut self, proposer: Arc<dyn Proposer>, review: Review, ctx: &mut Context<Self>) {
@@ -98,8 +98,8 @@ impl Manager {
         };
         let lane = spec.throttle.enabled.then(|| Lane { model: spec.model.to_string(), config: spec.throttle });
         let (permit, answer) = Permit::ask(
-            &self.wiring.surroundings.throttle,
-            Wish::Start { lane, batch: spec.batch.clone(), notices: self.wiring.notices.clone() },
+            &self.wiring.shared_services.throttle,
+            PermitRequest::Start { lane, batch: spec.batch.clone(), notices: self.wiring.notices.clone() },
         );
         let folder = self.wiring.folder.review(review.number);
         self.doing = Doing::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
@@ -117,19 +117,19 @@ impl Manager {
     }
 }
 
-impl Handler<Errand> for Manager {
+impl Handler<ManagerRequest> for Manager {
     type Result = ();
 
-    fn handle(&mut self, errand: Errand, ctx: &mut Context<Self>) {
-        match (errand, &self.doing, self.wiring.proposer.clone()) {
-            (Errand::Review(review), _, Some(proposer)) => self.ask_proposer(proposer, *review, ctx),
-            (Errand::Review(review), _, None) => self.ask_model(&review, ctx),
-            (Errand::Stop, Doing::Chatting(worker), _) => drop(worker.send(Order::Interrupt)),
-            (Errand::Stop, Doing::Waiting(waiting), _) => {
+    fn handle(&mut self, request: ManagerRequest, ctx: &mut Context<Self>) {
+        match (request, &self.doing, self.wiring.proposer.clone()) {
+            (ManagerRequest::Review(review), _, Some(proposer)) => self.ask_proposer(proposer, *review, ctx),
+            (ManagerRequest::Review(review), _, None) => self.ask_model(&review, ctx),
+            (ManagerRequest::Stop, Doing::Chatting(worker), _) => drop(worker.send(Order::Interrupt)),
+            (ManagerRequest::Stop, Doing::Waiting(waiting), _) => {
                 ctx.cancel_future(*waiting);
                 self.conclude(Err("it was interrupted".into()));
             }
-            (Errand::Stop, Doing::Nothing, _) => {}
+            (ManagerRequest::Stop, Doing::Nothing, _) => {}
         }
     }
 }
@@ -139,7 +139,7 @@ impl Handler<Progress> for Manager {
 
     fn handle(&mut self, Progress { update, .. }: Progress, _: &mut Context<Self>) {
         match update {
-            Update::Spent { usage, .. } => self.wiring.batch.do_send(Advice::Spent(usage)),
+            Update::Spent { usage, .. } => self.wiring.batch.do_send(ManagerUpdate::Spent(usage)),
             Update::Finished(outcome) => self.conclude(read(*outcome)),
             _ => {}
         }

@@ -3,8 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::gate::RecoveryLeft;
 use crate::model::{
-    Attempt, BatchId, Check, FailureKind, JobId, JobRecord, JobSpec, Proposal,
+    Attempt, BatchId, Check, FailureCause, FailureKind, JobId, JobPhase, JobRecord, JobSpec, Proposal, group_by_cause,
     text::{head, tail},
 };
 
@@ -63,11 +64,11 @@ pub struct FailedJob {
 }
 
 impl FailedJob {
-    pub(crate) fn new(job: &JobRecord, spec: &JobSpec, last: Option<Attempt>, left: super::Left) -> Self {
+    pub(crate) fn new(job: &JobRecord, spec: &JobSpec, last: Option<Attempt>, left: RecoveryLeft) -> Self {
         let failed = last
             .into_iter()
             .flat_map(|attempt| attempt.checks)
-            .chain(job.queue.failed_checks.iter().cloned())
+            .chain(job.latest().failed_checks.iter().cloned())
             .filter(|check| !check.passed)
             .take(3);
         let contract = json!(spec.acceptance);
@@ -79,37 +80,24 @@ impl FailedJob {
             } else {
                 contract
             },
-            failure_kind: job.status.failure_kind,
-            reason: job.status.reason.clone().unwrap_or_default(),
+            failure_kind: job.failure_kind(),
+            reason: job.failure().map(|failure| failure.reason.clone()).unwrap_or_default(),
             failed_checks: failed.map(|check| Check { output: tail(&check.output, 3000), ..check }).collect(),
-            summary: job.status.summary.as_ref().map(|summary| head(summary, 1500)),
+            summary: job.summary.as_ref().map(|summary| head(summary, 1500)),
             retries_left: left.retries,
             actions: [("retry", left.retries > 0), ("repair", left.repairs > 0), ("wait", true)]
                 .into_iter()
                 .filter_map(|(action, open)| open.then_some(action))
                 .collect(),
-            rejection: job.incident.as_ref().and_then(|incident| incident.rejection.clone()),
+            rejection: if let JobPhase::UnderReview(_, reviews) = job.phase() {
+                reviews.rejection.clone()
+            } else {
+                None
+            },
         }
     }
 }
 
-/// Jobs failed for one cause if their kinds and reasons are alike, once each one's own id is left out.
 pub(crate) fn by_cause(jobs: Vec<FailedJob>) -> Vec<Vec<FailedJob>> {
-    let cause = |job: &FailedJob| {
-        (
-            job.failure_kind,
-            job.reason
-                .split(|c: char| !c.is_alphanumeric())
-                .filter(|word| !job.job_id.as_str().split(['-', '.', '_']).any(|own| own == *word))
-                .collect::<String>(),
-        )
-    };
-    let mut groups: Vec<Vec<FailedJob>> = Vec::new();
-    for job in jobs {
-        match groups.iter_mut().find(|group| cause(&group[0]) == cause(&job)) {
-            Some(group) => group.push(job),
-            None => groups.push(vec![job]),
-        }
-    }
-    groups
+    group_by_cause(jobs, |job| FailureCause::new(&job.job_id, job.failure_kind, &job.reason))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, FailureKind, JobReport, JobState, Lap, Usage, status::display_as_json};
+use super::{AttemptId, FailureKind, JobReport, JobState, Lap, Usage, json_name::display_as_json};
 
 /// The record of one attempt: the content of its `attempt.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,13 @@ pub struct Attempt {
     pub attempt_id: AttemptId,
     /// Counts from 1 in each job.
     pub number: u32,
+    /// Which of the job's tries it belongs to, counting from 1.
+    #[serde(rename = "try")]
+    pub try_number: u32,
+    /// What it was started to do.
+    pub role: Role,
+    /// The attempt whose pi session it goes on with.
+    pub continues: Option<AttemptId>,
     /// Why it was started.
     pub cause: Cause,
     /// The folder with its artifacts.
@@ -55,37 +62,15 @@ pub struct Attempt {
     pub report: Option<JobReport>,
 }
 
-impl Attempt {
-    pub(crate) fn new(
-        attempt_id: AttemptId,
-        number: u32,
-        cause: Cause,
-        attempt_dir: PathBuf,
-        started_at: Timestamp,
-    ) -> Self {
-        Self {
-            attempt_id,
-            number,
-            cause,
-            attempt_dir,
-            host: None,
-            started_at,
-            finished_at: None,
-            status: None,
-            failure_kind: FailureKind::None,
-            reason: None,
-            usage: Usage::default(),
-            laps: Vec::new(),
-            stop_reason: None,
-            exit: None,
-            stderr_tail: String::new(),
-            malformed_lines: 0,
-            changed_paths: Vec::new(),
-            checks: Vec::new(),
-            warnings: Vec::new(),
-            report: None,
-        }
-    }
+/// What an attempt is started to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// A job.
+    Work,
+    /// A review of failures. Its prompt is the evidence, and its model has no tools.
+    Manager,
 }
 
 /// Why an attempt was started, which says what budget it spends.

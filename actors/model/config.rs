@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Contract, FailureKind, SandboxConfig, Size, Span, TemporalConfig, Usage, status::display_as_json};
+use super::{Contract, FailureKind, SandboxConfig, Size, Span, TemporalConfig, Usage, json_name::display_as_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -57,12 +57,6 @@ pub(crate) struct Config {
     /// Where a queue's attempts go when they run on other hosts.
     #[serde(default = "TemporalConfig::built_in")]
     pub temporal: TemporalConfig,
-}
-
-/// One table of the defaults, for a batch that was stored before the table existed.
-pub(super) fn built_in<T: de::DeserializeOwned>(table: &str) -> T {
-    let mut defaults: toml::Table = include_str!("../../config/default.toml").parse().expect("it is TOML");
-    defaults.remove(table).and_then(|table| table.try_into().ok()).expect("config/default.toml has the table")
 }
 
 impl Config {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use std::num::NonZeroUsize;
 
-use super::{JobId, JobKind, JobSpec, JobState, status::display_as_json};
+use super::{JobId, JobKind, JobSpec, JobState};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,9 +38,23 @@ pub(crate) enum Move {
     Next,
 }
 
-display_as_json!(Move);
+impl std::fmt::Display for Move {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
 
 impl Move {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Retry => "retry",
+            Self::Recheck => "recheck",
+            Self::Rerun => "rerun",
+            Self::Unpark => "unpark",
+            Self::Next => "next",
+        }
+    }
+
     pub(crate) fn applies_to(self, state: JobState, kind: JobKind) -> bool {
         match self {
             Self::Retry => {

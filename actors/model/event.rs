@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AttemptId, BatchId, JobId, status::display_as_json};
+use super::{AttemptId, BatchId, JobId, json_name::display_as_json};
 
 /// One line of `events.jsonl`. It can be sent to an actix `Recipient<Event>` as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, actix::Message)]

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::status::display_as_json;
+use super::json_name::display_as_json;
 
 /// How one part of a set-up stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -2,14 +2,21 @@
 
 mod attempt;
 mod budget;
+mod built_in;
+mod cause;
 mod config;
 mod contract;
 mod control;
 mod error;
 mod event;
+mod fact;
 mod finding;
 mod ids;
 mod job;
+mod job_phase;
+mod job_record;
+mod job_result;
+mod json_name;
 mod phase;
 mod record;
 mod recovery;
@@ -23,12 +30,13 @@ mod temporal;
 pub(crate) mod text;
 mod trace;
 mod units;
+mod warning;
 mod watch;
 mod watch_record;
 mod watch_spec;
 mod written;
 
-pub use attempt::{Attempt, Cause, Check};
+pub use attempt::{Attempt, Cause, Check, Role};
 pub use budget::BudgetStatus;
 pub use error::{Error, ErrorCode};
 pub use event::{Event, EventType};
@@ -36,7 +44,9 @@ pub use finding::{Finding, Severity, Subject};
 pub use ids::{AttemptId, BatchId, JobId};
 pub use phase::{Lap, Phase};
 pub use recovery::{Decision, Proposal, RepairLine};
-pub use report::{Deliverable, DeliverableKind, Evidence, EvidenceKind, InternalRetry, JobReport, ReportStatus};
+pub use report::{
+    Deliverable, DeliverableKind, Evidence, EvidenceKind, InternalRetry, JobReport, ReportData, ReportStatus,
+};
 pub use status::{
     BatchState, BatchStatus, Concurrency, FailureKind, JobState, JobStatus, PauseReason, RecoverySpend, ThrottleStatus,
     Usage, WaitingFor,
@@ -49,17 +59,22 @@ pub use watch::{
 pub use watch_spec::WatchKind;
 
 pub(crate) use attempt::{Question, Verdict};
+pub(crate) use cause::{FailureCause, group_by_cause};
 pub(crate) use config::*;
 pub(crate) use contract::{Contract, PathKind, RequiredPath};
 pub(crate) use control::{Control, Move};
 pub(crate) use error::{IoContext, Result};
+pub(crate) use fact::{Fact, Halt};
 pub(crate) use job::{AfterMode, JobKind, JobSpec};
-pub(crate) use record::{BatchRecord, BatchSetup, JobRecord, Landing, Next, PinnedModel, QueueSetup};
-pub(crate) use recovery::Incident;
+pub(crate) use job_phase::{Failure, JobPhase, Landing, Reviews, Transition, TryPhase, Work};
+pub(crate) use job_record::{JobRecord, Next, Try};
+pub(crate) use job_result::JobResult;
+pub(crate) use record::{BatchRecord, BatchSetup, Incident, PinnedModel, QueueSetup};
 pub(crate) use sandbox::SandboxConfig;
 pub(crate) use temporal::TemporalConfig;
 pub(crate) use trace::{Act, Trace};
 pub(crate) use units::{Moment, Now, Size, Span};
+pub(crate) use warning::{Warning, WarningKind};
 pub(crate) use watch_record::{Cursor, Scope, Stamp, Target, WatchRecord};
 pub(crate) use watch_spec::{ReadyWhen, SemanticMode, WatchSpec, When};
 pub(crate) use written::written_as;

@@ -1,14 +1,11 @@
-//! What the store keeps of batches and jobs: their status, and the counters behind it.
+//! What the store keeps of a batch: how it was set up, its status, and the counters behind that.
 
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Config, FailureKind, Incident, JobId, JobSpec,
-    JobState, JobStatus, Thinking, Usage,
-};
+use super::{BatchId, BatchState, BatchStatus, Concurrency, Config, JobId, Reviews, Thinking};
 
 /// What a batch was started with. It changes only when `resume` is given options.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,124 +122,18 @@ impl BatchRecord {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct JobRecord {
-    pub status: JobStatus,
-    /// Why its next attempt starts, or why the present one did.
-    pub next: Next,
-    /// Whether an attempt was started and has not been seen to end.
-    pub attempting: bool,
-    /// That attempt's `PI_JOB_SLOT`.
-    #[serde(default)]
-    pub slot: u32,
-    pub turns: u32,
-    pub retries: u32,
-    pub fixes: u32,
-    /// Whether it was told to use its own judgement, which happens once.
-    pub told_to_proceed: bool,
-    /// Whether the user cancelled it while it ran.
-    pub cancelled: bool,
-    /// Whether it goes before other jobs that are ready.
-    pub first: bool,
-    /// What failed last, with the output of its checks, for a worker that is to try again.
-    pub evidence: String,
-    pub queue: QueueState,
-    /// Its latest failure, if the manager has had or will have a say in it.
-    pub incident: Option<Incident>,
-    /// The further tries that the manager has spent on it.
-    pub recoveries: u32,
-    /// The repairs that run before it does again.
-    pub awaits: Vec<JobId>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct QueueState {
-    pub worktree: Option<u32>,
-    /// Whether its last attempt ended with all its work on its branch.
-    #[serde(default)]
-    pub is_saved: bool,
-    pub landing: Option<Landing>,
-    pub conflicts: u32,
-    /// What failed when its last attempt was joined with the branch.
-    pub failed_checks: Vec<Check>,
-    /// Whether it has been parked for reporting `blocked`, which happens once.
-    pub was_parked: bool,
-    /// Its work has landed before, or a repair may have done it.
-    pub may_pass_unchanged: bool,
-}
-
-/// Work that has passed its contract, and waits for the branch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Landing {
-    pub commit: String,
-    /// The commits that we have set out to put on the branch for it. If the branch has one, it has landed.
-    pub intents: Vec<String>,
-}
-
-impl JobRecord {
-    pub(crate) fn new(job: &JobSpec, model: String) -> Self {
-        let status = JobStatus {
-            id: job.id.clone(),
-            name: job.name.clone(),
-            cwd: job.cwd.clone(),
-            host: None,
-            model,
-            branch: None,
-            commit: None,
-            status: JobState::Queued,
-            failure_kind: FailureKind::None,
-            reason: None,
-            retryable: false,
-            summary: None,
-            data: None,
-            warnings: Vec::new(),
-            attempts: 0,
-            waiting_for: None,
-            question: None,
-            choices: Vec::new(),
-            usage: Usage::default(),
-            activity: None,
-            slow: false,
-            started_at: None,
-            finished_at: None,
-        };
-        let next = Next::new(Cause::First, "");
-        Self {
-            status,
-            next,
-            attempting: false,
-            slot: 0,
-            turns: 0,
-            retries: 0,
-            fixes: 0,
-            told_to_proceed: false,
-            cancelled: false,
-            first: job.repairs.is_some(),
-            evidence: String::new(),
-            queue: QueueState::default(),
-            incident: None,
-            recoveries: 0,
-            awaits: Vec::new(),
-        }
+impl BatchSetup {
+    /// Only a queue's jobs can leave this machine, since only their files are all in git.
+    pub(crate) fn runs_on_hosts(&self) -> bool {
+        self.queue.is_some() && self.settings.temporal.address.is_some()
     }
 }
 
-/// Why an attempt starts, and what its model is told about that.
+/// A fault of the batch itself that the manager has, or has had, a say in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Next {
-    pub cause: Cause,
-    /// What went wrong, or the answer. An answer with no text means that no one will answer.
-    pub note: String,
-    /// Whether an attempt with this cause and note was cut short.
-    pub resumed: bool,
-    /// Whether the user asked for it, so that in a queue it starts from the newest tip.
-    pub afresh: bool,
-}
-
-impl Next {
-    pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
-        Self { cause, note: note.into(), resumed: false, afresh: false }
-    }
+pub(crate) struct Incident {
+    /// What failed, and how. The same fingerprint is never raised twice.
+    pub fingerprint: String,
+    /// None, once it is closed.
+    pub reviews: Option<Reviews>,
 }

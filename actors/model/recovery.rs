@@ -4,26 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::JobId;
 
-/// A failure that the manager has a say in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Incident {
-    /// What failed, and how. The same fingerprint is never raised twice.
-    pub fingerprint: String,
-    /// Counted before each is sent.
-    pub reviews: u32,
-    /// Why the last review's proposal was rejected.
-    pub rejection: Option<String>,
-    pub open: bool,
-}
-
-impl Incident {
-    pub(crate) const MOST_REVIEWS: u32 = 2;
-
-    pub(crate) fn new(fingerprint: String) -> Self {
-        Self { fingerprint, reviews: 0, rejection: None, open: true }
-    }
-}
-
 /// All that a manager can ask for. The gate decides whether it happens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", rename_all_fields = "camelCase", deny_unknown_fields)]

@@ -20,7 +20,7 @@ pub(crate) struct SandboxConfig {
 impl SandboxConfig {
     /// For a batch that was stored without the table.
     pub(crate) fn built_in() -> Self {
-        super::config::built_in("sandbox")
+        super::built_in::built_in("sandbox")
     }
 
     /// A host's own, with all that a batch forbids beyond the defaults.

@@ -7,19 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, Decision, JobId};
-
-/// Displays an enum as the word that stands for it in JSON.
-macro_rules! display_as_json {
-    ($($name:ty),+) => {$(
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(serde_json::json!(self).as_str().unwrap_or_default())
-            }
-        }
-    )+};
-}
-pub(super) use display_as_json;
+use super::{BatchId, Decision, JobId, ReportData, json_name::display_as_json};
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
 
@@ -257,7 +245,7 @@ pub struct JobStatus {
     /// Its report's summary, or else its last words.
     pub summary: Option<String>,
     /// Its report's `data`.
-    pub data: Option<Value>,
+    pub data: Option<ReportData>,
     /// What looked wrong without failing it.
     pub warnings: Vec<String>,
     /// How many attempts were started, whatever their cause.

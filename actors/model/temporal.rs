@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BatchSetup, Span};
+use super::Span;
 
 // A batch stores it, so it says where the API key is and never holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +45,7 @@ impl TemporalConfig {
 
     /// For a batch that was stored without the table.
     pub(crate) fn built_in() -> Self {
-        super::config::built_in("temporal")
+        super::built_in::built_in("temporal")
     }
 
     /// Each key with whether it obeys its rule, and the rule. Each holds for a layer alone.
@@ -83,12 +83,5 @@ impl TemporalConfig {
             ("temporal.hostTimeout", self.host_timeout.0 >= Self::SHORTEST_HOST_TIMEOUT, "must be 3s or longer"),
             ("temporal.checkpoint", !self.checkpoint.0.is_zero(), "must be longer than 0s"),
         ]
-    }
-}
-
-impl BatchSetup {
-    /// Only a queue's jobs can leave this machine, since only their files are all in git.
-    pub(crate) fn runs_on_hosts(&self) -> bool {
-        self.queue.is_some() && self.settings.temporal.address.is_some()
     }
 }

@@ -2,7 +2,14 @@
 
 use serde_json::json;
 
-use super::{Plan, Settings, for_job, jobs::Expansion, layered, layers, locate::KeyPath, source::Fault};
+use super::{
+    jobs::Expansion,
+    layers::{self, for_job, layered},
+    locate::KeyPath,
+    parsed::Plan,
+    settings::Settings,
+    source::Fault,
+};
 use crate::{
     adapters::store::Store,
     model::{BatchId, Control, ErrorCode, JobSpec, Result},

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::{locate::KeyPath, source::Fault};
 use crate::{
-    acceptance::{compile_regex, compile_schema},
+    acceptance::{DEEPEST_JSON, compile_regex, compile_schema, json_depth},
     model::{Contract, PathKind},
 };
 
@@ -42,8 +44,18 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     if contract.read_only == Some(true) && contract.require_changes == Some(true) {
         return fault("readOnly", "it cannot hold together with requireChanges; drop one of them");
     }
-    match contract.report_schema.as_ref().map(compile_schema) {
+    match contract.report_schema.as_ref().map(|schema| check_depth(schema).and_then(|()| compile_schema(schema))) {
         Some(Err(cause)) => fault("reportSchema", &cause),
+        _ => Ok(()),
+    }
+}
+
+/// For the values of a plan that may have any shape, and are stored with it.
+pub(super) fn check_depth(value: &Value) -> Result<(), String> {
+    match json_depth(&value.to_string()) {
+        depth if depth > DEEPEST_JSON => {
+            Err(format!("it is nested {depth} levels deep, past the limit of {DEEPEST_JSON}; flatten it"))
+        }
         _ => Ok(()),
     }
 }

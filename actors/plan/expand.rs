@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Plan, Secrets, Settings, jobs::Expansion, layers, queue};
+use super::{jobs::Expansion, layers, overrides::Overrides, parsed::Plan, queue, secrets::Secrets, settings::Settings};
 use crate::model::{BatchId, BatchSetup, Error, FailureKind, JobId, JobSpec, Result, SCHEMA_VERSION};
 
 /// A plan with its templates filled in and its settings applied. Serialise it to see the jobs, as `--dry-run` does.
@@ -46,6 +46,7 @@ impl ExpandedPlan {
 
 impl Plan {
     /// Checks the plan and fills in its templates. It starts nothing and writes nothing.
+    #[doc(hidden)]
     pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
         let mut tables = self.file.tables();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
@@ -72,7 +73,7 @@ impl Plan {
         warnings.extend(super::link::unawaited(&watches, &jobs));
         for watch in &watches {
             let id = watch.id.as_deref().unwrap_or_default();
-            warnings.extend(super::watch_warnings(watch).iter().map(|warning| format!("watch {id}: {warning}")));
+            warnings.extend(super::watch::watch_warnings(watch).iter().map(|warning| format!("watch {id}: {warning}")));
         }
         if let Some(queue) = &mut queue {
             warnings.extend(queue::find_copies(queue, &config));
@@ -112,6 +113,14 @@ impl Plan {
             jobs,
             secrets,
         })
+    }
+}
+
+impl Secrets {
+    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
+    pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
+        let from_file = || Some(Plan::from_file(setup.plan_file.as_ref()?).ok()?.expand(settings).ok()?.secrets);
+        from_file().unwrap_or_default().with_settings(settings, overrides)
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{
 };
 use serde_json::Value;
 
+use super::job_limit;
 use crate::model::{self, AfterMode, BatchId, Contract, JobId, JobKind, written_as};
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -23,12 +24,12 @@ pub(super) struct PlanFile {
     /// The most jobs at once. Left out, every job runs at once.
     pub concurrency: Option<NonZeroUsize>,
     /// Jobs that are written out.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,
     /// A job for each row: a list of rows, or the path of a JSON file with one.
     pub matrix: Option<Matrix>,
     /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "job_limit::list")]
     pub each: Vec<String>,
     /// Each row's prompt, with `{{key}}` placeholders.
     pub prompt_template: Option<String>,
@@ -46,7 +47,7 @@ pub(super) struct PlanFile {
     #[schemars(with = "Option<String>")]
     pub parent_batch_id: Option<BatchId>,
     /// The jobs of that batch that this one runs again.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "job_limit::list")]
     #[schemars(with = "Vec<String>")]
     pub rerun_of_job_ids: Vec<JobId>,
     /// Watches that `after` can name as `watch:ID`.
@@ -204,7 +205,7 @@ impl<'de> Deserialize<'de> for Matrix {
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, rows: A) -> Result<Matrix, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(rows)).map(Matrix::Rows)
+                job_limit::list(de::value::SeqAccessDeserializer::new(rows)).map(Matrix::Rows)
             }
         }
 

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use super::id_index::{IdIndex, names};
 use crate::model::JobId;
 
 /// How an entry of `after` names a watch.
@@ -35,26 +36,11 @@ pub(crate) struct Node<'a> {
     pub is_repair: bool,
 }
 
-/// Whether an entry of `after` names the id. Only `*` is special.
-pub(super) fn names(entry: &str, id: &str) -> bool {
-    let Some((first, rest)) = entry.split_once('*') else { return entry == id };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = id.strip_prefix(first).and_then(|id| id.strip_suffix(last));
-    between
-        .and_then(|between| middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)))
-        .is_some()
-}
-
 impl Graph {
     /// An entry that names no job here makes an empty group.
     pub(crate) fn new(jobs: &[Node<'_>]) -> Self {
-        let mut sorted: Vec<_> = jobs
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| !node.is_repair)
-            .map(|(job, node)| (node.id.as_str(), job))
-            .collect();
-        sorted.sort_unstable();
+        let prerequisites = jobs.iter().enumerate().filter(|(_, node)| !node.is_repair);
+        let mut index = IdIndex::new(prerequisites.map(|(job, node)| (node.id.as_str(), job)));
         let mut graph =
             Self { groups: Vec::new(), needs: vec![Vec::new(); jobs.len()], feeds: vec![Vec::new(); jobs.len()] };
         let mut known: HashMap<&str, usize> = HashMap::new();
@@ -64,16 +50,8 @@ impl Graph {
                 // A pattern never names the job itself, so a job that fits its own pattern needs its own group.
                 let own = entry.contains('*') && names(entry, id.as_str());
                 let group = known.get(entry.as_str()).copied().filter(|_| !own).unwrap_or_else(|| {
-                    let prefix = entry.split('*').next().unwrap_or_default();
-                    let near = sorted[sorted.partition_point(|(id, _)| *id < prefix)..]
-                        .iter()
-                        .take_while(|(id, _)| id.starts_with(prefix));
-                    let near = near.take(if entry.contains('*') { usize::MAX } else { 1 });
-                    let mut members: Vec<_> = near
-                        .filter(|(id, other)| names(entry, id) && !(own && *other == job))
-                        .map(|(_, job)| *job)
-                        .collect();
-                    members.sort_unstable();
+                    let mut members = index.named_by(entry);
+                    members.retain(|member| !(own && *member == job));
                     members.iter().for_each(|member| graph.feeds[*member].push(graph.groups.len()));
                     let watch = entry.strip_prefix(WATCH).map(str::to_owned);
                     graph.groups.push(Group { members, waiters: Vec::new(), watch });

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    cell::Cell,
     collections::{BTreeSet, HashMap, HashSet},
     path::PathBuf,
 };
@@ -9,20 +10,25 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Plan, Settings, contract, each,
+    contract, each,
     file::{JobEntry, Matrix, Row, Var, table},
+    job_limit::{JobList, MOST_JOBS, TOO_MANY_JOBS},
     layers,
     locate::KeyPath,
+    parsed::Plan,
     queue,
+    settings::Settings,
     source::{Fault, Format, Source},
-    template::{self, LONGEST_TEXT, Scope, Use},
+    template::{self, LONGEST_TEXT, RowValues, TextKind},
 };
-use crate::model::{
-    AfterMode, Config, Contract, ErrorCode, JobId, JobKind, JobSpec, QueueSetup, Result, Size, template::Piece,
-    text::head,
+use crate::{
+    acceptance::json_length,
+    model::{
+        AfterMode, Config, Contract, ErrorCode, JobId, JobKind, JobSpec, QueueSetup, Result, Size, template::Piece,
+        text::head,
+    },
 };
 
-const MOST_JOBS: usize = 100_000;
 const MOST_TEXT: Size = Size(512 << 20);
 
 pub(super) struct Expansion<'a> {
@@ -82,21 +88,30 @@ impl<'a> Expansion<'a> {
             Some(Matrix::Rows(rows)) => rows.into(),
             Some(Matrix::File(path)) => {
                 let read = Source::read(&self.settings.path(path), Format::Json, ErrorCode::Plan);
-                rows_file.insert(read.map_err(|error| refusal("matrix", error.message))?).parse::<Vec<Row>>()?.into()
+                rows_file
+                    .insert(read.map_err(|error| refusal("matrix", error.message))?)
+                    .parse::<JobList<Row>>()?
+                    .0
+                    .into()
             }
             None => Cow::default(),
         };
         let (written, mut seen) = (rows.len(), HashSet::new());
+        let others = self.ids.len() + file.jobs.len();
+        let check_count = |rows: usize| {
+            if others + rows > MOST_JOBS {
+                Err(source.error(&Fault(KeyPath::default(), TOO_MANY_JOBS.into())))
+            } else {
+                Ok(())
+            }
+        };
+        check_count(written)?;
         for (index, glob) in file.each.iter().enumerate() {
             let paths = each::matches(glob, &self.settings.project, &self.settings.state_dir().0, MOST_JOBS + 1);
             let paths = paths.map_err(|cause| source.error(&Fault(KeyPath::of("each").index(index), cause)))?;
             rows.to_mut()
                 .extend(paths.into_iter().filter(|path| seen.insert(path.clone())).map(|path| each::row(&path)));
-        }
-        if self.ids.len() + rows.len() + file.jobs.len() > MOST_JOBS {
-            return Err(
-                source.error(&Fault(KeyPath::default(), "it has more than the limit of 100,000 jobs; split it".into()))
-            );
+            check_count(rows.len())?;
         }
         let templates = [&file.prompt_template, &file.name_template, &file.cwd_template];
         let has_templates = templates.iter().any(|template| template.is_some())
@@ -121,6 +136,14 @@ impl<'a> Expansion<'a> {
         if lengths.sum::<u64>() > MOST_TEXT.0 {
             return Err(refusal("promptTemplate", format!("the prompts expand past the limit of {MOST_TEXT} in all")));
         }
+        let copied =
+            json_length(&(&file.acceptance_template, &file.metadata_template, &self.config.acceptance_defaults));
+        if copied * rows.len() as u64 > MOST_TEXT.0 {
+            return Err(source.error(&too_much_text()));
+        }
+        if let Some(template) = &file.metadata_template {
+            contract::check_depth(template).map_err(|cause| refusal("metadataTemplate", cause))?;
+        }
         self.warn_of_lost_zeros(&rows, rows_file.as_ref().unwrap_or(source));
         for (index, row) in rows.iter().enumerate() {
             self.add_row(row, &prompt).map_err(|(in_row, fault)| match &rows_file {
@@ -133,11 +156,11 @@ impl<'a> Expansion<'a> {
         Ok(())
     }
 
-    fn scope<'s>(&self, id: &'s str, row: &'s Row) -> Scope<'s>
+    fn scope<'s>(&self, id: &'s str, row: &'s Row) -> RowValues<'s>
     where
         'a: 's,
     {
-        Scope { id, row, batch_name: self.batch_name, name: None, cwd: None }
+        RowValues { id, row, batch_name: self.batch_name, name: None, cwd: None, filled: Cell::new(0) }
     }
 
     /// A fault is in the row, or else in a template.
@@ -149,23 +172,23 @@ impl<'a> Expansion<'a> {
         let name = match &row.name {
             Some(name) => name.0.clone(),
             None => scope
-                .fill(file.name_template.as_deref().unwrap_or("{{batchName}} {{id}}"), Use::Text)
+                .fill(file.name_template.as_deref().unwrap_or("{{batchName}} {{id}}"), TextKind::Text)
                 .map_err(in_template("nameTemplate"))?,
         };
-        let scope = Scope { name: Some(&name), ..scope };
+        let scope = RowValues { name: Some(&name), ..scope };
         let written = match &row.cwd {
             Some(cwd) => cwd.clone(),
             None => scope
-                .fill(file.cwd_template.as_deref().unwrap_or("."), Use::Text)
+                .fill(file.cwd_template.as_deref().unwrap_or("."), TextKind::Text)
                 .map_err(in_template("cwdTemplate"))?,
         };
         let cwd = self.folder(&written).map_err(|cause| match row.cwd {
             Some(_) => (true, Fault(KeyPath::of("cwd"), cause)),
             None => in_template("cwdTemplate")(cause),
         })?;
-        let scope = Scope { cwd: Some(&written), ..scope };
+        let scope = RowValues { cwd: Some(&written), ..scope };
         let prompt = scope
-            .join(prompt, Use::Text)
+            .join(prompt, TextKind::Text)
             .and_then(|prompt| check_prompt(&prompt).map(|()| prompt))
             .map_err(in_template("promptTemplate"))?;
         let metadata = file
@@ -205,6 +228,7 @@ impl<'a> Expansion<'a> {
         let at = |key| move |cause| Fault(KeyPath::of(key), cause);
         let id = self.id(entry.id.as_ref().map(|id| id.0.as_str()))?;
         check_prompt(&entry.prompt).map_err(at("prompt"))?;
+        entry.metadata.iter().try_for_each(contract::check_depth).map_err(at("metadata"))?;
         let tables = table([("worker", &entry.worker), ("limits", &entry.limits)]);
         if tables != self.checked.1 {
             layers::check(&tables)?;
@@ -230,26 +254,10 @@ impl<'a> Expansion<'a> {
     }
 
     fn push(&mut self, mut job: JobSpec) -> Result<(), Fault> {
-        struct Count<'a>(&'a mut u64);
-
-        impl std::io::Write for Count<'_> {
-            fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-                *self.0 += bytes.len() as u64;
-                Ok(bytes.len())
-            }
-
-            fn flush(&mut self) -> std::io::Result<()> {
-                Ok(())
-            }
-        }
-
         // Prompts have been measured. This bounds the rest, which templates and defaults can multiply too.
-        let _ = serde_json::to_writer(Count(&mut self.bytes), &(&job.name, &job.acceptance, &job.metadata));
+        self.bytes += json_length(&(&job.name, &job.acceptance, &job.metadata));
         if self.bytes > MOST_TEXT.0 {
-            return Err(Fault(
-                KeyPath::default(),
-                format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"),
-            ));
+            return Err(too_much_text());
         }
         if let Some(queue) = self.queue {
             queue::admit_job(&mut job, queue, self.config)?;
@@ -314,6 +322,10 @@ impl<'a> Expansion<'a> {
             ));
         }
     }
+}
+
+fn too_much_text() -> Fault {
+    Fault(KeyPath::default(), format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"))
 }
 
 fn check_prompt(prompt: &str) -> Result<(), String> {

@@ -20,7 +20,7 @@ pub(crate) fn merge(base: &mut Value, over: &Value) {
     }
 }
 
-/// `config` would turn 2.6 into 3 without a word, and knows no lines. So each layer comes here first, alone.
+/// Checks one layer alone, while a fault can still be traced to its file and line.
 pub(super) fn check(layer: &Value) -> Result<(), Fault> {
     let mut all = DEFAULTS.clone();
     merge(&mut all, layer);
@@ -29,11 +29,9 @@ pub(super) fn check(layer: &Value) -> Result<(), Fault> {
 
 /// The defaults with the layers on top, later over earlier.
 pub(crate) fn layered<'a>(layers: impl IntoIterator<Item = &'a Value>) -> Result<Config> {
-    let refusal = |cause: String| ErrorCode::Settings.because(format!("the settings are wrong: {cause}"));
-    let source = |layer: &Value| config::File::from_str(&layer.to_string(), config::FileFormat::Json);
-    let sources: Vec<_> = std::iter::once(source(&DEFAULTS)).chain(layers.into_iter().map(source)).collect();
-    let all = config::Config::builder().add_source(sources).build().and_then(config::Config::try_deserialize);
-    typed(all.map_err(|cause| refusal(cause.to_string()))?).map_err(|fault| refusal(fault.to_string()))
+    let mut all = DEFAULTS.clone();
+    layers.into_iter().for_each(|layer| merge(&mut all, layer));
+    typed(all).map_err(|fault| ErrorCode::Settings.because(format!("the settings are wrong: {fault}")))
 }
 
 /// A batch's settings with a job's own tables on top, and the flags on top of those.
@@ -112,4 +110,19 @@ fn typed(all: Value) -> Result<Config, Fault> {
     contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;
     super::watch::check_all(&config.serve.watches, "serve.watches")?;
     Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_merge_and_a_list_replaces_the_one_before() {
+        let first = json!({"worker": {"command": ["a", "b"], "env": {"Mixed.Case": "1"}}, "budget": {"cost": 2.5}});
+        let second = json!({"worker": {"command": ["c"], "env": {"OTHER": "2"}}, "budget": {"cost": null}});
+        let config = layered([&first, &second]).unwrap();
+        assert_eq!(json!(config.worker.command), json!(["c"]));
+        assert_eq!(json!(config.worker.env), json!({"Mixed.Case": "1", "OTHER": "2"}));
+        assert_eq!(config.budget.cost, None);
+    }
 }

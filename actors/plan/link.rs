@@ -1,11 +1,13 @@
 //! Checks each job's `after` against the plan, and against the batches that it reruns.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
-    Graph, Node, Plan, Settings,
-    graph::{WATCH, names},
+    graph::{Graph, Node, WATCH},
+    id_index::IdIndex,
     locate::KeyPath,
+    parsed::Plan,
+    settings::Settings,
     source::Fault,
 };
 use crate::{
@@ -43,23 +45,22 @@ impl Plan {
             let place = cycle.iter().find(|job| **job < jobs.len()).map(|job| after_of(*job));
             return Err(self.source.error(&Fault(place.unwrap_or_default(), cause)));
         }
-        let earlier = self.earlier_jobs(jobs, settings)?;
+        let earlier: Vec<_> = self.earlier_jobs(jobs, settings)?.into_iter().collect();
+        let mut earlier_ids = IdIndex::new(earlier.iter().map(|(id, _)| id.as_str()).zip(0..));
+        let watch_ids: BTreeSet<_> = watches.iter().filter_map(|watch| watch.id.as_deref()).collect();
         for job in rows..jobs.len() {
             let mut found = Vec::new();
             for (index, entry) in jobs[job].after.iter().enumerate() {
                 let refusal = |cause| Err(self.source.error(&Fault(after_of(job).index(index), cause)));
                 if let Some(watch) = entry.strip_prefix(WATCH) {
-                    let mut ids = watches.iter().filter_map(|watch| watch.id.as_deref());
-                    let nearest = did_you_mean(watch, ids.clone());
-                    if ids.any(|id| id == watch) {
+                    if watch_ids.contains(watch) {
                         continue;
                     }
+                    let nearest = did_you_mean(watch, watch_ids.iter().copied());
                     return refusal(format!("`{}` is none of the plan's `watches`{nearest}", head(watch, 100)));
                 }
-                let prefix = entry.split('*').next().unwrap_or_default();
-                let near = earlier.range(JobId::from(prefix)..).take_while(|(id, _)| id.as_str().starts_with(prefix));
                 let before = found.len();
-                for (id, (batch, state)) in near.filter(|(id, _)| names(entry, id.as_str())) {
+                for (id, (batch, state)) in earlier_ids.named_by(entry).into_iter().map(|place| &earlier[place]) {
                     if *state != JobState::Success && jobs[job].after_mode == AfterMode::Succeeded {
                         return refusal(format!(
                             "`{}` follows `{id}`, which is {state} in batch {batch}; run that one again too",
@@ -87,7 +88,7 @@ impl Plan {
         let mut parent = self.file.parent_batch_id.clone().filter(|_| jobs.iter().any(|job| !job.after.is_empty()));
         // A parent that was cleaned away has nothing to hand on.
         while let Some((batch, jobs)) = parent.and_then(|id| store.batch_and_jobs(&id).ok()) {
-            for job in jobs.into_iter().map(|job| job.status).filter(|job| !own.contains(&job.id)) {
+            for job in jobs.iter().map(|job| job.status()).filter(|job| !own.contains(&job.id)) {
                 earlier.entry(job.id).or_insert_with(|| (batch.status.batch_id.clone(), job.status));
             }
             parent = batch.status.parent_batch_id;

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Settings, locate::KeyPath, source::Fault};
+use super::{locate::KeyPath, settings::Settings, source::Fault};
 use crate::{
     acceptance::PathPattern,
     adapters::{

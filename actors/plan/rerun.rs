@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Overrides, Plan, merge};
+use super::{layers::merge, overrides::Overrides, parsed::Plan};
 use crate::{
     adapters::store::Store,
     model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result},
@@ -39,7 +39,7 @@ impl Rerun {
     /// The plan keeps each job's `after`. With `parentBatchId`, what those name in the old batch becomes an input.
     pub(crate) fn plan(&self, store: &Store, batch: &BatchId) -> Result<Plan> {
         let ((record, jobs), setup) = (store.batch_and_jobs(batch)?, store.setup(batch)?);
-        let taken: Vec<_> = jobs.iter().map(|job| &job.status).filter(|job| self.takes(job)).collect();
+        let taken: Vec<_> = jobs.iter().map(|job| job.status()).filter(|job| self.takes(job)).collect();
         if let Some(busy) = taken.iter().find(|job| !job.status.has_ended() && store.is_owned(batch)) {
             return Err(ErrorCode::Usage
                 .because(format!("job {} is still {}; wait for it, or cancel it first", busy.id, busy.status)));

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{Plan, Settings, Watch, file::PlanFile, layers::DEFAULTS};
+use super::{file::PlanFile, layers::DEFAULTS, parsed::Plan, settings::Settings, watch::Watch};
 use crate::model::{Config, WatchSpec};
 
 impl Plan {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use super::{Overrides, Plan, Settings};
+use super::{overrides::Overrides, settings::Settings};
 use crate::model::{BatchSetup, ErrorCode, JobId, JobSpec, Result, Variables};
 
 type Values = BTreeMap<String, String>;
@@ -47,17 +47,15 @@ impl Secrets {
         }
     }
 
-    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
-    pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
-        let from_file = || Some(Plan::from_file(setup.plan_file.as_ref()?).ok()?.expand(settings).ok()?.secrets);
-        let mut secrets = from_file().unwrap_or_default();
+    /// Adds the values that the settings and the flags give.
+    pub(super) fn with_settings(mut self, settings: &Settings, overrides: &Overrides) -> Self {
         for (name, value) in &settings.config.worker.env {
             if let Some(value) = value {
-                secrets.batch.entry(name.clone()).or_insert_with(|| value.clone());
+                self.batch.entry(name.clone()).or_insert_with(|| value.clone());
             }
         }
-        secrets.flags = take(overrides.table.clone().get_mut("worker"));
-        secrets
+        self.flags = take(overrides.table.clone().get_mut("worker"));
+        self
     }
 
     /// Fills in what this one lacks.

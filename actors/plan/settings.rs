@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Overrides,
     layers::{check, layered},
+    overrides::Overrides,
     source::{Format, Source},
 };
 use crate::{
@@ -185,7 +185,7 @@ impl Settings {
     }
 
     fn with_source(self, source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Self> {
-        let mut layer = select(source.parse::<super::strict::Strict>()?.0);
+        let mut layer = select(source.parse::<super::strict::StrictValue>()?.0);
         layer.as_object_mut().and_then(|table| table.remove("$schema"));
         check(&layer).map_err(|fault| source.error(&fault))?;
         self.with_layer(layer)

@@ -10,7 +10,7 @@ const KEYWORDS: [&str; 13] =
     ["if", "then", "else", "elif", "fi", "do", "done", "case", "esac", "while", "until", "for", "in"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Inside {
+enum Enclosure {
     Single,
     Double,
     Parentheses,
@@ -28,10 +28,10 @@ pub(super) struct Command {
     assignments: String,
     values: usize,
     body: String,
-    inside: Vec<Inside>,
+    inside: Vec<Enclosure>,
     escaped: bool,
     /// A here-document that starts with the next line.
-    announced: Option<Inside>,
+    announced: Option<Enclosure>,
 }
 
 impl Command {
@@ -62,17 +62,17 @@ impl Command {
         self.values += 1;
         let name = format!("_value{}", self.values);
         let _ = write!(self.assignments, "{name}='{}'; ", value.replace('\'', r"'\''"));
-        if self.body.ends_with('$') && self.inside.last() != Some(&Inside::Single) {
+        if self.body.ends_with('$') && self.inside.last() != Some(&Enclosure::Single) {
             self.body.insert(self.body.len() - 1, '\\');
         }
         let _ = match self.inside.last() {
-            Some(Inside::Single) => write!(self.body, "'\"${{{name}}}\"'"),
-            Some(Inside::Document { quoted: true, .. }) => {
+            Some(Enclosure::Single) => write!(self.body, "'\"${{{name}}}\"'"),
+            Some(Enclosure::Document { quoted: true, .. }) => {
                 return Err(
                     "a placeholder in a quoted here-document cannot take this value; write <<EOF without quotes".into(),
                 );
             }
-            Some(Inside::Double | Inside::Document { .. }) => write!(self.body, "${{{name}}}"),
+            Some(Enclosure::Double | Enclosure::Document { .. }) => write!(self.body, "${{{name}}}"),
             _ => write!(self.body, "\"${{{name}}}\""),
         };
         Ok(())
@@ -88,31 +88,31 @@ impl Command {
         }
         let (top, previous) = (self.inside.last().cloned(), self.body.chars().next_back());
         match (top, c) {
-            (Some(Inside::Document { word, .. }), '\n')
+            (Some(Enclosure::Document { word, .. }), '\n')
                 if self.body.rsplit('\n').next().is_some_and(|line| line.trim() == word) =>
             {
                 self.inside.pop();
             }
-            (Some(Inside::Single), '\'')
-            | (Some(Inside::Double), '"')
-            | (Some(Inside::Backticks), '`')
-            | (Some(Inside::Parentheses), ')') => {
+            (Some(Enclosure::Single), '\'')
+            | (Some(Enclosure::Double), '"')
+            | (Some(Enclosure::Backticks), '`')
+            | (Some(Enclosure::Parentheses), ')') => {
                 self.inside.pop();
             }
-            (Some(Inside::Comment), '\n') => {
+            (Some(Enclosure::Comment), '\n') => {
                 self.inside.pop();
                 self.inside.extend(self.announced.take());
             }
-            (Some(Inside::Single | Inside::Comment | Inside::Document { quoted: true, .. }), _) => {}
+            (Some(Enclosure::Single | Enclosure::Comment | Enclosure::Document { quoted: true, .. }), _) => {}
             (_, '\\') => self.escaped = true,
-            (_, '`') => self.inside.push(Inside::Backticks),
-            (_, '(') if previous == Some('$') => self.inside.push(Inside::Parentheses),
-            (Some(Inside::Double | Inside::Document { .. }), _) => {}
-            (_, '(') => self.inside.push(Inside::Parentheses),
-            (_, '\'') => self.inside.push(Inside::Single),
-            (_, '"') => self.inside.push(Inside::Double),
+            (_, '`') => self.inside.push(Enclosure::Backticks),
+            (_, '(') if previous == Some('$') => self.inside.push(Enclosure::Parentheses),
+            (Some(Enclosure::Double | Enclosure::Document { .. }), _) => {}
+            (_, '(') => self.inside.push(Enclosure::Parentheses),
+            (_, '\'') => self.inside.push(Enclosure::Single),
+            (_, '"') => self.inside.push(Enclosure::Double),
             (_, '#') if previous.is_none_or(|c| c.is_whitespace() || ";&|(".contains(c)) => {
-                self.inside.push(Inside::Comment)
+                self.inside.push(Enclosure::Comment)
             }
             (_, '<') if previous == Some('<') => {
                 let word = rest
@@ -123,7 +123,7 @@ impl Command {
                 let bare = word.replace(['\'', '"', '\\'], "");
                 self.announced = bare
                     .starts_with(char::is_alphabetic)
-                    .then(|| Inside::Document { quoted: bare != word, word: bare });
+                    .then(|| Enclosure::Document { quoted: bare != word, word: bare });
             }
             (_, '\n') => self.inside.extend(self.announced.take()),
             _ => {}

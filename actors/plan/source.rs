@@ -6,7 +6,10 @@ use regex::Regex;
 use serde::de::{DeserializeOwned, DeserializeSeed};
 use serde_path_to_error::Track;
 
-use super::locate::{KeyPath, Locator};
+use super::{
+    job_limit::{TOO_MANY_JOBS, toml_has_too_many},
+    locate::{KeyPath, Locator},
+};
 use crate::{
     adapters::files,
     model::{
@@ -115,6 +118,9 @@ impl Source {
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        if self.code == ErrorCode::Plan && self.format == Format::Toml && toml_has_too_many(&self.text) {
+            return Err(self.error_on(None, &Fault(KeyPath::default(), TOO_MANY_JOBS.into())));
+        }
         let mut track = Track::new();
         self.drive(PhantomData, &mut track)
             .map_err(|(line, message)| self.error_on(line, &Fault::from_serde(&track.path(), &message)))
@@ -209,6 +215,7 @@ fn yaml_options() -> serde_saphyr::Options {
         leading_zero_numbers_as_strings: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
+            max_depth: 128,
             max_nodes: 20_000_000,
             max_events: 40_000_000,
             max_aliases: 1_000_000,

@@ -9,20 +9,20 @@ use serde::{
 };
 use serde_json::{Map, Number, Value};
 
-pub(super) struct Strict(pub Value);
+pub(super) struct StrictValue(pub Value);
 
 /// For `deserialize_with`.
 pub(super) fn table<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
-    Ok(Option::<Strict>::deserialize(from)?.map(|Strict(value)| value))
+    Ok(Option::<StrictValue>::deserialize(from)?.map(|StrictValue(value)| value))
 }
 
-impl<'de> Deserialize<'de> for Strict {
+impl<'de> Deserialize<'de> for StrictValue {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader).map(Self)
+        from.deserialize_any(StrictVisitor).map(Self)
     }
 }
 
-struct Reader;
+struct StrictVisitor;
 
 macro_rules! as_they_are {
     ($($visit:ident $kind:ty),+) => {$(
@@ -32,7 +32,7 @@ macro_rules! as_they_are {
     )+};
 }
 
-impl<'de> Visitor<'de> for Reader {
+impl<'de> Visitor<'de> for StrictVisitor {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,12 +54,14 @@ impl<'de> Visitor<'de> for Reader {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose()).map(|entry| entry.map(|Strict(value)| value)).collect()
+        std::iter::from_fn(|| list.next_element().transpose())
+            .map(|entry| entry.map(|StrictValue(value)| value))
+            .collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut table = Map::new();
-        while let Some((key, Strict(value))) = entries.next_entry::<String, _>()? {
+        while let Some((key, StrictValue(value))) = entries.next_entry::<String, _>()? {
             if table.insert(key.clone(), value).is_some() {
                 return Err(Error::custom(format!("the key `{key}` is written twice")));
             }

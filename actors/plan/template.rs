@@ -1,6 +1,6 @@
 //! Fills a plan's templates with one row's values. A value is text: it is never expanded again.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::Cell};
 
 use serde_json::Value;
 
@@ -20,23 +20,25 @@ pub(super) const LONGEST_TEXT: Size = Size(4 << 20);
 
 /// What a text is for, which decides how a value goes into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Use {
+pub(super) enum TextKind {
     Text,
     Regex,
     Command,
 }
 
 /// The values that one row gives its templates.
-pub(super) struct Scope<'a> {
+pub(super) struct RowValues<'a> {
     pub id: &'a str,
     pub row: &'a Row,
     pub batch_name: &'a str,
     /// The job's name and folder, once their own templates are filled. They serve a row that names neither.
     pub name: Option<&'a str>,
     pub cwd: Option<&'a str>,
+    /// The bytes that the contract or the metadata being filled has come to.
+    pub filled: Cell<u64>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> RowValues<'a> {
     fn get(&self, key: &str) -> Result<Cow<'a, str>, String> {
         let (own, filled) = match key {
             "id" => (Some(self.id), None),
@@ -71,50 +73,69 @@ impl<'a> Scope<'a> {
                 Piece::Key(key) => self.get(key)?.len(),
             } as u64;
             if length > LONGEST_TEXT.0 {
-                return Err(format!("for row `{}` it expands past the limit of {LONGEST_TEXT}", self.id));
+                return Err(self.too_long());
             }
         }
         Ok(length)
     }
 
-    pub(super) fn fill(&self, template: &str, usage: Use) -> Result<String, String> {
+    pub(super) fn fill(&self, template: &str, usage: TextKind) -> Result<String, String> {
         self.join(&parse(template)?, usage)
     }
 
-    pub(super) fn join(&self, pieces: &[Piece<'_>], usage: Use) -> Result<String, String> {
+    pub(super) fn join(&self, pieces: &[Piece<'_>], usage: TextKind) -> Result<String, String> {
         let mut text = String::with_capacity(self.length(pieces)? as usize);
         let mut command = shell::Command::default();
         for (place, piece) in pieces.iter().enumerate() {
             match (*piece, usage) {
-                (Piece::Text(syntax), Use::Command) => command.push_syntax(syntax),
-                (Piece::Key(key), Use::Command) => {
+                (Piece::Text(syntax), TextKind::Command) => command.push_syntax(syntax),
+                (Piece::Key(key), TextKind::Command) => {
                     let next = if let Some(Piece::Text(next)) = pieces.get(place + 1) { next } else { "" };
                     command.push_value(&self.get(key)?, next)?;
                 }
                 (Piece::Text(literal), _) => text.push_str(literal),
-                (Piece::Key(key), Use::Regex) if pieces.len() > 1 => text.push_str(&regex::escape(&self.get(key)?)),
+                (Piece::Key(key), TextKind::Regex) if pieces.len() > 1 => {
+                    text.push_str(&regex::escape(&self.get(key)?))
+                }
                 (Piece::Key(key), _) => text.push_str(&self.get(key)?),
             }
         }
-        Ok(if usage == Use::Command { command.finish() } else { text })
+        Ok(if usage == TextKind::Command { command.finish() } else { text })
+    }
+
+    /// Lists multiply: each entry of a template can become a whole list of the row's. So they are counted as they grow.
+    fn count<'t>(&self, texts: impl IntoIterator<Item = &'t String>) -> Result<(), String> {
+        // With its quotes, so that an empty text counts too.
+        self.filled.set(self.filled.get() + texts.into_iter().map(|text| text.len() as u64 + 2).sum::<u64>());
+        if self.filled.get() > LONGEST_TEXT.0 { Err(self.too_long()) } else { Ok(()) }
+    }
+
+    fn too_long(&self) -> String {
+        format!("for row `{}` it expands past the limit of {LONGEST_TEXT}", self.id)
     }
 
     /// One entry of a list, which becomes several if it is exactly one placeholder for a list.
-    fn entries(&self, template: &str, usage: Use) -> Result<Vec<String>, String> {
+    fn entries(&self, template: &str, usage: TextKind) -> Result<Vec<String>, String> {
         let pieces = parse(template)?;
         if let [Piece::Key(key)] = pieces[..]
             && let Some(Var::List(entries)) = self.row.vars.get(key).filter(|_| key != "id")
         {
+            self.count(entries)?;
             let as_word = |entry: &String| {
                 let mut command = shell::Command::default();
                 command.push_value(entry, "").map(|()| command.finish())
             };
-            return if usage == Use::Command { entries.iter().map(as_word).collect() } else { Ok(entries.clone()) };
+            return if usage == TextKind::Command {
+                entries.iter().map(as_word).collect()
+            } else {
+                Ok(entries.clone())
+            };
         }
-        Ok(vec![self.join(&pieces, usage)?])
+        let text = self.join(&pieces, usage)?;
+        self.count([&text]).map(|()| vec![text])
     }
 
-    fn list(&self, key: &str, templates: &[String], usage: Use) -> Result<Vec<String>, Fault> {
+    fn list(&self, key: &str, templates: &[String], usage: TextKind) -> Result<Vec<String>, Fault> {
         let mut filled = Vec::new();
         for (index, template) in templates.iter().enumerate() {
             filled.extend(self.entries(template, usage).map_err(|cause| Fault(KeyPath::of(key).index(index), cause))?);
@@ -123,29 +144,51 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn contract(&self, template: &Contract) -> Result<Contract, Fault> {
+        self.filled.set(0);
         let mut required_paths = Vec::new();
         for (index, entry) in template.required_paths.iter().enumerate() {
             let here = || KeyPath::of("requiredPaths").index(index);
-            let regexes = |key, list| self.list(key, list, Use::Regex).map_err(|fault| fault.under(&here()));
+            let regexes = |key, list| self.list(key, list, TextKind::Regex).map_err(|fault| fault.under(&here()));
             let (required_regex, forbidden_regex) =
                 (regexes("requiredRegex", &entry.required_regex)?, regexes("forbiddenRegex", &entry.forbidden_regex)?);
-            let paths = self.entries(&entry.path, Use::Text).map_err(|cause| Fault(here(), cause))?;
+            let paths = self.entries(&entry.path, TextKind::Text).map_err(|cause| Fault(here(), cause))?;
+            let mut copies = paths.iter().skip(1);
+            copies
+                .try_for_each(|_| self.count(required_regex.iter().chain(&forbidden_regex)))
+                .map_err(|cause| Fault(here(), cause))?;
             let entry = RequiredPath { path: String::new(), required_regex, forbidden_regex, ..*entry };
             required_paths.extend(paths.into_iter().map(|path| RequiredPath { path, ..entry.clone() }));
         }
-        let allowed = template.allowed_write_paths.as_ref().map(|list| self.list("allowedWritePaths", list, Use::Text));
+        let allowed =
+            template.allowed_write_paths.as_ref().map(|list| self.list("allowedWritePaths", list, TextKind::Text));
         let schema = template.report_schema.as_ref().map(|schema| self.json(schema));
         Ok(Contract {
             required_paths,
-            forbidden_paths: self.list("forbiddenPaths", &template.forbidden_paths, Use::Text)?,
-            required_output_regex: self.list("requiredOutputRegex", &template.required_output_regex, Use::Regex)?,
-            forbidden_output_regex: self.list("forbiddenOutputRegex", &template.forbidden_output_regex, Use::Regex)?,
-            required_report_regex: self.list("requiredReportRegex", &template.required_report_regex, Use::Regex)?,
-            forbidden_report_regex: self.list("forbiddenReportRegex", &template.forbidden_report_regex, Use::Regex)?,
+            forbidden_paths: self.list("forbiddenPaths", &template.forbidden_paths, TextKind::Text)?,
+            required_output_regex: self.list(
+                "requiredOutputRegex",
+                &template.required_output_regex,
+                TextKind::Regex,
+            )?,
+            forbidden_output_regex: self.list(
+                "forbiddenOutputRegex",
+                &template.forbidden_output_regex,
+                TextKind::Regex,
+            )?,
+            required_report_regex: self.list(
+                "requiredReportRegex",
+                &template.required_report_regex,
+                TextKind::Regex,
+            )?,
+            forbidden_report_regex: self.list(
+                "forbiddenReportRegex",
+                &template.forbidden_report_regex,
+                TextKind::Regex,
+            )?,
             allowed_write_paths: allowed.transpose()?,
-            forbidden_write_paths: self.list("forbiddenWritePaths", &template.forbidden_write_paths, Use::Text)?,
+            forbidden_write_paths: self.list("forbiddenWritePaths", &template.forbidden_write_paths, TextKind::Text)?,
             report_schema: schema.transpose().map_err(|cause| Fault(KeyPath::of("reportSchema"), cause))?,
-            commands: self.list("commands", &template.commands, Use::Command)?,
+            commands: self.list("commands", &template.commands, TextKind::Command)?,
             ..*template
         })
     }
@@ -153,13 +196,17 @@ impl<'a> Scope<'a> {
     /// Fills every string in a document.
     pub(super) fn json(&self, template: &Value) -> Result<Value, String> {
         Ok(match template {
-            Value::String(text) => self.fill(text, Use::Text)?.into(),
+            Value::String(text) => {
+                let text = self.fill(text, TextKind::Text)?;
+                self.count([&text])?;
+                text.into()
+            }
             Value::Array(list) => {
                 let mut filled = Vec::new();
                 for entry in list {
                     match entry {
                         Value::String(text) => {
-                            filled.extend(self.entries(text, Use::Text)?.into_iter().map(Value::from))
+                            filled.extend(self.entries(text, TextKind::Text)?.into_iter().map(Value::from))
                         }
                         other => filled.push(self.json(other)?),
                     }
@@ -184,20 +231,21 @@ mod tests {
 
     use super::*;
 
-    fn fill(template: &str, value: &str, usage: Use) -> Result<String, String> {
+    fn fill(template: &str, value: &str, usage: TextKind) -> Result<String, String> {
         let row = Row { vars: [("v".to_owned(), Var::Text(value.to_owned()))].into(), ..Row::default() };
-        Scope { id: "a", row: &row, batch_name: "b", name: None, cwd: None }.fill(template, usage)
+        RowValues { id: "a", row: &row, batch_name: "b", name: None, cwd: None, filled: Cell::new(0) }
+            .fill(template, usage)
     }
 
     #[test]
     fn braces_that_are_not_placeholders_stay() {
-        assert_eq!(fill(r"\{{v}} {{{ v }}} {x} }}", "1", Use::Text).unwrap(), "{{v}} {1} {x} }}");
-        assert!(fill("{{v}", "1", Use::Text).unwrap_err().contains("never closed"));
+        assert_eq!(fill(r"\{{v}} {{{ v }}} {x} }}", "1", TextKind::Text).unwrap(), "{{v}} {1} {x} }}");
+        assert!(fill("{{v}", "1", TextKind::Text).unwrap_err().contains("never closed"));
     }
 
     #[test]
     fn a_plain_value_leaves_a_command_readable() {
-        assert_eq!(fill("lint docs/{{v}}.md", "a-1", Use::Command).unwrap(), "lint docs/a-1.md");
+        assert_eq!(fill("lint docs/{{v}}.md", "a-1", TextKind::Command).unwrap(), "lint docs/a-1.md");
     }
 
     proptest! {
@@ -205,12 +253,12 @@ mod tests {
 
         #[test]
         fn a_value_is_never_expanded_again(value in r"(\{\{|\}\}|v|id|\\|.){0,12}") {
-            prop_assert_eq!(fill("<{{v}}|{{id}}>", &value, Use::Text).unwrap(), format!("<{value}|a>"));
+            prop_assert_eq!(fill("<{{v}}|{{id}}>", &value, TextKind::Text).unwrap(), format!("<{value}|a>"));
         }
 
         #[test]
         fn a_value_in_a_regex_matches_only_itself(value in r"[a-c.*+?()\[\]{}|^$\\ -]{1,10}") {
-            let regex = regex::Regex::new(&fill(r"\A{{v}}\z", &value, Use::Regex).unwrap()).unwrap();
+            let regex = regex::Regex::new(&fill(r"\A{{v}}\z", &value, TextKind::Regex).unwrap()).unwrap();
             let longer = format!("{value}a");
             prop_assert!(regex.is_match(&value) && !regex.is_match(&longer));
         }
@@ -219,7 +267,7 @@ mod tests {
         fn a_value_reaches_a_command_intact(value in r#"(['"`\\$;&|<>*#~() \n=é]|\$\(exit 3\)|EOF|if|2|a){0,8}"#) {
             let script = "x=1; printf '%s|' {{v}} '{{v}}' \"{{v}}\" \"$(printf %s. {{v}})\" \"'$x{{v}}\" \\'{{v}} # it's\n\
                           printf '%s|' \"`printf %s. {{v}}`\" {{v}}>&1; cat <<EOF\n'{{v}}\nEOF\nprintf %s {{v}}";
-            let output = std::process::Command::new("sh").args(["-c", &fill(script, &value, Use::Command).unwrap()]).output().unwrap();
+            let output = std::process::Command::new("sh").args(["-c", &fill(script, &value, TextKind::Command).unwrap()]).output().unwrap();
             let v = &value;
             prop_assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{v}|{v}|{v}|{v}.|'1{v}|'{v}|{v}.|{v}|'{v}\n{v}"));
         }

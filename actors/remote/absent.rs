@@ -1,6 +1,6 @@
 //! What a build without the `temporal` feature says to Temporal settings.
 
-use super::Worker;
+use super::worker::Worker;
 use crate::{
     adapters::git::Supervision,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},

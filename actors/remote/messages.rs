@@ -1,4 +1,6 @@
 //! What passes between a supervisor and a host: small values through Temporal, and parcels through git.
+//!
+//! A change to any of it, or to a type that it holds, needs a new number in `protocol.rs`.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -10,18 +12,14 @@ use crate::{
     worker::{AttemptSpec, Headline, Outcome},
 };
 
-/// Both sides must have the same, since none of these formats is kept stable.
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
-
 /// How often a host sends a heartbeat, and the relay reads it.
 pub(super) const PULSE: Duration = Duration::from_secs(1);
 
-/// A workflow's input.
+/// What a host needs to begin. It travels in an envelope with the protocol's number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Ticket {
-    pub version: String,
+pub(super) struct WorkflowInput {
     pub refs: Refs,
-    /// The parcel with the [`Outbound`].
+    /// The parcel with the [`StartManifest`].
     pub parcel: String,
     pub host_timeout: Duration,
     pub checkpoint: Duration,
@@ -51,7 +49,7 @@ impl Refs {
 
 /// The manifest of the parcel that goes out, beside what the attempt inherits.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Outbound {
+pub(super) struct StartManifest {
     /// With its queue's `tip` set.
     pub spec: AttemptSpec,
     /// The head of the job's branch, if it has one.
@@ -60,7 +58,7 @@ pub(super) struct Outbound {
 
 /// The manifest of a parcel that comes back, beside the attempt's files.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Homebound {
+pub(super) struct ReturnManifest {
     pub beat: Beat,
     /// The new head of the job's branch, if the job has begun.
     pub work: Option<String>,
@@ -100,7 +98,7 @@ pub(super) struct Beat {
 
 /// The one signal of an attempt's workflow. Both sides read these from its history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Word {
+pub(super) enum Signal {
     /// From the host, where it cannot wait for the heartbeat to be read.
     Beat(Beat),
     /// For the call with this count.
@@ -115,7 +113,7 @@ pub(super) enum Word {
 pub(super) enum Entry {
     /// A worker has run the workflow, so the attempt is on offer.
     Offered,
-    Word(Word),
+    Signal(Signal),
     CancelRequested,
     Ended(Ending),
 }
@@ -130,4 +128,6 @@ pub(super) enum Ending {
     TimedOut(Option<Beat>),
     /// Someone terminated the workflow, or the server no longer has it.
     Vanished,
+    /// A supervisor with another protocol started it, so nothing that its host sends can be read. With the refusal.
+    OtherProtocol(String),
 }

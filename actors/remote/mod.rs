@@ -12,17 +12,16 @@ mod host;
 #[cfg(feature = "temporal")]
 mod messages;
 #[cfg(feature = "temporal")]
+mod protocol;
+#[cfg(feature = "temporal")]
 mod relay;
+mod run;
 #[cfg(feature = "temporal")]
 mod temporal;
 mod worker;
 
 #[cfg(not(feature = "temporal"))]
 pub(crate) use absent::{Hosts, check, remove_refs};
-#[cfg(not(feature = "temporal"))]
-use absent::{serve, sweep};
-#[cfg(feature = "temporal")]
-use host::{serve, sweep};
 #[cfg(feature = "temporal")]
 pub(crate) use relay::{Hosts, check, remove_refs};
 pub use worker::Worker;

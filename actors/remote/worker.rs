@@ -4,10 +4,7 @@ use std::{fmt, num::NonZeroUsize, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    model::{Error, ErrorCode},
-    plan::Settings,
-};
+use crate::plan::Settings;
 
 /// Takes attempts from Temporal, and runs them in this clone of the project: what `pi-actors worker` does. Without
 /// the `temporal` feature it only says how to get it.
@@ -47,13 +44,6 @@ impl Worker {
         Self { notes: Arc::new(notes), ..self }
     }
 
-    /// Checks pi, the server and the git remote, and then takes attempts. It blocks until the worker has been stopped
-    /// and no process of its own is left.
-    pub fn run(&self) -> Result<(), Error> {
-        self.settings.refuse_inside_a_worker()?;
-        on_a_thread(async || super::serve(self).await)
-    }
-
     /// Takes no more attempts, and lets those that are running finish.
     pub fn drain(&self) {
         self.draining.cancel();
@@ -68,22 +58,10 @@ impl Worker {
     pub fn kill(&self) {
         self.hurry.cancel();
     }
-
-    /// Ends the processes that a killed worker left in this clone, and says how many there were. Those of a live
-    /// worker are spared.
-    pub fn sweep(settings: &Settings) -> Result<usize, Error> {
-        on_a_thread(async || super::sweep(settings).await)
-    }
 }
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker").field("slots", &self.slots).field("name", &self.name).finish_non_exhaustive()
     }
-}
-
-/// The caller's thread may be one of an async runtime's, where no other can be started.
-fn on_a_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
-    let ended = std::thread::scope(|scope| scope.spawn(|| actix::System::new().block_on(work())).join());
-    ended.unwrap_or_else(|_| Err(ErrorCode::Stopped.because("the worker crashed")))
 }

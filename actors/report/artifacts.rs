@@ -2,28 +2,32 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-
-use super::{ReportFormat, document, summary::summary, view};
+use super::{
+    document::{ReportFormat, document},
+    status::{WholeStatus, view, whole_jobs},
+    summary::summary,
+};
 use crate::{
     adapters::{
         artifacts::BatchDir,
         files,
         store::{Commit, Store},
     },
-    model::{BatchId, BatchRecord, EventType, JobRecord, Result},
+    model::{BatchId, BatchRecord, EventType, JobRecord, JobStatus, Result},
 };
+use jiff::Timestamp;
 
 /// Brings the files up to date with one commit.
-pub(crate) fn project(commit: &Commit) -> Result<()> {
+pub(crate) fn project(store: &Store, commit: &Commit) -> Result<()> {
     let folder = BatchDir(commit.batch.status.batch_dir.clone());
     folder.append_events(&commit.events)?;
     let moved = commit.events.iter().filter(|event| {
         matches!(event.kind, EventType::JobBlocked | EventType::AttemptFinished | EventType::JobFinished)
     });
     let moved: HashSet<_> = moved.filter_map(|event| event.job_id.as_ref()).collect();
-    for (_, job) in commit.jobs.iter().filter(|(_, job)| moved.contains(&job.status.id)) {
-        files::replace_json(&folder.job(&job.status.id), &job.status)?;
+    for (_, job) in commit.jobs.iter().filter(|(_, job)| moved.contains(&job.id)) {
+        let result = store.result(&commit.batch.status.batch_id, &job.id)?;
+        files::replace_json(&folder.job(&job.id), &result.complete(job.status()))?;
     }
     for (job, attempt) in commit.attempts.iter().filter(|(_, attempt)| attempt.finished_at.is_some()) {
         files::replace_json(&folder.attempt(job, attempt.number).record(), attempt)?;
@@ -47,26 +51,33 @@ pub(crate) fn rewrite_events(store: &Store, id: &BatchId) -> Result<()> {
     })
 }
 
-pub(crate) fn write_status(batch: &BatchRecord, jobs: &[JobRecord]) -> Result<()> {
-    files::replace_json(&BatchDir(batch.status.batch_dir.clone()).status(), &view(batch.clone(), jobs.to_vec(), true))
+pub(crate) fn write_status(store: &Store, batch: &BatchRecord, jobs: &[JobRecord]) -> Result<()> {
+    files::replace_json(
+        &BatchDir(batch.status.batch_dir.clone()).status(),
+        &WholeStatus(store, &view(batch, jobs, true)),
+    )
 }
 
 /// What an owner leaves behind when it lets go.
 pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
-    let (folder, (batch, jobs)) = (store.dir().batch(id), store.batch_and_jobs(id)?);
-    let status = view(batch, jobs, true);
-    for job in &status.jobs {
-        let mut wanted = serde_json::to_vec_pretty(job).unwrap_or_default();
-        wanted.push(b'\n');
-        if std::fs::read(folder.job(&job.id)).ok().as_ref() != Some(&wanted) {
-            files::replace(&folder.job(&job.id), |file| file.write_all(&wanted))?;
-            for attempt in store.attempts(id, &job.id)? {
-                files::replace_json(&folder.attempt(&job.id, attempt.number).record(), &attempt)?;
-            }
-        }
-    }
-    files::replace_json(&folder.status(), &status)?;
+    let folder = store.dir().batch(id);
+    let status = store.batch_and_jobs(id).map(|(batch, jobs)| view(&batch, &jobs, true))?;
+    whole_jobs(store, &status).try_for_each(|job| write_job(store, id, &job?))?;
+    files::replace_json(&folder.status(), &WholeStatus(store, &status))?;
     files::replace(&folder.summary(), |file| file.write_all(summary(&status).as_bytes()))?;
     let page = document(store, status, ReportFormat::Html, Timestamp::now())?;
     files::replace(&folder.report(), |file| file.write_all(page.as_bytes()))
+}
+
+/// Writes a job's file and those of its attempts, unless the job's is up to date.
+fn write_job(store: &Store, id: &BatchId, job: &JobStatus) -> Result<()> {
+    let (folder, mut wanted) = (store.dir().batch(id), serde_json::to_vec_pretty(job).unwrap_or_default());
+    wanted.push(b'\n');
+    if std::fs::read(folder.job(&job.id)).ok().as_ref() != Some(&wanted) {
+        files::replace(&folder.job(&job.id), |file| file.write_all(&wanted))?;
+        for attempt in store.attempts(id, &job.id)? {
+            files::replace_json(&folder.attempt(&job.id, attempt.number).record(), &attempt)?;
+        }
+    }
+    Ok(())
 }

@@ -25,6 +25,8 @@ pub(super) struct History {
     /// When each job's work was waiting for a queue's branch, or being checked on it.
     pub landings: HashMap<JobId, Vec<Period>>,
     pub decisions: Vec<Decision>,
+    /// For each break, the milliseconds of all those before it.
+    before_break: Vec<i64>,
     by_job: HashMap<JobId, Usage>,
     by_all_jobs: Usage,
     landing_since: HashMap<JobId, Timestamp>,
@@ -43,6 +45,7 @@ impl History {
             windows: BTreeMap::new(),
             landings: HashMap::new(),
             decisions: Vec::new(),
+            before_break: Vec::new(),
             by_job: HashMap::new(),
             by_all_jobs: Usage::default(),
             landing_since: HashMap::new(),
@@ -60,6 +63,7 @@ impl History {
         // A supervisor that was killed did not say that it let go.
         let goes_on = self.has_let_go || event.kind == EventType::BatchResumed;
         if goes_on && at.duration_since(quiet.0) >= SHORTEST_BREAK && self.breaks.last() != Some(&quiet) {
+            self.before_break.push(self.stood_still_until(quiet.0));
             self.breaks.push(quiet);
         }
         self.has_let_go =
@@ -114,10 +118,15 @@ impl History {
 
     /// Milliseconds from the start to this time, without the breaks.
     pub(super) fn offset(&self, at: Timestamp) -> i64 {
-        let at = at.clamp(self.start, self.end).as_millisecond();
-        let left_out =
-            self.breaks.iter().map(|(from, to)| (at.min(to.as_millisecond()) - from.as_millisecond()).max(0));
-        at - self.start.as_millisecond() - left_out.sum::<i64>()
+        let at = at.clamp(self.start, self.end);
+        at.as_millisecond() - self.start.as_millisecond() - self.stood_still_until(at)
+    }
+
+    /// The milliseconds of breaks before this time.
+    pub(super) fn stood_still_until(&self, at: Timestamp) -> i64 {
+        let Some(latest) = self.breaks.partition_point(|(from, _)| *from < at).checked_sub(1) else { return 0 };
+        let (from, to) = self.breaks[latest];
+        self.before_break[latest] + at.min(to).as_millisecond() - from.as_millisecond()
     }
 }
 

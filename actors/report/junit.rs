@@ -1,84 +1,69 @@
 //! JUnit XML: a batch as a test suite, for a CI system to show.
 
-use std::fmt::{self, Write};
+use std::time::Duration;
 
 use jiff::Timestamp;
+use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
-use super::{dossier::Dossier, markup::Text};
+use super::{input::ReportInput, markup::representable};
 use crate::model::{FailureKind, JobState, JobStatus, text::one_line};
 
-pub(super) fn junit(xml: &mut String, dossier: &Dossier) -> fmt::Result {
-    let batch = &dossier.status;
-    let seconds = |from: Timestamp, to: Option<Timestamp>| {
-        format!("{:.3}", to.unwrap_or(dossier.history.end).duration_since(from).as_secs_f64().max(0.0))
+pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
+    let batch = &input.status;
+    let elapsed = |from: Timestamp, to: Option<Timestamp>| {
+        Duration::try_from(to.unwrap_or(input.history.end).duration_since(from)).unwrap_or_default()
     };
-    let count = |wanted| batch.jobs.iter().filter(|job| element(job) == Some(wanted)).count();
-    let name = Text(one_line(&batch.batch_name, 200));
-    let totals = format!(
-        r#"name="{name}" tests="{}" failures="{}" errors="{}" skipped="{}" time="{}""#,
-        batch.jobs.len(),
-        count("failure"),
-        count("error"),
-        count("skipped"),
-        seconds(batch.started_at, batch.finished_at),
-    );
-    writeln!(xml, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {totals}>")?;
-    writeln!(xml, r#"  <testsuite {totals} timestamp="{}">"#, batch.started_at.strftime("%Y-%m-%dT%H:%M:%S"))?;
-    writeln!(xml, "    <properties>")?;
-    let properties: [(&str, &dyn fmt::Display); 4] = [
-        ("batchId", &batch.batch_id),
-        ("status", &batch.status),
-        ("tokens", &batch.usage.tokens),
-        ("cost", &batch.usage.cost),
-    ];
-    for (name, value) in properties {
-        writeln!(xml, r#"      <property name="{name}" value="{}"/>"#, Text(value))?;
-    }
-    writeln!(xml, "    </properties>")?;
+    let (name, time) = (representable(&one_line(&batch.batch_name, 200)), elapsed(batch.started_at, batch.finished_at));
+    let mut suite = TestSuite::new(&name);
+    suite.set_time(time).add_properties([
+        ("batchId", batch.batch_id.as_str()),
+        ("status", &batch.status.to_string()),
+        ("tokens", &batch.usage.tokens.to_string()),
+        ("cost", &batch.usage.cost.to_string()),
+    ]);
+    // `set_timestamp` would add a fraction and a zone, which JUnit's schema does not allow.
+    suite.extra.insert("timestamp".into(), batch.started_at.strftime("%Y-%m-%dT%H:%M:%S").to_string().into());
     for job in &batch.jobs {
-        let time = job.started_at.map_or_else(|| "0".into(), |start| seconds(start, job.finished_at));
-        writeln!(xml, r#"    <testcase classname="{name}" name="{}" time="{time}">"#, Text(&job.id))?;
-        if let Some(element) = element(job) {
-            let why = job.question.as_ref().or(job.reason.as_ref()).cloned().unwrap_or_else(|| job.status.to_string());
-            let message = Text(one_line(&why, 400));
-            let kind =
-                if job.status == JobState::Error { job.failure_kind.to_string() } else { job.status.to_string() };
-            let exhibits = dossier.exhibits(&job.id).iter();
-            let evidence: String = exhibits.map(|exhibit| format!("\n\n{}\n{}", exhibit.title, exhibit.text)).collect();
-            match element {
-                "skipped" => writeln!(xml, r#"      <skipped message="{message}"/>"#)?,
-                _ => writeln!(
-                    xml,
-                    r#"      <{element} type="{kind}" message="{message}">{}</{element}>"#,
-                    output(&(why + &evidence))
-                )?,
-            }
-        }
+        let mut case = TestCase::new(job.id.as_str(), outcome(input, job));
+        case.set_classname(&name).set_time(job.started_at.map_or(Duration::ZERO, |at| elapsed(at, job.finished_at)));
         let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
         let said: Vec<_> = job.summary.iter().cloned().chain(warnings).collect();
         if !said.is_empty() {
-            writeln!(xml, "      <system-out>{}</system-out>", output(&said.join("\n")))?;
+            case.set_system_out(output(&said.join("\n")));
         }
-        writeln!(xml, "    </testcase>")?;
+        suite.add_test_case(case);
     }
-    writeln!(xml, "  </testsuite>\n</testsuites>")
+    Report::new(name).set_time(time).add_test_suite(suite).to_string()
 }
 
 /// A failure is work that was judged and found wanting. An error is a job that got no such judgement.
-fn element(job: &JobStatus) -> Option<&'static str> {
+fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
     use FailureKind::{AcceptanceFailed, Conflict, DependencyFailed, LimitExceeded, ProtocolError, WorkerIncomplete};
-    match (job.status, job.failure_kind) {
-        (JobState::Success, _) => None,
+    let why = job.question.as_ref().or(job.reason.as_ref()).cloned().unwrap_or_else(|| job.status.to_string());
+    let fell_short = |kind| {
+        let details = input.failure_details(&job.id).iter();
+        let details: String = details.map(|detail| format!("\n\n{}\n{}", detail.title, detail.text)).collect();
+        let mut outcome = TestCaseStatus::non_success(kind);
+        outcome
+            .set_type(if job.status == JobState::Error { job.failure_kind.to_string() } else { job.status.to_string() })
+            .set_description(output(&format!("{why}{details}")));
+        outcome
+    };
+    let mut outcome = match (job.status, job.failure_kind) {
+        (JobState::Success, _) => return TestCaseStatus::success(),
         (JobState::Error, AcceptanceFailed | WorkerIncomplete | LimitExceeded | ProtocolError | Conflict) => {
-            Some("failure")
+            fell_short(NonSuccessKind::Failure)
         }
-        (JobState::Error, DependencyFailed) => Some("skipped"),
-        (JobState::Error | JobState::Blocked | JobState::Quarantined, _) => Some("error"),
-        (JobState::Queued | JobState::Running | JobState::Parked | JobState::Aborted, _) => Some("skipped"),
-    }
+        (JobState::Error, DependencyFailed) => TestCaseStatus::skipped(),
+        (JobState::Error | JobState::Blocked | JobState::Quarantined, _) => fell_short(NonSuccessKind::Error),
+        (JobState::Queued | JobState::Running | JobState::Parked | JobState::Aborted, _) => TestCaseStatus::skipped(),
+    };
+    outcome.set_message(representable(&one_line(&why, 400)));
+    outcome
 }
 
-/// Some CI systems publish the file that `[[ATTACHMENT|path]]` in a test's output names.
-fn output(text: &str) -> Text<String> {
-    Text(text.trim_end().replace("[[ATTACHMENT|", "[[ATTACHMENT |"))
+/// Some CI systems publish the file that `[[ATTACHMENT|path]]` in a test's output names. quick-junit drops tabs, which
+/// would run columns together.
+fn output(text: &str) -> String {
+    representable(text.trim_end()).replace("[[ATTACHMENT|", "[[ATTACHMENT |").replace('\t', "    ")
 }

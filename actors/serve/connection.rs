@@ -3,17 +3,24 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
 use actix::Addr;
-use serde::de::DeserializeOwned;
+use futures_util::StreamExt;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::AsyncWriteExt,
     net::{UnixStream, unix::OwnedWriteHalf},
     sync::{Notify, mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead},
+    sync::CancellationToken,
+};
 
-use super::watch_tool::{WatchTool, brief};
+use super::{
+    arguments::arguments_of,
+    watch_tool::{WatchTool, brief},
+};
 use crate::{
     adapters::{
         prompts::Prompt,
@@ -34,7 +41,7 @@ const GREETING: Duration = Duration::from_secs(10);
 
 /// What every connection shares.
 #[derive(Clone)]
-pub(super) struct Shared {
+pub(super) struct ServerHandles {
     pub store: Store,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub watcher: Addr<Watcher>,
@@ -42,8 +49,14 @@ pub(super) struct Shared {
     pub stopping: CancellationToken,
 }
 
+/// What can still be read of a request that is wrong, or nested too deep to be read whole.
+#[derive(Deserialize)]
+struct RequestId {
+    id: u64,
+}
+
 pub(super) struct Connection {
-    shared: Shared,
+    shared: ServerHandles,
     /// `None` until it has said hello.
     client: RefCell<Option<(WatchTool, Rc<ShellJobs>)>>,
     /// How to cut short each call that is under way.
@@ -52,7 +65,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(shared: Shared) -> Rc<Self> {
+    pub(super) fn new(shared: ServerHandles) -> Rc<Self> {
         Rc::new(Self { shared, client: RefCell::default(), waits: RefCell::default(), changed: Rc::default() })
     }
 
@@ -72,16 +85,18 @@ impl Connection {
     pub(super) async fn attend(self: Rc<Self>, socket: UnixStream) {
         let ((reader, writer), (answers, outgoing)) = (socket.into_split(), mpsc::unbounded_channel());
         let writing = actix::spawn(write(writer, outgoing, Rc::clone(&self.changed)));
-        let mut reader = BufReader::new(reader);
+        // Not `LinesCodec`, for which one line that is not UTF-8 would end the connection.
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE.0 as usize);
+        let mut lines = FramedRead::new(reader, codec);
         let reading = async {
             loop {
-                let (mut line, patience) = (Vec::new(), if self.client().is_ok() { Duration::MAX } else { GREETING });
-                let _ = timeout(patience, (&mut reader).take(LONGEST_LINE.0).read_until(b'\n', &mut line)).await;
-                if !line.is_empty() {
-                    self.hear(&line, answers.clone());
-                }
-                if !line.ends_with(b"\n") {
-                    break;
+                let patience = if self.client().is_ok() { Duration::MAX } else { GREETING };
+                match timeout(patience, lines.next()).await {
+                    Ok(Some(Ok(line))) => self.hear(&line, answers.clone()),
+                    Ok(Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded))) => {
+                        break drop(answers.send(unreadable(0, "this one is longer")));
+                    }
+                    _ => break,
                 }
             }
         };
@@ -102,10 +117,8 @@ impl Connection {
         let Request { id, call } = match serde_json::from_slice(&line) {
             Ok(request) => request,
             Err(cause) => {
-                let id = serde_json::from_slice::<Value>(&line).ok().and_then(|line| line["id"].as_u64());
-                let error =
-                    ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}"));
-                return drop(answers.send(json!({"id": id.unwrap_or(0), "error": error})));
+                let id = serde_json::from_slice::<RequestId>(&line).map_or(0, |request| request.id);
+                return drop(answers.send(unreadable(id, cause)));
             }
         };
         let (connection, (cut, is_cut)) = (Rc::clone(self), oneshot::channel());
@@ -212,6 +225,11 @@ impl Connection {
     }
 }
 
+fn unreadable(id: u64, cause: impl std::fmt::Display) -> Value {
+    let error = ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}"));
+    json!({"id": id, "error": error})
+}
+
 async fn write(mut socket: OwnedWriteHalf, mut answers: mpsc::UnboundedReceiver<Value>, changed: Rc<Notify>) {
     let mut rest = std::pin::pin!(sleep(Duration::ZERO));
     loop {
@@ -231,9 +249,4 @@ async fn write(mut socket: OwnedWriteHalf, mut answers: mpsc::UnboundedReceiver<
             return;
         }
     }
-}
-
-/// A tool's arguments, with an error that names the one at fault.
-pub(crate) fn arguments_of<T: DeserializeOwned>(arguments: Value) -> Result<T> {
-    serde_path_to_error::deserialize(arguments).map_err(|cause| ErrorCode::Usage.because(cause.to_string()))
 }

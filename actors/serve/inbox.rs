@@ -58,8 +58,10 @@ impl Inbox {
     }
 
     /// Moves a plan to `rejected/`, with its error beside it. An earlier one of the same name stays.
-    pub(super) fn reject(&self, plan: &Path, why: &str) -> Result<()> {
-        let (rejected, name) = (self.folder.join("rejected"), plan.file_name().unwrap_or_default().to_string_lossy());
+    pub(super) fn reject(plan: &Path, why: &str) -> Result<()> {
+        // The inbox that it was taken from, which a reload may have replaced since.
+        let folder = plan.ancestors().nth(3).unwrap_or(plan);
+        let (rejected, name) = (folder.join("rejected"), plan.file_name().unwrap_or_default().to_string_lossy());
         let names = std::iter::once(name.to_string()).chain((2..).map(|copy| format!("{copy}-{name}")));
         let place =
             names.map(|name| rejected.join(name)).find(|place| place.symlink_metadata().is_err()).unwrap_or_default();

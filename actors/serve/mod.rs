@@ -1,11 +1,12 @@
 //! `serve`: a project's long-lived supervisor. It owns the standalone watches, the shell jobs, and what its settings name.
 
+mod arguments;
 mod connection;
 mod inbox;
 mod intake;
 mod watch_tool;
 
-pub(crate) use connection::arguments_of;
+pub(crate) use arguments::arguments_of;
 
 use std::{
     fs,
@@ -20,10 +21,10 @@ use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
-    connection::{Connection, Shared},
+    connection::{Connection, ServerHandles},
     intake::Intake,
 };
 use crate::{
@@ -40,7 +41,7 @@ use crate::{
     plan::Settings,
     shell,
     supervisor::{Request, Supervisor},
-    watcher::{Changed, Charge, Finish, IsBusy, Registry, Reload, Watcher},
+    watcher::{Changed, Finish, IsBusy, Registry, Reload, WatchSelection, Watcher},
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -146,14 +147,14 @@ async fn claim(store: &Store, mode: ServeMode) -> Result<Lock> {
 
 struct Server {
     mode: ServeMode,
-    shared: Shared,
+    shared: ServerHandles,
     supervisor: Addr<Supervisor>,
     /// `None` once it is stopping.
     listener: Option<Listener>,
     _watcher: Companion<Watcher>,
     connections: Vec<Weak<Connection>>,
     /// The intake, and the watcher while it finishes.
-    tasks: usize,
+    tasks: TaskTracker,
     stays_until: Instant,
 }
 
@@ -169,10 +170,15 @@ impl Server {
     fn new(wiring: Wiring, listener: Listener, stopping: CancellationToken, ctx: &mut Context<Self>) -> Self {
         let Wiring { mode, store, settings, supervisor } = wiring;
         let registry = Registry::new(store.clone(), Arc::clone(&settings.borrow()), Scope::Settings);
-        let charge = Charge::Standalone { of_the_settings: mode == ServeMode::Deployment };
+        let charge = WatchSelection::Standalone { of_the_settings: mode == ServeMode::Deployment };
         let watcher = Companion::start(Watcher::new(registry, charge, Some(ctx.address().recipient())), ctx);
-        let shared =
-            Shared { store, settings, watcher: watcher.address.clone(), draining: stopping.child_token(), stopping };
+        let shared = ServerHandles {
+            store,
+            settings,
+            watcher: watcher.address.clone(),
+            draining: stopping.child_token(),
+            stopping,
+        };
         let mut server = Self {
             mode,
             shared,
@@ -180,12 +186,12 @@ impl Server {
             listener: Some(listener),
             _watcher: watcher,
             connections: Vec::new(),
-            tasks: 0,
+            tasks: TaskTracker::new(),
             stays_until: Instant::now() + FIRST_CLIENT,
         };
-        let Shared { store, mut settings, watcher, draining, stopping } = server.shared.clone();
+        let ServerHandles { store, mut settings, watcher, draining, stopping } = server.shared.clone();
         if mode == ServeMode::Deployment {
-            server.keep(Intake::new(store, server.supervisor.clone(), settings.clone()).run(draining), ctx);
+            server.keep(Intake::new(store, server.supervisor.clone(), settings.clone(), draining).run(), ctx);
         }
         let pass_on_reloads = async move {
             while settings.changed().await.is_ok() {
@@ -200,11 +206,7 @@ impl Server {
 
     /// The server does not end before `task` has.
     fn keep(&mut self, task: impl Future<Output = ()> + 'static, ctx: &mut Context<Self>) {
-        self.tasks += 1;
-        ctx.spawn(task.into_actor(self).map(|(), server, ctx| {
-            server.tasks -= 1;
-            server.leave_if_done(ctx);
-        }));
+        ctx.spawn(self.tasks.track_future(task).into_actor(self).map(|(), server, ctx| server.leave_if_done(ctx)));
     }
 
     fn wind_up(&mut self, ctx: &mut Context<Self>) {
@@ -219,10 +221,10 @@ impl Server {
         let is_unused = |server: &Self| server.connections.is_empty() && server.stays_until <= Instant::now();
         let runs_shell_jobs = self.connections.iter().filter_map(Weak::upgrade).any(|client| client.runs_a_shell_job());
         if self.listener.is_none() {
-            if self.tasks == 0 && self.connections.is_empty() {
+            if self.tasks.is_empty() && self.connections.is_empty() {
                 ctx.stop();
             }
-        } else if self.shared.draining.is_cancelled() && self.tasks == 0 && !runs_shell_jobs {
+        } else if self.shared.draining.is_cancelled() && self.tasks.is_empty() && !runs_shell_jobs {
             self.shared.stopping.cancel();
         } else if self.mode == ServeMode::OnDemand && is_unused(self) {
             ctx.spawn(self.shared.watcher.send(IsBusy).into_actor(self).map(move |is_busy, server, _| {

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 
-use super::connection::arguments_of;
+use super::arguments::arguments_of;
 use crate::{
     adapters::blocking,
     model::{ErrorCode, Response, Result, WatchControl, WatchKind, WatchRecord, WatchStatus},
     plan::Watch,
-    watcher::{Lend, Looked, Registry, Watcher},
+    watcher::{Looked, Registry, SetWatchSettings, Watcher},
 };
 
 /// A new watch is answered with its first look, if that is quick. A look that was asked for is awaited.
@@ -36,7 +36,7 @@ enum Action {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Subject {
+struct WatchArguments {
     #[serde(alias = "watchId")]
     id: String,
     control_revision: Option<u64>,
@@ -61,7 +61,7 @@ impl WatchTool {
         arguments.retain(|_, value| !value.is_null());
         let action = arguments_of(arguments.remove("action").unwrap_or_default())?;
         let arguments = Value::Object(arguments);
-        let subject = || arguments_of::<Subject>(arguments.clone());
+        let subject = || arguments_of::<WatchArguments>(arguments.clone());
         let status = match action {
             Action::WatchFile => self.register(&arguments, Some(("path", WatchKind::File))).await?,
             Action::WatchCheck => self.register(&arguments, Some(("cmd", WatchKind::Command))).await?,
@@ -98,14 +98,18 @@ impl WatchTool {
         let key = self.lend(&draft);
         let added = self.with(move |registry| registry.add(draft)).await;
         if !added.as_ref().is_ok_and(|added| added.status.key == key) {
-            self.watcher.do_send(Lend(key, None));
+            self.watcher.do_send(SetWatchSettings(key, None));
         }
         let watch = added?;
         self.lend(&watch);
         self.looked(watch, FIRST_LOOK).await
     }
 
-    async fn control(&self, Subject { id, control_revision }: Subject, wanted: WatchControl) -> Result<WatchStatus> {
+    async fn control(
+        &self,
+        WatchArguments { id, control_revision }: WatchArguments,
+        wanted: WatchControl,
+    ) -> Result<WatchStatus> {
         let watch = self.find(id).await?;
         let key = if wanted == WatchControl::Active { self.lend(&watch) } else { watch.status.key };
         self.looked(self.with(move |registry| registry.control(&key, wanted, control_revision)).await?, FIRST_LOOK)
@@ -124,7 +128,7 @@ impl WatchTool {
     /// Returns the watch's key.
     fn lend(&self, watch: &WatchRecord) -> String {
         if watch.status.control != WatchControl::Closed {
-            self.watcher.do_send(Lend(watch.status.key.clone(), Some(Arc::clone(&self.registry.settings))));
+            self.watcher.do_send(SetWatchSettings(watch.status.key.clone(), Some(Arc::clone(&self.registry.settings))));
         }
         watch.status.key.clone()
     }

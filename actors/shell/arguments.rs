@@ -51,7 +51,7 @@ pub(crate) struct WriteStdin {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Named {
+pub(crate) struct JobArgument {
     pub session_id: u32,
 }
 
@@ -75,7 +75,7 @@ impl Wait {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Typing {
+pub(super) struct Input {
     pub bytes: Vec<u8>,
     pub end: bool,
     /// Rows and columns.
@@ -98,7 +98,7 @@ impl Exec {
 }
 
 impl WriteStdin {
-    pub(super) fn meaning(self, now: Timestamp) -> Result<(Typing, Wait)> {
+    pub(super) fn meaning(self, now: Timestamp) -> Result<(Input, Wait)> {
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let bytes = match (filled(self.chars), filled(self.chars_b64)) {
             (Some(_), Some(_)) => return refuse("give chars or chars_b64, not both"),
@@ -120,7 +120,7 @@ impl WriteStdin {
             },
             (ms, None) => Wait::of(ms.unwrap_or(if bytes.is_empty() { USUAL_YIELD } else { YIELD_AFTER_INPUT })),
         };
-        Ok((Typing { bytes, end: self.end_stdin, size }, wait))
+        Ok((Input { bytes, end: self.end_stdin, size }, wait))
     }
 }
 

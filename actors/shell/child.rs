@@ -17,9 +17,9 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{arguments::Typing, messages::State, output::Output};
+use super::{arguments::Input, messages::State, output::Output};
 use crate::adapters::process::{self, Child, LAST_DRAIN, Launcher};
 
 const ENDED_BY_SIGTERM: i32 = 143;
@@ -54,12 +54,13 @@ pub(super) fn start(launcher: &Launcher, script: &str, tty: bool) -> io::Result<
 pub(super) async fn attend(
     Started { mut child, screen, keyboard }: Started,
     launcher: Launcher,
-    typed: mpsc::Receiver<Typing>,
+    typed: mpsc::Receiver<Input>,
     output: Rc<RefCell<Output>>,
     limit: Duration,
     kill: CancellationToken,
 ) -> (State, i32) {
-    let (reading, typing) = (actix::spawn(read(screen, output)), actix::spawn(type_in(keyboard, typed)));
+    let reading = actix::spawn(read(screen, output));
+    let _typing = AbortOnDropHandle::new(actix::spawn(type_in(keyboard, typed)));
     let deadline = Instant::now() + limit;
     let state = tokio::select! {
         biased;
@@ -79,7 +80,6 @@ pub(super) async fn attend(
     let status = child.process.wait().await.ok();
     // The reading goes on for as long as a descendant holds the pipe, so that writing there does not kill it.
     let _ = timeout(LAST_DRAIN, reading).await;
-    typing.abort();
     let code = status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(-1);
     // A job that we ended has not succeeded, however politely it left.
     (state, if code == 0 && state != State::Exited { ENDED_BY_SIGTERM } else { code })
@@ -93,8 +93,8 @@ async fn read(mut screen: impl AsyncRead + Unpin, output: Rc<RefCell<Output>>) {
 }
 
 /// A program may close its input and live on, so a failed write ends nothing.
-async fn type_in(mut keyboard: Keyboard, mut typed: mpsc::Receiver<Typing>) {
-    while let Some(Typing { bytes, end, size }) = typed.recv().await {
+async fn type_in(mut keyboard: Keyboard, mut typed: mpsc::Receiver<Input>) {
+    while let Some(Input { bytes, end, size }) = typed.recv().await {
         match &mut keyboard {
             Keyboard::Pipe(stdin) => {
                 if let Some(stdin) = stdin {

@@ -15,10 +15,10 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Shell,
-    arguments::{Exec, Named, OnExit, SetOnExit, Wait, WriteStdin},
-    leftovers::Folder,
-    messages::{Ask, Standing, Type},
+    actor::Shell,
+    arguments::{Exec, JobArgument, OnExit, SetOnExit, Wait, WriteStdin},
+    leftovers::SessionFolder,
+    messages::{Ask, JobSnapshot, SendInput},
     output::EXIT_MARK,
 };
 use crate::{
@@ -41,7 +41,7 @@ pub(crate) struct ShellJobs {
     registry: Registry,
     /// It tells this connection's jobs from those of any other.
     name: String,
-    folder: Folder,
+    folder: SessionFolder,
     grace: Grace,
     first_id: u32,
     last_id: Cell<u32>,
@@ -68,7 +68,7 @@ impl ShellJobs {
                 hurry: CancellationToken::new(),
             },
             registry,
-            folder: Folder(state.shells().join(&name)),
+            folder: SessionFolder(state.shells().join(&name)),
             name,
             first_id: last_id.saturating_add(1),
             last_id: Cell::new(last_id),
@@ -83,7 +83,7 @@ impl ShellJobs {
         let (settings, wait) = (&self.registry.settings, exec.wait());
         self.make_room().await?;
         let id = self.last_id.get() + 1;
-        self.folder.enrol(self.first_id..=id)?;
+        self.folder.record_live(self.first_id..=id)?;
         let mut env = (*settings.environment).clone();
         if exec.tty {
             env.entry("TERM".into()).or_insert("xterm-256color".into());
@@ -110,11 +110,11 @@ impl ShellJobs {
     pub(crate) async fn write(&self, write: WriteStdin, cut_short: impl Future<Output = String>) -> Result<Value> {
         let id = write.session_id;
         let (typing, wait) = write.meaning(Timestamp::now())?;
-        self.job(id)?.shell.send(Type(typing)).await.map_err(|_| lost(id))??;
+        self.job(id)?.shell.send(SendInput(typing)).await.map_err(|_| lost(id))??;
         self.collect(id, wait, cut_short).await
     }
 
-    pub(crate) async fn kill(&self, Named { session_id: id }: Named) -> Result<Value> {
+    pub(crate) async fn kill(&self, JobArgument { session_id: id }: JobArgument) -> Result<Value> {
         self.ask(id, Ask::Kill).await?;
         self.job(id)?.ended.cancelled().await;
         // A job that had exited may have left something behind.
@@ -123,17 +123,17 @@ impl ShellJobs {
     }
 
     pub(crate) async fn set_on_exit(&self, SetOnExit { session_id: id, on_exit }: SetOnExit) -> Result<Value> {
-        let standing = self.ask(id, Ask::SetOnExit(on_exit)).await?;
+        let snapshot = self.ask(id, Ask::SetOnExit(on_exit)).await?;
         // Either way the model has said what it wants, and a watch would wake it besides.
         let watch = self.jobs.borrow_mut().get_mut(&id).and_then(|job| job.watch.take());
         self.close_watch(watch).await;
         (self.changed)();
-        Ok(json!(standing))
+        Ok(json!(snapshot))
     }
 
     pub(crate) async fn list(&self) -> Value {
-        let brief = |job: Standing| Standing { cmd: one_line(&job.cmd, 200), ..job };
-        json!(self.standings().await.into_iter().map(brief).collect::<Vec<_>>())
+        let brief = |job: JobSnapshot| JobSnapshot { cmd: one_line(&job.cmd, 200), ..job };
+        json!(self.snapshots().await.into_iter().map(brief).collect::<Vec<_>>())
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -142,7 +142,7 @@ impl ShellJobs {
 
     /// The id and the text of a wake for each exit that is armed and was not collected.
     pub(crate) async fn wakes(&self, prompts: &Prompts) -> Vec<(String, String)> {
-        let wake = |job: Standing| {
+        let wake = |job: JobSnapshot| {
             let (id, code) =
                 (job.session_id.to_string(), job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string());
             let state = json!(job.supervision.state);
@@ -156,7 +156,7 @@ impl ShellJobs {
             ];
             Some((format!("shell-{}-{id}", self.name), prompts.fill(Prompt::ShellWake, &values)))
         };
-        self.standings().await.into_iter().filter_map(wake).collect()
+        self.snapshots().await.into_iter().filter_map(wake).collect()
     }
 
     /// Returns whether the wake was a shell job's.
@@ -200,7 +200,7 @@ impl ShellJobs {
     async fn make_room(&self) -> Result<()> {
         while self.jobs.borrow().len() >= MOST_JOBS {
             // One that still owes a wake goes last.
-            let ended = self.standings().await.into_iter().filter(|job| job.exit_code.is_some());
+            let ended = self.snapshots().await.into_iter().filter(|job| job.exit_code.is_some());
             let oldest = ended.min_by_key(|job| job.on_exit == OnExit::Wake).ok_or_else(|| {
                 ErrorCode::Usage
                     .because(format!("{MOST_JOBS} shell jobs are running, which is the limit; kill one first"))
@@ -246,11 +246,11 @@ impl ShellJobs {
         self.jobs.borrow().get(&id).cloned().ok_or_else(|| lost(id))
     }
 
-    async fn ask(&self, id: u32, ask: Ask) -> Result<Standing> {
+    async fn ask(&self, id: u32, ask: Ask) -> Result<JobSnapshot> {
         self.job(id)?.shell.send(ask).await.map_err(|_| lost(id))
     }
 
-    async fn standings(&self) -> Vec<Standing> {
+    async fn snapshots(&self) -> Vec<JobSnapshot> {
         let asked: Vec<_> = self.jobs.borrow().values().map(|job| job.shell.send(Ask::Describe)).collect();
         join_all(asked).await.into_iter().flatten().collect()
     }

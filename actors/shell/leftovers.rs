@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         artifacts::StateDir,
-        files,
+        blocking, files,
         process::{Grace, Mark, sweep},
     },
     model::Result,
@@ -20,9 +20,9 @@ use crate::{
 
 const LOGS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
-pub(super) struct Folder(pub PathBuf);
+pub(super) struct SessionFolder(pub PathBuf);
 
-impl Folder {
+impl SessionFolder {
     pub(super) fn log(&self, id: u32) -> PathBuf {
         self.0.join(format!("{id}.log"))
     }
@@ -32,20 +32,21 @@ impl Folder {
     }
 
     /// While this file exists, the jobs that it numbers may have processes.
-    fn roll(&self) -> PathBuf {
+    fn live_ids(&self) -> PathBuf {
         self.0.join("live.json")
     }
 
-    pub(super) fn enrol(&self, ids: RangeInclusive<u32>) -> Result<()> {
-        files::replace_json(&self.roll(), &ids)
+    pub(super) fn record_live(&self, ids: RangeInclusive<u32>) -> Result<()> {
+        files::replace_json(&self.live_ids(), &ids)
     }
 
     /// Returns how many processes it ended.
     pub(super) async fn sweep(&self, grace: &Grace) -> usize {
-        let ids: Option<RangeInclusive<u32>> =
-            fs::read(self.roll()).ok().and_then(|roll| serde_json::from_slice(&roll).ok());
-        let ended = sweep(ids.into_iter().flatten().map(|id| self.mark(id)).collect(), grace).await;
-        let _ = fs::remove_file(self.roll());
+        let file = self.live_ids();
+        let read = move || serde_json::from_slice::<RangeInclusive<u32>>(&fs::read(file).ok()?).ok();
+        let marks = blocking(read).await.into_iter().flatten().map(|id| self.mark(id)).collect();
+        let (ended, file) = (sweep(marks, grace).await, self.live_ids());
+        let _ = blocking(move || fs::remove_file(file)).await;
         ended
     }
 }
@@ -53,12 +54,19 @@ impl Folder {
 /// Ends what the shell jobs of a killed `serve` left running, and removes old logs. The caller holds its lock.
 pub(crate) async fn sweep_leftovers(state: &StateDir, hurry: CancellationToken) -> usize {
     let (grace, mut ended) = (Grace { period: Duration::from_secs(1), hurry }, 0);
-    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-    for folder in state.shells().read_dir().into_iter().flatten().flatten().map(|entry| Folder(entry.path())) {
+    let shells = state.shells();
+    let list =
+        move || shells.read_dir().into_iter().flatten().flatten().map(|entry| SessionFolder(entry.path())).collect();
+    for folder in blocking::<Vec<_>>(list).await {
         ended += folder.sweep(&grace).await;
-        if age(&folder.0).is_some_and(|age| age > LOGS_KEPT) {
-            let _ = fs::remove_dir_all(&folder.0);
-        }
+        blocking(move || remove_if_old(&folder.0)).await;
     }
     ended
+}
+
+fn remove_if_old(folder: &Path) {
+    let age = || folder.metadata().ok()?.modified().ok()?.elapsed().ok();
+    if age().is_some_and(|age| age > LOGS_KEPT) {
+        let _ = fs::remove_dir_all(folder);
+    }
 }

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use actix::Message;
 use serde::Serialize;
 
-use super::arguments::{OnExit, Typing};
+use super::arguments::{Input, OnExit};
 use crate::model::Result;
 
 #[derive(Message)]
 #[rtype(result = "Result<()>")]
-pub(super) struct Type(pub Typing);
+pub(super) struct SendInput(pub Input);
 
 /// Each is answered with how the job then stands.
 #[derive(Clone, Copy, Message)]
-#[rtype(result = "Standing")]
+#[rtype(result = "JobSnapshot")]
 pub(super) enum Ask {
     /// Consumes nothing.
     Describe,
@@ -26,7 +26,7 @@ pub(super) enum Ask {
 }
 
 #[derive(Clone, Debug, Serialize, actix::MessageResponse)]
-pub(super) struct Standing {
+pub(super) struct JobSnapshot {
     pub session_id: u32,
     pub cmd: String,
     pub tty: bool,

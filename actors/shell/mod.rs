@@ -1,5 +1,6 @@
 //! The shell actor: one per background shell job. It owns the process, its log and its unread output.
 
+mod actor;
 mod arguments;
 mod child;
 mod jobs;
@@ -7,114 +8,5 @@ mod leftovers;
 mod messages;
 mod output;
 
-use std::{cell::RefCell, path::PathBuf, rc::Rc};
-
-use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture};
 pub(crate) use jobs::ShellJobs;
 pub(crate) use leftovers::sweep_leftovers;
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
-
-use self::{
-    arguments::{Exec, OnExit, Typing},
-    messages::{Ask, Standing, State, Supervision, Type},
-    output::Output,
-};
-use crate::{
-    adapters::process::Launcher,
-    model::{ErrorCode, IoContext, Result},
-};
-
-/// How many writes may wait for a program that does not read them.
-const BACKLOG: usize = 16;
-
-struct Shell {
-    id: u32,
-    exec: Exec,
-    log: PathBuf,
-    output: Rc<RefCell<Output>>,
-    /// `None` once the input has been ended.
-    keyboard: Option<mpsc::Sender<Typing>>,
-    end: Option<(State, i32)>,
-    kill: CancellationToken,
-}
-
-impl Shell {
-    /// The token is cancelled when the job has ended.
-    fn start(id: u32, exec: Exec, log: PathBuf, launcher: Launcher) -> Result<(Addr<Self>, CancellationToken)> {
-        let (limit, output) = (exec.timeout()?, Output::create(&log).cannot("create", &log)?);
-        let started = child::start(&launcher, &exec.cmd, exec.tty)
-            .map_err(|cause| ErrorCode::Io.because(format!("the command did not start: {cause}")))?;
-        let ((keyboard, typed), output) = (mpsc::channel(BACKLOG), Rc::new(RefCell::new(output)));
-        let (kill, ended) = (CancellationToken::new(), CancellationToken::new());
-        let life = child::attend(started, launcher, typed, Rc::clone(&output), limit, kill.clone());
-        // Also if the actor crashes, so that nobody waits for it.
-        let has_ended = ended.clone().drop_guard();
-        let address = Self::create(|ctx| {
-            let shell = Self { id, exec, log, output, keyboard: Some(keyboard), end: None, kill };
-            ctx.spawn(life.into_actor(&shell).map(move |(state, code), shell, _| {
-                shell.output.borrow_mut().end(code);
-                shell.end = Some((state, code));
-                drop(has_ended);
-            }));
-            shell
-        });
-        Ok((address, ended))
-    }
-}
-
-impl Actor for Shell {
-    type Context = Context<Self>;
-}
-
-impl Handler<Type> for Shell {
-    type Result = Result<()>;
-
-    fn handle(&mut self, Type(typing): Type, _: &mut Context<Self>) -> Result<()> {
-        let ends = typing.end;
-        let refusal = match &self.keyboard {
-            // What comes back tells of the exit, which matters more than the input that came too late.
-            _ if self.end.is_some() || typing == Typing::default() => return Ok(()),
-            _ if ends && self.exec.tty => r"end_stdin is for pipes; in a terminal, send \x04",
-            _ if typing.size.is_some() && !self.exec.tty => "cols and rows are for a job with tty",
-            None if typing.bytes.is_empty() => return Ok(()),
-            None => "the job's input has been ended",
-            Some(keyboard) if keyboard.try_send(typing).is_err() => "the job is not reading its input",
-            Some(_) => {
-                self.keyboard.take_if(|_| ends);
-                return Ok(());
-            }
-        };
-        Err(ErrorCode::Usage.because(refusal))
-    }
-}
-
-impl Handler<Ask> for Shell {
-    type Result = Standing;
-
-    fn handle(&mut self, ask: Ask, _: &mut Context<Self>) -> Standing {
-        match ask {
-            Ask::SetOnExit(on_exit) => self.exec.on_exit = on_exit,
-            Ask::Kill => {
-                self.exec.on_exit = OnExit::None;
-                self.kill.cancel();
-            }
-            Ask::Describe | Ask::Collect => {}
-        }
-        let mut output = self.output.borrow_mut();
-        Standing {
-            session_id: self.id,
-            cmd: self.exec.cmd.clone(),
-            tty: self.exec.tty,
-            on_exit: self.exec.on_exit,
-            exit_code: self.end.map(|(_, code)| code),
-            log_path: self.log.clone(),
-            supervision: Supervision {
-                state: self.end.map_or(State::Running, |(state, _)| state),
-                quiet_ms: output.last_at.elapsed().as_millis(),
-                log_truncated: output.truncated,
-            },
-            output: if matches!(ask, Ask::Collect) { output.take() } else { output.peek() },
-        }
-    }
-}

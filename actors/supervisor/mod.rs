@@ -32,7 +32,7 @@ use crate::{
     model::{BatchId, Error, ErrorCode, Result},
     plan::Settings,
     throttle::Throttle,
-    worker::{self, StartAttempt, Surroundings},
+    worker::{self, SharedServices, StartAttempt},
 };
 use restarts::Restarts;
 
@@ -44,12 +44,13 @@ pub(crate) struct Supervisor {
     store: Store,
     faults: Faults,
     proposer: Option<Arc<dyn Proposer>>,
-    surroundings: Surroundings,
+    shared_services: SharedServices,
     socket: Option<Listener>,
     batches: HashMap<BatchId, Child>,
     /// Batches that are being admitted.
     admitting: usize,
     services: usize,
+    /// For the throttle and the services. Each batch has a window of its own.
     restarts: Restarts,
     stopping: CancellationToken,
     /// Why it stops, if no one asked it to.
@@ -61,6 +62,9 @@ struct Child {
     ownership: Ownership,
     phase: Phase,
     workers: usize,
+    restarts: Restarts,
+    /// Whoever submitted or resumed it, until its first actor has started.
+    opener: Option<oneshot::Sender<Result<()>>>,
 }
 
 enum Phase {
@@ -90,7 +94,7 @@ impl Supervisor {
             store,
             faults,
             proposer,
-            surroundings: Surroundings { throttle, clock, hurry },
+            shared_services: SharedServices { throttle, clock, hurry },
             socket: None,
             batches: HashMap::new(),
             admitting: 0,
@@ -108,8 +112,8 @@ impl Supervisor {
         ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
             supervisor.crashed("the throttle", ended.err(), ctx);
             let (throttle, task) =
-                spawn(Throttle::new(&supervisor.settings.config, supervisor.surroundings.clock.clone()));
-            supervisor.surroundings.throttle = throttle;
+                spawn(Throttle::new(&supervisor.settings.config, supervisor.shared_services.clock.clone()));
+            supervisor.shared_services.throttle = throttle;
             supervisor.monitor_throttle(task, ctx);
             for child in supervisor.batches.values() {
                 if let Phase::Running(_, task) = &child.phase {
@@ -120,13 +124,8 @@ impl Supervisor {
     }
 
     fn crashed(&mut self, who: &str, crash: Option<JoinError>, ctx: &mut Context<Self>) {
-        let how = crash.map_or_else(|| "it stopped".to_owned(), |crash| crash.to_string());
-        tracing::error!("{who} crashed: {how}");
-        if !self.restarts.allow(self.surroundings.clock.now()) {
-            let (most, within) = (restarts::MOST, restarts::WITHIN.as_secs());
-            let why = format!(
-                "the supervisor stopped after more than {most} crashes in {within}s; the last was of {who}: {how}. Its batches can be resumed"
-            );
+        if let Err(why) = self.restarts.count(who, crash, self.shared_services.clock.now()) {
+            let why = format!("the supervisor stopped after {why}. Its batches can be resumed");
             self.gave_up.get_or_insert(ErrorCode::Stopped.because(why));
             self.stop_in_order(ctx);
         }
@@ -145,8 +144,11 @@ impl Supervisor {
                 Ok(Admitted::Owned(ownership)) => {
                     let (id, (opened, is_open)) = (ownership.id.clone(), oneshot::channel::<Result<()>>());
                     supervisor.faults().remove(&id);
-                    supervisor.batches.insert(id.clone(), Child { ownership, phase: Phase::Loading, workers: 0 });
-                    supervisor.load(id.clone(), Some(opened), ctx);
+                    let (restarts, opener) = (Restarts::default(), Some(opened));
+                    supervisor
+                        .batches
+                        .insert(id.clone(), Child { ownership, phase: Phase::Loading, workers: 0, restarts, opener });
+                    supervisor.load(id.clone(), ctx);
                     actix::spawn(async move { reply.send(is_open.await.unwrap_or(Ok(())).map(|()| id)) });
                 }
                 Ok(Admitted::Known(id)) => drop(reply.send(Ok(id))),
@@ -156,34 +158,29 @@ impl Supervisor {
         }));
     }
 
-    fn load(&mut self, id: BatchId, opened: Option<oneshot::Sender<Result<()>>>, ctx: &mut Context<Self>) {
+    fn load(&mut self, id: BatchId, ctx: &mut Context<Self>) {
         let (socket, Some(child)) = (self.socket(ctx), self.batches.get(&id)) else { return };
         let (store, settings, hurry) =
-            (self.store.clone(), Arc::clone(&self.settings), self.surroundings.hurry.clone());
-        let loading = socket.map(|socket| child.ownership.load(store, settings, socket, opened.is_some(), hurry));
+            (self.store.clone(), Arc::clone(&self.settings), self.shared_services.hurry.clone());
+        let loading = socket.map(|socket| child.ownership.load(store, settings, socket, hurry));
         // A task of its own, so that a panic in it is the batch's crash and not ours.
         let loading = actix::spawn(async move { loading?.await });
         ctx.spawn(loading.into_actor(self).map(|loaded, supervisor, ctx| match loaded {
-            Ok(Ok(loaded)) => supervisor.run_batch(id, loaded, opened, ctx),
+            Ok(Ok(loaded)) => supervisor.run_batch(id, loaded, ctx),
             Ok(Err(error)) => supervisor.went_down(&id, Some(Err(error)), ctx),
             Err(crash) => supervisor.batch_crashed(&id, Some(crash), ctx),
         }));
     }
 
-    fn run_batch(
-        &mut self,
-        id: BatchId,
-        loaded: Loaded,
-        opened: Option<oneshot::Sender<Result<()>>>,
-        ctx: &mut Context<Self>,
-    ) {
+    fn run_batch(&mut self, id: BatchId, loaded: Loaded, ctx: &mut Context<Self>) {
         let Some(child) = self.batches.get_mut(&id) else { return };
         let (closed, mut result) = oneshot::channel();
         let wiring = Wiring {
             proposer: self.proposer.clone(),
-            surroundings: self.surroundings.clone(),
+            shared_services: self.shared_services.clone(),
             starter: ctx.address().recipient(),
-            opened,
+            after_a_crash: child.opener.is_some(),
+            opened: child.opener.take(),
             closed,
         };
         let mut own = Context::new();
@@ -205,8 +202,11 @@ impl Supervisor {
     }
 
     fn batch_crashed(&mut self, id: &BatchId, crash: Option<JoinError>, ctx: &mut Context<Self>) {
-        self.crashed(&format!("batch {id}"), crash, ctx);
-        self.went_down(id, None, ctx);
+        let Some(child) = self.batches.get_mut(id) else { return };
+        let gave_up = child.restarts.count(&format!("batch {id}"), crash, self.shared_services.clock.now()).err();
+        let gave_up =
+            gave_up.map(|why| ErrorCode::Stopped.because(format!("it was let go of after {why}. It can be resumed")));
+        self.went_down(id, gave_up.map(Err), ctx);
     }
 
     fn went_down(&mut self, id: &BatchId, result: Option<Result<()>>, ctx: &mut Context<Self>) {
@@ -223,15 +223,17 @@ impl Supervisor {
             Phase::Loading | Phase::Running(..) => return,
             Phase::Down(None) if !self.stopping.is_cancelled() => {
                 child.phase = Phase::Loading;
-                return self.load(id.clone(), None, ctx);
+                return self.load(id.clone(), ctx);
             }
             Phase::Down(result) => result.clone().and_then(Result::err).or(self.gave_up.clone()),
         };
-        if let Some(fault) = fault {
+        let opener = child.opener.take();
+        if let Some(fault) = &fault {
             tracing::debug!(batch = %id, %fault, "let go after a fault");
-            self.faults().insert(id.clone(), fault);
+            self.faults().insert(id.clone(), fault.clone());
         }
         self.batches.remove(id);
+        opener.into_iter().for_each(|opener| drop(opener.send(Err(fault.clone().unwrap_or_else(Error::stopped)))));
         self.store.announce();
         self.stop_if_done(ctx);
     }
@@ -287,14 +289,14 @@ impl Handler<Request> for Supervisor {
             store: self.store.clone(),
             proposer: self.proposer.clone(),
             stop: self.stopping.clone(),
-            hurry: self.surroundings.hurry.clone(),
+            hurry: self.shared_services.hurry.clone(),
         };
         match request {
             Request::Submit(plan, reply) => self.admit(admission.submit(plan), reply, ctx),
             Request::Resume(id, overrides, reply) => self.admit(admission.resume(id, overrides), reply, ctx),
             Request::Adopt(service, reply) => self.run_service(service, reply, ctx),
             Request::Reload(settings) => {
-                self.surroundings.throttle.do_send(crate::throttle::Reconfigure(
+                self.shared_services.throttle.do_send(crate::throttle::Reconfigure(
                     settings.config.max_workers,
                     settings.config.min_free_memory,
                 ));
@@ -316,7 +318,7 @@ impl Handler<StartAttempt> for Supervisor {
         // Its batch may have crashed while this was in the mailbox.
         let Some(child) = self.batches.get_mut(&id).filter(|_| !start.orders.is_closed()) else { return };
         child.workers += 1;
-        ctx.spawn(actix::spawn(worker::attempt(start, self.surroundings.clone())).into_actor(self).map(
+        ctx.spawn(actix::spawn(worker::attempt(start, self.shared_services.clone())).into_actor(self).map(
             move |_, supervisor, ctx| {
                 supervisor.batches.entry(id.clone()).and_modify(|child| child.workers -= 1);
                 supervisor.reap(&id, ctx);
@@ -334,7 +336,7 @@ impl Handler<FromSocket> for Supervisor {
 
     fn handle(&mut self, FromSocket(request, reply): FromSocket, _: &mut Context<Self>) {
         #[cfg(test)]
-        self.surroundings.throttle.do_send(crate::testing::Overheard(request.ask.clone()));
+        self.shared_services.throttle.do_send(crate::testing::Overheard(request.ask.clone()));
         if let Some(Child { phase: Phase::Running(batch, _), .. }) = self.batches.get(&request.batch) {
             batch.do_send(batch::Ask { live: request.ask, reply });
         }

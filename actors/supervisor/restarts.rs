@@ -2,18 +2,26 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use tokio::task::JoinError;
+
 use crate::model::Moment;
 
 pub(super) const MOST: usize = 5;
-pub(super) const WITHIN: Duration = Duration::from_secs(60);
+const WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub(super) struct Restarts(VecDeque<Moment>);
 
 impl Restarts {
-    /// Counts a crash, and says whether a restart may follow.
-    #[must_use]
-    pub(super) fn allow(&mut self, now: Moment) -> bool {
+    /// Logs and counts a crash. If no restart may follow, says why.
+    pub(super) fn count(&mut self, who: &str, crash: Option<JoinError>, now: Moment) -> Result<(), String> {
+        let how = crash.map_or_else(|| "it stopped".to_owned(), |crash| crash.to_string());
+        tracing::error!("{who} crashed: {how}");
+        let why = || format!("more than {MOST} crashes in {}s; the last was of {who}: {how}", WITHIN.as_secs());
+        self.allow(now).then_some(()).ok_or_else(why)
+    }
+
+    fn allow(&mut self, now: Moment) -> bool {
         self.0.retain(|then| now - *then < WITHIN);
         self.0.push_back(now);
         self.0.len() <= MOST

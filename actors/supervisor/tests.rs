@@ -92,11 +92,38 @@ fn a_panic_in_the_throttle_restarts_every_batch_and_spends_no_retry() {
 }
 
 #[test]
-fn past_the_restart_window_the_supervisor_stops_in_order_and_says_why() {
-    let mut fleet = Fleet::start();
+fn a_batch_that_keeps_crashing_is_let_go_of_alone() {
+    let fleet = Fleet::start();
     for crash in 0..=super::restarts::MOST {
         fleet.until_started(0, 2 + 2 * crash);
         fleet.steer(0, "a", "panic in the batch");
+    }
+    let why = fleet.handle.wait(&fleet.batches[0]).wait().unwrap_err();
+    assert!(why.code == ErrorCode::Stopped && why.message.contains("a test asked for this"), "{why}");
+    fleet.steer(1, "a", "panic in the batch");
+    fleet.until_started(1, 4);
+    assert_eq!(fleet.finish(1), both(&[Cause::First, Cause::Resume]));
+}
+
+#[test]
+fn a_batch_that_cannot_be_loaded_is_an_error_for_whoever_opened_it() {
+    let fleet = Fleet::start();
+    fleet.finish(0);
+    let database = rusqlite::Connection::open(fleet.settings.state_dir().database()).unwrap();
+    database
+        .execute_batch("CREATE TRIGGER broken BEFORE UPDATE OF socket ON batches BEGIN SELECT raise(ABORT, 'no'); END")
+        .unwrap();
+    let submitted = fleet.handle.submit(Plan::from_toml("jobs = [{ prompt = 'x' }]").unwrap()).wait();
+    let resumed = fleet.handle.resume(&fleet.batches[0], Overrides::default()).wait();
+    assert_eq!([submitted, resumed].map(|opened| opened.unwrap_err().code), [ErrorCode::Store; 2]);
+}
+
+#[test]
+fn past_the_restart_window_the_supervisor_stops_in_order_and_says_why() {
+    let mut fleet = Fleet::start();
+    for crash in 0..=super::restarts::MOST {
+        (0..2).for_each(|batch| fleet.until_started(batch, 2 + 2 * crash));
+        fleet.steer(0, "a", "panic in the throttle");
     }
     for batch in &fleet.batches {
         let why = fleet.handle.wait(batch).wait().unwrap_err();
@@ -110,6 +137,6 @@ fn past_the_restart_window_the_supervisor_stops_in_order_and_says_why() {
     let successor = Runtime::start(fleet.settings.clone()).unwrap();
     fleet.handle = successor.handle();
     fleet.handle.resume(&fleet.batches[1], Overrides::default()).wait().unwrap();
-    fleet.until_started(1, 4);
-    assert_eq!(fleet.finish(1), both(&[Cause::First, Cause::Resume]));
+    fleet.until_started(1, 4 + 2 * super::restarts::MOST);
+    assert_eq!(fleet.finish(1), both(&[&[Cause::First][..], &[Cause::Resume; 6]].concat()));
 }

@@ -1,14 +1,10 @@
 //! The throttle's vocabulary.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
-use actix::{Addr, Message, Recipient};
+use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
-use super::Throttle;
 use crate::model::{BatchId, ThrottleConfig, ThrottleStatus};
 
 /// Names one request, and the permit that it becomes.
@@ -22,7 +18,7 @@ pub(crate) struct Lane {
     pub config: ThrottleConfig,
 }
 
-pub(crate) enum Wish {
+pub(crate) enum PermitRequest {
     /// To start a child. It has a lane if its calls will be metered.
     Start { lane: Option<Lane>, batch: BatchId, notices: Recipient<Notice> },
     /// To call a model, for a job that has had this many turns.
@@ -34,7 +30,7 @@ pub(crate) enum Wish {
 pub(super) enum Request {
     Ask {
         ticket: Ticket,
-        wish: Wish,
+        request: PermitRequest,
         answer: oneshot::Sender<Answer>,
     },
     /// The child is up, or the provider took the call.
@@ -65,46 +61,6 @@ pub(crate) enum CallEnd {
 pub(crate) enum Notice {
     Decided { model: String, decision: ThrottleStatus },
     StartsHeld(String),
-}
-
-/// A place in line, and then leave to go ahead. Dropping it gives either back, so none can leak: not when a child
-/// dies, and not when an actor panics.
-pub(crate) struct Permit {
-    ticket: Ticket,
-    throttle: Addr<Throttle>,
-    end: CallEnd,
-}
-
-impl Permit {
-    pub(crate) fn ask(throttle: &Addr<Throttle>, wish: Wish) -> (Self, oneshot::Receiver<Answer>) {
-        let (permit, (answer, answered)) = (Self::unasked(throttle), oneshot::channel());
-        throttle.do_send(Request::Ask { ticket: permit.ticket, wish, answer });
-        (permit, answered)
-    }
-
-    /// For what is under way already. The throttle does not count it.
-    pub(crate) fn unasked(throttle: &Addr<Throttle>) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { ticket: NEXT.fetch_add(1, Ordering::Relaxed), throttle: throttle.clone(), end: CallEnd::Neutral }
-    }
-
-    pub(crate) fn ticket(&self) -> Ticket {
-        self.ticket
-    }
-
-    pub(crate) fn under_way(&self) {
-        self.throttle.do_send(Request::UnderWay(self.ticket));
-    }
-
-    pub(crate) fn give_back(mut self, end: CallEnd) {
-        self.end = end;
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.throttle.do_send(Request::Return(self.ticket, self.end));
-    }
 }
 
 /// New values of `maxWorkers` and `minFreeMemory`.

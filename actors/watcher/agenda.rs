@@ -5,11 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::episodes::Sighting;
-use crate::{
-    adapters::lock::Lock,
-    model::{Route, Stamp, Wake, WatchKind, WatchRecord},
-};
+use super::episodes::Observation;
+use crate::model::{Route, Stamp, Wake, WatchKind, WatchRecord};
 
 /// A log that never rests is read this often.
 const BETWEEN_READS: Duration = Duration::from_millis(20);
@@ -19,11 +16,10 @@ const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 const EAGER_TRIES: u32 = 8;
 
 /// A watch that this process observes.
-pub(super) struct Observed {
+pub(super) struct ObservedWatch {
     /// As stored, and then with `unsaved` taken in.
     pub watch: WatchRecord,
-
-    pub unsaved: Option<Sighting>,
+    pub unsaved: Option<Observation>,
     /// The evidence at the classifier's length.
     pub window: String,
     /// The file with links resolved, and what it was like at the last look.
@@ -36,7 +32,6 @@ pub(super) struct Observed {
     saved_at: Timestamp,
     notify_at: Timestamp,
     failed_tries: u32,
-    _lock: Option<Lock>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +42,8 @@ pub(super) enum Task {
     Review,
 }
 
-impl Observed {
-    pub(super) fn new(watch: WatchRecord, lock: Option<Lock>, now: Timestamp) -> Self {
+impl ObservedWatch {
+    pub(super) fn new(watch: WatchRecord, now: Timestamp) -> Self {
         Self {
             watch,
             unsaved: None,
@@ -61,7 +56,6 @@ impl Observed {
             saved_at: Timestamp::MIN,
             notify_at: now,
             failed_tries: 0,
-            _lock: lock,
         }
     }
 
@@ -108,20 +102,20 @@ impl Observed {
         self.look_at = Some(self.look_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// Takes a sighting in. Returns whether it is to be stored at once: nothing acts on an episode before that.
-    pub(super) fn saw(&mut self, sighting: Sighting, now: Timestamp) -> bool {
+    /// Takes an observation in. Returns whether it is to be stored at once: nothing acts on an episode before that.
+    pub(super) fn saw(&mut self, observation: Observation, now: Timestamp) -> bool {
         let mut after = self.watch.clone();
-        after.see(&sighting, now);
+        after.see(&observation, now);
         after.tick(now);
         let gist = |watch: &WatchRecord| (watch.serial, watch.status.state, watch.status.health, watch.spells.len());
         let is_news = gist(&after) != gist(&self.watch);
         self.looked_at = Some(now);
-        sighting.again_at.into_iter().for_each(|at| self.look_by(at));
+        observation.again_at.into_iter().for_each(|at| self.look_by(at));
         if self.watch.spec.semantic_mode != crate::model::SemanticMode::Off {
-            self.window.clone_from(&sighting.evidence);
+            self.window.clone_from(&observation.evidence);
         }
         if after != self.watch {
-            self.unsaved = Some(sighting);
+            self.unsaved = Some(observation);
         }
         if !is_news {
             self.watch = after;

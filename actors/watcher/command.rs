@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    episodes::{Finding, Sighting},
+    episodes::{Finding, Observation},
     scan::{Patterns, Scan, last_lines},
 };
 use crate::{
@@ -23,7 +23,7 @@ pub(super) async fn look(
     patterns: &Patterns,
     window: usize,
     stop: &CancellationToken,
-) -> Option<Sighting> {
+) -> Option<Observation> {
     let (mut scan, mut last, mut was_cut) = (Scan::new(patterns, false), Vec::new(), false);
     let words = ["sh".into(), "-c".into(), script.to_owned()];
     let take = |chunk: &[u8]| {
@@ -36,7 +36,7 @@ pub(super) async fn look(
     scan.end_line();
     let evidence = last_lines(&last, was_cut);
     let by_patterns = patterns.are_declared().then(|| scan.finding());
-    Some(Sighting::of(watch, finding(&ended, by_patterns, &evidence)?, evidence, Timestamp::now()))
+    Some(Observation::of(watch, finding(&ended, by_patterns, &evidence)?, evidence, Timestamp::now()))
 }
 
 /// A command that could not do its job proves nothing, whatever it printed.

@@ -13,7 +13,7 @@ pub(super) const EVIDENCE: usize = 2000;
 
 /// What one look found. It says how things are, not what changed, so taking it in twice does no harm.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Sighting {
+pub(super) struct Observation {
     pub finding: Finding,
     /// The last lines, without colour codes.
     pub evidence: String,
@@ -37,7 +37,7 @@ pub(super) enum Finding {
     Unreadable(String),
 }
 
-impl Sighting {
+impl Observation {
     /// For a source that shows all of itself each time: it is active when it shows something else.
     pub(super) fn of(watch: &WatchRecord, finding: Finding, evidence: String, now: Timestamp) -> Self {
         let changed = watch.status.last_activity_at.is_none() || tail(&evidence, EVIDENCE) != watch.status.evidence;
@@ -52,27 +52,27 @@ impl WatchRecord {
         self.status.control == WatchControl::Active && !self.status.state.has_ended()
     }
 
-    pub(super) fn see(&mut self, sighting: &Sighting, now: Timestamp) {
+    pub(super) fn see(&mut self, observation: &Observation, now: Timestamp) {
         if !self.is_live() {
             return;
         }
-        self.cursor.clone_from(&sighting.cursor);
-        self.status.evidence = tail(&sighting.evidence, EVIDENCE);
-        self.status.last_activity_at = sighting.active_at.max(self.status.last_activity_at);
-        if let Some(at) = sighting.active_at.filter(|at| *at > self.quiet_since) {
+        self.cursor.clone_from(&observation.cursor);
+        self.status.evidence = tail(&observation.evidence, EVIDENCE);
+        self.status.last_activity_at = observation.active_at.max(self.status.last_activity_at);
+        if let Some(at) = observation.active_at.filter(|at| *at > self.quiet_since) {
             self.quiet_since = at;
             self.spells.remove(&EpisodeKind::Silence);
         }
-        let fault = if let Finding::Unreadable(why) = &sighting.finding { Some(why.clone()) } else { None };
+        let fault = if let Finding::Unreadable(why) = &observation.finding { Some(why.clone()) } else { None };
         self.status.health = if fault.is_some() { Health::Degraded } else { Health::Ok };
         self.status.health_reason.clone_from(&fault);
         self.spell(EpisodeKind::Degraded, fault, now);
         if self.status.kind == WatchKind::Run {
-            let halt = if let Finding::Halted(why) = &sighting.finding { Some(why.clone()) } else { None };
+            let halt = if let Finding::Halted(why) = &observation.finding { Some(why.clone()) } else { None };
             self.spell(EpisodeKind::Blocker, halt, now);
         }
         let is_set = matches!(self.status.kind, WatchKind::Group | WatchKind::Obligation);
-        match &sighting.finding {
+        match &observation.finding {
             Finding::Nothing | Finding::Unreadable(_) => self.status.state = WatchState::Unknown,
             Finding::Running | Finding::Halted(_) => self.status.state = WatchState::Running,
             Finding::Succeeded(how) if is_set => self.end(WatchState::Succeeded, EpisodeKind::Ready, how, now),

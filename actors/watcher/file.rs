@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    episodes::{Finding, Sighting},
+    episodes::{Finding, Observation},
     scan::{Patterns, Scan, last_lines},
 };
 use crate::{
@@ -39,21 +39,27 @@ fn stamp_of(file: &Metadata) -> Stamp {
 }
 
 /// `window` is how many bytes of evidence to bring back.
-pub(super) fn look(watch: &WatchRecord, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> Sighting {
-    let mut sighting = Sighting {
+pub(super) fn look(
+    watch: &WatchRecord,
+    path: &Path,
+    patterns: &Patterns,
+    window: usize,
+    now: Timestamp,
+) -> Observation {
+    let mut observation = Observation {
         evidence: watch.status.evidence.clone(),
         active_at: watch.status.last_activity_at,
         cursor: watch.cursor.clone(),
-        ..Sighting::default()
+        ..Observation::default()
     };
-    if let Err(cause) = read_on(&mut sighting, path, patterns, window, now) {
-        sighting.finding = Finding::Unreadable(format!("cannot read {}: {cause}", path.display()));
-        sighting.again_at = Some(now + SETTLING);
+    if let Err(cause) = read_on(&mut observation, path, patterns, window, now) {
+        observation.finding = Finding::Unreadable(format!("cannot read {}: {cause}", path.display()));
+        observation.again_at = Some(now + SETTLING);
     }
-    sighting
+    observation
 }
 
-fn read_on(seen: &mut Sighting, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> io::Result<()> {
+fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> io::Result<()> {
     let mut current = files::if_present(open(path))?;
     // A writer goes on in a rotated file until it opens the new one. Nothing tells of changes there, so it is polled.
     if let Some(old) = seen.cursor.stamp.filter(|_| seen.cursor.offset > 0)

@@ -8,7 +8,7 @@ use crate::{model::WatchRecord, plan::Settings};
 
 /// Which watches a watcher observes, as far as no other process does.
 #[derive(Clone, Debug)]
-pub(crate) enum Charge {
+pub(crate) enum WatchSelection {
     /// Those of its registry's scope.
     Scope,
     /// The one with this key.
@@ -25,7 +25,7 @@ pub(crate) struct Reread;
 /// The environment and settings to work on a watch with. They are held in memory only. `None` takes them back.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Lend(pub String, pub Option<Arc<Settings>>);
+pub(crate) struct SetWatchSettings(pub String, pub Option<Arc<Settings>>);
 
 /// Answered once the watch has been looked at as it is stored now, or at once if another process observes it.
 #[derive(Message)]

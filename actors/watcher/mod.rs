@@ -7,11 +7,12 @@ mod agenda;
 mod command;
 mod episodes;
 mod file;
+mod lent;
 mod messages;
-
 mod registry;
 mod review;
 mod scan;
+mod schedule;
 mod semantic;
 mod stored;
 mod tasks;
@@ -19,49 +20,48 @@ mod tasks;
 mod tests;
 mod wakes;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use actix::{
-    Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, Recipient, ResponseFuture, SpawnHandle, WrapFuture,
+    Actor, ActorFuture, ActorFutureExt, AsyncContext, AtomicResponse, Context, Handler, Message, Recipient,
+    ResponseFuture, SpawnHandle, WrapFuture,
 };
 use jiff::Timestamp;
-pub(crate) use messages::{Changed, Charge, Finish, IsBusy, Lend, Looked, Reload, Reread};
+pub(crate) use messages::{Changed, Finish, IsBusy, Looked, Reload, Reread, SetWatchSettings, WatchSelection};
 pub(crate) use registry::Registry;
 pub(crate) use scan::plain;
-use tokio::sync::{Semaphore, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
-use self::agenda::{Observed, Task};
+use self::{
+    agenda::Task,
+    lent::LentSettings,
+    schedule::{Effect, Schedule},
+    tasks::{LookResult, TaskRunner},
+};
 use crate::{
     adapters::{blocking, changes::Changes, lock::Lock},
-    model::{Scope, Target, WatchControl, WatchRecord},
-    plan::Settings,
+    model::{Result, WatchControl, WatchRecord},
 };
 
 /// The slow poll behind the system's notices.
 const POLL: Duration = Duration::from_secs(2);
-const COMMANDS_AT_ONCE: usize = 32;
-/// A review may start a pi.
-const REVIEWS_AT_ONCE: usize = 2;
+/// After the store has failed, this passes before the task is tried again.
+const AFTER_A_FAULT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Watcher {
-    registry: Registry,
-    charge: Charge,
+    schedule: Schedule,
+    runner: TaskRunner,
+    listener: Option<Recipient<Changed>>,
     /// The lock of the one watch in its charge, if that was taken for it.
     reserved: Option<Lock>,
-    listener: Option<Recipient<Changed>>,
-    watches: HashMap<String, Observed>,
-    /// Watches in its charge that another process observes for now.
-    elsewhere: HashMap<String, WatchRecord>,
-    lent: HashMap<String, Arc<Settings>>,
+    locks: HashMap<String, (Lock, TaskTrackerToken)>,
+    /// Counts the locks, for whoever waits until all are given up.
+    held: TaskTracker,
     /// How far the store's changes have been read.
     mark: Option<i64>,
     changes: Option<Changes>,
-    commands: Arc<Semaphore>,
-    reviews: Arc<Semaphore>,
     alarm: Option<(Timestamp, SpawnHandle)>,
-    finishing: CancellationToken,
-    awaiting_finish: Vec<oneshot::Sender<()>>,
 }
 
 #[derive(Message)]
@@ -72,154 +72,110 @@ impl Actor for Watcher {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.registry.make_folder().unwrap_or_else(|error| tracing::error!("{error}"));
-        let address = ctx.address().downgrade();
+        let (registry, address) = (self.runner.registry.clone(), ctx.address().downgrade());
         let ring = move || address.upgrade().into_iter().for_each(|watcher| watcher.do_send(FilesChanged));
-        self.changes.insert(Changes::new(ring)).follow(&self.registry.store.dir().watch_bell());
-        self.reread(ctx);
+        let follow_the_bell = move || {
+            registry.make_folder().unwrap_or_else(|error| tracing::error!("{error}"));
+            let mut changes = Changes::new(ring);
+            changes.follow(&registry.store.dir().watch_bell());
+            changes
+        };
+        ctx.wait(blocking(follow_the_bell).into_actor(self).then(|changes, watcher, _| {
+            watcher.changes = Some(changes);
+            watcher.reread(false)
+        }));
         ctx.run_interval(POLL, Self::poll);
     }
 }
 
 impl Watcher {
-    pub(crate) fn new(registry: Registry, charge: Charge, listener: Option<Recipient<Changed>>) -> Self {
+    pub(crate) fn new(registry: Registry, selection: WatchSelection, listener: Option<Recipient<Changed>>) -> Self {
+        let lent = LentSettings::new(matches!(selection, WatchSelection::Standalone { .. }));
         Self {
-            registry,
-            charge,
-            reserved: None,
+            schedule: Schedule::new(selection, registry.scope.clone()),
+            runner: TaskRunner::new(registry, lent),
             listener,
-            watches: HashMap::new(),
-            elsewhere: HashMap::new(),
-            lent: HashMap::new(),
+            reserved: None,
+            locks: HashMap::new(),
+            held: TaskTracker::new(),
             mark: None,
             changes: None,
-            commands: Arc::new(Semaphore::new(COMMANDS_AT_ONCE)),
-            reviews: Arc::new(Semaphore::new(REVIEWS_AT_ONCE)),
             alarm: None,
-            finishing: CancellationToken::new(),
-            awaiting_finish: Vec::new(),
         }
     }
 
     pub(crate) fn of_one(registry: Registry, key: String, reserved: Option<Lock>) -> Self {
-        Self { reserved, ..Self::new(registry, Charge::One(key), None) }
+        Self { reserved, ..Self::new(registry, WatchSelection::One(key), None) }
     }
 
-    fn is_in_charge_of(&self, watch: &WatchRecord) -> bool {
-        match (&self.charge, &watch.scope) {
-            (Charge::Scope, scope) => *scope == self.registry.scope,
-            (Charge::One(key), _) => *key == watch.status.key,
-            (Charge::Standalone { of_the_settings }, Scope::Settings) => *of_the_settings,
-            (Charge::Standalone { .. }, scope) => !matches!(scope, Scope::Batch(_)),
-        }
-    }
-
-    /// What a watch's command and classifier run with. One client's keys and consent never stand in for another's.
-    fn lent_for(&self, watch: &WatchRecord) -> Option<Arc<Settings>> {
-        match self.charge {
-            Charge::Standalone { .. } if watch.scope != Scope::Settings => self.lent.get(&watch.status.key).cloned(),
-            _ => Some(Arc::clone(&self.registry.settings)),
-        }
-    }
-
-    /// Where a watch's `notify.command` comes from: its asker if that has one, and else this process.
-    fn settings_for(&self, key: &str) -> Arc<Settings> {
-        let lent = self.lent.get(key).filter(|lent| lent.config.notify.command.is_some());
-        Arc::clone(lent.unwrap_or(&self.registry.settings))
-    }
-
-    fn reread(&mut self, ctx: &mut Context<Self>) {
-        match self.registry.store.watches_since(self.mark) {
-            Ok((changed, mark)) => {
-                self.mark = Some(mark);
-                changed.into_iter().for_each(|watch| self.take_in(watch, ctx));
-            }
-            Err(error) => tracing::error!("{error}"),
-        }
-    }
-
-    /// Takes in a watch as it was stored, here or by another process.
-    fn take_in(&mut self, watch: WatchRecord, ctx: &mut Context<Self>) {
-        let (key, now) = (watch.status.key.clone(), Timestamp::now());
-        let known = self.watches.get(&key).map(|observed| observed.watch.version);
-        if !self.is_in_charge_of(&watch) || known.is_some_and(|known| known >= watch.version) {
-            return;
-        }
-        self.listener.iter().for_each(|listener| listener.do_send(Changed(watch.clone())));
-        if watch.status.state.has_ended() {
-            self.wake_groups_of(&key, ctx);
-        }
-        if watch.status.control == WatchControl::Closed {
-            self.lent.remove(&key);
-        }
-        self.elsewhere.remove(&key);
-        match self.watches.get_mut(&key) {
-            Some(observed) => {
-                log_episodes(&observed.watch, &watch);
-                observed.stored(watch, now);
-            }
-            None if watch.needs_an_observer() && !self.finishing.is_cancelled() => self.adopt(watch),
-            None => {}
-        }
-        self.attend(&key, ctx);
-    }
-
-    fn adopt(&mut self, watch: WatchRecord) {
-        let key = watch.status.key.clone();
-        let path = self.registry.store.dir().watch_lock(&key);
-        let taken = self.reserved.take().map_or_else(|| Lock::take(&path), |lock| Ok(Some(lock)));
-        let Some(lock) = taken.inspect_err(|error| tracing::error!("{error}")).ok().flatten() else {
-            return drop(self.elsewhere.insert(key, watch));
-        };
-        // Its last observer may have stored more before it let go.
-        let mut watch = self.registry.store.watch(&key).ok().flatten().unwrap_or(watch);
-        watch.notifies = self.settings_for(&key).config.notify.command.is_some();
-        self.watches.insert(key, Observed::new(watch, Some(lock), Timestamp::now()));
-    }
-
-    fn wake_groups_of(&mut self, member: &String, ctx: &mut Context<Self>) {
-        let holds_it =
-            |observed: &Observed| matches!(&observed.watch.target, Target::Members(keys) if keys.contains(member));
-        self.look_at_those(holds_it, ctx);
-    }
-
-    fn look_at_those(&mut self, wanted: impl Fn(&Observed) -> bool, ctx: &mut Context<Self>) {
-        let (now, mut keys) = (Timestamp::now(), Vec::new());
-        for (key, observed) in self.watches.iter_mut().filter(|(_, observed)| wanted(observed)) {
-            observed.look_soon(now);
-            keys.push(key.clone());
-        }
-        keys.iter().for_each(|key| self.attend(key, ctx));
-    }
-
-    /// Starts what is due for a watch, sets the alarm for the rest, and lets go of it when there is nothing left.
-    fn attend(&mut self, key: &str, ctx: &mut Context<Self>) {
-        let (now, is_finishing) = (Timestamp::now(), self.finishing.is_cancelled());
-        while let Some(observed) = self.watches.get(key) {
-            match observed.agenda(is_finishing).min_by_key(|(at, _)| *at) {
-                Some((at, task)) if at <= now => self.start(key, task, ctx),
-                Some((at, _)) if !is_finishing => return self.set_alarm(at, now, ctx),
-                _ if !observed.under_way.is_empty() || observed.watch.is_live() && !is_finishing => return,
-                _ => self.let_go(key),
+    /// Tells the schedule of something, and carries out what it makes of that.
+    fn update(&mut self, ctx: &mut Context<Self>, tell: impl FnOnce(&mut Schedule, Timestamp)) {
+        let now = Timestamp::now();
+        tell(&mut self.schedule, now);
+        for effect in self.schedule.effects() {
+            match effect {
+                Effect::Announce(watch) => {
+                    if watch.status.control == WatchControl::Closed {
+                        self.runner.lent.remove(&watch.status.key);
+                    }
+                    if let Some(listener) = &self.listener {
+                        listener.do_send(Changed(*watch));
+                    }
+                }
+                Effect::Start { key, task, askers } => self.start_task(key, task, askers, ctx),
+                Effect::Alarm(at) => self.set_alarm(at, now, ctx),
+                Effect::Release { key, file } => {
+                    self.locks.remove(&key);
+                    self.changes.iter_mut().zip(file).for_each(|(changes, file)| changes.forget(&file));
+                }
             }
         }
-        if self.watches.is_empty() {
-            self.awaiting_finish.clear();
-        }
     }
 
-    fn let_go(&mut self, key: &str) {
-        let Some((path, _)) = self.watches.remove(key).and_then(|observed| observed.file) else { return };
-        if !self.watches.values().any(|other| other.file.as_ref().is_some_and(|(other, _)| *other == path)) {
-            self.changes.iter_mut().for_each(|changes| changes.forget(&path));
-        }
+    /// Reads what has changed in the store, and takes up the watches that need an observer. It is for `ctx.wait`, so
+    /// that the next message finds them taken up.
+    fn reread(&self, elsewhere_too: bool) -> impl ActorFuture<Self, Output = ()> + use<> {
+        let (store, mark) = (self.runner.registry.store.clone(), self.mark);
+        blocking(move || store.watches_since(mark)).into_actor(self).then(move |read, watcher, ctx| {
+            match read {
+                Ok((changed, mark)) => {
+                    watcher.mark = Some(mark);
+                    for watch in changed {
+                        watcher.update(ctx, |schedule, now| schedule.stored(watch, now));
+                    }
+                }
+                Err(error) => tracing::error!("{error}"),
+            }
+            let watches = watcher.schedule.take_unlocked(elsewhere_too);
+            watcher.take_up(watches)
+        })
     }
 
-    fn done(&mut self, key: &str, task: Task, ctx: &mut Context<Self>) {
-        if let Some(Observed { under_way, .. }) = self.watches.get_mut(key) {
-            under_way.iter().position(|other| *other == task).map(|place| under_way.remove(place));
-        }
-        self.attend(key, ctx);
+    fn take_up(&mut self, watches: Vec<WatchRecord>) -> impl ActorFuture<Self, Output = ()> + use<> {
+        let (store, mut reserved) =
+            (self.runner.registry.store.clone(), self.reserved.take_if(|_| !watches.is_empty()));
+        let lock_all = move || watches.into_iter().map(|watch| tasks::lock(&store, watch, reserved.take())).collect();
+        blocking::<Vec<_>>(lock_all).into_actor(self).map(|tried, watcher, ctx| {
+            for (mut watch, lock) in tried {
+                let Some(lock) = lock else {
+                    watcher.schedule.locked_elsewhere(watch);
+                    continue;
+                };
+                watch.notifies = watcher.runner.can_notify(&watch.status.key);
+                watcher.locks.insert(watch.status.key.clone(), (lock, watcher.held.token()));
+                watcher.update(ctx, |schedule, now| schedule.locked(watch, now));
+            }
+        })
+    }
+
+    fn poll(&mut self, ctx: &mut Context<Self>) {
+        ctx.wait(self.reread(true));
+        let stamps = self.schedule.stamps().into_iter();
+        let changed =
+            move || stamps.filter(|(_, path, stamp)| file::stamp(path) != *stamp).map(|(key, ..)| key).collect();
+        ctx.spawn(blocking(changed).into_actor(self).map(|changed, watcher, ctx| {
+            watcher.update(ctx, |schedule, now| schedule.stamps_changed(&changed, now));
+        }));
     }
 
     fn set_alarm(&mut self, at: Timestamp, now: Timestamp, ctx: &mut Context<Self>) {
@@ -228,45 +184,77 @@ impl Watcher {
             let wait = at.duration_since(now).unsigned_abs().min(POLL * 5);
             let handle = ctx.run_later(wait, |watcher, ctx| {
                 watcher.alarm = None;
-                watcher.attend_all(ctx);
+                watcher.update(ctx, Schedule::attend_all);
             });
             self.alarm.replace((now + wait, handle)).map(|(_, later)| ctx.cancel_future(later));
         }
     }
 
-    fn attend_all(&mut self, ctx: &mut Context<Self>) {
-        self.watches.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.attend(key, ctx));
-    }
-
-    fn poll(&mut self, ctx: &mut Context<Self>) {
-        self.reread(ctx);
-        for (key, watch) in std::mem::take(&mut self.elsewhere)
-            .into_iter()
-            .filter(|_| !self.finishing.is_cancelled())
-            .collect::<Vec<_>>()
-        {
-            self.adopt(watch);
-            self.attend(&key, ctx);
+    fn start_task(&mut self, key: String, task: Task, askers: Vec<oneshot::Sender<()>>, ctx: &mut Context<Self>) {
+        let Some(observed) = self.schedule.get_mut(&key) else { return };
+        match task {
+            Task::Look => {
+                let looking = self.runner.look(observed.watch.clone()).into_actor(self);
+                ctx.spawn(looking.map(move |result, watcher, ctx| watcher.end_look(&key, result, ctx)));
+            }
+            Task::Save => {
+                let saving = self.runner.save(&key, observed.unsaved.take());
+                self.end_task_after(async move { saving.await.inspect(|_| drop(askers)) }, key, task, ctx);
+            }
+            Task::Notify => match observed.wake().and_then(|wake| self.runner.notify(&key, wake)) {
+                Some(notifying) => {
+                    ctx.spawn(notifying.into_actor(self).map(move |result, watcher, ctx| {
+                        if let Some(observed) = watcher.schedule.get_mut(&key) {
+                            observed.notified(matches!(result, Ok((_, true))), Timestamp::now());
+                        }
+                        watcher.end_task(result.map(|(watch, _)| watch), key, task, ctx);
+                    }));
+                }
+                None => {
+                    observed.watch.notifies = false;
+                    self.end_task_after(self.runner.keep_wakes(&key), key, task, ctx);
+                }
+            },
+            Task::Review => {
+                let reviewing = self.runner.review(observed.watch.clone(), observed.window.clone());
+                self.end_task_after(reviewing, key, task, ctx);
+            }
         }
-        let file = |(key, observed): (&String, &Observed)| match (&observed.watch.target, &observed.file) {
-            (Target::File(path), Some((_, stamp))) => Some((key.clone(), path.clone(), *stamp)),
-            _ => None,
-        };
-        let files: Vec<_> = self.watches.iter().filter_map(file).collect();
-        let changed = move || -> std::collections::HashSet<_> {
-            files.into_iter().filter(|(_, path, stamp)| file::stamp(path) != *stamp).map(|(key, ..)| key).collect()
-        };
-        ctx.spawn(blocking(changed).into_actor(self).map(|changed, watcher, ctx| {
-            watcher.look_at_those(|observed| changed.contains(&observed.watch.status.key), ctx);
-        }));
     }
-}
 
-fn log_episodes(before: &WatchRecord, after: &WatchRecord) {
-    let is_new = |id: &String| !before.status.episodes.iter().any(|old| old.episode_id == *id);
-    for episode in after.status.episodes.iter().filter(|episode| is_new(&episode.episode_id)) {
-        let (watch, id) = (&after.status.watch_id, &episode.episode_id);
-        tracing::info!(watch, episode = id, kind = %episode.kind, "{}", episode.summary);
+    fn end_look(&mut self, key: &str, LookResult { observation, file }: LookResult, ctx: &mut Context<Self>) {
+        let Some(observed) = self.schedule.get_mut(key) else { return };
+        // A change between the look and now went unheard if the file was not followed yet.
+        if self.changes.as_mut().zip(file.as_ref()).is_some_and(|(changes, (path, _))| changes.follow(path)) {
+            observed.look_soon(Timestamp::now());
+        }
+        observed.file = file;
+        self.update(ctx, |schedule, now| schedule.looked(key, observation, now));
+    }
+
+    fn end_task_after(
+        &self,
+        storing: impl Future<Output = Result<WatchRecord>> + 'static,
+        key: String,
+        task: Task,
+        ctx: &mut Context<Self>,
+    ) {
+        ctx.spawn(storing.into_actor(self).map(move |stored, watcher, ctx| watcher.end_task(stored, key, task, ctx)));
+    }
+
+    fn end_task(&mut self, stored: Result<WatchRecord>, key: String, task: Task, ctx: &mut Context<Self>) {
+        match stored {
+            Ok(watch) => self.update(ctx, |schedule, now| {
+                schedule.stored(watch, now);
+                schedule.done(&key, task, now);
+            }),
+            Err(error) => {
+                tracing::error!(watch = key, "{error}");
+                ctx.run_later(AFTER_A_FAULT, move |watcher, ctx| {
+                    watcher.update(ctx, |schedule, now| schedule.failed(&key, task, now));
+                });
+            }
+        }
     }
 }
 
@@ -275,10 +263,10 @@ impl Handler<FilesChanged> for Watcher {
 
     fn handle(&mut self, _: FilesChanged, ctx: &mut Context<Self>) {
         let changed = self.changes.as_ref().map(Changes::take).unwrap_or_default();
-        if changed.contains(&self.registry.store.dir().watch_bell()) {
-            self.reread(ctx);
+        if changed.contains(&self.runner.registry.store.dir().watch_bell()) {
+            ctx.wait(self.reread(false));
         }
-        self.look_at_those(|observed| observed.file.as_ref().is_some_and(|(path, _)| changed.contains(path)), ctx);
+        self.update(ctx, |schedule, now| schedule.files_changed(&changed, now));
     }
 }
 
@@ -286,19 +274,18 @@ impl Handler<Reread> for Watcher {
     type Result = ();
 
     fn handle(&mut self, _: Reread, ctx: &mut Context<Self>) {
-        self.reread(ctx);
+        ctx.wait(self.reread(false));
     }
 }
 
-impl Handler<Lend> for Watcher {
+impl Handler<SetWatchSettings> for Watcher {
     type Result = ();
 
-    fn handle(&mut self, Lend(key, settings): Lend, _: &mut Context<Self>) {
-        let Some(settings) = settings else { return drop(self.lent.remove(&key)) };
-        let is_same =
-            |other: &&Arc<Settings>| other.environment == settings.environment && other.config == settings.config;
-        let settings = self.lent.values().find(is_same).map_or(Arc::clone(&settings), Arc::clone);
-        self.lent.insert(key, settings);
+    fn handle(&mut self, SetWatchSettings(key, settings): SetWatchSettings, _: &mut Context<Self>) {
+        match settings {
+            Some(settings) => self.runner.lent.insert(key, settings),
+            None => self.runner.lent.remove(&key),
+        }
     }
 }
 
@@ -306,11 +293,9 @@ impl Handler<Looked> for Watcher {
     type Result = ();
 
     fn handle(&mut self, Looked(key, asker): Looked, ctx: &mut Context<Self>) {
-        self.reread(ctx);
-        if let Some(observed) = self.watches.get_mut(&key).filter(|observed| observed.watch.is_live()) {
-            observed.await_look(asker, Timestamp::now());
-            self.attend(&key, ctx);
-        }
+        ctx.wait(self.reread(false).map(move |(), watcher, ctx| {
+            watcher.update(ctx, |schedule, now| schedule.await_look(&key, asker, now));
+        }));
     }
 }
 
@@ -318,16 +303,15 @@ impl Handler<Reload> for Watcher {
     type Result = ();
 
     fn handle(&mut self, Reload(settings): Reload, _: &mut Context<Self>) {
-        self.registry.settings = settings;
+        self.runner.registry.settings = settings;
     }
 }
 
 impl Handler<IsBusy> for Watcher {
-    type Result = bool;
+    type Result = AtomicResponse<Self, bool>;
 
-    fn handle(&mut self, _: IsBusy, ctx: &mut Context<Self>) -> bool {
-        self.reread(ctx);
-        self.watches.values().any(Observed::is_busy)
+    fn handle(&mut self, _: IsBusy, _: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(Box::pin(self.reread(false).map(|(), watcher, _| watcher.schedule.is_busy())))
     }
 }
 
@@ -335,12 +319,10 @@ impl Handler<Finish> for Watcher {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, _: Finish, ctx: &mut Context<Self>) -> Self::Result {
-        let (finished, has_finished) = oneshot::channel();
-        self.finishing.cancel();
-        if !self.watches.is_empty() {
-            self.awaiting_finish.push(finished);
-            self.attend_all(ctx);
-        }
-        Box::pin(async { drop(has_finished.await) })
+        self.runner.stop.cancel();
+        self.update(ctx, Schedule::finish);
+        let held = self.held.clone();
+        held.close();
+        Box::pin(async move { held.wait().await })
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::episodes::{Finding, Sighting};
+use super::episodes::{Finding, Observation};
 use crate::{
     adapters::store::Store,
     model::{
@@ -12,18 +12,18 @@ use crate::{
     report,
 };
 
-pub(super) fn look_at_run(watch: &WatchRecord, store: &Store, batch: &BatchId, job: Option<&JobId>) -> Sighting {
-    sighting(watch, run(store, batch, job))
+pub(super) fn look_at_run(watch: &WatchRecord, store: &Store, batch: &BatchId, job: Option<&JobId>) -> Observation {
+    observation(watch, run(store, batch, job))
 }
 
-pub(super) fn look_at_members(watch: &WatchRecord, store: &Store, keys: &[String]) -> Sighting {
+pub(super) fn look_at_members(watch: &WatchRecord, store: &Store, keys: &[String]) -> Observation {
     let members: Result<Vec<_>> = keys.iter().map(|key| Ok(store.watch(key)?.map(|member| member.status))).collect();
-    sighting(watch, members.map(|members| readiness(&watch.spec, &members)))
+    observation(watch, members.map(|members| readiness(&watch.spec, &members)))
 }
 
-fn sighting(watch: &WatchRecord, found: Result<(Finding, String)>) -> Sighting {
+fn observation(watch: &WatchRecord, found: Result<(Finding, String)>) -> Observation {
     let (finding, evidence) = found.unwrap_or_else(|error| (Finding::Unreadable(error.message), String::new()));
-    Sighting::of(watch, finding, evidence, Timestamp::now())
+    Observation::of(watch, finding, evidence, Timestamp::now())
 }
 
 fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, String)> {
@@ -47,8 +47,8 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
         };
         return Ok((finding, evidence));
     };
-    let may_recover = record.incident.as_ref().is_some_and(|incident| incident.open);
-    let job = report::job_view(record, &batch, is_owned);
+    let may_recover = record.is_under_review();
+    let job = report::job_view(&record, &batch, is_owned);
     let gist = [&job.question, &job.reason, &job.summary, &job.activity].into_iter().find_map(Option::as_deref);
     let summary = format!("job {} is {}: {}", job.id, job.status, one_line(gist.unwrap_or(&job.name), 300));
     let finding = match job.status {

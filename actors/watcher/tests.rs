@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Registry,
-    episodes::{EVIDENCE, Finding, Sighting},
+    episodes::{EVIDENCE, Finding, Observation},
     file,
+    registry::Registry,
     scan::Patterns,
     semantic::over_budget,
 };
@@ -50,8 +50,8 @@ impl Bench {
     /// Lets time pass, and looks once.
     fn after(&mut self, seconds: u64) -> WatchState {
         self.now += Duration::from_secs(seconds);
-        let sighting = file::look(&self.watch, &self.log, &Patterns::of(&self.watch.spec), EVIDENCE, self.now);
-        self.watch.see(&sighting, self.now);
+        let observation = file::look(&self.watch, &self.log, &Patterns::of(&self.watch.spec), EVIDENCE, self.now);
+        self.watch.see(&observation, self.now);
         self.watch.tick(self.now);
         self.watch.status.state
     }
@@ -159,10 +159,10 @@ fn each_silence_and_the_deadline_is_one_episode_and_the_watch_goes_on() {
 fn seeing_the_same_thing_twice_changes_nothing() {
     let mut bench = Bench::new(json!({}));
     for finding in [Finding::Unreadable("no".into()), Finding::Failed("no".into())] {
-        let sighting = Sighting { finding, ..Sighting::default() };
-        bench.watch.see(&sighting, bench.now);
+        let observation = Observation { finding, ..Observation::default() };
+        bench.watch.see(&observation, bench.now);
         let once = bench.watch.clone();
-        bench.watch.see(&sighting, bench.now);
+        bench.watch.see(&observation, bench.now);
         assert_eq!(bench.watch, once);
     }
     assert_eq!(bench.kinds(), [Degraded, Failed]);

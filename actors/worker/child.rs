@@ -2,11 +2,9 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-use serde_json::json;
-
 use super::{
-    desk::Desk,
-    judge::{Footprint, Scene},
+    context::{AttemptContext, Footprint},
+    guard::ContractGuard,
     tracer::{self, OpenTrace},
     workplace::Workplace,
 };
@@ -14,18 +12,20 @@ use crate::{
     acceptance::{ReportFile, detaches},
     adapters::{
         artifacts::CappedLog,
-        files, git,
+        blocking, git,
         pi::{Ask, Reply, Session},
         prompts::Prompt,
         sandbox::Access,
     },
-    model::{Act, SCHEMA_VERSION},
+    model::Act,
 };
 
 /// What a worker has while pi runs.
 pub(super) struct Child {
     pub session: Session,
-    pub desk: Desk,
+    pub guard: Arc<ContractGuard>,
+    /// It is asked for a missing report once.
+    pub was_reminded: bool,
     pub footprint: Footprint,
     /// Each open tool call that can write, and its file if it names one.
     pub tools: HashMap<String, (OpenTrace, Option<PathBuf>)>,
@@ -37,24 +37,26 @@ pub(super) struct Child {
 }
 
 impl Child {
-    pub(super) fn consult(&mut self, ask: Ask, scene: &Scene) -> Reply {
-        let Workplace { confinement, before_shell, .. } = scene.workplace();
+    pub(super) fn consult(&mut self, ask: Ask, context: &AttemptContext) -> Reply {
+        let Workplace { confinement, before_shell, .. } = context.workplace();
         match ask {
             Ask::Read { path, search } => {
-                self.desk.refuse_read(&path, search, confinement).map_or(Reply::GO, Reply::Refuse)
+                self.guard.refuse_read(&path, search, confinement).map_or(Reply::GO, Reply::Refuse)
             }
-            Ask::Tool { has_mask: true, ref path, .. } if !path.as_ref().is_some_and(|path| self.desk.is_own(path)) => {
-                Reply::Refuse(self.desk.prompts.fill(Prompt::MaskRefused, &[]))
+            Ask::Tool { has_mask: true, ref path, .. }
+                if !path.as_ref().is_some_and(|path| self.guard.is_own(path)) =>
+            {
+                Reply::Refuse(self.guard.prompts.fill(Prompt::MaskRefused, &[]))
             }
             Ask::Tool { call, path, command, .. } => {
                 if let Some((path, refusal)) =
-                    path.as_ref().and_then(|path| Some((path, self.desk.refuse_write(path, confinement)?)))
+                    path.as_ref().and_then(|path| Some((path, self.guard.refuse_write(path, confinement)?)))
                 {
                     let is_the_sandboxs = confinement.access(path).is_some_and(|access| access != Access::Write);
                     self.footprint.note_refusal(confinement.explain_write(path).filter(|_| is_the_sandboxs));
                     return Reply::Refuse(refusal);
                 }
-                if !path.as_ref().is_some_and(|path| self.desk.is_own(path)) {
+                if !path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
                     self.footprint.ran_a_shell |= path.is_none();
                     if command.is_some_and(|command| detaches(&command)) {
                         self.footprint.tracer.record(Act::Detached, tracer::now());
@@ -64,25 +66,35 @@ impl Child {
                 }
                 Reply::Go(before_shell.clone())
             }
-            Ask::Report { report } => {
-                let (reply, report) = self.desk.take_report(report);
-                let Some(report) = report else { return reply };
-                let mut file =
-                    json!({"schemaVersion": SCHEMA_VERSION, "jobId": scene.spec.job, "attemptId": scene.spec.id()});
-                crate::plan::merge(&mut file, &json!(report));
-                files::replace_json(&scene.folder.report(), &file)
-                    .map_or_else(|error| Reply::Refuse(error.message), |()| reply)
-            }
-            Ask::Settle => self.desk.before_settling(|| ReportFile::read(&scene.folder.report()).valid().is_some()),
-            Ask::Permit | Ask::Failed(_) | Ask::Classifier { .. } => Reply::GO,
+            Ask::Report { .. } | Ask::Settle | Ask::Permit | Ask::Failed(_) | Ask::Classifier { .. } => Reply::GO,
         }
     }
 
-    pub(super) fn tool_ended(&mut self, call: &str, failed: bool, spilled: Option<PathBuf>, scene: &Scene) {
+    /// A report may have megabytes, so it is checked and written, or read, off the actors' thread.
+    pub(super) fn consult_on_the_report(
+        &self,
+        ask: Ask,
+        context: &AttemptContext,
+    ) -> impl Future<Output = Reply> + use<> {
+        let (guard, spec, file) = (Arc::clone(&self.guard), Arc::clone(&context.spec), context.folder.report());
+        let was_reminded = self.was_reminded;
+        blocking(move || match ask {
+            Ask::Report { report } => match guard.take_report(&report) {
+                (reply, Some(report)) => ReportFile::write(&file, &spec.job, &spec.id(), &report)
+                    .map_or_else(|error| Reply::Refuse(error.message), |()| reply),
+                (refusal, None) => refusal,
+            },
+            _ => guard
+                .reminder(|| was_reminded || ReportFile::read(&file).valid().is_some())
+                .map_or(Reply::GO, Reply::Again),
+        })
+    }
+
+    pub(super) fn tool_ended(&mut self, call: &str, failed: bool, spilled: Option<PathBuf>, context: &AttemptContext) {
         self.spilled.extend(spilled);
         match self.tools.remove(call).map(|(_ended, path)| path) {
             Some(Some(path)) if !failed => drop(self.footprint.written.insert(path)),
-            Some(None) if scene.spec.contract.limits_writes() => self.look_for_deletions(),
+            Some(None) if context.spec.contract.limits_writes() => self.look_for_deletions(),
             _ => {}
         }
     }

@@ -4,15 +4,15 @@ use std::{path::PathBuf, time::Duration};
 
 use actix::{Message, Recipient};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{Host, QueueSpec};
+use super::{host::Host, inputs::Inputs};
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
-        AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, JobState, Lap, Limits, Next, OnQuestion,
-        PinnedModel, Question, SandboxConfig, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
+        AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, Lap, Limits, Next, OnQuestion, PinnedModel,
+        Question, QueueConfig, QueueSetup, Role, SandboxConfig, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
+        Warning,
     },
     throttle::Permit,
 };
@@ -30,7 +30,7 @@ pub(crate) struct AttemptSpec {
     pub prompt: String,
     pub cwd: PathBuf,
     pub contract: Contract,
-    pub inputs: Vec<Input>,
+    pub inputs: Inputs,
     pub model: PinnedModel,
     pub tools: Option<Vec<String>>,
     pub on_question: OnQuestion,
@@ -47,31 +47,17 @@ pub(crate) struct AttemptSpec {
     pub queue: Option<QueueSpec>,
     /// The names in `worker.env`. Their values are the host's.
     pub variables: Vec<String>,
-    /// A review for the manager: its prompt is the evidence, and its model has no tools.
-    pub chat: bool,
+    pub role: Role,
 }
 
 impl AttemptSpec {
+    pub(super) fn is_for_the_manager(&self) -> bool {
+        self.role == Role::Manager
+    }
+
     pub(crate) fn id(&self) -> AttemptId {
         AttemptId::new(&self.batch, &self.job, self.number)
     }
-}
-
-/// How a prerequisite ended: an entry of `inputs.json`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Input {
-    pub id: JobId,
-    pub name: String,
-    pub batch_id: BatchId,
-    pub status: JobState,
-    pub failure_kind: FailureKind,
-    pub reason: Option<String>,
-    pub summary: Option<String>,
-    pub data: Option<Value>,
-    /// Without its `data`, which stands above.
-    pub report: Option<JobReport>,
-    pub attempt_dir: Option<PathBuf>,
 }
 
 #[derive(Message)]
@@ -160,7 +146,7 @@ pub(crate) struct Outcome {
     pub is_saved: bool,
     pub checks: Vec<Check>,
     pub laps: Vec<Lap>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// Nothing came back from its host, so the model has yet to be told why it was started.
     pub left_no_trace: bool,
 }
@@ -178,4 +164,15 @@ impl Outcome {
     pub(crate) fn failed(kind: FailureKind, reason: String, retryable: bool) -> Self {
         Self { conclusion: Conclusion::Judged(Verdict::Failed { kind, reason, retryable }), ..Self::default() }
     }
+}
+
+/// A job's place in a queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct QueueSpec {
+    pub setup: QueueSetup,
+    pub config: QueueConfig,
+    pub worktree: PathBuf,
+    pub branch: String,
+    /// The commit to build on, on a host that does not have the integration branch.
+    pub tip: Option<String>,
 }

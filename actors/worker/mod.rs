@@ -3,11 +3,14 @@
 
 mod child;
 mod confinement;
-mod desk;
+mod context;
 mod dialogs;
 mod environment;
+mod evidence;
+mod guard;
 mod headline;
 mod host;
+mod inputs;
 mod judge;
 mod laps;
 mod messages;
@@ -20,63 +23,57 @@ mod workspace;
 
 use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
 
-use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, StreamHandler, WrapFuture};
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
 use futures_util::stream::poll_fn;
 use serde_json::json;
 use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::{AttemptSpec, Conclusion, Headline, Input, Order, Outcome, Progress, StartAttempt, Update};
+pub(crate) use inputs::{Input, Inputs, write_inputs};
+pub(crate) use messages::{
+    AttemptSpec, Conclusion, Headline, Order, Outcome, Progress, QueueSpec, StartAttempt, Update,
+};
 
 pub(crate) use confinement::{Confinement, Place};
+pub(crate) use context::SharedServices;
 pub(crate) use host::Host;
-pub(crate) use workspace::QueueSpec;
 #[cfg(feature = "temporal")]
-pub(crate) use {judge::KEPT, prepare::Inheritance};
+pub(crate) use prepare::Inheritance;
 
 use crate::{
     acceptance::Ending,
     adapters::{
-        clock::{Alarm, Clock},
+        clock::Alarm,
         git::{self, Supervision},
-        pi::{Ask, Command, Exit, Invocation, Output, Record, Session},
+        pi::{Ask, Command, Exit, Invocation, Output, Record, Reply, Session},
         process,
     },
     model::{Act, ErrorCode, FailureKind, Phase, Result, Trace},
-    throttle::{Lane, Permit, Throttle, Wish},
+    throttle::{Lane, Permit, PermitRequest},
 };
 use child::Child;
-use desk::Desk;
+use context::{AttemptContext, Footprint};
+use guard::ContractGuard;
 use headline::Publisher;
-use judge::{Footprint, Scene};
 use laps::Laps;
 use prepare::Prepared;
 use run::{Effect, End, Run};
 use tracer::Tracer;
 use workplace::Workplace;
 
-/// What every actor of one supervisor shares.
-#[derive(Clone)]
-pub(crate) struct Surroundings {
-    pub throttle: Addr<Throttle>,
-    pub clock: Clock,
-    /// Ends every grace period at once.
-    pub hurry: CancellationToken,
-}
-
 /// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
-pub(crate) async fn attempt(start: StartAttempt, surroundings: Surroundings) {
+pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices) {
     let StartAttempt { spec, host, folder, permit, mut orders, progress } = start;
-    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &surroundings.hurry);
+    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.hurry);
     let (stop, orphaned, workplace) = Default::default();
-    let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &surroundings.hurry).until(&stop);
+    let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &shared_services.hurry).until(&stop);
     let (spec, sweep) = (Arc::new(spec), host.sweep);
-    let scene = Rc::new(Scene { spec, folder, launcher, workplace, git, sweep, batch: progress, stop, orphaned });
+    let context =
+        Rc::new(AttemptContext { spec, folder, launcher, workplace, git, sweep, batch: progress, stop, orphaned });
     let (done, outcome) = oneshot::channel();
     let mut ctx = Context::new();
     // It counts towards `maxWorkers` until the batch has heard the outcome.
     let seat = Rc::new(permit);
-    let worker = Worker::new(Rc::clone(&scene), host.clone(), surroundings, Rc::clone(&seat), done);
+    let worker = Worker::new(Rc::clone(&context), host.clone(), shared_services, Rc::clone(&seat), done);
     ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
     let crash = actix::spawn(ctx.into_future(worker)).await.err();
     let outcome = match outcome.await {
@@ -86,20 +83,20 @@ pub(crate) async fn attempt(start: StartAttempt, surroundings: Surroundings) {
                 "the worker actor crashed: {}",
                 crash.map_or_else(|| "it stopped".into(), |crash| crash.to_string())
             );
-            tracing::error!(attempt = %scene.spec.id(), reason);
-            scene.sweep().await;
+            tracing::error!(attempt = %context.spec.id(), reason);
+            context.sweep().await;
             Outcome::failed(FailureKind::WorkerIncomplete, reason, true)
         }
     };
-    scene.tell(Update::Finished(Box::new(leave(&scene, host, outcome).await)));
+    context.tell(Update::Finished(Box::new(leave(&context, host, outcome).await)));
 }
 
 /// Once all of the attempt's commands have ended: records what they did to the checkout, and tidies up after them.
-async fn leave(scene: &Scene, host: Host, mut outcome: Outcome) -> Outcome {
-    let (spec, folder, supervision) = (Arc::clone(&scene.spec), scene.folder.clone(), scene.git.clone());
-    let workplace = scene.workplace.get().map(|place| (place.confinement.clone(), place.checkout.clone()));
+async fn leave(context: &AttemptContext, host: Host, mut outcome: Outcome) -> Outcome {
+    let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
+    let workplace = context.workplace.get().map(|place| (place.confinement.clone(), place.checkout.clone()));
     if spec.queue.is_some() {
-        process::sweep(vec![Supervision::mark(&folder.0)], &scene.launcher.grace).await;
+        process::sweep(vec![Supervision::mark(&folder.0)], &context.launcher.grace).await;
     }
     git::call(move || {
         outcome.is_saved = spec.queue.as_ref().is_some_and(workspace::is_saved);
@@ -114,9 +111,9 @@ async fn leave(scene: &Scene, host: Host, mut outcome: Outcome) -> Outcome {
 }
 
 struct Worker {
-    scene: Rc<Scene>,
+    context: Rc<AttemptContext>,
     host: Host,
-    surroundings: Surroundings,
+    shared_services: SharedServices,
     run: Run,
     stage: Stage,
     publisher: Publisher,
@@ -138,18 +135,18 @@ impl Actor for Worker {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let (scene, host) = (Rc::clone(&self.scene), self.host.clone());
+        let (context, host) = (Rc::clone(&self.context), self.host.clone());
         let preparing = async move {
-            let (spec, folder, supervision) = (Arc::clone(&scene.spec), scene.folder.clone(), scene.git.clone());
+            let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
             let shared = Arc::new((spec, host, folder, supervision));
             let parts = Arc::clone(&shared);
             let workplace = git::call(move || Workplace::prepare(&parts.0, &parts.1, &parts.2, &parts.3)).await?;
-            scene.workplace.get_or_init(|| workplace);
-            let opened = match &scene.spec.queue {
-                Some(queue) => match workspace::open(&scene, queue).await {
+            context.workplace.get_or_init(|| workplace);
+            let opened = match &context.spec.queue {
+                Some(queue) => match workspace::open(&context, queue).await {
                     Ok(Some(opened)) => Some(opened),
                     halted => {
-                        scene.sweep().await;
+                        context.sweep().await;
                         return halted.map(|_| None);
                     }
                 },
@@ -163,18 +160,18 @@ impl Actor for Worker {
 
 impl Worker {
     fn new(
-        scene: Rc<Scene>,
+        context: Rc<AttemptContext>,
         host: Host,
-        surroundings: Surroundings,
+        shared_services: SharedServices,
         seat: Rc<Permit>,
         done: oneshot::Sender<Outcome>,
     ) -> Self {
-        let now = surroundings.clock.now();
-        let (run, stage, publisher) = (Run::new(&scene.spec, now), Stage::Preparing(Vec::new()), Publisher::new(now));
+        let now = shared_services.clock.now();
+        let (run, stage, publisher) = (Run::new(&context.spec, now), Stage::Preparing(Vec::new()), Publisher::new(now));
         Self {
-            scene,
+            context,
             host,
-            surroundings,
+            shared_services,
             run,
             stage,
             publisher,
@@ -193,8 +190,8 @@ impl Worker {
             Err(error) if error.code == ErrorCode::Stopped => return self.conclude(Outcome::default(), ctx),
             Err(error) => return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx),
         };
-        let scene = Rc::clone(&self.scene);
-        let (spec, folder) = (&scene.spec, &scene.folder);
+        let context = Rc::clone(&self.context);
+        let (spec, folder) = (&context.spec, &context.folder);
         if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes() && self.run.end.is_none())
         {
             return self.conclude(
@@ -202,8 +199,8 @@ impl Worker {
                 ctx,
             );
         }
-        let root = git.as_ref().map(|git| git.root.clone()).or(scene.workplace().checkout.clone());
-        let tracer = Tracer::new(spec, root, scene.batch.clone());
+        let root = git.as_ref().map(|git| git.root.clone()).or(context.workplace().checkout.clone());
+        let tracer = Tracer::new(spec, root, context.batch.clone());
         let open = vec![tracer.open(Act::Run {
             cwd: spec.cwd.clone(),
             paths: spec.contract.allowed_write_paths.clone().unwrap_or_default(),
@@ -228,14 +225,14 @@ impl Worker {
             return self.judge(footprint, None, ctx);
         }
         let (session, mut outputs) =
-            match Session::start(&scene.workplace().for_pi(&scene.launcher), &self.invocation(), logs) {
+            match Session::start(&context.workplace().for_pi(&context.launcher), &self.invocation(), logs) {
                 Ok(started) => started,
                 Err(cause) => {
                     self.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
                     return self.judge(footprint, None, ctx);
                 }
             };
-        self.run.launched(self.surroundings.clock.now());
+        self.run.launched(self.shared_services.clock.now());
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));
         if let Stage::Preparing(early) = &self.stage {
@@ -243,24 +240,32 @@ impl Worker {
         }
         let checkout = spec.queue.as_ref().map(|queue| (queue.setup.root.clone(), queue.worktree.clone()));
         let own_files = [folder.notes(), folder.report()];
-        let desk = Desk {
+        let guard = ContractGuard {
             contract: spec.contract.clone(),
             boundary,
             prompts,
             cwd: spec.cwd.clone(),
             checkout,
             own_files,
-            reminded: false,
         };
         let (tools, spilled, logged) = Default::default();
         let untold = Some(footprint.tracer.open(Act::Untold));
-        self.stage =
-            Stage::Running(Box::new(Child { session, desk, footprint, tools, spilled, untold, log: activity, logged }));
+        self.stage = Stage::Running(Box::new(Child {
+            session,
+            guard: Arc::new(guard),
+            was_reminded: false,
+            footprint,
+            tools,
+            spilled,
+            untold,
+            log: activity,
+            logged,
+        }));
         self.advance(ctx);
     }
 
     fn invocation(&self) -> Invocation {
-        let Scene { spec, folder, .. } = &*self.scene;
+        let AttemptContext { spec, folder, .. } = &*self.context;
         // pi's list is either all names, or all changes to its default, which has our tool already.
         let with_report = |tools: &Vec<String>| {
             let changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
@@ -273,14 +278,14 @@ impl Worker {
             tools: spec.tools.as_ref().map(with_report),
             session: Some(folder.session()),
             system_prompt: Some(folder.system_prompt()),
-            chat_only: spec.chat,
+            chat_only: spec.is_for_the_manager(),
             ..self.host.invocation()
         }
     }
 
     /// Carries out what the run has decided, and sets the alarm for its next deadline.
     fn advance(&mut self, ctx: &mut Context<Self>) {
-        let now = self.surroundings.clock.now();
+        let now = self.shared_services.clock.now();
         for effect in self.run.advance(now) {
             self.carry_out(effect, ctx);
         }
@@ -294,7 +299,7 @@ impl Worker {
             child.logged.clone_from(&headline.activity);
         }
         if self.publisher.offer(&headline, now) {
-            self.scene.tell(Update::Doing(headline));
+            self.context.tell(Update::Doing(headline));
         }
         let next = self.run.deadline(now).into_iter().chain(self.publisher.deadline()).min();
         self.alarm.set(next, now, ctx, |worker: &mut Self, ctx| {
@@ -304,13 +309,13 @@ impl Worker {
     }
 
     fn carry_out(&mut self, effect: Effect, ctx: &mut Context<Self>) {
-        let scene = Rc::clone(&self.scene);
+        let context = Rc::clone(&self.context);
         match (effect, &mut self.stage) {
-            (Effect::Tell(update), _) => scene.tell(update),
+            (Effect::Tell(update), _) => context.tell(update),
             (Effect::Up, _) => self.seat.under_way(),
             (Effect::AskPermit { turns }, _) => {
-                let lane = Lane { model: scene.spec.model.to_string(), config: scene.spec.throttle };
-                let (permit, answer) = Permit::ask(&self.surroundings.throttle, Wish::Call { lane, turns });
+                let lane = Lane { model: context.spec.model.to_string(), config: context.spec.throttle };
+                let (permit, answer) = Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, turns });
                 self.call = Some(permit);
                 ctx.spawn(answer.into_actor(self).map(|answer, worker, ctx| {
                     answer.into_iter().for_each(|answer| worker.run.on_permit(answer));
@@ -320,21 +325,32 @@ impl Worker {
             (Effect::CallAdmitted, _) => self.call.iter().for_each(Permit::under_way),
             (Effect::ReturnPermit(end), _) => self.call.take().into_iter().for_each(|permit| permit.give_back(end)),
             (Effect::SampleCpu, _) => {
-                ctx.spawn(process::cpu_time(scene.launcher.mark.clone()).into_actor(self).map(|used, worker, ctx| {
-                    worker.run.on_cpu(used, worker.surroundings.clock.now());
-                    worker.advance(ctx);
-                }));
+                ctx.spawn(process::cpu_time(context.launcher.mark.clone()).into_actor(self).map(
+                    |used, worker, ctx| {
+                        worker.run.on_cpu(used, worker.shared_services.clock.now());
+                        worker.advance(ctx);
+                    },
+                ));
             }
             (Effect::Send(command), Stage::Preparing(early)) => early.push(command),
             (Effect::Send(command), Stage::Running(child)) => child.session.send(&command),
+            // The worker hears nothing meanwhile, so the report is in place before the attempt can be judged.
+            (Effect::Consult(id, ask @ (Ask::Report { .. } | Ask::Settle)), Stage::Running(child)) => {
+                ctx.wait(child.consult_on_the_report(ask, &context).into_actor(self).map(|reply, worker, _| {
+                    if let Stage::Running(child) = &mut worker.stage {
+                        child.was_reminded |= matches!(reply, Reply::Again(_));
+                        child.session.send(&Command::Reply(id, reply));
+                    }
+                }));
+            }
             (Effect::Consult(id, ask), Stage::Running(child)) => {
-                let reply = child.consult(ask, &scene);
+                let reply = child.consult(ask, &context);
                 child.session.send(&Command::Reply(id, reply));
             }
             (Effect::ToolEnded { call, failed, spilled, denials }, Stage::Running(child)) => {
-                let explain = |denial: &String| scene.workplace().confinement.explain(denial, &scene.spec.cwd);
+                let explain = |denial: &String| context.workplace().confinement.explain(denial, &context.spec.cwd);
                 denials.iter().for_each(|denial| child.footprint.note_refusal(explain(denial)));
-                child.tool_ended(&call, failed, spilled, &scene)
+                child.tool_ended(&call, failed, spilled, &context)
             }
             (Effect::End { settled: false }, Stage::Running(child)) => child.session.stop(),
             (Effect::End { settled: true }, Stage::Running(child)) => {
@@ -342,7 +358,7 @@ impl Worker {
                 if self.run.end == Some(End::Judge(Ending::Settled)) {
                     // Without this file, an interruption during the checks would only cost one more call.
                     let _ =
-                        std::fs::write(scene.folder.settled(), json!(self.run.run_end(Ending::Settled)).to_string());
+                        std::fs::write(context.folder.settled(), json!(self.run.run_end(Ending::Settled)).to_string());
                 }
             }
             (_, Stage::Preparing(_) | Stage::Judging(_)) => {}
@@ -365,13 +381,13 @@ impl Worker {
         let (traces, traces_arrive) = oneshot::channel();
         (self.stage, self.call) = (Stage::Judging(Some(traces)), None);
         self.seat.under_way();
-        self.laps.enter(Phase::Checks, self.surroundings.clock.now());
-        self.scene.tell(Update::RunEnded);
+        self.laps.enter(Phase::Checks, self.shared_services.clock.now());
+        self.context.tell(Update::RunEnded);
         let Run { last_turn, failure, end, .. } = &self.run;
         let capped = exit
             .as_ref()
             .filter(|exit| exit.logs_capped)
-            .map(|_| format!("its logs were capped at limits.logSize ({})", self.scene.spec.limits.log_size));
+            .map(|_| format!("its logs were capped at limits.logSize ({})", self.context.spec.limits.log_size));
         let outcome = Outcome {
             final_text: last_turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),
             stop_reason: last_turn.as_ref().and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
@@ -380,19 +396,19 @@ impl Worker {
             retry_after: failure
                 .as_ref()
                 .and_then(|failure| failure.wait)
-                .filter(|_| !self.scene.spec.throttle.enabled || matches!(end, Some(End::OutOfQuota(_)))),
-            warnings: capped.into_iter().collect(),
+                .filter(|_| !self.context.spec.throttle.enabled || matches!(end, Some(End::OutOfQuota(_)))),
+            warnings: capped.into_iter().map(Into::into).collect(),
             exit,
             ..Outcome::default()
         };
         let run = (end.clone().unwrap_or(End::Interrupted), last_turn.clone());
-        let judging = judge::judge(Rc::clone(&self.scene), footprint, run, traces_arrive, outcome);
+        let judging = judge::judge(Rc::clone(&self.context), footprint, run, traces_arrive, outcome);
         ctx.spawn(judging.into_actor(self).map(|outcome, worker, ctx| worker.conclude(outcome, ctx)));
     }
 
     fn conclude(&mut self, mut outcome: Outcome, ctx: &mut Context<Self>) {
-        outcome.warnings.append(&mut self.run.warnings);
-        outcome.laps = self.laps.finish(self.surroundings.clock.now());
+        outcome.warnings.extend(self.run.warnings.drain(..).map(Into::into));
+        outcome.laps = self.laps.finish(self.shared_services.clock.now());
         if let Some(done) = self.done.take() {
             let _ = done.send(outcome);
         }
@@ -408,7 +424,7 @@ impl StreamHandler<Output> for Worker {
             child.untold.take().into_iter().for_each(tracer::OpenTrace::withdraw);
         }
         match output {
-            Output::Record(record) => self.run.on_record(record, self.surroundings.clock.both()),
+            Output::Record(record) => self.run.on_record(record, self.shared_services.clock.both()),
             Output::Unreadable(why) => self.run.break_off(FailureKind::WorkerIncomplete, why),
             Output::Exited(exit) => return self.exited(exit, ctx),
         }
@@ -426,21 +442,23 @@ impl StreamHandler<Order> for Worker {
             (Order::Traces(traces), Stage::Judging(waiting)) => {
                 waiting.take().into_iter().for_each(|waiting| drop(waiting.send(traces.clone())))
             }
-            (Order::Cancel | Order::Interrupt, _) | (Order::WindDown, Stage::Preparing(_)) => self.scene.stop.cancel(),
+            (Order::Cancel | Order::Interrupt, _) | (Order::WindDown, Stage::Preparing(_)) => {
+                self.context.stop.cancel()
+            }
             (Order::AnswerDialog(_), _) => self.publisher.forget_question(),
             #[cfg(test)]
             (Order::Steer(text), _) => assert_ne!(text, "panic in the worker"),
             _ => {}
         }
-        self.run.on_order(order, self.surroundings.clock.now());
+        self.run.on_order(order, self.shared_services.clock.now());
         self.advance(ctx);
     }
 
     /// The batch is gone, so no trace will come and no outcome will be heard.
     fn finished(&mut self, ctx: &mut Context<Self>) {
-        self.run.on_order(Order::Interrupt, self.surroundings.clock.now());
-        self.scene.stop.cancel();
-        self.scene.orphaned.cancel();
+        self.run.on_order(Order::Interrupt, self.shared_services.clock.now());
+        self.context.stop.cancel();
+        self.context.orphaned.cancel();
         self.advance(ctx);
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         pi::{Logs, carry_session, holds_a_prompt},
         prompts::{Prompt, Prompts},
     },
-    model::{Cause, Contract, ErrorCode, IoContext, Result, SCHEMA_VERSION, text::some_of},
+    model::{Cause, Contract, ErrorCode, IoContext, Result, text::some_of},
 };
 
 pub(super) struct Prepared {
@@ -86,7 +86,7 @@ pub(super) fn prepare(
     let moved = carried.flatten().filter(|_| !(on_a_host && spec.stays_put())).map(|carried| moved(&prompts, carried));
     let elsewhere = (on_a_host && session.is_some() || has_moved)
         .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &spec.cwd.display().to_string())]));
-    let prompt = match spec.chat {
+    let prompt = match spec.is_for_the_manager() {
         true => prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
         false => {
             prompt(spec, &prompts, folder, session.is_some())
@@ -95,11 +95,14 @@ pub(super) fn prepare(
         }
     };
     write(&folder.prompt(), &prompt)?;
-    write(&folder.system_prompt(), &prompts.fill(if spec.chat { Prompt::ManagerSystem } else { Prompt::System }, &[]))?;
+    write(
+        &folder.system_prompt(),
+        &prompts.fill(if spec.is_for_the_manager() { Prompt::ManagerSystem } else { Prompt::System }, &[]),
+    )?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
-    write(&folder.inputs(), &format!("{:#}\n", json!({"schemaVersion": SCHEMA_VERSION, "jobs": spec.inputs})))?;
+    spec.inputs.put_at(&folder.inputs())?;
 
-    let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && !spec.chat);
+    let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && !spec.is_for_the_manager());
     let is_ignored = git.as_ref().map_or(Ok(false), |git| git.ignores(&spec.cwd));
     let git = git.filter(|_| is_ignored != Ok(true));
     let baseline = git.as_ref().filter(|_| spec.contract.needs_audit()).map(|git| {
@@ -161,7 +164,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
             if spec.next.resumed || why.is_empty() { prompts.fill(Prompt::Resume, &[]) } else { String::new() };
         return prompts.fill(Prompt::Continued, &[("message", &(why + &interrupted)), ("notes", &notes)]);
     }
-    let inputs = (!spec.inputs.is_empty())
+    let inputs = (!spec.inputs.are_none())
         .then(|| prompts.fill(Prompt::Inputs, &[("path", &folder.inputs().display().to_string())]));
     let contract = (spec.contract != Contract::default())
         .then(|| prompts.fill(Prompt::Contract, &[("contract", &json!(spec.contract).to_string())]));

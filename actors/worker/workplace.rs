@@ -38,7 +38,7 @@ impl Workplace {
         let (checkout, checkouts) = saved.map(|saved| (saved.root, saved.repositories)).unzip();
         let (work, caches) = match &spec.queue {
             Some(queue) => (Some(queue.worktree.clone()), WorkFolder::caches(&queue.worktree)),
-            None if spec.chat => (None, host.scratch(&folder.0, None).temp.join("caches")),
+            None if spec.is_for_the_manager() => (None, host.scratch(&folder.0, None).temp.join("caches")),
             None => {
                 let work = host.checkout.as_ref().map(|checkout| checkout.writable_for(&spec.cwd));
                 (work, host.state.caches().join(format!("{}/{}", spec.batch, spec.slot)))

@@ -2,26 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{AttemptSpec, Headline, Update, judge::Scene};
+use super::{AttemptSpec, Headline, QueueSpec, Update, context::AttemptContext};
 use crate::{
     acceptance::{PathPattern, relative, required_files, run_checks},
     adapters::{
         git::{self, Note, Repository, Saved, Saving, Supervision, WorkFolder, Workspace},
         process::Launcher,
     },
-    model::{Cause, Check, ErrorCode, IoContext, JobReport, QueueConfig, QueueSetup, Result, text::some_of},
+    model::{Cause, Check, ErrorCode, IoContext, JobReport, Result, text::some_of},
 };
-
-/// A job's place in a queue.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct QueueSpec {
-    pub setup: QueueSetup,
-    pub config: QueueConfig,
-    pub worktree: PathBuf,
-    pub branch: String,
-    /// The commit to build on, on a host that does not have the integration branch.
-    pub tip: Option<String>,
-}
 
 pub(super) struct Opened {
     pub workspace: Workspace,
@@ -30,21 +19,26 @@ pub(super) struct Opened {
 }
 
 /// Nothing, if the attempt was stopped meanwhile.
-pub(super) async fn open(scene: &Scene, queue: &QueueSpec) -> Result<Option<Opened>> {
-    let (spec, supervision, owned) = (std::sync::Arc::clone(&scene.spec), scene.git.clone(), queue.clone());
+pub(super) async fn open(context: &AttemptContext, queue: &QueueSpec) -> Result<Option<Opened>> {
+    let (spec, supervision, owned) = (std::sync::Arc::clone(&context.spec), context.git.clone(), queue.clone());
     let (workspace, fresh_tip) = git::call(move || take_folder(&spec, owned, &supervision)).await?;
     let Some(tip) = fresh_tip else { return Ok(Some(Opened { workspace, carried: None })) };
-    let launcher = Launcher { cwd: queue.worktree.join(&queue.setup.project), ..scene.for_commands() };
+    let launcher = Launcher { cwd: queue.worktree.join(&queue.setup.project), ..context.for_commands() };
     let doing = |command: &str| {
-        scene.tell(Update::Doing(Headline { activity: format!("setting up: {command}"), ..Headline::default() }))
+        context.tell(Update::Doing(Headline { activity: format!("setting up: {command}"), ..Headline::default() }))
     };
-    let Some(mut checks) =
-        run_checks("queue.setup", &queue.config.setup, &launcher, (scene.spec.limits.command.0, &scene.stop), doing)
-            .await
+    let Some(mut checks) = run_checks(
+        "queue.setup",
+        &queue.config.setup,
+        &launcher,
+        (context.spec.limits.command.0, &context.stop),
+        doing,
+    )
+    .await
     else {
         return Ok(None);
     };
-    scene.workplace().confinement.explain_failures(&mut checks, &launcher.cwd);
+    context.workplace().confinement.explain_failures(&mut checks, &launcher.cwd);
     if let Some(failed) = checks.iter().find(|check| !check.passed) {
         return Err(ErrorCode::Io.because(format!("queue.setup failed: {}\n{}", failed.detail, failed.output)));
     }

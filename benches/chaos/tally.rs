@@ -31,6 +31,8 @@ pub(crate) struct Tally {
     pub kills: usize,
     /// Those of the kills at which a worker was running a tool.
     pub kills_in_a_tool: usize,
+    pub kills_of_a_tree: usize,
+    pub kills_of_git: usize,
     pub stops: usize,
     pub budgets_reached: usize,
     /// Each with its batch and what it is about, so that it counts once however often it is seen.
@@ -56,6 +58,8 @@ impl fmt::Display for Tally {
         let done = [
             ("SIGKILLs of a live supervisor", self.kills),
             ("… while a tool was running", self.kills_in_a_tool),
+            ("… with all its processes", self.kills_of_a_tree),
+            ("SIGKILLs of one call to git", self.kills_of_git),
             ("SIGTERMs and SIGINTs", self.stops),
             ("Batches", self.batches.len()),
             ("… with a queue", batches(|shape| shape.queue)),

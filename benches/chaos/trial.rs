@@ -9,7 +9,10 @@ use std::{
 };
 
 use fastrand::Rng;
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 
 use crate::{
     batch::{Batch, JOBS},
@@ -18,7 +21,7 @@ use crate::{
     records::{self, Records},
     results,
     status::Status,
-    strike::Strike,
+    strike::{Strike, Target, kill_a_git_of},
     support::Running,
     tally::{Fault, Tally},
 };
@@ -41,12 +44,14 @@ pub(crate) struct Trial<'a> {
     tally: &'a mut Tally,
     records: Records,
     budget: Option<Budget>,
+    /// That may fail a job or pause the landing, by name, and then it is a person's turn.
+    git_was_killed: bool,
 }
 
 impl<'a> Trial<'a> {
     pub(crate) fn new(batch: &'a Batch, mut random: Rng, tally: &'a mut Tally) -> Self {
         let budget = batch.shape.budget.then(|| Budget::of_calls(random.usize(4..=10)));
-        Self { batch, random, tally, records: Records::default(), budget }
+        Self { batch, random, tally, records: Records::default(), budget, git_was_killed: false }
     }
 
     /// Once the tally has `kills`, the batch is left to finish in peace.
@@ -57,6 +62,9 @@ impl<'a> Trial<'a> {
             self.budget.iter().for_each(|budget| budget.check(&self.batch.model, self.tally));
             match end {
                 End::Killed | End::Stopped => {}
+                End::ByItself if std::mem::take(&mut self.git_was_killed) => {
+                    self.batch.project.run(&["queue", "retry"], 0);
+                }
                 End::ByItself if status.as_ref().is_some_and(Status::is_out_of_budget) && self.raise_budget() => {}
                 End::ByItself | End::Hung => break status,
             }
@@ -103,7 +111,7 @@ impl<'a> Trial<'a> {
         if let Some(status) = &status {
             records::check_events(status, end == End::ByItself, self.tally);
             let interrupted = status.status == "interrupted" && end != End::ByItself;
-            if !(interrupted || status.has_ended() || status.is_out_of_budget()) {
+            if !(interrupted || self.git_was_killed || status.has_ended() || status.is_out_of_budget()) {
                 let detail = format!("with no supervisor it is {} ({:?})", status.status, status.reason);
                 self.tally.fault(Fault::BrokenRecord, "status", detail);
             }
@@ -125,16 +133,27 @@ impl<'a> Trial<'a> {
         if !lives_until(running, || Instant::now() >= due) {
             return None;
         }
+        if strike.target == Target::Git {
+            let supervisor = running.child.id();
+            let has_hit = lives_until(running, || kill_a_git_of(supervisor));
+            self.git_was_killed |= has_hit;
+            self.tally.kills_of_git += usize::from(has_hit);
+            return None;
+        }
         // So that a tool which is gone afterwards was ended, and did not just finish.
         fs::write(self.batch.hold(), "").unwrap();
         let in_a_tool = project.processes().values().any(|command| command.contains(HOLD));
         running.signal(strike.signal);
+        if strike.target == Target::Tree {
+            project.processes().keys().for_each(|pid| _ = kill(Pid::from_raw(*pid), Signal::SIGKILL));
+        }
         let at = Instant::now();
         if strike.signal != Signal::SIGKILL {
             self.tally.stops += 1;
         } else if running.child.wait().unwrap().signal().is_some() {
             self.tally.kills += 1;
             self.tally.kills_in_a_tool += usize::from(in_a_tool);
+            self.tally.kills_of_a_tree += usize::from(strike.target == Target::Tree);
         }
         Some(at)
     }
@@ -151,6 +170,7 @@ impl<'a> Trial<'a> {
             None if was_struck => End::Killed,
             Some(129..) if was_struck => End::Stopped,
             Some(0 | 3) => End::ByItself,
+            Some(1) if self.git_was_killed => End::ByItself,
             _ => {
                 self.tally.fault(Fault::BrokenRecord, "supervisor", format!("{exit}:\n{}", running.output().1));
                 End::ByItself

@@ -1,6 +1,7 @@
 //! Measures pi-actors beside its peers, on the real pi and a scripted provider, and prints a Markdown table.
 
 mod dry_run;
+mod growth;
 mod idle;
 mod isolation;
 mod landing;
@@ -26,7 +27,7 @@ use crate::{machine::Peer, table::Line};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench fleet --")]
 struct Options {
-    /// The rows to measure. With none: all but `landing` and `isolation`.
+    /// The rows to measure. With none: all but `landing`, `isolation`, `growth` and `reports`.
     rows: Vec<Row>,
     /// Rounds for every contender, in place of each row's own choice.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -72,6 +73,10 @@ enum Row {
     Landing,
     /// A job's folder in a large repository, and the sandbox around an attempt.
     Isolation,
+    /// Time per job with two stages, and with write audits.
+    Growth,
+    /// Memory with thousands of large reports.
+    Reports,
 }
 
 impl Row {
@@ -80,7 +85,13 @@ impl Row {
             Self::Limited => &[machine::XARGS, machine::PARALLEL],
             Self::Long | Self::Overhead => &[machine::XARGS],
             Self::Scale => &[machine::PUEUE, machine::PUEUED],
-            Self::Idle | Self::DryRun | Self::Watches | Self::Landing | Self::Isolation => &[],
+            Self::Idle
+            | Self::DryRun
+            | Self::Watches
+            | Self::Landing
+            | Self::Isolation
+            | Self::Growth
+            | Self::Reports => &[],
         }
     }
 
@@ -95,6 +106,8 @@ impl Row {
             Self::Watches => watches::measure(options),
             Self::Landing => landing::measure(options),
             Self::Isolation => isolation::measure(options),
+            Self::Growth => growth::time(options),
+            Self::Reports => growth::memory(options),
         }
     }
 }
@@ -105,7 +118,11 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if options.rows.is_empty() {
-        options.rows.extend(Row::value_variants().iter().filter(|row| ![Row::Landing, Row::Isolation].contains(row)));
+        options.rows.extend(
+            Row::value_variants()
+                .iter()
+                .filter(|row| ![Row::Landing, Row::Isolation, Row::Growth, Row::Reports].contains(row)),
+        );
     }
     match machine::describe(options.rows.iter().flat_map(|row| row.peers())) {
         Ok(description) => println!("{description}\n"),

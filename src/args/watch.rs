@@ -107,7 +107,7 @@ fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
 pub(crate) struct WatchControls {
     pub id: String,
     /// Only if its controlRevision is still this
-    #[arg(long, value_name = "N", visible_alias = "control-revision")]
+    #[arg(long, value_name = "N")]
     pub revision: Option<u64>,
 }
 

@@ -5,10 +5,9 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, select, unbounded};
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, JobStatus, WaitingFor};
 
-use super::Outcome;
 use crate::{
     args::{Global, Job},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
     render::{self, Hints},
 };

@@ -2,10 +2,9 @@
 
 use pi_actors::CleanOptions;
 
-use super::Outcome;
 use crate::{
     args::{Clean, Global},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 

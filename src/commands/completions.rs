@@ -4,10 +4,9 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::{Args, Global},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 

@@ -3,10 +3,9 @@
 use pi_actors::{BatchId, Client, Delivery, Reply};
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::{Global, Which},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
     render::Hints,
 };

@@ -6,10 +6,10 @@ use pi_actors::{
     Client, Error, ErrorCode, FailureKind, PI_VERSION, Plan, Settings, Severity, install_pi, pi_is_usable,
 };
 
-use super::{Outcome, supervise::run_plan};
+use super::supervise::run_plan;
 use crate::{
     args::{Global, RunOptions},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 

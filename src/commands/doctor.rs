@@ -5,10 +5,9 @@ use std::{env, path::Path};
 use pi_actors::{Client, Finding, PI_VERSION, Settings, Severity, install_pi, printable};
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::Global,
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
     render::{Tone, shell_word},
 };

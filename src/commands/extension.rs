@@ -3,10 +3,9 @@
 use pi_actors::{Error, ErrorCode, Extension, printable};
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::{ExtensionCommand, Global},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 

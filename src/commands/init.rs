@@ -9,8 +9,12 @@ use std::{
 use pi_actors::{Error, ErrorCode, Settings, printable};
 use serde_json::json;
 
-use super::Outcome;
-use crate::{args::Global, exit::Exit, output, render::Hints};
+use crate::{
+    args::Global,
+    exit::{Exit, Outcome},
+    output,
+    render::Hints,
+};
 
 const SETTINGS: &str = include_str!("../../config/starter/pi-actors.toml");
 const PLAN: &str = include_str!("../../config/starter/plan.toml");

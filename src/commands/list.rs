@@ -4,8 +4,11 @@ use comfy_table::{Table, presets};
 use pi_actors::one_line;
 use serde_json::json;
 
-use super::Outcome;
-use crate::{args::Global, exit::Exit, output, render};
+use crate::{
+    args::Global,
+    exit::{Exit, Outcome},
+    output, render,
+};
 
 pub(super) fn list(global: &Global) -> Outcome {
     let batches = global.client()?.list().wait()?;

@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::{Global, Job},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output, render,
 };
 

@@ -29,10 +29,8 @@ use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
 
 use crate::{
     args::{Args, Command, Global, Which},
-    exit::Exit,
+    exit::{Exit, Outcome},
 };
-
-type Outcome = Result<Exit, Error>;
 
 pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
     let detached = match &command {

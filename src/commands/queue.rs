@@ -1,8 +1,9 @@
 //! `queue`
 
+use crate::exit::Outcome;
 use pi_actors::QueueControl;
 
-use super::{Outcome, control::control, run::read_plan};
+use super::{control::control, run::read_plan};
 use crate::args::{Global, QueueCommand, Which};
 
 pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Outcome {

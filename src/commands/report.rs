@@ -9,10 +9,9 @@ use std::{
 use pi_actors::{BatchId, Client, Error, ErrorCode, ReportFormat, printable};
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::{Global, Report},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 
@@ -22,7 +21,7 @@ pub(super) fn report(global: &Global, args: &Report) -> Outcome {
     let batch = args.which.to_look_at(&client)?;
     let html = match &args.output {
         Some(path) => Destination::new(&project, path)?,
-        None => Destination::new(&client.status(&batch).wait()?.batch_dir, "report.html".as_ref())?,
+        None => Destination::new(&client.overview(&batch).wait()?.batch_dir, "report.html".as_ref())?,
     };
     let junit = args.junit.as_ref().map(|path| Destination::new(&project, path)).transpose()?;
     html.write(&client, &batch, ReportFormat::Html)?;

@@ -2,10 +2,10 @@
 
 use pi_actors::{Client, Error, ErrorCode, Rerun};
 
-use super::{Outcome, supervise::run_plan};
+use super::supervise::run_plan;
 use crate::{
     args::{self, Filter, Global},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 

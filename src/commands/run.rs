@@ -1,11 +1,12 @@
 //! `run`
 
+use crate::exit::Outcome;
 use std::path::Path;
 
 use pi_actors::{Error, Plan, Settings};
 use serde_json::json;
 
-use super::{Outcome, supervise::run_plan};
+use super::supervise::run_plan;
 use crate::args::{Global, Run};
 
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {

@@ -2,8 +2,11 @@
 
 use pi_actors::{Plan, Settings, Watch};
 
-use super::Outcome;
-use crate::{args::FileKind, exit::Exit, output};
+use crate::{
+    args::FileKind,
+    exit::{Exit, Outcome},
+    output,
+};
 
 pub(super) fn schema(of: FileKind) -> Outcome {
     let schema = match of {

@@ -5,11 +5,11 @@ use std::ffi::OsString;
 use pi_actors::{Error, ErrorCode, Runtime, ServeInfo, ServeMode, Serving};
 use serde_json::json;
 
-use super::{Outcome, supervise::allow_many_open_files};
+use super::supervise::allow_many_open_files;
 use crate::{
     args::{Global, Serve},
     detach,
-    exit::Exit,
+    exit::{Exit, Outcome},
     output, signals,
 };
 

@@ -2,10 +2,9 @@
 
 use pi_actors::{Error, ErrorCode};
 
-use super::Outcome;
 use crate::{
     args::{Global, Job},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output, render,
 };
 

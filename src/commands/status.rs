@@ -1,18 +1,18 @@
 //! `status` and `wait`
 
-use super::{Outcome, supervise::follow};
+use super::supervise::follow;
 use crate::{
     args::{Global, Which},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
     render::{self, Hints},
 };
 
 pub(super) fn status(global: &Global, which: &Which) -> Outcome {
     let client = global.client()?;
-    let status = client.status(&which.to_look_at(&client)?).wait()?;
+    let status = client.overview(&which.to_look_at(&client)?).wait()?;
     if global.json {
-        output::json(&status);
+        output::json(&client.whole_status(&status));
     } else {
         output::result(&render::summary(&status, &Hints::new(global, &status.batch_id)));
     }
@@ -22,5 +22,5 @@ pub(super) fn status(global: &Global, which: &Which) -> Outcome {
 pub(super) fn wait(global: &Global, which: &Which) -> Outcome {
     let client = global.client()?;
     let batch = which.to_look_at(&client)?;
-    Ok(follow(global, &client, &batch, client.status(&batch).wait()?.last_seq + 1))
+    Ok(follow(global, &client, &batch, client.overview(&batch).wait()?.last_seq + 1))
 }

@@ -5,11 +5,11 @@ use pi_actors::{
     BatchId, BatchStatus, Client, Error, ErrorCode, Handle, Overrides, Plan, Reply, ReportFormat, Runtime, Settings,
 };
 
-use super::{Outcome, report::Destination};
+use super::report::Destination;
 use crate::{
     args::{Global, RunOptions},
     detach,
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
     render::{self, Hints},
     signals,
@@ -111,7 +111,7 @@ pub(super) fn supervise(
             return Ok(Exit::Signal(*number));
         }
     };
-    let BatchStatus { batch_dir, warnings, .. } = handle.status(&batch).wait()?;
+    let BatchStatus { batch_dir, warnings, .. } = handle.overview(&batch).wait()?;
     if options.detached {
         detach::announce(Ok(&batch));
         detach::redirect(&batch_dir.join("supervisor.log"))
@@ -130,10 +130,10 @@ pub(super) fn supervise(
 pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_seq: u64) -> Exit {
     let hints = Hints::new(global, batch);
     render::progress(client, batch, first_seq, &hints);
-    match client.wait(batch).wait() {
+    match client.wait_for_overview(batch).wait() {
         Ok(status) => {
             if global.json {
-                output::json(&status);
+                output::json(&client.whole_status(&status));
                 render::next_steps(&status, &hints).iter().for_each(|step| output::note(step));
             } else {
                 output::result(&render::summary(&status, &hints));

@@ -1,8 +1,9 @@
 //! `top`
 
-use super::{Outcome, status::status};
+use super::status::status;
 use crate::{
     args::{Global, Which},
+    exit::Outcome,
     output, top,
 };
 

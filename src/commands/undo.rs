@@ -3,10 +3,9 @@
 use pi_actors::one_line;
 use serde_json::json;
 
-use super::Outcome;
 use crate::{
     args::{Global, Undo},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output,
 };
 

@@ -11,10 +11,9 @@ use pi_actors::{Error, ErrorCode, Worker, one_line};
 use serde_json::json;
 use signal_hook::consts::SIGINT;
 
-use super::Outcome;
 use crate::{
     args::{self, Global},
-    exit::Exit,
+    exit::{Exit, Outcome},
     output, signals,
 };
 

@@ -50,9 +50,7 @@ impl Hints {
 }
 
 pub(crate) fn shell_word(text: &str) -> String {
-    let text = printable(text);
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    shlex::try_quote(&printable(text)).expect("printable text has no NUL").into_owned()
 }
 
 /// What a colour means.

@@ -1,13 +1,12 @@
 //! What the view is showing, and what each key does. It touches neither the terminal nor the store.
 
-use pi_actors::{Error, JobId, JobState, JobStatus, PauseReason, TranscriptEntry, WaitingFor};
+use pi_actors::{BatchId, Error, JobId, JobState, JobStatus, PauseReason, TranscriptEntry, WaitingFor};
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::{
     lines,
     pager::{Pager, Passage},
-    reader::Wish,
-    snapshot::{Snapshot, Surroundings},
+    snapshot::{OtherWork, Snapshot},
 };
 use crate::render::{Tone, entry_parts};
 
@@ -20,7 +19,7 @@ pub(super) enum Input {
         from: usize,
         entries: Vec<TranscriptEntry>,
     },
-    Looked(Result<Surroundings, Error>),
+    Looked(Result<OtherWork, Error>),
     Acted(Action, Result<String, Error>),
     Signal(i32),
     /// Keys can no longer be read.
@@ -31,7 +30,7 @@ pub(super) enum Input {
 pub(super) enum Effect {
     Quit,
     Suspend,
-    Read(Wish),
+    Read(ReadRequest),
     Act(Action),
 }
 
@@ -63,7 +62,7 @@ pub(super) enum Prompt {
 
 pub(super) struct App {
     pub snapshot: Snapshot,
-    pub surroundings: Surroundings,
+    pub others: OtherWork,
     pub filter: String,
     /// The positions of the jobs that pass the filter.
     pub rows: Vec<usize>,
@@ -87,7 +86,7 @@ impl App {
         Self {
             rows: (0..snapshot.batch.jobs.len()).collect(),
             snapshot,
-            surroundings: Surroundings::default(),
+            others: OtherWork::default(),
             filter: String::new(),
             cursor: 0,
             chosen: None,
@@ -147,14 +146,14 @@ impl App {
                     }
                 }
             }
-            Input::Looked(Ok(surroundings)) => {
-                (self.surroundings, self.fault) = (surroundings, None);
+            Input::Looked(Ok(others)) => {
+                (self.others, self.fault) = (others, None);
                 self.fill_page();
             }
             Input::Looked(Err(fault)) => self.fault = Some(fault.message),
             Input::Acted(_, Ok(said)) => {
                 self.notice = Some((Tone::Good, said));
-                return Some(Effect::Read(Wish::Refresh));
+                return Some(Effect::Read(ReadRequest::Refresh));
             }
             Input::Acted(action, Err(refusal)) => {
                 self.notice = Some((Tone::Bad, refusal.message));
@@ -206,11 +205,11 @@ impl App {
             KeyCode::Char('?') => return self.open(Some(Page::Help)),
             KeyCode::Char('/') if self.page.is_none() => self.prompt = Some(Prompt::Filter),
             KeyCode::Left | KeyCode::Right if self.page.is_none() => {
-                let batches = &self.surroundings.batches;
+                let batches = &self.others.batches;
                 let at = batches.iter().position(|id| *id == self.snapshot.batch.batch_id);
                 let next =
                     at.map_or(Some(0), |at| at.checked_add_signed(if code == KeyCode::Left { 1 } else { -1 }))?;
-                return Some(Effect::Read(Wish::Batch(batches.get(next)?.clone())));
+                return Some(Effect::Read(ReadRequest::Batch(batches.get(next)?.clone())));
             }
             KeyCode::Char('p') => return self.pause(),
             KeyCode::Char(letter @ ('a' | 's' | 'c' | 'r')) => self.begin(letter),
@@ -231,13 +230,13 @@ impl App {
         let job = if let Some(Page::Transcript(job)) = &page { Some(job.clone()) } else { None };
         self.page = page.map(|page| (page, if job.is_some() { Pager::default() } else { Pager::at_the_top() }));
         self.fill_page();
-        Some(Effect::Read(Wish::Transcript(job)))
+        Some(Effect::Read(ReadRequest::Transcript(job)))
     }
 
     fn fill_page(&mut self) {
         match &mut self.page {
             Some((Page::Manager, pager)) => pager.splice(0, lines::decisions(&self.snapshot.batch)),
-            Some((Page::Watches, pager)) => pager.splice(0, lines::watches(&self.surroundings)),
+            Some((Page::Watches, pager)) => pager.splice(0, lines::watches(&self.others)),
             Some((Page::Help, pager)) => pager.splice(0, lines::help()),
             Some((Page::Transcript(_), _)) | None => {}
         }
@@ -321,4 +320,13 @@ impl App {
         let row_of = |id: &JobId| self.rows.iter().position(|position| jobs[*position].id == *id);
         self.cursor = self.chosen.as_ref().and_then(row_of).unwrap_or(0);
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum ReadRequest {
+    Batch(BatchId),
+    /// This job's transcript, from its start and as it grows; or none any more.
+    Transcript(Option<JobId>),
+    /// A look now.
+    Refresh,
 }

@@ -13,8 +13,8 @@ use ratatui::{
 
 use super::{
     app::{Action, App, Page, Prompt},
-    lines::{self, paint},
-    pager::{Passage, cut, wrap},
+    lines,
+    pager::{Passage, cut, paint, wrap},
 };
 use crate::render::{Tone, cost, elapsed};
 
@@ -104,7 +104,7 @@ fn panes(app: &App, width: usize, height: usize) -> Vec<(String, Vec<Line<'stati
     let mut panes: Vec<_> = detail.into_iter().collect();
     if app.page.is_none() && !is_answering {
         panes.push(side("manager", 'm', lines::decisions(&app.snapshot.batch)));
-        panes.push(side("watches", 'w', lines::watches(&app.surroundings)));
+        panes.push(side("watches", 'w', lines::watches(&app.others)));
     }
     panes
 }
@@ -135,7 +135,7 @@ fn jobs(frame: &mut Frame<'_>, area: Rect, app: &mut App, now: Timestamp) {
         "" => "jobs".to_owned(),
         filter => format!("jobs with `{}`", one_line(filter, 30)),
     };
-    let batches = &app.surroundings.batches;
+    let batches = &app.others.batches;
     let batch = batches.iter().rev().position(|id| *id == app.snapshot.batch.batch_id).filter(|_| batches.len() > 1);
     let batch = batch.map(|at| format!("; ← batch {} of {} →", at + 1, batches.len())).unwrap_or_default();
     let place = format!("{} of {}{batch}", app.rows.len().min(app.cursor + 1), app.rows.len());

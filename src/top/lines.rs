@@ -3,29 +3,19 @@
 use jiff::Timestamp;
 use pi_actors::{BatchState, BatchStatus, Episode, JobState, JobStatus, WatchState, WatchStatus, one_line};
 use ratatui::{
-    style::{Style, Stylize},
+    style::Stylize,
     text::{Line, Span},
 };
 
 use super::{
-    pager::{Passage, cut, wrap},
-    snapshot::{Snapshot, Surroundings},
+    pager::{Passage, cut, paint, wrap},
+    snapshot::{OtherWork, Snapshot},
 };
 use crate::render::{Tone, cost, elapsed, question_text, seconds, watch_remarks};
 
 const GAUGE: usize = 20;
 const LABEL: usize = 9;
 const LONGEST_LINE: usize = 600;
-
-pub(super) fn paint(tone: Tone) -> Style {
-    match tone {
-        Tone::Good => Style::new().green(),
-        Tone::Bad => Style::new().red(),
-        Tone::Busy => Style::new().cyan(),
-        Tone::Warning => Style::new().yellow(),
-        Tone::Quiet => Style::new().dim(),
-    }
-}
 
 pub(super) fn state(state: impl ToString) -> Span<'static> {
     let word = state.to_string();
@@ -141,9 +131,9 @@ pub(super) fn decisions(batch: &BatchStatus) -> Vec<Passage> {
 }
 
 /// Those with an episode to respond to come first, and those that have ended last.
-pub(super) fn watches(surroundings: &Surroundings) -> Vec<Passage> {
+pub(super) fn watches(others: &OtherWork) -> Vec<Passage> {
     let unsettled = |episode: &&Episode| !episode.state.is_settled();
-    let mut watches: Vec<_> = surroundings.watches.iter().rev().collect();
+    let mut watches: Vec<_> = others.watches.iter().rev().collect();
     watches.sort_by_key(|watch| (watch.episodes.iter().find(unsettled).is_none(), watch.state.has_ended()));
     let passage = |watch: &WatchStatus| {
         let episodes = watch.episodes.iter().rev().filter(unsettled);

@@ -32,7 +32,7 @@ pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Ex
     let (inputs, arriving) = unbounded();
     let mut reader = Reader::new(client.clone(), batch);
     let mut app = App::new(reader.snapshot()?);
-    let wishes = reader.spawn(inputs.clone());
+    let requests = reader.spawn(inputs.clone());
     let mut run = || -> io::Result<Exit> {
         let mut screen = Screen::take(&inputs)?;
         while screen.is_ours() {
@@ -48,7 +48,7 @@ pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Ex
                 match effect {
                     Some(Effect::Quit) => return Ok(Exit::Success),
                     Some(Effect::Suspend) => screen.suspend()?,
-                    Some(Effect::Read(wish)) => drop(wishes.send(wish)),
+                    Some(Effect::Read(request)) => drop(requests.send(request)),
                     Some(Effect::Act(action)) => act(global, client, &app.snapshot.batch.batch_id, action, &inputs),
                     None => {}
                 }

@@ -2,9 +2,10 @@
 
 use console::{measure_text_width, truncate_str};
 use pi_actors::printable;
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
+use textwrap::{Options, WordSplitter};
 
-use super::lines::paint;
 use crate::render::Tone;
 
 /// Text that hangs under a label.
@@ -76,27 +77,23 @@ impl Pager {
     }
 }
 
-/// Printable rows of at most `width` columns, broken after a space where there is one.
+/// Printable rows of at most `width` columns, broken at a space where there is one.
 pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut rows = Vec::new();
-    for line in printable(text.trim_end()).replace('\t', "    ").split('\n') {
-        let (mut row, mut used) = (String::new(), 0);
-        for c in line.chars() {
-            let columns = if c.is_ascii() { 1 } else { measure_text_width(c.encode_utf8(&mut [0; 4])) };
-            while used + columns > width && !row.is_empty() {
-                let rest =
-                    row.rfind(' ').filter(|_| c != ' ').map_or_else(String::new, |space| row.split_off(space + 1));
-                used = measure_text_width(&rest);
-                rows.push(std::mem::replace(&mut row, rest));
-            }
-            row.push(c);
-            used += columns;
-        }
-        rows.push(row);
-    }
-    rows
+    // A path or a flag is easier to read, and to copy, when it is not broken at its hyphens.
+    let options = Options::new(width.max(1)).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&printable(text.trim_end()).replace('\t', "    "), options).into_iter().map(String::from).collect()
 }
 
 pub(super) fn cut(text: &str, width: usize) -> String {
     if measure_text_width(text) <= width { text.to_owned() } else { truncate_str(text, width, "…").into_owned() }
+}
+
+pub(super) fn paint(tone: Tone) -> Style {
+    match tone {
+        Tone::Good => Style::new().green(),
+        Tone::Bad => Style::new().red(),
+        Tone::Busy => Style::new().cyan(),
+        Tone::Warning => Style::new().yellow(),
+        Tone::Quiet => Style::new().dim(),
+    }
 }

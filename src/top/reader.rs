@@ -6,22 +6,13 @@ use crossbeam_channel::{RecvTimeoutError, Sender, unbounded};
 use pi_actors::{BatchId, BatchState, BatchStatus, Client, Error, JobId};
 
 use super::{
-    app::Input,
-    snapshot::{Snapshot, Surroundings},
+    app::{Input, ReadRequest},
+    snapshot::{OtherWork, Snapshot},
 };
 
 const SHORTEST_REST: Duration = Duration::from_millis(250);
 /// After a look it rests this many times as long as the look took.
 const RESTS_PER_LOOK: u32 = 6;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Wish {
-    Batch(BatchId),
-    /// This job's transcript, from its start and as it grows; or none any more.
-    Transcript(Option<JobId>),
-    /// A look now.
-    Refresh,
-}
 
 pub(super) struct Reader {
     client: Client,
@@ -38,7 +29,7 @@ impl Reader {
     }
 
     pub(super) fn snapshot(&mut self) -> Result<Snapshot, Error> {
-        let mut batch = self.client.status(&self.batch).wait()?;
+        let mut batch = self.client.overview(&self.batch).wait()?;
         let jobs = std::mem::take(&mut batch.jobs);
         self.seen = Some(batch.clone());
         batch.jobs = jobs;
@@ -46,32 +37,34 @@ impl Reader {
     }
 
     /// It runs until the sender is dropped.
-    pub(super) fn spawn(mut self, inputs: Sender<Input>) -> Sender<Wish> {
-        let (wishes, wished) = unbounded();
+    pub(super) fn spawn(mut self, inputs: Sender<Input>) -> Sender<ReadRequest> {
+        let (requests, requested) = unbounded();
         std::thread::spawn(move || {
             loop {
                 let start = Instant::now();
                 let looked = self.look(&|input| drop(inputs.send(input)));
                 let _ = inputs.send(Input::Looked(looked));
-                match wished.recv_timeout(SHORTEST_REST.max(start.elapsed() * RESTS_PER_LOOK)) {
-                    Ok(wish) => [wish].into_iter().chain(wished.try_iter()).for_each(|wish| self.grant(wish)),
+                match requested.recv_timeout(SHORTEST_REST.max(start.elapsed() * RESTS_PER_LOOK)) {
+                    Ok(request) => {
+                        [request].into_iter().chain(requested.try_iter()).for_each(|request| self.grant(request))
+                    }
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
         });
-        wishes
+        requests
     }
 
-    fn grant(&mut self, wish: Wish) {
-        match wish {
-            Wish::Batch(batch) => (self.batch, self.seen, self.transcript) = (batch, None, None),
-            Wish::Transcript(job) => self.transcript = job.map(|job| (job, None)),
-            Wish::Refresh => {}
+    fn grant(&mut self, request: ReadRequest) {
+        match request {
+            ReadRequest::Batch(batch) => (self.batch, self.seen, self.transcript) = (batch, None, None),
+            ReadRequest::Transcript(job) => self.transcript = job.map(|job| (job, None)),
+            ReadRequest::Refresh => {}
         }
     }
 
-    fn look(&mut self, tell: &dyn Fn(Input)) -> Result<Surroundings, Error> {
+    fn look(&mut self, tell: &dyn Fn(Input)) -> Result<OtherWork, Error> {
         let batches = self.client.list().wait()?;
         let listed = batches.iter().find(|batch| batch.batch_id == self.batch);
         let has_changed = listed.is_none() || listed != self.seen.as_ref();
@@ -90,6 +83,6 @@ impl Reader {
             tell(Input::Snapshot(Box::new(self.snapshot()?)));
         }
         let batches = batches.into_iter().map(|batch| batch.batch_id).collect();
-        Ok(Surroundings { batches, watches: self.client.watches(false).wait()? })
+        Ok(OtherWork { batches, watches: self.client.watches(false).wait()? })
     }
 }

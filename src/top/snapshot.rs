@@ -20,7 +20,7 @@ impl Snapshot {
 
 /// What there is beside the batch.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Surroundings {
+pub(super) struct OtherWork {
     /// Newest first.
     pub batches: Vec<BatchId>,
     /// The open ones, whoever owns them.

@@ -9,10 +9,10 @@ use ratatui::{
 use serde_json::{Value, json};
 
 use super::{
+    app::ReadRequest,
     app::{Action, App, Effect, Input},
     draw::draw,
     pager::wrap,
-    reader::Wish,
     snapshot::Snapshot,
 };
 
@@ -152,7 +152,7 @@ fn the_filter_takes_a_state_or_a_text() {
 #[test]
 fn a_transcript_follows_its_end_until_it_is_scrolled() {
     let app = &mut App::new(snapshot(vec![running("a")]));
-    assert_eq!(press(app, "\n"), [Effect::Read(Wish::Transcript(Some("a".into())))]);
+    assert_eq!(press(app, "\n"), [Effect::Read(ReadRequest::Transcript(Some("a".into())))]);
     let more = |app: &mut App, from: usize| {
         let entries = (from..from + 100).map(|number| TranscriptEntry::Text(format!("line {number}."))).collect();
         tell(app, Input::Transcript { job: "a".into(), from, entries });
@@ -165,7 +165,7 @@ fn a_transcript_follows_its_end_until_it_is_scrolled() {
     press(app, "G");
     more(app, 200);
     shows(app, &["line 299."]);
-    assert_eq!(press(app, "qq"), [Effect::Read(Wish::Transcript(None)), Effect::Quit]);
+    assert_eq!(press(app, "qq"), [Effect::Read(ReadRequest::Transcript(None)), Effect::Quit]);
 }
 
 #[test]
@@ -185,7 +185,8 @@ fn any_text_on_any_size_of_screen_stays_text() {
 }
 
 #[test]
-fn rows_break_after_a_space_or_else_by_their_width() {
-    assert_eq!(wrap("one two three\n\nabcdefghij", 8), ["one two ", "three", "", "abcdefgh", "ij"]);
+fn rows_break_at_a_space_or_else_by_their_width() {
+    assert_eq!(wrap("one two three\n\nabcdefghij", 8), ["one two", "three", "", "abcdefgh", "ij"]);
     assert_eq!(wrap("漢字漢字漢", 5), ["漢字", "漢字", "漢"]);
+    assert_eq!(wrap("\tgo --dry-run", 12), ["    go", "--dry-run"]);
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use pi_actors::{BatchState, Cause, Client, JobState, Settings};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -61,4 +62,59 @@ fn the_watches_of_format_2_are_read_whole_and_go_on() {
     let _server = project.serve(&[]);
     project.until_watch("owed", "/episodes/0/kind", "ready");
     assert_eq!(kinds(&project.inspect("failed")), ["failed"]);
+}
+
+/// Keys may have been added. None may be gone or different.
+#[track_caller]
+fn assert_holds(old: &Value, new: &Value, path: &str) {
+    match (old, new) {
+        (Value::Object(old), _) => {
+            old.iter().for_each(|(key, old)| assert_holds(old, new.get(key).expect(key), &format!("{path}.{key}")))
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+            old.iter()
+                .zip(new)
+                .enumerate()
+                .for_each(|(at, (old, new))| assert_holds(old, new, &format!("{path}[{at}]")));
+        }
+        _ => assert_eq!(old, new, "at {path}"),
+    }
+}
+
+const STATES: [&str; 2] = [include_str!("../fixtures/store-2-states.sql"), include_str!("../fixtures/store-3.sql")];
+
+#[test]
+fn jobs_in_every_state_read_as_the_release_that_stored_them_printed_them() {
+    for fixture in STATES {
+        let (project, client) = opened(fixture);
+        let printed =
+            include_str!("../fixtures/store-2-states.json").replace("/fixture", project.home.to_str().unwrap());
+        let read = |batch: pi_actors::BatchStatus| {
+            let status = client.status(&batch.batch_id).wait().unwrap();
+            let attempts =
+                |job: &pi_actors::JobStatus| client.job(&batch.batch_id, job.id.as_str()).wait().unwrap().attempts;
+            json!({"attempts": status.jobs.iter().map(attempts).collect::<Vec<_>>(), "status": status})
+        };
+        let batches = client.list().wait().unwrap().into_iter().map(read).collect();
+        assert_holds(&serde_json::from_str(&printed).unwrap(), &batches, "$");
+    }
+}
+
+#[test]
+fn a_stored_question_is_answered_and_a_stored_incident_is_reviewed() {
+    for fixture in STATES {
+        let (project, client) = opened(fixture);
+        let id = client.list().wait().unwrap().pop().unwrap().batch_id;
+        project.file("worker.sh", format!("[ \"$PI_JOB_ID\" != manager ] || exit 1; exec sh {STAND_IN}"));
+        project.run(&["answer", "blocked", "The first.", "--batch", id.as_str()], 0);
+        let status = project.json(&["resume", "--batch", id.as_str()], 1);
+        let expected = [
+            ("done", "success", 1),
+            ("blocked", "success", 2),
+            ("incident", "acceptance_failed", 1),
+            ("dependent", "dependency_failed", 0),
+        ];
+        outcomes(&status, &expected);
+        assert_eq!((&status["recovery"]["reviews"], &status["jobs"][0]["data"]["count"]), (&json!(2), &json!(2)));
+    }
 }

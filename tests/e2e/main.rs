@@ -10,6 +10,7 @@ mod demo;
 mod embedding;
 mod formats;
 mod leftovers;
+mod limits;
 mod manual;
 mod output;
 mod people;

@@ -57,7 +57,11 @@ fn a_batch_leaves_a_page_with_its_phases_its_failures_by_cause_and_its_spending(
     let xml = project.read("out/results.xml");
     let expected = ["good", "bad-1 failure acceptance_failed", "bad-2 failure acceptance_failed", "later skipped"];
     assert_eq!(cases(&xml), expected);
-    has(&xml, r#"tests="4" failures="2" errors="0" skipped="1""#);
+    let document = roxmltree::Document::parse(&xml).unwrap();
+    for totals in [document.root_element(), document.root_element().first_element_child().unwrap()] {
+        let counts = ["tests", "failures", "errors", "skipped"].map(|name| totals.attribute(name).unwrap());
+        assert_eq!(counts, ["4", "2", "0", "1"]);
+    }
     has(&xml, "no such 42");
 }
 
@@ -96,6 +100,17 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
     let document = roxmltree::Document::parse(&xml).unwrap();
     let said = document.descendants().find(|node| node.has_tag_name("system-out")).unwrap();
     has(said.text().unwrap(), "\"><script>1</script><img src=x.png>]]>&lt;");
+}
+
+#[test]
+fn the_status_file_has_each_jobs_data_in_plan_order() {
+    let project = Project::new();
+    let with_data = tool("job_report", json!({"status": "completed", "summary": "s", "data": {"rows": [1, 2]}}));
+    let jobs = [project.job("z", [with_data], json!({})), project.job("a", [done()], json!({}))];
+    let status = project.batch(jobs, json!({}), 0);
+    assert_eq!(status["jobs"][0]["data"], json!({"rows": [1, 2]}));
+    let written: Value = serde_json::from_str(&project.read(artifact(&status, "batch.json"))).unwrap();
+    assert_eq!(written, status);
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Going on after the supervisor has died.
 
+use std::os::unix::process::ExitStatusExt;
+
 use std::{fs, io::Write};
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -81,15 +84,22 @@ fn a_stray_write_before_a_kill_is_still_blamed_after_it() {
 #[test]
 fn kills_at_many_instants_lose_and_repeat_no_job() {
     let project = Project::new();
-    let plan = project.plan(vec![json!({"prompt": "x"}); 40], on_stand_in());
+    let plan = project.plan([vec![json!({"prompt": "x"}); 39], vec![waiting("t040")]].concat(), on_stand_in());
     let mut run = project.start(&["run", &plan, "-j", "3"]);
     for _ in 0..8 {
-        until("a job ended", || run.output().1.contains("success  t") || run.child.try_wait().unwrap().is_some());
-        drop(run);
+        until("a job began or ended", || {
+            run.output().1.contains("success  t") || run.output().1.contains("started  t040")
+        });
+        run.signal(Signal::SIGKILL);
+        assert_eq!(run.child.wait().unwrap().signal(), Some(Signal::SIGKILL as i32), "the kill missed");
         run = project.start(&["resume"]);
     }
+    until("the last job was steered", || {
+        project.command(&["steer", "t040", "go on"]).output().unwrap().status.success()
+    });
     run.ends_with(0);
     let events = events(&project.status());
+    assert!(events.iter().any(|event| event["data"]["cause"] == "resume"), "no kill cut an attempt short");
     for id in (1..=40).map(|number| format!("t{number:03}")) {
         let own: Vec<_> = events.iter().filter(|event| event["jobId"] == id).collect();
         assert_eq!(own.iter().position(|event| event["type"] == "job_finished"), Some(own.len() - 1), "{id}");

@@ -1,6 +1,10 @@
 //! `serve` as a deployment.
 
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    os::unix::net::UnixStream,
+};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -141,4 +145,44 @@ fn it_resumes_its_own_batch_for_an_answer() {
     project.run(&["wait"], 3);
     assert_eq!(project.json(&["answer", "a", "That one."], 0)["delivery"], "applied");
     project.run(&["wait"], 0);
+}
+
+#[test]
+fn a_long_baseline_holds_up_no_other_plan() {
+    let project = Project::new();
+    project.commit("README.md", "A project.\n");
+    project.configure("serve.inbox = 'inbox'");
+    let plan = |id: &str, more: Value| {
+        let jobs = json!({"batchName": id, "jobs": [{"prompt": "x", "kind": "check"}]});
+        project.write(&format!("inbox/{id}.json"), merged(merged(jobs, on_stand_in()), more).to_string());
+    };
+    plan("slow", json!({"queue": {"branch": "landed", "checks": [gate("baseline")]}, "manager": {"enabled": false}}));
+    let _server = project.serve(&[]);
+    project.until_at("baseline");
+    plan("plain", json!({}));
+    until_succeeded(&project, 1);
+    project.open("baseline");
+    until_succeeded(&project, 2);
+    until("each plan had its receipt", || {
+        let accepted = project.dir.join("inbox/accepted").read_dir().unwrap();
+        accepted.filter(|own| own.as_ref().unwrap().path().join("batch").exists()).count() == 2
+    });
+    assert_eq!(batches(&project).len(), 2);
+}
+
+#[test]
+fn a_request_that_cannot_be_read_is_answered_and_an_endless_one_is_hung_up_on() {
+    let project = Project::new();
+    let server = project.serve(&[]);
+    let info: Value = serde_json::from_str(&server.output().0).unwrap();
+    let mut client = UnixStream::connect(info["socket"].as_str().unwrap()).unwrap();
+    let mut answers = BufReader::new(client.try_clone().unwrap()).lines();
+    let mut next = || serde_json::from_str::<Value>(&answers.next().unwrap().unwrap()).unwrap();
+    client.write_all(b"\xff\n").unwrap();
+    assert_eq!(next()["error"]["code"], "usage");
+    let deep = "[".repeat(500) + &"]".repeat(500);
+    writeln!(client, r#"{{"id": 7, "call": {{"type": "tool", "name": "watcher", "arguments": {deep}}}}}"#).unwrap();
+    assert_eq!(next()["id"], 7);
+    assert!(client.write_all(&vec![b' '; 32 << 20]).is_err());
+    has(&next()["error"]["message"], "at most 8.0 MiB");
 }

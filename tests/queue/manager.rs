@@ -470,3 +470,31 @@ fn a_hosts_proposer_takes_the_models_place_behind_the_same_gate() {
     assert_eq!(rejections, [false, true]);
     assert!(fleet.provider.calls().is_empty());
 }
+
+#[test]
+fn a_job_that_is_cancelled_under_review_does_not_run_again() {
+    let fleet = Fleet::new();
+    fleet.hold_the_manager();
+    fleet.manager([propose([retry("a")])]);
+    let jobs = [fleet.sh("a", FAILS_ONCE, json!({})), fleet.writer("b", json!({"after": ["a"]}))];
+    let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({}))), "--json"]);
+    fleet.until_held("manager");
+    fleet.run(&["cancel", "a"], 0);
+    outcomes(&run.status(1), &[("a", "worker_incomplete", 1), ("b", "dependency_failed", 0)]);
+    assert_eq!(fleet.reviews().len(), 0);
+}
+
+#[test]
+fn a_parked_repair_gets_its_turn_after_a_resume() {
+    let fleet = Fleet::new();
+    fleet.manager([propose([repair("x", &["part"])])]);
+    fleet.sh("x-repair-1", "touch part; [ $TRY != 1 ] || report blocked Later.", json!({}));
+    let jobs = [fleet.sh("x", FAILS_ONCE, json!({})), fleet.sh("other", "hold other; touch other", json!({}))];
+    let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({})))]);
+    fleet.until_status("x-repair-1", "parked");
+    fleet.control(&["pause"]);
+    fleet.release("other");
+    run.ends_with(3);
+    fleet.control(&["start"]);
+    outcomes(&fleet.json(&["resume"], 0), &[("x", "success", 2), ("x-repair-1", "success", 2)]);
+}

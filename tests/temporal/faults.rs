@@ -27,7 +27,9 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
 
     // One attempt ends while no supervisor is there, and the other outlasts the gap.
     cluster.until_at("e");
+    until("d's host was stored", || cluster.row("d")["host"].is_string());
     drop(run);
+    assert_eq!(cluster.row("d")["status"], "running");
     cluster.open("d");
     until("d was sent back", || {
         [&one, &two].iter().any(|worker| worker.output().1.lines().any(|line| line.contains(":d:1: sent back")))

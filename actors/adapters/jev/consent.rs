@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::variable;
+use super::wire::variable;
 use crate::{
     adapters::{files, process::Environment},
     model::{ErrorCode, Result},

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Map, Value, json};
 use ureq::{Agent, tls::TlsConfig};
 
-use super::{Answers, probabilities, typed};
+use super::wire::{Answers, probabilities, typed};
 
 const MODEL: &str = "jev-1.13.0";
 const BASE: &str = "https://api.typesafe.ai";

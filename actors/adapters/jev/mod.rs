@@ -3,22 +3,18 @@
 mod consent;
 mod direct;
 mod through_pi;
+mod wire;
 
-use std::{collections::BTreeMap, ffi::OsStr, time::Duration};
+use std::time::Duration;
 
 pub use consent::Consent;
 pub(crate) use consent::{consent, store_consent};
 use serde_json::{Map, Value};
 
-use super::{
-    artifacts::StateDir,
-    process::{Environment, Launcher},
-};
+use super::{artifacts::StateDir, process::Launcher};
+use wire::{Answers, variable};
 
 const PATIENCE: Duration = Duration::from_secs(15);
-
-/// The model that answered, and the probability of yes for each question.
-type Answers = (String, BTreeMap<String, f64>);
 
 pub(crate) enum Classifier {
     Direct(direct::Direct),
@@ -59,21 +55,4 @@ impl Classifier {
             None => Ok((model, answers)),
         }
     }
-}
-
-fn variable(environment: &Environment, name: &str) -> Option<String> {
-    Some(environment.get(OsStr::new(name))?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn typed(mut questions: Map<String, Value>, kind: &str) -> Map<String, Value> {
-    questions
-        .values_mut()
-        .filter_map(Value::as_object_mut)
-        .for_each(|question| _ = question.insert("type".into(), kind.into()));
-    questions
-}
-
-fn probabilities(answers: &Value, key: &str) -> BTreeMap<String, f64> {
-    let answers = answers.as_object().into_iter().flatten();
-    answers.filter_map(|(id, answer)| Some((id.clone(), answer[key].as_f64()?))).collect()
 }

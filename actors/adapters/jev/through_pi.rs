@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{Answers, probabilities, typed, variable};
+use super::wire::{Answers, probabilities, typed, variable};
 use crate::adapters::{
     artifacts::StateDir,
     pi::{self, Ask, Command, Invocation, Logs, Output, Record, Reply, Session},

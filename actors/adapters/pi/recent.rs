@@ -35,8 +35,7 @@ impl RecentPreflight {
         }
         let variable = |name: &str| launcher.env.get(OsStr::new(name)).map(PathBuf::from);
         let program = |name: &str| {
-            let path =
-                std::env::split_paths(&variable("PATH")?).find_map(|folder| folder.join(name).canonicalize().ok())?;
+            let path = which::which_in_global(name, variable("PATH")).ok()?.next()?.canonicalize().ok()?;
             Some((path.metadata().and_then(|file| file.modified()).ok()?, path))
         };
         let folder = variable("PI_CODING_AGENT_DIR")

@@ -105,17 +105,13 @@ pub(crate) enum Ask {
         has_mask: bool,
     },
     /// May one of pi's own readers have this file? A search reads all below it.
-    Read {
-        path: PathBuf,
-        search: bool,
-    },
+    Read { path: PathBuf, search: bool },
     Report {
-        report: Value,
+        /// As text, so that one which is nested too deep to parse is still heard, and refused by name.
+        report: String,
     },
     /// From the classifier's extension, never from a worker's.
-    Classifier {
-        word: Value,
-    },
+    Classifier { word: Value },
     /// May I end the run?
     Settle,
 }

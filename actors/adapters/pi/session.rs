@@ -2,13 +2,17 @@
 
 use std::{io, pin::pin, process::Stdio, time::Duration};
 
+use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead},
+    sync::CancellationToken,
+};
 
 use super::{Ask, Command, Invocation, Record};
 use crate::{
@@ -20,6 +24,7 @@ use crate::{
 };
 
 const LONGEST_LINE: Size = Size(64 << 20);
+const READ_BUFFER: usize = 16 << 10;
 const STDERR_TAIL: usize = 4 << 10;
 /// How long a pi that has nothing left to do gets to leave by itself.
 const PARTING: Duration = Duration::from_secs(2);
@@ -144,7 +149,8 @@ async fn attend(
     let _ = outputs.send(Output::Exited(exit)).await;
 }
 
-/// Splits on LF alone: U+2028 appears raw inside pi's strings.
+/// Splits on LF alone: U+2028 appears raw inside pi's strings. The lines stay bytes, so that one which is not UTF-8
+/// does not end the stream.
 async fn read_records(
     stdout: impl AsyncRead + Unpin,
     mask: &Mask,
@@ -152,18 +158,25 @@ async fn read_records(
     log: &mut CappedLog,
     malformed: &mut u64,
 ) {
-    let mut stdout = BufReader::with_capacity(16 << 10, stdout);
-    let mut line = Vec::new();
-    while let Ok(length @ 1..) = (&mut stdout).take(LONGEST_LINE.0 + 1).read_until(b'\n', &mut line).await {
-        if length as u64 > LONGEST_LINE.0 {
-            let _ = outputs.send(Output::Unreadable(format!("pi wrote a line past the limit of {LONGEST_LINE}"))).await;
-            return;
-        }
+    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE.0 as usize);
+    let mut lines = FramedRead::with_capacity(stdout, codec, READ_BUFFER);
+    while let Some(line) = lines.next().await {
+        let line = match line {
+            Ok(line) => line,
+            Err(AnyDelimiterCodecError::Io(_)) => return,
+            Err(AnyDelimiterCodecError::MaxChunkLengthExceeded) => {
+                let why = format!("pi wrote a line past the limit of {LONGEST_LINE}");
+                return drop(outputs.send(Output::Unreadable(why)).await);
+            }
+        };
         let masked = mask.apply(&line);
-        log.write(&masked);
+        // In one write, so that the log's cap falls between lines.
+        log.write(&[&masked[..], b"\n"].concat());
         let record = match Record::parse(&masked) {
             // These are never shown, and must name the very file.
-            Ok(Record::Ask { ask: Ask::Tool { .. } | Ask::Read { .. }, .. }) if *masked != line => Record::parse(&line),
+            Ok(Record::Ask { ask: Ask::Tool { .. } | Ask::Read { .. }, .. }) if masked[..] != line[..] => {
+                Record::parse(&line)
+            }
             record => record,
         };
         match record {
@@ -174,20 +187,61 @@ async fn read_records(
                 *malformed += 1;
             }
         }
-        line.clear();
-        line.shrink_to(16 << 10);
+        // Or every worker would keep a buffer the size of its longest line.
+        if line.len() > READ_BUFFER {
+            *lines.read_buffer_mut() = lines.read_buffer()[..].into();
+        }
     }
 }
 
 async fn read_stderr(mut stderr: impl AsyncRead + Unpin, mask: &Mask, log: &mut CappedLog, kept: &mut String) {
     let (mut chunk, mut held) = (vec![0; STDERR_TAIL], Vec::new());
-    let mut take = |masked: &[u8]| {
+    let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
+    let mut take = |masked: &[u8], is_last: bool| {
         log.write(masked);
-        kept.push_str(&String::from_utf8_lossy(masked));
+        // The decoder writes only into spare capacity.
+        kept.reserve(decoder.max_utf8_buffer_length(masked.len()).unwrap_or_default());
+        let _ = decoder.decode_to_string(masked, kept, is_last);
         *kept = tail(kept, STDERR_TAIL);
     };
     while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-        take(&mask.apply_next(&mut held, &chunk[..length]));
+        take(&mask.apply_next(&mut held, &chunk[..length]), false);
     }
-    take(&held);
+    take(&held, true);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn stderr_in_two_reads(first: &[u8], second: &[u8]) -> String {
+        let mut kept = String::new();
+        read_stderr(first.chain(second), &Mask::default(), &mut CappedLog::default(), &mut kept).await;
+        kept
+    }
+
+    #[tokio::test]
+    async fn a_character_that_is_split_between_two_reads_stays_whole() {
+        let text = "é 漢 🦀";
+        for cut in 0..text.len() {
+            let (first, second) = text.as_bytes().split_at(cut);
+            assert_eq!(stderr_in_two_reads(first, second).await, text);
+        }
+    }
+
+    #[tokio::test]
+    async fn bytes_that_are_no_character_are_marked() {
+        assert_eq!(stderr_in_two_reads(b"a\xff", b"b\xe6\xbc").await, "a\u{fffd}b\u{fffd}");
+    }
+
+    #[tokio::test]
+    async fn records_go_on_after_a_long_line_and_after_one_that_is_not_text() {
+        let long = format!(r#"{{"type":"turn_start","padding":"{}"}}"#, "x".repeat(3 * READ_BUFFER));
+        let stdout = [long.as_bytes(), b"\n\xff\n\r\n", br#"{"type":"turn_start"}"#].concat();
+        let ((outputs, mut received), mut malformed) = (mpsc::channel(4), 0);
+        read_records(&stdout[..], &Mask::default(), &outputs, &mut CappedLog::default(), &mut malformed).await;
+        let records: Vec<_> = std::iter::from_fn(|| received.try_recv().ok()).collect();
+        assert!(matches!(records[..], [Output::Record(Record::TurnStarted), Output::Record(Record::TurnStarted)]));
+        assert_eq!(malformed, 1);
+    }
 }

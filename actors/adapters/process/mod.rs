@@ -2,6 +2,7 @@
 
 mod bounded;
 mod command;
+mod grace;
 mod kept;
 mod sweep;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
@@ -21,10 +22,10 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::{Pid, setsid},
 };
-use tokio_util::sync::CancellationToken;
 
 pub(crate) use bounded::Bounds;
 pub(crate) use command::{Ended, run, stream};
+pub(crate) use grace::Grace;
 pub(crate) use kept::Kept;
 pub(crate) use sweep::{Mark, cpu_time, marked_pids, sweep};
 #[cfg(target_os = "linux")]
@@ -95,20 +96,6 @@ impl Launcher {
         })?;
         tracing::debug!(pid = process.id(), ?program, "started a process");
         Ok(Child { process, grace: self.grace.clone() })
-    }
-}
-
-/// How long a process has between SIGTERM and SIGKILL.
-#[derive(Clone, Debug)]
-pub(crate) struct Grace {
-    pub period: Duration,
-    /// Ends every grace period at once.
-    pub hurry: CancellationToken,
-}
-
-impl Grace {
-    pub(crate) async fn over(&self) {
-        let _ = tokio::time::timeout(self.period, self.hurry.cancelled()).await;
     }
 }
 

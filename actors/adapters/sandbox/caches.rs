@@ -11,9 +11,6 @@ use std::{
 use super::{Access, Policy, Scratch};
 use crate::adapters::files;
 
-/// The overlays' own working folders, in the folder of the caches.
-pub(super) const WORKINGS: &str = "workings";
-
 struct Kind {
     /// From the home folder.
     usual: &'static str,

@@ -17,34 +17,14 @@ mod refusals;
 mod scratch;
 mod seatbelt;
 
-use std::{fmt, path::PathBuf, sync::LazyLock};
-
-use serde::{Deserialize, Serialize};
+use std::{path::PathBuf, sync::LazyLock};
 
 pub(crate) use entry::could_not_start;
-pub(crate) use policy::{Access, Policy};
+pub(crate) use policy::{Access, Mechanism, Policy};
 pub(crate) use refusals::denials;
 pub(crate) use scratch::Scratch;
 
 use crate::model::{Error, ErrorCode, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Mechanism {
-    Namespaces,
-    /// With the version of its interface.
-    Landlock(i32),
-    Seatbelt,
-}
-
-impl fmt::Display for Mechanism {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Namespaces => "namespaces",
-            Self::Landlock(_) => "Landlock",
-            Self::Seatbelt => "Seatbelt",
-        })
-    }
-}
 
 /// The best way to confine a command that this machine has.
 #[derive(Clone, Debug)]

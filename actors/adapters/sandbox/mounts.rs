@@ -22,11 +22,7 @@ use rustix::{
     },
 };
 
-use super::{
-    Access, Policy,
-    caches::{Cache, WORKINGS},
-    namespaces::doing,
-};
+use super::{Access, Policy, caches::Cache, scratch::WORKINGS};
 use crate::adapters::files;
 
 /// Each entry of the machine's `/tmp` that is shown costs a mount, and some machines have thousands.
@@ -219,4 +215,8 @@ fn make_read_only(from: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> io::
         )
     };
     Ok(nix::Error::result(result).map(drop)?)
+}
+
+pub(super) fn doing<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
+    move |cause| io::Error::other(format!("{what}: {}", cause.into()))
 }

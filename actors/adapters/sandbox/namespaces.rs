@@ -17,7 +17,12 @@ use nix::{
     unistd::{ForkResult, Pid, fork, getegid, geteuid, getpid},
 };
 
-use super::{Policy, caches::Cache, landlock, mounts};
+use super::{
+    Policy,
+    caches::Cache,
+    landlock,
+    mounts::{self, doing},
+};
 use crate::adapters::process::kin;
 
 const CAP_SYS_ADMIN: libc::c_ulong = 21;
@@ -37,10 +42,6 @@ pub(super) fn confine(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
         landlock::keep_signals_inside()?;
     }
     Ok(bare)
-}
-
-pub(super) fn doing<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
-    move |cause| io::Error::other(format!("{what}: {}", cause.into()))
 }
 
 /// One command may use the server that an earlier one left running, so it joins that one's namespaces.

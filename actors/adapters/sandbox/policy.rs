@@ -53,3 +53,21 @@ impl Policy {
         })
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Mechanism {
+    Namespaces,
+    /// With the version of its interface.
+    Landlock(i32),
+    Seatbelt,
+}
+
+impl std::fmt::Display for Mechanism {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Namespaces => "namespaces",
+            Self::Landlock(_) => "Landlock",
+            Self::Seatbelt => "Seatbelt",
+        })
+    }
+}

@@ -17,6 +17,8 @@ use crate::{
 
 /// What pi keeps in `TMPDIR`. Without them it takes twice as long to start.
 const COMPILED: [&str; 2] = ["node-compile-cache", "jiti"];
+/// The overlays' own working folders, in the folder of the caches.
+pub(super) const WORKINGS: &str = "workings";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scratch {
@@ -65,7 +67,7 @@ impl Scratch {
 
     /// Once its commands have ended. Blocks.
     pub(crate) fn remove(&self) {
-        let workings = self.caches.iter().map(|caches| caches.join(super::caches::WORKINGS));
+        let workings = self.caches.iter().map(|caches| caches.join(WORKINGS));
         for folder in workings.chain([self.temp.clone()]) {
             files::remove(&folder).unwrap_or_else(|error| tracing::warn!("{error}"));
         }

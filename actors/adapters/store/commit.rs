@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 
 use super::{Doc, Store, writer::Change};
 use crate::model::{
-    Attempt, BatchId, BatchRecord, BatchSetup, Control, Event, JobId, JobRecord, JobSpec, Result, Trace,
+    Attempt, BatchId, BatchRecord, BatchSetup, Control, Event, JobId, JobRecord, JobResult, JobSpec, Result, Trace,
 };
 
 /// What one step of a batch changed. All of it becomes durable, or none.
@@ -18,6 +18,7 @@ pub(crate) struct Commit {
     pub new_jobs: Vec<(usize, JobSpec)>,
     pub jobs: Vec<(usize, JobRecord)>,
     pub attempts: Vec<(JobId, Attempt)>,
+    pub results: Vec<(usize, JobResult)>,
     pub events: Vec<Event>,
     pub traces: Vec<Trace>,
     pub applied_controls: Vec<i64>,
@@ -43,8 +44,15 @@ impl Commit {
         }
         for (job, attempt) in &self.attempts {
             execute(
-                "REPLACE INTO attempts VALUES (?, ?, ?, ?)",
-                params![batch, job.as_str(), attempt.number, Doc(attempt)],
+                "INSERT INTO attempts VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET doc = excluded.doc",
+                params![attempt.attempt_id.as_str(), batch, job.as_str(), attempt.number, Doc(attempt)],
+            )?;
+        }
+        for (position, JobResult { summary, data }) in &self.results {
+            execute(
+                "INSERT INTO results VALUES (?, ?, ?, ?)
+                ON CONFLICT DO UPDATE SET summary = coalesce(excluded.summary, summary), data = coalesce(excluded.data, data)",
+                params![batch, *position as i64, summary, data.as_ref().map(Doc)],
             )?;
         }
         for event in &self.events {
@@ -121,8 +129,8 @@ impl Store {
         let mut jobs = before.clone();
         change(&mut batch, &mut jobs);
         let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
-        let (new_jobs, attempts, events, traces, applied_controls) = Default::default();
-        let commit = Commit { batch, new_jobs, jobs, attempts, events, traces, applied_controls };
+        let (new_jobs, attempts, results, events, traces, applied_controls) = Default::default();
+        let commit = Commit { batch, new_jobs, jobs, attempts, results, events, traces, applied_controls };
         self.write_now(move |db| commit.apply(db))
     }
 

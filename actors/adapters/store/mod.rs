@@ -3,6 +3,7 @@
 //! Reads go straight to it. Writes go through one thread, which groups them into transactions.
 
 mod commit;
+mod fault;
 mod open;
 mod read;
 mod served;
@@ -20,7 +21,8 @@ use serde::{Serialize, de::DeserializeOwned};
 pub(crate) use commit::{Commit, NewBatch};
 
 use super::artifacts::StateDir;
-use crate::model::{Error, ErrorCode, Result};
+use crate::model::Result;
+use fault::fault;
 
 /// Cheap to clone. Nothing is created until something is written.
 #[derive(Clone)]
@@ -83,23 +85,6 @@ impl Store {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-const DAMAGED: &str =
-    "is damaged, and was left as it is. Restore it from a backup, or move the state folder away to start afresh";
-
-fn fault(dir: &StateDir, cause: &rusqlite::Error) -> Error {
-    use rusqlite::ErrorCode::{DatabaseCorrupt, DiskFull, NotADatabase, SystemIoFailure};
-    let unreadable_row = matches!(cause, rusqlite::Error::FromSqlConversionFailure(..));
-    let what = match cause.sqlite_error_code() {
-        Some(DiskFull | SystemIoFailure) => {
-            "cannot be written; the disk may be full. Free some space, then run `pi-actors resume`"
-        }
-        Some(DatabaseCorrupt | NotADatabase) => DAMAGED,
-        _ if unreadable_row => DAMAGED,
-        _ => "cannot be used",
-    };
-    ErrorCode::Store.because(format!("the database {} {what} ({cause})", dir.database().display()))
 }
 
 /// A value in a `doc` column.

@@ -5,14 +5,18 @@ use std::time::Duration;
 use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};
 
-use super::{DAMAGED, fault};
+use super::fault::{DAMAGED, fault};
 use crate::{
     adapters::{artifacts::StateDir, lock::Lock},
     model::{ErrorCode, Result},
 };
 
 /// Only ever appended to.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("001-batches.sql")), M::up(include_str!("002-watches.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("001-batches.sql")),
+    M::up(include_str!("002-watches.sql")),
+    M::up(include_str!("003-phases.sql")),
+];
 
 pub(super) fn open(dir: &StateDir) -> Result<Connection> {
     let fault = |cause| fault(dir, &cause);

@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
 
-use super::{DAMAGED, Doc, Store};
+use super::{Doc, Store, fault::DAMAGED};
 use crate::{
     adapters::lock::Lock,
     model::{
-        Attempt, BatchId, BatchRecord, BatchSetup, Control, Error, ErrorCode, Event, JobId, JobRecord, JobSpec, Result,
-        Trace,
+        Attempt, BatchId, BatchRecord, BatchSetup, Control, Error, ErrorCode, Event, JobId, JobRecord, JobResult,
+        JobSpec, Result, Trace,
     },
 };
 
 pub(super) fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<Vec<T>> {
     db.prepare_cached(sql)?.query_map(values, |row| row.get(0).map(|Doc(doc)| doc))?.collect()
+}
+
+fn result(row: &rusqlite::Row<'_>) -> rusqlite::Result<JobResult> {
+    Ok(JobResult { summary: row.get(0)?, data: row.get::<_, Option<Doc<_>>>(1)?.map(|Doc(data)| data) })
 }
 
 fn no_batch(id: &BatchId) -> Error {
@@ -88,10 +92,41 @@ impl Store {
         self.one(sql, [batch.as_str(), job.as_str()])
     }
 
+    pub(crate) fn job_at(&self, batch: &BatchId, position: usize) -> Result<Option<JobRecord>> {
+        self.one("SELECT doc FROM jobs WHERE batch = ? AND position = ?", params![batch.as_str(), position as i64])
+    }
+
     /// The jobs with an attempt that has not been seen to end.
-    pub(crate) fn attempting(&self, batch: &BatchId) -> Result<Vec<JobId>> {
-        self.read(|db| {
-            docs(db, "SELECT doc -> '$.status.id' FROM jobs WHERE batch = ? AND doc ->> 'attempting'", [batch.as_str()])
+    pub(crate) fn attempting(&self, batch: &BatchId) -> Result<Vec<JobRecord>> {
+        let sql = "SELECT doc FROM jobs WHERE batch = ?
+            AND coalesce(doc -> '$.tries[#-1].phase.working', doc -> '$.tries[#-1].phase.left_on_host') IS NOT NULL";
+        self.read(|db| docs(db, sql, [batch.as_str()]))
+    }
+
+    pub(crate) fn result(&self, batch: &BatchId, job: &JobId) -> Result<JobResult> {
+        let sql = "SELECT summary, data FROM specs JOIN results USING (batch, position) WHERE batch = ? AND id = ?";
+        self.read(|db| db.prepare_cached(sql)?.query_one([batch.as_str(), job.as_str()], result).optional())
+            .map(Option::unwrap_or_default)
+    }
+
+    /// Each job's result in plan order, and then empty ones without end. Only a few are in memory at a time.
+    pub(crate) fn results(&self, batch: &BatchId) -> impl Iterator<Item = Result<JobResult>> {
+        const PAGE: i64 = 32;
+        let page = move |from: i64| {
+            self.read(|db| {
+                let mut page = vec![JobResult::default(); PAGE as usize];
+                let sql = "SELECT summary, data, position FROM results WHERE batch = ? AND position BETWEEN ? AND ?";
+                let mut query = db.prepare_cached(sql)?;
+                let mut rows = query.query(params![batch.as_str(), from, from + PAGE - 1])?;
+                while let Some(row) = rows.next()? {
+                    page[(row.get::<_, i64>(2)? - from) as usize] = result(row)?;
+                }
+                Ok(page)
+            })
+        };
+        (0..).flat_map(move |number| match page(number * PAGE) {
+            Ok(page) => page.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
         })
     }
 

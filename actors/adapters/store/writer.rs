@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crossbeam_channel::Receiver;
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{Changes, Store, fault, open};
+use super::{Changes, Store, fault::fault, open};
 use crate::{
     adapters::artifacts::StateDir,
     model::{ErrorCode, Result},

@@ -19,7 +19,7 @@ use crate::{
     },
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
     plan::Settings,
-    remote::messages::{Outbound, progress},
+    remote::messages::{StartManifest, progress},
     worker::{AttemptSpec, QueueSpec},
 };
 
@@ -36,14 +36,21 @@ fn slots(settings: &Settings) -> PathBuf {
 
 /// Ends what runs in the slots that no worker has, and says how many processes that was.
 pub(in crate::remote) async fn sweep(settings: &Settings) -> Result<usize> {
-    let folders = slots(settings).read_dir().into_iter().flatten().flatten();
-    let free: Vec<_> = folders.filter_map(|folder| Slot::at(folder.path()).transpose()).collect::<Result<_>>()?;
-    Ok(end_leftovers(&free, settings).await)
+    let all = slots(settings);
+    let take_free = move || {
+        let folders = all.read_dir().into_iter().flatten().flatten();
+        folders.filter_map(|folder| Slot::at(folder.path()).transpose()).collect::<Result<Vec<_>>>()
+    };
+    Ok(end_leftovers(&blocking(take_free).await?, settings).await)
 }
 
 async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
-    let attempts = slots.iter().flat_map(|slot| slot.attempts().read_dir().into_iter().flatten().flatten());
-    let attempts: Vec<_> = attempts.map(|folder| folder.path()).collect();
+    let parents: Vec<_> = slots.iter().map(Slot::attempts).collect();
+    let list = move || {
+        let entries = parents.iter().flat_map(|parent| parent.read_dir().into_iter().flatten().flatten());
+        entries.map(|entry| entry.path()).collect::<Vec<_>>()
+    };
+    let attempts = blocking(list).await;
     let commands = attempts.iter().filter(|_| settings.config.worker.sweep).map(|folder| Mark::of(folder));
     let marks = commands.chain(attempts.iter().map(|folder| Supervision::mark(folder))).collect();
     let ended =
@@ -79,8 +86,8 @@ impl Slot {
     }
 
     /// Lays the parcel out as if the job's earlier attempts had run here, and makes its spec this host's.
-    pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<Lodging> {
-        let Outbound { mut spec, earlier } = repository.manifest(parcel)?;
+    pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<UnpackedAttempt> {
+        let StartManifest { mut spec, earlier } = repository.manifest(parcel)?;
         let incomplete = || ErrorCode::Io.because(format!("the parcel {parcel} holds no job of a queue"));
         let theirs = spec.queue.take().ok_or_else(incomplete)?;
         let tip = theirs.tip.clone().ok_or_else(incomplete)?;
@@ -102,7 +109,7 @@ impl Slot {
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
         let setup = QueueSetup { root: here.root.clone(), worktree_dir: here.worktree_dir.clone(), ..theirs.setup };
         spec.queue = Some(QueueSpec { setup, worktree: path, branch: workspace.branch.clone(), ..theirs });
-        Ok(Lodging { spec, folder, workspace })
+        Ok(UnpackedAttempt { spec, folder, workspace })
     }
 
     /// Removes the attempt's transcripts and refs. The worktree stays, for its build caches.
@@ -117,13 +124,13 @@ impl Slot {
 
 /// An attempt, laid out in a slot.
 #[derive(Clone)]
-pub(super) struct Lodging {
+pub(super) struct UnpackedAttempt {
     pub spec: AttemptSpec,
     pub folder: AttemptDir,
     pub workspace: Workspace,
 }
 
-impl Lodging {
+impl UnpackedAttempt {
     /// Copies of its files, and then its work: a session must never tell of more than the work has.
     pub(super) fn checkpoint(&self) -> Result<(AttemptDir, Option<String>)> {
         let copies = AttemptDir(self.folder.0.with_file_name("checkpoint"));

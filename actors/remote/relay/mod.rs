@@ -1,12 +1,13 @@
 //! The supervisor's side: to the batch, an attempt on another host looks like any worker.
 
-mod course;
+mod connections;
+mod obstacle;
 mod parcels;
+mod progress;
 mod shell;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::Mutex, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -19,6 +20,7 @@ use crate::{
     plan::Settings,
     worker::StartAttempt,
 };
+use connections::{Connections, TIDYING};
 
 /// Keys that a host takes from its own settings, whatever the plan says.
 const HOSTS_OWN: [&str; 9] = [
@@ -32,27 +34,11 @@ const HOSTS_OWN: [&str; 9] = [
     "sandbox.enabled",
     "sandbox.write",
 ];
-/// How long what is known of the workers is good for.
-const CENSUS: Duration = Duration::from_secs(3);
 /// Enough to ask the hosts to stop, where the server answers.
-const LAST_WORD: Duration = Duration::from_secs(2);
-/// Tidying is no reason to keep a batch's end waiting on the network.
-const TIDYING: Duration = Duration::from_secs(20);
+const RECALL_WAIT: Duration = Duration::from_secs(2);
 
 /// A batch's way to its hosts. Dropping it ends the relays and leaves the attempts running, to be found again.
-pub(crate) struct Hosts(Arc<Link>);
-
-struct Link {
-    server: Server,
-    remote: Remote,
-    /// When the server was last asked whether any worker polls, and what it said.
-    census: Mutex<Option<(Instant, bool)>>,
-    /// The supervisor is stopping, so a relay that meets trouble gives up.
-    stopping: CancellationToken,
-    /// It waits for no host any more.
-    leaving: CancellationToken,
-    dropped: CancellationToken,
-}
+pub(crate) struct Hosts(Arc<Connections>);
 
 impl Hosts {
     /// Nothing, if the batch runs on this machine.
@@ -60,15 +46,14 @@ impl Hosts {
         let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else { return Ok(None) };
         let endpoint = Endpoint::new(settings, &setup.settings.temporal, &machine_name())?;
         let remote = Remote::new(Repository::open(&queue.root, git)?, &endpoint.git_remote);
-        let (census, stopping, leaving, dropped) = Default::default();
-        Ok(Some(Self(Arc::new(Link { server: Server::new(endpoint), remote, census, stopping, leaving, dropped }))))
+        Ok(Some(Self(Arc::new(Connections::new(Server::new(endpoint), remote)))))
     }
 
     /// Sends the attempt out, or finds it if that was done before, and follows it to its end.
     pub(crate) fn attempt(&self, start: StartAttempt) -> impl Future<Output = ()> + use<> {
-        let link = Arc::clone(&self.0);
+        let connections = Arc::clone(&self.0);
         async move {
-            link.dropped.run_until_cancelled(shell::relay(&link, start)).await;
+            connections.dropped.run_until_cancelled(shell::relay(&connections, start)).await;
         }
     }
 
@@ -78,7 +63,7 @@ impl Hosts {
         self.0.stopping.cancel();
         actix::spawn(dropped.run_until_cancelled_owned(async move {
             hurry.cancelled().await;
-            tokio::time::sleep(LAST_WORD).await;
+            tokio::time::sleep(RECALL_WAIT).await;
             leaving.cancel();
         }));
     }
@@ -90,23 +75,10 @@ impl Drop for Hosts {
     }
 }
 
-impl Link {
-    /// One question serves all the attempts that wait.
-    async fn is_polled(&self) -> bool {
-        let mut census = self.census.lock().await;
-        match *census {
-            Some((at, is_polled)) if at.elapsed() < CENSUS => is_polled,
-            _ => {
-                let is_polled = self.server.is_polled().await.unwrap_or(true);
-                census.insert((Instant::now(), is_polled)).1
-            }
-        }
-    }
-}
-
 /// Refuses a batch whose server or git remote cannot be used. Returns warnings.
 pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec<String>> {
-    let Some(hosts) = Hosts::of(settings, setup, &settings.git())? else {
+    let opening = (settings.clone(), setup.clone());
+    let Some(hosts) = git::call(move || Hosts::of(&opening.0, &opening.1, &opening.0.git())).await? else {
         let warning = "temporal.address is set, but only a queue's jobs go to other hosts; these run on this machine";
         return Ok(setup.settings.temporal.address.iter().map(|_| warning.to_owned()).collect());
     };
@@ -126,7 +98,8 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
 pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &Supervision) -> Result<()> {
     let named = setup.queue.as_ref().zip(setup.settings.temporal.git_remote.as_ref());
     let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else { return Ok(()) };
-    let (repository, folder) = (Repository::open(&queue.root, git)?, Refs::of_batch(batch));
+    let (root, supervision, folder) = (queue.root.clone(), git.clone(), Refs::of_batch(batch));
+    let repository = git::call(move || Repository::open(&root, &supervision)).await?;
     let (remote, pattern) = (Remote::new(repository.clone(), name), format!("{folder}*"));
     let removing = async {
         let listed = remote.list(&pattern).await?.into_iter();

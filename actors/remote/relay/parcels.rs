@@ -9,7 +9,7 @@ use std::{
 use crate::{
     adapters::{artifacts::AttemptDir, git::Repository},
     model::{ErrorCode, Result},
-    remote::messages::{Homebound, Outbound, Refs, artifacts},
+    remote::messages::{Refs, ReturnManifest, StartManifest, artifacts},
     worker::{AttemptSpec, Inheritance, Order, QueueSpec},
 };
 
@@ -31,7 +31,7 @@ impl Parcels {
     }
 
     /// The same, if no host has sent one back.
-    pub(super) fn outbound(&self) -> Result<Option<String>> {
+    pub(super) fn start_parcel(&self) -> Result<Option<String>> {
         let Some(parcel) = self.newest()? else { return Ok(None) };
         Ok(self.repository.manifest::<serde_json::Value>(&parcel)?.get("spec").map(|_| parcel))
     }
@@ -48,11 +48,10 @@ impl Parcels {
             .chain(notes.map(|from| from.notes()))
             .chain(settled.into_iter().flat_map(|from| [from.settled(), from.report()]))
             .collect();
-        let mut spec =
+        let spec =
             AttemptSpec { queue: Some(QueueSpec { tip: Some(tip.clone()), ..queue.clone() }), ..(**spec).clone() };
-        spec.inputs.iter_mut().for_each(|input| input.attempt_dir = None);
         let parents: Vec<_> = [tip.as_str()].into_iter().chain(earlier.as_deref()).collect();
-        let parcel = repository.pack(&Outbound { spec, earlier: earlier.clone() }, &files, &parents)?;
+        let parcel = repository.pack(&StartManifest { spec, earlier: earlier.clone() }, &files, &parents)?;
         repository.set_ref(&self.refs.attempt(), &parcel).map(|()| parcel)
     }
 
@@ -62,19 +61,19 @@ impl Parcels {
     }
 
     /// Puts the host's files in the attempt's folder and its work on the job's branch, if it has sent any.
-    pub(super) fn unpack(&self) -> Result<Option<Homebound>> {
+    pub(super) fn unpack(&self) -> Result<Option<ReturnManifest>> {
         let (_alone, repository) = (self.unpacking.lock(), &self.repository);
-        let (Some(parcel), None) = (self.newest()?, self.outbound()?) else { return Ok(None) };
-        let homebound: Homebound = repository.manifest(&parcel)?;
-        let to_land = homebound.outcome.as_ref().and_then(|outcome| outcome.commit.as_ref());
-        for commit in homebound.work.iter().chain(to_land) {
+        let (Some(parcel), None) = (self.newest()?, self.start_parcel()?) else { return Ok(None) };
+        let returned: ReturnManifest = repository.manifest(&parcel)?;
+        let to_land = returned.outcome.as_ref().and_then(|outcome| outcome.commit.as_ref());
+        for commit in returned.work.iter().chain(to_land) {
             if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) || !repository.leads_to(commit, &parcel)? {
                 return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
             }
         }
         // The work first: a session must never tell of more than the branch has.
-        homebound.work.iter().try_for_each(|work| repository.move_branch(&self.queue.branch, work, None))?;
-        repository.unpack(&parcel, &artifacts(&self.folder)).map(|()| Some(homebound))
+        returned.work.iter().try_for_each(|work| repository.move_branch(&self.queue.branch, work, None))?;
+        repository.unpack(&parcel, &artifacts(&self.folder)).map(|()| Some(returned))
     }
 
     /// What to push once the attempt is over. While the remote has the tip, the next attempt sends only what is new.

@@ -1,12 +1,6 @@
-//! One attempt's relay: sends it out, passes orders down and news up, and brings its result home.
+//! One attempt's relay: sends it out, passes orders down and news up, and fetches its result.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::VecDeque,
-    future::pending,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cell::RefCell, collections::VecDeque, future::pending, sync::Arc, time::Duration};
 
 use actix::Recipient;
 use tokio::{
@@ -15,51 +9,49 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Link, course::Course, parcels::Parcels};
+use super::{
+    connections::{Connections, TIDYING},
+    obstacle::waiting_for_a_host,
+    parcels::Parcels,
+    progress::RemoteProgress,
+};
 use crate::{
     adapters::git,
     model::{FailureKind, Result},
     remote::{
-        messages::{Ending, Homebound, PULSE, Refs, Ticket, VERSION, Word},
-        temporal::{History, request_id},
+        messages::{Ending, PULSE, Refs, ReturnManifest, Signal, WorkflowInput},
+        temporal::{ActivityStatus, History, request_id},
     },
-    worker::{Headline, Order, Outcome, Progress, StartAttempt, Update},
+    worker::{Order, Outcome, Progress, StartAttempt, Update},
 };
 
 /// How long an attempt waits for a host before we look for the reason.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// How long a host that has ended its attempt's processes may take to send the work back.
-const HANDING_BACK: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 struct Relay<'a> {
-    link: &'a Link,
+    connections: &'a Connections,
     id: String,
     parcels: Parcels,
     batch: Recipient<Progress>,
-    course: RefCell<Course>,
+    progress: RefCell<RemoteProgress>,
     outbox: RefCell<VecDeque<Order>>,
     posted: Notify,
     /// The batch wants the attempt to stop.
     recall: CancellationToken,
     left_behind: CancellationToken,
-    /// What the batch was last told is in the way.
-    held: RefCell<Option<String>>,
-    /// When a call to the server or the remote last failed.
-    troubled: Cell<Option<Instant>>,
 }
 
-pub(super) async fn relay(link: &Link, start: StartAttempt) {
+pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
     let StartAttempt { spec, folder, permit, orders, progress, .. } = start;
     let queue = spec.queue.clone().expect("only a queue runs on hosts");
     // No process starts here, but the permit still counts towards `maxWorkers`.
     permit.under_way();
     let relay = Relay {
-        link,
+        connections,
         id: spec.id().to_string(),
-        course: RefCell::new(Course::new(spec.spent, spec.turns)),
+        progress: RefCell::new(RemoteProgress::new(spec.spent, spec.turns)),
         parcels: Parcels {
-            repository: link.remote.repository.clone(),
+            repository: connections.remote.repository.clone(),
             refs: Refs::of(&spec),
             spec: Arc::new(spec),
             queue,
@@ -70,14 +62,12 @@ pub(super) async fn relay(link: &Link, start: StartAttempt) {
         outbox: RefCell::default(),
         posted: Notify::new(),
         recall: CancellationToken::new(),
-        left_behind: link.leaving.child_token(),
-        held: RefCell::default(),
-        troubled: Cell::default(),
+        left_behind: connections.leaving.child_token(),
     };
     let last = tokio::select! {
         biased;
         () = relay.take_orders(orders) => return,
-        outcome = relay.see_through() => {
+        outcome = relay.run_to_end() => {
             Update::Finished(Box::new(outcome.unwrap_or_else(|error| Outcome {
                 left_no_trace: true,
                 ..Outcome::failed(FailureKind::LaunchError, error.message, true)
@@ -85,7 +75,7 @@ pub(super) async fn relay(link: &Link, start: StartAttempt) {
         }
         () = relay.left_behind.cancelled() => Update::LeftBehind,
     };
-    relay.hold(None);
+    relay.tell(relay.progress.borrow_mut().clear_obstacle());
     relay.tell([last]);
 }
 
@@ -93,19 +83,16 @@ impl Relay<'_> {
     /// Until the batch is gone.
     async fn take_orders(&self, mut orders: mpsc::UnboundedReceiver<Order>) {
         while let Some(order) = orders.recv().await {
-            match order {
-                // The batch knows which of the two it asked for.
-                Order::Cancel | Order::Interrupt => self.recall.cancel(),
-                Order::WindDown if self.course.borrow().beat.is_none() => self.recall.cancel(),
-                order => {
-                    self.outbox.borrow_mut().push_back(order);
-                    self.posted.notify_one();
-                }
+            if self.progress.borrow().is_a_recall(&order) {
+                self.recall.cancel();
+            } else {
+                self.outbox.borrow_mut().push_back(order);
+                self.posted.notify_one();
             }
         }
     }
 
-    async fn see_through(&self) -> Result<Outcome> {
+    async fn run_to_end(&self) -> Result<Outcome> {
         let ending = match self.send().await? {
             Some(ending) => ending,
             None => tokio::select! {
@@ -115,15 +102,15 @@ impl Relay<'_> {
                 () = self.recall_if_told() => unreachable!("it goes on until the attempt ends"),
             },
         };
-        let homebound = self.bring_home(&ending).await;
+        let returned = self.fetch_result(&ending).await;
         self.fence(&ending).await;
-        let (homebound, config) = (homebound?, &self.link.server.endpoint.config);
-        let has_checkpoint = homebound.is_some();
-        let mut outcome = homebound
-            .and_then(|homebound| homebound.outcome)
-            .unwrap_or_else(|| self.course.borrow().without_result(&ending, has_checkpoint, config.host_timeout));
+        let (returned, config) = (returned?, &self.connections.server.endpoint.config);
+        let has_checkpoint = returned.is_some();
+        let mut outcome = returned
+            .and_then(|returned| returned.outcome)
+            .unwrap_or_else(|| self.progress.borrow().without_result(&ending, has_checkpoint, config.host_timeout));
         if self.outbox.borrow().iter().any(|order| matches!(order, Order::Steer(_))) {
-            outcome.warnings.push("a steering message came too late to reach its host".into());
+            outcome.warnings.push("a steering message came too late to reach its host".to_owned().into());
         }
         Ok(outcome)
     }
@@ -131,14 +118,14 @@ impl Relay<'_> {
     /// Each step is safe to make again, whichever one an earlier owner died in. Returns how the attempt ended, if
     /// there is no workflow to follow.
     async fn send(&self) -> Result<Option<Ending>> {
-        let Link { server, remote, .. } = self.link;
+        let Connections { server, remote, .. } = self.connections;
         let parcel = match self.persist(async || self.git(Parcels::newest).await).await {
             None => self.git(Parcels::pack).await?,
-            Some(_) if self.persist(async || server.standing(&self.id).await).await.is_some() => return Ok(None),
+            Some(_) if self.activity_status().await.is_some() => return Ok(None),
             Some(_) => {
                 self.fetch().await;
-                let outbound = self.persist(async || self.git(Parcels::outbound).await).await;
-                let Some(parcel) = outbound else { return Ok(Some(Ending::Vanished)) };
+                let start_parcel = self.persist(async || self.git(Parcels::start_parcel).await).await;
+                let Some(parcel) = start_parcel else { return Ok(Some(Ending::Vanished)) };
                 parcel
             }
         };
@@ -148,22 +135,22 @@ impl Relay<'_> {
             return Ok(Some(Ending::Returned));
         }
         let (host_timeout, checkpoint) = (config.host_timeout.0, config.checkpoint.0);
-        let ticket = Ticket { version: VERSION.into(), refs, parcel, host_timeout, checkpoint };
-        self.persist(async || server.start(&self.id, &ticket).await).await;
+        let input = WorkflowInput { refs, parcel, host_timeout, checkpoint };
+        self.persist(async || server.start(&self.id, &input).await).await;
         Ok(None)
     }
 
     async fn follow(&self) -> Ending {
-        let (server, mut history) = (&self.link.server, History::default());
+        let (server, mut history) = (&self.connections.server, History::default());
         loop {
             let Ok(entries) = history.read(server, &self.id).await else {
                 // A short call, since a long poll that works says so only when it ends.
-                self.persist(async || server.standing(&self.id).await).await;
+                self.activity_status().await;
                 sleep(PULSE / 4).await;
                 continue;
             };
-            let (updates, ending) = self.course.borrow_mut().on_history(entries);
-            self.hear(updates);
+            let (updates, ending) = self.progress.borrow_mut().on_history(entries);
+            self.tell(updates);
             if let Some(ending) = ending {
                 return ending;
             }
@@ -172,32 +159,22 @@ impl Relay<'_> {
 
     /// Says why no host has the attempt; once one has, reads its heartbeats and fetches its checkpoints.
     async fn watch(&self) {
-        let (server, sent, mut fetched) = (&self.link.server, Instant::now(), 0);
-        let queue = &server.endpoint.config.task_queue;
-        let why = format!("no worker is polling the task queue `{queue}`; start `pi-actors worker` in a clone");
-        self.show("waiting for a host");
-        while self.course.borrow().beat.is_none() {
-            // Trouble with the server is the better reason, so it stands.
-            let may_say =
-                || self.course.borrow().beat.is_none() && self.held.borrow().as_ref().is_none_or(|held| *held == why);
-            if sent.elapsed() > PATIENCE && may_say() {
-                let is_polled = self.link.is_polled().await && self.course.borrow().is_offered;
-                if may_say() {
-                    self.hold((!is_polled).then(|| why.clone()));
-                }
+        let (Connections { server, remote, .. }, sent) = (self.connections, Instant::now());
+        let (queue, refs) = (&server.endpoint.config.task_queue, &self.parcels.refs.0);
+        let unpolled = format!("no worker is polling the task queue `{queue}`; start `pi-actors worker` in a clone");
+        self.tell([waiting_for_a_host()]);
+        while !self.progress.borrow().has_begun() {
+            if sent.elapsed() > PATIENCE && self.progress.borrow().may_blame_the_workers(&unpolled) {
+                let is_polled = self.connections.is_polled().await;
+                self.tell(self.progress.borrow_mut().on_polled(is_polled, &unpolled));
             }
             sleep(PULSE).await;
         }
         loop {
-            let standing = self.persist(async || server.standing(&self.id).await).await;
-            let updates =
-                standing.and_then(|standing| standing.beat).map(|beat| self.course.borrow_mut().on_beat(beat));
-            self.hear(updates.unwrap_or_default());
-            let checkpoints = self.course.borrow().beat.as_ref().map_or(0, |beat| beat.checkpoints);
-            // One that fails is made up for by the next, or by the result.
-            if std::mem::replace(&mut fetched, checkpoints) < checkpoints
-                && self.link.remote.fetch(&self.parcels.refs.0, &self.parcels.refs.0).await.is_ok()
-            {
+            if let Some(beat) = self.activity_status().await.and_then(|status| status.beat) {
+                self.tell(self.progress.borrow_mut().on_beat(beat));
+            }
+            if self.progress.borrow_mut().take_new_checkpoint() && remote.fetch(refs, refs).await.is_ok() {
                 let _ = self.git(Parcels::unpack).await;
             }
             sleep(PULSE).await;
@@ -211,14 +188,14 @@ impl Relay<'_> {
                 self.posted.notified().await;
                 continue;
             };
-            let word = match order {
-                Order::GoAhead => self.course.borrow_mut().go_ahead(),
-                Order::WindDown => Some(Word::WindDown),
-                order => Some(Word::Order(self.persist(async || self.post(order.clone()).await).await)),
+            let signal = match order {
+                Order::GoAhead => self.progress.borrow_mut().go_ahead(),
+                Order::WindDown => Some(Signal::WindDown),
+                order => Some(Signal::Order(self.persist(async || self.post(order.clone()).await).await)),
             };
-            if let Some(word) = word {
+            if let Some(signal) = signal {
                 let request = request_id();
-                self.persist(async || self.link.server.signal(&self.id, &word, &request).await).await;
+                self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await).await;
             }
             self.outbox.borrow_mut().pop_front();
         }
@@ -227,42 +204,35 @@ impl Relay<'_> {
     /// A person's text may be large or secret, and a workflow's history can be neither.
     async fn post(&self, order: Order) -> Result<String> {
         let parcel = self.git(move |parcels| parcels.pack_order(&order)).await?;
-        self.link.remote.set(&[(self.parcels.refs.order(&parcel), parcel.clone())]).await.map(|()| parcel)
+        self.connections.remote.set(&[(self.parcels.refs.order(&parcel), parcel.clone())]).await.map(|()| parcel)
     }
 
     async fn recall_if_told(&self) {
-        let server = &self.link.server;
+        let server = &self.connections.server;
         self.recall.cancelled().await;
-        self.course.borrow_mut().is_recalled = true;
+        self.progress.borrow_mut().is_recalled = true;
         self.persist(async || server.cancel(&self.id).await).await;
         // A host that takes it after this reads of the cancel, and starts nothing.
-        let standing = self.persist(async || server.standing(&self.id).await).await;
-        if standing.is_some_and(|standing| !standing.is_taken) && self.course.borrow().beat.is_none() {
+        let status = self.activity_status().await;
+        if status.is_some_and(|status| !status.is_taken) && !self.progress.borrow().has_begun() {
             self.persist(async || server.terminate(&self.id, "it was recalled before a host took it").await).await;
         }
         pending().await
     }
 
     /// A result that is on the remote counts even if the workflow timed out: the host may only have lost the server.
-    async fn bring_home(&self, ending: &Ending) -> Result<Option<Homebound>> {
-        let (config, grace) = (&self.link.server.endpoint.config, self.parcels.spec.limits.grace.0);
-        let was_out = self.troubled.get().is_some_and(|at| at.elapsed() < config.host_timeout.0 + HANDING_BACK);
-        let has_begun = self.course.borrow().beat.is_some();
-        // Then its host is most likely alive, and finding out at this moment that it has to stop.
-        let is_handing_back =
-            has_begun && (*ending == Ending::Vanished || matches!(ending, Ending::TimedOut(_)) && was_out);
-        let until = Instant::now() + if is_handing_back { grace + HANDING_BACK } else { Duration::ZERO };
-        // No host will have it, so a remote that is down must not keep the batch from stopping.
-        if !has_begun && self.recall.is_cancelled() && *ending == Ending::Returned {
-            return Ok(None);
-        }
+    async fn fetch_result(&self, ending: &Ending) -> Result<Option<ReturnManifest>> {
+        let limits = (self.connections.server.endpoint.config.host_timeout, self.parcels.spec.limits.grace);
+        let until = self.progress.borrow().result_deadline(ending, self.recall.is_cancelled(), limits, Instant::now());
+        let Some(until) = until else { return Ok(None) };
         loop {
             self.fetch().await;
-            let homebound = self.git(Parcels::unpack).await?;
-            let updates = homebound.as_ref().map(|homebound| self.course.borrow_mut().on_beat(homebound.beat.clone()));
-            self.hear(updates.unwrap_or_default());
-            if homebound.as_ref().is_some_and(|homebound| homebound.outcome.is_some()) || Instant::now() >= until {
-                return Ok(homebound);
+            let returned = self.git(Parcels::unpack).await?;
+            if let Some(returned) = &returned {
+                self.tell(self.progress.borrow_mut().on_beat(returned.beat.clone()));
+            }
+            if returned.as_ref().is_some_and(|returned| returned.outcome.is_some()) || Instant::now() >= until {
+                return Ok(returned);
             }
             sleep(PULSE).await;
         }
@@ -271,18 +241,25 @@ impl Relay<'_> {
     /// If this fails, a late result gets as far as the remote. No one reads it, and the batch's end removes it.
     async fn fence(&self, ending: &Ending) {
         let fencing = async {
-            let removed = async { self.link.remote.set(&self.git(Parcels::tidying).await?).await }.await;
+            let removed = async { self.connections.remote.set(&self.git(Parcels::tidying).await?).await }.await;
             removed.unwrap_or_else(|error| tracing::debug!(attempt = self.id, %error, "its refs may be left"));
-            if matches!(ending, Ending::TimedOut(_)) {
-                let _ = self.link.server.terminate(&self.id, "its host was lost").await;
-            }
+            let reason = match ending {
+                Ending::TimedOut(_) => "its host was lost",
+                Ending::OtherProtocol(refusal) => refusal,
+                Ending::Returned | Ending::Failed(_) | Ending::Vanished => return,
+            };
+            let _ = self.connections.server.terminate(&self.id, reason).await;
         };
-        let _ = tokio::time::timeout(super::TIDYING, fencing).await;
+        let _ = tokio::time::timeout(TIDYING, fencing).await;
+    }
+
+    async fn activity_status(&self) -> Option<ActivityStatus> {
+        self.persist(async || self.connections.server.activity_status(&self.id).await).await
     }
 
     async fn fetch(&self) {
         let refs = &self.parcels.refs.0;
-        self.persist(async || self.link.remote.fetch(refs, refs).await).await;
+        self.persist(async || self.connections.remote.fetch(refs, refs).await).await;
     }
 
     async fn git<T: Send + 'static>(&self, work: impl FnOnce(&Parcels) -> T + Send + 'static) -> T {
@@ -294,47 +271,24 @@ impl Relay<'_> {
     async fn persist<T>(&self, call: impl AsyncFn() -> Result<T>) -> T {
         let mut failures = 0;
         loop {
-            match call().await {
+            let error = match call().await {
                 Ok(value) => {
                     if failures > 1 {
-                        self.hold(None);
+                        self.tell(self.progress.borrow_mut().clear_obstacle());
                     }
                     return value;
                 }
-                // One failure may be a lock that another git held.
-                Err(_) if failures == 0 => {}
-                Err(_) if self.link.stopping.is_cancelled() => self.left_behind.cancel(),
-                Err(error) if failures == 1 || self.held.borrow().is_none() => {
-                    self.hold(Some(format!("{error}; trying again")))
-                }
-                Err(_) => {}
-            }
-            self.troubled.set(Some(Instant::now()));
+                Err(error) => error,
+            };
             failures += 1;
-            sleep((PULSE / 4 * failures).min(LONGEST_PAUSE)).await;
-        }
-    }
-
-    fn hold(&self, why: Option<String>) {
-        if self.held.replace(why.clone()) != why {
-            self.tell([Update::Held(why.clone())]);
-            match self.course.borrow().beat.as_ref() {
-                _ if why.is_some() => {}
-                Some(beat) => self.tell([Update::Doing(beat.headline.clone())]),
-                None => self.show("waiting for a host"),
+            let is_stopping = self.connections.stopping.is_cancelled();
+            let retry = self.progress.borrow_mut().obstacle.on_failure(&error, failures, is_stopping, Instant::now());
+            self.tell(retry.update);
+            if retry.gives_up {
+                self.left_behind.cancel();
             }
+            sleep(retry.pause).await;
         }
-    }
-
-    fn hear(&self, updates: Vec<Update>) {
-        if updates.iter().any(|update| matches!(update, Update::Placed { .. })) {
-            self.hold(None);
-        }
-        self.tell(updates);
-    }
-
-    fn show(&self, activity: &str) {
-        self.tell([Update::Doing(Headline { activity: activity.into(), ..Headline::default() })]);
     }
 
     fn tell(&self, updates: impl IntoIterator<Item = Update>) {

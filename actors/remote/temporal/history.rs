@@ -8,10 +8,13 @@ use temporalio_common::protos::temporal::api::{
     workflowservice::v1::GetWorkflowExecutionHistoryRequest,
 };
 
-use super::{Server, execution, value};
+use super::server::{Server, execution, value};
 use crate::{
     model::Result,
-    remote::messages::{Ending, Entry},
+    remote::{
+        messages::{Ending, Entry},
+        protocol::Envelope,
+    },
 };
 
 /// The server answers an idle poll with nothing well before this.
@@ -53,9 +56,12 @@ impl History {
 
 fn entry(event: Attributes) -> Option<Entry> {
     let ending = match event {
+        Attributes::WorkflowExecutionStartedEventAttributes(started) => {
+            Ending::OtherProtocol(value::<Envelope>(started.input.as_ref())?.refusal_to_follow()?)
+        }
         Attributes::ActivityTaskScheduledEventAttributes(_) => return Some(Entry::Offered),
         Attributes::WorkflowExecutionSignaledEventAttributes(signal) => {
-            return value(signal.input.as_ref()).map(Entry::Word);
+            return value(signal.input.as_ref()).map(Entry::Signal);
         }
         Attributes::WorkflowExecutionCancelRequestedEventAttributes(_) => return Some(Entry::CancelRequested),
         Attributes::ActivityTaskCompletedEventAttributes(_)

@@ -21,10 +21,13 @@ use temporalio_sdk::{
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Endpoint;
+use super::connect::Endpoint;
 use crate::{
     model::{Error, ErrorCode, Result, Span},
-    remote::messages::{Beat, PULSE, Ticket, VERSION, Word},
+    remote::{
+        messages::{Beat, PULSE, Signal},
+        protocol::Envelope,
+    },
 };
 
 pub(super) const NAME: &str = "pi-actors-attempt";
@@ -34,11 +37,11 @@ pub(super) const SIGNAL: &str = "word";
 const STICKINESS: Duration = Duration::from_secs(2);
 const WORKFLOW_SLOTS: usize = 16;
 
-/// A ticket and a word, under names that the macros' public items can use.
+/// The input and the signal, under names that the macros' public items can use.
 #[derive(Serialize, Deserialize)]
-pub struct Input(Ticket);
+pub struct InputPayload(Envelope);
 #[derive(Serialize, Deserialize)]
-pub struct Signal(Word);
+pub struct SignalPayload(Signal);
 
 #[workflow]
 #[derive(Default)]
@@ -47,30 +50,30 @@ pub struct AttemptWorkflow;
 #[workflow_methods]
 impl AttemptWorkflow {
     #[run(name = "pi-actors-attempt")]
-    pub async fn run(ctx: &mut WorkflowContext<Self>, input: Input) -> WorkflowResult<()> {
+    pub async fn run(ctx: &mut WorkflowContext<Self>, input: InputPayload) -> WorkflowResult<()> {
         // The worker actor keeps the attempt's own limits, and only the batch spends retries.
         let options = ActivityOptions::with_start_to_close_timeout(Span::LONGEST)
             .heartbeat_timeout(input.0.host_timeout)
             .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
             .cancellation_type(ActivityCancellationType::WaitCancellationCompleted);
-        Ok(ctx.execute_activity(Desk::attempt, input, options.build()).await?)
+        Ok(ctx.execute_activity(AttemptActivity::attempt, input, options.build()).await?)
     }
 
     /// The history is the mailbox, so there is nothing to keep.
     #[signal(name = "word")]
-    pub fn word(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _word: Signal) {}
+    pub fn on_signal(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _signal: SignalPayload) {}
 }
 
 /// Hands activities over to the actors, whose futures cannot leave their thread.
-pub struct Desk(mpsc::UnboundedSender<Offer>);
+pub struct AttemptActivity(mpsc::UnboundedSender<Offer>);
 
 #[activities]
-impl Desk {
+impl AttemptActivity {
     #[activity(name = "pi-actors-attempt")]
-    pub async fn attempt(self: Arc<Self>, ctx: ActivityContext, input: Input) -> Result<(), ActivityError> {
+    pub async fn attempt(self: Arc<Self>, ctx: ActivityContext, input: InputPayload) -> Result<(), ActivityError> {
         let (done, ended) = oneshot::channel();
         let id = ctx.info().workflow_id.clone().unwrap_or_default();
-        let _ = self.0.send(Offer { id, ticket: input.0, activity: ctx, done });
+        let _ = self.0.send(Offer { id, envelope: input.0, activity: ctx, done });
         let ended = ended.await.unwrap_or_else(|_| Err(ErrorCode::Stopped.because("its worker crashed")));
         ended.map_err(|error| ActivityError::application(ApplicationFailure::non_retryable(error)))
     }
@@ -79,7 +82,7 @@ impl Desk {
 /// An attempt that this host has been given.
 pub(in crate::remote) struct Offer {
     pub id: String,
-    pub ticket: Ticket,
+    pub envelope: Envelope,
     activity: ActivityContext,
     done: oneshot::Sender<Result<()>>,
 }
@@ -125,11 +128,11 @@ impl Poller {
             .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
             .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
         let options = WorkerOptions::new(&endpoint.config.task_queue)
-            .deployment_options(WorkerDeploymentOptions::from_build_id(VERSION.to_owned()))
+            .deployment_options(WorkerDeploymentOptions::from_build_id(env!("CARGO_PKG_VERSION").to_owned()))
             .tuner(tuner.build())
             .sticky_queue_schedule_to_start_timeout(STICKINESS)
             .max_heartbeat_throttle_interval(PULSE / 2)
-            .register_activities(Desk(offers))
+            .register_activities(AttemptActivity(offers))
             .register_workflow::<AttemptWorkflow>()
             .map_err(broke)?;
         Ok(Self { worker: Worker::new(&runtime, client, options.build()).map_err(broke)?, _runtime: runtime })

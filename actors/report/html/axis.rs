@@ -1,10 +1,9 @@
 //! The time axis that the timeline and the charts share.
 
-use std::fmt::{self, Write};
-
 use jiff::Timestamp;
+use maud::{Markup, html};
 
-use super::duration;
+use super::units::duration;
 use crate::report::history::History;
 
 /// Of every drawing, in its own units. The browser stretches it to the page.
@@ -30,26 +29,26 @@ impl<'a> Axis<'a> {
     }
 
     /// A drawing that is `units` high in its own terms and `pixels` high on the page, with labels to its left.
-    pub(super) fn plot(
-        &self,
-        page: &mut String,
-        title: &str,
-        (units, pixels): (usize, usize),
-        labels: &str,
-        marks: &str,
-    ) -> fmt::Result {
+    pub(super) fn plot(&self, title: &str, (units, pixels): (usize, usize), labels: Markup, marks: Markup) -> Markup {
         let upright = |x: i64| format!("M{x} 0V{units}");
         let grid: String = self.ticks().map(|tick| upright(self.place(tick))).collect();
         let breaks: String = self.history.breaks.iter().map(|(from, _)| upright(self.x(*from))).collect();
-        write!(
-            page,
-            r#"<div class="plot"><div class="labels">{labels}</div><svg role="img" aria-label="{title}" height="{pixels}" viewBox="0 0 {WIDTH} {units}" preserveAspectRatio="none"><path class="line grid" d="{grid}"/>
-{marks}<path class="line break" d="{breaks}"/></svg><div class="ticks">"#
-        )?;
-        for tick in self.ticks() {
-            write!(page, r#"<span style="left:{}%">{}</span>"#, self.place(tick) as f64 / 100.0, duration(tick))?;
+        html! {
+            div.plot {
+                div.labels { (labels) }
+                svg role="img" aria-label=(title) height=(pixels) viewBox={ "0 0 " (WIDTH) " " (units) }
+                    preserveAspectRatio="none" {
+                    path class="line grid" d=(grid) {}
+                    (marks)
+                    path class="line break" d=(breaks) {}
+                }
+                div.ticks {
+                    @for tick in self.ticks() {
+                        span style={ "left:" (self.place(tick) as f64 / 100.0) "%" } { (duration(tick)) }
+                    }
+                }
+            }
         }
-        writeln!(page, "</div></div>")
     }
 
     /// Up to eight round times.

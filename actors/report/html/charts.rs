@@ -1,14 +1,13 @@
 //! The throttle and the cost, over time.
 
-use std::fmt::{self, Write};
-
 use jiff::Timestamp;
+use maud::{Markup, html};
 
 use super::{
     axis::{Axis, WIDTH},
-    dollars,
+    units::dollars,
 };
-use crate::report::{dossier::Dossier, markup::Text};
+use crate::report::input::ReportInput;
 
 const UNITS: usize = 1000;
 const PIXELS: usize = 132;
@@ -22,9 +21,9 @@ struct Series {
     steps: Vec<(Timestamp, f64)>,
 }
 
-pub(super) fn load(page: &mut String, dossier: &Dossier, axis: &Axis<'_>) -> fmt::Result {
-    let runs = dossier.status.jobs.iter().flat_map(|job| dossier.runs(&job.id));
-    let mut changes: Vec<_> = runs.flat_map(|run| [(run.period.0, 1), (run.period.1, -1)]).collect();
+pub(super) fn load(input: &ReportInput, axis: &Axis<'_>) -> Markup {
+    let attempts = input.status.jobs.iter().flat_map(|job| input.attempts(&job.id));
+    let mut changes: Vec<_> = attempts.flat_map(|it| [(it.period.0, 1), (it.period.1, -1)]).collect();
     changes.sort_unstable();
     let count = |running: &mut i32, (at, change)| {
         *running += change;
@@ -32,32 +31,34 @@ pub(super) fn load(page: &mut String, dossier: &Dossier, axis: &Axis<'_>) -> fmt
     };
     let steps = changes.into_iter().scan(0, count).collect();
     let mut all = vec![Series { name: "attempts under way".into(), class: "area".into(), steps }];
-    all.extend(dossier.history.windows.iter().zip(0..).map(|((model, steps), number)| Series {
+    all.extend(input.history.windows.iter().zip(0..).map(|((model, steps), number)| Series {
         name: format!("calls allowed at once to {model}"),
         class: format!("series-{}", number % 3),
         steps: steps.iter().map(|(at, window)| (*at, *window as f64)).collect(),
     }));
-    writeln!(page, "<h2>Throttle</h2>")?;
-    chart(page, axis, "Attempts and the throttle over time", &all, |count| count.to_string())?;
-    let mut latest = dossier.status.throttle.iter();
-    match (dossier.is_throttled, latest.len()) {
-        (false, 0) => writeln!(page, r#"<p class="quiet">The throttle was off.</p>"#),
-        (true, 0) => writeln!(page, r#"<p class="quiet">The throttle was on, and had no cause to act.</p>"#),
-        _ => latest.try_for_each(|(model, last)| {
-            let (model, reason) = (Text(model), Text(&last.reason));
-            writeln!(page, r#"<p class="quiet">Its last decision for {model}: {} at once; {reason}</p>"#, last.window)
-        }),
+    html! {
+        h2 { "Throttle" }
+        (chart(axis, "Attempts and the throttle over time", &all, |count| count.to_string()))
+        @if input.status.throttle.is_empty() {
+            p.quiet {
+                @if input.is_throttled { "The throttle was on, and had no cause to act." }
+                @else { "The throttle was off." }
+            }
+        }
+        @for (model, last) in &input.status.throttle {
+            p.quiet { "Its last decision for " (model) ": " (last.window) " at once; " (last.reason) }
+        }
     }
 }
 
 /// In tokens, for a model that has no price.
-pub(super) fn spend(page: &mut String, dossier: &Dossier, axis: &Axis<'_>) -> fmt::Result {
-    let is_priced = dossier.status.usage.cost > 0.0;
+pub(super) fn spend(input: &ReportInput, axis: &Axis<'_>) -> Markup {
+    let is_priced = input.status.usage.cost > 0.0;
     let (limit, words): (_, fn(f64) -> String) = match is_priced {
-        true => (dossier.budget.cost, dollars),
-        false => (dossier.budget.tokens.map(|tokens| tokens as f64), |tokens| format!("{tokens} tokens")),
+        true => (input.budget.cost, dollars),
+        false => (input.budget.tokens.map(|tokens| tokens as f64), |tokens| format!("{tokens} tokens")),
     };
-    let steps = dossier.history.spend.iter();
+    let steps = input.history.spend.iter();
     let steps: Vec<_> =
         steps.map(|(at, spent)| (*at, if is_priced { spent.cost } else { spent.tokens as f64 })).collect();
     // A budget far above the curve would flatten it.
@@ -66,27 +67,34 @@ pub(super) fn spend(page: &mut String, dossier: &Dossier, axis: &Axis<'_>) -> fm
     all.extend(limit.map(|limit| Series {
         name: format!("the budget, {}", words(limit)),
         class: "limit".into(),
-        steps: vec![(dossier.history.start, limit)],
+        steps: vec![(input.history.start, limit)],
     }));
-    writeln!(page, "<h2>Cost</h2>")?;
-    chart(page, axis, "Spending over time", &all, words)
+    html! {
+        h2 { "Cost" }
+        (chart(axis, "Spending over time", &all, words))
+    }
 }
 
-fn chart(page: &mut String, axis: &Axis<'_>, title: &str, all: &[Series], words: fn(f64) -> String) -> fmt::Result {
+fn chart(axis: &Axis<'_>, title: &str, all: &[Series], words: fn(f64) -> String) -> Markup {
     let top = all.iter().flat_map(|series| &series.steps).map(|(_, value)| *value).fold(0.0, f64::max);
     let y = |value: f64| if top > 0.0 { (UNITS as f64 * (1.0 - value / top)).round() as usize } else { UNITS };
-    let mut marks = String::new();
-    write!(page, r#"<ul class="legend">"#)?;
-    for Series { name, class, steps } in all {
-        write!(page, r#"<li><i class="{class}"></i>{}</li>"#, Text(name))?;
+    let outline = |Series { class, steps, .. }: &Series| {
         let points = thinned(steps.iter().map(|(at, value)| (axis.x(*at), y(*value))));
-        let Some((first_x, first_y)) = points.first() else { continue };
+        let (first_x, first_y) = points.first()?;
         let path: String = points.iter().map(|(x, y)| format!("H{x}V{y}")).collect();
         let (from, close) = if class == "area" { (UNITS, format!("V{UNITS}")) } else { (*first_y, String::new()) };
-        writeln!(marks, r#"<path class="line {class}" d="M{first_x} {from}{path}H{WIDTH}{close}"/>"#)?;
+        Some(format!("M{first_x} {from}{path}H{WIDTH}{close}"))
+    };
+    let labels = html! { span { (words(top)) } span { "0" } };
+    let marks = html! {
+        @for series in all {
+            @if let Some(outline) = outline(series) { path class={ "line " (series.class) } d=(outline) {} }
+        }
+    };
+    html! {
+        ul.legend { @for series in all { li { i class=(series.class) {} (series.name) } } }
+        (axis.plot(title, (UNITS, PIXELS), labels, marks))
     }
-    writeln!(page, "</ul>")?;
-    axis.plot(page, title, (UNITS, PIXELS), &format!("<span>{}</span><span>0</span>", words(top)), &marks)
 }
 
 /// Of the points within each grain, the last.

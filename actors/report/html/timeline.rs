@@ -1,17 +1,17 @@
 //! A row for each job, with its attempts coloured by what they were doing.
 
-use std::{
-    collections::BTreeMap,
-    fmt::{self, Write},
-};
+use std::{collections::BTreeMap, fmt};
+
+use maud::{Markup, html};
 
 use super::{
     axis::{Axis, WIDTH},
-    duration, left_out,
+    rows::left_out,
+    units::duration,
 };
 use crate::{
     model::{JobState, JobStatus, Phase},
-    report::{dossier::Dossier, history::Period, markup::Text},
+    report::{history::Period, input::ReportInput},
 };
 
 /// With more, rows are too thin for a name, and show it when pointed at.
@@ -20,14 +20,14 @@ const NAMED_ROW: usize = 22;
 const TALLEST: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Doing {
+enum Activity {
     Phase(Phase),
     Landing,
     /// An attempt that is under way, or whose end no one saw.
     Untimed,
 }
 
-impl fmt::Display for Doing {
+impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Phase(phase) => phase.fmt(f),
@@ -38,117 +38,135 @@ impl fmt::Display for Doing {
 }
 
 /// What a job was doing, from when to when on the axis, in milliseconds.
-struct Bar(Doing, i64, i64);
+struct Bar(Activity, i64, i64);
 
-fn bars(dossier: &Dossier, job: &JobStatus) -> Vec<Bar> {
-    let offsets = |(from, to): Period| (dossier.history.offset(from), dossier.history.offset(to));
+fn bars(input: &ReportInput, job: &JobStatus) -> Vec<Bar> {
+    let offsets = |(from, to): Period| (input.history.offset(from), input.history.offset(to));
     let mut bars = Vec::new();
-    for run in dossier.runs(&job.id) {
+    for attempt in input.attempts(&job.id) {
         // Laps are laid back from the end: what they do not cover came before the worker had the attempt.
-        let (start, mut end) = offsets(run.period);
-        for lap in run.laps.iter().rev() {
+        let (start, mut end) = offsets(attempt.period);
+        for lap in attempt.laps.iter().rev() {
             let from = end.saturating_sub_unsigned(lap.ms).max(start);
-            bars.push(Bar(Doing::Phase(lap.phase), from, std::mem::replace(&mut end, from)));
+            bars.push(Bar(Activity::Phase(lap.phase), from, std::mem::replace(&mut end, from)));
         }
-        bars.push(Bar(if run.laps.is_empty() { Doing::Untimed } else { Doing::Phase(Phase::Starting) }, start, end));
+        bars.push(Bar(
+            if attempt.laps.is_empty() { Activity::Untimed } else { Activity::Phase(Phase::Starting) },
+            start,
+            end,
+        ));
     }
-    let landings = dossier.history.landings.get(&job.id).into_iter().flatten().map(|period| offsets(*period));
-    bars.extend(landings.map(|(from, to)| Bar(Doing::Landing, from, to)));
+    let landings = input.history.landings.get(&job.id).into_iter().flatten().map(|period| offsets(*period));
+    bars.extend(landings.map(|(from, to)| Bar(Activity::Landing, from, to)));
     bars.retain(|Bar(_, from, to)| from < to);
     bars
 }
 
 /// Milliseconds for each thing that was done.
 #[derive(Default)]
-pub(super) struct Shares(BTreeMap<Doing, i64>);
+pub(super) struct TimeSpent(BTreeMap<Activity, i64>);
 
-impl Shares {
-    pub(super) fn of<'a>(dossier: &Dossier, jobs: impl IntoIterator<Item = &'a JobStatus>) -> Self {
-        let mut shares = Self::default();
-        for Bar(doing, from, to) in jobs.into_iter().flat_map(|job| bars(dossier, job)) {
-            *shares.0.entry(doing).or_default() += to - from;
+impl TimeSpent {
+    pub(super) fn of<'a>(input: &ReportInput, jobs: impl IntoIterator<Item = &'a JobStatus>) -> Self {
+        let mut spent = Self::default();
+        for Bar(activity, from, to) in jobs.into_iter().flat_map(|job| bars(input, job)) {
+            *spent.0.entry(activity).or_default() += to - from;
         }
-        shares
+        spent
     }
 
     pub(super) fn total(&self) -> i64 {
         self.0.values().sum()
     }
 
-    pub(super) fn bar(&self) -> String {
-        let parts: String =
-            self.0.iter().map(|(doing, ms)| format!(r#"<i class="is-{doing}" style="flex:{ms}"></i>"#)).collect();
-        format!(r#"<div class="shares" title="{}">{parts}</div>"#, self.words())
+    pub(super) fn bar(&self) -> Markup {
+        html! {
+            div.shares title=(self.words()) {
+                @for (activity, ms) in &self.0 { i class={ "is-" (activity) } style={ "flex:" (ms) } {} }
+            }
+        }
     }
 
     fn words(&self) -> String {
-        self.0.iter().map(|(doing, ms)| format!("{doing} {}", duration(*ms))).collect::<Vec<_>>().join(", ")
+        self.0.iter().map(|(activity, ms)| format!("{activity} {}", duration(*ms))).collect::<Vec<_>>().join(", ")
     }
 }
 
-pub(super) fn timeline(page: &mut String, dossier: &Dossier, axis: &Axis<'_>, shown: &[&JobStatus]) -> fmt::Result {
-    writeln!(page, "<h2>Timeline</h2>")?;
-    let mut rows: Vec<_> = shown.iter().filter(|job| job.attempts > 0).collect();
-    if rows.is_empty() {
-        return writeln!(page, r#"<p class="quiet">No job has started.</p>"#);
-    }
+pub(super) fn timeline(input: &ReportInput, axis: &Axis<'_>, shown: &[&JobStatus]) -> Markup {
+    let mut rows: Vec<_> = shown.iter().copied().filter(|job| job.attempts > 0).collect();
     rows.sort_by_key(|job| job.started_at);
-    let all = Shares::of(dossier, &dossier.status.jobs);
-    write!(page, r#"{}<ul class="legend">"#, all.bar())?;
-    for (doing, ms) in &all.0 {
-        write!(page, r#"<li><i class="is-{doing}"></i>{doing} <span class="quiet">{}</span></li>"#, duration(*ms))?;
-    }
-    if rows.iter().flat_map(|job| dossier.runs(&job.id)).any(|run| run.has_failed) {
-        write!(page, r#"<li><i class="is-failed"></i>an attempt failed</li>"#)?;
-    }
-    writeln!(page, "</ul>")?;
-    let is_named = rows.len() <= MOST_NAMED_ROWS;
-    let (mut labels, mut marks) = (String::new(), String::new());
-    for (row, job) in rows.iter().enumerate() {
-        let id = Text(&job.id);
-        if is_named {
-            let class = if job.status == JobState::Success { String::new() } else { job.status.to_string() };
-            write!(labels, r##"<a class="{class}" href="#job-{id}" title="{id}">{id}</a>"##)?;
+    let still = input.history.stood_still_until(input.history.end);
+    html! {
+        h2 { "Timeline" }
+        @if rows.is_empty() {
+            p.quiet { "No job has started." }
+        } @else {
+            (legend(input, &rows))
+            (plot(input, axis, &rows))
+            @if still > 0 {
+                p.quiet { "At the dashed lines the batch stood still, for " (duration(still)) " that is left out." }
+            }
+            (left_out(&input.status))
         }
-        let words = Shares::of(dossier, [**job]).words();
-        write!(marks, r##"<a href="#job-{id}"><title>{id}: {}; {words}</title>"##, job.status)?;
-        write!(marks, r#"<rect y="{row}" width="{WIDTH}" height="1"/>"#)?;
-        draw(&mut marks, dossier, axis, job, row)?;
-        writeln!(marks, "</a>")?;
     }
-    let pixels = if is_named { rows.len() * NAMED_ROW } else { (rows.len() * 8).min(TALLEST) };
-    let marks = format!(r#"<g class="rows" stroke-width="{}">{marks}</g>"#, if is_named { 0.64 } else { 1.0 });
-    axis.plot(page, "The attempts of each job over time", (rows.len(), pixels), &labels, &marks)?;
-    if !is_named {
-        writeln!(page, r#"<p class="quiet">A row is a job, in order of starting. Point at one for its name.</p>"#)?;
-    }
-    if !dossier.history.breaks.is_empty() {
-        let still = dossier.history.breaks.iter().map(|(from, to)| to.as_millisecond() - from.as_millisecond());
-        let still = duration(still.sum());
-        writeln!(
-            page,
-            r#"<p class="quiet">At the dashed lines the batch stood still, for {still} that is left out.</p>"#
-        )?;
-    }
-    left_out(page, &dossier.status)
 }
 
-fn draw(marks: &mut String, dossier: &Dossier, axis: &Axis<'_>, job: &JobStatus, row: usize) -> fmt::Result {
-    let stroke = |from: i64, to: i64| format!("M{from} {row}.5H{to}");
-    let runs = dossier.runs(&job.id);
-    let between: String =
-        runs.windows(2).map(|pair| stroke(axis.x(pair[0].period.1), axis.x(pair[1].period.0))).collect();
-    if !between.is_empty() {
-        write!(marks, r#"<path class="line between" d="{between}"/>"#)?;
+fn legend(input: &ReportInput, rows: &[&JobStatus]) -> Markup {
+    let all = TimeSpent::of(input, &input.status.jobs);
+    let any_failed = rows.iter().flat_map(|job| input.attempts(&job.id)).any(|attempt| attempt.has_failed);
+    html! {
+        (all.bar())
+        ul.legend {
+            @for (activity, ms) in &all.0 {
+                li { i class={ "is-" (activity) } {} (activity) " " span.quiet { (duration(*ms)) } }
+            }
+            @if any_failed { li { i.is-failed {} "an attempt failed" } }
+        }
     }
+}
+
+fn plot(input: &ReportInput, axis: &Axis<'_>, rows: &[&JobStatus]) -> Markup {
+    let is_named = rows.len() <= MOST_NAMED_ROWS;
+    let (pixels, thickness) =
+        if is_named { (rows.len() * NAMED_ROW, "0.64") } else { ((rows.len() * 8).min(TALLEST), "1") };
+    let labels = html! {
+        @for job in rows.iter().filter(|_| is_named) {
+            @let class = (job.status != JobState::Success).then_some(job.status);
+            a class=[class] href={ "#job-" (job.id) } title=(job.id) { (job.id) }
+        }
+    };
+    let marks = html! {
+        g.rows stroke-width=(thickness) {
+            @for (position, job) in rows.iter().enumerate() { (row(input, axis, job, position)) "\n" }
+        }
+    };
+    html! {
+        (axis.plot("The attempts of each job over time", (rows.len(), pixels), labels, marks))
+        @if !is_named { p.quiet { "A row is a job, in order of starting. Point at one for its name." } }
+    }
+}
+
+fn row(input: &ReportInput, axis: &Axis<'_>, job: &JobStatus, y: usize) -> Markup {
+    let stroke = |from: i64, to: i64| format!("M{from} {y}.5H{to}");
+    let attempts = input.attempts(&job.id);
+    let between: String =
+        attempts.windows(2).map(|pair| stroke(axis.x(pair[0].period.1), axis.x(pair[1].period.0))).collect();
     let mut paths = BTreeMap::<_, String>::new();
-    for Bar(doing, from, to) in bars(dossier, job) {
+    for Bar(activity, from, to) in bars(input, job) {
         let (from, to) = (axis.place(from), axis.place(to));
         if from < to {
-            paths.entry(doing).or_default().push_str(&stroke(from, to));
+            paths.entry(activity).or_default().push_str(&stroke(from, to));
         }
     }
-    paths.iter().try_for_each(|(doing, path)| write!(marks, r#"<path class="is-{doing}" d="{path}"/>"#))?;
-    let mut failed = runs.iter().filter(|run| run.has_failed).map(|run| axis.x(run.period.1));
-    failed.try_for_each(|x| write!(marks, r#"<path class="line is-failed" d="M{x} {row}.5h0"/>"#))
+    html! {
+        a href={ "#job-" (job.id) } {
+            title { (job.id) ": " (job.status) "; " (TimeSpent::of(input, [job]).words()) }
+            rect y=(y) width=(WIDTH) height="1" {}
+            @if !between.is_empty() { path class="line between" d=(between) {} }
+            @for (activity, outline) in &paths { path class={ "is-" (activity) } d=(outline) {} }
+            @for attempt in attempts.iter().filter(|attempt| attempt.has_failed) {
+                path class="line is-failed" d={ "M" (axis.x(attempt.period.1)) " " (y) ".5h0" } {}
+            }
+        }
+    }
 }

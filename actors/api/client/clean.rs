@@ -1,0 +1,149 @@
+//! Tidies a state folder: ends what killed supervisors left running, and removes finished batches.
+
+use std::{collections::HashSet, fs};
+
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, Reply};
+use crate::{
+    adapters::{files, lock::Lock},
+    batch::sweep_leftovers,
+    checkout::SavedCheckout,
+    landing::Leftovers,
+    model::{BatchId, IoContext, Result, text::some_of},
+    remote::remove_refs,
+};
+
+/// How far [`Client::clean`] goes. Start from the default and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CleanOptions {
+    /// Change nothing, and say what would be removed.
+    pub dry_run: bool,
+    /// Remove work that never landed too. With `batch`, even if that batch is unfinished.
+    pub force: bool,
+    /// Only this batch.
+    pub batch: Option<BatchId>,
+}
+
+/// What [`Client::clean`] did, or would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Cleaned {
+    /// The batches whose records, files, worktrees and job branches were removed.
+    pub removed: Vec<BatchId>,
+    /// The batches that were kept, each with the reason.
+    pub kept: std::collections::BTreeMap<BatchId, String>,
+    /// How many leftover processes were ended.
+    pub processes: usize,
+}
+
+impl Client {
+    /// Ends the processes that killed supervisors left, and removes the batches that have ended. A queue's
+    /// integration branch always stays.
+    #[doc(hidden)]
+    pub fn clean(&self, options: CleanOptions) -> Reply<Cleaned> {
+        let client = self.clone();
+        Reply::from_thread(move |_| {
+            client.settings.refuse_inside_a_worker()?;
+            let (mut cleaned, mut needed) = (Cleaned::default(), HashSet::new());
+            // Newest first, so a batch is met before the parent whose results it reads.
+            for batch in client.store.batches()?.into_iter().map(|batch| batch.status) {
+                let id = batch.batch_id;
+                if options.batch.as_ref().is_none_or(|only| *only == id) {
+                    match client.clean_one(&id, &options, needed.contains(&id), &mut cleaned.processes)? {
+                        Some(why) => drop(cleaned.kept.insert(id.clone(), why)),
+                        None => cleaned.removed.push(id.clone()),
+                    }
+                }
+                if !cleaned.removed.contains(&id) && (!batch.status.has_ended() || needed.contains(&id)) {
+                    needed.extend(batch.parent_batch_id);
+                }
+            }
+            let state = client.store.dir();
+            if !options.dry_run
+                && state.shells().exists()
+                && let Some(_no_serve_starts) = Lock::take(&state.serve_lock())?
+            {
+                cleaned.processes +=
+                    actix::System::new().block_on(crate::shell::sweep_leftovers(state, CancellationToken::new()));
+            }
+            Ok(cleaned)
+        })
+    }
+
+    /// Why it is kept, if it is.
+    fn clean_one(
+        &self,
+        id: &BatchId,
+        options: &CleanOptions,
+        is_needed: bool,
+        processes: &mut usize,
+    ) -> Result<Option<String>> {
+        let folder = self.store.dir().batch(id);
+        let lock = if options.dry_run {
+            None
+        } else {
+            fs::create_dir_all(&folder.0).cannot("create", &folder.0).and_then(|()| Lock::take(&folder.owner_lock()))?
+        };
+        if lock.is_none() && (!options.dry_run || self.store.is_owned(id)) {
+            return Ok(Some("it is running".into()));
+        }
+        let ((batch, jobs), setup) = (self.store.batch_and_jobs(id)?, self.store.setup(id)?);
+        let has_ended = batch.status.status.has_ended();
+        if lock.is_some() {
+            *processes += actix::System::new().block_on(sweep_leftovers(
+                self.store.clone(),
+                id.clone(),
+                self.settings.clone(),
+                CancellationToken::new(),
+            ))?;
+            self.store.take_over(id, None)?;
+        }
+        let is_given_up = options.force && options.batch.is_some();
+        if !is_given_up && (!has_ended || !self.store.controls(id)?.is_empty()) {
+            return Ok(Some("it is unfinished".into()));
+        }
+        if !is_given_up && is_needed {
+            return Ok(Some("an unfinished rerun reads its results".into()));
+        }
+        if !options.force && !batch.status.removed_work.is_empty() {
+            let files = some_of(batch.status.removed_work.iter().map(|file| file.display()));
+            return Ok(Some(format!(
+                "it has the only copy of {files}, which `undo` puts back; --force removes that too"
+            )));
+        }
+        let git = self.settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
+        let leftovers = setup.queue.as_ref().map(|queue| Leftovers::of(queue, &git, &batch, &jobs)).transpose()?;
+        let unlanded = leftovers.as_ref().filter(|_| !options.force).map_or(Ok(Vec::new()), Leftovers::unlanded)?;
+        if !unlanded.is_empty() {
+            return Ok(Some(format!(
+                "it has work that never landed, of {}; --force removes that too",
+                some_of(unlanded.iter().map(|job| &job.id))
+            )));
+        }
+        if !options.dry_run {
+            if setup.runs_on_hosts() {
+                let removed = actix::System::new().block_on(remove_refs(&setup, id, &git));
+                match removed {
+                    Err(error) if !options.force => return Ok(Some(format!("{error}; --force leaves its refs there"))),
+                    removed => removed.unwrap_or_else(|error| tracing::warn!("the refs of {id} are left: {error}")),
+                }
+            }
+            if let Some(leftovers) = leftovers {
+                leftovers.remove_folders(true)?;
+                leftovers.remove_branches()?;
+                // While it is unfinished, no other batch can have the branch.
+                (!has_ended).then(|| leftovers.remove_checks_folder()).transpose()?;
+            }
+            SavedCheckout::of(&self.settings, id).remove()?;
+            [&self.store.dir().caches().join(id.as_str()), &folder.0]
+                .into_iter()
+                .try_for_each(|path| files::remove(path))?;
+            self.store.remove_batch(id)?;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,116 @@
+//! Telling a batch something.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::{Client, Reply};
+use crate::{
+    adapters::{
+        serve,
+        socket::{self, Live, Request},
+    },
+    model::{BatchId, Control, ErrorCode, JobStatus, Result, Size, WaitingFor},
+};
+
+const PICK_UP: Duration = Duration::from_secs(15);
+const LONGEST_TEXT: Size = Size(1 << 20);
+
+/// How far a control got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Delivery {
+    /// The batch's supervisor has applied it.
+    Applied,
+    /// It is stored, and is applied when the batch is resumed.
+    Stored,
+}
+
+impl Client {
+    /// Answers a job's question or dialog, with text or the number of a choice.
+    pub fn answer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
+        let text = text.to_owned();
+        self.on_job(batch, job, move |client, batch, job| match job.waiting_for {
+            Some(WaitingFor::Dialog) => client.tell(batch, Live::AnswerDialog { job: job.id, text: bounded(text)? }),
+            Some(WaitingFor::Question) => {
+                client.control(batch, Control::Answer { job: job.id, attempt: job.attempts, text: filled(text)? })
+            }
+            _ => Err(ErrorCode::Usage.because(format!(
+                "job {} is {}, and has asked nothing; `steer` talks to a running job",
+                job.id, job.status
+            ))),
+        })
+    }
+
+    /// Sends a running job a message, which its model reads before its next turn.
+    pub fn steer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
+        let text = text.to_owned();
+        self.on_job(batch, job, move |client, batch, job| {
+            client.tell(batch, Live::Steer { job: job.id, text: filled(text)? })
+        })
+    }
+
+    /// Ends a job for good, whatever it is doing. Its dependents fail.
+    pub fn cancel(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
+        self.on_job(batch, job, |client, batch, job| {
+            // The manager may yet have it run again.
+            let is_under_review = client.store.job(batch, &job.id)?.is_some_and(|job| job.is_under_review());
+            match job.status.has_ended() && !is_under_review {
+                true => Err(ErrorCode::Usage.because(format!("job {} has already ended as {}", job.id, job.status))),
+                false => client.control(batch, Control::Cancel { job: job.id }),
+            }
+        })
+    }
+
+    fn on_job(
+        &self,
+        batch: &BatchId,
+        job: &str,
+        work: impl FnOnce(&Self, &BatchId, JobStatus) -> Result<Delivery> + Send + 'static,
+    ) -> Reply<Delivery> {
+        let job = job.to_owned();
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            work(client, batch, client.job_named(batch, &job)?)
+        })
+    }
+
+    /// The row is what counts. The nudge only makes it take effect sooner.
+    pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
+        let id = self.store.add_control(batch, control)?;
+        let _ = self.tell(batch, Live::Nudge);
+        let is_waiting = || Ok(self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id));
+        // A deployment resumes its own batch for a control, so that nobody else need.
+        let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
+        if is_deployed && self.store.open_batches_keyed(serve::SERVED)?.contains(batch) {
+            let (start, mut seen) = (Instant::now(), 0);
+            while is_waiting()? && start.elapsed() < PICK_UP {
+                self.store.wait_for_change(&mut seen);
+            }
+        }
+        Ok(if is_waiting()? { Delivery::Stored } else { Delivery::Applied })
+    }
+
+    fn tell(&self, batch: &BatchId, ask: Live) -> Result<Delivery> {
+        let path = self.store.socket(batch)?.filter(|_| self.store.is_owned(batch));
+        let path = path.ok_or_else(|| {
+            ErrorCode::Usage.because(format!("batch {batch} is not running, so there is no pi to talk to"))
+        })?;
+        let reached = socket::call(&path, &Request { batch: batch.clone(), ask });
+        reached
+            .map_err(|cause| ErrorCode::Io.because(format!("the supervisor of batch {batch} did not answer: {cause}")))?
+            .map(|()| Delivery::Applied)
+    }
+}
+
+fn bounded(text: String) -> Result<String> {
+    match text.len() as u64 > LONGEST_TEXT.0 {
+        true => Err(ErrorCode::Usage.because(format!("the text is past the limit of {LONGEST_TEXT}"))),
+        false => Ok(text),
+    }
+}
+
+fn filled(text: String) -> Result<String> {
+    if text.trim().is_empty() { Err(ErrorCode::Usage.because("the text is empty")) } else { bounded(text) }
+}

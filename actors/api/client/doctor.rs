@@ -1,0 +1,149 @@
+//! Looks for what would keep jobs from running, and for what killed supervisors have left. It mends nothing itself.
+
+use std::{io, path::Path};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::{Client, Reply, toolchain};
+use crate::{
+    adapters::{
+        git::{self, Git},
+        process,
+        socket::{self, Live, Request},
+    },
+    batch::leftover_marks,
+    model::{BatchId, BatchState, BatchStatus, Finding, Result, Subject, text::some_of},
+};
+
+impl Client {
+    /// Checks Node, pi, the model and its credentials, the sandbox, git, the store, stale owners and leftover processes. Each gives
+    /// a finding or more, unless it depends on one that failed. pi is started, and no model is called.
+    #[doc(hidden)]
+    pub fn doctor(&self) -> Reply<Vec<Finding>> {
+        let client = self.clone();
+        Reply::from_thread(move |_| {
+            let mut findings = actix::System::new().block_on(toolchain::examine(&client.settings))?;
+            findings.push(client.git());
+            match client.store.verify().and_then(|()| client.store.batches()) {
+                Ok(batches) => {
+                    let batches: Vec<_> = batches.into_iter().map(|batch| batch.status).collect();
+                    findings.push(client.state_folder(batches.len()));
+                    findings.extend(client.owners(&batches)?);
+                    findings.extend(client.leftovers(&batches)?);
+                }
+                Err(fault) => findings.push(Finding::problem(
+                    Subject::Store,
+                    fault.message,
+                    "until that is mended, set stateDir to another folder",
+                )),
+            }
+            Ok(findings)
+        })
+    }
+
+    /// The doctor's finding about the sandbox alone. It is a warning if only a queue can be confined here.
+    #[doc(hidden)]
+    pub fn sandbox(&self) -> Reply<Finding> {
+        let settings = self.settings.clone();
+        Reply::from_thread(move |_| {
+            toolchain::with_scratch_state(&settings).map(|(settings, _scratch)| toolchain::sandbox(&settings))
+        })
+    }
+
+    fn git(&self) -> Finding {
+        let (project, supervision) = (&self.settings.project, &self.settings.git());
+        let [major, minor] = git::OLDEST;
+        let install = format!("install git {major}.{minor} or later");
+        let tree = Git::around(project, supervision);
+        let version = match git::version(project, supervision) {
+            Ok(version) => version,
+            Err(fault) if tree.is_some() => return Finding::problem(Subject::Git, fault.message, install),
+            Err(fault) => return Finding::warning(Subject::Git, fault.message, install),
+        };
+        let name = version.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
+        match tree.map(|tree| git::Repository::open(&tree.root, supervision).map(|_| tree.root)) {
+            _ if version[..] < git::OLDEST[..] => {
+                Finding::warning(Subject::Git, format!("{name} is too old for a queue"), install)
+            }
+            Some(Ok(root)) => Finding::ok(Subject::Git, format!("{name}, with a repository at {}", root.display())),
+            Some(Err(fault)) => Finding::problem(Subject::Git, fault.message, "make `git status` work in the project"),
+            None => Finding::warning(
+                Subject::Git,
+                "the project is not in a git repository, so writes are not fully audited and no queue can run",
+                "run `git init`",
+            ),
+        }
+    }
+
+    fn state_folder(&self, batches: usize) -> Finding {
+        let folder = &self.store.dir().0;
+        let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
+        let writable = |path: &Path| match path.is_dir() {
+            true => access(path, AccessFlags::W_OK | AccessFlags::X_OK).map_err(io::Error::from),
+            false => Err(io::ErrorKind::NotADirectory.into()),
+        };
+        match writable(nearest) {
+            Ok(()) if batches == 0 => Finding::ok(Subject::Store, format!("{} has no batch yet", folder.display())),
+            Ok(()) => Finding::ok(Subject::Store, format!("{} is sound; batches: {batches}", folder.display())),
+            Err(cause) => Finding::problem(
+                Subject::Store,
+                format!("cannot write in {}: {cause}", nearest.display()),
+                "make it a folder that you can write in, or set stateDir to one",
+            ),
+        }
+    }
+
+    fn owners(&self, batches: &[BatchStatus]) -> Result<Vec<Finding>> {
+        let is_active = |state| matches!(state, BatchState::Running | BatchState::Waiting);
+        let mut findings = Vec::new();
+        for BatchStatus { batch_id: id, .. } in batches.iter().filter(|batch| is_active(batch.status)) {
+            if self.store.is_owned(id) {
+                findings.extend(self.is_deaf(id)?.then(|| {
+                    Finding::warning(
+                        Subject::Owners,
+                        format!("the supervisor of batch {id} holds it, and does not answer"),
+                        "if it is suspended, bring it back with `fg`; or end it, and run `pi-actors resume`",
+                    )
+                }));
+            // Read again, since its owner may have finished in the meantime.
+            } else if is_active(self.store.batch(id)?.status.status) {
+                findings.push(Finding::warning(
+                    Subject::Owners,
+                    format!("the supervisor of batch {id} died while it ran"),
+                    format!(
+                        "go on with `pi-actors resume --batch {id}`, or give it up with `pi-actors clean --force --batch {id}`"
+                    ),
+                ));
+            }
+        }
+        Ok(or_else(findings, Subject::Owners, "no batch has lost its supervisor"))
+    }
+
+    fn is_deaf(&self, id: &BatchId) -> Result<bool> {
+        let nudge = |path| socket::call(path, &Request { batch: id.clone(), ask: Live::Nudge });
+        let timed_out = |cause: io::Error| matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut);
+        Ok(self.store.socket(id)?.as_deref().is_some_and(|path| nudge(path).is_err_and(timed_out)))
+    }
+
+    fn leftovers(&self, batches: &[BatchStatus]) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        let is_abandoned = |batch: &&BatchStatus| !batch.status.has_ended() && !self.store.is_owned(&batch.batch_id);
+        for batch in batches.iter().filter(is_abandoned) {
+            let id = &batch.batch_id;
+            let pids = process::marked_pids(&leftover_marks(&self.store, id)?);
+            // If someone has resumed it meanwhile, they are that supervisor's.
+            if !pids.is_empty() && is_abandoned(&batch) {
+                findings.push(Finding::problem(
+                    Subject::Processes,
+                    format!("batch {id} has left processes running: {}", some_of(pids)),
+                    format!("end them with `pi-actors clean --batch {id}`, which keeps an unfinished batch"),
+                ));
+            }
+        }
+        Ok(or_else(findings, Subject::Processes, "none is left over"))
+    }
+}
+
+fn or_else(findings: Vec<Finding>, subject: Subject, all_is_well: &str) -> Vec<Finding> {
+    if findings.is_empty() { vec![Finding::ok(subject, all_is_well)] } else { findings }
+}

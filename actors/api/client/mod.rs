@@ -1,0 +1,158 @@
+//! Looks at and controls the batches of a project, whichever process runs them.
+
+mod clean;
+mod controls;
+mod detail;
+mod doctor;
+mod queue;
+mod reply;
+mod reports;
+mod toolchain;
+mod undo;
+mod watches;
+
+use std::{path::Path, sync::Arc};
+
+pub use clean::{CleanOptions, Cleaned};
+pub use controls::Delivery;
+pub use detail::JobDetail;
+pub use queue::QueueControl;
+pub use reply::{Feed, Reply};
+
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, BatchStatus, Event, JobId, JobStatus, Result, text::unique},
+    plan::{Plan, Rerun, Settings},
+    report,
+    supervisor::Faults,
+};
+
+/// Looks at and controls the batches of a project, whichever process runs them. It runs none itself.
+///
+/// It is cheap to clone, and dropping it does nothing. A job is named by its id, or by a prefix that fits one alone.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) store: Store,
+    pub(crate) faults: Faults,
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    /// Touches nothing until it is asked something.
+    pub fn new(settings: Settings) -> Self {
+        Self { store: Store::at(settings.state_dir()), settings: Arc::new(settings), faults: Faults::default() }
+    }
+
+    /// Every batch, newest first, without its jobs.
+    pub fn list(&self) -> Reply<Vec<BatchStatus>> {
+        let store = self.store.clone();
+        Reply::from_thread(move |_| report::list(&store))
+    }
+
+    /// The batch that has this id, an id that starts so, or this folder.
+    pub fn find(&self, name: &str) -> Reply<BatchId> {
+        let (store, name) = (self.store.clone(), name.to_owned());
+        Reply::from_thread(move |_| {
+            let ids: Vec<_> = store.batches()?.into_iter().map(|batch| batch.status.batch_id).collect();
+            let wanted = Path::new(&name).file_name().map_or(name.clone(), |last| last.to_string_lossy().into_owned());
+            unique("batch", &wanted, ids.iter().map(BatchId::as_str)).map(BatchId::from)
+        })
+    }
+
+    /// The batch and its jobs, now.
+    pub fn status(&self, batch: &BatchId) -> Reply<BatchStatus> {
+        self.on(batch, |client, batch| report::status(&client.store, batch))
+    }
+
+    /// The batch once no supervisor is running it: it has ended, needs a person, or was interrupted.
+    pub fn wait(&self, batch: &BatchId) -> Reply<BatchStatus> {
+        self.wait_and(batch, report::status)
+    }
+
+    /// [`status`](Self::status) with no job's `data`, and only the start of each summary. Its size does not depend
+    /// on that of the reports.
+    pub fn overview(&self, batch: &BatchId) -> Reply<BatchStatus> {
+        self.on(batch, |client, batch| report::overview(&client.store, batch))
+    }
+
+    /// [`wait`](Self::wait), with an [`overview`](Self::overview) at the end.
+    #[doc(hidden)]
+    pub fn wait_for_overview(&self, batch: &BatchId) -> Reply<BatchStatus> {
+        self.wait_and(batch, report::overview)
+    }
+
+    /// An overview as the JSON of the whole status. Serialising it blocks, and reads one job's result at a time.
+    #[doc(hidden)]
+    pub fn whole_status<'a>(&'a self, overview: &'a BatchStatus) -> impl serde::Serialize + 'a {
+        report::WholeStatus(&self.store, overview)
+    }
+
+    fn wait_and(&self, batch: &BatchId, read: fn(&Store, &BatchId) -> Result<BatchStatus>) -> Reply<BatchStatus> {
+        let (client, batch) = (self.clone(), batch.clone());
+        Reply::from_thread(move |is_wanted| {
+            let mut seen = 0;
+            while client.store.is_owned(&batch) && is_wanted() {
+                client.store.wait_for_change(&mut seen);
+            }
+            let fault = client.faults.lock().ok().and_then(|faults| faults.get(&batch).cloned());
+            fault.map_or_else(|| read(&client.store, &batch), Err)
+        })
+    }
+
+    /// The batch's events, starting with `seq` (the first is 1), until no supervisor is running it.
+    pub fn events(&self, batch: &BatchId, mut seq: u64) -> Feed<Event> {
+        let (store, batch) = (self.store.clone(), batch.clone());
+        Feed::from_thread(move |tap| {
+            store.batch(&batch)?;
+            let mut seen = 0;
+            while tap.is_wanted() {
+                let (owned, page) = (store.is_owned(&batch), store.events(&batch, seq)?);
+                match page.last() {
+                    Some(last) => seq = last.seq + 1,
+                    None if owned => store.wait_for_change(&mut seen),
+                    None => break,
+                }
+                page.into_iter().all(|event| tap.send(event));
+            }
+            Ok(())
+        })
+    }
+
+    /// A plan that runs some of the batch's jobs again, with its successes as their inputs. Nothing starts until it
+    /// is submitted.
+    pub fn rerun(&self, batch: &BatchId, which: Rerun) -> Reply<Plan> {
+        self.on(batch, |client, batch| {
+            let which = match which {
+                Rerun::Selected(names) => Rerun::Selected(
+                    names.iter().map(|name| Ok(client.job_named(batch, name.as_str())?.id)).collect::<Result<_>>()?,
+                ),
+                other => other,
+            };
+            which.plan(&client.store, batch)
+        })
+    }
+
+    fn on<T: Send + 'static>(
+        &self,
+        batch: &BatchId,
+        work: impl FnOnce(&Self, &BatchId) -> Result<T> + Send + 'static,
+    ) -> Reply<T> {
+        let (client, batch) = (self.clone(), batch.clone());
+        Reply::from_thread(move |_| work(&client, &batch))
+    }
+
+    fn job_named(&self, batch: &BatchId, name: &str) -> Result<JobStatus> {
+        if let Some(job) = self.store.job(batch, &name.into())? {
+            return Ok(report::job_view(&job, &self.store.batch(batch)?, self.store.is_owned(batch)));
+        }
+        let jobs = self.store.batch_and_jobs(batch)?.1;
+        let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.id.as_str()))?);
+        self.job_named(batch, id.as_str())
+    }
+}

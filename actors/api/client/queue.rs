@@ -1,0 +1,106 @@
+//! The controls of `pi-actors queue`. Those that make sense there work on a plain batch too.
+
+use std::{collections::BTreeSet, num::NonZeroUsize};
+
+use super::{Client, Delivery, Reply};
+use crate::{
+    model::{
+        BatchId, Control, ErrorCode, JobStatus, Move, Result,
+        text::{did_you_mean, some_of},
+    },
+    plan::Plan,
+    report,
+};
+
+/// Something to tell a batch as a whole.
+///
+/// A name is a job's id, or else a prefix that covers every job which starts so. With no names, a control takes all
+/// the jobs that it applies to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum QueueControl {
+    /// Let running jobs finish, and start no more.
+    Pause,
+    /// End running jobs, and keep their work.
+    Stop,
+    /// Clear a pause or a stop.
+    Start,
+    /// Failed, parked and quarantined jobs run again, and the dependents that failed with them.
+    Retry(Vec<String>),
+    /// Check jobs that passed run again.
+    Recheck(Vec<String>),
+    /// Jobs that passed run again, on top of their commits. This one needs names.
+    Rerun(Vec<String>),
+    /// Parked jobs run like any other.
+    Unpark(Vec<String>),
+    /// These run first, as far as dependencies and areas allow.
+    Next(Vec<String>),
+    /// The plan's jobs join the batch.
+    Add(Plan),
+    /// The new ceiling on jobs at once.
+    Parallel(NonZeroUsize),
+}
+
+impl Client {
+    /// Stores the control, and has it applied if the batch is running. It can reopen a batch that has ended.
+    pub fn queue(&self, batch: &BatchId, control: QueueControl) -> Reply<Delivery> {
+        self.on(batch, |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            client.store.batch(batch)?;
+            let control = match control {
+                QueueControl::Pause => Control::Pause,
+                QueueControl::Stop => Control::Stop,
+                QueueControl::Start => Control::Start,
+                QueueControl::Parallel(ceiling) => Control::Parallel(ceiling),
+                QueueControl::Add(plan) => Control::Add(plan.jobs_to_add(&client.settings, &client.store, batch)?),
+                QueueControl::Rerun(names) if names.is_empty() => {
+                    return Err(ErrorCode::Usage.because("`rerun` pays for passed work again, so name the jobs"));
+                }
+                QueueControl::Retry(names) => client.moved(batch, Move::Retry, &names)?,
+                QueueControl::Recheck(names) => client.moved(batch, Move::Recheck, &names)?,
+                QueueControl::Rerun(names) => client.moved(batch, Move::Rerun, &names)?,
+                QueueControl::Unpark(names) => client.moved(batch, Move::Unpark, &names)?,
+                QueueControl::Next(names) => client.moved(batch, Move::Next, &names)?,
+            };
+            client.control(batch, control)
+        })
+    }
+
+    fn moved(&self, batch: &BatchId, how: Move, names: &[String]) -> Result<Control> {
+        let (jobs, waiting) = (report::overview(&self.store, batch)?.jobs, self.store.controls(batch)?);
+        let added = waiting
+            .iter()
+            .filter_map(|(_, control)| if let Control::Add(jobs) = control { Some(jobs) } else { None })
+            .flatten();
+        let ids: Vec<_> = jobs.iter().map(|job| &job.id).chain(added.map(|job| &job.id)).collect();
+        let mut named = BTreeSet::new();
+        for name in names {
+            let exact = ids.iter().any(|id| id.as_str() == name);
+            let covered: Vec<_> = ids
+                .iter()
+                .filter(
+                    |id| if exact { id.as_str() == name } else { !name.is_empty() && id.as_str().starts_with(name) },
+                )
+                .copied()
+                .collect();
+            if covered.is_empty() {
+                return Err(ErrorCode::NotFound.because(format!(
+                    "there is no job `{name}`{}",
+                    did_you_mean(name, ids.iter().map(|id| id.as_str()))
+                )));
+            }
+            named.extend(covered);
+        }
+        let jobs: Vec<_> = jobs.iter().filter(|job| named.contains(&job.id)).collect();
+        let applies =
+            |job: &&JobStatus| self.store.spec(batch, &job.id).is_ok_and(|spec| how.applies_to(job.status, spec.kind));
+        // A control that waits ahead of this one may yet make it apply.
+        if !names.is_empty() && waiting.is_empty() && !jobs.iter().any(applies) {
+            return Err(ErrorCode::Usage.because(format!(
+                "`{how}` does not apply: {}",
+                some_of(jobs.iter().map(|job| format!("{} is {}", job.id, job.status)))
+            )));
+        }
+        Ok(Control::Move(how, named.into_iter().cloned().collect()))
+    }
+}

@@ -1,0 +1,5 @@
+//! What hosts and the command line call.
+
+pub(crate) mod client;
+pub(crate) mod root;
+pub(crate) mod runtime;

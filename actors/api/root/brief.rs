@@ -1,0 +1,108 @@
+//! A batch in few words, for a chat. Each text is bounded, however many jobs there are.
+
+use crate::model::{
+    BatchStatus, FailureCause, JobState, JobStatus, group_by_cause,
+    text::{one_line, printable, some_of},
+};
+
+const RUNNING_SHOWN: usize = 10;
+const JOBS_SHOWN: usize = 30;
+const CAUSES_SHOWN: usize = 20;
+/// Shared among the jobs that are shown, so that one job may say much and thirty little.
+const ROOM: usize = 8000;
+
+pub(super) fn headline(batch: &BatchStatus) -> String {
+    let reason = batch.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let name = one_line(&batch.batch_name, 40);
+    format!("{name} [{}] {}{reason}: {}; {}", batch.batch_id, batch.status, batch.tally(), batch.usage)
+}
+
+/// Those that need a person, then failures, then work under way, and then the rest, each in plan order.
+pub(super) fn by_urgency(batch: &BatchStatus) -> Vec<&JobStatus> {
+    let mut jobs: Vec<_> = batch.jobs.iter().collect();
+    jobs.sort_by_key(|job| match job.status {
+        _ if job.question.is_some() => 0,
+        JobState::Blocked | JobState::Parked | JobState::Quarantined => 0,
+        JobState::Error => 1,
+        JobState::Aborted => 2,
+        JobState::Running => 3,
+        JobState::Queued => 4,
+        JobState::Success => 5,
+    });
+    jobs
+}
+
+pub(super) fn row(job: &JobStatus, room: usize) -> String {
+    let name = if job.name.split(' ').next_back() == Some(job.id.as_str()) {
+        String::new()
+    } else {
+        format!(" ({})", one_line(&job.name, 40))
+    };
+    let kind = if job.status == JobState::Error { format!(" {}", job.failure_kind) } else { String::new() };
+    let said = [&job.question, &job.reason, &job.activity, &job.summary].into_iter().find_map(Option::as_ref);
+    let said = said.map(|text| format!(": {}", one_line(text, room))).unwrap_or_default();
+    format!("{}{name} {}{kind}{said}", job.id, job.status)
+}
+
+pub(super) fn progress(batch: &BatchStatus) -> String {
+    let is_live = |job: &&JobStatus| matches!(job.status, JobState::Running | JobState::Blocked);
+    let live = by_urgency(batch).into_iter().filter(is_live).take(RUNNING_SHOWN).map(|job| row(job, 100));
+    std::iter::once(headline(batch)).chain(live).collect::<Vec<_>>().join("\n")
+}
+
+pub(super) fn result(batch: &BatchStatus) -> String {
+    let (mut lines, jobs) = (opening(batch), by_urgency(batch));
+    let room = ROOM / jobs.len().clamp(2, JOBS_SHOWN);
+    for job in jobs.iter().take(JOBS_SHOWN) {
+        lines.push(format!("- {}", row(job, room)));
+        lines.extend(job.data.iter().map(|data| format!("  data: {}", one_line(&data.to_string(), room))));
+        lines.extend(job.warnings.iter().take(2).map(|warning| format!("  warning: {}", one_line(warning, 200))));
+    }
+    lines.extend(jobs.len().checked_sub(JOBS_SHOWN).filter(|more| *more > 0).map(|more| format!("- and {more} more")));
+    let folder = printable(&batch.batch_dir.to_string_lossy());
+    lines.push(format!(
+        "Artifacts: {folder}/summary.md, and beside it report.html, jobs/ID.json and \
+         attempts/ID/attempt-N/ (worker.md, job-report.json, session.jsonl)"
+    ));
+    if let Some(synthesis) = &batch.synthesis {
+        let (mode, instructions) = (synthesis["mode"].as_str(), synthesis["instructions"].as_str());
+        lines.push(format!(
+            "Synthesis ({}): {}",
+            mode.unwrap_or("parent"),
+            one_line(instructions.unwrap_or("-"), ROOM)
+        ));
+    }
+    lines.join("\n")
+}
+
+pub(super) fn overview(batch: &BatchStatus) -> String {
+    let (mut lines, jobs) = (opening(batch), by_urgency(batch));
+    let failed = batch.jobs.iter().filter(|job| job.status == JobState::Error);
+    let causes = group_by_cause(failed, |job| FailureCause::of(job));
+    lines.extend(causes.iter().take(CAUSES_SHOWN).map(|alike| {
+        format!(
+            "{} failed alike ({}), such as {}",
+            alike.len(),
+            some_of(alike.iter().map(|job| &job.id)),
+            row(alike[0], 200)
+        )
+    }));
+    lines.extend((causes.len() > CAUSES_SHOWN).then(|| format!("and {} more causes", causes.len() - CAUSES_SHOWN)));
+    let is_open = |job: &&&JobStatus| !job.status.has_ended() && job.status != JobState::Queued;
+    lines.extend(jobs.iter().filter(is_open).take(JOBS_SHOWN).map(|job| row(job, 200)));
+    let decisions = batch.decisions.iter().rev().take(5).rev();
+    lines.extend(decisions.map(|decision| format!("Manager: {}", one_line(&decision.to_string(), 300))));
+    lines.join("\n")
+}
+
+fn opening(batch: &BatchStatus) -> Vec<String> {
+    let branch = batch.branch.iter().map(|branch| format!("Its work lands on the branch {branch}."));
+    let notes = batch
+        .message
+        .iter()
+        .chain(batch.warnings.iter().take(5))
+        .cloned()
+        .chain(batch.removed_work_note())
+        .chain(branch);
+    std::iter::once(headline(batch)).chain(notes.map(|note| one_line(&note, 400))).collect()
+}

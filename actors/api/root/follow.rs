@@ -1,0 +1,65 @@
+//! Follows a detached batch for a chat, until its owner lets go.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use super::{brief, texts::Texts};
+use crate::{
+    api::client::Client,
+    model::{BatchId, BatchState, PauseReason, Result, WaitingFor, text::digest},
+    report,
+};
+
+const REST: Duration = Duration::from_millis(150);
+/// The extension's death shows only on a write, so it is told the progress this often even when there is none.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+pub(super) fn follow(
+    client: &Client,
+    batch: &BatchId,
+    texts: &Texts,
+    say: &mut impl FnMut(Value) -> bool,
+) -> Result<Value> {
+    let (mut asked, mut told) = (HashSet::new(), None::<(u64, Instant)>);
+    loop {
+        let (is_owned, start) = (client.store.is_owned(batch), Instant::now());
+        let seq = client.store.batch(batch)?.status.last_seq;
+        if is_owned && told.is_some_and(|(was, at)| was == seq && at.elapsed() < HEARTBEAT) {
+            std::thread::sleep(REST);
+            continue;
+        }
+        let status = report::overview(&client.store, batch)?;
+        if !is_owned && !matches!(status.status, BatchState::Running | BatchState::Waiting) {
+            let status = report::status(&client.store, batch)?;
+            let is_users_doing = status.reason == Some(PauseReason::User);
+            let advice = (!status.status.has_ended() && !is_users_doing).then_some(texts.needs_a_person.as_str());
+            let text =
+                [brief::result(&status)].into_iter().chain(advice.map(Into::into)).collect::<Vec<_>>().join("\n");
+            return Ok(json!({
+                "wakeId": format!("{batch}@{}", status.last_seq), "text": text, "quiet": is_users_doing,
+                "details": {"batchId": batch, "batchDir": status.batch_dir, "status": status.status, "counts": status.counts},
+            }));
+        }
+        // A question that holds up the whole batch comes with its result instead.
+        let others_run = status.jobs.iter().any(|job| job.status == crate::model::JobState::Running);
+        for job in status.jobs.iter().filter(|job| others_run || job.waiting_for == Some(WaitingFor::Dialog)) {
+            let Some(question) = &job.question else { continue };
+            let id = format!("{batch}/{}/{}/{:x}", job.id, job.attempts, digest(question));
+            if asked.insert(id.clone()) {
+                let text =
+                    format!("{}\n- {}\n{}", brief::headline(&status), brief::row(job, 1000), texts.needs_a_person);
+                say(json!({"question": {"wakeId": id, "text": text}}));
+            }
+        }
+        if !say(json!({"progress": brief::progress(&status)})) {
+            return Ok(Value::Null);
+        }
+        told = Some((seq, start));
+        // A large batch is slow to read, and so is read less often.
+        std::thread::sleep(REST.max(start.elapsed() * 10));
+    }
+}

@@ -1,0 +1,177 @@
+//! The rules for a model that hands a plan file over, or controls a batch.
+
+use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{inline::check_jobs, invocation::Invocation, permitted::check_settings};
+use crate::{
+    model::{
+        ErrorCode, Result,
+        text::{one_line, printable, some_of},
+    },
+    plan::{Plan, Settings},
+    serve::arguments_of,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StartArguments {
+    plan: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ControlArguments {
+    action: String,
+    batch: String,
+    #[serde(default)]
+    ids: Vec<String>,
+    text: Option<String>,
+    parallel: Option<NonZeroUsize>,
+    jobs: Option<Vec<Value>>,
+}
+
+/// The question ends with the plan's digest, so asking again shows whether the file is still what was confirmed.
+pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
+    let path = settings.path(arguments_of::<StartArguments>(arguments.into())?.plan);
+    let plan = Plan::from_file(&path)?;
+    let expanded = plan.expand(settings)?;
+    let (setup, config) = (&expanded.setup, &expanded.setup.settings);
+    let of_the_plan = setup.plan_tables.as_object().into_iter().flatten().map(|(name, table)| (name.as_str(), table));
+    let of_jobs = expanded.jobs.iter().flat_map(|job| [("worker", &job.worker), ("limits", &job.limits)]);
+    let of_jobs = of_jobs.filter_map(|(name, table)| Some((name, table.as_ref()?)));
+    check_settings(&settings.config, of_the_plan.chain(of_jobs))?;
+    let budget = [
+        config.budget.cost.map(|cost| format!("${cost}")),
+        config.budget.tokens.map(|tokens| format!("{tokens} tokens")),
+        config.budget.time.map(|time| time.to_string()),
+    ];
+    let contracts = expanded.jobs.iter().flat_map(|job| &job.acceptance.commands);
+    let commands = config.queue.setup.iter().chain(&config.queue.checks).chain(contracts);
+    let commands: BTreeSet<_> = commands.chain(setup.watches.iter().flat_map(|watch| &watch.cmd)).collect();
+    let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
+    let lines = [
+        path.display().to_string(),
+        format!("Jobs ({}): {}", expanded.jobs.len(), some_of(expanded.jobs.iter().map(|job| &job.id))),
+        setup
+            .queue
+            .as_ref()
+            .map_or("They work in the project folder.".into(), |queue| format!("Lands on: {}", queue.branch)),
+        format!("Budget: {}", or_none(some_of(budget.into_iter().flatten()))),
+        format!("Commands: {}", or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))),
+        format!("Digest: {:016x}", plan.digest()),
+    ];
+    let confirm = Some(printable(&lines.join("\n")));
+    Ok(Invocation { confirm, ..Invocation::of(["run", "--detach", "--", &path.to_string_lossy()]) })
+}
+
+pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
+    let ControlArguments { action, batch, ids, text, parallel, jobs } = arguments_of(arguments.into())?;
+    let needs = |what: &str| ErrorCode::Usage.because(format!("`{action}` needs {what}"));
+    let (batch, ids) = (format!("--batch={batch}"), ids.iter().map(String::as_str));
+    let one = || ids.clone().next().filter(|_| ids.len() == 1).ok_or_else(|| needs("one job in `ids`"));
+    Ok(match action.as_str() {
+        "pause" | "stop" | "start" => Invocation::of(["queue", &batch, &action]),
+        "retry" | "recheck" | "rerun" | "unpark" | "next" => {
+            Invocation::of(["queue", &batch, &action, "--"].into_iter().chain(ids.clone()))
+        }
+        "parallel" => {
+            Invocation::of(["queue", &batch, &action, &parallel.ok_or_else(|| needs("`parallel`"))?.to_string()])
+        }
+        "add" => {
+            let jobs = jobs.ok_or_else(|| needs("`jobs`"))?;
+            check_jobs(
+                &jobs,
+                &["id", "name", "prompt", "cwd", "after", "afterMode", "kind", "acceptance", "metadata"],
+            )?;
+            Invocation { input: json!({"jobs": jobs}).to_string(), ..Invocation::of(["queue", &batch, &action, "-"]) }
+        }
+        "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
+        "cancel" => Invocation::of([&action, &batch, "--", one()?]),
+        "undo" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
+        "undo" => Invocation::of([&action, &batch, "--", one()?]),
+        _ => return Err(ErrorCode::Usage.because(format!("there is no action `{action}`"))),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hand_over_under(settings: &str, plan: Value) -> Result<Invocation> {
+        let project = tempfile::tempdir().unwrap();
+        std::fs::write(project.path().join("plan.json"), plan.to_string()).unwrap();
+        let settings = Settings::new(project.path())?.with_toml(settings)?;
+        start(json!({"plan": "plan.json"}).as_object().unwrap().clone(), &settings)
+    }
+
+    fn hand_over(plan: Value) -> Result<Invocation> {
+        hand_over_under("budget.cost = 5\nlimits.turns = 20", plan)
+    }
+
+    const STRICT: &str = r#"
+        worker = { inheritEnv = ["A", "B"], env = { MODE = "safe" }, tools = ["read", "bash"] }
+        sandbox.network = false
+        budget.time = "1h"
+    "#;
+
+    #[test]
+    fn neither_a_plan_nor_a_job_may_widen_what_a_worker_gets() {
+        let loose = [
+            ("env", json!({"NODE_OPTIONS": "--require x"})),
+            ("env", json!({"MODE": "other"})),
+            ("inheritEnv", json!(true)),
+            ("inheritEnv", json!(["A", "C"])),
+            ("trustProject", json!(true)),
+            ("sweep", json!(false)),
+            ("tools", json!(["write"])),
+        ];
+        for (key, value) in loose {
+            let worker = json!({key: value});
+            let of_the_plan = json!({"jobs": [{"prompt": "x"}], "worker": worker});
+            for plan in [of_the_plan, json!({"jobs": [{"prompt": "x", "worker": worker}]})] {
+                assert!(hand_over_under(STRICT, plan).unwrap_err().message.contains(&format!("`worker.{key}`")));
+            }
+        }
+    }
+
+    #[test]
+    fn a_plan_may_tighten_and_repeat_the_settings_and_choose_how_its_work_is_done() {
+        let plan = |time: &str, network: bool| {
+            json!({
+                "jobs": [{"prompt": "x", "worker": {"inheritEnv": false}, "limits": {"timeout": "9h"}}],
+                "worker": {"command": ["pi"], "model": "p/m", "inheritEnv": ["B"], "tools": ["read"], "sweep": true},
+                "sandbox": {"enabled": true, "network": network},
+                "budget": {"time": time},
+                "retry": {"maxAttempts": 5, "backoffMs": {"initial": 1}},
+            })
+        };
+        assert!(hand_over_under(STRICT, plan("59m", false)).unwrap().confirm.unwrap().contains("Budget: 59m"));
+        assert!(hand_over_under(STRICT, plan("61m", false)).unwrap_err().message.contains("`budget.time`"));
+        assert!(hand_over_under(STRICT, plan("59m", true)).unwrap_err().message.contains("`sandbox.network`"));
+    }
+
+    #[test]
+    fn a_plan_file_may_tighten_a_budget_but_not_loosen_it_or_name_a_program() {
+        let jobs = json!([{"prompt": "x"}]);
+        let asked = hand_over(json!({"jobs": jobs, "budget": {"cost": 2, "tokens": 900}})).unwrap();
+        assert!(asked.confirm.unwrap().contains("Budget: $2, 900 tokens"));
+        let loose = [
+            ("budget.cost", json!({"jobs": jobs, "budget": {"cost": 5.5}})),
+            ("budget.cost", json!({"jobs": jobs, "budget": {"cost": null}})),
+            ("worker.command", json!({"jobs": jobs, "worker": {"command": ["sh"]}})),
+            ("worker.command", json!({"jobs": [{"prompt": "x", "worker": {"command": ["sh"]}}]})),
+            ("worker.wrapper", json!({"jobs": jobs, "worker": {"wrapper": ["env"]}})),
+            ("worker.secrets", json!({"jobs": [{"prompt": "x", "worker": {"secrets": ["GH_TOKEN"]}}]})),
+            ("sandbox.enabled", json!({"jobs": jobs, "sandbox": {"enabled": false}})),
+            ("sandbox.write", json!({"jobs": jobs, "sandbox": {"write": ["~"]}})),
+            ("sandbox.hide", json!({"jobs": jobs, "sandbox": {"hide": []}})),
+            ("limits.turns", json!({"jobs": [{"prompt": "x", "limits": {"turns": 21}}]})),
+        ];
+        for (key, plan) in loose {
+            assert!(hand_over(plan).unwrap_err().message.contains(key), "{key}");
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The rules for batches that a model writes out in a tool call: `job`, `jobs` and `jobs_plan`.
+//!
+//! Each tool takes a fixed list of keys. None of them can name a program or touch a budget.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Map, Value, json};
+
+use super::{invocation::Invocation, permitted::check_settings, texts::Texts};
+use crate::model::{Config, ErrorCode, Result, text::did_you_mean};
+
+const MOST_JOBS: usize = 4;
+const MOST_BYTES: usize = 8000;
+const JOB: &[&str] = &["name", "prompt", "cwd", "acceptance", "metadata"];
+const LINEAGE: &[&str] = &["parentBatchId", "rerunOfJobIds"];
+const OPTIONS: &[&str] = &["concurrency", "retry", "throttle", "acceptanceDefaults"];
+const MATRIX: &[&str] = &[
+    "batchName",
+    "matrix",
+    "each",
+    "promptTemplate",
+    "nameTemplate",
+    "cwdTemplate",
+    "acceptanceTemplate",
+    "metadataTemplate",
+    "synthesis",
+];
+
+/// An order to start several agents. A sentence that only speaks of them, as of a thread pool's workers, is none.
+static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
+    let sentence = r"(?:^|[^\w\s]|\n|\b(?:please|then|and|now|you should|you must|i)\b)\s*";
+    let several = r"\b(?:[2-9]|[1-9]\d+|two|three|four|five|six|seven|eight|nine|ten|several|multiple|many)\s+";
+    let (kind, agents) = ("(?:parallel|concurrent|separate|independent|pi)", r"(?:workers|(?:sub-?)?agents)\b");
+    let some = format!(r"(?:{several}|\b{kind}\s+)(?:(?:{kind}|different|new)\s+)*{agents}");
+    let orders = [
+        format!(
+            r"{sentence}(?:spawn|launch|dispatch|fan|split|spin|delegate|distribute|coordinate)\b[^.\n]{{0,40}}?{some}"
+        ),
+        format!(r"{sentence}(?:use|start|run|create|have|need|want)\s+{some}"),
+        format!(r"\busing\s+{several}{kind}\s+{agents}|{several}sub-?agents\b"),
+        format!(
+            r"{sentence}(?:spawn|launch|start|use)\s+(?:one|an?)\s+(?:worker|(?:sub-?)?agent)\s+(?:per|for each)\b"
+        ),
+    ];
+    Regex::new(&format!("(?i){}", orders.join("|"))).expect("the pattern is valid")
+});
+
+pub(super) fn run(
+    tool: &str,
+    mut arguments: Map<String, Value>,
+    configured: &Config,
+    texts: &Texts,
+) -> Result<Invocation> {
+    let is_a_rerun = tool == "jobs" && !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId");
+    let branch = (!is_a_rerun).then(|| arguments.shift_remove("branch")).flatten();
+    let branch = branch.map(|branch| format!("--branch={}", branch.as_str().unwrap_or_default()));
+    let plan = match tool {
+        "job" => json!({"batchName": arguments.get("name").unwrap_or(&"job".into()), "jobs": [arguments]}),
+        _ if is_a_rerun => return rerun(arguments),
+        "jobs" => only(tool, arguments, &[&["jobs"], OPTIONS, LINEAGE].concat())?,
+        _ => only(tool, arguments, &[MATRIX, OPTIONS, LINEAGE].concat())?,
+    };
+    let jobs = plan["jobs"].as_array().map_or(&[][..], Vec::as_slice);
+    let prompts: Vec<_> = jobs.iter().filter_map(|job| job["prompt"].as_str()).collect();
+    if jobs.len() > MOST_JOBS || prompts.iter().map(|prompt| prompt.len()).sum::<usize>() > MOST_BYTES {
+        return Err(ErrorCode::Usage.because(&texts.too_many));
+    }
+    if matches!(prompts[..], [prompt] if FAN_OUT.is_match(prompt)) {
+        return Err(ErrorCode::Usage.because(&texts.fan_out));
+    }
+    check_jobs(jobs, JOB)?;
+    check_settings(configured, OPTIONS.iter().map(|name| (*name, &plan[name])))?;
+    Ok(Invocation {
+        input: plan.to_string(),
+        ..Invocation::of(["run", "-", "--detach"].into_iter().chain(branch.as_deref()))
+    })
+}
+
+fn rerun(arguments: Map<String, Value>) -> Result<Invocation> {
+    let lineage = only("a rerun without `jobs`", arguments, LINEAGE)?;
+    let batch = format!("--batch={}", lineage["parentBatchId"].as_str().unwrap_or_default());
+    let ids = lineage["rerunOfJobIds"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    match ids.clone().next() {
+        None => Err(ErrorCode::Usage.because("give `jobs`, or the `rerunOfJobIds` to run again")),
+        Some(_) => Ok(Invocation::of(["rerun", "selected", "--detach", &batch, "--"].into_iter().chain(ids))),
+    }
+}
+
+pub(super) fn check_jobs(jobs: &[Value], keys: &[&str]) -> Result<()> {
+    jobs.iter().filter_map(Value::as_object).try_for_each(|job| only("a job", job.clone(), keys).map(drop))
+}
+
+fn only(what: &str, arguments: Map<String, Value>, keys: &[&str]) -> Result<Value> {
+    match arguments.keys().find(|key| !keys.contains(&key.as_str())) {
+        None => Ok(Value::Object(arguments)),
+        Some(key) => Err(ErrorCode::Usage.because(format!(
+            "{what} takes only {}, and not `{key}`{}",
+            keys.join(", "),
+            did_you_mean(key, keys.iter().copied())
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Settings;
+
+    fn refusal(tool: &str, arguments: Value) -> Option<String> {
+        let settings = Settings::new(".").unwrap();
+        let texts = Texts::of(&settings).unwrap();
+        run(tool, arguments.as_object().unwrap().clone(), &settings.config, &texts).err().map(|error| error.message)
+    }
+
+    #[test]
+    fn the_limits_are_four_jobs_and_eight_thousand_bytes() {
+        let jobs = |count, prompt: &str| refusal("jobs", json!({"jobs": vec![json!({"prompt": prompt}); count]}));
+        assert_eq!(jobs(4, &"é".repeat(1000)), None);
+        assert!(jobs(4, &"é".repeat(1001)).unwrap().contains("jobs_plan"));
+        assert!(jobs(5, "x").unwrap().contains("jobs_plan"));
+        assert!(refusal("job", json!({"prompt": "x".repeat(8001)})).unwrap().contains("jobs_plan"));
+    }
+
+    #[test]
+    fn one_job_cannot_ask_for_several_workers() {
+        let orders = [
+            "Spawn 5 parallel workers to review each module.",
+            "Read the list, then launch three sub-agents.",
+            "Split this across 12 workers",
+            "Review the modules using 5 parallel workers",
+            "I need 5 workers to review it",
+            "Spawn one worker per file",
+            "Please use multiple agents for it",
+            "Goal: docs.\nFan out to 8 pi workers",
+        ];
+        for prompt in orders {
+            assert!(refusal("job", json!({"prompt": prompt})).unwrap().contains("jobs_plan"), "{prompt}");
+            assert!(refusal("jobs", json!({"jobs": [{"prompt": prompt}]})).is_some(), "{prompt}");
+        }
+        let subjects = [
+            "Fix the pool so that it can start 4 workers.",
+            "Use 4 worker threads.",
+            "Run the test suite with 4 workers",
+            "Create a pool of 3 workers",
+            "Create docs for the three user agents",
+            "Run the tests. 3 workers hang.",
+        ];
+        for prompt in subjects {
+            assert_eq!(refusal("job", json!({"prompt": prompt})), None, "{prompt}");
+        }
+    }
+
+    #[test]
+    fn an_option_takes_only_the_permitted_settings() {
+        let with = |retry| refusal("jobs", json!({"jobs": [{"prompt": "x"}], "retry": retry}));
+        assert_eq!(with(json!({"maxAttempts": 3})), None);
+        assert!(with(json!({"later": 3})).unwrap().contains("`retry.later`"));
+    }
+
+    #[test]
+    fn no_tool_reaches_the_worker_a_budget_or_a_dependency() {
+        for key in ["worker", "budget", "limits", "queue", "watches", "after", "manager", "recovery"] {
+            let calls = [
+                ("job", json!({"prompt": "x", key: {}})),
+                ("jobs", json!({"jobs": [{"prompt": "x"}], key: {}})),
+                ("jobs", json!({"jobs": [{"prompt": "x", key: {}}]})),
+                ("jobs", json!({"parentBatchId": "b", "rerunOfJobIds": ["a"], key: {}})),
+                ("jobs_plan", json!({"promptTemplate": "x", key: {}})),
+            ];
+            for (tool, arguments) in calls {
+                assert!(refusal(tool, arguments).unwrap().contains(&format!("not `{key}`")), "{tool} {key}");
+            }
+        }
+        assert!(refusal("jobs_plan", json!({"jobs": []})).unwrap().contains("not `jobs`"));
+    }
+}

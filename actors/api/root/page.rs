@@ -1,0 +1,19 @@
+//! The menus and forms that the extension can show.
+
+use serde::Serialize;
+
+/// What a command shows next.
+#[derive(Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Page {
+    /// Each choice is a label, and the words of the page that it leads to.
+    Menu { title: String, lines: Vec<String>, choices: Vec<(String, Vec<String>)> },
+    /// The edited text is added to `words`.
+    Form { title: String, text: String, words: Vec<String> },
+    /// For the user's editor.
+    Draft { text: String },
+}
+
+pub(super) fn choice(label: impl Into<String>, words: &[&str]) -> (String, Vec<String>) {
+    (label.into(), words.iter().map(|word| (*word).to_owned()).collect())
+}

@@ -1,0 +1,79 @@
+//! The tools' definitions and the short texts, as `prompts/` has them.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::{contract_schema::contract_schema, preferences::Preferences};
+use crate::{
+    adapters::prompts::Prompt,
+    model::{ErrorCode, Result},
+    plan::{Settings, merge},
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Texts {
+    wave_guidance: String,
+    sync_first_guidance: String,
+    start: String,
+    manage: String,
+    pub too_many: String,
+    pub fan_out: String,
+    declined: String,
+    handed_over: String,
+    interrupted: String,
+    pub needs_a_person: String,
+    pub rerun: String,
+    shells_lost: String,
+}
+
+impl Texts {
+    pub(super) fn of(settings: &Settings) -> Result<Self> {
+        read(settings, Prompt::RootTexts, "root-texts.toml")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ToolsFile {
+    shared: Map<String, Value>,
+    tools: Map<String, Value>,
+}
+
+/// Each tool's definition by its name, ready for pi.
+pub(super) fn tools(settings: &Settings, texts: &Texts, preferences: &Preferences) -> Result<Value> {
+    let ToolsFile { mut shared, tools } = read(settings, Prompt::RootTools, "root-tools.toml")?;
+    let description = shared.get("acceptance").and_then(|part| part["description"].as_str());
+    let acceptance = contract_schema(description.unwrap_or_default());
+    shared.insert("acceptance".into(), acceptance);
+    let mut tools = resolved(&Value::Object(tools), &shared, 0)?;
+    let chosen = [(preferences.waves(), &texts.wave_guidance), (preferences.sync_first(), &texts.sync_first_guidance)];
+    if let Some(guidelines) = tools.pointer_mut("/job/promptGuidelines").and_then(Value::as_array_mut) {
+        guidelines.extend(chosen.into_iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text.as_str().into()));
+    }
+    Ok(tools)
+}
+
+/// Writes shared parts out in place, since not every provider follows a `$ref`.
+fn resolved(value: &Value, shared: &Map<String, Value>, depth: u8) -> Result<Value> {
+    let table = match value {
+        Value::Array(list) => return list.iter().map(|entry| resolved(entry, shared, depth)).collect(),
+        Value::Object(table) => table,
+        other => return Ok(other.clone()),
+    };
+    let own =
+        table.iter().filter(|(key, _)| *key != "use").map(|(key, value)| Ok((key, resolved(value, shared, depth)?)));
+    let own = own.collect::<Result<Value>>()?;
+    let Some(name) = table.get("use") else { return Ok(own) };
+    let part = name.as_str().and_then(|name| shared.get(name)).filter(|_| depth < 8).ok_or_else(|| {
+        ErrorCode::Settings.because(format!("root-tools.toml: {name} is not a shared part, or uses itself"))
+    })?;
+    let mut whole = resolved(part, shared, depth + 1)?;
+    merge(&mut whole, &own);
+    Ok(whole)
+}
+
+fn read<T: DeserializeOwned>(settings: &Settings, prompt: Prompt, file: &str) -> Result<T> {
+    toml::from_str(&settings.prompts()?.fill(prompt, &[]))
+        .map_err(|cause| ErrorCode::Settings.because(format!("{file} in promptsDir: {cause}")))
+}

@@ -1,0 +1,330 @@
+//! The batch's shell: it feeds the core, commits, and then acts.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    core::{Core, Effect, Effects, Input, LaneKey},
+    dispatch::Dispatcher,
+    load::Loaded,
+    messages::{Ask, Closed, Interrupt},
+    notify::Notifier,
+    wrap_up,
+};
+use crate::{
+    adapters::{blocking, clock::Alarm, companion::Companion, git, socket::Live},
+    landing::{Lander, Withdraw},
+    manager::{Manager, Proposer},
+    model::{Control, Error, ErrorCode, Event, JobSpec, Result},
+    remote::{self, Hosts},
+    report,
+    throttle::{Notice, Permit},
+    watcher::Watcher,
+    worker::{Order, SharedServices, StartAttempt},
+};
+
+/// Told once all that an input changed is committed.
+pub(super) type Receipt = oneshot::Sender<Result<()>>;
+
+/// What the supervisor hands a batch.
+pub(crate) struct Wiring {
+    pub proposer: Option<Arc<dyn Proposer>>,
+    pub shared_services: SharedServices,
+    /// The batch does not know where its attempts run.
+    pub starter: Recipient<StartAttempt>,
+    /// Told once the batch's first step is committed.
+    pub opened: Option<Receipt>,
+    /// Whether the last owner was another process.
+    pub after_a_crash: bool,
+    /// Told how it ended, unless it crashed.
+    pub closed: oneshot::Sender<Result<Closed>>,
+}
+
+pub(crate) struct Batch {
+    pub(super) core: Core,
+    pub(super) dispatcher: Dispatcher,
+    pub(super) shared_services: SharedServices,
+    pub(super) attempts: Attempts,
+    pub(super) companions: Companions,
+    uncommitted: Uncommitted,
+    /// One commit is on its way at a time. Whatever happens meanwhile goes into the next.
+    is_committing: bool,
+    /// A commit did not reach the batch's files, so they are written afresh at the end.
+    files_are_behind: bool,
+    notifier: Option<Notifier>,
+    alarm: Alarm,
+    /// Cuts short a git that hangs as the batch is wrapped up.
+    interrupted: CancellationToken,
+    closed: Option<oneshot::Sender<Result<Closed>>>,
+}
+
+/// The lines to the batch's attempts.
+pub(super) struct Attempts {
+    pub starter: Recipient<StartAttempt>,
+    /// Where they go in its place, if they run on other machines.
+    pub hosts: Option<Hosts>,
+    /// Each lane has at most one request for a start with the throttle.
+    pub asking: HashMap<LaneKey, Permit>,
+    /// For the starts that are not yet committed.
+    pub permits: HashMap<usize, Permit>,
+    pub workers: HashMap<usize, mpsc::UnboundedSender<Order>>,
+}
+
+/// The actors that the batch starts, and what it remembers of its dealings with them.
+#[derive(Default)]
+pub(super) struct Companions {
+    pub lander: Option<Companion<Lander>>,
+    pub manager: Option<Companion<Manager>>,
+    pub watcher: Option<Companion<Watcher>>,
+    /// The jobs of the review that is under way.
+    pub reviewed: Vec<JobSpec>,
+    /// That review was stopped, perhaps before the manager had it.
+    pub is_review_stopped: bool,
+    /// The wakes that have become events.
+    pub told_wakes: HashSet<String>,
+}
+
+/// What waits for the next commit.
+#[derive(Default)]
+struct Uncommitted {
+    effects: Vec<Effect>,
+    receipts: Vec<Receipt>,
+}
+
+impl Actor for Batch {
+    type Context = Context<Self>;
+}
+
+impl Batch {
+    pub(crate) fn new(
+        Loaded { core, dispatcher, suite, hosts }: Loaded,
+        wiring: Wiring,
+        ctx: &mut Context<Self>,
+    ) -> Self {
+        let Wiring { proposer, shared_services, starter, opened, after_a_crash, closed } = wiring;
+        let (asking, permits, workers) = Default::default();
+        let mut batch = Self {
+            notifier: Notifier::start(&dispatcher.settings, &core.batch().status.batch_dir, &shared_services.hurry),
+            core,
+            dispatcher,
+            shared_services,
+            attempts: Attempts { starter, hosts, asking, permits, workers },
+            companions: Companions::default(),
+            uncommitted: Uncommitted::default(),
+            is_committing: false,
+            files_are_behind: false,
+            alarm: Alarm::default(),
+            interrupted: CancellationToken::new(),
+            closed: Some(closed),
+        };
+        suite.into_iter().for_each(|suite| batch.start_lander(suite, ctx));
+        if batch.dispatcher.setup.managed {
+            batch.start_manager(proposer, ctx);
+        }
+        batch.uncommitted.receipts.extend(opened);
+        batch
+            .with_controls(ctx, move |batch, controls, ctx| batch.tell(Input::Opened { controls, after_a_crash }, ctx));
+        batch
+    }
+
+    pub(super) fn tell(&mut self, input: Input, ctx: &mut Context<Self>) {
+        self.ask(input, None, ctx);
+    }
+
+    pub(super) fn ask(&mut self, input: Input, receipt: Option<Receipt>, ctx: &mut Context<Self>) {
+        let Effects { actions, refusal } = self.decide(input);
+        match refusal {
+            Some(refusal) => drop(receipt.map(|receipt| receipt.send(Err(refusal)))),
+            None => self.uncommitted.receipts.extend(receipt),
+        }
+        self.follow_up(actions, ctx);
+    }
+
+    pub(super) fn decide(&mut self, input: Input) -> Effects {
+        self.core.handle(input, self.shared_services.clock.both())
+    }
+
+    pub(super) fn follow_up(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
+        self.uncommitted.effects.extend(effects);
+        self.watch_if_needed(ctx);
+        self.ask_for_starts(ctx);
+        let now = self.shared_services.clock.both();
+        self.alarm.set(self.core.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {
+            batch.alarm.rang();
+            batch.tell(Input::Tick, ctx);
+        });
+        self.commit(ctx);
+    }
+
+    /// The batch hears nothing else while they are read, so `then` gets all that were stored before its input.
+    pub(super) fn with_controls(
+        &self,
+        ctx: &mut Context<Self>,
+        then: impl FnOnce(&mut Self, Vec<(i64, Control)>, &mut Context<Self>) + 'static,
+    ) {
+        let (store, id) = (self.dispatcher.store.clone(), self.dispatcher.batch.clone());
+        // An ended queue that is only being looked at has not claimed its branch, so it must not be reopened.
+        let may_apply = self.dispatcher.setup.queue.is_none() || self.companions.lander.is_some();
+        let read = blocking(move || if may_apply { store.controls(&id) } else { Ok(Vec::new()) });
+        ctx.wait(read.into_actor(self).map(|controls, batch, ctx| match controls {
+            Ok(controls) => then(batch, controls, ctx),
+            Err(error) => batch.fail(error, ctx),
+        }));
+    }
+
+    fn commit(&mut self, ctx: &mut Context<Self>) {
+        if self.is_committing || self.closed.is_none() {
+            return;
+        }
+        let waiting = std::mem::take(&mut self.uncommitted);
+        let Some(commit) = self.core.take_commit() else { return self.committed(waiting, ctx) };
+        self.is_committing = true;
+        let (store, writes_files, (done, durable)) =
+            (self.dispatcher.store.clone(), !self.files_are_behind, oneshot::channel());
+        self.dispatcher.store.commit(commit, move |commit| {
+            let project = |commit| if writes_files { report::project(&store, commit) } else { Ok(()) };
+            let projected = commit.as_ref().map_or(Ok(()), project);
+            let _ = done.send(commit.map(|commit| (commit.events, projected)));
+        });
+        ctx.spawn(durable.into_actor(self).map(|durable, batch, ctx| {
+            batch.is_committing = false;
+            match durable.unwrap_or_else(|_| Err(ErrorCode::Store.because("a commit was lost"))) {
+                Ok((events, projected)) => {
+                    batch.announce(events, projected);
+                    batch.committed(waiting, ctx);
+                    batch.commit(ctx);
+                }
+                Err(error) => {
+                    batch.uncommitted.receipts.extend(waiting.receipts);
+                    batch.fail(error, ctx);
+                }
+            }
+        }));
+    }
+
+    /// The store is the truth, so the batch goes on without its files.
+    fn announce(&mut self, events: Vec<Event>, projected: Result<()>) {
+        if let Err(error) = projected {
+            tracing::warn!("the batch's files fall behind until it halts: {error}");
+            self.files_are_behind = true;
+        }
+        for event in events {
+            tracing::debug!(batch = %event.batch_id, job = event.job_id.as_ref().map(|id| id.as_str()), kind = %event.kind, "{}", event.message);
+            self.notifier.iter().for_each(|notifier| notifier.offer(event.clone()));
+        }
+    }
+
+    fn committed(&mut self, Uncommitted { effects, receipts }: Uncommitted, ctx: &mut Context<Self>) {
+        receipts.into_iter().for_each(|receipt| drop(receipt.send(Ok(()))));
+        for effect in effects {
+            match effect {
+                Effect::Start(job) => self.dispatch(job, ctx),
+                Effect::Order(job, order) => drop(self.attempts.workers.get(&job).map(|worker| worker.send(order))),
+                Effect::SendTraces { job, root, since } => self.send_traces(job, root, since, ctx),
+                Effect::Land(job) => self.land(job),
+                Effect::Withdraw(job) => {
+                    let id = job.map(|job| self.core.job(job).id.clone());
+                    self.companions.lander.iter().for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
+                }
+                Effect::Review(jobs) => self.send_review(&jobs, ctx),
+                Effect::StopReview => self.stop_review(),
+                Effect::ReadControls => {
+                    self.with_controls(ctx, |batch, controls, ctx| batch.tell(Input::Controls(controls), ctx));
+                }
+                Effect::Restart => self.close(Ok(Closed::ForRestart), ctx),
+                Effect::LetGo => self.wrap_up(ctx),
+            }
+        }
+    }
+
+    fn wrap_up(&mut self, ctx: &mut Context<Self>) {
+        let (dispatcher, notifier) = (self.dispatcher.clone(), self.notifier.take());
+        let ending = wrap_up::Ending {
+            has_ended: self.core.status().has_ended(),
+            has_branch: self.companions.lander.is_some(),
+            files_are_behind: self.files_are_behind,
+        };
+        let Dispatcher { batch, settings, setup, store, .. } = dispatcher.clone();
+        let supervision = settings.git_for(&setup.settings, &store.dir().batch(&batch).0, &self.shared_services.hurry);
+        let (supervision, watches) = (supervision.until(&self.interrupted), self.stop_watching());
+        let wrapping_up = async move {
+            let tidying = supervision.clone();
+            let closed = watches.await;
+            git::call(move || wrap_up::tidy(&dispatcher, &tidying, ending)).await;
+            if ending.has_ended && ending.has_branch {
+                let removed = remote::remove_refs(&setup, &batch, &supervision).await;
+                removed.unwrap_or_else(|error| tracing::warn!("its refs are left for `pi-actors clean`: {error}"));
+            }
+            if let Some(notifier) = notifier {
+                notifier.finish().await;
+            }
+            closed.map(|()| Closed::LetGo)
+        };
+        ctx.spawn(wrapping_up.into_actor(self).map(|closed, batch, ctx| batch.close(closed, ctx)));
+    }
+
+    /// The store cannot be used, so nothing more may happen. The workers stop first, and then a person is told.
+    pub(super) fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
+        let Some(closed) = self.closed.take() else { return };
+        self.uncommitted.receipts.drain(..).for_each(|receipt| drop(receipt.send(Err(error.clone()))));
+        self.attempts.workers.clear();
+        self.companions = Companions::default();
+        let event = Event::of_a_fault(&self.core.batch().status, &error, self.shared_services.clock.both().at);
+        let notifier = self.notifier.take();
+        let telling = async move {
+            if let Some(notifier) = notifier {
+                notifier.finish_with(event).await;
+            }
+            let _ = closed.send(Err(error));
+        };
+        ctx.wait(telling.into_actor(self).map(|(), _, ctx| ctx.stop()));
+    }
+
+    /// Stopping drops the workers' order channels, which stops them too.
+    fn close(&mut self, result: Result<Closed>, ctx: &mut Context<Self>) {
+        if let Some(closed) = self.closed.take() {
+            let _ = closed.send(result);
+        }
+        ctx.stop();
+    }
+}
+
+impl Handler<Notice> for Batch {
+    type Result = ();
+
+    fn handle(&mut self, notice: Notice, ctx: &mut Context<Self>) {
+        self.tell(Input::Throttle(notice), ctx);
+    }
+}
+
+impl Handler<Ask> for Batch {
+    type Result = ();
+
+    fn handle(&mut self, Ask { live, reply }: Ask, ctx: &mut Context<Self>) {
+        #[cfg(test)]
+        crate::testing::panic_if_told(&live, "batch");
+        match live {
+            _ if self.core.has_let_go() => {}
+            Live::Nudge => {
+                self.with_controls(ctx, |batch, controls, ctx| batch.ask(Input::Controls(controls), Some(reply), ctx));
+            }
+            live => self.ask(Input::Live(live), Some(reply), ctx),
+        }
+    }
+}
+
+impl Handler<Interrupt> for Batch {
+    type Result = ();
+
+    fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
+        self.interrupted.cancel();
+        self.attempts.hosts.iter().for_each(|hosts| hosts.stopping(&self.shared_services.hurry));
+        self.tell(Input::Interrupt, ctx);
+    }
+}

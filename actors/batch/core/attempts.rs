@@ -1,0 +1,242 @@
+//! An attempt from its start to its outcome: the part of the core that hears from workers.
+
+use std::{collections::HashSet, time::Duration};
+
+use super::{schedule::LaneKey, standing::Standing, state::Core, vocabulary::Effect};
+use crate::{
+    adapters::artifacts::BatchDir,
+    model::{
+        Attempt, BatchState, Cause, Fact, Failure, FailureKind, JobId, JobRecord, JobResult, JobState, Next, Now,
+        OnQuestion, Question, TryPhase, Usage, Verdict, WaitingFor, WarningKind, Work,
+        text::{head, one_line},
+    },
+    worker::{Conclusion, Headline, Order, Outcome, Update},
+};
+
+impl Core {
+    /// Starts the next job of the lane, if one may start.
+    pub(super) fn start(&mut self, lane: &LaneKey, now: Now) {
+        let head = self.schedule.heads().find(|(its, _)| *its == lane).map(|(_, job)| job);
+        let Some(job) = head.filter(|_| self.lanes().contains(lane)) else { return };
+        self.ledger.batch_mut().status.message = None;
+        self.assign_worktree(job);
+        let working = self.schedule.jobs(Standing::Working).filter_map(|other| self.job(other).work());
+        let taken: HashSet<_> = working.map(|work| work.slot).collect();
+        let record = self.ledger.job_mut(job);
+        record.attempts += 1;
+        record.started_at.get_or_insert(now.at);
+        let (attempt, latest) = (record.attempts, record.latest_mut());
+        (latest.host, latest.failed_checks) = (None, Vec::new());
+        let cause = if latest.next.resumed { Cause::Resume } else { latest.next.cause };
+        let work = Work {
+            cause,
+            started_at: now.at,
+            usage: Usage::default(),
+            slot: (0..).find(|slot| !taken.contains(slot)).unwrap_or_default(),
+            pi_runs: true,
+            cancelled: false,
+            activity: Some("starting".into()),
+            slow: false,
+            waiting: None,
+        };
+        self.transition(job, TryPhase::Working(Box::new(work)));
+        self.record_attempt(job);
+        let message = format!("attempt {attempt} ({cause})");
+        self.ledger.event(Fact::AttemptStarted { attempt, cause }, Some(job), &message, now.at);
+        self.act(Effect::Start(job));
+    }
+
+    fn open_attempt(&self, job: usize) -> Option<Attempt> {
+        let (batch, record) = (&self.batch().status, self.job(job));
+        let folder = BatchDir(batch.batch_dir.clone()).attempt(&record.id, record.attempts).0;
+        record.work().map(|work| Attempt::open(&batch.batch_id, record, work, folder))
+    }
+
+    /// Stores what is known of the attempt so far.
+    pub(super) fn record_attempt(&mut self, job: usize) {
+        self.open_attempt(job).into_iter().for_each(|attempt| self.ledger.put_attempt(job, attempt));
+    }
+
+    pub(super) fn on_update(&mut self, id: &JobId, update: Update, now: Now) {
+        let is_working = |job: &usize| Standing::of(self.job(*job)) == Standing::Working;
+        let Some(job) = self.ledger.position(id).filter(is_working) else { return };
+        match update {
+            Update::Traced(trace) => self.ledger.put_trace(trace),
+            Update::Doing(headline) => self.show(job, headline, now),
+            Update::Spent { usage, turn } => self.spend(job, usage, turn),
+            // It has been told to wind down instead.
+            Update::MayCall if self.meter.is_over_budget => {}
+            Update::MayCall => self.act(Effect::Order(job, Order::GoAhead)),
+            Update::RunEnded => self.change_work(job, |work| (work.pi_runs, work.waiting) = (false, None)),
+            Update::WantsTraces { root, since } => self.act(Effect::SendTraces { job, root, since }),
+            Update::Placed { host, cwd } => self.placed(job, host, cwd),
+            Update::Held(why) => self.held(job, why, now),
+            Update::LeftBehind => self.left_behind(job, now),
+            Update::Finished(outcome) => self.finished(job, *outcome, now),
+        }
+    }
+
+    fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool) {
+        self.change_work(job, |work| work.usage += usage);
+        self.record_attempt(job);
+        let record = self.ledger.job_mut(job);
+        record.usage += usage;
+        record.turns += u32::from(is_a_turn);
+        let batch = self.ledger.batch_mut();
+        batch.status.usage += usage;
+        if is_a_turn && batch.status.status == BatchState::Running {
+            batch.waited_for_quota = Duration::ZERO;
+        }
+    }
+
+    fn show(&mut self, job: usize, Headline { activity, slow, waiting }: Headline, now: Now) {
+        let record = self.job(job);
+        let was_slow = record.work().is_some_and(|work| work.slow);
+        let asked = record.waiting().map(|(_, question)| question.text.clone());
+        self.change_work(job, |work| {
+            (work.activity, work.slow, work.waiting) = (Some(activity.clone()), slow, waiting.clone());
+        });
+        match waiting {
+            Some((_, question)) if asked.as_ref() == Some(&question.text) => {}
+            Some((what, question)) => self.announce_question(job, what, question, now),
+            None if slow && !was_slow => self.ledger.event(Fact::JobSlow { slow }, Some(job), &activity, now.at),
+            None => self.ledger.event(Fact::JobActivity { slow: Some(slow) }, Some(job), &activity, now.at),
+        }
+    }
+
+    fn announce_question(
+        &mut self,
+        job: usize,
+        waiting_for: WaitingFor,
+        Question { text, choices }: Question,
+        now: Now,
+    ) {
+        self.ledger.event(Fact::JobBlocked { waiting_for, question: text.clone(), choices }, Some(job), &text, now.at);
+    }
+
+    /// An earlier owner died during this attempt.
+    pub(super) fn recover(&mut self, job: usize, quarantine: bool, now: Now) {
+        let is_cancelled = self.job(job).work().is_some_and(|work| work.cancelled);
+        let Some(attempt) = self.open_attempt(job).filter(|_| quarantine && !is_cancelled) else {
+            return self.finished(job, Outcome::default(), now);
+        };
+        let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
+        self.ledger.put_attempt(job, close(attempt, &Outcome::default(), now));
+        let latest = self.ledger.try_mut(job);
+        (latest.next.resumed, latest.setback) = (true, Some(why.into()));
+        self.transition(job, TryPhase::Quarantined);
+        self.ledger.event(Fact::JobQuarantined {}, Some(job), why, now.at);
+    }
+
+    fn finished(&mut self, job: usize, mut outcome: Outcome, now: Now) {
+        let Some(attempt) = self.open_attempt(job) else { return };
+        if self.job(job).work().is_some_and(|work| work.cancelled) {
+            outcome.conclusion = Conclusion::Judged(Verdict::Aborted);
+        }
+        self.ledger.try_mut(job).is_saved = outcome.is_saved;
+        if matches!(outcome.conclusion, Conclusion::Judged(_)) {
+            self.keep_result(job, &outcome);
+        }
+        let attempt = close(attempt, &outcome, now);
+        let gist = attempt.reason.clone().or(attempt.status.map(|status| status.to_string())).unwrap_or_default();
+        let (number, verdict, failure_kind) = (attempt.number, attempt.status, attempt.failure_kind);
+        self.ledger.put_attempt(job, attempt);
+        self.change_work(job, |work| work.waiting = None);
+        let fact = Fact::AttemptFinished { attempt: number, verdict, failure_kind };
+        self.ledger.event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
+        let next = self.job(job).latest().next.clone();
+        match outcome.conclusion.clone() {
+            Conclusion::Judged(Verdict::Success) => self.passed(job, outcome.commit, now),
+            Conclusion::Judged(Verdict::Aborted) => self.abort(job, now),
+            Conclusion::Judged(Verdict::Blocked(question)) => self.asked(job, question, outcome.report.is_some(), now),
+            Conclusion::Judged(Verdict::Failed { kind, reason, retryable }) => {
+                self.failed(job, Failure { kind, reason, retryable, at: now.at }, &outcome, now);
+            }
+            Conclusion::Interrupted if outcome.left_no_trace => self.requeue(job, next, "it had not begun", now),
+            Conclusion::Interrupted | Conclusion::OutOfQuota(_) => {
+                // It spends nothing: the same attempt is made again, on the same pi session.
+                self.requeue(job, Next { resumed: true, ..next }, "it goes on where it was cut short", now);
+            }
+        }
+        if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
+            self.out_of_quota(message, outcome.retry_after, now);
+        }
+    }
+
+    fn keep_result(&mut self, job: usize, outcome: &Outcome) {
+        let report = outcome.report.as_ref();
+        let summary = report.map_or(&outcome.final_text, |report| &report.summary).trim();
+        let summary = (!summary.is_empty()).then(|| head(summary, if report.is_some() { 64 << 10 } else { 4000 }));
+        let record = self.ledger.job_mut(job);
+        record.summary = summary.as_ref().map(|it| head(it, JobRecord::LONGEST_SUMMARY)).or(record.summary.take());
+        record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite && !outcome.warnings.contains(it));
+        record.warnings.extend(outcome.warnings.iter().cloned());
+        self.ledger.put_result(job, JobResult { summary, data: report.and_then(|report| report.data.clone()) });
+    }
+
+    fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {
+        // What it lacks may be another job's work.
+        let may_pass = self.setup.queue.is_some() && has_reported && self.has_work_besides(job);
+        if may_pass && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) {
+            let gist = one_line(&question.text, 400);
+            let why = format!("it reported blocked, and is tried again when the other work is done: {gist}");
+            return self.park(job, Some(question), Next::new(Cause::Rerun, ""), why, now);
+        }
+        match self.facts[job].on_question {
+            OnQuestion::Wait => {
+                self.transition(job, TryPhase::Asking(question.clone()));
+                self.announce_question(job, WaitingFor::Question, question, now);
+            }
+            OnQuestion::Proceed if !std::mem::replace(&mut self.ledger.job_mut(job).told_to_proceed, true) => {
+                self.requeue(job, Next::new(Cause::Answer, ""), "it is told to use its own judgement", now);
+            }
+            OnQuestion::Proceed | OnQuestion::Fail => {
+                let gist = one_line(&question.text, 1000);
+                let reason = format!("it asked a question, and worker.onQuestion says that no one answers: {gist}");
+                self.fail(
+                    job,
+                    Failure { kind: FailureKind::WorkerIncomplete, reason, retryable: false, at: now.at },
+                    now,
+                );
+            }
+        }
+    }
+
+    /// Asked as the job's attempt ends, while it still counts as working.
+    fn has_work_besides(&self, job: usize) -> bool {
+        let under_way = Standing::HOLDING_AREAS.into_iter().chain([Standing::UnderReview]);
+        under_way.flat_map(|standing| self.schedule.jobs(standing)).any(|other| other != job)
+            || self.schedule.has_work()
+            || self.schedule.has_set_aside()
+    }
+}
+
+fn close(attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
+    let (status, failure_kind, reason) = match &outcome.conclusion {
+        Conclusion::Judged(Verdict::Success) => (Some(JobState::Success), FailureKind::None, None),
+        Conclusion::Judged(Verdict::Blocked(_)) => (Some(JobState::Blocked), FailureKind::None, None),
+        Conclusion::Judged(Verdict::Aborted) => (Some(JobState::Aborted), FailureKind::Aborted, None),
+        Conclusion::Judged(Verdict::Failed { kind, reason, .. }) => {
+            (Some(JobState::Error), *kind, Some(reason.clone()))
+        }
+        Conclusion::Interrupted => (None, FailureKind::None, Some("interrupted".into())),
+        Conclusion::OutOfQuota(message) => (None, FailureKind::None, Some(format!("out of quota: {message}"))),
+    };
+    let exit = outcome.exit.clone();
+    Attempt {
+        finished_at: Some(now.at),
+        status,
+        failure_kind,
+        reason,
+        stop_reason: outcome.stop_reason.clone(),
+        malformed_lines: exit.as_ref().map_or(0, |exit| exit.malformed_lines),
+        stderr_tail: exit.as_ref().map(|exit| exit.stderr_tail.clone()).unwrap_or_default(),
+        exit: exit.map(|exit| exit.status),
+        changed_paths: outcome.changed.clone(),
+        checks: outcome.checks.clone(),
+        laps: outcome.laps.clone(),
+        warnings: outcome.warnings.iter().map(|warning| warning.text.clone()).collect(),
+        report: outcome.report.clone(),
+        ..attempt
+    }
+}

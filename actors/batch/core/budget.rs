@@ -1,0 +1,61 @@
+//! What the batch has spent in time, tokens and money, and when the core must next be told the time.
+
+use std::time::Duration;
+
+use super::state::Core;
+use crate::{
+    model::{BatchRecord, Moment, Now, PauseReason, Span},
+    worker::Order,
+};
+
+/// How often time worked is committed when nothing else is.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+impl Core {
+    pub(super) fn count_time(&mut self, now: Now) {
+        let is_due = now.moment - self.meter.counted >= HEARTBEAT;
+        if self.ledger.has_changes() || is_due || self.out_of_time_at().is_some_and(|at| at <= now.moment) {
+            self.ledger.batch_mut().worked += now.moment - std::mem::replace(&mut self.meter.counted, now.moment);
+        }
+    }
+
+    fn out_of_time_at(&self) -> Option<Moment> {
+        let left = self.setup.settings.budget.time?.0.saturating_sub(self.batch().worked);
+        (!self.meter.is_over_budget).then(|| self.meter.counted + left)
+    }
+
+    pub(super) fn enforce_budget(&mut self, now: Now) {
+        let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.batch());
+        let cost = budget.cost.filter(|limit| status.usage.cost >= *limit);
+        let tokens = budget.tokens.filter(|limit| status.usage.tokens >= limit.get());
+        let spent = [
+            cost.map(|limit| ("cost", limit.to_string(), Order::WindDown)),
+            tokens.map(|limit| ("tokens", limit.to_string(), Order::WindDown)),
+            budget.time.filter(|limit| *worked >= limit.0).map(|limit| ("time", limit.to_string(), Order::Interrupt)),
+        ];
+        if let Some((key, limit, order)) = spent.into_iter().flatten().next().filter(|_| !self.meter.is_over_budget) {
+            let worked = Span(Duration::from_secs(worked.as_secs()));
+            let message = format!(
+                "budget.{key} ({limit}) is spent, after {} and {worked}; raise it with `resume --set budget.{key}=…`",
+                status.usage
+            );
+            self.meter.is_over_budget = true;
+            self.pause(PauseReason::Budget, message, now);
+            self.order_all(&order);
+        }
+    }
+
+    /// When it needs an `Input::Tick`. The heartbeat also notices the end of a wait for quota, which is a time on the
+    /// wall.
+    pub(in crate::batch) fn deadline(&self, now: Now) -> Option<Moment> {
+        let quota = self.batch().status.resume_at;
+        let deadlines = [
+            Some(self.meter.counted + HEARTBEAT),
+            self.schedule.deadline(),
+            self.out_of_time_at(),
+            quota.map(|at| now.moment + at.duration_since(now.at).try_into().unwrap_or_default()),
+            Some(self.recovery.not_before).filter(|at| *at > now.moment),
+        ];
+        deadlines.into_iter().flatten().min().filter(|_| !self.has_let_go() && !self.status().has_ended())
+    }
+}

@@ -1,0 +1,197 @@
+//! What users tell a batch: the part of the core that hears from people.
+
+use std::collections::HashSet;
+
+use super::{
+    standing::Standing,
+    state::{Core, Hold},
+    vocabulary::Effect,
+};
+use crate::{
+    adapters::socket::Live,
+    model::{
+        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobState, Move, Next, Now, Question, Result,
+        TryPhase, WaitingFor, text::some_of,
+    },
+    worker::Order,
+};
+
+impl Core {
+    /// The client checked each control when it stored it, but the job may have moved on since.
+    pub(super) fn apply_controls(&mut self, controls: Vec<(i64, Control)>, now: Now) {
+        for (id, control) in controls {
+            if id > self.last_control {
+                self.last_control = id;
+                self.ledger.control_applied(id);
+                self.apply(control, now);
+                self.fail_doomed(now);
+            }
+        }
+    }
+
+    fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
+        self.ledger.event(Fact::ControlApplied { control }, job, message, now.at);
+    }
+
+    fn apply(&mut self, control: Control, now: Now) {
+        let (name, message) = match control {
+            Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
+            Control::Cancel { job } => {
+                return self.ledger.position(&job).into_iter().for_each(|job| self.cancel(job, now));
+            }
+            Control::CancelAll => {
+                let open = (0..self.facts.len()).filter(|job| !Standing::of(self.job(*job)).is_settled());
+                return open.collect::<Vec<_>>().into_iter().for_each(|job| self.cancel(job, now));
+            }
+            Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => {
+                ("none", "the batch has ended, so there is nothing to pause, stop or start".into())
+            }
+            Control::Pause => {
+                self.hold_for_user(self.batch().held_by_user.unwrap_or(BatchState::Paused));
+                ("pause", "paused: running jobs finish, and no more start".into())
+            }
+            Control::Stop => {
+                self.hold_for_user(BatchState::Stopped);
+                self.halt(Hold::User(BatchState::Stopped));
+                ("stop", "stopped: running jobs end, and their work is kept".into())
+            }
+            Control::Start => {
+                let batch = self.ledger.batch_mut();
+                (batch.held_by_user, batch.streak) = (None, None);
+                self.hold.take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
+                (self.meter.is_over_budget, self.recovery.landing_fault) = (false, None);
+                self.set_status(BatchState::Running, None, None);
+                ("start", "started".into())
+            }
+            Control::Parallel(ceiling) => {
+                self.set_ceiling(Some(ceiling.get()));
+                ("parallel", format!("up to {ceiling} jobs run at once"))
+            }
+            Control::Add(mut jobs) => {
+                // Two clients may each have checked the same id, and found it free.
+                let ids = self.ledger.jobs().iter().map(|job| job.id.as_str().to_ascii_lowercase());
+                let taken: HashSet<_> = ids.collect();
+                jobs.retain(|job| !taken.contains(&job.id.as_str().to_ascii_lowercase()));
+                let message = format!("added {} jobs: {}", jobs.len(), some_of(jobs.iter().map(|job| &job.id)));
+                self.add_jobs(jobs, now);
+                ("add", message)
+            }
+            Control::Move(how, named) => (how.name(), self.move_jobs(how, &named, now)),
+        };
+        self.applied(Some(name), None, &message, now);
+        if self.status().has_ended() && self.schedule.count(Standing::Queued) > 0 {
+            // A pause that came as its last job was ending is long over.
+            (self.ledger.batch_mut().held_by_user, self.meter.counted) = (None, now.moment);
+            self.hold.take_if(|hold| matches!(hold, Hold::User(_)));
+            self.run_on("reopened", now);
+        }
+    }
+
+    fn move_jobs(&mut self, how: Move, named: &[JobId], now: Now) -> String {
+        let mut jobs: Vec<_> = match named {
+            [] => (0..self.facts.len()).collect(),
+            _ => named.iter().filter_map(|id| self.ledger.position(id)).collect(),
+        };
+        jobs.retain(|job| how.applies_to(self.job(*job).state(), self.facts[*job].kind));
+        jobs.iter().for_each(|job| self.move_job(how, *job, now));
+        if how != Move::Next {
+            for job in self.schedule.revivable(self.ledger.jobs()) {
+                self.revive(job, self.job(job).latest().next.clone(), "its prerequisites run again", now);
+            }
+        }
+        match jobs[..] {
+            [] => format!("{how}: it applies to no job"),
+            _ => format!("{how}: {}", some_of(jobs.iter().map(|job| &self.job(*job).id))),
+        }
+    }
+
+    fn move_job(&mut self, how: Move, job: usize, now: Now) {
+        if how == Move::Next {
+            self.ledger.job_mut(job).first = true;
+            self.schedule.put_first(job);
+        }
+        let record = self.job(job);
+        let next = match (how, record.state()) {
+            (Move::Next, JobState::Queued) => return,
+            (Move::Recheck | Move::Rerun, _) => Next::new(Cause::Rerun, ""),
+            (_, JobState::Error | JobState::Aborted) if record.attempts > 0 => {
+                let cause =
+                    if record.failure_kind() == FailureKind::AcceptanceFailed { Cause::Fix } else { Cause::Retry };
+                Next { afresh: true, ..Next::new(cause, &record.latest().evidence) }
+            }
+            _ => record.latest().next.clone(),
+        };
+        // A person's say is a new start, with a new allowance. The manager's budgets are never given back.
+        if record.has_ended() {
+            let latest = self.ledger.try_mut(job);
+            (latest.retries, latest.fixes, latest.conflicts) = (0, 0, 0);
+        }
+        self.revive(job, next, &format!("`queue {how}`"), now);
+    }
+
+    fn answer(&mut self, id: &JobId, attempt: u32, text: &str, now: Now) {
+        let Some(job) = self.ledger.position(id) else { return };
+        match self.job(job).try_phase() {
+            TryPhase::Asking(question) | TryPhase::Parked(Some(question)) if self.job(job).attempts == attempt => {
+                let text = Question::choice(&question.choices, text).map_or(text, String::as_str).to_owned();
+                self.applied(Some("answer"), Some(job), &format!("answered: {text}"), now);
+                self.requeue(job, Next::new(Cause::Answer, text), "it has its answer", now);
+            }
+            _ => {
+                let message = "an answer was dropped, since the job no longer asks that question";
+                self.applied(Some("answer"), Some(job), message, now);
+            }
+        }
+    }
+
+    fn cancel(&mut self, job: usize, now: Now) {
+        let (standing, phase) = (Standing::of(self.job(job)), self.job(job).try_phase().clone());
+        let may_have_landed = matches!(&phase, TryPhase::Passed(landing) if !landing.intents.is_empty());
+        if standing.is_settled() || may_have_landed {
+            return self.applied(Some("cancel"), Some(job), "it was too late to cancel the job", now);
+        }
+        self.applied(Some("cancel"), Some(job), "cancelled", now);
+        match phase {
+            TryPhase::Working(_) | TryPhase::LeftOnHost(_) => {
+                self.change_work(job, |work| work.cancelled = true);
+                self.act(Effect::Order(job, Order::Cancel));
+            }
+            TryPhase::Landing { landing, activity, .. } => {
+                self.transition(job, TryPhase::Landing { landing, activity, cancelled: true });
+                self.act(Effect::Withdraw(Some(job)));
+            }
+            _ if standing == Standing::UnderReview => self.withdraw_from_review(job),
+            _ => self.abort(job, now),
+        }
+    }
+
+    /// What only makes sense to a pi that is running now, and so is not stored to be applied later.
+    pub(super) fn pass_on(&mut self, live: Live, now: Now) -> Result<()> {
+        let (job, order, message) = match live {
+            Live::Nudge => return Ok(()),
+            Live::Steer { job, text } => (self.running(&job)?, Order::Steer(text.clone()), format!("steered: {text}")),
+            Live::AnswerDialog { job: id, text } => {
+                let job = self.running(&id)?;
+                let Some((WaitingFor::Dialog, Question { choices, .. })) = self.job(job).waiting() else {
+                    return Err(ErrorCode::Usage.because(format!("job {id} has no dialog open")));
+                };
+                if !choices.is_empty() && Question::choice(choices, &text).is_none() {
+                    let refusal = format!("job {id} takes one of these, or its number: {}", some_of(choices));
+                    return Err(ErrorCode::Usage.because(refusal));
+                }
+                self.change_work(job, |work| work.waiting = None);
+                // The text is left out: a dialog may ask for a password.
+                (job, Order::AnswerDialog(text), "its dialog was answered".to_owned())
+            }
+        };
+        self.applied(None, Some(job), &message, now);
+        self.act(Effect::Order(job, order));
+        Ok(())
+    }
+
+    fn running(&self, id: &JobId) -> Result<usize> {
+        let pi_runs = |job: &usize| matches!(self.job(*job).try_phase(), TryPhase::Working(work) if work.pi_runs);
+        let job = self.ledger.position(id).filter(pi_runs);
+        job.ok_or_else(|| ErrorCode::Usage.because(format!("job {id} has no running pi to talk to")))
+    }
+}

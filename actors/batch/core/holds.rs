@@ -1,0 +1,111 @@
+//! The batch as a whole: when it waits, pauses or ends.
+
+use super::{
+    standing::Standing,
+    state::{Core, Hold},
+    vocabulary::Effect,
+};
+use crate::{
+    model::{BatchState, Fact, Halt, JobState, Now, PauseReason},
+    worker::Order,
+};
+
+impl Core {
+    pub(super) fn set_status(&mut self, state: BatchState, reason: Option<PauseReason>, message: Option<String>) {
+        let status = &mut self.ledger.batch_mut().status;
+        (status.status, status.reason, status.message, status.resume_at, status.finished_at) =
+            (state, reason, message, None, None);
+    }
+
+    pub(super) fn run_on(&mut self, why: &str, now: Now) {
+        self.set_status(BatchState::Running, None, None);
+        self.ledger.event(Fact::BatchResumed {}, None, why, now.at);
+    }
+
+    pub(super) fn announce_wait(&mut self, why: String, now: Now) {
+        self.ledger.event(Fact::BatchWaiting {}, None, &why, now.at);
+        self.ledger.batch_mut().status.message = Some(why);
+    }
+
+    /// Ends all that is under way, and keeps its work.
+    pub(super) fn halt(&mut self, hold: Hold) {
+        if self.hold != Some(Hold::Interrupt) {
+            self.hold = Some(hold);
+        }
+        self.order_all(&Order::Interrupt);
+        self.act(Effect::Withdraw(None));
+        self.act(Effect::StopReview);
+    }
+
+    /// Starts nothing more. The batch is paused once its running jobs have ended.
+    pub(super) fn pause(&mut self, reason: PauseReason, message: String, now: Now) {
+        if self.hold.is_none() {
+            if self.schedule.count(Standing::Working) > 0 && self.schedule.has_work() {
+                self.announce_wait(format!("starting nothing more: {message}"), now);
+            }
+            self.hold = Some(Hold::Pause(reason, message));
+        }
+    }
+
+    pub(super) fn hold_for_user(&mut self, state: BatchState) {
+        self.ledger.batch_mut().held_by_user = Some(state);
+        self.set_status(state, Some(PauseReason::User), Some("only `queue start` lets it go on".into()));
+        if !matches!(self.hold, Some(Hold::Interrupt | Hold::Restart)) {
+            self.hold = Some(Hold::User(state));
+        }
+    }
+
+    pub(super) fn order_all(&mut self, order: &Order) {
+        let working = self.schedule.jobs(Standing::Working);
+        self.effects.actions.extend(working.map(|job| Effect::Order(job, order.clone())));
+    }
+
+    pub(super) fn let_go(&mut self, now: Now) {
+        if self.hold == Some(Hold::Restart) {
+            return self.act(Effect::Restart);
+        }
+        self.act(Effect::LetGo);
+        if self.status().has_ended() {
+            return;
+        }
+        let [succeeded, failed, cancelled] =
+            [Standing::Succeeded, Standing::Failed, Standing::Cancelled].map(|standing| self.schedule.count(standing));
+        let total = self.facts.len();
+        let (fact, message): (fn(Halt) -> Fact, _) = if succeeded + failed + cancelled == total {
+            let state = match (failed, cancelled) {
+                (0, 0) => BatchState::Success,
+                (0, _) => BatchState::Aborted,
+                _ => BatchState::Error,
+            };
+            self.set_status(state, None, None);
+            self.ledger.batch_mut().status.finished_at = Some(now.at);
+            (Fact::BatchFinished, format!("{succeeded} of {total} jobs succeeded"))
+        } else if let Some(state) = self.batch().held_by_user {
+            self.hold_for_user(state);
+            (Fact::BatchPaused, format!("the user {state} it"))
+        } else if self.hold == Some(Hold::Interrupt) {
+            self.set_status(BatchState::Interrupted, None, None);
+            (Fact::BatchInterrupted, "interrupted; `resume` goes on from here".into())
+        } else {
+            let (reason, message) = self.why_paused();
+            self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
+            (Fact::BatchPaused, message)
+        };
+        self.ledger.event(fact(Halt::of(&self.batch().status)), None, &message, now.at);
+    }
+
+    fn why_paused(&self) -> (PauseReason, String) {
+        let (total, blocked) = (self.facts.len(), self.ledger.count(JobState::Blocked));
+        let is_held_back = self.has_other_work() || self.schedule.count(Standing::Parked) > 0;
+        match (&self.hold, self.schedule.count(Standing::Quarantined)) {
+            (Some(Hold::Pause(reason, message)), _) if is_held_back => (*reason, message.clone()),
+            (_, 0) => (PauseReason::Blocked, format!("{blocked} of {total} jobs wait for an answer")),
+            (_, quarantined) => (
+                PauseReason::Quarantined,
+                format!(
+                    "{quarantined} of {total} jobs were running when their supervisor died; their worktrees are as they left them"
+                ),
+            ),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The part of the core that only attempts on other hosts use: they outlive their supervisor, and can be out of reach.
+
+use std::path::PathBuf;
+
+use super::{
+    state::{Core, Hold},
+    vocabulary::Effect,
+};
+use crate::{
+    model::{BatchState, Now, TryPhase, Work},
+    worker::Order,
+};
+
+impl Core {
+    /// An earlier owner sent this attempt out, or was about to. It may not have passed on a stop.
+    pub(super) fn reattach(&mut self, job: usize) {
+        let Some(work) = self.job(job).work().cloned() else { return };
+        let is_stopped = self.hold == Some(Hold::User(BatchState::Stopped));
+        let order = if work.cancelled { Some(Order::Cancel) } else { is_stopped.then_some(Order::Interrupt) };
+        self.transition(job, TryPhase::Working(Box::new(Work { pi_runs: true, ..work })));
+        self.act(Effect::Start(job));
+        order.into_iter().for_each(|order| self.act(Effect::Order(job, order)));
+    }
+
+    pub(super) fn placed(&mut self, job: usize, host: String, cwd: PathBuf) {
+        let latest = self.ledger.try_mut(job);
+        latest.host = Some(host);
+        if cwd.is_absolute() {
+            latest.cwd = cwd;
+        }
+        self.record_attempt(job);
+    }
+
+    /// What holds one attempt up holds most of them up, so the batch says it once.
+    pub(super) fn held(&mut self, job: usize, why: Option<String>, now: Now) {
+        let before = self.job(job).work().and_then(|work| work.activity.clone());
+        self.change_work(job, |work| work.activity.clone_from(&why));
+        let is_running = self.status() == BatchState::Running;
+        let message = &mut self.ledger.batch_mut().status.message;
+        match why {
+            Some(why) if is_running && message.as_ref() != Some(&why) => self.announce_wait(why, now),
+            None if is_running && (self.hold.is_none() || *message == before) => *message = None,
+            _ => {}
+        }
+    }
+
+    pub(super) fn left_behind(&mut self, job: usize, now: Now) {
+        let Some(work) = self.job(job).work().cloned() else { return };
+        self.transition(job, TryPhase::LeftOnHost(Box::new(work)));
+        let why = "attempts that could not be reached are left on their hosts; `resume` finds them again";
+        if self.batch().status.message.as_deref() != Some(why) {
+            self.announce_wait(why.into(), now);
+        }
+    }
+}

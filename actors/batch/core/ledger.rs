@@ -1,0 +1,154 @@
+//! A batch's records, and what has changed in them since the last commit.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::{
+    adapters::store::Commit,
+    model::{
+        Attempt, AttemptId, BatchRecord, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState, SCHEMA_VERSION,
+        Trace, Transition, Try, text::one_line,
+    },
+};
+
+/// Every change goes through here, so that none can be left out of the next commit.
+pub(in crate::batch) struct Ledger {
+    batch: BatchRecord,
+    jobs: Vec<JobRecord>,
+    positions: HashMap<JobId, usize>,
+    changes: Changes,
+}
+
+#[derive(Default)]
+struct Changes {
+    any: bool,
+    new_jobs: Vec<(usize, JobSpec)>,
+    jobs: BTreeSet<usize>,
+    attempts: BTreeMap<(usize, u32), Attempt>,
+    results: Vec<(usize, JobResult)>,
+    events: Vec<Event>,
+    traces: Vec<Trace>,
+    controls: Vec<i64>,
+}
+
+impl Ledger {
+    pub(in crate::batch) fn new(batch: BatchRecord, jobs: Vec<JobRecord>) -> Self {
+        let positions = jobs.iter().enumerate().map(|(position, job)| (job.id.clone(), position)).collect();
+        Self { batch, jobs, positions, changes: Changes::default() }
+    }
+
+    pub(super) fn batch(&self) -> &BatchRecord {
+        &self.batch
+    }
+
+    pub(in crate::batch) fn jobs(&self) -> &[JobRecord] {
+        &self.jobs
+    }
+
+    pub(super) fn position(&self, id: &JobId) -> Option<usize> {
+        self.positions.get(id).copied()
+    }
+
+    pub(super) fn count(&self, state: JobState) -> usize {
+        self.batch.status.counts.get(&state).copied().unwrap_or(0)
+    }
+
+    pub(super) fn batch_mut(&mut self) -> &mut BatchRecord {
+        self.changes.any = true;
+        &mut self.batch
+    }
+
+    pub(super) fn job_mut(&mut self, job: usize) -> &mut JobRecord {
+        self.changes.any = true;
+        self.changes.jobs.insert(job);
+        &mut self.jobs[job]
+    }
+
+    pub(in crate::batch) fn try_mut(&mut self, job: usize) -> &mut Try {
+        self.job_mut(job).latest_mut()
+    }
+
+    /// Only for the core's `transition`.
+    pub(super) fn enter(&mut self, job: usize, transition: Transition) {
+        let record = self.job_mut(job);
+        let before = record.state();
+        record.enter(transition);
+        let state = record.state();
+        let counts = &mut self.batch.status.counts;
+        *counts.entry(state).or_default() += 1;
+        counts.entry(before).and_modify(|count| *count -= 1);
+        counts.retain(|_, count| *count > 0);
+    }
+
+    pub(in crate::batch) fn add_job(&mut self, spec: JobSpec, model: String, at: Timestamp) {
+        let job = self.jobs.len();
+        self.positions.insert(spec.id.clone(), job);
+        self.jobs.push(JobRecord::new(&spec, model));
+        self.changes.new_jobs.push((job, spec));
+        *self.batch.status.counts.entry(JobState::Queued).or_default() += 1;
+        self.changes.jobs.insert(job);
+        self.event(Fact::JobQueued {}, Some(job), "queued", at);
+    }
+
+    pub(super) fn put_attempt(&mut self, job: usize, attempt: Attempt) {
+        self.changes.any = true;
+        self.changes.attempts.insert((job, attempt.number), attempt);
+    }
+
+    pub(super) fn put_result(&mut self, job: usize, result: JobResult) {
+        self.changes.any = true;
+        self.changes.results.push((job, result));
+    }
+
+    pub(super) fn put_trace(&mut self, trace: Trace) {
+        self.changes.any = true;
+        self.changes.traces.push(trace);
+    }
+
+    pub(super) fn control_applied(&mut self, id: i64) {
+        self.changes.any = true;
+        self.changes.controls.push(id);
+    }
+
+    pub(in crate::batch) fn event(&mut self, fact: Fact, job: Option<usize>, message: &str, at: Timestamp) {
+        self.batch_mut().status.last_seq += 1;
+        let (batch, job) = (&self.batch.status, job.map(|job| &self.jobs[job]));
+        let mut data = json!(fact);
+        data["usage"] = json!(job.map_or(batch.usage, |job| job.usage));
+        self.changes.events.push(Event {
+            schema_version: SCHEMA_VERSION,
+            seq: batch.last_seq,
+            at,
+            kind: fact.kind(),
+            batch_id: batch.batch_id.clone(),
+            job_id: job.map(|job| job.id.clone()),
+            attempt_id: job
+                .filter(|job| job.attempts > 0)
+                .map(|job| AttemptId::new(&batch.batch_id, &job.id, job.attempts)),
+            status: job.map_or_else(|| batch.status.to_string(), |job| job.state().to_string()),
+            message: one_line(message, 600),
+            data,
+        });
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        self.changes.any
+    }
+
+    pub(in crate::batch) fn take_commit(&mut self) -> Commit {
+        let Changes { new_jobs, jobs, attempts, results, events, traces, controls, .. } =
+            std::mem::take(&mut self.changes);
+        Commit {
+            batch: self.batch.clone(),
+            new_jobs,
+            jobs: jobs.into_iter().map(|job| (job, self.jobs[job].clone())).collect(),
+            attempts: attempts.into_iter().map(|((job, _), attempt)| (self.jobs[job].id.clone(), attempt)).collect(),
+            results,
+            events,
+            traces,
+            applied_controls: controls,
+        }
+    }
+}

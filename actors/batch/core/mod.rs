@@ -1,0 +1,156 @@
+//! The batch's pure core. An input and the time go in; changes to the ledger and effects come out.
+//!
+//! [`Core::handle`] is the only way in, for the actor and for the simulator. Inside, only `transition` changes where
+//! a job is.
+
+mod attempts;
+mod budget;
+mod controls;
+mod facts;
+mod failures;
+mod holds;
+mod hosts;
+mod ledger;
+mod lines;
+mod queue;
+mod recovery;
+mod retry;
+mod schedule;
+#[cfg(test)]
+mod simulation;
+mod standing;
+mod state;
+mod transition;
+mod vocabulary;
+
+pub(super) use facts::JobFacts;
+pub(super) use ledger::Ledger;
+pub(super) use schedule::{LaneKey, Prerequisites};
+pub(super) use state::Core;
+pub(super) use vocabulary::{Effect, Effects, Input};
+
+use std::time::Duration;
+
+use crate::{
+    model::{BatchState, Fact, Now, TryPhase},
+    throttle::Notice,
+    worker::Update,
+};
+use standing::Standing;
+use state::{Hold, Ownership};
+
+impl Core {
+    pub(super) fn handle(&mut self, input: Input, now: Now) -> Effects {
+        let has_read_controls = matches!(input, Input::Opened { .. } | Input::Controls(_));
+        match input {
+            // A tool's trace may close after its attempt has, and others' audits read it.
+            Input::Worker(_, Update::Traced(trace)) => self.ledger.put_trace(trace),
+            _ if self.has_let_go() => {}
+            Input::Opened { controls, after_a_crash } => {
+                self.open(after_a_crash, now);
+                self.apply_controls(controls, now);
+            }
+            Input::Tick => {}
+            Input::MayStart(lane) => self.start(&lane, now),
+            Input::Throttle(notice) => self.on_notice(notice, now),
+            Input::Worker(job, update) => self.on_update(&job, update, now),
+            Input::Controls(controls) => self.apply_controls(controls, now),
+            Input::Live(live) => self.effects.refusal = self.pass_on(live, now).err(),
+            Input::LandingIntent(commits) => self.on_intent(commits),
+            Input::LandingCheck(jobs, command) => self.on_checking(&jobs, &command, now),
+            Input::LandingEnded(job, result) => self.on_landing_ended(&job, result, now),
+            Input::LanderBroke(fault) => self.on_landing_fault(fault),
+            Input::ManagerSpent(usage) => self.ledger.batch_mut().status.usage += usage,
+            Input::Proposals(proposals, specs) => self.on_proposals(proposals, &specs, now),
+            Input::WatchWoke(wake) => {
+                let message = format!("watch {}: {}", wake.watch_id, wake.message);
+                self.ledger.event(Fact::WatchEpisode(wake), None, &message, now.at);
+            }
+            Input::WatchEnded(watch, state) => self.schedule.watch_ended(watch, state),
+            Input::Interrupt => self.halt(Hold::Interrupt),
+        }
+        self.advance(now);
+        self.let_go_if_idle(has_read_controls, now);
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Takes up what the last owner left.
+    fn open(&mut self, after_a_crash: bool, now: Now) {
+        self.meter.counted = now.moment;
+        let has_run = self.ledger.jobs().iter().any(|job| job.attempts > 0);
+        if !self.status().has_ended() && self.hold.is_none() && (has_run || self.status() != BatchState::Running) {
+            let batch = self.ledger.batch_mut();
+            // What paused it automatically gets a fresh start. A crash does not reset a count.
+            if batch.status.status == BatchState::Paused {
+                (batch.streak, batch.waited_for_quota) = (None, Duration::ZERO);
+            }
+            self.run_on("resumed", now);
+        }
+        let quarantine = after_a_crash && self.ledger.batch().quarantines;
+        for job in 0..self.facts.len() {
+            match self.job(job).try_phase() {
+                TryPhase::Working(_) | TryPhase::LeftOnHost(_) if self.setup.runs_on_hosts() => self.reattach(job),
+                TryPhase::Working(_) | TryPhase::LeftOnHost(_) => self.recover(job, quarantine, now),
+                TryPhase::Landing { .. } => self.withdrawn(job, now),
+                _ => {}
+            }
+        }
+    }
+
+    /// Does all that has become due, through the last input or through time.
+    fn advance(&mut self, now: Now) {
+        if self.has_let_go() || self.status().has_ended() {
+            return;
+        }
+        self.count_time(now);
+        while let Some(job) = self.schedule.first_due(now.moment) {
+            self.transition(job, TryPhase::Queued);
+        }
+        if self.ledger.batch().status.resume_at.is_some_and(|at| at <= now.at) {
+            self.run_on("the provider's quota should be back", now);
+        }
+        self.enforce_budget(now);
+        self.give_up_hopeless();
+        self.fail_doomed(now);
+        self.hand_over(now);
+        self.set_blocked_heads_aside();
+        // A parked job whose turn has come may be held up itself, and then it is the next one's.
+        while self.unpark_next(now) {
+            self.fail_doomed(now);
+            self.set_blocked_heads_aside();
+        }
+        self.review_if_due(now);
+    }
+
+    /// A control that is stored while the batch runs out of work must not wait for the next owner.
+    fn let_go_if_idle(&mut self, has_read_controls: bool, now: Now) {
+        let is_quiet = self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
+            && self.recovery.review.is_none();
+        let is_idle = is_quiet && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
+        self.ownership = match (self.ownership, is_idle) {
+            (Ownership::LetGo, _) => Ownership::LetGo,
+            (_, false) => Ownership::Busy,
+            (_, true) if has_read_controls => {
+                self.let_go(now);
+                Ownership::LetGo
+            }
+            (Ownership::Busy, true) => {
+                self.act(Effect::ReadControls);
+                Ownership::Idle
+            }
+            (Ownership::Idle, true) => Ownership::Idle,
+        };
+    }
+
+    fn on_notice(&mut self, notice: Notice, now: Now) {
+        match notice {
+            Notice::Decided { model, decision } => {
+                let message = format!("{model}: up to {} calls at once; {}", decision.window, decision.reason);
+                let (window, reason) = (decision.window, decision.reason.clone());
+                self.ledger.batch_mut().status.throttle.insert(model.clone(), decision);
+                self.ledger.event(Fact::ThrottleDecision { model, window, reason }, None, &message, now.at);
+            }
+            Notice::StartsHeld(why) => self.announce_wait(why, now),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The part of the core that only a queue uses: worktrees, areas, landing and parking.
+
+use super::{
+    lines::Obstacle,
+    standing::Standing,
+    state::{Core, Hold},
+    vocabulary::Effect,
+};
+use crate::{
+    landing::LandingResult,
+    model::{
+        BatchState, Cause, Fact, Failure, FailureKind, JobId, JobPhase, Landing, Next, Now, PauseReason, Question,
+        QueueSetup, TryPhase, text::some_of,
+    },
+    worker::Outcome,
+};
+
+const WAITING: &str = "waiting to land";
+
+impl Core {
+    /// A job keeps its worktree until it lands, and the next job gets it with its build caches warm. One that failed
+    /// keeps it until no other is free.
+    pub(super) fn assign_worktree(&mut self, job: usize) {
+        let Some(queue) = self.setup.queue.clone() else { return };
+        let (id, own) = (self.job(job).id.clone(), self.job(job).latest().worktree);
+        self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
+        let number =
+            own.or_else(|| self.ledger.batch_mut().free_worktrees.pop()).or_else(|| self.take_spare_worktree());
+        let number = number.unwrap_or_else(|| {
+            let batch = self.ledger.batch_mut();
+            batch.worktrees += 1;
+            batch.worktrees
+        });
+        let batch = self.batch().status.batch_id.clone();
+        let latest = self.ledger.try_mut(job);
+        (latest.worktree, latest.is_saved) = (Some(number), false);
+        latest.cwd = queue.worktree(&batch, number).join(&self.facts[job].folder).components().collect();
+        latest.branch = Some(QueueSetup::job_branch(&batch, &id));
+    }
+
+    fn take_spare_worktree(&mut self) -> Option<u32> {
+        let holder = self.ledger.batch_mut().spare_worktrees.pop()?;
+        self.ledger.position(&holder).and_then(|holder| self.ledger.try_mut(holder).worktree.take())
+    }
+
+    /// For a job that has ended.
+    pub(super) fn give_worktree_up(&mut self, job: usize) {
+        let (record, latest) = (self.job(job), self.job(job).latest());
+        if Standing::of(record) == Standing::Succeeded {
+            let freed = self.ledger.try_mut(job).worktree.take();
+            self.ledger.batch_mut().free_worktrees.extend(freed);
+        } else if latest.is_saved && latest.worktree.is_some() && !self.batch().spare_worktrees.contains(&record.id) {
+            let id = record.id.clone();
+            self.ledger.batch_mut().spare_worktrees.push(id);
+        }
+    }
+
+    pub(super) fn set_blocked_heads_aside(&mut self) {
+        let blocked = |core: &Self| core.schedule.heads().find_map(|(_, job)| Some((job, core.obstacle(job)?)));
+        while let Some((job, obstacle)) = blocked(self) {
+            self.schedule.set_aside(job, obstacle);
+        }
+    }
+
+    fn obstacle(&self, job: usize) -> Option<Obstacle> {
+        let mut repairs = self.job(job).awaits.iter().filter_map(|repair| self.ledger.position(repair));
+        if !repairs.all(|repair| Standing::of(self.job(repair)).is_settled()) {
+            return Some(Obstacle::Repairs(job));
+        }
+        let holders = || Standing::HOLDING_AREAS.into_iter().flat_map(|standing| self.schedule.jobs(standing));
+        let taken = || holders().flat_map(|holder| &self.facts[holder].areas);
+        self.facts[job].areas.iter().find(|area| taken().any(|taken| area.overlaps(taken))).cloned().map(Obstacle::Area)
+    }
+
+    pub(super) fn passed(&mut self, job: usize, commit: Option<String>, now: Now) {
+        self.ledger.batch_mut().streak = None;
+        let Some(commit) = commit else { return self.end(job, JobPhase::Succeeded(now.at), now) };
+        let landing = Landing { commit, intents: Vec::new() };
+        if self.lander_takes_work() {
+            self.land(job, landing)
+        } else {
+            self.transition(job, TryPhase::Passed(landing))
+        }
+        self.ledger.event(Fact::JobLanding {}, Some(job), WAITING, now.at);
+    }
+
+    /// Landing costs no model call, so it goes on through a pause.
+    fn lander_takes_work(&self) -> bool {
+        let is_halted = matches!(self.hold, Some(Hold::Interrupt | Hold::Restart | Hold::User(BatchState::Stopped)));
+        !is_halted && self.recovery.landing_fault.is_none()
+    }
+
+    fn land(&mut self, job: usize, landing: Landing) {
+        self.transition(job, TryPhase::Landing { landing, activity: WAITING.into(), cancelled: false });
+        self.act(Effect::Land(job));
+    }
+
+    pub(super) fn hand_over(&mut self, now: Now) {
+        if let Some(fault) = self.recovery.landing_fault.as_ref().filter(|_| !self.has_batch_incident()) {
+            self.pause(PauseReason::Landing, format!("work cannot land: {fault}"), now);
+        }
+        if self.lander_takes_work() {
+            let passed = self.schedule.jobs(Standing::Passed);
+            let passed: Vec<_> = passed.filter_map(|job| Some((job, self.job(job).landing()?.clone()))).collect();
+            passed.into_iter().for_each(|(job, landing)| self.land(job, landing));
+        }
+    }
+
+    pub(super) fn park(&mut self, job: usize, question: Option<Question>, next: Next, why: String, now: Now) {
+        self.transition(job, TryPhase::Parked(question));
+        self.ledger.event(Fact::JobParked {}, Some(job), &why, now.at);
+        let latest = self.ledger.try_mut(job);
+        (latest.next, latest.setback) = (next, Some(why));
+    }
+
+    /// One at a time, so that they cannot conflict with one another again. Says whether one's turn had come.
+    pub(super) fn unpark_next(&mut self, now: Now) -> bool {
+        let may_go = self.hold.is_none() && self.recovery.landing_fault.is_none();
+        let first = self.schedule.jobs(Standing::Parked).next();
+        let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else { return false };
+        self.requeue(job, self.job(job).latest().next.clone(), "the other work is done", now);
+        true
+    }
+
+    /// Does nothing unless the lander has the job.
+    fn change_landing(&mut self, id: &JobId, change: impl FnOnce(&mut Landing, &mut String)) -> Option<usize> {
+        let job = self.ledger.position(id)?;
+        let mut phase = self.job(job).try_phase().clone();
+        let TryPhase::Landing { landing, activity, .. } = &mut phase else { return None };
+        change(landing, activity);
+        self.transition(job, phase);
+        Some(job)
+    }
+
+    pub(super) fn on_intent(&mut self, commits: Vec<(JobId, String)>) {
+        for (job, commit) in commits {
+            self.change_landing(&job, |landing, _| landing.intents.push(commit));
+        }
+    }
+
+    pub(super) fn on_checking(&mut self, jobs: &[JobId], command: &str, now: Now) {
+        let doing = format!("landing: {command}");
+        for job in jobs {
+            // The lander checks only what it has not found on the branch.
+            let check = |landing: &mut Landing, activity: &mut String| {
+                (landing.intents, *activity) = (Vec::new(), doing.clone());
+            };
+            if let Some(job) = self.change_landing(job, check) {
+                self.ledger.event(Fact::JobActivity { slow: None }, Some(job), &doing, now.at);
+            }
+        }
+    }
+
+    pub(super) fn on_landing_fault(&mut self, fault: String) {
+        self.raise_batch_incident(format!("landing is broken: {fault}"));
+        self.recovery.landing_fault = Some(fault);
+    }
+
+    /// The lander has given the job back, or has died with its owner.
+    pub(super) fn withdrawn(&mut self, job: usize, now: Now) {
+        let TryPhase::Landing { landing, cancelled, .. } = self.job(job).try_phase().clone() else { return };
+        // With an intent, it may be on the branch already. Only the lander can tell.
+        if cancelled && landing.intents.is_empty() {
+            self.abort(job, now);
+        } else {
+            self.transition(job, TryPhase::Passed(landing));
+        }
+    }
+
+    pub(super) fn on_landing_ended(&mut self, id: &JobId, result: LandingResult, now: Now) {
+        let Some(job) = self.ledger.position(id) else { return };
+        let TryPhase::Landing { cancelled, .. } = *self.job(job).try_phase() else { return };
+        let failure = |kind, reason, retryable| Failure { kind, reason, retryable, at: now.at };
+        match result {
+            LandingResult::Landed(commit) => {
+                let record = self.ledger.job_mut(job);
+                (record.commit, record.may_pass_unchanged) = (Some(commit), true);
+                self.end(job, JobPhase::Succeeded(now.at), now);
+            }
+            LandingResult::Withdrawn => self.withdrawn(job, now),
+            LandingResult::ChecksFailed(_) | LandingResult::Conflict(_) if cancelled => self.abort(job, now),
+            LandingResult::ChecksFailed(checks) => {
+                let details = some_of(checks.iter().map(|check| &check.detail));
+                let reason = format!("joined with the branch, its work fails: {details}");
+                self.ledger.try_mut(job).failed_checks.clone_from(&checks);
+                let outcome = Outcome { checks, ..Outcome::default() };
+                self.failed(job, failure(FailureKind::AcceptanceFailed, reason, false), &outcome, now);
+            }
+            LandingResult::Conflict(paths) => {
+                let paths = some_of(paths.iter().map(|path| path.display()));
+                let (next, reason) =
+                    (Next::new(Cause::Conflict, ""), format!("its work conflicts with the branch in {paths}"));
+                let conflicts = &mut self.ledger.try_mut(job).conflicts;
+                *conflicts += 1;
+                match *conflicts {
+                    1 => self.requeue(job, next, &format!("{reason}; it is redone on the new tip"), now),
+                    2 => self.park(job, None, next, reason, now),
+                    _ => self.failed(job, failure(FailureKind::Conflict, reason, true), &Outcome::default(), now),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! The part of the core that sends incidents to the manager, and applies what the gate grants.
+
+use std::time::Duration;
+
+use super::{
+    standing::Standing,
+    state::{Core, Hold, OpenReview},
+    vocabulary::Effect,
+};
+use crate::{
+    manager::{Entry, GateFacts, Grant, RecoveryLeft, gate},
+    model::{
+        BatchState, Cause, Decision, Fact, FailureKind, Incident, JobId, JobPhase, JobSpec, JobState, Moment, Next,
+        Now, Proposal, Reviews,
+        text::{head, one_line, some_of},
+    },
+};
+
+const BACKOFF: Duration = Duration::from_secs(5);
+/// Keeps a review's prompt bounded. The rest wait for the next.
+const MOST_JOBS_REVIEWED: usize = 20;
+const MOST_DECISIONS_SHOWN: usize = 100;
+/// With work ready and nothing to wait for, a job starts within milliseconds.
+const NO_PROGRESS: Duration = Duration::from_secs(60);
+
+/// What an incident is about: a job, or with none, the batch.
+type Subject = Option<usize>;
+
+impl OpenReview {
+    fn subjects(&self) -> Vec<Subject> {
+        self.jobs.iter().map(|(job, _)| Some(*job)).chain(self.about_the_batch.then_some(None)).collect()
+    }
+}
+
+impl Core {
+    pub(in crate::batch) fn left_after(&self, job: usize, failure: FailureKind) -> RecoveryLeft {
+        let (budgets, spent) = (self.setup.settings.recovery, self.batch().status.recovery);
+        RecoveryLeft::of(failure, self.job(job).recoveries, self.facts[job].is_repairable, budgets, spent)
+    }
+
+    pub(super) fn raise_batch_incident(&mut self, fingerprint: String) {
+        let batch = self.batch();
+        let can_restart = batch.status.recovery.restarts < self.setup.settings.recovery.max_restarts;
+        let is_new = batch.incident.as_ref().is_none_or(|it| it.reviews.is_none() && it.fingerprint != fingerprint);
+        if self.setup.managed && can_restart && is_new {
+            self.ledger.batch_mut().incident = Some(Incident { fingerprint, reviews: Some(Reviews::default()) });
+        }
+    }
+
+    pub(super) fn has_batch_incident(&self) -> bool {
+        self.reviews(None).is_some()
+    }
+
+    /// There are none unless the subject has an open incident.
+    fn reviews(&self, subject: Subject) -> Option<&Reviews> {
+        match subject.map(|job| self.job(job).phase()) {
+            Some(JobPhase::UnderReview(_, reviews)) => Some(reviews),
+            Some(_) => None,
+            None => self.batch().incident.as_ref()?.reviews.as_ref(),
+        }
+    }
+
+    /// With no reviews the incident is closed: the failure stands, and now reaches the job's dependents.
+    fn change_reviews(&mut self, subject: Subject, change: impl FnOnce(Reviews) -> Option<Reviews>) {
+        let Some(reviews) = self.reviews(subject).cloned().map(change) else { return };
+        match (subject.and_then(|job| Some((job, self.job(job).failure()?.clone()))), reviews) {
+            (Some((job, failure)), Some(reviews)) => self.transition(job, JobPhase::UnderReview(failure, reviews)),
+            (Some((job, failure)), None) => self.transition(job, JobPhase::Failed(failure)),
+            (None, reviews) => self.ledger.batch_mut().incident.iter_mut().for_each(|it| it.reviews = reviews.clone()),
+        }
+    }
+
+    fn give_up(&mut self, subject: Subject) {
+        self.change_reviews(subject, |_| None);
+    }
+
+    /// The user wants no more of the job, so a review of it alone is not paid for to its end.
+    pub(super) fn withdraw_from_review(&mut self, job: usize) {
+        self.give_up(Some(job));
+        let is_moot = |review: &OpenReview| review.subjects().into_iter().all(|it| self.reviews(it).is_none());
+        if self.recovery.review.as_ref().is_some_and(is_moot) {
+            self.act(Effect::StopReview);
+        }
+    }
+
+    /// Of the incidents that are next, closes those for which the manager can do nothing more.
+    pub(super) fn give_up_hopeless(&mut self) {
+        let is_hopeless = |core: &Self, subject: Subject| {
+            let is_spent = core.reviews(subject).is_some_and(|reviews| reviews.are_spent() || !core.setup.managed);
+            is_spent || subject.is_some_and(|job| !core.left_after(job, core.job(job).failure_kind()).any())
+        };
+        while let Some(subject) = self.next_review().subjects().into_iter().find(|it| is_hopeless(self, *it)) {
+            self.give_up(subject);
+        }
+    }
+
+    /// It is empty while a review is under way.
+    fn next_review(&self) -> OpenReview {
+        let is_free = self.recovery.review.is_none();
+        let jobs = self.schedule.jobs(Standing::UnderReview).take(if is_free { MOST_JOBS_REVIEWED } else { 0 });
+        OpenReview {
+            jobs: jobs.map(|job| (job, self.job(job).last_incident.clone())).collect(),
+            about_the_batch: is_free && self.has_batch_incident(),
+        }
+    }
+
+    pub(super) fn review_if_due(&mut self, now: Now) {
+        self.watch_for_no_progress(now.moment);
+        let review = self.next_review();
+        let is_held = self.hold.is_some() || self.status() != BatchState::Running;
+        if is_held || now.moment < self.recovery.not_before || review.subjects().is_empty() {
+            return;
+        }
+        for subject in review.subjects() {
+            self.change_reviews(subject, |reviews| Some(Reviews { sent: reviews.sent + 1, ..reviews }));
+        }
+        let spent = &mut self.ledger.batch_mut().status.recovery;
+        spent.reviews += 1;
+        let (number, jobs): (_, Vec<_>) = (spent.reviews, review.jobs.iter().map(|(job, _)| *job).collect());
+        let ids: Vec<_> = jobs.iter().map(|job| self.job(*job).id.clone()).collect();
+        let subjects = some_of(ids.iter().map(JobId::as_str).chain(review.about_the_batch.then_some("the batch")));
+        let message = format!("review {number}, of {subjects}");
+        self.ledger.event(Fact::ManagerReview { review: number, jobs: ids }, None, &message, now.at);
+        self.recovery.review = Some(review);
+        self.act(Effect::Review(jobs));
+    }
+
+    fn watch_for_no_progress(&mut self, now: Moment) {
+        let config = &self.setup.settings;
+        let has_an_excuse =
+            config.throttle.enabled || config.max_workers.is_some() || self.batch().status.message.is_some();
+        let is_stuck = self.setup.managed
+            && !has_an_excuse
+            && self.schedule.count(Standing::Working) == 0
+            && !self.lanes().is_empty();
+        self.recovery.stuck_since = self.recovery.stuck_since.or(Some(now)).filter(|_| is_stuck);
+        if self.recovery.stuck_since.is_some_and(|since| now - since >= NO_PROGRESS) {
+            let queued = self.ledger.count(JobState::Queued);
+            self.raise_batch_incident(format!(
+                "{queued} jobs are queued and some are ready, but none has started for a minute"
+            ));
+        }
+    }
+
+    /// `specs` are those of the review's jobs.
+    pub(super) fn on_proposals(&mut self, proposals: Result<Vec<Entry>, String>, specs: &[JobSpec], now: Now) {
+        let Some(mut review) = self.recovery.review.take() else { return };
+        // One that the user has retried or cancelled meanwhile is no longer the job that was reviewed.
+        review.jobs.retain(|(job, seen)| self.job(*job).is_under_review() && self.job(*job).last_incident == *seen);
+        let mut entries = match proposals {
+            Ok(entries) => entries,
+            Err(why) => return self.review_failed(&review, &why, now),
+        };
+        self.recovery.failed_reviews = 0;
+        // A restart halts the batch, after which the gate would refuse the rest.
+        entries.sort_by_key(|entry| matches!(entry, Ok(Proposal::Restart { .. })));
+        let rejected: Vec<_> = entries.iter().filter_map(|entry| self.decide(entry, &mut review, specs, now)).collect();
+        for subject in review.subjects() {
+            // A rejected proposal that named no job of the review may have been meant for this one.
+            let named = |wanted: Subject| rejected.iter().find(|(named, _)| *named == wanted);
+            match named(subject).or(named(None)) {
+                Some((_, why)) => {
+                    self.change_reviews(subject, |reviews| Some(Reviews { rejection: Some(why.clone()), ..reviews }));
+                }
+                None => {
+                    self.record(("none", subject, ""), Err("the review proposed nothing for it".into()), now);
+                    self.give_up(subject);
+                }
+            }
+        }
+    }
+
+    fn review_failed(&mut self, review: &OpenReview, why: &str, now: Now) {
+        self.recovery.failed_reviews += 1;
+        self.recovery.not_before = now.moment + BACKOFF * 2u32.pow(self.recovery.failed_reviews.min(4) - 1);
+        for subject in review.subjects() {
+            self.record(("none", subject, ""), Err(format!("the review failed: {why}")), now);
+        }
+    }
+
+    /// Puts one proposal through the gate. Returns why it was rejected, if it was.
+    fn decide(
+        &mut self,
+        entry: &Entry,
+        review: &mut OpenReview,
+        specs: &[JobSpec],
+        now: Now,
+    ) -> Option<(Subject, String)> {
+        let (action, id, diagnosis) = entry.as_ref().map_or_else(|(id, _)| ("none", id.as_ref(), ""), Proposal::parts);
+        let position = id.and_then(|id| self.ledger.position(id));
+        let job = position.filter(|job| review.jobs.iter().any(|(reviewed, _)| reviewed == job));
+        let facts = GateFacts {
+            setup: &self.setup,
+            spent: self.batch().status.recovery,
+            held: self.hold.is_some(),
+            about_the_batch: review.about_the_batch,
+            job: job.map(|job| self.job(job)).zip(specs.iter().find(|spec| Some(&spec.id) == id)),
+        };
+        let granted = entry.as_ref().map_err(|(_, why)| why.clone()).and_then(|proposal| gate(proposal, &facts));
+        let outcome = granted.map(|grant| {
+            review.jobs.retain(|(reviewed, _)| Some(*reviewed) != job);
+            review.about_the_batch &= job.is_some();
+            self.apply_grant(grant, job, diagnosis, now)
+        });
+        let rejection = outcome.clone().err().map(|why| (job, why));
+        let outcome = outcome.map_err(|why| match id.filter(|_| position.is_none()) {
+            Some(unknown) => format!("`{}`: {why}", one_line(unknown.as_str(), 80)),
+            None => why,
+        });
+        self.record((action, position, diagnosis), outcome, now);
+        rejection
+    }
+
+    /// The spend and its effect are changes to one ledger, and so one transaction. Returns what was done.
+    fn apply_grant(&mut self, grant: Grant, subject: Subject, diagnosis: &str, now: Now) -> String {
+        let (done, job) = match (grant, subject) {
+            (Grant::Restart, _) => {
+                self.ledger.batch_mut().status.recovery.restarts += 1;
+                self.give_up(None);
+                self.halt(Hold::Restart);
+                return "the batch's actors are rebuilt".into();
+            }
+            (Grant::Wait, _) | (_, None) => {
+                self.give_up(subject);
+                return "it is left for a person".into();
+            }
+            (Grant::Retry, Some(job)) => {
+                self.ledger.job_mut(job).recoveries += 1;
+                self.ledger.batch_mut().status.recovery.attempts += 1;
+                ("it runs again".to_owned(), job)
+            }
+            (Grant::Repair(repairs), Some(job)) => {
+                let ids: Vec<_> = repairs.into_iter().map(|repair| self.add_repair(repair, now)).collect();
+                let done = format!("it runs again after {}", some_of(&ids));
+                let record = self.ledger.job_mut(job);
+                (record.awaits, record.may_pass_unchanged) = (ids, true);
+                (done, job)
+            }
+        };
+        let note = format!("{}\n\nDiagnosis: {}", self.job(job).latest().evidence, head(diagnosis, 4000));
+        self.revive(job, Next::new(Cause::Recovery, note), "the manager has it run again", now);
+        done
+    }
+
+    fn add_repair(&mut self, repair: JobSpec, now: Now) -> JobId {
+        self.ledger.batch_mut().status.recovery.repairs += 1;
+        let stem = &repair.id.as_str()[..repair.id.as_str().len().min(JobId::MAX_LEN - 16)];
+        let is_free = |id: &String| !self.ledger.jobs().iter().any(|job| job.id.as_str().eq_ignore_ascii_case(id));
+        let id = (1..).map(|number| format!("{stem}-repair-{number}")).find(is_free).unwrap_or_default();
+        let id = JobId::from(id.as_str());
+        self.add_jobs(vec![JobSpec { id: id.clone(), ..repair }], now);
+        id
+    }
+
+    fn record(&mut self, (action, job, diagnosis): (&str, Subject, &str), outcome: Result<String, String>, now: Now) {
+        let decision = Decision {
+            review: self.batch().status.recovery.reviews,
+            action: action.to_owned(),
+            job_id: job.map(|job| self.job(job).id.clone()),
+            diagnosis: one_line(diagnosis, 600),
+            accepted: outcome.is_ok(),
+            reason: one_line(&outcome.unwrap_or_else(|why| why), 600),
+        };
+        self.ledger.event(Fact::ManagerDecision(decision.clone()), job, &decision.to_string(), now.at);
+        let decisions = &mut self.ledger.batch_mut().status.decisions;
+        decisions.push(decision);
+        decisions.drain(..decisions.len().saturating_sub(MOST_DECISIONS_SHOWN));
+    }
+}

@@ -1,0 +1,287 @@
+//! Indexes over the jobs' phases: who stands where, who may start, and who never can. `moved` keeps all of them.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub(in crate::batch) use super::lines::LaneKey;
+use super::{
+    facts::JobFacts,
+    lines::{Lines, Obstacle, Rank},
+    standing::Standing,
+};
+use crate::{
+    model::{AfterMode, BatchSetup, FailureKind, JobRecord, Moment, TryPhase, WatchState},
+    plan::{Graph, Node},
+};
+
+pub(super) struct Schedule {
+    graph: Arc<Graph>,
+    /// Goes up whenever a job that had settled is reopened, or the graph changes.
+    generation: u64,
+    entries: Vec<Entry>,
+    groups: Vec<Progress>,
+    by_standing: BTreeMap<Standing, BTreeSet<usize>>,
+    backing_off: BTreeSet<(Moment, usize)>,
+    /// The group of each watch that has not ended, and how the others did.
+    open_watches: BTreeMap<String, usize>,
+    ended_watches: BTreeMap<String, WatchState>,
+    lines: Lines,
+    /// Queued jobs that were let down. Each is looked at again as it is taken, since that may have been mended.
+    doomed: Vec<usize>,
+}
+
+struct Entry {
+    standing: Standing,
+    until: Option<Moment>,
+    needs_success: bool,
+    lane: LaneKey,
+    rank: Rank,
+    /// How many of the groups that it waits for are open.
+    unmet: usize,
+}
+
+/// How far one group of prerequisites is.
+struct Progress {
+    open: usize,
+    failed: BTreeSet<usize>,
+}
+
+/// The prerequisite that did not succeed.
+pub(super) enum LetDown {
+    Job(usize),
+    Watch(String, WatchState),
+}
+
+/// A job's prerequisites. Listing them may take long, so that is left to whoever needs the list.
+pub(in crate::batch) struct Prerequisites {
+    graph: Arc<Graph>,
+    job: usize,
+    /// None, if one of them has been reopened since the job started.
+    pub generation: Option<u64>,
+}
+
+impl Prerequisites {
+    /// Within a generation, jobs with the same groups have the same prerequisites, which have ended the same way.
+    pub(in crate::batch) fn groups(&self) -> &[usize] {
+        &self.graph.needs[self.job]
+    }
+
+    /// One that two entries name counts twice.
+    pub(in crate::batch) fn count(&self) -> usize {
+        self.groups().iter().map(|group| self.graph.groups[*group].members.len()).sum()
+    }
+
+    pub(in crate::batch) fn positions(&self) -> Vec<usize> {
+        self.graph.prerequisites(self.job)
+    }
+}
+
+impl Schedule {
+    pub(super) fn new(jobs: &[JobRecord], facts: &[JobFacts], setup: &BatchSetup) -> Self {
+        let nodes = jobs.iter().zip(facts);
+        let nodes = nodes.map(|(job, facts)| Node { id: &job.id, after: &facts.after, is_repair: facts.is_repair });
+        let graph = Graph::new(&nodes.collect::<Vec<_>>());
+        let chains = if setup.queue.is_some() { graph.chains() } else { vec![0; jobs.len()] };
+        let open = graph.groups.iter().map(|group| group.members.len() + usize::from(group.watch.is_some()));
+        let groups: Vec<_> = open.map(|open| Progress { open, failed: BTreeSet::new() }).collect();
+        let entry = |job: usize| Entry {
+            standing: Standing::Queued,
+            until: None,
+            needs_success: facts[job].after_mode == AfterMode::Succeeded,
+            lane: setup.settings.throttle.enabled.then(|| jobs[job].latest().model.clone()),
+            rank: Rank { is_put_first: Reverse(jobs[job].first), chain: Reverse(chains[job]), job },
+            unmet: graph.needs[job].iter().filter(|group| groups[**group].open > 0).count(),
+        };
+        let watches = graph.groups.iter().enumerate();
+        let mut schedule = Self {
+            entries: (0..jobs.len()).map(entry).collect(),
+            open_watches: watches.filter_map(|(number, group)| Some((group.watch.clone()?, number))).collect(),
+            groups,
+            graph: Arc::new(graph),
+            generation: 0,
+            by_standing: [(Standing::Queued, (0..jobs.len()).collect())].into(),
+            backing_off: BTreeSet::new(),
+            ended_watches: BTreeMap::new(),
+            lines: Lines::default(),
+            doomed: Vec::new(),
+        };
+        jobs.iter().enumerate().for_each(|(job, record)| schedule.moved(job, record));
+        (0..jobs.len()).for_each(|job| schedule.consider(job));
+        schedule
+    }
+
+    /// Takes in the jobs that were added. A pattern of an earlier job may name them.
+    pub(super) fn extend(&mut self, jobs: &[JobRecord], facts: &[JobFacts], setup: &BatchSetup) {
+        let before = std::mem::replace(self, Self::new(jobs, facts, setup));
+        self.generation = before.generation + 1;
+        before.ended_watches.into_iter().for_each(|(watch, state)| self.watch_ended(watch, state));
+    }
+
+    pub(super) fn moved(&mut self, job: usize, record: &JobRecord) {
+        let (entry, to) = (&mut self.entries[job], Standing::of(record));
+        let from = std::mem::replace(&mut entry.standing, to);
+        if from == to {
+            return;
+        }
+        self.by_standing.entry(from).or_default().remove(&job);
+        self.by_standing.entry(to).or_default().insert(job);
+        entry.until.take().map(|until| self.backing_off.remove(&(until, job)));
+        if let TryPhase::BackingOff { until } = record.try_phase() {
+            self.backing_off.insert((*entry.until.insert(*until), job));
+        }
+        if from == Standing::Queued {
+            self.lines.leave(&entry.lane, entry.rank);
+        }
+        let holds_areas = |standing| Standing::HOLDING_AREAS.contains(&standing);
+        if to.is_settled() || holds_areas(from) && !holds_areas(to) {
+            self.lines.look_again();
+        }
+        self.generation += u64::from(from.is_settled());
+        for group in &Arc::clone(&self.graph).feeds[job] {
+            if from.is_settled() {
+                self.reopen(*group, job);
+            } else if to.is_settled() {
+                let failed = &mut self.groups[*group].failed;
+                let is_first_failure = to.lets_down() && failed.insert(job) && failed.len() == 1;
+                self.settle(*group, is_first_failure);
+            }
+        }
+        self.consider(job);
+    }
+
+    /// A watch that was closed before it ended has not succeeded either.
+    pub(super) fn watch_ended(&mut self, watch: String, state: WatchState) {
+        let group = self.open_watches.remove(&watch);
+        self.ended_watches.entry(watch).or_insert(state);
+        group.into_iter().for_each(|group| self.settle(group, state != WatchState::Succeeded));
+    }
+
+    fn settle(&mut self, group: usize, is_first_failure: bool) {
+        self.groups[group].open -= 1;
+        let is_closed = self.groups[group].open == 0;
+        if is_closed || is_first_failure {
+            for waiter in &Arc::clone(&self.graph).groups[group].waiters {
+                self.entries[*waiter].unmet -= usize::from(is_closed);
+                self.consider(*waiter);
+            }
+        }
+    }
+
+    fn reopen(&mut self, group: usize, member: usize) {
+        self.groups[group].failed.remove(&member);
+        self.groups[group].open += 1;
+        if self.groups[group].open == 1 {
+            for waiter in &self.graph.groups[group].waiters {
+                let entry = &mut self.entries[*waiter];
+                entry.unmet += 1;
+                self.lines.leave(&entry.lane, entry.rank);
+            }
+        }
+    }
+
+    /// Puts a queued job in line or among the doomed, if it belongs there.
+    fn consider(&mut self, job: usize) {
+        let entry = &self.entries[job];
+        if entry.standing == Standing::Queued && self.let_down(job).is_some() {
+            self.doomed.push(job);
+        } else if entry.standing == Standing::Queued && entry.unmet == 0 {
+            self.lines.join(&entry.lane, entry.rank);
+        }
+    }
+
+    fn let_down(&self, job: usize) -> Option<LetDown> {
+        let by_watch = |group: usize| {
+            let (watch, state) = self.ended_watches.get_key_value(self.graph.groups[group].watch.as_ref()?)?;
+            (*state != WatchState::Succeeded).then(|| LetDown::Watch(watch.clone(), *state))
+        };
+        let mut needs = self.graph.needs[job].iter().filter(|_| self.entries[job].needs_success);
+        needs.find_map(|group| {
+            self.groups[*group].failed.first().copied().map(LetDown::Job).or_else(|| by_watch(*group))
+        })
+    }
+
+    pub(super) fn take_doomed(&mut self) -> Option<(usize, LetDown)> {
+        while let Some(job) = self.doomed.pop() {
+            match self.let_down(job).filter(|_| self.entries[job].standing == Standing::Queued) {
+                Some(by) => return Some((job, by)),
+                None => self.consider(job),
+            }
+        }
+        None
+    }
+
+    /// Of the jobs that were let down, those whose prerequisites no longer hold a failure.
+    pub(super) fn revivable(&self, jobs: &[JobRecord]) -> Vec<usize> {
+        let (mut spoiled, mut revivable) = (vec![false; self.groups.len()], Vec::new());
+        for job in self.graph.order() {
+            let kind = jobs[job].failure_kind();
+            if kind == FailureKind::DependencyFailed && !self.graph.needs[job].iter().any(|group| spoiled[*group]) {
+                revivable.push(job);
+            } else if kind != FailureKind::None {
+                self.graph.feeds[job].iter().for_each(|group| spoiled[*group] = true);
+            }
+        }
+        revivable
+    }
+
+    pub(super) fn put_first(&mut self, job: usize) {
+        let entry = &mut self.entries[job];
+        self.lines.leave(&entry.lane, entry.rank);
+        entry.rank.is_put_first = Reverse(true);
+        self.consider(job);
+    }
+
+    pub(super) fn set_aside(&mut self, job: usize, obstacle: Obstacle) {
+        self.lines.set_aside(&self.entries[job].lane, self.entries[job].rank, obstacle);
+    }
+
+    /// In plan order.
+    pub(super) fn jobs(&self, standing: Standing) -> impl Iterator<Item = usize> {
+        self.by_standing.get(&standing).into_iter().flatten().copied()
+    }
+
+    pub(super) fn count(&self, standing: Standing) -> usize {
+        self.by_standing.get(&standing).map_or(0, BTreeSet::len)
+    }
+
+    pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
+        self.lines.heads()
+    }
+
+    /// The lanes with a job that is ready.
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &LaneKey> {
+        self.heads().map(|(lane, _)| lane)
+    }
+
+    /// Whether a job is ready, or will be through time or a watch.
+    pub(super) fn has_work(&self) -> bool {
+        let mut behind_watches = self.open_watches.values().flat_map(|group| &self.graph.groups[*group].waiters);
+        self.lanes().next().is_some()
+            || !self.backing_off.is_empty()
+            || behind_watches.any(|job| self.entries[*job].standing == Standing::Queued)
+    }
+
+    pub(super) fn has_set_aside(&self) -> bool {
+        self.lines.has_set_aside()
+    }
+
+    /// When the first backoff ends.
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        self.backing_off.first().map(|(until, _)| *until)
+    }
+
+    pub(super) fn first_due(&self, now: Moment) -> Option<usize> {
+        self.backing_off.first().filter(|(until, _)| *until <= now).map(|(_, job)| *job)
+    }
+
+    pub(super) fn prerequisites(&self, job: usize) -> Prerequisites {
+        Prerequisites {
+            graph: Arc::clone(&self.graph),
+            job,
+            generation: (self.entries[job].unmet == 0).then_some(self.generation),
+        }
+    }
+}

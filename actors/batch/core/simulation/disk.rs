@@ -1,0 +1,80 @@
+//! What survives a crash.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fastrand::Rng;
+
+use super::super::{facts::JobFacts, state::Core};
+use crate::{
+    adapters::store::Commit,
+    model::{Attempt, BatchRecord, BatchSetup, BatchStatus, Control, EventType, JobId, JobRecord, JobSpec, JobState},
+};
+
+pub(super) struct Disk {
+    pub batch: BatchRecord,
+    pub jobs: Vec<JobRecord>,
+    pub specs: Vec<JobSpec>,
+    pub attempts: BTreeMap<(usize, u32), Attempt>,
+    pub controls: Vec<(i64, Control)>,
+    /// How often the user has given each job a new start.
+    pub new_starts: BTreeMap<JobId, u32>,
+}
+
+impl Disk {
+    pub(super) fn new(batch: BatchRecord) -> Self {
+        let (jobs, specs, attempts, controls, new_starts) = Default::default();
+        Self { batch, jobs, specs, attempts, controls, new_starts }
+    }
+
+    pub(super) fn apply(&mut self, commit: Commit) {
+        let seqs: Vec<_> = commit.events.iter().map(|event| event.seq).collect();
+        assert_eq!(
+            seqs,
+            (self.batch.status.last_seq + 1..=commit.batch.status.last_seq).collect::<Vec<_>>(),
+            "events have a gap"
+        );
+        let (before, after) = (&self.batch.status, &commit.batch.status);
+        let counters = |status: &BatchStatus| {
+            [
+                status.usage.tokens as u32,
+                status.recovery.reviews,
+                status.recovery.attempts,
+                status.recovery.repairs,
+                status.recovery.restarts,
+            ]
+        };
+        assert!(
+            counters(before).iter().zip(counters(after)).all(|(before, after)| *before <= after),
+            "a counter went down"
+        );
+        let moves =
+            commit.events.iter().filter(|it| it.kind == EventType::JobQueued && it.message.starts_with("`queue"));
+        let moved: Vec<_> =
+            moves.filter_map(|event| Some((event.job_id.clone()?, event.message.contains("rerun")))).collect();
+        for (position, job) in &commit.jobs {
+            let had_passed = self.jobs.get(*position).is_some_and(|before| before.state() == JobState::Success);
+            let is_rerun = moved.contains(&(job.id.clone(), true));
+            assert!(!had_passed || job.state() == JobState::Success || is_rerun, "a finished job runs again");
+        }
+        moved.into_iter().for_each(|(job, _)| *self.new_starts.entry(job).or_default() += 1);
+        self.batch = commit.batch;
+        self.specs.extend(commit.new_jobs.into_iter().map(|(_, spec)| spec));
+        for (position, job) in commit.jobs {
+            if position == self.jobs.len() { self.jobs.push(job) } else { self.jobs[position] = job }
+        }
+        for (id, attempt) in commit.attempts {
+            self.attempts.insert((self.specs.iter().position(|spec| spec.id == id).unwrap(), attempt.number), attempt);
+        }
+        self.controls.retain(|(id, _)| !commit.applied_controls.contains(id));
+        let mut counts = BTreeMap::new();
+        self.jobs.iter().for_each(|job| *counts.entry(job.state()).or_default() += 1);
+        assert_eq!(self.batch.status.counts, counts, "the counts are off");
+    }
+
+    /// The jobs go through their JSON, as they do in the store.
+    pub(super) fn load(&self, setup: &Arc<BatchSetup>, random: Rng) -> Core {
+        let jobs = serde_json::from_slice(&serde_json::to_vec(&self.jobs).unwrap()).unwrap();
+        let facts = self.specs.iter().map(|spec| JobFacts::of(spec, setup)).collect();
+        Core::new((self.batch.clone(), jobs), facts, Arc::clone(setup), random)
+    }
+}

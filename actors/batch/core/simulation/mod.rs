@@ -1,0 +1,41 @@
+//! The core in a world of random faults: failing workers, hostile managers, busy users, and crashes that lose
+//! whatever was not committed. The clock is virtual, every run is seeded, and every invariant holds for every seed.
+
+mod disk;
+mod invariants;
+mod plan;
+mod world;
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+
+use super::standing::Standing;
+use crate::model::{BatchState, BatchStatus, PauseReason};
+use world::World;
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(1500))]
+
+    #[test]
+    fn no_faults_replies_or_crashes_lose_a_job_overspend_a_budget_or_widen_a_path(seed: u64) {
+        invariants::at_the_end(&World::new(seed).run());
+    }
+}
+
+#[test]
+fn the_simulation_reaches_what_it_checks() {
+    let worlds: Vec<_> = (0..300).map(|seed| World::new(seed).run()).collect();
+    let any = |test: fn(&BatchStatus) -> bool| worlds.iter().any(|world| test(&world.disk.batch.status));
+    assert!(
+        any(|batch| batch.recovery.repairs > 0)
+            && any(|batch| batch.recovery.restarts > 0)
+            && any(|batch| batch.recovery.attempts > 0)
+    );
+    assert!(any(|batch| batch.reason == Some(PauseReason::Budget)) && any(|batch| batch.status == BatchState::Success));
+    assert!(worlds.iter().any(|world| world.calls_lost > 0) && worlds.iter().any(|world| world.branch.len() > 2));
+
+    let seen: BTreeSet<_> = worlds.iter().flat_map(|world| &world.seen).copied().collect();
+    let phases: BTreeSet<_> = [Standing::Queued].iter().chain(Standing::Working.successors()).copied().collect();
+    assert_eq!(seen, &phases | &[Standing::Working].into());
+}

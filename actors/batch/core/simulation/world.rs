@@ -1,0 +1,376 @@
+//! Stands in for the batch's shell and for all that is around it. It reaches the core through `Core::handle` alone.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    super::{
+        ledger::Ledger,
+        standing::Standing,
+        state::Core,
+        vocabulary::{Effect, Input},
+    },
+    disk::Disk,
+    invariants, plan,
+};
+use crate::{
+    landing::LandingResult,
+    model::{
+        BatchRecord, BatchSetup, BatchStatus, Control, FailureKind, JobPhase, JobState, Move, Now, PauseReason,
+        Proposal, Question, RepairLine, Usage, Verdict, WaitingFor, WatchState,
+    },
+    worker::{Conclusion, Headline, Order, Outcome, Update},
+};
+
+pub(super) const CALL: Usage = Usage { tokens: 100, cost: 0.001 };
+const REPAIR_PATHS: [&str; 9] =
+    ["src/a/x", "src/a/", "src/", "docs/x.md", "docs/**", "src/a/../../etc", "/p/src/a/x", "**", "."];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Worker {
+    Thinking,
+    AskedToCall,
+    Calling,
+    Stopping,
+}
+
+pub(super) struct World {
+    random: Rng,
+    now: Now,
+    pub setup: Arc<BatchSetup>,
+    pub disk: Disk,
+    pub core: Core,
+    /// Those that wait for the next commit.
+    effects: Vec<Effect>,
+    workers: BTreeMap<usize, Worker>,
+    lander: BTreeSet<usize>,
+    review: Option<Vec<usize>>,
+    /// The commits on the integration branch.
+    pub branch: Vec<String>,
+    /// How the plan's watch has ended, and whether this owner has been told.
+    pub watch: Option<WatchState>,
+    pub knows_of_the_watch: bool,
+    is_interrupted: bool,
+    has_user: bool,
+    controls_given: i64,
+    jobs_given: usize,
+    pub calls: u64,
+    /// Calls that were in flight, or not yet committed, when something ended them.
+    pub calls_lost: u64,
+    uncommitted_calls: u64,
+    reviews_sent: u32,
+    pub seen: BTreeSet<Standing>,
+    ended: bool,
+}
+
+impl World {
+    pub(super) fn new(seed: u64) -> Self {
+        let (mut random, now) = (Rng::with_seed(seed), Now::default());
+        let setup = Arc::new(plan::setup(&mut random));
+        let mut batch = BatchRecord::new(BatchStatus::new("b".into(), String::new(), "/b".into(), now.at));
+        batch.ceiling = Some(random.usize(1..5));
+        batch.quarantines = setup.queue.is_some() && !setup.runs_on_hosts() && random.bool();
+        let (mut disk, mut ledger, jobs) =
+            (Disk::new(batch.clone()), Ledger::new(batch, Vec::new()), random.usize(1..9));
+        (0..jobs).for_each(|number| ledger.add_job(plan::job(&mut random, number), "p/m".into(), now.at));
+        disk.apply(ledger.take_commit());
+        let mut world = Self {
+            core: disk.load(&setup, random.fork()),
+            has_user: random.u8(..4) > 0,
+            random,
+            now,
+            setup,
+            disk,
+            effects: Vec::new(),
+            workers: BTreeMap::new(),
+            lander: BTreeSet::new(),
+            review: None,
+            branch: Vec::new(),
+            watch: None,
+            knows_of_the_watch: false,
+            is_interrupted: false,
+            controls_given: 0,
+            jobs_given: jobs,
+            calls: 0,
+            calls_lost: 0,
+            uncommitted_calls: 0,
+            reviews_sent: 0,
+            seen: BTreeSet::new(),
+            ended: false,
+        };
+        world.restart();
+        world
+    }
+
+    fn tell(&mut self, input: Input) {
+        let is_a_start = matches!(input, Input::MayStart(_));
+        let effects = self.core.handle(input, self.now).actions;
+        for effect in effects.iter().filter(|_| is_a_start) {
+            let is_too_soon = matches!(effect, Effect::Start(job) if !invariants::may_start(self, *job));
+            assert!(!is_too_soon, "a job starts before its prerequisites or repairs, or in an area that is taken");
+        }
+        self.effects.extend(effects);
+        invariants::nothing_is_overlooked(self);
+    }
+
+    fn restart(&mut self) {
+        self.calls_lost += std::mem::take(&mut self.uncommitted_calls)
+            + self.workers.values().filter(|worker| **worker == Worker::Calling).count() as u64;
+        (self.effects, self.workers, self.lander, self.review) = Default::default();
+        (self.ended, self.is_interrupted, self.knows_of_the_watch) = Default::default();
+        self.core = self.disk.load(&self.setup, self.random.fork());
+        self.tell(Input::Opened { controls: self.disk.controls.clone(), after_a_crash: true });
+    }
+
+    fn commit(&mut self) {
+        let effects = std::mem::take(&mut self.effects);
+        self.core.take_commit().into_iter().for_each(|commit| self.disk.apply(commit));
+        self.seen.extend(self.disk.jobs.iter().map(Standing::of));
+        self.uncommitted_calls = 0;
+        for effect in effects {
+            match effect {
+                Effect::Start(job) => {
+                    assert!(self.workers.insert(job, Worker::Thinking).is_none(), "a job runs twice at once");
+                    assert!(self.workers.len() <= self.disk.batch.ceiling.unwrap());
+                }
+                Effect::Order(job, Order::GoAhead) if self.workers.get(&job) == Some(&Worker::AskedToCall) => {
+                    self.workers.insert(job, Worker::Calling);
+                    self.calls += 1;
+                }
+                Effect::Order(job, Order::Cancel | Order::Interrupt | Order::WindDown) => {
+                    let was = self.workers.get_mut(&job).map(|worker| std::mem::replace(worker, Worker::Stopping));
+                    self.calls_lost += u64::from(was == Some(Worker::Calling));
+                }
+                Effect::Land(job) => assert!(self.lander.insert(job), "a job is with the lander twice"),
+                Effect::Withdraw(which) => {
+                    for job in
+                        self.lander.extract_if(.., |job| which.is_none_or(|which| which == *job)).collect::<Vec<_>>()
+                    {
+                        self.tell(Input::LandingEnded(self.disk.specs[job].id.clone(), LandingResult::Withdrawn));
+                    }
+                }
+                Effect::Review(jobs) => {
+                    self.reviews_sent += 1;
+                    let is_overspent = |job: &usize| matches!(self.disk.jobs[*job].phase(), JobPhase::UnderReview(_, it) if it.sent > 2);
+                    assert!(
+                        !jobs.iter().any(is_overspent) && self.reviews_sent <= self.disk.batch.status.recovery.reviews
+                    );
+                    assert!(self.review.replace(jobs).is_none(), "two reviews are under way");
+                }
+                Effect::ReadControls => self.tell(Input::Controls(self.disk.controls.clone())),
+                Effect::Restart => self.restart(),
+                Effect::LetGo => {
+                    self.ended = true;
+                    invariants::nothing_is_left_parked(self);
+                }
+                Effect::Order(..) | Effect::SendTraces { .. } | Effect::StopReview => {}
+            }
+        }
+    }
+
+    fn work(&mut self) {
+        let Some((job, worker)) = self.random.choice(self.workers.clone()) else { return };
+        let (update, next) = match worker {
+            Worker::AskedToCall => return,
+            Worker::Calling => {
+                self.uncommitted_calls += 1;
+                (Update::Spent { usage: CALL, turn: true }, Some(Worker::Thinking))
+            }
+            Worker::Thinking if self.random.bool() => (Update::MayCall, Some(Worker::AskedToCall)),
+            Worker::Thinking if self.random.u8(..4) == 0 => {
+                let waiting = self.random.bool().then(|| (WaitingFor::Dialog, Question::default()));
+                (Update::Doing(Headline { waiting, ..Headline::default() }), Some(Worker::Thinking))
+            }
+            Worker::Thinking => (Update::Finished(Box::new(self.outcome())), None),
+            Worker::Stopping if self.is_interrupted && self.setup.runs_on_hosts() && self.random.bool() => {
+                (Update::LeftBehind, None)
+            }
+            Worker::Stopping => (Update::Finished(Box::default()), None),
+        };
+        self.workers.remove(&job);
+        self.workers.extend(next.map(|next| (job, next)));
+        self.tell(Input::Worker(self.disk.specs[job].id.clone(), update));
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        let judged = |verdict| Outcome { conclusion: Conclusion::Judged(verdict), ..Outcome::default() };
+        match self.random.u8(..12) {
+            0 | 1 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
+            2 | 3 => Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false),
+            4 => Outcome::failed(FailureKind::ProviderPermanent, String::new(), false),
+            5 => Outcome {
+                report: serde_json::from_value(json!({"status": "blocked", "summary": ""})).ok(),
+                ..judged(Verdict::Blocked(Question::default()))
+            },
+            6 => Outcome {
+                conclusion: Conclusion::OutOfQuota(String::new()),
+                retry_after: self.random.bool().then_some(Duration::from_secs(20)),
+                ..Outcome::default()
+            },
+            _ => Outcome {
+                commit: self.setup.queue.as_ref().map(|_| format!("work{}", self.random.u64(..))),
+                ..judged(Verdict::Success)
+            },
+        }
+    }
+
+    /// As the lander does it, with a crash possible between any two steps.
+    fn land(&mut self) {
+        let Some(job) = self.random.choice(self.lander.clone()) else { return };
+        let (id, landing) = (self.disk.specs[job].id.clone(), self.disk.jobs[job].landing().unwrap().clone());
+        let result = match (landing.intents.last(), self.random.u8(..12)) {
+            (Some(commit), _) if self.branch.contains(commit) => LandingResult::Landed(commit.clone()),
+            (Some(commit), _) => return self.branch.push(commit.clone()),
+            (None, 0 | 1) => LandingResult::Conflict(Vec::new()),
+            (None, 2) => LandingResult::ChecksFailed(Vec::new()),
+            (None, 3) => {
+                let fault = format!("fault {}", self.random.u8(..3));
+                self.tell(Input::LanderBroke(fault));
+                return std::mem::take(&mut self.lander).into_iter().for_each(|job| {
+                    self.tell(Input::LandingEnded(self.disk.specs[job].id.clone(), LandingResult::Withdrawn))
+                });
+            }
+            (None, _) => return self.tell(Input::LandingIntent(vec![(id, landing.commit)])),
+        };
+        self.lander.remove(&job);
+        self.tell(Input::LandingEnded(id, result));
+    }
+
+    fn reply(&mut self) {
+        let Some(jobs) = self.review.take() else { return };
+        let proposal = |random: &mut Rng| {
+            let named = random
+                .choice(&jobs)
+                .copied()
+                .filter(|_| random.u8(..5) > 0)
+                .unwrap_or_else(|| random.usize(..self.disk.specs.len()));
+            let (job_id, diagnosis) = (self.disk.specs[named].id.clone(), String::new());
+            let line = |random: &mut Rng| {
+                RepairLine::new(
+                    format!("p{}", random.u8(..2)),
+                    vec![REPAIR_PATHS[random.usize(..REPAIR_PATHS.len())].into()],
+                )
+            };
+            match random.u8(..9) {
+                0 => Err((None, String::new())),
+                1 => Ok(Proposal::Wait { job_id: Some(job_id), diagnosis }),
+                2 => Ok(Proposal::Restart { diagnosis }),
+                3 | 4 => Ok(Proposal::Retry { job_id, diagnosis }),
+                _ => Ok(Proposal::Repair {
+                    job_id,
+                    diagnosis,
+                    lines: (0..random.u8(..3)).map(|_| line(random)).collect(),
+                }),
+            }
+        };
+        let proposals = if self.random.u8(..5) == 0 {
+            Err(String::new())
+        } else {
+            Ok((0..self.random.u8(..6)).map(|_| proposal(&mut self.random)).collect())
+        };
+        let specs: Vec<_> = jobs.iter().map(|job| self.disk.specs[*job].clone()).collect();
+        self.tell(Input::Proposals(proposals, specs));
+    }
+
+    fn end_watch(&mut self) {
+        let state = if self.random.u8(..4) == 0 { WatchState::Failed } else { WatchState::Succeeded };
+        let state = *self.watch.get_or_insert(state);
+        self.knows_of_the_watch = true;
+        self.tell(Input::WatchEnded(plan::WATCH.into(), state));
+    }
+
+    fn control(&mut self, control: Control) {
+        self.controls_given += 1;
+        self.disk.controls.push((self.controls_given, control));
+        self.tell(Input::Controls(self.disk.controls.clone()));
+    }
+
+    fn meddle(&mut self) {
+        let job = self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone();
+        let control = match self.random.u8(..10) {
+            0 => Control::Cancel { job },
+            8 if self.random.bool() => {
+                self.control(Control::CancelAll);
+                let waits = |job: &crate::model::JobRecord| {
+                    !Standing::HOLDING_AREAS.contains(&Standing::of(job)) && job.work().is_none()
+                };
+                let is_left = |job| waits(job) && !Standing::of(job).is_settled();
+                return assert!(
+                    self.core.has_let_go() || !self.core.ledger.jobs().iter().any(is_left),
+                    "a cancel missed a job"
+                );
+            }
+            9 => {
+                self.jobs_given += 1;
+                Control::Add(vec![plan::job(&mut self.random, self.jobs_given - 1)])
+            }
+            1 => Control::Pause,
+            2 => Control::Stop,
+            3 => Control::Start,
+            4 => Control::Move(Move::Rerun, vec![job]),
+            5 => Control::Move(Move::Next, vec![job]),
+            _ => Control::Move(Move::Retry, self.random.bool().then_some(job).into_iter().collect()),
+        };
+        self.control(control);
+    }
+
+    fn step(&mut self, is_rough: bool) {
+        match self.random.u8(..41) {
+            0 if is_rough => self.restart(),
+            1 if is_rough && self.has_user => self.meddle(),
+            2 if is_rough && self.random.bool() => {
+                self.is_interrupted = true;
+                self.tell(Input::Interrupt);
+            }
+            3..6 => {
+                let later = Duration::from_secs(3);
+                self.now = Now { at: self.now.at + later, moment: self.now.moment + later };
+                if self.core.deadline(self.now).is_some_and(|deadline| deadline <= self.now.moment) {
+                    self.tell(Input::Tick);
+                }
+            }
+            6..12 => self.core.lanes().pop().into_iter().for_each(|lane| self.tell(Input::MayStart(lane))),
+            12..22 => self.work(),
+            22..26 => self.land(),
+            26..29 => self.reply(),
+            29 if !self.knows_of_the_watch => self.end_watch(),
+            _ => self.commit(),
+        }
+    }
+
+    /// Does what a person would do for a batch that has halted. False if nothing more can be done.
+    fn attend(&mut self) -> bool {
+        let status = self.disk.batch.status.clone();
+        if status.status.has_ended() && self.disk.controls.is_empty() || status.reason == Some(PauseReason::Budget) {
+            return false;
+        }
+        for job in self.disk.jobs.iter().map(|job| job.status()).collect::<Vec<_>>() {
+            match job.status {
+                JobState::Blocked => {
+                    self.control(Control::Answer { job: job.id, attempt: job.attempts, text: "yes".into() })
+                }
+                JobState::Quarantined => self.control(Control::Move(Move::Retry, vec![job.id])),
+                _ => {}
+            }
+        }
+        self.control(Control::Start);
+        self.restart();
+        true
+    }
+
+    pub(super) fn run(mut self) -> Self {
+        for step in 0..50_000 {
+            self.step(step < 600);
+            if self.ended && !self.attend() {
+                return self;
+            }
+        }
+        panic!("the batch never ended: {:?}", self.disk.jobs.iter().map(|job| job.state()).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,148 @@
+//! What the core holds, and what its shell may ask of it.
+
+use std::sync::Arc;
+
+use super::{
+    facts::JobFacts,
+    ledger::Ledger,
+    schedule::{LaneKey, Prerequisites, Schedule},
+    standing::Standing,
+    vocabulary::{Effect, Effects},
+};
+use crate::{
+    adapters::store::Commit,
+    model::{BatchRecord, BatchSetup, BatchState, JobId, JobRecord, Moment, PauseReason},
+};
+
+pub(in crate::batch) struct Core {
+    /// All that is stored. The rest can be worked out from it, or ends with this owner.
+    pub(super) ledger: Ledger,
+    pub(super) setup: Arc<BatchSetup>,
+    pub(super) facts: Vec<JobFacts>,
+    pub(super) schedule: Schedule,
+    pub(super) hold: Option<Hold>,
+    pub(super) ownership: Ownership,
+    pub(super) meter: Meter,
+    pub(super) recovery: Recovery,
+    /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
+    pub(super) last_control: i64,
+    pub(super) random: fastrand::Rng,
+    pub(super) effects: Effects,
+}
+
+/// Why nothing more starts under this owner.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Hold {
+    Pause(PauseReason, String),
+    /// `Paused` or `Stopped`.
+    User(BatchState),
+    Restart,
+    Interrupt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ownership {
+    Busy,
+    /// It has asked for the controls one last time.
+    Idle,
+    LetGo,
+}
+
+#[derive(Default)]
+pub(super) struct Meter {
+    /// The time up to which `worked` has been committed.
+    pub counted: Moment,
+    pub is_over_budget: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Recovery {
+    pub review: Option<OpenReview>,
+    pub not_before: Moment,
+    pub failed_reviews: u32,
+    pub stuck_since: Option<Moment>,
+    pub landing_fault: Option<String>,
+}
+
+/// The review that is under way, and those of its incidents that have had no accepted proposal yet.
+pub(super) struct OpenReview {
+    /// Each with the failure that the manager was shown.
+    pub jobs: Vec<(usize, Option<String>)>,
+    pub about_the_batch: bool,
+}
+
+impl Core {
+    /// For a large plan this takes a while, so it is not done on the actors' thread.
+    pub(in crate::batch) fn new(
+        (batch, jobs): (BatchRecord, Vec<JobRecord>),
+        facts: Vec<JobFacts>,
+        setup: Arc<BatchSetup>,
+        random: fastrand::Rng,
+    ) -> Self {
+        Self {
+            schedule: Schedule::new(&jobs, &facts, &setup),
+            hold: batch.held_by_user.map(Hold::User),
+            ledger: Ledger::new(batch, jobs),
+            setup,
+            facts,
+            ownership: Ownership::Busy,
+            meter: Meter::default(),
+            recovery: Recovery::default(),
+            last_control: 0,
+            random,
+            effects: Effects::default(),
+        }
+    }
+
+    /// What has changed since the last call.
+    pub(in crate::batch) fn take_commit(&mut self) -> Option<Commit> {
+        self.ledger.has_changes().then(|| self.ledger.take_commit())
+    }
+
+    pub(in crate::batch) fn batch(&self) -> &BatchRecord {
+        self.ledger.batch()
+    }
+
+    pub(in crate::batch) fn job(&self, job: usize) -> &JobRecord {
+        &self.ledger.jobs()[job]
+    }
+
+    pub(in crate::batch) fn position(&self, id: &JobId) -> Option<usize> {
+        self.ledger.position(id)
+    }
+
+    pub(in crate::batch) fn prerequisites(&self, job: usize) -> Prerequisites {
+        self.schedule.prerequisites(job)
+    }
+
+    pub(in crate::batch) fn status(&self) -> BatchState {
+        self.batch().status.status
+    }
+
+    pub(in crate::batch) fn has_let_go(&self) -> bool {
+        self.ownership == Ownership::LetGo
+    }
+
+    /// Whether anything is under way or can start, apart from parked jobs.
+    pub(in crate::batch) fn has_other_work(&self) -> bool {
+        let under_way = [Standing::Working, Standing::Passed, Standing::Landing, Standing::UnderReview];
+        under_way.into_iter().any(|standing| self.schedule.count(standing) > 0) || self.schedule.has_work()
+    }
+
+    /// The lanes in which a job could start now.
+    pub(in crate::batch) fn lanes(&self) -> Vec<LaneKey> {
+        // In a queue, checking does not hold a coding slot. It does hold a folder, so it cannot fall far behind.
+        let holds_a_slot =
+            |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
+        let has_room = self.batch().ceiling.is_none_or(|ceiling| {
+            self.schedule.count(Standing::Working) / 2 < ceiling
+                && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() < ceiling
+        });
+        let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
+        self.schedule.lanes().filter(|_| may_start).cloned().collect()
+    }
+
+    pub(super) fn act(&mut self, effect: Effect) {
+        self.effects.actions.push(effect);
+    }
+}

@@ -1,0 +1,87 @@
+//! The one function that moves a job, and the moves that many decisions share.
+
+use super::{facts::JobFacts, schedule::LetDown, standing::Standing, state::Core};
+use crate::{
+    model::{Fact, Failure, FailureKind, JobPhase, JobSpec, Next, Now, Transition, TryPhase, WatchState, Work},
+    plan::model_of,
+};
+
+impl Core {
+    /// Changes the job's phase, or the data in it. The ledger, the batch's counts and the schedule follow.
+    pub(super) fn transition(&mut self, job: usize, to: impl Into<Transition>) {
+        let from = Standing::of(self.job(job));
+        self.ledger.enter(job, to.into());
+        let record = &self.ledger.jobs()[job];
+        let to = Standing::of(record);
+        debug_assert!(from == to || from.successors().contains(&to), "{} went from {from:?} to {to:?}", record.id);
+        self.schedule.moved(job, record);
+    }
+
+    /// Does nothing unless an attempt is under way.
+    pub(super) fn change_work(&mut self, job: usize, change: impl FnOnce(&mut Work)) {
+        let mut phase = self.job(job).try_phase().clone();
+        if let TryPhase::Working(work) | TryPhase::LeftOnHost(work) = &mut phase {
+            change(work);
+            self.transition(job, phase);
+        }
+    }
+
+    pub(super) fn requeue(&mut self, job: usize, next: Next, why: &str, now: Now) {
+        self.ledger.try_mut(job).next = next;
+        self.transition(job, TryPhase::Queued);
+        self.ledger.event(Fact::JobQueued {}, Some(job), why, now.at);
+    }
+
+    /// The same for a job that had ended or was set aside: what was wrong with it no longer shows.
+    pub(super) fn revive(&mut self, job: usize, next: Next, why: &str, now: Now) {
+        let latest = self.ledger.try_mut(job);
+        (latest.setback, latest.evidence) = (None, String::new());
+        self.requeue(job, next, why, now);
+    }
+
+    pub(super) fn end(&mut self, job: usize, phase: JobPhase, now: Now) {
+        self.transition(job, phase);
+        // One that was let down still has to be told its answer, or what its checks said, if it runs after all.
+        if self.job(job).failure_kind() != FailureKind::DependencyFailed {
+            self.ledger.try_mut(job).next.note.clear();
+        }
+        self.give_worktree_up(job);
+        let status = self.job(job).status();
+        let message = status.reason.or(status.summary).unwrap_or_default();
+        self.ledger.event(Fact::JobFinished { failure_kind: status.failure_kind }, Some(job), &message, now.at);
+    }
+
+    pub(super) fn abort(&mut self, job: usize, now: Now) {
+        self.end(job, JobPhase::Cancelled(now.at), now);
+    }
+
+    /// Ends the jobs that a prerequisite has let down. It is a loop and not a recursion, since a chain can be as long
+    /// as the plan.
+    pub(super) fn fail_doomed(&mut self, now: Now) {
+        while let Some((job, by)) = self.schedule.take_doomed() {
+            let why = match by {
+                LetDown::Job(other) => format!("`{}` did not succeed", self.job(other).id),
+                LetDown::Watch(id, WatchState::Failed) => format!("the watch `{id}` failed"),
+                LetDown::Watch(id, _) => format!("the watch `{id}` was closed"),
+            };
+            let what = if self.job(job).attempts == 0 { "never started" } else { "did not run again" };
+            let reason = format!("it {what}, because {why}");
+            let failure = Failure { kind: FailureKind::DependencyFailed, reason, retryable: false, at: now.at };
+            self.end(job, JobPhase::Failed(failure), now);
+        }
+    }
+
+    pub(super) fn add_jobs(&mut self, jobs: Vec<JobSpec>, now: Now) {
+        for job in jobs {
+            self.facts.push(JobFacts::of(&job, &self.setup));
+            let model = model_of(&job, &self.setup).unwrap_or_default();
+            self.ledger.add_job(job, model, now.at);
+        }
+        self.set_ceiling(self.batch().ceiling);
+        self.schedule.extend(self.ledger.jobs(), &self.facts, &self.setup);
+    }
+
+    pub(super) fn set_ceiling(&mut self, ceiling: Option<usize>) {
+        self.ledger.batch_mut().set_ceiling(ceiling, self.facts.len(), self.setup.settings.max_workers);
+    }
+}

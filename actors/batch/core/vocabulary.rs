@@ -1,0 +1,75 @@
+//! All that the core can be told, and all that it can ask for. A job is known by its position in the plan.
+
+use std::path::PathBuf;
+
+use super::schedule::LaneKey;
+use crate::{
+    adapters::socket::Live,
+    landing::LandingResult,
+    manager::Entry,
+    model::{Control, Error, JobId, JobSpec, Usage, Wake, WatchState},
+    throttle::Notice,
+    worker::{Order, Update},
+};
+
+pub(in crate::batch) enum Input {
+    /// A new owner's first input, with the controls that waited for it.
+    Opened {
+        controls: Vec<(i64, Control)>,
+        /// Whether the last owner was another process. If it was our own actor, its workers were stopped in order.
+        after_a_crash: bool,
+    },
+    /// The deadline has come.
+    Tick,
+    /// The throttle lets one job of this lane start.
+    MayStart(LaneKey),
+    Throttle(Notice),
+    Worker(JobId, Update),
+    /// All that are stored at this moment, with their ids.
+    Controls(Vec<(i64, Control)>),
+    /// What only makes sense to a pi that is running now.
+    Live(Live),
+    /// The branch is about to take these commits.
+    LandingIntent(Vec<(JobId, String)>),
+    /// The lander runs this command on the work of these jobs.
+    LandingCheck(Vec<JobId>, String),
+    LandingEnded(JobId, LandingResult),
+    LanderBroke(String),
+    ManagerSpent(Usage),
+    /// With the definitions of the review's jobs.
+    Proposals(Result<Vec<Entry>, String>, Vec<JobSpec>),
+    WatchWoke(Box<Wake>),
+    WatchEnded(String, WatchState),
+    Interrupt,
+}
+
+#[derive(Debug, Default)]
+#[must_use]
+pub(in crate::batch) struct Effects {
+    /// To be carried out in order, once all changes so far are committed.
+    pub actions: Vec<Effect>,
+    /// Why a `Live` request cannot be met.
+    pub refusal: Option<Error>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::batch) enum Effect {
+    Start(usize),
+    Order(usize, Order),
+    SendTraces {
+        job: usize,
+        root: PathBuf,
+        since: i64,
+    },
+    Land(usize),
+    /// Take this job back from the lander, or with none, all.
+    Withdraw(Option<usize>),
+    Review(Vec<usize>),
+    StopReview,
+    /// Only a control could keep the batch going. Answer with `Input::Controls`.
+    ReadControls,
+    /// Nothing more will happen under this owner.
+    LetGo,
+    /// Have the supervisor rebuild the batch from the store.
+    Restart,
+}

@@ -1,0 +1,96 @@
+//! Tells a job how its prerequisites ended.
+
+use std::{
+    collections::HashMap,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use super::core::Prerequisites;
+use crate::{
+    adapters::{files, store::Store},
+    model::{BatchId, IoContext, JobId, JobRecord, JobReport, JobSpec, Result},
+    worker::{Input, Inputs, write_inputs},
+};
+
+/// With more prerequisites than this, jobs that have the same ones share one file. Otherwise two stages joined by a
+/// pattern would cost their product.
+const MOST_LISTED: usize = 8;
+
+/// A generation of the schedule, the groups that a job waits for, and its prerequisites in earlier batches.
+type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>);
+
+/// The first job that needs it writes it, and the others wait for that.
+type SharedFile = Arc<Mutex<Option<PathBuf>>>;
+
+/// Cheap to clone. It blocks.
+#[derive(Clone, Default)]
+pub(super) struct InputFiles(Arc<Mutex<HashMap<SameInputs, SharedFile>>>);
+
+impl InputFiles {
+    pub(super) fn gather(
+        &self,
+        (store, batch): (&Store, &BatchId),
+        (job, attempt): (&JobSpec, u32),
+        prerequisites: &Prerequisites,
+    ) -> Result<Inputs> {
+        if job.earlier.len() + prerequisites.count() <= MOST_LISTED {
+            return read(store, batch, job, prerequisites).collect::<Result<_>>().map(Inputs::Listed);
+        }
+        let shared = prerequisites.generation.map_or_else(SharedFile::default, |generation| {
+            let key = (generation, prerequisites.groups().to_vec(), job.earlier.clone());
+            Arc::clone(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
+        });
+        let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(file) = &*shared {
+            return Ok(Inputs::Shared(file.clone()));
+        }
+        let (file, mut fault) = (store.dir().batch(batch).shared_inputs(&job.id, attempt), None);
+        let inputs = read(store, batch, job, prerequisites);
+        let inputs = inputs.map(|input| input.map_err(|error| io::Error::other(fault.insert(error).clone())));
+        files::replace(&file, |out| write_inputs(out, inputs)).map_err(|error| fault.unwrap_or(error))?;
+        fs::set_permissions(&file, Permissions::from_mode(0o444)).cannot("write", &file)?;
+        Ok(Inputs::Shared(shared.insert(file).clone()))
+    }
+}
+
+/// Another host has none of this machine's folders.
+pub(super) fn for_a_host(
+    store: &Store,
+    batch: &BatchId,
+    job: &JobSpec,
+    prerequisites: &Prerequisites,
+) -> Result<Inputs> {
+    let inputs = read(store, batch, job, prerequisites);
+    inputs.map(|input| Ok(Input { attempt_dir: None, ..input? })).collect::<Result<_>>().map(Inputs::Listed)
+}
+
+fn read<'a>(
+    store: &'a Store,
+    batch: &'a BatchId,
+    job: &'a JobSpec,
+    prerequisites: &Prerequisites,
+) -> impl Iterator<Item = Result<Input>> + use<'a> {
+    let earlier = job.earlier.iter().map(move |(batch, id)| (batch, store.job(batch, id)));
+    let own = prerequisites.positions().into_iter().map(move |position| (batch, store.job_at(batch, position)));
+    earlier.chain(own).filter_map(move |(batch, job)| Some(job.transpose()?.and_then(|job| input(store, batch, &job))))
+}
+
+fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
+    let (status, attempts) = (store.result(batch, &job.id)?.complete(job.status()), store.attempts(batch, &job.id)?);
+    Ok(Input {
+        id: status.id,
+        name: status.name,
+        batch_id: batch.clone(),
+        status: status.status,
+        failure_kind: status.failure_kind,
+        reason: status.reason,
+        summary: status.summary,
+        data: status.data,
+        attempt_dir: attempts.last().map(|attempt| attempt.attempt_dir.clone()),
+        report: attempts.into_iter().rev().find_map(|it| it.report).map(|report| JobReport { data: None, ..report }),
+    })
+}

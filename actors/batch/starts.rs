@@ -1,0 +1,108 @@
+//! The batch's dealings with the throttle and its workers: asking for a start, making it, and hearing how it goes.
+
+use std::path::PathBuf;
+
+use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use tokio::sync::mpsc;
+
+use super::{
+    actor::Batch,
+    core::{Effect, Input, LaneKey},
+};
+use crate::{
+    adapters::blocking,
+    model::{Error, ErrorCode, FailureKind, JobId},
+    throttle::{Lane, Permit, PermitRequest},
+    worker::{Order, Outcome, Progress, StartAttempt, Update},
+};
+
+impl Batch {
+    pub(super) fn ask_for_starts(&mut self, ctx: &mut Context<Self>) {
+        let lanes = self.core.lanes();
+        self.attempts.asking.retain(|lane, _| lanes.contains(lane));
+        for key in lanes {
+            if self.attempts.asking.contains_key(&key) {
+                continue;
+            }
+            let lane = key.clone().map(|model| Lane { model, config: self.dispatcher.setup.settings.throttle });
+            let request =
+                PermitRequest::Start { lane, batch: self.dispatcher.batch.clone(), notices: ctx.address().recipient() };
+            let (permit, answer) = Permit::ask(&self.shared_services.throttle, request);
+            let ticket = permit.ticket();
+            self.attempts.asking.insert(key.clone(), permit);
+            ctx.spawn(answer.into_actor(self).map(move |answer, batch, ctx| {
+                // A request that was withdrawn can still be answered.
+                if answer.is_ok() && batch.attempts.asking.get(&key).is_some_and(|permit| permit.ticket() == ticket) {
+                    batch.start(key, ctx);
+                }
+            }));
+        }
+    }
+
+    fn start(&mut self, lane: LaneKey, ctx: &mut Context<Self>) {
+        let permit = self.attempts.asking.remove(&lane);
+        let effects = self.decide(Input::MayStart(lane)).actions;
+        let started = effects.iter().find_map(|effect| if let Effect::Start(job) = effect { Some(*job) } else { None });
+        self.attempts.permits.extend(started.zip(permit));
+        self.follow_up(effects, ctx);
+    }
+
+    pub(super) fn dispatch(&mut self, job: usize, ctx: &mut Context<Self>) {
+        // An attempt that was under way on another host before this actor was has no permit.
+        let permit =
+            self.attempts.permits.remove(&job).unwrap_or_else(|| Permit::unasked(&self.shared_services.throttle));
+        let (worker, orders) = mpsc::unbounded_channel();
+        self.attempts.workers.insert(job, worker);
+        let (dispatcher, record, prerequisites) =
+            (self.dispatcher.clone(), self.core.job(job).clone(), self.core.prerequisites(job));
+        let id = record.id.clone();
+        let prepared = blocking(move || dispatcher.attempt(&record, &prerequisites));
+        ctx.spawn(prepared.into_actor(self).map(move |attempt, batch, ctx| match attempt {
+            Ok((spec, host)) => {
+                let folder = batch.dispatcher.store.dir().batch(&spec.batch).attempt(&spec.job, spec.number);
+                let progress = ctx.address().recipient();
+                batch.send_off(StartAttempt { spec, host, folder, permit, orders, progress }, ctx);
+            }
+            Err(error @ Error { code: ErrorCode::Store, .. }) => batch.fail(error, ctx),
+            Err(error) => {
+                let outcome = Outcome::failed(FailureKind::LaunchError, error.message, true);
+                batch.hear(id, Update::Finished(Box::new(outcome)), ctx);
+            }
+        }));
+    }
+
+    fn send_off(&mut self, start: StartAttempt, ctx: &mut Context<Self>) {
+        let Some(hosts) = &self.attempts.hosts else { return self.attempts.starter.do_send(start) };
+        // A relay's crash is the batch's: it is rebuilt from the store, and finds the attempt again.
+        ctx.spawn(actix::spawn(hosts.attempt(start)).into_actor(self).map(|ended, _, _| {
+            if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
+                std::panic::resume_unwind(panic);
+            }
+        }));
+    }
+
+    pub(super) fn send_traces(&self, job: usize, root: PathBuf, since: i64, ctx: &mut Context<Self>) {
+        let (store, worker) = (self.dispatcher.store.clone(), self.attempts.workers.get(&job).cloned());
+        ctx.spawn(blocking(move || store.traces(&root, since)).into_actor(self).map(
+            |traces, batch, ctx| match traces {
+                Ok(traces) => drop(worker.map(|worker| worker.send(Order::Traces(traces)))),
+                Err(error) => batch.fail(error, ctx),
+            },
+        ));
+    }
+
+    fn hear(&mut self, job: JobId, update: Update, ctx: &mut Context<Self>) {
+        if matches!(update, Update::Finished(_) | Update::LeftBehind) {
+            self.core.position(&job).map(|job| self.attempts.workers.remove(&job));
+        }
+        self.tell(Input::Worker(job, update), ctx);
+    }
+}
+
+impl Handler<Progress> for Batch {
+    type Result = ();
+
+    fn handle(&mut self, Progress { job, update }: Progress, ctx: &mut Context<Self>) {
+        self.hear(job, update, ctx);
+    }
+}

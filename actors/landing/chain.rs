@@ -1,0 +1,134 @@
+//! Decides which candidates are checked together, which of them land, and which one is to blame.
+//!
+//! The whole chain is tried first, since most work is good, and then it is bisected. Each stretch that passes lands at
+//! once, so the culprit is always judged on top of the very commit that the branch has.
+
+use std::path::PathBuf;
+
+use super::messages::LandingResult;
+use crate::model::{Check, JobId};
+
+/// Jobs, each with its commit on top of the one before.
+pub(super) struct Chain {
+    tip: String,
+    links: Vec<(JobId, String)>,
+    /// So many links are known to pass.
+    good: usize,
+    /// So many are known to fail, and how.
+    bad: Option<(usize, Vec<Check>)>,
+}
+
+/// What git made of a candidate at the chain's end.
+pub(super) enum Merge {
+    AlreadyLanded(String),
+    Clean(String),
+    Conflict(Vec<PathBuf>),
+}
+
+/// The links to check together, and the commit that the branch must have for them to land.
+#[derive(Debug, PartialEq)]
+pub(super) struct Stretch {
+    pub from: String,
+    pub to: String,
+    pub links: Vec<(JobId, String)>,
+}
+
+impl Chain {
+    pub(super) fn on(tip: String) -> Self {
+        Self { tip, links: Vec::new(), good: 0, bad: None }
+    }
+
+    /// The commit that the next candidate goes on top of.
+    pub(super) fn end(&self) -> &str {
+        self.commit_after(self.links.len())
+    }
+
+    /// Returns the job's fate, if the merge alone settles it.
+    pub(super) fn add(&mut self, job: &JobId, merge: Merge) -> Option<LandingResult> {
+        match merge {
+            Merge::AlreadyLanded(commit) => Some(LandingResult::Landed(commit)),
+            Merge::Clean(commit) => {
+                self.links.push((job.clone(), commit));
+                None
+            }
+            Merge::Conflict(files) if self.links.is_empty() => Some(LandingResult::Conflict(files)),
+            // What it conflicts with may never land. The next round will tell.
+            Merge::Conflict(_) => None,
+        }
+    }
+
+    pub(super) fn to_check(&self) -> Option<Stretch> {
+        let length = self.bad.as_ref().map_or(self.links.len(), |(bad, _)| self.good.midpoint(*bad));
+        (length > self.good).then(|| Stretch {
+            from: self.commit_after(self.good).to_owned(),
+            to: self.commit_after(length).to_owned(),
+            links: self.links[self.good..length].to_vec(),
+        })
+    }
+
+    /// A stretch with no failures must have landed.
+    pub(super) fn checked(&mut self, stretch: &Stretch, failures: Vec<Check>) {
+        let length = self.good + stretch.links.len();
+        if failures.is_empty() { self.good = length } else { self.bad = Some((length, failures)) }
+    }
+
+    /// Once nothing is left to check, the first job at which the checks fail.
+    pub(super) fn culprit(self) -> Option<(JobId, LandingResult)> {
+        self.bad.map(|(_, failures)| (self.links[self.good].0.clone(), LandingResult::ChecksFailed(failures)))
+    }
+
+    fn commit_after(&self, links: usize) -> &str {
+        self.links[..links].last().map_or(&self.tip, |(_, commit)| commit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(number: usize) -> JobId {
+        JobId::from(number.to_string().as_str())
+    }
+
+    /// On the commit "0". Each job's commit is its number.
+    fn chain_of(length: usize) -> Chain {
+        let mut chain = Chain::on("0".into());
+        (1..=length).for_each(|number| assert_eq!(chain.add(&job(number), Merge::Clean(number.to_string())), None));
+        chain
+    }
+
+    #[test]
+    fn all_before_the_first_bad_commit_lands_and_it_is_found_in_a_logarithm_of_runs() {
+        let failure = |commit: &str| Check::new("queue.checks", false, commit.to_owned());
+        for first_bad in 1..=9 {
+            let (mut chain, mut branch, mut runs) = (chain_of(8), "0".to_owned(), 0);
+            while let Some(stretch) = chain.to_check() {
+                assert_eq!(stretch.from, branch);
+                if stretch.to.parse::<usize>().unwrap() < first_bad {
+                    branch.clone_from(&stretch.to);
+                    chain.checked(&stretch, Vec::new());
+                } else {
+                    chain.checked(&stretch, vec![failure(&stretch.to)]);
+                }
+                runs += 1;
+            }
+            assert_eq!((branch, runs), ((first_bad - 1).to_string(), if first_bad == 9 { 1 } else { 4 }));
+            let blamed = (job(first_bad), LandingResult::ChecksFailed(vec![failure(&first_bad.to_string())]));
+            assert_eq!(chain.culprit(), (first_bad < 9).then_some(blamed));
+        }
+    }
+
+    #[test]
+    fn a_conflict_counts_only_against_the_branch_itself() {
+        let conflict = || Merge::Conflict(vec!["file".into()]);
+        assert_eq!(chain_of(0).add(&job(9), conflict()), Some(LandingResult::Conflict(vec!["file".into()])));
+        assert_eq!(chain_of(1).add(&job(9), conflict()), None);
+    }
+
+    #[test]
+    fn work_that_has_landed_is_not_checked_again() {
+        let mut chain = chain_of(0);
+        assert_eq!(chain.add(&job(1), Merge::AlreadyLanded("1".into())), Some(LandingResult::Landed("1".into())));
+        assert_eq!(chain.to_check(), None);
+    }
+}

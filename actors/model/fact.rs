@@ -1,0 +1,95 @@
+//! What each type of event carries. Its JSON is the event's `data`.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    BatchState, BatchStatus, Cause, Decision, Error, Event, EventType, FailureKind, JobId, JobState, PauseReason,
+    SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
+};
+
+macro_rules! facts {
+    ($($name:ident $fields:tt),+ $(,)?) => {
+        #[derive(Debug, Serialize)]
+        #[serde(untagged, rename_all_fields = "camelCase")]
+        pub(crate) enum Fact {
+            $($name $fields),+
+        }
+
+        impl Fact {
+            pub(crate) fn kind(&self) -> EventType {
+                match self {
+                    $(Self::$name { .. } => EventType::$name),+
+                }
+            }
+        }
+    };
+}
+
+facts! {
+    BatchStarted { jobs: usize, warnings: Vec<String> },
+    BatchResumed {},
+    BatchWaiting {},
+    BatchPaused(Halt),
+    BatchInterrupted(Halt),
+    BatchFinished(Halt),
+    JobQueued {},
+    JobActivity {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        slow: Option<bool>,
+    },
+    JobSlow { slow: bool },
+    JobBlocked { waiting_for: WaitingFor, question: String, choices: Vec<String> },
+    JobFinished { failure_kind: FailureKind },
+    AttemptStarted { attempt: u32, cause: Cause },
+    AttemptFinished { attempt: u32, verdict: Option<JobState>, failure_kind: FailureKind },
+    AttemptRetryScheduled { cause: Cause, failure_kind: FailureKind, delay_ms: u64 },
+    ThrottleDecision { model: String, window: usize, reason: String },
+    ControlApplied {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        control: Option<&'static str>,
+    },
+    JobLanding {},
+    JobParked {},
+    JobQuarantined {},
+    ManagerReview { review: u32, jobs: Vec<JobId> },
+    ManagerDecision(Decision),
+    WatchEpisode(Box<Wake>),
+}
+
+/// How a batch stands as its owner lets go.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Halt {
+    batch_name: String,
+    batch_dir: PathBuf,
+    reason: Option<PauseReason>,
+    counts: BTreeMap<JobState, usize>,
+}
+
+impl Halt {
+    pub(crate) fn of(batch: &BatchStatus) -> Self {
+        let (batch_name, batch_dir) = (batch.batch_name.clone(), batch.batch_dir.clone());
+        Self { batch_name, batch_dir, reason: batch.reason, counts: batch.counts.clone() }
+    }
+}
+
+impl Event {
+    /// For a batch that stops because its store fails. It cannot be stored, so it has no place in the sequence.
+    pub(crate) fn of_a_fault(batch: &BatchStatus, fault: &Error, at: Timestamp) -> Self {
+        Self {
+            schema_version: SCHEMA_VERSION,
+            seq: 0,
+            at,
+            kind: EventType::BatchInterrupted,
+            batch_id: batch.batch_id.clone(),
+            job_id: None,
+            attempt_id: None,
+            status: BatchState::Interrupted.to_string(),
+            message: one_line(&fault.message, 600),
+            data: serde_json::json!(Fact::BatchInterrupted(Halt::of(batch))),
+        }
+    }
+}

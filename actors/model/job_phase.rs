@@ -1,0 +1,117 @@
+//! Where a job is, and where each of its tries is. A phase holds only the data that is valid in it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, FailureKind, Moment, Question, Usage, WaitingFor};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum JobPhase {
+    /// The phase of its try says more.
+    Trying,
+    /// It has failed, and its dependents wait until the manager has had a say.
+    UnderReview(Failure, Reviews),
+    Succeeded(Timestamp),
+    Failed(Failure),
+    Cancelled(Timestamp),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TryPhase {
+    /// It waits for its prerequisites, its areas or a slot.
+    Queued,
+    /// It holds no slot until then. The time is not stored, so a new owner does not wait.
+    BackingOff {
+        #[serde(skip)]
+        until: Moment,
+    },
+    Working(Box<Work>),
+    /// Its supervisor stopped and could not reach its host. The attempt goes on, for the next owner to find.
+    LeftOnHost(Box<Work>),
+    /// Its process has ended, and an answer continues its session.
+    Asking(Question),
+    /// It is set aside until the other work is done.
+    Parked(Option<Question>),
+    Quarantined,
+    /// Its work has passed, and the lander cannot take it now.
+    Passed(Landing),
+    /// The lander has it.
+    Landing {
+        landing: Landing,
+        activity: String,
+        cancelled: bool,
+    },
+    /// Its job is no longer `Trying`.
+    Closed,
+}
+
+/// The phase that a job, or its try, goes into.
+#[derive(Clone, Debug)]
+pub(crate) enum Transition {
+    /// It reopens a job that had ended.
+    Try(TryPhase),
+    /// It closes the try.
+    Job(JobPhase),
+}
+
+impl From<TryPhase> for Transition {
+    fn from(phase: TryPhase) -> Self {
+        Self::Try(phase)
+    }
+}
+
+impl From<JobPhase> for Transition {
+    fn from(phase: JobPhase) -> Self {
+        Self::Job(phase)
+    }
+}
+
+/// An attempt that has not been seen to end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Work {
+    pub cause: Cause,
+    pub started_at: Timestamp,
+    pub usage: Usage,
+    /// Its `PI_JOB_SLOT`.
+    pub slot: u32,
+    /// Whether pi is still there to be steered.
+    pub pi_runs: bool,
+    pub cancelled: bool,
+    pub activity: Option<String>,
+    pub slow: bool,
+    pub waiting: Option<(WaitingFor, Question)>,
+}
+
+/// Work that has passed its contract, and waits for the branch.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Landing {
+    pub commit: String,
+    /// The commits that we have set out to put on the branch for it. If the branch has one, it has landed.
+    pub intents: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub kind: FailureKind,
+    pub reason: String,
+    pub retryable: bool,
+    pub at: Timestamp,
+}
+
+/// What the manager has made of one failure so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reviews {
+    /// Counted before each is sent.
+    pub sent: u32,
+    /// Why the last one's proposal was rejected.
+    pub rejection: Option<String>,
+}
+
+impl Reviews {
+    pub(crate) fn are_spent(&self) -> bool {
+        self.sent >= 2
+    }
+}

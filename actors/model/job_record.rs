@@ -1,0 +1,294 @@
+//! What the store keeps of a job and its tries. Its public status is derived from this.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Attempt, AttemptId, BatchId, Cause, Check, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState, JobStatus,
+    Landing, Question, Role, Transition, TryPhase, Usage, WaitingFor, Warning, Work,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct JobRecord {
+    pub id: JobId,
+    pub name: String,
+    phase: JobPhase,
+    /// Oldest first, and never empty.
+    tries: Vec<Try>,
+    /// These three add up all its tries.
+    pub attempts: u32,
+    pub usage: Usage,
+    pub turns: u32,
+    pub started_at: Option<Timestamp>,
+    /// The commit that it last landed as.
+    pub commit: Option<String>,
+    /// The start of its summary. The whole is in its [`JobResult`](super::JobResult).
+    pub summary: Option<String>,
+    pub warnings: Vec<Warning>,
+    /// Whether it goes before other jobs that are ready.
+    pub first: bool,
+    /// Whether it was told to use its own judgement, which happens once.
+    pub told_to_proceed: bool,
+    /// Whether it has been parked for reporting `blocked`, which happens once.
+    pub was_parked: bool,
+    /// Its work has landed before, or a repair may have done it.
+    pub may_pass_unchanged: bool,
+    /// The last failure that went to the manager. The same one never goes twice.
+    pub last_incident: Option<String>,
+    /// The further attempts that the manager has spent on it.
+    pub recoveries: u32,
+    /// The repairs that run before it does again.
+    pub awaits: Vec<JobId>,
+}
+
+/// One go at a job: a pi session, a folder and a model, through any number of attempts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Try {
+    phase: TryPhase,
+    pub model: String,
+    pub cwd: PathBuf,
+    /// The host that took its latest attempt.
+    pub host: Option<String>,
+    pub branch: Option<String>,
+    pub worktree: Option<u32>,
+    /// Whether its last attempt ended with all its work on its branch.
+    pub is_saved: bool,
+    /// Why its next attempt starts, or why the present one did.
+    pub next: Next,
+    /// Why it is tried again, parked or quarantined.
+    pub setback: Option<String>,
+    /// What failed last, with the output of its checks, for a worker that is to try again.
+    pub evidence: String,
+    /// What failed when its last attempt was joined with the branch.
+    pub failed_checks: Vec<Check>,
+    pub retries: u32,
+    pub fixes: u32,
+    pub conflicts: u32,
+}
+
+/// Why an attempt starts, and what its model is told about that.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Next {
+    pub cause: Cause,
+    /// What went wrong, or the answer. An answer with no text means that no one will answer.
+    pub note: String,
+    /// Whether an attempt with this cause and note was cut short.
+    pub resumed: bool,
+    /// Whether the user asked for it, so that in a queue it starts from the newest tip.
+    pub afresh: bool,
+}
+
+impl Next {
+    pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
+        Self { cause, note: note.into(), resumed: false, afresh: false }
+    }
+}
+
+impl JobRecord {
+    /// Enough for a commit's message, a review and a table, and small enough to hold for every job.
+    pub(crate) const LONGEST_SUMMARY: usize = 2000;
+
+    pub(crate) fn new(job: &JobSpec, model: String) -> Self {
+        let first_try = Try {
+            phase: TryPhase::Queued,
+            model,
+            cwd: job.cwd.clone(),
+            host: None,
+            branch: None,
+            worktree: None,
+            is_saved: false,
+            next: Next::new(Cause::First, ""),
+            setback: None,
+            evidence: String::new(),
+            failed_checks: Vec::new(),
+            retries: 0,
+            fixes: 0,
+            conflicts: 0,
+        };
+        Self {
+            id: job.id.clone(),
+            name: job.name.clone(),
+            phase: JobPhase::Trying,
+            tries: vec![first_try],
+            attempts: 0,
+            usage: Usage::default(),
+            turns: 0,
+            started_at: None,
+            commit: None,
+            summary: None,
+            warnings: Vec::new(),
+            first: job.repairs.is_some(),
+            told_to_proceed: false,
+            was_parked: false,
+            may_pass_unchanged: false,
+            last_incident: None,
+            recoveries: 0,
+            awaits: Vec::new(),
+        }
+    }
+
+    /// Only the batch's `transition` calls this, since it has the counts and the schedule to keep.
+    pub(crate) fn enter(&mut self, transition: Transition) {
+        (self.phase, self.latest_mut().phase) = match transition {
+            Transition::Try(phase) => (JobPhase::Trying, phase),
+            Transition::Job(phase) => (phase, TryPhase::Closed),
+        };
+    }
+
+    pub(crate) fn phase(&self) -> &JobPhase {
+        &self.phase
+    }
+
+    pub(crate) fn try_phase(&self) -> &TryPhase {
+        &self.latest().phase
+    }
+
+    /// Counts from 1.
+    pub(crate) fn try_number(&self) -> u32 {
+        self.tries.len() as u32
+    }
+
+    pub(crate) fn latest(&self) -> &Try {
+        self.tries.last().expect("a job has a try")
+    }
+
+    pub(crate) fn latest_mut(&mut self) -> &mut Try {
+        self.tries.last_mut().expect("a job has a try")
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.phase != JobPhase::Trying
+    }
+
+    pub(crate) fn is_under_review(&self) -> bool {
+        matches!(self.phase, JobPhase::UnderReview(..))
+    }
+
+    pub(crate) fn work(&self) -> Option<&Work> {
+        match self.try_phase() {
+            TryPhase::Working(work) | TryPhase::LeftOnHost(work) => Some(work),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn landing(&self) -> Option<&Landing> {
+        match self.try_phase() {
+            TryPhase::Passed(landing) | TryPhase::Landing { landing, .. } => Some(landing),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        match &self.phase {
+            JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn failure_kind(&self) -> FailureKind {
+        match self.phase {
+            JobPhase::Cancelled(_) => FailureKind::Aborted,
+            _ => self.failure().map_or(FailureKind::None, |failure| failure.kind),
+        }
+    }
+
+    /// What it needs from a person.
+    pub(crate) fn waiting(&self) -> Option<(WaitingFor, &Question)> {
+        match self.try_phase() {
+            TryPhase::Asking(question) | TryPhase::Parked(Some(question)) => Some((WaitingFor::Question, question)),
+            _ => self.work()?.waiting.as_ref().map(|(what, question)| (*what, question)),
+        }
+    }
+
+    pub(crate) fn state(&self) -> JobState {
+        match (&self.phase, self.try_phase()) {
+            (JobPhase::Succeeded(_), _) => JobState::Success,
+            (JobPhase::Cancelled(_), _) => JobState::Aborted,
+            (JobPhase::UnderReview(..) | JobPhase::Failed(_), _) => JobState::Error,
+            (_, TryPhase::Parked(_)) => JobState::Parked,
+            (_, TryPhase::Quarantined) => JobState::Quarantined,
+            _ if self.waiting().is_some() => JobState::Blocked,
+            (_, TryPhase::Working(_) | TryPhase::LeftOnHost(_) | TryPhase::Landing { .. }) => JobState::Running,
+            _ => JobState::Queued,
+        }
+    }
+
+    /// With the start of its summary, and no data.
+    pub(crate) fn status(&self) -> JobStatus {
+        let (latest, waiting) = (self.latest(), self.waiting());
+        let (reason, finished_at) = match &self.phase {
+            JobPhase::Trying => (latest.setback.clone(), None),
+            JobPhase::Succeeded(at) => (None, Some(*at)),
+            JobPhase::Cancelled(at) => (Some("the user cancelled it".into()), Some(*at)),
+            JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => {
+                (Some(failure.reason.clone()), Some(failure.at))
+            }
+        };
+        let activity = match &latest.phase {
+            TryPhase::Working(work) => work.activity.clone(),
+            TryPhase::LeftOnHost(_) => Some("left on its host".into()),
+            TryPhase::Landing { activity, .. } => Some(activity.clone()),
+            _ => None,
+        };
+        JobStatus {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            cwd: latest.cwd.clone(),
+            host: latest.host.clone(),
+            model: latest.model.clone(),
+            branch: latest.branch.clone(),
+            commit: self.commit.clone(),
+            status: self.state(),
+            failure_kind: self.failure_kind(),
+            reason,
+            retryable: self.failure().is_some_and(|failure| failure.retryable),
+            summary: self.summary.clone(),
+            data: None,
+            warnings: self.warnings.iter().map(|warning| warning.text.clone()).collect(),
+            attempts: self.attempts,
+            waiting_for: waiting.map(|(what, _)| what),
+            question: waiting.map(|(_, question)| question.text.clone()),
+            choices: waiting.map(|(_, question)| question.choices.clone()).unwrap_or_default(),
+            usage: self.usage,
+            activity,
+            slow: self.work().is_some_and(|work| work.slow),
+            started_at: self.started_at,
+            finished_at,
+        }
+    }
+}
+
+impl Attempt {
+    /// The job's attempt that is under way.
+    pub(crate) fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
+        Self {
+            attempt_id: AttemptId::new(batch, &job.id, job.attempts),
+            number: job.attempts,
+            try_number: job.try_number(),
+            role: Role::Work,
+            continues: (job.attempts > 1).then(|| AttemptId::new(batch, &job.id, job.attempts - 1)),
+            cause: work.cause,
+            attempt_dir,
+            host: job.latest().host.clone(),
+            started_at: work.started_at,
+            finished_at: None,
+            status: None,
+            failure_kind: FailureKind::None,
+            reason: None,
+            usage: work.usage,
+            laps: Vec::new(),
+            stop_reason: None,
+            exit: None,
+            stderr_tail: String::new(),
+            malformed_lines: 0,
+            changed_paths: Vec::new(),
+            checks: Vec::new(),
+            warnings: Vec::new(),
+            report: None,
+        }
+    }
+}

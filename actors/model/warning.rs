@@ -1,0 +1,35 @@
+//! What looked wrong in a job without failing it.
+
+use serde::{Deserialize, Serialize};
+
+/// Outside, it is its text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Warning {
+    pub kind: WarningKind,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum WarningKind {
+    /// A file changed outside the job's paths, and the writer is not known. It stands whatever a later attempt does.
+    DoubtfulWrite,
+    /// Its work could not be saved, so its folder stays.
+    FolderKept,
+    RemovedWork,
+    Undone,
+    /// Nothing depends on what it is about.
+    Other,
+}
+
+impl WarningKind {
+    pub(crate) fn saying(self, text: impl Into<String>) -> Warning {
+        Warning { kind: self, text: text.into() }
+    }
+}
+
+impl From<String> for Warning {
+    fn from(text: String) -> Self {
+        WarningKind::Other.saying(text)
+    }
+}

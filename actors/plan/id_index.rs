@@ -1,0 +1,104 @@
+//! Finds the ids that an entry of `after` names, without trying it on them all.
+
+/// Sorting every suffix costs about as much as this many scans of all the ids, so a few patterns do without.
+const SCANS_BEFORE_SORTING: usize = 16;
+
+/// Whether an entry of `after` names the id. Only `*` is special.
+pub(super) fn names(entry: &str, id: &str) -> bool {
+    let Some((first, rest)) = entry.split_once('*') else { return entry == id };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = id.strip_prefix(first).and_then(|id| id.strip_suffix(last));
+    between
+        .and_then(|between| middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)))
+        .is_some()
+}
+
+pub(super) struct IdIndex<'a> {
+    /// Each id with the caller's number for it, sorted.
+    ids: Vec<(&'a str, usize)>,
+    /// Every suffix of every id, as a place in `ids` and an offset, sorted by its text.
+    suffixes: Vec<(u32, u32)>,
+    /// How many ids have been tried against an entry.
+    tried: usize,
+}
+
+impl<'a> IdIndex<'a> {
+    pub(super) fn new(ids: impl Iterator<Item = (&'a str, usize)>) -> Self {
+        let mut ids: Vec<_> = ids.collect();
+        ids.sort_unstable();
+        Self { ids, suffixes: Vec::new(), tried: 0 }
+    }
+
+    /// Their numbers, in order. It tries only the ids that hold the rarest of the entry's literal parts.
+    pub(super) fn named_by(&mut self, entry: &str) -> Vec<usize> {
+        let mut parts = entry.split('*');
+        let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+        let by_start = run(&self.ids, |(id, _)| id.as_bytes(), first, last.is_none());
+        if self.suffixes.is_empty() && by_start.len() > 1 && self.tried > SCANS_BEFORE_SORTING * self.ids.len() {
+            self.suffixes = self.sorted_suffixes();
+        }
+        let others = parts.map(|part| (part, false)).chain(last.map(|last| (last, true)));
+        let rarest = others
+            .filter(|(part, _)| !part.is_empty() && !self.suffixes.is_empty())
+            .map(|(part, is_last)| run(&self.suffixes, |suffix| self.text(*suffix), part, is_last))
+            .min_by_key(|found| found.len());
+        let candidates: Vec<_> = match rarest.filter(|rarest| rarest.len() < by_start.len()) {
+            Some(rarest) => rarest.iter().map(|(place, _)| self.ids[*place as usize]).collect(),
+            None => by_start.to_vec(),
+        };
+        self.tried += candidates.len();
+        let mut found: Vec<_> =
+            candidates.iter().filter(|(id, _)| names(entry, id)).map(|(_, number)| *number).collect();
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    fn sorted_suffixes(&self) -> Vec<(u32, u32)> {
+        let all = self.ids.iter().zip(0..).flat_map(|((id, _), place)| (0..id.len() as u32).map(move |at| (place, at)));
+        let mut all: Vec<_> = all.collect();
+        all.sort_unstable_by_key(|suffix| self.text(*suffix));
+        all
+    }
+
+    fn text(&self, (place, offset): (u32, u32)) -> &'a [u8] {
+        &self.ids[place as usize].0.as_bytes()[offset as usize..]
+    }
+}
+
+/// The items of a sorted list whose text is `part`, or else starts with it.
+fn run<'s, 't, T>(sorted: &'s [T], text: impl Fn(&T) -> &'t [u8], part: &str, is_whole: bool) -> &'s [T] {
+    let part = part.as_bytes();
+    let rest = &sorted[sorted.partition_point(|item| text(item) < part)..];
+    &rest[..rest.partition_point(|item| if is_whole { text(item) == part } else { text(item).starts_with(part) })]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_ids_tried_grow_with_the_plan_and_not_with_its_square() {
+        let ids: Vec<_> = (0..2000).map(|number| format!("a-{number}.x")).collect();
+        for shape in ["*-N.x", "a*-N.x", "*-N.*", "a*-N.*x", "a-N.*", "a-N.x"] {
+            let mut index = IdIndex::new(ids.iter().map(String::as_str).zip(0..));
+            (0..ids.len()).for_each(|job| assert_eq!(index.named_by(&shape.replace('N', &job.to_string())), [job]));
+            assert!(index.tried < 20 * ids.len(), "{shape}: {}", index.tried);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+
+        #[test]
+        fn it_finds_what_a_scan_finds(ids in prop::collection::vec("[abc]{1,5}", 0..30), entry in "[abc*]{1,5}") {
+            let scanned: Vec<_> = (0..ids.len()).filter(|job| names(&entry, &ids[*job])).collect();
+            let mut index = IdIndex::new(ids.iter().map(String::as_str).zip(0..));
+            prop_assert_eq!(&index.named_by(&entry), &scanned);
+            index.suffixes = index.sorted_suffixes();
+            prop_assert_eq!(&index.named_by(&entry), &scanned);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A plan as it was read, with what its submitter adds to it.
+
+use std::{io::Read, path::Path, sync::Arc};
+
+use super::{
+    file::PlanFile,
+    overrides::Overrides,
+    source::{Format, Source},
+};
+use crate::model::{Error, ErrorCode, text::digest};
+
+/// A plan that has been read, and not yet expanded. `docs/plans.md` describes the format.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(super) source: Arc<Source>,
+    pub(super) file: Arc<PlanFile>,
+    pub(super) overrides: Overrides,
+    /// The plan file that this one is, or was made from.
+    pub(super) origin: Option<std::path::PathBuf>,
+    pub(super) key: Option<String>,
+    pub(super) is_rerun: bool,
+    /// Makes it a queue, whatever its file says.
+    pub(super) branch: Option<String>,
+}
+
+impl Plan {
+    /// Reads a TOML, JSON or YAML file, by its extension.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let plan = Self::parse(Source::read(path, Format::of(path)?, ErrorCode::Plan)?)?;
+        Ok(Self { origin: std::path::absolute(path).ok(), ..plan })
+    }
+
+    /// Reads TOML text.
+    pub fn from_toml(text: &str) -> Result<Self, Error> {
+        Self::parse(Source::from_reader("the plan", text.as_bytes(), Format::Toml, ErrorCode::Plan)?)
+    }
+
+    /// Reads JSON, from bytes or from a stream.
+    pub fn from_json(json: impl Read) -> Result<Self, Error> {
+        Self::parse(Source::from_reader("the plan", json, Format::Json, ErrorCode::Plan)?)
+    }
+
+    fn parse(source: Source) -> Result<Self, Error> {
+        let file = Arc::new(source.parse()?);
+        Ok(Self {
+            source: Arc::new(source),
+            file,
+            overrides: Overrides::default(),
+            origin: None,
+            key: None,
+            is_rerun: false,
+            branch: None,
+        })
+    }
+
+    /// Adds settings that win over the plan's and its jobs'.
+    #[must_use]
+    pub fn with_overrides(mut self, overrides: &Overrides) -> Self {
+        self.overrides.extend(overrides);
+        self
+    }
+
+    /// Makes it a queue that lands on this branch, with or without a `queue` table.
+    #[must_use]
+    pub fn on_branch(self, branch: impl Into<String>) -> Self {
+        Self { branch: Some(branch.into()), ..self }
+    }
+
+    /// Makes submitting safe to repeat: the same plan with the same key is the same batch.
+    #[must_use]
+    pub fn with_idempotency_key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// The plan as it was written.
+    pub fn text(&self) -> &str {
+        &self.source.text
+    }
+
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        let flags = digest(format!("{} {:?}", self.overrides.table, self.overrides.concurrency));
+        digest(self.text()) ^ flags ^ self.branch.as_ref().map_or(0, digest)
+    }
+}

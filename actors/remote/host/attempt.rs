@@ -1,0 +1,423 @@
+//! One attempt on a host: from its parcel, through the worker actor, to the parcel that goes back.
+
+use std::{cell::RefCell, ffi::OsStr, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+
+use actix::{Actor, Context, Handler};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    context::HostContext,
+    slot::{Slot, UnpackedAttempt},
+};
+use crate::{
+    adapters::{blocking, git},
+    model::{Config, ErrorCode, FailureKind, Result, Verdict, WarningKind, text::some_of},
+    plan::Settings,
+    remote::{
+        messages::{Beat, Entry, PULSE, ReturnManifest, Signal, WorkflowInput, artifacts, progress},
+        temporal::{History, Offer, request_id},
+    },
+    throttle::{Lane, Notice, Permit, PermitRequest},
+    worker::{self, AttemptSpec, Conclusion, Headline, Host, Order, Outcome, Progress, StartAttempt, Update},
+};
+
+/// Stands where the batch would, for the worker actor and the throttle.
+struct Inbox {
+    context: Rc<HostContext>,
+    updates: mpsc::UnboundedSender<Update>,
+}
+
+impl Actor for Inbox {
+    type Context = Context<Self>;
+}
+
+impl Handler<Progress> for Inbox {
+    type Result = ();
+
+    fn handle(&mut self, progress: Progress, _: &mut Context<Self>) {
+        let _ = self.updates.send(progress.update);
+    }
+}
+
+impl Handler<Notice> for Inbox {
+    type Result = ();
+
+    fn handle(&mut self, notice: Notice, _: &mut Context<Self>) {
+        self.context.note(&match notice {
+            Notice::Decided { model, decision } => {
+                format!("{model}: up to {} calls at once; {}", decision.window, decision.reason)
+            }
+            Notice::StartsHeld(why) => why,
+        });
+    }
+}
+
+struct HostedAttempt<'a> {
+    context: &'a Rc<HostContext>,
+    offer: &'a Offer,
+    input: WorkflowInput,
+    slot: Arc<Slot>,
+    beat: RefCell<Beat>,
+    /// A call waits for the batch's go-ahead.
+    asked: Notify,
+    orders: mpsc::UnboundedSender<Order>,
+    /// The attempt is to end, and its work to go back.
+    stop: CancellationToken,
+    /// The supervisor has removed the attempt's ref, so nothing can go back.
+    fenced: CancellationToken,
+    /// Where we last saw the attempt's ref, and the newest parcel that we made, which descends from it.
+    lease: RefCell<String>,
+    newest: RefCell<String>,
+}
+
+pub(super) async fn take(context: Rc<HostContext>, offer: Offer) {
+    context.note(&format!("{}: taken", offer.id));
+    let ended = run_in_a_slot(&context, &offer).await;
+    context.note(&format!("{}: {}", offer.id, ended.clone().map_or_else(|error| error.message, str::to_owned)));
+    offer.end(ended.map(drop).map_err(|error| error.code.because(format!("on {}: {error}", context.name))));
+}
+
+/// Returns how it ended, for the host's own log.
+async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'static str> {
+    let input = offer.envelope.open()?;
+    let beat = Beat { seq: 1, host: context.name.clone(), ..Beat::default() };
+    // Sweeping a slot can take a grace period, and the server is counting.
+    let slot = tokio::select! {
+        slot = Slot::take(&context.worker.settings) => Arc::new(slot?),
+        () = heartbeats(offer, || beat.clone()) => unreachable!("they go on until the attempt ends"),
+    };
+    let (orders, inbox) = mpsc::unbounded_channel();
+    let stop = context.worker.interrupted.child_token();
+    let (lease, newest) = (RefCell::new(input.parcel.clone()), RefCell::new(input.parcel.clone()));
+    let (asked, fenced) = (Notify::new(), context.worker.hurry.child_token());
+    let hosted = HostedAttempt {
+        context,
+        offer,
+        input,
+        slot,
+        beat: RefCell::new(beat),
+        asked,
+        orders,
+        stop,
+        fenced,
+        lease,
+        newest,
+    };
+    hosted.show("fetching its parcel");
+    let caught_up = CancellationToken::new();
+    let beside = async {
+        tokio::join!(
+            heartbeats(offer, || hosted.beat.borrow().clone()),
+            hosted.listen(&caught_up),
+            hosted.ask(),
+            hosted.stop_if_told()
+        )
+    };
+    let ended = tokio::select! {
+        ended = hosted.run_to_end(&caught_up, inbox) => ended,
+        _ = beside => unreachable!("they go on until the attempt ends"),
+    };
+    let (slot, repository) = (hosted.slot, context.remote.repository.clone());
+    git::call(move || slot.vacate(&repository)).await.unwrap_or_else(|error| context.note(&error.message));
+    ended
+}
+
+async fn heartbeats(offer: &Offer, beat: impl Fn() -> Beat) {
+    loop {
+        offer.heartbeat(beat()).await;
+        sleep(PULSE).await;
+    }
+}
+
+impl HostedAttempt<'_> {
+    async fn run_to_end(
+        &self,
+        caught_up: &CancellationToken,
+        orders: mpsc::UnboundedReceiver<Order>,
+    ) -> Result<&'static str> {
+        let arriving = async {
+            // The supervisor counts on this: a host that it never heard from has started nothing.
+            self.send_beat().await;
+            caught_up.cancelled().await;
+            self.persist(self.input.host_timeout, async || self.fetch().await).await
+        };
+        let Some(fetched) = self.stop.run_until_cancelled(arriving).await else { return Ok("stopped before it began") };
+        fetched?;
+        let (slot, repository) = (Arc::clone(&self.slot), self.context.remote.repository.clone());
+        let (setup, parcel) = (self.context.setup.clone(), self.input.parcel.clone());
+        let attempt = git::call(move || slot.unpack(&repository, &setup, &parcel)).await?;
+        let spec = &attempt.spec;
+        self.change(|beat| (beat.cwd, beat.spent, beat.turns) = (spec.cwd.clone(), spec.spent, spec.turns));
+        let Some(outcome) = self.run(&attempt, orders).await else { return Ok("stopped before it began") };
+        self.send_back(attempt, outcome).await
+    }
+
+    async fn fetch(&self) -> Result<()> {
+        self.context.remote.fetch(&self.input.refs.0, &self.slot.refs()).await?;
+        let (repository, parcel) = (self.context.remote.repository.clone(), self.input.parcel.clone());
+        if git::call(move || repository.commit_named(&parcel)).await?.is_some() {
+            return Ok(());
+        }
+        let (remote, name) = (&self.context.server.endpoint.git_remote, self.input.refs.attempt());
+        Err(ErrorCode::NotFound.because(format!(
+            "temporal.gitRemote ({remote}) does not have {name}; it must be the repository that the supervisor pushes to"
+        )))
+    }
+
+    /// Nothing, if it was stopped while it waited for its start.
+    async fn run(&self, attempt: &UnpackedAttempt, orders: mpsc::UnboundedReceiver<Order>) -> Option<Outcome> {
+        let (UnpackedAttempt { spec, folder, .. }, context) = (attempt.clone(), self.context);
+        let (updates, mut heard) = mpsc::unbounded_channel();
+        let inbox = Inbox { context: Rc::clone(context), updates }.start();
+        let lane = spec.throttle.enabled.then(|| Lane { model: spec.model.to_string(), config: spec.throttle });
+        let request = PermitRequest::Start { lane, batch: spec.batch.clone(), notices: inbox.clone().recipient() };
+        self.show("starting");
+        let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
+        let _ = self.stop.run_until_cancelled(granted).await?;
+        let (settings, wanted) = (context.worker.settings.clone(), spec.clone());
+        let (host, unset) = match blocking(move || host_for(&settings, &wanted)).await {
+            Ok(found) => found,
+            Err(error) => {
+                return Some(Outcome::failed(FailureKind::LaunchError, format!("on {}: {error}", context.name), true));
+            }
+        };
+        let start = StartAttempt { spec, host, folder, permit, orders, progress: inbox.recipient() };
+        actix::spawn(worker::attempt(start, context.shared_services.clone()));
+        let over = CancellationToken::new();
+        let hearing = async {
+            let _over = over.drop_guard_ref();
+            loop {
+                match heard.recv().await? {
+                    Update::Finished(outcome) => return Some(*outcome),
+                    update => self.hear(update),
+                }
+            }
+        };
+        let (outcome, ()) = tokio::join!(hearing, self.checkpoints(attempt, &over));
+        let warning = format!("{} has no value for {}, and values do not travel", context.name, some_of(&unset));
+        outcome.map(|mut outcome| {
+            outcome.warnings.extend((!unset.is_empty()).then_some(warning.into()));
+            outcome
+        })
+    }
+
+    fn hear(&self, update: Update) {
+        self.change(|beat| match update {
+            Update::Doing(headline) => (beat.headline, beat.headlines) = (headline, beat.headlines + 1),
+            Update::Spent { usage, turn } => {
+                beat.spent += usage;
+                beat.turns += u32::from(turn);
+            }
+            Update::MayCall => {
+                beat.asks += 1;
+                self.asked.notify_one();
+            }
+            Update::RunEnded => beat.run_ended = true,
+            // A worktree's audit is exact, and needs no traces.
+            _ => {}
+        });
+    }
+
+    /// Sends the session and the work so far whenever the session has grown, so that a lost host costs little.
+    async fn checkpoints(&self, attempt: &UnpackedAttempt, over: &CancellationToken) {
+        let (mut sent, name) = (0, self.input.refs.attempt());
+        while over.run_until_cancelled(sleep(self.input.checkpoint)).await.is_some() {
+            let session = attempt.folder.session();
+            let length = blocking(move || session.metadata().map_or(0, |session| session.len())).await;
+            let sending = async {
+                if length == sent {
+                    // All the same, an attempt that no one wants any more should stop.
+                    return self.look_at_the_ref(&name).await;
+                }
+                let attempt = attempt.clone();
+                let (copies, work) = git::call(move || attempt.checkpoint()).await?;
+                let parcel = self.pack(work, None, progress(&copies)).await?;
+                self.push(&parcel).await?;
+                self.change(|beat| beat.checkpoints += 1);
+                sent = length;
+                Ok(())
+            };
+            if let Some(Err(error)) = over.run_until_cancelled(sending).await {
+                tracing::debug!(attempt = self.offer.id, %error, "a checkpoint was not sent");
+            }
+        }
+    }
+
+    async fn send_back(&self, attempt: UnpackedAttempt, mut outcome: Outcome) -> Result<&'static str> {
+        let (held, commit) = (attempt.clone(), outcome.commit.clone());
+        let has_passed = outcome.conclusion == Conclusion::Judged(Verdict::Success);
+        let (work, kept) = git::call(move || {
+            let work = commit.map_or_else(|| held.work(), |commit| Ok(Some((commit, true))));
+            let is_whole = work.as_ref().is_ok_and(|work| work.as_ref().is_none_or(|(_, is_whole)| *is_whole));
+            // A host never hears whether the work lands, so passing here is what keeps its caches.
+            let _ = has_passed.then(|| held.workspace.pass_on());
+            (work.ok().flatten().map(|(commit, _)| commit), (!is_whole).then(|| held.set_aside().ok()).flatten())
+        })
+        .await;
+        let name = &self.context.name;
+        outcome.warnings.retain(|warning| warning.kind != WarningKind::FolderKept);
+        outcome
+            .warnings
+            .extend(kept.map(|kept| format!("its worktree is kept on {name}, in {}", kept.display()).into()));
+        self.show("sending its result back");
+        let parcel = self.pack(work.clone(), Some(outcome), artifacts(&attempt.folder)).await?;
+        let pushing = self.persist(attempt.spec.limits.command.0, async || self.push(&parcel).await);
+        match (self.fenced.run_until_cancelled(pushing).await, work) {
+            (Some(Ok(())), _) => Ok("sent back"),
+            (Some(Err(error)), Some(work)) if !self.fenced.is_cancelled() => {
+                let branch = git::call(move || attempt.keep(&work)).await?;
+                Err(error.code.because(format!("{error}; its work is on the branch {branch} there")))
+            }
+            (Some(Err(error)), None) if !self.fenced.is_cancelled() => Err(error),
+            _ => Err(ErrorCode::Stopped.because("it was given up, so its result is dropped")),
+        }
+    }
+
+    async fn pack(&self, work: Option<String>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
+        let (repository, before) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
+        let returned = ReturnManifest { beat: self.beat.borrow().clone(), work, outcome };
+        let parcel = git::call(move || {
+            let parents: Vec<_> = [before.as_str()].into_iter().chain(returned.work.as_deref()).collect();
+            repository.pack(&returned, &files, &parents)
+        });
+        parcel.await.inspect(|parcel| self.newest.borrow_mut().clone_from(parcel))
+    }
+
+    async fn push(&self, parcel: &str) -> Result<()> {
+        let (name, from) = (self.input.refs.attempt(), self.lease.borrow().clone());
+        match self.context.remote.advance(&name, &from, parcel).await {
+            Ok(()) => parcel.clone_into(&mut self.lease.borrow_mut()),
+            Err(error) => {
+                self.look_at_the_ref(&name).await?;
+                if *self.lease.borrow() != parcel {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A push of ours may have got through although it seemed not to. Anything else there is the fence.
+    async fn look_at_the_ref(&self, name: &str) -> Result<()> {
+        let found = self.context.remote.list(name).await?.into_iter().find(|(listed, _)| listed == name);
+        let (repository, newest) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
+        let is_ours = move |commit: &str| repository.leads_to(commit, &newest);
+        let ours = move || found.map_or(Ok(None), |found| Ok(is_ours(&found.1)?.then_some(found)));
+        match git::call(ours).await? {
+            Some((_, commit)) => drop(self.lease.replace(commit)),
+            None => self.fenced.cancel(),
+        }
+        Ok(())
+    }
+
+    /// Reads the supervisor's orders from the workflow's history.
+    async fn listen(&self, caught_up: &CancellationToken) {
+        let (mut history, mut out_since) = (History::default(), None);
+        loop {
+            let Ok(entries) = history.read(&self.context.server, &self.offer.id).await else {
+                // By now the server has given it up, and a retry elsewhere would pay for the same work.
+                if out_since.get_or_insert_with(Instant::now).elapsed() > self.input.host_timeout {
+                    self.stop.cancel();
+                }
+                sleep(PULSE / 2).await;
+                continue;
+            };
+            out_since = None;
+            for entry in entries {
+                let order = match entry {
+                    Entry::Signal(Signal::GoAhead(call)) if call == self.beat.borrow().asks => Order::GoAhead,
+                    Entry::Signal(Signal::WindDown) => Order::WindDown,
+                    Entry::Signal(Signal::Order(parcel)) => {
+                        match self.stop.run_until_cancelled(self.order_in(parcel)).await {
+                            Some(Ok(order)) => order,
+                            Some(Err(error)) => {
+                                self.context.note(&format!("{}: a message for it is lost: {error}", self.offer.id));
+                                continue;
+                            }
+                            None => continue,
+                        }
+                    }
+                    Entry::CancelRequested | Entry::Ended(_) => {
+                        self.stop.cancel();
+                        return pending().await;
+                    }
+                    Entry::Signal(Signal::GoAhead(_) | Signal::Beat(_)) | Entry::Offered => continue,
+                };
+                let _ = self.orders.send(order);
+            }
+            caught_up.cancel();
+        }
+    }
+
+    async fn order_in(&self, parcel: String) -> Result<Order> {
+        self.persist(self.input.host_timeout, async || self.fetch().await).await?;
+        let repository = self.context.remote.repository.clone();
+        git::call(move || repository.manifest(&parcel)).await
+    }
+
+    async fn ask(&self) {
+        loop {
+            self.asked.notified().await;
+            self.send_beat().await;
+        }
+    }
+
+    async fn send_beat(&self) {
+        let (signal, request) = (Signal::Beat(self.beat.borrow().clone()), request_id());
+        while self.context.server.signal(&self.offer.id, &signal, &request).await.is_err() {
+            sleep(PULSE / 2).await;
+        }
+    }
+
+    async fn stop_if_told(&self) {
+        tokio::select! {
+            () = self.offer.withdrawn() => {}
+            () = self.stop.cancelled() => {}
+            () = self.fenced.cancelled() => {}
+        }
+        self.stop.cancel();
+        let _ = self.orders.send(Order::Interrupt);
+        pending().await
+    }
+
+    /// Tries a transfer until it works or the time is up, and meanwhile says what is wrong.
+    async fn persist(&self, limit: Duration, transfer: impl AsyncFn() -> Result<()>) -> Result<()> {
+        let (began, mut pause) = (Instant::now(), PULSE / 4);
+        loop {
+            match transfer().await {
+                Err(error) if error.code != ErrorCode::NotFound && began.elapsed() < limit => {
+                    self.show(&format!("{error}; trying again"));
+                    sleep(pause).await;
+                    pause = (2 * pause).min(5 * PULSE);
+                }
+                ended => return ended,
+            }
+        }
+    }
+
+    fn show(&self, activity: &str) {
+        self.hear(Update::Doing(Headline { activity: activity.into(), ..Headline::default() }));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Beat)) {
+        let mut beat = self.beat.borrow_mut();
+        change(&mut beat);
+        beat.seq += 1;
+    }
+}
+
+/// This host as the attempt's batch wants it, and the variables that it has no value for.
+fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Host, Vec<String>)> {
+    let config = Config { sandbox: settings.config.sandbox.tightened(&spec.sandbox), ..settings.config.clone() };
+    let value = |name: &String| {
+        let inherited = || Some(settings.environment.get(OsStr::new(name))?.to_string_lossy().into_owned());
+        Some((name.clone(), config.worker.env.get(name).cloned().flatten().or_else(inherited)?))
+    };
+    let unset = spec.variables.iter().filter(|name| value(name).is_none()).map(|name| format!("worker.env.{name}"));
+    let variables = config.worker.env.keys().chain(&spec.variables).filter_map(value).collect();
+    Ok((Host::new(settings, &config, variables)?, unset.collect()))
+}

@@ -1,0 +1,94 @@
+//! What a host opens and checks before it takes any attempt.
+
+use std::time::Duration;
+
+use actix::Actor;
+use tokio::time::sleep;
+
+use crate::{
+    adapters::{
+        clock::Clock,
+        git::{Remote, Repository},
+        pi::{Invocation, preflight},
+        process,
+        prompts::Prompts,
+    },
+    model::{ErrorCode, QueueSetup, Result},
+    plan::locate_clone,
+    remote::{
+        temporal::{Endpoint, Server, machine_name},
+        worker::Worker,
+    },
+    throttle::Throttle,
+    worker::{Host, SharedServices},
+};
+
+/// How often an idle host looks whether the server is there, so that it can say so.
+const SERVER_CHECK: Duration = Duration::from_secs(5);
+
+/// What all of a host's attempts share.
+pub(super) struct HostContext {
+    pub worker: Worker,
+    pub name: String,
+    pub server: Server,
+    pub remote: Remote,
+    pub host: Host,
+    /// Where this clone is, and where its worktrees go.
+    pub setup: QueueSetup,
+    pub shared_services: SharedServices,
+}
+
+impl HostContext {
+    pub(super) fn note(&self, text: &str) {
+        (self.worker.notes)(text);
+    }
+
+    pub(super) async fn open(worker: &Worker) -> Result<Self> {
+        let (settings, config) = (&worker.settings, &worker.settings.config);
+        let name = worker.name.clone().unwrap_or_else(machine_name);
+        let server = Server::new(Endpoint::new(settings, &config.temporal, &name)?);
+        let outside_git = || {
+            let project = settings.project.display();
+            ErrorCode::Usage.because(format!("a worker runs in a clone of the project, and {project} is in none"))
+        };
+        let setup = locate_clone(settings).ok_or_else(outside_git)?;
+        let remote = Remote::new(Repository::open(&setup.root, &settings.git())?, &server.endpoint.git_remote);
+        settings.state_dir().create()?;
+        let variables =
+            config.worker.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
+        let (host, clock) = (Host::new(settings, config, variables)?, Clock::start());
+        let throttle = Throttle::new(config, clock.clone()).start();
+        let shared_services = SharedServices { throttle, clock, hurry: worker.hurry.clone() };
+        Ok(Self { worker: worker.clone(), name, server, remote, host, setup, shared_services })
+    }
+
+    /// A host that could run nothing would fail every attempt of the fleet, and faster than the others finish one.
+    pub(super) async fn check(&self) -> Result<()> {
+        let Worker { settings, hurry, .. } = &self.worker;
+        self.server.check().await?;
+        self.remote.list("HEAD").await?;
+        Prompts::read(self.host.prompts_dir.as_deref())?;
+        let (config, mark) =
+            (&settings.config, settings.state_dir().0.join(format!("preflight-{}", std::process::id())));
+        self.host.sandbox.iter().try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
+        let (launcher, confinement) = self.host.trial_launcher(&settings.project, &mark, &config.limits, hurry)?;
+        let invocation = Invocation { model: config.worker.model.clone(), ..self.host.invocation() };
+        let found = preflight(&launcher, &invocation, config.limits.startup).await;
+        process::sweep(vec![launcher.mark], &launcher.grace).await;
+        confinement.tidy();
+        found.map(drop)
+    }
+
+    pub(super) async fn watch_server(&self) {
+        let mut was_there = true;
+        loop {
+            sleep(SERVER_CHECK).await;
+            match (self.server.check().await, was_there) {
+                (Err(error), true) => self.note(&format!("{error}; trying again")),
+                (Ok(()), false) => self.note("Temporal is back"),
+                _ => continue,
+            }
+            was_there = !was_there;
+        }
+    }
+}

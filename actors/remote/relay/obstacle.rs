@@ -1,0 +1,91 @@
+//! Decides what the batch is told is in an attempt's way, and what follows a failed call to the server or the remote.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{
+    model::Error,
+    remote::messages::{Beat, PULSE},
+    worker::{Headline, Update},
+};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub(super) struct Obstacle {
+    /// What the batch was last told.
+    told: Option<String>,
+    last_failure: Option<Instant>,
+}
+
+#[must_use]
+#[derive(Debug, PartialEq)]
+pub(super) struct Retry {
+    pub update: Option<Update>,
+    /// The attempt is left for the next owner to find.
+    pub gives_up: bool,
+    pub pause: Duration,
+}
+
+impl Obstacle {
+    #[must_use]
+    pub(super) fn set(&mut self, why: String) -> Option<Update> {
+        (self.told.replace(why.clone()).as_ref() != Some(&why)).then_some(Update::Held(Some(why)))
+    }
+
+    /// The obstacle took the place of the job's activity, so that is told again.
+    #[must_use]
+    pub(super) fn clear(&mut self, beat: Option<&Beat>) -> Vec<Update> {
+        let activity = || beat.map_or_else(waiting_for_a_host, |beat| Update::Doing(beat.headline.clone()));
+        self.told.take().map(|_| vec![Update::Held(None), activity()]).unwrap_or_default()
+    }
+
+    pub(super) fn is_other_than(&self, why: &str) -> bool {
+        self.told.as_ref().is_some_and(|told| told != why)
+    }
+
+    /// `failures` counts those of this call in a row, with this one.
+    pub(super) fn on_failure(&mut self, error: &Error, failures: u32, is_stopping: bool, now: Instant) -> Retry {
+        self.last_failure = Some(now);
+        // One failure may be a lock that another git held.
+        let is_lasting = failures > 1;
+        let is_news = is_lasting && !is_stopping && (failures == 2 || self.told.is_none());
+        Retry {
+            update: is_news.then(|| self.set(format!("{error}; trying again"))).flatten(),
+            gives_up: is_lasting && is_stopping,
+            pause: (PULSE / 4 * failures).min(LONGEST_PAUSE),
+        }
+    }
+
+    pub(super) fn failed_within(&self, span: Duration, now: Instant) -> bool {
+        self.last_failure.is_some_and(|at| now.duration_since(at) < span)
+    }
+}
+
+pub(super) fn waiting_for_a_host() -> Update {
+    Update::Doing(Headline { activity: "waiting for a host".into(), ..Headline::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ErrorCode;
+
+    #[test]
+    fn trouble_is_told_once_from_its_second_failure_and_taken_back_once() {
+        let (mut obstacle, error) = (Obstacle::default(), ErrorCode::Io.because("no route"));
+        let told = [1, 2, 3].map(|failures| obstacle.on_failure(&error, failures, false, Instant::now()).update);
+        assert_eq!(told, [None, Some(Update::Held(Some("no route; trying again".into()))), None]);
+        assert_eq!(obstacle.clear(None), [Update::Held(None), waiting_for_a_host()]);
+        assert_eq!(obstacle.clear(None), []);
+    }
+
+    #[test]
+    fn only_a_stopping_supervisor_gives_up_and_not_at_the_first_failure() {
+        let gives_up = |failures, is_stopping| {
+            Obstacle::default().on_failure(&Error::stopped(), failures, is_stopping, Instant::now()).gives_up
+        };
+        assert_eq!([gives_up(1, true), gives_up(2, true), gives_up(100, false)], [false, true, false]);
+    }
+}

@@ -1,0 +1,275 @@
+//! Decides what the batch is told of an attempt on another host, from its beats and from how its workflow ends.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::time::Instant;
+
+use super::obstacle::Obstacle;
+use crate::{
+    model::{FailureKind, Span, Usage},
+    remote::messages::{Beat, Ending, Entry, Signal},
+    worker::{Order, Outcome, Update},
+};
+
+/// How long a host that has ended its attempt's processes may take to send the work back.
+const HANDING_BACK: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Default)]
+pub(super) struct RemoteProgress {
+    /// The newest that was heard. There is none until a host takes the attempt.
+    beat: Option<Beat>,
+    is_offered: bool,
+    pub obstacle: Obstacle,
+    /// We asked for it to stop.
+    pub is_recalled: bool,
+    /// The job's totals as the batch has them. After a restart they hold some of this attempt's.
+    spent: Usage,
+    turns: u32,
+    /// The last call that was put to the batch or let go ahead, and those that wait for the batch's reply.
+    asked: u32,
+    unanswered: VecDeque<u32>,
+    /// How many of its checkpoints we have set out to fetch.
+    fetched: u32,
+}
+
+impl RemoteProgress {
+    pub(super) fn new(spent: Usage, turns: u32) -> Self {
+        Self { spent, turns, ..Self::default() }
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.beat.is_some()
+    }
+
+    /// Whether the order ends the workflow, where any other is passed on to the host.
+    pub(super) fn is_a_recall(&self, order: &Order) -> bool {
+        // The batch knows which kind of stop it asked for.
+        matches!(order, Order::Cancel | Order::Interrupt) || *order == Order::WindDown && !self.has_begun()
+    }
+
+    #[must_use]
+    pub(super) fn clear_obstacle(&mut self) -> Vec<Update> {
+        self.obstacle.clear(self.beat.as_ref())
+    }
+
+    /// `unpolled` is how the lack of a worker is told. Trouble with the server is the better reason, so it stands.
+    pub(super) fn may_blame_the_workers(&self, unpolled: &str) -> bool {
+        !self.has_begun() && !self.obstacle.is_other_than(unpolled)
+    }
+
+    #[must_use]
+    pub(super) fn on_polled(&mut self, is_polled: bool, unpolled: &str) -> Vec<Update> {
+        if !self.may_blame_the_workers(unpolled) {
+            Vec::new()
+        } else if is_polled && self.is_offered {
+            self.clear_obstacle()
+        } else {
+            self.obstacle.set(unpolled.to_owned()).into_iter().collect()
+        }
+    }
+
+    /// True once for each. A fetch that fails is made up for by the next, or by the result.
+    pub(super) fn take_new_checkpoint(&mut self) -> bool {
+        let checkpoints = self.beat.as_ref().map_or(0, |beat| beat.checkpoints);
+        std::mem::replace(&mut self.fetched, checkpoints) < checkpoints
+    }
+
+    /// Of a long history only the newest beat matters.
+    #[must_use]
+    pub(super) fn on_history(&mut self, entries: Vec<Entry>) -> (Vec<Update>, Option<Ending>) {
+        let (mut beats, mut ended) = (Vec::new(), None);
+        for entry in entries {
+            match entry {
+                Entry::Offered => self.is_offered = true,
+                Entry::CancelRequested => self.is_recalled = true,
+                Entry::Signal(Signal::Beat(beat)) => beats.push(beat),
+                Entry::Signal(Signal::GoAhead(call)) => self.asked = self.asked.max(call),
+                Entry::Signal(Signal::WindDown | Signal::Order(_)) => {}
+                Entry::Ended(ending) => {
+                    if let Ending::TimedOut(Some(last)) = &ending {
+                        beats.push(last.clone());
+                    }
+                    ended = Some(ending);
+                    break;
+                }
+            }
+        }
+        let newest = beats.into_iter().max_by_key(|beat| beat.seq);
+        (newest.map(|beat| self.on_beat(beat)).unwrap_or_default(), ended)
+    }
+
+    #[must_use]
+    pub(super) fn on_beat(&mut self, beat: Beat) -> Vec<Update> {
+        if self.beat.as_ref().is_some_and(|known| known.seq >= beat.seq) {
+            return Vec::new();
+        }
+        let (before, mut updates) = (self.beat.take().unwrap_or_default(), Vec::new());
+        if (&before.host, &before.cwd) != (&beat.host, &beat.cwd) {
+            updates.extend(self.obstacle.clear(Some(&beat)));
+            updates.push(Update::Placed { host: beat.host.clone(), cwd: beat.cwd.clone() });
+        }
+        let mut usage = Usage {
+            tokens: beat.spent.tokens.saturating_sub(self.spent.tokens),
+            cost: (beat.spent.cost - self.spent.cost).max(0.0),
+        };
+        self.spent += usage;
+        while self.turns < beat.turns || usage != Usage::default() {
+            let turn = self.turns < beat.turns;
+            self.turns += u32::from(turn);
+            updates.push(Update::Spent { usage: std::mem::take(&mut usage), turn });
+        }
+        updates.extend((beat.headlines > before.headlines).then(|| Update::Doing(beat.headline.clone())));
+        updates.extend((beat.run_ended && !before.run_ended).then_some(Update::RunEnded));
+        // After the spending, so that the batch answers on the newest figures.
+        if beat.asks > self.asked && !beat.run_ended {
+            self.asked = beat.asks;
+            self.unanswered.push_back(beat.asks);
+            updates.push(Update::MayCall);
+        }
+        self.beat = Some(beat);
+        updates
+    }
+
+    pub(super) fn go_ahead(&mut self) -> Option<Signal> {
+        self.unanswered.pop_front().map(Signal::GoAhead)
+    }
+
+    /// Until when to look for a result on the remote. Nothing, if there can be none to take.
+    pub(super) fn result_deadline(
+        &self,
+        ending: &Ending,
+        is_unwanted: bool,
+        (host_timeout, grace): (Span, Span),
+        now: Instant,
+    ) -> Option<Instant> {
+        let is_handing_back = match ending {
+            Ending::OtherProtocol(_) => return None,
+            // No host will have it, so a remote that is down must not keep the batch from stopping.
+            Ending::Returned if is_unwanted && !self.has_begun() => return None,
+            Ending::Returned | Ending::Failed(_) => false,
+            // Its host is most likely alive, and finding out at this moment that it has to stop.
+            Ending::Vanished => self.has_begun(),
+            Ending::TimedOut(_) => self.has_begun() && self.obstacle.failed_within(host_timeout.0 + HANDING_BACK, now),
+        };
+        Some(if is_handing_back { now + grace.0 + HANDING_BACK } else { now })
+    }
+
+    /// For an attempt whose result did not come back. `has_checkpoint` says whether anything did.
+    pub(super) fn without_result(&self, ending: &Ending, has_checkpoint: bool, host_timeout: Span) -> Outcome {
+        let lost = |why| Outcome::failed(FailureKind::WorkerIncomplete, why, true);
+        let outcome = match (ending, self.beat.as_ref().map(|beat| &beat.host)) {
+            (Ending::Failed(why) | Ending::OtherProtocol(why), _) => {
+                Outcome::failed(FailureKind::LaunchError, why.clone(), true)
+            }
+            (Ending::TimedOut(_), Some(host)) if !self.is_recalled => {
+                lost(format!("its host {host} was lost: no heartbeat came for temporal.hostTimeout ({host_timeout})"))
+            }
+            (Ending::Vanished, Some(host)) if !self.is_recalled => {
+                lost(format!("its workflow was terminated, or Temporal no longer has it, while it ran on {host}"))
+            }
+            // It was to stop anyway, or no host began it: each is heard from before it starts anything.
+            (Ending::Returned | Ending::TimedOut(_) | Ending::Vanished, _) => Outcome::default(),
+        };
+        Outcome { left_no_trace: !has_checkpoint, ..outcome }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{
+        model::{Error, Verdict},
+        worker::Conclusion,
+    };
+
+    /// After this many calls of 100 tokens, with the next one asked for.
+    fn after(calls: u32) -> Beat {
+        let mut spent = Usage::default();
+        (0..calls).for_each(|_| spent += Usage { tokens: 100, cost: 0.001 });
+        Beat { seq: u64::from(calls) + 1, host: "one".into(), spent, turns: calls, asks: calls + 1, ..Beat::default() }
+    }
+
+    proptest! {
+        #[test]
+        fn beats_in_any_order_and_across_restarts_are_charged_once(heard in prop::collection::vec((0..30u32, any::<bool>()), 1..40)) {
+            let (mut progress, mut spent, mut turns) = (RemoteProgress::default(), Usage::default(), 0);
+            for (calls, restart) in &heard {
+                if *restart {
+                    progress = RemoteProgress::new(spent, turns);
+                }
+                for update in progress.on_beat(after(*calls)) {
+                    if let Update::Spent { usage, turn } = update {
+                        spent += usage;
+                        turns += u32::from(turn);
+                    }
+                }
+            }
+            let most = after(heard.iter().map(|(calls, _)| *calls).max().unwrap());
+            prop_assert_eq!((spent, turns), (most.spent, most.turns));
+        }
+    }
+
+    #[test]
+    fn a_new_owner_answers_only_the_call_that_still_waits() {
+        let history = |last: Option<Signal>| {
+            let signals = [Signal::Beat(after(0)), Signal::GoAhead(1), Signal::Beat(after(1))];
+            signals.into_iter().chain(last).map(Entry::Signal).collect()
+        };
+        let mut progress = RemoteProgress::default();
+        let (updates, _) = progress.on_history(history(None));
+        assert!(matches!(updates[..], [Update::Placed { .. }, Update::Spent { .. }, Update::MayCall]), "{updates:?}");
+        assert_eq!([progress.go_ahead(), progress.go_ahead()], [Some(Signal::GoAhead(2)), None]);
+        assert!(!RemoteProgress::default().on_history(history(Some(Signal::GoAhead(2)))).0.contains(&Update::MayCall));
+    }
+
+    fn begun() -> RemoteProgress {
+        RemoteProgress { beat: Some(after(0)), ..RemoteProgress::default() }
+    }
+
+    #[test]
+    fn winding_down_recalls_only_an_attempt_that_no_host_has_begun() {
+        assert!(RemoteProgress::default().is_a_recall(&Order::WindDown));
+        assert!(!begun().is_a_recall(&Order::WindDown));
+        assert!(begun().is_a_recall(&Order::Cancel));
+    }
+
+    #[test]
+    fn the_lack_of_a_worker_is_told_until_a_host_begins_and_never_over_other_trouble() {
+        let mut progress = RemoteProgress::default();
+        assert_eq!(progress.on_polled(false, "no worker"), [Update::Held(Some("no worker".into()))]);
+        assert!(progress.obstacle.set("no server".into()).is_some());
+        assert_eq!(progress.on_polled(false, "no worker"), []);
+        assert_eq!(progress.on_beat(after(0))[0], Update::Held(None));
+        assert_eq!(progress.on_polled(false, "no worker"), []);
+    }
+
+    #[test]
+    fn a_result_is_waited_for_only_from_a_host_that_is_likely_alive() {
+        let (minute, now) = (Span(Duration::from_secs(60)), Instant::now());
+        let wait = |progress: &RemoteProgress, ending| {
+            progress.result_deadline(&ending, true, (minute, minute), now).map(|until| (until - now).as_secs())
+        };
+        let mut progress = begun();
+        assert_eq!(wait(&progress, Ending::Vanished), Some(75));
+        assert_eq!(wait(&progress, Ending::TimedOut(None)), Some(0));
+        let _ = progress.obstacle.on_failure(&Error::stopped(), 1, false, now);
+        assert_eq!(wait(&progress, Ending::TimedOut(None)), Some(75));
+        assert_eq!(wait(&progress, Ending::OtherProtocol(String::new())), None);
+        assert_eq!(wait(&RemoteProgress::default(), Ending::Returned), None);
+    }
+
+    #[test]
+    fn only_a_host_that_began_and_was_not_recalled_spends_a_retry() {
+        let spends_a_retry = |beat: Option<Beat>, is_recalled| {
+            let mut progress = RemoteProgress { is_recalled, ..RemoteProgress::default() };
+            let (_, ending) = progress.on_history(vec![Entry::Ended(Ending::TimedOut(beat))]);
+            let outcome = progress.without_result(&ending.unwrap(), false, Span(Duration::from_secs(60)));
+            matches!(outcome.conclusion, Conclusion::Judged(Verdict::Failed { retryable: true, .. }))
+        };
+        assert!(spends_a_retry(Some(after(1)), false));
+        assert!(!spends_a_retry(Some(after(1)), true));
+        assert!(!spends_a_retry(None, false));
+    }
+}

@@ -1,0 +1,90 @@
+//! Where batches and jobs stand, from their records and from whether anyone owns them.
+
+use serde::{
+    Serialize, Serializer,
+    ser::{self, SerializeMap, SerializeSeq},
+};
+
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, BatchRecord, BatchState, BatchStatus, JobRecord, JobState, JobStatus, Result},
+};
+
+pub(crate) fn status(store: &Store, id: &BatchId) -> Result<BatchStatus> {
+    let mut status = overview(store, id)?;
+    status.jobs = whole_jobs(store, &status).collect::<Result<_>>()?;
+    Ok(status)
+}
+
+/// The status with no job's `data`, and only the start of each summary. Those of a large batch would fill memory.
+pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
+    // The lock is looked at on both sides, or an owner that finished in between would seem to have died.
+    let owned = store.is_owned(id);
+    let (batch, jobs) = store.batch_and_jobs(id)?;
+    Ok(view(&batch, &jobs, owned || store.is_owned(id)))
+}
+
+/// The jobs of an overview, each with its whole result.
+pub(crate) fn whole_jobs(store: &Store, overview: &BatchStatus) -> impl Iterator<Item = Result<JobStatus>> {
+    let results = store.results(&overview.batch_id);
+    overview.jobs.iter().zip(results).map(|(job, result)| Ok(result?.complete(job.clone())))
+}
+
+/// Newest first, without their jobs.
+pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
+    let listed = |batch: BatchRecord| match batch.status.status {
+        BatchState::Running | BatchState::Waiting if !store.is_owned(&batch.status.batch_id) => {
+            overview(store, &batch.status.batch_id).map(|status| BatchStatus { jobs: Vec::new(), ..status })
+        }
+        _ => Ok(batch.status),
+    };
+    store.batches()?.into_iter().map(listed).collect()
+}
+
+/// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
+pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> BatchStatus {
+    let jobs: Vec<_> = jobs.iter().map(|job| job_view(job, batch, owned)).collect();
+    let mut status = BatchStatus { counts: [].into(), ..batch.status.clone() };
+    jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
+    if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
+        (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
+    }
+    BatchStatus { jobs, ..status }
+}
+
+pub(crate) fn job_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
+    let (status, activity) = match (job.work(), &job.latest().host) {
+        _ if owned || job.work().is_none() && job.landing().is_none() => return job.status(),
+        (Some(_), Some(host)) => (JobState::Running, Some(format!("left on {host}; `resume` finds it again"))),
+        (Some(_), None) if batch.quarantines => (JobState::Quarantined, None),
+        _ => (JobState::Queued, None),
+    };
+    JobStatus { status, activity, slow: false, waiting_for: None, question: None, choices: Vec::new(), ..job.status() }
+}
+
+/// The JSON of the whole status, from an overview. Each job's result is read as it is written.
+pub(crate) struct WholeStatus<'a>(pub &'a Store, pub &'a BatchStatus);
+
+struct WholeJobs<'a>(&'a Store, &'a BatchStatus);
+
+impl Serialize for WholeStatus<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let batch = serde_json::json!(BatchStatus { jobs: Vec::new(), ..self.1.clone() });
+        let mut map = to.serialize_map(None)?;
+        for (key, value) in batch.as_object().into_iter().flatten() {
+            match key.as_str() {
+                "jobs" => map.serialize_entry(key, &WholeJobs(self.0, self.1))?,
+                _ => map.serialize_entry(key, value)?,
+            }
+        }
+        map.end()
+    }
+}
+
+impl Serialize for WholeJobs<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut list = to.serialize_seq(Some(self.1.jobs.len()))?;
+        whole_jobs(self.0, self.1).try_for_each(|job| list.serialize_element(&job.map_err(ser::Error::custom)?))?;
+        list.end()
+    }
+}

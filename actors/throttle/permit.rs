@@ -1,0 +1,51 @@
+//! The handle by which a permit is asked for, held and given back.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use actix::Addr;
+use tokio::sync::oneshot;
+
+use super::{
+    actor::Throttle,
+    messages::{Answer, CallEnd, PermitRequest, Request, Ticket},
+};
+
+/// A place in line, and then leave to go ahead. Dropping it gives either back, so none can leak: not when a child
+/// dies, and not when an actor panics.
+pub(crate) struct Permit {
+    ticket: Ticket,
+    throttle: Addr<Throttle>,
+    end: CallEnd,
+}
+
+impl Permit {
+    pub(crate) fn ask(throttle: &Addr<Throttle>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
+        let (permit, (answer, answered)) = (Self::unasked(throttle), oneshot::channel());
+        throttle.do_send(Request::Ask { ticket: permit.ticket, request, answer });
+        (permit, answered)
+    }
+
+    /// For what is under way already. The throttle does not count it.
+    pub(crate) fn unasked(throttle: &Addr<Throttle>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { ticket: NEXT.fetch_add(1, Ordering::Relaxed), throttle: throttle.clone(), end: CallEnd::Neutral }
+    }
+
+    pub(crate) fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    pub(crate) fn under_way(&self) {
+        self.throttle.do_send(Request::UnderWay(self.ticket));
+    }
+
+    pub(crate) fn give_back(mut self, end: CallEnd) {
+        self.end = end;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.throttle.do_send(Request::Return(self.ticket, self.end));
+    }
+}

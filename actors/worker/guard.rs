@@ -1,0 +1,83 @@
+//! Answers the worker extension's questions about the contract: a write, a report, the end of the run.
+
+use std::path::{Path, PathBuf};
+
+use super::confinement::Confinement;
+use crate::{
+    acceptance::{Boundary, ReportFile, relative, schema_errors},
+    adapters::{
+        pi::Reply,
+        prompts::{Prompt, Prompts},
+        sandbox::Access,
+    },
+    model::{Contract, JobReport, ReportStatus},
+};
+
+pub(super) struct ContractGuard {
+    pub contract: Contract,
+    pub boundary: Boundary,
+    pub prompts: Prompts,
+    pub cwd: PathBuf,
+    /// In a queue, the user's own checkout and the job's worktree. The first is never written.
+    pub checkout: Option<(PathBuf, PathBuf)>,
+    /// The notes and the report, which lie outside every job's paths.
+    pub own_files: [PathBuf; 2],
+}
+
+impl ContractGuard {
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        self.own_files.iter().any(|own| own == path)
+    }
+
+    /// Why the file may not be written, if it may not.
+    pub(super) fn refuse_write(&self, path: &Path, confinement: &Confinement) -> Option<String> {
+        let in_checkout = self
+            .checkout
+            .as_ref()
+            .filter(|(checkout, worktree)| path.starts_with(checkout) && !path.starts_with(worktree))
+            .filter(|_| confinement.access(path) != Some(Access::Write));
+        let in_checkout = in_checkout
+            .map(|(_, worktree)| format!("it is in the user's checkout, and this job works in {}", worktree.display()));
+        let breach =
+            || self.boundary.breach(path).filter(|_| self.contract.audit_only != Some(true)).map(|breach| breach.rule);
+        let outside = || confinement.is_only_pis_to_write(path).then(|| "it is outside the job's sandbox".to_owned());
+        let rule = in_checkout.or_else(breach).or_else(outside).filter(|_| !self.is_own(path))?;
+        Some(self.prompts.fill(Prompt::WriteRefused, &[("path", &relative(path, &self.cwd)), ("rule", &rule)]))
+    }
+
+    pub(super) fn refuse_read(&self, path: &Path, is_a_search: bool, confinement: &Confinement) -> Option<String> {
+        let refusal = || self.prompts.fill(Prompt::ReadRefused, &[("path", &relative(path, &self.cwd))]);
+        confinement.is_only_pis_to_read(path, is_a_search).then(refusal)
+    }
+
+    pub(super) fn take_report(&self, report: &str) -> (Reply, Option<JobReport>) {
+        let refusal =
+            |errors: &str| (Reply::Refuse(self.prompts.fill(Prompt::ReportRefused, &[("errors", errors)])), None);
+        let report = match ReportFile::from_json(report) {
+            ReportFile::Valid(report) => report,
+            ReportFile::Malformed(errors) => return refusal(&errors),
+            ReportFile::Absent => return refusal("it is empty"),
+        };
+        let schema = self.contract.report_schema.as_ref().filter(|_| report.status == ReportStatus::Completed);
+        if let Some(errors) = schema.and_then(|schema| schema_errors(schema, &report)) {
+            return refusal(&errors);
+        }
+        // Ending here saves a call, unless the contract is going to read the model's last words.
+        let reads_last_words =
+            self.contract.required_output_regex.len() + self.contract.forbidden_output_regex.len() > 0;
+        let thanks = self.prompts.fill(Prompt::ReportAccepted, &[]);
+        (
+            if reads_last_words && report.status == ReportStatus::Completed {
+                Reply::Go(thanks)
+            } else {
+                Reply::End(thanks)
+            },
+            Some(report),
+        )
+    }
+
+    /// Whether the job would fail for the lack of a report, and what to tell the model then.
+    pub(super) fn reminder(&self, has_report: impl FnOnce() -> bool) -> Option<String> {
+        (self.contract.needs_report() && !has_report()).then(|| self.prompts.fill(Prompt::ReportReminder, &[]))
+    }
+}

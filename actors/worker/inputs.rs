@@ -1,0 +1,63 @@
+//! `inputs.json`: how a job's prerequisites ended.
+
+use std::{
+    io::{self, Write},
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    adapters::files,
+    model::{BatchId, FailureKind, IoContext, JobId, JobReport, JobState, ReportData, Result, SCHEMA_VERSION},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Inputs {
+    Listed(Vec<Input>),
+    /// A file on this machine that other jobs read too.
+    Shared(PathBuf),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Input {
+    pub id: JobId,
+    pub name: String,
+    pub batch_id: BatchId,
+    pub status: JobState,
+    pub failure_kind: FailureKind,
+    pub reason: Option<String>,
+    pub summary: Option<String>,
+    pub data: Option<ReportData>,
+    /// Without its `data`, which stands above.
+    pub report: Option<JobReport>,
+    pub attempt_dir: Option<PathBuf>,
+}
+
+impl Inputs {
+    pub(super) fn are_none(&self) -> bool {
+        matches!(self, Self::Listed(inputs) if inputs.is_empty())
+    }
+
+    pub(super) fn put_at(&self, path: &Path) -> Result<()> {
+        match self {
+            Self::Listed(inputs) => files::replace(path, |file| write_inputs(file, inputs.iter().map(Ok))),
+            Self::Shared(file) => files::remove(path).and_then(|()| symlink(file, path).cannot("write", path)),
+        }
+    }
+}
+
+/// Holds one entry at a time.
+pub(crate) fn write_inputs(
+    out: &mut dyn Write,
+    inputs: impl Iterator<Item = io::Result<impl Serialize>>,
+) -> io::Result<()> {
+    write!(out, "{{\"schemaVersion\": {SCHEMA_VERSION}, \"jobs\": [")?;
+    for (number, input) in inputs.enumerate() {
+        out.write_all(if number == 0 { b"" } else { b", " })?;
+        serde_json::to_writer_pretty(&mut *out, &input?)?;
+    }
+    writeln!(out, "]}}")
+}
