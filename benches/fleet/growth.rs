@@ -1,4 +1,5 @@
-//! Plans that could cost more for each job as they grow, on a child that ends at once.
+//! Plans that could cost more for each job as they grow, on a child that ends at once. The sandbox is off, since its
+//! fixed cost would hide that.
 
 use serde_json::{Value, json};
 
@@ -55,8 +56,8 @@ pub(crate) fn memory(options: &Options) -> Vec<Line> {
 }
 
 fn run(project: &Project, jobs: Vec<Value>, child: Value) -> meter::Run {
-    let run =
-        meter::run_plan(project, &project.plan(jobs, json!({"concurrency": SLOTS, "worker": {"command": child}})));
+    let keys = json!({"concurrency": SLOTS, "worker": {"command": child}, "sandbox": {"enabled": false}});
+    let run = meter::run_plan(project, &project.plan(jobs, keys));
     assert_eq!(run.code, Some(0), "not every job succeeded:\n{}", run.stderr);
     run
 }

@@ -25,8 +25,8 @@ use rustix::{
 use super::{Access, Policy, caches::Cache, scratch::WORKINGS};
 use crate::adapters::files;
 
-/// Each entry of the machine's `/tmp` that is shown costs a mount, and some machines have thousands.
-const MOST_SHOWN_OF_TMP: usize = 64;
+/// Each entry of the machine's `/tmp` that is shown costs a folder on disk and a mount, and some machines have thousands.
+const MOST_SHOWN_OF_TMP: usize = 16;
 
 enum Mount {
     Tree(OwnedFd),
