@@ -30,6 +30,11 @@ struct Event {
 }
 
 impl Records {
+    /// They were retried on purpose.
+    pub(crate) fn forget_failures(&mut self) {
+        self.finished.retain(|_, finish| finish.status != "error");
+    }
+
     /// Whether the batch was ever seen, so that it is there to resume.
     pub(crate) fn exist(&self) -> bool {
         self.last.is_some()

@@ -64,6 +64,7 @@ impl<'a> Trial<'a> {
                 End::Killed | End::Stopped => {}
                 End::ByItself if std::mem::take(&mut self.git_was_killed) => {
                     self.batch.project.run(&["queue", "retry"], 0);
+                    self.records.forget_failures();
                 }
                 End::ByItself if status.as_ref().is_some_and(Status::is_out_of_budget) && self.raise_budget() => {}
                 End::ByItself | End::Hung => break status,
@@ -145,7 +146,10 @@ impl<'a> Trial<'a> {
         let in_a_tool = project.processes().values().any(|command| command.contains(HOLD));
         running.signal(strike.signal);
         if strike.target == Target::Tree {
-            project.processes().keys().for_each(|pid| _ = kill(Pid::from_raw(*pid), Signal::SIGKILL));
+            // One may start another before its own turn comes.
+            while project.processes().keys().filter(|pid| kill(Pid::from_raw(**pid), Signal::SIGKILL).is_ok()).count()
+                > 0
+            {}
         }
         let at = Instant::now();
         if strike.signal != Signal::SIGKILL {

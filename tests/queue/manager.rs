@@ -490,7 +490,7 @@ fn a_parked_repair_gets_its_turn_after_a_resume() {
     fleet.manager([propose([repair("x", &["part"])])]);
     fleet.sh("x-repair-1", "touch part; [ $TRY != 1 ] || report blocked Later.", json!({}));
     let jobs = [fleet.sh("x", FAILS_ONCE, json!({})), fleet.sh("other", "hold other; touch other", json!({}))];
-    let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({})))]);
+    let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({"maxRepairs": 1})))]);
     fleet.until_status("x-repair-1", "parked");
     fleet.control(&["pause"]);
     fleet.release("other");
