@@ -12,6 +12,7 @@ use crate::{
 
 #[derive(Default)]
 pub(crate) struct Records {
+    are_failures_retried: bool,
     last: Option<Status>,
     /// The jobs that were shown as finished, as they were then.
     finished: HashMap<String, Finish>,
@@ -30,8 +31,9 @@ struct Event {
 }
 
 impl Records {
-    /// They were retried on purpose.
+    /// They are retried on purpose. The next supervisor may be killed before it applies that, so they stay forgotten.
     pub(crate) fn forget_failures(&mut self) {
+        self.are_failures_retried = true;
         self.finished.retain(|_, finish| finish.status != "error");
     }
 
@@ -72,6 +74,7 @@ impl Records {
                 Some(then) if *then != now => {
                     tally.fault(Fault::RepeatedJob, &job.id, format!("{then:?}, then {now:?}"))
                 }
+                None if self.are_failures_retried && job.status == "error" => {}
                 None if job.has_ended() => drop(self.finished.insert(job.id.clone(), now)),
                 _ => {}
             }
