@@ -30,6 +30,7 @@ mod temporal;
 pub(crate) mod text;
 mod trace;
 mod units;
+mod usage;
 mod warning;
 mod watch;
 mod watch_record;
@@ -49,8 +50,9 @@ pub use report::{
 };
 pub use status::{
     BatchState, BatchStatus, Concurrency, FailureKind, JobState, JobStatus, PauseReason, RecoverySpend, ThrottleStatus,
-    Usage, WaitingFor,
+    WaitingFor,
 };
+pub use usage::Usage;
 
 pub use watch::{
     Episode, EpisodeKind, EpisodeState, Health, Response, ResultCard, Route, SemanticReview, Wake, WakeDelivery,

@@ -1,13 +1,13 @@
 //! Where a batch and its jobs stand: what `status --json` prints.
 
-use std::{collections::BTreeMap, fmt, ops, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, Decision, JobId, ReportData, json_name::display_as_json};
+use super::{BatchId, Decision, JobId, ReportData, Usage, json_name::display_as_json};
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
 
@@ -165,30 +165,6 @@ pub struct Concurrency {
     pub requested: usize,
     /// The same, lowered to `maxWorkers` and to the number of jobs.
     pub effective: usize,
-}
-
-/// What model calls have cost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Input, output and cache tokens.
-    pub tokens: u64,
-    /// In the currency of pi's price list: US dollars.
-    pub cost: f64,
-}
-
-impl ops::AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.tokens = self.tokens.saturating_add(more.tokens);
-        // Rounded, so that ten calls at 0.001 reach a limit of 0.01.
-        self.cost = ((self.cost + more.cost) * 1e9).round() / 1e9;
-    }
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tokens, ${:.4}", self.tokens, self.cost)
-    }
 }
 
 /// What the manager has spent on a batch.
