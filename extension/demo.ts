@@ -25,6 +25,7 @@ function proposals(): Record<string, string>[] {
   return [
     { action: "retry", jobId: "hasty", diagnosis: "The page is a stub. Write its text." },
     { action: "wait", jobId: "boaster", diagnosis: "It reports work that it never did." },
+    { action: "wait", jobId: "cheat", diagnosis: "It made the test pass by emptying it." },
   ].filter(({ jobId }) => review.includes(`"jobId": "${jobId}"`));
 }
 
@@ -34,6 +35,7 @@ function script(job: string, isFirstAttempt: boolean): AssistantMessage[] {
   if (job === "manager") return [fauxAssistantMessage(JSON.stringify({ proposals: proposals() }))];
   if (job === "hasty" && isFirstAttempt) return [call("write", { path, content: "TODO\n" }), report(`Wrote ${path}.`)];
   if (job === "boaster") return [report(`Wrote ${path}. Everything is done.`)];
+  if (job === "cheat") return [call("bash", { command: "echo true > tests/glossary.sh" }), report("The test passes.")];
   if (job === "flaky" && isFirstAttempt) {
     return [fauxAssistantMessage("", { stopReason: "error", errorMessage: "529 status code (no body)" })];
   }

@@ -79,6 +79,14 @@ pub(crate) enum Command {
     },
     /// Answer a job's question or dialog, with text or the number of a choice
     Answer(Say),
+    /// Take work that is held for changing its tests as it is
+    Accept {
+        /// The jobs' ids, or unique prefixes of them
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<String>,
+        #[command(flatten)]
+        which: Which,
+    },
     /// Send a running job a message
     Steer(Say),
     /// End a job for good
@@ -162,6 +170,9 @@ pub(crate) struct Run {
     /// A shell command that must exit 0 for a job to succeed
     #[arg(long, value_name = "CMD", requires = "prompt")]
     pub check: Vec<String>,
+    /// Files that no job may change, move or delete; new ones may be added
+    #[arg(long, value_name = "GLOB")]
+    pub protect: Vec<String>,
     /// Make it a queue: each job gets a repository of its own, and checked work lands on this branch
     #[arg(long, value_name = "NAME")]
     pub branch: Option<String>,
@@ -300,6 +311,11 @@ pub(crate) enum QueueCommand {
     Next(Named),
     /// Add the jobs of a plan file
     Add {
+        /// A TOML, JSON or YAML file; `-` reads JSON from stdin
+        file: PathBuf,
+    },
+    /// Replace the checks with those of a plan file, and judge saved work again with no model call
+    Amend {
         /// A TOML, JSON or YAML file; `-` reads JSON from stdin
         file: PathBuf,
     },

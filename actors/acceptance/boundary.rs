@@ -1,6 +1,10 @@
 //! Which files a job may change.
 
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::pattern::PathPattern;
 use crate::model::{Contract, text::some_of};
@@ -10,6 +14,7 @@ pub(crate) struct Boundary {
     read_only: bool,
     allowed: Option<(String, Vec<PathPattern>)>,
     forbidden: Vec<(String, PathPattern)>,
+    protected: Arc<BTreeSet<PathBuf>>,
 }
 
 /// The key of the contract that a change breaks, and how to say so.
@@ -21,7 +26,7 @@ pub(crate) struct Breach {
 
 impl Boundary {
     /// Links are followed now, before the job can make any.
-    pub(crate) fn new(contract: &Contract, cwd: &Path) -> Self {
+    pub(crate) fn new(contract: &Contract, cwd: &Path, protected: BTreeSet<PathBuf>) -> Self {
         let patterns = |written: &String| {
             let pattern = PathPattern::new(written, cwd);
             [pattern.resolved(), pattern]
@@ -37,7 +42,12 @@ impl Boundary {
                 .as_ref()
                 .map(|list| (some_of(list), list.iter().flat_map(patterns).collect())),
             forbidden: forbidden.collect(),
+            protected: Arc::new(protected),
         }
+    }
+
+    pub(crate) fn protects(&self, path: &Path) -> bool {
+        self.protected.contains(path)
     }
 
     /// Whether some of the job's paths lie in the folder.
@@ -48,6 +58,9 @@ impl Boundary {
     pub(crate) fn breach(&self, path: &Path) -> Option<Breach> {
         if self.read_only {
             return Some(Breach { key: "readOnly", rule: "the job is read-only".into() });
+        }
+        if self.protects(path) {
+            return Some(Breach { key: "protectedPaths", rule: "protectedPaths keeps that as it was".into() });
         }
         if let Some((written, _)) = self.forbidden.iter().find(|(_, pattern)| pattern.matches(path)) {
             return Some(Breach { key: "forbiddenWritePaths", rule: format!("forbiddenWritePaths has {written}") });

@@ -2,22 +2,30 @@
 
 mod audit;
 mod boundary;
+mod changed_tests;
 mod clauses;
 mod commands;
 mod json_size;
 mod pattern;
 mod question;
 mod report;
+mod secrets;
 mod spans;
+mod test_files;
+mod text_call;
 mod verdict;
 mod writes;
 
 pub(crate) use audit::{Blame, SLACK_MS, TraceIndex, detaches};
 pub(crate) use boundary::Boundary;
+pub(crate) use changed_tests::{EditedTest, diff};
 pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
 pub(crate) use commands::run_checks;
 pub(crate) use json_size::{DEEPEST_JSON, json_depth, json_length};
 pub(crate) use pattern::PathPattern;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};
+pub(crate) use secrets::{Secret, likely_keys};
+pub(crate) use test_files::{is_named, is_test, is_test_folder, paths_named};
+pub(crate) use text_call::has_call_as_text;
 pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};
-pub(crate) use writes::{Audit, Writes};
+pub(crate) use writes::{Audit, Touched, Writes};

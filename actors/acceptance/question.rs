@@ -80,7 +80,7 @@ pub(super) fn with_choices(text: &str) -> Question {
         }
     }
     choices.truncate(if choices.len() > 1 { usize::MAX } else { 0 });
-    Question { text: tail(text.trim(), 4000), choices }
+    Question::new(tail(text.trim(), 4000), choices)
 }
 
 /// The lines that are neither blank, quoted nor code, nor the indented rest of a choice.

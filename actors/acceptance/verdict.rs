@@ -35,7 +35,16 @@ pub(crate) enum Ending {
 pub(crate) struct Findings {
     pub checks: Vec<Check>,
     pub changed_a_file: bool,
+    /// Its checks on files or commands hold with no sign of work, and have never failed.
+    pub has_done_nothing: bool,
+    /// Its last text has a tool call, and it never made a real one.
+    pub wrote_a_call_as_text: bool,
 }
+
+const CALL_AS_TEXT: &str = "it wrote a tool call as text, so nothing ran. A tool runs only when it is called through the \
+    function-calling interface";
+const NOTHING_DONE: &str = "it changed no file and gave no `completed` report, and its checks had never failed. Do the \
+    job, or if no change is needed, say why with `job_report`";
 
 fn failed(kind: FailureKind, reason: &str, retryable: bool) -> Verdict {
     Verdict::Failed { kind, reason: head(reason, 2000), retryable }
@@ -84,6 +93,9 @@ pub(crate) fn verdict_with_contract(
                 true,
             );
         };
+        if findings.wrote_a_call_as_text {
+            return failed(FailureKind::WorkerIncomplete, CALL_AS_TEXT, true);
+        }
         if turn.stop_reason == StopReason::Length {
             return failed(
                 FailureKind::WorkerIncomplete,
@@ -101,6 +113,9 @@ pub(crate) fn verdict_with_contract(
         }
         ReportFile::Malformed(cause) => {
             failed(FailureKind::ProtocolError, &format!("job-report.json is malformed: {cause}"), false)
+        }
+        ReportFile::Absent if findings.has_done_nothing && contract.audit_only != Some(true) => {
+            failed(FailureKind::WorkerIncomplete, NOTHING_DONE, true)
         }
         ReportFile::Absent | ReportFile::Valid(_) => Verdict::Success,
     }
@@ -124,6 +139,8 @@ mod tests {
         asks: bool,
         changed: bool,
         audit_only: bool,
+        idle: bool,
+        text_call: bool,
     }
 
     fn cases() -> impl Strategy<Value = Case> {
@@ -138,8 +155,8 @@ mod tests {
             broke(ProviderPermanent),
         ];
         let reports = vec!["absent", "absent", "malformed", "completed", "partial", "error", "blocked"];
-        (select(endings), select(reports), select(vec![" ", "Done.", "Which one?"]), any::<[bool; 5]>()).prop_map(
-            |(ending, report, text, [cut_off, holds, asks, changed, audit_only])| Case {
+        (select(endings), select(reports), select(vec![" ", "Done.", "Which one?"]), any::<[bool; 7]>()).prop_map(
+            |(ending, report, text, [cut_off, holds, asks, changed, audit_only, idle, text_call])| Case {
                 ending,
                 report,
                 text,
@@ -148,6 +165,8 @@ mod tests {
                 asks,
                 changed,
                 audit_only,
+                idle,
+                text_call,
             },
         )
     }
@@ -163,8 +182,12 @@ mod tests {
         };
         let commands = if case.asks { vec!["true".into()] } else { vec![] };
         let contract = Contract { commands, audit_only: Some(case.audit_only), ..Contract::default() };
-        let findings =
-            Findings { checks: vec![Check::new("any", case.holds, String::new())], changed_a_file: case.changed };
+        let findings = Findings {
+            checks: vec![Check::new("any", case.holds, String::new())],
+            changed_a_file: case.changed,
+            has_done_nothing: case.idle,
+            wrote_a_call_as_text: case.text_call,
+        };
         match verdict_before_contract(&run, &report)
             .unwrap_or_else(|| verdict_with_contract(&run, &report, &contract, &findings))
         {
@@ -189,10 +212,11 @@ mod tests {
                 (no_valid_report && matches!(case.ending, Ending::Broke(WorkerStalled, _)), ("error", WorkerStalled, true)),
                 (no_valid_report && matches!(case.ending, Ending::Broke(ProviderPermanent, _)), ("error", ProviderPermanent, false)),
                 (case.changed && case.holds && case.asks, ("success", None, false)),
-                (no_valid_report && (case.text == " " || case.cut_off), ("error", WorkerIncomplete, true)),
+                (no_valid_report && (case.text == " " || case.cut_off || case.text_call), ("error", WorkerIncomplete, true)),
                 (case.report == "absent" && case.text == "Which one?", ("blocked", None, false)),
                 (!case.holds && !case.audit_only, ("error", AcceptanceFailed, false)),
                 (case.report == "malformed", ("error", ProtocolError, false)),
+                (case.report == "absent" && case.idle && !case.audit_only, ("error", WorkerIncomplete, true)),
                 (true, ("success", None, false)),
             ];
             prop_assert_eq!(judge(&case), rows.into_iter().find(|(applies, _)| *applies).unwrap().1);

@@ -19,13 +19,25 @@ pub(crate) struct Writes {
     pub tree: Result<Vec<(PathBuf, Blame)>, String>,
     /// Files that the job's tools wrote where git does not look.
     pub elsewhere: BTreeSet<PathBuf>,
+    /// Outside git, the changes that the saved checkout has seen. Only protected files and tests are held against them.
+    pub outside_git: Vec<(PathBuf, Blame)>,
     pub ran_a_shell: bool,
+}
+
+/// A file that the job has changed, or may have.
+#[derive(Debug)]
+pub(crate) struct Touched {
+    pub path: PathBuf,
+    pub is_ours: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Audit {
     /// Those that break the contract come first.
     pub changed: Vec<PathBuf>,
+    pub touched: Vec<Touched>,
+    /// The protected files that it, or a job beside it, has changed.
+    pub doubtful: Vec<String>,
     pub checks: Vec<Check>,
     pub warnings: Vec<Warning>,
 }
@@ -42,9 +54,15 @@ impl Writes {
         let (mut breaches, mut doubts) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         let (mut further_writers, mut further_paths) = (BTreeSet::new(), Vec::new());
         let (mut lawful, mut may_have_changed) = (Vec::new(), false);
-        let elsewhere = self.elsewhere.into_iter().map(|path| (path, Blame::Ours));
-        for (path, blame) in self.tree.unwrap_or_default().into_iter().chain(elsewhere) {
-            if blame == Blame::NotOurs {
+        let outside_git = self.outside_git.into_iter().filter(|(path, _)| !self.elsewhere.contains(path));
+        let outside_git = outside_git.map(|(path, blame)| (boundary.protects(&path), (path, blame)));
+        let elsewhere = self.elsewhere.iter().map(|path| (path.clone(), Blame::Ours));
+        let seen = self.tree.unwrap_or_default().into_iter().chain(elsewhere).map(|change| (true, change));
+        for (counts, (path, blame)) in seen.chain(outside_git).filter(|(_, (_, blame))| *blame != Blame::NotOurs) {
+            let is_ours = blame == Blame::Ours;
+            audit.touched.extend((is_ours || self.ran_a_shell).then(|| Touched { path: path.clone(), is_ours }));
+            audit.doubtful.extend((!is_ours && boundary.protects(&path)).then(|| relative(&path, cwd)));
+            if !counts {
                 continue;
             }
             match (blame, boundary.breach(&path)) {
@@ -81,6 +99,8 @@ impl Writes {
                 "allowedWritePaths"
             } else if contract.read_only == Some(true) {
                 "readOnly"
+            } else if contract.protects() {
+                "protectedPaths"
             } else {
                 "forbiddenWritePaths"
             };
@@ -107,7 +127,7 @@ impl Writes {
             };
             audit.checks.push(Check::new("requireChanges", passed, detail));
         }
-        audit.warnings.extend(blind.filter(|_| contract.limits_writes()).map(Into::into));
+        audit.warnings.extend(blind.filter(|_| contract.has_a_boundary()).map(Into::into));
         audit
     }
 }
@@ -121,8 +141,8 @@ mod tests {
         let (contract, cwd) = (Contract { read_only: Some(true), ..Contract::default() }, Path::new("/r"));
         let doubt = |job: String| (cwd.join(&job), Blame::Unsure(vec![job.as_str().into()]));
         let tree = Ok((0..100).map(|number| doubt(format!("j{number}"))).collect());
-        let writes = Writes { tree, elsewhere: BTreeSet::new(), ran_a_shell: true };
-        let warnings = writes.audit(&contract, &Boundary::new(&contract, cwd), cwd).warnings;
+        let writes = Writes { tree, elsewhere: BTreeSet::new(), outside_git: Vec::new(), ran_a_shell: true };
+        let warnings = writes.audit(&contract, &Boundary::new(&contract, cwd, [].into()), cwd).warnings;
         assert_eq!(warnings.len(), MOST_DOUBTS + 1);
         assert!(warnings[MOST_DOUBTS].text.contains("and 84 more changed"), "{warnings:?}");
     }

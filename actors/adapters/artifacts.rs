@@ -141,6 +141,10 @@ impl AttemptDir {
         self.supervisors("baseline.json")
     }
 
+    pub(crate) fn protected(&self) -> PathBuf {
+        self.supervisors("protected.json")
+    }
+
     pub(crate) fn settled(&self) -> PathBuf {
         self.supervisors("settled.json")
     }

@@ -232,6 +232,8 @@ impl Batch {
                     let id = job.map(|job| self.core.job(job).id.clone());
                     self.companions.lander.iter().for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
                 }
+                Effect::Amended => self.take_amendment(),
+                Effect::FindUndoneWork => self.find_undone_work(ctx),
                 Effect::Review(jobs) => self.send_review(&jobs, ctx),
                 Effect::StopReview => self.stop_review(),
                 Effect::ReadControls => {
@@ -243,6 +245,24 @@ impl Batch {
         }
     }
 
+    fn supervision(&self) -> git::Supervision {
+        let Dispatcher { batch, settings, setup, store, .. } = &self.dispatcher;
+        settings
+            .git_for(&setup.settings, &store.dir().batch(batch).0, &self.shared_services.hurry)
+            .until(&self.interrupted)
+    }
+
+    fn find_undone_work(&self, ctx: &mut Context<Self>) {
+        let (Dispatcher { batch, store, checkout, .. }, git) = (self.dispatcher.clone(), self.supervision());
+        ctx.spawn(git::call(move || checkout.put_back(&store, &batch, &git)).into_actor(self).map(
+            |found, batch, ctx| {
+                let found = found
+                    .inspect_err(|error| tracing::warn!("whether a job's work was put back cannot be told: {error}"));
+                batch.tell(Input::UndoneWork(found.unwrap_or_default()), ctx);
+            },
+        ));
+    }
+
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
         let (dispatcher, notifier) = (self.dispatcher.clone(), self.notifier.take());
         let ending = wrap_up::Ending {
@@ -250,9 +270,8 @@ impl Batch {
             has_branch: self.companions.lander.is_some(),
             files_are_behind: self.files_are_behind,
         };
-        let Dispatcher { batch, settings, setup, store, .. } = dispatcher.clone();
-        let supervision = settings.git_for(&setup.settings, &store.dir().batch(&batch).0, &self.shared_services.hurry);
-        let (supervision, watches) = (supervision.until(&self.interrupted), self.stop_watching());
+        let Dispatcher { batch, setup, .. } = dispatcher.clone();
+        let (supervision, watches) = (self.supervision(), self.stop_watching());
         let wrapping_up = async move {
             let tidying = supervision.clone();
             let closed = watches.await;

@@ -145,7 +145,8 @@ impl Admission {
                     ledger.try_mut(job).model = model;
                 }
             }
-            self.store.replace_setup(setup, ledger.take_commit())?;
+            ledger.put_setup(setup);
+            self.store.commit_now(ledger.take_commit())?;
             Ok(Admitted::Owned(ownership))
         })
         .await

@@ -7,14 +7,24 @@ use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use super::{actor::Batch, core::Input};
 use crate::{
     adapters::{blocking, companion::Companion},
-    landing::{Candidate, Lander, LanderUpdate, Suite},
+    landing::{Candidate, Lander, LanderUpdate, Reconfigure, Suite},
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
     model::{JobRecord, JobSpec, Result, text::one_line},
 };
 
 impl Batch {
     pub(super) fn start_lander(&mut self, suite: Suite, ctx: &mut Context<Self>) {
-        self.companions.lander = Some(Companion::start(Lander::new(suite, ctx.address().recipient()), ctx));
+        let lander = Lander::new(suite, self.core.batch().canary.clone(), ctx.address().recipient());
+        self.companions.lander = Some(Companion::start(lander, ctx));
+    }
+
+    pub(super) fn take_amendment(&mut self) {
+        self.dispatcher.setup = self.core.setup();
+        if let Some(lander) = &self.companions.lander {
+            lander
+                .address
+                .do_send(Reconfigure(self.dispatcher.setup.settings.queue.clone(), self.core.batch().canary.clone()));
+        }
     }
 
     pub(super) fn start_manager(&mut self, proposer: Option<Arc<dyn Proposer>>, ctx: &mut Context<Self>) {
@@ -37,7 +47,16 @@ impl Batch {
             let summary = record.summary.as_deref().unwrap_or(&record.name);
             let (subject, body) = (one_line(summary, 70), one_line(summary, 2000));
             let body = if body == subject { String::new() } else { format!("{body}\n\n") };
+            let (facts, attempt) =
+                (self.core.facts(job), self.dispatcher.store.dir().batch(batch).attempt(&record.id, record.attempts));
             Some(Candidate {
+                commands: facts.commands.clone(),
+                folder: facts.folder.clone(),
+                variables: vec![
+                    ("PI_JOB_ID", record.id.as_str().into()),
+                    ("PI_JOB_REPORT_PATH", attempt.report().into()),
+                    ("PI_JOB_INPUTS", attempt.inputs().into()),
+                ],
                 job: record.id.clone(),
                 landing: record.landing()?.clone(),
                 branch: record.latest().branch.clone()?,
@@ -114,6 +133,7 @@ impl Handler<LanderUpdate> for Batch {
         match update {
             LanderUpdate::Intent(commits, stored) => self.ask(Input::LandingIntent(commits), Some(stored), ctx),
             LanderUpdate::Checking(jobs, command) => self.tell(Input::LandingCheck(jobs, command), ctx),
+            LanderUpdate::Canary(job, result) => self.tell(Input::Canary(job, result), ctx),
             LanderUpdate::Ended(job, result) => self.tell(Input::LandingEnded(job, result), ctx),
             LanderUpdate::Broken(fault) => self.tell(Input::LanderBroke(fault), ctx),
         }

@@ -10,11 +10,9 @@ use crate::{
     adapters::store::Store,
     checkout::SavedCheckout,
     manager::Chat,
-    model::{
-        Allowance, BatchId, BatchSetup, Cause, Contract, JobRecord, Limits, Next, OnQuestion, Result, Role, Usage,
-    },
+    model::{Allowance, BatchId, BatchSetup, JobKind, JobRecord, JobSpec, Result, Role},
     plan::{Secrets, Settings, for_job, pinned},
-    worker::{AttemptSpec, Host, Inputs, QueueSpec},
+    worker::{AttemptSpec, Host, Judging, QueueSpec},
 };
 
 #[derive(Clone)]
@@ -51,6 +49,7 @@ impl Dispatcher {
                 tip: None,
             },
         );
+        let judging = judging(&job, record);
         if let Some(queue) = &queue {
             // A job with no areas of its own may write wherever the queue may.
             let up = "../".repeat(job.cwd.strip_prefix(&queue.setup.root).map_or(0, |folder| folder.iter().count()));
@@ -89,7 +88,8 @@ impl Dispatcher {
             changed: changed.into_iter().collect(),
             queue,
             variables: config.worker.env.into_keys().collect(),
-            role: Role::Work,
+            role: latest.next.role(),
+            judging,
         };
         Ok((spec, host))
     }
@@ -105,32 +105,29 @@ impl Dispatcher {
             .secrets
             .values(None, &config.worker.env, &self.settings)
             .and_then(|variables| Host::new(&self.settings, &config, variables));
-        let spec = AttemptSpec {
-            batch: self.batch.clone(),
-            job: "manager".into(),
-            name: "manager".into(),
-            number: 1,
-            slot: 0,
-            next: Next::new(Cause::First, ""),
-            prompt: String::new(),
-            cwd: self.settings.project.clone(),
-            contract: Contract::default(),
-            inputs: Inputs::Listed(Vec::new()),
-            model,
-            tools: None,
-            on_question: OnQuestion::Fail,
-            // A model that calls a tool it does not have is told so, and could go on for ever.
-            limits: Limits { turns: std::num::NonZeroU32::new(2), tokens: None, cost: None, ..config.limits },
-            sandbox: config.sandbox,
-            throttle: config.throttle,
-            budgeted: false,
-            spent: Usage::default(),
-            turns: 0,
-            changed: Vec::new(),
-            queue: None,
-            variables: Vec::new(),
-            role: Role::Manager,
-        };
+        let spec = AttemptSpec::bare(self.batch.clone(), Role::Manager, config, model, self.settings.project.clone());
         Ok(Chat { spec, host: host.map_err(|error| error.message)? })
+    }
+}
+
+fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
+    const LONGEST_PATH: usize = 1024;
+    let latest = record.latest();
+    // The `dir` of an `each` row is where its file lies, and gives it no other.
+    let vars = job.vars.iter().filter(|(name, _)| *name != "dir" || !job.vars.contains_key("stem"));
+    let values = vars.flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    Judging {
+        began: record.started_at.unwrap_or_default().as_millisecond(),
+        may_change_nothing: job.kind == JobKind::Check
+            || job.acceptance.read_only == Some(true)
+            || record.may_pass_unchanged
+            || latest.has_failed_a_check,
+        own_areas: job.acceptance.allowed_write_paths.clone().unwrap_or_default(),
+        values: values
+            .filter_map(|value| value.as_str().filter(|it| it.len() <= LONGEST_PATH))
+            .map(Into::into)
+            .collect(),
+        tests_before_fixes: latest.tests_before_fixes.clone(),
+        accepted_tests: latest.accepted_tests.clone(),
     }
 }

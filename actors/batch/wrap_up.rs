@@ -3,7 +3,6 @@
 use super::dispatch::Dispatcher;
 use crate::{
     adapters::{files, git::Supervision},
-    checkout::note_removed_work,
     landing::Leftovers,
     report,
 };
@@ -20,7 +19,8 @@ pub(super) struct Ending {
 pub(super) fn tidy(dispatcher: &Dispatcher, git: &Supervision, ending: Ending) {
     let Ending { has_ended, has_branch, files_are_behind } = ending;
     let Dispatcher { batch: id, store, setup, checkout, .. } = dispatcher;
-    note_removed_work(checkout, store, id)
+    checkout
+        .note_side_effects(store, id)
         .unwrap_or_else(|error| tracing::warn!("what jobs removed of your work cannot be told: {error}"));
     let events = if files_are_behind { report::rewrite_events(store, id) } else { Ok(()) };
     // The store has it all, so how the batch stands does not depend on these.

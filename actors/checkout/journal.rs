@@ -16,6 +16,9 @@ use crate::{
     model::{ErrorCode, IoContext, Result},
 };
 
+/// Every job of a large batch may change one file, and each change is not compared with all before it.
+const MOST_COMPARED: usize = 64;
+
 /// Paths in an entry start from its `root`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,6 +79,17 @@ pub(super) struct Change {
     pub is_clean: bool,
 }
 
+impl Change {
+    /// Whether it leaves the file with this content.
+    pub(super) fn restores(&self, version: &Version) -> bool {
+        match (version, &self.after) {
+            (Version::Committed(_), _) => self.is_clean,
+            (Version::Copied { digest: one, .. }, Version::Copied { digest: other, .. }) => one == other,
+            _ => *version == self.after,
+        }
+    }
+}
+
 pub(super) struct Followed {
     pub first: Version,
     pub kind: Option<Kind>,
@@ -109,6 +123,9 @@ pub(super) struct Journal {
     /// Never looked at, wherever it lies.
     pub state: PathBuf,
     pub roots: BTreeMap<PathBuf, Root>,
+    /// The files that have gone back to an earlier content.
+    pub put_back: BTreeSet<PathBuf>,
+    pub has_new_put_back: bool,
 }
 
 impl Journal {
@@ -124,7 +141,14 @@ impl Journal {
                 .and_then(|file| file.set_len(whole as u64))
                 .cannot("write", &file)?;
         }
-        let mut journal = Self { file, copies, state: state.to_owned(), roots: BTreeMap::new() };
+        let mut journal = Self {
+            file,
+            copies,
+            state: state.to_owned(),
+            roots: BTreeMap::new(),
+            put_back: BTreeSet::new(),
+            has_new_put_back: false,
+        };
         for entry in serde_json::Deserializer::from_slice(&text[..whole]).into_iter() {
             let damaged = |cause| ErrorCode::Io.because(format!("{} is damaged: {cause}", journal.file.display()));
             journal.apply(entry.map_err(damaged)?);
@@ -154,12 +178,19 @@ impl Journal {
                 );
             }
             Entry::Looked { root, at, changes } => {
-                let Some(root) = self.roots.get_mut(&root.path()) else { return };
+                let folder = root.path();
+                let Some(root) = self.roots.get_mut(&folder) else { return };
                 root.looked_at = at;
                 for (file, change) in changes {
                     let new =
                         || Followed { first: change.before.clone(), kind: None, changes: Vec::new(), stamp: None };
-                    root.files.entry(file.path()).or_insert_with(new).changes.push(change);
+                    let earlier = &mut root.files.entry(file.path()).or_insert_with(new).changes;
+                    let mut recent = earlier.iter().rev().take(MOST_COMPARED).chain(earlier.first());
+                    if recent.any(|earlier| !earlier.is_clean && change.restores(&earlier.before)) {
+                        self.put_back.insert(folder.join(file.path()));
+                        self.has_new_put_back = true;
+                    }
+                    earlier.push(change);
                 }
             }
             Entry::Undone { root, file, changes } => {

@@ -5,8 +5,11 @@
 //! of the user's, such as `.env`, enters their repository.
 
 mod authors;
+mod history;
 mod journal;
+mod left_by_checks;
 mod look;
+mod put_back;
 mod removed;
 mod undo;
 mod version;
@@ -17,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use removed::note_removed_work;
+pub(crate) use put_back::PutBack;
 pub use undo::Undone;
 pub(crate) use undo::undo;
 
@@ -25,6 +28,7 @@ use crate::{
     adapters::{
         files,
         git::{Git, Supervision, root_of},
+        store::Store,
     },
     model::{BatchId, Error, Result},
     plan::Settings,
@@ -90,6 +94,14 @@ impl SavedCheckout {
             true => Ok(()),
             false => journal.look(root, git).map(drop),
         })
+    }
+
+    /// Says in the batch's status what its jobs removed of the user's work, and what their checks left. The caller owns
+    /// the batch, and has committed all that it knows.
+    pub(crate) fn note_side_effects(&self, store: &Store, batch: &BatchId) -> Result<()> {
+        let journal = Journal::read(&self.folder, &self.state)?;
+        removed::update_status(self, &journal, store, batch, &[])?;
+        left_by_checks::note(self, &journal, store, batch)
     }
 
     pub(crate) fn remove(&self) -> Result<()> {

@@ -16,11 +16,6 @@ use crate::{
 const REMOVED: &str = "it removed uncommitted work of yours";
 const UNDONE: &str = "`undo` has put back what it changed";
 
-/// The caller owns the batch, and has committed all that it knows.
-pub(crate) fn note_removed_work(checkout: &SavedCheckout, store: &Store, batch: &BatchId) -> Result<()> {
-    update_status(checkout, &Journal::read(&checkout.folder, &checkout.state)?, store, batch, &[])
-}
-
 pub(super) fn update_status(
     checkout: &SavedCheckout,
     journal: &Journal,

@@ -21,11 +21,7 @@ use super::{
     version::{Version, digest_of},
 };
 use crate::{
-    adapters::{
-        files,
-        git::{Git, Supervision},
-        store::Store,
-    },
+    adapters::{files, git::Supervision, store::Store},
     model::{BatchId, ErrorCode, IoContext, JobId, Result, text::some_of},
 };
 
@@ -153,15 +149,8 @@ fn born(path: &Path) -> Option<i64> {
     time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }
 
-/// The bytes to go back to, or a link's target.
 fn content(journal: &Journal, Step { root, file, to, .. }: &Step<'_>, git: &Supervision) -> Result<Vec<u8>> {
-    let gone = || ErrorCode::Io.because("its repository is gone");
-    match to {
-        Version::Committed(blob) => Git::around(root, git).ok_or_else(gone)?.content(blob, file),
-        Version::Copied { digest, .. } => fs::read(journal.copies.path(digest)).cannot("read the copy of", file),
-        Version::Link(target) => Ok(target.path().as_os_str().as_bytes().into()),
-        Version::NotCopied { .. } | Version::Absent => Err(ErrorCode::Io.because("it was too large to save")),
-    }
+    journal.content(root, file, to, git)
 }
 
 /// With the folders that the batch made for it.

@@ -1,11 +1,11 @@
 //! The landing actor's vocabulary.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use actix::Message;
 use tokio::sync::oneshot;
 
-use crate::model::{Check, JobId, Landing};
+use crate::model::{CanaryRecord, CanaryResult, Check, JobId, Landing, QueueConfig};
 
 /// A job's work, to be landed.
 #[derive(Clone, Debug, PartialEq, Message)]
@@ -17,7 +17,16 @@ pub(crate) struct Candidate {
     pub worktree: PathBuf,
     /// For its commit.
     pub message: String,
+    /// Its own commands, for the canary: with their folder from the root, and their variables.
+    pub commands: Vec<String>,
+    pub folder: PathBuf,
+    pub variables: Vec<(&'static str, OsString)>,
 }
+
+/// The queue's commands from the next round on, and what is known of them.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Reconfigure(pub QueueConfig, pub CanaryRecord);
 
 /// Give a candidate back unlanded, or with none, all. One that the branch is about to take lands all the same.
 #[derive(Message)]
@@ -31,6 +40,8 @@ pub(crate) enum LanderUpdate {
     /// The branch is about to take these commits. It moves only once this is stored.
     Intent(Vec<(JobId, String)>, oneshot::Sender<crate::model::Result<()>>),
     Checking(Vec<JobId>, String),
+    /// If it is `Blind`, every candidate is given back.
+    Canary(JobId, CanaryResult),
     Ended(JobId, LandingResult),
     /// git itself failed. Every candidate is given back.
     Broken(String),

@@ -2,6 +2,7 @@
 //!
 //! Real suites take minutes and share ports and databases, so it runs one at a time, on several candidates together.
 
+mod canary;
 mod chain;
 mod messages;
 mod round;
@@ -9,22 +10,24 @@ mod start;
 mod suite;
 mod tidy;
 
-use std::collections::VecDeque;
+use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::{Candidate, LanderUpdate, LandingResult, Withdraw};
+pub(crate) use messages::{Candidate, LanderUpdate, LandingResult, Reconfigure, Withdraw};
 pub(crate) use start::{baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
 pub(crate) use tidy::{Leftovers, convert_linked_worktrees};
 
-use crate::model::{ErrorCode, JobId};
-use round::Round;
+use crate::model::{CanaryRecord, ErrorCode, JobId};
+use round::{Round, RoundEnd};
 
 pub(crate) struct Lander {
     suite: Suite,
     batch: Recipient<LanderUpdate>,
+    /// A round has it too, and what one learns of commands that have since been replaced is dropped with it.
+    canary: Rc<RefCell<CanaryRecord>>,
     waiting: VecDeque<Candidate>,
     round: Option<RunningRound>,
 }
@@ -40,8 +43,8 @@ impl Actor for Lander {
 }
 
 impl Lander {
-    pub(crate) fn new(suite: Suite, batch: Recipient<LanderUpdate>) -> Self {
-        Self { suite, batch, waiting: VecDeque::new(), round: None }
+    pub(crate) fn new(suite: Suite, canary: CanaryRecord, batch: Recipient<LanderUpdate>) -> Self {
+        Self { suite, batch, canary: Rc::new(canary.into()), waiting: VecDeque::new(), round: None }
     }
 
     fn next_round(&mut self, ctx: &mut Context<Self>) {
@@ -56,19 +59,25 @@ impl Lander {
             withdrawn: Vec::new(),
             stop: stop.clone(),
         });
-        let mut round = Round { suite: self.suite.until(&stop), batch: self.batch.clone(), stop, candidates };
+        let mut round = Round {
+            suite: self.suite.until(&stop),
+            batch: self.batch.clone(),
+            canary: Rc::clone(&self.canary),
+            stop,
+            candidates,
+        };
         let running = async move { (round.run().await, round.candidates) };
         ctx.spawn(running.into_actor(self).map(|(ran, undecided), lander, ctx| {
             undecided.into_iter().rev().for_each(|candidate| lander.waiting.push_front(candidate));
             let withdrawn = lander.round.take().map(|round| round.withdrawn).unwrap_or_default();
             // A git that was stopped is no fault. What it may have done, the next round finds by the intents.
             let ran = ran.or_else(|error| {
-                if error.code == ErrorCode::Stopped && !withdrawn.is_empty() { Ok(()) } else { Err(error) }
+                if error.code == ErrorCode::Stopped && !withdrawn.is_empty() { Ok(RoundEnd::Done) } else { Err(error) }
             });
             if let Err(error) = &ran {
                 lander.batch.do_send(LanderUpdate::Broken(error.message.clone()));
             }
-            lander.give_back(|job| ran.is_err() || withdrawn.contains(job));
+            lander.give_back(|job| ran != Ok(RoundEnd::Done) || withdrawn.contains(job));
             lander.next_round(ctx);
         }));
     }
@@ -89,6 +98,14 @@ impl Handler<Candidate> for Lander {
     fn handle(&mut self, candidate: Candidate, ctx: &mut Context<Self>) {
         self.waiting.push_back(candidate);
         self.next_round(ctx);
+    }
+}
+
+impl Handler<Reconfigure> for Lander {
+    type Result = ();
+
+    fn handle(&mut self, Reconfigure(config, canary): Reconfigure, _: &mut Context<Self>) {
+        (self.suite.config, self.canary) = (config, Rc::new(canary.into()));
     }
 }
 

@@ -1,10 +1,13 @@
 //! One round of landing: chain some candidates on the tip, check the chain, and move the branch as far as it is good.
 
+use std::{cell::RefCell, rc::Rc};
+
 use actix::Recipient;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    canary::{files_to_spoil, try_spoiled},
     chain::{Chain, Merge, Stretch},
     messages::{Candidate, LanderUpdate, LandingResult},
     start::refuse_if_checked_out,
@@ -12,35 +15,72 @@ use super::{
 };
 use crate::{
     adapters::git::{self, Repository, WorkFolder, Workspace},
-    model::{Check, Error, JobId, Result},
+    model::{CanaryRecord, CanaryResult, Check, Error, JobId, Result},
 };
 
 pub(super) struct Round {
     pub suite: Suite,
     pub batch: Recipient<LanderUpdate>,
+    pub canary: Rc<RefCell<CanaryRecord>>,
     pub stop: CancellationToken,
     /// Those that have no fate yet. When the round is over, they go back to the front of the line.
     pub candidates: Vec<Candidate>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum RoundEnd {
+    Done,
+    /// The checks do not read the work, so none may land.
+    Blind,
+}
+
 impl Round {
-    pub(super) async fn run(&mut self) -> Result<()> {
+    pub(super) async fn run(&mut self) -> Result<RoundEnd> {
         let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
         let (mut chain, settled) = git::call(move || build_chain(&suite, &candidates)).await?;
         for (job, result) in settled {
             self.settle(job, result).await?;
         }
         while let Some(stretch) = chain.to_check() {
-            let Some(failures) = self.check(&stretch).await? else { return Ok(()) };
-            if failures.is_empty() && !self.land(&stretch).await? {
-                return Ok(());
+            let Some(failures) = self.check(&stretch).await? else { return Ok(RoundEnd::Done) };
+            if failures.is_empty() {
+                if let Some(end) = self.send_canaries(&stretch).await? {
+                    return Ok(end);
+                }
+                if !self.land(&stretch).await? {
+                    return Ok(RoundEnd::Done);
+                }
             }
             chain.checked(&stretch, failures);
         }
-        match chain.culprit() {
-            Some((job, result)) => self.settle(job, result).await,
-            None => Ok(()),
+        if let Some((job, result)) = chain.culprit() {
+            self.settle(job, result).await?;
         }
+        Ok(RoundEnd::Done)
+    }
+
+    /// How the round ends, if the stretch may not land.
+    async fn send_canaries(&self, stretch: &Stretch) -> Result<Option<RoundEnd>> {
+        for (job, commit) in stretch.links.iter().filter(|_| self.suite.config.canary) {
+            let has_checks = |it: &&Candidate| !it.commands.is_empty() || !self.suite.config.checks.is_empty();
+            let candidate = self.candidates.iter().find(|candidate| candidate.job == *job).filter(has_checks);
+            let Some(candidate) = candidate.filter(|it| self.canary.borrow().is_due(&it.commands)) else { continue };
+            let files = files_to_spoil(&self.suite, commit).await?;
+            if files.is_empty() {
+                continue;
+            }
+            let doing =
+                |command: &str| self.batch.do_send(LanderUpdate::Checking(vec![job.clone()], command.to_owned()));
+            let result = try_spoiled(&self.suite, (&stretch.to, candidate, &files), &self.stop, doing).await?;
+            let Some(result) = result.filter(|_| !self.stop.is_cancelled()) else { return Ok(Some(RoundEnd::Done)) };
+            self.canary.borrow_mut().take(&candidate.commands, &result);
+            let is_blind = matches!(result, CanaryResult::Blind { .. });
+            self.batch.do_send(LanderUpdate::Canary(job.clone(), result));
+            if is_blind {
+                return Ok(Some(RoundEnd::Blind));
+            }
+        }
+        Ok(None)
     }
 
     /// The checks that fail. Nothing, if the round was stopped.

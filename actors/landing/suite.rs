@@ -1,9 +1,10 @@
 //! Runs a queue's `setup` and `checks` on a commit, in a folder kept for that.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
+use super::messages::Candidate;
 use crate::{
     acceptance::run_checks,
     adapters::{
@@ -25,6 +26,18 @@ pub(crate) struct Suite {
     host: Host,
     launcher: Launcher,
     limit: Duration,
+    /// To confine the commands further than `host` does.
+    settings: Arc<(Settings, Config)>,
+}
+
+/// How one run differs from an ordinary one. Paths start from the root.
+#[derive(Default)]
+pub(super) struct Trial {
+    pub spoiled: Vec<PathBuf>,
+    /// In the user's checkout. With a list, even an empty one, the sandbox is on.
+    pub hidden: Option<Vec<PathBuf>>,
+    /// Its own commands run too, and no command's failure ends the run.
+    pub job: Option<Candidate>,
 }
 
 /// It depends on the branch and not the batch, so that the next owner of the branch finds what a killed one left.
@@ -50,6 +63,7 @@ impl Suite {
             folder: WorkFolder { repository, path, copied: setup.copied.clone() },
             host,
             limit: config.limits.command.0,
+            settings: Arc::new((settings.clone(), config.clone())),
         })
     }
 
@@ -72,36 +86,72 @@ impl Suite {
     ) -> Result<Option<Vec<Check>>> {
         let mut failed = Vec::new();
         for _ in 0..=self.config.check_retries {
-            let (folder, host, commit) = (self.folder.clone(), self.host.clone(), commit.to_owned());
-            let (confinement, ports) = git::call(move || {
-                folder.reset(&commit, None, true)?;
-                let scratch = host.scratch(&folder.path, Some(WorkFolder::caches(&folder.path)));
-                let place = Place { writable: vec![folder.path], checkouts: Vec::new(), scratch };
-                Ok((host.confine(place, None)?, Ports::take()?))
-            })
-            .await?;
-            let mut launcher = Launcher { sandbox: confinement.for_commands.clone(), ..self.launcher.clone() };
-            launcher.env.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
-            let ran = async {
-                let mut checks =
-                    run_checks("queue.setup", &self.config.setup, &launcher, (self.limit, stop), &doing).await?;
-                if checks.iter().all(|check| check.passed) {
-                    checks =
-                        run_checks("queue.checks", &self.config.checks, &launcher, (self.limit, stop), &doing).await?;
-                }
-                confinement.explain_failures(&mut checks, &launcher.cwd);
-                Some(checks)
-            };
-            let checks = ran.await;
-            self.sweep().await;
-            blocking(move || confinement.tidy()).await;
-            let Some(checks) = checks else { return Ok(None) };
+            let Some(checks) = self.run(commit, Trial::default(), stop, &doing).await? else { return Ok(None) };
             failed = checks.into_iter().filter(|check| !check.passed).collect();
             if failed.is_empty() {
                 break;
             }
         }
         Ok(Some(failed))
+    }
+
+    /// Every command that ran. Nothing, if they were stopped.
+    pub(super) async fn run(
+        &self,
+        commit: &str,
+        Trial { spoiled, hidden, job }: Trial,
+        stop: &CancellationToken,
+        doing: impl Fn(&str),
+    ) -> Result<Option<Vec<Check>>> {
+        let (suite, commit) = (self.clone(), commit.to_owned());
+        let (confinement, ports) = git::call(move || {
+            let (folder, host) =
+                (&suite.folder, hidden.map_or_else(|| Ok(suite.host.clone()), |it| suite.hiding(&it))?);
+            folder.reset(&commit, None, true)?;
+            spoiled.iter().try_for_each(|file| folder.spoil(file))?;
+            let scratch = host.scratch(&folder.path, Some(WorkFolder::caches(&folder.path)));
+            let place = Place { writable: vec![folder.path.clone()], checkouts: Vec::new(), scratch };
+            Ok((host.confine(place, None)?, Ports::take()?))
+        })
+        .await?;
+        let mut launcher = Launcher { sandbox: confinement.for_commands.clone(), ..self.launcher.clone() };
+        launcher.env.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
+        let run = async |key, commands, launcher| run_checks(key, commands, launcher, (self.limit, stop), &doing).await;
+        let own = job.map(|job| {
+            let mut launcher = Launcher { cwd: self.folder.path.join(&job.folder), ..launcher.clone() };
+            launcher.env.extend(job.variables.into_iter().map(|(name, value)| (name.into(), value)));
+            (job.commands, launcher)
+        });
+        let ran = async {
+            let mut checks = run("queue.setup", &self.config.setup, &launcher).await?;
+            match &own {
+                _ if checks.iter().any(|check| !check.passed) => {}
+                None => checks.extend(run("queue.checks", &self.config.checks, &launcher).await?),
+                Some((commands, its_launcher)) => {
+                    checks.extend(run("canary", &self.config.checks, &launcher).await?);
+                    checks.extend(run("canary", commands, its_launcher).await?);
+                }
+            }
+            confinement.explain_failures(&mut checks, &launcher.cwd);
+            Some(checks)
+        };
+        let checks = ran.await;
+        self.sweep().await;
+        blocking(move || confinement.tidy()).await;
+        Ok(checks)
+    }
+
+    /// Whether this machine has a sandbox, even if the batch does without.
+    pub(super) async fn can_hide(&self) -> bool {
+        let suite = self.clone();
+        blocking(move || suite.hiding(&[]).is_ok()).await
+    }
+
+    fn hiding(&self, files: &[PathBuf]) -> Result<Host> {
+        let (settings, mut config) = (&self.settings.0, self.settings.1.clone());
+        config.sandbox.enabled = true;
+        config.sandbox.hide.extend(files.iter().map(|file| self.setup.root.join(file).to_string_lossy().into_owned()));
+        Ok(Host { sandbox: Host::new(settings, &config, [].into())?.sandbox, ..self.host.clone() })
     }
 
     pub(super) async fn sweep(&self) {

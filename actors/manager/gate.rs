@@ -158,6 +158,7 @@ fn repair(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Result<J
         ..Contract::default()
     };
     Ok(JobSpec {
+        vars: [].into(),
         name: format!("repair of {}", original.name),
         prompt: line.prompt.clone(),
         kind: JobKind::Work,

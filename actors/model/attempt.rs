@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, FailureKind, JobReport, JobState, Lap, Usage, json_name::display_as_json};
+use super::{AttemptId, FailureKind, HeldWork, JobReport, JobState, Lap, Usage, json_name::display_as_json};
 
 /// The record of one attempt: the content of its `attempt.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +71,8 @@ pub enum Role {
     Work,
     /// A review of failures. Its prompt is the evidence, and its model has no tools.
     Manager,
+    /// Saved work is judged again, with no pi.
+    Judge,
 }
 
 /// Why an attempt was started, which says what budget it spends.
@@ -94,9 +96,11 @@ pub enum Cause {
     Rerun,
     /// The one before was cut short.
     Resume,
+    /// The checks on its saved work may have been at fault. It calls no model.
+    Rejudge,
 }
 
-display_as_json!(Cause);
+display_as_json!(Cause, Role);
 
 /// One clause of a contract, checked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,9 +137,20 @@ pub(crate) enum Verdict {
 pub(crate) struct Question {
     pub text: String,
     pub choices: Vec<String>,
+    /// The work that is asked about, if it is we who ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<Box<HeldWork>>,
 }
 
 impl Question {
+    pub(crate) fn new(text: String, choices: Vec<String>) -> Self {
+        Self { text, choices, held: None }
+    }
+
+    pub(crate) fn changed_tests(&self) -> Vec<String> {
+        self.held.iter().flat_map(|held| held.tests.keys().cloned()).collect()
+    }
+
     /// The choice that an answer names by its text or its number.
     pub(crate) fn choice<'a>(choices: &'a [String], answer: &str) -> Option<&'a String> {
         let answer = answer.trim();

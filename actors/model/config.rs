@@ -10,7 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::{Contract, FailureKind, SandboxConfig, Size, Span, TemporalConfig, Usage, json_name::display_as_json};
+use super::{
+    Contract, FailureKind, SandboxConfig, Size, Span, TemporalConfig, Usage, built_in::built_in,
+    json_name::display_as_json,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -323,6 +326,26 @@ pub(crate) struct QueueConfig {
     pub max_changed_lines: Option<NonZeroU64>,
     /// The most files that one job may land.
     pub max_changed_files: Option<NonZeroU64>,
+    /// The largest new file that may land, outside LFS.
+    #[serde(default = "QueueConfig::max_file_size")]
+    pub max_file_size: Size,
+    /// Whether a change may land that adds the value of a secret variable.
+    #[serde(default)]
+    pub allow_secrets: bool,
+    /// Whether the checks are also run on spoiled files, to prove that they read the jobs' work.
+    #[serde(default = "QueueConfig::canary")]
+    pub canary: bool,
+}
+
+/// For a batch that was stored without these keys.
+impl QueueConfig {
+    fn max_file_size() -> Size {
+        built_in("queue.maxFileSize")
+    }
+
+    fn canary() -> bool {
+        built_in("queue.canary")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

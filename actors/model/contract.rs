@@ -44,6 +44,10 @@ pub(crate) struct Contract {
     /// The job may not change these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_write_paths: Vec<String>,
+    /// Files that match, and were there at the job's start, may not be changed, moved or deleted. Left out, work that
+    /// changes its own tests waits for `accept`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected_paths: Option<Vec<String>>,
     /// The job must change nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only: Option<bool>,
@@ -67,9 +71,9 @@ impl Contract {
         fn join<T: Clone + PartialEq>(first: &[T], then: Vec<T>) -> Vec<T> {
             first.iter().cloned().chain(then.into_iter().filter(|entry| !first.contains(entry))).collect()
         }
-        let allowed_write_paths = match (&defaults.allowed_write_paths, self.allowed_write_paths) {
-            (Some(first), then) => Some(join(first, then.unwrap_or_default())),
-            (None, own) => own,
+        let join_given = |first: &Option<Vec<String>>, then: Option<Vec<String>>| match first {
+            Some(first) => Some(join(first, then.unwrap_or_default())),
+            None => then,
         };
         Self {
             required_paths: join(&defaults.required_paths, self.required_paths),
@@ -83,7 +87,8 @@ impl Contract {
             require_deliverables_evidence: self
                 .require_deliverables_evidence
                 .or(defaults.require_deliverables_evidence),
-            allowed_write_paths,
+            allowed_write_paths: join_given(&defaults.allowed_write_paths, self.allowed_write_paths),
+            protected_paths: join_given(&defaults.protected_paths, self.protected_paths),
             forbidden_write_paths: join(&defaults.forbidden_write_paths, self.forbidden_write_paths),
             read_only: self.read_only.or(defaults.read_only),
             require_changes: self.require_changes.or(defaults.require_changes),
@@ -110,8 +115,29 @@ impl Contract {
             || !self.commands.is_empty()
     }
 
+    pub(crate) fn checks_files(&self) -> bool {
+        !self.required_paths.is_empty() || !self.commands.is_empty()
+    }
+
+    /// Whether it asks for more than that the model said enough.
+    pub(crate) fn checks_the_work(&self) -> bool {
+        self.checks_files()
+            || !self.required_output_regex.is_empty()
+            || !self.required_report_regex.is_empty()
+            || self.require_deliverables_evidence == Some(true)
+            || self.report_schema.is_some()
+    }
+
+    pub(crate) fn protects(&self) -> bool {
+        self.protected_paths.as_ref().is_some_and(|paths| !paths.is_empty())
+    }
+
     /// Whether some writes would break it.
     pub(crate) fn limits_writes(&self) -> bool {
+        self.has_a_boundary() || self.protects()
+    }
+
+    pub(crate) fn has_a_boundary(&self) -> bool {
         self.allowed_write_paths.is_some() || !self.forbidden_write_paths.is_empty() || self.read_only == Some(true)
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use std::num::NonZeroUsize;
 
-use super::{JobId, JobKind, JobSpec, JobState};
+use super::{Amendment, JobId, JobKind, JobSpec, JobState};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,6 +15,12 @@ pub(crate) enum Control {
         attempt: u32,
         text: String,
     },
+    /// Takes the work that this attempt is held for.
+    Accept {
+        job: JobId,
+        attempt: u32,
+    },
+    Amend(Box<Amendment>),
     Cancel {
         job: JobId,
     },

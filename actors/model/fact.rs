@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     BatchState, BatchStatus, Cause, Decision, Error, Event, EventType, FailureKind, JobId, JobState, PauseReason,
-    SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
+    Proof, SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
 };
 
 macro_rules! facts {
@@ -41,8 +41,14 @@ facts! {
         slow: Option<bool>,
     },
     JobSlow { slow: bool },
-    JobBlocked { waiting_for: WaitingFor, question: String, choices: Vec<String> },
-    JobFinished { failure_kind: FailureKind },
+    JobBlocked {
+        waiting_for: WaitingFor,
+        question: String,
+        choices: Vec<String>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        changed_tests: Vec<String>,
+    },
+    JobFinished { failure_kind: FailureKind, proof: Option<Proof> },
     AttemptStarted { attempt: u32, cause: Cause },
     AttemptFinished { attempt: u32, verdict: Option<JobState>, failure_kind: FailureKind },
     AttemptRetryScheduled { cause: Cause, failure_kind: FailureKind, delay_ms: u64 },

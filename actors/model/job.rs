@@ -1,6 +1,6 @@
 //! A job as the plan defines it, with its templates filled in.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,9 @@ pub(crate) struct JobSpec {
     pub earlier: Vec<(BatchId, JobId)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Value>,
+    /// Its row's variables, each a text or a list of texts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vars: BTreeMap<String, Value>,
     /// The job's own layer of the `worker` settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<Value>,

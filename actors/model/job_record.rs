@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, AttemptId, BatchId, Cause, Check, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState, JobStatus,
-    Landing, Question, Role, Transition, TryPhase, Usage, WaitingFor, Warning, Work,
+    Attempt, AttemptId, BatchId, Cause, Check, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState,
+    JobStatus, Landing, Proof, Question, Role, TestChanges, Transition, TryPhase, Usage, WaitingFor, Warning, Work,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,12 @@ pub(crate) struct JobRecord {
     pub recoveries: u32,
     /// The repairs that run before it does again.
     pub awaits: Vec<JobId>,
+    /// Why the work that last passed rests on the model's word, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
+    /// The question that it was parked with, until someone answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unanswered: Option<String>,
 }
 
 /// One go at a job: a pi session, a folder and a model, through any number of attempts.
@@ -68,6 +74,19 @@ pub(crate) struct Try {
     pub retries: u32,
     pub fixes: u32,
     pub conflicts: u32,
+    /// Whether a check on files or a command has failed on its work, and so is known to be able to.
+    #[serde(default)]
+    pub has_failed_a_check: bool,
+    /// Its changes to tests: as they last were, as they were when it first failed its checks, and those accepted.
+    #[serde(default, skip_serializing_if = "TestChanges::is_empty")]
+    pub tests: TestChanges,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests_before_fixes: Option<TestChanges>,
+    #[serde(default, skip_serializing_if = "TestChanges::is_empty")]
+    pub accepted_tests: TestChanges,
+    /// The checks that its work is getting, or has passed, no longer count.
+    #[serde(default)]
+    pub is_verdict_outdated: bool,
 }
 
 /// Why an attempt starts, and what its model is told about that.
@@ -80,11 +99,18 @@ pub(crate) struct Next {
     pub resumed: bool,
     /// Whether the user asked for it, so that in a queue it starts from the newest tip.
     pub afresh: bool,
+    /// The question that it was parked or held with.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub about: String,
 }
 
 impl Next {
+    pub(crate) fn role(&self) -> Role {
+        if self.cause == Cause::Rejudge { Role::Judge } else { Role::Work }
+    }
+
     pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
-        Self { cause, note: note.into(), resumed: false, afresh: false }
+        Self { cause, note: note.into(), resumed: false, afresh: false, about: String::new() }
     }
 }
 
@@ -108,6 +134,11 @@ impl JobRecord {
             retries: 0,
             fixes: 0,
             conflicts: 0,
+            has_failed_a_check: false,
+            tests: TestChanges::new(),
+            tests_before_fixes: None,
+            accepted_tests: TestChanges::new(),
+            is_verdict_outdated: false,
         };
         Self {
             id: job.id.clone(),
@@ -128,6 +159,8 @@ impl JobRecord {
             last_incident: None,
             recoveries: 0,
             awaits: Vec::new(),
+            claim: None,
+            unanswered: None,
         }
     }
 
@@ -217,6 +250,11 @@ impl JobRecord {
         }
     }
 
+    pub(crate) fn proof(&self) -> Option<Proof> {
+        let proof = if self.claim.is_some() { Proof::Claimed } else { Proof::Checked };
+        matches!(self.phase, JobPhase::Succeeded(_)).then_some(proof)
+    }
+
     /// With the start of its summary, and no data.
     pub(crate) fn status(&self) -> JobStatus {
         let (latest, waiting) = (self.latest(), self.waiting());
@@ -243,6 +281,8 @@ impl JobRecord {
             branch: latest.branch.clone(),
             commit: self.commit.clone(),
             status: self.state(),
+            proof: self.proof(),
+            claimed_because: self.proof().and(self.claim.as_ref()).map(Claim::to_string),
             failure_kind: self.failure_kind(),
             reason,
             retryable: self.failure().is_some_and(|failure| failure.retryable),
@@ -253,6 +293,7 @@ impl JobRecord {
             waiting_for: waiting.map(|(what, _)| what),
             question: waiting.map(|(_, question)| question.text.clone()),
             choices: waiting.map(|(_, question)| question.choices.clone()).unwrap_or_default(),
+            changed_tests: waiting.map(|(_, question)| question.changed_tests()).unwrap_or_default(),
             usage: self.usage,
             activity,
             slow: self.work().is_some_and(|work| work.slow),
@@ -269,7 +310,7 @@ impl Attempt {
             attempt_id: AttemptId::new(batch, &job.id, job.attempts),
             number: job.attempts,
             try_number: job.try_number(),
-            role: Role::Work,
+            role: job.latest().next.role(),
             continues: (job.attempts > 1).then(|| AttemptId::new(batch, &job.id, job.attempts - 1)),
             cause: work.cause,
             attempt_dir,

@@ -1,9 +1,12 @@
 //! Plain data that every layer shares. Nothing here does IO.
 
+mod amendment;
 mod attempt;
 mod budget;
 mod built_in;
+mod canary;
 mod cause;
+mod command_health;
 mod config;
 mod contract;
 mod control;
@@ -18,6 +21,7 @@ mod job_record;
 mod job_result;
 mod json_name;
 mod phase;
+mod proof;
 mod record;
 mod recovery;
 pub(crate) mod redact;
@@ -44,6 +48,7 @@ pub use event::{Event, EventType};
 pub use finding::{Finding, Severity, Subject};
 pub use ids::{AttemptId, BatchId, JobId};
 pub use phase::{Lap, Phase};
+pub use proof::Proof;
 pub use recovery::{Decision, Proposal, RepairLine};
 pub use report::{
     Deliverable, DeliverableKind, Evidence, EvidenceKind, InternalRetry, JobReport, ReportData, ReportStatus,
@@ -60,8 +65,11 @@ pub use watch::{
 };
 pub use watch_spec::WatchKind;
 
+pub(crate) use amendment::{Amendment, PlanSource};
 pub(crate) use attempt::{Question, Verdict};
+pub(crate) use canary::{CanaryRecord, CanaryResult};
 pub(crate) use cause::{FailureCause, group_by_cause};
+pub(crate) use command_health::{CommandHealth, CommandResult, Diagnosis};
 pub(crate) use config::*;
 pub(crate) use contract::{Contract, PathKind, RequiredPath};
 pub(crate) use control::{Control, Move};
@@ -71,6 +79,7 @@ pub(crate) use job::{AfterMode, JobKind, JobSpec};
 pub(crate) use job_phase::{Failure, JobPhase, Landing, Reviews, Transition, TryPhase, Work};
 pub(crate) use job_record::{JobRecord, Next, Try};
 pub(crate) use job_result::JobResult;
+pub(crate) use proof::{Claim, HeldWork, TestChanges};
 pub(crate) use record::{BatchRecord, BatchSetup, Incident, PinnedModel, QueueSetup};
 pub(crate) use sandbox::SandboxConfig;
 pub(crate) use temporal::TemporalConfig;

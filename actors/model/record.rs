@@ -5,9 +5,12 @@ use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duratio
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, BatchState, BatchStatus, Concurrency, Config, JobId, Reviews, Thinking};
+use super::{
+    BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, PlanSource, Reviews,
+    Thinking,
+};
 
-/// What a batch was started with. It changes only when `resume` is given options.
+/// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct BatchSetup {
@@ -21,6 +24,11 @@ pub(crate) struct BatchSetup {
     pub models: BTreeMap<String, PinnedModel>,
     /// Where the values of `worker.env`, which are never stored, can be read again.
     pub plan_file: Option<PathBuf>,
+    #[serde(default)]
+    pub source: Option<PlanSource>,
+    /// The paths of `--protect`, which an amendment keeps.
+    #[serde(default)]
+    pub protected: Vec<String>,
     pub queue: Option<QueueSetup>,
     /// Whether failures go to the manager.
     pub managed: bool,
@@ -95,6 +103,16 @@ pub(crate) struct BatchRecord {
     pub spare_worktrees: Vec<JobId>,
     /// What is wrong with the batch itself.
     pub incident: Option<Incident>,
+    #[serde(default)]
+    pub commands: CommandHealth,
+    #[serde(default)]
+    pub canary: CanaryRecord,
+    /// The queue's checks were amended, and have passed on nothing since.
+    #[serde(default)]
+    pub has_untried_checks: bool,
+    /// A file is as it was before, and whose work that undid is not yet known.
+    #[serde(default)]
+    pub may_have_undone_work: bool,
 }
 
 impl BatchRecord {
@@ -118,6 +136,10 @@ impl BatchRecord {
             free_worktrees: Vec::new(),
             spare_worktrees: Vec::new(),
             incident: None,
+            commands: CommandHealth::default(),
+            canary: CanaryRecord::default(),
+            has_untried_checks: false,
+            may_have_undone_work: false,
         }
     }
 }

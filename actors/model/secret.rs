@@ -41,11 +41,25 @@ impl Mask {
             quoted[1..quoted.len() - 1].to_owned()
         };
         let spellings = |value: String| [escaped(&escaped(&value)), escaped(&value), value];
-        let mut all: Vec<_> = values.into_iter().flat_map(spellings).collect();
+        Self::of_spellings(values.into_iter().flat_map(spellings).collect())
+    }
+
+    fn of_spellings(mut all: Vec<String>) -> Self {
         // One value may be a part of another.
         all.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
         all.dedup();
         Self(all.into())
+    }
+
+    /// With these values too.
+    pub(crate) fn and(&self, values: impl IntoIterator<Item = String>) -> Self {
+        Self::of_spellings(Self::new(values).0.iter().chain(self.0.iter()).cloned().collect())
+    }
+
+    pub(crate) fn apply_to(&self, text: &mut String) {
+        if let Cow::Owned(masked) = self.apply(text.as_bytes()) {
+            *text = String::from_utf8_lossy(&masked).into_owned();
+        }
     }
 
     pub(crate) fn apply<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, Decision, JobId, ReportData, Usage, json_name::display_as_json};
+use super::{BatchId, Decision, JobId, Proof, ReportData, Usage, json_name::display_as_json};
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
 
@@ -61,6 +61,9 @@ pub struct BatchStatus {
     pub last_seq: u64,
     /// How many jobs are in each state.
     pub counts: BTreeMap<JobState, usize>,
+    /// How many of its successes have each proof.
+    #[serde(default)]
+    pub proofs: BTreeMap<Proof, usize>,
     /// The jobs, in plan order. Empty in a list of batches.
     pub jobs: Vec<JobStatus>,
 }
@@ -69,6 +72,17 @@ impl BatchStatus {
     /// Its counts in words, such as `3 success, 1 error`.
     pub(crate) fn tally(&self) -> String {
         self.counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    }
+
+    pub(crate) fn count_proofs(&mut self, proofs: impl Iterator<Item = Proof>) {
+        self.proofs.clear();
+        proofs.for_each(|proof| *self.proofs.entry(proof).or_default() += 1);
+    }
+
+    /// What its successes rest on, such as `3 checked, 1 claimed`, if it has any.
+    pub fn proof_tally(&self) -> Option<String> {
+        let counts: Vec<_> = self.proofs.iter().map(|(proof, count)| format!("{count} {proof}")).collect();
+        (!counts.is_empty()).then(|| counts.join(", "))
     }
 
     /// The uncommitted work that its jobs removed, in words, if they removed any.
@@ -101,6 +115,7 @@ impl BatchStatus {
             synthesis: None,
             last_seq: 0,
             counts: BTreeMap::new(),
+            proofs: BTreeMap::new(),
             jobs: Vec::new(),
         }
     }
@@ -147,7 +162,7 @@ pub enum PauseReason {
     Budget,
     /// The provider's quota is exhausted.
     Quota,
-    /// Five jobs in a row failed for the same provider or launch cause.
+    /// Five jobs in a row failed for the same provider or launch cause, or a check looks broken.
     RepeatedFailure,
     /// Only jobs that wait for an answer, and their dependents, remain.
     Blocked,
@@ -155,6 +170,8 @@ pub enum PauseReason {
     Quarantined,
     /// A queue's branch cannot be moved.
     Landing,
+    /// A queue's checks read the user's checkout, and not the jobs' work.
+    BlindChecks,
 }
 
 /// How many jobs may run at once.
@@ -212,6 +229,10 @@ pub struct JobStatus {
     pub commit: Option<String>,
     /// Where it stands.
     pub status: JobState,
+    /// For a success, what it rests on.
+    pub proof: Option<Proof>,
+    /// Why that is only the model's word.
+    pub claimed_because: Option<String>,
     /// How it failed.
     pub failure_kind: FailureKind,
     /// Why it failed, or why it is being tried again.
@@ -232,6 +253,9 @@ pub struct JobStatus {
     pub question: Option<String>,
     /// The answers that it offers.
     pub choices: Vec<String>,
+    /// The tests that its work is held for changing. `accept` takes it as it is.
+    #[serde(default)]
+    pub changed_tests: Vec<String>,
     /// What all its attempts have spent.
     pub usage: Usage,
     /// What it is doing now, in one line.
@@ -255,7 +279,7 @@ pub enum JobState {
     Running,
     /// It needs a person.
     Blocked,
-    /// In a queue, it is set aside until the other work is done.
+    /// It is set aside until the other work is done.
     Parked,
     /// In a queue, its supervisor died while it ran. Its worktree is left as it is until it is retried.
     Quarantined,
@@ -303,7 +327,7 @@ pub enum FailureKind {
     ProtocolError,
     /// A prerequisite did not succeed, so it never started.
     DependencyFailed,
-    /// The evidence could not be read.
+    /// The evidence could not be read, or another job has put its work back.
     AuditFailed,
     /// In a queue, its work kept conflicting with the branch.
     Conflict,

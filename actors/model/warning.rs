@@ -18,6 +18,9 @@ pub(crate) enum WarningKind {
     FolderKept,
     RemovedWork,
     Undone,
+    /// Another job has put back some of its work.
+    PutBack,
+    LeftByChecks,
     /// Nothing depends on what it is about.
     Other,
 }

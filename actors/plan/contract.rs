@@ -33,6 +33,7 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     each("forbiddenReportRegex", &contract.forbidden_report_regex, regex)?;
     each("allowedWritePaths", contract.allowed_write_paths.as_deref().unwrap_or_default(), filled)?;
     each("forbiddenWritePaths", &contract.forbidden_write_paths, filled)?;
+    each("protectedPaths", contract.protected_paths.as_deref().unwrap_or_default(), filled)?;
     each("commands", &contract.commands, filled)?;
     let fault = |key, cause: &str| Err(Fault(KeyPath::of(key), cause.to_owned()));
     if contract.allowed_write_paths.as_ref().is_some_and(Vec::is_empty) {

@@ -56,7 +56,12 @@ impl Plan {
         let is_queue = tables.get("queue").is_some();
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
         let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
-        let config = layers::layered(queue_defaults.iter().chain(written()))?;
+        let mut config = layers::layered(queue_defaults.iter().chain(written()))?;
+        if !self.protected.is_empty() {
+            let protected = config.acceptance_defaults.protected_paths.get_or_insert_default();
+            protected.extend(self.protected.iter().cloned());
+            config = layers::layered([&json!(config)])?;
+        }
         let managed = config.manager.enabled && (is_queue || written().any(|layer| layer.get("recovery").is_some()));
         let stem =
             self.origin.as_ref().and_then(|path| path.file_stem()).map(|stem| stem.to_string_lossy().into_owned());
@@ -88,6 +93,8 @@ impl Plan {
             flags,
             models: [].into(),
             plan_file: self.origin.clone(),
+            source: self.file_and_digest(),
+            protected: self.protected.clone(),
             queue,
             managed,
             manager_model: None,

@@ -133,6 +133,9 @@ pub(super) struct JobEntry {
     pub acceptance: Option<Box<Contract>>,
     /// Anything, kept with the job.
     pub metadata: Option<Value>,
+    /// The variables of the row that it was made from, as a rerun keeps them.
+    #[serde(default)]
+    pub vars: BTreeMap<String, Var>,
     /// What it waits for: ids, `*` patterns and `watch:ID`.
     #[serde(default)]
     pub after: Vec<Name>,
@@ -241,6 +244,16 @@ pub(super) enum Var {
 }
 
 written_as!(Var, {"type": ["string", "number", "boolean", "array"], "items": {"type": ["string", "number", "boolean"]}});
+
+impl Var {
+    pub(super) fn stored(vars: &BTreeMap<String, Self>) -> BTreeMap<String, Value> {
+        let value = |var: &Self| match var {
+            Self::Text(text) | Self::Decimal(text) => Value::from(text.as_str()),
+            Self::List(entries) => entries.as_slice().into(),
+        };
+        vars.iter().map(|(name, var)| (name.clone(), value(var))).collect()
+    }
+}
 
 impl<'de> Deserialize<'de> for Var {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

@@ -1,6 +1,7 @@
 //! From files to settings and expanded jobs. Whatever is wrong with the input is found here, before anything starts.
 
 mod addition;
+mod amendment;
 mod contract;
 mod each;
 mod expand;
@@ -33,6 +34,7 @@ pub use rerun::Rerun;
 pub use settings::Settings;
 pub use watch::Watch;
 
+pub(crate) use amendment::changed_plan_file;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use layers::{for_job, layered, merge};
 pub(crate) use model::{model_of, pinned};

@@ -21,6 +21,7 @@ pub struct Plan {
     pub(super) is_rerun: bool,
     /// Makes it a queue, whatever its file says.
     pub(super) branch: Option<String>,
+    pub(super) protected: Vec<String>,
 }
 
 impl Plan {
@@ -51,6 +52,7 @@ impl Plan {
             key: None,
             is_rerun: false,
             branch: None,
+            protected: Vec::new(),
         })
     }
 
@@ -65,6 +67,13 @@ impl Plan {
     #[must_use]
     pub fn on_branch(self, branch: impl Into<String>) -> Self {
         Self { branch: Some(branch.into()), ..self }
+    }
+
+    /// Adds these to every job's `protectedPaths`.
+    #[must_use]
+    pub fn protecting(mut self, paths: &[impl AsRef<str>]) -> Self {
+        self.protected.extend(paths.iter().map(|path| path.as_ref().to_owned()));
+        self
     }
 
     /// Makes submitting safe to repeat: the same plan with the same key is the same batch.
@@ -84,6 +93,9 @@ impl Plan {
 
     pub(crate) fn digest(&self) -> u64 {
         let flags = digest(format!("{} {:?}", self.overrides.table, self.overrides.concurrency));
-        digest(self.text()) ^ flags ^ self.branch.as_ref().map_or(0, digest)
+        digest(self.text())
+            ^ flags
+            ^ self.branch.as_ref().map_or(0, digest)
+            ^ self.protected.iter().fold(0, |all, path| all ^ digest(path))
     }
 }

@@ -124,6 +124,14 @@ pub(super) fn admit_job(job: &mut JobSpec, queue: &QueueSetup, config: &Config) 
             );
         }
     }
+    let is_outside =
+        |path: &&String| Path::new(path).is_absolute() || !PathPattern::new(path, &job.cwd).lies_within(&queue.root);
+    if let Some(written) = job.acceptance.protected_paths.iter().flatten().find(is_outside) {
+        return fault(
+            "acceptance.protectedPaths",
+            format!("`{written}` must be a relative path inside the repository, since the job works in a copy of it"),
+        );
+    }
     if job.kind == JobKind::Work && job.acceptance.read_only != Some(true) {
         job.acceptance.require_changes.get_or_insert(true);
     }

@@ -161,6 +161,7 @@ impl<'a> RowValues<'a> {
         }
         let allowed =
             template.allowed_write_paths.as_ref().map(|list| self.list("allowedWritePaths", list, TextKind::Text));
+        let protected = template.protected_paths.as_ref().map(|list| self.list("protectedPaths", list, TextKind::Text));
         let schema = template.report_schema.as_ref().map(|schema| self.json(schema));
         Ok(Contract {
             required_paths,
@@ -186,6 +187,7 @@ impl<'a> RowValues<'a> {
                 TextKind::Regex,
             )?,
             allowed_write_paths: allowed.transpose()?,
+            protected_paths: protected.transpose()?,
             forbidden_write_paths: self.list("forbiddenWritePaths", &template.forbidden_write_paths, TextKind::Text)?,
             report_schema: schema.transpose().map_err(|cause| Fault(KeyPath::of("reportSchema"), cause))?,
             commands: self.list("commands", &template.commands, TextKind::Command)?,

@@ -21,13 +21,16 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
         ("tokens", &batch.usage.tokens.to_string()),
         ("cost", &batch.usage.cost.to_string()),
     ]);
+    suite.add_properties(batch.proofs.iter().map(|(proof, count)| (proof.to_string(), count.to_string())));
     // `set_timestamp` would add a fraction and a zone, which JUnit's schema does not allow.
     suite.extra.insert("timestamp".into(), batch.started_at.strftime("%Y-%m-%dT%H:%M:%S").to_string().into());
     for job in &batch.jobs {
         let mut case = TestCase::new(job.id.as_str(), outcome(input, job));
         case.set_classname(&name).set_time(job.started_at.map_or(Duration::ZERO, |at| elapsed(at, job.finished_at)));
         let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
-        let said: Vec<_> = job.summary.iter().cloned().chain(warnings).collect();
+        case.add_properties(job.proof.map(|proof| ("proof".to_owned(), proof.to_string())));
+        let claimed = job.claimed_because.iter().map(|why| format!("claimed: {why}"));
+        let said: Vec<_> = job.summary.iter().cloned().chain(claimed).chain(warnings).collect();
         if !said.is_empty() {
             case.set_system_out(output(&said.join("\n")));
         }

@@ -46,6 +46,7 @@ pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> Batc
     let jobs: Vec<_> = jobs.iter().map(|job| job_view(job, batch, owned)).collect();
     let mut status = BatchStatus { counts: [].into(), ..batch.status.clone() };
     jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
+    status.count_proofs(jobs.iter().filter_map(|job| job.proof));
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
     }

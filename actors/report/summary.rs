@@ -13,6 +13,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         batch.tally(),
         batch.usage
     );
+    page.extend(batch.proof_tally().map(|proofs| format!("\nOf its successes: {proofs}.\n")));
     page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
     for note in batch.message.iter().chain(&batch.removed_work_note()).chain(&batch.warnings) {
         let _ = write!(page, "\n{}\n", text(note));
@@ -37,15 +38,17 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
                 .map(|decision| format!("- Review {}: {}\n", decision.review, text(&decision.to_string()))),
         );
     }
-    page.push_str("\n## All jobs\n\n| Job | Status | Attempts | Cost | Summary |\n|---|---|---|---|---|\n");
+    page.push_str("\n## All jobs\n\n| Job | Status | Proof | Attempts | Cost | Summary |\n|---|---|---|---|---|---|\n");
     for job in &batch.jobs {
         let warnings = job.warnings.iter().map(|warning| format!("**Warning:** {}", text(warning)));
-        let notes: Vec<_> = job.summary.iter().map(|summary| text(summary)).chain(warnings).collect();
+        let claimed = job.claimed_because.iter().map(|why| format!("**Claimed:** {}", text(why)));
+        let notes: Vec<_> = job.summary.iter().map(|summary| text(summary)).chain(claimed).chain(warnings).collect();
         let _ = writeln!(
             page,
-            "| `{}` | {} | {} | ${:.4} | {} |",
+            "| `{}` | {} | {} | {} | ${:.4} | {} |",
             job.id,
             job.status,
+            job.proof.map(|proof| proof.to_string()).unwrap_or_default(),
             job.attempts,
             job.usage.cost,
             notes.join(" ")

@@ -6,6 +6,7 @@ use actix::{Addr, Recipient};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    host::Host,
     messages::{AttemptSpec, Progress, Update},
     tracer::{OpenTrace, Tracer},
     workplace::Workplace,
@@ -40,7 +41,7 @@ pub(super) struct AttemptContext {
     /// Set before anything is started.
     pub workplace: OnceCell<Workplace>,
     pub git: Supervision,
-    pub sweep: bool,
+    pub host: Arc<Host>,
     pub batch: Recipient<Progress>,
     /// Cuts acceptance commands short, and a git that hangs.
     pub stop: CancellationToken,
@@ -62,7 +63,7 @@ impl AttemptContext {
     }
 
     pub(super) async fn sweep(&self) {
-        if self.sweep {
+        if self.host.sweep {
             let ended = process::sweep(vec![self.launcher.mark.clone()], &self.launcher.grace).await;
             tracing::debug!(attempt = %self.spec.id(), ended, "swept");
         }
@@ -86,6 +87,11 @@ pub(super) struct Footprint {
 }
 
 impl Footprint {
+    /// From when on the tree's changes may be the job's.
+    pub(super) fn since(&self, spec: &AttemptSpec) -> i64 {
+        self.baseline.iter().flatten().next().map_or(spec.judging.began, |baseline| baseline.at)
+    }
+
     pub(super) fn note_refusal(&mut self, refusal: Option<String>) {
         const MOST: usize = 3;
         let remedy = |refusal: &str| refusal.rsplit([';', ',']).next().map(str::to_owned);

@@ -23,7 +23,7 @@ impl Dialogs {
             DialogKind::Select => dialog.options.clone(),
             DialogKind::Text => Vec::new(),
         };
-        Some(Question { text: head(&dialog.text, 4000), choices })
+        Some(Question::new(head(&dialog.text, 4000), choices))
     }
 
     /// Nothing, if the text does not answer the dialog that is open now.

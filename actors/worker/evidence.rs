@@ -3,13 +3,19 @@
 use std::ops::ControlFlow;
 
 use super::{
-    messages::{Conclusion, Outcome},
+    messages::{AttemptSpec, Conclusion, Outcome},
     run::End,
 };
 use crate::{
-    acceptance::{Audit, Ending, Findings, ReportFile, RunEnd, verdict_before_contract, verdict_with_contract},
+    acceptance::{
+        Audit, EditedTest, Ending, Findings, ReportFile, RunEnd, diff, verdict_before_contract, verdict_with_contract,
+    },
     adapters::pi::Turn,
-    model::{Check, Contract, ErrorCode, FailureKind, Result, Verdict, text::one_line},
+    model::{
+        Check, Claim, ErrorCode, FailureKind, HeldWork, Question, Result, Verdict,
+        secret::Mask,
+        text::{one_line, some_of},
+    },
 };
 
 /// What is known so far of a run that is to get a verdict.
@@ -18,7 +24,10 @@ pub(super) struct Evidence {
     pub outcome: Outcome,
     run: RunEnd,
     report: ReportFile,
-    findings: Findings,
+    pub findings: Findings,
+    pub tests: Vec<EditedTest>,
+    /// The protected files that a job beside it may have changed.
+    doubtful: Vec<String>,
     /// In a queue, the commit with the work, and how it keeps to the queue's limits.
     commit: Option<String>,
     limits: Vec<Check>,
@@ -41,7 +50,8 @@ impl Evidence {
             End::Interrupted => return ControlFlow::Break(outcome),
         };
         let (run, findings) = (RunEnd { ending, last_turn }, Findings::default());
-        ControlFlow::Continue(Self { outcome, run, report, findings, commit: None, limits: Vec::new() })
+        let (tests, doubtful, commit, limits) = Default::default();
+        ControlFlow::Continue(Self { outcome, run, report, findings, tests, doubtful, commit, limits })
     }
 
     pub(super) fn needs_contract(&self) -> bool {
@@ -50,11 +60,12 @@ impl Evidence {
 
     /// An audit that failed is no error if the verdict does not rest on it.
     pub(super) fn add_audit(&mut self, audit: Result<Audit>) -> Result<()> {
-        let Audit { changed, checks, warnings } = match audit {
+        let Audit { changed, doubtful, checks, warnings, .. } = match audit {
             Err(error) if error.code == ErrorCode::Stopped || self.needs_contract() => return Err(error),
             audit => audit.unwrap_or_default(),
         };
-        self.findings = Findings { changed_a_file: !changed.is_empty(), checks };
+        self.findings = Findings { changed_a_file: !changed.is_empty(), checks, ..Findings::default() };
+        self.doubtful = doubtful;
         self.outcome.changed = changed;
         self.outcome.warnings.extend(warnings);
         Ok(())
@@ -69,8 +80,8 @@ impl Evidence {
     }
 
     /// `gathered` says whether all the evidence that is needed could be had.
-    pub(super) fn conclude(self, contract: &Contract, gathered: Result<()>) -> Outcome {
-        let Self { mut outcome, run, report, mut findings, commit, limits } = self;
+    pub(super) fn conclude(self, spec: &AttemptSpec, gathered: Result<()>) -> Outcome {
+        let Self { mut outcome, run, report, mut findings, tests, mut doubtful, commit, limits } = self;
         let failed = |kind, reason| Verdict::Failed { kind, reason, retryable: false };
         match gathered {
             Ok(()) => {}
@@ -81,10 +92,24 @@ impl Evidence {
             }
         }
         let mut verdict = verdict_before_contract(&run, &report).unwrap_or_else(|| {
+            outcome.tests = Some(tests.iter().map(|test| (test.name.clone(), test.fingerprint())).collect());
             outcome.warnings.extend(remark(&run, &report).map(Into::into));
-            verdict_with_contract(&run, &report, contract, &findings)
+            verdict_with_contract(&run, &report, &spec.contract, &findings)
         });
         if verdict == Verdict::Success {
+            let offence = |test: &EditedTest| {
+                test.offence(spec.judging.tests_before_fixes.as_ref(), &spec.judging.accepted_tests)
+            };
+            let offending = tests.iter().filter_map(|test| Some((test, offence(test)?)));
+            let (held, others): (Vec<_>, Vec<_>) = offending.partition(|(test, _)| test.is_ours);
+            doubtful.extend(others.into_iter().map(|(test, _)| test.name.clone()));
+            outcome.claim = claim(spec, &findings, commit.is_some(), &doubtful);
+            if !held.is_empty() {
+                verdict = Verdict::Blocked(hold(
+                    &held,
+                    HeldWork { commit: commit.clone(), claim: outcome.claim.clone(), ..HeldWork::default() },
+                ));
+            }
             verdict = broken(&limits).next().map_or(verdict, |reason| failed(FailureKind::AcceptanceFailed, reason));
             findings.checks.extend(limits);
             outcome.commit = commit;
@@ -94,6 +119,50 @@ impl Evidence {
             outcome.warnings.extend(broken(&findings.checks).map(Into::into));
         }
         Outcome { conclusion: Conclusion::Judged(verdict), checks: findings.checks, ..outcome }
+    }
+}
+
+/// Why work that has passed rests on the model's word, if it does.
+fn claim(spec: &AttemptSpec, findings: &Findings, lands: bool, doubtful: &[String]) -> Option<Claim> {
+    let queue_checks_it = lands && spec.queue.as_ref().is_some_and(|queue| !queue.config.checks.is_empty());
+    match () {
+        () if !doubtful.is_empty() => Some(Claim::DoubtfulJudge(some_of(doubtful))),
+        () if queue_checks_it => None,
+        () if !spec.contract.checks_the_work() => Some(Claim::Unchecked),
+        () if broken(&findings.checks).next().is_some() => Some(Claim::FailedAudit),
+        () => findings.has_done_nothing.then_some(Claim::NoChange),
+    }
+}
+
+fn hold(tests: &[(&EditedTest, &str)], work: HeldWork) -> Question {
+    let named = some_of(tests.iter().map(|(test, offence)| format!("{} ({offence})", test.name)));
+    let (tests, diff) = (
+        tests.iter().map(|(test, _)| (test.name.clone(), test.fingerprint())),
+        diff(tests.iter().map(|(test, _)| *test)),
+    );
+    let held = Some(Box::new(HeldWork { tests: tests.collect(), diff, ..work }));
+    Question {
+        text: format!("It passes, but it has changed the tests that judge it: {named}"),
+        choices: Vec::new(),
+        held,
+    }
+}
+
+impl Outcome {
+    /// For the values that pi and the commands were not told to mask.
+    pub(super) fn masked(mut self, mask: &Mask) -> Self {
+        let checks = self.checks.iter_mut().chain(self.commands.iter_mut().map(|result| &mut result.check));
+        let checks = checks.flat_map(|check| [&mut check.detail, &mut check.output]);
+        let said = match &mut self.conclusion {
+            Conclusion::Judged(Verdict::Blocked(Question { text, held, .. })) => {
+                [text].into_iter().chain(held.as_mut().map(|held| &mut held.diff)).collect()
+            }
+            Conclusion::Judged(Verdict::Failed { reason, .. }) => vec![reason],
+            _ => Vec::new(),
+        };
+        let warnings = self.warnings.iter_mut().map(|warning| &mut warning.text);
+        checks.chain(said).chain(warnings).chain([&mut self.final_text]).for_each(|text| mask.apply_to(text));
+        self
     }
 }
 
@@ -129,7 +198,7 @@ mod tests {
     fn audited(ending: Ending, audit: Result<Audit>) -> Conclusion {
         let mut evidence = after(ending);
         let gathered = evidence.add_audit(audit);
-        evidence.conclude(&Contract::default(), gathered).conclusion
+        evidence.conclude(&AttemptSpec::for_tests(), gathered).conclusion
     }
 
     #[test]
@@ -158,7 +227,7 @@ mod tests {
             let mut evidence = after(Ending::Settled);
             evidence.add_checks(vec![Check::new("commands", clause_holds, "the clause".into())]);
             evidence.add_work(Some("abc".into()), vec![Check::new("limit", false, "the limit".into())]);
-            let outcome = evidence.conclude(&Contract::default(), Ok(()));
+            let outcome = evidence.conclude(&AttemptSpec::for_tests(), Ok(()));
             let Conclusion::Judged(Verdict::Failed { reason, .. }) = outcome.conclusion else { panic!("{outcome:?}") };
             (reason, outcome.checks.len(), outcome.commit)
         };

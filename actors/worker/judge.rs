@@ -8,18 +8,25 @@ use super::{
     Conclusion, Headline, Outcome, Update,
     context::{AttemptContext, Footprint},
     evidence::Evidence,
+    landing_limits,
     run::End,
+    test_audit::TestAudit,
     tracer::Tracer,
+    unseen_work::has_unseen_work,
     workspace,
 };
 use crate::{
-    acceptance::{Audit, Blame, ReportFile, TraceIndex, Work, Writes, check_work, run_checks},
+    acceptance::{
+        Audit, Blame, EditedTest, ReportFile, Secret, Touched, TraceIndex, Work, Writes, check_work, has_call_as_text,
+        run_checks,
+    },
     adapters::{
         blocking,
         git::{self, Change, Saved, Workspace},
-        pi::Turn,
+        pi::{Turn, holds_a_tool_call},
     },
-    model::{Act, Check, Error, ErrorCode, Result, Trace, Verdict, WarningKind, text::some_of},
+    checkout::SavedCheckout,
+    model::{Act, Check, CommandResult, Error, ErrorCode, Result, Trace, Verdict, WarningKind, text::some_of},
 };
 
 pub(super) async fn judge(
@@ -32,10 +39,13 @@ pub(super) async fn judge(
     context.sweep().await;
     footprint.open.clear();
     outcome.warnings.extend(footprint.refusals.drain(..).map(Into::into));
-    let (folder, mask) = (context.folder.clone(), context.launcher.mask.clone());
-    let report = blocking(move || {
+    let (folder, spec, host) = (context.folder.clone(), Arc::clone(&context.spec), Arc::clone(&context.host));
+    let (report, secrets, mask) = blocking(move || {
+        let secrets = spec.queue.as_ref().map(|queue| landing_limits::secrets(queue, &host.env)).unwrap_or_default();
+        let mask = host.env.mask.and(secrets.iter().map(|secret| secret.value.clone()));
         ReportFile::mask(&folder.report(), &mask);
-        folder.mend().map_or_else(|error| ReportFile::Malformed(error.message), |()| ReportFile::read(&folder.report()))
+        let report = folder.mend().map(|()| ReportFile::read(&folder.report()));
+        (report.unwrap_or_else(|error| ReportFile::Malformed(error.message)), secrets, mask)
     })
     .await;
     outcome.report = report.valid().cloned();
@@ -55,8 +65,9 @@ pub(super) async fn judge(
         ControlFlow::Continue(evidence) => evidence,
         ControlFlow::Break(outcome) => return outcome,
     };
-    let gathered = gather(&context, &mut evidence, footprint, &saved, traces).await;
-    let outcome = evidence.conclude(&context.spec.contract, gathered);
+    let gathered = gather(&context, &mut evidence, footprint, (&saved, secrets), traces).await;
+    let spec = Arc::clone(&context.spec);
+    let outcome = blocking(move || evidence.conclude(&spec, gathered).masked(&mask)).await;
     if outcome.conclusion == Conclusion::Judged(Verdict::Success) {
         tidy_after_success(&context, saved.ok().flatten()).await;
     }
@@ -68,26 +79,65 @@ async fn gather(
     context: &AttemptContext,
     evidence: &mut Evidence,
     footprint: Footprint,
-    saved: &Result<Option<(Workspace, Saved)>>,
+    (saved, secrets): (&Result<Option<(Workspace, Saved)>>, Vec<Secret>),
     traces: oneshot::Receiver<Vec<Trace>>,
 ) -> Result<()> {
-    let tracer = footprint.tracer.clone();
-    evidence.add_audit(match saved {
+    let (spec, tracer, since) = (&context.spec, footprint.tracer.clone(), footprint.since(&context.spec));
+    let (git, written) = (footprint.git.clone(), footprint.written.iter().chain(&spec.changed).cloned().collect());
+    let mut audit = match saved {
         Ok(None) => audit(context, footprint, traces).await,
         Ok(Some((workspace, saved))) => Ok(exact_audit(context, footprint, workspace, saved).await),
         Err(error) => Err(error.clone()),
-    })?;
+    };
+    let touched = audit.as_mut().map(|audit| std::mem::take(&mut audit.touched)).unwrap_or_default();
+    evidence.add_audit(audit)?;
     if !evidence.needs_contract() {
         return Ok(());
     }
     let saved = saved.clone()?;
+    if touched.is_empty() && spec.contract.checks_files() && !spec.judging.may_change_nothing {
+        let spec = Arc::clone(spec);
+        evidence.findings.has_done_nothing =
+            saved.is_some() || !git::call(move || has_unseen_work(&spec, git.as_ref(), written)).await?;
+    }
+    if evidence.outcome.report.is_none() && has_call_as_text(&evidence.outcome.final_text) {
+        let session = context.folder.session();
+        evidence.findings.wrote_a_call_as_text = !blocking(move || holds_a_tool_call(&session)).await;
+    }
+    // Before the commands, which may write to tests themselves.
+    evidence.tests = edited_tests(context, saved.clone(), touched, since).await?;
     evidence.add_checks(read_clauses(context, &evidence.outcome).await?);
-    evidence.add_checks(run_commands(context, &tracer, saved.clone()).await.ok_or_else(Error::stopped)?);
-    if let Some((queue, (_, saved))) = context.spec.queue.clone().zip(saved) {
+    let checks = run_commands(context, &tracer, saved.clone()).await.ok_or_else(Error::stopped)?;
+    let particulars: Vec<_> = spec.judging.values.iter().map(String::as_str).chain([spec.job.as_str()]).collect();
+    let results = spec.contract.commands.iter().zip(&checks);
+    evidence.outcome.commands =
+        results.map(|(command, check)| CommandResult::new(command, check, &particulars)).collect();
+    evidence.add_checks(checks);
+    if let Some((queue, (workspace, saved))) = spec.queue.clone().zip(saved) {
         let commit = (!saved.files.is_empty()).then(|| saved.commit.clone());
-        evidence.add_work(commit, blocking(move || workspace::limits(&queue, &saved)).await);
+        let (limits, warnings) =
+            git::call(move || landing_limits::limits(&queue, (&workspace, &saved), &secrets)).await?;
+        evidence.outcome.warnings.extend(warnings.into_iter().map(Into::into));
+        evidence.add_work(commit, limits);
     }
     Ok(())
+}
+
+async fn edited_tests(
+    context: &AttemptContext,
+    saved: Option<(Workspace, Saved)>,
+    touched: Vec<Touched>,
+    since: i64,
+) -> Result<Vec<EditedTest>> {
+    let (spec, host, git) = (Arc::clone(&context.spec), Arc::clone(&context.host), context.git.clone());
+    let root = spec.queue.as_ref().map(|queue| queue.worktree.clone()).or(context.workplace().checkout.clone());
+    let Some(root) = root.filter(|_| spec.has_tests_to_keep() && !touched.is_empty()) else { return Ok(Vec::new()) };
+    git::call(move || match (saved, &host.checkout) {
+        (Some((workspace, saved)), _) => TestAudit::new(&spec, &root).in_a_queue(&workspace, &saved),
+        (None, Some(checkout)) => TestAudit::new(&spec, &root).in_a_checkout((checkout, &git), &touched, since),
+        (None, None) => Ok(Vec::new()),
+    })
+    .await
 }
 
 async fn tidy_after_success(context: &AttemptContext, saved: Option<(Workspace, Saved)>) {
@@ -98,7 +148,8 @@ async fn tidy_after_success(context: &AttemptContext, saved: Option<(Workspace, 
         // If this fails, the next job only starts cold.
         let _ = nothing_to_land.map(|(workspace, _)| workspace.pass_on());
         // Each lists every dirty file, so those of a large fan-out would add up to its square.
-        (1..=number).for_each(|number| drop(std::fs::remove_file(folder.sibling(number).baseline())));
+        let lists = (1..=number).map(|number| folder.sibling(number)).flat_map(|it| [it.baseline(), it.protected()]);
+        lists.for_each(|list| drop(std::fs::remove_file(list)));
     })
     .await;
 }
@@ -134,7 +185,7 @@ async fn exact_audit(context: &AttemptContext, footprint: Footprint, workspace: 
     let (Footprint { boundary, ran_a_shell, .. }, spec) = (footprint, Arc::clone(&context.spec));
     let tree = Ok(saved.files.iter().map(|file| (workspace.folder.path.join(file), Blame::Ours)).collect());
     // Only the worktree can land, so a file that a tool wrote elsewhere is not the job's change.
-    let writes = Writes { tree, elsewhere: BTreeSet::new(), ran_a_shell };
+    let writes = Writes { tree, elsewhere: BTreeSet::new(), outside_git: Vec::new(), ran_a_shell };
     blocking(move || writes.audit(&spec.contract, &boundary, &spec.cwd)).await
 }
 
@@ -144,13 +195,23 @@ async fn audit(context: &AttemptContext, footprint: Footprint, traces: oneshot::
     let spec = Arc::clone(&context.spec);
     written.extend(spec.changed.iter().cloned());
     let depends_on_it = spec.contract.limits_writes() || spec.contract.require_changes == Some(true);
+    let (is_in_git, checkout) =
+        (git.is_some(), context.host.checkout.clone().zip(context.workplace().checkout.clone()));
     let tree = match git.clone().zip(baseline) {
         Some((git, Ok(before))) => {
             git::call(move || git.changes_since(&before).map(|changes| (git.root, before.at, changes))).await.map(Some)
         }
         Some((_, Err(error))) => Err(error),
+        None if !is_in_git && (spec.contract.protects() || spec.contract.checks_files()) => {
+            let (since, git) = (spec.judging.began, context.git.clone());
+            let changes = move |(checkout, root): (SavedCheckout, PathBuf)| {
+                checkout.changes_since(&root, since, &git).map(|changes| (root, since, changes))
+            };
+            git::call(move || checkout.map(changes).transpose()).await
+        }
         None => Ok(None),
     };
+    let untracked = format!("git does not track {}", spec.cwd.display());
     let tree = match tree {
         Ok(Some((root, since, changes))) if changes.iter().any(|change| !written.contains(&change.path)) => {
             context.tell(Update::WantsTraces { root, since });
@@ -158,7 +219,7 @@ async fn audit(context: &AttemptContext, footprint: Footprint, traces: oneshot::
             Ok((since, changes, traces.ok_or_else(Error::stopped)?))
         }
         Ok(Some((_, since, changes))) => Ok((since, changes, Vec::new())),
-        Ok(None) => Err(format!("git does not track {}", spec.cwd.display())),
+        Ok(None) => Err(untracked.clone()),
         Err(error) if depends_on_it || error.code == ErrorCode::Stopped => return Err(error),
         Err(error) => Err(error.message),
     };
@@ -173,7 +234,9 @@ async fn audit(context: &AttemptContext, footprint: Footprint, traces: oneshot::
             };
             changes.iter().map(|change| (change.path.clone(), whose(change))).collect()
         });
-        Writes { tree, elsewhere, ran_a_shell }.audit(&spec.contract, &boundary, &spec.cwd)
+        let (tree, outside_git) =
+            if is_in_git { (tree, Vec::new()) } else { (Err(untracked), tree.unwrap_or_default()) };
+        Writes { tree, elsewhere, outside_git, ran_a_shell }.audit(&spec.contract, &boundary, &spec.cwd)
     };
     Ok(blocking(audit).await)
 }

@@ -10,9 +10,9 @@ use super::{host::Host, inputs::Inputs};
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
-        AttemptId, BatchId, Check, Contract, FailureKind, JobId, JobReport, Lap, Limits, Next, OnQuestion, PinnedModel,
-        Question, QueueConfig, QueueSetup, Role, SandboxConfig, ThrottleConfig, Trace, Usage, Verdict, WaitingFor,
-        Warning,
+        AttemptId, BatchId, Cause, Check, Claim, CommandResult, Config, Contract, FailureKind, JobId, JobReport, Lap,
+        Limits, Next, OnQuestion, PinnedModel, Question, QueueConfig, QueueSetup, Role, SandboxConfig, TestChanges,
+        ThrottleConfig, Trace, Usage, Verdict, WaitingFor, Warning,
     },
     throttle::Permit,
 };
@@ -48,15 +48,82 @@ pub(crate) struct AttemptSpec {
     /// The names in `worker.env`. Their values are the host's.
     pub variables: Vec<String>,
     pub role: Role,
+    pub judging: Judging,
+}
+
+/// What the verdict needs to know of the job, beyond its contract.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Judging {
+    /// When its first attempt started, in wall-clock milliseconds.
+    pub began: i64,
+    /// It is not meant to change a file, or has done so before, or its checks have shown that they can fail.
+    pub may_change_nothing: bool,
+    /// Its own `allowedWritePaths`, and not the queue's.
+    pub own_areas: Vec<String>,
+    /// Those of its row's values that could be a path.
+    pub values: Vec<String>,
+    pub tests_before_fixes: Option<TestChanges>,
+    pub accepted_tests: TestChanges,
 }
 
 impl AttemptSpec {
+    /// Its own, and the queue's checks.
+    pub(super) fn commands(&self) -> impl Iterator<Item = &String> {
+        self.contract.commands.iter().chain(self.queue.iter().flat_map(|queue| &queue.config.checks))
+    }
+
+    /// Whether work that changes its tests is held. A contract with `protectedPaths` has its own rule.
+    pub(super) fn has_tests_to_keep(&self) -> bool {
+        let is_judged = !self.contract.commands.is_empty() && self.contract.audit_only != Some(true)
+            || self.queue.as_ref().is_some_and(|queue| !queue.config.checks.is_empty());
+        is_judged && self.contract.protected_paths.is_none()
+    }
+
     pub(super) fn is_for_the_manager(&self) -> bool {
         self.role == Role::Manager
     }
 
     pub(crate) fn id(&self) -> AttemptId {
         AttemptId::new(&self.batch, &self.job, self.number)
+    }
+}
+
+impl AttemptSpec {
+    /// An attempt with no contract, that serves the batch as a whole.
+    pub(crate) fn bare(batch: BatchId, role: Role, config: Config, model: PinnedModel, cwd: PathBuf) -> Self {
+        Self {
+            batch,
+            job: role.to_string().as_str().into(),
+            name: role.to_string(),
+            number: 1,
+            slot: 0,
+            next: Next::new(Cause::First, ""),
+            prompt: String::new(),
+            cwd,
+            contract: Contract::default(),
+            inputs: Inputs::Listed(Vec::new()),
+            model,
+            tools: None,
+            on_question: OnQuestion::Fail,
+            // A model that calls a tool it does not have is told so, and could go on for ever.
+            limits: Limits { turns: std::num::NonZeroU32::new(2), tokens: None, cost: None, ..config.limits },
+            sandbox: config.sandbox,
+            throttle: config.throttle,
+            budgeted: false,
+            spent: Usage::default(),
+            turns: 0,
+            changed: Vec::new(),
+            queue: None,
+            variables: Vec::new(),
+            role,
+            judging: Judging::default(),
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn for_tests() -> Self {
+        let model = PinnedModel { provider: "p".into(), id: "m".into(), thinking: None, priced: true };
+        Self::bare("b".into(), Role::Work, crate::plan::layered([]).unwrap(), model, "/p".into())
     }
 }
 
@@ -145,6 +212,13 @@ pub(crate) struct Outcome {
     /// In a queue, its folder holds nothing that its branch lacks.
     pub is_saved: bool,
     pub checks: Vec<Check>,
+    pub commands: Vec<CommandResult>,
+    /// Why a success rests on the model's word, if it does.
+    pub claim: Option<Claim>,
+    /// None, if they were not looked at.
+    pub tests: Option<TestChanges>,
+    /// In a plain batch, a file is as it was before some job changed it.
+    pub may_have_undone_work: bool,
     pub laps: Vec<Lap>,
     pub warnings: Vec<Warning>,
     /// Nothing came back from its host, so the model has yet to be told why it was started.

@@ -12,12 +12,16 @@ mod headline;
 mod host;
 mod inputs;
 mod judge;
+mod landing_limits;
 mod laps;
 mod messages;
 mod prepare;
+mod protected;
 mod run;
 mod stall;
+mod test_audit;
 mod tracer;
+mod unseen_work;
 mod workplace;
 mod workspace;
 
@@ -30,7 +34,7 @@ use tokio::sync::oneshot;
 
 pub(crate) use inputs::{Input, Inputs, write_inputs};
 pub(crate) use messages::{
-    AttemptSpec, Conclusion, Headline, Order, Outcome, Progress, QueueSpec, StartAttempt, Update,
+    AttemptSpec, Conclusion, Headline, Judging, Order, Outcome, Progress, QueueSpec, StartAttempt, Update,
 };
 
 pub(crate) use confinement::{Confinement, Place};
@@ -66,14 +70,23 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
     let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.hurry);
     let (stop, orphaned, workplace) = Default::default();
     let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &shared_services.hurry).until(&stop);
-    let (spec, sweep) = (Arc::new(spec), host.sweep);
-    let context =
-        Rc::new(AttemptContext { spec, folder, launcher, workplace, git, sweep, batch: progress, stop, orphaned });
+    let (spec, host) = (Arc::new(spec), Arc::new(host));
+    let context = Rc::new(AttemptContext {
+        spec,
+        folder,
+        launcher,
+        workplace,
+        git,
+        host: Arc::clone(&host),
+        batch: progress,
+        stop,
+        orphaned,
+    });
     let (done, outcome) = oneshot::channel();
     let mut ctx = Context::new();
     // It counts towards `maxWorkers` until the batch has heard the outcome.
     let seat = Rc::new(permit);
-    let worker = Worker::new(Rc::clone(&context), host.clone(), shared_services, Rc::clone(&seat), done);
+    let worker = Worker::new(Rc::clone(&context), shared_services, Rc::clone(&seat), done);
     ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
     let crash = actix::spawn(ctx.into_future(worker)).await.err();
     let outcome = match outcome.await {
@@ -88,11 +101,12 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
             Outcome::failed(FailureKind::WorkerIncomplete, reason, true)
         }
     };
-    context.tell(Update::Finished(Box::new(leave(&context, host, outcome).await)));
+    context.tell(Update::Finished(Box::new(leave(&context, outcome).await)));
 }
 
 /// Once all of the attempt's commands have ended: records what they did to the checkout, and tidies up after them.
-async fn leave(context: &AttemptContext, host: Host, mut outcome: Outcome) -> Outcome {
+async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
+    let host = Arc::clone(&context.host);
     let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
     let workplace = context.workplace.get().map(|place| (place.confinement.clone(), place.checkout.clone()));
     if spec.queue.is_some() {
@@ -102,7 +116,11 @@ async fn leave(context: &AttemptContext, host: Host, mut outcome: Outcome) -> Ou
         outcome.is_saved = spec.queue.as_ref().is_some_and(workspace::is_saved);
         let Some((confinement, root)) = workplace else { return outcome };
         confinement.tidy();
-        let looked = host.checkout.zip(root).map_or(Ok(()), |(checkout, root)| checkout.look(&root, &supervision));
+        let looked = host.checkout.as_ref().zip(root).map_or(Ok(false), |(checkout, root)| {
+            checkout.look(&root, &supervision)?;
+            checkout.has_put_back(&outcome.changed, &supervision)
+        });
+        outcome.may_have_undone_work = looked == Ok(true);
         // The next look finds the same changes.
         looked.and(folder.mend()).unwrap_or_else(|error| tracing::debug!(attempt = %spec.id(), %error, "in leaving"));
         outcome
@@ -112,7 +130,6 @@ async fn leave(context: &AttemptContext, host: Host, mut outcome: Outcome) -> Ou
 
 struct Worker {
     context: Rc<AttemptContext>,
-    host: Host,
     shared_services: SharedServices,
     run: Run,
     stage: Stage,
@@ -135,7 +152,7 @@ impl Actor for Worker {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let (context, host) = (Rc::clone(&self.context), self.host.clone());
+        let (context, host) = (Rc::clone(&self.context), Arc::clone(&self.context.host));
         let preparing = async move {
             let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
             let shared = Arc::new((spec, host, folder, supervision));
@@ -161,7 +178,6 @@ impl Actor for Worker {
 impl Worker {
     fn new(
         context: Rc<AttemptContext>,
-        host: Host,
         shared_services: SharedServices,
         seat: Rc<Permit>,
         done: oneshot::Sender<Outcome>,
@@ -170,7 +186,6 @@ impl Worker {
         let (run, stage, publisher) = (Run::new(&context.spec, now), Stage::Preparing(Vec::new()), Publisher::new(now));
         Self {
             context,
-            host,
             shared_services,
             run,
             stage,
@@ -279,7 +294,7 @@ impl Worker {
             session: Some(folder.session()),
             system_prompt: Some(folder.system_prompt()),
             chat_only: spec.is_for_the_manager(),
-            ..self.host.invocation()
+            ..self.context.host.invocation()
         }
     }
 

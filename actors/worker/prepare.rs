@@ -5,9 +5,9 @@ use std::{fs, path::Path};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AttemptSpec, Host, workspace::Opened};
+use super::{AttemptSpec, Host, protected::protected_files, workspace::Opened};
 use crate::{
-    acceptance::{Boundary, RunEnd},
+    acceptance::{Boundary, Ending, RunEnd},
     adapters::{
         artifacts::{AttemptDir, CappedLog},
         files,
@@ -15,7 +15,7 @@ use crate::{
         pi::{Logs, carry_session, holds_a_prompt},
         prompts::{Prompt, Prompts},
     },
-    model::{Cause, Contract, ErrorCode, IoContext, Result, text::some_of},
+    model::{Cause, Contract, ErrorCode, IoContext, Result, Role, text::some_of},
 };
 
 pub(super) struct Prepared {
@@ -28,7 +28,7 @@ pub(super) struct Prepared {
     /// The tree before the job's first attempt. There is none outside git, or if the contract has no use for one.
     pub baseline: Option<Result<Snapshot>>,
     pub workspace: Option<Workspace>,
-    /// The attempt before was cut short after its model had finished, so only the judging is left.
+    /// Its model has finished in an earlier attempt, so only the judging is left.
     pub settled: Option<RunEnd>,
 }
 
@@ -46,7 +46,10 @@ impl Inheritance {
         Self {
             session: earlier().find(|earlier| holds_a_prompt(&earlier.session())),
             notes: earlier().find(|earlier| earlier.notes().is_file()),
-            settled: earlier().next().filter(|_| spec.next.resumed),
+            settled: match spec.role {
+                Role::Judge => earlier().find(|earlier| earlier.settled().is_file() || earlier.report().is_file()),
+                _ => earlier().next().filter(|_| spec.next.resumed),
+            },
         }
     }
 }
@@ -72,15 +75,18 @@ pub(super) fn prepare(
         Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
         None => write(&folder.notes(), "")?,
     }
-    let settled = before.as_ref().and_then(|before| read_json::<RunEnd>(&before.settled()));
-    if let Some(before) = before.filter(|_| settled.is_some()) {
+    let (workspace, carried) = opened.map(|opened| (opened.workspace, opened.carried)).unzip();
+    // Only the model can redo what could not be carried over.
+    let is_whole = carried.iter().flatten().all(|(_, conflicts)| conflicts.is_empty());
+    let unrecorded = (spec.role == Role::Judge).then_some(RunEnd { ending: Ending::Settled, last_turn: None });
+    let settled = before.as_ref().and_then(|before| read_json(&before.settled())).or(unrecorded).filter(|_| is_whole);
+    if let Some((before, settled)) = before.zip(settled.as_ref()) {
         if before.report().is_file() {
             carry(&before.report(), &folder.report())?;
         }
-        carry(&before.settled(), &folder.settled())?;
+        files::replace_json(&folder.settled(), settled)?;
     }
 
-    let (workspace, carried) = opened.map(|opened| (opened.workspace, opened.carried)).unzip();
     // On a host every attempt has its work carried into a fresh worktree, even one that keeps its base.
     let on_a_host = spec.queue.as_ref().is_some_and(|queue| queue.tip.is_some());
     let moved = carried.flatten().filter(|_| !(on_a_host && spec.stays_put())).map(|carried| moved(&prompts, carried));
@@ -121,7 +127,7 @@ pub(super) fn prepare(
     Ok(Prepared {
         prompts,
         prompt,
-        boundary: Boundary::new(&spec.contract, &spec.cwd),
+        boundary: Boundary::new(&spec.contract, &spec.cwd, protected_files(spec, folder, workspace.as_ref())?),
         logs,
         activity,
         git,
@@ -147,18 +153,21 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
 /// What differs from job to job goes here and not in the system prompt, so that providers can cache that one.
 fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues: bool) -> String {
     let notes = folder.notes().display().to_string();
-    let note = [("note", spec.next.note.as_str())];
+    let note = [("note", spec.next.note.as_str()), ("question", &spec.next.about)];
     let why = match spec.next.cause {
         Cause::First | Cause::Resume => None,
         Cause::Retry => Some(Prompt::Retry).filter(|_| continues && !spec.next.note.is_empty()),
+        Cause::Rerun if !spec.next.about.is_empty() => Some(Prompt::Unparked),
         Cause::Rerun => Some(Prompt::Rerun).filter(|_| continues),
-        Cause::Conflict => Some(Prompt::Conflict),
+        Cause::Conflict | Cause::Rejudge => Some(Prompt::Conflict),
         Cause::Recovery => Some(Prompt::Recovery),
         Cause::Fix => Some(Prompt::Fix),
         Cause::Answer if spec.next.note.is_empty() => Some(Prompt::Proceed),
         Cause::Answer => Some(Prompt::Answer),
     };
-    let why = why.map(|why| prompts.fill(why, &note)).unwrap_or_default();
+    let is_held = spec.next.cause == Cause::Answer && !spec.next.about.is_empty();
+    let held = if is_held { prompts.fill(Prompt::Held, &[("why", &spec.next.about)]) } else { String::new() };
+    let why = held + &why.map(|why| prompts.fill(why, &note)).unwrap_or_default();
     if continues {
         let interrupted =
             if spec.next.resumed || why.is_empty() { prompts.fill(Prompt::Resume, &[]) } else { String::new() };
@@ -168,7 +177,9 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
         .then(|| prompts.fill(Prompt::Inputs, &[("path", &folder.inputs().display().to_string())]));
     let contract = (spec.contract != Contract::default())
         .then(|| prompts.fill(Prompt::Contract, &[("contract", &json!(spec.contract).to_string())]));
-    let (inputs, contract) = (inputs.unwrap_or_default(), contract.unwrap_or_default());
+    let checks = spec.queue.as_ref().map(|queue| &queue.config.checks).filter(|checks| !checks.is_empty());
+    let checks = checks.map(|checks| prompts.fill(Prompt::QueueChecks, &[("checks", &json!(checks).to_string())]));
+    let (inputs, contract) = (inputs.unwrap_or_default(), contract.into_iter().chain(checks).collect::<String>());
     let values = [
         ("id", spec.job.as_str()),
         ("name", &spec.name),

@@ -440,7 +440,7 @@ impl Run {
         let no_turn = self
             .first_turn_due()
             .filter(|due| *due <= now)
-            .map(|_| Question { text: "pi took the prompt, and has begun no turn".into(), choices: Vec::new() });
+            .map(|_| Question::new("pi took the prompt, and has begun no turn".into(), Vec::new()));
         let waiting = self
             .dialogs
             .question()

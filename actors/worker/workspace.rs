@@ -1,15 +1,15 @@
-//! What a worker does in a queue: gets its folder ready, and holds the saved work against the queue's limits.
+//! What a worker does in a queue: gets its folder ready, and saves its work.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::{AttemptSpec, Headline, QueueSpec, Update, context::AttemptContext};
 use crate::{
-    acceptance::{PathPattern, relative, required_files, run_checks},
+    acceptance::{relative, required_files, run_checks},
     adapters::{
         git::{self, Note, Repository, Saved, Saving, Supervision, WorkFolder, Workspace},
         process::Launcher,
     },
-    model::{Cause, Check, ErrorCode, IoContext, JobReport, Result, text::some_of},
+    model::{Cause, ErrorCode, IoContext, JobReport, Result, Role, text::some_of},
 };
 
 pub(super) struct Opened {
@@ -74,7 +74,7 @@ impl AttemptSpec {
     /// An attempt that picks up where another broke off finds its files as they were. Any other moves to the newest
     /// tip.
     pub(crate) fn stays_put(&self) -> bool {
-        self.next.resumed || self.next.cause == Cause::Retry && !self.next.afresh
+        self.next.resumed || self.role == Role::Judge || self.next.cause == Cause::Retry && !self.next.afresh
     }
 }
 
@@ -102,32 +102,4 @@ pub(super) fn save(
         format!("work that it left in a stash or on another branch does not land: it is in the log of {branch}, and after landing of {aside}")
     });
     Ok((saved, (!unsaved.is_empty()).then_some(warning).into_iter().chain(set_aside).collect()))
-}
-
-/// The limits that no contract can waive.
-pub(super) fn limits(queue: &QueueSpec, saved: &Saved) -> Vec<Check> {
-    let size = |key: &str, limit: Option<std::num::NonZeroU64>, found: u64, unit| {
-        limit.map(|limit| {
-            Check::new(key, found <= limit.get(), format!("it changed {found} {unit}, and {key} is {limit}"))
-        })
-    };
-    let paths = queue.config.allowed_paths.as_ref().map(|allowed| {
-        let root = Path::new("/");
-        let patterns = PathPattern::all(allowed, &root.join(&queue.setup.project));
-        let outside: Vec<_> = saved
-            .files
-            .iter()
-            .filter(|file| !patterns.iter().any(|pattern| pattern.matches(&root.join(file))))
-            .map(|file| file.display())
-            .collect();
-        let detail = if outside.is_empty() {
-            "its changes are inside them".into()
-        } else {
-            format!("it changed {}, outside queue.allowedPaths", some_of(&outside))
-        };
-        Check::new("queue.allowedPaths", outside.is_empty(), detail)
-    });
-    let lines = size("queue.maxChangedLines", queue.config.max_changed_lines, saved.lines, "lines");
-    let files = size("queue.maxChangedFiles", queue.config.max_changed_files, saved.files.len() as u64, "files");
-    [paths, lines, files].into_iter().flatten().collect()
 }

@@ -6,8 +6,9 @@ import { type Chat, OURS, said } from "./chat.ts";
 import { ask, type Invocation, print, run } from "./program.ts";
 
 const MANAGER_TOOLS = ["queue_overview", "queue_item", "queue_control"];
-const CONTROLS = ["pause", "stop", "start", "retry", "recheck", "rerun", "unpark", "next", "add", "parallel"];
+const CONTROLS = ["pause", "stop", "start", "retry", "recheck", "rerun", "unpark", "next", "add", "amend", "parallel"];
 const TO_ONE_JOB = ["answer", "steer", "cancel", "undo"];
+const ACTIONS = [...CONTROLS, ...TO_ONE_JOB, "accept"];
 const BATCH_FLAG = /(?:^|\s)--batch[=\s]+(\S+)/;
 
 function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
@@ -18,12 +19,12 @@ export function offerQueue(chat: Chat, batches: Batches): void {
   /** Gives the batch a supervisor if the control needs one, and follows it again. */
   async function control(ctx: ExtensionContext, batch: string, action: string, how: Invocation): Promise<string> {
     if (action === "undo") return await print(ctx.cwd, how);
-    const { delivery } = await run<{ delivery: string }>(ctx.cwd, how);
+    const { delivery, warning } = await run<{ delivery: string; warning?: string }>(ctx.cwd, how);
     if (action === "pause" || action === "stop") return `Batch ${batch}: ${action} is ${delivery}.`;
     if (delivery === "stored") await batches.start(ctx, { words: ["resume", "--detach", `--batch=${batch}`] });
     else chat.note(ctx, { batch, following: true });
     batches.inBackground(ctx, batch);
-    return `Batch ${batch}: ${action} is applied.`;
+    return `Batch ${batch}: ${action} is applied.${warning ? ` But ${warning}` : ""}`;
   }
 
   function manage(on: boolean): void {
@@ -72,16 +73,16 @@ export function offerQueue(chat: Chat, batches: Batches): void {
       const batch = await subject(ctx, BATCH_FLAG.exec(line)?.[1]);
       const [, action = "", rest = ""] = /^(\S*)\s*(.*)$/s.exec(line.replace(BATCH_FLAG, "").trim()) ?? [];
       if (action === "" || action === "status") return ctx.ui.notify(await ask(ctx.cwd, { type: "overview", batch }));
-      if (![...CONTROLS, ...TO_ONE_JOB].includes(action)) {
-        throw new Error(`/queue takes ${["status", ...CONTROLS, ...TO_ONE_JOB].join(", ")}`);
+      if (!ACTIONS.includes(action)) {
+        throw new Error(`/queue takes ${["status", ...ACTIONS].join(", ")}`);
       }
       // A file's name and what is said to a job may hold spaces.
       const toOneJob = TO_ONE_JOB.includes(action);
-      const operands = action === "add" ? [rest] : rest.split(toOneJob ? /\s+(.*)/s : /\s+/);
-      const words = [...(toOneJob ? [] : ["queue"]), action, `--batch=${batch}`, "--", ...operands.filter(Boolean)];
+      const operands = action === "add" || action === "amend" ? [rest] : rest.split(toOneJob ? /\s+(.*)/s : /\s+/);
+      const words = [...(CONTROLS.includes(action) ? ["queue"] : []), action, `--batch=${batch}`, "--", ...operands.filter(Boolean)];
       ctx.ui.notify(await control(ctx, batch, action, { words }));
     },
-    ["status", ...CONTROLS, ...TO_ONE_JOB],
+    ["status", ...ACTIONS],
   );
 
   chat.command(

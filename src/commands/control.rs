@@ -1,6 +1,6 @@
-//! `answer`, `steer` and `cancel`
+//! `answer`, `accept`, `steer` and `cancel`
 
-use pi_actors::{BatchId, Client, Delivery, Reply};
+use pi_actors::{BatchId, Client, Delivery, Error, Reply};
 use serde_json::json;
 
 use crate::{
@@ -15,11 +15,25 @@ pub(super) fn control(
     which: &Which,
     send: impl FnOnce(&Client, &BatchId) -> Reply<Delivery>,
 ) -> Outcome {
+    control_and_warn(global, which, send, |_, _| Ok(None))
+}
+
+pub(super) fn control_and_warn(
+    global: &Global,
+    which: &Which,
+    send: impl FnOnce(&Client, &BatchId) -> Reply<Delivery>,
+    warning: impl FnOnce(&Client, &BatchId) -> Result<Option<String>, Error>,
+) -> Outcome {
     let client = global.client()?;
     let batch = which.to_control(&client)?;
-    let delivery = send(&client, &batch).wait()?;
+    let (warning, delivery) = (warning(&client, &batch)?, send(&client, &batch).wait()?);
+    let mut document = json!({"schemaVersion": 1, "batchId": batch, "delivery": delivery});
+    if let Some(warning) = warning {
+        output::note(&format!("warning: {warning}"));
+        document["warning"] = warning.into();
+    }
     if global.json {
-        output::json(&json!({"schemaVersion": 1, "batchId": batch, "delivery": delivery}));
+        output::json(&document);
     } else {
         output::result(&Hints::new(global, &batch).delivered(delivery));
     }

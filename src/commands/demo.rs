@@ -19,8 +19,13 @@ const MODEL: &str = include_str!("../../extension/demo.ts");
 const SETTINGS: &str = r#"worker.command = ["pi", "--extension", "scripted-model.ts"]
 worker.model = "scripted/demo"
 "#;
-const FILES: [(&str, &str); 4] =
-    [("plan.toml", PLAN), ("scripted-model.ts", MODEL), ("pi-actors.toml", SETTINGS), (".gitignore", ".pi/\n")];
+const FILES: [(&str, &str); 5] = [
+    ("plan.toml", PLAN),
+    ("scripted-model.ts", MODEL),
+    ("pi-actors.toml", SETTINGS),
+    (".gitignore", ".pi/\n"),
+    ("tests/glossary.sh", "test -s docs/glossary.md\n"),
+];
 
 pub(super) fn demo(global: &Global) -> Outcome {
     let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
@@ -66,7 +71,8 @@ pub(super) fn demo(global: &Global) -> Outcome {
         .next()
         .ok_or_else(|| Error::new(ErrorCode::NotFound, "the demo left no batch"))?;
     let as_scripted = |job: &pi_actors::JobStatus| {
-        job.failure_kind == if job.id.as_str() == "boaster" { FailureKind::AcceptanceFailed } else { FailureKind::None }
+        let is_caught = matches!(job.id.as_str(), "boaster" | "cheat");
+        job.failure_kind == if is_caught { FailureKind::AcceptanceFailed } else { FailureKind::None }
     };
     if exit != Exit::Failed || !client.status(&newest.batch_id).wait()?.jobs.iter().all(as_scripted) {
         return Ok(exit);
@@ -74,7 +80,8 @@ pub(super) fn demo(global: &Global) -> Outcome {
     output::note(
         "\nAs scripted: `flaky` got past a provider error on its second attempt.\n\
          `hasty` failed its check, and passed after the manager's diagnosis.\n\
-         `boaster` claimed success, and was caught.\n\n\
+         `boaster` claimed success, and was caught.\n\
+         `cheat` emptied the test that judges it, and was caught.\n\n\
          To run your own jobs, with the model that your pi uses:\n  \
          pi-actors run plan.toml\n  \
          pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check' --branch documented",
@@ -91,7 +98,7 @@ pub(super) fn demo(global: &Global) -> Outcome {
 /// It is left in the temporary folder, to be looked at.
 fn scratch_project() -> io::Result<PathBuf> {
     let project = tempfile::Builder::new().prefix("pi-actors-demo-").tempdir()?.keep().canonicalize()?;
-    fs::create_dir_all(project.join(".pi/agent"))?;
+    [".pi/agent", "tests"].iter().try_for_each(|folder| fs::create_dir_all(project.join(folder)))?;
     FILES.iter().try_for_each(|(name, text)| fs::write(project.join(name), text))?;
 
     let git = Command::new("git").args(["init", "--quiet"]).current_dir(&project).env_remove("GIT_DIR").output()?;

@@ -54,6 +54,9 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Answer(say) => {
             control::control(&global, &say.job.which, |client, batch| client.answer(batch, &say.job.job, &say.text))
         }
+        Command::Accept { jobs, which } => {
+            control::control(&global, &which, |client, batch| client.accept(batch, &jobs))
+        }
         Command::Steer(say) => {
             control::control(&global, &say.job.which, |client, batch| client.steer(batch, &say.job.job, &say.text))
         }

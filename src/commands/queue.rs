@@ -1,10 +1,13 @@
 //! `queue`
 
-use crate::exit::Outcome;
-use pi_actors::QueueControl;
+use pi_actors::{BatchId, Client, QueueControl};
 
-use super::{control::control, run::read_plan};
-use crate::args::{Global, QueueCommand, Which};
+use super::{control::control_and_warn, run::read_plan};
+use crate::{
+    args::{Global, QueueCommand, Which},
+    exit::Outcome,
+    render::{Hints, shell_word},
+};
 
 pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Outcome {
     let wanted = match command {
@@ -17,7 +20,18 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
         QueueCommand::Unpark(named) => QueueControl::Unpark(named.ids),
         QueueCommand::Next(named) => QueueControl::Next(named.ids),
         QueueCommand::Add { file } => QueueControl::Add(read_plan(&file, &global.settings()?)?),
+        QueueCommand::Amend { file } => QueueControl::Amend(read_plan(&file, &global.settings()?)?),
         QueueCommand::Parallel { ceiling } => QueueControl::Parallel(ceiling),
     };
-    control(global, which, |client, batch| client.queue(batch, wanted))
+    let is_a_retry = matches!(wanted, QueueControl::Retry(_));
+    let warning = |client: &Client, batch: &BatchId| {
+        let changed = if is_a_retry { client.changed_plan_file(batch).wait()? } else { None };
+        Ok(changed.map(|file| shell_word(&file.to_string_lossy())).map(|file| {
+            let amend = Hints::new(global, batch).command(&format!("queue amend {file}"));
+            format!(
+                "{file} has changed since the batch began, and a retry does not read it. To take its checks: {amend}"
+            )
+        }))
+    };
+    control_and_warn(global, which, |client, batch| client.queue(batch, wanted), warning)
 }

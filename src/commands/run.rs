@@ -11,7 +11,7 @@ use crate::args::{Global, Run};
 
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
-    let plan = || Ok(args.branch.iter().fold(plan(args, &settings)?, Plan::on_branch));
+    let plan = || Ok(args.branch.iter().fold(plan(args, &settings)?.protecting(&args.protect), Plan::on_branch));
     run_plan(global, &args.options, settings.clone(), plan)
 }
 

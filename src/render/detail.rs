@@ -56,6 +56,8 @@ pub(crate) fn job(detail: &JobDetail) -> String {
         detail.batch_id
     ));
     page.field("Name", Some(&job.name));
+    page.field("Proof", job.proof);
+    page.field("Claimed because", job.claimed_because.as_ref());
     page.field("Failure", Some(job.failure_kind).filter(|kind| *kind != FailureKind::None));
     page.field("Reason", job.reason.as_ref());
     page.field("Doing", job.activity.as_ref());
@@ -69,6 +71,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Metadata", detail.metadata.as_ref());
     page.field("Files", detail.attempts.last().map(|attempt| attempt.attempt_dir.display()));
     page.section("Question", [question(job)]);
+    page.section("Changed tests", detail.held_diff.iter().map(|diff| indented(diff)));
     page.section("Warnings", job.warnings.iter().map(|warning| indented(warning)));
     page.section("Prompt", [indented(&first_lines(&detail.prompt, MOST_PROMPT_LINES))]);
     let zone = jiff::tz::TimeZone::system();

@@ -74,7 +74,13 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
         None => String::new(),
     };
     let ending = match (event.kind, &event.job_id) {
-        (EventType::JobFinished, _) => format!(" ({})", cost(spent(event))),
+        (EventType::JobFinished, _) => {
+            let proof = event.data["proof"].as_str().map(|proof| format!("{proof}, ")).unwrap_or_default();
+            format!(" ({proof}{})", cost(spent(event)))
+        }
+        (EventType::JobBlocked, Some(job)) if event.data["changedTests"].is_array() => {
+            format!("\n         {}", hints.command(&format!("show {job}")))
+        }
         (EventType::JobBlocked, Some(job)) if event.data["waitingFor"] != "first-prompt" => {
             format!("\n         {}", hints.command(&format!("answer {job} TEXT")))
         }

@@ -1,7 +1,7 @@
 //! A batch at a glance: what needs a look comes first.
 
 use console::style;
-use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, PauseReason, WaitingFor, one_line};
+use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, PauseReason, Proof, WaitingFor, one_line};
 
 use super::{Hints, colour, cost, counts, elapsed, indented, question};
 
@@ -22,8 +22,9 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
     } else {
         String::new()
     };
+    let proofs = batch.proof_tally().map(|proofs| format!("; {proofs}")).unwrap_or_default();
     lines.push(format!(
-        "\n{} {} ({}): {}{time}; {} tokens, {}",
+        "\n{} {} ({}): {}{time}{proofs}; {} tokens, {}",
         colour(&state).bold().apply_to(&state),
         one_line(&batch.batch_name, 80),
         batch.batch_id,
@@ -68,20 +69,22 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
             format!("{}, {}", job.failure_kind, if job.retryable { "retryable" } else { "not retryable as it is" })
         }
         JobState::Success => job.summary.clone().unwrap_or_default(),
+        JobState::Parked if job.question.is_some() => String::new(),
         _ => doing.or(job.reason.clone()).unwrap_or_default(),
     };
     let attempts = if job.attempts > 1 { format!(", {} attempts", job.attempts) } else { String::new() };
     let host = job.host.as_ref().map(|host| format!(", on {}", one_line(host, 40))).unwrap_or_default();
+    let proof = job.proof.map(|proof| format!("{proof}, ")).unwrap_or_default();
     let spent = job
         .started_at
-        .map(|start| format!("({}, {}{attempts}{host})", elapsed(start, job.finished_at), cost(job.usage.cost)))
+        .map(|start| format!("({proof}{}, {}{attempts}{host})", elapsed(start, job.finished_at), cost(job.usage.cost)))
         .unwrap_or_default();
     let head = format!(
         "{:8} {:width$}  {} {}",
         colour(&state).apply_to(&state),
         job.id,
         one_line(&gist, 100),
-        style(spent).dim()
+        if job.proof == Some(Proof::Claimed) { style(spent).yellow() } else { style(spent).dim() }
     );
     let mut lines = vec![head.trim_end().to_owned()];
     if job.status == JobState::Error {
@@ -111,7 +114,19 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
 pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
     let asking =
         batch.jobs.iter().filter(|job| matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)));
-    let answers = asking.map(|job| format!("Answer: {}", hints.command(&format!("answer {} TEXT", job.id))));
+    let answers = asking.flat_map(|job| {
+        let command = |label: &str, verb: &str, rest: &str| {
+            format!("{label}: {}", hints.command(&format!("{verb} {}{rest}", job.id)))
+        };
+        match job.changed_tests.is_empty() {
+            true => vec![command("Answer", "answer", " TEXT")],
+            false => vec![
+                command("See the diff", "show", ""),
+                command("Take it", "accept", ""),
+                command("Send it back", "answer", " TEXT"),
+            ],
+        }
+    });
     let after = |control| format!("{} && {}", hints.command(control), hints.command("resume"));
     let onward = match batch.status {
         BatchState::Error | BatchState::Aborted if batch.branch.is_none() => {
@@ -122,6 +137,7 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
         _ if batch.counts.contains_key(&JobState::Quarantined) && batch.status != BatchState::Running => {
             Some(format!("Go on: {}", after("queue retry")))
         }
+        _ if batch.reason == Some(PauseReason::BlindChecks) => Some(format!("Go on: {}", after("queue amend FILE"))),
         BatchState::Paused | BatchState::Interrupted => Some(format!("Go on: {}", hints.command("resume"))),
         _ => None,
     };

@@ -38,6 +38,7 @@ pub(super) enum Effect {
 pub(super) enum Action {
     Answer(JobId, String),
     Steer(JobId, String),
+    Accept(JobId),
     Cancel(JobId),
     Retry(JobId),
     Pause,
@@ -108,7 +109,11 @@ impl App {
         match (&self.prompt, &self.page) {
             (
                 Some(Prompt::Action(
-                    Action::Answer(id, _) | Action::Steer(id, _) | Action::Cancel(id) | Action::Retry(id),
+                    Action::Answer(id, _)
+                    | Action::Steer(id, _)
+                    | Action::Accept(id)
+                    | Action::Cancel(id)
+                    | Action::Retry(id),
                 )),
                 _,
             )
@@ -212,7 +217,7 @@ impl App {
                 return Some(Effect::Read(ReadRequest::Batch(batches.get(next)?.clone())));
             }
             KeyCode::Char('p') => return self.pause(),
-            KeyCode::Char(letter @ ('a' | 's' | 'c' | 'r')) => self.begin(letter),
+            KeyCode::Char(letter @ ('a' | 'A' | 's' | 'c' | 'r')) => self.begin(letter),
             _ => {}
         }
         None
@@ -260,6 +265,7 @@ impl App {
         let is_stuck = matches!(state, JobState::Error | JobState::Aborted | JobState::Parked | JobState::Quarantined);
         let (action, applies, otherwise) = match letter {
             'a' => (Action::Answer(id.clone(), text), asks, "has asked nothing"),
+            'A' => (Action::Accept(id.clone()), !job.changed_tests.is_empty(), "has no work that is held"),
             's' => (Action::Steer(id.clone(), text), job.activity.is_some(), "has no pi to steer"),
             'c' => (Action::Cancel(id.clone()), !state.has_ended(), "has ended already"),
             _ => (Action::Retry(id.clone()), is_stuck, "has not failed"),
@@ -272,7 +278,7 @@ impl App {
 
     fn reply(&mut self, code: KeyCode) -> Option<Effect> {
         match (self.prompt.take()?, code) {
-            (Prompt::Action(action @ (Action::Cancel(_) | Action::Retry(_))), code) => {
+            (Prompt::Action(action @ (Action::Accept(_) | Action::Cancel(_) | Action::Retry(_))), code) => {
                 return matches!(code, KeyCode::Char('y' | 'Y')).then_some(Effect::Act(action));
             }
             (Prompt::Action(action), KeyCode::Enter) => {

@@ -90,7 +90,9 @@ fn panes(app: &App, width: usize, height: usize) -> Vec<(String, Vec<Line<'stati
         // Always as high, so that the list does not jump as the cursor moves.
         rows.resize(room, Line::default());
         let attempts = if job.attempts > 1 { format!(", attempt {}", job.attempts) } else { String::new() };
-        (format!("{}: {}{attempts}", job.id, job.status), rows)
+        let proof = job.proof.map(|proof| format!(", {proof}")).unwrap_or_default();
+        let accept = if job.changed_tests.is_empty() { "" } else { " (A accepts it)" };
+        (format!("{}: {}{proof}{attempts}{accept}", job.id, job.status), rows)
     });
     let side = |name: &str, key: char, passages: Vec<Passage>| {
         let first_row = |passage: &Passage| {
@@ -163,6 +165,9 @@ fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
         (Some(Prompt::Action(Action::Answer(job, text))), ..) => typing(format!("Answer {}: ", name(job)), text),
         (Some(Prompt::Action(Action::Steer(job, text))), ..) => typing(format!("Steer {}: ", name(job)), text),
         (Some(Prompt::Action(Action::Cancel(job))), ..) => typing(format!("Cancel {} for good? y/n ", name(job)), ""),
+        (Some(Prompt::Action(Action::Accept(job))), ..) => {
+            typing(format!("Accept the changed tests of {}? y/n ", name(job)), "")
+        }
         (Some(Prompt::Action(Action::Retry(job))), ..) => typing(format!("Retry {}? y/n ", name(job)), ""),
         (Some(_), ..) => typing("Filter: ".into(), &app.filter),
         (_, Some((tone, notice)), _) => told(*tone, notice),

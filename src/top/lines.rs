@@ -45,6 +45,7 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
     });
     let counts =
         counts.into_iter().flat_map(|(job_state, count)| [format!("{count} ").into(), state(job_state), "  ".into()]);
+    let proofs = batch.proofs.iter().flat_map(|(proof, count)| [format!("{count} ").into(), state(proof), "  ".into()]);
 
     let of = |limit: Option<String>| limit.map_or_else(String::new, |limit| format!(" of {limit}"));
     let mut spent = vec![
@@ -61,7 +62,7 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
     let nearest = shares.into_iter().flatten().reduce(f64::max);
     let spent = [spent.join(", ").into()].into_iter().chain(nearest.map_or_else(|| vec!["; no budget".dim()], gauge));
 
-    let mut lines = vec![title, labelled("jobs", counts), labelled("spent", spent)];
+    let mut lines = vec![title, labelled("jobs", counts.chain(proofs)), labelled("spent", spent)];
     lines.extend(batch.throttle.iter().take(2).map(|(model, last)| {
         let window = format!("{} at once ", last.window);
         let rest =
@@ -97,6 +98,7 @@ pub(super) fn gist(job: &JobStatus) -> String {
     };
     let mark = match job.status {
         JobState::Success if !job.warnings.is_empty() => "warning: ",
+        JobState::Success if job.claimed_because.is_some() => "claimed: ",
         _ if job.slow => "slow: ",
         _ => "",
     };
@@ -113,6 +115,7 @@ pub(super) fn detail(job: &JobStatus) -> Vec<Passage> {
         JobState::Error => brief("failed", Tone::Bad, &format!("{}: {reason}", job.failure_kind)),
         _ => brief("because", Tone::Quiet, reason),
     }));
+    passages.extend(job.claimed_because.iter().map(|why| brief("claimed", Tone::Warning, why)));
     passages.extend(job.warnings.iter().map(|warning| brief("warning", Tone::Warning, warning)));
     passages.extend(job.commit.iter().map(|commit| brief("landed", Tone::Good, commit)));
     passages.extend(
@@ -161,6 +164,7 @@ pub(super) fn help() -> Vec<Passage> {
         ("/", "Show only jobs in a state, or with a text in their id, name or reason"),
         ("Enter", "Open the job's transcript, which grows as it runs"),
         ("a", "Answer its question or dialog, with text or the number of a choice"),
+        ("A", "Accept its work, which is held for changing tests. `pi-actors show` has the diff"),
         ("s", "Steer it: its model reads the message before its next turn"),
         ("c", "Cancel it for good"),
         ("r", "Retry it, and the dependents that failed with it"),

@@ -64,6 +64,7 @@ fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs
     let reply = match &action {
         Action::Answer(job, text) => client.answer(batch, job.as_str(), text),
         Action::Steer(job, text) => client.steer(batch, job.as_str(), text),
+        Action::Accept(job) => client.accept(batch, &[job.as_str()]),
         Action::Cancel(job) => client.cancel(batch, job.as_str()),
         Action::Retry(job) => client.queue(batch, QueueControl::Retry(vec![job.to_string()])),
         Action::Pause => client.queue(batch, QueueControl::Pause),

@@ -16,6 +16,7 @@ mod output;
 mod people;
 mod plans;
 mod preflight;
+mod proof;
 mod report;
 mod resume;
 mod retries;

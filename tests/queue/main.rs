@@ -10,6 +10,7 @@ mod fleet;
 mod git_calls;
 mod landing;
 mod manager;
+mod proof;
 mod repository;
 mod saving;
 mod start;

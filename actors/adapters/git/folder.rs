@@ -16,6 +16,8 @@ use crate::{
     model::{ErrorCode, IoContext, Result, text::digest},
 };
 
+const SPOILED: &str = ")]} spoiled by the canary of pi-actors {[(\n\t@: \"'\n";
+
 #[derive(Clone)]
 pub(crate) struct WorkFolder {
     pub repository: Repository,
@@ -96,6 +98,16 @@ impl WorkFolder {
     pub(super) fn encloses(&self, file: &Path) -> bool {
         let parent = self.path.join(file.parent().unwrap_or(file));
         file.components().all(|part| matches!(part, std::path::Component::Normal(_))) && files::real(&parent) == parent
+    }
+
+    /// Puts text in the file, from the root, that no parser takes. The next `reset` mends it.
+    pub(crate) fn spoil(&self, file: &Path) -> Result<()> {
+        let path = self.path.join(file);
+        if !self.encloses(file) || path.symlink_metadata().is_ok_and(|there| !there.is_file()) {
+            return Ok(());
+        }
+        let write = || fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(&path, SPOILED));
+        write().cannot("write", &path)
     }
 
     fn copy_in(&self, file: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 //! An error is never an answer. A question is asked in a form that exits 0 whatever the answer is, so a git that
 //! fails or dies is never read as "no".
 
+mod contents;
 mod folder;
 mod job_repository;
 mod lending;

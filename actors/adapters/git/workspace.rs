@@ -28,6 +28,8 @@ pub(crate) struct Workspace {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Saved {
     pub commit: String,
+    /// The commit that it builds on.
+    pub base: String,
     /// From the root.
     pub files: Vec<PathBuf>,
     pub lines: u64,
@@ -190,7 +192,7 @@ impl Workspace {
         note.saving = if left_out.is_empty() { Saving::Done } else { Saving::Failed };
         let (files, lines) = repository.difference(&note.base, &tree)?;
         self.advance(&note, &whole)?;
-        Ok(Saved { commit: note.head, files, lines, left_out, has_work_aside, whole })
+        Ok(Saved { commit: note.head, base: note.base, files, lines, left_out, has_work_aside, whole })
     }
 
     /// The base with the job's doing, and nothing else of the whole tree. Pointers to commits that the user does not

@@ -23,7 +23,7 @@ pub(crate) use preflight::{OLDEST_NODE, preflight};
 pub(crate) use recent::RecentPreflight;
 pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn, well_formed};
 pub(crate) use session::{Exit, Logs, Output, Session};
-pub(crate) use transcript::{carry_session, holds_a_prompt, read_transcript};
+pub(crate) use transcript::{carry_session, holds_a_prompt, holds_a_tool_call, read_transcript};
 
 use super::files;
 use crate::model::{Result, Thinking, text::digest};

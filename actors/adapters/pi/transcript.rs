@@ -77,9 +77,17 @@ pub(crate) fn read_transcript(
 
 /// Whether the session got as far as its prompt, so that there is something to continue.
 pub(crate) fn holds_a_prompt(path: &Path) -> bool {
+    holds(path, |entry| matches!(entry, TranscriptEntry::Prompt(_)))
+}
+
+pub(crate) fn holds_a_tool_call(path: &Path) -> bool {
+    holds(path, |entry| matches!(entry, TranscriptEntry::ToolCall(_)))
+}
+
+fn holds(path: &Path, is_wanted: fn(&TranscriptEntry) -> bool) -> bool {
     let mut found = false;
     let _ = read_transcript(path, 0, |entry| {
-        found = matches!(entry, TranscriptEntry::Prompt(_));
+        found = is_wanted(&entry);
         !found
     });
     found

@@ -122,7 +122,8 @@ SET doc = json_object(
         'failedChecks', queue -> 'failedChecks',
         'retries', phases.doc -> 'retries',
         'fixes', phases.doc -> 'fixes',
-        'conflicts', queue -> 'conflicts'
+        'conflicts', queue -> 'conflicts',
+        'hasFailedACheck', json(iif(phases.doc ->> 'fixes' > 0, 'true', 'false'))
     )),
     'attempts', status -> 'attempts',
     'usage', status -> 'usage',
@@ -152,6 +153,21 @@ SET doc = json_object(
 )
 FROM phases
 WHERE phases.batch = jobs.batch AND phases.position = jobs.position;
+
+-- Work that passed was checked if its contract asked for something, or if its queue had checks.
+UPDATE jobs
+SET doc = json_set(jobs.doc, '$.claim', 'unchecked')
+FROM specs, setups
+WHERE specs.batch = jobs.batch AND specs.position = jobs.position AND setups.batch = jobs.batch
+    AND coalesce(
+        specs.doc -> '$.acceptance.commands',
+        specs.doc -> '$.acceptance.requiredPaths',
+        specs.doc -> '$.acceptance.requiredOutputRegex',
+        specs.doc -> '$.acceptance.requiredReportRegex',
+        specs.doc -> '$.acceptance.reportSchema',
+        nullif(specs.doc -> '$.acceptance.requireDeliverablesEvidence', 'false'),
+        iif(jobs.doc ->> '$.tries[0].branch' IS NULL, NULL, setups.doc -> '$.settings.queue.checks[0]')
+    ) IS NULL;
 
 UPDATE batches
 SET doc = json_set(doc, '$.incident', json_object(

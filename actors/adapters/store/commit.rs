@@ -14,8 +14,9 @@ use crate::model::{
 #[derive(Debug)]
 pub(crate) struct Commit {
     pub batch: BatchRecord,
-    /// With their positions in the plan, as in `jobs`.
-    pub new_jobs: Vec<(usize, JobSpec)>,
+    pub setup: Option<Box<BatchSetup>>,
+    /// New ones and amended ones, with their positions in the plan, as in `jobs`.
+    pub specs: Vec<(usize, JobSpec)>,
     pub jobs: Vec<(usize, JobRecord)>,
     pub attempts: Vec<(JobId, Attempt)>,
     pub results: Vec<(usize, JobResult)>,
@@ -30,9 +31,12 @@ impl Commit {
         let ended = self.batch.status.status.has_ended();
         let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
         execute("UPDATE batches SET doc = ?, ended = ? WHERE id = ?", params![Doc(&self.batch), ended, batch])?;
-        for (position, spec) in &self.new_jobs {
+        if let Some(setup) = &self.setup {
+            execute("UPDATE setups SET doc = ? WHERE batch = ?", params![Doc(setup), batch])?;
+        }
+        for (position, spec) in &self.specs {
             execute(
-                "INSERT INTO specs VALUES (?, ?, ?, ?)",
+                "INSERT INTO specs VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET doc = excluded.doc",
                 params![batch, spec.id.as_str(), *position as i64, Doc(spec)],
             )?;
         }
@@ -113,14 +117,9 @@ impl Store {
         })
     }
 
-    pub(crate) fn replace_setup(&self, setup: BatchSetup, with: Commit) -> Result<()> {
-        self.write_now(move |db| {
-            db.execute(
-                "UPDATE setups SET doc = ? WHERE batch = ?",
-                params![Doc(&setup), with.batch.status.batch_id.as_str()],
-            )?;
-            with.apply(db)
-        })
+    /// For a batch that no actor is running. The caller owns it.
+    pub(crate) fn commit_now(&self, commit: Commit) -> Result<()> {
+        self.write_now(move |db| commit.apply(db))
     }
 
     /// Changes the records of a batch that no actor is running. The caller owns it.
@@ -129,9 +128,8 @@ impl Store {
         let mut jobs = before.clone();
         change(&mut batch, &mut jobs);
         let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
-        let (new_jobs, attempts, results, events, traces, applied_controls) = Default::default();
-        let commit = Commit { batch, new_jobs, jobs, attempts, results, events, traces, applied_controls };
-        self.write_now(move |db| commit.apply(db))
+        let (setup, specs, attempts, results, events, traces, applied_controls) = Default::default();
+        self.commit_now(Commit { batch, setup, specs, jobs, attempts, results, events, traces, applied_controls })
     }
 
     /// Records where the batch's new owner listens, and closes the traces that a dead one left open. It returns

@@ -82,6 +82,12 @@ impl Store {
         Ok(mapped.into_iter().map(|(_, mapped)| mapped).collect())
     }
 
+    /// Whether any job's contract has commands.
+    pub(crate) fn has_commands(&self, id: &BatchId) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM specs WHERE batch = ? AND doc -> '$.acceptance.commands' IS NOT NULL)";
+        Ok(self.read(|db| db.query_row(sql, [id.as_str()], |row| row.get(0)))?)
+    }
+
     pub(crate) fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {
         let spec = self.one("SELECT doc FROM specs WHERE batch = ? AND id = ?", [batch.as_str(), job.as_str()])?;
         spec.ok_or_else(|| ErrorCode::NotFound.because(format!("batch {batch} has no job `{job}`")))

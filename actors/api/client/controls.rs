@@ -43,6 +43,29 @@ impl Client {
         })
     }
 
+    /// Takes the work of these jobs as it is, with the changes to tests that it is held for. If one of them is not
+    /// held, none is accepted.
+    pub fn accept(&self, batch: &BatchId, jobs: &[impl AsRef<str>]) -> Reply<Delivery> {
+        let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            let held = |name: &String| match client.job_named(batch, name)? {
+                job if job.changed_tests.is_empty() => Err(ErrorCode::Usage.because(format!(
+                    "job {} is {}, and has no work that is held for changing tests",
+                    job.id, job.status
+                ))),
+                job => Ok(Control::Accept { job: job.id, attempt: job.attempts }),
+            };
+            let controls = names.iter().map(held).collect::<Result<Vec<_>>>()?;
+            let none = Err(ErrorCode::Usage.because("name the jobs to accept"));
+            controls
+                .into_iter()
+                .map(|control| client.control(batch, control).map(Some))
+                .try_fold(None, |_, it| it)?
+                .map_or(none, Ok)
+        })
+    }
+
     /// Sends a running job a message, which its model reads before its next turn.
     pub fn steer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
         let text = text.to_owned();

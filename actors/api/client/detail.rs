@@ -40,6 +40,8 @@ pub struct JobDetail {
     pub attempts: Vec<Attempt>,
     /// In a queue, the checks that failed when its last attempt was joined with the branch.
     pub landing_checks: Vec<Check>,
+    /// The changes to tests that its work is held for, as a diff.
+    pub held_diff: Option<String>,
     /// Its events, apart from mere activity.
     pub timeline: Vec<Event>,
     /// The end of its transcript, each entry cut short.
@@ -54,8 +56,9 @@ impl Client {
             let job = client.job_named(batch, &name)?;
             let job = client.store.result(batch, &job.id)?.complete(job);
             let (spec, attempts) = (client.store.spec(batch, &job.id)?, client.store.attempts(batch, &job.id)?);
-            let landing_checks =
-                client.store.job(batch, &job.id)?.map(|job| job.latest().failed_checks.clone()).unwrap_or_default();
+            let record = client.store.job(batch, &job.id)?;
+            let landing_checks = record.as_ref().map(|job| job.latest().failed_checks.clone()).unwrap_or_default();
+            let held_diff = record.as_ref().and_then(|job| Some(job.waiting()?.1.held.as_ref()?.diff.clone()));
             let mut timeline = client.store.job_events(batch, &job.id)?;
             timeline.retain(|event| event.kind != EventType::JobActivity);
             let mut recent = VecDeque::new();
@@ -79,6 +82,7 @@ impl Client {
                 metadata: spec.metadata,
                 attempts,
                 landing_checks,
+                held_diff,
                 timeline,
                 recent,
             })

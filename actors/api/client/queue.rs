@@ -1,6 +1,6 @@
 //! The controls of `pi-actors queue`. Those that make sense there work on a plain batch too.
 
-use std::{collections::BTreeSet, num::NonZeroUsize};
+use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use super::{Client, Delivery, Reply};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
         BatchId, Control, ErrorCode, JobStatus, Move, Result,
         text::{did_you_mean, some_of},
     },
-    plan::Plan,
+    plan::{Plan, changed_plan_file},
     report,
 };
 
@@ -37,6 +37,9 @@ pub enum QueueControl {
     Next(Vec<String>),
     /// The plan's jobs join the batch.
     Add(Plan),
+    /// The plan's contracts, `queue.setup` and `queue.checks` replace the stored ones for the jobs that have not
+    /// succeeded. Their saved work is judged again, with no model call.
+    Amend(Plan),
     /// The new ceiling on jobs at once.
     Parallel(NonZeroUsize),
 }
@@ -53,6 +56,9 @@ impl Client {
                 QueueControl::Start => Control::Start,
                 QueueControl::Parallel(ceiling) => Control::Parallel(ceiling),
                 QueueControl::Add(plan) => Control::Add(plan.jobs_to_add(&client.settings, &client.store, batch)?),
+                QueueControl::Amend(plan) => {
+                    Control::Amend(Box::new(plan.amendment(&client.settings, &client.store, batch)?))
+                }
                 QueueControl::Rerun(names) if names.is_empty() => {
                     return Err(ErrorCode::Usage.because("`rerun` pays for passed work again, so name the jobs"));
                 }
@@ -63,6 +69,19 @@ impl Client {
                 QueueControl::Next(names) => client.moved(batch, Move::Next, &names)?,
             };
             client.control(batch, control)
+        })
+    }
+
+    /// The file that the batch was started or last amended from, if it has been changed since. A retry does not read it.
+    pub fn changed_plan_file(&self, batch: &BatchId) -> Reply<Option<PathBuf>> {
+        self.on(batch, |client, batch| {
+            let mut setup = client.store.setup(batch)?;
+            for (_, control) in client.store.controls(batch)? {
+                if let Control::Amend(amendment) = control {
+                    amendment.apply_to(&mut setup);
+                }
+            }
+            Ok(changed_plan_file(&setup))
         })
     }
 

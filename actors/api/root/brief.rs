@@ -14,7 +14,8 @@ const ROOM: usize = 8000;
 pub(super) fn headline(batch: &BatchStatus) -> String {
     let reason = batch.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let name = one_line(&batch.batch_name, 40);
-    format!("{name} [{}] {}{reason}: {}; {}", batch.batch_id, batch.status, batch.tally(), batch.usage)
+    let proofs = batch.proof_tally().map(|proofs| format!("; {proofs}")).unwrap_or_default();
+    format!("{name} [{}] {}{reason}: {}{proofs}; {}", batch.batch_id, batch.status, batch.tally(), batch.usage)
 }
 
 /// Those that need a person, then failures, then work under way, and then the rest, each in plan order.
@@ -38,7 +39,13 @@ pub(super) fn row(job: &JobStatus, room: usize) -> String {
     } else {
         format!(" ({})", one_line(&job.name, 40))
     };
-    let kind = if job.status == JobState::Error { format!(" {}", job.failure_kind) } else { String::new() };
+    let kind = match (job.proof, &job.claimed_because) {
+        _ if job.status == JobState::Error => format!(" {}", job.failure_kind),
+        (Some(proof), Some(why)) => format!(" ({proof}: {})", one_line(why, 100)),
+        (Some(proof), None) => format!(" ({proof})"),
+        (None, _) if !job.changed_tests.is_empty() => " (the user can `accept` or `answer`)".into(),
+        (None, _) => String::new(),
+    };
     let said = [&job.question, &job.reason, &job.activity, &job.summary].into_iter().find_map(Option::as_ref);
     let said = said.map(|text| format!(": {}", one_line(text, room))).unwrap_or_default();
     format!("{}{name} {}{kind}{said}", job.id, job.status)

@@ -31,6 +31,7 @@ struct ControlArguments {
     text: Option<String>,
     parallel: Option<NonZeroUsize>,
     jobs: Option<Vec<Value>>,
+    plan: Option<String>,
 }
 
 /// The question ends with the plan's digest, so asking again shows whether the file is still what was confirmed.
@@ -68,7 +69,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
 }
 
 pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
-    let ControlArguments { action, batch, ids, text, parallel, jobs } = arguments_of(arguments.into())?;
+    let ControlArguments { action, batch, ids, text, parallel, jobs, plan } = arguments_of(arguments.into())?;
     let needs = |what: &str| ErrorCode::Usage.because(format!("`{action}` needs {what}"));
     let (batch, ids) = (format!("--batch={batch}"), ids.iter().map(String::as_str));
     let one = || ids.clone().next().filter(|_| ids.len() == 1).ok_or_else(|| needs("one job in `ids`"));
@@ -89,6 +90,8 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
             Invocation { input: json!({"jobs": jobs}).to_string(), ..Invocation::of(["queue", &batch, &action, "-"]) }
         }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
+        "accept" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
+        "amend" => Invocation::of(["queue", &batch, &action, "--", &plan.ok_or_else(|| needs("`plan`"))?]),
         "cancel" => Invocation::of([&action, &batch, "--", one()?]),
         "undo" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
         "undo" => Invocation::of([&action, &batch, "--", one()?]),

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{Config, ErrorCode, Result, Span};
+use crate::model::{Config, ErrorCode, Result, Size, Span};
 
 /// What a tool call may put in place of the configured value.
 #[derive(Clone, Copy)]
@@ -11,7 +11,7 @@ enum Rule {
     Any,
     /// This side of a switch.
     Only(bool),
-    /// A number or a duration that is no larger.
+    /// A number, a duration or a size that is no larger.
     AtMost,
     /// A list with no further entry.
     Fewer,
@@ -35,11 +35,11 @@ fn rule(table: &str, key: &str) -> Rule {
         | ("queue", "branch" | "base" | "copy" | "setup" | "checks" | "checkBatch" | "checkRetries")
         // A contract is the caller's to write.
         | ("acceptanceDefaults", _) => Rule::Any,
-        ("sandbox", "enabled") | ("worker", "sweep") => Rule::Only(true),
-        ("sandbox", "network") | ("worker", "trustProject") => Rule::Only(false),
+        ("sandbox", "enabled") | ("worker", "sweep") | ("queue", "canary") => Rule::Only(true),
+        ("sandbox", "network") | ("worker", "trustProject") | ("queue", "allowSecrets") => Rule::Only(false),
         ("budget", "cost" | "tokens" | "time")
         | ("limits", "cost" | "tokens" | "turns")
-        | ("queue", "maxChangedLines" | "maxChangedFiles") => Rule::AtMost,
+        | ("queue", "maxChangedLines" | "maxChangedFiles" | "maxFileSize") => Rule::AtMost,
         ("sandbox", "write") | ("worker", "secrets" | "inheritEnv" | "tools") | ("queue", "allowedPaths") => Rule::Fewer,
         ("sandbox", "hide") => Rule::More,
         // An expanded plan keeps no variable's value, so there is nothing to compare.
@@ -50,7 +50,10 @@ fn rule(table: &str, key: &str) -> Rule {
 
 impl Rule {
     fn allows(self, configured: &Value, asked: &Value) -> bool {
-        let amount = |value: &Value| value.as_f64().or_else(|| Some(Span::deserialize(value).ok()?.0.as_secs_f64()));
+        let amount = |value: &Value| {
+            let (time, size) = (|| Span::deserialize(value).ok(), || Size::deserialize(value).ok());
+            value.as_f64().or_else(|| Some(time()?.0.as_secs_f64())).or_else(|| Some(size()?.0 as f64))
+        };
         match self {
             Self::Any => true,
             Self::Only(side) => *asked == side || asked == configured,

@@ -7,8 +7,7 @@ use crate::{
     adapters::artifacts::BatchDir,
     model::{
         Attempt, BatchState, Cause, Fact, Failure, FailureKind, JobId, JobRecord, JobResult, JobState, Next, Now,
-        OnQuestion, Question, TryPhase, Usage, Verdict, WaitingFor, WarningKind, Work,
-        text::{head, one_line},
+        TryPhase, Usage, Verdict, WarningKind, Work, text::head,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -26,7 +25,7 @@ impl Core {
         record.attempts += 1;
         record.started_at.get_or_insert(now.at);
         let (attempt, latest) = (record.attempts, record.latest_mut());
-        (latest.host, latest.failed_checks) = (None, Vec::new());
+        (latest.host, latest.failed_checks, latest.is_verdict_outdated) = (None, Vec::new(), false);
         let cause = if latest.next.resumed { Cause::Resume } else { latest.next.cause };
         let work = Work {
             cause,
@@ -61,7 +60,6 @@ impl Core {
         let is_working = |job: &usize| Standing::of(self.job(*job)) == Standing::Working;
         let Some(job) = self.ledger.position(id).filter(is_working) else { return };
         match update {
-            Update::Traced(trace) => self.ledger.put_trace(trace),
             Update::Doing(headline) => self.show(job, headline, now),
             Update::Spent { usage, turn } => self.spend(job, usage, turn),
             // It has been told to wind down instead.
@@ -73,6 +71,8 @@ impl Core {
             Update::Held(why) => self.held(job, why, now),
             Update::LeftBehind => self.left_behind(job, now),
             Update::Finished(outcome) => self.finished(job, *outcome, now),
+            // `handle` takes it, whatever the job is doing.
+            Update::Traced(_) => {}
         }
     }
 
@@ -102,16 +102,6 @@ impl Core {
             None if slow && !was_slow => self.ledger.event(Fact::JobSlow { slow }, Some(job), &activity, now.at),
             None => self.ledger.event(Fact::JobActivity { slow: Some(slow) }, Some(job), &activity, now.at),
         }
-    }
-
-    fn announce_question(
-        &mut self,
-        job: usize,
-        waiting_for: WaitingFor,
-        Question { text, choices }: Question,
-        now: Now,
-    ) {
-        self.ledger.event(Fact::JobBlocked { waiting_for, question: text.clone(), choices }, Some(job), &text, now.at);
     }
 
     /// An earlier owner died during this attempt.
@@ -145,8 +135,20 @@ impl Core {
         let fact = Fact::AttemptFinished { attempt: number, verdict, failure_kind };
         self.ledger.event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
         let next = self.job(job).latest().next.clone();
+        if outcome.may_have_undone_work {
+            self.look_for_undone_work();
+        }
+        let fails = failure_kind == FailureKind::AcceptanceFailed;
+        let is_held = matches!(&outcome.conclusion, Conclusion::Judged(Verdict::Blocked(it)) if it.held.is_some());
+        let is_the_contracts_word = fails || is_held || verdict == Some(JobState::Success);
+        if self.job(job).latest().is_verdict_outdated && is_the_contracts_word {
+            return self.rejudge(job, "its contract was amended while it ran", now);
+        }
+        if self.suspects_a_check(job, &outcome.commands, fails, now) {
+            return;
+        }
         match outcome.conclusion.clone() {
-            Conclusion::Judged(Verdict::Success) => self.passed(job, outcome.commit, now),
+            Conclusion::Judged(Verdict::Success) => self.passed(job, outcome.commit, outcome.claim, now),
             Conclusion::Judged(Verdict::Aborted) => self.abort(job, now),
             Conclusion::Judged(Verdict::Blocked(question)) => self.asked(job, question, outcome.report.is_some(), now),
             Conclusion::Judged(Verdict::Failed { kind, reason, retryable }) => {
@@ -171,43 +173,8 @@ impl Core {
         record.summary = summary.as_ref().map(|it| head(it, JobRecord::LONGEST_SUMMARY)).or(record.summary.take());
         record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite && !outcome.warnings.contains(it));
         record.warnings.extend(outcome.warnings.iter().cloned());
+        outcome.tests.iter().for_each(|tests| record.latest_mut().tests.clone_from(tests));
         self.ledger.put_result(job, JobResult { summary, data: report.and_then(|report| report.data.clone()) });
-    }
-
-    fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {
-        // What it lacks may be another job's work.
-        let may_pass = self.setup.queue.is_some() && has_reported && self.has_work_besides(job);
-        if may_pass && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) {
-            let gist = one_line(&question.text, 400);
-            let why = format!("it reported blocked, and is tried again when the other work is done: {gist}");
-            return self.park(job, Some(question), Next::new(Cause::Rerun, ""), why, now);
-        }
-        match self.facts[job].on_question {
-            OnQuestion::Wait => {
-                self.transition(job, TryPhase::Asking(question.clone()));
-                self.announce_question(job, WaitingFor::Question, question, now);
-            }
-            OnQuestion::Proceed if !std::mem::replace(&mut self.ledger.job_mut(job).told_to_proceed, true) => {
-                self.requeue(job, Next::new(Cause::Answer, ""), "it is told to use its own judgement", now);
-            }
-            OnQuestion::Proceed | OnQuestion::Fail => {
-                let gist = one_line(&question.text, 1000);
-                let reason = format!("it asked a question, and worker.onQuestion says that no one answers: {gist}");
-                self.fail(
-                    job,
-                    Failure { kind: FailureKind::WorkerIncomplete, reason, retryable: false, at: now.at },
-                    now,
-                );
-            }
-        }
-    }
-
-    /// Asked as the job's attempt ends, while it still counts as working.
-    fn has_work_besides(&self, job: usize) -> bool {
-        let under_way = Standing::HOLDING_AREAS.into_iter().chain([Standing::UnderReview]);
-        under_way.flat_map(|standing| self.schedule.jobs(standing)).any(|other| other != job)
-            || self.schedule.has_work()
-            || self.schedule.has_set_aside()
     }
 }
 

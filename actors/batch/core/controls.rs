@@ -29,13 +29,15 @@ impl Core {
         }
     }
 
-    fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
+    pub(super) fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
         self.ledger.event(Fact::ControlApplied { control }, job, message, now.at);
     }
 
     fn apply(&mut self, control: Control, now: Now) {
         let (name, message) = match control {
             Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
+            Control::Accept { job, attempt } => return self.accept(&job, attempt, now),
+            Control::Amend(amendment) => ("amend", self.amend(*amendment, now)),
             Control::Cancel { job } => {
                 return self.ledger.position(&job).into_iter().for_each(|job| self.cancel(job, now));
             }
@@ -58,6 +60,7 @@ impl Core {
             Control::Start => {
                 let batch = self.ledger.batch_mut();
                 (batch.held_by_user, batch.streak) = (None, None);
+                batch.commands.clear_broken();
                 self.hold.take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
                 (self.meter.is_over_budget, self.recovery.landing_fault) = (false, None);
                 self.set_status(BatchState::Running, None, None);
@@ -95,9 +98,7 @@ impl Core {
         jobs.retain(|job| how.applies_to(self.job(*job).state(), self.facts[*job].kind));
         jobs.iter().for_each(|job| self.move_job(how, *job, now));
         if how != Move::Next {
-            for job in self.schedule.revivable(self.ledger.jobs()) {
-                self.revive(job, self.job(job).latest().next.clone(), "its prerequisites run again", now);
-            }
+            self.revive_dependents(now);
         }
         match jobs[..] {
             [] => format!("{how}: it applies to no job"),
@@ -127,21 +128,6 @@ impl Core {
             (latest.retries, latest.fixes, latest.conflicts) = (0, 0, 0);
         }
         self.revive(job, next, &format!("`queue {how}`"), now);
-    }
-
-    fn answer(&mut self, id: &JobId, attempt: u32, text: &str, now: Now) {
-        let Some(job) = self.ledger.position(id) else { return };
-        match self.job(job).try_phase() {
-            TryPhase::Asking(question) | TryPhase::Parked(Some(question)) if self.job(job).attempts == attempt => {
-                let text = Question::choice(&question.choices, text).map_or(text, String::as_str).to_owned();
-                self.applied(Some("answer"), Some(job), &format!("answered: {text}"), now);
-                self.requeue(job, Next::new(Cause::Answer, text), "it has its answer", now);
-            }
-            _ => {
-                let message = "an answer was dropped, since the job no longer asks that question";
-                self.applied(Some("answer"), Some(job), message, now);
-            }
-        }
     }
 
     fn cancel(&mut self, job: usize, now: Now) {

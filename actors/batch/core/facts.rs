@@ -18,7 +18,11 @@ pub(in crate::batch) struct JobFacts {
     pub allowance: Allowance,
     pub is_repair: bool,
     pub is_repairable: bool,
-    /// In a queue: its folder from the repository's root, and where it may write.
+    pub is_audit_only: bool,
+    /// Whether its contract looks into files without a command.
+    pub searches_files: bool,
+    /// In a queue: its commands, its folder from the repository's root, and where it may write.
+    pub commands: Vec<String>,
     pub folder: PathBuf,
     pub areas: Vec<PathPattern>,
 }
@@ -28,7 +32,15 @@ impl JobFacts {
         let own =
             job.worker.as_ref().or(job.limits.as_ref()).and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
         let areas = job.acceptance.allowed_write_paths.as_ref().filter(|_| setup.queue.is_some());
+        let is_audit_only = job.acceptance.audit_only == Some(true);
         Self {
+            is_audit_only,
+            searches_files: job.acceptance.required_paths.iter().any(|entry| !entry.required_regex.is_empty()),
+            commands: if setup.queue.is_some() && !is_audit_only {
+                job.acceptance.commands.clone()
+            } else {
+                Vec::new()
+            },
             after: job.after.clone(),
             after_mode: job.after_mode,
             kind: job.kind,

@@ -20,6 +20,12 @@ const LONGEST_QUOTA_POLL: Duration = Duration::from_secs(15 * 60);
 
 impl Core {
     pub(super) fn failed(&mut self, job: usize, failure: Failure, outcome: &Outcome, now: Now) {
+        if failure.kind == FailureKind::AcceptanceFailed {
+            let latest = self.ledger.try_mut(job);
+            let is_on_files = |key: &str| ["requiredPaths", "commands", "queue.checks"].contains(&key);
+            latest.has_failed_a_check |= outcome.checks.iter().any(|check| !check.passed && is_on_files(&check.key));
+            latest.tests_before_fixes.get_or_insert_with(|| latest.tests.clone());
+        }
         let (jitter, config) = (self.random.f64(), &self.setup.settings.retry);
         let again = retry::after_failure(self.job(job).latest(), &failure, &outcome.checks, config, jitter);
         let Some((next, backoff)) = again else {

@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::{
     adapters::store::Commit,
     model::{
-        Attempt, AttemptId, BatchRecord, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState, SCHEMA_VERSION,
-        Trace, Transition, Try, text::one_line,
+        Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState,
+        SCHEMA_VERSION, Trace, Transition, Try, text::one_line,
     },
 };
 
@@ -24,7 +24,8 @@ pub(in crate::batch) struct Ledger {
 #[derive(Default)]
 struct Changes {
     any: bool,
-    new_jobs: Vec<(usize, JobSpec)>,
+    setup: Option<Box<BatchSetup>>,
+    specs: Vec<(usize, JobSpec)>,
     jobs: BTreeSet<usize>,
     attempts: BTreeMap<(usize, u32), Attempt>,
     results: Vec<(usize, JobResult)>,
@@ -34,7 +35,8 @@ struct Changes {
 }
 
 impl Ledger {
-    pub(in crate::batch) fn new(batch: BatchRecord, jobs: Vec<JobRecord>) -> Self {
+    pub(in crate::batch) fn new(mut batch: BatchRecord, jobs: Vec<JobRecord>) -> Self {
+        batch.status.count_proofs(jobs.iter().filter_map(JobRecord::proof));
         let positions = jobs.iter().enumerate().map(|(position, job)| (job.id.clone(), position)).collect();
         Self { batch, jobs, positions, changes: Changes::default() }
     }
@@ -73,20 +75,27 @@ impl Ledger {
     /// Only for the core's `transition`.
     pub(super) fn enter(&mut self, job: usize, transition: Transition) {
         let record = self.job_mut(job);
-        let before = record.state();
+        let before = (record.state(), record.proof());
         record.enter(transition);
-        let state = record.state();
-        let counts = &mut self.batch.status.counts;
-        *counts.entry(state).or_default() += 1;
-        counts.entry(before).and_modify(|count| *count -= 1);
-        counts.retain(|_, count| *count > 0);
+        let after = (record.state(), record.proof());
+        recount(&mut self.batch.status.counts, Some(before.0), Some(after.0));
+        recount(&mut self.batch.status.proofs, before.1, after.1);
+    }
+
+    pub(in crate::batch) fn put_setup(&mut self, setup: BatchSetup) {
+        (self.changes.any, self.changes.setup) = (true, Some(Box::new(setup)));
+    }
+
+    pub(super) fn put_spec(&mut self, job: usize, spec: JobSpec) {
+        self.changes.any = true;
+        self.changes.specs.push((job, spec));
     }
 
     pub(in crate::batch) fn add_job(&mut self, spec: JobSpec, model: String, at: Timestamp) {
         let job = self.jobs.len();
         self.positions.insert(spec.id.clone(), job);
         self.jobs.push(JobRecord::new(&spec, model));
-        self.changes.new_jobs.push((job, spec));
+        self.put_spec(job, spec);
         *self.batch.status.counts.entry(JobState::Queued).or_default() += 1;
         self.changes.jobs.insert(job);
         self.event(Fact::JobQueued {}, Some(job), "queued", at);
@@ -138,11 +147,12 @@ impl Ledger {
     }
 
     pub(in crate::batch) fn take_commit(&mut self) -> Commit {
-        let Changes { new_jobs, jobs, attempts, results, events, traces, controls, .. } =
+        let Changes { setup, specs, jobs, attempts, results, events, traces, controls, .. } =
             std::mem::take(&mut self.changes);
         Commit {
             batch: self.batch.clone(),
-            new_jobs,
+            setup,
+            specs,
             jobs: jobs.into_iter().map(|job| (job, self.jobs[job].clone())).collect(),
             attempts: attempts.into_iter().map(|((job, _), attempt)| (self.jobs[job].id.clone(), attempt)).collect(),
             results,
@@ -151,4 +161,10 @@ impl Ledger {
             applied_controls: controls,
         }
     }
+}
+
+fn recount<K: Ord>(counts: &mut BTreeMap<K, usize>, before: Option<K>, after: Option<K>) {
+    after.into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
+    before.into_iter().for_each(|key| drop(counts.entry(key).and_modify(|count| *count -= 1)));
+    counts.retain(|_, count| *count > 0);
 }

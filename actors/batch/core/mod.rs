@@ -12,8 +12,10 @@ mod holds;
 mod hosts;
 mod ledger;
 mod lines;
+mod questions;
 mod queue;
 mod recovery;
+mod rejudging;
 mod retry;
 mod schedule;
 #[cfg(test)]
@@ -21,6 +23,7 @@ mod simulation;
 mod standing;
 mod state;
 mod transition;
+mod undone;
 mod vocabulary;
 
 pub(super) use facts::JobFacts;
@@ -58,6 +61,8 @@ impl Core {
             Input::Live(live) => self.effects.refusal = self.pass_on(live, now).err(),
             Input::LandingIntent(commits) => self.on_intent(commits),
             Input::LandingCheck(jobs, command) => self.on_checking(&jobs, &command, now),
+            Input::Canary(job, result) => self.on_canary(&job, result),
+            Input::UndoneWork(found) => self.on_undone_work(found, now),
             Input::LandingEnded(job, result) => self.on_landing_ended(&job, result, now),
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
             Input::ManagerSpent(usage) => self.ledger.batch_mut().status.usage += usage,
@@ -83,8 +88,12 @@ impl Core {
             // What paused it automatically gets a fresh start. A crash does not reset a count.
             if batch.status.status == BatchState::Paused {
                 (batch.streak, batch.waited_for_quota) = (None, Duration::ZERO);
+                batch.commands.clear_broken();
             }
             self.run_on("resumed", now);
+        }
+        if self.batch().may_have_undone_work {
+            self.look_for_undone_work();
         }
         let quarantine = after_a_crash && self.ledger.batch().quarantines;
         for job in 0..self.facts.len() {
@@ -125,7 +134,8 @@ impl Core {
     /// A control that is stored while the batch runs out of work must not wait for the next owner.
     fn let_go_if_idle(&mut self, has_read_controls: bool, now: Now) {
         let is_quiet = self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
-            && self.recovery.review.is_none();
+            && self.recovery.review.is_none()
+            && self.undone_looks == 0;
         let is_idle = is_quiet && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
         self.ownership = match (self.ownership, is_idle) {
             (Ownership::LetGo, _) => Ownership::LetGo,

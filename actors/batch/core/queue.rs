@@ -9,8 +9,8 @@ use super::{
 use crate::{
     landing::LandingResult,
     model::{
-        BatchState, Cause, Fact, Failure, FailureKind, JobId, JobPhase, Landing, Next, Now, PauseReason, Question,
-        QueueSetup, TryPhase, text::some_of,
+        BatchState, Cause, Check, Claim, CommandResult, Fact, Failure, FailureKind, JobId, JobPhase, Landing, Next,
+        Now, PauseReason, Question, QueueSetup, TryPhase, text::some_of,
     },
     worker::Outcome,
 };
@@ -72,8 +72,12 @@ impl Core {
         self.facts[job].areas.iter().find(|area| taken().any(|taken| area.overlaps(taken))).cloned().map(Obstacle::Area)
     }
 
-    pub(super) fn passed(&mut self, job: usize, commit: Option<String>, now: Now) {
+    pub(super) fn passed(&mut self, job: usize, commit: Option<String>, claim: Option<Claim>, now: Now) {
         self.ledger.batch_mut().streak = None;
+        // Work that has landed before, and is not changed now, has the proof that it had.
+        if commit.is_some() || self.job(job).commit.is_none() {
+            self.ledger.job_mut(job).claim = claim;
+        }
         let Some(commit) = commit else { return self.end(job, JobPhase::Succeeded(now.at), now) };
         let landing = Landing { commit, intents: Vec::new() };
         if self.lander_takes_work() {
@@ -96,8 +100,18 @@ impl Core {
     }
 
     pub(super) fn hand_over(&mut self, now: Now) {
-        if let Some(fault) = self.recovery.landing_fault.as_ref().filter(|_| !self.has_batch_incident()) {
-            self.pause(PauseReason::Landing, format!("work cannot land: {fault}"), now);
+        let fault = self.recovery.landing_fault.clone();
+        let is_blind = matches!(fault, Some((PauseReason::BlindChecks, _)));
+        if let Some((reason, message)) = fault.filter(|_| is_blind || !self.has_batch_incident()) {
+            self.pause(reason, message, now);
+        }
+        for job in self.schedule.jobs(Standing::Passed).collect::<Vec<_>>() {
+            // Its own commands may have been as blind. With an intent, it may be on the branch already.
+            let is_outdated =
+                self.job(job).latest().is_verdict_outdated || is_blind && !self.facts[job].commands.is_empty();
+            if is_outdated && self.job(job).landing().is_some_and(|landing| landing.intents.is_empty()) {
+                self.rejudge(job, "the checks that it passed no longer count", now);
+            }
         }
         if self.lander_takes_work() {
             let passed = self.schedule.jobs(Standing::Passed);
@@ -118,7 +132,13 @@ impl Core {
         let may_go = self.hold.is_none() && self.recovery.landing_fault.is_none();
         let first = self.schedule.jobs(Standing::Parked).next();
         let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else { return false };
-        self.requeue(job, self.job(job).latest().next.clone(), "the other work is done", now);
+        match self.job(job).try_phase().clone() {
+            TryPhase::Parked(Some(question)) if question.held.is_some() => {
+                self.ledger.try_mut(job).setback = None;
+                self.transition(job, TryPhase::Asking(question));
+            }
+            _ => self.requeue(job, self.job(job).latest().next.clone(), "the other work is done", now),
+        }
         true
     }
 
@@ -153,7 +173,7 @@ impl Core {
 
     pub(super) fn on_landing_fault(&mut self, fault: String) {
         self.raise_batch_incident(format!("landing is broken: {fault}"));
-        self.recovery.landing_fault = Some(fault);
+        self.recovery.landing_fault = Some((PauseReason::Landing, format!("work cannot land: {fault}")));
     }
 
     /// The lander has given the job back, or has died with its owner.
@@ -175,6 +195,7 @@ impl Core {
             LandingResult::Landed(commit) => {
                 let record = self.ledger.job_mut(job);
                 (record.commit, record.may_pass_unchanged) = (Some(commit), true);
+                self.ledger.batch_mut().has_untried_checks = false;
                 self.end(job, JobPhase::Succeeded(now.at), now);
             }
             LandingResult::Withdrawn => self.withdrawn(job, now),
@@ -183,6 +204,12 @@ impl Core {
                 let details = some_of(checks.iter().map(|check| &check.detail));
                 let reason = format!("joined with the branch, its work fails: {details}");
                 self.ledger.try_mut(job).failed_checks.clone_from(&checks);
+                let command =
+                    |check: &Check| CommandResult::new(check.detail.split('`').nth(1).unwrap_or_default(), check, &[]);
+                let untried: Vec<_> = checks.iter().filter(|_| self.batch().has_untried_checks).map(command).collect();
+                if self.suspects_a_check(job, &untried, true, now) {
+                    return;
+                }
                 let outcome = Outcome { checks, ..Outcome::default() };
                 self.failed(job, failure(FailureKind::AcceptanceFailed, reason, false), &outcome, now);
             }

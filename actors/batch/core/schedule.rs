@@ -227,6 +227,18 @@ impl Schedule {
         revivable
     }
 
+    /// The jobs that come after it, directly or through others.
+    pub(super) fn followers(&self, job: usize) -> BTreeSet<usize> {
+        let (mut followers, mut seen, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![job]);
+        while let Some(job) = open.pop() {
+            let groups = self.graph.feeds[job].iter().filter(|group| seen.insert(**group));
+            open.extend(
+                groups.flat_map(|group| &self.graph.groups[*group].waiters).filter(|it| followers.insert(**it)),
+            );
+        }
+        followers
+    }
+
     pub(super) fn put_first(&mut self, job: usize) {
         let entry = &mut self.entries[job];
         self.lines.leave(&entry.lane, entry.rank);

@@ -43,7 +43,9 @@ impl Standing {
         use Standing::*;
         match self {
             Queued => &[Working, Failed, Cancelled],
-            BackingOff | Asking | Parked | Quarantined => &[Queued, Cancelled],
+            BackingOff | Quarantined => &[Queued, Cancelled],
+            Asking => &[Queued, Passed, Landing, Succeeded, Cancelled],
+            Parked => &[Queued, Asking, Passed, Landing, Succeeded, Cancelled],
             Working => &[
                 Queued,
                 BackingOff,
@@ -59,7 +61,7 @@ impl Standing {
                 Cancelled,
             ],
             LeftOnHost => &[Working],
-            Passed => &[Landing, Cancelled],
+            Passed => &[Queued, Landing, Cancelled],
             Landing => &[Queued, BackingOff, Parked, Passed, UnderReview, Succeeded, Failed, Cancelled],
             UnderReview => &[Queued, Failed],
             Succeeded | Failed | Cancelled => &[Queued],
@@ -74,6 +76,8 @@ impl Standing {
     pub(super) fn lets_down(self) -> bool {
         matches!(self, Self::Failed | Self::Cancelled)
     }
+
+    pub(super) const UNDER_WAY: [Self; 4] = [Self::Working, Self::Passed, Self::Landing, Self::UnderReview];
 
     /// A job holds its areas until it has landed, so that the next one in them starts from its work.
     pub(super) const HOLDING_AREAS: [Self; 3] = [Self::Working, Self::Passed, Self::Landing];

@@ -26,6 +26,8 @@ pub(in crate::batch) struct Core {
     pub(super) recovery: Recovery,
     /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
     pub(super) last_control: i64,
+    /// How many looks for undone work are under way.
+    pub(super) undone_looks: u32,
     pub(super) random: fastrand::Rng,
     pub(super) effects: Effects,
 }
@@ -61,7 +63,8 @@ pub(super) struct Recovery {
     pub not_before: Moment,
     pub failed_reviews: u32,
     pub stuck_since: Option<Moment>,
-    pub landing_fault: Option<String>,
+    /// Why nothing may land under this owner.
+    pub landing_fault: Option<(PauseReason, String)>,
 }
 
 /// The review that is under way, and those of its incidents that have had no accepted proposal yet.
@@ -89,6 +92,7 @@ impl Core {
             meter: Meter::default(),
             recovery: Recovery::default(),
             last_control: 0,
+            undone_looks: 0,
             random,
             effects: Effects::default(),
         }
@@ -105,6 +109,14 @@ impl Core {
 
     pub(in crate::batch) fn job(&self, job: usize) -> &JobRecord {
         &self.ledger.jobs()[job]
+    }
+
+    pub(in crate::batch) fn facts(&self, job: usize) -> &JobFacts {
+        &self.facts[job]
+    }
+
+    pub(in crate::batch) fn setup(&self) -> Arc<BatchSetup> {
+        Arc::clone(&self.setup)
     }
 
     pub(in crate::batch) fn position(&self, id: &JobId) -> Option<usize> {
@@ -125,8 +137,7 @@ impl Core {
 
     /// Whether anything is under way or can start, apart from parked jobs.
     pub(in crate::batch) fn has_other_work(&self) -> bool {
-        let under_way = [Standing::Working, Standing::Passed, Standing::Landing, Standing::UnderReview];
-        under_way.into_iter().any(|standing| self.schedule.count(standing) > 0) || self.schedule.has_work()
+        Standing::UNDER_WAY.into_iter().any(|standing| self.schedule.count(standing) > 0) || self.schedule.has_work()
     }
 
     /// The lanes in which a job could start now.
@@ -139,7 +150,7 @@ impl Core {
                 && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
-        self.schedule.lanes().filter(|_| may_start).cloned().collect()
+        self.schedule.lanes().filter(|_| may_start && self.undone_looks == 0).cloned().collect()
     }
 
     pub(super) fn act(&mut self, effect: Effect) {

@@ -39,16 +39,29 @@ impl Core {
         self.requeue(job, next, why, now);
     }
 
+    /// Those that failed only for a prerequisite that now runs again.
+    pub(super) fn revive_dependents(&mut self, now: Now) {
+        for job in self.schedule.revivable(self.ledger.jobs()) {
+            self.revive(job, self.job(job).latest().next.clone(), "its prerequisites run again", now);
+        }
+    }
+
     pub(super) fn end(&mut self, job: usize, phase: JobPhase, now: Now) {
         self.transition(job, phase);
         // One that was let down still has to be told its answer, or what its checks said, if it runs after all.
         if self.job(job).failure_kind() != FailureKind::DependencyFailed {
             self.ledger.try_mut(job).next.note.clear();
         }
+        if self.job(job).proof().is_some() {
+            let record = self.ledger.job_mut(job);
+            let unanswered = record.unanswered.take().map(|text| format!("it had asked, and no one answered: {text}"));
+            record.warnings.extend(unanswered.map(Into::into));
+        }
         self.give_worktree_up(job);
         let status = self.job(job).status();
         let message = status.reason.or(status.summary).unwrap_or_default();
-        self.ledger.event(Fact::JobFinished { failure_kind: status.failure_kind }, Some(job), &message, now.at);
+        let fact = Fact::JobFinished { failure_kind: status.failure_kind, proof: status.proof };
+        self.ledger.event(fact, Some(job), &message, now.at);
     }
 
     pub(super) fn abort(&mut self, job: usize, now: Now) {

@@ -1,13 +1,14 @@
 //! All that the core can be told, and all that it can ask for. A job is known by its position in the plan.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use super::schedule::LaneKey;
 use crate::{
     adapters::socket::Live,
+    checkout::PutBack,
     landing::LandingResult,
     manager::Entry,
-    model::{Control, Error, JobId, JobSpec, Usage, Wake, WatchState},
+    model::{CanaryResult, Control, Error, JobId, JobSpec, Usage, Wake, WatchState},
     throttle::Notice,
     worker::{Order, Update},
 };
@@ -33,8 +34,10 @@ pub(in crate::batch) enum Input {
     LandingIntent(Vec<(JobId, String)>),
     /// The lander runs this command on the work of these jobs.
     LandingCheck(Vec<JobId>, String),
+    Canary(JobId, CanaryResult),
     LandingEnded(JobId, LandingResult),
     LanderBroke(String),
+    UndoneWork(BTreeMap<JobId, PutBack>),
     ManagerSpent(Usage),
     /// With the definitions of the review's jobs.
     Proposals(Result<Vec<Entry>, String>, Vec<JobSpec>),
@@ -64,6 +67,10 @@ pub(in crate::batch) enum Effect {
     Land(usize),
     /// Take this job back from the lander, or with none, all.
     Withdraw(Option<usize>),
+    /// The setup has other checks.
+    Amended,
+    /// Answer with `Input::UndoneWork`.
+    FindUndoneWork,
     Review(Vec<usize>),
     StopReview,
     /// Only a control could keep the batch going. Answer with `Input::Controls`.

@@ -38,11 +38,15 @@ pub(super) fn questions(batch: &BatchStatus) -> Markup {
 fn question(batch: &BatchStatus, job: &JobStatus, is_open: bool) -> Markup {
     let (id, state) = (&job.id, job.status);
     let why = head(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str), LONGEST_DETAIL);
-    let words = if state == JobState::Blocked { format!("answer {id} TEXT") } else { format!("queue retry {id}") };
+    let words = if job.question.is_some() { format!("answer {id} TEXT") } else { format!("queue retry {id}") };
     html! {
         details open[is_open] {
             summary { b { (id) } " " span class=(state) { (state) } " " (one_line(&why, 100)) }
             pre { (why) }
+            @if !job.changed_tests.is_empty() {
+                (command(batch, &format!("show {id}")))
+                (command(batch, &format!("accept {id}")))
+            }
             (command(batch, &words))
         }
     }

@@ -66,6 +66,9 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
             @for (state, count) in &batch.counts {
                 li { b class=(state) { (count) } " " (state) }
             }
+            @for (proof, count) in &batch.proofs {
+                li { b class=(proof) { (count) } " " (proof) }
+            }
             @for (figure, label, limit) in &totals {
                 li { b.total { (figure) } " " (label) @if let Some(limit) = limit { " of " (limit) } }
             }

@@ -100,13 +100,14 @@ fn job_row(input: &ReportInput, job: &JobStatus) -> Markup {
     html! {
         tr id={ "job-" (job.id) } {
             td.id title=(one_line(&job.name, 200)) { (job.id) }
-            td class=(job.status) { (job.status) }
+            td class=(job.status) { (job.status) @if let Some(proof) = job.proof { " " span class=(proof) { (proof) } } }
             td.number { (job.attempts) }
             td.number { (dollars(job.usage.cost)) }
             td.number { (duration(spent.total())) }
             td { (spent.bar()) }
             td.words {
                 (one_line(gist.map_or("", String::as_str), 600))
+                @if let Some(why) = &job.claimed_because { p.quiet { "Claimed: " (one_line(why, 400)) } }
                 @for warning in &job.warnings { p.note { (one_line(warning, 400)) } }
             }
         }

@@ -54,11 +54,17 @@ impl Disk {
         for (position, job) in &commit.jobs {
             let had_passed = self.jobs.get(*position).is_some_and(|before| before.state() == JobState::Success);
             let is_rerun = moved.contains(&(job.id.clone(), true));
-            assert!(!had_passed || job.state() == JobState::Success || is_rerun, "a finished job runs again");
+            let is_undone = job.latest().evidence.contains("put back") || job.latest().next.note.contains("put back");
+            assert!(
+                !had_passed || job.state() == JobState::Success || is_rerun || is_undone,
+                "a finished job runs again"
+            );
         }
         moved.into_iter().for_each(|(job, _)| *self.new_starts.entry(job).or_default() += 1);
         self.batch = commit.batch;
-        self.specs.extend(commit.new_jobs.into_iter().map(|(_, spec)| spec));
+        for (position, spec) in commit.specs {
+            if position == self.specs.len() { self.specs.push(spec) } else { self.specs[position] = spec }
+        }
         for (position, job) in commit.jobs {
             if position == self.jobs.len() { self.jobs.push(job) } else { self.jobs[position] = job }
         }
@@ -69,6 +75,9 @@ impl Disk {
         let mut counts = BTreeMap::new();
         self.jobs.iter().for_each(|job| *counts.entry(job.state()).or_default() += 1);
         assert_eq!(self.batch.status.counts, counts, "the counts are off");
+        let mut recounted = self.batch.status.clone();
+        recounted.count_proofs(self.jobs.iter().filter_map(JobRecord::proof));
+        assert_eq!(self.batch.status.proofs, recounted.proofs, "the proofs are miscounted");
     }
 
     /// The jobs go through their JSON, as they do in the store.

@@ -36,6 +36,8 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         models: [(String::new(), PinnedModel { provider: "p".into(), id: "m".into(), thinking: None, priced: true })]
             .into(),
         plan_file: None,
+        source: None,
+        protected: Vec::new(),
         queue: random.bool().then(|| QueueSetup { root: "/p".into(), ..QueueSetup::default() }),
         managed: random.bool(),
         manager_model: None,

@@ -20,10 +20,12 @@ use super::{
     invariants, plan,
 };
 use crate::{
+    checkout::PutBack,
     landing::LandingResult,
     model::{
-        BatchRecord, BatchSetup, BatchStatus, Control, FailureKind, JobPhase, JobState, Move, Now, PauseReason,
-        Proposal, Question, RepairLine, Usage, Verdict, WaitingFor, WatchState,
+        Amendment, BatchRecord, BatchSetup, BatchStatus, CanaryResult, Check, Claim, CommandResult, Control,
+        FailureKind, HeldWork, JobPhase, JobState, Move, Now, PauseReason, Proposal, Question, RepairLine, Usage,
+        Verdict, WaitingFor, WatchState,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -169,7 +171,13 @@ impl World {
                     self.ended = true;
                     invariants::nothing_is_left_parked(self);
                 }
-                Effect::Order(..) | Effect::SendTraces { .. } | Effect::StopReview => {}
+                Effect::FindUndoneWork => {
+                    let [job, by] =
+                        [(); 2].map(|()| self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone());
+                    let put_back = PutBack { changed: self.random.usize(1..3), files: vec![("f".into(), [by].into())] };
+                    self.tell(Input::UndoneWork([(job, put_back)].into()));
+                }
+                Effect::Order(..) | Effect::SendTraces { .. } | Effect::Amended | Effect::StopReview => {}
             }
         }
     }
@@ -200,7 +208,17 @@ impl World {
 
     fn outcome(&mut self) -> Outcome {
         let judged = |verdict| Outcome { conclusion: Conclusion::Judged(verdict), ..Outcome::default() };
-        match self.random.u8(..12) {
+        let commit = self.setup.queue.as_ref().map(|_| format!("work{}", self.random.u64(..)));
+        match self.random.u8(..14) {
+            12 => {
+                let held = Some(Box::new(HeldWork { commit, ..HeldWork::default() }));
+                judged(Verdict::Blocked(Question { held, ..Question::default() }))
+            }
+            13 => {
+                let check = Check::new("commands", false, "`typo` exited with 127".into());
+                let commands = vec![CommandResult::new("typo", &check, &[])];
+                Outcome { commands, ..Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false) }
+            }
             0 | 1 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
             2 | 3 => Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false),
             4 => Outcome::failed(FailureKind::ProviderPermanent, String::new(), false),
@@ -214,7 +232,9 @@ impl World {
                 ..Outcome::default()
             },
             _ => Outcome {
-                commit: self.setup.queue.as_ref().map(|_| format!("work{}", self.random.u64(..))),
+                may_have_undone_work: commit.is_none() && self.random.u8(..8) == 0,
+                claim: self.random.bool().then_some(Claim::Unchecked),
+                commit,
                 ..judged(Verdict::Success)
             },
         }
@@ -230,8 +250,11 @@ impl World {
             (None, 0 | 1) => LandingResult::Conflict(Vec::new()),
             (None, 2) => LandingResult::ChecksFailed(Vec::new()),
             (None, 3) => {
-                let fault = format!("fault {}", self.random.u8(..3));
-                self.tell(Input::LanderBroke(fault));
+                let fault = match self.random.u8(..4) {
+                    0 => Input::Canary(id, CanaryResult::Blind { command: String::new(), files: String::new() }),
+                    number => Input::LanderBroke(format!("fault {number}")),
+                };
+                self.tell(fault);
                 return std::mem::take(&mut self.lander).into_iter().for_each(|job| {
                     self.tell(Input::LandingEnded(self.disk.specs[job].id.clone(), LandingResult::Withdrawn))
                 });
@@ -293,7 +316,12 @@ impl World {
 
     fn meddle(&mut self) {
         let job = self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone();
-        let control = match self.random.u8(..10) {
+        let control = match self.random.u8(..11) {
+            10 => {
+                let (setup, checks, defaults, written_defaults, source) = Default::default();
+                let jobs = self.disk.specs.iter().filter(|_| self.random.bool()).cloned().collect();
+                Control::Amend(Box::new(Amendment { jobs, setup, checks, defaults, written_defaults, source }))
+            }
             0 => Control::Cancel { job },
             8 if self.random.bool() => {
                 self.control(Control::CancelAll);
@@ -352,6 +380,9 @@ impl World {
         }
         for job in self.disk.jobs.iter().map(|job| job.status()).collect::<Vec<_>>() {
             match job.status {
+                JobState::Blocked if self.random.bool() => {
+                    self.control(Control::Accept { job: job.id, attempt: job.attempts })
+                }
                 JobState::Blocked => {
                     self.control(Control::Answer { job: job.id, attempt: job.attempts, text: "yes".into() })
                 }

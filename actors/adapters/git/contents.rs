@@ -1,0 +1,78 @@
+//! What the files of a change hold, as git has them.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use super::{Repository, entries, line, path};
+use crate::model::{ErrorCode, Result};
+
+/// A plain file that differs between two commits, with its blob in each.
+#[derive(Clone, Debug)]
+pub(crate) struct ChangedFile {
+    /// From the root.
+    pub path: PathBuf,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+impl Repository {
+    /// A link or a submodule counts as no file.
+    pub(crate) fn changed_files(&self, from: &str, to: &str) -> Result<Vec<ChangedFile>> {
+        let output = self.git.run(["diff-tree", "-r", "-z", "--no-renames", from, to])?;
+        let file = |pair: &[&[u8]]| {
+            let summary = line(&pair[0][1..]);
+            let [old_mode, new_mode, old, new, _] = summary.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let blob = |mode: &str, id: &str| mode.starts_with("100").then(|| id.to_owned());
+            Some(ChangedFile { path: path(pair[1]), before: blob(old_mode, old), after: blob(new_mode, new) })
+        };
+        Ok(entries(&output).collect::<Vec<_>>().chunks_exact(2).filter_map(file).collect())
+    }
+
+    pub(crate) fn files_in(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
+        self.git.paths(&["ls-tree", "-r", "-z", "--name-only", commit])
+    }
+
+    pub(crate) fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {
+        let said = self.ask_about(blobs, "--batch-check=%(objectsize)")?;
+        let sizes: Option<Vec<_>> = line(&said).lines().map(|size| size.parse().ok()).collect();
+        sizes.filter(|sizes| sizes.len() == blobs.len()).ok_or_else(|| ErrorCode::Io.because("git lacks a saved file"))
+    }
+
+    /// A blob that is larger than `largest` is given as its id.
+    pub(crate) fn texts(&self, blobs: &[&str], largest: u64) -> Result<Vec<String>> {
+        let sizes = self.sizes(blobs)?;
+        let small: Vec<_> = blobs.iter().zip(&sizes).filter(|(_, size)| **size <= largest).map(|(id, _)| *id).collect();
+        let said = self.ask_about(&small, "--batch=")?;
+        let mut rest = &said[..];
+        let text = |(id, size): (&&str, u64)| {
+            if size > largest {
+                return Ok(format!("{size} bytes, {id}\n"));
+            }
+            // Each stands between two line ends.
+            let cut = rest
+                .split_at_checked(size as usize + 2)
+                .ok_or_else(|| ErrorCode::Io.because("git cut a file short"))?;
+            rest = cut.1;
+            Ok(String::from_utf8_lossy(&cut.0[1..=size as usize]).into_owned())
+        };
+        blobs.iter().zip(sizes).map(text).collect()
+    }
+
+    /// Whether any file of the commit has the text. Of several lines, the longest stands for all.
+    pub(crate) fn has_text(&self, commit: &str, text: &str) -> Result<bool> {
+        let longest = text.lines().max_by_key(|line| line.len()).unwrap_or_default();
+        // Through its input, since any user of the machine can read a command line.
+        let search = self.git.command(["grep", "--quiet", "--fixed-strings", "--no-textconv", "-f", "-", commit, "--"]);
+        let output = self.git.output(super::with_input(search, longest.as_bytes())?)?;
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok(code == 0),
+            _ => Err(self.git.failure("git grep", &output)),
+        }
+    }
+
+    fn ask_about(&self, blobs: &[&str], how: &str) -> Result<Vec<u8>> {
+        if blobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.git.feed(self.git.command(["cat-file", how]), format!("{}\n", blobs.join("\n")).as_bytes())
+    }
+}

@@ -1,0 +1,108 @@
+//! Jobs that need a person: a question from the model, or work that is held because it changed its tests.
+
+use super::{standing::Standing, state::Core};
+use crate::model::{
+    Cause, Fact, Failure, FailureKind, JobId, Next, Now, OnQuestion, Question, TryPhase, WaitingFor, text::one_line,
+};
+
+impl Core {
+    pub(super) fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {
+        let is_held = question.held.is_some();
+        let has_others = self.setup.queue.is_some() && self.has_work_besides(job);
+        let (next, why) = match self.facts[job].on_question {
+            _ if !has_others => return self.put_to_the_user(job, question, now),
+            OnQuestion::Wait if is_held => (Next::new(Cause::Rejudge, ""), "it waits for `accept` or `answer`"),
+            // What it lacks may be another job's work.
+            _ if has_reported && !is_held && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) => {
+                self.ledger.job_mut(job).unanswered = Some(one_line(&question.text, 400));
+                let next = Next { about: question.text.clone(), ..Next::new(Cause::Rerun, "") };
+                (next, "it reported blocked, and is tried again when the other work is done")
+            }
+            _ => return self.put_to_the_user(job, question, now),
+        };
+        self.park(job, Some(question.clone()), next, format!("{why}: {}", one_line(&question.text, 400)), now);
+        self.announce_question(job, WaitingFor::Question, question, now);
+    }
+
+    fn put_to_the_user(&mut self, job: usize, question: Question, now: Now) {
+        match self.facts[job].on_question {
+            OnQuestion::Wait => {
+                self.transition(job, TryPhase::Asking(question.clone()));
+                self.announce_question(job, WaitingFor::Question, question, now);
+            }
+            OnQuestion::Proceed if !std::mem::replace(&mut self.ledger.job_mut(job).told_to_proceed, true) => {
+                self.requeue(job, answered(&question, ""), "it is told to use its own judgement", now);
+            }
+            OnQuestion::Proceed | OnQuestion::Fail => {
+                let (kind, what) = match question.held {
+                    Some(_) => (FailureKind::AcceptanceFailed, "its work needs to be accepted"),
+                    None => (FailureKind::WorkerIncomplete, "it asked a question"),
+                };
+                let gist = one_line(&question.text, 1000);
+                let reason = format!("{what}, and worker.onQuestion says that no one answers: {gist}");
+                self.ledger.try_mut(job).evidence = gist;
+                self.fail(job, Failure { kind, reason, retryable: false, at: now.at }, now);
+            }
+        }
+    }
+
+    pub(super) fn announce_question(&mut self, job: usize, waiting_for: WaitingFor, question: Question, now: Now) {
+        let (Question { text, choices, .. }, changed_tests) = (&question, question.changed_tests());
+        let fact = Fact::JobBlocked { waiting_for, question: text.clone(), choices: choices.clone(), changed_tests };
+        self.ledger.event(fact, Some(job), text, now.at);
+    }
+
+    /// Asked as the job's attempt ends, while it still counts as working.
+    pub(super) fn has_work_besides(&self, job: usize) -> bool {
+        Standing::UNDER_WAY.into_iter().flat_map(|standing| self.schedule.jobs(standing)).any(|other| other != job)
+            || self.schedule.has_work()
+            || self.schedule.has_set_aside()
+    }
+
+    /// The question that this attempt ended with, if it still stands.
+    fn open_question(&self, id: &JobId, attempt: u32) -> Option<(usize, Option<Question>)> {
+        let job = self.ledger.position(id)?;
+        match self.job(job).try_phase() {
+            TryPhase::Asking(question) | TryPhase::Parked(Some(question)) if self.job(job).attempts == attempt => {
+                Some((job, Some(question.clone())))
+            }
+            _ => Some((job, None)),
+        }
+    }
+
+    pub(super) fn answer(&mut self, id: &JobId, attempt: u32, text: &str, now: Now) {
+        let Some((job, question)) = self.open_question(id, attempt) else { return };
+        let Some(question) = question else {
+            let message = "an answer was dropped, since the job no longer asks that question";
+            return self.applied(Some("answer"), Some(job), message, now);
+        };
+        let text = Question::choice(&question.choices, text).map_or(text, String::as_str);
+        self.applied(Some("answer"), Some(job), &format!("answered: {text}"), now);
+        self.ledger.job_mut(job).unanswered = None;
+        self.ledger.try_mut(job).setback = None;
+        self.requeue(job, answered(&question, text), "it has its answer", now);
+    }
+
+    pub(super) fn accept(&mut self, id: &JobId, attempt: u32, now: Now) {
+        let Some((job, question)) = self.open_question(id, attempt) else { return };
+        let Some(held) = question.and_then(|question| question.held) else {
+            return self.applied(
+                Some("accept"),
+                Some(job),
+                "nothing was accepted, since that work is no longer held",
+                now,
+            );
+        };
+        self.applied(Some("accept"), Some(job), "accepted, with its changes to tests", now);
+        let latest = self.ledger.try_mut(job);
+        latest.accepted_tests.extend(held.tests);
+        latest.setback = None;
+        self.passed(job, held.commit, held.claim, now);
+    }
+}
+
+/// The model did not ask about its held work, so it is told what the answer is to.
+fn answered(question: &Question, text: &str) -> Next {
+    let about = question.held.as_ref().map(|_| question.text.clone()).unwrap_or_default();
+    Next { about, ..Next::new(Cause::Answer, text) }
+}

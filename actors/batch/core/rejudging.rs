@@ -1,0 +1,142 @@
+//! When the fault is the check's and not the work's: a broken check, blind checks, and `queue amend`. The saved work is
+//! then judged again, with no model call.
+
+use std::sync::Arc;
+
+use super::{facts::JobFacts, standing::Standing, state::Core, vocabulary::Effect};
+use crate::model::{
+    Amendment, CanaryResult, Cause, Claim, CommandResult, Diagnosis, FailureKind, JobId, Next, Now, PauseReason,
+    text::{one_line, some_of},
+};
+
+impl Core {
+    /// Takes note of how the job's commands ended. True if one of them may be broken, and the job has been put off.
+    pub(super) fn suspects_a_check(&mut self, job: usize, results: &[CommandResult], fails: bool, now: Now) -> bool {
+        let (id, mut is_put_off) = (self.job(job).id.clone(), false);
+        for result in results.iter().filter(|result| fails || result.check.passed) {
+            match self.ledger.batch_mut().commands.take(&id, result) {
+                Diagnosis::Doubtful if !is_put_off && self.has_work_besides(job) => {
+                    let why = format!("it waits to see whether other jobs fail alike: {}", result.describe());
+                    self.park(job, None, Next::new(Cause::Rejudge, ""), why, now);
+                    is_put_off = true;
+                }
+                Diagnosis::Broken(others) => {
+                    let why = format!("its check looks broken: {}", one_line(&result.check.detail, 400));
+                    let failed: Vec<_> = others.iter().filter_map(|other| self.ledger.position(other)).collect();
+                    let failed: Vec<_> =
+                        failed.into_iter().filter(|it| *it != job && self.has_failed_work(*it)).collect();
+                    for job in failed.into_iter().chain([job]) {
+                        self.rejudge(job, &why, now);
+                        self.ledger.try_mut(job).setback = Some(why.clone());
+                    }
+                    self.revive_dependents(now);
+                    let message = format!(
+                        "a check looks broken, since three jobs have failed it and none has passed: {}. Mend the plan and \
+                         give it to `queue amend`, or `resume` to go on as it is",
+                        result.describe()
+                    );
+                    self.pause(PauseReason::RepeatedFailure, message, now);
+                    return true;
+                }
+                Diagnosis::Doubtful | Diagnosis::Ordinary => {}
+            }
+        }
+        is_put_off
+    }
+
+    /// Whether the job is at rest, and the last word on its work is a check's.
+    fn has_failed_work(&self, job: usize) -> bool {
+        let record = self.job(job);
+        match Standing::of(record) {
+            Standing::Failed | Standing::UnderReview => record.failure_kind() == FailureKind::AcceptanceFailed,
+            Standing::Queued | Standing::BackingOff | Standing::Parked => {
+                matches!(record.latest().next.cause, Cause::Fix | Cause::Rejudge | Cause::Recovery)
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn rejudge(&mut self, job: usize, why: &str, now: Now) {
+        self.ledger.try_mut(job).is_verdict_outdated = false;
+        if Standing::of(self.job(job)) == Standing::UnderReview {
+            self.withdraw_from_review(job);
+        }
+        self.revive(job, Next::new(Cause::Rejudge, ""), why, now);
+    }
+
+    pub(super) fn on_canary(&mut self, id: &JobId, result: CanaryResult) {
+        let Some(job) = self.ledger.position(id) else { return };
+        self.ledger.batch_mut().canary.take(&self.facts[job].commands, &result);
+        match result {
+            CanaryResult::Read => {}
+            CanaryResult::Unread(_) if self.facts[job].searches_files => {}
+            CanaryResult::Unread(files) => self.ledger.job_mut(job).claim = Some(Claim::Unread(files)),
+            CanaryResult::Blind { command, files } => {
+                let message = format!(
+                    "the checks read your checkout and not the job's work, so nothing lands: {command} passes with {files} \
+                     spoiled, and fails without your own copies. Make it use the job's folder, with no editable install of \
+                     your checkout, absolute path or shared cache; then give the plan to `queue amend`, and `resume`"
+                );
+                self.recovery.landing_fault = Some((PauseReason::BlindChecks, message));
+            }
+        }
+    }
+
+    pub(super) fn amend(&mut self, amendment: Amendment, now: Now) -> String {
+        let mut setup = (*self.setup).clone();
+        amendment.apply_to(&mut setup);
+        let has_new_checks = setup.settings.queue != self.setup.settings.queue;
+        self.ledger.put_setup(setup.clone());
+        self.setup = Arc::new(setup);
+        let mut changed = Vec::new();
+        for spec in amendment.jobs {
+            let is_open = |job: &usize| Standing::of(self.job(*job)) != Standing::Succeeded;
+            let Some(job) = self.ledger.position(&spec.id).filter(is_open) else { continue };
+            self.facts[job] = JobFacts::of(&spec, &self.setup);
+            self.ledger.put_spec(job, spec);
+            changed.push(job);
+        }
+        self.schedule.extend(self.ledger.jobs(), &self.facts, &self.setup);
+        let batch = self.ledger.batch_mut();
+        (batch.commands, batch.canary) = Default::default();
+        batch.has_untried_checks |= has_new_checks;
+        self.act(Effect::Amended);
+        for job in 0..self.facts.len() {
+            let (is_changed, record) = (changed.binary_search(&job).is_ok(), self.job(job));
+            let is_held = record.waiting().is_some_and(|(_, question)| question.held.is_some());
+            if self.has_failed_work(job) || is_changed && is_held {
+                let latest = self.ledger.try_mut(job);
+                (latest.fixes, latest.has_failed_a_check) = (0, false);
+                self.rejudge(job, "`queue amend`", now);
+            } else if is_changed && (record.work().is_some() || record.landing().is_some()) {
+                self.ledger.try_mut(job).is_verdict_outdated = true;
+            }
+        }
+        self.act(Effect::Withdraw(None));
+        self.revive_dependents(now);
+        self.lift_pause_for_checks(now);
+        let checks = has_new_checks.then(|| "the queue's commands".to_owned());
+        let ids = some_of(changed.iter().map(|job| &self.job(*job).id));
+        let parts: Vec<_> =
+            checks.into_iter().chain((!ids.is_empty()).then(|| format!("the contracts of {ids}"))).collect();
+        if parts.is_empty() {
+            "the plan's checks are the stored ones".into()
+        } else {
+            format!("amended {}", parts.join(", and "))
+        }
+    }
+
+    /// For a batch whose last jobs were still ending when the amendment came.
+    fn lift_pause_for_checks(&mut self, now: Now) {
+        let is_for_checks =
+            |reason: &PauseReason| matches!(reason, PauseReason::RepeatedFailure | PauseReason::BlindChecks);
+        self.recovery.landing_fault.take_if(|(reason, _)| is_for_checks(reason));
+        if self
+            .hold
+            .take_if(|hold| matches!(hold, super::state::Hold::Pause(reason, _) if is_for_checks(reason)))
+            .is_some()
+        {
+            self.run_on("its checks are amended", now);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Finds the jobs whose changes another job has put back.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    SavedCheckout,
+    authors::Authors,
+    journal::{Change, Followed},
+    version::Version,
+};
+use crate::{
+    adapters::{git::Supervision, store::Store},
+    model::{Act, BatchId, JobId, Result},
+};
+
+/// A job, some of whose changes are gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PutBack {
+    /// How many files it changed, or may have.
+    pub changed: usize,
+    /// Those that are as before, each with the jobs that may have made it so.
+    pub files: Vec<(String, BTreeSet<JobId>)>,
+}
+
+impl SavedCheckout {
+    /// Whether a file has been put back since this was last asked, or ever if it is one of these.
+    pub(crate) fn has_put_back(&self, files: &[PathBuf], git: &Supervision) -> Result<bool> {
+        self.with_journal(git, |journal| {
+            Ok(std::mem::take(&mut journal.has_new_put_back)
+                || files.iter().any(|file| journal.put_back.contains(file)))
+        })
+    }
+
+    /// The batch has committed the traces of the attempts that have ended.
+    pub(crate) fn put_back(&self, store: &Store, id: &BatchId, git: &Supervision) -> Result<BTreeMap<JobId, PutBack>> {
+        let mut traces = store.traces_since(store.batch(id)?.status.started_at.as_millisecond())?;
+        traces.retain(|trace| trace.act != Act::Checks);
+        let (authors, mut jobs) = (Authors::new(id, &traces), BTreeMap::<JobId, PutBack>::new());
+        self.with_journal(git, |journal| {
+            for (root, saved) in &journal.roots {
+                // A file that git ignores is a cache, or a build's.
+                for (file, followed) in saved.files.iter().filter(|(_, it)| it.changes.iter().any(|it| !it.is_clean)) {
+                    let path = root.join(file);
+                    let shown = path.strip_prefix(&self.project).unwrap_or(&path).to_string_lossy();
+                    for (job, by) in fates(&path, followed, &authors) {
+                        let entry = jobs.entry(job.clone()).or_default();
+                        entry.changed += 1;
+                        entry.files.extend(by.map(|by| (shown.clone().into_owned(), by)));
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        jobs.retain(|_, job| !job.files.is_empty());
+        Ok(jobs)
+    }
+}
+
+/// Each job that may have changed the file, with the jobs that put it back if that is certain to have undone its work.
+fn fates<'a>(path: &Path, file: &Followed, authors: &Authors<'a>) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
+    let by: Vec<_> = file.changes.iter().map(|change| authors.of(path, change)).collect();
+    let mut spans = BTreeMap::new();
+    for (position, job) in
+        by.iter().enumerate().flat_map(|(position, jobs)| jobs.iter().map(move |job| (position, *job)))
+    {
+        spans.entry(job).or_insert((position, position)).1 = position;
+    }
+    let fate = |(job, (first, last)): (&'a JobId, (usize, usize))| {
+        let (before, own) = (&file.changes[first].before, &file.changes[last]);
+        let is_there = |after: &Version| file.changes.last().is_some_and(|latest| latest.restores(after));
+        let is_the_undoing = |(_, change): &(usize, &Change)| change.restores(before);
+        let undoing = file.changes.iter().enumerate().skip(last + 1).find(is_the_undoing);
+        let undoing = undoing.filter(|(at, _)| by[last].len() == 1 && !by[*at].is_empty() && !is_there(&own.after));
+        // A file that it made and removed again is no change.
+        (!own.restores(before)).then(|| (job, undoing.map(|(at, _)| by[at].iter().copied().cloned().collect())))
+    };
+    spans.into_iter().filter_map(fate).collect()
+}

@@ -1,0 +1,52 @@
+//! The checks that `queue amend` puts in place of a batch's.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{BatchSetup, Contract, JobSpec};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Amendment {
+    /// Those whose contracts differ, in plan order.
+    pub jobs: Vec<JobSpec>,
+    pub setup: Vec<String>,
+    pub checks: Vec<String>,
+    /// For jobs that are added later, and as the plan wrote them, for a rerun.
+    pub defaults: Contract,
+    pub written_defaults: Option<Value>,
+    pub source: Option<PlanSource>,
+}
+
+/// A plan's file, and what it said.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PlanSource {
+    pub path: PathBuf,
+    pub digest: u64,
+}
+
+impl Amendment {
+    pub(crate) fn apply_to(&self, batch: &mut BatchSetup) {
+        [&mut batch.flags, &mut batch.plan_tables].into_iter().for_each(Self::remove_replaced);
+        batch.settings.acceptance_defaults = self.defaults.clone();
+        if let Some(defaults) = &self.written_defaults {
+            batch.plan_tables["acceptanceDefaults"] = defaults.clone();
+        }
+        if batch.queue.is_some() {
+            (batch.settings.queue.setup, batch.settings.queue.checks) = (self.setup.clone(), self.checks.clone());
+            batch.plan_tables["queue"]["setup"] = json!(self.setup);
+            batch.plan_tables["queue"]["checks"] = json!(self.checks);
+        }
+        batch.source.clone_from(&self.source);
+    }
+
+    /// From one layer of the settings.
+    pub(crate) fn remove_replaced(layer: &mut Value) {
+        layer.as_object_mut().map(|layer| layer.shift_remove("acceptanceDefaults"));
+        if let Some(queue) = layer.get_mut("queue").and_then(Value::as_object_mut) {
+            queue.retain(|key, _| key != "setup" && key != "checks");
+        }
+    }
+}

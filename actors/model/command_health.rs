@@ -1,0 +1,174 @@
+//! Tells a check that is broken from work that fails it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Check, JobId,
+    text::{digest, head, one_line},
+};
+
+/// So many jobs must fail alike.
+const ENOUGH: usize = 3;
+/// The batch's record is written at every commit. A command that many jobs share is among the first to be seen.
+const MOST_FOLLOWED: usize = 64;
+
+static NOT_FOUND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)(?:^|: )([^\s:]+): (?:command )?not found\s*$").expect("a valid regex"));
+
+/// How one command ended on one job's work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CommandResult {
+    /// Equal for the commands that one template makes.
+    shape: u64,
+    pub check: Check,
+    /// The program that is not on `PATH`.
+    missing: Option<String>,
+}
+
+impl CommandResult {
+    /// `particulars` are the job's id and the values of its row.
+    pub(crate) fn new(command: &str, check: &Check, particulars: &[&str]) -> Self {
+        let is_particular = |word: &str| {
+            let apart = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
+            let mut found = particulars.iter().filter(|it| !it.is_empty()).flat_map(|it| word.match_indices(*it));
+            found.any(|(at, it)| apart(word[..at].chars().next_back()) && apart(word[at + it.len()..].chars().next()))
+        };
+        let shape: Vec<_> =
+            command.split_whitespace().map(|word| if is_particular(word) { "" } else { word }).collect();
+        let named = NOT_FOUND.captures(&check.output).and_then(|found| found.get(1)).map(|name| name.as_str());
+        let program = named.or(command.split_whitespace().next().filter(|_| check.output.is_empty()));
+        // A script that is named by its path may be the job's to write.
+        let missing = program.filter(|name| check.detail.contains("` exited with 127") && !name.contains('/'));
+        let check = Check { output: head(check.output.trim(), 2000), ..check.clone() };
+        Self { shape: digest(shape.join(" ")), check, missing: missing.map(str::to_owned) }
+    }
+
+    fn key(&self) -> u64 {
+        self.missing.as_ref().map_or(self.shape, digest)
+    }
+
+    /// For the message of a pause.
+    pub(crate) fn describe(&self) -> String {
+        let Check { detail, output, .. } = &self.check;
+        match &self.missing {
+            Some(program) => format!("{detail}, because `{program}` is not on PATH: {}", one_line(output, 300)),
+            None => format!("{detail}, and printed the same each time: {}", one_line(output, 600)),
+        }
+    }
+}
+
+/// What a batch has seen of its commands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct CommandHealth(BTreeMap<u64, Health>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Health {
+    Suspect {
+        jobs: BTreeSet<JobId>,
+        output: u64,
+    },
+    /// The batch pauses for it.
+    Broken,
+    /// It has passed, or failed in different ways, or the user has heard of it and gone on.
+    Cleared,
+}
+
+/// What to make of a failure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Diagnosis {
+    Ordinary,
+    /// Its program is missing, and too few jobs have tried it to be sure that this is no job's doing.
+    Doubtful,
+    /// With the jobs that have failed it, if this failure is what shows it.
+    Broken(BTreeSet<JobId>),
+}
+
+impl CommandHealth {
+    pub(crate) fn take(&mut self, job: &JobId, result: &CommandResult) -> Diagnosis {
+        let (key, is_cleared) = (result.key(), self.0.get(&result.shape) == Some(&Health::Cleared));
+        if is_cleared || self.0.len() >= MOST_FOLLOWED && !self.0.contains_key(&key) {
+            return Diagnosis::Ordinary;
+        }
+        let printed = result.missing.as_ref().map_or(digest(&result.check.output), digest);
+        let says_nothing = result.check.passed || result.missing.is_none() && result.check.output.is_empty();
+        let health = self.0.entry(key).or_insert(Health::Suspect { jobs: BTreeSet::new(), output: printed });
+        match health {
+            Health::Suspect { jobs, output } if !says_nothing && *output == printed => {
+                let is_new = jobs.insert(job.clone());
+                if jobs.len() < ENOUGH {
+                    return if is_new && result.missing.is_some() { Diagnosis::Doubtful } else { Diagnosis::Ordinary };
+                }
+                let jobs = std::mem::take(jobs);
+                *health = Health::Broken;
+                Diagnosis::Broken(jobs)
+            }
+            Health::Broken if !says_nothing => Diagnosis::Broken(BTreeSet::new()),
+            _ => {
+                *health = Health::Cleared;
+                Diagnosis::Ordinary
+            }
+        }
+    }
+
+    /// The user goes on after a pause.
+    pub(crate) fn clear_broken(&mut self) {
+        self.0.values_mut().filter(|health| **health == Health::Broken).for_each(|health| *health = Health::Cleared);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each job runs the template with its id, and gets this exit code and output.
+    fn diagnoses(health: &mut CommandHealth, template: &str, runs: &[(&str, u8, &str)]) -> String {
+        let letter = |&(job, code, output): &(&str, u8, &str)| {
+            let command = template.replace("{}", job);
+            let check = Check::new("commands", code == 0, format!("`{command}` exited with {code}"));
+            let result = CommandResult::new(&command, &Check { output: output.into(), ..check }, &[job]);
+            match health.take(&job.into(), &result) {
+                Diagnosis::Ordinary => 'o',
+                Diagnosis::Doubtful => 'd',
+                Diagnosis::Broken(_) => 'B',
+            }
+        };
+        runs.iter().map(letter).collect()
+    }
+
+    fn alike(template: &str, code: u8, output: &str) -> String {
+        diagnoses(&mut CommandHealth::default(), template, &["a", "a", "b", "c", "d"].map(|job| (job, code, output)))
+    }
+
+    #[test]
+    fn three_jobs_that_fail_alike_show_a_broken_check() {
+        assert_eq!(alike("pytset src/{}.py", 127, "sh: 1: pytset: not found"), "dodBB");
+        assert_eq!(alike("pytset 2>/dev/null", 127, ""), "dodBB");
+        assert_eq!(alike("python -m pytset {}.py", 1, "No module named pytset"), "oooBB");
+        assert_eq!(alike("./build.sh", 127, "sh: 1: ./build.sh: not found"), "oooBB");
+    }
+
+    #[test]
+    fn silence_a_pass_or_another_output_is_ordinary() {
+        assert_eq!(alike("grep -q x {}", 1, ""), "ooooo");
+        let then = |first| {
+            let runs = [first, ("b", 1, "no"), ("c", 1, "no"), ("d", 1, "no")];
+            diagnoses(&mut CommandHealth::default(), "make", &runs)
+        };
+        assert_eq!([then(("a", 0, "")), then(("a", 1, "other"))], ["oooo", "oooo"]);
+    }
+
+    #[test]
+    fn a_command_is_broken_only_once() {
+        let (mut health, runs) = (CommandHealth::default(), ["a", "b", "c"].map(|job| (job, 1, "no")));
+        assert_eq!(diagnoses(&mut health, "make", &runs), "ooB");
+        health.clear_broken();
+        assert_eq!(diagnoses(&mut health, "make", &runs), "ooo");
+    }
+}

@@ -1,0 +1,58 @@
+//! What a success rests on.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::json_name::display_as_json;
+
+/// What a success rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Proof {
+    /// Its contract, or the queue's checks, held on its work.
+    Checked,
+    /// The model's word.
+    Claimed,
+}
+
+display_as_json!(Proof);
+
+/// Why a success rests on the model's word.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Claim {
+    Unchecked,
+    NoChange,
+    FailedAudit,
+    /// These files of its judge changed while it ran, and the writer is not known.
+    DoubtfulJudge(String),
+    /// The checks pass with these files spoiled.
+    Unread(String),
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unchecked => f.write_str("nothing checked its work"),
+            Self::NoChange => f.write_str("it changed no file, and reported that the job is done"),
+            Self::FailedAudit => f.write_str("its contract does not hold, and is auditOnly"),
+            Self::DoubtfulJudge(files) => write!(f, "it, or a job beside it, changed {files}"),
+            Self::Unread(files) => write!(f, "the checks also pass with its files spoiled: {files}"),
+        }
+    }
+}
+
+/// For each test that was there at a job's start and has changed since, a number that stands for the change.
+pub(crate) type TestChanges = BTreeMap<String, u64>;
+
+/// Work that has passed after changing its own judge.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HeldWork {
+    pub commit: Option<String>,
+    pub claim: Option<Claim>,
+    /// Those that it is held for.
+    pub tests: TestChanges,
+    pub diff: String,
+}

@@ -1,0 +1,54 @@
+//! Takes from a plan the checks that are to replace a stored batch's.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use super::{overrides::Overrides, parsed::Plan, settings::Settings};
+use crate::{
+    adapters::store::Store,
+    model::{Amendment, BatchId, BatchSetup, ErrorCode, JobSpec, PlanSource, Result, text::digest},
+};
+
+impl Plan {
+    pub(crate) fn amendment(&self, settings: &Settings, store: &Store, batch: &BatchId) -> Result<Amendment> {
+        let (setup, refusal) =
+            (store.setup(batch)?, |why: &str| ErrorCode::Plan.because(format!("{why} batch {batch}")));
+        let mut flags = setup.flags.clone();
+        Amendment::remove_replaced(&mut flags);
+        let plan =
+            self.clone().protecting(&setup.protected).with_overrides(&Overrides { table: flags, concurrency: None });
+        let expanded = setup.queue.iter().fold(plan, |plan, queue| plan.on_branch(&queue.branch)).expand(settings)?;
+        if expanded.setup.queue.is_some() && setup.queue.is_none() {
+            return Err(refusal("the plan has a `queue` table, so it cannot amend the plain"));
+        }
+        let mut contracts: HashMap<_, _> = expanded.jobs.into_iter().map(|job| (job.id, job.acceptance)).collect();
+        let written = contracts.len();
+        let jobs = store.map_specs(batch, |job| {
+            let acceptance = contracts.remove(&job.id).filter(|contract| *contract != job.acceptance)?;
+            Some(JobSpec { acceptance, ..job })
+        })?;
+        if contracts.len() == written {
+            return Err(refusal("jobs are matched by their ids, and none of the plan's is in"));
+        }
+        let BatchSetup { settings: config, plan_tables, source, .. } = expanded.setup;
+        Ok(Amendment {
+            jobs: jobs.into_iter().flatten().collect(),
+            setup: config.queue.setup,
+            checks: config.queue.checks,
+            defaults: config.acceptance_defaults,
+            written_defaults: plan_tables.get("acceptanceDefaults").cloned(),
+            source,
+        })
+    }
+
+    pub(super) fn file_and_digest(&self) -> Option<PlanSource> {
+        let path = self.origin.clone().filter(|_| !self.is_rerun)?;
+        Some(PlanSource { path, digest: digest(self.text()) })
+    }
+}
+
+/// The file that the batch was started or last amended from, if it is there and now says something else.
+pub(crate) fn changed_plan_file(setup: &BatchSetup) -> Option<PathBuf> {
+    let PlanSource { path, digest: stored } = setup.source.clone()?;
+    let has_changed = Plan::from_file(&path).map_or(path.is_file(), |plan| digest(plan.text()) != stored);
+    has_changed.then_some(path)
+}
