@@ -120,6 +120,18 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
 }
 
 #[test]
+fn a_hidden_entry_of_tmp_is_not_in_a_jobs_own_and_a_hidden_file_in_a_shown_one_is_empty() {
+    let Some(project) = with_namespaces(json!({})) else { return };
+    let [hidden, shown] = [(); 2].map(|()| tempfile::tempdir_in("/tmp").unwrap());
+    let [key, deeper, ordinary] = [hidden.path().join("key"), shown.path().join("key"), shown.path().join("ordinary")];
+    [&key, &deeper, &ordinary].iter().for_each(|file| fs::write(file, "text").unwrap());
+    let check = r#"test ! -e "$PLACE_1" && test ! -s "$PLACE_2" && test -s "$PLACE_3""#;
+    let env = json!({"PLACE_1": hidden.path(), "PLACE_2": deeper, "PLACE_3": ordinary});
+    let keys = json!({"sandbox": {"hide": [hidden.path(), deeper]}, "worker": {"command": [STAND_IN], "env": env}});
+    project.run_one([], accepting(json!({"commands": [check]})), keys, 0);
+}
+
+#[test]
 fn a_job_cannot_reach_a_supervisor_that_started_after_it() {
     for (_, mut project) in mechanisms() {
         // Outside `/tmp`, which namespaces would replace as a whole.

@@ -46,7 +46,11 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
     }
     // Nothing can be mounted over the root, and where `/tmp` is replaced, a rule to read it is met already.
     let replaced = mounts.keys().find(|path| **path == files::real(Path::new("/tmp"))).cloned();
-    let needs_a_mount = |(path, _): &(PathBuf, _)| path.parent().is_some() && Some(path) != replaced.as_ref();
+    let needs_a_mount = |(path, access): &(PathBuf, Access)| {
+        // Nor does that `/tmp` show a hidden entry, and each supervisor on the machine has one there.
+        let is_left_out = *access == Access::Hidden && path.parent() == replaced.as_deref();
+        path.parent().is_some() && Some(path) != replaced.as_ref() && !is_left_out
+    };
     for (path, access) in spelled_out(policy).into_iter().filter(needs_a_mount) {
         // What has just gone needs no rule.
         let made = files::if_present(mount_for(&path, access)).map_err(doing(path.display()))?;
