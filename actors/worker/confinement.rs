@@ -179,19 +179,15 @@ impl SandboxRules {
         let mut policy = Policy { network: true, ..commands.clone() };
         let logins = LOGINS.iter().filter(|(name, _)| provider.is_none_or(|provider| provider.contains(name)));
         let logins = logins.map(|(_, folder)| self.home.join(folder));
-        for own in PI_KEYS.iter().map(|name| self.pi_folder.join(name)).chain(logins) {
-            let own = files::real(&own);
-            policy.rules.retain(|path, access| *access != Access::Hidden || *path != own);
-        }
+        let mut own: Vec<_> = PI_KEYS.iter().map(|name| self.pi_folder.join(name)).chain(logins).collect();
         if self.sandbox.nests() && self.gets_a_key_from_a_command() {
             // Nothing says which of the user's credentials that command reads. The model's shell still has none.
             let hidden = self.hide.iter().filter(|path| **path != socket::every_folder());
             let is_shared = |path: &PathBuf| path.starts_with("/tmp") && !path.starts_with(&self.home);
-            for own in hidden.filter(|path| !is_shared(path)).flat_map(|path| matches(path)) {
-                let own = files::real(&own);
-                policy.rules.retain(|path, access| *access != Access::Hidden || *path != own);
-            }
+            own.extend(hidden.filter(|path| !is_shared(path)).flat_map(|path| matches(path)));
         }
+        let own: Vec<_> = own.iter().map(|path| files::real(path)).collect();
+        policy.rules.retain(|path, access| *access != Access::Hidden || !own.contains(path));
         let mut locked = vec![self.pi_folder.clone()];
         locked.extend(Some(self.project.join(".pi")).filter(|folder| self.trusts_project && folder.is_dir()));
         for name in PI_WRITES {
