@@ -3,6 +3,7 @@
 //! Reads go straight to it. Writes go through one thread, which groups them into transactions.
 
 mod commit;
+mod commit_count;
 mod fault;
 mod open;
 mod read;
@@ -11,7 +12,7 @@ mod watches;
 mod writer;
 
 use std::{
-    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -22,7 +23,9 @@ pub(crate) use commit::{Commit, NewBatch};
 
 use super::artifacts::StateDir;
 use crate::model::Result;
+use commit_count::CommitCount;
 use fault::fault;
+use writer::{Change, Writer};
 
 /// Cheap to clone. Nothing is created until something is written.
 #[derive(Clone)]
@@ -31,27 +34,13 @@ pub(crate) struct Store(Arc<Shared>);
 struct Shared {
     dir: StateDir,
     reader: Mutex<Option<Connection>>,
-    writer: OnceLock<crossbeam_channel::Sender<writer::Write>>,
-    changes: Arc<Changes>,
-}
-
-/// Counts this process's commits, for those who wait for the next.
-#[derive(Default)]
-struct Changes {
-    count: Mutex<u64>,
-    signal: Condvar,
-}
-
-impl Changes {
-    fn announce(&self) {
-        *lock(&self.count) += 1;
-        self.signal.notify_all();
-    }
+    writer: OnceLock<Writer>,
+    commits: Arc<CommitCount>,
 }
 
 impl Store {
     pub(crate) fn at(dir: StateDir) -> Self {
-        Self(Arc::new(Shared { dir, reader: Mutex::default(), writer: OnceLock::new(), changes: Arc::default() }))
+        Self(Arc::new(Shared { dir, reader: Mutex::default(), writer: OnceLock::new(), commits: Arc::default() }))
     }
 
     pub(crate) fn dir(&self) -> &StateDir {
@@ -60,15 +49,29 @@ impl Store {
 
     /// Wakes those who wait, for a change that is not a commit.
     pub(crate) fn announce(&self) {
-        self.0.changes.announce();
+        self.0.commits.announce();
     }
 
     /// Waits until this process has committed since `seen`, or until another process may have.
     pub(crate) fn wait_for_change(&self, seen: &mut u64) {
-        let changes = &self.0.changes;
-        let waited =
-            changes.signal.wait_timeout_while(lock(&changes.count), Duration::from_millis(200), |count| count == seen);
-        *seen = *waited.unwrap_or_else(PoisonError::into_inner).0;
+        *seen = self.0.commits.wait_past(*seen, Duration::from_millis(200));
+    }
+
+    /// Changes are committed in the order in which they are given.
+    fn write(&self, change: impl Change + 'static) {
+        self.writer().write(change);
+    }
+
+    /// Blocks until the change is durable.
+    fn write_now<T: Default + Send + 'static>(
+        &self,
+        apply: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.writer().write_now(apply)
+    }
+
+    fn writer(&self) -> &Writer {
+        self.0.writer.get_or_init(|| Writer::start(self.dir().clone(), Arc::clone(&self.0.commits)))
     }
 
     /// Runs queries on one snapshot. A database that does not exist reads as an empty one.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{Changes, Store, fault::fault, open};
+use super::{commit_count::CommitCount, fault::fault, open};
 use crate::{
     adapters::artifacts::StateDir,
     model::{ErrorCode, Result},
@@ -17,21 +17,22 @@ pub(super) trait Change: Send {
     fn done(self: Box<Self>, result: Result<()>);
 }
 
-pub(super) type Write = Box<dyn Change>;
+type Write = Box<dyn Change>;
 
-impl Store {
-    /// Changes are committed in the order in which they are given.
+/// The thread ends when this is dropped.
+pub(super) struct Writer(Sender<Write>);
+
+impl Writer {
+    pub(super) fn start(dir: StateDir, commits: Arc<CommitCount>) -> Self {
+        let (writer, writes) = crossbeam_channel::unbounded();
+        // If the thread cannot start, each write fails and says so.
+        let _ =
+            std::thread::Builder::new().name("pi-actors-store".into()).spawn(move || serve(&dir, &writes, &commits));
+        Self(writer)
+    }
+
     pub(super) fn write(&self, change: impl Change + 'static) {
-        let writer = self.0.writer.get_or_init(|| {
-            let (writer, writes) = crossbeam_channel::unbounded();
-            let (dir, changes) = (self.dir().clone(), Arc::clone(&self.0.changes));
-            // If the thread cannot start, the send below fails and says so.
-            let _ = std::thread::Builder::new()
-                .name("pi-actors-store".into())
-                .spawn(move || serve(&dir, &writes, &changes));
-            writer
-        });
-        if let Err(unsent) = writer.send(Box::new(change)) {
+        if let Err(unsent) = self.0.send(Box::new(change)) {
             unsent.0.done(Err(ErrorCode::Store.because("the thread that writes the database has ended")));
         }
     }
@@ -41,7 +42,7 @@ impl Store {
         &self,
         apply: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        struct Awaited<F, T>(F, T, crossbeam_channel::Sender<Result<T>>);
+        struct Awaited<F, T>(F, T, Sender<Result<T>>);
 
         impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Change for Awaited<F, T> {
             fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
@@ -60,7 +61,7 @@ impl Store {
     }
 }
 
-fn serve(dir: &StateDir, writes: &Receiver<Write>, changes: &Changes) {
+fn serve(dir: &StateDir, writes: &Receiver<Write>, commits: &CommitCount) {
     let mut connection = None;
     for first in writes {
         let mut group: Vec<_> = std::iter::once(first).chain(writes.try_iter().take(255)).collect();
@@ -73,7 +74,7 @@ fn serve(dir: &StateDir, writes: &Receiver<Write>, changes: &Changes) {
             }),
             Err(error) => group.into_iter().for_each(|write| write.done(Err(error.clone()))),
         }
-        changes.announce();
+        commits.announce();
     }
 }
 
