@@ -27,5 +27,6 @@ pub(crate) use report::{ReportFile, compile_schema, schema_errors};
 pub(crate) use secrets::{Secret, likely_keys};
 pub(crate) use test_files::{is_named, is_test, is_test_folder, paths_named};
 pub(crate) use text_call::has_call_as_text;
+pub(crate) use spans::Spans;
 pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};
 pub(crate) use writes::{Audit, Touched, Writes};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// An interval tree, laid out in a sorted list: the root of each part of the list is its middle.
-pub(super) struct Spans<T> {
+pub(crate) struct Spans<T> {
     /// From, to, and what took that time.
     sorted: Vec<(i64, i64, T)>,
     /// For each root, the latest end in its part.
@@ -11,7 +11,7 @@ pub(super) struct Spans<T> {
 }
 
 impl<T> Spans<T> {
-    pub(super) fn new(mut spans: Vec<(i64, i64, T)>) -> Self {
+    pub(crate) fn new(mut spans: Vec<(i64, i64, T)>) -> Self {
         spans.sort_by_key(|(from, ..)| *from);
         let mut tree = Self { latest: vec![i64::MIN; spans.len()], sorted: spans };
         tree.note_latest(0..tree.sorted.len());
@@ -29,7 +29,7 @@ impl<T> Spans<T> {
     }
 
     /// Both ends count. The order is arbitrary.
-    pub(super) fn overlapping(&self, (from, to): (i64, i64)) -> impl Iterator<Item = &T> {
+    pub(crate) fn overlapping(&self, (from, to): (i64, i64)) -> impl Iterator<Item = &T> {
         let mut parts = vec![(0, self.sorted.len())];
         std::iter::from_fn(move || {
             loop {

@@ -7,15 +7,15 @@ use std::{
 
 use super::journal::Change;
 use crate::{
-    acceptance::{PathPattern, SLACK_MS},
+    acceptance::{PathPattern, SLACK_MS, Spans},
     model::{Act, BatchId, JobId, Trace},
 };
 
 pub(super) struct Authors<'a> {
     batch: &'a BatchId,
     writes: HashMap<&'a Path, Vec<&'a Trace>>,
-    /// The rest, by their ends, each with the earliest start from there on.
-    spans: Vec<(&'a Trace, i64)>,
+    /// The rest.
+    spans: Spans<&'a Trace>,
 }
 
 impl<'a> Authors<'a> {
@@ -24,15 +24,10 @@ impl<'a> Authors<'a> {
         for trace in traces {
             match &trace.act {
                 Act::Write(path) => writes.entry(path.as_path()).or_default().push(trace),
-                _ => spans.push((trace, trace.from)),
+                _ => spans.push((trace.from - SLACK_MS, trace.to, trace)),
             }
         }
-        spans.sort_by_key(|(trace, _)| trace.to);
-        spans.iter_mut().rev().fold(i64::MAX, |earliest, (_, from)| {
-            *from = earliest.min(*from);
-            *from
-        });
-        Self { batch, writes, spans }
+        Self { batch, writes, spans: Spans::new(spans) }
     }
 
     /// None, if it was the user's or another batch's.
@@ -42,8 +37,7 @@ impl<'a> Authors<'a> {
         let writes = || self.writes.get(path).into_iter().flatten().copied();
         let mut found: Vec<_> = writes().filter(|trace| change.is_exact && was_open(trace, from)).collect();
         if found.is_empty() {
-            let then: Vec<_> = self.ending_from(from, change.at).filter(|trace| was_open(trace, from)).collect();
-            let then = then.into_iter().filter(|trace| path.starts_with(&trace.root));
+            let then = self.spans.overlapping((from, change.at)).copied().filter(|trace| path.starts_with(&trace.root));
             found = self.able_to_write(then.collect(), path, change.at);
         }
         // What an earlier write did to the file is inside this change too, and goes with it.
@@ -64,11 +58,6 @@ impl<'a> Authors<'a> {
         writes.filter(|trace| trace.batch == *self.batch).map(|trace| &trace.job).collect()
     }
 
-    fn ending_from(&self, from: i64, begun_by: i64) -> impl Iterator<Item = &'a Trace> {
-        let later = &self.spans[self.spans.partition_point(|(trace, _)| trace.to < from)..];
-        later.iter().take_while(move |(_, earliest)| earliest - SLACK_MS <= begun_by).map(|(trace, _)| *trace)
-    }
-
     /// Of those that could write anywhere, the ones whose paths have the file, if any do.
     fn able_to_write(&self, then: Vec<&'a Trace>, path: &Path, at: i64) -> Vec<&'a Trace> {
         let is_same = |one: &Trace, other: &Trace| (&one.batch, &one.job) == (&other.batch, &other.job);
@@ -77,7 +66,8 @@ impl<'a> Authors<'a> {
         let runs = || then.iter().copied().filter(|trace| matches!(trace.act, Act::Run { .. }));
         if able.is_empty() {
             let left_something = |run: &&Trace| {
-                self.ending_from(run.from, at)
+                self.spans
+                    .overlapping((run.from, at))
                     .any(|trace| trace.act == Act::Detached && is_same(trace, run) && trace.from <= at)
             };
             able = runs().filter(left_something).collect();
