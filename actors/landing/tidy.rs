@@ -1,6 +1,6 @@
 //! Takes a queue's folders and branches away, once their work is safe.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use super::suite::checks_worktree;
 use crate::{
@@ -74,13 +74,15 @@ impl<'a> Leftovers<'a> {
                 named.collect::<Result<_>>()?
             }
         };
+        let heads: HashMap<_, _> = repository.refs_under("refs/heads")?.into_iter().collect();
+        let head_of = |branch: &str| heads.get(&format!("refs/heads/{branch}"));
         let is_lacking = |job: &JobRecord| {
             let Some(branch) = &job.latest().branch else { return Ok(false) };
-            if repository.branch(&Workspace::aside(branch))?.is_some() {
+            if head_of(&Workspace::aside(branch)).is_some() {
                 return Ok(true);
             }
-            let Some(head) = repository.branch(branch)?.filter(|head| !tips.contains(head)) else { return Ok(false) };
-            tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(&head, tip)?))
+            let Some(head) = head_of(branch).filter(|head| !tips.contains(head)) else { return Ok(false) };
+            tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(head, tip)?))
         };
         let has_folder = |job: &JobRecord| {
             job.latest().worktree.is_some_and(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
