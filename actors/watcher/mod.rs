@@ -76,8 +76,8 @@ impl Actor for Watcher {
         let ring = move || address.upgrade().into_iter().for_each(|watcher| watcher.do_send(FilesChanged));
         let follow_the_bell = move || {
             registry.make_folder().unwrap_or_else(|error| tracing::error!("{error}"));
-            let mut changes = Changes::new(ring);
-            changes.follow(&registry.store.dir().watch_bell());
+            let changes = Changes::new(ring);
+            changes.follow(registry.store.dir().watch_bell());
             changes
         };
         ctx.wait(blocking(follow_the_bell).into_actor(self).then(|changes, watcher, _| {
@@ -126,7 +126,7 @@ impl Watcher {
                 Effect::Alarm(at) => self.set_alarm(at, now, ctx),
                 Effect::Release { key, file } => {
                     self.locks.remove(&key);
-                    self.changes.iter_mut().zip(file).for_each(|(changes, file)| changes.forget(&file));
+                    self.changes.iter().zip(file).for_each(|(changes, file)| changes.forget(file));
                 }
             }
         }
@@ -224,10 +224,7 @@ impl Watcher {
 
     fn end_look(&mut self, key: &str, LookResult { observation, file }: LookResult, ctx: &mut Context<Self>) {
         let Some(observed) = self.schedule.get_mut(key) else { return };
-        // A change between the look and now went unheard if the file was not followed yet.
-        if self.changes.as_mut().zip(file.as_ref()).is_some_and(|(changes, (path, _))| changes.follow(path)) {
-            observed.look_soon(Timestamp::now());
-        }
+        self.changes.iter().zip(&file).for_each(|(changes, (path, _))| changes.follow(path.clone()));
         observed.file = file;
         self.update(ctx, |schedule, now| schedule.looked(key, observation, now));
     }
