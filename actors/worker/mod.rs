@@ -30,7 +30,7 @@ use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
 use futures_util::stream::poll_fn;
 use serde_json::json;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use inputs::{Input, Inputs, write_inputs};
 pub(crate) use messages::{
@@ -46,10 +46,12 @@ pub(crate) use prepare::Inheritance;
 use crate::{
     acceptance::Ending,
     adapters::{
+        artifacts::CappedLog,
         clock::Alarm,
         git::{self, Supervision},
         pi::{Ask, Command, Exit, Invocation, Output, Record, Reply, Session},
         process,
+        prompts::Prompts,
     },
     model::{Act, ErrorCode, FailureKind, Phase, Result, Trace},
     throttle::{Lane, Permit, PermitRequest},
@@ -206,7 +208,7 @@ impl Worker {
             Err(error) => return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx),
         };
         let context = Rc::clone(&self.context);
-        let (spec, folder) = (&context.spec, &context.folder);
+        let spec = &context.spec;
         if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes() && self.run.end.is_none())
         {
             return self.conclude(
@@ -223,7 +225,7 @@ impl Worker {
         })];
         let baseline = baseline.map(|baseline| baseline.map(Arc::new));
         let footprint = Footprint {
-            boundary: boundary.clone(),
+            boundary,
             git,
             baseline,
             workspace,
@@ -239,14 +241,28 @@ impl Worker {
         if self.run.end.is_some() {
             return self.judge(footprint, None, ctx);
         }
-        let (session, mut outputs) =
-            match Session::start(&context.workplace().for_pi(&context.launcher), &self.invocation(), logs) {
-                Ok(started) => started,
-                Err(cause) => {
-                    self.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
-                    return self.judge(footprint, None, ctx);
-                }
-            };
+        let (launcher, invocation) = (context.workplace().for_pi(&context.launcher), self.invocation());
+        let starting = async move { Session::start(&launcher, &invocation, logs) };
+        // The worker hears nothing meanwhile, so an order finds pi either not begun or running.
+        ctx.wait(starting.into_actor(self).map(|started, worker, ctx| match started {
+            Ok(started) => worker.attend(started, (prompts, prompt), footprint, activity, ctx),
+            Err(cause) => {
+                worker.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
+                worker.judge(footprint, None, ctx);
+            }
+        }));
+    }
+
+    fn attend(
+        &mut self,
+        (session, mut outputs): (Session, mpsc::Receiver<Output>),
+        (prompts, prompt): (Prompts, String),
+        footprint: Footprint,
+        activity: CappedLog,
+        ctx: &mut Context<Self>,
+    ) {
+        let context = Rc::clone(&self.context);
+        let (spec, folder, boundary) = (&context.spec, &context.folder, footprint.boundary.clone());
         self.run.launched(self.shared_services.clock.now());
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));
