@@ -13,7 +13,7 @@ use super::{
     output::Output,
 };
 use crate::{
-    adapters::process::Launcher,
+    adapters::{blocking, process::Launcher},
     model::{ErrorCode, IoContext, Result},
 };
 
@@ -33,14 +33,16 @@ pub(super) struct Shell {
 
 impl Shell {
     /// The token is cancelled when the job has ended.
-    pub(super) fn start(
+    pub(super) async fn start(
         id: u32,
         exec: Exec,
         log: PathBuf,
         launcher: Launcher,
     ) -> Result<(Addr<Self>, CancellationToken)> {
-        let (limit, output) = (exec.timeout()?, Output::create(&log).cannot("create", &log)?);
+        let (limit, file) = (exec.timeout()?, log.clone());
+        let output = blocking(move || Output::create(&file).cannot("create", &file)).await?;
         let started = child::start(&launcher, &exec.cmd, exec.tty)
+            .await
             .map_err(|cause| ErrorCode::Io.because(format!("the command did not start: {cause}")))?;
         let ((keyboard, typed), output) = (mpsc::channel(BACKLOG), Rc::new(RefCell::new(output)));
         let (kill, ended) = (CancellationToken::new(), CancellationToken::new());

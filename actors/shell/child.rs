@@ -4,7 +4,6 @@ use std::{
     cell::RefCell,
     io,
     os::{fd::AsFd, unix::process::ExitStatusExt},
-    process::Stdio,
     rc::Rc,
     time::Duration,
 };
@@ -13,7 +12,6 @@ use pty_process::{OwnedWritePty, Size};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     net::unix::pipe,
-    process::ChildStdin,
     sync::mpsc,
     time::{Instant, sleep_until, timeout},
 };
@@ -26,7 +24,7 @@ const ENDED_BY_SIGTERM: i32 = 143;
 const ROWS_AND_COLUMNS: (u16, u16) = (40, 120);
 
 enum Keyboard {
-    Pipe(Option<ChildStdin>),
+    Pipe(Option<pipe::Sender>),
     Terminal(OwnedWritePty),
 }
 
@@ -36,18 +34,17 @@ pub(super) struct Started {
     keyboard: Keyboard,
 }
 
-pub(super) fn start(launcher: &Launcher, script: &str, tty: bool) -> io::Result<Started> {
+pub(super) async fn start(launcher: &Launcher, script: &str, tty: bool) -> io::Result<Started> {
     let words = ["bash".into(), "-c".into(), script.into()];
     if tty {
         let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
         ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1)).map_err(io::Error::other)?;
-        let (child, (screen, keyboard)) = (launcher.spawn_in(&words, theirs.as_fd())?, ours.into_split());
+        let (child, (screen, keyboard)) = (launcher.spawn_in(&words, theirs.as_fd()).await?, ours.into_split());
         return Ok(Started { child, screen: Box::new(screen), keyboard: Keyboard::Terminal(keyboard) });
     }
-    let (reader, writer) = io::pipe()?;
-    let mut child = launcher.spawn(&words, [Stdio::piped(), writer.try_clone()?.into(), writer.into()])?;
-    let keyboard = Keyboard::Pipe(child.process.stdin.take());
-    Ok(Started { child, screen: Box::new(pipe::Receiver::from_owned_fd(reader.into())?), keyboard })
+    let ((keyboard, reader), (screen, writer)) = (process::pipe_to_child()?, process::pipe_from_child()?);
+    let child = launcher.spawn(&words, [reader, writer.try_clone()?, writer]).await?;
+    Ok(Started { child, screen: Box::new(screen), keyboard: Keyboard::Pipe(Some(keyboard)) })
 }
 
 /// Sees the job to its end, and returns how it ended and its exit code.
@@ -64,7 +61,7 @@ pub(super) async fn attend(
     let deadline = Instant::now() + limit;
     let state = tokio::select! {
         biased;
-        _ = child.process.wait() => State::Exited,
+        _ = child.wait() => State::Exited,
         () = kill.cancelled() => State::Killed,
         () = sleep_until(deadline) => State::TimedOut,
     };
@@ -77,7 +74,7 @@ pub(super) async fn attend(
             process::sweep(vec![launcher.mark], &launcher.grace).await;
         });
     }
-    let status = child.process.wait().await.ok();
+    let status = child.wait().await.ok();
     // The reading goes on for as long as a descendant holds the pipe, so that writing there does not kill it.
     let _ = timeout(LAST_DRAIN, reading).await;
     let code = status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(-1);

@@ -11,7 +11,7 @@ use actix::Addr;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::{sync::Mutex, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -46,6 +46,8 @@ pub(crate) struct ShellJobs {
     first_id: u32,
     last_id: Cell<u32>,
     jobs: RefCell<BTreeMap<u32, Job>>,
+    /// Held while a job starts, so that no two get one id, and the session's end misses none.
+    starting: Mutex<()>,
     is_over: Cell<bool>,
     /// Called when a job starts, ends or is collected.
     changed: Box<dyn Fn()>,
@@ -73,6 +75,7 @@ impl ShellJobs {
             first_id: last_id.saturating_add(1),
             last_id: Cell::new(last_id),
             jobs: RefCell::default(),
+            starting: Mutex::default(),
             is_over: Cell::new(false),
             changed: Box::new(changed),
         })
@@ -80,20 +83,10 @@ impl ShellJobs {
 
     /// `cut_short` says why the caller stopped waiting. The job lives on.
     pub(crate) async fn exec(self: &Rc<Self>, exec: Exec, cut_short: impl Future<Output = String>) -> Result<Value> {
-        let (settings, wait) = (&self.registry.settings, exec.wait());
-        self.make_room().await?;
-        let id = self.last_id.get() + 1;
-        self.folder.record_live(self.first_id..=id)?;
-        let mut env = (*settings.environment).clone();
-        if exec.tty {
-            env.entry("TERM".into()).or_insert("xterm-256color".into());
-        }
-        let cwd = exec.workdir.as_ref().map_or(settings.project.clone(), |folder| settings.path(folder));
-        let launcher = Launcher::plain(cwd, env, self.folder.mark(id), self.grace.clone());
-        let (shell, ended) = Shell::start(id, exec, self.folder.log(id), launcher)?;
-        self.last_id.set(id);
-        self.jobs.borrow_mut().insert(id, Job { shell, ended: ended.clone(), watch: None });
+        let wait = exec.wait();
+        let started = self.start(exec).await;
         (self.changed)();
+        let (id, ended) = started?;
         let jobs = Rc::clone(self);
         actix::spawn(async move {
             if let Some(after) = jobs.registry.settings.config.shell.watch_after
@@ -105,6 +98,24 @@ impl ShellJobs {
             (jobs.changed)();
         });
         self.collect(id, wait, cut_short).await
+    }
+
+    /// Returns the job's id, and a token that is cancelled when it has ended.
+    async fn start(&self, exec: Exec) -> Result<(u32, CancellationToken)> {
+        let (settings, _turn) = (&self.registry.settings, self.starting.lock().await);
+        self.make_room().await?;
+        let id = self.last_id.get() + 1;
+        self.folder.record_live(self.first_id..=id).await?;
+        let mut env = (*settings.environment).clone();
+        if exec.tty {
+            env.entry("TERM".into()).or_insert("xterm-256color".into());
+        }
+        let cwd = exec.workdir.as_ref().map_or(settings.project.clone(), |folder| settings.path(folder));
+        let launcher = Launcher::plain(cwd, env, self.folder.mark(id), self.grace.clone());
+        let (shell, ended) = Shell::start(id, exec, self.folder.log(id), launcher).await?;
+        self.last_id.set(id);
+        self.jobs.borrow_mut().insert(id, Job { shell, ended: ended.clone(), watch: None });
+        Ok((id, ended))
     }
 
     pub(crate) async fn write(&self, write: WriteStdin, cut_short: impl Future<Output = String>) -> Result<Value> {
@@ -137,7 +148,7 @@ impl ShellJobs {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.jobs.borrow().values().any(|job| !job.ended.is_cancelled())
+        self.starting.try_lock().is_err() || self.jobs.borrow().values().any(|job| !job.ended.is_cancelled())
     }
 
     /// The id and the text of a wake for each exit that is armed and was not collected.
@@ -170,6 +181,7 @@ impl ShellJobs {
     /// Ends every job that the session ever had, with its descendants.
     pub(crate) async fn end(&self) {
         self.is_over.set(true);
+        drop(self.starting.lock().await);
         let jobs = self.jobs.take();
         join_all(jobs.values().map(|job| self.close_watch(job.watch.clone()))).await;
         jobs.values().for_each(|job| job.shell.do_send(Ask::Kill));

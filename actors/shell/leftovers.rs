@@ -36,8 +36,9 @@ impl SessionFolder {
         self.0.join("live.json")
     }
 
-    pub(super) fn record_live(&self, ids: RangeInclusive<u32>) -> Result<()> {
-        files::replace_json(&self.live_ids(), &ids)
+    pub(super) async fn record_live(&self, ids: RangeInclusive<u32>) -> Result<()> {
+        let file = self.live_ids();
+        blocking(move || files::replace_json(&file, &ids)).await
     }
 
     /// Returns how many processes it ended.

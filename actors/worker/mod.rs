@@ -242,7 +242,7 @@ impl Worker {
             return self.judge(footprint, None, ctx);
         }
         let (launcher, invocation) = (context.workplace().for_pi(&context.launcher), self.invocation());
-        let starting = async move { Session::start(&launcher, &invocation, logs) };
+        let starting = async move { Session::start(&launcher, &invocation, logs).await };
         // The worker hears nothing meanwhile, so an order finds pi either not begun or running.
         ctx.wait(starting.into_actor(self).map(|started, worker, ctx| match started {
             Ok(started) => worker.attend(started, (prompts, prompt), footprint, activity, ctx),

@@ -25,7 +25,7 @@ use std::{
     ffi::{OsStr, OsString},
     os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
+    process::{Command, Output},
     sync::Arc,
 };
 
@@ -42,7 +42,7 @@ pub(crate) use repository::Repository;
 pub(crate) use tree::{Change, Snapshot, changed_at};
 pub(crate) use workspace::{Saved, Workspace};
 
-use super::process::{Bounds, Ended, Environment, Mark};
+use super::process::{Bounds, Ended, Environment, Mark, Tool};
 use crate::model::{Error, ErrorCode, IoContext, Limits, Result, text};
 
 /// Variables that would point git at another repository, as they do inside a hook.
@@ -156,15 +156,16 @@ impl Git {
         git.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]);
         // Looking must not take the index's lock from the user.
         git.arg("--no-optional-locks").args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-        git.args(arguments).envs(self.pointers.iter().cloned()).stdin(Stdio::null());
+        git.args(arguments).envs(self.pointers.iter().cloned());
         git
     }
 
     /// What the command printed, if it lived to give an exit code.
-    fn output(&self, command: Command) -> Result<Output> {
-        let name = name_of(&command);
+    fn output(&self, tool: impl Into<Tool>) -> Result<Output> {
+        let tool = tool.into();
+        let name = name_of(&tool.command);
         let failure = |code: ErrorCode, how| code.because(format!("`{name}` {how} in {}", self.root.display()));
-        match self.supervision.bounds.output(command) {
+        match self.supervision.bounds.output(tool) {
             Ok(output) if output.status.code().is_some() => Ok(output),
             Ok(output) => Err(failure(ErrorCode::Io, Ended::Exited(output.status).to_string())),
             Err(ended @ Ended::Stopped) => Err(failure(ErrorCode::Stopped, ended.to_string())),
@@ -202,9 +203,10 @@ impl Git {
         self.succeed(with_input(command, input)?)
     }
 
-    fn succeed(&self, command: Command) -> Result<Vec<u8>> {
-        let name = name_of(&command);
-        let output = self.output(command)?;
+    fn succeed(&self, tool: impl Into<Tool>) -> Result<Vec<u8>> {
+        let tool = tool.into();
+        let name = name_of(&tool.command);
+        let output = self.output(tool)?;
         if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&name, &output)) }
     }
 
@@ -216,10 +218,9 @@ impl Git {
 }
 
 /// Through a file, so that neither side can block on a full pipe.
-fn with_input(mut command: Command, input: &[u8]) -> Result<Command> {
+fn with_input(command: Command, input: &[u8]) -> Result<Tool> {
     let file = tempfile::tempfile().and_then(|file| file.write_all_at(input, 0).map(|()| file));
-    command.stdin(file.cannot("write to", &std::env::temp_dir())?);
-    Ok(command)
+    Ok(Tool { command, input: Some(file.cannot("write to", &std::env::temp_dir())?) })
 }
 
 /// Such as `git write-tree`.

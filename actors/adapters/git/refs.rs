@@ -90,13 +90,14 @@ impl Repository {
         let receipt = self.lock_path(&format!("updating-{:016x}", fastrand::u64(..)))?;
         let _in_use = Lock::wait_for(&receipt)?;
         let mut command = self.git.command(["update-ref", "-m", "pi-actors"]);
-        if let [RefChange::Set(name, to, from)] = changes {
+        let output = if let [RefChange::Set(name, to, from)] = changes {
             command.args([name, *to]).args(from);
+            self.git.output(command)?
         } else {
             command.arg("--stdin");
-            command = with_input(command, changes.iter().map(RefChange::order).collect::<String>().as_bytes())?;
-        }
-        let output = self.git.output(command)?;
+            self.git
+                .output(with_input(command, changes.iter().map(RefChange::order).collect::<String>().as_bytes())?)?
+        };
         let _ = fs::remove_file(&receipt);
         Ok(if output.status.success() { Ok(()) } else { Err(self.git.failure("git update-ref", &output)) })
     }

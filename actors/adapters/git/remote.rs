@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{Read, Seek},
-    process::Stdio,
     sync::Arc,
     time::Duration,
 };
@@ -35,7 +34,7 @@ struct Transfer(Option<Child>);
 
 impl Drop for Transfer {
     fn drop(&mut self) {
-        if let Some(mut child) = self.0.take().filter(|child| child.process.id().is_some()) {
+        if let Some(mut child) = self.0.take().filter(Child::is_running) {
             tokio::spawn(async move { child.stop().await });
         }
     }
@@ -96,10 +95,10 @@ impl Remote {
         let launcher = Launcher::plain(git.root.clone(), env.collect(), git.supervision.bounds.mark.clone(), grace);
         let ran = async {
             let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-            let child =
-                launcher.spawn(&words, [Stdio::null(), stdout.try_clone()?.into(), stderr.try_clone()?.into()])?;
+            let streams = [File::open("/dev/null")?, stdout.try_clone()?, stderr.try_clone()?];
+            let child = launcher.spawn(&words, streams.map(Into::into)).await?;
             let mut transfer = Transfer(None);
-            let status = tokio::time::timeout(LONGEST_TRANSFER.0, transfer.0.insert(child).process.wait()).await;
+            let status = tokio::time::timeout(LONGEST_TRANSFER.0, transfer.0.insert(child).wait()).await;
             Ok(match status {
                 Ok(status) => {
                     if status?.success() {

@@ -41,6 +41,7 @@ impl ThroughPi {
             ..Invocation::default()
         };
         let (session, mut outputs) = Session::start(launcher, &invocation, Logs::default())
+            .await
             .map_err(|cause| format!("JEV_API_KEY is not set, and pi did not start: {cause}"))?;
         session.send(&Command::Extension("pi-actors-classify"));
         let (request, offer) = next_word(&mut outputs, STARTUP).await?;

@@ -22,6 +22,7 @@ pub(crate) const OLDEST_NODE: [u32; 2] = [22, 19];
 pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let refusal = |message| ErrorCode::Preflight.because(message);
     let (session, mut outputs) = Session::start(launcher, invocation, Logs::default())
+        .await
         .map_err(|cause| refusal(cannot_start(&cause.to_string(), cause.kind() == io::ErrorKind::NotFound)))?;
     session.send(&Command::GetState);
     session.send(&Command::GetModels);

@@ -1,11 +1,12 @@
 //! One running `pi --mode rpc`: its pipes, its logs and its end.
 
-use std::{io, pin::pin, process::Stdio, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
     sync::mpsc,
     time::{sleep, timeout},
 };
@@ -18,7 +19,7 @@ use super::{Ask, Command, Invocation, Record};
 use crate::{
     adapters::{
         artifacts::CappedLog,
-        process::{Child, LAST_DRAIN, Launcher},
+        process::{Child, LAST_DRAIN, Launcher, pipe_from_child, pipe_to_child},
     },
     model::{Size, secret::Mask, text::tail},
 };
@@ -61,12 +62,14 @@ pub(crate) struct Session {
 
 impl Session {
     /// The channel is short: a flood of output waits in the pipe, and in the end in pi, rather than in our memory.
-    pub(crate) fn start(
+    pub(crate) async fn start(
         launcher: &Launcher,
         invocation: &Invocation,
         logs: Logs,
     ) -> io::Result<(Self, mpsc::Receiver<Output>)> {
-        let child = launcher.spawn(&invocation.words(), [Stdio::piped(), Stdio::piped(), Stdio::piped()])?;
+        let ((input, its_input), (output, its_output)) = (pipe_to_child()?, pipe_from_child()?);
+        let (errors, its_errors) = pipe_from_child()?;
+        let child = launcher.spawn(&invocation.words(), [its_input, its_output, its_errors]).await?;
         let (stdin, lines) = mpsc::unbounded_channel();
         let (outputs, receiver) = mpsc::channel(16);
         let session = Self { stdin: Some(stdin), closed: CancellationToken::new(), stopped: CancellationToken::new() };
@@ -79,7 +82,8 @@ impl Session {
             };
             stopped.run_until_cancelled(overstayed).await;
         };
-        tokio::task::spawn_local(attend(child, lines, outputs, (logs, launcher.mask.clone()), time_to_stop));
+        let pipes = (input, output, errors);
+        tokio::task::spawn_local(attend(child, pipes, lines, outputs, (logs, launcher.mask.clone()), time_to_stop));
         Ok((session, receiver))
     }
 
@@ -109,13 +113,12 @@ impl Drop for Session {
 
 async fn attend(
     mut child: Child,
+    (mut stdin, stdout, stderr): (pipe::Sender, pipe::Receiver, pipe::Receiver),
     mut lines: mpsc::UnboundedReceiver<Vec<u8>>,
     outputs: mpsc::Sender<Output>,
     (mut logs, mask): (Logs, Mask),
     time_to_stop: impl Future<Output = ()>,
 ) {
-    let pipes = (child.process.stdin.take(), child.process.stdout.take(), child.process.stderr.take());
-    let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three were piped") };
     let writer = tokio::task::spawn_local(async move {
         while let Some(line) = lines.recv().await
             && stdin.write_all(&line).await.is_ok()
@@ -131,7 +134,7 @@ async fn attend(
         });
         let mut end = pin!(async {
             tokio::select! {
-                status = child.process.wait() => status,
+                status = child.wait() => status,
                 () = time_to_stop => child.stop().await,
             }
         });

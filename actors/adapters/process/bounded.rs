@@ -2,20 +2,23 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
-    os::{fd::AsFd, unix::process::CommandExt},
-    process::{Child, Command, Output, Stdio},
+    io::{self, PipeReader, Read},
+    os::fd::AsFd,
+    process::{Command, Output},
     time::{Duration, Instant},
 };
 
 use nix::{
     poll::{PollFd, PollFlags, poll},
     sys::signal::{Signal, killpg},
-    unistd::{Pid, setsid},
+    unistd::Pid,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Ended, Grace, LAST_DRAIN, Mark, system};
+use super::{
+    Ended, Grace, LAST_DRAIN, Mark,
+    start::{Start, reap, try_reap},
+};
 use crate::model::{Limits, Span};
 
 /// `limits.command` is chosen for a plan's checks, and may be shorter than a checkout can be.
@@ -25,6 +28,19 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(3);
 /// From SIGTERM, at which git removes its lock files, to SIGKILL.
 const PARTING: Duration = Duration::from_millis(500);
 const TICK_MS: u8 = 50;
+
+/// Of the command, only its words, its folder and the variables that it sets count: it inherits none.
+pub(crate) struct Tool {
+    pub command: Command,
+    /// Its stdin.
+    pub input: Option<File>,
+}
+
+impl From<Command> for Tool {
+    fn from(command: Command) -> Self {
+        Self { command, input: None }
+    }
+}
 
 /// What ends a tool that does not end by itself.
 #[derive(Clone)]
@@ -48,16 +64,24 @@ impl Bounds {
     }
 
     /// All that the command printed, if it ended by itself.
-    pub(crate) fn output(&self, mut command: Command) -> Result<Output, Ended> {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).env(Mark::VARIABLE, self.mark.folder());
-        let stamp = self.mark.stamp();
-        // SAFETY: between fork and exec the closure makes system calls only; it neither allocates nor locks.
-        unsafe {
-            // With no terminal, nothing can prompt, and Ctrl-C stops us in order and not the tool halfway.
-            command.pre_exec(move || setsid().map_err(io::Error::from).and_then(|_| system::adopt(stamp)));
-        }
-        let mut child = command.spawn().map_err(Ended::NotStarted)?;
-        self.attend(&mut child).inspect_err(|_| end(&mut child))
+    pub(crate) fn output(&self, tool: Tool) -> Result<Output, Ended> {
+        let (child, pipes) = self.start(tool).map_err(Ended::NotStarted)?;
+        self.attend(child, pipes).inspect_err(|_| end(child))
+    }
+
+    fn start(&self, Tool { command, input }: Tool) -> io::Result<(Pid, [PipeReader; 2])> {
+        let stdin = input.map_or_else(|| File::open("/dev/null"), Ok)?;
+        let ((stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?);
+        let start = Start {
+            program: command.get_program().into(),
+            arguments: command.get_args().map(Into::into).collect(),
+            cwd: command.get_current_dir().unwrap_or(".".as_ref()).into(),
+            env: command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect(),
+            mark: self.mark.clone(),
+            streams: [stdin.into(), its_stdout.into(), its_stderr.into()],
+            in_a_terminal: false,
+        };
+        Ok((start.spawn()?, [stdout, stderr]))
     }
 
     /// Whether a stop's time is up. `stopped` keeps when it was first noticed.
@@ -67,19 +91,17 @@ impl Bounds {
         (is_hurried || self.stop.is_cancelled()) && stopped.get_or_insert_with(Instant::now).elapsed() > left
     }
 
-    fn attend(&self, child: &mut Child) -> Result<Output, Ended> {
-        let pipes = [child.stdout.take().map(Into::into), child.stderr.take().map(Into::into)];
-        let mut pipes = pipes.map(|pipe: Option<std::os::fd::OwnedFd>| (pipe.map(File::from), Vec::new()));
-        let (began, mut stopped, mut exited, mut pause) = (Instant::now(), None, None, Duration::from_micros(50));
+    fn attend(&self, child: Pid, pipes: [PipeReader; 2]) -> Result<Output, Ended> {
+        let mut pipes = pipes.map(|pipe| (Some(pipe), Vec::new()));
+        let (began, mut stopped, mut pause) = (Instant::now(), None, Duration::from_micros(50));
         loop {
             let is_open = read_some(&mut pipes).map_err(Ended::NotStarted)?;
-            if let Some(status) = child.try_wait().map_err(Ended::NotStarted)? {
+            if let Some(status) = try_reap(child).map_err(|cause| Ended::NotStarted(cause.into()))? {
                 // A daemon that it started may hold the pipes. What it wrote itself fits in one read of each.
-                if !is_open || exited.get_or_insert_with(Instant::now).elapsed() > LAST_DRAIN {
-                    let [(_, stdout), (_, stderr)] = pipes;
-                    return Ok(Output { status, stdout, stderr });
-                }
-                continue;
+                let exited = Instant::now();
+                while read_some(&mut pipes).map_err(Ended::NotStarted)? && exited.elapsed() <= LAST_DRAIN {}
+                let [(_, stdout), (_, stderr)] = pipes;
+                return Ok(Output { status, stdout, stderr });
             }
             if began.elapsed() > self.limit {
                 return Err(Ended::TimedOut(Span(self.limit)));
@@ -96,7 +118,7 @@ impl Bounds {
 }
 
 /// Waits a tick for output. Returns whether a pipe is still open.
-fn read_some(pipes: &mut [(Option<File>, Vec<u8>); 2]) -> io::Result<bool> {
+fn read_some(pipes: &mut [(Option<PipeReader>, Vec<u8>); 2]) -> io::Result<bool> {
     let open = pipes.iter().filter_map(|(pipe, _)| pipe.as_ref());
     let mut waiting: Vec<_> = open.map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
     if waiting.is_empty() {
@@ -119,13 +141,12 @@ fn read_some(pipes: &mut [(Option<File>, Vec<u8>); 2]) -> io::Result<bool> {
 }
 
 /// The group's id is ours for as long as its leader is not reaped, so both signals come before the wait.
-fn end(child: &mut Child) {
-    let group = Pid::from_raw(child.id().cast_signed());
-    if child.try_wait().is_ok_and(|status| status.is_none()) {
-        let _ = killpg(group, Signal::SIGTERM);
+fn end(child: Pid) {
+    if try_reap(child) == Ok(None) {
+        let _ = killpg(child, Signal::SIGTERM);
         std::thread::sleep(PARTING);
-        let _ = killpg(group, Signal::SIGKILL);
-        let _ = child.wait();
+        let _ = killpg(child, Signal::SIGKILL);
+        let _ = reap(child);
     }
 }
 
@@ -140,7 +161,7 @@ mod tests {
         let mut command = Command::new("sh");
         command.args(["-c", script]);
         prepare(&bounds);
-        let output = bounds.output(command);
+        let output = bounds.output(command.into());
         assert_eq!(crate::adapters::process::marked_pids(&[bounds.mark]), []);
         output
     }

@@ -1,15 +1,14 @@
 //! Runs one command to its end, with a time limit and a bounded record of its output.
 
-use std::{ffi::OsString, fmt, io, pin::pin, process::ExitStatus, process::Stdio, time::Duration};
+use std::{ffi::OsString, fmt, io, pin::pin, process::ExitStatus, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::unix::pipe,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Kept, LAST_DRAIN, Launcher};
+use super::{Kept, LAST_DRAIN, Launcher, pipe_from_child, pipe_to_child};
 use crate::model::Span;
 
 /// The first error is at the start of a command's output, and the summary at its end.
@@ -75,12 +74,10 @@ pub(crate) async fn stream(
     mut take: impl FnMut(&[u8]),
 ) -> Ended {
     let running = async {
-        let (reader, writer) = io::pipe()?;
+        let ((mut stdin, reader), (mut output, writer)) = (pipe_to_child()?, pipe_from_child()?);
         let words: Vec<_> = words.iter().map(OsString::from).collect();
-        let mut child = launcher.spawn(&words, [Stdio::piped(), writer.try_clone()?.into(), writer.into()])?;
-        let mut output = pipe::Receiver::from_owned_fd(reader.into())?;
-        let stdin = child.process.stdin.take();
-        let feed = async move { stdin?.write_all(input).await.ok() };
+        let mut child = launcher.spawn(&words, [reader, writer.try_clone()?, writer]).await?;
+        let feed = async move { stdin.write_all(input).await.ok() };
         let read = async {
             let mut chunk = vec![0; 32 << 10];
             while let Ok(length @ 1..) = output.read(&mut chunk).await {
@@ -91,7 +88,7 @@ pub(crate) async fn stream(
         let mut end = pin!(async {
             let cut_short = tokio::select! {
                 biased;
-                status = child.process.wait() => return status.map(Ended::Exited),
+                status = child.wait() => return status.map(Ended::Exited),
                 () = stop.cancelled() => Ended::Stopped,
                 () = sleep(limit) => Ended::TimedOut(Span(limit)),
             };

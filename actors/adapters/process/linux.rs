@@ -20,7 +20,7 @@ use super::sweep::{Mark, Marked};
 /// The hard limit of a process in the sandbox, which it cannot raise again. Every stamp fits under it.
 const CONFINED: u64 = 1 << 63;
 
-/// Runs in the child, before exec.
+/// Runs in the child, before exec, so it neither allocates nor locks.
 ///
 /// The stamp goes into `RLIMIT_LOCKS`, which Linux has not enforced since 2.4 and which every descendant inherits.
 /// Unlike a variable it survives `env -i`, and servers that overwrite their environment with a title.

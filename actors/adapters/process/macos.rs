@@ -1,14 +1,34 @@
 //! The counterpart of `linux.rs`. Here the variable is the only mark, and pi learns of our death from its stdin.
 
-use std::{ffi::OsString, io, time::Duration};
+use std::{ffi::OsString, io, os::unix::process::CommandExt, process::Command, time::Duration};
 
-use nix::unistd::Pid;
+use nix::{
+    errno::Errno,
+    libc,
+    unistd::{Pid, setsid},
+};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
-use super::sweep::{Mark, Marked};
+use super::{
+    start::Start,
+    sweep::{Mark, Marked},
+};
 
-pub(super) fn adopt(_stamp: u64) -> io::Result<()> {
-    Ok(())
+pub(super) fn spawn(start: Start) -> io::Result<Pid> {
+    let Start { program, arguments, cwd, env, streams: [stdin, stdout, stderr], in_a_terminal, .. } = start;
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(cwd).env_clear().envs(env).stdin(stdin).stdout(stdout).stderr(stderr);
+    // SAFETY: between fork and exec the closure makes system calls only; it neither allocates nor locks.
+    unsafe {
+        command.pre_exec(move || {
+            setsid()?;
+            if in_a_terminal {
+                Errno::result(libc::ioctl(0, libc::TIOCSCTTY as _, 0))?;
+            }
+            Ok(())
+        });
+    }
+    Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
 }
 
 /// Seatbelt itself keeps our sockets out of reach, so a confined process needs no mark.

@@ -1,29 +1,33 @@
 //! Child processes: starting them apart from the terminal, stopping them, and finding what they left behind.
 
 mod bounded;
+mod child;
 mod command;
 mod grace;
 mod kept;
+mod start;
 mod sweep;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "macos.rs")]
 mod system;
+#[cfg(test)]
+mod tests;
+#[cfg(target_os = "linux")]
+mod vfork;
 
 use std::{
     collections::BTreeMap,
     ffi::OsString,
     io,
+    os::fd::{BorrowedFd, OwnedFd},
     path::PathBuf,
-    process::{ExitStatus, Stdio},
     time::Duration,
 };
 
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::{Pid, setsid},
-};
+use tokio::net::unix::pipe;
 
-pub(crate) use bounded::Bounds;
+pub(crate) use bounded::{Bounds, Tool};
+pub(crate) use child::Child;
 pub(crate) use command::{Ended, run, stream};
 pub(crate) use grace::Grace;
 pub(crate) use kept::Kept;
@@ -33,6 +37,7 @@ pub(crate) use system::kin;
 pub(crate) use system::{free_memory, is_confined, mark_as_confined};
 
 use crate::model::secret::Mask;
+use start::Start;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -61,75 +66,40 @@ impl Launcher {
         Self { wrapper: Vec::new(), sandbox: Vec::new(), cwd, env, mark, grace, mask: Mask::default() }
     }
 
-    /// Must be called on the actors' thread: on Linux a child is told to end when the *thread* that started it does.
-    pub(crate) fn spawn(&self, words: &[OsString], streams: [Stdio; 3]) -> io::Result<Child> {
-        self.start(words, streams, false)
+    /// `streams` are its stdin, stdout and stderr.
+    pub(crate) async fn spawn(&self, words: &[OsString], streams: [OwnedFd; 3]) -> io::Result<Child> {
+        self.start(words, streams, false).await
     }
 
     /// The same, with `terminal` as its three streams and its controlling terminal.
-    pub(crate) fn spawn_in(&self, words: &[OsString], terminal: std::os::fd::BorrowedFd<'_>) -> io::Result<Child> {
-        let stream = || terminal.try_clone_to_owned().map(Stdio::from);
-        self.start(words, [stream()?, stream()?, stream()?], true)
+    pub(crate) async fn spawn_in(&self, words: &[OsString], terminal: BorrowedFd<'_>) -> io::Result<Child> {
+        let stream = || terminal.try_clone_to_owned();
+        self.start(words, [stream()?, stream()?, stream()?], true).await
     }
 
-    fn start(&self, words: &[OsString], [stdin, stdout, stderr]: [Stdio; 3], in_a_terminal: bool) -> io::Result<Child> {
+    async fn start(&self, words: &[OsString], streams: [OwnedFd; 3], in_a_terminal: bool) -> io::Result<Child> {
         let mut words = self.wrapper.iter().chain(&self.sandbox).map(OsString::from).chain(words.iter().cloned());
         let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
-        let mut command = tokio::process::Command::new(&program);
-        command.args(words).current_dir(&self.cwd).stdin(stdin).stdout(stdout).stderr(stderr);
-        command.env_clear().envs(&self.env).env("PWD", &self.cwd).env(Mark::VARIABLE, self.mark.folder());
-        let stamp = self.mark.stamp();
-        // SAFETY: between fork and exec the closure makes system calls only; it neither allocates nor locks.
-        unsafe {
-            command.pre_exec(move || {
-                // A session of its own keeps Ctrl-C away: SIGINT makes pi die and leave its tool running.
-                setsid()?;
-                if in_a_terminal {
-                    nix::errno::Errno::result(nix::libc::ioctl(0, nix::libc::TIOCSCTTY as _, 0))?;
-                }
-                system::adopt(stamp)
-            });
-        }
-        let process = command.spawn().map_err(|cause| {
-            let what = if self.cwd.is_dir() { program.display().to_string() } else { self.cwd.display().to_string() };
-            io::Error::new(cause.kind(), format!("{what}: {cause}"))
-        })?;
-        tracing::debug!(pid = process.id(), ?program, "started a process");
-        Ok(Child { process, grace: self.grace.clone() })
+        let (cwd, mut env, mark) = (self.cwd.clone(), self.env.clone(), self.mark.clone());
+        env.insert("PWD".into(), cwd.clone().into());
+        let start = Start { program, arguments: words.collect(), cwd, env, mark, streams, in_a_terminal };
+        Child::start(start, self.grace.clone()).await
     }
 }
 
-/// The leader of a process group. Dropping it kills the group.
-pub(crate) struct Child {
-    pub process: tokio::process::Child,
-    grace: Grace,
+/// Our end of a pipe that a child reads, and the child's.
+pub(crate) fn pipe_to_child() -> io::Result<(pipe::Sender, OwnedFd)> {
+    let (theirs, ours) = io::pipe()?;
+    Ok((pipe::Sender::from_owned_fd(ours.into())?, theirs.into()))
 }
 
-impl Child {
-    pub(crate) async fn stop(&mut self) -> io::Result<ExitStatus> {
-        self.signal(Signal::SIGTERM);
-        tokio::select! {
-            status = self.process.wait() => return status,
-            () = self.grace.over() => self.signal(Signal::SIGKILL),
-        }
-        self.process.wait().await
-    }
-
-    /// There is an id only until the child is reaped, and until then no one else can have it.
-    fn signal(&self, signal: Signal) {
-        if let Some(id) = self.process.id() {
-            let _ = killpg(Pid::from_raw(id.cast_signed()), signal);
-        }
-    }
+/// Our end of a pipe that a child writes to, and the child's.
+pub(crate) fn pipe_from_child() -> io::Result<(pipe::Receiver, OwnedFd)> {
+    let (ours, theirs) = io::pipe()?;
+    Ok((pipe::Receiver::from_owned_fd(ours.into())?, theirs.into()))
 }
 
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
-    }
-}
-
-/// Gives freed memory back to the system. Starting a child copies our page tables, so it costs what we hold.
+/// Gives freed memory back to the system.
 pub(crate) fn shrink() {
     // SAFETY: it takes no pointer, and locks what it touches.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

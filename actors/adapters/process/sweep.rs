@@ -35,6 +35,7 @@ impl Mark {
     }
 
     /// The mark as a large number, for where the system has a better place than the environment.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub(super) fn stamp(&self) -> u64 {
         self.stamp
     }

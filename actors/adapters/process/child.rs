@@ -1,0 +1,88 @@
+//! A running process, and the thread that starts it and waits for it.
+//!
+//! Starting blocks, so the actors' thread cannot do it. A pool's thread cannot either: on Linux a child is told to end
+//! when the *thread* that started it does.
+
+use std::{
+    io,
+    process::ExitStatus,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use nix::{
+    errno::Errno,
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::sync::{oneshot, watch};
+
+use super::{
+    Grace,
+    start::{Start, await_end, reap},
+};
+
+/// The leader of a process group. Dropping it kills the group.
+pub(crate) struct Child {
+    /// There is an id only until the child is reaped, and until then no one else can have it.
+    id: Arc<Mutex<Option<Pid>>>,
+    end: watch::Receiver<Option<Result<ExitStatus, Errno>>>,
+    grace: Grace,
+}
+
+impl Child {
+    pub(super) async fn start(start: Start, grace: Grace) -> io::Result<Self> {
+        let (started, child) = oneshot::channel();
+        let attend = move || {
+            let (program, cwd) = (start.program.clone(), start.cwd.clone());
+            let pid = match start.spawn() {
+                Ok(pid) => pid,
+                Err(cause) => {
+                    let what = if cwd.is_dir() { program.display() } else { cwd.as_os_str().display() };
+                    return drop(started.send(Err(io::Error::new(cause.kind(), format!("{what}: {cause}")))));
+                }
+            };
+            tracing::debug!(pid = pid.as_raw(), ?program, "started a process");
+            let (id, (ended, end)) = (Arc::new(Mutex::new(Some(pid))), watch::channel(None));
+            // If no one waits for it any more, this kills it.
+            drop(started.send(Ok(Self { id: Arc::clone(&id), end, grace })));
+            await_end(pid);
+            id.lock().unwrap_or_else(PoisonError::into_inner).take();
+            ended.send_replace(Some(reap(pid)));
+        };
+        std::thread::Builder::new().name("pi-actors-child".into()).spawn(attend)?;
+        child.await.map_err(io::Error::other)?
+    }
+
+    /// It can be dropped, and called again.
+    pub(crate) async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let end = *self.end.wait_for(Option::is_some).await.map_err(io::Error::other)?;
+        Ok(end.expect("that is what was waited for")?)
+    }
+
+    pub(crate) async fn stop(&mut self) -> io::Result<ExitStatus> {
+        self.signal(Signal::SIGTERM);
+        let grace = self.grace.clone();
+        tokio::select! {
+            status = self.wait() => return status,
+            () = grace.over() => self.signal(Signal::SIGKILL),
+        }
+        self.wait().await
+    }
+
+    #[cfg(feature = "temporal")]
+    pub(crate) fn is_running(&self) -> bool {
+        self.end.borrow().is_none()
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(id) = &*self.id.lock().unwrap_or_else(PoisonError::into_inner) {
+            let _ = killpg(*id, signal);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
