@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Attempt, AttemptId, BatchId, Cause, Check, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState,
@@ -17,6 +17,7 @@ pub(crate) struct JobRecord {
     pub name: String,
     phase: JobPhase,
     /// Oldest first, and never empty.
+    #[serde(deserialize_with = "without_spare_room")]
     tries: Vec<Try>,
     /// These three add up all its tries.
     pub attempts: u32,
@@ -102,6 +103,11 @@ pub(crate) struct Next {
     /// The question that it was parked or held with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub about: String,
+}
+
+/// A list that is read has room for four, and a try is most of a record's size.
+fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Try>, D::Error> {
+    Box::<[Try]>::deserialize(from).map(Vec::from)
 }
 
 impl Next {
