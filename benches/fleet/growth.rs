@@ -14,26 +14,46 @@ const SLOTS: usize = 32;
 
 /// Half the jobs wait for all the others, and each has its writes audited.
 pub(crate) fn time(options: &Options) -> Vec<Line> {
-    let (few, many) = (options.size(1000, 40), options.size(10_000, 400));
+    let sizes = [options.size(1000, 40), options.size(10_000, 400)];
+    let job = |number: usize, jobs: usize| {
+        let (stage, after) = if number < jobs / 2 { ("a", json!([])) } else { ("b", json!(["a*"])) };
+        json!({"id": format!("{stage}{number}"), "prompt": "Finish.", "after": after, "acceptance": {"allowedWritePaths": ["src/"]}})
+    };
+    let measure = "Time per job with two stages joined by a pattern, and write audits";
+    vec![compare(measure, options, sizes, job, &json!([STAND_IN]))]
+}
+
+/// Each job leaves a new file in the checkout, which every later audit has to look at.
+pub(crate) fn time_with_new_files(options: &Options) -> Vec<Line> {
+    let sizes = [options.size(100, 4), options.size(1000, 40)];
+    let job = |number, _| json!({"id": format!("j{number}"), "prompt": "Finish.", "acceptance": {"allowedWritePaths": ["*.txt"]}});
+    let child = json!(["sh", "-c", r#"[ -z "$PI_JOB_ID" ] || echo "$PI_JOB_ID" > "$PI_JOB_ID.txt"; . "$0""#, STAND_IN]);
+    vec![compare("Time per job when each leaves a new file, with write audits", options, sizes, job, &child)]
+}
+
+/// `job` takes a job's number, and how many there are.
+fn compare(
+    measure: &str,
+    options: &Options,
+    [few, many]: [usize; 2],
+    job: impl Fn(usize, usize) -> Value,
+    child: &Value,
+) -> Line {
     // Deleting a round's files slows the file system for a while, so they all stay until the last round is over.
     let mut projects = Vec::new();
-    let samples = interleave([(few, options.rounds(3)), (many, options.rounds(1))], |jobs| {
-        let job = |number: usize| {
-            let (stage, after) = if number < jobs / 2 { ("a", json!([])) } else { ("b", json!(["a*"])) };
-            json!({"id": format!("{stage}{number}"), "prompt": "Finish.", "after": after, "acceptance": {"allowedWritePaths": ["src/"]}})
-        };
+    let samples = interleave([(few, options.rounds(3)), (many, options.rounds(1))], |&jobs| {
         let project = projects.push_mut(Project::new().with_default_sandbox());
-        1e3 * run(project, (0..*jobs).map(job).collect(), json!([STAND_IN])).seconds / *jobs as f64
+        1e3 * run(project, (0..jobs).map(|number| job(number, jobs)).collect(), child.clone()).seconds / jobs as f64
     });
     let [at_few, at_many] = samples.each_ref().map(|rounds| median(rounds, |ms| *ms));
     let ([n_few, n_many], growth) = (samples.each_ref().map(Vec::len), at_many / at_few - 1.0);
-    vec![Line {
-        measure: "Time per job with two stages joined by a pattern, and write audits".into(),
+    Line {
+        measure: measure.into(),
         ours: format!("**{:+.0}%**: {at_many:.1} ms at {many} jobs (n={n_many})", 100.0 * growth),
         peers: vec![format!("{at_few:.1} ms at {few} (n={n_few})")],
         target: "Flat within 20%",
         met: growth.abs() <= 0.2,
-    }]
+    }
 }
 
 pub(crate) fn memory(options: &Options) -> Vec<Line> {

@@ -27,7 +27,7 @@ use crate::{machine::Peer, table::Line};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench fleet --")]
 struct Options {
-    /// The rows to measure. With none: all but `landing`, `isolation`, `growth` and `reports`.
+    /// The rows to measure. With none: all but `landing`, `isolation`, `growth`, `new-files` and `reports`.
     rows: Vec<Row>,
     /// Rounds for every contender, in place of each row's own choice.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -75,6 +75,8 @@ enum Row {
     Isolation,
     /// Time per job with two stages, and with write audits.
     Growth,
+    /// Time per job as the jobs fill the checkout with uncommitted files.
+    NewFiles,
     /// Memory with thousands of large reports.
     Reports,
 }
@@ -91,6 +93,7 @@ impl Row {
             | Self::Landing
             | Self::Isolation
             | Self::Growth
+            | Self::NewFiles
             | Self::Reports => &[],
         }
     }
@@ -107,6 +110,7 @@ impl Row {
             Self::Landing => landing::measure(options),
             Self::Isolation => isolation::measure(options),
             Self::Growth => growth::time(options),
+            Self::NewFiles => growth::time_with_new_files(options),
             Self::Reports => growth::memory(options),
         }
     }
@@ -121,7 +125,7 @@ fn main() -> ExitCode {
         options.rows.extend(
             Row::value_variants()
                 .iter()
-                .filter(|row| ![Row::Landing, Row::Isolation, Row::Growth, Row::Reports].contains(row)),
+                .filter(|row| ![Row::Landing, Row::Isolation, Row::Growth, Row::NewFiles, Row::Reports].contains(row)),
         );
     }
     match machine::describe(options.rows.iter().flat_map(|row| row.peers())) {
