@@ -3,11 +3,13 @@
 import { readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
 import type {
   ExtensionAPI,
   ExtensionContext,
+  SessionBoundaryDraft,
   ToolDefinition,
   ToolResultEventResult,
 } from "@earendil-works/pi-coding-agent";
@@ -20,10 +22,29 @@ const MASKED = "[masked]";
 const LISTING_TOOLS = new Set(["find", "ls", "job_report"]);
 const READING_TOOLS = new Set(["read", "grep"]);
 
+/** The other headers of an error stay out of the attempt's log, since they may hold cookies. */
+const TELLING_HEADER = /retry|limit|reset|used-percent|errortype|^date$/i;
+/** An image or another blob as base64, whose length says little of its tokens. */
+const BLOB = /^(data:[^,]*,)?[\w+/=-]{4096}/;
+
+interface Size {
+  bytes: number;
+  images: number;
+}
+
+/** What pi's message leaves out of a provider's error. */
+interface Refusal {
+  status?: number;
+  headers?: Record<string, string>;
+  event?: string;
+}
+
 /** Mirrors `Ask` in actors/adapters/pi/record.rs. */
 type Ask =
-  | { ask: "permit" }
-  | { ask: "failed"; message: string; retryable: boolean; overflow: boolean; status?: number; retryAfter?: string }
+  | ({ ask: "permit"; prices?: { input: number; output: number; cacheRead: number } } & Size)
+  | ({ ask: "failed"; message: string; retryable: boolean; overflow: boolean } & Refusal)
+  | { ask: "compaction_failed" }
+  | { ask: "turn_ended" }
   | { ask: "tool"; call: string; path?: string; command?: string; hasMask: boolean }
   | { ask: "read"; path: string; search: boolean }
   | { ask: "report"; report: string }
@@ -133,28 +154,69 @@ function maskSecrets(pi: ExtensionAPI): (file?: string) => boolean {
   return (file) => hasMasked || (file !== undefined && holdsOne(file));
 }
 
+function measure(part: unknown, size: Size = { bytes: 0, images: 0 }): Size {
+  if (ArrayBuffer.isView(part) || (typeof part === "string" && BLOB.test(part))) size.images += 1;
+  else if (typeof part === "string") size.bytes += Buffer.byteLength(part);
+  else if (typeof part === "object" && part !== null) {
+    for (const inside of Array.isArray(part) ? part : Object.entries(part).flat()) measure(inside, size);
+  }
+  return size;
+}
+
+/** The error that an event of a provider's stream holds, if any. */
+function errorIn(data: unknown): unknown {
+  const event = (data ?? {}) as { type?: unknown; error?: unknown; response?: { error?: unknown } };
+  return event.type === "error" ? event : (event.error ?? event.response?.error);
+}
+
+function note(content: string): SessionBoundaryDraft {
+  return { type: "custom_message", customType: CHANNEL, content, display: true };
+}
+
 function meterCalls(pi: ExtensionAPI): void {
-  let response: { status?: number; retryAfter?: string } = {};
+  let refusal: Refusal = {};
+  let isAdmitted = false;
   let afterFailure: Reply["verdict"] = "go";
   let lastMessage = "";
   let hasAnswered = false;
 
-  const permit = async (_event: unknown, ctx: ExtensionContext): Promise<undefined> => {
-    response = {};
-    await ask(ctx, { ask: "permit" });
+  const permit = async (request: unknown, ctx: ExtensionContext): Promise<undefined> => {
+    refusal = {};
+    isAdmitted = false;
+    await ask(ctx, { ask: "permit", ...measure(request), prices: ctx.model?.cost });
   };
-  pi.on("before_provider_request", permit);
-  pi.on("session_before_compact", (event, ctx) => {
+  pi.on("before_provider_request", ({ payload }, ctx) => permit(payload, ctx));
+  pi.on("session_before_compact", ({ reason, preparation }, ctx) => {
     // pi also compacts after a last answer, which here would pay for a summary that nothing reads.
-    const isDone = hasAnswered && event.reason === "threshold" && !ctx.hasPendingMessages();
-    return isDone ? { cancel: true } : permit(event, ctx);
+    if (hasAnswered && reason === "threshold" && !ctx.hasPendingMessages()) return { cancel: true };
+    return permit([preparation.previousSummary, preparation.messagesToSummarize, preparation.turnPrefixMessages], ctx);
+  });
+  pi.on("session_compact_failed", async ({ reason, aborted }, ctx) => {
+    if (reason !== "overflow" || aborted) return;
+    const { verdict, text } = await ask(ctx, { ask: "compaction_failed" });
+    if (verdict !== "again") return;
+    // pi tries once to recover from an overflow, and only a user's message gives it another try.
+    pi.sendUserMessage(text, { deliverAs: "steer" });
+    await setImmediate();
   });
   // A refresh of the prompt cache is a paid call that would pass every permit and budget.
   pi.on("cache_warming_decision", () => ({ action: "stop" }));
 
+  const admit = (ctx: ExtensionContext): void => {
+    if (!isAdmitted) ctx.ui.setStatus(CHANNEL, "admitted");
+    isAdmitted = true;
+    refusal = {};
+  };
   pi.on("after_provider_response", ({ status, headers }, ctx) => {
-    if (status < 300) ctx.ui.setStatus(CHANNEL, "admitted");
-    response = status < 300 ? {} : { status, retryAfter: headers["retry-after"] };
+    const telling = Object.entries(headers).filter(([name]) => TELLING_HEADER.test(name));
+    if (status < 300) admit(ctx);
+    else refusal = { status, headers: Object.fromEntries(telling) };
+  });
+  // Google's SDK and Codex's WebSocket show no response but their events.
+  pi.on("provider_stream_event", ({ data }, ctx) => {
+    const error = errorIn(data);
+    if (error) refusal = { event: JSON.stringify(error) };
+    else admit(ctx);
   });
 
   pi.on("message_end", async ({ message }, ctx) => {
@@ -162,12 +224,15 @@ function meterCalls(pi: ExtensionAPI): void {
     afterFailure = "go";
     hasAnswered = message.stopReason === "stop";
     if (message.stopReason !== "error") return undefined;
-    const facts = { retryable: isRetryableAssistantError(message), overflow: isContextOverflow(message), ...response };
+    const facts = { retryable: isRetryableAssistantError(message), overflow: isContextOverflow(message), ...refusal };
     afterFailure = (await ask(ctx, { ask: "failed", message: message.errorMessage ?? "", ...facts })).verdict;
     return afterFailure === "again" ? { message: { ...message, errorMessage: HELD_BACK } } : undefined;
   });
-  pi.on("turn_end", ({ messageEntryId }) => {
+  pi.on("turn_end", async ({ messageEntryId, toolResults, entries }, ctx) => {
     lastMessage = messageEntryId;
+    if (toolResults.length === 0) return undefined;
+    const { verdict, text } = await ask(ctx, { ask: "turn_ended" });
+    return verdict === "again" ? { entries: [...entries, note(text)] } : undefined;
   });
   pi.on("agent_end", (_event, ctx) => {
     if (afterFailure === "end") ctx.abort();
@@ -184,11 +249,7 @@ function meterCalls(pi: ExtensionAPI): void {
     }
     if (outcome !== "completed") return undefined;
     const { verdict, text } = await ask(ctx, { ask: "settle" });
-    if (verdict !== "again") return undefined;
-    return {
-      entries: [...entries, { type: "custom_message", customType: CHANNEL, content: text, display: true }],
-      continue: true,
-    };
+    return verdict === "again" ? { entries: [...entries, note(text)], continue: true } : undefined;
   });
 }
 

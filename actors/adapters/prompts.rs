@@ -48,6 +48,8 @@ prompts! {
     WriteRefused "write-refused.md" ["path", "rule"],
     ReadRefused "read-refused.md" ["path"],
     MaskRefused "mask-refused.md" [],
+    Loop "loop.md" [],
+    CompactAgain "compact-again.md" [],
     WatchQuestions "watch-questions.json" [],
     WatchWake "watch-wake.md" ["watch", "kind", "episode", "message", "objective", "evidence"],
     RootTools "root-tools.toml" [],

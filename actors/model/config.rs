@@ -171,7 +171,7 @@ pub(crate) struct Limits {
     pub dialog: Span,
     /// From SIGTERM to SIGKILL.
     pub grace: Span,
-    /// This many like tool calls in a row, with like results, are a loop.
+    /// This many rounds of the same one to four tool calls, with unchanged results, are a loop.
     pub repeats: u32,
     /// How long an acceptance, setup or check command may take, and each call to git.
     pub command: Span,
@@ -265,7 +265,7 @@ pub(crate) struct ThrottleConfig {
     pub window_size: NonZeroUsize,
     /// Spaces calls evenly, if you know your limit.
     pub requests_per_minute: Option<f64>,
-    /// Attempts fail when their calls have been held back this long with none succeeding.
+    /// An attempt fails when one request has met rate limits for this long, with the throttle on or off.
     pub give_up_after: Span,
 }
 

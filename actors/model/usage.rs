@@ -6,12 +6,61 @@ use serde::{Deserialize, Serialize};
 
 /// What model calls have cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Usage {
     /// Input, output and cache tokens.
     pub tokens: u64,
     /// In the currency of pi's price list: US dollars.
     pub cost: f64,
+    /// The tokens that were sent, apart from those of the cache.
+    pub input: u64,
+    /// The tokens that the model wrote, with its thinking.
+    pub output: u64,
+    /// The tokens that were read from the provider's prompt cache.
+    pub cache_read: u64,
+    /// The tokens that were written to it.
+    pub cache_write: u64,
+    /// Part of it was estimated from sizes: the server reported no usage, or a call was cut off.
+    pub estimated: bool,
+}
+
+impl Usage {
+    /// With no parts.
+    #[cfg(test)]
+    pub(crate) const fn total(tokens: u64, cost: f64) -> Self {
+        Self { tokens, cost, input: 0, output: 0, cache_read: 0, cache_write: 0, estimated: false }
+    }
+
+    /// What a running total has grown by. It is nothing if `earlier` is the later one.
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            tokens: self.tokens.saturating_sub(earlier.tokens),
+            cost: (self.cost - earlier.cost).max(0.0),
+            input: self.input.saturating_sub(earlier.input),
+            output: self.output.saturating_sub(earlier.output),
+            cache_read: self.cache_read.saturating_sub(earlier.cache_read),
+            cache_write: self.cache_write.saturating_sub(earlier.cache_write),
+            estimated: self.estimated && self.tokens > earlier.tokens,
+        }
+    }
+
+    /// What to write before one of its figures: `~` for an estimate, and else nothing.
+    pub fn mark(&self) -> &'static str {
+        if self.estimated { "~" } else { "" }
+    }
+
+    /// The parts of `tokens` in words, if they are known.
+    pub fn parts(&self) -> Option<String> {
+        let parts = [
+            (self.input, "input"),
+            (self.output, "output"),
+            (self.cache_read, "cache read"),
+            (self.cache_write, "cache write"),
+        ];
+        let used = parts.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!("{count} {name}"));
+        used.reduce(|text, part| format!("{text}, {part}"))
+    }
 }
 
 impl ops::AddAssign for Usage {
@@ -19,11 +68,36 @@ impl ops::AddAssign for Usage {
         self.tokens = self.tokens.saturating_add(more.tokens);
         // Rounded, so that ten calls at 0.001 reach a limit of 0.01.
         self.cost = ((self.cost + more.cost) * 1e9).round() / 1e9;
+        self.input = self.input.saturating_add(more.input);
+        self.output = self.output.saturating_add(more.output);
+        self.cache_read = self.cache_read.saturating_add(more.cache_read);
+        self.cache_write = self.cache_write.saturating_add(more.cache_write);
+        self.estimated |= more.estimated;
     }
 }
 
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tokens, ${:.4}", self.tokens, self.cost)
+        write!(f, "{} tokens, ${:.4}{}", self.tokens, self.cost, if self.estimated { " (estimated)" } else { "" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_without_parts_is_read_as_it_was() {
+        let usage: Usage = serde_json::from_str(r#"{"tokens": 7, "cost": 0.5}"#).unwrap();
+        assert_eq!((usage, usage.parts()), (Usage::total(7, 0.5), None));
+    }
+
+    #[test]
+    fn a_total_with_an_estimate_in_it_is_one_and_grows_by_what_was_added() {
+        let (before, cut) = (Usage::total(10, 0.5), Usage { output: 4, estimated: true, ..Usage::total(4, 0.25) });
+        let mut total = before;
+        total += cut;
+        assert_eq!(total.to_string(), "14 tokens, $0.7500 (estimated)");
+        assert_eq!([total.since(before), total.since(total)], [cut, Usage::default()]);
     }
 }

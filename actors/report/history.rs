@@ -94,8 +94,7 @@ impl History {
     fn job_event(&mut self, job: &JobId, kind: EventType, usage: Usage) {
         if usage != Usage::default() {
             let before = self.by_job.insert(job.clone(), usage).unwrap_or_default();
-            self.by_all_jobs +=
-                Usage { tokens: usage.tokens.saturating_sub(before.tokens), cost: usage.cost - before.cost };
+            self.by_all_jobs += usage.since(before);
             self.spent(self.by_all_jobs);
         }
         match kind {
@@ -112,7 +111,7 @@ impl History {
     /// The jobs' sum leaves the manager out, and the batch's own figure comes seldom. Each is a lower bound.
     fn spent(&mut self, at_least: Usage) {
         let known = self.spend.last().map(|(_, known)| *known).unwrap_or_default();
-        let now = Usage { tokens: known.tokens.max(at_least.tokens), cost: known.cost.max(at_least.cost) };
+        let now = Usage { tokens: known.tokens.max(at_least.tokens), cost: known.cost.max(at_least.cost), ..known };
         self.spend.extend((now != known).then_some((self.end, now)));
     }
 

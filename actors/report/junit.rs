@@ -22,6 +22,7 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
         ("cost", &batch.usage.cost.to_string()),
     ]);
     suite.add_properties(batch.proofs.iter().map(|(proof, count)| (proof.to_string(), count.to_string())));
+    suite.add_properties(batch.usage.estimated.then_some(("estimated", "true")));
     // `set_timestamp` would add a fraction and a zone, which JUnit's schema does not allow.
     suite.extra.insert("timestamp".into(), batch.started_at.strftime("%Y-%m-%dT%H:%M:%S").to_string().into());
     for job in &batch.jobs {

@@ -14,6 +14,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         batch.usage
     );
     page.extend(batch.proof_tally().map(|proofs| format!("\nOf its successes: {proofs}.\n")));
+    page.extend(batch.usage.parts().map(|parts| format!("\nTokens: {parts}.\n")));
     page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
     for note in batch.message.iter().chain(&batch.removed_work_note()).chain(&batch.warnings) {
         let _ = write!(page, "\n{}\n", text(note));
@@ -45,11 +46,12 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         let notes: Vec<_> = job.summary.iter().map(|summary| text(summary)).chain(claimed).chain(warnings).collect();
         let _ = writeln!(
             page,
-            "| `{}` | {} | {} | {} | ${:.4} | {} |",
+            "| `{}` | {} | {} | {} | {}${:.4} | {} |",
             job.id,
             job.status,
             job.proof.map(|proof| proof.to_string()).unwrap_or_default(),
             job.attempts,
+            job.usage.mark(),
             job.usage.cost,
             notes.join(" ")
         );

@@ -104,7 +104,7 @@ impl Handler<Request> for Throttle {
             Request::Ask { ticket, request, answer } => {
                 self.answers.insert(ticket, answer);
                 match request {
-                    PermitRequest::Call { lane, turns } => self.meter.ask(ticket, lane, turns, now),
+                    PermitRequest::Call { lane, caller } => self.meter.ask(ticket, lane, caller, now),
                     PermitRequest::Start { lane, batch, notices } => {
                         if let Some(lane) = &lane {
                             self.listeners.entry(lane.model.clone()).or_default().insert(batch, notices.clone());

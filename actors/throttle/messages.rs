@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
-use crate::model::{BatchId, ThrottleConfig, ThrottleStatus};
+use crate::model::{BatchId, Moment, ThrottleConfig, ThrottleStatus};
 
 /// Names one request, and the permit that it becomes.
 pub(crate) type Ticket = u64;
@@ -18,11 +18,19 @@ pub(crate) struct Lane {
     pub config: ThrottleConfig,
 }
 
+/// What the throttle knows of the job that wants to call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Caller {
+    pub turns: u32,
+    /// When this same request first failed, if it has.
+    pub failing_since: Option<Moment>,
+}
+
 pub(crate) enum PermitRequest {
     /// To start a child. It has a lane if its calls will be metered.
     Start { lane: Option<Lane>, batch: BatchId, notices: Recipient<Notice> },
-    /// To call a model, for a job that has had this many turns.
-    Call { lane: Lane, turns: u32 },
+    /// To call a model.
+    Call { lane: Lane, caller: Caller },
 }
 
 #[derive(Message)]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    messages::{Answer, CallEnd, Lane, Ticket},
+    messages::{Answer, CallEnd, Caller, Lane, Ticket},
     window::Window,
 };
 use crate::model::{Moment, ThrottleStatus};
@@ -29,9 +29,18 @@ pub(super) struct Meter {
     queues: BTreeMap<String, Queue>,
     /// Until when each provider gets no call.
     holds: HashMap<String, Moment>,
-    tickets: HashMap<Ticket, (String, Moment)>,
+    /// When the latest call that each provider took was granted.
+    passed: HashMap<String, Moment>,
+    tickets: HashMap<Ticket, Call>,
     decisions: Vec<Decision>,
     random: fastrand::Rng,
+}
+
+struct Call {
+    model: String,
+    place: Moment,
+    failing_since: Option<Moment>,
+    granted_at: Moment,
 }
 
 struct Queue {
@@ -59,7 +68,8 @@ fn provider(model: &str) -> &str {
 
 impl Meter {
     pub(super) fn new(random: fastrand::Rng) -> Self {
-        Self { queues: BTreeMap::new(), holds: HashMap::new(), tickets: HashMap::new(), decisions: Vec::new(), random }
+        let (queues, holds, passed, tickets, decisions) = Default::default();
+        Self { queues, holds, passed, tickets, decisions, random }
     }
 
     /// Where batches share a model, the bounds are those of the last one to start a job.
@@ -73,23 +83,39 @@ impl Meter {
         self.queues.entry(lane.model.clone()).or_insert_with(new)
     }
 
-    pub(super) fn ask(&mut self, ticket: Ticket, lane: Lane, turns: u32, now: Moment) {
+    pub(super) fn ask(&mut self, ticket: Ticket, lane: Lane, Caller { turns, failing_since }: Caller, now: Moment) {
         let place = now + TURN_HANDICAP * turns.min(MOST_HANDICAPS);
         self.queue(&lane).waiting.insert((place, ticket));
-        self.tickets.insert(ticket, (lane.model, place));
+        self.tickets.insert(ticket, Call { model: lane.model, place, failing_since, granted_at: now });
     }
 
     pub(super) fn admitted(&mut self, ticket: Ticket) {
-        if let Some(queue) = self.tickets.get(&ticket).and_then(|(model, _)| self.queues.get_mut(model)) {
-            queue.window.admitted(ticket);
+        let Some(call) = self.tickets.get(&ticket) else { return };
+        self.queues.get_mut(&call.model).into_iter().for_each(|queue| queue.window.admitted(ticket));
+        // A request that fails inside its stream must not pass for one of the others.
+        if call.failing_since.is_none() {
+            self.note_passed(ticket);
+        }
+    }
+
+    fn note_passed(&mut self, ticket: Ticket) {
+        if let Some(call) = self.tickets.get(&ticket) {
+            let passed = self.passed.entry(provider(&call.model).to_owned()).or_default();
+            *passed = call.granted_at.max(*passed);
         }
     }
 
     /// The call ended, or its asker went away.
     pub(super) fn ended(&mut self, ticket: Ticket, end: CallEnd, now: Moment) {
-        let Some((model, place)) = self.tickets.remove(&ticket) else { return };
+        if end == CallEnd::Succeeded {
+            self.note_passed(ticket);
+        }
+        let Some(Call { model, place, failing_since, .. }) = self.tickets.remove(&ticket) else { return };
         let Some(queue) = self.queues.get_mut(&model) else { return };
         queue.waiting.remove(&(place, ticket));
+        // A request that fails again, though others have passed since, says nothing about the provider.
+        let is_its_own = failing_since.zip(self.passed.get(provider(&model))).is_some_and(|(since, at)| *at > since);
+        let end = if is_its_own && end != CallEnd::Succeeded { CallEnd::Neutral } else { end };
         let in_wave = queue.window.has_wave();
         if let Some(reason) = queue.window.ended(ticket, end, now) {
             self.decisions.push(queue.decided(&model, reason));
@@ -149,6 +175,7 @@ impl Meter {
                 };
                 queue.waiting.pop_first();
                 queue.window.grant(ticket, now);
+                self.tickets.entry(ticket).and_modify(|call| call.granted_at = now);
                 decisions.push(Decision::Answer(ticket, Answer::Granted));
             }
         }

@@ -4,11 +4,13 @@ mod actor;
 mod messages;
 mod meter;
 mod permit;
+mod refusals;
 #[cfg(test)]
 mod simulation;
 mod starts;
 mod window;
 
 pub(crate) use actor::Throttle;
-pub(crate) use messages::{Answer, CallEnd, Lane, Notice, PermitRequest, Reconfigure};
+pub(crate) use messages::{Answer, CallEnd, Caller, Lane, Notice, PermitRequest, Reconfigure};
 pub(crate) use permit::Permit;
+pub(crate) use refusals::{NextTry, Refusals};

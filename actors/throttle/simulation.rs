@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 
 use super::{
-    messages::{Answer, CallEnd, Lane, Ticket},
+    messages::{Answer, CallEnd, Caller, Lane, Ticket},
     meter::{Decision, Meter},
+    refusals::{NextTry, Refusals},
 };
 use crate::{model::Moment, plan::layered};
 
@@ -18,6 +19,10 @@ fn lane(model: &str, throttle: Value) -> Lane {
 
 fn at(seconds: f64) -> Moment {
     Moment::default() + Duration::from_secs_f64(seconds)
+}
+
+fn turns(turns: u32) -> Caller {
+    Caller { turns, failing_since: None }
 }
 
 #[derive(Default)]
@@ -42,15 +47,27 @@ impl Tally {
 
 /// Forty callers who always have another call to make. `provider` gets the time and the calls that it is serving.
 fn simulate(throttle: Value, seconds: f64, latency: f64, mut provider: impl FnMut(f64, usize) -> CallEnd) -> Tally {
+    simulate_callers(40, throttle, seconds, latency, |_, time, serving| provider(time, serving))
+}
+
+/// Each caller waits out its own refusals before it asks again, as a worker does. Its number is its ticket.
+fn simulate_callers(
+    count: Ticket,
+    throttle: Value,
+    seconds: f64,
+    latency: f64,
+    mut provider: impl FnMut(Ticket, f64, usize) -> CallEnd,
+) -> Tally {
     enum Step {
+        Ask,
         Admit,
         End(CallEnd),
     }
     let (lane, mut random) = (lane("p/m", throttle), fastrand::Rng::with_seed(1));
     let (mut meter, mut tally) = (Meter::new(random.fork()), Tally::default());
     let mut agenda: BTreeMap<(Moment, Ticket), Step> = BTreeMap::new();
-    let (mut now, mut serving, mut tickets) = (at(0.0), 0, 0..);
-    tickets.by_ref().take(40).for_each(|ticket| meter.ask(ticket, lane.clone(), 0, now));
+    let (mut now, mut serving, mut refusals) = (at(0.0), 0, vec![Refusals::default(); count as usize]);
+    (0..count).for_each(|ticket| meter.ask(ticket, lane.clone(), turns(0), now));
     while now < at(seconds) {
         let time = (now - at(0.0)).as_secs_f64();
         for decision in meter.decide(now) {
@@ -60,7 +77,7 @@ fn simulate(throttle: Value, seconds: f64, latency: f64, mut provider: impl FnMu
                     tally.gave_up.push(time);
                     meter.ended(ticket, CallEnd::Neutral, now);
                 }
-                Decision::Answer(ticket, Answer::Granted) => match provider(time, serving) {
+                Decision::Answer(ticket, Answer::Granted) => match provider(ticket, time, serving) {
                     CallEnd::Succeeded => {
                         serving += 1;
                         tally.peak = tally.peak.max(serving);
@@ -82,14 +99,24 @@ fn simulate(throttle: Value, seconds: f64, latency: f64, mut provider: impl FnMu
             break;
         };
         now = next;
-        match agenda.first_entry().filter(|entry| entry.key().0 == now).map(|entry| entry.remove_entry()) {
-            Some(((_, ticket), Step::Admit)) => meter.admitted(ticket),
-            Some(((_, ticket), Step::End(end))) => {
+        let due = agenda.first_entry().filter(|entry| entry.key().0 == now).map(|entry| entry.remove_entry());
+        let Some(((_, ticket), step)) = due else { continue };
+        let refusals = &mut refusals[ticket as usize];
+        match step {
+            Step::Admit => meter.admitted(ticket),
+            Step::End(end) => {
                 serving -= usize::from(end == CallEnd::Succeeded);
                 meter.ended(ticket, end, now);
-                meter.ask(tickets.next().unwrap(), lane.clone(), 0, now);
+                refusals.note(end, random.f64(), now);
+                agenda.insert((now, ticket), Step::Ask);
             }
-            None => {}
+            Step::Ask => match refusals.next_try(lane.config.give_up_after.0, now) {
+                NextTry::Now => {
+                    meter.ask(ticket, lane.clone(), Caller { turns: 0, failing_since: refusals.failing_since }, now)
+                }
+                NextTry::WaitUntil(then) => drop(agenda.insert((then, ticket), Step::Ask)),
+                NextTry::GiveUp => tally.gave_up.push((now - at(0.0)).as_secs_f64()),
+            },
         }
     }
     tally
@@ -182,6 +209,19 @@ fn callers_give_up_once_nothing_has_succeeded_for_long_enough() {
 }
 
 #[test]
+fn a_request_that_always_fails_costs_the_others_little_and_is_given_up_alone() {
+    let settings = || json!({"giveUpAfter": "100s"});
+    let alone = simulate_callers(3, settings(), 120.0, 0.25, |_, _, _| CallEnd::Succeeded).calls.len() as f64;
+    for failure in [CallEnd::RateLimited(Some(SECOND * 2)), CallEnd::RateLimited(None)] {
+        let answer = |caller, _, _| if caller == 0 { failure } else { CallEnd::Succeeded };
+        let tally = simulate_callers(4, settings(), 120.0, 0.25, answer);
+        assert!(tally.calls.len() as f64 > 0.95 * alone, "{failure:?}: {} of {alone}", tally.calls.len());
+        assert_eq!(tally.reasons.iter().filter(|reason| reason.starts_with("holding")).count(), 1, "{failure:?}");
+        assert!(matches!(tally.gave_up[..], [100.0..101.0]), "{failure:?}: {:?}", tally.gave_up);
+    }
+}
+
+#[test]
 fn one_wave_of_transient_errors_cuts_the_window_once() {
     let tally = simulate(
         json!({}),
@@ -203,11 +243,11 @@ fn granted(meter: &mut Meter, now: Moment) -> Vec<Ticket> {
 #[test]
 fn retry_after_holds_every_model_of_that_provider_and_no_other() {
     let mut meter = Meter::new(fastrand::Rng::with_seed(1));
-    meter.ask(0, lane("p/a", json!({})), 0, at(0.0));
+    meter.ask(0, lane("p/a", json!({})), turns(0), at(0.0));
     assert_eq!(granted(&mut meter, at(0.0)), [0]);
     meter.ended(0, CallEnd::RateLimited(Some(SECOND * 7)), at(0.0));
-    meter.ask(1, lane("p/b", json!({})), 0, at(0.0));
-    meter.ask(2, lane("q/a", json!({})), 0, at(0.0));
+    meter.ask(1, lane("p/b", json!({})), turns(0), at(0.0));
+    meter.ask(2, lane("q/a", json!({})), turns(0), at(0.0));
     assert_eq!(granted(&mut meter, at(6.9)), [2]);
     assert_eq!(granted(&mut meter, at(7.0)), [1]);
 }
@@ -215,8 +255,8 @@ fn retry_after_holds_every_model_of_that_provider_and_no_other() {
 #[test]
 fn fewer_turns_go_first_and_nobody_starves() {
     let (mut meter, lane) = (Meter::new(fastrand::Rng::with_seed(1)), lane("p/a", json!({})));
-    meter.ask(0, lane.clone(), 500, at(0.0));
-    meter.ask(1, lane.clone(), 0, at(1.0));
-    meter.ask(2, lane, 0, at(61.0));
+    meter.ask(0, lane.clone(), turns(500), at(0.0));
+    meter.ask(1, lane.clone(), turns(0), at(1.0));
+    meter.ask(2, lane, turns(0), at(61.0));
     assert_eq!(granted(&mut meter, at(61.0)), [1, 0, 2]);
 }

@@ -66,7 +66,8 @@ impl Child {
                 }
                 Reply::Go(before_shell.clone())
             }
-            Ask::Report { .. } | Ask::Settle | Ask::Permit | Ask::Failed(_) | Ask::Classifier { .. } => Reply::GO,
+            Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => Reply::GO,
+            Ask::Permit(_) | Ask::Failed(_) | Ask::CompactionFailed | Ask::TurnEnded => Reply::GO,
         }
     }
 

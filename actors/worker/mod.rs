@@ -6,6 +6,7 @@ mod confinement;
 mod context;
 mod dialogs;
 mod environment;
+mod estimate;
 mod evidence;
 mod guard;
 mod headline;
@@ -14,6 +15,7 @@ mod inputs;
 mod judge;
 mod landing_limits;
 mod laps;
+mod loops;
 mod messages;
 mod prepare;
 mod protected;
@@ -344,9 +346,10 @@ impl Worker {
         match (effect, &mut self.stage) {
             (Effect::Tell(update), _) => context.tell(update),
             (Effect::Up, _) => self.seat.under_way(),
-            (Effect::AskPermit { turns }, _) => {
+            (Effect::AskPermit(caller), _) => {
                 let lane = Lane { model: context.spec.model.to_string(), config: context.spec.throttle };
-                let (permit, answer) = Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, turns });
+                let (permit, answer) =
+                    Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, caller });
                 self.call = Some(permit);
                 ctx.spawn(answer.into_actor(self).map(|answer, worker, ctx| {
                     answer.into_iter().for_each(|answer| worker.run.on_permit(answer));
@@ -365,6 +368,9 @@ impl Worker {
             }
             (Effect::Send(command), Stage::Preparing(early)) => early.push(command),
             (Effect::Send(command), Stage::Running(child)) => child.session.send(&command),
+            (Effect::ReplyAgain(id, prompt), Stage::Running(child)) => {
+                child.session.send(&Command::Reply(id, Reply::Again(child.guard.prompts.fill(prompt, &[]))))
+            }
             // The worker hears nothing meanwhile, so the report is in place before the attempt can be judged.
             (Effect::Consult(id, ask @ (Ask::Report { .. } | Ask::Settle)), Stage::Running(child)) => {
                 ctx.wait(child.consult_on_the_report(ask, &context).into_actor(self).map(|reply, worker, _| {
@@ -449,7 +455,7 @@ impl Worker {
 
 impl StreamHandler<Output> for Worker {
     fn handle(&mut self, output: Output, ctx: &mut Context<Self>) {
-        if let (Output::Record(Record::Ask { ask: Ask::Permit, .. }), Stage::Running(child)) =
+        if let (Output::Record(Record::Ask { ask: Ask::Permit(_), .. }), Stage::Running(child)) =
             (&output, &mut self.stage)
         {
             child.untold.take().into_iter().for_each(tracer::OpenTrace::withdraw);

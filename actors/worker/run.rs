@@ -9,21 +9,24 @@ use std::{
 use super::{
     AttemptSpec, Headline, Order, Update,
     dialogs::Dialogs,
+    estimate::{CallOutcome, Estimator},
+    loops::{self, Loops, ToolCall},
     stall::{Finding, Phase, StallClock},
 };
 use crate::{
     acceptance::{Ending, RunEnd},
-    adapters::pi::{Ask, Command, Dialog, DialogAnswer, Exit, Failure, FailureClass, Record, Reply, StopReason, Turn},
+    adapters::{
+        pi::{Ask, Command, Dialog, DialogAnswer, Exit, Failure, FailureClass, Record, Reply, StopReason, Turn},
+        prompts::Prompt,
+    },
     model::{
-        FailureKind, Limits, Moment, Now, OnQuestion, Question, Span, Usage, WaitingFor,
+        FailureKind, Limits, Moment, Now, OnQuestion, Question, Span, ThrottleConfig, Usage, WaitingFor,
         text::{one_line, tail},
     },
-    throttle::{Answer, CallEnd},
+    throttle::{Answer, CallEnd, Caller, NextTry, Refusals},
 };
 
 const FIRST_TURN: Duration = Duration::from_secs(5);
-/// Without the throttle nothing can wait for this long but the batch, as it does for quota.
-const LONG_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Effect {
@@ -31,11 +34,11 @@ pub(super) enum Effect {
     Tell(Update),
     /// The child has done starting, so the next one may.
     Up,
-    AskPermit {
-        turns: u32,
-    },
+    AskPermit(Caller),
     CallAdmitted,
     ReturnPermit(CallEnd),
+    /// Answers the extension's request with this text for the model.
+    ReplyAgain(String, Prompt),
     /// A question about the contract, for the desk.
     Consult(String, Ask),
     ToolEnded {
@@ -62,16 +65,24 @@ pub(super) enum End {
 #[derive(Clone, Debug, PartialEq)]
 enum Call {
     None,
+    /// It waits out a rate limit, if it has met one.
+    Asked(String),
     AwaitingPermit(String),
     AwaitingGoAhead(String),
     InFlight,
 }
 
+struct OpenTool {
+    signature: u64,
+    summary: String,
+    command: Option<String>,
+    began: Moment,
+}
+
 pub(super) struct Run {
     limits: Limits,
     on_question: OnQuestion,
-    /// `giveUpAfter`, if calls go through the throttle.
-    throttled: Option<Span>,
+    throttle: ThrottleConfig,
     budgeted: bool,
     /// By the job, in all its attempts.
     spent: Usage,
@@ -81,12 +92,13 @@ pub(super) struct Run {
     prompted_at: Option<Moment>,
     working: bool,
     call: Call,
-    /// Each open tool call's signature and summary.
-    tools: HashMap<String, (u64, String)>,
+    refusals: Refusals,
+    random: fastrand::Rng,
+    estimator: Estimator,
+    tools: HashMap<String, OpenTool>,
     /// Those of them that may go on for long.
     shells: HashSet<String>,
-    /// The last tool call with its result, and how many times running it came.
-    repeated: (u64, u32),
+    loops: Loops,
     dialogs: Dialogs,
     activity: String,
     wind_down_by: Option<Moment>,
@@ -105,7 +117,7 @@ impl Run {
         Self {
             limits: spec.limits,
             on_question: spec.on_question,
-            throttled: spec.throttle.enabled.then_some(spec.throttle.give_up_after),
+            throttle: spec.throttle,
             budgeted: spec.budgeted,
             spent: spec.spent,
             turns: spec.turns,
@@ -114,9 +126,12 @@ impl Run {
             prompted_at: None,
             working: false,
             call: Call::None,
+            refusals: Refusals::default(),
+            random: fastrand::Rng::new(),
+            estimator: Estimator::default(),
             tools: HashMap::new(),
             shells: HashSet::new(),
-            repeated: (0, 0),
+            loops: Loops::default(),
             dialogs: Dialogs::default(),
             activity: "starting".into(),
             wind_down_by: None,
@@ -135,10 +150,27 @@ impl Run {
     }
 
     pub(super) fn on_record(&mut self, record: Record, now: Now) {
+        match record {
+            Record::Admitted => self.estimator.received(0),
+            Record::Streaming { bytes, .. } | Record::CompactionEnded { summary_bytes: bytes @ 1.., .. } => {
+                self.estimator.received(bytes)
+            }
+            _ => {}
+        }
         match &record {
             // A call that ends while pi is being stopped was still paid for.
-            Record::Said(Turn { usage, .. }) | Record::CompactionEnded { usage, .. } if self.end.is_some() => {
-                self.spend(*usage, false)
+            Record::Said(turn) if self.end.is_some() => {
+                let outcome = match turn.stop_reason {
+                    StopReason::Error => {
+                        outcome_of(&Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at))
+                    }
+                    StopReason::Aborted => CallOutcome::Abandoned,
+                    _ => CallOutcome::Answered,
+                };
+                self.charge(turn.usage, outcome, false)
+            }
+            Record::CompactionEnded { usage, summary_bytes: 1.., .. } if self.end.is_some() => {
+                self.charge(*usage, CallOutcome::Answered, false)
             }
             _ if self.end.is_some() => {}
             Record::Other => {}
@@ -166,29 +198,24 @@ impl Run {
             }
             Record::CompactionStarted => self.begin("compacting its context"),
             Record::Admitted => self.effects.push(Effect::CallAdmitted),
-            Record::Streaming { thinking } => {
+            Record::Streaming { thinking, .. } => {
                 (if thinking { "thinking" } else { "writing" }).clone_into(&mut self.activity)
             }
             Record::Said(turn) => self.said(turn, now),
-            Record::CompactionEnded { usage, error } => {
-                let failure = error.map(|error| Failure::from_text(&error, now.at));
-                self.call_ended(failure.as_ref());
-                // The call that it was to make room for has failed, and would not have but for the quota.
-                if let Some((last, quota)) =
-                    self.failure.as_mut().zip(failure.filter(|failure| failure.class == FailureClass::Quota))
-                {
-                    *last = quota;
-                }
-                self.spend(usage, false);
-            }
+            Record::CompactionEnded { usage, summary_bytes, error } => self.compacted(
+                usage,
+                summary_bytes > 0,
+                error.map(|error| Failure::from_text(&error, now.at)),
+                now.moment,
+            ),
             Record::ToolStarted { call, summary, signature } => {
                 self.activity.clone_from(&summary);
-                self.tools.insert(call, (signature, summary));
+                self.tools.insert(call, OpenTool { signature, summary, command: None, began: now.moment });
             }
             Record::ToolEnded { call, failed, signature, usage, spilled, denials } => {
                 self.spend(usage, false);
                 self.shells.remove(&call);
-                self.count_repeats(&call, signature);
+                self.tool_ended(&call, signature, now.moment);
                 self.effects.push(Effect::ToolEnded { call, failed, spilled, denials });
             }
             // pi does not say when an extension withdraws a dialog, but a turn that ended waits for none.
@@ -231,32 +258,36 @@ impl Run {
 
     fn asked(&mut self, id: String, ask: Ask, now: Now) {
         match ask {
-            Ask::Permit if !self.may_spend() => {}
-            Ask::Permit if self.throttled.is_some() => {
-                self.call = Call::AwaitingPermit(id);
-                self.effects.push(Effect::AskPermit { turns: self.turns });
+            Ask::Permit(_) if !self.may_spend() => {}
+            Ask::Permit(request) => {
+                self.estimator.asked(request);
+                self.call = Call::Asked(id);
             }
-            Ask::Permit => self.permitted(id),
             Ask::Failed(facts) => {
-                let mut failure = Failure::read(&facts, now.at);
-                if self.throttled.is_none()
-                    && failure.class == FailureClass::RateLimit
-                    && failure.wait >= Some(LONG_RETRY_AFTER)
-                {
-                    failure.class = FailureClass::Quota;
-                }
+                let failure = Failure::read(&facts, now.at);
                 let reply = match failure.class {
-                    FailureClass::RateLimit if self.throttled.is_some() => Reply::Again(String::new()),
+                    FailureClass::RateLimit => Reply::Again(String::new()),
                     FailureClass::Quota => Reply::End(String::new()),
+                    FailureClass::Permanent if facts.would_be_retried() => Reply::End(String::new()),
                     _ => Reply::GO,
                 };
-                self.call_ended(Some(&failure));
+                self.call_ended(end_of(&failure), now.moment);
                 self.told = Some(failure);
                 self.effects.push(Effect::Send(Command::Reply(id, reply)));
             }
+            Ask::CompactionFailed => self.effects.push(match self.failure {
+                Some(Failure { class: FailureClass::RateLimit, .. }) => Effect::ReplyAgain(id, Prompt::CompactAgain),
+                _ => Effect::Send(Command::Reply(id, Reply::GO)),
+            }),
+            Ask::TurnEnded => match self.loops.turn_ended(self.limits.repeats) {
+                Some(loops::Finding::Warn) => self.effects.push(Effect::ReplyAgain(id, Prompt::Loop)),
+                Some(loops::Finding::End(reason)) => self.break_off(FailureKind::WorkerStalled, reason),
+                None => self.effects.push(Effect::Send(Command::Reply(id, Reply::GO))),
+            },
             // A write or a report finishes what the last call paid for. A shell call could go on for hours.
             Ask::Tool { path: None, .. } if self.wind_down_by.is_some() => self.finish(End::Interrupted),
-            Ask::Tool { ref call, path: None, .. } => {
+            Ask::Tool { ref call, path: None, ref command, .. } => {
+                self.tools.get_mut(call).into_iter().for_each(|tool| tool.command.clone_from(command));
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
@@ -266,18 +297,39 @@ impl Run {
         }
     }
 
+    fn call_when_due(&mut self, now: Moment) {
+        let Call::Asked(id) = self.call.clone() else { return };
+        match self.refusals.next_try(self.throttle.give_up_after.0, now) {
+            NextTry::WaitUntil(_) => {}
+            NextTry::GiveUp => self.give_up(),
+            NextTry::Now if self.throttle.enabled => {
+                self.call = Call::AwaitingPermit(id);
+                let caller = Caller { turns: self.turns, failing_since: self.refusals.failing_since };
+                self.effects.push(Effect::AskPermit(caller));
+            }
+            NextTry::Now => self.permitted(id),
+        }
+    }
+
     pub(super) fn on_permit(&mut self, answer: Answer) {
         let Call::AwaitingPermit(id) = self.call.clone() else { return };
-        match (answer, self.throttled) {
-            (Answer::GaveUp, Some(limit)) => {
-                let said = self.failure.as_ref().map_or_else(String::new, |failure| format!(": {}", failure.message));
-                self.break_off(
-                    FailureKind::ProviderTransient,
-                    format!("no call got through for throttle.giveUpAfter ({limit}){said}"),
-                );
-            }
-            _ => self.permitted(id),
+        match answer {
+            Answer::GaveUp => self.give_up(),
+            Answer::Granted => self.permitted(id),
         }
+    }
+
+    fn give_up(&mut self) {
+        // It may have been held back on account of others, and never refused itself.
+        let Failure { message, .. } = self.failure.get_or_insert_with(|| Failure {
+            class: FailureClass::RateLimit,
+            message: "the provider kept asking for a wait".into(),
+            status: None,
+            wait: None,
+        });
+        let reason =
+            format!("no call got through for throttle.giveUpAfter ({}): {message}", self.throttle.give_up_after);
+        self.break_off(FailureKind::ProviderTransient, reason);
     }
 
     /// The batch's go-ahead comes last, and after its commit, so that no call slips out on old figures.
@@ -293,28 +345,51 @@ impl Run {
         }
     }
 
-    fn call_ended(&mut self, failure: Option<&Failure>) {
-        let end = match failure.map(|failure| (failure.class, failure.wait)) {
-            None => CallEnd::Succeeded,
-            Some((FailureClass::RateLimit, wait)) => CallEnd::RateLimited(wait),
-            Some((FailureClass::Transient, wait)) => CallEnd::Transient(wait),
-            Some((FailureClass::Quota | FailureClass::Permanent, _)) => CallEnd::Neutral,
-        };
+    fn call_ended(&mut self, end: CallEnd, now: Moment) {
+        self.refusals.note(end, self.random.f64(), now);
         self.call = Call::None;
         self.effects.push(Effect::ReturnPermit(end));
     }
 
     fn said(&mut self, turn: Turn, now: Now) {
         let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
-        let failure = match self.told.take() {
-            _ if answered => None,
-            // The extension has told us more than the text does.
-            Some(failure) => Some(failure),
-            None => Some(Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at)),
+        // The extension has told us more than the text does, and the call ended then.
+        let failure = self.told.take().filter(|_| !answered).or_else(|| {
+            let failure = (!answered).then(|| Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at));
+            self.call_ended(failure.as_ref().map_or(CallEnd::Succeeded, end_of), now.moment);
+            failure
+        });
+        let outcome = match turn.stop_reason {
+            StopReason::Aborted => CallOutcome::Abandoned,
+            _ => failure.as_ref().map_or(CallOutcome::Answered, outcome_of),
         };
-        self.call_ended(failure.as_ref());
-        self.spend(turn.usage, answered);
+        self.charge(turn.usage, outcome, answered);
         (self.failure, self.last_turn) = (failure, Some(turn));
+    }
+
+    fn compacted(&mut self, usage: Usage, has_summary: bool, failure: Option<Failure>, now: Moment) {
+        let (end, outcome) = match &failure {
+            Some(failure) => (end_of(failure), outcome_of(failure)),
+            None if has_summary => (CallEnd::Succeeded, CallOutcome::Answered),
+            None => (CallEnd::Neutral, CallOutcome::Abandoned),
+        };
+        self.call_ended(end, now);
+        self.charge(usage, outcome, false);
+        let is_the_providers = |failure: &Failure| match failure.class {
+            FailureClass::RateLimit | FailureClass::Quota | FailureClass::Transient => true,
+            // Without a status, it is pi's own word on the summary.
+            FailureClass::Unknown => failure.status.is_some(),
+            FailureClass::Permanent => false,
+        };
+        // The call that it was to make room for has failed, and would not have but for the provider's trouble.
+        if let Some((last, trouble)) = self.failure.as_mut().zip(failure.filter(is_the_providers)) {
+            *last = trouble;
+        }
+    }
+
+    fn charge(&mut self, reported: Usage, outcome: CallOutcome, turn: bool) {
+        let usage = self.estimator.close(reported, outcome);
+        self.spend(usage, turn);
     }
 
     fn spend(&mut self, usage: Usage, turn: bool) {
@@ -325,15 +400,10 @@ impl Run {
         }
     }
 
-    fn count_repeats(&mut self, call: &str, result: u64) {
-        let Some((signature, summary)) = self.tools.remove(call) else { return };
-        let both = signature ^ result.rotate_left(1);
-        self.repeated = (both, if self.repeated.0 == both { self.repeated.1 + 1 } else { 1 });
-        if self.repeated.1 >= self.limits.repeats {
-            let reason =
-                format!("it made the same call with the same result {} times running: {summary}", self.repeated.1);
-            self.break_off(FailureKind::WorkerStalled, reason);
-        }
+    fn tool_ended(&mut self, call: &str, result: u64, now: Moment) {
+        let Some(OpenTool { signature, summary, command, began }) = self.tools.remove(call) else { return };
+        let is_polling = loops::is_polling(command.as_ref().unwrap_or(&summary), now - began);
+        self.loops.call_ended(ToolCall { signature: signature ^ result.rotate_left(1), summary, is_polling });
     }
 
     fn settled(&mut self) {
@@ -343,7 +413,7 @@ impl Run {
             _ if aborted => broke(FailureKind::WorkerIncomplete, "pi aborted the run"),
             None => End::Judge(Ending::Settled),
             Some(Failure { class: FailureClass::Quota, message, .. }) => End::OutOfQuota(message.clone()),
-            Some(Failure { class: FailureClass::Permanent, message, .. }) => {
+            Some(Failure { class: FailureClass::Permanent | FailureClass::Unknown, message, .. }) => {
                 broke(FailureKind::ProviderPermanent, message)
             }
             Some(Failure { message, .. }) => broke(FailureKind::ProviderTransient, message),
@@ -353,6 +423,7 @@ impl Run {
     }
 
     pub(super) fn on_exit(&mut self, exit: &Exit) {
+        self.charge(Usage::default(), CallOutcome::Abandoned, false);
         let (kind, when) = if self.working {
             (FailureKind::WorkerIncomplete, "before it had finished")
         } else {
@@ -398,6 +469,7 @@ impl Run {
         if self.wind_down_by.is_some_and(|by| by <= now) {
             self.finish(End::Interrupted);
         }
+        self.call_when_due(now);
         if self.end.is_none() {
             self.stall.enter(self.phase(), now);
             match self.stall.check(now) {
@@ -412,7 +484,11 @@ impl Run {
 
     pub(super) fn deadline(&self, now: Moment) -> Option<Moment> {
         let first_turn = self.first_turn_due().filter(|due| *due > now);
-        [self.stall.deadline(now), self.dialogs.deadline(), self.wind_down_by, first_turn]
+        let next_try = match self.refusals.next_try(self.throttle.give_up_after.0, now) {
+            NextTry::WaitUntil(then) => Some(then),
+            NextTry::Now | NextTry::GiveUp => None,
+        };
+        [self.stall.deadline(now), self.dialogs.deadline(), self.wind_down_by, first_turn, next_try]
             .into_iter()
             .flatten()
             .min()
@@ -425,7 +501,7 @@ impl Run {
 
     pub(super) fn phase(&self) -> Phase {
         match self.call {
-            Call::AwaitingPermit(_) | Call::AwaitingGoAhead(_) => Phase::Held,
+            Call::Asked(_) | Call::AwaitingPermit(_) | Call::AwaitingGoAhead(_) => Phase::Held,
             _ if !self.launched || !self.dialogs.is_empty() => Phase::Held,
             _ if !self.working => Phase::Starting,
             _ if self.tools.is_empty() => Phase::AwaitingModel,
@@ -446,8 +522,11 @@ impl Run {
             .question()
             .map(|question| (WaitingFor::Dialog, question))
             .or(no_turn.map(|question| (WaitingFor::FirstPrompt, question)));
-        let activity =
-            if matches!(self.call, Call::AwaitingPermit(_)) { "waiting for a permit" } else { &self.activity };
+        let activity = match self.call {
+            Call::Asked(_) => "waiting out a rate limit",
+            Call::AwaitingPermit(_) => "waiting for a permit",
+            _ => &self.activity,
+        };
         Headline { activity: activity.to_owned(), slow: self.stall.is_slow(now), waiting }
     }
 
@@ -476,4 +555,16 @@ impl Run {
             self.warnings.push(warning);
         }
     }
+}
+
+fn end_of(failure: &Failure) -> CallEnd {
+    match failure.class {
+        FailureClass::RateLimit => CallEnd::RateLimited(failure.wait),
+        FailureClass::Transient => CallEnd::Transient(failure.wait),
+        FailureClass::Quota | FailureClass::Permanent | FailureClass::Unknown => CallEnd::Neutral,
+    }
+}
+
+fn outcome_of(failure: &Failure) -> CallOutcome {
+    if failure.is_a_cut_stream() { CallOutcome::Cut } else { CallOutcome::Refused }
 }

@@ -25,7 +25,7 @@ pub(super) fn list(global: &Global) -> Outcome {
                 one_line(&batch.batch_name, 40),
                 batch.status.to_string(),
                 render::counts(&batch.counts),
-                render::cost(batch.usage.cost),
+                render::cost_of(batch.usage),
             ]);
         }
         output::result(&table.trim_fmt());

@@ -3,7 +3,7 @@
 use console::style;
 use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, TranscriptEntry, one_line};
 
-use super::{Tone, colour, cost, elapsed, heading, indented, question};
+use super::{Tone, colour, elapsed, heading, indented, question, tokens_and_cost};
 
 const MOST_PROMPT_LINES: usize = 40;
 const MOST_RESULT_LINES: usize = 12;
@@ -67,7 +67,8 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Folder", Some(job.cwd.display()));
     page.field("Branch", job.branch.as_ref());
     page.field("Commit", job.commit.as_ref());
-    page.field("Spent", Some(format!("{} tokens, {}", job.usage.tokens, cost(job.usage.cost))));
+    page.field("Spent", Some(tokens_and_cost(job.usage)));
+    page.field("Tokens", job.usage.parts());
     page.field("Metadata", detail.metadata.as_ref());
     page.field("Files", detail.attempts.last().map(|attempt| attempt.attempt_dir.display()));
     page.section("Question", [question(job)]);
@@ -108,7 +109,8 @@ pub(crate) fn attempt(attempt: &Attempt) -> String {
         "Time",
         Some(format!("{} from {:.0}", elapsed(attempt.started_at, attempt.finished_at), attempt.started_at)),
     );
-    page.field("Spent", Some(format!("{} tokens, {}", attempt.usage.tokens, cost(attempt.usage.cost))));
+    page.field("Spent", Some(tokens_and_cost(attempt.usage)));
+    page.field("Tokens", attempt.usage.parts());
     page.field("Stop reason", attempt.stop_reason.as_ref());
     page.field("pi", attempt.exit.as_ref());
     page.field("Malformed lines", Some(attempt.malformed_lines));

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use console::{Style, style};
 use jiff::Timestamp;
-use pi_actors::{BatchId, Delivery, JobState, JobStatus, WaitingFor, printable};
+use pi_actors::{BatchId, Delivery, JobState, JobStatus, Usage, WaitingFor, printable};
 
 pub(crate) use detail::{attempt, entry, entry_parts, job};
 pub(crate) use plan::plan;
@@ -96,6 +96,15 @@ pub(crate) fn counts(counts: &BTreeMap<JobState, usize>) -> String {
 
 pub(crate) fn cost(dollars: f64) -> String {
     if dollars >= 1.0 { format!("${dollars:.2}") } else { format!("${dollars:.3}") }
+}
+
+/// For a column: the cost, marked if it is an estimate.
+pub(crate) fn cost_of(usage: Usage) -> String {
+    format!("{}{}", usage.mark(), cost(usage.cost))
+}
+
+fn tokens_and_cost(usage: Usage) -> String {
+    format!("{} tokens, {}{}", usage.tokens, cost(usage.cost), if usage.estimated { " (estimated)" } else { "" })
 }
 
 /// Up to now, if there is no end.

@@ -9,9 +9,10 @@ use console::{Term, truncate_str};
 use crossbeam_channel::RecvTimeoutError;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
-use pi_actors::{BatchId, Client, Event, EventType, JobId};
+use pi_actors::{BatchId, Client, Event, EventType, JobId, Usage};
+use serde::Deserialize;
 
-use super::{Hints, colour, cost, elapsed};
+use super::{Hints, colour, cost_of, elapsed};
 use crate::output;
 
 const FRAME: Duration = Duration::from_millis(200);
@@ -76,7 +77,7 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
     let ending = match (event.kind, &event.job_id) {
         (EventType::JobFinished, _) => {
             let proof = event.data["proof"].as_str().map(|proof| format!("{proof}, ")).unwrap_or_default();
-            format!(" ({proof}{})", cost(spent(event)))
+            format!(" ({proof}{})", cost_of(spent(event)))
         }
         (EventType::JobBlocked, Some(job)) if event.data["changedTests"].is_array() => {
             format!("\n         {}", hints.command(&format!("show {job}")))
@@ -90,16 +91,17 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
     Some(format!("{:8} {subject}{}{ending}", style.for_stderr().apply_to(word), truncate_str(&event.message, 200, "…")))
 }
 
-fn spent(event: &Event) -> f64 {
-    event.data["usage"]["cost"].as_f64().unwrap_or(0.0)
+fn spent(event: &Event) -> Usage {
+    Usage::deserialize(&event.data["usage"]).unwrap_or_default()
 }
 
 #[derive(Default)]
 struct Board {
     started: Option<Timestamp>,
-    jobs: HashMap<JobId, (String, f64)>,
+    jobs: HashMap<JobId, (String, Usage)>,
     counts: BTreeMap<String, usize>,
-    cost: f64,
+    /// Only its cost is kept right, and whether that is an estimate.
+    spent: Usage,
     /// The jobs that are running or blocked: since when, and what they are doing.
     busy: BTreeMap<JobId, (Timestamp, String)>,
     throttle: Option<String>,
@@ -112,12 +114,12 @@ impl Board {
             self.throttle = Some(format!("throttle {}", event.message));
         }
         let Some(job) = &event.job_id else { return };
-        if let Some((state, cost)) = self.jobs.insert(job.clone(), (event.status.clone(), spent(event))) {
+        if let Some((state, before)) = self.jobs.insert(job.clone(), (event.status.clone(), spent(event))) {
             self.counts.entry(state).and_modify(|count| *count -= 1);
-            self.cost -= cost;
+            self.spent.cost = (self.spent.cost - before.cost).max(0.0);
         }
         *self.counts.entry(event.status.clone()).or_default() += 1;
-        self.cost += spent(event);
+        self.spent += spent(event);
         if matches!(event.status.as_str(), "running" | "blocked") {
             let slow = if event.data["slow"] == true { "slow: " } else { "" };
             self.busy.entry(job.clone()).or_insert((event.at, String::new())).1 = format!("{slow}{}", event.message);
@@ -135,7 +137,7 @@ impl Board {
                 "{:8} {job:width$} {:>6} {:>7}  {activity}",
                 colour(state).for_stderr().apply_to(state),
                 elapsed(*since, None),
-                cost(*spent)
+                cost_of(*spent)
             )
         };
         let mut lines: Vec<_> = self.busy.iter().take(room).map(row).collect();
@@ -148,9 +150,8 @@ impl Board {
             .map(|(state, count)| format!("{count} {state}"))
             .collect();
         lines.extend(
-            self.started.map(|started| {
-                format!("{}; {}, {}", counts.join(", "), elapsed(started, None), cost(self.cost.max(0.0)))
-            }),
+            self.started
+                .map(|started| format!("{}; {}, {}", counts.join(", "), elapsed(started, None), cost_of(self.spent))),
         );
         lines
             .iter()

@@ -3,7 +3,7 @@
 use console::style;
 use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, PauseReason, Proof, WaitingFor, one_line};
 
-use super::{Hints, colour, cost, counts, elapsed, indented, question};
+use super::{Hints, colour, cost_of, counts, elapsed, indented, question, tokens_and_cost};
 
 /// Jobs that need no look are cut off here; `--json` has them all.
 const MOST_QUIET_JOBS: usize = 40;
@@ -24,13 +24,12 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
     };
     let proofs = batch.proof_tally().map(|proofs| format!("; {proofs}")).unwrap_or_default();
     lines.push(format!(
-        "\n{} {} ({}): {}{time}{proofs}; {} tokens, {}",
+        "\n{} {} ({}): {}{time}{proofs}; {}",
         colour(&state).bold().apply_to(&state),
         one_line(&batch.batch_name, 80),
         batch.batch_id,
         counts(&batch.counts),
-        batch.usage.tokens,
-        cost(batch.usage.cost),
+        tokens_and_cost(batch.usage),
     ));
     lines.extend(batch.message.iter().map(|message| indented(message)));
     lines.extend(batch.resume_at.map(|at| format!("    It goes on by itself at {at:.0}.")));
@@ -77,7 +76,7 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
     let proof = job.proof.map(|proof| format!("{proof}, ")).unwrap_or_default();
     let spent = job
         .started_at
-        .map(|start| format!("({proof}{}, {}{attempts}{host})", elapsed(start, job.finished_at), cost(job.usage.cost)))
+        .map(|start| format!("({proof}{}, {}{attempts}{host})", elapsed(start, job.finished_at), cost_of(job.usage)))
         .unwrap_or_default();
     let head = format!(
         "{:8} {:width$}  {} {}",

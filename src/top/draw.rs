@@ -16,7 +16,7 @@ use super::{
     lines,
     pager::{Passage, cut, paint, wrap},
 };
-use crate::render::{Tone, cost, elapsed};
+use crate::render::{Tone, cost_of, elapsed};
 
 const LIST_KEYS: &str = "Enter transcript  a answer  s steer  c cancel  r retry  p pause  ? help  q quit";
 const TRANSCRIPT_KEYS: &str = "↑↓ scroll  G follow  a answer  s steer  c cancel  r retry  p pause  Esc back";
@@ -122,7 +122,7 @@ fn jobs(frame: &mut Frame<'_>, area: Rect, app: &mut App, now: Timestamp) {
     let states = shown.iter().map(|job| job.status.to_string().len()).max().unwrap_or(0).max("success".len());
     let row = |(job, row): (&&JobStatus, usize)| {
         let time = job.started_at.map(|start| elapsed(start, job.finished_at.or(Some(now)))).unwrap_or_default();
-        let spent = job.started_at.map(|_| cost(job.usage.cost)).unwrap_or_default();
+        let spent = job.started_at.map(|_| cost_of(job.usage)).unwrap_or_default();
         let mut line = Line::from(vec![
             Span::styled(format!("{:states$}", job.status), lines::state(job.status).style),
             format!(" {:ids$}", cut(job.id.as_str(), ids)).into(),

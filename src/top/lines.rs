@@ -11,7 +11,7 @@ use super::{
     pager::{Passage, cut, paint, wrap},
     snapshot::{OtherWork, Snapshot},
 };
-use crate::render::{Tone, cost, elapsed, question_text, seconds, watch_remarks};
+use crate::render::{Tone, cost, cost_of, elapsed, question_text, seconds, watch_remarks};
 
 const GAUGE: usize = 20;
 const LABEL: usize = 9;
@@ -49,8 +49,13 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
 
     let of = |limit: Option<String>| limit.map_or_else(String::new, |limit| format!(" of {limit}"));
     let mut spent = vec![
-        format!("{}{}", cost(budget.spent.cost), of(budget.cost.map(cost))),
-        format!("{}{} tokens", budget.spent.tokens, of(budget.tokens.map(|tokens| tokens.to_string()))),
+        format!("{}{}", cost_of(budget.spent), of(budget.cost.map(cost))),
+        format!(
+            "{}{}{} tokens",
+            budget.spent.mark(),
+            budget.spent.tokens,
+            of(budget.tokens.map(|tokens| tokens.to_string()))
+        ),
     ];
     spent
         .extend(budget.time.map(|time| format!("{} of {}", seconds(budget.worked.as_secs()), seconds(time.as_secs()))));

@@ -42,6 +42,38 @@ fn a_spent_budget_stops_running_jobs_until_resume_raises_it() {
 }
 
 #[test]
+fn a_limit_holds_by_estimates_when_the_server_reports_no_usage() {
+    let project = Project::new();
+    let wordy = |turn| Reply { text: "word ".repeat(800), no_usage: true, ..bash(&format!("echo {turn}")) };
+    let row = project.run_one(Vec::from_iter((0..9).map(wordy)), json!({"limits": {"cost": 0.08}}), json!({}), 1);
+    assert_eq!((&row["failureKind"], &row["usage"]["estimated"]), (&json!("limit_exceeded"), &json!(true)));
+    let calls = project.provider.calls();
+    let sent = calls.iter().map(|call| call.body.to_string().len()).sum::<usize>() as f64 / 4.0;
+    assert!((0.8..=1.0).contains(&(row["usage"]["input"].as_f64().unwrap() / sent)), "{sent} sent: {row}");
+    assert_eq!(row["usage"]["output"].as_u64().unwrap() / 1000, calls.len() as u64);
+    has(project.run(&["status"], 0).0, "(estimated)");
+    has(project.run(&["show", "a"], 0).0, "(estimated)");
+    has(project.run(&["list"], 0).0, "~$");
+    has(project.read(artifact(&project.status(), "summary.md")), "(estimated)");
+}
+
+#[test]
+fn a_call_that_is_cut_or_given_up_in_flight_is_estimated_and_a_refused_one_is_not() {
+    let project = Project::new();
+    project.file("agent/settings.json", r#"{"retry": {"baseDelayMs": 1}}"#);
+    let jobs = [
+        project.job("cut", [Reply { cut: true, ..say(&"word ".repeat(80)) }, done()], json!({})),
+        project.job("stopped", [hang(), done()], json!({"limits": {"providerSilence": "5s"}})),
+        project.job("refused", [http_error(503, "Down"), rate_limited(), done()], json!({})),
+    ];
+    let status = project.batch(jobs, json!({}), 0);
+    let [cut, stopped, refused] = ["cut", "stopped", "refused"].map(|id| &job(&status, id)["usage"]);
+    assert_eq!([cut, stopped, refused, &status["usage"]].map(|usage| &usage["estimated"]), [true, true, false, true]);
+    assert_eq!((&cut["output"], &refused["tokens"]), (&json!(110), &json!(100)));
+    assert!(stopped["input"].as_u64() > Some(500), "{stopped}");
+}
+
+#[test]
 fn a_token_budget_starts_no_further_job() {
     let keys = json!({"worker": {"command": [STAND_IN]}, "concurrency": 1, "budget": {"tokens": 200}});
     let status = Project::new().batch(vec![json!({"prompt": "x"}); 3], keys, 3);

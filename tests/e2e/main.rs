@@ -17,6 +17,7 @@ mod people;
 mod plans;
 mod preflight;
 mod proof;
+mod provider_replies;
 mod report;
 mod resume;
 mod retries;

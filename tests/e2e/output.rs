@@ -76,7 +76,8 @@ fn a_batch_leaves_its_whole_tree_of_private_artifacts() {
         events.iter().map(|event| &event["type"]).filter(|kind| *kind != "job_activity").collect::<Vec<_>>(),
         ["batch_started", "job_queued", "attempt_started", "attempt_finished", "job_finished", "batch_finished"]
     );
-    assert_eq!(status["usage"], json!({"tokens": 200, "cost": 0.002}));
+    let parts = json!({"input": 180, "output": 20, "cacheRead": 0, "cacheWrite": 0, "estimated": false});
+    assert_eq!(status["usage"], merged(json!({"tokens": 200, "cost": 0.002}), parts));
     assert_eq!(status, project.status());
     assert_eq!(fs::metadata(project.dir.join(".pi/jobs")).unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(project.git(&["status", "--porcelain"]), "");

@@ -60,6 +60,28 @@ fn the_same_call_is_a_loop_only_with_the_same_result() {
 }
 
 #[test]
+fn a_cycle_is_ended_after_one_warning_and_polling_is_left_alone() {
+    let project = Project::new();
+    let jobs = ["cycles", "heeds", "sleeps"].map(|id| json!({"id": id, "prompt": cue(id)}));
+    let is_warned = |call: &Call| call.transcript().contains("You have repeated");
+    project.provider.script("cycles", |call| bash(&format!("echo {}", call.turn() % 3)));
+    project.provider.script("heeds", move |call| if is_warned(call) { done() } else { bash("echo same") });
+    project.provider.by_turn("sleeps", [vec![bash("sleep 2; echo pending"); 4], vec![done()]].concat());
+    let status = project.batch(jobs, json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}), 1);
+    outcomes(&status, &[("cycles", "worker_stalled", 1), ("heeds", "success", 1), ("sleeps", "success", 1)]);
+    has(&job(&status, "cycles")["reason"], "bash echo 0, then bash echo 1, then bash echo 2");
+    assert_eq!(["cycles", "heeds"].map(|id| project.provider.calls_to(id).len()), [9, 3]);
+    assert_eq!(project.last_told("cycles").matches("You have repeated").count(), 1);
+}
+
+#[test]
+fn waiting_out_a_rate_limit_counts_against_no_limit() {
+    let limits = json!({"limits": {"providerSilence": "6s", "timeout": "9s"}});
+    let row = Project::new().run_one([rate_limited().retry_after(10), done()], limits, once(), 0);
+    assert_eq!(row["attempts"], 1);
+}
+
+#[test]
 fn a_pi_that_never_comes_up_is_a_launch_error() {
     let project = Project::new();
     let command = format!("[ -z \"$PI_JOB_ID\" ] || sleep 300; exec {STAND_IN:?}");

@@ -92,9 +92,36 @@ fn retry_after_holds_back_every_call_to_the_provider_and_is_no_stall() {
 
 #[test]
 fn a_call_that_never_gets_through_is_given_up_on() {
-    let row = Project::new().run_one([rate_limited()], json!({}), throttled(json!({"giveUpAfter": "2s"})), 1);
-    assert_eq!(row["failureKind"], "provider_transient");
-    has(&row["reason"], "giveUpAfter");
+    for is_on in [true, false] {
+        let keys = merged(throttled(json!({"giveUpAfter": "2s"})), json!({"throttle": {"enabled": is_on}}));
+        let row = Project::new().run_one([rate_limited()], json!({}), keys, 1);
+        assert_eq!(row["failureKind"], "provider_transient");
+        has(&row["reason"], "giveUpAfter (2s): 429");
+    }
+}
+
+#[test]
+fn with_the_throttle_off_rate_limits_outlast_pis_own_retries_and_spend_none_of_ours() {
+    let project = Project::new();
+    let replies = [vec![rate_limited(); 5], vec![done()]].concat();
+    project.run_one(replies, json!({"limits": {"turns": 1}}), json!({"retry": {"maxAttempts": 1}}), 0);
+    let calls = project.provider.calls();
+    assert_eq!(calls.len(), 6);
+    assert!(calls.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(1)));
+}
+
+#[test]
+fn a_request_that_is_refused_while_others_pass_stops_holding_them_back() {
+    let project = Project::new();
+    project.provider.script("busy", |call| bash(&format!("echo {}", call.ordinal)).after(0.1));
+    let refused = project.job("refused", [bash(&gate("refused")), rate_limited()], json!({}));
+    let _run = project.start_batch([json!({"id": "busy", "prompt": cue("busy")}), refused], throttled(json!({})));
+    until("the other job was at work", || project.provider.calls_to("busy").len() > 1);
+    project.open("refused");
+    until("it was refused seven times", || project.provider.calls_to("refused").len() > 7);
+    let decisions = Value::from(events_of(&project.status(), "throttle_decision"));
+    let holds = column(&decisions, "message").into_iter().filter(|message| message.contains("holding")).count();
+    assert!((1..=3).contains(&holds), "{decisions}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod project;
 mod provider;
 mod script;
 mod watching;
+mod wire;
 
 pub use batch::*;
 pub use project::{Project, Running, STAND_IN, has_namespaces, job, pi_path, until};

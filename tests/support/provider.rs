@@ -1,4 +1,4 @@
-//! An OpenAI-compatible model server on loopback that replies from scripts.
+//! A model server on loopback that replies from scripts, in the API that it is called in.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::script::{Reply, cue, http_error, rate_limited};
+use super::{
+    script::{Reply, cue, http_error, rate_limited},
+    wire,
+};
 
 /// A runaway client is refused from here on.
 const MOST_CALLS: usize = 20_000;
@@ -33,8 +36,13 @@ impl Call {
 
     /// The messages, as JSON text.
     pub fn transcript(&self) -> String {
-        self.body["messages"].to_string()
+        messages(&self.body).to_string()
     }
+}
+
+/// Each API has its own name for them.
+fn messages(body: &Value) -> &Value {
+    ["messages", "input", "contents"].iter().find_map(|name| body.get(name)).unwrap_or(&Value::Null)
 }
 
 type Script = Box<dyn FnMut(&Call) -> Reply + Send>;
@@ -131,7 +139,7 @@ impl Drop for Provider {
 
 impl State {
     fn admit(&mut self, body: Value) -> Reply {
-        let text = body["messages"].to_string();
+        let text = messages(&body).to_string();
         let cued = self
             .scripts
             .keys()
@@ -165,9 +173,9 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let body = serde_json::from_reader(reader.take(length.unwrap_or(0)))?;
     let reply = state.lock().unwrap().admit(body);
     if let Some((status, body)) = &reply.error {
-        let wait = reply.retry_after.map(|seconds| format!("retry-after: {seconds}\r\n")).unwrap_or_default();
+        let more: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         return client.write_all(
-            format!("HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-type: application/json\r\n{wait}\r\n{body}")
+            format!("HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-type: application/json\r\n{more}\r\n{body}")
                 .as_bytes(),
         );
     }
@@ -176,7 +184,7 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
         .and_then(|()| hold(&mut client, reply.delay));
     state.lock().unwrap().in_flight -= 1;
     held?;
-    client.write_all(stream(&reply).as_bytes())
+    client.write_all(wire::stream(&headers[0], &reply).as_bytes())
 }
 
 fn hold(client: &mut TcpStream, delay: Duration) -> io::Result<()> {
@@ -188,18 +196,4 @@ fn hold(client: &mut TcpStream, delay: Duration) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn stream(reply: &Reply) -> String {
-    let call = |(index, (name, arguments)): (usize, &(String, Value))| json!({"index": index, "id": format!("call{}", fastrand::u64(..)), "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
-    let calls: Vec<_> = reply.tools.iter().enumerate().map(call).collect();
-    let finish_reason = reply.finish_reason.unwrap_or(if calls.is_empty() { "stop" } else { "tool_calls" });
-    let said = json!({"choices": [{"index": 0, "delta": {"role": "assistant", "content": reply.text, "reasoning_content": reply.thinking, "tool_calls": calls}}]});
-    let usage = json!({"prompt_tokens": reply.input_tokens.unwrap_or(90), "completion_tokens": 10});
-    let finished = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}], "usage": usage});
-    if reply.cut {
-        format!("data: {said}\n\n")
-    } else {
-        format!("data: {said}\n\ndata: {finished}\n\ndata: [DONE]\n\n")
-    }
 }

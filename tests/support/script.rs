@@ -12,7 +12,11 @@ pub struct Reply {
     pub finish_reason: Option<&'static str>,
     /// An HTTP status and its body.
     pub error: Option<(u16, String)>,
-    pub retry_after: Option<u64>,
+    /// Sent with the error.
+    pub headers: Vec<(String, String)>,
+    /// An event that ends the stream, after the text if there is any.
+    pub stream_error: Option<Value>,
+    pub no_usage: bool,
     /// Keep-alive comments are sent meanwhile.
     pub delay: Duration,
     /// The connection is closed before the stream has finished.
@@ -27,7 +31,13 @@ impl Reply {
     }
 
     pub fn retry_after(self, seconds: u64) -> Self {
-        Self { retry_after: Some(seconds), ..self }
+        self.header("retry-after", seconds)
+    }
+
+    pub fn header(mut self, name: &str, value: impl ToString) -> Self {
+        self.headers.retain(|(other, _)| other != name);
+        self.headers.push((name.into(), value.to_string()));
+        self
     }
 }
 
@@ -64,6 +74,15 @@ pub fn report(status: &str, summary: &str) -> Reply {
 pub fn http_error(status: u16, message: &str) -> Reply {
     let body = if message.is_empty() { String::new() } else { json!({"error": {"message": message}}).to_string() };
     Reply { error: Some((status, body)), ..Reply::default() }
+}
+
+pub fn refusal(status: u16, body: Value) -> Reply {
+    Reply { error: Some((status, body.to_string())), ..Reply::default() }
+}
+
+/// A 200 whose stream holds only this error.
+pub fn in_stream(event: Value) -> Reply {
+    Reply { stream_error: Some(event), ..Reply::default() }
 }
 
 pub fn rate_limited() -> Reply {

@@ -21,7 +21,7 @@ pub(crate) use command::{Command, DialogAnswer, Reply};
 pub(crate) use failure::{Failure, FailureClass};
 pub(crate) use preflight::{OLDEST_NODE, preflight};
 pub(crate) use recent::RecentPreflight;
-pub(crate) use record::{Ask, Dialog, DialogKind, Record, StopReason, Turn, well_formed};
+pub(crate) use record::{Ask, Dialog, DialogKind, Record, RequestSize, StopReason, Turn, well_formed};
 pub(crate) use session::{Exit, Logs, Output, Session};
 pub(crate) use transcript::{carry_session, holds_a_prompt, holds_a_tool_call, read_transcript};
 

@@ -29,6 +29,7 @@ pub(crate) enum Record {
     Admitted,
     Streaming {
         thinking: bool,
+        bytes: usize,
     },
     Said(Turn),
     ToolStarted {
@@ -52,6 +53,7 @@ pub(crate) enum Record {
     CompactionStarted,
     CompactionEnded {
         usage: Usage,
+        summary_bytes: usize,
         error: Option<String>,
     },
     Dialog(Dialog),
@@ -92,9 +94,13 @@ pub(crate) enum StopReason {
 #[serde(tag = "ask", rename_all = "snake_case")]
 pub(crate) enum Ask {
     /// May I call the model?
-    Permit,
+    Permit(RequestSize),
     /// A call failed; what now?
     Failed(FailureFacts),
+    /// The context overflowed and its compaction failed; what now?
+    CompactionFailed,
+    /// A turn's tools have run; is there anything to tell the model?
+    TurnEnded,
     /// May this tool run? A write or an edit names its file; any other tool may write anywhere.
     Tool {
         call: String,
@@ -114,6 +120,25 @@ pub(crate) enum Ask {
     Classifier { word: Value },
     /// May I end the run?
     Settle,
+}
+
+/// What is about to be sent to the model, and what that model costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct RequestSize {
+    /// Of its text.
+    pub bytes: u64,
+    pub images: u64,
+    pub prices: Prices,
+}
+
+/// For a million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Prices {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -147,7 +172,7 @@ struct Line<'a> {
     result: Option<&'a RawValue>,
     #[serde(borrow)]
     data: Option<&'a RawValue>,
-    assistant_message_event: Option<Kind>,
+    assistant_message_event: StreamEvent,
     id: String,
     command: String,
     success: bool,
@@ -165,10 +190,12 @@ struct Line<'a> {
     status_key: String,
 }
 
-#[derive(Deserialize)]
-struct Kind {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StreamEvent {
     #[serde(rename = "type")]
     kind: String,
+    delta: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -182,6 +209,8 @@ pub(super) struct Message {
     pub is_error: bool,
     usage: Value,
     details: Value,
+    /// In the result of a compaction.
+    summary: Value,
 }
 
 impl Message {
@@ -195,9 +224,11 @@ impl Message {
     }
 
     fn usage(&self) -> Usage {
-        let parts = ["input", "output", "cacheRead", "cacheWrite"].iter().filter_map(|part| self.usage[part].as_u64());
-        let tokens = parts.fold(0, u64::saturating_add).max(self.usage["totalTokens"].as_u64().unwrap_or(0));
-        Usage { tokens, cost: self.usage["cost"]["total"].as_f64().unwrap_or(0.0).max(0.0) }
+        let parts = ["input", "output", "cacheRead", "cacheWrite"].map(|part| self.usage[part].as_u64().unwrap_or(0));
+        let tokens =
+            parts.into_iter().fold(0, u64::saturating_add).max(self.usage["totalTokens"].as_u64().unwrap_or(0));
+        let ([input, output, cache_read, cache_write], cost) = (parts, self.usage["cost"]["total"].as_f64());
+        Usage { tokens, cost: cost.unwrap_or(0.0).max(0.0), input, output, cache_read, cache_write, estimated: false }
     }
 }
 
@@ -211,7 +242,8 @@ impl Record {
             "response" => Self::Response { command: line.command, result: Err(line.error.unwrap_or_default()) },
             "turn_start" => Self::TurnStarted,
             "message_update" => Self::Streaming {
-                thinking: line.assistant_message_event.is_some_and(|event| event.kind.starts_with("thinking")),
+                thinking: line.assistant_message_event.kind.starts_with("thinking"),
+                bytes: line.assistant_message_event.delta.len(),
             },
             "message_end" => match part::<Message>(line.message)? {
                 said if said.role == "assistant" => Self::Said(Turn {
@@ -248,7 +280,9 @@ impl Record {
             "auto_retry_start" | "summarization_retry_scheduled" => Self::RetryWait(millis(line.delay_ms)),
             "compaction_start" => Self::CompactionStarted,
             "compaction_end" => {
-                Self::CompactionEnded { usage: part::<Message>(line.result)?.usage(), error: line.error_message }
+                let result: Message = part(line.result)?;
+                let summary_bytes = result.summary.as_str().map_or(0, str::len);
+                Self::CompactionEnded { usage: result.usage(), summary_bytes, error: line.error_message }
             }
             "extension_error" => Self::ExtensionError(line.error.unwrap_or_default()),
             "agent_settled" => Self::Settled,
@@ -307,7 +341,8 @@ mod tests {
             "content":[{"type":"thinking","thinking":"no"},{"type":"text","text":"a\ud83d \\ud83d \ud83d\ude00"}],
             "usage":{"input":90,"output":10,"cacheRead":5,"cost":{"total":0.5}}}}"#;
         let Ok(Record::Said(turn)) = Record::parse(line) else { panic!("not a turn") };
-        assert_eq!((turn.text.as_str(), turn.usage), ("a\u{fffd} \\ud83d 😀", Usage { tokens: 105, cost: 0.5 }));
+        let usage = Usage { input: 90, output: 10, cache_read: 5, ..Usage::total(105, 0.5) };
+        assert_eq!((turn.text.as_str(), turn.usage), ("a\u{fffd} \\ud83d 😀", usage));
     }
 
     #[test]

@@ -108,10 +108,7 @@ impl RemoteProgress {
             updates.extend(self.obstacle.clear(Some(&beat)));
             updates.push(Update::Placed { host: beat.host.clone(), cwd: beat.cwd.clone() });
         }
-        let mut usage = Usage {
-            tokens: beat.spent.tokens.saturating_sub(self.spent.tokens),
-            cost: (beat.spent.cost - self.spent.cost).max(0.0),
-        };
+        let mut usage = beat.spent.since(self.spent);
         self.spent += usage;
         while self.turns < beat.turns || usage != Usage::default() {
             let turn = self.turns < beat.turns;
@@ -187,7 +184,7 @@ mod tests {
     /// After this many calls of 100 tokens, with the next one asked for.
     fn after(calls: u32) -> Beat {
         let mut spent = Usage::default();
-        (0..calls).for_each(|_| spent += Usage { tokens: 100, cost: 0.001 });
+        (0..calls).for_each(|_| spent += Usage::total(100, 0.001));
         Beat { seq: u64::from(calls) + 1, host: "one".into(), spent, turns: calls, asks: calls + 1, ..Beat::default() }
     }
 

@@ -56,7 +56,11 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
     let totals = [
         (batch.jobs.iter().map(|job| job.attempts).sum::<u32>().to_string(), "attempts", None),
         (duration(axis.length), "time", budget.time.map(|time| Span(time).to_string())),
-        (dollars(batch.usage.cost), "spent", budget.cost.map(dollars)),
+        (
+            dollars(batch.usage.cost),
+            if batch.usage.estimated { "spent (estimated)" } else { "spent" },
+            budget.cost.map(dollars),
+        ),
         (batch.usage.tokens.to_string(), "tokens", budget.tokens.map(|tokens| tokens.to_string())),
     ];
     let removed = batch.removed_work_note();
@@ -73,6 +77,7 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
                 li { b.total { (figure) } " " (label) @if let Some(limit) = limit { " of " (limit) } }
             }
         }
+        @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) } }
         @for note in batch.message.iter().chain(&removed).chain(&batch.warnings) {
             p.note { (note) }
         }

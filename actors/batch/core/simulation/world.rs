@@ -30,7 +30,7 @@ use crate::{
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
 
-pub(super) const CALL: Usage = Usage { tokens: 100, cost: 0.001 };
+pub(super) const CALL: Usage = Usage::total(100, 0.001);
 const REPAIR_PATHS: [&str; 9] =
     ["src/a/x", "src/a/", "src/", "docs/x.md", "docs/**", "src/a/../../etc", "/p/src/a/x", "**", "."];
 

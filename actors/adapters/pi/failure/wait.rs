@@ -1,0 +1,115 @@
+//! How long a provider asks us to wait, from wherever it says so.
+
+use std::{sync::LazyLock, time::Duration};
+
+use jiff::{Timestamp, civil::DateTime, fmt::rfc2822, tz::Offset};
+use regex::Regex;
+
+use super::{
+    FailureClass, pattern,
+    reply::{ErrorReply, Period},
+};
+
+/// Up to this, a wait that comes with a spent allowance is a default, or the rest of the minute.
+const TOO_SHORT_FOR_A_RESET: Duration = Duration::from_secs(60);
+const AMOUNT: &str = r"([0-9]+(?:\.[0-9]+)?) ?(ms|milli|d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|s?ec(?:ond)?s?)?";
+
+pub(super) fn named(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp) -> Option<Duration> {
+    // Its times are on its own clock.
+    let now = reply.facts.headers.get("date").and_then(|date| instant(date)).unwrap_or(now);
+    let field = |name| time(reply.field(name)?, now);
+    let milliseconds = || seconds(reply.field("retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
+    // Google's field is its sentence's time, rounded down.
+    let in_body = in_sentence(&reply.text, now).max(field("retrydelay")).or_else(|| field("retry_after"));
+    let in_header = milliseconds().or_else(|| field("retry-after"));
+    let reset = field("resets_in_seconds").or_else(|| field("resets_at")).or_else(|| field("quotaresetdelay"));
+    match class {
+        FailureClass::Permanent => None,
+        FailureClass::Transient | FailureClass::Unknown => in_header.or(in_body),
+        FailureClass::RateLimit => in_header.max(in_body).or(reset).or_else(|| spent_meters(reply, now)),
+        FailureClass::Quota => {
+            let is_long = |wait: &Duration| *wait > TOO_SHORT_FOR_A_RESET;
+            let is_a_days = reply.period == Some(Period::DayOrMore) || reply.is_about_a_long_quota();
+            let any_length = || spent_meters(reply, now).or(in_body).filter(|wait| !is_a_days || is_long(wait));
+            reset.or(in_body.max(in_header).filter(is_long)).or_else(any_length)
+        }
+    }
+}
+
+/// The latest reset among the limits that are used up. Providers also send the resets of those that are not.
+fn spent_meters(reply: &ErrorReply<'_>, now: Timestamp) -> Option<Duration> {
+    let is_spent = |name: &str| {
+        let name = name.replace("reset-after-seconds", "reset").replace("reset-at", "reset");
+        let beside = |part| reply.field(&name.replace("reset", part));
+        let number = |part| beside(part)?.parse::<f64>().ok();
+        (number("remaining").map(|left| left <= 0.0))
+            .or_else(|| number("used-percent").map(|used| used >= 100.0))
+            .or_else(|| beside("status").map(|status| status == "rejected"))
+            .unwrap_or(reply.status == Some(429))
+    };
+    // Anthropic calls paid overage "rejected" for everyone who has not bought any.
+    let is_a_reset = |name: &str| name.contains("-reset") && !name.contains("overage");
+    let resets = reply.fields.iter().filter(|(name, _)| is_a_reset(name) && is_spent(name));
+    resets.filter_map(|(_, value)| time(value, now)).max()
+}
+
+fn in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
+    static AFTER: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(r"(?:(?:again|retry|resets?) (?:in|after)|wait(?: for)?|requested) ~?((?:{AMOUNT},? ?)+)\b"))
+    });
+    static AT: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?:resets?|access|again|retry) (?:at|on|after) ([0-9]{4}-[0-9-]{5})(?:T| at | )([0-9:]{5,8})(?:\.[0-9]+)?",
+            r" ?(Z|UTC|[+-][0-9:]{5})?",
+        ))
+    });
+    let at = || {
+        let found = AT.captures(text)?;
+        let local = format!("{}T{}", &found[1], &found[2]);
+        let then = match found.get(3).map(|zone| zone.as_str()) {
+            Some(zone) => format!("{local}{}", zone.replace("UTC", "Z")).parse().ok()?,
+            // Z.ai is the one provider known to leave the zone out, and means China's.
+            None => Offset::constant(8).to_timestamp(local.parse::<DateTime>().ok()?).ok()?,
+        };
+        (then > now).then(|| until(then, now))
+    };
+    AFTER.captures(text).and_then(|found| duration(&found[1])).or_else(at)
+}
+
+/// Seconds from now, seconds or milliseconds since 1970, a date, or a duration such as `1m30s`.
+fn time(value: &str, now: Timestamp) -> Option<Duration> {
+    let since_1970 = |seconds: f64| Some(until(Timestamp::from_millisecond((seconds * 1000.0) as i64).ok()?, now));
+    match value.parse::<f64>() {
+        Ok(number @ 1e12..) => since_1970(number / 1000.0),
+        Ok(number @ 1e9..) => since_1970(number),
+        Ok(number) => seconds(number),
+        Err(_) => instant(value).map(|then| until(then, now)).or_else(|| duration(value)),
+    }
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    static PART: LazyLock<Regex> = LazyLock::new(|| pattern(AMOUNT));
+    let part = |[amount, unit]: [&str; 2]| {
+        let unit = match unit.to_lowercase().as_str() {
+            "d" => 86_400.0,
+            "h" => 3600.0,
+            "m" => 60.0,
+            "s" => 1.0,
+            _ => 0.001,
+        };
+        seconds(amount.parse::<f64>().ok()? * unit)
+    };
+    PART.captures_iter(text).filter_map(|found| part(found.extract().1)).reduce(Duration::saturating_add)
+}
+
+fn seconds(number: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(number).ok()
+}
+
+fn instant(text: &str) -> Option<Timestamp> {
+    text.parse().ok().or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
+}
+
+fn until(then: Timestamp, now: Timestamp) -> Duration {
+    then.duration_since(now).try_into().unwrap_or_default()
+}

@@ -1,0 +1,124 @@
+//! What a model call cost: the provider's own figures, and an estimate from sizes for what it did not report.
+
+use crate::{adapters::pi::RequestSize, model::Usage};
+
+const BYTES_PER_TOKEN: u64 = 4;
+const TOKENS_PER_IMAGE: u64 = 1200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CallOutcome {
+    Answered,
+    /// Its reply had begun, and broke off.
+    Cut,
+    /// The provider answered with an error.
+    Refused,
+    /// pi was stopped, or died, or aborted it.
+    Abandoned,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Estimator {
+    open: Option<OpenCall>,
+    /// The size of the last reported prompt, if the provider cached it. The next one starts with it.
+    cached: u64,
+}
+
+#[derive(Debug)]
+struct OpenCall {
+    request: RequestSize,
+    admitted: bool,
+    written: u64,
+}
+
+impl Estimator {
+    pub(super) fn asked(&mut self, request: RequestSize) {
+        self.open = Some(OpenCall { request, admitted: false, written: 0 });
+    }
+
+    /// The provider has taken the call, and the model has written this many bytes more.
+    pub(super) fn received(&mut self, bytes: usize) {
+        if let Some(call) = &mut self.open {
+            (call.admitted, call.written) = (true, call.written + bytes as u64);
+        }
+    }
+
+    /// What to charge for the open call.
+    pub(super) fn close(&mut self, reported: Usage, outcome: CallOutcome) -> Usage {
+        let Some(OpenCall { request, admitted, written }) = self.open.take() else { return reported };
+        let is_billed = match outcome {
+            CallOutcome::Answered if reported.tokens > 0 => {
+                let in_cache = reported.cache_read.saturating_add(reported.cache_write);
+                self.cached = if in_cache > 0 { in_cache.saturating_add(reported.input) } else { 0 };
+                return reported;
+            }
+            CallOutcome::Answered | CallOutcome::Cut => true,
+            // A stream can open with a 200 and then refuse.
+            CallOutcome::Refused => written > 0,
+            CallOutcome::Abandoned => admitted,
+        };
+        if !is_billed {
+            return reported;
+        }
+        // Some providers report the input as a stream begins, and the output only as it ends.
+        let prompt = match reported.tokens > reported.output {
+            true => 0,
+            false => request.bytes.div_ceil(BYTES_PER_TOKEN) + request.images * TOKENS_PER_IMAGE,
+        };
+        let (cache_read, output) =
+            (prompt.min(self.cached), written.div_ceil(BYTES_PER_TOKEN).saturating_sub(reported.output));
+        let (input, prices, tokens) = (prompt - cache_read, request.prices, prompt + output);
+        let per_million =
+            input as f64 * prices.input + output as f64 * prices.output + cache_read as f64 * prices.cache_read;
+        let (mut usage, cost) = (reported, per_million.max(0.0) / 1e6);
+        usage += Usage { tokens, cost, input, output, cache_read, cache_write: 0, estimated: tokens > 0 };
+        usage
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{CallOutcome::*, *};
+
+    /// A call with a prompt of 1,000 tokens. `written` is `None` if the provider never took it.
+    fn charge(estimator: &mut Estimator, written: Option<usize>, reported: Usage, outcome: CallOutcome) -> Usage {
+        let prices = json!({"input": 10, "output": 100, "cacheRead": 1});
+        estimator.asked(serde_json::from_value(json!({"bytes": 4000, "prices": prices})).unwrap());
+        written.into_iter().for_each(|bytes| estimator.received(bytes));
+        estimator.close(reported, outcome)
+    }
+
+    #[test]
+    fn a_call_is_estimated_only_if_the_provider_took_it() {
+        for (written, outcome, tokens, cost) in [
+            (Some(400), Answered, 1100, 0.02),
+            (Some(400), Cut, 1100, 0.02),
+            (Some(400), Refused, 1100, 0.02),
+            (Some(0), Abandoned, 1000, 0.01),
+            (Some(0), Refused, 0, 0.0),
+            (None, Refused, 0, 0.0),
+            (None, Abandoned, 0, 0.0),
+        ] {
+            let usage = charge(&mut Estimator::default(), written, Usage::default(), outcome);
+            assert_eq!((usage.tokens, usage.cost, usage.estimated), (tokens, cost, tokens > 0), "{outcome:?}");
+        }
+    }
+
+    #[test]
+    fn what_was_reported_is_kept_and_only_the_rest_is_estimated() {
+        let reported = Usage { input: 70, output: 1, ..Usage::total(71, 0.5) };
+        assert_eq!(charge(&mut Estimator::default(), Some(400), reported, Answered), reported);
+        let cut = charge(&mut Estimator::default(), Some(400), reported, Cut);
+        assert_eq!((cut.tokens, cut.input, cut.output, cut.estimated), (170, 70, 100, true));
+    }
+
+    #[test]
+    fn a_prompt_that_was_cached_is_priced_as_read_from_the_cache_and_charged_once() {
+        let mut estimator = Estimator::default();
+        charge(&mut estimator, Some(4), Usage { cache_write: 900, ..Usage::total(900, 0.1) }, Answered);
+        let cut = charge(&mut estimator, Some(0), Usage::default(), Cut);
+        assert_eq!((cut.input, cut.cache_read, cut.cost), (100, 900, 0.0019));
+        assert_eq!(estimator.close(Usage::default(), Abandoned), Usage::default());
+    }
+}

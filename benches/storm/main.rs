@@ -1,0 +1,70 @@
+//! Runs one set of jobs through a provider that limits, fails and runs out, and counts what each runner loses.
+
+mod contender;
+mod storm;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::Parser;
+
+use crate::{contender::Contender, storm::Storm};
+
+/// Of the time for which the provider was up and needed.
+const MOST_TIME: f64 = 1.15;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench storm --")]
+struct Options {
+    /// One of them is poisoned: each of its calls gets a 500.
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(2..))]
+    jobs: u16,
+    /// How long the provider answers every call with a 503.
+    #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
+    outage: Duration,
+    /// How long its quota is spent.
+    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    quota: Duration,
+    /// It fixes which streams are cut, which job is poisoned, and after how many calls each trouble begins.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Who runs the jobs.
+    #[arg(long, value_delimiter = ',', default_value = "pi-actors,xargs,parallel")]
+    contenders: Vec<Contender>,
+    /// `cargo bench` passes this, and `cargo test` does not.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if !options.bench {
+        return ExitCode::SUCCESS;
+    }
+    let (jobs, mut is_met) = (usize::from(options.jobs), true);
+    println!(
+        "{jobs} jobs, seed {}, an outage of {:?}, no quota for {:?}.\n",
+        options.seed, options.outage, options.quota
+    );
+    println!("| Runner | Succeeded | Paid twice | Refused | Time | Needed | Down | Time up / needed |");
+    println!("|---|---|---|---|---|---|---|---|");
+    for contender in &options.contenders {
+        let project = support::Project::new().with_default_sandbox();
+        let storm = Storm::start(&project.provider, &options);
+        let (took, succeeded) = contender.run(&project, &storm);
+        let (books, refused) =
+            (storm.books(), project.provider.calls().iter().filter(|call| call.status != 200).count());
+        let [took, needed, down] = [took, books.needed, books.down].map(|time| time.as_secs_f64());
+        let (ratio, is_complete) = ((took - down) / needed, succeeded == jobs - 1);
+        // A runner that drops jobs is quick, so its time compares with nothing.
+        let shown = if is_complete { format!("{ratio:.2}") } else { "jobs were lost".into() };
+        println!(
+            "| {contender} | {succeeded} | {} | {refused} | {took:.0} s | {needed:.0} s | {down:.0} s | {shown} |",
+            books.paid_twice
+        );
+        is_met &= *contender != Contender::PiActors || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME;
+    }
+    println!("\nThe target for pi-actors: {} succeed, none paid twice, and at most {MOST_TIME}.", jobs - 1);
+    if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
