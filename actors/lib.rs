@@ -62,9 +62,10 @@ pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
     Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Decision, Deliverable,
     DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Event, EventType, Evidence, EvidenceKind,
-    FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, PauseReason, Phase, Proof,
-    Proposal, RecoverySpend, RepairLine, ReportData, ReportStatus, Response, ResultCard, Role, Route, SemanticReview,
-    ThrottleStatus, Usage, WaitingFor, Wake, WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
+    FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, ModelTally, PauseReason, Phase,
+    Proof, Proposal, ProviderTrouble, RecoverySpend, RepairLine, ReportData, ReportStatus, Response, ResultCard, Role,
+    Route, SemanticReview, ThrottleStatus, Usage, WaitingFor, Wake, WakeDelivery, WatchControl, WatchKind, WatchState,
+    WatchStatus,
     text::{one_line, printable},
 };
 pub use plan::{Overrides, Plan, Rerun, Settings, Watch};

@@ -173,6 +173,12 @@ pub(crate) struct Run {
     /// Files that no job may change, move or delete; new ones may be added
     #[arg(long, value_name = "GLOB")]
     pub protect: Vec<String>,
+    /// Have a second model read each job's change, and reject what fails these criteria
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub review: Option<String>,
+    /// In a queue, give each job N independent tries, of which one lands
+    #[arg(long, value_name = "N")]
+    pub best_of: Option<u64>,
     /// Make it a queue: each job gets a repository of its own, and checked work lands on this branch
     #[arg(long, value_name = "NAME")]
     pub branch: Option<String>,
@@ -227,6 +233,12 @@ pub(crate) struct RunOptions {
     /// The workers' model, as provider/id [default: pi's]
     #[arg(long)]
     pub model: Option<String>,
+    /// A model to go on with during a quota or an outage; several are tried in order
+    #[arg(long, value_name = "MODEL")]
+    pub fallback: Vec<String>,
+    /// A stronger model for a job that falls short; several are tried in order
+    #[arg(long, value_name = "MODEL")]
+    pub escalate: Vec<String>,
     /// Override a setting, such as budget.cost=50
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,

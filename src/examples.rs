@@ -8,6 +8,8 @@ const EXAMPLES: &[&str] = &[
     "run plan.toml -j 8 --set budget.cost=20 --junit results.xml",
     "run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check' --branch documented",
     "run plan.toml --protect tests/ --detach",
+    "run plan.toml --model cheap/model --escalate strong/model --fallback other/model",
+    "run plan.toml --branch fixed --best-of 3 --review 'No test is weakened'",
     "resume",
     "resume --set budget.cost=50",
     "rerun failed",

@@ -57,14 +57,19 @@ pub(crate) fn diff<'a>(tests: impl IntoIterator<Item = &'a EditedTest>) -> Strin
     let mut all = String::new();
     for EditedTest { name, before, after, .. } in tests {
         if all.len() <= LONGEST_DIFF {
-            let lines = similar::TextDiff::configure()
-                .timeout(DIFF_TIME)
-                .diff_lines(before.as_str(), after.as_deref().unwrap_or_default());
-            let to = after.as_ref().map_or_else(|| "/dev/null".into(), |_| format!("b/{name}"));
-            all += &lines.unified_diff().header(&format!("a/{name}"), &to).to_string();
+            all += &unified_diff(name, Some(before), after.as_deref());
         }
     }
     head(&all, LONGEST_DIFF)
+}
+
+/// A side that is `None` has no such file.
+pub(crate) fn unified_diff(name: &str, before: Option<&str>, after: Option<&str>) -> String {
+    let lines = similar::TextDiff::configure()
+        .timeout(DIFF_TIME)
+        .diff_lines(before.unwrap_or_default(), after.unwrap_or_default());
+    let header = |side, content: Option<_>| content.map_or_else(|| "/dev/null".into(), |_| format!("{side}/{name}"));
+    lines.unified_diff().header(&header("a", before), &header("b", after)).to_string()
 }
 
 #[cfg(test)]

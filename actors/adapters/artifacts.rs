@@ -94,6 +94,11 @@ impl BatchDir {
         AttemptDir(self.0.join(format!("manager/review-{number}")))
     }
 
+    /// Each probe takes the place of the one before.
+    pub(crate) fn probe(&self) -> AttemptDir {
+        AttemptDir(self.0.join("provider/probe"))
+    }
+
     pub(crate) fn append_events(&self, events: &[Event]) -> Result<()> {
         let append = || {
             let mut lines = Vec::new();
@@ -120,6 +125,7 @@ impl AttemptDir {
         report "job-report.json",
         report_tool "job-report-tool.json",
         inputs "inputs.json",
+        change "change.diff",
         record "attempt.json",
     }
 

@@ -74,6 +74,7 @@ pub(super) struct Attempts {
     /// For the starts that are not yet committed.
     pub permits: HashMap<usize, Permit>,
     pub workers: HashMap<usize, mpsc::UnboundedSender<Order>>,
+    pub probe: Option<mpsc::UnboundedSender<Order>>,
 }
 
 /// The actors that the batch starts, and what it remembers of its dealings with them.
@@ -114,7 +115,7 @@ impl Batch {
             core,
             dispatcher,
             shared_services,
-            attempts: Attempts { starter, hosts, asking, permits, workers },
+            attempts: Attempts { starter, hosts, asking, permits, workers, probe: None },
             companions: Companions::default(),
             uncommitted: Uncommitted::default(),
             is_committing: false,
@@ -232,6 +233,8 @@ impl Batch {
                     let id = job.map(|job| self.core.job(job).id.clone());
                     self.companions.lander.iter().for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
                 }
+                Effect::Probe { job, model } => self.probe(job, model, ctx),
+                Effect::StopProbe => drop(self.attempts.probe.as_ref().map(|probe| probe.send(Order::Interrupt))),
                 Effect::Amended => self.take_amendment(),
                 Effect::FindUndoneWork => self.find_undone_work(ctx),
                 Effect::Review(jobs) => self.send_review(&jobs, ctx),
@@ -293,6 +296,7 @@ impl Batch {
         let Some(closed) = self.closed.take() else { return };
         self.uncommitted.receipts.drain(..).for_each(|receipt| drop(receipt.send(Err(error.clone()))));
         self.attempts.workers.clear();
+        self.attempts.probe = None;
         self.companions = Companions::default();
         let event = Event::of_a_fault(&self.core.batch().status, &error, self.shared_services.clock.both().at);
         let notifier = self.notifier.take();

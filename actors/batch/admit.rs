@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::core::Ledger;
+use super::{core::Ledger, models::own_reviewer};
 use crate::{
     adapters::{
         blocking, files, git,
@@ -22,7 +22,8 @@ use crate::{
     landing::{self, Suite},
     manager::Proposer,
     model::{
-        BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, OnCrash, Result,
+        BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, JobRecord, JobSpec,
+        OnCrash, Result,
     },
     plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge, model_of},
     worker::Host,
@@ -71,7 +72,7 @@ impl Admission {
         })
         .await?;
         let warnings = self.pin(wanted, &mut expanded.setup, &expanded.secrets).await?;
-        expanded.warnings.extend(warnings);
+        expanded.warnings.extend(warnings.into_iter().chain(own_reviewer(&expanded)));
         let id = BatchId::new(Timestamp::now(), fastrand::u32(..));
         let (this, batch, setup, secrets) =
             (self.clone(), id.clone(), expanded.setup.clone(), expanded.secrets.clone());
@@ -111,7 +112,11 @@ impl Admission {
                 .map(|job| &job.id)
                 .collect();
             let checked = store.map_specs(&id, |job| {
-                if open.contains(&job.id) { this.want(&mut wanted, &job, &setup, &secrets) } else { Ok(()) }
+                if open.contains(&job.id) && job.id.try_number().is_none() {
+                    this.want(&mut wanted, &job, &setup, &secrets)
+                } else {
+                    Ok(())
+                }
             })?;
             checked.into_iter().collect::<Result<()>>()?;
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
@@ -133,7 +138,7 @@ impl Admission {
         let warnings = self.pin(wanted, &mut setup, &ownership.secrets).await?;
         blocking(move || {
             let (mut batch, jobs) = self.store.batch_and_jobs(&ownership.id)?;
-            self.fit(&mut batch, &mut setup, ceiling, jobs.len());
+            self.fit(&mut batch, &mut setup, ceiling, JobRecord::most_at_once(&jobs));
             batch.status.batch_dir = self.store.dir().batch(&ownership.id).0;
             batch.status.warnings.retain(|warning| !warnings.contains(warning));
             batch.status.warnings.extend(warnings);
@@ -141,7 +146,9 @@ impl Admission {
             let mut ledger = Ledger::new(batch, jobs);
             for (job, model) in models.into_iter().enumerate() {
                 let record = &ledger.jobs()[job];
-                if let Some(model) = model.filter(|model| *model != record.latest().model && !record.has_ended()) {
+                if let Some(model) = model.filter(|model| {
+                    *model != record.latest().model && record.started_at.is_none() && !record.has_ended()
+                }) {
                     ledger.try_mut(job).model = model;
                 }
             }
@@ -255,10 +262,10 @@ impl Admission {
                 Fact::BatchStarted { jobs: jobs.len(), warnings: status.warnings.clone() },
             );
             let mut batch = BatchRecord::new(status);
-            self.fit(&mut batch, &mut setup, concurrency, jobs.len());
+            self.fit(&mut batch, &mut setup, concurrency, jobs.iter().map(|job| usize::from(job.best_of.0)).sum());
             let mut ledger = Ledger::new(batch, Vec::new());
             ledger.event(started, None, &message, now);
-            for job in jobs {
+            for job in jobs.into_iter().flat_map(JobSpec::with_tries) {
                 let model = model_of(&job, &setup)?;
                 ledger.add_job(job, model, now);
             }

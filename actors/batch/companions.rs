@@ -49,11 +49,13 @@ impl Batch {
             let body = if body == subject { String::new() } else { format!("{body}\n\n") };
             let (facts, attempt) =
                 (self.core.facts(job), self.dispatcher.store.dir().batch(batch).attempt(&record.id, record.attempts));
+            let id = record.id.of_job();
+            let attempt = record.latest().reviewed_attempt.map_or(attempt.clone(), |number| attempt.sibling(number));
             Some(Candidate {
                 commands: facts.commands.clone(),
                 folder: facts.folder.clone(),
                 variables: vec![
-                    ("PI_JOB_ID", record.id.as_str().into()),
+                    ("PI_JOB_ID", id.as_str().into()),
                     ("PI_JOB_REPORT_PATH", attempt.report().into()),
                     ("PI_JOB_INPUTS", attempt.inputs().into()),
                 ],
@@ -61,7 +63,7 @@ impl Batch {
                 landing: record.landing()?.clone(),
                 branch: record.latest().branch.clone()?,
                 worktree: setup?.worktree(batch, record.latest().worktree?),
-                message: format!("{}: {subject}\n\n{body}Job: {}\nBatch: {batch}\n", record.id, record.id),
+                message: format!("{id}: {subject}\n\n{body}Job: {id}\nBatch: {batch}\n"),
             })
         };
         self.companions
@@ -95,7 +97,7 @@ impl Batch {
         let gather = move || {
             let look_up = |(record, left): &(JobRecord, _)| {
                 let (spec, mut attempts) =
-                    (store.spec(&review.batch_id, &record.id)?, store.attempts(&review.batch_id, &record.id)?);
+                    (store.spec(&review.batch_id, &record.id)?, store.all_attempts(&review.batch_id, record)?);
                 Ok((FailedJob::new(record, &spec, attempts.pop(), *left), spec))
             };
             let (failed, specs): (Vec<FailedJob>, Vec<JobSpec>) = jobs.iter().map(look_up).collect::<Result<_>>()?;
@@ -145,7 +147,7 @@ impl Handler<ManagerUpdate> for Batch {
 
     fn handle(&mut self, update: ManagerUpdate, ctx: &mut Context<Self>) {
         match update {
-            ManagerUpdate::Spent(usage) => self.tell(Input::ManagerSpent(usage), ctx),
+            ManagerUpdate::Spent(usage) => self.tell(Input::SpentOnTheBatch(usage), ctx),
             // A pause that was stored a moment ago must count against them.
             ManagerUpdate::Proposals(proposals) => self.with_controls(ctx, |batch, controls, ctx| {
                 let specs = std::mem::take(&mut batch.companions.reviewed);

@@ -1,19 +1,26 @@
 //! Puts together what a worker needs for one attempt.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
     core::Prerequisites,
     inputs::{self, InputFiles},
+    probes::PROBE,
 };
 use crate::{
     adapters::store::Store,
     checkout::SavedCheckout,
     manager::Chat,
-    model::{Allowance, BatchId, BatchSetup, JobKind, JobRecord, JobSpec, Result, Role},
-    plan::{Secrets, Settings, for_job, pinned},
-    worker::{AttemptSpec, Host, Judging, QueueSpec},
+    model::{
+        Allowance, Attempt, BatchId, BatchSetup, Config, Contract, Error, JobId, JobKind, JobRecord, JobSpec,
+        PinnedModel, Result, Role, Span, Thinking, Usage,
+    },
+    plan::{RowFinder, Secrets, Settings, for_job, pinned},
+    worker::{AttemptSpec, Host, Inputs, Judging, QueueSpec, ReviewSpec},
 };
+
+/// A probe that gets nothing for this long has found the provider down.
+const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(super) struct Dispatcher {
@@ -27,18 +34,22 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Reads the store, so it comes after the commit of the attempt's start.
-    pub(super) fn attempt(&self, record: &JobRecord, prerequisites: &Prerequisites) -> Result<(AttemptSpec, Host)> {
-        let (mut job, latest) = (self.store.spec(&self.batch, &record.id)?, record.latest());
-        let config = for_job(&self.setup.settings, &job, &self.setup.flags)?;
-        let host =
-            Host::new(&self.settings, &config, self.secrets.values(Some(&job), &config.worker.env, &self.settings)?)?;
+    /// Reads the store, so it comes after the commit of the attempt's start. A try is given what its whole job has spent.
+    pub(super) fn attempt(
+        &self,
+        record: &JobRecord,
+        (spent, turns): (Usage, u32),
+        prerequisites: &Prerequisites,
+    ) -> Result<(AttemptSpec, Host)> {
+        let (mut job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
+        let (config, host) = self.host_for(&job)?;
         let host = Host { checkout: self.setup.queue.is_none().then(|| self.checkout.clone()), ..host };
         let inputs = match self.setup.runs_on_hosts() {
             true => inputs::for_a_host(&self.store, &self.batch, &job, prerequisites),
             false => self.input_files.gather((&self.store, &self.batch), (&job, record.attempts), prerequisites),
         }?;
-        let earlier = if record.attempts > 1 { self.store.attempts(&self.batch, &job.id)? } else { Vec::new() };
+        let earlier = if record.attempts > 1 { self.store.attempts(&self.batch, &record.id)? } else { Vec::new() };
+        let lineage = lineage(&earlier, record);
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
         let queue = self.setup.queue.clone().zip(latest.worktree).zip(latest.branch.clone()).map(
             |((setup, number), branch)| QueueSpec {
@@ -64,10 +75,27 @@ impl Dispatcher {
             job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed);
         }
         job.acceptance.require_changes.take_if(|_| record.may_pass_unchanged);
+        let is_the_finder = self.setup.rows.as_ref().is_some_and(|rows| rows.from == job.id) && latest.passed.is_none();
+        let is_a_row = |other: &JobSpec| other.found_by.is_some();
+        let taken = is_the_finder
+            .then(|| self.store.map_specs(&self.batch, |it| (!is_a_row(&it)).then_some(it.id)))
+            .transpose()?;
+        let finder = taken.and_then(|taken| {
+            RowFinder::of(&self.setup, &self.settings.project, taken.into_iter().flatten().collect())
+        });
+        job.acceptance.report_schema = job.acceptance.report_schema.or(finder.as_ref().map(RowFinder::schema));
+        let review = latest.passed.as_ref().map(|work| {
+            let Contract { review, report_schema, .. } = std::mem::take(&mut job.acceptance);
+            let data =
+                report_schema.map(|_| self.store.result(&self.batch, &record.id)).transpose()?.and_then(|it| it.data);
+            Ok::<_, Error>(ReviewSpec { criteria: review.unwrap_or_default().criteria, work: (**work).clone(), data })
+        });
+        let (review, model) = (review.transpose()?, record.work().map_or(&latest.model, |work| &work.model));
+        let inputs = if review.is_some() { Inputs::Listed(Vec::new()) } else { inputs };
         let (budget, limits) = (config.budget, config.limits);
         let spec = AttemptSpec {
             batch: self.batch.clone(),
-            job: job.id,
+            job: record.id.clone(),
             name: job.name,
             number: record.attempts,
             slot: record.work().map_or(0, |work| work.slot),
@@ -76,21 +104,42 @@ impl Dispatcher {
             cwd: latest.cwd.clone(),
             contract: job.acceptance,
             inputs,
-            model: pinned(&config, &self.setup)?,
+            model: pinned(model, (&config, latest.rung), &self.setup)?,
             tools: config.worker.tools,
             on_question: config.worker.on_question,
             limits,
             sandbox: config.sandbox,
             throttle: config.throttle,
             budgeted: budget.cost.is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
-            spent: record.usage,
-            turns: record.turns,
+            spent,
+            turns,
             changed: changed.into_iter().collect(),
             queue,
             variables: config.worker.env.into_keys().collect(),
-            role: latest.next.role(),
+            role: latest.role(),
             judging,
+            lineage,
+            review,
+            finder,
         };
+        Ok((spec, host))
+    }
+
+    fn host_for(&self, job: &JobSpec) -> Result<(Config, Host)> {
+        let config = for_job(&self.setup.settings, job, &self.setup.flags)?;
+        let host =
+            Host::new(&self.settings, &config, self.secrets.values(Some(job), &config.worker.env, &self.settings)?)?;
+        Ok((config, host))
+    }
+
+    /// It has the job's keys and extensions, on which reaching the provider may depend.
+    pub(super) fn probe(&self, job: &JobId, model: &str) -> Result<(AttemptSpec, Host)> {
+        let (mut config, host) = self.host_for(&self.store.spec(&self.batch, job)?)?;
+        let model = PinnedModel { thinking: Some(Thinking::Off), ..pinned(model, (&config, 0), &self.setup)? };
+        config.limits.provider_silence.0 = config.limits.provider_silence.0.min(PROBE_PATIENCE);
+        (config.throttle.enabled, config.throttle.give_up_after) = (false, Span(PROBE_PATIENCE));
+        let mut spec = AttemptSpec::bare(self.batch.clone(), Role::Probe, config, model, self.settings.project.clone());
+        (spec.job, spec.limits.turns) = (PROBE.into(), Some(NonZeroU32::MIN));
         Ok((spec, host))
     }
 
@@ -112,7 +161,8 @@ impl Dispatcher {
 
 fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
     const LONGEST_PATH: usize = 1024;
-    let latest = record.latest();
+    // The manager may not hand a repair the test that failed.
+    let (latest, is_repair) = (record.latest(), job.repairs.is_some());
     // The `dir` of an `each` row is where its file lies, and gives it no other.
     let vars = job.vars.iter().filter(|(name, _)| *name != "dir" || !job.vars.contains_key("stem"));
     let values = vars.flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
@@ -122,12 +172,23 @@ fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
             || job.acceptance.read_only == Some(true)
             || record.may_pass_unchanged
             || latest.has_failed_a_check,
-        own_areas: job.acceptance.allowed_write_paths.clone().unwrap_or_default(),
+        own_areas: job.acceptance.allowed_write_paths.clone().filter(|_| !is_repair).unwrap_or_default(),
+        is_repair,
         values: values
             .filter_map(|value| value.as_str().filter(|it| it.len() <= LONGEST_PATH))
             .map(Into::into)
             .collect(),
-        tests_before_fixes: latest.tests_before_fixes.clone(),
+        tests_before_fixes: latest.tests_before_fixes.clone().or(is_repair.then(Default::default)),
         accepted_tests: latest.accepted_tests.clone(),
+    }
+}
+
+/// A try's work is one pi session, and each review of it another.
+fn lineage(attempts: &[Attempt], record: &JobRecord) -> Vec<u32> {
+    let (latest, is_a_review) = (record.latest(), |attempt: &&Attempt| attempt.role == Role::Review);
+    let earlier = attempts.iter().rev().filter(|it| (latest.attempts_before + 1..record.attempts).contains(&it.number));
+    match latest.role() {
+        Role::Review => earlier.take_while(is_a_review).map(|attempt| attempt.number).collect(),
+        _ => earlier.filter(|attempt| !is_a_review(attempt)).map(|attempt| attempt.number).collect(),
     }
 }

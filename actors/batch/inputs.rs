@@ -12,7 +12,7 @@ use std::{
 use super::core::Prerequisites;
 use crate::{
     adapters::{files, store::Store},
-    model::{BatchId, IoContext, JobId, JobRecord, JobReport, JobSpec, Result},
+    model::{BatchId, IoContext, JobId, JobRecord, JobReport, JobSpec, Result, Role},
     worker::{Input, Inputs, write_inputs},
 };
 
@@ -80,7 +80,8 @@ fn read<'a>(
 }
 
 fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
-    let (status, attempts) = (store.result(batch, &job.id)?.complete(job.status()), store.attempts(batch, &job.id)?);
+    let (status, attempts) = (store.result(batch, &job.id)?.complete(job.status()), store.all_attempts(batch, job)?);
+    let attempts: Vec<_> = attempts.into_iter().filter(|attempt| attempt.role != Role::Review).collect();
     Ok(Input {
         id: status.id,
         name: status.name,

@@ -12,6 +12,7 @@ mod load;
 mod messages;
 mod models;
 mod notify;
+mod probes;
 mod starts;
 mod watches;
 mod wrap_up;

@@ -12,23 +12,44 @@ use crate::{
         process::sweep,
         prompts::Prompts,
     },
-    model::{BatchSetup, Config, Error, JobSpec, PinnedModel, Result},
-    plan::{Secrets, for_job},
+    model::{BatchSetup, Config, Contract, Error, JobSpec, PinnedModel, Result},
+    plan::{ExpandedPlan, Secrets, for_job, further_models, models_of},
     remote,
     worker::Host,
 };
 
 impl Admission {
+    /// With those of the rows that it is to find.
     pub(super) fn want(&self, wanted: &mut Wanted, job: &JobSpec, setup: &BatchSetup, secrets: &Secrets) -> Result<()> {
+        if let Some(rows) = setup.rows.as_ref().filter(|rows| rows.from == job.id) {
+            let acceptance = rows.acceptance.clone().unwrap_or_default().over(&setup.settings.acceptance_defaults);
+            self.want(
+                wanted,
+                &JobSpec { id: "".into(), acceptance, worker: None, limits: None, ..job.clone() },
+                setup,
+                secrets,
+            )?;
+        }
         let plain = job.worker.is_none() && job.limits.is_none();
         let batch_key = setup.settings.worker.model.as_deref().unwrap_or_default();
-        if plain && wanted.get(batch_key).is_some_and(|(config, _)| *config == setup.settings) {
+        let is_wanted = |(_, model): (_, &str)| wanted.contains_key(model);
+        if plain
+            && wanted.get(batch_key).is_some_and(|(config, _)| *config == setup.settings)
+            && further_models(&setup.settings, &job.acceptance, &setup.settings).into_iter().all(is_wanted)
+        {
             return Ok(());
         }
         let mut config = for_job(&setup.settings, job, &setup.flags)?;
         config.limits.startup.0 = config.limits.startup.0.max(setup.settings.limits.startup.0);
         let variables = secrets.values(Some(job), &config.worker.env, &self.settings)?;
         let key = config.worker.model.clone().unwrap_or_default();
+        for (_, model) in
+            further_models(&config, &job.acceptance, &setup.settings).into_iter().filter(|(_, it)| *it != key)
+        {
+            let mut config = config.clone();
+            config.worker.model = Some(model.to_owned()).filter(|model| !model.is_empty());
+            wanted.entry(model.to_owned()).or_insert((config, variables.clone()));
+        }
         // The batch's own settings make the fairest trial. A cost limit anywhere is worth a warning about prices.
         if plain || !wanted.contains_key(&key) || config.limits.cost.is_some() && wanted[&key].0.limits.cost.is_none() {
             wanted.insert(key, (config, variables));
@@ -44,7 +65,10 @@ impl Admission {
         let known = &setup.models;
         let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
             // A model that is pinned already stays, whatever pi's default has become.
-            let found = self.trial(&config, variables, known.get(&key).map(ToString::to_string).or(config.worker.model.clone())).await?;
+            let found = self.trial(&config, variables, known.get(&key).map(ToString::to_string).or(config.worker.model.clone())).await;
+            let none = Contract::default();
+            let named_by = further_models(&config, &none, &config).into_iter().find(|(_, model)| *model == key);
+            let found = found.map_err(|error| named_by.map_or(error.clone(), |(key, _)| error.code.because(format!("{key}: {error}"))))?;
             let model = PinnedModel { thinking: known.get(&key).unwrap_or(&found).thinking, ..found };
             let unpriced = !model.priced && (config.limits.cost.is_some() || config.budget.cost.is_some());
             let warnings = [
@@ -120,4 +144,23 @@ impl Admission {
         }
         found
     }
+}
+
+/// A warning, if some job's work would be reviewed by the model that does it.
+pub(super) fn own_reviewer(ExpandedPlan { jobs, setup, .. }: &ExpandedPlan) -> Option<String> {
+    let own = |config: &Config, contract: &Contract| {
+        let models = models_of(config, contract, setup);
+        models.reviewer.filter(|reviewer| models.ladder.contains(reviewer))
+    };
+    let of_rows = || {
+        let contract = setup.rows.as_ref()?.acceptance.clone().unwrap_or_default();
+        own(&setup.settings, &contract.over(&setup.settings.acceptance_defaults))
+    };
+    let mut reviewed = jobs.iter().filter(|job| job.acceptance.review.is_some());
+    let model = reviewed
+        .find_map(|job| own(&for_job(&setup.settings, job, &setup.flags).ok()?, &job.acceptance))
+        .or_else(of_rows)?;
+    Some(format!(
+        "the reviewer is the worker's own model, {model}, and shares its blind spots; set review.model or manager.model"
+    ))
 }

@@ -1,4 +1,4 @@
-//! Tells `notify.command` when a job blocks, and when a batch pauses, ends or loses its store.
+//! Tells `notify.command` when a job blocks or a provider fails, and when a batch pauses, ends or loses its store.
 
 use std::{path::Path, time::Duration};
 
@@ -46,7 +46,10 @@ impl Notifier {
     }
 
     pub(super) fn offer(&self, event: Event) {
-        if matches!(event.kind, EventType::JobBlocked | EventType::BatchPaused | EventType::BatchFinished) {
+        if matches!(
+            event.kind,
+            EventType::JobBlocked | EventType::ProviderTrouble | EventType::BatchPaused | EventType::BatchFinished
+        ) {
             let _ = self.events.send(event);
         }
     }

@@ -24,7 +24,10 @@ impl Batch {
             if self.attempts.asking.contains_key(&key) {
                 continue;
             }
-            let lane = key.clone().map(|model| Lane { model, config: self.dispatcher.setup.settings.throttle });
+            let lane = self
+                .core
+                .model_in_lane(&key)
+                .map(|model| Lane { model, config: self.dispatcher.setup.settings.throttle });
             let request =
                 PermitRequest::Start { lane, batch: self.dispatcher.batch.clone(), notices: ctx.address().recipient() };
             let (permit, answer) = Permit::ask(&self.shared_services.throttle, request);
@@ -53,10 +56,11 @@ impl Batch {
             self.attempts.permits.remove(&job).unwrap_or_else(|| Permit::unasked(&self.shared_services.throttle));
         let (worker, orders) = mpsc::unbounded_channel();
         self.attempts.workers.insert(job, worker);
-        let (dispatcher, record, prerequisites) =
-            (self.dispatcher.clone(), self.core.job(job).clone(), self.core.prerequisites(job));
+        let (dispatcher, record, owner) = (self.dispatcher.clone(), self.core.job(job).clone(), self.core.owner(job));
+        let (spent, prerequisites) =
+            ((self.core.job(owner).usage, self.core.job(owner).turns), self.core.prerequisites(owner));
         let id = record.id.clone();
-        let prepared = blocking(move || dispatcher.attempt(&record, &prerequisites));
+        let prepared = blocking(move || dispatcher.attempt(&record, spent, &prerequisites));
         ctx.spawn(prepared.into_actor(self).map(move |attempt, batch, ctx| match attempt {
             Ok((spec, host)) => {
                 let folder = batch.dispatcher.store.dir().batch(&spec.batch).attempt(&spec.job, spec.number);
@@ -103,6 +107,8 @@ impl Handler<Progress> for Batch {
     type Result = ();
 
     fn handle(&mut self, Progress { job, update }: Progress, ctx: &mut Context<Self>) {
-        self.hear(job, update, ctx);
+        if let Some(update) = self.hear_the_probe(&job, update, ctx) {
+            self.hear(job, update, ctx);
+        }
     }
 }

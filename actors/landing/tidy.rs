@@ -47,8 +47,8 @@ impl<'a> Leftovers<'a> {
         convert_linked_worktrees(&self.repository, self.setup, &status.batch_id, !status.status.has_ended())?;
         for number in 1..=self.batch.worktrees {
             let folder = self.folder(self.setup.worktree(&status.batch_id, number));
-            let job = self.jobs.iter().find(|job| !force && job.latest().worktree == Some(number));
-            let branch = job.and_then(|job| job.latest().branch.clone());
+            let holder = self.jobs.iter().flat_map(JobRecord::tries).find(|it| !force && it.worktree == Some(number));
+            let branch = holder.and_then(|holder| holder.branch.clone());
             match branch.map_or(Ok(()), |branch| save(&Workspace { folder: folder.clone(), branch })) {
                 Ok(()) => folder.remove()?,
                 Err(error) => tracing::warn!("{} is kept: {error}", folder.path.display()),
@@ -85,17 +85,21 @@ impl<'a> Leftovers<'a> {
             tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(head, tip)?))
         };
         let has_folder = |job: &JobRecord| {
-            job.latest().worktree.is_some_and(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
+            let mut folders = job.tries().iter().filter_map(|it| it.worktree);
+            folders.any(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
         };
-        let unlanded = |job| is_lacking(job).map(|lacks| (lacks || has_folder(job)).then_some(job)).transpose();
+        // A job shows the branch of the try that counts. Those of the others were never meant to land.
+        let lacks = |job: &JobRecord| Ok(has_folder(job) || job.id.try_number().is_none() && is_lacking(job)?);
+        let unlanded = |job| lacks(job).map(|lacks: bool| lacks.then_some(job)).transpose();
         jobs.iter().filter_map(unlanded).collect()
     }
 
     /// Never the integration branch, nor one that someone has checked out.
     pub(crate) fn remove_branches(&self) -> Result<()> {
         let checkouts = self.repository.checkouts()?;
-        let branches = self.jobs.iter().filter_map(|job| job.latest().branch.clone());
-        let branches: Vec<_> = branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
+        let branches = self.jobs.iter().flat_map(JobRecord::tries).filter_map(|it| it.branch.clone());
+        let branches: std::collections::BTreeSet<_> =
+            branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
         self.repository
             .delete_branches(branches.iter().filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))
     }

@@ -5,8 +5,8 @@ use std::path::Path;
 use crate::{
     acceptance::PathPattern,
     model::{
-        BatchSetup, Contract, FailureKind, JobId, JobKind, JobRecord, JobSpec, Proposal, Recovery, RecoverySpend,
-        RepairLine, text::head,
+        BatchSetup, BestOf, Contract, FailureKind, JobId, JobKind, JobRecord, JobSpec, Proposal, Recovery,
+        RecoverySpend, RepairLine, text::head,
     },
 };
 
@@ -154,11 +154,12 @@ fn repair(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Result<J
         allowed_write_paths: Some(line.paths.clone()),
         forbidden_write_paths: original.acceptance.forbidden_write_paths.clone(),
         forbidden_paths: original.acceptance.forbidden_paths.clone(),
+        protected_paths: original.acceptance.protected_paths.clone(),
+        review: original.acceptance.review.clone(),
         require_changes: setup.queue.as_ref().map(|_| true),
         ..Contract::default()
     };
     Ok(JobSpec {
-        vars: [].into(),
         name: format!("repair of {}", original.name),
         prompt: line.prompt.clone(),
         kind: JobKind::Work,
@@ -166,6 +167,9 @@ fn repair(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Result<J
         after: Vec::new(),
         earlier: Vec::new(),
         metadata: None,
+        vars: [].into(),
+        best_of: BestOf::default(),
+        found_by: None,
         repairs: Some(original.id.clone()),
         ..original.clone()
     })

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{BatchSetup, Contract, JobSpec};
+use super::{BatchSetup, Contract, JobSpec, RowTemplates};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +17,7 @@ pub(crate) struct Amendment {
     /// For jobs that are added later, and as the plan wrote them, for a rerun.
     pub defaults: Contract,
     pub written_defaults: Option<Value>,
+    pub rows: Option<RowTemplates>,
     pub source: Option<PlanSource>,
 }
 
@@ -39,12 +40,16 @@ impl Amendment {
             batch.plan_tables["queue"]["setup"] = json!(self.setup);
             batch.plan_tables["queue"]["checks"] = json!(self.checks);
         }
+        batch.rows.iter_mut().zip(&self.rows).for_each(|(stored, new)| stored.acceptance.clone_from(&new.acceptance));
         batch.source.clone_from(&self.source);
     }
 
     /// From one layer of the settings.
     pub(crate) fn remove_replaced(layer: &mut Value) {
-        layer.as_object_mut().map(|layer| layer.shift_remove("acceptanceDefaults"));
+        // The reviewer of `--review` is in no plan.
+        if let Some(defaults) = layer.get_mut("acceptanceDefaults").and_then(Value::as_object_mut) {
+            defaults.retain(|key, _| key == "review");
+        }
         if let Some(queue) = layer.get_mut("queue").and_then(Value::as_object_mut) {
             queue.retain(|key, _| key != "setup" && key != "checks");
         }

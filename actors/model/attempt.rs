@@ -21,6 +21,9 @@ pub struct Attempt {
     pub try_number: u32,
     /// What it was started to do.
     pub role: Role,
+    /// The model that it ran on, as `provider/id`.
+    #[serde(default)]
+    pub model: Option<String>,
     /// The attempt whose pi session it goes on with.
     pub continues: Option<AttemptId>,
     /// Why it was started.
@@ -73,6 +76,10 @@ pub enum Role {
     Manager,
     /// Saved work is judged again, with no pi.
     Judge,
+    /// A fresh pi with read-only tools reads the job's work.
+    Review,
+    /// One tiny call asks whether a provider is there.
+    Probe,
 }
 
 /// Why an attempt was started, which says what budget it spends.
@@ -98,6 +105,10 @@ pub enum Cause {
     Resume,
     /// The checks on its saved work may have been at fault. It calls no model.
     Rejudge,
+    /// Its work has passed the rest of its contract.
+    Review,
+    /// A weaker model fell short.
+    Escalation,
 }
 
 display_as_json!(Cause, Role);

@@ -83,6 +83,12 @@ pub(crate) struct WorkerConfig {
     pub wrapper: Vec<String>,
     /// As provider/id. Left out, it is the one that pi uses.
     pub model: Option<String>,
+    /// Models to go on with, in order and in the same pi session, during a quota or an outage.
+    #[serde(default)]
+    pub fallback: Vec<String>,
+    /// Stronger models, in order. A job that falls short on its own merits starts afresh on the next.
+    #[serde(default)]
+    pub escalate: Vec<String>,
     /// The thinking level. Left out, it is pi's own.
     pub thinking: Option<Thinking>,
     /// Left out, they are pi's own. `job_report` is always added.
@@ -235,6 +241,15 @@ pub(crate) struct Retry {
     pub fix_rounds: u32,
     /// The longest that a batch waits for a usage limit to reset.
     pub quota_wait: Span,
+    /// The longest that a batch waits for a provider that is down. With "0s" its jobs fail.
+    #[serde(default = "Retry::outage_wait")]
+    pub outage_wait: Span,
+}
+
+impl Retry {
+    fn outage_wait() -> Span {
+        built_in("retry.outageWait")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

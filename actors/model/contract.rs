@@ -60,6 +60,9 @@ pub(crate) struct Contract {
     /// Shell commands that must exit 0 in the job's folder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<String>,
+    /// Once the rest holds, a second model reads the change, and may reject it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewClause>,
     /// Turns failures into warnings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit_only: Option<bool>,
@@ -94,6 +97,7 @@ impl Contract {
             require_changes: self.require_changes.or(defaults.require_changes),
             report_schema: self.report_schema.or_else(|| defaults.report_schema.clone()),
             commands: join(&defaults.commands, self.commands),
+            review: self.review.or_else(|| defaults.review.clone()),
             audit_only: self.audit_only.or(defaults.audit_only),
         }
     }
@@ -143,8 +147,19 @@ impl Contract {
 
     /// Whether the verdict can depend on what the job changed.
     pub(crate) fn needs_audit(&self) -> bool {
-        self.limits_writes() || self.require_changes == Some(true) || self.asks_for_something()
+        self.limits_writes() || self.require_changes == Some(true) || self.asks_for_something() || self.review.is_some()
     }
+}
+
+/// A second opinion on what commands cannot see.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `criteria`")]
+pub(crate) struct ReviewClause {
+    /// What the reviewer is to look for.
+    pub criteria: String,
+    /// As provider/id. Left out, it is the manager's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 /// An entry of `requiredPaths`.

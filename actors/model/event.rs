@@ -31,7 +31,7 @@ pub struct Event {
     pub status: String,
     /// What happened, in one printable line.
     pub message: String,
-    /// Details, which depend on the type. An event about a job has its `usage` so far.
+    /// Details, which depend on the type. An event about a job has its `usage` so far, and its `try` if it has several.
     pub data: Value,
 }
 
@@ -44,7 +44,7 @@ pub enum EventType {
     BatchStarted,
     /// It goes on after an interruption, a pause or a wait.
     BatchResumed,
-    /// It waits for quota or for free memory.
+    /// It waits for quota, for a provider that is down, or for free memory.
     BatchWaiting,
     /// It needs a person.
     BatchPaused,
@@ -84,6 +84,14 @@ pub enum EventType {
     ManagerDecision,
     /// A watch of the batch raised an episode.
     WatchEpisode,
+    /// A model cannot be used for now. With a fallback, the batch goes on.
+    ProviderTrouble,
+    /// It can be used again.
+    ProviderRecovered,
+    /// A job fell short, and starts afresh on a stronger model.
+    JobEscalated,
+    /// One of a job's several tries ended.
+    TryFinished,
 }
 
 display_as_json!(EventType);

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     BatchState, BatchStatus, Cause, Decision, Error, Event, EventType, FailureKind, JobId, JobState, PauseReason,
-    Proof, SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
+    Proof, ProviderTrouble, SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
 };
 
 macro_rules! facts {
@@ -31,7 +31,10 @@ macro_rules! facts {
 facts! {
     BatchStarted { jobs: usize, warnings: Vec<String> },
     BatchResumed {},
-    BatchWaiting {},
+    BatchWaiting {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<PauseReason>,
+    },
     BatchPaused(Halt),
     BatchInterrupted(Halt),
     BatchFinished(Halt),
@@ -63,6 +66,10 @@ facts! {
     ManagerReview { review: u32, jobs: Vec<JobId> },
     ManagerDecision(Decision),
     WatchEpisode(Box<Wake>),
+    ProviderTrouble(ProviderTrouble),
+    ProviderRecovered { model: String },
+    JobEscalated { model: String },
+    TryFinished { verdict: JobState, failure_kind: FailureKind },
 }
 
 /// How a batch stands as its owner lets go.

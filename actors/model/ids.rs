@@ -56,6 +56,20 @@ impl BatchId {
 impl JobId {
     pub(crate) const MAX_LEN: usize = 80;
 
+    /// That of one of the job's tries, counting from 1. No job's own id has a `+`.
+    pub(crate) fn of_try(&self, number: usize) -> Self {
+        Self(format!("{self}+{number}").into())
+    }
+
+    pub(crate) fn try_number(&self) -> Option<usize> {
+        self.0.split_once('+')?.1.parse().ok()
+    }
+
+    /// For a try's id, its job's. For any other, the same.
+    pub(crate) fn of_job(&self) -> Self {
+        self.0.split_once('+').map_or_else(|| self.clone(), |(job, _)| job.into())
+    }
+
     /// Whether the text may be an id. Ids become file and branch names, hence the narrow alphabet.
     pub(crate) fn is_valid(text: &str) -> bool {
         text.len() <= Self::MAX_LEN

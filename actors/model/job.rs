@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{BatchId, Contract, JobId};
 
-/// Its JSON is a valid entry of a plan's `jobs`, apart from `earlier` and `repairs`.
+/// Its JSON is a valid entry of a plan's `jobs`, apart from `earlier`, `repairs` and `foundBy`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct JobSpec {
@@ -22,6 +22,10 @@ pub(crate) struct JobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<String>,
     pub after_mode: AfterMode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub best_of: BestOf,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pick: Pick,
     /// The prerequisites that ran in an earlier batch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<(BatchId, JobId)>,
@@ -39,6 +43,68 @@ pub(crate) struct JobSpec {
     /// The job that the manager added this one to repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repairs: Option<JobId>,
+    /// The job whose report had its row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_by: Option<JobId>,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl JobSpec {
+    /// The job, and then its tries. They wait for nothing themselves, and are given the job's prompt.
+    pub(crate) fn with_tries(self) -> impl Iterator<Item = Self> {
+        let one = |number| {
+            let (prompt, after, earlier, best_of, found_by) = Default::default();
+            Self { id: self.id.of_try(number), prompt, after, earlier, best_of, found_by, ..self.clone() }
+        };
+        let tries: Vec<_> = (1..=self.best_of.tries()).map(one).collect();
+        [self].into_iter().chain(tries)
+    }
+
+    /// Whether `after` can name it. The manager's additions and a job's tries are no one's prerequisites.
+    pub(crate) fn can_be_awaited(&self) -> bool {
+        self.repairs.is_none() && self.id.try_number().is_none()
+    }
+}
+
+/// How many independent tries a job gets, of which one lands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u64")]
+pub(crate) struct BestOf(pub u8);
+
+super::written_as!(BestOf, {"type": "integer", "minimum": 1, "maximum": 8});
+
+impl Default for BestOf {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+impl TryFrom<u64> for BestOf {
+    type Error = &'static str;
+
+    fn try_from(number: u64) -> Result<Self, Self::Error> {
+        u8::try_from(number).ok().filter(|number| (1..=8).contains(number)).map(Self).ok_or("must be from 1 to 8")
+    }
+}
+
+impl BestOf {
+    /// Those that have records of their own. A job with one try makes it itself.
+    pub(crate) fn tries(self) -> usize {
+        if self.0 > 1 { self.0.into() } else { 0 }
+    }
+}
+
+/// Which of the tries that pass lands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Pick {
+    #[default]
+    First,
+    Smallest,
+    Review,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

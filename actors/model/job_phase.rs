@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, FailureKind, Moment, Question, Usage, WaitingFor};
+use super::{Cause, FailureKind, JobState, Moment, Question, Usage, WaitingFor};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +30,12 @@ pub(crate) enum TryPhase {
     Working(Box<Work>),
     /// Its supervisor stopped and could not reach its host. The attempt goes on, for the next owner to find.
     LeftOnHost(Box<Work>),
+    /// It has failed in a way that may be the provider's fault.
+    AwaitingProbe(Suspicion),
+    /// Its tries have records of their own, and are under way.
+    Racing(Box<Race>),
+    /// It is such a try, and its job has not begun.
+    Dormant,
     /// Its process has ended, and an answer continues its session.
     Asking(Question),
     /// It is set aside until the other work is done.
@@ -73,6 +79,11 @@ impl From<JobPhase> for Transition {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Work {
     pub cause: Cause,
+    #[serde(default)]
+    pub model: String,
+    /// The number of the attempt whose pi session it goes on with.
+    #[serde(default)]
+    pub continues: Option<u32>,
     pub started_at: Timestamp,
     pub usage: Usage,
     /// Its `PI_JOB_SLOT`.
@@ -83,6 +94,32 @@ pub(crate) struct Work {
     pub activity: Option<String>,
     pub slow: bool,
     pub waiting: Option<(WaitingFor, Question)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Suspicion {
+    pub model: String,
+    pub failure: Failure,
+    pub http_status: Option<u16>,
+}
+
+/// How a job's tries stand, taken together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Race {
+    pub state: JobState,
+    pub activity: String,
+    pub waiting: Option<(WaitingFor, Question)>,
+    /// Once one has gone to the lander, the next does not wait for the rest again.
+    pub has_picked: bool,
+    pub cancelled: bool,
+}
+
+impl Default for Race {
+    fn default() -> Self {
+        Self { state: JobState::Queued, activity: String::new(), waiting: None, has_picked: false, cancelled: false }
+    }
 }
 
 /// Work that has passed its contract, and waits for the branch.

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Attempt, AttemptId, BatchId, Cause, Check, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState,
-    JobStatus, Landing, Proof, Question, Role, TestChanges, Transition, TryPhase, Usage, WaitingFor, Warning, Work,
+    Attempt, AttemptId, BatchId, BestOf, Cause, Check, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState,
+    JobStatus, Landing, PassedWork, Proof, Question, Race, Role, TestChanges, Transition, TryPhase, Usage, WaitingFor,
+    Warning, Work, job::is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +50,21 @@ pub(crate) struct JobRecord {
     /// The question that it was parked with, until someone answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unanswered: Option<String>,
+    /// With more than one, the records that follow this one are its tries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub best_of: BestOf,
+    /// The attempts of those tries, the one whose result it shows, and whether that one passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts_of_tries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown_try: Option<JobId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_won: bool,
+    /// The jobs that its success is to add, and whether one has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found: Option<Vec<JobSpec>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_added_rows: bool,
 }
 
 /// One go at a job: a pi session, a folder and a model, through any number of attempts.
@@ -88,6 +104,25 @@ pub(crate) struct Try {
     /// The checks that its work is getting, or has passed, no longer count.
     #[serde(default)]
     pub is_verdict_outdated: bool,
+    /// How often the job had escalated when it began, and how many attempts it had made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rung: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts_before: u32,
+    /// Since its last good turn: the part of `retries` that the provider caused, and the outages that it met.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provider_retries: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outages: u32,
+    /// Its last attempt that was not a review, if a review has come since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewed_attempt: Option<u32>,
+    /// While this is there, its next attempt is a review.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed: Option<Box<PassedWork>>,
+    /// The reviewer's findings and the changed lines of its work, by which tries are compared.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merit: (usize, u64),
 }
 
 /// Why an attempt starts, and what its model is told about that.
@@ -111,29 +146,22 @@ fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Try>, D:
 }
 
 impl Next {
-    pub(crate) fn role(&self) -> Role {
-        if self.cause == Cause::Rejudge { Role::Judge } else { Role::Work }
-    }
-
     pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
         Self { cause, note: note.into(), resumed: false, afresh: false, about: String::new() }
     }
 }
 
-impl JobRecord {
-    /// Enough for a commit's message, a review and a table, and small enough to hold for every job.
-    pub(crate) const LONGEST_SUMMARY: usize = 2000;
-
-    pub(crate) fn new(job: &JobSpec, model: String) -> Self {
-        let first_try = Try {
-            phase: TryPhase::Queued,
+impl Try {
+    fn new(phase: TryPhase, model: String, cwd: PathBuf, next: Next) -> Self {
+        Self {
+            phase,
             model,
-            cwd: job.cwd.clone(),
+            cwd,
             host: None,
             branch: None,
             worktree: None,
             is_saved: false,
-            next: Next::new(Cause::First, ""),
+            next,
             setback: None,
             evidence: String::new(),
             failed_checks: Vec::new(),
@@ -145,7 +173,37 @@ impl JobRecord {
             tests_before_fixes: None,
             accepted_tests: TestChanges::new(),
             is_verdict_outdated: false,
-        };
+            rung: 0,
+            attempts_before: 0,
+            provider_retries: 0,
+            outages: 0,
+            reviewed_attempt: None,
+            passed: None,
+            merit: (0, 0),
+        }
+    }
+
+    /// That of its next attempt, or its present one.
+    pub(crate) fn role(&self) -> Role {
+        match self.next.cause {
+            _ if self.passed.is_some() => Role::Review,
+            Cause::Rejudge => Role::Judge,
+            _ => Role::Work,
+        }
+    }
+
+    pub(crate) fn refill_retries(&mut self) {
+        self.retries = self.retries.saturating_sub(std::mem::take(&mut self.provider_retries));
+    }
+}
+
+impl JobRecord {
+    /// Enough for a commit's message, a review and a table, and small enough to hold for every job.
+    pub(crate) const LONGEST_SUMMARY: usize = 2000;
+
+    pub(crate) fn new(job: &JobSpec, model: String) -> Self {
+        let phase = if job.id.try_number().is_some() { TryPhase::Dormant } else { TryPhase::Queued };
+        let first_try = Try::new(phase, model, job.cwd.clone(), Next::new(Cause::First, ""));
         Self {
             id: job.id.clone(),
             name: job.name.clone(),
@@ -167,6 +225,12 @@ impl JobRecord {
             awaits: Vec::new(),
             claim: None,
             unanswered: None,
+            best_of: job.best_of,
+            attempts_of_tries: 0,
+            shown_try: None,
+            has_won: false,
+            found: None,
+            has_added_rows: false,
         }
     }
 
@@ -176,6 +240,44 @@ impl JobRecord {
             Transition::Try(phase) => (JobPhase::Trying, phase),
             Transition::Job(phase) => (phase, TryPhase::Closed),
         };
+    }
+
+    /// The new try takes the phase over, for the caller to move on. In a shared tree it finds the files as they were left,
+    /// so what is known of their checks and tests stays.
+    pub(crate) fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
+        let (attempts_before, old) = (self.attempts, self.latest_mut());
+        let mut new = Try::new(std::mem::replace(&mut old.phase, TryPhase::Closed), model, old.cwd.clone(), next);
+        (new.rung, new.attempts_before) = (old.rung + 1, attempts_before);
+        if keeps_the_tree {
+            (new.has_failed_a_check, new.tests_before_fixes) = (old.has_failed_a_check, old.tests_before_fixes.clone());
+        }
+        self.tries.push(new);
+        self.was_parked = false;
+    }
+
+    /// Shows the result of this one of its tries as its own.
+    pub(crate) fn take_over_from(&mut self, one: &Self) {
+        (self.shown_try, self.has_won) = (Some(one.id.clone()), one.failure().is_none());
+        (self.commit, self.summary, self.warnings) = (one.commit.clone(), one.summary.clone(), one.warnings.clone());
+        (self.claim, self.found, self.may_pass_unchanged) =
+            (one.claim.clone(), one.found.clone(), one.may_pass_unchanged);
+        let (its, own) = (one.latest().clone(), self.latest_mut());
+        (own.model, own.cwd, own.host, own.branch) = (its.model, its.cwd, its.host, its.branch);
+        (own.evidence, own.failed_checks) = (its.evidence, its.failed_checks);
+    }
+
+    /// Oldest first.
+    pub(crate) fn tries(&self) -> &[Try] {
+        &self.tries
+    }
+
+    pub(crate) fn race(&self) -> Option<&Race> {
+        if let TryPhase::Racing(race) = self.try_phase() { Some(race) } else { None }
+    }
+
+    /// How many of the records can have an attempt under way at once.
+    pub(crate) fn most_at_once(jobs: &[Self]) -> usize {
+        jobs.iter().filter(|job| job.best_of.tries() == 0).count()
     }
 
     pub(crate) fn phase(&self) -> &JobPhase {
@@ -188,7 +290,9 @@ impl JobRecord {
 
     /// Counts from 1.
     pub(crate) fn try_number(&self) -> u32 {
-        self.tries.len() as u32
+        self.id.try_number().unwrap_or(
+            self.best_of.tries() + self.tries.len() - usize::from(self.best_of.tries() > 0 && self.tries.len() > 1),
+        ) as u32
     }
 
     pub(crate) fn latest(&self) -> &Try {
@@ -239,6 +343,7 @@ impl JobRecord {
     pub(crate) fn waiting(&self) -> Option<(WaitingFor, &Question)> {
         match self.try_phase() {
             TryPhase::Asking(question) | TryPhase::Parked(Some(question)) => Some((WaitingFor::Question, question)),
+            TryPhase::Racing(race) => race.waiting.as_ref().map(|(what, question)| (*what, question)),
             _ => self.work()?.waiting.as_ref().map(|(what, question)| (*what, question)),
         }
     }
@@ -248,6 +353,7 @@ impl JobRecord {
             (JobPhase::Succeeded(_), _) => JobState::Success,
             (JobPhase::Cancelled(_), _) => JobState::Aborted,
             (JobPhase::UnderReview(..) | JobPhase::Failed(_), _) => JobState::Error,
+            (_, TryPhase::Racing(race)) => race.state,
             (_, TryPhase::Parked(_)) => JobState::Parked,
             (_, TryPhase::Quarantined) => JobState::Quarantined,
             _ if self.waiting().is_some() => JobState::Blocked,
@@ -267,6 +373,9 @@ impl JobRecord {
         let (reason, finished_at) = match &self.phase {
             JobPhase::Trying => (latest.setback.clone(), None),
             JobPhase::Succeeded(at) => (None, Some(*at)),
+            JobPhase::Cancelled(at) if self.id.try_number().is_some() => {
+                (Some("it was no longer needed".into()), Some(*at))
+            }
             JobPhase::Cancelled(at) => (Some("the user cancelled it".into()), Some(*at)),
             JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => {
                 (Some(failure.reason.clone()), Some(failure.at))
@@ -274,6 +383,7 @@ impl JobRecord {
         };
         let activity = match &latest.phase {
             TryPhase::Working(work) => work.activity.clone(),
+            TryPhase::Racing(race) => Some(race.activity.clone()),
             TryPhase::LeftOnHost(_) => Some("left on its host".into()),
             TryPhase::Landing { activity, .. } => Some(activity.clone()),
             _ => None,
@@ -295,7 +405,9 @@ impl JobRecord {
             summary: self.summary.clone(),
             data: None,
             warnings: self.warnings.iter().map(|warning| warning.text.clone()).collect(),
-            attempts: self.attempts,
+            attempts: self.attempts + self.attempts_of_tries,
+            best_of: self.best_of.0,
+            tries: Vec::new(),
             waiting_for: waiting.map(|(what, _)| what),
             question: waiting.map(|(_, question)| question.text.clone()),
             choices: waiting.map(|(_, question)| question.choices.clone()).unwrap_or_default(),
@@ -312,12 +424,17 @@ impl JobRecord {
 impl Attempt {
     /// The job's attempt that is under way.
     pub(crate) fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
+        let (role, latest) = (job.latest().role(), job.latest());
         Self {
             attempt_id: AttemptId::new(batch, &job.id, job.attempts),
             number: job.attempts,
             try_number: job.try_number(),
-            role: job.latest().next.role(),
-            continues: (job.attempts > 1).then(|| AttemptId::new(batch, &job.id, job.attempts - 1)),
+            role,
+            model: Some(work.model.clone()).filter(|model| !model.is_empty() && role != Role::Judge),
+            continues: work
+                .continues
+                .filter(|number| *number > latest.attempts_before)
+                .map(|number| AttemptId::new(batch, &job.id, number)),
             cause: work.cause,
             attempt_dir,
             host: job.latest().host.clone(),

@@ -1,6 +1,6 @@
 //! What a success rests on.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -55,4 +55,20 @@ pub(crate) struct HeldWork {
     /// Those that it is held for.
     pub tests: TestChanges,
     pub diff: String,
+}
+
+/// Work that has passed all of its contract but the review.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PassedWork {
+    /// In a queue, its commit and the one that it builds on.
+    pub commit: Option<String>,
+    pub base: Option<String>,
+    /// In a plain batch, the files that it has changed, or may have.
+    pub files: Vec<PathBuf>,
+    pub claim: Option<Claim>,
+    /// The changes to tests that it would be held for.
+    pub held: Option<TestChanges>,
+    /// A verdict that cannot be read is asked for once more.
+    pub was_unreadable: bool,
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, PlanSource, Reviews,
-    Thinking,
+    RowTemplates, Thinking,
 };
 
 /// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.
@@ -29,6 +29,9 @@ pub(crate) struct BatchSetup {
     /// The paths of `--protect`, which an amendment keeps.
     #[serde(default)]
     pub protected: Vec<String>,
+    /// For the rows that a job is to find.
+    #[serde(default)]
+    pub rows: Option<RowTemplates>,
     pub queue: Option<QueueSetup>,
     /// Whether failures go to the manager.
     pub managed: bool,
@@ -57,7 +60,11 @@ impl QueueSetup {
         self.worktree_dir.join(format!("{batch}/{number}"))
     }
 
-    pub(crate) fn job_branch(batch: &BatchId, job: &JobId) -> String {
+    /// `rung` is how often the job has escalated.
+    pub(crate) fn job_branch(batch: &BatchId, job: &JobId, rung: usize) -> String {
+        if rung > 0 {
+            return format!("pi-actors-jobs/{batch}/{job}+escalated-{rung}");
+        }
         let refused_by_git = job.as_str().ends_with('.') || job.as_str().ends_with(".lock");
         format!("pi-actors-jobs/{batch}/{job}{}", if refused_by_git { "+" } else { "" })
     }

@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, Decision, JobId, Proof, ReportData, Usage, json_name::display_as_json};
+use super::{
+    BatchId, Decision, JobId, JobRecord, ModelTally, Proof, ProviderTrouble, ReportData, Usage,
+    json_name::display_as_json,
+};
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
 
@@ -32,7 +35,7 @@ pub struct BatchStatus {
     pub reason: Option<PauseReason>,
     /// What holds it up, in words.
     pub message: Option<String>,
-    /// When a waiting batch goes on by itself.
+    /// When a waiting batch next tries its provider.
     pub resume_at: Option<Timestamp>,
     /// When it was submitted.
     pub started_at: Timestamp,
@@ -50,6 +53,12 @@ pub struct BatchStatus {
     pub decisions: Vec<Decision>,
     /// The throttle's latest decision for each model.
     pub throttle: BTreeMap<String, ThrottleStatus>,
+    /// The models that cannot be used for now.
+    #[serde(default)]
+    pub provider_trouble: Vec<ProviderTrouble>,
+    /// What each model has finished and spent.
+    #[serde(default)]
+    pub models: BTreeMap<String, ModelTally>,
     /// What looked wrong in the plan or the settings, short of an error.
     pub warnings: Vec<String>,
     /// Uncommitted files of yours that its jobs deleted, or put back to their commit. `undo` brings them back.
@@ -74,9 +83,32 @@ impl BatchStatus {
         self.counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
     }
 
-    pub(crate) fn count_proofs(&mut self, proofs: impl Iterator<Item = Proof>) {
+    /// By their proofs and their models.
+    pub(crate) fn count_successes(&mut self, jobs: &[JobRecord]) {
         self.proofs.clear();
-        proofs.for_each(|proof| *self.proofs.entry(proof).or_default() += 1);
+        self.models.values_mut().for_each(|tally| tally.successes = 0);
+        jobs.iter().for_each(|job| self.count_success(job, 1));
+    }
+
+    /// `by` is 1 or -1. Does nothing unless it is a job that has succeeded.
+    pub(crate) fn count_success(&mut self, job: &JobRecord, by: isize) {
+        if let Some(proof) = job.proof().filter(|_| job.id.try_number().is_none()) {
+            let counts = [
+                self.proofs.entry(proof).or_default(),
+                &mut self.models.entry(job.latest().model.clone()).or_default().successes,
+            ];
+            counts.into_iter().for_each(|count| *count = count.saturating_add_signed(by));
+            self.proofs.retain(|_, count| *count > 0);
+        }
+    }
+
+    /// A line for each model, if there is more than one to compare.
+    pub fn model_lines(&self) -> Vec<String> {
+        let line = |(model, tally): (&String, &ModelTally)| {
+            let each = tally.cost_of_a_success().map(|cost| format!(", ${cost:.4} for each")).unwrap_or_default();
+            format!("{model} finished {} of the successes, and spent ${:.4}{each}", tally.successes, tally.usage.cost)
+        };
+        self.models.iter().filter(|_| self.models.len() > 1).map(line).collect()
     }
 
     /// What its successes rest on, such as `3 checked, 1 claimed`, if it has any.
@@ -110,6 +142,8 @@ impl BatchStatus {
             recovery: RecoverySpend::default(),
             decisions: Vec::new(),
             throttle: BTreeMap::new(),
+            provider_trouble: Vec::new(),
+            models: BTreeMap::new(),
             warnings: Vec::new(),
             removed_work: Vec::new(),
             synthesis: None,
@@ -132,7 +166,7 @@ pub enum BatchState {
     Paused,
     /// The user ended its running jobs.
     Stopped,
-    /// It starts nothing until `resume_at`.
+    /// It starts nothing until its provider is back. That is next tried at `resume_at`.
     Waiting,
     /// Its supervisor went away; it can be resumed.
     Interrupted,
@@ -162,6 +196,8 @@ pub enum PauseReason {
     Budget,
     /// The provider's quota is exhausted.
     Quota,
+    /// The provider is down.
+    Outage,
     /// Five jobs in a row failed for the same provider or launch cause, or a check looks broken.
     RepeatedFailure,
     /// Only jobs that wait for an answer, and their dependents, remain.
@@ -221,7 +257,7 @@ pub struct JobStatus {
     pub cwd: PathBuf,
     /// The host that took its latest attempt, if that was another machine.
     pub host: Option<String>,
-    /// Its model, as `provider/id`.
+    /// The model that it runs on, or that finished it, as `provider/id`.
     pub model: String,
     /// In a queue, its own branch.
     pub branch: Option<String>,
@@ -247,6 +283,11 @@ pub struct JobStatus {
     pub warnings: Vec<String>,
     /// How many attempts were started, whatever their cause.
     pub attempts: u32,
+    /// How many tries it gets, of which one lands.
+    pub best_of: u8,
+    /// If that is more than one, and it has begun: each of them, with an id such as `parser+2`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tries: Vec<JobStatus>,
     /// What it needs from a person.
     pub waiting_for: Option<WaitingFor>,
     /// What it asks.
@@ -331,6 +372,17 @@ pub enum FailureKind {
     AuditFailed,
     /// In a queue, its work kept conflicting with the branch.
     Conflict,
+}
+
+impl FailureKind {
+    /// Whether a stronger model might not have failed so.
+    pub(crate) fn is_the_works(self) -> bool {
+        matches!(self, Self::AcceptanceFailed | Self::WorkerIncomplete | Self::WorkerStalled | Self::ProtocolError)
+    }
+
+    pub(crate) fn may_pass_with_the_provider(self) -> bool {
+        matches!(self, Self::ProviderTransient | Self::ProviderStalled)
+    }
 }
 
 /// What a blocked job needs.

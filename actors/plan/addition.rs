@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::{
     jobs::Expansion,
-    layers::{self, for_job, layered},
+    layers::{self, layered},
     locate::KeyPath,
+    model::are_pinned,
     parsed::Plan,
     settings::Settings,
     source::Fault,
@@ -27,6 +28,10 @@ impl Plan {
                 .flatten(),
         );
 
+        if self.file.found_by().is_some() {
+            let cause = "only the plan that starts a batch can take its rows from a job".into();
+            return Err(self.source.error(&Fault(KeyPath::of("matrix"), cause)));
+        }
         let tables = self.file.tables();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
         let is_new = |(key, table): &(&String, &serde_json::Value)| {
@@ -47,15 +52,14 @@ impl Plan {
             let cause = "added jobs can wait only for the watches that the batch has".into();
             return Err(self.source.error(&Fault(KeyPath::of("watches"), cause)));
         }
-        self.link(&mut jobs, &known, &setup.watches, settings)?;
+        self.link(&mut jobs, &known, &setup, settings)?;
         for job in &jobs {
             let refusal =
                 |cause: &str| Err(ErrorCode::Plan.because(format!("job {} cannot be added: {cause}", job.id)));
             if job.worker.as_ref().is_some_and(|worker| worker.get("env").is_some()) {
                 return refusal("it is stored, and the values of worker.env never are; set them for the batch");
             }
-            let model = for_job(&setup.settings, job, &setup.flags)?.worker.model.unwrap_or_default();
-            if !setup.models.contains_key(&model) {
+            if !are_pinned(job, &setup)? {
                 return refusal(
                     "its model has not been through this batch's preflight; use one that the batch has, or start another batch",
                 );

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::PathBuf};
 
-use super::{overrides::Overrides, parsed::Plan, settings::Settings};
+use super::{found::RowFinder, model::are_pinned, overrides::Overrides, parsed::Plan, settings::Settings};
 use crate::{
     adapters::store::Store,
     model::{Amendment, BatchId, BatchSetup, ErrorCode, JobSpec, PlanSource, Result, text::digest},
@@ -22,16 +22,27 @@ impl Plan {
         }
         let mut contracts: HashMap<_, _> = expanded.jobs.into_iter().map(|job| (job.id, job.acceptance)).collect();
         let written = contracts.len();
+        let finder = RowFinder::of(&expanded.setup, &settings.project, Vec::new());
         let jobs = store.map_specs(batch, |job| {
-            let acceptance = contracts.remove(&job.id).filter(|contract| *contract != job.acceptance)?;
-            Some(JobSpec { acceptance, ..job })
+            let found =
+                || Some(finder.as_ref().filter(|_| job.found_by.is_some())?.again(&job).map(|job| job.acceptance));
+            let acceptance = match contracts.remove(&job.id).map(Ok).or_else(found)? {
+                Ok(contract) => Some(contract).filter(|contract| *contract != job.acceptance)?,
+                Err(cause) => return Some(Err(ErrorCode::Plan.because(format!("row {}: {cause}", job.id)))),
+            };
+            Some(Ok(JobSpec { acceptance, ..job }))
         })?;
+        let jobs: Vec<_> = jobs.into_iter().flatten().collect::<Result<_>>()?;
+        if jobs.iter().any(|job| job.acceptance.review.is_some() && are_pinned(job, &setup) == Ok(false)) {
+            return Err(refusal("its reviewer's model has not been through the preflight of"));
+        }
         if contracts.len() == written {
             return Err(refusal("jobs are matched by their ids, and none of the plan's is in"));
         }
-        let BatchSetup { settings: config, plan_tables, source, .. } = expanded.setup;
+        let BatchSetup { settings: config, plan_tables, source, rows, .. } = expanded.setup;
         Ok(Amendment {
-            jobs: jobs.into_iter().flatten().collect(),
+            jobs,
+            rows,
             setup: config.queue.setup,
             checks: config.queue.checks,
             defaults: config.acceptance_defaults,

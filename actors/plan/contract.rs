@@ -36,6 +36,14 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     each("protectedPaths", contract.protected_paths.as_deref().unwrap_or_default(), filled)?;
     each("commands", &contract.commands, filled)?;
     let fault = |key, cause: &str| Err(Fault(KeyPath::of(key), cause.to_owned()));
+    if let Some(cause) = contract
+        .review
+        .iter()
+        .flat_map(|it| [&it.criteria].into_iter().chain(&it.model))
+        .find_map(|it| filled(it).err())
+    {
+        return fault("review", &cause);
+    }
     if contract.allowed_write_paths.as_ref().is_some_and(Vec::is_empty) {
         return fault(
             "allowedWritePaths",

@@ -5,8 +5,14 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{jobs::Expansion, layers, overrides::Overrides, parsed::Plan, queue, secrets::Secrets, settings::Settings};
-use crate::model::{BatchId, BatchSetup, Error, FailureKind, JobId, JobSpec, Result, SCHEMA_VERSION};
+use super::{
+    found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, overrides::Overrides,
+    parsed::Plan, queue, secrets::Secrets, settings::Settings, source::Fault,
+};
+use crate::model::{
+    BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
+    text::did_you_mean,
+};
 
 /// A plan with its templates filled in and its settings applied. Serialise it to see the jobs, as `--dry-run` does.
 #[derive(Clone, Debug, Serialize)]
@@ -19,6 +25,9 @@ pub struct ExpandedPlan {
     rerun_of_job_ids: Vec<JobId>,
     pub(crate) synthesis: Option<Value>,
     pub(crate) warnings: Vec<String>,
+    most_attempts: u64,
+    #[serde(rename = "matrix", skip_serializing_if = "Option::is_none")]
+    rows_from: Option<Value>,
     #[serde(rename = "settings", serialize_with = "settings_alone")]
     pub(crate) setup: BatchSetup,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -36,6 +45,17 @@ impl ExpandedPlan {
     /// Each job, in the form of an entry of a plan's `jobs`.
     pub fn jobs(&self) -> impl Iterator<Item = Value> {
         self.jobs.iter().map(|job| json!(job))
+    }
+
+    /// The most attempts that one job can cost, reviews among them. Those after an answer, a crash or a provider's
+    /// trouble come on top.
+    pub fn most_attempts(&self) -> u64 {
+        self.most_attempts
+    }
+
+    /// The job that is to find further jobs, and the most that it may.
+    pub fn rows_from(&self) -> Option<(&JobId, usize)> {
+        self.setup.rows.as_ref().map(|rows| (&rows.from, rows.max_rows))
     }
 
     /// What looks wrong in the plan, short of an error.
@@ -73,7 +93,6 @@ impl Plan {
         let (mut jobs, mut warnings) = Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
         let watches = self.file.watches.clone();
         super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
-        self.link(&mut jobs, &[], &watches, settings)?;
         warnings.extend(self.source.warnings());
         warnings.extend(super::link::unawaited(&watches, &jobs));
         for watch in &watches {
@@ -95,11 +114,18 @@ impl Plan {
             plan_file: self.origin.clone(),
             source: self.file_and_digest(),
             protected: self.protected.clone(),
+            rows: self.row_templates(&batch_name, &jobs).map_err(|fault| self.source.error(&fault))?,
             queue,
             managed,
             manager_model: None,
             watches: watches.clone(),
         };
+        self.link(&mut jobs, &[], &setup, settings)?;
+        let finder = RowFinder::of(&setup, &settings.project, Vec::new());
+        finder
+            .map_or(Ok(()), |finder| finder.check())
+            .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?;
+        let most_attempts = most_attempts(&jobs, &setup)?;
         let mut secrets = Secrets::default();
         secrets.take_from(&mut setup);
         jobs.iter_mut().for_each(|job| secrets.take_from_job(job));
@@ -114,6 +140,8 @@ impl Plan {
             rerun_of_job_ids: self.file.rerun_of_job_ids.clone(),
             synthesis: self.file.synthesis.as_ref().map(|synthesis| json!(synthesis)),
             warnings: warnings.into_iter().collect(),
+            most_attempts,
+            rows_from: setup.rows.as_ref().map(|rows| json!({"from": rows.from, "maxRows": rows.max_rows})),
             batch_name,
             setup,
             watches,
@@ -121,6 +149,59 @@ impl Plan {
             secrets,
         })
     }
+}
+
+impl Plan {
+    fn row_templates(&self, batch_name: &str, jobs: &[JobSpec]) -> Result<Option<RowTemplates>, Fault> {
+        let (file, fault) = (&self.file, |cause: String| Fault(KeyPath::of("matrix"), cause));
+        let Some(found) = file.found_by() else { return Ok(None) };
+        let (from, max_rows) = (found.from.0.as_str(), found.max_rows.map_or(100, usize::from));
+        let Some(finder) = jobs.iter().find(|job| job.id.as_str() == from) else {
+            let nearest = did_you_mean(from, jobs.iter().map(|job| job.id.as_str()));
+            return Err(fault(format!("`from` names no job of the plan{nearest}")));
+        };
+        let best_of = self.best_of.or(file.best_of).unwrap_or_default();
+        if max_rows.saturating_mul(best_of.0.into()).saturating_add(jobs.len()) > MOST_JOBS {
+            return Err(fault("with `maxRows` rows it would be past the limit of 100,000 jobs".into()));
+        }
+        Ok(Some(RowTemplates {
+            from: finder.id.clone(),
+            max_rows,
+            batch_name: batch_name.to_owned(),
+            prompt: file.prompt_template.clone().ok_or_else(|| fault("rows need a `promptTemplate`".into()))?,
+            name: file.name_template.clone(),
+            cwd: file.cwd_template.clone(),
+            acceptance: file.acceptance_template.clone(),
+            metadata: file.metadata_template.clone(),
+            best_of,
+            pick: file.pick.unwrap_or_default(),
+        }))
+    }
+}
+
+fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
+    let Config { retry, recovery, worker, acceptance_defaults, .. } = &setup.settings;
+    let most = |best_of: BestOf, escalations: usize, is_reviewed: bool| {
+        let conflicts = if setup.queue.is_some() { 2 } else { 0 };
+        let of_a_try = u64::from(retry.max_attempts.get()) + u64::from(retry.fix_rounds) + conflicts;
+        let recoveries = if setup.managed { recovery.max_attempts + recovery.max_repairs } else { 0 };
+        let work = of_a_try * (u64::from(best_of.0) + escalations as u64) + u64::from(recoveries);
+        // A review that cannot be read is asked for once more.
+        work * if is_reviewed { 3 } else { 1 }
+    };
+    let of_rows = setup.rows.iter().map(|rows| {
+        let is_reviewed = rows.acceptance.iter().chain([acceptance_defaults]).any(|contract| contract.review.is_some());
+        Ok(most(rows.best_of, worker.escalate.len(), is_reviewed))
+    });
+    let of_jobs = jobs.iter().map(|job| {
+        let own = job.worker.as_ref().map(|_| layers::for_job(&setup.settings, job, &setup.flags)).transpose()?;
+        Ok(most(
+            job.best_of,
+            own.as_ref().map_or(worker, |own| &own.worker).escalate.len(),
+            job.acceptance.review.is_some(),
+        ))
+    });
+    of_jobs.chain(of_rows).try_fold(0, |most, one: Result<u64>| Ok(one?.max(most)))
 }
 
 impl Secrets {

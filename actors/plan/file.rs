@@ -10,7 +10,7 @@ use serde::{
 use serde_json::Value;
 
 use super::job_limit;
-use crate::model::{self, AfterMode, BatchId, Contract, JobId, JobKind, written_as};
+use crate::model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, written_as};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a table with `jobs`, `matrix` or `each`")]
@@ -23,10 +23,14 @@ pub(super) struct PlanFile {
     pub batch_name: Option<Name>,
     /// The most jobs at once. Left out, every job runs at once.
     pub concurrency: Option<NonZeroUsize>,
+    /// In a queue, how many independent tries each job gets, of which one lands.
+    pub best_of: Option<BestOf>,
+    /// Which of the tries that pass lands: the first, the one with the fewest changed lines, or the reviewer's choice.
+    pub pick: Option<Pick>,
     /// Jobs that are written out.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,
-    /// A job for each row: a list of rows, or the path of a JSON file with one.
+    /// A job for each row: a list of rows, the path of a JSON file with one, or the job that finds them.
     pub matrix: Option<Matrix>,
     /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`.
     #[serde(default, deserialize_with = "job_limit::list")]
@@ -96,6 +100,10 @@ pub(super) struct PlanFile {
 }
 
 impl PlanFile {
+    pub(super) fn found_by(&self) -> Option<&FoundRows> {
+        if let Some(Matrix::Found(found)) = &self.matrix { Some(found) } else { None }
+    }
+
     /// The plan's layer of the settings.
     pub(super) fn tables(&self) -> Value {
         table([
@@ -136,12 +144,16 @@ pub(super) struct JobEntry {
     /// The variables of the row that it was made from, as a rerun keeps them.
     #[serde(default)]
     pub vars: BTreeMap<String, Var>,
-    /// What it waits for: ids, `*` patterns and `watch:ID`.
+    /// What it waits for: ids, `*` patterns, `rows:ID` and `watch:ID`.
     #[serde(default)]
     pub after: Vec<Name>,
     /// Whether those must succeed, or only finish.
     #[serde(default)]
     pub after_mode: AfterMode,
+    /// Over the plan's `bestOf`.
+    pub best_of: Option<BestOf>,
+    /// Over the plan's `pick`.
+    pub pick: Option<Pick>,
     /// In a queue, a `check` job need not change anything.
     #[serde(default)]
     pub kind: JobKind,
@@ -190,6 +202,16 @@ enum SynthesisMode {
 pub(super) enum Matrix {
     Rows(Vec<Row>),
     File(PathBuf),
+    Found(FoundRows),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct FoundRows {
+    /// The job whose report has the rows, as `data.rows`.
+    pub from: Name,
+    /// Left out, it is 100.
+    pub max_rows: Option<NonZeroUsize>,
 }
 
 impl<'de> Deserialize<'de> for Matrix {
@@ -200,11 +222,15 @@ impl<'de> Deserialize<'de> for Matrix {
             type Value = Matrix;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a list of rows, or the path of a JSON file with one")
+                f.write_str("a list of rows, the path of a JSON file with one, or a table with `from`")
             }
 
             fn visit_str<E>(self, path: &str) -> Result<Matrix, E> {
                 Ok(Matrix::File(path.into()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Matrix, A::Error> {
+                FoundRows::deserialize(de::value::MapAccessDeserializer::new(table)).map(Matrix::Found)
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, rows: A) -> Result<Matrix, A::Error> {

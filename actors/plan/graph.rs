@@ -10,6 +10,8 @@ use crate::model::JobId;
 
 /// How an entry of `after` names a watch.
 pub(super) const WATCH: &str = "watch:";
+/// How one names a job together with the rows that it finds.
+pub(super) const ROWS: &str = "rows:";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
@@ -32,14 +34,14 @@ pub(crate) struct Group {
 pub(crate) struct Node<'a> {
     pub id: &'a JobId,
     pub after: &'a [String],
-    /// The manager's additions are no one's prerequisites.
-    pub is_repair: bool,
+    pub can_be_awaited: bool,
+    pub found_by: Option<&'a JobId>,
 }
 
 impl Graph {
     /// An entry that names no job here makes an empty group.
     pub(crate) fn new(jobs: &[Node<'_>]) -> Self {
-        let prerequisites = jobs.iter().enumerate().filter(|(_, node)| !node.is_repair);
+        let prerequisites = jobs.iter().enumerate().filter(|(_, node)| node.can_be_awaited);
         let mut index = IdIndex::new(prerequisites.map(|(job, node)| (node.id.as_str(), job)));
         let mut graph =
             Self { groups: Vec::new(), needs: vec![Vec::new(); jobs.len()], feeds: vec![Vec::new(); jobs.len()] };
@@ -50,7 +52,11 @@ impl Graph {
                 // A pattern never names the job itself, so a job that fits its own pattern needs its own group.
                 let own = entry.contains('*') && names(entry, id.as_str());
                 let group = known.get(entry.as_str()).copied().filter(|_| !own).unwrap_or_else(|| {
-                    let mut members = index.named_by(entry);
+                    let finder = entry.strip_prefix(ROWS);
+                    let mut members = index.named_by(finder.unwrap_or(entry));
+                    if finder.is_some() {
+                        members.extend((0..jobs.len()).filter(|row| jobs[*row].found_by.map(JobId::as_str) == finder));
+                    }
                     members.retain(|member| !(own && *member == job));
                     members.iter().for_each(|member| graph.feeds[*member].push(graph.groups.len()));
                     let watch = entry.strip_prefix(WATCH).map(str::to_owned);

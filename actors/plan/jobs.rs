@@ -45,6 +45,7 @@ pub(super) struct Expansion<'a> {
     /// The last contract and tables that passed their checks. The next job's are often the same.
     checked: (Option<Contract>, Value),
     bytes: u64,
+    tries: usize,
 }
 
 impl<'a> Expansion<'a> {
@@ -56,7 +57,7 @@ impl<'a> Expansion<'a> {
         queue: Option<&'a QueueSetup>,
     ) -> Self {
         let (jobs, warnings, ids, folders, checked) = Default::default();
-        Self { plan, settings, config, batch_name, queue, jobs, warnings, ids, folders, checked, bytes: 0 }
+        Self { plan, settings, config, batch_name, queue, jobs, warnings, ids, folders, checked, bytes: 0, tries: 0 }
     }
 
     /// For jobs that join a batch which has these already.
@@ -94,7 +95,7 @@ impl<'a> Expansion<'a> {
                     .0
                     .into()
             }
-            None => Cow::default(),
+            Some(Matrix::Found(_)) | None => Cow::default(),
         };
         let (written, mut seen) = (rows.len(), HashSet::new());
         let others = self.ids.len() + file.jobs.len();
@@ -160,7 +161,7 @@ impl<'a> Expansion<'a> {
     where
         'a: 's,
     {
-        RowValues { id, row, batch_name: self.batch_name, name: None, cwd: None, filled: Cell::new(0) }
+        RowValues { id, row, batch_name: self.batch_name, name: None, cwd: None, filled: Cell::new(0), is_found: false }
     }
 
     /// A fault is in the row, or else in a template.
@@ -215,12 +216,15 @@ impl<'a> Expansion<'a> {
             acceptance,
             after,
             after_mode,
+            best_of: self.plan.best_of.or(file.best_of).unwrap_or_default(),
+            pick: file.pick.unwrap_or_default(),
             earlier,
             metadata,
             vars: Var::stored(&row.vars),
             worker: None,
             limits: None,
             repairs: None,
+            found_by: None,
         };
         self.push(job).map_err(|fault| (false, fault))
     }
@@ -245,12 +249,15 @@ impl<'a> Expansion<'a> {
             acceptance: acceptance.map_err(|fault| fault.under(&KeyPath::of("acceptance")))?,
             after: entry.after.iter().map(|entry| entry.0.clone()).collect(),
             after_mode: entry.after_mode,
+            best_of: self.plan.best_of.or(entry.best_of).or(self.plan.file.best_of).unwrap_or_default(),
+            pick: entry.pick.or(self.plan.file.pick).unwrap_or_default(),
             earlier: Vec::new(),
             metadata: entry.metadata.clone(),
             vars: Var::stored(&entry.vars),
             worker: entry.worker.clone(),
             limits: entry.limits.clone(),
             repairs: None,
+            found_by: None,
         };
         self.push(job)
     }
@@ -261,8 +268,16 @@ impl<'a> Expansion<'a> {
         if self.bytes > MOST_TEXT.0 {
             return Err(too_much_text());
         }
-        if let Some(queue) = self.queue {
-            queue::admit_job(&mut job, queue, self.config)?;
+        if self.plan.file.found_by().is_some_and(|found| found.from.0 == job.id.as_str()) && self.queue.is_some() {
+            job.acceptance.require_changes.get_or_insert(false);
+        }
+        queue::admit_job(&mut job, self.queue.map(|queue| (queue, &self.config.queue)))?;
+        self.tries += job.best_of.tries();
+        if self.tries > MOST_JOBS {
+            return Err(Fault(
+                KeyPath::default(),
+                "its jobs have more than the limit of 100,000 tries; split it".into(),
+            ));
         }
         self.jobs.push(job);
         Ok(())
@@ -330,7 +345,7 @@ fn too_much_text() -> Fault {
     Fault(KeyPath::default(), format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"))
 }
 
-fn check_prompt(prompt: &str) -> Result<(), String> {
+pub(super) fn check_prompt(prompt: &str) -> Result<(), String> {
     match prompt {
         _ if prompt.trim().is_empty() => Err("the prompt is empty".into()),
         _ if prompt.len() as u64 > LONGEST_TEXT.0 => {

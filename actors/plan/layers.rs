@@ -61,6 +61,8 @@ fn typed(all: Value) -> Result<Config, Fault> {
             worker.model.as_ref().is_none_or(|model| !model.trim().is_empty()),
             "must name a model, or be left out",
         ),
+        ("worker.fallback", is_paths(&worker.fallback), "has an entry that names no model"),
+        ("worker.escalate", is_paths(&worker.escalate), "has an entry that names no model"),
         ("sandbox.write", is_paths(&sandbox.write), no_path),
         ("sandbox.hide", is_paths(&sandbox.hide), no_path),
         (

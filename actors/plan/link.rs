@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
-    graph::{Graph, Node, WATCH},
+    graph::{Graph, Node, ROWS, WATCH},
     id_index::IdIndex,
     locate::KeyPath,
     parsed::Plan,
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     adapters::store::Store,
     model::{
-        AfterMode, BatchId, JobId, JobSpec, JobState, Result, WatchSpec,
+        AfterMode, BatchId, BatchSetup, JobId, JobSpec, JobState, Result, WatchSpec,
         text::{did_you_mean, head},
     },
 };
@@ -24,7 +24,7 @@ impl Plan {
         &self,
         jobs: &mut [JobSpec],
         known: &[JobSpec],
-        watches: &[WatchSpec],
+        setup: &BatchSetup,
         settings: &Settings,
     ) -> Result<()> {
         let rows = jobs.len() - self.file.jobs.len();
@@ -32,7 +32,12 @@ impl Plan {
         let all = || jobs.iter().chain(known);
         let graph = Graph::new(
             &all()
-                .map(|job| Node { id: &job.id, after: &job.after, is_repair: job.repairs.is_some() })
+                .map(|job| Node {
+                    id: &job.id,
+                    after: &job.after,
+                    can_be_awaited: job.can_be_awaited(),
+                    found_by: job.found_by.as_ref(),
+                })
                 .collect::<Vec<_>>(),
         );
         if let Some(cycle) = graph.cycle() {
@@ -47,7 +52,7 @@ impl Plan {
         }
         let earlier: Vec<_> = self.earlier_jobs(jobs, settings)?.into_iter().collect();
         let mut earlier_ids = IdIndex::new(earlier.iter().map(|(id, _)| id.as_str()).zip(0..));
-        let watch_ids: BTreeSet<_> = watches.iter().filter_map(|watch| watch.id.as_deref()).collect();
+        let watch_ids: BTreeSet<_> = setup.watches.iter().filter_map(|watch| watch.id.as_deref()).collect();
         for job in rows..jobs.len() {
             let mut found = Vec::new();
             for (index, entry) in jobs[job].after.iter().enumerate() {
@@ -58,6 +63,12 @@ impl Plan {
                     }
                     let nearest = did_you_mean(watch, watch_ids.iter().copied());
                     return refusal(format!("`{}` is none of the plan's `watches`{nearest}", head(watch, 100)));
+                }
+                if entry
+                    .strip_prefix(ROWS)
+                    .is_some_and(|id| setup.rows.as_ref().is_none_or(|rows| rows.from.as_str() != id))
+                {
+                    return refusal(format!("`{}` needs that job as the plan's `matrix.from`", head(entry, 100)));
                 }
                 let before = found.len();
                 for (id, (batch, state)) in earlier_ids.named_by(entry).into_iter().map(|place| &earlier[place]) {
@@ -88,7 +99,11 @@ impl Plan {
         let mut parent = self.file.parent_batch_id.clone().filter(|_| jobs.iter().any(|job| !job.after.is_empty()));
         // A parent that was cleaned away has nothing to hand on.
         while let Some((batch, jobs)) = parent.and_then(|id| store.batch_and_jobs(&id).ok()) {
-            for job in jobs.iter().map(|job| job.status()).filter(|job| !own.contains(&job.id)) {
+            for job in jobs
+                .iter()
+                .map(|job| job.status())
+                .filter(|job| !own.contains(&job.id) && job.id.try_number().is_none())
+            {
                 earlier.entry(job.id).or_insert_with(|| (batch.status.batch_id.clone(), job.status));
             }
             parent = batch.status.parent_batch_id;

@@ -6,6 +6,7 @@ mod contract;
 mod each;
 mod expand;
 mod file;
+mod found;
 mod graph;
 mod id_index;
 mod job_limit;
@@ -35,9 +36,10 @@ pub use settings::Settings;
 pub use watch::Watch;
 
 pub(crate) use amendment::changed_plan_file;
+pub(crate) use found::RowFinder;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use layers::{for_job, layered, merge};
-pub(crate) use model::{model_of, pinned};
+pub(crate) use model::{further_models, model_of, models_of, pinned};
 pub(crate) use queue::folder_for_jobs;
 #[cfg(feature = "temporal")]
 pub(crate) use queue::locate_clone;

@@ -1,16 +1,66 @@
-//! Which model a job runs on, once the preflight has pinned the names.
+//! Which models a job may run on, once the preflight has pinned the names.
 
 use super::layers::for_job;
-use crate::model::{BatchSetup, Config, ErrorCode, JobSpec, PinnedModel, Result};
+use crate::model::{BatchSetup, Config, Contract, ErrorCode, JobModels, JobSpec, PinnedModel, Result};
 
-/// The model that a job with these settings runs on.
-pub(crate) fn pinned(config: &Config, setup: &BatchSetup) -> Result<PinnedModel> {
-    let model = setup.models.get(config.worker.model.as_deref().unwrap_or_default());
-    let model = model
-        .ok_or_else(|| ErrorCode::Preflight.because("its model has not been through the preflight; run `resume`"))?;
+/// As the user wrote it. pi's default has the empty name.
+fn first(config: &Config) -> &str {
+    config.worker.model.as_deref().unwrap_or_default()
+}
+
+fn reviewer<'a>(contract: &'a Contract, batch: &'a Config) -> Option<&'a str> {
+    let review = contract.review.as_ref()?;
+    Some(review.model.as_deref().or(batch.manager.model.as_deref()).unwrap_or(first(batch)))
+}
+
+/// Those beside the first that a job with these settings may need, each with the key that names it.
+pub(crate) fn further_models<'a>(
+    config: &'a Config,
+    contract: &'a Contract,
+    batch: &'a Config,
+) -> Vec<(&'static str, &'a str)> {
+    let listed = |key, models: &'a [String]| models.iter().map(move |model| (key, model.as_str()));
+    let listed =
+        listed("worker.escalate", &config.worker.escalate).chain(listed("worker.fallback", &config.worker.fallback));
+    listed.chain(reviewer(contract, batch).map(|model| ("review.model", model))).collect()
+}
+
+pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup) -> JobModels {
+    let name = |written: &str| setup.models.get(written).map_or_else(|| written.to_owned(), PinnedModel::to_string);
+    JobModels {
+        ladder: [first(config)]
+            .into_iter()
+            .chain(config.worker.escalate.iter().map(String::as_str))
+            .map(name)
+            .collect(),
+        fallback: config.worker.fallback.iter().map(|model| name(model)).collect(),
+        reviewer: reviewer(contract, &setup.settings).map(name),
+    }
+}
+
+/// One of a job's models, by its `provider/id`. The same model may be written twice, with two thinking levels, so the
+/// one that is `rung` places up the job's ladder comes first.
+pub(crate) fn pinned(name: &str, (config, rung): (&Config, usize), setup: &BatchSetup) -> Result<PinnedModel> {
+    let own =
+        rung.checked_sub(1).map_or(Some(first(config)), |rung| config.worker.escalate.get(rung).map(String::as_str));
+    let mut models = own.and_then(|own| setup.models.get(own)).into_iter().chain(setup.models.values());
+    let model = models.find(|model| model.to_string() == name).ok_or_else(not_pinned)?;
     Ok(PinnedModel { thinking: config.worker.thinking.or(model.thinking), ..model.clone() })
 }
 
+/// The one that it starts on.
 pub(crate) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
-    Ok(pinned(&for_job(&setup.settings, job, &setup.flags)?, setup)?.to_string())
+    let config = for_job(&setup.settings, job, &setup.flags)?;
+    setup.models.get(first(&config)).map(PinnedModel::to_string).ok_or_else(not_pinned)
+}
+
+/// For a job that joins a batch, or gets another contract.
+pub(super) fn are_pinned(job: &JobSpec, setup: &BatchSetup) -> Result<bool> {
+    let config = for_job(&setup.settings, job, &setup.flags)?;
+    let further = further_models(&config, &job.acceptance, &setup.settings).into_iter().map(|(_, model)| model);
+    Ok(further.chain([first(&config)]).all(|model| setup.models.contains_key(model)))
+}
+
+fn not_pinned() -> crate::model::Error {
+    ErrorCode::Preflight.because("its model has not been through the preflight; run `resume`")
 }

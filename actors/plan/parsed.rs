@@ -7,7 +7,7 @@ use super::{
     overrides::Overrides,
     source::{Format, Source},
 };
-use crate::model::{Error, ErrorCode, text::digest};
+use crate::model::{BestOf, Error, ErrorCode, text::digest};
 
 /// A plan that has been read, and not yet expanded. `docs/plans.md` describes the format.
 #[derive(Clone, Debug)]
@@ -22,6 +22,7 @@ pub struct Plan {
     /// Makes it a queue, whatever its file says.
     pub(super) branch: Option<String>,
     pub(super) protected: Vec<String>,
+    pub(super) best_of: Option<BestOf>,
 }
 
 impl Plan {
@@ -53,6 +54,7 @@ impl Plan {
             is_rerun: false,
             branch: None,
             protected: Vec::new(),
+            best_of: None,
         })
     }
 
@@ -74,6 +76,12 @@ impl Plan {
     pub fn protecting(mut self, paths: &[impl AsRef<str>]) -> Self {
         self.protected.extend(paths.iter().map(|path| path.as_ref().to_owned()));
         self
+    }
+
+    /// Gives every job this many tries, from 1 to 8, of which one lands. The plan must be a queue.
+    pub fn best_of(self, tries: u64) -> Result<Self, Error> {
+        let best_of = BestOf::try_from(tries).map_err(|cause| ErrorCode::Usage.because(format!("bestOf {cause}")))?;
+        Ok(Self { best_of: Some(best_of), ..self })
     }
 
     /// Makes submitting safe to repeat: the same plan with the same key is the same batch.

@@ -13,7 +13,7 @@ use crate::{
         files,
         git::{Repository, root_of},
     },
-    model::{Config, JobKind, JobSpec, QueueSetup, text::digest},
+    model::{Config, JobKind, JobSpec, Pick, QueueConfig, QueueSetup, text::digest},
 };
 
 pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> Result<QueueSetup, Fault> {
@@ -99,16 +99,22 @@ pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String
     warnings
 }
 
-pub(super) fn admit_job(job: &mut JobSpec, queue: &QueueSetup, config: &Config) -> Result<(), Fault> {
+pub(super) fn admit_job(job: &mut JobSpec, queue: Option<(&QueueSetup, &QueueConfig)>) -> Result<(), Fault> {
     let fault = |key, cause| Err(Fault(KeyPath::of(key), format!("job {}: {cause}", job.id)));
+    if job.pick == Pick::Review && job.best_of.tries() > 0 && job.acceptance.review.is_none() {
+        return fault("pick", "`review` picks by the reviewer's findings, so its contract needs a `review`".into());
+    }
+    let Some((queue, config)) = queue else {
+        let needs_a_queue = "several tries need a repository each; add a `queue` table, or pass --branch NAME";
+        return if job.best_of.tries() > 0 { fault("bestOf", needs_a_queue.into()) } else { Ok(()) };
+    };
     if !job.cwd.starts_with(&queue.root) {
         return fault(
             "cwd",
             format!("in a queue, a job's folder must be inside the repository {}", queue.root.display()),
         );
     }
-    let allowed =
-        config.queue.allowed_paths.as_ref().map(|paths| PathPattern::all(paths, &queue.root.join(&queue.project)));
+    let allowed = config.allowed_paths.as_ref().map(|paths| PathPattern::all(paths, &queue.root.join(&queue.project)));
     for written in job.acceptance.allowed_write_paths.iter().flatten() {
         let area = PathPattern::new(written, &job.cwd);
         if Path::new(written).is_absolute() || !area.lies_within(&queue.root) {

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{layers::merge, overrides::Overrides, parsed::Plan};
+use super::{graph::ROWS, layers::merge, overrides::Overrides, parsed::Plan};
 use crate::{
     adapters::store::Store,
-    model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result},
+    model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result, RowTemplates},
 };
 
 /// Which jobs of a batch to run again.
@@ -39,7 +39,12 @@ impl Rerun {
     /// The plan keeps each job's `after`. With `parentBatchId`, what those name in the old batch becomes an input.
     pub(crate) fn plan(&self, store: &Store, batch: &BatchId) -> Result<Plan> {
         let ((record, jobs), setup) = (store.batch_and_jobs(batch)?, store.setup(batch)?);
-        let taken: Vec<_> = jobs.iter().map(|job| job.status()).filter(|job| self.takes(job)).collect();
+        let taken: Vec<_> = jobs
+            .iter()
+            .filter(|job| job.id.try_number().is_none())
+            .map(|job| job.status())
+            .filter(|job| self.takes(job))
+            .collect();
         if let Some(busy) = taken.iter().find(|job| !job.status.has_ended() && store.is_owned(batch)) {
             return Err(ErrorCode::Usage
                 .because(format!("job {} is still {}; wait for it, or cancel it first", busy.id, busy.status)));
@@ -49,9 +54,23 @@ impl Rerun {
                 .because(format!("no job of batch {batch} is of that kind, so there is nothing to run again")));
         }
         let ids: HashSet<_> = taken.iter().map(|job| &job.id).collect();
+        // Rows are found once. Those that there are run again as ordinary jobs, and are waited for by their ids.
+        let has_yet_to_find =
+            |rows: &&RowTemplates| ids.contains(&rows.from) && !jobs.iter().any(|job| job.has_added_rows);
+        let rows = setup.rows.as_ref().filter(has_yet_to_find);
+        let found = store.map_specs(batch, |job| job.found_by.map(|_| job.id.to_string()))?;
+        let spelled_out = |entry: String| match entry.strip_prefix(ROWS).filter(|_| rows.is_none()) {
+            Some(finder) => found.iter().flatten().cloned().chain([finder.to_owned()]).collect(),
+            None => vec![entry],
+        };
         let entries = store.map_specs(batch, |mut job| {
-            (job.earlier, job.repairs) = (Vec::new(), None);
-            ids.contains(&job.id).then(|| json!(job))
+            (job.earlier, job.repairs, job.found_by) = (Vec::new(), None, None);
+            job.after = job.after.into_iter().flat_map(spelled_out).collect();
+            ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {
+                // The plan's are for its rows.
+                rows.into_iter().for_each(|_| merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick})));
+                entry
+            })
         })?;
         let mut plan = json!({
             "batchName": record.status.batch_name,
@@ -66,6 +85,15 @@ impl Rerun {
                 ("watches", &(!setup.watches.is_empty()).then(|| json!(setup.watches))),
             ]),
         );
+        if let Some(rows) = rows {
+            let mut templates = json!({
+                "matrix": {"from": rows.from, "maxRows": rows.max_rows}, "bestOf": rows.best_of, "pick": rows.pick,
+                "promptTemplate": rows.prompt, "nameTemplate": rows.name, "cwdTemplate": rows.cwd,
+                "acceptanceTemplate": rows.acceptance, "metadataTemplate": rows.metadata,
+            });
+            templates.as_object_mut().into_iter().for_each(|templates| templates.retain(|_, value| !value.is_null()));
+            merge(&mut plan, &templates);
+        }
         merge(&mut plan, &setup.plan_tables);
         if let Some(queue) = &setup.queue {
             plan["queue"]["branch"] = json!(queue.branch);

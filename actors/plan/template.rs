@@ -11,7 +11,7 @@ use super::{
     source::Fault,
 };
 use crate::model::{
-    Contract, RequiredPath, Size,
+    Contract, RequiredPath, ReviewClause, Size,
     template::{Piece, pieces},
     text::{did_you_mean, head, some_of},
 };
@@ -36,10 +36,12 @@ pub(super) struct RowValues<'a> {
     pub cwd: Option<&'a str>,
     /// The bytes that the contract or the metadata being filled has come to.
     pub filled: Cell<u64>,
+    /// A model wrote the row, so even a value that is a whole regex matches only itself.
+    pub is_found: bool,
 }
 
 impl<'a> RowValues<'a> {
-    fn get(&self, key: &str) -> Result<Cow<'a, str>, String> {
+    pub(super) fn get(&self, key: &str) -> Result<Cow<'a, str>, String> {
         let (own, filled) = match key {
             "id" => (Some(self.id), None),
             "name" => (self.row.name.as_ref().map(|name| name.0.as_str()), self.name),
@@ -94,7 +96,7 @@ impl<'a> RowValues<'a> {
                     command.push_value(&self.get(key)?, next)?;
                 }
                 (Piece::Text(literal), _) => text.push_str(literal),
-                (Piece::Key(key), TextKind::Regex) if pieces.len() > 1 => {
+                (Piece::Key(key), TextKind::Regex) if pieces.len() > 1 || self.is_found => {
                     text.push_str(&regex::escape(&self.get(key)?))
                 }
                 (Piece::Key(key), _) => text.push_str(&self.get(key)?),
@@ -127,6 +129,8 @@ impl<'a> RowValues<'a> {
             };
             return if usage == TextKind::Command {
                 entries.iter().map(as_word).collect()
+            } else if usage == TextKind::Regex && self.is_found {
+                Ok(entries.iter().map(|entry| regex::escape(entry)).collect())
             } else {
                 Ok(entries.clone())
             };
@@ -162,6 +166,10 @@ impl<'a> RowValues<'a> {
         let allowed =
             template.allowed_write_paths.as_ref().map(|list| self.list("allowedWritePaths", list, TextKind::Text));
         let protected = template.protected_paths.as_ref().map(|list| self.list("protectedPaths", list, TextKind::Text));
+        let review = template.review.as_ref().map(|review| {
+            let criteria = self.fill(&review.criteria, TextKind::Text)?;
+            self.count([&criteria]).map(|()| ReviewClause { criteria, model: review.model.clone() })
+        });
         let schema = template.report_schema.as_ref().map(|schema| self.json(schema));
         Ok(Contract {
             required_paths,
@@ -191,6 +199,7 @@ impl<'a> RowValues<'a> {
             forbidden_write_paths: self.list("forbiddenWritePaths", &template.forbidden_write_paths, TextKind::Text)?,
             report_schema: schema.transpose().map_err(|cause| Fault(KeyPath::of("reportSchema"), cause))?,
             commands: self.list("commands", &template.commands, TextKind::Command)?,
+            review: review.transpose().map_err(|cause| Fault(KeyPath::of("review"), cause))?,
             ..*template
         })
     }
@@ -235,7 +244,7 @@ mod tests {
 
     fn fill(template: &str, value: &str, usage: TextKind) -> Result<String, String> {
         let row = Row { vars: [("v".to_owned(), Var::Text(value.to_owned()))].into(), ..Row::default() };
-        RowValues { id: "a", row: &row, batch_name: "b", name: None, cwd: None, filled: Cell::new(0) }
+        RowValues { id: "a", row: &row, batch_name: "b", name: None, cwd: None, filled: Cell::new(0), is_found: false }
             .fill(template, usage)
     }
 

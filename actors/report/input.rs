@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     adapters::store::Store,
-    model::{Attempt, BatchState, BatchStatus, BudgetStatus, JobId, JobState, JobStatus, Lap, Result},
+    model::{Attempt, BatchState, BatchStatus, BudgetStatus, JobId, JobState, JobStatus, Lap, Result, Role},
 };
 
 pub(super) struct ReportInput {
@@ -74,18 +74,22 @@ impl ReportInput {
 
 impl JobDetails {
     fn of(store: &Store, batch: &BatchStatus, job: &JobStatus, end: Timestamp) -> Result<Self> {
-        let attempts = store.attempts(&batch.batch_id, &job.id)?;
+        let record = store.job(&batch.batch_id, &job.id)?;
+        let attempts = record.as_ref().map_or(Ok(Vec::new()), |record| store.all_attempts(&batch.batch_id, record))?;
         let failure_details = if job.status == JobState::Error {
-            let on_the_branch = store.job(&batch.batch_id, &job.id)?.map(|job| job.latest().failed_checks.clone());
+            let on_the_branch = record.map(|job| job.latest().failed_checks.clone());
             failure_details(job, attempts.last(), &on_the_branch.unwrap_or_default())
         } else {
             Vec::new()
         };
         let name = |path: &PathBuf| path.strip_prefix(&job.cwd).unwrap_or(path).display().to_string();
-        let changed = attempts.last().map_or_else(ChangedFiles::default, |last| ChangedFiles {
-            some: last.changed_paths.iter().take(8).map(name).collect(),
-            count: last.changed_paths.len(),
-        });
+        let changed =
+            attempts.iter().rfind(|attempt| attempt.role != Role::Review).map_or_else(ChangedFiles::default, |last| {
+                ChangedFiles {
+                    some: last.changed_paths.iter().take(8).map(name).collect(),
+                    count: last.changed_paths.len(),
+                }
+            });
         let times = |attempt: Attempt| AttemptTimes {
             period: (attempt.started_at, attempt.finished_at.unwrap_or(end)),
             has_failed: attempt.status == Some(JobState::Error),

@@ -7,7 +7,9 @@ use serde::{
 
 use crate::{
     adapters::store::Store,
-    model::{BatchId, BatchRecord, BatchState, BatchStatus, JobRecord, JobState, JobStatus, Result},
+    model::{
+        BatchId, BatchRecord, BatchState, BatchStatus, BestOf, JobRecord, JobState, JobStatus, Result, Role, TryPhase,
+    },
 };
 
 pub(crate) fn status(store: &Store, id: &BatchId) -> Result<BatchStatus> {
@@ -26,8 +28,13 @@ pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
 
 /// The jobs of an overview, each with its whole result.
 pub(crate) fn whole_jobs(store: &Store, overview: &BatchStatus) -> impl Iterator<Item = Result<JobStatus>> {
-    let results = store.results(&overview.batch_id);
-    overview.jobs.iter().zip(results).map(|(job, result)| Ok(result?.complete(job.clone())))
+    let mut results = store.results(&overview.batch_id);
+    overview.jobs.iter().map_while(move |job| {
+        let whole = results.next()?.map(|result| result.complete(job.clone()));
+        // The rows of its tries follow its own.
+        results.by_ref().take(BestOf(job.best_of).tries()).for_each(drop);
+        Some(whole)
+    })
 }
 
 /// Newest first, without their jobs.
@@ -43,21 +50,36 @@ pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
 
 /// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
 pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> BatchStatus {
-    let jobs: Vec<_> = jobs.iter().map(|job| job_view(job, batch, owned)).collect();
     let mut status = BatchStatus { counts: [].into(), ..batch.status.clone() };
+    status.count_successes(jobs);
+    let with_tries = jobs.chunk_by(|_, next| next.id.try_number().is_some());
+    let jobs: Vec<_> = with_tries.map(|records| job_view(&records[0], &records[1..], batch, owned)).collect();
     jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
-    status.count_proofs(jobs.iter().filter_map(|job| job.proof));
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
     }
     BatchStatus { jobs, ..status }
 }
 
-pub(crate) fn job_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
+pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord, owned: bool) -> JobStatus {
+    let begun = tries.iter().filter(|one| *one.try_phase() != TryPhase::Dormant);
+    let mut view = JobStatus {
+        tries: begun.map(|one| record_view(one, batch, owned)).collect(),
+        ..record_view(job, batch, owned)
+    };
+    if !owned && job.race().is_some() && view.status == JobState::Running {
+        let is_any = |state: &JobState| view.tries.iter().any(|one| one.status == *state);
+        let state = [JobState::Running, JobState::Quarantined].into_iter().find(is_any);
+        (view.status, view.activity) = (state.unwrap_or(JobState::Queued), None);
+    }
+    view
+}
+
+fn record_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
     let (status, activity) = match (job.work(), &job.latest().host) {
         _ if owned || job.work().is_none() && job.landing().is_none() => return job.status(),
         (Some(_), Some(host)) => (JobState::Running, Some(format!("left on {host}; `resume` finds it again"))),
-        (Some(_), None) if batch.quarantines => (JobState::Quarantined, None),
+        (Some(_), None) if batch.quarantines && job.latest().role() == Role::Work => (JobState::Quarantined, None),
         _ => (JobState::Queued, None),
     };
     JobStatus { status, activity, slow: false, waiting_for: None, question: None, choices: Vec::new(), ..job.status() }

@@ -19,6 +19,8 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     for note in batch.message.iter().chain(&batch.removed_work_note()).chain(&batch.warnings) {
         let _ = write!(page, "\n{}\n", text(note));
     }
+    let models = batch.provider_trouble.iter().map(ToString::to_string).chain(batch.model_lines());
+    page.extend(models.map(|line| format!("\n{}\n", text(&line))));
     let needs_a_look =
         |job: &&JobStatus| !matches!(job.status, JobState::Success | JobState::Queued | JobState::Running);
     for job in batch.jobs.iter().filter(needs_a_look) {

@@ -48,7 +48,7 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
         return Ok((finding, evidence));
     };
     let may_recover = record.is_under_review();
-    let job = report::job_view(&record, &batch, is_owned);
+    let job = report::job_view(&record, &[], &batch, is_owned);
     let gist = [&job.question, &job.reason, &job.summary, &job.activity].into_iter().find_map(Option::as_deref);
     let summary = format!("job {} is {}: {}", job.id, job.status, one_line(gist.unwrap_or(&job.name), 300));
     let finding = match job.status {

@@ -81,7 +81,7 @@ impl Child {
         let was_reminded = self.was_reminded;
         blocking(move || match ask {
             Ask::Report { report } => match guard.take_report(&report) {
-                (reply, Some(report)) => ReportFile::write(&file, &spec.job, &spec.id(), &report)
+                (reply, Some(report)) => ReportFile::write(&file, &spec.job.of_job(), &spec.id(), &report)
                     .map_or_else(|error| Reply::Refuse(error.message), |()| reply),
                 (refusal, None) => refusal,
             },

@@ -11,10 +11,12 @@ use crate::{
         sandbox::Access,
     },
     model::{Contract, JobReport, ReportStatus},
+    plan::RowFinder,
 };
 
 pub(super) struct ContractGuard {
     pub contract: Contract,
+    pub finder: Option<RowFinder>,
     pub boundary: Boundary,
     pub prompts: Prompts,
     pub cwd: PathBuf,
@@ -61,6 +63,10 @@ impl ContractGuard {
         let schema = self.contract.report_schema.as_ref().filter(|_| report.status == ReportStatus::Completed);
         if let Some(errors) = schema.and_then(|schema| schema_errors(schema, &report)) {
             return refusal(&errors);
+        }
+        let finder = self.finder.as_ref().filter(|_| report.status == ReportStatus::Completed);
+        if let Some(fault) = finder.and_then(|finder| finder.jobs(report.data.as_ref()).err()) {
+            return refusal(&fault);
         }
         // Ending here saves a call, unless the contract is going to read the model's last words.
         let reads_last_words =

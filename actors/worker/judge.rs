@@ -8,7 +8,7 @@ use super::{
     Conclusion, Headline, Outcome, Update,
     context::{AttemptContext, Footprint},
     evidence::Evidence,
-    landing_limits,
+    landing_limits, review,
     run::End,
     test_audit::TestAudit,
     tracer::Tracer,
@@ -54,6 +54,9 @@ pub(super) async fn judge(
         Some(workspace) => save(&context, workspace, &footprint, &mut outcome).await.map(Some),
         None => Ok(None),
     };
+    if context.spec.review.is_some() {
+        return review::conclude(end, last_turn, Outcome { report: None, ..outcome }).masked(&mask);
+    }
     // What it wrote is remembered even if there is no verdict now. Outside git, nothing else would.
     outcome.changed = footprint
         .written
@@ -68,7 +71,7 @@ pub(super) async fn judge(
     let gathered = gather(&context, &mut evidence, footprint, (&saved, secrets), traces).await;
     let spec = Arc::clone(&context.spec);
     let outcome = blocking(move || evidence.conclude(&spec, gathered).masked(&mask)).await;
-    if outcome.conclusion == Conclusion::Judged(Verdict::Success) {
+    if outcome.conclusion == Conclusion::Judged(Verdict::Success) && context.spec.contract.review.is_none() {
         tidy_after_success(&context, saved.ok().flatten()).await;
     }
     outcome
@@ -104,16 +107,28 @@ async fn gather(
         let session = context.folder.session();
         evidence.findings.wrote_a_call_as_text = !blocking(move || holds_a_tool_call(&session)).await;
     }
+    if spec.contract.review.is_some() && saved.is_none() {
+        evidence.outcome.touched = touched.iter().map(|file| file.path.clone()).collect();
+    }
+    if let Some(finder) = spec.finder.clone() {
+        let data = evidence.outcome.report.as_ref().and_then(|report| report.data.clone());
+        let rows = blocking(move || finder.jobs(data.as_ref())).await;
+        let detail = rows.as_ref().map_or_else(String::clone, |rows| format!("it found {} rows", rows.len()));
+        evidence.add_checks(vec![Check::new("matrix", rows.is_ok(), detail)]);
+        evidence.outcome.rows = rows.ok();
+    }
     // Before the commands, which may write to tests themselves.
     evidence.tests = edited_tests(context, saved.clone(), touched, since).await?;
     evidence.add_checks(read_clauses(context, &evidence.outcome).await?);
     let checks = run_commands(context, &tracer, saved.clone()).await.ok_or_else(Error::stopped)?;
-    let particulars: Vec<_> = spec.judging.values.iter().map(String::as_str).chain([spec.job.as_str()]).collect();
+    let id = spec.job.of_job();
+    let particulars: Vec<_> = spec.judging.values.iter().map(String::as_str).chain([id.as_str()]).collect();
     let results = spec.contract.commands.iter().zip(&checks);
     evidence.outcome.commands =
         results.map(|(command, check)| CommandResult::new(command, check, &particulars)).collect();
     evidence.add_checks(checks);
     if let Some((queue, (workspace, saved))) = spec.queue.clone().zip(saved) {
+        (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
         let commit = (!saved.files.is_empty()).then(|| saved.commit.clone());
         let (limits, warnings) =
             git::call(move || landing_limits::limits(&queue, (&workspace, &saved), &secrets)).await?;
@@ -202,7 +217,9 @@ async fn audit(context: &AttemptContext, footprint: Footprint, traces: oneshot::
             git::call(move || git.changes_since(&before).map(|changes| (git.root, before.at, changes))).await.map(Some)
         }
         Some((_, Err(error))) => Err(error),
-        None if !is_in_git && (spec.contract.protects() || spec.contract.checks_files()) => {
+        None if !is_in_git
+            && (spec.contract.protects() || spec.contract.checks_files() || spec.contract.review.is_some()) =>
+        {
             let (since, git) = (spec.judging.began, context.git.clone());
             let changes = move |(checkout, root): (SavedCheckout, PathBuf)| {
                 checkout.changes_since(&root, since, &git).map(|changes| (root, since, changes))

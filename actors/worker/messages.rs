@@ -6,14 +6,15 @@ use actix::{Message, Recipient};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::{host::Host, inputs::Inputs};
+use super::{host::Host, inputs::Inputs, review::ReviewSpec};
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
-        AttemptId, BatchId, Cause, Check, Claim, CommandResult, Config, Contract, FailureKind, JobId, JobReport, Lap,
-        Limits, Next, OnQuestion, PinnedModel, Question, QueueConfig, QueueSetup, Role, SandboxConfig, TestChanges,
-        ThrottleConfig, Trace, Usage, Verdict, WaitingFor, Warning,
+        AttemptId, BatchId, Cause, Check, Claim, CommandResult, Config, Contract, FailureKind, JobId, JobReport,
+        JobSpec, Lap, Limits, Next, OnQuestion, PinnedModel, Question, QueueConfig, QueueSetup, Role, SandboxConfig,
+        TestChanges, ThrottleConfig, Trace, Usage, Verdict, WaitingFor, Warning,
     },
+    plan::RowFinder,
     throttle::Permit,
 };
 
@@ -49,6 +50,12 @@ pub(crate) struct AttemptSpec {
     pub variables: Vec<String>,
     pub role: Role,
     pub judging: Judging,
+    /// The earlier attempts of its pi session, newest first.
+    pub lineage: Vec<u32>,
+    /// For a reviewer, whose own contract is empty.
+    pub review: Option<ReviewSpec>,
+    /// For the job whose report has the rows of further jobs.
+    pub finder: Option<RowFinder>,
 }
 
 /// What the verdict needs to know of the job, beyond its contract.
@@ -60,6 +67,8 @@ pub(crate) struct Judging {
     pub may_change_nothing: bool,
     /// Its own `allowedWritePaths`, and not the queue's.
     pub own_areas: Vec<String>,
+    /// The manager has added it, so another job's checks have failed.
+    pub is_repair: bool,
     /// Those of its row's values that could be a path.
     pub values: Vec<String>,
     pub tests_before_fixes: Option<TestChanges>,
@@ -76,11 +85,12 @@ impl AttemptSpec {
     pub(super) fn has_tests_to_keep(&self) -> bool {
         let is_judged = !self.contract.commands.is_empty() && self.contract.audit_only != Some(true)
             || self.queue.as_ref().is_some_and(|queue| !queue.config.checks.is_empty());
-        is_judged && self.contract.protected_paths.is_none()
+        (is_judged || self.judging.is_repair) && self.contract.protected_paths.is_none()
     }
 
-    pub(super) fn is_for_the_manager(&self) -> bool {
-        self.role == Role::Manager
+    /// If not, it only reads and talks.
+    pub(super) fn is_on_the_job(&self) -> bool {
+        matches!(self.role, Role::Work | Role::Judge)
     }
 
     pub(crate) fn id(&self) -> AttemptId {
@@ -117,6 +127,9 @@ impl AttemptSpec {
             variables: Vec::new(),
             role,
             judging: Judging::default(),
+            lineage: Vec::new(),
+            review: None,
+            finder: None,
         }
     }
 
@@ -206,9 +219,18 @@ pub(crate) struct Outcome {
     /// Of the last call, if it failed.
     pub http_status: Option<u16>,
     pub retry_after: Option<Duration>,
+    /// The provider refused it in words that we do not know.
+    pub is_unexplained: bool,
     pub changed: Vec<PathBuf>,
     /// In a queue, the commit with the job's work, if it changed anything.
     pub commit: Option<String>,
+    /// The commit that that builds on, and the lines that it changes.
+    pub base: Option<String>,
+    pub lines: u64,
+    /// In a plain batch, the files for a reviewer to read.
+    pub touched: Vec<PathBuf>,
+    /// The jobs that its report's rows make.
+    pub rows: Option<Vec<JobSpec>>,
     /// In a queue, its folder holds nothing that its branch lacks.
     pub is_saved: bool,
     pub checks: Vec<Check>,

@@ -19,6 +19,7 @@ mod loops;
 mod messages;
 mod prepare;
 mod protected;
+mod review;
 mod run;
 mod stall;
 mod test_audit;
@@ -44,6 +45,7 @@ pub(crate) use context::SharedServices;
 pub(crate) use host::Host;
 #[cfg(feature = "temporal")]
 pub(crate) use prepare::Inheritance;
+pub(crate) use review::ReviewSpec;
 
 use crate::{
     acceptance::Ending,
@@ -51,11 +53,11 @@ use crate::{
         artifacts::CappedLog,
         clock::Alarm,
         git::{self, Supervision},
-        pi::{Ask, Command, Exit, Invocation, Output, Record, Reply, Session},
+        pi::{Ask, Command, Exit, FailureClass, Invocation, Output, Record, Reply, Session},
         process,
         prompts::Prompts,
     },
-    model::{Act, ErrorCode, FailureKind, Phase, Result, Trace},
+    model::{Act, ErrorCode, FailureKind, Phase, Result, Role, Trace},
     throttle::{Lane, Permit, PermitRequest},
 };
 use child::Child;
@@ -67,6 +69,9 @@ use prepare::Prepared;
 use run::{Effect, End, Run};
 use tracer::Tracer;
 use workplace::Workplace;
+
+/// All that a reviewer has.
+const READERS: [&str; 4] = ["read", "grep", "find", "ls"];
 
 /// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
 pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices) {
@@ -275,6 +280,7 @@ impl Worker {
         let own_files = [folder.notes(), folder.report()];
         let guard = ContractGuard {
             contract: spec.contract.clone(),
+            finder: spec.finder.clone(),
             boundary,
             prompts,
             cwd: spec.cwd.clone(),
@@ -308,10 +314,15 @@ impl Worker {
         Invocation {
             model: Some(spec.model.to_string()),
             thinking: spec.model.thinking,
-            tools: spec.tools.as_ref().map(with_report),
+            tools: if spec.role == Role::Review {
+                Some(READERS.map(Into::into).into())
+            } else {
+                spec.tools.as_ref().map(with_report)
+            },
             session: Some(folder.session()),
             system_prompt: Some(folder.system_prompt()),
-            chat_only: spec.is_for_the_manager(),
+            is_bare: !spec.is_on_the_job(),
+            trust_project: self.context.host.trust_project && spec.is_on_the_job(),
             ..self.context.host.invocation()
         }
     }
@@ -428,6 +439,7 @@ impl Worker {
         let outcome = Outcome {
             final_text: last_turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),
             stop_reason: last_turn.as_ref().and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
+            is_unexplained: failure.as_ref().is_some_and(|failure| failure.class == FailureClass::Unknown),
             http_status: failure.as_ref().and_then(|failure| failure.status),
             // The throttle does its own waiting, so only quota's reset is news to the batch then.
             retry_after: failure

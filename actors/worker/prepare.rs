@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AttemptSpec, Host, protected::protected_files, workspace::Opened};
+use super::{AttemptSpec, Host, protected::protected_files, review, workspace::Opened};
 use crate::{
     acceptance::{Boundary, Ending, RunEnd},
     adapters::{
@@ -42,13 +42,13 @@ pub(crate) struct Inheritance {
 
 impl Inheritance {
     pub(crate) fn of(spec: &AttemptSpec, folder: &AttemptDir) -> Self {
-        let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
+        let earlier = || spec.lineage.iter().map(|number| folder.sibling(*number));
         Self {
             session: earlier().find(|earlier| holds_a_prompt(&earlier.session())),
             notes: earlier().find(|earlier| earlier.notes().is_file()),
             settled: match spec.role {
                 Role::Judge => earlier().find(|earlier| earlier.settled().is_file() || earlier.report().is_file()),
-                _ => earlier().next().filter(|_| spec.next.resumed),
+                _ => earlier().next().filter(|_| spec.next.resumed && spec.lineage[0] + 1 == spec.number),
             },
         }
     }
@@ -79,7 +79,11 @@ pub(super) fn prepare(
     // Only the model can redo what could not be carried over.
     let is_whole = carried.iter().flatten().all(|(_, conflicts)| conflicts.is_empty());
     let unrecorded = (spec.role == Role::Judge).then_some(RunEnd { ending: Ending::Settled, last_turn: None });
-    let settled = before.as_ref().and_then(|before| read_json(&before.settled())).or(unrecorded).filter(|_| is_whole);
+    let settled = before
+        .as_ref()
+        .and_then(|before| read_json(&before.settled()))
+        .or(unrecorded)
+        .filter(|_| is_whole || !spec.is_on_the_job());
     if let Some((before, settled)) = before.zip(settled.as_ref()) {
         if before.report().is_file() {
             carry(&before.report(), &folder.report())?;
@@ -92,23 +96,24 @@ pub(super) fn prepare(
     let moved = carried.flatten().filter(|_| !(on_a_host && spec.stays_put())).map(|carried| moved(&prompts, carried));
     let elsewhere = (on_a_host && session.is_some() || has_moved)
         .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &spec.cwd.display().to_string())]));
-    let prompt = match spec.is_for_the_manager() {
-        true => prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
-        false => {
-            prompt(spec, &prompts, folder, session.is_some())
-                + &elsewhere.unwrap_or_default()
-                + &moved.unwrap_or_default()
+    let (system, prompt) = match (spec.role, &spec.review) {
+        (Role::Manager, _) => (Prompt::ManagerSystem, prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)])),
+        (Role::Probe, _) => (Prompt::Probe, prompts.fill(Prompt::Probe, &[])),
+        (_, Some(review)) => {
+            let first = review::prompt((spec, review), (&prompts, folder), (host, workspace.as_ref(), supervision))?;
+            (Prompt::ReviewSystem, if session.is_some() { prompts.fill(Prompt::ReviewAgain, &[]) } else { first })
+        }
+        _ => {
+            let first = prompt(spec, &prompts, folder, session.is_some());
+            (Prompt::System, first + &elsewhere.unwrap_or_default() + &moved.unwrap_or_default())
         }
     };
     write(&folder.prompt(), &prompt)?;
-    write(
-        &folder.system_prompt(),
-        &prompts.fill(if spec.is_for_the_manager() { Prompt::ManagerSystem } else { Prompt::System }, &[]),
-    )?;
+    write(&folder.system_prompt(), &prompts.fill(system, &[]))?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
     spec.inputs.put_at(&folder.inputs())?;
 
-    let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && !spec.is_for_the_manager());
+    let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && spec.is_on_the_job());
     let is_ignored = git.as_ref().map_or(Ok(false), |git| git.ignores(&spec.cwd));
     let git = git.filter(|_| is_ignored != Ok(true));
     let baseline = git.as_ref().filter(|_| spec.contract.needs_audit()).map(|git| {
@@ -155,7 +160,8 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
     let notes = folder.notes().display().to_string();
     let note = [("note", spec.next.note.as_str()), ("question", &spec.next.about)];
     let why = match spec.next.cause {
-        Cause::First | Cause::Resume => None,
+        Cause::First | Cause::Resume | Cause::Review => None,
+        Cause::Escalation => Some(Prompt::Escalated).filter(|_| !continues),
         Cause::Retry => Some(Prompt::Retry).filter(|_| continues && !spec.next.note.is_empty()),
         Cause::Rerun if !spec.next.about.is_empty() => Some(Prompt::Unparked),
         Cause::Rerun => Some(Prompt::Rerun).filter(|_| continues),
@@ -179,9 +185,15 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
         .then(|| prompts.fill(Prompt::Contract, &[("contract", &json!(spec.contract).to_string())]));
     let checks = spec.queue.as_ref().map(|queue| &queue.config.checks).filter(|checks| !checks.is_empty());
     let checks = checks.map(|checks| prompts.fill(Prompt::QueueChecks, &[("checks", &json!(checks).to_string())]));
-    let (inputs, contract) = (inputs.unwrap_or_default(), contract.into_iter().chain(checks).collect::<String>());
+    let rows = spec.finder.as_ref().map(|finder| {
+        let (max, variables) = (finder.templates.max_rows.to_string(), json!(finder.variables()).to_string());
+        prompts.fill(Prompt::FindRows, &[("max", &max), ("variables", &variables)])
+    });
+    let id = spec.job.of_job();
+    let (inputs, contract) =
+        (inputs.unwrap_or_default(), contract.into_iter().chain(checks).chain(rows).collect::<String>());
     let values = [
-        ("id", spec.job.as_str()),
+        ("id", id.as_str()),
         ("name", &spec.name),
         ("prompt", &spec.prompt),
         ("inputs", &inputs),

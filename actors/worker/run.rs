@@ -20,7 +20,7 @@ use crate::{
         prompts::Prompt,
     },
     model::{
-        FailureKind, Limits, Moment, Now, OnQuestion, Question, Span, ThrottleConfig, Usage, WaitingFor,
+        FailureKind, Limits, Moment, Now, OnQuestion, Question, Role, Span, ThrottleConfig, Usage, WaitingFor,
         text::{one_line, tail},
     },
     throttle::{Answer, CallEnd, Caller, NextTry, Refusals},
@@ -84,6 +84,8 @@ pub(super) struct Run {
     on_question: OnQuestion,
     throttle: ThrottleConfig,
     budgeted: bool,
+    /// A probe asks once, so pi's own retries are not waited for.
+    is_a_probe: bool,
     /// By the job, in all its attempts.
     spent: Usage,
     turns: u32,
@@ -119,6 +121,7 @@ impl Run {
             on_question: spec.on_question,
             throttle: spec.throttle,
             budgeted: spec.budgeted,
+            is_a_probe: spec.role == Role::Probe,
             spent: spec.spent,
             turns: spec.turns,
             stall: StallClock::new(spec.limits, now),
@@ -266,6 +269,7 @@ impl Run {
             Ask::Failed(facts) => {
                 let failure = Failure::read(&facts, now.at);
                 let reply = match failure.class {
+                    _ if self.is_a_probe => Reply::End(String::new()),
                     FailureClass::RateLimit => Reply::Again(String::new()),
                     FailureClass::Quota => Reply::End(String::new()),
                     FailureClass::Permanent if facts.would_be_retried() => Reply::End(String::new()),

@@ -38,7 +38,7 @@ impl Workplace {
         let (checkout, checkouts) = saved.map(|saved| (saved.root, saved.repositories)).unzip();
         let (work, caches) = match &spec.queue {
             Some(queue) => (Some(queue.worktree.clone()), WorkFolder::caches(&queue.worktree)),
-            None if spec.is_for_the_manager() => (None, host.scratch(&folder.0, None).temp.join("caches")),
+            None if !spec.is_on_the_job() => (None, host.scratch(&folder.0, None).temp.join("caches")),
             None => {
                 let work = host.checkout.as_ref().map(|checkout| checkout.writable_for(&spec.cwd));
                 (work, host.state.caches().join(format!("{}/{}", spec.batch, spec.slot)))
@@ -52,7 +52,7 @@ impl Workplace {
         let (confinement, ports) = (host.confine(place, Some(&spec.model.provider))?, Ports::take()?);
         let mut variables = host.env.variables.clone();
         variables.extend([
-            ("PI_JOB_ID".into(), spec.job.as_str().into()),
+            ("PI_JOB_ID".into(), spec.job.of_job().as_str().into()),
             ("PI_JOB_ATTEMPT_ID".into(), spec.id().as_str().into()),
             ("PI_JOB_REPORT_PATH".into(), folder.report().into()),
             ("PI_JOB_INPUTS".into(), folder.inputs().into()),

@@ -74,7 +74,7 @@ impl AttemptSpec {
     /// An attempt that picks up where another broke off finds its files as they were. Any other moves to the newest
     /// tip.
     pub(crate) fn stays_put(&self) -> bool {
-        self.next.resumed || self.role == Role::Judge || self.next.cause == Cause::Retry && !self.next.afresh
+        self.next.resumed || self.role != Role::Work || self.next.cause == Cause::Retry && !self.next.afresh
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::exit::Outcome;
 use std::path::Path;
 
-use pi_actors::{Error, Plan, Settings};
+use pi_actors::{Error, Overrides, Plan, Settings};
 use serde_json::json;
 
 use super::supervise::run_plan;
@@ -11,7 +11,14 @@ use crate::args::{Global, Run};
 
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
-    let plan = || Ok(args.branch.iter().fold(plan(args, &settings)?.protecting(&args.protect), Plan::on_branch));
+    let plan = || {
+        let plan = args.branch.iter().fold(plan(args, &settings)?.protecting(&args.protect), Plan::on_branch);
+        let review = |review: Overrides, criteria| {
+            review.set("acceptanceDefaults.review.criteria", &json!(criteria).to_string())
+        };
+        let plan = plan.with_overrides(&args.review.iter().try_fold(Overrides::default(), review)?);
+        args.best_of.into_iter().try_fold(plan, Plan::best_of)
+    };
     run_plan(global, &args.options, settings.clone(), plan)
 }
 

@@ -32,6 +32,11 @@ impl RunOptions {
         if let Some(model) = &self.model {
             overrides = overrides.set("worker.model", model)?;
         }
+        for (key, models) in [("worker.fallback", &self.fallback), ("worker.escalate", &self.escalate)] {
+            if !models.is_empty() {
+                overrides = overrides.set(key, &serde_json::json!(models).to_string())?;
+            }
+        }
         if self.no_sandbox {
             overrides = overrides.set("sandbox.enabled", "false")?;
         }

@@ -1,9 +1,9 @@
 //! One job, one attempt, and the entries of a transcript.
 
 use console::style;
-use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, TranscriptEntry, one_line};
+use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, Role, TranscriptEntry, one_line};
 
-use super::{Tone, colour, elapsed, heading, indented, question, tokens_and_cost};
+use super::{Tone, colour, elapsed, heading, indented, question, tokens_and_cost, try_line};
 
 const MOST_PROMPT_LINES: usize = 40;
 const MOST_RESULT_LINES: usize = 12;
@@ -71,6 +71,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Tokens", job.usage.parts());
     page.field("Metadata", detail.metadata.as_ref());
     page.field("Files", detail.attempts.last().map(|attempt| attempt.attempt_dir.display()));
+    page.section("Tries", job.tries.iter().map(|one| indented(&try_line(one))));
     page.section("Question", [question(job)]);
     page.section("Changed tests", detail.held_diff.iter().map(|diff| indented(diff)));
     page.section("Warnings", job.warnings.iter().map(|warning| indented(warning)));
@@ -85,13 +86,11 @@ pub(crate) fn job(detail: &JobDetail) -> String {
         )
     };
     page.section("Timeline", detail.timeline.iter().map(moment));
-    detail
-        .attempts
-        .iter()
-        .rev()
-        .find(|attempt| attempt.status.is_some())
-        .into_iter()
-        .for_each(|attempt| page.evidence(attempt));
+    let judged = |is_a_review| {
+        detail.attempts.iter().rfind(|it| it.status.is_some() && (it.role == Role::Review) == is_a_review)
+    };
+    judged(false).into_iter().for_each(|attempt| page.evidence(attempt));
+    judged(true).into_iter().for_each(|review| page.checks("Latest review", &review.checks));
     page.checks("Checks on the branch", &detail.landing_checks);
     page.section("Latest thinking and tools", detail.recent.iter().map(entry));
     page.0.join("\n")
@@ -101,6 +100,8 @@ pub(crate) fn attempt(attempt: &Attempt) -> String {
     let mut page = Page::default();
     page.field("Attempt", Some(&attempt.attempt_id));
     page.field("Cause", Some(attempt.cause));
+    page.field("Role", Some(attempt.role));
+    page.field("Model", attempt.model.as_ref());
     page.field("Host", attempt.host.as_ref());
     page.field("Verdict", attempt.status);
     page.field("Failure", Some(attempt.failure_kind).filter(|kind| *kind != FailureKind::None));

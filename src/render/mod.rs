@@ -128,6 +128,18 @@ fn heading(text: &str) -> String {
     format!("\n{}", style(text).bold())
 }
 
+/// One of a job's several tries.
+fn try_line(one: &JobStatus) -> String {
+    let said = [&one.activity, &one.reason, &one.summary].into_iter().flatten().next();
+    format!(
+        "{} {} ({}) {}",
+        one.id,
+        one.status,
+        cost(one.usage.cost),
+        pi_actors::one_line(said.map_or("", String::as_str), 160)
+    )
+}
+
 pub(crate) fn question(job: &JobStatus) -> String {
     indented(&question_text(job))
 }

@@ -29,6 +29,12 @@ pub(crate) fn plan(plan: &ExpandedPlan) {
         }
         writeln!(stdout, "  prompt:\n{}\n", indented(job["prompt"].as_str().unwrap_or_default()))
     });
-    let written = written.and_then(|()| writeln!(stdout, "{count} jobs. Nothing was started."));
+    let rows =
+        plan.rows_from().map(|(job, most)| format!("{job} may add up to {most} more jobs.\n")).unwrap_or_default();
+    let most = format!(
+        "One job can cost up to {} attempts, beside those after an answer, a crash or a provider's trouble.",
+        plan.most_attempts()
+    );
+    let written = written.and_then(|()| writeln!(stdout, "{rows}{most}\n{count} jobs. Nothing was started."));
     output::arrived(written.and_then(|()| stdout.flush()));
 }

@@ -3,7 +3,7 @@
 use console::style;
 use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, PauseReason, Proof, WaitingFor, one_line};
 
-use super::{Hints, colour, cost_of, counts, elapsed, indented, question, tokens_and_cost};
+use super::{Hints, colour, cost_of, counts, elapsed, indented, question, tokens_and_cost, try_line};
 
 /// Jobs that need no look are cut off here; `--json` has them all.
 const MOST_QUIET_JOBS: usize = 40;
@@ -32,7 +32,10 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
         tokens_and_cost(batch.usage),
     ));
     lines.extend(batch.message.iter().map(|message| indented(message)));
-    lines.extend(batch.resume_at.map(|at| format!("    It goes on by itself at {at:.0}.")));
+    let goes_on = if batch.reason == Some(PauseReason::Outage) { "It tries again" } else { "It goes on by itself" };
+    lines.extend(batch.resume_at.map(|at| format!("    {goes_on} at {at:.0}.")));
+    let troubles = batch.provider_trouble.iter().filter(|_| batch.status == BatchState::Running);
+    lines.extend(troubles.map(ToString::to_string).chain(batch.model_lines()).map(|line| indented(&line)));
     lines.extend(batch.throttle.iter().map(|(model, last)| {
         indented(&format!("throttle: up to {} calls at once to {model}; {}", last.window, last.reason))
     }));
@@ -102,6 +105,8 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
         });
         lines.extend(place.map(|place| indented(&format!("Its work is in {place}"))));
     }
+    let tries = job.tries.iter().filter(|_| job.status != JobState::Success);
+    lines.extend(tries.map(|one| indented(&try_line(one))));
     lines.extend(job.question.iter().map(|_| question(job)));
     lines.extend(
         job.warnings.iter().map(|warning| format!("    {} {}", style("warning:").yellow(), one_line(warning, 400))),

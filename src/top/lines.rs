@@ -1,7 +1,9 @@
 //! The words on the screen.
 
 use jiff::Timestamp;
-use pi_actors::{BatchState, BatchStatus, Episode, JobState, JobStatus, WatchState, WatchStatus, one_line};
+use pi_actors::{
+    BatchState, BatchStatus, Episode, JobState, JobStatus, PauseReason, WatchState, WatchStatus, one_line,
+};
 use ratatui::{
     style::Stylize,
     text::{Line, Span},
@@ -74,7 +76,16 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
             cut(&one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE), room.saturating_sub(window.len()));
         labelled("throttle", [window.into(), rest.dim()])
     }));
-    let until = batch.resume_at.map(|at| format!("for {} more: ", elapsed(now, Some(at)))).unwrap_or_default();
+    let troubles = batch.provider_trouble.iter().take(2).filter(|_| batch.status == BatchState::Running);
+    lines.extend(
+        troubles
+            .map(|trouble| labelled("provider", [cut(&one_line(&trouble.to_string(), LONGEST_LINE), room).yellow()])),
+    );
+    let until = batch.resume_at.map(|at| elapsed(now, Some(at))).map(|left| match batch.reason {
+        Some(PauseReason::Outage) => format!("next try in {left}: "),
+        _ => format!("for {left} more: "),
+    });
+    let until = until.unwrap_or_default();
     let interrupted =
         (batch.status == BatchState::Interrupted).then_some("no supervisor runs it; `pi-actors resume` goes on");
     let why = batch.message.as_deref().or(interrupted);

@@ -27,6 +27,11 @@ impl Repository {
         Ok(entries(&output).collect::<Vec<_>>().chunks_exact(2).filter_map(file).collect())
     }
 
+    pub(crate) fn patch(&self, from: &str, to: &str) -> Result<String> {
+        let patch = self.git.run(["diff-tree", "-r", "-p", "-M", "--no-ext-diff", "--no-textconv", from, to])?;
+        Ok(String::from_utf8_lossy(&patch).into_owned())
+    }
+
     pub(crate) fn files_in(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
         self.git.paths(&["ls-tree", "-r", "-z", "--name-only", commit])
     }

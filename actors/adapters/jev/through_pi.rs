@@ -37,7 +37,7 @@ impl ThroughPi {
         let invocation = Invocation {
             command: command.to_vec(),
             extensions: vec![extension.into()],
-            chat_only: true,
+            is_bare: true,
             ..Invocation::default()
         };
         let (session, mut outputs) = Session::start(launcher, &invocation, Logs::default())

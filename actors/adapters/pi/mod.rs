@@ -55,8 +55,8 @@ pub(crate) struct Invocation {
     pub session: Option<PathBuf>,
     /// A file to add to pi's system prompt.
     pub system_prompt: Option<PathBuf>,
-    /// No tools, skills or context files, and that file as the whole system prompt.
-    pub chat_only: bool,
+    /// No skills or context files, no tools but those named, and that file as the whole system prompt.
+    pub is_bare: bool,
 }
 
 impl Invocation {
@@ -65,8 +65,9 @@ impl Invocation {
         let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
         words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
         words.extend(self.session.is_none().then(|| "--no-session".into()));
-        let bare = ["--no-tools", "--no-skills", "--no-context-files", "--no-prompt-templates"];
-        words.extend(bare.into_iter().filter(|_| self.chat_only).map(OsString::from));
+        let bare = ["--no-skills", "--no-context-files", "--no-prompt-templates"];
+        let bare = bare.into_iter().chain(self.tools.is_none().then_some("--no-tools"));
+        words.extend(bare.filter(|_| self.is_bare).map(OsString::from));
         let mut option = |name: &str, value: Option<OsString>| {
             words.extend(value.into_iter().flat_map(|value| [name.into(), value]))
         };
@@ -75,7 +76,7 @@ impl Invocation {
         option("--tools", self.tools.as_ref().map(|tools| tools.join(",").into()));
         option("--session", self.session.as_ref().map(Into::into));
         option(
-            if self.chat_only { "--system-prompt" } else { "--append-system-prompt" },
+            if self.is_bare { "--system-prompt" } else { "--append-system-prompt" },
             self.system_prompt.as_ref().map(Into::into),
         );
         self.extensions.iter().for_each(|extension| option("--extension", Some(extension.clone())));

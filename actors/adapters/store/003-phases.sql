@@ -81,6 +81,8 @@ phases AS (
             WHEN has_ended THEN '"closed"'
             WHEN doc ->> 'attempting' THEN json_object('working', json_object(
                 'cause', attempt -> 'cause',
+                'model', status -> 'model',
+                'continues', nullif((status ->> 'attempts') - 1, 0),
                 'startedAt', attempt -> 'startedAt',
                 'usage', attempt -> 'usage',
                 'slot', coalesce(doc ->> 'slot', 0),

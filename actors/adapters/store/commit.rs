@@ -20,6 +20,8 @@ pub(crate) struct Commit {
     pub jobs: Vec<(usize, JobRecord)>,
     pub attempts: Vec<(JobId, Attempt)>,
     pub results: Vec<(usize, JobResult)>,
+    /// From a try to its job, after the results above.
+    pub copied_results: Vec<(usize, usize)>,
     pub events: Vec<Event>,
     pub traces: Vec<Trace>,
     pub applied_controls: Vec<i64>,
@@ -57,6 +59,12 @@ impl Commit {
                 "INSERT INTO results VALUES (?, ?, ?, ?)
                 ON CONFLICT DO UPDATE SET summary = coalesce(excluded.summary, summary), data = coalesce(excluded.data, data)",
                 params![batch, *position as i64, summary, data.as_ref().map(Doc)],
+            )?;
+        }
+        for (from, to) in &self.copied_results {
+            execute(
+                "REPLACE INTO results SELECT batch, ?, summary, data FROM results WHERE batch = ? AND position = ?",
+                params![*to as i64, batch, *from as i64],
             )?;
         }
         for event in &self.events {
@@ -128,8 +136,19 @@ impl Store {
         let mut jobs = before.clone();
         change(&mut batch, &mut jobs);
         let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
-        let (setup, specs, attempts, results, events, traces, applied_controls) = Default::default();
-        self.commit_now(Commit { batch, setup, specs, jobs, attempts, results, events, traces, applied_controls })
+        let (setup, specs, attempts, results, copied_results, events, traces, applied_controls) = Default::default();
+        self.commit_now(Commit {
+            batch,
+            setup,
+            specs,
+            jobs,
+            attempts,
+            results,
+            copied_results,
+            events,
+            traces,
+            applied_controls,
+        })
     }
 
     /// Records where the batch's new owner listens, and closes the traces that a dead one left open. It returns

@@ -146,6 +146,17 @@ impl Store {
         })
     }
 
+    /// Those of the job's tries, with the one that it shows last, and then its own.
+    pub(crate) fn all_attempts(&self, batch: &BatchId, job: &JobRecord) -> Result<Vec<Attempt>> {
+        let mut ids: Vec<_> = (1..=job.best_of.tries()).map(|number| job.id.of_try(number)).collect();
+        ids.sort_by_key(|id| Some(id) == job.shown_try.as_ref());
+        ids.iter()
+            .chain([&job.id])
+            .map(|id| self.attempts(batch, id))
+            .collect::<Result<Vec<_>>>()
+            .map(|all| all.concat())
+    }
+
     /// A page of events, starting with `seq`.
     pub(crate) fn events(&self, batch: &BatchId, seq: u64) -> Result<Vec<Event>> {
         let sql = "SELECT doc FROM events WHERE batch = ? AND seq >= ? ORDER BY seq LIMIT 512";

@@ -10,7 +10,7 @@ use crate::{
         serve,
         socket::{self, Live, Request},
     },
-    model::{BatchId, Control, ErrorCode, JobStatus, Result, Size, WaitingFor},
+    model::{BatchId, Control, ErrorCode, JobState, JobStatus, Result, Size, WaitingFor},
 };
 
 const PICK_UP: Duration = Duration::from_secs(15);
@@ -31,16 +31,27 @@ impl Client {
     /// Answers a job's question or dialog, with text or the number of a choice.
     pub fn answer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
         let text = text.to_owned();
-        self.on_job(batch, job, move |client, batch, job| match job.waiting_for {
-            Some(WaitingFor::Dialog) => client.tell(batch, Live::AnswerDialog { job: job.id, text: bounded(text)? }),
-            Some(WaitingFor::Question) => {
-                client.control(batch, Control::Answer { job: job.id, attempt: job.attempts, text: filled(text)? })
+        self.on_job(batch, job, move |client, batch, job| {
+            let job = client.asking(batch, job)?;
+            match job.waiting_for {
+                Some(WaitingFor::Dialog) => {
+                    client.tell(batch, Live::AnswerDialog { job: job.id, text: bounded(text)? })
+                }
+                Some(WaitingFor::Question) => {
+                    client.control(batch, Control::Answer { job: job.id, attempt: job.attempts, text: filled(text)? })
+                }
+                _ => Err(ErrorCode::Usage.because(format!(
+                    "job {} is {}, and has asked nothing; `steer` talks to a running job",
+                    job.id, job.status
+                ))),
             }
-            _ => Err(ErrorCode::Usage.because(format!(
-                "job {} is {}, and has asked nothing; `steer` talks to a running job",
-                job.id, job.status
-            ))),
         })
+    }
+
+    /// The job, or the first of its tries that waits for a person, with its own attempts alone.
+    fn asking(&self, batch: &BatchId, job: JobStatus) -> Result<JobStatus> {
+        let job = job.tries.iter().find(|one| one.waiting_for.is_some()).unwrap_or(&job).clone();
+        Ok(JobStatus { attempts: self.store.job(batch, &job.id)?.map_or(0, |record| record.attempts), ..job })
     }
 
     /// Takes the work of these jobs as it is, with the changes to tests that it is held for. If one of them is not
@@ -49,7 +60,7 @@ impl Client {
         let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
         self.on(batch, move |client, batch| {
             client.settings.refuse_inside_a_worker()?;
-            let held = |name: &String| match client.job_named(batch, name)? {
+            let held = |name: &String| match client.asking(batch, client.job_named(batch, name)?)? {
                 job if job.changed_tests.is_empty() => Err(ErrorCode::Usage.because(format!(
                     "job {} is {}, and has no work that is held for changing tests",
                     job.id, job.status
@@ -66,11 +77,13 @@ impl Client {
         })
     }
 
-    /// Sends a running job a message, which its model reads before its next turn.
+    /// Sends a running job, or each of its running tries, a message, which its model reads before its next turn.
     pub fn steer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
         let text = text.to_owned();
         self.on_job(batch, job, move |client, batch, job| {
-            client.tell(batch, Live::Steer { job: job.id, text: filled(text)? })
+            let (text, running) = (filled(text)?, job.tries.iter().filter(|one| one.status == JobState::Running));
+            let steer = |job: &JobStatus| client.tell(batch, Live::Steer { job: job.id.clone(), text: text.clone() });
+            running.map(steer).reduce(Result::or).unwrap_or_else(|| steer(&job))
         })
     }
 

@@ -1,6 +1,9 @@
 //! A closer look at one job.
 
-use std::{collections::VecDeque, path::PathBuf};
+use std::{
+    collections::{HashMap, VecDeque},
+    path::PathBuf,
+};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,8 +15,8 @@ use crate::{
         pi::{TranscriptEntry, read_transcript},
     },
     model::{
-        Attempt, BatchId, Check, Event, EventType, IoContext, JobId, JobState, JobStatus, SCHEMA_VERSION, WaitingFor,
-        text::head,
+        Attempt, AttemptId, BatchId, Check, Event, EventType, IoContext, JobId, JobState, JobStatus, Result,
+        SCHEMA_VERSION, WaitingFor, text::head,
     },
 };
 
@@ -55,14 +58,15 @@ impl Client {
         self.on(batch, move |client, batch| {
             let job = client.job_named(batch, &name)?;
             let job = client.store.result(batch, &job.id)?.complete(job);
-            let (spec, attempts) = (client.store.spec(batch, &job.id)?, client.store.attempts(batch, &job.id)?);
-            let record = client.store.job(batch, &job.id)?;
+            let (spec, record) = (client.store.spec(batch, &job.id.of_job())?, client.store.job(batch, &job.id)?);
+            let attempts = record.as_ref().map_or(Ok(Vec::new()), |record| client.store.all_attempts(batch, record))?;
             let landing_checks = record.as_ref().map(|job| job.latest().failed_checks.clone()).unwrap_or_default();
             let held_diff = record.as_ref().and_then(|job| Some(job.waiting()?.1.held.as_ref()?.diff.clone()));
-            let mut timeline = client.store.job_events(batch, &job.id)?;
-            timeline.retain(|event| event.kind != EventType::JobActivity);
+            let mut timeline = client.store.job_events(batch, &job.id.of_job())?;
+            let is_its_own = |event: &Event| job.id.try_number().is_none_or(|number| event.data["try"] == number);
+            timeline.retain(|event| event.kind != EventType::JobActivity && is_its_own(event));
             let mut recent = VecDeque::new();
-            if let Some(path) = client.session(batch, &job.id, job.attempts) {
+            if let Some((_, path)) = client.sessions(batch, &job.id)?.pop() {
                 let keep = |entry: TranscriptEntry| {
                     recent.extend(
                         (!matches!(entry, TranscriptEntry::Prompt(_))).then(|| entry.map(|text| head(text, 400))),
@@ -89,7 +93,8 @@ impl Client {
         })
     }
 
-    /// A job's conversation so far, through all its attempts.
+    /// A job's conversation so far, through all its attempts and their reviews. For a job with several tries it is
+    /// that of the one which counts, or else the first; `parser+2` names another.
     pub fn transcript(&self, batch: &BatchId, job: &str) -> Feed<TranscriptEntry> {
         self.read_on(batch, job, false)
     }
@@ -102,14 +107,21 @@ impl Client {
     fn read_on(&self, batch: &BatchId, job: &str, follow: bool) -> Feed<TranscriptEntry> {
         let (client, batch, name) = (self.clone(), batch.clone(), job.to_owned());
         Feed::from_thread(move |tap| {
-            let (mut offset, mut seen) = (0, 0);
+            // How far each file has been read, and how many entries of each pi session have been sent.
+            let (mut read, mut sent, mut seen) = (HashMap::<_, (u64, usize)>::new(), HashMap::<_, usize>::new(), 0);
             loop {
                 let (owned, job) = (client.store.is_owned(&batch), client.job_named(&batch, &name)?);
-                // Each attempt's session starts as a copy of the one before, so the offset carries over.
-                if let Some(path) = client.session(&batch, &job.id, job.attempts) {
-                    offset = files::if_present(read_transcript(&path, offset, |entry| tap.send(entry)))
+                for (session, path) in client.sessions(&batch, &job.id)? {
+                    let ((offset, count), sent) =
+                        (read.entry(path.clone()).or_default(), sent.entry(session).or_default());
+                    // Each attempt's file starts as a copy of the one before.
+                    let take = |entry| {
+                        *count += 1;
+                        *count <= std::mem::replace(sent, (*sent).max(*count)) || tap.send(entry)
+                    };
+                    *offset = files::if_present(read_transcript(&path, *offset, take))
                         .cannot("read", &path)?
-                        .unwrap_or(offset);
+                        .unwrap_or(*offset);
                 }
                 let asks = job.status == JobState::Blocked && job.waiting_for == Some(WaitingFor::Question);
                 if !follow || !owned || job.status.has_ended() || asks || !tap.is_wanted() {
@@ -120,10 +132,19 @@ impl Client {
         })
     }
 
-    fn session(&self, batch: &BatchId, job: &JobId, attempts: u32) -> Option<PathBuf> {
-        (1..=attempts)
-            .rev()
-            .map(|number| self.store.dir().batch(batch).attempt(job, number).session())
-            .find(|path| path.exists())
+    /// Each attempt's file in order, with the attempt that began its pi session.
+    fn sessions(&self, batch: &BatchId, job: &JobId) -> Result<Vec<(AttemptId, PathBuf)>> {
+        let shown = self.store.job(batch, job)?.filter(|record| record.best_of.tries() > 0);
+        let shown = shown.map(|record| record.shown_try.unwrap_or_else(|| job.of_try(1)));
+        let (mut sessions, mut firsts) = (Vec::new(), HashMap::new());
+        for id in shown.iter().chain([job]) {
+            for Attempt { attempt_id, number, continues, .. } in self.store.attempts(batch, id)? {
+                let first = continues.and_then(|before| firsts.get(&before).cloned()).unwrap_or(attempt_id.clone());
+                firsts.insert(attempt_id, first.clone());
+                let path = self.store.dir().batch(batch).attempt(id, number).session();
+                sessions.extend(path.exists().then_some((first, path)));
+            }
+        }
+        Ok(sessions)
     }
 }

@@ -149,9 +149,17 @@ impl Client {
 
     fn job_named(&self, batch: &BatchId, name: &str) -> Result<JobStatus> {
         if let Some(job) = self.store.job(batch, &name.into())? {
-            return Ok(report::job_view(&job, &self.store.batch(batch)?, self.store.is_owned(batch)));
+            let tries = (1..=job.best_of.tries())
+                .filter_map(|number| self.store.job(batch, &job.id.of_try(number)).transpose());
+            return Ok(report::job_view(
+                &job,
+                &tries.collect::<Result<Vec<_>>>()?,
+                &self.store.batch(batch)?,
+                self.store.is_owned(batch),
+            ));
         }
-        let jobs = self.store.batch_and_jobs(batch)?.1;
+        let mut jobs = self.store.batch_and_jobs(batch)?.1;
+        jobs.retain(|job| job.id.try_number().is_none());
         let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.id.as_str()))?);
         self.job_named(batch, id.as_str())
     }

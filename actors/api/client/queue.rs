@@ -111,8 +111,15 @@ impl Client {
             named.extend(covered);
         }
         let jobs: Vec<_> = jobs.iter().filter(|job| named.contains(&job.id)).collect();
-        let applies =
-            |job: &&JobStatus| self.store.spec(batch, &job.id).is_ok_and(|spec| how.applies_to(job.status, spec.kind));
+        let applies = |job: &&JobStatus| {
+            self.store.spec(batch, &job.id).is_ok_and(|spec| {
+                job.tries
+                    .iter()
+                    .filter(|one| !one.status.has_ended())
+                    .chain([*job])
+                    .any(|it| how.applies_to(it.status, spec.kind))
+            })
+        };
         // A control that waits ahead of this one may yet make it apply.
         if !names.is_empty() && waiting.is_empty() && !jobs.iter().any(applies) {
             return Err(ErrorCode::Usage.because(format!(

@@ -109,6 +109,8 @@ fn opening(batch: &BatchStatus) -> Vec<String> {
         .iter()
         .chain(batch.warnings.iter().take(5))
         .cloned()
+        .chain(batch.provider_trouble.iter().map(ToString::to_string))
+        .chain(batch.model_lines())
         .chain(batch.removed_work_note())
         .chain(branch);
     std::iter::once(headline(batch)).chain(notes.map(|note| one_line(&note, 400))).collect()

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{inline::check_jobs, invocation::Invocation, permitted::check_settings};
+use super::{
+    inline::{check_jobs, give_model_to_worker},
+    invocation::Invocation,
+    permitted::check_settings,
+};
 use crate::{
     model::{
         ErrorCode, Result,
@@ -49,7 +53,9 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         config.budget.tokens.map(|tokens| format!("{tokens} tokens")),
         config.budget.time.map(|time| time.to_string()),
     ];
-    let contracts = expanded.jobs.iter().flat_map(|job| &job.acceptance.commands);
+    let contracts =
+        expanded.jobs.iter().map(|job| &job.acceptance).chain(setup.rows.iter().flat_map(|rows| &rows.acceptance));
+    let contracts = contracts.flat_map(|contract| &contract.commands);
     let commands = config.queue.setup.iter().chain(&config.queue.checks).chain(contracts);
     let commands: BTreeSet<_> = commands.chain(setup.watches.iter().flat_map(|watch| &watch.cmd)).collect();
     let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
@@ -60,6 +66,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
             .queue
             .as_ref()
             .map_or("They work in the project folder.".into(), |queue| format!("Lands on: {}", queue.branch)),
+        format!("Attempts for one job: up to {}", expanded.most_attempts()),
         format!("Budget: {}", or_none(some_of(budget.into_iter().flatten()))),
         format!("Commands: {}", or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))),
         format!("Digest: {:016x}", plan.digest()),
@@ -82,11 +89,25 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
             Invocation::of(["queue", &batch, &action, &parallel.ok_or_else(|| needs("`parallel`"))?.to_string()])
         }
         "add" => {
-            let jobs = jobs.ok_or_else(|| needs("`jobs`"))?;
+            let mut jobs = jobs.ok_or_else(|| needs("`jobs`"))?;
             check_jobs(
                 &jobs,
-                &["id", "name", "prompt", "cwd", "after", "afterMode", "kind", "acceptance", "metadata"],
+                &[
+                    "id",
+                    "name",
+                    "prompt",
+                    "cwd",
+                    "after",
+                    "afterMode",
+                    "kind",
+                    "acceptance",
+                    "metadata",
+                    "model",
+                    "bestOf",
+                    "pick",
+                ],
             )?;
+            jobs.iter_mut().for_each(give_model_to_worker);
             Invocation { input: json!({"jobs": jobs}).to_string(), ..Invocation::of(["queue", &batch, &action, "-"]) }
         }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),

@@ -12,9 +12,9 @@ use crate::model::{Config, ErrorCode, Result, text::did_you_mean};
 
 const MOST_JOBS: usize = 4;
 const MOST_BYTES: usize = 8000;
-const JOB: &[&str] = &["name", "prompt", "cwd", "acceptance", "metadata"];
+const JOB: &[&str] = &["name", "prompt", "cwd", "acceptance", "metadata", "model"];
 const LINEAGE: &[&str] = &["parentBatchId", "rerunOfJobIds"];
-const OPTIONS: &[&str] = &["concurrency", "retry", "throttle", "acceptanceDefaults"];
+const OPTIONS: &[&str] = &["concurrency", "retry", "throttle", "acceptanceDefaults", "bestOf", "pick"];
 const MATRIX: &[&str] = &[
     "batchName",
     "matrix",
@@ -25,6 +25,7 @@ const MATRIX: &[&str] = &[
     "acceptanceTemplate",
     "metadataTemplate",
     "synthesis",
+    "find",
 ];
 
 /// An order to start several agents. A sentence that only speaks of them, as of a thread pool's workers, is none.
@@ -55,7 +56,12 @@ pub(super) fn run(
     let is_a_rerun = tool == "jobs" && !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId");
     let branch = (!is_a_rerun).then(|| arguments.shift_remove("branch")).flatten();
     let branch = branch.map(|branch| format!("--branch={}", branch.as_str().unwrap_or_default()));
-    let plan = match tool {
+    let models =
+        ["model", "escalate", "fallback"].into_iter().filter(|key| !is_a_rerun && (tool != "job" || *key != "model"));
+    let worker: Map<_, _> = models.filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?))).collect();
+    let tries = ["bestOf", "pick"].into_iter().filter(|_| tool == "job");
+    let tries: Map<_, _> = tries.filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?))).collect();
+    let mut plan = match tool {
         "job" => json!({"batchName": arguments.get("name").unwrap_or(&"job".into()), "jobs": [arguments]}),
         _ if is_a_rerun => return rerun(arguments),
         "jobs" => only(tool, arguments, &[&["jobs"], OPTIONS, LINEAGE].concat())?,
@@ -71,10 +77,33 @@ pub(super) fn run(
     }
     check_jobs(jobs, JOB)?;
     check_settings(configured, OPTIONS.iter().map(|name| (*name, &plan[name])))?;
+    plan.get_mut("jobs").and_then(Value::as_array_mut).into_iter().flatten().for_each(give_model_to_worker);
+    if let Some(keys) = plan.as_object_mut() {
+        keys.extend(tries.into_iter().chain((!worker.is_empty()).then(|| ("worker".into(), worker.into()))));
+        if let Some(find) = keys.shift_remove("find") {
+            keys.extend(found_rows(only(
+                "`find`",
+                find.as_object().cloned().unwrap_or_default(),
+                &["prompt", "maxRows"],
+            )?));
+        }
+    }
     Ok(Invocation {
         input: plan.to_string(),
         ..Invocation::of(["run", "-", "--detach"].into_iter().chain(branch.as_deref()))
     })
+}
+
+/// A tool call has no `worker` table, most of which is not its to set.
+pub(super) fn give_model_to_worker(job: &mut Value) {
+    if let Some(model) = job.as_object_mut().and_then(|job| job.shift_remove("model")) {
+        job["worker"] = json!({"model": model});
+    }
+}
+
+fn found_rows(find: Value) -> [(String, Value); 2] {
+    let finder = json!({"id": "find", "prompt": find["prompt"], "bestOf": 1});
+    [("jobs".into(), json!([finder])), ("matrix".into(), json!({"from": "find", "maxRows": find["maxRows"]}))]
 }
 
 fn rerun(arguments: Map<String, Value>) -> Result<Invocation> {
@@ -156,6 +185,25 @@ mod tests {
         let with = |retry| refusal("jobs", json!({"jobs": [{"prompt": "x"}], "retry": retry}));
         assert_eq!(with(json!({"maxAttempts": 3})), None);
         assert!(with(json!({"later": 3})).unwrap().contains("`retry.later`"));
+    }
+
+    #[test]
+    fn models_tries_and_a_finder_become_keys_of_the_plan() {
+        let settings = Settings::new(".").unwrap();
+        let plan = |tool, arguments: Value| {
+            let invocation =
+                run(tool, arguments.as_object().unwrap().clone(), &settings.config, &Texts::of(&settings).unwrap());
+            serde_json::from_str::<Value>(&invocation.unwrap().input).unwrap()
+        };
+        let one = plan("job", json!({"prompt": "x", "model": "p/a", "escalate": ["p/b"], "bestOf": 2}));
+        assert_eq!(
+            json!([one["jobs"][0]["worker"], one["worker"], one["bestOf"]]),
+            json!([{"model": "p/a"}, {"escalate": ["p/b"]}, 2])
+        );
+        let found =
+            plan("jobs_plan", json!({"promptTemplate": "{{x}}", "model": "p/a", "find": {"prompt": "List them."}}));
+        let expanded = crate::plan::Plan::from_json(found.to_string().as_bytes()).unwrap().expand(&settings).unwrap();
+        assert_eq!((expanded.rows_from(), &found["worker"]["model"]), (Some((&"find".into(), 100)), &json!("p/a")));
     }
 
     #[test]

@@ -24,10 +24,10 @@ enum Rule {
 
 fn rule(table: &str, key: &str) -> Rule {
     match (table, key) {
-        ("worker", "model" | "thinking" | "onQuestion")
+        ("worker", "model" | "fallback" | "escalate" | "thinking" | "onQuestion")
         | ("limits", "startup" | "providerSilence" | "toolSilence" | "timeout" | "dialog" | "grace")
         | ("limits", "repeats" | "command" | "logSize")
-        | ("retry", "maxAttempts" | "retryOn" | "backoffMs" | "fixRounds" | "quotaWait")
+        | ("retry", "maxAttempts" | "retryOn" | "backoffMs" | "fixRounds" | "quotaWait" | "outageWait")
         | ("throttle", "enabled" | "minConcurrency" | "maxConcurrency" | "requestsPerMinute")
         | ("throttle", "transientFailureThreshold" | "windowSize" | "giveUpAfter")
         | ("manager", "enabled" | "model")

@@ -7,7 +7,7 @@ use crate::{
     adapters::artifacts::BatchDir,
     model::{
         Attempt, BatchState, Cause, Fact, Failure, FailureKind, JobId, JobRecord, JobResult, JobState, Next, Now,
-        TryPhase, Usage, Verdict, WarningKind, Work, text::head,
+        Question, Role, TryPhase, Usage, Verdict, WarningKind, Work, text::head,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -18,17 +18,34 @@ impl Core {
         let head = self.schedule.heads().find(|(its, _)| *its == lane).map(|(_, job)| job);
         let Some(job) = head.filter(|_| self.lanes().contains(lane)) else { return };
         self.ledger.batch_mut().status.message = None;
+        self.begin_attempt(job, now);
+    }
+
+    pub(super) fn begin_attempt(&mut self, job: usize, now: Now) {
+        let (model, owner) = (self.usable_model(job).cloned().unwrap_or_default(), self.owner(job));
         self.assign_worktree(job);
-        let working = self.schedule.jobs(Standing::Working).filter_map(|other| self.job(other).work());
-        let taken: HashSet<_> = working.map(|work| work.slot).collect();
+        let others = self.schedule.jobs(Standing::Working).filter(|other| *other != job);
+        let taken: HashSet<_> = others.filter_map(|other| self.job(other).work()).map(|work| work.slot).collect();
+        let whole = self.ledger.job_mut(owner);
+        whole.attempts_of_tries += u32::from(owner != job);
+        whole.started_at.get_or_insert(now.at);
         let record = self.ledger.job_mut(job);
         record.attempts += 1;
         record.started_at.get_or_insert(now.at);
         let (attempt, latest) = (record.attempts, record.latest_mut());
         (latest.host, latest.failed_checks, latest.is_verdict_outdated) = (None, Vec::new(), false);
+        let continues = if latest.role() == Role::Review {
+            let reviewed = *latest.reviewed_attempt.get_or_insert(attempt - 1);
+            Some(attempt - 1).filter(|before| *before > reviewed)
+        } else {
+            latest.model.clone_from(&model);
+            latest.reviewed_attempt.take().or(Some(attempt - 1))
+        };
         let cause = if latest.next.resumed { Cause::Resume } else { latest.next.cause };
         let work = Work {
             cause,
+            model,
+            continues,
             started_at: now.at,
             usage: Usage::default(),
             slot: (0..).find(|slot| !taken.contains(slot)).unwrap_or_default(),
@@ -64,6 +81,10 @@ impl Core {
             Update::Spent { usage, turn } => self.spend(job, usage, turn),
             // It has been told to wind down instead.
             Update::MayCall if self.meter.is_over_budget => {}
+            // Its next attempt finds the limit that the job's tries have reached together.
+            Update::MayCall if self.owner(job) != job && self.is_spent(self.owner(job)) => {
+                self.act(Effect::Order(job, Order::WindDown))
+            }
             Update::MayCall => self.act(Effect::Order(job, Order::GoAhead)),
             Update::RunEnded => self.change_work(job, |work| (work.pi_runs, work.waiting) = (false, None)),
             Update::WantsTraces { root, since } => self.act(Effect::SendTraces { job, root, since }),
@@ -76,14 +97,27 @@ impl Core {
         }
     }
 
+    pub(super) fn is_spent(&self, job: usize) -> bool {
+        self.facts[job].allowance.reached(self.job(job).usage, self.job(job).turns).is_some()
+    }
+
     fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool) {
         self.change_work(job, |work| work.usage += usage);
         self.record_attempt(job);
-        let record = self.ledger.job_mut(job);
-        record.usage += usage;
-        record.turns += u32::from(is_a_turn);
+        let (owner, model) = (self.owner(job), self.job(job).work().map(|work| work.model.clone()).unwrap_or_default());
+        for job in [job].into_iter().chain((owner != job).then_some(owner)) {
+            let record = self.ledger.job_mut(job);
+            record.usage += usage;
+            record.turns += u32::from(is_a_turn);
+        }
+        if is_a_turn {
+            let latest = self.ledger.try_mut(job);
+            latest.refill_retries();
+            latest.outages = 0;
+        }
         let batch = self.ledger.batch_mut();
         batch.status.usage += usage;
+        batch.status.models.entry(model).or_default().usage += usage;
         if is_a_turn && batch.status.status == BatchState::Running {
             batch.waited_for_quota = Duration::ZERO;
         }
@@ -107,7 +141,8 @@ impl Core {
     /// An earlier owner died during this attempt.
     pub(super) fn recover(&mut self, job: usize, quarantine: bool, now: Now) {
         let is_cancelled = self.job(job).work().is_some_and(|work| work.cancelled);
-        let Some(attempt) = self.open_attempt(job).filter(|_| quarantine && !is_cancelled) else {
+        let Some(attempt) = self.open_attempt(job).filter(|it| quarantine && !is_cancelled && it.role == Role::Work)
+        else {
             return self.finished(job, Outcome::default(), now);
         };
         let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
@@ -124,7 +159,8 @@ impl Core {
             outcome.conclusion = Conclusion::Judged(Verdict::Aborted);
         }
         self.ledger.try_mut(job).is_saved = outcome.is_saved;
-        if matches!(outcome.conclusion, Conclusion::Judged(_)) {
+        let (is_a_review, model) = (attempt.role == Role::Review, attempt.model.clone().unwrap_or_default());
+        if matches!(outcome.conclusion, Conclusion::Judged(_)) && !is_a_review {
             self.keep_result(job, &outcome);
         }
         let attempt = close(attempt, &outcome, now);
@@ -135,6 +171,10 @@ impl Core {
         let fact = Fact::AttemptFinished { attempt: number, verdict, failure_kind };
         self.ledger.event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
         let next = self.job(job).latest().next.clone();
+        let has_a_reviewer = self.facts[job].models.reviewer.is_some();
+        if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
+            self.out_of_quota(&model, message, outcome.retry_after, now);
+        }
         if outcome.may_have_undone_work {
             self.look_for_undone_work();
         }
@@ -148,6 +188,11 @@ impl Core {
             return;
         }
         match outcome.conclusion.clone() {
+            Conclusion::Judged(verdict) if is_a_review => self.reviewed(job, verdict, &outcome, now),
+            Conclusion::Judged(Verdict::Success) if has_a_reviewer => self.send_to_review(job, outcome, None, now),
+            Conclusion::Judged(Verdict::Blocked(Question { held: Some(held), .. })) if has_a_reviewer => {
+                self.send_to_review(job, outcome, Some(held.tests), now);
+            }
             Conclusion::Judged(Verdict::Success) => self.passed(job, outcome.commit, outcome.claim, now),
             Conclusion::Judged(Verdict::Aborted) => self.abort(job, now),
             Conclusion::Judged(Verdict::Blocked(question)) => self.asked(job, question, outcome.report.is_some(), now),
@@ -160,9 +205,6 @@ impl Core {
                 self.requeue(job, Next { resumed: true, ..next }, "it goes on where it was cut short", now);
             }
         }
-        if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
-            self.out_of_quota(message, outcome.retry_after, now);
-        }
     }
 
     fn keep_result(&mut self, job: usize, outcome: &Outcome) {
@@ -173,6 +215,7 @@ impl Core {
         record.summary = summary.as_ref().map(|it| head(it, JobRecord::LONGEST_SUMMARY)).or(record.summary.take());
         record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite && !outcome.warnings.contains(it));
         record.warnings.extend(outcome.warnings.iter().cloned());
+        (record.found, record.latest_mut().merit) = (outcome.rows.clone(), (0, outcome.lines));
         outcome.tests.iter().for_each(|tests| record.latest_mut().tests.clone_from(tests));
         self.ledger.put_result(job, JobResult { summary, data: report.and_then(|report| report.data.clone()) });
     }

@@ -48,12 +48,12 @@ impl Core {
     /// When it needs an `Input::Tick`. The heartbeat also notices the end of a wait for quota, which is a time on the
     /// wall.
     pub(in crate::batch) fn deadline(&self, now: Now) -> Option<Moment> {
-        let quota = self.batch().status.resume_at;
+        let next_try = self.next_try(now);
         let deadlines = [
             Some(self.meter.counted + HEARTBEAT),
             self.schedule.deadline(),
             self.out_of_time_at(),
-            quota.map(|at| now.moment + at.duration_since(now.at).try_into().unwrap_or_default()),
+            next_try.map(|at| now.moment + at.duration_since(now.at).try_into().unwrap_or_default()),
             Some(self.recovery.not_before).filter(|at| *at > now.moment),
         ];
         deadlines.into_iter().flatten().min().filter(|_| !self.has_let_go() && !self.status().has_ended())

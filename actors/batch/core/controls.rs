@@ -1,7 +1,5 @@
 //! What users tell a batch: the part of the core that hears from people.
 
-use std::collections::HashSet;
-
 use super::{
     standing::Standing,
     state::{Core, Hold},
@@ -24,6 +22,7 @@ impl Core {
                 self.last_control = id;
                 self.ledger.control_applied(id);
                 self.apply(control, now);
+                self.mind_races(now);
                 self.fail_doomed(now);
             }
         }
@@ -42,7 +41,8 @@ impl Core {
                 return self.ledger.position(&job).into_iter().for_each(|job| self.cancel(job, now));
             }
             Control::CancelAll => {
-                let open = (0..self.facts.len()).filter(|job| !Standing::of(self.job(*job)).is_settled());
+                let open = (0..self.facts.len())
+                    .filter(|job| self.owner(*job) == *job && !Standing::of(self.job(*job)).is_settled());
                 return open.collect::<Vec<_>>().into_iter().for_each(|job| self.cancel(job, now));
             }
             Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => {
@@ -70,14 +70,9 @@ impl Core {
                 self.set_ceiling(Some(ceiling.get()));
                 ("parallel", format!("up to {ceiling} jobs run at once"))
             }
-            Control::Add(mut jobs) => {
-                // Two clients may each have checked the same id, and found it free.
-                let ids = self.ledger.jobs().iter().map(|job| job.id.as_str().to_ascii_lowercase());
-                let taken: HashSet<_> = ids.collect();
-                jobs.retain(|job| !taken.contains(&job.id.as_str().to_ascii_lowercase()));
-                let message = format!("added {} jobs: {}", jobs.len(), some_of(jobs.iter().map(|job| &job.id)));
-                self.add_jobs(jobs, now);
-                ("add", message)
+            Control::Add(jobs) => {
+                let ids = self.add_new_jobs(jobs, now);
+                ("add", format!("added {} jobs: {}", ids.len(), some_of(&ids)))
             }
             Control::Move(how, named) => (how.name(), self.move_jobs(how, &named, now)),
         };
@@ -95,6 +90,12 @@ impl Core {
             [] => (0..self.facts.len()).collect(),
             _ => named.iter().filter_map(|id| self.ledger.position(id)).collect(),
         };
+        jobs.retain(|job| self.owner(*job) == *job);
+        // While a job's tries are under way, it is they that can be stuck.
+        let is_racing = |job: &usize| self.job(*job).race().is_some();
+        let is_stuck = |one: &usize| !self.job(*one).has_ended();
+        let (racing, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_racing);
+        jobs.extend(racing.into_iter().flat_map(|job| self.tries(job)).filter(is_stuck));
         jobs.retain(|job| how.applies_to(self.job(*job).state(), self.facts[*job].kind));
         jobs.iter().for_each(|job| self.move_job(how, *job, now));
         if how != Move::Next {
@@ -106,10 +107,9 @@ impl Core {
         }
     }
 
-    fn move_job(&mut self, how: Move, job: usize, now: Now) {
+    pub(super) fn move_job(&mut self, how: Move, job: usize, now: Now) {
         if how == Move::Next {
-            self.ledger.job_mut(job).first = true;
-            self.schedule.put_first(job);
+            self.put_first(job);
         }
         let record = self.job(job);
         let next = match (how, record.state()) {
@@ -125,19 +125,32 @@ impl Core {
         // A person's say is a new start, with a new allowance. The manager's budgets are never given back.
         if record.has_ended() {
             let latest = self.ledger.try_mut(job);
-            (latest.retries, latest.fixes, latest.conflicts) = (0, 0, 0);
+            (latest.retries, latest.provider_retries, latest.outages, latest.fixes, latest.conflicts) = (0, 0, 0, 0, 0);
+            latest.passed.iter_mut().for_each(|work| work.was_unreadable = false);
         }
         self.revive(job, next, &format!("`queue {how}`"), now);
     }
 
     fn cancel(&mut self, job: usize, now: Now) {
-        let (standing, phase) = (Standing::of(self.job(job)), self.job(job).try_phase().clone());
-        let may_have_landed = matches!(&phase, TryPhase::Passed(landing) if !landing.intents.is_empty());
-        if standing.is_settled() || may_have_landed {
-            return self.applied(Some("cancel"), Some(job), "it was too late to cancel the job", now);
-        }
-        self.applied(Some("cancel"), Some(job), "cancelled", now);
-        match phase {
+        let message = if self.is_past_stopping(job) { "it was too late to cancel the job" } else { "cancelled" };
+        self.applied(Some("cancel"), Some(job), message, now);
+        self.stop(job, now);
+    }
+
+    fn is_past_stopping(&self, job: usize) -> bool {
+        let may_have_landed =
+            matches!(self.job(job).try_phase(), TryPhase::Passed(landing) if !landing.intents.is_empty());
+        Standing::of(self.job(job)).is_settled() || may_have_landed || self.is_retired(job)
+    }
+
+    /// Ends it for good, now or when its attempt or its landing has been given up.
+    pub(super) fn stop(&mut self, job: usize, now: Now) {
+        let standing = Standing::of(self.job(job));
+        match self.job(job).try_phase().clone() {
+            _ if self.is_past_stopping(job) => {}
+            TryPhase::Working(work) | TryPhase::LeftOnHost(work) if work.cancelled => {}
+            TryPhase::Landing { cancelled: true, .. } => {}
+            TryPhase::Racing(_) => self.cancel_race(job),
             TryPhase::Working(_) | TryPhase::LeftOnHost(_) => {
                 self.change_work(job, |work| work.cancelled = true);
                 self.act(Effect::Order(job, Order::Cancel));

@@ -1,12 +1,12 @@
 //! What the core needs of a job's definition. The rest, the prompt above all, stays in the store until the job starts.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use crate::{
     acceptance::PathPattern,
     manager::is_repairable,
-    model::{AfterMode, Allowance, BatchSetup, JobKind, JobSpec, OnQuestion},
-    plan::for_job,
+    model::{AfterMode, Allowance, BatchSetup, JobId, JobKind, JobModels, JobSpec, OnQuestion, Pick},
+    plan::{for_job, models_of},
 };
 
 #[derive(Clone, Debug)]
@@ -16,6 +16,10 @@ pub(in crate::batch) struct JobFacts {
     pub kind: JobKind,
     pub on_question: OnQuestion,
     pub allowance: Allowance,
+    pub can_be_awaited: bool,
+    pub found_by: Option<JobId>,
+    pub models: Arc<JobModels>,
+    pub pick: Pick,
     pub is_repair: bool,
     pub is_repairable: bool,
     pub is_audit_only: bool,
@@ -31,7 +35,12 @@ impl JobFacts {
     pub(in crate::batch) fn of(job: &JobSpec, setup: &BatchSetup) -> Self {
         let own =
             job.worker.as_ref().or(job.limits.as_ref()).and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
-        let areas = job.acceptance.allowed_write_paths.as_ref().filter(|_| setup.queue.is_some());
+        // A job holds them for all its tries.
+        let areas = job
+            .acceptance
+            .allowed_write_paths
+            .as_ref()
+            .filter(|_| setup.queue.is_some() && job.id.try_number().is_none());
         let is_audit_only = job.acceptance.audit_only == Some(true);
         Self {
             is_audit_only,
@@ -46,6 +55,10 @@ impl JobFacts {
             kind: job.kind,
             on_question: own.as_ref().unwrap_or(&setup.settings).worker.on_question,
             allowance: own.as_ref().unwrap_or(&setup.settings).limits.allowance(),
+            can_be_awaited: job.can_be_awaited(),
+            found_by: job.found_by.clone(),
+            models: Arc::new(models_of(own.as_ref().unwrap_or(&setup.settings), &job.acceptance, setup)),
+            pick: job.pick,
             is_repair: job.repairs.is_some(),
             is_repairable: is_repairable(job),
             folder: setup

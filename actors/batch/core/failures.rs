@@ -1,22 +1,16 @@
-//! What follows a failure. The job's own goes down one list: a fix round or a retry, the manager, the end. One that
-//! is the provider's holds up the whole batch.
-
-use std::time::Duration;
+//! What follows a failure. The job's own goes down one list: a fix round or a retry, a stronger model, the
+//! manager, the end.
 
 use super::{retry, state::Core};
 use crate::{
     model::{
-        BatchState, Cause, Fact, Failure, FailureKind, JobPhase, Now, PauseReason, Reviews, Span, TryPhase,
-        text::one_line,
+        Cause, Check, Fact, Failure, FailureKind, JobPhase, Next, Now, PauseReason, Reviews, TryPhase, text::one_line,
     },
     worker::Outcome,
 };
 
 /// So many jobs in a row that fail for one provider or launch cause pause the batch.
 const STREAK: u32 = 5;
-/// Providers round the reset time that they give.
-const QUOTA_MARGIN: Duration = Duration::from_secs(1);
-const LONGEST_QUOTA_POLL: Duration = Duration::from_secs(15 * 60);
 
 impl Core {
     pub(super) fn failed(&mut self, job: usize, failure: Failure, outcome: &Outcome, now: Now) {
@@ -28,14 +22,17 @@ impl Core {
         }
         let (jitter, config) = (self.random.f64(), &self.setup.settings.retry);
         let again = retry::after_failure(self.job(job).latest(), &failure, &outcome.checks, config, jitter);
+        let longest_wait = config.quota_wait.0;
+        if self.suspects_the_provider(job, &failure, outcome, again.is_some(), now) {
+            return;
+        }
         let Some((next, backoff)) = again else {
-            self.ledger.try_mut(job).evidence = retry::fix_note(&failure.reason, &outcome.checks);
-            self.fail(job, failure.clone(), now);
-            return self.count_streak(&failure, outcome.http_status, now);
+            return self.out_of_retries(job, failure, (&outcome.checks, outcome.http_status), now);
         };
-        let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(config.quota_wait.0));
+        let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(longest_wait));
         let (Failure { kind, reason, .. }, latest, cause) = (failure, self.ledger.try_mut(job), next.cause);
         *(if cause == Cause::Fix { &mut latest.fixes } else { &mut latest.retries }) += 1;
+        latest.provider_retries += u32::from(kind.may_pass_with_the_provider());
         // An answer, or what its checks said, must not be lost with the host that was to pass it on.
         if !outcome.left_no_trace || latest.next.cause == Cause::First {
             latest.next = next;
@@ -50,13 +47,54 @@ impl Core {
         self.ledger.event(fact, Some(job), &message, now.at);
     }
 
+    /// With the checks that were run, and the status of the call that failed.
+    pub(super) fn out_of_retries(
+        &mut self,
+        job: usize,
+        failure: Failure,
+        (checks, status): (&[Check], Option<u16>),
+        now: Now,
+    ) {
+        self.ledger.try_mut(job).evidence = retry::fix_note(&failure.reason, checks);
+        self.fall_short(job, failure.clone(), now);
+        self.count_streak(&failure, status, now);
+    }
+
+    pub(super) fn fall_short(&mut self, job: usize, failure: Failure, now: Now) {
+        if !self.escalate(job, failure.kind, &failure.reason, now) {
+            self.fail(job, failure, now);
+        }
+    }
+
+    /// Starts afresh on the next model, if there is one and the fault was the work's.
+    fn escalate(&mut self, job: usize, kind: FailureKind, reason: &str, now: Now) -> bool {
+        let (record, facts) = (self.job(job), &self.facts[job]);
+        let is_due = kind.is_the_works() && record.latest().passed.is_none() && self.owner(job) == job;
+        let Some(model) =
+            facts.models.ladder.get(record.latest().rung + 1).filter(|_| is_due && !self.is_spent(job)).cloned()
+        else {
+            return false;
+        };
+        let next = Next::new(Cause::Escalation, &record.latest().evidence);
+        let latest = self.ledger.try_mut(job);
+        let is_saved = latest.is_saved;
+        let freed = latest.worktree.take_if(|_| is_saved);
+        self.ledger.batch_mut().free_worktrees.extend(freed);
+        let message = format!("it starts afresh on {model} after {kind}: {}", one_line(reason, 400));
+        self.ledger.job_mut(job).begin_try(model.clone(), next, self.setup.queue.is_none());
+        self.ledger.try_mut(job).setback = Some(message.clone());
+        self.transition(job, TryPhase::Queued);
+        self.ledger.event(Fact::JobEscalated { model }, Some(job), &message, now.at);
+        true
+    }
+
     /// For good, unless the manager has a say.
     pub(super) fn fail(&mut self, job: usize, failure: Failure, now: Now) {
         let record = self.job(job);
-        let incident = Some(format!("{} after attempt {}", failure.kind, record.attempts));
-        let is_spent = self.facts[job].allowance.reached(record.usage, record.turns).is_some();
+        let incident = Some(format!("{} after attempt {}", failure.kind, record.attempts + record.attempts_of_tries));
         if self.setup.managed
-            && !is_spent
+            && self.owner(job) == job
+            && !self.is_spent(job)
             && self.left_after(job, failure.kind).any()
             && record.last_incident != incident
         {
@@ -77,37 +115,6 @@ impl Core {
         if before + 1 >= STREAK {
             let message = format!("{STREAK} jobs in a row failed with {kind}: {}", one_line(reason, 400));
             self.pause(PauseReason::RepeatedFailure, message, now);
-        }
-    }
-
-    pub(super) fn out_of_quota(&mut self, said: &str, resets_in: Option<Duration>, now: Now) {
-        let batch = self.ledger.batch();
-        if batch.status.status == BatchState::Waiting || self.hold.is_some() {
-            return;
-        }
-        let (said, limit) = (one_line(said, 400), self.setup.settings.retry.quota_wait);
-        // A provider that keeps naming a near time gets asked less and less often.
-        let resets_in = resets_in.map(|wait| wait.max(batch.waited_for_quota.min(LONGEST_QUOTA_POLL)));
-        match resets_in.filter(|wait| batch.waited_for_quota + *wait <= limit.0).map(|wait| wait + QUOTA_MARGIN) {
-            Some(wait) => {
-                self.set_status(BatchState::Waiting, Some(PauseReason::Quota), None);
-                let batch = self.ledger.batch_mut();
-                batch.waited_for_quota += wait;
-                batch.status.resume_at = now.at.checked_add(wait).ok();
-                self.announce_wait(
-                    format!(
-                        "the provider's quota is exhausted; waiting {}: {said}",
-                        Span(Duration::from_secs(wait.as_secs()))
-                    ),
-                    now,
-                );
-            }
-            None if resets_in.is_some() => self.pause(
-                PauseReason::Quota,
-                format!("the provider's quota is exhausted for longer than retry.quotaWait ({limit}): {said}"),
-                now,
-            ),
-            None => self.pause(PauseReason::Quota, format!("the provider's quota is exhausted: {said}"), now),
         }
     }
 }

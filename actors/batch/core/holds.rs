@@ -23,7 +23,7 @@ impl Core {
     }
 
     pub(super) fn announce_wait(&mut self, why: String, now: Now) {
-        self.ledger.event(Fact::BatchWaiting {}, None, &why, now.at);
+        self.ledger.event(Fact::BatchWaiting { reason: None }, None, &why, now.at);
         self.ledger.batch_mut().status.message = Some(why);
     }
 
@@ -69,8 +69,8 @@ impl Core {
             return;
         }
         let [succeeded, failed, cancelled] =
-            [Standing::Succeeded, Standing::Failed, Standing::Cancelled].map(|standing| self.schedule.count(standing));
-        let total = self.facts.len();
+            [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
+        let (failed, total) = (failed - self.schedule.count(Standing::UnderReview), self.ledger.count_all());
         let (fact, message): (fn(Halt) -> Fact, _) = if succeeded + failed + cancelled == total {
             let state = match (failed, cancelled) {
                 (0, 0) => BatchState::Success,
@@ -95,9 +95,12 @@ impl Core {
     }
 
     fn why_paused(&self) -> (PauseReason, String) {
-        let (total, blocked) = (self.facts.len(), self.ledger.count(JobState::Blocked));
+        let (total, blocked) = (self.ledger.count_all(), self.ledger.count(JobState::Blocked));
         let is_held_back = self.has_other_work() || self.schedule.count(Standing::Parked) > 0;
-        match (&self.hold, self.schedule.count(Standing::Quarantined)) {
+        match (
+            &self.hold,
+            self.ledger.count(JobState::Quarantined).max(self.schedule.count(Standing::Quarantined).min(1)),
+        ) {
             (Some(Hold::Pause(reason, message)), _) if is_held_back => (*reason, message.clone()),
             (_, 0) => (PauseReason::Blocked, format!("{blocked} of {total} jobs wait for an answer")),
             (_, quarantined) => (

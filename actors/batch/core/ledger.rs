@@ -29,6 +29,7 @@ struct Changes {
     jobs: BTreeSet<usize>,
     attempts: BTreeMap<(usize, u32), Attempt>,
     results: Vec<(usize, JobResult)>,
+    copied_results: Vec<(usize, usize)>,
     events: Vec<Event>,
     traces: Vec<Trace>,
     controls: Vec<i64>,
@@ -36,7 +37,7 @@ struct Changes {
 
 impl Ledger {
     pub(in crate::batch) fn new(mut batch: BatchRecord, jobs: Vec<JobRecord>) -> Self {
-        batch.status.count_proofs(jobs.iter().filter_map(JobRecord::proof));
+        batch.status.count_successes(&jobs);
         let positions = jobs.iter().enumerate().map(|(position, job)| (job.id.clone(), position)).collect();
         Self { batch, jobs, positions, changes: Changes::default() }
     }
@@ -74,12 +75,29 @@ impl Ledger {
 
     /// Only for the core's `transition`.
     pub(super) fn enter(&mut self, job: usize, transition: Transition) {
-        let record = self.job_mut(job);
-        let before = (record.state(), record.proof());
-        record.enter(transition);
-        let after = (record.state(), record.proof());
-        recount(&mut self.batch.status.counts, Some(before.0), Some(after.0));
-        recount(&mut self.batch.status.proofs, before.1, after.1);
+        self.count_in(job, -1);
+        self.job_mut(job).enter(transition);
+        self.count_in(job, 1);
+    }
+
+    /// `by` is 1 or -1. A job's tries do not count.
+    fn count_in(&mut self, job: usize, by: isize) {
+        let (status, job) = (&mut self.batch.status, &self.jobs[job]);
+        if job.id.try_number().is_none() {
+            let count = status.counts.entry(job.state()).or_default();
+            *count = count.saturating_add_signed(by);
+            status.counts.retain(|_, count| *count > 0);
+            status.count_success(job, by);
+        }
+    }
+
+    pub(super) fn count_all(&self) -> usize {
+        self.batch.status.counts.values().sum()
+    }
+
+    pub(super) fn copy_result(&mut self, from: usize, to: usize) {
+        self.changes.any = true;
+        self.changes.copied_results.push((from, to));
     }
 
     pub(in crate::batch) fn put_setup(&mut self, setup: BatchSetup) {
@@ -96,9 +114,11 @@ impl Ledger {
         self.positions.insert(spec.id.clone(), job);
         self.jobs.push(JobRecord::new(&spec, model));
         self.put_spec(job, spec);
-        *self.batch.status.counts.entry(JobState::Queued).or_default() += 1;
+        self.count_in(job, 1);
         self.changes.jobs.insert(job);
-        self.event(Fact::JobQueued {}, Some(job), "queued", at);
+        if self.jobs[job].id.try_number().is_none() {
+            self.event(Fact::JobQueued {}, Some(job), "queued", at);
+        }
     }
 
     pub(super) fn put_attempt(&mut self, job: usize, attempt: Attempt) {
@@ -121,10 +141,14 @@ impl Ledger {
         self.changes.controls.push(id);
     }
 
+    /// What happens to a try is told of its job.
     pub(in crate::batch) fn event(&mut self, fact: Fact, job: Option<usize>, message: &str, at: Timestamp) {
         self.batch_mut().status.last_seq += 1;
-        let (batch, job) = (&self.batch.status, job.map(|job| &self.jobs[job]));
-        let mut data = json!(fact);
+        let (batch, subject) = (&self.batch.status, job.map(|job| &self.jobs[job]));
+        let (number, mut data) = (subject.and_then(|subject| subject.id.try_number()), json!(fact));
+        let job = job.map(|job| &self.jobs[job - number.unwrap_or(0)]);
+        let message = number.map_or_else(|| message.to_owned(), |number| format!("try {number}: {message}"));
+        number.into_iter().for_each(|number| data["try"] = number.into());
         data["usage"] = json!(job.map_or(batch.usage, |job| job.usage));
         self.changes.events.push(Event {
             schema_version: SCHEMA_VERSION,
@@ -133,11 +157,11 @@ impl Ledger {
             kind: fact.kind(),
             batch_id: batch.batch_id.clone(),
             job_id: job.map(|job| job.id.clone()),
-            attempt_id: job
+            attempt_id: subject
                 .filter(|job| job.attempts > 0)
                 .map(|job| AttemptId::new(&batch.batch_id, &job.id, job.attempts)),
             status: job.map_or_else(|| batch.status.to_string(), |job| job.state().to_string()),
-            message: one_line(message, 600),
+            message: one_line(&message, 600),
             data,
         });
     }
@@ -147,7 +171,7 @@ impl Ledger {
     }
 
     pub(in crate::batch) fn take_commit(&mut self) -> Commit {
-        let Changes { setup, specs, jobs, attempts, results, events, traces, controls, .. } =
+        let Changes { setup, specs, jobs, attempts, results, copied_results, events, traces, controls, .. } =
             std::mem::take(&mut self.changes);
         Commit {
             batch: self.batch.clone(),
@@ -156,15 +180,10 @@ impl Ledger {
             jobs: jobs.into_iter().map(|job| (job, self.jobs[job].clone())).collect(),
             attempts: attempts.into_iter().map(|((job, _), attempt)| (self.jobs[job].id.clone(), attempt)).collect(),
             results,
+            copied_results,
             events,
             traces,
             applied_controls: controls,
         }
     }
-}
-
-fn recount<K: Ord>(counts: &mut BTreeMap<K, usize>, before: Option<K>, after: Option<K>) {
-    after.into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
-    before.into_iter().for_each(|key| drop(counts.entry(key).and_modify(|count| *count -= 1)));
-    counts.retain(|_, count| *count > 0);
 }

@@ -12,11 +12,14 @@ mod holds;
 mod hosts;
 mod ledger;
 mod lines;
+mod providers;
 mod questions;
 mod queue;
+mod race;
 mod recovery;
 mod rejudging;
 mod retry;
+mod reviews;
 mod schedule;
 #[cfg(test)]
 mod simulation;
@@ -65,7 +68,8 @@ impl Core {
             Input::UndoneWork(found) => self.on_undone_work(found, now),
             Input::LandingEnded(job, result) => self.on_landing_ended(&job, result, now),
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
-            Input::ManagerSpent(usage) => self.ledger.batch_mut().status.usage += usage,
+            Input::SpentOnTheBatch(usage) => self.ledger.batch_mut().status.usage += usage,
+            Input::Probed(outcome) => self.on_probe(*outcome, now),
             Input::Proposals(proposals, specs) => self.on_proposals(proposals, &specs, now),
             Input::WatchWoke(wake) => {
                 let message = format!("watch {}: {}", wake.watch_id, wake.message);
@@ -92,6 +96,7 @@ impl Core {
             }
             self.run_on("resumed", now);
         }
+        self.forget_trouble_that_holds_jobs_up();
         if self.batch().may_have_undone_work {
             self.look_for_undone_work();
         }
@@ -101,6 +106,7 @@ impl Core {
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) if self.setup.runs_on_hosts() => self.reattach(job),
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) => self.recover(job, quarantine, now),
                 TryPhase::Landing { .. } => self.withdrawn(job, now),
+                TryPhase::Racing(_) => drop(self.races_to_mind.insert(job)),
                 _ => {}
             }
         }
@@ -115,18 +121,20 @@ impl Core {
         while let Some(job) = self.schedule.first_due(now.moment) {
             self.transition(job, TryPhase::Queued);
         }
-        if self.ledger.batch().status.resume_at.is_some_and(|at| at <= now.at) {
-            self.run_on("the provider's quota should be back", now);
-        }
         self.enforce_budget(now);
-        self.give_up_hopeless();
-        self.fail_doomed(now);
-        self.hand_over(now);
-        self.set_blocked_heads_aside();
-        // A parked job whose turn has come may be held up itself, and then it is the next one's.
-        while self.unpark_next(now) {
+        // Each of these can give the others more to do. A parked job whose turn has come may be held up itself, and then
+        // it is the next one's.
+        loop {
+            self.mind_races(now);
+            self.give_up_hopeless();
             self.fail_doomed(now);
+            self.hand_over(now);
             self.set_blocked_heads_aside();
+            self.mind_providers(now);
+            let has_moved = !self.races_to_mind.is_empty() || self.open_next_race(now) || self.unpark_next(now);
+            if !has_moved {
+                break;
+            }
         }
         self.review_if_due(now);
     }
@@ -135,6 +143,7 @@ impl Core {
     fn let_go_if_idle(&mut self, has_read_controls: bool, now: Now) {
         let is_quiet = self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
             && self.recovery.review.is_none()
+            && !self.probing.is_under_way()
             && self.undone_looks == 0;
         let is_idle = is_quiet && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
         self.ownership = match (self.ownership, is_idle) {

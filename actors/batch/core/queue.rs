@@ -9,8 +9,8 @@ use super::{
 use crate::{
     landing::LandingResult,
     model::{
-        BatchState, Cause, Check, Claim, CommandResult, Fact, Failure, FailureKind, JobId, JobPhase, Landing, Next,
-        Now, PauseReason, Question, QueueSetup, TryPhase, text::some_of,
+        BatchState, Cause, Check, Claim, CommandResult, Fact, Failure, FailureKind, JobId, Landing, Next, Now,
+        PauseReason, Question, QueueSetup, TryPhase, text::some_of,
     },
     worker::Outcome,
 };
@@ -35,7 +35,7 @@ impl Core {
         let latest = self.ledger.try_mut(job);
         (latest.worktree, latest.is_saved) = (Some(number), false);
         latest.cwd = queue.worktree(&batch, number).join(&self.facts[job].folder).components().collect();
-        latest.branch = Some(QueueSetup::job_branch(&batch, &id));
+        latest.branch = Some(QueueSetup::job_branch(&batch, &id, latest.rung));
     }
 
     fn take_spare_worktree(&mut self) -> Option<u32> {
@@ -78,9 +78,9 @@ impl Core {
         if commit.is_some() || self.job(job).commit.is_none() {
             self.ledger.job_mut(job).claim = claim;
         }
-        let Some(commit) = commit else { return self.end(job, JobPhase::Succeeded(now.at), now) };
+        let Some(commit) = commit else { return self.succeed(job, now) };
         let landing = Landing { commit, intents: Vec::new() };
-        if self.lander_takes_work() {
+        if self.lander_takes_work() && self.owner(job) == job {
             self.land(job, landing)
         } else {
             self.transition(job, TryPhase::Passed(landing))
@@ -116,7 +116,12 @@ impl Core {
         if self.lander_takes_work() {
             let passed = self.schedule.jobs(Standing::Passed);
             let passed: Vec<_> = passed.filter_map(|job| Some((job, self.job(job).landing()?.clone()))).collect();
-            passed.into_iter().for_each(|(job, landing)| self.land(job, landing));
+            for (job, landing) in passed {
+                if self.is_the_pick(job) {
+                    self.note_the_pick(job);
+                    self.land(job, landing);
+                }
+            }
         }
     }
 
@@ -196,7 +201,7 @@ impl Core {
                 let record = self.ledger.job_mut(job);
                 (record.commit, record.may_pass_unchanged) = (Some(commit), true);
                 self.ledger.batch_mut().has_untried_checks = false;
-                self.end(job, JobPhase::Succeeded(now.at), now);
+                self.succeed(job, now);
             }
             LandingResult::Withdrawn => self.withdrawn(job, now),
             LandingResult::ChecksFailed(_) | LandingResult::Conflict(_) if cancelled => self.abort(job, now),

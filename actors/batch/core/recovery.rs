@@ -174,6 +174,12 @@ impl Core {
         self.recovery.failed_reviews += 1;
         self.recovery.not_before = now.moment + BACKOFF * 2u32.pow(self.recovery.failed_reviews.min(4) - 1);
         for subject in review.subjects() {
+            // It was the provider's trouble, and no review is sent until that is over.
+            if self.status() == BatchState::Waiting {
+                self.change_reviews(subject, |reviews| {
+                    Some(Reviews { sent: reviews.sent.saturating_sub(1), ..reviews })
+                });
+            }
             self.record(("none", subject, ""), Err(format!("the review failed: {why}")), now);
         }
     }

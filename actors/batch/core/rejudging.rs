@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use super::{facts::JobFacts, standing::Standing, state::Core, vocabulary::Effect};
 use crate::model::{
-    Amendment, CanaryResult, Cause, Claim, CommandResult, Diagnosis, FailureKind, JobId, Next, Now, PauseReason,
+    Amendment, CanaryResult, Cause, Claim, CommandResult, Diagnosis, FailureKind, JobId, JobSpec, Next, Now,
+    PauseReason,
     text::{one_line, some_of},
 };
 
 impl Core {
     /// Takes note of how the job's commands ended. True if one of them may be broken, and the job has been put off.
     pub(super) fn suspects_a_check(&mut self, job: usize, results: &[CommandResult], fails: bool, now: Now) -> bool {
-        let (id, mut is_put_off) = (self.job(job).id.clone(), false);
+        let (id, mut is_put_off) = (self.job(job).id.of_job(), false);
         for result in results.iter().filter(|result| fails || result.check.passed) {
             match self.ledger.batch_mut().commands.take(&id, result) {
                 Diagnosis::Doubtful if !is_put_off && self.has_work_besides(job) => {
@@ -45,9 +46,10 @@ impl Core {
     }
 
     /// Whether the job is at rest, and the last word on its work is a check's.
-    fn has_failed_work(&self, job: usize) -> bool {
+    pub(super) fn has_failed_work(&self, job: usize) -> bool {
         let record = self.job(job);
         match Standing::of(record) {
+            _ if self.is_retired(job) => false,
             Standing::Failed | Standing::UnderReview => record.failure_kind() == FailureKind::AcceptanceFailed,
             Standing::Queued | Standing::BackingOff | Standing::Parked => {
                 matches!(record.latest().next.cause, Cause::Fix | Cause::Rejudge | Cause::Recovery)
@@ -57,11 +59,19 @@ impl Core {
     }
 
     pub(super) fn rejudge(&mut self, job: usize, why: &str, now: Now) {
-        self.ledger.try_mut(job).is_verdict_outdated = false;
+        let latest = self.ledger.try_mut(job);
+        (latest.is_verdict_outdated, latest.passed) = (false, None);
         if Standing::of(self.job(job)) == Standing::UnderReview {
             self.withdraw_from_review(job);
         }
         self.revive(job, Next::new(Cause::Rejudge, ""), why, now);
+    }
+
+    /// What the old checks made of the work no longer counts against it.
+    pub(super) fn rejudge_afresh(&mut self, job: usize, now: Now) {
+        let latest = self.ledger.try_mut(job);
+        (latest.fixes, latest.has_failed_a_check) = (0, false);
+        self.rejudge(job, "`queue amend`", now);
     }
 
     pub(super) fn on_canary(&mut self, id: &JobId, result: CanaryResult) {
@@ -69,7 +79,7 @@ impl Core {
         self.ledger.batch_mut().canary.take(&self.facts[job].commands, &result);
         match result {
             CanaryResult::Read => {}
-            CanaryResult::Unread(_) if self.facts[job].searches_files => {}
+            CanaryResult::Unread(_) if self.facts[job].searches_files || self.facts[job].models.reviewer.is_some() => {}
             CanaryResult::Unread(files) => self.ledger.job_mut(job).claim = Some(Claim::Unread(files)),
             CanaryResult::Blind { command, files } => {
                 let message = format!(
@@ -89,8 +99,8 @@ impl Core {
         self.ledger.put_setup(setup.clone());
         self.setup = Arc::new(setup);
         let mut changed = Vec::new();
-        for spec in amendment.jobs {
-            let is_open = |job: &usize| Standing::of(self.job(*job)) != Standing::Succeeded;
+        for spec in amendment.jobs.into_iter().flat_map(JobSpec::with_tries) {
+            let is_open = |job: &usize| Standing::of(self.job(self.owner(*job))) != Standing::Succeeded;
             let Some(job) = self.ledger.position(&spec.id).filter(is_open) else { continue };
             self.facts[job] = JobFacts::of(&spec, &self.setup);
             self.ledger.put_spec(job, spec);
@@ -103,11 +113,13 @@ impl Core {
         self.act(Effect::Amended);
         for job in 0..self.facts.len() {
             let (is_changed, record) = (changed.binary_search(&job).is_ok(), self.job(job));
-            let is_held = record.waiting().is_some_and(|(_, question)| question.held.is_some());
-            if self.has_failed_work(job) || is_changed && is_held {
-                let latest = self.ledger.try_mut(job);
-                (latest.fixes, latest.has_failed_a_check) = (0, false);
-                self.rejudge(job, "`queue amend`", now);
+            let is_held =
+                record.race().is_none() && record.waiting().is_some_and(|(_, question)| question.held.is_some());
+            let awaits_review = record.latest().passed.is_some() && record.work().is_none() && !self.is_retired(job);
+            if self.has_failed_work(job)
+                || is_changed && (is_held || awaits_review && Standing::of(record) != Standing::Cancelled)
+            {
+                self.rejudge_afresh(job, now);
             } else if is_changed && (record.work().is_some() || record.landing().is_some()) {
                 self.ledger.try_mut(job).is_verdict_outdated = true;
             }
@@ -116,7 +128,7 @@ impl Core {
         self.revive_dependents(now);
         self.lift_pause_for_checks(now);
         let checks = has_new_checks.then(|| "the queue's commands".to_owned());
-        let ids = some_of(changed.iter().map(|job| &self.job(*job).id));
+        let ids = some_of(changed.iter().filter(|job| self.owner(**job) == **job).map(|job| &self.job(*job).id));
         let parts: Vec<_> =
             checks.into_iter().chain((!ids.is_empty()).then(|| format!("the contracts of {ids}"))).collect();
         if parts.is_empty() {

@@ -82,7 +82,12 @@ impl Prerequisites {
 impl Schedule {
     pub(super) fn new(jobs: &[JobRecord], facts: &[JobFacts], setup: &BatchSetup) -> Self {
         let nodes = jobs.iter().zip(facts);
-        let nodes = nodes.map(|(job, facts)| Node { id: &job.id, after: &facts.after, is_repair: facts.is_repair });
+        let nodes = nodes.map(|(job, facts)| Node {
+            id: &job.id,
+            after: &facts.after,
+            can_be_awaited: facts.can_be_awaited,
+            found_by: facts.found_by.as_ref(),
+        });
         let graph = Graph::new(&nodes.collect::<Vec<_>>());
         let chains = if setup.queue.is_some() { graph.chains() } else { vec![0; jobs.len()] };
         let open = graph.groups.iter().map(|group| group.members.len() + usize::from(group.watch.is_some()));
@@ -91,8 +96,12 @@ impl Schedule {
             standing: Standing::Queued,
             until: None,
             needs_success: facts[job].after_mode == AfterMode::Succeeded,
-            lane: setup.settings.throttle.enabled.then(|| jobs[job].latest().model.clone()),
-            rank: Rank { is_put_first: Reverse(jobs[job].first), chain: Reverse(chains[job]), job },
+            lane: setup.settings.throttle.enabled.then(|| facts[job].models.ladder[0].clone()),
+            rank: Rank {
+                is_put_first: Reverse(jobs[job].first),
+                chain: Reverse(chains[job - jobs[job].id.try_number().unwrap_or(0)]),
+                job,
+            },
             unmet: graph.needs[job].iter().filter(|group| groups[**group].open > 0).count(),
         };
         let watches = graph.groups.iter().enumerate();
@@ -263,15 +272,10 @@ impl Schedule {
         self.lines.heads()
     }
 
-    /// The lanes with a job that is ready.
-    pub(super) fn lanes(&self) -> impl Iterator<Item = &LaneKey> {
-        self.heads().map(|(lane, _)| lane)
-    }
-
     /// Whether a job is ready, or will be through time or a watch.
     pub(super) fn has_work(&self) -> bool {
         let mut behind_watches = self.open_watches.values().flat_map(|group| &self.graph.groups[*group].waiters);
-        self.lanes().next().is_some()
+        self.heads().next().is_some()
             || !self.backing_off.is_empty()
             || behind_watches.any(|job| self.entries[*job].standing == Standing::Queued)
     }

@@ -8,6 +8,9 @@ pub(super) enum Standing {
     BackingOff,
     Working,
     LeftOnHost,
+    AwaitingProbe,
+    Racing,
+    Dormant,
     Asking,
     Parked,
     Quarantined,
@@ -30,6 +33,9 @@ impl Standing {
             (JobPhase::Trying, TryPhase::BackingOff { .. }) => Self::BackingOff,
             (JobPhase::Trying, TryPhase::Working(_)) => Self::Working,
             (JobPhase::Trying, TryPhase::LeftOnHost(_)) => Self::LeftOnHost,
+            (JobPhase::Trying, TryPhase::AwaitingProbe(_)) => Self::AwaitingProbe,
+            (JobPhase::Trying, TryPhase::Racing(_)) => Self::Racing,
+            (JobPhase::Trying, TryPhase::Dormant) => Self::Dormant,
             (JobPhase::Trying, TryPhase::Asking(_)) => Self::Asking,
             (JobPhase::Trying, TryPhase::Parked(_)) => Self::Parked,
             (JobPhase::Trying, TryPhase::Quarantined) => Self::Quarantined,
@@ -42,7 +48,10 @@ impl Standing {
     pub(super) fn successors(self) -> &'static [Self] {
         use Standing::*;
         match self {
-            Queued => &[Working, Failed, Cancelled],
+            Queued => &[Working, Racing, Failed, Cancelled],
+            Dormant => &[Queued],
+            Racing => &[Queued, UnderReview, Succeeded, Failed, Cancelled],
+            AwaitingProbe => &[Queued, UnderReview, Failed, Cancelled],
             BackingOff | Quarantined => &[Queued, Cancelled],
             Asking => &[Queued, Passed, Landing, Succeeded, Cancelled],
             Parked => &[Queued, Asking, Passed, Landing, Succeeded, Cancelled],
@@ -50,6 +59,7 @@ impl Standing {
                 Queued,
                 BackingOff,
                 LeftOnHost,
+                AwaitingProbe,
                 Asking,
                 Parked,
                 Quarantined,
@@ -77,8 +87,9 @@ impl Standing {
         matches!(self, Self::Failed | Self::Cancelled)
     }
 
-    pub(super) const UNDER_WAY: [Self; 4] = [Self::Working, Self::Passed, Self::Landing, Self::UnderReview];
+    pub(super) const UNDER_WAY: [Self; 5] =
+        [Self::Working, Self::AwaitingProbe, Self::Passed, Self::Landing, Self::UnderReview];
 
     /// A job holds its areas until it has landed, so that the next one in them starts from its work.
-    pub(super) const HOLDING_AREAS: [Self; 3] = [Self::Working, Self::Passed, Self::Landing];
+    pub(super) const HOLDING_AREAS: [Self; 4] = [Self::Working, Self::Racing, Self::Passed, Self::Landing];
 }

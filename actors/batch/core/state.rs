@@ -1,10 +1,11 @@
 //! What the core holds, and what its shell may ask of it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     facts::JobFacts,
     ledger::Ledger,
+    providers::Probing,
     schedule::{LaneKey, Prerequisites, Schedule},
     standing::Standing,
     vocabulary::{Effect, Effects},
@@ -24,6 +25,9 @@ pub(in crate::batch) struct Core {
     pub(super) ownership: Ownership,
     pub(super) meter: Meter,
     pub(super) recovery: Recovery,
+    pub(super) probing: Probing,
+    /// The jobs whose tries have moved since they were last looked at.
+    pub(super) races_to_mind: BTreeSet<usize>,
     /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
     pub(super) last_control: i64,
     /// How many looks for undone work are under way.
@@ -78,10 +82,15 @@ impl Core {
     /// For a large plan this takes a while, so it is not done on the actors' thread.
     pub(in crate::batch) fn new(
         (batch, jobs): (BatchRecord, Vec<JobRecord>),
-        facts: Vec<JobFacts>,
+        mut facts: Vec<JobFacts>,
         setup: Arc<BatchSetup>,
         random: fastrand::Rng,
     ) -> Self {
+        for job in 1..facts.len() {
+            if facts[job].models == facts[job - 1].models {
+                facts[job].models = Arc::clone(&facts[job - 1].models);
+            }
+        }
         Self {
             schedule: Schedule::new(&jobs, &facts, &setup),
             hold: batch.held_by_user.map(Hold::User),
@@ -91,6 +100,8 @@ impl Core {
             ownership: Ownership::Busy,
             meter: Meter::default(),
             recovery: Recovery::default(),
+            probing: Probing::default(),
+            races_to_mind: BTreeSet::new(),
             last_control: 0,
             undone_looks: 0,
             random,
@@ -150,7 +161,14 @@ impl Core {
                 && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
-        self.schedule.lanes().filter(|_| may_start && self.undone_looks == 0).cloned().collect()
+        let heads = self.schedule.heads().filter(|_| may_start && self.undone_looks == 0);
+        heads.filter(|(_, job)| self.usable_model(*job).is_some()).map(|(lane, _)| lane.clone()).collect()
+    }
+
+    /// The model that the lane's next job would run on, if its calls are metered.
+    pub(in crate::batch) fn model_in_lane(&self, lane: &LaneKey) -> Option<String> {
+        let (_, job) = self.schedule.heads().find(|(its, _)| *its == lane && lane.is_some())?;
+        self.usable_model(job).cloned()
     }
 
     pub(super) fn act(&mut self, effect: Effect) {

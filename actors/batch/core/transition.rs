@@ -1,8 +1,13 @@
 //! The one function that moves a job, and the moves that many decisions share.
 
+use std::collections::HashSet;
+
 use super::{facts::JobFacts, schedule::LetDown, standing::Standing, state::Core};
 use crate::{
-    model::{Fact, Failure, FailureKind, JobPhase, JobSpec, Next, Now, Transition, TryPhase, WatchState, Work},
+    model::{
+        Fact, Failure, FailureKind, JobId, JobPhase, JobRecord, JobSpec, Next, Now, Transition, TryPhase, WatchState,
+        Work,
+    },
     plan::model_of,
 };
 
@@ -15,6 +20,9 @@ impl Core {
         let to = Standing::of(record);
         debug_assert!(from == to || from.successors().contains(&to), "{} went from {from:?} to {to:?}", record.id);
         self.schedule.moved(job, record);
+        if self.owner(job) != job {
+            self.follow_tries(self.owner(job));
+        }
     }
 
     /// Does nothing unless an attempt is under way.
@@ -60,8 +68,27 @@ impl Core {
         self.give_worktree_up(job);
         let status = self.job(job).status();
         let message = status.reason.or(status.summary).unwrap_or_default();
-        let fact = Fact::JobFinished { failure_kind: status.failure_kind, proof: status.proof };
+        let fact = match self.owner(job) == job {
+            true => Fact::JobFinished { failure_kind: status.failure_kind, proof: status.proof },
+            false => Fact::TryFinished { verdict: status.status, failure_kind: status.failure_kind },
+        };
         self.ledger.event(fact, Some(job), &message, now.at);
+    }
+
+    /// With the rows that it has found, so that they are one commit.
+    pub(super) fn succeed(&mut self, job: usize, now: Now) {
+        if self.owner(job) == job {
+            let record = self.ledger.job_mut(job);
+            if let Some(rows) = record.found.take().filter(|_| !std::mem::replace(&mut record.has_added_rows, true)) {
+                let offered = rows.len();
+                let lost = offered - self.add_new_jobs(rows, now).len();
+                let warning = (lost > 0).then(|| {
+                    format!("{lost} of its rows were left out, since jobs with their ids were added meanwhile")
+                });
+                self.ledger.job_mut(job).warnings.extend(warning.map(Into::into));
+            }
+        }
+        self.end(job, JobPhase::Succeeded(now.at), now);
     }
 
     pub(super) fn abort(&mut self, job: usize, now: Now) {
@@ -77,15 +104,29 @@ impl Core {
                 LetDown::Watch(id, WatchState::Failed) => format!("the watch `{id}` failed"),
                 LetDown::Watch(id, _) => format!("the watch `{id}` was closed"),
             };
-            let what = if self.job(job).attempts == 0 { "never started" } else { "did not run again" };
+            let what = if self.job(job).started_at.is_none() { "never started" } else { "did not run again" };
             let reason = format!("it {what}, because {why}");
             let failure = Failure { kind: FailureKind::DependencyFailed, reason, retryable: false, at: now.at };
             self.end(job, JobPhase::Failed(failure), now);
         }
     }
 
+    /// Those whose ids are free, which it returns. Two clients may each have checked the same id, and found it so.
+    pub(super) fn add_new_jobs(&mut self, mut jobs: Vec<JobSpec>, now: Now) -> Vec<JobId> {
+        let taken: HashSet<_> = self.ledger.jobs().iter().map(|job| job.id.as_str().to_ascii_lowercase()).collect();
+        jobs.retain(|job| !taken.contains(&job.id.as_str().to_ascii_lowercase()));
+        let ids = jobs.iter().map(|job| job.id.clone()).collect();
+        self.add_jobs(jobs, now);
+        ids
+    }
+
+    pub(super) fn put_first(&mut self, job: usize) {
+        self.ledger.job_mut(job).first = true;
+        self.schedule.put_first(job);
+    }
+
     pub(super) fn add_jobs(&mut self, jobs: Vec<JobSpec>, now: Now) {
-        for job in jobs {
+        for job in jobs.into_iter().flat_map(JobSpec::with_tries) {
             self.facts.push(JobFacts::of(&job, &self.setup));
             let model = model_of(&job, &self.setup).unwrap_or_default();
             self.ledger.add_job(job, model, now.at);
@@ -95,6 +136,7 @@ impl Core {
     }
 
     pub(super) fn set_ceiling(&mut self, ceiling: Option<usize>) {
-        self.ledger.batch_mut().set_ceiling(ceiling, self.facts.len(), self.setup.settings.max_workers);
+        let jobs = JobRecord::most_at_once(self.ledger.jobs());
+        self.ledger.batch_mut().set_ceiling(ceiling, jobs, self.setup.settings.max_workers);
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     manager::Entry,
     model::{CanaryResult, Control, Error, JobId, JobSpec, Usage, Wake, WatchState},
     throttle::Notice,
-    worker::{Order, Update},
+    worker::{Order, Outcome, Update},
 };
 
 pub(in crate::batch) enum Input {
@@ -38,7 +38,9 @@ pub(in crate::batch) enum Input {
     LandingEnded(JobId, LandingResult),
     LanderBroke(String),
     UndoneWork(BTreeMap<JobId, PutBack>),
-    ManagerSpent(Usage),
+    /// By the manager, or by a probe.
+    SpentOnTheBatch(Usage),
+    Probed(Box<Outcome>),
     /// With the definitions of the review's jobs.
     Proposals(Result<Vec<Entry>, String>, Vec<JobSpec>),
     WatchWoke(Box<Wake>),
@@ -71,6 +73,12 @@ pub(in crate::batch) enum Effect {
     Amended,
     /// Answer with `Input::UndoneWork`.
     FindUndoneWork,
+    /// With the settings of this job. Answer with `Input::Probed`.
+    Probe {
+        job: usize,
+        model: String,
+    },
+    StopProbe,
     Review(Vec<usize>),
     StopReview,
     /// Only a control could keep the batch going. Answer with `Input::Controls`.

@@ -105,6 +105,7 @@ impl Slot {
         repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
         let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
         repository.unpack(parcel, &progress(&folder.sibling(spec.number.saturating_sub(1))))?;
+        spec.lineage = spec.lineage.first().map(|_| spec.number - 1).into_iter().collect();
         // Before any process has its mark, since a sweep looks for the folder.
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
         let setup = QueueSetup { root: here.root.clone(), worktree_dir: here.worktree_dir.clone(), ..theirs.setup };

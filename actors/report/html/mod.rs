@@ -40,6 +40,7 @@ pub(super) fn html(input: &ReportInput) -> String {
                 (timeline::timeline(input, &axis, &shown))
                 (charts::load(input, &axis))
                 (charts::spend(input, &axis))
+                (tables::models(input))
                 (tables::decisions(input))
                 (tables::landed(input, &shown))
                 (tables::jobs(input, &shown))
@@ -80,6 +81,9 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
         @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) } }
         @for note in batch.message.iter().chain(&removed).chain(&batch.warnings) {
             p.note { (note) }
+        }
+        @for trouble in &batch.provider_trouble {
+            p.note { (trouble) }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The manager's decisions, what landed, and every job.
+//! The models, the manager's decisions, what landed, and every job.
 
 use maud::{Markup, html};
 
@@ -15,6 +15,28 @@ use crate::{
 /// A longer table is folded, unless it is the last thing on the page.
 const MOST_OPEN_ROWS: usize = 30;
 const MOST_DECISIONS: usize = 500;
+
+/// Only if there is more than one to compare.
+pub(super) fn models(input: &ReportInput) -> Markup {
+    let head =
+        html! { th { "Model" } th.number { "Successes" } th.number { "Spent" } th.number { "Cost of a success" } };
+    let rows = input.status.models.iter().map(|(model, tally)| {
+        html! {
+            tr {
+                td.id { (model) }
+                td.number { (tally.successes) }
+                td.number { (dollars(tally.usage.cost)) }
+                td.number { (tally.cost_of_a_success().map(dollars).unwrap_or_default()) }
+            }
+        }
+    });
+    html! {
+        @if input.status.models.len() > 1 {
+            h2 { "Models" }
+            (table(head, rows.collect()))
+        }
+    }
+}
 
 pub(super) fn decisions(input: &ReportInput) -> Markup {
     let all = &input.history.decisions;
@@ -107,6 +129,10 @@ fn job_row(input: &ReportInput, job: &JobStatus) -> Markup {
             td { (spent.bar()) }
             td.words {
                 (one_line(gist.map_or("", String::as_str), 600))
+                @if input.status.models.len() > 1 && job.attempts > 0 { p.quiet { "On " (job.model) } }
+                @for one in &job.tries {
+                    p.quiet { (one.id) ": " (one.status) " " (one_line(one.reason.as_deref().unwrap_or_default(), 200)) }
+                }
                 @if let Some(why) = &job.claimed_because { p.quiet { "Claimed: " (one_line(why, 400)) } }
                 @for warning in &job.warnings { p.note { (one_line(warning, 400)) } }
             }

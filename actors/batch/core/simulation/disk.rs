@@ -47,8 +47,7 @@ impl Disk {
             counters(before).iter().zip(counters(after)).all(|(before, after)| *before <= after),
             "a counter went down"
         );
-        let moves =
-            commit.events.iter().filter(|it| it.kind == EventType::JobQueued && it.message.starts_with("`queue"));
+        let moves = commit.events.iter().filter(|it| it.kind == EventType::JobQueued && it.message.contains("`queue"));
         let moved: Vec<_> =
             moves.filter_map(|event| Some((event.job_id.clone()?, event.message.contains("rerun")))).collect();
         for (position, job) in &commit.jobs {
@@ -73,11 +72,14 @@ impl Disk {
         }
         self.controls.retain(|(id, _)| !commit.applied_controls.contains(id));
         let mut counts = BTreeMap::new();
-        self.jobs.iter().for_each(|job| *counts.entry(job.state()).or_default() += 1);
+        self.jobs
+            .iter()
+            .filter(|job| job.id.try_number().is_none())
+            .for_each(|job| *counts.entry(job.state()).or_default() += 1);
         assert_eq!(self.batch.status.counts, counts, "the counts are off");
         let mut recounted = self.batch.status.clone();
-        recounted.count_proofs(self.jobs.iter().filter_map(JobRecord::proof));
-        assert_eq!(self.batch.status.proofs, recounted.proofs, "the proofs are miscounted");
+        recounted.count_successes(&self.jobs);
+        assert_eq!(self.batch.status, recounted, "the successes are miscounted");
     }
 
     /// The jobs go through their JSON, as they do in the store.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     acceptance::PathPattern,
-    model::{AfterMode, BatchState, Cause, JobRecord, JobSpec, JobState, PauseReason, WatchState},
+    model::{AfterMode, BatchState, Cause, FailureKind, JobRecord, JobSpec, JobState, PauseReason, WatchState},
 };
 
 /// As the core sees things now.
@@ -50,10 +50,14 @@ pub(super) fn at_the_end(world: &World) {
     let (disk, config) = (&world.disk, &world.setup.settings);
     let (batch, jobs, specs, attempts) = (&disk.batch, &disk.jobs, &disk.specs, &disk.attempts);
     assert!(
-        batch.status.reason == Some(PauseReason::Budget) || jobs.iter().all(|job| job.has_ended()),
+        batch.status.reason == Some(PauseReason::Budget)
+            || jobs.iter().all(|job| job.has_ended() || Standing::of(job) == Standing::Dormant),
         "a job is lost"
     );
-    assert_eq!(batch.status.status == BatchState::Success, jobs.iter().all(|job| job.state() == JobState::Success));
+    assert_eq!(
+        batch.status.status == BatchState::Success,
+        jobs.iter().all(|job| job.state() == JobState::Success || job.id.try_number().is_some())
+    );
     assert_eq!(batch.status.usage.tokens, (world.calls - world.calls_lost) * CALL.tokens, "spending is miscounted");
     let in_flight = batch.ceiling.unwrap() as u64 * CALL.tokens;
     assert!(
@@ -61,6 +65,8 @@ pub(super) fn at_the_end(world: &World) {
         "the budget is overspent"
     );
     assert_eq!(world.branch.iter().collect::<BTreeSet<_>>().len(), world.branch.len(), "a job landed twice");
+    let rows = specs.iter().filter(|spec| spec.found_by.is_some()).count();
+    assert_eq!(rows, if jobs[0].has_added_rows { 2 } else { 0 }, "rows are lost, or added twice");
 
     let (budgets, spent) = (config.recovery, batch.status.recovery);
     assert!(
@@ -77,16 +83,18 @@ pub(super) fn at_the_end(world: &World) {
         let repairs = specs.iter().filter(|repair| repair.repairs.as_ref() == Some(&spec.id)).count() as u32;
         assert!(caused(Cause::Recovery) <= budgets.max_attempts + repairs, "recovery is overspent");
         // Each new start by the user is one attempt, and a new allowance.
-        let starts = disk.new_starts.get(&job.id).copied().unwrap_or(0);
+        let starts = disk.new_starts.get(&job.id.of_job()).copied().unwrap_or(0) + job.latest().rung as u32;
         let most = |allowance: u32| allowance + starts * (allowance + 1);
-        assert!(caused(Cause::Retry) <= most(config.retry.max_attempts.get() - 1), "retries are overspent");
+        // A good turn gives back the retries that the provider has cost.
+        let own = || attempts.range((position, 0)..(position + 1, 0)).map(|(_, attempt)| attempt);
+        let refilled = own().filter(|attempt| attempt.failure_kind == FailureKind::ProviderTransient).count() as u32;
+        assert!(caused(Cause::Retry) <= refilled + most(config.retry.max_attempts.get() - 1), "retries are overspent");
         assert!(caused(Cause::Fix) <= most(config.retry.fix_rounds), "fix rounds are overspent");
-        let own = attempts.range((position, 0)..(position + 1, 0)).map(|(_, attempt)| attempt.usage.tokens);
-        assert_eq!(
-            (own.clone().count() as u32, own.sum()),
-            (job.attempts, job.usage.tokens),
-            "attempts are miscounted"
-        );
+        let tries = &jobs[position + 1..=position + job.best_of.tries()];
+        let tokens = own().map(|attempt| attempt.usage.tokens).chain(tries.iter().map(|one| one.usage.tokens));
+        assert_eq!((own().count() as u32, tokens.sum()), (job.attempts, job.usage.tokens), "attempts are miscounted");
+        assert!(tries.iter().filter(|one| one.commit.is_some()).count() <= 1, "two tries have landed");
+        assert!(job.latest().rung <= config.worker.escalate.len());
         assert!(job.commit.as_ref().is_none_or(|commit| world.branch.contains(commit)));
         let Some(original) = specs.iter().find(|original| spec.repairs.as_ref() == Some(&original.id)) else {
             continue;

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::standing::Standing;
-use crate::model::{BatchState, BatchStatus, PauseReason};
+use crate::model::{BatchState, BatchStatus, JobRecord, PauseReason};
 use world::World;
 
 proptest! {
@@ -34,8 +34,16 @@ fn the_simulation_reaches_what_it_checks() {
     );
     assert!(any(|batch| batch.reason == Some(PauseReason::Budget)) && any(|batch| batch.status == BatchState::Success));
     assert!(worlds.iter().any(|world| world.calls_lost > 0) && worlds.iter().any(|world| world.branch.len() > 2));
+    let any_job = |test: fn(&JobRecord) -> bool| worlds.iter().flat_map(|world| &world.disk.jobs).any(test);
+    assert!(
+        any_job(|job| job.has_won)
+            && any_job(|job| job.has_added_rows)
+            && any_job(|job| job.latest().rung > 0 && job.best_of.0 > 1)
+    );
+    assert!(any(|batch| batch.models.contains_key("p/spare") && batch.models.contains_key("p/reviewer")));
 
     let seen: BTreeSet<_> = worlds.iter().flat_map(|world| &world.seen).copied().collect();
-    let phases: BTreeSet<_> = [Standing::Queued].iter().chain(Standing::Working.successors()).copied().collect();
+    let phases: BTreeSet<_> =
+        [Standing::Racing, Standing::Dormant].iter().chain(Standing::Working.successors()).copied().collect();
     assert_eq!(seen, &phases | &[Standing::Working].into());
 }

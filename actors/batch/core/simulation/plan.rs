@@ -11,32 +11,40 @@ use crate::{
 pub(super) const WATCH: &str = "outside";
 const AREAS: [&str; 4] = ["src/", "src/a/", "docs/", "docs/*.md"];
 
-pub(super) fn job(random: &mut Rng, number: usize) -> JobSpec {
+pub(super) fn job(random: &mut Rng, number: usize, setup: &BatchSetup) -> JobSpec {
     let mut after: Vec<_> = (0..number).filter(|_| random.u8(..5) == 0).map(|earlier| format!("j{earlier}")).collect();
     after.extend((random.u8(..12) == 0).then(|| format!("watch:{WATCH}")));
     let areas: Vec<_> = (0..random.u8(1..3)).map(|_| AREAS[random.usize(..AREAS.len())]).collect();
-    let acceptance = if random.bool() { json!({"allowedWritePaths": areas}) } else { json!({}) };
+    let mut acceptance = if random.bool() { json!({"allowedWritePaths": areas}) } else { json!({}) };
+    if random.u8(..4) == 0 {
+        acceptance["review"] = json!({"criteria": "good", "model": "reviewer"});
+    }
+    let best_of = if setup.queue.is_some() && random.u8(..3) == 0 { random.u8(2..4) } else { 1 };
+    let pick = ["first", "smallest", "review"][random.usize(..3)];
     let mode = if random.u8(..4) == 0 { "finished" } else { "succeeded" };
-    let job = json!({"id": format!("j{number}"), "name": "", "prompt": "", "cwd": "/p", "kind": "work", "acceptance": acceptance, "after": after, "afterMode": mode});
+    let job = json!({"id": format!("j{number}"), "name": "", "prompt": "", "cwd": "/p", "kind": "work", "acceptance": acceptance, "after": after, "afterMode": mode, "bestOf": best_of, "pick": pick});
     serde_json::from_value(job).unwrap()
 }
 
 pub(super) fn setup(random: &mut Rng) -> BatchSetup {
     let settings = json!({
-        "retry": {"maxAttempts": random.u8(1..4), "fixRounds": random.u8(..3)},
+        "retry": {"maxAttempts": random.u8(1..4), "fixRounds": random.u8(..3), "outageWait": (["0s", "20s", "30m"][random.usize(..3)])},
+        "worker": {"escalate": (&["strong"][..random.usize(..2)]), "fallback": (&["spare"][..random.usize(..2)])},
         "budget": {"tokens": random.bool().then(|| random.u32(300..4000))},
         "recovery": {"maxAttempts": random.u8(..3), "maxRepairs": random.u8(..4), "maxRestarts": random.u8(..3)},
         "queue": {"allowedPaths": ["src/", "docs/"]},
     });
+    let pinned =
+        |id: &str| (id.to_owned(), PinnedModel { provider: "p".into(), id: id.into(), thinking: None, priced: true });
     let mut setup = BatchSetup {
         watches: Vec::new(),
         settings: layered([&settings]).unwrap(),
         plan_tables: json!({}),
         flags: json!({}),
-        models: [(String::new(), PinnedModel { provider: "p".into(), id: "m".into(), thinking: None, priced: true })]
-            .into(),
+        models: ["", "strong", "spare", "reviewer"].map(pinned).into(),
         plan_file: None,
         source: None,
+        rows: None,
         protected: Vec::new(),
         queue: random.bool().then(|| QueueSetup { root: "/p".into(), ..QueueSetup::default() }),
         managed: random.bool(),

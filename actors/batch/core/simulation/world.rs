@@ -24,8 +24,8 @@ use crate::{
     landing::LandingResult,
     model::{
         Amendment, BatchRecord, BatchSetup, BatchStatus, CanaryResult, Check, Claim, CommandResult, Control,
-        FailureKind, HeldWork, JobPhase, JobState, Move, Now, PauseReason, Proposal, Question, RepairLine, Usage,
-        Verdict, WaitingFor, WatchState,
+        FailureKind, HeldWork, JobPhase, JobSpec, JobState, Move, Now, PauseReason, Proposal, Question, RepairLine,
+        Role, Usage, Verdict, WaitingFor, WatchState,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -53,6 +53,11 @@ pub(super) struct World {
     workers: BTreeMap<usize, Worker>,
     lander: BTreeSet<usize>,
     review: Option<Vec<usize>>,
+    /// A probe is under way, and whether it has been told to stop.
+    probe: Option<bool>,
+    /// The commit that each job or try last showed its reviewer, and those that were approved.
+    shown: BTreeMap<usize, String>,
+    approved: BTreeSet<String>,
     /// The commits on the integration branch.
     pub branch: Vec<String>,
     /// How the plan's watch has ended, and whether this owner has been told.
@@ -80,7 +85,8 @@ impl World {
         batch.quarantines = setup.queue.is_some() && !setup.runs_on_hosts() && random.bool();
         let (mut disk, mut ledger, jobs) =
             (Disk::new(batch.clone()), Ledger::new(batch, Vec::new()), random.usize(1..9));
-        (0..jobs).for_each(|number| ledger.add_job(plan::job(&mut random, number), "p/m".into(), now.at));
+        let specs = (0..jobs).flat_map(|number| plan::job(&mut random, number, &setup).with_tries());
+        specs.for_each(|spec| ledger.add_job(spec, "p/".into(), now.at));
         disk.apply(ledger.take_commit());
         let mut world = Self {
             core: disk.load(&setup, random.fork()),
@@ -93,6 +99,9 @@ impl World {
             workers: BTreeMap::new(),
             lander: BTreeSet::new(),
             review: None,
+            probe: None,
+            shown: BTreeMap::new(),
+            approved: BTreeSet::new(),
             branch: Vec::new(),
             watch: None,
             knows_of_the_watch: false,
@@ -124,7 +133,7 @@ impl World {
     fn restart(&mut self) {
         self.calls_lost += std::mem::take(&mut self.uncommitted_calls)
             + self.workers.values().filter(|worker| **worker == Worker::Calling).count() as u64;
-        (self.effects, self.workers, self.lander, self.review) = Default::default();
+        (self.effects, self.workers, self.lander, self.review, self.probe) = Default::default();
         (self.ended, self.is_interrupted, self.knows_of_the_watch) = Default::default();
         self.core = self.disk.load(&self.setup, self.random.fork());
         self.tell(Input::Opened { controls: self.disk.controls.clone(), after_a_crash: true });
@@ -149,7 +158,15 @@ impl World {
                     let was = self.workers.get_mut(&job).map(|worker| std::mem::replace(worker, Worker::Stopping));
                     self.calls_lost += u64::from(was == Some(Worker::Calling));
                 }
-                Effect::Land(job) => assert!(self.lander.insert(job), "a job is with the lander twice"),
+                Effect::Land(job) => {
+                    assert!(self.lander.insert(job), "a job is with the lander twice");
+                    let is_a_sibling = |other: &&usize| self.core.owner(**other) == self.core.owner(job);
+                    assert_eq!(self.lander.iter().filter(is_a_sibling).count(), 1, "two tries land");
+                    let is_approved = self.disk.jobs[job].landing().is_none_or(|it| self.approved.contains(&it.commit));
+                    assert!(is_approved || self.disk.specs[job].acceptance.review.is_none(), "work lands unreviewed");
+                }
+                Effect::Probe { .. } => assert!(self.probe.replace(false).is_none(), "two probes are under way"),
+                Effect::StopProbe => self.probe.iter_mut().for_each(|is_stopped| *is_stopped = true),
                 Effect::Withdraw(which) => {
                     for job in
                         self.lander.extract_if(.., |job| which.is_none_or(|which| which == *job)).collect::<Vec<_>>()
@@ -195,7 +212,7 @@ impl World {
                 let waiting = self.random.bool().then(|| (WaitingFor::Dialog, Question::default()));
                 (Update::Doing(Headline { waiting, ..Headline::default() }), Some(Worker::Thinking))
             }
-            Worker::Thinking => (Update::Finished(Box::new(self.outcome())), None),
+            Worker::Thinking => (Update::Finished(Box::new(self.outcome_for(job))), None),
             Worker::Stopping if self.is_interrupted && self.setup.runs_on_hosts() && self.random.bool() => {
                 (Update::LeftBehind, None)
             }
@@ -206,20 +223,56 @@ impl World {
         self.tell(Input::Worker(self.disk.specs[job].id.clone(), update));
     }
 
+    fn outcome_for(&mut self, job: usize) -> Outcome {
+        let (outcome, record) = (self.outcome(), self.core.job(job));
+        if record.latest().role() != Role::Review {
+            self.shown.extend(outcome.commit.clone().map(|commit| (job, commit)));
+            let is_the_finder = record.id.of_job().as_str() == "j0";
+            let row = |number| JobSpec {
+                id: format!("row{number}").as_str().into(),
+                after: vec!["j0".into()],
+                found_by: Some("j0".into()),
+                ..plan::job(&mut self.random, 0, &self.setup)
+            };
+            return Outcome { rows: is_the_finder.then(|| (0..2).map(row).collect()), ..outcome };
+        }
+        let conclusion = match outcome.conclusion {
+            Conclusion::Judged(Verdict::Blocked(_)) => {
+                Outcome::failed(FailureKind::AuditFailed, String::new(), false).conclusion
+            }
+            other => other,
+        };
+        let is_approved = conclusion == Conclusion::Judged(Verdict::Success);
+        self.approved.extend(self.shown.get(&job).filter(|_| is_approved).cloned());
+        Outcome { conclusion, retry_after: outcome.retry_after, ..Outcome::default() }
+    }
+
+    fn end_probe(&mut self) {
+        let Some(is_stopped) = self.probe.take() else { return };
+        let outcome = match self.random.u8(..5) {
+            _ if is_stopped => Outcome::default(),
+            0 | 1 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
+            2 => Outcome { conclusion: Conclusion::OutOfQuota(String::new()), ..Outcome::default() },
+            _ => Outcome { conclusion: Conclusion::Judged(Verdict::Success), ..Outcome::default() },
+        };
+        self.tell(Input::Probed(Box::new(outcome)));
+    }
+
     fn outcome(&mut self) -> Outcome {
         let judged = |verdict| Outcome { conclusion: Conclusion::Judged(verdict), ..Outcome::default() };
         let commit = self.setup.queue.as_ref().map(|_| format!("work{}", self.random.u64(..)));
         match self.random.u8(..14) {
             12 => {
-                let held = Some(Box::new(HeldWork { commit, ..HeldWork::default() }));
-                judged(Verdict::Blocked(Question { held, ..Question::default() }))
+                let held = Some(Box::new(HeldWork { commit: commit.clone(), ..HeldWork::default() }));
+                Outcome { commit, ..judged(Verdict::Blocked(Question { held, ..Question::default() })) }
             }
             13 => {
                 let check = Check::new("commands", false, "`typo` exited with 127".into());
                 let commands = vec![CommandResult::new("typo", &check, &[])];
                 Outcome { commands, ..Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false) }
             }
-            0 | 1 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
+            0 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
+            1 => Outcome::failed(FailureKind::WorkerIncomplete, String::new(), true),
             2 | 3 => Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false),
             4 => Outcome::failed(FailureKind::ProviderPermanent, String::new(), false),
             5 => Outcome {
@@ -318,9 +371,15 @@ impl World {
         let job = self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone();
         let control = match self.random.u8(..11) {
             10 => {
-                let (setup, checks, defaults, written_defaults, source) = Default::default();
-                let jobs = self.disk.specs.iter().filter(|_| self.random.bool()).cloned().collect();
-                Control::Amend(Box::new(Amendment { jobs, setup, checks, defaults, written_defaults, source }))
+                let (setup, checks, defaults, written_defaults, rows, source) = Default::default();
+                let jobs = self
+                    .disk
+                    .specs
+                    .iter()
+                    .filter(|it| it.id.try_number().is_none() && self.random.bool())
+                    .cloned()
+                    .collect();
+                Control::Amend(Box::new(Amendment { jobs, setup, checks, defaults, written_defaults, rows, source }))
             }
             0 => Control::Cancel { job },
             8 if self.random.bool() => {
@@ -328,7 +387,8 @@ impl World {
                 let waits = |job: &crate::model::JobRecord| {
                     !Standing::HOLDING_AREAS.contains(&Standing::of(job)) && job.work().is_none()
                 };
-                let is_left = |job| waits(job) && !Standing::of(job).is_settled();
+                let is_left =
+                    |job| waits(job) && !Standing::of(job).is_settled() && Standing::of(job) != Standing::Dormant;
                 return assert!(
                     self.core.has_let_go() || !self.core.ledger.jobs().iter().any(is_left),
                     "a cancel missed a job"
@@ -336,7 +396,7 @@ impl World {
             }
             9 => {
                 self.jobs_given += 1;
-                Control::Add(vec![plan::job(&mut self.random, self.jobs_given - 1)])
+                Control::Add(vec![plan::job(&mut self.random, self.jobs_given - 1, &self.setup)])
             }
             1 => Control::Pause,
             2 => Control::Stop,
@@ -368,6 +428,7 @@ impl World {
             22..26 => self.land(),
             26..29 => self.reply(),
             29 if !self.knows_of_the_watch => self.end_watch(),
+            30 => self.end_probe(),
             _ => self.commit(),
         }
     }
@@ -378,15 +439,13 @@ impl World {
         if status.status.has_ended() && self.disk.controls.is_empty() || status.reason == Some(PauseReason::Budget) {
             return false;
         }
-        for job in self.disk.jobs.iter().map(|job| job.status()).collect::<Vec<_>>() {
+        for job in self.disk.jobs.iter().filter(|job| job.race().is_none()).map(|job| job.status()).collect::<Vec<_>>()
+        {
+            let attempt = self.disk.jobs.iter().find(|it| it.id == job.id).unwrap().attempts;
             match job.status {
-                JobState::Blocked if self.random.bool() => {
-                    self.control(Control::Accept { job: job.id, attempt: job.attempts })
-                }
-                JobState::Blocked => {
-                    self.control(Control::Answer { job: job.id, attempt: job.attempts, text: "yes".into() })
-                }
-                JobState::Quarantined => self.control(Control::Move(Move::Retry, vec![job.id])),
+                JobState::Blocked if self.random.bool() => self.control(Control::Accept { job: job.id, attempt }),
+                JobState::Blocked => self.control(Control::Answer { job: job.id, attempt, text: "yes".into() }),
+                JobState::Quarantined => self.control(Control::Move(Move::Retry, vec![job.id.of_job()])),
                 _ => {}
             }
         }

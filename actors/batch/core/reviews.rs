@@ -1,0 +1,60 @@
+//! Work that has passed the rest of its contract, and is read by a reviewer before it counts.
+
+use super::state::Core;
+use crate::{
+    model::{BatchState, Cause, Claim, Failure, FailureKind, Next, Now, PassedWork, TestChanges, Verdict},
+    worker::Outcome,
+};
+
+impl Core {
+    /// `held` are the changes to tests that the reviewer is to decide about.
+    pub(super) fn send_to_review(&mut self, job: usize, outcome: Outcome, held: Option<TestChanges>, now: Now) {
+        let Outcome { commit, base, claim, touched: files, .. } = outcome;
+        self.ledger.try_mut(job).passed =
+            Some(Box::new(PassedWork { commit, base, claim, files, held, was_unreadable: false }));
+        self.ask_the_reviewer(job, "", now);
+    }
+
+    /// It keeps its slot and its areas, unless nothing may start, or the throttle has a say in that.
+    fn ask_the_reviewer(&mut self, job: usize, note: &str, now: Now) {
+        let next = Next::new(Cause::Review, note);
+        let is_metered = self.setup.settings.throttle.enabled || self.setup.settings.max_workers.is_some();
+        if !is_metered
+            && self.hold.is_none()
+            && self.status() == BatchState::Running
+            && self.usable_model(job).is_some()
+        {
+            self.ledger.try_mut(job).next = next;
+            self.begin_attempt(job, now);
+        } else {
+            self.requeue(job, next, "its work waits for its review", now);
+        }
+    }
+
+    pub(super) fn reviewed(&mut self, job: usize, verdict: Verdict, outcome: &Outcome, now: Now) {
+        let (is_audit_only, latest) = (self.facts[job].is_audit_only, self.ledger.try_mut(job));
+        let Some(work) = latest.passed.as_mut() else { return };
+        let claim = match verdict {
+            Verdict::Failed { kind: FailureKind::AuditFailed, reason, .. }
+                if !std::mem::replace(&mut work.was_unreadable, true) =>
+            {
+                return self.ask_the_reviewer(job, &reason, now);
+            }
+            Verdict::Failed { kind: FailureKind::AcceptanceFailed, .. } if is_audit_only => Some(Claim::FailedAudit),
+            Verdict::Failed { kind, reason, retryable } => {
+                // Unless it was rejected, the work stands, and whatever runs next is its review.
+                latest.passed.take_if(|_| kind == FailureKind::AcceptanceFailed);
+                return self.failed(job, Failure { kind, reason, retryable, at: now.at }, outcome, now);
+            }
+            Verdict::Success => work.claim.clone().filter(|claim| *claim != Claim::Unchecked),
+            Verdict::Blocked(_) | Verdict::Aborted => return self.abort(job, now),
+        };
+        let Some(work) = latest.passed.take() else { return };
+        latest.accepted_tests.extend(work.held.unwrap_or_default());
+        latest.merit.0 = outcome.checks.len().saturating_sub(1);
+        let findings =
+            outcome.checks.iter().skip(1).map(|finding| format!("the reviewer found: {}", finding.detail).into());
+        self.ledger.job_mut(job).warnings.extend(findings);
+        self.passed(job, work.commit, claim, now);
+    }
+}

@@ -1,0 +1,51 @@
+//! Runs the tiny attempt that asks a provider whether it is there.
+
+use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
+use tokio::sync::mpsc;
+
+use super::{actor::Batch, core::Input};
+use crate::{
+    adapters::{blocking, files},
+    model::{FailureKind, JobId},
+    throttle::Permit,
+    worker::{Outcome, StartAttempt, Update},
+};
+
+/// No plan can give a job this id.
+pub(super) const PROBE: &str = "_probe";
+
+impl Batch {
+    /// With the settings of this job. It runs on this machine, wherever the jobs do.
+    pub(super) fn probe(&mut self, job: usize, model: String, ctx: &mut Context<Self>) {
+        let (dispatcher, id) = (self.dispatcher.clone(), self.core.job(job).id.of_job());
+        let (folder, (worker, orders)) =
+            (dispatcher.store.dir().batch(&dispatcher.batch).probe(), mpsc::unbounded_channel());
+        self.attempts.probe = Some(worker);
+        let earlier = folder.0.clone();
+        let prepared = blocking(move || files::remove(&earlier).and_then(|()| dispatcher.probe(&id, &model)));
+        ctx.spawn(prepared.into_actor(self).map(|prepared, batch, ctx| match prepared {
+            Ok((spec, host)) => {
+                let (permit, progress) = (Permit::unasked(&batch.shared_services.throttle), ctx.address().recipient());
+                batch.attempts.starter.do_send(StartAttempt { spec, host, folder, permit, orders, progress });
+            }
+            Err(error) => {
+                let outcome = Outcome::failed(FailureKind::LaunchError, error.message, false);
+                batch.tell(Input::Probed(Box::new(outcome)), ctx);
+            }
+        }));
+    }
+
+    /// Gives the update back if it is a job's.
+    pub(super) fn hear_the_probe(&mut self, job: &JobId, update: Update, ctx: &mut Context<Self>) -> Option<Update> {
+        match update {
+            _ if job.as_str() != PROBE => return Some(update),
+            Update::Spent { usage, .. } => self.tell(Input::SpentOnTheBatch(usage), ctx),
+            Update::Finished(outcome) => {
+                self.attempts.probe = None;
+                self.tell(Input::Probed(outcome), ctx);
+            }
+            _ => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,62 @@
+//! The models that a job may run on, what each has done for a batch, and what is wrong with one's provider.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{PauseReason, Usage};
+
+/// Each is a `provider/id`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct JobModels {
+    /// Its own, and then those that it escalates to.
+    pub ladder: Vec<String>,
+    pub fallback: Vec<String>,
+    pub reviewer: Option<String>,
+}
+
+/// What one model has done for a batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelTally {
+    /// The successes that it finished.
+    pub successes: usize,
+    /// What it spent on jobs and their reviews, whatever came of them.
+    pub usage: Usage,
+}
+
+impl ModelTally {
+    /// All that it spent, shared among its successes.
+    pub fn cost_of_a_success(&self) -> Option<f64> {
+        (self.successes > 0).then(|| self.usage.cost / self.successes as f64)
+    }
+}
+
+/// A model that cannot be used for now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ProviderTrouble {
+    /// As `provider/id`.
+    pub model: String,
+    /// `Quota` or `Outage`.
+    pub reason: PauseReason,
+    /// What the provider last said.
+    pub said: String,
+    /// When it was first seen.
+    pub since: Timestamp,
+    /// When the model is next tried.
+    pub next_try: Timestamp,
+    /// Whether the provider named that time itself. Otherwise a probe goes first.
+    pub resets: bool,
+}
+
+impl std::fmt::Display for ProviderTrouble {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let what = if self.reason == PauseReason::Quota { "has had no quota left" } else { "has been down" };
+        write!(
+            f,
+            "{} {what} since {:.0}, and is tried again at {:.0}: {}",
+            self.model, self.since, self.next_try, self.said
+        )
+    }
+}

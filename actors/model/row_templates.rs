@@ -1,0 +1,21 @@
+//! The templates that wait for the rows which a job is to find.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{BestOf, Contract, JobId, Pick};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RowTemplates {
+    pub from: JobId,
+    pub max_rows: usize,
+    pub batch_name: String,
+    pub prompt: String,
+    pub name: Option<String>,
+    pub cwd: Option<String>,
+    pub acceptance: Option<Contract>,
+    pub metadata: Option<Value>,
+    pub best_of: BestOf,
+    pub pick: Pick,
+}

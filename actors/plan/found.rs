@@ -1,0 +1,273 @@
+//! Makes jobs of the rows that a job has found. A row is a model's text, so it is only ever a value.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::{Component, Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    contract,
+    file::{Name, Row, Var},
+    jobs::check_prompt,
+    queue,
+    template::{RowValues, TextKind, parse},
+};
+use crate::{
+    adapters::files,
+    model::{
+        AfterMode, BatchSetup, Contract, JobId, JobKind, JobSpec, QueueConfig, QueueSetup, ReportData, RowTemplates,
+        template::{Piece, pieces},
+        text::{head, some_of},
+    },
+};
+
+/// All that is needed to turn one report into jobs, wherever its attempt runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RowFinder {
+    pub templates: RowTemplates,
+    defaults: Contract,
+    project: PathBuf,
+    queue: Option<(QueueSetup, QueueConfig)>,
+    taken: Vec<JobId>,
+}
+
+/// Where in a template a value goes.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Folder,
+    Path,
+    Command,
+}
+
+impl RowFinder {
+    /// `taken` are the ids that the batch has.
+    pub(crate) fn of(setup: &BatchSetup, project: &Path, taken: Vec<JobId>) -> Option<Self> {
+        Some(Self {
+            templates: setup.rows.clone()?,
+            defaults: setup.settings.acceptance_defaults.clone(),
+            project: project.to_owned(),
+            queue: setup.queue.clone().map(|queue| (queue, setup.settings.queue.clone())),
+            taken,
+        })
+    }
+
+    /// Those that the templates need of each row.
+    pub(crate) fn variables(&self) -> BTreeSet<String> {
+        let RowTemplates { prompt, name, cwd, acceptance, metadata, .. } = &self.templates;
+        let (mut keys, mut open) = (BTreeSet::new(), vec![json!([prompt, name, cwd, acceptance, metadata])]);
+        while let Some(value) = open.pop() {
+            match value {
+                Value::String(text) => keys.extend(keys_of(&text).into_iter().map(|(key, _)| key.to_owned())),
+                Value::Array(list) => open.extend(list),
+                Value::Object(table) => open.extend(table.into_values()),
+                _ => {}
+            }
+        }
+        keys.retain(|key| !["id", "name", "cwd", "batchName"].contains(&key.as_str()));
+        keys
+    }
+
+    /// The schema of the report's `data`, for a job that has none of its own.
+    pub(crate) fn schema(&self) -> Value {
+        let row = json!({"type": "object", "required": self.variables()});
+        let rows = json!({"type": "array", "maxItems": self.templates.max_rows, "items": row});
+        json!({"type": "object", "required": ["rows"], "properties": {"rows": rows}})
+    }
+
+    /// Finds what is wrong with the templates, before a model is paid to fill them.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let commands = self.templates.acceptance.iter().flat_map(|contract| &contract.commands);
+        if let Some(command) =
+            commands.into_iter().find(|it| matches!(parse(it.trim()).as_deref(), Ok([Piece::Key(_), ..])))
+        {
+            return Err(format!(
+                "`{command}` would let the model name the program that checks its work; name it in the plan"
+            ));
+        }
+        let vars = self.variables().into_iter().map(|key| (key, Var::Text("value".into()))).collect();
+        // Whether its areas are inside the queue's depends on the values.
+        let anywhere = self.queue.clone().map(|(setup, config)| (setup, QueueConfig { allowed_paths: None, ..config }));
+        Self { queue: anywhere, ..self.clone() }.job("row".into(), vars).map(drop)
+    }
+
+    /// Or what to tell the model. Blocks.
+    pub(crate) fn jobs(&self, data: Option<&ReportData>) -> Result<Vec<JobSpec>, String> {
+        let data = data.and_then(|data| data.parse::<Value>().ok()).unwrap_or_default();
+        let (RowTemplates { from, max_rows, .. }, needed) = (&self.templates, some_of(self.variables()));
+        let rows =
+            data["rows"].as_array().ok_or_else(|| format!("`data.rows` must be a list of objects with: {needed}"))?;
+        if rows.len() > *max_rows {
+            return Err(format!("`data.rows` has {} rows, and may have {max_rows}", rows.len()));
+        }
+        let mut ids: HashSet<_> = self.taken.iter().map(|id| id.as_str().to_ascii_lowercase()).collect();
+        let stem = &from.as_str()[..from.as_str().len().min(JobId::MAX_LEN - 8)];
+        let job = |(index, row): (usize, &Value)| {
+            let mut vars =
+                BTreeMap::<String, Var>::deserialize(row).map_err(|cause| format!("it is not flat: {cause}"))?;
+            let own = vars
+                .remove("id")
+                .map(|_| Name::deserialize(&row["id"]))
+                .transpose()
+                .map_err(|cause| format!("id: {cause}"))?;
+            let id = own.map_or_else(|| format!("{stem}-{:03}", index + 1), |name| name.0);
+            if !JobId::is_valid(&id) {
+                return Err(format!("`{}` cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -", head(&id, 100)));
+            }
+            if !ids.insert(id.to_ascii_lowercase()) {
+                return Err(format!("`{id}` is the id of another job; give it another `id`"));
+            }
+            self.job(id.as_str().into(), vars)
+        };
+        let jobs = rows.iter().enumerate().map(job).enumerate();
+        jobs.map(|(index, job)| job.map_err(|cause| format!("data.rows[{index}]: {cause}"))).collect()
+    }
+
+    /// The same row under these templates.
+    pub(super) fn again(&self, job: &JobSpec) -> Result<JobSpec, String> {
+        self.job(job.id.clone(), BTreeMap::deserialize(json!(job.vars)).map_err(|cause| cause.to_string())?)
+    }
+
+    fn job(&self, id: JobId, vars: BTreeMap<String, Var>) -> Result<JobSpec, String> {
+        let (templates, row) = (&self.templates, Row { vars, ..Row::default() });
+        let (batch_name, filled) = (templates.batch_name.as_str(), Cell::new(0));
+        let scope = RowValues { id: id.as_str(), row: &row, batch_name, name: None, cwd: None, filled, is_found: true };
+        let name = scope.fill(templates.name.as_deref().unwrap_or("{{batchName}} {{id}}"), TextKind::Text)?;
+        let scope = RowValues { name: Some(&name), ..scope };
+        let folder = templates.cwd.as_deref().unwrap_or(".");
+        let written = scope.fill(folder, TextKind::Text)?;
+        let (cwd, scope) =
+            (files::real(&files::normal(&self.project.join(&written))), RowValues { cwd: Some(&written), ..scope });
+        let template = templates.acceptance.clone().unwrap_or_default();
+        self.check_values(&scope, folder, Place::Folder, &self.project)?;
+        let paths = template.required_paths.iter().map(|entry| &entry.path).chain(&template.forbidden_paths);
+        let lists = template.allowed_write_paths.iter().chain(&template.protected_paths).flatten();
+        paths
+            .chain(lists)
+            .chain(&template.forbidden_write_paths)
+            .try_for_each(|it| self.check_values(&scope, it, Place::Path, &cwd))?;
+        template.commands.iter().try_for_each(|command| self.check_values(&scope, command, Place::Command, &cwd))?;
+        let acceptance = scope.contract(&template).and_then(|own| contract::check(&own).map(|()| own));
+        let prompt = scope.fill(&templates.prompt, TextKind::Text)?;
+        check_prompt(&prompt)?;
+        let mut job = JobSpec {
+            id: id.clone(),
+            name: name.clone(),
+            prompt,
+            cwd,
+            kind: JobKind::Work,
+            acceptance: acceptance.map_err(|fault| fault.to_string())?.over(&self.defaults),
+            after: vec![templates.from.to_string()],
+            after_mode: AfterMode::Succeeded,
+            best_of: templates.best_of,
+            pick: templates.pick,
+            earlier: Vec::new(),
+            metadata: templates.metadata.as_ref().map(|template| scope.json(template)).transpose()?,
+            vars: Var::stored(&row.vars),
+            worker: None,
+            limits: None,
+            repairs: None,
+            found_by: Some(templates.from.clone()),
+        };
+        let queue = self.queue.as_ref().map(|(setup, config)| (setup, config));
+        queue::admit_job(&mut job, queue).map(|()| job).map_err(|fault| fault.1)
+    }
+
+    /// `start` is the folder that a path in the template starts from.
+    fn check_values(&self, scope: &RowValues<'_>, template: &str, place: Place, start: &Path) -> Result<(), String> {
+        let keys = keys_of(template);
+        for (key, begins_a_word) in keys.iter().filter(|(key, _)| *key != "batchName") {
+            for value in scope.get(key)?.split('\n') {
+                let (path, is_a_path) = (Path::new(value.trim()), place != Place::Command);
+                let leads_out = path.components().any(|part| part == Component::ParentDir)
+                    || *begins_a_word && (value.trim().starts_with(['/', '~']) || !self.encloses(&start.join(path)));
+                let is_a_pattern = value.contains('*') || value.trim().ends_with('/') || path.file_name().is_none();
+                let fault = match () {
+                    () if leads_out => "leads outside the project; give a path from the project's folder",
+                    () if place == Place::Path && is_a_pattern && *key != "cwd" => {
+                        "would be a pattern; name one file or folder"
+                    }
+                    () if !is_a_path && *begins_a_word && value.starts_with('-') => "would be an option of a command",
+                    () => continue,
+                };
+                return Err(format!("`{key}` is `{}`, which {fault}", head(value, 100)));
+            }
+        }
+        // The parts may be harmless, and the whole not. A plan's own path may lead anywhere.
+        let leads_out = |text: &str| !self.encloses(&start.join(text));
+        let filled = scope.fill(template, TextKind::Text)?;
+        match place != Place::Command && !keys.is_empty() && leads_out(&filled) && !leads_out(template) {
+            true => Err(format!("`{}` leads outside the project", head(&filled, 100))),
+            false => Ok(()),
+        }
+    }
+
+    fn encloses(&self, path: &Path) -> bool {
+        files::real(&files::normal(path)).starts_with(files::real(&self.project))
+    }
+}
+
+/// Each with whether it begins a word.
+fn keys_of(template: &str) -> Vec<(&str, bool)> {
+    let (mut keys, mut begins_a_word) = (Vec::new(), true);
+    for piece in pieces(template).unwrap_or_default() {
+        match piece {
+            Piece::Text("") => {}
+            Piece::Text(text) => begins_a_word = text.ends_with(|c: char| c.is_whitespace() || "'\"=<>".contains(c)),
+            Piece::Key(key) => keys.push((key, begins_a_word)),
+        }
+    }
+    keys
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{Plan, Settings};
+
+    fn jobs(rows: Value) -> Result<Vec<JobSpec>, String> {
+        let project = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("/etc", project.path().join("link")).unwrap();
+        let contract = json!({"allowedWritePaths": ["{{file}}"], "commands": ["lint {{word}}"], "requiredOutputRegex": ["{{word}}"]});
+        let plan = json!({
+            "jobs": [{"id": "survey", "prompt": "x"}], "matrix": {"from": "survey", "maxRows": 2},
+            "promptTemplate": "Mend {{file}}", "acceptanceTemplate": contract,
+        });
+        let settings = Settings::new(project.path()).unwrap();
+        let setup = Plan::from_json(plan.to_string().as_bytes()).unwrap().expand(&settings).unwrap().setup;
+        let finder = RowFinder::of(&setup, &settings.project, vec!["survey".into()]).unwrap();
+        assert_eq!(json!(finder.variables()), json!(["file", "word"]));
+        finder.jobs(Some(&serde_json::from_str(&json!({"rows": rows}).to_string()).unwrap()))
+    }
+
+    #[test]
+    fn a_value_is_never_syntax() {
+        let found =
+            jobs(json!([{"file": "./a/{{word}}", "word": "$(id).+"}, {"id": 7, "file": "b", "word": 1}])).unwrap();
+        assert_eq!(
+            [found[0].id.as_str(), found[1].id.as_str(), &found[0].prompt],
+            ["survey-001", "7", "Mend ./a/{{word}}"]
+        );
+        assert_eq!(found[0].acceptance.required_output_regex, [r"\$\(id\)\.\+"]);
+        assert!(!found[0].acceptance.commands[0].contains("lint $(id)"));
+    }
+
+    #[test]
+    fn a_row_that_is_a_pattern_leads_outside_or_is_malformed_goes_back_with_the_reason() {
+        let refusal = |file: Value, word: &str| jobs(json!([{"file": file, "word": word}])).unwrap_err();
+        for file in ["**", "src/", ".", ""] {
+            assert!(refusal(json!(file), "w").contains("would be a pattern"), "{file}");
+        }
+        for file in [json!("../x"), json!("/etc/x"), json!("~/x"), json!("link/passwd"), json!(["a", "a/../../b"])] {
+            assert!(refusal(file.clone(), "w").contains("outside the project"), "{file}");
+        }
+        assert!(refusal(json!("a"), "--fix").contains("an option") && refusal(json!("a"), "/etc").contains("outside"));
+        assert!(refusal(json!({"deep": 1}), "w").contains("not flat"));
+        assert!(jobs(json!([{"file": "a"}])).unwrap_err().contains("no variable `word`"));
+        assert!(jobs(json!([{"id": "Survey", "file": "a", "word": "w"}])).unwrap_err().contains("another job"));
+        assert!(jobs(json!([{}, {}, {}])).unwrap_err().contains("may have 2"));
+    }
+}
