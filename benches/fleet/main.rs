@@ -8,6 +8,7 @@ mod landing;
 mod limited;
 mod machine;
 mod meter;
+mod models;
 mod overhead;
 mod pueue;
 mod rounds;
@@ -79,6 +80,8 @@ enum Row {
     NewFiles,
     /// Memory with thousands of large reports.
     Reports,
+    /// Jobs passed and the bill, with escalation and with several tries.
+    Models,
 }
 
 impl Row {
@@ -94,6 +97,7 @@ impl Row {
             | Self::Isolation
             | Self::Growth
             | Self::NewFiles
+            | Self::Models
             | Self::Reports => &[],
         }
     }
@@ -111,6 +115,7 @@ impl Row {
             Self::Isolation => isolation::measure(options),
             Self::Growth => growth::time(options),
             Self::NewFiles => growth::time_with_new_files(options),
+            Self::Models => models::measure(options),
             Self::Reports => growth::memory(options),
         }
     }

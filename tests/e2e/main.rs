@@ -12,6 +12,7 @@ mod formats;
 mod leftovers;
 mod limits;
 mod manual;
+mod outages;
 mod output;
 mod people;
 mod plans;

@@ -45,6 +45,15 @@ fn every_toml_example_is_a_plan_that_expands_or_settings_that_load() {
 }
 
 #[test]
+fn every_plan_in_the_examples_folder_expands() {
+    let project = Project::new();
+    project.commit("tests/test_a.py", "");
+    for name in ["best-of", "escalation", "queue", "survey"] {
+        has(project.run(&["run", &format!("{ROOT}/examples/{name}.toml"), "--dry-run"], 0).0, "Nothing was started");
+    }
+}
+
+#[test]
 fn the_readmes_own_jobs_succeed() {
     let project = Project::new();
     project.commit("src/a.rs", "");

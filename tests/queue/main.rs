@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod better;
 mod changes;
 mod clean;
 mod controls;

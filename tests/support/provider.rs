@@ -15,6 +15,7 @@ use super::{
     wire,
 };
 
+pub const STRONG_PRICE_FACTOR: u32 = 5;
 /// A runaway client is refused from here on.
 const MOST_CALLS: usize = 20_000;
 
@@ -32,6 +33,11 @@ impl Call {
     /// How many assistant turns the transcript holds: 0 in a fresh pi session.
     pub fn turn(&self) -> usize {
         self.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "assistant").count()
+    }
+
+    /// Without its provider.
+    pub fn model(&self) -> &str {
+        self.body["model"].as_str().unwrap_or_default()
     }
 
     /// The messages, as JSON text.
@@ -57,8 +63,9 @@ struct State {
     closed: bool,
 }
 
-/// It has the models `scripted/worker` and `scripted/manager`, and `scripted/free`, which has no price. Calls to the
-/// manager always get the script `manager`.
+/// It has the models `scripted/worker`, `scripted/strong` at five times the price, `scripted/free`, which has no price,
+/// and `scripted/manager` and `scripted/reviewer`, which always get the script of their name. A call with no cue, such as
+/// a probe, gets the script with no name.
 pub struct Provider {
     port: u16,
     state: Arc<Mutex<State>>,
@@ -85,9 +92,9 @@ impl Provider {
 
     /// The content of pi's `models.json`.
     pub fn models(&self) -> Value {
-        let priced = |id| json!({"id": id, "reasoning": true, "cost": {"input": 10, "output": 10, "cacheRead": 0, "cacheWrite": 0}});
+        let priced = |id, price| json!({"id": id, "reasoning": true, "cost": {"input": price, "output": price, "cacheRead": 0, "cacheWrite": 0}});
         let url = format!("http://127.0.0.1:{}/v1", self.port);
-        json!({"providers": {"scripted": {"baseUrl": url, "api": "openai-completions", "apiKey": "unused", "models": [priced("worker"), priced("manager"), {"id": "free"}]}}})
+        json!({"providers": {"scripted": {"baseUrl": url, "api": "openai-completions", "apiKey": "unused", "models": [priced("worker", 10), priced("manager", 10), priced("strong", 10 * STRONG_PRICE_FACTOR), priced("reviewer", 10), {"id": "free"}]}}})
     }
 
     pub fn script(&self, name: &str, script: impl FnMut(&Call) -> Reply + Send + 'static) {
@@ -146,7 +153,8 @@ impl State {
             .filter_map(|name| Some((text.find(&cue(name))?, name)))
             .min()
             .map(|(_, name)| name.clone());
-        let script = if body["model"] == "manager" { "manager".into() } else { cued.unwrap_or_default() };
+        let own = body["model"].as_str().filter(|model| ["manager", "reviewer"].contains(model));
+        let script = own.map(str::to_owned).or(cued).unwrap_or_default();
         let ordinal = self.calls.iter().filter(|call| call.script == script).count();
         let mut call = Call { script, ordinal, body, at: Instant::now(), status: 200 };
         let reply = match self.scripts.get_mut(&call.script).filter(|_| self.calls.len() < MOST_CALLS) {

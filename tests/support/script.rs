@@ -70,6 +70,16 @@ pub fn report(status: &str, summary: &str) -> Reply {
     tool("job_report", json!({"status": status, "summary": summary}))
 }
 
+pub fn report_of(data: Value) -> Reply {
+    tool("job_report", json!({"status": "completed", "summary": "Found out.", "data": data}))
+}
+
+/// A reviewer's reply.
+pub fn verdict(word: &str, findings: &[&str]) -> Reply {
+    let findings: Vec<_> = findings.iter().map(|message| json!({"path": "a", "message": message})).collect();
+    say(&format!("I have read it.\n{}", json!({"verdict": word, "findings": findings})))
+}
+
 /// With no message, the response has no body.
 pub fn http_error(status: u16, message: &str) -> Reply {
     let body = if message.is_empty() { String::new() } else { json!({"error": {"message": message}}).to_string() };
