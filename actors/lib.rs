@@ -53,23 +53,25 @@ mod worker;
 
 pub use adapters::pi::TranscriptEntry;
 pub use api::{
-    client::{Client, Delivery, Feed, JobDetail, QueueControl, Reply},
+    client::{
+        Client, Delivery, Feed, Imported, JobDetail, PublishOptions, Published, PublishedBranch, QueueControl, Reply,
+    },
     root::Extension,
     runtime::{Handle, Runtime, Serving},
 };
-pub use checkout::Undone;
+pub use checkout::{Patch, Undone};
 pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
     Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Decision, Deliverable,
-    DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Event, EventType, Evidence, EvidenceKind,
-    FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, ModelTally, PauseReason, Phase,
-    Proof, Proposal, ProviderTrouble, RecoverySpend, RepairLine, ReportData, ReportStatus, Response, ResultCard, Role,
-    Route, SemanticReview, ThrottleStatus, Usage, WaitingFor, Wake, WakeDelivery, WatchControl, WatchKind, WatchState,
-    WatchStatus,
+    DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Estimate, Event, EventType, Evidence,
+    EvidenceKind, FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, ModelTally,
+    PauseReason, Phase, Proof, Proposal, ProviderTrouble, RecoverySpend, RepairLine, ReportData, ReportStatus,
+    Response, ResultCard, Role, Route, SemanticReview, ThrottleStatus, Usage, WaitingFor, Wake, WakeDelivery,
+    WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
 pub use plan::{Overrides, Plan, Rerun, Settings, Watch};
-pub use report::ReportFormat;
+pub use report::{ReportFormat, ResultsFormat};
 pub use serve::ServeMode;
 
 // The command line's own, which may change in any release.

@@ -61,6 +61,18 @@ pub(crate) enum Command {
     Top(Which),
     /// Write a batch's HTML report, and print its path
     Report(Report),
+    /// Print a table with a row for each job: its variables, its outcome and its data
+    Results(Results),
+    /// Print what a job or the whole batch changed, as a patch
+    Diff {
+        /// Only this job's changes, by its id or a unique prefix of it
+        job: Option<String>,
+        /// A line for each file
+        #[arg(long)]
+        stat: bool,
+        #[command(flatten)]
+        which: Which,
+    },
     /// Show one job, or one attempt, in detail
     Show {
         #[command(flatten)]
@@ -91,6 +103,29 @@ pub(crate) enum Command {
     Steer(Say),
     /// End a job for good
     Cancel(Job),
+    /// Have jobs that have ended go on with your words, and check them again
+    Revise {
+        /// The jobs' ids, or unique prefixes of them
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<String>,
+        /// What to change
+        #[arg(required = true)]
+        text: String,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Take a landed job's change off the branch, with a new and checked commit
+    Reject(Job),
+    /// Push a queue's branch, and open or update its pull request through gh
+    Publish(Publish),
+    /// Write a batch's records, pi sessions and commits to one file
+    Export {
+        file: PathBuf,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Take in what `export` wrote, so that `resume` can go on here
+    Import { file: PathBuf },
     /// Follow a job, and type to steer or answer it; Ctrl-D leaves it running
     Attach(Job),
     /// Control a queue, or any other batch
@@ -159,14 +194,29 @@ pub(crate) struct Worker {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Run {
     /// A TOML, JSON or YAML file; `-` reads JSON from stdin
-    #[arg(required_unless_present = "prompt", conflicts_with_all = ["prompt", "each", "check"])]
+    #[arg(required_unless_present = "prompt", conflicts_with_all = ["prompt", "each", "rows", "lines", "check"])]
     pub plan: Option<PathBuf>,
     /// Run this prompt, with no plan file
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub prompt: Option<String>,
-    /// Run the prompt for each match, with {{path}}, {{dir}} and {{stem}} filled in
+    /// Run the prompt for each match, with {{path}}, {{dir}} and {{stem}} filled in; a leading ! leaves paths out
     #[arg(long, value_name = "GLOB", requires = "prompt")]
     pub each: Vec<String>,
+    /// Run the prompt for each row of a CSV, TSV or JSON Lines file, with each column as {{name}}
+    #[arg(long, value_name = "FILE", requires = "prompt", conflicts_with_all = ["each", "lines"])]
+    pub rows: Option<PathBuf>,
+    /// Run the prompt for each line that is not blank, as {{line}}; `-` is stdin
+    #[arg(long, value_name = "FILE", requires = "prompt", conflicts_with = "each")]
+    pub lines: Option<PathBuf>,
+    /// A JSON Schema that each job's data must fit
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+    /// Check each job's contract first, and call no model if it holds
+    #[arg(long)]
+    pub skip_if_met: bool,
+    /// Run N jobs, spread over the plan, and pause with an estimate of the rest
+    #[arg(long, value_name = "N")]
+    pub pilot: Option<NonZeroUsize>,
     /// A shell command that must exit 0 for a job to succeed
     #[arg(long, value_name = "CMD", requires = "prompt")]
     pub check: Vec<String>,
@@ -261,7 +311,7 @@ pub(crate) struct RunOptions {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Which {
-    /// The batch's id, a unique prefix of it, or its folder [default: the newest]
+    /// The batch's id, a unique prefix of it, its name or its folder [default: the newest]
     #[arg(long, value_name = "ID", global = true)]
     pub batch: Option<String>,
 }
@@ -331,6 +381,8 @@ pub(crate) enum QueueCommand {
         /// A TOML, JSON or YAML file; `-` reads JSON from stdin
         file: PathBuf,
     },
+    /// Join the newest queue.base into the branch, if that passes the checks
+    Sync,
     /// Set how many jobs run at once
     Parallel {
         #[arg(value_name = "N")]
@@ -350,6 +402,9 @@ pub(crate) struct Clean {
     /// Only say what would be removed
     #[arg(long)]
     pub dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
     /// Remove work that never landed too; with --batch, even an unfinished batch
     #[arg(long)]
     pub force: bool,
@@ -367,4 +422,33 @@ pub(crate) enum ExtensionCommand {
     /// Answer one request of the extension
     #[command(hide = true)]
     Call,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Results {
+    #[arg(long, default_value = "csv", value_parser = ["csv", "jsonl", "md"], ignore_case = true)]
+    pub format: String,
+    /// A row for each item of this list in a job's data
+    #[arg(long, value_name = "KEY")]
+    pub explode: Option<String>,
+    #[command(flatten)]
+    pub which: Which,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Publish {
+    /// Where to push [default: origin]
+    #[arg(long, value_name = "NAME")]
+    pub remote: Option<String>,
+    /// The branch to merge into [default: the one that the queue began from]
+    #[arg(long, value_name = "BRANCH")]
+    pub base: Option<String>,
+    /// Open it as a draft
+    #[arg(long)]
+    pub draft: bool,
+    /// A branch and a pull request for each job
+    #[arg(long)]
+    pub each: bool,
+    #[command(flatten)]
+    pub which: Which,
 }

@@ -1,5 +1,6 @@
 //! The outside world, a module for each part of it.
 
+pub(crate) mod archive;
 pub(crate) mod artifacts;
 pub(crate) mod changes;
 pub(crate) mod clock;

@@ -34,6 +34,7 @@ prompts! {
     Proceed "proceed.md" [],
     Resume "resume.md" [],
     Rerun "rerun.md" [],
+    Revise "revise.md" ["note"],
     Recovery "recovery.md" ["note"],
     Conflict "conflict.md" [],
     Moved "moved.md" [],

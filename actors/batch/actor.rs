@@ -229,6 +229,7 @@ impl Batch {
                 Effect::Order(job, order) => drop(self.attempts.workers.get(&job).map(|worker| worker.send(order))),
                 Effect::SendTraces { job, root, since } => self.send_traces(job, root, since, ctx),
                 Effect::Land(job) => self.land(job),
+                Effect::Operate => self.operate(),
                 Effect::Withdraw(job) => {
                     let id = job.map(|job| self.core.job(job).id.clone());
                     self.companions.lander.iter().for_each(|lander| lander.address.do_send(Withdraw(id.clone())));

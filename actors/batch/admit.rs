@@ -11,7 +11,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::moving;
 use super::{core::Ledger, models::own_reviewer};
+use crate::model::Pilot;
 use crate::{
     adapters::{
         blocking, files, git,
@@ -92,9 +94,12 @@ impl Admission {
         self.may_admit()?;
         let this = self.clone();
         let (ownership, mut setup, wanted, ceiling) = git::call(move || {
-            let (store, mut setup) = (&this.store, this.store.setup(&id)?);
+            let store = &this.store;
+            store.batch(&id)?;
             let lock = this.own(&id)?;
             store.verify()?;
+            moving::follow_the_project(store, &this.settings, &id)?;
+            let mut setup = store.setup(&id)?;
             let mut secrets = Secrets::recover(&setup, &this.settings, &overrides);
             let ran_on_hosts = setup.runs_on_hosts();
             setup.settings = layered([&json!(setup.settings), &overrides.table])?;
@@ -121,6 +126,7 @@ impl Admission {
             checked.into_iter().collect::<Result<()>>()?;
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
             if goes_on {
+                landing::refuse_lost_work(&setup, &store.batch(&id)?, &jobs, &this.settings.git())?;
                 this.check_sandbox(&setup, jobs.iter().map(|job| job.latest().cwd.clone()).collect())?;
             }
             let branch =
@@ -139,7 +145,7 @@ impl Admission {
         blocking(move || {
             let (mut batch, jobs) = self.store.batch_and_jobs(&ownership.id)?;
             self.fit(&mut batch, &mut setup, ceiling, JobRecord::most_at_once(&jobs));
-            batch.status.batch_dir = self.store.dir().batch(&ownership.id).0;
+            batch.has_moved = false;
             batch.status.warnings.retain(|warning| !warnings.contains(warning));
             batch.status.warnings.extend(warnings);
             let models = self.store.map_specs(&ownership.id, |job| model_of(&job, &setup).ok())?;
@@ -265,10 +271,13 @@ impl Admission {
             self.fit(&mut batch, &mut setup, concurrency, jobs.iter().map(|job| usize::from(job.best_of.0)).sum());
             let mut ledger = Ledger::new(batch, Vec::new());
             ledger.event(started, None, &message, now);
-            for job in jobs.into_iter().flat_map(JobSpec::with_tries) {
+            let jobs: Vec<_> = jobs.into_iter().flat_map(JobSpec::with_tries).collect();
+            let pilot = plan.pilot.map(|size| Pilot::spread(size.get(), &jobs));
+            for job in jobs {
                 let model = model_of(&job, &setup)?;
                 ledger.add_job(job, model, now);
             }
+            pilot.into_iter().for_each(|pilot| ledger.begin_pilot(pilot));
             let (key, digest) = (plan.key().map(str::to_owned), plan.digest());
             self.store.create_batch(NewBatch { key, digest, setup, first: ledger.take_commit() }).map(|()| secrets)
         });

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
 use super::{actor::Batch, core::Input};
+use crate::landing::{Change, CommitMessage, JobWork};
+use crate::model::{Operation, OperationKind};
 use crate::{
     adapters::{blocking, companion::Companion},
     landing::{Candidate, Lander, LanderUpdate, Reconfigure, Suite},
@@ -44,14 +46,13 @@ impl Batch {
     pub(super) fn land(&self, job: usize) {
         let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, self.dispatcher.setup.queue.as_ref());
         let candidate = || {
-            let summary = record.summary.as_deref().unwrap_or(&record.name);
-            let (subject, body) = (one_line(summary, 70), one_line(summary, 2000));
-            let body = if body == subject { String::new() } else { format!("{body}\n\n") };
             let (facts, attempt) =
                 (self.core.facts(job), self.dispatcher.store.dir().batch(batch).attempt(&record.id, record.attempts));
             let id = record.id.of_job();
             let attempt = record.latest().reviewed_attempt.map_or(attempt.clone(), |number| attempt.sibling(number));
-            Some(Candidate {
+            let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
+            let work = JobWork {
+                commit: record.landing()?.commit.clone(),
                 commands: facts.commands.clone(),
                 folder: facts.folder.clone(),
                 variables: vec![
@@ -59,18 +60,33 @@ impl Batch {
                     ("PI_JOB_REPORT_PATH", attempt.report().into()),
                     ("PI_JOB_INPUTS", attempt.inputs().into()),
                 ],
-                job: record.id.clone(),
-                landing: record.landing()?.clone(),
                 branch: record.latest().branch.clone()?,
                 worktree: setup?.worktree(batch, record.latest().worktree?),
-                message: format!("{id}: {subject}\n\n{body}Job: {id}\nBatch: {batch}\n"),
-            })
+                message: CommitMessage::new(record, batch, template, &facts.commit_values),
+            };
+            let intents = record.landing()?.intents.clone();
+            Some(Candidate { job: record.id.clone(), intents, change: Change::Work(Box::new(work)) })
         };
-        self.companions
-            .lander
-            .iter()
-            .zip(candidate())
-            .for_each(|(lander, candidate)| lander.address.do_send(candidate));
+        self.send_to_the_lander(candidate());
+    }
+
+    pub(super) fn operate(&self) {
+        let candidate = || {
+            let Operation { kind, intents } = self.core.batch().operations.first()?.clone();
+            let change = match kind {
+                OperationKind::Sync => Change::Sync,
+                OperationKind::Reject(job) => Change::Revert {
+                    commits: self.core.job(self.core.position(&job)?).commits().cloned().collect(),
+                    trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
+                },
+            };
+            Some(Candidate { job: Operation::ID.into(), intents, change })
+        };
+        self.send_to_the_lander(candidate());
+    }
+
+    fn send_to_the_lander(&self, candidate: Option<Candidate>) {
+        self.companions.lander.iter().zip(candidate).for_each(|(lander, candidate)| lander.address.do_send(candidate));
     }
 
     pub(super) fn send_review(&mut self, jobs: &[usize], ctx: &mut Context<Self>) {

@@ -7,6 +7,7 @@ use super::{
     inputs::{self, InputFiles},
     probes::PROBE,
 };
+use crate::adapters::artifacts::AttemptDir;
 use crate::{
     adapters::store::Store,
     checkout::SavedCheckout,
@@ -50,6 +51,11 @@ impl Dispatcher {
         }?;
         let earlier = if record.attempts > 1 { self.store.attempts(&self.batch, &record.id)? } else { Vec::new() };
         let lineage = lineage(&earlier, record);
+        let winner = record.shown_try.as_ref().filter(|_| record.has_won && !self.setup.runs_on_hosts());
+        let winner = winner.filter(|_| latest.role() == Role::Work && latest.rung == 0);
+        let of_the_winner = winner.map(|one| self.store.attempts(&self.batch, one)).transpose()?.unwrap_or_default();
+        let forerunner =
+            of_the_winner.into_iter().rfind(|it| it.role != Role::Review).map(|it| AttemptDir(it.attempt_dir));
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
         let queue = self.setup.queue.clone().zip(latest.worktree).zip(latest.branch.clone()).map(
             |((setup, number), branch)| QueueSpec {
@@ -119,6 +125,7 @@ impl Dispatcher {
             role: latest.role(),
             judging,
             lineage,
+            forerunner,
             review,
             finder,
         };

@@ -11,6 +11,7 @@ mod inputs;
 mod load;
 mod messages;
 mod models;
+pub(crate) mod moving;
 mod notify;
 mod probes;
 mod starts;

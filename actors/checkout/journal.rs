@@ -18,6 +18,7 @@ use crate::{
 
 /// Every job of a large batch may change one file, and each change is not compared with all before it.
 const MOST_COMPARED: usize = 64;
+pub(super) const FILE: &str = "journal.jsonl";
 
 /// Paths in an entry start from its `root`.
 #[derive(Serialize, Deserialize)]
@@ -130,7 +131,7 @@ pub(super) struct Journal {
 
 impl Journal {
     pub(super) fn read(folder: &Path, state: &Path) -> Result<Self> {
-        let (file, copies) = (folder.join("journal.jsonl"), Copies(folder.join("copies")));
+        let (file, copies) = (folder.join(FILE), Copies(folder.join("copies")));
         let text = files::if_present(fs::read(&file)).cannot("read", &file)?.unwrap_or_default();
         let whole = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
         if whole < text.len() {

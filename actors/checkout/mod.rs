@@ -9,6 +9,7 @@ mod history;
 mod journal;
 mod left_by_checks;
 mod look;
+mod patch;
 mod put_back;
 mod removed;
 mod undo;
@@ -20,10 +21,12 @@ use std::{
     time::Duration,
 };
 
+pub use patch::Patch;
 pub(crate) use put_back::PutBack;
 pub use undo::Undone;
 pub(crate) use undo::undo;
 
+use crate::model::IoContext;
 use crate::{
     adapters::{
         files,
@@ -102,6 +105,13 @@ impl SavedCheckout {
         let journal = Journal::read(&self.folder, &self.state)?;
         removed::update_status(self, &journal, store, batch, &[])?;
         left_by_checks::note(self, &journal, store, batch)
+    }
+
+    /// For a project that has moved. The caller owns the batch.
+    pub(crate) fn rewrite_paths(&self, rewrite: impl Fn(&str) -> String) -> Result<()> {
+        let file = self.folder.join(journal::FILE);
+        let Some(text) = files::if_present(std::fs::read(&file)).cannot("read", &file)? else { return Ok(()) };
+        files::keep(&file, &rewrite(&String::from_utf8_lossy(&text)))
     }
 
     pub(crate) fn remove(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    messages::Candidate,
+    messages::JobWork,
     suite::{Suite, Trial},
 };
 use crate::{
@@ -49,7 +49,7 @@ pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<Pa
 /// The checks have passed on the commit. Nothing, if it was stopped.
 pub(super) async fn try_spoiled(
     suite: &Suite,
-    (commit, candidate, files): (&str, &Candidate, &[PathBuf]),
+    (commit, candidate, files): (&str, &JobWork, &[PathBuf]),
     stop: &CancellationToken,
     doing: impl Fn(&str),
 ) -> Result<Option<CanaryResult>> {

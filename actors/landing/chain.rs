@@ -23,6 +23,7 @@ pub(super) enum Merge {
     AlreadyLanded(String),
     Clean(String),
     Conflict(Vec<PathBuf>),
+    Refused(String),
 }
 
 /// The links to check together, and the commit that the branch must have for them to land.
@@ -47,6 +48,7 @@ impl Chain {
     pub(super) fn add(&mut self, job: &JobId, merge: Merge) -> Option<LandingResult> {
         match merge {
             Merge::AlreadyLanded(commit) => Some(LandingResult::Landed(commit)),
+            Merge::Refused(why) => Some(LandingResult::Refused(why)),
             Merge::Clean(commit) => {
                 self.links.push((job.clone(), commit));
                 None

@@ -5,22 +5,47 @@ use std::{ffi::OsString, path::PathBuf};
 use actix::Message;
 use tokio::sync::oneshot;
 
+use super::commit_message::CommitMessage;
 use crate::model::{CanaryRecord, CanaryResult, Check, JobId, Landing, QueueConfig};
 
-/// A job's work, to be landed.
+/// A change for the branch.
 #[derive(Clone, Debug, PartialEq, Message)]
 #[rtype(result = "()")]
 pub(crate) struct Candidate {
+    /// Or the id that stands for an operation.
     pub job: JobId,
-    pub landing: Landing,
+    /// The commits that we have set out to put on the branch for it.
+    pub intents: Vec<String>,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Work(Box<JobWork>),
+    /// Takes these commits back. They are oldest first.
+    Revert {
+        commits: Vec<String>,
+        trailers: String,
+    },
+    Sync,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct JobWork {
+    pub commit: String,
     pub branch: String,
     pub worktree: PathBuf,
-    /// For its commit.
-    pub message: String,
+    pub message: CommitMessage,
     /// Its own commands, for the canary: with their folder from the root, and their variables.
     pub commands: Vec<String>,
     pub folder: PathBuf,
     pub variables: Vec<(&'static str, OsString)>,
+}
+
+impl Candidate {
+    pub(super) fn work(&self) -> Option<&JobWork> {
+        if let Change::Work(work) = &self.change { Some(work) } else { None }
+    }
 }
 
 /// The queue's commands from the next round on, and what is known of them.
@@ -52,5 +77,7 @@ pub(crate) enum LandingResult {
     Landed(String),
     Conflict(Vec<PathBuf>),
     ChecksFailed(Vec<Check>),
+    /// git cannot make such a commit, for this reason.
+    Refused(String),
     Withdrawn,
 }

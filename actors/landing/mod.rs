@@ -4,6 +4,9 @@
 
 mod canary;
 mod chain;
+mod commit_message;
+mod lost_work;
+mod merge;
 mod messages;
 mod round;
 mod start;
@@ -15,7 +18,9 @@ use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::{Candidate, LanderUpdate, LandingResult, Reconfigure, Withdraw};
+pub(crate) use commit_message::{CommitMessage, commit_values};
+pub(crate) use lost_work::refuse_lost_work;
+pub(crate) use messages::{Candidate, Change, JobWork, LanderUpdate, LandingResult, Reconfigure, Withdraw};
 pub(crate) use start::{baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
 pub(crate) use tidy::{Leftovers, convert_linked_worktrees};

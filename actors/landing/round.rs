@@ -6,6 +6,8 @@ use actix::Recipient;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::JobWork;
+use super::merge::merge;
 use super::{
     canary::{files_to_spoil, try_spoiled},
     chain::{Chain, Merge, Stretch},
@@ -62,8 +64,13 @@ impl Round {
     /// How the round ends, if the stretch may not land.
     async fn send_canaries(&self, stretch: &Stretch) -> Result<Option<RoundEnd>> {
         for (job, commit) in stretch.links.iter().filter(|_| self.suite.config.canary) {
-            let has_checks = |it: &&Candidate| !it.commands.is_empty() || !self.suite.config.checks.is_empty();
-            let candidate = self.candidates.iter().find(|candidate| candidate.job == *job).filter(has_checks);
+            let has_checks = |it: &&JobWork| !it.commands.is_empty() || !self.suite.config.checks.is_empty();
+            let candidate = self
+                .candidates
+                .iter()
+                .find(|candidate| candidate.job == *job)
+                .and_then(Candidate::work)
+                .filter(has_checks);
             let Some(candidate) = candidate.filter(|it| self.canary.borrow().is_due(&it.commands)) else { continue };
             let files = files_to_spoil(&self.suite, commit).await?;
             if files.is_empty() {
@@ -118,7 +125,7 @@ impl Round {
     async fn store_intents(&mut self, links: &[(JobId, String)]) -> Result<()> {
         for candidate in &mut self.candidates {
             let its_own = links.iter().filter(|(job, _)| *job == candidate.job);
-            candidate.landing.intents.extend(its_own.map(|(_, commit)| commit.clone()));
+            candidate.intents.extend(its_own.map(|(_, commit)| commit.clone()));
         }
         let (stored, is_stored) = oneshot::channel();
         self.batch.do_send(LanderUpdate::Intent(links.to_vec(), stored));
@@ -127,11 +134,13 @@ impl Round {
 
     async fn settle(&mut self, job: JobId, result: LandingResult) -> Result<()> {
         if let LandingResult::Landed(commit) = result.clone()
-            && let Some(candidate) = self.candidates.iter().find(|candidate| candidate.job == job)
+            && let Some(candidate) =
+                self.candidates.iter().find(|candidate| candidate.job == job).and_then(Candidate::work)
         {
             let folder = WorkFolder { path: candidate.worktree.clone(), ..self.suite.folder.clone() };
             let workspace = Workspace { folder, branch: candidate.branch.clone() };
-            git::call(move || workspace.landed_as(&commit)).await?;
+            let work = candidate.commit.clone();
+            git::call(move || workspace.landed_as(&work, &commit)).await?;
         }
         self.candidates.retain(|candidate| candidate.job != job);
         self.batch.do_send(LanderUpdate::Ended(job, result));
@@ -144,22 +153,8 @@ fn build_chain(suite: &Suite, candidates: &[Candidate]) -> Result<(Chain, Vec<(J
     let tip = suite.repository().tip(&suite.setup.branch)?;
     let (mut chain, mut settled) = (Chain::on(tip.clone()), Vec::new());
     for candidate in candidates {
-        let merge = merge(suite.repository(), candidate, &tip, chain.end())?;
+        let merge = merge(suite, candidate, &tip, chain.end())?;
         settled.extend(chain.add(&candidate.job, merge).map(|result| (candidate.job.clone(), result)));
     }
     Ok((chain, settled))
-}
-
-fn merge(repository: &Repository, candidate: &Candidate, tip: &str, parent: &str) -> Result<Merge> {
-    // A crash may have come between moving the branch and saying so.
-    for commit in &candidate.landing.intents {
-        if repository.leads_to(commit, tip)? {
-            return Ok(Merge::AlreadyLanded(commit.clone()));
-        }
-    }
-    let (tree, conflicts) = repository.join(parent, &candidate.landing.commit)?;
-    if !conflicts.is_empty() {
-        return Ok(Merge::Conflict(conflicts));
-    }
-    repository.commit(&tree, &[parent], &candidate.message).map(Merge::Clean)
 }

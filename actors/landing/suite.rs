@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-use super::messages::Candidate;
+use super::messages::JobWork;
 use crate::{
     acceptance::run_checks,
     adapters::{
@@ -37,7 +37,7 @@ pub(super) struct Trial {
     /// In the user's checkout. With a list, even an empty one, the sandbox is on.
     pub hidden: Option<Vec<PathBuf>>,
     /// Its own commands run too, and no command's failure ends the run.
-    pub job: Option<Candidate>,
+    pub job: Option<JobWork>,
 }
 
 /// It depends on the branch and not the batch, so that the next owner of the branch finds what a killed one left.

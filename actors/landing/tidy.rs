@@ -57,6 +57,16 @@ impl<'a> Leftovers<'a> {
         Ok(())
     }
 
+    /// Puts all that the folders hold on the jobs' branches.
+    pub(crate) fn save_folders(&self) -> Result<()> {
+        let id = &self.batch.status.batch_id;
+        convert_linked_worktrees(&self.repository, self.setup, id, !self.batch.status.status.has_ended())?;
+        let mut held = self.jobs.iter().flat_map(JobRecord::tries).filter_map(|it| it.worktree.zip(it.branch.clone()));
+        held.try_for_each(|(number, branch)| {
+            save(&Workspace { folder: self.folder(self.setup.worktree(id, number)), branch })
+        })
+    }
+
     /// Only for the owner of the branch, since the next batch on it uses the same one.
     pub(crate) fn remove_checks_folder(&self) -> Result<()> {
         self.folder(checks_worktree(self.setup)).remove()
@@ -101,7 +111,8 @@ impl<'a> Leftovers<'a> {
         let branches: std::collections::BTreeSet<_> =
             branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
         self.repository
-            .delete_branches(branches.iter().filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))
+            .delete_branches(branches.iter().filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))?;
+        self.repository.delete_refs_under(&Repository::published_refs(&self.batch.status.batch_id))
     }
 }
 

@@ -46,9 +46,9 @@ impl Amendment {
 
     /// From one layer of the settings.
     pub(crate) fn remove_replaced(layer: &mut Value) {
-        // The reviewer of `--review` is in no plan.
+        // What `--review`, `--schema` and `--skip-if-met` gave is in no plan.
         if let Some(defaults) = layer.get_mut("acceptanceDefaults").and_then(Value::as_object_mut) {
-            defaults.retain(|key, _| key == "review");
+            defaults.retain(|key, _| ["review", "reportSchema", "skipIfMet"].contains(&key.as_str()));
         }
         if let Some(queue) = layer.get_mut("queue").and_then(Value::as_object_mut) {
             queue.retain(|key, _| key != "setup" && key != "checks");

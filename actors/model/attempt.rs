@@ -109,6 +109,8 @@ pub enum Cause {
     Review,
     /// A weaker model fell short.
     Escalation,
+    /// The user asked for a change to its work.
+    Revision,
 }
 
 display_as_json!(Cause, Role);

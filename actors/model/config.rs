@@ -321,10 +321,12 @@ impl CommandLine {
 pub(crate) struct QueueConfig {
     /// The integration branch. Left out, it is `pi-actors/<batchName>`.
     pub branch: Option<String>,
-    /// What a new branch is made from.
+    /// What a new branch is made from, and what `queue sync` joins into it.
     pub base: String,
     /// Left out, it is `pi-actors/worktrees/` in the XDG state folder.
     pub worktree_dir: Option<PathBuf>,
+    /// A landed commit's message, with a row's variables, `{{id}}`, `{{name}}` and `{{summary}}`.
+    pub commit_template: Option<String>,
     /// Untracked files or folders to put in each worktree. They are never committed.
     pub copy: Vec<String>,
     /// Commands that prepare a worktree.

@@ -63,6 +63,9 @@ pub(crate) struct Contract {
     /// Once the rest holds, a second model reads the change, and may reject it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<ReviewClause>,
+    /// If its commands and paths hold before the job begins, the job succeeds with no model call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_if_met: Option<bool>,
     /// Turns failures into warnings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit_only: Option<bool>,
@@ -98,6 +101,7 @@ impl Contract {
             report_schema: self.report_schema.or_else(|| defaults.report_schema.clone()),
             commands: join(&defaults.commands, self.commands),
             review: self.review.or_else(|| defaults.review.clone()),
+            skip_if_met: self.skip_if_met.or(defaults.skip_if_met),
             audit_only: self.audit_only.or(defaults.audit_only),
         }
     }
@@ -117,6 +121,14 @@ impl Contract {
             || !self.required_output_regex.is_empty()
             || self.min_worker_log_bytes.is_some_and(|size| size.0 > 0)
             || !self.commands.is_empty()
+    }
+
+    /// Whether it is to be checked first, and could then show that the work is done.
+    pub(crate) fn may_be_met(&self) -> bool {
+        let needs_a_model = self.needs_report()
+            || !self.required_output_regex.is_empty()
+            || self.min_worker_log_bytes.is_some_and(|size| size.0 > 0);
+        self.skip_if_met == Some(true) && !needs_a_model && (self.checks_files() || !self.forbidden_paths.is_empty())
     }
 
     pub(crate) fn checks_files(&self) -> bool {

@@ -1,5 +1,7 @@
 //! What a user can tell a batch. A control is stored first, so it holds whether or not the batch is running.
 
+use super::OperationKind;
+use super::text::some_of;
 use serde::{Deserialize, Serialize};
 
 use std::num::NonZeroUsize;
@@ -25,6 +27,11 @@ pub(crate) enum Control {
         job: JobId,
     },
     CancelAll,
+    Revise {
+        jobs: Vec<JobId>,
+        text: String,
+    },
+    Operate(OperationKind),
     Pause,
     Stop,
     Start,
@@ -32,6 +39,27 @@ pub(crate) enum Control {
     Add(Vec<JobSpec>),
     /// For each of these jobs that it applies to; with none, for each job that it applies to.
     Move(Move, Vec<JobId>),
+}
+
+/// As the command that stored it, without what was said.
+impl std::fmt::Display for Control {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Answer { job, .. } => write!(f, "answer {job}"),
+            Self::Accept { job, .. } => write!(f, "accept {job}"),
+            Self::Amend(_) => f.write_str("queue amend"),
+            Self::Cancel { job } => write!(f, "cancel {job}"),
+            Self::CancelAll => f.write_str("cancel every job"),
+            Self::Revise { jobs, .. } => write!(f, "revise {}", some_of(jobs)),
+            Self::Operate(kind) => kind.fmt(f),
+            Self::Pause => f.write_str("queue pause"),
+            Self::Stop => f.write_str("queue stop"),
+            Self::Start => f.write_str("queue start"),
+            Self::Parallel(ceiling) => write!(f, "queue parallel {ceiling}"),
+            Self::Add(jobs) => write!(f, "queue add {}", some_of(jobs.iter().map(|job| &job.id))),
+            Self::Move(how, jobs) => f.write_str(format!("queue {how} {}", some_of(jobs)).trim_end()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

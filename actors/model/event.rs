@@ -92,6 +92,8 @@ pub enum EventType {
     JobEscalated,
     /// One of a job's several tries ended.
     TryFinished,
+    /// A `reject` or a `queue sync` ended. If it left the branch as it was, it has no `commit`.
+    BranchChanged,
 }
 
 display_as_json!(EventType);

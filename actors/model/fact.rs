@@ -1,5 +1,6 @@
 //! What each type of event carries. Its JSON is the event's `data`.
 
+use super::Estimate;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
@@ -51,7 +52,7 @@ facts! {
         #[serde(skip_serializing_if = "Vec::is_empty")]
         changed_tests: Vec<String>,
     },
-    JobFinished { failure_kind: FailureKind, proof: Option<Proof> },
+    JobFinished { failure_kind: FailureKind, proof: Option<Proof>, estimate: Option<Estimate> },
     AttemptStarted { attempt: u32, cause: Cause },
     AttemptFinished { attempt: u32, verdict: Option<JobState>, failure_kind: FailureKind },
     AttemptRetryScheduled { cause: Cause, failure_kind: FailureKind, delay_ms: u64 },
@@ -69,6 +70,7 @@ facts! {
     ProviderTrouble(ProviderTrouble),
     ProviderRecovered { model: String },
     JobEscalated { model: String },
+    BranchChanged { commit: Option<String> },
     TryFinished { verdict: JobState, failure_kind: FailureKind },
 }
 

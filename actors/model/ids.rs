@@ -47,6 +47,11 @@ id! {
 }
 
 impl BatchId {
+    /// For one that comes from outside, since it names a folder.
+    pub(crate) fn is_valid(&self) -> bool {
+        self.0.starts_with(|c: char| c.is_ascii_digit()) && self.0.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-')
+    }
+
     /// An id that sorts by time, and differs from one made in the same second.
     pub(crate) fn new(now: Timestamp, random: u32) -> Self {
         Self(format!("{}-{:06x}", now.strftime("%Y%m%d-%H%M%S"), random >> 8).into())

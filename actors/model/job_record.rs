@@ -65,6 +65,15 @@ pub(crate) struct JobRecord {
     pub found: Option<Vec<JobSpec>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_added_rows: bool,
+    /// What it landed as before `commit`, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_commits: Vec<String>,
+    /// The commits that `reject` has taken off the branch, until it runs again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<String>,
+    /// How long its attempts took, with those of its tries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worked_ms: u64,
 }
 
 /// One go at a job: a pi session, a folder and a model, through any number of attempts.
@@ -231,6 +240,9 @@ impl JobRecord {
             has_won: false,
             found: None,
             has_added_rows: false,
+            earlier_commits: Vec::new(),
+            rejected: Vec::new(),
+            worked_ms: 0,
         }
     }
 
@@ -269,6 +281,11 @@ impl JobRecord {
     /// Oldest first.
     pub(crate) fn tries(&self) -> &[Try] {
         &self.tries
+    }
+
+    /// All of its that are on the branch, oldest first.
+    pub(crate) fn commits(&self) -> impl Iterator<Item = &String> {
+        self.earlier_commits.iter().chain(&self.commit)
     }
 
     pub(crate) fn race(&self) -> Option<&Race> {
@@ -363,7 +380,11 @@ impl JobRecord {
     }
 
     pub(crate) fn proof(&self) -> Option<Proof> {
-        let proof = if self.claim.is_some() { Proof::Claimed } else { Proof::Checked };
+        let proof = match self.claim {
+            None => Proof::Checked,
+            Some(Claim::Already) => Proof::Already,
+            Some(_) => Proof::Claimed,
+        };
         matches!(self.phase, JobPhase::Succeeded(_)).then_some(proof)
     }
 
@@ -376,6 +397,7 @@ impl JobRecord {
             JobPhase::Cancelled(at) if self.id.try_number().is_some() => {
                 (Some("it was no longer needed".into()), Some(*at))
             }
+            JobPhase::Cancelled(at) if !self.rejected.is_empty() => (Some("the user rejected it".into()), Some(*at)),
             JobPhase::Cancelled(at) => (Some("the user cancelled it".into()), Some(*at)),
             JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => {
                 (Some(failure.reason.clone()), Some(failure.at))
@@ -396,9 +418,10 @@ impl JobRecord {
             model: latest.model.clone(),
             branch: latest.branch.clone(),
             commit: self.commit.clone(),
+            rejected: !self.rejected.is_empty(),
             status: self.state(),
             proof: self.proof(),
-            claimed_because: self.proof().and(self.claim.as_ref()).map(Claim::to_string),
+            claimed_because: self.claim.as_ref().filter(|_| self.proof() == Some(Proof::Claimed)).map(Claim::to_string),
             failure_kind: self.failure_kind(),
             reason,
             retryable: self.failure().is_some_and(|failure| failure.retryable),

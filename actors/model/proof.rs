@@ -15,14 +15,17 @@ pub enum Proof {
     Checked,
     /// The model's word.
     Claimed,
+    /// Its contract held before it began, so no model ran.
+    Already,
 }
 
 display_as_json!(Proof);
 
-/// Why a success rests on the model's word.
+/// Why a success does not rest on checked work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Claim {
+    Already,
     Unchecked,
     NoChange,
     FailedAudit,
@@ -35,6 +38,7 @@ pub(crate) enum Claim {
 impl fmt::Display for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Already => f.write_str("its contract held before it began"),
             Self::Unchecked => f.write_str("nothing checked its work"),
             Self::NoChange => f.write_str("it changed no file, and reported that the job is done"),
             Self::FailedAudit => f.write_str("its contract does not hold, and is auditOnly"),

@@ -1,5 +1,6 @@
 //! What the store keeps of a batch: how it was set up, its status, and the counters behind that.
 
+use super::Operation;
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,12 @@ pub(crate) struct BatchSetup {
     pub manager_model: Option<Result<PinnedModel, String>>,
     #[serde(default)]
     pub watches: Vec<super::WatchSpec>,
+    /// The project folder, by which a project that has moved is told.
+    #[serde(default)]
+    pub project: Option<PathBuf>,
+    /// The order of the variables in its file of rows.
+    #[serde(default)]
+    pub columns: Vec<String>,
 }
 
 /// Where a queue works, as found when it started.
@@ -53,20 +60,33 @@ pub(crate) struct QueueSetup {
     pub worktree_dir: PathBuf,
     /// The files that `queue.copy` names, from the root.
     pub copied: Vec<PathBuf>,
+    /// The branch that `queue.base` stood for, in full. `HEAD` may since have come to mean another.
+    #[serde(default)]
+    pub base: Option<String>,
 }
 
 impl QueueSetup {
+    /// The names for the newest base, of which the first that git knows counts.
+    pub(crate) fn base<'a>(&'a self, config: &'a super::QueueConfig) -> [&'a str; 2] {
+        [self.base.as_deref().unwrap_or(config.base.trim()), config.base.trim()]
+    }
+
     pub(crate) fn worktree(&self, batch: &BatchId, number: u32) -> PathBuf {
         self.worktree_dir.join(format!("{batch}/{number}"))
+    }
+
+    /// How the names of all its jobs' branches start.
+    pub(crate) fn job_branches(batch: &BatchId) -> String {
+        format!("pi-actors-jobs/{batch}/")
     }
 
     /// `rung` is how often the job has escalated.
     pub(crate) fn job_branch(batch: &BatchId, job: &JobId, rung: usize) -> String {
         if rung > 0 {
-            return format!("pi-actors-jobs/{batch}/{job}+escalated-{rung}");
+            return format!("{}{job}+escalated-{rung}", Self::job_branches(batch));
         }
         let refused_by_git = job.as_str().ends_with('.') || job.as_str().ends_with(".lock");
-        format!("pi-actors-jobs/{batch}/{job}{}", if refused_by_git { "+" } else { "" })
+        format!("{}{job}{}", Self::job_branches(batch), if refused_by_git { "+" } else { "" })
     }
 }
 
@@ -120,6 +140,24 @@ pub(crate) struct BatchRecord {
     /// A file is as it was before, and whose work that undid is not yet known.
     #[serde(default)]
     pub may_have_undone_work: bool,
+    #[serde(default)]
+    pub pilot: Option<Pilot>,
+    /// Those that wait for the lander, oldest first, and the commits that earlier ones made.
+    #[serde(default)]
+    pub operations: Vec<Operation>,
+    #[serde(default)]
+    pub operation_commits: Vec<String>,
+    /// Its project has moved, and it has not been resumed since.
+    #[serde(default)]
+    pub has_moved: bool,
+}
+
+/// The jobs that run before the batch pauses for a look.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pilot {
+    pub size: usize,
+    /// Their positions. While they are too few, the next job that is ready joins them.
+    pub jobs: std::collections::BTreeSet<usize>,
 }
 
 impl BatchRecord {
@@ -147,6 +185,10 @@ impl BatchRecord {
             canary: CanaryRecord::default(),
             has_untried_checks: false,
             may_have_undone_work: false,
+            pilot: None,
+            operations: Vec::new(),
+            operation_commits: Vec::new(),
+            has_moved: false,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Where a batch and its jobs stand: what `status --json` prints.
 
+use super::Estimate;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
@@ -47,6 +48,18 @@ pub struct BatchStatus {
     pub concurrency: Concurrency,
     /// What it has spent.
     pub usage: Usage,
+    /// What the jobs that have not ended will take. There is none before a job has ended.
+    #[serde(default)]
+    pub estimate: Option<Estimate>,
+    /// After a pause for the budget, settings with which it can go on, such as `budget.cost=40`.
+    #[serde(default)]
+    pub suggested_budget: Vec<String>,
+    /// The controls that wait for its next supervisor, oldest first.
+    #[serde(default)]
+    pub stored_controls: Vec<String>,
+    /// Why the latest `reject` or `queue sync` left the branch as it was.
+    #[serde(default)]
+    pub branch_refusals: Vec<String>,
     /// What recovery has spent.
     pub recovery: RecoverySpend,
     /// The manager's latest proposals, each with the gate's decision. The events have them all.
@@ -117,6 +130,11 @@ impl BatchStatus {
         (!counts.is_empty()).then(|| counts.join(", "))
     }
 
+    /// What is left in words, such as `about $1.20 and 5m more`, if something is and that can be told.
+    pub fn estimate_note(&self) -> Option<String> {
+        self.estimate.filter(|_| self.counts.keys().any(|state| !state.has_ended())).map(|left| left.to_string())
+    }
+
     /// The uncommitted work that its jobs removed, in words, if they removed any.
     pub fn removed_work_note(&self) -> Option<String> {
         let files = super::text::some_of(self.removed_work.iter().map(|file| file.display()));
@@ -140,6 +158,10 @@ impl BatchStatus {
             concurrency: Concurrency::default(),
             usage: Usage::default(),
             recovery: RecoverySpend::default(),
+            estimate: None,
+            suggested_budget: Vec::new(),
+            stored_controls: Vec::new(),
+            branch_refusals: Vec::new(),
             decisions: Vec::new(),
             throttle: BTreeMap::new(),
             provider_trouble: Vec::new(),
@@ -208,6 +230,8 @@ pub enum PauseReason {
     Landing,
     /// A queue's checks read the user's checkout, and not the jobs' work.
     BlindChecks,
+    /// The jobs of its pilot have run.
+    Pilot,
 }
 
 /// How many jobs may run at once.
@@ -263,6 +287,9 @@ pub struct JobStatus {
     pub branch: Option<String>,
     /// In a queue, the commit that it landed as.
     pub commit: Option<String>,
+    /// Whether `reject` has taken its work off the branch.
+    #[serde(default)]
+    pub rejected: bool,
     /// Where it stands.
     pub status: JobState,
     /// For a success, what it rests on.
@@ -284,6 +311,7 @@ pub struct JobStatus {
     /// How many attempts were started, whatever their cause.
     pub attempts: u32,
     /// How many tries it gets, of which one lands.
+    #[serde(default = "one_try")]
     pub best_of: u8,
     /// If that is more than one, and it has begun: each of them, with an id such as `parser+2`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -396,4 +424,8 @@ pub enum WaitingFor {
     Dialog,
     /// pi took the prompt and has begun no turn.
     FirstPrompt,
+}
+
+fn one_try() -> u8 {
+    1
 }

@@ -31,6 +31,9 @@ pub(crate) struct WatchRecord {
     pub reviewed: u64,
     /// Its batch or the settings let it go, so they may start it afresh.
     pub retired: bool,
+    /// A success that has yet to settle: when it will have, and what showed it.
+    #[serde(default)]
+    pub settling: Option<(Timestamp, String)>,
 }
 
 /// Whom a watch belongs to. Names are unique within one scope.

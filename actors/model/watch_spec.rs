@@ -52,6 +52,9 @@ pub(crate) struct WatchSpec {
     /// An episode is raised when nothing has changed for this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub silence: Option<Span>,
+    /// Success must hold for this long, with no failure, before it counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settle: Option<Span>,
     /// From the end of one run of the command to the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_ms: Option<u32>,

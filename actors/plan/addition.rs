@@ -45,7 +45,7 @@ impl Plan {
         }
         let defaults = tables.get("acceptanceDefaults").map(|defaults| json!({"acceptanceDefaults": defaults}));
         let config = layered([&json!(setup.settings)].into_iter().chain(&defaults))?;
-        let (mut jobs, _) = Expansion::new(self, settings, &config, &name, setup.queue.as_ref())
+        let (mut jobs, ..) = Expansion::new(self, settings, &config, &name, setup.queue.as_ref())
             .after(known.iter().map(|job| &job.id))
             .jobs()?;
         if !self.file.watches.iter().all(|watch| setup.watches.contains(watch)) {

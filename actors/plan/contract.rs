@@ -53,10 +53,14 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     if contract.read_only == Some(true) && contract.require_changes == Some(true) {
         return fault("readOnly", "it cannot hold together with requireChanges; drop one of them");
     }
-    match contract.report_schema.as_ref().map(|schema| check_depth(schema).and_then(|()| compile_schema(schema))) {
+    match contract.report_schema.as_ref().map(check_schema) {
         Some(Err(cause)) => fault("reportSchema", &cause),
         _ => Ok(()),
     }
+}
+
+pub(super) fn check_schema(schema: &Value) -> Result<(), String> {
+    check_depth(schema).and_then(|()| compile_schema(schema)).map(drop)
 }
 
 /// For the values of a plan that may have any shape, and are stored with it.

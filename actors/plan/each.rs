@@ -12,13 +12,8 @@ use crate::{
 /// The matches, sorted, as paths from the project folder. At most `limit`.
 pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize) -> Result<Vec<String>, String> {
     let folders_only = glob.ends_with('/');
-    let written = normal(Path::new(glob.trim()));
-    let written = written.strip_prefix(project).unwrap_or(&written);
-    let matcher = globset::GlobBuilder::new(&written.to_string_lossy())
-        .literal_separator(true)
-        .build()
-        .map_err(|cause| cause.to_string())?;
-    let matcher = matcher.compile_matcher();
+    let (written, matcher) = compile(glob, project)?;
+    let written = written.as_path();
     let (start, depth) = PathPattern::reach(written, &['*', '?', '[', '{']);
     // As in a shell, a name that starts with a dot has to be asked for.
     let wants_hidden =
@@ -49,6 +44,20 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
     }
     found.sort_unstable();
     Ok(found)
+}
+
+/// With the glob as a path from the project folder.
+fn compile(glob: &str, project: &Path) -> Result<(PathBuf, globset::GlobMatcher), String> {
+    let written = normal(Path::new(glob.trim()));
+    let written = written.strip_prefix(project).unwrap_or(&written);
+    let glob = globset::GlobBuilder::new(&written.to_string_lossy()).literal_separator(true).build();
+    Ok((written.to_owned(), glob.map_err(|cause| cause.to_string())?.compile_matcher()))
+}
+
+/// For an entry that starts with `!`: whether it leaves a path out. A folder stands for all in it.
+pub(super) fn exclusion(entry: &str, project: &Path) -> Option<Result<impl Fn(&str) -> bool + use<>, String>> {
+    let compiled = compile(entry.trim_start().strip_prefix('!')?, project);
+    Some(compiled.map(|(_, matcher)| move |path: &str| Path::new(path).ancestors().any(|path| matcher.is_match(path))))
 }
 
 pub(super) fn row(path: &str) -> Row {

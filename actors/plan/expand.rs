@@ -90,7 +90,8 @@ impl Plan {
             .then(|| queue::locate(settings, &config, &batch_name))
             .transpose()
             .map_err(|fault| self.source.error(&fault))?;
-        let (mut jobs, mut warnings) = Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
+        let (mut jobs, mut warnings, columns) =
+            Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
         let watches = self.file.watches.clone();
         super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
         warnings.extend(self.source.warnings());
@@ -101,6 +102,20 @@ impl Plan {
         }
         if let Some(queue) = &mut queue {
             warnings.extend(queue::find_copies(queue, &config));
+            warnings.extend(queue::find_base(queue, &config, settings)?);
+            let has_rows_to_come = self.file.found_by().is_some();
+            queue::check_commit_template(&config, &jobs, has_rows_to_come)
+                .map_err(|fault| self.source.error(&fault))?;
+        }
+        let mut skippers = jobs.iter().filter(|job| job.acceptance.skip_if_met == Some(true)).peekable();
+        if skippers.peek().is_some()
+            && !skippers.any(|job| job.acceptance.may_be_met())
+            && self.file.found_by().is_none()
+            && !self.is_rerun
+        {
+            let cause = "skipIfMet needs a contract that can hold before a model has run: one with commands, \
+                requiredPaths or forbiddenPaths, which asks for no report or output";
+            return Err(self.source.error(&Fault(KeyPath::default(), cause.into())));
         }
         if config.retry.retry_on.iter().any(|kind| !is_ever_retried(*kind)) {
             warnings.insert("retry.retryOn only narrows the kinds that are retried; to try again after failed checks, set retry.fixRounds".into());
@@ -114,6 +129,8 @@ impl Plan {
             plan_file: self.origin.clone(),
             source: self.file_and_digest(),
             protected: self.protected.clone(),
+            project: Some(settings.project.clone()),
+            columns,
             rows: self.row_templates(&batch_name, &jobs).map_err(|fault| self.source.error(&fault))?,
             queue,
             managed,

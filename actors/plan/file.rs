@@ -30,9 +30,9 @@ pub(super) struct PlanFile {
     /// Jobs that are written out.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,
-    /// A job for each row: a list of rows, the path of a JSON file with one, or the job that finds them.
+    /// A job for each row: a list of rows, the path of a CSV, TSV, JSON Lines or JSON file, or the job that finds them.
     pub matrix: Option<Matrix>,
-    /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`.
+    /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`. A leading `!` leaves paths out.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub each: Vec<String>,
     /// Each row's prompt, with `{{key}}` placeholders.
@@ -222,7 +222,7 @@ impl<'de> Deserialize<'de> for Matrix {
             type Value = Matrix;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a list of rows, the path of a JSON file with one, or a table with `from`")
+                f.write_str("a list of rows, the path of a file of rows, or a table with `from`")
             }
 
             fn visit_str<E>(self, path: &str) -> Result<Matrix, E> {

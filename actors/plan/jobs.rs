@@ -9,6 +9,8 @@ use std::{
 
 use serde_json::Value;
 
+use super::rows_file::RowsFile;
+use super::slips;
 use super::{
     contract, each,
     file::{JobEntry, Matrix, Row, Var, table},
@@ -46,6 +48,7 @@ pub(super) struct Expansion<'a> {
     checked: (Option<Contract>, Value),
     bytes: u64,
     tries: usize,
+    columns: Vec<String>,
 }
 
 impl<'a> Expansion<'a> {
@@ -56,8 +59,22 @@ impl<'a> Expansion<'a> {
         batch_name: &'a str,
         queue: Option<&'a QueueSetup>,
     ) -> Self {
-        let (jobs, warnings, ids, folders, checked) = Default::default();
-        Self { plan, settings, config, batch_name, queue, jobs, warnings, ids, folders, checked, bytes: 0, tries: 0 }
+        let (jobs, warnings, ids, folders, checked, columns) = Default::default();
+        Self {
+            plan,
+            settings,
+            config,
+            batch_name,
+            queue,
+            jobs,
+            warnings,
+            ids,
+            folders,
+            checked,
+            bytes: 0,
+            tries: 0,
+            columns,
+        }
     }
 
     /// For jobs that join a batch which has these already.
@@ -66,8 +83,8 @@ impl<'a> Expansion<'a> {
         self
     }
 
-    /// The rows' jobs and then the entries', with warnings.
-    pub(super) fn jobs(mut self) -> Result<(Vec<JobSpec>, BTreeSet<String>)> {
+    /// The rows' jobs and then the entries', with warnings, and the columns of a table of rows.
+    pub(super) fn jobs(mut self) -> Result<(Vec<JobSpec>, BTreeSet<String>, Vec<String>)> {
         let Plan { file, source, .. } = self.plan;
         self.add_rows()?;
         for (index, entry) in file.jobs.iter().enumerate() {
@@ -78,7 +95,7 @@ impl<'a> Expansion<'a> {
                 source.error(&Fault(KeyPath::default(), "it has no jobs; add `jobs`, `matrix` or `each`".into()))
             );
         }
-        Ok((self.jobs, self.warnings))
+        Ok((self.jobs, self.warnings, self.columns))
     }
 
     fn add_rows(&mut self) -> Result<()> {
@@ -88,12 +105,9 @@ impl<'a> Expansion<'a> {
         let mut rows: Cow<'_, [Row]> = match &file.matrix {
             Some(Matrix::Rows(rows)) => rows.into(),
             Some(Matrix::File(path)) => {
-                let read = Source::read(&self.settings.path(path), Format::Json, ErrorCode::Plan);
-                rows_file
-                    .insert(read.map_err(|error| refusal("matrix", error.message))?)
-                    .parse::<JobList<Row>>()?
-                    .0
-                    .into()
+                let (file, rows) = RowsFile::read(&self.settings.path(path), |cause| refusal("matrix", cause))?;
+                self.columns.clone_from(&rows_file.insert(file).columns);
+                rows.into()
             }
             Some(Matrix::Found(_)) | None => Cow::default(),
         };
@@ -107,12 +121,25 @@ impl<'a> Expansion<'a> {
             }
         };
         check_count(written)?;
-        for (index, glob) in file.each.iter().enumerate() {
+        let in_each = |index, cause| source.error(&Fault(KeyPath::of("each").index(index), cause));
+        let (mut globs, mut exclusions) = (Vec::new(), Vec::new());
+        for (index, entry) in file.each.iter().enumerate() {
+            match each::exclusion(entry, &self.settings.project) {
+                Some(exclusion) => exclusions.push(exclusion.map_err(|cause| in_each(index, cause))?),
+                None => globs.push((index, entry)),
+            }
+        }
+        let is_wanted = |path: &str| !exclusions.iter().any(|leaves_out| leaves_out(path));
+        for (index, glob) in globs {
             let paths = each::matches(glob, &self.settings.project, &self.settings.state_dir().0, MOST_JOBS + 1);
-            let paths = paths.map_err(|cause| source.error(&Fault(KeyPath::of("each").index(index), cause)))?;
-            rows.to_mut()
-                .extend(paths.into_iter().filter(|path| seen.insert(path.clone())).map(|path| each::row(&path)));
+            let paths = paths.map_err(|cause| in_each(index, cause))?;
+            check_count(paths.len())?;
+            let paths = paths.into_iter().filter(|path| is_wanted(path) && seen.insert(path.clone()));
+            rows.to_mut().extend(paths.map(|path| each::row(&path)));
             check_count(rows.len())?;
+        }
+        if !exclusions.is_empty() && rows.len() == written {
+            return Err(refusal("each", "no path is left; a `!` only leaves out what another entry matches".into()));
         }
         let templates = [&file.prompt_template, &file.name_template, &file.cwd_template];
         let has_templates = templates.iter().any(|template| template.is_some())
@@ -145,12 +172,17 @@ impl<'a> Expansion<'a> {
         if let Some(template) = &file.metadata_template {
             contract::check_depth(template).map_err(|cause| refusal("metadataTemplate", cause))?;
         }
-        self.warn_of_lost_zeros(&rows, rows_file.as_ref().unwrap_or(source));
+        self.warn_of_lost_zeros(&rows, rows_file.as_ref().map_or(source, |file| &file.source));
+        let contract = file.acceptance_template.iter();
+        let in_contract = contract.flat_map(|it| it.commands.iter().chain(it.required_paths.iter().map(|it| &it.path)));
+        for template in templates.into_iter().flatten().chain(in_contract) {
+            self.warnings.extend(slips::single_braces(template, |key| key == "id" || rows[0].vars.contains_key(key)));
+        }
         for (index, row) in rows.iter().enumerate() {
             self.add_row(row, &prompt).map_err(|(in_row, fault)| match &rows_file {
                 _ if !in_row => source.error(&fault),
                 _ if index >= written => refusal("each", fault.1),
-                Some(rows_file) => rows_file.error(&fault.under(&KeyPath::default().index(index))),
+                Some(rows_file) => rows_file.error(index, fault),
                 None => source.error(&fault.under(&KeyPath::of("matrix").index(index))),
             })?;
         }
@@ -316,6 +348,10 @@ impl<'a> Expansion<'a> {
             let report_schema = own.report_schema.clone().filter(|_| !known);
             contract::check(&Contract { report_schema, read_only, require_changes, ..own.clone() })?;
             self.warnings.extend(contract::warnings(&own).chain(contract::warnings(defaults)).map(str::to_owned));
+            let schemas = own.report_schema.iter().chain(&defaults.report_schema);
+            schemas
+                .filter(|_| !known || self.checked.0.is_none())
+                .for_each(|schema| slips::unknown_keywords(schema, &mut self.warnings));
             self.checked.0 = Some(own.clone());
         }
         Ok(own.over(&self.config.acceptance_defaults))

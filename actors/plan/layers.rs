@@ -5,16 +5,20 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::{contract, file::table, locate::KeyPath, source::Fault};
+use crate::model::template::pieces;
 use crate::model::{Config, ErrorCode, JobSpec, Result};
 
 pub(super) static DEFAULTS: LazyLock<Value> =
     LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
 
-/// Lays one table over another. Tables merge; anything else is replaced.
+/// Lays one table over another. Tables merge; anything else is replaced, and so is a schema.
 pub(crate) fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
-            over.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+            for (key, value) in over {
+                let under = base.entry(key).or_insert(Value::Null);
+                if key == "reportSchema" { under.clone_from(value) } else { merge(under, value) }
+            }
         }
         (base, over) => *base = over.clone(),
     }
@@ -88,6 +92,11 @@ fn typed(all: Value) -> Result<Config, Fault> {
             "queue.allowedPaths",
             queue.allowed_paths.as_ref().is_none_or(|paths| !paths.is_empty()),
             "must name a path, or be left out",
+        ),
+        (
+            "queue.commitTemplate",
+            queue.commit_template.as_ref().is_none_or(|text| !text.trim().is_empty() && pieces(text).is_some()),
+            "must say something, and close each `{{`",
         ),
         ("limits.cost", positive(limits.cost), above_zero),
         ("budget.cost", positive(budget.cost), above_zero),

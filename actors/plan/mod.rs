@@ -19,13 +19,17 @@ mod overrides;
 mod parsed;
 mod queue;
 mod rerun;
+mod rows_file;
 mod schema;
 mod secrets;
 mod settings;
 mod shell;
+mod slips;
 mod source;
 mod strict;
+mod table;
 mod template;
+mod upward;
 mod watch;
 
 pub use expand::ExpandedPlan;

@@ -8,6 +8,7 @@ use super::{
     source::{Format, Source},
 };
 use crate::model::{BestOf, Error, ErrorCode, text::digest};
+use std::num::NonZeroUsize;
 
 /// A plan that has been read, and not yet expanded. `docs/plans.md` describes the format.
 #[derive(Clone, Debug)]
@@ -23,6 +24,7 @@ pub struct Plan {
     pub(super) branch: Option<String>,
     pub(super) protected: Vec<String>,
     pub(super) best_of: Option<BestOf>,
+    pub(crate) pilot: Option<NonZeroUsize>,
 }
 
 impl Plan {
@@ -55,6 +57,7 @@ impl Plan {
             branch: None,
             protected: Vec::new(),
             best_of: None,
+            pilot: None,
         })
     }
 
@@ -82,6 +85,12 @@ impl Plan {
     pub fn best_of(self, tries: u64) -> Result<Self, Error> {
         let best_of = BestOf::try_from(tries).map_err(|cause| ErrorCode::Usage.because(format!("bestOf {cause}")))?;
         Ok(Self { best_of: Some(best_of), ..self })
+    }
+
+    /// Has the batch run this many jobs, spread over the plan, and then pause until it is resumed.
+    #[must_use]
+    pub fn pilot(self, jobs: NonZeroUsize) -> Self {
+        Self { pilot: Some(jobs), ..self }
     }
 
     /// Makes submitting safe to repeat: the same plan with the same key is the same batch.

@@ -7,6 +7,8 @@ use std::{
 };
 
 use super::{locate::KeyPath, settings::Settings, source::Fault};
+use crate::model::ErrorCode;
+use crate::model::template::{Piece, pieces};
 use crate::{
     acceptance::PathPattern,
     adapters::{
@@ -38,6 +40,7 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
         branch,
         worktree_dir: folder_for_jobs(settings, config),
         copied: Vec::new(),
+        base: None,
         root,
     })
 }
@@ -81,6 +84,34 @@ fn slug(name: &str) -> String {
         [] => "batch".into(),
         _ if fits => name.into(),
         _ => words.join("-"),
+    }
+}
+
+/// Fills in `base`. Returns a warning if the branch is there, and behind it.
+pub(super) fn find_base(
+    queue: &mut QueueSetup,
+    config: &Config,
+    settings: &Settings,
+) -> crate::model::Result<Option<String>> {
+    let (repository, written) = (Repository::open(&queue.root, &settings.git())?, config.queue.base.trim());
+    if repository.commit_named(written)?.is_none() && repository.branch(&queue.branch)?.is_none() {
+        let why = format!("queue.base: `{written}` names no commit; commit something first, or mend the name");
+        return Err(ErrorCode::Preflight.because(why));
+    }
+    queue.base = repository.ref_named(written)?;
+    repository.behind_warning(&queue.branch, queue.base(&config.queue))
+}
+
+/// A job that lacks one of its variables gets the usual message, so it is enough that some job has each.
+pub(super) fn check_commit_template(config: &Config, jobs: &[JobSpec], has_rows_to_come: bool) -> Result<(), Fault> {
+    let pieces = config.queue.commit_template.as_deref().and_then(pieces).unwrap_or_default();
+    let is_known = |key| ["id", "name", "summary"].contains(&key) || jobs.iter().any(|job| job.vars.contains_key(key));
+    match pieces.into_iter().find(|piece| matches!(*piece, Piece::Key(key) if !is_known(key) && !has_rows_to_come)) {
+        Some(Piece::Key(key)) => Err(Fault(
+            KeyPath::of("queue").key("commitTemplate"),
+            format!("no job has a variable `{key}`; beside a row's own there are id, name and summary"),
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rerun {
-    /// Those that failed or were cancelled.
+    /// Those that failed or were cancelled. One that you rejected is not among them.
     Failed,
     /// Those whose contract did not hold.
     AcceptanceFailed,
@@ -27,7 +27,7 @@ pub enum Rerun {
 impl Rerun {
     pub(crate) fn takes(&self, job: &JobStatus) -> bool {
         match self {
-            Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted),
+            Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted) && !job.rejected,
             Self::AcceptanceFailed => job.failure_kind == FailureKind::AcceptanceFailed,
             Self::ProviderTransient => {
                 matches!(job.failure_kind, FailureKind::ProviderTransient | FailureKind::ProviderStalled)

@@ -11,6 +11,7 @@ use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::upward::{folders_above, seen_from};
 use super::{
     layers::{check, layered},
     overrides::Overrides,
@@ -21,6 +22,7 @@ use crate::{
     model::{Config, Error, ErrorCode, Result},
 };
 
+const OWN_FILE: &str = "pi-actors.toml";
 const VARIABLE_PREFIX: &str = "PI_ACTORS__";
 
 /// A project folder, its settings, and the environment that its work runs with. `docs/settings.md` lists the keys.
@@ -57,7 +59,8 @@ impl Settings {
     }
 
     /// What the command line uses: the defaults, the user's file, `.pi/jobs-settings.json`, the project's
-    /// `pi-actors.toml` or the given file, and `PI_ACTORS__…` variables. Later wins.
+    /// `pi-actors.toml` or the given file, and `PI_ACTORS__…` variables. Later wins. A subfolder with no
+    /// `pi-actors.toml` gets the nearest one above it in its repository.
     pub fn discover(project: impl AsRef<Path>, file: Option<&Path>) -> Result<Self, Error> {
         let mut settings = Self::new(project)?;
         let read = |path: &Path, format| Source::read(path, format, ErrorCode::Settings);
@@ -74,9 +77,13 @@ impl Settings {
             };
             settings = settings.with_source(&read(&shared_with_pi, Format::Json)?, ours)?;
         }
-        let path = settings.project.join(file.unwrap_or("pi-actors.toml".as_ref()));
+        let project = settings.project.clone();
+        let path = project.join(file.unwrap_or(OWN_FILE.as_ref()));
         if file.is_some() || path.exists() {
             settings = settings.with_source(&read(&path, Format::of(&path).unwrap_or(Format::Toml))?, |all| all)?;
+        } else if let Some(above) = folders_above(&project).find(|above| above.join(OWN_FILE).exists()) {
+            let source = read(&above.join(OWN_FILE), Format::Toml)?;
+            settings = settings.with_source(&source, |all| seen_from(&project, above, all))?;
         }
         let mut variables = Overrides::default();
         for (name, value) in settings.environment.iter() {

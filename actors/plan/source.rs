@@ -133,6 +133,11 @@ impl Source {
         self.error_on(fault.0.ancestors().find_map(line_of), fault)
     }
 
+    pub(super) fn error_at(&self, line: usize, cause: String) -> Error {
+        let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+        self.code.because(format!("{}:{line}: {cause}\n  {line} | {}", self.name, one_line(raw, 120)))
+    }
+
     fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
         let Some(line) = line.filter(|_| self.text.trim_end().contains('\n') || !self.name.contains(' ')) else {
             return self.code.because(format!("{}: {fault}", self.name));

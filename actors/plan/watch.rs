@@ -99,6 +99,7 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
         ),
         ("okPattern", reads_text || ok_pattern.is_none(), only_text),
         ("failPattern", reads_text || fail_pattern.is_none(), only_text),
+        ("settle", reads_text || spec.settle.is_none(), only_text),
         ("semanticMode", reads_text || spec.semantic_mode == SemanticMode::Off, only_text),
         ("members", members.len() <= MOST_MEMBERS, "a group has at most 16"),
         ("readyWhen", is_set || spec.ready_when.is_none(), "applies only to a watch with `members`"),

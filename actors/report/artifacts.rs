@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::results::DataTable;
 use super::{
     document::{ReportFormat, document},
     status::{WholeStatus, view, whole_jobs},
@@ -64,7 +65,8 @@ pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
     let status = store.batch_and_jobs(id).map(|(batch, jobs)| view(&batch, &jobs, true))?;
     whole_jobs(store, &status).try_for_each(|job| write_job(store, id, &job?))?;
     files::replace_json(&folder.status(), &WholeStatus(store, &status))?;
-    files::replace(&folder.summary(), |file| file.write_all(summary(&status).as_bytes()))?;
+    let data = DataTable::of(store, &status)?.map(|table| super::summary::data(&table)).unwrap_or_default();
+    files::replace(&folder.summary(), |file| file.write_all((summary(&status) + &data).as_bytes()))?;
     let page = document(store, status, ReportFormat::Html, Timestamp::now())?;
     files::replace(&folder.report(), |file| file.write_all(page.as_bytes()))
 }

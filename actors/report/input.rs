@@ -4,6 +4,7 @@ use std::{collections::HashMap, path::PathBuf};
 
 use jiff::Timestamp;
 
+use super::results::DataTable;
 use super::{
     evidence::{FailureDetail, failure_details},
     history::{History, Period},
@@ -18,6 +19,7 @@ pub(super) struct ReportInput {
     pub budget: BudgetStatus,
     pub is_throttled: bool,
     pub history: History,
+    pub data: Option<DataTable>,
     jobs: HashMap<JobId, JobDetails>,
 }
 
@@ -55,7 +57,14 @@ impl ReportInput {
         let jobs = started.map(|job| Ok((job.id.clone(), JobDetails::of(store, &status, job, history.end)?)));
         let (jobs, settings) = (jobs.collect::<Result<_>>()?, store.setup(id)?.settings);
         let budget = BudgetStatus::new(settings.budget, &store.batch(id)?);
-        Ok(Self { status, budget, is_throttled: settings.throttle.enabled, history, jobs })
+        Ok(Self {
+            data: DataTable::of(store, &status)?,
+            status,
+            budget,
+            is_throttled: settings.throttle.enabled,
+            history,
+            jobs,
+        })
     }
 
     pub(super) fn attempts(&self, job: &JobId) -> &[AttemptTimes] {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
 use super::{input::ReportInput, markup::representable};
+use crate::model::BatchState;
 use crate::model::{FailureKind, JobState, JobStatus, text::one_line};
 
 pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
@@ -35,6 +36,20 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
         if !said.is_empty() {
             case.set_system_out(output(&said.join("\n")));
         }
+        suite.add_test_case(case);
+    }
+    // Its other jobs are only skipped, which CI shows as green.
+    if !batch.status.has_ended() && batch.status != BatchState::Running {
+        let reason = batch.reason.map_or_else(|| batch.status.to_string(), |reason| reason.to_string());
+        let why = format!(
+            "the batch is {} ({reason}): {}",
+            batch.status,
+            batch.message.as_deref().unwrap_or("`resume` goes on")
+        );
+        let mut halt = TestCaseStatus::non_success(NonSuccessKind::Error);
+        halt.set_type(reason).set_message(representable(&one_line(&why, 400)));
+        let mut case = TestCase::new("(the batch)", halt);
+        case.set_classname(&name).set_time(Duration::ZERO);
         suite.add_test_case(case);
     }
     Report::new(name).set_time(time).add_test_suite(suite).to_string()

@@ -1,11 +1,31 @@
-//! The characters that HTML and XML may hold.
+//! The characters that HTML, XML and Markdown may hold.
 
+use crate::model::text::one_line;
 use crate::model::text::printable;
 
 /// The text with a mark for each character that escaping cannot make safe. maud lets control characters through, and
 /// quick-junit U+FFFE and U+FFFF, which XML has no way to write.
 pub(super) fn representable(text: &str) -> String {
     printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
+/// Text from a model or a plan, which must not turn into markup, a link or an image.
+pub(super) fn markdown(raw: &str, longest: usize) -> String {
+    let mut escaped = String::new();
+    for c in one_line(raw, longest).chars() {
+        let starts_a_block = escaped.bytes().all(|byte| byte.is_ascii_digit());
+        match c {
+            '-' | '+' | '=' | '.' | ')' if starts_a_block => escaped.extend(['\\', c]),
+            // A bare address would become a link.
+            '/' if escaped.ends_with(':') => escaped.push_str("\\/"),
+            '.' if escaped.ends_with("www") => escaped.push_str("\\."),
+            '<' => escaped.push_str("&lt;"),
+            '&' => escaped.push_str("&amp;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '>' | '$' => escaped.extend(['\\', c]),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! What is shown of a batch, as functions of the store.
 
 mod artifacts;
+pub(crate) mod cells;
+pub(crate) mod changes;
 mod document;
 mod evidence;
 mod history;
@@ -8,9 +10,12 @@ mod html;
 mod input;
 mod junit;
 mod markup;
+pub(crate) mod pull_request;
+pub(crate) mod results;
 mod status;
 mod summary;
 
+pub use cells::ResultsFormat;
 pub use document::ReportFormat;
 
 pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};

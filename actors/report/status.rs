@@ -5,6 +5,7 @@ use serde::{
     ser::{self, SerializeMap, SerializeSeq},
 };
 
+use crate::model::Sample;
 use crate::{
     adapters::store::Store,
     model::{
@@ -23,7 +24,9 @@ pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
     // The lock is looked at on both sides, or an owner that finished in between would seem to have died.
     let owned = store.is_owned(id);
     let (batch, jobs) = store.batch_and_jobs(id)?;
-    Ok(view(&batch, &jobs, owned || store.is_owned(id)))
+    let controls = store.controls(id)?.into_iter().map(|(_, control)| control.to_string());
+    let stored_controls = batch.operations.iter().map(|it| it.kind.to_string()).chain(controls).collect();
+    Ok(BatchStatus { stored_controls, ..view(&batch, &jobs, owned || store.is_owned(id)) })
 }
 
 /// The jobs of an overview, each with its whole result.
@@ -52,13 +55,14 @@ pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
 pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> BatchStatus {
     let mut status = BatchStatus { counts: [].into(), ..batch.status.clone() };
     status.count_successes(jobs);
+    let sample = Sample::of(jobs);
     let with_tries = jobs.chunk_by(|_, next| next.id.try_number().is_some());
     let jobs: Vec<_> = with_tries.map(|records| job_view(&records[0], &records[1..], batch, owned)).collect();
     jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
     }
-    BatchStatus { jobs, ..status }
+    BatchStatus { jobs, estimate: sample.estimate(&status), ..status }
 }
 
 pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord, owned: bool) -> JobStatus {

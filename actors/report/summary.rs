@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+use super::cells::{markdown_header, markdown_row};
+use super::markup::markdown;
+use super::results::DataTable;
 use crate::model::{BatchStatus, JobState, JobStatus, text::one_line};
 
 pub(super) fn summary(batch: &BatchStatus) -> String {
@@ -16,7 +19,9 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     page.extend(batch.proof_tally().map(|proofs| format!("\nOf its successes: {proofs}.\n")));
     page.extend(batch.usage.parts().map(|parts| format!("\nTokens: {parts}.\n")));
     page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
-    for note in batch.message.iter().chain(&batch.removed_work_note()).chain(&batch.warnings) {
+    for note in
+        batch.message.iter().chain(&batch.branch_refusals).chain(&batch.removed_work_note()).chain(&batch.warnings)
+    {
         let _ = write!(page, "\n{}\n", text(note));
     }
     let models = batch.provider_trouble.iter().map(ToString::to_string).chain(batch.model_lines());
@@ -64,23 +69,14 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     page
 }
 
-/// Text from a model or a plan, which must not turn into markup, a link or an image.
+pub(super) fn data(table: &DataTable) -> String {
+    let rows: String = table.rows.iter().map(|row| markdown_row(row.iter().cloned())).collect();
+    let more = if table.is_cut { "\n`pi-actors results` has the rest.\n" } else { "" };
+    format!("\n## Data\n\n{}{rows}{more}", markdown_header(&table.columns))
+}
+
 fn text(raw: &str) -> String {
-    let mut escaped = String::new();
-    for c in one_line(raw, 1000).chars() {
-        let starts_a_block = escaped.bytes().all(|byte| byte.is_ascii_digit());
-        match c {
-            '-' | '+' | '=' | '.' | ')' if starts_a_block => escaped.extend(['\\', c]),
-            // A bare address would become a link.
-            '/' if escaped.ends_with(':') => escaped.push_str("\\/"),
-            '.' if escaped.ends_with("www") => escaped.push_str("\\."),
-            '<' => escaped.push_str("&lt;"),
-            '&' => escaped.push_str("&amp;"),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '>' | '$' => escaped.extend(['\\', c]),
-            _ => escaped.push(c),
-        }
-    }
-    escaped
+    markdown(raw, 1000)
 }
 
 #[cfg(test)]

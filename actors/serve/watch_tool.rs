@@ -35,16 +35,27 @@ enum Action {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct WatchArguments {
     #[serde(alias = "watchId")]
     id: String,
-    control_revision: Option<u64>,
+    expected_control_revision: Option<u64>,
+    reason: Option<String>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ListArguments {
+    #[serde(default)]
+    include_closed: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Ack {
+    /// An episode's id names its watch already.
+    #[serde(default, rename = "id", alias = "watchId")]
+    _watch: serde::de::IgnoredAny,
     episode_id: String,
     response: Response,
     until: Option<String>,
@@ -67,7 +78,7 @@ impl WatchTool {
             Action::WatchCheck => self.register(&arguments, Some(("cmd", WatchKind::Command))).await?,
             Action::Register => self.register(&arguments, None).await?,
             Action::List => {
-                let all = arguments["all"] == true;
+                let all = arguments_of::<ListArguments>(arguments)?.include_closed;
                 return Ok(
                     json!({"watches": self.with(move |registry| registry.list(all)).await?.iter().map(brief).collect::<Vec<_>>()}),
                 );
@@ -81,7 +92,7 @@ impl WatchTool {
             Action::Resume => self.control(subject()?, WatchControl::Active).await?,
             Action::Close => self.control(subject()?, WatchControl::Closed).await?,
             Action::Ack => {
-                let Ack { episode_id, response, until } = arguments_of(arguments)?;
+                let Ack { episode_id, response, until, .. } = arguments_of(arguments)?;
                 self.view(self.with(move |registry| registry.respond(&episode_id, response, until.as_deref())).await?)
             }
         };
@@ -107,13 +118,16 @@ impl WatchTool {
 
     async fn control(
         &self,
-        WatchArguments { id, control_revision }: WatchArguments,
+        WatchArguments { id, expected_control_revision, reason }: WatchArguments,
         wanted: WatchControl,
     ) -> Result<WatchStatus> {
         let watch = self.find(id).await?;
         let key = if wanted == WatchControl::Active { self.lend(&watch) } else { watch.status.key };
-        self.looked(self.with(move |registry| registry.control(&key, wanted, control_revision)).await?, FIRST_LOOK)
-            .await
+        self.looked(
+            self.with(move |registry| registry.control(&key, wanted, expected_control_revision, reason)).await?,
+            FIRST_LOOK,
+        )
+        .await
     }
 
     /// A session that returns brings the environment of its own watches back.

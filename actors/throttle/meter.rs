@@ -12,6 +12,7 @@ use super::{
 use crate::model::{Moment, ThrottleStatus};
 
 const SHORTEST_HOLD: Duration = Duration::from_millis(100);
+const LATELY: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// Jobs with fewer turns go first, so that all end at about the same time and the window stays full to the last. Each
@@ -31,6 +32,8 @@ pub(super) struct Meter {
     holds: HashMap<String, Moment>,
     /// When the latest call that each provider took was granted.
     passed: HashMap<String, Moment>,
+    /// When each provider last refused a request at its first call.
+    refused: HashMap<String, Moment>,
     tickets: HashMap<Ticket, Call>,
     decisions: Vec<Decision>,
     random: fastrand::Rng,
@@ -68,8 +71,8 @@ fn provider(model: &str) -> &str {
 
 impl Meter {
     pub(super) fn new(random: fastrand::Rng) -> Self {
-        let (queues, holds, passed, tickets, decisions) = Default::default();
-        Self { queues, holds, passed, tickets, decisions, random }
+        let (queues, holds, passed, refused, tickets, decisions) = Default::default();
+        Self { queues, holds, passed, refused, tickets, decisions, random }
     }
 
     /// Where batches share a model, the bounds are those of the last one to start a job.
@@ -110,11 +113,17 @@ impl Meter {
         if end == CallEnd::Succeeded {
             self.note_passed(ticket);
         }
-        let Some(Call { model, place, failing_since, .. }) = self.tickets.remove(&ticket) else { return };
+        let Some(Call { model, place, failing_since, granted_at }) = self.tickets.remove(&ticket) else { return };
         let Some(queue) = self.queues.get_mut(&model) else { return };
         queue.waiting.remove(&(place, ticket));
-        // A request that fails again, though others have passed since, says nothing about the provider.
-        let is_its_own = failing_since.zip(self.passed.get(provider(&model))).is_some_and(|(since, at)| *at > since);
+        // A request that fails again, though others have passed since and none has been refused of late, says nothing
+        // about the provider.
+        let [passed, refused] = [&self.passed, &self.refused].map(|times| times.get(provider(&model)).copied());
+        let is_alone = |since| refused.is_none_or(|at| at <= since || now - at > LATELY);
+        let is_its_own = failing_since.is_some_and(|since| passed > Some(since) && is_alone(since));
+        if failing_since.is_none() && matches!(end, CallEnd::RateLimited(_)) {
+            self.refused.insert(provider(&model).to_owned(), granted_at);
+        }
         let end = if is_its_own && end != CallEnd::Succeeded { CallEnd::Neutral } else { end };
         let in_wave = queue.window.has_wave();
         if let Some(reason) = queue.window.ended(ticket, end, now) {

@@ -107,10 +107,13 @@ impl ObservedWatch {
         let mut after = self.watch.clone();
         after.see(&observation, now);
         after.tick(now);
-        let gist = |watch: &WatchRecord| (watch.serial, watch.status.state, watch.status.health, watch.spells.len());
+        let gist = |watch: &WatchRecord| {
+            (watch.serial, watch.status.state, watch.status.health, watch.spells.len(), watch.settling.is_some())
+        };
         let is_news = gist(&after) != gist(&self.watch);
         self.looked_at = Some(now);
-        observation.again_at.into_iter().for_each(|at| self.look_by(at));
+        let settles_at = after.settling.as_ref().map(|(at, _)| *at).filter(|at| *at > now);
+        observation.again_at.into_iter().chain(settles_at).for_each(|at| self.look_by(at));
         if self.watch.spec.semantic_mode != crate::model::SemanticMode::Off {
             self.window.clone_from(&observation.evidence);
         }

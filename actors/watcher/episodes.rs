@@ -22,6 +22,8 @@ pub(super) struct Observation {
     pub cursor: Cursor,
     /// When to look again even if nothing changes.
     pub again_at: Option<Timestamp>,
+    /// It read only what was added to a log, so what earlier lines said still stands.
+    pub reads_on: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,7 +44,14 @@ impl Observation {
     pub(super) fn of(watch: &WatchRecord, finding: Finding, evidence: String, now: Timestamp) -> Self {
         let changed = watch.status.last_activity_at.is_none() || tail(&evidence, EVIDENCE) != watch.status.evidence;
         let active_at = if changed { Some(now) } else { watch.status.last_activity_at };
-        Self { finding, evidence, active_at, cursor: Cursor::default(), again_at: Some(now + watch.spec.interval()) }
+        Self {
+            finding,
+            evidence,
+            active_at,
+            cursor: Cursor::default(),
+            again_at: Some(now + watch.spec.interval()),
+            reads_on: false,
+        }
     }
 }
 
@@ -72,12 +81,28 @@ impl WatchRecord {
             self.spell(EpisodeKind::Blocker, halt, now);
         }
         let is_set = matches!(self.status.kind, WatchKind::Group | WatchKind::Obligation);
-        match &observation.finding {
+        match &self.settled(observation, now) {
             Finding::Nothing | Finding::Unreadable(_) => self.status.state = WatchState::Unknown,
             Finding::Running | Finding::Halted(_) => self.status.state = WatchState::Running,
             Finding::Succeeded(how) if is_set => self.end(WatchState::Succeeded, EpisodeKind::Ready, how, now),
             Finding::Succeeded(how) => self.end(WatchState::Succeeded, EpisodeKind::Succeeded, how, now),
             Finding::Failed(how) => self.end(WatchState::Failed, EpisodeKind::Failed, how, now),
+        }
+    }
+
+    /// The finding, with a success held back until it has lasted for `settle`.
+    fn settled(&mut self, Observation { finding, reads_on, .. }: &Observation, now: Timestamp) -> Finding {
+        let Some(settle) = self.spec.settle else { return finding.clone() };
+        self.settling = match (self.settling.take(), finding) {
+            (None, Finding::Succeeded(how)) => Some((now + settle.0, how.clone())),
+            (settling, Finding::Succeeded(_)) => settling,
+            (settling, Finding::Running | Finding::Unreadable(_)) if *reads_on => settling,
+            _ => None,
+        };
+        match (&self.settling, finding) {
+            (None, _) | (_, Finding::Unreadable(_)) => finding.clone(),
+            (Some((at, how)), _) if *at <= now => Finding::Succeeded(format!("{how}, and that held for {settle}")),
+            _ => Finding::Running,
         }
     }
 

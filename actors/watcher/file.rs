@@ -50,6 +50,7 @@ pub(super) fn look(
         evidence: watch.status.evidence.clone(),
         active_at: watch.status.last_activity_at,
         cursor: watch.cursor.clone(),
+        reads_on: true,
         ..Observation::default()
     };
     if let Err(cause) = read_on(&mut observation, path, patterns, window, now) {
@@ -85,7 +86,7 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
     };
     let rewritten = |old: Stamp| old.length == stamp.length && old.modified != stamp.modified && old.length <= SMALL;
     if seen.cursor.stamp.is_some_and(rewritten) || !continues(&file, &seen.cursor) {
-        (scan.mid_line, seen.cursor.offset, seen.cursor.success) = (false, 0, None);
+        (scan.mid_line, seen.cursor.offset, seen.cursor.success, seen.reads_on) = (false, 0, None, false);
     }
     if seen.cursor.stamp != Some(stamp) && stamp.length > 0 {
         seen.active_at = Some(now);

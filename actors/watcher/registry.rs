@@ -4,6 +4,8 @@ use std::{fs, sync::Arc};
 
 use jiff::Timestamp;
 
+use crate::model::ResultCard;
+use crate::model::text::one_line;
 use crate::{
     adapters::{lock::Lock, store::Store},
     model::{
@@ -80,6 +82,7 @@ impl Registry {
             notifies: self.settings.config.notify.command.is_some(),
             reviewed: 0,
             retired: false,
+            settling: None,
         })
     }
 
@@ -187,8 +190,21 @@ impl Registry {
         WatchStatus { observed: status.control == WatchControl::Active && Lock::is_held(&lock), ..status }
     }
 
-    pub(crate) fn control(&self, name: &str, wanted: WatchControl, expected: Option<u64>) -> Result<WatchRecord> {
-        self.change(&self.find(name)?.status.key, move |watch| watch.steer(wanted, expected, Timestamp::now()))
+    pub(crate) fn control(
+        &self,
+        name: &str,
+        wanted: WatchControl,
+        expected: Option<u64>,
+        reason: Option<String>,
+    ) -> Result<WatchRecord> {
+        self.change(&self.find(name)?.status.key, move |watch| {
+            let (now, state) = (Timestamp::now(), watch.status.state);
+            let reason = reason.as_deref().filter(|reason| wanted == WatchControl::Closed && !reason.trim().is_empty());
+            let card =
+                |reason| ResultCard { state, summary: format!("it was closed: {}", one_line(reason, 400)), at: now };
+            watch.status.result = watch.status.result.take().or(reason.map(card));
+            watch.steer(wanted, expected, now)
+        })
     }
 
     /// Has whoever observes it look now.

@@ -15,6 +15,7 @@ use super::{
     unseen_work::has_unseen_work,
     workspace,
 };
+use crate::model::Claim;
 use crate::{
     acceptance::{
         Audit, Blame, EditedTest, ReportFile, Secret, Touched, TraceIndex, Work, Writes, check_work, has_call_as_text,
@@ -75,6 +76,26 @@ pub(super) async fn judge(
         tidy_after_success(&context, saved.ok().flatten()).await;
     }
     outcome
+}
+
+/// The outcome of a job whose contract holds before its model has run. A fault is left for the real verdict to meet.
+pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint) -> Option<Outcome> {
+    let holds = |checks: &Vec<Check>| checks.iter().all(|check| check.passed);
+    let mut checks = read_clauses(context, &Outcome::default()).await.ok().filter(holds)?;
+    let saved = match footprint.workspace.clone() {
+        Some(workspace) => Some(git::call(move || workspace.save(&[]).map(|saved| (workspace, saved))).await.ok()?),
+        None => None,
+    };
+    // Changes that were made by hand have yet to land.
+    let is_untouched = saved.as_ref().is_none_or(|(_, saved)| saved.files.is_empty());
+    checks
+        .extend(run_commands(context, &footprint.tracer, saved.clone()).await.filter(|it| is_untouched && holds(it))?);
+    tidy_after_success(context, saved).await;
+    let (conclusion, final_text) = (Conclusion::Judged(Verdict::Success), "There was nothing to do.".into());
+    Some(
+        Outcome { conclusion, checks, final_text, claim: Some(Claim::Already), ..Outcome::default() }
+            .masked(&context.host.env.mask),
+    )
 }
 
 /// It stops as soon as the verdict needs nothing more, since a contract's commands may take minutes.

@@ -52,6 +52,8 @@ pub(crate) struct AttemptSpec {
     pub judging: Judging,
     /// The earlier attempts of its pi session, newest first.
     pub lineage: Vec<u32>,
+    /// The last attempt of the try that won, whose pi session the job goes on with if it has none of its own.
+    pub forerunner: Option<AttemptDir>,
     /// For a reviewer, whose own contract is empty.
     pub review: Option<ReviewSpec>,
     /// For the job whose report has the rows of further jobs.
@@ -128,6 +130,7 @@ impl AttemptSpec {
             role,
             judging: Judging::default(),
             lineage: Vec::new(),
+            forerunner: None,
             review: None,
             finder: None,
         }

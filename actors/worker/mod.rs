@@ -23,6 +23,7 @@ mod review;
 mod run;
 mod stall;
 mod test_audit;
+mod thought;
 mod tracer;
 mod unseen_work;
 mod workplace;
@@ -47,6 +48,7 @@ pub(crate) use host::Host;
 pub(crate) use prepare::Inheritance;
 pub(crate) use review::ReviewSpec;
 
+use crate::adapters::pi::Logs;
 use crate::{
     acceptance::Ending,
     adapters::{
@@ -208,12 +210,15 @@ impl Worker {
     }
 
     fn launch(&mut self, prepared: Result<Option<Prepared>>, ctx: &mut Context<Self>) {
-        let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, workspace, settled } = match prepared {
-            Ok(Some(prepared)) => prepared,
-            Ok(None) => return self.conclude(Outcome::default(), ctx),
-            Err(error) if error.code == ErrorCode::Stopped => return self.conclude(Outcome::default(), ctx),
-            Err(error) => return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx),
-        };
+        let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, workspace, settled, may_be_met } =
+            match prepared {
+                Ok(Some(prepared)) => prepared,
+                Ok(None) => return self.conclude(Outcome::default(), ctx),
+                Err(error) if error.code == ErrorCode::Stopped => return self.conclude(Outcome::default(), ctx),
+                Err(error) => {
+                    return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx);
+                }
+            };
         let context = Rc::clone(&self.context);
         let spec = &context.spec;
         if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes() && self.run.end.is_none())
@@ -245,9 +250,28 @@ impl Worker {
         if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
             (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
         }
+        if !may_be_met || self.run.end.is_some() {
+            return self.start_pi(footprint, (prompts, prompt), (logs, activity), ctx);
+        }
+        let checking = async move { (judge::already_met(&context, &footprint).await, footprint) };
+        ctx.spawn(checking.into_actor(self).map(|(met, footprint), worker, ctx| match met {
+            Some(outcome) => worker.conclude(outcome, ctx),
+            None => worker.start_pi(footprint, (prompts, prompt), (logs, activity), ctx),
+        }));
+    }
+
+    /// Unless the run is over before it has begun.
+    fn start_pi(
+        &mut self,
+        footprint: Footprint,
+        (prompts, prompt): (Prompts, String),
+        (logs, activity): (Logs, CappedLog),
+        ctx: &mut Context<Self>,
+    ) {
         if self.run.end.is_some() {
             return self.judge(footprint, None, ctx);
         }
+        let context = &self.context;
         let (launcher, invocation) = (context.workplace().for_pi(&context.launcher), self.invocation());
         let starting = async move { Session::start(&launcher, &invocation, logs).await };
         // The worker hears nothing meanwhile, so an order finds pi either not begun or running.

@@ -30,6 +30,8 @@ pub(super) struct Prepared {
     pub workspace: Option<Workspace>,
     /// Its model has finished in an earlier attempt, so only the judging is left.
     pub settled: Option<RunEnd>,
+    /// No model has been on the job yet, and its contract is to be checked first.
+    pub may_be_met: bool,
 }
 
 /// The earlier attempts that a new one takes each thing from.
@@ -44,8 +46,8 @@ impl Inheritance {
     pub(crate) fn of(spec: &AttemptSpec, folder: &AttemptDir) -> Self {
         let earlier = || spec.lineage.iter().map(|number| folder.sibling(*number));
         Self {
-            session: earlier().find(|earlier| holds_a_prompt(&earlier.session())),
-            notes: earlier().find(|earlier| earlier.notes().is_file()),
+            session: earlier().chain(spec.forerunner.clone()).find(|earlier| holds_a_prompt(&earlier.session())),
+            notes: earlier().chain(spec.forerunner.clone()).find(|earlier| earlier.notes().is_file()),
             settled: match spec.role {
                 Role::Judge => earlier().find(|earlier| earlier.settled().is_file() || earlier.report().is_file()),
                 _ => earlier().next().filter(|_| spec.next.resumed && spec.lineage[0] + 1 == spec.number),
@@ -139,6 +141,7 @@ pub(super) fn prepare(
         baseline,
         workspace,
         settled,
+        may_be_met: spec.contract.may_be_met() && spec.next.cause == Cause::First && session.is_none(),
     })
 }
 
@@ -168,6 +171,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
         Cause::Conflict | Cause::Rejudge => Some(Prompt::Conflict),
         Cause::Recovery => Some(Prompt::Recovery),
         Cause::Fix => Some(Prompt::Fix),
+        Cause::Revision => Some(Prompt::Revise),
         Cause::Answer if spec.next.note.is_empty() => Some(Prompt::Proceed),
         Cause::Answer => Some(Prompt::Answer),
     };
@@ -182,7 +186,8 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
     let inputs = (!spec.inputs.are_none())
         .then(|| prompts.fill(Prompt::Inputs, &[("path", &folder.inputs().display().to_string())]));
     let contract = (spec.contract != Contract::default())
-        .then(|| prompts.fill(Prompt::Contract, &[("contract", &json!(spec.contract).to_string())]));
+        .then(|| Contract { skip_if_met: None, ..spec.contract.clone() })
+        .map(|contract| prompts.fill(Prompt::Contract, &[("contract", &json!(contract).to_string())]));
     let checks = spec.queue.as_ref().map(|queue| &queue.config.checks).filter(|checks| !checks.is_empty());
     let checks = checks.map(|checks| prompts.fill(Prompt::QueueChecks, &[("checks", &json!(checks).to_string())]));
     let rows = spec.finder.as_ref().map(|finder| {

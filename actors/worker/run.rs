@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use super::thought::Thought;
 use super::{
     AttemptSpec, Headline, Order, Update,
     dialogs::Dialogs,
@@ -103,6 +104,7 @@ pub(super) struct Run {
     loops: Loops,
     dialogs: Dialogs,
     activity: String,
+    thought: Thought,
     wind_down_by: Option<Moment>,
     effects: Vec<Effect>,
     /// What the extension said of a failed call, whose message is still to come.
@@ -137,6 +139,7 @@ impl Run {
             loops: Loops::default(),
             dialogs: Dialogs::default(),
             activity: "starting".into(),
+            thought: Thought::default(),
             wind_down_by: None,
             effects: Vec::new(),
             told: None,
@@ -201,9 +204,8 @@ impl Run {
             }
             Record::CompactionStarted => self.begin("compacting its context"),
             Record::Admitted => self.effects.push(Effect::CallAdmitted),
-            Record::Streaming { thinking, .. } => {
-                (if thinking { "thinking" } else { "writing" }).clone_into(&mut self.activity)
-            }
+            Record::Streaming { thinking: Some(words), .. } => self.activity = self.thought.more(&words),
+            Record::Streaming { .. } => "writing".clone_into(&mut self.activity),
             Record::Said(turn) => self.said(turn, now),
             Record::CompactionEnded { usage, summary_bytes, error } => self.compacted(
                 usage,
@@ -244,6 +246,7 @@ impl Run {
         if !std::mem::replace(&mut self.working, true) {
             self.effects.push(Effect::Up);
         }
+        self.thought = Thought::default();
         activity.clone_into(&mut self.activity);
     }
 

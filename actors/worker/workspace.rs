@@ -57,7 +57,8 @@ fn take_folder(spec: &AttemptSpec, queue: QueueSpec, git: &Supervision) -> Resul
     let tip = tip.map_or_else(|| repository.tip(&setup.branch), Ok)?;
     let workspace = Workspace { folder: WorkFolder { repository, path, copied: setup.copied }, branch };
     if let Some(note) = note
-        && (note.base == tip || spec.stays_put() || !workspace.save(&[])?.left_out.is_empty())
+        && ((note.base == tip || spec.stays_put()) && !workspace.is_mended(&note)?
+            || !workspace.save(&[])?.left_out.is_empty())
     {
         return workspace.reopen().map(|()| (workspace, None));
     }

@@ -62,7 +62,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let describe = |(passed, cost): (u64, f64)| format!("{passed} passed, ${cost:.3}");
     let share = escalation.1 / strong.1;
     vec![Line {
-        measure: format!("{jobs} jobs; a model that passes {CHEAP_PASSES}, and one that passes {STRONG_PASSES} at {STRONG_PRICE_FACTOR} times the price"),
+        measure: format!(
+            "{jobs} jobs; a model that passes {CHEAP_PASSES}, and one that passes {STRONG_PASSES} at {STRONG_PRICE_FACTOR} times the price"
+        ),
         ours: format!("Escalation: {}, **{share:.2}** of the strong one's bill", describe(escalation)),
         peers: [("Cheap alone", cheap), ("Strong alone", strong), ("Best of 3, cheap", tries)]
             .map(|(name, result)| format!("{name}: {}", describe(result)))

@@ -6,7 +6,7 @@ import { print } from "./program.ts";
 import type { Served, Watch } from "./served.ts";
 
 const USAGE =
-  "use /watcher, /watcher ack EPISODE [RESPONSE [UNTIL]], /watcher cancel ID|all or /watcher jev [consent on|off]";
+  "use /watcher, /watcher ack EPISODE [RESPONSE [UNTIL]], /watcher cancel ID|all [REASON] or /watcher jev [consent on|off]";
 
 function line({ watchId, state, health, control, episodes, lastLine, target }: Watch): string {
   const flags = [health, control].filter((flag) => flag !== "ok" && flag !== "active");
@@ -28,7 +28,7 @@ export function offerWatcher(chat: Chat, served: Served): void {
         watches.map((one): [string, Watch] => [line(one), one]),
       );
       if (!watch) return;
-      const which = { id: watch.key, controlRevision: watch.controlRevision };
+      const which = { id: watch.key, expectedControlRevision: watch.controlRevision };
       const choices: [string, object][] = [
         ...watch.episodes.map(({ episodeId, kind }): [string, object] => [
           `Resolve ${kind} (${episodeId})`,
@@ -63,8 +63,9 @@ export function offerWatcher(chat: Chat, served: Served): void {
         return ctx.ui.notify(`Watch ${watchId}: ${response}.`);
       }
       if (action === "cancel" && first) {
-        const ids = first === "all" ? (await served.overview(ctx)).watches.map(({ key }) => key) : [first, ...rest];
-        const closed = await Promise.all(ids.map(async (id) => (await act(ctx, { action: "close", id })).watchId));
+        const ids = first === "all" ? (await served.overview(ctx)).watches.map(({ key }) => key) : [first];
+const reason = rest.join(" ");
+        const closed = await Promise.all(ids.map(async (id) => (await act(ctx, { action: "close", id, reason })).watchId));
         return ctx.ui.notify(`Cancelled: ${closed.join(", ") || "none"}.`);
       }
       if (action !== "jev" || (first ?? "consent") !== "consent") throw new Error(USAGE);

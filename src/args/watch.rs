@@ -82,6 +82,9 @@ pub(crate) struct WatchOptions {
     /// Raise an episode when nothing has changed for this long
     #[arg(long, value_name = "DUR")]
     pub silence: Option<String>,
+    /// Success must hold for this long, with no failure, before it counts
+    #[arg(long, value_name = "DUR")]
+    pub settle: Option<String>,
     /// Between two runs of the command [default: 15s]
     #[arg(long, value_name = "DUR", value_parser = duration)]
     pub interval: Option<Duration>,

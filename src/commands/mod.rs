@@ -10,9 +10,11 @@ mod extension;
 mod init;
 mod list;
 mod logs;
+mod publish;
 mod queue;
 mod report;
 mod rerun;
+mod results;
 mod resume;
 mod run;
 mod schema;
@@ -21,6 +23,7 @@ mod show;
 mod status;
 mod supervise;
 mod top;
+mod transfer;
 mod undo;
 mod watch;
 mod worker;
@@ -61,6 +64,15 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
             control::control(&global, &say.job.which, |client, batch| client.steer(batch, &say.job.job, &say.text))
         }
         Command::Cancel(job) => control::control(&global, &job.which, |client, batch| client.cancel(batch, &job.job)),
+        Command::Results(args) => results::results(&global, &args),
+        Command::Diff { job, stat, which } => results::diff(&global, &which, job.as_deref(), stat),
+        Command::Revise { jobs, text, which } => {
+            control::control(&global, &which, |client, batch| client.revise(batch, &jobs, &text))
+        }
+        Command::Reject(job) => control::control(&global, &job.which, |client, batch| client.reject(batch, &job.job)),
+        Command::Publish(args) => publish::publish(&global, args),
+        Command::Export { file, which } => transfer::export(&global, &which, &file),
+        Command::Import { file } => transfer::import(&global, &file),
         Command::Attach(job) => attach::attach(&global, &job),
         Command::Queue { which, command } => queue::queue(&global, &which, command),
         Command::Undo(args) => undo::undo(&global, &args),
@@ -96,8 +108,18 @@ impl Global {
         Settings::discover(self.project.as_deref().unwrap_or(".".as_ref()), self.config.as_deref())
     }
 
+    /// A path that was typed.
+    fn path(&self, typed: &std::path::Path) -> std::path::PathBuf {
+        self.project.clone().unwrap_or_default().join(typed)
+    }
+
+    /// Those of the project, or for a subfolder with no state of its own, of the folder above that has the batches.
+    fn settings_of_batches(&self) -> Result<Settings, Error> {
+        if self.config.is_some() { self.settings() } else { self.settings()?.or_where_the_batches_are() }
+    }
+
     fn client(&self) -> Result<Client, Error> {
-        self.settings().map(Client::new)
+        self.settings_of_batches().map(Client::new)
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
 
 pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Outcome {
     let wanted = match command {
+        QueueCommand::Sync => QueueControl::Sync,
         QueueCommand::Pause => QueueControl::Pause,
         QueueCommand::Stop => QueueControl::Stop,
         QueueCommand::Start => QueueControl::Start,

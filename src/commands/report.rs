@@ -16,8 +16,7 @@ use crate::{
 };
 
 pub(super) fn report(global: &Global, args: &Report) -> Outcome {
-    let settings = global.settings()?;
-    let (project, client) = (settings.project().to_owned(), Client::new(settings));
+    let (project, client) = (global.settings()?.project().to_owned(), global.client()?);
     let batch = args.which.to_look_at(&client)?;
     let html = match &args.output {
         Some(path) => Destination::new(&project, path)?,
@@ -44,7 +43,8 @@ impl Destination {
         if path.as_os_str() == "-" {
             return Err(Error::new(ErrorCode::Usage, "a report goes to a file, so give it a name in place of `-`"));
         }
-        let this = Self(folder.join(path));
+        let path = folder.join(path);
+        let this = Self(std::path::absolute(&path).unwrap_or(path));
         this.with_folder(|| match File::create_new(&this.0) {
             Ok(_) => fs::remove_file(&this.0),
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {

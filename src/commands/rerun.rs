@@ -19,7 +19,7 @@ pub(super) fn rerun(global: &Global, args: &args::Rerun) -> Outcome {
         Filter::AcceptanceFailed => Rerun::AcceptanceFailed,
         Filter::ProviderTransient => Rerun::ProviderTransient,
     };
-    let settings = args.options.settings(global)?;
+    let settings = args.options.settings_of_batches(global)?;
     let client = Client::new(settings.clone());
     let plan = || client.rerun(&args.which.to_look_at(&client)?, which).wait();
     if args.print {

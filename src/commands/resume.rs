@@ -9,7 +9,7 @@ use super::{
 use crate::args::{Global, Resume};
 
 pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Outcome {
-    let settings = options.settings(global)?;
+    let settings = options.settings_of_batches(global)?;
     if options.dry_run {
         return status::status(global, which);
     }

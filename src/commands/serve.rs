@@ -55,7 +55,7 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
 }
 
 pub(super) fn shutdown(global: &Global, drain: bool) -> Outcome {
-    let was_running = global.client()?.stop_serving(drain).wait()?;
+    let was_running = pi_actors::Client::new(global.settings()?).stop_serving(drain).wait()?;
     if global.json {
         output::json(&json!({"schemaVersion": 1, "wasRunning": was_running}));
     } else {
@@ -66,7 +66,7 @@ pub(super) fn shutdown(global: &Global, drain: bool) -> Outcome {
 
 /// Finds the project's `serve`, or starts one that leaves when it has nothing to do.
 pub(super) fn ensure_served(global: &Global) -> Result<ServeInfo, Error> {
-    let client = global.client()?;
+    let client = pi_actors::Client::new(global.settings()?);
     let mut words = Vec::from(["serve", "--on-demand", "--detached"].map(OsString::from));
     words.extend(global.place());
     retrying(ErrorCode::Owned, || client.serving().wait()?.map_or_else(|| detach::start_with(words.clone()), Ok))

@@ -47,6 +47,13 @@ impl RunOptions {
     pub(super) fn settings(&self, global: &Global) -> Result<Settings, Error> {
         global.settings()?.with_overrides(&self.overrides()?)
     }
+
+    pub(super) fn settings_of_batches(&self, global: &Global) -> Result<Settings, Error> {
+        match self.settings(global)? {
+            own if own.state_folder() != global.settings()?.state_folder() => Ok(own),
+            _ => global.settings_of_batches()?.with_overrides(&self.overrides()?),
+        }
+    }
 }
 
 pub(super) fn run_plan(
@@ -96,7 +103,7 @@ pub(super) fn supervise(
     open: impl FnOnce(&Handle) -> Reply<BatchId>,
 ) -> Outcome {
     allow_many_open_files();
-    let junit = options.junit.as_ref().map(|path| Destination::new(settings.project(), path)).transpose()?;
+    let junit = options.junit.as_ref().map(|path| Destination::new(&global.path("".as_ref()), path)).transpose()?;
     let runtime = Runtime::start(settings)?;
     let handle = runtime.handle();
     let signal = signals::stop_on_signals(handle.clone())?;

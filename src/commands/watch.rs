@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub(super) fn watch(global: &Global, command: WatchCommand) -> Outcome {
-    let client = global.client()?;
+    let client = pi_actors::Client::new(global.settings()?);
     let status = match command {
         WatchCommand::File { path, options } => return register(global, &options.watch("path", &path)?, options.wait),
         WatchCommand::Check { cmd, options } => return register(global, &options.watch("cmd", &cmd)?, options.wait),
@@ -54,7 +54,7 @@ impl WatchOptions {
         };
         let watch = json!({
             key: target, "id": self.id, "okPattern": self.ok, "failPattern": self.fail, "objective": self.objective,
-            "deadlineAt": self.deadline, "silence": self.silence, "intervalMs": ms(self.interval), "timeoutMs": ms(self.timeout),
+            "deadlineAt": self.deadline, "silence": self.silence, "settle": self.settle, "intervalMs": ms(self.interval), "timeoutMs": ms(self.timeout),
             "semanticMode": self.semantic.as_deref().unwrap_or("off").to_lowercase(),
         });
         Watch::from_json(watch.to_string().as_bytes())
@@ -78,7 +78,7 @@ fn read(global: &Global, file: &Path) -> Result<Watch, Error> {
 fn register(global: &Global, watch: &Watch, wait: bool) -> Outcome {
     watch.warnings().iter().for_each(|warning| output::warn(warning));
     if !wait {
-        let client = global.client()?;
+        let client = pi_actors::Client::new(global.settings()?);
         show(global, &served(global, || client.watch(watch.clone()).wait())?);
         return Ok(Exit::Success);
     }

@@ -2,6 +2,7 @@
 
 use console::style;
 use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, Role, TranscriptEntry, one_line};
+use std::path::{Path, PathBuf};
 
 use super::{Tone, colour, elapsed, heading, indented, question, tokens_and_cost, try_line};
 
@@ -38,7 +39,11 @@ impl Page {
         self.section(
             "Changed",
             [indented(&first_lines(
-                &attempt.changed_paths.iter().map(|path| format!("{}\n", path.display())).collect::<String>(),
+                &attempt
+                    .changed_paths
+                    .iter()
+                    .map(|path| format!("{}\n", in_repository(path, attempt).display()))
+                    .collect::<String>(),
                 20,
             ))],
         );
@@ -64,7 +69,11 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Summary", job.summary.as_ref());
     page.field("Model", Some(&job.model));
     page.field("Host", job.host.as_ref());
-    page.field("Folder", Some(job.cwd.display()));
+    // Once a queue's job has ended, its folder is removed or goes to the next.
+    page.field(
+        "Folder",
+        (job.cwd.exists() && (job.branch.is_none() || !job.status.has_ended())).then(|| job.cwd.display()),
+    );
     page.field("Branch", job.branch.as_ref());
     page.field("Commit", job.commit.as_ref());
     page.field("Spent", Some(tokens_and_cost(job.usage)));
@@ -129,6 +138,16 @@ pub(crate) fn attempt(attempt: &Attempt) -> String {
     files.sort();
     page.section("Files", files);
     page.0.join("\n")
+}
+
+/// A queue's job works in the folder BATCH/NUMBER, which does not last.
+fn in_repository(path: &Path, attempt: &Attempt) -> PathBuf {
+    let batch = attempt.attempt_id.as_str().split(':').next().unwrap_or_default();
+    let mut parts = path.iter().skip_while(|part| *part != batch).skip(1);
+    match parts.next().and_then(|number| number.to_str()?.parse::<u32>().ok()) {
+        Some(_) => parts.collect(),
+        None => path.to_owned(),
+    }
 }
 
 fn report_text(report: &JobReport) -> String {

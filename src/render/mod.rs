@@ -67,7 +67,7 @@ impl Tone {
     /// Of a job's or a batch's state.
     pub(crate) fn of(state: &str) -> Self {
         match state {
-            "success" | "checked" => Self::Good,
+            "success" | "checked" | "already" => Self::Good,
             "error" | "aborted" => Self::Bad,
             "running" => Self::Busy,
             "queued" => Self::Quiet,

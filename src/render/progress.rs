@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use super::{Hints, colour, cost_of, elapsed};
 use crate::output;
+use pi_actors::Estimate;
 
 const FRAME: Duration = Duration::from_millis(200);
 
@@ -26,7 +27,7 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
         return client
             .events(batch, first_seq)
             .map_while(Result::ok)
-            .filter_map(|event| line(&event, false, hints))
+            .filter_map(|event| Some(format!("{} {}", event.at.strftime("%H:%M:%S"), line(&event, false, hints)?)))
             .for_each(|line| output::note(&line));
     }
     let bar = output::BOARD.get_or_init(|| bar);
@@ -65,6 +66,7 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
         EventType::AttemptRetryScheduled => "retry",
         EventType::ProviderTrouble | EventType::ProviderRecovered => "provider",
         EventType::JobEscalated => "escalate",
+        EventType::BranchChanged => "branch",
         EventType::TryFinished if !has_board => "ended",
         EventType::WatchEpisode => "watch",
         EventType::AttemptStarted if !has_board => "started",
@@ -80,7 +82,8 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
     let ending = match (event.kind, &event.job_id) {
         (EventType::JobFinished, _) => {
             let proof = event.data["proof"].as_str().map(|proof| format!("{proof}, ")).unwrap_or_default();
-            format!(" ({proof}{})", cost_of(spent(event)))
+            let left = estimate(event).filter(|_| !has_board).map(|left| format!("; {left}")).unwrap_or_default();
+            format!(" ({proof}{}){left}", cost_of(spent(event)))
         }
         (EventType::JobBlocked, Some(job)) if event.data["changedTests"].is_array() => {
             format!("\n         {}", hints.command(&format!("show {job}")))
@@ -98,6 +101,11 @@ fn spent(event: &Event) -> Usage {
     Usage::deserialize(&event.data["usage"]).unwrap_or_default()
 }
 
+/// Nothing, once no job is left.
+fn estimate(event: &Event) -> Option<Estimate> {
+    Estimate::deserialize(&event.data["estimate"]).ok().filter(|left| left.seconds > 0)
+}
+
 #[derive(Default)]
 struct Board {
     started: Option<Timestamp>,
@@ -108,6 +116,7 @@ struct Board {
     /// The jobs that are running or blocked: since when, and what they are doing.
     busy: BTreeMap<JobId, (Timestamp, String)>,
     throttle: Option<String>,
+    left: Option<Estimate>,
 }
 
 impl Board {
@@ -115,6 +124,9 @@ impl Board {
         self.started.get_or_insert(event.at);
         if event.kind == EventType::ThrottleDecision {
             self.throttle = Some(format!("throttle {}", event.message));
+        }
+        if event.kind == EventType::JobFinished {
+            self.left = estimate(event);
         }
         let Some(job) = &event.job_id else { return };
         if let Some((state, before)) = self.jobs.insert(job.clone(), (event.status.clone(), spent(event))) {
@@ -146,16 +158,16 @@ impl Board {
         let mut lines: Vec<_> = self.busy.iter().take(room).map(row).collect();
         lines.extend(self.busy.len().checked_sub(room + 1).map(|more| format!("… and {} more", more + 1)));
         lines.extend(self.throttle.clone());
+        let left = self.left.map(|left| format!("; {left}")).unwrap_or_default();
         let counts: Vec<_> = self
             .counts
             .iter()
             .filter(|(_, count)| **count > 0)
             .map(|(state, count)| format!("{count} {state}"))
             .collect();
-        lines.extend(
-            self.started
-                .map(|started| format!("{}; {}, {}", counts.join(", "), elapsed(started, None), cost_of(self.spent))),
-        );
+        lines.extend(self.started.map(|started| {
+            format!("{}; {}, {}{left}", counts.join(", "), elapsed(started, None), cost_of(self.spent))
+        }));
         lines
             .iter()
             .map(|line| truncate_str(line, usize::from(columns).saturating_sub(1), "…"))

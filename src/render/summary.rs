@@ -32,6 +32,16 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
         tokens_and_cost(batch.usage),
     ));
     lines.extend(batch.message.iter().map(|message| indented(message)));
+    lines.extend(
+        batch
+            .estimate_note()
+            .filter(|_| batch.reason != Some(PauseReason::Pilot))
+            .map(|note| format!("    The rest takes {note}.")),
+    );
+    lines.extend(
+        batch.branch_refusals.iter().map(|why| format!("    {} {}", style("warning:").yellow(), one_line(why, 1000))),
+    );
+    lines.extend(batch.stored_controls.iter().map(|control| format!("Stored: {}", one_line(control, 300))));
     let goes_on = if batch.reason == Some(PauseReason::Outage) { "It tries again" } else { "It goes on by itself" };
     lines.extend(batch.resume_at.map(|at| format!("    {goes_on} at {at:.0}.")));
     let troubles = batch.provider_trouble.iter().filter(|_| batch.status == BatchState::Running);
@@ -95,7 +105,7 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
             (job.attempts > 0).then(|| format!("    {}", style(hints.command(&format!("show {}", job.id))).dim())),
         );
     }
-    if !matches!(job.status, JobState::Success | JobState::Running | JobState::Queued) {
+    if !matches!(job.status, JobState::Success | JobState::Running | JobState::Queued) && !job.rejected {
         let place = job.branch.as_ref().map(|branch| {
             if job.status == JobState::Quarantined {
                 job.cwd.display().to_string()
@@ -132,7 +142,14 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
         }
     });
     let after = |control| format!("{} && {}", hints.command(control), hints.command("resume"));
+    let has_failures = batch.jobs.iter().any(|job| job.status != JobState::Success && !job.rejected);
+    let raised: String =
+        batch.suggested_budget.iter().map(|setting| format!(" --set {}", one_line(setting, 60))).collect();
     let onward = match batch.status {
+        state if state.has_ended() && !batch.stored_controls.is_empty() => {
+            Some(format!("Go on: {}", hints.command("resume")))
+        }
+        BatchState::Aborted if !has_failures => None,
         BatchState::Error | BatchState::Aborted if batch.branch.is_none() => {
             Some(format!("Run the failures again: {}", hints.command("rerun failed")))
         }
@@ -142,7 +159,9 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
             Some(format!("Go on: {}", after("queue retry")))
         }
         _ if batch.reason == Some(PauseReason::BlindChecks) => Some(format!("Go on: {}", after("queue amend FILE"))),
-        BatchState::Paused | BatchState::Interrupted => Some(format!("Go on: {}", hints.command("resume"))),
+        BatchState::Paused | BatchState::Interrupted => {
+            Some(format!("Go on: {}", hints.command(&format!("resume{raised}"))))
+        }
         _ => None,
     };
     let removed = batch

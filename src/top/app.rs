@@ -19,6 +19,7 @@ pub(super) enum Input {
         from: usize,
         entries: Vec<TranscriptEntry>,
     },
+    Diff(JobId, String),
     Looked(Result<OtherWork, Error>),
     Acted(Action, Result<String, Error>),
     Signal(i32),
@@ -41,6 +42,9 @@ pub(super) enum Action {
     Accept(JobId),
     Cancel(JobId),
     Retry(JobId),
+    Revise(JobId, String),
+    Reject(JobId),
+    Sync,
     Pause,
     Start,
 }
@@ -49,6 +53,7 @@ pub(super) enum Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Page {
     Transcript(JobId),
+    Diff(JobId),
     Manager,
     Watches,
     Help,
@@ -113,11 +118,15 @@ impl App {
                     | Action::Steer(id, _)
                     | Action::Accept(id)
                     | Action::Cancel(id)
-                    | Action::Retry(id),
+                    | Action::Retry(id)
+                    | Action::Revise(id, _)
+                    | Action::Reject(id),
                 )),
                 _,
             )
-            | (_, Some((Page::Transcript(id), _))) => self.snapshot.batch.jobs.iter().find(|job| job.id == *id),
+            | (_, Some((Page::Transcript(id) | Page::Diff(id), _))) => {
+                self.snapshot.batch.jobs.iter().find(|job| job.id == *id)
+            }
             (_, Some(_)) => None,
             (_, None) => self.job_at(self.cursor),
         }
@@ -151,6 +160,11 @@ impl App {
                     }
                 }
             }
+            Input::Diff(job, text) => {
+                if let Some((_, pager)) = self.page.as_mut().filter(|(page, _)| *page == Page::Diff(job)) {
+                    pager.splice(0, lines::diff(&text));
+                }
+            }
             Input::Looked(Ok(others)) => {
                 (self.others, self.fault) = (others, None);
                 self.fill_page();
@@ -162,7 +176,7 @@ impl App {
             }
             Input::Acted(action, Err(refusal)) => {
                 self.notice = Some((Tone::Bad, refusal.message));
-                if let Action::Answer(job, text) | Action::Steer(job, text) = action {
+                if let Action::Answer(job, text) | Action::Steer(job, text) | Action::Revise(job, text) = action {
                     self.unsent = Some((job, text));
                 }
             }
@@ -205,6 +219,8 @@ impl App {
                 self.arrange();
             }
             KeyCode::Enter => return self.open(Some(Page::Transcript(self.job()?.id.clone()))),
+            KeyCode::Char('d') => return self.open(Some(Page::Diff(self.job()?.id.clone()))),
+            KeyCode::Char('u') => self.prompt = Some(Prompt::Action(Action::Sync)),
             KeyCode::Char('m') => return self.open(Some(Page::Manager)),
             KeyCode::Char('w') => return self.open(Some(Page::Watches)),
             KeyCode::Char('?') => return self.open(Some(Page::Help)),
@@ -217,7 +233,7 @@ impl App {
                 return Some(Effect::Read(ReadRequest::Batch(batches.get(next)?.clone())));
             }
             KeyCode::Char('p') => return self.pause(),
-            KeyCode::Char(letter @ ('a' | 'A' | 's' | 'c' | 'r')) => self.begin(letter),
+            KeyCode::Char(letter @ ('a' | 'A' | 's' | 'c' | 'r' | 'v' | 'x')) => self.begin(letter),
             _ => {}
         }
         None
@@ -235,7 +251,10 @@ impl App {
         let job = if let Some(Page::Transcript(job)) = &page { Some(job.clone()) } else { None };
         self.page = page.map(|page| (page, if job.is_some() { Pager::default() } else { Pager::at_the_top() }));
         self.fill_page();
-        Some(Effect::Read(ReadRequest::Transcript(job)))
+        Some(Effect::Read(match &self.page {
+            Some((Page::Diff(job), _)) => ReadRequest::Diff(job.clone()),
+            _ => ReadRequest::Transcript(job),
+        }))
     }
 
     fn fill_page(&mut self) {
@@ -243,7 +262,7 @@ impl App {
             Some((Page::Manager, pager)) => pager.splice(0, lines::decisions(&self.snapshot.batch)),
             Some((Page::Watches, pager)) => pager.splice(0, lines::watches(&self.others)),
             Some((Page::Help, pager)) => pager.splice(0, lines::help()),
-            Some((Page::Transcript(_), _)) | None => {}
+            Some((Page::Transcript(_) | Page::Diff(_), _)) | None => {}
         }
     }
 
@@ -268,6 +287,8 @@ impl App {
             'A' => (Action::Accept(id.clone()), !job.changed_tests.is_empty(), "has no work that is held"),
             's' => (Action::Steer(id.clone(), text), job.activity.is_some(), "has no pi to steer"),
             'c' => (Action::Cancel(id.clone()), !state.has_ended(), "has ended already"),
+            'v' => (Action::Revise(id.clone(), text), state.has_ended(), "has not ended"),
+            'x' => (Action::Reject(id.clone()), job.commit.is_some(), "has nothing on a branch"),
             _ => (Action::Retry(id.clone()), is_stuck, "has not failed"),
         };
         match applies {
@@ -278,7 +299,16 @@ impl App {
 
     fn reply(&mut self, code: KeyCode) -> Option<Effect> {
         match (self.prompt.take()?, code) {
-            (Prompt::Action(action @ (Action::Accept(_) | Action::Cancel(_) | Action::Retry(_))), code) => {
+            (
+                Prompt::Action(
+                    action @ (Action::Accept(_)
+                    | Action::Cancel(_)
+                    | Action::Retry(_)
+                    | Action::Reject(_)
+                    | Action::Sync),
+                ),
+                code,
+            ) => {
                 return matches!(code, KeyCode::Char('y' | 'Y')).then_some(Effect::Act(action));
             }
             (Prompt::Action(action), KeyCode::Enter) => {
@@ -301,7 +331,9 @@ impl App {
 
     fn edit(&mut self, change: impl FnOnce(&mut String)) {
         match &mut self.prompt {
-            Some(Prompt::Action(Action::Answer(_, text) | Action::Steer(_, text))) => change(text),
+            Some(Prompt::Action(Action::Answer(_, text) | Action::Steer(_, text) | Action::Revise(_, text))) => {
+                change(text)
+            }
             Some(Prompt::Filter) => {
                 change(&mut self.filter);
                 self.chosen = None;
@@ -333,6 +365,7 @@ pub(super) enum ReadRequest {
     Batch(BatchId),
     /// This job's transcript, from its start and as it grows; or none any more.
     Transcript(Option<JobId>),
+    Diff(JobId),
     /// A look now.
     Refresh,
 }

@@ -20,6 +20,7 @@ use crate::render::{Tone, cost_of, elapsed};
 
 const LIST_KEYS: &str = "Enter transcript  a answer  s steer  c cancel  r retry  p pause  ? help  q quit";
 const TRANSCRIPT_KEYS: &str = "↑↓ scroll  G follow  a answer  s steer  c cancel  r retry  p pause  Esc back";
+const DIFF_KEYS: &str = "↑↓ scroll  v revise  x reject  Esc back";
 const PAGE_KEYS: &str = "↑↓ scroll  Esc back";
 const DETAIL_ROWS: usize = 3;
 const SIDE_ROWS: usize = 2;
@@ -50,6 +51,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, app: &mut App, now: Timestamp) {
         Some((page, pager)) => {
             let (title, none) = match page {
                 Page::Transcript(job) => (format!("transcript of {job}"), "Nothing has been said yet."),
+                Page::Diff(job) => (format!("diff of {job}"), "Reading it."),
                 Page::Manager => ("manager".into(), "The manager has decided nothing in this batch."),
                 Page::Watches => ("watches".into(), "This project has no open watch."),
                 Page::Help => ("keys".into(), ""),
@@ -169,12 +171,18 @@ fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
             typing(format!("Accept the changed tests of {}? y/n ", name(job)), "")
         }
         (Some(Prompt::Action(Action::Retry(job))), ..) => typing(format!("Retry {}? y/n ", name(job)), ""),
+        (Some(Prompt::Action(Action::Revise(job, text))), ..) => typing(format!("Revise {}: ", name(job)), text),
+        (Some(Prompt::Action(Action::Reject(job))), ..) => {
+            typing(format!("Take {} off the branch? y/n ", name(job)), "")
+        }
+        (Some(Prompt::Action(Action::Sync)), ..) => typing("Join the newest base into the branch? y/n ".into(), ""),
         (Some(_), ..) => typing("Filter: ".into(), &app.filter),
         (_, Some((tone, notice)), _) => told(*tone, notice),
         (_, _, Some(fault)) => told(Tone::Bad, &format!("This is out of date: {fault}")),
         _ => match app.page {
             None => keys(LIST_KEYS),
             Some((Page::Transcript(_), _)) => keys(TRANSCRIPT_KEYS),
+            Some((Page::Diff(_), _)) => keys(DIFF_KEYS),
             Some(_) => keys(PAGE_KEYS),
         },
     }

@@ -76,6 +76,10 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
             cut(&one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE), room.saturating_sub(window.len()));
         labelled("throttle", [window.into(), rest.dim()])
     }));
+    lines.extend(batch.estimate_note().map(|note| labelled("left", [note.into()])));
+    let stored = (!batch.stored_controls.is_empty()).then(|| ("stored", batch.stored_controls.join(", ")));
+    let notes = stored.into_iter().chain(batch.branch_refusals.last().map(|why| ("branch", why.clone())));
+    lines.extend(notes.map(|(label, note)| labelled(label, [cut(&one_line(&note, LONGEST_LINE), room).yellow()])));
     let troubles = batch.provider_trouble.iter().take(2).filter(|_| batch.status == BatchState::Running);
     lines.extend(
         troubles
@@ -140,6 +144,19 @@ pub(super) fn detail(job: &JobStatus) -> Vec<Passage> {
     passages
 }
 
+/// Each line has its mark as its label.
+pub(super) fn diff(patch: &str) -> Vec<Passage> {
+    const MOST_LINES: usize = 20_000;
+    let passage = |line: &str| match line.split_at_checked(1) {
+        _ if line.starts_with("diff --git ") => Passage::new("file", Tone::Busy, &line["diff --git ".len()..]),
+        Some((mark @ "+", rest)) => Passage::new(mark, Tone::Good, rest),
+        Some((mark @ "-", rest)) => Passage::new(mark, Tone::Bad, rest),
+        _ => Passage::new("", Tone::Quiet, line.strip_prefix(' ').unwrap_or(line)),
+    };
+    let more = patch.lines().nth(MOST_LINES).map(|_| "`pi-actors diff` has the rest.");
+    patch.lines().take(MOST_LINES).chain(more).map(passage).collect()
+}
+
 /// Newest first.
 pub(super) fn decisions(batch: &BatchStatus) -> Vec<Passage> {
     let decision = |decision: &pi_actors::Decision| {
@@ -184,6 +201,10 @@ pub(super) fn help() -> Vec<Passage> {
         ("s", "Steer it: its model reads the message before its next turn"),
         ("c", "Cancel it for good"),
         ("r", "Retry it, and the dependents that failed with it"),
+        ("d", "Show what it changed"),
+        ("v", "Revise it: it goes on with your words, and is checked again"),
+        ("x", "Reject it: its change is taken off the branch"),
+        ("u", "Update the branch from its base, as `queue sync` does"),
         ("p", "Pause the batch, so that no more jobs start; or let it go on"),
         ("m", "The manager's latest decisions"),
         ("w", "The watches"),

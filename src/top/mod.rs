@@ -67,6 +67,9 @@ fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs
         Action::Accept(job) => client.accept(batch, &[job.as_str()]),
         Action::Cancel(job) => client.cancel(batch, job.as_str()),
         Action::Retry(job) => client.queue(batch, QueueControl::Retry(vec![job.to_string()])),
+        Action::Revise(job, text) => client.revise(batch, &[job.as_str()], text),
+        Action::Reject(job) => client.reject(batch, job.as_str()),
+        Action::Sync => client.queue(batch, QueueControl::Sync),
         Action::Pause => client.queue(batch, QueueControl::Pause),
         Action::Start => client.queue(batch, QueueControl::Start),
     };

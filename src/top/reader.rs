@@ -21,11 +21,13 @@ pub(super) struct Reader {
     seen: Option<BatchStatus>,
     /// With how many of its entries have been sent, once it has been read.
     transcript: Option<(JobId, Option<usize>)>,
+    /// The job whose diff has been asked for, until it is sent.
+    diff: Option<JobId>,
 }
 
 impl Reader {
     pub(super) fn new(client: Client, batch: BatchId) -> Self {
-        Self { client, batch, seen: None, transcript: None }
+        Self { client, batch, seen: None, transcript: None, diff: None }
     }
 
     pub(super) fn snapshot(&mut self) -> Result<Snapshot, Error> {
@@ -60,11 +62,20 @@ impl Reader {
         match request {
             ReadRequest::Batch(batch) => (self.batch, self.seen, self.transcript) = (batch, None, None),
             ReadRequest::Transcript(job) => self.transcript = job.map(|job| (job, None)),
+            ReadRequest::Diff(job) => (self.diff, self.transcript) = (Some(job), None),
             ReadRequest::Refresh => {}
         }
     }
 
     fn look(&mut self, tell: &dyn Fn(Input)) -> Result<OtherWork, Error> {
+        if let Some(job) = self.diff.take() {
+            let text = match self.client.diff(&self.batch, Some(job.as_str()), false).wait() {
+                Ok(patch) if patch.bytes.is_empty() => "It has changed nothing.".into(),
+                Ok(patch) => String::from_utf8_lossy(&patch.bytes).into_owned(),
+                Err(error) => error.message,
+            };
+            tell(Input::Diff(job, text));
+        }
         let batches = self.client.list().wait()?;
         let listed = batches.iter().find(|batch| batch.batch_id == self.batch);
         let has_changed = listed.is_none() || listed != self.seen.as_ref();

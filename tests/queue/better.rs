@@ -24,7 +24,8 @@ fn landed(project: &Project) -> String {
 
 /// Each fresh pi session of the job runs the next of these commands.
 fn with_tries(project: &Project, id: &str, commands: &[&str], keys: Value) -> Value {
-    let (job, mut left): (_, Vec<_>) = (project.job(id, [done()], keys), commands.iter().rev().map(|it| bash(it)).collect());
+    let (job, mut left): (_, Vec<_>) =
+        (project.job(id, [done()], keys), commands.iter().rev().map(|it| bash(it)).collect());
     project.provider.script(id, move |call| if call.turn() == 0 { left.pop().unwrap() } else { done() });
     job
 }
@@ -43,14 +44,19 @@ fn only_a_job_that_falls_short_escalates_and_it_starts_from_a_clean_tree() {
     assert_eq!(column(&status["jobs"], "model"), ["scripted/worker", "scripted/strong", "scripted/worker"]);
     assert_eq!(landed(&project), "easy hard");
     has(project.last_told("hard"), "hard is missing");
-    has(project.run(&["status"], 0).0, "scripted/strong finished 1 of the successes, and spent $0.0100, $0.0100 for each");
+    has(
+        project.run(&["status"], 0).0,
+        "scripted/strong finished 1 of the successes, and spent $0.0100, $0.0100 for each",
+    );
 }
 
 #[test]
 fn a_plain_batch_escalates_after_its_fix_rounds() {
     let project = Project::new();
     let job = project.job("a", [done()], accepting(json!({"requiredPaths": ["good"]})));
-    project.provider.script("a", |call| if call.model() == "strong" && call.turn() == 0 { write("good", "x") } else { done() });
+    project
+        .provider
+        .script("a", |call| if call.model() == "strong" && call.turn() == 0 { write("good", "x") } else { done() });
     let status = project.batch([job], merged(escalating(), json!({"retry": {"fixRounds": 1}})), 0);
     let causes = project.json(&["show", "a"], 0);
     assert_eq!(column(&causes["attempts"], "cause"), ["first", "fix", "escalation"], "{status}");
@@ -77,7 +83,8 @@ fn the_first_try_to_pass_lands_and_the_others_are_ended_with_their_work_kept() {
 #[test]
 fn when_the_smallest_fails_the_queues_checks_the_next_is_taken() {
     let project = Project::new();
-    let job = with_tries(&project, "a", &["seq 50 > f", "touch bad", "seq 3 > f"], json!({"bestOf": 3, "pick": "smallest"}));
+    let job =
+        with_tries(&project, "a", &["seq 50 > f", "touch bad", "seq 3 > f"], json!({"bestOf": 3, "pick": "smallest"}));
     let status = project.batch([job], queue(json!({"queue": {"checks": ["test ! -e bad"]}})), 0);
     assert_eq!((project.git(&["show", "landed:f"]).as_str(), &status["usage"]["tokens"]), ("1\n2\n3", &json!(600)));
     assert_eq!(project.git(&["rev-list", "--count", "main..landed"]), "1");
@@ -113,7 +120,9 @@ fn a_reviewer_reads_the_change_alone_and_its_findings_go_back_to_the_worker() {
     for plan in [queue(json!({})), json!({})] {
         let project = Project::new();
         let replies = [write("a", "x = 86400\n"), say("trust-me"), write("a", "x = DAY\n"), done()];
-        project.provider.in_order("reviewer", vec![verdict("reject", &["name-it"]), verdict("approve", &["could-be-shorter"])]);
+        project
+            .provider
+            .in_order("reviewer", vec![verdict("reject", &["name-it"]), verdict("approve", &["could-be-shorter"])]);
         let row = project.run_one(replies, accepting(reviewed()), merged(plan, json!({"retry": {"fixRounds": 1}})), 0);
         assert_eq!((&row["proof"], &row["usage"]["tokens"]), (&json!("checked"), &json!(600)));
         let reviews = project.provider.calls_to("reviewer");
@@ -141,7 +150,11 @@ fn a_large_change_is_read_through_the_reviewers_tools() {
     let project = Project::new();
     project.provider.script("reviewer", |call| {
         let told = call.transcript();
-        let file = told.split([' ', '`', '\\']).find(|word| word.contains("change.diff")).unwrap().trim_end_matches(['.', ',']);
+        let file = told
+            .split([' ', '`', '\\'])
+            .find(|word| word.contains("change.diff"))
+            .unwrap()
+            .trim_end_matches(['.', ',']);
         match call.turn() {
             0 => tool("grep", json!({"pattern": "99999", "path": file})),
             _ => verdict("approve", &[]),
@@ -166,7 +179,10 @@ fn a_quota_during_a_review_costs_no_work_again() {
 fn a_reviewer_on_the_workers_model_gets_a_warning() {
     let project = Project::new();
     let own = accepting(json!({"review": {"criteria": "x", "model": "scripted/worker"}, "commands": ["false"]}));
-    has(&project.batch([project.job("a", [write("a", "x"), done()], own)], json!({}), 1)["warnings"], "scripted/worker");
+    has(
+        &project.batch([project.job("a", [write("a", "x"), done()], own)], json!({}), 1)["warnings"],
+        "scripted/worker",
+    );
 }
 
 fn survey(project: &Project, replies: &[Reply]) -> (Vec<Value>, Value) {
@@ -180,7 +196,9 @@ fn survey(project: &Project, replies: &[Reply]) -> (Vec<Value>, Value) {
 }
 
 fn rows(parts: &[&str]) -> Reply {
-    report_of(json!({"rows": Vec::from_iter(parts.iter().map(|part| json!({"id": part.trim_start_matches("../"), "part": part})))}))
+    report_of(
+        json!({"rows": Vec::from_iter(parts.iter().map(|part| json!({"id": part.trim_start_matches("../"), "part": part})))}),
+    )
 }
 
 #[test]
@@ -209,7 +227,9 @@ fn a_found_row_has_reviewed_tries_and_then_escalates() {
     let project = Project::new();
     let (mut jobs, templates) = survey(&project, &[rows(&["x"])]);
     jobs[1]["bestOf"] = json!(1);
-    project.provider.script("x", |call| if call.turn() == 0 { write("x.out", &format!("by-{}", call.model())) } else { done() });
+    project
+        .provider
+        .script("x", |call| if call.turn() == 0 { write("x.out", &format!("by-{}", call.model())) } else { done() });
     project.provider.script("reviewer", |call| match call.transcript().contains("by-strong") {
         true => verdict("approve", &[]),
         false => verdict("reject", &["too-weak"]),

@@ -3,15 +3,20 @@
 //! An error is never an answer. A question is asked in a form that exits 0 whatever the answer is, so a git that
 //! fails or dies is never read as "no".
 
+mod by_hand;
 mod contents;
+mod file_diff;
 mod folder;
+mod history;
 mod job_repository;
 mod lending;
 mod linked;
 mod listing;
 mod note;
+mod pack;
 #[cfg(feature = "temporal")]
 mod parcel;
+mod publishing;
 mod refs;
 #[cfg(feature = "temporal")]
 mod remote;
@@ -31,11 +36,14 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use contents::ChangedFile;
+pub(crate) use file_diff::FileDiff;
 pub(crate) use folder::WorkFolder;
 pub(crate) use job_repository::git_folders;
 pub(crate) use lending::NO_PUSH;
 pub(crate) use listing::{Blob, Listing};
 pub(crate) use note::{Note, Saving};
+pub(crate) use publishing::{PullRequest, Upstream};
 #[cfg(feature = "temporal")]
 pub(crate) use remote::Remote;
 pub(crate) use repository::Repository;

@@ -58,14 +58,6 @@ impl Repository {
         }
         Ok(())
     }
-
-    pub(crate) fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
-        self.change_refs(&[RefChange::Set(name.to_owned(), commit, None)])
-    }
-
-    pub(crate) fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
-        self.git.merge_base(one, other)
-    }
 }
 
 /// Each comes as its size, a line break, its content and a line break.

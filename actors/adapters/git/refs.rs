@@ -51,6 +51,15 @@ impl Repository {
         self.change_refs(&[RefChange::Set(format!("refs/heads/{name}"), to, from)])
     }
 
+    pub(crate) fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
+        self.change_refs(&[RefChange::Set(name.to_owned(), commit, None)])
+    }
+
+    /// Each branch to its commit: all of them, or none.
+    pub(crate) fn set_branches(&self, branches: &[(String, String)]) -> Result<()> {
+        self.change_refs(&branches.iter().map(|(name, commit)| RefChange::branch(name, commit)).collect::<Vec<_>>())
+    }
+
     pub(crate) fn create_branch(&self, name: &str, at: &str) -> Result<()> {
         self.change_refs(&[RefChange::Create(format!("refs/heads/{name}"), at)])
     }

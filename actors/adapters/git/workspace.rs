@@ -73,13 +73,14 @@ impl Workspace {
         format!("{branch}+aside")
     }
 
-    /// The job's branch then shows as merged, and its folder is free for the next job.
-    pub(crate) fn landed_as(&self, commit: &str) -> Result<()> {
+    /// The job's branch then shows as merged, and its folder is free for the next job. `work` is what was landed.
+    pub(crate) fn landed_as(&self, work: &str, commit: &str) -> Result<()> {
         let repository = self.repository();
         self.pass_on()?;
         if let Some(head) = repository.branch(&self.branch)? {
             let (grep, range) = (format!("--grep=^{LEFT_BEHIND}$"), format!("{commit}..{head}"));
-            if !repository.git.line(["rev-list", "-1", &grep, &range, "--"])?.is_empty() {
+            let is_mended = head != work && head != commit && self.head_by_hand(work)?.is_some();
+            if is_mended || !repository.git.line(["rev-list", "-1", &grep, &range, "--"])?.is_empty() {
                 let aside = Self::aside(&self.branch);
                 let earlier = repository.branch(&aside)?.filter(|earlier| *earlier != head);
                 let both = |earlier: String| {
@@ -120,7 +121,7 @@ impl Workspace {
             kept: [].into(),
             saving: Saving::Due,
         };
-        self.advance(&note, &note.given).map(|()| carried)
+        self.advance(&note, &note.given, &note.head).map(|()| carried)
     }
 
     /// Before a worker goes on with the files as they are. A crash may have come while the checks ran, or while its
@@ -191,7 +192,7 @@ impl Workspace {
         let left_out: Vec<_> = nested.chain(pointers).chain(changed).collect();
         note.saving = if left_out.is_empty() { Saving::Done } else { Saving::Failed };
         let (files, lines) = repository.difference(&note.base, &tree)?;
-        self.advance(&note, &whole)?;
+        self.advance(&note, &whole, &self.with_changes_by_hand(&note.head)?)?;
         Ok(Saved { commit: note.head, base: note.base, files, lines, left_out, has_work_aside, whole })
     }
 
@@ -285,11 +286,10 @@ impl Workspace {
         self.note()?.ok_or_else(gone)
     }
 
-    fn advance(&self, note: &Note, whole: &str) -> Result<()> {
+    fn advance(&self, note: &Note, whole: &str, head: &str) -> Result<()> {
         let held = [("base", &*note.base), ("given", &note.given), ("whole", whole)];
         let held = held.into_iter().map(|(what, object)| self.folder.hold(what, object));
-        self.repository()
-            .change_refs(&held.chain([RefChange::branch(&self.branch, &note.head)]).collect::<Vec<_>>())?;
+        self.repository().change_refs(&held.chain([RefChange::branch(&self.branch, head)]).collect::<Vec<_>>())?;
         note.write(&self.folder.path)
     }
 }

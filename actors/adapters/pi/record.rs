@@ -28,7 +28,8 @@ pub(crate) enum Record {
     /// The provider took the call, and has yet to finish it.
     Admitted,
     Streaming {
-        thinking: bool,
+        /// The words, if they are part of its thinking.
+        thinking: Option<String>,
         bytes: usize,
     },
     Said(Turn),
@@ -242,8 +243,12 @@ impl Record {
             "response" => Self::Response { command: line.command, result: Err(line.error.unwrap_or_default()) },
             "turn_start" => Self::TurnStarted,
             "message_update" => Self::Streaming {
-                thinking: line.assistant_message_event.kind.starts_with("thinking"),
                 bytes: line.assistant_message_event.delta.len(),
+                thinking: line
+                    .assistant_message_event
+                    .kind
+                    .starts_with("thinking")
+                    .then_some(line.assistant_message_event.delta),
             },
             "message_end" => match part::<Message>(line.message)? {
                 said if said.role == "assistant" => Self::Said(Turn {

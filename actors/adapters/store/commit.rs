@@ -132,11 +132,21 @@ impl Store {
 
     /// Changes the records of a batch that no actor is running. The caller owns it.
     pub(crate) fn amend(&self, id: &BatchId, change: impl FnOnce(&mut BatchRecord, &mut [JobRecord])) -> Result<()> {
+        self.amend_with(id, None, change)
+    }
+
+    pub(crate) fn amend_with(
+        &self,
+        id: &BatchId,
+        setup: Option<BatchSetup>,
+        change: impl FnOnce(&mut BatchRecord, &mut [JobRecord]),
+    ) -> Result<()> {
         let (mut batch, before) = self.batch_and_jobs(id)?;
         let mut jobs = before.clone();
         change(&mut batch, &mut jobs);
         let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
-        let (setup, specs, attempts, results, copied_results, events, traces, applied_controls) = Default::default();
+        let setup = setup.map(Box::new);
+        let (specs, attempts, results, copied_results, events, traces, applied_controls) = Default::default();
         self.commit_now(Commit {
             batch,
             setup,

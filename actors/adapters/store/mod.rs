@@ -8,6 +8,7 @@ mod fault;
 mod open;
 mod read;
 mod served;
+mod transfer;
 mod watches;
 mod writer;
 

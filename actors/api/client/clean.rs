@@ -6,6 +6,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::{Client, Reply};
+use crate::batch::moving::follow_the_project;
 use crate::{
     adapters::{files, lock::Lock},
     batch::sweep_leftovers,
@@ -90,6 +91,9 @@ impl Client {
         };
         if lock.is_none() && (!options.dry_run || self.store.is_owned(id)) {
             return Ok(Some("it is running".into()));
+        }
+        if lock.is_some() {
+            follow_the_project(&self.store, &self.settings, id)?;
         }
         let ((batch, jobs), setup) = (self.store.batch_and_jobs(id)?, self.store.setup(id)?);
         let has_ended = batch.status.status.has_ended();

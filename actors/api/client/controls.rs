@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::{Client, Reply};
+use crate::model::OperationKind;
 use crate::{
     adapters::{
         serve,
@@ -12,6 +13,7 @@ use crate::{
     },
     model::{BatchId, Control, ErrorCode, JobState, JobStatus, Result, Size, WaitingFor},
 };
+use std::collections::BTreeSet;
 
 const PICK_UP: Duration = Duration::from_secs(15);
 const LONGEST_TEXT: Size = Size(1 << 20);
@@ -97,6 +99,50 @@ impl Client {
                 false => client.control(batch, Control::Cancel { job: job.id }),
             }
         })
+    }
+
+    /// Has each of these jobs, which have ended, go on in its pi session with your words. Its contract is checked again.
+    pub fn revise(&self, batch: &BatchId, jobs: &[impl AsRef<str>], text: &str) -> Reply<Delivery> {
+        let (names, text): (Vec<_>, _) = (jobs.iter().map(|job| job.as_ref().to_owned()).collect(), text.to_owned());
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            let revisable = |name: &String| {
+                let job = client.job_named(batch, name)?;
+                let why = match job.status {
+                    _ if job.id.try_number().is_some() => "is a try; name its job".into(),
+                    _ if job.question.is_some() => "has asked something; `answer` it".into(),
+                    state if !state.has_ended() => format!("is {state}; `steer` talks to a job while it runs"),
+                    _ if job.attempts == 0 => "has never run".into(),
+                    _ if client.is_stored(batch, &format!("reject {}", job.id))? => "is being rejected".into(),
+                    _ => return Ok(job.id),
+                };
+                Err(ErrorCode::Usage.because(format!("job {} {why}", job.id)))
+            };
+            match Vec::from_iter(names.iter().map(revisable).collect::<Result<BTreeSet<_>>>()?) {
+                jobs if jobs.is_empty() => Err(ErrorCode::Usage.because("name the jobs to revise")),
+                jobs => client.control(batch, Control::Revise { jobs, text: filled(text)? }),
+            }
+        })
+    }
+
+    /// Takes a landed job's change off the branch, with a new commit that passes the queue's checks.
+    pub fn reject(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
+        self.on_job(batch, job, |client, batch, job| {
+            let is_revised = |(_, control): &(i64, Control)| matches!(control, Control::Revise { jobs, .. } if jobs.contains(&job.id));
+            let why = match job.status {
+                _ if job.branch.is_none() && job.attempts > 0 => format!("is in no queue; `undo {}` puts back what it changed", job.id),
+                _ if job.commit.is_none() || job.id.try_number().is_some() => "has nothing on the branch".into(),
+                state if !state.has_ended() => format!("is {state}; wait for it, or cancel it first"),
+                _ if client.store.controls(batch)?.iter().any(is_revised) => "is to be revised; `resume` first".into(),
+                _ => return client.control(batch, Control::Operate(OperationKind::Reject(job.id))),
+            };
+            Err(ErrorCode::Usage.because(format!("job {} {why}", job.id)))
+        })
+    }
+
+    fn is_stored(&self, batch: &BatchId, control: &str) -> Result<bool> {
+        let under_way = self.store.batch(batch)?.operations.into_iter().map(|it| it.kind.to_string());
+        Ok(under_way.chain(self.store.controls(batch)?.iter().map(|(_, it)| it.to_string())).any(|it| it == control))
     }
 
     fn on_job(

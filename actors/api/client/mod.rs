@@ -4,10 +4,14 @@ mod clean;
 mod controls;
 mod detail;
 mod doctor;
+mod ownership;
+mod publish;
 mod queue;
 mod reply;
 mod reports;
+mod results;
 mod toolchain;
+mod transfer;
 mod undo;
 mod watches;
 
@@ -16,8 +20,10 @@ use std::{path::Path, sync::Arc};
 pub use clean::{CleanOptions, Cleaned};
 pub use controls::Delivery;
 pub use detail::JobDetail;
+pub use publish::{PublishOptions, Published, PublishedBranch};
 pub use queue::QueueControl;
 pub use reply::{Feed, Reply};
+pub use transfer::Imported;
 
 use crate::{
     adapters::store::Store,
@@ -55,11 +61,16 @@ impl Client {
         Reply::from_thread(move |_| report::list(&store))
     }
 
-    /// The batch that has this id, an id that starts so, or this folder.
+    /// The batch that has this id, an id that starts so, or this folder; or the newest with this name.
     pub fn find(&self, name: &str) -> Reply<BatchId> {
         let (store, name) = (self.store.clone(), name.to_owned());
         Reply::from_thread(move |_| {
-            let ids: Vec<_> = store.batches()?.into_iter().map(|batch| batch.status.batch_id).collect();
+            let batches: Vec<_> = store.batches()?.into_iter().map(|batch| batch.status).collect();
+            let is_an_id = batches.iter().any(|batch| batch.batch_id.as_str() == name);
+            if let Some(named) = batches.iter().find(|batch| batch.batch_name == name && !is_an_id) {
+                return Ok(named.batch_id.clone());
+            }
+            let ids: Vec<_> = batches.into_iter().map(|batch| batch.batch_id).collect();
             let wanted = Path::new(&name).file_name().map_or(name.clone(), |last| last.to_string_lossy().into_owned());
             unique("batch", &wanted, ids.iter().map(BatchId::as_str)).map(BatchId::from)
         })

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use super::{Client, Delivery, Reply};
+use crate::model::OperationKind;
 use crate::{
     model::{
         BatchId, Control, ErrorCode, JobStatus, Move, Result,
@@ -42,6 +43,8 @@ pub enum QueueControl {
     Amend(Plan),
     /// The new ceiling on jobs at once.
     Parallel(NonZeroUsize),
+    /// The newest `queue.base` is joined into the branch, if that passes the checks.
+    Sync,
 }
 
 impl Client {
@@ -49,8 +52,14 @@ impl Client {
     pub fn queue(&self, batch: &BatchId, control: QueueControl) -> Reply<Delivery> {
         self.on(batch, |client, batch| {
             client.settings.refuse_inside_a_worker()?;
-            client.store.batch(batch)?;
+            client.setup_here(batch)?;
             let control = match control {
+                QueueControl::Sync if client.store.setup(batch)?.queue.is_none() => {
+                    return Err(
+                        ErrorCode::Usage.because(format!("batch {batch} is no queue, so it has no branch to sync"))
+                    );
+                }
+                QueueControl::Sync => Control::Operate(OperationKind::Sync),
                 QueueControl::Pause => Control::Pause,
                 QueueControl::Stop => Control::Stop,
                 QueueControl::Start => Control::Start,

@@ -18,7 +18,7 @@ impl Client {
         let job = job.map(str::to_owned);
         self.on(batch, move |client, batch| {
             let Self { settings, store, .. } = client;
-            settings.refuse_inside_a_worker()?;
+
             let (setup, folder) = (store.setup(batch)?, store.dir().batch(batch));
             if let Some(queue) = setup.queue {
                 return Err(ErrorCode::Usage.because(format!(
@@ -27,13 +27,7 @@ impl Client {
                 )));
             }
             let job = job.map(|job| client.job_named(batch, &job)).transpose()?.map(|job| job.id);
-            std::fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
-            let _owner = Lock::take(&folder.owner_lock())?.ok_or_else(|| {
-                ErrorCode::Owned.because(format!("batch {batch} is running; wait for it, or end it with `queue stop`"))
-            })?;
-            let sweeping = sweep_leftovers(store.clone(), batch.clone(), settings.clone(), CancellationToken::new());
-            actix::System::new().block_on(sweeping)?;
-            store.take_over(batch, None)?;
+            let _owner = client.take_over(batch)?;
             let git = settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
             let undone = undo(&SavedCheckout::of(settings, batch), store, (batch, job.as_ref()), &git)?;
             // The files of a batch whose supervisor was killed would say that it runs.

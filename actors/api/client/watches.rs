@@ -48,9 +48,9 @@ impl Client {
         self.on_watches(move |client, registry| {
             client.settings.refuse_inside_a_worker()?;
             if wanted == WatchControl::Active && serve::find(client.store.dir()).is_some() {
-                return client.watcher("resume", json!({"id": name, "controlRevision": expected}));
+                return client.watcher("resume", json!({"id": name, "expectedControlRevision": expected}));
             }
-            Ok(registry.view(registry.control(&name, wanted, expected)?))
+            Ok(registry.view(registry.control(&name, wanted, expected, None)?))
         })
     }
 

@@ -107,10 +107,12 @@ fn opening(batch: &BatchStatus) -> Vec<String> {
     let notes = batch
         .message
         .iter()
+        .chain(&batch.branch_refusals)
         .chain(batch.warnings.iter().take(5))
         .cloned()
         .chain(batch.provider_trouble.iter().map(ToString::to_string))
         .chain(batch.model_lines())
+        .chain(batch.estimate_note().map(|note| format!("The rest takes {note}.")))
         .chain(batch.removed_work_note())
         .chain(branch);
     std::iter::once(headline(batch)).chain(notes.map(|note| one_line(&note, 400))).collect()

@@ -1,4 +1,4 @@
-//! The rules for a model that hands a plan file over, or controls a batch.
+//! The rules for a model that hands a plan over, or controls a batch.
 
 use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
@@ -22,7 +22,9 @@ use crate::{
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StartArguments {
-    plan: PathBuf,
+    /// A path, or the plan itself.
+    plan: Value,
+    pilot: Option<NonZeroUsize>,
 }
 
 #[derive(Deserialize)]
@@ -36,12 +38,22 @@ struct ControlArguments {
     parallel: Option<NonZeroUsize>,
     jobs: Option<Vec<Value>>,
     plan: Option<String>,
+    file: Option<String>,
 }
 
 /// The question ends with the plan's digest, so asking again shows whether the file is still what was confirmed.
 pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
-    let path = settings.path(arguments_of::<StartArguments>(arguments.into())?.plan);
-    let plan = Plan::from_file(&path)?;
+    let StartArguments { plan, pilot } = arguments_of(arguments.into())?;
+    // Some models write an object as text.
+    let (plan, path) =
+        match plan.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object).unwrap_or(plan) {
+            Value::String(path) => (Plan::from_file(settings.path(&path))?, Some(settings.path(path))),
+            Value::Object(mut written) => {
+                written.entry("queue").or_insert(json!({}));
+                (Plan::from_json(json!(written).to_string().as_bytes())?, None)
+            }
+            _ => return Err(ErrorCode::Usage.because("`plan` is a path, or the plan as an object")),
+        };
     let expanded = plan.expand(settings)?;
     let (setup, config) = (&expanded.setup, &expanded.setup.settings);
     let of_the_plan = setup.plan_tables.as_object().into_iter().flatten().map(|(name, table)| (name.as_str(), table));
@@ -60,7 +72,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     let commands: BTreeSet<_> = commands.chain(setup.watches.iter().flat_map(|watch| &watch.cmd)).collect();
     let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
     let lines = [
-        path.display().to_string(),
+        path.as_ref().map_or("A plan that the model wrote".into(), |path| path.display().to_string()),
         format!("Jobs ({}): {}", expanded.jobs.len(), some_of(expanded.jobs.iter().map(|job| &job.id))),
         setup
             .queue
@@ -72,16 +84,19 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         format!("Digest: {:016x}", plan.digest()),
     ];
     let confirm = Some(printable(&lines.join("\n")));
-    Ok(Invocation { confirm, ..Invocation::of(["run", "--detach", "--", &path.to_string_lossy()]) })
+    let input = if path.is_none() { plan.text().to_owned() } else { String::new() };
+    let (pilot, path) = (pilot.map(|jobs| format!("--pilot={jobs}")), path.unwrap_or("-".into()));
+    let words = ["run", "--detach"].into_iter().chain(pilot.as_deref());
+    Ok(Invocation { confirm, input, ..Invocation::of(words.chain(["--", &path.to_string_lossy()])) })
 }
 
 pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
-    let ControlArguments { action, batch, ids, text, parallel, jobs, plan } = arguments_of(arguments.into())?;
+    let ControlArguments { action, batch, ids, text, parallel, jobs, plan, file } = arguments_of(arguments.into())?;
     let needs = |what: &str| ErrorCode::Usage.because(format!("`{action}` needs {what}"));
     let (batch, ids) = (format!("--batch={batch}"), ids.iter().map(String::as_str));
     let one = || ids.clone().next().filter(|_| ids.len() == 1).ok_or_else(|| needs("one job in `ids`"));
     Ok(match action.as_str() {
-        "pause" | "stop" | "start" => Invocation::of(["queue", &batch, &action]),
+        "pause" | "stop" | "start" | "sync" => Invocation::of(["queue", &batch, &action]),
         "retry" | "recheck" | "rerun" | "unpark" | "next" => {
             Invocation::of(["queue", &batch, &action, "--"].into_iter().chain(ids.clone()))
         }
@@ -113,9 +128,25 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
         "accept" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
         "amend" => Invocation::of(["queue", &batch, &action, "--", &plan.ok_or_else(|| needs("`plan`"))?]),
-        "cancel" => Invocation::of([&action, &batch, "--", one()?]),
-        "undo" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
-        "undo" => Invocation::of([&action, &batch, "--", one()?]),
+        "cancel" | "reject" => Invocation::of([&action, &batch, "--", one()?]),
+        "undo" | "diff" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
+        "results" => Invocation::of([action.as_str(), &batch, "--format=md"]),
+        "revise" => {
+            let text = text.ok_or_else(|| needs("`text`"))?;
+            Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone()).chain([text.as_str()]))
+        }
+        "publish" => Invocation {
+            confirm: Some("It pushes the queue's branch, and opens or updates its pull request.".into()),
+            ..Invocation::of([action.as_str(), &batch])
+        },
+        "export" => Invocation::of([&action, &batch, "--", &file.ok_or_else(|| needs("`file`"))?]),
+        "import" => {
+            let file = file.ok_or_else(|| needs("`file`"))?;
+            let confirm =
+                Some(format!("Resuming the batch in {} runs its commands, under its settings.", one_line(&file, 400)));
+            Invocation { confirm, ..Invocation::of([&action, "--", &file]) }
+        }
+        "undo" | "diff" => Invocation::of([&action, &batch, "--", one()?]),
         _ => return Err(ErrorCode::Usage.because(format!("there is no action `{action}`"))),
     })
 }

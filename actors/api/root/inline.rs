@@ -56,6 +56,8 @@ pub(super) fn run(
     let is_a_rerun = tool == "jobs" && !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId");
     let branch = (!is_a_rerun).then(|| arguments.shift_remove("branch")).flatten();
     let branch = branch.map(|branch| format!("--branch={}", branch.as_str().unwrap_or_default()));
+    let pilot =
+        (tool == "jobs_plan").then(|| arguments.shift_remove("pilot")).flatten().map(|jobs| format!("--pilot={jobs}"));
     let models =
         ["model", "escalate", "fallback"].into_iter().filter(|key| !is_a_rerun && (tool != "job" || *key != "model"));
     let worker: Map<_, _> = models.filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?))).collect();
@@ -90,7 +92,7 @@ pub(super) fn run(
     }
     Ok(Invocation {
         input: plan.to_string(),
-        ..Invocation::of(["run", "-", "--detach"].into_iter().chain(branch.as_deref()))
+        ..Invocation::of(["run", "-", "--detach"].into_iter().chain(branch.as_deref()).chain(pilot.as_deref()))
     })
 }
 

@@ -32,7 +32,7 @@ fn rule(table: &str, key: &str) -> Rule {
         | ("throttle", "transientFailureThreshold" | "windowSize" | "giveUpAfter")
         | ("manager", "enabled" | "model")
         | ("recovery", "maxAttempts" | "maxRepairs" | "maxRestarts" | "onCrash")
-        | ("queue", "branch" | "base" | "copy" | "setup" | "checks" | "checkBatch" | "checkRetries")
+        | ("queue", "branch" | "base" | "commitTemplate" | "copy" | "setup" | "checks" | "checkBatch" | "checkRetries")
         // A contract is the caller's to write.
         | ("acceptanceDefaults", _) => Rule::Any,
         ("sandbox", "enabled") | ("worker", "sweep") | ("queue", "canary") => Rule::Only(true),

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{schedule::LaneKey, standing::Standing, state::Core, vocabulary::Effect};
+use crate::model::Claim;
 use crate::{
     adapters::artifacts::BatchDir,
     model::{
@@ -23,6 +24,7 @@ impl Core {
 
     pub(super) fn begin_attempt(&mut self, job: usize, now: Now) {
         let (model, owner) = (self.usable_model(job).cloned().unwrap_or_default(), self.owner(job));
+        self.join_pilot(job);
         self.assign_worktree(job);
         let others = self.schedule.jobs(Standing::Working).filter(|other| *other != job);
         let taken: HashSet<_> = others.filter_map(|other| self.job(other).work()).map(|work| work.slot).collect();
@@ -163,6 +165,8 @@ impl Core {
         if matches!(outcome.conclusion, Conclusion::Judged(_)) && !is_a_review {
             self.keep_result(job, &outcome);
         }
+        let took = now.at.duration_since(attempt.started_at).as_millis().try_into().unwrap_or(0_u64);
+        self.ledger.job_mut(self.owner(job)).worked_ms += if outcome.laps.is_empty() { 0 } else { took };
         let attempt = close(attempt, &outcome, now);
         let gist = attempt.reason.clone().or(attempt.status.map(|status| status.to_string())).unwrap_or_default();
         let (number, verdict, failure_kind) = (attempt.number, attempt.status, attempt.failure_kind);
@@ -171,7 +175,7 @@ impl Core {
         let fact = Fact::AttemptFinished { attempt: number, verdict, failure_kind };
         self.ledger.event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
         let next = self.job(job).latest().next.clone();
-        let has_a_reviewer = self.facts[job].models.reviewer.is_some();
+        let has_a_reviewer = self.facts[job].models.reviewer.is_some() && outcome.claim != Some(Claim::Already);
         if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
             self.out_of_quota(&model, message, outcome.retry_after, now);
         }

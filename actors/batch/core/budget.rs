@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::state::Core;
+use crate::model::Usage;
 use crate::{
     model::{BatchRecord, Moment, Now, PauseReason, Span},
     worker::Order,
@@ -35,14 +36,32 @@ impl Core {
         ];
         if let Some((key, limit, order)) = spent.into_iter().flatten().next().filter(|_| !self.meter.is_over_budget) {
             let worked = Span(Duration::from_secs(worked.as_secs()));
-            let message = format!(
-                "budget.{key} ({limit}) is spent, after {} and {worked}; raise it with `resume --set budget.{key}=…`",
-                status.usage
-            );
+            let message = format!("budget.{key} ({limit}) is spent, after {} and {worked}", status.usage);
             self.meter.is_over_budget = true;
             self.pause(PauseReason::Budget, message, now);
             self.order_all(&order);
         }
+    }
+
+    /// For each limit that is spent: twice what was spent, or if the estimate says that the rest takes more, that.
+    pub(super) fn suggested_budget(&self) -> Vec<String> {
+        let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.batch());
+        let Usage { cost, tokens, .. } = status.usage;
+        let by_cost = status.estimate.filter(|_| cost > 0.0).map_or(0.0, |left| left.cost / cost);
+        let factor = 1.0 + (by_cost * 1.25).max(1.0);
+        let seconds = worked.as_secs() + (worked.as_secs() + 1).max(status.estimate.map_or(0, |left| left.seconds));
+        let raised = [
+            budget
+                .cost
+                .filter(|limit| cost >= *limit)
+                .map(|_| format!("cost={}", (cost * factor * 100.0).ceil() / 100.0)),
+            budget
+                .tokens
+                .filter(|limit| tokens >= limit.get())
+                .map(|_| format!("tokens={}", (tokens as f64 * factor).ceil())),
+            budget.time.filter(|limit| *worked >= limit.0).map(|_| format!("time={}m", seconds.div_ceil(60))),
+        ];
+        raised.into_iter().flatten().map(|setting| format!("budget.{setting}")).collect()
     }
 
     /// When it needs an `Input::Tick`. The heartbeat also notices the end of a wait for quota, which is a time on the

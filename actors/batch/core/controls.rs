@@ -5,6 +5,9 @@ use super::{
     state::{Core, Hold},
     vocabulary::Effect,
 };
+use crate::model::JobRecord;
+use crate::model::OperationKind;
+use crate::model::PauseReason;
 use crate::{
     adapters::socket::Live,
     model::{
@@ -37,6 +40,9 @@ impl Core {
             Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
             Control::Accept { job, attempt } => return self.accept(&job, attempt, now),
             Control::Amend(amendment) => ("amend", self.amend(*amendment, now)),
+            Control::Revise { jobs, text } => ("revise", self.revise(&jobs, &text, now)),
+            Control::Operate(kind @ OperationKind::Sync) => ("sync", self.add_operation(kind)),
+            Control::Operate(kind) => ("reject", self.add_operation(kind)),
             Control::Cancel { job } => {
                 return self.ledger.position(&job).into_iter().for_each(|job| self.cancel(job, now));
             }
@@ -61,6 +67,7 @@ impl Core {
                 let batch = self.ledger.batch_mut();
                 (batch.held_by_user, batch.streak) = (None, None);
                 batch.commands.clear_broken();
+                batch.pilot.take_if(|_| matches!(self.hold, Some(Hold::Pause(PauseReason::Pilot, _))));
                 self.hold.take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
                 (self.meter.is_over_budget, self.recovery.landing_fault) = (false, None);
                 self.set_status(BatchState::Running, None, None);
@@ -77,7 +84,9 @@ impl Core {
             Control::Move(how, named) => (how.name(), self.move_jobs(how, &named, now)),
         };
         self.applied(Some(name), None, &message, now);
-        if self.status().has_ended() && self.schedule.count(Standing::Queued) > 0 {
+        if self.status().has_ended()
+            && (self.schedule.count(Standing::Queued) > 0 || !self.batch().operations.is_empty())
+        {
             // A pause that came as its last job was ending is long over.
             (self.ledger.batch_mut().held_by_user, self.meter.counted) = (None, now.moment);
             self.hold.take_if(|hold| matches!(hold, Hold::User(_)));
@@ -90,7 +99,9 @@ impl Core {
             [] => (0..self.facts.len()).collect(),
             _ => named.iter().filter_map(|id| self.ledger.position(id)).collect(),
         };
-        jobs.retain(|job| self.owner(*job) == *job);
+        jobs.retain(|job| self.owner(*job) == *job && !self.is_being_rejected(*job));
+        // What the user has rejected comes back only by name.
+        jobs.retain(|job| !named.is_empty() || self.job(*job).rejected.is_empty());
         // While a job's tries are under way, it is they that can be stuck.
         let is_racing = |job: &usize| self.job(*job).race().is_some();
         let is_stuck = |one: &usize| !self.job(*one).has_ended();
@@ -115,6 +126,7 @@ impl Core {
         let next = match (how, record.state()) {
             (Move::Next, JobState::Queued) => return,
             (Move::Recheck | Move::Rerun, _) => Next::new(Cause::Rerun, ""),
+            _ if !record.rejected.is_empty() => Next::new(Cause::Rerun, ""),
             (_, JobState::Error | JobState::Aborted) if record.attempts > 0 => {
                 let cause =
                     if record.failure_kind() == FailureKind::AcceptanceFailed { Cause::Fix } else { Cause::Retry };
@@ -122,13 +134,43 @@ impl Core {
             }
             _ => record.latest().next.clone(),
         };
-        // A person's say is a new start, with a new allowance. The manager's budgets are never given back.
-        if record.has_ended() {
+        self.start_anew(job, next, &format!("`queue {how}`"), now);
+    }
+
+    fn revise(&mut self, named: &[JobId], text: &str, now: Now) -> String {
+        let mut jobs: Vec<_> = named.iter().filter_map(|id| self.ledger.position(id)).collect();
+        jobs.retain(|job| self.owner(*job) == *job && !self.is_being_rejected(*job));
+        // Words that come before an earlier revision has begun go with that.
+        let waits =
+            |job: &JobRecord| Standing::of(job) == Standing::Queued && job.latest().next.cause == Cause::Revision;
+        jobs.retain(|job| self.job(*job).has_ended() || waits(self.job(*job)));
+        for job in jobs.iter().copied() {
+            let earlier =
+                Some(self.job(job)).filter(|job| waits(job)).map(|job| job.latest().next.note.clone() + "\n\n");
+            let next = Next { afresh: true, ..Next::new(Cause::Revision, earlier.unwrap_or_default() + text) };
+            let record = self.ledger.job_mut(job);
+            record.latest_mut().passed = None;
+            if record.proof().is_some() {
+                // What it has done stands, and the user's words may be about its tests.
+                (record.may_pass_unchanged, record.latest_mut().tests_before_fixes) = (true, None);
+            }
+            self.start_anew(job, next, "`revise`", now);
+        }
+        self.revive_dependents(now);
+        match jobs[..] {
+            [] => "revise: it applies to no job".into(),
+            _ => format!("revise {}: {text}", some_of(jobs.iter().map(|job| &self.job(*job).id))),
+        }
+    }
+
+    /// A person's say is a new start, with a new allowance. The manager's budgets are never given back.
+    fn start_anew(&mut self, job: usize, next: Next, why: &str, now: Now) {
+        if self.job(job).has_ended() {
             let latest = self.ledger.try_mut(job);
             (latest.retries, latest.provider_retries, latest.outages, latest.fixes, latest.conflicts) = (0, 0, 0, 0, 0);
             latest.passed.iter_mut().for_each(|work| work.was_unreadable = false);
         }
-        self.revive(job, next, &format!("`queue {how}`"), now);
+        self.revive(job, next, why, now);
     }
 
     fn cancel(&mut self, job: usize, now: Now) {

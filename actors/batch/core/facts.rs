@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use crate::landing::commit_values;
 use crate::{
     acceptance::PathPattern,
     manager::is_repairable,
@@ -29,6 +30,8 @@ pub(in crate::batch) struct JobFacts {
     pub commands: Vec<String>,
     pub folder: PathBuf,
     pub areas: Vec<PathPattern>,
+    /// Those of its row's variables that `queue.commitTemplate` names.
+    pub commit_values: Vec<(String, String)>,
 }
 
 impl JobFacts {
@@ -44,6 +47,7 @@ impl JobFacts {
         let is_audit_only = job.acceptance.audit_only == Some(true);
         Self {
             is_audit_only,
+            commit_values: commit_values(job, setup.settings.queue.commit_template.as_deref()),
             searches_files: job.acceptance.required_paths.iter().any(|entry| !entry.required_regex.is_empty()),
             commands: if setup.queue.is_some() && !is_audit_only {
                 job.acceptance.commands.clone()

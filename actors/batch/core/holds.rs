@@ -15,6 +15,7 @@ impl Core {
         let status = &mut self.ledger.batch_mut().status;
         (status.status, status.reason, status.message, status.resume_at, status.finished_at) =
             (state, reason, message, None, None);
+        status.suggested_budget.clear();
     }
 
     pub(super) fn run_on(&mut self, why: &str, now: Now) {
@@ -71,7 +72,9 @@ impl Core {
         let [succeeded, failed, cancelled] =
             [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
         let (failed, total) = (failed - self.schedule.count(Standing::UnderReview), self.ledger.count_all());
-        let (fact, message): (fn(Halt) -> Fact, _) = if succeeded + failed + cancelled == total {
+        let (fact, message): (fn(Halt) -> Fact, _) = if succeeded + failed + cancelled == total
+            && self.batch().operations.is_empty()
+        {
             let state = match (failed, cancelled) {
                 (0, 0) => BatchState::Success,
                 (0, _) => BatchState::Aborted,
@@ -87,8 +90,12 @@ impl Core {
             self.set_status(BatchState::Interrupted, None, None);
             (Fact::BatchInterrupted, "interrupted; `resume` goes on from here".into())
         } else {
-            let (reason, message) = self.why_paused();
+            let (reason, mut message) = self.why_paused();
+            let raised = if reason == PauseReason::Budget { self.suggested_budget() } else { Vec::new() };
+            message
+                .extend(raised.first().map(|_| format!("; raise it with `resume --set {}`", raised.join(" --set "))));
             self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
+            self.ledger.batch_mut().status.suggested_budget = raised;
             (Fact::BatchPaused, message)
         };
         self.ledger.event(fact(Halt::of(&self.batch().status)), None, &message, now.at);
@@ -96,7 +103,8 @@ impl Core {
 
     fn why_paused(&self) -> (PauseReason, String) {
         let (total, blocked) = (self.ledger.count_all(), self.ledger.count(JobState::Blocked));
-        let is_held_back = self.has_other_work() || self.schedule.count(Standing::Parked) > 0;
+        let is_held_back =
+            self.has_other_work() || self.schedule.count(Standing::Parked) > 0 || !self.batch().operations.is_empty();
         match (
             &self.hold,
             self.ledger.count(JobState::Quarantined).max(self.schedule.count(Standing::Quarantined).min(1)),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::model::Sample;
 use crate::{
     adapters::store::Commit,
     model::{
@@ -18,6 +19,7 @@ pub(in crate::batch) struct Ledger {
     batch: BatchRecord,
     jobs: Vec<JobRecord>,
     positions: HashMap<JobId, usize>,
+    sample: Sample,
     changes: Changes,
 }
 
@@ -39,7 +41,7 @@ impl Ledger {
     pub(in crate::batch) fn new(mut batch: BatchRecord, jobs: Vec<JobRecord>) -> Self {
         batch.status.count_successes(&jobs);
         let positions = jobs.iter().enumerate().map(|(position, job)| (job.id.clone(), position)).collect();
-        Self { batch, jobs, positions, changes: Changes::default() }
+        Self { sample: Sample::of(&jobs), batch, jobs, positions, changes: Changes::default() }
     }
 
     pub(super) fn batch(&self) -> &BatchRecord {
@@ -88,6 +90,8 @@ impl Ledger {
             *count = count.saturating_add_signed(by);
             status.counts.retain(|_, count| *count > 0);
             status.count_success(job, by);
+            self.sample.count(job, by);
+            status.estimate = self.sample.estimate(status);
         }
     }
 

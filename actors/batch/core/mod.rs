@@ -12,6 +12,8 @@ mod holds;
 mod hosts;
 mod ledger;
 mod lines;
+mod operations;
+mod pilot;
 mod providers;
 mod questions;
 mod queue;
@@ -37,6 +39,7 @@ pub(super) use vocabulary::{Effect, Effects, Input};
 
 use std::time::Duration;
 
+use crate::model::PauseReason;
 use crate::{
     model::{BatchState, Fact, Now, TryPhase},
     throttle::Notice,
@@ -93,6 +96,7 @@ impl Core {
             if batch.status.status == BatchState::Paused {
                 (batch.streak, batch.waited_for_quota) = (None, Duration::ZERO);
                 batch.commands.clear_broken();
+                batch.pilot.take_if(|_| batch.status.reason == Some(PauseReason::Pilot));
             }
             self.run_on("resumed", now);
         }
@@ -136,6 +140,7 @@ impl Core {
                 break;
             }
         }
+        self.pause_after_pilot(now);
         self.review_if_due(now);
     }
 
@@ -144,7 +149,8 @@ impl Core {
         let is_quiet = self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
             && self.recovery.review.is_none()
             && !self.probing.is_under_way()
-            && self.undone_looks == 0;
+            && self.undone_looks == 0
+            && !self.is_operating;
         let is_idle = is_quiet && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
         self.ownership = match (self.ownership, is_idle) {
             (Ownership::LetGo, _) => Ownership::LetGo,

@@ -77,6 +77,8 @@ impl Core {
         // Work that has landed before, and is not changed now, has the proof that it had.
         if commit.is_some() || self.job(job).commit.is_none() {
             self.ledger.job_mut(job).claim = claim;
+        } else if self.job(job).latest().next.cause == Cause::Revision {
+            self.ledger.job_mut(job).warnings.push(String::from("its revision changed nothing").into());
         }
         let Some(commit) = commit else { return self.succeed(job, now) };
         let landing = Landing { commit, intents: Vec::new() };
@@ -114,6 +116,7 @@ impl Core {
             }
         }
         if self.lander_takes_work() {
+            self.hand_operation_over();
             let passed = self.schedule.jobs(Standing::Passed);
             let passed: Vec<_> = passed.filter_map(|job| Some((job, self.job(job).landing()?.clone()))).collect();
             for (job, landing) in passed {
@@ -159,6 +162,7 @@ impl Core {
 
     pub(super) fn on_intent(&mut self, commits: Vec<(JobId, String)>) {
         for (job, commit) in commits {
+            self.operation_mut(&job).into_iter().for_each(|operation| operation.intents.push(commit.clone()));
             self.change_landing(&job, |landing, _| landing.intents.push(commit));
         }
     }
@@ -193,17 +197,22 @@ impl Core {
     }
 
     pub(super) fn on_landing_ended(&mut self, id: &JobId, result: LandingResult, now: Now) {
+        if self.operation_mut(id).is_some() {
+            return self.on_operation_ended(result, now);
+        }
         let Some(job) = self.ledger.position(id) else { return };
         let TryPhase::Landing { cancelled, .. } = *self.job(job).try_phase() else { return };
         let failure = |kind, reason, retryable| Failure { kind, reason, retryable, at: now.at };
         match result {
             LandingResult::Landed(commit) => {
                 let record = self.ledger.job_mut(job);
-                (record.commit, record.may_pass_unchanged) = (Some(commit), true);
+                record.earlier_commits.extend(record.commit.replace(commit));
+                record.may_pass_unchanged = true;
                 self.ledger.batch_mut().has_untried_checks = false;
                 self.succeed(job, now);
             }
             LandingResult::Withdrawn => self.withdrawn(job, now),
+            LandingResult::Refused(why) => self.fail(job, failure(FailureKind::Conflict, why, false), now),
             LandingResult::ChecksFailed(_) | LandingResult::Conflict(_) if cancelled => self.abort(job, now),
             LandingResult::ChecksFailed(checks) => {
                 let details = some_of(checks.iter().map(|check| &check.detail));

@@ -34,7 +34,9 @@ impl Core {
     fn wants_a_race(&self, job: usize) -> bool {
         let record = self.job(job);
         let is_alone = record.attempts > 0 || record.latest().rung > 0 || record.has_won;
-        !self.tries(job).is_empty() && !is_alone && record.latest().next.cause != Cause::Recovery
+        !self.tries(job).is_empty()
+            && !is_alone
+            && !matches!(record.latest().next.cause, Cause::Recovery | Cause::Revision)
     }
 
     /// Says whether the next job to start was one that leaves that to its tries.
@@ -44,6 +46,7 @@ impl Core {
     }
 
     fn open_race(&mut self, job: usize, now: Now) {
+        self.join_pilot(job);
         let only_judges = self.job(job).latest().next.cause == Cause::Rejudge;
         self.ledger.try_mut(job).next = Next::new(Cause::First, "");
         self.transition(job, TryPhase::Racing(Box::default()));

@@ -49,7 +49,7 @@ impl Core {
     pub(super) fn has_failed_work(&self, job: usize) -> bool {
         let record = self.job(job);
         match Standing::of(record) {
-            _ if self.is_retired(job) => false,
+            _ if self.is_retired(job) || self.is_being_rejected(job) => false,
             Standing::Failed | Standing::UnderReview => record.failure_kind() == FailureKind::AcceptanceFailed,
             Standing::Queued | Standing::BackingOff | Standing::Parked => {
                 matches!(record.latest().next.cause, Cause::Fix | Cause::Rejudge | Cause::Recovery)
@@ -148,6 +148,8 @@ impl Core {
             .take_if(|hold| matches!(hold, super::state::Hold::Pause(reason, _) if is_for_checks(reason)))
             .is_some()
         {
+            // A budget that was spent behind that pause has yet to make its own.
+            self.meter.is_over_budget = false;
             self.run_on("its checks are amended", now);
         }
     }

@@ -32,6 +32,8 @@ pub(in crate::batch) struct Core {
     pub(super) last_control: i64,
     /// How many looks for undone work are under way.
     pub(super) undone_looks: u32,
+    /// The lander has the first of the batch's operations.
+    pub(super) is_operating: bool,
     pub(super) random: fastrand::Rng,
     pub(super) effects: Effects,
 }
@@ -104,6 +106,7 @@ impl Core {
             races_to_mind: BTreeSet::new(),
             last_control: 0,
             undone_looks: 0,
+            is_operating: false,
             random,
             effects: Effects::default(),
         }
@@ -161,8 +164,12 @@ impl Core {
                 && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
-        let heads = self.schedule.heads().filter(|_| may_start && self.undone_looks == 0);
-        heads.filter(|(_, job)| self.usable_model(*job).is_some()).map(|(lane, _)| lane.clone()).collect()
+        // A job that starts while the branch is being changed would build on what is about to go.
+        let heads = self.schedule.heads().filter(|_| may_start && self.undone_looks == 0 && !self.is_operating);
+        heads
+            .filter(|(_, job)| self.usable_model(*job).is_some() && self.pilot_admits(*job))
+            .map(|(lane, _)| lane.clone())
+            .collect()
     }
 
     /// The model that the lane's next job would run on, if its calls are metered.

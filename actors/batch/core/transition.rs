@@ -42,6 +42,7 @@ impl Core {
 
     /// The same for a job that had ended or was set aside: what was wrong with it no longer shows.
     pub(super) fn revive(&mut self, job: usize, next: Next, why: &str, now: Now) {
+        self.ledger.job_mut(job).rejected.clear();
         let latest = self.ledger.try_mut(job);
         (latest.setback, latest.evidence) = (None, String::new());
         self.requeue(job, next, why, now);
@@ -69,7 +70,11 @@ impl Core {
         let status = self.job(job).status();
         let message = status.reason.or(status.summary).unwrap_or_default();
         let fact = match self.owner(job) == job {
-            true => Fact::JobFinished { failure_kind: status.failure_kind, proof: status.proof },
+            true => Fact::JobFinished {
+                failure_kind: status.failure_kind,
+                proof: status.proof,
+                estimate: self.batch().status.estimate,
+            },
             false => Fact::TryFinished { verdict: status.status, failure_kind: status.failure_kind },
         };
         self.ledger.event(fact, Some(job), &message, now.at);

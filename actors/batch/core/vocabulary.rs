@@ -67,6 +67,8 @@ pub(in crate::batch) enum Effect {
         since: i64,
     },
     Land(usize),
+    /// Give the lander the first of the batch's operations.
+    Operate,
     /// Take this job back from the lander, or with none, all.
     Withdraw(Option<usize>),
     /// The setup has other checks.

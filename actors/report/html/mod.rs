@@ -37,6 +37,7 @@ pub(super) fn html(input: &ReportInput) -> String {
                 (overview(input, &axis))
                 (failures::questions(batch))
                 (failures::failures(input))
+                (tables::data(input))
                 (timeline::timeline(input, &axis, &shown))
                 (charts::load(input, &axis))
                 (charts::spend(input, &axis))
@@ -79,7 +80,7 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
             }
         }
         @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) } }
-        @for note in batch.message.iter().chain(&removed).chain(&batch.warnings) {
+        @for note in batch.message.iter().chain(&batch.branch_refusals).chain(&removed).chain(&batch.warnings) {
             p.note { (note) }
         }
         @for trouble in &batch.provider_trouble {

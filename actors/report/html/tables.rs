@@ -38,6 +38,17 @@ pub(super) fn models(input: &ReportInput) -> Markup {
     }
 }
 
+pub(super) fn data(input: &ReportInput) -> Markup {
+    let Some(data) = &input.data else { return Markup::default() };
+    let head = html! { @for name in &data.columns { th { (name) } } };
+    let rows = data.rows.iter().map(|row| html! { tr { td.id { (row[0]) } @for cell in &row[1..] { td { (cell) } } } });
+    html! {
+        h2 { "Data" }
+        @if data.is_cut { p.quiet { code { "pi-actors results" } " has the rest." } }
+        (folded(head, rows.collect()))
+    }
+}
+
 pub(super) fn decisions(input: &ReportInput) -> Markup {
     let all = &input.history.decisions;
     let earlier = all.len().saturating_sub(MOST_DECISIONS);

@@ -38,6 +38,8 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         |id: &str| (id.to_owned(), PinnedModel { provider: "p".into(), id: id.into(), thinking: None, priced: true });
     let mut setup = BatchSetup {
         watches: Vec::new(),
+        project: None,
+        columns: Vec::new(),
         settings: layered([&settings]).unwrap(),
         plan_tables: json!({}),
         flags: json!({}),

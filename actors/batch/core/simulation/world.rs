@@ -19,6 +19,7 @@ use super::{
     disk::Disk,
     invariants, plan,
 };
+use crate::model::{Operation, OperationKind, Pilot};
 use crate::{
     checkout::PutBack,
     landing::LandingResult,
@@ -52,6 +53,7 @@ pub(super) struct World {
     effects: Vec<Effect>,
     workers: BTreeMap<usize, Worker>,
     lander: BTreeSet<usize>,
+    is_operating: bool,
     review: Option<Vec<usize>>,
     /// A probe is under way, and whether it has been told to stop.
     probe: Option<bool>,
@@ -86,7 +88,10 @@ impl World {
         let (mut disk, mut ledger, jobs) =
             (Disk::new(batch.clone()), Ledger::new(batch, Vec::new()), random.usize(1..9));
         let specs = (0..jobs).flat_map(|number| plan::job(&mut random, number, &setup).with_tries());
-        specs.for_each(|spec| ledger.add_job(spec, "p/".into(), now.at));
+        let specs: Vec<_> = specs.collect();
+        let pilot = (random.u8(..5) == 0).then(|| Pilot::spread(random.usize(1..4), &specs));
+        specs.into_iter().for_each(|spec| ledger.add_job(spec, "p/".into(), now.at));
+        pilot.into_iter().for_each(|pilot| ledger.begin_pilot(pilot));
         disk.apply(ledger.take_commit());
         let mut world = Self {
             core: disk.load(&setup, random.fork()),
@@ -98,6 +103,7 @@ impl World {
             effects: Vec::new(),
             workers: BTreeMap::new(),
             lander: BTreeSet::new(),
+            is_operating: false,
             review: None,
             probe: None,
             shown: BTreeMap::new(),
@@ -134,7 +140,7 @@ impl World {
         self.calls_lost += std::mem::take(&mut self.uncommitted_calls)
             + self.workers.values().filter(|worker| **worker == Worker::Calling).count() as u64;
         (self.effects, self.workers, self.lander, self.review, self.probe) = Default::default();
-        (self.ended, self.is_interrupted, self.knows_of_the_watch) = Default::default();
+        (self.ended, self.is_interrupted, self.knows_of_the_watch, self.is_operating) = Default::default();
         self.core = self.disk.load(&self.setup, self.random.fork());
         self.tell(Input::Opened { controls: self.disk.controls.clone(), after_a_crash: true });
     }
@@ -165,6 +171,7 @@ impl World {
                     let is_approved = self.disk.jobs[job].landing().is_none_or(|it| self.approved.contains(&it.commit));
                     assert!(is_approved || self.disk.specs[job].acceptance.review.is_none(), "work lands unreviewed");
                 }
+                Effect::Operate => assert!(!std::mem::replace(&mut self.is_operating, true), "two operations at once"),
                 Effect::Probe { .. } => assert!(self.probe.replace(false).is_none(), "two probes are under way"),
                 Effect::StopProbe => self.probe.iter_mut().for_each(|is_stopped| *is_stopped = true),
                 Effect::Withdraw(which) => {
@@ -318,6 +325,22 @@ impl World {
         self.tell(Input::LandingEnded(id, result));
     }
 
+    fn operate(&mut self) {
+        let Some(operation) = self.disk.batch.operations.first().filter(|_| self.is_operating) else { return };
+        let result = match (operation.intents.last(), self.random.u8(..4)) {
+            (Some(commit), _) if self.branch.contains(commit) => LandingResult::Landed(commit.clone()),
+            (Some(commit), _) => return self.branch.push(commit.clone()),
+            (None, 0) => LandingResult::Conflict(Vec::new()),
+            (None, _) => {
+                let intent = (Operation::ID.into(), format!("operation{}", self.random.u64(..)));
+                self.tell(Input::LandingIntent(vec![intent]));
+                return self.commit();
+            }
+        };
+        self.is_operating = false;
+        self.tell(Input::LandingEnded(Operation::ID.into(), result));
+    }
+
     fn reply(&mut self) {
         let Some(jobs) = self.review.take() else { return };
         let proposal = |random: &mut Rng| {
@@ -369,7 +392,10 @@ impl World {
 
     fn meddle(&mut self) {
         let job = self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone();
-        let control = match self.random.u8(..11) {
+        let control = match self.random.u8(..14) {
+            11 => Control::Revise { jobs: vec![job], text: "again".into() },
+            12 => Control::Operate(OperationKind::Reject(job.of_job())),
+            13 => Control::Operate(OperationKind::Sync),
             10 => {
                 let (setup, checks, defaults, written_defaults, rows, source) = Default::default();
                 let jobs = self
@@ -429,6 +455,7 @@ impl World {
             26..29 => self.reply(),
             29 if !self.knows_of_the_watch => self.end_watch(),
             30 => self.end_probe(),
+            31 => self.operate(),
             _ => self.commit(),
         }
     }
@@ -461,6 +488,7 @@ impl World {
                 return self;
             }
         }
-        panic!("the batch never ended: {:?}", self.disk.jobs.iter().map(|job| job.state()).collect::<Vec<_>>());
+        let standings: Vec<_> = self.disk.jobs.iter().map(Standing::of).collect();
+        panic!("the batch never ended: {standings:?}, with {:?} under {:?}", self.workers, self.core.hold);
     }
 }

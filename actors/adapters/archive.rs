@@ -1,0 +1,52 @@
+//! A tar file of plain files. One that is read is input: nothing in it can lead out of the folder that it goes into.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::files;
+use crate::model::{ErrorCode, IoContext, Result};
+
+/// Each file goes in under its name. One that is no plain file, such as a link that a worker made, is left out.
+pub(crate) fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBuf)>) -> Result<()> {
+    files::replace(archive, |out| {
+        let mut tar = tar::Builder::new(out);
+        for (name, path) in files.filter(|(_, path)| path.symlink_metadata().is_ok_and(|file| file.is_file())) {
+            let file =
+                File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(path)?;
+            let (length, mut header) = (file.metadata()?.len(), tar::Header::new_gnu());
+            header.set_size(length);
+            header.set_mode(0o600);
+            tar.append_data(&mut header, name, file.take(length))?;
+        }
+        tar.finish()
+    })
+}
+
+/// The folder must be new, and so hold no link.
+pub(crate) fn unpack(archive: &Path, folder: &Path) -> Result<()> {
+    let mut tar = tar::Archive::new(File::open(archive).cannot("read", archive)?);
+    let mut unpack = || {
+        for entry in tar.entries()? {
+            let mut entry = entry?;
+            let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+            let stays_inside = name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            if !stays_inside || !kind.is_file() && !kind.is_dir() {
+                return Err(io::Error::other(format!("{} is not a plain file inside it", name.display())));
+            }
+            let path = folder.join(name);
+            if kind.is_file() {
+                fs::create_dir_all(path.parent().unwrap_or(folder))?;
+                if io::copy(&mut entry, &mut File::create_new(path)?)? != entry.size() {
+                    return Err(io::Error::other("it is cut short"));
+                }
+            }
+        }
+        Ok(())
+    };
+    unpack().map_err(|cause: io::Error| {
+        let cause = crate::model::text::one_line(&cause.to_string(), 200);
+        ErrorCode::Usage.because(format!("{} is not as `export` wrote it: {cause}", archive.display()))
+    })
+}

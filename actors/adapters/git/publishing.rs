@@ -1,0 +1,151 @@
+//! Pushes a branch for people to see, and asks `gh` about its pull request.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::Command;
+
+use serde::Deserialize;
+
+use super::{REDIRECTIONS, Repository, line};
+use crate::model::redact::redact;
+use crate::model::text::{did_you_mean, one_line};
+use crate::model::{BatchId, ErrorCode, IoContext, Result};
+
+pub(crate) struct Upstream {
+    repository: Repository,
+    pub name: String,
+    /// `HOST/OWNER/REPOSITORY`, if the remote is on a server.
+    site: Option<String>,
+    has_others: bool,
+}
+
+pub(crate) struct PullRequest {
+    pub head: String,
+    /// Left out, it is the repository's default branch.
+    pub base: Option<String>,
+    pub title: String,
+    pub body: String,
+    pub is_draft: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    number: u64,
+    url: String,
+    #[serde(default)]
+    is_cross_repository: bool,
+}
+
+impl Repository {
+    /// Where the commits that `publish --each` has made are kept.
+    pub(crate) fn published_refs(batch: &BatchId) -> String {
+        format!("refs/pi-actors-published/{batch}/")
+    }
+
+    /// With no name, `origin` or else the only remote.
+    pub(crate) fn upstream(&self, name: Option<&str>) -> Result<Upstream> {
+        let listed = self.git.line(["remote"])?;
+        let remotes: Vec<_> = listed.lines().collect();
+        let name = name.unwrap_or(if let [only] = remotes[..] { only } else { "origin" });
+        if !remotes.contains(&name) {
+            let nearest = did_you_mean(name, remotes);
+            return Err(ErrorCode::Usage.because(format!("there is no remote `{name}` to push to{nearest}")));
+        }
+        let site = site_of(&self.git.line(["config", "--get", &format!("remote.{name}.url")])?);
+        Ok(Upstream { repository: self.clone(), name: name.to_owned(), site, has_others: remotes.len() > 1 })
+    }
+}
+
+impl Upstream {
+    /// Never with force. The user's `pre-push` hook runs, since that is how LFS sends its files.
+    pub(crate) fn push(&self, commit: &str, branch: &str) -> Result<()> {
+        let (git, target) = (&self.repository.git, format!("{commit}:refs/heads/{branch}"));
+        let mut push = self.program("git");
+        push.args(["push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no", "--", &self.name, &target]);
+        let output = git.output(push)?;
+        let why = match line(&output.stdout) {
+            _ if output.status.success() => return Ok(()),
+            said if said.contains("[rejected]") => format!(
+                "it has commits there that are not here, and they are left alone; fetch them, and merge {}/{branch} into it",
+                self.name
+            ),
+            said => redact(&one_line(&format!("{} {said}", line(&output.stderr)), 1000)),
+        };
+        Err(ErrorCode::Io.because(format!("cannot push {branch} to {}: {why}", self.name)))
+    }
+
+    pub(crate) fn has_gh(&self) -> bool {
+        let path = self.repository.git.supervision.env.get(OsStr::new("PATH"));
+        which::which_in_global("gh", path).is_ok_and(|mut found| found.next().is_some())
+    }
+
+    /// Where a person can open the request.
+    pub(crate) fn page_for(&self, request: &PullRequest) -> Option<String> {
+        let base = request.base.as_ref().map(|base| format!("{base}...")).unwrap_or_default();
+        let range = format!("{base}{}", request.head).replace('%', "%25").replace('#', "%23");
+        self.site.as_ref().map(|site| format!("https://{site}/compare/{range}?expand=1"))
+    }
+
+    /// Its address, and whether it is new. One that is open gets the new body, and keeps the title that it has.
+    pub(crate) fn open_or_update(&self, request: &PullRequest) -> Result<(String, bool)> {
+        let mut body = tempfile::NamedTempFile::new().cannot("write to", &std::env::temp_dir())?;
+        body.write_all(request.body.as_bytes()).cannot("write to", &std::env::temp_dir())?;
+        let (head, body_file) = (request.head.as_str(), body.path().to_string_lossy());
+        let listed = self.gh(&["list", "--head", head, "--state", "open", "--json", "number,url,isCrossRepository"])?;
+        let listed: Vec<Listed> = serde_json::from_str(&listed)
+            .map_err(|cause| ErrorCode::Io.because(format!("cannot read what `gh pr list` printed: {cause}")))?;
+        // `--head` also finds a fork's branch of the same name.
+        if let Some(open) = listed.into_iter().find(|it| !it.is_cross_repository) {
+            return self.gh(&["edit", &open.number.to_string(), "--body-file", &body_file]).map(|_| (open.url, false));
+        }
+        let mut create = vec!["create", "--head", head, "--title", &request.title, "--body-file", &body_file];
+        create
+            .extend(request.base.iter().flat_map(|base| ["--base", base]).chain(request.is_draft.then_some("--draft")));
+        self.gh(&create).map(|said| (said.lines().next_back().unwrap_or_default().to_owned(), true))
+    }
+
+    fn gh(&self, arguments: &[&str]) -> Result<String> {
+        let mut gh = self.program("gh");
+        gh.arg("pr")
+            .args(arguments)
+            .env("GH_PROMPT_DISABLED", "1")
+            .env_remove("GH_FORCE_TTY")
+            .env_remove("CLICOLOR_FORCE");
+        // With one remote, gh finds it by itself, and knows what an ssh alias stands for.
+        gh.args(self.site.iter().filter(|_| self.has_others).flat_map(|site| ["--repo", site]));
+        self.repository.git.succeed(gh).map(|said| line(&said))
+    }
+
+    fn program(&self, name: &str) -> Command {
+        let (git, mut command) = (&self.repository.git, Command::new(name));
+        let inherited = git.supervision.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
+        command.current_dir(&git.root).env_clear().envs(inherited).env("GIT_TERMINAL_PROMPT", "0");
+        command
+    }
+}
+
+/// Without the user and the password that a URL may hold.
+fn site_of(url: &str) -> Option<String> {
+    let (host, path) = match url.split_once("://") {
+        Some(("file", _)) => return None,
+        Some((_, rest)) => rest.split_once('/')?,
+        None => url.split_once(':').filter(|(host, _)| !host.contains('/'))?,
+    };
+    let host = host.rsplit('@').next()?;
+    let host = if url.starts_with("http") { host } else { host.split(':').next()? };
+    Some(format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_of_a_remote_gives_its_site_and_no_password() {
+        let urls =
+            ["https://me:secret@example.com/a/b.git", "git@example.com:a/b.git", "ssh://git@example.com:22/a/b/"];
+        urls.into_iter().for_each(|url| assert_eq!(site_of(url).as_deref(), Some("example.com/a/b")));
+        ["/srv/a:b.git", "../b", "file:///srv/b"].into_iter().for_each(|url| assert_eq!(site_of(url), None));
+    }
+}

@@ -1,0 +1,74 @@
+//! A batch's rows as a whole: moved to another place, or copied to another database.
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, params, params_from_iter};
+
+use super::Store;
+use crate::model::{BatchId, Result, Scope};
+
+/// Each with the columns that are copied. A batch's watches are not: they start afresh where it goes on.
+const TABLES: [(&str, &str); 8] = [
+    ("batches", "id, plan_digest, started_ms, ended, seen_ms, doc"),
+    ("setups", "batch, doc"),
+    ("specs", "batch, id, position, doc"),
+    ("jobs", "batch, position, doc"),
+    ("results", "batch, position, summary, data"),
+    ("attempts", "id, batch, job, number, doc"),
+    ("events", "batch, seq, job, doc"),
+    ("controls", "batch, doc"),
+];
+
+impl Store {
+    /// Applies `rewrite` to each of the batch's records that holds paths, and notes that the batch has moved.
+    pub(crate) fn rewrite_paths(&self, id: &BatchId, rewrite: impl Fn(&str) -> String + Send + 'static) -> Result<()> {
+        let (id, scope) = (id.to_string(), Scope::Batch(id.clone()).to_string());
+        self.write_now(move |db| {
+            let own = ["setups", "specs", "jobs", "attempts", "controls", "traces"].map(|table| (table, "batch", &id));
+            for (table, key, owner) in own.into_iter().chain([("batches", "id", &id), ("watches", "scope", &scope)]) {
+                for row in rows(db, &format!("SELECT rowid, doc FROM {table} WHERE {key} = ?"), owner)? {
+                    if let [number, Value::Text(doc)] = &row[..] {
+                        let sql = format!("UPDATE {table} SET doc = ? WHERE rowid = ?");
+                        db.prepare_cached(&sql)?.execute(params![rewrite(doc), number])?;
+                    }
+                }
+            }
+            let moved =
+                "UPDATE batches SET socket = NULL, doc = json_set(doc, '$.hasMoved', json('true')) WHERE id = ?";
+            db.execute(moved, [&id]).map(drop)
+        })
+    }
+
+    /// In place of what this store has of the batch, if anything.
+    pub(crate) fn copy_batch_from(&self, source: &Self, id: &BatchId) -> Result<()> {
+        let select = |(table, columns): &(&str, &str)| {
+            format!(
+                "SELECT {columns} FROM {table} WHERE {} = ? ORDER BY rowid",
+                if *table == "batches" { "id" } else { "batch" }
+            )
+        };
+        let tables: Vec<_> =
+            source.read(|db| TABLES.iter().map(|table| rows(db, &select(table), id.as_str())).collect())?;
+        let id = id.clone();
+        self.write_now(move |db| {
+            db.execute("DELETE FROM batches WHERE id = ?", [id.as_str()])?;
+            for ((table, columns), rows) in TABLES.iter().zip(&tables) {
+                let places = vec!["?"; columns.split(',').count()].join(", ");
+                let mut insert = db.prepare(&format!("INSERT INTO {table} ({columns}) VALUES ({places})"))?;
+                rows.iter().try_for_each(|row| insert.execute(params_from_iter(row)).map(drop))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The whole database as one file, with no log beside it.
+    pub(crate) fn write_copy(&self, file: &std::path::Path) -> Result<()> {
+        let copy = super::open::open(self.dir())?.execute("VACUUM INTO ?", [file.to_string_lossy()]);
+        copy.map(drop).map_err(|cause| super::fault(self.dir(), &cause))
+    }
+}
+
+fn rows(db: &Connection, sql: &str, key: &str) -> rusqlite::Result<Vec<Vec<Value>>> {
+    let mut query = db.prepare(sql)?;
+    let width = query.column_count();
+    query.query_map([key], |row| (0..width).map(|column| row.get(column)).collect())?.collect()
+}

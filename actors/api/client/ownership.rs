@@ -1,0 +1,34 @@
+//! Being a batch's owner for a moment, to work on its folders and its repository.
+
+use tokio_util::sync::CancellationToken;
+
+use super::Client;
+use crate::adapters::lock::Lock;
+use crate::batch::moving::{follow_the_project, has_moved};
+use crate::batch::sweep_leftovers;
+use crate::model::{BatchId, BatchSetup, ErrorCode, IoContext, Result};
+
+impl Client {
+    /// Ends what its last owner left running.
+    pub(super) fn take_over(&self, batch: &BatchId) -> Result<Lock> {
+        let (Self { settings, store, .. }, folder) = (self, self.store.dir().batch(batch));
+        settings.refuse_inside_a_worker()?;
+        store.batch(batch)?;
+        std::fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
+        let owner = Lock::take(&folder.owner_lock())?.ok_or_else(|| {
+            ErrorCode::Owned.because(format!("batch {batch} is running; wait for it, or end it with `queue stop`"))
+        })?;
+        follow_the_project(store, settings, batch)?;
+        let sweeping = sweep_leftovers(store.clone(), batch.clone(), settings.clone(), CancellationToken::new());
+        actix::System::new().block_on(sweeping)?;
+        store.take_over(batch, None).map(|()| owner)
+    }
+
+    /// Its setup, with the paths of this project even if it began in another place.
+    pub(super) fn setup_here(&self, batch: &BatchId) -> Result<BatchSetup> {
+        if has_moved(&self.store, &self.settings, batch)? && !self.store.is_owned(batch) {
+            self.take_over(batch)?;
+        }
+        self.store.setup(batch)
+    }
+}

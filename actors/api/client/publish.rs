@@ -1,0 +1,212 @@
+//! `publish`: pushes a queue's work, and opens its pull requests. Nothing else pushes for people to see.
+
+use serde::Serialize;
+
+use super::{Client, Reply};
+use crate::adapters::git::{PullRequest, Repository, Upstream};
+use crate::model::text::{one_line, some_of};
+use crate::model::{BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage};
+use crate::report::pull_request::{Contents, body, mentioning_nobody};
+use crate::report::{self, changes, results::family};
+
+/// How [`Client::publish`] goes about it. Start from the default and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PublishOptions {
+    /// Left out, it is `origin`, or the only remote.
+    pub remote: Option<String>,
+    /// The branch to merge into. Left out, it is the one that the queue began from.
+    pub base: Option<String>,
+    /// New requests are drafts.
+    pub draft: bool,
+    /// A branch and a request for each job.
+    pub each: bool,
+}
+
+/// What [`Client::publish`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Published {
+    /// The branches that were pushed.
+    pub branches: Vec<PublishedBranch>,
+    /// What looked wrong.
+    pub warnings: Vec<String>,
+    /// What could not be done, though the rest was.
+    pub failures: Vec<String>,
+}
+
+/// A branch that was pushed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PublishedBranch {
+    /// Its name on the remote.
+    pub branch: String,
+    /// The remote's name.
+    pub remote: String,
+    /// Its pull request, if `gh` could open or update one.
+    pub url: Option<String>,
+    /// Whether that request is new.
+    pub is_new: bool,
+    /// Otherwise, the page on which a person can open one.
+    pub open_at: Option<String>,
+}
+
+struct Publisher<'a> {
+    client: &'a Client,
+    batch: &'a BatchId,
+    options: &'a PublishOptions,
+    setup: &'a BatchSetup,
+    queue: &'a QueueSetup,
+    repository: Repository,
+    upstream: Upstream,
+    base: Option<String>,
+    done: Published,
+}
+
+impl Client {
+    /// Pushes a queue's branch, never with force, and opens a pull request through `gh`, or updates the open one.
+    pub fn publish(&self, batch: &BatchId, options: PublishOptions) -> Reply<Published> {
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            let setup = client.setup_here(batch)?;
+            let not_a_queue =
+                || format!("batch {batch} has no branch, since it is no queue; commit what `diff` shows yourself");
+            let queue = setup.queue.as_ref().ok_or_else(|| ErrorCode::Usage.because(not_a_queue()))?;
+            let repository = Repository::open(&queue.root, &client.settings.git())?;
+            let upstream = repository.upstream(options.remote.as_deref())?;
+            let its_base = queue.base.as_deref().and_then(|base| {
+                base.strip_prefix("refs/heads/")
+                    .or_else(|| Some(base.strip_prefix("refs/remotes/")?.split_once('/')?.1))
+            });
+            let base = options.base.clone().or(its_base.map(str::to_owned));
+            if base.as_ref() == Some(&queue.branch) {
+                return Err(ErrorCode::Usage
+                    .because(format!("{} cannot be its own base; name another with --base", queue.branch)));
+            }
+            let done = Published::default();
+            Publisher { client, batch, options: &options, setup: &setup, queue, repository, upstream, base, done }.run()
+        })
+    }
+}
+
+impl Publisher<'_> {
+    fn run(mut self) -> Result<Published> {
+        let (store, queue) = (&self.client.store, self.queue);
+        let (mut jobs, mut usage, mut places) =
+            (Vec::<(BatchId, JobRecord)>::new(), Usage::default(), std::collections::HashMap::new());
+        // A rerun lands on the same branch, so the request is about its parent's jobs too.
+        for id in family(store, self.batch)? {
+            let (batch, records) = store.batch_and_jobs(&id)?;
+            usage += batch.status.usage;
+            for job in records.into_iter().filter(|job| job.id.try_number().is_none()) {
+                match *places.entry(job.id.clone()).or_insert(jobs.len()) {
+                    place if place == jobs.len() => jobs.push((id.clone(), job)),
+                    place => jobs[place] = (id.clone(), job),
+                }
+            }
+        }
+        if jobs.iter().all(|(_, job)| job.rejected.is_empty() && job.commit.is_none()) {
+            return Err(ErrorCode::Usage
+                .because(format!("no job has landed on {}, so there is nothing to publish", queue.branch)));
+        }
+        let (status, tip) = (report::overview(store, self.batch)?, self.repository.tip(&queue.branch)?);
+        let stored = (!status.stored_controls.is_empty())
+            .then(|| format!("`resume` has yet to apply {}", some_of(&status.stored_controls)));
+        self.done.warnings.extend(
+            self.repository
+                .behind_warning(&queue.branch, queue.base(&self.setup.settings.queue))?
+                .into_iter()
+                .chain(stored),
+        );
+        if !self.options.each {
+            let views: Vec<_> = jobs.iter().map(|(_, job)| job.status()).collect();
+            let title = match &jobs[..] {
+                [(_, JobRecord { commit: Some(commit), .. })] => self.repository.subject(commit)?,
+                _ if status.batch_name == "batch" => queue.branch.clone(),
+                _ => status.batch_name,
+            };
+            let body = self.body(&jobs[0].0, &views, usage)?;
+            return self.publish(&queue.branch, &tip, &title, body).map(|()| self.done);
+        }
+        for (batch, job) in jobs.iter().filter(|(_, job)| job.commit.is_some()) {
+            if let Err(error) = self.publish_apart(batch, job, &tip) {
+                self.done.failures.push(format!("{}: {error}", job.id));
+            }
+        }
+        Ok(self.done)
+    }
+
+    /// Its branch only moves forward: a later change to the job is one more commit.
+    fn publish_apart(&mut self, batch: &BatchId, job: &JobRecord, tip: &str) -> Result<()> {
+        let (repository, queue) = (&self.repository, self.queue);
+        let [stored, written] = queue.base(&self.setup.settings.queue);
+        let base = repository.first_known([self.options.base.as_deref().unwrap_or(stored), written])?;
+        let base = base.map(|(_, base)| repository.merge_base(&base, tip)).transpose()?.flatten();
+        let base =
+            base.ok_or_else(|| ErrorCode::Usage.because("the queue's base is not known here; name it with --base"))?;
+        let (mut tree, mut landed) = (base.clone(), job.clone());
+        landed.latest_mut().branch = None;
+        for (from, to) in changes::of_job(repository, queue, &landed)? {
+            tree = repository.replay((&from, &to), &tree)?.map_err(|files| {
+                let files = some_of(files.iter().map(|file| file.display()));
+                ErrorCode::Usage
+                    .because(format!("it builds on another job's changes to {files}, so it cannot go alone"))
+            })?;
+        }
+        let name = QueueSetup::job_branch(batch, &job.id, 0).replacen(&QueueSetup::job_branches(batch), "", 1);
+        let (kept, last) = (Repository::published_refs(batch) + &name, job.commit.as_deref().unwrap_or_default());
+        let commit = match repository.commit_named(&kept)? {
+            Some(earlier) if repository.difference(&earlier, &tree)?.0.is_empty() => earlier,
+            Some(earlier) if repository.is_ancestor(&base, &earlier)? => {
+                repository.commit(&tree, &[&earlier], &(repository.message(last)? + "\n"))?
+            }
+            earlier => {
+                let parents: Vec<_> = earlier.as_deref().into_iter().chain([base.as_str()]).collect();
+                repository.commit(&tree, &parents, &(repository.message(last)? + "\n"))?
+            }
+        };
+        repository.set_ref(&kept, &commit)?;
+        let (title, body) = (
+            repository.subject(job.commits().next().map_or(last, String::as_str))?,
+            self.body(batch, &[job.status()], job.usage)?,
+        );
+        self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)
+    }
+
+    fn body(&self, first: &BatchId, jobs: &[JobStatus], usage: Usage) -> Result<String> {
+        let mut checks = self.setup.settings.queue.checks.clone();
+        let own = |job: &JobStatus| {
+            self.client.store.spec(self.batch, &job.id).or_else(|_| self.client.store.spec(first, &job.id))
+        };
+        let own = jobs
+            .iter()
+            .filter(|job| job.proof.is_some())
+            .filter_map(|job| own(job).ok())
+            .flat_map(|job| job.acceptance.commands);
+        let mut seen: std::collections::HashSet<_> = checks.iter().cloned().collect();
+        checks.extend(own.filter(|command| seen.insert(command.clone())));
+        checks.iter_mut().for_each(|command| *command = crate::model::redact::redact(command));
+        Ok(body(&Contents { batch: self.batch, jobs, usage, checks: &checks, is_apart: self.options.each }))
+    }
+
+    fn publish(&mut self, branch: &str, commit: &str, title: &str, body: String) -> Result<()> {
+        self.upstream.push(commit, branch)?;
+        let title = mentioning_nobody(&one_line(title, 200));
+        let request =
+            PullRequest { head: branch.to_owned(), base: self.base.clone(), title, body, is_draft: self.options.draft };
+        let opened = self.upstream.has_gh().then(|| self.upstream.open_or_update(&request)).transpose();
+        let opened = opened.unwrap_or_else(|error| {
+            self.done.failures.push(format!("{branch} is pushed, but {error}"));
+            None
+        });
+        self.done.branches.push(PublishedBranch {
+            branch: branch.to_owned(),
+            remote: self.upstream.name.clone(),
+            open_at: self.upstream.page_for(&request).filter(|_| opened.is_none()),
+            is_new: opened.as_ref().is_some_and(|(_, is_new)| *is_new),
+            url: opened.map(|(url, _)| url),
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! What a batch has found out, and what it has changed.
+
+use super::{Client, Feed, Reply};
+use crate::adapters::git::Repository;
+use crate::checkout::{Patch, SavedCheckout};
+use crate::model::BatchId;
+use crate::report::results::Results;
+use crate::report::{ResultsFormat, cells, changes};
+
+impl Client {
+    /// A table with a row for each job, or with `explode`, for each item of that list in its data. A rerun's jobs stand
+    /// in place of its parent's. The pieces, one after another, are the file.
+    pub fn results(&self, batch: &BatchId, format: ResultsFormat, explode: Option<&str>) -> Feed<String> {
+        let (store, batch, explode) = (self.store.clone(), batch.clone(), explode.map(str::to_owned));
+        Feed::from_thread(move |tap| {
+            cells::write(&Results::of(&store, &batch, explode.as_deref())?, format, |row| tap.send(row))
+        })
+    }
+
+    /// What a job has changed, whether or not it passed; or all that a queue has landed, or a plain batch has changed.
+    /// With `stat` it is a line for each file.
+    pub fn diff(&self, batch: &BatchId, job: Option<&str>, stat: bool) -> Reply<Patch> {
+        let job = job.map(str::to_owned);
+        self.on(batch, move |client, id| {
+            let (Self { settings, store, .. }, setup) = (client, client.setup_here(id)?);
+            let job = job.map(|job| client.job_named(id, &job)).transpose()?.map(|job| job.id);
+            let Some(queue) = setup.queue else {
+                return SavedCheckout::of(settings, id).patch(store, (id, job.as_ref()), stat, &settings.git());
+            };
+            let repository = Repository::open(&queue.root, &settings.git())?;
+            let ranges = match job.map(|job| store.job(id, &job)).transpose()?.flatten() {
+                Some(job) => changes::of_job(&repository, &queue, &job),
+                None => {
+                    store.batch_and_jobs(id).and_then(|(batch, jobs)| changes::of_batch(&repository, &batch, &jobs))
+                }
+            };
+            let patches: Result<Vec<_>, _> =
+                ranges?.iter().map(|(from, to)| repository.whole_patch((from, to), stat)).collect();
+            Ok(Patch { bytes: patches?.concat(), warnings: Vec::new() })
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! `export` and `import`: a batch as one file, for another clone to go on with.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Client, Reply};
+use crate::adapters::artifacts::StateDir;
+use crate::adapters::git::{Repository, root_of};
+use crate::adapters::store::Store;
+use crate::adapters::{archive, files};
+use crate::batch::moving::{Moves, folder_for_its_jobs};
+use crate::checkout::SavedCheckout;
+use crate::landing::Leftovers;
+use crate::model::{BatchId, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result};
+use crate::report::{self, results::family};
+
+/// It is the archive's last file, so one that is cut short lacks it.
+const MANIFEST: &str = "manifest.json";
+const PACK: &str = "commits.pack";
+const PATCH: &str = "changes.patch";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    /// Oldest first: those whose results the batch builds on, and then the batch.
+    batches: Vec<BatchId>,
+    /// Each with its commit.
+    branches: Vec<(String, String)>,
+}
+
+/// What [`Client::import`] took in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Imported {
+    /// The batch, which can now be resumed.
+    pub batch_id: BatchId,
+    /// For a plain batch that changed files, the patch that brings this checkout into line with its records.
+    pub patch: Option<PathBuf>,
+}
+
+impl Client {
+    /// Writes one file with the batch's records, pi sessions and commits. No supervisor may be running the batch.
+    pub fn export(&self, batch: &BatchId, file: impl Into<PathBuf>) -> Reply<()> {
+        let file = file.into();
+        self.on(batch, move |client, id| {
+            let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
+            let (scratch, git) = (scratch(store)?, settings.git());
+            let copy = Store::at(StateDir(scratch.path().join("records")));
+            let mut manifest = Manifest { batches: family(store, id)?, branches: Vec::new() };
+            manifest.batches.iter().try_for_each(|id| copy.copy_batch_from(store, id))?;
+            let database = StateDir(PathBuf::new()).database();
+            copy.write_copy(&scratch.path().join(&database))?;
+            if let Some(queue) = store.setup(id)?.queue {
+                let ((batch, jobs), repository) = (store.batch_and_jobs(id)?, Repository::open(&queue.root, &git)?);
+                Leftovers::of(&queue, &git, &batch, &jobs)?.save_folders()?;
+                let own = repository.refs_under(&format!("refs/heads/{}", QueueSetup::job_branches(id)))?.into_iter();
+                manifest.branches = own.map(|(name, commit)| (name.replacen("refs/heads/", "", 1), commit)).collect();
+                manifest.branches.push((queue.branch.clone(), repository.tip(&queue.branch)?));
+                let tips = manifest.branches.iter().map(|(_, commit)| commit);
+                let pack =
+                    repository.write_pack(tips, &[&queue.branch, &QueueSetup::job_branches(id)], scratch.path())?;
+                fs::rename(&pack, scratch.path().join(PACK)).cannot("move", &pack)?;
+            } else if let Ok(patch) = SavedCheckout::of(settings, id).patch(store, (id, None), false, &git) {
+                // What it had changed before an earlier export is not in the checkout that was saved here.
+                let earlier = fs::read(store.dir().batch(id).0.join(PATCH)).unwrap_or_default();
+                files::replace(&scratch.path().join(PATCH), |out| out.write_all(&[earlier, patch.bytes].concat()))?;
+            }
+            files::replace_json(&scratch.path().join(MANIFEST), &manifest)?;
+            let of_batches = manifest.batches.iter().flat_map(|id| files::below(&store.dir().batch(id).0));
+            let of_batches = of_batches.filter(|path| *path != file && !path.ends_with("stdout.jsonl"));
+            let of_batches =
+                of_batches.filter_map(|path| Some((path.strip_prefix(&store.dir().0).ok()?.to_owned(), path)));
+            let own = [database, PACK.into(), PATCH.into(), MANIFEST.into()]
+                .map(|name| (name.clone(), scratch.path().join(name)));
+            archive::write(&file, of_batches.chain(own))
+        })
+    }
+
+    /// Takes in what [`export`](Self::export) wrote, with its branches. A batch that is here already is replaced, if
+    /// the file has all that has happened to it here.
+    pub fn import(&self, file: impl Into<PathBuf>) -> Reply<Imported> {
+        let (client, file) = (self.clone(), file.into());
+        Reply::from_thread(move |_| {
+            client.settings.refuse_inside_a_worker()?;
+            let scratch = scratch(&client.store)?;
+            archive::unpack(&file, scratch.path())?;
+            let imported = client.take_in(scratch.path());
+            imported.map_err(|error| error.code.because(format!("cannot import {}: {error}", file.display())))
+        })
+    }
+
+    fn take_in(&self, folder: &Path) -> Result<Imported> {
+        let (Self { store, settings, .. }, source) = (self, Store::at(StateDir(folder.to_owned())));
+        let manifest =
+            fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice::<Manifest>(&text).ok());
+        let Manifest { batches, branches } =
+            manifest.ok_or_else(|| refusal("it is cut short, or `export` did not write it"))?;
+        let id = batches
+            .last()
+            .filter(|_| batches.iter().all(BatchId::is_valid))
+            .ok_or_else(|| refusal("it names no batch"))?;
+        let is_known = |id: &BatchId| store.batch(id).is_ok();
+        let new: Vec<_> = batches.iter().filter(|other| *other == id || !is_known(other)).collect();
+        new.iter().try_for_each(|id| self.fit_to_this_project(&source, id))?;
+        let _owner = if is_known(id) { Some(self.take_over(id)?) } else { None };
+        if is_known(id) {
+            let seq = store.batch(id)?.status.last_seq;
+            if store.events(id, seq)?.first() != source.events(id, seq)?.first() {
+                return Err(refusal(&format!(
+                    "batch {id} has gone further here; `clean --force --batch {id}` gives that up"
+                )));
+            }
+        }
+        if let Some(queue) = source.setup(id)?.queue {
+            let repository = Repository::open(&queue.root, &settings.git())?;
+            let known = store.setup(id).ok().and_then(|setup| setup.queue).filter(|known| known.branch == queue.branch);
+            let moved = branches_to_move(&repository, (id, &queue), branches, &folder.join(PACK), known.is_some())?;
+            if let Some((known, (batch, jobs))) = known.zip(store.batch_and_jobs(id).ok()) {
+                Leftovers::of(&known, &settings.git(), &batch, &jobs)?.remove_folders(false)?;
+            }
+            repository.set_branches(&moved)?;
+        }
+        for id in new {
+            let (from, to) = (source.dir().batch(id), store.dir().batch(id));
+            files::remove(&from.owner_lock())?;
+            for file in files::below(&from.0).collect::<Vec<_>>() {
+                let place = to.0.join(file.strip_prefix(&from.0).unwrap_or(Path::new("")));
+                let parent = place.parent().filter(|parent| files::real(parent) == *parent);
+                let parent = parent.ok_or_else(|| refusal(&format!("a link is on the way to {}", place.display())))?;
+                fs::create_dir_all(parent).and_then(|()| fs::rename(&file, &place)).cannot("write", &place)?;
+            }
+            store.copy_batch_from(&source, id)?;
+            report::write_all(store, id)?;
+        }
+        let patch =
+            folder.join(PATCH).metadata().is_ok_and(|file| file.len() > 0).then(|| store.dir().batch(id).0.join(PATCH));
+        patch.iter().try_for_each(|patch| fs::rename(folder.join(PATCH), patch).cannot("write", patch))?;
+        Ok(Imported { batch_id: id.clone(), patch })
+    }
+
+    /// Whatever the records say, every folder that we write or remove for the batch is then this project's.
+    fn fit_to_this_project(&self, source: &Store, id: &BatchId) -> Result<()> {
+        let (settings, (batch, jobs), setup) = (&*self.settings, source.batch_and_jobs(id)?, source.setup(id)?);
+        let is_sound = |job: &JobRecord| {
+            let is_its_branch = |branch: &String| branch.starts_with(&QueueSetup::job_branches(id));
+            let is_an_id =
+                |it: &JobId| JobId::is_valid(it.of_job().as_str()) && (it.of_job() == *it || it.try_number().is_some());
+            is_an_id(&job.id) && job.tries().iter().all(|it| it.branch.iter().all(is_its_branch))
+        };
+        let is_inside = |path: &PathBuf| files::normal(path) == *path && path.is_relative() && !path.starts_with("..");
+        let stays_inside = setup.queue.iter().all(|queue| queue.copied.iter().chain([&queue.project]).all(is_inside));
+        if batch.status.batch_id != *id || !jobs.iter().all(is_sound) || !stays_inside {
+            return Err(refusal("its records are not as pi-actors writes them"));
+        }
+        source.rewrite_paths(id, Moves::to(settings, &batch, &setup).rewriter())?;
+        let mut fitted = source.setup(id)?;
+        if let Some((queue, old)) = fitted.queue.as_mut().zip(setup.queue) {
+            queue.root = root_of(&settings.project)
+                .ok_or_else(|| refusal("it is a queue, and this is no git repository"))?
+                .into();
+            queue.worktree_dir = folder_for_its_jobs(settings, &old);
+        }
+        fitted.project = Some(settings.project.clone());
+        source.amend_with(id, Some(fitted), |batch, _| batch.status.batch_dir = self.store.dir().batch(id).0)
+    }
+}
+
+/// Takes the commits in. Only the batch's own branches move, and only forward.
+fn branches_to_move(
+    repository: &Repository,
+    (id, queue): (&BatchId, &QueueSetup),
+    branches: Vec<(String, String)>,
+    pack: &Path,
+    is_known: bool,
+) -> Result<Vec<(String, String)>> {
+    for (name, commit) in &branches {
+        let is_its_own = *name == queue.branch || name.starts_with(&QueueSetup::job_branches(id));
+        if !is_its_own || !commit.bytes().all(|it| it.is_ascii_hexdigit()) || name.contains(char::is_whitespace) {
+            return Err(refusal("it has a branch that is not the batch's"));
+        }
+    }
+    if !repository.read_pack(pack, branches.iter().map(|(_, commit)| commit))? {
+        return Err(refusal("this clone lacks commits that its work builds on; fetch the whole history of its base"));
+    }
+    let (checkouts, mut moved) = (repository.checkouts()?, Vec::new());
+    let heads: std::collections::HashMap<_, _> = repository.refs_under("refs/heads")?.into_iter().collect();
+    for (name, commit) in branches {
+        let is_in_use = checkouts.iter().any(|(used, _)| *used == name);
+        match heads.get(&format!("refs/heads/{name}")) {
+            Some(here) if *here == commit || name == queue.branch && repository.is_ancestor(&commit, here)? => continue,
+            Some(here)
+                if is_in_use || name == queue.branch && !(is_known && repository.is_ancestor(here, &commit)?) =>
+            {
+                return Err(refusal(&format!(
+                    "the branch {name} is here already, at another commit; rename or delete it"
+                )));
+            }
+            _ => moved.push((name, commit)),
+        }
+    }
+    Ok(moved)
+}
+
+fn scratch(store: &Store) -> Result<tempfile::TempDir> {
+    store.dir().create()?;
+    tempfile::Builder::new().prefix("transfer-").tempdir_in(&store.dir().0).cannot("write to", &store.dir().0)
+}
+
+fn refusal(why: &str) -> crate::model::Error {
+    ErrorCode::Usage.because(why)
+}

@@ -1,0 +1,86 @@
+//! `reject` and `queue sync`: changes to the branch that go through the lander, one at a time.
+
+use super::standing::Standing;
+use super::{Core, Effect};
+use crate::landing::LandingResult;
+use crate::model::text::{one_line, some_of};
+use crate::model::{Fact, JobId, Now, Operation, OperationKind, TryPhase};
+
+impl Core {
+    /// Returns what became of it.
+    pub(super) fn add_operation(&mut self, kind: OperationKind) -> String {
+        let applies = match &kind {
+            OperationKind::Reject(id) => self.ledger.position(id).is_some_and(|job| {
+                let record = self.job(job);
+                Standing::of(record).is_settled() && record.commit.is_some() && !self.is_being_rejected(job)
+            }),
+            OperationKind::Sync => self.setup.queue.is_some(),
+        };
+        if !applies {
+            return format!("{kind}: it does not apply any more");
+        }
+        let (message, batch) = (format!("{kind}: it waits for the branch"), self.ledger.batch_mut());
+        if batch.operations.is_empty() {
+            batch.status.branch_refusals.clear();
+        }
+        batch.operations.push(Operation { kind, intents: Vec::new() });
+        message
+    }
+
+    /// Such a job must not run again meanwhile.
+    pub(super) fn is_being_rejected(&self, job: usize) -> bool {
+        let is_its = |it: &Operation| matches!(&it.kind, OperationKind::Reject(id) if *id == self.job(job).id);
+        self.batch().operations.iter().any(is_its)
+    }
+
+    pub(super) fn hand_operation_over(&mut self) {
+        if !self.batch().operations.is_empty() && !std::mem::replace(&mut self.is_operating, true) {
+            self.act(Effect::Operate);
+        }
+    }
+
+    /// Nothing, unless the id is that of the operation which the lander has.
+    pub(super) fn operation_mut(&mut self, id: &JobId) -> Option<&mut Operation> {
+        (id.as_str() == Operation::ID).then(|| self.ledger.batch_mut().operations.first_mut()).flatten()
+    }
+
+    pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
+        self.is_operating = false;
+        let ended = match result {
+            LandingResult::Withdrawn => return,
+            LandingResult::Landed(commit) => Ok(commit),
+            LandingResult::Refused(why) => Err(why),
+            LandingResult::Conflict(paths) => {
+                Err(format!("it conflicts in {}", some_of(paths.iter().map(|path| path.display()))))
+            }
+            LandingResult::ChecksFailed(checks) => {
+                let said = checks.first().map(|check| one_line(&check.output, 400)).unwrap_or_default();
+                Err(format!("{} {said}", some_of(checks.iter().map(|check| &check.detail))).trim_end().to_owned())
+            }
+        };
+        let batch = self.ledger.batch_mut();
+        let Operation { kind, intents } = batch.operations.remove(0);
+        let message = match &ended {
+            Ok(commit) if intents.contains(commit) => {
+                batch.operation_commits.push(commit.clone());
+                format!("{kind}: the branch is at {commit:.10}")
+            }
+            Ok(_) => format!("{kind}: the branch has all of its base already"),
+            Err(why) => {
+                let refusal = format!("{kind} left the branch as it was: {why}");
+                batch.status.branch_refusals.push(refusal.clone());
+                refusal
+            }
+        };
+        self.ledger.event(Fact::BranchChanged { commit: ended.clone().ok() }, None, &message, now.at);
+        if let (OperationKind::Reject(id), Ok(_)) = (kind, ended)
+            && let Some(job) = self.ledger.position(&id)
+        {
+            self.transition(job, TryPhase::Queued);
+            let record = self.ledger.job_mut(job);
+            record.rejected = record.commits().cloned().collect();
+            (record.commit, record.earlier_commits, record.may_pass_unchanged) = (None, Vec::new(), false);
+            self.abort(job, now);
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A pilot: a few jobs run, and the batch pauses with an estimate of the rest.
+
+use super::standing::Standing;
+use super::{Core, Ledger};
+use crate::model::{JobSpec, Now, PauseReason, Pilot};
+
+impl Pilot {
+    /// Evenly spaced among the jobs that wait for nothing. `specs` has the tries too.
+    pub(in crate::batch) fn spread(size: usize, specs: &[JobSpec]) -> Self {
+        let is_ready = |job: &usize| specs[*job].after.is_empty() && specs[*job].can_be_awaited();
+        let ready: Vec<_> = (0..specs.len()).filter(is_ready).collect();
+        let taken = size.min(ready.len());
+        Self { size, jobs: (0..taken).map(|number| ready[(2 * number + 1) * ready.len() / (2 * taken)]).collect() }
+    }
+}
+
+impl Ledger {
+    pub(in crate::batch) fn begin_pilot(&mut self, pilot: Pilot) {
+        pilot.jobs.iter().for_each(|job| self.job_mut(*job).first = true);
+        self.batch_mut().pilot = Some(pilot);
+    }
+}
+
+impl Core {
+    /// Its jobs are put first, so a line whose head it holds back has none of them.
+    pub(super) fn pilot_admits(&self, job: usize) -> bool {
+        let admits = |pilot: &Pilot| pilot.jobs.len() < pilot.size || pilot.jobs.contains(&self.owner(job));
+        self.batch().pilot.as_ref().is_none_or(admits) || self.facts[job].is_repair
+    }
+
+    /// For a job that is starting.
+    pub(super) fn join_pilot(&mut self, job: usize) {
+        if self.batch().pilot.is_some() && self.owner(job) == job && !self.facts[job].is_repair {
+            self.ledger.batch_mut().pilot.iter_mut().for_each(|pilot| _ = pilot.jobs.insert(job));
+            self.put_first(job);
+        }
+    }
+
+    pub(super) fn pause_after_pilot(&mut self, now: Now) {
+        let Some(pilot) = self.batch().pilot.as_ref().filter(|pilot| pilot.jobs.len() >= pilot.size) else { return };
+        let mut busy = Standing::UNDER_WAY.into_iter().chain([Standing::BackingOff]);
+        let goes_on = busy.any(|standing| self.schedule.count(standing) > 0)
+            || self.schedule.heads().any(|(_, job)| self.pilot_admits(job));
+        if !goes_on && self.schedule.has_work() {
+            let rest = self.batch().status.estimate_note().map(|note| format!(", for {note}")).unwrap_or_default();
+            let message = format!("its pilot of {} jobs has run; `resume` runs the rest{rest}", pilot.size);
+            self.pause(PauseReason::Pilot, message, now);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a plain batch, or one job of it, changed, as a patch.
+
+use std::path::Path;
+
+use super::SavedCheckout;
+use super::authors::Authors;
+use super::journal::Journal;
+use super::version::Version;
+use crate::adapters::git::{FileDiff, Git, Supervision};
+use crate::adapters::store::Store;
+use crate::model::text::some_of;
+use crate::model::{BatchId, ErrorCode, JobId, Result};
+
+/// What [`Client::diff`](crate::Client::diff) gives.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Patch {
+    /// As `git apply` takes it at the repository's root. It is in whatever encoding the files are.
+    pub bytes: Vec<u8>,
+    /// What it leaves out, or may have too much of.
+    pub warnings: Vec<String>,
+}
+
+impl SavedCheckout {
+    /// It leaves out what git ignores, such as build output, and what `undo` has put back.
+    pub(crate) fn patch(
+        &self,
+        store: &Store,
+        (batch, job): (&BatchId, Option<&JobId>),
+        stat: bool,
+        git: &Supervision,
+    ) -> Result<Patch> {
+        let journal = Journal::read(&self.folder, &self.state)?;
+        if journal.roots.is_empty() {
+            return Err(
+                ErrorCode::NotFound.because(format!("batch {batch} did not save the checkout here, so it has no diff"))
+            );
+        }
+        let traces = store.traces_since(store.batch(batch)?.status.started_at.as_millisecond())?;
+        let (authors, top) = (Authors::new(batch, &traces), self.writable_for(&self.project));
+        let (mut diff, mut left_out, mut shared) = (FileDiff::new()?, Vec::new(), Vec::new());
+        for (root, saved) in &journal.roots {
+            let ignored =
+                Git::around(root, git).filter(|it| it.root == *root).map(|it| it.listing(None)).transpose()?;
+            let ignored = ignored.map(|listing| listing.ignored).unwrap_or_default();
+            for (file, followed) in
+                saved.files.iter().filter(|(file, _)| !file.ancestors().any(|it| ignored.contains(it)))
+            {
+                let path = root.join(file);
+                let by: Vec<_> = followed.changes.iter().map(|change| authors.of(&path, change)).collect();
+                let is_meant = |change: &usize| job.map_or(!by[*change].is_empty(), |job| by[*change].contains(job));
+                let Some((first, last)) = (0..by.len()).find(is_meant).zip((0..by.len()).rfind(is_meant)) else {
+                    continue;
+                };
+                let read = |version: &Version| match mode(version) {
+                    Some(mode) => journal.content(root, file, version, git).map(|content| Some((mode, content))),
+                    None => Ok(None),
+                };
+                let name = path.strip_prefix(&top).ok();
+                match (name, read(&followed.changes[first].before), read(&followed.changes[last].after)) {
+                    (Some(name), Ok(before), Ok(after)) => diff.add(name, [before, after]),
+                    _ => left_out.push(path.clone()),
+                }
+                let is_its_alone = |change| is_meant(&change) && (job.is_none() || by[change].len() == 1);
+                shared.extend((!(first..=last).all(is_its_alone)).then_some(path));
+            }
+        }
+        let names = |paths: &[std::path::PathBuf]| {
+            (!paths.is_empty())
+                .then(|| some_of(paths.iter().map(|it| it.strip_prefix(&top).unwrap_or(it)).map(Path::display)))
+        };
+        let warnings = [
+            names(&left_out)
+                .map(|names| format!("the patch lacks files that are too large, or outside the project: {names}")),
+            names(&shared).map(|names| format!("the patch may have changes by others, in {names}")),
+        ];
+        Ok(Patch { bytes: diff.patch(stat, git)?, warnings: warnings.into_iter().flatten().collect() })
+    }
+}
+
+/// As git writes it. Nothing, if there is no file.
+fn mode(version: &Version) -> Option<u32> {
+    match version {
+        Version::Absent => None,
+        Version::Committed(blob) => Some(blob.mode),
+        Version::Link(_) => Some(0o120_000),
+        Version::Copied { mode, .. } if mode & 0o100 != 0 => Some(0o100_755),
+        Version::Copied { .. } | Version::NotCopied { .. } => Some(0o100_644),
+    }
+}

@@ -1,0 +1,178 @@
+//! The message of a landed commit. What a model says of its own checks is left out: the branch's checks say that.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use crate::adapters::git::ChangedFile;
+use crate::model::template::{Piece, pieces};
+use crate::model::text::one_line;
+use crate::model::{BatchId, JobRecord, JobSpec, Result};
+
+const LONGEST_SUBJECT: usize = 72;
+/// Each is known in its past tense too.
+const VERBS: &str = "add adjust annotate apply bump change clean convert correct create delete document drop enable \
+    extend extract fix handle implement improve introduce merge migrate modify move port refactor remove rename \
+    replace resolve restore simplify switch translate update upgrade use";
+const IRREGULAR: [(&str, &str); 5] =
+    [("wrote", "write"), ("rewrote", "rewrite"), ("made", "make"), ("built", "build"), ("dropped", "drop")];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CommitMessage {
+    /// None, if the model said nothing of what it changed.
+    words: Option<String>,
+    trailers: String,
+}
+
+/// The job's values for the template's variables.
+pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(String, String)> {
+    let value = |piece| {
+        let Piece::Key(key) = piece else { return None };
+        let value = job.vars.get(key)?;
+        let entries = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        Some((key.to_owned(), one_line(&entries.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "), 1000)))
+    };
+    template.and_then(pieces).unwrap_or_default().into_iter().filter_map(value).collect()
+}
+
+impl CommitMessage {
+    pub(crate) fn new(job: &JobRecord, batch: &BatchId, template: Option<&str>, values: &[(String, String)]) -> Self {
+        let (id, said) = (job.id.of_job(), sentences(job.summary.as_deref().unwrap_or_default()));
+        let fill = |piece| match piece {
+            Piece::Text(text) => Some(text.to_owned()),
+            Piece::Key("id") => Some(id.to_string()),
+            Piece::Key(key) => {
+                values.iter().find(|(name, _)| name == key).map(|(_, value)| value.clone()).or(match key {
+                    "name" => Some(one_line(&job.name, 200)),
+                    "summary" => Some(said.join(". ")),
+                    _ => None,
+                })
+            }
+        };
+        let filled: Option<String> =
+            template.and_then(pieces).and_then(|pieces| pieces.into_iter().map(fill).collect());
+        let words = filled.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()).or_else(|| usual(&said));
+        Self { words, trailers: format!("Job: {id}\nBatch: {batch}\nModel: {}\n", one_line(&job.latest().model, 200)) }
+    }
+
+    pub(super) fn text(&self, changed: impl FnOnce() -> Result<Vec<ChangedFile>>) -> Result<String> {
+        let words = self.words.clone().map_or_else(|| changed().map(|files| by_files(&files)), Ok)?;
+        Ok(format!("{words}\n\n{}", self.trailers))
+    }
+}
+
+/// Those that say something, each as far as its first claim about checks.
+fn sentences(summary: &str) -> Vec<String> {
+    static RULES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+        let rules = [
+            r"[.!?](?:\s+|$)|\n",
+            r"(?i)[,;:]\s+|\s+\(|\s+[-–—]+\s+|\s+(?:and|so|which|with|while|but|to make)\s+",
+            r"(?ix)\b(?:pass(?:es|ed|ing)|green|verified|confirmed|succeed(?:s|ed)?|cleanly|no\ (?:errors|failures|regressions))\b
+              | \b(?:tests?|checks?|suite|specs?|builds?|lint\w*|ci|pytest|clippy|mypy|all|they|both)\b.*\b(?:pass|ok|clean|fine|work)\b
+              | \bran\b.*test | \[(?:skip|no|ci)\ \w+\] | [✓✔✅]",
+            r"(?i)^(?:(?:that|it|this|all|everything|the|job|task|work|is|was|has|been|now)\s+)*(?:done|completed?|finished|ok|success)?$",
+        ];
+        rules.map(|rule| Regex::new(rule).expect("a valid regex"))
+    });
+    let [end, joint, claim, empty] = &*RULES;
+    let kept = |sentence: &str| {
+        let joints = joint.find_iter(sentence).map(|found| (found.start(), found.end()));
+        let (mut from, mut kept) = (0, 0);
+        for (to, next) in joints.chain([(sentence.len(), sentence.len())]) {
+            if claim.is_match(&sentence[from..to]) {
+                break;
+            }
+            (from, kept) = (next, to);
+        }
+        let plain = one_line(&sentence[..kept], 1000).replace("**", "");
+        plain.trim_start_matches(['#', '-', '*', ' ']).to_owned()
+    };
+    end.split(summary).map(kept).filter(|sentence| !empty.is_match(sentence)).collect()
+}
+
+fn usual(said: &[String]) -> Option<String> {
+    let first = imperative(said.first()?);
+    let room = &first[..first.floor_char_boundary(LONGEST_SUBJECT)];
+    let joint = [", ", "; ", ": ", " (", " and ", " by ", " so ", " to ", " with "]
+        .iter()
+        .filter_map(|it| room.rfind(it))
+        .max();
+    let end = if room.len() == first.len() {
+        room.len()
+    } else {
+        joint.filter(|at| *at > 15).or(room.rfind(' ')).unwrap_or(room.len())
+    };
+    let rest = &said[usize::from(end == first.len())..];
+    let body = (!rest.is_empty()).then(|| format!("\n\n{}", textwrap::fill(&(rest.join(". ") + "."), LONGEST_SUBJECT)));
+    Some(first[..end].to_owned() + &body.unwrap_or_default())
+}
+
+fn imperative(sentence: &str) -> String {
+    let openings = ["I have ", "I've ", "I ", "Successfully ", "successfully "];
+    let sentence = openings.iter().fold(sentence, |rest, opening| rest.strip_prefix(opening).unwrap_or(rest));
+    let (word, rest) = sentence.split_at(sentence.find(' ').unwrap_or(sentence.len()));
+    let lower = word.to_lowercase();
+    let is_its = |verb: &&str| {
+        let past = verb
+            .strip_suffix('y')
+            .map_or_else(|| format!("{}ed", verb.trim_end_matches('e')), |stem| format!("{stem}ied"));
+        lower == past || lower == *verb
+    };
+    let irregular = IRREGULAR.iter().find(|(past, _)| *past == lower).map(|(_, verb)| *verb);
+    match irregular.or_else(|| VERBS.split_whitespace().find(is_its)) {
+        Some(verb) => format!("{}{}{rest}", verb[..1].to_uppercase(), &verb[1..]),
+        None => sentence.to_owned(),
+    }
+}
+
+fn by_files(files: &[ChangedFile]) -> String {
+    let all = |test: fn(&ChangedFile) -> bool| !files.is_empty() && files.iter().all(test);
+    let verb = if all(|file| file.before.is_none()) {
+        "Add"
+    } else if all(|file| file.after.is_none()) {
+        "Remove"
+    } else {
+        "Update"
+    };
+    let name = |path: &Path| one_line(&path.to_string_lossy(), 60);
+    match files {
+        [] => "Record work that the branch has already".into(),
+        [file] => format!("{verb} {}", name(&file.path)),
+        [file, other] => format!("{verb} {} and {}", name(&file.path), name(&other.path)),
+        [file, others @ ..] => format!("{verb} {} and {} other files", name(&file.path), others.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_an_order_and_claims_nothing_about_checks() {
+        let cases = [
+            ("Migrated a.py to pathlib; all tests pass.", Some("Migrate a.py to pathlib")),
+            ("I have added a parser, and the suite is green", Some("Add a parser")),
+            ("All 12 tests pass. Simplified the loop (pytest: 12 passed).", Some("Simplify the loop")),
+            ("Done. Ran the tests.", None),
+            ("That is done.", None),
+            ("Pass the timeout to the client", Some("Pass the timeout to the client")),
+            ("**Fixed** the cache. It was keyed by name. [skip ci]", Some("Fix the cache\n\nIt was keyed by name.")),
+        ];
+        for (summary, message) in cases {
+            assert_eq!(usual(&sentences(summary)).as_deref(), message, "{summary}");
+        }
+    }
+
+    #[test]
+    fn a_long_first_sentence_is_cut_at_a_joint_and_stands_whole_in_the_body() {
+        let summary =
+            "Replaced every call of the old logger in the storage layer, which makes the import of it needless";
+        let message = usual(&sentences(summary)).unwrap();
+        assert!(
+            message.starts_with("Replace every call of the old logger in the storage layer\n\nReplaced"),
+            "{message}"
+        );
+    }
+}

@@ -1,0 +1,63 @@
+//! Makes the commit that puts a candidate at the end of a chain.
+
+use super::chain::Merge;
+use super::{Candidate, Change, Suite};
+use crate::adapters::git::Repository;
+use crate::model::Result;
+
+pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &str) -> Result<Merge> {
+    let repository = suite.repository();
+    // A crash may have come between moving the branch and saying so.
+    for commit in &candidate.intents {
+        if repository.leads_to(commit, tip)? {
+            return Ok(Merge::AlreadyLanded(commit.clone()));
+        }
+    }
+    match &candidate.change {
+        Change::Work(work) => match repository.join(parent, &work.commit)? {
+            (tree, conflicts) if conflicts.is_empty() => {
+                let message = work.message.text(|| repository.changed_files(parent, &tree))?;
+                repository.commit(&tree, &[parent], &message).map(Merge::Clean)
+            }
+            (_, conflicts) => Ok(Merge::Conflict(conflicts)),
+        },
+        Change::Revert { commits, trailers } => revert(repository, commits, trailers, parent),
+        Change::Sync => sync(suite, tip, parent),
+    }
+}
+
+fn revert(repository: &Repository, commits: &[String], trailers: &str, parent: &str) -> Result<Merge> {
+    let mut tree = parent.to_owned();
+    for commit in commits.iter().rev() {
+        if !repository.leads_to(commit, parent)? {
+            return Ok(Merge::Refused(format!("its commit {commit:.10} is no longer on the branch")));
+        }
+        tree = match repository.replay((commit, &format!("{commit}^")), &tree)? {
+            Ok(tree) => tree,
+            Err(conflicts) => return Ok(Merge::Conflict(conflicts)),
+        };
+    }
+    let subject = commits.first().map(|commit| repository.subject(commit)).transpose()?.unwrap_or_default();
+    let message = format!("Revert \"{subject}\"\n\nThis reverts commit {}.\n\n{trailers}", commits.join(" and "));
+    repository.commit(&tree, &[parent], &message).map(Merge::Clean)
+}
+
+fn sync(suite: &Suite, tip: &str, parent: &str) -> Result<Merge> {
+    let (repository, names) = (suite.repository(), suite.setup.base(&suite.config));
+    let Some((name, base)) = repository.first_known(names)? else {
+        return Ok(Merge::Refused(format!("queue.base, `{}`, names no commit", names[0])));
+    };
+    if repository.is_ancestor(&base, tip)? {
+        return Ok(Merge::AlreadyLanded(tip.to_owned()));
+    }
+    if repository.merge_base(&base, tip)?.is_none() {
+        return Ok(Merge::Refused(format!("it has no history in common with {name}")));
+    }
+    match repository.join(parent, &base)? {
+        (tree, conflicts) if conflicts.is_empty() => {
+            let message = format!("Merge {name} into {}\n", suite.setup.branch);
+            repository.commit(&tree, &[parent, &base], &message).map(Merge::Clean)
+        }
+        (_, conflicts) => Ok(Merge::Conflict(conflicts)),
+    }
+}

@@ -1,0 +1,60 @@
+//! What the rest of a batch will take, by the jobs that have ended.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BatchStatus, JobPhase, JobRecord};
+
+/// What is left of a batch, if each job that has not ended takes the mean of those that have.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// In US dollars.
+    pub cost: f64,
+    /// With as many jobs at once as the batch allows.
+    pub seconds: u64,
+}
+
+impl std::fmt::Display for Estimate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rounded = if self.seconds < 120 { self.seconds } else { self.seconds.next_multiple_of(60) };
+        let digits = if self.cost < 1.0 { 3 } else { 2 };
+        write!(f, "about ${:.digits$} and {} more", self.cost, super::Span(Duration::from_secs(rounded)))
+    }
+}
+
+/// The jobs that ran to an end.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sample {
+    jobs: f64,
+    cost: f64,
+    seconds: f64,
+}
+
+impl Sample {
+    pub(crate) fn of(jobs: &[JobRecord]) -> Self {
+        let mut sample = Self::default();
+        jobs.iter().for_each(|job| sample.count(job, 1));
+        sample
+    }
+
+    /// `by` is 1 or -1.
+    pub(crate) fn count(&mut self, job: &JobRecord, by: isize) {
+        let has_run = job.started_at.is_some() && job.id.try_number().is_none();
+        if has_run && matches!(job.phase(), JobPhase::Succeeded(_) | JobPhase::Failed(_)) {
+            self.jobs += by as f64;
+            self.cost += by as f64 * job.usage.cost;
+            self.seconds += by as f64 * Duration::from_millis(job.worked_ms).as_secs_f64();
+        }
+    }
+
+    pub(crate) fn estimate(&self, batch: &BatchStatus) -> Option<Estimate> {
+        let left: usize = batch.counts.iter().filter(|(state, _)| !state.has_ended()).map(|(_, count)| count).sum();
+        let waves = left.div_ceil(batch.concurrency.effective.max(1));
+        (self.jobs > 0.0).then(|| Estimate {
+            cost: (self.cost.max(0.0) / self.jobs * left as f64 * 1e6).round() / 1e6,
+            seconds: (self.seconds / self.jobs * waves as f64).ceil() as u64,
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! A change to a queue's branch that is no job's work.
+
+use serde::{Deserialize, Serialize};
+
+use super::JobId;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Operation {
+    pub kind: OperationKind,
+    /// As in a job's [`Landing`](super::Landing).
+    pub intents: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OperationKind {
+    /// Takes the job's commits off the branch.
+    Reject(JobId),
+    /// Joins the newest base into the branch.
+    Sync,
+}
+
+impl Operation {
+    /// What the lander knows an operation by. It has one at a time, and no plan can give a job this id.
+    pub(crate) const ID: &str = "_branch";
+}
+
+impl std::fmt::Display for OperationKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Reject(job) => write!(f, "reject {job}"),
+            Self::Sync => f.write_str("queue sync"),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Writes the table of results as text.
+
+use serde_json::Value;
+
+use super::markup::markdown;
+use super::results::Results;
+use crate::model::Result;
+use crate::model::text::printable;
+
+/// The forms that [`Client::results`](crate::Client::results) can give the table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResultsFormat {
+    /// As Excel opens it: UTF-8 with a byte order mark, and no cell that is a formula.
+    #[default]
+    Csv,
+    /// An object on each line, whose values keep their types.
+    JsonLines,
+    /// A Markdown table.
+    Markdown,
+}
+
+/// Gives `send` the header and each row, with their line ends, for as long as it wants more.
+pub(crate) fn write(results: &Results<'_>, format: ResultsFormat, send: impl Fn(String) -> bool) -> Result<()> {
+    results.check_explode()?;
+    let columns = if format == ResultsFormat::JsonLines { Vec::new() } else { results.columns()? };
+    match format {
+        ResultsFormat::Csv => send(format!("\u{feff}{}", csv_row(columns.iter().cloned()))),
+        ResultsFormat::Markdown => send(markdown_header(&columns)),
+        ResultsFormat::JsonLines => true,
+    };
+    for row in results.rows() {
+        let row = row?;
+        let cells = columns.iter().map(|name| row.get(name).map(text).unwrap_or_default());
+        let line = match format {
+            ResultsFormat::Csv => csv_row(cells),
+            ResultsFormat::Markdown => markdown_row(cells),
+            ResultsFormat::JsonLines => json_line(&Value::Object(row)),
+        };
+        if !send(line) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// JSON need not escape all that a terminal obeys.
+fn json_line(row: &Value) -> String {
+    let safe = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let line = row.to_string();
+    (if line.contains(char::is_control) { line.chars().map(safe).collect() } else { line }) + "\n"
+}
+
+fn csv_row(cells: impl Iterator<Item = String>) -> String {
+    let mut writer =
+        csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).buffer_capacity(256).from_writer(Vec::new());
+    writer.write_record(cells.map(|cell| not_a_formula(printable(&cell)))).expect("memory takes any row");
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+}
+
+fn not_a_formula(cell: String) -> String {
+    let is_a_number = cell.parse::<f64>().is_ok() && cell.ends_with(|c: char| c.is_ascii_digit());
+    let starts_one =
+        cell.starts_with('\t') || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if starts_one && !is_a_number { format!("'{cell}") } else { cell }
+}
+
+pub(super) fn markdown_header(columns: &[String]) -> String {
+    format!("{}|{}\n", markdown_row(columns.iter().cloned()), "---|".repeat(columns.len()))
+}
+
+pub(super) fn markdown_row(cells: impl Iterator<Item = String>) -> String {
+    let cell = |cell: String| if cell.parse::<f64>().is_ok() { cell } else { markdown(&cell, cell.len()) };
+    format!("| {} |\n", cells.map(cell).collect::<Vec<_>>().join(" | "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_is_a_formula_and_a_number_stays_one() {
+        let cells =
+            ["=1+1", " @SUM(A1)", "-2", "-2+3", "+cmd|' /C calc'!A0", "-inf", "\tx", "a, \"b\"\nc", "\u{1b}[2J"];
+        let expected = "'=1+1,' @SUM(A1),-2,'-2+3,'+cmd|' /C calc'!A0,'-inf,'\tx,\"a, \"\"b\"\"\nc\",\u{fffd}[2J\r\n";
+        assert_eq!(csv_row(cells.into_iter().map(str::to_owned)), expected);
+    }
+}

@@ -1,0 +1,63 @@
+//! What a queue, or one job of it, changed: the commits or trees to compare.
+
+use std::collections::HashSet;
+
+use crate::adapters::git::Repository;
+use crate::model::{BatchRecord, ErrorCode, JobRecord, QueueSetup, Result};
+
+pub(crate) type Range = (String, String);
+
+/// Its work that has not landed, or else all that has, or was rejected. Several ranges apply one after another.
+pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecord) -> Result<Vec<Range>> {
+    let landed: Vec<_> = job.commits().chain(&job.rejected).collect();
+    let head = job.latest().branch.as_ref().map(|branch| repository.branch(branch)).transpose()?.flatten();
+    if let Some(head) = head.filter(|head| job.proof().is_none() && !landed.contains(&head)) {
+        // The user may have merged the branch, and deleted it.
+        let tip = repository.branch(&queue.branch)?.unwrap_or("HEAD".into());
+        let base = repository.merge_base(&tip, &head)?;
+        if let Some(base) = base.filter(|base| *base != head) {
+            return Ok(vec![(base, head)]);
+        }
+    }
+    let each: Vec<_> =
+        with_parents(repository, &landed)?.into_iter().map(|it| (it[1].clone(), it[0].clone())).collect();
+    let Some(((from, mut to), later)) = each.split_first().map(|(first, later)| (first.clone(), later)) else {
+        return Ok(each);
+    };
+    for (before, after) in later {
+        let Ok(tree) = repository.replay((before, after), &to)? else { return Ok(each) };
+        to = tree;
+    }
+    Ok(vec![(from, to)])
+}
+
+/// From before its first commit to its last, without what `queue sync` has brought in.
+pub(crate) fn of_batch(repository: &Repository, batch: &BatchRecord, jobs: &[JobRecord]) -> Result<Vec<Range>> {
+    let of_jobs = jobs.iter().flat_map(|job| job.commits().chain(&job.rejected));
+    let commits = with_parents(repository, &of_jobs.chain(&batch.operation_commits).collect::<Vec<_>>())?;
+    let [own, parents] = [0, 1].map(|place| commits.iter().map(|it| it[place].as_str()).collect::<HashSet<_>>());
+    // Commits by hand break the chain into pieces.
+    let utmost = |ends: Vec<&str>, is_latest: bool| {
+        ends.into_iter().try_fold(None::<String>, |best, end| match best {
+            Some(best) if repository.is_ancestor(end, &best)? == is_latest => Ok(Some(best)),
+            _ => Result::Ok(Some(end.to_owned())),
+        })
+    };
+    let from = utmost(parents.difference(&own).copied().collect(), false)?;
+    let Some((from, to)) = from.zip(utmost(own.difference(&parents).copied().collect(), true)?) else {
+        return Ok(Vec::new());
+    };
+    let synced = commits.iter().rev().find_map(|it| it.get(2)).map(|base| repository.join(&from, base)).transpose()?;
+    Ok(vec![(synced.filter(|(_, conflicts)| conflicts.is_empty()).map_or(from, |(tree, _)| tree), to)])
+}
+
+fn with_parents(repository: &Repository, commits: &[&String]) -> Result<Vec<Vec<String>>> {
+    let found = if commits.is_empty() { Ok(Vec::new()) } else { repository.with_parents(commits) };
+    match found {
+        Ok(found) if found.iter().all(|it| it.len() > 1) => Ok(found),
+        Ok(_) => {
+            Err(ErrorCode::Io.because("this clone is too shallow to have the commits before the batch's; fetch more"))
+        }
+        Err(error) => Err(error.code.because(format!("the batch's commits cannot be read here: {error}"))),
+    }
+}

@@ -1,0 +1,43 @@
+//! `export` and `import`
+
+use std::path::Path;
+
+use pi_actors::{Client, printable};
+use serde_json::json;
+
+use crate::args::{Global, Which};
+use crate::exit::{Exit, Outcome};
+use crate::output;
+use crate::render::{Hints, shell_word};
+
+pub(super) fn export(global: &Global, which: &Which, file: &Path) -> Outcome {
+    let client = global.client()?;
+    let batch = which.to_look_at(&client)?;
+    client.export(&batch, global.path(file)).wait()?;
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "batchId": batch, "file": file.to_string_lossy()}));
+    } else {
+        output::result(&printable(&format!(
+            "Batch {batch} is in {}. It holds the workers' transcripts.",
+            file.display()
+        )));
+    }
+    Ok(Exit::Success)
+}
+
+pub(super) fn import(global: &Global, file: &Path) -> Outcome {
+    let imported = Client::new(global.settings()?).import(global.path(file)).wait()?;
+    if let Some(patch) = &imported.patch {
+        let patch = shell_word(&patch.to_string_lossy());
+        output::warn(&format!(
+            "it is a plain batch, so its work is in no commit; unless your checkout has it: git apply {patch}"
+        ));
+    }
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "batchId": imported.batch_id, "patch": imported.patch}));
+    } else {
+        let resume = Hints::new(global, &imported.batch_id).command("resume");
+        output::result(&format!("Batch {} is here. Go on: {resume}", imported.batch_id));
+    }
+    Ok(Exit::Success)
+}
