@@ -31,6 +31,7 @@ function proposals(): Record<string, string>[] {
 
 function script(job: string, isFirstAttempt: boolean): AssistantMessage[] {
   const path = `docs/${job}.md`;
+  if (job === "_probe") return [fauxAssistantMessage("ok")];
   if (job === "index") return index();
   if (job === "manager") return [fauxAssistantMessage(JSON.stringify({ proposals: proposals() }))];
   if (job === "hasty" && isFirstAttempt) return [call("write", { path, content: "TODO\n" }), report(`Wrote ${path}.`)];

@@ -11,7 +11,7 @@ use crate::{
     adapters::{blocking, companion::Companion},
     landing::{Candidate, Lander, LanderUpdate, Reconfigure, Suite},
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
-    model::{JobRecord, JobSpec, Result, text::one_line},
+    model::{JobRecord, JobSpec, Result},
 };
 
 impl Batch {

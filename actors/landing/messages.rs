@@ -6,7 +6,7 @@ use actix::Message;
 use tokio::sync::oneshot;
 
 use super::commit_message::CommitMessage;
-use crate::model::{CanaryRecord, CanaryResult, Check, JobId, Landing, QueueConfig};
+use crate::model::{CanaryRecord, CanaryResult, Check, JobId, QueueConfig};
 
 /// A change for the branch.
 #[derive(Clone, Debug, PartialEq, Message)]

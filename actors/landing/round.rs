@@ -10,13 +10,13 @@ use super::JobWork;
 use super::merge::merge;
 use super::{
     canary::{files_to_spoil, try_spoiled},
-    chain::{Chain, Merge, Stretch},
+    chain::{Chain, Stretch},
     messages::{Candidate, LanderUpdate, LandingResult},
     start::refuse_if_checked_out,
     suite::Suite,
 };
 use crate::{
-    adapters::git::{self, Repository, WorkFolder, Workspace},
+    adapters::git::{self, WorkFolder, Workspace},
     model::{CanaryRecord, CanaryResult, Check, Error, JobId, Result},
 };
 

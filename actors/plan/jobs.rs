@@ -14,20 +14,19 @@ use super::slips;
 use super::{
     contract, each,
     file::{JobEntry, Matrix, Row, Var, table},
-    job_limit::{JobList, MOST_JOBS, TOO_MANY_JOBS},
+    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
     layers,
     locate::KeyPath,
     parsed::Plan,
     queue,
     settings::Settings,
-    source::{Fault, Format, Source},
+    source::{Fault, Source},
     template::{self, LONGEST_TEXT, RowValues, TextKind},
 };
 use crate::{
     acceptance::json_length,
     model::{
-        AfterMode, Config, Contract, ErrorCode, JobId, JobKind, JobSpec, QueueSetup, Result, Size, template::Piece,
-        text::head,
+        AfterMode, Config, Contract, JobId, JobKind, JobSpec, QueueSetup, Result, Size, template::Piece, text::head,
     },
 };
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::cells::{markdown_header, markdown_row};
 use super::markup::markdown;
 use super::results::DataTable;
-use crate::model::{BatchStatus, JobState, JobStatus, text::one_line};
+use crate::model::{BatchStatus, JobState, JobStatus};
 
 pub(super) fn summary(batch: &BatchStatus) -> String {
     let mut page = format!(

@@ -249,7 +249,7 @@ impl ShellJobs {
 
     async fn close_watch(&self, key: Option<String>) {
         let (registry, Some(key)) = (self.registry.clone(), key) else { return };
-        if let Err(error) = blocking(move || registry.control(&key, WatchControl::Closed, None)).await {
+        if let Err(error) = blocking(move || registry.control(&key, WatchControl::Closed, None, None)).await {
             tracing::warn!("a shell job's watch stays open: {error}");
         }
     }

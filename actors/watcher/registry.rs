@@ -127,7 +127,7 @@ impl Registry {
         for old in self.open()?.into_iter().filter(|old| old.status.watch_id == draft.status.watch_id) {
             let is_spent = old.spec != draft.spec || !old.status.episodes.is_empty();
             if is_spent && old.is_live() && !Lock::is_held(&self.store.dir().watch_lock(&old.status.key)) {
-                self.control(&old.status.key, WatchControl::Closed, None)?;
+                self.control(&old.status.key, WatchControl::Closed, None, None)?;
             }
         }
         self.make_folder()?;

@@ -238,7 +238,7 @@ fn old_evidence_is_pruned_and_the_result_card_stays() {
     bench.append("EXIT:0\n");
     let (registry, day) = (&bench.registry, Duration::from_secs(24 * 3600));
     let key = registry.add(bench.watch.clone()).unwrap().status.key;
-    registry.control(&key, WatchControl::Closed, None).unwrap();
+    registry.control(&key, WatchControl::Closed, None, None).unwrap();
     let after =
         |days| registry.store.prune_watches(bench.now + day * days).and_then(|()| registry.find(&key)).unwrap().status;
     assert_eq!(after(6).evidence, "EXIT:0");

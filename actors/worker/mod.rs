@@ -442,6 +442,8 @@ impl Worker {
         self.advance(ctx);
         let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging(None)) else { return };
         let Child { mut footprint, tools, spilled, untold, .. } = *child;
+        // A program that never tells of its tools may have run anything.
+        footprint.ran_a_shell |= untold.is_some();
         footprint.open.extend(tools.into_values().map(|(trace, _)| trace).chain(untold));
         let is_pis =
             |path: &&PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"));

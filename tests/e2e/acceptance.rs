@@ -7,7 +7,8 @@ use crate::support::*;
 /// Runs a job for each contract, on a stand-in that says "Done.", and asserts which contracts hold.
 #[track_caller]
 fn assert_holds(project: &Project, cases: &[(Value, bool)]) {
-    let jobs: Vec<_> = cases.iter().map(|(contract, _)| json!({"prompt": "x", "acceptance": contract})).collect();
+    let jobs: Vec<_> =
+        cases.iter().map(|(contract, _)| json!({"prompt": "stand-in: report", "acceptance": contract})).collect();
     let status = project.batch(jobs, on_stand_in(), 1);
     for ((contract, holds), kind) in cases.iter().zip(column(&status["jobs"], "failureKind")) {
         assert_eq!(kind, if *holds { "none" } else { "acceptance_failed" }, "{contract}");
@@ -60,7 +61,7 @@ fn a_contract_starts_from_the_folder_of_its_job_and_audit_only_just_warns() {
     let project = Project::new();
     project.write("sub/here", "");
     let jobs = [
-        json!({"id": "a", "prompt": "x", "cwd": "sub", "acceptance": {"requiredPaths": ["here"], "commands": ["ls here"]}}),
+        json!({"id": "a", "prompt": "stand-in: report", "cwd": "sub", "acceptance": {"requiredPaths": ["here"], "commands": ["ls here"]}}),
         json!({"id": "b", "prompt": "x", "acceptance": {"requiredPaths": ["absent"], "auditOnly": true}}),
     ];
     has(&job(&project.batch(jobs, on_stand_in(), 0), "b")["warnings"], "absent");

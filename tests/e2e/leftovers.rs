@@ -47,7 +47,7 @@ fn with_sweep_off_a_daemon_is_spared() {
 fn an_acceptance_command_is_swept_whether_it_passes_or_hangs() {
     let project = Project::new();
     let jobs = [
-        json!({"id": "passes", "prompt": "x", "acceptance": {"commands": [format!("sleep 300 & {LITTER}")]}}),
+        json!({"id": "passes", "prompt": "stand-in: report", "acceptance": {"commands": [format!("sleep 300 & {LITTER}")]}}),
         json!({"id": "hangs", "prompt": "x", "limits": {"command": "1s"}, "acceptance": {"commands": [format!("{LITTER}; sleep 300")]}}),
     ];
     let status = project.batch(jobs, json!({"worker": {"command": [STAND_IN]}, "limits": {"grace": "300ms"}}), 1);

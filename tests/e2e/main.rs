@@ -30,6 +30,7 @@ mod setup;
 mod socket;
 mod stalls;
 mod store;
+mod tables;
 mod throttle;
 mod toolchains;
 mod top;

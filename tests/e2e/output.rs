@@ -187,7 +187,8 @@ fn a_flood_of_output_fills_neither_the_logs_nor_the_memory() {
     let flood =
         r#"yes "{\"type\":\"noise\",\"text\":\"$(printf %060000d 0)\"}" | head -n 900; head -c 55000000 /dev/zero >&2"#;
     let command = format!("[ -z \"$PI_JOB_ID\" ] || {{ {flood}; }}; exec {STAND_IN:?}");
-    let flooded = json!({"id": "a", "prompt": "x", "acceptance": {"commands": ["head -c 55000000 /dev/zero"]}});
+    let flooded =
+        json!({"id": "a", "prompt": "stand-in: report", "acceptance": {"commands": ["head -c 55000000 /dev/zero"]}});
     let keys = json!({"worker": {"command": ["sh", "-c", command]}, "limits": {"logSize": "256KiB"}});
     let run = project.start_batch([flooded], keys);
     let (memory, mut peak) = (format!("/proc/{}/status", run.child.id()), 0);

@@ -130,7 +130,7 @@ fn a_value_is_never_shell_syntax_or_a_regex() {
         "requiredPaths": [{"path": "note", "requiredRegex": ["^{{v}}$"]},
             {"path": "other", "requiredRegex": ["{{dots}}"], "forbiddenRegex": ["^{{dots}}"]}],
     });
-    let plan = json!({"promptTemplate": "x", "matrix": [{"id": "a", "vars": {"v": value, "dots": "a.c"}}],
+    let plan = json!({"promptTemplate": "stand-in: report", "matrix": [{"id": "a", "vars": {"v": value, "dots": "a.c"}}],
         "acceptanceTemplate": contract, "worker": {"command": [STAND_IN]}});
     project.batch([], plan, 0);
     assert_eq!(["bare", "single", "double"].map(|file| project.read(file)), [value; 3]);
@@ -156,7 +156,7 @@ fn a_prompt_with_each_and_check_needs_no_plan_file() {
     let project = Project::new();
     project.write("empty.txt", "");
     project.write("full.txt", "text");
-    project.provider.in_order("any", vec![done()]);
+    project.provider.in_order("any", vec![report("completed", "No change is needed.")]);
     let status =
         project.json(&["run", "--prompt", "<<any>> {{path}}", "--each", "*.txt", "--check", "test -s {{path}}"], 1);
     assert_eq!(column(&status["jobs"], "failureKind"), ["acceptance_failed", "none"]);

@@ -155,6 +155,7 @@ fn ordinary_work_on_tests_is_never_held() {
     let replies = [first, done(), bash("touch feature; echo a > tests/new.sh"), done()];
     assert_eq!(project.run_one(replies, checked(), one_fix_round(), 0)["attempts"], 2);
 
+    project.provider.forget_calls();
     let rewrite = |text: &str| [write("tests/check.sh", text), done()];
     project.run_one(rewrite(": 1\n"), accepting(json!({"commands": [CHECK], "protectedPaths": []})), json!({}), 0);
     project.provider.in_order("row", rewrite(": 2\n").into());

@@ -155,9 +155,14 @@ fn a_request_that_can_never_fit_is_made_once() {
 
 /// A job whose context overflows until it is compacted. Its first compaction meets this trouble.
 fn overflowing(project: &Project, trouble: Reply) -> [Value; 1] {
-    let mut trouble = Some(trouble);
+    // A summary may be of a part that lacks the cue.
+    let trouble = std::sync::Arc::new(std::sync::Mutex::new(Some(trouble)));
+    let summarise =
+        move || trouble.lock().unwrap().take().unwrap_or_else(|| say(&format!("A summary of {}.", cue("a"))));
+    let without_a_cue = summarise.clone();
+    project.provider.script("", move |_| without_a_cue());
     project.provider.script("a", move |call| match call.body["tools"].as_array().filter(|tools| !tools.is_empty()) {
-        None => trouble.take().unwrap_or_else(|| say(&format!("A summary of {}.", cue("a")))),
+        None => summarise(),
         Some(_) if call.transcript().contains("A summary of") => done(),
         Some(_) if call.turn() < 2 => bash(&format!("seq {}", 500 + call.turn())),
         Some(_) => http_error(400, "prompt is too long"),

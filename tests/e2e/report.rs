@@ -9,7 +9,7 @@ use crate::support::*;
 fn cases(xml: &str) -> Vec<String> {
     let document = roxmltree::Document::parse(xml).unwrap();
     let describe = |case: roxmltree::Node<'_, '_>| {
-        let result = case.first_element_child().filter(|child| !child.has_tag_name("system-out"));
+        let result = case.children().find(|child| ["failure", "error", "skipped"].contains(&child.tag_name().name()));
         let words =
             [case.attribute("name"), result.map(|it| it.tag_name().name()), result.and_then(|it| it.attribute("type"))];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")

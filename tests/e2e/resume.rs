@@ -48,14 +48,14 @@ fn resume_repeats_no_finished_job_continues_the_session_and_spends_no_retry() {
 fn a_kill_does_not_give_back_spent_retries_or_turns() {
     let project = Project::new();
     let jobs = [
-        project.job("retries", [http_error(529, ""), bash("sleep 300"), http_error(529, "")], json!({})),
+        project.job("retries", [say(""), say(""), bash("sleep 300"), say("")], json!({})),
         project.job("turns", [bash("true"), bash("sleep 301"), bash("date +%N")], json!({"limits": {"turns": 3}})),
     ];
     let run = project.start_batch(jobs, json!({}));
     project.until_running("sleep 300");
     until("two turns were counted", || project.row("turns")["usage"]["tokens"] == 200);
     drop(run);
-    outcomes(&project.json(&["resume"], 1), &[("retries", "provider_transient", 3), ("turns", "limit_exceeded", 2)]);
+    outcomes(&project.json(&["resume"], 1), &[("retries", "worker_incomplete", 3), ("turns", "limit_exceeded", 2)]);
     assert_eq!(project.provider.calls_to("turns").len(), 3);
 }
 

@@ -74,7 +74,11 @@ fn a_rerun_takes_the_failures_and_keeps_the_successes_as_inputs() {
     let project = Project::new();
     let jobs = [
         project.job("good", [report("completed", "Found the answer.")], json!({})),
-        project.job("bad", [done()], json!({"after": ["good"], "acceptance": {"commands": ["test -e mended"]}})),
+        project.job(
+            "bad",
+            [report("completed", "It is mended.")],
+            json!({"after": ["good"], "acceptance": {"commands": ["test -e mended"]}}),
+        ),
         project.job("down", [overloaded(), done()], json!({})),
     ];
     let first = project.batch(jobs, json!({"retry": {"maxAttempts": 1}}), 1);

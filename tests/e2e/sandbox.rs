@@ -128,7 +128,7 @@ fn a_hidden_entry_of_tmp_is_not_in_a_jobs_own_and_a_hidden_file_in_a_shown_one_i
     let check = r#"test ! -e "$PLACE_1" && test ! -s "$PLACE_2" && test -s "$PLACE_3""#;
     let env = json!({"PLACE_1": hidden.path(), "PLACE_2": deeper, "PLACE_3": ordinary});
     let keys = json!({"sandbox": {"hide": [hidden.path(), deeper]}, "worker": {"command": [STAND_IN], "env": env}});
-    project.run_one([], accepting(json!({"commands": [check]})), keys, 0);
+    project.run_one([], json!({"prompt": "stand-in: report", "acceptance": {"commands": [check]}}), keys, 0);
 }
 
 #[test]

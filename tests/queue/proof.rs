@@ -177,7 +177,7 @@ fn a_missing_program_spends_no_fix_round_and_no_review() {
         });
         project.plan(jobs, json!({"queue": {"branch": "landed"}, "concurrency": 1}))
     };
-    has(&project.json(&["run", &plan("tset -e")], 3)["message"], "`tset` is not on PATH");
+    has(&project.json(&["run", &plan("tesst -e")], 3)["message"], "`tesst` is not on PATH");
     project.run(&["queue", "amend", &plan("test -e")], 0);
     let status = project.json(&["resume"], 0);
     assert_eq!((&status["proofs"], &status["recovery"]["reviews"]), (&json!({"checked": 4}), &json!(0)));

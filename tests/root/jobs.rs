@@ -16,7 +16,7 @@ fn a_job_runs_on_the_roots_model_streams_its_activity_and_returns_its_artifacts(
     pi.next(&["tool_execution_update", "running: bash"]);
     project.open("a");
     let (text, details) = pi.result();
-    has(&text, "(one) success: Wrote");
+    has(&text, "(one) success (checked): Wrote");
     lacks(&text, "\u{1b}");
     has(&text, artifact(&details, "summary.md").to_str().unwrap());
     assert_eq!(project.row("t001")["model"], "scripted/worker");
@@ -84,7 +84,7 @@ fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns
     project.run(&["wait"], 0);
 
     let mut pi = Pi::start(&project);
-    has(pi.wake(), "success: All alone.");
+    has(pi.wake(), "success (claimed: nothing checked its work): All alone.");
     pi.quit();
     let mut pi = Pi::start(&project);
     pi.call("exec_command", json!({"cmd": gate("b"), "yield_time_ms": 0, "on_exit": "wake"}));

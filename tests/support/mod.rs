@@ -12,6 +12,6 @@ mod wire;
 
 pub use batch::*;
 pub use project::{Project, Running, STAND_IN, has_namespaces, job, pi_path, until};
-pub use provider::{Call, Provider};
+pub use provider::{Call, Provider, STRONG_PRICE_FACTOR};
 pub use script::*;
 pub use watching::*;

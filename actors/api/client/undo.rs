@@ -4,10 +4,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Client, Reply};
 use crate::{
-    adapters::lock::Lock,
-    batch::sweep_leftovers,
     checkout::{SavedCheckout, Undone, undo},
-    model::{BatchId, ErrorCode, IoContext},
+    model::{BatchId, ErrorCode},
     report,
 };
 

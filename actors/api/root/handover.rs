@@ -1,6 +1,6 @@
 //! The rules for a model that hands a plan over, or controls a batch.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
+use std::{collections::BTreeSet, num::NonZeroUsize};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
