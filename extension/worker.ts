@@ -13,11 +13,14 @@ import type {
   ToolDefinition,
   ToolResultEventResult,
 } from "@earendil-works/pi-coding-agent";
+import { type Arranged, arrange, type CacheHints } from "./cache.ts";
 
 /** The title that tells our requests from a dialog meant for a person. */
 const CHANNEL = "pi-actors";
 /** Stands in for the error of a call that will be made again. pi must find nothing to retry in it. */
 const HELD_BACK = "The provider asked us to wait.";
+/** The status whose text is the headers that tell of the provider's limits. */
+const LIMITS = "pi-actors-limits";
 const MASKED = "[masked]";
 const LISTING_TOOLS = new Set(["find", "ls", "job_report"]);
 const READING_TOOLS = new Set(["read", "grep"]);
@@ -32,6 +35,13 @@ interface Size {
   images: number;
 }
 
+interface Caching {
+  endpoint?: string;
+  sharedBytes: number;
+  isMarked?: boolean;
+  hasKey?: boolean;
+}
+
 /** What pi's message leaves out of a provider's error. */
 interface Refusal {
   status?: number;
@@ -41,7 +51,7 @@ interface Refusal {
 
 /** Mirrors `Ask` in actors/adapters/pi/record.rs. */
 type Ask =
-  | ({ ask: "permit"; prices?: { input: number; output: number; cacheRead: number } } & Size)
+  | ({ ask: "permit"; prices?: { input: number; output: number; cacheRead: number } } & Size & Caching)
   | ({ ask: "failed"; message: string; retryable: boolean; overflow: boolean } & Refusal)
   | { ask: "compaction_failed" }
   | { ask: "turn_ended" }
@@ -173,19 +183,26 @@ function note(content: string): SessionBoundaryDraft {
   return { type: "custom_message", customType: CHANNEL, content, display: true };
 }
 
-function meterCalls(pi: ExtensionAPI): void {
+function meterCalls(pi: ExtensionAPI, folder: string): void {
+const hints = JSON.parse(readFileSync(join(folder, "cache-hints.json"), "utf8")) as CacheHints;
   let refusal: Refusal = {};
   let isAdmitted = false;
   let afterFailure: Reply["verdict"] = "go";
   let lastMessage = "";
   let hasAnswered = false;
 
-  const permit = async (request: unknown, ctx: ExtensionContext): Promise<undefined> => {
+  const permit = async (request: unknown, ctx: ExtensionContext, arranged?: Arranged): Promise<undefined> => {
     refusal = {};
     isAdmitted = false;
-    await ask(ctx, { ask: "permit", ...measure(request), prices: ctx.model?.cost });
+    const { shared, isMarked, hasKey } = arranged ?? {};
+const caching = { endpoint: ctx.model?.baseUrl?.replace(/\/\/[^/]*@|\?.*/g, ""), sharedBytes: measure(shared).bytes, isMarked, hasKey };
+await ask(ctx, { ask: "permit", ...measure(request), ...caching, prices: ctx.model?.cost });
   };
-  pi.on("before_provider_request", ({ payload }, ctx) => permit(payload, ctx));
+  pi.on("before_provider_request", async ({ payload }, ctx) => {
+const arranged = arrange(payload, hints, ctx.cwd);
+await permit(arranged.payload, ctx, arranged);
+return arranged.payload;
+});
   pi.on("session_before_compact", ({ reason, preparation }, ctx) => {
     // pi also compacts after a last answer, which here would pay for a summary that nothing reads.
     if (hasAnswered && reason === "threshold" && !ctx.hasPendingMessages()) return { cancel: true };
@@ -209,7 +226,8 @@ function meterCalls(pi: ExtensionAPI): void {
   };
   pi.on("after_provider_response", ({ status, headers }, ctx) => {
     const telling = Object.entries(headers).filter(([name]) => TELLING_HEADER.test(name));
-    if (status < 300) admit(ctx);
+    if (telling.some(([name]) => /remaining/i.test(name))) ctx.ui.setStatus(LIMITS, JSON.stringify(Object.fromEntries(telling)));
+if (status < 300) admit(ctx);
     else refusal = { status, headers: Object.fromEntries(telling) };
   });
   // Google's SDK and Codex's WebSocket show no response but their events.
@@ -259,5 +277,5 @@ export default function worker(pi: ExtensionAPI): void {
   if (folder === undefined || process.env.PI_JOB_ID === undefined) return;
   offerReport(pi, folder);
   guardTools(pi, maskSecrets(pi));
-  meterCalls(pi);
+  meterCalls(pi, folder);
 }

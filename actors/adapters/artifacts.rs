@@ -125,6 +125,7 @@ impl AttemptDir {
         report "job-report.json",
         report_tool "job-report-tool.json",
         inputs "inputs.json",
+        cache_hints "cache-hints.json",
         change "change.diff",
         record "attempt.json",
     }

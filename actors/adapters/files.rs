@@ -10,6 +10,7 @@ use std::{
 use serde::Serialize;
 
 use crate::model::{IoContext, Result, Size};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
 /// The file's bytes. Opening a named pipe does not wait for a writer, so a worker cannot hang us with one.
 pub(crate) fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
@@ -81,6 +82,21 @@ pub(crate) fn create_private(path: &Path, text: &str) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         file => file.and_then(|mut file| file.write_all(text.as_bytes())).cannot("write", path),
     }
+}
+
+/// This user's own folder in one that all share.
+pub(crate) fn private_temp_folder(shared: &Path) -> PathBuf {
+    real(shared).join(format!("pi-actors-{}", nix::unistd::geteuid()))
+}
+
+/// Anyone could have made it first.
+pub(crate) fn create_for_us_alone(folder: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = folder.symlink_metadata()?;
+    if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("{} is not yours alone; remove it, or set TMPDIR", folder.display())));
+    }
+    Ok(())
 }
 
 /// Removes a file, a link or a whole folder, if it is there. Go, for one, makes the folders of its modules read-only.

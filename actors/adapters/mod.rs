@@ -9,6 +9,7 @@ pub(crate) mod files;
 pub(crate) mod git;
 pub(crate) mod jev;
 pub(crate) mod lock;
+pub(crate) mod noticeboard;
 pub(crate) mod pi;
 pub(crate) mod ports;
 pub(crate) mod process;

@@ -8,6 +8,7 @@ use super::{
     probes::PROBE,
 };
 use crate::adapters::artifacts::AttemptDir;
+use crate::model::SharedStart;
 use crate::{
     adapters::store::Store,
     checkout::SavedCheckout,
@@ -106,6 +107,8 @@ impl Dispatcher {
             number: record.attempts,
             slot: record.work().map_or(0, |work| work.slot),
             next: latest.next.clone(),
+            shared_start: SharedStart::longest(&self.setup.shared_starts, &job.prompt)
+                .or_else(|| record.id.try_number().map(|_| SharedStart::of(&job.prompt))),
             prompt: job.prompt,
             cwd: latest.cwd.clone(),
             contract: job.acceptance,

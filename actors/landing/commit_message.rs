@@ -86,7 +86,10 @@ fn sentences(summary: &str) -> Vec<String> {
             }
             (from, kept) = (next, to);
         }
-        let plain = one_line(&sentence[..kept], 1000).replace("**", "");
+        // A claim in brackets takes the whole of them with it.
+        let open =
+            sentence[..kept].rfind(" (").filter(|at| kept < sentence.len() && !sentence[*at..kept].contains(')'));
+        let plain = one_line(&sentence[..open.unwrap_or(kept)], 1000).replace("**", "");
         plain.trim_start_matches(['#', '-', '*', ' ']).to_owned()
     };
     end.split(summary).map(kept).filter(|sentence| !empty.is_match(sentence)).collect()

@@ -280,8 +280,19 @@ pub(crate) struct ThrottleConfig {
     pub window_size: NonZeroUsize,
     /// Spaces calls evenly, if you know your limit.
     pub requests_per_minute: Option<f64>,
+    /// A limit that you know. Those in the provider's headers hold as well.
+    pub tokens_per_minute: Option<NonZeroU64>,
+    /// Whether your supervisors on this machine share the limit of each endpoint and model.
+    #[serde(default = "ThrottleConfig::shared")]
+    pub shared: bool,
     /// An attempt fails when one request has met rate limits for this long, with the throttle on or off.
     pub give_up_after: Span,
+}
+
+impl ThrottleConfig {
+    fn shared() -> bool {
+        built_in("throttle.shared")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -46,6 +46,8 @@ pub(crate) struct BatchSetup {
     /// The order of the variables in its file of rows.
     #[serde(default)]
     pub columns: Vec<String>,
+    #[serde(default)]
+    pub shared_starts: Vec<super::SharedStart>,
 }
 
 /// Where a queue works, as found when it started.

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::sharing;
 use super::{
     found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, overrides::Overrides,
     parsed::Plan, queue, secrets::Secrets, settings::Settings, source::Fault,
@@ -26,6 +27,8 @@ pub struct ExpandedPlan {
     pub(crate) synthesis: Option<Value>,
     pub(crate) warnings: Vec<String>,
     most_attempts: u64,
+    prompt_bytes: u64,
+    shared_prompt_bytes: u64,
     #[serde(rename = "matrix", skip_serializing_if = "Option::is_none")]
     rows_from: Option<Value>,
     #[serde(rename = "settings", serialize_with = "settings_alone")]
@@ -51,6 +54,11 @@ impl ExpandedPlan {
     /// trouble come on top.
     pub fn most_attempts(&self) -> u64 {
         self.most_attempts
+    }
+
+    /// The bytes of prompts that repeat how an earlier one begins, and the bytes of all.
+    pub fn shared_bytes(&self) -> (u64, u64) {
+        (self.shared_prompt_bytes, self.prompt_bytes)
     }
 
     /// The job that is to find further jobs, and the most that it may.
@@ -120,6 +128,9 @@ impl Plan {
         if config.retry.retry_on.iter().any(|kind| !is_ever_retried(*kind)) {
             warnings.insert("retry.retryOn only narrows the kinds that are retried; to try again after failed checks, set retry.fixRounds".into());
         }
+        let (mut shared_starts, shared_bytes) = sharing::shared_starts(&jobs);
+        let of_found_rows = self.file.prompt_template.as_deref().filter(|_| self.file.found_by().is_some());
+        shared_starts.extend(of_found_rows.and_then(sharing::of_template));
         let flags = self.overrides.table.clone();
         let mut setup = BatchSetup {
             settings: config,
@@ -131,6 +142,7 @@ impl Plan {
             protected: self.protected.clone(),
             project: Some(settings.project.clone()),
             columns,
+            shared_starts,
             rows: self.row_templates(&batch_name, &jobs).map_err(|fault| self.source.error(&fault))?,
             queue,
             managed,
@@ -158,6 +170,8 @@ impl Plan {
             synthesis: self.file.synthesis.as_ref().map(|synthesis| json!(synthesis)),
             warnings: warnings.into_iter().collect(),
             most_attempts,
+            prompt_bytes: jobs.iter().map(|job| job.prompt.len() as u64 * u64::from(job.best_of.0)).sum(),
+            shared_prompt_bytes: shared_bytes,
             rows_from: setup.rows.as_ref().map(|rows| json!({"from": rows.from, "maxRows": rows.max_rows})),
             batch_name,
             setup,

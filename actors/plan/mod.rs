@@ -23,6 +23,7 @@ mod rows_file;
 mod schema;
 mod secrets;
 mod settings;
+mod sharing;
 mod shell;
 mod slips;
 mod source;

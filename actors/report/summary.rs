@@ -18,6 +18,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     );
     page.extend(batch.proof_tally().map(|proofs| format!("\nOf its successes: {proofs}.\n")));
     page.extend(batch.usage.parts().map(|parts| format!("\nTokens: {parts}.\n")));
+    page.extend(batch.usage.cache_share().map(|share| format!("\nCache: {share}.\n")));
     page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
     for note in
         batch.message.iter().chain(&batch.branch_refusals).chain(&batch.removed_work_note()).chain(&batch.warnings)

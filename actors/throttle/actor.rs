@@ -5,11 +5,16 @@ use std::{collections::HashMap, time::Duration};
 use actix::{Actor, Context, Handler, Recipient};
 use tokio::sync::oneshot;
 
+use super::first_calls::FirstCalls;
+use super::peers::{Board, Membership};
+use super::{Caller, Lane};
 use super::{
     messages::{Answer, Notice, PermitRequest, Reconfigure, Request, Ticket},
     meter::{Decision, Meter},
     starts::Starts,
 };
+use crate::adapters::noticeboard::Noticeboard;
+use crate::model::text::digest;
 use crate::{
     adapters::{
         clock::{Alarm, Clock},
@@ -22,6 +27,11 @@ const MEMORY_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Throttle {
     meter: Meter,
+    first_calls: FirstCalls,
+    /// The calls that it holds back.
+    held: HashMap<Ticket, (Lane, Caller)>,
+    /// For each model whose limit is shared, unless its board could not be joined.
+    boards: HashMap<String, Option<(Noticeboard, Membership)>>,
     starts: Starts,
     min_free_memory: Size,
     answers: HashMap<Ticket, oneshot::Sender<Answer>>,
@@ -40,6 +50,9 @@ impl Throttle {
             meter: Meter::new(fastrand::Rng::new()),
             starts: Starts::new(cores, config.max_workers.map_or(usize::MAX, usize::from)),
             min_free_memory: config.min_free_memory,
+            first_calls: FirstCalls::default(),
+            held: HashMap::new(),
+            boards: HashMap::new(),
             answers: HashMap::new(),
             listeners: HashMap::new(),
             untold: HashMap::new(),
@@ -51,7 +64,17 @@ impl Throttle {
     /// Calls are served before starts.
     fn serve(&mut self, ctx: &mut Context<Self>) {
         let now = self.clock.now();
-        for decision in self.meter.decide(now) {
+        for (ticket, is_cached) in self.first_calls.release(now) {
+            match self.held.remove(&ticket) {
+                Some((lane, caller)) if lane.config.enabled => {
+                    let tokens = caller.tokens - if is_cached { caller.shared_tokens } else { 0.0 };
+                    self.join_board(&lane, caller.endpoint);
+                    self.meter.ask(ticket, lane, Caller { tokens, ..caller }, now);
+                }
+                _ => self.answer(ticket, Answer::Granted),
+            }
+        }
+        for decision in self.decide_beside_peers() {
             match decision {
                 Decision::Answer(ticket, answer) => self.answer(ticket, answer),
                 Decision::Window { model, decision } => {
@@ -65,7 +88,12 @@ impl Throttle {
             }
         }
         let mut poll_at = None;
-        while let Some(ticket) = self.starts.next(now, |model, starting| self.meter.can_keep_busy(model, starting)) {
+        let held = |throttle: &HashMap<Ticket, (Lane, Caller)>, model: &str| {
+            throttle.values().filter(|(lane, _)| lane.model == model).count()
+        };
+        while let Some(ticket) =
+            self.starts.next(now, |model, starting| self.meter.can_keep_busy(model, starting + held(&self.held, model)))
+        {
             if let Some(free) = free_memory().map(Size).filter(|free| free.0 < self.min_free_memory.0) {
                 let why =
                     format!("starts wait for memory: {free} is free, and minFreeMemory is {}", self.min_free_memory);
@@ -76,11 +104,47 @@ impl Throttle {
             self.starts.grant(ticket, now);
             self.answer(ticket, Answer::Granted);
         }
-        let next = [self.meter.deadline(now), self.starts.deadline(), poll_at].into_iter().flatten().min();
+        let next = [self.meter.deadline(now), self.starts.deadline(), self.first_calls.deadline(), poll_at];
+        let next = next.into_iter().chain(self.boards.values().flatten().map(|(_, it)| it.next_look)).flatten().min();
         self.alarm.set(next, now, ctx, |throttle: &mut Self, ctx| {
             throttle.alarm.rang();
             throttle.serve(ctx);
         });
+    }
+
+    fn join_board(&mut self, lane: &Lane, endpoint: u64) {
+        if lane.config.shared && !self.boards.contains_key(&lane.model) {
+            // Two projects may give one provider different names.
+            let model = lane.model.split_once('/').map_or(&*lane.model, |(_, id)| id);
+            let joined = Noticeboard::join(endpoint ^ digest(model));
+            let joined =
+                joined.inspect_err(|error| tracing::warn!("the limit of {} is not shared: {error}", lane.model));
+            self.boards.insert(
+                lane.model.clone(),
+                joined.ok().map(|board| {
+                    let membership = Membership::new(board.name.clone());
+                    (board, membership)
+                }),
+            );
+        }
+    }
+
+    /// The boards stay locked meanwhile, so two supervisors never take the same room.
+    fn decide_beside_peers(&mut self) -> Vec<Decision> {
+        let (now, mut open) = (self.clock.both(), Vec::new());
+        for (model, (file, membership)) in self.boards.iter_mut().filter_map(|(model, it)| Some((model, it.as_mut()?)))
+        {
+            membership.next_look = Some(now.moment + MEMORY_POLL);
+            let Some(mut board) = file.read::<Board>() else { continue };
+            self.meter.hear(model, membership.read(&mut board, |name| file.is_alive(name), now), now.moment);
+            open.push((model, &*file, membership, board));
+        }
+        let decisions = self.meter.decide(now.moment);
+        for (model, file, membership, mut board) in open {
+            membership.write(&mut board, self.meter.own(model), now);
+            file.write(&board);
+        }
+        decisions
     }
 
     fn answer(&mut self, ticket: Ticket, answer: Answer) {
@@ -104,7 +168,10 @@ impl Handler<Request> for Throttle {
             Request::Ask { ticket, request, answer } => {
                 self.answers.insert(ticket, answer);
                 match request {
-                    PermitRequest::Call { lane, caller } => self.meter.ask(ticket, lane, caller, now),
+                    PermitRequest::Call { lane, caller } => {
+                        self.first_calls.ask(ticket, caller.prefix, now);
+                        self.held.insert(ticket, (lane, caller));
+                    }
                     PermitRequest::Start { lane, batch, notices } => {
                         if let Some(lane) = &lane {
                             self.listeners.entry(lane.model.clone()).or_default().insert(batch, notices.clone());
@@ -118,11 +185,15 @@ impl Handler<Request> for Throttle {
             Request::UnderWay(ticket) => {
                 self.starts.is_up(ticket);
                 self.meter.admitted(ticket);
+                self.first_calls.admitted(ticket, now);
             }
+            Request::Read(ticket, reading) => self.meter.read(ticket, &reading),
             Request::Return(ticket, end) => {
                 self.answers.remove(&ticket);
                 self.untold.remove(&ticket);
                 self.starts.leave(ticket);
+                self.held.remove(&ticket);
+                self.first_calls.ended(ticket);
                 self.meter.ended(ticket, end, now);
             }
         }

@@ -6,6 +6,7 @@ use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
 use crate::model::{BatchId, Moment, ThrottleConfig, ThrottleStatus};
+use crate::model::{Gauge, Weight};
 
 /// Names one request, and the permit that it becomes.
 pub(crate) type Ticket = u64;
@@ -19,11 +20,25 @@ pub(crate) struct Lane {
 }
 
 /// What the throttle knows of the job that wants to call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Caller {
     pub turns: u32,
     /// When this same request first failed, if it has.
     pub failing_since: Option<Moment>,
+    /// The input that will count against a limit, by its size; and the part that will not once `prefix` is cached.
+    pub tokens: f64,
+    pub shared_tokens: f64,
+    /// Stands for what it shares with other jobs' calls, if the provider caches that.
+    pub prefix: Option<u64>,
+    /// Stands for the provider's address.
+    pub endpoint: u64,
+}
+
+/// What a call has shown of the provider's limits.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Reading {
+    Gauges(Vec<Gauge>),
+    Used(Weight),
 }
 
 pub(crate) enum PermitRequest {
@@ -43,6 +58,7 @@ pub(super) enum Request {
     },
     /// The child is up, or the provider took the call.
     UnderWay(Ticket),
+    Read(Ticket, Reading),
     Return(Ticket, CallEnd),
 }
 

@@ -5,10 +5,14 @@ use std::{
     time::Duration,
 };
 
+use super::buckets::Buckets;
+use super::messages::Reading;
+use super::peers::{Others, Own};
 use super::{
     messages::{Answer, CallEnd, Caller, Lane, Ticket},
     window::Window,
 };
+use crate::model::{Gauge, GaugeKind, Weight};
 use crate::model::{Moment, ThrottleStatus};
 
 const SHORTEST_HOLD: Duration = Duration::from_millis(100);
@@ -44,10 +48,17 @@ struct Call {
     place: Moment,
     failing_since: Option<Moment>,
     granted_at: Moment,
+    /// By its size.
+    tokens: f64,
 }
 
 struct Queue {
     window: Window,
+    buckets: Buckets,
+    /// The next call of each other supervisor that waits, with its place in line.
+    peers: Vec<(Moment, Weight)>,
+    /// What the calls that were granted since the peers were last told have taken.
+    untold: Vec<Weight>,
     waiting: BTreeSet<(Moment, Ticket)>,
     /// Since when calls have been held back with none succeeding.
     failing_since: Option<Moment>,
@@ -56,6 +67,18 @@ struct Queue {
 }
 
 impl Queue {
+    /// When the first call in line may go, as far as time decides. Those that peers have before it count too.
+    fn next_call(&self, calls: &HashMap<Ticket, Call>) -> Moment {
+        let own =
+            self.waiting.first().and_then(|(_, ticket)| calls.get(ticket)).map(|call| self.buckets.weigh(call.tokens));
+        self.window.next_call().max(self.buckets.room_at(&self.ahead().chain(own).collect::<Vec<_>>()))
+    }
+
+    fn ahead(&self) -> impl Iterator<Item = Weight> {
+        let own = self.waiting.first().map(|(place, _)| *place);
+        self.peers.iter().filter(move |(place, _)| Some(*place) < own).map(|(_, weight)| *weight)
+    }
+
     fn give_up_at(&self) -> Option<Moment> {
         Some(self.failing_since? + self.window.config.give_up_after.0).filter(|_| !self.waiting.is_empty())
     }
@@ -81,15 +104,30 @@ impl Meter {
     }
 
     fn queue(&mut self, lane: &Lane) -> &mut Queue {
-        let new =
-            || Queue { window: Window::new(lane.config), waiting: BTreeSet::new(), failing_since: None, waves: 0 };
+        let new = || Queue {
+            window: Window::new(lane.config),
+            buckets: Buckets::new(),
+            peers: Vec::new(),
+            untold: Vec::new(),
+            waiting: BTreeSet::new(),
+            failing_since: None,
+            waves: 0,
+        };
         self.queues.entry(lane.model.clone()).or_insert_with(new)
     }
 
-    pub(super) fn ask(&mut self, ticket: Ticket, lane: Lane, Caller { turns, failing_since }: Caller, now: Moment) {
+    pub(super) fn ask(
+        &mut self,
+        ticket: Ticket,
+        lane: Lane,
+        Caller { turns, failing_since, tokens, .. }: Caller,
+        now: Moment,
+    ) {
         let place = now + TURN_HANDICAP * turns.min(MOST_HANDICAPS);
-        self.queue(&lane).waiting.insert((place, ticket));
-        self.tickets.insert(ticket, Call { model: lane.model, place, failing_since, granted_at: now });
+        let queue = self.queue(&lane);
+        queue.waiting.insert((place, ticket));
+        queue.buckets.configure(queue.window.config.tokens_per_minute.map(|limit| limit.get() as f64), now);
+        self.tickets.insert(ticket, Call { model: lane.model, place, failing_since, granted_at: now, tokens });
     }
 
     pub(super) fn admitted(&mut self, ticket: Ticket) {
@@ -98,6 +136,49 @@ impl Meter {
         // A request that fails inside its stream must not pass for one of the others.
         if call.failing_since.is_none() {
             self.note_passed(ticket);
+        }
+    }
+
+    pub(super) fn read(&mut self, ticket: Ticket, reading: &Reading) {
+        let Some(Call { model, .. }) = self.tickets.get(&ticket) else { return };
+        let Some(queue) = self.queues.get_mut(model) else { return };
+        match reading {
+            Reading::Used(weight) => queue.buckets.used(ticket, *weight),
+            Reading::Gauges(gauges) => {
+                let words = |gauge: Gauge| {
+                    let what = if gauge.kind == GaugeKind::Requests { "requests" } else { "tokens" };
+                    format!("{:.0} {what} a minute", gauge.per_second * 60.0)
+                };
+                let new: Vec<_> = queue.buckets.read(ticket, gauges).into_iter().map(words).collect();
+                let reason = (!new.is_empty()).then(|| format!("the provider allows {}", new.join(", ")));
+                self.decisions.extend(reason.map(|reason| queue.decided(model, reason)));
+            }
+        }
+    }
+
+    /// Takes in how the other supervisors stand with the model.
+    pub(super) fn hear(&mut self, model: &str, others: Others, now: Moment) {
+        let Some(queue) = self.queues.get_mut(model) else { return };
+        (queue.window.others, queue.peers) = (others.flying, others.waiting);
+        others.limit.into_iter().for_each(|limit| queue.window.adopt(limit, now));
+        for (at, weight) in others.taken {
+            queue.window.note_call(at);
+            queue.buckets.taken_by_a_peer(weight, at);
+        }
+        let until = self.holds.entry(provider(model).to_owned()).or_default();
+        *until = others.held_until.max(*until);
+    }
+
+    /// What they are to know of this one.
+    pub(super) fn own(&mut self, model: &str) -> Own {
+        let Some(queue) = self.queues.get_mut(model) else { return Own::default() };
+        let first = queue.waiting.first().and_then(|(place, ticket)| Some((*place, self.tickets.get(ticket)?.tokens)));
+        Own {
+            flying: queue.window.flying(),
+            waiting: first.map(|(place, tokens)| (place, queue.buckets.weigh(tokens))),
+            limit: queue.window.limit(),
+            held_until: self.holds.get(provider(model)).copied().unwrap_or_default(),
+            taken: std::mem::take(&mut queue.untold),
         }
     }
 
@@ -113,9 +194,10 @@ impl Meter {
         if end == CallEnd::Succeeded {
             self.note_passed(ticket);
         }
-        let Some(Call { model, place, failing_since, granted_at }) = self.tickets.remove(&ticket) else { return };
+        let Some(Call { model, place, failing_since, granted_at, .. }) = self.tickets.remove(&ticket) else { return };
         let Some(queue) = self.queues.get_mut(&model) else { return };
         queue.waiting.remove(&(place, ticket));
+        queue.buckets.ended(ticket, matches!(end, CallEnd::RateLimited(_)), now);
         // A request that fails again, though others have passed since and none has been refused of late, says nothing
         // about the provider.
         let [passed, refused] = [&self.passed, &self.refused].map(|times| times.get(provider(&model)).copied());
@@ -125,6 +207,11 @@ impl Meter {
             self.refused.insert(provider(&model).to_owned(), granted_at);
         }
         let end = if is_its_own && end != CallEnd::Succeeded { CallEnd::Neutral } else { end };
+        if let CallEnd::RateLimited(wait) = end
+            && let Some(reason) = queue.window.probe_failed(ticket, wait.unwrap_or_default(), now)
+        {
+            return self.decisions.push(queue.decided(&model, reason));
+        }
         let in_wave = queue.window.has_wave();
         if let Some(reason) = queue.window.ended(ticket, end, now) {
             self.decisions.push(queue.decided(&model, reason));
@@ -174,17 +261,23 @@ impl Meter {
             if let Some(reason) = queue.window.close_wave(now) {
                 decisions.push(queue.decided(model, reason));
             }
-            while !queue.waiting.is_empty() && queue.window.next_call() <= now {
+            while !queue.waiting.is_empty() && queue.next_call(&self.tickets) <= now {
                 if queue.window.is_full() && queue.window.next_probe().is_some_and(|at| at <= now) {
                     let reason = queue.window.grow();
                     decisions.push(queue.decided(model, reason));
                 }
-                let Some((_, ticket)) = queue.waiting.first().copied().filter(|_| !queue.window.is_full()) else {
+                let Some((_, ticket)) =
+                    queue.waiting.first().copied().filter(|_| queue.window.room() > queue.ahead().count())
+                else {
                     break;
                 };
                 queue.waiting.pop_first();
                 queue.window.grant(ticket, now);
-                self.tickets.entry(ticket).and_modify(|call| call.granted_at = now);
+                if let Some(call) = self.tickets.get_mut(&ticket) {
+                    call.granted_at = now;
+                    let weight = queue.buckets.take(ticket, call.tokens, now);
+                    queue.untold.extend(queue.window.config.shared.then_some(weight));
+                }
                 decisions.push(Decision::Answer(ticket, Answer::Granted));
             }
         }
@@ -198,7 +291,7 @@ impl Meter {
             [
                 self.holds.get(provider(model)).copied(),
                 queue.give_up_at(),
-                Some(queue.window.next_call()),
+                Some(queue.next_call(&self.tickets)),
                 queue.window.next_probe(),
             ]
         });

@@ -1,5 +1,6 @@
 //! The handle by which a permit is asked for, held and given back.
 
+use super::Reading;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use actix::Addr;
@@ -37,6 +38,10 @@ impl Permit {
 
     pub(crate) fn under_way(&self) {
         self.throttle.do_send(Request::UnderWay(self.ticket));
+    }
+
+    pub(crate) fn tell(&self, reading: Reading) {
+        self.throttle.do_send(Request::Read(self.ticket, reading));
     }
 
     pub(crate) fn give_back(mut self, end: CallEnd) {

@@ -22,7 +22,7 @@ fn at(seconds: f64) -> Moment {
 }
 
 fn turns(turns: u32) -> Caller {
-    Caller { turns, failing_since: None }
+    Caller { turns, ..Caller::default() }
 }
 
 #[derive(Default)]
@@ -112,7 +112,7 @@ fn simulate_callers(
             }
             Step::Ask => match refusals.next_try(lane.config.give_up_after.0, now) {
                 NextTry::Now => {
-                    meter.ask(ticket, lane.clone(), Caller { turns: 0, failing_since: refusals.failing_since }, now)
+                    meter.ask(ticket, lane.clone(), Caller { failing_since: refusals.failing_since, ..turns(0) }, now)
                 }
                 NextTry::WaitUntil(then) => drop(agenda.insert((then, ticket), Step::Ask)),
                 NextTry::GiveUp => tally.gave_up.push((now - at(0.0)).as_secs_f64()),

@@ -21,6 +21,10 @@ const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
 pub(super) struct Window {
     pub config: ThrottleConfig,
     limit: usize,
+    /// The limit before it last grew, until the provider has shown what it makes of that.
+    probing_from: Option<usize>,
+    /// The calls that other supervisors have in flight.
+    pub others: usize,
     flying: HashMap<Ticket, Call>,
     /// Goes up with each cut. A failure of a call from before the cut is old news.
     generation: u64,
@@ -42,6 +46,8 @@ pub(super) struct Window {
 struct Call {
     generation: u64,
     filled_the_window: bool,
+    /// It only asks whether the provider takes more at once than it is known to, which is this many.
+    probes: Option<usize>,
     /// The most calls that were in flight during its life.
     peak: usize,
 }
@@ -65,6 +71,8 @@ impl Window {
         let mut window = Self {
             config,
             limit: 0,
+            probing_from: None,
+            others: 0,
             flying: HashMap::new(),
             generation: 0,
             wave: None,
@@ -85,7 +93,41 @@ impl Window {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.flying.len() >= self.limit()
+        self.room() == 0
+    }
+
+    pub(super) fn room(&self) -> usize {
+        self.limit().saturating_sub(self.flying.len() + self.others)
+    }
+
+    pub(super) fn flying(&self) -> usize {
+        self.flying.len()
+    }
+
+    pub(super) fn note_call(&mut self, at: Moment) {
+        self.last_call = self.last_call.max(Some(at));
+    }
+
+    /// Takes over what another supervisor has found.
+    pub(super) fn adopt(&mut self, limit: usize, now: Moment) {
+        if limit < self.limit() {
+            self.probe_gap = self.probe_gap.max(SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0);
+            self.cut_to(limit, now);
+        } else if limit > self.limit() {
+            self.resize(limit);
+        }
+    }
+
+    /// For a call that was refused: if it was a probe, the window goes back, and the other calls need not wait.
+    pub(super) fn probe_failed(&mut self, ticket: Ticket, wait: Duration, now: Moment) -> Option<String> {
+        let known = self.flying.get(&ticket)?.probes.filter(|_| self.wave.is_none())?;
+        if self.flying.remove(&ticket)?.generation == self.generation {
+            let hold = wait.max(SHORTEST_HOLD_FOR_PROBES);
+            self.probe_rounds = (self.probe_rounds * 2).min(MOST_PROBE_ROUNDS);
+            self.probe_gap = (self.probe_gap * 2).clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
+            self.cut_to(known, now);
+        }
+        Some(format!("rate limited: the provider takes no more than {known} calls at once"))
     }
 
     pub(super) fn has_wave(&self) -> bool {
@@ -108,13 +150,17 @@ impl Window {
     pub(super) fn grow(&mut self) -> String {
         let (before, grown) = (self.limit(), self.limit().saturating_sub(self.cut.limit));
         self.resize(before + (grown / 2).max(1));
+        self.probing_from = Some(before).filter(|_| self.generation > 0 && self.pace.is_zero());
         format!("the provider took {before} calls at once, and more are waiting")
     }
 
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
-        let count = self.flying.len() + 1;
-        self.flying
-            .insert(ticket, Call { generation: self.generation, filled_the_window: count >= self.limit(), peak: 0 });
+        let count = self.flying.len() + self.others + 1;
+        let probes = self.probing_from.filter(|known| count > *known && !self.proven);
+        self.flying.insert(
+            ticket,
+            Call { generation: self.generation, filled_the_window: count >= self.limit(), probes, peak: 0 },
+        );
         self.flying.values_mut().for_each(|call| call.peak = call.peak.max(count));
         self.last_call = Some(now);
     }
@@ -184,7 +230,7 @@ impl Window {
     }
 
     fn resize(&mut self, limit: usize) {
-        (self.limit, self.proven) = (limit, false);
+        (self.limit, self.proven, self.probing_from) = (limit, false, None);
         self.flying.values_mut().for_each(|call| call.filled_the_window = false);
     }
 }

@@ -1,5 +1,7 @@
 //! What a model call cost: the provider's own figures, and an estimate from sizes for what it did not report.
 
+use crate::model::{Weight, text::digest};
+use crate::throttle::Caller;
 use crate::{adapters::pi::RequestSize, model::Usage};
 
 const BYTES_PER_TOKEN: u64 = 4;
@@ -21,6 +23,9 @@ pub(super) struct Estimator {
     open: Option<OpenCall>,
     /// The size of the last reported prompt, if the provider cached it. The next one starts with it.
     cached: u64,
+    /// That prompt's bytes.
+    cached_bytes: u64,
+    is_marked: bool,
 }
 
 #[derive(Debug)]
@@ -32,7 +37,32 @@ struct OpenCall {
 
 impl Estimator {
     pub(super) fn asked(&mut self, request: RequestSize) {
+        self.is_marked = request.is_marked;
         self.open = Some(OpenCall { request, admitted: false, written: 0 });
+    }
+
+    /// What the throttle is to know of the open call. `prefix` stands for what it shares with other jobs' calls.
+    pub(super) fn caller(&self, prefix: u64) -> Caller {
+        let Some(OpenCall { request, .. }) = &self.open else { return Caller::default() };
+        let tokens = |bytes: u64| bytes as f64 / BYTES_PER_TOKEN as f64;
+        // A smaller request has been compacted, and starts differently.
+        let in_cache = Some(self.cached_bytes).filter(|bytes| *bytes <= request.bytes).unwrap_or(0);
+        let [own, shared] =
+            [in_cache, request.shared_bytes.saturating_sub(in_cache)].map(|it| if request.is_marked { it } else { 0 });
+        let is_cached = request.is_marked || request.has_key || request.prices.cache_read > 0.0;
+        Caller {
+            tokens: tokens(request.bytes - own) + (request.images * TOKENS_PER_IMAGE) as f64,
+            shared_tokens: tokens(shared),
+            prefix: (is_cached && request.shared_bytes > 0).then_some(prefix),
+            endpoint: digest(&request.endpoint),
+            ..Caller::default()
+        }
+    }
+
+    /// What a call that reported this has taken of a limit on tokens.
+    pub(super) fn weight(&self, reported: Usage) -> Option<Weight> {
+        let input = reported.input + reported.cache_write + if self.is_marked { 0 } else { reported.cache_read };
+        (input + reported.output > 0).then_some(Weight { input: input as f64, output: reported.output as f64 })
     }
 
     /// The provider has taken the call, and the model has written this many bytes more.
@@ -49,6 +79,7 @@ impl Estimator {
             CallOutcome::Answered if reported.tokens > 0 => {
                 let in_cache = reported.cache_read.saturating_add(reported.cache_write);
                 self.cached = if in_cache > 0 { in_cache.saturating_add(reported.input) } else { 0 };
+                self.cached_bytes = if in_cache > 0 { request.bytes } else { 0 };
                 return reported;
             }
             CallOutcome::Answered | CallOutcome::Cut => true,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::{host::Host, inputs::Inputs, review::ReviewSpec};
+use crate::model::SharedStart;
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
@@ -29,6 +30,8 @@ pub(crate) struct AttemptSpec {
     pub slot: u32,
     pub next: Next,
     pub prompt: String,
+    /// The start of it that other jobs or tries have too.
+    pub shared_start: Option<SharedStart>,
     pub cwd: PathBuf,
     pub contract: Contract,
     pub inputs: Inputs,
@@ -95,6 +98,12 @@ impl AttemptSpec {
         matches!(self.role, Role::Work | Role::Judge)
     }
 
+    /// Stands for all that its requests have in common with its siblings'.
+    pub(super) fn prefix(&self) -> u64 {
+        let start = self.shared_start.filter(|_| self.is_on_the_job()).map(|start| start.digest);
+        crate::model::text::digest(format!("{} {} {} {start:?}", self.batch, self.model, self.is_on_the_job()))
+    }
+
     pub(crate) fn id(&self) -> AttemptId {
         AttemptId::new(&self.batch, &self.job, self.number)
     }
@@ -111,6 +120,7 @@ impl AttemptSpec {
             slot: 0,
             next: Next::new(Cause::First, ""),
             prompt: String::new(),
+            shared_start: None,
             cwd,
             contract: Contract::default(),
             inputs: Inputs::Listed(Vec::new()),

@@ -392,6 +392,7 @@ impl Worker {
                 }));
             }
             (Effect::CallAdmitted, _) => self.call.iter().for_each(Permit::under_way),
+            (Effect::TellThrottle(reading), _) => self.call.iter().for_each(|permit| permit.tell(reading.clone())),
             (Effect::ReturnPermit(end), _) => self.call.take().into_iter().for_each(|permit| permit.give_back(end)),
             (Effect::SampleCpu, _) => {
                 ctx.spawn(process::cpu_time(context.launcher.mark.clone()).into_actor(self).map(

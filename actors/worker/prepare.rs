@@ -113,6 +113,7 @@ pub(super) fn prepare(
     write(&folder.prompt(), &prompt)?;
     write(&folder.system_prompt(), &prompts.fill(system, &[]))?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
+    write(&folder.cache_hints(), &cache_hints(spec).to_string())?;
     spec.inputs.put_at(&folder.inputs())?;
 
     let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && spec.is_on_the_job());
@@ -206,6 +207,17 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
         ("notes", &notes),
     ];
     prompts.fill(Prompt::Job, &values) + &why
+}
+
+/// What `extension/cache.ts` needs to order a request from shared to particular.
+fn cache_hints(spec: &AttemptSpec) -> Value {
+    // OpenAI serves about 15 requests a minute for each key from one cache.
+    const SLOTS_PER_KEY: u32 = 4;
+    json!({
+        "start": spec.shared_start.filter(|_| spec.is_on_the_job()).map(|start| &spec.prompt[..start.bytes]),
+        "key": format!("pi-actors-{:016x}-{}", spec.prefix(), spec.slot / SLOTS_PER_KEY),
+        "root": spec.queue.as_ref().map(|queue| queue.worktree.to_string_lossy()),
+    })
 }
 
 fn moved(prompts: &Prompts, (commit, conflicts): (String, Vec<std::path::PathBuf>)) -> String {

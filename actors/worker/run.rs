@@ -14,6 +14,8 @@ use super::{
     loops::{self, Loops, ToolCall},
     stall::{Finding, Phase, StallClock},
 };
+use crate::adapters::pi::gauges;
+use crate::throttle::Reading;
 use crate::{
     acceptance::{Ending, RunEnd},
     adapters::{
@@ -37,6 +39,7 @@ pub(super) enum Effect {
     Up,
     AskPermit(Caller),
     CallAdmitted,
+    TellThrottle(Reading),
     ReturnPermit(CallEnd),
     /// Answers the extension's request with this text for the model.
     ReplyAgain(String, Prompt),
@@ -87,6 +90,7 @@ pub(super) struct Run {
     budgeted: bool,
     /// A probe asks once, so pi's own retries are not waited for.
     is_a_probe: bool,
+    prefix: u64,
     /// By the job, in all its attempts.
     spent: Usage,
     turns: u32,
@@ -124,6 +128,7 @@ impl Run {
             throttle: spec.throttle,
             budgeted: spec.budgeted,
             is_a_probe: spec.role == Role::Probe,
+            prefix: spec.prefix(),
             spent: spec.spent,
             turns: spec.turns,
             stall: StallClock::new(spec.limits, now),
@@ -204,6 +209,9 @@ impl Run {
             }
             Record::CompactionStarted => self.begin("compacting its context"),
             Record::Admitted => self.effects.push(Effect::CallAdmitted),
+            Record::Headers(headers) => {
+                self.effects.push(Effect::TellThrottle(Reading::Gauges(gauges(&headers, now.at))))
+            }
             Record::Streaming { thinking: Some(words), .. } => self.activity = self.thought.more(&words),
             Record::Streaming { .. } => "writing".clone_into(&mut self.activity),
             Record::Said(turn) => self.said(turn, now),
@@ -306,12 +314,18 @@ impl Run {
 
     fn call_when_due(&mut self, now: Moment) {
         let Call::Asked(id) = self.call.clone() else { return };
+        let caller = Caller {
+            turns: self.turns,
+            failing_since: self.refusals.failing_since,
+            ..self.estimator.caller(self.prefix)
+        };
         match self.refusals.next_try(self.throttle.give_up_after.0, now) {
             NextTry::WaitUntil(_) => {}
             NextTry::GiveUp => self.give_up(),
-            NextTry::Now if self.throttle.enabled => {
+            // With the throttle off, a call still waits for the first of its siblings to fill the cache.
+            NextTry::Now if self.throttle.enabled || caller.prefix.is_some() && !self.is_a_probe => {
                 self.call = Call::AwaitingPermit(id);
-                let caller = Caller { turns: self.turns, failing_since: self.refusals.failing_since };
+
                 self.effects.push(Effect::AskPermit(caller));
             }
             NextTry::Now => self.permitted(id),
@@ -360,6 +374,8 @@ impl Run {
 
     fn said(&mut self, turn: Turn, now: Now) {
         let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
+        self.effects
+            .extend(self.estimator.weight(turn.usage).map(|weight| Effect::TellThrottle(Reading::Used(weight))));
         // The extension has told us more than the text does, and the call ended then.
         let failure = self.told.take().filter(|_| !answered).or_else(|| {
             let failure = (!answered).then(|| Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at));

@@ -48,8 +48,8 @@ pub(crate) fn long(options: &Options) -> Vec<Line> {
         measure: title(workload, capacity),
         ours: format!("**{ratio:.2}** of the limit: {}", describe(&ours)),
         peers: vec![format!("The provider's limit: {floor:.0} s"), format!("{told}: {}", describe(&peer))],
-        target: "≤ 1.10 of the provider's limit; none lost or paid twice",
-        met: ratio <= 1.10 && outcome.lost + outcome.paid_twice == 0,
+        target: "≤ 1.08 of the provider's limit; none lost or paid twice",
+        met: ratio <= 1.08 && outcome.lost + outcome.paid_twice == 0,
     }]
 }
 

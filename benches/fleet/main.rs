@@ -1,5 +1,6 @@
 //! Measures pi-actors beside its peers, on the real pi and a scripted provider, and prints a Markdown table.
 
+mod cost;
 mod dry_run;
 mod growth;
 mod idle;
@@ -16,6 +17,7 @@ mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod table;
+mod tables;
 mod watches;
 mod workload;
 
@@ -82,13 +84,17 @@ enum Row {
     Reports,
     /// Jobs passed and the bill, with escalation and with several tries.
     Models,
+    /// The bill with a prompt cache, and time under a limit on tokens.
+    Cost,
+    /// `--rows` and `results` at a large size.
+    Tables,
 }
 
 impl Row {
     fn peers(self) -> &'static [Peer] {
         match self {
             Self::Limited => &[machine::XARGS, machine::PARALLEL],
-            Self::Long | Self::Overhead => &[machine::XARGS],
+            Self::Long | Self::Overhead | Self::Cost => &[machine::XARGS],
             Self::Scale => &[machine::PUEUE, machine::PUEUED],
             Self::Idle
             | Self::DryRun
@@ -98,6 +104,7 @@ impl Row {
             | Self::Growth
             | Self::NewFiles
             | Self::Models
+            | Self::Tables
             | Self::Reports => &[],
         }
     }
@@ -116,6 +123,8 @@ impl Row {
             Self::Growth => growth::time(options),
             Self::NewFiles => growth::time_with_new_files(options),
             Self::Models => models::measure(options),
+            Self::Cost => cost::measure(options),
+            Self::Tables => tables::measure(options),
             Self::Reports => growth::memory(options),
         }
     }

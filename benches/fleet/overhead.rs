@@ -19,8 +19,8 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         measure: format!("No limit, {} two-turn jobs, `-j {SLOTS}`, {when}", workload.jobs),
         ours: format!("**{:.2}** of the peer: {}", ours.seconds / peer.seconds, describe(ours)),
         peers: vec![format!("{xargs}: {}", describe(&peer))],
-        target: "≤ 1.05 of `xargs -P4`",
-        met: ours.seconds / peer.seconds <= 1.05 && ours.lost == 0,
+        target: "≤ 0.90 of `xargs -P4`",
+        met: ours.seconds / peer.seconds <= 0.90 && ours.lost == 0,
     };
     vec![line(&first, "a project's first batch"), line(&again, "straight after another")]
 }

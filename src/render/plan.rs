@@ -35,6 +35,13 @@ pub(crate) fn plan(plan: &ExpandedPlan) {
         "One job can cost up to {} attempts, beside those after an answer, a crash or a provider's trouble.",
         plan.most_attempts()
     );
+    let (shared, all) = plan.shared_bytes();
+    let advice = if shared * 2 < all { " To share more, put a template's variables last." } else { "" };
+    let shared = format!(
+        "{}% of the prompts' {all} bytes repeat an earlier one's start, which a provider can cache.{advice}\n",
+        shared * 100 / all.max(1)
+    );
+    let rows = if count > 1 { shared + &rows } else { rows };
     let written = written.and_then(|()| writeln!(stdout, "{rows}{most}\n{count} jobs. Nothing was started."));
     output::arrived(written.and_then(|()| stdout.flush()));
 }

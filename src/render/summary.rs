@@ -29,7 +29,7 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
         one_line(&batch.batch_name, 80),
         batch.batch_id,
         counts(&batch.counts),
-        tokens_and_cost(batch.usage),
+        tokens_and_cost(batch.usage) + &batch.usage.cache_share().map(|share| format!("; {share}")).unwrap_or_default(),
     ));
     lines.extend(batch.message.iter().map(|message| indented(message)));
     lines.extend(

@@ -6,6 +6,7 @@ mod support;
 mod acceptance;
 mod audit;
 mod budgets;
+mod cache;
 mod demo;
 mod embedding;
 mod formats;

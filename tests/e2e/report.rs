@@ -96,7 +96,10 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
     lacks(&summary, "![x]");
     let loads = Regex::new(r#"\s(src="|href="[^#])|url\(|@import"#).unwrap();
     assert_eq!(loads.find(&page).map(|found| found.as_str()), None);
-    assert_eq!(cases(&xml), ["fails failure worker_incomplete", "passes", "asks error blocked"]);
+    assert_eq!(
+        cases(&xml),
+        ["fails failure worker_incomplete", "passes", "asks error blocked", "(the batch) error blocked"]
+    );
     let document = roxmltree::Document::parse(&xml).unwrap();
     let said = document.descendants().find(|node| node.has_tag_name("system-out")).unwrap();
     has(said.text().unwrap(), "\"><script>1</script><img src=x.png>]]>&lt;");

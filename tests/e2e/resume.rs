@@ -48,7 +48,7 @@ fn resume_repeats_no_finished_job_continues_the_session_and_spends_no_retry() {
 fn a_kill_does_not_give_back_spent_retries_or_turns() {
     let project = Project::new();
     let jobs = [
-        project.job("retries", [say(""), say(""), bash("sleep 300"), say("")], json!({})),
+        project.job("retries", [say(""), bash("sleep 300"), say("")], json!({})),
         project.job("turns", [bash("true"), bash("sleep 301"), bash("date +%N")], json!({"limits": {"turns": 3}})),
     ];
     let run = project.start_batch(jobs, json!({}));

@@ -88,10 +88,10 @@ fn a_dry_run_takes_lines_and_exclusions_and_names_slips() {
 fn a_pilot_is_spread_over_the_plan_and_prices_the_rest() {
     let project = Project::new();
     let jobs: Vec<Value> =
-        (0..6).map(|number| project.job(&format!("j{number}"), [say(""), say(""), done()], json!({}))).collect();
+        (0..6).map(|number| project.job(&format!("j{number}"), [say(""), done()], json!({}))).collect();
     let status = project.json(&["run", &project.plan(jobs, json!({})), "--pilot", "2"], 3);
     assert_eq!(column(&status["jobs"], "status"), ["queued", "success", "queued", "queued", "success", "queued"]);
-    assert_eq!((&status["reason"], &status["estimate"]["cost"]), (&json!("pilot"), &json!(0.012)));
+    assert_eq!((&status["reason"], &status["estimate"]["cost"]), (&json!("pilot"), &json!(0.008)));
     assert_eq!(project.json(&["resume"], 0)["estimate"], json!({"cost": 0.0, "seconds": 0}));
 }
 

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, unreachable_pub)]
 
 mod batch;
+mod metered;
 mod project;
 mod provider;
 mod script;
@@ -11,6 +12,7 @@ mod watching;
 mod wire;
 
 pub use batch::*;
+pub use metered::{Metered, prose};
 pub use project::{Project, Running, STAND_IN, has_namespaces, job, pi_path, until};
 pub use provider::{Call, Provider, STRONG_PRICE_FACTOR};
 pub use script::*;

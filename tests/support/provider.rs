@@ -180,15 +180,18 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
         headers.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
     let body = serde_json::from_reader(reader.take(length.unwrap_or(0)))?;
     let reply = state.lock().unwrap().admit(body);
+    let more: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    std::thread::sleep(reply.delay_to_begin);
     if let Some((status, body)) = &reply.error {
-        let more: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         return client.write_all(
             format!("HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-type: application/json\r\n{more}\r\n{body}")
                 .as_bytes(),
         );
     }
     let held = client
-        .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n\r\n")
+        .write_all(
+            format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n{more}\r\n").as_bytes(),
+        )
         .and_then(|()| hold(&mut client, reply.delay));
     state.lock().unwrap().in_flight -= 1;
     held?;

@@ -12,13 +12,17 @@ pub struct Reply {
     pub finish_reason: Option<&'static str>,
     /// An HTTP status and its body.
     pub error: Option<(u16, String)>,
-    /// Sent with the error.
+    /// Sent with the error, or with the stream.
     pub headers: Vec<(String, String)>,
     /// An event that ends the stream, after the text if there is any.
     pub stream_error: Option<Value>,
     pub no_usage: bool,
     /// Keep-alive comments are sent meanwhile.
     pub delay: Duration,
+    /// Nothing is sent meanwhile.
+    pub delay_to_begin: Duration,
+    /// The input that Anthropic's API reports as fresh, read from cache and written to it.
+    pub cached_input: Option<[u64; 3]>,
     /// The connection is closed before the stream has finished.
     pub cut: bool,
     /// Input tokens, if not 90. With 10 of output, a call is 100 tokens and costs 0.001.

@@ -8,7 +8,7 @@ while read -r line; do
     *'"get_state"'*) echo '{"type":"response","command":"get_state","success":true,"data":{"model":{"provider":"scripted","id":"worker"}}}'; continue ;;
     *'"get_available_models"'*) echo '{"type":"response","command":"get_available_models","success":true,"data":{"models":[{"provider":"scripted","id":"worker"}]}}'; continue ;;
     *'"type":"prompt"'*'stand-in: wait'*) echo '{"type":"turn_start"}'; continue ;;
-    *'"type":"prompt"'*'stand-in: report'*) echo '{"status":"completed","summary":"No change is needed."}' >"$PI_JOB_REPORT_PATH" ;;
+    *'"type":"prompt"'*'stand-in: report'*) echo '{"status":"completed","summary":"No change is needed.","data":{"risk":2,"notes":["none"]}}' >"$PI_JOB_REPORT_PATH" ;;
     *'"type":"prompt"'* | *'"type":"steer"'*'go on'*) ;;
     *) continue ;;
   esac

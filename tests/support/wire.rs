@@ -49,7 +49,8 @@ fn completions(reply: &Reply) -> Events {
 
 /// Text only, as are the two below. Of its input, 30 tokens are read from the cache and 20 written to it.
 fn anthropic(reply: &Reply) -> Events {
-    let usage = json!({"input_tokens": input_tokens(reply) - 50, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 20});
+    let [fresh, read, written] = reply.cached_input.unwrap_or_else(|| [input_tokens(reply) - 50, 30, 20]);
+    let usage = json!({"input_tokens": fresh, "cache_read_input_tokens": read, "cache_creation_input_tokens": written});
     let said = vec![
         json!({"type": "message_start", "message": {"id": "m", "role": "assistant", "content": [], "usage": usage}}),
         json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),

@@ -2,6 +2,7 @@
 
 mod command;
 mod failure;
+mod gauges;
 mod install;
 mod preflight;
 mod recent;
@@ -19,6 +20,7 @@ pub use transcript::TranscriptEntry;
 
 pub(crate) use command::{Command, DialogAnswer, Reply};
 pub(crate) use failure::{Failure, FailureClass};
+pub(crate) use gauges::gauges;
 pub(crate) use preflight::{OLDEST_NODE, preflight};
 pub(crate) use recent::RecentPreflight;
 pub(crate) use record::{Ask, Dialog, DialogKind, Record, RequestSize, StopReason, Turn, well_formed};
@@ -29,11 +31,14 @@ use super::files;
 use crate::model::{Result, Thinking, text::digest};
 
 const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
+const CACHE_MODULE: &str = include_str!("../../../extension/cache.ts");
 
 /// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
 /// pi-actors can share a state folder.
 pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
-    unpack_extension(state_dir, "worker", WORKER_EXTENSION)
+    let module = unpack_extension(state_dir, "cache", CACHE_MODULE)?;
+    let name = module.file_name().unwrap_or_default().to_string_lossy();
+    unpack_extension(state_dir, "worker", &WORKER_EXTENSION.replace("./cache.ts", &format!("./{name}")))
 }
 
 pub(crate) fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {

@@ -14,9 +14,11 @@ use crate::{
         text::{digest, one_line},
     },
 };
+use std::collections::BTreeMap;
 
 /// The title that tells the worker extension's requests from a dialog meant for a person.
 const CHANNEL: &str = "pi-actors";
+const LIMITS: &str = "pi-actors-limits";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Record {
@@ -27,6 +29,8 @@ pub(crate) enum Record {
     TurnStarted,
     /// The provider took the call, and has yet to finish it.
     Admitted,
+    /// Those of a response that tell of the provider's limits.
+    Headers(BTreeMap<String, String>),
     Streaming {
         /// The words, if they are part of its thinking.
         thinking: Option<String>,
@@ -124,13 +128,20 @@ pub(crate) enum Ask {
 }
 
 /// What is about to be sent to the model, and what that model costs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct RequestSize {
     /// Of its text.
     pub bytes: u64,
     pub images: u64,
     pub prices: Prices,
+    pub endpoint: String,
+    /// The start of it that other jobs send too.
+    pub shared_bytes: u64,
+    /// It says where to cache, as for Anthropic, which leaves what it reads from there out of its limit.
+    pub is_marked: bool,
+    /// It names a cache, as for OpenAI.
+    pub has_key: bool,
 }
 
 /// For a million tokens.
@@ -189,6 +200,7 @@ struct Line<'a> {
     options: Vec<String>,
     timeout: Option<f64>,
     status_key: String,
+    status_text: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -294,6 +306,13 @@ impl Record {
             "extension_ui_request" => {
                 let kind = match line.method.as_str() {
                     "setStatus" if line.status_key == CHANNEL => return Ok(Self::Admitted),
+                    "setStatus" if line.status_key == LIMITS => {
+                        let headers: BTreeMap<String, String> =
+                            serde_json::from_str(&line.status_text.unwrap_or_default())?;
+                        return Ok(Self::Headers(
+                            headers.into_iter().map(|(name, value)| (name.to_lowercase(), value)).collect(),
+                        ));
+                    }
                     "input" if line.title == CHANNEL => {
                         let ask =
                             serde_json::from_slice(&well_formed(line.placeholder.unwrap_or_default().as_bytes()))?;

@@ -32,8 +32,7 @@ impl Scratch {
     /// The owner's folder decides where it is, so whoever sweeps up after a kill finds it.
     pub(crate) fn of(owner: &Path, env: &Environment, caches: Option<PathBuf>) -> Self {
         let machines = env.get(OsStr::new("TMPDIR")).map(Path::new).filter(|folder| folder.is_absolute());
-        let ours =
-            files::real(machines.unwrap_or(Path::new("/tmp"))).join(format!("pi-actors-{}", nix::unistd::geteuid()));
+        let ours = files::private_temp_folder(machines.unwrap_or(Path::new("/tmp")));
         Self { temp: ours.join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)), caches }
     }
 
@@ -51,11 +50,7 @@ impl Scratch {
     /// Returns the variable that leads to it.
     pub(super) fn create(&self) -> io::Result<(&'static str, OsString)> {
         let (ours, own) = (self.temp.parent().unwrap_or(&self.temp), self.temp.join("t"));
-        DirBuilder::new().recursive(true).mode(0o700).create(ours)?;
-        let found = ours.symlink_metadata()?;
-        if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {
-            return Err(io::Error::other(format!("{} is not yours alone; remove it, or set TMPDIR", ours.display())));
-        }
+        files::create_for_us_alone(ours)?;
         self.caches.iter().try_for_each(fs::create_dir_all)?;
         COMPILED.iter().try_for_each(|name| fs::create_dir_all(self.compiled().join(name)))?;
         if own.symlink_metadata().is_err() {

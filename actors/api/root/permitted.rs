@@ -28,14 +28,14 @@ fn rule(table: &str, key: &str) -> Rule {
         | ("limits", "startup" | "providerSilence" | "toolSilence" | "timeout" | "dialog" | "grace")
         | ("limits", "repeats" | "command" | "logSize")
         | ("retry", "maxAttempts" | "retryOn" | "backoffMs" | "fixRounds" | "quotaWait" | "outageWait")
-        | ("throttle", "enabled" | "minConcurrency" | "maxConcurrency" | "requestsPerMinute")
+        | ("throttle", "enabled" | "minConcurrency" | "maxConcurrency" | "requestsPerMinute" | "tokensPerMinute")
         | ("throttle", "transientFailureThreshold" | "windowSize" | "giveUpAfter")
         | ("manager", "enabled" | "model")
         | ("recovery", "maxAttempts" | "maxRepairs" | "maxRestarts" | "onCrash")
         | ("queue", "branch" | "base" | "commitTemplate" | "copy" | "setup" | "checks" | "checkBatch" | "checkRetries")
         // A contract is the caller's to write.
         | ("acceptanceDefaults", _) => Rule::Any,
-        ("sandbox", "enabled") | ("worker", "sweep") | ("queue", "canary") => Rule::Only(true),
+        ("sandbox", "enabled") | ("worker", "sweep") | ("queue", "canary") | ("throttle", "shared") => Rule::Only(true),
         ("sandbox", "network") | ("worker", "trustProject") | ("queue", "allowSecrets") => Rule::Only(false),
         ("budget", "cost" | "tokens" | "time")
         | ("limits", "cost" | "tokens" | "turns")

@@ -79,7 +79,7 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
                 li { b.total { (figure) } " " (label) @if let Some(limit) = limit { " of " (limit) } }
             }
         }
-        @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) } }
+        @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) @if let Some(share) = batch.usage.cache_share() { "; " (share) } } }
         @for note in batch.message.iter().chain(&batch.branch_refusals).chain(&removed).chain(&batch.warnings) {
             p.note { (note) }
         }

@@ -4,7 +4,7 @@ mod reply;
 mod rules;
 #[cfg(test)]
 mod tests;
-mod wait;
+pub(super) mod wait;
 
 use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 

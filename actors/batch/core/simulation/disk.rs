@@ -47,15 +47,19 @@ impl Disk {
             counters(before).iter().zip(counters(after)).all(|(before, after)| *before <= after),
             "a counter went down"
         );
-        let moves = commit.events.iter().filter(|it| it.kind == EventType::JobQueued && it.message.contains("`queue"));
-        let moved: Vec<_> =
-            moves.filter_map(|event| Some((event.job_id.clone()?, event.message.contains("rerun")))).collect();
+        let moves = commit.events.iter().filter(|it| it.kind == EventType::JobQueued && it.message.starts_with('`'));
+        let moved: Vec<_> = moves
+            .filter_map(|event| {
+                Some((event.job_id.clone()?, ["rerun", "revise"].iter().any(|it| event.message.contains(it))))
+            })
+            .collect();
         for (position, job) in &commit.jobs {
             let had_passed = self.jobs.get(*position).is_some_and(|before| before.state() == JobState::Success);
             let is_rerun = moved.contains(&(job.id.clone(), true));
+            let is_rejected = commit.events.iter().any(|it| it.message.starts_with(&format!("reject {}: the", job.id)));
             let is_undone = job.latest().evidence.contains("put back") || job.latest().next.note.contains("put back");
             assert!(
-                !had_passed || job.state() == JobState::Success || is_rerun || is_undone,
+                !had_passed || job.state() == JobState::Success || is_rerun || is_undone || is_rejected,
                 "a finished job runs again"
             );
         }

@@ -40,6 +40,7 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         watches: Vec::new(),
         project: None,
         columns: Vec::new(),
+        shared_starts: Vec::new(),
         settings: layered([&settings]).unwrap(),
         plan_tables: json!({}),
         flags: json!({}),

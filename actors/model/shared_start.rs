@@ -1,0 +1,23 @@
+//! How several jobs' prompts begin, so that a provider can cache that once.
+
+use serde::{Deserialize, Serialize};
+
+use super::text::digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SharedStart {
+    pub bytes: usize,
+    pub digest: u64,
+}
+
+impl SharedStart {
+    pub(crate) fn of(text: &str) -> Self {
+        Self { bytes: text.len(), digest: digest(text) }
+    }
+
+    /// The longest of them that the prompt begins with.
+    pub(crate) fn longest(starts: &[Self], prompt: &str) -> Option<Self> {
+        let begins = |start: &&Self| prompt.get(..start.bytes).is_some_and(|text| digest(text) == start.digest);
+        starts.iter().filter(begins).max_by_key(|start| start.bytes).copied()
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds the starts that a plan's prompts have in common.
+//!
+//! A cache ends at a mark, and a prompt gets one. So of two starts, one inside the other, the one that saves more wins.
+
+use crate::model::{JobSpec, SharedStart};
+
+/// A shorter one is not worth a mark.
+const SHORTEST: usize = 200;
+/// Each attempt compares its prompt with all of them.
+const MOST: usize = 64;
+
+/// Prompts that are neighbours in their sorted order, and agree this far.
+struct Family<'a> {
+    start: &'a str,
+    /// The tries of all its jobs.
+    readers: usize,
+    /// The best starts below it, each with the bytes that it saves.
+    starts: Vec<(&'a str, usize)>,
+}
+
+impl<'a> Family<'a> {
+    fn best(mut self) -> Self {
+        let start = at_a_break(self.start);
+        let saved = if start.len() >= SHORTEST { start.len() * (self.readers - 1) } else { 0 };
+        if saved > self.starts.iter().map(|(_, saved)| saved).sum() {
+            self.starts = vec![(start, saved)];
+        }
+        self
+    }
+
+    fn take_in(&mut self, child: Self) {
+        let child = child.best();
+        self.readers += child.readers;
+        self.starts.extend(child.starts);
+    }
+}
+
+/// With the bytes of prompts that need not be read afresh.
+pub(super) fn shared_starts(jobs: &[JobSpec]) -> (Vec<SharedStart>, u64) {
+    let long = jobs.iter().filter(|job| job.prompt.len() >= SHORTEST);
+    let starts = best_starts(long.map(|job| (job.prompt.as_str(), job.best_of.0.into())).collect());
+    (
+        starts.iter().map(|(start, _)| SharedStart::of(start)).collect(),
+        starts.iter().map(|(_, saved)| *saved as u64).sum(),
+    )
+}
+
+/// For the rows that a job is to find: the template as far as its first placeholder.
+pub(super) fn of_template(template: &str) -> Option<SharedStart> {
+    let start = at_a_break(template.split("{{").next()?.trim_end_matches('\\'));
+    (start.len() >= SHORTEST).then(|| SharedStart::of(start))
+}
+
+fn best_starts(mut prompts: Vec<(&str, usize)>) -> Vec<(&str, usize)> {
+    prompts.sort_unstable();
+    let mut open = vec![Family { start: "", readers: 1, starts: Vec::new() }];
+    for (prompt, readers) in prompts.into_iter().chain([("", 1)]) {
+        let last = open.last().map_or("", |family| family.start);
+        let agreed = last.bytes().zip(prompt.bytes()).take_while(|(one, other)| one == other).count();
+        let agreed = &prompt[..prompt.floor_char_boundary(agreed)];
+        while let Some(child) = open.pop_if(|family| family.start.len() > agreed.len()) {
+            if open.last().is_none_or(|parent| parent.start.len() < agreed.len()) {
+                open.push(Family { start: agreed, readers: 0, starts: Vec::new() });
+            }
+            open.last_mut().expect("the empty start stays").take_in(child);
+        }
+        match open.last_mut().filter(|family| family.start == prompt) {
+            Some(same) => same.readers += readers,
+            None => open.push(Family { start: prompt, readers, starts: Vec::new() }),
+        }
+    }
+    let mut starts = open.swap_remove(0).starts;
+    starts.sort_by_key(|(_, saved)| std::cmp::Reverse(*saved));
+    starts.truncate(MOST);
+    starts
+}
+
+/// Up to a line's end if one is near, or else a word's, since a provider may put a break between two blocks.
+fn at_a_break(text: &str) -> &str {
+    let near = text.floor_char_boundary(text.len().saturating_sub(SHORTEST));
+    let end = text[near..].rfind('\n').or(text[near..].rfind(' '));
+    end.map_or(text, |end| &text[..=near + end])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(prompts: &[(String, usize)]) -> Vec<(usize, usize)> {
+        let starts = best_starts(prompts.iter().map(|(prompt, tries)| (prompt.as_str(), *tries)).collect());
+        starts.into_iter().map(|(start, saved)| (start.len(), saved)).collect()
+    }
+
+    #[test]
+    fn the_start_that_saves_most_is_taken() {
+        let line = |mark: &str, length: usize| mark.repeat(length - 1) + "\n";
+        let prompt = |head: usize, mark: &str, body: usize, job: usize| {
+            (format!("{}{}do é{job}", line("h", head), line(mark, body)), 1)
+        };
+        let two_templates =
+            |head, body| [("a", 1), ("a", 2), ("b", 3), ("b", 4)].map(|(mark, job)| prompt(head, mark, body, job));
+        assert_eq!(found(&two_templates(300, 5000)), [(5300, 5300), (5300, 5300)]);
+        assert_eq!(found(&two_templates(5000, 300)), [(5000, 15_000)]);
+        assert_eq!(found(&[(line("a", 900), 3), (line("b", 900), 1)]), [(900, 1800)]);
+        assert_eq!(found(&[(line("a", 900), 1), (line("a", 900), 1)]), [(900, 900)]);
+        assert_eq!(found(&[]), []);
+    }
+}

@@ -1,0 +1,203 @@
+//! Follows a provider's limits on requests and tokens, so that a call waits until there is room for it.
+//!
+//! A response tells each bucket's level as of its own call. The calls since then are taken off by their estimates.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::messages::Ticket;
+use crate::model::{Gauge, GaugeKind, Moment, Weight};
+
+/// Calls that leave within this of each other may arrive in either order.
+const OVERTAKING: Duration = Duration::from_millis(150);
+/// A provider that does not report a level may not have a whole minute's worth.
+const FIRST_BURST: f64 = 1.0 / 6.0;
+/// How far one call moves the estimates.
+const LEARNING: f64 = 0.3;
+/// A limit that is this far away is a quota, which is the batch's affair once the provider says so.
+const LONGEST_WAIT: f64 = 300.0;
+
+struct Bucket {
+    gauge: Gauge,
+    /// The level counts the calls up to this one, and holds for this moment.
+    counted: u64,
+    at: Moment,
+}
+
+struct Taken {
+    number: u64,
+    /// None, once it has ended, or if it is another supervisor's.
+    ticket: Option<Ticket>,
+    at: Moment,
+    by_size: f64,
+    weight: Weight,
+    has_arrived: bool,
+}
+
+pub(super) struct Buckets {
+    buckets: BTreeMap<GaugeKind, Bucket>,
+    /// From the oldest call that is under way.
+    taken: VecDeque<Taken>,
+    count: u64,
+    /// The provider's tokens for each that we estimate from a size, and the usual output.
+    scale: f64,
+    output: f64,
+}
+
+impl Bucket {
+    fn take(&mut self, call: &Taken) {
+        if call.number > self.counted {
+            self.gauge.level = self.level_at(call.at) - self.gauge.kind.takes(call.weight);
+            (self.counted, self.at) = (call.number, self.at.max(call.at));
+        }
+    }
+
+    fn level_at(&self, now: Moment) -> f64 {
+        (self.gauge.level + self.gauge.per_second * (now - self.at).as_secs_f64()).min(self.gauge.size)
+    }
+}
+
+impl Buckets {
+    pub(super) fn new() -> Self {
+        Self { buckets: BTreeMap::new(), taken: VecDeque::new(), count: 0, scale: 1.0, output: 0.0 }
+    }
+
+    pub(super) fn configure(&mut self, tokens_per_minute: Option<f64>, now: Moment) {
+        let kind = GaugeKind::Configured;
+        let known = self.buckets.remove(&kind).filter(|bucket| Some(bucket.gauge.size) == tokens_per_minute);
+        let gauge = |size| Gauge { kind, size, level: size * FIRST_BURST, per_second: size / 60.0 };
+        let bucket =
+            known.or(tokens_per_minute.map(|size| Bucket { gauge: gauge(size), counted: self.count, at: now }));
+        self.buckets.extend(bucket.map(|bucket| (kind, bucket)));
+    }
+
+    pub(super) fn weigh(&self, by_size: f64) -> Weight {
+        Weight { input: by_size * self.scale, output: self.output }
+    }
+
+    /// When every bucket has room for all of these calls. One that is larger than a bucket needs that to be full.
+    pub(super) fn room_at(&self, calls: &[Weight]) -> Moment {
+        let room_at = |bucket: &Bucket| {
+            let mut bucket = Bucket { ..*bucket };
+            self.taken.iter().for_each(|call| bucket.take(call));
+            let Gauge { kind, size, level, per_second } = bucket.gauge;
+            let wait = (calls.iter().map(|call| kind.takes(*call)).sum::<f64>().min(size) - level) / per_second;
+            (wait > 0.0 && (wait < LONGEST_WAIT || kind == GaugeKind::Configured))
+                .then(|| bucket.at + Duration::try_from_secs_f64(wait).unwrap_or(Duration::MAX))
+        };
+        self.buckets.values().filter_map(room_at).max().unwrap_or_default()
+    }
+
+    pub(super) fn take(&mut self, ticket: Ticket, by_size: f64, now: Moment) -> Weight {
+        let weight = self.weigh(by_size);
+        self.count += 1;
+        self.taken.push_back(Taken {
+            number: self.count,
+            ticket: Some(ticket),
+            at: now,
+            by_size,
+            weight,
+            has_arrived: false,
+        });
+        weight
+    }
+
+    pub(super) fn taken_by_a_peer(&mut self, weight: Weight, at: Moment) {
+        self.count += 1;
+        self.taken.push_back(Taken { number: self.count, ticket: None, at, by_size: 0.0, weight, has_arrived: true });
+        self.fold();
+    }
+
+    /// Returns the limits that were not known.
+    pub(super) fn read(&mut self, ticket: Ticket, gauges: &[Gauge]) -> Vec<Gauge> {
+        let Some(call) = self.call(ticket) else { return Vec::new() };
+        call.has_arrived = true;
+        let (counted, at) = (call.number, call.at);
+        let is_overtaken = |other: &&Taken| other.number < counted && !other.has_arrived && at - other.at < OVERTAKING;
+        let is_new = |gauge: &&Gauge| self.buckets.get(&gauge.kind).is_none_or(|known| known.gauge.size != gauge.size);
+        let new = gauges.iter().filter(is_new).copied().collect();
+        for gauge in gauges {
+            if self.buckets.get(&gauge.kind).is_none_or(|known| known.counted < counted) {
+                let unseen: f64 =
+                    self.taken.iter().filter(is_overtaken).map(|other| gauge.kind.takes(other.weight)).sum();
+                self.buckets
+                    .insert(gauge.kind, Bucket { gauge: Gauge { level: gauge.level - unseen, ..*gauge }, counted, at });
+            }
+        }
+        new
+    }
+
+    pub(super) fn used(&mut self, ticket: Ticket, weight: Weight) {
+        let Some(call) = self.call(ticket) else { return };
+        let (by_size, number, expected) = (call.by_size, call.number, std::mem::replace(&mut call.weight, weight));
+        // A level that was read as its response began has none of its output.
+        for bucket in self.buckets.values_mut().filter(|bucket| bucket.counted == number) {
+            bucket.gauge.level -=
+                bucket.gauge.kind.takes(Weight { input: 0.0, ..weight }) - bucket.gauge.kind.takes(Weight::default());
+        }
+        // A small call's size says little.
+        if expected.input > 1000.0 {
+            self.scale += LEARNING * ((weight.input / by_size).clamp(0.25, 4.0) - self.scale);
+        }
+        self.output += LEARNING * (weight.output - self.output);
+    }
+
+    pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
+        self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
+        self.call(ticket).into_iter().for_each(|call| (call.ticket, call.has_arrived) = (None, true));
+        if let Some(bucket) = self.buckets.get_mut(&GaugeKind::Configured).filter(|_| was_refused) {
+            (bucket.gauge.level, bucket.at) = (bucket.level_at(now).min(0.0), now);
+        }
+        self.fold();
+    }
+
+    fn call(&mut self, ticket: Ticket) -> Option<&mut Taken> {
+        self.taken.iter_mut().find(|call| call.ticket == Some(ticket))
+    }
+
+    /// Nothing more will be heard of the calls before the oldest that is under way.
+    fn fold(&mut self) {
+        while let Some(call) = self.taken.pop_front_if(|call| call.ticket.is_none()) {
+            self.buckets.values_mut().for_each(|bucket| bucket.take(&call));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: f64) -> Moment {
+        Moment::default() + Duration::from_secs_f64(seconds)
+    }
+
+    fn input(tokens: f64) -> Weight {
+        Weight { input: tokens, output: 0.0 }
+    }
+
+    fn level(level: f64) -> [Gauge; 1] {
+        [Gauge { kind: GaugeKind::InputTokens, size: 60_000.0, level, per_second: 1000.0 }]
+    }
+
+    #[test]
+    fn calls_since_a_reading_are_taken_off_it_and_an_older_reading_is_ignored() {
+        let mut buckets = Buckets::new();
+        (0..3).for_each(|ticket| _ = buckets.take(ticket, 4000.0, at(ticket as f64)));
+        assert_eq!(buckets.room_at(&[input(1e9)]), at(0.0));
+        assert_eq!(buckets.read(1, &level(5000.0)).len(), 1);
+        assert_eq!(buckets.read(0, &level(60_000.0)), []);
+        assert_eq!([5000.0, 1e9].map(|tokens| buckets.room_at(&[input(tokens)])), [at(5.0), at(60.0)]);
+        buckets.ended(2, true, at(2.5));
+        assert_eq!(buckets.room_at(&[input(5000.0)]), at(0.0));
+    }
+
+    #[test]
+    fn a_configured_limit_counts_what_was_really_used_and_the_estimate_learns() {
+        let mut buckets = Buckets::new();
+        buckets.configure(Some(60_000.0), at(0.0));
+        buckets.take(0, 6000.0, at(0.0));
+        buckets.used(0, input(12_000.0));
+        buckets.ended(0, false, at(1.0));
+        assert_eq!((buckets.room_at(&[input(1000.0)]), buckets.weigh(1000.0)), (at(3.0), input(1300.0)));
+    }
+}
