@@ -3,29 +3,46 @@
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     leftovers::{BACKGROUND, HOLD},
     model::{Model, Work},
-    support::{Project, Reply, cue, done, http_error, rate_limited, report},
+    support::{Project, Reply, cue, done, http_error, rate_limited, report, report_of},
 };
 
 pub(crate) const JOBS: usize = 6;
 pub(crate) const CONCURRENCY: usize = 3;
 pub(crate) const BRANCH: &str = "landed";
+/// The parts that jobs play in an elaborate batch.
+const FINDER: &str = "j1";
+const ESCALATED: &str = "j2";
+const RACED: &str = "j3";
+const FOUND: &str = "j6";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
     pub queue: bool,
     pub budget: bool,
     pub throttle: bool,
+    /// Every job is reviewed, one escalates, one finds another, and in a queue one has two tries.
+    pub elaborate: bool,
 }
 
 impl Shape {
-    /// Any twelve batches in a row have every combination.
+    /// Any sixty batches in a row have every combination.
     pub(crate) fn of(number: usize) -> Self {
-        Self { queue: number % 3 == 2, budget: number % 2 == 1, throttle: matches!(number % 4, 1 | 2) }
+        Self {
+            queue: number % 3 == 2,
+            budget: number % 2 == 1,
+            throttle: matches!(number % 4, 1 | 2),
+            elaborate: number % 5 < 3,
+        }
+    }
+
+    /// How many pi sessions may work on the job.
+    pub(crate) fn sessions_of(self, id: &str) -> usize {
+        1 + usize::from(self.elaborate && (id == ESCALATED || self.queue && id == RACED))
     }
 }
 
@@ -43,15 +60,26 @@ impl Batch {
     pub(crate) fn new(shape: Shape, random: &mut Rng) -> Self {
         let (project, model) = (Project::new(), Model::default());
         let ids: Vec<_> = (1..=JOBS).map(|number| format!("j{number}")).collect();
-        let mut jobs = Vec::new();
-        for (position, id) in ids.iter().enumerate() {
-            model.script(&project.provider, id, work(id, random));
-            let after = (position >= CONCURRENCY && random.bool()).then(|| &ids[random.usize(..position)]);
-            let check = format!("{BACKGROUND} >/dev/null 2>&1 & sleep 0.2; test -s {}", output(after.unwrap_or(id)));
-            let acceptance = json!({"requiredPaths": [output(id)], "commands": [check]});
-            jobs.push(json!({"id": id, "prompt": cue(id), "after": after.as_slice(), "acceptance": acceptance}));
-        }
         let mut keys = json!({"concurrency": CONCURRENCY, "throttle": {"enabled": shape.throttle}});
+        let mut jobs = Vec::new();
+        model.script_single_calls(&project.provider, &ids);
+        for (position, id) in ids.iter().enumerate() {
+            model.script(&project.provider, id, work(id, shape, random));
+            if shape.elaborate && id == FOUND {
+                keys["matrix"] = json!({"from": FINDER});
+                keys["promptTemplate"] = json!(cue("{{id}}"));
+                keys["acceptanceTemplate"] = acceptance("{{id}}", FINDER, shape);
+                keys["worker"] = json!({"escalate": ["scripted/strong"]});
+                continue;
+            }
+            let after = (position >= CONCURRENCY && random.bool()).then(|| &ids[random.usize(..position)]);
+            let acceptance = acceptance(id, after.unwrap_or(id), shape);
+            let mut job = json!({"id": id, "prompt": cue(id), "after": after.as_slice(), "acceptance": acceptance});
+            if id == RACED {
+                job["bestOf"] = json!(shape.sessions_of(id));
+            }
+            jobs.push(job);
+        }
         if shape.queue {
             keys["queue"] = json!({"branch": BRANCH, "checks": [format!("{BACKGROUND} >/dev/null 2>&1 & sleep 0.2")]});
             keys["recovery"] = json!({"onCrash": "continue"});
@@ -72,11 +100,25 @@ pub(crate) fn output(id: &str) -> String {
     format!("out/{id}.txt")
 }
 
-fn work(id: &str, random: &mut Rng) -> Work {
+/// It passes only where the work of the job `after` is there too.
+fn acceptance(id: &str, after: &str, shape: Shape) -> Value {
+    let (own, other) = (output(id), output(after));
+    let check = format!("{BACKGROUND} >/dev/null 2>&1 & sleep 0.2; test -s {other} && ! grep -q wrong {own}");
+    let mut acceptance = json!({"requiredPaths": [own], "commands": [check]});
+    if shape.elaborate {
+        acceptance["review"] = json!({"criteria": "The file is there.", "model": "scripted/reviewer"});
+    }
+    acceptance
+}
+
+fn work(id: &str, shape: Shape, random: &mut Rng) -> Work {
+    let plays = |part| shape.elaborate && id == part;
+    let content =
+        if plays(ESCALATED) { format!("$(test $model = strong && echo {id} || echo wrong)") } else { id.into() };
     let commands = [
         format!("{BACKGROUND} >/dev/null 2>&1 &"),
         format!("setsid {BACKGROUND} >/dev/null 2>&1 &"),
-        format!("mkdir -p out; echo {id} >{};", output(id)),
+        format!("mkdir -p out; echo {content} >{};", output(id)),
     ];
     let mut steps = Vec::from(commands.map(|command| {
         format!(r#"{command} sleep 0.{}; while test -e "$TEST_HOME/{HOLD}"; do sleep 0.05; done"#, random.u8(1..=4))
@@ -85,7 +127,13 @@ fn work(id: &str, random: &mut Rng) -> Work {
     let errors = [http_error(503, "Service unavailable"), rate_limited(), Reply { cut: true, ..done() }];
     Work {
         error: random.choice(errors).filter(|_| random.u8(..3) == 0).map(|error| (random.usize(..=steps.len()), error)),
-        ending: if random.bool() { report("completed", "The file is written.") } else { done() },
+        ending: if plays(FINDER) {
+            report_of(json!({"rows": [{"id": FOUND}]}))
+        } else if random.bool() {
+            report("completed", "The file is written.")
+        } else {
+            done()
+        },
         call_seconds: 0.2 * random.f64(),
         steps,
     }

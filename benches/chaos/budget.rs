@@ -32,12 +32,12 @@ impl Budget {
         format!("budget.tokens={}", self.calls * TOKENS_PER_CALL)
     }
 
-    /// A supervisor that began after the first `earlier` calls was ended `at` this instant. Each of its jobs had at
+    /// A supervisor that began after the first `earlier` calls was ended `at` this instant. Each pi session had at
     /// most one call in flight.
     pub(crate) fn excuse(&mut self, model: &Model, earlier: usize, at: Instant) {
         let served = model.served();
         let in_flight = served[earlier..].iter().filter(|call| call.paid && call.answered_at + IN_TRANSIT > at);
-        self.excused += in_flight.map(|call| &call.job).collect::<HashSet<_>>().len();
+        self.excused += in_flight.map(|call| call.session).collect::<HashSet<_>>().len();
     }
 
     pub(crate) fn check(&self, model: &Model, tally: &mut Tally) {

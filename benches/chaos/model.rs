@@ -5,16 +5,17 @@ use std::{
     time::Instant,
 };
 
-use crate::support::{Call, Provider, Reply, bash};
+use crate::support::{Call, Provider, Reply, bash, cue, done, verdict};
 
 pub(crate) const TOKENS_PER_CALL: usize = 100;
+/// The commands of a pi session end in this and its number, so that its later calls can be told from those of another try.
+const SESSION: &str = "#session-";
 
 pub(crate) struct Work {
-    /// Shell commands. One that was cut short is run again.
+    /// Shell commands, which find the model's name in `$model`. One that was cut short is run again.
     pub steps: Vec<String>,
     pub ending: Reply,
-    /// Sent once, after so many steps. One is all that the default `retry.maxAttempts` forgives, so a job is lost
-    /// if an interruption spends a retry as well.
+    /// Sent once, after so many steps.
     pub error: Option<(usize, Reply)>,
     pub call_seconds: f64,
 }
@@ -22,8 +23,10 @@ pub(crate) struct Work {
 #[derive(Clone)]
 pub(crate) struct Served {
     pub job: String,
-    /// The assistant turns in the request's transcript.
-    pub turns: usize,
+    /// The same for the calls of one pi session.
+    pub session: usize,
+    /// Whether the transcript holds an earlier answer.
+    pub is_under_way: bool,
     pub steps_done: usize,
     pub paid: bool,
     pub answered_at: Instant,
@@ -40,16 +43,32 @@ impl Model {
         provider.script(job, move |call| {
             let steps_done = (0..work.steps.len()).take_while(|step| has_result(call, &receipt(*step))).count();
             let error = work.error.take_if(|(after, _)| *after == steps_done).map(|(_, error)| error);
-            let paid = error.is_none();
+            let (paid, mut served) = (error.is_none(), served.lock().unwrap());
+            let earlier = session_of(call);
+            let session = earlier.unwrap_or(served.len());
             let reply = error.unwrap_or_else(|| {
-                let step =
-                    work.steps.get(steps_done).map(|step| bash(&format!("{step}; echo {}", receipt(steps_done))));
-                step.unwrap_or_else(|| work.ending.clone()).after(work.call_seconds)
+                let (model, receipt) = (call.model(), receipt(steps_done));
+                let run = |step| bash(&format!("model={model}; {step}; echo {receipt} {SESSION}{session}"));
+                work.steps.get(steps_done).map_or_else(|| work.ending.clone(), run).after(work.call_seconds)
             });
             let (job, answered_at) = (call.script.clone(), call.at + reply.delay);
-            served.lock().unwrap().push(Served { job, turns: call.turn(), steps_done, paid, answered_at });
+            served.push(Served { job, session, is_under_way: earlier.is_some(), steps_done, paid, answered_at });
             reply
         });
+    }
+
+    /// The reviewer approves, and a probe is answered.
+    pub(crate) fn script_single_calls(&self, provider: &Provider, jobs: &[String]) {
+        for (script, reply) in [("reviewer", verdict("approve", &[]).after(0.2)), ("", done())] {
+            let (served, jobs) = (Arc::clone(&self.served), jobs.to_vec());
+            provider.script(script, move |call| {
+                let job = jobs.iter().find(|job| call.transcript().contains(&cue(job))).map(|job| review_of(job));
+                let (mut served, answered_at) = (served.lock().unwrap(), call.at + reply.delay);
+                let (job, session) = (job.unwrap_or_default(), served.len());
+                served.push(Served { job, session, is_under_way: false, steps_done: 0, paid: true, answered_at });
+                reply.clone()
+            });
+        }
     }
 
     /// Every call so far, oldest first.
@@ -60,6 +79,15 @@ impl Model {
     pub(crate) fn calls_by(&self, job: &str) -> Vec<Served> {
         self.served().into_iter().filter(|call| call.job == job).collect()
     }
+}
+
+/// What the reviewer's calls about a job are booked under.
+pub(crate) fn review_of(job: &str) -> String {
+    format!("review of {job}")
+}
+
+fn session_of(call: &Call) -> Option<usize> {
+    call.transcript().split_once(SESSION)?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }
 
 fn receipt(step: usize) -> String {

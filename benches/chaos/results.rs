@@ -1,9 +1,10 @@
 //! Checks that a batch's work is all there at the end, and was done once.
 
-use std::fs;
+use std::{collections::HashMap, fs};
 
 use crate::{
     batch::{BRANCH, Batch, output},
+    model::review_of,
     status::Status,
     tally::{Fault, Tally},
 };
@@ -23,14 +24,26 @@ pub(crate) fn check(batch: &Batch, status: Option<&Status>, tally: &mut Tally) {
         if content.trim() != id {
             tally.fault(Fault::LostJob, id, "its file is not there");
         }
-        for pair in batch.model.calls_by(id).windows(2) {
-            if pair[1].steps_done < pair[0].steps_done || pair[1].turns == 0 && pair[0].turns > 0 {
-                tally.fault(Fault::RepeatedJob, id, "its pi session lost progress");
-            }
+        check_sessions(batch, id, tally);
+        if batch.shape.elaborate && batch.model.calls_by(&review_of(id)).is_empty() {
+            tally.fault(Fault::UnreviewedJob, id, "the reviewer never saw it");
         }
     }
     if batch.shape.queue {
         check_branch(batch, tally);
+    }
+}
+
+/// No pi session goes back, and none is begun again once it has had an answer.
+fn check_sessions(batch: &Batch, id: &str, tally: &mut Tally) {
+    let mut progress = HashMap::new();
+    for call in batch.model.calls_by(id).into_iter().filter(|call| call.is_under_way) {
+        if progress.insert(call.session, call.steps_done).is_some_and(|before| call.steps_done < before) {
+            tally.fault(Fault::RepeatedJob, id, "its pi session lost progress");
+        }
+    }
+    if progress.len() > batch.shape.sessions_of(id) {
+        tally.fault(Fault::RepeatedJob, id, format!("it had {} pi sessions", progress.len()));
     }
 }
 

@@ -12,15 +12,17 @@ pub(crate) enum Fault {
     LeftoverProcess,
     BrokenRecord,
     TouchedCheckout,
+    UnreviewedJob,
 }
 
-const FAULTS: [(Fault, &str); 6] = [
+const FAULTS: [(Fault, &str); 7] = [
     (Fault::LostJob, "Lost jobs"),
     (Fault::RepeatedJob, "Repeated jobs"),
     (Fault::OverspentBudget, "Overspent budgets"),
     (Fault::LeftoverProcess, "Leftover processes"),
     (Fault::BrokenRecord, "Broken records"),
     (Fault::TouchedCheckout, "Checkouts that a queue touched"),
+    (Fault::UnreviewedJob, "Jobs that passed without their review"),
 ];
 
 #[derive(Default)]
@@ -65,6 +67,7 @@ impl fmt::Display for Tally {
             ("… with a queue", batches(|shape| shape.queue)),
             ("… with the throttle on", batches(|shape| shape.throttle)),
             ("… with a token budget", batches(|shape| shape.budget)),
+            ("… with reviews, escalation, a found row and, in a queue, two tries", batches(|shape| shape.elaborate)),
             ("Pauses at a budget", self.budgets_reached),
             ("Jobs", self.jobs),
             ("Model calls", self.calls),

@@ -132,8 +132,13 @@ exec git "$@""#
 
     /// The job of each commit that the integration branch has beyond `main`, oldest first.
     pub(crate) fn landed(&self) -> Vec<String> {
-        let subjects = self.git(&["log", "--reverse", "--format=%s", &format!("main..{BRANCH}")]);
-        subjects.lines().map(|subject| subject.split(':').next().unwrap().to_owned()).collect()
+        let jobs = self.git(&[
+            "log",
+            "--reverse",
+            "--format=%(trailers:key=Job,valueonly,separator=)",
+            &format!("main..{BRANCH}"),
+        ]);
+        jobs.lines().map(str::to_owned).collect()
     }
 
     /// The files in which the integration branch differs from `main`.

@@ -117,8 +117,8 @@ impl Cluster {
     /// The branch has one commit for each of these jobs and no other, each [`appends`] ran once, and no ref is left.
     #[track_caller]
     pub(crate) fn assert_landed_once(&self, ids: &[&str]) {
-        let subjects = self.git(&["log", "--format=%s", &format!("main..{BRANCH}")]);
-        let mut landed: Vec<_> = subjects.lines().map(|subject| subject.split(':').next().unwrap()).collect();
+        let jobs = self.git(&["log", "--format=%(trailers:key=Job,valueonly,separator=)", &format!("main..{BRANCH}")]);
+        let mut landed: Vec<_> = jobs.lines().collect();
         landed.sort_unstable();
         assert_eq!(landed, ids);
         for id in ids {
