@@ -184,7 +184,7 @@ function note(content: string): SessionBoundaryDraft {
 }
 
 function meterCalls(pi: ExtensionAPI, folder: string): void {
-const hints = JSON.parse(readFileSync(join(folder, "cache-hints.json"), "utf8")) as CacheHints;
+  const hints = JSON.parse(readFileSync(join(folder, "cache-hints.json"), "utf8")) as CacheHints;
   let refusal: Refusal = {};
   let isAdmitted = false;
   let afterFailure: Reply["verdict"] = "go";
@@ -195,14 +195,19 @@ const hints = JSON.parse(readFileSync(join(folder, "cache-hints.json"), "utf8"))
     refusal = {};
     isAdmitted = false;
     const { shared, isMarked, hasKey } = arranged ?? {};
-const caching = { endpoint: ctx.model?.baseUrl?.replace(/\/\/[^/]*@|\?.*/g, ""), sharedBytes: measure(shared).bytes, isMarked, hasKey };
-await ask(ctx, { ask: "permit", ...measure(request), ...caching, prices: ctx.model?.cost });
+    const caching = {
+      endpoint: ctx.model?.baseUrl?.replace(/\/\/[^/]*@|\?.*/g, ""),
+      sharedBytes: measure(shared).bytes,
+      isMarked,
+      hasKey,
+    };
+    await ask(ctx, { ask: "permit", ...measure(request), ...caching, prices: ctx.model?.cost });
   };
   pi.on("before_provider_request", async ({ payload }, ctx) => {
-const arranged = arrange(payload, hints, ctx.cwd);
-await permit(arranged.payload, ctx, arranged);
-return arranged.payload;
-});
+    const arranged = arrange(payload, hints, ctx.cwd);
+    await permit(arranged.payload, ctx, arranged);
+    return arranged.payload;
+  });
   pi.on("session_before_compact", ({ reason, preparation }, ctx) => {
     // pi also compacts after a last answer, which here would pay for a summary that nothing reads.
     if (hasAnswered && reason === "threshold" && !ctx.hasPendingMessages()) return { cancel: true };
@@ -226,8 +231,9 @@ return arranged.payload;
   };
   pi.on("after_provider_response", ({ status, headers }, ctx) => {
     const telling = Object.entries(headers).filter(([name]) => TELLING_HEADER.test(name));
-    if (telling.some(([name]) => /remaining/i.test(name))) ctx.ui.setStatus(LIMITS, JSON.stringify(Object.fromEntries(telling)));
-if (status < 300) admit(ctx);
+    if (telling.some(([name]) => /remaining/i.test(name)))
+      ctx.ui.setStatus(LIMITS, JSON.stringify(Object.fromEntries(telling)));
+    if (status < 300) admit(ctx);
     else refusal = { status, headers: Object.fromEntries(telling) };
   });
   // Google's SDK and Codex's WebSocket show no response but their events.

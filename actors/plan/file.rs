@@ -25,7 +25,8 @@ pub(super) struct PlanFile {
     pub concurrency: Option<NonZeroUsize>,
     /// In a queue, how many independent tries each job gets, of which one lands.
     pub best_of: Option<BestOf>,
-    /// Which of the tries that pass lands: the first, the one with the fewest changed lines, or the reviewer's choice.
+    /// Which of the tries that pass lands: the first, the one with the fewest changed lines, or the one with
+    /// the fewest findings of the reviewer.
     pub pick: Option<Pick>,
     /// Jobs that are written out.
     #[serde(default, deserialize_with = "job_limit::list")]

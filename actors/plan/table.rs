@@ -70,6 +70,8 @@ impl Table {
         let mut reader = csv::ReaderBuilder::new();
         reader.has_headers(false).flexible(true).delimiter(declared.or(used).unwrap_or(usual));
         let (mut table, mut names, mut line, mut counted) = (Self::default(), None::<Vec<String>>, 1, 0);
+        // As typed by hand, with a space after each separator.
+        let mut is_spaced = false;
         for record in reader.from_reader(text.as_bytes()).into_records() {
             let record = record.map_err(|cause| (line, cause.to_string()))?;
             // The reader's own position is that of the empty lines before the record.
@@ -81,7 +83,10 @@ impl Table {
                 (_, END) => break,
                 (_, last) if last.ends_with(END) => return Err((line, "a quote is never closed".into())),
                 _ if record.iter().all(is_blank) => {}
-                (None, _) => names = Some(column_names(&record).map_err(|cause| (line, cause))?),
+                (None, _) => {
+                    names = Some(column_names(&record).map_err(|cause| (line, cause))?);
+                    is_spaced = record.iter().skip(1).all(|name| name.starts_with(' ')) && record.len() > 1;
+                }
                 (Some(names), _) => {
                     let is_named = |place: usize| names.get(place).is_some_and(|name| !name.is_empty());
                     let stray = record.iter().enumerate().position(|(place, cell)| !is_named(place) && !is_blank(cell));
@@ -89,11 +94,15 @@ impl Table {
                         Some(place) if place < names.len() => format!("column {} has a value, and no name", place + 1),
                         None if record.len() >= names.len() => {
                             let cells = names.iter().zip(&record).filter(|(name, _)| !name.is_empty());
-                            table.push(line, cells.map(|(name, cell)| (name.clone(), Var::Text(cell.into()))))?;
+                            let value = |cell: &str| {
+                                Var::Text(cell.strip_prefix(' ').filter(|_| is_spaced).unwrap_or(cell).into())
+                            };
+                            table.push(line, cells.map(|(name, cell)| (name.clone(), value(cell))))?;
                             continue;
                         }
                         _ => format!(
-                            "the row has {} cells, and the header {}; a cell that holds the separator needs quotes",
+                            "the row has {} cells, and the header {}; the first line must name the columns, and a cell \
+                             that holds the separator needs quotes",
                             record.len(),
                             names.len()
                         ),
@@ -208,6 +217,7 @@ mod tests {
             " id , code ,,\n,,,\none ,007,,\n,,,\n\n",
             "\"id\",\"code\"\r\"one\",\"007\"\r",
             "id\tcode\none\t007\n",
+            "id, code\none, 007\n",
         ];
         for text in saved {
             assert_eq!(rows(text, TableFormat::Csv), r#"["one",{"code":"007"}]"#, "{text:?}");

@@ -6,7 +6,20 @@ import { type Chat, OURS, said } from "./chat.ts";
 import { ask, type Invocation, print, run } from "./program.ts";
 
 const MANAGER_TOOLS = ["queue_overview", "queue_item", "queue_control"];
-const CONTROLS = ["pause", "stop", "start", "retry", "recheck", "rerun", "unpark", "next", "add", "amend", "parallel", "sync"];
+const CONTROLS = [
+  "pause",
+  "stop",
+  "start",
+  "retry",
+  "recheck",
+  "rerun",
+  "unpark",
+  "next",
+  "add",
+  "amend",
+  "parallel",
+  "sync",
+];
 const TO_ONE_JOB = ["answer", "steer", "cancel", "undo", "revise", "reject"];
 /** These set no batch going, and what they print is their result. */
 const PRINTING = ["undo", "diff", "results", "publish", "export", "import"];
@@ -22,10 +35,12 @@ export function offerQueue(chat: Chat, batches: Batches): void {
   /** Gives the batch a supervisor if the control needs one, and follows it again. */
   async function control(ctx: ExtensionContext, batch: string, action: string, how: Invocation): Promise<string> {
     if (how.confirm && !(await ctx.ui.confirm(`Go ahead with ${action}?`, how.confirm))) return chat.texts.declined;
-if (PRINTING.includes(action)) {
-const text = (await print(ctx.cwd, how)) || "There is nothing to show.";
-return text.length > LONGEST_RESULT ? `${text.slice(0, LONGEST_RESULT)}\n… \`pi-actors ${action}\` has the rest.` : text;
-}
+    if (PRINTING.includes(action)) {
+      const text = (await print(ctx.cwd, how)) || "There is nothing to show.";
+      return text.length > LONGEST_RESULT
+        ? `${text.slice(0, LONGEST_RESULT)}\n… \`pi-actors ${action}\` has the rest.`
+        : text;
+    }
     const { delivery, warning } = await run<{ delivery: string; warning?: string }>(ctx.cwd, how);
     if (action === "pause" || action === "stop") return `Batch ${batch}: ${action} is ${delivery}.`;
     if (delivery === "stored") await batches.start(ctx, { words: ["resume", "--detach", `--batch=${batch}`] });
@@ -77,17 +92,24 @@ return text.length > LONGEST_RESULT ? `${text.slice(0, LONGEST_RESULT)}\n… \`p
     "queue",
     "Show or control a batch: /queue [CONTROL …] [--batch ID]",
     async (_words, ctx, line) => {
-      
       const [, action = "", rest = ""] = /^(\S*)\s*(.*)$/s.exec(line.replace(BATCH_FLAG, "").trim()) ?? [];
       const batch = action === "import" ? "" : await subject(ctx, BATCH_FLAG.exec(line)?.[1]);
-if (action === "" || action === "status") return ctx.ui.notify(await ask(ctx.cwd, { type: "overview", batch }));
+      if (action === "" || action === "status") return ctx.ui.notify(await ask(ctx.cwd, { type: "overview", batch }));
       if (!ACTIONS.includes(action)) {
         throw new Error(`/queue takes ${["status", ...ACTIONS].join(", ")}`);
       }
       // A file's name and what is said to a job may hold spaces.
       const toOneJob = TO_ONE_JOB.includes(action);
-      const operands = ["add", "amend", "export", "import"].includes(action) ? [rest] : rest.split(toOneJob ? /\s+(.*)/s : /\s+/);
-      const words = [...(CONTROLS.includes(action) ? ["queue"] : []), action, ...(action === "import" ? [] : [`--batch=${batch}`]), "--", ...operands.filter(Boolean)];
+      const operands = ["add", "amend", "export", "import"].includes(action)
+        ? [rest]
+        : rest.split(toOneJob ? /\s+(.*)/s : /\s+/);
+      const words = [
+        ...(CONTROLS.includes(action) ? ["queue"] : []),
+        action,
+        ...(action === "import" ? [] : [`--batch=${batch}`]),
+        "--",
+        ...operands.filter(Boolean),
+      ];
       ctx.ui.notify(await control(ctx, batch, action, { words }));
     },
     ["status", ...ACTIONS],

@@ -64,8 +64,10 @@ export function offerWatcher(chat: Chat, served: Served): void {
       }
       if (action === "cancel" && first) {
         const ids = first === "all" ? (await served.overview(ctx)).watches.map(({ key }) => key) : [first];
-const reason = rest.join(" ");
-        const closed = await Promise.all(ids.map(async (id) => (await act(ctx, { action: "close", id, reason })).watchId));
+        const reason = rest.join(" ");
+        const closed = await Promise.all(
+          ids.map(async (id) => (await act(ctx, { action: "close", id, reason })).watchId),
+        );
         return ctx.ui.notify(`Cancelled: ${closed.join(", ") || "none"}.`);
       }
       if (action !== "jev" || (first ?? "consent") !== "consent") throw new Error(USAGE);

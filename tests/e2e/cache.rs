@@ -39,7 +39,7 @@ fn on_openais_api_a_queues_requests_start_alike_and_share_a_key() {
     let project = with_house_rules();
     let models = merged(project.provider.models(), json!({"providers": {"scripted": {"api": "openai-responses"}}}));
     project.file("agent/models.json", models.to_string());
-    IDS.iter().for_each(|id| project.provider.in_order(id, vec![report("completed", "Nothing to change.")]));
+    IDS.iter().for_each(|id| project.provider.in_order(id, vec![done()]));
     project.batch(IDS.map(briefed), json!({"queue": {}, "acceptanceDefaults": {"requireChanges": false}}), 0);
     let starts = IDS.map(|id| {
         let call = &project.provider.calls_to(id)[0];

@@ -47,7 +47,7 @@ fn completions(reply: &Reply) -> Events {
     (vec![said], vec![finished, "[DONE]".into()])
 }
 
-/// Text only, as are the two below. Of its input, 30 tokens are read from the cache and 20 written to it.
+/// Of its input, 30 tokens are read from the cache and 20 written to it.
 fn anthropic(reply: &Reply) -> Events {
     let [fresh, read, written] = reply.cached_input.unwrap_or_else(|| [input_tokens(reply) - 50, 30, 20]);
     let usage = json!({"input_tokens": fresh, "cache_read_input_tokens": read, "cache_creation_input_tokens": written});
@@ -56,14 +56,25 @@ fn anthropic(reply: &Reply) -> Events {
         json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
         json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}}),
     ];
-    let ending = vec![
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 10}}),
+    let mut ending = vec![json!({"type": "content_block_stop", "index": 0})];
+    for ((name, arguments), index) in reply.tools.iter().zip(1..) {
+        let block = json!({"type": "tool_use", "id": call_id(), "name": name, "input": {}});
+        let delta = json!({"type": "input_json_delta", "partial_json": arguments.to_string()});
+        ending.extend([
+            json!({"type": "content_block_start", "index": index, "content_block": block}),
+            json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            json!({"type": "content_block_stop", "index": index}),
+        ]);
+    }
+    let reason = if reply.tools.is_empty() { "end_turn" } else { "tool_use" };
+    ending.extend([
+        json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 10}}),
         json!({"type": "message_stop"}),
-    ];
+    ]);
     (said, ending)
 }
 
+/// Text only, as is the one below.
 fn responses(reply: &Reply) -> Events {
     let item = |content: Value| json!({"type": "message", "id": "m", "role": "assistant", "content": content});
     let said = vec![

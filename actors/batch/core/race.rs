@@ -82,12 +82,16 @@ impl Core {
         });
     }
 
+    fn may_have_landed(&self, one: usize) -> bool {
+        self.job(one).landing().is_some_and(|landing| !landing.intents.is_empty())
+    }
+
     /// Whether a try that has passed is the one to land now.
     pub(super) fn is_the_pick(&self, one: usize) -> bool {
         let job = self.owner(one);
         let Some(race) = self.job(job).race() else { return job == one };
         let any = |wanted: &[Standing]| self.tries(job).any(|other| wanted.contains(&Standing::of(self.job(other))));
-        let may_have_landed = |one: usize| self.job(one).landing().is_some_and(|landing| !landing.intents.is_empty());
+
         let rank = |other: &usize| {
             let (findings, lines) = self.job(*other).latest().merit;
             let merit = match self.facts[job].pick {
@@ -95,7 +99,7 @@ impl Core {
                 Pick::Smallest => (0, lines),
                 Pick::Review => (findings, lines),
             };
-            (Reverse(may_have_landed(*other)), merit)
+            (Reverse(self.may_have_landed(*other)), merit)
         };
         let best = self.tries(job).filter(|other| Standing::of(self.job(*other)) == Standing::Passed).min_by_key(rank);
         let busy =
@@ -103,7 +107,7 @@ impl Core {
         let has_waited = self.facts[job].pick == Pick::First || race.has_picked || !any(&busy);
         best == Some(one)
             && !any(&[Standing::Landing])
-            && (may_have_landed(one) || has_waited && !any(&[Standing::Succeeded]))
+            && (self.may_have_landed(one) || has_waited && !any(&[Standing::Succeeded]))
     }
 
     pub(super) fn note_the_pick(&mut self, one: usize) {
@@ -121,7 +125,10 @@ impl Core {
             let has_succeeded = |one: &usize| Standing::of(self.job(*one)) == Standing::Succeeded;
             let winner = self.tries(job).filter(has_succeeded).min_by_key(|one| self.job(*one).commit.is_none());
             for one in self.tries(job).filter(|_| winner.is_some() || is_cancelled) {
-                self.stop(one, now);
+                // Taken from the lander, it would only be handed back to find out.
+                if !self.may_have_landed(one) {
+                    self.stop(one, now);
+                }
             }
             if self.tries(job).all(|one| Standing::of(self.job(one)).is_settled()) {
                 self.close_race(job, winner, is_cancelled, now);
