@@ -47,7 +47,10 @@ impl Disk {
             counters(before).iter().zip(counters(after)).all(|(before, after)| *before <= after),
             "a counter went down"
         );
-        let moves = commit.events.iter().filter(|it| it.kind == EventType::JobQueued && it.message.starts_with('`'));
+        // The reason is a command, after the try's number if there is one.
+        let is_a_command =
+            |why: &str| why.starts_with('`') || why.starts_with("try ") && why.contains(": `queue amend`");
+        let moves = commit.events.iter().filter(|it| it.kind == EventType::JobQueued && is_a_command(&it.message));
         let moved: Vec<_> = moves
             .filter_map(|event| {
                 Some((event.job_id.clone()?, ["rerun", "revise"].iter().any(|it| event.message.contains(it))))
