@@ -109,13 +109,27 @@ pub(crate) fn find(state: &StateDir) -> Option<ServeInfo> {
 
 /// Makes one call. With no `serve` to answer it, the error is [`ErrorCode::Stopped`].
 pub(crate) fn call<T: DeserializeOwned>(state: &StateDir, hello: Hello, call: Call) -> Result<T> {
+    converse(state, [Call::Hello(hello), call], PATIENCE).map(|(_, result)| result)
+}
+
+/// For a `serve` that holds its lock: its process, if it answers soon and speaks our protocol.
+pub(crate) fn probe(state: &StateDir) -> Result<u32> {
+    converse::<Value>(state, [Call::Hello(Hello::bare())], Duration::from_secs(5)).map(|(info, _)| info.pid)
+}
+
+/// The last call's result.
+fn converse<T: DeserializeOwned>(
+    state: &StateDir,
+    calls: impl IntoIterator<Item = Call>,
+    patience: Duration,
+) -> Result<(ServeInfo, T)> {
     let absent = |cause: &str| ErrorCode::Stopped.because(format!("`pi-actors serve` {cause}"));
     let info = find(state).ok_or_else(|| absent("is not running in this project"))?;
     let talk = || -> io::Result<Result<T>> {
         let mut socket = io::BufReader::new(UnixStream::connect(&info.socket)?);
-        socket.get_ref().set_read_timeout(Some(PATIENCE))?;
+        socket.get_ref().set_read_timeout(Some(patience))?;
         let mut result = Value::Null;
-        for (id, call) in (1..).zip([Call::Hello(hello), call]) {
+        for (id, call) in (1..).zip(calls) {
             socket.get_mut().write_all(format!("{}\n", json!(Request { id, call })).as_bytes())?;
             let mut line = String::new();
             socket.read_line(&mut line)?;
@@ -127,5 +141,6 @@ pub(crate) fn call<T: DeserializeOwned>(state: &StateDir, hello: Hello, call: Ca
         }
         Ok(Ok(T::deserialize(result)?))
     };
-    talk().map_err(|cause| absent(&format!("did not answer: {cause}")))?
+    let result = talk().map_err(|cause| absent(&format!("did not answer: {cause}")))??;
+    Ok((info, result))
 }

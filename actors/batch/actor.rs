@@ -23,7 +23,7 @@ use crate::{
     manager::{Manager, Proposer},
     model::{Control, Error, ErrorCode, Event, JobSpec, Result},
     remote::{self, Hosts},
-    report,
+    report::{self, Telemetry},
     throttle::{Notice, Permit},
     watcher::Watcher,
     worker::{Order, SharedServices, StartAttempt},
@@ -58,6 +58,7 @@ pub(crate) struct Batch {
     /// A commit did not reach the batch's files, so they are written afresh at the end.
     files_are_behind: bool,
     notifier: Option<Notifier>,
+    pub(super) telemetry: Option<Telemetry>,
     alarm: Alarm,
     /// Cuts short a git that hangs as the batch is wrapped up.
     interrupted: CancellationToken,
@@ -111,6 +112,7 @@ impl Batch {
         let Wiring { proposer, shared_services, starter, opened, after_a_crash, closed } = wiring;
         let (asking, permits, workers) = Default::default();
         let mut batch = Self {
+            telemetry: Telemetry::start(&core.batch().status),
             notifier: Notifier::start(&dispatcher.settings, &core.batch().status.batch_dir, &shared_services.hurry),
             core,
             dispatcher,
@@ -185,6 +187,7 @@ impl Batch {
         }
         let waiting = std::mem::take(&mut self.uncommitted);
         let Some(commit) = self.core.take_commit() else { return self.committed(waiting, ctx) };
+        self.telemetry.iter_mut().for_each(|telemetry| telemetry.follow(&commit));
         self.is_committing = true;
         let (store, writes_files, (done, durable)) =
             (self.dispatcher.store.clone(), !self.files_are_behind, oneshot::channel());
@@ -276,6 +279,7 @@ impl Batch {
         };
         let Dispatcher { batch, setup, .. } = dispatcher.clone();
         let (supervision, watches) = (self.supervision(), self.stop_watching());
+        let last_spans = self.telemetry.take().map(|telemetry| telemetry.finish(self.core.batch().status.clone()));
         let wrapping_up = async move {
             let tidying = supervision.clone();
             let closed = watches.await;
@@ -286,6 +290,9 @@ impl Batch {
             }
             if let Some(notifier) = notifier {
                 notifier.finish().await;
+            }
+            if let Some(last_spans) = last_spans {
+                last_spans.await;
             }
             closed.map(|()| Closed::LetGo)
         };

@@ -95,7 +95,10 @@ impl Batch {
         ));
     }
 
-    fn hear(&mut self, job: JobId, update: Update, ctx: &mut Context<Self>) {
+    fn hear(&mut self, job: JobId, mut update: Update, ctx: &mut Context<Self>) {
+        if let (Some(telemetry), Update::Finished(outcome)) = (&mut self.telemetry, &mut update) {
+            telemetry.keep(&job, std::mem::take(&mut outcome.steps));
+        }
         if matches!(update, Update::Finished(_) | Update::LeftBehind) {
             self.core.position(&job).map(|job| self.attempts.workers.remove(&job));
         }

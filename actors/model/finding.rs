@@ -55,6 +55,10 @@ pub enum Subject {
     Owners,
     /// What killed supervisors left running.
     Processes,
+    /// The project's `serve`, if one has been started.
+    Serve,
+    /// Temporal's server and the git remote, if `temporal.address` is set.
+    Temporal,
 }
 
 /// How bad a [`Finding`] is.

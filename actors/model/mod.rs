@@ -35,6 +35,7 @@ mod sandbox;
 pub(crate) mod secret;
 mod shared_start;
 mod status;
+mod step;
 pub(crate) mod template;
 mod temporal;
 pub(crate) mod text;
@@ -65,6 +66,7 @@ pub use status::{
     BatchState, BatchStatus, Concurrency, FailureKind, JobState, JobStatus, PauseReason, RecoverySpend, ThrottleStatus,
     WaitingFor,
 };
+pub(crate) use step::{Step, StepKind};
 pub use usage::Usage;
 
 pub use watch::{

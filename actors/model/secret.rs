@@ -19,7 +19,7 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
         // The name of one of git's settings.
         ["GIT", "CONFIG", "KEY"] | [] => false,
         [.., last] if PLACES.contains(&last) => false,
-        [_, .., "PWD" | "AUTH"] => true,
+        [_, .., "PWD" | "AUTH"] | ["OTEL", .., "HEADERS"] => true,
         _ => words.iter().any(is_a_secrets),
     }
 }

@@ -40,7 +40,8 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
     let relative = |path: &str| PathBuf::from(&up).join(path).to_string_lossy().into_owned();
     let command = |script: &str| format!("cd {up}; {script}");
     let notify = if layer["notify"]["command"].is_array() { "" } else { "/notify/command" };
-    let rules: [(&str, &dyn Fn(&str) -> String); 5] = [
+    type Rewrite<'a> = &'a dyn Fn(&str) -> String;
+    let rules: [(&str, Rewrite<'_>); 5] = [
         (
             "/stateDir /promptsDir /sandbox/write /sandbox/hide /queue/worktreeDir /serve/plans /serve/inbox \
              /temporal/tlsCa /temporal/tlsCert /temporal/tlsKey /temporal/apiKeyFile",

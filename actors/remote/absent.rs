@@ -28,6 +28,10 @@ pub(crate) async fn check(_: &Settings, setup: &BatchSetup) -> Result<Vec<String
     if setup.settings.temporal.address.is_some() { Err(refusal()) } else { Ok(Vec::new()) }
 }
 
+pub(crate) async fn examine(_: &Settings) -> Result<bool> {
+    Err(refusal())
+}
+
 pub(crate) async fn remove_refs(setup: &BatchSetup, _: &BatchId, _: &Supervision) -> Result<()> {
     if setup.runs_on_hosts() { Err(refusal()) } else { Ok(()) }
 }

@@ -21,7 +21,7 @@ mod temporal;
 mod worker;
 
 #[cfg(not(feature = "temporal"))]
-pub(crate) use absent::{Hosts, check, remove_refs};
+pub(crate) use absent::{Hosts, check, examine, remove_refs};
 #[cfg(feature = "temporal")]
-pub(crate) use relay::{Hosts, check, remove_refs};
+pub(crate) use relay::{Hosts, check, examine, remove_refs};
 pub use worker::Worker;

@@ -14,6 +14,7 @@ pub(crate) mod pull_request;
 pub(crate) mod results;
 mod status;
 mod summary;
+mod telemetry;
 
 pub use cells::ResultsFormat;
 pub use document::ReportFormat;
@@ -21,3 +22,4 @@ pub use document::ReportFormat;
 pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
 pub(crate) use document::document;
 pub(crate) use status::{WholeStatus, job_view, list, overview, status, whole_jobs};
+pub(crate) use telemetry::Telemetry;

@@ -98,12 +98,15 @@ pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint)
     )
 }
 
+/// Nothing, in a plain batch.
+type Saving = Result<Option<(Workspace, Saved)>>;
+
 /// It stops as soon as the verdict needs nothing more, since a contract's commands may take minutes.
 async fn gather(
     context: &AttemptContext,
     evidence: &mut Evidence,
     footprint: Footprint,
-    (saved, secrets): (&Result<Option<(Workspace, Saved)>>, Vec<Secret>),
+    (saved, secrets): (&Saving, Vec<Secret>),
     traces: oneshot::Receiver<Vec<Trace>>,
 ) -> Result<()> {
     let (spec, tracer, since) = (&context.spec, footprint.tracer.clone(), footprint.since(&context.spec));

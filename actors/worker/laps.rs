@@ -33,6 +33,10 @@ impl Laps {
         self.enter(phase, now);
     }
 
+    pub(super) fn is_waiting(&self) -> bool {
+        self.phase == Phase::Waiting
+    }
+
     pub(super) fn enter(&mut self, phase: Phase, now: Moment) {
         if phase != self.phase {
             self.close(now);

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{host::Host, inputs::Inputs, review::ReviewSpec};
 use crate::model::SharedStart;
+use crate::model::Step;
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
@@ -255,6 +256,7 @@ pub(crate) struct Outcome {
     /// In a plain batch, a file is as it was before some job changed it.
     pub may_have_undone_work: bool,
     pub laps: Vec<Lap>,
+    pub steps: Vec<Step>,
     pub warnings: Vec<Warning>,
     /// Nothing came back from its host, so the model has yet to be told why it was started.
     pub left_no_trace: bool,

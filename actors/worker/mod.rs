@@ -22,6 +22,7 @@ mod protected;
 mod review;
 mod run;
 mod stall;
+mod steps;
 mod test_audit;
 mod thought;
 mod tracer;
@@ -69,6 +70,7 @@ use headline::Publisher;
 use laps::Laps;
 use prepare::Prepared;
 use run::{Effect, End, Run};
+use steps::Steps;
 use tracer::Tracer;
 use workplace::Workplace;
 
@@ -146,6 +148,7 @@ struct Worker {
     stage: Stage,
     publisher: Publisher,
     laps: Laps,
+    steps: Steps,
     alarm: Alarm,
     seat: Rc<Permit>,
     call: Option<Permit>,
@@ -202,6 +205,7 @@ impl Worker {
             stage,
             publisher,
             laps: Laps::new(now),
+            steps: Steps::default(),
             alarm: Alarm::default(),
             seat,
             call: None,
@@ -358,6 +362,9 @@ impl Worker {
             self.carry_out(effect, ctx);
         }
         let Stage::Running(child) = &mut self.stage else { return };
+        if self.laps.is_waiting() {
+            self.steps.let_go(self.shared_services.clock.both().at);
+        }
         self.laps.follow(&self.run, now);
         let headline = self.run.headline(now);
         if headline.activity != child.logged {
@@ -484,6 +491,7 @@ impl Worker {
 
     fn conclude(&mut self, mut outcome: Outcome, ctx: &mut Context<Self>) {
         outcome.warnings.extend(self.run.warnings.drain(..).map(Into::into));
+        outcome.steps = std::mem::take(&mut self.steps.done);
         outcome.laps = self.laps.finish(self.shared_services.clock.now());
         if let Some(done) = self.done.take() {
             let _ = done.send(outcome);
@@ -500,7 +508,11 @@ impl StreamHandler<Output> for Worker {
             child.untold.take().into_iter().for_each(tracer::OpenTrace::withdraw);
         }
         match output {
-            Output::Record(record) => self.run.on_record(record, self.shared_services.clock.both()),
+            Output::Record(record) => {
+                let now = self.shared_services.clock.both();
+                self.steps.see(&record, now.at);
+                self.run.on_record(record, now);
+            }
             Output::Unreadable(why) => self.run.break_off(FailureKind::WorkerIncomplete, why),
             Output::Exited(exit) => return self.exited(exit, ctx),
         }

@@ -221,7 +221,7 @@ impl Run {
                 error.map(|error| Failure::from_text(&error, now.at)),
                 now.moment,
             ),
-            Record::ToolStarted { call, summary, signature } => {
+            Record::ToolStarted { call, summary, signature, .. } => {
                 self.activity.clone_from(&summary);
                 self.tools.insert(call, OpenTool { signature, summary, command: None, began: now.moment });
             }

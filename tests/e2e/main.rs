@@ -32,6 +32,7 @@ mod socket;
 mod stalls;
 mod store;
 mod tables;
+mod telemetry;
 mod throttle;
 mod toolchains;
 mod top;

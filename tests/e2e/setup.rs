@@ -93,6 +93,16 @@ fn the_doctor_names_what_is_wrong_and_its_mend() {
 }
 
 #[test]
+fn the_doctor_asks_a_running_serve() {
+    let project = Project::new();
+    let server = project.serve(&[]);
+    has(finding(&project.json(&["doctor"], 0), "serve"), &format!("as process {}", server.child.id()));
+    server.signal(Signal::SIGSTOP);
+    has(finding(&project.json(&["doctor"], 1), "serve"), "did not answer");
+    server.signal(Signal::SIGCONT);
+}
+
+#[test]
 fn the_doctor_finds_what_a_killed_supervisor_left_and_its_mend_works() {
     let project = Project::new();
     let run = project

@@ -117,3 +117,18 @@ fn a_job_on_a_host_has_its_own_repository_and_the_hosts_sandbox_which_its_batch_
     assert_eq!(host(&["status", "--porcelain"]).is_empty(), has_namespaces());
     assert_eq!(cluster.last_told("a").contains("hush-private"), !has_namespaces());
 }
+
+#[test]
+fn lfs_files_are_whole_on_the_host_and_its_new_ones_come_back() {
+    let cluster = Cluster::new();
+    cluster.git(&["lfs", "install", "--skip-repo"]);
+    let _worker = cluster.worker("one", 1);
+    cluster.commit(".gitattributes", "*.bin filter=lfs -text\n");
+    cluster.commit("old.bin", "old");
+    let job = cluster.job("a", [bash("echo \"$(cat old.bin) and new\" > new.bin"), done()], json!({}));
+    outcomes(&cluster.start_queue([job], json!({}), &[]).status(0), &[("a", "success", 1)]);
+    has(cluster.on_branch("new.bin"), "oid sha256:");
+    cluster.git(&["remote", "remove", "origin"]);
+    cluster.git(&["checkout", "-q", "pi-actors/test"]);
+    assert_eq!(cluster.read("new.bin"), "old and new\n");
+}

@@ -58,3 +58,17 @@ fn a_batch_with_no_queue_runs_here_and_says_so() {
     has(cluster.run(&["run", &plan], 0).1, "only a queue's jobs go to other hosts");
     assert_eq!(cluster.row("a")["host"], Value::Null);
 }
+
+#[test]
+fn the_doctor_tries_the_server_and_the_remote_and_looks_for_a_host() {
+    let cluster = Cluster::new();
+    let finding = |code| {
+        let findings = cluster.json(&["doctor"], code)["findings"].take();
+        findings.as_array().unwrap().iter().find(|finding| finding["subject"] == "temporal").unwrap().to_string()
+    };
+    has(finding(0), "no host takes work");
+    let _worker = cluster.worker("one", 1);
+    until("the host was seen", || finding(0).contains("and a host takes work"));
+    cluster.git(&["remote", "set-url", "origin", "../absent.git"]);
+    has(finding(1), "temporal.gitRemote");
+}

@@ -10,7 +10,7 @@ use std::{
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{Repository, line};
+use super::{Repository, call, line};
 use crate::{
     adapters::process::{Child, Grace, Launcher},
     model::{ErrorCode, IoContext, Result, Span, text::one_line},
@@ -77,6 +77,22 @@ impl Remote {
         self.push(&format!("--force-with-lease={name}:{from}"), &[(name.to_owned(), to.to_owned())]).await
     }
 
+    /// Sends the LFS objects of the work that a parcel carries. Our pushes run no hook, so nothing else would.
+    pub(crate) async fn send_large_files(&self, parcel: &str) -> Result<()> {
+        self.move_large_files("send LFS files to", "push", format!("{parcel}^@")).await
+    }
+
+    /// Gets the LFS objects in the trees of these commits.
+    pub(crate) async fn fetch_large_files(&self, commits: String) -> Result<()> {
+        self.move_large_files("fetch LFS files from", "fetch", commits).await
+    }
+
+    async fn move_large_files(&self, verb: &str, command: &str, commits: String) -> Result<()> {
+        let repository = self.repository.clone();
+        let commits = call(move || with_large_files(&repository, &commits)).await?;
+        if commits.is_empty() { Ok(()) } else { self.run(verb, &["lfs", command], &commits).await.map(drop) }
+    }
+
     async fn push(&self, how: &str, refs: &[(String, String)]) -> Result<()> {
         let push =
             ["push", "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no", how];
@@ -114,6 +130,24 @@ impl Remote {
             ErrorCode::Io.because(format!("cannot {verb} temporal.gitRemote ({}): {}", self.name, one_line(&said, 600)))
         })
     }
+}
+
+/// Those of the commits that keep files in LFS. None where LFS is not set up, since git then treats pointers as files.
+fn with_large_files(Repository { git, .. }: &Repository, commits: &str) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    if git.line(["config", "--default=", "filter.lfs.clean"])?.is_empty() {
+        return Ok(found);
+    }
+    for commit in git.line(["rev-parse", commits])?.lines() {
+        let output =
+            git.output(git.command(["grep", "-q", "-F", "filter=lfs", commit, "--", ":(top,glob)**/.gitattributes"]))?;
+        match output.status.code() {
+            Some(0) => found.push(commit.to_owned()),
+            Some(1) => {}
+            _ => return Err(git.failure("grep", &output)),
+        }
+    }
+    Ok(found)
 }
 
 fn text_of(mut file: File) -> std::io::Result<String> {

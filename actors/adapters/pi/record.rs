@@ -39,6 +39,7 @@ pub(crate) enum Record {
     Said(Turn),
     ToolStarted {
         call: String,
+        tool: String,
         summary: String,
         signature: u64,
     },
@@ -275,6 +276,7 @@ impl Record {
                 summary: tool_summary(&line.tool_name, &part(line.args)?),
                 signature: digest(line.args.map_or("", RawValue::get)) ^ digest(&line.tool_name),
                 call: line.tool_call_id,
+                tool: line.tool_name,
             },
             "tool_execution_update" => Self::ToolOutput,
             "tool_execution_end" => {

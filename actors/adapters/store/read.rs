@@ -85,7 +85,7 @@ impl Store {
     /// Whether any job's contract has commands.
     pub(crate) fn has_commands(&self, id: &BatchId) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT 1 FROM specs WHERE batch = ? AND doc -> '$.acceptance.commands' IS NOT NULL)";
-        Ok(self.read(|db| db.query_row(sql, [id.as_str()], |row| row.get(0)))?)
+        self.read(|db| db.query_row(sql, [id.as_str()], |row| row.get(0)))
     }
 
     pub(crate) fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {

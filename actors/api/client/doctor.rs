@@ -8,15 +8,18 @@ use super::{Client, Reply, toolchain};
 use crate::{
     adapters::{
         git::{self, Git},
-        process,
+        lock::Lock,
+        mounts, process, serve,
         socket::{self, Live, Request},
     },
     batch::leftover_marks,
     model::{BatchId, BatchState, BatchStatus, Finding, Result, Subject, text::some_of},
+    remote,
 };
 
 impl Client {
-    /// Checks Node, pi, the model and its credentials, the sandbox, git, the store, stale owners and leftover processes. Each gives
+    /// Checks Node, pi, the model and its credentials, the sandbox, git, the store, stale owners, leftover
+    /// processes, and `serve` and Temporal where they are in use. Each gives
     /// a finding or more, unless it depends on one that failed. pi is started, and no model is called.
     #[doc(hidden)]
     pub fn doctor(&self) -> Reply<Vec<Finding>> {
@@ -37,6 +40,8 @@ impl Client {
                     "until that is mended, set stateDir to another folder",
                 )),
             }
+            findings.extend(client.serve_finding());
+            findings.extend(client.temporal());
             Ok(findings)
         })
     }
@@ -82,6 +87,16 @@ impl Client {
             true => access(path, AccessFlags::W_OK | AccessFlags::X_OK).map_err(io::Error::from),
             false => Err(io::ErrorKind::NotADirectory.into()),
         };
+        if let Some(kind) = mounts::network_file_system(nearest) {
+            return Finding::problem(
+                Subject::Store,
+                format!(
+                    "{} is on a network file system ({kind}), where SQLite's write-ahead log is not safe",
+                    folder.display()
+                ),
+                "set stateDir to a folder on a local disk",
+            );
+        }
         match writable(nearest) {
             Ok(()) if batches == 0 => Finding::ok(Subject::Store, format!("{} has no batch yet", folder.display())),
             Ok(()) => Finding::ok(Subject::Store, format!("{} is sound; batches: {batches}", folder.display())),
@@ -91,6 +106,31 @@ impl Client {
                 "make it a folder that you can write in, or set stateDir to one",
             ),
         }
+    }
+
+    fn serve_finding(&self) -> Option<Finding> {
+        let state = self.store.dir();
+        Lock::is_held(&state.serve_lock()).then(|| match serve::probe(state) {
+            Ok(pid) => Finding::ok(Subject::Serve, format!("it answers, as process {pid}")),
+            Err(fault) => Finding::problem(Subject::Serve, fault.message, "restart `pi-actors serve`"),
+        })
+    }
+
+    fn temporal(&self) -> Option<Finding> {
+        let address = self.settings.config.temporal.address.as_ref()?;
+        Some(match actix::System::new().block_on(remote::examine(&self.settings)) {
+            Ok(true) => {
+                Finding::ok(Subject::Temporal, format!("{address} and the git remote answer, and a host takes work"))
+            }
+            Ok(false) => Finding::warning(
+                Subject::Temporal,
+                format!("{address} and the git remote answer, but no host takes work from temporal.taskQueue"),
+                "run `pi-actors worker` in a clone",
+            ),
+            Err(fault) => {
+                Finding::problem(Subject::Temporal, fault.message, "mend that, or leave temporal.address out")
+            }
+        })
     }
 
     fn owners(&self, batches: &[BatchStatus]) -> Result<Vec<Finding>> {

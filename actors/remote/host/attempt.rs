@@ -143,7 +143,10 @@ impl HostedAttempt<'_> {
             // The supervisor counts on this: a host that it never heard from has started nothing.
             self.send_beat().await;
             caught_up.cancelled().await;
-            self.persist(self.input.host_timeout, async || self.fetch().await).await
+            self.persist(self.input.host_timeout, async || self.fetch().await).await?;
+            let work = format!("{}^@", self.input.parcel);
+            self.persist(self.input.host_timeout, async || self.context.remote.fetch_large_files(work.clone()).await)
+                .await
         };
         let Some(fetched) = self.stop.run_until_cancelled(arriving).await else { return Ok("stopped before it began") };
         fetched?;
@@ -289,6 +292,7 @@ impl HostedAttempt<'_> {
 
     async fn push(&self, parcel: &str) -> Result<()> {
         let (name, from) = (self.input.refs.attempt(), self.lease.borrow().clone());
+        self.context.remote.send_large_files(parcel).await?;
         match self.context.remote.advance(&name, &from, parcel).await {
             Ok(()) => parcel.clone_into(&mut self.lease.borrow_mut()),
             Err(error) => {

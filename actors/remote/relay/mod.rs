@@ -94,6 +94,17 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
     Ok((!set.is_empty()).then_some(warning).into_iter().collect())
 }
 
+/// Fails if the server or the git remote cannot be used. Says whether any host takes work.
+pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
+    let endpoint = Endpoint::new(settings, &settings.config.temporal, &machine_name())?;
+    let (project, supervision) = (settings.project.clone(), settings.git());
+    let remote = Remote::new(git::call(move || Repository::open(&project, &supervision)).await?, &endpoint.git_remote);
+    let server = Server::new(endpoint);
+    server.check().await?;
+    remote.list("HEAD").await?;
+    server.is_polled().await
+}
+
 /// Removes what is left of a batch's refs, here and on the remote. A host that still runs one of its attempts stops.
 pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &Supervision) -> Result<()> {
     let named = setup.queue.as_ref().zip(setup.settings.temporal.git_remote.as_ref());

@@ -131,7 +131,11 @@ impl Relay<'_> {
         };
         let (refs, config) = (self.parcels.refs.clone(), &server.endpoint.config);
         let sent = [(refs.attempt(), parcel.clone())];
-        if self.recall.run_until_cancelled(self.persist(async || remote.set(&sent).await)).await.is_none() {
+        let sending = async || {
+            remote.send_large_files(&parcel).await?;
+            remote.set(&sent).await
+        };
+        if self.recall.run_until_cancelled(self.persist(sending)).await.is_none() {
             return Ok(Some(Ending::Returned));
         }
         let (host_timeout, checkpoint) = (config.host_timeout.0, config.checkpoint.0);
@@ -232,6 +236,9 @@ impl Relay<'_> {
                 self.tell(self.progress.borrow_mut().on_beat(returned.beat.clone()));
             }
             if returned.as_ref().is_some_and(|returned| returned.outcome.is_some()) || Instant::now() >= until {
+                if let Some(work) = returned.as_ref().and_then(|returned| returned.work.as_ref()) {
+                    self.persist(async || self.connections.remote.fetch_large_files(work.clone()).await).await;
+                }
                 return Ok(returned);
             }
             sleep(PULSE).await;
