@@ -44,7 +44,7 @@ pub(crate) fn is_confined(_pid: i32) -> bool {
 pub(super) fn marked(marks: &[Mark]) -> impl Iterator<Item = Marked> {
     let entry = |mark: &Mark| OsString::from(format!("{}={}", Mark::VARIABLE, mark.folder().display()));
     let entries: Vec<_> = marks.iter().map(entry).collect();
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return Vec::new().into_iter() };
     let details = ProcessRefreshKind::nothing().with_cpu().with_environ(UpdateKind::Always);
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
     let found = system
@@ -61,7 +61,7 @@ pub(super) fn marked(marks: &[Mark]) -> impl Iterator<Item = Marked> {
 
 /// The bytes that a new process could use.
 pub(crate) fn free_memory() -> Option<u64> {
-    let mut system = System::new();
+    let mut system = System::new().ok()?;
     system.refresh_memory();
     Some(system.available_memory())
 }
