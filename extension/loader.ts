@@ -7,15 +7,20 @@ import type { ExtensionAPI, ExtensionFactory } from "@earendil-works/pi-coding-a
 
 const PROGRAM = "pi-actors";
 
-export default async function load(pi: ExtensionAPI): Promise<void> {
+export default function load(pi: ExtensionAPI): Promise<void> {
+  const advice = "Run `pi-actors extension install` again, or delete extensions/pi-actors in pi's folder.";
+  return loadFrom(PROGRAM, pi, advice);
+}
+
+/** The npm package calls this too. The user is given `advice` if the program does not run. */
+export async function loadFrom(program: string, pi: ExtensionAPI, advice: string): Promise<void> {
   if (process.env.PI_CHILD_TYPE === "job-worker") return;
   let root: ExtensionFactory;
   try {
-    const { stdout } = await promisify(execFile)(PROGRAM, ["extension", "path", "--json"]);
+    const { stdout } = await promisify(execFile)(program, ["extension", "path", "--json"]);
     root = (await import((JSON.parse(stdout) as { path: string }).path)).default;
   } catch (cause) {
     // A throw would keep pi from starting at all.
-    const advice = "Run `pi-actors extension install` again, or delete extensions/pi-actors in pi's folder.";
     pi.on("session_start", (_event, ctx) => ctx.ui.notify(`pi-actors did not load (${cause}). ${advice}`, "warning"));
     return;
   }
