@@ -15,24 +15,26 @@ fn pages() -> Vec<PathBuf> {
     manual.chain([Path::new(ROOT).join("README.md")]).collect()
 }
 
-fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
+pub(crate) fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
     let (text, fence) = (fs::read_to_string(Path::new(ROOT).join(page)).unwrap(), format!("```{language}\n"));
     text.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
 }
 
+/// Runs the commands up to the first that fails, and checks the exit code of the last that ran.
 #[track_caller]
-fn type_in(project: &Project, commands: &str) {
+pub(crate) fn type_in(project: &Project, commands: &str, code: i32) {
     let programs = tempfile::tempdir().unwrap();
     symlink(env!("CARGO_BIN_EXE_pi-actors"), programs.path().join("pi-actors")).unwrap();
     let script = format!("PATH=$0:$PATH\n{commands}");
     let ran = project.program("sh").args(["-ec", &script]).arg(programs.path()).output().unwrap();
-    assert!(ran.status.success(), "{commands}\n{ran:?}");
+    assert_eq!(ran.status.code(), Some(code), "{commands}\n{ran:?}");
 }
 
 #[test]
 fn every_toml_example_is_a_plan_that_expands_or_settings_that_load() {
     let project = Project::new();
     project.write("src/a.rs", "");
+    project.commit("src/a.py", "");
     let examples: Vec<_> = pages().iter().flat_map(|page| blocks(page, "toml")).collect();
     assert!(examples.len() >= 6);
     for example in examples {
@@ -64,7 +66,7 @@ fn the_readmes_own_jobs_succeed() {
         page.filter(|_| call.turn() == 0).map_or_else(done, |page| write(page, &"Words. ".repeat(40)))
     });
     // The project is no crate, so its check is another.
-    type_in(&project, &blocks("README.md", "sh")[1].replace("cargo check", "git status"));
+    type_in(&project, &blocks("README.md", "sh")[1].replace("cargo check", "git status"), 0);
     outcomes(&project.status(), &[("parser", "success", 1), ("store", "success", 1)]);
     assert_eq!(
         (project.git(&["diff", "--name-only", "main", "documented"]), project.read("src/a.rs")),
@@ -77,7 +79,7 @@ fn the_first_watches_succeed() {
     let project = Project::new();
     project.write("train.log", "epoch 9\nsaved final model\n");
     project.write("dist/app.tar", "");
-    type_in(&project, &blocks("docs/watches.md", "sh")[0]);
+    type_in(&project, &blocks("docs/watches.md", "sh")[0], 0);
     project.until_watch("train", "/state", "succeeded");
 }
 
