@@ -10,6 +10,7 @@ mod cache;
 mod demo;
 mod embedding;
 mod formats;
+mod guides;
 mod leftovers;
 mod limits;
 mod manual;
