@@ -42,6 +42,8 @@ pub(crate) fn plan(plan: &ExpandedPlan) {
         shared * 100 / all.max(1)
     );
     let rows = if count > 1 { shared + &rows } else { rows };
-    let written = written.and_then(|()| writeln!(stdout, "{rows}{most}\n{count} jobs. Nothing was started."));
+    let written = written.and_then(|()| {
+        writeln!(stdout, "{rows}{most}\n{count} job{}. Nothing was started.", if count == 1 { "" } else { "s" })
+    });
     output::arrived(written.and_then(|()| stdout.flush()));
 }
