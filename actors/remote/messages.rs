@@ -98,6 +98,7 @@ pub(super) struct Beat {
 
 /// The one signal of an attempt's workflow. Both sides read these from its history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "few are held at a time")]
 pub(super) enum Signal {
     /// From the host, where it cannot wait for the heartbeat to be read.
     Beat(Beat),
@@ -119,6 +120,7 @@ pub(super) enum Entry {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "few are held at a time")]
 pub(super) enum Ending {
     /// The host is done with it, or it was cancelled before any took it.
     Returned,

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Repository, entries, line, refs::RefChange};
+use super::{Repository, entries, line};
 use crate::{
     adapters::files,
     model::{ErrorCode, IoContext, Result},
