@@ -12,7 +12,7 @@ fn each_job_is_one_commit_by_the_user_and_its_row_names_it() {
     let status = fleet.run_queue([job_a], json!({}), json!({}), 0);
     assert_eq!(status["branch"], BRANCH);
     let log = fleet.git(&["log", "--format=%H %an %s", &format!("main..{BRANCH}")]);
-    assert_eq!(log, format!("{} Test a: Wrote the file.", text(&job(&status, "a")["commit"])));
+    assert_eq!(log, format!("{} Test Write the file", text(&job(&status, "a")["commit"])));
     assert!(!fleet.dir.join("a.txt").exists());
 }
 

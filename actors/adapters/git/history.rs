@@ -45,7 +45,7 @@ impl Repository {
         self.described(commit, "%B")
     }
 
-    fn described(&self, commit: &str, format: &str) -> Result<String> {
+    pub(super) fn described(&self, commit: &str, format: &str) -> Result<String> {
         self.git.line(["rev-list", "-1", "--no-commit-header", &format!("--format={format}"), commit, "--"])
     }
 

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What git recorded as the committer of whatever a worker did in a linked worktree.
-const WORKER_EMAIL: &str = "worker@pi-actors.invalid";
+pub(super) const WORKER_EMAIL: &str = "worker@pi-actors.invalid";
 
 impl Repository {
     /// Converts those that lie in one of the folders, which are the caller's. `branch` is their integration branch.
