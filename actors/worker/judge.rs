@@ -268,6 +268,10 @@ async fn audit(context: &AttemptContext, footprint: Footprint, traces: oneshot::
         let seen_by_git = |path: &PathBuf| tree.is_ok() && git.as_ref().is_some_and(|git| git.holds(path));
         let elsewhere =
             written.iter().filter(|path| !seen_by_git(path) && path.symlink_metadata().is_ok()).cloned().collect();
+        // The changes are those of all its attempts, so an earlier one's shell counts too.
+        let is_own_shell =
+            |it: &Trace| it.batch == spec.batch && it.job == spec.job && matches!(it.act, Act::Shell | Act::Untold);
+        let ran_a_shell = ran_a_shell || tree.iter().any(|(_, _, traces)| traces.iter().any(is_own_shell));
         let tree = tree.map(|(since, changes, traces)| {
             let traces = TraceIndex::new((&spec.batch, &spec.job), since, &traces);
             let whose = |change: &Change| {

@@ -96,6 +96,22 @@ fn a_stray_change_fails_the_job_that_alone_had_a_shell_open() {
 }
 
 #[test]
+fn what_an_earlier_attempts_shell_may_have_written_counts_as_work() {
+    let project = Project::new();
+    let replies = [bash(&format!("{}; touch made", gate("a"))), say(""), done()];
+    let jobs = [
+        project.job("a", replies, accepting(json!({"requiredPaths": ["made"]}))),
+        project.job("b", [bash(&gate("b")), done()], json!({})),
+    ];
+    let run = project.start_batch(jobs, json!({}));
+    project.until_at("b");
+    project.open("a");
+    project.until_job("a", "status", "success");
+    project.open("b");
+    outcomes(&run.status(0), &[("a", "success", 2)]);
+}
+
+#[test]
 fn a_stray_change_with_two_shells_open_warns_both_jobs() {
     let project = Project::new();
     let waits = |id| project.job(id, [bash(&gate(id)), done()], within(&format!("{id}/")));
