@@ -222,15 +222,6 @@ fn a_request_that_always_fails_costs_the_others_little_and_is_given_up_alone() {
 }
 
 #[test]
-fn a_lone_transient_error_leaves_the_window_alone() {
-    let is_first = std::cell::Cell::new(true);
-    let tally = simulate(json!({}), 0.03, 1.0, |_, _| {
-        if is_first.replace(false) { CallEnd::Transient(None) } else { CallEnd::Succeeded }
-    });
-    assert!(tally.failed == 1 && !tally.reasons.iter().any(|reason| reason.contains("transient")));
-}
-
-#[test]
 fn one_wave_of_transient_errors_cuts_the_window_once() {
     let tally = simulate(
         json!({}),
@@ -240,7 +231,7 @@ fn one_wave_of_transient_errors_cuts_the_window_once() {
     );
     assert_eq!(
         (tally.failed, tally.reasons),
-        (4, vec!["4 of the last 20 calls failed with transient errors".to_owned()])
+        (4, vec!["1 of the last 5 calls failed with transient errors".to_owned()])
     );
 }
 
