@@ -1,6 +1,7 @@
 // The worker's side of pi-actors. It holds no policy: before anything that the supervisor has a say in, it asks.
 
 import { readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
+import nodeModule from "node:module";
 import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { setImmediate } from "node:timers/promises";
@@ -277,10 +278,35 @@ function meterCalls(pi: ExtensionAPI, folder: string): void {
   });
 }
 
+/** Mirrors `NextJob` in actors/adapters/pi/command.rs. */
+interface NextJob {
+  cwd: string;
+  variables: Record<string, string | null>;
+}
+
+/** The supervisor may give this process another job. pi then builds a new session, and calls `worker` again. */
+function offerProcess(pi: ExtensionAPI): void {
+  pi.registerCommand("pi-actors-next-job", {
+    async handler(text) {
+      const { cwd, variables } = JSON.parse(text) as NextJob;
+      for (const [name, value] of Object.entries(variables)) {
+        if (value === null) delete process.env[name];
+        else process.env[name] = value;
+      }
+      process.chdir(cwd);
+    },
+  });
+  // Node would write the cache as it exits, when this job's temporary folder may be gone.
+  pi.on("agent_end", () => nodeModule.flushCompileCache?.());
+  // Without a listener, this signal from the model's shell would open Node's debugger.
+  if (process.listenerCount("SIGUSR1") === 0) process.on("SIGUSR1", () => undefined);
+}
+
 export default function worker(pi: ExtensionAPI): void {
   const folder = process.env.PI_JOB_ATTEMPT_DIR;
   // The preflight loads this file too, to prove that it loads, but has no attempt.
   if (folder === undefined || process.env.PI_JOB_ID === undefined) return;
+  offerProcess(pi);
   offerReport(pi, folder);
   guardTools(pi, maskSecrets(pi));
   meterCalls(pi, folder);

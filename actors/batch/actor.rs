@@ -157,6 +157,7 @@ impl Batch {
         self.uncommitted.effects.extend(effects);
         self.watch_if_needed(ctx);
         self.ask_for_starts(ctx);
+        self.dispatcher.spares.expect(self.core.jobs_waiting());
         let now = self.shared_services.clock.both();
         self.alarm.set(self.core.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {
             batch.alarm.rang();
@@ -282,7 +283,7 @@ impl Batch {
         let last_spans = self.telemetry.take().map(|telemetry| telemetry.finish(self.core.batch().status.clone()));
         let wrapping_up = async move {
             let tidying = supervision.clone();
-            let closed = watches.await;
+            let (closed, ()) = tokio::join!(watches, dispatcher.spares.end());
             git::call(move || wrap_up::tidy(&dispatcher, &tidying, ending)).await;
             if ending.has_ended && ending.has_branch {
                 let removed = remote::remove_refs(&setup, &batch, &supervision).await;

@@ -18,7 +18,7 @@ use crate::{
         PinnedModel, Result, Role, Span, Thinking, Usage,
     },
     plan::{RowFinder, Secrets, Settings, for_job, pinned},
-    worker::{AttemptSpec, Host, Inputs, Judging, QueueSpec, ReviewSpec},
+    worker::{AttemptSpec, Host, Inputs, Judging, QueueSpec, ReviewSpec, Spares},
 };
 
 /// A probe that gets nothing for this long has found the provider down.
@@ -33,6 +33,7 @@ pub(super) struct Dispatcher {
     pub secrets: Arc<Secrets>,
     pub checkout: SavedCheckout,
     pub input_files: InputFiles,
+    pub spares: Spares,
 }
 
 impl Dispatcher {
@@ -45,7 +46,8 @@ impl Dispatcher {
     ) -> Result<(AttemptSpec, Host)> {
         let (mut job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
         let (config, host) = self.host_for(&job)?;
-        let host = Host { checkout: self.setup.queue.is_none().then(|| self.checkout.clone()), ..host };
+        let checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
+        let host = Host { checkout, spares: Some(self.spares.clone()), ..host };
         let inputs = match self.setup.runs_on_hosts() {
             true => inputs::for_a_host(&self.store, &self.batch, &job, prerequisites),
             false => self.input_files.gather((&self.store, &self.batch), (&job, record.attempts), prerequisites),

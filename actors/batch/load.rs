@@ -10,6 +10,7 @@ use super::{
     dispatch::Dispatcher,
     inputs::InputFiles,
 };
+use crate::worker::Spares;
 use crate::{
     adapters::{
         blocking,
@@ -61,9 +62,10 @@ impl Ownership {
                 let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &hurry);
                 let hosts = if has_branch { Hosts::of(&settings, &setup, &git)? } else { None };
                 let checkout = SavedCheckout::of(&settings, &id);
-                let (setup, input_files) = (Arc::new(setup), InputFiles::default());
+                let (setup, input_files, spares) = (Arc::new(setup), InputFiles::default(), Spares::default());
                 let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
-                let dispatcher = Dispatcher { batch: id, store, settings, setup, secrets, checkout, input_files };
+                let dispatcher =
+                    Dispatcher { batch: id, store, settings, setup, secrets, checkout, input_files, spares };
                 Ok(Loaded { core, dispatcher, suite, hosts })
             })
             .await

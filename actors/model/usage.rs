@@ -50,9 +50,14 @@ impl Usage {
         if self.estimated { "~" } else { "" }
     }
 
+    /// With what was read from the provider's cache, and written to it.
+    pub(crate) fn whole_input(&self) -> u64 {
+        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+    }
+
     /// The share of the input that was read from the provider's cache, in words, if any was.
     pub fn cache_share(&self) -> Option<String> {
-        let input = self.input.saturating_add(self.cache_read).saturating_add(self.cache_write) as f64;
+        let input = self.whole_input() as f64;
         (self.cache_read > 0)
             .then(|| format!("{:.0}% of the input read from cache", 100.0 * self.cache_read as f64 / input))
     }

@@ -122,7 +122,7 @@ fn operation(name: &'static str, subject: &str, about: impl IntoIterator<Item = 
 /// By the conventions, the input includes what was read from the cache and written to it.
 fn usage(usage: Usage) -> impl Iterator<Item = KeyValue> {
     let counts = [
-        ("gen_ai.usage.input_tokens", usage.input.saturating_add(usage.cache_read).saturating_add(usage.cache_write)),
+        ("gen_ai.usage.input_tokens", usage.whole_input()),
         ("gen_ai.usage.output_tokens", usage.output),
         ("gen_ai.usage.cache_read.input_tokens", usage.cache_read),
         ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write),

@@ -5,6 +5,7 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 use super::{
     context::{AttemptContext, Footprint},
     guard::ContractGuard,
+    spares::Kind,
     tracer::{self, OpenTrace},
     workplace::Workplace,
 };
@@ -23,6 +24,8 @@ use crate::{
 /// What a worker has while pi runs.
 pub(super) struct Child {
     pub session: Session,
+    /// If pi may go on to another job.
+    pub kind: Option<Kind>,
     pub guard: Arc<ContractGuard>,
     /// It is asked for a missing report once.
     pub was_reminded: bool,

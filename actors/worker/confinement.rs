@@ -166,7 +166,7 @@ impl SandboxRules {
         add(Access::Hidden, hidden.collect());
         add(Access::Write, self.write.clone());
         add(Access::Read, self.ours.to_vec());
-        let mut policy = Policy { rules, network: self.network, scratch: Some(scratch), is_inner: false };
+        let mut policy = Policy { rules, network: self.network, scratch: Some(scratch), ..Policy::default() };
         // A rule inside a hidden folder would make its name show there.
         let is_in_hiding = |path: &Path| path.parent().is_some_and(|above| policy.access(above) == Access::Hidden);
         let needless = policy.rules.iter().filter(|(path, access)| **access == Access::Hidden && is_in_hiding(path));
@@ -229,6 +229,28 @@ impl Confinement {
     /// What the model may do with the path. Nothing, if it is not confined.
     pub(crate) fn access(&self, path: &Path) -> Option<Access> {
         self.decided.as_ref().map(|decided| decided.commands.access(path))
+    }
+
+    /// Whether a running pi can be given another one.
+    pub(super) fn can_be_changed(&self) -> bool {
+        self.decided.as_ref().is_none_or(|decided| decided.rules.sandbox.mechanism == Mechanism::Namespaces)
+    }
+
+    /// The words that move a running pi into this one. There are none if it confines nothing.
+    pub(super) fn to_move_in(&self, pid: i32) -> Result<Vec<String>> {
+        self.words(|Decided { pi, .. }| Policy { moves: Some(pid), ..pi.clone() })
+    }
+
+    /// The words that move it out again, to where it can write nothing.
+    pub(super) fn to_move_out(&self, pid: i32) -> Result<Vec<String>> {
+        self.words(|Decided { commands, .. }| {
+            let hidden = commands.rules.clone().into_iter().filter(|(_, access)| *access == Access::Hidden);
+            Policy { rules: hidden.collect(), moves: Some(pid), ..Policy::default() }
+        })
+    }
+
+    fn words(&self, policy: impl FnOnce(&Decided) -> Policy) -> Result<Vec<String>> {
+        self.decided.as_ref().map_or(Ok(Vec::new()), |decided| decided.rules.sandbox.words(&policy(decided)))
     }
 
     /// pi's own write and edit tools run in pi, so the kernel would let them do what only pi may.

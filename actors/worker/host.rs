@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     confinement::{Confinement, Place, SandboxRules},
     environment::JobEnvironment,
+    spares::Spares,
 };
 use crate::{
     adapters::{
@@ -32,6 +33,8 @@ pub(crate) struct Host {
     pub state: StateDir,
     /// In a plain batch.
     pub checkout: Option<SavedCheckout>,
+    /// For the jobs of a batch that runs on this machine.
+    pub spares: Option<Spares>,
     pub extensions: Vec<OsString>,
     pub trust_project: bool,
     pub sweep: bool,
@@ -65,6 +68,7 @@ impl Host {
             own_env: settings.environment.clone(),
             state,
             checkout: None,
+            spares: None,
             extensions: config.worker_extensions.include.iter().map(extension).chain([ours]).collect(),
             trust_project: worker.trust_project,
             sweep: worker.sweep,

@@ -1,4 +1,4 @@
-//! Gathers the evidence once pi is gone, and has it weighed.
+//! Gathers the evidence once pi has left the attempt, and has it weighed.
 
 use std::{collections::BTreeSet, ops::ControlFlow, path::PathBuf, rc::Rc, sync::Arc};
 

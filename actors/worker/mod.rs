@@ -1,6 +1,7 @@
 //! The worker actor: one per attempt. It owns one pi child, from the attempt's folder to its outcome, and never
 //! touches the store.
 
+mod attempt;
 mod child;
 mod confinement;
 mod context;
@@ -15,12 +16,14 @@ mod inputs;
 mod judge;
 mod landing_limits;
 mod laps;
+mod launch;
 mod loops;
 mod messages;
 mod prepare;
 mod protected;
 mod review;
 mod run;
+mod spares;
 mod stall;
 mod steps;
 mod test_audit;
@@ -30,116 +33,42 @@ mod unseen_work;
 mod workplace;
 mod workspace;
 
-use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
+use std::{path::PathBuf, rc::Rc};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
-use futures_util::stream::poll_fn;
 use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
+pub(crate) use attempt::attempt;
+pub(crate) use confinement::{Confinement, Place};
+pub(crate) use context::SharedServices;
+pub(crate) use host::Host;
 pub(crate) use inputs::{Input, Inputs, write_inputs};
 pub(crate) use messages::{
     AttemptSpec, Conclusion, Headline, Judging, Order, Outcome, Progress, QueueSpec, StartAttempt, Update,
 };
-
-pub(crate) use confinement::{Confinement, Place};
-pub(crate) use context::SharedServices;
-pub(crate) use host::Host;
 #[cfg(feature = "temporal")]
 pub(crate) use prepare::Inheritance;
 pub(crate) use review::ReviewSpec;
+pub(crate) use spares::Spares;
 
-use crate::adapters::pi::Logs;
 use crate::{
     acceptance::Ending,
     adapters::{
-        artifacts::CappedLog,
         clock::Alarm,
-        git::{self, Supervision},
-        pi::{Ask, Command, Exit, FailureClass, Invocation, Output, Record, Reply, Session},
+        pi::{Ask, Command, Exit, FailureClass, Instance, Output, Record, Reply},
         process,
-        prompts::Prompts,
     },
-    model::{Act, ErrorCode, FailureKind, Phase, Result, Role, Trace},
+    model::{FailureKind, Phase, Trace},
     throttle::{Lane, Permit, PermitRequest},
 };
 use child::Child;
 use context::{AttemptContext, Footprint};
-use guard::ContractGuard;
 use headline::Publisher;
 use laps::Laps;
-use prepare::Prepared;
 use run::{Effect, End, Run};
+use spares::Kind;
 use steps::Steps;
-use tracer::Tracer;
-use workplace::Workplace;
-
-/// All that a reviewer has.
-const READERS: [&str; 4] = ["read", "grep", "find", "ls"];
-
-/// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
-pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices) {
-    let StartAttempt { spec, host, folder, permit, mut orders, progress } = start;
-    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.hurry);
-    let (stop, orphaned, workplace) = Default::default();
-    let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &shared_services.hurry).until(&stop);
-    let (spec, host) = (Arc::new(spec), Arc::new(host));
-    let context = Rc::new(AttemptContext {
-        spec,
-        folder,
-        launcher,
-        workplace,
-        git,
-        host: Arc::clone(&host),
-        batch: progress,
-        stop,
-        orphaned,
-    });
-    let (done, outcome) = oneshot::channel();
-    let mut ctx = Context::new();
-    // It counts towards `maxWorkers` until the batch has heard the outcome.
-    let seat = Rc::new(permit);
-    let worker = Worker::new(Rc::clone(&context), shared_services, Rc::clone(&seat), done);
-    ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
-    let crash = actix::spawn(ctx.into_future(worker)).await.err();
-    let outcome = match outcome.await {
-        Ok(outcome) => outcome,
-        Err(_) => {
-            let reason = format!(
-                "the worker actor crashed: {}",
-                crash.map_or_else(|| "it stopped".into(), |crash| crash.to_string())
-            );
-            tracing::error!(attempt = %context.spec.id(), reason);
-            context.sweep().await;
-            Outcome::failed(FailureKind::WorkerIncomplete, reason, true)
-        }
-    };
-    context.tell(Update::Finished(Box::new(leave(&context, outcome).await)));
-}
-
-/// Once all of the attempt's commands have ended: records what they did to the checkout, and tidies up after them.
-async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
-    let host = Arc::clone(&context.host);
-    let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
-    let workplace = context.workplace.get().map(|place| (place.confinement.clone(), place.checkout.clone()));
-    if spec.queue.is_some() {
-        process::sweep(vec![Supervision::mark(&folder.0)], &context.launcher.grace).await;
-    }
-    git::call(move || {
-        outcome.is_saved = spec.queue.as_ref().is_some_and(workspace::is_saved);
-        let Some((confinement, root)) = workplace else { return outcome };
-        confinement.tidy();
-        let looked = host.checkout.as_ref().zip(root).map_or(Ok(false), |(checkout, root)| {
-            checkout.look(&root, &supervision)?;
-            checkout.has_put_back(&outcome.changed, &supervision)
-        });
-        outcome.may_have_undone_work = looked == Ok(true);
-        // The next look finds the same changes.
-        looked.and(folder.mend()).unwrap_or_else(|error| tracing::debug!(attempt = %spec.id(), %error, "in leaving"));
-        outcome
-    })
-    .await
-}
 
 struct Worker {
     context: Rc<AttemptContext>,
@@ -166,26 +95,7 @@ impl Actor for Worker {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let (context, host) = (Rc::clone(&self.context), Arc::clone(&self.context.host));
-        let preparing = async move {
-            let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
-            let shared = Arc::new((spec, host, folder, supervision));
-            let parts = Arc::clone(&shared);
-            let workplace = git::call(move || Workplace::prepare(&parts.0, &parts.1, &parts.2, &parts.3)).await?;
-            context.workplace.get_or_init(|| workplace);
-            let opened = match &context.spec.queue {
-                Some(queue) => match workspace::open(&context, queue).await {
-                    Ok(Some(opened)) => Some(opened),
-                    halted => {
-                        context.sweep().await;
-                        return halted.map(|_| None);
-                    }
-                },
-                None => None,
-            };
-            git::call(move || prepare::prepare(&shared.0, &shared.1, &shared.2, opened, &shared.3)).await.map(Some)
-        };
-        ctx.spawn(preparing.into_actor(self).map(|prepared, worker, ctx| worker.launch(prepared, ctx)));
+        self.prepare(ctx);
     }
 }
 
@@ -210,148 +120,6 @@ impl Worker {
             seat,
             call: None,
             done: Some(done),
-        }
-    }
-
-    fn launch(&mut self, prepared: Result<Option<Prepared>>, ctx: &mut Context<Self>) {
-        let Prepared { prompts, prompt, boundary, logs, activity, git, baseline, workspace, settled, may_be_met } =
-            match prepared {
-                Ok(Some(prepared)) => prepared,
-                Ok(None) => return self.conclude(Outcome::default(), ctx),
-                Err(error) if error.code == ErrorCode::Stopped => return self.conclude(Outcome::default(), ctx),
-                Err(error) => {
-                    return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx);
-                }
-            };
-        let context = Rc::clone(&self.context);
-        let spec = &context.spec;
-        if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes() && self.run.end.is_none())
-        {
-            return self.conclude(
-                Outcome::failed(FailureKind::AuditFailed, format!("its writes could not be audited: {error}"), false),
-                ctx,
-            );
-        }
-        let root = git.as_ref().map(|git| git.root.clone()).or(context.workplace().checkout.clone());
-        let tracer = Tracer::new(spec, root, context.batch.clone());
-        let open = vec![tracer.open(Act::Run {
-            cwd: spec.cwd.clone(),
-            paths: spec.contract.allowed_write_paths.clone().unwrap_or_default(),
-            forbidden: spec.contract.forbidden_write_paths.clone(),
-        })];
-        let baseline = baseline.map(|baseline| baseline.map(Arc::new));
-        let footprint = Footprint {
-            boundary,
-            git,
-            baseline,
-            workspace,
-            tracer,
-            open,
-            written: BTreeSet::new(),
-            ran_a_shell: settled.is_some(),
-            refusals: Vec::new(),
-        };
-        if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
-            (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
-        }
-        if !may_be_met || self.run.end.is_some() {
-            return self.start_pi(footprint, (prompts, prompt), (logs, activity), ctx);
-        }
-        let checking = async move { (judge::already_met(&context, &footprint).await, footprint) };
-        ctx.spawn(checking.into_actor(self).map(|(met, footprint), worker, ctx| match met {
-            Some(outcome) => worker.conclude(outcome, ctx),
-            None => worker.start_pi(footprint, (prompts, prompt), (logs, activity), ctx),
-        }));
-    }
-
-    /// Unless the run is over before it has begun.
-    fn start_pi(
-        &mut self,
-        footprint: Footprint,
-        (prompts, prompt): (Prompts, String),
-        (logs, activity): (Logs, CappedLog),
-        ctx: &mut Context<Self>,
-    ) {
-        if self.run.end.is_some() {
-            return self.judge(footprint, None, ctx);
-        }
-        let context = &self.context;
-        let (launcher, invocation) = (context.workplace().for_pi(&context.launcher), self.invocation());
-        let starting = async move { Session::start(&launcher, &invocation, logs).await };
-        // The worker hears nothing meanwhile, so an order finds pi either not begun or running.
-        ctx.wait(starting.into_actor(self).map(|started, worker, ctx| match started {
-            Ok(started) => worker.attend(started, (prompts, prompt), footprint, activity, ctx),
-            Err(cause) => {
-                worker.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
-                worker.judge(footprint, None, ctx);
-            }
-        }));
-    }
-
-    fn attend(
-        &mut self,
-        (session, mut outputs): (Session, mpsc::Receiver<Output>),
-        (prompts, prompt): (Prompts, String),
-        footprint: Footprint,
-        activity: CappedLog,
-        ctx: &mut Context<Self>,
-    ) {
-        let context = Rc::clone(&self.context);
-        let (spec, folder, boundary) = (&context.spec, &context.folder, footprint.boundary.clone());
-        self.run.launched(self.shared_services.clock.now());
-        ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
-        session.send(&Command::Prompt(prompt));
-        if let Stage::Preparing(early) = &self.stage {
-            early.iter().for_each(|command| session.send(command));
-        }
-        let checkout = spec.queue.as_ref().map(|queue| (queue.setup.root.clone(), queue.worktree.clone()));
-        let own_files = [folder.notes(), folder.report()];
-        let guard = ContractGuard {
-            contract: spec.contract.clone(),
-            finder: spec.finder.clone(),
-            boundary,
-            prompts,
-            cwd: spec.cwd.clone(),
-            checkout,
-            own_files,
-        };
-        let (tools, spilled, logged) = Default::default();
-        let untold = Some(footprint.tracer.open(Act::Untold));
-        self.stage = Stage::Running(Box::new(Child {
-            session,
-            guard: Arc::new(guard),
-            was_reminded: false,
-            footprint,
-            tools,
-            spilled,
-            untold,
-            log: activity,
-            logged,
-        }));
-        self.advance(ctx);
-    }
-
-    fn invocation(&self) -> Invocation {
-        let AttemptContext { spec, folder, .. } = &*self.context;
-        // pi's list is either all names, or all changes to its default, which has our tool already.
-        let with_report = |tools: &Vec<String>| {
-            let changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
-            let kept = tools.iter().filter(|tool| *tool != "-job_report").cloned();
-            kept.chain([if changes { "+job_report" } else { "job_report" }.to_owned()]).collect()
-        };
-        Invocation {
-            model: Some(spec.model.to_string()),
-            thinking: spec.model.thinking,
-            tools: if spec.role == Role::Review {
-                Some(READERS.map(Into::into).into())
-            } else {
-                spec.tools.as_ref().map(with_report)
-            },
-            session: Some(folder.session()),
-            system_prompt: Some(folder.system_prompt()),
-            is_bare: !spec.is_on_the_job(),
-            trust_project: self.context.host.trust_project && spec.is_on_the_job(),
-            ..self.context.host.invocation()
         }
     }
 
@@ -434,8 +202,17 @@ impl Worker {
             }
             (Effect::End { settled: false }, Stage::Running(child)) => child.session.stop(),
             (Effect::End { settled: true }, Stage::Running(child)) => {
-                child.session.close();
-                if self.run.end == Some(End::Judge(Ending::Settled)) {
+                let has_finished = self.run.end == Some(End::Judge(Ending::Settled));
+                let is_wanted = child
+                    .kind
+                    .and(context.host.spares.as_ref())
+                    .is_some_and(|spares| spares.wants(child.session.started));
+                if has_finished && is_wanted {
+                    child.session.release()
+                } else {
+                    child.session.close()
+                }
+                if has_finished {
                     // Without this file, an interruption during the checks would only cost one more call.
                     let _ =
                         std::fs::write(context.folder.settled(), json!(self.run.run_end(Ending::Settled)).to_string());
@@ -445,21 +222,27 @@ impl Worker {
         }
     }
 
-    fn exited(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+    fn session_ended(&mut self, exit: Exit, idle: Option<Instance>, ctx: &mut Context<Self>) {
         self.run.on_exit(&exit);
         self.advance(ctx);
         let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging(None)) else { return };
-        let Child { mut footprint, tools, spilled, untold, .. } = *child;
+        let Child { mut footprint, kind, tools, spilled, untold, .. } = *child;
         // A program that never tells of its tools may have run anything.
         footprint.ran_a_shell |= untold.is_some();
         footprint.open.extend(tools.into_values().map(|(trace, _)| trace).chain(untold));
         let is_pis =
             |path: &&PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"));
         spilled.iter().filter(is_pis).for_each(|path| drop(std::fs::remove_file(path)));
-        self.judge(footprint, Some(exit), ctx);
+        self.judge(footprint, Some(exit), kind.zip(idle), ctx);
     }
 
-    fn judge(&mut self, footprint: Footprint, exit: Option<Exit>, ctx: &mut Context<Self>) {
+    fn judge(
+        &mut self,
+        footprint: Footprint,
+        exit: Option<Exit>,
+        idle: Option<(Kind, Instance)>,
+        ctx: &mut Context<Self>,
+    ) {
         let (traces, traces_arrive) = oneshot::channel();
         (self.stage, self.call) = (Stage::Judging(Some(traces)), None);
         self.seat.under_way();
@@ -485,7 +268,13 @@ impl Worker {
             ..Outcome::default()
         };
         let run = (end.clone().unwrap_or(End::Interrupted), last_turn.clone());
-        let judging = judge::judge(Rc::clone(&self.context), footprint, run, traces_arrive, outcome);
+        let context = Rc::clone(&self.context);
+        let judging = async move {
+            if let Some((spares, (kind, instance))) = context.host.spares.as_ref().zip(idle) {
+                spares.keep(kind, instance, &context).await;
+            }
+            judge::judge(context, footprint, run, traces_arrive, outcome).await
+        };
         ctx.spawn(judging.into_actor(self).map(|outcome, worker, ctx| worker.conclude(outcome, ctx)));
     }
 
@@ -514,7 +303,8 @@ impl StreamHandler<Output> for Worker {
                 self.run.on_record(record, now);
             }
             Output::Unreadable(why) => self.run.break_off(FailureKind::WorkerIncomplete, why),
-            Output::Exited(exit) => return self.exited(exit, ctx),
+            Output::Exited(exit) => return self.session_ended(exit, None, ctx),
+            Output::Released(exit, instance) => return self.session_ended(exit, Some(*instance), ctx),
         }
         self.advance(ctx);
     }

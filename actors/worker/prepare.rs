@@ -1,6 +1,9 @@
 //! Lays out an attempt's folder: what it inherits from the attempt before, and what its model is told.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -12,18 +15,15 @@ use crate::{
         artifacts::{AttemptDir, CappedLog},
         files,
         git::{Git, Snapshot, Supervision, Workspace},
-        pi::{Logs, carry_session, holds_a_prompt},
+        pi::{Logs, carry_session, holds_a_prompt, system_prompt_file},
         prompts::{Prompt, Prompts},
     },
     model::{Cause, Contract, ErrorCode, IoContext, Result, Role, text::some_of},
 };
 
 pub(super) struct Prepared {
-    pub prompts: Prompts,
-    pub prompt: String,
+    pub opening: Opening,
     pub boundary: Boundary,
-    pub logs: Logs,
-    pub activity: CappedLog,
     pub git: Option<Git>,
     /// The tree before the job's first attempt. There is none outside git, or if the contract has no use for one.
     pub baseline: Option<Result<Snapshot>>,
@@ -32,6 +32,15 @@ pub(super) struct Prepared {
     pub settled: Option<RunEnd>,
     /// No model has been on the job yet, and its contract is to be checked first.
     pub may_be_met: bool,
+}
+
+/// What pi is told, and where its words go.
+pub(super) struct Opening {
+    pub prompts: Prompts,
+    pub prompt: String,
+    pub system_prompt: PathBuf,
+    pub logs: Logs,
+    pub activity: CappedLog,
 }
 
 /// The earlier attempts that a new one takes each thing from.
@@ -111,7 +120,9 @@ pub(super) fn prepare(
         }
     };
     write(&folder.prompt(), &prompt)?;
-    write(&folder.system_prompt(), &prompts.fill(system, &[]))?;
+    let system = prompts.fill(system, &[]);
+    write(&folder.system_prompt(), &system)?;
+    let system_prompt = system_prompt_file(&host.state.0, &system)?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
     write(&folder.cache_hints(), &cache_hints(spec).to_string())?;
     spec.inputs.put_at(&folder.inputs())?;
@@ -133,11 +144,8 @@ pub(super) fn prepare(
     let (logs, activity) =
         (Logs { stdout: log(&folder.stdout())?, stderr: log(&folder.stderr())? }, log(&folder.activity())?);
     Ok(Prepared {
-        prompts,
-        prompt,
+        opening: Opening { prompts, prompt, system_prompt, logs, activity },
         boundary: Boundary::new(&spec.contract, &spec.cwd, protected_files(spec, folder, workspace.as_ref())?),
-        logs,
-        activity,
         git,
         baseline,
         workspace,
@@ -220,7 +228,7 @@ fn cache_hints(spec: &AttemptSpec) -> Value {
     })
 }
 
-fn moved(prompts: &Prompts, (commit, conflicts): (String, Vec<std::path::PathBuf>)) -> String {
+fn moved(prompts: &Prompts, (commit, conflicts): (String, Vec<PathBuf>)) -> String {
     let paths = some_of(conflicts.iter().map(|path| path.display()));
     let dropped =
         (!conflicts.is_empty()).then(|| prompts.fill(Prompt::Dropped, &[("paths", &paths), ("commit", &commit)]));

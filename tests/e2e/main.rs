@@ -30,6 +30,7 @@ mod serve;
 mod settings;
 mod setup;
 mod socket;
+mod spares;
 mod stalls;
 mod store;
 mod tables;

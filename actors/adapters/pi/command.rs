@@ -1,7 +1,12 @@
 //! What we say to pi.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
+
+/// A command of `extension/worker.ts`.
+pub(super) const NEXT_JOB: &str = "pi-actors-next-job";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Command {
@@ -11,6 +16,13 @@ pub(crate) enum Command {
     Extension(&'static str),
     GetState,
     GetModels,
+    GetCommands,
+    /// Gives pi's process another folder, and changes these variables.
+    NextJob {
+        cwd: String,
+        variables: BTreeMap<String, Option<String>>,
+    },
+    SwitchSession(String),
     /// To a dialog, by its id.
     Answer(String, DialogAnswer),
     /// To the worker extension, by its request's id.
@@ -50,6 +62,11 @@ impl Command {
             Self::Extension(name) => json!({"type": "prompt", "message": format!("/{name}")}),
             Self::GetState => json!({"type": "get_state"}),
             Self::GetModels => json!({"type": "get_available_models"}),
+            Self::GetCommands => json!({"type": "get_commands"}),
+            Self::NextJob { cwd, variables } => {
+                json!({"type": "prompt", "message": format!("/{NEXT_JOB} {}", json!({"cwd": cwd, "variables": variables}))})
+            }
+            Self::SwitchSession(file) => json!({"type": "switch_session", "sessionPath": file}),
             Self::Answer(id, DialogAnswer::Value(value)) => response(id, "value", json!(value)),
             Self::Answer(id, DialogAnswer::Confirmed(yes)) => response(id, "confirmed", json!(yes)),
             Self::Answer(id, DialogAnswer::Cancelled) => response(id, "cancelled", json!(true)),

@@ -4,6 +4,7 @@ mod command;
 mod failure;
 mod gauges;
 mod install;
+mod instance;
 mod preflight;
 mod recent;
 mod record;
@@ -11,7 +12,9 @@ mod session;
 mod transcript;
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -21,13 +24,14 @@ pub use transcript::TranscriptEntry;
 pub(crate) use command::{Command, DialogAnswer, Reply};
 pub(crate) use failure::{Failure, FailureClass};
 pub(crate) use gauges::gauges;
+pub(crate) use instance::Instance;
 pub(crate) use preflight::{OLDEST_NODE, preflight};
 pub(crate) use recent::RecentPreflight;
 pub(crate) use record::{Ask, Dialog, DialogKind, Record, RequestSize, StopReason, Turn, well_formed};
 pub(crate) use session::{Exit, Logs, Output, Session};
 pub(crate) use transcript::{carry_session, holds_a_prompt, holds_a_tool_call, read_transcript};
 
-use super::files;
+use super::{files, process::Environment};
 use crate::model::{Result, Thinking, text::digest};
 
 const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
@@ -45,6 +49,12 @@ pub(crate) fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Re
     let path = state_dir.join(format!("extension/{name}-{:016x}.ts", digest(source)));
     files::keep(&path, source)?;
     Ok(path)
+}
+
+/// pi reads this file again for each session, so it lies where no job can write, and outlives the attempt.
+pub(crate) fn system_prompt_file(state_dir: &Path, text: &str) -> Result<PathBuf> {
+    let path = state_dir.join(format!("extension/system-{:016x}.md", digest(text)));
+    files::keep(&path, text).map(|()| path)
 }
 
 /// How to start pi.
@@ -65,7 +75,19 @@ pub(crate) struct Invocation {
 }
 
 impl Invocation {
-    fn words(&self) -> Vec<OsString> {
+    /// Whether the command is npm's pi itself. A script around it may do something of its own for each job.
+    pub(crate) fn is_pi_itself(&self, environment: &Environment) -> bool {
+        const FIRST_LINE: &[u8; 20] = b"#!/usr/bin/env node\n";
+        let found =
+            || which::which_in_global("pi", environment.get(OsStr::new("PATH"))).ok()?.next()?.canonicalize().ok();
+        let mut start = [0; FIRST_LINE.len()];
+        let is_of_the_package = |path: &PathBuf| path.iter().any(|part| part == "pi-coding-agent");
+        let file = (self.command == ["pi"]).then(found).flatten().filter(is_of_the_package);
+        file.is_some_and(|file| File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok())
+            && start == *FIRST_LINE
+    }
+
+    pub(crate) fn words(&self) -> Vec<OsString> {
         let trust = if self.trust_project { "--approve" } else { "--no-approve" };
         let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
         words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));

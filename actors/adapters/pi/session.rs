@@ -1,42 +1,40 @@
-//! One running `pi --mode rpc`: its pipes, its logs and its end.
+//! One session of a running pi: what is said to it, its logs and its end.
 
 use std::{io, pin::pin, time::Duration};
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    net::unix::pipe,
-    sync::mpsc,
-    time::{sleep, timeout},
+    io::{AsyncRead, AsyncReadExt},
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, timeout},
 };
-use tokio_util::{
-    codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead},
-    sync::CancellationToken,
-};
+use tokio_util::{codec::AnyDelimiterCodecError, sync::CancellationToken};
 
-use super::{Ask, Command, Invocation, Record};
+use super::{
+    Ask, Command, Invocation, Record,
+    instance::{Instance, LONGEST_LINE, Lines, READ_BUFFER, Running, Stdin},
+};
 use crate::{
     adapters::{
         artifacts::CappedLog,
-        process::{Child, LAST_DRAIN, Launcher, pipe_from_child, pipe_to_child},
+        process::{LAST_DRAIN, Launcher},
     },
-    model::{Size, secret::Mask, text::tail},
+    model::{secret::Mask, text::tail},
 };
 
-const LONGEST_LINE: Size = Size(64 << 20);
-const READ_BUFFER: usize = 16 << 10;
 const STDERR_TAIL: usize = 4 << 10;
 /// How long a pi that has nothing left to do gets to leave by itself.
 const PARTING: Duration = Duration::from_secs(2);
 
-#[derive(Debug)]
 pub(crate) enum Output {
     Record(Record),
     /// The stream cannot be read any further.
     Unreadable(String),
-    /// Always the last.
+    /// This or the next is always the last.
     Exited(Exit),
+    /// The session is over, and pi is idle.
+    Released(Exit, Box<Instance>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,24 +53,32 @@ pub(crate) struct Logs {
 
 /// Dropping it stops pi.
 pub(crate) struct Session {
-    stdin: Option<mpsc::UnboundedSender<Vec<u8>>>,
+    stdin: Option<Stdin>,
+    release: Option<oneshot::Sender<Stdin>>,
     closed: CancellationToken,
     stopped: CancellationToken,
+    /// When pi was, which may be before this session.
+    pub started: Instant,
 }
 
 impl Session {
-    /// The channel is short: a flood of output waits in the pipe, and in the end in pi, rather than in our memory.
     pub(crate) async fn start(
         launcher: &Launcher,
         invocation: &Invocation,
         logs: Logs,
     ) -> io::Result<(Self, mpsc::Receiver<Output>)> {
-        let ((input, its_input), (output, its_output)) = (pipe_to_child()?, pipe_from_child()?);
-        let (errors, its_errors) = pipe_from_child()?;
-        let child = launcher.spawn(&invocation.words(), [its_input, its_output, its_errors]).await?;
-        let (stdin, lines) = mpsc::unbounded_channel();
-        let (outputs, receiver) = mpsc::channel(16);
-        let session = Self { stdin: Some(stdin), closed: CancellationToken::new(), stopped: CancellationToken::new() };
+        Ok(Self::of(Instance::start(launcher, invocation).await?, launcher, logs))
+    }
+
+    /// The channel is short: a flood of output waits in the pipe, and in the end in pi, rather than in our memory.
+    pub(crate) fn of(
+        Instance { stdin, running }: Instance,
+        launcher: &Launcher,
+        logs: Logs,
+    ) -> (Self, mpsc::Receiver<Output>) {
+        let ((outputs, receiver), (release, released)) = (mpsc::channel(16), oneshot::channel());
+        let (closed, stopped) = Default::default();
+        let session = Self { stdin: Some(stdin), release: Some(release), closed, stopped, started: running.started };
         let parting = PARTING.min(launcher.grace.period);
         let (closed, stopped) = (session.closed.clone(), session.stopped.clone());
         let time_to_stop = async move {
@@ -82,9 +88,8 @@ impl Session {
             };
             stopped.run_until_cancelled(overstayed).await;
         };
-        let pipes = (input, output, errors);
-        tokio::task::spawn_local(attend(child, pipes, lines, outputs, (logs, launcher.mask.clone()), time_to_stop));
-        Ok((session, receiver))
+        tokio::task::spawn_local(attend(running, outputs, (logs, launcher.mask.clone()), time_to_stop, released));
+        (session, receiver)
     }
 
     pub(crate) fn send(&self, command: &Command) {
@@ -97,6 +102,13 @@ impl Session {
     pub(crate) fn close(&mut self) {
         self.stdin = None;
         self.closed.cancel();
+    }
+
+    /// Ends the session of a pi that has settled, and leaves pi running.
+    pub(crate) fn release(&mut self) {
+        if let Some((release, stdin)) = self.release.take().zip(self.stdin.take()) {
+            let _ = release.send(stdin);
+        }
     }
 
     pub(crate) fn stop(&mut self) {
@@ -112,20 +124,15 @@ impl Drop for Session {
 }
 
 async fn attend(
-    mut child: Child,
-    (mut stdin, stdout, stderr): (pipe::Sender, pipe::Receiver, pipe::Receiver),
-    mut lines: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut running: Running,
     outputs: mpsc::Sender<Output>,
     (mut logs, mask): (Logs, Mask),
     time_to_stop: impl Future<Output = ()>,
+    released: oneshot::Receiver<Stdin>,
 ) {
-    let writer = tokio::task::spawn_local(async move {
-        while let Some(line) = lines.recv().await
-            && stdin.write_all(&line).await.is_ok()
-        {}
-    });
     let mut exit = Exit::default();
-    let status = {
+    let Running { child, stdout, stderr, .. } = &mut running;
+    let to_its_end = async {
         let mut read = pin!(async {
             tokio::join!(
                 read_records(stdout, &mask, &outputs, &mut logs.stdout, &mut exit.malformed_lines),
@@ -146,23 +153,25 @@ async fn attend(
             }
         }
     };
-    writer.abort();
-    exit.status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
-    exit.logs_capped = logs.stdout.is_capped() || logs.stderr.is_capped();
-    let _ = outputs.send(Output::Exited(exit)).await;
+    let (status, stdin) = tokio::select! {
+        status = to_its_end => (status.map_or_else(|error| error.to_string(), |status| status.to_string()), None),
+        Ok(stdin) = released => ("kept for another job".into(), Some(stdin)),
+    };
+    let exit = Exit { status, logs_capped: logs.stdout.is_capped() || logs.stderr.is_capped(), ..exit };
+    let last = match stdin {
+        Some(stdin) => Output::Released(exit, Box::new(Instance { stdin, running })),
+        None => Output::Exited(exit),
+    };
+    let _ = outputs.send(last).await;
 }
 
-/// Splits on LF alone: U+2028 appears raw inside pi's strings. The lines stay bytes, so that one which is not UTF-8
-/// does not end the stream.
 async fn read_records(
-    stdout: impl AsyncRead + Unpin,
+    lines: &mut Lines<impl AsyncRead + Unpin>,
     mask: &Mask,
     outputs: &mpsc::Sender<Output>,
     log: &mut CappedLog,
     malformed: &mut u64,
 ) {
-    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE.0 as usize);
-    let mut lines = FramedRead::with_capacity(stdout, codec, READ_BUFFER);
     while let Some(line) = lines.next().await {
         let line = match line {
             Ok(line) => line,
@@ -215,7 +224,7 @@ async fn read_stderr(mut stderr: impl AsyncRead + Unpin, mask: &Mask, log: &mut 
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::instance::lines, *};
 
     async fn stderr_in_two_reads(first: &[u8], second: &[u8]) -> String {
         let mut kept = String::new();
@@ -242,7 +251,8 @@ mod tests {
         let long = format!(r#"{{"type":"turn_start","padding":"{}"}}"#, "x".repeat(3 * READ_BUFFER));
         let stdout = [long.as_bytes(), b"\n\xff\n\r\n", br#"{"type":"turn_start"}"#].concat();
         let ((outputs, mut received), mut malformed) = (mpsc::channel(4), 0);
-        read_records(&stdout[..], &Mask::default(), &outputs, &mut CappedLog::default(), &mut malformed).await;
+        read_records(&mut lines(&stdout[..]), &Mask::default(), &outputs, &mut CappedLog::default(), &mut malformed)
+            .await;
         let records: Vec<_> = std::iter::from_fn(|| received.try_recv().ok()).collect();
         assert!(matches!(records[..], [Output::Record(Record::TurnStarted), Output::Record(Record::TurnStarted)]));
         assert_eq!(malformed, 1);

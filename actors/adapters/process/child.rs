@@ -17,8 +17,9 @@ use nix::{
 use tokio::sync::{oneshot, watch};
 
 use super::{
-    Grace,
+    Environment, Grace, Mark,
     start::{Start, await_end, reap},
+    system,
 };
 
 /// The leader of a process group. Dropping it kills the group.
@@ -74,10 +75,28 @@ impl Child {
         self.end.borrow().is_none()
     }
 
+    /// It may be another's as soon as the child has ended, so whoever uses it looks for the mark first.
+    pub(crate) fn id(&self) -> io::Result<Pid> {
+        self.while_ours(Ok)
+    }
+
+    /// What it starts from now on has this mark too. What it has started keeps the old one.
+    pub(crate) fn change_mark(&self, mark: &Mark) -> io::Result<()> {
+        self.while_ours(|id| system::change_mark(id, mark))
+    }
+
+    /// As it was started.
+    pub(crate) fn environment(&self) -> io::Result<Environment> {
+        self.while_ours(system::environment)
+    }
+
+    fn while_ours<T>(&self, act: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
+        let id = self.id.lock().unwrap_or_else(PoisonError::into_inner);
+        act(id.ok_or(Errno::ESRCH)?)
+    }
+
     fn signal(&self, signal: Signal) {
-        if let Some(id) = &*self.id.lock().unwrap_or_else(PoisonError::into_inner) {
-            let _ = killpg(*id, signal);
-        }
+        let _ = self.while_ours(|id| Ok(killpg(id, signal)?));
     }
 }
 

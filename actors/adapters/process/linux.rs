@@ -15,10 +15,16 @@ use nix::{
 };
 use procfs::{Current, Meminfo, process::Process};
 
-use super::sweep::{Mark, Marked};
+use super::{
+    Environment,
+    sweep::{Mark, Marked},
+};
 
 /// The hard limit of a process in the sandbox, which it cannot raise again. Every stamp fits under it.
 const CONFINED: u64 = 1 << 63;
+
+/// A process has a stamp only if its hard limit is above this.
+const LARGEST_STAMP: u64 = 1 << 62;
 
 /// Runs in the child, before exec, so it neither allocates nor locks.
 ///
@@ -37,6 +43,19 @@ pub(super) fn adopt(stamp: u64) -> io::Result<()> {
         let _ = nix::unistd::write(score, if ours < Some(500) { &b"700"[..] } else { b"1000" });
     }
     Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)
+}
+
+pub(super) fn change_mark(pid: Pid, mark: &Mark) -> io::Result<()> {
+    let old = locks_limit(pid.as_raw()).filter(|limit| limit.rlim_max > LARGEST_STAMP);
+    let new = libc::rlimit { rlim_cur: mark.stamp(), ..old.ok_or(io::ErrorKind::Unsupported)? };
+    // SAFETY: with no place for the old limit, the call only reads `new`, which outlives it.
+    let changed = unsafe { libc::prlimit(pid.as_raw(), libc::RLIMIT_LOCKS, &raw const new, ptr::null_mut()) };
+    Ok(nix::Error::result(changed).map(drop)?)
+}
+
+pub(super) fn environment(pid: Pid) -> io::Result<Environment> {
+    let variables = Process::new(pid.as_raw()).and_then(|process| process.environ());
+    Ok(variables.map_err(io::Error::other)?.into_iter().collect())
 }
 
 /// Runs in the sandbox, before its command.
@@ -75,7 +94,7 @@ pub(super) fn marked(marks: &[Mark]) -> impl Iterator<Item = Marked> {
 }
 
 fn is_marked(pid: i32, marks: &[Mark]) -> bool {
-    if let Some(limit) = locks_limit(pid).filter(|limit| limit.rlim_max > 1 << 62) {
+    if let Some(limit) = locks_limit(pid).filter(|limit| limit.rlim_max > LARGEST_STAMP) {
         return marks.iter().any(|mark| mark.stamp() == limit.rlim_cur);
     }
     // Under a lowered hard limit the stamp does not fit, and the variable is all there is.

@@ -10,6 +10,7 @@ use nix::{
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use super::{
+    Environment,
     start::Start,
     sweep::{Mark, Marked},
 };
@@ -29,6 +30,15 @@ pub(super) fn spawn(start: Start) -> io::Result<Pid> {
         });
     }
     Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
+}
+
+/// No one can change another process's variables.
+pub(super) fn change_mark(_: Pid, _: &Mark) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(super) fn environment(_: Pid) -> io::Result<Environment> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Seatbelt itself keeps our sockets out of reach, so a confined process needs no mark.

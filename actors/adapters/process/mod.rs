@@ -77,11 +77,16 @@ impl Launcher {
         self.start(words, [stream()?, stream()?, stream()?], true).await
     }
 
+    /// All that a process of its gets.
+    pub(crate) fn environment(&self) -> Environment {
+        let own = [("PWD".into(), self.cwd.clone().into()), (Mark::VARIABLE.into(), self.mark.folder().into())];
+        self.env.clone().into_iter().chain(own).collect()
+    }
+
     async fn start(&self, words: &[OsString], streams: [OwnedFd; 3], in_a_terminal: bool) -> io::Result<Child> {
         let mut words = self.wrapper.iter().chain(&self.sandbox).map(OsString::from).chain(words.iter().cloned());
         let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
-        let (cwd, mut env, mark) = (self.cwd.clone(), self.env.clone(), self.mark.clone());
-        env.insert("PWD".into(), cwd.clone().into());
+        let (cwd, env, mark) = (self.cwd.clone(), self.environment(), self.mark.clone());
         let start = Start { program, arguments: words.collect(), cwd, env, mark, streams, in_a_terminal };
         Child::start(start, self.grace.clone()).await
     }

@@ -21,8 +21,9 @@ pub(super) struct Start {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub cwd: PathBuf,
-    /// All that it has, but for the mark. The program is looked for on this `PATH`.
+    /// All that it has. The program is looked for on this `PATH`.
     pub env: Environment,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub mark: Mark,
     /// Stdin, stdout and stderr.
     pub streams: [OwnedFd; 3],
@@ -34,8 +35,7 @@ impl Start {
     /// Blocks. On Linux the process is told to end when the calling *thread* does.
     ///
     /// A session of its own keeps Ctrl-C away: SIGINT makes pi die and leave its tool running, and stops git halfway.
-    pub(super) fn spawn(mut self) -> io::Result<Pid> {
-        self.env.insert(Mark::VARIABLE.into(), self.mark.folder().into());
+    pub(super) fn spawn(self) -> io::Result<Pid> {
         spawn(self)
     }
 }

@@ -11,7 +11,10 @@ use std::{
 use nix::libc;
 
 use super::{Mechanism, Policy, seatbelt};
-use crate::model::{ErrorCode, Result};
+use crate::{
+    adapters::process::Environment,
+    model::{ErrorCode, Result},
+};
 
 pub(super) const FLAG: &str = "--pi-actors-sandbox";
 pub(super) const CANNOT: &str = "the sandbox could not be set up: ";
@@ -20,6 +23,17 @@ const NOT_STARTED: &str = "cannot start ";
 /// Why the sandbox could not start its command, if that is what it printed.
 pub(crate) fn could_not_start(stderr: &str) -> Option<&str> {
     stderr.trim_end().strip_prefix("pi-actors: ")?.strip_prefix(NOT_STARTED)
+}
+
+/// Gives the variables what a command would have got from the sandbox, by what a move has printed.
+pub(crate) fn take_variables(printed: &[u8], variables: &mut Environment) -> io::Result<()> {
+    for (name, value) in serde_json::from_slice::<Vec<(OsString, Option<OsString>)>>(printed)? {
+        match value {
+            Some(value) => variables.insert(name, value),
+            None => variables.remove(&name),
+        };
+    }
+    Ok(())
 }
 
 #[used]
@@ -34,7 +48,11 @@ extern "C" fn before_main() {
         return;
     }
     let (said, code) = match confined(order, program) {
-        Ok(mut command) => {
+        Ok((command, Policy { moves: Some(_), .. })) => {
+            let variables = serde_json::to_writer(io::stderr(), &Vec::from_iter(command.get_envs()));
+            end(variables.is_err().into())
+        }
+        Ok((mut command, _)) => {
             let cause = command.args(rest).exec();
             (
                 format!("{NOT_STARTED}{}: {cause}", program.display()),
@@ -44,6 +62,10 @@ extern "C" fn before_main() {
         Err(cause) => (format!("{CANNOT}{cause}"), 125),
     };
     let _ = writeln!(io::stderr(), "pi-actors: {said}");
+    end(code)
+}
+
+fn end(code: i32) -> ! {
     // SAFETY: it ends the process, and runs nothing of the host's on the way.
     unsafe { libc::_exit(code) }
 }
@@ -62,15 +84,21 @@ fn arguments() -> Vec<OsString> {
     std::env::args_os().collect()
 }
 
-/// Confines this process, and returns the command for it to become.
-fn confined(order: &OsString, program: &OsString) -> io::Result<Command> {
+/// Confines this process, or the one that the policy moves, and returns the command that is to run there.
+fn confined(order: &OsString, program: &OsString) -> io::Result<(Command, Policy)> {
     let (mechanism, mut policy): (Mechanism, Policy) = serde_json::from_slice(order.as_encoded_bytes())?;
     let scratch = policy.scratch.clone().filter(|_| !policy.is_inner);
     let mut variables = scratch.iter().map(super::Scratch::create).collect::<io::Result<Vec<_>>>()?;
     let caches = scratch.iter().flat_map(|scratch| super::caches::of(scratch, &policy)).collect::<Vec<_>>();
     let (mut command, moved) = match mechanism {
         #[cfg(target_os = "linux")]
-        Mechanism::Namespaces => (Command::new(program), super::namespaces::confine(&mut policy, caches)?),
+        Mechanism::Namespaces => (
+            Command::new(program),
+            match policy.moves.map(nix::unistd::Pid::from_raw) {
+                Some(pid) => super::namespaces::move_process(pid, &mut policy, caches)?,
+                None => super::namespaces::confine(&mut policy, caches)?,
+            },
+        ),
         #[cfg(target_os = "linux")]
         Mechanism::Landlock(version) => {
             super::landlock::confine(&policy, version)?;
@@ -87,7 +115,7 @@ fn confined(order: &OsString, program: &OsString) -> io::Result<Command> {
     crate::adapters::process::mark_as_confined()?;
     // With it, tmux would look for the user's server, which starts commands outside.
     command.envs(variables).env_remove("TMUX");
-    Ok(command)
+    Ok((command, policy))
 }
 
 /// A program that has [`BEFORE_MAIN`]: this one, unless the library was loaded into it at run time.

@@ -19,7 +19,7 @@ mod seatbelt;
 
 use std::{path::PathBuf, sync::LazyLock};
 
-pub(crate) use entry::could_not_start;
+pub(crate) use entry::{could_not_start, take_variables};
 pub(crate) use policy::{Access, Mechanism, Policy};
 pub(crate) use refusals::denials;
 pub(crate) use scratch::Scratch;

@@ -18,7 +18,8 @@ use nix::libc;
 use rustix::{
     fs::CWD,
     mount::{
-        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change, move_mount, open_tree,
+        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_change,
+        move_mount, open_tree, unmount,
     },
 };
 
@@ -178,7 +179,16 @@ fn overlay(cache: &Cache) -> io::Result<()> {
     Ok(mount("overlay", &cache.users, "overlay", MountFlags::empty(), &*options)?)
 }
 
-fn clone(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
+/// For every process of this mount namespace. Each keeps its working folder, wherever that is.
+pub(super) fn replace_root(tree: &OwnedFd) -> io::Result<()> {
+    move_mount(tree, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    nix::unistd::fchdir(tree)?;
+    // With one folder as both, the old root ends up on top of the new one, from where it can be taken off.
+    nix::unistd::pivot_root(".", ".")?;
+    Ok(unmount(".", UnmountFlags::DETACH)?)
+}
+
+pub(super) fn clone(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
     let tree = open_tree(CWD, path, flags)?;
     if read_only {

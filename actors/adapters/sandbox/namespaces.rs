@@ -8,6 +8,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
+    path::Path,
 };
 
 use nix::{
@@ -44,6 +45,23 @@ pub(super) fn confine(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
     Ok(bare)
 }
 
+/// Arranges a mount namespace as [`confine`] does, and makes a copy of it the root of that process's namespace. The
+/// old root goes, with the `/tmp` and the overlays in it. Returns the caches that have no overlay.
+pub(super) fn move_process(pid: Pid, policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec<Cache>> {
+    let (user, theirs) = (namespace_apart(pid, "user")?, namespace_apart(pid, "mnt")?);
+    // Only now, so that the two cannot be those of a stranger who has been given its id.
+    if !kin().contains(&pid) {
+        return Err(io::Error::other("the process is not ours"));
+    }
+    setns(user, CloneFlags::CLONE_NEWUSER).map_err(doing("setns"))?;
+    unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
+    let bare = mounts::arrange(policy, caches)?;
+    let root = mounts::clone(Path::new("/"), false)?;
+    setns(theirs, CloneFlags::CLONE_NEWNS).map_err(doing("setns"))?;
+    mounts::replace_root(&root).map_err(doing("pivot_root"))?;
+    Ok(bare)
+}
+
 /// One command may use the server that an earlier one left running, so it joins that one's namespaces.
 fn enter(policy: &Policy) -> io::Result<()> {
     let turn = policy.scratch.as_ref().filter(|_| policy.is_inner || !policy.network);
@@ -62,13 +80,15 @@ fn enter(policy: &Policy) -> io::Result<()> {
     Ok(())
 }
 
+/// That process's namespace of this kind, unless we are in it.
+fn namespace_apart(pid: Pid, kind: &str) -> io::Result<File> {
+    let theirs = File::open(format!("/proc/{pid}/ns/{kind}"))?;
+    let is_ours = theirs.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino();
+    if is_ours { Err(io::Error::other("it is ours")) } else { Ok(theirs) }
+}
+
 fn join(pid: Pid, network: bool) -> io::Result<()> {
-    let other_than_ours = |kind: &str| {
-        let theirs = File::open(format!("/proc/{pid}/ns/{kind}"))?;
-        let is_ours = theirs.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino();
-        if is_ours { Err(io::Error::other("it is ours")) } else { Ok(theirs) }
-    };
-    let (user, net) = (other_than_ours("user")?, (!network).then(|| other_than_ours("net")).transpose()?);
+    let (user, net) = (namespace_apart(pid, "user")?, (!network).then(|| namespace_apart(pid, "net")).transpose()?);
     // One that a tool made for itself may know us by another id, and one that is new may have no ids yet.
     let (ids, me) = (fs::read_to_string(format!("/proc/{pid}/uid_map"))?, geteuid().to_string());
     if !ids.lines().any(|range| range.split_whitespace().take(2).eq([&me, &me])) {

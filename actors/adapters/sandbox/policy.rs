@@ -26,11 +26,14 @@ pub(crate) struct Policy {
     pub scratch: Option<Scratch>,
     /// The command is confined already, by a policy that allows more.
     pub is_inner: bool,
+    /// No command is started. This running process, which has our mark and is in a sandbox of namespaces, gets this
+    /// policy's files in place of those that it has.
+    pub moves: Option<i32>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { rules: BTreeMap::new(), network: true, scratch: None, is_inner: false }
+        Self { rules: BTreeMap::new(), network: true, scratch: None, is_inner: false, moves: None }
     }
 }
 

@@ -172,6 +172,12 @@ impl Core {
             .collect()
     }
 
+    /// Those that will need a pi, unless the batch halts first.
+    pub(in crate::batch) fn jobs_waiting(&self) -> usize {
+        let goes_on = self.hold.is_none() && self.status() == BatchState::Running;
+        if goes_on { self.schedule.count(Standing::Queued) } else { 0 }
+    }
+
     /// The model that the lane's next job would run on, if its calls are metered.
     pub(in crate::batch) fn model_in_lane(&self, lane: &LaneKey) -> Option<String> {
         let (_, job) = self.schedule.heads().find(|(its, _)| *its == lane && lane.is_some())?;

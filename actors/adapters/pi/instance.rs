@@ -1,0 +1,144 @@
+//! One `pi --mode rpc` and its pipes. It serves one session at a time, and can be given another.
+
+use std::{collections::BTreeMap, ffi::OsString, io};
+
+use futures_util::StreamExt;
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncWriteExt},
+    net::unix::pipe,
+    sync::mpsc,
+    time::Instant,
+};
+use tokio_util::{
+    codec::{AnyDelimiterCodec, FramedRead},
+    task::AbortOnDropHandle,
+};
+
+use super::{Command, Invocation, Record, command::NEXT_JOB};
+use crate::{
+    adapters::process::{Child, Environment, Launcher, pipe_from_child, pipe_to_child},
+    model::Size,
+};
+
+pub(super) const LONGEST_LINE: Size = Size(64 << 20);
+pub(super) const READ_BUFFER: usize = 16 << 10;
+
+/// pi's stdin closes when the last of these is dropped.
+pub(super) type Stdin = mpsc::UnboundedSender<Vec<u8>>;
+pub(super) type Lines<Stream> = FramedRead<Stream, AnyDelimiterCodec>;
+
+/// Dropping it kills pi.
+pub(crate) struct Instance {
+    pub(super) stdin: Stdin,
+    pub(super) running: Running,
+}
+
+/// All of an instance that stays when a session takes its stdin.
+pub(super) struct Running {
+    pub child: Child,
+    pub stdout: Lines<pipe::Receiver>,
+    pub stderr: pipe::Receiver,
+    pub started: Instant,
+    /// Its variables, if they are no longer those that it started with.
+    environment: Option<Environment>,
+    _writer: AbortOnDropHandle<()>,
+}
+
+/// Splits on LF alone: U+2028 appears raw inside pi's strings. The lines stay bytes, so that one which is not UTF-8
+/// does not end the stream.
+pub(super) fn lines<Stream: AsyncRead>(stdout: Stream) -> Lines<Stream> {
+    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE.0 as usize);
+    FramedRead::with_capacity(stdout, codec, READ_BUFFER)
+}
+
+impl Instance {
+    pub(crate) async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
+        let ((mut input, its_input), (output, its_output)) = (pipe_to_child()?, pipe_from_child()?);
+        let (stderr, its_errors) = pipe_from_child()?;
+        let child = launcher.spawn(&invocation.words(), [its_input, its_output, its_errors]).await?;
+        let (stdin, mut unwritten) = mpsc::unbounded_channel::<Vec<u8>>();
+        let _writer = AbortOnDropHandle::new(tokio::task::spawn_local(async move {
+            while let Some(line) = unwritten.recv().await
+                && input.write_all(&line).await.is_ok()
+            {}
+        }));
+        let (stdout, started) = (lines(output), Instant::now());
+        Ok(Self { stdin, running: Running { child, stdout, stderr, started, environment: None, _writer } })
+    }
+
+    pub(crate) fn child(&self) -> &Child {
+        &self.running.child
+    }
+
+    pub(crate) async fn stop(mut self) {
+        drop(self.stdin);
+        let _ = self.running.child.stop().await;
+    }
+
+    /// Makes an idle pi what `invocation` would start in `cwd` with these variables. pi builds its settings, its
+    /// context files, its tools and its extensions anew for each session. All that it still says of the old one is
+    /// dropped.
+    pub(crate) async fn begin_again(
+        &mut self,
+        invocation: &Invocation,
+        cwd: &str,
+        environment: Environment,
+    ) -> io::Result<()> {
+        let before = self.running.environment.take().map_or_else(|| self.child().environment(), Ok)?;
+        let variables = changes(&before, &environment).ok_or_else(|| io::Error::other("a variable is not text"))?;
+        self.running.environment = Some(environment);
+        let session = invocation.session.as_ref().and_then(|path| path.to_str()).unwrap_or_default();
+        self.call(Command::NextJob { cwd: cwd.into(), variables }).await?;
+        self.has_complained();
+        self.call(Command::SwitchSession(session.into())).await?;
+        // What would end a new pi at its start is only a line on stderr here, and pi goes on without the missing part.
+        let (state, commands) = (self.call(Command::GetState).await?, self.call(Command::GetCommands).await?);
+        let model = [&state["model"]["provider"], &state["model"]["id"]].map(|part| part.as_str().unwrap_or_default());
+        let has_our_extension = commands["commands"].as_array().into_iter().flatten().any(|it| it["name"] == NEXT_JOB);
+        let is_as_asked = state["sessionFile"] == session && invocation.model == Some(model.join("/"));
+        match is_as_asked && has_our_extension && !self.has_complained() {
+            true => Ok(()),
+            false => Err(io::Error::other("its new session is not what was asked for")),
+        }
+    }
+
+    async fn call(&mut self, command: Command) -> io::Result<Value> {
+        self.stdin.send(command.line()).map_err(io::Error::other)?;
+        while let Some(line) = self.running.stdout.next().await {
+            match Record::parse(&line.map_err(io::Error::other)?) {
+                // A steering message may have come as its last job ended.
+                Ok(Record::Response { command, .. }) if command == "steer" => {}
+                Ok(Record::Response { result, .. }) => return result.map_err(io::Error::other),
+                Ok(Record::ExtensionError(why)) => return Err(io::Error::other(why)),
+                _ => {}
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Whether it has written to stderr since this was last asked.
+    fn has_complained(&self) -> bool {
+        let chunks = std::iter::from_fn(|| nix::unistd::read(&self.running.stderr, &mut [0; 4096]).ok());
+        chunks.take_while(|length| *length > 0).count() > 0
+    }
+}
+
+/// The variables that differ, each with its new value if it has one.
+fn changes(before: &Environment, after: &Environment) -> Option<BTreeMap<String, Option<String>>> {
+    let text = |word: &OsString| word.to_str().map(str::to_owned);
+    let names = before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
+    names.map(|name| Some((text(name)?, after.get(name).map_or(Some(None), |value| text(value).map(Some))?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_that_the_next_job_lacks_is_removed_and_one_that_stays_is_not_sent() {
+        let of = |pairs: &[(&str, &str)]| pairs.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let found = changes(&of(&[("KEY", "k"), ("ID", "a"), ("OLD", "1")]), &of(&[("KEY", "k"), ("ID", "b")]));
+        assert_eq!(found, Some([("ID".into(), Some("b".into())), ("OLD".into(), None)].into()));
+    }
+}

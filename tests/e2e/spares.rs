@@ -1,0 +1,168 @@
+//! One pi that serves several jobs in turn, and all that must not pass from one of them to the next.
+
+use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    sandbox::{mechanisms, queue},
+    support::*,
+};
+
+/// A job whose shell says which pi it is in, and then runs the command.
+fn job_that_runs(project: &Project, id: &str, command: &str, more: Value) -> Value {
+    project.job(id, [bash(&format!("echo in-pi-$PPID.; touch {id}.txt; {command}")), done()], more)
+}
+
+fn transcript(project: &Project, id: &str) -> String {
+    project.provider.calls().iter().rfind(|call| call.script == id).unwrap().transcript()
+}
+
+fn pi_of(project: &Project, id: &str) -> i32 {
+    transcript(project, id).rsplit("in-pi-").next().unwrap().split('.').next().unwrap().parse().unwrap()
+}
+
+fn count_pis(project: &Project, ids: &[&str]) -> usize {
+    ids.iter().map(|id| pi_of(project, id)).collect::<BTreeSet<_>>().len()
+}
+
+#[test]
+fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
+    for (name, project) in mechanisms() {
+        let litter = "echo left-by-$PI_JOB_ID | tee /tmp/litter $TMPDIR/litter /dev/shm/litter \
+            $PI_JOB_ATTEMPT_DIR/system-prompt.md; setsid sleep 987 >/dev/null 2>&1 & kill -USR1 $PPID";
+        let look = "cat /tmp/litter $TMPDIR/litter /dev/shm/litter; env | grep PI_JOB_; echo in=$(pwd) >>where; \
+            touch $TMPDIR/own $PI_JOB_ATTEMPT_DIR/own ../stray $PI_JOB_ATTEMPT_DIR/../../first/attempt-1/stray ~/stray; \
+            ps -eo args | grep -c '^sleep 987'";
+        let schema = json!({"type": "object", "required": ["onlyOfTheFirst"]});
+        let first =
+            [bash(&format!("echo in-pi-$PPID.; {litter}")), write("a", "a"), report_of(json!({"onlyOfTheFirst": 1}))];
+        let checks = accepting(json!({"commands": ["test -e $TMPDIR/own && grep -qx in=$(pwd) where && test -e b"]}));
+        let second = [bash(&format!("echo in-pi-$PPID.; {look}")), write("b", "b"), done()];
+        let jobs = [
+            project.job("first", first, accepting(json!({"reportSchema": schema}))),
+            project.job("second", second, merged(checks, json!({"after": ["first"]}))),
+        ];
+        let status = project.json(&["run", &project.plan(jobs, queue(json!({})))], 0);
+
+        // Landlock's rules cannot be taken off a process.
+        assert_eq!(count_pis(&project, &["first", "second"]), if name == "namespaces" { 1 } else { 2 }, "{name}");
+        let sent = project.provider.calls().last().unwrap().body.clone();
+        lacks(&sent["tools"], "onlyOfTheFirst");
+        ["left-by-", "<<first>>", "attempts/first/attempt-1\\n", "PI_JOB_ID=first"]
+            .iter()
+            .for_each(|it| lacks(&sent, it));
+        ["PI_JOB_ID=second", "\\n0\\n"].iter().for_each(|it| has(&sent, it));
+        let attempts = std::path::Path::new(status["batchDir"].as_str().unwrap()).join("attempts");
+        let log = |job: &str, file: &str| fs::read_to_string(attempts.join(job).join("attempt-1").join(file)).unwrap();
+        for file in ["session.jsonl", "stdout.jsonl"] {
+            has(log("second", file), "<<second>>");
+            lacks(log("second", file), "<<first>>");
+            lacks(log("first", file), "<<second>>");
+        }
+        lacks(log("first", "stderr.txt"), "Debugger");
+        assert!(attempts.join("second/attempt-1/own").exists());
+        assert!(!attempts.join("first/attempt-1/stray").exists() && !project.home.join("stray").exists(), "{name}");
+        assert_eq!(project.processes(), [].into());
+    }
+}
+
+#[test]
+fn the_next_job_reads_the_context_files_as_they_are_now() {
+    let project = Project::new();
+    project.commit("AGENTS.md", "The old rule.");
+    let jobs = [
+        job_that_runs(&project, "a", "echo The new rule. >AGENTS.md", json!({})),
+        job_that_runs(&project, "b", "", json!({})),
+    ];
+    project.run(&["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))], 0);
+    assert_eq!(count_pis(&project, &["a", "b"]), 1);
+    has(transcript(&project, "b"), "The new rule.");
+    lacks(transcript(&project, "b"), "The old rule.");
+}
+
+#[test]
+fn jobs_that_differ_in_what_pi_takes_in_at_its_start_each_get_their_own() {
+    let project = Project::new();
+    let differences = [
+        json!({}),
+        json!({"worker": {"model": "scripted/strong"}}),
+        json!({"worker": {"env": {"ONLY_MINE": "1"}}}),
+        json!({"worker": {"tools": ["bash"]}}),
+        json!({}),
+    ];
+    let ids = ["a", "b", "c", "d", "e"];
+    let jobs = ids.iter().zip(differences).map(|(id, more)| job_that_runs(&project, id, "", more));
+    project.run(&["run", &project.plan(Vec::from_iter(jobs), json!({"concurrency": 1}))], 0);
+    assert_eq!(count_pis(&project, &ids), ids.len());
+}
+
+#[test]
+fn a_pi_with_code_of_the_users_in_or_around_it_serves_one_job() {
+    let run = |project: &Project, keys: Value| {
+        let jobs = ["a", "b"].map(|id| job_that_runs(project, id, "", json!({})));
+        project.run(&["run", &project.plan(jobs, merged(json!({"concurrency": 1}), keys.clone()))], 0);
+        assert_eq!(count_pis(project, &["a", "b"]), 2, "{keys}");
+    };
+    for keys in [json!({"trustProject": true}), json!({"wrapper": ["env"]}), json!({"sweep": false})] {
+        run(&Project::new(), json!({"worker": keys}));
+    }
+    let extended = Project::new();
+    extended.extend_workers("");
+    run(&extended, json!({}));
+
+    let mut scripted = Project::new();
+    let path = pi_path().into_string().unwrap();
+    let script = scripted.file("bin/pi", format!("#!/bin/sh\nPATH='{path}' exec pi \"$@\"\n"));
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    scripted.env.insert("PATH".into(), format!("{}:{path}", scripted.home.join("bin").display()).into());
+    run(&scripted, json!({}));
+}
+
+#[test]
+fn an_idle_pi_has_left_the_job_and_its_death_costs_the_next_one_nothing() {
+    let project = Project::new();
+    let checks = accepting(json!({"commands": [format!("touch ~/checking; {}", gate("check"))]}));
+    let jobs = [job_that_runs(&project, "a", "", checks), job_that_runs(&project, "b", "", json!({}))];
+    let running = project.start(&["run", "--json", &project.plan(jobs, json!({"concurrency": 1}))]);
+    until("the check began", || project.home.join("checking").exists());
+    let idle = pi_of(&project, "a");
+    if has_namespaces() {
+        assert!(fs::write(format!("/proc/{idle}/root{}/stray", project.dir.display()), "").is_err());
+    }
+    until("the idle pi was ended", || !project.processes().contains_key(&idle));
+    project.open("check");
+    outcomes(&serde_json::from_str(&running.ends_with(0).0).unwrap(), &[("a", "success", 1), ("b", "success", 1)]);
+}
+
+#[test]
+fn a_pi_that_cannot_load_its_extension_again_is_not_given_the_job() {
+    let project = Project::new();
+    let harm = "for it in $PI_JOB_PROJECT_DIR/.pi/jobs/extension/worker-*; do rm $it; mkdir $it; done";
+    fs::create_dir(project.dir.join("elsewhere")).unwrap();
+    // The supervisor would mend the file, so it is harmed only once the next job's attempt is being prepared.
+    let keys = json!({"cwd": "elsewhere", "acceptance": {"skipIfMet": true, "commands": [format!("{harm}; false")]}});
+    let jobs = [job_that_runs(&project, "a", "", json!({})), job_that_runs(&project, "b", "", keys)];
+    let plan = project.plan(jobs, json!({"concurrency": 1, "retry": {"maxAttempts": 1}}));
+    outcomes(&project.json(&["run", "--no-sandbox", &plan], 1), &[("a", "success", 1), ("b", "launch_error", 1)]);
+    assert!(project.provider.calls().iter().all(|call| call.script == "a"));
+}
+
+#[test]
+fn after_a_kill_what_the_second_job_of_a_pi_left_running_is_found() {
+    let project = Project::new();
+    let second = [
+        bash("echo in-pi-$PPID.; touch b; setsid env -i TEST_HOME=$TEST_HOME sleep 986 >/dev/null 2>&1 &"),
+        hang(),
+        done(),
+    ];
+    let jobs = [job_that_runs(&project, "a", "", json!({})), project.job("b", second, json!({}))];
+    let running = project.start(&["run", &project.plan(jobs, json!({"concurrency": 1}))]);
+    until("the second job waited for its model", || project.provider.calls().len() == 4);
+    assert_eq!(count_pis(&project, &["a", "b"]), 1);
+    running.signal(Signal::SIGKILL);
+    project.until_running("sleep 986");
+    project.run(&["resume"], 0);
+    assert_eq!(project.processes(), [].into());
+}
