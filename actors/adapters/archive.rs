@@ -1,9 +1,11 @@
 //! A tar file of plain files. One that is read is input: nothing in it can lead out of the folder that it goes into.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::{Component, Path, PathBuf},
+};
 
 use super::files;
 use crate::model::{ErrorCode, IoContext, Result};

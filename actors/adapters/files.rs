@@ -3,14 +3,13 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use serde::Serialize;
 
 use crate::model::{IoContext, Result, Size};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
 /// The file's bytes. Opening a named pipe does not wait for a writer, so a worker cannot hang us with one.
 pub(crate) fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {

@@ -1,10 +1,12 @@
 //! A small JSON file that one user's supervisors take turns at, and the locks that show which of them are alive.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 

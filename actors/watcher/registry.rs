@@ -4,14 +4,13 @@ use std::{fs, sync::Arc};
 
 use jiff::Timestamp;
 
-use crate::model::ResultCard;
-use crate::model::text::one_line;
 use crate::{
     adapters::{lock::Lock, store::Store},
     model::{
-        BatchId, Cursor, Error, ErrorCode, Health, IoContext, Response, Result, Route, SCHEMA_VERSION, Scope, Target,
-        Wake, WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus, When,
-        text::{did_you_mean, some_of, unique},
+        BatchId, Cursor, Error, ErrorCode, Health, IoContext, Response, Result, ResultCard, Route, SCHEMA_VERSION,
+        Scope, Target, Wake, WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus,
+        When,
+        text::{did_you_mean, one_line, some_of, unique},
     },
     plan::Settings,
 };

@@ -1,15 +1,14 @@
 //! `clean`
 
-use pi_actors::CleanOptions;
+use std::io::IsTerminal;
 
-use crate::render;
+use pi_actors::{CleanOptions, Client, Error, one_line};
+
 use crate::{
     args::{Clean, Global},
     exit::{Exit, Outcome},
-    output,
+    output, render,
 };
-use pi_actors::{Client, Error, one_line};
-use std::io::IsTerminal;
 
 pub(super) fn clean(global: &Global, &Clean { dry_run, force, yes, ref batch }: &Clean) -> Outcome {
     let (client, mut options) = (global.client()?, CleanOptions::default());

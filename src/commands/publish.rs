@@ -3,9 +3,11 @@
 use pi_actors::{Error, ErrorCode, PublishOptions, PublishedBranch, printable};
 use serde_json::json;
 
-use crate::args::{Global, Publish};
-use crate::exit::{Exit, Outcome};
-use crate::output;
+use crate::{
+    args::{Global, Publish},
+    exit::{Exit, Outcome},
+    output,
+};
 
 pub(super) fn publish(global: &Global, Publish { remote, base, draft, each, which }: Publish) -> Outcome {
     let (client, mut options) = (global.client()?, PublishOptions::default());

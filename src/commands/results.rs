@@ -5,9 +5,11 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use pi_actors::{ResultsFormat, printable};
 use serde_json::{Value, json};
 
-use crate::args::{Global, Results, Which};
-use crate::exit::{Exit, Outcome};
-use crate::output;
+use crate::{
+    args::{Global, Results, Which},
+    exit::{Exit, Outcome},
+    output,
+};
 
 pub(super) fn results(global: &Global, Results { format, explode, which }: &Results) -> Outcome {
     let client = global.client()?;

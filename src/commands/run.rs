@@ -1,13 +1,15 @@
 //! `run`
 
-use crate::exit::Outcome;
 use std::path::Path;
 
 use pi_actors::{Error, Overrides, Plan, Settings};
 use serde_json::json;
 
 use super::supervise::run_plan;
-use crate::args::{Global, Run};
+use crate::{
+    args::{Global, Run},
+    exit::Outcome,
+};
 
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;

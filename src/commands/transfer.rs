@@ -5,10 +5,12 @@ use std::path::Path;
 use pi_actors::{Client, printable};
 use serde_json::json;
 
-use crate::args::{Global, Which};
-use crate::exit::{Exit, Outcome};
-use crate::output;
-use crate::render::{Hints, shell_word};
+use crate::{
+    args::{Global, Which},
+    exit::{Exit, Outcome},
+    output,
+    render::{Hints, shell_word},
+};
 
 pub(super) fn export(global: &Global, which: &Which, file: &Path) -> Outcome {
     let client = global.client()?;

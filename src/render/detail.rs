@@ -1,8 +1,9 @@
 //! One job, one attempt, and the entries of a transcript.
 
+use std::path::{Path, PathBuf};
+
 use console::style;
 use pi_actors::{Attempt, Check, FailureKind, JobDetail, JobReport, Role, TranscriptEntry, one_line};
-use std::path::{Path, PathBuf};
 
 use super::{Tone, colour, elapsed, heading, indented, question, tokens_and_cost, try_line};
 

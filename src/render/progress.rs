@@ -9,12 +9,11 @@ use console::{Term, truncate_str};
 use crossbeam_channel::RecvTimeoutError;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
-use pi_actors::{BatchId, Client, Event, EventType, JobId, Usage};
+use pi_actors::{BatchId, Client, Estimate, Event, EventType, JobId, Usage};
 use serde::Deserialize;
 
 use super::{Hints, colour, cost_of, elapsed};
 use crate::output;
-use pi_actors::Estimate;
 
 const FRAME: Duration = Duration::from_millis(200);
 

@@ -2,8 +2,10 @@
 
 use console::{measure_text_width, truncate_str};
 use pi_actors::printable;
-use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::{
+    style::Style,
+    text::{Line, Span},
+};
 use textwrap::{Options, WordSplitter};
 
 use crate::render::Tone;

@@ -1,7 +1,6 @@
 //! Keeps the commits that a person has put on a job's branch.
 
-use super::Workspace;
-use super::{linked::WORKER_EMAIL, note::Note};
+use super::{Workspace, linked::WORKER_EMAIL, note::Note};
 use crate::model::Result;
 
 /// How the subjects of our own commits on a job's branch start. After a crash, the branch may have one that the

@@ -1,7 +1,6 @@
 //! A patch between versions of files that are in no repository.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use super::{Git, Repository, Supervision, quoted};
 use crate::model::{IoContext, Result};

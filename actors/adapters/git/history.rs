@@ -1,7 +1,6 @@
 //! Questions about commits, and changes that are moved from one commit to another.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::{collections::HashSet, path::PathBuf};
 
 use super::{Repository, line};
 use crate::model::{BatchId, Result};

@@ -1,11 +1,15 @@
 //! Commits as one file, for another clone.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use super::{Repository, line};
-use crate::adapters::process::Tool;
-use crate::model::{IoContext, Result};
+use crate::{
+    adapters::process::Tool,
+    model::{IoContext, Result},
+};
 
 impl Repository {
     /// Writes into the folder all that leads to the tips. What a remote has is left out, apart from its copies of

@@ -1,15 +1,15 @@
 //! Pushes a branch for people to see, and asks `gh` about its pull request.
 
-use std::ffi::OsStr;
-use std::io::Write;
-use std::process::Command;
+use std::{ffi::OsStr, io::Write, process::Command};
 
 use serde::Deserialize;
 
 use super::{REDIRECTIONS, Repository, line};
-use crate::model::redact::redact;
-use crate::model::text::{did_you_mean, one_line};
-use crate::model::{BatchId, ErrorCode, IoContext, Result};
+use crate::model::{
+    BatchId, ErrorCode, IoContext, Result,
+    redact::redact,
+    text::{did_you_mean, one_line},
+};
 
 pub(crate) struct Upstream {
     repository: Repository,

@@ -1,7 +1,6 @@
 //! A batch's rows as a whole: moved to another place, or copied to another database.
 
-use rusqlite::types::Value;
-use rusqlite::{Connection, params, params_from_iter};
+use rusqlite::{Connection, params, params_from_iter, types::Value};
 
 use super::Store;
 use crate::model::{BatchId, Result, Scope};

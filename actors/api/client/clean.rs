@@ -6,10 +6,9 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::{Client, Reply};
-use crate::batch::moving::follow_the_project;
 use crate::{
     adapters::{files, lock::Lock},
-    batch::sweep_leftovers,
+    batch::{moving::follow_the_project, sweep_leftovers},
     checkout::SavedCheckout,
     landing::Leftovers,
     model::{BatchId, IoContext, Result, text::some_of},

@@ -1,19 +1,20 @@
 //! Telling a batch something.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use serde::Serialize;
 
 use super::{Client, Reply};
-use crate::model::OperationKind;
 use crate::{
     adapters::{
         serve,
         socket::{self, Live, Request},
     },
-    model::{BatchId, Control, ErrorCode, JobState, JobStatus, Result, Size, WaitingFor},
+    model::{BatchId, Control, ErrorCode, JobState, JobStatus, OperationKind, Result, Size, WaitingFor},
 };
-use std::collections::BTreeSet;
 
 const PICK_UP: Duration = Duration::from_secs(15);
 const LONGEST_TEXT: Size = Size(1 << 20);

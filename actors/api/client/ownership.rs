@@ -3,10 +3,14 @@
 use tokio_util::sync::CancellationToken;
 
 use super::Client;
-use crate::adapters::lock::Lock;
-use crate::batch::moving::{follow_the_project, has_moved};
-use crate::batch::sweep_leftovers;
-use crate::model::{BatchId, BatchSetup, ErrorCode, IoContext, Result};
+use crate::{
+    adapters::lock::Lock,
+    batch::{
+        moving::{follow_the_project, has_moved},
+        sweep_leftovers,
+    },
+    model::{BatchId, BatchSetup, ErrorCode, IoContext, Result},
+};
 
 impl Client {
     /// Ends what its last owner left running.

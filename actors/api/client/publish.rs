@@ -3,11 +3,18 @@
 use serde::Serialize;
 
 use super::{Client, Reply};
-use crate::adapters::git::{PullRequest, Repository, Upstream};
-use crate::model::text::{one_line, some_of};
-use crate::model::{BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage};
-use crate::report::pull_request::{Contents, body, mentioning_nobody};
-use crate::report::{self, changes, results::family};
+use crate::{
+    adapters::git::{PullRequest, Repository, Upstream},
+    model::{
+        BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage,
+        text::{one_line, some_of},
+    },
+    report::{
+        self, changes,
+        pull_request::{Contents, body, mentioning_nobody},
+        results::family,
+    },
+};
 
 /// How [`Client::publish`] goes about it. Start from the default and set what you need.
 #[derive(Clone, Debug, Default)]

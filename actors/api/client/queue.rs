@@ -3,10 +3,9 @@
 use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use super::{Client, Delivery, Reply};
-use crate::model::OperationKind;
 use crate::{
     model::{
-        BatchId, Control, ErrorCode, JobStatus, Move, Result,
+        BatchId, Control, ErrorCode, JobStatus, Move, OperationKind, Result,
         text::{did_you_mean, some_of},
     },
     plan::{Plan, changed_plan_file},

@@ -1,11 +1,12 @@
 //! What a batch has found out, and what it has changed.
 
 use super::{Client, Feed, Reply};
-use crate::adapters::git::Repository;
-use crate::checkout::{Patch, SavedCheckout};
-use crate::model::BatchId;
-use crate::report::results::Results;
-use crate::report::{ResultsFormat, cells, changes};
+use crate::{
+    adapters::git::Repository,
+    checkout::{Patch, SavedCheckout},
+    model::BatchId,
+    report::{ResultsFormat, cells, changes, results::Results},
+};
 
 impl Client {
     /// A table with a row for each job, or with `explode`, for each item of that list in its data. A rerun's jobs stand

@@ -1,20 +1,27 @@
 //! `export` and `import`: a batch as one file, for another clone to go on with.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Client, Reply};
-use crate::adapters::artifacts::StateDir;
-use crate::adapters::git::{Repository, root_of};
-use crate::adapters::store::Store;
-use crate::adapters::{archive, files};
-use crate::batch::moving::{Moves, folder_for_its_jobs};
-use crate::checkout::SavedCheckout;
-use crate::landing::Leftovers;
-use crate::model::{BatchId, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result};
-use crate::report::{self, results::family};
+use crate::{
+    adapters::{
+        archive,
+        artifacts::StateDir,
+        files,
+        git::{Repository, root_of},
+        store::Store,
+    },
+    batch::moving::{Moves, folder_for_its_jobs},
+    checkout::SavedCheckout,
+    landing::Leftovers,
+    model::{BatchId, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result},
+    report::{self, results::family},
+};
 
 /// It is the archive's last file, so one that is cut short lacks it.
 const MANIFEST: &str = "manifest.json";
