@@ -170,8 +170,8 @@ impl Server {
     fn new(wiring: Wiring, listener: Listener, stopping: CancellationToken, ctx: &mut Context<Self>) -> Self {
         let Wiring { mode, store, settings, supervisor } = wiring;
         let registry = Registry::new(store.clone(), Arc::clone(&settings.borrow()), Scope::Settings);
-        let charge = WatchSelection::Standalone { of_the_settings: mode == ServeMode::Deployment };
-        let watcher = Companion::start(Watcher::new(registry, charge, Some(ctx.address().recipient())), ctx);
+        let selection = WatchSelection::Standalone { of_the_settings: mode == ServeMode::Deployment };
+        let watcher = Companion::start(Watcher::new(registry, selection, Some(ctx.address().recipient())), ctx);
         let shared = ServerHandles {
             store,
             settings,

@@ -11,7 +11,7 @@ const ESC_MS = 1000;
 /** How long a closing pi waits to learn the id of a batch that is starting. */
 const LAST_START_MS = 15_000;
 
-/** These mirror actors/root/follow.rs. */
+/** These mirror actors/api/root/follow.rs. */
 type Ending = Wake & { quiet: boolean; details: unknown };
 type News = { progress?: string; question?: Wake };
 

@@ -5,7 +5,7 @@ import type { Batches } from "./batches.ts";
 import { type Chat, pick, said } from "./chat.ts";
 import { ask } from "./program.ts";
 
-/** Mirrors `Page` in actors/root/pages.rs. */
+/** Mirrors `Page` in actors/api/root/page.rs. */
 type Page =
   | { kind: "menu"; title: string; lines: string[]; choices: [string, string[]][] }
   | { kind: "form"; title: string; text: string; words: string[] }

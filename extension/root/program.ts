@@ -4,7 +4,7 @@ import { spawn } from "node:child_process";
 
 const PROGRAM = "pi-actors";
 
-/** Mirrors `Invocation` in actors/root/mod.rs. */
+/** Mirrors `Invocation` in actors/api/root/invocation.rs. */
 export interface Invocation {
   words: string[];
   input?: string;
@@ -51,7 +51,7 @@ export async function run<Result>(cwd: string, invocation: Invocation): Promise<
   return JSON.parse(await print(cwd, { ...invocation, words: ["--json", ...invocation.words] })) as Result;
 }
 
-/** Mirrors `Request` in actors/root/mod.rs. */
+/** Mirrors `Request` in actors/api/root/request.rs. */
 type Request =
   | { type: "manifest" | "serving" }
   | { type: "command"; tool: string; arguments: unknown; model?: string }

@@ -25,7 +25,7 @@ export interface Watch {
   lastLine: string | null;
 }
 
-/** Mirrors `Standing` in actors/shell/messages.rs. */
+/** Mirrors `JobSnapshot` in actors/shell/messages.rs. */
 export interface ShellJob {
   session_id: number;
   cmd: string;

@@ -1,4 +1,4 @@
-//! `answer`, `accept`, `steer` and `cancel`
+//! `answer`, `accept`, `steer`, `cancel`, `revise` and `reject`
 
 use pi_actors::{BatchId, Client, Delivery, Error, Reply};
 use serde_json::json;

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub(super) fn watch(global: &Global, command: WatchCommand) -> Outcome {
-    let client = pi_actors::Client::new(global.settings()?);
+    let client = Client::new(global.settings()?);
     let status = match command {
         WatchCommand::File { path, options } => return register(global, &options.watch("path", &path)?, options.wait),
         WatchCommand::Check { cmd, options } => return register(global, &options.watch("cmd", &cmd)?, options.wait),
@@ -78,7 +78,7 @@ fn read(global: &Global, file: &Path) -> Result<Watch, Error> {
 fn register(global: &Global, watch: &Watch, wait: bool) -> Outcome {
     watch.warnings().iter().for_each(|warning| output::warn(warning));
     if !wait {
-        let client = pi_actors::Client::new(global.settings()?);
+        let client = Client::new(global.settings()?);
         show(global, &served(global, || client.watch(watch.clone()).wait())?);
         return Ok(Exit::Success);
     }

@@ -5,7 +5,7 @@ use std::{os::unix::ffi::OsStrExt, path::Path};
 use super::{Git, Repository, Supervision, quoted};
 use crate::model::{IoContext, Result};
 
-/// One side of the patch. It has a repository of its own, so that nothing of the user's enters theirs.
+/// Both sides of the patch. It has a repository of its own, so that nothing of the user's enters theirs.
 pub(crate) struct FileDiff {
     folder: tempfile::TempDir,
     /// For `git fast-import`: the files before, and after.

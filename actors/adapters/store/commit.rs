@@ -1,4 +1,4 @@
-//! Everything that is written to the database.
+//! Writes a batch's records, traces and controls.
 
 use std::path::Path;
 

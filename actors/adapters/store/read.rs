@@ -1,4 +1,4 @@
-//! Everything that is read from the database.
+//! Reads a batch's records, traces and controls.
 
 use std::path::{Path, PathBuf};
 

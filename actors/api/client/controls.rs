@@ -71,12 +71,11 @@ impl Client {
                 job => Ok(Control::Accept { job: job.id, attempt: job.attempts }),
             };
             let controls = names.iter().map(held).collect::<Result<Vec<_>>>()?;
-            let none = Err(ErrorCode::Usage.because("name the jobs to accept"));
-            controls
-                .into_iter()
-                .map(|control| client.control(batch, control).map(Some))
-                .try_fold(None, |_, it| it)?
-                .map_or(none, Ok)
+            let mut delivery = None;
+            for control in controls {
+                delivery = Some(client.control(batch, control)?);
+            }
+            delivery.ok_or_else(|| ErrorCode::Usage.because("name the jobs to accept"))
         })
     }
 
