@@ -11,9 +11,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::moving;
-use super::{core::Ledger, models::own_reviewer};
-use crate::model::Pilot;
+use super::{core::Ledger, models::own_reviewer, moving};
 use crate::{
     adapters::{
         blocking, files, git,
@@ -25,7 +23,7 @@ use crate::{
     manager::Proposer,
     model::{
         BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, JobRecord, JobSpec,
-        OnCrash, Result,
+        OnCrash, Pilot, Result,
     },
     plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge, model_of},
     worker::Host,

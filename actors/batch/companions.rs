@@ -5,13 +5,11 @@ use std::sync::Arc;
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 
 use super::{actor::Batch, core::Input};
-use crate::landing::{Change, CommitMessage, JobWork};
-use crate::model::{Operation, OperationKind};
 use crate::{
     adapters::{blocking, companion::Companion},
-    landing::{Candidate, Lander, LanderUpdate, Reconfigure, Suite},
+    landing::{Candidate, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Suite},
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
-    model::{JobRecord, JobSpec, Result},
+    model::{JobRecord, JobSpec, Operation, OperationKind, Result},
 };
 
 impl Batch {

@@ -4,12 +4,16 @@ use std::path::{Path, PathBuf};
 
 use regex::{Captures, Regex};
 
-use crate::adapters::git::{Repository, root_of};
-use crate::adapters::store::Store;
-use crate::checkout::SavedCheckout;
-use crate::landing::Leftovers;
-use crate::model::{BatchId, BatchRecord, BatchSetup, ErrorCode, QueueSetup, Result};
-use crate::plan::{Settings, folder_for_jobs};
+use crate::{
+    adapters::{
+        git::{Repository, root_of},
+        store::Store,
+    },
+    checkout::SavedCheckout,
+    landing::Leftovers,
+    model::{BatchId, BatchRecord, BatchSetup, ErrorCode, QueueSetup, Result},
+    plan::{Settings, folder_for_jobs},
+};
 
 /// Folders, each with its new place.
 pub(crate) struct Moves(Vec<(PathBuf, PathBuf)>);

@@ -26,14 +26,13 @@ pub(crate) use put_back::PutBack;
 pub use undo::Undone;
 pub(crate) use undo::undo;
 
-use crate::model::IoContext;
 use crate::{
     adapters::{
         files,
         git::{Git, Supervision, root_of},
         store::Store,
     },
-    model::{BatchId, Error, Result},
+    model::{BatchId, Error, IoContext, Result},
     plan::Settings,
 };
 use journal::Journal;

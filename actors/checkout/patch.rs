@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::SavedCheckout;
-use super::authors::Authors;
-use super::journal::Journal;
-use super::version::Version;
-use crate::adapters::git::{FileDiff, Git, Supervision};
-use crate::adapters::store::Store;
-use crate::model::text::some_of;
-use crate::model::{BatchId, ErrorCode, JobId, Result};
+use super::{SavedCheckout, authors::Authors, journal::Journal, version::Version};
+use crate::{
+    adapters::{
+        git::{FileDiff, Git, Supervision},
+        store::Store,
+    },
+    model::{BatchId, ErrorCode, JobId, Result, text::some_of},
+};
 
 /// What [`Client::diff`](crate::Client::diff) gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,10 +6,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::adapters::git::ChangedFile;
-use crate::model::template::{Piece, pieces};
-use crate::model::text::one_line;
-use crate::model::{BatchId, JobRecord, JobSpec, Result};
+use crate::{
+    adapters::git::ChangedFile,
+    model::{
+        BatchId, JobRecord, JobSpec, Result,
+        template::{Piece, pieces},
+        text::one_line,
+    },
+};
 
 const LONGEST_SUBJECT: usize = 72;
 /// Each is known in its past tense too.

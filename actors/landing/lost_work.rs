@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use crate::adapters::git::{Repository, Supervision};
-use crate::model::text::some_of;
-use crate::model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, Result};
+use crate::{
+    adapters::git::{Repository, Supervision},
+    model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, Result, text::some_of},
+};
 
 const REMEDY: &str = "fetch it, or `import` what `export` makes where the batch ran";
 

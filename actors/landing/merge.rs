@@ -1,9 +1,7 @@
 //! Makes the commit that puts a candidate at the end of a chain.
 
-use super::chain::Merge;
-use super::{Candidate, Change, Suite};
-use crate::adapters::git::Repository;
-use crate::model::Result;
+use super::{Candidate, Change, Suite, chain::Merge};
+use crate::{adapters::git::Repository, model::Result};
 
 pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &str) -> Result<Merge> {
     let repository = suite.repository();

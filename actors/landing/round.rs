@@ -6,11 +6,11 @@ use actix::Recipient;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::JobWork;
-use super::merge::merge;
 use super::{
+    JobWork,
     canary::{files_to_spoil, try_spoiled},
     chain::{Chain, Stretch},
+    merge::merge,
     messages::{Candidate, LanderUpdate, LandingResult},
     start::refuse_if_checked_out,
     suite::Suite,

@@ -1,12 +1,10 @@
 //! What a user can tell a batch. A control is stored first, so it holds whether or not the batch is running.
 
-use super::OperationKind;
-use super::text::some_of;
 use serde::{Deserialize, Serialize};
 
 use std::num::NonZeroUsize;
 
-use super::{Amendment, JobId, JobKind, JobSpec, JobState};
+use super::{Amendment, JobId, JobKind, JobSpec, JobState, OperationKind, text::some_of};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

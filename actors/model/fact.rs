@@ -1,14 +1,13 @@
 //! What each type of event carries. Its JSON is the event's `data`.
 
-use super::Estimate;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    BatchState, BatchStatus, Cause, Decision, Error, Event, EventType, FailureKind, JobId, JobState, PauseReason,
-    Proof, ProviderTrouble, SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
+    BatchState, BatchStatus, Cause, Decision, Error, Estimate, Event, EventType, FailureKind, JobId, JobState,
+    PauseReason, Proof, ProviderTrouble, SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
 };
 
 macro_rules! facts {

@@ -1,14 +1,13 @@
 //! What the store keeps of a batch: how it was set up, its status, and the counters behind that.
 
-use super::Operation;
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, PlanSource, Reviews,
-    RowTemplates, Thinking,
+    BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, Operation, PlanSource,
+    Reviews, RowTemplates, Thinking,
 };
 
 /// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.

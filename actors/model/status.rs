@@ -1,6 +1,5 @@
 //! Where a batch and its jobs stand: what `status --json` prints.
 
-use super::Estimate;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    BatchId, Decision, JobId, JobRecord, ModelTally, Proof, ProviderTrouble, ReportData, Usage,
+    BatchId, Decision, Estimate, JobId, JobRecord, ModelTally, Proof, ProviderTrouble, ReportData, Usage,
     json_name::display_as_json,
 };
 

@@ -5,10 +5,9 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::sharing;
 use super::{
     found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, overrides::Overrides,
-    parsed::Plan, queue, secrets::Secrets, settings::Settings, source::Fault,
+    parsed::Plan, queue, secrets::Secrets, settings::Settings, sharing, source::Fault,
 };
 use crate::model::{
     BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,

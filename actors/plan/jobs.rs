@@ -9,8 +9,6 @@ use std::{
 
 use serde_json::Value;
 
-use super::rows_file::RowsFile;
-use super::slips;
 use super::{
     contract, each,
     file::{JobEntry, Matrix, Row, Var, table},
@@ -19,7 +17,9 @@ use super::{
     locate::KeyPath,
     parsed::Plan,
     queue,
+    rows_file::RowsFile,
     settings::Settings,
+    slips,
     source::{Fault, Source},
     template::{self, LONGEST_TEXT, RowValues, TextKind},
 };

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::{contract, file::table, locate::KeyPath, source::Fault};
-use crate::model::template::pieces;
-use crate::model::{Config, ErrorCode, JobSpec, Result};
+use crate::model::{Config, ErrorCode, JobSpec, Result, template::pieces};
 
 pub(super) static DEFAULTS: LazyLock<Value> =
     LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));

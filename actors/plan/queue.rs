@@ -7,15 +7,17 @@ use std::{
 };
 
 use super::{locate::KeyPath, settings::Settings, source::Fault};
-use crate::model::ErrorCode;
-use crate::model::template::{Piece, pieces};
 use crate::{
     acceptance::PathPattern,
     adapters::{
         files,
         git::{Repository, root_of},
     },
-    model::{Config, JobKind, JobSpec, Pick, QueueConfig, QueueSetup, text::digest},
+    model::{
+        Config, ErrorCode, JobKind, JobSpec, Pick, QueueConfig, QueueSetup,
+        template::{Piece, pieces},
+        text::digest,
+    },
 };
 
 pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> Result<QueueSetup, Fault> {

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Plan;
-use super::file::Row;
-use super::job_limit::{JobList, MOST_JOBS, TOO_MANY_JOBS};
-use super::locate::KeyPath;
-use super::source::{Fault, Format, Source};
-use super::strict::StrictValue;
-use super::table::{Table, TableFormat};
+use super::{
+    Plan,
+    file::Row,
+    job_limit::{JobList, MOST_JOBS, TOO_MANY_JOBS},
+    locate::KeyPath,
+    source::{Fault, Format, Source},
+    strict::StrictValue,
+    table::{Table, TableFormat},
+};
 use crate::model::{Error, ErrorCode, Result};
 
 pub(super) struct RowsFile {

@@ -11,11 +11,11 @@ use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::upward::{folders_above, seen_from};
 use super::{
     layers::{check, layered},
     overrides::Overrides,
     source::{Format, Source},
+    upward::{folders_above, seen_from},
 };
 use crate::{
     adapters::{artifacts::StateDir, files, git::Supervision, process::Environment},

@@ -7,8 +7,10 @@ use std::path::Path;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::file::{Name, Row, Var};
-use super::job_limit::{MOST_JOBS, TOO_MANY_JOBS};
+use super::{
+    file::{Name, Row, Var},
+    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+};
 use crate::model::text::head;
 
 /// Each row holds a copy of every column's name.

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Settings;
-use crate::adapters::git::root_of;
-use crate::model::Error;
+use crate::{adapters::git::root_of, model::Error};
 
 /// Nearest first, without the folder itself.
 pub(super) fn folders_above(folder: &Path) -> impl Iterator<Item = &Path> {

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::results::DataTable;
 use super::{
     document::{ReportFormat, document},
+    results::DataTable,
     status::{WholeStatus, view, whole_jobs},
     summary::summary,
 };

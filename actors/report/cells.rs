@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use super::markup::markdown;
-use super::results::Results;
-use crate::model::Result;
-use crate::model::text::printable;
+use super::{markup::markdown, results::Results};
+use crate::model::{Result, text::printable};
 
 /// The forms that [`Client::results`](crate::Client::results) can give the table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
-use crate::adapters::git::Repository;
-use crate::model::{BatchRecord, ErrorCode, JobRecord, QueueSetup, Result};
+use crate::{
+    adapters::git::Repository,
+    model::{BatchRecord, ErrorCode, JobRecord, QueueSetup, Result},
+};
 
 pub(crate) type Range = (String, String);
 

@@ -4,10 +4,10 @@ use std::{collections::HashMap, path::PathBuf};
 
 use jiff::Timestamp;
 
-use super::results::DataTable;
 use super::{
     evidence::{FailureDetail, failure_details},
     history::{History, Period},
+    results::DataTable,
 };
 use crate::{
     adapters::store::Store,

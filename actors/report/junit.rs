@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
 use super::{input::ReportInput, markup::representable};
-use crate::model::BatchState;
-use crate::model::{FailureKind, JobState, JobStatus, text::one_line};
+use crate::model::{BatchState, FailureKind, JobState, JobStatus, text::one_line};
 
 pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
     let batch = &input.status;

@@ -1,7 +1,6 @@
 //! The characters that HTML, XML and Markdown may hold.
 
-use crate::model::text::one_line;
-use crate::model::text::printable;
+use crate::model::text::{one_line, printable};
 
 /// The text with a mark for each character that escaping cannot make safe. maud lets control characters through, and
 /// quick-junit U+FFFE and U+FFFF, which XML has no way to write.

@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
-use crate::adapters::store::Store;
-use crate::model::text::did_you_mean;
-use crate::model::{BatchId, ErrorCode, JobId, JobState, JobStatus, Result};
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, ErrorCode, JobId, JobState, JobStatus, Result, text::did_you_mean},
+};
 
 const OWN_COLUMNS: [&str; 4] = ["status", "proof", "cost", "summary"];
 /// A model may use what it found as keys, and each row would then have a cell for all of every other's.

@@ -5,11 +5,11 @@ use serde::{
     ser::{self, SerializeMap, SerializeSeq},
 };
 
-use crate::model::Sample;
 use crate::{
     adapters::store::Store,
     model::{
-        BatchId, BatchRecord, BatchState, BatchStatus, BestOf, JobRecord, JobState, JobStatus, Result, Role, TryPhase,
+        BatchId, BatchRecord, BatchState, BatchStatus, BestOf, JobRecord, JobState, JobStatus, Result, Role, Sample,
+        TryPhase,
     },
 };
 

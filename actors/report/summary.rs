@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
-use super::cells::{markdown_header, markdown_row};
-use super::markup::markdown;
-use super::results::DataTable;
+use super::{
+    cells::{markdown_header, markdown_row},
+    markup::markdown,
+    results::DataTable,
+};
 use crate::model::{BatchStatus, JobState, JobStatus};
 
 pub(super) fn summary(batch: &BatchStatus) -> String {

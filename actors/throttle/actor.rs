@@ -5,22 +5,21 @@ use std::{collections::HashMap, time::Duration};
 use actix::{Actor, Context, Handler, Recipient};
 use tokio::sync::oneshot;
 
-use super::first_calls::FirstCalls;
-use super::peers::{Board, Membership};
-use super::{Caller, Lane};
 use super::{
+    Caller, Lane,
+    first_calls::FirstCalls,
     messages::{Answer, Notice, PermitRequest, Reconfigure, Request, Ticket},
     meter::{Decision, Meter},
+    peers::{Board, Membership},
     starts::Starts,
 };
-use crate::adapters::noticeboard::Noticeboard;
-use crate::model::text::digest;
 use crate::{
     adapters::{
         clock::{Alarm, Clock},
+        noticeboard::Noticeboard,
         process::free_memory,
     },
-    model::{BatchId, Config, Size},
+    model::{BatchId, Config, Size, text::digest},
 };
 
 const MEMORY_POLL: Duration = Duration::from_secs(1);

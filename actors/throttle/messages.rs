@@ -5,8 +5,7 @@ use std::time::Duration;
 use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
-use crate::model::{BatchId, Moment, ThrottleConfig, ThrottleStatus};
-use crate::model::{Gauge, Weight};
+use crate::model::{BatchId, Gauge, Moment, ThrottleConfig, ThrottleStatus, Weight};
 
 /// Names one request, and the permit that it becomes.
 pub(crate) type Ticket = u64;

@@ -1,12 +1,12 @@
 //! The handle by which a permit is asked for, held and given back.
 
-use super::Reading;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use actix::Addr;
 use tokio::sync::oneshot;
 
 use super::{
+    Reading,
     actor::Throttle,
     messages::{Answer, CallEnd, PermitRequest, Request, Ticket},
 };

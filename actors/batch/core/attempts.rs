@@ -3,12 +3,11 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{schedule::LaneKey, standing::Standing, state::Core, vocabulary::Effect};
-use crate::model::Claim;
 use crate::{
     adapters::artifacts::BatchDir,
     model::{
-        Attempt, BatchState, Cause, Fact, Failure, FailureKind, JobId, JobRecord, JobResult, JobState, Next, Now,
-        Question, Role, TryPhase, Usage, Verdict, WarningKind, Work, text::head,
+        Attempt, BatchState, Cause, Claim, Fact, Failure, FailureKind, JobId, JobRecord, JobResult, JobState, Next,
+        Now, Question, Role, TryPhase, Usage, Verdict, WarningKind, Work, text::head,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::state::Core;
-use crate::model::Usage;
 use crate::{
-    model::{BatchRecord, Moment, Now, PauseReason, Span},
+    model::{BatchRecord, Moment, Now, PauseReason, Span, Usage},
     worker::Order,
 };
 

@@ -5,14 +5,11 @@ use super::{
     state::{Core, Hold},
     vocabulary::Effect,
 };
-use crate::model::JobRecord;
-use crate::model::OperationKind;
-use crate::model::PauseReason;
 use crate::{
     adapters::socket::Live,
     model::{
-        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobState, Move, Next, Now, Question, Result,
-        TryPhase, WaitingFor, text::some_of,
+        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobRecord, JobState, Move, Next, Now,
+        OperationKind, PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
     },
     worker::Order,
 };

@@ -2,9 +2,9 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use crate::landing::commit_values;
 use crate::{
     acceptance::PathPattern,
+    landing::commit_values,
     manager::is_repairable,
     model::{AfterMode, Allowance, BatchSetup, JobId, JobKind, JobModels, JobSpec, OnQuestion, Pick},
     plan::{for_job, models_of},

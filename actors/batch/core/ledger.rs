@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::model::Sample;
 use crate::{
     adapters::store::Commit,
     model::{
         Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState,
-        SCHEMA_VERSION, Trace, Transition, Try, text::one_line,
+        SCHEMA_VERSION, Sample, Trace, Transition, Try, text::one_line,
     },
 };
 

@@ -39,9 +39,8 @@ pub(super) use vocabulary::{Effect, Effects, Input};
 
 use std::time::Duration;
 
-use crate::model::PauseReason;
 use crate::{
-    model::{BatchState, Fact, Now, TryPhase},
+    model::{BatchState, Fact, Now, PauseReason, TryPhase},
     throttle::Notice,
     worker::Update,
 };

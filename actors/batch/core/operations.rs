@@ -1,10 +1,13 @@
 //! `reject` and `queue sync`: changes to the branch that go through the lander, one at a time.
 
-use super::standing::Standing;
-use super::{Core, Effect};
-use crate::landing::LandingResult;
-use crate::model::text::{one_line, some_of};
-use crate::model::{Fact, JobId, Now, Operation, OperationKind, TryPhase};
+use super::{Core, Effect, standing::Standing};
+use crate::{
+    landing::LandingResult,
+    model::{
+        Fact, JobId, Now, Operation, OperationKind, TryPhase,
+        text::{one_line, some_of},
+    },
+};
 
 impl Core {
     /// Returns what became of it.

@@ -1,7 +1,6 @@
 //! A pilot: a few jobs run, and the batch pauses with an estimate of the rest.
 
-use super::standing::Standing;
-use super::{Core, Ledger};
+use super::{Core, Ledger, standing::Standing};
 use crate::model::{JobSpec, Now, PauseReason, Pilot};
 
 impl Pilot {

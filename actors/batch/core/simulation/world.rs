@@ -19,14 +19,13 @@ use super::{
     disk::Disk,
     invariants, plan,
 };
-use crate::model::{Operation, OperationKind, Pilot};
 use crate::{
     checkout::PutBack,
     landing::LandingResult,
     model::{
         Amendment, BatchRecord, BatchSetup, BatchStatus, CanaryResult, Check, Claim, CommandResult, Control,
-        FailureKind, HeldWork, JobPhase, JobSpec, JobState, Move, Now, PauseReason, Proposal, Question, RepairLine,
-        Role, Usage, Verdict, WaitingFor, WatchState,
+        FailureKind, HeldWork, JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Pilot,
+        Proposal, Question, RepairLine, Role, Usage, Verdict, WaitingFor, WatchState,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
