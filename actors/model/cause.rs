@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use super::{FailureKind, JobId, JobStatus};
+use super::{FailureKind, JobId, JobStatus, text::has_apart};
 
 /// Equal for two jobs that failed in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,11 +38,9 @@ pub(crate) fn group_by_cause<T>(
 /// A reason without what differs from job to job: its own id, paths, and long ids such as a request's.
 fn gist(reason: &str, job: &JobId) -> String {
     let is_particular = |word: &str| {
-        let apart = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
-        let names_the_job = word
-            .match_indices(job.as_str())
-            .any(|(at, id)| apart(word[..at].chars().next_back()) && apart(word[at + id.len()..].chars().next()));
-        names_the_job || word.contains('/') || word.len() > 15 && word.contains(|c: char| c.is_ascii_digit())
+        has_apart(word, job.as_str())
+            || word.contains('/')
+            || word.len() > 15 && word.contains(|c: char| c.is_ascii_digit())
     };
     reason.split_whitespace().filter(|word| !is_particular(word)).collect::<Vec<_>>().join(" ")
 }

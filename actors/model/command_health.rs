@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Check, JobId,
-    text::{digest, head, one_line},
+    text::{digest, has_apart, head, one_line},
 };
 
 /// So many jobs must fail alike.
@@ -34,11 +34,7 @@ pub(crate) struct CommandResult {
 impl CommandResult {
     /// `particulars` are the job's id and the values of its row.
     pub(crate) fn new(command: &str, check: &Check, particulars: &[&str]) -> Self {
-        let is_particular = |word: &str| {
-            let apart = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
-            let mut found = particulars.iter().filter(|it| !it.is_empty()).flat_map(|it| word.match_indices(*it));
-            found.any(|(at, it)| apart(word[..at].chars().next_back()) && apart(word[at + it.len()..].chars().next()))
-        };
+        let is_particular = |word: &str| particulars.iter().any(|it| !it.is_empty() && has_apart(word, it));
         let shape: Vec<_> =
             command.split_whitespace().map(|word| if is_particular(word) { "" } else { word }).collect();
         let named = NOT_FOUND.captures(&check.output).and_then(|found| found.get(1)).map(|name| name.as_str());

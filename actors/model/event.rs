@@ -78,9 +78,9 @@ pub enum EventType {
     JobParked,
     /// A job was running when its supervisor died.
     JobQuarantined,
-    /// The manager is about to ask for proposals, or did not get any.
+    /// The manager is about to ask for proposals.
     ManagerReview,
-    /// The gate accepted or rejected a proposal.
+    /// The gate accepted or rejected a proposal, or a review gave none.
     ManagerDecision,
     /// A watch of the batch raised an episode.
     WatchEpisode,

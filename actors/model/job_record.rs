@@ -460,7 +460,7 @@ impl Attempt {
                 .map(|number| AttemptId::new(batch, &job.id, number)),
             cause: work.cause,
             attempt_dir,
-            host: job.latest().host.clone(),
+            host: latest.host.clone(),
             started_at: work.started_at,
             finished_at: None,
             status: None,

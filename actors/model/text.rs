@@ -59,6 +59,13 @@ pub(crate) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String
     }
 }
 
+/// Whether the text has `part` with no letter or digit right before or after it.
+pub(super) fn has_apart(text: &str, part: &str) -> bool {
+    let apart = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
+    text.match_indices(part)
+        .any(|(at, _)| apart(text[..at].chars().next_back()) && apart(text[at + part.len()..].chars().next()))
+}
+
 /// The numbers of a version such as `v1.10.0`, in a form that can be compared.
 pub(crate) fn version(text: &str) -> Vec<u32> {
     text.trim().trim_start_matches('v').split(['.', ' ', '-']).map_while(|part| part.parse().ok()).collect()

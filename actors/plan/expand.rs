@@ -179,9 +179,7 @@ impl Plan {
             secrets,
         })
     }
-}
 
-impl Plan {
     fn row_templates(&self, batch_name: &str, jobs: &[JobSpec]) -> Result<Option<RowTemplates>, Fault> {
         let (file, fault) = (&self.file, |cause: String| Fault(KeyPath::of("matrix"), cause));
         let Some(found) = file.found_by() else { return Ok(None) };

@@ -54,7 +54,7 @@ fn typed(all: Value) -> Result<Config, Fault> {
     let Config { worker, sandbox, limits, budget, retry, throttle, queue, recovery, .. } = &config;
     let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
     let (above_zero, some_time) = ("must be more than 0", "must be longer than 0s");
-    let is_paths = |paths: &[String]| paths.iter().all(|path| !path.trim().is_empty() && !path.contains('\0'));
+    let are_filled = |list: &[String]| list.iter().all(|entry| !entry.trim().is_empty() && !entry.contains('\0'));
     let no_path = "has an entry that is no path";
     let rules = [
         ("stateDir", !config.state_dir.as_os_str().is_empty(), "must name a folder"),
@@ -64,10 +64,10 @@ fn typed(all: Value) -> Result<Config, Fault> {
             worker.model.as_ref().is_none_or(|model| !model.trim().is_empty()),
             "must name a model, or be left out",
         ),
-        ("worker.fallback", is_paths(&worker.fallback), "has an entry that names no model"),
-        ("worker.escalate", is_paths(&worker.escalate), "has an entry that names no model"),
-        ("sandbox.write", is_paths(&sandbox.write), no_path),
-        ("sandbox.hide", is_paths(&sandbox.hide), no_path),
+        ("worker.fallback", are_filled(&worker.fallback), "has an entry that names no model"),
+        ("worker.escalate", are_filled(&worker.escalate), "has an entry that names no model"),
+        ("sandbox.write", are_filled(&sandbox.write), no_path),
+        ("sandbox.hide", are_filled(&sandbox.hide), no_path),
         (
             "sandbox.write",
             !sandbox.write.iter().any(|path| path.contains('*')),

@@ -29,9 +29,7 @@ impl Rerun {
         match self {
             Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted) && !job.rejected,
             Self::AcceptanceFailed => job.failure_kind == FailureKind::AcceptanceFailed,
-            Self::ProviderTransient => {
-                matches!(job.failure_kind, FailureKind::ProviderTransient | FailureKind::ProviderStalled)
-            }
+            Self::ProviderTransient => job.failure_kind.may_pass_with_the_provider(),
             Self::Selected(ids) => ids.contains(&job.id),
         }
     }

@@ -26,8 +26,8 @@ pub(super) struct RowsFile {
 impl RowsFile {
     /// `unreadable` words the error for a file that cannot be opened.
     pub(super) fn read(path: &Path, unreadable: impl Fn(String) -> Error) -> Result<(Self, Vec<Row>)> {
-        let is_a_workbook = |kind: &str| path.extension().is_some_and(|its| its.eq_ignore_ascii_case(kind));
-        if ["xlsx", "xls", "ods", "numbers"].into_iter().any(is_a_workbook) {
+        let has_extension = |kind: &str| path.extension().is_some_and(|its| its.eq_ignore_ascii_case(kind));
+        if ["xlsx", "xls", "ods", "numbers"].into_iter().any(has_extension) {
             return Err(unreadable(format!("{} is a workbook; save its sheet as CSV UTF-8", path.display())));
         }
         let source = Source::read(path, Format::Json, ErrorCode::Plan).map_err(|error| unreadable(error.message))?;

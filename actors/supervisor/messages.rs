@@ -13,11 +13,11 @@ use crate::{
 pub(crate) enum Request {
     Submit(Plan, oneshot::Sender<Result<BatchId>>),
     Resume(BatchId, Overrides, oneshot::Sender<Result<BatchId>>),
-    /// Interrupt every batch, and stop once nothing is left.
     /// Runs a service until it ends, and answers how it did.
     Adopt(Service, oneshot::Sender<Result<()>>),
     /// New settings, for the batches that start or resume from now on.
     Reload(Box<crate::plan::Settings>),
+    /// Interrupt every batch, and stop once nothing is left.
     Shutdown(oneshot::Sender<Result<()>>),
 }
 

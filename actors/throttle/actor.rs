@@ -23,6 +23,8 @@ use crate::{
 };
 
 const MEMORY_POLL: Duration = Duration::from_secs(1);
+/// For a board that could not be read.
+const BOARD_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Throttle {
     meter: Meter,
@@ -87,8 +89,8 @@ impl Throttle {
             }
         }
         let mut poll_at = None;
-        let held = |throttle: &HashMap<Ticket, (Lane, Caller)>, model: &str| {
-            throttle.values().filter(|(lane, _)| lane.model == model).count()
+        let held = |calls: &HashMap<Ticket, (Lane, Caller)>, model: &str| {
+            calls.values().filter(|(lane, _)| lane.model == model).count()
         };
         while let Some(ticket) =
             self.starts.next(now, |model, starting| self.meter.can_keep_busy(model, starting + held(&self.held, model)))
@@ -133,7 +135,7 @@ impl Throttle {
         let (now, mut open) = (self.clock.both(), Vec::new());
         for (model, (file, membership)) in self.boards.iter_mut().filter_map(|(model, it)| Some((model, it.as_mut()?)))
         {
-            membership.next_look = Some(now.moment + MEMORY_POLL);
+            membership.next_look = Some(now.moment + BOARD_RETRY);
             let Some(mut board) = file.read::<Board>() else { continue };
             self.meter.hear(model, membership.read(&mut board, |name| file.is_alive(name), now), now.moment);
             open.push((model, &*file, membership, board));

@@ -3,7 +3,12 @@
 
 use std::sync::Arc;
 
-use super::{facts::JobFacts, standing::Standing, state::Core, vocabulary::Effect};
+use super::{
+    facts::JobFacts,
+    standing::Standing,
+    state::{Core, Hold},
+    vocabulary::Effect,
+};
 use crate::model::{
     Amendment, CanaryResult, Cause, Claim, CommandResult, Diagnosis, FailureKind, JobId, JobSpec, Next, Now,
     PauseReason,
@@ -143,11 +148,7 @@ impl Core {
         let is_for_checks =
             |reason: &PauseReason| matches!(reason, PauseReason::RepeatedFailure | PauseReason::BlindChecks);
         self.recovery.landing_fault.take_if(|(reason, _)| is_for_checks(reason));
-        if self
-            .hold
-            .take_if(|hold| matches!(hold, super::state::Hold::Pause(reason, _) if is_for_checks(reason)))
-            .is_some()
-        {
+        if self.hold.take_if(|hold| matches!(hold, Hold::Pause(reason, _) if is_for_checks(reason))).is_some() {
             // A budget that was spent behind that pause has yet to make its own.
             self.meter.is_over_budget = false;
             self.run_on("its checks are amended", now);
