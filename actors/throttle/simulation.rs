@@ -148,6 +148,28 @@ fn an_unknown_concurrency_limit_is_found_and_kept_full() {
 }
 
 #[test]
+fn a_probe_that_gets_in_by_luck_costs_no_hold() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let tally = simulate(json!({}), 300.0, 1.0, |_, serving| admit_if(serving < 8 + usize::from(random.f64() < 0.3)));
+    let holds = tally.reasons.iter().filter(|reason| reason.starts_with("holding")).count();
+    assert!(holds <= 2 && tally.between(0.0, 300.0) > 7.8, "{holds}: {}", tally.between(0.0, 300.0));
+}
+
+#[test]
+fn a_provider_that_refuses_all_just_after_the_window_grew_is_left_alone() {
+    let mut last_refusal = 0.0;
+    simulate(json!({}), 60.0, 1.0, |time, serving| match time {
+        ..10.0 => admit_if(serving < 4),
+        ..20.0 => CallEnd::Succeeded,
+        _ => {
+            last_refusal = time;
+            CallEnd::RateLimited(Some(SECOND * 100))
+        }
+    });
+    assert!((20.0..20.5).contains(&last_refusal), "{last_refusal}");
+}
+
+#[test]
 fn with_no_limit_every_caller_is_soon_served() {
     assert_eq!(simulate(json!({}), 5.0, 10.0, |_, _| CallEnd::Succeeded).peak, 40);
 }

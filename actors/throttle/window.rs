@@ -23,6 +23,11 @@ pub(super) struct Window {
     limit: usize,
     /// The limit before it last grew, until the provider has shown what it makes of that.
     probing_from: Option<usize>,
+    /// So many calls at once the provider has taken for a whole window. One call beyond that proves less: it may have
+    /// come just as another ended.
+    sustained: usize,
+    /// The calls that have filled the window and succeeded, since it last changed.
+    fillings: usize,
     /// The calls that other supervisors have in flight.
     pub others: usize,
     flying: HashMap<Ticket, Call>,
@@ -72,6 +77,8 @@ impl Window {
             config,
             limit: 0,
             probing_from: None,
+            sustained: 0,
+            fillings: 0,
             others: 0,
             flying: HashMap::new(),
             generation: 0,
@@ -125,7 +132,10 @@ impl Window {
             let hold = wait.max(SHORTEST_HOLD_FOR_PROBES);
             self.probe_rounds = (self.probe_rounds * 2).min(MOST_PROBE_ROUNDS);
             self.probe_gap = (self.probe_gap * 2).clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
+            // If `known` was luck too, that costs one more call and no hold.
+            let sustained = self.sustained.clamp(known.saturating_sub(1), known);
             self.cut_to(known, now);
+            self.sustained = sustained;
         }
         Some(format!("rate limited: the provider takes no more than {known} calls at once"))
     }
@@ -150,13 +160,14 @@ impl Window {
     pub(super) fn grow(&mut self) -> String {
         let (before, grown) = (self.limit(), self.limit().saturating_sub(self.cut.limit));
         self.resize(before + (grown / 2).max(1));
-        self.probing_from = Some(before).filter(|_| self.generation > 0 && self.pace.is_zero());
+        self.probing_from = Some(before);
         format!("the provider took {before} calls at once, and more are waiting")
     }
 
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
         let count = self.flying.len() + self.others + 1;
-        let probes = self.probing_from.filter(|known| count > *known && !self.proven);
+        let known = self.probing_from.filter(|before| count > *before && !self.proven).unwrap_or(count - 1);
+        let probes = (self.generation > 0 && self.pace.is_zero() && count > self.sustained).then_some(known);
         self.flying.insert(
             ticket,
             Call { generation: self.generation, filled_the_window: count >= self.limit(), probes, peak: 0 },
@@ -174,6 +185,10 @@ impl Window {
         if end == CallEnd::Succeeded {
             self.admitted(ticket);
             self.cut.successes += 1;
+            self.fillings += usize::from(self.flying.get(&ticket).is_some_and(|call| call.filled_the_window));
+            if self.fillings >= self.limit() {
+                self.sustained = self.limit();
+            }
             // Slowly at first, so that a good pace lasts; then quickly, in case the limit is gone.
             self.pace = self.pace.mul_f64((1.0 - 0.001 * (self.cut.successes as f64).powi(2)).max(0.5));
         }
@@ -227,10 +242,11 @@ impl Window {
         self.generation += 1;
         self.recent.clear();
         self.cut = Cut { limit: self.limit(), at: now, successes: 0 };
+        self.sustained = self.limit();
     }
 
     fn resize(&mut self, limit: usize) {
-        (self.limit, self.proven, self.probing_from) = (limit, false, None);
+        (self.limit, self.proven, self.probing_from, self.fillings) = (limit, false, None, 0);
         self.flying.values_mut().for_each(|call| call.filled_the_window = false);
     }
 }
