@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Regex, bytes};
 
-use crate::model::secret::is_secret_name;
+use crate::model::secret::{KEY_PREFIXES, is_secret_name};
 
 /// Shorter values stand in ordinary text too.
 const SHORTEST: usize = 12;
@@ -19,7 +19,7 @@ static KEY: LazyLock<bytes::Regex> = LazyLock::new(|| {
     let shapes = [
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----\s+[\w+/]{16,}",
         r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-        r"\b(?:gh[pousr]_|github_pat_|glpat-|npm_|hf_|gsk_|xai-|pypi-|xox[abprs]-|[rs]k_live_|sk-|AIza)[\w-]*\d[\w-]{19,}",
+        &format!(r"\b(?:{KEY_PREFIXES})[\w-]*\d[\w-]{{19,}}"),
     ];
     bytes::RegexBuilder::new(&shapes.join("|")).unicode(false).build().expect("a valid regex")
 });

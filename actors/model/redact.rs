@@ -1,8 +1,10 @@
 //! Takes what looks like a secret out of text that is to leave the machine.
 
-use std::{collections::BTreeMap, ffi::OsString, sync::LazyLock};
+use std::{cmp::Reverse, collections::BTreeMap, ffi::OsString, sync::LazyLock};
 
 use regex::{Captures, Regex};
+
+use super::secret::{KEY_PREFIXES, is_secret_name};
 
 const GONE: &str = "[redacted]";
 const NAMES: &str = concat!(
@@ -23,7 +25,7 @@ static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"(://[^\s/:@]*:)[^\s/]+@",
         r"(https?://)[^\s/:@]+@",
         r#"((?:\s-u|--user)[ =]?["']?[^\s:]+:)[^\s"']+"#,
-        r"()\b(?:sk-|[sr]k_(?:live|test)_|gh[opsur]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|AIza)[A-Za-z0-9_-]{10,}",
+        &format!(r"()\b(?:{KEY_PREFIXES}|[sr]k_test_|xox[a-z]-)[A-Za-z0-9_-]{{10,}}"),
         r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
         r"()\beyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+\.[A-Za-z0-9_-]*",
     ];
@@ -44,8 +46,13 @@ pub(crate) fn redact(text: &str) -> String {
 /// The same, and also the value of every variable whose name says that it is a secret.
 pub(crate) fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
-    let secrets = environment.iter().filter(|(name, value)| value.len() >= 6 && NAME.is_match(&name.to_string_lossy()));
-    redact(&secrets.fold(text.to_owned(), |text, (_, value)| text.replace(&*value.to_string_lossy(), GONE)))
+    // Hiding too much costs little here, so a name that only hints at a secret counts too.
+    let is_secret = |name: &str| is_secret_name(name) || NAME.is_match(name);
+    let secrets = environment.iter().filter(|(name, value)| value.len() >= 6 && is_secret(&name.to_string_lossy()));
+    let mut values: Vec<_> = secrets.map(|(_, value)| value.to_string_lossy()).collect();
+    // One value may be a part of another.
+    values.sort_by_key(|value| Reverse(value.len()));
+    redact(&values.iter().fold(text.to_owned(), |text, value| text.replace(&**value, GONE)))
 }
 
 #[cfg(test)]
@@ -70,14 +77,23 @@ mod tests {
             "curl -u admin:hunter2 x",
             "git clone https://hunter2@example.invalid/a",
             "using sk-ant-hunter2hunter2",
+            "using gsk_hunter2hunter2 xai-hunter2hunter2 pypi-hunter2hunter2 sk_test_hunter2hunter2",
             "-----BEGIN RSA PRIVATE KEY-----\nhunter2",
             "hunter2\n-----END PRIVATE KEY-----",
         ];
         for line in lines {
             assert!(!redact(line).contains("hunter2"), "{}", redact(line));
         }
-        let environment = [("DEPLOY_KEY".into(), "hunter2".into())].into();
-        assert_eq!(redact_knowing("got hunter2", &environment), "got [redacted]");
+    }
+
+    #[test]
+    fn the_value_of_a_secret_variable_goes_whole() {
+        for name in
+            ["DEPLOY_KEY", "SSHKEY", "MY_COOKIE", "GH_PAT", "NPM_AUTH", "SSH_KEYS", "OTEL_EXPORTER_OTLP_HEADERS"]
+        {
+            let environment = [("A_PAT".into(), "hunter".into()), (name.into(), "hunter2".into())].into();
+            assert_eq!(redact_knowing("got hunter2", &environment), "got [redacted]", "{name}");
+        }
     }
 
     #[test]

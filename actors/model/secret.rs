@@ -6,6 +6,10 @@ use memchr::memmem;
 
 const MASKED: &str = "[masked]";
 
+/// How the keys of well-known services begin, as the alternatives of a regex.
+pub(crate) const KEY_PREFIXES: &str =
+    "gh[pousr]_|github_pat_|glpat-|npm_|hf_|gsk_|xai-|pypi-|xox[abprs]-|[rs]k_live_|sk-|AIza";
+
 /// Whether a variable is named like a key, a token, a secret or a password.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     const ENDINGS: [&str; 8] =
