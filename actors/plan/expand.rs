@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, overrides::Overrides,
-    parsed::Plan, queue, secrets::Secrets, settings::Settings, sharing, source::Fault,
+    found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, parsed::Plan, queue,
+    secrets::Secrets, settings::Settings, sharing, source::Fault,
 };
 use crate::model::{
     BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
@@ -230,14 +230,6 @@ fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
         ))
     });
     of_jobs.chain(of_rows).try_fold(0, |most, one: Result<u64>| Ok(one?.max(most)))
-}
-
-impl Secrets {
-    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
-    pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
-        let from_file = || Some(Plan::from_file(setup.plan_file.as_ref()?).ok()?.expand(settings).ok()?.secrets);
-        from_file().unwrap_or_default().with_settings(settings, overrides)
-    }
 }
 
 fn is_ever_retried(kind: FailureKind) -> bool {

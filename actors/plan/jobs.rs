@@ -97,6 +97,11 @@ impl<'a> Expansion<'a> {
         Ok((self.jobs, self.warnings, self.columns))
     }
 
+    pub(super) fn count_rows(mut self) -> Result<usize> {
+        self.add_rows()?;
+        Ok(self.jobs.len())
+    }
+
     fn add_rows(&mut self) -> Result<()> {
         let (file, source) = (&*self.plan.file, &*self.plan.source);
         let refusal = |key, cause: String| source.error(&Fault(KeyPath::of(key), cause));
@@ -315,7 +320,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn id(&mut self, written: Option<&str>) -> Result<JobId, Fault> {
-        let id = written.map_or_else(|| format!("t{:03}", self.ids.len() + 1), str::to_owned);
+        let id = written.map_or_else(|| id_by_position(self.ids.len()), str::to_owned);
         let cause = if !JobId::is_valid(&id) {
             "cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -, start with a letter or digit, and leave out `..`"
         } else if !self.ids.insert(id.to_ascii_lowercase()) {
@@ -374,6 +379,11 @@ impl<'a> Expansion<'a> {
             ));
         }
     }
+}
+
+/// For a job that has no id, and so many others before it.
+pub(super) fn id_by_position(before: usize) -> String {
+    format!("t{:03}", before + 1)
 }
 
 fn too_much_text() -> Fault {

@@ -1,11 +1,19 @@
 //! The values of `worker.env`. They may be keys, so only their names are stored.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, HashMap},
+};
 
 use serde_json::{Value, json};
 
-use super::{overrides::Overrides, settings::Settings};
-use crate::model::{BatchSetup, ErrorCode, JobId, JobSpec, Result, Variables};
+use super::{
+    jobs::{Expansion, id_by_position},
+    overrides::Overrides,
+    parsed::Plan,
+    settings::Settings,
+};
+use crate::model::{BatchSetup, BestOf, ErrorCode, JobId, JobSpec, Result, Variables};
 
 type Values = BTreeMap<String, String>;
 
@@ -23,6 +31,29 @@ impl std::fmt::Debug for Secrets {
 }
 
 impl Secrets {
+    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
+    pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
+        let plan = setup.plan_file.as_ref().and_then(|path| Plan::from_file(path).ok());
+        plan.map(|plan| Self::written_in(plan, settings)).unwrap_or_default().with_settings(settings, overrides)
+    }
+
+    /// The plan may no longer expand: it lacks its flags, and its jobs have changed the project.
+    fn written_in(plan: Plan, settings: &Settings) -> Self {
+        // With one try each, its rows need no queue.
+        let plan = Plan { best_of: Some(BestOf::default()), ..plan };
+        let rows = LazyCell::new(|| Expansion::new(&plan, settings, &settings.config, "batch", None).count_rows().ok());
+        let jobs = plan.file.jobs.iter().enumerate().filter_map(|(index, entry)| {
+            let values = Some(take(entry.worker.clone().as_mut())).filter(|values| !values.is_empty())?;
+            let id = match &entry.id {
+                Some(id) => id.0.clone(),
+                None => id_by_position((*rows)? + index),
+            };
+            Some((JobId::from(id.as_str()), values))
+        });
+        let jobs = jobs.collect();
+        Self { batch: take(plan.file.tables().get_mut("worker")), jobs, flags: Values::new() }
+    }
+
     /// Takes the values out of a batch's set-up, and leaves the names.
     pub(crate) fn take_from(&mut self, setup: &mut BatchSetup) {
         self.batch.extend(
@@ -48,7 +79,7 @@ impl Secrets {
     }
 
     /// Adds the values that the settings and the flags give.
-    pub(super) fn with_settings(mut self, settings: &Settings, overrides: &Overrides) -> Self {
+    fn with_settings(mut self, settings: &Settings, overrides: &Overrides) -> Self {
         for (name, value) in &settings.config.worker.env {
             if let Some(value) = value {
                 self.batch.entry(name.clone()).or_insert_with(|| value.clone());
@@ -87,4 +118,37 @@ fn take(worker: Option<&mut Value>) -> Values {
     let variables = worker.and_then(|worker| worker.get_mut("env")?.as_object_mut()).into_iter().flatten();
     let text = |value: Value| value.as_str().map_or_else(|| json!(value).to_string(), str::to_owned);
     variables.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), text(value.take()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_recovered_from_a_plan_that_no_longer_expands() {
+        let project = tempfile::tempdir().unwrap();
+        let (settings, path) = (Settings::new(project.path()).unwrap(), project.path().join("plan.json"));
+        let env = |value: &str| json!({"env": {"NAME": value}});
+        let mut plan = json!({
+            "worker": env("of the plan"), "matrix": [{"id": "row"}], "promptTemplate": "x",
+            "jobs": [{"id": "a", "prompt": "x", "worker": env("of a")}, {"prompt": "x", "worker": env("of the third")}],
+        });
+        std::fs::write(&path, plan.to_string()).unwrap();
+        let setup = Plan::from_file(&path).unwrap().expand(&settings).unwrap().setup;
+        let recovered = |plan: &Value| {
+            std::fs::write(&path, plan.to_string()).unwrap();
+            assert!(Plan::from_file(&path).unwrap().expand(&settings).is_err());
+            Secrets::recover(&setup, &settings, &Overrides::default())
+        };
+
+        plan["bestOf"] = json!(2);
+        let secrets = recovered(&plan);
+        assert_eq!(secrets.batch["NAME"], "of the plan");
+        assert_eq!(secrets.jobs[&JobId::from("t003")]["NAME"], "of the third");
+
+        plan["each"] = json!(["*.gone"]);
+        let secrets = recovered(&plan);
+        assert_eq!(secrets.batch["NAME"], "of the plan");
+        assert_eq!(secrets.jobs[&JobId::from("a")]["NAME"], "of a");
+    }
 }
