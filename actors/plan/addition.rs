@@ -44,7 +44,14 @@ impl Plan {
             )));
         }
         let defaults = tables.get("acceptanceDefaults").map(|defaults| json!({"acceptanceDefaults": defaults}));
-        let config = layered([&json!(setup.settings)].into_iter().chain(&defaults))?;
+        let mut config = layered([&json!(setup.settings)].into_iter().chain(&defaults))?;
+        // The plan's list replaces the batch's, which has those of `--protect` in it.
+        for path in &setup.protected {
+            let protected = config.acceptance_defaults.protected_paths.get_or_insert_default();
+            if !protected.contains(path) {
+                protected.push(path.clone());
+            }
+        }
         let (mut jobs, ..) = Expansion::new(self, settings, &config, &name, setup.queue.as_ref())
             .after(known.iter().map(|job| &job.id))
             .jobs()?;

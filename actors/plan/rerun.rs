@@ -117,6 +117,7 @@ impl Rerun {
         Ok(Plan {
             origin: setup.plan_file,
             is_rerun: true,
+            protected: setup.protected,
             overrides,
             ..Plan::from_json(format!("{plan:#}\n").as_bytes())?
         })

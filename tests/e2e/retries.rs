@@ -101,6 +101,17 @@ fn a_rerun_takes_the_failures_and_keeps_the_successes_as_inputs() {
 }
 
 #[test]
+fn a_rerun_keeps_what_protect_gave() {
+    let project = Project::new();
+    project.commit("kept", "x");
+    let plan = project.plan([json!({"prompt": "x", "acceptance": {"commands": ["false"]}})], on_stand_in());
+    project.run(&["run", &plan, "--protect", "kept"], 1);
+    let again = project.json(&["rerun", "failed", "--dry-run"], 0);
+    assert_eq!(again["settings"]["acceptanceDefaults"]["protectedPaths"], json!(["kept"]));
+    assert_eq!(again["jobs"][0]["acceptance"]["protectedPaths"], json!(["kept"]));
+}
+
+#[test]
 fn backoff_grows_by_its_multiplier() {
     let project = Project::new();
     let command = format!("[ -z \"$PI_JOB_ID\" ] && exec {STAND_IN:?}");
