@@ -30,7 +30,10 @@ pub(crate) struct PlanSource {
 
 impl Amendment {
     pub(crate) fn apply_to(&self, batch: &mut BatchSetup) {
-        [&mut batch.flags, &mut batch.plan_tables].into_iter().for_each(Self::remove_replaced);
+        Self::remove_replaced(&mut batch.flags);
+        if let Some(tables) = batch.plan_tables.as_object_mut() {
+            tables.retain(|key, _| key != "acceptanceDefaults");
+        }
         batch.settings.acceptance_defaults = self.defaults.clone();
         if let Some(defaults) = &self.written_defaults {
             batch.plan_tables["acceptanceDefaults"] = defaults.clone();
@@ -44,13 +47,13 @@ impl Amendment {
         batch.source.clone_from(&self.source);
     }
 
-    /// From one layer of the settings.
-    pub(crate) fn remove_replaced(layer: &mut Value) {
+    /// From the flags.
+    pub(crate) fn remove_replaced(flags: &mut Value) {
         // What `--review`, `--schema` and `--skip-if-met` gave is in no plan.
-        if let Some(defaults) = layer.get_mut("acceptanceDefaults").and_then(Value::as_object_mut) {
+        if let Some(defaults) = flags.get_mut("acceptanceDefaults").and_then(Value::as_object_mut) {
             defaults.retain(|key, _| ["review", "reportSchema", "skipIfMet"].contains(&key.as_str()));
         }
-        if let Some(queue) = layer.get_mut("queue").and_then(Value::as_object_mut) {
+        if let Some(queue) = flags.get_mut("queue").and_then(Value::as_object_mut) {
             queue.retain(|key, _| key != "setup" && key != "checks");
         }
     }

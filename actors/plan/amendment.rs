@@ -63,3 +63,31 @@ pub(crate) fn changed_plan_file(setup: &BatchSetup) -> Option<PathBuf> {
     let has_changed = Plan::from_file(&path).map_or(path.is_file(), |plan| digest(plan.text()) != stored);
     has_changed.then_some(path)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::Contract;
+
+    #[test]
+    fn defaults_that_an_amendment_deletes_are_not_left_for_a_rerun() {
+        let project = tempfile::tempdir().unwrap();
+        let plan = json!({"jobs": [{"prompt": "x"}], "acceptanceDefaults": {"review": {"criteria": "good"}}});
+        let flags = Overrides::default().set("acceptanceDefaults.skipIfMet", "false").unwrap();
+        let plan = Plan::from_json(plan.to_string().as_bytes()).unwrap().with_overrides(&flags);
+        let mut setup = plan.expand(&Settings::new(project.path()).unwrap()).unwrap().setup;
+        let amendment = Amendment {
+            jobs: Vec::new(),
+            setup: Vec::new(),
+            checks: Vec::new(),
+            defaults: Contract::default(),
+            written_defaults: None,
+            rows: None,
+            source: None,
+        };
+        amendment.apply_to(&mut setup);
+        assert_eq!((setup.plan_tables, setup.flags), (json!({}), flags.table));
+    }
+}
