@@ -114,5 +114,21 @@ impl Plan {
             ^ flags
             ^ self.branch.as_ref().map_or(0, digest)
             ^ self.protected.iter().fold(0, |all, path| all ^ digest(path))
+            ^ self.best_of.map_or(0, |best_of| digest(format!("bestOf {}", best_of.0)))
+            ^ self.pilot.map_or(0, |jobs| digest(format!("pilot {jobs}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tries_and_a_pilot_change_the_digest_only_when_they_are_given() {
+        let (plan, two) = (Plan::from_toml("[[jobs]]\nprompt = 'x'").unwrap(), NonZeroUsize::new(2).unwrap());
+        assert_eq!(plan.digest(), digest(plan.text()) ^ digest("{} None"));
+        let plans = [plan.clone().best_of(2).unwrap(), plan.clone().best_of(3).unwrap(), plan.clone().pilot(two), plan];
+        let digests: std::collections::HashSet<_> = plans.iter().map(Plan::digest).collect();
+        assert_eq!(digests.len(), plans.len());
     }
 }
