@@ -21,24 +21,32 @@ impl Core {
 
     fn out_of_time_at(&self) -> Option<Moment> {
         let left = self.setup.settings.budget.time?.0.saturating_sub(self.batch().worked);
-        (!self.meter.is_over_budget).then(|| self.meter.counted + left)
+        (!self.meter.is_out_of_time).then(|| self.meter.counted + left)
     }
 
     pub(super) fn enforce_budget(&mut self, now: Now) {
         let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.batch());
         let cost = budget.cost.filter(|limit| status.usage.cost >= *limit);
         let tokens = budget.tokens.filter(|limit| status.usage.tokens >= limit.get());
+        let time = budget.time.filter(|limit| *worked >= limit.0);
         let spent = [
-            cost.map(|limit| ("cost", limit.to_string(), Order::WindDown)),
-            tokens.map(|limit| ("tokens", limit.to_string(), Order::WindDown)),
-            budget.time.filter(|limit| *worked >= limit.0).map(|limit| ("time", limit.to_string(), Order::Interrupt)),
+            cost.map(|limit| ("cost", limit.to_string())),
+            tokens.map(|limit| ("tokens", limit.to_string())),
+            time.map(|limit| ("time", limit.to_string())),
         ];
-        if let Some((key, limit, order)) = spent.into_iter().flatten().next().filter(|_| !self.meter.is_over_budget) {
+        if let Some((key, limit)) = spent.into_iter().flatten().next().filter(|_| !self.meter.is_over_budget) {
             let worked = Span(Duration::from_secs(worked.as_secs()));
             let message = format!("budget.{key} ({limit}) is spent, after {} and {worked}", status.usage);
-            self.meter.is_over_budget = true;
+            (self.meter.is_over_budget, self.meter.is_out_of_time) = (true, false);
             self.pause(PauseReason::Budget, message, now);
-            self.order_all(&order);
+            if time.is_none() {
+                self.order_all(&Order::WindDown);
+            }
+        }
+        // An attempt that winds down still runs its checks, which may take long.
+        if time.is_some() && !self.meter.is_out_of_time {
+            self.meter.is_out_of_time = true;
+            self.order_all(&Order::Interrupt);
         }
     }
 

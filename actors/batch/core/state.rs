@@ -61,6 +61,8 @@ pub(super) struct Meter {
     /// The time up to which `worked` has been committed.
     pub counted: Moment,
     pub is_over_budget: bool,
+    /// Attempts have been interrupted for `budget.time`.
+    pub is_out_of_time: bool,
 }
 
 #[derive(Default)]

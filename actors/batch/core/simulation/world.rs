@@ -491,3 +491,20 @@ impl World {
         panic!("the batch never ended: {standings:?}, with {:?} under {:?}", self.workers, self.core.hold);
     }
 }
+
+#[test]
+fn the_time_budget_interrupts_an_attempt_that_winds_down() {
+    let mut world = (0..).map(World::new).find(|world| world.core.schedule.heads().next().is_some()).unwrap();
+    let budget = json!({"budget": {"tokens": 100, "time": "1m"}});
+    Arc::make_mut(&mut world.setup).settings.budget = crate::plan::layered([&budget]).unwrap().budget;
+    world.restart();
+    let (lane, job) = world.core.schedule.heads().next().map(|(lane, job)| (lane.to_owned(), job)).unwrap();
+    let mut tell = |input: Input, seconds: u64| {
+        let now = Now { moment: world.now.moment + Duration::from_secs(seconds), ..world.now };
+        world.core.handle(input, now).actions
+    };
+    assert!(tell(Input::MayStart(lane), 0).contains(&Effect::Start(job)));
+    assert!(tell(Input::SpentOnTheBatch(CALL), 1).contains(&Effect::Order(job, Order::WindDown)));
+    let interrupts = [59, 60, 61].map(|at| tell(Input::Tick, at).contains(&Effect::Order(job, Order::Interrupt)));
+    assert_eq!(interrupts, [false, true, false]);
+}
