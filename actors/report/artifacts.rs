@@ -71,15 +71,17 @@ pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
     files::replace(&folder.report(), |file| file.write_all(page.as_bytes()))
 }
 
-/// Writes a job's file and those of its attempts, unless the job's is up to date.
+/// Writes a job's file and those of its own and its tries' attempts, unless the job's is up to date.
 fn write_job(store: &Store, id: &BatchId, job: &JobStatus) -> Result<()> {
     let (folder, mut wanted) = (store.dir().batch(id), serde_json::to_vec_pretty(job).unwrap_or_default());
     wanted.push(b'\n');
     if std::fs::read(folder.job(&job.id)).ok().as_ref() != Some(&wanted) {
-        files::replace(&folder.job(&job.id), |file| file.write_all(&wanted))?;
-        for attempt in store.attempts(id, &job.id)? {
-            files::replace_json(&folder.attempt(&job.id, attempt.number).record(), &attempt)?;
+        for one in job.tries.iter().chain([job]) {
+            for attempt in store.attempts(id, &one.id)? {
+                files::replace_json(&folder.attempt(&one.id, attempt.number).record(), &attempt)?;
+            }
         }
+        files::replace(&folder.job(&job.id), |file| file.write_all(&wanted))?;
     }
     Ok(())
 }

@@ -91,6 +91,21 @@ fn when_the_smallest_fails_the_queues_checks_the_next_is_taken() {
 }
 
 #[test]
+fn the_missing_record_of_a_try_is_written_at_the_end() {
+    let project = Project::new();
+    let slow = format!("touch two; {}", gate("two"));
+    let job = with_tries(&project, "a", &["touch one", &slow], json!({"bestOf": 2, "pick": "smallest"}));
+    let run = project.start_batch([job], queue(json!({})));
+    project.until_at("two");
+    let status = project.status();
+    let records = [1, 2].map(|number| artifact(&status, &format!("attempts/a+{number}/attempt-1/attempt.json")));
+    until("one try's record was removed", || records.iter().any(|record| std::fs::remove_file(record).is_ok()));
+    project.open("two");
+    run.status(0);
+    assert!(records.iter().all(|record| record.exists()));
+}
+
+#[test]
 fn after_a_kill_the_tries_go_on_in_their_own_sessions_and_one_lands() {
     let project = Project::new();
     let commands = ["one", "two"].map(|name| format!("touch {name}; {}", gate(name)));
