@@ -1,11 +1,10 @@
 //! Reads a reviewer's verdict.
 
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::model::{
     Check,
-    text::{head, one_line, tail},
+    text::{head, json_objects, one_line, tail},
 };
 
 const LONGEST_READ: usize = 256 << 10;
@@ -34,14 +33,9 @@ struct Finding {
 /// The verdict as a check, and then one for each finding. Only an object that ends the reply counts, since the reviewer
 /// may quote one from the change.
 pub(crate) fn review_checks(reply: &str) -> Result<Vec<Check>, String> {
-    let (reply, mut last) = (tail(reply, LONGEST_READ), None);
-    let mut rest = reply.as_str();
-    while let Some(open) = rest.find('{') {
-        let mut values = serde_json::Deserializer::from_str(&rest[open..]).into_iter::<Value>();
-        last = values.next().and_then(Result::ok);
-        rest = &rest[open + if last.is_some() { values.byte_offset() } else { 1 }..];
-    }
-    let last = last.filter(|_| matches!(rest.trim(), "" | "```")).ok_or("it does not end with a JSON object")?;
+    let reply = tail(reply, LONGEST_READ);
+    let (last, after) = json_objects(&reply).last().unwrap_or_default();
+    let last = last.filter(|_| matches!(after.trim(), "" | "```")).ok_or("it does not end with a JSON object")?;
     let Reply { verdict, findings } = Reply::deserialize(last).map_err(|cause| head(&cause.to_string(), 300))?;
     let approves = verdict == Word::Approve;
     let finding = |Finding { path, message }: Finding| {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::model::{
     JobId, Proposal,
-    text::{head, tail},
+    text::{head, json_objects, tail},
 };
 
 const MOST_PROPOSALS: usize = 100;
@@ -14,18 +14,9 @@ pub(crate) type Entry = Result<Proposal, (Option<JobId>, String)>;
 
 /// The last JSON object with `proposals` counts, so one that the model only quotes on the way does not.
 pub(super) fn proposals(reply: &str) -> Result<Vec<Entry>, String> {
-    let (reply, mut last) = (tail(reply, 256 << 10), None);
-    let mut rest = reply.as_str();
-    while let Some(open) = rest.find('{') {
-        let mut values = serde_json::Deserializer::from_str(&rest[open..]).into_iter::<Value>();
-        let mut value = values.next().and_then(Result::ok);
-        rest = &rest[open + if value.is_some() { values.byte_offset() } else { 1 }..];
-        last = value
-            .as_mut()
-            .and_then(|value| value.get_mut("proposals"))
-            .map(|proposals| (proposals.take(), rest))
-            .or(last);
-    }
+    let reply = tail(reply, 256 << 10);
+    let last =
+        json_objects(&reply).filter_map(|(value, after)| Some((value?.get_mut("proposals")?.take(), after))).last();
     match last {
         Some((Value::Array(entries), after)) if !after.contains("\"proposals\"") => {
             Ok(entries.into_iter().take(MOST_PROPOSALS).map(entry).collect())

@@ -1,5 +1,6 @@
 //! Bounding and taming text that comes from models, commands and users.
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{ErrorCode, Result};
@@ -47,6 +48,18 @@ pub(crate) fn tail(text: &str, max: usize) -> String {
     } else {
         format!("…{}", &text[text.ceil_char_boundary(text.len() - max)..])
     }
+}
+
+/// Each JSON object in the text, with the text after it. A `{` that opens none gives `None`.
+pub(crate) fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &str)> {
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        let open = rest.find('{')?;
+        let mut values = serde_json::Deserializer::from_str(&rest[open..]).into_iter::<Value>();
+        let value = values.next().and_then(|value| value.ok());
+        rest = &rest[open + if value.is_some() { values.byte_offset() } else { 1 }..];
+        Some((value, rest))
+    })
 }
 
 /// The first few items, and how many more there are.
