@@ -77,6 +77,7 @@ pub use watch_spec::WatchKind;
 
 pub(crate) use amendment::{Amendment, PlanSource};
 pub(crate) use attempt::{Question, Verdict};
+pub(crate) use built_in::DEFAULTS;
 pub(crate) use canary::{CanaryRecord, CanaryResult};
 pub(crate) use cause::{FailureCause, group_by_cause};
 pub(crate) use command_health::{CommandHealth, CommandResult, Diagnosis};

@@ -1,14 +1,9 @@
 //! Checks each layer of the settings strictly, then lays them over one another.
 
-use std::sync::LazyLock;
-
 use serde_json::{Value, json};
 
 use super::{contract, file::table, locate::KeyPath, source::Fault};
-use crate::model::{Config, ErrorCode, JobSpec, Result, template::pieces};
-
-pub(super) static DEFAULTS: LazyLock<Value> =
-    LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
+use crate::model::{Config, DEFAULTS, ErrorCode, JobSpec, Result, template::pieces};
 
 /// Lays one table over another. Tables merge; anything else is replaced, and so is a schema.
 pub(crate) fn merge(base: &mut Value, over: &Value) {

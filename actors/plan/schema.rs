@@ -3,8 +3,8 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{file::PlanFile, layers::DEFAULTS, parsed::Plan, settings::Settings, watch::Watch};
-use crate::model::{Config, WatchSpec};
+use super::{file::PlanFile, parsed::Plan, settings::Settings, watch::Watch};
+use crate::model::{Config, DEFAULTS, WatchSpec};
 
 impl Plan {
     /// The JSON Schema of a plan file, for editors. [`Plan::expand`] checks more than it can say.
