@@ -29,7 +29,7 @@ pub(crate) async fn run_checks(
         if matches!(ran.ended, Ended::Stopped) {
             return None;
         }
-        let check = Check::new(key, ran.succeeded(), format!("`{shown}` {}", ran.ended));
+        let check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
         let passed = check.passed;
         checks.push(Check { output: if passed { String::new() } else { ran.output }, ..check });
         if !passed && key.starts_with("queue.") {

@@ -123,6 +123,13 @@ impl CommandHealth {
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_command_with_backticks_is_read_back_whole() {
+        for command in ["make", "test `cat a` = b", "`which make` all", "echo `date`"] {
+            assert_eq!(Check::of_command("queue.checks", false, command, "exited with 1").command(), Some(command));
+        }
+    }
+
     /// Each job runs the template with its id, and gets this exit code and output.
     fn diagnoses(health: &mut CommandHealth, template: &str, runs: &[(&str, u8, &str)]) -> String {
         let letter = |&(job, code, output): &(&str, u8, &str)| {

@@ -218,8 +218,7 @@ impl Core {
                 let details = some_of(checks.iter().map(|check| &check.detail));
                 let reason = format!("joined with the branch, its work fails: {details}");
                 self.ledger.try_mut(job).failed_checks.clone_from(&checks);
-                let command =
-                    |check: &Check| CommandResult::new(check.detail.split('`').nth(1).unwrap_or_default(), check, &[]);
+                let command = |check: &Check| CommandResult::new(check.command().unwrap_or_default(), check, &[]);
                 let untried: Vec<_> = checks.iter().filter(|_| self.batch().has_untried_checks).map(command).collect();
                 if self.suspects_a_check(job, &untried, true, now) {
                     return;
