@@ -106,6 +106,11 @@ impl SavedCheckout {
         left_by_checks::note(self, &journal, store, batch)
     }
 
+    /// Nothing is saved until a job of the batch has begun here.
+    pub(crate) fn exists(&self) -> Result<bool> {
+        Ok(!Journal::read(&self.folder, &self.state)?.roots.is_empty())
+    }
+
     /// For a project that has moved. The caller owns the batch.
     pub(crate) fn rewrite_paths(&self, rewrite: impl Fn(&str) -> String) -> Result<()> {
         let file = self.folder.join(journal::FILE);

@@ -97,6 +97,18 @@ fn an_export_goes_on_in_a_clone_and_comes_back() {
 }
 
 #[test]
+fn a_plain_batch_keeps_its_patch_through_a_clone_where_it_never_ran() {
+    let mut project = Project::new();
+    project.batch([project.job("a", [write("a", "its work\n"), done()], json!({}))], json!({}), 0);
+    project.run(&["export", "../out.tar"], 0);
+    enter_a_clone(&mut project);
+    project.run(&["import", "../out.tar"], 0);
+    project.run(&["export", "../back.tar"], 0);
+    let imported = project.json(&["import", "../back.tar"], 0);
+    has(fs::read_to_string(imported["patch"].as_str().unwrap()).unwrap(), "+its work");
+}
+
+#[test]
 fn an_archive_that_is_cut_short_or_leads_outside_is_refused() {
     let mut project = paused();
     project.run(&["export", "../out.tar"], 0);

@@ -69,10 +69,14 @@ impl Client {
                 let pack =
                     repository.write_pack(tips, &[&queue.branch, &QueueSetup::job_branches(id)], scratch.path())?;
                 fs::rename(&pack, scratch.path().join(PACK)).cannot("move", &pack)?;
-            } else if let Ok(patch) = SavedCheckout::of(settings, id).patch(store, (id, None), false, &git) {
+            } else {
                 // What it had changed before an earlier export is not in the checkout that was saved here.
-                let earlier = fs::read(store.dir().batch(id).0.join(PATCH)).unwrap_or_default();
-                files::replace(&scratch.path().join(PATCH), |out| out.write_all(&[earlier, patch.bytes].concat()))?;
+                let (earlier, saved) = (store.dir().batch(id).0.join(PATCH), SavedCheckout::of(settings, id));
+                let mut patch = files::if_present(fs::read(&earlier)).cannot("read", &earlier)?.unwrap_or_default();
+                if saved.exists()? {
+                    patch.extend(saved.patch(store, (id, None), false, &git)?.bytes);
+                }
+                files::replace(&scratch.path().join(PATCH), |out| out.write_all(&patch))?;
             }
             files::replace_json(&scratch.path().join(MANIFEST), &manifest)?;
             let of_batches = manifest.batches.iter().flat_map(|id| files::below(&store.dir().batch(id).0));
