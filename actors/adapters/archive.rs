@@ -26,6 +26,15 @@ pub(crate) fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBu
     })
 }
 
+/// Whether the file is an archive that has all of these names.
+pub(crate) fn holds(archive: &Path, names: &[&Path]) -> bool {
+    let Ok(file) = File::open(archive) else { return false };
+    let mut tar = tar::Archive::new(file);
+    let Ok(entries) = tar.entries_with_seek() else { return false };
+    let found: Vec<_> = entries.map_while(|entry| Some(entry.ok()?.path().ok()?.into_owned())).collect();
+    names.iter().all(|name| found.iter().any(|it| it.as_path() == *name))
+}
+
 /// The folder must be new, and so hold no link.
 pub(crate) fn unpack(archive: &Path, folder: &Path) -> Result<()> {
     let mut tar = tar::Archive::new(File::open(archive).cannot("read", archive)?);

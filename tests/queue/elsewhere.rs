@@ -87,6 +87,10 @@ fn an_export_goes_on_in_a_clone_and_comes_back() {
     project.run(&["import", "../out.tar"], 0);
     assert_goes_on(&project);
     has(project.refusal(&["import", "../out.tar"]), "has gone further here");
+    project.write("notes.txt", "mine");
+    has(project.refusal(&["export", "notes.txt"]), "not an earlier export");
+    assert_eq!(project.read("notes.txt"), "mine");
+    fs::copy(project.home.join("out.tar"), project.home.join("back.tar")).unwrap();
     project.run(&["export", "../back.tar"], 0);
     project.dir = project.home.join("project");
     project.run(&["import", "../back.tar"], 0);

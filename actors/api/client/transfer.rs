@@ -49,9 +49,12 @@ pub struct Imported {
 
 impl Client {
     /// Writes one file with the batch's records, pi sessions and commits. No supervisor may be running the batch.
+    ///
+    /// It replaces only an earlier export or an empty file.
     pub fn export(&self, batch: &BatchId, file: impl Into<PathBuf>) -> Reply<()> {
         let file = file.into();
         self.on(batch, move |client, id| {
+            refuse_to_replace_another_file(&file)?;
             let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
             let (scratch, git) = (scratch(store)?, settings.git());
             let copy = Store::at(StateDir(scratch.path().join("records")));
@@ -212,6 +215,16 @@ fn branches_to_move(
         }
     }
     Ok(moved)
+}
+
+/// A model may choose the path, and no one is asked.
+fn refuse_to_replace_another_file(file: &Path) -> Result<()> {
+    let Ok(there) = file.symlink_metadata() else { return Ok(()) };
+    let database = StateDir(PathBuf::new()).database();
+    if there.is_file() && (there.len() == 0 || archive::holds(file, &[database.as_path(), Path::new(MANIFEST)])) {
+        return Ok(());
+    }
+    Err(refusal(&format!("{} exists, and is not an earlier export; remove it, or name another file", file.display())))
 }
 
 fn scratch(store: &Store) -> Result<tempfile::TempDir> {
