@@ -156,6 +156,24 @@ fn publishing_again_updates_the_request_and_never_forces() {
 }
 
 #[test]
+fn a_request_names_the_checks_of_every_rerun() {
+    let project = with_a_remote(Project::new());
+    let checked =
+        |id: &str, replies: Vec<_>| project.job(id, replies, json!({"acceptance": {"commands": [format!("ls {id}")]}}));
+    let jobs = [
+        writer(&project, "a"),
+        checked("b", vec![done(), write("b", ""), done()]),
+        checked("c", vec![done(), done(), write("c", ""), done()]),
+    ];
+    project.batch(jobs, queue(json!({})), 1);
+    project.run(&["rerun", "failed"], 1);
+    project.run(&["rerun", "failed"], 0);
+    project.run(&["publish"], 0);
+    let body = project.read("../body");
+    ["ls b", "ls c"].iter().for_each(|check| has(&body, check));
+}
+
+#[test]
 fn each_job_can_have_a_request_of_its_own() {
     let project = with_a_remote(Project::new());
     project.batch([writer(&project, "a"), writer(&project, "b")], queue(json!({})), 0);

@@ -127,13 +127,12 @@ impl Publisher<'_> {
                 .chain(stored),
         );
         if !self.options.each {
-            let views: Vec<_> = jobs.iter().map(|(_, job)| job.status()).collect();
             let title = match &jobs[..] {
                 [(_, JobRecord { commit: Some(commit), .. })] => self.repository.subject(commit)?,
                 _ if status.batch_name == "batch" => queue.branch.clone(),
                 _ => status.batch_name,
             };
-            let body = self.body(&jobs[0].0, &views, usage)?;
+            let body = self.body(&jobs, usage)?;
             return self.publish(&queue.branch, &tip, &title, body).map(|()| self.done);
         }
         for (batch, job) in jobs.iter().filter(|(_, job)| job.commit.is_some()) {
@@ -176,25 +175,22 @@ impl Publisher<'_> {
         repository.set_ref(&kept, &commit)?;
         let (title, body) = (
             repository.subject(job.commits().next().map_or(last, String::as_str))?,
-            self.body(batch, &[job.status()], job.usage)?,
+            self.body(&[(batch.clone(), job.clone())], job.usage)?,
         );
         self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)
     }
 
-    fn body(&self, first: &BatchId, jobs: &[JobStatus], usage: Usage) -> Result<String> {
-        let mut checks = self.setup.settings.queue.checks.clone();
-        let own = |job: &JobStatus| {
-            self.client.store.spec(self.batch, &job.id).or_else(|_| self.client.store.spec(first, &job.id))
-        };
-        let own = jobs
-            .iter()
-            .filter(|job| job.proof.is_some())
-            .filter_map(|job| own(job).ok())
-            .flat_map(|job| job.acceptance.commands);
+    /// Each job comes with the batch that ran it last.
+    fn body(&self, records: &[(BatchId, JobRecord)], usage: Usage) -> Result<String> {
+        let jobs: Vec<JobStatus> = records.iter().map(|(_, job)| job.status()).collect();
+        let (mut checks, mut own) = (self.setup.settings.queue.checks.clone(), Vec::new());
+        for ((batch, _), job) in records.iter().zip(&jobs).filter(|(_, job)| job.proof.is_some()) {
+            own.extend(self.client.store.spec(batch, &job.id)?.acceptance.commands);
+        }
         let mut seen: std::collections::HashSet<_> = checks.iter().cloned().collect();
-        checks.extend(own.filter(|command| seen.insert(command.clone())));
+        checks.extend(own.into_iter().filter(|command| seen.insert(command.clone())));
         checks.iter_mut().for_each(|command| *command = crate::model::redact::redact(command));
-        Ok(body(&Contents { batch: self.batch, jobs, usage, checks: &checks, is_apart: self.options.each }))
+        Ok(body(&Contents { batch: self.batch, jobs: &jobs, usage, checks: &checks, is_apart: self.options.each }))
     }
 
     fn publish(&mut self, branch: &str, commit: &str, title: &str, body: String) -> Result<()> {
