@@ -13,9 +13,8 @@ use crate::output;
 
 /// The signals that ask us to stop.
 pub(crate) fn stop_signals() -> Result<Signals, Error> {
-    // SAFETY: ignoring a signal runs no code. Past a file size limit a write then fails, as on a full disk.
-    let hangups =
-        unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn).and_then(|_| signal(Signal::SIGHUP, SigHandler::SigIgn)) };
+    // SAFETY: ignoring a signal runs no code.
+    let hangups = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };
     // `nohup` asks for a hang-up to be ignored.
     let wanted = [SIGINT, SIGTERM].into_iter().chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
     listen(wanted)
@@ -57,5 +56,20 @@ pub(crate) fn serve_signals(handle: Handle, reload: impl Fn() + Send + 'static) 
 }
 
 fn listen(wanted: impl IntoIterator<Item = i32>) -> Result<Signals, Error> {
+    // SAFETY: ignoring a signal runs no code. Past a file size limit a write then fails, as on a full disk.
+    let _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
     Signals::new(wanted).map_err(|cause| Error::new(ErrorCode::Io, format!("cannot listen for signals: {cause}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_size_limit_does_not_kill_whoever_listens_for_signals() {
+        listen(std::iter::empty()).unwrap();
+        // SAFETY: ignoring a signal runs no code.
+        let before = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
+        assert!(matches!(before, Ok(SigHandler::SigIgn)));
+    }
 }
