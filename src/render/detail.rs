@@ -88,12 +88,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.section("Prompt", [indented(&first_lines(&detail.prompt, MOST_PROMPT_LINES))]);
     let zone = jiff::tz::TimeZone::system();
     let moment = |event: &pi_actors::Event| {
-        format!(
-            "    {} {:24} {}",
-            event.at.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S"),
-            event.kind,
-            one_line(&event.message, 160)
-        )
+        format!("    {} {:24} {}", super::time_of_day(event.at, &zone), event.kind, one_line(&event.message, 160))
     };
     page.section("Timeline", detail.timeline.iter().map(moment));
     let judged = |is_a_review| {

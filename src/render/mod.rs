@@ -9,7 +9,7 @@ mod watch;
 use std::collections::BTreeMap;
 
 use console::{Style, style};
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use pi_actors::{BatchId, Delivery, JobState, JobStatus, Usage, WaitingFor, printable};
 
 pub(crate) use detail::{attempt, entry, entry_parts, job};
@@ -19,6 +19,10 @@ pub(crate) use summary::{next_steps, rank, summary};
 pub(crate) use watch::{watch, watch_remarks, watches};
 
 use crate::args::Global;
+
+fn time_of_day(at: Timestamp, zone: &TimeZone) -> String {
+    at.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S").to_string()
+}
 
 /// Makes commands that can be pasted as they are.
 pub(crate) struct Hints(String);
@@ -156,4 +160,15 @@ pub(crate) fn question_text(job: &JobStatus) -> String {
         .map(|(choice, number)| format!("\n{number}. {choice}"))
         .collect();
     text + &choices
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_of_day_is_that_of_the_zone() {
+        let zone = TimeZone::fixed(jiff::tz::offset(2));
+        assert_eq!(time_of_day("2030-01-01T23:04:05Z".parse().unwrap(), &zone), "01:04:05");
+    }
 }

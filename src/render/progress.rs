@@ -8,11 +8,11 @@ use std::{
 use console::{Term, truncate_str};
 use crossbeam_channel::RecvTimeoutError;
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 use pi_actors::{BatchId, Client, Estimate, Event, EventType, JobId, Usage};
 use serde::Deserialize;
 
-use super::{Hints, colour, cost_of, elapsed};
+use super::{Hints, colour, cost_of, elapsed, time_of_day};
 use crate::output;
 
 const FRAME: Duration = Duration::from_millis(200);
@@ -23,10 +23,11 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
     let bar = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()));
     if bar.is_hidden() {
+        let zone = TimeZone::system();
         return client
             .events(batch, first_seq)
             .map_while(Result::ok)
-            .filter_map(|event| Some(format!("{} {}", event.at.strftime("%H:%M:%S"), line(&event, false, hints)?)))
+            .filter_map(|event| Some(format!("{} {}", time_of_day(event.at, &zone), line(&event, false, hints)?)))
             .for_each(|line| output::note(&line));
     }
     let bar = output::BOARD.get_or_init(|| bar);
