@@ -289,7 +289,8 @@ impl App {
             'c' => (Action::Cancel(id.clone()), !state.has_ended(), "has ended already"),
             'v' => (Action::Revise(id.clone(), text), state.has_ended(), "has not ended"),
             'x' => (Action::Reject(id.clone()), job.commit.is_some(), "has nothing on a branch"),
-            _ => (Action::Retry(id.clone()), is_stuck, "has not failed"),
+            // A try runs again only through its job.
+            _ => (Action::Retry(id.as_str().split('+').next().unwrap_or_default().into()), is_stuck, "has not failed"),
         };
         match applies {
             true => self.prompt = Some(Prompt::Action(action)),

@@ -118,6 +118,12 @@ fn what_costs_work_or_money_needs_a_yes() {
 }
 
 #[test]
+fn a_retry_on_a_trys_row_is_one_of_its_job() {
+    let app = &mut App::new(snapshot(vec![job("a+1", "error", json!({}))]));
+    assert_eq!(press(app, "ry"), [Effect::Act(Action::Retry("a".into()))]);
+}
+
+#[test]
 fn a_key_that_does_not_apply_says_why() {
     let app = &mut App::new(snapshot(vec![job("a", "success", json!({}))]));
     for (key, why) in [("a", "asked nothing"), ("s", "no pi to steer"), ("c", "ended already"), ("r", "not failed")] {

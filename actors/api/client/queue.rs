@@ -102,6 +102,9 @@ impl Client {
         let ids: Vec<_> = jobs.iter().map(|job| &job.id).chain(added.map(|job| &job.id)).collect();
         let mut named = BTreeSet::new();
         for name in names {
+            if jobs.iter().flat_map(|job| &job.tries).any(|one| one.id.as_str() == name) {
+                return Err(ErrorCode::Usage.because(format!("job {name} is a try; name its job")));
+            }
             let exact = ids.iter().any(|id| id.as_str() == name);
             let covered: Vec<_> = ids
                 .iter()
