@@ -69,7 +69,7 @@ pub(super) struct ReturnManifest {
 /// The files of an attempt that come back with its result.
 pub(super) fn artifacts(folder: &AttemptDir) -> Vec<PathBuf> {
     let logs = [folder.system_prompt(), folder.report_tool(), folder.inputs(), folder.stdout(), folder.stderr()];
-    [&progress(folder)[..], &logs].concat()
+    [&progress(folder)[..], &logs, &[folder.change()]].concat()
 }
 
 /// Those that come back with a checkpoint too.
@@ -132,4 +132,15 @@ pub(super) enum Ending {
     Vanished,
     /// A supervisor with another protocol started it, so nothing that its host sends can be read. With the refusal.
     OtherProtocol(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_change_that_a_reviewer_saw_comes_back() {
+        let folder = AttemptDir("batch/a/attempt-1".into());
+        assert!(artifacts(&folder).contains(&folder.change()));
+    }
 }
