@@ -9,6 +9,7 @@ use crate::support::*;
 
 const GH: &str = r#"#!/bin/sh
 echo "$*" >> "$HOME/gh.log"
+[ "$GCM_INTERACTIVE" = never ] || exit 1
 for word; do [ "$last" = --body-file ] && cp "$word" "$HOME/body"; [ "$last" = --head ] && head=$word; last=$word; done
 case $2 in
   create) touch "$HOME/open-$head"; echo https://example.invalid/pull/1 ;;

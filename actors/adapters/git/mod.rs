@@ -157,11 +157,17 @@ impl Git {
         self.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", OsStr::from_bytes(&quoted(objects.as_os_str().as_bytes())))
     }
 
-    fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
-        let mut git = Command::new("git");
+    /// It runs at the root, is led to no other repository, and asks nobody for a password.
+    fn program(&self, name: &str) -> Command {
+        let mut program = Command::new(name);
         let inherited = self.supervision.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
-        git.current_dir(&self.root).env_clear().envs(inherited);
-        git.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]);
+        program.current_dir(&self.root).env_clear().envs(inherited);
+        program.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]);
+        program
+    }
+
+    fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
+        let mut git = self.program("git");
         // Looking must not take the index's lock from the user.
         git.arg("--no-optional-locks").args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         git.args(arguments).envs(self.pointers.iter().cloned());

@@ -1,10 +1,10 @@
 //! Pushes a branch for people to see, and asks `gh` about its pull request.
 
-use std::{ffi::OsStr, io::Write, process::Command};
+use std::{ffi::OsStr, io::Write};
 
 use serde::Deserialize;
 
-use super::{REDIRECTIONS, Repository, line};
+use super::{Repository, line};
 use crate::model::{
     BatchId, ErrorCode, IoContext, Result,
     redact::redact,
@@ -61,7 +61,7 @@ impl Upstream {
     /// Never with force. The user's `pre-push` hook runs, since that is how LFS sends its files.
     pub(crate) fn push(&self, commit: &str, branch: &str) -> Result<()> {
         let (git, target) = (&self.repository.git, format!("{commit}:refs/heads/{branch}"));
-        let mut push = self.program("git");
+        let mut push = self.repository.git.program("git");
         push.args(["push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no", "--", &self.name, &target]);
         let output = git.output(push)?;
         let why = match line(&output.stdout) {
@@ -106,7 +106,7 @@ impl Upstream {
     }
 
     fn gh(&self, arguments: &[&str]) -> Result<String> {
-        let mut gh = self.program("gh");
+        let mut gh = self.repository.git.program("gh");
         gh.arg("pr")
             .args(arguments)
             .env("GH_PROMPT_DISABLED", "1")
@@ -115,13 +115,6 @@ impl Upstream {
         // With one remote, gh finds it by itself, and knows what an ssh alias stands for.
         gh.args(self.site.iter().filter(|_| self.has_others).flat_map(|site| ["--repo", site]));
         self.repository.git.succeed(gh).map(|said| line(&said))
-    }
-
-    fn program(&self, name: &str) -> Command {
-        let (git, mut command) = (&self.repository.git, Command::new(name));
-        let inherited = git.supervision.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
-        command.current_dir(&git.root).env_clear().envs(inherited).env("GIT_TERMINAL_PROMPT", "0");
-        command
     }
 }
 
