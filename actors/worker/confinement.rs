@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
@@ -14,6 +13,7 @@ use crate::{
     adapters::{
         files,
         git::{git_folders, root_of},
+        pi,
         process::Environment,
         sandbox::{Access, Mechanism, Policy, Sandbox, Scratch, denials},
         socket,
@@ -90,7 +90,7 @@ impl SandboxRules {
             return Err(refusal(format!("sandbox.write: {path} is in {ours}, where no job may write; leave it out")));
         }
         let keys = [&temporal.api_key_file, &temporal.tls_key].into_iter().flatten().map(|file| settings.path(file));
-        let pi_folder = variables.get(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
+        let pi_folder = pi::own_folder(|name| variables.get(name).cloned(), &settings.path("~"));
         Ok(Some(Self {
             sandbox: Sandbox::find()?,
             write,
@@ -100,7 +100,7 @@ impl SandboxRules {
             ours,
             private: [state.saved_checkouts(), state.caches()],
             home: files::real(&settings.path("~")),
-            pi_folder: files::real(&settings.path(pi_folder.map_or(Path::new("~/.pi/agent"), Path::new))),
+            pi_folder: files::real(&settings.path(pi_folder)),
             trusts_project: config.worker.trust_project,
         }))
     }

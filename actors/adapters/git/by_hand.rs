@@ -1,18 +1,14 @@
 //! Keeps the commits that a person has put on a job's branch.
 
-use super::{Workspace, linked::WORKER_EMAIL, note::Note};
+use super::{Workspace, linked::WORKER_EMAIL, note::Note, workspace::OUR_SUBJECTS};
 use crate::model::Result;
-
-/// How the subjects of our own commits on a job's branch start. After a crash, the branch may have one that the
-/// folder's note does not know of.
-const OURS: [&str; 3] = ["Save the job's work", "Carry the job's work over", "Keep what the job"];
 
 impl Workspace {
     /// The branch's head, if that is not `known` and is no commit of ours or of a worker's.
     pub(super) fn head_by_hand(&self, known: &str) -> Result<Option<String>> {
         let Some(head) = self.repository().branch(&self.branch)?.filter(|head| head != known) else { return Ok(None) };
         let subject = self.repository().subject(&head)?;
-        let is_ours = OURS.iter().any(|ours| subject.starts_with(ours))
+        let is_ours = OUR_SUBJECTS.iter().any(|ours| subject.starts_with(ours))
             || self.repository().described(&head, "%ce")? == WORKER_EMAIL
             || self.repository().is_ancestor(&head, known)?;
         Ok((!is_ours).then_some(head))

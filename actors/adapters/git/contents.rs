@@ -46,18 +46,15 @@ impl Repository {
     pub(crate) fn texts(&self, blobs: &[&str], largest: u64) -> Result<Vec<String>> {
         let sizes = self.sizes(blobs)?;
         let small: Vec<_> = blobs.iter().zip(&sizes).filter(|(_, size)| **size <= largest).map(|(id, _)| *id).collect();
-        let said = self.ask_about(&small, "--batch=")?;
+        let said = self.ask_about(&small, "--batch=%(objectsize)")?;
         let mut rest = &said[..];
         let text = |(id, size): (&&str, u64)| {
             if size > largest {
                 return Ok(format!("{size} bytes, {id}\n"));
             }
-            // Each stands between two line ends.
-            let cut = rest
-                .split_at_checked(size as usize + 2)
-                .ok_or_else(|| ErrorCode::Io.because("git cut a file short"))?;
-            rest = cut.1;
-            Ok(String::from_utf8_lossy(&cut.0[1..=size as usize]).into_owned())
+            let (content, after) = next_blob(rest).ok_or_else(|| ErrorCode::Io.because("git cut a file short"))?;
+            rest = after;
+            Ok(String::from_utf8_lossy(content).into_owned())
         };
         blobs.iter().zip(sizes).map(text).collect()
     }
@@ -80,4 +77,11 @@ impl Repository {
         }
         self.git.feed(self.git.command(["cat-file", how]), format!("{}\n", blobs.join("\n")).as_bytes())
     }
+}
+
+/// From `cat-file --batch=%(objectsize)`, each comes as its size, a line break, its content and a line break.
+pub(super) fn next_blob(output: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (size, rest) = output.split_at(memchr::memchr(b'\n', output)? + 1);
+    let (content, rest) = rest.split_at_checked(line(size).parse().ok()?)?;
+    Some((content, rest.get(1..)?))
 }

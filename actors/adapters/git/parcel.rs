@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Repository, entries, line};
+use super::{Repository, contents::next_blob, entries, line};
 use crate::{
     adapters::files,
     model::{ErrorCode, IoContext, Result},
@@ -58,11 +58,4 @@ impl Repository {
         }
         Ok(())
     }
-}
-
-/// Each comes as its size, a line break, its content and a line break.
-fn next_blob(output: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (size, rest) = output.split_at(memchr::memchr(b'\n', output)? + 1);
-    let (content, rest) = rest.split_at_checked(line(size).parse().ok()?)?;
-    Some((content, rest.get(1..)?))
 }

@@ -17,6 +17,12 @@ use crate::{
 
 /// The subject of the commits that hold a stash or a branch that the job left behind.
 const LEFT_BEHIND: &str = "Keep what the job left in a stash or on another branch";
+const NO_LONGER_HELD: &str = "Keep what the job's folder no longer holds";
+const CARRIED_OVER: &str = "Carry the job's work over to the new tip";
+const SAVED: &str = "Save the job's work";
+/// How the subjects of our own commits on a job's branch start. After a crash, the branch may have one that the
+/// folder's note does not know of.
+pub(super) const OUR_SUBJECTS: [&str; 4] = [LEFT_BEHIND, NO_LONGER_HELD, CARRIED_OVER, SAVED];
 
 #[derive(Clone)]
 pub(crate) struct Workspace {
@@ -104,7 +110,7 @@ impl Workspace {
             edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
             folder.git().run(["read-tree", "--reset", "-u", &repository.edited(&given, &edits)?])?;
             let tree = repository.edited(tip, &edits)?;
-            head = repository.commit(&tree, &[tip, &earlier], "Carry the job's work over to the new tip\n")?;
+            head = repository.commit(&tree, &[tip, &earlier], &format!("{CARRIED_OVER}\n"))?;
             folder.move_head(&head, branch)?;
             carried = Some((earlier, conflicts));
         }
@@ -158,10 +164,7 @@ impl Workspace {
         // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
         let mut aside: Vec<_> = self.commits_left_behind(&mut note)?.into_iter().map(|it| (it, LEFT_BEHIND)).collect();
         if let Some(before) = note.before_checks.take() {
-            aside.push((
-                self.work(&note, &folder.stage(&git, &note)?.tree)?.0,
-                "Keep what the job's folder no longer holds",
-            ));
+            aside.push((self.work(&note, &folder.stage(&git, &note)?.tree)?.0, NO_LONGER_HELD));
             git.run(["read-tree", "--reset", "-u", &before])?;
         }
         let staged = folder.stage(&git, &note)?;
@@ -177,7 +180,7 @@ impl Workspace {
             }
         }
         if !repository.edits(&note.head, &tree)?.is_empty() {
-            note.head = repository.commit(&tree, &[&note.head], "Save the job's work\n")?;
+            note.head = repository.commit(&tree, &[&note.head], &format!("{SAVED}\n"))?;
         }
         // What `setup` or the checks made is no change.
         let since = Ignored { at: note.ignored.at.max(note.checked_at), ..Ignored::default() };
@@ -228,7 +231,7 @@ impl Workspace {
         // Read again, since its checks may have begun to write meanwhile.
         let whole = note.before_checks.clone().or(self.note()?.and_then(|note| note.before_checks)).unwrap_or(whole);
         let tree = self.work(&note, &whole)?.0;
-        self.repository().commit(&tree, &[&note.head], "Save the job's work so far\n").map(Some)
+        self.repository().commit(&tree, &[&note.head], &format!("{SAVED} so far\n")).map(Some)
     }
 
     /// The tree of each branch or stash that the worker made and then left, with its files copied into the project.

@@ -37,6 +37,13 @@ use crate::model::{Result, Thinking, text::digest};
 const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
 const CACHE_MODULE: &str = include_str!("../../../extension/cache.ts");
 
+/// Where pi keeps its settings and its login, given a way to read its variables. It may be relative.
+pub(crate) fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
+    let named = variable(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
+    let folder = named.map_or_else(|| PathBuf::from("~/.pi/agent"), PathBuf::from);
+    folder.strip_prefix("~").map_or_else(|_| folder.clone(), |rest| home.join(rest))
+}
+
 /// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
 /// pi-actors can share a state folder.
 pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {

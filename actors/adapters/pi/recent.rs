@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 
-use super::Invocation;
+use super::{Invocation, own_folder};
 use crate::{
     adapters::{files, process::Launcher},
     model::{PinnedModel, text::digest},
@@ -38,9 +38,10 @@ impl RecentPreflight {
             let path = which::which_in_global(name, variable("PATH")).ok()?.next()?.canonicalize().ok()?;
             Some((path.metadata().and_then(|file| file.modified()).ok()?, path))
         };
-        let folder = variable("PI_CODING_AGENT_DIR")
-            .or_else(|| Some(variable("HOME")?.join(".pi/agent")))
-            .filter(|folder| folder.is_absolute())?;
+        let folder = own_folder(|name| launcher.env.get(name).cloned(), &variable("HOME").unwrap_or_default());
+        if folder.is_relative() {
+            return None;
+        }
         let settings = ["auth.json", "models.json", "models-store.json", "settings.json"]
             .map(|file| fs::read(folder.join(file)).ok().map(digest));
         let inputs = format!("{:?}", (invocation, &launcher.env, program("pi")?, program("node"), settings));

@@ -1,15 +1,12 @@
 //! Puts the extension's source where pi can load it.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::{env, path::PathBuf};
 
 use etcetera::BaseStrategy;
 use serde_json::json;
 
 use crate::{
-    adapters::files,
+    adapters::{files, pi},
     model::{Error, ErrorCode, Result, text::digest},
 };
 
@@ -62,10 +59,7 @@ impl Extension {
     /// That file loads whatever the binary then holds, so an upgrade needs no second install.
     pub fn install(&self) -> Result<PathBuf, Error> {
         let home = home()?.home_dir().to_owned();
-        let named = env::var_os("PI_CODING_AGENT_DIR").filter(|folder| !folder.is_empty());
-        let agent = named.map_or_else(|| Path::new("~/.pi/agent").into(), PathBuf::from);
-        let path =
-            agent.strip_prefix("~").map_or(agent.clone(), |rest| home.join(rest)).join("extensions/pi-actors/index.ts");
+        let path = pi::own_folder(|name| env::var_os(name), &home).join("extensions/pi-actors/index.ts");
         let first_line = LOADER.lines().next().unwrap_or_default();
         if std::fs::read(&path).is_ok_and(|there| !there.starts_with(first_line.as_bytes())) {
             return Err(ErrorCode::Usage.because(format!("{} is another extension; move it first", path.display())));
