@@ -101,7 +101,7 @@ pub(crate) enum Command {
     },
     /// Send a running job a message
     Steer(Say),
-    /// End a job for good
+    /// End a job, whatever it is doing; `queue retry` runs it again
     Cancel(Job),
     /// Have jobs that have ended go on with your words, and check them again
     Revise {
@@ -277,10 +277,10 @@ pub(crate) enum FileKind {
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct RunOptions {
-    /// Run at most N jobs at once [default: every job]
+    /// Run at most N jobs at once [default: every job; `resume` keeps the batch's]
     #[arg(short = 'j', long = "jobs", value_name = "N", id = "concurrency")]
     pub concurrency: Option<NonZeroUsize>,
-    /// The workers' model, as provider/id [default: pi's]
+    /// The workers' model, as provider/id [default: pi's; `resume` keeps the batch's]
     #[arg(long)]
     pub model: Option<String>,
     /// A model to go on with during a quota or an outage; several are tried in order
@@ -361,7 +361,7 @@ pub(crate) enum QueueCommand {
     Stop,
     /// Clear a pause or a stop
     Start,
-    /// Run failed, parked and quarantined jobs again, and the dependents that failed with them
+    /// Run failed, cancelled, parked and quarantined jobs again, and the dependents that failed with them
     Retry(Named),
     /// Run check jobs that passed again
     Recheck(Named),

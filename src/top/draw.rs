@@ -166,7 +166,7 @@ fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
     match (&app.prompt, &app.notice, &app.fault) {
         (Some(Prompt::Action(Action::Answer(job, text))), ..) => typing(format!("Answer {}: ", name(job)), text),
         (Some(Prompt::Action(Action::Steer(job, text))), ..) => typing(format!("Steer {}: ", name(job)), text),
-        (Some(Prompt::Action(Action::Cancel(job))), ..) => typing(format!("Cancel {} for good? y/n ", name(job)), ""),
+        (Some(Prompt::Action(Action::Cancel(job))), ..) => typing(format!("Cancel {}? y/n ", name(job)), ""),
         (Some(Prompt::Action(Action::Accept(job))), ..) => {
             typing(format!("Accept the changed tests of {}? y/n ", name(job)), "")
         }

@@ -199,7 +199,7 @@ pub(super) fn help() -> Vec<Passage> {
         ("a", "Answer its question or dialog, with text or the number of a choice"),
         ("A", "Accept its work, which is held for changing tests. `pi-actors show` has the diff"),
         ("s", "Steer it: its model reads the message before its next turn"),
-        ("c", "Cancel it for good"),
+        ("c", "Cancel it"),
         ("r", "Retry it, and the dependents that failed with it"),
         ("d", "Show what it changed"),
         ("v", "Revise it: it goes on with your words, and is checked again"),

@@ -89,7 +89,7 @@ impl Client {
         })
     }
 
-    /// Ends a job for good, whatever it is doing. Its dependents fail.
+    /// Ends a job, whatever it is doing. Its dependents fail. Only a retry or a revision runs it again.
     pub fn cancel(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
         self.on_job(batch, job, |client, batch, job| {
             // The manager may yet have it run again.

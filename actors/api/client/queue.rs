@@ -25,7 +25,7 @@ pub enum QueueControl {
     Stop,
     /// Clear a pause or a stop.
     Start,
-    /// Failed, parked and quarantined jobs run again, and the dependents that failed with them.
+    /// Failed, cancelled, parked and quarantined jobs run again, and the dependents that failed with them.
     Retry(Vec<String>),
     /// Check jobs that passed run again.
     Recheck(Vec<String>),

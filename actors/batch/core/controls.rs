@@ -182,7 +182,7 @@ impl Core {
         Standing::of(self.job(job)).is_settled() || may_have_landed || self.is_retired(job)
     }
 
-    /// Ends it for good, now or when its attempt or its landing has been given up.
+    /// Ends it, now or when its attempt or its landing has been given up.
     pub(super) fn stop(&mut self, job: usize, now: Now) {
         let standing = Standing::of(self.job(job));
         match self.job(job).try_phase().clone() {
