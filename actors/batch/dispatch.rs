@@ -7,15 +7,13 @@ use super::{
     inputs::{self, InputFiles},
     probes::PROBE,
 };
-use crate::adapters::artifacts::AttemptDir;
-use crate::model::SharedStart;
 use crate::{
-    adapters::store::Store,
+    adapters::{artifacts::AttemptDir, store::Store},
     checkout::SavedCheckout,
     manager::Chat,
     model::{
         Allowance, Attempt, BatchId, BatchSetup, Config, Contract, Error, JobId, JobKind, JobRecord, JobSpec,
-        PinnedModel, Result, Role, Span, Thinking, Usage,
+        PinnedModel, Result, Role, SharedStart, Span, Thinking, Usage,
     },
     plan::{RowFinder, Secrets, Settings, for_job, pinned},
     worker::{AttemptSpec, Host, Inputs, Judging, QueueSpec, ReviewSpec, Spares},

@@ -10,7 +10,6 @@ use super::{
     dispatch::Dispatcher,
     inputs::InputFiles,
 };
-use crate::worker::Spares;
 use crate::{
     adapters::{
         blocking,
@@ -26,6 +25,7 @@ use crate::{
     plan::{Settings, for_job},
     remote::Hosts,
     report,
+    worker::Spares,
 };
 
 pub(crate) struct Loaded {

@@ -1,8 +1,10 @@
 //! What a model call cost: the provider's own figures, and an estimate from sizes for what it did not report.
 
-use crate::model::{Weight, text::digest};
-use crate::throttle::Caller;
-use crate::{adapters::pi::RequestSize, model::Usage};
+use crate::{
+    adapters::pi::RequestSize,
+    model::{Usage, Weight, text::digest},
+    throttle::Caller,
+};
 
 const BYTES_PER_TOKEN: u64 = 4;
 const TOKENS_PER_IMAGE: u64 = 1200;

@@ -15,7 +15,6 @@ use super::{
     unseen_work::has_unseen_work,
     workspace,
 };
-use crate::model::Claim;
 use crate::{
     acceptance::{
         Audit, Blame, EditedTest, ReportFile, Secret, Touched, TraceIndex, Work, Writes, check_work, has_call_as_text,
@@ -27,7 +26,7 @@ use crate::{
         pi::{Turn, holds_a_tool_call},
     },
     checkout::SavedCheckout,
-    model::{Act, Check, CommandResult, Error, ErrorCode, Result, Trace, Verdict, WarningKind, text::some_of},
+    model::{Act, Check, Claim, CommandResult, Error, ErrorCode, Result, Trace, Verdict, WarningKind, text::some_of},
 };
 
 pub(super) async fn judge(

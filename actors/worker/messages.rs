@@ -7,14 +7,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::{host::Host, inputs::Inputs, review::ReviewSpec};
-use crate::model::SharedStart;
-use crate::model::Step;
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
         AttemptId, BatchId, Cause, Check, Claim, CommandResult, Config, Contract, FailureKind, JobId, JobReport,
         JobSpec, Lap, Limits, Next, OnQuestion, PinnedModel, Question, QueueConfig, QueueSetup, Role, SandboxConfig,
-        TestChanges, ThrottleConfig, Trace, Usage, Verdict, WaitingFor, Warning,
+        SharedStart, Step, TestChanges, ThrottleConfig, Trace, Usage, Verdict, WaitingFor, Warning,
     },
     plan::RowFinder,
     throttle::Permit,

@@ -6,27 +6,27 @@ use std::{
     time::Duration,
 };
 
-use super::thought::Thought;
 use super::{
     AttemptSpec, Headline, Order, Update,
     dialogs::Dialogs,
     estimate::{CallOutcome, Estimator},
     loops::{self, Loops, ToolCall},
     stall::{Finding, Phase, StallClock},
+    thought::Thought,
 };
-use crate::adapters::pi::gauges;
-use crate::throttle::Reading;
 use crate::{
     acceptance::{Ending, RunEnd},
     adapters::{
-        pi::{Ask, Command, Dialog, DialogAnswer, Exit, Failure, FailureClass, Record, Reply, StopReason, Turn},
+        pi::{
+            Ask, Command, Dialog, DialogAnswer, Exit, Failure, FailureClass, Record, Reply, StopReason, Turn, gauges,
+        },
         prompts::Prompt,
     },
     model::{
         FailureKind, Limits, Moment, Now, OnQuestion, Question, Role, Span, ThrottleConfig, Usage, WaitingFor,
         text::{one_line, tail},
     },
-    throttle::{Answer, CallEnd, Caller, NextTry, Refusals},
+    throttle::{Answer, CallEnd, Caller, NextTry, Reading, Refusals},
 };
 
 const FIRST_TURN: Duration = Duration::from_secs(5);
@@ -43,7 +43,7 @@ pub(super) enum Effect {
     ReturnPermit(CallEnd),
     /// Answers the extension's request with this text for the model.
     ReplyAgain(String, Prompt),
-    /// A question about the contract, for the desk.
+    /// A question about the contract, which the worker answers.
     Consult(String, Ask),
     ToolEnded {
         call: String,

@@ -1,4 +1,4 @@
-//! Gets the pi that this version is tested with, for the demo and for tests.
+//! Gets the pi that this version is tested with, for `doctor --install`, the demo and tests.
 
 use std::{
     fs,

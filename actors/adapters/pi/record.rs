@@ -1,6 +1,6 @@
 //! What pi says: one line of its stdout, typed.
 
-use std::{path::PathBuf, sync::LazyLock, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock, time::Duration};
 
 use regex::bytes::{Captures, Regex};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -14,7 +14,6 @@ use crate::{
         text::{digest, one_line},
     },
 };
-use std::collections::BTreeMap;
 
 /// The title that tells the worker extension's requests from a dialog meant for a person.
 const CHANNEL: &str = "pi-actors";
