@@ -9,10 +9,19 @@ use crate::{
     model::{Check, CommandLine, text::one_line},
 };
 
-/// A contract's commands all run, so that a fix round hears of every failure. A queue's build on one another and
-/// take minutes, so they end at the first that fails. Nothing, if they were stopped.
+/// What becomes of the commands after one that fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnFailure {
+    /// A contract's all run, so that a fix round hears of every failure. So do a canary's.
+    GoOn,
+    /// A queue's build on one another, and take minutes.
+    Stop,
+}
+
+/// Nothing, if they were stopped.
 pub(crate) async fn run_checks(
     key: &str,
+    on_failure: OnFailure,
     commands: &[String],
     launcher: &Launcher,
     (limit, stop): (Duration, &CancellationToken),
@@ -32,7 +41,7 @@ pub(crate) async fn run_checks(
         let check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
         let passed = check.passed;
         checks.push(Check { output: if passed { String::new() } else { ran.output }, ..check });
-        if !passed && key.starts_with("queue.") {
+        if !passed && on_failure == OnFailure::Stop {
             break;
         }
     }

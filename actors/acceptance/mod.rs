@@ -21,7 +21,7 @@ pub(crate) use audit::{Blame, SLACK_MS, TraceIndex, detaches};
 pub(crate) use boundary::Boundary;
 pub(crate) use changed_tests::{EditedTest, diff, unified_diff};
 pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
-pub(crate) use commands::run_checks;
+pub(crate) use commands::{OnFailure, run_checks};
 pub(crate) use json_size::{DEEPEST_JSON, json_depth, json_length};
 pub(crate) use pattern::PathPattern;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};

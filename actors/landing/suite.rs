@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::messages::JobWork;
 use crate::{
-    acceptance::run_checks,
+    acceptance::{OnFailure, run_checks},
     adapters::{
         blocking,
         git::{self, Repository, Supervision, WorkFolder},
@@ -116,20 +116,22 @@ impl Suite {
         .await?;
         let mut launcher = Launcher { sandbox: confinement.for_commands.clone(), ..self.launcher.clone() };
         launcher.env.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
-        let run = async |key, commands, launcher| run_checks(key, commands, launcher, (self.limit, stop), &doing).await;
+        let run = async |key, on_failure, commands, launcher| {
+            run_checks(key, on_failure, commands, launcher, (self.limit, stop), &doing).await
+        };
         let own = job.map(|job| {
             let mut launcher = Launcher { cwd: self.folder.path.join(&job.folder), ..launcher.clone() };
             launcher.env.extend(job.variables.into_iter().map(|(name, value)| (name.into(), value)));
             (job.commands, launcher)
         });
         let ran = async {
-            let mut checks = run("queue.setup", &self.config.setup, &launcher).await?;
+            let mut checks = run("queue.setup", OnFailure::Stop, &self.config.setup, &launcher).await?;
             match &own {
                 _ if checks.iter().any(|check| !check.passed) => {}
-                None => checks.extend(run("queue.checks", &self.config.checks, &launcher).await?),
+                None => checks.extend(run("queue.checks", OnFailure::Stop, &self.config.checks, &launcher).await?),
                 Some((commands, its_launcher)) => {
-                    checks.extend(run("canary", &self.config.checks, &launcher).await?);
-                    checks.extend(run("canary", commands, its_launcher).await?);
+                    checks.extend(run("canary", OnFailure::GoOn, &self.config.checks, &launcher).await?);
+                    checks.extend(run("canary", OnFailure::GoOn, commands, its_launcher).await?);
                 }
             }
             confinement.explain_failures(&mut checks, &launcher.cwd);

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     acceptance::{
-        Audit, Blame, EditedTest, ReportFile, Secret, Touched, TraceIndex, Work, Writes, check_work, has_call_as_text,
-        run_checks,
+        Audit, Blame, EditedTest, OnFailure, ReportFile, Secret, Touched, TraceIndex, Work, Writes, check_work,
+        has_call_as_text, run_checks,
     },
     adapters::{
         blocking,
@@ -317,6 +317,7 @@ async fn run_commands(
     };
     let mut checks = run_checks(
         "commands",
+        OnFailure::GoOn,
         &context.spec.contract.commands,
         &context.for_commands(),
         (context.spec.limits.command.0, &context.stop),

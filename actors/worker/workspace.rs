@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{AttemptSpec, Headline, QueueSpec, Update, context::AttemptContext};
 use crate::{
-    acceptance::{relative, required_files, run_checks},
+    acceptance::{OnFailure, relative, required_files, run_checks},
     adapters::{
         git::{self, Note, Repository, Saved, Saving, Supervision, WorkFolder, Workspace},
         process::Launcher,
@@ -29,6 +29,7 @@ pub(super) async fn open(context: &AttemptContext, queue: &QueueSpec) -> Result<
     };
     let Some(mut checks) = run_checks(
         "queue.setup",
+        OnFailure::Stop,
         &queue.config.setup,
         &launcher,
         (context.spec.limits.command.0, &context.stop),
