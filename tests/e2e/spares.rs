@@ -30,8 +30,12 @@ fn count_pis(project: &Project, ids: &[&str]) -> usize {
 #[test]
 fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
     for (name, project) in mechanisms() {
-        let litter = "echo left-by-$PI_JOB_ID | tee /tmp/litter $TMPDIR/litter /dev/shm/litter \
-            $PI_JOB_ATTEMPT_DIR/system-prompt.md; setsid sleep 987 >/dev/null 2>&1 & kill -USR1 $PPID";
+        // Only namespaces can give a job a `/dev/shm` of its own.
+        let shared_memory = if name == "namespaces" { "/dev/shm/litter" } else { "" };
+        let litter = format!(
+            "echo left-by-$PI_JOB_ID | tee /tmp/litter $TMPDIR/litter {shared_memory} \
+            $PI_JOB_ATTEMPT_DIR/system-prompt.md; setsid sleep 987 >/dev/null 2>&1 & kill -USR1 $PPID"
+        );
         let look = "cat /tmp/litter $TMPDIR/litter /dev/shm/litter; env | grep PI_JOB_; echo in=$(pwd) >>where; \
             touch $TMPDIR/own $PI_JOB_ATTEMPT_DIR/own ../stray $PI_JOB_ATTEMPT_DIR/../../first/attempt-1/stray ~/stray; \
             ps -eo args | grep -c '^sleep 987'";
