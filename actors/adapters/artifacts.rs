@@ -99,6 +99,11 @@ impl BatchDir {
         AttemptDir(self.0.join("provider/probe"))
     }
 
+    /// Only a name, for their mark.
+    pub(crate) fn idle_pis(&self) -> PathBuf {
+        self.0.join("idle")
+    }
+
     pub(crate) fn append_events(&self, events: &[Event]) -> Result<()> {
         let append = || {
             let mut lines = Vec::new();

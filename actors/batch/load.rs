@@ -114,7 +114,7 @@ fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool
     let batch = store.batch(id)?.status;
     if !batch.status.has_ended() {
         owners.extend(setup.queue.as_ref().map(|queue| (checks_worktree(queue), setup.settings.worker.sweep)));
-        owners.push((folder.probe().0, true));
+        owners.extend([(folder.probe().0, true), (folder.idle_pis(), true)]);
         owners.extend((batch.recovery.reviews > 0).then(|| (folder.review(batch.recovery.reviews).0, true)));
     }
     Ok(owners)

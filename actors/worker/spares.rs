@@ -1,7 +1,8 @@
 //! Hands the pi of a job that has ended to the batch's next job, since starting one is most of a short job's CPU.
 //!
 //! Only the process is handed on. The next job gets it with a new session, its own variables and mark, and a sandbox
-//! that is built as a new pi's would be. In between it can write nowhere. If any step fails, a new pi is started.
+//! that is built as a new pi's would be. In between, its sandbox has no folder to write in. If any step fails, a new pi
+//! is started.
 
 use std::{
     collections::VecDeque,
@@ -28,7 +29,7 @@ const OLDEST: Duration = Duration::from_secs(60);
 const LONGEST_IDLE: Duration = Duration::from_secs(5);
 const MOST_IDLE: usize = 8;
 /// For each move of a pi, and for its new session.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// One batch's idle pis. Dropping the last copy kills them.
 #[derive(Clone, Default)]
@@ -81,11 +82,14 @@ impl Spares {
     pub(super) async fn keep(&self, kind: Kind, instance: Instance, context: &AttemptContext) {
         let moved_out = async {
             move_pi(&instance, Confinement::to_move_out, &Invocation::default(), context).await?;
-            instance.child().change_mark(&Mark::of(&context.host.state.batch(&context.spec.batch).0))
+            instance.child().change_mark(&Mark::of(&context.host.state.batch(&context.spec.batch).idle_pis()))?;
+            // What the job left running could signal pi, and so the next job.
+            context.sweep().await;
+            instance.is_untouched().then_some(()).ok_or_else(|| io::Error::other("its limits were changed"))
         };
         if let Err(cause) = moved_out.await {
             tracing::debug!(attempt = %context.spec.id(), %cause, "its pi is not kept");
-            return instance.stop().await;
+            return instance.kill().await;
         }
         self.idle().pis.push_back(Spare { kind, instance, since: Instant::now() });
         let idle = Arc::downgrade(&self.0);
@@ -125,7 +129,7 @@ impl Spares {
     /// Returns once they are gone.
     pub(crate) async fn end(&self) {
         let pis = std::mem::take(&mut *self.idle()).pis;
-        join_all(pis.into_iter().map(|pi| pi.instance.stop())).await;
+        join_all(pis.into_iter().map(|pi| pi.instance.kill())).await;
     }
 
     fn idle(&self) -> MutexGuard<'_, Idle> {

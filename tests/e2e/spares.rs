@@ -38,7 +38,7 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
         );
         let look = "cat /tmp/litter $TMPDIR/litter /dev/shm/litter; env | grep PI_JOB_; echo in=$(pwd) >>where; \
             touch $TMPDIR/own $PI_JOB_ATTEMPT_DIR/own ../stray $PI_JOB_ATTEMPT_DIR/../../first/attempt-1/stray ~/stray; \
-            ps -eo args | grep -c '^sleep 987'";
+            cat /proc/[0-9]*/cmdline | grep -ac 'sleep.98[7]'";
         let schema = json!({"type": "object", "required": ["onlyOfTheFirst"]});
         let first =
             [bash(&format!("echo in-pi-$PPID.; {litter}")), write("a", "a"), report_of(json!({"onlyOfTheFirst": 1}))];
@@ -69,6 +69,36 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
         assert!(attempts.join("second/attempt-1/own").exists());
         assert!(!attempts.join("first/attempt-1/stray").exists() && !project.home.join("stray").exists(), "{name}");
         assert_eq!(project.processes(), [].into());
+    }
+}
+
+#[test]
+fn a_pi_is_handed_on_only_when_all_that_its_job_left_running_is_gone() {
+    let project = Project::new();
+    // It outlasts SIGTERM, and strikes at its pi once the third job has begun.
+    let lurker = "setsid sh -c \"trap 'touch ~/swept' TERM; touch ~/lurks; until test -e c.txt; do sleep 0.05; done; \
+        kill -9 $PPID; touch ~/struck\" >/dev/null 2>&1 & until test -e ~/lurks; do sleep 0.05; done";
+    let jobs = [
+        job_that_runs(&project, "a", lurker, json!({})),
+        job_that_runs(
+            &project,
+            "b",
+            "until test -e ~/swept; do sleep 0.05; done",
+            json!({"worker": {"tools": ["bash"]}}),
+        ),
+        job_that_runs(&project, "c", "until test -e ~/struck; do sleep 0.05; done", json!({})),
+    ];
+    let status = project.batch(jobs, json!({"concurrency": 2, "limits": {"grace": "100s"}}), 0);
+    outcomes(&status, &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)]);
+}
+
+#[test]
+fn a_pi_whose_limits_a_job_has_changed_is_not_handed_on() {
+    for change in ["prlimit --pid $PPID --nofile=200:", "echo 1000 >/proc/$PPID/oom_score_adj; renice 19 $PPID"] {
+        let project = Project::new();
+        let jobs = [("a", change), ("b", "")].map(|(id, command)| job_that_runs(&project, id, command, json!({})));
+        project.run(&["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))], 0);
+        assert_eq!(count_pis(&project, &["a", "b"]), 2, "{change}");
     }
 }
 

@@ -40,6 +40,7 @@ pub(super) struct Running {
     pub stdout: Lines<pipe::Receiver>,
     pub stderr: pipe::Receiver,
     pub started: Instant,
+    conditions: Option<String>,
     /// Its variables, if they are no longer those that it started with.
     environment: Option<Environment>,
     _writer: AbortOnDropHandle<()>,
@@ -63,17 +64,22 @@ impl Instance {
                 && input.write_all(&line).await.is_ok()
             {}
         }));
-        let (stdout, started) = (lines(output), Instant::now());
-        Ok(Self { stdin, running: Running { child, stdout, stderr, started, environment: None, _writer } })
+        let (stdout, started, conditions) = (lines(output), Instant::now(), child.conditions().ok());
+        Ok(Self { stdin, running: Running { child, stdout, stderr, started, conditions, environment: None, _writer } })
     }
 
     pub(crate) fn child(&self) -> &Child {
         &self.running.child
     }
 
-    pub(crate) async fn stop(mut self) {
-        drop(self.stdin);
-        let _ = self.running.child.stop().await;
+    /// Whether its limits and priorities are still those that it started with.
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.child().conditions().is_ok_and(|now| Some(now) == self.running.conditions)
+    }
+
+    /// Returns once it is gone.
+    pub(crate) async fn kill(mut self) {
+        self.running.child.kill().await;
     }
 
     /// Makes an idle pi what `invocation` would start in `cwd` with these variables. pi builds its settings, its

@@ -70,6 +70,11 @@ impl Child {
         self.wait().await
     }
 
+    pub(crate) async fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        let _ = self.wait().await;
+    }
+
     #[cfg(feature = "temporal")]
     pub(crate) fn is_running(&self) -> bool {
         self.end.borrow().is_none()
@@ -88,6 +93,11 @@ impl Child {
     /// As it was started.
     pub(crate) fn environment(&self) -> io::Result<Environment> {
         self.while_ours(system::environment)
+    }
+
+    /// Its limits and priorities, as a text to compare.
+    pub(crate) fn conditions(&self) -> io::Result<String> {
+        self.while_ours(system::conditions)
     }
 
     fn while_ours<T>(&self, act: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {

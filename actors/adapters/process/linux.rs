@@ -13,7 +13,10 @@ use nix::{
     },
     unistd::Pid,
 };
-use procfs::{Current, Meminfo, process::Process};
+use procfs::{
+    Current, Meminfo,
+    process::{LimitValue, Process},
+};
 
 use super::{
     Environment,
@@ -51,6 +54,22 @@ pub(super) fn change_mark(pid: Pid, mark: &Mark) -> io::Result<()> {
     // SAFETY: with no place for the old limit, the call only reads `new`, which outlives it.
     let changed = unsafe { libc::prlimit(pid.as_raw(), libc::RLIMIT_LOCKS, &raw const new, ptr::null_mut()) };
     Ok(nix::Error::result(changed).map(drop)?)
+}
+
+/// What another process of the same user can change about it, and its children inherit. Two such texts are only compared.
+pub(super) fn conditions(pid: Pid) -> io::Result<String> {
+    let read = || {
+        let process = Process::new(pid.as_raw())?;
+        let mut limits = process.limits()?;
+        // One holds the stamp, and Node raises the other by itself.
+        limits.max_file_locks = limits.max_cpu_time;
+        if let LimitValue::Value(files) = &mut limits.max_open_files.soft_limit {
+            *files = (*files).min(1024);
+        }
+        let scheduling = (process.stat().map(|stat| (stat.nice, stat.policy))?, process.status()?.cpus_allowed);
+        procfs::ProcResult::Ok(format!("{limits:?} {scheduling:?} {}", process.oom_score_adj()?))
+    };
+    read().map_err(io::Error::other)
 }
 
 pub(super) fn environment(pid: Pid) -> io::Result<Environment> {

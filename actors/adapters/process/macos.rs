@@ -37,6 +37,10 @@ pub(super) fn change_mark(_: Pid, _: &Mark) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+pub(super) fn conditions(_: Pid) -> io::Result<String> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub(super) fn environment(_: Pid) -> io::Result<Environment> {
     Err(io::ErrorKind::Unsupported.into())
 }
