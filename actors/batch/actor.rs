@@ -195,6 +195,7 @@ impl Batch {
         self.dispatcher.store.commit(commit, move |commit| {
             let project = |commit| if writes_files { report::project(&store, commit) } else { Ok(()) };
             let projected = commit.as_ref().map_or(Ok(()), project);
+            commit.iter().for_each(wrap_up::tidy_after_successes);
             let _ = done.send(commit.map(|commit| (commit.events, projected)));
         });
         ctx.spawn(durable.into_actor(self).map(|durable, batch, ctx| {

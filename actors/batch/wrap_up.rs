@@ -1,9 +1,10 @@
-//! What a batch's owner does last, off the actors' thread.
+//! What a batch's owner does last for a job, and for the batch, off the actors' thread.
 
 use super::dispatch::Dispatcher;
 use crate::{
-    adapters::{files, git::Supervision},
+    adapters::{artifacts::BatchDir, files, git::Supervision, store::Commit},
     landing::Leftovers,
+    model::JobState,
     report,
 };
 
@@ -13,6 +14,16 @@ pub(super) struct Ending {
     /// Whether this owner has claimed a queue's branch.
     pub has_branch: bool,
     pub files_are_behind: bool,
+}
+
+/// Removes the lists of how the files stood when these jobs began. Each has every dirty file, so those of a large fan-out
+/// would add up to its square. Until a success is committed, a crash has the job judged against them again.
+pub(super) fn tidy_after_successes(commit: &Commit) {
+    let folder = BatchDir(commit.batch.status.batch_dir.clone());
+    for (_, job) in commit.jobs.iter().filter(|(_, job)| job.state() == JobState::Success) {
+        let attempts = (1..=job.attempts).map(|number| folder.attempt(&job.id, number));
+        attempts.flat_map(|it| [it.baseline(), it.protected()]).for_each(|list| drop(std::fs::remove_file(list)));
+    }
 }
 
 /// Writes the batch's files, and if it has ended, removes what only its jobs needed.

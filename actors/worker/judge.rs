@@ -180,16 +180,10 @@ async fn edited_tests(
 
 async fn tidy_after_success(context: &AttemptContext, saved: Option<(Workspace, Saved)>) {
     let is_local = context.spec.queue.as_ref().is_some_and(|queue| queue.tip.is_none());
-    let nothing_to_land = saved.filter(|(_, saved)| is_local && saved.files.is_empty());
-    let (folder, number) = (context.folder.clone(), context.spec.number);
-    blocking(move || {
+    if let Some((workspace, _)) = saved.filter(|(_, saved)| is_local && saved.files.is_empty()) {
         // If this fails, the next job only starts cold.
-        let _ = nothing_to_land.map(|(workspace, _)| workspace.pass_on());
-        // Each lists every dirty file, so those of a large fan-out would add up to its square.
-        let lists = (1..=number).map(|number| folder.sibling(number)).flat_map(|it| [it.baseline(), it.protected()]);
-        lists.for_each(|list| drop(std::fs::remove_file(list)));
-    })
-    .await;
+        let _ = blocking(move || workspace.pass_on()).await;
+    }
 }
 
 /// It is an error if the commit does not hold all that the job did.

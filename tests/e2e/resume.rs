@@ -126,3 +126,24 @@ fn a_cancel_while_no_supervisor_runs_holds_on_resume() {
     assert_eq!(status["status"], "aborted");
     outcomes(&status, &[("a", "aborted", 1)]);
 }
+
+#[test]
+fn a_job_that_had_passed_when_the_kill_came_is_judged_against_its_start_again() {
+    let project = Project::new();
+    let check = format!("echo $TMPDIR >~/scratch; {}", gate("check"));
+    let contract = accepting(json!({"requiredPaths": ["made"], "commands": [check]}));
+    let run = project.start_batch([project.job("a", [bash("echo made >made"), done()], contract)], json!({}));
+    project.until_at("check");
+    let database = rusqlite::Connection::open(project.dir.join(".pi/jobs/state.db")).unwrap();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    project.open("check");
+    let scratch = std::fs::read_to_string(project.home.join("scratch")).unwrap();
+    until("the attempt had tidied up", || !std::path::Path::new(scratch.trim()).exists());
+    drop(run);
+    drop(database);
+
+    let status = project.json(&["resume"], 0);
+    outcomes(&status, &[("a", "success", 2)]);
+    assert!(!artifact(&status, "attempts/a/.supervisor/attempt-1/baseline.json").exists());
+    assert!(artifact(&status, "attempts/a/.supervisor/attempt-1/stdout.jsonl").exists());
+}
