@@ -85,8 +85,7 @@ fn sandbox(options: &Options) -> Vec<Line> {
     }
     project.provider.by_turn("", vec![bash("true"), done()]);
     let line = |(child, command, jobs): (&str, &str, usize)| {
-        let job =
-            |number| json!({"id": format!("j{number}"), "prompt": "Finish.", "acceptance": {"commands": ["true"]}});
+        let job = |number| json!({"id": format!("j{number}"), "prompt": "Finish.", "kind": "check", "acceptance": {"commands": ["true"]}});
         let samples = interleave([(true, rounds), (false, rounds)], |enabled| {
             let keys = json!({"concurrency": 1, "worker": {"command": [command]}, "sandbox": {"enabled": enabled}});
             let run = meter::run_plan(&project, &project.plan(Vec::from_iter((0..jobs).map(job)), keys));
