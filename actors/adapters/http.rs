@@ -2,15 +2,25 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ureq::{Agent, config::ConfigBuilder, tls::TlsConfig, typestate::AgentScope};
+use ureq::{
+    Agent,
+    config::ConfigBuilder,
+    tls::{RootCerts, TlsConfig, TlsConfigBuilder},
+    typestate::AgentScope,
+};
 
-/// It follows no redirect, so what is sent goes where the user said, or nowhere.
-pub(super) fn client(patience: Duration) -> ConfigBuilder<AgentScope> {
+/// A client that trusts the system's root certificates. It follows no redirect, so what is sent goes where the user
+/// said, or nowhere.
+pub(super) fn client(timeout: Duration) -> ConfigBuilder<AgentScope> {
+    Agent::config_builder().tls_config(tls().build()).timeout_global(Some(timeout)).max_redirects(0)
+}
+
+/// The TLS settings of [`client`], for a caller that has certificates of its own to set.
+pub(super) fn tls() -> TlsConfigBuilder {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but builds with nothing more than a C compiler"
     )]
-    let tls =
-        TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    Agent::config_builder().tls_config(tls.build()).timeout_global(Some(patience)).max_redirects(0)
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(RootCerts::PlatformVerifier)
 }
