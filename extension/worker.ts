@@ -1,11 +1,9 @@
 // The worker's side of pi-actors. It holds no policy: before anything that the supervisor has a say in, it asks.
 
-import { readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import nodeModule from "node:module";
-import { homedir } from "node:os";
-import { basename, dirname, join, resolve } from "node:path";
+import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import { isContextOverflow, isRetryableAssistantError } from "@earendil-works/pi-ai";
 import type {
   ExtensionAPI,
@@ -15,6 +13,7 @@ import type {
   ToolResultEventResult,
 } from "@earendil-works/pi-coding-agent";
 import { type Arranged, arrange, type CacheHints } from "./cache.ts";
+import { resolveToolPath } from "./paths.ts";
 
 /** The title that tells our requests from a dialog meant for a person. */
 const CHANNEL = "pi-actors";
@@ -37,6 +36,7 @@ interface Size {
 }
 
 interface Caching {
+  provider?: string;
   endpoint?: string;
   sharedBytes: number;
   isMarked?: boolean;
@@ -50,10 +50,19 @@ interface Refusal {
   event?: string;
 }
 
+/** Mirrors `FailureFacts` in actors/adapters/pi/failure/mod.rs. */
+interface FailureFacts extends Refusal {
+  message: string;
+  retryable: boolean;
+  overflow: boolean;
+  accepted: boolean;
+  oauthProvider?: string;
+}
+
 /** Mirrors `Ask` in actors/adapters/pi/record.rs. */
 type Ask =
   | ({ ask: "permit"; prices?: { input: number; output: number; cacheRead: number } } & Size & Caching)
-  | ({ ask: "failed"; message: string; retryable: boolean; overflow: boolean } & Refusal)
+  | ({ ask: "failed" } & FailureFacts)
   | { ask: "compaction_failed" }
   | { ask: "turn_ended" }
   | { ask: "tool"; call: string; path?: string; command?: string; hasMask: boolean }
@@ -73,29 +82,6 @@ async function ask(ctx: ExtensionContext, request: Ask): Promise<Reply> {
   // The supervisor is gone or is ending us, so nothing more may be spent or changed.
   ctx.abort();
   return { verdict: "refuse", text: "" };
-}
-
-/** Follows links, also those to a file that is not there yet. */
-function real(path: string, hops = 0): string {
-  try {
-    return realpathSync(path);
-  } catch {
-    const inFolder = join(real(dirname(path), hops), basename(path));
-    try {
-      return hops > 40 ? inFolder : real(resolve(dirname(inFolder), readlinkSync(inFolder)), hops + 1);
-    } catch {
-      return inFolder;
-    }
-  }
-}
-
-/** The file that pi's own tools take this argument to mean. */
-function target(argument: string, cwd: string): string {
-  const path = argument
-    .replace(/[\u00a0\u2000-\u200a\u202f\u205f\u3000]/g, " ")
-    .replace(/^@/, "")
-    .replace(/^~(?=\/|$)/, homedir);
-  return real(resolve(cwd, path.startsWith("file://") ? fileURLToPath(path) : path));
 }
 
 function offerReport(pi: ExtensionAPI, folder: string): void {
@@ -122,12 +108,13 @@ function quoted(text: string): string {
 function guardTools(pi: ExtensionAPI, standsForASecret: (file?: string) => boolean): void {
   pi.on("tool_call", async ({ toolName, toolCallId, input }, ctx) => {
     if (LISTING_TOOLS.has(toolName)) return undefined;
-    const named = (): string => target("path" in input ? String(input.path ?? ".") : ".", ctx.cwd);
-    const path = toolName === "write" || toolName === "edit" ? named() : undefined;
+    const argument = "path" in input ? String(input.path || ".") : ".";
+    const named = (): Promise<string> => resolveToolPath(toolName, argument, ctx.cwd);
+    const path = toolName === "write" || toolName === "edit" ? await named() : undefined;
     const command = "command" in input ? String(input.command) : undefined;
     const hasMask = JSON.stringify(input).includes(MASKED) && standsForASecret(path);
     const { verdict, text } = READING_TOOLS.has(toolName)
-      ? await ask(ctx, { ask: "read", path: named(), search: toolName === "grep" })
+      ? await ask(ctx, { ask: "read", path: await named(), search: toolName === "grep" })
       : await ask(ctx, { ask: "tool", call: toolCallId, path, command, hasMask });
     if (verdict === "refuse") return { block: true, reason: text };
     if (toolName === "bash" && "command" in input && text !== "") {
@@ -197,6 +184,7 @@ function meterCalls(pi: ExtensionAPI, folder: string): void {
     isAdmitted = false;
     const { shared, isMarked, hasKey } = arranged ?? {};
     const caching = {
+      provider: ctx.model?.provider,
       endpoint: ctx.model?.baseUrl?.replace(/\/\/[^/]*@|\?.*/g, ""),
       sharedBytes: measure(shared).bytes,
       isMarked,
@@ -248,9 +236,19 @@ function meterCalls(pi: ExtensionAPI, folder: string): void {
     if (message.role !== "assistant") return undefined;
     afterFailure = "go";
     hasAnswered = message.stopReason === "stop";
+    const response = { ...refusal, accepted: isAdmitted || message.content.length > 0 };
+    // The next call may fail before it asks for a permit, as when its login cannot be refreshed.
+    refusal = {};
+    isAdmitted = false;
     if (message.stopReason !== "error") return undefined;
-    const facts = { retryable: isRetryableAssistantError(message), overflow: isContextOverflow(message), ...refusal };
-    afterFailure = (await ask(ctx, { ask: "failed", message: message.errorMessage ?? "", ...facts })).verdict;
+    const facts: FailureFacts = {
+      ...response,
+      message: message.errorMessage ?? "",
+      retryable: isRetryableAssistantError(message),
+      overflow: isContextOverflow(message),
+      oauthProvider: ctx.model && ctx.modelRegistry.isUsingOAuth(ctx.model) ? ctx.model.provider : undefined,
+    };
+    afterFailure = (await ask(ctx, { ask: "failed", ...facts })).verdict;
     return afterFailure === "again" ? { message: { ...message, errorMessage: HELD_BACK } } : undefined;
   });
   pi.on("turn_end", async ({ messageEntryId, toolResults, entries }, ctx) => {
@@ -302,10 +300,24 @@ function offerProcess(pi: ExtensionAPI): void {
   if (process.listenerCount("SIGUSR1") === 0) process.on("SIGUSR1", () => undefined);
 }
 
+/** Lets the preflight have pi ask the llama.cpp server for its models. pi saves the list for the pis that follow. */
+function offerLlamaListing(pi: ExtensionAPI): void {
+  pi.registerCommand("pi-actors-list-llama-models", {
+    async handler(_text, ctx) {
+      const { errors } = await ctx.modelRegistry.refresh({ providers: ["llama.cpp"], allowNetwork: true });
+      const error = errors.get("llama.cpp");
+      if (error) throw error;
+    },
+  });
+}
+
 export default function worker(pi: ExtensionAPI): void {
   const folder = process.env.PI_JOB_ATTEMPT_DIR;
   // The preflight loads this file too, to prove that it loads, but has no attempt.
-  if (folder === undefined || process.env.PI_JOB_ID === undefined) return;
+  if (folder === undefined || process.env.PI_JOB_ID === undefined) {
+    offerLlamaListing(pi);
+    return;
+  }
   offerProcess(pi);
   offerReport(pi, folder);
   guardTools(pi, maskSecrets(pi));

@@ -38,7 +38,7 @@ impl ModelTally {
 pub struct ProviderTrouble {
     /// As `provider/id`.
     pub model: String,
-    /// `Quota` or `Outage`.
+    /// `Quota`, `Outage` or `Login`.
     pub reason: PauseReason,
     /// What the provider last said.
     pub said: String,
@@ -52,7 +52,11 @@ pub struct ProviderTrouble {
 
 impl std::fmt::Display for ProviderTrouble {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let what = if self.reason == PauseReason::Quota { "has had no quota left" } else { "has been down" };
+        let what = match self.reason {
+            PauseReason::Quota => "has had no quota left",
+            PauseReason::Login => "has had no valid login",
+            _ => "has been down",
+        };
         write!(
             f,
             "{} {what} since {:.0}, and is tried again at {:.0}: {}",

@@ -219,6 +219,8 @@ pub enum PauseReason {
     Quota,
     /// The provider is down.
     Outage,
+    /// The login to the provider has expired or was revoked.
+    Login,
     /// Five jobs in a row failed for the same provider or launch cause, or a check looks broken.
     RepeatedFailure,
     /// Only jobs that wait for an answer, and their dependents, remain.

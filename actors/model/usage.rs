@@ -26,6 +26,24 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The cap on each count of tokens. JavaScript holds it exactly, and SQLite can add up a million of them.
+    pub(crate) const MOST_TOKENS: u64 = 1_000_000_000_000;
+    /// The cap on a cost. JSON cannot hold infinity, which a sum of uncapped costs could reach.
+    pub(crate) const HIGHEST_COST: f64 = 1e9;
+
+    /// The same usage with each figure between zero and its cap. A provider can report any number.
+    pub(crate) fn capped(self) -> Self {
+        Self {
+            tokens: self.tokens.min(Self::MOST_TOKENS),
+            cost: if self.cost > 0.0 { self.cost.min(Self::HIGHEST_COST) } else { 0.0 },
+            input: self.input.min(Self::MOST_TOKENS),
+            output: self.output.min(Self::MOST_TOKENS),
+            cache_read: self.cache_read.min(Self::MOST_TOKENS),
+            cache_write: self.cache_write.min(Self::MOST_TOKENS),
+            estimated: self.estimated,
+        }
+    }
+
     /// With no parts.
     #[cfg(test)]
     pub(crate) const fn total(tokens: u64, cost: f64) -> Self {
@@ -85,6 +103,7 @@ impl ops::AddAssign for Usage {
         self.cache_read = self.cache_read.saturating_add(more.cache_read);
         self.cache_write = self.cache_write.saturating_add(more.cache_write);
         self.estimated |= more.estimated;
+        *self = self.capped();
     }
 }
 
@@ -102,6 +121,18 @@ mod tests {
     fn a_record_without_parts_is_read_as_it_was() {
         let usage: Usage = serde_json::from_str(r#"{"tokens": 7, "cost": 0.5}"#).unwrap();
         assert_eq!((usage, usage.parts()), (Usage::total(7, 0.5), None));
+    }
+
+    #[test]
+    fn a_total_of_any_figures_can_be_stored_and_read_again() {
+        for cost in [f64::MAX, f64::INFINITY, f64::NAN, f64::MIN] {
+            let mut total = Usage::total(1, 0.5);
+            total += Usage::total(u64::MAX, cost);
+            total += Usage::total(u64::MAX, cost);
+            let stored = serde_json::to_string(&total).unwrap();
+            assert_eq!(serde_json::from_str::<Usage>(&stored).unwrap(), total);
+            assert_eq!(total.tokens, Usage::MOST_TOKENS);
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::messages::WorkflowInput;
 use crate::model::{ErrorCode, Result};
 
 /// Raise it with any change to what passes between the two, or to what that means.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const PREFIX: &str = "protocol ";
 
 /// A workflow's input, as far as every protocol can read it. Any host may run the workflow or be offered the attempt,

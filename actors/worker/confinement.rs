@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
@@ -25,7 +26,10 @@ use crate::{
 /// In pi's folder: what it writes as it runs, and what may hold a key.
 const PI_WRITES: [&str; 2] = ["auth.json", "models-store.json"];
 const PI_INSTALLS: [&str; 2] = ["bin", "tmp"];
-const PI_KEYS: [&str; 3] = ["auth.json", "mcp-auth.json", "models.json"];
+const PI_KEYS: [&str; 4] = ["auth.json", "models.json", MCP_SERVERS, MCP_LOGINS];
+/// The files of pi's MCP extension, which rewrites the second whenever it refreshes a token.
+const MCP_SERVERS: &str = "mcp.json";
+const MCP_LOGINS: &str = "mcp-auth.json";
 /// Where the login is for the providers that keep theirs outside pi's folder.
 const LOGINS: [(&str, &str); 2] = [("bedrock", ".aws"), ("vertex", ".config/gcloud")];
 
@@ -44,6 +48,9 @@ pub(crate) struct SandboxRules {
     private: [PathBuf; 2],
     home: PathBuf,
     pi_folder: PathBuf,
+    /// The folders in which the AWS SDK saves the tokens of `aws login` and `aws sso login` as it refreshes them.
+    aws_tokens: [PathBuf; 2],
+    uses_mcp: bool,
     trusts_project: bool,
 }
 
@@ -91,6 +98,8 @@ impl SandboxRules {
         }
         let keys = [&temporal.api_key_file, &temporal.tls_key].into_iter().flatten().map(|file| settings.path(file));
         let pi_folder = pi::own_folder(|name| variables.get(name).cloned(), &settings.path("~"));
+        let aws_login = variables.get(OsStr::new("AWS_LOGIN_CACHE_DIRECTORY")).filter(|folder| !folder.is_empty());
+        let aws_login = aws_login.map_or_else(|| PathBuf::from("~/.aws/login/cache"), PathBuf::from);
         Ok(Some(Self {
             sandbox: Sandbox::find()?,
             write,
@@ -101,6 +110,8 @@ impl SandboxRules {
             private: [state.saved_checkouts(), state.caches()],
             home: files::real(&settings.path("~")),
             pi_folder: files::real(&settings.path(pi_folder)),
+            aws_tokens: [settings.path(aws_login), settings.path("~/.aws/sso/cache")],
+            uses_mcp: config.worker_extensions.include.iter().any(|extension| extension == "builtin:mcp"),
             trusts_project: config.worker.trust_project,
         }))
     }
@@ -153,7 +164,7 @@ impl SandboxRules {
         let git: Vec<_> = git.map(|folder| files::real(&folder)).collect();
         // Whoever opens a checkout's `.git` means the folders that it stands for.
         let is_opened = self.write.iter().any(|path| git.contains(path));
-        let keys = PI_KEYS.iter().map(|name| self.pi_folder.join(name));
+        let keys = PI_KEYS.iter().map(|name| self.pi_folder.join(name)).chain(self.aws_tokens.clone());
         let hidden = self.hide.iter().flat_map(|path| matches(path)).chain(keys).chain(self.private.clone());
         let mut rules = BTreeMap::new();
         let mut add = |access, paths: Vec<PathBuf>| {
@@ -190,7 +201,7 @@ impl SandboxRules {
         policy.rules.retain(|path, access| *access != Access::Hidden || !own.contains(path));
         let mut locked = vec![self.pi_folder.clone()];
         locked.extend(Some(self.project.join(".pi")).filter(|folder| self.trusts_project && folder.is_dir()));
-        for name in PI_WRITES {
+        for name in PI_WRITES.into_iter().chain(self.uses_mcp.then_some(MCP_LOGINS)) {
             // A rule needs its file, and pi would begin with the same.
             let file = self.pi_folder.join(name);
             if file.symlink_metadata().is_err() {
@@ -199,6 +210,11 @@ impl SandboxRules {
             let file = files::real(&file);
             locked.extend(file.parent().map(Path::to_owned));
             policy.rules.insert(file, Access::Write);
+        }
+        if provider.is_none_or(|provider| provider.contains("bedrock")) {
+            for folder in self.aws_tokens.iter().filter(|folder| folder.is_dir()) {
+                policy.rules.insert(files::real(folder), Access::Write);
+            }
         }
         for folder in locked.into_iter().filter(|folder| commands.access(folder) != Access::Write) {
             policy.rules.insert(folder, Access::Locks);
@@ -213,7 +229,8 @@ impl SandboxRules {
 
     /// pi runs a value that begins with `!`.
     fn gets_a_key_from_a_command(&self) -> bool {
-        PI_KEYS.iter().any(|name| fs::read_to_string(self.pi_folder.join(name)).is_ok_and(|text| text.contains("\"!")))
+        let mut in_use = PI_KEYS.iter().filter(|name| self.uses_mcp || **name != MCP_SERVERS);
+        in_use.any(|name| fs::read_to_string(self.pi_folder.join(name)).is_ok_and(|text| text.contains("\"!")))
     }
 }
 

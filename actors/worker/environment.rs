@@ -18,6 +18,27 @@ use crate::{
 /// Passed on whatever `inheritEnv` says, since pi cannot find itself or its settings without them.
 const ESSENTIAL: [&str; 5] = ["PATH", "HOME", "TMPDIR", "PI_CODING_AGENT_DIR", "PI_OFFLINE"];
 
+/// The variables that say how to reach the network: the proxy, and the certificates to trust. They too always pass.
+const NETWORK: [&str; 17] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "NODE_USE_ENV_PROXY",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_SYSTEM_CA",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+];
+
 /// Over what is inherited, so that whatever would wait for a person returns at once. An empty `GIT_ASKPASS` also keeps
 /// git from `core.askPass` and `SSH_ASKPASS`.
 const UNATTENDED: [(&str, &str); 14] = [
@@ -57,7 +78,7 @@ impl JobEnvironment {
             _ if worker.secrets.iter().any(|secret| name == secret.as_str()) => true,
             InheritEnv::All(true) => true,
             InheritEnv::Only(names) if names.iter().any(|listed| name == listed.as_str()) => true,
-            _ => ESSENTIAL.iter().any(|essential| name == essential),
+            _ => ESSENTIAL.iter().chain(&NETWORK).any(|essential| name == essential),
         };
         let mut variables = (*settings.environment).clone();
         variables.retain(|name, _| inherited(name) && !name.to_string_lossy().starts_with("PI_JOB_"));

@@ -27,7 +27,7 @@ pub(super) struct Estimator {
     cached: u64,
     /// That prompt's bytes.
     cached_bytes: u64,
-    is_marked: bool,
+    limit_skips_cached_tokens: bool,
 }
 
 #[derive(Debug)]
@@ -39,7 +39,7 @@ struct OpenCall {
 
 impl Estimator {
     pub(super) fn asked(&mut self, request: RequestSize) {
-        self.is_marked = request.is_marked;
+        self.limit_skips_cached_tokens = request.limit_skips_cached_tokens();
         self.open = Some(OpenCall { request, admitted: false, written: 0 });
     }
 
@@ -49,9 +49,13 @@ impl Estimator {
         let tokens = |bytes: u64| bytes as f64 / BYTES_PER_TOKEN as f64;
         // A smaller request has been compacted, and starts differently.
         let in_cache = Some(self.cached_bytes).filter(|bytes| *bytes <= request.bytes).unwrap_or(0);
-        let [own, shared] =
-            [in_cache, request.shared_bytes.saturating_sub(in_cache)].map(|it| if request.is_marked { it } else { 0 });
         let is_cached = request.is_marked || request.has_key || request.prices.cache_read > 0.0;
+        // These are the bytes that will not count against the limit: the job's own last prompt, and the shared start.
+        let (own, shared) = match (self.limit_skips_cached_tokens, is_cached) {
+            (true, true) => (in_cache, request.shared_bytes.saturating_sub(in_cache)),
+            (true, false) => (in_cache, 0),
+            (false, _) => (0, 0),
+        };
         Caller {
             tokens: tokens(request.bytes - own) + (request.images * TOKENS_PER_IMAGE) as f64,
             shared_tokens: tokens(shared),
@@ -63,7 +67,9 @@ impl Estimator {
 
     /// What a call that reported this has taken of a limit on tokens.
     pub(super) fn weight(&self, reported: Usage) -> Option<Weight> {
-        let input = reported.input + reported.cache_write + if self.is_marked { 0 } else { reported.cache_read };
+        let input = reported.input
+            + reported.cache_write
+            + if self.limit_skips_cached_tokens { 0 } else { reported.cache_read };
         (input + reported.output > 0).then_some(Weight { input: input as f64, output: reported.output as f64 })
     }
 
@@ -135,6 +141,26 @@ mod tests {
         ] {
             let usage = charge(&mut Estimator::default(), written, Usage::default(), outcome);
             assert_eq!((usage.tokens, usage.cost, usage.estimated), (tokens, cost, tokens > 0), "{outcome:?}");
+        }
+    }
+
+    #[test]
+    fn cached_tokens_count_against_openais_limit_and_not_against_groqs() {
+        let reported = Usage { input: 100, cache_read: 900, ..Usage::total(1000, 0.1) };
+        for (provider, endpoint, counted, expected_next) in [
+            ("openai", "https://api.openai.com/v1", 1000.0, 1100.0),
+            ("groq", "", 100.0, 100.0),
+            ("mine", "https://api.groq.com/openai/v1", 100.0, 100.0),
+        ] {
+            let request = |bytes: u64| {
+                serde_json::from_value(json!({"bytes": bytes, "provider": provider, "endpoint": endpoint}))
+            };
+            let mut estimator = Estimator::default();
+            estimator.asked(request(4000).unwrap());
+            assert_eq!(estimator.weight(reported).unwrap().input, counted, "{provider}");
+            estimator.close(reported, Answered);
+            estimator.asked(request(4400).unwrap());
+            assert_eq!(estimator.caller(0).tokens, expected_next, "{provider}");
         }
     }
 

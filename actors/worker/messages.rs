@@ -233,6 +233,8 @@ pub(crate) struct Outcome {
     pub retry_after: Option<Duration>,
     /// The provider refused it in words that we do not know.
     pub is_unexplained: bool,
+    /// Whether the last call failed because the login to its provider is dead.
+    pub needs_login: bool,
     pub changed: Vec<PathBuf>,
     /// In a queue, the commit with the job's work, if it changed anything.
     pub commit: Option<String>,

@@ -257,6 +257,7 @@ impl Worker {
             final_text: last_turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),
             stop_reason: last_turn.as_ref().and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
             is_unexplained: failure.as_ref().is_some_and(|failure| failure.class == FailureClass::Unknown),
+            needs_login: failure.as_ref().is_some_and(|failure| failure.class == FailureClass::DeadLogin),
             http_status: failure.as_ref().and_then(|failure| failure.status),
             // The throttle does its own waiting, so only quota's reset is news to the batch then.
             retry_after: failure

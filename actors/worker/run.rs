@@ -183,6 +183,7 @@ impl Run {
             Record::CompactionEnded { usage, summary_bytes: 1.., .. } if self.end.is_some() => {
                 self.charge(*usage, CallOutcome::Answered, false)
             }
+            Record::Notice(text) => self.warn(format!("pi warns: {}", one_line(text, 600))),
             _ if self.end.is_some() => {}
             Record::Other => {}
             Record::ExtensionError(error) => self.warn(format!("an extension failed: {}", one_line(error, 300))),
@@ -246,7 +247,11 @@ impl Run {
             }
             Record::Ask { id, ask } => self.asked(id, ask, now),
             Record::Settled => self.settled(),
-            Record::Response { .. } | Record::ToolOutput | Record::ExtensionError(_) | Record::Other => {}
+            Record::Response { .. }
+            | Record::ToolOutput
+            | Record::ExtensionError(_)
+            | Record::Notice(_)
+            | Record::Other => {}
         }
     }
 
@@ -282,7 +287,7 @@ impl Run {
                 let reply = match failure.class {
                     _ if self.is_a_probe => Reply::End(String::new()),
                     FailureClass::RateLimit => Reply::Again(String::new()),
-                    FailureClass::Quota => Reply::End(String::new()),
+                    FailureClass::Quota | FailureClass::DeadLogin => Reply::End(String::new()),
                     FailureClass::Permanent if facts.would_be_retried() => Reply::End(String::new()),
                     _ => Reply::GO,
                 };
@@ -399,7 +404,7 @@ impl Run {
         self.call_ended(end, now);
         self.charge(usage, outcome, false);
         let is_the_providers = |failure: &Failure| match failure.class {
-            FailureClass::RateLimit | FailureClass::Quota | FailureClass::Transient => true,
+            FailureClass::RateLimit | FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Transient => true,
             // Without a status, it is pi's own word on the summary.
             FailureClass::Unknown => failure.status.is_some(),
             FailureClass::Permanent => false,
@@ -436,9 +441,11 @@ impl Run {
             _ if aborted => broke(FailureKind::WorkerIncomplete, "pi aborted the run"),
             None => End::Judge(Ending::Settled),
             Some(Failure { class: FailureClass::Quota, message, .. }) => End::OutOfQuota(message.clone()),
-            Some(Failure { class: FailureClass::Permanent | FailureClass::Unknown, message, .. }) => {
-                broke(FailureKind::ProviderPermanent, message)
-            }
+            Some(Failure {
+                class: FailureClass::Permanent | FailureClass::DeadLogin | FailureClass::Unknown,
+                message,
+                ..
+            }) => broke(FailureKind::ProviderPermanent, message),
             Some(Failure { message, .. }) => broke(FailureKind::ProviderTransient, message),
         };
         self.end = Some(end);
@@ -584,7 +591,9 @@ fn end_of(failure: &Failure) -> CallEnd {
     match failure.class {
         FailureClass::RateLimit => CallEnd::RateLimited(failure.wait),
         FailureClass::Transient => CallEnd::Transient(failure.wait),
-        FailureClass::Quota | FailureClass::Permanent | FailureClass::Unknown => CallEnd::Neutral,
+        FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Permanent | FailureClass::Unknown => {
+            CallEnd::Neutral
+        }
     }
 }
 

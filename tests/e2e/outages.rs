@@ -162,3 +162,9 @@ fn an_unknown_fallback_is_refused_before_any_call() {
     has(project.refusal(&["run", "--prompt", "x", "--fallback", "scripted/nothing"]), "scripted/nothing");
     assert!(project.provider.calls().is_empty());
 }
+
+#[test]
+fn an_error_in_mid_stream_in_unknown_words_is_retried() {
+    let broken = Reply { stream_error: Some(json!({"error": {"message": "The kettle fell over"}})), ..say("Half") };
+    assert_eq!(project().run_one([broken, done()], json!({}), json!({}), 0)["attempts"], 2);
+}

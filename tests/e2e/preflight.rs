@@ -74,3 +74,18 @@ fn a_preflight_that_passed_does_not_vouch_for_changed_settings() {
     let (_, said) = project.run(&["run", "--prompt", "anything"], 2);
     assert!(said.contains("scripted/worker"), "{said}");
 }
+
+#[test]
+fn a_worker_that_inherits_nothing_still_gets_the_proxy_and_the_certificates() {
+    let mut project = Project::new();
+    let variables = [
+        ("HTTPS_PROXY", "http://127.0.0.1:1"),
+        ("no_proxy", "127.0.0.1"),
+        ("SSL_CERT_DIR", "/mine"),
+        ("OTHER", "other"),
+    ];
+    project.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    let replies = [bash("echo \"$HTTPS_PROXY $no_proxy $SSL_CERT_DIR [$OTHER]\" > seen"), done()];
+    project.run_one(replies, json!({}), json!({"worker": {"inheritEnv": false}}), 0);
+    assert_eq!(project.read("seen"), "http://127.0.0.1:1 127.0.0.1 /mine []\n");
+}

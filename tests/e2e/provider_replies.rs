@@ -189,3 +189,21 @@ fn a_compaction_that_meets_a_spent_quota_pauses_the_batch() {
     has(&status["message"], "Pay first");
     outcomes(&project.json(&["resume"], 0), &[("a", "success", 2)]);
 }
+
+#[test]
+fn no_count_or_price_leaves_a_batch_unreadable() {
+    let project = Project::new();
+    let mut models = project.provider.models();
+    models["providers"]["scripted"]["models"][0]["cost"]["input"] = json!(1e295);
+    project.file("agent/models.json", models.to_string());
+    let huge = |reply| Reply { input_tokens: Some(u64::MAX), ..reply };
+    let jobs = ["a", "b"].map(|id| {
+        // The last call reports nothing, so that its cost is estimated from the price.
+        let replies = [huge(write(id, "")), Reply { no_usage: true, ..done() }];
+        project.job(id, replies, json!({}))
+    });
+    project.batch(jobs, json!({"throttle": {"enabled": true}}), 0);
+    let usage = &project.status()["usage"];
+    assert_eq!((&usage["tokens"], &usage["cost"]), (&json!(1_000_000_000_000_u64), &json!(1e9)));
+    project.run(&["list"], 0);
+}

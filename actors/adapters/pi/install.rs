@@ -17,13 +17,15 @@ use crate::{
 };
 
 /// The version of pi that this version of pi-actors is tested with.
-pub const PI_VERSION: &str = "1.10.0";
+pub const PI_VERSION: &str = "1.11.0";
+/// The oldest version of pi that works.
+pub(crate) const OLDEST_PI: &str = "1.10.0";
 const NODE_VERSION: &str = "24";
 
-/// Whether the `pi` on `PATH` runs, and is [`PI_VERSION`] or later.
+/// Whether the `pi` on `PATH` runs, and is new enough for pi-actors.
 pub fn pi_is_usable() -> bool {
     let asked = Command::new("pi").arg("--version").env("PI_OFFLINE", "1").stdin(Stdio::null()).output();
-    asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout)) >= version(PI_VERSION))
+    asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout)) >= version(OLDEST_PI))
 }
 
 /// Installs [`PI_VERSION`] and a Node that can run it into the user's cache folder with npm, unless they are there

@@ -5,6 +5,7 @@ mod failure;
 mod gauges;
 mod install;
 mod instance;
+mod login;
 mod preflight;
 mod recent;
 mod record;
@@ -24,6 +25,7 @@ pub use transcript::TranscriptEntry;
 pub(crate) use command::{Command, DialogAnswer, Reply};
 pub(crate) use failure::{Failure, FailureClass};
 pub(crate) use gauges::gauges;
+pub(crate) use install::OLDEST_PI;
 pub(crate) use instance::Instance;
 pub(crate) use preflight::{OLDEST_NODE, preflight};
 pub(crate) use recent::RecentPreflight;
@@ -35,7 +37,11 @@ use super::{files, process::Environment};
 use crate::model::{Result, Thinking, text::digest};
 
 const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
-const CACHE_MODULE: &str = include_str!("../../../extension/cache.ts");
+/// The modules that the worker extension imports, by name.
+const WORKER_MODULES: [(&str, &str); 2] =
+    [("cache", include_str!("../../../extension/cache.ts")), ("paths", include_str!("../../../extension/paths.ts"))];
+/// pi's provider for llama.cpp is an extension, which `--no-extensions` turns off. It adds no tool, so every pi gets it.
+const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
 
 /// Where pi keeps its settings and its login, given a way to read its variables. It may be relative.
 pub(crate) fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
@@ -47,9 +53,13 @@ pub(crate) fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home
 /// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
 /// pi-actors can share a state folder.
 pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
-    let module = unpack_extension(state_dir, "cache", CACHE_MODULE)?;
-    let name = module.file_name().unwrap_or_default().to_string_lossy();
-    unpack_extension(state_dir, "worker", &WORKER_EXTENSION.replace("./cache.ts", &format!("./{name}")))
+    let mut worker = WORKER_EXTENSION.to_owned();
+    for (name, source) in WORKER_MODULES {
+        let module = unpack_extension(state_dir, name, source)?;
+        let file_name = module.file_name().unwrap_or_default().to_string_lossy();
+        worker = worker.replace(&format!("./{name}.ts"), &format!("./{file_name}"));
+    }
+    unpack_extension(state_dir, "worker", &worker)
 }
 
 pub(crate) fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
@@ -113,7 +123,12 @@ impl Invocation {
             if self.is_bare { "--system-prompt" } else { "--append-system-prompt" },
             self.system_prompt.as_ref().map(Into::into),
         );
-        self.extensions.iter().for_each(|extension| option("--extension", Some(extension.clone())));
+        if !self.extensions.iter().any(|extension| extension == LLAMA_EXTENSION) {
+            option("--extension", Some(LLAMA_EXTENSION.into()));
+        }
+        for extension in &self.extensions {
+            option("--extension", Some(extension.clone()));
+        }
         words
     }
 }

@@ -19,7 +19,51 @@ use crate::{
 
 pub(crate) const OLDEST_NODE: [u32; 2] = [22, 19];
 
+/// A command of `extension/worker.ts`.
+const LIST_LLAMA_MODELS: &str = "pi-actors-list-llama-models";
+
 pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
+    let is_llama = invocation.model.as_ref().is_some_and(|model| model.starts_with("llama.cpp/"));
+    match ask_for_the_model(launcher, invocation, limit).await {
+        // pi starts with the list of llama.cpp's models that it last saved, which may be old or missing.
+        Err(_) if is_llama => {
+            if let Ok(Some(cause)) = tokio::time::timeout(limit.0, list_llama_models(launcher, invocation)).await {
+                return Err(ErrorCode::Preflight.because(format!(
+                    "pi could not list the models of llama.cpp ({cause}); check that its server runs, and LLAMA_BASE_URL"
+                )));
+            }
+            ask_for_the_model(launcher, invocation, limit).await
+        }
+        answer => answer,
+    }
+}
+
+/// Has pi ask the llama.cpp server for its models, and save them. Returns pi's error, if the server did not answer.
+async fn list_llama_models(launcher: &Launcher, invocation: &Invocation) -> Option<String> {
+    let without_a_model = Invocation { model: None, ..invocation.clone() };
+    let (session, mut outputs) = Session::start(launcher, &without_a_model, Logs::default()).await.ok()?;
+    // Where the command is missing, pi would send its name to a model as a prompt.
+    session.send(&Command::GetCommands);
+    while let Some(output) = outputs.recv().await {
+        match output {
+            Output::Record(Record::Response { command, result: Ok(answer) }) if command == "get_commands" => {
+                if !answer["commands"].as_array()?.iter().any(|command| command["name"] == LIST_LLAMA_MODELS) {
+                    return None;
+                }
+                session.send(&Command::Extension(LIST_LLAMA_MODELS));
+            }
+            Output::Record(Record::Response { .. }) => return None,
+            Output::Record(Record::ExtensionError(cause)) => return Some(cause),
+            Output::Record(Record::Dialog(dialog)) => {
+                session.send(&Command::Answer(dialog.id, DialogAnswer::Cancelled))
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let refusal = |message| ErrorCode::Preflight.because(message);
     let (session, mut outputs) = Session::start(launcher, invocation, Logs::default())
         .await

@@ -10,7 +10,7 @@ use super::failure::FailureFacts;
 use crate::{
     adapters::sandbox::denials,
     model::{
-        Usage,
+        Span, Usage,
         text::{digest, one_line},
     },
 };
@@ -67,6 +67,8 @@ pub(crate) enum Record {
         ask: Ask,
     },
     ExtensionError(String),
+    /// A warning or an error that an extension wants a person to see, as when an MCP server cannot be reached.
+    Notice(String),
     Settled,
     Other,
 }
@@ -135,22 +137,38 @@ pub(crate) struct RequestSize {
     pub bytes: u64,
     pub images: u64,
     pub prices: Prices,
+    pub provider: String,
     pub endpoint: String,
     /// The start of it that other jobs send too.
     pub shared_bytes: u64,
-    /// It says where to cache, as for Anthropic, which leaves what it reads from there out of its limit.
+    /// It says where to cache, as for Anthropic and Bedrock.
     pub is_marked: bool,
     /// It names a cache, as for OpenAI.
     pub has_key: bool,
+}
+
+impl RequestSize {
+    /// Whether the provider's limit on tokens leaves out those that it reads from its cache.
+    pub(crate) fn limit_skips_cached_tokens(&self) -> bool {
+        self.is_marked || self.provider == "groq" || self.endpoint.starts_with("https://api.groq.com/")
+    }
 }
 
 /// For a million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Prices {
+    #[serde(deserialize_with = "price")]
     pub input: f64,
+    #[serde(deserialize_with = "price")]
     pub output: f64,
+    #[serde(deserialize_with = "price")]
     pub cache_read: f64,
+}
+
+/// Reads a price. JavaScript writes one that is not finite as `null`, which counts as no price.
+fn price<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(0.0))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -193,8 +211,9 @@ struct Line<'a> {
     tool_call_id: String,
     tool_name: String,
     is_error: bool,
-    delay_ms: f64,
+    delay_ms: Option<f64>,
     method: String,
+    notify_type: Option<String>,
     title: String,
     placeholder: Option<String>,
     options: Vec<String>,
@@ -237,11 +256,13 @@ impl Message {
     }
 
     fn usage(&self) -> Usage {
-        let parts = ["input", "output", "cacheRead", "cacheWrite"].map(|part| self.usage[part].as_u64().unwrap_or(0));
-        let tokens =
-            parts.into_iter().fold(0, u64::saturating_add).max(self.usage["totalTokens"].as_u64().unwrap_or(0));
-        let ([input, output, cache_read, cache_write], cost) = (parts, self.usage["cost"]["total"].as_f64());
-        Usage { tokens, cost: cost.unwrap_or(0.0).max(0.0), input, output, cache_read, cache_write, estimated: false }
+        // The cast takes a negative count to zero, and one that is too large to the largest.
+        let count = |name: &str| self.usage[name].as_f64().unwrap_or(0.0) as u64;
+        let parts = ["input", "output", "cacheRead", "cacheWrite"].map(count);
+        let tokens = parts.into_iter().fold(0, u64::saturating_add).max(count("totalTokens"));
+        let [input, output, cache_read, cache_write] = parts;
+        let cost = self.usage["cost"]["total"].as_f64().unwrap_or(0.0);
+        Usage { tokens, cost, input, output, cache_read, cache_write, estimated: false }.capped()
     }
 }
 
@@ -249,7 +270,7 @@ impl Record {
     pub(super) fn parse(line: &[u8]) -> serde_json::Result<Self> {
         let line = well_formed(line);
         let line: Line<'_> = serde_json::from_slice(&line)?;
-        let millis = |ms: f64| Duration::from_millis(ms as u64);
+        let millis = |ms: f64| Duration::from_millis(ms as u64).min(Span::LONGEST);
         Ok(match line.kind {
             "response" if line.success => Self::Response { command: line.command, result: Ok(part(line.data)?) },
             "response" => Self::Response { command: line.command, result: Err(line.error.unwrap_or_default()) },
@@ -295,7 +316,9 @@ impl Record {
                 }
             }
             "turn_end" => Self::TurnEnded,
-            "auto_retry_start" | "summarization_retry_scheduled" => Self::RetryWait(millis(line.delay_ms)),
+            "auto_retry_start" | "summarization_retry_scheduled" => {
+                Self::RetryWait(millis(line.delay_ms.unwrap_or(0.0)))
+            }
             "compaction_start" => Self::CompactionStarted,
             "compaction_end" => {
                 let result: Message = part(line.result)?;
@@ -318,6 +341,9 @@ impl Record {
                         let ask =
                             serde_json::from_slice(&well_formed(line.placeholder.unwrap_or_default().as_bytes()))?;
                         return Ok(Self::Ask { id: line.id, ask });
+                    }
+                    "notify" if matches!(line.notify_type.as_deref(), Some("warning" | "error")) => {
+                        return Ok(Self::Notice(part(line.message)?));
                     }
                     "confirm" => DialogKind::Confirm,
                     "select" => DialogKind::Select,
@@ -368,6 +394,19 @@ mod tests {
         let Ok(Record::Said(turn)) = Record::parse(line) else { panic!("not a turn") };
         let usage = Usage { input: 90, output: 10, cache_read: 5, ..Usage::total(105, 0.5) };
         assert_eq!((turn.text.as_str(), turn.usage), ("a\u{fffd} \\ud83d 😀", usage));
+    }
+
+    #[test]
+    fn absurd_figures_are_brought_into_range() {
+        let line = br#"{"type":"message_end","message":{"role":"assistant",
+            "usage":{"input":1e300,"output":-5,"cacheRead":2.5,"cacheWrite":null,"cost":{"total":1.7e308}}}}"#;
+        let Ok(Record::Said(turn)) = Record::parse(line) else { panic!("not a turn") };
+        let largest = Usage::total(Usage::MOST_TOKENS, Usage::HIGHEST_COST);
+        assert_eq!(turn.usage, Usage { input: Usage::MOST_TOKENS, cache_read: 2, ..largest });
+        let line = br#"{"type":"auto_retry_start","delayMs":1e300}"#;
+        assert_eq!(Record::parse(line).unwrap(), Record::RetryWait(Span::LONGEST));
+        let prices: Prices = serde_json::from_str(r#"{"input":null,"output":2}"#).unwrap();
+        assert_eq!((prices.input, prices.output), (0.0, 2.0));
     }
 
     #[test]

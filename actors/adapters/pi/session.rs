@@ -14,6 +14,7 @@ use tokio_util::{codec::AnyDelimiterCodecError, sync::CancellationToken};
 use super::{
     Ask, Command, Invocation, Record,
     instance::{Instance, LONGEST_LINE, Lines, READ_BUFFER, Running, Stdin},
+    login::LoginLocks,
 };
 use crate::{
     adapters::{
@@ -88,7 +89,8 @@ impl Session {
             };
             stopped.run_until_cancelled(overstayed).await;
         };
-        tokio::task::spawn_local(attend(running, outputs, (logs, launcher.mask.clone()), time_to_stop, released));
+        let (mask, login_locks) = (launcher.mask.clone(), LoginLocks::of(launcher));
+        tokio::task::spawn_local(attend(running, outputs, logs, mask, login_locks, time_to_stop, released));
         (session, receiver)
     }
 
@@ -126,7 +128,9 @@ impl Drop for Session {
 async fn attend(
     mut running: Running,
     outputs: mpsc::Sender<Output>,
-    (mut logs, mask): (Logs, Mask),
+    mut logs: Logs,
+    mask: Mask,
+    login_locks: LoginLocks,
     time_to_stop: impl Future<Output = ()>,
     released: oneshot::Receiver<Stdin>,
 ) {
@@ -142,7 +146,7 @@ async fn attend(
         let mut end = pin!(async {
             tokio::select! {
                 status = child.wait() => status,
-                () = time_to_stop => child.stop().await,
+                () = time_to_stop => child.stop_but_spare_until(login_locks.released()).await,
             }
         });
         tokio::select! {

@@ -61,11 +61,19 @@ impl Child {
     }
 
     pub(crate) async fn stop(&mut self) -> io::Result<ExitStatus> {
+        self.stop_but_spare_until(async {}).await
+    }
+
+    /// Stops the child. If it outlives its grace period, SIGKILL waits for `safe_to_kill` as well.
+    pub(crate) async fn stop_but_spare_until(
+        &mut self,
+        safe_to_kill: impl Future<Output = ()>,
+    ) -> io::Result<ExitStatus> {
         self.signal(Signal::SIGTERM);
         let grace = self.grace.clone();
         tokio::select! {
             status = self.wait() => return status,
-            () = grace.over() => self.signal(Signal::SIGKILL),
+            () = grace.over_and_then(safe_to_kill) => self.signal(Signal::SIGKILL),
         }
         self.wait().await
     }

@@ -16,4 +16,10 @@ impl Grace {
     pub(crate) async fn over(&self) {
         let _ = tokio::time::timeout(self.period, self.hurry.cancelled()).await;
     }
+
+    /// Waits out the grace period, and then for `more`. A forced stop ends both waits.
+    pub(super) async fn over_and_then(&self, more: impl Future<Output = ()>) {
+        self.over().await;
+        self.hurry.run_until_cancelled(more).await;
+    }
 }

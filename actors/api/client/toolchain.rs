@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         git::root_of,
-        pi::{Invocation, OLDEST_NODE, PI_VERSION, preflight},
+        pi::{Invocation, OLDEST_NODE, OLDEST_PI, PI_VERSION, preflight},
         process::{self, Launcher, sweep},
         prompts::Prompts,
         sandbox::{ALLOW_NAMESPACES, Sandbox},
@@ -133,10 +133,10 @@ impl<'a> Trial<'a> {
         };
         match (version(&name), version(PI_VERSION)) {
             (found, _) if found.is_empty() => Finding::warning(Subject::Pi, "it does not say its version", mend),
-            (found, tested) if found < tested => {
-                Finding::problem(Subject::Pi, format!("{name} is older than {PI_VERSION}"), mend)
+            (found, _) if found < version(OLDEST_PI) => {
+                Finding::problem(Subject::Pi, format!("{name} is older than {OLDEST_PI}"), mend)
             }
-            (found, tested) if found > tested => {
+            (found, tested) if found != tested => {
                 Finding::ok(Subject::Pi, format!("{name}; pi-actors is tested with {PI_VERSION}"))
             }
             _ => Finding::ok(Subject::Pi, name),

@@ -16,7 +16,7 @@ use crate::{
 /// Providers round the reset time that they give.
 const QUOTA_MARGIN: Duration = Duration::from_secs(1);
 const LONGEST_QUOTA_POLL: Duration = Duration::from_secs(15 * 60);
-/// For a quota with no known reset, while the batch goes on with a fallback.
+/// For a quota with no known reset, or a dead login, while the batch goes on with a fallback.
 const QUOTA_PROBES: Duration = Duration::from_secs(5 * 60);
 const OUTAGE_PROBES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
 /// A job that meets this many outages with no good turn between them is what brings them on.
@@ -93,6 +93,11 @@ impl Core {
         }
     }
 
+    /// Notes that the model cannot be used until the user logs in again. Unless a fallback can take over, the batch pauses.
+    fn note_dead_login(&mut self, model: &str, said: &str, now: Now) {
+        self.note_trouble(model, (PauseReason::Login, said), (QUOTA_PROBES, false), now);
+    }
+
     fn note_trouble(
         &mut self,
         model: &str,
@@ -134,6 +139,17 @@ impl Core {
         has_retry: bool,
         now: Now,
     ) -> bool {
+        if outcome.needs_login
+            && failure.kind == FailureKind::ProviderPermanent
+            && let Some(work) = self.job(job).work()
+        {
+            let model = work.model.clone();
+            self.note_dead_login(&model, &failure.reason, now);
+            // No job can bring a dead login on, so it does not count as one of the job's outages.
+            let next = Next { resumed: true, ..self.job(job).latest().next.clone() };
+            self.requeue(job, next, "the login is dead, and it goes on where it was cut short", now);
+            return true;
+        }
         let may_be = failure.kind.may_pass_with_the_provider() || outcome.is_unexplained;
         let Some(work) = self.job(job).work().filter(|_| may_be && self.job(job).latest().outages < MOST_OUTAGES)
         else {
@@ -182,6 +198,9 @@ impl Core {
         match &outcome.conclusion {
             Conclusion::Interrupted if is_stopped => return,
             Conclusion::OutOfQuota(said) => self.out_of_quota(&model, said, outcome.retry_after, now),
+            Conclusion::Judged(Verdict::Failed { reason, .. }) if outcome.needs_login => {
+                self.note_dead_login(&model, reason, now);
+            }
             Conclusion::Judged(Verdict::Failed { kind, reason, .. })
                 if kind.may_pass_with_the_provider() || outcome.is_unexplained && cause(reason) == cause(&said) =>
             {
@@ -194,7 +213,8 @@ impl Core {
             _ => self.end_trouble(&model, now),
         }
         let trouble = self.trouble(&model).map(|trouble| trouble.reason);
-        let waits = trouble == Some(PauseReason::Quota) || !self.setup.settings.retry.outage_wait.0.is_zero();
+        let waits = matches!(trouble, Some(PauseReason::Quota | PauseReason::Login))
+            || !self.setup.settings.retry.outage_wait.0.is_zero();
         let waiting = self.suspicions().filter(|(_, suspicion)| suspicion.model == model);
         for (job, suspicion) in waiting.map(|(job, suspicion)| (job, suspicion.clone())).collect::<Vec<_>>() {
             if trouble.is_some() && (waits || self.usable_model(job).is_some()) {
@@ -253,6 +273,7 @@ impl Core {
                 PauseReason::Outage => {
                     format!("{model} has been down for longer than retry.outageWait ({})", retry.outage_wait)
                 }
+                PauseReason::Login => format!("{model} has no valid login"),
                 _ if *resets => {
                     format!("the provider's quota is exhausted for longer than retry.quotaWait ({})", retry.quota_wait)
                 }

@@ -1,5 +1,6 @@
 //! Reads a failed model call: whose trouble it is, and for how long. The model's prose and tool output never come here.
 
+mod login;
 mod reply;
 mod rules;
 #[cfg(test)]
@@ -25,6 +26,10 @@ pub(crate) struct FailureFacts {
     message: String,
     retryable: bool,
     overflow: bool,
+    /// Whether the provider had begun its reply, so that the error came in mid-stream.
+    accepted: bool,
+    /// The provider's name, if pi is logged in to it through OAuth.
+    oauth_provider: Option<String>,
     status: Option<u16>,
     headers: BTreeMap<String, String>,
     /// The event that ended a stream, as JSON. pi's message keeps only its sentence.
@@ -46,6 +51,8 @@ pub(crate) enum FailureClass {
     RateLimit,
     /// The account's allowance is used up.
     Quota,
+    /// The login has expired or was revoked, and only the user can renew it.
+    DeadLogin,
     /// The provider or the way to it is down, overloaded or broken.
     Transient,
     /// This request is known never to work.
@@ -68,6 +75,10 @@ impl FailureFacts {
 impl Failure {
     pub(crate) fn read(facts: &FailureFacts, now: Timestamp) -> Self {
         let reply = ErrorReply::new(facts);
+        if let Some(command) = login::command_to_log_in(&reply) {
+            let message = format!("log in again with `{command}`: {}", head(&facts.message, 2000));
+            return Self { class: FailureClass::DeadLogin, message, status: reply.status, wait: None };
+        }
         let class = rules::class_of(&reply);
         let wait = wait::named(&reply, class, now).map(|wait| wait.min(Span::LONGEST));
         let class = if wait >= Some(QUOTA_WAIT) { FailureClass::Quota } else { class };

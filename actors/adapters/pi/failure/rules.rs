@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::{
     FailureClass::{self, Permanent, Quota, RateLimit, Transient, Unknown},
+    login::REFRESH_FAILED,
     pattern,
     reply::{ErrorReply, Period},
 };
@@ -22,6 +23,10 @@ enum Sign {
     Words(Regex),
     PiSeesOverflow,
     PiWouldRetry,
+    /// The provider had begun its reply.
+    Accepted,
+    /// The error was an event of a stream.
+    InAStream,
 }
 
 const QUOTA_CODES: &str = "insufficient_quota, insufficient_balance, insufficient_credits, insufficient_user_quota, \
@@ -80,6 +85,8 @@ static RULES: LazyLock<Vec<(FailureClass, Vec<Sign>)>> = LazyLock::new(|| {
     use Sign::*;
     let (status, words) = (|status| Status(status..=status), |source| Words(pattern(source)));
     vec![
+        // `login.rs` has picked out the dead logins, so this is trouble at the server that refreshes them.
+        (Transient, vec![words(REFRESH_FAILED)]),
         // Structure that has one meaning.
         (Quota, vec![status(402)]),
         (Quota, vec![Code(QUOTA_CODES)]),
@@ -120,6 +127,9 @@ static RULES: LazyLock<Vec<(FailureClass, Vec<Sign>)>> = LazyLock::new(|| {
         (Permanent, vec![words(PERMANENT_WORDS)]),
         (Transient, vec![NoStatus, words(CUT_STREAM)]),
         (Transient, vec![NoStatus, words(CONNECTION_WORDS)]),
+        // Whatever the words are, a request that the provider took was not refused for good.
+        (Transient, vec![Accepted]),
+        (Transient, vec![NoStatus, InAStream]),
     ]
 });
 
@@ -136,6 +146,8 @@ impl Sign {
             Self::Words(words) => words.is_match(&reply.text),
             Self::PiSeesOverflow => reply.facts.overflow,
             Self::PiWouldRetry => reply.facts.retryable,
+            Self::Accepted => reply.facts.accepted,
+            Self::InAStream => !reply.facts.event.is_empty(),
         }
     }
 }

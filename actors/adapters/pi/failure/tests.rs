@@ -210,6 +210,48 @@ fn pis_own_judgement_counts_where_nothing_firmer_is_said() {
     assert_eq!(read(json!({"message": "429 too many tokens", "overflow": true})).0, RateLimit);
 }
 
+#[test]
+fn unknown_words_in_mid_stream_are_transient_and_known_ones_keep_their_class() {
+    assert_eq!(read(json!({"message": "The backend went away", "accepted": true})).0, Transient);
+    assert_eq!(read(json!({"message": "Odd", "accepted": true, "event": r#"{"code":400}"#})).0, Transient);
+    assert_eq!(read(json!({"message": "Odd", "event": r#"{"code":"new"}"#})).0, Transient);
+    assert_eq!(read(json!({"message": "Odd", "event": r#"{"status":400}"#})).0, Unknown);
+    assert_eq!(read(json!({"message": "context_length_exceeded: Too much", "accepted": true})).0, Permanent);
+}
+
+#[test]
+fn a_dead_login_names_the_command_that_renews_it() {
+    let refresh = |cause: &str| json!({"message": format!("OAuth refresh failed for acme: {cause}")});
+    let cases = [
+        (refresh("request failed. status=400; body={}; stack=at file.js:503:1"), "pi auth login acme"),
+        (refresh("token refresh failed (401): The token was used before"), "pi auth login acme"),
+        (refresh("403 Forbidden: No"), "pi auth login acme"),
+        (refresh("the refresh token was revoked"), "pi auth login acme"),
+        (json!({"message": "401 No", "oauthProvider": "acme"}), "pi auth login acme"),
+        (json!({"message": "Your session has expired. Please reauthenticate."}), "aws login"),
+        (json!({"message": "It expired. To refresh this SSO session, log in"}), "aws sso login"),
+        (json!({"message": "invalid_grant"}), "gcloud auth application-default login"),
+    ];
+    for (facts, command) in cases {
+        let failure = Failure::read(&serde_json::from_value(facts).unwrap(), NOW);
+        assert_eq!(failure.class, DeadLogin, "{}", failure.message);
+        assert!(failure.message.starts_with(&format!("log in again with `{command}`")), "{}", failure.message);
+    }
+    assert_eq!(read(json!({"message": "401 No"})).0, Permanent);
+}
+
+#[test]
+fn a_refresh_that_got_no_verdict_on_the_token_is_transient() {
+    assert_all(
+        Transient,
+        &[
+            ("OAuth refresh failed for acme: failed (503): <p style='font-weight: 400'>", None),
+            ("OAuth refresh failed for acme: failed with status 429", None),
+            ("OAuth refresh failed for acme: certificate has expired; stack=at file.js:401:7", None),
+        ],
+    );
+}
+
 proptest! {
     #[test]
     fn any_time_that_a_server_sends_is_bounded(time in "[0-9]{1,400}(\\.[0-9]{1,9})?(ms|s|d)?|inf|NaN|.{0,20}") {

@@ -24,7 +24,7 @@ pub(super) fn named(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp)
     let in_header = milliseconds().or_else(|| field("retry-after"));
     let reset = field("resets_in_seconds").or_else(|| field("resets_at")).or_else(|| field("quotaresetdelay"));
     match class {
-        FailureClass::Permanent => None,
+        FailureClass::Permanent | FailureClass::DeadLogin => None,
         FailureClass::Transient | FailureClass::Unknown => in_header.or(in_body),
         FailureClass::RateLimit => in_header.max(in_body).or(reset).or_else(|| spent_meters(reply, now)),
         FailureClass::Quota => {
