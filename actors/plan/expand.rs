@@ -78,7 +78,7 @@ impl Plan {
         let mut tables = self.file.tables();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
         if let Some(branch) = &self.branch {
-            layers::merge(&mut tables, &json!({"queue": {"branch": branch}}));
+            super::merge(&mut tables, &json!({"queue": {"branch": branch}}));
         }
         let is_queue = tables.get("queue").is_some();
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));

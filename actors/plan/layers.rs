@@ -1,34 +1,18 @@
-//! Checks each layer of the settings strictly, then lays them over one another.
+//! Checks each layer of the settings alone, and reads the merged layers as a [`Config`].
 
 use serde_json::{Value, json};
 
-use super::{contract, file::table, locate::KeyPath, source::Fault};
+use super::{contract, file::table, locate::KeyPath, merging::merged, source::Fault};
 use crate::model::{Config, DEFAULTS, ErrorCode, JobSpec, Result, template::pieces};
-
-/// Lays one table over another. Tables merge; anything else is replaced, and so is a schema.
-pub(crate) fn merge(base: &mut Value, over: &Value) {
-    match (base, over) {
-        (Value::Object(base), Value::Object(over)) => {
-            for (key, value) in over {
-                let under = base.entry(key).or_insert(Value::Null);
-                if key == "reportSchema" { under.clone_from(value) } else { merge(under, value) }
-            }
-        }
-        (base, over) => *base = over.clone(),
-    }
-}
 
 /// Checks one layer alone, while a fault can still be traced to its file and line.
 pub(super) fn check(layer: &Value) -> Result<(), Fault> {
-    let mut all = DEFAULTS.clone();
-    merge(&mut all, layer);
-    typed(all).map(drop)
+    typed(merged(&DEFAULTS, [layer])).map(drop)
 }
 
 /// The defaults with the layers on top, later over earlier.
 pub(crate) fn layered<'a>(layers: impl IntoIterator<Item = &'a Value>) -> Result<Config> {
-    let mut all = DEFAULTS.clone();
-    layers.into_iter().for_each(|layer| merge(&mut all, layer));
+    let all = merged(&DEFAULTS, layers);
     typed(all).map_err(|fault| ErrorCode::Settings.because(format!("the settings are wrong: {fault}")))
 }
 
@@ -37,12 +21,12 @@ pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Co
     if job.worker.is_none() && job.limits.is_none() {
         return Ok(batch.clone());
     }
-    let mut all = json!(batch);
-    merge(&mut all, &table([("worker", &job.worker), ("limits", &job.limits)]));
-    merge(&mut all, flags);
+    let own_tables = table([("worker", &job.worker), ("limits", &job.limits)]);
+    let all = merged(&json!(batch), [&own_tables, flags]);
     typed(all).map_err(|fault| ErrorCode::Settings.because(format!("job {}: {fault}", job.id)))
 }
 
+/// Reads merged layers strictly, and checks the rules that the types cannot express.
 fn typed(all: Value) -> Result<Config, Fault> {
     let config: Config = serde_path_to_error::deserialize(all)
         .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;

@@ -14,6 +14,7 @@ mod jobs;
 mod layers;
 mod link;
 mod locate;
+mod merging;
 mod model;
 mod overrides;
 mod parsed;
@@ -43,7 +44,8 @@ pub use watch::Watch;
 pub(crate) use amendment::changed_plan_file;
 pub(crate) use found::RowFinder;
 pub(crate) use graph::{Graph, Node};
-pub(crate) use layers::{for_job, layered, merge};
+pub(crate) use layers::{for_job, layered};
+pub(crate) use merging::merge;
 pub(crate) use model::{further_models, model_of, models_of, pinned};
 pub(crate) use queue::folder_for_jobs;
 #[cfg(feature = "temporal")]

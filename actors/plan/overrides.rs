@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde_json::{Value, json};
 
-use super::layers::{check, merge};
+use super::{layers::check, merging::merge};
 use crate::model::{Error, ErrorCode};
 
 /// Settings that win over every file, the plan and its jobs.

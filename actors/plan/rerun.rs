@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{graph::ROWS, layers::merge, overrides::Overrides, parsed::Plan};
+use super::{graph::ROWS, merging::merge, overrides::Overrides, parsed::Plan};
 use crate::{
     adapters::store::Store,
     model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result, RowTemplates},

@@ -73,3 +73,37 @@ fn relative_paths_start_from_the_project_folder() {
     assert_eq!(artifact(&status, "").parent().unwrap(), project.dir.join("inner/state"));
     assert_eq!(status["jobs"][0]["cwd"], json!(project.dir.join("inner")));
 }
+
+#[test]
+fn a_bad_layer_is_refused_at_its_line_even_if_a_later_one_replaces_the_value() {
+    let project = Project::new();
+    project.configure("limits.repeats = 12");
+    for (setting, complaint) in [
+        ("limits.repeats = 2.6", "2.6"),
+        ("limits.repeats = '3'", "limits.repeats"),
+        ("limits.Repeats = 3", "Repeats"),
+        ("'limits.repeats' = 3", "limits.repeats"),
+    ] {
+        project.file(".config/pi-actors/config.toml", format!("# The user's file.\n\n{setting}"));
+        let refusal = project.refusal(&["list"]);
+        has(&refusal, "config.toml:3");
+        has(&refusal, complaint);
+    }
+}
+
+#[test]
+fn the_variables_of_two_layers_keep_their_names_and_a_report_schema_comes_from_one_layer() {
+    let project = Project::new();
+    project.file(
+        ".config/pi-actors/config.toml",
+        "worker.env = { Mixed = '1', 'dotted.name' = '2' }\n\
+         acceptanceDefaults.reportSchema = { type = 'object', required = ['earlier'] }",
+    );
+    let schema = json!({"properties": {"camelCase.key": {"type": "string"}}});
+    let keys = json!({"worker": {"env": {"MIXED": "3"}}, "acceptanceDefaults": {"reportSchema": schema}});
+    let plan = project.json(&["run", &project.plan([json!({"prompt": "x"})], keys), "--dry-run"], 0);
+    for name in ["Mixed", "dotted.name", "MIXED"] {
+        assert!(plan["settings"]["worker"]["env"].get(name).is_some(), "{name} is not in {}", plan["settings"]);
+    }
+    assert_eq!(plan["jobs"][0]["acceptance"]["reportSchema"], schema);
+}
