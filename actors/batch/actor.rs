@@ -21,7 +21,7 @@ use crate::{
     adapters::{blocking, clock::Alarm, companion::Companion, git, socket::Live},
     landing::{Lander, Withdraw},
     manager::{Manager, Proposer},
-    model::{Control, Error, ErrorCode, Event, JobSpec, Result},
+    model::{Control, Error, ErrorCode, Event, Result},
     remote::{self, Hosts},
     report::{self, Telemetry},
     throttle::{Notice, Permit},
@@ -84,9 +84,7 @@ pub(super) struct Companions {
     pub lander: Option<Companion<Lander>>,
     pub manager: Option<Companion<Manager>>,
     pub watcher: Option<Companion<Watcher>>,
-    /// The jobs of the review that is under way.
-    pub reviewed: Vec<JobSpec>,
-    /// That review was stopped, perhaps before the manager had it.
+    /// The review that is under way was stopped, perhaps before the manager had it.
     pub is_review_stopped: bool,
     /// The wakes that have become events.
     pub told_wakes: HashSet<String>,

@@ -9,7 +9,7 @@ use crate::{
     adapters::{blocking, companion::Companion},
     landing::{Candidate, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Suite},
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
-    model::{JobRecord, JobSpec, Operation, OperationKind, Result},
+    model::{JobRecord, Operation, OperationKind, Result},
 };
 
 impl Batch {
@@ -32,7 +32,8 @@ impl Batch {
             chat: self.dispatcher.chat(),
             proposer,
             config: self.dispatcher.setup.settings.clone(),
-            folder: self.dispatcher.store.dir().batch(&self.dispatcher.batch),
+            store: self.dispatcher.store.clone(),
+            batch_id: self.dispatcher.batch.clone(),
             shared_services: self.shared_services.clone(),
             starter: self.attempts.starter.clone(),
             notices: ctx.address().recipient(),
@@ -112,15 +113,14 @@ impl Batch {
             let look_up = |(record, left): &(JobRecord, _)| {
                 let (spec, mut attempts) =
                     (store.spec(&review.batch_id, &record.id)?, store.all_attempts(&review.batch_id, record)?);
-                Ok((FailedJob::new(record, &spec, attempts.pop(), *left), spec))
+                Ok(FailedJob::new(record, &spec, attempts.pop(), *left))
             };
-            let (failed, specs): (Vec<FailedJob>, Vec<JobSpec>) = jobs.iter().map(look_up).collect::<Result<_>>()?;
-            Ok((Review { groups: by_cause(failed), ..review }, specs))
+            let failed = jobs.iter().map(look_up).collect::<Result<_>>()?;
+            Ok(Review { groups: by_cause(failed), ..review })
         };
         self.companions.is_review_stopped = false;
         ctx.spawn(blocking(gather).into_actor(self).map(|gathered, batch, ctx| match gathered {
-            Ok((review, specs)) => {
-                batch.companions.reviewed = specs;
+            Ok(review) => {
                 batch.tell_manager(ManagerRequest::Review(Box::new(review)));
                 if batch.companions.is_review_stopped {
                     batch.tell_manager(ManagerRequest::Stop);
@@ -163,10 +163,9 @@ impl Handler<ManagerUpdate> for Batch {
         match update {
             ManagerUpdate::Spent(usage) => self.tell(Input::SpentOnTheBatch(usage), ctx),
             // A pause that was stored a moment ago must count against them.
-            ManagerUpdate::Proposals(proposals) => self.with_controls(ctx, |batch, controls, ctx| {
-                let specs = std::mem::take(&mut batch.companions.reviewed);
+            ManagerUpdate::Rulings(rulings) => self.with_controls(ctx, |batch, controls, ctx| {
                 batch.tell(Input::Controls(controls), ctx);
-                batch.tell(Input::Proposals(proposals, specs), ctx);
+                batch.tell(Input::Rulings(rulings), ctx);
             }),
         }
     }

@@ -1,7 +1,8 @@
-//! Decides whether a proposal may happen. A worker's output can steer the model, so every reply is taken as hostile.
+//! The gate turns proposals into grants. A worker's output can steer the model, so every reply is taken as hostile.
 
 use std::path::Path;
 
+use super::reply::Entry;
 use crate::{
     acceptance::PathPattern,
     model::{
@@ -14,6 +15,7 @@ const MOST_LINES: usize = 3;
 const MOST_PATHS: usize = 32;
 const LONGEST_PATH: usize = 512;
 const LONGEST_PROMPT: usize = 16 << 10;
+const NO_SUCH_JOB: &str = "it names no failed job of this review that is still undecided and unchanged";
 
 /// What may still be spent on one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,81 +51,175 @@ pub(crate) fn is_repairable(job: &JobSpec) -> bool {
     job.repairs.is_none() && job.acceptance.read_only != Some(true)
 }
 
-/// The state of things now, and not when the review began.
-pub(crate) struct GateFacts<'a> {
-    /// As stored: a later edit to the plan's file grants nothing.
-    pub setup: &'a BatchSetup,
+/// What the store holds about a review's incidents when its proposals arrive.
+pub(crate) struct StoredState {
+    /// The setup holds the budgets, so a later edit to the plan's file grants nothing.
+    pub setup: BatchSetup,
     pub spent: RecoverySpend,
-    /// Whether the batch is paused, stopped or on its way out.
-    pub held: bool,
-    /// Whether this review has an undecided incident about the batch.
+    /// Whether the review has an undecided incident about the batch itself.
     pub about_the_batch: bool,
-    /// The job that the proposal names, if it is in this review and as it was then.
-    pub job: Option<(&'a JobRecord, &'a JobSpec)>,
+    /// The review's jobs.
+    pub jobs: Vec<(JobRecord, JobSpec)>,
 }
 
+/// An action that the gate allows. It is all that the batch's core ever carries out for the manager.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Grant {
-    Retry,
-    /// These jobs, which have no ids of their own yet.
-    Repair(Vec<JobSpec>),
+    Retry(JobId),
+    Repair {
+        job: JobId,
+        /// The new jobs, which have no ids of their own yet.
+        repairs: Vec<JobSpec>,
+    },
     Restart,
-    Wait,
+    /// Leaves a job for a person, or with no job, the incident about the batch.
+    Wait(Option<JobId>),
 }
 
-impl Proposal {
-    pub(crate) fn parts(&self) -> (&'static str, Option<&JobId>, &str) {
+/// What the gate made of one proposal.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ruling {
+    /// The proposal's action, or `none` if it could not be read.
+    pub action: &'static str,
+    /// The job that the proposal names, which may not exist.
+    pub job_id: Option<JobId>,
+    pub diagnosis: String,
+    /// The grant, or why there is none.
+    pub grant: Result<Grant, String>,
+}
+
+/// The facts that a grant depends on and that can change: the gate takes them from the store, and the batch's core from
+/// the state that it is about to commit.
+pub(crate) struct GrantFacts {
+    pub budgets: Recovery,
+    pub spent: RecoverySpend,
+    /// Whether the review has an undecided incident about the batch itself.
+    pub about_the_batch: bool,
+    /// What may be spent on the grant's job, if that is an undecided job of the review.
+    pub left_for_job: Option<RecoveryLeft>,
+}
+
+impl Grant {
+    /// The job that the grant is about. With none, it is about the batch.
+    pub(crate) fn job(&self) -> Option<&JobId> {
         match self {
-            Self::Retry { job_id, diagnosis } => ("retry", Some(job_id), diagnosis),
-            Self::Repair { job_id, diagnosis, .. } => ("repair", Some(job_id), diagnosis),
-            Self::Restart { diagnosis } => ("restart", None, diagnosis),
-            Self::Wait { job_id, diagnosis } => ("wait", job_id.as_ref(), diagnosis),
+            Self::Retry(job) | Self::Repair { job, .. } => Some(job),
+            Self::Restart => None,
+            Self::Wait(job) => job.as_ref(),
         }
     }
-}
 
-pub(crate) fn gate(proposal: &Proposal, facts: &GateFacts<'_>) -> Result<Grant, String> {
-    let budgets = facts.setup.settings.recovery;
-    if facts.held {
-        return Err("the batch is paused or stopping".into());
-    }
-    if proposal.parts().1.is_none() {
-        return match proposal {
-            _ if !facts.about_the_batch => Err("this review has no open incident about the batch itself".into()),
-            Proposal::Restart { .. } if facts.spent.restarts < budgets.max_restarts => Ok(Grant::Restart),
-            Proposal::Restart { .. } => Err(format!("recovery.maxRestarts ({}) is spent", budgets.max_restarts)),
-            _ => Ok(Grant::Wait),
-        };
-    }
-    let (job, spec) = facts.job.ok_or("it names no failed job of this review that is still undecided and unchanged")?;
-    let left = RecoveryLeft::of(job.failure_kind(), job.recoveries, is_repairable(spec), budgets, facts.spent);
-    match proposal {
-        Proposal::Retry { .. } if left.retries > 0 => Ok(Grant::Retry),
-        Proposal::Retry { .. } => Err(format!("the job's recovery.maxAttempts ({}) is spent", budgets.max_attempts)),
-        Proposal::Repair { .. } if !is_repairable(spec) => {
-            Err("a repair is never repaired, nor is a read-only job".into())
-        }
-        Proposal::Repair { lines, .. } if !(1..=MOST_LINES).contains(&lines.len()) => {
-            Err("a repair has one to three lines".into())
-        }
-        Proposal::Repair { lines, .. } => {
-            let distinct = lines.iter().enumerate().filter(|(place, line)| !lines[..*place].contains(line));
-            let jobs = distinct.map(|(_, line)| repair(line, spec, facts.setup)).collect::<Result<Vec<_>, _>>()?;
-            if jobs.len() > left.repairs as usize {
-                return Err(format!(
-                    "it needs {} repairs, and recovery.maxRepairs ({}) has {} left",
-                    jobs.len(),
-                    budgets.max_repairs,
-                    left.repairs
-                ));
+    /// Checks that the grant's incident is still open, and that the budgets cover it.
+    pub(crate) fn check(&self, facts: &GrantFacts) -> Result<(), String> {
+        let GrantFacts { budgets, spent, .. } = facts;
+        if self.job().is_none() {
+            if !facts.about_the_batch {
+                return Err("this review has no open incident about the batch itself".into());
             }
-            Ok(Grant::Repair(jobs))
+            if *self == Self::Restart && spent.restarts >= budgets.max_restarts {
+                return Err(format!("recovery.maxRestarts ({}) is spent", budgets.max_restarts));
+            }
+            return Ok(());
         }
-        Proposal::Wait { .. } | Proposal::Restart { .. } => Ok(Grant::Wait),
+        let left = facts.left_for_job.ok_or(NO_SUCH_JOB)?;
+        match self {
+            Self::Retry(_) if left.retries == 0 => {
+                Err(format!("the job's recovery.maxAttempts ({}) is spent", budgets.max_attempts))
+            }
+            Self::Repair { repairs, .. } if repairs.len() > left.repairs as usize => Err(format!(
+                "it needs {} repairs, and recovery.maxRepairs ({}) has {} left",
+                repairs.len(),
+                budgets.max_repairs,
+                left.repairs
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
-fn repair(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Result<JobSpec, String> {
+/// Rules on a review's proposals, in the order in which they are to be carried out. Each grant counts against the
+/// proposals after it.
+pub(crate) fn gate(mut entries: Vec<Entry>, mut state: StoredState) -> Vec<Ruling> {
+    // A restart goes last, because it halts the batch, whose core would then refuse the rest.
+    entries.sort_by_key(|entry| matches!(entry, Ok(Proposal::Restart { .. })));
+    state.jobs.retain(|(record, _)| record.is_under_review());
+    let mut rulings = Vec::new();
+    for entry in entries {
+        let ruling = match entry {
+            Ok(proposal) => state.rule_on(&proposal),
+            Err((job_id, why)) => Ruling { action: "none", job_id, diagnosis: String::new(), grant: Err(why) },
+        };
+        if let Ok(grant) = &ruling.grant {
+            state.set_aside(grant);
+        }
+        rulings.push(ruling);
+    }
+    rulings
+}
+
+impl StoredState {
+    fn rule_on(&self, proposal: &Proposal) -> Ruling {
+        let (action, job_id, diagnosis) = match proposal {
+            Proposal::Retry { job_id, diagnosis } => ("retry", Some(job_id), diagnosis),
+            Proposal::Repair { job_id, diagnosis, .. } => ("repair", Some(job_id), diagnosis),
+            Proposal::Restart { diagnosis } => ("restart", None, diagnosis),
+            Proposal::Wait { job_id, diagnosis } => ("wait", job_id.as_ref(), diagnosis),
+        };
+        Ruling { action, job_id: job_id.cloned(), diagnosis: diagnosis.clone(), grant: self.grant(proposal) }
+    }
+
+    fn grant(&self, proposal: &Proposal) -> Result<Grant, String> {
+        let grant = match proposal {
+            Proposal::Retry { job_id, .. } => Grant::Retry(job_id.clone()),
+            Proposal::Repair { job_id, lines, .. } => {
+                let (_, original) = self.job(job_id).ok_or(NO_SUCH_JOB)?;
+                Grant::Repair { job: job_id.clone(), repairs: repair_jobs(lines, original, &self.setup)? }
+            }
+            Proposal::Restart { .. } => Grant::Restart,
+            Proposal::Wait { job_id, .. } => Grant::Wait(job_id.clone()),
+        };
+        let (budgets, spent) = (self.setup.settings.recovery, self.spent);
+        let left_for_job = grant.job().and_then(|id| self.job(id)).map(|(record, spec)| {
+            RecoveryLeft::of(record.failure_kind(), record.recoveries, is_repairable(spec), budgets, spent)
+        });
+        grant.check(&GrantFacts { budgets, spent, about_the_batch: self.about_the_batch, left_for_job })?;
+        Ok(grant)
+    }
+
+    fn job(&self, id: &JobId) -> Option<&(JobRecord, JobSpec)> {
+        self.jobs.iter().find(|(record, _)| record.id == *id)
+    }
+
+    /// Takes the grant's incident as decided, and its repairs as spent, for the rest of this review.
+    fn set_aside(&mut self, grant: &Grant) {
+        match grant.job() {
+            Some(id) => self.jobs.retain(|(record, _)| record.id != *id),
+            None => self.about_the_batch = false,
+        }
+        if let Grant::Repair { repairs, .. } = grant {
+            self.spent.repairs += repairs.len() as u32;
+        }
+    }
+}
+
+/// One job for each distinct line of a repair.
+fn repair_jobs(lines: &[RepairLine], original: &JobSpec, setup: &BatchSetup) -> Result<Vec<JobSpec>, String> {
+    if !is_repairable(original) {
+        return Err("a repair is never repaired, nor is a read-only job".into());
+    }
+    if !(1..=MOST_LINES).contains(&lines.len()) {
+        return Err("a repair has one to three lines".into());
+    }
+    let mut jobs = Vec::new();
+    for (place, line) in lines.iter().enumerate() {
+        if !lines[..place].contains(line) {
+            jobs.push(repair_job(line, original, setup)?);
+        }
+    }
+    Ok(jobs)
+}
+
+fn repair_job(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Result<JobSpec, String> {
     if line.prompt.trim().is_empty()
         || line.prompt.len() > LONGEST_PROMPT
         || !(1..=MOST_PATHS).contains(&line.paths.len())

@@ -2,10 +2,10 @@
 
 use actix::Message;
 
-use super::{reply::Entry, review::Review};
+use super::{gate::Ruling, review::Review};
 use crate::model::Usage;
 
-/// One at a time. Each `Review` gets exactly one `ManagerUpdate::Proposals`.
+/// One at a time. Each `Review` gets exactly one `ManagerUpdate::Rulings`.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum ManagerRequest {
@@ -18,5 +18,6 @@ pub(crate) enum ManagerRequest {
 #[rtype(result = "()")]
 pub(crate) enum ManagerUpdate {
     Spent(Usage),
-    Proposals(Result<Vec<Entry>, String>),
+    /// The gate's ruling on each proposal, or why the review gave no proposals.
+    Rulings(Result<Vec<Ruling>, String>),
 }

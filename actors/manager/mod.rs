@@ -1,8 +1,8 @@
-//! The manager actor: it turns a review into proposals, by asking a model or a host's proposer.
+//! The manager actor: it asks a model or a host's proposer about a review, and puts the proposals through the [`gate`].
 //!
-//! It decides nothing. The batch's core raises incidents, and puts each proposal through [`gate`] against its own fresh
-//! state, so that a spend and its effect are one commit. The model runs as a chat-only attempt, so it is throttled,
-//! timed and swept like any worker.
+//! The gate works on the budgets and records that are in the store when the proposals arrive. The batch gets typed
+//! grants, and its core checks each again as it commits it, because a user may have acted in between. The model runs as
+//! a chat-only attempt, so it is throttled, timed and swept like any worker.
 
 mod gate;
 mod messages;
@@ -17,14 +17,14 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use review::{FailedJob, Proposer, Review};
 
-pub(crate) use gate::{GateFacts, Grant, RecoveryLeft, gate, is_repairable};
+pub(crate) use gate::{Grant, GrantFacts, RecoveryLeft, Ruling, StoredState, gate, is_repairable};
 pub(crate) use messages::{ManagerRequest, ManagerUpdate};
-pub(crate) use reply::Entry;
 pub(crate) use review::by_cause;
 
+use self::reply::Entry;
 use crate::{
-    adapters::artifacts::BatchDir,
-    model::{Config, Verdict},
+    adapters::{blocking, store::Store},
+    model::{BatchId, Config, Error, JobId, Verdict},
     throttle::{Lane, Notice, Permit, PermitRequest},
     worker::{AttemptSpec, Conclusion, Host, Order, Outcome, Progress, SharedServices, StartAttempt, Update},
 };
@@ -41,7 +41,8 @@ pub(crate) struct Wiring {
     pub chat: Result<Chat, String>,
     pub proposer: Option<Arc<dyn Proposer>>,
     pub config: Config,
-    pub folder: BatchDir,
+    pub store: Store,
+    pub batch_id: BatchId,
     pub shared_services: SharedServices,
     pub starter: Recipient<StartAttempt>,
     pub notices: Recipient<Notice>,
@@ -51,6 +52,34 @@ pub(crate) struct Wiring {
 pub(crate) struct Manager {
     wiring: Wiring,
     doing: Doing,
+    /// The incidents of the review that is under way.
+    incidents: Incidents,
+}
+
+/// What a review is about, and so all that its proposals may be about.
+#[derive(Default)]
+struct Incidents {
+    jobs: Vec<JobId>,
+    about_the_batch: bool,
+}
+
+impl Incidents {
+    fn of(review: &Review) -> Self {
+        let jobs = review.groups.iter().flatten().map(|job| job.job_id.clone()).collect();
+        Self { jobs, about_the_batch: review.batch_incident.is_some() }
+    }
+
+    /// Reads what the gate needs. It blocks, so call it off the actors' thread.
+    fn read_state(&self, store: &Store, batch: &BatchId) -> Result<StoredState, Error> {
+        let mut jobs = Vec::new();
+        for id in &self.jobs {
+            if let Some(record) = store.job(batch, id)? {
+                jobs.push((record, store.spec(batch, id)?));
+            }
+        }
+        let spent = store.batch(batch)?.status.recovery;
+        Ok(StoredState { setup: store.setup(batch)?, spent, about_the_batch: self.about_the_batch, jobs })
+    }
 }
 
 enum Doing {
@@ -66,24 +95,43 @@ impl Actor for Manager {
 
 impl Manager {
     pub(crate) fn new(wiring: Wiring) -> Self {
-        Self { wiring, doing: Doing::Nothing }
+        Self { wiring, doing: Doing::Nothing, incidents: Incidents::default() }
     }
 
-    fn conclude(&mut self, proposals: Result<Vec<Entry>, String>) {
+    fn begin(&mut self, review: Review, ctx: &mut Context<Self>) {
+        self.incidents = Incidents::of(&review);
+        match self.wiring.proposer.clone() {
+            Some(proposer) => self.ask_proposer(proposer, review, ctx),
+            None => self.ask_model(&review, ctx),
+        }
+    }
+
+    /// Ends the review: puts its proposals through the gate, and sends the batch the rulings.
+    fn conclude(&mut self, proposals: Result<Vec<Entry>, String>, ctx: &mut Context<Self>) {
         self.doing = Doing::Nothing;
-        self.wiring.batch.do_send(ManagerUpdate::Proposals(proposals));
+        let incidents = std::mem::take(&mut self.incidents);
+        let (store, batch) = (self.wiring.store.clone(), self.wiring.batch_id.clone());
+        let rulings = blocking(move || {
+            let entries = proposals?;
+            let state = incidents.read_state(&store, &batch).map_err(|error| error.to_string())?;
+            Ok(gate(entries, state))
+        });
+        ctx.spawn(rulings.into_actor(self).map(|rulings, manager, _| {
+            manager.wiring.batch.do_send(ManagerUpdate::Rulings(rulings));
+        }));
     }
 
     fn ask_proposer(&mut self, proposer: Arc<dyn Proposer>, review: Review, ctx: &mut Context<Self>) {
         let (done, proposed) = oneshot::channel();
         std::thread::spawn(move || done.send(proposer.propose(&review)));
         let waiting = tokio::time::timeout(self.wiring.config.limits.timeout.0, proposed).into_actor(self).map(
-            |proposed, manager, _| {
-                manager.conclude(match proposed {
+            |proposed, manager, ctx| {
+                let proposals = match proposed {
                     Ok(Ok(proposals)) => proposals.map(|proposals| proposals.into_iter().map(Ok).collect()),
                     Ok(Err(_)) => Err("the proposer panicked".into()),
                     Err(_) => Err("the proposer did not answer within limits.timeout".into()),
-                });
+                };
+                manager.conclude(proposals, ctx);
             },
         );
         self.doing = Doing::Waiting(ctx.spawn(waiting));
@@ -94,14 +142,14 @@ impl Manager {
             Ok(Chat { spec, host }) => {
                 (AttemptSpec { prompt: format!("{:#}", json!(review)), ..spec.clone() }, host.clone())
             }
-            Err(why) => return self.conclude(Err(why.clone())),
+            Err(why) => return self.conclude(Err(why.clone()), ctx),
         };
         let lane = spec.throttle.enabled.then(|| Lane { model: spec.model.to_string(), config: spec.throttle });
         let (permit, answer) = Permit::ask(
             &self.wiring.shared_services.throttle,
             PermitRequest::Start { lane, batch: spec.batch.clone(), notices: self.wiring.notices.clone() },
         );
-        let folder = self.wiring.folder.review(review.number);
+        let folder = self.wiring.store.dir().batch(&self.wiring.batch_id).review(review.number);
         self.doing = Doing::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
             let (worker, orders) = mpsc::unbounded_channel();
             manager.doing = Doing::Chatting(worker);
@@ -121,15 +169,14 @@ impl Handler<ManagerRequest> for Manager {
     type Result = ();
 
     fn handle(&mut self, request: ManagerRequest, ctx: &mut Context<Self>) {
-        match (request, &self.doing, self.wiring.proposer.clone()) {
-            (ManagerRequest::Review(review), _, Some(proposer)) => self.ask_proposer(proposer, *review, ctx),
-            (ManagerRequest::Review(review), _, None) => self.ask_model(&review, ctx),
-            (ManagerRequest::Stop, Doing::Chatting(worker), _) => drop(worker.send(Order::Interrupt)),
-            (ManagerRequest::Stop, Doing::Waiting(waiting), _) => {
+        match (request, &self.doing) {
+            (ManagerRequest::Review(review), _) => self.begin(*review, ctx),
+            (ManagerRequest::Stop, Doing::Chatting(worker)) => drop(worker.send(Order::Interrupt)),
+            (ManagerRequest::Stop, Doing::Waiting(waiting)) => {
                 ctx.cancel_future(*waiting);
-                self.conclude(Err("it was interrupted".into()));
+                self.conclude(Err("it was interrupted".into()), ctx);
             }
-            (ManagerRequest::Stop, Doing::Nothing, _) => {}
+            (ManagerRequest::Stop, Doing::Nothing) => {}
         }
     }
 }
@@ -137,10 +184,10 @@ impl Handler<ManagerRequest> for Manager {
 impl Handler<Progress> for Manager {
     type Result = ();
 
-    fn handle(&mut self, Progress { update, .. }: Progress, _: &mut Context<Self>) {
+    fn handle(&mut self, Progress { update, .. }: Progress, ctx: &mut Context<Self>) {
         match update {
             Update::Spent { usage, .. } => self.wiring.batch.do_send(ManagerUpdate::Spent(usage)),
-            Update::Finished(outcome) => self.conclude(read(*outcome)),
+            Update::Finished(outcome) => self.conclude(read(*outcome), ctx),
             _ => {}
         }
     }

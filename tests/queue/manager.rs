@@ -163,6 +163,26 @@ fn hostile_proposals_are_each_rejected_and_an_incident_gets_two_reviews() {
 }
 
 #[test]
+fn one_reviews_repairs_share_the_stored_budget() {
+    let fleet = Fleet::new();
+    fleet.hold_the_manager();
+    fleet.manager([propose([]), propose([repair("a", &["one"]), repair("b", &["two"])])]);
+    fleet.sh("a-repair-1", "touch one", json!({}));
+    let late = |id| fleet.sh(id, &format!("hold late; {FAILS_ONCE}"), json!({}));
+    let jobs = [fleet.sh("early", FAILS, json!({})), late("a"), late("b")];
+    let running = fleet.start(&["run", &fleet.plain(jobs, managed(json!({"maxAttempts": 0, "maxRepairs": 1})))]);
+    fleet.until_held("manager");
+    fleet.release("late");
+    fleet.until_status("a", "error");
+    fleet.until_status("b", "error");
+    fleet.release("manager");
+    running.ends_with(1);
+    let status = fleet.status();
+    assert_eq!((spent(&status), accepted(&status)), ([2, 0, 1, 0], vec![false, true, false]));
+    assert_has(text(&status["decisions"][2]["reason"]), "recovery.maxRepairs (1) has 0 left");
+}
+
+#[test]
 fn the_reason_for_a_rejection_reaches_the_second_review() {
     let fleet = Fleet::new();
     fleet.manager([propose([repair("a", &["secrets/"])]), propose([retry("a")])]);

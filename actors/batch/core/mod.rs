@@ -72,7 +72,7 @@ impl Core {
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
             Input::SpentOnTheBatch(usage) => self.ledger.batch_mut().status.usage += usage,
             Input::Probed(outcome) => self.on_probe(*outcome, now),
-            Input::Proposals(proposals, specs) => self.on_proposals(proposals, &specs, now),
+            Input::Rulings(rulings) => self.on_rulings(rulings, now),
             Input::WatchWoke(wake) => {
                 let message = format!("watch {}: {}", wake.watch_id, wake.message);
                 self.ledger.event(Fact::WatchEpisode(wake), None, &message, now.at);

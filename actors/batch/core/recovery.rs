@@ -1,4 +1,4 @@
-//! The part of the core that sends incidents to the manager, and applies what the gate grants.
+//! The part of the core that sends incidents to the manager, and checks and applies the grants that come back.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use super::{
     vocabulary::Effect,
 };
 use crate::{
-    manager::{Entry, GateFacts, Grant, RecoveryLeft, gate},
+    manager::{Grant, GrantFacts, RecoveryLeft, Ruling},
     model::{
         BatchState, Cause, Decision, Fact, FailureKind, Incident, JobId, JobPhase, JobSpec, JobState, Moment, Next,
-        Now, Proposal, Reviews,
+        Now, Reviews,
         text::{head, one_line, some_of},
     },
 };
@@ -27,6 +27,10 @@ const NO_PROGRESS: Duration = Duration::from_secs(60);
 type Subject = Option<usize>;
 
 impl OpenReview {
+    fn has_job(&self, job: usize) -> bool {
+        self.jobs.iter().any(|(reviewed, _)| *reviewed == job)
+    }
+
     fn subjects(&self) -> Vec<Subject> {
         self.jobs.iter().map(|(job, _)| Some(*job)).chain(self.about_the_batch.then_some(None)).collect()
     }
@@ -66,7 +70,11 @@ impl Core {
         match (subject.and_then(|job| Some((job, self.job(job).failure()?.clone()))), reviews) {
             (Some((job, failure)), Some(reviews)) => self.transition(job, JobPhase::UnderReview(failure, reviews)),
             (Some((job, failure)), None) => self.transition(job, JobPhase::Failed(failure)),
-            (None, reviews) => self.ledger.batch_mut().incident.iter_mut().for_each(|it| it.reviews = reviews.clone()),
+            (None, reviews) => {
+                if let Some(incident) = &mut self.ledger.batch_mut().incident {
+                    incident.reviews = reviews;
+                }
+            }
         }
     }
 
@@ -133,7 +141,7 @@ impl Core {
             && !has_an_excuse
             && self.schedule.count(Standing::Working) == 0
             && !self.lanes().is_empty();
-        self.recovery.stuck_since = self.recovery.stuck_since.or(Some(now)).filter(|_| is_stuck);
+        self.recovery.stuck_since = if is_stuck { self.recovery.stuck_since.or(Some(now)) } else { None };
         if self.recovery.stuck_since.is_some_and(|since| now - since >= NO_PROGRESS) {
             let queued = self.ledger.count(JobState::Queued);
             self.raise_batch_incident(format!(
@@ -142,19 +150,20 @@ impl Core {
         }
     }
 
-    /// `specs` are those of the review's jobs.
-    pub(super) fn on_proposals(&mut self, proposals: Result<Vec<Entry>, String>, specs: &[JobSpec], now: Now) {
+    /// Ends the review that is under way, with the gate's rulings or with why there are none.
+    pub(super) fn on_rulings(&mut self, rulings: Result<Vec<Ruling>, String>, now: Now) {
         let Some(mut review) = self.recovery.review.take() else { return };
         // One that the user has retried or cancelled meanwhile is no longer the job that was reviewed.
         review.jobs.retain(|(job, seen)| self.job(*job).is_under_review() && self.job(*job).last_incident == *seen);
-        let mut entries = match proposals {
-            Ok(entries) => entries,
+        let rulings = match rulings {
+            Ok(rulings) => rulings,
             Err(why) => return self.review_failed(&review, &why, now),
         };
         self.recovery.failed_reviews = 0;
-        // A restart halts the batch, after which the gate would refuse the rest.
-        entries.sort_by_key(|entry| matches!(entry, Ok(Proposal::Restart { .. })));
-        let rejected: Vec<_> = entries.iter().filter_map(|entry| self.decide(entry, &mut review, specs, now)).collect();
+        let mut rejected = Vec::new();
+        for ruling in rulings {
+            rejected.extend(self.carry_out_ruling(ruling, &mut review, now));
+        }
         for subject in review.subjects() {
             // A rejected proposal that named no job of the review may have been meant for this one.
             let named = |wanted: Subject| rejected.iter().find(|(named, _)| *named == wanted);
@@ -184,37 +193,46 @@ impl Core {
         }
     }
 
-    /// Puts one proposal through the gate. Returns why it was rejected, if it was.
-    fn decide(
-        &mut self,
-        entry: &Entry,
-        review: &mut OpenReview,
-        specs: &[JobSpec],
-        now: Now,
-    ) -> Option<(Subject, String)> {
-        let (action, id, diagnosis) = entry.as_ref().map_or_else(|(id, _)| ("none", id.as_ref(), ""), Proposal::parts);
-        let position = id.and_then(|id| self.ledger.position(id));
-        let job = position.filter(|job| review.jobs.iter().any(|(reviewed, _)| reviewed == job));
-        let facts = GateFacts {
-            setup: &self.setup,
+    /// Applies the ruling's grant if it still holds, and records the decision. Returns why the proposal was rejected, if
+    /// it was.
+    fn carry_out_ruling(&mut self, ruling: Ruling, review: &mut OpenReview, now: Now) -> Option<(Subject, String)> {
+        let Ruling { action, job_id, diagnosis, grant } = ruling;
+        let position = job_id.as_ref().and_then(|id| self.ledger.position(id));
+        let subject = position.filter(|job| review.has_job(*job));
+        let still_granted = grant.and_then(|grant| self.check_grant_again(&grant, subject, review).map(|()| grant));
+        match still_granted {
+            Ok(grant) => {
+                match subject {
+                    Some(job) => review.jobs.retain(|(reviewed, _)| *reviewed != job),
+                    None => review.about_the_batch = false,
+                }
+                let done = self.apply_grant(grant, subject, &diagnosis, now);
+                self.record((action, position, &diagnosis), Ok(done), now);
+                None
+            }
+            Err(why) => {
+                let reason = match (job_id, position) {
+                    (Some(unknown), None) => format!("`{}`: {why}", one_line(unknown.as_str(), 80)),
+                    _ => why.clone(),
+                };
+                self.record((action, position, &diagnosis), Err(reason), now);
+                Some((subject, why))
+            }
+        }
+    }
+
+    /// Checks a grant against the state into which it would be committed. The gate saw only what was stored, and since
+    /// then a user may have paused the batch, or retried or cancelled the job.
+    fn check_grant_again(&self, grant: &Grant, subject: Subject, review: &OpenReview) -> Result<(), String> {
+        if self.hold.is_some() {
+            return Err("the batch is paused or stopping".into());
+        }
+        grant.check(&GrantFacts {
+            budgets: self.setup.settings.recovery,
             spent: self.batch().status.recovery,
-            held: self.hold.is_some(),
             about_the_batch: review.about_the_batch,
-            job: job.map(|job| self.job(job)).zip(specs.iter().find(|spec| Some(&spec.id) == id)),
-        };
-        let granted = entry.as_ref().map_err(|(_, why)| why.clone()).and_then(|proposal| gate(proposal, &facts));
-        let outcome = granted.map(|grant| {
-            review.jobs.retain(|(reviewed, _)| Some(*reviewed) != job);
-            review.about_the_batch &= job.is_some();
-            self.apply_grant(grant, job, diagnosis, now)
-        });
-        let rejection = outcome.clone().err().map(|why| (job, why));
-        let outcome = outcome.map_err(|why| match id.filter(|_| position.is_none()) {
-            Some(unknown) => format!("`{}`: {why}", one_line(unknown.as_str(), 80)),
-            None => why,
-        });
-        self.record((action, position, diagnosis), outcome, now);
-        rejection
+            left_for_job: subject.map(|job| self.left_after(job, self.job(job).failure_kind())),
+        })
     }
 
     /// The spend and its effect are changes to one ledger, and so one transaction. Returns what was done.
@@ -226,16 +244,16 @@ impl Core {
                 self.halt(Hold::Restart);
                 return "the batch's actors are rebuilt".into();
             }
-            (Grant::Wait, _) | (_, None) => {
+            (Grant::Wait(_), _) | (_, None) => {
                 self.give_up(subject);
                 return "it is left for a person".into();
             }
-            (Grant::Retry, Some(job)) => {
+            (Grant::Retry(_), Some(job)) => {
                 self.ledger.job_mut(job).recoveries += 1;
                 self.ledger.batch_mut().status.recovery.attempts += 1;
                 ("it runs again".to_owned(), job)
             }
-            (Grant::Repair(repairs), Some(job)) => {
+            (Grant::Repair { repairs, .. }, Some(job)) => {
                 let ids: Vec<_> = repairs.into_iter().map(|repair| self.add_repair(repair, now)).collect();
                 let done = format!("it runs again after {}", some_of(&ids));
                 let record = self.ledger.job_mut(job);

@@ -7,8 +7,8 @@ use crate::{
     adapters::socket::Live,
     checkout::PutBack,
     landing::LandingResult,
-    manager::Entry,
-    model::{CanaryResult, Control, Error, JobId, JobSpec, Usage, Wake, WatchState},
+    manager::Ruling,
+    model::{CanaryResult, Control, Error, JobId, Usage, Wake, WatchState},
     throttle::Notice,
     worker::{Order, Outcome, Update},
 };
@@ -41,8 +41,8 @@ pub(in crate::batch) enum Input {
     /// By the manager, or by a probe.
     SpentOnTheBatch(Usage),
     Probed(Box<Outcome>),
-    /// With the definitions of the review's jobs.
-    Proposals(Result<Vec<Entry>, String>, Vec<JobSpec>),
+    /// What the manager's gate made of the review's proposals, or why there were none.
+    Rulings(Result<Vec<Ruling>, String>),
     WatchWoke(Box<Wake>),
     WatchEnded(String, WatchState),
     Interrupt,

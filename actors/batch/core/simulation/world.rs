@@ -22,6 +22,7 @@ use super::{
 use crate::{
     checkout::PutBack,
     landing::LandingResult,
+    manager::{Ruling, StoredState, gate},
     model::{
         Amendment, BatchRecord, BatchSetup, BatchStatus, CanaryResult, Check, Claim, CommandResult, Control,
         FailureKind, HeldWork, JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Pilot,
@@ -54,6 +55,8 @@ pub(super) struct World {
     lander: BTreeSet<usize>,
     is_operating: bool,
     review: Option<Vec<usize>>,
+    /// What the gate made of a review, on its way to the core.
+    rulings: Option<Result<Vec<Ruling>, String>>,
     /// A probe is under way, and whether it has been told to stop.
     probe: Option<bool>,
     /// The commit that each job or try last showed its reviewer, and those that were approved.
@@ -104,6 +107,7 @@ impl World {
             lander: BTreeSet::new(),
             is_operating: false,
             review: None,
+            rulings: None,
             probe: None,
             shown: BTreeMap::new(),
             approved: BTreeSet::new(),
@@ -138,7 +142,7 @@ impl World {
     fn restart(&mut self) {
         self.calls_lost += std::mem::take(&mut self.uncommitted_calls)
             + self.workers.values().filter(|worker| **worker == Worker::Calling).count() as u64;
-        (self.effects, self.workers, self.lander, self.review, self.probe) = Default::default();
+        (self.effects, self.workers, self.lander, self.review, self.rulings, self.probe) = Default::default();
         (self.ended, self.is_interrupted, self.knows_of_the_watch, self.is_operating) = Default::default();
         self.core = self.disk.load(&self.setup, self.random.fork());
         self.tell(Input::Opened { controls: self.disk.controls.clone(), after_a_crash: true });
@@ -340,7 +344,11 @@ impl World {
         self.tell(Input::LandingEnded(Operation::ID.into(), result));
     }
 
+    /// As the manager does it. Anything may happen between the gate's ruling and the core's hearing of it.
     fn reply(&mut self) {
+        if let Some(rulings) = self.rulings.take() {
+            return self.tell(Input::Rulings(rulings));
+        }
         let Some(jobs) = self.review.take() else { return };
         let proposal = |random: &mut Rng| {
             let named = random
@@ -372,8 +380,20 @@ impl World {
         } else {
             Ok((0..self.random.u8(..6)).map(|_| proposal(&mut self.random)).collect())
         };
-        let specs: Vec<_> = jobs.iter().map(|job| self.disk.specs[*job].clone()).collect();
-        self.tell(Input::Proposals(proposals, specs));
+        let mut stored = StoredState {
+            setup: BatchSetup::clone(&self.setup),
+            spent: self.disk.batch.status.recovery,
+            about_the_batch: self.disk.batch.incident.as_ref().is_some_and(|it| it.reviews.is_some()),
+            jobs: jobs.iter().map(|job| (self.disk.jobs[*job].clone(), self.disk.specs[*job].clone())).collect(),
+        };
+        // A gate that has lost count grants too much, and then only the core's own check keeps the budgets.
+        if self.random.u8(..4) == 0 {
+            (stored.spent, stored.about_the_batch) = (Default::default(), true);
+            for (record, _) in &mut stored.jobs {
+                record.recoveries = 0;
+            }
+        }
+        self.rulings = Some(proposals.map(|entries| gate(entries, stored)));
     }
 
     fn end_watch(&mut self) {
