@@ -7,13 +7,29 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// Stands in for `gh`. Like the one in Ubuntu 24.04, it cannot run `gh pr edit`. While `~/limited` exists, it refuses
+/// the next call to the API as GitHub does at a secondary rate limit.
 const GH: &str = r#"#!/bin/sh
 echo "$*" >> "$HOME/gh.log"
 [ "$GCM_INTERACTIVE" = never ] || exit 1
-for word; do [ "$last" = --body-file ] && cp "$word" "$HOME/body"; [ "$last" = --head ] && head=$word; last=$word; done
-case $2 in
-  create) touch "$HOME/open-$head"; echo https://example.invalid/pull/1 ;;
-  list) if [ -e "$HOME/open-$head" ]; then echo '[{"number":1,"url":"https://example.invalid/pull/1"}]'; else echo '[]'; fi ;;
+if [ "$1" = api ] && rm "$HOME/limited" 2>/dev/null; then
+  printf 'HTTP/2.0 403 Forbidden\nRetry-After: 0\r\n\r\n{}'
+  echo 'gh: You have exceeded a secondary rate limit. (HTTP 403)' >&2
+  exit 1
+fi
+for word; do
+  case $last in
+    --body-file | --field) cp "${word#body=@}" "$HOME/body" ;;
+    --head) head=$word ;;
+  esac
+  last=$word
+done
+url=https://example.invalid/team/app/pull/1
+case "$1 $2" in
+  'pr create') touch "$HOME/open-$head"; echo $url ;;
+  'pr list') if [ -e "$HOME/open-$head" ]; then echo '[{"number":1,"url":"'$url'"}]'; else echo '[]'; fi ;;
+  'api repos/team/app/pulls/1') ;;
+  *) exit 1 ;;
 esac
 "#;
 
@@ -142,18 +158,36 @@ fn publishing_again_updates_the_request_and_never_forces() {
         project.job("b", [report("error", "No luck.")], json!({})),
     ];
     project.batch(jobs, queue(json!({})), 1);
-    has(project.run(&["publish", "--draft"], 0).0, "Opened https://example.invalid/pull/1");
+    has(project.run(&["publish", "--draft"], 0).0, "Opened https://example.invalid/team/app/pull/1");
+    project.file("body", "The earlier body.");
     project.commit("hotfix", "");
     let (said, warned) = project.run(&["publish"], 0);
     has(said, "Updated");
     has(warned, "1 commit behind main");
     has(project.read("../gh.log"), "--base main --draft");
     let body = project.read("../body");
-    ["## Failed, and not included (1)", "## Claimed by the model", "$0.0030"].iter().for_each(|part| has(&body, part));
-    ["@octocat", "#12"].iter().for_each(|part| lacks(&body, part));
+    for part in ["## Failed, and not included (1)", "## Claimed by the model", "$0.0030"] {
+        has(&body, part);
+    }
+    lacks(&body, "@octocat");
+    lacks(&body, "#12");
+    has(project.read("../gh.log"), "--hostname example.invalid --method PATCH");
     project.git(&["push", "-qf", "origin", "main:landed"]);
     has(project.refusal(&["publish"]), "they are left alone");
     has(project.git(&["ls-remote", "origin", "landed"]), &project.git(&["rev-parse", "main"]));
+}
+
+#[test]
+fn among_several_remotes_gh_is_told_the_one_that_was_pushed_to() {
+    let project = with_a_remote(Project::new());
+    project.git(&["remote", "add", "mine", "https://example.invalid/team/app.git"]);
+    project.git(&["remote", "set-url", "--push", "mine", "../remote.git"]);
+    project.batch([writer(&project, "a")], queue(json!({})), 0);
+    project.run(&["publish", "--remote", "mine"], 0);
+    has(project.run(&["publish", "--remote", "mine"], 0).0, "Updated");
+    for call in project.read("../gh.log").lines() {
+        assert_eq!(call.ends_with("--repo example.invalid/team/app"), call.starts_with("pr "), "{call}");
+    }
 }
 
 #[test]
@@ -171,7 +205,8 @@ fn a_request_names_the_checks_of_every_rerun() {
     project.run(&["rerun", "failed"], 0);
     project.run(&["publish"], 0);
     let body = project.read("../body");
-    ["ls b", "ls c"].iter().for_each(|check| has(&body, check));
+    has(&body, "ls b");
+    has(&body, "ls c");
 }
 
 #[test]
@@ -181,7 +216,10 @@ fn each_job_can_have_a_request_of_its_own() {
     project.run(&["publish", "--each"], 0);
     project.run(&["revise", "b", "Say second."], 0);
     project.run(&["resume"], 0);
-    project.run(&["publish", "--each"], 0);
+    project.file("limited", "");
+    let (said, warned) = project.run(&["publish", "--each"], 0);
+    has(warned, "GitHub's rate limit is reached; landed-a is tried again");
+    assert_eq!((said.matches("Updated").count(), project.read("../gh.log").matches("PATCH").count()), (2, 3));
     let commits = |job: &str| {
         project.git(&["log", "--format=", "--name-only", &format!("main..origin/landed-{job}")]).replace('\n', "")
     };

@@ -17,6 +17,7 @@ mod pack;
 #[cfg(feature = "temporal")]
 mod parcel;
 mod publishing;
+mod pull_requests;
 mod refs;
 #[cfg(feature = "temporal")]
 mod remote;
@@ -43,7 +44,8 @@ pub(crate) use job_repository::git_folders;
 pub(crate) use lending::NO_PUSH;
 pub(crate) use listing::{Blob, Listing};
 pub(crate) use note::{Note, Saving};
-pub(crate) use publishing::{PullRequest, Upstream};
+pub(crate) use publishing::Upstream;
+pub(crate) use pull_requests::{PullRequest, PullRequests};
 #[cfg(feature = "temporal")]
 pub(crate) use remote::Remote;
 pub(crate) use repository::Repository;

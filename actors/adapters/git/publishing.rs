@@ -1,12 +1,15 @@
-//! Pushes a branch for people to see, and asks `gh` about its pull request.
+//! Pushes a branch for people to see, and runs `gh` for the remote that it went to.
 
-use std::{ffi::OsStr, io::Write};
+use std::{ffi::OsStr, process::Output, time::Duration};
 
-use serde::Deserialize;
+use jiff::Timestamp;
 
-use super::{Repository, line};
+use super::{
+    Repository, line,
+    pull_requests::{Gh, PullRequest},
+};
 use crate::model::{
-    BatchId, ErrorCode, IoContext, Result,
+    BatchId, ErrorCode, Result,
     redact::redact,
     text::{did_you_mean, one_line},
 };
@@ -17,24 +20,6 @@ pub(crate) struct Upstream {
     /// `HOST/OWNER/REPOSITORY`, if the remote is on a server.
     site: Option<String>,
     has_others: bool,
-}
-
-pub(crate) struct PullRequest {
-    pub head: String,
-    /// Left out, it is the repository's default branch.
-    pub base: Option<String>,
-    pub title: String,
-    pub body: String,
-    pub is_draft: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Listed {
-    number: u64,
-    url: String,
-    #[serde(default)]
-    is_cross_repository: bool,
 }
 
 impl Repository {
@@ -86,35 +71,29 @@ impl Upstream {
         let range = format!("{base}{}", request.head).replace('%', "%25").replace('#', "%23");
         self.site.as_ref().map(|site| format!("https://{site}/compare/{range}?expand=1"))
     }
+}
 
-    /// Its address, and whether it is new. One that is open gets the new body, and keeps the title that it has.
-    pub(crate) fn open_or_update(&self, request: &PullRequest) -> Result<(String, bool)> {
-        let mut body = tempfile::NamedTempFile::new().cannot("write to", &std::env::temp_dir())?;
-        body.write_all(request.body.as_bytes()).cannot("write to", &std::env::temp_dir())?;
-        let (head, body_file) = (request.head.as_str(), body.path().to_string_lossy());
-        let listed = self.gh(&["list", "--head", head, "--state", "open", "--json", "number,url,isCrossRepository"])?;
-        let listed: Vec<Listed> = serde_json::from_str(&listed)
-            .map_err(|cause| ErrorCode::Io.because(format!("cannot read what `gh pr list` printed: {cause}")))?;
-        // `--head` also finds a fork's branch of the same name.
-        if let Some(open) = listed.into_iter().find(|it| !it.is_cross_repository) {
-            return self.gh(&["edit", &open.number.to_string(), "--body-file", &body_file]).map(|_| (open.url, false));
+impl Gh for Upstream {
+    fn run(&self, arguments: &[&str]) -> Result<Output> {
+        let mut gh = self.repository.git.program("gh");
+        gh.args(arguments).env("GH_PROMPT_DISABLED", "1").env_remove("GH_FORCE_TTY").env_remove("CLICOLOR_FORCE");
+        // With one remote, gh finds it by itself, and knows what an ssh alias stands for. `gh api` has no
+        // `--repo`, and is given the repository in its endpoint.
+        if self.has_others
+            && arguments.starts_with(&["pr"])
+            && let Some(site) = &self.site
+        {
+            gh.args(["--repo", site]);
         }
-        let mut create = vec!["create", "--head", head, "--title", &request.title, "--body-file", &body_file];
-        create
-            .extend(request.base.iter().flat_map(|base| ["--base", base]).chain(request.is_draft.then_some("--draft")));
-        self.gh(&create).map(|said| (said.lines().next_back().unwrap_or_default().to_owned(), true))
+        self.repository.git.output(gh)
     }
 
-    fn gh(&self, arguments: &[&str]) -> Result<String> {
-        let mut gh = self.repository.git.program("gh");
-        gh.arg("pr")
-            .args(arguments)
-            .env("GH_PROMPT_DISABLED", "1")
-            .env_remove("GH_FORCE_TTY")
-            .env_remove("CLICOLOR_FORCE");
-        // With one remote, gh finds it by itself, and knows what an ssh alias stands for.
-        gh.args(self.site.iter().filter(|_| self.has_others).flat_map(|site| ["--repo", site]));
-        self.repository.git.succeed(gh).map(|said| line(&said))
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
     }
 }
 
@@ -138,7 +117,11 @@ mod tests {
     fn each_form_of_a_remote_gives_its_site_and_no_password() {
         let urls =
             ["https://me:secret@example.com/a/b.git", "git@example.com:a/b.git", "ssh://git@example.com:22/a/b/"];
-        urls.into_iter().for_each(|url| assert_eq!(site_of(url).as_deref(), Some("example.com/a/b")));
-        ["/srv/a:b.git", "../b", "file:///srv/b"].into_iter().for_each(|url| assert_eq!(site_of(url), None));
+        for url in urls {
+            assert_eq!(site_of(url).as_deref(), Some("example.com/a/b"));
+        }
+        for url in ["/srv/a:b.git", "../b", "file:///srv/b"] {
+            assert_eq!(site_of(url), None);
+        }
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Client, Reply};
 use crate::{
-    adapters::git::{PullRequest, Repository, Upstream},
+    adapters::git::{PullRequest, PullRequests, Repository, Upstream},
     model::{
         BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage,
         text::{one_line, some_of},
@@ -67,12 +67,14 @@ struct Publisher<'a> {
     queue: &'a QueueSetup,
     repository: Repository,
     upstream: Upstream,
+    requests: PullRequests,
     base: Option<String>,
     done: Published,
 }
 
 impl Client {
     /// Pushes a queue's branch, never with force, and opens a pull request through `gh`, or updates the open one.
+    /// It waits out GitHub's rate limits, which can take an hour.
     pub fn publish(&self, batch: &BatchId, options: PublishOptions) -> Reply<Published> {
         self.on(batch, move |client, batch| {
             client.settings.refuse_inside_a_worker()?;
@@ -91,8 +93,19 @@ impl Client {
                 return Err(ErrorCode::Usage
                     .because(format!("{} cannot be its own base; name another with --base", queue.branch)));
             }
-            let done = Published::default();
-            Publisher { client, batch, options: &options, setup: &setup, queue, repository, upstream, base, done }.run()
+            let publisher = Publisher {
+                client,
+                batch,
+                options: &options,
+                setup: &setup,
+                queue,
+                repository,
+                upstream,
+                requests: PullRequests::default(),
+                base,
+                done: Published::default(),
+            };
+            publisher.run()
         })
     }
 }
@@ -189,7 +202,9 @@ impl Publisher<'_> {
         }
         let mut seen: std::collections::HashSet<_> = checks.iter().cloned().collect();
         checks.extend(own.into_iter().filter(|command| seen.insert(command.clone())));
-        checks.iter_mut().for_each(|command| *command = crate::model::redact::redact(command));
+        for command in &mut checks {
+            *command = crate::model::redact::redact(command);
+        }
         Ok(body(&Contents { batch: self.batch, jobs: &jobs, usage, checks: &checks, is_apart: self.options.each }))
     }
 
@@ -198,17 +213,19 @@ impl Publisher<'_> {
         let title = mentioning_nobody(&one_line(title, 200));
         let request =
             PullRequest { head: branch.to_owned(), base: self.base.clone(), title, body, is_draft: self.options.draft };
-        let opened = self.upstream.has_gh().then(|| self.upstream.open_or_update(&request)).transpose();
-        let opened = opened.unwrap_or_else(|error| {
-            self.done.failures.push(format!("{branch} is pushed, but {error}"));
-            None
-        });
+        let mut opened = None;
+        if self.upstream.has_gh() {
+            match self.requests.open_or_update(&self.upstream, &request) {
+                Ok(request) => opened = Some(request),
+                Err(error) => self.done.failures.push(format!("{branch} is pushed, but {error}")),
+            }
+        }
         self.done.branches.push(PublishedBranch {
             branch: branch.to_owned(),
             remote: self.upstream.name.clone(),
-            open_at: self.upstream.page_for(&request).filter(|_| opened.is_none()),
-            is_new: opened.as_ref().is_some_and(|(_, is_new)| *is_new),
-            url: opened.map(|(url, _)| url),
+            open_at: if opened.is_none() { self.upstream.page_for(&request) } else { None },
+            is_new: opened.as_ref().is_some_and(|opened| opened.is_new),
+            url: opened.map(|opened| opened.url),
         });
         Ok(())
     }
