@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use rustls::crypto::CryptoProvider;
 use ureq::{
     Agent,
     config::ConfigBuilder,
@@ -17,10 +18,11 @@ pub(super) fn client(timeout: Duration) -> ConfigBuilder<AgentScope> {
 
 /// The TLS settings of [`client`], for a caller that has certificates of its own to set.
 pub(super) fn tls() -> TlsConfigBuilder {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but builds with nothing more than a C compiler"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(crypto_provider());
     TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(RootCerts::PlatformVerifier)
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with nothing more than a C compiler")]
+pub(super) fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

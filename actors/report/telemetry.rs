@@ -61,7 +61,7 @@ impl Telemetry {
     fn send(&mut self, job: &JobId, attempt: &Attempt) {
         let (provider, model) = attempt.model.as_deref().and_then(|model| model.split_once('/')).unwrap_or_default();
         let on_model = [
-            KeyValue::new("gen_ai.provider.name", provider.to_owned()),
+            KeyValue::new("gen_ai.provider.name", provider_name(provider).to_owned()),
             KeyValue::new("gen_ai.request.model", model.to_owned()),
         ];
         let about = [
@@ -119,13 +119,30 @@ fn operation(name: &'static str, subject: &str, about: impl IntoIterator<Item = 
         .with_attributes([KeyValue::new("gen_ai.operation.name", name)].into_iter().chain(about))
 }
 
+/// The conventions' name for one of pi's providers. Any other keeps pi's name, which for `anthropic`, `openai`, `groq`
+/// and `deepseek` is the conventions' too.
+fn provider_name(in_pi: &str) -> &str {
+    match in_pi {
+        "amazon-bedrock" => "aws.bedrock",
+        "azure" => "azure.ai.openai",
+        "google" => "gcp.gemini",
+        "google-ai-ultra" => "gcp.gen_ai",
+        "google-vertex" => "gcp.vertex_ai",
+        "kimi-coding" | "moonshotai" | "moonshotai-cn" => "moonshot_ai",
+        "mistral" => "mistral_ai",
+        "openai-codex" => "openai",
+        "xai" => "x_ai",
+        other => other,
+    }
+}
+
 /// By the conventions, the input includes what was read from the cache and written to it.
 fn usage(usage: Usage) -> impl Iterator<Item = KeyValue> {
     let counts = [
         ("gen_ai.usage.input_tokens", usage.whole_input()),
         ("gen_ai.usage.output_tokens", usage.output),
         ("gen_ai.usage.cache_read.input_tokens", usage.cache_read),
-        ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write),
+        ("gen_ai.usage.cache_write.input_tokens", usage.cache_write),
     ];
     let counts = counts.map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)));
     counts.into_iter().chain([KeyValue::new("pi_actors.usage.cost", usage.cost)])
