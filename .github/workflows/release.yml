@@ -1,5 +1,9 @@
-# Builds and tries the npm packages on each platform. For a tag such as v0.1.0 it then publishes them, which needs the
-# secret NPM_TOKEN. A run that is started by hand publishes nothing.
+# Builds and tries the npm packages on each platform. For a tag such as v0.1.0 it then publishes them. A run that is
+# started by hand publishes nothing.
+#
+# It holds no npm token. Each of the five packages must name this repository and release.yml as its trusted publisher,
+# in its settings on npm. A package has settings only once it exists, so publish its first version by hand, from the
+# artifacts of a run.
 name: Release
 
 on:
@@ -23,25 +27,37 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { platform: linux-x64, runner: ubuntu-24.04 }
-          - { platform: linux-arm64, runner: ubuntu-24.04-arm }
-          - { platform: darwin-x64, runner: macos-15-intel }
-          - { platform: darwin-arm64, runner: macos-15 }
+          - { platform: linux-x64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl }
+          - { platform: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
+          - { platform: darwin-x64, runner: macos-15-intel, target: x86_64-apple-darwin }
+          - { platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin }
     env:
       PLATFORM: ${{ matrix.platform }}
+      RUST_TARGET: ${{ matrix.target }}
       RUSTUP_TOOLCHAIN: "1.95"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-node@v4
+      - uses: actions/setup-node@v7
         with:
           node-version: 24
+          package-manager-cache: false
+
+      # The Linux binary is static. It holds musl, whose licence asks only for its notice, and not glibc.
+      - name: Install musl's C compiler
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes musl-tools
+          echo "CC_${RUST_TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
+          echo "NOTICE=/usr/share/doc/musl/copyright" >>"$GITHUB_ENV"
 
       - name: Build
         run: |
-          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-          packaging/build --out "$RUNNER_TEMP/packages"
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$RUST_TARGET"
+          packaging/build --target "$RUST_TARGET" --out "$RUNNER_TEMP/packages" ${NOTICE:+--notice "$NOTICE"} \
+            --repository "git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"
 
       - name: Allow the sandbox its user namespaces
         if: runner.os == 'Linux'
@@ -53,7 +69,7 @@ jobs:
           npm install --global --offline packages/pi-actors-"$PLATFORM"-*.tgz packages/pi-actors-[0-9]*.tgz
           pi-actors demo
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.platform }}
           path: ${{ runner.temp }}/packages
@@ -65,11 +81,15 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+      # npm trades this job's identity for a short-lived token.
+      id-token: write
     steps:
-      - uses: actions/setup-node@v4
+      # Trusted publishing needs npm 11.5.1 or later, which Node 24 brings.
+      - uses: actions/setup-node@v7
         with:
           node-version: 24
-      - uses: actions/download-artifact@v4
+          package-manager-cache: false
+      - uses: actions/download-artifact@v8
 
       # Every platform packed the same main package. If its version is not the tag's, this fails before anything is out.
       - name: Collect the tarballs
@@ -79,11 +99,7 @@ jobs:
 
       # The main package goes last, so that no one can install it before its binaries. A second run skips what is out.
       - name: Publish to npm
-        env:
-          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
         run: |
-          registry=$(npm config get registry)
-          echo "${registry#https:}:_authToken=\${NPM_TOKEN}" >>~/.npmrc
           version=${GITHUB_REF_NAME#v}
           tag=latest
           [[ $version != *-* ]] || tag=next
