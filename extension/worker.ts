@@ -12,7 +12,7 @@ import type {
   ToolDefinition,
   ToolResultEventResult,
 } from "@earendil-works/pi-coding-agent";
-import { type Arranged, arrange, type CacheHints } from "./cache.ts";
+import { type Arranged, arrange, type CacheHints, routeToSharedCache, takesBreakpoints } from "./cache.ts";
 import { resolveToolPath } from "./paths.ts";
 
 /** The title that tells our requests from a dialog meant for a person. */
@@ -192,8 +192,11 @@ function meterCalls(pi: ExtensionAPI, folder: string): void {
     };
     await ask(ctx, { ask: "permit", ...measure(request), ...caching, prices: ctx.model?.cost });
   };
+  pi.on("before_provider_headers", ({ headers }, ctx) => {
+    if (ctx.model) routeToSharedCache(headers, ctx.model, hints);
+  });
   pi.on("before_provider_request", async ({ payload }, ctx) => {
-    const arranged = arrange(payload, hints, ctx.cwd);
+    const arranged = arrange(payload, hints, ctx.cwd, await takesBreakpoints(ctx));
     await permit(arranged.payload, ctx, arranged);
     return arranged.payload;
   });

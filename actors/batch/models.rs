@@ -8,8 +8,7 @@ use super::admit::{Admission, Wanted};
 use crate::{
     adapters::{
         blocking,
-        pi::{Invocation, RecentPreflight, preflight},
-        process::sweep,
+        pi::{Invocation, RecentPreflight, preflight, sweep_after_preflight},
         prompts::Prompts,
     },
     model::{BatchSetup, Config, Contract, Error, JobSpec, PinnedModel, Result},
@@ -136,7 +135,7 @@ impl Admission {
         recent().zip(found.as_ref().ok()).into_iter().for_each(|(recent, model)| recent.remember(model));
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
         let sweeping = actix::spawn(async move {
-            sweep(vec![launcher.mark], &launcher.grace).await;
+            sweep_after_preflight(&launcher).await;
             blocking(move || confinement.tidy()).await;
         });
         if found.is_err() {

@@ -16,6 +16,8 @@ const FIRST_BURST: f64 = 1.0 / 6.0;
 const LEARNING: f64 = 0.3;
 /// A limit that is this far away is a quota, which is the batch's affair once the provider says so.
 const LONGEST_WAIT: f64 = 300.0;
+/// No model takes this many tokens in one call. Believing such a figure could hold every other call back for years.
+const LARGEST_CALL: f64 = 2e7;
 
 struct Bucket {
     gauge: Gauge,
@@ -128,6 +130,9 @@ impl Buckets {
     }
 
     pub(super) fn used(&mut self, ticket: Ticket, weight: Weight) {
+        if weight.input + weight.output > LARGEST_CALL {
+            return;
+        }
         let Some(call) = self.call(ticket) else { return };
         let (by_size, number, expected) = (call.by_size, call.number, std::mem::replace(&mut call.weight, weight));
         // A level that was read as its response began has none of its output.
@@ -189,6 +194,16 @@ mod tests {
         assert_eq!([5000.0, 1e9].map(|tokens| buckets.room_at(&[input(tokens)])), [at(5.0), at(60.0)]);
         buckets.ended(2, true, at(2.5));
         assert_eq!(buckets.room_at(&[input(5000.0)]), at(0.0));
+    }
+
+    #[test]
+    fn a_call_that_reports_more_than_any_model_takes_counts_by_its_estimate() {
+        let mut buckets = Buckets::new();
+        buckets.configure(Some(60_000.0), at(0.0));
+        buckets.take(0, 12_000.0, at(0.0));
+        buckets.used(0, Weight { input: 1e12, output: 1e12 });
+        buckets.ended(0, false, at(1.0));
+        assert_eq!((buckets.room_at(&[input(1000.0)]), buckets.weigh(1000.0)), (at(3.0), input(1000.0)));
     }
 
     #[test]

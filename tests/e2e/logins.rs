@@ -20,10 +20,8 @@ fn on_kimi(more: Value) -> Value {
 
 /// Logs pi in to Kimi with a token that has expired. Of pi's OAuth providers, Kimi can be pointed at the loopback.
 fn with_expired_login(token_server: &WebServer) -> Project {
-    let mut project = Project::new().with_default_sandbox();
-    if !has_namespaces() {
-        project = Project::new();
-    }
+    // Only namespaces can confine a plain batch.
+    let mut project = if has_namespaces() { Project::new().with_default_sandbox() } else { Project::new() };
     let mut models = project.provider.models();
     let url = &models["providers"]["scripted"]["baseUrl"];
     models["providers"]["kimi-coding"] =
@@ -41,6 +39,14 @@ fn log_in(project: &Project, expires_at_ms: u64) {
 
 fn refusing_the_token() -> WebServer {
     WebServer::start(|_| (400, json!({"error": "invalid_grant"})))
+}
+
+/// A server that holds each refresh until it may answer, and then gives a new refresh token.
+fn rotating_the_token(may_answer: Arc<AtomicBool>) -> WebServer {
+    WebServer::start(move |_| {
+        until("the test let the refresh end", || may_answer.load(Ordering::SeqCst));
+        (200, json!({"access_token": "new-access", "refresh_token": "new-refresh", "expires_in": 3600}))
+    })
 }
 
 #[test]
@@ -71,11 +77,7 @@ fn a_fallback_takes_over_from_a_revoked_token() {
 #[test]
 fn ctrl_c_during_a_slow_refresh_keeps_the_new_token() {
     let may_answer = Arc::new(AtomicBool::new(false));
-    let gate = Arc::clone(&may_answer);
-    let token_server = WebServer::start(move |_| {
-        until("the test let the refresh end", || gate.load(Ordering::SeqCst));
-        (200, json!({"access_token": "new-access", "refresh_token": "new-refresh", "expires_in": 3600}))
-    });
+    let token_server = rotating_the_token(Arc::clone(&may_answer));
     let project = with_expired_login(&token_server);
     // The other job's pi holds no lock, and ends. With no grace period, the first would have been killed by then.
     let jobs = [project.job("a", [done()], on_kimi(json!({}))), project.job("b", [bash("sleep 300")], json!({}))];
@@ -88,6 +90,29 @@ fn ctrl_c_during_a_slow_refresh_keeps_the_new_token() {
     run.ends_with(130);
     has(project.read(project.home.join("agent/auth.json")), "new-refresh");
     assert!(!project.home.join("agent/auth.json.lock").exists());
+}
+
+#[test]
+fn a_refresh_that_the_preflights_pi_has_begun_is_not_cut_short() {
+    let may_answer = Arc::new(AtomicBool::new(false));
+    let token_server = rotating_the_token(Arc::clone(&may_answer));
+    let project = with_expired_login(&token_server);
+    // A pi that is online refreshes logins in the background as it starts. This one does the same offline.
+    let source = r#"import { existsSync } from "node:fs";
+        export default (pi) => pi.on("session_start", async (_event, ctx) => {
+            if (process.env.PI_JOB_ID) return;
+            void ctx.modelRegistry.getApiKeyAndHeaders(ctx.modelRegistry.find("kimi-coding", "worker"));
+            while (!existsSync(`${process.env.HOME}/refreshing`)) await new Promise((go) => setTimeout(go, 20));
+        });"#;
+    project.configure(&format!("[workerExtensions]\ninclude = [{:?}]", project.file("refresh.ts", source)));
+    let run = project
+        .start_batch([project.job("a", [bash("touch a"), done()], json!({}))], json!({"manager": {"enabled": false}}));
+    until("the refresh began", || !token_server.requests().is_empty());
+    project.file("refreshing", "");
+    project.until_job("a", "status", "running");
+    may_answer.store(true, Ordering::SeqCst);
+    run.ends_with(0);
+    has(project.read(project.home.join("agent/auth.json")), "new-refresh");
 }
 
 /// Writes what `aws login` leaves behind, with credentials that have expired, and prints the file's path.

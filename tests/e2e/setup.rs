@@ -122,6 +122,26 @@ fn the_doctor_finds_what_a_killed_supervisor_left_and_its_mend_works() {
 }
 
 #[test]
+fn an_install_that_got_no_node_says_why_and_is_not_recorded() {
+    let mut project = Project::new();
+    // Like npm, it runs the script that gets Node only if it may, and only as it unpacks the package.
+    let npm = r#"while [ "$1" != --prefix ]; do shift; done
+        programs=$2/node_modules/.bin; [ -d "$programs" ] && exit
+        mkdir -p "$programs"; printf '#!/bin/sh\necho 1.11.0' > "$programs/pi"
+        [ "$npm_config_ignore_scripts" = true ] || printf '#!/bin/sh\necho v24.0.0' > "$programs/node"
+        chmod +x "$programs"/*"#;
+    stand_in_for(&mut project, "npm", npm);
+    stand_in_for(&mut project, "node", "echo v20.1.0");
+    project.env.insert("npm_config_ignore_scripts".into(), "true".into());
+    for _ in 0..2 {
+        has(project.refusal(&["doctor", "--install"]), "npm_config_ignore_scripts=false");
+    }
+    project.env.insert("npm_config_ignore_scripts".into(), "false".into());
+    // The stand-in for pi knows no model, which is the one problem left.
+    has(finding(&project.json(&["doctor", "--install"], 1), "node"), "ok: v24.0.0");
+}
+
+#[test]
 fn an_install_that_fails_says_why_and_is_tried_again() {
     let mut project = Project::new();
     stand_in_for(&mut project, "npm", "echo \"no room for $*\" >&2; exit 1");

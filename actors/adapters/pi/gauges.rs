@@ -7,6 +7,9 @@ use jiff::Timestamp;
 use super::failure::wait::time;
 use crate::model::{Gauge, GaugeKind};
 
+/// A header with a larger number than this tells of no real limit.
+const LARGEST_LIMIT: f64 = 1e12;
+
 const KINDS: [(&str, GaugeKind); 4] = [
     ("requests", GaugeKind::Requests),
     ("input-tokens", GaugeKind::InputTokens),
@@ -17,7 +20,7 @@ const KINDS: [(&str, GaugeKind); 4] = [
 /// The names must be in lower case.
 pub(crate) fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> {
     let number =
-        |name: String| headers.get(&name)?.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+        |name: String| headers.get(&name)?.trim().parse::<f64>().ok().filter(|it| (0.0..=LARGEST_LIMIT).contains(it));
     let anthropics = |(name, kind): (&str, GaugeKind)| {
         let part = |part| number(format!("anthropic-ratelimit-{name}-{part}"));
         // It rounds what is left of tokens to the nearest thousand.
@@ -33,12 +36,25 @@ pub(crate) fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<
         let is_another_span = |rate: &f64| !(size / 120.0..size / 30.0).contains(rate);
         Some(Gauge { kind, size, level, per_second: shown.filter(is_another_span).unwrap_or(size / 60.0) })
     };
-    KINDS.into_iter().filter_map(|kind| anthropics(kind).or_else(|| others(kind))).filter(|it| it.size > 0.0).collect()
+    KINDS.into_iter().filter_map(|kind| anthropics(kind).or_else(|| others(kind))).filter(|it| it.size >= 1.0).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_limit_that_cannot_be_real_is_ignored() {
+        for limit in ["1.7e308", "inf", "NaN", "1e-300", "0"] {
+            let headers = [
+                ("x-ratelimit-limit-tokens", limit),
+                ("x-ratelimit-remaining-tokens", "0"),
+                ("x-ratelimit-reset-tokens", "1ms"),
+            ];
+            let headers = headers.map(|(name, value)| (name.into(), value.into())).into();
+            assert_eq!(gauges(&headers, Timestamp::UNIX_EPOCH), [], "{limit}");
+        }
+    }
 
     #[test]
     fn each_providers_headers_give_a_size_a_level_and_a_rate() {

@@ -12,7 +12,10 @@ use std::{
 use tokio::time::{sleep, timeout};
 
 use super::own_folder;
-use crate::adapters::{blocking, files, process::Launcher};
+use crate::adapters::{
+    blocking, files,
+    process::{self, Launcher, Mark},
+};
 
 /// pi gives a refresh 15 s. The rest is for saving the token on a busy machine.
 const LONGEST_REFRESH: Duration = Duration::from_secs(20);
@@ -21,6 +24,8 @@ const POLL: Duration = Duration::from_millis(50);
 /// The locks that pi holds from the start of a refresh until it has saved the token.
 pub(super) struct LoginLocks {
     pi_folder: PathBuf,
+    /// The mark of the pi in question. Once that pi is gone, any lock is another's.
+    mark: Mark,
 }
 
 impl LoginLocks {
@@ -28,15 +33,15 @@ impl LoginLocks {
     pub(super) fn of(launcher: &Launcher) -> Self {
         let home = launcher.env.get(OsStr::new("HOME")).map(PathBuf::from).unwrap_or_default();
         let folder = own_folder(|name| launcher.env.get(name).cloned(), &home);
-        Self { pi_folder: launcher.cwd.join(folder) }
+        Self { pi_folder: launcher.cwd.join(folder), mark: launcher.mark.clone() }
     }
 
-    /// Returns once no lock is held, or once a refresh that was under way must have ended.
+    /// Returns once no lock is held, or pi is gone, or a refresh that was under way must have ended.
     pub(super) async fn released(&self) {
         let all_released = async {
             loop {
-                let folder = self.pi_folder.clone();
-                if !blocking(move || is_any_held(&folder)).await {
+                let (folder, marks) = (self.pi_folder.clone(), [self.mark.clone()]);
+                if !blocking(move || is_any_held(&folder) && !process::marked_pids(&marks).is_empty()).await {
                     return;
                 }
                 sleep(POLL).await;

@@ -27,7 +27,7 @@ pub(crate) use failure::{Failure, FailureClass};
 pub(crate) use gauges::gauges;
 pub(crate) use install::OLDEST_PI;
 pub(crate) use instance::Instance;
-pub(crate) use preflight::{OLDEST_NODE, preflight};
+pub(crate) use preflight::{OLDEST_NODE, preflight, sweep_after_preflight};
 pub(crate) use recent::RecentPreflight;
 pub(crate) use record::{Ask, Dialog, DialogKind, Record, RequestSize, StopReason, Turn, well_formed};
 pub(crate) use session::{Exit, Logs, Output, Session};

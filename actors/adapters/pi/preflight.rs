@@ -5,7 +5,9 @@ use std::{io, time::Duration};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Command, DialogAnswer, Exit, Invocation, Logs, Output, PI_VERSION, Record, Reply, Session};
+use super::{
+    Command, DialogAnswer, Exit, Invocation, Logs, Output, PI_VERSION, Record, Reply, Session, login::LoginLocks,
+};
 use crate::{
     adapters::{
         process::{self, Launcher},
@@ -36,6 +38,15 @@ pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limi
         }
         answer => answer,
     }
+}
+
+/// Ends what a preflight has left running.
+///
+/// Its pi has been told to stop, and may be refreshing a login, as it does to update its list of models. The sweep
+/// waits for that, since pi takes a second SIGTERM as an order to exit without saving the new token.
+pub(crate) async fn sweep_after_preflight(launcher: &Launcher) {
+    launcher.grace.hurry.run_until_cancelled(LoginLocks::of(launcher).released()).await;
+    process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
 }
 
 /// Has pi ask the llama.cpp server for its models, and save them. Returns pi's error, if the server did not answer.

@@ -5,8 +5,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         git::root_of,
-        pi::{Invocation, OLDEST_NODE, OLDEST_PI, PI_VERSION, preflight},
-        process::{self, Launcher, sweep},
+        pi::{Invocation, OLDEST_NODE, OLDEST_PI, PI_VERSION, preflight, sweep_after_preflight},
+        process::{self, Launcher},
         prompts::Prompts,
         sandbox::{ALLOW_NAMESPACES, Sandbox},
     },
@@ -45,7 +45,7 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             models.push(Trial::new(&settings, &bare)?.model(Subject::Manager, "manager.model").await);
         }
     }
-    sweep(vec![workers.launcher.mark], &workers.launcher.grace).await;
+    sweep_after_preflight(&workers.launcher).await;
     workers.confinement.tidy();
     Ok([node, pi].into_iter().chain(models).chain([sandbox]).collect())
 }

@@ -9,8 +9,7 @@ use crate::{
     adapters::{
         clock::Clock,
         git::{Remote, Repository},
-        pi::{Invocation, preflight},
-        process,
+        pi::{Invocation, preflight, sweep_after_preflight},
         prompts::Prompts,
     },
     model::{ErrorCode, QueueSetup, Result},
@@ -74,7 +73,7 @@ impl HostContext {
         let (launcher, confinement) = self.host.trial_launcher(&settings.project, &mark, &config.limits, hurry)?;
         let invocation = Invocation { model: config.worker.model.clone(), ..self.host.invocation() };
         let found = preflight(&launcher, &invocation, config.limits.startup).await;
-        process::sweep(vec![launcher.mark], &launcher.grace).await;
+        sweep_after_preflight(&launcher).await;
         confinement.tidy();
         found.map(drop)
     }
