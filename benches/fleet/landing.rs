@@ -44,7 +44,7 @@ fn run(jobs: usize, suite_seconds: usize, checking: &Checking) -> Sample {
     let project = Project::new();
     let ids: Vec<_> = (1..=jobs).map(|number| format!("j{number:02}")).collect();
     let (bad, file) = (&ids[jobs / 2], |id: &str| format!("out/{id}.txt"));
-    let suite = format!(r#"echo >>"$TEST_HOME/suites"; sleep {suite_seconds}; test ! -e {}"#, file(bad));
+    let suite = format!(r#"echo >>~/notes/suites; sleep {suite_seconds}; test ! -e {}"#, file(bad));
     let mut queue = json!({"branch": BRANCH, "checks": [suite]});
     if let Checking::OneByOne = checking {
         queue["checkBatch"] = json!(1);
@@ -60,5 +60,5 @@ fn run(jobs: usize, suite_seconds: usize, checking: &Checking) -> Sample {
     let good: Vec<_> = ids.iter().filter(|id| *id != bad).map(|id| file(id)).collect();
     assert_eq!(project.git(&["diff", "--name-only", "main", BRANCH]), good.join("\n"), "every good job lands");
     assert_eq!(project.git(&["rev-list", "--count", &format!("main..{BRANCH}")]), good.len().to_string());
-    Sample { seconds: run.seconds, suites: project.read(project.home.join("suites")).lines().count() }
+    Sample { seconds: run.seconds, suites: project.read(project.notes.join("suites")).lines().count() }
 }

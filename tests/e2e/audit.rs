@@ -78,8 +78,8 @@ fn a_stray_change_fails_the_job_that_alone_had_a_shell_open() {
     project.extend_workers(
         "const fs = await import('node:fs');
         if (job === 'b') pi.on('turn_end', async () => {
-            fs.writeFileSync('../at-b', '');
-            while (!fs.existsSync('../open-b')) await new Promise((go) => setTimeout(go, 50));
+            fs.writeFileSync(process.env.HOME + '/notes/at-b', '');
+            while (!fs.existsSync(process.env.HOME + '/notes/open-b')) await new Promise((go) => setTimeout(go, 50));
         });",
     );
     let stray = format!("{}; rm doomed; echo x >stray; git add stray; git commit -qm x", gate("a"));

@@ -74,6 +74,20 @@ fn the_first_signal_stops_cleanly_and_leaves_the_batch_resumable() {
 }
 
 #[test]
+fn under_nohup_a_hang_up_does_not_stop_the_batch() {
+    let project = Project::new();
+    let checks = accepting(json!({"commands": [gate("check")]}));
+    let plan = project.plan([merged(json!({"prompt": "stand-in: report"}), checks)], on_stand_in());
+    let mut nohup = project.program("nohup");
+    nohup.args([env!("CARGO_BIN_EXE_pi-actors"), "run", &plan]);
+    let run = project.start_program(nohup);
+    project.until_at("check");
+    run.signal(Signal::SIGHUP);
+    project.open("check");
+    run.ends_with(0);
+}
+
+#[test]
 fn a_second_sigint_kills_without_waiting_for_the_grace() {
     let project = Project::new();
     let jobs = [project.job("a", [bash(&format!("{LITTER}; sleep 300"))], json!({}))];

@@ -1,6 +1,6 @@
 //! What a user sees, and what is left on the disk.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
 
@@ -225,11 +225,18 @@ fn logs_show_what_a_job_reported() {
 
 #[test]
 fn a_noisy_tool_leaves_no_file_of_its_output_behind() {
-    let mut project = Project::new();
-    let temporary = project.home.join("tmp");
-    fs::create_dir(&temporary).unwrap();
-    project.env.insert("TMPDIR".into(), temporary.clone().into());
-    project.run_one([bash("seq 500000"), done()], json!({}), json!({}), 0);
-    has(project.last_told("a"), "pi-bash-");
-    fs::read_dir(temporary).unwrap().for_each(|entry| lacks(entry.unwrap().path().display(), "pi-bash-"));
+    // A confined job's `TMPDIR` is removed whole. Without the sandbox, pi writes the file into the user's own.
+    for plan_keys in [json!({}), json!({"sandbox": {"enabled": false}})] {
+        let project = Project::new();
+        let replies = [bash("seq 500000"), bash(&gate("a")), done()];
+        let run = project.start_batch([project.job("a", replies, json!({}))], plan_keys);
+        project.until_at("a");
+        let told = project.last_told("a");
+        let path = regex::Regex::new(r"/[^ ]*/pi-bash-\w+\.log").unwrap();
+        let full_output = Path::new(path.find(&told).expect("pi names the file of the full output").as_str());
+        assert!(full_output.is_file(), "pi did not write {}", full_output.display());
+        project.open("a");
+        run.ends_with(0);
+        assert!(!full_output.exists(), "{} is left", full_output.display());
+    }
 }

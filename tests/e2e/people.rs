@@ -73,7 +73,7 @@ fn a_blocked_report_or_a_chinese_question_blocks_and_a_sign_off_or_an_earlier_qu
 fn an_answer_reaches_a_batch_that_is_still_running() {
     let project = Project::new();
     let jobs = [
-        project.job("a", [say(QUESTION), bash("touch ../open-b"), done()], json!({})),
+        project.job("a", [say(QUESTION), bash("touch ~/notes/open-b"), done()], json!({})),
         project.job("b", [bash(&gate("b")), done()], json!({})),
     ];
     let run = project.start_batch(jobs, json!({}));

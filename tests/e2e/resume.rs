@@ -62,7 +62,7 @@ fn a_kill_does_not_give_back_spent_retries_or_turns() {
 #[test]
 fn a_kill_during_an_acceptance_command_costs_no_further_model_call() {
     let project = Project::new();
-    let contract = accepting(json!({"commands": ["test -e ../again || { touch ../again; sleep 300; }"]}));
+    let contract = accepting(json!({"commands": ["test -e ~/notes/again || { touch ~/notes/again; sleep 300; }"]}));
     let run = project.start_batch([project.job("a", [report("completed", "Did it.")], contract)], json!({}));
     project.until_running("sleep 300");
     drop(run);
@@ -130,14 +130,14 @@ fn a_cancel_while_no_supervisor_runs_holds_on_resume() {
 #[test]
 fn a_job_that_had_passed_when_the_kill_came_is_judged_against_its_start_again() {
     let project = Project::new();
-    let check = format!("echo $TMPDIR >~/scratch; {}", gate("check"));
+    let check = format!("echo $TMPDIR >~/notes/scratch; {}", gate("check"));
     let contract = accepting(json!({"requiredPaths": ["made"], "commands": [check]}));
     let run = project.start_batch([project.job("a", [bash("echo made >made"), done()], contract)], json!({}));
     project.until_at("check");
     let database = rusqlite::Connection::open(project.dir.join(".pi/jobs/state.db")).unwrap();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     project.open("check");
-    let scratch = std::fs::read_to_string(project.home.join("scratch")).unwrap();
+    let scratch = std::fs::read_to_string(project.notes.join("scratch")).unwrap();
     until("the attempt had tidied up", || !std::path::Path::new(scratch.trim()).exists());
     drop(run);
     drop(database);

@@ -99,7 +99,7 @@ fn a_restart_resumes_its_batch_and_a_drain_lets_it_finish() {
     project.assert_no_process_is_left();
     assert_eq!(project.status()["status"], "interrupted");
 
-    fs::remove_file(project.home.join("at-a")).unwrap();
+    fs::remove_file(project.notes.join("at-a")).unwrap();
     let server = project.serve(&[]);
     project.until_at("a");
     let drain = project.start(&["shutdown", "--drain"]);

@@ -76,17 +76,17 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
 fn a_pi_is_handed_on_only_when_all_that_its_job_left_running_is_gone() {
     let project = Project::new();
     // It outlasts SIGTERM, and strikes at its pi once the third job has begun.
-    let lurker = "setsid sh -c \"trap 'touch ~/swept' TERM; touch ~/lurks; until test -e c.txt; do sleep 0.05; done; \
-        kill -9 $PPID; touch ~/struck\" >/dev/null 2>&1 & until test -e ~/lurks; do sleep 0.05; done";
+    let lurker = "setsid sh -c \"trap 'touch ~/notes/swept' TERM; touch ~/notes/lurks; until test -e c.txt; do sleep 0.05; done; \
+        kill -9 $PPID; touch ~/notes/struck\" >/dev/null 2>&1 & until test -e ~/notes/lurks; do sleep 0.05; done";
     let jobs = [
         job_that_runs(&project, "a", lurker, json!({})),
         job_that_runs(
             &project,
             "b",
-            "until test -e ~/swept; do sleep 0.05; done",
+            "until test -e ~/notes/swept; do sleep 0.05; done",
             json!({"worker": {"tools": ["bash"]}}),
         ),
-        job_that_runs(&project, "c", "until test -e ~/struck; do sleep 0.05; done", json!({})),
+        job_that_runs(&project, "c", "until test -e ~/notes/struck; do sleep 0.05; done", json!({})),
     ];
     let status = project.batch(jobs, json!({"concurrency": 2, "limits": {"grace": "100s"}}), 0);
     outcomes(&status, &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)]);
@@ -157,10 +157,10 @@ fn a_pi_with_code_of_the_users_in_or_around_it_serves_one_job() {
 #[test]
 fn an_idle_pi_has_left_the_job_and_its_death_costs_the_next_one_nothing() {
     let project = Project::new();
-    let checks = accepting(json!({"commands": [format!("touch ~/checking; {}", gate("check"))]}));
+    let checks = accepting(json!({"commands": [format!("touch ~/notes/checking; {}", gate("check"))]}));
     let jobs = [job_that_runs(&project, "a", "", checks), job_that_runs(&project, "b", "", json!({}))];
     let running = project.start(&["run", "--json", &project.plan(jobs, json!({"concurrency": 1}))]);
-    until("the check began", || project.home.join("checking").exists());
+    until("the check began", || project.notes.join("checking").exists());
     let idle = pi_of(&project, "a");
     if has_namespaces() {
         assert!(fs::write(format!("/proc/{idle}/root{}/stray", project.dir.display()), "").is_err());

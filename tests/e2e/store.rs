@@ -56,7 +56,7 @@ fn no_secret_is_stored_and_yet_a_resumed_job_has_its_variables() {
     let mut project = Project::new();
     project.env.insert("INHERITED".into(), "hush-inherited".into());
     project.configure("notify.command = ': hush-notify'");
-    let replies = [bash("sleep 300"), bash("echo $INHERITED $OF_PLAN $OF_JOB $OF_FLAG >~/seen"), done()];
+    let replies = [bash("sleep 300"), bash("echo $INHERITED $OF_PLAN $OF_JOB $OF_FLAG >~/notes/seen"), done()];
     let jobs = [project.job("a", replies, json!({"worker": {"env": {"OF_JOB": "hush-job"}}}))];
     let plan = project.plan(jobs, json!({"worker": {"env": {"OF_PLAN": "hush-plan"}}}));
     let run = project.start(&["run", &plan, "--set", "worker.env.OF_FLAG=hush-flag"]);
@@ -64,7 +64,7 @@ fn no_secret_is_stored_and_yet_a_resumed_job_has_its_variables() {
     drop(run);
     has(project.refusal(&["resume"]), "OF_FLAG");
     project.run(&["resume", "--set", "worker.env.OF_FLAG=hush-flag"], 0);
-    assert_eq!(project.read(project.home.join("seen")), "hush-inherited hush-plan hush-job hush-flag\n");
+    assert_eq!(project.read(project.notes.join("seen")), "hush-inherited hush-plan hush-job hush-flag\n");
     let found = project.program("grep").args(["-rl", "hush-", ".pi"]).output().unwrap();
     assert_eq!((found.status.code(), &*String::from_utf8_lossy(&found.stdout)), (Some(1), ""));
 }

@@ -93,14 +93,14 @@ fn editors_pagers_and_prompts_for_a_login_return_at_once() {
 #[test]
 fn running_jobs_and_checks_have_their_own_ports_and_a_slot_is_used_again() {
     let project = Project::new();
-    let note = "echo $PI_JOB_SLOT > $PI_JOB_ID; echo $PI_JOB_PORT >> ~/ports";
+    let note = "echo $PI_JOB_SLOT > $PI_JOB_ID; echo $PI_JOB_PORT >> ~/notes/ports";
     let jobs = ["a", "b"].map(|id| project.job(id, [bash(&format!("{note}; {}", gate(id))), done()], json!({})));
     let last = project.job("c", [bash(note), done()], json!({"after": ["a", "b"]}));
-    let check = format!("test ! -e a || test -e b || {{ echo $PI_JOB_PORT >> ~/ports; {}; }}", gate("check"));
+    let check = format!("test ! -e a || test -e b || {{ echo $PI_JOB_PORT >> ~/notes/ports; {}; }}", gate("check"));
     let run = project.start_batch([&jobs[..], &[last]].concat(), queue(json!({"queue": {"checks": [check]}})));
     ["a", "b"].iter().for_each(|id| project.until_at(id));
     let ports =
-        || project.read(project.home.join("ports")).lines().map(|port| port.parse().unwrap()).collect::<Vec<i32>>();
+        || project.read(project.notes.join("ports")).lines().map(|port| port.parse().unwrap()).collect::<Vec<i32>>();
     let jobs_ports = ports();
     assert!(jobs_ports[0].abs_diff(jobs_ports[1]) >= 10);
     project.open("a");

@@ -60,7 +60,9 @@ fn the_model_is_pinned_for_the_batch_and_prompts_are_read_for_each_attempt() {
     let change = format!("echo '{changed}' >../agent/settings.json; echo Second wording. >words/system.md");
     let jobs =
         [project.job("a", [bash(&change), done()], json!({})), project.job("b", [done()], json!({"after": ["a"]}))];
-    assert_eq!(column(&project.batch(jobs, json!({}), 0)["jobs"], "model"), ["scripted/worker"; 2]);
+    let status = project.batch(jobs, json!({"sandbox": {"enabled": false}}), 0);
+    assert_eq!(project.read(project.home.join("agent/settings.json")).trim(), changed);
+    assert_eq!(column(&status["jobs"], "model"), ["scripted/worker"; 2]);
     assert_eq!(project.provider.calls_to("b")[0].body["model"], "worker");
     has(project.last_told("a"), "First wording.");
     has(project.last_told("b"), "Second wording.");

@@ -65,7 +65,7 @@ fn a_plain_batch_escalates_after_its_fix_rounds() {
 #[test]
 fn the_first_try_to_pass_lands_and_the_others_are_ended_with_their_work_kept() {
     let project = Project::new();
-    let passes = "until [ -e \"$TEST_HOME/at-loser\" ]; do sleep 0.05; done; touch good";
+    let passes = "until [ -e ~/notes/at-loser ]; do sleep 0.05; done; touch good";
     let keys = json!({"bestOf": 2, "acceptance": {"requiredPaths": ["good"]}});
     let job = with_tries(&project, "a", &[&format!("touch unfinished; {}", gate("loser")), passes], keys);
     let status = project.batch([job], queue(json!({})), 0);

@@ -13,7 +13,7 @@ pub(crate) use crate::support::*;
 
 pub(crate) const BRANCH: &str = "pi-actors/test";
 const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh");
-const HOLD: &str = r#"touch "$TEST_HOME/at-$1"; until [ -e "$TEST_HOME/go-$1" ]; do sleep 0.1; done"#;
+const HOLD: &str = r#"touch ~/notes/at-$1; until [ -e ~/notes/go-$1 ]; do sleep 0.1; done"#;
 
 pub(crate) struct Fleet(pub Project);
 
@@ -41,12 +41,12 @@ impl Fleet {
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
-    /// The first git command that fits the pattern after `$TEST_HOME/armed` appears runs this instead.
+    /// The first git command that fits the pattern after `~/notes/armed` appears runs this instead.
     pub(crate) fn intercept_git(&self, pattern: &str, instead: &str) {
         let script = format!(
             r#"PATH=${{PATH#*:}}
 hold() {{ PATH=$TEST_HOME/bin:$PATH command hold "$1"; }}
-case $* in {pattern}) if rm "$TEST_HOME/armed" 2>/dev/null; then {instead}; fi ;; esac
+case $* in {pattern}) if rm ~/notes/armed 2>/dev/null; then {instead}; fi ;; esac
 exec git "$@""#
         );
         self.executable("bin/git", &script);
@@ -84,11 +84,11 @@ exec git "$@""#
 
     #[track_caller]
     pub(crate) fn until_held(&self, name: &str) {
-        until(&format!("`hold {name}` ran"), || self.home.join(format!("at-{name}")).exists());
+        until(&format!("`hold {name}` ran"), || self.notes.join(format!("at-{name}")).exists());
     }
 
     pub(crate) fn release(&self, name: &str) {
-        self.file(&format!("go-{name}"), "");
+        self.file(&format!("notes/go-{name}"), "");
     }
 
     #[track_caller]
@@ -106,9 +106,9 @@ exec git "$@""#
         self.run(&[&["queue"], arguments].concat(), 0);
     }
 
-    /// The lines of a file in the home folder.
+    /// The lines of a file in the notes folder.
     pub(crate) fn lines(&self, name: &str) -> Vec<String> {
-        fs::read_to_string(self.home.join(name)).unwrap_or_default().lines().map(str::to_owned).collect()
+        fs::read_to_string(self.notes.join(name)).unwrap_or_default().lines().map(str::to_owned).collect()
     }
 
     /// The ids of the shell jobs, in the order in which they started.

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::fleet::*;
 
-/// Starts a queue whose job `a` writes a file that git can add only once `$TEST_HOME/go-filter` is there.
+/// Starts a queue whose job `a` writes a file that git can add only once `~/notes/go-filter` is there.
 fn hung(fleet: &Fleet, others: &[Value], more: Value) -> Running {
     fleet.commit(".gitattributes", "*.big filter=slow\n");
     fleet.git(&["config", "filter.slow.clean", "hold filter; cat"]);
@@ -102,7 +102,7 @@ fn a_lock_of_all_refs_is_removed_only_if_a_git_of_ours_was_killed_with_it() {
     fs::remove_file(&lock).unwrap();
 
     fleet.intercept_git("*update-ref*", "sleep 0.05; touch .git/packed-refs.lock; kill -9 $$");
-    fleet.file("armed", "");
+    fleet.file("notes/armed", "");
     assert_has(&fleet.refusal(&["clean"]), "SIGKILL");
     fleet.run(&["clean"], 0);
     assert_eq!(fleet.branches(), ["main", BRANCH]);
@@ -115,13 +115,13 @@ fn with_one_call(doomed: usize, doing: &str) -> usize {
     fleet.0.env.remove(std::ffi::OsStr::new("PI_ACTORS__SANDBOX__WRITE"));
     let shim = format!(
         r#"PATH=${{PATH#*:}}
-        [ -z "$DOOMED" ] || [ -n "$PI_JOB_ID" ] || {{ printf . >> $TEST_HOME/calls; [ $(wc -c < $TEST_HOME/calls) -ne $DOOMED ] || {doing}; }}
+        [ -z "$DOOMED" ] || [ -n "$PI_JOB_ID" ] || {{ printf . >> ~/notes/calls; [ $(wc -c < ~/notes/calls) -ne $DOOMED ] || {doing}; }}
         exec git "$@""#
     );
     fleet.executable("bin/git", &shim);
     let script = format!(
-        r#"[ -e $TEST_HOME/worked ] && exec touch fix
-        touch work $TEST_HOME/worked; cd $PI_JOB_PROJECT_DIR
+        r#"[ -e ~/notes/worked ] && exec touch fix
+        touch work ~/notes/worked; cd $PI_JOB_PROJECT_DIR
         git update-ref refs/heads/{BRANCH} $(git commit-tree -p {BRANCH} -m 'user: moved' '{BRANCH}^{{tree}}')"#
     );
     let job = fleet.sh("a", &script, json!({"acceptance": {"requiredPaths": ["fix"]}}));
@@ -135,7 +135,7 @@ fn with_one_call(doomed: usize, doing: &str) -> usize {
         }
     }
     assert_eq!(fleet.changed(), ["fix", "work"], "after call {doomed} did `{doing}`");
-    fleet.read(fleet.home.join("calls")).len()
+    fleet.read(fleet.notes.join("calls")).len()
 }
 
 #[test]

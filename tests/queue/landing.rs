@@ -3,7 +3,7 @@
 use crate::fleet::*;
 
 const MOVES_THE_BRANCH: &str = "*update-ref*refs/heads/pi-actors/test*";
-const ARMS: &str = "touch a.txt $TEST_HOME/armed";
+const ARMS: &str = "touch a.txt ~/notes/armed";
 
 #[test]
 fn each_job_is_one_commit_by_the_user_and_its_row_names_it() {
@@ -123,8 +123,8 @@ fn a_blocked_job_is_parked_and_tried_once_more_at_the_end() {
 /// Runs `first`, and has the others all ready to land while its checks are held. Each run of the suite is a line in
 /// `suites`.
 fn land_together(fleet: &Fleet, others: &[&str], check_batch: usize, code: i32) {
-    let check = "mkdir $TEST_HOME/port || touch $TEST_HOME/clash; echo >> $TEST_HOME/suites
-        test ! -e first.txt || hold suite; rmdir $TEST_HOME/port; test ! -e bad.txt";
+    let check = "mkdir ~/notes/port || touch ~/notes/clash; echo >> ~/notes/suites
+        test ! -e first.txt || hold suite; rmdir ~/notes/port; test ! -e bad.txt";
     let held = |id: &&str| fleet.sh(id, &format!("hold others; touch {id}.txt"), json!({}));
     let jobs: Vec<_> = [fleet.writer("first", json!({}))].into_iter().chain(others.iter().map(held)).collect();
     let plan = fleet.queued(jobs, json!({"checks": [check], "checkBatch": check_batch}), no_fix_rounds());
@@ -136,7 +136,7 @@ fn land_together(fleet: &Fleet, others: &[&str], check_batch: usize, code: i32) 
     fleet.control(&["parallel", "20"]);
     fleet.release("suite");
     running.ends_with(code);
-    assert!(!fleet.home.join("clash").exists(), "two suites ran at once");
+    assert!(!fleet.notes.join("clash").exists(), "two suites ran at once");
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn bisection_blames_the_bad_job_alone_and_the_branch_never_holds_it() {
 fn check_retries_forgive_just_so_many_flaky_failures() {
     for (retries, code) in [(1, 1), (2, 0)] {
         let fleet = Fleet::new();
-        let flaky = "test ! -e a.txt || { echo >> $TEST_HOME/suites; test $(wc -l < $TEST_HOME/suites) = 3; }";
+        let flaky = "test ! -e a.txt || { echo >> ~/notes/suites; test $(wc -l < ~/notes/suites) = 3; }";
         let queue = json!({"checks": [flaky], "checkRetries": retries});
         fleet.run_queue([fleet.writer("a", json!({}))], queue, no_fix_rounds(), code);
         assert_eq!(fleet.lines("suites").len(), retries + 1);
@@ -174,7 +174,7 @@ fn check_retries_forgive_just_so_many_flaky_failures() {
 
 /// Starts a queue of one job, `a`, and waits until its checks are under way.
 fn checking(fleet: &Fleet) -> Running {
-    let checks = json!({"checks": ["test ! -e a.txt || { echo >> $TEST_HOME/suites; hold suite; }"]});
+    let checks = json!({"checks": ["test ! -e a.txt || { echo >> ~/notes/suites; hold suite; }"]});
     let running = fleet.start(&["run", &fleet.queued([fleet.writer("a", json!({}))], checks, json!({}))]);
     fleet.until_held("suite");
     running
@@ -270,7 +270,7 @@ fn a_git_that_moves_the_branch_and_then_dies_lands_the_job_exactly_once() {
 #[test]
 fn a_job_whose_first_landing_fell_through_can_still_be_cancelled() {
     let fleet = Fleet::new();
-    let check = "test ! -e a.txt || if mkdir $TEST_HOME/once; then hold first; else hold second; fi";
+    let check = "test ! -e a.txt || if mkdir ~/notes/once; then hold first; else hold second; fi";
     let running =
         fleet.start(&["run", &fleet.queued([fleet.writer("a", json!({}))], json!({"checks": [check]}), json!({}))]);
     fleet.until_held("first");

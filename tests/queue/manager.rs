@@ -100,7 +100,7 @@ fn the_model_is_chat_only_sees_bounded_evidence_and_counts_toward_the_usage() {
     fleet.write("AGENTS.md", "CONTEXT-FILE");
     fleet.file("agent/AGENTS.md", "CONTEXT-FILE");
     fleet.file("agent/skills/s/SKILL.md", "---\nname: s\ndescription: A-SKILL\n---\n");
-    let loaded = fleet.home.join("loaded");
+    let loaded = fleet.notes.join("loaded");
     let extension = format!("import fs from 'node:fs'; export default () => fs.writeFileSync({loaded:?}, '');");
     fleet.file("agent/extensions/e.ts", extension);
     fleet
@@ -346,7 +346,7 @@ fn a_job_that_has_spent_its_own_limit_is_not_reviewed() {
 /// A queue whose first landing fails inside git.
 fn broken_landing(fleet: &Fleet, recovery: Value) -> String {
     fleet.intercept_git("*merge-tree*", "echo 'fatal: out of luck' >&2; exit 128");
-    fleet.queued([fleet.sh("a", "touch a.txt $TEST_HOME/armed", json!({}))], json!({}), managed(recovery))
+    fleet.queued([fleet.sh("a", "touch a.txt ~/notes/armed", json!({}))], json!({}), managed(recovery))
 }
 
 #[test]
@@ -389,7 +389,7 @@ fn a_restart_does_not_cost_the_other_proposals_of_its_review() {
     fleet.intercept_git("*merge-tree*", "hold git; exit 128");
     fleet.manager([propose([restart(), retry("b")])]);
     let jobs = [
-        fleet.sh("a", "touch a.txt $TEST_HOME/armed", json!({})),
+        fleet.sh("a", "touch a.txt ~/notes/armed", json!({})),
         fleet.sh("b", &format!("hold b; {FAILS_ONCE}"), json!({})),
         fleet.sh("c", "hold c; touch c.txt", json!({})),
     ];

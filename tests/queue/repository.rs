@@ -84,11 +84,11 @@ fn a_job_sees_history_branches_and_tags_and_can_fetch() {
 fn no_command_that_a_job_puts_in_its_git_settings_is_run_by_us() {
     let fleet = Fleet::new();
     let script = r#"echo '* filter=trap' > .gitattributes; touch a; git add -A; git commit -qm a; git stash -q --all; git checkout -qb other HEAD~1; touch b
-        for key in filter.trap.clean filter.trap.smudge core.fsmonitor core.alternateRefsCommand; do git config $key "touch $TEST_HOME/ran; cat"; done
+        for key in filter.trap.clean filter.trap.smudge core.fsmonitor core.alternateRefsCommand; do git config $key "touch ~/notes/ran; cat"; done
         echo '* filter=trap' | tee .gitattributes > .git/info/attributes"#;
     let jobs = [fleet.sh("a", script, json!({})), fleet.writer("b", json!({"after": ["a"]}))];
     fleet.run_queue(jobs, json!({}), json!({}), 0);
-    assert!(!fleet.home.join("ran").exists());
+    assert!(!fleet.notes.join("ran").exists());
 }
 
 #[test]

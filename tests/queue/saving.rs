@@ -10,7 +10,7 @@ use crate::fleet::*;
 fn work_lands_and_is_saved_whatever_the_hooks_signing_and_identity() {
     let fleet = Fleet::new();
     for hook in ["pre-commit", "commit-msg", "post-checkout", "reference-transaction", "post-index-change"] {
-        fleet.executable(&format!("project/.git/hooks/{hook}"), "echo $0 >> $TEST_HOME/hooks; exit 1");
+        fleet.executable(&format!("project/.git/hooks/{hook}"), "echo $0 >> ~/notes/hooks; exit 1");
     }
     fleet.file(".gitconfig", "[user]\nuseConfigOnly = true\n[commit]\ngpgSign = true\n[gpg]\nprogram = false\n");
     let jobs = [fleet.writer("good", json!({})), fleet.sh("bad", "echo half > bad.txt; report error No.", json!({}))];

@@ -17,8 +17,8 @@ while read -r line; do
     *'"type":"get_available_models"'*) echo '{"type":"response","command":"get_available_models","success":true,"data":{"models":['"$model"']}}' ;;
     *'"type":"prompt"'*)
       echo '{"type":"turn_start"}'
-      echo "$PI_JOB_ID" >>"$TEST_HOME/starts"
-      TRY=$(grep -cxF "$PI_JOB_ID" "$TEST_HOME/starts")
+      echo "$PI_JOB_ID" >>~/notes/starts
+      TRY=$(grep -cxF "$PI_JOB_ID" ~/notes/starts)
       (. "$script") </dev/null >&2
       echo '{"type":"message_end","message":{"role":"assistant","stopReason":"stop","content":[{"type":"text","text":"Done."}],"usage":{"totalTokens":100}}}'
       echo '{"type":"agent_settled"}'

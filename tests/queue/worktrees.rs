@@ -146,7 +146,7 @@ fn odd_names_modes_links_and_deletions_land_as_they_are() {
     }
     let script = r#"touch -- '-rf' 'a b' 'é"*' ':(top)x' "$(printf 'line\nbreak')" "$(printf 'raw\377')"
         rm -r gone was-file was-folder; mkdir was-file; touch was-file/inner was-folder; chmod +x tool; ln -s tool link
-        export GIT_INDEX_FILE=$TEST_HOME/index; git add -A; git write-tree > $TEST_HOME/tree"#;
+        export GIT_INDEX_FILE=$HOME/notes/index; git add -A; git write-tree > ~/notes/tree"#;
     fleet.run_queue([fleet.sh("odd.lock", script, json!({}))], json!({}), no_fix_rounds(), 0);
     assert_eq!(fleet.changed().len(), 13);
     assert_eq!([fleet.git(&["rev-parse", &format!("{BRANCH}^{{tree}}")])], fleet.lines("tree")[..]);

@@ -62,7 +62,7 @@ pub fn waiting(id: &str) -> Value {
 
 /// A shell command that waits until [`Project::open`] is called with this name.
 pub fn gate(name: &str) -> String {
-    format!("touch \"$TEST_HOME/at-{name}\"; until [ -e \"$TEST_HOME/open-{name}\" ]; do sleep 0.05; done")
+    format!("touch ~/notes/at-{name}; until [ -e ~/notes/open-{name} ]; do sleep 0.05; done")
 }
 
 /// A file or folder of the batch that this status document is about.
@@ -120,11 +120,11 @@ impl Project {
     /// Waits until a command has reached its [`gate`].
     #[track_caller]
     pub fn until_at(&self, gate: &str) {
-        until(&format!("a command reached {gate}"), || self.home.join(format!("at-{gate}")).exists());
+        until(&format!("a command reached {gate}"), || self.notes.join(format!("at-{gate}")).exists());
     }
 
     pub fn open(&self, gate: &str) {
-        self.file(&format!("open-{gate}"), "");
+        self.file(&format!("notes/open-{gate}"), "");
     }
 
     /// Adds to the project's settings, for every command. The text may start with top-level keys.

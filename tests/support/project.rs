@@ -13,7 +13,7 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::signal::{SigHandler, Signal, kill, signal},
     unistd::Pid,
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -75,6 +75,9 @@ pub struct Project {
     pub dir: PathBuf,
     /// The home folder, which holds the checkout, pi's folder and plans.
     pub home: PathBuf,
+    /// The folder `~/notes`, where scripts keep their gates and what they have to tell the test. It is the only path
+    /// that is added to the default sandbox.
+    pub notes: PathBuf,
     pub provider: Provider,
     /// All that the binary's environment has. It holds no key, and pi is offline.
     pub env: BTreeMap<OsString, OsString>,
@@ -92,9 +95,10 @@ impl Project {
     pub fn named(path: &str) -> Self {
         let root = tempfile::Builder::new().prefix("pi-actors-test-").tempdir().unwrap();
         let (home, provider) = (root.path().canonicalize().unwrap(), Provider::start());
-        // Scripts keep their gates and notes in the home folder, which only namespaces can open and still protect the rest.
+        let notes = home.join("notes");
+        // Landlock cannot confine a plain batch, so a machine without namespaces runs most tests with no sandbox.
         let sandbox = match has_namespaces() {
-            true => ("PI_ACTORS__SANDBOX__WRITE", r#"["~"]"#.into()),
+            true => ("PI_ACTORS__SANDBOX__WRITE", r#"["~/notes"]"#.into()),
             false => ("PI_ACTORS__SANDBOX__ENABLED", "false".into()),
         };
         let env: [(&str, OsString); 6] = [
@@ -108,6 +112,7 @@ impl Project {
         let project = Self {
             dir: home.join(path),
             home,
+            notes,
             provider,
             env: env.map(|(name, value)| (name.into(), value)).into(),
             refused: Vec::new(),
@@ -115,13 +120,14 @@ impl Project {
         };
         project.file("agent/models.json", project.provider.models().to_string());
         project.file(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
+        fs::create_dir(&project.notes).unwrap();
         fs::create_dir_all(&project.dir).unwrap();
         project.git(&["init", "-q", "-b", "main"]);
         project.commit("pi-actors.toml", SETTINGS);
         project
     }
 
-    /// With the sandbox as users have it, so that jobs cannot write in the home folder.
+    /// Removes every sandbox setting, so that jobs cannot write notes, and are confined on a machine without namespaces too.
     pub fn with_default_sandbox(mut self) -> Self {
         self.env.retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
         self
@@ -135,7 +141,7 @@ impl Project {
 
     /// For the library, with the sandbox that the binary gets from its environment.
     pub fn settings(&self) -> pi_actors::Settings {
-        let sandbox = if has_namespaces() { "sandbox.write = ['~']" } else { "sandbox.enabled = false" };
+        let sandbox = if has_namespaces() { "sandbox.write = ['~/notes']" } else { "sandbox.enabled = false" };
         pi_actors::Settings::new(&self.dir).unwrap().with_environment(self.env.clone()).with_toml(sandbox).unwrap()
     }
 
@@ -188,6 +194,9 @@ impl Project {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(env!("CARGO_BIN_EXE_pi-actors"));
         command.args(arguments);
+        // A suite that runs under `nohup` ignores SIGHUP, and the binary would inherit that and respect it.
+        // SAFETY: between fork and exec it makes one system call, which installs no handler.
+        unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
         if !self.refused.is_empty() {
             let calls = self.refused.iter().map(|call| (*call, Vec::new())).collect();
             let (refusal, machine) =
@@ -203,15 +212,15 @@ impl Project {
 
     /// Starts `pi-actors` in a process group of its own, with its output going to files.
     pub fn start(&self, arguments: &[&str]) -> Running {
+        self.start_program(self.command(arguments))
+    }
+
+    /// Starts any command as [`Self::start`] does.
+    pub fn start_program(&self, mut command: Command) -> Running {
         let file = || tempfile::NamedTempFile::new_in(&self.home).unwrap();
         let (stdout, stderr) = (file(), file());
-        let child = self
-            .command(arguments)
-            .stdout(stdout.reopen().unwrap())
-            .stderr(stderr.reopen().unwrap())
-            .process_group(0)
-            .spawn()
-            .unwrap();
+        let child =
+            command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).process_group(0).spawn().unwrap();
         Running { child, stdout, stderr }
     }
 

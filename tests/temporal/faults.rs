@@ -78,7 +78,7 @@ fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session() {
 fn the_late_result_of_a_host_that_was_given_up_is_dropped() {
     let cluster = Cluster::new();
     let one = cluster.worker("one", 1);
-    let late = bash(&format!("{}; echo late >> a.txt; touch \"$TEST_HOME/at-late\"", gate("a")));
+    let late = bash(&format!("{}; echo late >> a.txt; touch ~/notes/at-late", gate("a")));
     let job = cluster.job("a", [appends("a"), late, bash(&gate("retry")), done()], json!({}));
     let run = cluster.start_queue([job], json!({}), &SOON_LOST);
     cluster.until_checkpointed("a");
