@@ -117,3 +117,15 @@ fn the_pi_settings_of_a_project_are_read_only_if_it_is_trusted() {
     assert_eq!(["wary", "trusting"].map(|id| project.dir.join(id).exists()), [false, true]);
     assert_eq!(project.provider.calls_to("trusting")[0].body["reasoning_effort"], "low");
 }
+
+#[test]
+fn the_quick_preflight_of_these_tests_pins_what_the_real_one_does() {
+    let [quick, real] = [Project::new(), Project::new().with_real_preflight()].map(|project| {
+        // A limit on cost brings a warning if the model has no price.
+        let status = project.batch([project.job("a", [done()], json!({}))], json!({"limits": {"cost": 1}}), 0);
+        let request = &project.provider.calls()[0].body;
+        json!([job(&status, "a")["model"], status["warnings"], request["model"], request["reasoning_effort"]])
+    });
+    assert_eq!(quick, real);
+    assert_eq!(real[3], "medium");
+}

@@ -109,7 +109,7 @@ fn a_queue_that_cannot_work_is_refused_by_the_key_at_fault() {
 }
 
 #[test]
-#[cfg(not(feature = "temporal"))]
+#[cfg_attr(feature = "temporal", ignore = "needs a build without the feature")]
 fn a_build_without_temporal_says_how_to_get_it() {
     let fleet = Fleet::new();
     let plan = fleet.queued([fleet.writer("a", json!({}))], json!({}), json!({}));

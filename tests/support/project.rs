@@ -4,10 +4,10 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    fs,
+    fs, io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Output, Stdio},
+    process::{Child, Command, Stdio},
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -16,6 +16,7 @@ use nix::{
     sys::signal::{SigHandler, Signal, kill, signal},
     unistd::Pid,
 };
+use pi_actors::Client;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
 
@@ -23,6 +24,8 @@ use super::{Provider, Reply, cue};
 
 /// A value for `worker.command`.
 pub const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/stand-in.sh");
+/// A folder for `PATH`, whose `node` answers a batch's preflight without starting pi.
+const QUICK_PREFLIGHT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/quick-preflight");
 const SETTINGS: &str =
     "[worker]\nmodel = \"scripted/worker\"\n[manager]\nmodel = \"scripted/manager\"\n[retry.backoffMs]\ninitial = 20\n";
 /// Only a broken test waits this long.
@@ -38,6 +41,29 @@ pub fn pi_path() -> OsString {
     PATH.clone()
 }
 
+/// The `PATH` of a new project. A benchmark gets the real preflight, which is a part of what it measures.
+fn initial_path() -> OsString {
+    let is_test_suite = ["e2e", "queue", "root", "temporal"].contains(&env!("CARGO_CRATE_NAME"));
+    let mut folders: Vec<_> = env::split_paths(&pi_path()).collect();
+    if is_test_suite {
+        folders.insert(0, QUICK_PREFLIGHT.into());
+    }
+    env::join_paths(folders).unwrap()
+}
+
+/// Creates a home folder with the lowest number that is free.
+///
+/// pi caches a compiled extension by its path. With a random name, each test would have it compiled again.
+fn create_home() -> tempfile::TempDir {
+    let mut number = 0;
+    loop {
+        match tempfile::Builder::new().prefix(&format!("pi-actors-test-{number}")).rand_bytes(0).tempdir() {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            created => return created.unwrap(),
+        }
+    }
+}
+
 /// Whether this machine can confine a plain batch.
 pub fn has_namespaces() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
@@ -46,18 +72,24 @@ pub fn has_namespaces() -> bool {
         let settings =
             pi_actors::Settings::new(home.path().join("project")).unwrap().with_environment([("HOME", home.path())]);
         // On a thread of its own, since the caller may be async.
-        let finding = std::thread::spawn(|| pi_actors::Client::new(settings).sandbox().wait()).join().unwrap();
+        let finding = std::thread::spawn(|| Client::new(settings).sandbox().wait()).join().unwrap();
         finding.unwrap().severity == pi_actors::Severity::Ok
     });
     *FOUND
 }
 
+/// Waits until the condition holds. One that is slow to check, as when it starts a program, is checked less often.
 #[track_caller]
 pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !condition() {
+    loop {
+        let check_began = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(start.elapsed() < PATIENCE, "it never happened that {what}");
-        std::thread::sleep(Duration::from_millis(25));
+        let pause = check_began.elapsed() * 8;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(400)));
     }
 }
 
@@ -93,7 +125,7 @@ impl Project {
 
     /// With its checkout at this path below the home folder.
     pub fn named(path: &str) -> Self {
-        let root = tempfile::Builder::new().prefix("pi-actors-test-").tempdir().unwrap();
+        let root = create_home();
         let (home, provider) = (root.path().canonicalize().unwrap(), Provider::start());
         let notes = home.join("notes");
         // Landlock cannot confine a plain batch, so a machine without namespaces runs most tests with no sandbox.
@@ -103,7 +135,7 @@ impl Project {
         };
         let env: [(&str, OsString); 6] = [
             sandbox,
-            ("PATH", pi_path()),
+            ("PATH", initial_path()),
             ("HOME", home.clone().into()),
             ("PI_OFFLINE", "1".into()),
             ("PI_CODING_AGENT_DIR", home.join("agent").into()),
@@ -119,6 +151,7 @@ impl Project {
             _root: root,
         };
         project.file("agent/models.json", project.provider.models().to_string());
+        project.file("initial-models.json", project.provider.models().to_string());
         project.file(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
         fs::create_dir(&project.notes).unwrap();
         fs::create_dir_all(&project.dir).unwrap();
@@ -127,9 +160,16 @@ impl Project {
         project
     }
 
-    /// Removes every sandbox setting, so that jobs cannot write notes, and are confined on a machine without namespaces too.
+    /// Removes every sandbox setting, so that jobs cannot write notes, and are confined on a machine without namespaces
+    /// too. The preflight is the real one, since it has a sandbox of its own.
     pub fn with_default_sandbox(mut self) -> Self {
         self.env.retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
+        self.with_real_preflight()
+    }
+
+    /// Has every preflight start the real pi, even one whose answer `quick-preflight/node` knows.
+    pub fn with_real_preflight(mut self) -> Self {
+        self.env.insert("PATH".into(), pi_path());
         self
     }
 
@@ -205,7 +245,7 @@ impl Project {
                 BpfProgram::try_from(SeccompFilter::new(calls, SeccompAction::Allow, refusal, machine).unwrap())
                     .unwrap();
             // SAFETY: between fork and exec it makes two system calls, and allocates only if they fail.
-            unsafe { command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(std::io::Error::other)) };
+            unsafe { command.pre_exec(move || seccompiler::apply_filter(&filter).map_err(io::Error::other)) };
         }
         command
     }
@@ -243,9 +283,18 @@ impl Project {
 
     /// The newest batch's row for the job, or null while there is none.
     pub fn row(&self, id: &str) -> Value {
-        let Output { stdout, .. } = self.command(&["status", "--json"]).output().unwrap();
-        let status: Value = serde_json::from_slice(&stdout).unwrap();
+        let status = self.read_store(|client| match client.list().wait()?.first() {
+            Some(newest) => Ok(json!(client.status(&newest.batch_id).wait()?)),
+            None => Ok(Value::Null),
+        });
         status["jobs"].as_array().into_iter().flatten().find(|job| job["id"] == id).cloned().unwrap_or_default()
+    }
+
+    /// Asks the library about the project, which is cheaper than starting the binary. An error gives null.
+    pub(super) fn read_store(&self, ask: impl FnOnce(Client) -> Result<Value, pi_actors::Error> + Send) -> Value {
+        let client = Client::new(pi_actors::Settings::new(&self.dir).unwrap().with_environment(self.env.clone()));
+        // The library blocks on a thread of its own, since the caller may be async.
+        std::thread::scope(|scope| scope.spawn(|| ask(client)).join()).unwrap().unwrap_or_default()
     }
 
     /// The live processes that have this project's environment, each with its command line.
@@ -271,8 +320,16 @@ impl Project {
 
 impl Drop for Project {
     fn drop(&mut self) {
-        for pid in self.processes().into_keys() {
-            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        // The next project gets this home folder, and must not find a process that was forked during the kill.
+        loop {
+            let left = self.processes();
+            if left.is_empty() {
+                return;
+            }
+            for pid in left.into_keys() {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+            std::thread::sleep(Duration::from_millis(5));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Project, Running, column, until};
 
@@ -35,7 +35,10 @@ impl Project {
     #[track_caller]
     pub fn until_watch(&self, id: &str, pointer: &str, value: impl Into<Value>) -> Value {
         let value = value.into();
-        until(&format!("watch {id} had {pointer} {value}"), || self.inspect(id).pointer(pointer) == Some(&value));
+        until(&format!("watch {id} had {pointer} {value}"), || {
+            let watch = self.read_store(|client| Ok(json!(client.inspect_watch(id).wait()?)));
+            watch.pointer(pointer) == Some(&value)
+        });
         self.inspect(id)
     }
 
