@@ -31,8 +31,7 @@ fn project_of(guide: &str) -> Project {
     project.git(&["clone", "-q", "--bare", ".", "../remote.git"]);
     project.git(&["remote", "add", "origin", "../remote.git"]);
     fs::set_permissions(project.file("bin/gh", GH), fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}/bin:{}", project.home.display(), pi_path().display());
-    project.env.insert("PATH".into(), path.into());
+    project.put_bin_on_path();
     project
 }
 

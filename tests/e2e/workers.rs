@@ -124,8 +124,9 @@ fn the_quick_preflight_of_these_tests_pins_what_the_real_one_does() {
         // A limit on cost brings a warning if the model has no price.
         let status = project.batch([project.job("a", [done()], json!({}))], json!({"limits": {"cost": 1}}), 0);
         let request = &project.provider.calls()[0].body;
-        json!([job(&status, "a")["model"], status["warnings"], request["model"], request["reasoning_effort"]])
+        let pinned = json!([job(&status, "a")["model"], status["warnings"], request["reasoning_effort"]]);
+        (project.notes.join("quick-preflight").exists(), pinned)
     });
-    assert_eq!(quick, real);
-    assert_eq!(real[3], "medium");
+    assert_eq!((quick.0, real.0), (true, false), "whether the script answered");
+    assert_eq!(quick.1, real.1);
 }

@@ -1,7 +1,7 @@
 //! A project whose workers can be shell scripts, and can be held at a point until the test lets them go.
 
 use std::{
-    env, fs,
+    fs,
     ops::Deref,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -29,8 +29,7 @@ impl Fleet {
     /// Its commands can run `hold NAME`, which waits for `release`.
     pub(crate) fn new() -> Self {
         let mut project = Project::new();
-        let path = [project.home.join("bin")].into_iter().chain(env::split_paths(&pi_path()).collect::<Vec<_>>());
-        project.env.insert("PATH".into(), env::join_paths(path).unwrap());
+        project.put_bin_on_path();
         let fleet = Self(project);
         fleet.executable("bin/hold", HOLD);
         fleet

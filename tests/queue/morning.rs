@@ -50,8 +50,7 @@ fn with_a_remote(mut project: Project) -> Project {
     project.git(&["clone", "-q", "--bare", ".", "../remote.git"]);
     project.git(&["remote", "add", "origin", "../remote.git"]);
     std::fs::set_permissions(project.file("bin/gh", GH), std::fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}/bin:{}", project.home.display(), pi_path().display());
-    project.env.insert("PATH".into(), path.into());
+    project.put_bin_on_path();
     project
 }
 

@@ -41,20 +41,27 @@ pub fn pi_path() -> OsString {
     PATH.clone()
 }
 
-/// The `PATH` of a new project. A benchmark gets the real preflight, which is a part of what it measures.
+/// Whether this program may save on starts of pi. A benchmark may not, since they are a part of what it measures.
+fn is_test_suite() -> bool {
+    ["e2e", "queue", "root", "temporal"].contains(&env!("CARGO_CRATE_NAME"))
+}
+
+/// The `PATH` of a new project.
 fn initial_path() -> OsString {
-    let is_test_suite = ["e2e", "queue", "root", "temporal"].contains(&env!("CARGO_CRATE_NAME"));
     let mut folders: Vec<_> = env::split_paths(&pi_path()).collect();
-    if is_test_suite {
+    if is_test_suite() {
         folders.insert(0, QUICK_PREFLIGHT.into());
     }
     env::join_paths(folders).unwrap()
 }
 
-/// Creates a home folder with the lowest number that is free.
+/// Creates a home folder. A test's has the lowest number that is free.
 ///
 /// pi caches a compiled extension by its path. With a random name, each test would have it compiled again.
 fn create_home() -> tempfile::TempDir {
+    if !is_test_suite() {
+        return tempfile::Builder::new().prefix("pi-actors-test-").tempdir().unwrap();
+    }
     let mut number = 0;
     loop {
         match tempfile::Builder::new().prefix(&format!("pi-actors-test-{number}")).rand_bytes(0).tempdir() {
@@ -171,6 +178,12 @@ impl Project {
     pub fn with_real_preflight(mut self) -> Self {
         self.env.insert("PATH".into(), pi_path());
         self
+    }
+
+    /// Puts `~/bin` first on `PATH`, for scripts that stand in for programs.
+    pub fn put_bin_on_path(&mut self) {
+        let path = self.env.get_mut(std::ffi::OsStr::new("PATH")).unwrap();
+        *path = format!("{}/bin:{}", self.home.display(), path.display()).into();
     }
 
     /// As on a machine that refuses these system calls.

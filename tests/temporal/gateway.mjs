@@ -30,4 +30,4 @@ gateway.on("stream", (call, headers) => {
 });
 
 const [host, port] = address.split(":");
-gateway.listen(Number(port), host, () => writeFileSync("at-listening", ""));
+gateway.listen(Number(port), host, () => writeFileSync("notes/at-listening", ""));

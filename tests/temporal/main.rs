@@ -1,4 +1,4 @@
-//! Attempts on other hosts: the built binary, the real pi and Temporal's real server. `.ci/temporal` runs these.
+//! Attempts on other hosts: the built binary, the real pi and Temporal's real server. `.ci/test` runs these.
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -8,7 +8,7 @@ use std::{
 
 use crate::support::until;
 
-const NO_COMMAND: &str = "these tests need the `temporal` command; .ci/temporal installs it and runs them";
+const NO_COMMAND: &str = "these tests need the `temporal` command; .ci/test installs it and runs them";
 
 /// Dropping it kills it, unless it is the shared one.
 pub(crate) struct Server {
