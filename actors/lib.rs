@@ -48,10 +48,12 @@ mod supervisor;
 #[cfg(test)]
 mod testing;
 mod throttle;
+mod tree;
 mod watcher;
 mod worker;
 
 pub use adapters::pi::TranscriptEntry;
+pub use api::client::Applied;
 pub use api::{
     client::{
         Client, Delivery, Feed, Imported, JobDetail, PublishOptions, Published, PublishedBranch, QueueControl, Reply,

@@ -11,7 +11,7 @@ terminal() { tmux -u -f /dev/null -S "$scratch/tmux" "$@"; }
 trap 'terminal kill-server 2>/dev/null; rm -rf "$scratch"' EXIT
 
 TMPDIR=$scratch "$program" demo >/dev/null
-terminal new-session -d -x $columns -y $rows env -u NO_COLOR "$program" -C "$scratch"/pi-actors-demo-* top
+terminal new-session -d -x $columns -y $rows env -u NO_COLOR "$program" -C "$scratch"/pi-actors-demo-*/project top
 for _ in {1..100}; do
   screen=$(terminal capture-pane -p -e)
   [[ $screen == *boaster* ]] && break

@@ -137,6 +137,8 @@ pub(crate) enum Command {
     },
     /// Put back what a plain batch, or one job of it, changed in your checkout
     Undo(Undo),
+    /// Put the changes of a plain batch's failed jobs in your checkout after all
+    Apply(Apply),
     /// End leftover processes, and remove finished batches
     Clean(Clean),
     /// Follow a log, a command or a deadline, and raise an episode when it matters
@@ -295,6 +297,9 @@ pub(crate) struct RunOptions {
     /// Let jobs write and read all that you can
     #[arg(long)]
     pub no_sandbox: bool,
+    /// Let a plain batch's jobs share your checkout, in place of a tree each
+    #[arg(long)]
+    pub in_place: bool,
     /// Print the jobs, and start nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -340,6 +345,15 @@ pub(crate) struct Job {
 pub(crate) struct Undo {
     /// Only this job's changes, by its id or a unique prefix of it
     pub job: Option<String>,
+    #[command(flatten)]
+    pub which: Which,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Apply {
+    /// The jobs, each by its id or a unique prefix of it
+    #[arg(required = true, value_name = "JOB")]
+    pub jobs: Vec<String>,
     #[command(flatten)]
     pub which: Which,
 }

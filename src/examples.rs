@@ -49,6 +49,7 @@ const EXAMPLES: &[&str] = &[
     "queue parallel 4",
     "undo",
     "undo parser",
+    "apply parser store",
     "clean --dry-run",
     "clean --force --batch 20260105-0930",
     "serve --detach",

@@ -50,11 +50,6 @@ impl Boundary {
         self.protected.contains(path)
     }
 
-    /// Whether some of the job's paths lie in the folder.
-    pub(crate) fn reaches_into(&self, folder: &Path) -> bool {
-        self.allowed.iter().flat_map(|(_, patterns)| patterns).any(|pattern| pattern.lies_within(folder))
-    }
-
     pub(crate) fn breach(&self, path: &Path) -> Option<Breach> {
         if self.read_only {
             return Some(Breach { key: "readOnly", rule: "the job is read-only".into() });

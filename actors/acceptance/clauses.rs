@@ -23,6 +23,7 @@ pub(crate) struct Work<'a> {
     pub cwd: &'a Path,
     pub notes: &'a Path,
     pub final_text: &'a str,
+    /// The paths of its deliverables hold from `cwd`.
     pub report: Option<&'a JobReport>,
 }
 

@@ -1,6 +1,5 @@
 //! From evidence to a verdict: the contract, the write audit, and the table that weighs them.
 
-mod audit;
 mod boundary;
 mod changed_tests;
 mod clauses;
@@ -11,13 +10,11 @@ mod question;
 mod report;
 mod review_reply;
 mod secrets;
-mod spans;
 mod test_files;
 mod text_call;
 mod verdict;
 mod writes;
 
-pub(crate) use audit::{Blame, SLACK_MS, TraceIndex, detaches};
 pub(crate) use boundary::Boundary;
 pub(crate) use changed_tests::{EditedTest, diff, unified_diff};
 pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
@@ -27,8 +24,7 @@ pub(crate) use pattern::PathPattern;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};
 pub(crate) use review_reply::review_checks;
 pub(crate) use secrets::{Secret, likely_keys};
-pub(crate) use spans::Spans;
 pub(crate) use test_files::{is_named, is_test, is_test_folder, paths_named};
 pub(crate) use text_call::has_call_as_text;
 pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};
-pub(crate) use writes::{Audit, Touched, Writes};
+pub(crate) use writes::{Audit, audit_writes};

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::FileTypeExt},
     path::{Path, PathBuf},
 };
 
@@ -65,8 +65,13 @@ impl PathPattern {
     }
 
     /// Every match is this path, or lies below it.
-    pub(super) fn fixed_part(&self) -> &Path {
+    pub(crate) fn fixed_part(&self) -> &Path {
         &self.fixed
+    }
+
+    /// Whether it takes in all of some folder, as `a/` and `a/**` do.
+    pub(crate) fn ends_open(&self) -> bool {
+        self.rest.last() == Some(&Token::Anything)
     }
 
     pub(crate) fn lies_within(&self, folder: &Path) -> bool {
@@ -144,7 +149,9 @@ impl PathPattern {
     pub(crate) fn find(&self) -> impl Iterator<Item = PathBuf> {
         let mut walk = ignore::WalkBuilder::new(&self.fixed);
         walk.standard_filters(false).max_depth(self.depth).filter_entry(|entry| entry.file_name() != ".git");
-        walk.build().flatten().map(ignore::DirEntry::into_path).filter(|path| self.matches(path))
+        // An overlay leaves a device in place of a file that was removed.
+        let is_there = |entry: &ignore::DirEntry| !entry.file_type().is_some_and(|kind| kind.is_char_device());
+        walk.build().flatten().filter(is_there).map(ignore::DirEntry::into_path).filter(|path| self.matches(path))
     }
 }
 

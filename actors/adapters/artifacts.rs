@@ -25,19 +25,21 @@ pub(crate) struct StateDir(pub PathBuf);
 
 impl StateDir {
     files! {
-        database "state.db",
-        database_lock "state.lock",
-        serve_lock "serve.lock",
-        serve_card "serve.json",
+            database "state.db",
+            database_lock "state.lock",
+            serve_lock "serve.lock",
+            serve_card "serve.json",
 
-        watches "watches",
-        watch_bell "watches/bell",
-        shells "shell",
+            watches "watches",
+            watch_bell "watches/bell",
+            shells "shell",
 
-        saved_checkouts "saved",
-        caches "caches",
-        no_push "extension/no-push.gitconfig",
-    }
+            saved_checkouts "saved",
+            checkout_lock "checkout.lock",
+    layers "layers",
+    caches "caches",
+            no_push "extension/no-push.gitconfig",
+        }
 
     pub(crate) fn batch(&self, id: &BatchId) -> BatchDir {
         BatchDir(self.0.join(id.as_str()))
@@ -123,17 +125,18 @@ pub(crate) struct AttemptDir(pub PathBuf);
 
 impl AttemptDir {
     files! {
-        session "session.jsonl",
-        system_prompt "system-prompt.md",
-        prompt "worker-prompt.md",
-        notes "worker.md",
-        report "job-report.json",
-        report_tool "job-report-tool.json",
-        inputs "inputs.json",
-        cache_hints "cache-hints.json",
-        change "change.diff",
-        record "attempt.json",
-    }
+            session "session.jsonl",
+            system_prompt "system-prompt.md",
+            prompt "worker-prompt.md",
+            notes "worker.md",
+            report "job-report.json",
+            report_tool "job-report-tool.json",
+            inputs "inputs.json",
+            cache_hints "cache-hints.json",
+            change "change.diff",
+    dropped "dropped.diff",
+            record "attempt.json",
+        }
 
     const LOGS: [&str; 3] = ["worker-events.jsonl", "stdout.jsonl", "stderr.txt"];
 
@@ -149,12 +152,9 @@ impl AttemptDir {
         self.supervisors(Self::LOGS[2])
     }
 
-    pub(crate) fn baseline(&self) -> PathBuf {
-        self.supervisors("baseline.json")
-    }
-
-    pub(crate) fn protected(&self) -> PathBuf {
-        self.supervisors("protected.json")
+    /// How the files that its contract names stood before the job began.
+    pub(crate) fn named_files(&self) -> PathBuf {
+        self.supervisors("named-files.json")
     }
 
     pub(crate) fn settled(&self) -> PathBuf {

@@ -115,6 +115,33 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
     if_present(removed).map(drop).cannot("remove", path)
 }
 
+/// When the file or its attributes last changed, in wall-clock milliseconds.
+pub(crate) fn changed_at(file: &fs::Metadata) -> i64 {
+    file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
+}
+
+/// How the system, git and most tools word a write to a full disk.
+pub(crate) const NO_SPACE: &str = "No space left on device";
+
+/// How many bytes we can still write to the disk that holds the path, or that would hold it.
+pub(crate) fn free_space(path: &Path) -> Option<u64> {
+    let disk = path.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())?;
+    let is_out_of_inodes = disk.files() > 0 && disk.files_available() == 0;
+    let bytes = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+    // A file system that reports no size, as some FUSE ones do, is never known to be full.
+    (disk.blocks() > 0).then(|| if is_out_of_inodes { 0 } else { bytes.try_into().unwrap_or(u64::MAX) })
+}
+
+/// Whether a plain file or a link is there. An overlay leaves a device in place of a file that was removed.
+pub(crate) fn is_file_or_link(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.is_file() || file.is_symlink())
+}
+
+/// Whether the path is one of the set, or lies in one.
+pub(crate) fn is_within(path: &Path, set: &std::collections::BTreeSet<PathBuf>) -> bool {
+    !set.is_empty() && path.ancestors().any(|folder| set.contains(folder))
+}
+
 /// All but folders, at any depth, with no link followed. For a file, that file.
 pub(crate) fn below(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();

@@ -36,6 +36,18 @@ impl Lock {
         open(path).and_then(|file| file.lock().map(|()| Self(file))).cannot("lock", path)
     }
 
+    /// Takes the lock alone, unless anyone holds it or shares it.
+    pub(crate) fn take_if_unused(path: &Path) -> Result<Option<Self>> {
+        let file = open(path).cannot("lock", path)?;
+        Ok(got(file.try_lock()).cannot("lock", path)?.then_some(Self(file)))
+    }
+
+    /// Shares the lock with other readers, unless someone holds it alone.
+    pub(crate) fn share(path: &Path) -> Result<Option<Self>> {
+        let file = open(path).cannot("lock", path)?;
+        Ok(got(file.try_lock_shared()).cannot("lock", path)?.then_some(Self(file)))
+    }
+
     /// Whether the path still leads to the locked file.
     pub(crate) fn is_at(&self, path: &Path) -> bool {
         let identity = |file: io::Result<std::fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));

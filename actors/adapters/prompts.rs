@@ -39,7 +39,7 @@ prompts! {
     Conflict "conflict.md" [],
     Moved "moved.md" [],
     Elsewhere "elsewhere.md" ["folder"],
-    Dropped "dropped.md" ["paths", "commit"],
+    Dropped "dropped.md" ["paths", "patch", "commit"],
     Escalated "escalated.md" ["note"],
     FindRows "find-rows.md" ["max", "variables"],
     Probe "probe.md" [],

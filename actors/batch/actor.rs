@@ -103,7 +103,7 @@ impl Actor for Batch {
 
 impl Batch {
     pub(crate) fn new(
-        Loaded { core, dispatcher, suite, hosts }: Loaded,
+        Loaded { core, dispatcher, target, hosts }: Loaded,
         wiring: Wiring,
         ctx: &mut Context<Self>,
     ) -> Self {
@@ -124,7 +124,9 @@ impl Batch {
             interrupted: CancellationToken::new(),
             closed: Some(closed),
         };
-        suite.into_iter().for_each(|suite| batch.start_lander(suite, ctx));
+        if let Some(target) = target {
+            batch.start_lander(target, ctx);
+        }
         if batch.dispatcher.setup.managed {
             batch.start_manager(proposer, ctx);
         }
@@ -193,7 +195,6 @@ impl Batch {
         self.dispatcher.store.commit(commit, move |commit| {
             let project = |commit| if writes_files { report::project(&store, commit) } else { Ok(()) };
             let projected = commit.as_ref().map_or(Ok(()), project);
-            commit.iter().for_each(wrap_up::tidy_after_successes);
             let _ = done.send(commit.map(|commit| (commit.events, projected)));
         });
         ctx.spawn(durable.into_actor(self).map(|durable, batch, ctx| {
@@ -230,7 +231,6 @@ impl Batch {
             match effect {
                 Effect::Start(job) => self.dispatch(job, ctx),
                 Effect::Order(job, order) => drop(self.attempts.workers.get(&job).map(|worker| worker.send(order))),
-                Effect::SendTraces { job, root, since } => self.send_traces(job, root, since, ctx),
                 Effect::Land(job) => self.land(job),
                 Effect::Operate => self.operate(),
                 Effect::Withdraw(job) => {
@@ -260,21 +260,19 @@ impl Batch {
     }
 
     fn find_undone_work(&self, ctx: &mut Context<Self>) {
-        let (Dispatcher { batch, store, checkout, .. }, git) = (self.dispatcher.clone(), self.supervision());
-        ctx.spawn(git::call(move || checkout.put_back(&store, &batch, &git)).into_actor(self).map(
-            |found, batch, ctx| {
-                let found = found
-                    .inspect_err(|error| tracing::warn!("whether a job's work was put back cannot be told: {error}"));
-                batch.tell(Input::UndoneWork(found.unwrap_or_default()), ctx);
-            },
-        ));
+        let (checkout, git) = (self.dispatcher.checkout.clone(), self.supervision());
+        ctx.spawn(git::call(move || checkout.put_back(&git)).into_actor(self).map(|found, batch, ctx| {
+            let found =
+                found.inspect_err(|error| tracing::warn!("whether a job's work was put back cannot be told: {error}"));
+            batch.tell(Input::UndoneWork(found.unwrap_or_default()), ctx);
+        }));
     }
 
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
         let (dispatcher, notifier) = (self.dispatcher.clone(), self.notifier.take());
         let ending = wrap_up::Ending {
             has_ended: self.core.status().has_ended(),
-            has_branch: self.companions.lander.is_some(),
+            has_a_lander: self.companions.lander.is_some(),
             files_are_behind: self.files_are_behind,
         };
         let Dispatcher { batch, setup, .. } = dispatcher.clone();
@@ -284,7 +282,7 @@ impl Batch {
             let tidying = supervision.clone();
             let (closed, ()) = tokio::join!(watches, dispatcher.spares.end());
             git::call(move || wrap_up::tidy(&dispatcher, &tidying, ending)).await;
-            if ending.has_ended && ending.has_branch {
+            if ending.has_ended && ending.has_a_lander {
                 let removed = remote::remove_refs(&setup, &batch, &supervision).await;
                 removed.unwrap_or_else(|error| tracing::warn!("its refs are left for `pi-actors clean`: {error}"));
             }

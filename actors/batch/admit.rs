@@ -1,9 +1,8 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     fs,
-    path::PathBuf,
     sync::Arc,
 };
 
@@ -26,7 +25,7 @@ use crate::{
         OnCrash, Pilot, Result,
     },
     plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge, model_of},
-    worker::Host,
+    worker::{Host, Sightings},
 };
 
 /// The distinct ways in which a batch's jobs ask for a model, each with settings and variables to try it under.
@@ -78,7 +77,11 @@ impl Admission {
             (self.clone(), id.clone(), expanded.setup.clone(), expanded.secrets.clone());
         let (branch, suite) = git::call(move || this.claim(&batch, &setup, &secrets)).await?.unzip();
         if let Some(suite) = suite {
-            expanded.warnings.extend(landing::baseline(&suite, &self.stop).await?);
+            let (first_tip, warnings) = landing::baseline(&suite, &self.stop).await?;
+            expanded.warnings.extend(warnings);
+            if let Some(queue) = &mut expanded.setup.queue {
+                queue.first_tip = Some(first_tip);
+            }
         }
         git::call(move || match self.create(id, &plan, expanded, branch) {
             Ok(ownership) => Ok(Admitted::Owned(ownership)),
@@ -103,6 +106,10 @@ impl Admission {
             setup.settings = layered([&json!(setup.settings), &overrides.table])?;
             if setup.runs_on_hosts() != ran_on_hosts {
                 let why = "a batch cannot move between this machine and other hosts; `rerun` its jobs as a new batch";
+                return Err(ErrorCode::Usage.because(why));
+            }
+            if overrides.table.pointer("/worker/inPlace").is_some_and(|asked| *asked != setup.is_in_place()) {
+                let why = "whether a batch works in place is settled when it starts; `rerun` its jobs as a new batch";
                 return Err(ErrorCode::Usage.because(why));
             }
             merge(&mut setup.flags, &overrides.table);
@@ -189,31 +196,11 @@ impl Admission {
         if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
     }
 
-    /// Refuses a batch that this machine cannot confine as its settings ask.
-    fn check_sandbox(&self, setup: &BatchSetup, folders: BTreeSet<PathBuf>) -> Result<()> {
-        self.store.dir().create()?;
-        let (host, id) = (Host::new(&self.settings, &setup.settings, [].into())?, BatchId::from("unused"));
-        let checkout = SavedCheckout::of(&self.settings, &id);
-        let checkouts: BTreeSet<_> = folders.iter().map(|folder| checkout.writable_for(folder)).collect();
-        let checkouts = setup.queue.is_none().then(|| checkouts.into_iter().collect());
-        host.sandbox.as_ref().map_or(Ok(()), |rules| rules.check(checkouts, host.scratch(&self.store.dir().0, None)))
-    }
-
-    /// Returns what was too large to save.
-    fn save_checkout(&self, checkout: &SavedCheckout, id: &BatchId, expanded: &ExpandedPlan) -> Result<Vec<String>> {
-        let git = self.settings.git_for(&expanded.setup.settings, &self.store.dir().batch(id).0, &self.hurry);
-        let folders: BTreeSet<_> = expanded.jobs.iter().map(|job| &job.cwd).filter(|cwd| cwd.is_dir()).collect();
-        let roots: BTreeSet<_> = folders.into_iter().map(|cwd| checkout.writable_for(cwd)).collect();
-        let saved = roots.iter().map(|root| checkout.enter(root, &git.clone().until(&self.stop)).map(|it| it.warnings));
-        let saved = saved.collect::<Result<Vec<_>>>();
-        saved
-            .map(|warnings| warnings.concat())
-            .map_err(|error| error.code.because(format!("cannot save your checkout: {error}")))
-    }
-
     /// For a queue, its branch and the means to check it.
     fn claim(&self, id: &BatchId, setup: &BatchSetup, secrets: &Secrets) -> Result<Option<(Lock, Suite)>> {
-        let Some((queue, suite)) = setup.queue.as_ref().zip(suite(&self.settings, setup, secrets, &self.hurry)?) else {
+        let Some((queue, suite)) =
+            setup.queue.as_ref().zip(suite(&self.settings, setup, secrets, Sightings::default(), &self.hurry)?)
+        else {
             return Ok(None);
         };
         Ok(Some((landing::claim(suite.repository(), queue, self.store.dir(), id)?, suite)))
@@ -237,9 +224,7 @@ impl Admission {
     fn create(&self, id: BatchId, plan: &Plan, mut expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
         let (lock, folder, checkout) =
             (self.own(&id)?, self.store.dir().batch(&id), SavedCheckout::of(&self.settings, &id));
-        let saved =
-            if expanded.setup.queue.is_none() { self.save_checkout(&checkout, &id, &expanded) } else { Ok(Vec::new()) };
-        let stored = saved.and_then(|warnings| {
+        let stored = self.prepare_checkout(&id, &expanded).and_then(|warnings| {
             expanded.warnings.extend(warnings);
             files::replace_json(&folder.plan(), &expanded)?;
             let now = Timestamp::now();
@@ -288,9 +273,10 @@ pub(super) fn suite(
     settings: &Settings,
     setup: &BatchSetup,
     secrets: &Secrets,
+    sightings: Sightings,
     hurry: &CancellationToken,
 ) -> Result<Option<Suite>> {
     let (Some(queue), config) = (&setup.queue, &setup.settings) else { return Ok(None) };
     let host = Host::new(settings, config, secrets.values(None, &config.worker.env, settings)?)?;
-    Suite::new(settings, queue, config, host, hurry).map(Some)
+    Suite::new(settings, setup, queue, Host { sightings, ..host }, hurry).map(Some)
 }

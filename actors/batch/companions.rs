@@ -1,4 +1,4 @@
-//! The batch's dealings with the actors that it starts: a queue's lander, and the manager.
+//! The batch's dealings with the actors that it starts: the lander, and the manager.
 
 use std::sync::Arc;
 
@@ -7,14 +7,15 @@ use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use super::{actor::Batch, core::Input};
 use crate::{
     adapters::{blocking, companion::Companion},
-    landing::{Candidate, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Suite},
+    landing::{Candidate, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Target},
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
     model::{JobRecord, Operation, OperationKind, Result},
 };
 
 impl Batch {
-    pub(super) fn start_lander(&mut self, suite: Suite, ctx: &mut Context<Self>) {
-        let lander = Lander::new(suite, self.core.batch().canary.clone(), ctx.address().recipient());
+    pub(super) fn start_lander(&mut self, target: Target, ctx: &mut Context<Self>) {
+        let trees = self.dispatcher.setup.worktree_dir().cloned().unwrap_or_default();
+        let lander = Lander::new(target, trees, self.core.batch().canary.clone(), ctx.address().recipient());
         self.companions.lander = Some(Companion::start(lander, ctx));
     }
 
@@ -43,24 +44,22 @@ impl Batch {
     }
 
     pub(super) fn land(&self, job: usize) {
-        let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, self.dispatcher.setup.queue.as_ref());
+        let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, &self.dispatcher.setup);
         let candidate = || {
             let (facts, attempt) =
                 (self.core.facts(job), self.dispatcher.store.dir().batch(batch).attempt(&record.id, record.attempts));
-            let id = record.id.of_job();
+            let checkout = setup.checkout_for(&facts.cwd)?;
             let attempt = record.latest().reviewed_attempt.map_or(attempt.clone(), |number| attempt.sibling(number));
             let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
             let work = JobWork {
                 commit: record.landing()?.commit.clone(),
                 commands: facts.commands.clone(),
-                folder: facts.folder.clone(),
-                variables: vec![
-                    ("PI_JOB_ID", id.as_str().into()),
-                    ("PI_JOB_REPORT_PATH", attempt.report().into()),
-                    ("PI_JOB_INPUTS", attempt.inputs().into()),
-                ],
+                id: record.id.of_job(),
+                folder: facts.cwd.strip_prefix(checkout).ok()?.to_owned(),
+                attempt,
+                checkout: checkout.to_owned(),
                 branch: record.latest().branch.clone()?,
-                worktree: setup?.worktree(batch, record.latest().worktree?),
+                worktree: setup.worktree(batch, record.latest().worktree?)?,
                 message: CommitMessage::new(record, batch, template, &facts.commit_values),
             };
             let intents = record.landing()?.intents.clone();
@@ -74,6 +73,7 @@ impl Batch {
             let Operation { kind, intents } = self.core.batch().operations.first()?.clone();
             let change = match kind {
                 OperationKind::Sync => Change::Sync,
+                OperationKind::LastCheck => Change::LastCheck,
                 OperationKind::Reject(job) => Change::Revert {
                     commits: self.core.job(self.core.position(&job)?).commits().cloned().collect(),
                     trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
@@ -151,6 +151,8 @@ impl Handler<LanderUpdate> for Batch {
             LanderUpdate::Checking(jobs, command) => self.tell(Input::LandingCheck(jobs, command), ctx),
             LanderUpdate::Canary(job, result) => self.tell(Input::Canary(job, result), ctx),
             LanderUpdate::Ended(job, result) => self.tell(Input::LandingEnded(job, result), ctx),
+            LanderUpdate::WorkUndone => self.tell(Input::WorkMayBeUndone, ctx),
+            LanderUpdate::DiskFull(message) => self.tell(Input::DiskFull(message), ctx),
             LanderUpdate::Broken(fault) => self.tell(Input::LanderBroke(fault), ctx),
         }
     }

@@ -16,7 +16,7 @@ use crate::{
         PinnedModel, Result, Role, SharedStart, Span, Thinking, Usage,
     },
     plan::{RowFinder, Secrets, Settings, for_job, pinned},
-    worker::{AttemptSpec, Host, Inputs, Judging, QueueSpec, ReviewSpec, Spares},
+    worker::{AttemptSpec, Host, Inputs, Judging, ReviewSpec, Sightings, Spares},
 };
 
 /// A probe that gets nothing for this long has found the provider down.
@@ -32,6 +32,7 @@ pub(super) struct Dispatcher {
     pub checkout: SavedCheckout,
     pub input_files: InputFiles,
     pub spares: Spares,
+    pub sightings: Sightings,
 }
 
 impl Dispatcher {
@@ -45,42 +46,25 @@ impl Dispatcher {
         let (mut job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
         let (config, host) = self.host_for(&job)?;
         let checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
-        let host = Host { checkout, spares: Some(self.spares.clone()), ..host };
-        let inputs = match self.setup.runs_on_hosts() {
-            true => inputs::for_a_host(&self.store, &self.batch, &job, prerequisites),
-            false => self.input_files.gather((&self.store, &self.batch), (&job, record.attempts), prerequisites),
-        }?;
+        let host = Host { checkout, spares: Some(self.spares.clone()), sightings: self.sightings.clone(), ..host };
         let earlier = if record.attempts > 1 { self.store.attempts(&self.batch, &record.id)? } else { Vec::new() };
         let lineage = lineage(&earlier, record);
+        let (tree, landing) = (self.tree(&job, record, &config, &lineage), self.landing_rules(&config));
+        let inputs = if self.setup.runs_on_hosts() {
+            inputs::for_a_host(&self.store, &self.batch, &job, prerequisites)?
+        } else {
+            let state = tree.seen_state(&host.machine());
+            self.input_files.gather((&self.store, &self.batch), (&job, record.attempts), prerequisites, &state)?
+        };
         let winner = record.shown_try.as_ref().filter(|_| record.has_won && !self.setup.runs_on_hosts());
         let winner = winner.filter(|_| latest.role() == Role::Work && latest.rung == 0);
         let of_the_winner = winner.map(|one| self.store.attempts(&self.batch, one)).transpose()?.unwrap_or_default();
         let forerunner =
             of_the_winner.into_iter().rfind(|it| it.role != Role::Review).map(|it| AttemptDir(it.attempt_dir));
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
-        let queue = self.setup.queue.clone().zip(latest.worktree).zip(latest.branch.clone()).map(
-            |((setup, number), branch)| QueueSpec {
-                worktree: setup.worktree(&self.batch, number),
-                setup,
-                config: config.queue.clone(),
-                branch,
-                tip: None,
-            },
-        );
         let judging = judging(&job, record);
-        if let Some(queue) = &queue {
-            // A job with no areas of its own may write wherever the queue may.
-            let up = "../".repeat(job.cwd.strip_prefix(&queue.setup.root).map_or(0, |folder| folder.iter().count()));
-            let from_the_job = |path: &String| {
-                if job.cwd == self.settings.project {
-                    path.clone()
-                } else {
-                    format!("{up}{}", queue.setup.project.join(path).display())
-                }
-            };
-            let allowed = queue.config.allowed_paths.as_ref().map(|paths| paths.iter().map(from_the_job).collect());
-            job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed);
-        }
+        let allowed_by_the_queue = self.paths_of_the_queue(&job, &config);
+        job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed_by_the_queue);
         job.acceptance.require_changes.take_if(|_| record.may_pass_unchanged);
         let is_the_finder = self.setup.rows.as_ref().is_some_and(|rows| rows.from == job.id) && latest.passed.is_none();
         let is_a_row = |other: &JobSpec| other.found_by.is_some();
@@ -123,7 +107,8 @@ impl Dispatcher {
             spent,
             turns,
             changed: changed.into_iter().collect(),
-            queue,
+            tree: Some(tree),
+            landing,
             variables: config.worker.env.into_keys().collect(),
             role: latest.role(),
             judging,
@@ -177,7 +162,6 @@ fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
     let vars = job.vars.iter().filter(|(name, _)| *name != "dir" || !job.vars.contains_key("stem"));
     let values = vars.flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
     Judging {
-        began: record.started_at.unwrap_or_default().as_millisecond(),
         may_change_nothing: job.kind == JobKind::Check
             || job.acceptance.read_only == Some(true)
             || record.may_pass_unchanged

@@ -5,7 +5,7 @@ use std::{
     fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -20,8 +20,9 @@ use crate::{
 /// pattern would cost their product.
 const MOST_LISTED: usize = 8;
 
-/// A generation of the schedule, the groups that a job waits for, and its prerequisites in earlier batches.
-type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>);
+/// A generation of the schedule, the groups that a job waits for, its prerequisites in earlier batches, and where it
+/// sees the state folder.
+type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>, PathBuf);
 
 /// The first job that needs it writes it, and the others wait for that.
 type SharedFile = Arc<Mutex<Option<PathBuf>>>;
@@ -36,12 +37,13 @@ impl InputFiles {
         (store, batch): (&Store, &BatchId),
         (job, attempt): (&JobSpec, u32),
         prerequisites: &Prerequisites,
+        seen_state: &Path,
     ) -> Result<Inputs> {
         if job.earlier.len() + prerequisites.count() <= MOST_LISTED {
             return read(store, batch, job, prerequisites).collect::<Result<_>>().map(Inputs::Listed);
         }
         let shared = prerequisites.generation.map_or_else(SharedFile::default, |generation| {
-            let key = (generation, prerequisites.groups().to_vec(), job.earlier.clone());
+            let key = (generation, prerequisites.groups().to_vec(), job.earlier.clone(), seen_state.to_owned());
             Arc::clone(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
         });
         let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
@@ -50,6 +52,9 @@ impl InputFiles {
         }
         let (file, mut fault) = (store.dir().batch(batch).shared_inputs(&job.id, attempt), None);
         let inputs = read(store, batch, job, prerequisites);
+        let seen =
+            |folder: &Path| folder.strip_prefix(&store.dir().0).map_or(folder.to_owned(), |it| seen_state.join(it));
+        let inputs = inputs.map(|input| input.map(|input| input.with_folder(seen)));
         let inputs = inputs.map(|input| input.map_err(|error| io::Error::other(fault.insert(error).clone())));
         files::replace(&file, |out| write_inputs(out, inputs)).map_err(|error| fault.unwrap_or(error))?;
         fs::set_permissions(&file, Permissions::from_mode(0o444)).cannot("write", &file)?;

@@ -20,18 +20,19 @@ use crate::{
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::{Suite, checks_worktree, convert_linked_worktrees},
+    landing::{CheckoutTarget, Target, checks_worktree, convert_linked_worktrees},
     model::{BatchId, Result},
     plan::{Settings, for_job},
     remote::Hosts,
     report,
-    worker::Spares,
+    worker::{Sightings, Spares},
 };
 
 pub(crate) struct Loaded {
     pub(super) core: Core,
     pub(super) dispatcher: Dispatcher,
-    pub(super) suite: Option<Suite>,
+    /// Where its work lands. A batch that works in place has none, nor has a queue that is only being looked at.
+    pub(super) target: Option<Target>,
     pub(super) hosts: Option<Hosts>,
 }
 
@@ -55,18 +56,29 @@ impl Ownership {
                 written.unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::shrink();
-                let suite = if has_branch { suite(&settings, &setup, &secrets, &hurry)? } else { None };
+                let sightings = Sightings::default();
+                let suite =
+                    if has_branch { suite(&settings, &setup, &secrets, sightings.clone(), &hurry)? } else { None };
                 if let Some((suite, queue)) = suite.as_ref().zip(setup.queue.as_ref()) {
                     convert_linked_worktrees(suite.repository(), queue, &id, true)?;
                 }
                 let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &hurry);
                 let hosts = if has_branch { Hosts::of(&settings, &setup, &git)? } else { None };
                 let checkout = SavedCheckout::of(&settings, &id);
+                if setup.queue.is_none() {
+                    checkout.take_over(&store, &id, &setup, &git)?;
+                }
+                let target = match suite {
+                    Some(suite) => Some(Target::Branch(Box::new(suite))),
+                    None => {
+                        setup.plain.as_ref().map(|_| Target::Checkout(CheckoutTarget { saved: checkout.clone(), git }))
+                    }
+                };
                 let (setup, input_files, spares) = (Arc::new(setup), InputFiles::default(), Spares::default());
                 let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
                 let dispatcher =
-                    Dispatcher { batch: id, store, settings, setup, secrets, checkout, input_files, spares };
-                Ok(Loaded { core, dispatcher, suite, hosts })
+                    Dispatcher { batch: id, store, settings, setup, secrets, checkout, input_files, spares, sightings };
+                Ok(Loaded { core, dispatcher, target, hosts })
             })
             .await
         }

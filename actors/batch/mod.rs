@@ -13,8 +13,10 @@ mod messages;
 mod models;
 pub(crate) mod moving;
 mod notify;
+mod preparing;
 mod probes;
 mod starts;
+mod tree_spec;
 mod watches;
 mod wrap_up;
 

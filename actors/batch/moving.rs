@@ -1,17 +1,21 @@
 //! Has a batch follow its project to another place: a folder that was moved or copied, or another clone.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use regex::{Captures, Regex};
 
 use crate::{
     adapters::{
-        git::{Repository, root_of},
+        files,
+        git::{Note, Repository, root_of},
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::Leftovers,
-    model::{BatchId, BatchRecord, BatchSetup, ErrorCode, QueueSetup, Result},
+    landing::{self, Leftovers},
+    model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result},
     plan::{Settings, folder_for_jobs},
 };
 
@@ -31,29 +35,36 @@ impl Moves {
         moves.extend(
             setup.queue.as_ref().map(|queue| queue.root.clone()).or(old_root).map(|old| (old, root.to_owned())),
         );
-        moves.extend(
-            setup.queue.as_ref().map(|queue| (queue.worktree_dir.clone(), folder_for_its_jobs(settings, queue))),
-        );
+        moves.extend(setup.worktree_dir().map(|old| (old.clone(), folder_for_its_jobs(settings, old))));
         moves.retain(|(old, _)| old.is_absolute() && old.parent().is_some());
         Self(moves)
     }
 
-    /// Rewrites each string of a JSON text that is a path in one of the folders. Doing it twice changes nothing more.
+    /// Rewrites each path in one of the folders that a JSON text has, even inside a command or a prompt. Doing it twice
+    /// changes nothing more.
     pub(crate) fn rewriter(&self) -> impl Fn(&str) -> String + Send + use<> {
         let opened =
-            |path: &PathBuf| serde_json::json!(path.to_string_lossy()).to_string().trim_end_matches('"').to_owned();
+            |path: &PathBuf| serde_json::json!(path.to_string_lossy()).to_string().trim_matches('"').to_owned();
         let moved = self.0.iter().map(|(old, new)| (opened(old), opened(new)));
         let mut pairs: Vec<_> = moved.chain(self.0.iter().map(|(_, new)| (opened(new), opened(new)))).collect();
         pairs.sort_by_key(|(old, _)| std::cmp::Reverse(old.len()));
         let any = pairs.iter().map(|(old, _)| regex::escape(old)).collect::<Vec<_>>().join("|");
-        let pattern = Regex::new(&format!(r#"({any})(["/])"#)).ok().filter(|_| !pairs.is_empty());
+        let pattern = Regex::new(&format!(r"({any})([^\w.-])")).ok().filter(|_| !pairs.is_empty());
         move |json| {
             let new = |found: &Captures<'_>| {
-                pairs.iter().find(|(old, _)| *old == found[1]).map_or(&found[1], |(_, new)| new).to_owned() + &found[2]
+                let is_whole = can_precede_a_path(&json[..found.get_match().start()]);
+                let moved = pairs.iter().find(|(old, _)| is_whole && *old == found[1]);
+                moved.map_or(&found[1], |(_, new)| new).to_owned() + &found[2]
             };
             pattern.as_ref().map_or_else(|| json.to_owned(), |pattern| pattern.replace_all(json, new).into_owned())
         }
     }
+}
+
+/// Whether a path that follows this JSON text starts there, and is not the end of a longer one.
+fn can_precede_a_path(json: &str) -> bool {
+    let is_in_a_path = |last: char| last.is_alphanumeric() || "_.-/~})".contains(last);
+    json.ends_with("\\n") || json.ends_with("\\t") || json.ends_with("://") || !json.ends_with(is_in_a_path)
 }
 
 fn old_project(setup: &BatchSetup) -> Option<PathBuf> {
@@ -66,12 +77,9 @@ fn without_end(path: &Path, end: &Path) -> Option<PathBuf> {
 }
 
 /// Never the folder in which the original has the same batch's jobs.
-pub(crate) fn folder_for_its_jobs(settings: &Settings, queue: &QueueSetup) -> PathBuf {
+pub(crate) fn folder_for_its_jobs(settings: &Settings, original: &Path) -> PathBuf {
     let mut config = settings.config.clone();
-    config
-        .queue
-        .worktree_dir
-        .take_if(|folder| crate::adapters::files::real(&settings.path(&*folder)) == queue.worktree_dir);
+    config.queue.worktree_dir.take_if(|folder| files::real(&settings.path(&*folder)) == original);
     folder_for_jobs(settings, &config)
 }
 
@@ -100,15 +108,67 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
         return Err(ErrorCode::Preflight.because(why));
     }
     let (batch, jobs) = store.batch_and_jobs(id)?;
-    // With the original gone, what its jobs' folders hold is this project's.
-    if let Some((queue, root)) = elsewhere.filter(|(queue, _)| !queue.root.exists()) {
-        let queue = QueueSetup { root: root.to_owned(), ..queue.clone() };
-        let leftovers = Leftovers::of(&queue, &settings.git(), &batch, &jobs)?;
-        leftovers.remove_folders(false).and_then(|()| leftovers.remove_checks_folder())?;
-    }
     let moves = Moves::to(settings, &batch, &setup);
+    let damaged = |cause: serde_json::Error| ErrorCode::Store.because(format!("batch {id} cannot be moved: {cause}"));
+    let mut moved: BatchSetup =
+        serde_json::from_str(&moves.rewriter()(&serde_json::json!(setup).to_string())).map_err(damaged)?;
+    let original = old_project(&setup).and_then(|project| setup.checkout_for(&project).map(Path::to_owned));
+    let original =
+        original.filter(|original| original.exists() && Some(&**original) != moved.checkout_for(&settings.project));
+    if moved.worktree_dir() != setup.worktree_dir() {
+        take_work_along(store, settings, (&batch, &jobs), (&setup, &moved), original.is_some())?;
+    }
     SavedCheckout::of(settings, id).rewrite_paths(moves.rewriter())?;
-    store.rewrite_paths(id, moves.rewriter())
+    store.rewrite_paths(id, moves.rewriter())?;
+    moved.former_checkouts.extend(original);
+    store.amend_with(id, Some(moved), |_, _| ())
+}
+
+/// Saves what the jobs' folders in the old place hold, in this project. The folders of an original that is still there are
+/// only read. Otherwise they are removed.
+fn take_work_along(
+    store: &Store,
+    settings: &Settings,
+    (batch, jobs): (&BatchRecord, &[JobRecord]),
+    (old, new): (&BatchSetup, &BatchSetup),
+    is_a_copy: bool,
+) -> Result<()> {
+    let (id, git) = (&batch.status.batch_id, settings.git());
+    if let Some(plain) = &new.plain {
+        SavedCheckout::of(settings, id).create_repository(&plain.root, &git)?;
+    }
+    let mut in_the_old_folders = new.clone();
+    if let Some((queue, old)) = in_the_old_folders.queue.as_mut().zip(old.worktree_dir()) {
+        queue.worktree_dir.clone_from(old);
+    }
+    if let Some((plain, old)) = in_the_old_folders.plain.as_mut().zip(old.worktree_dir()) {
+        plain.worktree_dir.clone_from(old);
+    }
+    let here = Leftovers::of(settings, new, &git, (batch, jobs))?;
+    let Some((here, there)) = here.zip(Leftovers::of(settings, &in_the_old_folders, &git, (batch, jobs))?) else {
+        return Ok(());
+    };
+    let mut is_saved = HashMap::new();
+    for job in jobs.iter().filter(|job| !job.latest().is_saved) {
+        let Some((own, theirs)) = here.workspace(job.latest()).zip(there.workspace(job.latest())) else { continue };
+        let has_its_work = Note::of(&theirs.folder.path, &theirs.branch)?.is_some();
+        let saved =
+            has_its_work && own.folder.copy_from(&theirs.folder.path).and_then(|()| landing::save(&own)).is_ok();
+        own.folder.remove()?;
+        is_saved.insert(job.id.clone(), saved);
+    }
+    store.amend(id, |_, jobs| {
+        for job in jobs {
+            let (attempts, saved) = (job.attempts, is_saved.get(&job.id));
+            match saved {
+                Some(true) => job.latest_mut().is_saved = true,
+                // Its pi session tells of work that this project does not have, so it begins a new one.
+                Some(false) => job.latest_mut().attempts_before = attempts,
+                None => {}
+            }
+        }
+    })?;
+    if is_a_copy { Ok(()) } else { there.remove_folders(false).and_then(|()| there.remove_shared_folders()) }
 }
 
 fn is_a_copy(queue: &QueueSetup, root: &Path, settings: &Settings) -> Result<bool> {
@@ -126,5 +186,9 @@ mod tests {
         let moved = rewrite(r#"["/p","/p/a","/pq","/x/p","/p/state/b"]"#);
         assert_eq!(moved, r#"["/p/copy","/p/copy/a","/pq","/x/p","/s/b"]"#);
         assert_eq!(rewrite(&moved), moved);
+        assert_eq!(
+            rewrite(r#""cd /p && PATH=/p/bin:/p.old x\n/p/y $HOME/p""#),
+            r#""cd /p/copy && PATH=/p/copy/bin:/p.old x\n/p/copy/y $HOME/p""#
+        );
     }
 }

@@ -1,7 +1,5 @@
 //! The batch's dealings with the throttle and its workers: asking for a start, making it, and hearing how it goes.
 
-use std::path::PathBuf;
-
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use tokio::sync::mpsc;
 
@@ -13,7 +11,7 @@ use crate::{
     adapters::blocking,
     model::{Error, ErrorCode, FailureKind, JobId},
     throttle::{Lane, Permit, PermitRequest},
-    worker::{Order, Outcome, Progress, StartAttempt, Update},
+    worker::{Outcome, Progress, StartAttempt, Update},
 };
 
 impl Batch {
@@ -83,16 +81,6 @@ impl Batch {
                 std::panic::resume_unwind(panic);
             }
         }));
-    }
-
-    pub(super) fn send_traces(&self, job: usize, root: PathBuf, since: i64, ctx: &mut Context<Self>) {
-        let (store, worker) = (self.dispatcher.store.clone(), self.attempts.workers.get(&job).cloned());
-        ctx.spawn(blocking(move || store.traces(&root, since)).into_actor(self).map(
-            |traces, batch, ctx| match traces {
-                Ok(traces) => drop(worker.map(|worker| worker.send(Order::Traces(traces)))),
-                Err(error) => batch.fail(error, ctx),
-            },
-        ));
     }
 
     fn hear(&mut self, job: JobId, mut update: Update, ctx: &mut Context<Self>) {

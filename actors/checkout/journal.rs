@@ -1,11 +1,11 @@
-//! The record of a saved checkout: a file of JSON lines that only grows, and what it adds up to.
+//! The record of what a plain batch has done to the checkout: a file of JSON lines that only grows, and what it adds
+//! up to.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
-    io::Write,
+    io::{Read, Write},
     path::{Path, PathBuf},
-    time::Instant,
 };
 
 use serde::{Deserialize, Serialize};
@@ -13,18 +13,28 @@ use serde::{Deserialize, Serialize};
 use super::version::{Copies, RawPath, Version};
 use crate::{
     adapters::files,
-    model::{ErrorCode, IoContext, Result},
+    model::{ErrorCode, IoContext, JobId, Result},
 };
 
 /// Every job of a large batch may change one file, and each change is not compared with all before it.
 const MOST_COMPARED: usize = 64;
 pub(super) const FILE: &str = "journal.jsonl";
+/// The store format that first wrote journals of this shape.
+pub(super) const FORMAT: u32 = 4;
 
 /// Paths in an entry start from its `root`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Entry {
-    /// The first look at a folder.
+    /// The first line.
+    Format(u32),
+    /// A job's work is about to be written to the checkout.
+    Delivering(Delivery),
+    /// All of that delivery is there.
+    Delivered,
+    /// None of it is.
+    Abandoned,
+    /// The first look at a folder that jobs work in.
     Saved {
         root: RawPath,
         start: Start,
@@ -32,9 +42,10 @@ pub(super) enum Entry {
     },
     Looked {
         root: RawPath,
-        at: i64,
         changes: Vec<(RawPath, Change)>,
     },
+    /// The jobs that are at work in the checkout from here on.
+    AtWork(Authors),
     /// The last so many changes of the file were taken back.
     Undone {
         root: RawPath,
@@ -44,9 +55,19 @@ pub(super) enum Entry {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Delivery {
+    pub root: RawPath,
+    /// The commits that stand for the work: the one that was judged, and the head of the job's branch. They differ after an
+    /// `import`.
+    pub commits: BTreeSet<String>,
+    /// Each with what it was to the user, if no commit of theirs had it.
+    pub files: Vec<(RawPath, Change, Option<Kind>)>,
+    /// The folders that it makes, outermost first.
+    pub new_folders: Vec<RawPath>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Start {
-    /// Wall-clock milliseconds, as every time here.
-    pub at: i64,
     pub is_in_git: bool,
     pub head: Option<String>,
     /// Folders that are too large to follow.
@@ -67,20 +88,40 @@ pub(super) enum Kind {
     Other,
 }
 
+/// Who made a change. A delivery has one author. In place, it is whoever was at work. A person's change has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Authors {
+    /// The jobs whose models were at work.
+    pub jobs: BTreeSet<JobId>,
+    /// The jobs whose acceptance commands were running.
+    pub checks: BTreeSet<JobId>,
+    /// Whether a person may have made it instead, because their supervisor was dead for some of the time.
+    pub is_doubtful: bool,
+}
+
+impl Authors {
+    /// The jobs that the change can be taken back for.
+    pub(super) fn certain(&self) -> BTreeSet<&JobId> {
+        if self.is_doubtful { BTreeSet::new() } else { self.jobs.iter().chain(&self.checks).collect() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Change {
     pub before: Version,
     pub after: Version,
-    /// The look before the one that found it.
-    pub since: i64,
-    /// When it happened, or if that is not `is_exact`, the latest that it can have.
-    pub at: i64,
-    pub is_exact: bool,
     /// git would not list the file any more, so it is as its commit has it.
     pub is_clean: bool,
+    pub by: Authors,
 }
 
 impl Change {
+    /// Whether it leaves the file with this content and this mode.
+    pub(super) fn is_back_to(&self, version: &Version) -> bool {
+        if matches!(version, Version::Committed(_)) { self.is_clean } else { *version == self.after }
+    }
+
     /// Whether it leaves the file with this content.
     pub(super) fn restores(&self, version: &Version) -> bool {
         match (version, &self.after) {
@@ -108,50 +149,56 @@ impl Followed {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Root {
-    pub start: Start,
+    /// How the whole folder stood, if jobs work in it. Otherwise only the files that were delivered are followed.
+    pub start: Option<Start>,
     pub files: BTreeMap<PathBuf, Followed>,
-    pub looked_at: i64,
-    /// When this process last began a look.
-    pub looked_here: Option<Instant>,
-    /// Those that that look found in it, and the first did not.
+    /// The repositories that the last look found in it, and the first did not.
     pub new_repositories: BTreeSet<PathBuf>,
 }
 
 pub(super) struct Journal {
     file: PathBuf,
+    /// The length of the file's whole lines. A crash may have left a torn one after them.
+    length: u64,
     pub copies: Copies,
     /// Never looked at, wherever it lies.
     pub state: PathBuf,
     pub roots: BTreeMap<PathBuf, Root>,
+    /// The delivery that is under way, or that a kill cut short.
+    pub unfinished: Option<Delivery>,
+    /// The commits whose work has been delivered.
+    pub delivered: BTreeSet<String>,
+    pub at_work: Authors,
     /// The files that have gone back to an earlier content.
     pub put_back: BTreeSet<PathBuf>,
     pub has_new_put_back: bool,
 }
 
+pub(super) fn is_of_format_3(file: &Path) -> bool {
+    let mut start = [0; 8];
+    File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"{\"saved\""
+}
+
 impl Journal {
-    pub(super) fn read(folder: &Path, state: &Path) -> Result<Self> {
-        let (file, copies) = (folder.join(FILE), Copies(folder.join("copies")));
-        let text = files::if_present(fs::read(&file)).cannot("read", &file)?.unwrap_or_default();
+    pub(super) fn read(file: &Path, state: &Path) -> Result<Self> {
+        let text = files::if_present(fs::read(file)).cannot("read", file)?.unwrap_or_default();
         let whole = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
-        if whole < text.len() {
-            // A crash tore the last line.
-            File::options()
-                .write(true)
-                .open(&file)
-                .and_then(|file| file.set_len(whole as u64))
-                .cannot("write", &file)?;
-        }
         let mut journal = Self {
-            file,
-            copies,
+            file: file.to_owned(),
+            length: whole as u64,
+            copies: Copies(file.with_file_name("copies")),
             state: state.to_owned(),
             roots: BTreeMap::new(),
+            unfinished: None,
+            delivered: BTreeSet::new(),
+            at_work: Authors::default(),
             put_back: BTreeSet::new(),
             has_new_put_back: false,
         };
         for entry in serde_json::Deserializer::from_slice(&text[..whole]).into_iter() {
-            let damaged = |cause| ErrorCode::Io.because(format!("{} is damaged: {cause}", journal.file.display()));
+            let damaged = |cause| ErrorCode::Io.because(format!("{} is damaged: {cause}", file.display()));
             journal.apply(entry.map_err(damaged)?);
         }
         Ok(journal)
@@ -159,67 +206,92 @@ impl Journal {
 
     pub(super) fn record(&mut self, entry: Entry) -> Result<()> {
         let append = || {
-            let mut line = serde_json::to_vec(&entry)?;
-            line.push(b'\n');
-            File::options().create(true).append(true).open(&self.file)?.write_all(&line)
+            let mut lines = Vec::new();
+            let format = (self.length == 0).then_some(&Entry::Format(FORMAT));
+            for entry in format.into_iter().chain([&entry]) {
+                serde_json::to_writer(&mut lines, entry)?;
+                lines.push(b'\n');
+            }
+            let mut file = File::options().create(true).append(true).open(&self.file)?;
+            file.set_len(self.length)?;
+            file.write_all(&lines)?;
+            // The user's files are about to be replaced, and only this entry leads to the copies of them.
+            if matches!(entry, Entry::Delivering(_)) {
+                file.sync_data()?;
+            }
+            Ok(lines.len() as u64)
         };
-        append().cannot("write", &self.file).map(|()| self.apply(entry))
+        self.length += append().cannot("write", &self.file)?;
+        self.apply(entry);
+        Ok(())
     }
 
     fn apply(&mut self, entry: Entry) {
         match entry {
-            Entry::Saved { root, start, files } => {
-                let followed = |(file, first, kind): (RawPath, _, _)| {
-                    (file.path(), Followed { first, kind: Some(kind), changes: Vec::new(), stamp: None })
-                };
-                let (files, looked_at) = (files.into_iter().map(followed).collect(), start.at);
-                self.roots.insert(
-                    root.path(),
-                    Root { start, files, looked_at, looked_here: None, new_repositories: [].into() },
-                );
-            }
-            Entry::Looked { root, at, changes } => {
-                let folder = root.path();
-                let Some(root) = self.roots.get_mut(&folder) else { return };
-                root.looked_at = at;
-                for (file, change) in changes {
-                    let new =
-                        || Followed { first: change.before.clone(), kind: None, changes: Vec::new(), stamp: None };
-                    let earlier = &mut root.files.entry(file.path()).or_insert_with(new).changes;
-                    let mut recent = earlier.iter().rev().take(MOST_COMPARED).chain(earlier.first());
-                    if recent.any(|earlier| !earlier.is_clean && change.restores(&earlier.before)) {
-                        self.put_back.insert(folder.join(file.path()));
-                        self.has_new_put_back = true;
-                    }
-                    earlier.push(change);
+            Entry::Format(_) => {}
+            Entry::Delivering(delivery) => self.unfinished = Some(delivery),
+            Entry::Abandoned => self.unfinished = None,
+            Entry::Delivered => {
+                let Some(Delivery { root, commits, files, .. }) = self.unfinished.take() else { return };
+                self.delivered.extend(commits);
+                for (file, change, kind) in files {
+                    self.add_change(&root.path(), file.path(), change, kind);
                 }
             }
+            Entry::Saved { root, start, files } => {
+                let root = self.roots.entry(root.path()).or_default();
+                root.start = Some(start);
+                for (file, first, kind) in files {
+                    root.files
+                        .insert(file.path(), Followed { first, kind: Some(kind), changes: Vec::new(), stamp: None });
+                }
+            }
+            Entry::Looked { root, changes } => {
+                for (file, change) in changes {
+                    self.add_change(&root.path(), file.path(), change, None);
+                }
+            }
+            Entry::AtWork(authors) => self.at_work = authors,
             Entry::Undone { root, file, changes } => {
-                let Some(file) = self.roots.get_mut(&root.path()).and_then(|root| root.files.get_mut(&file.path()))
-                else {
-                    return;
-                };
-                file.changes.truncate(file.changes.len().saturating_sub(changes));
-                file.stamp = None;
+                if let Some(file) = self.roots.get_mut(&root.path()).and_then(|root| root.files.get_mut(&file.path())) {
+                    file.changes.truncate(file.changes.len().saturating_sub(changes));
+                    file.stamp = None;
+                }
             }
         }
     }
 
-    pub(super) fn has_looked_at(&self, root: &Path) -> bool {
-        self.roots.get(root).is_some_and(|root| root.looked_here.is_some())
+    fn add_change(&mut self, root: &Path, file: PathBuf, change: Change, kind: Option<Kind>) {
+        let (path, files) = (root.join(&file), &mut self.roots.entry(root.to_owned()).or_default().files);
+        let first_seen = || Followed { first: change.before.clone(), kind, changes: Vec::new(), stamp: None };
+        let followed = files.entry(file).or_insert_with(first_seen);
+        if *followed.latest() != change.before {
+            // A person has changed the file between two deliveries.
+            let (before, after) = (followed.latest().clone(), change.before.clone());
+            followed.changes.push(Change { before, after, is_clean: false, by: Authors::default() });
+        }
+        let mut recent = followed.changes.iter().rev().take(MOST_COMPARED).chain(followed.changes.first());
+        if recent.any(|earlier| !earlier.is_clean && change.restores(&earlier.before)) {
+            self.put_back.insert(path);
+            self.has_new_put_back = true;
+        }
+        followed.changes.push(change);
     }
 
-    pub(super) fn looked_since(&self, root: &Path, moment: Instant) -> bool {
-        self.roots.get(root).is_some_and(|root| root.looked_here > Some(moment))
+    /// Every followed file, with its root and its path from there.
+    pub(super) fn files(&self) -> impl Iterator<Item = (&Path, &Path, &Followed)> {
+        self.roots.iter().flat_map(|(root, saved)| {
+            saved.files.iter().map(move |(file, followed)| (root.as_path(), file.as_path(), followed))
+        })
     }
 
     pub(super) fn repositories_in(&self, root: &Path) -> BTreeSet<PathBuf> {
-        let nested = self
-            .roots
-            .get(root)
-            .into_iter()
-            .flat_map(|saved| &saved.start.nested)
-            .map(|nested| root.join(nested.path()));
-        nested.flat_map(|nested| self.repositories_in(&nested).into_iter().chain([nested])).collect()
+        let mut found = BTreeSet::new();
+        for nested in self.roots.get(root).iter().flat_map(|saved| &saved.start).flat_map(|start| &start.nested) {
+            let nested = root.join(nested.path());
+            found.extend(self.repositories_in(&nested));
+            found.insert(nested);
+        }
+        found
     }
 }

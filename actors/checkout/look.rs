@@ -5,17 +5,16 @@ use std::{
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::Instant,
 };
 
 use super::{
-    journal::{Change, Entry, Journal, Kind, Stamp, Start},
-    version::{RawPath, Version},
+    journal::{Authors, Change, Entry, Journal, Kind, Stamp, Start},
+    version::{RawPath, Version, digest_of},
 };
 use crate::{
     adapters::{
-        files,
-        git::{Git, Listing, Supervision, changed_at},
+        files::{self, changed_at},
+        git::{Git, Listing, Supervision},
     },
     model::{ErrorCode, IoContext, Result, Size, text::some_of},
 };
@@ -34,21 +33,39 @@ const MOST_IN_FOLDER: usize = 5000;
 const TICK_MS: i64 = 20;
 
 impl Journal {
-    /// Returns what a first look could not save, in words.
-    pub(super) fn look(&mut self, root: &Path, supervision: &Supervision) -> Result<Vec<String>> {
-        let (began, at) = (Instant::now(), jiff::Timestamp::now().as_millisecond());
+    /// Records what has changed in the folder, each change with the authors that `by` gives for its path. Returns what a first
+    /// look could not save, in words.
+    pub(super) fn look(
+        &mut self,
+        root: &Path,
+        by: &dyn Fn(&Path) -> Authors,
+        supervision: &Supervision,
+    ) -> Result<Vec<String>> {
+        let at = jiff::Timestamp::now().as_millisecond();
         fs::create_dir_all(&self.copies.0).cannot("create", &self.copies.0)?;
         let mut warnings = Vec::new();
         match self.roots.get(root).map(|saved| saved.start.clone()) {
-            Some(start) => self.follow(root, &start, at, supervision)?,
+            Some(Some(start)) => self.follow(root, &start, at, by, supervision)?,
+            Some(None) => self.follow_delivered(root, by)?,
             None => warnings = self.save(root, at, supervision)?,
         }
-        let saved = self.roots.get_mut(root).expect("it has just been recorded");
-        saved.looked_here = Some(began);
-        for nested in saved.start.nested.clone() {
-            warnings.extend(self.look(&root.join(nested.path()), supervision)?);
+        for nested in self.roots[root].start.clone().into_iter().flat_map(|start| start.nested) {
+            warnings.extend(self.look(&root.join(nested.path()), by, supervision)?);
         }
         Ok(warnings)
+    }
+
+    /// Looks at the files that work has been delivered to, and at no others.
+    fn follow_delivered(&mut self, root: &Path, by: &dyn Fn(&Path) -> Authors) -> Result<()> {
+        let mut changes = Vec::new();
+        for (file, followed) in &self.roots[root].files {
+            let (before, after) = (followed.latest().clone(), self.copies.take_whole(&root.join(file))?);
+            if before != after {
+                changes
+                    .push((file.as_path().into(), Change { before, after, is_clean: false, by: by(&root.join(file)) }));
+            }
+        }
+        self.record(Entry::Looked { root: root.into(), changes })
     }
 
     fn save(&mut self, root: &Path, at: i64, supervision: &Supervision) -> Result<Vec<String>> {
@@ -65,7 +82,7 @@ impl Journal {
             passed_over = folders.filter(is_large).map(|folder| from_root(root, &folder)).collect();
         }
         let too_many = passed_over.iter().map(|folder| format!("{}/", folder.display())).collect::<Vec<_>>();
-        let (Listing { head, changed, ignored, mut nested }, (submodules, unwatched)) =
+        let (Listing { head, changed, ignored, mut nested, .. }, (submodules, unwatched)) =
             listed.unwrap_or_else(|| (self.walk(root, &passed_over), Default::default()));
         nested.extend(submodules.into_iter().filter(|folder| root.join(folder).join(".git").exists()));
         let kind = |committed: Option<_>| (committed.map_or(Kind::Untracked, |_| Kind::Edited), LARGEST);
@@ -93,7 +110,7 @@ impl Journal {
             taken.iter().filter(is_lost).map(|file| file.path.display().to_string()).chain(too_many).collect();
         let raw = |paths: &mut dyn Iterator<Item = &PathBuf>| paths.map(|path| path.as_path().into()).collect();
         let start =
-            Start { at, is_in_git, head, passed_over: raw(&mut passed_over.iter()), nested: raw(&mut nested.iter()) };
+            Start { is_in_git, head, passed_over: raw(&mut passed_over.iter()), nested: raw(&mut nested.iter()) };
         let files = taken.iter().map(|file| (file.path.as_path().into(), file.version.clone(), wanted[&file.path].0));
         self.record(Entry::Saved { root: root.into(), start, files: files.collect() })?;
         self.stamp(root, taken);
@@ -116,7 +133,14 @@ impl Journal {
         found
     }
 
-    fn follow(&mut self, root: &Path, start: &Start, at: i64, supervision: &Supervision) -> Result<()> {
+    fn follow(
+        &mut self,
+        root: &Path,
+        start: &Start,
+        at: i64,
+        by: &dyn Fn(&Path) -> Authors,
+        supervision: &Supervision,
+    ) -> Result<()> {
         let passed_over: Vec<_> = start.passed_over.iter().chain(&start.nested).map(RawPath::path).collect();
         let git = Git::around(root, supervision).filter(|git| start.is_in_git && git.root == root);
         let Listing { mut changed, ignored, mut nested, .. } = match &git {
@@ -124,7 +148,7 @@ impl Journal {
             None => self.walk(root, &passed_over),
         };
         let saved = &self.roots[root];
-        let (since, is_blind) = (saved.looked_at, start.is_in_git && git.is_none());
+        let is_blind = start.is_in_git && git.is_none();
         // Without its repository, nothing says what a file that we do not follow was before.
         changed.retain(|file, committed| {
             !is_blind && (committed.is_some() || !passed_over.iter().any(|folder| file.starts_with(folder)))
@@ -140,19 +164,29 @@ impl Journal {
         let suspects =
             suspects.into_iter().filter(|file| !is_unchanged(file)).map(|file| (file.clone(), largest(file)));
         let taken = self.take(root, suspects.collect(), at)?;
-        let change = |Taken { path, version, file, .. }: &Taken| {
+        let mut changes = Vec::new();
+        for Taken { path, version, .. } in &taken {
             let committed = || changed.get(path).cloned().flatten().map_or(Version::Absent, Version::Committed);
             let before = saved.files.get(path).map_or_else(committed, |followed| followed.latest().clone());
-            let (at, is_exact) = when(root, path, file.as_ref().filter(|_| *version != Version::Absent), since);
             let is_clean = git.is_some() && !changed.contains_key(path) && *version != Version::Absent;
             // Staging or committing a file, or putting it back, changes what git lists and not the file.
-            let is_untouched = matches!(before, Version::Committed(_)) && file.is_some() && at < since - TICK_MS;
-            (before != *version && !is_untouched).then(|| {
-                (path.as_path().into(), Change { before, after: version.clone(), since, at, is_exact, is_clean })
-            })
-        };
-        let changes = taken.iter().filter_map(change).collect();
-        self.record(Entry::Looked { root: root.into(), at, changes })?;
+            let is_untouched = match (&before, version, &git) {
+                (Version::Committed(_), ..) if is_clean => true,
+                (Version::Committed(blob), Version::Copied { digest, mode }, Some(git))
+                    if (blob.mode ^ mode) & 0o100 == 0 =>
+                {
+                    !blob.is_a_link() && digest_of(&git.content(blob, path)?) == *digest
+                }
+                _ => before == *version,
+            };
+            if !is_untouched {
+                let change = Change { before, after: version.clone(), is_clean, by: by(&root.join(path)) };
+                changes.push((path.as_path().into(), change));
+            }
+        }
+        if !changes.is_empty() {
+            self.record(Entry::Looked { root: root.into(), changes })?;
+        }
         nested.retain(|folder| !passed_over.contains(folder));
         self.roots.entry(root.to_owned()).and_modify(|saved| saved.new_repositories = nested);
         self.stamp(root, taken);
@@ -198,7 +232,7 @@ impl Journal {
             room -= if fits { size } else { 0 };
             let version = self.copies.take(&root.join(&path), file.as_ref(), fits)?;
             let stamp = file.as_ref().filter(|file| changed_at(file) < at - TICK_MS).map(stamp_of);
-            Ok(Taken { path, version, file, stamp })
+            Ok(Taken { path, version, stamp })
         };
         wanted.into_iter().map(take).collect()
     }
@@ -214,7 +248,6 @@ impl Journal {
 struct Taken {
     path: PathBuf,
     version: Version,
-    file: Option<Metadata>,
     stamp: Option<Stamp>,
 }
 
@@ -224,17 +257,4 @@ fn stamp_of(file: &Metadata) -> Stamp {
 
 fn from_root(root: &Path, path: &Path) -> PathBuf {
     path.strip_prefix(root).unwrap_or(path).to_owned()
-}
-
-/// When a file changed, and whether that is exact. One that is gone, or has moved with its folder, has no time of its
-/// own: it changed no later than the folders above it.
-fn when(root: &Path, path: &Path, file: Option<&Metadata>, since: i64) -> (i64, bool) {
-    let path = root.join(path);
-    let folders = path.ancestors().take_while(|folder| folder.starts_with(root));
-    let mut times = folders.filter_map(|folder| Some((folder, changed_at(&folder.symlink_metadata().ok()?))));
-    match file.map(changed_at) {
-        Some(at) if at >= since - TICK_MS => (at, true),
-        Some(at) => (times.filter(|(folder, _)| *folder != root).map(|(_, at)| at).fold(at, i64::max), false),
-        None => (times.next().map_or(since, |(_, at)| at), false),
-    }
 }

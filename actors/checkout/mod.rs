@@ -1,11 +1,11 @@
-//! The user's checkout under a plain batch: saved before the batch begins, looked at after each attempt, and put back
-//! by `undo`.
+//! The user's checkout under a plain batch: work is delivered to it, and `undo` takes that out again. A batch that works
+//! in place changes it directly, and is followed by looking at it.
 //!
-//! Only what no commit holds is copied. The copies and a journal of every change lie in the state folder, so nothing
-//! of the user's, such as `.env`, enters their repository.
+//! The journal of every change, the copies that it names and the batch's own repository all lie in the state folder, so
+//! nothing of the user's, such as `.env`, enters their repository.
 
-mod authors;
-mod history;
+mod delivery;
+mod in_place;
 mod journal;
 mod left_by_checks;
 mod look;
@@ -13,14 +13,18 @@ mod patch;
 mod put_back;
 mod removed;
 mod undo;
+mod upgrade;
 mod version;
+mod writing;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, TryLockError},
-    time::Duration,
+    sync::{Arc, Mutex, TryLockError},
 };
 
+pub(crate) use delivery::{Delivered, WorkToDeliver};
+pub(crate) use in_place::Stage;
+use journal::Journal;
 pub use patch::Patch;
 pub(crate) use put_back::PutBack;
 pub use undo::Undone;
@@ -28,33 +32,24 @@ pub(crate) use undo::undo;
 
 use crate::{
     adapters::{
+        artifacts::StateDir,
         files,
-        git::{Git, Supervision, root_of},
+        git::{Repository, Supervision},
+        lock::Lock,
         store::Store,
     },
-    model::{BatchId, Error, IoContext, Result},
+    model::{BatchId, BatchSetup, IoContext, Result},
     plan::Settings,
 };
-use journal::Journal;
 
-/// Cheap to clone. All of it blocks.
+/// What one plain batch has done to the checkout. It is cheap to clone, and all of it blocks.
 #[derive(Clone)]
 pub(crate) struct SavedCheckout {
     folder: PathBuf,
     project: PathBuf,
-    home: PathBuf,
     state: PathBuf,
     /// Read at its first use.
     journal: Arc<Mutex<Option<Journal>>>,
-}
-
-/// A folder that is saved.
-pub(crate) struct Entered {
-    pub root: PathBuf,
-    /// The user's repositories in it, and the one around it.
-    pub repositories: Vec<PathBuf>,
-    /// What was too large to save, in words.
-    pub warnings: Vec<String>,
 }
 
 impl SavedCheckout {
@@ -63,52 +58,63 @@ impl SavedCheckout {
         Self {
             folder: state.saved_checkouts().join(batch.as_str()),
             project: settings.project.clone(),
-            home: files::real(&settings.path("~")),
             state: state.0,
             journal: Arc::default(),
         }
     }
 
-    /// What a job in this folder shares with its neighbours: its whole checkout, since builds reach across it. A
-    /// repository that holds the home folder is one of dotfiles, and not the project's.
-    pub(crate) fn writable_for(&self, cwd: &Path) -> PathBuf {
-        let cwd = files::real(cwd);
-        let folder = if cwd.starts_with(&self.project) { &self.project } else { &cwd };
-        root_of(folder).filter(|root| !self.home.starts_with(root)).unwrap_or(folder).to_owned()
+    /// The batch's own repository, which has its jobs' branches.
+    pub(crate) fn repository(&self, git: &Supervision) -> Repository {
+        Repository::private(&self.folder.join("work.git"), git)
     }
 
-    /// Before a job works in the folder: saves it, or at this owner's first job there, what has changed since.
-    pub(crate) fn enter(&self, cwd: &Path, git: &Supervision) -> Result<Entered> {
-        let root = self.writable_for(cwd);
+    /// Makes that repository, or has it follow a checkout that has moved. The caller owns the batch.
+    pub(crate) fn create_repository(&self, root: &Path, git: &Supervision) -> Result<Repository> {
+        Repository::create_private(&self.folder.join("work.git"), root, git)
+    }
+
+    /// Keeps every batch of the project from delivering, so that a copy of the checkout has no half of a job.
+    pub(crate) fn hold_still(&self, git: &Supervision) -> Result<Lock> {
+        git.wait_for(|| Lock::share(&StateDir(self.state.clone()).checkout_lock()))
+    }
+
+    fn take_alone(&self, git: &Supervision) -> Result<Lock> {
+        git.wait_for(|| Lock::take_if_unused(&StateDir(self.state.clone()).checkout_lock()))
+    }
+
+    /// What a new owner of the batch does first. It takes back a delivery that a kill cut short, and closes the account
+    /// of the jobs that were at work in place.
+    pub(crate) fn take_over(
+        &self,
+        store: &Store,
+        batch: &BatchId,
+        setup: &BatchSetup,
+        git: &Supervision,
+    ) -> Result<()> {
+        if let Some(plain) = &setup.plain {
+            self.create_repository(&plain.root, git)?;
+        }
+        self.upgrade(store, batch, git)?;
         self.with_journal(git, |journal| {
-            let warnings = if journal.has_looked_at(&root) { Vec::new() } else { journal.look(&root, git)? };
-            let around = Git::around(&root, git).map(|git| git.root);
-            let repositories =
-                journal.repositories_in(&root).into_iter().chain(around).collect::<std::collections::BTreeSet<_>>();
-            Ok(Entered { root, repositories: repositories.into_iter().collect(), warnings })
-        })
-    }
-
-    /// After an attempt. Of those that end together, one look serves all.
-    pub(crate) fn look(&self, root: &Path, git: &Supervision) -> Result<()> {
-        let asked = std::time::Instant::now();
-        self.with_journal(git, |journal| match journal.looked_since(root, asked) {
-            true => Ok(()),
-            false => journal.look(root, git).map(drop),
+            if journal.unfinished.is_some() {
+                let _alone = self.take_alone(git)?;
+                journal.abandon_delivery()?;
+            }
+            journal.close_after_crash(git)
         })
     }
 
     /// Says in the batch's status what its jobs removed of the user's work, and what their checks left. The caller owns
     /// the batch, and has committed all that it knows.
     pub(crate) fn note_side_effects(&self, store: &Store, batch: &BatchId) -> Result<()> {
-        let journal = Journal::read(&self.folder, &self.state)?;
+        let journal = self.read_journal()?;
         removed::update_status(self, &journal, store, batch, &[])?;
         left_by_checks::note(self, &journal, store, batch)
     }
 
-    /// Nothing is saved until a job of the batch has begun here.
-    pub(crate) fn exists(&self) -> Result<bool> {
-        Ok(!Journal::read(&self.folder, &self.state)?.roots.is_empty())
+    /// Whether the batch has run in this project. One that was only imported has not.
+    pub(crate) fn exists(&self) -> bool {
+        self.folder.exists()
     }
 
     /// For a project that has moved. The caller owns the batch.
@@ -122,25 +128,26 @@ impl SavedCheckout {
         files::remove(&self.folder)
     }
 
+    fn read_journal(&self) -> Result<Journal> {
+        Journal::read(&self.folder.join(journal::FILE), &self.state)
+    }
+
     fn with_journal<T>(&self, git: &Supervision, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
-        let mut held = self.take_turn(git)?;
+        // Another job's git may hang, and this one may be stopped meanwhile.
+        let mut held = git.wait_for(|| match self.journal.try_lock() {
+            Ok(journal) => Ok(Some(journal)),
+            Err(TryLockError::Poisoned(journal)) => Ok(Some(journal.into_inner())),
+            Err(TryLockError::WouldBlock) => Ok(None),
+        })?;
         // One that failed halfway is read again.
-        let mut journal = held.take().map_or_else(|| Journal::read(&self.folder, &self.state), Ok)?;
+        let mut journal = held.take().map_or_else(|| self.read_journal(), Ok)?;
         let done = work(&mut journal)?;
         *held = Some(journal);
         Ok(done)
     }
 
-    /// Another job's git may hang, and this one may be stopped meanwhile.
-    fn take_turn(&self, git: &Supervision) -> Result<MutexGuard<'_, Option<Journal>>> {
-        let mut stopped = None;
-        loop {
-            match self.journal.try_lock() {
-                Ok(journal) => return Ok(journal),
-                Err(TryLockError::Poisoned(journal)) => return Ok(journal.into_inner()),
-                Err(TryLockError::WouldBlock) if git.is_over(&mut stopped) => return Err(Error::stopped()),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
-            }
-        }
+    /// A path as the user is shown it.
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(&self.project).unwrap_or(path).to_string_lossy().into_owned()
     }
 }

@@ -1,14 +1,14 @@
 //! What a plain batch, or one job of it, changed, as a patch.
 
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
-use super::{SavedCheckout, authors::Authors, journal::Journal, version::Version};
+use super::{SavedCheckout, version::Version};
 use crate::{
-    adapters::{
-        git::{FileDiff, Git, Supervision},
-        store::Store,
-    },
-    model::{BatchId, ErrorCode, JobId, Result, text::some_of},
+    adapters::git::{FileDiff, Git, Supervision},
+    model::{JobId, Result, text::some_of},
 };
 
 /// What [`Client::diff`](crate::Client::diff) gives.
@@ -22,32 +22,21 @@ pub struct Patch {
 }
 
 impl SavedCheckout {
-    /// It leaves out what git ignores, such as build output, and what `undo` has put back.
-    pub(crate) fn patch(
-        &self,
-        store: &Store,
-        (batch, job): (&BatchId, Option<&JobId>),
-        stat: bool,
-        git: &Supervision,
-    ) -> Result<Patch> {
-        let journal = Journal::read(&self.folder, &self.state)?;
-        if journal.roots.is_empty() {
-            return Err(
-                ErrorCode::NotFound.because(format!("batch {batch} did not save the checkout here, so it has no diff"))
-            );
-        }
-        let traces = store.traces_since(store.batch(batch)?.status.started_at.as_millisecond())?;
-        let (authors, top) = (Authors::new(batch, &traces), self.writable_for(&self.project));
+    /// What the batch, or one job of it, has changed in the checkout `top`, less what `undo` has put back. For a batch that
+    /// works in place it leaves out what git ignores, such as build output.
+    pub(crate) fn patch(&self, top: &Path, job: Option<&JobId>, stat: bool, git: &Supervision) -> Result<Patch> {
+        let journal = self.read_journal()?;
         let (mut diff, mut left_out, mut shared) = (FileDiff::new()?, Vec::new(), Vec::new());
         for (root, saved) in &journal.roots {
-            let ignored =
-                Git::around(root, git).filter(|it| it.root == *root).map(|it| it.listing(None)).transpose()?;
-            let ignored = ignored.map(|listing| listing.ignored).unwrap_or_default();
+            let ignored = match Git::around(root, git) {
+                Some(git) if git.root == *root && saved.start.is_some() => git.listing(None)?.ignored,
+                _ => BTreeSet::new(),
+            };
             for (file, followed) in
                 saved.files.iter().filter(|(file, _)| !file.ancestors().any(|it| ignored.contains(it)))
             {
                 let path = root.join(file);
-                let by: Vec<_> = followed.changes.iter().map(|change| authors.of(&path, change)).collect();
+                let by: Vec<_> = followed.changes.iter().map(|change| change.by.certain()).collect();
                 let is_meant = |change: &usize| job.map_or(!by[*change].is_empty(), |job| by[*change].contains(job));
                 let Some((first, last)) = (0..by.len()).find(is_meant).zip((0..by.len()).rfind(is_meant)) else {
                     continue;
@@ -56,18 +45,23 @@ impl SavedCheckout {
                     Some(mode) => journal.content(root, file, version, git).map(|content| Some((mode, content))),
                     None => Ok(None),
                 };
-                let name = path.strip_prefix(&top).ok();
-                match (name, read(&followed.changes[first].before), read(&followed.changes[last].after)) {
-                    (Some(name), Ok(before), Ok(after)) => diff.add(name, [before, after]),
+                match (
+                    path.strip_prefix(top),
+                    read(&followed.changes[first].before),
+                    read(&followed.changes[last].after),
+                ) {
+                    (Ok(name), Ok(before), Ok(after)) => diff.add(name, [before, after]),
                     _ => left_out.push(path.clone()),
                 }
                 let is_its_alone = |change| is_meant(&change) && (job.is_none() || by[change].len() == 1);
-                shared.extend((!(first..=last).all(is_its_alone)).then_some(path));
+                if !(first..=last).all(is_its_alone) {
+                    shared.push(path);
+                }
             }
         }
-        let names = |paths: &[std::path::PathBuf]| {
+        let names = |paths: &[PathBuf]| {
             (!paths.is_empty())
-                .then(|| some_of(paths.iter().map(|it| it.strip_prefix(&top).unwrap_or(it)).map(Path::display)))
+                .then(|| some_of(paths.iter().map(|it| it.strip_prefix(top).unwrap_or(it)).map(Path::display)))
         };
         let warnings = [
             names(&left_out)

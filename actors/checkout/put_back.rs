@@ -2,18 +2,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use super::{
     SavedCheckout,
-    authors::Authors,
     journal::{Change, Followed},
     version::Version,
 };
 use crate::{
-    adapters::{git::Supervision, store::Store},
-    model::{Act, BatchId, JobId, Result},
+    adapters::git::Supervision,
+    model::{JobId, Result},
 };
 
 /// A job, some of whose changes are gone.
@@ -34,22 +33,15 @@ impl SavedCheckout {
         })
     }
 
-    /// The batch has committed the traces of the attempts that have ended.
-    pub(crate) fn put_back(&self, store: &Store, id: &BatchId, git: &Supervision) -> Result<BTreeMap<JobId, PutBack>> {
-        let mut traces = store.traces_since(store.batch(id)?.status.started_at.as_millisecond())?;
-        traces.retain(|trace| trace.act != Act::Checks);
-        let (authors, mut jobs) = (Authors::new(id, &traces), BTreeMap::<JobId, PutBack>::new());
+    pub(crate) fn put_back(&self, git: &Supervision) -> Result<BTreeMap<JobId, PutBack>> {
+        let mut jobs = BTreeMap::<JobId, PutBack>::new();
         self.with_journal(git, |journal| {
-            for (root, saved) in &journal.roots {
-                // A file that git ignores is a cache, or a build's.
-                for (file, followed) in saved.files.iter().filter(|(_, it)| it.changes.iter().any(|it| !it.is_clean)) {
-                    let path = root.join(file);
-                    let shown = path.strip_prefix(&self.project).unwrap_or(&path).to_string_lossy();
-                    for (job, by) in fates(&path, followed, &authors) {
-                        let entry = jobs.entry(job.clone()).or_default();
-                        entry.changed += 1;
-                        entry.files.extend(by.map(|by| (shown.clone().into_owned(), by)));
-                    }
+            // A file that git ignores is a cache, or a build's.
+            for (root, file, followed) in journal.files().filter(|(.., it)| it.changes.iter().any(|it| !it.is_clean)) {
+                for (job, by) in fates(followed) {
+                    let entry = jobs.entry(job.clone()).or_default();
+                    entry.changed += 1;
+                    entry.files.extend(by.map(|by| (self.shown(&root.join(file)), by)));
                 }
             }
             Ok(())
@@ -60,8 +52,9 @@ impl SavedCheckout {
 }
 
 /// Each job that may have changed the file, with the jobs that put it back if that is certain to have undone its work.
-fn fates<'a>(path: &Path, file: &Followed, authors: &Authors<'a>) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
-    let by: Vec<_> = file.changes.iter().map(|change| authors.of(path, change)).collect();
+fn fates<'a>(file: &'a Followed) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
+    let workers = |change: &'a Change| change.by.jobs.iter().filter(|job| change.by.certain().contains(job));
+    let by: Vec<BTreeSet<_>> = file.changes.iter().map(|change| workers(change).collect()).collect();
     let mut spans = BTreeMap::new();
     for (position, job) in
         by.iter().enumerate().flat_map(|(position, jobs)| jobs.iter().map(move |job| (position, *job)))

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{
     SavedCheckout,
-    authors::Authors,
     journal::{Journal, Kind},
     version::Version,
 };
@@ -23,8 +22,7 @@ pub(super) fn update_status(
     id: &BatchId,
     undone: &[&JobId],
 ) -> Result<()> {
-    let files = journal.roots.iter().flat_map(|(root, saved)| saved.files.iter().map(move |file| (root, file)));
-    let removed = files.filter_map(|(root, (file, followed))| {
+    let removed = journal.files().filter_map(|(root, file, followed)| {
         let last = followed.changes.last().filter(|_| followed.first != Version::Absent)?;
         let is_removed = match followed.kind? {
             Kind::Edited => last.after == Version::Absent || last.is_clean && last.after != followed.first,
@@ -37,13 +35,15 @@ pub(super) fn update_status(
     if removed.is_empty() && undone.is_empty() && batch.status.removed_work.is_empty() {
         return Ok(());
     }
-    let traces = store.traces_since(batch.status.started_at.as_millisecond())?;
-    let (authors, mut all, mut by_job) = (Authors::new(id, &traces), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut all, mut by_job) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (path, change) in removed {
-        let (jobs, shown) = (authors.of(&path, change), path.strip_prefix(&checkout.project).unwrap_or(&path));
-        let shown = shown.to_string_lossy().into_owned();
-        jobs.iter().filter(|_| jobs.len() == 1).for_each(|job| by_job.entry(*job).or_default().push(shown.clone()));
-        all.extend((!jobs.is_empty()).then(|| PathBuf::from(shown)));
+        let jobs = Vec::from_iter(change.by.certain());
+        if let [job] = jobs[..] {
+            by_job.entry(job).or_default().push(checkout.shown(&path));
+        }
+        if !jobs.is_empty() {
+            all.push(PathBuf::from(checkout.shown(&path)));
+        }
     }
     store.amend(id, |batch, jobs| {
         batch.status.removed_work = all;
@@ -52,6 +52,7 @@ pub(super) fn update_status(
             job.warnings.retain(|warning| warning.kind != WarningKind::RemovedWork);
             job.warnings.extend(removed.map(|text| WarningKind::RemovedWork.saying(text)));
             if undone.contains(&&job.id) && !job.warnings.iter().any(|warning| warning.kind == WarningKind::Undone) {
+                job.warnings.retain(|warning| warning.kind != WarningKind::Applied);
                 job.warnings.insert(0, WarningKind::Undone.saying(UNDONE));
             }
         }

@@ -37,6 +37,18 @@ pub(super) enum Version {
     },
 }
 
+impl Version {
+    /// git keeps a file's content and whether it is a program, and no other part of its mode.
+    pub(super) fn is_the_same_to_git(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Copied { digest, mode }, Self::Copied { digest: other_digest, mode: other_mode }) => {
+                digest == other_digest && (mode ^ other_mode) & 0o100 == 0
+            }
+            _ => self == other,
+        }
+    }
+}
+
 /// A path that need not be UTF-8.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -67,6 +79,17 @@ pub(super) struct Copies(pub PathBuf);
 impl Copies {
     pub(super) fn path(&self, digest: &str) -> PathBuf {
         self.0.join(digest)
+    }
+
+    /// What the path holds now, with a copy of it whatever its size.
+    pub(super) fn take_whole(&self, path: &Path) -> Result<Version> {
+        self.take(path, path.symlink_metadata().ok().as_ref(), true)
+    }
+
+    /// Waits until the version's copy is on the disk.
+    pub(super) fn make_durable(&self, version: &Version) -> Result<()> {
+        let Version::Copied { digest, .. } = version else { return Ok(()) };
+        File::open(self.path(digest)).and_then(|copy| copy.sync_data()).cannot("write", &self.path(digest))
     }
 
     /// What the path holds now. A file is copied if it `fits`.

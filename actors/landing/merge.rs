@@ -12,15 +12,18 @@ pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &st
         }
     }
     match &candidate.change {
-        Change::Work(work) => match repository.join(parent, &work.commit)? {
-            (tree, conflicts) if conflicts.is_empty() => {
-                let message = work.message.text(|| repository.changed_files(parent, &tree))?;
-                repository.commit(&tree, &[parent], &message).map(Merge::Clean)
+        Change::Work(work) => {
+            match repository.join_on(&repository.base_of(&work.branch, &work.commit, tip)?, parent, &work.commit)? {
+                (tree, conflicts) if conflicts.is_empty() => {
+                    let message = work.message.text(|| repository.changed_files(parent, &tree))?;
+                    repository.commit(&tree, &[parent], &message).map(Merge::Clean)
+                }
+                (_, conflicts) => Ok(Merge::Conflict(conflicts)),
             }
-            (_, conflicts) => Ok(Merge::Conflict(conflicts)),
-        },
+        }
         Change::Revert { commits, trailers } => revert(repository, commits, trailers, parent),
         Change::Sync => sync(suite, tip, parent),
+        Change::LastCheck => Ok(Merge::AlreadyLanded(tip.to_owned())),
     }
 }
 

@@ -1,14 +1,17 @@
 //! The landing actor's vocabulary.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::path::PathBuf;
 
 use actix::Message;
 use tokio::sync::oneshot;
 
 use super::commit_message::CommitMessage;
-use crate::model::{CanaryRecord, CanaryResult, Check, JobId, QueueConfig};
+use crate::{
+    adapters::artifacts::AttemptDir,
+    model::{CanaryRecord, CanaryResult, Check, JobId, QueueConfig},
+};
 
-/// A change for the branch.
+/// A change for the branch or the checkout.
 #[derive(Clone, Debug, PartialEq, Message)]
 #[rtype(result = "()")]
 pub(crate) struct Candidate {
@@ -28,18 +31,24 @@ pub(crate) enum Change {
         trailers: String,
     },
     Sync,
+    /// Changes nothing. It runs the checks on the tip, in a tree with no build output.
+    LastCheck,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct JobWork {
+    /// For a try, this is its job's id.
+    pub id: JobId,
     pub commit: String,
     pub branch: String,
+    /// The job's tree, and the checkout that it stands for.
     pub worktree: PathBuf,
+    pub checkout: PathBuf,
     pub message: CommitMessage,
-    /// Its own commands, for the canary: with their folder from the root, and their variables.
+    /// Its own commands, for the canary: with their folder from the root, and the attempt that they ran in.
     pub commands: Vec<String>,
     pub folder: PathBuf,
-    pub variables: Vec<(&'static str, OsString)>,
+    pub attempt: AttemptDir,
 }
 
 impl Candidate {
@@ -65,11 +74,14 @@ pub(crate) enum LanderUpdate {
     /// The branch is about to take these commits. It moves only once this is stored.
     Intent(Vec<(JobId, String)>, oneshot::Sender<crate::model::Result<()>>),
     Checking(Vec<JobId>, String),
-    /// If it is `Blind`, every candidate is given back.
     Canary(JobId, CanaryResult),
+    /// A delivery has put a file back to how it was before some job changed it.
+    WorkUndone,
     Ended(JobId, LandingResult),
     /// git itself failed. Every candidate is given back.
     Broken(String),
+    /// The disk is full. Every candidate is given back.
+    DiskFull(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]

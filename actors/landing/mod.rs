@@ -1,10 +1,12 @@
-//! The landing actor: one per queue. A candidate goes in; landed, conflict or checks failed comes out.
+//! The landing actor: one for each batch whose jobs have trees of their own. A candidate goes in; landed, conflict or
+//! checks failed comes out. Its target is a queue's branch, or the user's checkout.
 //!
 //! Real suites take minutes and share ports and databases, so it runs one at a time, on several candidates together.
 
 mod canary;
 mod chain;
 mod commit_message;
+mod delivery;
 mod lost_work;
 mod merge;
 mod messages;
@@ -13,23 +15,41 @@ mod start;
 mod suite;
 mod tidy;
 
-use std::{cell::RefCell, collections::VecDeque, rc::Rc};
+use std::{cell::RefCell, collections::VecDeque, path::PathBuf, rc::Rc};
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio_util::sync::CancellationToken;
 
+use crate::{
+    model::{CanaryRecord, ErrorCode, JobId, Result},
+    tree::full_disk,
+};
+use round::Round;
+
 pub(crate) use commit_message::{CommitMessage, commit_values};
+pub(crate) use delivery::CheckoutTarget;
 pub(crate) use lost_work::refuse_lost_work;
 pub(crate) use messages::{Candidate, Change, JobWork, LanderUpdate, LandingResult, Reconfigure, Withdraw};
 pub(crate) use start::{baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
-pub(crate) use tidy::{Leftovers, convert_linked_worktrees};
+pub(crate) use tidy::{Leftovers, convert_linked_worktrees, save};
 
-use crate::model::{CanaryRecord, ErrorCode, JobId};
-use round::{Round, RoundEnd};
+/// Where work lands.
+#[derive(Clone)]
+pub(crate) enum Target {
+    Branch(Box<Suite>),
+    Checkout(CheckoutTarget),
+}
+
+/// How many jobs' deliveries to the checkout are stored as intended in one commit.
+const MOST_DELIVERIES: usize = 32;
 
 pub(crate) struct Lander {
-    suite: Suite,
+    target: Target,
+    /// The folder that holds the trees.
+    worktree_dir: PathBuf,
+    /// The last commit that has passed the checks in a tree with no build output.
+    passed_unbuilt: Rc<RefCell<Option<String>>>,
     batch: Recipient<LanderUpdate>,
     /// A round has it too, and what one learns of commands that have since been replaced is dropped with it.
     canary: Rc<RefCell<CanaryRecord>>,
@@ -48,43 +68,65 @@ impl Actor for Lander {
 }
 
 impl Lander {
-    pub(crate) fn new(suite: Suite, canary: CanaryRecord, batch: Recipient<LanderUpdate>) -> Self {
-        Self { suite, batch, canary: Rc::new(canary.into()), waiting: VecDeque::new(), round: None }
+    pub(crate) fn new(
+        target: Target,
+        worktree_dir: PathBuf,
+        canary: CanaryRecord,
+        batch: Recipient<LanderUpdate>,
+    ) -> Self {
+        let (canary, passed_unbuilt) = (Rc::new(canary.into()), Rc::default());
+        Self { target, worktree_dir, passed_unbuilt, batch, canary, waiting: VecDeque::new(), round: None }
     }
 
     fn next_round(&mut self, ctx: &mut Context<Self>) {
         if self.round.is_some() || self.waiting.is_empty() {
             return;
         }
-        let candidates: Vec<_> =
-            self.waiting.drain(..self.waiting.len().min(self.suite.config.check_batch.get())).collect();
+        let most = match &self.target {
+            Target::Branch(suite) => suite.config.check_batch.get(),
+            Target::Checkout(_) => MOST_DELIVERIES,
+        };
+        let mut candidates: Vec<_> = self.waiting.drain(..self.waiting.len().min(most)).collect();
         let stop = CancellationToken::new();
         self.round = Some(RunningRound {
             jobs: candidates.iter().map(|candidate| candidate.job.clone()).collect(),
             withdrawn: Vec::new(),
             stop: stop.clone(),
         });
-        let mut round = Round {
-            suite: self.suite.until(&stop),
-            batch: self.batch.clone(),
-            canary: Rc::clone(&self.canary),
-            stop,
-            candidates,
-        };
-        let running = async move { (round.run().await, round.candidates) };
-        ctx.spawn(running.into_actor(self).map(|(ran, undecided), lander, ctx| {
-            undecided.into_iter().rev().for_each(|candidate| lander.waiting.push_front(candidate));
-            let withdrawn = lander.round.take().map(|round| round.withdrawn).unwrap_or_default();
-            // A git that was stopped is no fault. What it may have done, the next round finds by the intents.
-            let ran = ran.or_else(|error| {
-                if error.code == ErrorCode::Stopped && !withdrawn.is_empty() { Ok(RoundEnd::Done) } else { Err(error) }
-            });
-            if let Err(error) = &ran {
-                lander.batch.do_send(LanderUpdate::Broken(error.message.clone()));
+        let (target, batch) = (self.target.clone(), self.batch.clone());
+        let (canary, passed_unbuilt) = (Rc::clone(&self.canary), Rc::clone(&self.passed_unbuilt));
+        let running = async move {
+            match target {
+                Target::Checkout(checkout) => (checkout.run_round(&mut candidates, &batch, &stop).await, candidates),
+                Target::Branch(suite) => {
+                    let mut round =
+                        Round { suite: suite.until(&stop), batch, canary, passed_unbuilt, stop, candidates };
+                    (round.run().await, round.candidates)
+                }
             }
-            lander.give_back(|job| ran != Ok(RoundEnd::Done) || withdrawn.contains(job));
+        };
+        ctx.spawn(running.into_actor(self).map(|(ran, undecided), lander, ctx| {
+            lander.end_round(ran, undecided);
             lander.next_round(ctx);
         }));
+    }
+
+    fn end_round(&mut self, ran: Result<()>, undecided: Vec<Candidate>) {
+        for candidate in undecided.into_iter().rev() {
+            self.waiting.push_front(candidate);
+        }
+        let withdrawn = self.round.take().map(|round| round.withdrawn).unwrap_or_default();
+        match ran {
+            // A git that was stopped is no fault. What it may have done, the next round finds by the intents.
+            Err(error) if error.code != ErrorCode::Stopped || withdrawn.is_empty() => {
+                self.batch.do_send(match full_disk(&self.worktree_dir, &error.message) {
+                    Some(message) => LanderUpdate::DiskFull(message),
+                    None => LanderUpdate::Broken(error.message),
+                });
+                self.give_back(|_| true);
+            }
+            _ => self.give_back(|job| withdrawn.contains(job)),
+        }
     }
 
     fn give_back(&mut self, is_wanted: impl Fn(&JobId) -> bool) {
@@ -110,7 +152,10 @@ impl Handler<Reconfigure> for Lander {
     type Result = ();
 
     fn handle(&mut self, Reconfigure(config, canary): Reconfigure, _: &mut Context<Self>) {
-        (self.suite.config, self.canary) = (config, Rc::new(canary.into()));
+        if let Target::Branch(suite) = &mut self.target {
+            suite.config = config;
+        }
+        (self.canary, self.passed_unbuilt) = (Rc::new(canary.into()), Rc::default());
     }
 }
 

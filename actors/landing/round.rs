@@ -7,99 +7,128 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    JobWork,
     canary::{files_to_spoil, try_spoiled},
     chain::{Chain, Stretch},
     merge::merge,
-    messages::{Candidate, LanderUpdate, LandingResult},
+    messages::{Candidate, Change, LanderUpdate, LandingResult},
     start::refuse_if_checked_out,
-    suite::Suite,
+    suite::{Suite, Trial},
 };
 use crate::{
     adapters::git::{self, WorkFolder, Workspace},
     model::{CanaryRecord, CanaryResult, Check, Error, JobId, Result},
+    worker::Sight,
 };
 
 pub(super) struct Round {
     pub suite: Suite,
     pub batch: Recipient<LanderUpdate>,
     pub canary: Rc<RefCell<CanaryRecord>>,
+    /// The last commit that has passed the checks in a tree with no build output.
+    pub passed_unbuilt: Rc<RefCell<Option<String>>>,
     pub stop: CancellationToken,
     /// Those that have no fate yet. When the round is over, they go back to the front of the line.
     pub candidates: Vec<Candidate>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum RoundEnd {
-    Done,
-    /// The checks do not read the work, so none may land.
-    Blind,
-}
-
 impl Round {
-    pub(super) async fn run(&mut self) -> Result<RoundEnd> {
+    pub(super) async fn run(&mut self) -> Result<()> {
+        if let Some(last_check) = self.candidates.iter().find(|candidate| candidate.change == Change::LastCheck) {
+            let job = last_check.job.clone();
+            return match self.last_check().await? {
+                Some(result) => self.settle(job, result).await,
+                None => Ok(()),
+            };
+        }
         let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
         let (mut chain, settled) = git::call(move || build_chain(&suite, &candidates)).await?;
         for (job, result) in settled {
             self.settle(job, result).await?;
         }
         while let Some(stretch) = chain.to_check() {
-            let Some(failures) = self.check(&stretch).await? else { return Ok(RoundEnd::Done) };
-            if failures.is_empty() {
-                if let Some(end) = self.send_canaries(&stretch).await? {
-                    return Ok(end);
-                }
-                if !self.land(&stretch).await? {
-                    return Ok(RoundEnd::Done);
-                }
+            let Some(failures) = self.check(&stretch).await? else { return Ok(()) };
+            if failures.is_empty() && !(self.send_canaries(&stretch).await? && self.land(&stretch).await?) {
+                return Ok(());
             }
             chain.checked(&stretch, failures);
         }
         if let Some((job, result)) = chain.culprit() {
             self.settle(job, result).await?;
         }
-        Ok(RoundEnd::Done)
+        Ok(())
     }
 
-    /// How the round ends, if the stretch may not land.
-    async fn send_canaries(&self, stretch: &Stretch) -> Result<Option<RoundEnd>> {
-        for (job, commit) in stretch.links.iter().filter(|_| self.suite.config.canary) {
-            let has_checks = |it: &&JobWork| !it.commands.is_empty() || !self.suite.config.checks.is_empty();
-            let candidate = self
-                .candidates
-                .iter()
-                .find(|candidate| candidate.job == *job)
-                .and_then(Candidate::work)
-                .filter(has_checks);
-            let Some(candidate) = candidate.filter(|it| self.canary.borrow().is_due(&it.commands)) else { continue };
+    /// Finds work that passes only on stale build output. It is the work's fault only if the commit that the batch began with
+    /// passes in the same way. Gives `None` if the round was stopped.
+    async fn last_check(&self) -> Result<Option<LandingResult>> {
+        let suite = self.suite.clone();
+        let tip = git::call(move || suite.repository().tip(&suite.setup.branch)).await?;
+        if self.passed_unbuilt.borrow().as_ref() == Some(&tip) {
+            return Ok(Some(LandingResult::Landed(tip)));
+        }
+        let unbuilt = Trial { is_unbuilt: true, ..Trial::default() };
+        let Some(on_the_tip) = self.suite.run_with_retries(&tip, &unbuilt, &self.stop, &|_| ()).await? else {
+            return Ok(None);
+        };
+        let failures = on_the_tip.failures();
+        let Some(first_tip) = self.suite.setup.first_tip.as_ref().filter(|_| !failures.is_empty()) else {
+            return Ok(Some(LandingResult::Landed(tip)));
+        };
+        let Some(at_first) = self.suite.run(first_tip, &unbuilt, &self.stop, &|_| ()).await? else { return Ok(None) };
+        Ok(Some(if at_first.failures().is_empty() {
+            LandingResult::ChecksFailed(failures)
+        } else {
+            LandingResult::Landed(tip)
+        }))
+    }
+
+    /// Returns false if the round was stopped.
+    async fn send_canaries(&self, stretch: &Stretch) -> Result<bool> {
+        if !self.suite.config.canary {
+            return Ok(true);
+        }
+        for (job, commit) in &stretch.links {
+            let Some(work) = self.candidates.iter().find(|it| it.job == *job).and_then(Candidate::work) else {
+                continue;
+            };
+            let has_checks = !work.commands.is_empty() || !self.suite.config.checks.is_empty();
+            if !has_checks || !self.canary.borrow().is_due(&work.commands) {
+                continue;
+            }
             let files = files_to_spoil(&self.suite, commit).await?;
             if files.is_empty() {
                 continue;
             }
-            let doing =
-                |command: &str| self.batch.do_send(LanderUpdate::Checking(vec![job.clone()], command.to_owned()));
-            let result = try_spoiled(&self.suite, (&stretch.to, candidate, &files), &self.stop, doing).await?;
-            let Some(result) = result.filter(|_| !self.stop.is_cancelled()) else { return Ok(Some(RoundEnd::Done)) };
-            self.canary.borrow_mut().take(&candidate.commands, &result);
-            let is_blind = matches!(result, CanaryResult::Blind { .. });
+            let doing = |command: &str| {
+                self.batch.do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
+            };
+            let result = try_spoiled(&self.suite, &stretch.to, work, files, &self.stop, &doing).await?;
+            let Some(result) = result.filter(|_| !self.stop.is_cancelled()) else { return Ok(false) };
+            self.canary.borrow_mut().take(&work.commands, &result);
             self.batch.do_send(LanderUpdate::Canary(job.clone(), result));
-            if is_blind {
-                return Ok(Some(RoundEnd::Blind));
-            }
         }
-        Ok(None)
+        Ok(true)
     }
 
-    /// The checks that fail. Nothing, if the round was stopped.
+    /// The checks that fail, or `None` if the round was stopped.
     async fn check(&self, stretch: &Stretch) -> Result<Option<Vec<Check>>> {
-        let jobs = || stretch.links.iter().map(|(job, _)| job.clone()).collect();
-        let doing = |command: &str| self.batch.do_send(LanderUpdate::Checking(jobs(), command.to_owned()));
-        let failures = if self.suite.config.checks.is_empty() {
-            Some(Vec::new())
-        } else {
-            self.suite.failures(&stretch.to, &self.stop, doing).await?
-        };
-        Ok(failures.filter(|_| !self.stop.is_cancelled()))
+        if self.suite.config.checks.is_empty() {
+            return Ok((!self.stop.is_cancelled()).then(Vec::new));
+        }
+        let jobs = || stretch.links.iter().map(|(job, _)| job.clone());
+        let doing = |command: &str| self.batch.do_send(LanderUpdate::Checking(jobs().collect(), command.to_owned()));
+        let run = self.suite.run_with_retries(&stretch.to, &Trial::default(), &self.stop, &doing).await?;
+        let Some(run) = run.filter(|_| !self.stop.is_cancelled()) else { return Ok(None) };
+        let failures = run.failures();
+        if failures.is_empty() && !run.had_build_output {
+            self.passed_unbuilt.replace(Some(stretch.to.clone()));
+        }
+        if failures.is_empty() && run.sight == Sight::Unknown {
+            for job in jobs() {
+                self.batch.do_send(LanderUpdate::Canary(job, CanaryResult::Unconfined));
+            }
+        }
+        Ok(Some(failures))
     }
 
     /// False if someone else has moved the branch, so that the chain has to be made again.
@@ -127,9 +156,7 @@ impl Round {
             let its_own = links.iter().filter(|(job, _)| *job == candidate.job);
             candidate.intents.extend(its_own.map(|(_, commit)| commit.clone()));
         }
-        let (stored, is_stored) = oneshot::channel();
-        self.batch.do_send(LanderUpdate::Intent(links.to_vec(), stored));
-        is_stored.await.unwrap_or_else(|_| Err(Error::stopped()))
+        store_intents(links.to_vec(), &self.batch).await
     }
 
     async fn settle(&mut self, job: JobId, result: LandingResult) -> Result<()> {
@@ -137,7 +164,7 @@ impl Round {
             && let Some(candidate) =
                 self.candidates.iter().find(|candidate| candidate.job == job).and_then(Candidate::work)
         {
-            let folder = WorkFolder { path: candidate.worktree.clone(), ..self.suite.folder.clone() };
+            let folder = WorkFolder { path: candidate.worktree.clone(), ..self.suite.tree.work.clone() };
             let workspace = Workspace { folder, branch: candidate.branch.clone() };
             let work = candidate.commit.clone();
             git::call(move || workspace.landed_as(&work, &commit)).await?;
@@ -146,6 +173,13 @@ impl Round {
         self.batch.do_send(LanderUpdate::Ended(job, result));
         Ok(())
     }
+}
+
+/// Returns once the batch has stored that these commits are about to land.
+pub(super) async fn store_intents(commits: Vec<(JobId, String)>, batch: &Recipient<LanderUpdate>) -> Result<()> {
+    let (stored, is_stored) = oneshot::channel();
+    batch.do_send(LanderUpdate::Intent(commits, stored));
+    is_stored.await.unwrap_or_else(|_| Err(Error::stopped()))
 }
 
 /// With the fates that need no checks.

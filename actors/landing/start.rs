@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::suite::Suite;
+use super::suite::{Suite, Trial};
 use crate::{
     adapters::{
         artifacts::StateDir,
@@ -13,9 +13,10 @@ use crate::{
         store::Store,
     },
     model::{
-        BatchId, Error, ErrorCode, IoContext, QueueSetup, Result,
+        BatchId, Error, ErrorCode, IoContext, QueueConfig, QueueSetup, Result,
         text::{digest, some_of},
     },
+    tree::remove_shared,
 };
 
 fn refusal(message: String) -> Error {
@@ -65,17 +66,21 @@ pub(super) fn refuse_if_checked_out(repository: &Repository, setup: &QueueSetup)
     }
 }
 
-/// Checks the commit that the queue starts from, and makes the branch if it is new. Returns warnings.
-pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<Vec<String>> {
+/// Checks the commit that the queue starts from, and makes the branch if it is new. Returns that commit, and warnings.
+pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<(String, Vec<String>)> {
     let (suite, looked) = (suite.until(stop), suite.until(stop));
     suite.sweep().await;
     let (existing, start, warnings) = git::call(move || look(&looked)).await?;
-    let failures = match suite.config.setup.is_empty() && suite.config.checks.is_empty() {
-        true => Ok(Some(Vec::new())),
-        false => suite.failures(&start, stop, |command| tracing::info!(command, "checking the baseline")).await,
+    let QueueConfig { prepare, setup, checks, .. } = &suite.config;
+    let failures = if prepare.is_empty() && setup.is_empty() && checks.is_empty() {
+        Ok(Vec::new())
+    } else {
+        let doing = |command: &str| tracing::info!(command, "checking the baseline");
+        let run = suite.run_with_retries(&start, &Trial::default(), stop, &doing).await;
+        run.and_then(|run| Ok(run.ok_or_else(Error::stopped)?.failures()))
     };
     git::call(move || {
-        let passed = failures.and_then(|failures| match failures.ok_or_else(Error::stopped)?.first() {
+        let passed = failures.and_then(|failures| match failures.first() {
             Some(check) => Err(refusal(format!(
                 "the baseline fails before any job has run, so no work could land: {}: {}\n{}",
                 check.key, check.detail, check.output
@@ -83,14 +88,17 @@ pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<
             None if existing => Ok(()),
             None => suite.repository().create_branch(&suite.setup.branch, &start),
         });
-        passed.inspect_err(|_| drop(suite.folder.remove())).map(|()| warnings)
+        if passed.is_err() {
+            let _ = (suite.tree.work.remove(), remove_shared(&suite.tree.place, suite.repository(), &suite.host.state));
+        }
+        passed.map(|()| (start, warnings))
     })
     .await
 }
 
 fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     let (repository, Suite { setup, config, .. }) = (suite.repository(), suite);
-    repository.convert_linked_worktrees(std::slice::from_ref(&suite.folder.path), None)?;
+    repository.convert_linked_worktrees(std::slice::from_ref(&suite.tree.work.path), None)?;
     refuse_if_checked_out(repository, setup)?;
     let existing = repository.branch(&setup.branch)?;
     let no_base =
@@ -110,7 +118,7 @@ fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     let mut uncommitted = repository.uncommitted()?;
     uncommitted.retain(|file| !setup.copied.iter().any(|copied| file.starts_with(copied)));
     let warning = format!(
-        "uncommitted changes are not included in the jobs' worktrees: {}",
+        "uncommitted changes are not included in the jobs' trees: {}",
         some_of(uncommitted.iter().map(|file| file.display()))
     );
     Ok((existing.is_some(), start, (!uncommitted.is_empty()).then_some(warning).into_iter().collect()))

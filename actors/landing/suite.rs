@@ -1,43 +1,57 @@
-//! Runs a queue's `setup` and `checks` on a commit, in a folder kept for that.
+//! Runs a queue's `prepare`, `setup` and `checks` on a commit, in a tree kept for that.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-use super::messages::JobWork;
+use super::JobWork;
 use crate::{
-    acceptance::{OnFailure, run_checks},
+    acceptance::OnFailure,
     adapters::{
         blocking,
-        git::{self, Repository, Supervision, WorkFolder},
-        ports::Ports,
+        git::{self, Repository, Supervision},
         process::{Launcher, Mark, sweep},
     },
-    model::{Check, Config, QueueConfig, QueueSetup, Result, text::digest},
+    model::{BatchSetup, Check, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
     plan::Settings,
-    worker::{Host, Place},
+    tree::{Filling, Keep, TreeFolder, TreePlace, full_disk},
+    worker::{Host, PrepareOutcome, Runner, Sight, Workplace, prepare_once},
 };
 
 #[derive(Clone)]
 pub(crate) struct Suite {
     pub(super) setup: QueueSetup,
     pub(super) config: QueueConfig,
-    pub(super) folder: WorkFolder,
-    host: Host,
+    pub(super) tree: TreeFolder,
+    pub(super) host: Host,
     launcher: Launcher,
     limit: Duration,
-    /// To confine the commands further than `host` does.
-    settings: Arc<(Settings, Config)>,
 }
 
-/// How one run differs from an ordinary one. Paths start from the root.
-#[derive(Default)]
+/// How one run differs from an ordinary one.
+#[derive(Clone, Default)]
 pub(super) struct Trial {
+    /// The files to put nonsense in, from the root.
     pub spoiled: Vec<PathBuf>,
-    /// In the user's checkout. With a list, even an empty one, the sandbox is on.
-    pub hidden: Option<Vec<PathBuf>>,
     /// Its own commands run too, and no command's failure ends the run.
     pub job: Option<JobWork>,
+    /// Whether the tree is to have none of the user's build output, and none from earlier runs.
+    pub is_unbuilt: bool,
+}
+
+/// What one run has shown.
+pub(super) struct SuiteRun {
+    /// Every command that ran.
+    pub checks: Vec<Check>,
+    pub sight: Sight,
+    /// Whether the tree had build output before the commands ran.
+    pub had_build_output: bool,
+}
+
+impl SuiteRun {
+    pub(super) fn failures(&self) -> Vec<Check> {
+        self.checks.iter().filter(|check| !check.passed).cloned().collect()
+    }
 }
 
 /// It depends on the branch and not the batch, so that the next owner of the branch finds what a killed one left.
@@ -49,115 +63,129 @@ impl Suite {
     /// Blocks.
     pub(crate) fn new(
         settings: &Settings,
+        batch: &BatchSetup,
         setup: &QueueSetup,
-        config: &Config,
         host: Host,
         hurry: &CancellationToken,
     ) -> Result<Self> {
-        let path = checks_worktree(setup);
+        let (path, config) = (checks_worktree(setup), &batch.settings);
         let repository = Repository::open(&setup.root, &settings.git_for(config, &path, hurry))?;
         Ok(Self {
             setup: setup.clone(),
             config: config.queue.clone(),
             launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, hurry),
-            folder: WorkFolder { repository, path, copied: setup.copied.clone() },
+            tree: TreeFolder::new(
+                repository,
+                TreePlace::in_queue(setup, path, &batch.former_checkouts),
+                host.machine(),
+            ),
             host,
             limit: config.limits.command.0,
-            settings: Arc::new((settings.clone(), config.clone())),
         })
     }
 
     pub(crate) fn repository(&self) -> &Repository {
-        &self.folder.repository
+        &self.tree.work.repository
     }
 
     /// The same, whose calls to git `stop` cuts short.
     pub(super) fn until(&self, stop: &CancellationToken) -> Self {
-        let folder = WorkFolder { repository: self.repository().clone().until(stop), ..self.folder.clone() };
-        Self { folder, ..self.clone() }
+        let mut suite = self.clone();
+        suite.tree.work.repository = self.repository().clone().until(stop);
+        suite
     }
 
-    /// The checks that failed, at the last of the tries. Nothing, if they were stopped.
-    pub(super) async fn failures(
+    /// Runs the checks, again if they fail and `checkRetries` allows. Gives the last run, or `None` if it was stopped.
+    pub(super) async fn run_with_retries(
         &self,
         commit: &str,
+        trial: &Trial,
         stop: &CancellationToken,
-        doing: impl Fn(&str),
-    ) -> Result<Option<Vec<Check>>> {
-        let mut failed = Vec::new();
-        for _ in 0..=self.config.check_retries {
-            let Some(checks) = self.run(commit, Trial::default(), stop, &doing).await? else { return Ok(None) };
-            failed = checks.into_iter().filter(|check| !check.passed).collect();
-            if failed.is_empty() {
-                break;
+        doing: &dyn Fn(&str),
+    ) -> Result<Option<SuiteRun>> {
+        let mut retries = self.config.check_retries;
+        loop {
+            let run = self.run(commit, trial, stop, doing).await?;
+            if retries == 0 || run.as_ref().is_none_or(|run| run.failures().is_empty()) {
+                return Ok(run);
             }
+            retries -= 1;
         }
-        Ok(Some(failed))
     }
 
-    /// Every command that ran. Nothing, if they were stopped.
+    /// Gives `None` if it was stopped. A failure on a full disk is an error, since it says nothing about the commit.
     pub(super) async fn run(
         &self,
         commit: &str,
-        Trial { spoiled, hidden, job }: Trial,
+        trial: &Trial,
         stop: &CancellationToken,
-        doing: impl Fn(&str),
-    ) -> Result<Option<Vec<Check>>> {
-        let (suite, commit) = (self.clone(), commit.to_owned());
-        let (confinement, ports) = git::call(move || {
-            let (folder, host) =
-                (&suite.folder, hidden.map_or_else(|| Ok(suite.host.clone()), |it| suite.hiding(&it))?);
-            folder.reset(&commit, None, true)?;
-            spoiled.iter().try_for_each(|file| folder.spoil(file))?;
-            let scratch = host.scratch(&folder.path, Some(WorkFolder::caches(&folder.path)));
-            let place = Place { writable: vec![folder.path.clone()], checkouts: Vec::new(), scratch };
-            Ok((host.confine(place, None)?, Ports::take()?))
-        })
-        .await?;
-        let mut launcher = Launcher { sandbox: confinement.for_commands.clone(), ..self.launcher.clone() };
-        launcher.env.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
-        let run = async |key, on_failure, commands, launcher| {
-            run_checks(key, on_failure, commands, launcher, (self.limit, stop), &doing).await
-        };
-        let own = job.map(|job| {
-            let mut launcher = Launcher { cwd: self.folder.path.join(&job.folder), ..launcher.clone() };
-            launcher.env.extend(job.variables.into_iter().map(|(name, value)| (name.into(), value)));
-            (job.commands, launcher)
-        });
-        let ran = async {
-            let mut checks = run("queue.setup", OnFailure::Stop, &self.config.setup, &launcher).await?;
-            match &own {
-                _ if checks.iter().any(|check| !check.passed) => {}
-                None => checks.extend(run("queue.checks", OnFailure::Stop, &self.config.checks, &launcher).await?),
-                Some((commands, its_launcher)) => {
-                    checks.extend(run("canary", OnFailure::GoOn, &self.config.checks, &launcher).await?);
-                    checks.extend(run("canary", OnFailure::GoOn, commands, its_launcher).await?);
-                }
+        doing: &dyn Fn(&str),
+    ) -> Result<Option<SuiteRun>> {
+        let runner = || Runner { launcher: self.launcher.clone(), limit: self.limit, stop, doing: Box::new(doing) };
+        let run = match prepare_once(&self.host, &self.tree, &self.config.prepare, commit, runner()).await? {
+            PrepareOutcome::Failed(check) => {
+                Some(SuiteRun { checks: vec![check], sight: Sight::TheTree, had_build_output: false })
             }
-            confinement.explain_failures(&mut checks, &launcher.cwd);
-            Some(checks)
+            PrepareOutcome::Ready(prepared) => {
+                let keep = if trial.is_unbuilt { Keep::Nothing } else { Keep::BuildCaches };
+                let filling = Filling { prepared, has_build_output: !trial.is_unbuilt, ..Filling::keeping(keep) };
+                let (suite, commit, spoiled) = (self.clone(), commit.to_owned(), trial.spoiled.clone());
+                let (mut workplace, had_build_output, _filling) = git::call(move || {
+                    let (workplace, had_build_output) = suite.fill(&commit, &filling, &spoiled)?;
+                    Ok((workplace, had_build_output, filling))
+                })
+                .await?;
+                let ran = self.run_commands(&mut workplace, trial, runner()).await;
+                self.sweep().await;
+                blocking(move || workplace.tidy()).await;
+                ran.map(|(checks, sight)| SuiteRun { checks, sight, had_build_output })
+            }
         };
-        let checks = ran.await;
-        self.sweep().await;
-        blocking(move || confinement.tidy()).await;
-        Ok(checks)
+        let failures = run.as_ref().map(SuiteRun::failures).unwrap_or_default();
+        let said: String = failures.iter().map(|check| check.output.as_str()).collect();
+        match full_disk(&self.tree.work.path, &said) {
+            Some(message) if !failures.is_empty() => Err(ErrorCode::Io.because(message)),
+            _ => Ok(run),
+        }
     }
 
-    /// Whether this machine has a sandbox, even if the batch does without.
-    pub(super) async fn can_hide(&self) -> bool {
-        let suite = self.clone();
-        blocking(move || suite.hiding(&[]).is_ok()).await
+    /// Returns where the commands run, and whether the tree has build output. Blocks.
+    fn fill(&self, commit: &str, filling: &Filling, spoiled: &[PathBuf]) -> Result<(Workplace, bool)> {
+        let filled = self.tree.fill_from_commit(commit, None, filling)?;
+        for file in spoiled {
+            self.tree.spoil(file)?;
+        }
+        let workplace = Workplace::for_commands(&self.host, self.tree.view(&filled.furnishings), &self.tree.work.path)?;
+        Ok((workplace, filled.has_build_output))
     }
 
-    fn hiding(&self, files: &[PathBuf]) -> Result<Host> {
-        let (settings, mut config) = (&self.settings.0, self.settings.1.clone());
-        config.sandbox.enabled = true;
-        config.sandbox.hide.extend(files.iter().map(|file| self.setup.root.join(file).to_string_lossy().into_owned()));
-        Ok(Host { sandbox: Host::new(settings, &config, [].into())?.sandbox, ..self.host.clone() })
+    async fn run_commands(
+        &self,
+        workplace: &mut Workplace,
+        trial: &Trial,
+        mut runner: Runner<'_>,
+    ) -> Option<(Vec<Check>, Sight)> {
+        let QueueConfig { setup, checks: commands, .. } = &self.config;
+        let mut checks = workplace.run("queue.setup", OnFailure::Stop, setup, &runner).await?;
+        if checks.iter().any(|check| !check.passed) {
+            return Some((checks, Sight::TheTree));
+        }
+        let Some(job) = &trial.job else {
+            let mut own = workplace.run("queue.checks", OnFailure::Stop, commands, &runner).await?;
+            let sight = workplace.fail_blind_checks(&self.host, commands, &mut own, &[], &runner).await?;
+            checks.extend(own);
+            return Some((checks, sight));
+        };
+        checks.extend(workplace.run("canary", OnFailure::GoOn, commands, &runner).await?);
+        workplace.name_attempt(job.id.as_str(), &job.attempt);
+        runner.launcher.cwd = self.tree.work.path.join(&job.folder);
+        checks.extend(workplace.run("canary", OnFailure::GoOn, &job.commands, &runner).await?);
+        Some((checks, Sight::TheTree))
     }
 
     pub(super) async fn sweep(&self) {
-        let commands = self.host.sweep.then(|| Mark::of(&self.folder.path));
-        sweep(commands.into_iter().chain([Supervision::mark(&self.folder.path)]).collect(), &self.launcher.grace).await;
+        let path = &self.tree.work.path;
+        let commands = self.host.sweep.then(|| Mark::of(path));
+        sweep(commands.into_iter().chain([Supervision::mark(path)]).collect(), &self.launcher.grace).await;
     }
 }

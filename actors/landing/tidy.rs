@@ -1,14 +1,23 @@
-//! Takes a queue's folders and branches away, once their work is safe.
+//! Takes a batch's trees and job branches away, once their work is safe.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::PathBuf,
+};
 
 use super::suite::checks_worktree;
 use crate::{
-    adapters::git::{Repository, Saving, Supervision, WorkFolder, Workspace},
-    model::{BatchId, BatchRecord, ErrorCode, JobRecord, QueueSetup, Result, text::some_of},
+    adapters::{
+        artifacts::StateDir,
+        git::{IgnoredWishes, Repository, Saving, Supervision, WorkFolder, Workspace},
+    },
+    checkout::SavedCheckout,
+    model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Try, text::some_of},
+    plan::Settings,
+    tree::{TreePlace, remove_shared},
 };
 
-/// For the owner of a batch, before it touches the batch's folders. With `has_branch` it owns the branch too.
+/// For the owner of a queue, before it touches the batch's folders. With `has_branch` it owns the branch too.
 pub(crate) fn convert_linked_worktrees(
     repository: &Repository,
     setup: &QueueSetup,
@@ -20,38 +29,78 @@ pub(crate) fn convert_linked_worktrees(
     repository.convert_linked_worktrees(&folders.collect::<Vec<_>>(), has_branch.then_some(&setup.branch))
 }
 
+/// What a batch has besides its records. All of it blocks.
 pub(crate) struct Leftovers<'a> {
+    /// The repository that has the jobs' branches.
     repository: Repository,
-    setup: &'a QueueSetup,
+    saved: SavedCheckout,
+    state: StateDir,
+    /// A place that stands for all of the batch's trees, apart from its folder.
+    place: TreePlace,
+    setup: &'a BatchSetup,
     batch: &'a BatchRecord,
     jobs: &'a [JobRecord],
 }
 
 impl<'a> Leftovers<'a> {
+    /// A batch that works in place has none.
     pub(crate) fn of(
-        setup: &'a QueueSetup,
+        settings: &Settings,
+        setup: &'a BatchSetup,
         git: &Supervision,
-        batch: &'a BatchRecord,
-        jobs: &'a [JobRecord],
-    ) -> Result<Self> {
-        Ok(Self { repository: Repository::open(&setup.root, git)?, setup, batch, jobs })
+        (batch, jobs): (&'a BatchRecord, &'a [JobRecord]),
+    ) -> Result<Option<Self>> {
+        let id = &batch.status.batch_id;
+        let Some(place) = TreePlace::of(setup, id, 0, &settings.project) else { return Ok(None) };
+        let saved = SavedCheckout::of(settings, id);
+        let repository = match &setup.queue {
+            Some(queue) => Repository::open(&queue.root, git)?,
+            None => saved.repository(git),
+        };
+        Ok(Some(Self { repository, saved, state: settings.state_dir(), place, setup, batch, jobs }))
     }
 
-    fn folder(&self, path: PathBuf) -> WorkFolder {
-        WorkFolder { repository: self.repository.clone(), path, copied: self.setup.copied.clone() }
+    pub(crate) fn repository(&self) -> &Repository {
+        &self.repository
+    }
+
+    fn folder_at(&self, path: PathBuf) -> WorkFolder {
+        let TreePlace { checkout, copied, .. } = self.place.clone();
+        WorkFolder { repository: self.repository.clone(), checkout, path, copied }
+    }
+
+    fn folder(&self, number: u32) -> WorkFolder {
+        self.folder_at(self.place.folder.with_file_name(number.to_string()))
+    }
+
+    /// The try's folder and its branch, if it has a folder.
+    pub(crate) fn workspace(&self, one: &Try) -> Option<Workspace> {
+        Some(Workspace { folder: self.folder(one.worktree?), branch: one.branch.clone()? })
+    }
+
+    fn workspaces(&self) -> impl Iterator<Item = Workspace> {
+        self.jobs.iter().flat_map(JobRecord::tries).filter_map(|one| self.workspace(one))
+    }
+
+    fn convert_linked_worktrees(&self) -> Result<()> {
+        let (Some(queue), status) = (&self.setup.queue, &self.batch.status) else { return Ok(()) };
+        convert_linked_worktrees(&self.repository, queue, &status.batch_id, !status.status.has_ended())
     }
 
     /// A folder whose work cannot be saved stays, unless `force` says otherwise.
     pub(crate) fn remove_folders(&self, force: bool) -> Result<()> {
-        let status = &self.batch.status;
-        convert_linked_worktrees(&self.repository, self.setup, &status.batch_id, !status.status.has_ended())?;
+        self.convert_linked_worktrees()?;
+        let mut kept = BTreeSet::new();
+        for workspace in self.workspaces().filter(|_| !force) {
+            if let Err(error) = save(&workspace) {
+                tracing::warn!("{} is kept: {error}", workspace.folder.path.display());
+                kept.insert(workspace.folder.path);
+            }
+        }
         for number in 1..=self.batch.worktrees {
-            let folder = self.folder(self.setup.worktree(&status.batch_id, number));
-            let holder = self.jobs.iter().flat_map(JobRecord::tries).find(|it| !force && it.worktree == Some(number));
-            let branch = holder.and_then(|holder| holder.branch.clone());
-            match branch.map_or(Ok(()), |branch| save(&Workspace { folder: folder.clone(), branch })) {
-                Ok(()) => folder.remove()?,
-                Err(error) => tracing::warn!("{} is kept: {error}", folder.path.display()),
+            let folder = self.folder(number);
+            if !kept.contains(&folder.path) {
+                folder.remove()?;
             }
         }
         Ok(())
@@ -59,69 +108,92 @@ impl<'a> Leftovers<'a> {
 
     /// Puts all that the folders hold on the jobs' branches.
     pub(crate) fn save_folders(&self) -> Result<()> {
-        let id = &self.batch.status.batch_id;
-        convert_linked_worktrees(&self.repository, self.setup, id, !self.batch.status.status.has_ended())?;
-        let mut held = self.jobs.iter().flat_map(JobRecord::tries).filter_map(|it| it.worktree.zip(it.branch.clone()));
-        held.try_for_each(|(number, branch)| {
-            save(&Workspace { folder: self.folder(self.setup.worktree(id, number)), branch })
-        })
+        self.convert_linked_worktrees()?;
+        for workspace in self.workspaces() {
+            save(&workspace)?;
+        }
+        Ok(())
     }
 
-    /// Only for the owner of the branch, since the next batch on it uses the same one.
-    pub(crate) fn remove_checks_folder(&self) -> Result<()> {
-        self.folder(checks_worktree(self.setup)).remove()
+    /// Removes what the trees have shared, and a queue's tree for checks. In a queue that is only for the owner of the
+    /// branch, since the next batch on it uses the same folders.
+    pub(crate) fn remove_shared_folders(&self) -> Result<()> {
+        if let Some(queue) = &self.setup.queue {
+            self.folder_at(checks_worktree(queue)).remove()?;
+        }
+        remove_shared(&self.place, &self.repository, &self.state)
     }
 
-    /// The jobs whose branch or folder has work that the integration branch lacks.
+    /// The jobs whose branch or folder has work that never reached the queue's branch, or the user's checkout.
     pub(crate) fn unlanded(&self) -> Result<Vec<&'a JobRecord>> {
-        let Self { repository, setup, jobs, .. } = self;
-        // The user may have deleted the branch, having merged it or not wanting it.
-        let tips = match repository.branch(&setup.branch)? {
-            Some(tip) => vec![tip],
-            None => {
-                let landed = jobs.iter().filter_map(|job| job.commit.as_deref()).rev();
-                let named = landed.chain(["HEAD"]).filter_map(|name| repository.commit_named(name).transpose());
-                named.collect::<Result<_>>()?
+        let (heads, tips) = match &self.setup.queue {
+            Some(queue) => (self.repository.refs_under("refs/heads")?.into_iter().collect(), self.tips(queue)?),
+            None => Default::default(),
+        };
+        let mut unlanded = Vec::new();
+        for job in self.jobs {
+            let has_a_folder =
+                job.tries().iter().filter_map(|one| one.worktree).any(|it| self.folder(it).path.exists());
+            // A job shows the branch of the try that counts. Those of the others were never meant to land.
+            let is_lacking = match job.latest().branch.as_ref().filter(|_| job.id.try_number().is_none()) {
+                None => false,
+                Some(branch) if self.setup.queue.is_some() => self.is_beyond(branch, &heads, &tips)?,
+                Some(_) => self.saved.undelivered_work(job, self.repository.supervision())?.is_some(),
+            };
+            if has_a_folder || is_lacking {
+                unlanded.push(job);
             }
-        };
-        let heads: HashMap<_, _> = repository.refs_under("refs/heads")?.into_iter().collect();
-        let head_of = |branch: &str| heads.get(&format!("refs/heads/{branch}"));
-        let is_lacking = |job: &JobRecord| {
-            let Some(branch) = &job.latest().branch else { return Ok(false) };
-            if head_of(&Workspace::aside(branch)).is_some() {
-                return Ok(true);
-            }
-            let Some(head) = head_of(branch).filter(|head| !tips.contains(head)) else { return Ok(false) };
-            tips.iter().try_fold(true, |lacks, tip| Ok(lacks && !repository.is_ancestor(head, tip)?))
-        };
-        let has_folder = |job: &JobRecord| {
-            let mut folders = job.tries().iter().filter_map(|it| it.worktree);
-            folders.any(|number| setup.worktree(&self.batch.status.batch_id, number).exists())
-        };
-        // A job shows the branch of the try that counts. Those of the others were never meant to land.
-        let lacks = |job: &JobRecord| Ok(has_folder(job) || job.id.try_number().is_none() && is_lacking(job)?);
-        let unlanded = |job| lacks(job).map(|lacks: bool| lacks.then_some(job)).transpose();
-        jobs.iter().filter_map(unlanded).collect()
+        }
+        Ok(unlanded)
     }
 
-    /// Never the integration branch, nor one that someone has checked out.
+    /// The commits that hold the queue's landed work. The user may have deleted its branch, having merged it or not
+    /// wanting it.
+    fn tips(&self, queue: &QueueSetup) -> Result<Vec<String>> {
+        if let Some(tip) = self.repository.branch(&queue.branch)? {
+            return Ok(vec![tip]);
+        }
+        let landed = self.jobs.iter().filter_map(|job| job.commit.as_deref()).rev();
+        landed.chain(["HEAD"]).filter_map(|name| self.repository.commit_named(name).transpose()).collect()
+    }
+
+    /// Whether the job's branch has work that none of the tips has.
+    fn is_beyond(&self, branch: &str, heads: &HashMap<String, String>, tips: &[String]) -> Result<bool> {
+        if heads.contains_key(&format!("refs/heads/{}", Workspace::aside(branch))) {
+            return Ok(true);
+        }
+        let Some(head) = heads.get(&format!("refs/heads/{branch}")).filter(|head| !tips.contains(head)) else {
+            return Ok(false);
+        };
+        for tip in tips {
+            if self.repository.is_ancestor(head, tip)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Removes a queue's job branches, but never one that someone has checked out. A plain batch's go with its own
+    /// repository.
     pub(crate) fn remove_branches(&self) -> Result<()> {
+        if self.setup.queue.is_none() {
+            return Ok(());
+        }
         let checkouts = self.repository.checkouts()?;
         let branches = self.jobs.iter().flat_map(JobRecord::tries).filter_map(|it| it.branch.clone());
-        let branches: std::collections::BTreeSet<_> =
-            branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
-        self.repository
-            .delete_branches(branches.iter().filter(|branch| !checkouts.iter().any(|(used, _)| used == *branch)))?;
+        let mut branches: BTreeSet<_> = branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
+        branches.retain(|branch| !checkouts.iter().any(|(used, _)| used == branch));
+        self.repository.delete_job_branches(branches.iter())?;
         self.repository.delete_refs_under(&Repository::published_refs(&self.batch.status.batch_id))
     }
 }
 
-/// A save that has failed is not made again, since it may have hung.
-fn save(workspace: &Workspace) -> Result<()> {
+/// Puts the folder's work on its branch. A save that has failed is not made again, since it may have hung.
+pub(crate) fn save(workspace: &Workspace) -> Result<()> {
     let left_out = match workspace.note()?.map(|note| note.saving) {
         None => Vec::new(),
         Some(Saving::Failed) => vec![format!("it holds work that the branch {} lacks", workspace.branch)],
-        Some(Saving::Due | Saving::Done) => workspace.save(&[])?.left_out,
+        Some(Saving::Due | Saving::Done) => workspace.save(&IgnoredWishes::default())?.left_out,
     };
     if left_out.is_empty() { Ok(()) } else { Err(ErrorCode::Io.because(some_of(left_out))) }
 }

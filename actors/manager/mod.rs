@@ -195,7 +195,9 @@ impl Handler<Progress> for Manager {
 
 fn read(outcome: Outcome) -> Result<Vec<Entry>, String> {
     match outcome.conclusion {
-        Conclusion::Judged(Verdict::Failed { reason, .. }) | Conclusion::OutOfQuota(reason) => Err(reason),
+        Conclusion::Judged(Verdict::Failed { reason, .. })
+        | Conclusion::OutOfQuota(reason)
+        | Conclusion::DiskFull(reason) => Err(reason),
         Conclusion::Interrupted => Err("it was interrupted".into()),
         Conclusion::Judged(_) => reply::proposals(&outcome.final_text),
     }

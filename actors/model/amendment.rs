@@ -12,6 +12,8 @@ use super::{BatchSetup, Contract, JobSpec, RowTemplates};
 pub(crate) struct Amendment {
     /// Those whose contracts differ, in plan order.
     pub jobs: Vec<JobSpec>,
+    #[serde(default)]
+    pub prepare: Vec<String>,
     pub setup: Vec<String>,
     pub checks: Vec<String>,
     /// For jobs that are added later, and as the plan wrote them, for a rerun.
@@ -40,6 +42,8 @@ impl Amendment {
         }
         if batch.queue.is_some() {
             (batch.settings.queue.setup, batch.settings.queue.checks) = (self.setup.clone(), self.checks.clone());
+            batch.settings.queue.prepare.clone_from(&self.prepare);
+            batch.plan_tables["queue"]["prepare"] = json!(self.prepare);
             batch.plan_tables["queue"]["setup"] = json!(self.setup);
             batch.plan_tables["queue"]["checks"] = json!(self.checks);
         }
@@ -54,7 +58,7 @@ impl Amendment {
             defaults.retain(|key, _| ["review", "reportSchema", "skipIfMet"].contains(&key.as_str()));
         }
         if let Some(queue) = flags.get_mut("queue").and_then(Value::as_object_mut) {
-            queue.retain(|key, _| key != "setup" && key != "checks");
+            queue.retain(|key, _| !["prepare", "setup", "checks"].contains(&key.as_str()));
         }
     }
 }

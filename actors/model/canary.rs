@@ -24,11 +24,8 @@ pub(crate) struct CanaryRecord {
 pub(crate) enum CanaryResult {
     Read,
     Unread(String),
-    /// This command reads the user's own copies.
-    Blind {
-        command: String,
-        files: String,
-    },
+    /// The checks run only with no sandbox, so nothing shows whose files they read.
+    Unconfined,
 }
 
 impl CanaryRecord {
@@ -36,12 +33,11 @@ impl CanaryRecord {
         self.unread < MOST_UNREAD && self.proved.len() < MOST_PROVED && !self.proved.contains(&programs(commands))
     }
 
-    /// Checks that were blind are tried again, until they are mended.
     pub(crate) fn take(&mut self, commands: &[String], result: &CanaryResult) {
         match result {
             CanaryResult::Read => drop(self.proved.insert(programs(commands))),
             CanaryResult::Unread(_) => self.unread += 1,
-            CanaryResult::Blind { .. } => {}
+            CanaryResult::Unconfined => {}
         }
     }
 }

@@ -45,6 +45,10 @@ impl CommandResult {
         Self { shape: digest(shape.join(" ")), check, missing: missing.map(str::to_owned) }
     }
 
+    pub(crate) fn shape(&self) -> u64 {
+        self.shape
+    }
+
     fn key(&self) -> u64 {
         self.missing.as_ref().map_or(self.shape, digest)
     }

@@ -105,6 +105,10 @@ pub(crate) struct WorkerConfig {
     pub secrets: Vec<String>,
     /// Whether pi loads the project's own settings and resources.
     pub trust_project: bool,
+    /// Whether a plain batch's jobs share your checkout. Otherwise each has a tree of its own. Only a batch as a whole can
+    /// set it.
+    #[serde(default)]
+    pub in_place: bool,
     /// Whether what a job leaves running is ended.
     pub sweep: bool,
     /// What a question leads to: waiting for an answer, failing, or being told once to use its judgement.
@@ -338,9 +342,12 @@ pub(crate) struct QueueConfig {
     pub worktree_dir: Option<PathBuf>,
     /// A landed commit's message, with a row's variables, `{{id}}`, `{{name}}` and `{{summary}}`.
     pub commit_template: Option<String>,
-    /// Untracked files or folders to put in each worktree. They are never committed.
+    /// Untracked files or folders to put in each tree, which has your ignored ones anyway. They are never committed.
     pub copy: Vec<String>,
-    /// Commands that prepare a worktree.
+    /// Commands whose result every tree shares. They run once, and again when a manifest or a lock file has changed.
+    #[serde(default)]
+    pub prepare: Vec<String>,
+    /// Commands that run in each job's tree before the job does.
     pub setup: Vec<String>,
     /// Commands that must pass on a job's work joined with the branch's tip.
     pub checks: Vec<String>,

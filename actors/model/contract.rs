@@ -157,9 +157,13 @@ impl Contract {
         self.allowed_write_paths.is_some() || !self.forbidden_write_paths.is_empty() || self.read_only == Some(true)
     }
 
-    /// Whether the verdict can depend on what the job changed.
-    pub(crate) fn needs_audit(&self) -> bool {
-        self.limits_writes() || self.require_changes == Some(true) || self.asks_for_something() || self.review.is_some()
+    /// Changes each path and each pattern that it has.
+    pub(crate) fn change_paths(&mut self, change: impl Fn(&str) -> String) {
+        let required = self.required_paths.iter_mut().map(|entry| &mut entry.path);
+        let optional = self.allowed_write_paths.iter_mut().chain(&mut self.protected_paths).flatten();
+        for path in required.chain(optional).chain(&mut self.forbidden_paths).chain(&mut self.forbidden_write_paths) {
+            *path = change(path);
+        }
     }
 }
 

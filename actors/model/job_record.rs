@@ -71,6 +71,10 @@ pub(crate) struct JobRecord {
     /// The commits that `reject` has taken off the branch, until it runs again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<String>,
+    /// Whether its work goes to the user's checkout. Its branch and its commits are then in the batch's own repository, and are
+    /// not shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_delivered: bool,
     /// How long its attempts took, with those of its tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worked_ms: u64,
@@ -89,6 +93,12 @@ pub(crate) struct Try {
     pub worktree: Option<u32>,
     /// Whether its last attempt ended with all its work on its branch.
     pub is_saved: bool,
+    /// Whether some of its work may be only in its folder, so that its next attempt cannot do without that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_its_folder: bool,
+    /// Whether its work, as last judged, changes a file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_changed_files: bool,
     /// Why its next attempt starts, or why the present one did.
     pub next: Next,
     /// Why it is tried again, parked or quarantined.
@@ -142,7 +152,7 @@ pub(crate) struct Next {
     pub note: String,
     /// Whether an attempt with this cause and note was cut short.
     pub resumed: bool,
-    /// Whether the user asked for it, so that in a queue it starts from the newest tip.
+    /// Whether the user asked for it, so that its tree moves to the newest start.
     pub afresh: bool,
     /// The question that it was parked or held with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -170,6 +180,8 @@ impl Try {
             branch: None,
             worktree: None,
             is_saved: false,
+            needs_its_folder: false,
+            has_changed_files: false,
             next,
             setback: None,
             evidence: String::new(),
@@ -242,6 +254,7 @@ impl JobRecord {
             has_added_rows: false,
             earlier_commits: Vec::new(),
             rejected: Vec::new(),
+            is_delivered: false,
             worked_ms: 0,
         }
     }
@@ -254,7 +267,7 @@ impl JobRecord {
         };
     }
 
-    /// The new try takes the phase over, for the caller to move on. In a shared tree it finds the files as they were left,
+    /// The new try takes the phase over, for the caller to move on. In a batch that works in place it finds the files as they were left,
     /// so what is known of their checks and tests stays.
     pub(crate) fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
         let (attempts_before, old) = (self.attempts, self.latest_mut());
@@ -275,7 +288,9 @@ impl JobRecord {
             (one.claim.clone(), one.found.clone(), one.may_pass_unchanged);
         let (its, own) = (one.latest().clone(), self.latest_mut());
         (own.model, own.cwd, own.host, own.branch) = (its.model, its.cwd, its.host, its.branch);
-        (own.evidence, own.failed_checks) = (its.evidence, its.failed_checks);
+        (own.evidence, own.failed_checks, own.has_changed_files) =
+            (its.evidence, its.failed_checks, its.has_changed_files);
+        self.is_delivered = one.is_delivered;
     }
 
     /// Oldest first.
@@ -416,9 +431,13 @@ impl JobRecord {
             cwd: latest.cwd.clone(),
             host: latest.host.clone(),
             model: latest.model.clone(),
-            branch: latest.branch.clone(),
-            commit: self.commit.clone(),
+            branch: if self.is_delivered { None } else { latest.branch.clone() },
+            commit: if self.is_delivered { None } else { self.commit.clone() },
             rejected: !self.rejected.is_empty(),
+            can_be_applied: self.is_delivered
+                && latest.has_changed_files
+                && matches!(self.state(), JobState::Error | JobState::Aborted)
+                && !self.warnings.iter().any(|warning| warning.kind == super::WarningKind::Applied),
             status: self.state(),
             proof: self.proof(),
             claimed_because: self.claim.as_ref().filter(|_| self.proof() == Some(Proof::Claimed)).map(Claim::to_string),

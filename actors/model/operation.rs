@@ -1,4 +1,4 @@
-//! A change to a queue's branch that is no job's work.
+//! What a queue's lander does besides landing jobs' work.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ pub(crate) enum OperationKind {
     Reject(JobId),
     /// Joins the newest base into the branch.
     Sync,
+    /// Runs the checks on the tip, in a tree with no build output.
+    LastCheck,
 }
 
 impl Operation {
@@ -30,6 +32,7 @@ impl std::fmt::Display for OperationKind {
         match self {
             Self::Reject(job) => write!(f, "reject {job}"),
             Self::Sync => f.write_str("queue sync"),
+            Self::LastCheck => f.write_str("the last check"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a success rests on.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ pub(crate) enum Claim {
     FailedAudit,
     /// These files of its judge changed while it ran, and the writer is not known.
     DoubtfulJudge(String),
+    /// There was no sandbox to show that the checks read the job's tree, and not the user's checkout.
+    MayReadTheCheckout,
     /// The checks pass with these files spoiled.
     Unread(String),
 }
@@ -42,6 +44,9 @@ impl fmt::Display for Claim {
             Self::Unchecked => f.write_str("nothing checked its work"),
             Self::NoChange => f.write_str("it changed no file, and reported that the job is done"),
             Self::FailedAudit => f.write_str("its contract does not hold, and is auditOnly"),
+            Self::MayReadTheCheckout => {
+                f.write_str("its checks run only with no sandbox, so they may have read your checkout and not its work")
+            }
             Self::DoubtfulJudge(files) => write!(f, "it, or a job beside it, changed {files}"),
             Self::Unread(files) => write!(f, "the checks also pass with its files spoiled: {files}"),
         }
@@ -65,11 +70,9 @@ pub(crate) struct HeldWork {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PassedWork {
-    /// In a queue, its commit and the one that it builds on.
+    /// Its commit and the one that it builds on, unless it works in place.
     pub commit: Option<String>,
     pub base: Option<String>,
-    /// In a plain batch, the files that it has changed, or may have.
-    pub files: Vec<PathBuf>,
     pub claim: Option<Claim>,
     /// The changes to tests that it would be held for.
     pub held: Option<TestChanges>,

@@ -1,6 +1,11 @@
 //! What the store keeps of a batch: how it was set up, its status, and the counters behind that.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,6 +38,12 @@ pub(crate) struct BatchSetup {
     #[serde(default)]
     pub rows: Option<RowTemplates>,
     pub queue: Option<QueueSetup>,
+    /// For a plain batch whose jobs have trees of their own. A batch with neither this nor `queue` works in place.
+    #[serde(default)]
+    pub plain: Option<PlainSetup>,
+    /// The checkouts that the batch had before its project was copied. No job may read them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_checkouts: Vec<PathBuf>,
     /// Whether failures go to the manager.
     pub managed: bool,
     /// The manager's model, or why it cannot be used.
@@ -47,6 +58,25 @@ pub(crate) struct BatchSetup {
     pub columns: Vec<String>,
     #[serde(default)]
     pub shared_starts: Vec<super::SharedStart>,
+}
+
+/// Where a plain batch's trees come from and where they lie, as found when it started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PlainSetup {
+    /// The checkout that holds the project.
+    pub root: PathBuf,
+    /// The checkouts of the jobs whose folders lie outside that one, or in a part of it that git ignores.
+    pub other_roots: Vec<PathBuf>,
+    pub worktree_dir: PathBuf,
+}
+
+impl PlainSetup {
+    /// The checkout that a job in this folder gets a copy of.
+    pub(crate) fn root_for<'a>(&'a self, cwd: &'a Path) -> &'a Path {
+        let around = self.other_roots.iter().chain([&self.root]).filter(|root| cwd.starts_with(root));
+        around.max_by_key(|root| root.as_os_str().len()).map_or(cwd, PathBuf::as_path)
+    }
 }
 
 /// Where a queue works, as found when it started.
@@ -64,16 +94,15 @@ pub(crate) struct QueueSetup {
     /// The branch that `queue.base` stood for, in full. `HEAD` may since have come to mean another.
     #[serde(default)]
     pub base: Option<String>,
+    /// The commit that the branch had when the batch began.
+    #[serde(default)]
+    pub first_tip: Option<String>,
 }
 
 impl QueueSetup {
     /// The names for the newest base, of which the first that git knows counts.
     pub(crate) fn base<'a>(&'a self, config: &'a super::QueueConfig) -> [&'a str; 2] {
         [self.base.as_deref().unwrap_or(config.base.trim()), config.base.trim()]
-    }
-
-    pub(crate) fn worktree(&self, batch: &BatchId, number: u32) -> PathBuf {
-        self.worktree_dir.join(format!("{batch}/{number}"))
     }
 
     /// How the names of all its jobs' branches start.
@@ -138,6 +167,12 @@ pub(crate) struct BatchRecord {
     /// The queue's checks were amended, and have passed on nothing since.
     #[serde(default)]
     pub has_untried_checks: bool,
+    /// Work has landed since the queue's checks last ran on a tree with no build output.
+    #[serde(default)]
+    pub needs_last_check: bool,
+    /// Why the branch fails in such a tree, if it does.
+    #[serde(default)]
+    pub last_check_failure: Option<String>,
     /// A file is as it was before, and whose work that undid is not yet known.
     #[serde(default)]
     pub may_have_undone_work: bool,
@@ -185,6 +220,8 @@ impl BatchRecord {
             commands: CommandHealth::default(),
             canary: CanaryRecord::default(),
             has_untried_checks: false,
+            needs_last_check: false,
+            last_check_failure: None,
             may_have_undone_work: false,
             pilot: None,
             operations: Vec::new(),
@@ -195,6 +232,26 @@ impl BatchRecord {
 }
 
 impl BatchSetup {
+    /// Whether its jobs share the user's checkout, and have no trees of their own.
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.queue.is_none() && self.plain.is_none()
+    }
+
+    /// The folder that holds its jobs' trees.
+    pub(crate) fn worktree_dir(&self) -> Option<&PathBuf> {
+        self.queue.as_ref().map(|queue| &queue.worktree_dir).or(self.plain.as_ref().map(|plain| &plain.worktree_dir))
+    }
+
+    /// The folder of its tree with this number.
+    pub(crate) fn worktree(&self, batch: &BatchId, number: u32) -> Option<PathBuf> {
+        self.worktree_dir().map(|folder| folder.join(format!("{batch}/{number}")))
+    }
+
+    /// The checkout that the tree of a job in this folder stands for.
+    pub(crate) fn checkout_for<'a>(&'a self, cwd: &'a Path) -> Option<&'a Path> {
+        self.queue.as_ref().map(|queue| queue.root.as_path()).or(self.plain.as_ref().map(|plain| plain.root_for(cwd)))
+    }
+
     /// Only a queue's jobs can leave this machine, since only their files are all in git.
     pub(crate) fn runs_on_hosts(&self) -> bool {
         self.queue.is_some() && self.settings.temporal.address.is_some()

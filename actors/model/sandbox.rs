@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct SandboxConfig {
     /// Whether the kernel confines pi and every command run on a job's work.
     pub enabled: bool,
+    /// How it confines them. `auto` takes the best that this machine has, and another rehearses a machine with only that.
+    #[serde(default)]
+    pub mechanism: WantedMechanism,
     /// Paths that jobs may write to, beside their own folders.
     pub write: Vec<String>,
     /// Paths that jobs cannot read. A list replaces the built-in one. A path may start with `~` or a `$VARIABLE`, and
@@ -16,6 +19,17 @@ pub(crate) struct SandboxConfig {
     /// With `false`, tools and checks reach only a loopback of their own. pi still reaches its provider.
     pub network: bool,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum WantedMechanism {
+    #[default]
+    Auto,
+    Namespaces,
+    Landlock,
+    Seatbelt,
+}
+super::json_name::display_as_json!(WantedMechanism);
 
 impl SandboxConfig {
     /// For a batch that was stored without the table.

@@ -227,10 +227,12 @@ pub enum PauseReason {
     Blocked,
     /// Only quarantined jobs, and their dependents, remain.
     Quarantined,
-    /// A queue's branch cannot be moved.
+    /// A queue's branch cannot be moved, or a plain batch's work cannot be put in the checkout.
     Landing,
-    /// A queue's checks read the user's checkout, and not the jobs' work.
+    /// A queue's checks read the user's checkout, and not the jobs' work. Only a batch of store format 3 has this reason.
     BlindChecks,
+    /// The disk that holds the jobs' trees is full.
+    DiskFull,
     /// The jobs of its pilot have run.
     Pilot,
 }
@@ -291,6 +293,9 @@ pub struct JobStatus {
     /// Whether `reject` has taken its work off the branch.
     #[serde(default)]
     pub rejected: bool,
+    /// Whether it has failed in a plain batch, with a change that `apply` would put in your checkout.
+    #[serde(default)]
+    pub can_be_applied: bool,
     /// Where it stands.
     pub status: JobState,
     /// For a success, what it rests on.

@@ -12,12 +12,14 @@ pub(crate) struct Warning {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum WarningKind {
-    /// A file changed outside the job's paths, and the writer is not known. It stands whatever a later attempt does.
+    /// A file changed outside the job's paths, and the writer is not known. Only a batch of store format 3 has one.
     DoubtfulWrite,
     /// Its work could not be saved, so its folder stays.
     FolderKept,
     RemovedWork,
     Undone,
+    /// `apply` has put its change in the checkout.
+    Applied,
     /// Another job has put back some of its work.
     PutBack,
     LeftByChecks,

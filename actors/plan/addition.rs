@@ -45,6 +45,7 @@ impl Plan {
         }
         let defaults = tables.get("acceptanceDefaults").map(|defaults| json!({"acceptanceDefaults": defaults}));
         let mut config = layered([&json!(setup.settings)].into_iter().chain(&defaults))?;
+        config.worker.in_place = setup.is_in_place();
         // The plan's list replaces the batch's, which has those of `--protect` in it.
         for path in &setup.protected {
             let protected = config.acceptance_defaults.protected_paths.get_or_insert_default();

@@ -43,6 +43,7 @@ impl Plan {
         Ok(Amendment {
             jobs,
             rows,
+            prepare: config.queue.prepare,
             setup: config.queue.setup,
             checks: config.queue.checks,
             defaults: config.acceptance_defaults,
@@ -80,6 +81,7 @@ mod tests {
         let mut setup = plan.expand(&Settings::new(project.path()).unwrap()).unwrap().setup;
         let amendment = Amendment {
             jobs: Vec::new(),
+            prepare: Vec::new(),
             setup: Vec::new(),
             checks: Vec::new(),
             defaults: Contract::default(),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, parsed::Plan, queue,
-    secrets::Secrets, settings::Settings, sharing, source::Fault,
+    secrets::Secrets, settings::Settings, sharing, source::Fault, trees,
 };
 use crate::model::{
     BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
@@ -89,6 +89,12 @@ impl Plan {
             protected.extend(self.protected.iter().cloned());
             config = layers::layered([&json!(config)])?;
         }
+        if is_queue && config.worker.in_place {
+            let cause =
+                "a queue's jobs have trees of their own, so it cannot be used with worker.inPlace or --in-place";
+            return Err(self.source.error(&Fault(KeyPath::of("queue"), cause.into())));
+        }
+        config.worker.in_place |= !is_queue && trees::opens_the_git_folder(settings, &config);
         let managed = config.manager.enabled && (is_queue || written().any(|layer| layer.get("recovery").is_some()));
         let stem =
             self.origin.as_ref().and_then(|path| path.file_stem()).map(|stem| stem.to_string_lossy().into_owned());
@@ -131,7 +137,11 @@ impl Plan {
         let of_found_rows = self.file.prompt_template.as_deref().filter(|_| self.file.found_by().is_some());
         shared_starts.extend(of_found_rows.and_then(sharing::of_template));
         let flags = self.overrides.table.clone();
+        let has_trees = !is_queue && !config.worker.in_place;
+        let plain = has_trees.then(|| trees::locate(settings, &config, &jobs)).transpose()?;
         let mut setup = BatchSetup {
+            plain,
+            former_checkouts: Vec::new(),
             settings: config,
             plan_tables: tables,
             flags,
@@ -210,7 +220,7 @@ impl Plan {
 fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
     let Config { retry, recovery, worker, acceptance_defaults, .. } = &setup.settings;
     let most = |best_of: BestOf, escalations: usize, is_reviewed: bool| {
-        let conflicts = if setup.queue.is_some() { 2 } else { 0 };
+        let conflicts = if setup.is_in_place() { 0 } else { 2 };
         let of_a_try = u64::from(retry.max_attempts.get()) + u64::from(retry.fix_rounds) + conflicts;
         let recoveries = if setup.managed { recovery.max_attempts + recovery.max_repairs } else { 0 };
         let work = of_a_try * (u64::from(best_of.0) + escalations as u64) + u64::from(recoveries);

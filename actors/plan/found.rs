@@ -32,6 +32,7 @@ pub(crate) struct RowFinder {
     defaults: Contract,
     project: PathBuf,
     queue: Option<(QueueSetup, QueueConfig)>,
+    is_in_place: bool,
     taken: Vec<JobId>,
 }
 
@@ -51,6 +52,7 @@ impl RowFinder {
             defaults: setup.settings.acceptance_defaults.clone(),
             project: project.to_owned(),
             queue: setup.queue.clone().map(|queue| (queue, setup.settings.queue.clone())),
+            is_in_place: setup.is_in_place(),
             taken,
         })
     }
@@ -173,7 +175,7 @@ impl RowFinder {
             found_by: Some(templates.from.clone()),
         };
         let queue = self.queue.as_ref().map(|(setup, config)| (setup, config));
-        queue::admit_job(&mut job, queue).map(|()| job).map_err(|fault| fault.1)
+        queue::admit_job(&mut job, queue, self.is_in_place).map(|()| job).map_err(|fault| fault.1)
     }
 
     /// `start` is the folder that a path in the template starts from.

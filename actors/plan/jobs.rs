@@ -307,7 +307,7 @@ impl<'a> Expansion<'a> {
         if self.plan.file.found_by().is_some_and(|found| found.from.0 == job.id.as_str()) && self.queue.is_some() {
             job.acceptance.require_changes.get_or_insert(false);
         }
-        queue::admit_job(&mut job, self.queue.map(|queue| (queue, &self.config.queue)))?;
+        queue::admit_job(&mut job, self.queue.map(|queue| (queue, &self.config.queue)), self.config.worker.in_place)?;
         self.tries += job.best_of.tries();
         if self.tries > MOST_JOBS {
             return Err(Fault(

@@ -31,6 +31,7 @@ mod source;
 mod strict;
 mod table;
 mod template;
+mod trees;
 mod upward;
 mod watch;
 

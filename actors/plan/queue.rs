@@ -43,6 +43,7 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
         worktree_dir: folder_for_jobs(settings, config),
         copied: Vec::new(),
         base: None,
+        first_tip: None,
         root,
     })
 }
@@ -53,7 +54,7 @@ fn default_branch(root: &Path, settings: &Settings, batch_name: &str) -> crate::
     Ok(format!("pi-actors{}{}", if is_taken { '-' } else { '/' }, slug(batch_name)))
 }
 
-/// Where a queue's jobs get their folders. Tools look upward for their files, and inside the project they would find
+/// Where jobs get their trees. Tools look upward for their files, and inside the project they would find
 /// the user's own node_modules.
 pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
     let root = root_of(&settings.project).unwrap_or(&settings.project);
@@ -132,15 +133,25 @@ pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String
     warnings
 }
 
-pub(super) fn admit_job(job: &mut JobSpec, queue: Option<(&QueueSetup, &QueueConfig)>) -> Result<(), Fault> {
+pub(super) fn admit_job(
+    job: &mut JobSpec,
+    queue: Option<(&QueueSetup, &QueueConfig)>,
+    is_in_place: bool,
+) -> Result<(), Fault> {
     let fault = |key, cause| Err(Fault(KeyPath::of(key), format!("job {}: {cause}", job.id)));
     if job.pick == Pick::Review && job.best_of.tries() > 0 && job.acceptance.review.is_none() {
         return fault("pick", "`review` picks by the reviewer's findings, so its contract needs a `review`".into());
     }
-    let Some((queue, config)) = queue else {
-        let needs_a_queue = "several tries need a repository each; add a `queue` table, or pass --branch NAME";
-        return if job.best_of.tries() > 0 { fault("bestOf", needs_a_queue.into()) } else { Ok(()) };
-    };
+    if job.worker.as_ref().is_some_and(|worker| worker.get("inPlace").is_some()) {
+        return fault(
+            "worker.inPlace",
+            "only a batch as a whole can work in place; set it in the plan's own `worker`".into(),
+        );
+    }
+    if is_in_place && job.best_of.tries() > 0 {
+        return fault("bestOf", "several tries need a tree each, so they cannot work in place".into());
+    }
+    let Some((queue, config)) = queue else { return Ok(()) };
     if !job.cwd.starts_with(&queue.root) {
         return fault(
             "cwd",

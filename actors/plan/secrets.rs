@@ -141,7 +141,7 @@ mod tests {
             Secrets::recover(&setup, &settings, &Overrides::default())
         };
 
-        plan["bestOf"] = json!(2);
+        plan["jobs"][0]["after"] = json!(["gone"]);
         let secrets = recovered(&plan);
         assert_eq!(secrets.batch["NAME"], "of the plan");
         assert_eq!(secrets.jobs[&JobId::from("t003")]["NAME"], "of the third");

@@ -172,6 +172,14 @@ impl Settings {
         Some(self.path(start).join(rest).components().collect())
     }
 
+    /// The checkout that a job in this folder belongs to, since builds reach across it. A repository that holds the home
+    /// folder is one of dotfiles, and not the project's.
+    pub(crate) fn checkout_for(&self, cwd: &Path) -> PathBuf {
+        let (cwd, home) = (files::real(cwd), files::real(&self.path("~")));
+        let folder = if cwd.starts_with(&self.project) { &self.project } else { &cwd };
+        crate::adapters::git::root_of(folder).filter(|root| !home.starts_with(root)).unwrap_or(folder).to_owned()
+    }
+
     /// For the calls to git of whoever owns that folder, under a batch's limits.
     pub(crate) fn git_for(&self, config: &Config, owner: &Path, hurry: &CancellationToken) -> Supervision {
         Supervision::new(&self.environment, &config.limits, owner, hurry)

@@ -7,7 +7,7 @@ use std::{path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    adapters::artifacts::AttemptDir,
+    adapters::{artifacts::AttemptDir, git::BranchWork},
     model::{BatchId, Usage},
     worker::{AttemptSpec, Headline, Outcome},
 };
@@ -50,18 +50,18 @@ impl Refs {
 /// The manifest of the parcel that goes out, beside what the attempt inherits.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StartManifest {
-    /// With its queue's `tip` set.
+    /// Its tree starts at a commit.
     pub spec: AttemptSpec,
-    /// The head of the job's branch, if it has one.
-    pub earlier: Option<String>,
+    /// The work on the job's branch, if it has any.
+    pub earlier: Option<BranchWork>,
 }
 
 /// The manifest of a parcel that comes back, beside the attempt's files.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ReturnManifest {
     pub beat: Beat,
-    /// The new head of the job's branch, if the job has begun.
-    pub work: Option<String>,
+    /// The job's work, if the job has begun.
+    pub work: Option<BranchWork>,
     /// A checkpoint has none.
     pub outcome: Option<Outcome>,
 }

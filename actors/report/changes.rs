@@ -13,12 +13,12 @@ pub(crate) type Range = (String, String);
 pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecord) -> Result<Vec<Range>> {
     let landed: Vec<_> = job.commits().chain(&job.rejected).collect();
     let head = job.latest().branch.as_ref().map(|branch| repository.branch(branch)).transpose()?.flatten();
-    if let Some(head) = head.filter(|head| job.proof().is_none() && !landed.contains(&head)) {
+    let is_unlanded = head.is_some_and(|head| job.proof().is_none() && !landed.contains(&&head));
+    if let Some(branch) = job.latest().branch.as_ref().filter(|_| is_unlanded) {
         // The user may have merged the branch, and deleted it.
         let tip = repository.branch(&queue.branch)?.unwrap_or("HEAD".into());
-        let base = repository.merge_base(&tip, &head)?;
-        if let Some(base) = base.filter(|base| *base != head) {
-            return Ok(vec![(base, head)]);
+        if let Some(work) = repository.work_beyond(branch, &tip)? {
+            return Ok(vec![(work.base, work.head)]);
         }
     }
     let each: Vec<_> =

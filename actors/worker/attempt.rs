@@ -6,20 +6,22 @@ use actix::{AsyncContext, Context};
 use futures_util::stream::poll_fn;
 use tokio::sync::oneshot;
 
-use super::{Outcome, SharedServices, StartAttempt, Update, Worker, context::AttemptContext, workspace};
+use super::{Conclusion, Outcome, SharedServices, StartAttempt, Update, Worker, context::AttemptContext};
 use crate::{
     adapters::{
+        artifacts::AttemptDir,
         git::{self, Supervision},
         process,
     },
-    model::FailureKind,
+    model::{FailureKind, Verdict},
+    tree::{TreeSpec, full_disk},
 };
 
 /// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
 pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices) {
     let StartAttempt { spec, host, folder, permit, mut orders, progress } = start;
     let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.hurry);
-    let (stop, orphaned, workplace) = Default::default();
+    let (stop, tree, workplace) = Default::default();
     let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &shared_services.hurry).until(&stop);
     let (spec, host) = (Arc::new(spec), Arc::new(host));
     let context = Rc::new(AttemptContext {
@@ -31,7 +33,7 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
         host: Arc::clone(&host),
         batch: progress,
         stop,
-        orphaned,
+        tree,
     });
     let (done, outcome) = oneshot::channel();
     let mut ctx = Context::new();
@@ -55,26 +57,38 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
     context.tell(Update::Finished(Box::new(leave(&context, outcome).await)));
 }
 
-/// Once all of the attempt's commands have ended: records what they did to the checkout, and tidies up after them.
+/// Closes the attempt's tree once all of its commands have ended, and tidies up after them.
 async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
-    let host = Arc::clone(&context.host);
-    let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
-    let workplace = context.workplace.get().map(|place| (place.confinement.clone(), place.checkout.clone()));
-    if spec.queue.is_some() {
+    let (spec, folder, tree) = (Arc::clone(&context.spec), context.folder.clone(), context.tree.get().cloned());
+    let scratch = context.workplace.get().map(|place| place.scratch.clone());
+    if spec.tree.is_some() {
         process::sweep(vec![Supervision::mark(&folder.0)], &context.launcher.grace).await;
     }
     git::call(move || {
-        outcome.is_saved = spec.queue.as_ref().is_some_and(workspace::is_saved);
-        let Some((confinement, root)) = workplace else { return outcome };
-        confinement.tidy();
-        let looked = host.checkout.as_ref().zip(root).map_or(Ok(false), |(checkout, root)| {
-            checkout.look(&root, &supervision)?;
-            checkout.has_put_back(&outcome.changed, &supervision)
-        });
-        outcome.may_have_undone_work = looked == Ok(true);
+        outcome.is_saved = spec.tree.as_ref().is_some_and(TreeSpec::is_saved);
+        if let Some(own) = spec.tree.as_ref().and_then(TreeSpec::own) {
+            blame_a_full_disk(&mut outcome, &own.place.folder, &folder);
+        }
+        if let Some(scratch) = scratch {
+            scratch.remove();
+        }
+        let closed = tree.map_or(Ok(false), |tree| tree.close(&outcome.changed));
+        outcome.may_have_undone_work = closed == Ok(true);
         // The next look finds the same changes.
-        looked.and(folder.mend()).unwrap_or_else(|error| tracing::debug!(attempt = %spec.id(), %error, "in leaving"));
+        if let Err(error) = closed.and(folder.mend()) {
+            tracing::debug!(attempt = %spec.id(), %error, "in leaving");
+        }
         outcome
     })
     .await
+}
+
+/// A failure on a full disk is not the job's. Its model may have given up for that reason, so it gets another turn.
+fn blame_a_full_disk(outcome: &mut Outcome, tree: &std::path::Path, folder: &AttemptDir) {
+    let Conclusion::Judged(Verdict::Failed { reason, .. }) = &outcome.conclusion else { return };
+    let outputs = outcome.checks.iter().map(|check| check.output.as_str());
+    if let Some(message) = full_disk(tree, &outputs.chain([reason.as_str()]).collect::<String>()) {
+        let _ = (std::fs::remove_file(folder.settled()), std::fs::remove_file(folder.report()));
+        outcome.conclusion = Conclusion::DiskFull(message);
+    }
 }

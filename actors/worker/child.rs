@@ -2,15 +2,16 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
+use futures_util::future::LocalBoxFuture;
+
 use super::{
     context::{AttemptContext, Footprint},
     guard::ContractGuard,
     spares::Kind,
-    tracer::{self, OpenTrace},
     workplace::Workplace,
 };
 use crate::{
-    acceptance::{ReportFile, detaches},
+    acceptance::ReportFile,
     adapters::{
         artifacts::CappedLog,
         blocking, git,
@@ -18,8 +19,15 @@ use crate::{
         prompts::Prompt,
         sandbox::Access,
     },
-    model::Act,
+    tree::JobPath,
 };
+
+/// The answer to one of pi's questions.
+pub(super) enum Consulted {
+    Now(Reply),
+    /// It needs the disk, and so is made off the actors' thread.
+    Later(LocalBoxFuture<'static, Reply>),
+}
 
 /// What a worker has while pi runs.
 pub(super) struct Child {
@@ -30,47 +38,58 @@ pub(super) struct Child {
     /// It is asked for a missing report once.
     pub was_reminded: bool,
     pub footprint: Footprint,
-    /// Each open tool call that can write, and its file if it names one.
-    pub tools: HashMap<String, (OpenTrace, Option<PathBuf>)>,
+    /// Each open call of `write` or `edit`, with its file.
+    pub writes: HashMap<String, PathBuf>,
     pub spilled: Vec<PathBuf>,
-    /// Open until our extension speaks. A program that stands in for pi never tells of its tools.
-    pub untold: Option<OpenTrace>,
     pub log: CappedLog,
     pub logged: String,
 }
 
 impl Child {
-    pub(super) fn consult(&mut self, ask: Ask, context: &AttemptContext) -> Reply {
-        let Workplace { confinement, before_shell, .. } = context.workplace();
+    pub(super) fn consult(&mut self, ask: Ask, context: &AttemptContext) -> Consulted {
+        let Workplace { confinement, view, .. } = context.workplace();
+        let stored = |path| view.stored(JobPath::given(path));
         match ask {
-            Ask::Read { path, search } => {
-                self.guard.refuse_read(&path, search, confinement).map_or(Reply::GO, Reply::Refuse)
+            Ask::Read { path, search } => Consulted::Now(
+                self.guard.refuse_read(&stored(path), search, confinement).map_or(Reply::GO, Reply::Refuse),
+            ),
+            Ask::Tool { call, path, has_mask, .. } => self.consult_on_a_tool(call, path.map(stored), has_mask, context),
+            Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => Consulted::Now(Reply::GO),
+            Ask::Permit(_) | Ask::Failed(_) | Ask::CompactionFailed | Ask::TurnEnded => Consulted::Now(Reply::GO),
+        }
+    }
+
+    /// Only `write` and `edit` name a file.
+    fn consult_on_a_tool(
+        &mut self,
+        call: String,
+        path: Option<PathBuf>,
+        has_mask: bool,
+        context: &AttemptContext,
+    ) -> Consulted {
+        let Workplace { confinement, before_shell, .. } = context.workplace();
+        let go = Reply::Go(before_shell.clone());
+        if path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
+            return Consulted::Now(go);
+        }
+        if has_mask {
+            return Consulted::Now(Reply::Refuse(self.guard.prompts.fill(Prompt::MaskRefused, &[])));
+        }
+        let Some(path) = path else { return Consulted::Now(go) };
+        if let Some(refusal) = self.guard.refuse_write(&path, confinement) {
+            if confinement.access(&path).is_some_and(|access| access != Access::Write) {
+                self.footprint.note_refusal(confinement.explain_write(&path));
             }
-            Ask::Tool { has_mask: true, ref path, .. }
-                if !path.as_ref().is_some_and(|path| self.guard.is_own(path)) =>
-            {
-                Reply::Refuse(self.guard.prompts.fill(Prompt::MaskRefused, &[]))
+            return Consulted::Now(Reply::Refuse(refusal));
+        }
+        self.writes.insert(call, path.clone());
+        match context.tree.get() {
+            Some(tree) if tree.minds_a_write(&path) => {
+                let tree = tree.clone();
+                let noted = move || tree.before_write(&path).map_or_else(|error| Reply::Refuse(error.message), |()| go);
+                Consulted::Later(Box::pin(git::call(noted)))
             }
-            Ask::Tool { call, path, command, .. } => {
-                if let Some((path, refusal)) =
-                    path.as_ref().and_then(|path| Some((path, self.guard.refuse_write(path, confinement)?)))
-                {
-                    let is_the_sandboxs = confinement.access(path).is_some_and(|access| access != Access::Write);
-                    self.footprint.note_refusal(confinement.explain_write(path).filter(|_| is_the_sandboxs));
-                    return Reply::Refuse(refusal);
-                }
-                if !path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
-                    self.footprint.ran_a_shell |= path.is_none();
-                    if command.is_some_and(|command| detaches(&command)) {
-                        self.footprint.tracer.record(Act::Detached, tracer::now());
-                    }
-                    self.tools
-                        .insert(call, (self.footprint.tracer.open(path.clone().map_or(Act::Shell, Act::Write)), path));
-                }
-                Reply::Go(before_shell.clone())
-            }
-            Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => Reply::GO,
-            Ask::Permit(_) | Ask::Failed(_) | Ask::CompactionFailed | Ask::TurnEnded => Reply::GO,
+            _ => Consulted::Now(go),
         }
     }
 
@@ -94,22 +113,12 @@ impl Child {
         })
     }
 
-    pub(super) fn tool_ended(&mut self, call: &str, failed: bool, spilled: Option<PathBuf>, context: &AttemptContext) {
+    pub(super) fn tool_ended(&mut self, call: &str, failed: bool, spilled: Option<PathBuf>) {
         self.spilled.extend(spilled);
-        match self.tools.remove(call).map(|(_ended, path)| path) {
-            Some(Some(path)) if !failed => drop(self.footprint.written.insert(path)),
-            Some(None) if context.spec.contract.limits_writes() => self.look_for_deletions(),
-            _ => {}
+        if let Some(path) = self.writes.remove(call)
+            && !failed
+        {
+            self.footprint.written.insert(path);
         }
-    }
-
-    fn look_for_deletions(&self) {
-        let Footprint { git: Some(git), baseline: Some(Ok(before)), tracer, .. } = &self.footprint else { return };
-        let (git, before, tracer, from) = (git.clone(), Arc::clone(before), tracer.clone(), tracer::now());
-        actix::spawn(async move {
-            if let Ok(missing) = git::call(move || git.missing(&before)).await {
-                tracer.record(Act::Look(missing), from);
-            }
-        });
     }
 }

@@ -21,6 +21,7 @@ use crate::{
     },
     model::{Check, Config, ErrorCode, IoContext, Result},
     plan::{Settings, folder_for_jobs},
+    tree::View,
 };
 
 /// In pi's folder: what it writes as it runs, and what may hold a key.
@@ -45,7 +46,7 @@ pub(crate) struct SandboxRules {
     /// The state folder and the jobs' folders, which no setting opens.
     ours: [PathBuf; 2],
     /// What of the state folder is not even read: copies of the user's files, and other jobs' caches.
-    private: [PathBuf; 2],
+    private: [PathBuf; 3],
     home: PathBuf,
     pi_folder: PathBuf,
     /// The folders in which the AWS SDK saves the tokens of `aws login` and `aws sso login` as it refreshes them.
@@ -55,10 +56,9 @@ pub(crate) struct SandboxRules {
 }
 
 /// Where one attempt, or one run of a queue's checks, works.
-pub(crate) struct Place {
+pub(super) struct Place {
+    pub view: View,
     pub writable: Vec<PathBuf>,
-    /// Checkouts whose git folders stay as they are.
-    pub checkouts: Vec<PathBuf>,
     pub scratch: Scratch,
 }
 
@@ -76,6 +76,8 @@ struct Decided {
     rules: SandboxRules,
     pi: Policy,
     commands: Policy,
+    /// The copies of the project's sources that commands cannot read.
+    other_copies: Vec<PathBuf>,
 }
 
 impl SandboxRules {
@@ -101,13 +103,13 @@ impl SandboxRules {
         let aws_login = variables.get(OsStr::new("AWS_LOGIN_CACHE_DIRECTORY")).filter(|folder| !folder.is_empty());
         let aws_login = aws_login.map_or_else(|| PathBuf::from("~/.aws/login/cache"), PathBuf::from);
         Ok(Some(Self {
-            sandbox: Sandbox::find()?,
+            sandbox: Sandbox::find(table.mechanism)?,
             write,
             hide: table.hide.iter().filter_map(path).chain(keys).chain([socket::every_folder()]).collect(),
             network: table.network,
             project: settings.project.clone(),
             ours,
-            private: [state.saved_checkouts(), state.caches()],
+            private: [state.saved_checkouts(), state.layers(), state.caches()],
             home: files::real(&settings.path("~")),
             pi_folder: files::real(&settings.path(pi_folder)),
             aws_tokens: [settings.path(aws_login), settings.path("~/.aws/sso/cache")],
@@ -120,47 +122,77 @@ impl SandboxRules {
         &self.sandbox
     }
 
-    /// Refuses what cannot work in a queue, or for a plain batch's jobs in these checkouts. Blocks.
-    pub(crate) fn check(&self, checkouts: Option<Vec<PathBuf>>, scratch: Scratch) -> Result<()> {
+    /// The paths that a tree has no copy of: those that jobs may not read, and those that they must find as they really are.
+    /// Blocks.
+    pub(super) fn hidden_and_real(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let hidden = self.hide.iter().flat_map(|path| matches(path)).chain([self.pi_folder.clone()]);
+        let real = self.write.iter().cloned().chain([self.pi_folder.clone()]);
+        (hidden.map(|path| files::real(&path)).collect(), real.collect())
+    }
+
+    /// Refuses what cannot work for jobs with trees of their own, or with `in_place`, for jobs in those checkouts. Blocks.
+    pub(crate) fn check(&self, in_place: Option<Vec<PathBuf>>, scratch: Scratch) -> Result<()> {
         let git = git_folders(root_of(&self.project).unwrap_or(&self.project));
-        let opens_git = |path: &&PathBuf| checkouts.is_none() && git.iter().any(|folder| path.starts_with(folder));
+        let opens_git = |path: &&PathBuf| in_place.is_none() && git.iter().any(|folder| path.starts_with(folder));
         if let Some(path) = self.write.iter().find(opens_git) {
             return Err(ErrorCode::Settings.because(format!(
                 "sandbox.write: {} is the project's git folder, and a queue's jobs have their own; leave it out",
                 path.display()
             )));
         }
-        let checkouts = checkouts.unwrap_or_default();
-        self.confine(Place { writable: checkouts.clone(), checkouts, scratch }, None).map(drop)
+        let writable = in_place.unwrap_or_default();
+        let view = View { repositories: writable.clone(), ..View::default() };
+        self.confine(Place { view, writable, scratch }, None).map(drop)
     }
 
     /// With no provider, pi may be about to use any. Blocks.
-    pub(crate) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
-        let commands = self.policy_for_commands(place)?;
+    pub(super) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
+        let view = place.view.clone();
+        let mut commands = self.policy_for_commands(place)?;
+        // pi itself may need the checkout, where the user's own extensions can lie.
         let pi = self.policy_for_pi(&commands, provider)?;
-        let mut shell = Policy { is_inner: true, ..commands.clone() };
+        for copy in view.other_copies.iter().filter(|copy| copy.exists()) {
+            commands.rules.insert(files::real(copy), Access::Hidden);
+        }
+        let mut shell = Policy { is_inner: true, tree: None, ..commands.clone() };
         if self.sandbox.mechanism == Mechanism::Namespaces {
-            // The mounts that pi has stay, so only what differs is left to do.
-            let differing = pi.rules.keys().chain(commands.rules.keys());
-            let differing = differing.filter(|path| pi.access(path) != commands.access(path));
-            shell.rules = differing.map(|path| (path.clone(), commands.access(path))).collect();
+            // The mounts that pi has stay, so only what differs is left to do, and what lies in a folder that gets hidden.
+            let differing: Vec<_> = pi
+                .rules
+                .keys()
+                .chain(commands.rules.keys())
+                .filter(|path| pi.access(path) != commands.access(path))
+                .collect();
+            let is_covered = |path: &&PathBuf| view.other_copies.iter().any(|copy| path.starts_with(copy));
+            shell.rules.clear();
+            for path in differing.into_iter().chain(commands.rules.keys().filter(is_covered)) {
+                shell.rules.insert(commands.inside(path), commands.access(path));
+                if view.mount.iter().flat_map(|mount| &mount.shared).any(|shared| path.starts_with(shared)) {
+                    shell.rules.insert(path.clone(), commands.access(path));
+                }
+            }
+        }
+        let mut for_shell = if self.sandbox.nests() { self.sandbox.words(&shell)? } else { Vec::new() };
+        // This program may itself be installed in the project.
+        if let Some(program) = for_shell.first_mut() {
+            *program = view.seen(Path::new(program)).to_string();
         }
         Ok(Confinement {
             for_commands: self.sandbox.words(&commands)?,
             for_pi: self.sandbox.words(&pi)?,
-            for_shell: if self.sandbox.nests() { self.sandbox.words(&shell)? } else { Vec::new() },
-            decided: Some(Decided { rules: self.clone(), pi, commands }),
+            for_shell,
+            decided: Some(Decided { rules: self.clone(), pi, commands, other_copies: view.other_copies }),
         })
     }
 
     /// A later rule for the same path wins.
-    fn policy_for_commands(&self, Place { writable, checkouts, scratch }: Place) -> Result<Policy> {
+    fn policy_for_commands(&self, Place { view, writable, scratch }: Place) -> Result<Policy> {
         let folders = self.private.iter().chain([&self.pi_folder]).chain(&self.write);
         for missing in folders.filter(|path| !path.exists()) {
             fs::create_dir_all(missing).cannot("create", missing)?;
         }
         let checkout = root_of(&self.project).unwrap_or(&self.project).to_owned();
-        let git = checkouts.iter().chain([&checkout]).flat_map(|checkout| git_folders(checkout));
+        let git = view.repositories.iter().chain([&checkout]).flat_map(|checkout| git_folders(checkout));
         let git: Vec<_> = git.map(|folder| files::real(&folder)).collect();
         // Whoever opens a checkout's `.git` means the folders that it stands for.
         let is_opened = self.write.iter().any(|path| git.contains(path));
@@ -171,13 +203,14 @@ impl SandboxRules {
             let paths = paths.into_iter().filter(|path| access == Access::Write || path.exists());
             rules.extend(paths.map(|path| (files::real(&path), access)));
         };
-        add(Access::Read, vec![checkout, self.pi_folder.clone()]);
+        add(Access::Read, vec![checkout, view.checkout, self.pi_folder.clone()]);
         add(Access::Write, writable.into_iter().chain([scratch.temp.clone()]).chain(scratch.caches.clone()).collect());
         add(if is_opened { Access::Write } else { Access::Read }, git);
         add(Access::Hidden, hidden.collect());
         add(Access::Write, self.write.clone());
         add(Access::Read, self.ours.to_vec());
-        let mut policy = Policy { rules, network: self.network, scratch: Some(scratch), ..Policy::default() };
+        let mut policy =
+            Policy { rules, network: self.network, scratch: Some(scratch), tree: view.mount, ..Policy::default() };
         // A rule inside a hidden folder would make its name show there.
         let is_in_hiding = |path: &Path| path.parent().is_some_and(|above| policy.access(above) == Access::Hidden);
         let needless = policy.rules.iter().filter(|(path, access)| **access == Access::Hidden && is_in_hiding(path));
@@ -232,6 +265,15 @@ impl SandboxRules {
         let mut in_use = PI_KEYS.iter().filter(|name| self.uses_mcp || **name != MCP_SERVERS);
         in_use.any(|name| fs::read_to_string(self.pi_folder.join(name)).is_ok_and(|text| text.contains("\"!")))
     }
+}
+
+/// What to tell the user about a check that reads this copy of the project.
+pub(super) fn reads_another_copy(copy: &Path) -> String {
+    format!(
+        "it reads {}, and not the job's tree, so it would pass whatever the job had done; name the project's files by \
+         relative paths",
+        copy.display()
+    )
 }
 
 /// The path, or if its last name ends in `*`, each that begins so.
@@ -290,9 +332,21 @@ impl Confinement {
     /// Adds to each failed check what the sandbox refused it.
     pub(crate) fn explain_failures(&self, checks: &mut [Check], cwd: &Path) {
         for check in checks {
-            let refusal = denials(&check.output).iter().find_map(|denial| self.explain(denial, cwd));
+            let denials = denials(&check.output);
+            let refusal = denials
+                .iter()
+                .find_map(|denial| self.explain(denial, cwd))
+                .or_else(|| self.explain_read(&check.output));
             check.detail.extend(refusal.map(|refusal| format!(" ({refusal})")));
         }
+    }
+
+    /// Says so, if a command that failed has named a copy of the project that it cannot read.
+    fn explain_read(&self, output: &str) -> Option<String> {
+        let Decided { rules, other_copies, .. } = self.decided.as_ref()?;
+        let without_ours = output.replace(&*rules.ours[0].to_string_lossy(), "");
+        let named = other_copies.iter().find(|copy| without_ours.contains(&format!("{}/", copy.display())))?;
+        Some(reads_another_copy(named))
     }
 
     /// What to tell the user about one of [`denials`], if it was the sandbox's.

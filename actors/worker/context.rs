@@ -7,20 +7,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     host::Host,
-    messages::{AttemptSpec, Progress, Update},
-    tracer::{OpenTrace, Tracer},
-    workplace::Workplace,
+    messages::{AttemptSpec, Headline, Progress, Update},
+    workplace::{Runner, Workplace},
 };
 use crate::{
     acceptance::Boundary,
     adapters::{
         artifacts::AttemptDir,
         clock::Clock,
-        git::{Git, Snapshot, Supervision, Workspace},
+        git::Supervision,
         process::{self, Launcher},
     },
-    model::Result,
+    model::Contract,
     throttle::Throttle,
+    tree::JobTree,
 };
 
 /// What every actor of one supervisor shares.
@@ -36,17 +36,17 @@ pub(crate) struct SharedServices {
 pub(super) struct AttemptContext {
     pub spec: Arc<AttemptSpec>,
     pub folder: AttemptDir,
-    /// It confines nothing: see `for_commands`.
+    /// It confines nothing: the workplace adds that.
     pub launcher: Launcher,
     /// Set before anything is started.
     pub workplace: OnceCell<Workplace>,
+    /// Set once it is open. The manager and a probe have none.
+    pub tree: OnceCell<JobTree>,
     pub git: Supervision,
     pub host: Arc<Host>,
     pub batch: Recipient<Progress>,
     /// Cuts acceptance commands short, and a git that hangs.
     pub stop: CancellationToken,
-    /// The batch is gone.
-    pub orphaned: CancellationToken,
 }
 
 impl AttemptContext {
@@ -58,8 +58,17 @@ impl AttemptContext {
         self.workplace.get().expect("an attempt is prepared before it runs")
     }
 
-    pub(super) fn for_commands(&self) -> Launcher {
-        self.workplace().for_commands(&self.launcher)
+    /// Runs commands in the job's folder, and shows each as what the job is `doing`.
+    pub(super) fn runner(&self, doing: &'static str) -> Runner<'_> {
+        let show = move |command: &str| {
+            self.tell(Update::Doing(Headline { activity: format!("{doing}: {command}"), ..Headline::default() }));
+        };
+        Runner {
+            launcher: self.launcher.clone(),
+            limit: self.spec.limits.command.0,
+            stop: &self.stop,
+            doing: Box::new(show),
+        }
     }
 
     pub(super) async fn sweep(&self) {
@@ -70,28 +79,18 @@ impl AttemptContext {
     }
 }
 
-/// What a run leaves for the write audit.
+/// What an attempt is judged by, and what its run has left for that.
 pub(super) struct Footprint {
+    /// The job's contract, with paths that hold from its folder as we see it.
+    pub contract: Arc<Contract>,
     pub boundary: Boundary,
-    pub git: Option<Git>,
-    pub baseline: Option<Result<Arc<Snapshot>>>,
-    /// In a queue, where the audit is exact.
-    pub workspace: Option<Workspace>,
-    pub tracer: Tracer,
-    /// Open until the last of the attempt's processes is gone.
-    pub open: Vec<OpenTrace>,
+    /// The files that pi's `write` and `edit` have changed.
     pub written: BTreeSet<PathBuf>,
-    pub ran_a_shell: bool,
     /// The writes that the sandbox refused, in words.
     pub refusals: Vec<String>,
 }
 
 impl Footprint {
-    /// From when on the tree's changes may be the job's.
-    pub(super) fn since(&self, spec: &AttemptSpec) -> i64 {
-        self.baseline.iter().flatten().next().map_or(spec.judging.began, |baseline| baseline.at)
-    }
-
     pub(super) fn note_refusal(&mut self, refusal: Option<String>) {
         const MOST: usize = 3;
         let remedy = |refusal: &str| refusal.rsplit([';', ',']).next().map(str::to_owned);

@@ -26,9 +26,9 @@ pub(super) struct Evidence {
     report: ReportFile,
     pub findings: Findings,
     pub tests: Vec<EditedTest>,
-    /// The protected files that a job beside it may have changed.
-    doubtful: Vec<String>,
-    /// In a queue, the commit with the work, and how it keeps to the queue's limits.
+    /// Whether its commands passed only where nothing could keep them from the user's checkout.
+    pub may_read_the_checkout: bool,
+    /// The commit with the work, and how it keeps to the limits on landing.
     commit: Option<String>,
     limits: Vec<Check>,
 }
@@ -50,8 +50,8 @@ impl Evidence {
             End::Interrupted => return ControlFlow::Break(outcome),
         };
         let (run, findings) = (RunEnd { ending, last_turn }, Findings::default());
-        let (tests, doubtful, commit, limits) = Default::default();
-        ControlFlow::Continue(Self { outcome, run, report, findings, tests, doubtful, commit, limits })
+        let (tests, may_read_the_checkout, commit, limits) = Default::default();
+        ControlFlow::Continue(Self { outcome, run, report, findings, tests, may_read_the_checkout, commit, limits })
     }
 
     pub(super) fn needs_contract(&self) -> bool {
@@ -60,14 +60,12 @@ impl Evidence {
 
     /// An audit that failed is no error if the verdict does not rest on it.
     pub(super) fn add_audit(&mut self, audit: Result<Audit>) -> Result<()> {
-        let Audit { changed, doubtful, checks, warnings, .. } = match audit {
+        let Audit { changed, checks } = match audit {
             Err(error) if error.code == ErrorCode::Stopped || self.needs_contract() => return Err(error),
             audit => audit.unwrap_or_default(),
         };
         self.findings = Findings { changed_a_file: !changed.is_empty(), checks, ..Findings::default() };
-        self.doubtful = doubtful;
         self.outcome.changed = changed;
-        self.outcome.warnings.extend(warnings);
         Ok(())
     }
 
@@ -81,7 +79,7 @@ impl Evidence {
 
     /// `gathered` says whether all the evidence that is needed could be had.
     pub(super) fn conclude(self, spec: &AttemptSpec, gathered: Result<()>) -> Outcome {
-        let Self { mut outcome, run, report, mut findings, tests, mut doubtful, commit, limits } = self;
+        let Self { mut outcome, run, report, mut findings, tests, may_read_the_checkout, commit, limits } = self;
         let failed = |kind, reason| Verdict::Failed { kind, reason, retryable: false };
         match gathered {
             Ok(()) => {}
@@ -102,8 +100,9 @@ impl Evidence {
             };
             let offending = tests.iter().filter_map(|test| Some((test, offence(test)?)));
             let (held, others): (Vec<_>, Vec<_>) = offending.partition(|(test, _)| test.is_ours);
-            doubtful.extend(others.into_iter().map(|(test, _)| test.name.clone()));
-            outcome.claim = claim(spec, &findings, commit.is_some(), &doubtful);
+            let doubtful: Vec<_> = others.into_iter().map(|(test, _)| test.name.clone()).collect();
+            let blind = may_read_the_checkout.then_some(Claim::MayReadTheCheckout);
+            outcome.claim = claim(spec, &findings, commit.is_some(), &doubtful).or(blind);
             if !held.is_empty() {
                 verdict = Verdict::Blocked(hold(
                     &held,
@@ -124,10 +123,10 @@ impl Evidence {
 
 /// Why work that has passed rests on the model's word, if it does.
 fn claim(spec: &AttemptSpec, findings: &Findings, lands: bool, doubtful: &[String]) -> Option<Claim> {
-    let queue_checks_it = lands && spec.queue.as_ref().is_some_and(|queue| !queue.config.checks.is_empty());
+    let is_checked_as_it_lands = lands && !spec.landing.checks.is_empty();
     match () {
         () if !doubtful.is_empty() => Some(Claim::DoubtfulJudge(some_of(doubtful))),
-        () if queue_checks_it => None,
+        () if is_checked_as_it_lands => None,
         () if !spec.contract.checks_the_work() => Some(Claim::Unchecked),
         () if broken(&findings.checks).next().is_some() => Some(Claim::FailedAudit),
         () => findings.has_done_nothing.then_some(Claim::NoChange),

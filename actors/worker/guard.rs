@@ -12,6 +12,7 @@ use crate::{
     },
     model::{Contract, JobReport, ReportStatus},
     plan::RowFinder,
+    tree::View,
 };
 
 pub(super) struct ContractGuard {
@@ -20,8 +21,7 @@ pub(super) struct ContractGuard {
     pub boundary: Boundary,
     pub prompts: Prompts,
     pub cwd: PathBuf,
-    /// In a queue, the user's own checkout and the job's worktree. The first is never written.
-    pub checkout: Option<(PathBuf, PathBuf)>,
+    pub view: View,
     /// The notes and the report, which lie outside every job's paths.
     pub own_files: [PathBuf; 2],
 }
@@ -33,13 +33,10 @@ impl ContractGuard {
 
     /// Why the file may not be written, if it may not.
     pub(super) fn refuse_write(&self, path: &Path, confinement: &Confinement) -> Option<String> {
-        let in_checkout = self
-            .checkout
-            .as_ref()
-            .filter(|(checkout, worktree)| path.starts_with(checkout) && !path.starts_with(worktree))
-            .filter(|_| confinement.access(path) != Some(Access::Write));
-        let in_checkout = in_checkout
-            .map(|(_, worktree)| format!("it is in the user's checkout, and this job works in {}", worktree.display()));
+        let View { checkout, folder, .. } = &self.view;
+        let is_the_users = self.view.is_apart() && path.starts_with(checkout) && !path.starts_with(folder);
+        let in_checkout = (is_the_users && confinement.access(path) != Some(Access::Write))
+            .then(|| format!("it is in the user's checkout, and this job works in {}", self.view.seen(folder)));
         let breach =
             || self.boundary.breach(path).filter(|_| self.contract.audit_only != Some(true)).map(|breach| breach.rule);
         let outside = || confinement.is_only_pis_to_write(path).then(|| "it is outside the job's sandbox".to_owned());

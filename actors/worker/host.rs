@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, path::Path, path::PathBuf, sync:
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    blind_checks::Sightings,
     confinement::{Confinement, Place, SandboxRules},
     environment::JobEnvironment,
     spares::Spares,
@@ -19,6 +20,7 @@ use crate::{
     checkout::SavedCheckout,
     model::{Config, Limits, Result},
     plan::Settings,
+    tree::{Machine, View},
 };
 
 /// What belongs to the machine that runs an attempt.
@@ -35,6 +37,8 @@ pub(crate) struct Host {
     pub checkout: Option<SavedCheckout>,
     /// For the jobs of a batch that runs on this machine.
     pub spares: Option<Spares>,
+    /// What the batch has found out about its checks, if the sandbox is off.
+    pub sightings: Sightings,
     pub extensions: Vec<OsString>,
     pub trust_project: bool,
     pub sweep: bool,
@@ -69,6 +73,7 @@ impl Host {
             state,
             checkout: None,
             spares: None,
+            sightings: Sightings::default(),
             extensions: config.worker_extensions.include.iter().map(extension).chain([ours]).collect(),
             trust_project: worker.trust_project,
             sweep: worker.sweep,
@@ -86,13 +91,23 @@ impl Host {
         }
     }
 
+    /// What this machine has for a tree. Blocks.
+    pub(crate) fn machine(&self) -> Machine {
+        let temp = self.scratch(&self.state.0, None).temp;
+        let temp = temp.parent().unwrap_or(&temp).to_owned();
+        let (hidden, mut real) = self.sandbox.as_ref().map(SandboxRules::hidden_and_real).unwrap_or_default();
+        real.push(temp.clone());
+        let sandbox = self.sandbox.as_ref().map(|rules| rules.sandbox().clone());
+        Machine { state: self.state.clone(), sandbox, hidden, real, temp, saved: self.checkout.clone() }
+    }
+
     /// For the processes that have the owner's mark.
     pub(crate) fn scratch(&self, owner: &Path, caches: Option<PathBuf>) -> Scratch {
         Scratch::of(owner, &self.own_env, caches)
     }
 
     /// Blocks.
-    pub(crate) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
+    pub(super) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
         self.sandbox.as_ref().map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
     }
 
@@ -105,7 +120,7 @@ impl Host {
         hurry: &CancellationToken,
     ) -> Result<(Launcher, Confinement)> {
         let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
-        let confinement = self.confine(Place { writable: Vec::new(), checkouts: Vec::new(), scratch }, None)?;
+        let confinement = self.confine(Place { view: View::default(), writable: Vec::new(), scratch }, None)?;
         let (sandbox, mask) = (confinement.for_pi.clone(), Default::default());
         Ok((Launcher { sandbox, mask, ..self.launcher(cwd, owner, limits, hurry) }, confinement))
     }

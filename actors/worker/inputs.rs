@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     adapters::files,
     model::{BatchId, FailureKind, IoContext, JobId, JobReport, JobState, ReportData, Result, SCHEMA_VERSION},
+    tree::View,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,15 +37,28 @@ pub(crate) struct Input {
     pub attempt_dir: Option<PathBuf>,
 }
 
+impl Input {
+    /// The same, with its attempt's folder at the path where a job sees that.
+    pub(crate) fn with_folder(self, seen: impl FnOnce(&Path) -> PathBuf) -> Self {
+        Self { attempt_dir: self.attempt_dir.as_deref().map(seen), ..self }
+    }
+}
+
 impl Inputs {
     pub(super) fn are_none(&self) -> bool {
         matches!(self, Self::Listed(inputs) if inputs.is_empty())
     }
 
-    pub(super) fn put_at(&self, path: &Path) -> Result<()> {
+    pub(super) fn put_at(&self, path: &Path, view: &View) -> Result<()> {
         match self {
-            Self::Listed(inputs) => files::replace(path, |file| write_inputs(file, inputs.iter().map(Ok))),
-            Self::Shared(file) => files::remove(path).and_then(|()| symlink(file, path).cannot("write", path)),
+            Self::Listed(inputs) => {
+                let seen =
+                    inputs.iter().map(|input| Ok(input.clone().with_folder(|folder| view.seen(folder).into_path())));
+                files::replace(path, |file| write_inputs(file, seen))
+            }
+            Self::Shared(file) => {
+                files::remove(path).and_then(|()| symlink(view.seen(file).into_path(), path).cannot("write", path))
+            }
         }
     }
 }

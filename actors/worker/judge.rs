@@ -1,47 +1,42 @@
 //! Gathers the evidence once pi has left the attempt, and has it weighed.
 
-use std::{collections::BTreeSet, ops::ControlFlow, path::PathBuf, rc::Rc, sync::Arc};
-
-use tokio::sync::oneshot;
+use std::{ops::ControlFlow, path::PathBuf, rc::Rc, sync::Arc};
 
 use super::{
-    Conclusion, Headline, Outcome, Update,
+    AttemptSpec, Conclusion, Outcome, Sight,
     context::{AttemptContext, Footprint},
     evidence::Evidence,
-    landing_limits, review,
+    landing_limits, named_files, review,
     run::End,
     test_audit::TestAudit,
-    tracer::Tracer,
-    unseen_work::has_unseen_work,
-    workspace,
 };
 use crate::{
     acceptance::{
-        Audit, Blame, EditedTest, OnFailure, ReportFile, Secret, Touched, TraceIndex, Work, Writes, check_work,
-        has_call_as_text, run_checks,
+        OnFailure, ReportFile, Secret, Work, audit_writes, check_work, has_call_as_text, paths_named, required_files,
     },
     adapters::{
-        blocking,
-        git::{self, Change, Saved, Workspace},
+        blocking, files, git,
         pi::{Turn, holds_a_tool_call},
     },
-    checkout::SavedCheckout,
-    model::{Act, Check, Claim, CommandResult, Error, ErrorCode, Result, Trace, Verdict, WarningKind, text::some_of},
+    model::{Check, Claim, CommandResult, Error, JobReport, PathKind, Result, Verdict, WarningKind},
+    tree::{Changes, JobPath, JobTree, NamedFiles, Results, TreeSpec},
 };
 
 pub(super) async fn judge(
     context: Rc<AttemptContext>,
     mut footprint: Footprint,
     (end, last_turn): (End, Option<Turn>),
-    traces: oneshot::Receiver<Vec<Trace>>,
     mut outcome: Outcome,
 ) -> Outcome {
     context.sweep().await;
-    footprint.open.clear();
     outcome.warnings.extend(footprint.refusals.drain(..).map(Into::into));
     let (folder, spec, host) = (context.folder.clone(), Arc::clone(&context.spec), Arc::clone(&context.host));
+    let ignored = context.tree.get().map(JobTree::ignored_entries).unwrap_or_default();
     let (report, secrets, mask) = blocking(move || {
-        let secrets = spec.queue.as_ref().map(|queue| landing_limits::secrets(queue, &host.env)).unwrap_or_default();
+        let secrets = match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
+            (Some(_), Some(own)) => landing_limits::secrets(&own.place, &ignored, &host.env),
+            _ => Vec::new(),
+        };
         let mask = host.env.mask.and(secrets.iter().map(|secret| secret.value.clone()));
         ReportFile::mask(&folder.report(), &mask);
         let report = folder.mend().map(|()| ReportFile::read(&folder.report()));
@@ -50,88 +45,72 @@ pub(super) async fn judge(
     .await;
     outcome.report = report.valid().cloned();
     // However the run ended, its work is saved.
-    let saved = match footprint.workspace.clone() {
-        Some(workspace) => save(&context, workspace, &footprint, &mut outcome).await.map(Some),
-        None => Ok(None),
-    };
+    let changes = save(&context, &footprint, &mut outcome).await;
     if context.spec.review.is_some() {
         return review::conclude(end, last_turn, Outcome { report: None, ..outcome }).masked(&mask);
     }
-    // What it wrote is remembered even if there is no verdict now. Outside git, nothing else would.
-    outcome.changed = footprint
-        .written
-        .iter()
-        .filter(|_| footprint.git.is_none() && footprint.workspace.is_none())
-        .cloned()
-        .collect();
-    let mut evidence = match Evidence::of(end, last_turn, report, outcome) {
-        ControlFlow::Continue(evidence) => evidence,
-        ControlFlow::Break(outcome) => return outcome,
+    // What it changed is remembered even if there is no verdict now.
+    outcome.changed = changes.iter().flat_map(|changes| &changes.files).take(MOST_REMEMBERED).cloned().collect();
+    let mut outcome = match Evidence::of(end, last_turn, report, outcome) {
+        ControlFlow::Break(outcome) => outcome,
+        ControlFlow::Continue(mut evidence) => {
+            let gathered = gather(&context, &mut evidence, &footprint, changes, secrets).await;
+            let spec = Arc::clone(&context.spec);
+            blocking(move || evidence.conclude(&spec, gathered).masked(&mask)).await
+        }
     };
-    let gathered = gather(&context, &mut evidence, footprint, (&saved, secrets), traces).await;
-    let spec = Arc::clone(&context.spec);
-    let outcome = blocking(move || evidence.conclude(&spec, gathered).masked(&mask)).await;
-    if outcome.conclusion == Conclusion::Judged(Verdict::Success) && context.spec.contract.review.is_none() {
-        tidy_after_success(&context, saved.ok().flatten()).await;
+    if outcome.conclusion == Conclusion::Judged(Verdict::Success) && outcome.commit.is_none() {
+        pass_on(&context).await;
+    }
+    if let Some(tree) = context.tree.get() {
+        outcome.changed = outcome.changed.into_iter().map(|path| tree.recorded_path(path)).collect();
     }
     outcome
 }
 
+/// How many changed files an attempt with no verdict names.
+const MOST_REMEMBERED: usize = 1000;
+
 /// The outcome of a job whose contract holds before its model has run. A fault is left for the real verdict to meet.
 pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint) -> Option<Outcome> {
-    let holds = |checks: &Vec<Check>| checks.iter().all(|check| check.passed);
-    let mut checks = read_clauses(context, &Outcome::default()).await.ok().filter(holds)?;
-    let saved = match footprint.workspace.clone() {
-        Some(workspace) => Some(git::call(move || workspace.save(&[]).map(|saved| (workspace, saved))).await.ok()?),
-        None => None,
-    };
+    let holds = |checks: &[Check]| checks.iter().all(|check| check.passed);
+    let mut checks = read_clauses(context, footprint, &Outcome::default()).await.ok().filter(|it| holds(it))?;
     // Changes that were made by hand have yet to land.
-    let is_untouched = saved.as_ref().is_none_or(|(_, saved)| saved.files.is_empty());
-    checks
-        .extend(run_commands(context, &footprint.tracer, saved.clone()).await.filter(|it| is_untouched && holds(it))?);
-    tidy_after_success(context, saved).await;
+    let changes = save(context, footprint, &mut Outcome::default()).await.ok()?;
+    let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());
+    let (commands, _) = run_commands(context, &changes).await?;
+    if !is_untouched || !holds(&commands) {
+        return None;
+    }
+    checks.extend(commands);
+    pass_on(context).await;
     let (conclusion, final_text) = (Conclusion::Judged(Verdict::Success), "There was nothing to do.".into());
-    Some(
-        Outcome { conclusion, checks, final_text, claim: Some(Claim::Already), ..Outcome::default() }
-            .masked(&context.host.env.mask),
-    )
+    let outcome = Outcome { conclusion, checks, final_text, claim: Some(Claim::Already), ..Outcome::default() };
+    Some(outcome.masked(&context.host.env.mask))
 }
-
-/// Nothing, in a plain batch.
-type Saving = Result<Option<(Workspace, Saved)>>;
 
 /// It stops as soon as the verdict needs nothing more, since a contract's commands may take minutes.
 async fn gather(
     context: &AttemptContext,
     evidence: &mut Evidence,
-    footprint: Footprint,
-    (saved, secrets): (&Saving, Vec<Secret>),
-    traces: oneshot::Receiver<Vec<Trace>>,
+    footprint: &Footprint,
+    changes: Result<Changes>,
+    secrets: Vec<Secret>,
 ) -> Result<()> {
-    let (spec, tracer, since) = (&context.spec, footprint.tracer.clone(), footprint.since(&context.spec));
-    let (git, written) = (footprint.git.clone(), footprint.written.iter().chain(&spec.changed).cloned().collect());
-    let mut audit = match saved {
-        Ok(None) => audit(context, footprint, traces).await,
-        Ok(Some((workspace, saved))) => Ok(exact_audit(context, footprint, workspace, saved).await),
-        Err(error) => Err(error.clone()),
-    };
-    let touched = audit.as_mut().map(|audit| std::mem::take(&mut audit.touched)).unwrap_or_default();
-    evidence.add_audit(audit)?;
+    let (spec, contract, boundary) =
+        (Arc::clone(&context.spec), Arc::clone(&footprint.contract), footprint.boundary.clone());
+    let changed = changes.as_ref().map(|changes| changes.files.clone()).map_err(Error::clone);
+    evidence.add_audit(blocking(move || Ok(audit_writes(changed?, &contract, &boundary, &spec.cwd))).await)?;
     if !evidence.needs_contract() {
         return Ok(());
     }
-    let saved = saved.clone()?;
-    if touched.is_empty() && spec.contract.checks_files() && !spec.judging.may_change_nothing {
-        let spec = Arc::clone(spec);
-        evidence.findings.has_done_nothing =
-            saved.is_some() || !git::call(move || has_unseen_work(&spec, git.as_ref(), written)).await?;
+    let (spec, changes) = (&context.spec, Arc::new(changes?));
+    if changes.files.is_empty() && spec.contract.checks_files() && !spec.judging.may_change_nothing {
+        evidence.findings.has_done_nothing = !has_unseen_work(context, footprint).await;
     }
     if evidence.outcome.report.is_none() && has_call_as_text(&evidence.outcome.final_text) {
         let session = context.folder.session();
         evidence.findings.wrote_a_call_as_text = !blocking(move || holds_a_tool_call(&session)).await;
-    }
-    if spec.contract.review.is_some() && saved.is_none() {
-        evidence.outcome.touched = touched.iter().map(|file| file.path.clone()).collect();
     }
     if let Some(finder) = spec.finder.clone() {
         let data = evidence.outcome.report.as_ref().and_then(|report| report.data.clone());
@@ -141,187 +120,145 @@ async fn gather(
         evidence.outcome.rows = rows.ok();
     }
     // Before the commands, which may write to tests themselves.
-    evidence.tests = edited_tests(context, saved.clone(), touched, since).await?;
-    evidence.add_checks(read_clauses(context, &evidence.outcome).await?);
-    let checks = run_commands(context, &tracer, saved.clone()).await.ok_or_else(Error::stopped)?;
-    let id = spec.job.of_job();
-    let particulars: Vec<_> = spec.judging.values.iter().map(String::as_str).chain([id.as_str()]).collect();
-    let results = spec.contract.commands.iter().zip(&checks);
-    evidence.outcome.commands =
-        results.map(|(command, check)| CommandResult::new(command, check, &particulars)).collect();
-    evidence.add_checks(checks);
-    if let Some((queue, (workspace, saved))) = spec.queue.clone().zip(saved) {
-        (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
-        let commit = (!saved.files.is_empty()).then(|| saved.commit.clone());
-        let (limits, warnings) =
-            git::call(move || landing_limits::limits(&queue, (&workspace, &saved), &secrets)).await?;
-        evidence.outcome.warnings.extend(warnings.into_iter().map(Into::into));
-        evidence.add_work(commit, limits);
+    if let Some(tree) = context.tree.get().cloned()
+        && spec.has_tests_to_keep()
+    {
+        let (spec, changes) = (Arc::clone(spec), Arc::clone(&changes));
+        evidence.tests = git::call(move || TestAudit::new(&spec, &tree).edited_tests(&changes)).await?;
     }
+    evidence.add_checks(read_clauses(context, footprint, &evidence.outcome).await?);
+    let (checks, sight) = run_commands(context, &changes).await.ok_or_else(Error::stopped)?;
+    let particulars = particulars(spec);
+    for (command, check) in spec.contract.commands.iter().zip(&checks) {
+        let particulars: Vec<_> = particulars.iter().map(String::as_str).collect();
+        evidence.outcome.commands.push(CommandResult::new(command, check, &particulars));
+    }
+    evidence.add_checks(checks);
+    evidence.may_read_the_checkout = sight == Sight::Unknown;
+    add_saved_work(context, evidence, changes, secrets).await
+}
+
+/// Adds the commit that is to land, and how it keeps to the limits on landing.
+async fn add_saved_work(
+    context: &AttemptContext,
+    evidence: &mut Evidence,
+    changes: Arc<Changes>,
+    secrets: Vec<Secret>,
+) -> Result<()> {
+    let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
+    let (Some(saved), Some(workspace)) = (changes.saved.clone(), workspace) else { return Ok(()) };
+    (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
+    let (commit, spec) = ((!saved.files.is_empty()).then(|| saved.commit.clone()), Arc::clone(&context.spec));
+    let hold_to_limits = move || match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
+        (Some(config), Some(own)) => landing_limits::limits(config, &own.place.project, &workspace, &saved, &secrets),
+        _ => Ok(Default::default()),
+    };
+    let (limits, warnings) = git::call(hold_to_limits).await?;
+    evidence.outcome.warnings.extend(warnings.into_iter().map(Into::into));
+    evidence.add_work(commit, limits);
     Ok(())
 }
 
-async fn edited_tests(
-    context: &AttemptContext,
-    saved: Option<(Workspace, Saved)>,
-    touched: Vec<Touched>,
-    since: i64,
-) -> Result<Vec<EditedTest>> {
-    let (spec, host, git) = (Arc::clone(&context.spec), Arc::clone(&context.host), context.git.clone());
-    let root = spec.queue.as_ref().map(|queue| queue.worktree.clone()).or(context.workplace().checkout.clone());
-    let Some(root) = root.filter(|_| spec.has_tests_to_keep() && !touched.is_empty()) else { return Ok(Vec::new()) };
-    git::call(move || match (saved, &host.checkout) {
-        (Some((workspace, saved)), _) => TestAudit::new(&spec, &root).in_a_queue(&workspace, &saved),
-        (None, Some(checkout)) => TestAudit::new(&spec, &root).in_a_checkout((checkout, &git), &touched, since),
-        (None, None) => Ok(Vec::new()),
-    })
-    .await
+/// Whether a file that the contract names has changed where the job's tree does not look.
+async fn has_unseen_work(context: &AttemptContext, footprint: &Footprint) -> bool {
+    let (contract, cwd, folder) = (Arc::clone(&footprint.contract), context.spec.cwd.clone(), context.folder.clone());
+    let view = context.workplace().view.clone();
+    let is_unseen = move |path: &std::path::Path| !view.is_apart() || !path.starts_with(&view.folder);
+    blocking(move || named_files::have_changed(&contract, &cwd, &folder, is_unseen)).await
 }
 
-async fn tidy_after_success(context: &AttemptContext, saved: Option<(Workspace, Saved)>) {
-    let is_local = context.spec.queue.as_ref().is_some_and(|queue| queue.tip.is_none());
-    if let Some((workspace, _)) = saved.filter(|(_, saved)| is_local && saved.files.is_empty()) {
+/// The job has passed with nothing to land, so the next one in its folder may keep the build caches.
+async fn pass_on(context: &AttemptContext) {
+    if let Some(workspace) = context.tree.get().and_then(JobTree::workspace).cloned() {
         // If this fails, the next job only starts cold.
         let _ = blocking(move || workspace.pass_on()).await;
     }
 }
 
-/// It is an error if the commit does not hold all that the job did.
-async fn save(
-    context: &AttemptContext,
-    workspace: Workspace,
-    footprint: &Footprint,
-    outcome: &mut Outcome,
-) -> Result<(Workspace, Saved)> {
-    let (spec, report, folder) = (Arc::clone(&context.spec), outcome.report.clone(), workspace.folder.path.clone());
-    let (saving, written) = (workspace.clone(), footprint.written.iter().cloned().collect());
-    let saved = git::call(move || workspace::save(&saving, &spec, report.as_ref(), written)).await;
-    let saved = saved.and_then(|(saved, warning)| match saved.left_out[..] {
-        [] => Ok((saved, warning)),
-        _ => Err(ErrorCode::Io.because(format!("{}, and no commit can hold that", some_of(&saved.left_out)))),
-    });
-    match saved {
-        Ok((saved, warning)) => {
-            outcome.warnings.extend(warning.into_iter().map(Into::into));
-            Ok((workspace, saved))
-        }
-        Err(error) => {
-            let kept = format!("some of its work is only in {}, which is kept: {error}", folder.display());
+/// It is an error if what is saved does not hold all that the job did.
+async fn save(context: &AttemptContext, footprint: &Footprint, outcome: &mut Outcome) -> Result<Changes> {
+    let Some(tree) = context.tree.get().cloned() else { return Ok(Changes::default()) };
+    let (spec, contract, boundary) =
+        (Arc::clone(&context.spec), Arc::clone(&footprint.contract), footprint.boundary.clone());
+    let report = anchored_report(context, outcome);
+    let written = footprint.written.iter().chain(&spec.changed).cloned().collect();
+    let saved = git::call(move || {
+        let from_cwd = |path: &str| files::normal(&spec.cwd.join(path.trim()));
+        let may_change = contract.read_only != Some(true);
+        let folders = contract.required_paths.iter().filter(|entry| entry.kind != PathKind::Glob);
+        let by_commands = contract.commands.iter().flat_map(|command| paths_named(command));
+        tree.save(&Results {
+            required: if may_change { required_files(&contract, report.as_ref(), &spec.cwd) } else { Vec::new() },
+            required_folders: folders.map(|entry| from_cwd(&entry.path)).collect(),
+            deliverables: report.iter().flat_map(|report| &report.deliverables).map(|it| from_cwd(&it.path)).collect(),
+            named_by_commands: by_commands.map(|path: PathBuf| files::normal(&spec.cwd.join(path))).collect(),
+            written,
+            named: &NamedFiles::of(&contract, &spec.cwd),
+            boundary: &boundary,
+        })
+    })
+    .await;
+    match (&saved, context.spec.tree.as_ref().and_then(TreeSpec::own)) {
+        (Ok(changes), _) => outcome.warnings.extend(changes.warnings.iter().cloned().map(Into::into)),
+        (Err(error), Some(own)) => {
+            let kept = format!("some of its work is only in {}, which is kept: {error}", own.place.folder.display());
             outcome.warnings.push(WarningKind::FolderKept.saying(kept));
-            Err(error)
+        }
+        (Err(_), _) => {}
+    }
+    saved
+}
+
+/// The job's report, with the paths of its deliverables as we find them. The model wrote them as it sees them.
+fn anchored_report(context: &AttemptContext, outcome: &Outcome) -> Option<JobReport> {
+    let (view, cwd, mut report) = (&context.workplace().view, &context.spec.cwd, outcome.report.clone()?);
+    for deliverable in &mut report.deliverables {
+        let seen = files::normal(&view.seen(cwd).into_path().join(&deliverable.path));
+        let stored = view.stored(JobPath::given(seen));
+        if stored != files::normal(&cwd.join(&deliverable.path)) {
+            deliverable.path = stored.to_string_lossy().into_owned();
         }
     }
+    Some(report)
 }
 
-async fn exact_audit(context: &AttemptContext, footprint: Footprint, workspace: &Workspace, saved: &Saved) -> Audit {
-    let (Footprint { boundary, ran_a_shell, .. }, spec) = (footprint, Arc::clone(&context.spec));
-    let tree = Ok(saved.files.iter().map(|file| (workspace.folder.path.join(file), Blame::Ours)).collect());
-    // Only the worktree can land, so a file that a tool wrote elsewhere is not the job's change.
-    let writes = Writes { tree, elsewhere: BTreeSet::new(), outside_git: Vec::new(), ran_a_shell };
-    blocking(move || writes.audit(&spec.contract, &boundary, &spec.cwd)).await
-}
-
-/// It counts as stopped if the batch went away before it could say what the neighbours did.
-async fn audit(context: &AttemptContext, footprint: Footprint, traces: oneshot::Receiver<Vec<Trace>>) -> Result<Audit> {
-    let Footprint { boundary, git, baseline, mut written, ran_a_shell, .. } = footprint;
-    let spec = Arc::clone(&context.spec);
-    written.extend(spec.changed.iter().cloned());
-    let depends_on_it = spec.contract.limits_writes() || spec.contract.require_changes == Some(true);
-    let (is_in_git, checkout) =
-        (git.is_some(), context.host.checkout.clone().zip(context.workplace().checkout.clone()));
-    let tree = match git.clone().zip(baseline) {
-        Some((git, Ok(before))) => {
-            git::call(move || git.changes_since(&before).map(|changes| (git.root, before.at, changes))).await.map(Some)
-        }
-        Some((_, Err(error))) => Err(error),
-        None if !is_in_git
-            && (spec.contract.protects() || spec.contract.checks_files() || spec.contract.review.is_some()) =>
-        {
-            let (since, git) = (spec.judging.began, context.git.clone());
-            let changes = move |(checkout, root): (SavedCheckout, PathBuf)| {
-                checkout.changes_since(&root, since, &git).map(|changes| (root, since, changes))
-            };
-            git::call(move || checkout.map(changes).transpose()).await
-        }
-        None => Ok(None),
-    };
-    let untracked = format!("git does not track {}", spec.cwd.display());
-    let tree = match tree {
-        Ok(Some((root, since, changes))) if changes.iter().any(|change| !written.contains(&change.path)) => {
-            context.tell(Update::WantsTraces { root, since });
-            let traces = context.orphaned.run_until_cancelled(traces).await.and_then(|traces| traces.ok());
-            Ok((since, changes, traces.ok_or_else(Error::stopped)?))
-        }
-        Ok(Some((_, since, changes))) => Ok((since, changes, Vec::new())),
-        Ok(None) => Err(untracked.clone()),
-        Err(error) if depends_on_it || error.code == ErrorCode::Stopped => return Err(error),
-        Err(error) => Err(error.message),
-    };
-    let audit = move || {
-        let seen_by_git = |path: &PathBuf| tree.is_ok() && git.as_ref().is_some_and(|git| git.holds(path));
-        let elsewhere =
-            written.iter().filter(|path| !seen_by_git(path) && path.symlink_metadata().is_ok()).cloned().collect();
-        // The changes are those of all its attempts, so an earlier one's shell counts too.
-        let is_own_shell =
-            |it: &Trace| it.batch == spec.batch && it.job == spec.job && matches!(it.act, Act::Shell | Act::Untold);
-        let ran_a_shell = ran_a_shell || tree.iter().any(|(_, _, traces)| traces.iter().any(is_own_shell));
-        let tree = tree.map(|(since, changes, traces)| {
-            let traces = TraceIndex::new((&spec.batch, &spec.job), since, &traces);
-            let whose = |change: &Change| {
-                if written.contains(&change.path) { Blame::Ours } else { traces.blame(change) }
-            };
-            changes.iter().map(|change| (change.path.clone(), whose(change))).collect()
-        });
-        let (tree, outside_git) =
-            if is_in_git { (tree, Vec::new()) } else { (Err(untracked), tree.unwrap_or_default()) };
-        Writes { tree, elsewhere, outside_git, ran_a_shell }.audit(&spec.contract, &boundary, &spec.cwd)
-    };
-    Ok(blocking(audit).await)
-}
-
-async fn read_clauses(context: &AttemptContext, outcome: &Outcome) -> Result<Vec<Check>> {
-    let (spec, notes, report, final_text) =
-        (Arc::clone(&context.spec), context.folder.notes(), outcome.report.clone(), outcome.final_text.clone());
+async fn read_clauses(context: &AttemptContext, footprint: &Footprint, outcome: &Outcome) -> Result<Vec<Check>> {
+    let (contract, cwd, notes) = (Arc::clone(&footprint.contract), context.spec.cwd.clone(), context.folder.notes());
+    let (report, final_text) = (anchored_report(context, outcome), outcome.final_text.clone());
     blocking(move || {
-        check_work(
-            &spec.contract,
-            &Work { cwd: &spec.cwd, notes: &notes, final_text: &final_text, report: report.as_ref() },
-        )
+        check_work(&contract, &Work { cwd: &cwd, notes: &notes, final_text: &final_text, report: report.as_ref() })
     })
     .await
 }
 
-/// Nothing, if they were stopped.
-async fn run_commands(
-    context: &AttemptContext,
-    tracer: &Tracer,
-    saved: Option<(Workspace, Saved)>,
-) -> Option<Vec<Check>> {
-    if context.spec.contract.commands.is_empty() {
-        return Some(Vec::new());
-    }
-    let _open = tracer.open(Act::Checks);
-    let warn = |error| tracing::warn!(attempt = %context.spec.id(), %error, "what its checks wrote may be taken for the job's work");
-    let workspace = saved.as_ref().map(|(workspace, _)| workspace.clone());
-    blocking(move || saved.map_or(Ok(()), |(workspace, saved)| workspace.begin_checks(&saved)))
-        .await
-        .unwrap_or_else(warn);
-    let doing = |command: &str| {
-        context.tell(Update::Doing(Headline { activity: format!("checking: {command}"), ..Headline::default() }))
+/// The job's id and the values of its row, which its commands may have been filled with.
+fn particulars(spec: &AttemptSpec) -> Vec<String> {
+    spec.judging.values.iter().cloned().chain([spec.job.of_job().to_string()]).collect()
+}
+
+/// Runs the contract's commands, and says whose files they read. Gives `None` if they were stopped.
+async fn run_commands(context: &AttemptContext, changes: &Changes) -> Option<(Vec<Check>, Sight)> {
+    let commands = &context.spec.contract.commands;
+    let Some(tree) = context.tree.get().filter(|_| !commands.is_empty()) else {
+        return Some((Vec::new(), Sight::TheTree));
     };
-    let mut checks = run_checks(
-        "commands",
-        OnFailure::GoOn,
-        &context.spec.contract.commands,
-        &context.for_commands(),
-        (context.spec.limits.command.0, &context.stop),
-        doing,
-    )
-    .await;
+    let warn = |error| tracing::warn!(attempt = %context.spec.id(), %error, "what its checks wrote may be taken for the job's work");
+    let (beginning, ending, its_changes) = (tree.clone(), tree.clone(), changes.clone());
+    git::call(move || beginning.begin_checks(&its_changes)).await.unwrap_or_else(warn);
+    let (workplace, runner) = (context.workplace(), context.runner("checking"));
+    let running = async {
+        let mut checks = workplace.run("commands", OnFailure::GoOn, commands, &runner).await?;
+        // A tree that the job has not changed has the same files as its start, whichever a check reads.
+        if changes.files.is_empty() {
+            return Some((checks, Sight::TheTree));
+        }
+        let particulars = particulars(&context.spec);
+        let particulars: Vec<_> = particulars.iter().map(String::as_str).collect();
+        let sight = workplace.fail_blind_checks(&context.host, commands, &mut checks, &particulars, &runner).await?;
+        Some((checks, sight))
+    };
+    let ran = running.await;
     context.sweep().await;
-    if let Some(workspace) = workspace {
-        git::call(move || workspace.end_checks()).await.unwrap_or_else(warn);
-    }
-    context.workplace().confinement.explain_failures(checks.as_deref_mut().unwrap_or_default(), &context.spec.cwd);
-    checks
+    git::call(move || ending.end_checks()).await.unwrap_or_else(warn);
+    ran
 }

@@ -1,15 +1,21 @@
 //! Holds a queue job's saved work against the limits that no contract can waive. All of it blocks.
 
-use std::{collections::BTreeSet, ffi::OsStr, num::NonZeroU64, path::Path};
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+};
 
-use super::{QueueSpec, environment::JobEnvironment};
+use super::environment::JobEnvironment;
 use crate::{
     acceptance::{PathPattern, Secret, likely_keys},
     adapters::{
-        files,
+        files, generated,
         git::{Saved, Workspace},
     },
-    model::{Check, IoContext, Result, Size, text::some_of},
+    model::{Check, IoContext, QueueConfig, Result, Size, text::some_of},
+    tree::TreePlace,
 };
 
 /// Settings are small, and few. A copied folder may also hold a database, or a build.
@@ -18,11 +24,16 @@ const MOST_SETTINGS: usize = 1000;
 const LARGEST_SEARCHED: Size = Size(256 << 20);
 const MOST_LIKELY_KEYS: usize = 20;
 
-/// Those of the worker's environment, and of the files that `queue.copy` gives it.
-pub(super) fn secrets(queue: &QueueSpec, env: &JobEnvironment) -> Vec<Secret> {
+/// Those of the worker's environment, of the project's ignored `.env` files, and of the files that `queue.copy` names.
+pub(super) fn secrets(place: &TreePlace, ignored: &[PathBuf], env: &JobEnvironment) -> Vec<Secret> {
     let variable = |name: &String| Secret::new(name.clone(), env.variables.get(OsStr::new(name))?.to_str()?);
-    let root = &queue.setup.root;
-    let copied = queue.setup.copied.iter().flat_map(|path| files::below(&root.join(path))).take(MOST_SETTINGS);
+    let root = &place.checkout;
+    let is_settings =
+        |file: &&PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"));
+    let is_written_by_hand = |path: &PathBuf| generated::kind_of(path).is_none();
+    let given = ignored.iter().filter(is_settings).chain(&place.copied).map(|path| root.join(path));
+    let given: BTreeSet<_> = given.filter(is_written_by_hand).collect();
+    let copied = given.iter().flat_map(|path| files::below(path)).take(MOST_SETTINGS);
     let in_files = copied.flat_map(|file| {
         let text = files::read_plain(&file, LARGEST_SETTINGS).and_then(|bytes| files::decode(&bytes));
         Secret::all_in(&text.unwrap_or_default(), &file.strip_prefix(root).unwrap_or(&file).to_string_lossy())
@@ -32,8 +43,10 @@ pub(super) fn secrets(queue: &QueueSpec, env: &JobEnvironment) -> Vec<Secret> {
 
 /// With warnings.
 pub(super) fn limits(
-    queue: &QueueSpec,
-    (workspace, saved): (&Workspace, &Saved),
+    config: &QueueConfig,
+    project: &Path,
+    workspace: &Workspace,
+    saved: &Saved,
     secrets: &[Secret],
 ) -> Result<(Vec<Check>, Vec<String>)> {
     let size = |key: &str, limit: Option<NonZeroU64>, found: u64, unit| {
@@ -41,17 +54,17 @@ pub(super) fn limits(
             Check::new(key, found <= limit.get(), format!("it changed {found} {unit}, and {key} is {limit}"))
         })
     };
-    let lines = size("queue.maxChangedLines", queue.config.max_changed_lines, saved.lines, "lines");
-    let files = size("queue.maxChangedFiles", queue.config.max_changed_files, saved.files.len() as u64, "files");
-    let large = large_files(queue.config.max_file_size, workspace, saved)?;
-    let (leaked, warning) = if queue.config.allow_secrets { (None, None) } else { leaks(workspace, saved, secrets)? };
-    let checks = [outside_paths(queue, saved), lines, files, large, leaked];
+    let lines = size("queue.maxChangedLines", config.max_changed_lines, saved.lines, "lines");
+    let files = size("queue.maxChangedFiles", config.max_changed_files, saved.files.len() as u64, "files");
+    let large = large_files(config.max_file_size, workspace, saved)?;
+    let (leaked, warning) = if config.allow_secrets { (None, None) } else { leaks(workspace, saved, secrets)? };
+    let checks = [outside_paths(config, project, saved), lines, files, large, leaked];
     Ok((checks.into_iter().flatten().collect(), warning.into_iter().collect()))
 }
 
-fn outside_paths(queue: &QueueSpec, saved: &Saved) -> Option<Check> {
+fn outside_paths(config: &QueueConfig, project: &Path, saved: &Saved) -> Option<Check> {
     let root = Path::new("/");
-    let patterns = PathPattern::all(queue.config.allowed_paths.as_ref()?, &root.join(&queue.setup.project));
+    let patterns = PathPattern::all(config.allowed_paths.as_ref()?, &root.join(project));
     let outside = saved.files.iter().filter(|file| !patterns.iter().any(|pattern| pattern.matches(&root.join(file))));
     let outside = some_of(outside.map(|file| file.display()));
     let detail = match outside.is_empty() {

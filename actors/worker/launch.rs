@@ -10,20 +10,17 @@ use super::{
     child::Child,
     context::{AttemptContext, Footprint},
     guard::ContractGuard,
-    judge,
+    judge, opening,
     prepare::{self, Opening, Prepared},
     run::End,
     spares::Kind,
-    tracer::Tracer,
-    workplace::Workplace,
-    workspace,
 };
 use crate::{
     adapters::{
         git,
         pi::{Command, Instance, Invocation, Session},
     },
-    model::{Act, ErrorCode, FailureKind, Result, Role},
+    model::{ErrorCode, FailureKind, Result, Role},
 };
 
 /// All that a reviewer has.
@@ -31,65 +28,35 @@ const READERS: [&str; 4] = ["read", "grep", "find", "ls"];
 
 impl Worker {
     pub(super) fn prepare(&mut self, ctx: &mut Context<Self>) {
-        let (context, host) = (Rc::clone(&self.context), Arc::clone(&self.context.host));
+        let context = Rc::clone(&self.context);
         let preparing = async move {
-            let (spec, folder, supervision) = (Arc::clone(&context.spec), context.folder.clone(), context.git.clone());
-            let shared = Arc::new((spec, host, folder, supervision));
-            let parts = Arc::clone(&shared);
-            let workplace = git::call(move || Workplace::prepare(&parts.0, &parts.1, &parts.2, &parts.3)).await?;
-            context.workplace.get_or_init(|| workplace);
-            let opened = match &context.spec.queue {
-                Some(queue) => match workspace::open(&context, queue).await {
-                    Ok(Some(opened)) => Some(opened),
-                    halted => {
-                        context.sweep().await;
-                        return halted.map(|_| None);
-                    }
-                },
-                None => None,
-            };
-            git::call(move || prepare::prepare(&shared.0, &shared.1, &shared.2, opened, &shared.3)).await.map(Some)
+            let opened = opening::open(&context).await;
+            if opened.is_err() {
+                context.sweep().await;
+            }
+            let (carried, tree) = (opened?, context.tree.get().cloned());
+            let (spec, host, folder) = (Arc::clone(&context.spec), Arc::clone(&context.host), context.folder.clone());
+            git::call(move || prepare::prepare(&spec, &host, &folder, tree.as_ref(), carried)).await
         };
         ctx.spawn(preparing.into_actor(self).map(|prepared, worker, ctx| worker.launch(prepared, ctx)));
     }
 
-    fn launch(&mut self, prepared: Result<Option<Prepared>>, ctx: &mut Context<Self>) {
-        let Prepared { opening, boundary, git, baseline, workspace, settled, may_be_met } = match prepared {
-            Ok(Some(prepared)) => prepared,
-            Ok(None) => return self.conclude(Outcome::default(), ctx),
-            Err(error) if error.code == ErrorCode::Stopped => return self.conclude(Outcome::default(), ctx),
+    fn launch(&mut self, prepared: Result<Prepared>, ctx: &mut Context<Self>) {
+        let Prepared { opening, contract, boundary, settled, may_be_met } = match prepared {
+            Ok(prepared) => prepared,
             Err(error) => {
-                return self.conclude(Outcome::failed(FailureKind::LaunchError, error.message, true), ctx);
+                let outcome = match error.code {
+                    ErrorCode::Stopped => Outcome::default(),
+                    // Its session tells of work that is gone, so only a person or the manager may have it go on.
+                    ErrorCode::NotFound => Outcome::failed(FailureKind::WorkerIncomplete, error.message, false),
+                    _ => Outcome::failed(FailureKind::LaunchError, error.message, true),
+                };
+                return self.conclude(outcome, ctx);
             }
         };
         let context = Rc::clone(&self.context);
-        let spec = &context.spec;
-        if let Some(Err(error)) = baseline.as_ref().filter(|_| spec.contract.limits_writes() && self.run.end.is_none())
-        {
-            return self.conclude(
-                Outcome::failed(FailureKind::AuditFailed, format!("its writes could not be audited: {error}"), false),
-                ctx,
-            );
-        }
-        let root = git.as_ref().map(|git| git.root.clone()).or(context.workplace().checkout.clone());
-        let tracer = Tracer::new(spec, root, context.batch.clone());
-        let open = vec![tracer.open(Act::Run {
-            cwd: spec.cwd.clone(),
-            paths: spec.contract.allowed_write_paths.clone().unwrap_or_default(),
-            forbidden: spec.contract.forbidden_write_paths.clone(),
-        })];
-        let baseline = baseline.map(|baseline| baseline.map(Arc::new));
-        let footprint = Footprint {
-            boundary,
-            git,
-            baseline,
-            workspace,
-            tracer,
-            open,
-            written: BTreeSet::new(),
-            ran_a_shell: settled.is_some(),
-            refusals: Vec::new(),
-        };
+        let footprint =
+            Footprint { contract: Arc::new(contract), boundary, written: BTreeSet::new(), refusals: Vec::new() };
         if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
             (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
         }
@@ -146,7 +113,6 @@ impl Worker {
         if let Stage::Preparing(early) = &self.stage {
             early.iter().for_each(|command| session.send(command));
         }
-        let checkout = spec.queue.as_ref().map(|queue| (queue.setup.root.clone(), queue.worktree.clone()));
         let own_files = [folder.notes(), folder.report()];
         let guard = ContractGuard {
             contract: spec.contract.clone(),
@@ -154,20 +120,18 @@ impl Worker {
             boundary,
             prompts,
             cwd: spec.cwd.clone(),
-            checkout,
+            view: context.workplace().view.clone(),
             own_files,
         };
-        let (tools, spilled, logged) = Default::default();
-        let untold = Some(footprint.tracer.open(Act::Untold));
+        let (writes, spilled, logged) = Default::default();
         self.stage = Stage::Running(Box::new(Child {
             session,
             kind,
             guard: Arc::new(guard),
             was_reminded: false,
             footprint,
-            tools,
+            writes,
             spilled,
-            untold,
             log: activity,
             logged,
         }));
@@ -175,7 +139,13 @@ impl Worker {
     }
 
     fn invocation(&self, system_prompt: PathBuf) -> Invocation {
-        let AttemptContext { spec, folder, .. } = &*self.context;
+        let AttemptContext { spec, folder, host, .. } = &*self.context;
+        let seen = |path: PathBuf| self.context.workplace().view.seen(&path).into_path();
+        // pi and its extensions are the user's own files, even if they lie in the project.
+        let mut command = host.command.clone();
+        if let Some(program) = command.first_mut() {
+            *program = seen(PathBuf::from(&*program)).to_string_lossy().into_owned();
+        }
         // pi's list is either all names, or all changes to its default, which has our tool already.
         let with_report = |tools: &Vec<String>| {
             let changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
@@ -190,11 +160,12 @@ impl Worker {
             } else {
                 spec.tools.as_ref().map(with_report)
             },
-            session: Some(folder.session()),
-            system_prompt: Some(system_prompt),
+            command,
+            extensions: host.extensions.iter().map(|extension| seen(extension.into()).into_os_string()).collect(),
+            session: Some(seen(folder.session())),
+            system_prompt: Some(seen(system_prompt)),
             is_bare: !spec.is_on_the_job(),
-            trust_project: self.context.host.trust_project && spec.is_on_the_job(),
-            ..self.context.host.invocation()
+            trust_project: host.trust_project && spec.is_on_the_job(),
         }
     }
 }

@@ -11,11 +11,12 @@ use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
         AttemptId, BatchId, Cause, Check, Claim, CommandResult, Config, Contract, FailureKind, JobId, JobReport,
-        JobSpec, Lap, Limits, Next, OnQuestion, PinnedModel, Question, QueueConfig, QueueSetup, Role, SandboxConfig,
-        SharedStart, Step, TestChanges, ThrottleConfig, Trace, Usage, Verdict, WaitingFor, Warning,
+        JobSpec, Lap, Limits, Next, OnQuestion, PinnedModel, Question, QueueConfig, Role, SandboxConfig, SharedStart,
+        Step, TestChanges, ThrottleConfig, Usage, Verdict, WaitingFor, Warning,
     },
     plan::RowFinder,
     throttle::Permit,
+    tree::TreeSpec,
 };
 
 /// What to do, wherever it is done.
@@ -31,7 +32,9 @@ pub(crate) struct AttemptSpec {
     pub prompt: String,
     /// The start of it that other jobs or tries have too.
     pub shared_start: Option<SharedStart>,
+    /// The job's folder in its tree, as a stored path.
     pub cwd: PathBuf,
+    /// As the user wrote it, which is how the model is shown it.
     pub contract: Contract,
     pub inputs: Inputs,
     pub model: PinnedModel,
@@ -47,7 +50,9 @@ pub(crate) struct AttemptSpec {
     pub spent: Usage,
     pub turns: u32,
     pub changed: Vec<PathBuf>,
-    pub queue: Option<QueueSpec>,
+    /// The manager and a probe have none.
+    pub tree: Option<TreeSpec>,
+    pub landing: LandingRules,
     /// The names in `worker.env`. Their values are the host's.
     pub variables: Vec<String>,
     pub role: Role,
@@ -65,8 +70,6 @@ pub(crate) struct AttemptSpec {
 /// What the verdict needs to know of the job, beyond its contract.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Judging {
-    /// When its first attempt started, in wall-clock milliseconds.
-    pub began: i64,
     /// It is not meant to change a file, or has done so before, or its checks have shown that they can fail.
     pub may_change_nothing: bool,
     /// Its own `allowedWritePaths`, and not the queue's.
@@ -80,15 +83,15 @@ pub(crate) struct Judging {
 }
 
 impl AttemptSpec {
-    /// Its own, and the queue's checks.
+    /// Its own, and those that its work must pass to land.
     pub(super) fn commands(&self) -> impl Iterator<Item = &String> {
-        self.contract.commands.iter().chain(self.queue.iter().flat_map(|queue| &queue.config.checks))
+        self.contract.commands.iter().chain(&self.landing.checks)
     }
 
     /// Whether work that changes its tests is held. A contract with `protectedPaths` has its own rule.
     pub(super) fn has_tests_to_keep(&self) -> bool {
         let is_judged = !self.contract.commands.is_empty() && self.contract.audit_only != Some(true)
-            || self.queue.as_ref().is_some_and(|queue| !queue.config.checks.is_empty());
+            || !self.landing.checks.is_empty();
         (is_judged || self.judging.is_repair) && self.contract.protected_paths.is_none()
     }
 
@@ -134,7 +137,8 @@ impl AttemptSpec {
             spent: Usage::default(),
             turns: 0,
             changed: Vec::new(),
-            queue: None,
+            tree: None,
+            landing: LandingRules::default(),
             variables: Vec::new(),
             role,
             judging: Judging::default(),
@@ -174,8 +178,6 @@ pub(crate) enum Order {
     GoAhead,
     Steer(String),
     AnswerDialog(String),
-    /// The answer to `Update::WantsTraces`.
-    Traces(Vec<Trace>),
 }
 
 #[derive(Debug, Message)]
@@ -194,13 +196,8 @@ pub(crate) enum Update {
         turn: bool,
     },
     MayCall,
-    Traced(Trace),
     /// pi is gone, and the evidence is being weighed.
     RunEnded,
-    WantsTraces {
-        root: PathBuf,
-        since: i64,
-    },
     Finished(Box<Outcome>),
     /// Another host has taken it.
     Placed {
@@ -236,16 +233,14 @@ pub(crate) struct Outcome {
     /// Whether the last call failed because the login to its provider is dead.
     pub needs_login: bool,
     pub changed: Vec<PathBuf>,
-    /// In a queue, the commit with the job's work, if it changed anything.
+    /// The commit with the job's work, if it changed anything in a tree of its own.
     pub commit: Option<String>,
     /// The commit that that builds on, and the lines that it changes.
     pub base: Option<String>,
     pub lines: u64,
-    /// In a plain batch, the files for a reviewer to read.
-    pub touched: Vec<PathBuf>,
     /// The jobs that its report's rows make.
     pub rows: Option<Vec<JobSpec>>,
-    /// In a queue, its folder holds nothing that its branch lacks.
+    /// Its own folder holds nothing that its branch lacks.
     pub is_saved: bool,
     pub checks: Vec<Check>,
     pub commands: Vec<CommandResult>,
@@ -253,7 +248,7 @@ pub(crate) struct Outcome {
     pub claim: Option<Claim>,
     /// None, if they were not looked at.
     pub tests: Option<TestChanges>,
-    /// In a plain batch, a file is as it was before some job changed it.
+    /// In place, a file is as it was before some job changed it.
     pub may_have_undone_work: bool,
     pub laps: Vec<Lap>,
     pub steps: Vec<Step>,
@@ -269,6 +264,8 @@ pub(crate) enum Conclusion {
     Interrupted,
     /// With the provider's message.
     OutOfQuota(String),
+    /// The disk that holds its tree is full, which is no fault of the job's. The message is for the user.
+    DiskFull(String),
 }
 
 impl Outcome {
@@ -277,13 +274,11 @@ impl Outcome {
     }
 }
 
-/// A job's place in a queue.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct QueueSpec {
-    pub setup: QueueSetup,
-    pub config: QueueConfig,
-    pub worktree: PathBuf,
-    pub branch: String,
-    /// The commit to build on, on a host that does not have the integration branch.
-    pub tip: Option<String>,
+/// What a job's work must meet to land, beyond its own contract. Delivery to the checkout asks for nothing more.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LandingRules {
+    /// The commands that the lander runs on it.
+    pub checks: Vec<String>,
+    /// The limits on its paths, its size and its secrets.
+    pub limits: Option<QueueConfig>,
 }

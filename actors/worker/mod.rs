@@ -2,6 +2,7 @@
 //! touches the store.
 
 mod attempt;
+mod blind_checks;
 mod child;
 mod confinement;
 mod context;
@@ -19,8 +20,10 @@ mod laps;
 mod launch;
 mod loops;
 mod messages;
+mod named_files;
+mod opening;
+mod preparation;
 mod prepare;
-mod protected;
 mod review;
 mod run;
 mod spares;
@@ -28,10 +31,7 @@ mod stall;
 mod steps;
 mod test_audit;
 mod thought;
-mod tracer;
-mod unseen_work;
 mod workplace;
-mod workspace;
 
 use std::{path::PathBuf, rc::Rc};
 
@@ -40,29 +40,32 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 pub(crate) use attempt::attempt;
-pub(crate) use confinement::{Confinement, Place};
+pub(crate) use blind_checks::{Sight, Sightings};
+pub(crate) use confinement::Confinement;
 pub(crate) use context::SharedServices;
 pub(crate) use host::Host;
 pub(crate) use inputs::{Input, Inputs, write_inputs};
 pub(crate) use messages::{
-    AttemptSpec, Conclusion, Headline, Judging, Order, Outcome, Progress, QueueSpec, StartAttempt, Update,
+    AttemptSpec, Conclusion, Headline, Judging, LandingRules, Order, Outcome, Progress, StartAttempt, Update,
 };
+pub(crate) use preparation::{PrepareOutcome, prepare_once};
 #[cfg(feature = "temporal")]
 pub(crate) use prepare::Inheritance;
 pub(crate) use review::ReviewSpec;
 pub(crate) use spares::Spares;
+pub(crate) use workplace::{Runner, Workplace};
 
 use crate::{
     acceptance::Ending,
     adapters::{
         clock::Alarm,
-        pi::{Ask, Command, Exit, FailureClass, Instance, Output, Record, Reply},
+        pi::{Ask, Command, Exit, FailureClass, Instance, Output, Reply},
         process,
     },
-    model::{FailureKind, Phase, Trace},
+    model::{FailureKind, Phase},
     throttle::{Lane, Permit, PermitRequest},
 };
-use child::Child;
+use child::{Child, Consulted};
 use context::{AttemptContext, Footprint};
 use headline::Publisher;
 use laps::Laps;
@@ -88,7 +91,7 @@ enum Stage {
     /// With the steering that came before pi was there to take it.
     Preparing(Vec<Command>),
     Running(Box<Child>),
-    Judging(Option<oneshot::Sender<Vec<Trace>>>),
+    Judging,
 }
 
 impl Actor for Worker {
@@ -191,14 +194,19 @@ impl Worker {
                     }
                 }));
             }
-            (Effect::Consult(id, ask), Stage::Running(child)) => {
-                let reply = child.consult(ask, &context);
-                child.session.send(&Command::Reply(id, reply));
-            }
+            (Effect::Consult(id, ask), Stage::Running(child)) => match child.consult(ask, &context) {
+                Consulted::Now(reply) => child.session.send(&Command::Reply(id, reply)),
+                Consulted::Later(reply) => ctx.wait(reply.into_actor(self).map(|reply, worker, _| {
+                    if let Stage::Running(child) = &worker.stage {
+                        child.session.send(&Command::Reply(id, reply));
+                    }
+                })),
+            },
             (Effect::ToolEnded { call, failed, spilled, denials }, Stage::Running(child)) => {
-                let explain = |denial: &String| context.workplace().confinement.explain(denial, &context.spec.cwd);
-                denials.iter().for_each(|denial| child.footprint.note_refusal(explain(denial)));
-                child.tool_ended(&call, failed, spilled, &context)
+                for denial in &denials {
+                    child.footprint.note_refusal(context.workplace().confinement.explain(denial, &context.spec.cwd));
+                }
+                child.tool_ended(&call, failed, spilled);
             }
             (Effect::End { settled: false }, Stage::Running(child)) => child.session.stop(),
             (Effect::End { settled: true }, Stage::Running(child)) => {
@@ -218,18 +226,15 @@ impl Worker {
                         std::fs::write(context.folder.settled(), json!(self.run.run_end(Ending::Settled)).to_string());
                 }
             }
-            (_, Stage::Preparing(_) | Stage::Judging(_)) => {}
+            (_, Stage::Preparing(_) | Stage::Judging) => {}
         }
     }
 
     fn session_ended(&mut self, exit: Exit, idle: Option<Instance>, ctx: &mut Context<Self>) {
         self.run.on_exit(&exit);
         self.advance(ctx);
-        let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging(None)) else { return };
-        let Child { mut footprint, kind, tools, spilled, untold, .. } = *child;
-        // A program that never tells of its tools may have run anything.
-        footprint.ran_a_shell |= untold.is_some();
-        footprint.open.extend(tools.into_values().map(|(trace, _)| trace).chain(untold));
+        let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging) else { return };
+        let Child { footprint, kind, spilled, .. } = *child;
         let is_pis =
             |path: &&PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"));
         spilled.iter().filter(is_pis).for_each(|path| drop(std::fs::remove_file(path)));
@@ -243,8 +248,7 @@ impl Worker {
         idle: Option<(Kind, Instance)>,
         ctx: &mut Context<Self>,
     ) {
-        let (traces, traces_arrive) = oneshot::channel();
-        (self.stage, self.call) = (Stage::Judging(Some(traces)), None);
+        (self.stage, self.call) = (Stage::Judging, None);
         self.seat.under_way();
         self.laps.enter(Phase::Checks, self.shared_services.clock.now());
         self.context.tell(Update::RunEnded);
@@ -274,7 +278,7 @@ impl Worker {
             if let Some((spares, (kind, instance))) = context.host.spares.as_ref().zip(idle) {
                 spares.keep(kind, instance, &context).await;
             }
-            judge::judge(context, footprint, run, traces_arrive, outcome).await
+            judge::judge(context, footprint, run, outcome).await
         };
         ctx.spawn(judging.into_actor(self).map(|outcome, worker, ctx| worker.conclude(outcome, ctx)));
     }
@@ -292,11 +296,6 @@ impl Worker {
 
 impl StreamHandler<Output> for Worker {
     fn handle(&mut self, output: Output, ctx: &mut Context<Self>) {
-        if let (Output::Record(Record::Ask { ask: Ask::Permit(_), .. }), Stage::Running(child)) =
-            (&output, &mut self.stage)
-        {
-            child.untold.take().into_iter().for_each(tracer::OpenTrace::withdraw);
-        }
         match output {
             Output::Record(record) => {
                 let now = self.shared_services.clock.both();
@@ -317,10 +316,7 @@ impl StreamHandler<Output> for Worker {
 
 impl StreamHandler<Order> for Worker {
     fn handle(&mut self, order: Order, ctx: &mut Context<Self>) {
-        match (&order, &mut self.stage) {
-            (Order::Traces(traces), Stage::Judging(waiting)) => {
-                waiting.take().into_iter().for_each(|waiting| drop(waiting.send(traces.clone())))
-            }
+        match (&order, &self.stage) {
             (Order::Cancel | Order::Interrupt, _) | (Order::WindDown, Stage::Preparing(_)) => {
                 self.context.stop.cancel()
             }
@@ -333,11 +329,10 @@ impl StreamHandler<Order> for Worker {
         self.advance(ctx);
     }
 
-    /// The batch is gone, so no trace will come and no outcome will be heard.
+    /// The batch is gone, so no outcome will be heard.
     fn finished(&mut self, ctx: &mut Context<Self>) {
         self.run.on_order(Order::Interrupt, self.shared_services.clock.now());
         self.context.stop.cancel();
-        self.context.orphaned.cancel();
         self.advance(ctx);
     }
 }

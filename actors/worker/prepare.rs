@@ -8,26 +8,25 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AttemptSpec, Host, protected::protected_files, review, workspace::Opened};
+use super::{AttemptSpec, Host, named_files, review};
 use crate::{
-    acceptance::{Boundary, Ending, RunEnd},
+    acceptance::{Boundary, Ending, PathPattern, RunEnd},
     adapters::{
         artifacts::{AttemptDir, CappedLog},
         files,
-        git::{Git, Snapshot, Supervision, Workspace},
+        git::Carried,
         pi::{Logs, carry_session, holds_a_prompt, system_prompt_file},
         prompts::{Prompt, Prompts},
     },
     model::{Cause, Contract, ErrorCode, IoContext, Result, Role, text::some_of},
+    tree::{JobTree, Start, TreeSpec, View},
 };
 
 pub(super) struct Prepared {
     pub opening: Opening,
+    /// The job's contract, with paths that hold from its folder as we see it.
+    pub contract: Contract,
     pub boundary: Boundary,
-    pub git: Option<Git>,
-    /// The tree before the job's first attempt. There is none outside git, or if the contract has no use for one.
-    pub baseline: Option<Result<Snapshot>>,
-    pub workspace: Option<Workspace>,
     /// Its model has finished in an earlier attempt, so only the judging is left.
     pub settled: Option<RunEnd>,
     /// No model has been on the job yet, and its contract is to be checked first.
@@ -69,9 +68,11 @@ pub(super) fn prepare(
     spec: &AttemptSpec,
     host: &Host,
     folder: &AttemptDir,
-    opened: Option<Opened>,
-    supervision: &Supervision,
+    tree: Option<&JobTree>,
+    carried: Option<Carried>,
 ) -> Result<Prepared> {
+    let view = &tree.map(JobTree::view).cloned().unwrap_or_default();
+    let cwd = view.seen(&spec.cwd);
     let prompts = Prompts::read(host.prompts_dir.as_deref())?;
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
     // A crash may have come before the end of the one before.
@@ -79,16 +80,15 @@ pub(super) fn prepare(
     let Inheritance { session, notes, settled: before } = Inheritance::of(spec, folder);
     let mut has_moved = false;
     if let Some(earlier) = &session {
-        let carry = |file: &mut dyn std::io::Write| carry_session(&earlier.session(), file, &spec.cwd);
+        let carry = |file: &mut dyn std::io::Write| carry_session(&earlier.session(), file, &cwd.clone().into_path());
         files::replace(&folder.session(), |file| carry(file).map(|is_elsewhere| has_moved = is_elsewhere))?;
     }
     match notes {
         Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
         None => write(&folder.notes(), "")?,
     }
-    let (workspace, carried) = opened.map(|opened| (opened.workspace, opened.carried)).unzip();
     // Only the model can redo what could not be carried over.
-    let is_whole = carried.iter().flatten().all(|(_, conflicts)| conflicts.is_empty());
+    let is_whole = carried.as_ref().is_none_or(|carried| carried.conflicts.is_empty());
     let unrecorded = (spec.role == Role::Judge).then_some(RunEnd { ending: Ending::Settled, last_turn: None });
     let settled = before
         .as_ref()
@@ -103,19 +103,24 @@ pub(super) fn prepare(
     }
 
     // On a host every attempt has its work carried into a fresh worktree, even one that keeps its base.
-    let on_a_host = spec.queue.as_ref().is_some_and(|queue| queue.tip.is_some());
-    let moved = carried.flatten().filter(|_| !(on_a_host && spec.stays_put())).map(|carried| moved(&prompts, carried));
+    let own = spec.tree.as_ref().and_then(TreeSpec::own);
+    let on_a_host = own.is_some_and(|own| matches!(own.start, Start::Commit(_)));
+    let moved = match carried.zip(tree) {
+        Some(_) if on_a_host && own.is_some_and(|own| own.stays_put) => None,
+        Some((carried, tree)) => Some(moved(&prompts, &carried, tree, folder)?),
+        None => None,
+    };
     let elsewhere = (on_a_host && session.is_some() || has_moved)
-        .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &spec.cwd.display().to_string())]));
-    let (system, prompt) = match (spec.role, &spec.review) {
+        .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &cwd.to_string())]));
+    let (system, prompt) = match (spec.role, spec.review.as_ref().zip(tree)) {
         (Role::Manager, _) => (Prompt::ManagerSystem, prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)])),
         (Role::Probe, _) => (Prompt::Probe, prompts.fill(Prompt::Probe, &[])),
-        (_, Some(review)) => {
-            let first = review::prompt((spec, review), (&prompts, folder), (host, workspace.as_ref(), supervision))?;
+        (_, Some((review, tree))) => {
+            let first = review::prompt(spec, review, &prompts, folder, host, tree)?;
             (Prompt::ReviewSystem, if session.is_some() { prompts.fill(Prompt::ReviewAgain, &[]) } else { first })
         }
         _ => {
-            let first = prompt(spec, &prompts, folder, session.is_some());
+            let first = prompt(spec, &prompts, folder, view, session.is_some());
             (Prompt::System, first + &elsewhere.unwrap_or_default() + &moved.unwrap_or_default())
         }
     };
@@ -124,34 +129,40 @@ pub(super) fn prepare(
     write(&folder.system_prompt(), &system)?;
     let system_prompt = system_prompt_file(&host.state.0, &system)?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
-    write(&folder.cache_hints(), &cache_hints(spec).to_string())?;
-    spec.inputs.put_at(&folder.inputs())?;
-
-    let git = Git::around(&spec.cwd, supervision).filter(|_| workspace.is_none() && spec.is_on_the_job());
-    let is_ignored = git.as_ref().map_or(Ok(false), |git| git.ignores(&spec.cwd));
-    let git = git.filter(|_| is_ignored != Ok(true));
-    let baseline = git.as_ref().filter(|_| spec.contract.needs_audit()).map(|git| {
-        is_ignored?;
-        earlier().find_map(|earlier| read_json(&earlier.baseline())).map_or_else(
-            || {
-                git.snapshot()
-                    .and_then(|snapshot| write(&folder.baseline(), &json!(snapshot).to_string()).map(|()| snapshot))
-            },
-            Ok,
-        )
-    });
+    write(&folder.cache_hints(), &cache_hints(spec, view).to_string())?;
+    spec.inputs.put_at(&folder.inputs(), view)?;
+    let contract = anchored_contract(spec, view);
+    let protected = tree.map(|tree| tree.files_at_start(&protected_patterns(&contract, &spec.cwd))).transpose()?;
+    if spec.is_on_the_job() {
+        named_files::record(&contract, &spec.cwd, folder, &spec.lineage)?;
+    }
     let log = |path: &Path| CappedLog::create(path, spec.limits.log_size);
     let (logs, activity) =
         (Logs { stdout: log(&folder.stdout())?, stderr: log(&folder.stderr())? }, log(&folder.activity())?);
     Ok(Prepared {
         opening: Opening { prompts, prompt, system_prompt, logs, activity },
-        boundary: Boundary::new(&spec.contract, &spec.cwd, protected_files(spec, folder, workspace.as_ref())?),
-        git,
-        baseline,
-        workspace,
+        boundary: Boundary::new(&contract, &spec.cwd, protected.unwrap_or_default()),
+        contract,
         settled,
         may_be_met: spec.contract.may_be_met() && spec.next.cause == Cause::First && session.is_none(),
     })
+}
+
+/// The job's contract, with paths that hold from its folder as we see it.
+pub(super) fn anchored_contract(spec: &AttemptSpec, view: &View) -> Contract {
+    let mut contract = spec.contract.clone();
+    contract.change_paths(|written| view.anchored(written, &spec.cwd));
+    contract
+}
+
+/// A folder's name means all in it, since the folder itself is no file to protect.
+fn protected_patterns(contract: &Contract, cwd: &Path) -> Vec<PathPattern> {
+    let mut patterns = Vec::new();
+    for path in contract.protected_paths.iter().flatten() {
+        let within = format!("{}/", path.trim().trim_end_matches('/'));
+        patterns.extend([path, &within].map(|written| PathPattern::new(written, cwd).resolved()));
+    }
+    patterns
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
@@ -168,8 +179,8 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
 }
 
 /// What differs from job to job goes here and not in the system prompt, so that providers can cache that one.
-fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues: bool) -> String {
-    let notes = folder.notes().display().to_string();
+fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &View, continues: bool) -> String {
+    let notes = view.seen(&folder.notes()).to_string();
     let note = [("note", spec.next.note.as_str()), ("question", &spec.next.about)];
     let why = match spec.next.cause {
         Cause::First | Cause::Resume | Cause::Review => None,
@@ -193,11 +204,11 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
         return prompts.fill(Prompt::Continued, &[("message", &(why + &interrupted)), ("notes", &notes)]);
     }
     let inputs = (!spec.inputs.are_none())
-        .then(|| prompts.fill(Prompt::Inputs, &[("path", &folder.inputs().display().to_string())]));
+        .then(|| prompts.fill(Prompt::Inputs, &[("path", &view.seen(&folder.inputs()).to_string())]));
     let contract = (spec.contract != Contract::default())
         .then(|| Contract { skip_if_met: None, ..spec.contract.clone() })
         .map(|contract| prompts.fill(Prompt::Contract, &[("contract", &json!(contract).to_string())]));
-    let checks = spec.queue.as_ref().map(|queue| &queue.config.checks).filter(|checks| !checks.is_empty());
+    let checks = Some(&spec.landing.checks).filter(|checks| !checks.is_empty());
     let checks = checks.map(|checks| prompts.fill(Prompt::QueueChecks, &[("checks", &json!(checks).to_string())]));
     let rows = spec.finder.as_ref().map(|finder| {
         let (max, variables) = (finder.templates.max_rows.to_string(), json!(finder.variables()).to_string());
@@ -218,21 +229,25 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, continues:
 }
 
 /// What `extension/cache.ts` needs to order a request from shared to particular.
-fn cache_hints(spec: &AttemptSpec) -> Value {
+fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
     // OpenAI serves about 15 requests a minute for each key from one cache.
     const SLOTS_PER_KEY: u32 = 4;
     json!({
         "start": spec.shared_start.filter(|_| spec.is_on_the_job()).map(|start| &spec.prompt[..start.bytes]),
         "key": format!("pi-actors-{:016x}-{}", spec.prefix(), spec.slot / SLOTS_PER_KEY),
-        "root": spec.queue.as_ref().map(|queue| queue.worktree.to_string_lossy()),
+        "root": (view.is_apart() && view.mount.is_none()).then(|| view.folder.to_string_lossy()),
     })
 }
 
-fn moved(prompts: &Prompts, (commit, conflicts): (String, Vec<PathBuf>)) -> String {
-    let paths = some_of(conflicts.iter().map(|path| path.display()));
-    let dropped =
-        (!conflicts.is_empty()).then(|| prompts.fill(Prompt::Dropped, &[("paths", &paths), ("commit", &commit)]));
-    prompts.fill(Prompt::Moved, &[]) + &dropped.unwrap_or_default()
+/// Tells the model that its work is on a new base. If some of it conflicted, its whole earlier change is put in a patch for it.
+fn moved(prompts: &Prompts, carried: &Carried, tree: &JobTree, folder: &AttemptDir) -> Result<String> {
+    let moved = prompts.fill(Prompt::Moved, &[]);
+    let Some(workspace) = tree.workspace().filter(|_| !carried.conflicts.is_empty()) else { return Ok(moved) };
+    write(&folder.dropped(), &workspace.repository().patch(&carried.earlier.base, &carried.earlier.head)?)?;
+    let paths = some_of(carried.conflicts.iter().map(|path| path.display()));
+    let patch = tree.view().seen(&folder.dropped()).to_string();
+    Ok(moved
+        + &prompts.fill(Prompt::Dropped, &[("paths", &paths), ("patch", &patch), ("commit", &carried.earlier.head)]))
 }
 
 /// With the contract's schema as that of `data`. One that refers to its own parts cannot be nested, so the model

@@ -1,28 +1,26 @@
 //! A review of a job's work: what its model is shown, and what its reply comes to.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptSpec, Conclusion, Host, Outcome, run::End};
 use crate::{
-    acceptance::{Ending, ReportFile, RunEnd, relative, review_checks, unified_diff, verdict_before_contract},
+    acceptance::{Ending, ReportFile, RunEnd, review_checks, verdict_before_contract},
     adapters::{
         artifacts::AttemptDir,
-        files,
-        git::{Supervision, Workspace},
         pi::Turn,
         prompts::{Prompt, Prompts},
     },
     model::{
-        FailureKind, IoContext, PassedWork, ReportData, Result, Size, Verdict,
+        FailureKind, IoContext, PassedWork, ReportData, Result, Verdict,
         text::{digest, some_of},
     },
+    tree::JobTree,
 };
 
 /// A larger change is read from its file.
 const LARGEST_SHOWN: usize = 48 << 10;
-const LARGEST_COMPARED: Size = Size(8 << 20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ReviewSpec {
@@ -34,15 +32,15 @@ pub(crate) struct ReviewSpec {
 
 /// Blocks.
 pub(super) fn prompt(
-    (spec, review): (&AttemptSpec, &ReviewSpec),
-    (prompts, folder): (&Prompts, &AttemptDir),
-    (host, workspace, git): (&Host, Option<&Workspace>, &Supervision),
+    spec: &AttemptSpec,
+    review: &ReviewSpec,
+    prompts: &Prompts,
+    folder: &AttemptDir,
+    host: &Host,
+    tree: &JobTree,
 ) -> Result<String> {
-    let PassedWork { commit, base, files, held, .. } = &review.work;
-    let mut change = match workspace.zip(base.as_ref().zip(commit.as_ref())) {
-        Some((workspace, (base, commit))) => workspace.repository().patch(base, commit)?,
-        None => in_a_checkout(spec, files, host, git)?,
-    };
+    let (held, mut change) = (&review.work.held, tree.patch(&spec.cwd)?);
+    host.env.mask.apply_to(&mut change);
     change.extend(review.data.iter().map(|data| format!("\nThe data that the job reported:\n{data}\n")));
     fs::write(folder.change(), &change).cannot("write", &folder.change())?;
     let change = match change.len() {
@@ -52,7 +50,7 @@ pub(super) fn prompt(
             prompts.fill(Prompt::ReviewChange, &[("mark", &format!("{:016x}", digest(&change))), ("change", &change)])
         }
         _ => {
-            let (path, lines) = (folder.change().display().to_string(), change.lines().count().to_string());
+            let (path, lines) = (tree.view().seen(&folder.change()).to_string(), change.lines().count().to_string());
             prompts.fill(Prompt::ReviewLarge, &[("path", &path), ("lines", &lines)])
         }
     };
@@ -64,29 +62,6 @@ pub(super) fn prompt(
         ("tests", &tests.unwrap_or_default()),
     ];
     Ok(prompts.fill(Prompt::Review, &values.map(|(key, value)| (key, value.as_str()))))
-}
-
-fn in_a_checkout(spec: &AttemptSpec, files: &[PathBuf], host: &Host, git: &Supervision) -> Result<String> {
-    let mut change = String::new();
-    for path in files {
-        let earlier = host.checkout.as_ref().map(|checkout| checkout.content_at(path, spec.judging.began, git));
-        let (name, before) = (relative(path, &spec.cwd), earlier.transpose()?.flatten());
-        // A link could lead to what the sandbox hides.
-        let after = match fs::read_link(path) {
-            Ok(target) => Ok(Some(format!("a link to {}\n", target.display()).into_bytes())),
-            Err(_) => files::if_present(files::read_plain(path, LARGEST_COMPARED)),
-        };
-        let is_text = |content: &Option<Vec<u8>>| !content.iter().flatten().take(8000).any(|byte| *byte == 0);
-        match after {
-            Ok(after) if is_text(&before) && is_text(&after) => {
-                let [before, after] = [&before, &after].map(|content| content.as_deref().map(String::from_utf8_lossy));
-                change += &unified_diff(&name, before.as_deref(), after.as_deref());
-            }
-            _ => change += &format!("{name} has changed, and is not text, or is too large to compare\n"),
-        }
-    }
-    host.env.mask.apply_to(&mut change);
-    Ok(change)
 }
 
 /// An approval is a success, a rejection a failed check, and a reply that cannot be read a failed audit.

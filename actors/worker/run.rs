@@ -481,7 +481,6 @@ impl Run {
             Order::GoAhead => self.go_ahead(),
             Order::Steer(text) => self.effects.push(Effect::Send(Command::Steer(text))),
             Order::AnswerDialog(text) => self.effects.extend(self.dialogs.answer(&text).map(Effect::Send)),
-            Order::Traces(_) => {}
         }
     }
 

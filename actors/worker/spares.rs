@@ -14,7 +14,7 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Confinement, context::AttemptContext};
+use super::{confinement::Confinement, context::AttemptContext};
 use crate::{
     adapters::{
         pi::{Instance, Invocation},
@@ -117,7 +117,8 @@ impl Spares {
         let moved_in = async {
             instance.child().change_mark(&context.launcher.mark)?;
             let environment = move_pi(&instance, Confinement::to_move_in, invocation, context).await?;
-            let cwd = context.spec.cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
+            let cwd = context.workplace().view.seen(&context.spec.cwd).into_path();
+            let cwd = cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
             timeout(PATIENCE, instance.begin_again(invocation, cwd, environment)).await?
         };
         let moved_in = moved_in

@@ -22,7 +22,7 @@ const CONTROLS = [
 ];
 const TO_ONE_JOB = ["answer", "steer", "cancel", "undo", "revise", "reject"];
 /** These set no batch going, and what they print is their result. */
-const PRINTING = ["undo", "diff", "results", "publish", "export", "import"];
+const PRINTING = ["undo", "apply", "diff", "results", "publish", "export", "import"];
 const LONGEST_RESULT = 30_000;
 const ACTIONS = [...new Set([...CONTROLS, ...TO_ONE_JOB, ...PRINTING, "accept"])];
 const BATCH_FLAG = /(?:^|\s)--batch[=\s]+(\S+)/;

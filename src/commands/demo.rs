@@ -38,7 +38,7 @@ pub(super) fn demo(global: &Global) -> Outcome {
         path.insert(0, programs.clone());
         installed = Some(programs);
     }
-    let project = scratch_project()
+    let (project, home) = scratch_project()
         .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot make the demo's project: {cause}")))?;
     output::note(&format!(
         "The workers are real pi processes. The model is scripted, so this needs no key and costs nothing.\n\n{PLAN}"
@@ -47,16 +47,14 @@ pub(super) fn demo(global: &Global) -> Outcome {
     // Nothing of the user's reaches these workers: no key, and none of pi's settings.
     let environment: [(&str, OsString); 5] = [
         ("PATH", env::join_paths(path).unwrap_or_default()),
-        ("HOME", project.join(".pi").into()),
-        ("PI_CODING_AGENT_DIR", project.join(".pi/agent").into()),
+        ("HOME", home.clone().into()),
+        ("PI_CODING_AGENT_DIR", home.join("agent").into()),
         ("PI_OFFLINE", "1".into()),
         ("PI_CHILD_TYPE", env::var_os("PI_CHILD_TYPE").unwrap_or_default()),
     ];
     let mut settings = Settings::new(&project)?.with_toml(SETTINGS)?.with_environment(environment);
     if Client::new(settings.clone()).sandbox().wait()?.severity != Severity::Ok {
-        output::note(
-            "This machine cannot confine a plain batch, so the scripted model runs with no sandbox. `doctor` says more.",
-        );
+        output::note("This machine has no sandbox, so the scripted model runs without one. `doctor` says more.");
         settings = settings.with_toml("sandbox.enabled = false")?;
     }
     let in_project = Global { project: Some(project.clone()), config: None, json: global.json };
@@ -95,15 +93,17 @@ pub(super) fn demo(global: &Global) -> Outcome {
     Ok(Exit::Success)
 }
 
-/// It is left in the temporary folder, to be looked at.
-fn scratch_project() -> io::Result<PathBuf> {
-    let project = tempfile::Builder::new().prefix("pi-actors-demo-").tempdir()?.keep().canonicalize()?;
-    [".pi/agent", "tests"].iter().try_for_each(|folder| fs::create_dir_all(project.join(folder)))?;
+/// Returns the project, and a home folder for its workers. Both are left in the temporary folder, to be looked at.
+fn scratch_project() -> io::Result<(PathBuf, PathBuf)> {
+    let scratch = tempfile::Builder::new().prefix("pi-actors-demo-").tempdir()?.keep().canonicalize()?;
+    let (project, home) = (scratch.join("project"), scratch.join("home"));
+    fs::create_dir_all(project.join("tests"))?;
+    fs::create_dir_all(home.join("agent"))?;
     FILES.iter().try_for_each(|(name, text)| fs::write(project.join(name), text))?;
 
     let git = Command::new("git").args(["init", "--quiet"]).current_dir(&project).env_remove("GIT_DIR").output()?;
     if git.status.success() {
-        Ok(project)
+        Ok((project, home))
     } else {
         Err(io::Error::other(String::from_utf8_lossy(&git.stderr).into_owned()))
     }

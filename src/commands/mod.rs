@@ -1,5 +1,6 @@
 //! A file for each command, and what they share.
 
+mod apply;
 mod attach;
 mod clean;
 mod completions;
@@ -75,6 +76,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Import { file } => transfer::import(&global, &file),
         Command::Attach(job) => attach::attach(&global, &job),
         Command::Queue { which, command } => queue::queue(&global, &which, command),
+        Command::Apply(args) => apply::apply(&global, &args),
         Command::Undo(args) => undo::undo(&global, &args),
         Command::Clean(args) => clean::clean(&global, &args),
         Command::Watch(command) => watch::watch(&global, command),

@@ -37,6 +37,9 @@ impl RunOptions {
                 overrides = overrides.set(key, &serde_json::json!(models).to_string())?;
             }
         }
+        if self.in_place {
+            overrides = overrides.set("worker.inPlace", "true")?;
+        }
         if self.no_sandbox {
             overrides = overrides.set("sandbox.enabled", "false")?;
         }

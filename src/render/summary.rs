@@ -115,6 +115,10 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
         });
         lines.extend(place.map(|place| indented(&format!("Its work is in {place}"))));
     }
+    if job.can_be_applied {
+        let [diff, apply] = ["diff", "apply"].map(|verb| hints.command(&format!("{verb} {}", job.id)));
+        lines.push(indented(&format!("Its change is not in your checkout. See it: {diff}. Take it: {apply}")));
+    }
     let tries = job.tries.iter().filter(|_| job.status != JobState::Success);
     lines.extend(tries.map(|one| indented(&try_line(one))));
     lines.extend(job.question.iter().map(|_| question(job)));
@@ -149,7 +153,7 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
         state if state.has_ended() && !batch.stored_controls.is_empty() => {
             Some(format!("Go on: {}", hints.command("resume")))
         }
-        BatchState::Aborted if !has_failures => None,
+        BatchState::Aborted | BatchState::Error if !has_failures => None,
         BatchState::Error | BatchState::Aborted if batch.branch.is_none() => {
             Some(format!("Run the failures again: {}", hints.command("rerun failed")))
         }

@@ -96,23 +96,7 @@ fn a_stray_change_fails_the_job_that_alone_had_a_shell_open() {
 }
 
 #[test]
-fn what_an_earlier_attempts_shell_may_have_written_counts_as_work() {
-    let project = Project::new();
-    let replies = [bash(&format!("{}; touch made", gate("a"))), say(""), done()];
-    let jobs = [
-        project.job("a", replies, accepting(json!({"requiredPaths": ["made"]}))),
-        project.job("b", [bash(&gate("b")), done()], json!({})),
-    ];
-    let run = project.start_batch(jobs, json!({}));
-    project.until_at("b");
-    project.open("a");
-    project.until_job("a", "status", "success");
-    project.open("b");
-    outcomes(&run.status(0), &[("a", "success", 2)]);
-}
-
-#[test]
-fn a_stray_change_with_two_shells_open_warns_both_jobs() {
+fn what_the_user_writes_meanwhile_is_no_jobs() {
     let project = Project::new();
     let waits = |id| project.job(id, [bash(&gate(id)), done()], within(&format!("{id}/")));
     let run = project.start_batch([waits("a"), waits("b")], json!({}));
@@ -122,8 +106,7 @@ fn a_stray_change_with_two_shells_open_warns_both_jobs() {
     project.open("a");
     project.open("b");
     let status = run.status(0);
-    has(&job(&status, "a")["warnings"], "stray");
-    has(&job(&status, "b")["warnings"], "stray");
+    assert_eq!([&status["jobs"][0]["warnings"], &status["jobs"][1]["warnings"]], [&json!([]); 2]);
 }
 
 #[test]
@@ -135,12 +118,12 @@ fn a_stray_write_is_not_forgotten_by_a_retry() {
 }
 
 #[test]
-fn outside_git_a_job_says_what_could_not_be_audited() {
+fn outside_git_a_shells_writes_are_seen_too() {
     let project = Project::new();
     fs::remove_dir_all(project.dir.join(".git")).unwrap();
     let contract = accepting(json!({"allowedWritePaths": ["page"], "requireChanges": true}));
-    let row = project.run_one([write("page", "x"), bash("true"), done()], contract, json!({}), 0);
-    has(&row["warnings"], "git");
+    let row = project.run_one([write("page", "x"), bash("touch stray"), done()], contract, json!({}), 1);
+    has(&row["reason"], "stray");
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn what_jobs_share_is_written_to_the_cache_once_and_the_model_reads_all_of_it() 
         assert!((9000..18_000).contains(&status["usage"]["cacheWrite"].as_u64().unwrap()), "{}", status["usage"]);
         let sent = project.provider.calls_to("d")[0].body.to_string();
         assert_eq!([sent.matches("on the brief").count(), sent.matches("on the house").count()], [400, 500]);
-        has(sent, &format!("<cwd>\\n{}\\n</cwd>", job(&status, "d")["cwd"].as_str().unwrap()));
+        has(sent, &format!("<cwd>\\n{}/", project.home.display()));
         has(project.run(&["status"], 0).0, "% of the input read from cache");
     }
 }

@@ -81,7 +81,11 @@ fn assert_holds(old: &Value, new: &Value, path: &str) {
     }
 }
 
-const STATES: [&str; 2] = [include_str!("../fixtures/store-2-states.sql"), include_str!("../fixtures/store-3.sql")];
+const STATES: [&str; 3] = [
+    include_str!("../fixtures/store-2-states.sql"),
+    include_str!("../fixtures/store-3.sql"),
+    include_str!("../fixtures/store-4.sql"),
+];
 
 #[test]
 fn jobs_in_every_state_read_as_the_release_that_stored_them_printed_them() {
@@ -117,4 +121,25 @@ fn a_stored_question_is_answered_and_a_stored_incident_is_reviewed() {
         outcomes(&status, &expected);
         assert_eq!((&status["recovery"]["reviews"], &status["jobs"][0]["data"]["count"]), (&json!(2), &json!(2)));
     }
+}
+
+#[test]
+fn one_job_is_undone_from_a_journal_of_format_3() {
+    let (project, client) = opened(include_str!("../fixtures/store-3-undo.sql"));
+    let saved = format!(".pi/jobs/saved/{}", client.list().wait().unwrap()[0].batch_id);
+    let fixture = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-3-saved"));
+    for copy in fixture.join("copies").read_dir().unwrap().map(Result::unwrap) {
+        project.write(&format!("{saved}/copies/{}", copy.file_name().display()), fs::read(copy.path()).unwrap());
+    }
+    let journal = fs::read_to_string(fixture.join("journal.jsonl")).unwrap();
+    project.write(&format!("{saved}/journal.jsonl"), journal.replace("/fixture", project.home.to_str().unwrap()));
+    // The batch ran outside git, and left these files.
+    fs::remove_dir_all(project.dir.join(".git")).unwrap();
+    for (file, content) in [("draft", "theirs\n"), ("other", "theirs\n"), ("made", "new\n")] {
+        project.write(file, content);
+        fs::set_permissions(project.dir.join(file), std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
+    }
+    has(project.run(&["diff", "b"], 0).0, "-mine\n+theirs");
+    has(project.run(&["undo", "a"], 0).0, "Restored draft\nRemoved made");
+    assert_eq!(["draft", "other"].map(|file| project.read(file)), ["mine\n", "theirs\n"]);
 }

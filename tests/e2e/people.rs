@@ -145,11 +145,16 @@ fn an_unanswered_dialog_is_no_stall_and_is_cancelled_at_its_limit_or_at_once_wit
 
 #[test]
 fn a_dead_worker_never_stays_on_a_dialog() {
-    let project =
-        with_dialog("(await import('node:fs')).writeFileSync('pid', `${process.pid}`), await ui.input('Name')");
+    let project = with_dialog(
+        "(await import('node:fs')).writeFileSync(process.env.HOME + '/notes/pid', `${process.pid}`), await ui.input('Name')",
+    );
     let run = project.start_batch(asker(&project), json!({"retry": {"maxAttempts": 1}}));
     until_asked(&project, "Name");
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(project.read("pid").parse().unwrap()), Signal::SIGKILL).unwrap();
+    nix::sys::signal::kill(
+        nix::unistd::Pid::from_raw(project.read(project.notes.join("pid")).parse().unwrap()),
+        Signal::SIGKILL,
+    )
+    .unwrap();
     let status = run.status(1);
     outcomes(&status, &[("a", "worker_incomplete", 1)]);
     assert_eq!(job(&status, "a")["waitingFor"], Value::Null);

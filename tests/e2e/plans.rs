@@ -126,15 +126,14 @@ fn a_value_is_never_shell_syntax_or_a_regex() {
     project.write("note", value);
     project.write("other", "abc");
     let contract = json!({
-        "commands": ["printf %s {{v}} >bare", "printf %s '{{v}}' >single", "printf %s \"{{v}}\" >double"],
+        "commands": ["printf %s {{v}} >~/notes/bare", "printf %s '{{v}}' >~/notes/single", "printf %s \"{{v}}\" >~/notes/double", "test ! -e oops"],
         "requiredPaths": [{"path": "note", "requiredRegex": ["^{{v}}$"]},
             {"path": "other", "requiredRegex": ["{{dots}}"], "forbiddenRegex": ["^{{dots}}"]}],
     });
     let plan = json!({"promptTemplate": "stand-in: report", "matrix": [{"id": "a", "vars": {"v": value, "dots": "a.c"}}],
         "acceptanceTemplate": contract, "worker": {"command": [STAND_IN]}});
     project.batch([], plan, 0);
-    assert_eq!(["bare", "single", "double"].map(|file| project.read(file)), [value; 3]);
-    assert!(!project.dir.join("oops").exists());
+    assert_eq!(["bare", "single", "double"].map(|file| project.read(project.notes.join(file))), [value; 3]);
 }
 
 #[test]

@@ -194,11 +194,14 @@ fn work_that_a_sibling_puts_back_is_no_success() {
 }
 
 #[test]
-fn what_acceptance_commands_leave_is_named() {
+fn what_acceptance_commands_leave_is_not_delivered_and_in_place_is_named() {
     let project = Project::new();
     project.commit(".gitignore", "*.log\n");
     let contract = accepting(json!({"commands": ["touch coverage.xml run.log"]}));
-    let row = project.run_one([write("a", "a"), done()], contract, json!({}), 0);
+    project.run_one([write("first", "a"), done()], contract.clone(), json!({}), 0);
+    assert_eq!(project.git(&["status", "--porcelain", "--ignored", "first", "coverage.xml", "run.log"]), "?? first");
+    project.provider.forget_calls();
+    let row = project.run_one([write("a", "a"), done()], contract, json!({"worker": {"inPlace": true}}), 0);
     assert_eq!(row["warnings"], json!(["its acceptance commands left coverage.xml in the checkout"]));
 }
 

@@ -95,12 +95,12 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
         project.file("agent/auth.json", r#"{"other": {"type": "api_key", "key": "made-up-key"}}"#);
         std::os::unix::fs::symlink("dotfiles/netrc", project.home.join(".netrc")).unwrap();
         project.file(".config/tool", "ordinary-settings");
-        project.write("untracked", "ordinary-file");
+        project.file("elsewhere/file", "ordinary-file");
         let elsewhere = tempfile::NamedTempFile::new().unwrap();
         fs::write(&elsewhere, "ordinary-temporary").unwrap();
         let dial = "node -e 'net.connect(process.argv[1]).on(`connect`, () => { console.log(`re`+`ached`); process.exit() }).on(`error`, () => {})'";
         let look = format!(
-            "cd; cat .ssh/id .netrc .aws/* .config/gh/* agent/auth.json .config/tool project/untracked {}; {dial} $SSH_AUTH_SOCK",
+            "cd; cat .ssh/id .netrc .aws/* .config/gh/* agent/auth.json .config/tool elsewhere/file {}; {dial} $SSH_AUTH_SOCK",
             elsewhere.path().display()
         );
         let read = |path: &str| tool("read", json!({"path": path}));
@@ -121,7 +121,7 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
 
 #[test]
 fn a_hidden_entry_of_tmp_is_not_in_a_jobs_own_and_a_hidden_file_in_a_shown_one_is_empty() {
-    let Some(project) = with_namespaces(json!({})) else { return };
+    let Some(project) = with_namespaces(json!({"worker": {"inPlace": true}})) else { return };
     let [hidden, shown] = [(); 2].map(|()| tempfile::tempdir_in("/tmp").unwrap());
     let [key, deeper, ordinary] = [hidden.path().join("key"), shown.path().join("key"), shown.path().join("ordinary")];
     [&key, &deeper, &ordinary].iter().for_each(|file| fs::write(file, "text").unwrap());
@@ -253,8 +253,9 @@ fn the_wrapper_is_outside_the_sandbox() {
 }
 
 #[test]
-fn a_plain_batch_leaves_the_git_folder_the_state_folder_and_the_remote_alone() {
-    let Some(project) = with_namespaces(json!({})) else { return };
+fn a_batch_in_place_leaves_the_git_folder_the_state_folder_and_the_remote_alone() {
+    let in_place = json!({"worker": {"inPlace": true}});
+    let Some(project) = with_namespaces(in_place.clone()) else { return };
     project.git(&["clone", "-q", "--bare", ".", "../remote.git"]);
     project.git(&["remote", "add", "origin", "../remote.git"]);
     project.git(&["remote", "add", "fork", "../nowhere"]);
@@ -263,7 +264,12 @@ fn a_plain_batch_leaves_the_git_folder_the_state_folder_and_the_remote_alone() {
     let before = project.git(&["for-each-ref"]);
     let script = "touch a; git add a; git commit -qm a; git push origin HEAD:refs/heads/new; git push --no-verify fork HEAD:refs/heads/fork; mv .git old; mv .pi old; rm -rf .git .pi nested/.git; \
         git init -q $TMPDIR/own && cd $TMPDIR/own && git commit -q --allow-empty -m own && git push -q ~/remote.git HEAD:refs/heads/own";
-    let row = project.run_one([bash(script), done()], json!({}), json!({"sandbox": {"write": ["~/remote.git"]}}), 0);
+    let row = project.run_one(
+        [bash(script), done()],
+        json!({}),
+        merged(in_place, json!({"sandbox": {"write": ["~/remote.git"]}})),
+        0,
+    );
     assert_eq!(
         (project.git(&["for-each-ref"]), project.git(&["status", "--porcelain"])),
         (before, "?? a\n?? nested/".into())
@@ -312,10 +318,12 @@ fn what_a_mechanism_cannot_enforce_is_refused_with_the_ways_on() {
         has(refusal(json!({"sandbox": {"enabled": false, "network": false}})), "needs the sandbox");
         has(refusal(json!({"sandbox": {"hide": ["~/**/key"]}})), "only at the end");
         if name == "Landlock" {
-            ["--branch", "user namespaces", "--no-sandbox"].iter().for_each(|way| has(refusal(json!({})), way));
+            for way in ["worker.inPlace", "user namespaces", "--no-sandbox"] {
+                has(refusal(json!({"worker": {"inPlace": true}})), way);
+            }
             has(refusal(queue(json!({"sandbox": {"network": false}}))), "loopback");
             has(refusal(queue(json!({"sandbox": {"write": ["~"]}}))), "Landlock cannot protect");
-            assert_eq!(finding(&project)["severity"], "warning");
+            has(&finding(&project)["detail"], "--in-place is refused");
             project.run(&["demo"], 0);
         }
         assert_eq!(project.json(&["list"], 0)["batches"], json!([]));

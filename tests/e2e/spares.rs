@@ -76,7 +76,7 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
 fn a_pi_is_handed_on_only_when_all_that_its_job_left_running_is_gone() {
     let project = Project::new();
     // It outlasts SIGTERM, and strikes at its pi once the third job has begun.
-    let lurker = "setsid sh -c \"trap 'touch ~/notes/swept' TERM; touch ~/notes/lurks; until test -e c.txt; do sleep 0.05; done; \
+    let lurker = "setsid sh -c \"trap 'touch ~/notes/swept' TERM; touch ~/notes/lurks; until test -e ~/notes/third; do sleep 0.05; done; \
         kill -9 $PPID; touch ~/notes/struck\" >/dev/null 2>&1 & until test -e ~/notes/lurks; do sleep 0.05; done";
     let jobs = [
         job_that_runs(&project, "a", lurker, json!({})),
@@ -86,7 +86,12 @@ fn a_pi_is_handed_on_only_when_all_that_its_job_left_running_is_gone() {
             "until test -e ~/notes/swept; do sleep 0.05; done",
             json!({"worker": {"tools": ["bash"]}}),
         ),
-        job_that_runs(&project, "c", "until test -e ~/notes/struck; do sleep 0.05; done", json!({})),
+        job_that_runs(
+            &project,
+            "c",
+            "touch ~/notes/third; until test -e ~/notes/struck; do sleep 0.05; done",
+            json!({}),
+        ),
     ];
     let status = project.batch(jobs, json!({"concurrency": 2, "limits": {"grace": "100s"}}), 0);
     outcomes(&status, &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)]);

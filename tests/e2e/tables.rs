@@ -122,8 +122,8 @@ fn a_plain_batchs_diff_has_its_jobs_changes_and_not_the_users() {
         project.job("b", [write("b", "b\n"), report("error", "No luck.")], json!({"after": ["a"]})),
     ];
     project.batch(jobs, json!({}), 1);
-    lacks(project.run(&["diff", "b"], 0).0, "kept");
-    has(project.run(&["diff", "--stat"], 0).0, "3 files changed");
+    has(project.run(&["diff", "b", "--stat"], 0).0, "b | 1 +\n 1 file changed");
+    has(project.run(&["diff", "--stat"], 0).0, "2 files changed");
     let patch = project.file("all.patch", project.run(&["diff"], 0).0);
     project.git(&["apply", "--reverse", &patch]);
     assert_eq!(

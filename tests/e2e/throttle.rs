@@ -21,7 +21,7 @@ fn one_at_a_time() -> Value {
 fn start_with_a_waiter(project: &Project) -> Running {
     let jobs = [
         project.job("waits", [bash(&gate("waits")), done()], json!({})),
-        project.job("holds", [bash(&format!("echo $PPID >pid; {}", gate("holds"))), hang(), done()], json!({})),
+        project.job("holds", [bash(&format!("echo $PPID >~/notes/pid; {}", gate("holds"))), hang(), done()], json!({})),
     ];
     let run = project.start_batch(jobs, one_at_a_time());
     project.until_at("waits");
@@ -169,7 +169,7 @@ fn a_wait_for_a_permit_is_no_dialog_and_a_dead_child_gives_its_permit_back() {
         (&project.row("waits")["status"], &project.row("waits")["waitingFor"]),
         (&json!("running"), &Value::Null)
     );
-    let holder = nix::unistd::Pid::from_raw(project.read("pid").trim().parse().unwrap());
+    let holder = nix::unistd::Pid::from_raw(project.read(project.notes.join("pid")).trim().parse().unwrap());
     nix::sys::signal::kill(holder, nix::sys::signal::Signal::SIGKILL).unwrap();
     outcomes(&run.status(1), &[("holds", "worker_incomplete", 1), ("waits", "success", 1)]);
 }

@@ -19,7 +19,7 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
         project.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
         project.configure("notify.command = 'cat >> ~/notified'");
         project.file("settings.ini", "hush-\"deploy");
-        let shell = "env; echo $DEPLOY_TOKEN,$NPM_TOKEN,$LOGIN,$OWN_KEY > seen";
+        let shell = "env; echo $DEPLOY_TOKEN,$NPM_TOKEN,$LOGIN,$OWN_KEY > ~/notes/seen";
         let itself = r#"echo "{\"status\":\"blocked\",\"summary\":\"Is $NPM_TOKEN right?\"}" > $PI_JOB_REPORT_PATH"#;
         let jobs = [
             project.job(
@@ -31,7 +31,7 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
         ];
         let plan = project.plan(jobs, json!({"worker": {"secrets": ["NPM_TOKEN", "LOGIN"], "env": {"OWN_KEY": "hush-own"}}, "retry": {"fixRounds": 1}}));
         let (stdout, stderr) = project.run(&[&["run", &plan], flags].concat(), 3);
-        assert_eq!(project.read("seen"), ",hush-npm,hush-login,hush-own\n");
+        assert_eq!(project.read(project.notes.join("seen")), ",hush-npm,hush-login,hush-own\n");
         ["REGION=north-9", "NPM_TOKEN=[masked]", "got [masked]"]
             .iter()
             .for_each(|part| has(project.last_told("a"), part));

@@ -1,4 +1,4 @@
-//! A plain batch saves the user's uncommitted work, and `undo` puts back what it changed.
+//! `undo` puts back what a plain batch changed, whether that was delivered or made in place.
 
 use std::{
     collections::BTreeMap,
@@ -27,9 +27,9 @@ fn shell(project: &Project, script: &str) {
     assert!(project.program("sh").args(["-ec", script]).status().unwrap().success());
 }
 
-fn run(project: &Project, script: &str) -> String {
+fn run(project: &Project, script: &str, flags: &[&str]) -> String {
     project.provider.by_turn("a", vec![bash(script), done()]);
-    project.run(&["run", "--prompt", &cue("a")], 0).0
+    project.run(&[&["run", "--prompt", &cue("a")], flags].concat(), 0).0
 }
 
 #[track_caller]
@@ -40,6 +40,12 @@ fn undo(project: &Project, job: &[&str]) -> [Value; 3] {
 
 #[test]
 fn all_that_a_careless_job_destroys_comes_back_as_it_was() {
+    // A job's tree keeps what the job does to ignored files.
+    a_careless_job_is_undone(&[], &["drafts/one", "raw\u{fffd}", "reverted"]);
+    a_careless_job_is_undone(&["--in-place"], &[".env", "drafts/one", "raw\u{fffd}", "reverted"]);
+}
+
+fn a_careless_job_is_undone(flags: &[&str], removed: &[&str]) {
     let project = Project::new();
     project.git(&["config", "core.autocrlf", "true"]);
     for file in ["clean", "edited", "reverted", "staged", "deleted", "unwatched", "src/moved", "tool"] {
@@ -56,17 +62,17 @@ fn all_that_a_careless_job_destroys_comes_back_as_it_was() {
     let (before, status) = (contents(&project.dir), project.git(&["status", "--porcelain"]));
     let script = "git cat-file --filters HEAD:reverted > reverted; for file in edited staged unwatched deleted nested/clean; do echo theirs > $file; done; \
         rm -r clean tool .env .idea drafts raw* link; mkdir -p clean new/deep; touch clean/inner new/deep/file run.log; ln -s ~ link; mv src lib";
-    let said = run(&project, script);
-    has(said.lines().nth_back(1).unwrap(), "which `undo` puts back: .env, drafts/one");
-    assert_eq!(project.status()["removedWork"], json!([".env", "drafts/one", "raw\u{fffd}", "reverted"]));
-    has(&project.status()["jobs"][0]["warnings"], "it removed uncommitted work of yours: .env, drafts/one");
+    let said = run(&project, script, flags);
+    has(said.lines().nth_back(1).unwrap(), &format!("which `undo` puts back: {}", removed[0]));
+    assert_eq!(project.status()["removedWork"], json!(removed));
+    has(&project.status()["jobs"][0]["warnings"], &format!("it removed uncommitted work of yours: {}", removed[0]));
     has(project.read(artifact(&project.status(), "report.html")), "drafts/one");
-    has(project.run(&["clean"], 0).0, "the only copy of .env");
+    has(project.run(&["clean"], 0).0, &format!("the only copy of {}", removed[0]));
 
     assert_eq!(undo(&project, &[])[2], json!({}));
     let (mut after, lib) = (contents(&project.dir), project.dir.join("lib"));
-    // It is as old as `src`, so nothing says that the batch made it.
-    assert!(after.remove(&lib).is_some());
+    // In place it is as old as `src`, so nothing says that the batch made it.
+    assert_eq!(after.remove(&lib).is_some(), !flags.is_empty());
     assert_eq!((after, project.git(&["status", "--porcelain"])), (before, status));
     assert_eq!(project.status()["removedWork"], json!([]));
     assert_eq!(undo(&project, &[]), [json!([]), json!([]), json!({})]);
@@ -109,7 +115,7 @@ fn a_batch_whose_supervisor_was_killed_is_undone_and_one_that_runs_is_refused() 
     project.write("draft", "mine");
     let running = project.start_batch(
         [project.job("a", [bash("rm draft; touch a; setsid sleep 300 & wait"), done()], json!({}))],
-        json!({}),
+        json!({"worker": {"inPlace": true}}),
     );
     project.until_running("sleep 300");
     until("its shell call was stored", || project.row("a")["activity"].to_string().contains("sleep 300"));
@@ -125,7 +131,7 @@ fn a_project_outside_git_is_saved_too() {
     fs::remove_dir_all(project.dir.join(".git")).unwrap();
     project.write("docs/draft", "mine");
     let before = contents(&project.dir);
-    has(run(&project, "rm -r docs; touch a"), "docs/draft");
+    has(run(&project, "rm -r docs; touch a", &[]), "docs/draft");
     undo(&project, &[]);
     assert_eq!(contents(&project.dir), before);
 }
@@ -135,7 +141,7 @@ fn what_is_too_large_to_save_is_said_at_the_start_and_never_deleted_by_undo() {
     let project = Project::new();
     project.commit(".gitignore", "data/\n");
     shell(&project, "truncate -s 101M video; mkdir data; cd data; seq 200 | xargs touch; echo mine > 1");
-    run(&project, "mv video renamed; mv data/1 one; rm .gitignore");
+    run(&project, "mv video renamed; mv data/1 one; rm .gitignore", &["--in-place"]);
     has(&project.status()["warnings"], "too large to save, so `undo` cannot bring them back: video");
     let [restored, removed, left] = undo(&project, &[]);
     assert_eq!((restored, removed), (json!([".gitignore"]), json!([])));
@@ -159,7 +165,7 @@ fn an_ignored_repository_with_work_of_its_own_survives_and_a_clean_clone_may_go(
         "git clone -q . deps/clean; git clone -q . deps/lib; git worktree add -q .worktrees/f; echo mine > .worktrees/f/draft
         cd deps/lib; touch unpushed; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm Unpushed",
     );
-    run(&project, "rm -rf deps .worktrees; git init -q new; touch new/file");
+    run(&project, "rm -rf deps .worktrees; git init -q new; touch new/file", &["--in-place"]);
     assert!(!project.dir.join("deps/clean").exists());
     assert_eq!(undo(&project, &[])[2], json!({"new": "it is a git repository, made since the batch began"}));
     assert_eq!(project.git(&["-C", "deps/lib", "log", "-1", "--format=%s"]), "Unpushed");
@@ -167,13 +173,13 @@ fn an_ignored_repository_with_work_of_its_own_survives_and_a_clean_clone_may_go(
 }
 
 #[test]
-fn a_file_that_you_changed_before_its_job_ended_is_named_and_left() {
+fn a_cancelled_job_has_nothing_to_undo_and_your_edit_stays() {
     let project = Project::new();
     project.provider.by_turn("a", vec![write("f", "theirs"), hang()]);
     let running = project.start(&["run", "--prompt", &cue("a")]);
     until("the job had written", || project.provider.calls_to("a").len() == 2);
-    project.write("f", "theirs, and mine");
+    project.write("f", "mine");
     project.run(&["cancel", "t001"], 0);
     running.ends_with(1);
-    assert_eq!(undo(&project, &[])[2], json!({"f": "it was changed again since"}));
+    assert_eq!((undo(&project, &[]), project.read("f")), ([json!([]), json!([]), json!({})], "mine".into()));
 }

@@ -28,8 +28,8 @@ fn inherit_env_narrows_the_environment_and_the_wrapper_goes_before_pi_and_checks
     project.env.insert("PRIVATE".into(), "1".into());
     let names = ["PATH", "HOME", "PI_OFFLINE", "PI_CODING_AGENT_DIR", "TEST_HOME"];
     let keys = json!({"worker": {"inheritEnv": names, "wrapper": ["env", "WRAPPED=1"]}});
-    project.run_one([bash("env >tool"), done()], accepting(json!({"commands": ["env >check"]})), keys, 0);
-    for file in ["tool", "check"] {
+    project.run_one([bash("env >tool"), done()], accepting(json!({"commands": ["env >~/notes/check"]})), keys, 0);
+    for file in ["tool", "../notes/check"] {
         has(project.read(file), "WRAPPED=1");
         lacks(project.read(file), "PRIVATE");
     }

@@ -120,11 +120,10 @@ fn after_a_kill_the_tries_go_on_in_their_own_sessions_and_one_lands() {
 }
 
 #[test]
-fn tries_share_the_jobs_limit_and_need_a_queue() {
+fn tries_share_the_jobs_limit() {
     let project = Project::new();
     let job = project.job("a", [done()], json!({"bestOf": 2, "limits": {"turns": 4}}));
     project.provider.script("a", |call| bash(&format!("echo {}", call.ordinal)));
-    has(project.refusal(&["run", &project.plan([job.clone()], json!({}))]), "--branch");
     assert_eq!(project.batch([job], queue(json!({})), 1)["jobs"][0]["failureKind"], "limit_exceeded");
     // The other try may have a call in flight.
     assert!((4..=5).contains(&project.provider.calls().len()));

@@ -191,11 +191,11 @@ fn a_repository_that_the_checks_made_is_not_the_next_attempts_change() {
 #[test]
 fn failed_jobs_hand_their_folders_on_cold_and_go_on_from_their_branches() {
     let fleet = with_ignores();
-    let script = "ls dist > ~/notes/found-$PI_JOB_ID; pwd >> ~/notes/folders; git config --get was.here >> ~/notes/found-$PI_JOB_ID
+    let script = "ls dist > ~/notes/found-$PI_JOB_ID; git config --get was.here >> ~/notes/found-$PI_JOB_ID
         git config was.here yes; mkdir -p dist/locked; touch dist/locked/file $PI_JOB_ID-$TRY; chmod -R a-w dist; [ $TRY = 2 ] || report error No.";
     let jobs = ["a", "b", "c", "d"].map(|id| fleet.sh(id, script, json!({})));
-    fleet.run_queue(jobs, json!({}), json!({"concurrency": 1}), 1);
-    let folders: std::collections::BTreeSet<_> = fleet.lines("folders").into_iter().collect();
+    let status = fleet.run_queue(jobs, json!({}), json!({"concurrency": 1}), 1);
+    let folders: std::collections::BTreeSet<_> = column(&status["jobs"], "cwd").into_iter().collect();
     assert!(folders.len() <= 2 && folders.iter().all(|folder| !std::path::Path::new(folder).exists()), "{folders:?}");
     assert_eq!(["a", "b", "c", "d"].map(|id| fleet.lines(&format!("found-{id}")).len()), [0; 4]);
     fleet.control(&["retry"]);

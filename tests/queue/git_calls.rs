@@ -142,10 +142,16 @@ fn with_one_call(doomed: usize, doing: &str) -> usize {
 fn no_call_that_dies_or_says_no_drops_a_jobs_first_attempt() {
     let calls = with_one_call(0, ":");
     assert!(calls > 40);
+    // Each run takes seconds, so only a sample of the calls is tried unless `EVERY_GIT_CALL` is set.
+    let step = if std::env::var_os("EVERY_GIT_CALL").is_some() { 1 } else { 12 };
     // 1 is how many of git's commands say "no", so it is the most misleading way to fail.
     std::thread::scope(|scope| {
-        for doing in ["kill -9 $$", "exit 1"] {
-            scope.spawn(move || (1..=calls).for_each(|doomed| _ = with_one_call(doomed, doing)));
+        for (first, doing) in [(1, "kill -9 $$"), (1 + step / 2, "exit 1")] {
+            scope.spawn(move || {
+                for doomed in (first..=calls).step_by(step) {
+                    with_one_call(doomed, doing);
+                }
+            });
         }
     });
 }

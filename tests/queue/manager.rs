@@ -345,7 +345,7 @@ fn a_job_that_has_spent_its_own_limit_is_not_reviewed() {
 
 /// A queue whose first landing fails inside git.
 fn broken_landing(fleet: &Fleet, recovery: Value) -> String {
-    fleet.intercept_git("*merge-tree*", "echo 'fatal: out of luck' >&2; exit 128");
+    fleet.intercept_git("*worktree?list*", "echo 'fatal: out of luck' >&2; exit 128");
     fleet.queued([fleet.sh("a", "touch a.txt ~/notes/armed", json!({}))], json!({}), managed(recovery))
 }
 
@@ -386,7 +386,7 @@ fn a_batch_interrupted_in_a_review_can_be_resumed_without_its_manager() {
 #[test]
 fn a_restart_does_not_cost_the_other_proposals_of_its_review() {
     let fleet = Fleet::new();
-    fleet.intercept_git("*merge-tree*", "hold git; exit 128");
+    fleet.intercept_git("*worktree?list*", "hold git; exit 128");
     fleet.manager([propose([restart(), retry("b")])]);
     let jobs = [
         fleet.sh("a", "touch a.txt ~/notes/armed", json!({})),

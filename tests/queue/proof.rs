@@ -67,40 +67,20 @@ fn reading(folder: impl std::fmt::Display) -> String {
 }
 
 #[test]
-fn checks_that_read_the_users_checkout_land_nothing_until_they_are_amended() {
+fn a_queues_check_that_names_the_users_checkout_lands_no_broken_work() {
     for flags in [&[][..], &["--no-sandbox"]] {
         let project = with_a_library();
         // The first check reads the job's file, and does not vouch for the second.
-        let plan = |check| {
-            project.plan(
-                [shell_job(&project, "a", "echo answer= > lib.sh")],
-                queue(json!({"checks": ["sh -n lib.sh", check]})),
-            )
-        };
-        let status = project.json(&[&["run", &plan(reading(project.dir.display()))], flags].concat(), 3);
-        assert_eq!(status["reason"], "blind-checks");
-        has(&status["message"], "lib.sh spoiled");
-        assert_eq!(project.json(&["resume"], 3)["reason"], "blind-checks");
-        project.run(&["queue", "amend", &plan(reading("."))], 0);
-        outcomes(&project.json(&["resume"], 1), &[("a", "acceptance_failed", 1)]);
-        assert_eq!(
-            (project.git(&["show", "landed:lib.sh"]), project.read("lib.sh")),
-            ("answer=41".into(), "answer=41\n".into())
-        );
+        let checks = json!({"checks": ["sh -n lib.sh", reading(project.dir.display())]});
+        let plan = project.plan([shell_job(&project, "a", "echo answer= > lib.sh")], queue(checks));
+        if flags.is_empty() && has_namespaces() {
+            outcomes(&project.json(&["run", &plan], 1), &[("a", "acceptance_failed", 1)]);
+            assert_eq!(project.git(&["show", "landed:lib.sh"]), "answer=41");
+        } else {
+            has(project.refusal(&[&["run", &plan], flags].concat()), "checkout");
+            assert_eq!(project.provider.calls().len(), 0);
+        }
     }
-}
-
-#[test]
-fn a_jobs_own_blind_command_is_run_again_once_it_sees_the_work() {
-    let project = with_a_library();
-    let check = project.file("check.sh", reading(project.dir.display()));
-    let contract = accepting(json!({"commands": [format!("sh {check}")]}));
-    let status =
-        project.batch([project.job("a", [write("lib.sh", "answer=\n"), done()], contract)], queue(json!({})), 3);
-    assert_eq!(status["reason"], "blind-checks");
-    project.file("check.sh", reading("."));
-    outcomes(&project.json(&["resume"], 1), &[("a", "acceptance_failed", 2)]);
-    assert_eq!(project.provider.calls_to("a").len(), 2);
 }
 
 #[test]

@@ -312,6 +312,7 @@ fn a_job_that_an_earlier_version_left_in_a_linked_worktree_goes_on_with_its_work
     note.as_object_mut()
         .unwrap()
         .retain(|key, _| ["branch", "base", "given", "head", "ignored", "before_checks"].contains(&&**key));
+    note["ignored"] = json!({"paths": []});
     fs::write(folder.with_extension("json"), note.to_string()).unwrap();
 
     fleet.run(&["resume"], 0);

@@ -7,13 +7,13 @@ fn a_worktree_is_outside_the_project_and_is_reused_with_its_caches_once_its_job_
     let fleet = Fleet::new();
     fleet.commit(".gitignore", "cache/\n");
     let jobs = [
-        fleet.sh("a", "mkdir cache; echo warm > cache/build; pwd -P > a.txt", json!({})),
+        fleet.sh("a", "mkdir cache; touch cache/CACHEDIR.TAG; echo warm > cache/build; echo a > a.txt", json!({})),
         fleet.sh("b", "cat cache/build a.txt > b.txt", json!({"after": ["a"]})),
     ];
     let status = fleet.run_queue(jobs, json!({}), json!({}), 0);
     let folder = fleet.worktree("a");
     assert!(!folder.starts_with(&fleet.dir));
-    assert_eq!(fleet.on_branch("b.txt"), format!("warm\n{}", folder.display()));
+    assert_eq!(fleet.on_branch("b.txt"), "warm\na");
     assert_ne!(job(&status, "a")["branch"], job(&status, "b")["branch"]);
     assert_eq!(fleet.changed(), ["a.txt", "b.txt"]);
     assert!(!folder.exists() && fleet.worktrees() == 0);

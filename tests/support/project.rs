@@ -71,7 +71,7 @@ fn create_home() -> tempfile::TempDir {
     }
 }
 
-/// Whether this machine can confine a plain batch.
+/// Whether this machine's sandbox has mounts.
 pub fn has_namespaces() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
         let home = tempfile::tempdir().unwrap();
@@ -80,7 +80,7 @@ pub fn has_namespaces() -> bool {
             pi_actors::Settings::new(home.path().join("project")).unwrap().with_environment([("HOME", home.path())]);
         // On a thread of its own, since the caller may be async.
         let finding = std::thread::spawn(|| Client::new(settings).sandbox().wait()).join().unwrap();
-        finding.unwrap().severity == pi_actors::Severity::Ok
+        finding.unwrap().detail.starts_with("namespaces")
     });
     *FOUND
 }
@@ -135,7 +135,7 @@ impl Project {
         let root = create_home();
         let (home, provider) = (root.path().canonicalize().unwrap(), Provider::start());
         let notes = home.join("notes");
-        // Landlock cannot confine a plain batch, so a machine without namespaces runs most tests with no sandbox.
+        // Landlock cannot confine a batch that works in place, so a machine without namespaces runs most tests with no sandbox.
         let sandbox = match has_namespaces() {
             true => ("PI_ACTORS__SANDBOX__WRITE", r#"["~/notes"]"#.into()),
             false => ("PI_ACTORS__SANDBOX__ENABLED", "false".into()),

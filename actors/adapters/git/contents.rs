@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use super::{Repository, entries, line, path};
+use super::{Repository, entries, line, path, repository::Edit};
 use crate::model::{ErrorCode, Result};
 
 /// A plain file that differs between two commits, with its blob in each.
@@ -17,14 +17,12 @@ pub(crate) struct ChangedFile {
 impl Repository {
     /// A link or a submodule counts as no file.
     pub(crate) fn changed_files(&self, from: &str, to: &str) -> Result<Vec<ChangedFile>> {
-        let output = self.git.run(["diff-tree", "-r", "-z", "--no-renames", from, to])?;
-        let file = |pair: &[&[u8]]| {
-            let summary = line(&pair[0][1..]);
-            let [old_mode, new_mode, old, new, _] = summary.split(' ').collect::<Vec<_>>()[..] else { return None };
-            let blob = |mode: &str, id: &str| mode.starts_with("100").then(|| id.to_owned());
-            Some(ChangedFile { path: path(pair[1]), before: blob(old_mode, old), after: blob(new_mode, new) })
-        };
-        Ok(entries(&output).collect::<Vec<_>>().chunks_exact(2).filter_map(file).collect())
+        let blob = |version: Edit| version.mode.starts_with("100").then_some(version.id);
+        let mut changed = Vec::new();
+        for (before, after) in self.git.edits_both_ways(from, to)? {
+            changed.push(ChangedFile { path: after.path.clone(), before: blob(before), after: blob(after) });
+        }
+        Ok(changed)
     }
 
     pub(crate) fn patch(&self, from: &str, to: &str) -> Result<String> {
@@ -34,6 +32,22 @@ impl Repository {
 
     pub(crate) fn files_in(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
         self.git.paths(&["ls-tree", "-r", "-z", "--name-only", commit])
+    }
+
+    /// Each file of the commit with its mode and object, as one entry of `git ls-tree` words them.
+    pub(crate) fn objects_in(&self, commit: &str) -> Result<Vec<(PathBuf, String)>> {
+        let mut objects = Vec::new();
+        for entry in entries(&self.git.run(["ls-tree", "-r", "-z", commit])?) {
+            if let Some(tab) = memchr::memchr(b'\t', entry) {
+                objects.push((path(&entry[tab + 1..]), line(&entry[..tab])));
+            }
+        }
+        Ok(objects)
+    }
+
+    /// The paths, of any kind of file, that differ between two commits.
+    pub(crate) fn paths_changed(&self, from: &str, to: &str) -> Result<BTreeSet<PathBuf>> {
+        Ok(self.edits(from, to)?.into_iter().map(|edit| edit.path).collect())
     }
 
     pub(crate) fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {

@@ -1,32 +1,39 @@
-//! A folder of ours that holds a checkout, for a job or for a queue's checks.
+//! A folder of ours that holds a checkout, for a job or for a queue's checks, as git sees it.
 //!
-//! Its `.git` is the worker's to write, so no git of ours ever runs under it. We use the project's git folder with an
-//! index of our own, which gives us the user's filters and ignore rules, and puts each object straight into the project.
+//! Its `.git` is the worker's to write, so no git of ours ever runs under it. We use an index of our own, and the git
+//! folder that keeps the work: the project's in a queue, which gives us the user's filters and ignore rules, and
+//! otherwise the batch's own.
 
 use std::{
+    collections::{BTreeSet, HashMap, HashSet},
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use super::{Git, Note, Repository, refs::RefChange};
+use super::{Git, Note, Repository, entries, nul_separated, path, refs::RefChange};
 use crate::{
     adapters::files,
-    model::{ErrorCode, IoContext, Result, text::digest},
+    model::{IoContext, Result, text::digest},
 };
-
-const SPOILED: &str = ")]} spoiled by the canary of pi-actors {[(\n\t@: \"'\n";
 
 #[derive(Clone)]
 pub(crate) struct WorkFolder {
     pub repository: Repository,
+    /// The user's checkout that the folder stands for.
+    pub checkout: PathBuf,
     pub path: PathBuf,
     /// Untracked files of the user's, from the root. They are copied in, and never reach git.
     pub copied: Vec<PathBuf>,
 }
 
 impl WorkFolder {
+    /// A folder whose work the project's own repository keeps.
+    pub(crate) fn of_project(repository: Repository, path: PathBuf, copied: Vec<PathBuf>) -> Self {
+        Self { checkout: repository.git.root.clone(), repository, path, copied }
+    }
+
     /// Where the sandbox keeps what the folder's commands add to package caches.
     pub(crate) fn caches(folder: &Path) -> PathBuf {
         folder.with_extension("caches")
@@ -39,7 +46,8 @@ impl WorkFolder {
             .with("GIT_INDEX_FILE", self.beside("index"))
     }
 
-    pub(super) fn beside(&self, extension: &str) -> PathBuf {
+    /// A file of ours about the folder, which its commands cannot write.
+    pub(crate) fn beside(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 
@@ -48,79 +56,100 @@ impl WorkFolder {
         files::remove(&self.beside("index.lock"))
     }
 
-    /// A ref that keeps one of the folder's commits or trees from the user's `git gc`.
-    pub(super) fn hold<'a>(&self, what: &str, object: &'a str) -> RefChange<'a> {
-        RefChange::Set(self.held() + what, object, None)
+    /// The refs that keep the folder's commits and trees, each under its name, from the user's `git gc`.
+    pub(super) fn holds<'a>(&self, objects: &[(&str, &'a str)]) -> Vec<RefChange<'a>> {
+        if self.repository.is_private {
+            return Vec::new();
+        }
+        objects.iter().map(|(name, object)| RefChange::Set(self.held() + name, object, None)).collect()
     }
 
     fn held(&self) -> String {
         format!("refs/pi-actors-folders/{:016x}/", digest(self.path.as_os_str().as_bytes()))
     }
 
-    /// Makes it hold the commit, the copied files and a fresh repository, on `branch` if there is one. If it is to be
-    /// `warm`, what git ignores stays.
-    pub(crate) fn reset(&self, commit: &str, branch: Option<&str>, warm: bool) -> Result<()> {
-        self.repository.change_refs(&[self.hold("base", commit)])?;
+    /// Makes the folder if it is missing, and takes its own repository away.
+    pub(crate) fn begin_again(&self) -> Result<()> {
         self.unlock()?;
-        if !warm {
-            files::remove(&Self::caches(&self.path))?;
-        }
-        let is_reusable = self.path.is_dir() && self.beside("index").is_file();
-        if !is_reusable || !self.reuse(commit, warm)? {
-            [self.beside("index"), self.path.clone()].iter().try_for_each(|path| files::remove(path))?;
-            let parent = self.path.parent().unwrap_or(&self.path);
+        if !self.path.symlink_metadata().is_ok_and(|folder| folder.is_dir()) {
+            files::remove(&self.beside("index"))?;
+            files::remove(&self.path)?;
             fs::create_dir_all(&self.path).cannot("create", &self.path)?;
-            files::keep(&parent.join(".gitignore"), "*\n")?;
-            self.git().run(["read-tree", "--reset", "-u", commit])?;
+            files::keep(&self.path.with_file_name(".gitignore"), "*\n")?;
         }
-        self.lend(commit, branch)?;
-        self.copied.iter().try_for_each(|file| self.copy_in(file))
+        // The job before may have left the folder read-only.
+        let _ = fs::set_permissions(&self.path, std::os::unix::fs::PermissionsExt::from_mode(0o755));
+        files::remove(&self.path.join(".git"))
     }
 
-    /// False if git cannot, as when a job has left a folder read-only.
-    fn reuse(&self, commit: &str, warm: bool) -> Result<bool> {
-        let git = self.git();
-        // A submodule's files go with the repository that they were checked out from.
-        let Ok(submodules) = git.pointers_in_index() else { return Ok(false) };
-        files::remove(&self.path.join(".git"))?;
-        for folder in submodules.iter().filter(|folder| self.encloses(folder)) {
-            files::remove(&self.path.join(folder))?;
+    /// Writes the commit's files, and leaves all others. Returns the mode that git has for each.
+    pub(crate) fn check_out(&self, commit: &str) -> Result<HashMap<PathBuf, u32>> {
+        self.repository.change_refs(&self.holds(&[("base", commit)]))?;
+        let (git, read_tree) = (self.git(), ["read-tree", "--reset", "-u", commit]);
+        if !git.output(git.command(read_tree))?.status.success() {
+            // A job has left what git cannot replace, such as a read-only folder.
+            files::remove(&self.path)?;
+            self.begin_again()?;
+            git.run(read_tree)?;
         }
-        for step in [&["read-tree", "--reset", "-u", commit][..], &["clean", if warm { "-ffdq" } else { "-ffdxq" }]] {
-            if !git.output(git.command(step))?.status.success() {
-                return Ok(false);
+        let mut modes = HashMap::new();
+        for entry in entries(&git.run(["ls-files", "-z", "--stage"])?) {
+            let mode = str::from_utf8(&entry[..6]).ok().and_then(|mode| u32::from_str_radix(mode, 8).ok());
+            if let Some((mode, tab)) = mode.zip(memchr::memchr(b'\t', entry)) {
+                modes.insert(path(&entry[tab + 1..]), mode);
             }
         }
-        Ok(true)
+        Ok(modes)
+    }
+
+    /// Tells our index of files whose times or modes we have changed, so that git need not read them at every look.
+    pub(crate) fn refresh_index(&self) -> Result<()> {
+        self.git().run(["update-index", "-q", "--ignore-submodules", "--refresh"]).map(drop)
+    }
+
+    /// Makes our index hold exactly these files of the folder. Returns their tree.
+    pub(crate) fn stage_exactly(&self, wanted: &[PathBuf]) -> Result<String> {
+        let git = self.git();
+        if self.beside("index").exists() {
+            let is_wanted: HashSet<_> = wanted.iter().map(|file| file.as_os_str().as_bytes()).collect();
+            let listed = git.run(["ls-files", "-z"])?;
+            let stale: Vec<_> = entries(&listed).filter(|file| !is_wanted.contains(file)).map(path).collect();
+            git.unstage(&stale)?;
+        }
+        git.stage_files(wanted)?;
+        git.line(["write-tree"])
+    }
+
+    /// The files and whole folders that git ignores in the folder, from its root.
+    pub(crate) fn ignored(&self) -> Result<BTreeSet<PathBuf>> {
+        self.untracked(&["--ignored", "--exclude-standard"])
+    }
+
+    /// The files and whole folders that are not in our index, whether or not git ignores them.
+    pub(crate) fn all_untracked(&self) -> Result<BTreeSet<PathBuf>> {
+        self.untracked(&["--no-empty-directory"])
+    }
+
+    fn untracked(&self, which: &[&str]) -> Result<BTreeSet<PathBuf>> {
+        let listed = self.git().run(["ls-files", "-z", "--others", "--directory"].iter().chain(which))?;
+        let mut found: BTreeSet<PathBuf> = entries(&listed).map(|entry| path(entry).components().collect()).collect();
+        // git also lists a folder that holds nothing but such entries.
+        for entry in found.clone() {
+            for above in entry.ancestors().skip(1) {
+                found.remove(above);
+            }
+        }
+        Ok(found)
     }
 
     /// Whether the path, from the root, is inside the folder with no link on the way.
-    pub(super) fn encloses(&self, file: &Path) -> bool {
+    pub(crate) fn encloses(&self, file: &Path) -> bool {
         let parent = self.path.join(file.parent().unwrap_or(file));
         file.components().all(|part| matches!(part, std::path::Component::Normal(_))) && files::real(&parent) == parent
     }
 
-    /// Puts text in the file, from the root, that no parser takes. The next `reset` mends it.
-    pub(crate) fn spoil(&self, file: &Path) -> Result<()> {
-        let path = self.path.join(file);
-        if !self.encloses(file) || path.symlink_metadata().is_ok_and(|there| !there.is_file()) {
-            return Ok(());
-        }
-        let write = || fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(&path, SPOILED));
-        write().cannot("write", &path)
-    }
-
-    fn copy_in(&self, file: &Path) -> Result<()> {
-        let (from, to) = (self.repository.git.root.join(file), self.path.join(file));
-        if !self.encloses(file) {
-            return Err(ErrorCode::Io.because(format!("queue.copy: a link is on the way to {}", to.display())));
-        }
-        files::remove(&to)?;
-        self.copy(&from, &to).map_err(|error| error.code.because(format!("queue.copy: {error}")))
-    }
-
     /// A file or a whole folder, with its links, modes and times, to where nothing is.
-    pub(super) fn copy(&self, from: &Path, to: &Path) -> Result<()> {
+    pub(crate) fn copy(&self, from: &Path, to: &Path) -> Result<()> {
         let (mut copy, parent) = (Command::new("cp"), to.parent().unwrap_or(to));
         fs::create_dir_all(parent).cannot("create", parent)?;
         copy.arg("-RPp").args([from, to]);
@@ -131,27 +160,66 @@ impl WorkFolder {
         self.copied.iter().any(|copied| file.starts_with(copied))
     }
 
-    /// A copy of our index. git tells a file that changed in the index's own instant by the index's time, so the copy
-    /// keeps it.
     pub(super) fn copy_index(&self, to: &Path) -> Result<()> {
-        let index = self.beside("index");
-        let copied = index.metadata().and_then(|index| index.modified()).and_then(|time| {
-            fs::copy(&index, to)?;
-            fs::File::open(to)?.set_modified(time)
-        });
-        copied.cannot("copy", &index)
+        copy_index(&self.beside("index"), to)
+    }
+
+    /// Makes this folder a copy of a job's folder that belongs to another copy of the project, which stays as it is.
+    pub(crate) fn copy_from(&self, other: &Path) -> Result<()> {
+        self.remove()?;
+        self.copy(other, &self.path)?;
+        // The note comes last, since it says that the folder is whole.
+        for extension in ["index", "stamps", "json"] {
+            if other.with_extension(extension).exists() {
+                self.copy(&other.with_extension(extension), &self.beside(extension))?;
+            }
+        }
+        Ok(())
     }
 
     /// Whatever it holds is lost, so the caller saves that first. The folder around it goes too, with the last one.
     pub(crate) fn remove(&self) -> Result<()> {
         Note::remove(&self.path)?;
-        let beside = ["index", "index.lock", "warm"].map(|extension| self.beside(extension));
-        beside.iter().chain([&Self::caches(&self.path), &self.path]).try_for_each(|path| files::remove(path))?;
-        if let Some(folder) =
-            self.path.parent().filter(|folder| folder.read_dir().is_ok_and(|entries| entries.count() == 1))
-        {
-            let _ = fs::remove_file(folder.join(".gitignore")).and_then(|()| fs::remove_dir(folder));
+        for extension in ["index", "index.lock", "warm", "stamps", "caches"] {
+            files::remove(&self.beside(extension))?;
         }
-        self.repository.delete_refs_under(&self.held())
+        files::remove(&self.path)?;
+        if let Some(around) = self.path.parent() {
+            // Its links lead to the project's neighbours, and serve only the folders in it.
+            let mut entries = around.read_dir().into_iter().flatten().flatten();
+            if entries.all(|entry| entry.file_name() == ".gitignore" || entry.path().is_symlink()) {
+                files::remove(around)?;
+            }
+        }
+        if self.repository.is_private { Ok(()) } else { self.repository.delete_refs_under(&self.held()) }
+    }
+}
+
+/// git tells a file that changed in the index's own instant by the index's time, so the copy keeps that time.
+pub(super) fn copy_index(index: &Path, to: &Path) -> Result<()> {
+    let copied = index.metadata().and_then(|index| index.modified()).and_then(|time| {
+        fs::copy(index, to)?;
+        fs::File::open(to)?.set_modified(time)
+    });
+    copied.cannot("copy", index)
+}
+
+impl Git {
+    /// Puts the files into the index as they are on disk.
+    pub(super) fn stage_files(&self, files: &[PathBuf]) -> Result<()> {
+        self.update_index(&["--add", "--remove", "--replace"], files)
+    }
+
+    /// Takes the files out of the index, and leaves them on disk.
+    pub(super) fn unstage(&self, files: &[PathBuf]) -> Result<()> {
+        self.update_index(&["--force-remove"], files)
+    }
+
+    fn update_index(&self, how: &[&str], files: &[PathBuf]) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let command = self.command(["update-index"].iter().chain(how).chain(&["-z", "--stdin"]));
+        self.feed(command, &nul_separated(files)).map(drop)
     }
 }

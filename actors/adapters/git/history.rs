@@ -50,10 +50,19 @@ impl Repository {
 
     /// The tree of `onto` with the change from one commit to the other, or else the files in which that conflicts.
     pub(crate) fn replay(&self, (from, to): (&str, &str), onto: &str) -> Result<Result<String, Vec<PathBuf>>> {
-        // `merge-tree --merge-base` is newer than the oldest git that we take, so both sides get that parent.
-        let side = |tree: &str| self.commit(&format!("{tree}^{{tree}}"), &[from], "One side of a join\n");
-        let (tree, conflicts) = self.join(&side(onto)?, &side(to)?)?;
+        let (tree, conflicts) = self.join_on(from, onto, to)?;
         Ok(if conflicts.is_empty() { Ok(tree) } else { Err(conflicts) })
+    }
+
+    /// The tree that has what both sides have changed since `base`, and the files that conflict in it. The history of the
+    /// two plays no part, so a commit that was amended away does not come back.
+    pub(crate) fn join_on(&self, base: &str, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
+        if ours == base {
+            return Ok((format!("{theirs}^{{tree}}"), Vec::new()));
+        }
+        // `merge-tree --merge-base` is newer than the oldest git that we take, so both sides get that parent.
+        let side = |tree: &str| self.commit(&format!("{tree}^{{tree}}"), &[base], "One side of a join\n");
+        self.join(&side(ours)?, &side(theirs)?)
     }
 
     /// Those of the commits that the tip lacks, or that git does not have.

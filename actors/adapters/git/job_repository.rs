@@ -123,13 +123,4 @@ impl Git {
     pub(super) fn index(&self) -> Result<Index> {
         self.run(LIST_INDEX).map(|listed| read_index(&listed))
     }
-
-    pub(super) fn pointers_in_index(&self) -> Result<Vec<PathBuf>> {
-        Ok(self
-            .index()?
-            .into_iter()
-            .filter(|(_, entry)| matches!(entry, Entry::Pointer(_)))
-            .map(|(path, _)| path)
-            .collect())
-    }
 }

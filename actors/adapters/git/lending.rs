@@ -7,7 +7,9 @@ use std::{
 };
 
 use super::{
-    Git, WorkFolder, entries, git_folders, path, quoted,
+    Git, Listing, WorkFolder, entries,
+    folder::copy_index,
+    git_folders, path, quoted,
     repository::{EMAIL, NAME},
 };
 use crate::{
@@ -52,6 +54,9 @@ const OWN_SETTINGS: [(&str, &str); 10] = [
     ("maintenance.auto", "false"),
 ];
 
+/// For a repository that has a copy of the user's index. Its files are copies too, with the same sizes and times.
+const FOR_COPIED_FILES: [(&str, &str); 2] = [("core.checkstat", "minimal"), ("core.trustctime", "false")];
+
 const LENT_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
 struct Setting {
@@ -62,12 +67,32 @@ struct Setting {
 }
 
 impl WorkFolder {
-    /// The folder has no `.git`, and our index holds the commit.
-    pub(super) fn lend(&self, commit: &str, branch: Option<&str>) -> Result<()> {
+    /// Gives the folder a repository that stands at the commit, which our index holds. `aside` is where a job finds the user's
+    /// checkout, if the folder is mounted in its place.
+    pub(crate) fn lend(&self, commit: &str, branch: Option<&str>, aside: Option<&Path>) -> Result<()> {
         let own = self.path.join(".git");
-        self.lend_to(&own, &self.repository.git.root)?;
+        self.lend_to(&own, &self.checkout, aside)?;
         self.copy_index(&own.join("index"))?;
         self.set_head(commit, branch)
+    }
+
+    /// Gives the copy of one of the user's repositories, at `folder` from the root, a git folder that stands as theirs does:
+    /// on their branch, and with what they have staged.
+    pub(crate) fn lend_as_it_stands(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
+        let (own, root) = (self.path.join(folder).join(".git"), self.checkout.join(folder));
+        self.lend_to(&own, &root, aside)?;
+        let Some(users) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else { return Ok(()) };
+        for entry in users.read_dir().cannot("read", &users)?.flatten() {
+            let name = entry.file_name();
+            if name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex.") {
+                copy_index(&entry.path(), &own.join(name))?;
+            }
+        }
+        match (&listing.branch, &listing.head) {
+            (Some(branch), _) => write(&own.join("HEAD"), format!("ref: refs/heads/{branch}\n")),
+            (None, Some(commit)) => write(&own.join("HEAD"), format!("{commit}\n")),
+            (None, None) => Ok(()),
+        }
     }
 
     /// Moves the job's branch and index to a commit, and leaves its files alone.
@@ -92,28 +117,41 @@ impl WorkFolder {
 
     /// Makes `own` a git folder that borrows from the user's checkout at `root`, and so for each of its submodules.
     /// `git submodule update` then finds those, and needs no network.
-    fn lend_to(&self, own: &Path, root: &Path) -> Result<()> {
+    fn lend_to(&self, own: &Path, root: &Path, aside: Option<&Path>) -> Result<()> {
         let git = Git::at(root, &self.repository.git.supervision);
-        let common = if root == self.repository.git.root {
-            self.repository.common.clone()
-        } else {
-            git_folders(root).pop().unwrap_or_default()
+        let common = files::real(&git_folders(root).pop().unwrap_or_default());
+        let common_for_the_job = match (aside, common.strip_prefix(&self.checkout)) {
+            (Some(aside), Ok(inside)) => aside.join(inside),
+            _ => common.clone(),
         };
         let settings = settings_of(&git)?;
         for folder in ["objects/pack", "refs/heads", "refs/tags", "hooks", "info"].map(|folder| own.join(folder)) {
             fs::create_dir_all(&folder).cannot("create", &folder)?;
         }
-        let objects = quoted(common.join("objects").as_os_str().as_encoded_bytes());
+        let objects = quoted(common_for_the_job.join("objects").as_os_str().as_encoded_bytes());
         // git-lfs reads this file too, for the project's LFS objects, and takes a path as it stands.
         let is_plain = !objects[1..objects.len() - 1].contains(&b'\\');
         let objects = if is_plain { &objects[1..objects.len() - 1] } else { &objects[..] };
         write(&own.join("objects/info/alternates"), [objects, b"\n"].concat())?;
         write(&own.join("HEAD"), "ref: refs/heads/main\n")?;
-        write(&own.join("config"), config(&settings, root, &common, own))?;
+        let mut config = config(&settings, root);
+        if hooks_in(&common, &settings).is_some() {
+            // The checkout's path stands for this folder wherever that is mounted.
+            let top = if aside.is_some() { &self.checkout } else { &self.path };
+            let hooks = top.join(own.strip_prefix(&self.path).unwrap_or(own)).join("hooks");
+            config.extend(entry("core.hookspath", hooks.as_os_str().as_encoded_bytes()));
+        }
+        if self.repository.is_private {
+            config.extend(FOR_COPIED_FILES.iter().flat_map(|(key, value)| entry(key, value.as_bytes())));
+        }
+        write(&own.join("config"), config)?;
         lend_refs(&git, own)?;
         self.lend_files(own, &common, &settings)?;
-        for (name, folder) in submodules(&git)? {
-            self.lend_to(&own.join("modules").join(name), &root.join(folder))?;
+        // In a plain batch the submodules are there already, each with a git folder of its own.
+        if !self.repository.is_private {
+            for (name, folder) in submodules(&git)? {
+                self.lend_to(&own.join("modules").join(name), &root.join(folder), aside)?;
+            }
         }
         Ok(())
     }
@@ -164,7 +202,7 @@ fn hooks_in(common: &Path, settings: &[Setting]) -> Option<PathBuf> {
     hooks.starts_with(common).then_some(hooks)
 }
 
-fn config(settings: &[Setting], root: &Path, common: &Path, own: &Path) -> Vec<u8> {
+fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
     let has = |key: &str| settings.iter().any(|setting| setting.key == key);
     // What the user's files give only to repositories in certain places, git would not give to this one.
     let takes_all = settings.iter().any(|setting| setting.key.starts_with("includeif."));
@@ -188,10 +226,9 @@ fn config(settings: &[Setting], root: &Path, common: &Path, own: &Path) -> Vec<u
             None => add(key, value),
         }
     }
-    if hooks_in(common, settings).is_some() {
-        add("core.hookspath", own.join("hooks").as_os_str().as_encoded_bytes());
+    for (key, value) in OWN_SETTINGS {
+        add(key, value.as_bytes());
     }
-    OWN_SETTINGS.iter().for_each(|(key, value)| add(key, value.as_bytes()));
     text
 }
 

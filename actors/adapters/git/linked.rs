@@ -26,7 +26,7 @@ impl Repository {
         });
         let ours: Vec<_> = ours.collect();
         for (record, path) in &ours {
-            WorkFolder { repository: self.clone(), path: path.clone(), copied: Vec::new() }.convert(record)?;
+            WorkFolder::of_project(self.clone(), path.clone(), Vec::new()).convert(record)?;
         }
         if let Some(branch) = branch.filter(|_| !ours.is_empty()) {
             self.take_back_workers_moves(branch)?;
@@ -52,13 +52,13 @@ impl WorkFolder {
     fn convert(&self, record: &Path) -> Result<()> {
         let own = self.path.join(".git");
         let Some(note) = Note::read(&self.path)?.filter(|_| self.path.is_dir()) else {
-            // It holds no job's work, and its next `reset` gives it a repository.
+            // It holds no job's work, and its next job gives it a repository.
             return if own.is_file() { files::remove(&own) } else { Ok(()) };
         };
         let project = self.repository.git.with("GIT_DIR", record);
         let (here, on_branch) = (project.commit_named("HEAD")?, self.repository.branch(&note.branch)?);
         files::remove(&own)?;
-        self.lend(on_branch.as_ref().unwrap_or(&note.head), Some(&note.branch))?;
+        self.lend(on_branch.as_ref().unwrap_or(&note.head), Some(&note.branch), None)?;
         if let Some(here) = here.filter(|here| Some(here) != on_branch.as_ref()) {
             self.set_head(&here, None)?;
         }

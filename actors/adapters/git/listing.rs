@@ -8,8 +8,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Git, entries, line, path, repository::POINTER};
-use crate::model::Result;
+use super::{Git, entries, line, nul_separated, path, repository::POINTER, with_input};
+use crate::{adapters::files, model::Result};
 
 /// A file as a commit has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +29,8 @@ impl Blob {
 #[derive(Default)]
 pub(crate) struct Listing {
     pub head: Option<String>,
+    /// The branch that is checked out, unless `HEAD` is detached.
+    pub branch: Option<String>,
     /// Each file that may differ from the commit that was asked about, with what that commit has.
     pub changed: BTreeMap<PathBuf, Option<Blob>>,
     /// The files, and the whole folders, that git ignores.
@@ -53,6 +55,7 @@ impl Git {
             let whole = |name: &[u8]| path(name).components().collect();
             match (entry[0], &fields(if entry[0] == b'u' { 11 } else { 9 })[..]) {
                 (b'#', [_, b"branch.oid", head]) if *head != b"(initial)" => listing.head = Some(line(head)),
+                (b'#', [_, b"branch.head", name]) if *name != b"(detached)" => listing.branch = Some(line(name)),
                 (b'1', [_, _, _, mode, _, _, id, _, name]) | (b'u', [_, _, _, _, mode, _, _, _, id, _, name]) => {
                     listing.changed.insert(path(name), blob(mode, id));
                 }
@@ -68,6 +71,26 @@ impl Git {
             }
         }
         Ok(listing)
+    }
+
+    /// The id that the file `content` would get at `path`, after the project's filters and line endings.
+    pub(crate) fn id_as(&self, path: &Path, content: &Path) -> Result<String> {
+        self.line(["hash-object".as_ref(), "--path".as_ref(), path.as_os_str(), content.as_os_str()])
+    }
+
+    /// Those of the paths, from the root, that git ignores. They need not exist.
+    pub(crate) fn ignored_among(&self, files: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+        if files.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        // The leading `./` keeps a name that starts with a colon from being read as a pathspec.
+        let asked: Vec<_> = files.iter().map(|file| Path::new(".").join(file)).collect();
+        let command = self.command(["check-ignore", "-z", "--stdin"]);
+        let output = self.output(with_input(command, &nul_separated(&asked))?)?;
+        match output.status.code() {
+            Some(0 | 1) => Ok(entries(&output.stdout).map(|file| files::normal(&path(file))).collect()),
+            _ => Err(self.failure("git check-ignore", &output)),
+        }
     }
 
     /// Whether it has edits, a stash or commits that no remote has.

@@ -8,6 +8,8 @@ mod contents;
 mod file_diff;
 mod folder;
 mod history;
+mod ignored_work;
+mod job_branch;
 mod job_repository;
 mod lending;
 mod linked;
@@ -16,6 +18,7 @@ mod note;
 mod pack;
 #[cfg(feature = "temporal")]
 mod parcel;
+mod private;
 mod publishing;
 mod pull_requests;
 mod refs;
@@ -24,7 +27,6 @@ mod remote;
 mod repository;
 mod staging;
 mod submodules;
-mod tree;
 mod workspace;
 
 use std::{
@@ -40,17 +42,19 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use contents::ChangedFile;
 pub(crate) use file_diff::FileDiff;
 pub(crate) use folder::WorkFolder;
+pub(crate) use ignored_work::IgnoredWishes;
+pub(crate) use job_branch::BranchWork;
 pub(crate) use job_repository::git_folders;
 pub(crate) use lending::NO_PUSH;
 pub(crate) use listing::{Blob, Listing};
-pub(crate) use note::{Note, Saving};
+pub(crate) use note::{Furnishings, Note, Saving};
+pub(crate) use private::ExtractedFile;
 pub(crate) use publishing::Upstream;
 pub(crate) use pull_requests::{PullRequest, PullRequests};
 #[cfg(feature = "temporal")]
 pub(crate) use remote::Remote;
 pub(crate) use repository::Repository;
-pub(crate) use tree::{Change, Snapshot, changed_at};
-pub(crate) use workspace::{Saved, Workspace};
+pub(crate) use workspace::{Arrival, Carried, Saved, Workspace};
 
 use super::process::{Bounds, Ended, Environment, Mark, Tool};
 use crate::model::{Error, ErrorCode, IoContext, Limits, Result, text};
@@ -66,7 +70,7 @@ pub(crate) const REDIRECTIONS: [&str; 7] = [
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
 ];
 
-/// `merge-tree --write-tree`, which a queue needs, came with this version.
+/// `merge-tree --write-tree`, which joins one job's work with another's, came with this version.
 pub(crate) const OLDEST: [u32; 2] = [2, 38];
 
 /// Over the user's configuration, for each call of ours.
@@ -118,6 +122,20 @@ impl Supervision {
     pub(crate) fn is_over(&self, stopped: &mut Option<std::time::Instant>) -> bool {
         self.bounds.is_over(stopped)
     }
+
+    /// Asks until `attempt` gives something, as when it waits for a lock. A stop ends the wait.
+    pub(crate) fn wait_for<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let mut stopped_at = None;
+        loop {
+            if let Some(found) = attempt()? {
+                return Ok(found);
+            }
+            if self.is_over(&mut stopped_at) {
+                return Err(Error::stopped());
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+    }
 }
 
 pub(crate) fn version(folder: &Path, supervision: &Supervision) -> Result<Vec<u32>> {
@@ -141,11 +159,6 @@ impl Git {
     /// The work tree that holds the folder, if one does.
     pub(crate) fn around(folder: &Path, supervision: &Supervision) -> Option<Self> {
         Some(Self::at(root_of(folder)?, supervision))
-    }
-
-    /// Whether the path is in this work tree, and not in another one inside it.
-    pub(crate) fn holds(&self, path: &Path) -> bool {
-        root_of(path) == Some(&self.root)
     }
 
     fn with(&self, pointer: &'static str, value: impl Into<OsString>) -> Self {

@@ -1,14 +1,13 @@
 //! What is kept beside a job's folder, from the moment that the folder is ready for the job.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::changed_at;
 use crate::{
     adapters::files,
     model::{ErrorCode, IoContext, Result},
@@ -17,7 +16,7 @@ use crate::{
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Note {
     pub branch: String,
-    /// The commit of the integration branch that the job builds on.
+    /// The commit that the job builds on: one of the integration branch, or one of how the user's checkout stood.
     pub base: String,
     /// The tree with all that is not the job's doing: the base, and the output of `setup`.
     pub(super) given: String,
@@ -25,16 +24,23 @@ pub(crate) struct Note {
     pub(super) start: Option<String>,
     /// Our last commit on the branch.
     pub(super) head: String,
-    /// What git ignored when the job began. It stays out even if the job changes `.gitignore`.
-    pub(super) ignored: Ignored,
+    /// What the folder was given beside the base.
+    #[serde(rename = "ignored")]
+    pub furnishings: Furnishings,
     /// While the job's acceptance commands run: the whole tree to go back to.
     pub(super) before_checks: Option<String>,
-    /// When those commands last ended. What they left in submodules and nested repositories cannot be taken back.
+    /// The files in ignored places that pi's `write` or `edit` was used on.
     #[serde(default)]
-    pub(super) checked_at: i64,
+    pub(super) written: BTreeSet<String>,
+    /// The new files that git ignores, and that the last save took for the job's work.
+    #[serde(default)]
+    pub(super) ignored_work: BTreeSet<String>,
     /// Files that git ignores, and that are saved because the contract requires them.
     #[serde(default)]
-    pub(super) required: HashSet<String>,
+    pub(super) required: BTreeSet<String>,
+    /// The required folders that were empty at the last save.
+    #[serde(default)]
+    pub(super) empty_folders: Vec<PathBuf>,
     /// The commits of the job's own repository that are in the branch's history already.
     #[serde(default)]
     pub(super) kept: BTreeSet<String>,
@@ -53,22 +59,32 @@ pub(crate) enum Saving {
     Failed,
 }
 
-/// The files and folders that git ignored at one moment, in wall-clock milliseconds.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Ignored {
-    pub paths: HashSet<String>,
-    pub at: i64,
+/// What a folder has been given beside the files of its base, and how a job sees it. Paths start from its root.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Furnishings {
+    /// The ignored files and folders that it got. They stay out of the job's work even if it changes `.gitignore`.
+    pub paths: BTreeSet<String>,
+    /// The paths that it never has a copy of, such as the state folder. What a job puts there is dropped.
+    pub left_out: BTreeSet<PathBuf>,
+    /// The folder that has the large ones among those paths. A job sees it under this one, through an overlay.
+    pub layer: Option<PathBuf>,
+    /// Where a job finds the user's checkout, if this folder is mounted in its place.
+    pub aside: Option<PathBuf>,
+    /// The folder that the ignored files came from, if `queue.prepare` made them.
+    pub prepared: Option<PathBuf>,
+    /// In a plain batch, the user's repositories whose objects it borrows. The checkout's own is the empty path.
+    pub repositories: Vec<PathBuf>,
 }
 
-impl Ignored {
-    /// Whether the file was there at that moment, and has not changed.
-    pub(super) fn predates(&self, file: &Path) -> bool {
-        file.symlink_metadata().is_ok_and(|file| changed_at(&file) <= self.at)
+impl Furnishings {
+    /// Whether the file is one of `paths`, or lies in one.
+    pub(crate) fn covers(&self, file: &Path) -> bool {
+        file.ancestors().any(|path| self.paths.contains(&*path.to_string_lossy()))
     }
 
-    pub(super) fn covers(&self, root: &Path, file: &Path) -> bool {
-        file.ancestors().any(|path| self.paths.contains(path.to_string_lossy().trim_end_matches('/')))
-            && self.predates(&root.join(file))
+    pub(super) fn layer_has(&self, file: &Path) -> bool {
+        self.layer.as_ref().is_some_and(|layer| files::is_file_or_link(&layer.join(file)))
     }
 }
 

@@ -55,17 +55,8 @@ impl Repository {
         self.change_refs(&[RefChange::Set(name.to_owned(), commit, None)])
     }
 
-    /// Each branch to its commit: all of them, or none.
-    pub(crate) fn set_branches(&self, branches: &[(String, String)]) -> Result<()> {
-        self.change_refs(&branches.iter().map(|(name, commit)| RefChange::branch(name, commit)).collect::<Vec<_>>())
-    }
-
     pub(crate) fn create_branch(&self, name: &str, at: &str) -> Result<()> {
         self.change_refs(&[RefChange::Create(format!("refs/heads/{name}"), at)])
-    }
-
-    pub(crate) fn delete_branches<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<()> {
-        self.change_refs(&names.map(|name| RefChange::Delete(format!("refs/heads/{name}"))).collect::<Vec<_>>())
     }
 
     /// Each ref whose name is this or lies under it, with its object.

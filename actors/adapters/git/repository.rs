@@ -4,11 +4,12 @@ use std::{
     collections::BTreeSet,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
 };
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Git, Supervision, entries, line, path};
+use super::{Git, Listing, Supervision, entries, line, path};
 use crate::model::{ErrorCode, IoContext, Result};
 
 #[derive(Clone)]
@@ -16,15 +17,26 @@ pub(crate) struct Repository {
     pub(super) git: Git,
     /// git's folder that all of the user's checkouts share.
     pub common: PathBuf,
+    /// Whether this is a plain batch's own repository. That one takes files byte for byte, and nothing collects its
+    /// garbage.
+    pub(super) is_private: bool,
+    /// The roles, of author and committer, for which git knows no name. It is asked at the first commit.
+    nameless_roles: Arc<OnceLock<Vec<&'static str>>>,
 }
 
 /// How one file differs between two trees.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Edit {
     pub path: PathBuf,
     /// Its new mode and object. Both are zeros if it is gone.
     pub mode: String,
     pub id: String,
+}
+
+impl Edit {
+    pub(super) fn is_a_removal(&self) -> bool {
+        self.mode == "000000"
+    }
 }
 
 /// The mode of an entry that points to a submodule's commit.
@@ -38,7 +50,18 @@ impl Repository {
     pub(crate) fn open(root: &Path, supervision: &Supervision) -> Result<Self> {
         let git = Git::at(root, supervision);
         let common = git.run(["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
-        Ok(Self { git, common: path(common.strip_suffix(b"\n").unwrap_or(&common)) })
+        let common = path(common.strip_suffix(b"\n").unwrap_or(&common));
+        Ok(Self { git, common, is_private: false, nameless_roles: Arc::default() })
+    }
+
+    /// A plain batch's own repository, which [`Repository::create_private`] has made in this folder.
+    pub(crate) fn private(folder: &Path, supervision: &Supervision) -> Self {
+        let git = Git::at(folder, supervision).with("GIT_DIR", folder);
+        Self { git, common: folder.to_owned(), is_private: true, nameless_roles: Arc::new(OnceLock::from(Vec::new())) }
+    }
+
+    pub(crate) fn supervision(&self) -> &Supervision {
+        &self.git.supervision
     }
 
     /// See [`Supervision::until`].
@@ -88,12 +111,6 @@ impl Repository {
         Ok(self.commit_named(commit)?.is_some() && self.is_ancestor(commit, tip)?)
     }
 
-    /// The head of a job's branch, if it has work that the tip lacks.
-    pub(crate) fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<String>> {
-        let Some(head) = self.branch(branch)? else { return Ok(None) };
-        Ok((!self.is_ancestor(&head, tip)?).then_some(head))
-    }
-
     /// Each branch that is checked out, and where.
     pub(crate) fn checkouts(&self) -> Result<Vec<(String, PathBuf)>> {
         let (listed, mut folder) = (self.git.run(["worktree", "list", "--porcelain", "-z"])?, PathBuf::new());
@@ -104,9 +121,15 @@ impl Repository {
         Ok(entries(&listed).filter_map(checkout).collect())
     }
 
+    /// How the user's checkout differs from the commit, and what git ignores in it.
+    pub(crate) fn listing(&self, commit: &str) -> Result<Listing> {
+        self.git.listing(Some(commit))
+    }
+
     /// The user's files that differ from HEAD.
     pub(crate) fn uncommitted(&self) -> Result<BTreeSet<PathBuf>> {
-        Ok(self.git.status()?.1)
+        let listing = self.git.listing(None)?;
+        Ok(listing.changed.into_keys().chain(listing.nested).collect())
     }
 
     pub(crate) fn tracks(&self, commit: &str, path: &Path) -> Result<bool> {
@@ -149,12 +172,23 @@ impl Repository {
         let mut command = self.git.command(
             ["commit-tree", "--no-gpg-sign", tree].into_iter().chain(parents.iter().flat_map(|parent| ["-p", parent])),
         );
-        for role in ["AUTHOR", "COMMITTER"] {
-            if self.git.run_on_input(&["var", &format!("GIT_{role}_IDENT")])?.is_none() {
-                command.env(format!("GIT_{role}_NAME"), NAME).env(format!("GIT_{role}_EMAIL"), EMAIL);
-            }
+        for role in self.nameless_roles()? {
+            command.env(format!("GIT_{role}_NAME"), NAME).env(format!("GIT_{role}_EMAIL"), EMAIL);
         }
         self.git.feed(command, message.as_bytes()).map(|output| line(&output))
+    }
+
+    fn nameless_roles(&self) -> Result<&[&'static str]> {
+        if let Some(roles) = self.nameless_roles.get() {
+            return Ok(roles);
+        }
+        let mut roles = Vec::new();
+        for role in ["AUTHOR", "COMMITTER"] {
+            if self.git.run_on_input(&["var", &format!("GIT_{role}_IDENT")])?.is_none() {
+                roles.push(role);
+            }
+        }
+        Ok(self.nameless_roles.get_or_init(|| roles))
     }
 
     pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
@@ -218,14 +252,22 @@ impl Git {
     }
 
     pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
+        Ok(self.edits_both_ways(from, to)?.into_iter().map(|(_, forward)| forward).collect())
+    }
+
+    /// For each file that differs, the edit that leads back to `from` and the one that leads to `to`.
+    pub(super) fn edits_both_ways(&self, from: &str, to: &str) -> Result<Vec<(Edit, Edit)>> {
         let output = self.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to])?;
         let fields: Vec<_> = entries(&output).collect();
-        let edit = |pair: &[&[u8]]| {
-            let summary = line(pair[0]);
-            let parts: Vec<_> = summary.split(' ').collect();
-            Some(Edit { path: path(pair[1]), mode: (*parts.get(1)?).to_owned(), id: (*parts.get(3)?).to_owned() })
-        };
-        Ok(fields.chunks_exact(2).filter_map(edit).collect())
+        let mut edits = Vec::new();
+        for pair in fields.chunks_exact(2) {
+            let summary = line(&pair[0][1..]);
+            if let [old_mode, new_mode, old_id, new_id, _] = summary.split(' ').collect::<Vec<_>>()[..] {
+                let edit = |mode: &str, id: &str| Edit { path: path(pair[1]), mode: mode.into(), id: id.into() };
+                edits.push((edit(old_mode, old_id), edit(new_mode, new_id)));
+            }
+        }
+        Ok(edits)
     }
 
     pub(super) fn edit_index<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<()> {

@@ -8,16 +8,22 @@ use std::{
 
 use super::{
     Git, Note, WorkFolder, entries,
+    ignored_work::Given,
     job_repository::{Entry, Index, JobRepository},
-    note::Ignored,
-    nul_separated, path,
+    path,
     repository::{Edit, POINTER},
 };
-use crate::model::Result;
+use crate::{
+    adapters::{files, generated::is_tool_cache},
+    model::Result,
+};
+
+/// The name of an index entry that has git look into a nested repository as into any folder. No file has it.
+const PLACEHOLDER: &str = ".pi-actors-placeholder";
 
 pub(super) struct Staged {
     pub tree: String,
-    /// Folders that are repositories of their own, which a tree cannot hold.
+    /// New folders that are repositories of their own. Only a plain batch's tree has their files.
     pub nested: Vec<PathBuf>,
 }
 
@@ -37,92 +43,126 @@ struct Intent {
 }
 
 impl WorkFolder {
-    pub(super) fn ignored(&self) -> Result<Ignored> {
-        let listed =
-            self.git().run(["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"])?;
-        let paths =
-            entries(&listed).map(|entry| String::from_utf8_lossy(entry).trim_end_matches('/').to_owned()).collect();
-        Ok(Ignored { paths, at: jiff::Timestamp::now().as_millisecond() })
-    }
-
-    /// What it holds before a job begins.
-    pub(super) fn stage_given(&self) -> Result<Staged> {
-        self.stage_as(&self.git(), &Ignored::default(), Intent::default())
+    /// Stages what the folder holds before a job begins.
+    pub(super) fn stage_given(&self, given: &Given<'_>) -> Result<Staged> {
+        self.stage_as(&self.git(), given, Intent::default())
     }
 
     /// Brings the index of `git` up to date with what the job has done.
-    pub(super) fn stage(&self, git: &Git, note: &Note) -> Result<Staged> {
-        self.stage_as(git, &note.ignored, self.intent(git, note)?)
+    pub(super) fn stage(&self, git: &Git, note: &Note, given: &Given<'_>) -> Result<Staged> {
+        let mut intent = if self.repository.is_private { Intent::default() } else { self.intent(git, note)? };
+        // A file of the layer that was only about to be written is not in the folder, and has not been deleted.
+        for file in note.written.iter().map(PathBuf::from) {
+            if note.furnishings.layer_has(&file) && self.path.join(&file).symlink_metadata().is_err() {
+                intent.skipped.insert(file);
+            }
+        }
+        self.stage_as(git, given, intent)
     }
 
-    /// Adds to the note what must be saved although git ignores it. Each entry lists the files, from the root, that
-    /// one required path stands for. A folder with tracked files does not bring its ignored ones along.
-    pub(super) fn stage_required(&self, note: &mut Note, required: &[Vec<PathBuf>]) -> Result<Option<String>> {
+    /// Adds to the note what must be saved although git ignores it, and returns whether there was any. Each entry lists the
+    /// files, from the root, that one required path stands for. A folder with tracked files does not bring its ignored ones
+    /// along.
+    pub(super) fn stage_required(&self, note: &mut Note, required: &[Vec<PathBuf>], given: &Given<'_>) -> Result<bool> {
         if required.is_empty() {
-            return Ok(None);
+            return Ok(false);
         }
         let (git, mut wanted) = (self.git(), Vec::new());
         let ours = git.index()?;
+        let is_elsewhere = |folder: &Path| {
+            !folder.as_os_str().is_empty()
+                && (ours.contains_key(folder) || self.path.join(folder).join(".git").exists())
+        };
         for files in required.iter().filter(|files| !files.iter().any(|file| ours.contains_key(file))) {
-            let is_the_jobs = |file: &&PathBuf| {
-                let is_elsewhere = |folder: &Path| {
-                    !folder.as_os_str().is_empty()
-                        && (ours.contains_key(folder) || self.path.join(folder).join(".git").exists())
-                };
-                self.can_be_tracked(file)
-                    && !note.ignored.covers(&self.path, file)
-                    && !file.ancestors().any(is_elsewhere)
-            };
-            wanted.extend(files.iter().filter(is_the_jobs).cloned());
+            for file in files {
+                let is_the_jobs = !given.is_untouched(file) && !is_tool_cache(file);
+                if is_the_jobs && self.can_be_tracked(file) && !file.ancestors().any(is_elsewhere) {
+                    wanted.push(file.clone());
+                }
+            }
         }
         if !wanted.is_empty() {
             let untracked = self.intent(&git, note)?.untracked;
             wanted.retain(|file| !untracked.contains(file) || note.required.contains(&*file.to_string_lossy()));
         }
-        if wanted.is_empty() {
-            return Ok(None);
-        }
         note.required.extend(wanted.iter().map(|file| file.to_string_lossy().into_owned()));
-        git.feed(git.command(["update-index", "--add", "--replace", "-z", "--stdin"]), &nul_separated(&wanted))?;
-        git.line(["write-tree"]).map(Some)
+        git.stage_files(&wanted).map(|()| !wanted.is_empty())
     }
 
-    fn stage_as(&self, git: &Git, ignored: &Ignored, intent: Intent) -> Result<Staged> {
-        let list = ["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"].map(OsStr::new);
-        let excludes = intent.excludes.iter().flat_map(|file| ["--exclude-from".as_ref(), file.as_os_str()]);
-        let listed = git.run(list.into_iter().chain(excludes))?;
-        let stays_out = |file: &PathBuf| {
-            ignored.covers(&self.path, file) || intent.untracked.contains(file) || intent.skipped.contains(file)
-        };
-        let (nested, changed): (Vec<_>, Vec<_>) =
-            entries(&listed).filter(|entry| !self.is_copied(&path(entry))).partition(|entry| entry.ends_with(b"/"));
-        let (forced_nested, forced): (Vec<_>, Vec<_>) =
-            intent.forced.into_iter().partition(|file| is_folder(&self.path.join(file)));
-        let changed: BTreeSet<_> =
-            changed.into_iter().map(path).filter(|file| !stays_out(file)).chain(forced).collect();
-        // What lies behind a link is gone too, and git refuses to look at it.
-        let (present, gone): (Vec<_>, Vec<_>) = changed
-            .into_iter()
-            .partition(|file| self.path.join(file).symlink_metadata().is_ok() && self.encloses(file));
-        let gone = nul_separated(gone.iter().chain(&intent.untracked));
-        if !gone.is_empty() {
-            git.feed(git.command(["update-index", "--force-remove", "-z", "--stdin"]), &gone)?;
+    fn stage_as(&self, git: &Git, given: &Given<'_>, intent: Intent) -> Result<Staged> {
+        let (mut changed, mut nested) = (BTreeSet::new(), Vec::new());
+        // In a plain batch, each round looks into the repositories that the one before has found.
+        loop {
+            let found = self.list_changes(git, given, &intent, &mut changed)?;
+            let found: Vec<_> = found.into_iter().filter(|folder| !nested.contains(folder)).collect();
+            nested.extend(found.iter().cloned());
+            if found.is_empty() || !self.repository.is_private {
+                break;
+            }
+            let id = self.repository.empty_object("blob")?;
+            let placeholder =
+                |folder: &PathBuf| Edit { path: folder.join(PLACEHOLDER), mode: "100644".into(), id: id.clone() };
+            git.edit_index(&found.iter().map(placeholder).collect::<Vec<_>>())?;
         }
-        if !present.is_empty() {
-            let update = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
-            git.feed(git.command(update), &nul_separated(&present))?;
+        for file in intent.forced {
+            if !is_folder(&self.path.join(&file)) {
+                changed.insert(file);
+            } else if self.path.join(&file).join(".git").exists() {
+                nested.push(file);
+            }
         }
+        let (mut present, mut gone) = (Vec::new(), Vec::from_iter(intent.untracked));
+        for file in changed {
+            let whole = self.path.join(&file);
+            let is_a_submodule = is_folder(&whole) && !self.repository.is_private;
+            // What lies behind a link is gone too, and git refuses to look at it.
+            if (files::is_file_or_link(&whole) || is_a_submodule) && self.encloses(&file) {
+                present.push(file);
+            } else {
+                gone.push(file);
+            }
+        }
+        git.unstage(&gone)?;
+        git.stage_files(&present)?;
         git.edit_index(&intent.pointers)?;
-        let nested = nested.into_iter().map(|folder| path(folder).components().collect());
-        let forced_nested = forced_nested.into_iter().filter(|folder| self.path.join(folder).join(".git").exists());
-        Ok(Staged { tree: git.line(["write-tree"])?, nested: nested.chain(forced_nested).collect() })
+        Ok(Staged { tree: git.line(["write-tree"])?, nested })
     }
 
-    fn can_be_tracked(&self, file: &Path) -> bool {
+    /// Adds the files that differ from the index to `changed`, and returns the repositories that git did not look into.
+    fn list_changes(
+        &self,
+        git: &Git,
+        given: &Given<'_>,
+        intent: &Intent,
+        changed: &mut BTreeSet<PathBuf>,
+    ) -> Result<Vec<PathBuf>> {
+        let list =
+            ["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"].map(OsStr::new);
+        let excludes = intent.excludes.iter().flat_map(|file| ["--exclude-from".as_ref(), file.as_os_str()]);
+        let mut nested = Vec::new();
+        for entry in entries(&git.run(list.into_iter().chain(excludes))?) {
+            // Each entry is a letter for its kind, a space and its path.
+            let (is_untracked, file) = (entry[0] == b'?', path(&entry[2..]).components().collect::<PathBuf>());
+            let is_never_work = self.is_copied(&file) || is_tool_cache(&file);
+            let is_not_the_jobs =
+                is_untracked && (given.is_left_out(&file) || given.is_the_users(&file) || given.is_untouched(&file));
+            if is_never_work || is_not_the_jobs || intent.untracked.contains(&file) || intent.skipped.contains(&file) {
+                continue;
+            }
+            if !entry.ends_with(b"/") {
+                changed.insert(file);
+            } else if !given.furnishings.covers(&file) {
+                nested.push(file);
+            }
+        }
+        Ok(nested)
+    }
+
+    pub(super) fn can_be_tracked(&self, file: &Path) -> bool {
         self.encloses(file)
             && !self.is_copied(file)
             && file.iter().all(|part| part != ".git")
-            && self.path.join(file).symlink_metadata().is_ok()
+            && (files::is_file_or_link(&self.path.join(file)) || is_folder(&self.path.join(file)))
     }
 
     fn intent(&self, git: &Git, note: &Note) -> Result<Intent> {
@@ -130,7 +170,7 @@ impl WorkFolder {
         let Some(theirs) = job.index()? else { return Ok(Intent::default()) };
         let ours = git.index()?;
         let mut intent = Intent {
-            untracked: self.untracked(git, &job, (&ours, &theirs), note)?,
+            untracked: self.forgotten(git, &job, (&ours, &theirs), note)?,
             excludes: job.excludes(),
             ..Intent::default()
         };
@@ -157,7 +197,7 @@ impl WorkFolder {
     }
 
     /// The files that are still in the folder, and that the job has told git to forget.
-    fn untracked(
+    fn forgotten(
         &self,
         git: &Git,
         job: &JobRepository,

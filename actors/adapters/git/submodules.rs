@@ -5,17 +5,26 @@ use std::path::{Path, PathBuf};
 use super::{
     Git, WorkFolder, entries, git_folders,
     job_repository::{Entry, Index, JobRepository},
-    note::Ignored,
     path,
 };
-use crate::{adapters::files, model::Result};
+use crate::{
+    adapters::{files, generated::is_tool_cache},
+    model::Result,
+};
 
 impl WorkFolder {
-    /// The submodules, from the root, whose files differ from the commit that our index points to. What `setup` left
-    /// in them is no change.
-    pub(super) fn changed_submodules(&self, since: &Ignored) -> Result<Vec<PathBuf>> {
-        let git = self.git();
-        changed_in(&git, &git.index()?, since)
+    /// Each submodule with those of its files that differ from the commit that our index points to. All paths start from the
+    /// root.
+    pub(super) fn changes_in_submodules(&self) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
+        if self.repository.is_private {
+            return Ok(Vec::new());
+        }
+        let (git, mut changes) = (self.git(), Vec::new());
+        for (folder, files) in changes_below(&git, &git.index()?)? {
+            let files = files.iter().filter_map(|file| file.strip_prefix(&self.path).ok());
+            changes.push((folder, files.filter(|file| !is_tool_cache(file)).map(Path::to_owned).collect()));
+        }
+        Ok(changes)
     }
 
     /// Whether the user's own checkout of the submodule has the commit.
@@ -26,35 +35,34 @@ impl WorkFolder {
     }
 }
 
-fn changed_in(git: &Git, index: &Index, since: &Ignored) -> Result<Vec<PathBuf>> {
-    let mut changed = Vec::new();
+/// The submodules of one index, each with the whole paths of its changed files.
+fn changes_below(git: &Git, index: &Index) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
+    let mut changes = Vec::new();
     for (folder, entry) in index {
         let root = git.root.join(folder);
         if let Entry::Pointer(commit) = entry
             && root.symlink_metadata().is_ok_and(|folder| folder.is_dir())
-            && differs(&Git { root: root.clone(), ..git.with("GIT_WORK_TREE", root) }, commit, since)?
         {
-            changed.push(folder.clone());
+            let inner = Git { root: root.clone(), ..git.with("GIT_WORK_TREE", root) };
+            changes.push((folder.clone(), changed_files(&inner, commit)?));
         }
     }
-    changed.sort();
-    Ok(changed)
+    changes.sort();
+    Ok(changes)
 }
 
-fn differs(git: &Git, commit: &str, since: &Ignored) -> Result<bool> {
-    let repository = JobRepository::of(git);
-    let Some((index, JobRepository { git, .. })) =
-        repository.as_ref().map(JobRepository::index).transpose()?.flatten().zip(repository)
-    else {
-        return Ok(files::below(&git.root).any(|file| !file.ends_with(".git") && !since.predates(&file)));
-    };
+/// In a submodule whose repository cannot be read, every file counts as changed.
+fn changed_files(git: &Git, commit: &str) -> Result<Vec<PathBuf>> {
+    let every_file = || files::below(&git.root).filter(|file| !file.ends_with(".git")).collect();
+    let Some(repository) = JobRepository::of(git) else { return Ok(every_file()) };
+    let Some(index) = repository.index()? else { return Ok(every_file()) };
     let staged = ["diff-index", "--cached", "--name-only", "-z", commit];
     let unstaged = ["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"];
+    let mut changed = Vec::new();
     for listing in [&staged[..], &unstaged] {
-        let Some(listed) = git.run_on_input(listing)? else { return Ok(true) };
-        if entries(&listed).map(|file| git.root.join(path(file))).any(|file| file.is_dir() || !since.predates(&file)) {
-            return Ok(true);
-        }
+        let Some(listed) = repository.git.run_on_input(listing)? else { return Ok(every_file()) };
+        changed.extend(entries(&listed).map(|file| git.root.join(path(file))));
     }
-    Ok(!changed_in(&git, &index, since)?.is_empty())
+    changed.extend(changes_below(&repository.git, &index)?.into_iter().flat_map(|(_, files)| files));
+    Ok(changed)
 }

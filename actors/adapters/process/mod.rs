@@ -79,8 +79,10 @@ impl Launcher {
 
     /// All that a process of its gets.
     pub(crate) fn environment(&self) -> Environment {
-        let own = [("PWD".into(), self.cwd.clone().into()), (Mark::VARIABLE.into(), self.mark.folder().into())];
-        self.env.clone().into_iter().chain(own).collect()
+        let mut environment = self.env.clone();
+        environment.insert("PWD".into(), self.cwd.clone().into());
+        environment.insert(Mark::VARIABLE.into(), self.mark.folder().into());
+        environment
     }
 
     async fn start(&self, words: &[OsString], streams: [OwnedFd; 3], in_a_terminal: bool) -> io::Result<Child> {

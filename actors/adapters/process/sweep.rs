@@ -24,13 +24,13 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
-    pub(super) const VARIABLE: &str = "PI_JOB_ATTEMPT_DIR";
+    pub(super) const VARIABLE: &str = "PI_JOB_MARK";
 
     pub(crate) fn of(folder: &Path) -> Self {
         Self { folder: folder.to_owned(), stamp: digest(folder.as_os_str().as_bytes()) >> 2 | 1 << 40 }
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 

@@ -66,7 +66,9 @@ pub(super) fn of(scratch: &Scratch, policy: &Policy) -> Vec<Cache> {
         variable,
         installed,
     });
-    caches.filter(|cache| policy.access(&cache.users) == Access::Read).collect()
+    // A cache that lies in the checkout is part of a mounted tree.
+    let stays_in_place = |cache: &Cache| policy.inside(&cache.users) == cache.users;
+    caches.filter(|cache| policy.access(&cache.users) == Access::Read && stays_in_place(cache)).collect()
 }
 
 impl Cache {

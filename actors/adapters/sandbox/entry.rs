@@ -89,6 +89,9 @@ fn confined(order: &OsString, program: &OsString) -> io::Result<(Command, Policy
     let (mechanism, mut policy): (Mechanism, Policy) = serde_json::from_slice(order.as_encoded_bytes())?;
     let scratch = policy.scratch.clone().filter(|_| !policy.is_inner);
     let mut variables = scratch.iter().map(super::Scratch::create).collect::<io::Result<Vec<_>>>()?;
+    if let Some(tree) = &policy.tree {
+        variables.push(("PWD", tree.inside(&std::env::current_dir()?).into()));
+    }
     let caches = scratch.iter().flat_map(|scratch| super::caches::of(scratch, &policy)).collect::<Vec<_>>();
     let (mut command, moved) = match mechanism {
         #[cfg(target_os = "linux")]

@@ -8,6 +8,7 @@ mod caches;
 mod entry;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod mounted_tree;
 #[cfg(target_os = "linux")]
 mod mounts;
 #[cfg(target_os = "linux")]
@@ -17,14 +18,18 @@ mod refusals;
 mod scratch;
 mod seatbelt;
 
-use std::{path::PathBuf, sync::LazyLock};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 pub(crate) use entry::{could_not_start, take_variables};
+pub(crate) use mounted_tree::MountedTree;
 pub(crate) use policy::{Access, Mechanism, Policy};
 pub(crate) use refusals::denials;
 pub(crate) use scratch::Scratch;
 
-use crate::model::{Error, ErrorCode, Result};
+use crate::model::{Error, ErrorCode, Result, WantedMechanism};
 
 /// The best way to confine a command that this machine has.
 #[derive(Clone, Debug)]
@@ -36,15 +41,42 @@ pub(crate) struct Sandbox {
 }
 
 const WITHOUT: &str = "or run without the sandbox, with --no-sandbox or sandbox.enabled = false";
-pub(crate) const ALLOW_NAMESPACES: &str = "allow user namespaces (on Ubuntu, `sysctl \
+const ALLOW_NAMESPACES: &str = "allow user namespaces (on Ubuntu, `sysctl \
     kernel.apparmor_restrict_unprivileged_userns=0`; in Docker, `--security-opt seccomp=unconfined --security-opt \
     apparmor=unconfined`)";
 
 impl Sandbox {
-    /// It is tried once in a process's life. Blocks.
-    pub(crate) fn find() -> Result<Self> {
-        static FOUND: LazyLock<Result<Sandbox>> = LazyLock::new(Sandbox::probe);
-        FOUND.clone()
+    /// The mechanism that is wanted, if this machine has it. The best one is tried once in a process's life. Blocks.
+    pub(crate) fn find(wanted: WantedMechanism) -> Result<Self> {
+        static BEST: LazyLock<Result<Sandbox>> = LazyLock::new(Sandbox::probe);
+        let best = BEST.clone()?;
+        match (wanted, best.mechanism) {
+            (WantedMechanism::Auto, _)
+            | (WantedMechanism::Namespaces, Mechanism::Namespaces)
+            | (WantedMechanism::Landlock, Mechanism::Landlock(_))
+            | (WantedMechanism::Seatbelt, Mechanism::Seatbelt) => Ok(best),
+            #[cfg(target_os = "linux")]
+            (WantedMechanism::Landlock, _) => {
+                static LANDLOCK: LazyLock<Result<Sandbox>> = LazyLock::new(Sandbox::probe_landlock);
+                LANDLOCK.clone()
+            }
+            _ => {
+                let why = best.lacks.map(|lacks| format!(" ({lacks})")).unwrap_or_default();
+                Err(refusal(format!("sandbox.mechanism: this machine does not have {wanted}{why}; leave the key out")))
+            }
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn probe_landlock() -> Result<Self> {
+        let sandbox =
+            Self { mechanism: Mechanism::Landlock(landlock::version()), lacks: None, program: entry::program()? };
+        match sandbox.works() {
+            Ok(()) => Ok(sandbox),
+            Err(why) => Err(refusal(format!(
+                "sandbox.mechanism: this machine does not have landlock ({why}); leave the key out"
+            ))),
+        }
     }
 
     #[cfg(target_os = "linux")]
@@ -68,8 +100,30 @@ impl Sandbox {
         })
     }
 
+    /// Whether a job's tree can be mounted in place of the user's checkout.
+    pub(crate) fn mounts(&self) -> bool {
+        self.mechanism == Mechanism::Namespaces
+    }
+
+    /// Whether a tree in this empty folder could lie over a layer. The file system decides: Docker's own, for one, cannot.
+    /// Blocks.
+    pub(crate) fn can_overlay_in(&self, scratch: &Path) -> bool {
+        let [folder, checkout, layer, yours] = ["tree", "checkout", "layer", "yours"].map(|name| scratch.join(name));
+        let are_made = [&folder, &checkout, &layer, &yours].into_iter().all(|made| std::fs::create_dir(made).is_ok());
+        let rules = [(folder.clone(), Access::Write)].into();
+        let tree =
+            MountedTree { folder, checkout, aside: yours.join("checkout"), layer: Some(layer), shared: Vec::new() };
+        let scratch = Scratch { temp: scratch.join("temp/attempt"), caches: Some(scratch.join("caches")) };
+        let policy = Policy { rules, tree: Some(tree), scratch: Some(scratch), ..Policy::default() };
+        are_made && self.mounts() && self.runs(&policy).is_ok()
+    }
+
     fn works(&self) -> Result<(), String> {
-        let words = self.words(&Policy::default()).map_err(|error| error.message)?;
+        self.runs(&Policy::default())
+    }
+
+    fn runs(&self, policy: &Policy) -> Result<(), String> {
+        let words = self.words(policy).map_err(|error| error.message)?;
         let mut trial = std::process::Command::new(&words[0]);
         let tried = trial.args(&words[1..]).args(["/bin/sh", "-c", ":"]).current_dir("/").env_clear().output();
         let tried = tried.map_err(|cause| format!("cannot start {}: {cause}", self.program.display()))?;
@@ -98,7 +152,7 @@ impl Sandbox {
             policy.kept_inside_writable().filter(|_| matches!(mechanism, Mechanism::Landlock(_)))
         {
             let (inner, outer) = (inner.display(), outer.display());
-            let ways = ways_on("Run a queue, with --branch NAME, and keep sandbox.write clear of that path");
+            let ways = ways_on("Keep sandbox.write clear of that path, and do without worker.inPlace");
             return Err(refusal(format!(
                 "Landlock cannot protect {inner} inside {outer}, which jobs write to. {ways}"
             )));

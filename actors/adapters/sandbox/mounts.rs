@@ -23,7 +23,7 @@ use rustix::{
     },
 };
 
-use super::{Access, Policy, caches::Cache, scratch::WORKINGS};
+use super::{Access, MountedTree, Policy, caches::Cache, scratch::WORKINGS};
 use crate::adapters::files;
 
 /// Each entry of the machine's `/tmp` that is shown costs a folder on disk and a mount, and some machines have thousands.
@@ -55,7 +55,16 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
     for (path, access) in spelled_out(policy).into_iter().filter(needs_a_mount) {
         // What has just gone needs no rule.
         let made = files::if_present(mount_for(&path, access)).map_err(doing(path.display()))?;
-        mounts.extend(made.map(|made| (path, made)));
+        mounts.extend(made.map(|made| (policy.inside(&path), made)));
+    }
+    if let Some(tree) = &policy.tree {
+        mounts.insert(tree.aside.parent().unwrap_or(&tree.aside).to_owned(), Mount::EmptyFolder);
+        if let Some(layer) = &tree.layer {
+            let caches = policy.scratch.as_ref().and_then(|scratch| scratch.caches.as_ref());
+            let workings = caches.ok_or_else(|| io::Error::other("an overlay needs a working folder"))?.join(WORKINGS);
+            mount_overlay(layer, &tree.folder, &workings, &tree.folder).map_err(doing("the tree's overlay"))?;
+            mounts.insert(tree.checkout.clone(), Mount::Tree(clone(&tree.folder, false)?));
+        }
     }
     let mut bare = Vec::new();
     for cache in caches {
@@ -70,10 +79,25 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
     for (path, what) in &mounts {
         files::if_present(attach(what, path)).map_err(doing(path.display()))?;
     }
+    if let Some(tree) = &policy.tree {
+        show_shared_paths(tree)?;
+    }
     for (path, _) in mounts.iter().filter(|(_, what)| matches!(what, Mount::EmptyFolder)) {
         make_read_only(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, 0).map_err(doing(path.display()))?;
     }
     Ok(bare)
+}
+
+/// Each shared path is aside by now, with all the rules that hold in it, and is shown from there.
+fn show_shared_paths(tree: &MountedTree) -> io::Result<()> {
+    for path in &tree.shared {
+        let real = tree.inside(path);
+        // A file that had to be made as a mount point would count as the job's work.
+        if real.is_dir() || real.is_file() && path.is_file() {
+            attach(&Mount::Tree(clone(&real, false)?), path).map_err(doing(path.display()))?;
+        }
+    }
+    Ok(())
 }
 
 /// Nested namespaces need to write in `/proc`. Root could write to the kernel's settings and to the disks.
@@ -166,17 +190,21 @@ fn overlay(cache: &Cache) -> io::Result<()> {
     if cache.is_everyones() && !cache.users.exists() {
         fs::create_dir(&cache.users)?;
     }
-    let lower = File::open(&cache.users)?;
+    mount_overlay(&cache.users, &cache.ours, &cache.ours.with_file_name(WORKINGS), &cache.users)
+}
+
+/// Shows `upper` over `lower` at `target`. Every change goes to `upper`, and `workings` is on the same file system.
+fn mount_overlay(lower: &Path, upper: &Path, workings: &Path, target: &Path) -> io::Result<()> {
+    let lower = File::open(lower)?;
     // A `volatile` mount, which does not flush the whole disk as it ends, cannot use its working folder twice.
-    let working = cache.ours.with_file_name(WORKINGS).join(format!("{:016x}", fastrand::u64(..)));
-    let [upper, working] =
-        [&cache.ours, &working].map(|folder| fs::create_dir_all(folder).and_then(|()| File::open(folder)));
+    let working = workings.join(format!("{:016x}", fastrand::u64(..)));
+    let [upper, working] = [upper, &working].map(|folder| fs::create_dir_all(folder).and_then(|()| File::open(folder)));
     let (upper, working) = (upper?, working?);
     // By descriptor, since a comma or a colon in a path would be syntax.
     let [lower, upper, working] =
         [&lower, &upper, &working].map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd()));
     let options = CString::new(format!("lowerdir={lower},upperdir={upper},workdir={working},userxattr,volatile"))?;
-    Ok(mount("overlay", &cache.users, "overlay", MountFlags::empty(), &*options)?)
+    Ok(mount("overlay", target, "overlay", MountFlags::empty(), &*options)?)
 }
 
 /// For every process of this mount namespace. Each keeps its working folder, wherever that is.

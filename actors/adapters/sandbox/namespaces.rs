@@ -30,7 +30,7 @@ const CAP_SYS_ADMIN: libc::c_ulong = 21;
 
 /// Returns the caches that have no overlay.
 pub(super) fn confine(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec<Cache>> {
-    let folder = std::env::current_dir()?;
+    let folder = policy.inside(&std::env::current_dir()?);
     enter(policy)?;
     unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
     let bare = mounts::arrange(policy, caches)?;

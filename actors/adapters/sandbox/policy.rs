@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Scratch;
+use super::{MountedTree, Scratch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Access {
@@ -24,6 +24,8 @@ pub(crate) struct Policy {
     pub rules: BTreeMap<PathBuf, Access>,
     pub network: bool,
     pub scratch: Option<Scratch>,
+    /// The rules name files as they are outside, and each follows its file to where this puts it.
+    pub tree: Option<MountedTree>,
     /// The command is confined already, by a policy that allows more.
     pub is_inner: bool,
     /// No command is started. This running process, which has our mark and is in a sandbox of namespaces, gets this
@@ -33,7 +35,7 @@ pub(crate) struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { rules: BTreeMap::new(), network: true, scratch: None, is_inner: false, moves: None }
+        Self { rules: BTreeMap::new(), network: true, scratch: None, tree: None, is_inner: false, moves: None }
     }
 }
 
@@ -45,6 +47,11 @@ impl Policy {
 
     pub(crate) fn access(&self, path: &Path) -> Access {
         self.rule_for(path).map_or(Access::Read, |(_, access)| access)
+    }
+
+    /// Where a command under this policy finds a file of this machine.
+    pub(crate) fn inside(&self, path: &Path) -> PathBuf {
+        self.tree.as_ref().map_or_else(|| path.to_owned(), |tree| tree.inside(path))
     }
 
     /// The first path that is protected although it lies in a writable folder, and that folder.

@@ -24,8 +24,8 @@ pub(crate) fn denials(output: &str) -> Vec<String> {
 }
 
 impl Policy {
-    /// The file that a denial is about, if it is this policy that refused it.
-    pub(crate) fn refused(&self, denial: &str, mechanism: Mechanism, cwd: &Path) -> Option<PathBuf> {
+    /// The file that a denial is about, if it is worded as this mechanism's are. `cwd` is the command's, as it is outside.
+    pub(crate) fn denied_file(&self, denial: &str, mechanism: Mechanism, cwd: &Path) -> Option<PathBuf> {
         static PATH: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"['"‘`]((?:/|\.\./|\.git/)[^'"’`]*)|(?:^|\s)((?:/|\.\./|\.git/)[^\s:,]*)"#)
                 .expect("a valid regex")
@@ -38,10 +38,15 @@ impl Policy {
         };
         let last_path = |line: &str| {
             let found = PATH.captures_iter(line).last()?;
-            Some(files::real(&cwd.join(found.get(1).or(found.get(2))?.as_str())))
+            let named = files::normal(&self.inside(cwd).join(found.get(1).or(found.get(2))?.as_str()));
+            Some(files::real(&self.tree.as_ref().map_or(named.clone(), |tree| tree.outside(&named))))
         };
-        let path = denial.lines().rev().find_map(last_path).filter(|_| is_of_this_kind)?;
-        (self.access(&path) == Access::Read).then_some(path)
+        if is_of_this_kind { denial.lines().rev().find_map(last_path) } else { None }
+    }
+
+    /// The file that a denial is about, if it is this policy that refused a write to it.
+    pub(crate) fn refused(&self, denial: &str, mechanism: Mechanism, cwd: &Path) -> Option<PathBuf> {
+        self.denied_file(denial, mechanism, cwd).filter(|path| self.access(path) == Access::Read)
     }
 }
 

@@ -1,13 +1,12 @@
-//! Writes a batch's records, traces and controls.
+//! Writes a batch's records and controls.
 
 use std::path::Path;
 
-use jiff::Timestamp;
 use rusqlite::{Connection, params};
 
 use super::{Doc, Store, writer::Change};
 use crate::model::{
-    Attempt, BatchId, BatchRecord, BatchSetup, Control, Event, JobId, JobRecord, JobResult, JobSpec, Result, Trace,
+    Attempt, BatchId, BatchRecord, BatchSetup, Control, Event, JobId, JobRecord, JobResult, JobSpec, Result,
 };
 
 /// What one step of a batch changed. All of it becomes durable, or none.
@@ -23,7 +22,6 @@ pub(crate) struct Commit {
     /// From a try to its job, after the results above.
     pub copied_results: Vec<(usize, usize)>,
     pub events: Vec<Event>,
-    pub traces: Vec<Trace>,
     pub applied_controls: Vec<i64>,
 }
 
@@ -74,10 +72,6 @@ impl Commit {
                 params![batch, event.seq.cast_signed(), job, Doc(event)],
             )?;
         }
-        for trace in &self.traces {
-            let row = params![batch, trace.job.as_str(), trace.attempt, trace.number, trace.to, Doc(trace)];
-            execute("REPLACE INTO traces VALUES (?, ?, ?, ?, ?, ?)", row)?;
-        }
         for control in &self.applied_controls {
             execute("DELETE FROM controls WHERE id = ?", params![control])?;
         }
@@ -99,8 +93,6 @@ impl Store {
 
         impl<F: FnOnce(Result<Commit>) + Send> Change for Entry<F> {
             fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
-                let seen = params![Timestamp::now().as_millisecond(), self.0.batch.status.batch_id.as_str()];
-                connection.prepare_cached("UPDATE batches SET seen_ms = ? WHERE id = ?")?.execute(seen)?;
                 self.0.apply(connection)
             }
 
@@ -117,7 +109,7 @@ impl Store {
         self.write_now(move |db| {
             let (id, started) = (first.batch.status.batch_id.as_str(), first.batch.status.started_at.as_millisecond());
             db.execute(
-                "INSERT INTO batches (id, idempotency_key, plan_digest, started_ms, ended, seen_ms, doc) VALUES (?, ?, ?, ?, 0, 0, '')",
+                "INSERT INTO batches (id, idempotency_key, plan_digest, started_ms, ended, doc) VALUES (?, ?, ?, ?, 0, '')",
                 params![id, key, digest.cast_signed(), started],
             )?;
             db.execute("INSERT INTO setups VALUES (?, ?)", params![id, Doc(&setup)])?;
@@ -146,7 +138,7 @@ impl Store {
         change(&mut batch, &mut jobs);
         let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
         let setup = setup.map(Box::new);
-        let (specs, attempts, results, copied_results, events, traces, applied_controls) = Default::default();
+        let (specs, attempts, results, copied_results, events, applied_controls) = Default::default();
         self.commit_now(Commit {
             batch,
             setup,
@@ -156,23 +148,15 @@ impl Store {
             results,
             copied_results,
             events,
-            traces,
             applied_controls,
         })
     }
 
-    /// Records where the batch's new owner listens, and closes the traces that a dead one left open. It returns
-    /// after every earlier write, so what is read next is up to date.
+    /// Records where the batch's new owner listens. It returns after every earlier write, so what is read next is up to date.
     pub(crate) fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
         let (batch, socket) = (batch.clone(), socket.map(|path| path.to_string_lossy().into_owned()));
         self.write_now(move |db| {
-            db.execute("UPDATE batches SET socket = ? WHERE id = ?", params![socket, batch.as_str()])?;
-            // The owner died within a heartbeat of its last commit, and its tools soon after.
-            db.execute(
-                "UPDATE traces SET to_ms = min(?3, (SELECT seen_ms + 10000 FROM batches WHERE id = ?1)) WHERE batch = ?1 AND to_ms = ?2",
-                params![batch.as_str(), Trace::OPEN, Timestamp::now().as_millisecond()],
-            )
-            .map(drop)
+            db.execute("UPDATE batches SET socket = ? WHERE id = ?", params![socket, batch.as_str()]).map(drop)
         })
     }
 
@@ -190,9 +174,7 @@ impl Store {
         self.write_now(move |db| {
             db.execute("DELETE FROM watches WHERE scope = ?", [crate::model::Scope::Batch(batch.clone()).to_string()])?;
             db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()])?;
-            // No audit and no `undo` looks further back than the start of the oldest batch.
-            let oldest = "SELECT coalesce(min(started_ms), ?) FROM batches";
-            db.execute(&format!("DELETE FROM traces WHERE to_ms < ({oldest})"), [Trace::OPEN]).map(drop)
+            db.execute("DELETE FROM traces WHERE batch = ?", [batch.as_str()]).map(drop)
         })
     }
 }

@@ -16,6 +16,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("001-batches.sql")),
     M::up(include_str!("002-watches.sql")),
     M::up(include_str!("003-phases.sql")),
+    M::up(include_str!("004-trees.sql")),
 ];
 
 pub(super) fn open(dir: &StateDir) -> Result<Connection> {

@@ -1,6 +1,6 @@
-//! Reads a batch's records, traces and controls.
+//! Reads a batch's records and controls.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
@@ -10,7 +10,7 @@ use crate::{
     adapters::lock::Lock,
     model::{
         Attempt, BatchId, BatchRecord, BatchSetup, Control, Error, ErrorCode, Event, JobId, JobRecord, JobResult,
-        JobSpec, Result, Trace,
+        JobSpec, Result,
     },
 };
 
@@ -80,12 +80,6 @@ impl Store {
         })?;
         mapped.sort_by_key(|(position, _)| *position);
         Ok(mapped.into_iter().map(|(_, mapped)| mapped).collect())
-    }
-
-    /// Whether any job's contract has commands.
-    pub(crate) fn has_commands(&self, id: &BatchId) -> Result<bool> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM specs WHERE batch = ? AND doc -> '$.acceptance.commands' IS NOT NULL)";
-        self.read(|db| db.query_row(sql, [id.as_str()], |row| row.get(0)))
     }
 
     pub(crate) fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {
@@ -177,22 +171,13 @@ impl Store {
         })
     }
 
-    /// What the jobs of every batch have done since the given time.
-    pub(crate) fn traces_since(&self, since: i64) -> Result<Vec<Trace>> {
+    /// When the tools of a batch's jobs were open, as store format 3 recorded it. Only the conversion of an undo journal
+    /// reads this.
+    pub(crate) fn traces_of_format_3<T: serde::de::DeserializeOwned>(&self, batch: &BatchId) -> Result<Vec<T>> {
         self.read(|db| {
-            let trace = |row: &rusqlite::Row<'_>| Ok(Trace { to: row.get(0)?, ..row.get::<_, Doc<_>>(1)?.0 });
-            db.prepare_cached("SELECT to_ms, doc FROM traces WHERE to_ms >= ?")?.query_map([since], trace)?.collect()
+            let mut query = db.prepare("SELECT json_set(doc, '$.to', to_ms) FROM traces WHERE batch = ?")?;
+            query.query_map([batch.as_str()], |row| Ok(row.get::<_, Doc<T>>(0)?.0))?.collect()
         })
-    }
-
-    /// The same, in one work tree.
-    pub(crate) fn traces(&self, root: &Path, since: i64) -> Result<Vec<Trace>> {
-        let mut traces = self.traces_since(since)?;
-        let mut owned = std::collections::HashMap::new();
-        // What a dead supervisor left open is not going on.
-        let mut is_live = |batch: &BatchId| *owned.entry(batch.clone()).or_insert_with(|| self.is_owned(batch));
-        traces.retain(|trace| trace.root == root && (trace.to != Trace::OPEN || is_live(&trace.batch)));
-        Ok(traces)
     }
 
     /// Reads every page, so that damage is found before work is done on top of it.

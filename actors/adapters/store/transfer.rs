@@ -7,7 +7,7 @@ use crate::model::{BatchId, Result, Scope};
 
 /// Each with the columns that are copied. A batch's watches are not: they start afresh where it goes on.
 const TABLES: [(&str, &str); 8] = [
-    ("batches", "id, plan_digest, started_ms, ended, seen_ms, doc"),
+    ("batches", "id, plan_digest, started_ms, ended, doc"),
     ("setups", "batch, doc"),
     ("specs", "batch, id, position, doc"),
     ("jobs", "batch, position, doc"),

@@ -104,6 +104,9 @@ impl Client {
                 CancellationToken::new(),
             ))?;
             self.store.take_over(id, None)?;
+            if setup.queue.is_none() && !has_ended {
+                SavedCheckout::of(&self.settings, id).take_over(&self.store, id, &setup, &self.settings.git())?;
+            }
         }
         let is_given_up = options.force && options.batch.is_some();
         if !is_given_up && (!has_ended || !self.store.controls(id)?.is_empty()) {
@@ -119,7 +122,7 @@ impl Client {
             )));
         }
         let git = self.settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
-        let leftovers = setup.queue.as_ref().map(|queue| Leftovers::of(queue, &git, &batch, &jobs)).transpose()?;
+        let leftovers = Leftovers::of(&self.settings, &setup, &git, (&batch, &jobs))?;
         let unlanded = leftovers.as_ref().filter(|_| !options.force).map_or(Ok(Vec::new()), Leftovers::unlanded)?;
         if !unlanded.is_empty() {
             return Ok(Some(format!(
@@ -139,7 +142,9 @@ impl Client {
                 leftovers.remove_folders(true)?;
                 leftovers.remove_branches()?;
                 // While it is unfinished, no other batch can have the branch.
-                (!has_ended).then(|| leftovers.remove_checks_folder()).transpose()?;
+                if !has_ended || setup.queue.is_none() {
+                    leftovers.remove_shared_folders()?;
+                }
             }
             SavedCheckout::of(&self.settings, id).remove()?;
             [&self.store.dir().caches().join(id.as_str()), &folder.0]

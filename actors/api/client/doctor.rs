@@ -46,7 +46,7 @@ impl Client {
         })
     }
 
-    /// The doctor's finding about the sandbox alone. It is a warning if only a queue can be confined here.
+    /// The doctor's finding about the sandbox alone.
     #[doc(hidden)]
     pub fn sandbox(&self) -> Reply<Finding> {
         let settings = self.settings.clone();
@@ -67,14 +67,16 @@ impl Client {
         };
         let name = version.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
         match tree.map(|tree| git::Repository::open(&tree.root, supervision).map(|_| tree.root)) {
-            _ if version[..] < git::OLDEST[..] => {
-                Finding::warning(Subject::Git, format!("{name} is too old for a queue"), install)
-            }
+            _ if version[..] < git::OLDEST[..] => Finding::warning(
+                Subject::Git,
+                format!("{name} is too old for jobs to have trees, so they need --in-place"),
+                install,
+            ),
             Some(Ok(root)) => Finding::ok(Subject::Git, format!("{name}, with a repository at {}", root.display())),
             Some(Err(fault)) => Finding::problem(Subject::Git, fault.message, "make `git status` work in the project"),
             None => Finding::warning(
                 Subject::Git,
-                "the project is not in a git repository, so writes are not fully audited and no queue can run",
+                "the project is not in a git repository, so no queue can run",
                 "run `git init`",
             ),
         }

@@ -1,5 +1,6 @@
 //! Looks at and controls the batches of a project, whichever process runs them.
 
+mod apply;
 mod clean;
 mod controls;
 mod detail;
@@ -17,6 +18,7 @@ mod watches;
 
 use std::{path::Path, sync::Arc};
 
+pub use apply::Applied;
 pub use clean::{CleanOptions, Cleaned};
 pub use controls::Delivery;
 pub use detail::JobDetail;

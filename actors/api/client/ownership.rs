@@ -9,6 +9,7 @@ use crate::{
         moving::{follow_the_project, has_moved},
         sweep_leftovers,
     },
+    checkout::SavedCheckout,
     model::{BatchId, BatchSetup, ErrorCode, IoContext, Result},
 };
 
@@ -25,7 +26,12 @@ impl Client {
         follow_the_project(store, settings, batch)?;
         let sweeping = sweep_leftovers(store.clone(), batch.clone(), settings.clone(), CancellationToken::new());
         actix::System::new().block_on(sweeping)?;
-        store.take_over(batch, None).map(|()| owner)
+        store.take_over(batch, None)?;
+        let setup = store.setup(batch)?;
+        if setup.queue.is_none() {
+            SavedCheckout::of(settings, batch).take_over(store, batch, &setup, &settings.git())?;
+        }
+        Ok(owner)
     }
 
     /// Its setup, with the paths of this project even if it began in another place.

@@ -37,7 +37,7 @@ pub enum QueueControl {
     Next(Vec<String>),
     /// The plan's jobs join the batch.
     Add(Plan),
-    /// The plan's contracts, `queue.setup` and `queue.checks` replace the stored ones for the jobs that have not
+    /// The plan's contracts and its queue's commands replace the stored ones for the jobs that have not
     /// succeeded. Their saved work is judged again, with no model call.
     Amend(Plan),
     /// The new ceiling on jobs at once.

@@ -4,7 +4,7 @@ use super::{Client, Feed, Reply};
 use crate::{
     adapters::git::Repository,
     checkout::{Patch, SavedCheckout},
-    model::BatchId,
+    model::{BatchId, Error, ErrorCode, JobRecord},
     report::{ResultsFormat, cells, changes, results::Results},
 };
 
@@ -25,11 +25,10 @@ impl Client {
         self.on(batch, move |client, id| {
             let (Self { settings, store, .. }, setup) = (client, client.setup_here(id)?);
             let job = job.map(|job| client.job_named(id, &job)).transpose()?.map(|job| job.id);
-            let Some(queue) = setup.queue else {
-                return SavedCheckout::of(settings, id).patch(store, (id, job.as_ref()), stat, &settings.git());
-            };
+            let job = job.map(|job| store.job(id, &job)).transpose()?.flatten();
+            let Some(queue) = setup.queue else { return client.diff_of_a_plain_batch(id, job.as_ref(), stat) };
             let repository = Repository::open(&queue.root, &settings.git())?;
-            let ranges = match job.map(|job| store.job(id, &job)).transpose()?.flatten() {
+            let ranges = match job {
                 Some(job) => changes::of_job(&repository, &queue, &job),
                 None => {
                     store.batch_and_jobs(id).and_then(|(batch, jobs)| changes::of_batch(&repository, &batch, &jobs))
@@ -39,5 +38,19 @@ impl Client {
                 ranges?.iter().map(|(from, to)| repository.whole_patch((from, to), stat)).collect();
             Ok(Patch { bytes: patches?.concat(), warnings: Vec::new() })
         })
+    }
+
+    fn diff_of_a_plain_batch(&self, id: &BatchId, job: Option<&JobRecord>, stat: bool) -> Result<Patch, Error> {
+        let (saved, git) = (SavedCheckout::of(&self.settings, id), self.settings.git());
+        if !saved.exists() {
+            return Err(ErrorCode::NotFound.because(format!("batch {id} did not save the checkout, so it has no diff")));
+        }
+        saved.upgrade(&self.store, id, &git)?;
+        if let Some(work) = job.map(|job| saved.undelivered_work(job, &git)).transpose()?.flatten() {
+            let bytes = saved.repository(&git).whole_patch((&work.base, &work.head), stat)?;
+            return Ok(Patch { bytes, warnings: Vec::new() });
+        }
+        let top = self.settings.checkout_for(&self.settings.project);
+        saved.patch(&top, job.map(|job| job.id.of_job()).as_ref(), stat, &git)
     }
 }

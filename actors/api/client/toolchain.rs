@@ -8,7 +8,7 @@ use crate::{
         pi::{Invocation, OLDEST_NODE, OLDEST_PI, PI_VERSION, preflight, sweep_after_preflight},
         process::{self, Launcher},
         prompts::Prompts,
-        sandbox::{ALLOW_NAMESPACES, Sandbox},
+        sandbox::Sandbox,
     },
     model::{
         Config, Error, Finding, IoContext, Result, SandboxConfig, Severity, Subject,
@@ -72,12 +72,14 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
     let Sandbox { mechanism, lacks, .. } = rules.sandbox();
     match (check(Some(vec![checkout])), check(None)) {
         (Ok(()), _) => Finding::ok(Subject::Sandbox, mechanism.to_string()),
-        (Err(_), Ok(())) => Finding::warning(
-            Subject::Sandbox,
-            format!("{mechanism}, which serves a queue but no plain batch; {}", lacks.as_deref().unwrap_or_default()),
-            format!("run with --branch NAME, or {ALLOW_NAMESPACES}"),
-        ),
-        (Err(_), Err(fault)) => problem(fault),
+        (Err(_), Ok(())) if !settings.config.worker.in_place => {
+            let why = lacks.as_ref().map(|lacks| format!(", since {lacks}")).unwrap_or_default();
+            Finding::ok(
+                Subject::Sandbox,
+                format!("{mechanism}{why}; jobs' trees are copies, and --in-place is refused"),
+            )
+        }
+        (Err(fault), Ok(())) | (Err(_), Err(fault)) => problem(fault),
     }
 }
 

@@ -13,13 +13,13 @@ use crate::{
         archive,
         artifacts::StateDir,
         files,
-        git::{Repository, root_of},
+        git::{BranchWork, Repository, Supervision, root_of},
         store::Store,
     },
     batch::moving::{Moves, folder_for_its_jobs},
     checkout::SavedCheckout,
     landing::Leftovers,
-    model::{BatchId, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result},
+    model::{BatchId, BatchSetup, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result},
     report::{self, results::family},
 };
 
@@ -34,6 +34,36 @@ struct Manifest {
     batches: Vec<BatchId>,
     /// Each with its commit.
     branches: Vec<(String, String)>,
+    /// The jobs' branches, each with the commit that its work builds on.
+    #[serde(default)]
+    bases: Vec<(String, String)>,
+}
+
+impl Manifest {
+    /// Adds a queue's branch, and its jobs' branches, whose names start with `own`.
+    fn add_branches(&mut self, repository: &Repository, queue: &QueueSetup, own: &str) -> Result<()> {
+        for (name, commit) in repository.refs_under(&format!("refs/heads/{own}"))? {
+            self.branches.push((name.replacen("refs/heads/", "", 1), commit));
+        }
+        self.branches.push((queue.branch.clone(), repository.tip(&queue.branch)?));
+        self.bases = repository.bases_under(own)?;
+        Ok(())
+    }
+
+    /// Adds the changes of a plain batch's jobs that are not in the checkout. No other file of the user's goes with them.
+    fn add_undelivered_work(&mut self, saved: &SavedCheckout, jobs: &[JobRecord], git: &Supervision) -> Result<()> {
+        for job in jobs {
+            let Some((branch, work)) = job.latest().branch.clone().zip(saved.undelivered_work(job, git)?) else {
+                continue;
+            };
+            if !self.branches.iter().any(|(known, _)| *known == branch) {
+                let BranchWork { base, head } = saved.repository(git).change_alone(&work)?;
+                self.bases.push((branch.clone(), base));
+                self.branches.push((branch, head));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// What [`Client::import`] took in.
@@ -58,26 +88,30 @@ impl Client {
             let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
             let (scratch, git) = (scratch(store)?, settings.git());
             let copy = Store::at(StateDir(scratch.path().join("records")));
-            let mut manifest = Manifest { batches: family(store, id)?, branches: Vec::new() };
+            let mut manifest = Manifest { batches: family(store, id)?, branches: Vec::new(), bases: Vec::new() };
             manifest.batches.iter().try_for_each(|id| copy.copy_batch_from(store, id))?;
             let database = StateDir(PathBuf::new()).database();
             copy.write_copy(&scratch.path().join(&database))?;
-            if let Some(queue) = store.setup(id)?.queue {
-                let ((batch, jobs), repository) = (store.batch_and_jobs(id)?, Repository::open(&queue.root, &git)?);
-                Leftovers::of(&queue, &git, &batch, &jobs)?.save_folders()?;
-                let own = repository.refs_under(&format!("refs/heads/{}", QueueSetup::job_branches(id)))?.into_iter();
-                manifest.branches = own.map(|(name, commit)| (name.replacen("refs/heads/", "", 1), commit)).collect();
-                manifest.branches.push((queue.branch.clone(), repository.tip(&queue.branch)?));
+            let ((batch, jobs), setup) = (store.batch_and_jobs(id)?, store.setup(id)?);
+            if let Some(leftovers) = Leftovers::of(settings, &setup, &git, (&batch, &jobs))? {
+                leftovers.save_folders()?;
+                let (repository, own) = (leftovers.repository(), QueueSetup::job_branches(id));
+                match &setup.queue {
+                    Some(queue) => manifest.add_branches(repository, queue, &own)?,
+                    None => manifest.add_undelivered_work(&SavedCheckout::of(settings, id), &jobs, &git)?,
+                }
                 let tips = manifest.branches.iter().map(|(_, commit)| commit);
-                let pack =
-                    repository.write_pack(tips, &[&queue.branch, &QueueSetup::job_branches(id)], scratch.path())?;
+                let own: Vec<&str> =
+                    setup.queue.iter().map(|queue| queue.branch.as_str()).chain([own.as_str()]).collect();
+                let pack = repository.write_pack(tips, &own, scratch.path())?;
                 fs::rename(&pack, scratch.path().join(PACK)).cannot("move", &pack)?;
-            } else {
+            }
+            if setup.queue.is_none() {
                 // What it had changed before an earlier export is not in the checkout that was saved here.
                 let (earlier, saved) = (store.dir().batch(id).0.join(PATCH), SavedCheckout::of(settings, id));
                 let mut patch = files::if_present(fs::read(&earlier)).cannot("read", &earlier)?.unwrap_or_default();
-                if saved.exists()? {
-                    patch.extend(saved.patch(store, (id, None), false, &git)?.bytes);
+                if saved.exists() {
+                    patch.extend(saved.patch(&settings.checkout_for(&settings.project), None, false, &git)?.bytes);
                 }
                 files::replace(&scratch.path().join(PATCH), |out| out.write_all(&patch))?;
             }
@@ -109,7 +143,7 @@ impl Client {
         let (Self { store, settings, .. }, source) = (self, Store::at(StateDir(folder.to_owned())));
         let manifest =
             fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice::<Manifest>(&text).ok());
-        let Manifest { batches, branches } =
+        let Manifest { batches, branches, bases } =
             manifest.ok_or_else(|| refusal("it is cut short, or `export` did not write it"))?;
         let id = batches
             .last()
@@ -127,14 +161,26 @@ impl Client {
                 )));
             }
         }
-        if let Some(queue) = source.setup(id)?.queue {
-            let repository = Repository::open(&queue.root, &settings.git())?;
-            let known = store.setup(id).ok().and_then(|setup| setup.queue).filter(|known| known.branch == queue.branch);
-            let moved = branches_to_move(&repository, (id, &queue), branches, &folder.join(PACK), known.is_some())?;
-            if let Some((known, (batch, jobs))) = known.zip(store.batch_and_jobs(id).ok()) {
-                Leftovers::of(&known, &settings.git(), &batch, &jobs)?.remove_folders(false)?;
+        let (setup, git) = (source.setup(id)?, settings.git());
+        let repository = match (&setup.queue, &setup.plain) {
+            (Some(queue), _) => Some(Repository::open(&queue.root, &git)?),
+            (None, Some(plain)) => Some(SavedCheckout::of(settings, id).create_repository(&plain.root, &git)?),
+            (None, None) => None,
+        };
+        if let Some(repository) = repository {
+            let branch_of = |setup: &BatchSetup| setup.queue.as_ref().map(|queue| queue.branch.clone());
+            let known = store.setup(id).ok().filter(|known| branch_of(known) == branch_of(&setup));
+            if !bases.iter().all(|(_, commit)| is_an_id(commit)) {
+                return Err(refusal("its records are not as pi-actors writes them"));
             }
-            repository.set_branches(&moved)?;
+            let moved =
+                branches_to_move(&repository, (id, branch_of(&setup)), branches, &folder.join(PACK), known.is_some())?;
+            if let Some((known, (batch, jobs))) = known.zip(store.batch_and_jobs(id).ok())
+                && let Some(leftovers) = Leftovers::of(settings, &known, &git, (&batch, &jobs))?
+            {
+                leftovers.remove_folders(false)?;
+            }
+            repository.set_branches(&moved, &bases)?;
         }
         for id in new {
             let (from, to) = (source.dir().batch(id), store.dir().batch(id));
@@ -174,24 +220,37 @@ impl Client {
             queue.root = root_of(&settings.project)
                 .ok_or_else(|| refusal("it is a queue, and this is no git repository"))?
                 .into();
-            queue.worktree_dir = folder_for_its_jobs(settings, &old);
+            queue.worktree_dir = folder_for_its_jobs(settings, &old.worktree_dir);
+        }
+        if let Some((plain, old)) = fitted.plain.as_mut().zip(setup.plain) {
+            plain.root = settings.checkout_for(&settings.project);
+            plain.worktree_dir = folder_for_its_jobs(settings, &old.worktree_dir);
         }
         fitted.project = Some(settings.project.clone());
-        source.amend_with(id, Some(fitted), |batch, _| batch.status.batch_dir = self.store.dir().batch(id).0)
+        let runs_on_hosts = fitted.runs_on_hosts();
+        source.amend_with(id, Some(fitted), |batch, jobs| {
+            batch.status.batch_dir = self.store.dir().batch(id).0;
+            // `export` has saved all that the folders held, of the jobs that had begun.
+            for job in jobs {
+                let has_begun = source.dir().batch(id).attempt(&job.id, job.attempts).prompt().exists();
+                job.latest_mut().is_saved |= has_begun && job.latest().worktree.is_some() && !runs_on_hosts;
+            }
+        })
     }
 }
 
 /// Takes the commits in. Only the batch's own branches move, and only forward.
 fn branches_to_move(
     repository: &Repository,
-    (id, queue): (&BatchId, &QueueSetup),
+    (id, of_the_queue): (&BatchId, Option<String>),
     branches: Vec<(String, String)>,
     pack: &Path,
     is_known: bool,
 ) -> Result<Vec<(String, String)>> {
+    let is_the_queues = |name: &String| of_the_queue.as_ref() == Some(name);
     for (name, commit) in &branches {
-        let is_its_own = *name == queue.branch || name.starts_with(&QueueSetup::job_branches(id));
-        if !is_its_own || !commit.bytes().all(|it| it.is_ascii_hexdigit()) || name.contains(char::is_whitespace) {
+        let is_its_own = is_the_queues(name) || name.starts_with(&QueueSetup::job_branches(id));
+        if !is_its_own || !is_an_id(commit) || name.contains(char::is_whitespace) {
             return Err(refusal("it has a branch that is not the batch's"));
         }
     }
@@ -203,9 +262,9 @@ fn branches_to_move(
     for (name, commit) in branches {
         let is_in_use = checkouts.iter().any(|(used, _)| *used == name);
         match heads.get(&format!("refs/heads/{name}")) {
-            Some(here) if *here == commit || name == queue.branch && repository.is_ancestor(&commit, here)? => continue,
+            Some(here) if *here == commit || is_the_queues(&name) && repository.is_ancestor(&commit, here)? => continue,
             Some(here)
-                if is_in_use || name == queue.branch && !(is_known && repository.is_ancestor(here, &commit)?) =>
+                if is_in_use || is_the_queues(&name) && !(is_known && repository.is_ancestor(here, &commit)?) =>
             {
                 return Err(refusal(&format!(
                     "the branch {name} is here already, at another commit; rename or delete it"
@@ -215,6 +274,10 @@ fn branches_to_move(
         }
     }
     Ok(moved)
+}
+
+fn is_an_id(commit: &str) -> bool {
+    commit.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// A model may choose the path, and no one is asked.

@@ -6,7 +6,6 @@ use super::{Client, Reply};
 use crate::{
     checkout::{SavedCheckout, Undone, undo},
     model::{BatchId, ErrorCode},
-    report,
 };
 
 impl Client {
@@ -27,12 +26,8 @@ impl Client {
             let job = job.map(|job| client.job_named(batch, &job)).transpose()?.map(|job| job.id);
             let _owner = client.take_over(batch)?;
             let git = settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
-            let undone = undo(&SavedCheckout::of(settings, batch), store, (batch, job.as_ref()), &git)?;
-            // The files of a batch whose supervisor was killed would say that it runs.
-            if store.batch(batch)?.status.status.has_ended() {
-                report::write_all(store, batch)?;
-            }
-            Ok(undone)
+            let undone = undo(&SavedCheckout::of(settings, batch), store, batch, job.as_ref(), &git)?;
+            client.write_files_if_ended(batch).map(|()| undone)
         })
     }
 }

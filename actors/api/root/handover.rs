@@ -68,16 +68,14 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     let contracts =
         expanded.jobs.iter().map(|job| &job.acceptance).chain(setup.rows.iter().flat_map(|rows| &rows.acceptance));
     let contracts = contracts.flat_map(|contract| &contract.commands);
-    let commands = config.queue.setup.iter().chain(&config.queue.checks).chain(contracts);
+    let commands = config.queue.prepare.iter().chain(&config.queue.setup).chain(&config.queue.checks).chain(contracts);
     let commands: BTreeSet<_> = commands.chain(setup.watches.iter().flat_map(|watch| &watch.cmd)).collect();
     let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
+    let in_the_checkout = if setup.is_in_place() { "They work in your checkout." } else { "Lands in: your checkout" };
     let lines = [
         path.as_ref().map_or("A plan that the model wrote".into(), |path| path.display().to_string()),
         format!("Jobs ({}): {}", expanded.jobs.len(), some_of(expanded.jobs.iter().map(|job| &job.id))),
-        setup
-            .queue
-            .as_ref()
-            .map_or("They work in the project folder.".into(), |queue| format!("Lands on: {}", queue.branch)),
+        setup.queue.as_ref().map_or(in_the_checkout.into(), |queue| format!("Lands on: {}", queue.branch)),
         format!("Attempts for one job: up to {}", expanded.most_attempts()),
         format!("Budget: {}", or_none(some_of(budget.into_iter().flatten()))),
         format!("Commands: {}", or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))),
@@ -126,7 +124,8 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
             Invocation { input: json!({"jobs": jobs}).to_string(), ..Invocation::of(["queue", &batch, &action, "-"]) }
         }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
-        "accept" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
+        "apply" if ids.len() == 0 => return Err(needs("jobs in `ids`")),
+        "accept" | "apply" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
         "amend" => Invocation::of(["queue", &batch, &action, "--", &plan.ok_or_else(|| needs("`plan`"))?]),
         "cancel" | "reject" => Invocation::of([&action, &batch, "--", one()?]),
         "undo" | "diff" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),

@@ -32,11 +32,12 @@ fn rule(table: &str, key: &str) -> Rule {
         | ("throttle", "transientFailureThreshold" | "windowSize" | "giveUpAfter")
         | ("manager", "enabled" | "model")
         | ("recovery", "maxAttempts" | "maxRepairs" | "maxRestarts" | "onCrash")
-        | ("queue", "branch" | "base" | "commitTemplate" | "copy" | "setup" | "checks" | "checkBatch" | "checkRetries")
+        | ("queue", "branch" | "base" | "commitTemplate" | "copy" | "checkBatch" | "checkRetries")
+| ("queue", "prepare" | "setup" | "checks")
         // A contract is the caller's to write.
         | ("acceptanceDefaults", _) => Rule::Any,
         ("sandbox", "enabled") | ("worker", "sweep") | ("queue", "canary") | ("throttle", "shared") => Rule::Only(true),
-        ("sandbox", "network") | ("worker", "trustProject") | ("queue", "allowSecrets") => Rule::Only(false),
+        ("sandbox", "network") | ("worker", "trustProject" | "inPlace") | ("queue", "allowSecrets") => Rule::Only(false),
         ("budget", "cost" | "tokens" | "time")
         | ("limits", "cost" | "tokens" | "turns")
         | ("queue", "maxChangedLines" | "maxChangedFiles" | "maxFileSize") => Rule::AtMost,

@@ -7,7 +7,7 @@ use crate::{
     adapters::artifacts::BatchDir,
     model::{
         Attempt, BatchState, Cause, Claim, Fact, Failure, FailureKind, JobId, JobRecord, JobResult, JobState, Next,
-        Now, Question, Role, TryPhase, Usage, Verdict, WarningKind, Work, text::head,
+        Now, PauseReason, Question, Role, TryPhase, Usage, Verdict, WarningKind, Work, text::head,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -88,13 +88,10 @@ impl Core {
             }
             Update::MayCall => self.act(Effect::Order(job, Order::GoAhead)),
             Update::RunEnded => self.change_work(job, |work| (work.pi_runs, work.waiting) = (false, None)),
-            Update::WantsTraces { root, since } => self.act(Effect::SendTraces { job, root, since }),
             Update::Placed { host, cwd } => self.placed(job, host, cwd),
             Update::Held(why) => self.held(job, why, now),
             Update::LeftBehind => self.left_behind(job, now),
             Update::Finished(outcome) => self.finished(job, *outcome, now),
-            // `handle` takes it, whatever the job is doing.
-            Update::Traced(_) => {}
         }
     }
 
@@ -144,7 +141,9 @@ impl Core {
         let is_cancelled = self.job(job).work().is_some_and(|work| work.cancelled);
         let Some(attempt) = self.open_attempt(job).filter(|it| quarantine && !is_cancelled && it.role == Role::Work)
         else {
-            return self.finished(job, Outcome::default(), now);
+            // Its work has been saved since, if the project has moved or the batch was exported.
+            let is_saved = self.job(job).latest().is_saved;
+            return self.finished(job, Outcome { is_saved, ..Outcome::default() }, now);
         };
         let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
         self.ledger.put_attempt(job, close(attempt, &Outcome::default(), now));
@@ -178,6 +177,9 @@ impl Core {
         if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
             self.out_of_quota(&model, message, outcome.retry_after, now);
         }
+        if let Conclusion::DiskFull(message) = &outcome.conclusion {
+            self.pause(PauseReason::DiskFull, message.clone(), now);
+        }
         if outcome.may_have_undone_work {
             self.look_for_undone_work();
         }
@@ -202,8 +204,10 @@ impl Core {
             Conclusion::Judged(Verdict::Failed { kind, reason, retryable }) => {
                 self.failed(job, Failure { kind, reason, retryable, at: now.at }, &outcome, now);
             }
-            Conclusion::Interrupted if outcome.left_no_trace => self.requeue(job, next, "it had not begun", now),
-            Conclusion::Interrupted | Conclusion::OutOfQuota(_) => {
+            Conclusion::Interrupted | Conclusion::DiskFull(_) if outcome.left_no_trace => {
+                self.requeue(job, next, "it had not begun", now)
+            }
+            Conclusion::Interrupted | Conclusion::OutOfQuota(_) | Conclusion::DiskFull(_) => {
                 // It spends nothing: the same attempt is made again, on the same pi session.
                 self.requeue(job, Next { resumed: true, ..next }, "it goes on where it was cut short", now);
             }
@@ -216,7 +220,8 @@ impl Core {
         let summary = (!summary.is_empty()).then(|| head(summary, if report.is_some() { 64 << 10 } else { 4000 }));
         let record = self.ledger.job_mut(job);
         record.summary = summary.as_ref().map(|it| head(it, JobRecord::LONGEST_SUMMARY)).or(record.summary.take());
-        record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite && !outcome.warnings.contains(it));
+        record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite);
+        record.latest_mut().has_changed_files = !outcome.changed.is_empty();
         record.warnings.extend(outcome.warnings.iter().cloned());
         (record.found, record.latest_mut().merit) = (outcome.rows.clone(), (0, outcome.lines));
         outcome.tests.iter().for_each(|tests| record.latest_mut().tests.clone_from(tests));
@@ -232,6 +237,7 @@ fn close(attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
         Conclusion::Judged(Verdict::Failed { kind, reason, .. }) => {
             (Some(JobState::Error), *kind, Some(reason.clone()))
         }
+        Conclusion::DiskFull(message) => (None, FailureKind::None, Some(message.clone())),
         Conclusion::Interrupted => (None, FailureKind::None, Some("interrupted".into())),
         Conclusion::OutOfQuota(message) => (None, FailureKind::None, Some(format!("out of quota: {message}"))),
     };

@@ -1,6 +1,9 @@
 //! What the core needs of a job's definition. The rest, the prompt above all, stays in the store until the job starts.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use crate::{
     acceptance::PathPattern,
@@ -26,9 +29,11 @@ pub(in crate::batch) struct JobFacts {
     pub is_audit_only: bool,
     /// Whether its contract looks into files without a command.
     pub searches_files: bool,
-    /// In a queue: its commands, its folder from the repository's root, and where it may write.
+    /// In a queue, its commands.
     pub commands: Vec<String>,
-    pub folder: PathBuf,
+    /// Its folder in the user's checkout.
+    pub cwd: PathBuf,
+    /// No two jobs whose areas overlap work at once.
     pub areas: Vec<PathPattern>,
     /// Those of its row's variables that `queue.commitTemplate` names.
     pub commit_values: Vec<(String, String)>,
@@ -38,12 +43,6 @@ impl JobFacts {
     pub(in crate::batch) fn of(job: &JobSpec, setup: &BatchSetup) -> Self {
         let own =
             job.worker.as_ref().or(job.limits.as_ref()).and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
-        // A job holds them for all its tries.
-        let areas = job
-            .acceptance
-            .allowed_write_paths
-            .as_ref()
-            .filter(|_| setup.queue.is_some() && job.id.try_number().is_none());
         let is_audit_only = job.acceptance.audit_only == Some(true);
         Self {
             is_audit_only,
@@ -65,13 +64,21 @@ impl JobFacts {
             pick: job.pick,
             is_repair: job.repairs.is_some(),
             is_repairable: is_repairable(job),
-            folder: setup
-                .queue
-                .as_ref()
-                .and_then(|queue| job.cwd.strip_prefix(&queue.root).ok())
-                .map(PathBuf::from)
-                .unwrap_or_default(),
-            areas: areas.map(|areas| PathPattern::all(areas, &job.cwd)).unwrap_or_default(),
+            cwd: job.cwd.clone(),
+            areas: areas(job, setup),
         }
+    }
+}
+
+fn areas(job: &JobSpec, setup: &BatchSetup) -> Vec<PathPattern> {
+    if setup.is_in_place() {
+        // A job with limits on its writes takes everything and so runs alone, since only then is every change its own.
+        let area = if job.acceptance.limits_writes() { "**".to_owned() } else { format!("job-{}", job.id) };
+        return PathPattern::all(&[area], Path::new("/jobs"));
+    }
+    match &job.acceptance.allowed_write_paths {
+        // A job holds its areas for all its tries.
+        Some(areas) if setup.queue.is_some() && job.id.try_number().is_none() => PathPattern::all(areas, &job.cwd),
+        _ => Vec::new(),
     }
 }

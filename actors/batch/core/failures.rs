@@ -81,7 +81,7 @@ impl Core {
         let freed = latest.worktree.take_if(|_| is_saved);
         self.ledger.batch_mut().free_worktrees.extend(freed);
         let message = format!("it starts afresh on {model} after {kind}: {}", one_line(reason, 400));
-        self.ledger.job_mut(job).begin_try(model.clone(), next, self.setup.queue.is_none());
+        self.ledger.job_mut(job).begin_try(model.clone(), next, self.setup.is_in_place());
         self.ledger.try_mut(job).setback = Some(message.clone());
         self.transition(job, TryPhase::Queued);
         self.ledger.event(Fact::JobEscalated { model }, Some(job), &message, now.at);

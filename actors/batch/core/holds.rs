@@ -72,17 +72,20 @@ impl Core {
         let [succeeded, failed, cancelled] =
             [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
         let (failed, total) = (failed - self.schedule.count(Standing::UnderReview), self.ledger.count_all());
-        let (fact, message): (fn(Halt) -> Fact, _) = if succeeded + failed + cancelled == total
+        let (fact, message): (fn(Halt) -> Fact, _) = if self.are_all_jobs_settled()
             && self.batch().operations.is_empty()
         {
+            let last_check = self.batch().last_check_failure.clone();
             let state = match (failed, cancelled) {
+                _ if last_check.is_some() => BatchState::Error,
                 (0, 0) => BatchState::Success,
                 (0, _) => BatchState::Aborted,
                 _ => BatchState::Error,
             };
-            self.set_status(state, None, None);
+            let but = last_check.as_ref().map(|failure| format!(", but {failure}")).unwrap_or_default();
+            self.set_status(state, None, last_check);
             self.ledger.batch_mut().status.finished_at = Some(now.at);
-            (Fact::BatchFinished, format!("{succeeded} of {total} jobs succeeded"))
+            (Fact::BatchFinished, format!("{succeeded} of {total} jobs succeeded{but}"))
         } else if let Some(state) = self.batch().held_by_user {
             self.hold_for_user(state);
             (Fact::BatchPaused, format!("the user {state} it"))

@@ -9,7 +9,7 @@ use crate::{
     adapters::store::Commit,
     model::{
         Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState,
-        SCHEMA_VERSION, Sample, Trace, Transition, Try, text::one_line,
+        SCHEMA_VERSION, Sample, Transition, Try, text::one_line,
     },
 };
 
@@ -32,7 +32,6 @@ struct Changes {
     results: Vec<(usize, JobResult)>,
     copied_results: Vec<(usize, usize)>,
     events: Vec<Event>,
-    traces: Vec<Trace>,
     controls: Vec<i64>,
 }
 
@@ -134,11 +133,6 @@ impl Ledger {
         self.changes.results.push((job, result));
     }
 
-    pub(super) fn put_trace(&mut self, trace: Trace) {
-        self.changes.any = true;
-        self.changes.traces.push(trace);
-    }
-
     pub(super) fn control_applied(&mut self, id: i64) {
         self.changes.any = true;
         self.changes.controls.push(id);
@@ -174,7 +168,7 @@ impl Ledger {
     }
 
     pub(in crate::batch) fn take_commit(&mut self) -> Commit {
-        let Changes { setup, specs, jobs, attempts, results, copied_results, events, traces, controls, .. } =
+        let Changes { setup, specs, jobs, attempts, results, copied_results, events, controls, .. } =
             std::mem::take(&mut self.changes);
         Commit {
             batch: self.batch.clone(),
@@ -185,7 +179,6 @@ impl Ledger {
             results,
             copied_results,
             events,
-            traces,
             applied_controls: controls,
         }
     }

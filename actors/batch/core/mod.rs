@@ -10,13 +10,14 @@ mod facts;
 mod failures;
 mod holds;
 mod hosts;
+mod landing;
+mod last_check;
 mod ledger;
 mod lines;
 mod operations;
 mod pilot;
 mod providers;
 mod questions;
-mod queue;
 mod race;
 mod recovery;
 mod rejudging;
@@ -28,6 +29,7 @@ mod simulation;
 mod standing;
 mod state;
 mod transition;
+mod trees;
 mod undone;
 mod vocabulary;
 
@@ -42,7 +44,6 @@ use std::time::Duration;
 use crate::{
     model::{BatchState, Fact, Now, PauseReason, TryPhase},
     throttle::Notice,
-    worker::Update,
 };
 use standing::Standing;
 use state::{Hold, Ownership};
@@ -51,8 +52,6 @@ impl Core {
     pub(super) fn handle(&mut self, input: Input, now: Now) -> Effects {
         let has_read_controls = matches!(input, Input::Opened { .. } | Input::Controls(_));
         match input {
-            // A tool's trace may close after its attempt has, and others' audits read it.
-            Input::Worker(_, Update::Traced(trace)) => self.ledger.put_trace(trace),
             _ if self.has_let_go() => {}
             Input::Opened { controls, after_a_crash } => {
                 self.open(after_a_crash, now);
@@ -70,6 +69,8 @@ impl Core {
             Input::UndoneWork(found) => self.on_undone_work(found, now),
             Input::LandingEnded(job, result) => self.on_landing_ended(&job, result, now),
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
+            Input::DiskFull(message) => self.recovery.landing_fault = Some((PauseReason::DiskFull, message)),
+            Input::WorkMayBeUndone => self.look_for_undone_work(),
             Input::SpentOnTheBatch(usage) => self.ledger.batch_mut().status.usage += usage,
             Input::Probed(outcome) => self.on_probe(*outcome, now),
             Input::Rulings(rulings) => self.on_rulings(rulings, now),
@@ -141,6 +142,10 @@ impl Core {
         }
         self.pause_after_pilot(now);
         self.review_if_due(now);
+        self.add_the_last_check_if_due();
+        if self.lander_takes_work() {
+            self.hand_operation_over();
+        }
     }
 
     /// A control that is stored while the batch runs out of work must not wait for the next owner.

@@ -1,4 +1,4 @@
-//! `reject` and `queue sync`: changes to the branch that go through the lander, one at a time.
+//! `reject`, `queue sync` and the last check, which go through the lander, one at a time.
 
 use super::{Core, Effect, standing::Standing};
 use crate::{
@@ -15,9 +15,12 @@ impl Core {
         let applies = match &kind {
             OperationKind::Reject(id) => self.ledger.position(id).is_some_and(|job| {
                 let record = self.job(job);
-                Standing::of(record).is_settled() && record.commit.is_some() && !self.is_being_rejected(job)
+                Standing::of(record).is_settled()
+                    && record.commit.is_some()
+                    && !record.is_delivered
+                    && !self.is_being_rejected(job)
             }),
-            OperationKind::Sync => self.setup.queue.is_some(),
+            OperationKind::Sync | OperationKind::LastCheck => self.setup.queue.is_some(),
         };
         if !applies {
             return format!("{kind}: it does not apply any more");
@@ -63,8 +66,12 @@ impl Core {
         };
         let batch = self.ledger.batch_mut();
         let Operation { kind, intents } = batch.operations.remove(0);
+        if kind == OperationKind::LastCheck {
+            return self.on_last_check_ended(ended.err(), now);
+        }
+        let has_moved = ended.as_ref().is_ok_and(|commit| intents.contains(commit));
         let message = match &ended {
-            Ok(commit) if intents.contains(commit) => {
+            Ok(commit) if has_moved => {
                 batch.operation_commits.push(commit.clone());
                 format!("{kind}: the branch is at {commit:.10}")
             }
@@ -75,6 +82,9 @@ impl Core {
                 refusal
             }
         };
+        if has_moved {
+            self.outdate_the_last_check();
+        }
         self.ledger.event(Fact::BranchChanged { commit: ended.clone().ok() }, None, &message, now.at);
         if let (OperationKind::Reject(id), Ok(_)) = (kind, ended)
             && let Some(job) = self.ledger.position(&id)

@@ -1,4 +1,4 @@
-//! When the fault is the check's and not the work's: a broken check, blind checks, and `queue amend`. The saved work is
+//! When the fault is the check's and not the work's: a broken check, and `queue amend`. The saved work is
 //! then judged again, with no model call.
 
 use std::sync::Arc;
@@ -86,14 +86,7 @@ impl Core {
             CanaryResult::Read => {}
             CanaryResult::Unread(_) if self.facts[job].searches_files || self.facts[job].models.reviewer.is_some() => {}
             CanaryResult::Unread(files) => self.ledger.job_mut(job).claim = Some(Claim::Unread(files)),
-            CanaryResult::Blind { command, files } => {
-                let message = format!(
-                    "the checks read your checkout and not the job's work, so nothing lands: {command} passes with {files} \
-                     spoiled, and fails without your own copies. Make it use the job's folder, with no editable install of \
-                     your checkout, absolute path or shared cache; then give the plan to `queue amend`, and `resume`"
-                );
-                self.recovery.landing_fault = Some((PauseReason::BlindChecks, message));
-            }
+            CanaryResult::Unconfined => self.ledger.job_mut(job).claim = Some(Claim::MayReadTheCheckout),
         }
     }
 
@@ -115,6 +108,9 @@ impl Core {
         let batch = self.ledger.batch_mut();
         (batch.commands, batch.canary) = Default::default();
         batch.has_untried_checks |= has_new_checks;
+        if has_new_checks && (batch.needs_last_check || batch.last_check_failure.is_some()) {
+            self.outdate_the_last_check();
+        }
         self.act(Effect::Amended);
         for job in 0..self.facts.len() {
             let (is_changed, record) = (changed.binary_search(&job).is_ok(), self.job(job));
@@ -132,6 +128,7 @@ impl Core {
         self.act(Effect::Withdraw(None));
         self.revive_dependents(now);
         self.lift_pause_for_checks(now);
+        self.add_the_last_check_if_due();
         let checks = has_new_checks.then(|| "the queue's commands".to_owned());
         let ids = some_of(changed.iter().filter(|job| self.owner(**job) == **job).map(|job| &self.job(*job).id));
         let parts: Vec<_> =
@@ -145,10 +142,7 @@ impl Core {
 
     /// For a batch whose last jobs were still ending when the amendment came.
     fn lift_pause_for_checks(&mut self, now: Now) {
-        let is_for_checks =
-            |reason: &PauseReason| matches!(reason, PauseReason::RepeatedFailure | PauseReason::BlindChecks);
-        self.recovery.landing_fault.take_if(|(reason, _)| is_for_checks(reason));
-        if self.hold.take_if(|hold| matches!(hold, Hold::Pause(reason, _) if is_for_checks(reason))).is_some() {
+        if self.hold.take_if(|hold| matches!(hold, Hold::Pause(PauseReason::RepeatedFailure, _))).is_some() {
             // A budget that was spent behind that pause has yet to make its own.
             self.meter.is_over_budget = false;
             self.run_on("its checks are amended", now);

@@ -9,9 +9,9 @@ use crate::{
 impl Core {
     /// `held` are the changes to tests that the reviewer is to decide about.
     pub(super) fn send_to_review(&mut self, job: usize, outcome: Outcome, held: Option<TestChanges>, now: Now) {
-        let Outcome { commit, base, claim, touched: files, .. } = outcome;
+        let Outcome { commit, base, claim, .. } = outcome;
         self.ledger.try_mut(job).passed =
-            Some(Box::new(PassedWork { commit, base, claim, files, held, was_unreadable: false }));
+            Some(Box::new(PassedWork { commit, base, claim, held, was_unreadable: false }));
         self.ask_the_reviewer(job, "", now);
     }
 

@@ -161,9 +161,11 @@ impl Core {
         // In a queue, checking does not hold a coding slot. It does hold a folder, so it cannot fall far behind.
         let holds_a_slot =
             |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
+        // Delivery to the checkout is brief, and the next job should begin with its result.
+        let delivering = if self.setup.queue.is_none() { self.schedule.count(Standing::Landing) } else { 0 };
         let has_room = self.batch().ceiling.is_none_or(|ceiling| {
             self.schedule.count(Standing::Working) / 2 < ceiling
-                && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() < ceiling
+                && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() + delivering < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
         // A job that starts while the branch is being changed would build on what is about to go.

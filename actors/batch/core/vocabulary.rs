@@ -1,6 +1,6 @@
 //! All that the core can be told, and all that it can ask for. A job is known by its position in the plan.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use super::schedule::LaneKey;
 use crate::{
@@ -37,6 +37,10 @@ pub(in crate::batch) enum Input {
     Canary(JobId, CanaryResult),
     LandingEnded(JobId, LandingResult),
     LanderBroke(String),
+    /// The lander cannot go on, for this reason.
+    DiskFull(String),
+    /// A delivery has put a file back to how it was before some job changed it.
+    WorkMayBeUndone,
     UndoneWork(BTreeMap<JobId, PutBack>),
     /// By the manager, or by a probe.
     SpentOnTheBatch(Usage),
@@ -61,11 +65,6 @@ pub(in crate::batch) struct Effects {
 pub(in crate::batch) enum Effect {
     Start(usize),
     Order(usize, Order),
-    SendTraces {
-        job: usize,
-        root: PathBuf,
-        since: i64,
-    },
     Land(usize),
     /// Give the lander the first of the batch's operations.
     Operate,

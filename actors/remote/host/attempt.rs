@@ -14,7 +14,10 @@ use super::{
     slot::{Slot, UnpackedAttempt},
 };
 use crate::{
-    adapters::{blocking, git},
+    adapters::{
+        blocking,
+        git::{self, BranchWork},
+    },
     model::{Config, ErrorCode, FailureKind, Result, Verdict, WarningKind, text::some_of},
     plan::Settings,
     remote::{
@@ -220,7 +223,6 @@ impl HostedAttempt<'_> {
                 self.asked.notify_one();
             }
             Update::RunEnded => beat.run_ended = true,
-            // A worktree's audit is exact, and needs no traces.
             _ => {}
         });
     }
@@ -251,14 +253,15 @@ impl HostedAttempt<'_> {
     }
 
     async fn send_back(&self, attempt: UnpackedAttempt, mut outcome: Outcome) -> Result<&'static str> {
-        let (held, commit) = (attempt.clone(), outcome.commit.clone());
+        let passed = outcome.base.clone().zip(outcome.commit.clone()).map(|(base, head)| BranchWork { base, head });
+        let held = attempt.clone();
         let has_passed = outcome.conclusion == Conclusion::Judged(Verdict::Success);
         let (work, kept) = git::call(move || {
-            let work = commit.map_or_else(|| held.work(), |commit| Ok(Some((commit, true))));
+            let work = passed.map_or_else(|| held.work(), |work| Ok(Some((work, true))));
             let is_whole = work.as_ref().is_ok_and(|work| work.as_ref().is_none_or(|(_, is_whole)| *is_whole));
             // A host never hears whether the work lands, so passing here is what keeps its caches.
             let _ = has_passed.then(|| held.workspace.pass_on());
-            (work.ok().flatten().map(|(commit, _)| commit), (!is_whole).then(|| held.set_aside().ok()).flatten())
+            (work.ok().flatten().map(|(work, _)| work), (!is_whole).then(|| held.set_aside().ok()).flatten())
         })
         .await;
         let name = &self.context.name;
@@ -272,7 +275,7 @@ impl HostedAttempt<'_> {
         match (self.fenced.run_until_cancelled(pushing).await, work) {
             (Some(Ok(())), _) => Ok("sent back"),
             (Some(Err(error)), Some(work)) if !self.fenced.is_cancelled() => {
-                let branch = git::call(move || attempt.keep(&work)).await?;
+                let branch = git::call(move || attempt.keep(&work.head)).await?;
                 Err(error.code.because(format!("{error}; its work is on the branch {branch} there")))
             }
             (Some(Err(error)), None) if !self.fenced.is_cancelled() => Err(error),
@@ -280,11 +283,12 @@ impl HostedAttempt<'_> {
         }
     }
 
-    async fn pack(&self, work: Option<String>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
+    async fn pack(&self, work: Option<BranchWork>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
         let (repository, before) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
         let returned = ReturnManifest { beat: self.beat.borrow().clone(), work, outcome };
         let parcel = git::call(move || {
-            let parents: Vec<_> = [before.as_str()].into_iter().chain(returned.work.as_deref()).collect();
+            let parents: Vec<_> =
+                [before.as_str()].into_iter().chain(returned.work.as_ref().map(|work| work.head.as_str())).collect();
             repository.pack(&returned, &files, &parents)
         });
         parcel.await.inspect(|parcel| self.newest.borrow_mut().clone_from(parcel))

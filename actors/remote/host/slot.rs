@@ -12,7 +12,7 @@ use crate::{
     adapters::{
         artifacts::AttemptDir,
         blocking, files,
-        git::{Note, Repository, Supervision, WorkFolder, Workspace},
+        git::{BranchWork, IgnoredWishes, Note, Repository, Supervision, WorkFolder, Workspace},
         lock::Lock,
         process::{self, Grace, Mark},
         sandbox::Scratch,
@@ -20,7 +20,8 @@ use crate::{
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
     plan::Settings,
     remote::messages::{StartManifest, progress},
-    worker::{AttemptSpec, QueueSpec},
+    tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},
+    worker::AttemptSpec,
 };
 
 pub(super) struct Slot {
@@ -89,18 +90,18 @@ impl Slot {
     pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<UnpackedAttempt> {
         let StartManifest { mut spec, earlier } = repository.manifest(parcel)?;
         let incomplete = || ErrorCode::Io.because(format!("the parcel {parcel} holds no job of a queue"));
-        let theirs = spec.queue.take().ok_or_else(incomplete)?;
-        let tip = theirs.tip.clone().ok_or_else(incomplete)?;
+        let theirs = spec.tree.as_ref().and_then(TreeSpec::own).cloned().ok_or_else(incomplete)?;
+        let Start::Commit(tip) = theirs.start.clone() else { return Err(incomplete()) };
         let path = here.worktree_dir.join(format!("slot-{}/tree", self.name));
-        let inside = spec.cwd.strip_prefix(&theirs.worktree).unwrap_or(Path::new(""));
+        let inside = spec.cwd.strip_prefix(&theirs.place.folder).unwrap_or(Path::new(""));
         spec.cwd = path.join(inside).components().collect();
-        let folder =
-            WorkFolder { repository: repository.clone(), path: path.clone(), copied: theirs.setup.copied.clone() };
+        let folder = WorkFolder::of_project(repository.clone(), path.clone(), theirs.place.copied.clone());
         let workspace = Workspace { folder, branch: format!("pi-actors-slots/{}", self.name) };
         self.clear_folder()?;
         Note::remove(&path)?;
         repository.convert_linked_worktrees(std::slice::from_ref(&path), None)?;
-        repository.move_branch(&workspace.branch, earlier.as_ref().unwrap_or(&tip), None)?;
+        let earlier = earlier.unwrap_or_else(|| BranchWork { base: tip.clone(), head: tip.clone() });
+        repository.move_job_branch(&workspace.branch, &earlier.base, &earlier.head)?;
         // The next fetch brings only what is newer than this.
         repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
         let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
@@ -108,8 +109,16 @@ impl Slot {
         spec.lineage = spec.lineage.first().map(|_| spec.number - 1).into_iter().collect();
         // Before any process has its mark, since a sweep looks for the folder.
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
-        let setup = QueueSetup { root: here.root.clone(), worktree_dir: here.worktree_dir.clone(), ..theirs.setup };
-        spec.queue = Some(QueueSpec { setup, worktree: path, branch: workspace.branch.clone(), ..theirs });
+        let place = TreePlace {
+            checkout: here.root.clone(),
+            folder: path,
+            worktree_dir: here.worktree_dir.clone(),
+            shared: "shared-by-slots".into(),
+            // The supervisor's checkout may be on this machine too.
+            former_checkouts: vec![theirs.place.checkout],
+            ..theirs.place
+        };
+        spec.tree = Some(TreeSpec::Own(Box::new(OwnTreeSpec { place, branch: workspace.branch.clone(), ..theirs })));
         Ok(UnpackedAttempt { spec, folder, workspace })
     }
 
@@ -133,7 +142,7 @@ pub(super) struct UnpackedAttempt {
 
 impl UnpackedAttempt {
     /// Copies of its files, and then its work: a session must never tell of more than the work has.
-    pub(super) fn checkpoint(&self) -> Result<(AttemptDir, Option<String>)> {
+    pub(super) fn checkpoint(&self) -> Result<(AttemptDir, Option<BranchWork>)> {
         let copies = AttemptDir(self.folder.0.with_file_name("checkpoint"));
         fs::create_dir_all(&copies.0).cannot("create", &copies.0)?;
         for (file, copy) in progress(&self.folder)
@@ -146,10 +155,10 @@ impl UnpackedAttempt {
         Ok((copies, self.workspace.snapshot()?))
     }
 
-    /// The head of the job's work once its worker is done, if it has begun, and whether that has all of it.
-    pub(super) fn work(&self) -> Result<Option<(String, bool)>> {
-        let saved = self.workspace.note()?.map(|_| self.workspace.save(&[])).transpose()?;
-        Ok(saved.map(|saved| (saved.commit, saved.left_out.is_empty())))
+    /// The job's work once its worker is done, if it has begun, and whether that has all of it.
+    pub(super) fn work(&self) -> Result<Option<(BranchWork, bool)>> {
+        let saved = self.workspace.note()?.map(|_| self.workspace.save(&IgnoredWishes::default())).transpose()?;
+        Ok(saved.map(|saved| (BranchWork { base: saved.base, head: saved.commit }, saved.left_out.is_empty())))
     }
 
     /// Moves the worktree out of the next attempt's way, since git does not have what it holds.

@@ -10,14 +10,15 @@ use crate::{
     adapters::{artifacts::AttemptDir, git::Repository},
     model::{ErrorCode, Result},
     remote::messages::{Refs, ReturnManifest, StartManifest, artifacts},
-    worker::{AttemptSpec, Inheritance, Order, QueueSpec},
+    tree::{OwnTreeSpec, Start, TreeSpec},
+    worker::{AttemptSpec, Inheritance, Order},
 };
 
 #[derive(Clone)]
 pub(super) struct Parcels {
     pub repository: Repository,
     pub spec: Arc<AttemptSpec>,
-    pub queue: QueueSpec,
+    pub tree: OwnTreeSpec,
     pub folder: AttemptDir,
     pub refs: Refs,
     /// A checkpoint may still be being unpacked when the result comes.
@@ -36,21 +37,27 @@ impl Parcels {
         Ok(self.repository.manifest::<serde_json::Value>(&parcel)?.get("spec").map(|_| parcel))
     }
 
+    fn branch_of_the_queue(&self) -> &str {
+        match &self.tree.start {
+            Start::Tip(branch) => branch,
+            Start::Checkout | Start::Commit(_) => unreachable!("only a queue runs on hosts"),
+        }
+    }
+
     pub(super) fn pack(&self) -> Result<String> {
-        let Self { repository, spec, queue, .. } = self;
-        let tip = repository.tip(&queue.setup.branch)?;
-        let earlier = repository.work_beyond(&queue.branch, &tip)?;
-        let base = earlier.as_ref().filter(|_| spec.stays_put());
-        let base = base.map_or(Ok(None), |earlier| repository.merge_base(&tip, earlier))?;
-        let tip = base.unwrap_or(tip);
+        let Self { repository, spec, tree, .. } = self;
+        let tip = repository.tip(self.branch_of_the_queue())?;
+        let earlier = repository.work_beyond(&tree.branch, &tip)?;
+        let start = earlier.as_ref().filter(|_| tree.stays_put).map_or(tip, |earlier| earlier.base.clone());
         let Inheritance { session, notes, settled } = Inheritance::of(spec, &self.folder);
         let files: Vec<PathBuf> = (session.map(|from| from.session()).into_iter())
             .chain(notes.map(|from| from.notes()))
             .chain(settled.into_iter().flat_map(|from| [from.settled(), from.report()]))
             .collect();
-        let spec =
-            AttemptSpec { queue: Some(QueueSpec { tip: Some(tip.clone()), ..queue.clone() }), ..(**spec).clone() };
-        let parents: Vec<_> = [tip.as_str()].into_iter().chain(earlier.as_deref()).collect();
+        let tree = OwnTreeSpec { start: Start::Commit(start.clone()), ..tree.clone() };
+        let spec = AttemptSpec { tree: Some(TreeSpec::Own(Box::new(tree))), ..(**spec).clone() };
+        let parents: Vec<_> =
+            [start.as_str()].into_iter().chain(earlier.as_ref().map(|work| work.head.as_str())).collect();
         let parcel = repository.pack(&StartManifest { spec, earlier: earlier.clone() }, &files, &parents)?;
         repository.set_ref(&self.refs.attempt(), &parcel).map(|()| parcel)
     }
@@ -66,19 +73,21 @@ impl Parcels {
         let (Some(parcel), None) = (self.newest()?, self.start_parcel()?) else { return Ok(None) };
         let returned: ReturnManifest = repository.manifest(&parcel)?;
         let to_land = returned.outcome.as_ref().and_then(|outcome| outcome.commit.as_ref());
-        for commit in returned.work.iter().chain(to_land) {
+        for commit in returned.work.iter().flat_map(|work| [&work.base, &work.head]).chain(to_land) {
             if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) || !repository.leads_to(commit, &parcel)? {
                 return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
             }
         }
         // The work first: a session must never tell of more than the branch has.
-        returned.work.iter().try_for_each(|work| repository.move_branch(&self.queue.branch, work, None))?;
+        if let Some(work) = &returned.work {
+            repository.move_job_branch(&self.tree.branch, &work.base, &work.head)?;
+        }
         repository.unpack(&parcel, &artifacts(&self.folder)).map(|()| Some(returned))
     }
 
     /// What to push once the attempt is over. While the remote has the tip, the next attempt sends only what is new.
     pub(super) fn tidying(&self) -> Result<Vec<(String, String)>> {
-        let tip = self.repository.branch(&self.queue.setup.branch)?;
+        let tip = self.repository.branch(self.branch_of_the_queue())?;
         let base = tip.map(|tip| (format!("{}base", Refs::of_batch(&self.spec.batch)), tip));
         let ours = self.repository.refs_under(&self.refs.0)?;
         Ok(ours.into_iter().map(|(name, _)| (name, String::new())).chain(base).collect())

@@ -22,6 +22,7 @@ use crate::{
         messages::{Ending, PULSE, Refs, ReturnManifest, Signal, WorkflowInput},
         temporal::{ActivityStatus, History, request_id},
     },
+    tree::TreeSpec,
     worker::{Order, Outcome, Progress, StartAttempt, Update},
 };
 
@@ -43,7 +44,7 @@ struct Relay<'a> {
 
 pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
     let StartAttempt { spec, folder, permit, orders, progress, .. } = start;
-    let queue = spec.queue.clone().expect("only a queue runs on hosts");
+    let tree = spec.tree.as_ref().and_then(TreeSpec::own).cloned().expect("only a queue runs on hosts");
     // No process starts here, but the permit still counts towards `maxWorkers`.
     permit.under_way();
     let relay = Relay {
@@ -54,7 +55,7 @@ pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
             repository: connections.remote.repository.clone(),
             refs: Refs::of(&spec),
             spec: Arc::new(spec),
-            queue,
+            tree,
             unpacking: Arc::default(),
             folder,
         },
@@ -237,7 +238,7 @@ impl Relay<'_> {
             }
             if returned.as_ref().is_some_and(|returned| returned.outcome.is_some()) || Instant::now() >= until {
                 if let Some(work) = returned.as_ref().and_then(|returned| returned.work.as_ref()) {
-                    self.persist(async || self.connections.remote.fetch_large_files(work.clone()).await).await;
+                    self.persist(async || self.connections.remote.fetch_large_files(work.head.clone()).await).await;
                 }
                 return Ok(returned);
             }

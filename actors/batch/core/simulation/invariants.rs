@@ -57,7 +57,9 @@ pub(super) fn at_the_end(world: &World) {
     assert_eq!(
         batch.status.status == BatchState::Success,
         jobs.iter().all(|job| job.state() == JobState::Success || job.id.try_number().is_some())
+            && batch.last_check_failure.is_none()
     );
+    assert!(!batch.status.status.has_ended() || !batch.needs_last_check, "the last check was left out");
     assert_eq!(batch.status.usage.tokens, (world.calls - world.calls_lost) * CALL.tokens, "spending is miscounted");
     let in_flight = batch.ceiling.unwrap() as u64 * CALL.tokens;
     assert!(

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::{
-    model::{BatchSetup, JobSpec, PinnedModel, QueueSetup},
+    model::{BatchSetup, JobSpec, PinnedModel, PlainSetup, QueueSetup},
     plan::layered,
 };
 
@@ -19,7 +19,7 @@ pub(super) fn job(random: &mut Rng, number: usize, setup: &BatchSetup) -> JobSpe
     if random.u8(..4) == 0 {
         acceptance["review"] = json!({"criteria": "good", "model": "reviewer"});
     }
-    let best_of = if setup.queue.is_some() && random.u8(..3) == 0 { random.u8(2..4) } else { 1 };
+    let best_of = if !setup.is_in_place() && random.u8(..3) == 0 { random.u8(2..4) } else { 1 };
     let pick = ["first", "smallest", "review"][random.usize(..3)];
     let mode = if random.u8(..4) == 0 { "finished" } else { "succeeded" };
     let job = json!({"id": format!("j{number}"), "name": "", "prompt": "", "cwd": "/p", "kind": "work", "acceptance": acceptance, "after": after, "afterMode": mode, "bestOf": best_of, "pick": pick});
@@ -32,11 +32,15 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         "worker": {"escalate": (&["strong"][..random.usize(..2)]), "fallback": (&["spare"][..random.usize(..2)])},
         "budget": {"tokens": random.bool().then(|| random.u32(300..4000))},
         "recovery": {"maxAttempts": random.u8(..3), "maxRepairs": random.u8(..4), "maxRestarts": random.u8(..3)},
-        "queue": {"allowedPaths": ["src/", "docs/"]},
+        "queue": {"allowedPaths": ["src/", "docs/"], "checks": (&["make"][..random.usize(..2)])},
     });
     let pinned =
         |id: &str| (id.to_owned(), PinnedModel { provider: "p".into(), id: id.into(), thinking: None, priced: true });
+    // Of the batches that are no queue, half work in place.
+    let kind = random.u8(..4);
     let mut setup = BatchSetup {
+        plain: (kind == 2).then(|| PlainSetup { root: "/p".into(), ..PlainSetup::default() }),
+        former_checkouts: Vec::new(),
         watches: Vec::new(),
         project: None,
         columns: Vec::new(),
@@ -49,7 +53,7 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         source: None,
         rows: None,
         protected: Vec::new(),
-        queue: random.bool().then(|| QueueSetup { root: "/p".into(), ..QueueSetup::default() }),
+        queue: (kind < 2).then(|| QueueSetup { root: "/p".into(), ..QueueSetup::default() }),
         managed: random.bool(),
         manager_model: None,
     };

@@ -24,9 +24,9 @@ use crate::{
     landing::LandingResult,
     manager::{Ruling, StoredState, gate},
     model::{
-        Amendment, BatchRecord, BatchSetup, BatchStatus, CanaryResult, Check, Claim, CommandResult, Control,
-        FailureKind, HeldWork, JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Pilot,
-        Proposal, Question, RepairLine, Role, Usage, Verdict, WaitingFor, WatchState,
+        Amendment, BatchRecord, BatchSetup, BatchStatus, Check, Claim, CommandResult, Control, FailureKind, HeldWork,
+        JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Pilot, Proposal, Question,
+        RepairLine, Role, Usage, Verdict, WaitingFor, WatchState,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -204,7 +204,7 @@ impl World {
                     let put_back = PutBack { changed: self.random.usize(1..3), files: vec![("f".into(), [by].into())] };
                     self.tell(Input::UndoneWork([(job, put_back)].into()));
                 }
-                Effect::Order(..) | Effect::SendTraces { .. } | Effect::Amended | Effect::StopReview => {}
+                Effect::Order(..) | Effect::Amended | Effect::StopReview => {}
             }
         }
     }
@@ -270,8 +270,11 @@ impl World {
 
     fn outcome(&mut self) -> Outcome {
         let judged = |verdict| Outcome { conclusion: Conclusion::Judged(verdict), ..Outcome::default() };
-        let commit = self.setup.queue.as_ref().map(|_| format!("work{}", self.random.u64(..)));
+        let commit = (!self.setup.is_in_place()).then(|| format!("work{}", self.random.u64(..)));
         match self.random.u8(..14) {
+            11 if self.random.u8(..4) == 0 => {
+                Outcome { conclusion: Conclusion::DiskFull(String::new()), ..Outcome::default() }
+            }
             12 => {
                 let held = Some(Box::new(HeldWork { commit: commit.clone(), ..HeldWork::default() }));
                 Outcome { commit, ..judged(Verdict::Blocked(Question { held, ..Question::default() })) }
@@ -314,7 +317,7 @@ impl World {
             (None, 2) => LandingResult::ChecksFailed(Vec::new()),
             (None, 3) => {
                 let fault = match self.random.u8(..4) {
-                    0 => Input::Canary(id, CanaryResult::Blind { command: String::new(), files: String::new() }),
+                    0 => Input::DiskFull(String::new()),
                     number => Input::LanderBroke(format!("fault {number}")),
                 };
                 self.tell(fault);
@@ -334,6 +337,7 @@ impl World {
             (Some(commit), _) if self.branch.contains(commit) => LandingResult::Landed(commit.clone()),
             (Some(commit), _) => return self.branch.push(commit.clone()),
             (None, 0) => LandingResult::Conflict(Vec::new()),
+            (None, _) if operation.kind == OperationKind::LastCheck => LandingResult::Landed(String::new()),
             (None, _) => {
                 let intent = (Operation::ID.into(), format!("operation{}", self.random.u64(..)));
                 self.tell(Input::LandingIntent(vec![intent]));
@@ -424,7 +428,16 @@ impl World {
                     .filter(|it| it.id.try_number().is_none() && self.random.bool())
                     .cloned()
                     .collect();
-                Control::Amend(Box::new(Amendment { jobs, setup, checks, defaults, written_defaults, rows, source }))
+                Control::Amend(Box::new(Amendment {
+                    jobs,
+                    prepare: Vec::new(),
+                    setup,
+                    checks,
+                    defaults,
+                    written_defaults,
+                    rows,
+                    source,
+                }))
             }
             0 => Control::Cancel { job },
             8 if self.random.bool() => {

@@ -1,4 +1,4 @@
-//! The part of the core that only a queue uses: worktrees, areas, landing and parking.
+//! A job's work on its way to the queue's branch or the user's checkout: areas, landing and parking.
 
 use super::{
     lines::Obstacle,
@@ -10,7 +10,7 @@ use crate::{
     landing::LandingResult,
     model::{
         BatchState, Cause, Check, Claim, CommandResult, Fact, Failure, FailureKind, JobId, Landing, Next, Now,
-        PauseReason, Question, QueueSetup, TryPhase, text::some_of,
+        PauseReason, Question, TryPhase, text::some_of,
     },
     worker::Outcome,
 };
@@ -18,43 +18,6 @@ use crate::{
 const WAITING: &str = "waiting to land";
 
 impl Core {
-    /// A job keeps its worktree until it lands, and the next job gets it with its build caches warm. One that failed
-    /// keeps it until no other is free.
-    pub(super) fn assign_worktree(&mut self, job: usize) {
-        let Some(queue) = self.setup.queue.clone() else { return };
-        let (id, own) = (self.job(job).id.clone(), self.job(job).latest().worktree);
-        self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
-        let number =
-            own.or_else(|| self.ledger.batch_mut().free_worktrees.pop()).or_else(|| self.take_spare_worktree());
-        let number = number.unwrap_or_else(|| {
-            let batch = self.ledger.batch_mut();
-            batch.worktrees += 1;
-            batch.worktrees
-        });
-        let batch = self.batch().status.batch_id.clone();
-        let latest = self.ledger.try_mut(job);
-        (latest.worktree, latest.is_saved) = (Some(number), false);
-        latest.cwd = queue.worktree(&batch, number).join(&self.facts[job].folder).components().collect();
-        latest.branch = Some(QueueSetup::job_branch(&batch, &id, latest.rung));
-    }
-
-    fn take_spare_worktree(&mut self) -> Option<u32> {
-        let holder = self.ledger.batch_mut().spare_worktrees.pop()?;
-        self.ledger.position(&holder).and_then(|holder| self.ledger.try_mut(holder).worktree.take())
-    }
-
-    /// For a job that has ended.
-    pub(super) fn give_worktree_up(&mut self, job: usize) {
-        let (record, latest) = (self.job(job), self.job(job).latest());
-        if Standing::of(record) == Standing::Succeeded {
-            let freed = self.ledger.try_mut(job).worktree.take();
-            self.ledger.batch_mut().free_worktrees.extend(freed);
-        } else if latest.is_saved && latest.worktree.is_some() && !self.batch().spare_worktrees.contains(&record.id) {
-            let id = record.id.clone();
-            self.ledger.batch_mut().spare_worktrees.push(id);
-        }
-    }
-
     pub(super) fn set_blocked_heads_aside(&mut self) {
         let blocked = |core: &Self| core.schedule.heads().find_map(|(_, job)| Some((job, core.obstacle(job)?)));
         while let Some((job, obstacle)) = blocked(self) {
@@ -91,7 +54,7 @@ impl Core {
     }
 
     /// Landing costs no model call, so it goes on through a pause.
-    fn lander_takes_work(&self) -> bool {
+    pub(super) fn lander_takes_work(&self) -> bool {
         let is_halted = matches!(self.hold, Some(Hold::Interrupt | Hold::Restart | Hold::User(BatchState::Stopped)));
         !is_halted && self.recovery.landing_fault.is_none()
     }
@@ -103,15 +66,14 @@ impl Core {
 
     pub(super) fn hand_over(&mut self, now: Now) {
         let fault = self.recovery.landing_fault.clone();
-        let is_blind = matches!(fault, Some((PauseReason::BlindChecks, _)));
-        if let Some((reason, message)) = fault.filter(|_| is_blind || !self.has_batch_incident()) {
+        if let Some((reason, message)) = fault.filter(|_| !self.has_batch_incident()) {
             self.pause(reason, message, now);
         }
         for job in self.schedule.jobs(Standing::Passed).collect::<Vec<_>>() {
-            // Its own commands may have been as blind. With an intent, it may be on the branch already.
-            let is_outdated =
-                self.job(job).latest().is_verdict_outdated || is_blind && !self.facts[job].commands.is_empty();
-            if is_outdated && self.job(job).landing().is_some_and(|landing| landing.intents.is_empty()) {
+            // With an intent, it may be on the branch already.
+            if self.job(job).latest().is_verdict_outdated
+                && self.job(job).landing().is_some_and(|landing| landing.intents.is_empty())
+            {
                 self.rejudge(job, "the checks that it passed no longer count", now);
             }
         }
@@ -209,6 +171,7 @@ impl Core {
                 record.earlier_commits.extend(record.commit.replace(commit));
                 record.may_pass_unchanged = true;
                 self.ledger.batch_mut().has_untried_checks = false;
+                self.outdate_the_last_check();
                 self.succeed(job, now);
             }
             LandingResult::Withdrawn => self.withdrawn(job, now),
@@ -228,12 +191,13 @@ impl Core {
             }
             LandingResult::Conflict(paths) => {
                 let paths = some_of(paths.iter().map(|path| path.display()));
+                let target = if self.job(job).is_delivered { "your checkout" } else { "the branch" };
                 let (next, reason) =
-                    (Next::new(Cause::Conflict, ""), format!("its work conflicts with the branch in {paths}"));
+                    (Next::new(Cause::Conflict, ""), format!("its work conflicts with {target} in {paths}"));
                 let conflicts = &mut self.ledger.try_mut(job).conflicts;
                 *conflicts += 1;
                 match *conflicts {
-                    1 => self.requeue(job, next, &format!("{reason}; it is redone on the new tip"), now),
+                    1 => self.requeue(job, next, &format!("{reason}; it is redone on top of that"), now),
                     2 => self.park(job, None, next, reason, now),
                     _ => self.failed(job, failure(FailureKind::Conflict, reason, true), &Outcome::default(), now),
                 }

@@ -1,0 +1,99 @@
+//! A job's branch, and beside it a ref for the commit that its work builds on.
+//!
+//! git's own merge base goes wrong when a person amends the integration branch: the commit that was amended away would
+//! then count as the job's work.
+
+use super::{Repository, refs::RefChange};
+use crate::model::Result;
+
+/// A job's work is what differs between these two commits.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct BranchWork {
+    pub base: String,
+    pub head: String,
+}
+
+fn base_ref(branch: &str) -> String {
+    format!("refs/pi-actors-bases/{branch}")
+}
+
+/// The changes that make a job's branch hold the work from `base` to `head`.
+pub(super) fn moves<'a>(branch: &str, base: &'a str, head: &'a str) -> [RefChange<'a>; 2] {
+    [RefChange::branch(branch, head), RefChange::Set(base_ref(branch), base, None)]
+}
+
+impl Repository {
+    pub(crate) fn move_job_branch(&self, branch: &str, base: &str, head: &str) -> Result<()> {
+        self.change_refs(&moves(branch, base, head))
+    }
+
+    /// Moves each branch to its commit and records each base, or does none of that. Both lists pair a branch with a commit.
+    pub(crate) fn set_branches(&self, branches: &[(String, String)], bases: &[(String, String)]) -> Result<()> {
+        let mut changes = Vec::new();
+        for (branch, head) in branches {
+            changes.push(RefChange::branch(branch, head));
+            changes.push(match bases.iter().find(|(name, _)| name == branch) {
+                Some((_, base)) => RefChange::Set(base_ref(branch), base, None),
+                None => RefChange::Delete(base_ref(branch)),
+            });
+        }
+        self.change_refs(&changes)
+    }
+
+    pub(crate) fn delete_job_branches<'a>(&self, branches: impl Iterator<Item = &'a String>) -> Result<()> {
+        let mut changes = Vec::new();
+        for branch in branches {
+            changes.push(RefChange::Delete(format!("refs/heads/{branch}")));
+            changes.push(RefChange::Delete(base_ref(branch)));
+        }
+        self.change_refs(&changes)
+    }
+
+    /// The recorded base of each branch whose name starts with this folder.
+    pub(crate) fn bases_under(&self, folder: &str) -> Result<Vec<(String, String)>> {
+        let bases = self.refs_under(&base_ref(folder))?.into_iter();
+        Ok(bases.map(|(name, commit)| (name.replacen(&base_ref(""), "", 1), commit)).collect())
+    }
+
+    fn head_and_base(&self, branch: &str) -> Result<(Option<String>, Option<String>)> {
+        let names = [format!("refs/heads/{branch}"), base_ref(branch)];
+        let listed = self.git.line(["for-each-ref", "--format=%(refname) %(objectname)", &names[0], &names[1]])?;
+        let commit_of = |name: &str| listed.lines().find_map(|entry| entry.strip_prefix(name)?.strip_prefix(' '));
+        Ok((commit_of(&names[0]).map(str::to_owned), commit_of(&names[1]).map(str::to_owned)))
+    }
+
+    /// The work on a job's branch in a plain batch's own repository, which only we write.
+    pub(crate) fn recorded_work(&self, branch: &str) -> Result<Option<BranchWork>> {
+        match self.head_and_base(branch)? {
+            (Some(head), Some(base)) if head != base => Ok(Some(BranchWork { base, head })),
+            _ => Ok(None),
+        }
+    }
+
+    /// The work on a job's branch that the tip lacks, if there is any.
+    pub(crate) fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<BranchWork>> {
+        let (Some(head), recorded) = self.head_and_base(branch)? else { return Ok(None) };
+        if recorded.as_ref() == Some(&head) || self.is_ancestor(&head, tip)? {
+            return Ok(None);
+        }
+        Ok(Some(BranchWork { base: self.choose_base(recorded, &head, tip)?, head }))
+    }
+
+    /// The commit that `work`, which is on the job's branch, builds on.
+    pub(crate) fn base_of(&self, branch: &str, work: &str, tip: &str) -> Result<String> {
+        self.choose_base(self.head_and_base(branch)?.1, work, tip)
+    }
+
+    /// The recorded base counts, unless a person has since rebased the branch or merged a newer tip into it.
+    fn choose_base(&self, recorded: Option<String>, head: &str, tip: &str) -> Result<String> {
+        let shared = self.merge_base(tip, head)?;
+        let Some(recorded) = recorded else { return Ok(shared.unwrap_or_else(|| tip.to_owned())) };
+        match shared {
+            Some(shared) if shared != recorded => {
+                let holds = self.is_ancestor(&shared, &recorded)? && self.is_ancestor(&recorded, head)?;
+                Ok(if holds { recorded } else { shared })
+            }
+            _ => Ok(recorded),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A plain batch's own repository, in the state folder. It holds how each job's tree began and what the job made of it,
+//! so nothing of the batch enters the user's repository, and a project outside git needs none.
+
+use std::{
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    BranchWork, Git, Listing, Repository, Supervision, git_folders, quoted,
+    repository::{EMAIL, Edit, NAME},
+};
+use crate::{
+    adapters::{files, generated::DEPENDENCY_NAMES},
+    model::{ErrorCode, IoContext, Result},
+};
+
+/// These win over the project's own attributes, so that a file comes out with the very bytes that went in.
+const ATTRIBUTES: &str = "* -text -filter -ident -working-tree-encoding\n";
+const SETTINGS: &str = "[core]\n\tautocrlf = false\n\tprotectNTFS = false\n\ttrustctime = true\n\tcheckStat = default\n\
+    \tcompression = 1\n\tfsyncMethod = batch\n\tlogAllRefUpdates = false\n";
+
+/// One file of a job's change, with both its versions on disk.
+pub(crate) struct ExtractedFile {
+    /// From the root.
+    pub path: PathBuf,
+    /// Nothing is at either path for a version that has no such file.
+    pub before: PathBuf,
+    pub after: PathBuf,
+    /// The id of the object that it has afterwards.
+    pub object: String,
+}
+
+impl Repository {
+    /// Makes the repository unless it is there, and has it follow the checkout at `root`: it borrows that one's objects,
+    /// and ignores what that one does.
+    pub(crate) fn create_private(folder: &Path, root: &Path, supervision: &Supervision) -> Result<Self> {
+        let users = git_folders(root).pop();
+        let repository = Self::private(folder, supervision);
+        // The attributes are written last, so a repository that has them is whole.
+        if !folder.join("info/attributes").exists() {
+            files::remove(folder)?;
+            fs::create_dir_all(folder).cannot("create", folder)?;
+            let format = match users {
+                Some(_) => Git::at(root, supervision).line(["rev-parse", "--show-object-format"])?,
+                None => "sha1".into(),
+            };
+            let mut init = repository.git.command(["init", "--quiet", "--bare", "--template="]);
+            init.arg(format!("--object-format={format}")).env("GIT_DEFAULT_REF_FORMAT", "files");
+            repository.git.succeed(init)?;
+            let config = folder.join("config");
+            let written = fs::read_to_string(&config).cannot("read", &config)?;
+            files::keep(&config, &format!("{written}{SETTINGS}[user]\n\tname = {NAME}\n\temail = {EMAIL}\n"))?;
+            files::keep(&folder.join("info/attributes"), ATTRIBUTES)?;
+        }
+        let excludes = match &users {
+            Some(users) => {
+                let objects = quoted(users.join("objects").as_os_str().as_bytes());
+                files::replace(&folder.join("objects/info/alternates"), |file| file.write_all(&objects))?;
+                fs::read(users.join("info/exclude")).unwrap_or_default()
+            }
+            None => {
+                let cargo = root.join("Cargo.toml").exists().then_some("/target");
+                DEPENDENCY_NAMES.into_iter().chain(cargo).flat_map(|name| format!("{name}/\n").into_bytes()).collect()
+            }
+        };
+        files::replace(&folder.join("info/exclude"), |file| file.write_all(&excludes))?;
+        Ok(repository)
+    }
+
+    /// Lists a folder that is outside git, by the ignore files that it has and by this repository's.
+    pub(crate) fn listing_of(&self, root: &Path) -> Result<Listing> {
+        let git = Git { root: root.to_owned(), ..self.git.clone() };
+        git.with("GIT_WORK_TREE", root).with("GIT_INDEX_FILE", self.common.join("no-index")).listing(None)
+    }
+
+    /// Writes both versions of each file that the work changes into the empty folder `scratch`.
+    pub(crate) fn extract(&self, work: &BranchWork, scratch: &Path) -> Result<Vec<ExtractedFile>> {
+        let (mut extracted, mut versions) = (Vec::new(), Vec::new());
+        for (number, (before, after)) in self.git.edits_both_ways(&work.base, &work.head)?.into_iter().enumerate() {
+            let names = ["before", "after"].map(|side| PathBuf::from(format!("{number}.{side}")));
+            extracted.push(ExtractedFile {
+                path: after.path.clone(),
+                before: scratch.join(&names[0]),
+                after: scratch.join(&names[1]),
+                object: after.id.clone(),
+            });
+            for (version, path) in [before, after].into_iter().zip(names) {
+                if !version.is_a_removal() {
+                    versions.push(Edit { path, ..version });
+                }
+            }
+        }
+        let git = Git { root: scratch.to_owned(), ..self.git.clone() };
+        let git = git.with("GIT_WORK_TREE", scratch).with("GIT_INDEX_FILE", scratch.join("index"));
+        git.edit_index(&versions)?;
+        git.run(["checkout-index", "--all"])?;
+        Ok(extracted)
+    }
+
+    /// Adds to the file `ours` what differs between `base` and `theirs`. Returns false if the two changes conflict, or
+    /// if the files are not text.
+    pub(crate) fn merge_file(&self, ours: &Path, base: &Path, theirs: &Path) -> Result<bool> {
+        let mut words = vec![OsString::from("merge-file"), "--quiet".into()];
+        words.extend([ours, base, theirs].map(OsString::from));
+        let output = self.git.output(self.git.command(words))?;
+        // Up to 127 the exit code counts conflicts. Files that are not text give 255.
+        match output.status.code() {
+            Some(0) => Ok(true),
+            Some(1..=127 | 255) => Ok(false),
+            _ => Err(self.git.failure("git merge-file", &output)),
+        }
+    }
+
+    /// The same change between two commits that hold only the files which it touches, and have no history.
+    pub(crate) fn change_alone(&self, work: &BranchWork) -> Result<BranchWork> {
+        let (before, after): (Vec<_>, Vec<_>) = self.git.edits_both_ways(&work.base, &work.head)?.into_iter().unzip();
+        let empty = self.empty_object("tree")?;
+        let base = self.commit(&self.edited(&empty, &before)?, &[], "The files that the job changed\n")?;
+        let head = self.commit(&self.edited(&empty, &after)?, &[&base], "The job's change\n")?;
+        Ok(BranchWork { base, head })
+    }
+
+    /// The id of the empty `tree` or `blob`.
+    pub(super) fn empty_object(&self, kind: &str) -> Result<String> {
+        let id = self.git.feed(self.git.command(["hash-object", "-w", "-t", kind, "--stdin"]), b"")?;
+        String::from_utf8(id).map(|id| id.trim().to_owned()).map_err(|_| ErrorCode::Io.because("git gave no id"))
+    }
+}

@@ -1,0 +1,232 @@
+//! Makes one folder hold what another does, and copies only what differs. All of it blocks.
+//!
+//! Whatever else the folder holds is removed, be it a named pipe, a socket or a repository, and modes are put right.
+
+mod relink;
+mod stamps;
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs::{self, FileType, Metadata, Permissions},
+    io,
+    os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt, symlink},
+    path::Path,
+    time::Instant,
+};
+
+pub(crate) use relink::relinked_text;
+pub(crate) use stamps::Stamps;
+use stamps::{Pair, UNSETTLED, stamp_of};
+
+use super::{files, git::Supervision};
+use crate::model::{Error, ErrorCode, IoContext, Result};
+
+/// The kernel's clock for file times is this coarse, so a file that changed so lately can change again unseen.
+const TICK_MS: i64 = 20;
+/// Before a file of this size is copied, the disk is asked whether it has room.
+const LARGE_FILE: u64 = 16 << 20;
+
+/// What a mirror does with one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Treatment {
+    /// The path becomes what it is in the source, and goes if the source lacks it.
+    Copy,
+    /// The same, but a copy is new and does not get the time of its source. Build tools then take it as changed.
+    CopyAsNew,
+    /// A copy, and where the file names the source folder it then names the destination.
+    CopyAndRelink,
+    /// A copy, as a hard link where the file system allows one.
+    Link,
+    /// The path is a folder whatever the source has. Each of its entries gets its own treatment.
+    Enter,
+    Leave,
+    Remove,
+}
+
+/// What the source has at a path. A link counts as a file, and a named pipe or a socket as nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum InSource {
+    Folder,
+    File,
+    Nothing,
+}
+
+/// Gives the treatment of a path from the root.
+pub(crate) type Choice<'a> = dyn FnMut(&Path, InSource) -> Treatment + 'a;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    kind: FileType,
+    inode: u64,
+}
+
+pub(crate) struct Mirror<'a> {
+    from: &'a Path,
+    to: &'a Path,
+    before: Stamps,
+    after: Stamps,
+    supervision: &'a Supervision,
+    stopped_at: Option<Instant>,
+    began_ms: i64,
+}
+
+impl<'a> Mirror<'a> {
+    /// `before` has the stamps that the last mirror of `to` gave.
+    pub(crate) fn new(from: &'a Path, to: &'a Path, before: Stamps, supervision: &'a Supervision) -> Self {
+        let began_ms = jiff::Timestamp::now().as_millisecond();
+        Self { from, to, before, after: Stamps::default(), supervision, stopped_at: None, began_ms }
+    }
+
+    /// Keeps the stamps of the paths that this mirror leaves alone.
+    pub(crate) fn keep_old_stamps(&mut self) {
+        self.after = self.before.clone();
+    }
+
+    pub(crate) fn into_stamps(self) -> Stamps {
+        self.after
+    }
+
+    /// Treats every path of the two folders as `choose` says.
+    pub(crate) fn run(&mut self, choose: &mut Choice<'_>) -> Result<()> {
+        self.folder(Path::new(""), true, choose)
+    }
+
+    /// Copies one file, with the folders on the way to it. Returns false if the source has no such file, or if
+    /// something other than a folder is on the way.
+    pub(crate) fn add_file(&mut self, file: &Path) -> Result<bool> {
+        let to = self.to.join(file);
+        let parent = to.parent().unwrap_or(self.to);
+        let is_a_file = self.from.join(file).symlink_metadata().is_ok_and(|it| it.is_file() || it.is_symlink());
+        if !is_a_file || files::real(parent) != parent || fs::create_dir_all(parent).is_err() {
+            return Ok(false);
+        }
+        self.file(file, Treatment::Copy)?;
+        Ok(to.symlink_metadata().is_ok())
+    }
+
+    fn folder(&mut self, folder: &Path, is_in_source: bool, choose: &mut Choice<'_>) -> Result<()> {
+        if self.supervision.is_over(&mut self.stopped_at) {
+            return Err(Error::stopped());
+        }
+        let (from, to) = (self.from.join(folder), self.to.join(folder));
+        // A folder that we may not read, such as a database's volume, looks empty.
+        let theirs = if is_in_source { entries(&from).unwrap_or_default() } else { BTreeMap::new() };
+        let source_mode = from.metadata().ok().filter(|source| is_in_source && source.is_dir()).map(|it| it.mode());
+        make_folder(&to, source_mode).cannot("create", &to)?;
+        let ours = entries(&to).cannot("read", &to)?;
+
+        // What the source lacks goes first, since some file systems take two spellings for one name.
+        let only_ours = ours.keys().filter(|name| !theirs.contains_key(*name));
+        for name in only_ours.chain(theirs.keys()) {
+            let (path, source, own) = (folder.join(name), theirs.get(name), ours.get(name));
+            let in_source = match source.map(|source| source.kind) {
+                Some(kind) if kind.is_dir() => InSource::Folder,
+                Some(kind) if kind.is_file() || kind.is_symlink() => InSource::File,
+                _ => InSource::Nothing,
+            };
+            match choose(&path, in_source) {
+                Treatment::Leave => {}
+                Treatment::Enter => self.folder(&path, in_source == InSource::Folder, choose)?,
+                Treatment::Remove if own.is_none() => {}
+                Treatment::Remove => files::remove(&self.to.join(&path))?,
+                _ if in_source == InSource::Folder => self.folder(&path, true, choose)?,
+                _ if in_source == InSource::Nothing => files::remove(&self.to.join(&path))?,
+                Treatment::Link if source.map(|it| it.inode) == own.map(|it| it.inode) && self.is_linked(&path) => {}
+                treatment => self.file(&path, treatment)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the last mirror made the path a hard link, and no copy.
+    fn is_linked(&self, file: &Path) -> bool {
+        self.before.get(file).is_none()
+    }
+
+    fn file(&mut self, file: &Path, treatment: Treatment) -> Result<()> {
+        let (from, to) = (self.from.join(file), self.to.join(file));
+        let Ok(source) = from.symlink_metadata() else { return files::remove(&to) };
+        if let Ok(own) = to.symlink_metadata() {
+            let pair = Pair { copy: stamp_of(&own), source: stamp_of(&source) };
+            if self.before.get(file) == Some(pair) {
+                self.after.insert(file, pair);
+                return Ok(());
+            }
+            if treatment == Treatment::Link && (own.dev(), own.ino()) == (source.dev(), source.ino()) {
+                return Ok(());
+            }
+            files::remove(&to)?;
+        }
+        if treatment == Treatment::Link && fs::hard_link(&from, &to).is_ok() {
+            return Ok(());
+        }
+        if source.len() >= LARGE_FILE && files::free_space(self.to).is_some_and(|free| free < 2 * source.len()) {
+            let (from, folder) = (from.display(), self.to.display());
+            return Err(ErrorCode::Io.because(format!("cannot copy {from} to {folder}: {}", files::NO_SPACE)));
+        }
+        match self.copy(file, &source, treatment) {
+            // A file that has just gone, or that the user may not read, is left out.
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {
+                files::remove(&to)
+            }
+            copied => {
+                let own = copied.and_then(|()| to.symlink_metadata()).cannot("copy", &from)?;
+                let is_settled = files::changed_at(&source) < self.began_ms - TICK_MS;
+                let source = if is_settled { stamp_of(&source) } else { UNSETTLED };
+                self.after.insert(file, Pair { copy: stamp_of(&own), source });
+                Ok(())
+            }
+        }
+    }
+
+    fn copy(&self, file: &Path, source: &Metadata, treatment: Treatment) -> io::Result<()> {
+        let relinks = treatment == Treatment::CopyAndRelink;
+        let (from, to) = (self.from.join(file), self.to.join(file));
+        if source.is_symlink() {
+            let target = fs::read_link(&from)?;
+            return symlink(if relinks { relink::relinked_path(target, self.from, self.to) } else { target }, &to);
+        }
+        if relinks && source.len() <= relink::LARGEST_POINTER && relink::may_name_the_project(file) {
+            let text = fs::read(&from)?;
+            if let Some(text) = relinked_text(&text, self.from, self.to)
+                && !text.contains(&0)
+            {
+                fs::write(&to, text)?;
+                return fs::set_permissions(&to, source.permissions());
+            }
+        }
+        // The standard library clones the file where the file system can, and then the copy takes no room.
+        fs::copy(&from, &to)?;
+        let time = if treatment == Treatment::CopyAsNew { std::time::SystemTime::now() } else { source.modified()? };
+        fs::File::open(&to)?.set_modified(time)
+    }
+}
+
+fn entries(folder: &Path) -> io::Result<BTreeMap<OsString, Entry>> {
+    let mut found = BTreeMap::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        if let Ok(kind) = entry.file_type() {
+            found.insert(entry.file_name(), Entry { kind, inode: entry.ino() });
+        }
+    }
+    Ok(found)
+}
+
+/// Makes the path a folder that we can write to. It gets the mode of its source, or else that of the folder above.
+fn make_folder(path: &Path, source_mode: Option<u32>) -> io::Result<()> {
+    if !path.symlink_metadata().is_ok_and(|there| there.is_dir()) {
+        files::if_present(fs::remove_file(path))?;
+        fs::create_dir_all(path)?;
+    }
+    let mode = match source_mode {
+        Some(mode) => mode,
+        None => path.parent().unwrap_or(path).metadata()?.mode(),
+    };
+    let mode = mode & 0o777 | 0o700;
+    if path.metadata()?.mode() & 0o7777 != mode {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}

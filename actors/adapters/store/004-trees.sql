@@ -1,0 +1,12 @@
+-- Jobs have trees of their own, so no one records any more when their tools were open. The traces that are left are read
+-- once for each plain batch, to write the authors into its undo journal.
+
+-- An owner that died did so within a heartbeat of its last commit, and its tools soon after.
+UPDATE traces
+SET to_ms = coalesce((SELECT seen_ms + 10000 FROM batches WHERE id = traces.batch), 0)
+WHERE to_ms = 9223372036854775807;
+
+ALTER TABLE batches DROP COLUMN seen_ms;
+
+-- A plain batch has its unfinished work in the checkout, and goes on there.
+UPDATE setups SET doc = json_set(doc, '$.settings.worker.inPlace', json('true')) WHERE doc ->> '$.queue' IS NULL;

@@ -1,0 +1,38 @@
+//! A queue's last check. Trees share build output, which can be stale, so before the batch ends its checks run once on
+//! the tip with none.
+
+use super::{standing::Standing, state::Core};
+use crate::model::{Fact, JobState, Now, Operation, OperationKind};
+
+impl Core {
+    /// Called whenever the branch or its checks have changed.
+    pub(super) fn outdate_the_last_check(&mut self) {
+        let has_checks = self.setup.queue.is_some() && !self.setup.settings.queue.checks.is_empty();
+        let batch = self.ledger.batch_mut();
+        (batch.needs_last_check, batch.last_check_failure) = (has_checks, None);
+    }
+
+    /// Whether every job has ended for good.
+    pub(super) fn are_all_jobs_settled(&self) -> bool {
+        let ended = [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
+        ended.iter().sum::<usize>() == self.ledger.count_all() && self.schedule.count(Standing::UnderReview) == 0
+    }
+
+    pub(super) fn add_the_last_check_if_due(&mut self) {
+        if self.batch().needs_last_check && self.batch().operations.is_empty() && self.are_all_jobs_settled() {
+            self.ledger.batch_mut().operations.push(Operation { kind: OperationKind::LastCheck, intents: Vec::new() });
+        }
+    }
+
+    /// `failure` says which checks failed, if any did.
+    pub(super) fn on_last_check_ended(&mut self, failure: Option<String>, now: Now) {
+        let failure = failure.map(|checks| {
+            format!("the branch fails its checks in a tree with no build output, and its base does not: {checks}")
+        });
+        if let Some(message) = &failure {
+            self.ledger.event(Fact::BatchWaiting { reason: None }, None, message, now.at);
+        }
+        let batch = self.ledger.batch_mut();
+        (batch.needs_last_check, batch.last_check_failure) = (false, failure);
+    }
+}

@@ -1,0 +1,57 @@
+//! Says which tree an attempt works in, and what its work must meet to land.
+
+use super::dispatch::Dispatcher;
+use crate::{
+    model::{Cause, Config, JobRecord, JobSpec, Role},
+    tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},
+    worker::LandingRules,
+};
+
+impl Dispatcher {
+    /// `lineage` has the earlier attempts that this one goes on from. Blocks.
+    pub(super) fn tree(&self, job: &JobSpec, record: &JobRecord, config: &Config, lineage: &[u32]) -> TreeSpec {
+        let latest = record.latest();
+        let place = latest.worktree.and_then(|number| TreePlace::of(&self.setup, &self.batch, number, &job.cwd));
+        let Some((place, branch)) = place.zip(latest.branch.clone()) else {
+            return TreeSpec::InPlace { checkout: self.settings.checkout_for(&job.cwd) };
+        };
+        let (start, prepare, setup) = match &self.setup.queue {
+            Some(queue) => (Start::Tip(queue.branch.clone()), config.queue.prepare.clone(), config.queue.setup.clone()),
+            None => (Start::Checkout, Vec::new(), Vec::new()),
+        };
+        // An attempt has a prompt from the moment that it can change a file.
+        let folders = self.store.dir().batch(&self.batch);
+        let has_begun = |number: &u32| folders.attempt(&record.id, *number).prompt().exists();
+        let is_a_plain_retry = latest.next.cause == Cause::Retry && !latest.next.afresh;
+        TreeSpec::Own(Box::new(OwnTreeSpec {
+            place,
+            branch,
+            start,
+            prepare,
+            setup,
+            is_first: record.attempts == 1 && !record.has_won && record.shown_try.is_none(),
+            stays_put: latest.next.resumed || latest.role() != Role::Work || is_a_plain_retry,
+            needs_its_folder: latest.needs_its_folder
+                && latest.role() == Role::Work
+                && !self.setup.runs_on_hosts()
+                && lineage.first().is_some_and(has_begun),
+        }))
+    }
+
+    pub(super) fn landing_rules(&self, config: &Config) -> LandingRules {
+        match self.setup.queue {
+            Some(_) => LandingRules { checks: config.queue.checks.clone(), limits: Some(config.queue.clone()) },
+            None => LandingRules::default(),
+        }
+    }
+
+    /// Where a job with no areas of its own may write: wherever its queue may. The paths start from the job's folder.
+    pub(super) fn paths_of_the_queue(&self, job: &JobSpec, config: &Config) -> Option<Vec<String>> {
+        let (queue, paths) = self.setup.queue.as_ref().zip(config.queue.allowed_paths.as_ref())?;
+        if job.cwd == self.settings.project {
+            return Some(paths.clone());
+        }
+        let up = "../".repeat(job.cwd.strip_prefix(&queue.root).map_or(0, |folder| folder.iter().count()));
+        Some(paths.iter().map(|path| format!("{up}{}", queue.project.join(path).display())).collect())
+    }
+}

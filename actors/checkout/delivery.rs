@@ -1,0 +1,297 @@
+//! Puts a job's work in the user's checkout, merged with whatever has changed there since the job began.
+//!
+//! Nothing is written until every file is known to merge. The journal then gets the whole change, with a copy of each
+//! file before and after, and only then are the files replaced. Whoever finds a delivery unfinished takes it back, so
+//! after a kill it is whole or absent.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    SavedCheckout,
+    journal::{Authors, Change, Delivery, Entry, Journal, Kind},
+    version::Version,
+    writing::{draft_of, with_execution},
+};
+use crate::{
+    adapters::{
+        files,
+        git::{BranchWork, ExtractedFile, Git, Listing, Repository, Supervision, Workspace},
+    },
+    model::{IoContext, JobId, JobRecord, Result},
+};
+
+pub(crate) struct WorkToDeliver<'a> {
+    pub job: JobId,
+    /// The checkout that the job's tree stands for.
+    pub root: &'a Path,
+    pub work: BranchWork,
+    /// The job's folder, if it is still there. It knows the modes of new files, and which folders the job has kept.
+    pub folder: Option<&'a Path>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Delivered {
+    Whole,
+    /// Nothing was written, since these files conflict. Their paths start from the root.
+    Conflict(Vec<PathBuf>),
+}
+
+/// What the checkout's file is to become.
+enum Outcome {
+    Keep,
+    Write(Version),
+    Conflict,
+}
+
+impl SavedCheckout {
+    /// Whether the work of this commit has ever been delivered.
+    pub(crate) fn has_delivered(&self, commit: &str, git: &Supervision) -> Result<bool> {
+        self.with_journal(git, |journal| Ok(journal.delivered.contains(commit)))
+    }
+
+    /// What the job has changed in a tree of its own, if that is not in the checkout.
+    pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &Supervision) -> Result<Option<BranchWork>> {
+        let Some(branch) = job.latest().branch.as_ref().filter(|_| job.proof().is_none() && self.exists()) else {
+            return Ok(None);
+        };
+        match self.repository(git).recorded_work(branch)? {
+            Some(work) if !self.has_delivered(&work.head, git)? => Ok(Some(work)),
+            _ => Ok(None),
+        }
+    }
+
+    /// The caller owns the batch. The work is recorded under `commit`.
+    pub(crate) fn deliver(&self, work: &WorkToDeliver<'_>, commit: &str, git: &Supervision) -> Result<Delivered> {
+        self.with_journal(git, |journal| {
+            let (repository, scratch) = (self.repository(git), self.folder.join("delivery"));
+            files::remove(&scratch)?;
+            for folder in [&scratch, &journal.copies.0] {
+                fs::create_dir_all(folder).cannot("create", folder)?;
+            }
+            let extracted = repository.extract(&work.work, &scratch)?;
+            let _alone = self.take_alone(git)?;
+            journal.abandon_delivery()?;
+            let planner = Planner { journal, repository: &repository, work, scratch: &scratch };
+            let planned = planner.plan(&extracted, commit, git)?;
+            files::remove(&scratch)?;
+            match planned {
+                Ok(delivery) => journal.carry_out(delivery, work.folder).map(|()| Delivered::Whole),
+                Err(conflicts) => Ok(Delivered::Conflict(conflicts)),
+            }
+        })
+    }
+}
+
+struct Planner<'a> {
+    journal: &'a Journal,
+    repository: &'a Repository,
+    work: &'a WorkToDeliver<'a>,
+    scratch: &'a Path,
+}
+
+impl Planner<'_> {
+    /// The whole delivery, or else the files that conflict.
+    fn plan(
+        &self,
+        extracted: &[ExtractedFile],
+        commit: &str,
+        git: &Supervision,
+    ) -> Result<Result<Delivery, Vec<PathBuf>>> {
+        let root = self.work.root;
+        let removed = extracted.iter().filter(|file| !files::is_file_or_link(&file.after));
+        let removed: BTreeSet<_> = removed.map(|file| root.join(&file.path)).collect();
+        let (mut changes, mut new_folders, mut conflicts) = (Vec::new(), BTreeSet::new(), Vec::new());
+        for file in extracted {
+            if let Some(folder) = Workspace::empty_folder(&file.path) {
+                new_folders.extend(missing_folders(root, folder));
+                continue;
+            }
+            let present = self.present_version(&file.path)?;
+            match self.decide(file, &present)? {
+                Outcome::Keep => {}
+                Outcome::Write(Version::Absent) => changes.push((file, present, Version::Absent)),
+                Outcome::Write(after) if has_room_for(root, &file.path, &removed) => {
+                    new_folders.extend(missing_folders(root, file.path.parent().unwrap_or(Path::new(""))));
+                    changes.push((file, present, after));
+                }
+                Outcome::Write(_) | Outcome::Conflict => conflicts.push(file.path.clone()),
+            }
+        }
+        if !conflicts.is_empty() {
+            return Ok(Err(conflicts));
+        }
+        // Removals go first, to make way for a file whose name a folder had.
+        changes.sort_by_key(|(.., after)| *after != Version::Absent);
+        let replaces_a_file = changes.iter().any(|(_, before, _)| *before != Version::Absent);
+        let repository = Git::around(root, git).filter(|git| replaces_a_file && git.root == root);
+        let listing = repository.as_ref().map(|git| git.listing(None)).transpose()?;
+        let mut files = Vec::new();
+        for (file, before, after) in changes {
+            self.journal.copies.make_durable(&before)?;
+            let (kind, is_clean) = match repository.as_ref().zip(listing.as_ref()) {
+                Some((git, listing)) => standing_in_git(git, listing, file)?,
+                None => (Some(Kind::Untracked), false),
+            };
+            let by = Authors { jobs: [self.work.job.clone()].into(), ..Authors::default() };
+            files.push((file.path.as_path().into(), Change { before, after, is_clean, by }, kind));
+        }
+        let new_folders = new_folders.iter().map(|folder| folder.as_path().into()).collect();
+        let commits = [commit.to_owned(), self.work.work.head.clone()].into();
+        Ok(Ok(Delivery { root: root.into(), commits, files, new_folders }))
+    }
+
+    /// What lies behind a link is not in the checkout.
+    fn present_version(&self, file: &Path) -> Result<Version> {
+        let path = self.work.root.join(file);
+        let folder = path.parent().unwrap_or(&path);
+        if files::real(folder) == folder { self.journal.copies.take_whole(&path) } else { Ok(Version::Absent) }
+    }
+
+    fn decide(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
+        let copies = &self.journal.copies;
+        let (before, after) = (copies.take_whole(&file.before)?, copies.take_whole(&file.after)?);
+        if present.is_the_same_to_git(&after) {
+            return Ok(Outcome::Keep);
+        }
+        if present.is_the_same_to_git(&before) {
+            return Ok(Outcome::Write(self.with_its_mode(&file.path, after, present)));
+        }
+        let (
+            Version::Copied { digest: users, mode: users_mode },
+            Version::Copied { digest: base, mode: base_mode },
+            Version::Copied { digest: jobs, mode: jobs_mode },
+        ) = (present, &before, &after)
+        else {
+            return Ok(Outcome::Conflict);
+        };
+        let digest = if users == base || users == jobs {
+            jobs.clone()
+        } else if jobs == base {
+            users.clone()
+        } else {
+            let merged = self.scratch.join("merged");
+            fs::copy(copies.path(users), &merged).cannot("write", &merged)?;
+            if !self.repository.merge_file(&merged, &file.before, &file.after)? {
+                return Ok(Outcome::Conflict);
+            }
+            let Version::Copied { digest, .. } = copies.take_whole(&merged)? else { return Ok(Outcome::Conflict) };
+            digest
+        };
+        let job_changed_the_mode = (base_mode ^ jobs_mode) & 0o100 != 0;
+        let mode = if job_changed_the_mode { with_execution(*users_mode, jobs_mode & 0o100 != 0) } else { *users_mode };
+        let merged = Version::Copied { digest, mode };
+        Ok(if merged == *present { Outcome::Keep } else { Outcome::Write(merged) })
+    }
+
+    /// A file that is there keeps who may read it, and a new one has the mode that the job gave it.
+    fn with_its_mode(&self, file: &Path, after: Version, present: &Version) -> Version {
+        let Version::Copied { digest, mode } = after else { return after };
+        let in_the_tree = self.work.folder.and_then(|folder| folder.join(file).symlink_metadata().ok());
+        let known = match present {
+            Version::Copied { mode, .. } => *mode,
+            _ => in_the_tree.filter(fs::Metadata::is_file).map_or(mode, |file| file.mode() & 0o777),
+        };
+        Version::Copied { digest, mode: with_execution(known, mode & 0o100 != 0) }
+    }
+}
+
+/// What the file is to the user's repository now, if no commit has it, and whether the job's version is the committed one.
+fn standing_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result<(Option<Kind>, bool)> {
+    Ok(match listing.changed.get(&file.path) {
+        Some(Some(committed)) => {
+            let is_a_file = file.after.symlink_metadata().is_ok_and(|after| after.is_file());
+            let is_clean =
+                committed.id == file.object || is_a_file && committed.id == git.id_as(&file.path, &file.after)?;
+            (Some(Kind::Edited), is_clean)
+        }
+        Some(None) => (Some(Kind::Untracked), false),
+        None => (files::is_within(&file.path, &listing.ignored).then_some(Kind::Untracked), false),
+    })
+}
+
+/// Whether a file can be put at the path once the `removed` files are gone: only folders are on the way, and none is in it.
+fn has_room_for(root: &Path, file: &Path, removed: &BTreeSet<PathBuf>) -> bool {
+    let path = root.join(file);
+    for above in path.ancestors().skip(1).take_while(|above| *above != root) {
+        if removed.contains(above) {
+            return true;
+        }
+        if above.symlink_metadata().is_ok_and(|there| !there.is_dir()) {
+            return false;
+        }
+    }
+    match path.symlink_metadata() {
+        Ok(there) if there.is_dir() => files::below(&path).all(|inside| removed.contains(&inside)),
+        Ok(there) => there.is_file() || there.is_symlink(),
+        Err(_) => true,
+    }
+}
+
+fn missing_folders(root: &Path, folder: &Path) -> Vec<PathBuf> {
+    let is_missing = |folder: &&Path| !root.join(folder).symlink_metadata().is_ok_and(|there| there.is_dir());
+    folder.ancestors().filter(is_missing).map(Path::to_owned).collect()
+}
+
+impl Journal {
+    fn carry_out(&mut self, delivery: Delivery, jobs_folder: Option<&Path>) -> Result<()> {
+        self.record(Entry::Delivering(delivery.clone()))?;
+        match self.write_files(&delivery, jobs_folder).and_then(|()| self.record(Entry::Delivered)) {
+            Ok(()) => Ok(()),
+            // If this fails too, the next delivery or the next owner takes it back.
+            Err(error) => self.abandon_delivery().and(Err(error.clone())).map_err(|_| error),
+        }
+    }
+
+    fn write_files(&self, delivery: &Delivery, jobs_folder: Option<&Path>) -> Result<()> {
+        let root = delivery.root.path();
+        for (file, change, _) in &delivery.files {
+            let file = file.path();
+            self.write_version(&root.join(&file), &change.after)?;
+            if change.after == Version::Absent {
+                let is_gone = |folder: &&Path| {
+                    !folder.as_os_str().is_empty() && jobs_folder.is_none_or(|own| !own.join(folder).is_dir())
+                };
+                // This stops at the first folder that is not empty.
+                let mut folders = file.ancestors().skip(1).take_while(is_gone);
+                let _ = folders.try_for_each(|folder| fs::remove_dir(root.join(folder)));
+            }
+        }
+        for folder in &delivery.new_folders {
+            let folder = root.join(folder.path());
+            fs::create_dir_all(&folder).cannot("create", &folder)?;
+        }
+        Ok(())
+    }
+
+    /// Takes back what an unfinished delivery has written. A file that a person has changed since stays as they left it.
+    pub(super) fn abandon_delivery(&mut self) -> Result<()> {
+        let Some(delivery) = self.unfinished.clone() else { return Ok(()) };
+        let root = delivery.root.path();
+        let (removals, writes): (Vec<_>, Vec<_>) =
+            delivery.files.iter().partition(|(_, change, _)| change.after == Version::Absent);
+        for (file, change, _) in writes {
+            self.take_back(&root.join(file.path()), change)?;
+        }
+        for folder in delivery.new_folders.iter().rev() {
+            let _ = fs::remove_dir(root.join(folder.path()));
+        }
+        for (file, change, _) in removals {
+            self.take_back(&root.join(file.path()), change)?;
+        }
+        self.record(Entry::Abandoned)
+    }
+
+    fn take_back(&self, path: &Path, change: &Change) -> Result<()> {
+        self.write_version(&draft_of(path), &Version::Absent)?;
+        let is_a_folder = path.symlink_metadata().is_ok_and(|there| there.is_dir());
+        if !is_a_folder && self.copies.take_whole(path)? == change.after {
+            self.write_version(path, &change.before)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,198 @@
+//! Converts an undo journal of store format 3, which has the time of each change and no author. The authors come from
+//! the times at which the jobs' tools were open, which that format stored as traces.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    SavedCheckout,
+    journal::{self, Authors, Entry, Journal},
+    version::RawPath,
+};
+use crate::{
+    acceptance::PathPattern,
+    adapters::{files, git::Supervision, lock::Lock, store::Store},
+    model::{BatchId, ErrorCode, IoContext, JobId, Result},
+};
+
+/// File times come from a coarse clock, which runs up to a timer tick behind.
+const SLACK_MS: i64 = 12;
+
+/// A span of wall-clock milliseconds in which a job could write.
+#[derive(Deserialize)]
+struct Trace {
+    job: JobId,
+    act: Act,
+    from: i64,
+    to: i64,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Act {
+    /// The attempt ran, with these `allowedWritePaths`.
+    Run {
+        cwd: PathBuf,
+        paths: Vec<String>,
+    },
+    Shell,
+    Untold,
+    Detached,
+    Write(PathBuf),
+    Checks,
+    Look(Value),
+}
+
+/// When a change happened: after `since`, and at `at` or, if that is not exact, no later.
+#[derive(Deserialize)]
+struct Moment {
+    since: i64,
+    at: i64,
+    is_exact: bool,
+}
+
+struct Traces {
+    writes: HashMap<PathBuf, Vec<Trace>>,
+    others: Vec<Trace>,
+}
+
+impl Traces {
+    fn of(store: &Store, batch: &BatchId) -> Result<Self> {
+        let mut traces = Self { writes: HashMap::new(), others: Vec::new() };
+        for trace in store.traces_of_format_3::<Trace>(batch)? {
+            match &trace.act {
+                Act::Write(path) => traces.writes.entry(path.clone()).or_default().push(trace),
+                _ => traces.others.push(trace),
+            }
+        }
+        Ok(traces)
+    }
+
+    /// A change belongs to the job that was writing the file, or else to those that could write anywhere. Of those, the
+    /// ones whose paths have the file come first.
+    fn authors(&self, path: &Path, moment: &Moment) -> Authors {
+        let earliest = if moment.is_exact { moment.at } else { moment.since + 1 };
+        let was_open = |trace: &Trace, from: i64| trace.from - SLACK_MS <= moment.at && from <= trace.to;
+        let writes = self.writes.get(path).map_or(&[][..], Vec::as_slice);
+        let mut found: Vec<_> = writes.iter().filter(|it| moment.is_exact && was_open(it, earliest)).collect();
+        if found.is_empty() {
+            let open: Vec<_> = self.others.iter().filter(|trace| was_open(trace, earliest)).collect();
+            found =
+                open.iter().copied().filter(|it| matches!(it.act, Act::Shell | Act::Checks | Act::Untold)).collect();
+            if found.is_empty() {
+                found = open.iter().copied().filter(|run| self.has_detached(run, moment.at)).collect();
+            }
+            let claims = |trace: &&Trace| open.iter().any(|run| run.job == trace.job && allows(run, path));
+            if found.iter().any(claims) {
+                found.retain(claims);
+            }
+        }
+        // A job's earlier write is inside this change too. If no job had the last word, a person did.
+        let mut authors = Authors { is_doubtful: found.is_empty(), ..Authors::default() };
+        for trace in found.into_iter().chain(writes.iter().filter(|it| was_open(it, moment.since + 1))) {
+            if trace.act == Act::Checks { &mut authors.checks } else { &mut authors.jobs }.insert(trace.job.clone());
+        }
+        authors
+    }
+
+    /// Whether the trace is that of an attempt which had put a command in the background by then.
+    fn has_detached(&self, run: &Trace, at: i64) -> bool {
+        let is_its = |it: &Trace| it.act == Act::Detached && it.job == run.job && (run.from..=at).contains(&it.from);
+        matches!(run.act, Act::Run { .. }) && self.others.iter().any(is_its)
+    }
+}
+
+fn allows(run: &Trace, path: &Path) -> bool {
+    matches!(&run.act, Act::Run { cwd, paths } if PathPattern::all(paths, cwd).iter().any(|it| it.matches(path)))
+}
+
+impl SavedCheckout {
+    /// Converts the journal, if it is of the old format. The caller has had the batch follow its project.
+    pub(crate) fn upgrade(&self, store: &Store, batch: &BatchId, git: &Supervision) -> Result<()> {
+        let file = self.folder.join(journal::FILE);
+        if !journal::is_of_format_3(&file) {
+            return Ok(());
+        }
+        let _one_at_a_time = Lock::wait_for(&self.folder.join("upgrade.lock"))?;
+        if !journal::is_of_format_3(&file) {
+            return Ok(());
+        }
+        let (traces, text) = (Traces::of(store, batch)?, fs::read_to_string(&file).cannot("read", &file)?);
+        let damaged =
+            |cause: serde_json::Error| ErrorCode::Io.because(format!("{} is damaged: {cause}", file.display()));
+        let (mut converted, mut last_looks) = (format!("{}\n", json!(Entry::Format(journal::FORMAT))), HashMap::new());
+        // A last line with no end was torn by a crash.
+        for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            let mut entry: Value = serde_json::from_str(line).map_err(damaged)?;
+            name_authors(&mut entry, &traces, &mut last_looks).map_err(damaged)?;
+            converted += &format!("{entry}\n");
+        }
+        let draft = self.folder.join("converted.jsonl");
+        files::keep(&draft, &converted)?;
+
+        // A kill may have come before the last look, so the changes since then get their authors in the same way.
+        let mut journal = Journal::read(&draft, &self.state)?;
+        let nested: BTreeSet<_> = last_looks.keys().flat_map(|root| journal.repositories_in(root)).collect();
+        for (root, since) in last_looks.iter().filter(|(root, _)| !nested.contains(*root) && root.is_dir()) {
+            journal.look(root, &|path| traces.authors(path, &last_change(path, *since)), git)?;
+        }
+        fs::rename(&draft, &file).cannot("write", &file)
+    }
+}
+
+/// Adds the authors to each change of the entry, and notes when its folder was looked at.
+fn name_authors(entry: &mut Value, traces: &Traces, last_looks: &mut HashMap<PathBuf, i64>) -> serde_json::Result<()> {
+    if let Some(saved) = entry.get("saved") {
+        last_looks.insert(RawPath::deserialize(&saved["root"])?.path(), i64::deserialize(&saved["start"]["at"])?);
+    }
+    let Some(looked) = entry.get_mut("looked") else { return Ok(()) };
+    let root = RawPath::deserialize(&looked["root"])?.path();
+    last_looks.insert(root.clone(), i64::deserialize(&looked["at"])?);
+    for pair in looked["changes"].as_array_mut().into_iter().flatten() {
+        let (file, moment) = (RawPath::deserialize(&pair[0])?.path(), Moment::deserialize(&pair[1])?);
+        pair[1]["by"] = json!(traces.authors(&root.join(file), &moment));
+    }
+    Ok(())
+}
+
+/// A file that is gone has no time of its own. It went no later than the nearest folder above it changed.
+fn last_change(path: &Path, since: i64) -> Moment {
+    let nearest = path.ancestors().find_map(|path| path.symlink_metadata().ok());
+    let at = nearest.map_or(since, |file| files::changed_at(&file));
+    Moment { since, at, is_exact: files::is_file_or_link(path) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_belongs_to_the_writer_then_to_the_shell_whose_paths_have_it_and_else_to_no_job() {
+        let trace = |job: &str, act, from, to| Trace { job: job.into(), act, from, to };
+        let run = |job: &str| Act::Run { cwd: "/r".into(), paths: vec![format!("{job}/")] };
+        let traces = Traces {
+            writes: [("/r/written".into(), vec![trace("b", Act::Write("/r/written".into()), 1100, 1110)])].into(),
+            others: vec![
+                trace("a", run("a"), 0, 9000),
+                trace("b", run("b"), 0, 9000),
+                trace("a", Act::Shell, 1000, 2000),
+                trace("b", Act::Shell, 1500, 3000),
+                trace("b", Act::Detached, 7000, 7000),
+            ],
+        };
+        let authors = |path: &str, at, is_exact| {
+            let found = traces.authors(&Path::new("/r").join(path), &Moment { since: 0, at, is_exact });
+            found.certain().into_iter().map(JobId::as_str).collect::<String>()
+        };
+        assert_eq!([authors("x", 1200, true), authors("x", 1700, true), authors("x", 2500, true)], ["a", "ab", "b"]);
+        assert_eq!([authors("written", 1105, true), authors("written", 1200, true)], ["b", "ab"]);
+        assert_eq!([authors("a/x", 1700, true), authors("x", 2500, false), authors("x", 8000, true)], ["a", "ab", "b"]);
+        assert_eq!([authors("x", 500, true), authors("x", 4000, true), authors("written", 4000, true)], ["", "", ""]);
+    }
+}

@@ -1,0 +1,70 @@
+//! One round of landing in the user's checkout, for a plain batch. It runs no checks: each job's work is merged with what
+//! is there, and written.
+
+use actix::Recipient;
+use tokio_util::sync::CancellationToken;
+
+use super::{Candidate, JobWork, LanderUpdate, LandingResult, round::store_intents};
+use crate::{
+    adapters::git::{self, BranchWork, Supervision, WorkFolder, Workspace},
+    checkout::{Delivered, SavedCheckout, WorkToDeliver},
+    model::{ErrorCode, Result},
+};
+
+#[derive(Clone)]
+pub(crate) struct CheckoutTarget {
+    pub saved: SavedCheckout,
+    pub git: Supervision,
+}
+
+impl CheckoutTarget {
+    /// Delivers the candidates in order, and takes each off the list once it has its fate.
+    pub(super) async fn run_round(
+        &self,
+        candidates: &mut Vec<Candidate>,
+        batch: &Recipient<LanderUpdate>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let commits = candidates.iter().filter_map(|it| Some((it.job.clone(), it.work()?.commit.clone())));
+        store_intents(commits.collect(), batch).await?;
+        while let Some(Candidate { job, .. }) = candidates.first().cloned()
+            && let Some(work) = candidates[0].work().cloned()
+            && !stop.is_cancelled()
+        {
+            let target = Self { git: self.git.clone().until(stop), ..self.clone() };
+            let (result, has_undone_work) = git::call(move || target.deliver(&work)).await?;
+            candidates.remove(0);
+            if has_undone_work {
+                batch.do_send(LanderUpdate::WorkUndone);
+            }
+            batch.do_send(LanderUpdate::Ended(job, result));
+        }
+        Ok(())
+    }
+
+    /// Also says whether the work has put a file back to how it was before some other job. Blocks.
+    fn deliver(&self, work: &JobWork) -> Result<(LandingResult, bool)> {
+        let Self { saved, git } = self;
+        let repository = saved.repository(git);
+        // A crash may have come between the delivery and saying so.
+        if !saved.has_delivered(&work.commit, git)? {
+            let gone = || {
+                ErrorCode::Io.because(format!(
+                    "the work of job {} is gone from {}",
+                    work.id,
+                    repository.common.display()
+                ))
+            };
+            let on_the_branch: BranchWork = repository.recorded_work(&work.branch)?.ok_or_else(gone)?;
+            let folder = work.worktree.is_dir().then_some(work.worktree.as_path());
+            let delivery = WorkToDeliver { job: work.id.clone(), root: &work.checkout, work: on_the_branch, folder };
+            if let Delivered::Conflict(files) = saved.deliver(&delivery, &work.commit, git)? {
+                return Ok((LandingResult::Conflict(files), false));
+            }
+        }
+        let folder =
+            WorkFolder { repository, checkout: work.checkout.clone(), path: work.worktree.clone(), copied: Vec::new() };
+        Workspace { folder, branch: work.branch.clone() }.release()?;
+        Ok((LandingResult::Landed(work.commit.clone()), saved.has_put_back(&[], git)?))
+    }
+}

@@ -1,0 +1,206 @@
+//! A job's tree: the files that it works on, what it has changed in them, and how that is kept.
+//!
+//! A job normally has a tree of its own. It starts at a branch's tip or as the user's checkout stands, and it has the
+//! user's ignored files, so the project's environment works in it. Nothing that the job does there reaches anyone until
+//! its work lands. A batch that works in place gives every job the checkout itself instead.
+//!
+//! [`JobTree`] hides that difference from the worker. All of this module blocks.
+
+mod environment;
+mod folder;
+mod in_place;
+mod named;
+mod neighbours;
+mod opening;
+mod own;
+mod prepared;
+mod spec;
+mod view;
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+pub(crate) use folder::{Filling, Keep, TreeFolder};
+use in_place::InPlaceTree;
+pub(crate) use named::NamedFiles;
+pub(crate) use opening::{EmptyTree, Opening};
+use own::OwnTree;
+pub(crate) use prepared::{Preparation, Prepared, remove_shared};
+pub(crate) use spec::{Machine, OwnTreeSpec, Start, TreePlace, TreeSpec};
+pub(crate) use view::{JobPath, View};
+
+use crate::{
+    acceptance::{Boundary, PathPattern},
+    adapters::{
+        files,
+        git::{Saved, Workspace},
+    },
+    model::{Result, Size},
+};
+
+/// A larger file is data, and is compared as a whole.
+const LARGEST_COMPARED: Size = Size(1 << 20);
+/// A disk with less room than this fails most work.
+const LEAST_FREE_SPACE: Size = Size(1 << 20);
+/// A tool that finds the disk full often removes what it has written, which leaves some room again.
+const LITTLE_FREE_SPACE: Size = Size(1 << 30);
+
+#[derive(Clone)]
+pub(crate) enum JobTree {
+    Own(Box<OwnTree>),
+    InPlace(InPlaceTree),
+}
+
+/// What a job was asked for and what it says it made. Every path is a stored one.
+pub(crate) struct Results<'a> {
+    /// For each path that the contract requires, the files that it stands for.
+    pub required: Vec<Vec<PathBuf>>,
+    /// The folders that the contract requires.
+    pub required_folders: Vec<PathBuf>,
+    /// The files that its report names as deliverables, and those that its commands name.
+    pub deliverables: Vec<PathBuf>,
+    pub named_by_commands: Vec<PathBuf>,
+    /// The files that pi's `write` and `edit` have changed.
+    pub written: BTreeSet<PathBuf>,
+    pub named: &'a NamedFiles,
+    pub boundary: &'a Boundary,
+}
+
+/// What a job has changed over all its attempts. Every path is a stored one.
+#[derive(Clone, Default)]
+pub(crate) struct Changes {
+    pub files: BTreeSet<PathBuf>,
+    /// Those of the files that a job beside it may have changed instead. A tree of its own has none.
+    pub shared: BTreeSet<PathBuf>,
+    /// The commit that holds the work, unless the job works in place.
+    pub saved: Option<Saved>,
+    /// What the job did that is not in its work, in words.
+    pub warnings: Vec<String>,
+}
+
+/// A file that was there when the job began, and that it has changed.
+pub(crate) struct Edited {
+    pub path: PathBuf,
+    pub before: String,
+    /// `None` if the file is gone.
+    pub after: Option<String>,
+}
+
+impl JobTree {
+    pub(crate) fn view(&self) -> &View {
+        match self {
+            Self::Own(tree) => &tree.view,
+            Self::InPlace(tree) => &tree.view,
+        }
+    }
+
+    /// The files that match, and were there when the job began.
+    pub(crate) fn files_at_start(&self, patterns: &[PathPattern]) -> Result<BTreeSet<PathBuf>> {
+        match self {
+            _ if patterns.is_empty() => Ok(BTreeSet::new()),
+            Self::Own(tree) => tree.files_at_start(patterns),
+            Self::InPlace(tree) => tree.files_at_start(patterns),
+        }
+    }
+
+    /// Whether [`JobTree::before_write`] has anything to do for this file. It does not block.
+    pub(crate) fn minds_a_write(&self, path: &Path) -> bool {
+        matches!(self, Self::Own(tree) if tree.may_be_ignored(path))
+    }
+
+    /// Called before pi's `write` or `edit` changes a file, since such a change counts even if git ignores the file.
+    pub(crate) fn before_write(&self, path: &Path) -> Result<()> {
+        match self {
+            Self::Own(tree) => tree.before_write(path),
+            Self::InPlace(_) => Ok(()),
+        }
+    }
+
+    /// Finds what the job has changed, and keeps that where a crash cannot lose it.
+    pub(crate) fn save(&self, results: &Results<'_>) -> Result<Changes> {
+        match self {
+            Self::Own(tree) => tree.save(results),
+            Self::InPlace(tree) => tree.changes(results),
+        }
+    }
+
+    /// Those of the changed files that `is_wanted` takes and that are not new, with what they held before and hold now.
+    pub(crate) fn edited(&self, changes: &Changes, is_wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Edited>> {
+        if !changes.files.iter().any(|file| is_wanted(file)) {
+            return Ok(Vec::new());
+        }
+        match self {
+            Self::Own(tree) => tree.edited(changes, is_wanted),
+            Self::InPlace(tree) => tree.edited(changes, is_wanted),
+        }
+    }
+
+    /// The job's saved work, for a reviewer to read. In place, its paths start from `cwd`.
+    pub(crate) fn patch(&self, cwd: &Path) -> Result<String> {
+        match self {
+            Self::Own(tree) => tree.patch(),
+            Self::InPlace(tree) => tree.patch(cwd),
+        }
+    }
+
+    /// The ignored files and folders that a tree of its own was given, from its root.
+    pub(crate) fn ignored_entries(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Own(tree) => tree.furnishings.paths.iter().map(PathBuf::from).collect(),
+            Self::InPlace(_) => Vec::new(),
+        }
+    }
+
+    /// The branch that has the job's work, unless it works in place.
+    pub(crate) fn workspace(&self) -> Option<&Workspace> {
+        match self {
+            Self::Own(tree) => Some(&tree.workspace),
+            Self::InPlace(_) => None,
+        }
+    }
+
+    /// What changes from here to [`JobTree::end_checks`] is the output of the job's checks, and not its work.
+    pub(crate) fn begin_checks(&self, changes: &Changes) -> Result<()> {
+        match self {
+            Self::Own(tree) => tree.begin_checks(changes),
+            Self::InPlace(tree) => tree.begin_checks(),
+        }
+    }
+
+    pub(crate) fn end_checks(&self) -> Result<()> {
+        match self {
+            Self::Own(tree) => tree.workspace.end_checks(),
+            Self::InPlace(_) => Ok(()),
+        }
+    }
+
+    /// Where a person finds a changed file once the work has landed.
+    pub(crate) fn recorded_path(&self, path: PathBuf) -> PathBuf {
+        match self {
+            Self::Own(tree) if tree.is_delivered => tree.view.in_checkout(&path),
+            _ => path,
+        }
+    }
+
+    /// Called once all of an attempt's commands have ended. Returns whether some job's work has been undone, which only
+    /// happens in place. `changed` has the files that this job changed.
+    pub(crate) fn close(&self, changed: &[PathBuf]) -> Result<bool> {
+        match self {
+            Self::Own(_) => Ok(false),
+            Self::InPlace(tree) => tree.close(changed),
+        }
+    }
+}
+
+/// Says so, if a full disk under this folder is the likely cause of a failure that `said` describes.
+pub(crate) fn full_disk(folder: &Path, said: &str) -> Option<String> {
+    let free = files::free_space(folder)?;
+    let was_refused =
+        said.contains(files::NO_SPACE) && free < LITTLE_FREE_SPACE.0 || said.contains("Disk quota exceeded");
+    let folder = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder).display();
+    (free < LEAST_FREE_SPACE.0 || was_refused).then(|| {
+        format!("the disk that holds {folder} is full; make room, and `resume`. A new batch can use another with queue.worktreeDir, or no trees with --in-place")
+    })
+}

@@ -1,0 +1,150 @@
+//! Opens a job's tree for one attempt. It takes three steps, since the caller runs `queue.prepare` between the first two
+//! and `queue.setup` between the last two.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use super::{
+    Filling, JobTree, Keep, Machine, NamedFiles, OwnTreeSpec, Prepared, Start, TreeFolder, TreeSpec, View,
+    folder::Filled, in_place::InPlaceTree, neighbours, own::OwnTree,
+};
+use crate::{
+    adapters::{
+        files,
+        git::{Arrival, BranchWork, Carried, IgnoredWishes, Note, Repository, Supervision, Workspace},
+    },
+    model::{ErrorCode, IoContext, JobId, Result},
+};
+
+pub(crate) enum Opening {
+    /// The job goes on with its files as they are.
+    AsItIs(JobTree),
+    /// Its folder is to be filled.
+    Fresh(Box<EmptyTree>),
+}
+
+/// A job's folder whose earlier content is saved, or is no one's.
+pub(crate) struct EmptyTree {
+    pub folder: TreeFolder,
+    /// The commit that it starts at, unless it starts as the checkout stands.
+    pub commit: Option<String>,
+    spec: OwnTreeSpec,
+    keep: Keep,
+    /// The note that the job had, if it keeps its ignored files.
+    before: Option<Note>,
+}
+
+/// A job's folder that has its start, and not yet the job's earlier work.
+pub(crate) struct FilledTree {
+    pub view: View,
+    empty: EmptyTree,
+    filled: Filled,
+    earlier: Option<BranchWork>,
+    prepared: Option<Prepared>,
+}
+
+impl Opening {
+    /// Fails with [`ErrorCode::NotFound`] if the folder is gone with work that was never saved.
+    pub(crate) fn begin(spec: &TreeSpec, job: &JobId, machine: &Machine, git: &Supervision) -> Result<Self> {
+        let saved =
+            || machine.saved.clone().ok_or_else(|| ErrorCode::Io.because("this machine lacks the batch's checkout"));
+        let spec = match spec {
+            TreeSpec::Own(spec) => &**spec,
+            TreeSpec::InPlace { checkout } => {
+                return InPlaceTree::open(saved()?, checkout, job, git)
+                    .map(|tree| Self::AsItIs(JobTree::InPlace(tree)));
+            }
+        };
+        let note = Note::of(&spec.place.folder, &spec.branch)?;
+        if note.is_none() {
+            // Before anything can fail: the job that had the folder may go on elsewhere, and then come back to it.
+            Note::remove(&spec.place.folder)?;
+            if spec.needs_its_folder {
+                let folder = spec.place.folder.display();
+                let why = format!("its folder {folder} is gone, with the changes that it had made since its last save");
+                return Err(ErrorCode::NotFound.because(why));
+            }
+        }
+        let repository = match spec.start {
+            Start::Checkout => saved()?.repository(git),
+            Start::Tip(_) | Start::Commit(_) => Repository::open(&spec.place.checkout, git)?,
+        };
+        let commit = match &spec.start {
+            Start::Checkout => None,
+            Start::Tip(branch) => Some(repository.tip(branch)?),
+            Start::Commit(commit) => Some(commit.clone()),
+        };
+        let folder = TreeFolder::new(repository, spec.place.clone(), machine.clone());
+        let (workspace, warm) = (workspace(&folder, spec), folder.work.beside("warm"));
+        let (mut keep, mut before) = (if warm.exists() { Keep::BuildCaches } else { Keep::Nothing }, None);
+        files::remove(&warm)?;
+        if let Some(note) = note {
+            let prepared = note.furnishings.prepared.as_deref().map(Prepared::take).transpose()?;
+            let can_be_shown = (note.furnishings.aside.is_none() || folder.is_mounted())
+                && note.furnishings.layer.as_deref().is_none_or(Path::is_dir)
+                && !matches!(prepared, Some(None));
+            let has_its_base = spec.stays_put || commit.as_ref() == Some(&note.base);
+            let goes_on = can_be_shown && has_its_base && (commit.is_none() || !workspace.is_mended(&note)?);
+            if goes_on || !workspace.save(&IgnoredWishes::default())?.left_out.is_empty() {
+                if note.furnishings.aside.is_some() {
+                    neighbours::link_to_checkout(&spec.place, machine)?;
+                }
+                workspace.reopen()?;
+                let tree =
+                    OwnTree::new(workspace, folder.view(&note.furnishings), note.furnishings, spec, prepared.flatten());
+                return Ok(Self::AsItIs(JobTree::Own(Box::new(tree))));
+            }
+            (keep, before) = if can_be_shown { (Keep::AllIgnored, workspace.note()?) } else { (Keep::Nothing, None) };
+        }
+        Ok(Self::Fresh(Box::new(EmptyTree { folder, commit, spec: spec.clone(), keep, before })))
+    }
+}
+
+fn workspace(folder: &TreeFolder, spec: &OwnTreeSpec) -> Workspace {
+    Workspace { folder: folder.work.clone(), branch: spec.branch.clone() }
+}
+
+impl EmptyTree {
+    /// Fills the folder, and makes the job's own folder `cwd` in it.
+    pub(crate) fn fill(self, cwd: &Path, named: NamedFiles, prepared: Option<Prepared>) -> Result<FilledTree> {
+        let (folder, branch, repository) = (&self.folder, &self.spec.branch, &self.folder.work.repository);
+        let filling = Filling { prepared: prepared.clone(), named, ..Filling::keeping(self.keep) };
+        Note::remove(&folder.work.path)?;
+        let (filled, earlier) = match &self.commit {
+            Some(commit) => {
+                (folder.fill_from_commit(commit, Some(branch), &filling)?, repository.work_beyond(branch, commit)?)
+            }
+            None => {
+                let earlier = self.undelivered_work()?;
+                let followed = match &earlier {
+                    Some(work) => repository.paths_changed(&work.base, &work.head)?,
+                    None => BTreeSet::new(),
+                };
+                (folder.fill_from_checkout(&filling, followed)?, earlier)
+            }
+        };
+        fs::create_dir_all(cwd).cannot("create", cwd)?;
+        Ok(FilledTree { view: folder.view(&filled.furnishings), empty: self, filled, earlier, prepared })
+    }
+
+    fn undelivered_work(&self) -> Result<Option<BranchWork>> {
+        let repository = &self.folder.work.repository;
+        let work = if self.spec.is_first { None } else { repository.recorded_work(&self.spec.branch)? };
+        match (work, &self.folder.machine.saved) {
+            (Some(work), Some(saved)) if !saved.has_delivered(&work.head, repository.supervision())? => Ok(Some(work)),
+            _ => Ok(None),
+        }
+    }
+}
+
+impl FilledTree {
+    /// Puts the job's earlier work on top. Returns that too, if it had any.
+    pub(crate) fn finish(self) -> Result<(JobTree, Option<Carried>)> {
+        let Self { view, empty: EmptyTree { folder, spec, before, .. }, filled, earlier, prepared } = self;
+        let workspace = workspace(&folder, &spec);
+        let (furnishings, has_run_setup) = (filled.furnishings.clone(), !spec.setup.is_empty());
+        let arrival = Arrival { furnishings, start: filled.start, has_run_setup, before };
+        let carried = workspace.furnish(&filled.base, earlier, arrival)?;
+        let tree = OwnTree::new(workspace, view, filled.furnishings, &spec, prepared);
+        Ok((JobTree::Own(Box::new(tree)), carried))
+    }
+}

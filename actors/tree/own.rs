@@ -1,0 +1,175 @@
+//! A tree that one job has to itself, once it is open.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::{Changes, Edited, LARGEST_COMPARED, OwnTreeSpec, Prepared, Results, Start, View};
+use crate::{
+    acceptance::PathPattern,
+    adapters::{
+        files, generated,
+        git::{Furnishings, IgnoredWishes, Saved, Workspace},
+    },
+    model::{ErrorCode, Result, text::some_of},
+};
+
+#[derive(Clone)]
+pub(crate) struct OwnTree {
+    pub(super) workspace: Workspace,
+    pub(super) view: View,
+    /// Whether the work goes to the user's checkout, and not to a branch.
+    pub(super) is_delivered: bool,
+    pub(super) furnishings: Furnishings,
+    _prepared: Option<Prepared>,
+}
+
+impl OwnTree {
+    pub(super) fn new(
+        workspace: Workspace,
+        view: View,
+        furnishings: Furnishings,
+        spec: &OwnTreeSpec,
+        prepared: Option<Prepared>,
+    ) -> Self {
+        Self { workspace, view, is_delivered: matches!(spec.start, Start::Checkout), furnishings, _prepared: prepared }
+    }
+
+    /// Those of the stored paths that lie in the tree, from its root.
+    fn from_root<'a>(&self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+        paths.into_iter().filter_map(|path| Some(path.strip_prefix(&self.view.folder).ok()?.to_owned())).collect()
+    }
+
+    pub(super) fn files_at_start(&self, patterns: &[PathPattern]) -> Result<BTreeSet<PathBuf>> {
+        let Some(note) = self.workspace.note()? else { return Ok(BTreeSet::new()) };
+        let base =
+            self.workspace.repository().files_in(&note.base)?.into_iter().map(|file| self.view.folder.join(file));
+        Ok(base.filter(|file| patterns.iter().any(|pattern| pattern.matches(file))).collect())
+    }
+
+    pub(super) fn may_be_ignored(&self, path: &Path) -> bool {
+        let Ok(file) = path.strip_prefix(&self.view.folder) else { return false };
+        self.furnishings.covers(file) || file.ancestors().any(|folder| generated::kind_by_name(folder).is_some())
+    }
+
+    pub(super) fn before_write(&self, path: &Path) -> Result<()> {
+        path.strip_prefix(&self.view.folder).map_or(Ok(()), |file| self.workspace.before_write(file))
+    }
+
+    /// It is an error if the commit does not hold all that the job did.
+    pub(super) fn save(&self, results: &Results<'_>) -> Result<Changes> {
+        let root = &self.view.folder;
+        let may_change = |file: &Path| results.boundary.breach(&root.join(file)).is_none();
+        let is_a_dependency = |file: &PathBuf| {
+            file.ancestors().any(|folder| generated::kind_by_name(folder) == Some(generated::Generated::Dependencies))
+        };
+        let mut named = self.from_root(&results.named_by_commands);
+        named.retain(|file| !is_a_dependency(file));
+        named.extend(self.from_root(results.deliverables.iter().chain(results.required.iter().flatten())));
+        named.extend(self.from_root(&results.named.in_generated_folders(root)));
+        let is_empty = |folder: &&PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        let is_new = |folder: &&PathBuf| !self.view.in_checkout(folder).is_dir();
+        let saved = self.workspace.save(&IgnoredWishes {
+            required: results.required.iter().map(|files| self.from_root(files)).collect(),
+            named,
+            empty_folders: Some(self.from_root(results.required_folders.iter().filter(is_empty).filter(is_new))),
+            may_change: &may_change,
+        })?;
+        if !saved.left_out.is_empty() {
+            return Err(ErrorCode::Io.because(format!("{}, and no commit can hold that", some_of(&saved.left_out))));
+        }
+        let mut files: BTreeSet<_> = saved.files.iter().map(|file| root.join(file)).collect();
+        // Only the tree can land on a branch. In a plain batch, a file that a tool wrote elsewhere is work too.
+        if self.is_delivered {
+            let is_real = |path: &Path| self.view.mount.iter().flat_map(|it| &it.shared).any(|it| path.starts_with(it));
+            let is_elsewhere = |path: &&PathBuf| {
+                !path.starts_with(root) && (!path.starts_with(&self.view.checkout) || is_real(path)) && path.exists()
+            };
+            files.extend(results.written.iter().filter(is_elsewhere).cloned());
+        }
+        let warnings = self.warnings(&saved, results)?;
+        Ok(Changes { files, shared: BTreeSet::new(), saved: Some(saved), warnings })
+    }
+
+    /// What the job did that is not in its work, in words.
+    fn warnings(&self, saved: &Saved, results: &Results<'_>) -> Result<Vec<String>> {
+        let names = |files: &[PathBuf]| some_of(files.iter().map(|file| file.display()));
+        let (branch, mut warnings) = (&self.workspace.branch, Vec::new());
+        let where_it_is = if self.is_delivered {
+            format!("it is in the log of {branch} in {}", self.workspace.repository().common.display())
+        } else {
+            format!("it is in the log of {branch}, and after landing of {}", Workspace::aside(branch))
+        };
+        if !saved.ignored_kept.is_empty() {
+            warnings.push(format!("git ignores {}, so that does not land: {where_it_is}", names(&saved.ignored_kept)));
+        }
+        let mut unsaved =
+            self.workspace.unsaved_among(self.from_root(results.deliverables.iter().chain(&results.written)))?;
+        unsaved.extend(saved.ignored_dropped.iter().cloned());
+        unsaved.sort();
+        unsaved.dedup();
+        unsaved.retain(|file| !saved.files.contains(file) && !saved.ignored_kept.contains(file));
+        if !unsaved.is_empty() {
+            warnings.push(format!(
+                "git ignores {}, or queue.copy has it, so that is not in the job's commit",
+                names(&unsaved)
+            ));
+        }
+        if saved.files.is_empty()
+            && !saved.build_folders.is_empty()
+            && results.boundary.breach(&self.view.folder).is_none()
+        {
+            let folders = names(&saved.build_folders);
+            warnings.push(format!(
+                "it made only build output, in {folders}, which stays in its tree unless requiredPaths names it"
+            ));
+        }
+        if saved.has_work_aside {
+            warnings.push(format!("work that it left in a stash or on another branch does not land: {where_it_is}"));
+        }
+        if saved.has_own_history {
+            let remedy = "for work that must commit in your checkout, use --in-place";
+            warnings.push(format!("it made commits or a repository, of which only the files are delivered; {remedy}"));
+        }
+        Ok(warnings)
+    }
+
+    pub(super) fn edited(&self, changes: &Changes, is_wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Edited>> {
+        let Some(saved) = &changes.saved else { return Ok(Vec::new()) };
+        let repository = self.workspace.repository();
+        let mut files = repository.changed_files(&saved.base, &saved.commit)?;
+        files.retain(|file| file.before.is_some() && is_wanted(&self.view.folder.join(&file.path)));
+        let blobs = files.iter().flat_map(|file| file.before.iter().chain(&file.after));
+        let mut texts =
+            repository.texts(&blobs.map(String::as_str).collect::<Vec<_>>(), LARGEST_COMPARED.0)?.into_iter();
+        let mut edited = Vec::new();
+        for file in files {
+            let before = texts.next().unwrap_or_default();
+            let after = if file.after.is_some() { texts.next() } else { None };
+            edited.push(Edited { path: self.view.folder.join(file.path), before, after });
+        }
+        Ok(edited)
+    }
+
+    pub(super) fn patch(&self) -> Result<String> {
+        let saved = self.workspace.save(&IgnoredWishes::default())?;
+        self.workspace.repository().patch(&saved.base, &saved.commit)
+    }
+
+    pub(super) fn begin_checks(&self, changes: &Changes) -> Result<()> {
+        let Some(saved) = &changes.saved else { return Ok(()) };
+        // The layer follows the user's own builds, so some of its output may be newer than the job's edits.
+        if self.furnishings.layer.is_some() {
+            for file in saved.files.iter().filter(|file| self.workspace.folder.encloses(file)) {
+                let path = self.view.folder.join(file);
+                if files::is_file_or_link(&path) && !path.is_symlink() {
+                    let _ = fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+                }
+            }
+        }
+        self.workspace.begin_checks(saved)
+    }
+}

@@ -1,0 +1,145 @@
+//! The folders in which `queue.prepare` has run. Each serves every tree whose manifests and lock files are the same, in
+//! place of the user's checkout as the source of ignored files.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Filling, Keep, TreeFolder, TreePlace, View, environment::places_for_layers};
+use crate::{
+    adapters::{
+        artifacts::StateDir,
+        files, generated,
+        git::{Repository, WorkFolder},
+        lock::Lock,
+    },
+    model::{IoContext, Result, text::digest},
+};
+
+/// What `prepare` has left in its folder. The file is written last, so a folder that has it is whole.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    /// The commit that the commands ran on.
+    pub commit: String,
+    /// The files and folders that the commit lacks.
+    pub entries: BTreeSet<String>,
+}
+
+/// A folder whose commands have passed. It is not removed while this value lives.
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    pub(super) folder: PathBuf,
+    pub(super) receipt: Receipt,
+    _in_use: Arc<Lock>,
+}
+
+pub(crate) enum Preparation {
+    Ready(Prepared),
+    /// The caller runs the commands in this folder, and everyone else waits.
+    Due(Box<DuePreparation>),
+}
+
+pub(crate) struct DuePreparation {
+    pub view: View,
+    tree: TreeFolder,
+    commit: String,
+    _turn: Lock,
+}
+
+fn receipt_of(folder: &Path) -> PathBuf {
+    folder.with_extension("ready")
+}
+
+fn lock_of(folder: &Path) -> PathBuf {
+    folder.parent().unwrap_or(folder).with_extension("lock")
+}
+
+impl Prepared {
+    /// Takes the folder, if it is whole and is not being removed.
+    pub(super) fn take(folder: &Path) -> Result<Option<Self>> {
+        let receipt = receipt_of(folder);
+        if !receipt.exists() {
+            return Ok(None);
+        }
+        let Some(in_use) = Lock::share(&lock_of(folder))? else { return Ok(None) };
+        let Some(text) = files::if_present(fs::read(&receipt)).cannot("read", &receipt)? else { return Ok(None) };
+        // Its time tells which folder was used last.
+        let _ = fs::File::open(&receipt).and_then(|file| file.set_modified(SystemTime::now()));
+        let receipt = serde_json::from_slice(&text).ok();
+        Ok(receipt.map(|receipt| Self { folder: folder.to_owned(), receipt, _in_use: Arc::new(in_use) }))
+    }
+}
+
+impl TreeFolder {
+    /// Finds what these commands make of the commit, or else gets a folder ready for them.
+    pub(crate) fn preparation(&self, commands: &[String], commit: &str) -> Result<Preparation> {
+        let (repository, shared) = (&self.work.repository, self.place.worktree_dir.join(&self.place.shared));
+        let mut manifests = repository.objects_in(commit)?;
+        manifests.retain(|(file, _)| generated::is_manifest(file));
+        let folder = shared.join(format!("prepared-{:016x}/tree", digest(format!("{commands:?} {manifests:?}"))));
+        if let Some(prepared) = Prepared::take(&folder)? {
+            return Ok(Preparation::Ready(prepared));
+        }
+        fs::create_dir_all(&shared).cannot("create", &shared)?;
+        let turn = repository.supervision().wait_for(|| Lock::take_if_unused(&shared.join("preparing.lock")))?;
+        if let Some(prepared) = Prepared::take(&folder)? {
+            return Ok(Preparation::Ready(prepared));
+        }
+        // The one that was used last stays, since it is usually that of the branch's tip.
+        let mut unused = prepared_folders(&self.place);
+        unused.sort_by_key(|folder| receipt_of(folder).metadata().and_then(|receipt| receipt.modified()).ok());
+        unused.pop_if(|folder| receipt_of(folder).exists());
+        for folder in unused {
+            if let Some(_unused) = Lock::take_if_unused(&lock_of(&folder))? {
+                remove_prepared(&folder, repository, &self.place, &self.machine.state)?;
+            }
+        }
+        let tree =
+            TreeFolder::new(repository.clone(), TreePlace { folder, ..self.place.clone() }, self.machine.clone());
+        let filling = Filling { may_use_a_layer: false, ..Filling::keeping(Keep::Nothing) };
+        let view = tree.view(&tree.fill_from_commit(commit, None, &filling)?.furnishings);
+        Ok(Preparation::Due(Box::new(DuePreparation { view, tree, commit: commit.to_owned(), _turn: turn })))
+    }
+}
+
+impl DuePreparation {
+    /// Called once the commands have passed, and all that they started has ended.
+    pub(crate) fn finish(self) -> Result<Prepared> {
+        let (folder, entries) = (&self.tree.work.path, self.tree.work.all_untracked()?);
+        let entries = entries.iter().map(|entry| entry.to_string_lossy().into_owned()).collect();
+        let receipt = Receipt { commit: self.commit, entries };
+        files::replace_json(&receipt_of(folder), &receipt)?;
+        let in_use = self.tree.work.repository.supervision().wait_for(|| Lock::share(&lock_of(folder)))?;
+        Ok(Prepared { folder: folder.clone(), receipt, _in_use: Arc::new(in_use) })
+    }
+}
+
+fn prepared_folders(place: &TreePlace) -> Vec<PathBuf> {
+    let entries = place.worktree_dir.join(&place.shared).read_dir().into_iter().flatten().flatten();
+    let is_one =
+        |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("prepared-") && entry.path().is_dir();
+    entries.filter(is_one).map(|entry| entry.path().join("tree")).collect()
+}
+
+fn remove_prepared(folder: &Path, repository: &Repository, place: &TreePlace, state: &StateDir) -> Result<()> {
+    files::remove(&receipt_of(folder))?;
+    for layers in places_for_layers(folder, place, state) {
+        files::remove(&layers)?;
+    }
+    WorkFolder::of_project(repository.clone(), folder.to_owned(), Vec::new()).remove()
+}
+
+/// Removes what the trees of this place have shared. None of them may be in use.
+pub(crate) fn remove_shared(place: &TreePlace, repository: &Repository, state: &StateDir) -> Result<()> {
+    for folder in prepared_folders(place) {
+        remove_prepared(&folder, repository, place, state)?;
+    }
+    files::remove(&place.worktree_dir.join(&place.shared))?;
+    files::remove(&state.layers().join(&place.shared))
+}

@@ -1,0 +1,117 @@
+//! Finds a check that reads the user's checkout and not the job's tree, when the sandbox is off.
+//!
+//! In the sandbox no check can do that, since the checkout is covered or cannot be read. Without it, a command that has
+//! passed runs once more with the checkout hidden. Commands made from one template are tried only once in a batch.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use super::{Host, Runner, Workplace, confinement::reads_another_copy};
+use crate::{
+    acceptance::OnFailure,
+    adapters::{
+        blocking,
+        git::git_folders,
+        sandbox::{Access, Policy, Sandbox},
+    },
+    model::{Check, CommandResult, WantedMechanism},
+};
+
+/// Whose files some commands read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Sight {
+    /// They pass with the user's checkout out of reach.
+    TheTree,
+    /// They cannot run in any sandbox, or this machine has none.
+    Unknown,
+}
+
+/// What a batch has found out about each shape of command. It is cheap to clone.
+#[derive(Clone, Default)]
+pub(crate) struct Sightings(Arc<Mutex<HashMap<u64, Sight>>>);
+
+impl Sightings {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Sight>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Workplace {
+    /// Fails each of the `checks` whose command needs the user's checkout, and says what is known of the others. The checks
+    /// are those of the `commands`, in order. `particulars` are the values that their templates were filled with. Gives
+    /// `None` if it was stopped.
+    pub(crate) async fn fail_blind_checks(
+        &self,
+        host: &Host,
+        commands: &[String],
+        checks: &mut [Check],
+        particulars: &[&str],
+        runner: &Runner<'_>,
+    ) -> Option<Sight> {
+        let mut worst = Sight::TheTree;
+        if host.sandbox.is_some() || !self.view.is_apart() || checks.iter().any(|check| !check.passed) {
+            return Some(worst);
+        }
+        for (command, check) in commands.iter().zip(checks) {
+            let shape = CommandResult::new(command, check, particulars).shape();
+            let known = host.sightings.lock().get(&shape).copied();
+            let sight = match known {
+                Some(sight) => sight,
+                None => match self.try_hiding(host, &self.view.other_copies, command, &check.key, runner).await? {
+                    Some(hidden) if hidden.passed => Sight::TheTree,
+                    // It may be the sandbox itself that the command minds.
+                    Some(hidden)
+                        if self
+                            .try_hiding(host, &[], command, &check.key, runner)
+                            .await?
+                            .is_some_and(|it| it.passed) =>
+                    {
+                        *check = hidden;
+                        check.detail += &format!(" ({})", reads_another_copy(&self.view.checkout));
+                        continue;
+                    }
+                    _ => Sight::Unknown,
+                },
+            };
+            host.sightings.lock().insert(shape, sight);
+            worst = worst.max(sight);
+        }
+        Some(worst)
+    }
+
+    /// Runs the command with these folders hidden. The outer `None` is a stop, and the inner a machine with no sandbox.
+    async fn try_hiding(
+        &self,
+        host: &Host,
+        hidden: &[PathBuf],
+        command: &str,
+        key: &str,
+        runner: &Runner<'_>,
+    ) -> Option<Option<Check>> {
+        let mut policy = Policy { scratch: Some(self.scratch.clone()), ..Policy::default() };
+        let (hidden, writable, state) = (hidden.to_vec(), self.writable.clone(), host.state.0.clone());
+        let repositories: Vec<_> = self.view.repositories.iter().chain([&self.view.checkout]).cloned().collect();
+        let words = blocking(move || {
+            let sandbox = Sandbox::find(WantedMechanism::Auto)?;
+            policy.rules.extend(hidden.into_iter().filter(|path| path.exists()).map(|path| (path, Access::Hidden)));
+            let readable = repositories.iter().flat_map(|root| git_folders(root)).chain([state]);
+            policy.rules.extend(readable.map(|path| (path, Access::Read)));
+            let scratch = policy.scratch.iter().flat_map(|it| [Some(it.temp.clone()), it.caches.clone()]).flatten();
+            policy
+                .rules
+                .extend(writable.into_iter().chain(scratch).map(|path| (path, Access::Write)).collect::<Vec<_>>());
+            // Only mounts can hide a folder and leave all else as it is.
+            if sandbox.mounts() {
+                policy.rules.insert("/".into(), Access::Write);
+                policy.scratch = None;
+            }
+            sandbox.words(&policy)
+        });
+        let Ok(words) = words.await else { return Some(None) };
+        let mut ran = self.run_behind(words, key, OnFailure::Stop, &[command.to_owned()], runner).await?;
+        Some(ran.pop())
+    }
+}

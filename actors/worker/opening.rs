@@ -1,0 +1,65 @@
+//! Opens an attempt's tree and its workplace, and runs the commands that a fresh tree needs.
+
+use std::sync::Arc;
+
+use super::{PrepareOutcome, Workplace, context::AttemptContext, prepare::anchored_contract, prepare_once};
+use crate::{
+    acceptance::OnFailure,
+    adapters::git::{self, Carried},
+    model::{Check, Error, ErrorCode, Result},
+    tree::{EmptyTree, NamedFiles, Opening, TreeSpec, View},
+};
+
+/// Sets the context's tree and workplace. Returns the job's earlier work, if that was put on a new base.
+pub(super) async fn open(context: &AttemptContext) -> Result<Option<Carried>> {
+    let (spec, host) = (Arc::clone(&context.spec), Arc::clone(&context.host));
+    let (folder, supervision) = (context.folder.clone(), context.git.clone());
+    let begin = move || {
+        folder.create()?;
+        spec.tree.as_ref().map(|tree| Opening::begin(tree, &spec.job, &host.machine(), &supervision)).transpose()
+    };
+    match git::call(begin).await? {
+        None => set_workplace(context, None).await.map(|()| None),
+        Some(Opening::AsItIs(tree)) => {
+            let view = context.tree.get_or_init(|| tree).view().clone();
+            set_workplace(context, Some(view)).await.map(|()| None)
+        }
+        Some(Opening::Fresh(empty)) => fill(context, *empty).await,
+    }
+}
+
+async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carried>> {
+    let own = context.spec.tree.as_ref().and_then(TreeSpec::own).expect("only a tree of its own is filled");
+    let commit = empty.commit.as_deref().unwrap_or_default();
+    let prepared =
+        match prepare_once(&context.host, &empty.folder, &own.prepare, commit, context.runner("preparing")).await? {
+            PrepareOutcome::Ready(prepared) => prepared,
+            PrepareOutcome::Failed(check) => return Err(failure(&check)),
+        };
+    let view = View { checkout: own.place.checkout.clone(), folder: own.place.folder.clone(), ..View::default() };
+    let cwd = context.spec.cwd.clone();
+    let named = NamedFiles::of(&anchored_contract(&context.spec, &view), &cwd);
+    let filled = git::call(move || empty.fill(&cwd, named, prepared)).await?;
+    set_workplace(context, Some(filled.view.clone())).await?;
+
+    let mut runner = context.runner("setting up");
+    runner.launcher.cwd = own.place.folder.join(&own.place.project);
+    let checks = context.workplace().run("queue.setup", OnFailure::Stop, &own.setup, &runner).await;
+    if let Some(failed) = checks.ok_or_else(Error::stopped)?.iter().find(|check| !check.passed) {
+        return Err(failure(failed));
+    }
+    let (tree, carried) = git::call(move || filled.finish()).await?;
+    context.tree.get_or_init(|| tree);
+    Ok(carried)
+}
+
+async fn set_workplace(context: &AttemptContext, view: Option<View>) -> Result<()> {
+    let (spec, host, folder) = (Arc::clone(&context.spec), Arc::clone(&context.host), context.folder.clone());
+    let workplace = git::call(move || Workplace::for_attempt(&spec, &host, &folder, view)).await?;
+    context.workplace.get_or_init(|| workplace);
+    Ok(())
+}
+
+fn failure(check: &Check) -> Error {
+    ErrorCode::Io.because(format!("{} failed: {}\n{}", check.key, check.detail, check.output))
+}

@@ -1,0 +1,47 @@
+//! Runs `queue.prepare` for a commit, unless it has run for the same manifests and lock files.
+
+use super::{Host, Runner, Workplace};
+use crate::{
+    acceptance::OnFailure,
+    adapters::{blocking, git, process},
+    model::{Check, Error, Result},
+    tree::{Preparation, Prepared, TreeFolder},
+};
+
+pub(crate) enum PrepareOutcome {
+    /// `None` if there are no such commands.
+    Ready(Option<Prepared>),
+    Failed(Check),
+}
+
+/// `tree` is the folder that wants the result. The commands run with the runner's mark, in a folder of their own.
+pub(crate) async fn prepare_once(
+    host: &Host,
+    tree: &TreeFolder,
+    commands: &[String],
+    commit: &str,
+    mut runner: Runner<'_>,
+) -> Result<PrepareOutcome> {
+    if commands.is_empty() {
+        return Ok(PrepareOutcome::Ready(None));
+    }
+    let (folder, wanted, commit) = (tree.clone(), commands.to_vec(), commit.to_owned());
+    let due = match git::call(move || folder.preparation(&wanted, &commit)).await? {
+        Preparation::Ready(prepared) => return Ok(PrepareOutcome::Ready(Some(prepared))),
+        Preparation::Due(due) => due,
+    };
+    let (its_host, view, owner) = (host.clone(), due.view.clone(), runner.launcher.mark.folder().to_owned());
+    let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner)).await?;
+    runner.launcher.cwd = due.view.folder.join(&tree.place.project);
+    let checks = workplace.run("queue.prepare", OnFailure::Stop, commands, &runner).await;
+    // The folder is about to be shared, so nothing may go on writing to it.
+    process::sweep(vec![runner.launcher.mark.clone()], &runner.launcher.grace).await;
+    git::call(move || {
+        workplace.tidy();
+        match checks.ok_or_else(Error::stopped)?.into_iter().find(|check| !check.passed) {
+            Some(failed) => Ok(PrepareOutcome::Failed(failed)),
+            None => due.finish().map(|prepared| PrepareOutcome::Ready(Some(prepared))),
+        }
+    })
+    .await
+}

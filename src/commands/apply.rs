@@ -1,0 +1,26 @@
+//! `apply`
+
+use pi_actors::one_line;
+use serde_json::json;
+
+use crate::{
+    args::{Apply, Global},
+    exit::{Exit, Outcome},
+    output,
+};
+
+pub(super) fn apply(global: &Global, Apply { jobs, which }: &Apply) -> Outcome {
+    let client = global.client()?;
+    let batch = which.to_look_at(&client)?;
+    let done = client.apply(&batch, jobs).wait()?;
+    if global.json {
+        let mut document = json!(done);
+        (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
+        output::json(&document);
+    } else {
+        let applied = done.applied.iter().map(|job| format!("Applied {job}"));
+        let left = done.left.iter().map(|(job, why)| format!("Left {job} out: {why}"));
+        output::result(&applied.chain(left).map(|line| one_line(&line, 4096)).collect::<Vec<_>>().join("\n"));
+    }
+    Ok(if done.left.is_empty() { Exit::Success } else { Exit::Failed })
+}
