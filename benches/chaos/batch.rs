@@ -6,6 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
+    delivery,
     leftovers::{BACKGROUND, HOLD},
     model::{Model, Work},
     support::{Project, Reply, cue, done, http_error, rate_limited, report, report_of},
@@ -25,7 +26,7 @@ pub(crate) struct Shape {
     pub queue: bool,
     pub budget: bool,
     pub throttle: bool,
-    /// Every job is reviewed, one escalates, one finds another, and in a queue one has two tries.
+    /// Every job is reviewed, one escalates, one finds another, and one has two tries.
     pub elaborate: bool,
 }
 
@@ -42,7 +43,7 @@ impl Shape {
 
     /// How many pi sessions may work on the job.
     pub(crate) fn sessions_of(self, id: &str) -> usize {
-        1 + usize::from(self.elaborate && (id == ESCALATED || self.queue && id == RACED))
+        1 + usize::from(self.elaborate && (id == ESCALATED || id == RACED))
     }
 }
 
@@ -115,10 +116,13 @@ fn work(id: &str, shape: Shape, random: &mut Rng) -> Work {
     let plays = |part| shape.elaborate && id == part;
     let content =
         if plays(ESCALATED) { format!("$(test $model = strong && echo {id} || echo wrong)") } else { id.into() };
+    let folder = delivery::parts(id);
+    let parts = format!("mkdir -p {folder}; for n in $(seq {}); do echo $n >{folder}/$n; done;", delivery::PARTS);
+    let parts = if shape.queue { "" } else { &parts };
     let commands = [
         format!("{BACKGROUND} >/dev/null 2>&1 &"),
         format!("setsid {BACKGROUND} >/dev/null 2>&1 &"),
-        format!("mkdir -p out; echo {content} >{};", output(id)),
+        format!("mkdir -p out; echo {content} >{}; {parts}", output(id)),
     ];
     let mut steps = Vec::from(commands.map(|command| {
         format!(r#"{command} sleep 0.{}; while test -e "$TEST_HOME/{HOLD}"; do sleep 0.05; done"#, random.u8(1..=4))

@@ -2,6 +2,7 @@
 
 mod batch;
 mod budget;
+mod delivery;
 mod leftovers;
 mod model;
 mod records;

@@ -15,6 +15,8 @@ pub(crate) enum Target {
     Tree,
     /// One of its own calls to git. The supervisor lives on.
     Git,
+    /// The supervisor, as it writes a job's files to the checkout. In a queue it is hit at any instant instead.
+    Delivery,
 }
 
 /// Counting calls first keeps the hits spread over the work on a machine of any speed.
@@ -38,6 +40,7 @@ impl Strike {
         let target = match random.u8(..8) {
             0 | 1 if signal == Signal::SIGKILL => Target::Tree,
             2 if signal == Signal::SIGKILL && after_calls > 0 => Target::Git,
+            3 if signal == Signal::SIGKILL => Target::Delivery,
             _ => Target::Supervisor,
         };
         Self { target, signal, after_calls, then: Duration::from_millis(800).mul_f64(share) }

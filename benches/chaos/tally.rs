@@ -12,16 +12,18 @@ pub(crate) enum Fault {
     LeftoverProcess,
     BrokenRecord,
     TouchedCheckout,
+    HalfDelivery,
     UnreviewedJob,
 }
 
-const FAULTS: [(Fault, &str); 7] = [
+const FAULTS: [(Fault, &str); 8] = [
     (Fault::LostJob, "Lost jobs"),
     (Fault::RepeatedJob, "Repeated jobs"),
     (Fault::OverspentBudget, "Overspent budgets"),
     (Fault::LeftoverProcess, "Leftover processes"),
     (Fault::BrokenRecord, "Broken records"),
     (Fault::TouchedCheckout, "Checkouts that a queue touched"),
+    (Fault::HalfDelivery, "Jobs left half delivered"),
     (Fault::UnreviewedJob, "Jobs that passed without their review"),
 ];
 
@@ -34,6 +36,7 @@ pub(crate) struct Tally {
     /// Those of the kills at which a worker was running a tool.
     pub kills_in_a_tool: usize,
     pub kills_of_a_tree: usize,
+    pub kills_in_a_delivery: usize,
     pub kills_of_git: usize,
     pub stops: usize,
     pub budgets_reached: usize,
@@ -61,13 +64,14 @@ impl fmt::Display for Tally {
             ("SIGKILLs of a live supervisor", self.kills),
             ("… while a tool was running", self.kills_in_a_tool),
             ("… with all its processes", self.kills_of_a_tree),
+            ("… with half of a job in the checkout", self.kills_in_a_delivery),
             ("SIGKILLs of one call to git", self.kills_of_git),
             ("SIGTERMs and SIGINTs", self.stops),
             ("Batches", self.batches.len()),
             ("… with a queue", batches(|shape| shape.queue)),
             ("… with the throttle on", batches(|shape| shape.throttle)),
             ("… with a token budget", batches(|shape| shape.budget)),
-            ("… with reviews, escalation, a found row and, in a queue, two tries", batches(|shape| shape.elaborate)),
+            ("… with reviews, escalation, a found row and two tries", batches(|shape| shape.elaborate)),
             ("Pauses at a budget", self.budgets_reached),
             ("Jobs", self.jobs),
             ("Model calls", self.calls),

@@ -17,6 +17,7 @@ use nix::{
 use crate::{
     batch::{Batch, JOBS},
     budget::Budget,
+    delivery,
     leftovers::{self, HOLD},
     records::{self, Records},
     results,
@@ -105,6 +106,9 @@ impl<'a> Trial<'a> {
                 leftovers::check_after_kill(project, struck_at.unwrap_or_else(Instant::now), self.tally)
             }
         }
+        if end == End::ByItself {
+            delivery::check(self.batch, self.tally);
+        }
         fs::remove_file(self.batch.hold()).ok();
         if let Some((budget, at)) = self.budget.as_mut().zip(struck_at) {
             budget.excuse(model, earlier_calls, at);
@@ -125,6 +129,9 @@ impl<'a> Trial<'a> {
         let Batch { project, model, .. } = self.batch;
         if !lives_until(running, || model.served().len() >= earlier_calls + strike.after_calls) {
             return None;
+        }
+        if strike.target == Target::Delivery && !self.batch.shape.queue {
+            return self.strike_a_delivery(running);
         }
         let due = Instant::now() + strike.then;
         if strike.after_calls > 0 {
@@ -158,6 +165,25 @@ impl<'a> Trial<'a> {
             self.tally.kills += 1;
             self.tally.kills_in_a_tool += usize::from(in_a_tool);
             self.tally.kills_of_a_tree += usize::from(strike.target == Target::Tree);
+        }
+        Some(at)
+    }
+
+    /// A delivery lasts some milliseconds, so nothing may come between seeing one and the kill.
+    fn strike_a_delivery(&mut self, running: &mut Running) -> Option<Instant> {
+        let batch = self.batch;
+        // The last kill may have left one, which this supervisor takes back first.
+        let has_begun = lives_until(running, || delivery::half_delivered(batch).is_none())
+            && lives_until(running, || delivery::half_delivered(batch).is_some());
+        if !has_begun {
+            return None;
+        }
+        running.signal(Signal::SIGKILL);
+        let at = Instant::now();
+        fs::write(batch.hold(), "").unwrap();
+        if running.child.wait().unwrap().signal().is_some() {
+            self.tally.kills += 1;
+            self.tally.kills_in_a_delivery += usize::from(delivery::half_delivered(batch).is_some());
         }
         Some(at)
     }

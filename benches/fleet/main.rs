@@ -18,6 +18,7 @@ mod scale;
 mod support;
 mod table;
 mod tables;
+mod trees;
 mod watches;
 mod workload;
 
@@ -30,12 +31,12 @@ use crate::{machine::Peer, table::Line};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench fleet --")]
 struct Options {
-    /// The rows to measure. With none: all but `landing`, `isolation`, `growth`, `new-files` and `reports`.
+    /// The rows to measure. With none: all but `landing`, `isolation`, `trees`, `growth`, `new-files` and `reports`.
     rows: Vec<Row>,
     /// Rounds for every contender, in place of each row's own choice.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
-    /// Another build of pi-actors, as the peer of `isolation`.
+    /// Another build of pi-actors, as the peer of `trees`.
     #[arg(long, value_name = "BINARY")]
     against: Option<std::path::PathBuf>,
     /// Tiny sizes and one round, to try the benchmark itself. The figures mean nothing.
@@ -74,8 +75,10 @@ enum Row {
     Watches,
     /// A queue's landings, checked together against one by one.
     Landing,
-    /// A job's folder in a large repository, and the sandbox around an attempt.
+    /// The sandbox around an attempt.
     Isolation,
+    /// A job's tree in a large project.
+    Trees,
     /// Time per job with two stages, and with write audits.
     Growth,
     /// Time per job as the jobs fill the checkout with uncommitted files.
@@ -101,6 +104,7 @@ impl Row {
             | Self::Watches
             | Self::Landing
             | Self::Isolation
+            | Self::Trees
             | Self::Growth
             | Self::NewFiles
             | Self::Models
@@ -120,6 +124,7 @@ impl Row {
             Self::Watches => watches::measure(options),
             Self::Landing => landing::measure(options),
             Self::Isolation => isolation::measure(options),
+            Self::Trees => trees::measure(options),
             Self::Growth => growth::time(options),
             Self::NewFiles => growth::time_with_new_files(options),
             Self::Models => models::measure(options),
@@ -136,11 +141,9 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     if options.rows.is_empty() {
-        options.rows.extend(
-            Row::value_variants()
-                .iter()
-                .filter(|row| ![Row::Landing, Row::Isolation, Row::Growth, Row::NewFiles, Row::Reports].contains(row)),
-        );
+        options.rows.extend(Row::value_variants().iter().filter(|row| {
+            ![Row::Landing, Row::Isolation, Row::Trees, Row::Growth, Row::NewFiles, Row::Reports].contains(row)
+        }));
     }
     match machine::describe(options.rows.iter().flat_map(|row| row.peers())) {
         Ok(description) => println!("{description}\n"),

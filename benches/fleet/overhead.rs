@@ -12,15 +12,21 @@ const SLOTS: usize = 4;
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let workload = Workload { jobs: options.size(24, 4), turns: 2, call_seconds: 0.0, capacity: None };
     let (rounds, xargs) = (options.rounds(3), Runner::Xargs(SLOTS));
-    let runners = [Runner::Plain(SLOTS), Runner::Again(SLOTS), xargs].map(|runner| (runner, rounds));
-    let [first, again, peer] = interleave(runners, |runner| workload.run(*runner)).map(|rounds| Outcome::over(&rounds));
+    let runners = [Runner::Plain(SLOTS), Runner::Again(SLOTS), Runner::WithoutMounts(SLOTS), xargs]
+        .map(|runner| (runner, rounds));
+    let [first, again, without_mounts, peer] =
+        interleave(runners, |runner| workload.run(*runner)).map(|rounds| Outcome::over(&rounds));
     let describe = |Outcome { seconds, lost, .. }: &Outcome| format!("{seconds:.2} s, {lost} lost (n={rounds})");
     let line = |ours: &Outcome, when: &str| Line {
         measure: format!("No limit, {} two-turn jobs, `-j {SLOTS}`, {when}", workload.jobs),
         ours: format!("**{:.2}** of the peer: {}", ours.seconds / peer.seconds, describe(ours)),
         peers: vec![format!("{xargs}: {}", describe(&peer))],
-        target: "≤ 0.90 of `xargs -P4`",
-        met: ours.seconds / peer.seconds <= 0.90 && ours.lost == 0,
+        target: "≤ 0.55 of `xargs -P4`",
+        met: ours.seconds / peer.seconds <= 0.55 && ours.lost == 0,
     };
-    vec![line(&first, "a project's first batch"), line(&again, "straight after another")]
+    vec![
+        line(&first, "a project's first batch"),
+        line(&again, "straight after another"),
+        line(&without_mounts, "without mounts"),
+    ]
 }

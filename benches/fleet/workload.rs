@@ -33,6 +33,8 @@ pub(crate) enum Runner {
     Plain(usize),
     /// The same, in a project that has just run a batch and so needs no preflight.
     Again(usize),
+    /// As `Plain`, under Landlock, where trees are copies and each job starts a new pi.
+    WithoutMounts(usize),
     Xargs(usize),
     Parallel {
         slots: usize,
@@ -43,7 +45,7 @@ pub(crate) enum Runner {
 impl fmt::Display for Runner {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Throttled | Self::Plain(_) | Self::Again(_) => write!(out, "pi-actors"),
+            Self::Throttled | Self::Plain(_) | Self::Again(_) | Self::WithoutMounts(_) => write!(out, "pi-actors"),
             Self::Xargs(slots) => write!(out, "`xargs -P{slots}`"),
             Self::Parallel { slots, tries } => write!(out, "`parallel -j{slots} --retries {tries}`"),
         }
@@ -79,13 +81,17 @@ pub(crate) fn warm_up() {
 
 impl Workload {
     pub(crate) fn run(self, runner: Runner) -> Outcome {
-        let project = Project::new().with_default_sandbox();
+        let mut project = Project::new().with_default_sandbox();
         let ids: Vec<_> = (1..=self.jobs).map(|number| format!("j{number}")).collect();
         ids.iter().for_each(|id| project.provider.by_turn(id, self.replies(id)));
         project.provider.set_capacity(self.capacity);
         let seconds = match runner {
             Runner::Throttled => supervise(&project, &ids, self.jobs, true),
             Runner::Plain(slots) => supervise(&project, &ids, slots, false),
+            Runner::WithoutMounts(slots) => {
+                project.env.insert("PI_ACTORS__SANDBOX__MECHANISM".into(), "landlock".into());
+                supervise(&project, &ids, slots, false)
+            }
             Runner::Again(slots) => {
                 supervise(&project, &ids[..1], 1, false);
                 std::fs::remove_file(project.dir.join(output(&ids[0]))).unwrap();
