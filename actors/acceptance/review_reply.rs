@@ -70,6 +70,8 @@ mod tests {
             format!("{{\"quote\": {APPROVE}}}"),
             "Looks good, I approve.".into(),
         ];
-        replies.iter().for_each(|reply| assert!(review_checks(reply).is_err(), "{reply}"));
+        for reply in replies.iter() {
+            assert!(review_checks(reply).is_err(), "{reply}");
+        }
     }
 }

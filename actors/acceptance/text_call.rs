@@ -57,7 +57,9 @@ mod tests {
             "[write(path=\"a\", content=\"b\")]",
             "<write>\n<path>a</path>",
         ];
-        calls.iter().for_each(|text| assert!(has_call_as_text(text), "{text}"));
+        for text in calls.iter() {
+            assert!(has_call_as_text(text), "{text}");
+        }
     }
 
     #[test]
@@ -69,6 +71,8 @@ mod tests {
             "Qwen wraps each call in a <tool_call> tag, and Mistral writes `[TOOL_CALLS]` first.",
             "Call write(fd, buffer) and then read(fd).",
         ];
-        answers.iter().for_each(|text| assert!(!has_call_as_text(text), "{text}"));
+        for text in answers.iter() {
+            assert!(!has_call_as_text(text), "{text}");
+        }
     }
 }

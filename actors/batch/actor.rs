@@ -226,7 +226,9 @@ impl Batch {
     }
 
     fn committed(&mut self, Uncommitted { effects, receipts }: Uncommitted, ctx: &mut Context<Self>) {
-        receipts.into_iter().for_each(|receipt| drop(receipt.send(Ok(()))));
+        for receipt in receipts {
+            drop(receipt.send(Ok(())));
+        }
         for effect in effects {
             match effect {
                 Effect::Start(job) => self.dispatch(job, ctx),

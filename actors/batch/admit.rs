@@ -260,7 +260,9 @@ impl Admission {
                 let model = model_of(&job, &setup)?;
                 ledger.add_job(job, model, now);
             }
-            pilot.into_iter().for_each(|pilot| ledger.begin_pilot(pilot));
+            if let Some(pilot) = pilot {
+                ledger.begin_pilot(pilot);
+            }
             let (key, digest) = (plan.key().map(str::to_owned), plan.digest());
             self.store.create_batch(NewBatch { key, digest, setup, first: ledger.take_commit() }).map(|()| secrets)
         });

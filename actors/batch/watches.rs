@@ -32,7 +32,9 @@ impl Batch {
         ctx.wait(blocking(move || registry.keep(&specs)).into_actor(self).map(move |kept, batch, ctx| match kept {
             Ok(kept) => {
                 watcher.do_send(crate::watcher::Reread);
-                kept.into_iter().for_each(|watch| ctx.notify(Changed(watch)));
+                for watch in kept {
+                    ctx.notify(Changed(watch));
+                }
             }
             Err(error) => batch.fail(error, ctx),
         }));

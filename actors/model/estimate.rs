@@ -35,7 +35,9 @@ pub(crate) struct Sample {
 impl Sample {
     pub(crate) fn of(jobs: &[JobRecord]) -> Self {
         let mut sample = Self::default();
-        jobs.iter().for_each(|job| sample.count(job, 1));
+        for job in jobs.iter() {
+            sample.count(job, 1);
+        }
         sample
     }
 

@@ -99,7 +99,9 @@ impl BatchStatus {
     pub(crate) fn count_successes(&mut self, jobs: &[JobRecord]) {
         self.proofs.clear();
         self.models.values_mut().for_each(|tally| tally.successes = 0);
-        jobs.iter().for_each(|job| self.count_success(job, 1));
+        for job in jobs.iter() {
+            self.count_success(job, 1);
+        }
     }
 
     /// `by` is 1 or -1. Does nothing unless it is a job that has succeeded.
@@ -109,7 +111,9 @@ impl BatchStatus {
                 self.proofs.entry(proof).or_default(),
                 &mut self.models.entry(job.latest().model.clone()).or_default().successes,
             ];
-            counts.into_iter().for_each(|count| *count = count.saturating_add_signed(by));
+            for count in counts {
+                *count = count.saturating_add_signed(by);
+            }
             self.proofs.retain(|_, count| *count > 0);
         }
     }

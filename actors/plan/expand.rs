@@ -166,7 +166,9 @@ impl Plan {
         let most_attempts = most_attempts(&jobs, &setup)?;
         let mut secrets = Secrets::default();
         secrets.take_from(&mut setup);
-        jobs.iter_mut().for_each(|job| secrets.take_from_job(job));
+        for job in jobs.iter_mut() {
+            secrets.take_from_job(job);
+        }
         if self.is_rerun {
             secrets.fall_back_on(Secrets::recover(&setup, settings, &self.overrides));
         }

@@ -58,7 +58,9 @@ impl Graph {
                         members.extend((0..jobs.len()).filter(|row| jobs[*row].found_by.map(JobId::as_str) == finder));
                     }
                     members.retain(|member| !(own && *member == job));
-                    members.iter().for_each(|member| graph.feeds[*member].push(graph.groups.len()));
+                    for member in members.iter() {
+                        graph.feeds[*member].push(graph.groups.len());
+                    }
                     let watch = entry.strip_prefix(WATCH).map(str::to_owned);
                     graph.groups.push(Group { members, waiters: Vec::new(), watch });
                     graph.groups.len() - 1

@@ -66,7 +66,9 @@ impl Rerun {
             job.after = job.after.into_iter().flat_map(spelled_out).collect();
             ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {
                 // The plan's are for its rows.
-                rows.into_iter().for_each(|_| merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick})));
+                if let Some(_) = rows {
+                    merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick}));
+                }
                 entry
             })
         })?;

@@ -30,7 +30,9 @@ pub(super) fn unknown_keywords(schema: &Value, warnings: &mut BTreeSet<String>) 
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         if is_in(HOLDING_SCHEMAS, keyword) {
             let schemas = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            schemas.iter().for_each(|schema| unknown_keywords(schema, warnings));
+            for schema in schemas.iter() {
+                unknown_keywords(schema, warnings);
+            }
         } else if is_in(NAMING_SCHEMAS, keyword) {
             value.as_object().into_iter().flatten().for_each(|(_, schema)| unknown_keywords(schema, warnings));
         } else if !is_in(OTHER_KEYWORDS, keyword) && !keyword.starts_with('$') && !keyword.starts_with("x-") {

@@ -81,8 +81,8 @@ mod tests {
     #[test]
     fn a_models_words_mention_nobody_and_close_nothing() {
         let shown = text("cc @octocat, fixes #12 and GH-13 ![x](https://example.invalid/a/b/issues/14) <img>");
-        ["@octocat", "#12", "GH-13", "![", "://", "issues/14", "<img"]
-            .iter()
-            .for_each(|bad| assert!(!shown.contains(bad), "{shown}"));
+        for bad in ["@octocat", "#12", "GH-13", "![", "://", "issues/14", "<img"] {
+            assert!(!shown.contains(bad), "{shown}");
+        }
     }
 }

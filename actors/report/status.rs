@@ -58,7 +58,9 @@ pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> Batc
     let sample = Sample::of(jobs);
     let with_tries = jobs.chunk_by(|_, next| next.id.try_number().is_some());
     let jobs: Vec<_> = with_tries.map(|records| job_view(&records[0], &records[1..], batch, owned)).collect();
-    jobs.iter().for_each(|job| *status.counts.entry(job.status).or_default() += 1);
+    for job in jobs.iter() {
+        *status.counts.entry(job.status).or_default() += 1;
+    }
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
     }

@@ -77,7 +77,9 @@ pub(crate) async fn serve(wiring: Wiring, up: impl FnOnce(ServeInfo), stopping: 
     let (state, lock) = (store.dir(), claimed.unwrap_or_else(|| Err(Error::stopped()))?);
     let predecessor =
         fs::read(state.serve_card()).ok().and_then(|card| serde_json::from_slice::<ServeInfo>(&card).ok());
-    predecessor.iter().for_each(|info| socket::remove_if_dead(&info.socket));
+    if let Some(info) = &predecessor {
+        socket::remove_if_dead(&info.socket);
+    }
     shell::sweep_leftovers(state, stopping.clone()).await;
 
     let mut ctx = Context::<Server>::new();

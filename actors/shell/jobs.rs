@@ -184,7 +184,9 @@ impl ShellJobs {
         drop(self.starting.lock().await);
         let jobs = self.jobs.take();
         join_all(jobs.values().map(|job| self.close_watch(job.watch.clone()))).await;
-        jobs.values().for_each(|job| job.shell.do_send(Ask::Kill));
+        for job in jobs.values() {
+            job.shell.do_send(Ask::Kill);
+        }
         tokio::join!(join_all(jobs.values().map(|job| job.ended.cancelled())), self.folder.sweep(&self.grace));
     }
 

@@ -91,7 +91,9 @@ mod tests {
     fn log_of(chunks: &[&[u8]]) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut output = Output::create(file.path()).unwrap();
-        chunks.iter().for_each(|chunk| output.add(chunk));
+        for chunk in chunks.iter() {
+            output.add(chunk);
+        }
         output.end(3);
         output.add(b"late");
         std::fs::read_to_string(file).unwrap()

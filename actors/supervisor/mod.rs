@@ -233,7 +233,9 @@ impl Supervisor {
             self.faults().insert(id.clone(), fault.clone());
         }
         self.batches.remove(id);
-        opener.into_iter().for_each(|opener| drop(opener.send(Err(fault.clone().unwrap_or_else(Error::stopped)))));
+        if let Some(opener) = opener {
+            drop(opener.send(Err(fault.clone().unwrap_or_else(Error::stopped))));
+        }
         self.store.announce();
         self.stop_if_done(ctx);
     }

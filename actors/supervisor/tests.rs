@@ -50,7 +50,9 @@ impl Fleet {
 
     /// Lets the batch end, and returns each job's state and the causes of its attempts.
     fn finish(&self, batch: usize) -> Vec<(JobState, Vec<Cause>)> {
-        ["a", "b"].into_iter().for_each(|job| self.steer(batch, job, "go on"));
+        for job in ["a", "b"] {
+            self.steer(batch, job, "go on");
+        }
         let id = &self.batches[batch];
         let causes =
             |job: &str| self.handle.job(id, job).wait().unwrap().attempts.iter().map(|attempt| attempt.cause).collect();

@@ -82,9 +82,9 @@ impl Throttle {
                     tracing::debug!(model, decision.window, decision.reason, "throttle decision");
                     let listeners = self.listeners.entry(model.clone()).or_default();
                     listeners.retain(|_, batch| batch.connected());
-                    listeners.values().for_each(|batch| {
+                    for batch in listeners.values() {
                         batch.do_send(Notice::Decided { model: model.clone(), decision: decision.clone() })
-                    });
+                    }
                 }
             }
         }

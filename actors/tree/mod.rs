@@ -50,7 +50,7 @@ const LITTLE_FREE_SPACE: Size = Size(1 << 30);
 #[derive(Clone)]
 pub(crate) enum JobTree {
     Own(Box<OwnTree>),
-    InPlace(InPlaceTree),
+    InPlace(Box<InPlaceTree>),
 }
 
 /// What a job was asked for and what it says it made. Every path is a stored one.

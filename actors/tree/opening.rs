@@ -51,7 +51,7 @@ impl Opening {
             TreeSpec::Own(spec) => &**spec,
             TreeSpec::InPlace { checkout } => {
                 return InPlaceTree::open(saved()?, checkout, job, git)
-                    .map(|tree| Self::AsItIs(JobTree::InPlace(tree)));
+                    .map(|tree| Self::AsItIs(JobTree::InPlace(Box::new(tree))));
             }
         };
         let note = Note::of(&spec.place.folder, &spec.branch)?;

@@ -39,7 +39,7 @@ impl OwnTree {
     }
 
     /// Those of the stored paths that lie in the tree, from its root.
-    fn from_root<'a>(&self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    fn inside_the_tree<'a>(&self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
         paths.into_iter().filter_map(|path| Some(path.strip_prefix(&self.view.folder).ok()?.to_owned())).collect()
     }
 
@@ -66,16 +66,16 @@ impl OwnTree {
         let is_a_dependency = |file: &PathBuf| {
             file.ancestors().any(|folder| generated::kind_by_name(folder) == Some(generated::Generated::Dependencies))
         };
-        let mut named = self.from_root(&results.named_by_commands);
+        let mut named = self.inside_the_tree(&results.named_by_commands);
         named.retain(|file| !is_a_dependency(file));
-        named.extend(self.from_root(results.deliverables.iter().chain(results.required.iter().flatten())));
-        named.extend(self.from_root(&results.named.in_generated_folders(root)));
+        named.extend(self.inside_the_tree(results.deliverables.iter().chain(results.required.iter().flatten())));
+        named.extend(self.inside_the_tree(&results.named.in_generated_folders(root)));
         let is_empty = |folder: &&PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         let is_new = |folder: &&PathBuf| !self.view.in_checkout(folder).is_dir();
         let saved = self.workspace.save(&IgnoredWishes {
-            required: results.required.iter().map(|files| self.from_root(files)).collect(),
+            required: results.required.iter().map(|files| self.inside_the_tree(files)).collect(),
             named,
-            empty_folders: Some(self.from_root(results.required_folders.iter().filter(is_empty).filter(is_new))),
+            empty_folders: Some(self.inside_the_tree(results.required_folders.iter().filter(is_empty).filter(is_new))),
             may_change: &may_change,
         })?;
         if !saved.left_out.is_empty() {
@@ -107,7 +107,7 @@ impl OwnTree {
             warnings.push(format!("git ignores {}, so that does not land: {where_it_is}", names(&saved.ignored_kept)));
         }
         let mut unsaved =
-            self.workspace.unsaved_among(self.from_root(results.deliverables.iter().chain(&results.written)))?;
+            self.workspace.unsaved_among(self.inside_the_tree(results.deliverables.iter().chain(&results.written)))?;
         unsaved.extend(saved.ignored_dropped.iter().cloned());
         unsaved.sort();
         unsaved.dedup();

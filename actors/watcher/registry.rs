@@ -230,7 +230,9 @@ impl Registry {
             if !watch.wakes(Route::Subscriber).is_empty() {
                 let sent = self.store.change_watch(&watch.status.key, |watch| {
                     let due = watch.wakes(Route::Subscriber);
-                    due.iter().for_each(|wake| watch.carry(&wake.wake_id, Route::Subscriber, WakeDelivery::Sent));
+                    for wake in due.iter() {
+                        watch.carry(&wake.wake_id, Route::Subscriber, WakeDelivery::Sent);
+                    }
                     Ok(())
                 });
                 wakes.extend(sent?.wakes(Route::Subscriber));

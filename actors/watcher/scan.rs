@@ -152,7 +152,9 @@ mod tests {
             WatchSpec { ok_pattern: Some(ok.into()), fail_pattern: Some("^EXIT:[1-9]".into()), ..WatchSpec::default() };
         let patterns = Patterns::of(&spec);
         let mut scan = Scan::new(&patterns, false);
-        pieces.iter().for_each(|piece| scan.feed(piece));
+        for piece in pieces.iter() {
+            scan.feed(piece);
+        }
         match scan.finding() {
             Finding::Succeeded(_) => "ok",
             Finding::Failed(_) => "failed",

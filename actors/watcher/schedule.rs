@@ -182,7 +182,9 @@ impl Schedule {
             observed.look_soon(now);
             keys.push(key.clone());
         }
-        keys.iter().for_each(|key| self.attend(key, now));
+        for key in keys.iter() {
+            self.attend(key, now);
+        }
     }
 
     /// Starts what is due for a watch, sets the alarm for the rest, and lets go of it when there is nothing left.

@@ -129,7 +129,9 @@ impl TaskRunner {
         change(self.registry.store.clone(), key.to_owned(), move |watch| {
             let now = Timestamp::now();
             watch.notifies = notifies;
-            observation.iter().for_each(|observation| watch.see(observation, now));
+            if let Some(observation) = &observation {
+                watch.see(observation, now);
+            }
             watch.tick(now);
         })
     }

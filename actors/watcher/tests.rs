@@ -147,9 +147,13 @@ fn each_silence_and_the_deadline_is_one_episode_and_the_watch_goes_on() {
     bench.append("a\n");
     bench.after(59);
     assert_eq!(bench.kinds(), []);
-    [1, 600].into_iter().for_each(|seconds| _ = bench.after(seconds));
+    for seconds in [1, 600] {
+        _ = bench.after(seconds)
+    }
     bench.append("b\n");
-    [60, 3600, 3600].into_iter().for_each(|seconds| _ = bench.after(seconds));
+    for seconds in [60, 3600, 3600] {
+        _ = bench.after(seconds)
+    }
     bench.append("EXIT:0\n");
     bench.append("EXIT:1\n");
     assert_eq!(bench.kinds(), [Silence, Silence, Deadline, Succeeded]);

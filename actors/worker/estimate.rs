@@ -124,7 +124,9 @@ mod tests {
     fn charge(estimator: &mut Estimator, written: Option<usize>, reported: Usage, outcome: CallOutcome) -> Usage {
         let prices = json!({"input": 10, "output": 100, "cacheRead": 1});
         estimator.asked(serde_json::from_value(json!({"bytes": 4000, "prices": prices})).unwrap());
-        written.into_iter().for_each(|bytes| estimator.received(bytes));
+        if let Some(bytes) = written {
+            estimator.received(bytes);
+        }
         estimator.close(reported, outcome)
     }
 

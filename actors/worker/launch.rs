@@ -111,7 +111,9 @@ impl Worker {
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));
         if let Stage::Preparing(early) = &self.stage {
-            early.iter().for_each(|command| session.send(command));
+            for command in early.iter() {
+                session.send(command);
+            }
         }
         let own_files = [folder.notes(), folder.report()];
         let guard = ContractGuard {

@@ -45,7 +45,9 @@ impl Loops {
         let mut calls = std::mem::take(&mut self.this_turn);
         // The calls of one turn run at once, and end in any order.
         calls.sort_by_key(|call| call.signature);
-        calls.into_iter().for_each(|call| self.count(call));
+        for call in calls {
+            self.count(call);
+        }
         let cycles = (1..=LONGEST_CYCLE).map(|length| (1 + self.echoes[length - 1] / length, length));
         let (rounds, length) = cycles.rev().max_by_key(|(rounds, _)| *rounds)?;
         let is_suspect = rounds >= (repeats as usize).div_ceil(2).max(2);

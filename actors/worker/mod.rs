@@ -165,7 +165,9 @@ impl Worker {
                     Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, caller });
                 self.call = Some(permit);
                 ctx.spawn(answer.into_actor(self).map(|answer, worker, ctx| {
-                    answer.into_iter().for_each(|answer| worker.run.on_permit(answer));
+                    if let Ok(answer) = answer {
+                        worker.run.on_permit(answer);
+                    }
                     worker.advance(ctx);
                 }));
             }

@@ -83,7 +83,9 @@ impl Workload {
     pub(crate) fn run(self, runner: Runner) -> Outcome {
         let mut project = Project::new().with_default_sandbox();
         let ids: Vec<_> = (1..=self.jobs).map(|number| format!("j{number}")).collect();
-        ids.iter().for_each(|id| project.provider.by_turn(id, self.replies(id)));
+        for id in ids.iter() {
+            project.provider.by_turn(id, self.replies(id));
+        }
         project.provider.set_capacity(self.capacity);
         let seconds = match runner {
             Runner::Throttled => supervise(&project, &ids, self.jobs, true),

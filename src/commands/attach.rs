@@ -32,7 +32,9 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
         shown += show_new(&client, &batch, &status, shown)?;
         if status.question != asked {
             asked.clone_from(&status.question);
-            asked.iter().for_each(|_| output::note(&render::question(&status)));
+            if asked.is_some() {
+                output::note(&render::question(&status));
+            }
         }
         let is_running = || {
             client.list().wait().map(|batches| {

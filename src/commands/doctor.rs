@@ -28,7 +28,9 @@ pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
     if global.json {
         output::json(&json!({"schemaVersion": 1, "ok": is_well, "installed": installed, "findings": findings}));
     } else {
-        findings.iter().for_each(|finding| _ = output::result(&describe(finding)));
+        for finding in findings.iter() {
+            _ = output::result(&describe(finding))
+        }
         if let Some(programs) = installed {
             output::result(&format!(
                 "\nThat is with the installed pi. To use it:\nexport PATH={}:\"$PATH\"",
@@ -41,7 +43,9 @@ pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
 
 fn with_first_on_path(settings: Settings, programs: &Path) -> Settings {
     let mut path = programs.as_os_str().to_owned();
-    env::var_os("PATH").into_iter().for_each(|rest| path.extend([":".into(), rest]));
+    if let Some(rest) = env::var_os("PATH") {
+        path.extend([":".into(), rest]);
+    }
     settings.with_environment(env::vars_os().chain([("PATH".into(), path)]))
 }
 

@@ -132,7 +132,9 @@ pub(super) fn supervise(
         detach::redirect(&batch_dir.join("supervisor.log"))
             .unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the supervisor's log"));
     }
-    warnings.iter().for_each(|warning| output::warn(warning));
+    for warning in warnings.iter() {
+        output::warn(warning);
+    }
     let exit = follow(global, &handle, &batch, first_seq);
     // The exit code says how the batch stands, whatever becomes of this file.
     if let Some(Err(fault)) = junit.map(|junit| junit.write(&handle, &batch, ReportFormat::Junit)) {
@@ -149,7 +151,9 @@ pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_se
         Ok(status) => {
             if global.json {
                 output::json(&client.whole_status(&status));
-                render::next_steps(&status, &hints).iter().for_each(|step| output::note(step));
+                for step in render::next_steps(&status, &hints).iter() {
+                    output::note(step);
+                }
             } else {
                 output::result(&render::summary(&status, &hints));
             }

@@ -94,8 +94,12 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     let judged = |is_a_review| {
         detail.attempts.iter().rfind(|it| it.status.is_some() && (it.role == Role::Review) == is_a_review)
     };
-    judged(false).into_iter().for_each(|attempt| page.evidence(attempt));
-    judged(true).into_iter().for_each(|review| page.checks("Latest review", &review.checks));
+    if let Some(attempt) = judged(false) {
+        page.evidence(attempt);
+    }
+    if let Some(review) = judged(true) {
+        page.checks("Latest review", &review.checks);
+    }
     page.checks("Checks on the branch", &detail.landing_checks);
     page.section("Latest thinking and tools", detail.recent.iter().map(entry));
     page.0.join("\n")

@@ -35,9 +35,9 @@ pub(super) fn draw(frame: &mut Frame<'_>, app: &mut App, now: Timestamp) {
     let typed_to = footer.last().filter(|_| app.prompt.is_some()).map(Line::width);
     frame.render_widget(Text::from(header), top);
     frame.render_widget(Text::from(footer), bottom);
-    typed_to
-        .into_iter()
-        .for_each(|column| frame.set_cursor_position((column as u16, bottom.bottom().saturating_sub(1))));
+    if let Some(column) = typed_to {
+        frame.set_cursor_position((column as u16, bottom.bottom().saturating_sub(1)));
+    }
 
     let mut panes = panes(app, width, usize::from(body.height));
     panes.retain(|(_, rows)| !rows.is_empty() && (frame.area().height >= ROOMY || app.prompt.is_some()));

@@ -37,7 +37,9 @@ fn asking(id: &str) -> Value {
 
 fn snapshot(jobs: Vec<Value>) -> Snapshot {
     let mut counts = std::collections::BTreeMap::<_, usize>::new();
-    jobs.iter().for_each(|job| *counts.entry(job["status"].as_str().unwrap()).or_default() += 1);
+    for job in jobs.iter() {
+        *counts.entry(job["status"].as_str().unwrap()).or_default() += 1;
+    }
     let decision = |review| json!({"review": review, "action": "retry", "jobId": "x", "diagnosis": "a typo", "accepted": true, "reason": "ok"});
     let batch = json!({
         "schemaVersion": 1, "batchId": "b1", "batchName": "docs", "batchDir": "/", "status": "running",

@@ -62,8 +62,12 @@ fn neighbours_that_keep_to_their_own_paths_both_pass() {
     };
     let run = project.start_batch([own("a"), own("b")], json!({}));
     for gates in [["a", "b"], ["a-end", "b-end"]] {
-        gates.iter().for_each(|gate| project.until_at(gate));
-        gates.iter().for_each(|gate| project.open(gate));
+        for gate in gates.iter() {
+            project.until_at(gate);
+        }
+        for gate in gates.iter() {
+            project.open(gate);
+        }
     }
     let status = run.status(0);
     assert_eq!([&status["jobs"][0]["warnings"], &status["jobs"][1]["warnings"]], [&json!([]); 2]);

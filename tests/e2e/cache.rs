@@ -27,7 +27,9 @@ fn what_jobs_share_is_written_to_the_cache_once_and_the_model_reads_all_of_it() 
         let project = with_house_rules();
         let metered = Metered::of(&project, None);
         let slow = |id| Reply { delay_to_begin: Duration::from_secs(2), ..write(id, "") };
-        IDS.iter().for_each(|id| metered.script(&project, id, vec![slow(id), done()]));
+        for id in IDS.iter() {
+            metered.script(&project, id, vec![slow(id), done()]);
+        }
         let status = project.batch(IDS.map(briefed), keys, 0);
         assert!((9000..18_000).contains(&status["usage"]["cacheWrite"].as_u64().unwrap()), "{}", status["usage"]);
         let sent = project.provider.calls_to("d")[0].body.to_string();
@@ -42,7 +44,9 @@ fn on_openais_api_a_queues_requests_start_alike_and_share_a_key() {
     let project = with_house_rules();
     let models = merged(project.provider.models(), json!({"providers": {"scripted": {"api": "openai-responses"}}}));
     project.file("agent/models.json", models.to_string());
-    IDS.iter().for_each(|id| project.provider.in_order(id, vec![done()]));
+    for id in IDS.iter() {
+        project.provider.in_order(id, vec![done()]);
+    }
     project.batch(IDS.map(briefed), json!({"queue": {}, "acceptanceDefaults": {"requireChanges": false}}), 0);
     let starts = IDS.map(|id| {
         let call = &project.provider.calls_to(id)[0];
@@ -149,7 +153,9 @@ fn a_limit_in_the_headers_is_not_hit() {
     let project = Project::new();
     let metered = Metered::of(&project, Some((240_000.0, 10_000.0)));
     let jobs = IDS.map(|id| json!({"id": id, "prompt": cue(id) + &prose(id, 5000)}));
-    IDS.iter().for_each(|id| metered.script(&project, id, vec![write(id, ""), done()]));
+    for id in IDS.iter() {
+        metered.script(&project, id, vec![write(id, ""), done()]);
+    }
     let status = project.batch(jobs, json!({"throttle": {"enabled": true}}), 0);
     assert_eq!(metered.meter().rejected, 0);
     has(json!(events_of(&status, "throttle_decision")), "the provider allows 240000 tokens a minute");

@@ -59,7 +59,9 @@ fn an_outage_is_waited_out_in_the_same_sessions_and_a_person_hears_of_it() {
     let run = project.start_batch(jobs, json!({"retry": {"maxAttempts": 1}}));
     let status = until_waiting(&project);
     assert!(status["reason"] == "outage" && status["resumeAt"].is_string(), "{status}");
-    ["Back soon", "down since", "It tries again at"].iter().for_each(|part| has(project.run(&["status"], 0).0, part));
+    for part in ["Back soon", "down since", "It tries again at"] {
+        has(project.run(&["status"], 0).0, part);
+    }
     trouble.end();
     let status = run.status(0);
     // Two turns each, and the probe that passed.

@@ -103,7 +103,9 @@ fn show_and_logs_tell_the_story_of_a_job_and_of_an_attempt() {
         (&["logs", "a"], &["<<a>>", "Let me ponder.", "page.md", "job_report"]),
     ] {
         let shown = project.run(arguments, 0).0;
-        parts.iter().for_each(|part| has(&shown, part));
+        for part in parts.iter() {
+            has(&shown, part);
+        }
     }
     let detail = project.json(&["show", "a"], 0);
     assert_eq!(detail["attempts"][0]["malformedLines"], 1);
@@ -225,6 +227,7 @@ fn logs_show_what_a_job_reported() {
 
 #[test]
 fn a_noisy_tool_leaves_no_file_of_its_output_behind() {
+    let path = regex::Regex::new(r"/[^ ]*/pi-bash-\w+\.log").unwrap();
     // A confined job's `TMPDIR` is removed whole. Without the sandbox, pi writes the file into the user's own.
     for plan_keys in [json!({}), json!({"sandbox": {"enabled": false}})] {
         let project = Project::new();
@@ -232,7 +235,6 @@ fn a_noisy_tool_leaves_no_file_of_its_output_behind() {
         let run = project.start_batch([project.job("a", replies, json!({}))], plan_keys);
         project.until_at("a");
         let told = project.last_told("a");
-        let path = regex::Regex::new(r"/[^ ]*/pi-bash-\w+\.log").unwrap();
         let full_output = Path::new(path.find(&told).expect("pi names the file of the full output").as_str());
         assert!(full_output.is_file(), "pi did not write {}", full_output.display());
         project.open("a");

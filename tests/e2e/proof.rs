@@ -170,7 +170,9 @@ fn ordinary_work_on_tests_is_never_held() {
 #[test]
 fn work_that_a_sibling_puts_back_is_no_success() {
     let project = Project::new();
-    ["all", "some", "kept", "handed"].iter().for_each(|file| project.commit(file, "old\n"));
+    for file in ["all", "some", "kept", "handed"] {
+        project.commit(file, "old\n");
+    }
     let edit = |id, command| project.job(id, [bash(command), done()], json!({}));
     let jobs = [
         edit("whole", "echo new > all; touch made"),
@@ -221,7 +223,9 @@ fn a_broken_check_pauses_the_batch_and_amend_mends_it_with_no_model_call() {
     project.run(&["queue", "amend", &mended], 0);
     assert_eq!(project.json(&["queue", "retry"], 0)["warning"], Value::Null);
     assert_eq!(project.json(&["resume"], 0)["proofs"], json!({"checked": 5}));
-    ["a", "b", "c", "d", "e"].iter().for_each(|id| assert_eq!(project.provider.calls_to(id).len(), 2));
+    for id in ["a", "b", "c", "d", "e"] {
+        assert_eq!(project.provider.calls_to(id).len(), 2);
+    }
 }
 
 #[test]

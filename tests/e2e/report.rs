@@ -91,7 +91,9 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
         (page(&project, &status), project.read(artifact(&status, "summary.md")), project.read("j.xml"));
     for text in [&page, &summary, &xml] {
         has(text, "seen&lt;/pre");
-        ["<script", "<img", "\x1b"].iter().for_each(|part| lacks(text, part));
+        for part in ["<script", "<img", "\x1b"] {
+            lacks(text, part);
+        }
     }
     lacks(&summary, "![x]");
     let loads = Regex::new(r#"\s(src="|href="[^#])|url\(|@import"#).unwrap();

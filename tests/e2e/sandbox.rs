@@ -115,7 +115,9 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
         );
         let told = project.last_told("a");
         assert!(!told.contains("made-up-key") && !told.contains("reached"), "{name}: {told}");
-        ["ordinary-settings", "ordinary-file", "ordinary-temporary"].iter().for_each(|part| has(&told, part));
+        for part in ["ordinary-settings", "ordinary-file", "ordinary-temporary"] {
+            has(&told, part);
+        }
     }
 }
 
@@ -124,7 +126,9 @@ fn a_hidden_entry_of_tmp_is_not_in_a_jobs_own_and_a_hidden_file_in_a_shown_one_i
     let Some(project) = with_namespaces(json!({"worker": {"inPlace": true}})) else { return };
     let [hidden, shown] = [(); 2].map(|()| tempfile::tempdir_in("/tmp").unwrap());
     let [key, deeper, ordinary] = [hidden.path().join("key"), shown.path().join("key"), shown.path().join("ordinary")];
-    [&key, &deeper, &ordinary].iter().for_each(|file| fs::write(file, "text").unwrap());
+    for file in [&key, &deeper, &ordinary].iter() {
+        fs::write(file, "text").unwrap();
+    }
     let check = r#"test ! -e "$PLACE_1" && test ! -s "$PLACE_2" && test -s "$PLACE_3""#;
     let env = json!({"PLACE_1": hidden.path(), "PLACE_2": deeper, "PLACE_3": ordinary});
     let keys = json!({"sandbox": {"hide": [hidden.path(), deeper]}, "worker": {"command": [STAND_IN], "env": env}});

@@ -75,7 +75,9 @@ fn the_doctor_names_what_is_wrong_and_its_mend() {
         project.json(&["doctor", "--config", &project.file("trial.toml", settings)], code)
     };
     let typo = finding(&examine(&project, "worker.model = 'scripted/wroker'", 1), "model");
-    ["problem", "scripted/worker", "--list-models"].iter().for_each(|part| has(&typo, part));
+    for part in ["problem", "scripted/worker", "--list-models"] {
+        has(&typo, part);
+    }
     has(finding(&examine(&project, "worker.model = 'anthropic/claude-sonnet-4-5'", 1), "model"), "no credentials");
     has(finding(&examine(&project, "worker.model = 'scripted/free'\nbudget.cost = 1", 0), "model"), "budget.tokens");
     has(finding(&examine(&project, "worker.command = ['absent-pi']", 1), "pi"), "check worker.command");

@@ -54,10 +54,12 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
         assert_eq!(count_pis(&project, &["first", "second"]), if name == "namespaces" { 1 } else { 2 }, "{name}");
         let sent = project.provider.calls().last().unwrap().body.clone();
         lacks(&sent["tools"], "onlyOfTheFirst");
-        ["left-by-", "<<first>>", "attempts/first/attempt-1\\n", "PI_JOB_ID=first"]
-            .iter()
-            .for_each(|it| lacks(&sent, it));
-        ["PI_JOB_ID=second", "\\n0\\n"].iter().for_each(|it| has(&sent, it));
+        for it in ["left-by-", "<<first>>", "attempts/first/attempt-1\\n", "PI_JOB_ID=first"] {
+            lacks(&sent, it);
+        }
+        for it in ["PI_JOB_ID=second", "\\n0\\n"] {
+            has(&sent, it);
+        }
         let attempts = std::path::Path::new(status["batchDir"].as_str().unwrap()).join("attempts");
         let log = |job: &str, file: &str| fs::read_to_string(attempts.join(job).join("attempt-1").join(file)).unwrap();
         for file in ["session.jsonl", "stdout.jsonl"] {

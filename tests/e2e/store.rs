@@ -104,7 +104,9 @@ fn a_fault_of_the_store_is_told_to_the_notify_command() {
 fn a_batch_goes_on_when_its_files_cannot_be_written_and_mends_them_at_its_end() {
     let project = Project::new();
     let run = project.start_batch([waiting("a"), waiting("b")], on_stand_in());
-    ["a", "b"].iter().for_each(|id| project.until_job(id, "activity", "waiting for the model"));
+    for id in ["a", "b"] {
+        project.until_job(id, "activity", "waiting for the model");
+    }
     let obstacle = artifact(&project.status(), "jobs/a.json");
     fs::create_dir_all(obstacle.join("inside")).unwrap();
     project.run(&["steer", "a", "go on"], 0);
@@ -138,7 +140,9 @@ fn a_long_summary_and_its_data_are_whole_wherever_a_script_reads_them() {
         file(artifact(&status, "jobs/a.json")),
         file("seen".into())["jobs"][0].clone(),
     ];
-    places.iter().for_each(|job| assert_eq!((&job["summary"], &job["data"]), (&json!(summary), &data)));
+    for job in places.iter() {
+        assert_eq!((&job["summary"], &job["data"]), (&json!(summary), &data));
+    }
 }
 
 #[test]

@@ -73,13 +73,17 @@ fn a_dry_run_takes_lines_and_exclusions_and_names_slips() {
     let prompts =
         |more: &[&str]| column(&project.json(&[&["run", "--dry-run"], more].concat(), 0)["jobs"], "prompt").join(",");
     assert_eq!(prompts(&["--lines", &project.file("list", "one\r\n\r\n two \r\n"), "--prompt", "{{line}}"]), "one,two");
-    ["src/a.py", "src/__init__.py", "src/old/b.py"].iter().for_each(|file| project.write(file, ""));
+    for file in ["src/a.py", "src/__init__.py", "src/old/b.py"] {
+        project.write(file, "");
+    }
     let each = ["--each", "src/**/*.py", "--each", "!**/__init__.py", "--each", "!src/old/", "--prompt", "{{path}}"];
     assert_eq!(prompts(&each), "src/a.py");
     let schema = project.file("schema.json", r#"{"requierd": ["a"]}"#);
     let warned =
         project.run(&["run", "--dry-run", "--each", "src/*.py", "--prompt", "Fix {path}", "--schema", &schema], 0).1;
-    ["`{path}` stays as it is written", "did you mean `required`"].iter().for_each(|part| has(&warned, part));
+    for part in ["`{path}` stays as it is written", "did you mean `required`"] {
+        has(&warned, part);
+    }
     let typo = project.plan([json!({"prompt": "x"})], json!({"queue": {"base": "mian"}}));
     has(project.refusal(&["run", &typo, "--dry-run"]), "`mian` names no commit");
 }
@@ -140,7 +144,9 @@ fn a_plain_batchs_job_is_revised_in_its_own_session() {
     project.run(&["revise", "a", "say-second"], 0);
     assert_eq!(project.status()["storedControls"], json!(["revise a"]));
     outcomes(&project.json(&["resume", "--batch", "test"], 0), &[("a", "success", 2)]);
-    ["first-42", "say-second"].iter().for_each(|part| has(project.last_told("a"), part));
+    for part in ["first-42", "say-second"] {
+        has(project.last_told("a"), part);
+    }
     has(project.refusal(&["reject", "a"]), "`undo a`");
 }
 
@@ -165,7 +171,9 @@ fn a_success_that_does_not_last_is_none() {
         project
             .start(&["watch", "file", log, "--id", log, "--ok", "^ok", "--fail", "^bad", "--settle", settle, "--wait"])
     };
-    ["early", "steady"].iter().for_each(|log| project.write(log, "ok\n"));
+    for log in ["early", "steady"] {
+        project.write(log, "ok\n");
+    }
     let early = watch("early", "1h");
     until("the success was seen", || {
         project.json(&["watch", "list"], 0)["watches"][0]["evidence"].to_string().contains("ok")

@@ -143,8 +143,12 @@ fn the_batches_of_a_supervisor_share_one_window() {
         runtime.handle().submit(Plan::from_file(project.plan(jobs, one_at_a_time())).unwrap()).wait().unwrap()
     };
     let batches = ["a", "b"].map(submit);
-    ["a", "b"].iter().for_each(|gate| project.until_at(gate));
-    ["a", "b"].iter().for_each(|gate| project.open(gate));
+    for gate in ["a", "b"] {
+        project.until_at(gate);
+    }
+    for gate in ["a", "b"] {
+        project.open(gate);
+    }
     assert_eq!(batches.map(|batch| runtime.handle().wait(&batch).wait().unwrap().status), [BatchState::Success; 2]);
     assert_eq!(project.provider.peak(), 1);
 }
@@ -210,7 +214,9 @@ fn start_callers(project: &Project, settings: Value) -> Running {
         });
     }
     let run = project.start_batch(ids.map(|id| json!({"id": id, "prompt": cue(id)})), throttled(settings));
-    ids.iter().for_each(|gate| project.until_at(gate));
+    for gate in ids.iter() {
+        project.until_at(gate);
+    }
     run
 }
 
@@ -223,7 +229,9 @@ fn the_window_shrinks_no_further_than_its_minimum_and_grows_back_when_capacity_r
     let project = Project::new();
     let _run = start_callers(&project, json!({"minConcurrency": 2}));
     project.provider.set_capacity(Some(1));
-    ["a", "b", "c", "d"].iter().for_each(|gate| project.open(gate));
+    for gate in ["a", "b", "c", "d"] {
+        project.open(gate);
+    }
     until("the window was cut", || window(&project) == Some(2));
     project.provider.forget_calls();
     project.provider.set_capacity(None);

@@ -20,7 +20,9 @@ fn works(files: &[(&str, &str)], lock: &str, command: &str) {
         project.env.extend(std::env::vars_os().filter(|(name, _)| is_needed(&name.to_string_lossy())));
         let own = [("XDG_STATE_HOME", "state"), ("XDG_CONFIG_HOME", "config"), ("GIT_CONFIG_GLOBAL", ".gitconfig")];
         project.env.extend(own.map(|(name, path)| (name.into(), project.home.join(path).into())));
-        files.iter().for_each(|(file, content)| project.write(file, content));
+        for (file, content) in files.iter() {
+            project.write(file, content);
+        }
         let locked =
             project.program("sh").args(["-ec", &format!("{lock}; git add -A; git commit -qm Begin")]).output().unwrap();
         assert!(locked.status.success(), "{locked:?}");

@@ -32,9 +32,9 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
         let plan = project.plan(jobs, json!({"worker": {"secrets": ["NPM_TOKEN", "LOGIN"], "env": {"OWN_KEY": "hush-own"}}, "retry": {"fixRounds": 1}}));
         let (stdout, stderr) = project.run(&[&["run", &plan], flags].concat(), 3);
         assert_eq!(project.read(project.notes.join("seen")), ",hush-npm,hush-login,hush-own\n");
-        ["REGION=north-9", "NPM_TOKEN=[masked]", "got [masked]"]
-            .iter()
-            .for_each(|part| has(project.last_told("a"), part));
+        for part in ["REGION=north-9", "NPM_TOKEN=[masked]", "got [masked]"] {
+            has(project.last_told("a"), part);
+        }
         has(project.read(project.home.join("notified")), "Is [masked] right?");
         lacks(project.last_told("a") + &stdout + &stderr, "hush-");
         let found = project.program("grep").args(["-rl", "--exclude-dir=saved", "hush-", ".pi"]).output().unwrap();
@@ -98,7 +98,9 @@ fn running_jobs_and_checks_have_their_own_ports_and_a_slot_is_used_again() {
     let last = project.job("c", [bash(note), done()], json!({"after": ["a", "b"]}));
     let check = format!("test ! -e a || test -e b || {{ echo $PI_JOB_PORT >> ~/notes/ports; {}; }}", gate("check"));
     let run = project.start_batch([&jobs[..], &[last]].concat(), queue(json!({"queue": {"checks": [check]}})));
-    ["a", "b"].iter().for_each(|id| project.until_at(id));
+    for id in ["a", "b"] {
+        project.until_at(id);
+    }
     let ports =
         || project.read(project.notes.join("ports")).lines().map(|port| port.parse().unwrap()).collect::<Vec<i32>>();
     let jobs_ports = ports();
@@ -106,7 +108,9 @@ fn running_jobs_and_checks_have_their_own_ports_and_a_slot_is_used_again() {
     project.open("a");
     project.until_at("check");
     assert!(ports()[2] >= 1024 && !jobs_ports.iter().all(|port| *port == ports()[2]));
-    ["b", "check"].iter().for_each(|gate| project.open(gate));
+    for gate in ["b", "check"] {
+        project.open(gate);
+    }
     run.status(0);
     let slots = ["a", "b", "c"].map(|id| project.git(&["show", &format!("landed:{id}")]));
     assert_eq!((BTreeSet::from([&*slots[0], &*slots[1]]), &*slots[2]), (["0", "1"].into(), "0"));

@@ -111,7 +111,9 @@ fn after_a_kill_the_tries_go_on_in_their_own_sessions_and_one_lands() {
     let commands = ["one", "two"].map(|name| format!("touch {name}; {}", gate(name)));
     let job = with_tries(&project, "a", &[&commands[0], &commands[1]], json!({"bestOf": 2}));
     let mut run = project.start_batch([job], queue(json!({"recovery": {"onCrash": "continue"}})));
-    ["one", "two"].iter().for_each(|name| project.until_at(name));
+    for name in ["one", "two"] {
+        project.until_at(name);
+    }
     run.signal(Signal::SIGKILL);
     run.child.wait().unwrap();
     project.json(&["resume"], 0);
@@ -140,7 +142,9 @@ fn a_reviewer_reads_the_change_alone_and_its_findings_go_back_to_the_worker() {
         let row = project.run_one(replies, accepting(reviewed()), merged(plan, json!({"retry": {"fixRounds": 1}})), 0);
         assert_eq!((&row["proof"], &row["usage"]["tokens"]), (&json!("checked"), &json!(600)));
         let reviews = project.provider.calls_to("reviewer");
-        ["+x = 86400", "no-magic-numbers"].iter().for_each(|part| has(reviews[0].transcript(), part));
+        for part in ["+x = 86400", "no-magic-numbers"] {
+            has(reviews[0].transcript(), part);
+        }
         lacks(reviews[0].transcript(), "trust-me");
         lacks(reviews[1].transcript(), "86400");
         let tools = reviews[0].body["tools"].as_array().unwrap().iter().map(|tool| &tool["function"]["name"]);

@@ -174,7 +174,9 @@ fn what_a_landed_job_left_aside_is_named_and_kept_until_clean_is_forced() {
         (&json!([]), ["applied", "landed", "more"].map(String::from).into())
     );
     fleet.run(&["clean"], 0);
-    ["+one", "+two", "+three"].iter().for_each(|line| has(fleet.git(&["log", "-p", &aside]), line));
+    for line in ["+one", "+two", "+three"] {
+        has(fleet.git(&["log", "-p", &aside]), line);
+    }
     fleet.run(&["clean", "--force"], 0);
     lacks(fleet.git(&["branch"]), "pi-actors-jobs");
 }

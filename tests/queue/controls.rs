@@ -161,7 +161,9 @@ fn parallel_sets_the_ceiling_at_once_and_for_later_runs() {
         assert_eq!(fleet.row("c")["status"], "queued");
         fleet.control(&["stop"]);
         running.ends_with(3);
-        ["a", "b", "c"].iter().for_each(|id| fleet.release(id));
+        for id in ["a", "b", "c"] {
+            fleet.release(id);
+        }
         fleet.control(&["start"]);
         assert_eq!(fleet.json(&["resume"], 0)["concurrency"]["requested"], 2);
         assert_eq!(applied(fleet), ["parallel", "stop", "start"]);

@@ -215,9 +215,9 @@ fn incidents_during_a_review_share_the_next_and_one_with_no_proposal_stays_faile
     let running = fleet.start(&["run", &fleet.plain(jobs, managed(json!({})))]);
     fleet.until_held("manager");
     fleet.release("late");
-    [("late1", "error"), ("late2", "error"), ("free", "success")]
-        .iter()
-        .for_each(|(id, status)| fleet.until_status(id, status));
+    for (id, status) in [("late1", "error"), ("late2", "error"), ("free", "success")].iter() {
+        fleet.until_status(id, status);
+    }
     fleet.release("manager");
     running.ends_with(1);
     let status = fleet.status();
@@ -394,10 +394,14 @@ fn a_restart_does_not_cost_the_other_proposals_of_its_review() {
         fleet.sh("c", "hold c; touch c.txt", json!({})),
     ];
     let running = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({})))]);
-    ["git", "b", "c"].iter().for_each(|name| fleet.until_held(name));
+    for name in ["git", "b", "c"] {
+        fleet.until_held(name);
+    }
     // The pause gathers both incidents into one review.
     fleet.control(&["pause"]);
-    ["git", "b", "c"].iter().for_each(|name| fleet.release(name));
+    for name in ["git", "b", "c"] {
+        fleet.release(name);
+    }
     running.ends_with(3);
     fleet.control(&["start"]);
     let status = fleet.json(&["resume"], 0);

@@ -37,7 +37,9 @@ fn no_secret_lands_and_no_message_repeats_it() {
     has(&job(&status, "variable")["reason"], "blob has the value of DEPLOY_TOKEN");
     has(&job(&status, "file")["reason"], "API_KEY in .env");
     has(&job(&status, "alike")["warnings"], "looks like a key");
-    [SECRET, copied].iter().for_each(|value| lacks(&status, value));
+    for value in [SECRET, copied].iter() {
+        lacks(&status, value);
+    }
 
     let allowed = shell_job(&project, "allowed", "echo $DEPLOY_TOKEN > meant");
     project.batch([allowed], merged(queue(json!({"allowSecrets": true})), env), 0);
@@ -137,7 +139,9 @@ fn a_parked_jobs_question_is_told_can_be_answered_and_is_never_forgotten() {
     let asking = |id| project.job(id, [report("blocked", "Migrate or delete?"), write(id, ""), done()], json!({}));
     let other = shell_job(&project, "other", &format!("{}; touch good", gate("other")));
     let run = project.start_batch([asking("answered"), asking("guessed"), other], queue(json!({})));
-    ["answered", "guessed"].iter().for_each(|id| project.until_job(id, "status", "parked"));
+    for id in ["answered", "guessed"] {
+        project.until_job(id, "status", "parked");
+    }
     until("the question was told", || project.read(&told).contains("Migrate or delete?"));
     project.run(&["answer", "answered", "Migrate."], 0);
     project.open("other");
@@ -161,7 +165,9 @@ fn a_missing_program_spends_no_fix_round_and_no_review() {
     project.run(&["queue", "amend", &plan("test -e")], 0);
     let status = project.json(&["resume"], 0);
     assert_eq!((&status["proofs"], &status["recovery"]["reviews"]), (&json!({"checked": 4}), &json!(0)));
-    ids.iter().for_each(|id| assert_eq!(project.provider.calls_to(id).len(), 2));
+    for id in ids.iter() {
+        assert_eq!(project.provider.calls_to(id).len(), 2);
+    }
 }
 
 #[test]

@@ -205,9 +205,13 @@ fn checking_holds_no_coding_slot_and_a_dependent_waits_for_the_landing() {
     let plan = fleet.queued(jobs, json!({"checks": ["test ! -e a.txt || hold suite"]}), json!({"concurrency": 1}));
     let running = fleet.start(&["run", &plan]);
     let holds = ["suite", "acceptance", "c"];
-    holds.iter().for_each(|name| fleet.until_held(name));
+    for name in holds.iter() {
+        fleet.until_held(name);
+    }
     assert_eq!(fleet.starts(), ["a", "b", "c"]);
-    holds.iter().for_each(|name| fleet.release(name));
+    for name in holds.iter() {
+        fleet.release(name);
+    }
     running.ends_with(0);
     assert_eq!(fleet.on_branch("dependent.txt"), "1");
 }

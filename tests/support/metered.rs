@@ -82,9 +82,9 @@ impl Meter {
             self.rejected += 1;
             return reply;
         }
-        stored
-            .iter()
-            .for_each(|(digest, ..)| _ = self.readable_from.entry(*digest).or_insert(call.at + reply.delay_to_begin));
+        for (digest, ..) in stored.iter() {
+            _ = self.readable_from.entry(*digest).or_insert(call.at + reply.delay_to_begin)
+        }
         self.bill += (input.iter().zip(PRICES).map(|(tokens, price)| *tokens as f64 * price).sum::<f64>()
             + 10.0 * OUTPUT_PRICE)
             / 1e6;

@@ -120,7 +120,9 @@ impl Repository {
             fs::remove_file(lock).cannot("remove", lock)?;
         }
         if !SHARED_LOCKS.iter().any(|name| self.common.join(name).exists()) {
-            receipts.iter().for_each(|receipt| drop(fs::remove_file(receipt)));
+            for receipt in receipts.iter() {
+                drop(fs::remove_file(receipt));
+            }
         }
         Ok(())
     }

@@ -105,7 +105,9 @@ impl Core {
         let (racing, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_racing);
         jobs.extend(racing.into_iter().flat_map(|job| self.tries(job)).filter(is_stuck));
         jobs.retain(|job| how.applies_to(self.job(*job).state(), self.facts[*job].kind));
-        jobs.iter().for_each(|job| self.move_job(how, *job, now));
+        for job in jobs.iter() {
+            self.move_job(how, *job, now);
+        }
         if how != Move::Next {
             self.revive_dependents(now);
         }

@@ -19,7 +19,9 @@ impl Core {
         let order = if work.cancelled { Some(Order::Cancel) } else { is_stopped.then_some(Order::Interrupt) };
         self.transition(job, TryPhase::Working(Box::new(Work { pi_runs: true, ..work })));
         self.act(Effect::Start(job));
-        order.into_iter().for_each(|order| self.act(Effect::Order(job, order)));
+        if let Some(order) = order {
+            self.act(Effect::Order(job, order));
+        }
     }
 
     pub(super) fn placed(&mut self, job: usize, host: String, cwd: PathBuf) {

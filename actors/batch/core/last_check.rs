@@ -2,7 +2,7 @@
 //! the tip with none.
 
 use super::{standing::Standing, state::Core};
-use crate::model::{Fact, JobState, Now, Operation, OperationKind};
+use crate::model::{JobState, Operation, OperationKind};
 
 impl Core {
     /// Called whenever the branch or its checks have changed.
@@ -25,13 +25,10 @@ impl Core {
     }
 
     /// `failure` says which checks failed, if any did.
-    pub(super) fn on_last_check_ended(&mut self, failure: Option<String>, now: Now) {
+    pub(super) fn on_last_check_ended(&mut self, failure: Option<String>) {
         let failure = failure.map(|checks| {
             format!("the branch fails its checks in a tree with no build output, and its base does not: {checks}")
         });
-        if let Some(message) = &failure {
-            self.ledger.event(Fact::BatchWaiting { reason: None }, None, message, now.at);
-        }
         let batch = self.ledger.batch_mut();
         (batch.needs_last_check, batch.last_check_failure) = (false, failure);
     }

@@ -145,7 +145,9 @@ impl Ledger {
         let (number, mut data) = (subject.and_then(|subject| subject.id.try_number()), json!(fact));
         let job = job.map(|job| &self.jobs[job - number.unwrap_or(0)]);
         let message = number.map_or_else(|| message.to_owned(), |number| format!("try {number}: {message}"));
-        number.into_iter().for_each(|number| data["try"] = number.into());
+        if let Some(number) = number {
+            data["try"] = number.into();
+        }
         data["usage"] = json!(job.map_or(batch.usage, |job| job.usage));
         self.changes.events.push(Event {
             schema_version: SCHEMA_VERSION,

@@ -67,7 +67,7 @@ impl Core {
         let batch = self.ledger.batch_mut();
         let Operation { kind, intents } = batch.operations.remove(0);
         if kind == OperationKind::LastCheck {
-            return self.on_last_check_ended(ended.err(), now);
+            return self.on_last_check_ended(ended.err());
         }
         let has_moved = ended.as_ref().is_ok_and(|commit| intents.contains(commit));
         let message = match &ended {

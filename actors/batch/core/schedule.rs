@@ -165,7 +165,9 @@ impl Schedule {
     pub(super) fn watch_ended(&mut self, watch: String, state: WatchState) {
         let group = self.open_watches.remove(&watch);
         self.ended_watches.entry(watch).or_insert(state);
-        group.into_iter().for_each(|group| self.settle(group, state != WatchState::Succeeded));
+        if let Some(group) = group {
+            self.settle(group, state != WatchState::Succeeded);
+        }
     }
 
     fn settle(&mut self, group: usize, is_first_failure: bool) {

@@ -66,7 +66,9 @@ impl Disk {
                 "a finished job runs again"
             );
         }
-        moved.into_iter().for_each(|(job, _)| *self.new_starts.entry(job).or_default() += 1);
+        for (job, _) in moved {
+            *self.new_starts.entry(job).or_default() += 1;
+        }
         self.batch = commit.batch;
         for (position, spec) in commit.specs {
             if position == self.specs.len() { self.specs.push(spec) } else { self.specs[position] = spec }

@@ -92,8 +92,12 @@ impl World {
         let specs = (0..jobs).flat_map(|number| plan::job(&mut random, number, &setup).with_tries());
         let specs: Vec<_> = specs.collect();
         let pilot = (random.u8(..5) == 0).then(|| Pilot::spread(random.usize(1..4), &specs));
-        specs.into_iter().for_each(|spec| ledger.add_job(spec, "p/".into(), now.at));
-        pilot.into_iter().for_each(|pilot| ledger.begin_pilot(pilot));
+        for spec in specs {
+            ledger.add_job(spec, "p/".into(), now.at);
+        }
+        if let Some(pilot) = pilot {
+            ledger.begin_pilot(pilot);
+        }
         disk.apply(ledger.take_commit());
         let mut world = Self {
             core: disk.load(&setup, random.fork()),
