@@ -136,7 +136,12 @@ impl Journal {
         if self.at_work == Authors::default() {
             return Ok(());
         }
-        self.look_everywhere(None, &Authors { is_doubtful: true, ..self.at_work.clone() }, git)?;
+        // Bringing back a file that is gone destroys no one's work, so its removal counts as the jobs'.
+        let at_work = self.at_work.clone();
+        let authors = |path: &Path| Authors { is_doubtful: path.symlink_metadata().is_ok(), ..at_work.clone() };
+        for root in self.roots.keys().cloned().collect::<Vec<_>>() {
+            self.look(&root, &authors, git)?;
+        }
         self.record(Entry::AtWork(Authors::default()))
     }
 }

@@ -176,12 +176,13 @@ impl JobTree {
         }
     }
 
-    /// Where a person finds a changed file once the work has landed.
+    /// Where a person finds a changed file once the work has landed. Records are JSON, so the path becomes valid UTF-8.
     pub(crate) fn recorded_path(&self, path: PathBuf) -> PathBuf {
-        match self {
+        let path = match self {
             Self::Own(tree) if tree.is_delivered => tree.view.in_checkout(&path),
             _ => path,
-        }
+        };
+        path.to_string_lossy().into_owned().into()
     }
 
     /// Called once all of an attempt's commands have ended. Returns whether some job's work has been undone, which only

@@ -121,7 +121,8 @@ fn a_batch_whose_supervisor_was_killed_is_undone_and_one_that_runs_is_refused() 
     until("its shell call was stored", || project.row("a")["activity"].to_string().contains("sleep 300"));
     has(project.refusal(&["undo"]), "is running");
     drop(running);
-    assert_eq!(undo(&project, &[]), [json!(["draft"]), json!(["a"]), json!({})]);
+    let left = json!({"a": "it may have been changed again since, by you"});
+    assert_eq!(undo(&project, &[]), [json!(["draft"]), json!([]), left]);
     project.assert_no_process_is_left();
 }
 

@@ -79,7 +79,7 @@ fn a_queues_check_that_names_the_users_checkout_lands_no_broken_work() {
             outcomes(&project.json(&["run", &plan], 1), &[("a", "acceptance_failed", 1)]);
             assert_eq!(project.git(&["show", "landed:lib.sh"]), "answer=41");
         } else {
-            has(project.refusal(&[&["run", &plan], flags].concat()), "checkout");
+            has(project.refusal(&[&["run", &plan], flags].concat()), "and not the job's tree");
             assert_eq!(project.provider.calls().len(), 0);
         }
     }

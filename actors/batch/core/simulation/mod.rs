@@ -15,7 +15,7 @@ use crate::model::{BatchState, BatchStatus, JobRecord, PauseReason};
 use world::World;
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(300))]
+    #![proptest_config(crate::testing::seeded(100))]
 
     #[test]
     fn no_faults_replies_or_crashes_lose_a_job_overspend_a_budget_or_widen_a_path(seed: u64) {
@@ -25,7 +25,10 @@ proptest! {
 
 #[test]
 fn the_simulation_reaches_what_it_checks() {
-    let worlds: Vec<_> = (0..150).map(|seed| World::new(seed).run()).collect();
+    let worlds: Vec<_> = (0..300).map(|seed| World::new(seed).run()).collect();
+    for world in &worlds {
+        invariants::at_the_end(world);
+    }
     let any = |test: fn(&BatchStatus) -> bool| worlds.iter().any(|world| test(&world.disk.batch.status));
     assert!(
         any(|batch| batch.recovery.repairs > 0)
