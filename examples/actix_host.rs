@@ -25,8 +25,17 @@ impl Handler<Event> for Printer {
 #[actix::main]
 async fn main() -> Result<ExitCode, Box<dyn Error>> {
     let plan = env::args_os().nth(1).ok_or("usage: actix_host PLAN")?;
-    let status = run(Settings::discover(".", None)?, plan.as_ref(), Printer.start().recipient()).await?;
-    Ok(if status.status == BatchState::Success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let status = run(
+        Settings::discover(".", None)?,
+        plan.as_ref(),
+        Printer.start().recipient(),
+    )
+    .await?;
+    Ok(if status.status == BatchState::Success {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 pub(crate) async fn run(settings: Settings, plan: &Path, to: Recipient<Event>) -> Result<BatchStatus, Box<dyn Error>> {

@@ -10,7 +10,11 @@ use pi_actors::{BatchState, BatchStatus, Error, Plan, Runtime, Settings};
 async fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let plan = env::args_os().nth(1).ok_or("usage: tokio_host PLAN")?;
     let status = run(Settings::discover(".", None)?, plan.as_ref(), |line| println!("{line}")).await?;
-    Ok(if status.status == BatchState::Success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if status.status == BatchState::Success {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 pub(crate) async fn run(settings: Settings, plan: &Path, mut print: impl FnMut(String)) -> Result<BatchStatus, Error> {

@@ -17,7 +17,11 @@ use crate::output;
 /// The parent's side.
 pub(crate) fn start<T: DeserializeOwned>() -> Result<T, Error> {
     let words = std::env::args_os().skip(1);
-    start_with(words.map(|word| if word == "--detach" { "--detached".into() } else { word }).collect())
+    start_with(
+        words
+            .map(|word| if word == "--detach" { "--detached".into() } else { word })
+            .collect(),
+    )
 }
 
 /// The same for another command line.
@@ -28,9 +32,14 @@ pub(crate) fn start_with<T: DeserializeOwned>(words: Vec<std::ffi::OsString>) ->
         command.args(words).stdout(Stdio::piped()).stderr(Stdio::null());
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let stdout = command.spawn()?.stdout.ok_or_else(|| io::Error::other("it has no stdout"))?;
-        let line =
-            io::BufReader::new(stdout).lines().next().ok_or_else(|| io::Error::other("it ended without a word"))??;
+        let stdout = command
+            .spawn()?
+            .stdout
+            .ok_or_else(|| io::Error::other("it has no stdout"))?;
+        let line = io::BufReader::new(stdout)
+            .lines()
+            .next()
+            .ok_or_else(|| io::Error::other("it ended without a word"))??;
         Ok(serde_json::from_str::<Result<T, Error>>(&line)?)
     };
     start()

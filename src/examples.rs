@@ -69,9 +69,15 @@ const EXAMPLES: &[&str] = &[
 ];
 
 pub(crate) fn with_examples(command: Command) -> Command {
-    let own = EXAMPLES.iter().filter(|example| example.split(' ').next() == Some(command.get_name()));
+    let own = EXAMPLES
+        .iter()
+        .filter(|example| example.split(' ').next() == Some(command.get_name()));
     let lines: String = own.map(|example| format!("\n  pi-actors {example}")).collect();
-    if lines.is_empty() { command } else { command.after_help(format!("Examples:{lines}")) }
+    if lines.is_empty() {
+        command
+    } else {
+        command.after_help(format!("Examples:{lines}"))
+    }
 }
 
 #[cfg(test)]
@@ -85,8 +91,13 @@ mod tests {
     fn every_example_parses() {
         for example in EXAMPLES {
             let parts = example.split(" > ").next().unwrap().split('\'').enumerate();
-            let words =
-                parts.flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+            let words = parts.flat_map(|(at, part)| {
+                if at % 2 == 1 {
+                    vec![part]
+                } else {
+                    part.split_whitespace().collect()
+                }
+            });
             Args::try_parse_from(["pi-actors"].into_iter().chain(words))
                 .unwrap_or_else(|why| panic!("{example}: {why}"));
         }
@@ -94,8 +105,15 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example() {
-        for command in Args::command().get_subcommands().filter(|command| !command.is_hide_set()) {
-            assert!(command.get_after_help().is_some(), "`{}` needs a line in EXAMPLES", command.get_name());
+        for command in Args::command()
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+        {
+            assert!(
+                command.get_after_help().is_some(),
+                "`{}` needs a line in EXAMPLES",
+                command.get_name()
+            );
         }
     }
 }

@@ -34,10 +34,19 @@ fn main() -> ExitCode {
     };
     let serves = matches!(args.command, args::Command::Serve(_));
     let filter = EnvFilter::builder()
-        .with_default_directive(if serves { tracing::Level::INFO } else { tracing::Level::WARN }.into())
+        .with_default_directive(
+            if serves {
+                tracing::Level::INFO
+            } else {
+                tracing::Level::WARN
+            }
+            .into(),
+        )
         .with_env_var("PI_ACTORS_LOG")
         .from_env_lossy();
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| output::Log);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(|| output::Log);
     if serves {
         logs.json().flatten_event(true).init()
     } else {

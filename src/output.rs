@@ -21,7 +21,11 @@ pub(crate) fn result(text: &str) -> bool {
 /// A reader that has had enough is no fault. Anything else that loses output, such as a full disk, is said once.
 pub(crate) fn arrived(written: io::Result<()>) -> bool {
     static SAID: Once = Once::new();
-    if let Some(cause) = written.as_ref().err().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+    if let Some(cause) = written
+        .as_ref()
+        .err()
+        .filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe)
+    {
         SAID.call_once(|| warn(&format!("cannot write to stdout: {cause}")));
     }
     written.is_ok()
@@ -52,17 +56,30 @@ impl Write for Log {
 }
 
 pub(crate) fn warn(text: &str) {
-    note(&format!("{} {}", style("warning:").for_stderr().yellow().bold(), printable(text)));
+    note(&format!(
+        "{} {}",
+        style("warning:").for_stderr().yellow().bold(),
+        printable(text)
+    ));
 }
 
 pub(crate) fn json(document: &impl Serialize) {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     let written = document.serialize(&mut serde_json::Serializer::with_formatter(&mut stdout, TerminalSafe));
-    arrived(written.map_err(io::Error::from).and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()));
+    arrived(
+        written
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(stdout))
+            .and_then(|()| stdout.flush()),
+    );
 }
 
 pub(crate) fn refuse(error: &Error, as_json: bool) -> Exit {
-    note(&format!("{} {}", style("error:").for_stderr().red().bold(), printable(&error.message)));
+    note(&format!(
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        printable(&error.message)
+    ));
     if as_json {
         json(&json!({"error": error}));
     }
@@ -76,7 +93,12 @@ impl Formatter for TerminalSafe {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, to: &mut W, text: &str) -> io::Result<()> {
         text.split_inclusive(char::is_control).try_for_each(|part| {
             match part.chars().next_back().filter(|last| last.is_control()) {
-                Some(last) => write!(to, "{}\\u{:04x}", &part[..part.len() - last.len_utf8()], u32::from(last)),
+                Some(last) => write!(
+                    to,
+                    "{}\\u{:04x}",
+                    &part[..part.len() - last.len_utf8()],
+                    u32::from(last)
+                ),
                 None => to.write_all(part.as_bytes()),
             }
         })

@@ -16,7 +16,9 @@ pub(crate) fn stop_signals() -> Result<Signals, Error> {
     // SAFETY: ignoring a signal runs no code.
     let hangups = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };
     // `nohup` asks for a hang-up to be ignored.
-    let wanted = [SIGINT, SIGTERM].into_iter().chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
+    let wanted = [SIGINT, SIGTERM]
+        .into_iter()
+        .chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
     listen(wanted)
 }
 

@@ -27,19 +27,42 @@ impl Server {
     /// Makes it the project's `scripted/worker`, with a price.
     fn start(project: &Project, context: u32) -> Self {
         let model = env::var_os("PI_ACTORS_TEST_GGUF").expect("PI_ACTORS_TEST_GGUF must name a GGUF file");
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port()
+            .to_string();
         let log = project.home.join("llama.log");
         let child = Command::new("llama-server")
-            .args(["--host", "127.0.0.1", "--port", &port, "--jinja", "--metrics", "--temp", "0", "--parallel", "1"])
+            .args([
+                "--host",
+                "127.0.0.1",
+                "--port",
+                &port,
+                "--jinja",
+                "--metrics",
+                "--temp",
+                "0",
+                "--parallel",
+                "1",
+            ])
             .args(["--ctx-size", &context.to_string(), "--model"])
             .arg(model)
             .stdout(Stdio::null())
             .stderr(fs::File::create(&log).unwrap())
             .spawn()
             .expect("llama-server must be on PATH");
-        let mut server = Self { child, url: format!("http://127.0.0.1:{port}") };
+        let mut server = Self {
+            child,
+            url: format!("http://127.0.0.1:{port}"),
+        };
         until("the model was loaded", || {
-            assert!(server.child.try_wait().unwrap().is_none(), "{}", fs::read_to_string(&log).unwrap());
+            assert!(
+                server.child.try_wait().unwrap().is_none(),
+                "{}",
+                fs::read_to_string(&log).unwrap()
+            );
             server.get("health").is_some()
         });
         let cost = json!({"input": 1, "output": 1, "cacheRead": 1, "cacheWrite": 1});
@@ -58,7 +81,10 @@ impl Server {
     /// By its own count.
     fn tokens_written(&self) -> u64 {
         let metrics = self.get("metrics").unwrap();
-        metrics.lines().find_map(|line| line.strip_prefix("llamacpp:tokens_predicted_total ")?.parse().ok()).unwrap()
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("llamacpp:tokens_predicted_total ")?.parse().ok())
+            .unwrap()
     }
 }
 
@@ -71,7 +97,10 @@ impl Drop for Server {
 
 fn run(project: &Project, jobs: impl Into<Vec<Value>>) -> Value {
     let keys = json!({"concurrency": 1, "limits": {"turns": 4}, "retry": {"maxAttempts": 1}});
-    let ran = project.command(&["run", &project.plan(jobs, keys), "--json"]).output().unwrap();
+    let ran = project
+        .command(&["run", &project.plan(jobs, keys), "--json"])
+        .output()
+        .unwrap();
     let status: Value = serde_json::from_slice(&ran.stdout).unwrap();
     for job in status["jobs"].as_array().unwrap_or_else(|| panic!("{status}")) {
         let [id, state, kind, reason, usage] = ["id", "status", "failureKind", "reason", "usage"].map(|key| &job[key]);
@@ -93,7 +122,12 @@ fn jobs_are_judged_by_their_files_and_charged_what_the_server_counted() {
     let writing = json!({"id": "writes", "prompt": "Write the word hello to the file hello.txt.", "acceptance": {"requiredPaths": ["hello.txt"]}});
     let status = run(&project, [greeting(), writing]);
     assert!(job(&status, "writes")["status"] != "success" || project.dir.join("hello.txt").exists());
-    assert!(column(&status["jobs"], "failureKind").iter().all(|kind| !kind.starts_with("provider")), "{status}");
+    assert!(
+        column(&status["jobs"], "failureKind")
+            .iter()
+            .all(|kind| !kind.starts_with("provider")),
+        "{status}"
+    );
     assert_eq!(
         (&status["usage"]["output"], &status["usage"]["estimated"]),
         (&json!(server.tokens_written()), &json!(false))

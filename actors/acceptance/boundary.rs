@@ -52,16 +52,30 @@ impl Boundary {
 
     pub(crate) fn breach(&self, path: &Path) -> Option<Breach> {
         if self.read_only {
-            return Some(Breach { key: "readOnly", rule: "the job is read-only".into() });
+            return Some(Breach {
+                key: "readOnly",
+                rule: "the job is read-only".into(),
+            });
         }
         if self.protects(path) {
-            return Some(Breach { key: "protectedPaths", rule: "protectedPaths keeps that as it was".into() });
+            return Some(Breach {
+                key: "protectedPaths",
+                rule: "protectedPaths keeps that as it was".into(),
+            });
         }
         if let Some((written, _)) = self.forbidden.iter().find(|(_, pattern)| pattern.matches(path)) {
-            return Some(Breach { key: "forbiddenWritePaths", rule: format!("forbiddenWritePaths has {written}") });
+            return Some(Breach {
+                key: "forbiddenWritePaths",
+                rule: format!("forbiddenWritePaths has {written}"),
+            });
         }
-        let (written, _) =
-            self.allowed.as_ref().filter(|(_, patterns)| !patterns.iter().any(|pattern| pattern.matches(path)))?;
-        Some(Breach { key: "allowedWritePaths", rule: format!("allowedWritePaths has only {written}") })
+        let (written, _) = self
+            .allowed
+            .as_ref()
+            .filter(|(_, patterns)| !patterns.iter().any(|pattern| pattern.matches(path)))?;
+        Some(Breach {
+            key: "allowedWritePaths",
+            rule: format!("allowedWritePaths has only {written}"),
+        })
     }
 }

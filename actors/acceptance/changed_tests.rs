@@ -26,10 +26,19 @@ impl EditedTest {
     /// By the lines that came and went, so it stays the same when other work changes the rest of the file.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut lines = BTreeMap::<_, i64>::new();
-        self.before.lines().for_each(|line| *lines.entry(line).or_default() -= 1);
-        self.after.iter().flat_map(|after| after.lines()).for_each(|line| *lines.entry(line).or_default() += 1);
+        self.before
+            .lines()
+            .for_each(|line| *lines.entry(line).or_default() -= 1);
+        self.after
+            .iter()
+            .flat_map(|after| after.lines())
+            .for_each(|line| *lines.entry(line).or_default() += 1);
         lines.retain(|_, count| *count != 0);
-        digest(format!("{lines:?} {} {}", self.after.is_some(), self.keeps_every_line()))
+        digest(format!(
+            "{lines:?} {} {}",
+            self.after.is_some(),
+            self.keeps_every_line()
+        ))
     }
 
     fn keeps_every_line(&self) -> bool {
@@ -55,7 +64,10 @@ impl EditedTest {
 
 pub(crate) fn diff<'a>(tests: impl IntoIterator<Item = &'a EditedTest>) -> String {
     let mut all = String::new();
-    for EditedTest { name, before, after, .. } in tests {
+    for EditedTest {
+        name, before, after, ..
+    } in tests
+    {
         if all.len() <= LONGEST_DIFF {
             all += &unified_diff(name, Some(before), after.as_deref());
         }
@@ -69,7 +81,10 @@ pub(crate) fn unified_diff(name: &str, before: Option<&str>, after: Option<&str>
         .timeout(DIFF_TIME)
         .diff_lines(before.unwrap_or_default(), after.unwrap_or_default());
     let header = |side, content: Option<_>| content.map_or_else(|| "/dev/null".into(), |_| format!("{side}/{name}"));
-    lines.unified_diff().header(&header("a", before), &header("b", after)).to_string()
+    lines
+        .unified_diff()
+        .header(&header("a", before), &header("b", after))
+        .to_string()
 }
 
 #[cfg(test)]
@@ -78,7 +93,13 @@ mod tests {
 
     fn edit(before: &str, after: Option<&str>, is_named_by_a_command: bool) -> EditedTest {
         let (name, before, after) = ("t".into(), before.into(), after.map(Into::into));
-        EditedTest { name, before, after, is_named_by_a_command, is_ours: true }
+        EditedTest {
+            name,
+            before,
+            after,
+            is_named_by_a_command,
+            is_ours: true,
+        }
     }
 
     fn changes(test: &EditedTest) -> TestChanges {
@@ -95,7 +116,11 @@ mod tests {
     #[test]
     fn a_fix_round_answers_only_for_what_it_changed_itself() {
         let first = changes(&edit("a\nb\n", Some("a\nc\n"), false));
-        let is_held = |before, after| edit(before, Some(after), false).offence(Some(&first), &[].into()).is_some();
+        let is_held = |before, after| {
+            edit(before, Some(after), false)
+                .offence(Some(&first), &[].into())
+                .is_some()
+        };
         assert!(!is_held("a\nb\n", "a\nc\n") && !is_held("theirs\na\nb\n", "theirs\na\nc\n"));
         assert!(is_held("a\nb\n", "exit\na\nc\n"));
     }

@@ -28,14 +28,18 @@ pub(crate) struct Work<'a> {
 }
 
 pub(crate) fn compile_regex(source: &str) -> Result<Regex, String> {
-    RegexBuilder::new(source).multi_line(true).crlf(true).build().map_err(|cause| {
-        let cause = cause.to_string();
-        format!(
-            "`{}` is not a valid regex: {}",
-            head(source, 200),
-            cause.lines().last().unwrap_or_default().trim_start_matches("error: ")
-        )
-    })
+    RegexBuilder::new(source)
+        .multi_line(true)
+        .crlf(true)
+        .build()
+        .map_err(|cause| {
+            let cause = cause.to_string();
+            format!(
+                "`{}` is not a valid regex: {}",
+                head(source, 200),
+                cause.lines().last().unwrap_or_default().trim_start_matches("error: ")
+            )
+        })
 }
 
 /// An error means that the evidence could not be read.
@@ -45,7 +49,11 @@ pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Che
         checks.push(Check::new(key, fault.is_none(), fault.unwrap_or(holds)))
     };
     for entry in &contract.required_paths {
-        add("requiredPaths", format!("{} is there", entry.path), required_path(entry, work.cwd)?);
+        add(
+            "requiredPaths",
+            format!("{} is there", entry.path),
+            required_path(entry, work.cwd)?,
+        );
     }
     for written in &contract.forbidden_paths {
         let found = PathPattern::new(written.trim_end_matches('/'), work.cwd).find().next();
@@ -67,10 +75,34 @@ pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Che
     let output = [&notes, work.final_text.as_bytes()];
     let report = work.report.map(report_texts).unwrap_or_default();
     let searches = [
-        ("requiredOutputRegex", &contract.required_output_regex, true, &output[..], "worker.md and the final text"),
-        ("forbiddenOutputRegex", &contract.forbidden_output_regex, false, &output, "worker.md and the final text"),
-        ("requiredReportRegex", &contract.required_report_regex, true, &report, "the report"),
-        ("forbiddenReportRegex", &contract.forbidden_report_regex, false, &report, "the report"),
+        (
+            "requiredOutputRegex",
+            &contract.required_output_regex,
+            true,
+            &output[..],
+            "worker.md and the final text",
+        ),
+        (
+            "forbiddenOutputRegex",
+            &contract.forbidden_output_regex,
+            false,
+            &output,
+            "worker.md and the final text",
+        ),
+        (
+            "requiredReportRegex",
+            &contract.required_report_regex,
+            true,
+            &report,
+            "the report",
+        ),
+        (
+            "forbiddenReportRegex",
+            &contract.forbidden_report_regex,
+            false,
+            &report,
+            "the report",
+        ),
     ];
     for (key, regexes, wanted, texts, place) in searches {
         for regex in regexes {
@@ -93,7 +125,8 @@ pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Che
         add(
             key,
             holds.to_owned(),
-            work.report.map_or_else(|| Some(format!("{key} needs a report, and there is none")), fault),
+            work.report
+                .map_or_else(|| Some(format!("{key} needs a report, and there is none")), fault),
         );
     };
     if let Some(least) = contract.min_report_summary_chars.filter(|least| *least > 0) {
@@ -117,14 +150,26 @@ pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Che
 pub(crate) fn required_files(contract: &Contract, report: Option<&JobReport>, cwd: &Path) -> Vec<Vec<PathBuf>> {
     let within = |path: &str| files::below(&files::normal(&cwd.join(path.trim()))).collect();
     let required = contract.required_paths.iter().map(|entry| match entry.kind {
-        PathKind::Glob => PathPattern::new(&entry.path, cwd).find().filter(|path| !path.is_dir()).collect(),
+        PathKind::Glob => PathPattern::new(&entry.path, cwd)
+            .find()
+            .filter(|path| !path.is_dir())
+            .collect(),
         _ => within(&entry.path),
     });
-    let delivered = report.filter(|_| contract.require_deliverables_evidence == Some(true)).into_iter();
+    let delivered = report
+        .filter(|_| contract.require_deliverables_evidence == Some(true))
+        .into_iter();
     let delivered = delivered.flat_map(|report| &report.deliverables);
     let delivered = delivered.filter(|it| matches!(it.kind, DeliverableKind::File | DeliverableKind::Dir));
     let is_inside = |path: &&str| files::normal(&cwd.join(path)).starts_with(cwd);
-    required.chain(delivered.map(|deliverable| deliverable.path.as_str()).filter(is_inside).map(within)).collect()
+    required
+        .chain(
+            delivered
+                .map(|deliverable| deliverable.path.as_str())
+                .filter(is_inside)
+                .map(within),
+        )
+        .collect()
 }
 
 pub(crate) fn relative(path: &Path, cwd: &Path) -> String {
@@ -141,9 +186,16 @@ fn search(regex: &str, wanted: bool, texts: &[&[u8]], place: &str) -> Option<Str
 }
 
 fn report_texts(report: &JobReport) -> Vec<&[u8]> {
-    let deliverables = report.deliverables.iter().flat_map(|deliverable| [&deliverable.path, &deliverable.description]);
+    let deliverables = report
+        .deliverables
+        .iter()
+        .flat_map(|deliverable| [&deliverable.path, &deliverable.description]);
     let evidence = report.evidence.iter().map(|evidence| &evidence.value);
-    std::iter::once(&report.summary).chain(deliverables).chain(evidence).map(String::as_bytes).collect()
+    std::iter::once(&report.summary)
+        .chain(deliverables)
+        .chain(evidence)
+        .map(String::as_bytes)
+        .collect()
 }
 
 fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
@@ -155,7 +207,9 @@ fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
         .find()
         .filter(|path| path.is_file() || entry.required_regex.is_empty() && entry.min_bytes.is_none())
     {
-        let Some(fault) = one_path(entry, &path, cwd)? else { return Ok(None) };
+        let Some(fault) = one_path(entry, &path, cwd)? else {
+            return Ok(None);
+        };
         faults.push(fault);
     }
     Ok(Some(if faults.is_empty() {
@@ -181,7 +235,11 @@ fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<Stri
         return Ok(Some(format!("{name} is not a file")));
     }
     if let Some(least) = entry.min_bytes {
-        let size = if found.is_dir() { sizes_within(path).sum() } else { found.len() };
+        let size = if found.is_dir() {
+            sizes_within(path).sum()
+        } else {
+            found.len()
+        };
         if size < least.0 {
             return Ok(Some(format!("{name} has {size} bytes, and needs {}", least.0)));
         }
@@ -201,7 +259,11 @@ fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<Stri
 
 fn sizes_within(folder: &Path) -> impl Iterator<Item = u64> {
     let files: Vec<PathBuf> = PathPattern::new("**", folder).find().collect();
-    files.into_iter().filter_map(|path| path.metadata().ok()).filter(fs::Metadata::is_file).map(|file| file.len())
+    files
+        .into_iter()
+        .filter_map(|path| path.metadata().ok())
+        .filter(fs::Metadata::is_file)
+        .map(|file| file.len())
 }
 
 fn deliverables(report: &JobReport, cwd: &Path) -> Option<String> {

@@ -40,7 +40,10 @@ pub(crate) async fn run_checks(
         }
         let check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
         let passed = check.passed;
-        checks.push(Check { output: if passed { String::new() } else { ran.output }, ..check });
+        checks.push(Check {
+            output: if passed { String::new() } else { ran.output },
+            ..check
+        });
         if !passed && on_failure == OnFailure::Stop {
             break;
         }

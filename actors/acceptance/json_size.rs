@@ -49,6 +49,9 @@ mod tests {
 
     #[test]
     fn brackets_in_strings_add_no_depth() {
-        assert_eq!([r#"1"#, r#"[[], {"a": []}, []]"#, r#"["[[\"[", "\\", []]"#].map(json_depth), [0, 3, 2]);
+        assert_eq!(
+            [r#"1"#, r#"[[], {"a": []}, []]"#, r#"["[[\"[", "\\", []]"#].map(json_depth),
+            [0, 3, 2]
+        );
     }
 }

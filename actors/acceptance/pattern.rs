@@ -48,20 +48,29 @@ impl PathPattern {
             rest.push(token);
             text = &text[length..];
         }
-        Self { fixed: normal(&cwd.join(fixed)), rest, depth }
+        Self {
+            fixed: normal(&cwd.join(fixed)),
+            rest,
+            depth,
+        }
     }
 
     /// Where a search for a pattern's matches starts, and how deep it has to go.
     pub(crate) fn reach(pattern: &Path, wildcards: &[char]) -> (PathBuf, Option<usize>) {
-        let fixed: PathBuf =
-            pattern.iter().take_while(|segment| !segment.to_string_lossy().contains(wildcards)).collect();
+        let fixed: PathBuf = pattern
+            .iter()
+            .take_while(|segment| !segment.to_string_lossy().contains(wildcards))
+            .collect();
         let depth = pattern.iter().count() - fixed.iter().count();
         (fixed, (!pattern.to_string_lossy().contains("**")).then_some(depth))
     }
 
     /// The same pattern with links in its fixed part followed, which is how changed files are named.
     pub(crate) fn resolved(&self) -> Self {
-        Self { fixed: crate::adapters::files::real(&self.fixed), ..self.clone() }
+        Self {
+            fixed: crate::adapters::files::real(&self.fixed),
+            ..self.clone()
+        }
     }
 
     /// Every match is this path, or lies below it.
@@ -79,12 +88,18 @@ impl PathPattern {
     }
 
     pub(crate) fn matches(&self, path: &Path) -> bool {
-        self.contains(&Self { fixed: normal(path), rest: Vec::new(), depth: None })
+        self.contains(&Self {
+            fixed: normal(path),
+            rest: Vec::new(),
+            depth: None,
+        })
     }
 
     /// Whether every path that the other matches is one that this matches. In doubt, no.
     pub(crate) fn contains(&self, other: &Self) -> bool {
-        let Some(text) = other.tokens_below(&self.fixed) else { return false };
+        let Some(text) = other.tokens_below(&self.fixed) else {
+            return false;
+        };
         // `reached[n]` says that our tokens so far can stand for the other's first n. No input makes this backtrack.
         let mut reached: Vec<_> = (0..=text.len()).map(|length| length == 0).collect();
         for token in &self.rest {
@@ -124,12 +139,21 @@ impl PathPattern {
             let (a, b) = (self.rest.get(ours_at).copied(), theirs.get(theirs_at).copied());
             let is_wild = |token: Option<Token>| !matches!(token, None | Some(Token::Byte(_)));
             let steps = [
-                (is_wild(a) || a.zip(b).is_some_and(|(a, b)| takes(b, a)), (ours_at + 1, theirs_at)),
-                (is_wild(b) || a.zip(b).is_some_and(|(a, b)| takes(a, b)), (ours_at, theirs_at + 1)),
+                (
+                    is_wild(a) || a.zip(b).is_some_and(|(a, b)| takes(b, a)),
+                    (ours_at + 1, theirs_at),
+                ),
+                (
+                    is_wild(b) || a.zip(b).is_some_and(|(a, b)| takes(a, b)),
+                    (ours_at, theirs_at + 1),
+                ),
                 (a.is_some() && a == b, (ours_at + 1, theirs_at + 1)),
             ];
             open.extend(
-                steps.into_iter().filter(|(possible, next)| *possible && seen.insert(*next)).map(|(_, next)| next),
+                steps
+                    .into_iter()
+                    .filter(|(possible, next)| *possible && seen.insert(*next))
+                    .map(|(_, next)| next),
             );
         }
         seen.contains(&(self.rest.len(), theirs.len()))
@@ -138,7 +162,14 @@ impl PathPattern {
     fn tokens_below(&self, folder: &Path) -> Option<Vec<Token>> {
         let fixed = self.fixed.strip_prefix(folder).ok()?.as_os_str().as_bytes();
         let joint = (!fixed.is_empty() && !self.rest.is_empty()).then_some(&b'/');
-        Some(fixed.iter().chain(joint).map(|byte| Token::Byte(*byte)).chain(self.rest.iter().copied()).collect())
+        Some(
+            fixed
+                .iter()
+                .chain(joint)
+                .map(|byte| Token::Byte(*byte))
+                .chain(self.rest.iter().copied())
+                .collect(),
+        )
     }
 
     pub(crate) fn all(written: &[String], cwd: &Path) -> Vec<Self> {
@@ -148,10 +179,16 @@ impl PathPattern {
     /// The files and folders that match, ignored by git or not.
     pub(crate) fn find(&self) -> impl Iterator<Item = PathBuf> {
         let mut walk = ignore::WalkBuilder::new(&self.fixed);
-        walk.standard_filters(false).max_depth(self.depth).filter_entry(|entry| entry.file_name() != ".git");
+        walk.standard_filters(false)
+            .max_depth(self.depth)
+            .filter_entry(|entry| entry.file_name() != ".git");
         // An overlay leaves a device in place of a file that was removed.
         let is_there = |entry: &ignore::DirEntry| !entry.file_type().is_some_and(|kind| kind.is_char_device());
-        walk.build().flatten().filter(is_there).map(ignore::DirEntry::into_path).filter(|path| self.matches(path))
+        walk.build()
+            .flatten()
+            .filter(is_there)
+            .map(ignore::DirEntry::into_path)
+            .filter(|path| self.matches(path))
     }
 }
 

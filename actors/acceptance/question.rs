@@ -59,24 +59,33 @@ pub(super) fn asked(text: &str) -> Option<Question> {
     let asks_before = closing
         .next()
         .is_some_and(|(line, after)| asks(line, !after.iter().take(2).any(|next| CHOICE.is_match(next)), is_done));
-    let asks_in_list =
-        lines.last().is_some_and(|line| is_listed(line) && line.ends_with(['?', '？']) && asks(line, false, is_done));
+    let asks_in_list = lines
+        .last()
+        .is_some_and(|line| is_listed(line) && line.ends_with(['?', '？']) && asks(line, false, is_done));
     (asks_last || asks_before || asks_in_list).then_some(question)
 }
 
 /// Text that is known to ask something, with its last numbered or lettered list as the choices.
 pub(super) fn with_choices(text: &str) -> Question {
     let mut choices = Vec::new();
-    for (line, found) in prose(text).into_iter().filter_map(|line| Some((line, CHOICE.captures(line)?))) {
-        let letter =
-            found.get(3).map(|letter| usize::from(letter.as_str().as_bytes()[0].to_ascii_lowercase() - b'a') + 1);
+    for (line, found) in prose(text)
+        .into_iter()
+        .filter_map(|line| Some((line, CHOICE.captures(line)?)))
+    {
+        let letter = found
+            .get(3)
+            .map(|letter| usize::from(letter.as_str().as_bytes()[0].to_ascii_lowercase() - b'a') + 1);
         let number = letter.or_else(|| found[1].parse().ok());
         if number == Some(1) {
             choices.clear();
         }
         if number == Some(choices.len() + 1) {
-            choices
-                .push(line[found.get(2).map_or(found[0].len(), |dot| dot.end())..].replace("**", "").trim().to_owned());
+            choices.push(
+                line[found.get(2).map_or(found[0].len(), |dot| dot.end())..]
+                    .replace("**", "")
+                    .trim()
+                    .to_owned(),
+            );
         }
     }
     choices.truncate(if choices.len() > 1 { usize::MAX } else { 0 });
@@ -98,11 +107,20 @@ fn prose(text: &str) -> Vec<&str> {
 /// A question that something follows may answer itself ("Why did it fail? The cache was stale."), so it counts only
 /// if it is put to someone ("Should I drop it? It has 3 rows.").
 fn asks(line: &str, is_followed: bool, is_done: bool) -> bool {
-    let without_code: String =
-        line.to_lowercase().split('`').step_by(2).collect::<Vec<_>>().join("code").replace("**", "");
-    let spaced = without_code.replace("? ", "?\n").replace(". ", ".\n").replace("! ", "!\n");
-    let sentences =
-        spaced.split_inclusive(['\n', '。', '？', '！']).map(|sentence| sentence.trim().trim_end_matches(['*', '_']));
+    let without_code: String = line
+        .to_lowercase()
+        .split('`')
+        .step_by(2)
+        .collect::<Vec<_>>()
+        .join("code")
+        .replace("**", "");
+    let spaced = without_code
+        .replace("? ", "?\n")
+        .replace(". ", ".\n")
+        .replace("! ", "!\n");
+    let sentences = spaced
+        .split_inclusive(['\n', '。', '？', '！'])
+        .map(|sentence| sentence.trim().trim_end_matches(['*', '_']));
     sentences.rev().take(3).enumerate().any(|(from_end, sentence)| {
         let is_question = sentence.ends_with(['?', '？']) || REQUEST.is_match(sentence);
         let is_sign_off = SIGN_OFF.is_match(sentence) || is_done && OFFER.is_match(sentence);
@@ -117,7 +135,10 @@ mod tests {
     #[test]
     fn questions_are_found_with_their_choices() {
         let cases: [(&str, &[&str]); 13] = [
-            ("Which store should I use?\n1. SQLite\n2. Postgres", &["SQLite", "Postgres"]),
+            (
+                "Which store should I use?\n1. SQLite\n2. Postgres",
+                &["SQLite", "Postgres"],
+            ),
             (
                 "Done:\n1. a\n2. b\n\nI see two ways:\n1) **Keep** it\n2) Drop it\n\n**Which do you prefer?**",
                 &["Keep it", "Drop it"],
@@ -126,7 +147,10 @@ mod tests {
             ("Which port do you want?\nOptions:\n1. 80\n2. 8080", &["80", "8080"]),
             ("Should I delete the old table? It has 3 rows.", &[]),
             ("Which database should I use?\n\nOnce you confirm, I'll go ahead.", &[]),
-            ("Which one?\n1. SQLite\n   Simple.\n2. Postgres\n   Scales.", &["SQLite", "Postgres"]),
+            (
+                "Which one?\n1. SQLite\n   Simple.\n2. Postgres\n   Scales.",
+                &["SQLite", "Postgres"],
+            ),
             ("Which is it?\nA) tabs\nB) spaces", &["tabs", "spaces"]),
             ("I found two configs. Do you want me to use the first?", &[]),
             ("Please confirm the target branch.", &[]),

@@ -31,10 +31,14 @@ pub(crate) enum ReportFile {
 impl ReportFile {
     /// For a report that the worker may have written itself.
     pub(crate) fn mask(path: &Path, mask: &Mask) {
-        let Ok(text) = files::read_plain(path, LARGEST_FILE) else { return };
+        let Ok(text) = files::read_plain(path, LARGEST_FILE) else {
+            return;
+        };
         if let std::borrow::Cow::Owned(masked) = mask.apply(&text) {
             let written = files::replace(path, |file| file.write_all(&masked));
-            written.or_else(|_| files::remove(path)).unwrap_or_else(|error| tracing::warn!("{error}"));
+            written
+                .or_else(|_| files::remove(path))
+                .unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }
 
@@ -59,7 +63,12 @@ impl ReportFile {
             report: &'a JobReport,
         }
 
-        let content = Content { schema_version: SCHEMA_VERSION, job_id, attempt_id, report };
+        let content = Content {
+            schema_version: SCHEMA_VERSION,
+            job_id,
+            attempt_id,
+            report,
+        };
         files::replace(path, |file| {
             serde_json::to_writer(&mut *file, &content)?;
             file.write_all(b"\n")
@@ -71,19 +80,29 @@ impl ReportFile {
     }
 
     pub(crate) fn valid(&self) -> Option<&JobReport> {
-        if let Self::Valid(report) = self { Some(report) } else { None }
+        if let Self::Valid(report) = self {
+            Some(report)
+        } else {
+            None
+        }
     }
 }
 
 fn parse(json: &str) -> Result<JobReport, String> {
     let depth = json_depth(json);
     if depth > DEEPEST_JSON {
-        return Err(format!("it is nested {depth} levels deep, past the limit of {DEEPEST_JSON}; flatten its `data`"));
+        return Err(format!(
+            "it is nested {depth} levels deep, past the limit of {DEEPEST_JSON}; flatten its `data`"
+        ));
     }
     let mut reader = serde_json::Deserializer::from_str(json);
     let report = serde_path_to_error::deserialize(&mut reader).map_err(|cause| cause.to_string())?;
     reader.end().map_err(|cause| cause.to_string())?;
-    if json_length(&report) > LARGEST_REPORT.0 { Err(too_large()) } else { Ok(report) }
+    if json_length(&report) > LARGEST_REPORT.0 {
+        Err(too_large())
+    } else {
+        Ok(report)
+    }
 }
 
 fn too_large() -> String {
@@ -97,7 +116,9 @@ pub(crate) fn compile_schema(schema: &Value) -> Result<jsonschema::Validator, St
 
 /// How the report's `data` misses the schema, if it does.
 pub(crate) fn schema_errors(schema: &Value, report: &JobReport) -> Option<String> {
-    let Some(data) = &report.data else { return Some("the report has no `data`, which reportSchema asks for".into()) };
+    let Some(data) = &report.data else {
+        return Some("the report has no `data`, which reportSchema asks for".into());
+    };
     let errors = compile_schema(schema).and_then(|schema| mismatches(&schema, data.as_json()));
     let errors = errors.unwrap_or_else(|cause| vec![cause]);
     (!errors.is_empty()).then(|| errors.join("; "))
@@ -113,9 +134,16 @@ fn mismatches(schema: &jsonschema::Validator, json: &str) -> Result<Vec<String>,
     let errors: Vec<_> = if is_large {
         // Masked, or the value would crowd out what is wrong with it.
         let first = schema.validate(&data).err();
-        first.iter().map(|error| format!("data{}: {}", error.instance_path(), error.masked())).collect()
+        first
+            .iter()
+            .map(|error| format!("data{}: {}", error.instance_path(), error.masked()))
+            .collect()
     } else {
-        schema.iter_errors(&data).take(10).map(|error| format!("data{}: {error}", error.instance_path())).collect()
+        schema
+            .iter_errors(&data)
+            .take(10)
+            .map(|error| format!("data{}: {error}", error.instance_path()))
+            .collect()
     };
     Ok(errors.iter().map(|error| head(error, 300)).collect())
 }
@@ -140,12 +168,19 @@ mod tests {
         for levels in [DEEPEST_JSON, 126, 100_000] {
             assert!(with_data(&nested(levels, "")).unwrap_err().contains("limit of 64"));
         }
-        assert!(with_data(&json!("x".repeat(4 << 20)).to_string()).unwrap_err().contains("limit of 4.0 MiB"));
+        assert!(
+            with_data(&json!("x".repeat(4 << 20)).to_string())
+                .unwrap_err()
+                .contains("limit of 4.0 MiB")
+        );
     }
 
     #[test]
     fn the_model_is_told_the_limits_up_front() {
-        let limits = format!("{} MiB of JSON, nested at most {DEEPEST_JSON} levels", LARGEST_REPORT.0 >> 20);
+        let limits = format!(
+            "{} MiB of JSON, nested at most {DEEPEST_JSON} levels",
+            LARGEST_REPORT.0 >> 20
+        );
         assert!(include_str!("../../prompts/job-report-tool.json").contains(&limits));
     }
 

@@ -35,16 +35,26 @@ struct Finding {
 pub(crate) fn review_checks(reply: &str) -> Result<Vec<Check>, String> {
     let reply = tail(reply, LONGEST_READ);
     let (last, after) = json_objects(&reply).last().unwrap_or_default();
-    let last = last.filter(|_| matches!(after.trim(), "" | "```")).ok_or("it does not end with a JSON object")?;
+    let last = last
+        .filter(|_| matches!(after.trim(), "" | "```"))
+        .ok_or("it does not end with a JSON object")?;
     let Reply { verdict, findings } = Reply::deserialize(last).map_err(|cause| head(&cause.to_string(), 300))?;
     let approves = verdict == Word::Approve;
     let finding = |Finding { path, message }: Finding| {
-        let path = path.filter(|path| !path.trim().is_empty()).map(|path| format!("{}: ", one_line(&path, 200)));
+        let path = path
+            .filter(|path| !path.trim().is_empty())
+            .map(|path| format!("{}: ", one_line(&path, 200)));
         Check::new("review", approves, path.unwrap_or_default() + &one_line(&message, 2000))
     };
-    let verdict =
-        Check::new("review", approves, format!("the reviewer {} it", if approves { "approved" } else { "rejected" }));
-    Ok([verdict].into_iter().chain(findings.into_iter().take(MOST_FINDINGS).map(finding)).collect())
+    let verdict = Check::new(
+        "review",
+        approves,
+        format!("the reviewer {} it", if approves { "approved" } else { "rejected" }),
+    );
+    Ok([verdict]
+        .into_iter()
+        .chain(findings.into_iter().take(MOST_FINDINGS).map(finding))
+        .collect())
 }
 
 #[cfg(test)]
@@ -57,7 +67,10 @@ mod tests {
     #[test]
     fn the_object_that_ends_the_reply_counts_fenced_or_bare() {
         let checks = review_checks(&format!("The file says {APPROVE} {{oops.\n```json\n{REJECT}\n```\n")).unwrap();
-        assert_eq!((checks[0].passed, checks[1].detail.as_str()), (false, "a: a } in {text"));
+        assert_eq!(
+            (checks[0].passed, checks[1].detail.as_str()),
+            (false, "a: a } in {text")
+        );
         assert!(review_checks(r#"Fine. {"verdict": "approve"}"#).unwrap()[0].passed);
     }
 

@@ -21,7 +21,10 @@ static KEY: LazyLock<bytes::Regex> = LazyLock::new(|| {
         r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
         &format!(r"\b(?:{KEY_PREFIXES})[\w-]*\d[\w-]{{19,}}"),
     ];
-    bytes::RegexBuilder::new(&shapes.join("|")).unicode(false).build().expect("a valid regex")
+    bytes::RegexBuilder::new(&shapes.join("|"))
+        .unicode(false)
+        .build()
+        .expect("a valid regex")
 });
 
 /// A value that must not land, and where it is from. It has no `Debug`, so that no message can repeat the value.
@@ -33,12 +36,19 @@ pub(crate) struct Secret {
 
 impl Secret {
     pub(crate) fn new(source: String, value: &str) -> Option<Self> {
-        (value.trim().chars().count() >= SHORTEST).then(|| Self { source, value: value.trim().to_owned() })
+        (value.trim().chars().count() >= SHORTEST).then(|| Self {
+            source,
+            value: value.trim().to_owned(),
+        })
     }
 
     pub(crate) fn all_in(text: &str, file: &str) -> Vec<Self> {
         let secret = |found: regex::Captures<'_>| {
-            let value = found.get(2).or(found.get(3)).or(found.get(4)).filter(|_| is_secret_name(&found[1]))?;
+            let value = found
+                .get(2)
+                .or(found.get(3))
+                .or(found.get(4))
+                .filter(|_| is_secret_name(&found[1]))?;
             Self::new(format!("{} in {file}", &found[1]), value.as_str())
         };
         ASSIGNMENT.captures_iter(text).filter_map(secret).collect()
@@ -50,7 +60,8 @@ impl Secret {
 }
 
 pub(crate) fn likely_keys(content: &[u8]) -> impl Iterator<Item = String> {
-    KEY.find_iter(content).map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned())
+    KEY.find_iter(content)
+        .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned())
 }
 
 #[cfg(test)]
@@ -68,7 +79,10 @@ mod tests {
             format!("//packages.invalid/:_authToken={value}"),
         ];
         for file in files {
-            let found: Vec<_> = Secret::all_in(&file, "f").into_iter().map(|secret| secret.value).collect();
+            let found: Vec<_> = Secret::all_in(&file, "f")
+                .into_iter()
+                .map(|secret| secret.value)
+                .collect();
             assert_eq!(found, [value], "{file}");
         }
     }
@@ -76,7 +90,13 @@ mod tests {
     #[test]
     fn only_text_with_a_keys_shape_looks_like_one() {
         let count = |text: String| likely_keys(text.as_bytes()).count();
-        assert_eq!(count(format!("a = 'ghp_{}'\nb = AKIA{}", "a1".repeat(18), "A".repeat(16))), 2);
-        assert_eq!(count("task-runner-for-the-whole-project sk-learn-is-a-library-for-python".into()), 0);
+        assert_eq!(
+            count(format!("a = 'ghp_{}'\nb = AKIA{}", "a1".repeat(18), "A".repeat(16))),
+            2
+        );
+        assert_eq!(
+            count("task-runner-for-the-whole-project sk-learn-is-a-library-for-python".into()),
+            0
+        );
     }
 }

@@ -32,7 +32,12 @@ pub(crate) fn is_test(path: &Path) -> bool {
         }
         ["check" | "verify", ..] => matches!(extension, "sh" | "bash"),
         // As Java, C# and Swift spell them.
-        [word] => ["Test", "Tests", "Spec"].iter().any(|end| word.ends_with(end) && word != *end) && extension != "rs",
+        [word] => {
+            ["Test", "Tests", "Spec"]
+                .iter()
+                .any(|end| word.ends_with(end) && word != *end)
+                && extension != "rs"
+        }
         _ => false,
     };
     let is_named = is_named || matches!(extension, "bats" | "t" | "snap" | "feature");
@@ -40,9 +45,11 @@ pub(crate) fn is_test(path: &Path) -> bool {
 }
 
 pub(crate) fn is_test_folder(path: &Path) -> bool {
-    path.iter().map(|folder| folder.to_string_lossy().to_lowercase()).any(|folder| {
-        FOLDERS.contains(&folder.as_str()) || ["_tests", "-tests", ".tests"].iter().any(|end| folder.ends_with(end))
-    })
+    path.iter()
+        .map(|folder| folder.to_string_lossy().to_lowercase())
+        .any(|folder| {
+            FOLDERS.contains(&folder.as_str()) || ["_tests", "-tests", ".tests"].iter().any(|end| folder.ends_with(end))
+        })
 }
 
 /// The words of a command that may be the ends of paths that it reads.
@@ -55,16 +62,25 @@ pub(crate) fn paths_named(command: &str) -> Vec<PathBuf> {
             let parts = word.split(|c: char| c.is_whitespace() || ";&|()<=:\"'".contains(c));
             named.extend(parts.chain([word.as_str()]).map(PathBuf::from));
             named.extend((before == "--test").then(|| format!("tests/{word}.rs").into()));
-            named.extend(word.contains('.').then(|| format!("{}.py", word.replace('.', "/")).into()));
+            named.extend(
+                word.contains('.')
+                    .then(|| format!("{}.py", word.replace('.', "/")).into()),
+            );
         }
         before = word;
     }
-    named.iter().map(|path| normal(path)).filter(|path| path.file_name().is_some()).collect()
+    named
+        .iter()
+        .map(|path| normal(path))
+        .filter(|path| path.file_name().is_some())
+        .collect()
 }
 
 /// The command may have changed its folder first, so only the end of the path is compared.
 pub(crate) fn is_named(path: &Path, named: &[PathBuf]) -> bool {
-    named.iter().any(|named| path.ends_with(named.iter().skip_while(|part| *part == "..").collect::<PathBuf>()))
+    named
+        .iter()
+        .any(|named| path.ends_with(named.iter().skip_while(|part| *part == "..").collect::<PathBuf>()))
 }
 
 #[cfg(test)]
@@ -76,8 +92,12 @@ mod tests {
         let tests = "tests/a.sh pkg/test/data.json test_a.py a_test.go a.test.ts a.spec.js conftest.py src/a/tests.rs \
             src/test/java/A.java ATest.java App.Tests/A.cs a_spec.rb __tests__/a.js check.sh run-tests.sh test.sh t/a.t";
         let others = "src/latest.rs contest.py src/check.rs attestation/a.py spec/design.md spec.py Makefile Test.java";
-        tests.split_whitespace().for_each(|path| assert!(is_test(path.as_ref()), "{path}"));
-        others.split_whitespace().for_each(|path| assert!(!is_test(path.as_ref()), "{path}"));
+        tests
+            .split_whitespace()
+            .for_each(|path| assert!(is_test(path.as_ref()), "{path}"));
+        others
+            .split_whitespace()
+            .for_each(|path| assert!(!is_test(path.as_ref()), "{path}"));
     }
 
     #[test]

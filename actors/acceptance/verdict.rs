@@ -47,7 +47,11 @@ const NOTHING_DONE: &str = "it changed no file and gave no `completed` report, a
     job, or if no change is needed, say why with `job_report`";
 
 fn failed(kind: FailureKind, reason: &str, retryable: bool) -> Verdict {
-    Verdict::Failed { kind, reason: head(reason, 2000), retryable }
+    Verdict::Failed {
+        kind,
+        reason: head(reason, 2000),
+        retryable,
+    }
 }
 
 pub(crate) fn verdict_before_contract(run: &RunEnd, report: &ReportFile) -> Option<Verdict> {
@@ -56,12 +60,19 @@ pub(crate) fn verdict_before_contract(run: &RunEnd, report: &ReportFile) -> Opti
         (_, Some(report)) => match report.status {
             ReportStatus::Completed => None,
             ReportStatus::Blocked => {
-                let asked = report.user_action_required.as_ref().filter(|text| !text.trim().is_empty());
-                Some(Verdict::Blocked(question::with_choices(asked.unwrap_or(&report.summary))))
+                let asked = report
+                    .user_action_required
+                    .as_ref()
+                    .filter(|text| !text.trim().is_empty());
+                Some(Verdict::Blocked(question::with_choices(
+                    asked.unwrap_or(&report.summary),
+                )))
             }
             status => {
-                let reason =
-                    format!("the worker reported {status}: {}", report.error.as_ref().unwrap_or(&report.summary));
+                let reason = format!(
+                    "the worker reported {status}: {}",
+                    report.error.as_ref().unwrap_or(&report.summary)
+                );
                 Some(failed(FailureKind::WorkerIncomplete, &reason, false))
             }
         },
@@ -77,7 +88,12 @@ pub(crate) fn verdict_with_contract(
     contract: &Contract,
     findings: &Findings,
 ) -> Verdict {
-    let broken: Vec<_> = findings.checks.iter().filter(|check| !check.passed).map(|check| &check.detail).collect();
+    let broken: Vec<_> = findings
+        .checks
+        .iter()
+        .filter(|check| !check.passed)
+        .map(|check| &check.detail)
+        .collect();
     if findings.changed_a_file && broken.is_empty() && contract.asks_for_something() {
         return Verdict::Success;
     }
@@ -111,9 +127,11 @@ pub(crate) fn verdict_with_contract(
         _ if !broken.is_empty() && contract.audit_only != Some(true) => {
             failed(FailureKind::AcceptanceFailed, &some_of(broken), false)
         }
-        ReportFile::Malformed(cause) => {
-            failed(FailureKind::ProtocolError, &format!("job-report.json is malformed: {cause}"), false)
-        }
+        ReportFile::Malformed(cause) => failed(
+            FailureKind::ProtocolError,
+            &format!("job-report.json is malformed: {cause}"),
+            false,
+        ),
         ReportFile::Absent if findings.has_done_nothing && contract.audit_only != Some(true) => {
             failed(FailureKind::WorkerIncomplete, NOTHING_DONE, true)
         }
@@ -154,34 +172,64 @@ mod tests {
             broke(WorkerStalled),
             broke(ProviderPermanent),
         ];
-        let reports = vec!["absent", "absent", "malformed", "completed", "partial", "error", "blocked"];
-        (select(endings), select(reports), select(vec![" ", "Done.", "Which one?"]), any::<[bool; 7]>()).prop_map(
-            |(ending, report, text, [cut_off, holds, asks, changed, audit_only, idle, text_call])| Case {
-                ending,
-                report,
-                text,
-                cut_off,
-                holds,
-                asks,
-                changed,
-                audit_only,
-                idle,
-                text_call,
-            },
+        let reports = vec![
+            "absent",
+            "absent",
+            "malformed",
+            "completed",
+            "partial",
+            "error",
+            "blocked",
+        ];
+        (
+            select(endings),
+            select(reports),
+            select(vec![" ", "Done.", "Which one?"]),
+            any::<[bool; 7]>(),
         )
+            .prop_map(
+                |(ending, report, text, [cut_off, holds, asks, changed, audit_only, idle, text_call])| Case {
+                    ending,
+                    report,
+                    text,
+                    cut_off,
+                    holds,
+                    asks,
+                    changed,
+                    audit_only,
+                    idle,
+                    text_call,
+                },
+            )
     }
 
     fn judge(case: &Case) -> (&'static str, FailureKind, bool) {
-        let stop_reason = if case.cut_off { StopReason::Length } else { StopReason::Stop };
-        let turn = Turn { stop_reason, text: case.text.into(), error: Option::None, usage: Usage::default() };
-        let run = RunEnd { ending: case.ending.clone(), last_turn: Some(turn) };
+        let stop_reason = if case.cut_off {
+            StopReason::Length
+        } else {
+            StopReason::Stop
+        };
+        let turn = Turn {
+            stop_reason,
+            text: case.text.into(),
+            error: Option::None,
+            usage: Usage::default(),
+        };
+        let run = RunEnd {
+            ending: case.ending.clone(),
+            last_turn: Some(turn),
+        };
         let report = if case.report == "absent" {
             ReportFile::Absent
         } else {
             ReportFile::from_json(&json!({"status": case.report, "summary": ""}).to_string())
         };
         let commands = if case.asks { vec!["true".into()] } else { vec![] };
-        let contract = Contract { commands, audit_only: Some(case.audit_only), ..Contract::default() };
+        let contract = Contract {
+            commands,
+            audit_only: Some(case.audit_only),
+            ..Contract::default()
+        };
         let findings = Findings {
             checks: vec![Check::new("any", case.holds, String::new())],
             changed_a_file: case.changed,

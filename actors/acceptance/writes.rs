@@ -29,18 +29,32 @@ pub(crate) fn audit_writes(changed: BTreeSet<PathBuf>, contract: &Contract, boun
     let mut audit = Audit::default();
     for (breach, paths) in breaches {
         let names = some_of(paths.iter().map(|path| relative(path, cwd)));
-        audit.checks.push(Check::new(breach.key, false, format!("it changed {names}, but {}", breach.rule)));
+        audit.checks.push(Check::new(
+            breach.key,
+            false,
+            format!("it changed {names}, but {}", breach.rule),
+        ));
         audit.changed.extend(paths);
     }
     if contract.limits_writes() && audit.checks.is_empty() {
-        audit.checks.push(Check::new(limiting_key(contract), true, "no change of its own is outside its paths".into()));
+        audit.checks.push(Check::new(
+            limiting_key(contract),
+            true,
+            "no change of its own is outside its paths".into(),
+        ));
     }
     audit.changed.extend(lawful);
     audit.changed.truncate(MOST_RECORDED);
     if contract.require_changes == Some(true) {
         let has_changed = !audit.changed.is_empty();
-        let detail = if has_changed { "it changed a file" } else { "it changed no file, and requireChanges is set" };
-        audit.checks.push(Check::new("requireChanges", has_changed, detail.into()));
+        let detail = if has_changed {
+            "it changed a file"
+        } else {
+            "it changed no file, and requireChanges is set"
+        };
+        audit
+            .checks
+            .push(Check::new("requireChanges", has_changed, detail.into()));
     }
     audit
 }
@@ -63,12 +77,19 @@ mod tests {
 
     #[test]
     fn files_outside_the_allowed_paths_fail_one_check_and_are_listed_first() {
-        let contract = Contract { allowed_write_paths: Some(vec!["a/".into()]), ..Contract::default() };
+        let contract = Contract {
+            allowed_write_paths: Some(vec!["a/".into()]),
+            ..Contract::default()
+        };
         let cwd = Path::new("/p");
         let changed = ["/p/a/1", "/p/b", "/p/c"].map(PathBuf::from).into();
         let audit = audit_writes(changed, &contract, &Boundary::new(&contract, cwd, [].into()), cwd);
         assert_eq!(audit.changed, ["/p/b", "/p/c", "/p/a/1"].map(PathBuf::from));
-        let said: Vec<_> = audit.checks.iter().map(|check| (check.passed, check.detail.as_str())).collect();
+        let said: Vec<_> = audit
+            .checks
+            .iter()
+            .map(|check| (check.passed, check.detail.as_str()))
+            .collect();
         assert_eq!(said, [(false, "it changed b, c, but allowedWritePaths has only a/")]);
     }
 }

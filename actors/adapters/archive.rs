@@ -15,8 +15,10 @@ pub(crate) fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBu
     files::replace(archive, |out| {
         let mut tar = tar::Builder::new(out);
         for (name, path) in files.filter(|(_, path)| path.symlink_metadata().is_ok_and(|file| file.is_file())) {
-            let file =
-                File::options().read(true).custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(path)?;
+            let file = File::options()
+                .read(true)
+                .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
+                .open(path)?;
             let (length, mut header) = (file.metadata()?.len(), tar::Header::new_gnu());
             header.set_size(length);
             header.set_mode(0o600);
@@ -30,8 +32,12 @@ pub(crate) fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBu
 pub(crate) fn holds(archive: &Path, names: &[&Path]) -> bool {
     let Ok(file) = File::open(archive) else { return false };
     let mut tar = tar::Archive::new(file);
-    let Ok(entries) = tar.entries_with_seek() else { return false };
-    let found: Vec<_> = entries.map_while(|entry| Some(entry.ok()?.path().ok()?.into_owned())).collect();
+    let Ok(entries) = tar.entries_with_seek() else {
+        return false;
+    };
+    let found: Vec<_> = entries
+        .map_while(|entry| Some(entry.ok()?.path().ok()?.into_owned()))
+        .collect();
     names.iter().all(|name| found.iter().any(|it| it.as_path() == *name))
 }
 
@@ -42,9 +48,14 @@ pub(crate) fn unpack(archive: &Path, folder: &Path) -> Result<()> {
         for entry in tar.entries()? {
             let mut entry = entry?;
             let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
-            let stays_inside = name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            let stays_inside = name
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
             if !stays_inside || !kind.is_file() && !kind.is_dir() {
-                return Err(io::Error::other(format!("{} is not a plain file inside it", name.display())));
+                return Err(io::Error::other(format!(
+                    "{} is not a plain file inside it",
+                    name.display()
+                )));
             }
             let path = folder.join(name);
             if kind.is_file() {

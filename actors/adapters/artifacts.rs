@@ -113,9 +113,17 @@ impl BatchDir {
                 serde_json::to_writer(&mut lines, event)?;
                 lines.push(b'\n');
             }
-            File::options().create(true).append(true).open(self.events())?.write_all(&lines)
+            File::options()
+                .create(true)
+                .append(true)
+                .open(self.events())?
+                .write_all(&lines)
         };
-        if events.is_empty() { Ok(()) } else { append().cannot("write", &self.events()) }
+        if events.is_empty() {
+            Ok(())
+        } else {
+            append().cannot("write", &self.events())
+        }
     }
 }
 
@@ -175,7 +183,9 @@ impl AttemptDir {
     /// Both halves, for a worker.
     pub(crate) fn create(&self) -> Result<()> {
         let half = self.0.with_file_name(self.second_half());
-        [&half, &self.0].into_iter().try_for_each(|folder| fs::create_dir_all(folder).cannot("create", folder))?;
+        [&half, &self.0]
+            .into_iter()
+            .try_for_each(|folder| fs::create_dir_all(folder).cannot("create", folder))?;
         self.mend()
     }
 
@@ -190,7 +200,10 @@ impl AttemptDir {
         if self.report().is_symlink() {
             files::remove(&self.report())?;
         }
-        for log in Self::LOGS.into_iter().filter(|log| self.supervisors(log) != self.0.join(log)) {
+        for log in Self::LOGS
+            .into_iter()
+            .filter(|log| self.supervisors(log) != self.0.join(log))
+        {
             let (link, target) = (self.0.join(log), Path::new("..").join(self.second_half()).join(log));
             if fs::read_link(&link).ok().as_ref() != Some(&target) {
                 files::remove(&link)?;
@@ -216,7 +229,11 @@ pub(crate) struct CappedLog {
 
 impl CappedLog {
     pub(crate) fn create(path: &Path, limit: Size) -> Result<Self> {
-        Ok(Self { file: Some(File::create(path).cannot("write", path)?), room: limit.0, capped: false })
+        Ok(Self {
+            file: Some(File::create(path).cannot("write", path)?),
+            room: limit.0,
+            capped: false,
+        })
     }
 
     /// A log that cannot be written is given up, and the work goes on. The store is what notices a full disk.
@@ -229,7 +246,10 @@ impl CappedLog {
                 self.capped = true;
             }
         }
-        if file.write_all(bytes).inspect_err(|error| tracing::warn!(%error, "a log is given up")).is_err()
+        if file
+            .write_all(bytes)
+            .inspect_err(|error| tracing::warn!(%error, "a log is given up"))
+            .is_err()
             || self.capped
         {
             self.file = None;

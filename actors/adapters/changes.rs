@@ -50,7 +50,10 @@ impl Files {
 impl Changes {
     /// `ring` is called, on another thread, once for all that changes until the next [`Changes::take`].
     pub(crate) fn new(ring: impl Fn() + Send + Sync + 'static) -> Self {
-        let files = Arc::new(Files { sets: Mutex::default(), ring: Box::new(ring) });
+        let files = Arc::new(Files {
+            sets: Mutex::default(),
+            ring: Box::new(ring),
+        });
         let ((requests, received), shared) = (crossbeam_channel::unbounded(), Arc::clone(&files));
         let serve = move || match Folders::new(shared) {
             Ok(mut folders) => received.into_iter().for_each(|request| match request {
@@ -95,12 +98,18 @@ impl Folders {
         };
         // Without access events, or our own reading would wake us.
         let system = RecommendedWatcher::new(hear, Config::default().with_event_kinds(EventKindMask::CORE))?;
-        Ok(Self { system, watched: HashMap::new(), files })
+        Ok(Self {
+            system,
+            watched: HashMap::new(),
+            files,
+        })
     }
 
     fn follow(&mut self, file: PathBuf) {
         let Some(folder) = file.parent() else { return };
-        let Ok(inode) = folder.metadata().map(|folder| folder.ino()) else { return };
+        let Ok(inode) = folder.metadata().map(|folder| folder.ino()) else {
+            return;
+        };
         let (known, files) = self.watched.entry(folder.to_owned()).or_default();
         let is_new = std::mem::replace(known, inode) != inode;
         if is_new && let Err(error) = self.system.watch(folder, RecursiveMode::NonRecursive) {
@@ -115,7 +124,11 @@ impl Folders {
     fn forget(&mut self, file: &Path) {
         self.files.lock().followed.remove(file);
         let Some(folder) = file.parent() else { return };
-        if self.watched.get_mut(folder).is_some_and(|(_, files)| files.remove(file) && files.is_empty()) {
+        if self
+            .watched
+            .get_mut(folder)
+            .is_some_and(|(_, files)| files.remove(file) && files.is_empty())
+        {
             self.watched.remove(folder);
             // It fails only for a folder that is gone, and its watch with it.
             let _ = self.system.unwatch(folder);

@@ -45,33 +45,57 @@ impl Suspensions {
 }
 
 fn time_suspended(suspensions: &Mutex<Suspensions>) -> Duration {
-    suspensions.lock().unwrap_or_else(PoisonError::into_inner).note_running(Instant::now())
+    suspensions
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .note_running(Instant::now())
 }
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        let suspensions = Arc::new(Mutex::new(Suspensions { last_running: Instant::now(), total: Duration::ZERO }));
+        let suspensions = Arc::new(Mutex::new(Suspensions {
+            last_running: Instant::now(),
+            total: Duration::ZERO,
+        }));
         let weak = Arc::downgrade(&suspensions);
         std::thread::spawn(move || {
             while weak.upgrade().map(|suspensions| time_suspended(&suspensions)).is_some() {
                 std::thread::sleep(TICK);
             }
         });
-        let first = Reading { at: tokio::time::Instant::now(), suspended: Duration::ZERO, moment: Moment::default() };
-        Self { last: Rc::new(Cell::new(first)), suspensions }
+        let first = Reading {
+            at: tokio::time::Instant::now(),
+            suspended: Duration::ZERO,
+            moment: Moment::default(),
+        };
+        Self {
+            last: Rc::new(Cell::new(first)),
+            suspensions,
+        }
     }
 
     pub(crate) fn both(&self) -> Now {
-        Now { at: jiff::Timestamp::now(), moment: self.now() }
+        Now {
+            at: jiff::Timestamp::now(),
+            moment: self.now(),
+        }
     }
 
     pub(crate) fn now(&self) -> Moment {
         // After a suspension this thread may be the first to run, so it looks for the gap itself.
-        let (last, at, suspended) = (self.last.get(), tokio::time::Instant::now(), time_suspended(&self.suspensions));
+        let (last, at, suspended) = (
+            self.last.get(),
+            tokio::time::Instant::now(),
+            time_suspended(&self.suspensions),
+        );
         let (passed, left_out) = (at - last.at, suspended - last.suspended);
         let moment = last.moment + passed.saturating_sub(left_out);
         // A suspension that began after `at` was read is left out of the next reading.
-        self.last.set(Reading { at, suspended: last.suspended + left_out.min(passed), moment });
+        self.last.set(Reading {
+            at,
+            suspended: last.suspended + left_out.min(passed),
+            moment,
+        });
         moment
     }
 }
@@ -93,7 +117,9 @@ impl Alarm {
     {
         use actix::AsyncContext;
         // Most events only push the deadline back, and waking early is cheaper than moving a timer each time.
-        let Some(at) = at.filter(|at| self.0.is_none_or(|(set, _)| *at < set)) else { return };
+        let Some(at) = at.filter(|at| self.0.is_none_or(|(set, _)| *at < set)) else {
+            return;
+        };
         if let Some((_, later)) = self.0.replace((at, ctx.run_later(at - now, ring))) {
             ctx.cancel_future(later);
         }
@@ -113,7 +139,10 @@ mod tests {
     #[test]
     fn only_a_gap_between_ticks_is_a_suspension() {
         let start = Instant::now();
-        let mut suspensions = Suspensions { last_running: start, total: Duration::ZERO };
+        let mut suspensions = Suspensions {
+            last_running: start,
+            total: Duration::ZERO,
+        };
         let totals = [TICK, 2 * TICK, 2 * TICK + HOUR, 3 * TICK + HOUR].map(|at| suspensions.note_running(start + at));
         assert_eq!(totals, [Duration::ZERO, Duration::ZERO, HOUR, HOUR]);
     }

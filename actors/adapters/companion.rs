@@ -13,7 +13,10 @@ impl<A: Actor<Context = Context<A>>> Companion<A> {
     pub(crate) fn start<O: Actor<Context = Context<O>>>(actor: A, owner: &mut Context<O>) -> Self {
         let running = Context::new().into_future(actor);
         let (address, task) = (running.address(), actix::spawn(running));
-        let companion = Self { address, task: task.abort_handle() };
+        let companion = Self {
+            address,
+            task: task.abort_handle(),
+        };
         owner.spawn(actix::fut::wrap_future::<_, O>(task).map(|ended, _, _| {
             if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
                 std::panic::resume_unwind(panic);

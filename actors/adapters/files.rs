@@ -13,7 +13,10 @@ use crate::model::{IoContext, Result, Size};
 
 /// The file's bytes. Opening a named pipe does not wait for a writer, so a worker cannot hang us with one.
 pub(crate) fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
-    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a plain file"));
     }
@@ -24,7 +27,10 @@ pub(crate) fn read_at_most(source: impl Read, limit: Size) -> io::Result<Vec<u8>
     let mut bytes = Vec::new();
     source.take(limit.0 + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit.0 {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than the limit of {limit}")));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is larger than the limit of {limit}"),
+        ));
     }
     Ok(bytes)
 }
@@ -33,8 +39,14 @@ pub(crate) fn read_at_most(source: impl Read, limit: Size) -> io::Result<Vec<u8>
 pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
-        let line = 1 + text.chars().take_while(|c| *c != '\u{fffd}').filter(|c| *c == '\n').count();
-        return Err(io::Error::other(format!("line {line} is not valid UTF-8; save the file as UTF-8")));
+        let line = 1 + text
+            .chars()
+            .take_while(|c| *c != '\u{fffd}')
+            .filter(|c| *c == '\n')
+            .count();
+        return Err(io::Error::other(format!(
+            "line {line} is not valid UTF-8; save the file as UTF-8"
+        )));
     }
     Ok(text.replace("\r\n", "\n"))
 }
@@ -79,7 +91,9 @@ pub(crate) fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
 pub(crate) fn create_private(path: &Path, text: &str) -> Result<()> {
     match File::options().write(true).create_new(true).mode(0o600).open(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        file => file.and_then(|mut file| file.write_all(text.as_bytes())).cannot("write", path),
+        file => file
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .cannot("write", path),
     }
 }
 
@@ -93,7 +107,10 @@ pub(crate) fn create_for_us_alone(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = folder.symlink_metadata()?;
     if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {
-        return Err(io::Error::other(format!("{} is not yours alone; remove it, or set TMPDIR", folder.display())));
+        return Err(io::Error::other(format!(
+            "{} is not yours alone; remove it, or set TMPDIR",
+            folder.display()
+        )));
     }
     Ok(())
 }
@@ -103,7 +120,9 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
     fn open_up(folder: &Path) {
         let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
         let entries = folder.read_dir().into_iter().flatten().flatten();
-        entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| open_up(&entry.path()));
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()))
+            .for_each(|entry| open_up(&entry.path()));
     }
     let removed = match path.symlink_metadata() {
         Ok(file) if file.is_dir() => fs::remove_dir_all(path).or_else(|_| {
@@ -125,16 +144,25 @@ pub(crate) const NO_SPACE: &str = "No space left on device";
 
 /// How many bytes we can still write to the disk that holds the path, or that would hold it.
 pub(crate) fn free_space(path: &Path) -> Option<u64> {
-    let disk = path.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())?;
+    let disk = path
+        .ancestors()
+        .find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())?;
     let is_out_of_inodes = disk.files() > 0 && disk.files_available() == 0;
     let bytes = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
     // A file system that reports no size, as some FUSE ones do, is never known to be full.
-    (disk.blocks() > 0).then(|| if is_out_of_inodes { 0 } else { bytes.try_into().unwrap_or(u64::MAX) })
+    (disk.blocks() > 0).then(|| {
+        if is_out_of_inodes {
+            0
+        } else {
+            bytes.try_into().unwrap_or(u64::MAX)
+        }
+    })
 }
 
 /// Whether a plain file or a link is there. An overlay leaves a device in place of a file that was removed.
 pub(crate) fn is_file_or_link(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|file| file.is_file() || file.is_symlink())
+    path.symlink_metadata()
+        .is_ok_and(|file| file.is_file() || file.is_symlink())
 }
 
 /// Whether the path is one of the set, or lies in one.
@@ -144,14 +172,21 @@ pub(crate) fn is_within(path: &Path, set: &std::collections::BTreeSet<PathBuf>) 
 
 /// All but folders, at any depth, with no link followed. For a file, that file.
 pub(crate) fn below(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
-    entries.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+    let entries = walkdir::WalkDir::new(path)
+        .follow_root_links(false)
+        .into_iter()
+        .flatten();
+    entries
+        .filter(|entry| !entry.file_type().is_dir())
+        .map(walkdir::DirEntry::into_path)
 }
 
 /// The path without `.` and `..`, worked out from its text alone. Where nothing is left it is empty, and not `.`, so
 /// that joining it to another path adds nothing.
 pub(crate) fn normal(path: &Path) -> PathBuf {
-    Some(path_clean::clean(path)).filter(|clean| clean != Path::new(".")).unwrap_or_default()
+    Some(path_clean::clean(path))
+        .filter(|clean| clean != Path::new("."))
+        .unwrap_or_default()
 }
 
 /// The path with links followed, as far as it exists.
@@ -166,7 +201,12 @@ mod tests {
 
     #[test]
     fn a_normal_path_has_no_dots_but_those_that_lead_out() {
-        for (written, wanted) in [("a/./b/../c/", "a/c"), ("/../a", "/a"), ("a/../../b", "../b"), ("./a/..", "")] {
+        for (written, wanted) in [
+            ("a/./b/../c/", "a/c"),
+            ("/../a", "/a"),
+            ("a/../../b", "../b"),
+            ("./a/..", ""),
+        ] {
             assert_eq!(normal(Path::new(written)).as_os_str(), wanted);
         }
     }

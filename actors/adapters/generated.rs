@@ -2,15 +2,30 @@
 
 use std::{ffi::OsStr, path::Path};
 
-const CACHE_NAMES: [&str; 7] =
-    ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".eslintcache", ".coverage"];
+const CACHE_NAMES: [&str; 7] = [
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".hypothesis",
+    ".eslintcache",
+    ".coverage",
+];
 const BYTECODE_EXTENSIONS: [&str; 2] = ["pyc", "pyo"];
 
 /// These folders hold dependencies wherever they are, so they count as ignored in a project that is outside git.
 pub(crate) const DEPENDENCY_NAMES: [&str; 6] = ["node_modules", ".venv", "venv", ".tox", ".nox", ".pnpm-store"];
 /// These folders hold dependencies only if git ignores them.
-const IGNORED_DEPENDENCY_NAMES: [&str; 8] =
-    ["vendor", "deps", "Pods", "bower_components", ".bundle", ".yarn", ".gradle", ".terraform"];
+const IGNORED_DEPENDENCY_NAMES: [&str; 8] = [
+    "vendor",
+    "deps",
+    "Pods",
+    "bower_components",
+    ".bundle",
+    ".yarn",
+    ".gradle",
+    ".terraform",
+];
 /// Python's virtual environments and conda's have one of these, whatever the folder's name.
 const DEPENDENCY_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 
@@ -76,7 +91,9 @@ pub(crate) fn is_tool_cache(path: &Path) -> bool {
 
 /// Whether the file is a manifest or a lock file, from which a package manager installs dependencies.
 pub(crate) fn is_manifest(file: &Path) -> bool {
-    let is_in_requirements = file.iter().any(|name| name.to_string_lossy().starts_with("requirements"));
+    let is_in_requirements = file
+        .iter()
+        .any(|name| name.to_string_lossy().starts_with("requirements"));
     is_one_of(file.file_name(), &MANIFEST_NAMES)
         || is_one_of(file.extension(), &["lock"])
         || is_in_requirements && is_one_of(file.extension(), &["txt", "in"])
@@ -135,16 +152,31 @@ mod tests {
     #[test]
     fn a_marker_says_what_a_folder_holds_whatever_its_name() {
         let root = tempfile::tempdir().unwrap();
-        for file in ["env/pyvenv.cfg", "env/CACHEDIR.TAG", "artifacts/CACHEDIR.TAG", "dist/a.js", "out/a", "reports/a"]
-        {
+        for file in [
+            "env/pyvenv.cfg",
+            "env/CACHEDIR.TAG",
+            "artifacts/CACHEDIR.TAG",
+            "dist/a.js",
+            "out/a",
+            "reports/a",
+        ] {
             let file = root.path().join(file);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "").unwrap();
         }
         let folders = ["env", "artifacts", "dist", "out", "reports"].map(|name| root.path().join(name));
         let build = Some(Generated::BuildOutput);
-        assert_eq!(folders.each_ref().map(|it| kind_of(it)), [Some(Generated::Dependencies), build, build, None, None]);
-        assert_eq!(folders.each_ref().map(|it| is_build_cache(it)), [false, true, false, false, false]);
-        assert_eq!(folders.each_ref().map(|it| may_be_build_output(it)), [false, true, true, true, false]);
+        assert_eq!(
+            folders.each_ref().map(|it| kind_of(it)),
+            [Some(Generated::Dependencies), build, build, None, None]
+        );
+        assert_eq!(
+            folders.each_ref().map(|it| is_build_cache(it)),
+            [false, true, false, false, false]
+        );
+        assert_eq!(
+            folders.each_ref().map(|it| may_be_build_output(it)),
+            [false, true, true, true, false]
+        );
     }
 }

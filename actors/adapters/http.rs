@@ -13,16 +13,24 @@ use ureq::{
 /// A client that trusts the system's root certificates. It follows no redirect, so what is sent goes where the user
 /// said, or nowhere.
 pub(super) fn client(timeout: Duration) -> ConfigBuilder<AgentScope> {
-    Agent::config_builder().tls_config(tls().build()).timeout_global(Some(timeout)).max_redirects(0)
+    Agent::config_builder()
+        .tls_config(tls().build())
+        .timeout_global(Some(timeout))
+        .max_redirects(0)
 }
 
 /// The TLS settings of [`client`], for a caller that has certificates of its own to set.
 pub(super) fn tls() -> TlsConfigBuilder {
     let provider = Arc::new(crypto_provider());
-    TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(RootCerts::PlatformVerifier)
+    TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(provider)
+        .root_certs(RootCerts::PlatformVerifier)
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with nothing more than a C compiler")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds with nothing more than a C compiler"
+)]
 pub(super) fn crypto_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }

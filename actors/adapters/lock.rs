@@ -33,7 +33,9 @@ impl Lock {
 
     /// Takes the lock, waiting for its owner to let go.
     pub(crate) fn wait_for(path: &Path) -> Result<Self> {
-        open(path).and_then(|file| file.lock().map(|()| Self(file))).cannot("lock", path)
+        open(path)
+            .and_then(|file| file.lock().map(|()| Self(file)))
+            .cannot("lock", path)
     }
 
     /// Takes the lock alone, unless anyone holds it or shares it.
@@ -55,7 +57,9 @@ impl Lock {
     }
 
     pub(crate) fn is_held(path: &Path) -> bool {
-        File::open(path).map(Self).is_ok_and(|look| matches!(look.0.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        File::open(path)
+            .map(Self)
+            .is_ok_and(|look| matches!(look.0.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 }
 

@@ -11,14 +11,21 @@ pub(crate) fn network_file_system(path: &Path) -> Option<String> {
 }
 
 fn is_on_a_network(kind: &str) -> bool {
-    ON_A_NETWORK.split(' ').any(|known| known == kind.trim_start_matches("fuse."))
+    ON_A_NETWORK
+        .split(' ')
+        .any(|known| known == kind.trim_start_matches("fuse."))
 }
 
 #[cfg(target_os = "linux")]
 fn file_system(path: &Path) -> Option<String> {
-    let (path, mounts) = (path.canonicalize().ok()?, procfs::process::Process::myself().ok()?.mountinfo().ok()?);
+    let (path, mounts) = (
+        path.canonicalize().ok()?,
+        procfs::process::Process::myself().ok()?.mountinfo().ok()?,
+    );
     let around = mounts.into_iter().filter(|mount| path.starts_with(&mount.mount_point));
-    around.max_by_key(|mount| mount.mount_point.as_os_str().len()).map(|mount| mount.fs_type)
+    around
+        .max_by_key(|mount| mount.mount_point.as_os_str().len())
+        .map(|mount| mount.fs_type)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -33,6 +40,9 @@ mod tests {
     #[test]
     fn the_innermost_mount_counts_and_only_known_kinds_are_on_a_network() {
         assert_eq!(file_system("/proc/self".as_ref()).unwrap(), "proc");
-        assert_eq!(["nfs4", "fuse.sshfs", "ext4", "fuse.portal"].map(is_on_a_network), [true, true, false, false]);
+        assert_eq!(
+            ["nfs4", "fuse.sshfs", "ext4", "fuse.portal"].map(is_on_a_network),
+            [true, true, false, false]
+        );
     }
 }

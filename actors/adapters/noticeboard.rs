@@ -37,12 +37,22 @@ impl Noticeboard {
             .create(true)
             .truncate(false)
             .open(ours.join(format!("{subject:016x}.json")))?;
-        Ok(Self { folder: ours, file, name, _alive: alive })
+        Ok(Self {
+            folder: ours,
+            file,
+            name,
+            _alive: alive,
+        })
     }
 
     /// Begins a turn, which `write` ends. What a crash has torn reads as empty, and is soon said again.
     pub(crate) fn read<T: DeserializeOwned + Default>(&self) -> Option<T> {
-        (0..WAITS.0).find(|_| self.file.try_lock().inspect_err(|_| std::thread::sleep(WAITS.1)).is_ok())?;
+        (0..WAITS.0).find(|_| {
+            self.file
+                .try_lock()
+                .inspect_err(|_| std::thread::sleep(WAITS.1))
+                .is_ok()
+        })?;
         let mut text = vec![0; self.file.metadata().map_or(0, |file| file.len() as usize)];
         Some(
             self.file
@@ -55,7 +65,10 @@ impl Noticeboard {
 
     pub(crate) fn write(&self, notices: &impl Serialize) {
         let text = serde_json::to_vec(notices).unwrap_or_default();
-        let written = self.file.write_all_at(&text, 0).and_then(|()| self.file.set_len(text.len() as u64));
+        let written = self
+            .file
+            .write_all_at(&text, 0)
+            .and_then(|()| self.file.set_len(text.len() as u64));
         written
             .and(self.file.unlock())
             .unwrap_or_else(|error| tracing::debug!(%error, "other supervisors are not told"));

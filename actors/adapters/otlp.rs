@@ -32,22 +32,43 @@ pub(crate) fn connect(trace: TraceId) -> Option<SdkTracerProvider> {
     if of_exporter("ENDPOINT").is_none() || is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
         return None;
     }
-    let exporter = exporter().inspect_err(|why| tracing::warn!("no spans are sent: {why}")).ok()?;
+    let exporter = exporter()
+        .inspect_err(|why| tracing::warn!("no spans are sent: {why}"))
+        .ok()?;
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|pairs| pairs.contains("service.name"));
-    let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("pi-actors") };
-    let provider = SdkTracerProvider::builder().with_resource(resource.build()).with_id_generator(OneTrace(trace));
+    let resource = if is_named {
+        Resource::builder()
+    } else {
+        Resource::builder().with_service_name("pi-actors")
+    };
+    let provider = SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_id_generator(OneTrace(trace));
     Some(provider.with_batch_exporter(exporter).build())
 }
 
 fn exporter() -> Result<SpanExporter, String> {
     if let Some(protocol) = of_exporter("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
-        return Err(format!("OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, and only http/protobuf is spoken"));
+        return Err(format!(
+            "OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, and only http/protobuf is spoken"
+        ));
     }
-    let timeout = of_exporter("TIMEOUT").and_then(|ms| ms.parse().ok()).unwrap_or(DEFAULT_TIMEOUT_MS);
-    let config = http::client(Duration::from_millis(timeout)).tls_config(tls_config()?).http_status_as_error(false);
-    let client = Client { agent: config.build().new_agent(), is_failing: AtomicBool::new(false) };
-    SpanExporter::builder().with_http().with_http_client(client).build().map_err(|cause| cause.to_string())
+    let timeout = of_exporter("TIMEOUT")
+        .and_then(|ms| ms.parse().ok())
+        .unwrap_or(DEFAULT_TIMEOUT_MS);
+    let config = http::client(Duration::from_millis(timeout))
+        .tls_config(tls_config()?)
+        .http_status_as_error(false);
+    let client = Client {
+        agent: config.build().new_agent(),
+        is_failing: AtomicBool::new(false),
+    };
+    SpanExporter::builder()
+        .with_http()
+        .with_http_client(client)
+        .build()
+        .map_err(|cause| cause.to_string())
 }
 
 /// The TLS settings that the variables ask for. The exporter's crate reads none of these for HTTP.
@@ -84,7 +105,10 @@ fn read_client_certificate(chain_path: &str, key_path: &str) -> Result<ClientCer
     let pem = fs::read(key_path).map_err(|cause| format!("cannot read the key {key_path}: {cause}"))?;
     let key = PrivateKey::from_pem(&pem).map_err(|cause| format!("{key_path} holds no key in PEM format: {cause}"))?;
     // ureq panics at its first connection if the two do not fit, so rustls is asked beforehand.
-    let chain_der = chain.iter().map(|certificate| CertificateDer::from(certificate.der().to_vec())).collect();
+    let chain_der = chain
+        .iter()
+        .map(|certificate| CertificateDer::from(certificate.der().to_vec()))
+        .collect();
     let key_der = PrivateKeyDer::try_from(key.der().to_vec()).map_err(|cause| format!("{key_path}: {cause}"))?;
     CertifiedKey::from_der(chain_der, key_der, &http::crypto_provider())
         .map_err(|cause| format!("the key {key_path} cannot be used with {chain_path}: {cause}"))?;

@@ -31,11 +31,16 @@ impl Ports {
             let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, first + COUNT));
             let is_served = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_err_and(|cause| is_taken(&cause));
             let is_free = !claim.as_ref().is_err_and(is_taken) && !(first..first + COUNT).any(is_served);
-            is_free.then(|| Self { first, _claim: claim.ok() })
+            is_free.then(|| Self {
+                first,
+                _claim: claim.ok(),
+            })
         };
         let found = (0..RANGES).find_map(|step| free(FIRST + (start + step) % RANGES * STRIDE));
         found.ok_or_else(|| {
-            ErrorCode::Io.because(format!("all {RANGES} ranges of ports are in use; run fewer jobs at once"))
+            ErrorCode::Io.because(format!(
+                "all {RANGES} ranges of ports are in use; run fewer jobs at once"
+            ))
         })
     }
 }

@@ -73,13 +73,18 @@ pub(crate) struct Prompts(HashMap<Prompt, Cow<'static, str>>);
 
 impl Prompts {
     pub(crate) fn read(folder: Option<&Path>) -> Result<Self> {
-        let mut texts: HashMap<_, _> = PROMPTS.iter().map(|(prompt, .., text)| (*prompt, Cow::from(*text))).collect();
+        let mut texts: HashMap<_, _> = PROMPTS
+            .iter()
+            .map(|(prompt, .., text)| (*prompt, Cow::from(*text)))
+            .collect();
         let Some(folder) = folder else { return Ok(Self(texts)) };
         folder.read_dir().cannot("read promptsDir", folder)?;
         for (prompt, file, keys, _) in PROMPTS {
             let path = folder.join(file);
             let text = files::read_plain(&path, Size(4 << 20)).and_then(|bytes| files::decode(&bytes));
-            let Some(text) = files::if_present(text).cannot("read", &path)? else { continue };
+            let Some(text) = files::if_present(text).cannot("read", &path)? else {
+                continue;
+            };
             if let Some(fault) = fault(&text, keys) {
                 return Err(ErrorCode::Settings.because(format!("{}: {fault}", path.display())));
             }
@@ -89,17 +94,28 @@ impl Prompts {
     }
 
     pub(crate) fn fill(&self, prompt: Prompt, values: &[(&str, &str)]) -> String {
-        let value = |key| values.iter().find(|(name, _)| *name == key).map_or("", |(_, value)| *value);
+        let value = |key| {
+            values
+                .iter()
+                .find(|(name, _)| *name == key)
+                .map_or("", |(_, value)| *value)
+        };
         let text = |piece| match piece {
             Piece::Text(text) => text,
             Piece::Key(key) => value(key),
         };
-        pieces(&self.0[&prompt]).unwrap_or_default().into_iter().map(text).collect()
+        pieces(&self.0[&prompt])
+            .unwrap_or_default()
+            .into_iter()
+            .map(text)
+            .collect()
     }
 }
 
 fn fault(text: &str, keys: &[&str]) -> Option<String> {
-    let Some(pieces) = pieces(text) else { return Some("a `{{` is never closed; write `\\{{` for the text".into()) };
+    let Some(pieces) = pieces(text) else {
+        return Some("a `{{` is never closed; write `\\{{` for the text".into());
+    };
     pieces.into_iter().find_map(|piece| match piece {
         Piece::Key(key) if !keys.contains(&key) => Some(format!("unknown key `{key}`; this prompt has {keys:?}")),
         _ => None,

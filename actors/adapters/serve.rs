@@ -90,14 +90,24 @@ impl Hello {
     /// For a client that asks for no work.
     pub(crate) fn bare() -> Self {
         let (project, environment) = Default::default();
-        Self { protocol: PROTOCOL, project, environment, notify: None, session: None, last_id: 0, shell: None }
+        Self {
+            protocol: PROTOCOL,
+            project,
+            environment,
+            notify: None,
+            session: None,
+            last_id: 0,
+            shell: None,
+        }
     }
 }
 
 impl std::fmt::Debug for Hello {
     /// Without the environment, which holds keys.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Hello").field("session", &self.session).finish_non_exhaustive()
+        f.debug_struct("Hello")
+            .field("session", &self.session)
+            .finish_non_exhaustive()
     }
 }
 
@@ -130,7 +140,9 @@ fn converse<T: DeserializeOwned>(
         socket.get_ref().set_read_timeout(Some(patience))?;
         let mut result = Value::Null;
         for (id, call) in (1..).zip(calls) {
-            socket.get_mut().write_all(format!("{}\n", json!(Request { id, call })).as_bytes())?;
+            socket
+                .get_mut()
+                .write_all(format!("{}\n", json!(Request { id, call })).as_bytes())?;
             let mut line = String::new();
             socket.read_line(&mut line)?;
             let mut answer: Value = serde_json::from_str(&line)?;

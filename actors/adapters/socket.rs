@@ -72,7 +72,10 @@ impl Listener {
     pub(crate) fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
         let parent = parent();
         let private = fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(&parent);
+        let folder = tempfile::Builder::new()
+            .prefix(FOLDER_PREFIX)
+            .permissions(private)
+            .tempdir_in(&parent);
         let folder = folder.cannot("make a folder for the socket in", &parent)?;
         let path = folder.path().join("socket");
         let listener = UnixListener::bind(&path).cannot("listen on", &path)?;
@@ -87,7 +90,11 @@ impl Listener {
                 }
             }
         });
-        Ok(Self { path, accepting, _folder: folder })
+        Ok(Self {
+            path,
+            accepting,
+            _folder: folder,
+        })
     }
 }
 
@@ -99,7 +106,9 @@ fn is_welcome(client: &UnixStream) -> bool {
 }
 
 fn parent() -> PathBuf {
-    Some(std::env::temp_dir()).filter(|parent| parent.as_os_str().len() < 60).unwrap_or_else(|| "/tmp".into())
+    Some(std::env::temp_dir())
+        .filter(|parent| parent.as_os_str().len() < 60)
+        .unwrap_or_else(|| "/tmp".into())
 }
 
 /// The folders of our sockets, as `sandbox.hide` would name them.
@@ -108,7 +117,9 @@ pub(crate) fn every_folder() -> PathBuf {
 }
 
 pub(crate) fn is_ours(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
+    folder
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
 }
 
 impl Drop for Listener {
@@ -121,7 +132,9 @@ async fn attend<F: Future<Output = Result<()>>>(
     mut client: UnixStream,
     serve: impl Fn(Request) -> F,
 ) -> io::Result<()> {
-    let line = FramedRead::new(&mut client, LinesCodec::new_with_max_length(LONGEST_LINE.0 as usize)).next().await;
+    let line = FramedRead::new(&mut client, LinesCodec::new_with_max_length(LONGEST_LINE.0 as usize))
+        .next()
+        .await;
     let line = line.transpose().map_err(io::Error::other);
     let result = match line.and_then(|line| Ok(serde_json::from_str(&line.unwrap_or_default())?)) {
         Ok(request) => serve(request).await,
@@ -129,7 +142,9 @@ async fn attend<F: Future<Output = Result<()>>>(
             Err(ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}")))
         }
     };
-    client.write_all(format!("{}\n", serde_json::to_string(&Response { error: result.err() })?).as_bytes()).await
+    client
+        .write_all(format!("{}\n", serde_json::to_string(&Response { error: result.err() })?).as_bytes())
+        .await
 }
 
 /// The outer error means that the supervisor was not reached; the inner one is its refusal.
@@ -175,8 +190,17 @@ mod tests {
     #[tokio::test]
     async fn a_line_that_is_too_long_or_no_request_is_answered_with_the_limit() {
         assert_eq!(refusal(b"{\"batch\": \"b\", \"ask\": \"nudge\"}\n").await, None);
-        for line in [b"{}\n".to_vec(), b"\xff\n".to_vec(), vec![b' '; LONGEST_LINE.0 as usize + 1]] {
-            assert!(refusal(&line).await.unwrap().contains("one JSON line of at most 8.0 MiB"));
+        for line in [
+            b"{}\n".to_vec(),
+            b"\xff\n".to_vec(),
+            vec![b' '; LONGEST_LINE.0 as usize + 1],
+        ] {
+            assert!(
+                refusal(&line)
+                    .await
+                    .unwrap()
+                    .contains("one JSON line of at most 8.0 MiB")
+            );
         }
     }
 }

@@ -103,19 +103,42 @@ impl Actor for Batch {
 
 impl Batch {
     pub(crate) fn new(
-        Loaded { core, dispatcher, target, hosts }: Loaded,
+        Loaded {
+            core,
+            dispatcher,
+            target,
+            hosts,
+        }: Loaded,
         wiring: Wiring,
         ctx: &mut Context<Self>,
     ) -> Self {
-        let Wiring { proposer, shared_services, starter, opened, after_a_crash, closed } = wiring;
+        let Wiring {
+            proposer,
+            shared_services,
+            starter,
+            opened,
+            after_a_crash,
+            closed,
+        } = wiring;
         let (asking, permits, workers) = Default::default();
         let mut batch = Self {
             telemetry: Telemetry::start(&core.batch().status),
-            notifier: Notifier::start(&dispatcher.settings, &core.batch().status.batch_dir, &shared_services.hurry),
+            notifier: Notifier::start(
+                &dispatcher.settings,
+                &core.batch().status.batch_dir,
+                &shared_services.hurry,
+            ),
             core,
             dispatcher,
             shared_services,
-            attempts: Attempts { starter, hosts, asking, permits, workers, probe: None },
+            attempts: Attempts {
+                starter,
+                hosts,
+                asking,
+                permits,
+                workers,
+                probe: None,
+            },
             companions: Companions::default(),
             uncommitted: Uncommitted::default(),
             is_committing: false,
@@ -131,8 +154,15 @@ impl Batch {
             batch.start_manager(proposer, ctx);
         }
         batch.uncommitted.receipts.extend(opened);
-        batch
-            .with_controls(ctx, move |batch, controls, ctx| batch.tell(Input::Opened { controls, after_a_crash }, ctx));
+        batch.with_controls(ctx, move |batch, controls, ctx| {
+            batch.tell(
+                Input::Opened {
+                    controls,
+                    after_a_crash,
+                },
+                ctx,
+            )
+        });
         batch
     }
 
@@ -159,10 +189,11 @@ impl Batch {
         self.ask_for_starts(ctx);
         self.dispatcher.spares.expect(self.core.jobs_waiting());
         let now = self.shared_services.clock.both();
-        self.alarm.set(self.core.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {
-            batch.alarm.rang();
-            batch.tell(Input::Tick, ctx);
-        });
+        self.alarm
+            .set(self.core.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {
+                batch.alarm.rang();
+                batch.tell(Input::Tick, ctx);
+            });
         self.commit(ctx);
     }
 
@@ -187,13 +218,26 @@ impl Batch {
             return;
         }
         let waiting = std::mem::take(&mut self.uncommitted);
-        let Some(commit) = self.core.take_commit() else { return self.committed(waiting, ctx) };
-        self.telemetry.iter_mut().for_each(|telemetry| telemetry.follow(&commit));
+        let Some(commit) = self.core.take_commit() else {
+            return self.committed(waiting, ctx);
+        };
+        self.telemetry
+            .iter_mut()
+            .for_each(|telemetry| telemetry.follow(&commit));
         self.is_committing = true;
-        let (store, writes_files, (done, durable)) =
-            (self.dispatcher.store.clone(), !self.files_are_behind, oneshot::channel());
+        let (store, writes_files, (done, durable)) = (
+            self.dispatcher.store.clone(),
+            !self.files_are_behind,
+            oneshot::channel(),
+        );
         self.dispatcher.store.commit(commit, move |commit| {
-            let project = |commit| if writes_files { report::project(&store, commit) } else { Ok(()) };
+            let project = |commit| {
+                if writes_files {
+                    report::project(&store, commit)
+                } else {
+                    Ok(())
+                }
+            };
             let projected = commit.as_ref().map_or(Ok(()), project);
             let _ = done.send(commit.map(|commit| (commit.events, projected)));
         });
@@ -237,7 +281,10 @@ impl Batch {
                 Effect::Operate => self.operate(),
                 Effect::Withdraw(job) => {
                     let id = job.map(|job| self.core.job(job).id.clone());
-                    self.companions.lander.iter().for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
+                    self.companions
+                        .lander
+                        .iter()
+                        .for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
                 }
                 Effect::Probe { job, model } => self.probe(job, model, ctx),
                 Effect::StopProbe => drop(self.attempts.probe.as_ref().map(|probe| probe.send(Order::Interrupt))),
@@ -255,19 +302,34 @@ impl Batch {
     }
 
     fn supervision(&self) -> git::Supervision {
-        let Dispatcher { batch, settings, setup, store, .. } = &self.dispatcher;
+        let Dispatcher {
+            batch,
+            settings,
+            setup,
+            store,
+            ..
+        } = &self.dispatcher;
         settings
-            .git_for(&setup.settings, &store.dir().batch(batch).0, &self.shared_services.hurry)
+            .git_for(
+                &setup.settings,
+                &store.dir().batch(batch).0,
+                &self.shared_services.hurry,
+            )
             .until(&self.interrupted)
     }
 
     fn find_undone_work(&self, ctx: &mut Context<Self>) {
         let (checkout, git) = (self.dispatcher.checkout.clone(), self.supervision());
-        ctx.spawn(git::call(move || checkout.put_back(&git)).into_actor(self).map(|found, batch, ctx| {
-            let found =
-                found.inspect_err(|error| tracing::warn!("whether a job's work was put back cannot be told: {error}"));
-            batch.tell(Input::UndoneWork(found.unwrap_or_default()), ctx);
-        }));
+        ctx.spawn(
+            git::call(move || checkout.put_back(&git))
+                .into_actor(self)
+                .map(|found, batch, ctx| {
+                    let found = found.inspect_err(|error| {
+                        tracing::warn!("whether a job's work was put back cannot be told: {error}")
+                    });
+                    batch.tell(Input::UndoneWork(found.unwrap_or_default()), ctx);
+                }),
+        );
     }
 
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
@@ -279,7 +341,10 @@ impl Batch {
         };
         let Dispatcher { batch, setup, .. } = dispatcher.clone();
         let (supervision, watches) = (self.supervision(), self.stop_watching());
-        let last_spans = self.telemetry.take().map(|telemetry| telemetry.finish(self.core.batch().status.clone()));
+        let last_spans = self
+            .telemetry
+            .take()
+            .map(|telemetry| telemetry.finish(self.core.batch().status.clone()));
         let wrapping_up = async move {
             let tidying = supervision.clone();
             let (closed, ()) = tokio::join!(watches, dispatcher.spares.end());
@@ -296,13 +361,20 @@ impl Batch {
             }
             closed.map(|()| Closed::LetGo)
         };
-        ctx.spawn(wrapping_up.into_actor(self).map(|closed, batch, ctx| batch.close(closed, ctx)));
+        ctx.spawn(
+            wrapping_up
+                .into_actor(self)
+                .map(|closed, batch, ctx| batch.close(closed, ctx)),
+        );
     }
 
     /// The store cannot be used, so nothing more may happen. The workers stop first, and then a person is told.
     pub(super) fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
         let Some(closed) = self.closed.take() else { return };
-        self.uncommitted.receipts.drain(..).for_each(|receipt| drop(receipt.send(Err(error.clone()))));
+        self.uncommitted
+            .receipts
+            .drain(..)
+            .for_each(|receipt| drop(receipt.send(Err(error.clone()))));
         self.attempts.workers.clear();
         self.attempts.probe = None;
         self.companions = Companions::default();
@@ -343,7 +415,9 @@ impl Handler<Ask> for Batch {
         match live {
             _ if self.core.has_let_go() => {}
             Live::Nudge => {
-                self.with_controls(ctx, |batch, controls, ctx| batch.ask(Input::Controls(controls), Some(reply), ctx));
+                self.with_controls(ctx, |batch, controls, ctx| {
+                    batch.ask(Input::Controls(controls), Some(reply), ctx)
+                });
             }
             live => self.ask(Input::Live(live), Some(reply), ctx),
         }
@@ -355,7 +429,10 @@ impl Handler<Interrupt> for Batch {
 
     fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
         self.interrupted.cancel();
-        self.attempts.hosts.iter().for_each(|hosts| hosts.stopping(&self.shared_services.hurry));
+        self.attempts
+            .hosts
+            .iter()
+            .for_each(|hosts| hosts.stopping(&self.shared_services.hurry));
         self.tell(Input::Interrupt, ctx);
     }
 }

@@ -65,16 +65,28 @@ impl Admission {
         let (this, asked) = (self.clone(), plan.clone());
         let (mut expanded, wanted) = git::call(move || {
             let (expanded, mut wanted) = (asked.expand(&this.settings)?, Wanted::new());
-            expanded.jobs.iter().try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.secrets))?;
-            this.check_sandbox(&expanded.setup, expanded.jobs.iter().map(|job| job.cwd.clone()).collect())?;
+            expanded
+                .jobs
+                .iter()
+                .try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.secrets))?;
+            this.check_sandbox(
+                &expanded.setup,
+                expanded.jobs.iter().map(|job| job.cwd.clone()).collect(),
+            )?;
             Ok((expanded, wanted))
         })
         .await?;
         let warnings = self.pin(wanted, &mut expanded.setup, &expanded.secrets).await?;
-        expanded.warnings.extend(warnings.into_iter().chain(own_reviewer(&expanded)));
+        expanded
+            .warnings
+            .extend(warnings.into_iter().chain(own_reviewer(&expanded)));
         let id = BatchId::new(Timestamp::now(), fastrand::u32(..));
-        let (this, batch, setup, secrets) =
-            (self.clone(), id.clone(), expanded.setup.clone(), expanded.secrets.clone());
+        let (this, batch, setup, secrets) = (
+            self.clone(),
+            id.clone(),
+            expanded.setup.clone(),
+            expanded.secrets.clone(),
+        );
         let (branch, suite) = git::call(move || this.claim(&batch, &setup, &secrets)).await?.unzip();
         if let Some(suite) = suite {
             let (first_tip, warnings) = landing::baseline(&suite, &self.stop).await?;
@@ -108,7 +120,11 @@ impl Admission {
                 let why = "a batch cannot move between this machine and other hosts; `rerun` its jobs as a new batch";
                 return Err(ErrorCode::Usage.because(why));
             }
-            if overrides.table.pointer("/worker/inPlace").is_some_and(|asked| *asked != setup.is_in_place()) {
+            if overrides
+                .table
+                .pointer("/worker/inPlace")
+                .is_some_and(|asked| *asked != setup.is_in_place())
+            {
                 let why = "whether a batch works in place is settled when it starts; `rerun` its jobs as a new batch";
                 return Err(ErrorCode::Usage.because(why));
             }
@@ -134,18 +150,28 @@ impl Admission {
                 landing::refuse_lost_work(&setup, &store.batch(&id)?, &jobs, &this.settings.git())?;
                 this.check_sandbox(&setup, jobs.iter().map(|job| job.latest().cwd.clone()).collect())?;
             }
-            let branch =
-                goes_on.then(|| this.claim(&id, &setup, &secrets)).transpose()?.flatten().map(|(lock, _)| lock);
+            let branch = goes_on
+                .then(|| this.claim(&id, &setup, &secrets))
+                .transpose()?
+                .flatten()
+                .map(|(lock, _)| lock);
             setup.managed &= setup.settings.manager.enabled;
             Ok((
-                Ownership { id, secrets: Arc::new(secrets), branch, _lock: lock },
+                Ownership {
+                    id,
+                    secrets: Arc::new(secrets),
+                    branch,
+                    _lock: lock,
+                },
                 setup,
                 goes_on.then_some(wanted),
                 overrides.concurrency,
             ))
         })
         .await?;
-        let Some(wanted) = wanted else { return Ok(Admitted::Owned(ownership)) };
+        let Some(wanted) = wanted else {
+            return Ok(Admitted::Owned(ownership));
+        };
         let warnings = self.pin(wanted, &mut setup, &ownership.secrets).await?;
         blocking(move || {
             let (mut batch, jobs) = self.store.batch_and_jobs(&ownership.id)?;
@@ -171,11 +197,15 @@ impl Admission {
     }
 
     fn known(&self, plan: &Plan) -> Result<Option<BatchId>> {
-        match plan.key().map(|key| self.store.batch_with_key(key)).transpose()?.flatten() {
-            Some((id, digest)) if digest != plan.digest() => {
-                Err(ErrorCode::Usage
-                    .because(format!("that idempotency key belongs to batch {id}, which has another plan")))
-            }
+        match plan
+            .key()
+            .map(|key| self.store.batch_with_key(key))
+            .transpose()?
+            .flatten()
+        {
+            Some((id, digest)) if digest != plan.digest() => Err(ErrorCode::Usage.because(format!(
+                "that idempotency key belongs to batch {id}, which has another plan"
+            ))),
             known => Ok(known.map(|(id, _)| id)),
         }
     }
@@ -193,17 +223,28 @@ impl Admission {
 
     fn may_admit(&self) -> Result<()> {
         self.settings.refuse_inside_a_worker()?;
-        if self.stop.is_cancelled() { Err(Error::stopped()) } else { Ok(()) }
+        if self.stop.is_cancelled() {
+            Err(Error::stopped())
+        } else {
+            Ok(())
+        }
     }
 
     /// For a queue, its branch and the means to check it.
     fn claim(&self, id: &BatchId, setup: &BatchSetup, secrets: &Secrets) -> Result<Option<(Lock, Suite)>> {
-        let Some((queue, suite)) =
-            setup.queue.as_ref().zip(suite(&self.settings, setup, secrets, Sightings::default(), &self.hurry)?)
-        else {
+        let Some((queue, suite)) = setup.queue.as_ref().zip(suite(
+            &self.settings,
+            setup,
+            secrets,
+            Sightings::default(),
+            &self.hurry,
+        )?) else {
             return Ok(None);
         };
-        Ok(Some((landing::claim(suite.repository(), queue, self.store.dir(), id)?, suite)))
+        Ok(Some((
+            landing::claim(suite.repository(), queue, self.store.dir(), id)?,
+            suite,
+        )))
     }
 
     /// Brings the record into line with the settings, and with this supervisor.
@@ -215,15 +256,22 @@ impl Admission {
         jobs: usize,
     ) {
         setup.settings.max_workers = self.settings.config.max_workers;
-        batch.set_ceiling(ceiling.map(usize::from).or(batch.ceiling), jobs, setup.settings.max_workers);
+        batch.set_ceiling(
+            ceiling.map(usize::from).or(batch.ceiling),
+            jobs,
+            setup.settings.max_workers,
+        );
         // Attempts on other hosts outlive their supervisor.
         batch.quarantines =
             setup.queue.is_some() && !setup.runs_on_hosts() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
     }
 
     fn create(&self, id: BatchId, plan: &Plan, mut expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
-        let (lock, folder, checkout) =
-            (self.own(&id)?, self.store.dir().batch(&id), SavedCheckout::of(&self.settings, &id));
+        let (lock, folder, checkout) = (
+            self.own(&id)?,
+            self.store.dir().batch(&id),
+            SavedCheckout::of(&self.settings, &id),
+        );
         let stored = self.prepare_checkout(&id, &expanded).and_then(|warnings| {
             expanded.warnings.extend(warnings);
             files::replace_json(&folder.plan(), &expanded)?;
@@ -248,10 +296,18 @@ impl Admission {
             };
             let (message, started) = (
                 format!("{}: {} jobs", status.batch_name, jobs.len()),
-                Fact::BatchStarted { jobs: jobs.len(), warnings: status.warnings.clone() },
+                Fact::BatchStarted {
+                    jobs: jobs.len(),
+                    warnings: status.warnings.clone(),
+                },
             );
             let mut batch = BatchRecord::new(status);
-            self.fit(&mut batch, &mut setup, concurrency, jobs.iter().map(|job| usize::from(job.best_of.0)).sum());
+            self.fit(
+                &mut batch,
+                &mut setup,
+                concurrency,
+                jobs.iter().map(|job| usize::from(job.best_of.0)).sum(),
+            );
             let mut ledger = Ledger::new(batch, Vec::new());
             ledger.event(started, None, &message, now);
             let jobs: Vec<_> = jobs.into_iter().flat_map(JobSpec::with_tries).collect();
@@ -264,10 +320,22 @@ impl Admission {
                 ledger.begin_pilot(pilot);
             }
             let (key, digest) = (plan.key().map(str::to_owned), plan.digest());
-            self.store.create_batch(NewBatch { key, digest, setup, first: ledger.take_commit() }).map(|()| secrets)
+            self.store
+                .create_batch(NewBatch {
+                    key,
+                    digest,
+                    setup,
+                    first: ledger.take_commit(),
+                })
+                .map(|()| secrets)
         });
         let secrets = stored.inspect_err(|_| drop((files::remove(&folder.0), checkout.remove())))?;
-        Ok(Ownership { id, secrets: Arc::new(secrets), branch, _lock: lock })
+        Ok(Ownership {
+            id,
+            secrets: Arc::new(secrets),
+            branch,
+            _lock: lock,
+        })
     }
 }
 
@@ -278,7 +346,9 @@ pub(super) fn suite(
     sightings: Sightings,
     hurry: &CancellationToken,
 ) -> Result<Option<Suite>> {
-    let (Some(queue), config) = (&setup.queue, &setup.settings) else { return Ok(None) };
+    let (Some(queue), config) = (&setup.queue, &setup.settings) else {
+        return Ok(None);
+    };
     let host = Host::new(settings, config, secrets.values(None, &config.worker.env, settings)?)?;
     Suite::new(settings, setup, queue, Host { sightings, ..host }, hurry).map(Some)
 }

@@ -15,16 +15,22 @@ use crate::{
 impl Batch {
     pub(super) fn start_lander(&mut self, target: Target, ctx: &mut Context<Self>) {
         let trees = self.dispatcher.setup.worktree_dir().cloned().unwrap_or_default();
-        let lander = Lander::new(target, trees, self.core.batch().canary.clone(), ctx.address().recipient());
+        let lander = Lander::new(
+            target,
+            trees,
+            self.core.batch().canary.clone(),
+            ctx.address().recipient(),
+        );
         self.companions.lander = Some(Companion::start(lander, ctx));
     }
 
     pub(super) fn take_amendment(&mut self) {
         self.dispatcher.setup = self.core.setup();
         if let Some(lander) = &self.companions.lander {
-            lander
-                .address
-                .do_send(Reconfigure(self.dispatcher.setup.settings.queue.clone(), self.core.batch().canary.clone()));
+            lander.address.do_send(Reconfigure(
+                self.dispatcher.setup.settings.queue.clone(),
+                self.core.batch().canary.clone(),
+            ));
         }
     }
 
@@ -46,10 +52,19 @@ impl Batch {
     pub(super) fn land(&self, job: usize) {
         let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, &self.dispatcher.setup);
         let candidate = || {
-            let (facts, attempt) =
-                (self.core.facts(job), self.dispatcher.store.dir().batch(batch).attempt(&record.id, record.attempts));
+            let (facts, attempt) = (
+                self.core.facts(job),
+                self.dispatcher
+                    .store
+                    .dir()
+                    .batch(batch)
+                    .attempt(&record.id, record.attempts),
+            );
             let checkout = setup.checkout_for(&facts.cwd)?;
-            let attempt = record.latest().reviewed_attempt.map_or(attempt.clone(), |number| attempt.sibling(number));
+            let attempt = record
+                .latest()
+                .reviewed_attempt
+                .map_or(attempt.clone(), |number| attempt.sibling(number));
             let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
             let work = JobWork {
                 commit: record.landing()?.commit.clone(),
@@ -63,7 +78,11 @@ impl Batch {
                 message: CommitMessage::new(record, batch, template, &facts.commit_values),
             };
             let intents = record.landing()?.intents.clone();
-            Some(Candidate { job: record.id.clone(), intents, change: Change::Work(Box::new(work)) })
+            Some(Candidate {
+                job: record.id.clone(),
+                intents,
+                change: Change::Work(Box::new(work)),
+            })
         };
         self.send_to_the_lander(candidate());
     }
@@ -79,19 +98,30 @@ impl Batch {
                     trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
                 },
             };
-            Some(Candidate { job: Operation::ID.into(), intents, change })
+            Some(Candidate {
+                job: Operation::ID.into(),
+                intents,
+                change,
+            })
         };
         self.send_to_the_lander(candidate());
     }
 
     fn send_to_the_lander(&self, candidate: Option<Candidate>) {
-        self.companions.lander.iter().zip(candidate).for_each(|(lander, candidate)| lander.address.do_send(candidate));
+        self.companions
+            .lander
+            .iter()
+            .zip(candidate)
+            .for_each(|(lander, candidate)| lander.address.do_send(candidate));
     }
 
     pub(super) fn send_review(&mut self, jobs: &[usize], ctx: &mut Context<Self>) {
         let (store, setup, batch) = (self.dispatcher.store.clone(), &self.dispatcher.setup, self.core.batch());
         let (budgets, spent) = (setup.settings.recovery, batch.status.recovery);
-        let incident = batch.incident.as_ref().and_then(|it| Some((&it.fingerprint, it.reviews.as_ref()?)));
+        let incident = batch
+            .incident
+            .as_ref()
+            .and_then(|it| Some((&it.fingerprint, it.reviews.as_ref()?)));
         let review = Review {
             batch_id: batch.status.batch_id.clone(),
             number: spent.reviews,
@@ -102,32 +132,50 @@ impl Batch {
                     None => what.clone(),
                 }
             }),
-            allowed_paths: setup.settings.queue.allowed_paths.clone().filter(|_| setup.queue.is_some()),
+            allowed_paths: setup
+                .settings
+                .queue
+                .allowed_paths
+                .clone()
+                .filter(|_| setup.queue.is_some()),
             repairs_left: budgets.max_repairs.saturating_sub(spent.repairs),
             restarts_left: budgets.max_restarts.saturating_sub(spent.restarts),
         };
-        let with_budget =
-            |job: &usize| (self.core.job(*job).clone(), self.core.left_after(*job, self.core.job(*job).failure_kind()));
+        let with_budget = |job: &usize| {
+            (
+                self.core.job(*job).clone(),
+                self.core.left_after(*job, self.core.job(*job).failure_kind()),
+            )
+        };
         let jobs: Vec<_> = jobs.iter().map(with_budget).collect();
         let gather = move || {
             let look_up = |(record, left): &(JobRecord, _)| {
-                let (spec, mut attempts) =
-                    (store.spec(&review.batch_id, &record.id)?, store.all_attempts(&review.batch_id, record)?);
+                let (spec, mut attempts) = (
+                    store.spec(&review.batch_id, &record.id)?,
+                    store.all_attempts(&review.batch_id, record)?,
+                );
                 Ok(FailedJob::new(record, &spec, attempts.pop(), *left))
             };
             let failed = jobs.iter().map(look_up).collect::<Result<_>>()?;
-            Ok(Review { groups: by_cause(failed), ..review })
+            Ok(Review {
+                groups: by_cause(failed),
+                ..review
+            })
         };
         self.companions.is_review_stopped = false;
-        ctx.spawn(blocking(gather).into_actor(self).map(|gathered, batch, ctx| match gathered {
-            Ok(review) => {
-                batch.tell_manager(ManagerRequest::Review(Box::new(review)));
-                if batch.companions.is_review_stopped {
-                    batch.tell_manager(ManagerRequest::Stop);
-                }
-            }
-            Err(error) => batch.fail(error, ctx),
-        }));
+        ctx.spawn(
+            blocking(gather)
+                .into_actor(self)
+                .map(|gathered, batch, ctx| match gathered {
+                    Ok(review) => {
+                        batch.tell_manager(ManagerRequest::Review(Box::new(review)));
+                        if batch.companions.is_review_stopped {
+                            batch.tell_manager(ManagerRequest::Stop);
+                        }
+                    }
+                    Err(error) => batch.fail(error, ctx),
+                }),
+        );
     }
 
     pub(super) fn stop_review(&mut self) {

@@ -46,21 +46,43 @@ impl Dispatcher {
         let (mut job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
         let (config, host) = self.host_for(&job)?;
         let checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
-        let host = Host { checkout, spares: Some(self.spares.clone()), sightings: self.sightings.clone(), ..host };
-        let earlier = if record.attempts > 1 { self.store.attempts(&self.batch, &record.id)? } else { Vec::new() };
+        let host = Host {
+            checkout,
+            spares: Some(self.spares.clone()),
+            sightings: self.sightings.clone(),
+            ..host
+        };
+        let earlier = if record.attempts > 1 {
+            self.store.attempts(&self.batch, &record.id)?
+        } else {
+            Vec::new()
+        };
         let lineage = lineage(&earlier, record);
         let (tree, landing) = (self.tree(&job, record, &config, &lineage), self.landing_rules(&config));
         let inputs = if self.setup.runs_on_hosts() {
             inputs::for_a_host(&self.store, &self.batch, &job, prerequisites)?
         } else {
             let state = tree.seen_state(&host.machine());
-            self.input_files.gather((&self.store, &self.batch), (&job, record.attempts), prerequisites, &state)?
+            self.input_files.gather(
+                (&self.store, &self.batch),
+                (&job, record.attempts),
+                prerequisites,
+                &state,
+            )?
         };
-        let winner = record.shown_try.as_ref().filter(|_| record.has_won && !self.setup.runs_on_hosts());
+        let winner = record
+            .shown_try
+            .as_ref()
+            .filter(|_| record.has_won && !self.setup.runs_on_hosts());
         let winner = winner.filter(|_| latest.role() == Role::Work && latest.rung == 0);
-        let of_the_winner = winner.map(|one| self.store.attempts(&self.batch, one)).transpose()?.unwrap_or_default();
-        let forerunner =
-            of_the_winner.into_iter().rfind(|it| it.role != Role::Review).map(|it| AttemptDir(it.attempt_dir));
+        let of_the_winner = winner
+            .map(|one| self.store.attempts(&self.batch, one))
+            .transpose()?
+            .unwrap_or_default();
+        let forerunner = of_the_winner
+            .into_iter()
+            .rfind(|it| it.role != Role::Review)
+            .map(|it| AttemptDir(it.attempt_dir));
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
         let judging = judging(&job, record);
         let allowed_by_the_queue = self.paths_of_the_queue(&job, &config);
@@ -69,20 +91,42 @@ impl Dispatcher {
         let is_the_finder = self.setup.rows.as_ref().is_some_and(|rows| rows.from == job.id) && latest.passed.is_none();
         let is_a_row = |other: &JobSpec| other.found_by.is_some();
         let taken = is_the_finder
-            .then(|| self.store.map_specs(&self.batch, |it| (!is_a_row(&it)).then_some(it.id)))
+            .then(|| {
+                self.store
+                    .map_specs(&self.batch, |it| (!is_a_row(&it)).then_some(it.id))
+            })
             .transpose()?;
         let finder = taken.and_then(|taken| {
-            RowFinder::of(&self.setup, &self.settings.project, taken.into_iter().flatten().collect())
+            RowFinder::of(
+                &self.setup,
+                &self.settings.project,
+                taken.into_iter().flatten().collect(),
+            )
         });
         job.acceptance.report_schema = job.acceptance.report_schema.or(finder.as_ref().map(RowFinder::schema));
         let review = latest.passed.as_ref().map(|work| {
-            let Contract { review, report_schema, .. } = std::mem::take(&mut job.acceptance);
-            let data =
-                report_schema.map(|_| self.store.result(&self.batch, &record.id)).transpose()?.and_then(|it| it.data);
-            Ok::<_, Error>(ReviewSpec { criteria: review.unwrap_or_default().criteria, work: (**work).clone(), data })
+            let Contract {
+                review, report_schema, ..
+            } = std::mem::take(&mut job.acceptance);
+            let data = report_schema
+                .map(|_| self.store.result(&self.batch, &record.id))
+                .transpose()?
+                .and_then(|it| it.data);
+            Ok::<_, Error>(ReviewSpec {
+                criteria: review.unwrap_or_default().criteria,
+                work: (**work).clone(),
+                data,
+            })
         });
-        let (review, model) = (review.transpose()?, record.work().map_or(&latest.model, |work| &work.model));
-        let inputs = if review.is_some() { Inputs::Listed(Vec::new()) } else { inputs };
+        let (review, model) = (
+            review.transpose()?,
+            record.work().map_or(&latest.model, |work| &work.model),
+        );
+        let inputs = if review.is_some() {
+            Inputs::Listed(Vec::new())
+        } else {
+            inputs
+        };
         let (budget, limits) = (config.budget, config.limits);
         let spec = AttemptSpec {
             batch: self.batch.clone(),
@@ -122,18 +166,30 @@ impl Dispatcher {
 
     fn host_for(&self, job: &JobSpec) -> Result<(Config, Host)> {
         let config = for_job(&self.setup.settings, job, &self.setup.flags)?;
-        let host =
-            Host::new(&self.settings, &config, self.secrets.values(Some(job), &config.worker.env, &self.settings)?)?;
+        let host = Host::new(
+            &self.settings,
+            &config,
+            self.secrets.values(Some(job), &config.worker.env, &self.settings)?,
+        )?;
         Ok((config, host))
     }
 
     /// It has the job's keys and extensions, on which reaching the provider may depend.
     pub(super) fn probe(&self, job: &JobId, model: &str) -> Result<(AttemptSpec, Host)> {
         let (mut config, host) = self.host_for(&self.store.spec(&self.batch, job)?)?;
-        let model = PinnedModel { thinking: Some(Thinking::Off), ..pinned(model, (&config, 0), &self.setup)? };
+        let model = PinnedModel {
+            thinking: Some(Thinking::Off),
+            ..pinned(model, (&config, 0), &self.setup)?
+        };
         config.limits.provider_silence.0 = config.limits.provider_silence.0.min(PROBE_PATIENCE);
         (config.throttle.enabled, config.throttle.give_up_after) = (false, Span(PROBE_PATIENCE));
-        let mut spec = AttemptSpec::bare(self.batch.clone(), Role::Probe, config, model, self.settings.project.clone());
+        let mut spec = AttemptSpec::bare(
+            self.batch.clone(),
+            Role::Probe,
+            config,
+            model,
+            self.settings.project.clone(),
+        );
         (spec.job, spec.limits.turns) = (PROBE.into(), Some(NonZeroU32::MIN));
         Ok((spec, host))
     }
@@ -149,8 +205,17 @@ impl Dispatcher {
             .secrets
             .values(None, &config.worker.env, &self.settings)
             .and_then(|variables| Host::new(&self.settings, &config, variables));
-        let spec = AttemptSpec::bare(self.batch.clone(), Role::Manager, config, model, self.settings.project.clone());
-        Ok(Chat { spec, host: host.map_err(|error| error.message)? })
+        let spec = AttemptSpec::bare(
+            self.batch.clone(),
+            Role::Manager,
+            config,
+            model,
+            self.settings.project.clone(),
+        );
+        Ok(Chat {
+            spec,
+            host: host.map_err(|error| error.message)?,
+        })
     }
 }
 
@@ -159,14 +224,22 @@ fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
     // The manager may not hand a repair the test that failed.
     let (latest, is_repair) = (record.latest(), job.repairs.is_some());
     // The `dir` of an `each` row is where its file lies, and gives it no other.
-    let vars = job.vars.iter().filter(|(name, _)| *name != "dir" || !job.vars.contains_key("stem"));
+    let vars = job
+        .vars
+        .iter()
+        .filter(|(name, _)| *name != "dir" || !job.vars.contains_key("stem"));
     let values = vars.flat_map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
     Judging {
         may_change_nothing: job.kind == JobKind::Check
             || job.acceptance.read_only == Some(true)
             || record.may_pass_unchanged
             || latest.has_failed_a_check,
-        own_areas: job.acceptance.allowed_write_paths.clone().filter(|_| !is_repair).unwrap_or_default(),
+        own_areas: job
+            .acceptance
+            .allowed_write_paths
+            .clone()
+            .filter(|_| !is_repair)
+            .unwrap_or_default(),
         is_repair,
         values: values
             .filter_map(|value| value.as_str().filter(|it| it.len() <= LONGEST_PATH))
@@ -180,9 +253,15 @@ fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
 /// A try's work is one pi session, and each review of it another.
 fn lineage(attempts: &[Attempt], record: &JobRecord) -> Vec<u32> {
     let (latest, is_a_review) = (record.latest(), |attempt: &&Attempt| attempt.role == Role::Review);
-    let earlier = attempts.iter().rev().filter(|it| (latest.attempts_before + 1..record.attempts).contains(&it.number));
+    let earlier = attempts
+        .iter()
+        .rev()
+        .filter(|it| (latest.attempts_before + 1..record.attempts).contains(&it.number));
     match latest.role() {
         Role::Review => earlier.take_while(is_a_review).map(|attempt| attempt.number).collect(),
-        _ => earlier.filter(|attempt| !is_a_review(attempt)).map(|attempt| attempt.number).collect(),
+        _ => earlier
+            .filter(|attempt| !is_a_review(attempt))
+            .map(|attempt| attempt.number)
+            .collect(),
     }
 }

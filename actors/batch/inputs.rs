@@ -40,11 +40,24 @@ impl InputFiles {
         seen_state: &Path,
     ) -> Result<Inputs> {
         if job.earlier.len() + prerequisites.count() <= MOST_LISTED {
-            return read(store, batch, job, prerequisites).collect::<Result<_>>().map(Inputs::Listed);
+            return read(store, batch, job, prerequisites)
+                .collect::<Result<_>>()
+                .map(Inputs::Listed);
         }
         let shared = prerequisites.generation.map_or_else(SharedFile::default, |generation| {
-            let key = (generation, prerequisites.groups().to_vec(), job.earlier.clone(), seen_state.to_owned());
-            Arc::clone(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
+            let key = (
+                generation,
+                prerequisites.groups().to_vec(),
+                job.earlier.clone(),
+                seen_state.to_owned(),
+            );
+            Arc::clone(
+                self.0
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .entry(key)
+                    .or_default(),
+            )
         });
         let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(file) = &*shared {
@@ -52,8 +65,11 @@ impl InputFiles {
         }
         let (file, mut fault) = (store.dir().batch(batch).shared_inputs(&job.id, attempt), None);
         let inputs = read(store, batch, job, prerequisites);
-        let seen =
-            |folder: &Path| folder.strip_prefix(&store.dir().0).map_or(folder.to_owned(), |it| seen_state.join(it));
+        let seen = |folder: &Path| {
+            folder
+                .strip_prefix(&store.dir().0)
+                .map_or(folder.to_owned(), |it| seen_state.join(it))
+        };
         let inputs = inputs.map(|input| input.map(|input| input.with_folder(seen)));
         let inputs = inputs.map(|input| input.map_err(|error| io::Error::other(fault.insert(error).clone())));
         files::replace(&file, |out| write_inputs(out, inputs)).map_err(|error| fault.unwrap_or(error))?;
@@ -70,7 +86,15 @@ pub(super) fn for_a_host(
     prerequisites: &Prerequisites,
 ) -> Result<Inputs> {
     let inputs = read(store, batch, job, prerequisites);
-    inputs.map(|input| Ok(Input { attempt_dir: None, ..input? })).collect::<Result<_>>().map(Inputs::Listed)
+    inputs
+        .map(|input| {
+            Ok(Input {
+                attempt_dir: None,
+                ..input?
+            })
+        })
+        .collect::<Result<_>>()
+        .map(Inputs::Listed)
 }
 
 fn read<'a>(
@@ -80,13 +104,24 @@ fn read<'a>(
     prerequisites: &Prerequisites,
 ) -> impl Iterator<Item = Result<Input>> + use<'a> {
     let earlier = job.earlier.iter().map(move |(batch, id)| (batch, store.job(batch, id)));
-    let own = prerequisites.positions().into_iter().map(move |position| (batch, store.job_at(batch, position)));
-    earlier.chain(own).filter_map(move |(batch, job)| Some(job.transpose()?.and_then(|job| input(store, batch, &job))))
+    let own = prerequisites
+        .positions()
+        .into_iter()
+        .map(move |position| (batch, store.job_at(batch, position)));
+    earlier
+        .chain(own)
+        .filter_map(move |(batch, job)| Some(job.transpose()?.and_then(|job| input(store, batch, &job))))
 }
 
 fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
-    let (status, attempts) = (store.result(batch, &job.id)?.complete(job.status()), store.all_attempts(batch, job)?);
-    let attempts: Vec<_> = attempts.into_iter().filter(|attempt| attempt.role != Role::Review).collect();
+    let (status, attempts) = (
+        store.result(batch, &job.id)?.complete(job.status()),
+        store.all_attempts(batch, job)?,
+    );
+    let attempts: Vec<_> = attempts
+        .into_iter()
+        .filter(|attempt| attempt.role != Role::Review)
+        .collect();
     Ok(Input {
         id: status.id,
         name: status.name,
@@ -97,6 +132,10 @@ fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
         summary: status.summary,
         data: status.data,
         attempt_dir: attempts.last().map(|attempt| attempt.attempt_dir.clone()),
-        report: attempts.into_iter().rev().find_map(|it| it.report).map(|report| JobReport { data: None, ..report }),
+        report: attempts
+            .into_iter()
+            .rev()
+            .find_map(|it| it.report)
+            .map(|report| JobReport { data: None, ..report }),
     })
 }

@@ -57,28 +57,52 @@ impl Ownership {
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::shrink();
                 let sightings = Sightings::default();
-                let suite =
-                    if has_branch { suite(&settings, &setup, &secrets, sightings.clone(), &hurry)? } else { None };
+                let suite = if has_branch {
+                    suite(&settings, &setup, &secrets, sightings.clone(), &hurry)?
+                } else {
+                    None
+                };
                 if let Some((suite, queue)) = suite.as_ref().zip(setup.queue.as_ref()) {
                     convert_linked_worktrees(suite.repository(), queue, &id, true)?;
                 }
                 let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &hurry);
-                let hosts = if has_branch { Hosts::of(&settings, &setup, &git)? } else { None };
+                let hosts = if has_branch {
+                    Hosts::of(&settings, &setup, &git)?
+                } else {
+                    None
+                };
                 let checkout = SavedCheckout::of(&settings, &id);
                 if setup.queue.is_none() {
                     checkout.take_over(&store, &id, &setup, &git)?;
                 }
                 let target = match suite {
                     Some(suite) => Some(Target::Branch(Box::new(suite))),
-                    None => {
-                        setup.plain.as_ref().map(|_| Target::Checkout(CheckoutTarget { saved: checkout.clone(), git }))
-                    }
+                    None => setup.plain.as_ref().map(|_| {
+                        Target::Checkout(CheckoutTarget {
+                            saved: checkout.clone(),
+                            git,
+                        })
+                    }),
                 };
                 let (setup, input_files, spares) = (Arc::new(setup), InputFiles::default(), Spares::default());
                 let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
-                let dispatcher =
-                    Dispatcher { batch: id, store, settings, setup, secrets, checkout, input_files, spares, sightings };
-                Ok(Loaded { core, dispatcher, target, hosts })
+                let dispatcher = Dispatcher {
+                    batch: id,
+                    store,
+                    settings,
+                    setup,
+                    secrets,
+                    checkout,
+                    input_files,
+                    spares,
+                    sightings,
+                };
+                Ok(Loaded {
+                    core,
+                    dispatcher,
+                    target,
+                    hosts,
+                })
             })
             .await
         }
@@ -95,12 +119,19 @@ pub(crate) async fn sweep_leftovers(
 ) -> Result<usize> {
     let (owners, period) = blocking(move || {
         store.socket(&id)?.iter().for_each(|path| socket::remove_if_dead(path));
-        Ok((owners_of_leftovers(&store, &id)?, store.setup(&id)?.settings.limits.grace.0))
+        Ok((
+            owners_of_leftovers(&store, &id)?,
+            store.setup(&id)?.settings.limits.grace.0,
+        ))
     })
     .await?;
     let ended = sweep(marks_of(&owners), &Grace { period, hurry }).await;
-    blocking(move || owners.iter().for_each(|(owner, _)| Scratch::of(owner, &settings.environment, None).remove()))
-        .await;
+    blocking(move || {
+        owners
+            .iter()
+            .for_each(|(owner, _)| Scratch::of(owner, &settings.environment, None).remove())
+    })
+    .await;
     Ok(ended)
 }
 
@@ -111,8 +142,13 @@ pub(crate) fn leftover_marks(store: &Store, id: &BatchId) -> Result<Vec<Mark>> {
 
 /// Our own git is always swept.
 fn marks_of(owners: &[(PathBuf, bool)]) -> Vec<Mark> {
-    let commands = owners.iter().filter(|(_, is_swept)| *is_swept).map(|(owner, _)| Mark::of(owner));
-    commands.chain(owners.iter().map(|(owner, _)| Supervision::mark(owner))).collect()
+    let commands = owners
+        .iter()
+        .filter(|(_, is_swept)| *is_swept)
+        .map(|(owner, _)| Mark::of(owner));
+    commands
+        .chain(owners.iter().map(|(owner, _)| Supervision::mark(owner)))
+        .collect()
 }
 
 /// The folders that such processes are marked with, each with whether its commands are to be swept.
@@ -120,12 +156,19 @@ fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool
     let (setup, folder) = (store.setup(id)?, store.dir().batch(id));
     let mut owners = vec![(folder.0.clone(), false)];
     for job in store.attempting(id)? {
-        let is_swept = for_job(&setup.settings, &store.spec(id, &job.id)?, &setup.flags)?.worker.sweep;
+        let is_swept = for_job(&setup.settings, &store.spec(id, &job.id)?, &setup.flags)?
+            .worker
+            .sweep;
         owners.push((folder.attempt(&job.id, job.attempts).0, is_swept));
     }
     let batch = store.batch(id)?.status;
     if !batch.status.has_ended() {
-        owners.extend(setup.queue.as_ref().map(|queue| (checks_worktree(queue), setup.settings.worker.sweep)));
+        owners.extend(
+            setup
+                .queue
+                .as_ref()
+                .map(|queue| (checks_worktree(queue), setup.settings.worker.sweep)),
+        );
         owners.extend([(folder.probe().0, true), (folder.idle_pis(), true)]);
         owners.extend((batch.recovery.reviews > 0).then(|| (folder.review(batch.recovery.reviews).0, true)));
     }

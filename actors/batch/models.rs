@@ -21,10 +21,20 @@ impl Admission {
     /// With those of the rows that it is to find.
     pub(super) fn want(&self, wanted: &mut Wanted, job: &JobSpec, setup: &BatchSetup, secrets: &Secrets) -> Result<()> {
         if let Some(rows) = setup.rows.as_ref().filter(|rows| rows.from == job.id) {
-            let acceptance = rows.acceptance.clone().unwrap_or_default().over(&setup.settings.acceptance_defaults);
+            let acceptance = rows
+                .acceptance
+                .clone()
+                .unwrap_or_default()
+                .over(&setup.settings.acceptance_defaults);
             self.want(
                 wanted,
-                &JobSpec { id: "".into(), acceptance, worker: None, limits: None, ..job.clone() },
+                &JobSpec {
+                    id: "".into(),
+                    acceptance,
+                    worker: None,
+                    limits: None,
+                    ..job.clone()
+                },
                 setup,
                 secrets,
             )?;
@@ -33,8 +43,12 @@ impl Admission {
         let batch_key = setup.settings.worker.model.as_deref().unwrap_or_default();
         let is_wanted = |(_, model): (_, &str)| wanted.contains_key(model);
         if plain
-            && wanted.get(batch_key).is_some_and(|(config, _)| *config == setup.settings)
-            && further_models(&setup.settings, &job.acceptance, &setup.settings).into_iter().all(is_wanted)
+            && wanted
+                .get(batch_key)
+                .is_some_and(|(config, _)| *config == setup.settings)
+            && further_models(&setup.settings, &job.acceptance, &setup.settings)
+                .into_iter()
+                .all(is_wanted)
         {
             return Ok(());
         }
@@ -42,8 +56,9 @@ impl Admission {
         config.limits.startup.0 = config.limits.startup.0.max(setup.settings.limits.startup.0);
         let variables = secrets.values(Some(job), &config.worker.env, &self.settings)?;
         let key = config.worker.model.clone().unwrap_or_default();
-        for (_, model) in
-            further_models(&config, &job.acceptance, &setup.settings).into_iter().filter(|(_, it)| *it != key)
+        for (_, model) in further_models(&config, &job.acceptance, &setup.settings)
+            .into_iter()
+            .filter(|(_, it)| *it != key)
         {
             let mut config = config.clone();
             config.worker.model = Some(model.to_owned()).filter(|model| !model.is_empty());
@@ -119,7 +134,10 @@ impl Admission {
         let host = Host::new(&self.settings, config, variables)?;
         Prompts::read(host.prompts_dir.as_deref())?;
         let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
-        let invocation = Invocation { model, ..host.invocation() };
+        let invocation = Invocation {
+            model,
+            ..host.invocation()
+        };
         let (project, limits, hurry) = (self.settings.project.clone(), config.limits, self.hurry.clone());
         let (launcher, confinement) = blocking(move || host.trial_launcher(&project, &mark, &limits, &hurry)).await?;
         let recent = || RecentPreflight::of(&self.store.dir().0, &launcher, &invocation);
@@ -132,7 +150,10 @@ impl Admission {
             .await
             .unwrap_or_else(|| Err(Error::stopped()));
         // Looked at again, since a first pi creates some of its files.
-        recent().zip(found.as_ref().ok()).into_iter().for_each(|(recent, model)| recent.remember(model));
+        recent()
+            .zip(found.as_ref().ok())
+            .into_iter()
+            .for_each(|(recent, model)| recent.remember(model));
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
         let sweeping = actix::spawn(async move {
             sweep_after_preflight(&launcher).await;

@@ -25,17 +25,31 @@ pub(crate) struct Moves(Vec<(PathBuf, PathBuf)>);
 impl Moves {
     /// From where the records say that the batch is, to the project of these settings.
     pub(crate) fn to(settings: &Settings, batch: &BatchRecord, setup: &BatchSetup) -> Self {
-        let (state, old_state) = (settings.state_dir().0, batch.status.batch_dir.parent().unwrap_or(Path::new("")));
+        let (state, old_state) = (
+            settings.state_dir().0,
+            batch.status.batch_dir.parent().unwrap_or(Path::new("")),
+        );
         let root = root_of(&settings.project).unwrap_or(&settings.project);
         let by_its_state = || without_end(old_state, state.strip_prefix(&settings.project).ok()?);
         let old_project = old_project(setup).or_else(by_its_state);
-        let old_root = old_project.as_ref().and_then(|old| without_end(old, settings.project.strip_prefix(root).ok()?));
+        let old_root = old_project
+            .as_ref()
+            .and_then(|old| without_end(old, settings.project.strip_prefix(root).ok()?));
         let mut moves = vec![(old_state.to_owned(), state.clone())];
         moves.extend(old_project.map(|old| (old, settings.project.clone())));
         moves.extend(
-            setup.queue.as_ref().map(|queue| queue.root.clone()).or(old_root).map(|old| (old, root.to_owned())),
+            setup
+                .queue
+                .as_ref()
+                .map(|queue| queue.root.clone())
+                .or(old_root)
+                .map(|old| (old, root.to_owned())),
         );
-        moves.extend(setup.worktree_dir().map(|old| (old.clone(), folder_for_its_jobs(settings, old))));
+        moves.extend(
+            setup
+                .worktree_dir()
+                .map(|old| (old.clone(), folder_for_its_jobs(settings, old))),
+        );
         moves.retain(|(old, _)| old.is_absolute() && old.parent().is_some());
         Self(moves)
     }
@@ -43,20 +57,35 @@ impl Moves {
     /// Rewrites each path in one of the folders that a JSON text has, even inside a command or a prompt. Doing it twice
     /// changes nothing more.
     pub(crate) fn rewriter(&self) -> impl Fn(&str) -> String + Send + use<> {
-        let opened =
-            |path: &PathBuf| serde_json::json!(path.to_string_lossy()).to_string().trim_matches('"').to_owned();
+        let opened = |path: &PathBuf| {
+            serde_json::json!(path.to_string_lossy())
+                .to_string()
+                .trim_matches('"')
+                .to_owned()
+        };
         let moved = self.0.iter().map(|(old, new)| (opened(old), opened(new)));
-        let mut pairs: Vec<_> = moved.chain(self.0.iter().map(|(_, new)| (opened(new), opened(new)))).collect();
+        let mut pairs: Vec<_> = moved
+            .chain(self.0.iter().map(|(_, new)| (opened(new), opened(new))))
+            .collect();
         pairs.sort_by_key(|(old, _)| std::cmp::Reverse(old.len()));
-        let any = pairs.iter().map(|(old, _)| regex::escape(old)).collect::<Vec<_>>().join("|");
-        let pattern = Regex::new(&format!(r"({any})([^\w.-])")).ok().filter(|_| !pairs.is_empty());
+        let any = pairs
+            .iter()
+            .map(|(old, _)| regex::escape(old))
+            .collect::<Vec<_>>()
+            .join("|");
+        let pattern = Regex::new(&format!(r"({any})([^\w.-])"))
+            .ok()
+            .filter(|_| !pairs.is_empty());
         move |json| {
             let new = |found: &Captures<'_>| {
                 let is_whole = can_precede_a_path(&json[..found.get_match().start()]);
                 let moved = pairs.iter().find(|(old, _)| is_whole && *old == found[1]);
                 moved.map_or(&found[1], |(_, new)| new).to_owned() + &found[2]
             };
-            pattern.as_ref().map_or_else(|| json.to_owned(), |pattern| pattern.replace_all(json, new).into_owned())
+            pattern.as_ref().map_or_else(
+                || json.to_owned(),
+                |pattern| pattern.replace_all(json, new).into_owned(),
+            )
         }
     }
 }
@@ -68,18 +97,27 @@ fn can_precede_a_path(json: &str) -> bool {
 }
 
 fn old_project(setup: &BatchSetup) -> Option<PathBuf> {
-    let of_the_queue = setup.queue.as_ref().map(|queue| queue.root.join(&queue.project).components().collect());
+    let of_the_queue = setup
+        .queue
+        .as_ref()
+        .map(|queue| queue.root.join(&queue.project).components().collect());
     of_the_queue.or(setup.project.clone())
 }
 
 fn without_end(path: &Path, end: &Path) -> Option<PathBuf> {
-    path.ancestors().nth(end.components().count()).filter(|_| path.ends_with(end)).map(Path::to_owned)
+    path.ancestors()
+        .nth(end.components().count())
+        .filter(|_| path.ends_with(end))
+        .map(Path::to_owned)
 }
 
 /// Never the folder in which the original has the same batch's jobs.
 pub(crate) fn folder_for_its_jobs(settings: &Settings, original: &Path) -> PathBuf {
     let mut config = settings.config.clone();
-    config.queue.worktree_dir.take_if(|folder| files::real(&settings.path(&*folder)) == original);
+    config
+        .queue
+        .worktree_dir
+        .take_if(|folder| files::real(&settings.path(&*folder)) == original);
     folder_for_jobs(settings, &config)
 }
 
@@ -92,7 +130,11 @@ pub(crate) fn has_moved(store: &Store, settings: &Settings, id: &BatchId) -> Res
 /// The caller owns the batch.
 pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchId) -> Result<()> {
     let (setup, root) = (store.setup(id)?, root_of(&settings.project));
-    let elsewhere = setup.queue.as_ref().zip(root).filter(|(queue, root)| queue.root != *root);
+    let elsewhere = setup
+        .queue
+        .as_ref()
+        .zip(root)
+        .filter(|(queue, root)| queue.root != *root);
     if !has_moved(store, settings, id)? {
         // A copy that shares the original's state folder.
         return match elsewhere {
@@ -104,7 +146,10 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
         };
     }
     if setup.queue.is_some() && root.is_none() {
-        let why = format!("batch {id} is a queue, and {} is in no git repository", settings.project.display());
+        let why = format!(
+            "batch {id} is a queue, and {} is in no git repository",
+            settings.project.display()
+        );
         return Err(ErrorCode::Preflight.because(why));
     }
     let (batch, jobs) = store.batch_and_jobs(id)?;
@@ -150,10 +195,16 @@ fn take_work_along(
     };
     let mut is_saved = HashMap::new();
     for job in jobs.iter().filter(|job| !job.latest().is_saved) {
-        let Some((own, theirs)) = here.workspace(job.latest()).zip(there.workspace(job.latest())) else { continue };
+        let Some((own, theirs)) = here.workspace(job.latest()).zip(there.workspace(job.latest())) else {
+            continue;
+        };
         let has_its_work = Note::of(&theirs.folder.path, &theirs.branch)?.is_some();
-        let saved =
-            has_its_work && own.folder.copy_from(&theirs.folder.path).and_then(|()| landing::save(&own)).is_ok();
+        let saved = has_its_work
+            && own
+                .folder
+                .copy_from(&theirs.folder.path)
+                .and_then(|()| landing::save(&own))
+                .is_ok();
         own.folder.remove()?;
         is_saved.insert(job.id.clone(), saved);
     }
@@ -168,11 +219,18 @@ fn take_work_along(
             }
         }
     })?;
-    if is_a_copy { Ok(()) } else { there.remove_folders(false).and_then(|()| there.remove_shared_folders()) }
+    if is_a_copy {
+        Ok(())
+    } else {
+        there.remove_folders(false).and_then(|()| there.remove_shared_folders())
+    }
 }
 
 fn is_a_copy(queue: &QueueSetup, root: &Path, settings: &Settings) -> Result<bool> {
-    let (here, there) = (Repository::open(root, &settings.git())?, Repository::open(&queue.root, &settings.git())?);
+    let (here, there) = (
+        Repository::open(root, &settings.git())?,
+        Repository::open(&queue.root, &settings.git())?,
+    );
     Ok(here.common != there.common && here.branch(&queue.branch)?.is_some())
 }
 

@@ -24,9 +24,16 @@ pub(super) struct Notifier {
 impl Notifier {
     pub(super) fn start(settings: &Settings, batch_dir: &Path, hurry: &CancellationToken) -> Option<Self> {
         let words = settings.config.notify.command.as_ref()?.words();
-        let grace = Grace { period: Duration::from_secs(1), hurry: hurry.clone() };
-        let launcher =
-            Launcher::plain(settings.project.clone(), (*settings.environment).clone(), Mark::of(batch_dir), grace);
+        let grace = Grace {
+            period: Duration::from_secs(1),
+            hurry: hurry.clone(),
+        };
+        let launcher = Launcher::plain(
+            settings.project.clone(),
+            (*settings.environment).clone(),
+            Mark::of(batch_dir),
+            grace,
+        );
         let ((events, mut queue), skip_to_last) = (mpsc::unbounded_channel::<Event>(), CancellationToken::new());
         let (behind, stop) = (skip_to_last.clone(), hurry.clone());
         let delivering = actix::spawn(async move {
@@ -34,15 +41,25 @@ impl Notifier {
                 if behind.is_cancelled() && !queue.is_empty() {
                     continue;
                 }
-                let ran =
-                    process::run(&launcher, &words, format!("{}\n", json!(event)).as_bytes(), PATIENCE, &stop).await;
+                let ran = process::run(
+                    &launcher,
+                    &words,
+                    format!("{}\n", json!(event)).as_bytes(),
+                    PATIENCE,
+                    &stop,
+                )
+                .await;
                 if !ran.succeeded() {
                     tracing::warn!(output = ?ran.output, "notify.command {} on {}", ran.ended, event.kind);
                     process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
                 }
             }
         });
-        Some(Self { events, delivering, skip_to_last })
+        Some(Self {
+            events,
+            delivering,
+            skip_to_last,
+        })
     }
 
     pub(super) fn offer(&self, event: Event) {
@@ -61,7 +78,11 @@ impl Notifier {
 
     /// Waits for what is still to be delivered, within reason. The last event, which says how the batch stands, always is.
     pub(super) async fn finish(self) {
-        let Self { events, mut delivering, skip_to_last } = self;
+        let Self {
+            events,
+            mut delivering,
+            skip_to_last,
+        } = self;
         drop(events);
         if tokio::time::timeout(PATIENCE * 2, &mut delivering).await.is_err() {
             skip_to_last.cancel();

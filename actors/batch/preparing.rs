@@ -18,15 +18,23 @@ impl Admission {
         self.refuse_a_tree_of_the_home_folder(setup)?;
         let host = Host::new(&self.settings, &setup.settings, [].into())?;
         let in_place = setup.is_in_place().then(|| {
-            let checkouts: BTreeSet<_> = folders.iter().map(|folder| self.settings.checkout_for(folder)).collect();
+            let checkouts: BTreeSet<_> = folders
+                .iter()
+                .map(|folder| self.settings.checkout_for(folder))
+                .collect();
             checkouts.into_iter().collect()
         });
-        host.sandbox.as_ref().map_or(Ok(()), |rules| rules.check(in_place, host.scratch(&self.store.dir().0, None)))
+        host.sandbox.as_ref().map_or(Ok(()), |rules| {
+            rules.check(in_place, host.scratch(&self.store.dir().0, None))
+        })
     }
 
     fn refuse_a_tree_of_the_home_folder(&self, setup: &BatchSetup) -> Result<()> {
         let home = files::real(&self.settings.path("~"));
-        let of_a_plain_batch = setup.plain.iter().flat_map(|plain| plain.other_roots.iter().chain([&plain.root]));
+        let of_a_plain_batch = setup
+            .plain
+            .iter()
+            .flat_map(|plain| plain.other_roots.iter().chain([&plain.root]));
         let mut roots = setup.queue.iter().map(|queue| &queue.root).chain(of_a_plain_batch);
         match roots.find(|root| home.starts_with(root)) {
             Some(root) => Err(ErrorCode::Preflight.because(format!(
@@ -40,7 +48,10 @@ impl Admission {
     /// Makes a plain batch's own repository, or saves the checkout that it works in. Returns warnings.
     pub(super) fn prepare_checkout(&self, id: &BatchId, expanded: &ExpandedPlan) -> Result<Vec<String>> {
         let (checkout, folder) = (SavedCheckout::of(&self.settings, id), self.store.dir().batch(id));
-        let git = self.settings.git_for(&expanded.setup.settings, &folder.0, &self.hurry).until(&self.stop);
+        let git = self
+            .settings
+            .git_for(&expanded.setup.settings, &folder.0, &self.hurry)
+            .until(&self.stop);
         if let Some(plain) = &expanded.setup.plain {
             let repository = checkout.create_repository(&plain.root, &git).map_err(without_git)?;
             if repository.version()?[..] < OLDEST[..] {
@@ -50,7 +61,12 @@ impl Admission {
         }
         let mut warnings = Vec::new();
         if expanded.setup.is_in_place() {
-            let folders: BTreeSet<_> = expanded.jobs.iter().map(|job| &job.cwd).filter(|cwd| cwd.is_dir()).collect();
+            let folders: BTreeSet<_> = expanded
+                .jobs
+                .iter()
+                .map(|job| &job.cwd)
+                .filter(|cwd| cwd.is_dir())
+                .collect();
             let roots: BTreeSet<_> = folders.into_iter().map(|cwd| self.settings.checkout_for(cwd)).collect();
             for root in roots {
                 let saved = checkout.save(&root, &git);

@@ -22,18 +22,27 @@ impl Batch {
             if self.attempts.asking.contains_key(&key) {
                 continue;
             }
-            let lane = self
-                .core
-                .model_in_lane(&key)
-                .map(|model| Lane { model, config: self.dispatcher.setup.settings.throttle });
-            let request =
-                PermitRequest::Start { lane, batch: self.dispatcher.batch.clone(), notices: ctx.address().recipient() };
+            let lane = self.core.model_in_lane(&key).map(|model| Lane {
+                model,
+                config: self.dispatcher.setup.settings.throttle,
+            });
+            let request = PermitRequest::Start {
+                lane,
+                batch: self.dispatcher.batch.clone(),
+                notices: ctx.address().recipient(),
+            };
             let (permit, answer) = Permit::ask(&self.shared_services.throttle, request);
             let ticket = permit.ticket();
             self.attempts.asking.insert(key.clone(), permit);
             ctx.spawn(answer.into_actor(self).map(move |answer, batch, ctx| {
                 // A request that was withdrawn can still be answered.
-                if answer.is_ok() && batch.attempts.asking.get(&key).is_some_and(|permit| permit.ticket() == ticket) {
+                if answer.is_ok()
+                    && batch
+                        .attempts
+                        .asking
+                        .get(&key)
+                        .is_some_and(|permit| permit.ticket() == ticket)
+                {
                     batch.start(key, ctx);
                 }
             }));
@@ -43,29 +52,63 @@ impl Batch {
     fn start(&mut self, lane: LaneKey, ctx: &mut Context<Self>) {
         let permit = self.attempts.asking.remove(&lane);
         let effects = self.decide(Input::MayStart(lane)).actions;
-        let started = effects.iter().find_map(|effect| if let Effect::Start(job) = effect { Some(*job) } else { None });
+        let started = effects.iter().find_map(|effect| {
+            if let Effect::Start(job) = effect {
+                Some(*job)
+            } else {
+                None
+            }
+        });
         self.attempts.permits.extend(started.zip(permit));
         self.follow_up(effects, ctx);
     }
 
     pub(super) fn dispatch(&mut self, job: usize, ctx: &mut Context<Self>) {
         // An attempt that was under way on another host before this actor was has no permit.
-        let permit =
-            self.attempts.permits.remove(&job).unwrap_or_else(|| Permit::unasked(&self.shared_services.throttle));
+        let permit = self
+            .attempts
+            .permits
+            .remove(&job)
+            .unwrap_or_else(|| Permit::unasked(&self.shared_services.throttle));
         let (worker, orders) = mpsc::unbounded_channel();
         self.attempts.workers.insert(job, worker);
-        let (dispatcher, record, owner) = (self.dispatcher.clone(), self.core.job(job).clone(), self.core.owner(job));
-        let (spent, prerequisites) =
-            ((self.core.job(owner).usage, self.core.job(owner).turns), self.core.prerequisites(owner));
+        let (dispatcher, record, owner) = (
+            self.dispatcher.clone(),
+            self.core.job(job).clone(),
+            self.core.owner(job),
+        );
+        let (spent, prerequisites) = (
+            (self.core.job(owner).usage, self.core.job(owner).turns),
+            self.core.prerequisites(owner),
+        );
         let id = record.id.clone();
         let prepared = blocking(move || dispatcher.attempt(&record, spent, &prerequisites));
         ctx.spawn(prepared.into_actor(self).map(move |attempt, batch, ctx| match attempt {
             Ok((spec, host)) => {
-                let folder = batch.dispatcher.store.dir().batch(&spec.batch).attempt(&spec.job, spec.number);
+                let folder = batch
+                    .dispatcher
+                    .store
+                    .dir()
+                    .batch(&spec.batch)
+                    .attempt(&spec.job, spec.number);
                 let progress = ctx.address().recipient();
-                batch.send_off(StartAttempt { spec, host, folder, permit, orders, progress }, ctx);
+                batch.send_off(
+                    StartAttempt {
+                        spec,
+                        host,
+                        folder,
+                        permit,
+                        orders,
+                        progress,
+                    },
+                    ctx,
+                );
             }
-            Err(error @ Error { code: ErrorCode::Store, .. }) => batch.fail(error, ctx),
+            Err(
+                error @ Error {
+                    code: ErrorCode::Store, ..
+                },
+            ) => batch.fail(error, ctx),
             Err(error) => {
                 let outcome = Outcome::failed(FailureKind::LaunchError, error.message, true);
                 batch.hear(id, Update::Finished(Box::new(outcome)), ctx);
@@ -74,7 +117,9 @@ impl Batch {
     }
 
     fn send_off(&mut self, start: StartAttempt, ctx: &mut Context<Self>) {
-        let Some(hosts) = &self.attempts.hosts else { return self.attempts.starter.do_send(start) };
+        let Some(hosts) = &self.attempts.hosts else {
+            return self.attempts.starter.do_send(start);
+        };
         // A relay's crash is the batch's: it is rebuilt from the store, and finds the attempt again.
         ctx.spawn(actix::spawn(hosts.attempt(start)).into_actor(self).map(|ended, _, _| {
             if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {

@@ -11,12 +11,20 @@ impl Dispatcher {
     /// `lineage` has the earlier attempts that this one goes on from. Blocks.
     pub(super) fn tree(&self, job: &JobSpec, record: &JobRecord, config: &Config, lineage: &[u32]) -> TreeSpec {
         let latest = record.latest();
-        let place = latest.worktree.and_then(|number| TreePlace::of(&self.setup, &self.batch, number, &job.cwd));
+        let place = latest
+            .worktree
+            .and_then(|number| TreePlace::of(&self.setup, &self.batch, number, &job.cwd));
         let Some((place, branch)) = place.zip(latest.branch.clone()) else {
-            return TreeSpec::InPlace { checkout: self.settings.checkout_for(&job.cwd) };
+            return TreeSpec::InPlace {
+                checkout: self.settings.checkout_for(&job.cwd),
+            };
         };
         let (start, prepare, setup) = match &self.setup.queue {
-            Some(queue) => (Start::Tip(queue.branch.clone()), config.queue.prepare.clone(), config.queue.setup.clone()),
+            Some(queue) => (
+                Start::Tip(queue.branch.clone()),
+                config.queue.prepare.clone(),
+                config.queue.setup.clone(),
+            ),
             None => (Start::Checkout, Vec::new(), Vec::new()),
         };
         // An attempt has a prompt from the moment that it can change a file.
@@ -40,7 +48,10 @@ impl Dispatcher {
 
     pub(super) fn landing_rules(&self, config: &Config) -> LandingRules {
         match self.setup.queue {
-            Some(_) => LandingRules { checks: config.queue.checks.clone(), limits: Some(config.queue.clone()) },
+            Some(_) => LandingRules {
+                checks: config.queue.checks.clone(),
+                limits: Some(config.queue.clone()),
+            },
             None => LandingRules::default(),
         }
     }
@@ -51,7 +62,16 @@ impl Dispatcher {
         if job.cwd == self.settings.project {
             return Some(paths.clone());
         }
-        let up = "../".repeat(job.cwd.strip_prefix(&queue.root).map_or(0, |folder| folder.iter().count()));
-        Some(paths.iter().map(|path| format!("{up}{}", queue.project.join(path).display())).collect())
+        let up = "../".repeat(
+            job.cwd
+                .strip_prefix(&queue.root)
+                .map_or(0, |folder| folder.iter().count()),
+        );
+        Some(
+            paths
+                .iter()
+                .map(|path| format!("{up}{}", queue.project.join(path).display()))
+                .collect(),
+        )
     }
 }

@@ -13,7 +13,11 @@ use crate::{
 impl Batch {
     fn registry(&self) -> Registry {
         let scope = Scope::Batch(self.dispatcher.batch.clone());
-        Registry::new(self.dispatcher.store.clone(), (*self.dispatcher.settings).clone(), scope)
+        Registry::new(
+            self.dispatcher.store.clone(),
+            (*self.dispatcher.settings).clone(),
+            scope,
+        )
     }
 
     /// Starts the watcher once there is something to wait for: an ended batch may be reopened at any time.
@@ -27,17 +31,26 @@ impl Batch {
         }
         let (registry, specs) = (self.registry(), self.dispatcher.setup.watches.clone());
         let watcher = Watcher::new(registry.clone(), WatchSelection::Scope, Some(ctx.address().recipient()));
-        let watcher = self.companions.watcher.insert(Companion::start(watcher, ctx)).address.clone();
+        let watcher = self
+            .companions
+            .watcher
+            .insert(Companion::start(watcher, ctx))
+            .address
+            .clone();
         // The batch waits for this, or it might end and leave them open.
-        ctx.wait(blocking(move || registry.keep(&specs)).into_actor(self).map(move |kept, batch, ctx| match kept {
-            Ok(kept) => {
-                watcher.do_send(crate::watcher::Reread);
-                for watch in kept {
-                    ctx.notify(Changed(watch));
-                }
-            }
-            Err(error) => batch.fail(error, ctx),
-        }));
+        ctx.wait(
+            blocking(move || registry.keep(&specs))
+                .into_actor(self)
+                .map(move |kept, batch, ctx| match kept {
+                    Ok(kept) => {
+                        watcher.do_send(crate::watcher::Reread);
+                        for watch in kept {
+                            ctx.notify(Changed(watch));
+                        }
+                    }
+                    Err(error) => batch.fail(error, ctx),
+                }),
+        );
     }
 
     /// Stops the watcher. The watches of a batch that has ended are closed.

@@ -56,7 +56,12 @@ impl SavedCheckout {
 
     /// What the job has changed in a tree of its own, if that is not in the checkout.
     pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &Supervision) -> Result<Option<BranchWork>> {
-        let Some(branch) = job.latest().branch.as_ref().filter(|_| job.proof().is_none() && self.exists()) else {
+        let Some(branch) = job
+            .latest()
+            .branch
+            .as_ref()
+            .filter(|_| job.proof().is_none() && self.exists())
+        else {
             return Ok(None);
         };
         match self.repository(git).recorded_work(branch)? {
@@ -76,7 +81,12 @@ impl SavedCheckout {
             let extracted = repository.extract(&work.work, &scratch)?;
             let _alone = self.take_alone(git)?;
             journal.abandon_delivery()?;
-            let planner = Planner { journal, repository: &repository, work, scratch: &scratch };
+            let planner = Planner {
+                journal,
+                repository: &repository,
+                work,
+                scratch: &scratch,
+            };
             let planned = planner.plan(&extracted, commit, git)?;
             files::remove(&scratch)?;
             match planned {
@@ -137,19 +147,40 @@ impl Planner<'_> {
                 Some((git, listing)) => standing_in_git(git, listing, file)?,
                 None => (Some(Kind::Untracked), false),
             };
-            let by = Authors { jobs: [self.work.job.clone()].into(), ..Authors::default() };
-            files.push((file.path.as_path().into(), Change { before, after, is_clean, by }, kind));
+            let by = Authors {
+                jobs: [self.work.job.clone()].into(),
+                ..Authors::default()
+            };
+            files.push((
+                file.path.as_path().into(),
+                Change {
+                    before,
+                    after,
+                    is_clean,
+                    by,
+                },
+                kind,
+            ));
         }
         let new_folders = new_folders.iter().map(|folder| folder.as_path().into()).collect();
         let commits = [commit.to_owned(), self.work.work.head.clone()].into();
-        Ok(Ok(Delivery { root: root.into(), commits, files, new_folders }))
+        Ok(Ok(Delivery {
+            root: root.into(),
+            commits,
+            files,
+            new_folders,
+        }))
     }
 
     /// What lies behind a link is not in the checkout.
     fn present_version(&self, file: &Path) -> Result<Version> {
         let path = self.work.root.join(file);
         let folder = path.parent().unwrap_or(&path);
-        if files::real(folder) == folder { self.journal.copies.take_whole(&path) } else { Ok(Version::Absent) }
+        if files::real(folder) == folder {
+            self.journal.copies.take_whole(&path)
+        } else {
+            Ok(Version::Absent)
+        }
     }
 
     fn decide(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
@@ -162,9 +193,18 @@ impl Planner<'_> {
             return Ok(Outcome::Write(self.with_its_mode(&file.path, after, present)));
         }
         let (
-            Version::Copied { digest: users, mode: users_mode },
-            Version::Copied { digest: base, mode: base_mode },
-            Version::Copied { digest: jobs, mode: jobs_mode },
+            Version::Copied {
+                digest: users,
+                mode: users_mode,
+            },
+            Version::Copied {
+                digest: base,
+                mode: base_mode,
+            },
+            Version::Copied {
+                digest: jobs,
+                mode: jobs_mode,
+            },
         ) = (present, &before, &after)
         else {
             return Ok(Outcome::Conflict);
@@ -179,24 +219,44 @@ impl Planner<'_> {
             if !self.repository.merge_file(&merged, &file.before, &file.after)? {
                 return Ok(Outcome::Conflict);
             }
-            let Version::Copied { digest, .. } = copies.take_whole(&merged)? else { return Ok(Outcome::Conflict) };
+            let Version::Copied { digest, .. } = copies.take_whole(&merged)? else {
+                return Ok(Outcome::Conflict);
+            };
             digest
         };
         let job_changed_the_mode = (base_mode ^ jobs_mode) & 0o100 != 0;
-        let mode = if job_changed_the_mode { with_execution(*users_mode, jobs_mode & 0o100 != 0) } else { *users_mode };
+        let mode = if job_changed_the_mode {
+            with_execution(*users_mode, jobs_mode & 0o100 != 0)
+        } else {
+            *users_mode
+        };
         let merged = Version::Copied { digest, mode };
-        Ok(if merged == *present { Outcome::Keep } else { Outcome::Write(merged) })
+        Ok(if merged == *present {
+            Outcome::Keep
+        } else {
+            Outcome::Write(merged)
+        })
     }
 
     /// A file that is there keeps who may read it, and a new one has the mode that the job gave it.
     fn with_its_mode(&self, file: &Path, after: Version, present: &Version) -> Version {
-        let Version::Copied { digest, mode } = after else { return after };
-        let in_the_tree = self.work.folder.and_then(|folder| folder.join(file).symlink_metadata().ok());
+        let Version::Copied { digest, mode } = after else {
+            return after;
+        };
+        let in_the_tree = self
+            .work
+            .folder
+            .and_then(|folder| folder.join(file).symlink_metadata().ok());
         let known = match present {
             Version::Copied { mode, .. } => *mode,
-            _ => in_the_tree.filter(fs::Metadata::is_file).map_or(mode, |file| file.mode() & 0o777),
+            _ => in_the_tree
+                .filter(fs::Metadata::is_file)
+                .map_or(mode, |file| file.mode() & 0o777),
         };
-        Version::Copied { digest, mode: with_execution(known, mode & 0o100 != 0) }
+        Version::Copied {
+            digest,
+            mode: with_execution(known, mode & 0o100 != 0),
+        }
     }
 }
 
@@ -210,7 +270,10 @@ fn standing_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result
             (Some(Kind::Edited), is_clean)
         }
         Some(None) => (Some(Kind::Untracked), false),
-        None => (files::is_within(&file.path, &listing.ignored).then_some(Kind::Untracked), false),
+        None => (
+            files::is_within(&file.path, &listing.ignored).then_some(Kind::Untracked),
+            false,
+        ),
     })
 }
 
@@ -240,7 +303,10 @@ fn missing_folders(root: &Path, folder: &Path) -> Vec<PathBuf> {
 impl Journal {
     fn carry_out(&mut self, delivery: Delivery, jobs_folder: Option<&Path>) -> Result<()> {
         self.record(Entry::Delivering(delivery.clone()))?;
-        match self.write_files(&delivery, jobs_folder).and_then(|()| self.record(Entry::Delivered)) {
+        match self
+            .write_files(&delivery, jobs_folder)
+            .and_then(|()| self.record(Entry::Delivered))
+        {
             Ok(()) => Ok(()),
             // If this fails too, the next delivery or the next owner takes it back.
             Err(error) => self.abandon_delivery().and(Err(error.clone())).map_err(|_| error),
@@ -270,10 +336,14 @@ impl Journal {
 
     /// Takes back what an unfinished delivery has written. A file that a person has changed since stays as they left it.
     pub(super) fn abandon_delivery(&mut self) -> Result<()> {
-        let Some(delivery) = self.unfinished.clone() else { return Ok(()) };
+        let Some(delivery) = self.unfinished.clone() else {
+            return Ok(());
+        };
         let root = delivery.root.path();
-        let (removals, writes): (Vec<_>, Vec<_>) =
-            delivery.files.iter().partition(|(_, change, _)| change.after == Version::Absent);
+        let (removals, writes): (Vec<_>, Vec<_>) = delivery
+            .files
+            .iter()
+            .partition(|(_, change, _)| change.after == Version::Absent);
         for (file, change, _) in writes {
             self.take_back(&root.join(file.path()), change)?;
         }

@@ -68,7 +68,10 @@ impl SavedCheckout {
         self.with_journal(git, |journal| {
             let mut changes = Vec::new();
             for (root, saved) in &journal.roots {
-                let changed = saved.files.iter().filter_map(|(file, it)| Some((file, it, version_before(it, job)?)));
+                let changed = saved
+                    .files
+                    .iter()
+                    .filter_map(|(file, it)| Some((file, it, version_before(it, job)?)));
                 let changed: Vec<_> = changed.collect();
                 let names: Vec<_> = changed.iter().map(|(file, ..)| (*file).clone()).collect();
                 let ignored = match Git::around(root, git).filter(|git| git.root == *root) {
@@ -138,7 +141,10 @@ impl Journal {
         }
         // Bringing back a file that is gone destroys no one's work, so its removal counts as the jobs'.
         let at_work = self.at_work.clone();
-        let authors = |path: &Path| Authors { is_doubtful: path.symlink_metadata().is_ok(), ..at_work.clone() };
+        let authors = |path: &Path| Authors {
+            is_doubtful: path.symlink_metadata().is_ok(),
+            ..at_work.clone()
+        };
         for root in self.roots.keys().cloned().collect::<Vec<_>>() {
             self.look(&root, &authors, git)?;
         }

@@ -103,7 +103,11 @@ pub(super) struct Authors {
 impl Authors {
     /// The jobs that the change can be taken back for.
     pub(super) fn certain(&self) -> BTreeSet<&JobId> {
-        if self.is_doubtful { BTreeSet::new() } else { self.jobs.iter().chain(&self.checks).collect() }
+        if self.is_doubtful {
+            BTreeSet::new()
+        } else {
+            self.jobs.iter().chain(&self.checks).collect()
+        }
     }
 }
 
@@ -119,7 +123,11 @@ pub(super) struct Change {
 impl Change {
     /// Whether it leaves the file with this content and this mode.
     pub(super) fn is_back_to(&self, version: &Version) -> bool {
-        if matches!(version, Version::Committed(_)) { self.is_clean } else { *version == self.after }
+        if matches!(version, Version::Committed(_)) {
+            self.is_clean
+        } else {
+            *version == self.after
+        }
     }
 
     /// Whether it leaves the file with this content.
@@ -178,12 +186,17 @@ pub(super) struct Journal {
 
 pub(super) fn is_of_format_3(file: &Path) -> bool {
     let mut start = [0; 8];
-    File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"{\"saved\""
+    File::open(file)
+        .and_then(|mut file| file.read_exact(&mut start))
+        .is_ok()
+        && &start == b"{\"saved\""
 }
 
 impl Journal {
     pub(super) fn read(file: &Path, state: &Path) -> Result<Self> {
-        let text = files::if_present(fs::read(file)).cannot("read", file)?.unwrap_or_default();
+        let text = files::if_present(fs::read(file))
+            .cannot("read", file)?
+            .unwrap_or_default();
         let whole = memchr::memrchr(b'\n', &text).map_or(0, |end| end + 1);
         let mut journal = Self {
             file: file.to_owned(),
@@ -232,7 +245,12 @@ impl Journal {
             Entry::Delivering(delivery) => self.unfinished = Some(delivery),
             Entry::Abandoned => self.unfinished = None,
             Entry::Delivered => {
-                let Some(Delivery { root, commits, files, .. }) = self.unfinished.take() else { return };
+                let Some(Delivery {
+                    root, commits, files, ..
+                }) = self.unfinished.take()
+                else {
+                    return;
+                };
                 self.delivered.extend(commits);
                 for (file, change, kind) in files {
                     self.add_change(&root.path(), file.path(), change, kind);
@@ -242,8 +260,15 @@ impl Journal {
                 let root = self.roots.entry(root.path()).or_default();
                 root.start = Some(start);
                 for (file, first, kind) in files {
-                    root.files
-                        .insert(file.path(), Followed { first, kind: Some(kind), changes: Vec::new(), stamp: None });
+                    root.files.insert(
+                        file.path(),
+                        Followed {
+                            first,
+                            kind: Some(kind),
+                            changes: Vec::new(),
+                            stamp: None,
+                        },
+                    );
                 }
             }
             Entry::Looked { root, changes } => {
@@ -253,7 +278,11 @@ impl Journal {
             }
             Entry::AtWork(authors) => self.at_work = authors,
             Entry::Undone { root, file, changes } => {
-                if let Some(file) = self.roots.get_mut(&root.path()).and_then(|root| root.files.get_mut(&file.path())) {
+                if let Some(file) = self
+                    .roots
+                    .get_mut(&root.path())
+                    .and_then(|root| root.files.get_mut(&file.path()))
+                {
                     file.changes.truncate(file.changes.len().saturating_sub(changes));
                     file.stamp = None;
                 }
@@ -262,15 +291,33 @@ impl Journal {
     }
 
     fn add_change(&mut self, root: &Path, file: PathBuf, change: Change, kind: Option<Kind>) {
-        let (path, files) = (root.join(&file), &mut self.roots.entry(root.to_owned()).or_default().files);
-        let first_seen = || Followed { first: change.before.clone(), kind, changes: Vec::new(), stamp: None };
+        let (path, files) = (
+            root.join(&file),
+            &mut self.roots.entry(root.to_owned()).or_default().files,
+        );
+        let first_seen = || Followed {
+            first: change.before.clone(),
+            kind,
+            changes: Vec::new(),
+            stamp: None,
+        };
         let followed = files.entry(file).or_insert_with(first_seen);
         if *followed.latest() != change.before {
             // A person has changed the file between two deliveries.
             let (before, after) = (followed.latest().clone(), change.before.clone());
-            followed.changes.push(Change { before, after, is_clean: false, by: Authors::default() });
+            followed.changes.push(Change {
+                before,
+                after,
+                is_clean: false,
+                by: Authors::default(),
+            });
         }
-        let mut recent = followed.changes.iter().rev().take(MOST_COMPARED).chain(followed.changes.first());
+        let mut recent = followed
+            .changes
+            .iter()
+            .rev()
+            .take(MOST_COMPARED)
+            .chain(followed.changes.first());
         if recent.any(|earlier| !earlier.is_clean && change.restores(&earlier.before)) {
             self.put_back.insert(path);
             self.has_new_put_back = true;
@@ -281,13 +328,22 @@ impl Journal {
     /// Every followed file, with its root and its path from there.
     pub(super) fn files(&self) -> impl Iterator<Item = (&Path, &Path, &Followed)> {
         self.roots.iter().flat_map(|(root, saved)| {
-            saved.files.iter().map(move |(file, followed)| (root.as_path(), file.as_path(), followed))
+            saved
+                .files
+                .iter()
+                .map(move |(file, followed)| (root.as_path(), file.as_path(), followed))
         })
     }
 
     pub(super) fn repositories_in(&self, root: &Path) -> BTreeSet<PathBuf> {
         let mut found = BTreeSet::new();
-        for nested in self.roots.get(root).iter().flat_map(|saved| &saved.start).flat_map(|start| &start.nested) {
+        for nested in self
+            .roots
+            .get(root)
+            .iter()
+            .flat_map(|saved| &saved.start)
+            .flat_map(|start| &start.nested)
+        {
             let nested = root.join(nested.path());
             found.extend(self.repositories_in(&nested));
             found.insert(nested);

@@ -26,9 +26,12 @@ pub(super) fn note(checkout: &SavedCheckout, journal: &Journal, store: &Store, i
     }
     store.amend(id, |_, jobs| {
         for job in jobs {
-            let left = by_job.get(&job.id).map(|files| format!("its acceptance commands left {}", some_of(files)));
+            let left = by_job
+                .get(&job.id)
+                .map(|files| format!("its acceptance commands left {}", some_of(files)));
             job.warnings.retain(|warning| warning.kind != WarningKind::LeftByChecks);
-            job.warnings.extend(left.map(|left| WarningKind::LeftByChecks.saying(left + " in the checkout")));
+            job.warnings
+                .extend(left.map(|left| WarningKind::LeftByChecks.saying(left + " in the checkout")));
         }
     })
 }

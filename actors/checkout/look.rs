@@ -49,7 +49,12 @@ impl Journal {
             Some(None) => self.follow_delivered(root, by)?,
             None => warnings = self.save(root, at, supervision)?,
         }
-        for nested in self.roots[root].start.clone().into_iter().flat_map(|start| start.nested) {
+        for nested in self.roots[root]
+            .start
+            .clone()
+            .into_iter()
+            .flat_map(|start| start.nested)
+        {
             warnings.extend(self.look(&root.join(nested.path()), by, supervision)?);
         }
         Ok(warnings)
@@ -61,40 +66,85 @@ impl Journal {
         for (file, followed) in &self.roots[root].files {
             let (before, after) = (followed.latest().clone(), self.copies.take_whole(&root.join(file))?);
             if before != after {
-                changes
-                    .push((file.as_path().into(), Change { before, after, is_clean: false, by: by(&root.join(file)) }));
+                changes.push((
+                    file.as_path().into(),
+                    Change {
+                        before,
+                        after,
+                        is_clean: false,
+                        by: by(&root.join(file)),
+                    },
+                ));
             }
         }
-        self.record(Entry::Looked { root: root.into(), changes })
+        self.record(Entry::Looked {
+            root: root.into(),
+            changes,
+        })
     }
 
     fn save(&mut self, root: &Path, at: i64, supervision: &Supervision) -> Result<Vec<String>> {
         let git = Git::around(root, supervision).filter(|git| git.root == root);
         let (listed, mut passed_over) = match git.map(|git| Ok((git.listing(None)?, git.unlisted()?))).transpose() {
-            Err(stopped @ crate::model::Error { code: ErrorCode::Stopped, .. }) => return Err(stopped),
+            Err(
+                stopped @ crate::model::Error {
+                    code: ErrorCode::Stopped,
+                    ..
+                },
+            ) => return Err(stopped),
             // Where git does not work, the files are saved as those of any folder.
             listed => (listed.ok().flatten(), Vec::new()),
         };
         let is_in_git = listed.is_some();
         if !is_in_git {
-            let folders = root.read_dir().cannot("read", root)?.flatten().map(|entry| entry.path());
+            let folders = root
+                .read_dir()
+                .cannot("read", root)?
+                .flatten()
+                .map(|entry| entry.path());
             let is_large = |folder: &PathBuf| self.walk(folder, &[]).changed.len() > MOST_IN_FOLDER;
-            passed_over = folders.filter(is_large).map(|folder| from_root(root, &folder)).collect();
+            passed_over = folders
+                .filter(is_large)
+                .map(|folder| from_root(root, &folder))
+                .collect();
         }
-        let too_many = passed_over.iter().map(|folder| format!("{}/", folder.display())).collect::<Vec<_>>();
-        let (Listing { head, changed, ignored, mut nested, .. }, (submodules, unwatched)) =
-            listed.unwrap_or_else(|| (self.walk(root, &passed_over), Default::default()));
-        nested.extend(submodules.into_iter().filter(|folder| root.join(folder).join(".git").exists()));
+        let too_many = passed_over
+            .iter()
+            .map(|folder| format!("{}/", folder.display()))
+            .collect::<Vec<_>>();
+        let (
+            Listing {
+                head,
+                changed,
+                ignored,
+                mut nested,
+                ..
+            },
+            (submodules, unwatched),
+        ) = listed.unwrap_or_else(|| (self.walk(root, &passed_over), Default::default()));
+        nested.extend(
+            submodules
+                .into_iter()
+                .filter(|folder| root.join(folder).join(".git").exists()),
+        );
         let kind = |committed: Option<_>| (committed.map_or(Kind::Untracked, |_| Kind::Edited), LARGEST);
-        let mut wanted: BTreeMap<_, _> =
-            unwatched.into_iter().map(|file| (file, (Kind::Other, LARGEST_IGNORED))).collect();
+        let mut wanted: BTreeMap<_, _> = unwatched
+            .into_iter()
+            .map(|file| (file, (Kind::Other, LARGEST_IGNORED)))
+            .collect();
         wanted.extend(changed.into_iter().map(|(file, committed)| (file, kind(committed))));
-        for entry in ignored.into_iter().filter(|entry| !root.join(entry).starts_with(&self.state)) {
+        for entry in ignored
+            .into_iter()
+            .filter(|entry| !root.join(entry).starts_with(&self.state))
+        {
             let own = self.repositories_with_work(&root.join(&entry), supervision);
             nested.extend(own.iter().map(|folder| from_root(root, folder)));
             let is_elsewhere = |file: &PathBuf| own.iter().chain([&self.state]).any(|folder| file.starts_with(folder));
             let found = files::below(&root.join(&entry)).filter(|file| !is_elsewhere(file));
-            let found: Vec<_> = found.take(MOST_IN_IGNORED_FOLDER + 1).map(|file| from_root(root, &file)).collect();
+            let found: Vec<_> = found
+                .take(MOST_IN_IGNORED_FOLDER + 1)
+                .map(|file| from_root(root, &file))
+                .collect();
             if found.len() > MOST_IN_IGNORED_FOLDER {
                 passed_over.push(entry);
                 continue;
@@ -106,29 +156,55 @@ impl Journal {
         let taken = self.take(root, limits.collect(), at)?;
         let is_lost =
             |file: &&Taken| matches!(file.version, Version::NotCopied { .. }) && wanted[&file.path].1 == LARGEST;
-        let lost: Vec<_> =
-            taken.iter().filter(is_lost).map(|file| file.path.display().to_string()).chain(too_many).collect();
+        let lost: Vec<_> = taken
+            .iter()
+            .filter(is_lost)
+            .map(|file| file.path.display().to_string())
+            .chain(too_many)
+            .collect();
         let raw = |paths: &mut dyn Iterator<Item = &PathBuf>| paths.map(|path| path.as_path().into()).collect();
-        let start =
-            Start { is_in_git, head, passed_over: raw(&mut passed_over.iter()), nested: raw(&mut nested.iter()) };
-        let files = taken.iter().map(|file| (file.path.as_path().into(), file.version.clone(), wanted[&file.path].0));
-        self.record(Entry::Saved { root: root.into(), start, files: files.collect() })?;
+        let start = Start {
+            is_in_git,
+            head,
+            passed_over: raw(&mut passed_over.iter()),
+            nested: raw(&mut nested.iter()),
+        };
+        let files = taken
+            .iter()
+            .map(|file| (file.path.as_path().into(), file.version.clone(), wanted[&file.path].0));
+        self.record(Entry::Saved {
+            root: root.into(),
+            start,
+            files: files.collect(),
+        })?;
         self.stamp(root, taken);
-        let warning =
-            format!("too large to save, so `undo` cannot bring them back: {}, in {}", some_of(&lost), root.display());
+        let warning = format!(
+            "too large to save, so `undo` cannot bring them back: {}, in {}",
+            some_of(&lost),
+            root.display()
+        );
         Ok((!lost.is_empty()).then_some(warning).into_iter().collect())
     }
 
     /// In an ignored folder. A clean clone there is a package manager's, which must be free to replace it.
     fn repositories_with_work(&self, folder: &Path, supervision: &Supervision) -> Vec<PathBuf> {
-        let walk = walkdir::WalkDir::new(folder).follow_root_links(false).max_depth(DEEPEST_IN_IGNORED_FOLDER);
-        let mut walk = walk.into_iter().filter_entry(|entry| entry.file_type().is_dir() && entry.path() != self.state);
+        let walk = walkdir::WalkDir::new(folder)
+            .follow_root_links(false)
+            .max_depth(DEEPEST_IN_IGNORED_FOLDER);
+        let mut walk = walk
+            .into_iter()
+            .filter_entry(|entry| entry.file_type().is_dir() && entry.path() != self.state);
         let mut found = Vec::new();
         while let Some(entry) = walk.next() {
-            let Some(entry) = entry.ok().filter(|entry| entry.path().join(".git").exists()) else { continue };
+            let Some(entry) = entry.ok().filter(|entry| entry.path().join(".git").exists()) else {
+                continue;
+            };
             walk.skip_current_dir();
             let git = Git::around(entry.path(), supervision).filter(|git| git.root == entry.path());
-            found.extend(git.filter(|git| git.has_work_of_its_own() != Ok(false)).map(|git| git.root));
+            found.extend(
+                git.filter(|git| git.has_work_of_its_own() != Ok(false))
+                    .map(|git| git.root),
+            );
         }
         found
     }
@@ -141,9 +217,19 @@ impl Journal {
         by: &dyn Fn(&Path) -> Authors,
         supervision: &Supervision,
     ) -> Result<()> {
-        let passed_over: Vec<_> = start.passed_over.iter().chain(&start.nested).map(RawPath::path).collect();
+        let passed_over: Vec<_> = start
+            .passed_over
+            .iter()
+            .chain(&start.nested)
+            .map(RawPath::path)
+            .collect();
         let git = Git::around(root, supervision).filter(|git| start.is_in_git && git.root == root);
-        let Listing { mut changed, ignored, mut nested, .. } = match &git {
+        let Listing {
+            mut changed,
+            ignored,
+            mut nested,
+            ..
+        } = match &git {
             Some(git) => git.listing(start.head.as_deref())?,
             None => self.walk(root, &passed_over),
         };
@@ -159,15 +245,30 @@ impl Journal {
         };
         let suspects: BTreeSet<_> = changed.keys().chain(&ignored).chain(saved.files.keys()).collect();
         let largest = |file: &PathBuf| {
-            if file.ancestors().any(|path| ignored.contains(path)) { LARGEST_IGNORED } else { LARGEST }
+            if file.ancestors().any(|path| ignored.contains(path)) {
+                LARGEST_IGNORED
+            } else {
+                LARGEST
+            }
         };
-        let suspects =
-            suspects.into_iter().filter(|file| !is_unchanged(file)).map(|file| (file.clone(), largest(file)));
+        let suspects = suspects
+            .into_iter()
+            .filter(|file| !is_unchanged(file))
+            .map(|file| (file.clone(), largest(file)));
         let taken = self.take(root, suspects.collect(), at)?;
         let mut changes = Vec::new();
         for Taken { path, version, .. } in &taken {
-            let committed = || changed.get(path).cloned().flatten().map_or(Version::Absent, Version::Committed);
-            let before = saved.files.get(path).map_or_else(committed, |followed| followed.latest().clone());
+            let committed = || {
+                changed
+                    .get(path)
+                    .cloned()
+                    .flatten()
+                    .map_or(Version::Absent, Version::Committed)
+            };
+            let before = saved
+                .files
+                .get(path)
+                .map_or_else(committed, |followed| followed.latest().clone());
             let is_clean = git.is_some() && !changed.contains_key(path) && *version != Version::Absent;
             // Staging or committing a file, or putting it back, changes what git lists and not the file.
             let is_untouched = match (&before, version, &git) {
@@ -180,23 +281,38 @@ impl Journal {
                 _ => before == *version,
             };
             if !is_untouched {
-                let change = Change { before, after: version.clone(), is_clean, by: by(&root.join(path)) };
+                let change = Change {
+                    before,
+                    after: version.clone(),
+                    is_clean,
+                    by: by(&root.join(path)),
+                };
                 changes.push((path.as_path().into(), change));
             }
         }
         if !changes.is_empty() {
-            self.record(Entry::Looked { root: root.into(), changes })?;
+            self.record(Entry::Looked {
+                root: root.into(),
+                changes,
+            })?;
         }
         nested.retain(|folder| !passed_over.contains(folder));
-        self.roots.entry(root.to_owned()).and_modify(|saved| saved.new_repositories = nested);
+        self.roots
+            .entry(root.to_owned())
+            .and_modify(|saved| saved.new_repositories = nested);
         self.stamp(root, taken);
         Ok(())
     }
 
     /// Lists a folder outside git as git would list untracked files.
     fn walk(&self, root: &Path, passed_over: &[PathBuf]) -> Listing {
-        let (mut listing, mut walk) =
-            (Listing::default(), walkdir::WalkDir::new(root).follow_root_links(false).min_depth(1).into_iter());
+        let (mut listing, mut walk) = (
+            Listing::default(),
+            walkdir::WalkDir::new(root)
+                .follow_root_links(false)
+                .min_depth(1)
+                .into_iter(),
+        );
         while let Some(entry) = walk.next() {
             let Ok(entry) = entry else { continue };
             let file = from_root(root, entry.path());
@@ -219,10 +335,14 @@ impl Journal {
             let path = root.join(file);
             let folder = path.parent()?.to_owned();
             // What lies behind a link is not in the checkout.
-            let is_here = *is_real.entry(folder).or_insert_with_key(|folder| files::real(folder) == *folder);
+            let is_here = *is_real
+                .entry(folder)
+                .or_insert_with_key(|folder| files::real(folder) == *folder);
             path.symlink_metadata().ok().filter(|_| is_here)
         };
-        let wanted = wanted.into_iter().filter(|(file, _)| !root.join(file).starts_with(&self.state));
+        let wanted = wanted
+            .into_iter()
+            .filter(|(file, _)| !root.join(file).starts_with(&self.state));
         let mut wanted: Vec<_> = wanted.map(|(path, largest)| (look_at(&path), path, largest)).collect();
         wanted.sort_by_key(|(file, ..)| file.as_ref().map(Metadata::len));
         let mut room = MOST_BYTES.0;
@@ -231,7 +351,10 @@ impl Journal {
             let fits = size <= largest.0.min(room);
             room -= if fits { size } else { 0 };
             let version = self.copies.take(&root.join(&path), file.as_ref(), fits)?;
-            let stamp = file.as_ref().filter(|file| changed_at(file) < at - TICK_MS).map(stamp_of);
+            let stamp = file
+                .as_ref()
+                .filter(|file| changed_at(file) < at - TICK_MS)
+                .map(stamp_of);
             Ok(Taken { path, version, stamp })
         };
         wanted.into_iter().map(take).collect()

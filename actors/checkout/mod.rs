@@ -120,7 +120,9 @@ impl SavedCheckout {
     /// For a project that has moved. The caller owns the batch.
     pub(crate) fn rewrite_paths(&self, rewrite: impl Fn(&str) -> String) -> Result<()> {
         let file = self.folder.join(journal::FILE);
-        let Some(text) = files::if_present(std::fs::read(&file)).cannot("read", &file)? else { return Ok(()) };
+        let Some(text) = files::if_present(std::fs::read(&file)).cannot("read", &file)? else {
+            return Ok(());
+        };
         files::keep(&file, &rewrite(&String::from_utf8_lossy(&text)))
     }
 
@@ -148,6 +150,9 @@ impl SavedCheckout {
 
     /// A path as the user is shown it.
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(&self.project).unwrap_or(path).to_string_lossy().into_owned()
+        path.strip_prefix(&self.project)
+            .unwrap_or(path)
+            .to_string_lossy()
+            .into_owned()
     }
 }

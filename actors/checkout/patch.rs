@@ -32,8 +32,10 @@ impl SavedCheckout {
                 Some(git) if git.root == *root && saved.start.is_some() => git.listing(None)?.ignored,
                 _ => BTreeSet::new(),
             };
-            for (file, followed) in
-                saved.files.iter().filter(|(file, _)| !file.ancestors().any(|it| ignored.contains(it)))
+            for (file, followed) in saved
+                .files
+                .iter()
+                .filter(|(file, _)| !file.ancestors().any(|it| ignored.contains(it)))
             {
                 let path = root.join(file);
                 let by: Vec<_> = followed.changes.iter().map(|change| change.by.certain()).collect();
@@ -42,7 +44,9 @@ impl SavedCheckout {
                     continue;
                 };
                 let read = |version: &Version| match mode(version) {
-                    Some(mode) => journal.content(root, file, version, git).map(|content| Some((mode, content))),
+                    Some(mode) => journal
+                        .content(root, file, version, git)
+                        .map(|content| Some((mode, content))),
                     None => Ok(None),
                 };
                 match (
@@ -60,15 +64,24 @@ impl SavedCheckout {
             }
         }
         let names = |paths: &[PathBuf]| {
-            (!paths.is_empty())
-                .then(|| some_of(paths.iter().map(|it| it.strip_prefix(top).unwrap_or(it)).map(Path::display)))
+            (!paths.is_empty()).then(|| {
+                some_of(
+                    paths
+                        .iter()
+                        .map(|it| it.strip_prefix(top).unwrap_or(it))
+                        .map(Path::display),
+                )
+            })
         };
         let warnings = [
             names(&left_out)
                 .map(|names| format!("the patch lacks files that are too large, or outside the project: {names}")),
             names(&shared).map(|names| format!("the patch may have changes by others, in {names}")),
         ];
-        Ok(Patch { bytes: diff.patch(stat, git)?, warnings: warnings.into_iter().flatten().collect() })
+        Ok(Patch {
+            bytes: diff.patch(stat, git)?,
+            warnings: warnings.into_iter().flatten().collect(),
+        })
     }
 }
 

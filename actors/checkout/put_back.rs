@@ -37,7 +37,10 @@ impl SavedCheckout {
         let mut jobs = BTreeMap::<JobId, PutBack>::new();
         self.with_journal(git, |journal| {
             // A file that git ignores is a cache, or a build's.
-            for (root, file, followed) in journal.files().filter(|(.., it)| it.changes.iter().any(|it| !it.is_clean)) {
+            for (root, file, followed) in journal
+                .files()
+                .filter(|(.., it)| it.changes.iter().any(|it| !it.is_clean))
+            {
                 for (job, by) in fates(followed) {
                     let entry = jobs.entry(job.clone()).or_default();
                     entry.changed += 1;
@@ -56,8 +59,10 @@ fn fates<'a>(file: &'a Followed) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
     let workers = |change: &'a Change| change.by.jobs.iter().filter(|job| change.by.certain().contains(job));
     let by: Vec<BTreeSet<_>> = file.changes.iter().map(|change| workers(change).collect()).collect();
     let mut spans = BTreeMap::new();
-    for (position, job) in
-        by.iter().enumerate().flat_map(|(position, jobs)| jobs.iter().map(move |job| (position, *job)))
+    for (position, job) in by
+        .iter()
+        .enumerate()
+        .flat_map(|(position, jobs)| jobs.iter().map(move |job| (position, *job)))
     {
         spans.entry(job).or_insert((position, position)).1 = position;
     }

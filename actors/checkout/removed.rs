@@ -48,9 +48,12 @@ pub(super) fn update_status(
     store.amend(id, |batch, jobs| {
         batch.status.removed_work = all;
         for job in jobs {
-            let removed = by_job.get(&job.id).map(|files| format!("{REMOVED}: {}", some_of(files)));
+            let removed = by_job
+                .get(&job.id)
+                .map(|files| format!("{REMOVED}: {}", some_of(files)));
             job.warnings.retain(|warning| warning.kind != WarningKind::RemovedWork);
-            job.warnings.extend(removed.map(|text| WarningKind::RemovedWork.saying(text)));
+            job.warnings
+                .extend(removed.map(|text| WarningKind::RemovedWork.saying(text)));
             if undone.contains(&&job.id) && !job.warnings.iter().any(|warning| warning.kind == WarningKind::Undone) {
                 job.warnings.retain(|warning| warning.kind != WarningKind::Applied);
                 job.warnings.insert(0, WarningKind::Undone.saying(UNDONE));

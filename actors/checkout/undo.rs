@@ -53,15 +53,20 @@ pub(crate) fn undo(
     git: &Supervision,
 ) -> Result<Undone> {
     if !checkout.exists() {
-        return Err(
-            ErrorCode::NotFound.because(format!("batch {batch} did not save the checkout, so it cannot be undone"))
-        );
+        return Err(ErrorCode::NotFound.because(format!(
+            "batch {batch} did not save the checkout, so it cannot be undone"
+        )));
     }
     let (mut journal, _alone) = (checkout.read_journal()?, checkout.take_alone(git)?);
     journal.look_everywhere(None, &Authors::default(), git)?;
-    let (started, mut undone) = (store.batch(batch)?.status.started_at.as_millisecond(), Undone::default());
+    let (started, mut undone) = (
+        store.batch(batch)?.status.started_at.as_millisecond(),
+        Undone::default(),
+    );
     let (steps, left) = steps(&journal, job);
-    undone.left.extend(left.into_iter().map(|(path, why)| (checkout.shown(&path), why)));
+    undone
+        .left
+        .extend(left.into_iter().map(|(path, why)| (checkout.shown(&path), why)));
 
     let (removals, restorals): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.to == Version::Absent);
     // A file that a job moved here in place may be the only one of its kind. It goes only if the same comes back elsewhere.
@@ -69,7 +74,11 @@ pub(crate) fn undo(
     let mut coming_back = HashSet::new();
     if removals.iter().any(is_moved) {
         for step in &restorals {
-            coming_back.extend(journal.content(&step.root, &step.file, &step.to, git).map(|it| digest_of(&it)));
+            coming_back.extend(
+                journal
+                    .content(&step.root, &step.file, &step.to, git)
+                    .map(|it| digest_of(&it)),
+            );
         }
     }
     let mut jobs = BTreeSet::new();
@@ -84,7 +93,9 @@ pub(crate) fn undo(
         let done = if step.from == step.to {
             Ok(())
         } else if step.to != Version::Absent {
-            journal.restore(&step.root, &step.file, &step.to, git).map(|()| undone.restored.push(shown.clone()))
+            journal
+                .restore(&step.root, &step.file, &step.to, git)
+                .map(|()| undone.restored.push(shown.clone()))
         } else if is_moved(&step) && !coming_back.contains(&digest) {
             Err(ErrorCode::Io.because("it was moved here, and there is no copy of it in its old place"))
         } else {
@@ -95,7 +106,11 @@ pub(crate) fn undo(
             continue;
         }
         let (root, file) = (step.root.as_path().into(), step.file.as_path().into());
-        journal.record(Entry::Undone { root, file, changes: step.changes })?;
+        journal.record(Entry::Undone {
+            root,
+            file,
+            changes: step.changes,
+        })?;
         jobs.extend(step.jobs);
     }
     update_status(checkout, &journal, store, batch, &jobs.iter().collect::<Vec<_>>()).map(|()| undone)
@@ -107,7 +122,10 @@ fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, St
     for (root, saved) in &journal.roots {
         if job.is_none() {
             for folder in &saved.new_repositories {
-                left.push((root.join(folder), "it is a git repository, made since the batch began".into()));
+                left.push((
+                    root.join(folder),
+                    "it is a git repository, made since the batch began".into(),
+                ));
             }
         }
     }
@@ -118,9 +136,20 @@ fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, St
         let changes = followed.changes.iter().rev().take_while(is_its_alone).count();
         let (kept, taken_back) = followed.changes.split_at(followed.changes.len() - changes);
         if let Some(first) = taken_back.first() {
-            let jobs = taken_back.iter().flat_map(|change| change.by.certain()).cloned().collect();
+            let jobs = taken_back
+                .iter()
+                .flat_map(|change| change.by.certain())
+                .cloned()
+                .collect();
             let (to, from) = (first.before.clone(), followed.latest().clone());
-            steps.push(Step { root: root.to_owned(), file: file.to_owned(), changes, to, from, jobs });
+            steps.push(Step {
+                root: root.to_owned(),
+                file: file.to_owned(),
+                changes,
+                to,
+                from,
+                jobs,
+            });
         }
         let may_be_meant = |change: &Change| is_meant(&change.by.jobs.iter().chain(&change.by.checks).collect());
         let Some(last) = kept.last() else { continue };
@@ -144,7 +173,10 @@ fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, St
 
 /// In wall-clock milliseconds. A move keeps it.
 fn born(path: &Path) -> Option<i64> {
-    let time = path.symlink_metadata().and_then(|file| file.created().or_else(|_| file.modified())).ok()?;
+    let time = path
+        .symlink_metadata()
+        .and_then(|file| file.created().or_else(|_| file.modified()))
+        .ok()?;
     time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }
 

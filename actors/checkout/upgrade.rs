@@ -64,7 +64,10 @@ struct Traces {
 
 impl Traces {
     fn of(store: &Store, batch: &BatchId) -> Result<Self> {
-        let mut traces = Self { writes: HashMap::new(), others: Vec::new() };
+        let mut traces = Self {
+            writes: HashMap::new(),
+            others: Vec::new(),
+        };
         for trace in store.traces_of_format_3::<Trace>(batch)? {
             match &trace.act {
                 Act::Write(path) => traces.writes.entry(path.clone()).or_default().push(trace),
@@ -80,13 +83,23 @@ impl Traces {
         let earliest = if moment.is_exact { moment.at } else { moment.since + 1 };
         let was_open = |trace: &Trace, from: i64| trace.from - SLACK_MS <= moment.at && from <= trace.to;
         let writes = self.writes.get(path).map_or(&[][..], Vec::as_slice);
-        let mut found: Vec<_> = writes.iter().filter(|it| moment.is_exact && was_open(it, earliest)).collect();
+        let mut found: Vec<_> = writes
+            .iter()
+            .filter(|it| moment.is_exact && was_open(it, earliest))
+            .collect();
         if found.is_empty() {
             let open: Vec<_> = self.others.iter().filter(|trace| was_open(trace, earliest)).collect();
-            found =
-                open.iter().copied().filter(|it| matches!(it.act, Act::Shell | Act::Checks | Act::Untold)).collect();
+            found = open
+                .iter()
+                .copied()
+                .filter(|it| matches!(it.act, Act::Shell | Act::Checks | Act::Untold))
+                .collect();
             if found.is_empty() {
-                found = open.iter().copied().filter(|run| self.has_detached(run, moment.at)).collect();
+                found = open
+                    .iter()
+                    .copied()
+                    .filter(|run| self.has_detached(run, moment.at))
+                    .collect();
             }
             let claims = |trace: &&Trace| open.iter().any(|run| run.job == trace.job && allows(run, path));
             if found.iter().any(claims) {
@@ -94,9 +107,20 @@ impl Traces {
             }
         }
         // A job's earlier write is inside this change too. If no job had the last word, a person did.
-        let mut authors = Authors { is_doubtful: found.is_empty(), ..Authors::default() };
-        for trace in found.into_iter().chain(writes.iter().filter(|it| was_open(it, moment.since + 1))) {
-            if trace.act == Act::Checks { &mut authors.checks } else { &mut authors.jobs }.insert(trace.job.clone());
+        let mut authors = Authors {
+            is_doubtful: found.is_empty(),
+            ..Authors::default()
+        };
+        for trace in found
+            .into_iter()
+            .chain(writes.iter().filter(|it| was_open(it, moment.since + 1)))
+        {
+            if trace.act == Act::Checks {
+                &mut authors.checks
+            } else {
+                &mut authors.jobs
+            }
+            .insert(trace.job.clone());
         }
         authors
     }
@@ -123,7 +147,10 @@ impl SavedCheckout {
         if !journal::is_of_format_3(&file) {
             return Ok(());
         }
-        let (traces, text) = (Traces::of(store, batch)?, fs::read_to_string(&file).cannot("read", &file)?);
+        let (traces, text) = (
+            Traces::of(store, batch)?,
+            fs::read_to_string(&file).cannot("read", &file)?,
+        );
         let damaged =
             |cause: serde_json::Error| ErrorCode::Io.because(format!("{} is damaged: {cause}", file.display()));
         let (mut converted, mut last_looks) = (format!("{}\n", json!(Entry::Format(journal::FORMAT))), HashMap::new());
@@ -138,8 +165,14 @@ impl SavedCheckout {
 
         // A kill may have come before the last look, so the changes since then get their authors in the same way.
         let mut journal = Journal::read(&draft, &self.state)?;
-        let nested: BTreeSet<_> = last_looks.keys().flat_map(|root| journal.repositories_in(root)).collect();
-        for (root, since) in last_looks.iter().filter(|(root, _)| !nested.contains(*root) && root.is_dir()) {
+        let nested: BTreeSet<_> = last_looks
+            .keys()
+            .flat_map(|root| journal.repositories_in(root))
+            .collect();
+        for (root, since) in last_looks
+            .iter()
+            .filter(|(root, _)| !nested.contains(*root) && root.is_dir())
+        {
             journal.look(root, &|path| traces.authors(path, &last_change(path, *since)), git)?;
         }
         fs::rename(&draft, &file).cannot("write", &file)
@@ -149,9 +182,14 @@ impl SavedCheckout {
 /// Adds the authors to each change of the entry, and notes when its folder was looked at.
 fn name_authors(entry: &mut Value, traces: &Traces, last_looks: &mut HashMap<PathBuf, i64>) -> serde_json::Result<()> {
     if let Some(saved) = entry.get("saved") {
-        last_looks.insert(RawPath::deserialize(&saved["root"])?.path(), i64::deserialize(&saved["start"]["at"])?);
+        last_looks.insert(
+            RawPath::deserialize(&saved["root"])?.path(),
+            i64::deserialize(&saved["start"]["at"])?,
+        );
     }
-    let Some(looked) = entry.get_mut("looked") else { return Ok(()) };
+    let Some(looked) = entry.get_mut("looked") else {
+        return Ok(());
+    };
     let root = RawPath::deserialize(&looked["root"])?.path();
     last_looks.insert(root.clone(), i64::deserialize(&looked["at"])?);
     for pair in looked["changes"].as_array_mut().into_iter().flatten() {
@@ -165,7 +203,11 @@ fn name_authors(entry: &mut Value, traces: &Traces, last_looks: &mut HashMap<Pat
 fn last_change(path: &Path, since: i64) -> Moment {
     let nearest = path.ancestors().find_map(|path| path.symlink_metadata().ok());
     let at = nearest.map_or(since, |file| files::changed_at(&file));
-    Moment { since, at, is_exact: files::is_file_or_link(path) }
+    Moment {
+        since,
+        at,
+        is_exact: files::is_file_or_link(path),
+    }
 }
 
 #[cfg(test)]
@@ -174,10 +216,22 @@ mod tests {
 
     #[test]
     fn a_change_belongs_to_the_writer_then_to_the_shell_whose_paths_have_it_and_else_to_no_job() {
-        let trace = |job: &str, act, from, to| Trace { job: job.into(), act, from, to };
-        let run = |job: &str| Act::Run { cwd: "/r".into(), paths: vec![format!("{job}/")] };
+        let trace = |job: &str, act, from, to| Trace {
+            job: job.into(),
+            act,
+            from,
+            to,
+        };
+        let run = |job: &str| Act::Run {
+            cwd: "/r".into(),
+            paths: vec![format!("{job}/")],
+        };
         let traces = Traces {
-            writes: [("/r/written".into(), vec![trace("b", Act::Write("/r/written".into()), 1100, 1110)])].into(),
+            writes: [(
+                "/r/written".into(),
+                vec![trace("b", Act::Write("/r/written".into()), 1100, 1110)],
+            )]
+            .into(),
             others: vec![
                 trace("a", run("a"), 0, 9000),
                 trace("b", run("b"), 0, 9000),
@@ -190,9 +244,33 @@ mod tests {
             let found = traces.authors(&Path::new("/r").join(path), &Moment { since: 0, at, is_exact });
             found.certain().into_iter().map(JobId::as_str).collect::<String>()
         };
-        assert_eq!([authors("x", 1200, true), authors("x", 1700, true), authors("x", 2500, true)], ["a", "ab", "b"]);
-        assert_eq!([authors("written", 1105, true), authors("written", 1200, true)], ["b", "ab"]);
-        assert_eq!([authors("a/x", 1700, true), authors("x", 2500, false), authors("x", 8000, true)], ["a", "ab", "b"]);
-        assert_eq!([authors("x", 500, true), authors("x", 4000, true), authors("written", 4000, true)], ["", "", ""]);
+        assert_eq!(
+            [
+                authors("x", 1200, true),
+                authors("x", 1700, true),
+                authors("x", 2500, true)
+            ],
+            ["a", "ab", "b"]
+        );
+        assert_eq!(
+            [authors("written", 1105, true), authors("written", 1200, true)],
+            ["b", "ab"]
+        );
+        assert_eq!(
+            [
+                authors("a/x", 1700, true),
+                authors("x", 2500, false),
+                authors("x", 8000, true)
+            ],
+            ["a", "ab", "b"]
+        );
+        assert_eq!(
+            [
+                authors("x", 500, true),
+                authors("x", 4000, true),
+                authors("written", 4000, true)
+            ],
+            ["", "", ""]
+        );
     }
 }

@@ -41,9 +41,13 @@ impl Version {
     /// git keeps a file's content and whether it is a program, and no other part of its mode.
     pub(super) fn is_the_same_to_git(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Copied { digest, mode }, Self::Copied { digest: other_digest, mode: other_mode }) => {
-                digest == other_digest && (mode ^ other_mode) & 0o100 == 0
-            }
+            (
+                Self::Copied { digest, mode },
+                Self::Copied {
+                    digest: other_digest,
+                    mode: other_mode,
+                },
+            ) => digest == other_digest && (mode ^ other_mode) & 0o100 == 0,
             _ => self == other,
         }
     }
@@ -59,8 +63,10 @@ pub(super) enum RawPath {
 
 impl From<&Path> for RawPath {
     fn from(path: &Path) -> Self {
-        path.to_str()
-            .map_or_else(|| Self::Bytes(path.as_os_str().as_encoded_bytes().into()), |text| Self::Text(text.into()))
+        path.to_str().map_or_else(
+            || Self::Bytes(path.as_os_str().as_encoded_bytes().into()),
+            |text| Self::Text(text.into()),
+        )
     }
 }
 
@@ -88,14 +94,23 @@ impl Copies {
 
     /// Waits until the version's copy is on the disk.
     pub(super) fn make_durable(&self, version: &Version) -> Result<()> {
-        let Version::Copied { digest, .. } = version else { return Ok(()) };
-        File::open(self.path(digest)).and_then(|copy| copy.sync_data()).cannot("write", &self.path(digest))
+        let Version::Copied { digest, .. } = version else {
+            return Ok(());
+        };
+        File::open(self.path(digest))
+            .and_then(|copy| copy.sync_data())
+            .cannot("write", &self.path(digest))
     }
 
     /// What the path holds now. A file is copied if it `fits`.
     pub(super) fn take(&self, path: &Path, file: Option<&Metadata>, fits: bool) -> Result<Version> {
-        let Some(file) = file.filter(|file| file.is_file() || file.is_symlink()) else { return Ok(Version::Absent) };
-        let not_copied = Version::NotCopied { size: file.len(), modified: (file.mtime(), file.mtime_nsec()) };
+        let Some(file) = file.filter(|file| file.is_file() || file.is_symlink()) else {
+            return Ok(Version::Absent);
+        };
+        let not_copied = Version::NotCopied {
+            size: file.len(),
+            modified: (file.mtime(), file.mtime_nsec()),
+        };
         if file.is_symlink() {
             return Ok(fs::read_link(path).map_or(Version::Absent, |target| Version::Link(target.as_path().into())));
         }
@@ -103,7 +118,10 @@ impl Copies {
         match fits.then(|| files::if_present(File::options().read(true).custom_flags(flags).open(path))) {
             Some(Ok(Some(source))) => {
                 let digest = self.copy(source.take(file.len())).cannot("save a copy of", path)?;
-                Ok(Version::Copied { digest, mode: file.mode() & 0o7777 })
+                Ok(Version::Copied {
+                    digest,
+                    mode: file.mode() & 0o7777,
+                })
             }
             Some(Ok(None)) => Ok(Version::Absent),
             Some(Err(_)) | None => Ok(not_copied),
@@ -111,8 +129,11 @@ impl Copies {
     }
 
     fn copy(&self, mut source: impl Read) -> io::Result<String> {
-        let (mut draft, mut hash, mut chunk) =
-            (tempfile::NamedTempFile::new_in(&self.0)?, Sha256::new(), vec![0; 64 << 10]);
+        let (mut draft, mut hash, mut chunk) = (
+            tempfile::NamedTempFile::new_in(&self.0)?,
+            Sha256::new(),
+            vec![0; 64 << 10],
+        );
         while let length @ 1.. = source.read(&mut chunk)? {
             hash.update(&chunk[..length]);
             draft.write_all(&chunk[..length])?;

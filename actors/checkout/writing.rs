@@ -57,13 +57,18 @@ impl Journal {
     /// The same for any version. One that a commit of the user's has comes from their repository.
     pub(super) fn restore(&self, root: &Path, file: &Path, version: &Version, git: &Supervision) -> Result<()> {
         let path = root.join(file);
-        let Version::Committed(blob) = version else { return self.write_version(&path, version) };
+        let Version::Committed(blob) = version else {
+            return self.write_version(&path, version);
+        };
         let content = self.content(root, file, version, git)?;
         if blob.is_a_link() {
             return replace(&path, |draft| symlink(OsStr::from_bytes(&content), draft));
         }
         let present = path.symlink_metadata().ok().filter(fs::Metadata::is_file);
-        let mode = with_execution(present.map_or(0o644, |file| file.permissions().mode()), blob.mode & 0o100 != 0);
+        let mode = with_execution(
+            present.map_or(0o644, |file| file.permissions().mode()),
+            blob.mode & 0o100 != 0,
+        );
         replace(&path, |draft| {
             fs::write(draft, &content)?;
             fs::set_permissions(draft, Permissions::from_mode(mode))
@@ -91,5 +96,7 @@ fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<(
     fs::create_dir_all(folder).cannot("create", folder)?;
     files::remove(&draft)?;
     let written = write(&draft).and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft))).cannot("write", path)
+    written
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+        .cannot("write", path)
 }

@@ -41,8 +41,14 @@ pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<Pa
     let (repository, commit) = (suite.repository().clone(), commit.to_owned());
     let changed = git::call(move || repository.changed_files(&format!("{commit}^"), &commit)).await?;
     let is_a_manifest = |path: &Path| MANIFESTS.iter().any(|name| path.ends_with(name));
-    let files = changed.into_iter().filter(|file| file.before.is_some()).map(|file| file.path);
-    Ok(files.filter(|path| !is_test(path) && !is_a_manifest(path)).take(MOST_SPOILED).collect())
+    let files = changed
+        .into_iter()
+        .filter(|file| file.before.is_some())
+        .map(|file| file.path);
+    Ok(files
+        .filter(|path| !is_test(path) && !is_a_manifest(path))
+        .take(MOST_SPOILED)
+        .collect())
 }
 
 /// The checks have passed on the commit. Gives `None` if it was stopped.
@@ -55,7 +61,17 @@ pub(super) async fn try_spoiled(
     doing: &dyn Fn(&str),
 ) -> Result<Option<CanaryResult>> {
     let named = some_of(files.iter().map(|file| file.display()));
-    let trial = Trial { spoiled: files, job: Some(work.clone()), ..Trial::default() };
-    let Some(run) = suite.run(commit, &trial, stop, doing).await? else { return Ok(None) };
-    Ok(Some(if run.failures().is_empty() { CanaryResult::Unread(named) } else { CanaryResult::Read }))
+    let trial = Trial {
+        spoiled: files,
+        job: Some(work.clone()),
+        ..Trial::default()
+    };
+    let Some(run) = suite.run(commit, &trial, stop, doing).await? else {
+        return Ok(None);
+    };
+    Ok(Some(if run.failures().is_empty() {
+        CanaryResult::Unread(named)
+    } else {
+        CanaryResult::Read
+    }))
 }

@@ -36,7 +36,12 @@ pub(super) struct Stretch {
 
 impl Chain {
     pub(super) fn on(tip: String) -> Self {
-        Self { tip, links: Vec::new(), good: 0, bad: None }
+        Self {
+            tip,
+            links: Vec::new(),
+            good: 0,
+            bad: None,
+        }
     }
 
     /// The commit that the next candidate goes on top of.
@@ -60,7 +65,10 @@ impl Chain {
     }
 
     pub(super) fn to_check(&self) -> Option<Stretch> {
-        let length = self.bad.as_ref().map_or(self.links.len(), |(bad, _)| self.good.midpoint(*bad));
+        let length = self
+            .bad
+            .as_ref()
+            .map_or(self.links.len(), |(bad, _)| self.good.midpoint(*bad));
         (length > self.good).then(|| Stretch {
             from: self.commit_after(self.good).to_owned(),
             to: self.commit_after(length).to_owned(),
@@ -71,12 +79,17 @@ impl Chain {
     /// A stretch with no failures must have landed.
     pub(super) fn checked(&mut self, stretch: &Stretch, failures: Vec<Check>) {
         let length = self.good + stretch.links.len();
-        if failures.is_empty() { self.good = length } else { self.bad = Some((length, failures)) }
+        if failures.is_empty() {
+            self.good = length
+        } else {
+            self.bad = Some((length, failures))
+        }
     }
 
     /// Once nothing is left to check, the first job at which the checks fail.
     pub(super) fn culprit(self) -> Option<(JobId, LandingResult)> {
-        self.bad.map(|(_, failures)| (self.links[self.good].0.clone(), LandingResult::ChecksFailed(failures)))
+        self.bad
+            .map(|(_, failures)| (self.links[self.good].0.clone(), LandingResult::ChecksFailed(failures)))
     }
 
     fn commit_after(&self, links: usize) -> &str {
@@ -114,8 +127,14 @@ mod tests {
                 }
                 runs += 1;
             }
-            assert_eq!((branch, runs), ((first_bad - 1).to_string(), if first_bad == 9 { 1 } else { 4 }));
-            let blamed = (job(first_bad), LandingResult::ChecksFailed(vec![failure(&first_bad.to_string())]));
+            assert_eq!(
+                (branch, runs),
+                ((first_bad - 1).to_string(), if first_bad == 9 { 1 } else { 4 })
+            );
+            let blamed = (
+                job(first_bad),
+                LandingResult::ChecksFailed(vec![failure(&first_bad.to_string())]),
+            );
             assert_eq!(chain.culprit(), (first_bad < 9).then_some(blamed));
         }
     }
@@ -123,14 +142,20 @@ mod tests {
     #[test]
     fn a_conflict_counts_only_against_the_branch_itself() {
         let conflict = || Merge::Conflict(vec!["file".into()]);
-        assert_eq!(chain_of(0).add(&job(9), conflict()), Some(LandingResult::Conflict(vec!["file".into()])));
+        assert_eq!(
+            chain_of(0).add(&job(9), conflict()),
+            Some(LandingResult::Conflict(vec!["file".into()]))
+        );
         assert_eq!(chain_of(1).add(&job(9), conflict()), None);
     }
 
     #[test]
     fn work_that_has_landed_is_not_checked_again() {
         let mut chain = chain_of(0);
-        assert_eq!(chain.add(&job(1), Merge::AlreadyLanded("1".into())), Some(LandingResult::Landed("1".into())));
+        assert_eq!(
+            chain.add(&job(1), Merge::AlreadyLanded("1".into())),
+            Some(LandingResult::Landed("1".into()))
+        );
         assert_eq!(chain.to_check(), None);
     }
 }

@@ -20,8 +20,13 @@ const LONGEST_SUBJECT: usize = 72;
 const VERBS: &str = "add adjust annotate apply bump change clean convert correct create delete document drop enable \
     extend extract fix handle implement improve introduce merge migrate modify move port refactor remove rename \
     replace resolve restore simplify switch translate update upgrade use";
-const IRREGULAR: [(&str, &str); 5] =
-    [("wrote", "write"), ("rewrote", "rewrite"), ("made", "make"), ("built", "build"), ("dropped", "drop")];
+const IRREGULAR: [(&str, &str); 5] = [
+    ("wrote", "write"),
+    ("rewrote", "rewrite"),
+    ("made", "make"),
+    ("built", "build"),
+    ("dropped", "drop"),
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CommitMessage {
@@ -36,9 +41,20 @@ pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(Strin
         let Piece::Key(key) = piece else { return None };
         let value = job.vars.get(key)?;
         let entries = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        Some((key.to_owned(), one_line(&entries.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "), 1000)))
+        Some((
+            key.to_owned(),
+            one_line(
+                &entries.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "),
+                1000,
+            ),
+        ))
     };
-    template.and_then(pieces).unwrap_or_default().into_iter().filter_map(value).collect()
+    template
+        .and_then(pieces)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(value)
+        .collect()
 }
 
 impl CommitMessage {
@@ -47,22 +63,37 @@ impl CommitMessage {
         let fill = |piece| match piece {
             Piece::Text(text) => Some(text.to_owned()),
             Piece::Key("id") => Some(id.to_string()),
-            Piece::Key(key) => {
-                values.iter().find(|(name, _)| name == key).map(|(_, value)| value.clone()).or(match key {
+            Piece::Key(key) => values
+                .iter()
+                .find(|(name, _)| name == key)
+                .map(|(_, value)| value.clone())
+                .or(match key {
                     "name" => Some(one_line(&job.name, 200)),
                     "summary" => Some(said.join(". ")),
                     _ => None,
-                })
-            }
+                }),
         };
-        let filled: Option<String> =
-            template.and_then(pieces).and_then(|pieces| pieces.into_iter().map(fill).collect());
-        let words = filled.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()).or_else(|| usual(&said));
-        Self { words, trailers: format!("Job: {id}\nBatch: {batch}\nModel: {}\n", one_line(&job.latest().model, 200)) }
+        let filled: Option<String> = template
+            .and_then(pieces)
+            .and_then(|pieces| pieces.into_iter().map(fill).collect());
+        let words = filled
+            .map(|text| text.trim().to_owned())
+            .filter(|text| !text.is_empty())
+            .or_else(|| usual(&said));
+        Self {
+            words,
+            trailers: format!(
+                "Job: {id}\nBatch: {batch}\nModel: {}\n",
+                one_line(&job.latest().model, 200)
+            ),
+        }
     }
 
     pub(super) fn text(&self, changed: impl FnOnce() -> Result<Vec<ChangedFile>>) -> Result<String> {
-        let words = self.words.clone().map_or_else(|| changed().map(|files| by_files(&files)), Ok)?;
+        let words = self
+            .words
+            .clone()
+            .map_or_else(|| changed().map(|files| by_files(&files)), Ok)?;
         Ok(format!("{words}\n\n{}", self.trailers))
     }
 }
@@ -91,12 +122,16 @@ fn sentences(summary: &str) -> Vec<String> {
             (from, kept) = (next, to);
         }
         // A claim in brackets takes the whole of them with it.
-        let open =
-            sentence[..kept].rfind(" (").filter(|at| kept < sentence.len() && !sentence[*at..kept].contains(')'));
+        let open = sentence[..kept]
+            .rfind(" (")
+            .filter(|at| kept < sentence.len() && !sentence[*at..kept].contains(')'));
         let plain = one_line(&sentence[..open.unwrap_or(kept)], 1000).replace("**", "");
         plain.trim_start_matches(['#', '-', '*', ' ']).to_owned()
     };
-    end.split(summary).map(kept).filter(|sentence| !empty.is_match(sentence)).collect()
+    end.split(summary)
+        .map(kept)
+        .filter(|sentence| !empty.is_match(sentence))
+        .collect()
 }
 
 fn usual(said: &[String]) -> Option<String> {
@@ -118,13 +153,16 @@ fn usual(said: &[String]) -> Option<String> {
 
 fn imperative(sentence: &str) -> String {
     let openings = ["I have ", "I've ", "I ", "Successfully ", "successfully "];
-    let sentence = openings.iter().fold(sentence, |rest, opening| rest.strip_prefix(opening).unwrap_or(rest));
+    let sentence = openings
+        .iter()
+        .fold(sentence, |rest, opening| rest.strip_prefix(opening).unwrap_or(rest));
     let (word, rest) = sentence.split_at(sentence.find(' ').unwrap_or(sentence.len()));
     let lower = word.to_lowercase();
     let is_its = |verb: &&str| {
-        let past = verb
-            .strip_suffix('y')
-            .map_or_else(|| format!("{}ed", verb.trim_end_matches('e')), |stem| format!("{stem}ied"));
+        let past = verb.strip_suffix('y').map_or_else(
+            || format!("{}ed", verb.trim_end_matches('e')),
+            |stem| format!("{stem}ied"),
+        );
         lower == past || lower == *verb
     };
     let irregular = IRREGULAR.iter().find(|(past, _)| *past == lower).map(|(_, verb)| *verb);
@@ -159,13 +197,22 @@ mod tests {
     #[test]
     fn a_subject_is_an_order_and_claims_nothing_about_checks() {
         let cases = [
-            ("Migrated a.py to pathlib; all tests pass.", Some("Migrate a.py to pathlib")),
+            (
+                "Migrated a.py to pathlib; all tests pass.",
+                Some("Migrate a.py to pathlib"),
+            ),
             ("I have added a parser, and the suite is green", Some("Add a parser")),
-            ("All 12 tests pass. Simplified the loop (pytest: 12 passed).", Some("Simplify the loop")),
+            (
+                "All 12 tests pass. Simplified the loop (pytest: 12 passed).",
+                Some("Simplify the loop"),
+            ),
             ("Done. Ran the tests.", None),
             ("That is done.", None),
             ("Pass the timeout to the client", Some("Pass the timeout to the client")),
-            ("**Fixed** the cache. It was keyed by name. [skip ci]", Some("Fix the cache\n\nIt was keyed by name.")),
+            (
+                "**Fixed** the cache. It was keyed by name. [skip ci]",
+                Some("Fix the cache\n\nIt was keyed by name."),
+            ),
         ];
         for (summary, message) in cases {
             assert_eq!(usual(&sentences(summary)).as_deref(), message, "{summary}");

@@ -25,13 +25,18 @@ impl CheckoutTarget {
         batch: &Recipient<LanderUpdate>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let commits = candidates.iter().filter_map(|it| Some((it.job.clone(), it.work()?.commit.clone())));
+        let commits = candidates
+            .iter()
+            .filter_map(|it| Some((it.job.clone(), it.work()?.commit.clone())));
         store_intents(commits.collect(), batch).await?;
         while let Some(Candidate { job, .. }) = candidates.first().cloned()
             && let Some(work) = candidates[0].work().cloned()
             && !stop.is_cancelled()
         {
-            let target = Self { git: self.git.clone().until(stop), ..self.clone() };
+            let target = Self {
+                git: self.git.clone().until(stop),
+                ..self.clone()
+            };
             let (result, has_undone_work) = git::call(move || target.deliver(&work)).await?;
             candidates.remove(0);
             if has_undone_work {
@@ -57,14 +62,30 @@ impl CheckoutTarget {
             };
             let on_the_branch: BranchWork = repository.recorded_work(&work.branch)?.ok_or_else(gone)?;
             let folder = work.worktree.is_dir().then_some(work.worktree.as_path());
-            let delivery = WorkToDeliver { job: work.id.clone(), root: &work.checkout, work: on_the_branch, folder };
+            let delivery = WorkToDeliver {
+                job: work.id.clone(),
+                root: &work.checkout,
+                work: on_the_branch,
+                folder,
+            };
             if let Delivered::Conflict(files) = saved.deliver(&delivery, &work.commit, git)? {
                 return Ok((LandingResult::Conflict(files), false));
             }
         }
-        let folder =
-            WorkFolder { repository, checkout: work.checkout.clone(), path: work.worktree.clone(), copied: Vec::new() };
-        Workspace { folder, branch: work.branch.clone() }.release()?;
-        Ok((LandingResult::Landed(work.commit.clone()), saved.has_put_back(&[], git)?))
+        let folder = WorkFolder {
+            repository,
+            checkout: work.checkout.clone(),
+            path: work.worktree.clone(),
+            copied: Vec::new(),
+        };
+        Workspace {
+            folder,
+            branch: work.branch.clone(),
+        }
+        .release()?;
+        Ok((
+            LandingResult::Landed(work.commit.clone()),
+            saved.has_put_back(&[], git)?,
+        ))
     }
 }

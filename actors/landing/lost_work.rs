@@ -19,28 +19,51 @@ pub(crate) fn refuse_lost_work(
     let (repository, branch) = (Repository::open(&queue.root, git)?, &queue.branch);
     let refusal = |why: String| Err(ErrorCode::Preflight.because(why));
     let landed = jobs.iter().filter(|job| job.id.try_number().is_none());
-    let landed: Vec<_> = landed.filter_map(|job| Some((&job.id, job.commit.as_deref()?))).collect();
+    let landed: Vec<_> = landed
+        .filter_map(|job| Some((&job.id, job.commit.as_deref()?)))
+        .collect();
     let named = |jobs: &[(&crate::model::JobId, &str)]| {
         some_of(jobs.iter().map(|(job, commit)| format!("{job} ({commit:.10})")))
     };
     let Some(tip) = repository.branch(branch)? else {
-        let with = if landed.is_empty() { String::new() } else { format!(", with the commits of {}", named(&landed)) };
-        return refusal(format!("the branch {branch} is gone from {}{with}; {REMEDY}", queue.root.display()));
+        let with = if landed.is_empty() {
+            String::new()
+        } else {
+            format!(", with the commits of {}", named(&landed))
+        };
+        return refusal(format!(
+            "the branch {branch} is gone from {}{with}; {REMEDY}",
+            queue.root.display()
+        ));
     };
     let absent = repository.not_leading_to(landed.iter().map(|(_, commit)| *commit), &tip)?;
     // A branch that was rebased has the same work in other commits.
-    let rebased = if absent.is_empty() { HashSet::new() } else { repository.jobs_on(&tip, &batch.status.batch_id)? };
+    let rebased = if absent.is_empty() {
+        HashSet::new()
+    } else {
+        repository.jobs_on(&tip, &batch.status.batch_id)?
+    };
     let lost: Vec<_> = landed
         .into_iter()
         .filter(|(job, commit)| absent.contains(*commit) && !rebased.contains(job.as_str()))
         .collect();
     if !lost.is_empty() {
-        return refusal(format!("the branch {branch} lacks the work of {}; {REMEDY}", named(&lost)));
+        return refusal(format!(
+            "the branch {branch} lacks the work of {}; {REMEDY}",
+            named(&lost)
+        ));
     }
-    let heads: HashSet<_> = repository.refs_under("refs/heads")?.into_iter().map(|(name, _)| name).collect();
-    let open = jobs.iter().filter(|job| batch.has_moved && !job.has_ended() && job.latest().is_saved);
-    let gone =
-        open.filter_map(|job| job.latest().branch.as_ref()).filter(|it| !heads.contains(&format!("refs/heads/{it}")));
+    let heads: HashSet<_> = repository
+        .refs_under("refs/heads")?
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect();
+    let open = jobs
+        .iter()
+        .filter(|job| batch.has_moved && !job.has_ended() && job.latest().is_saved);
+    let gone = open
+        .filter_map(|job| job.latest().branch.as_ref())
+        .filter(|it| !heads.contains(&format!("refs/heads/{it}")));
     match some_of(gone) {
         gone if gone.is_empty() => Ok(()),
         gone => refusal(format!(

@@ -13,7 +13,11 @@ pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &st
     }
     match &candidate.change {
         Change::Work(work) => {
-            match repository.join_on(&repository.base_of(&work.branch, &work.commit, tip)?, parent, &work.commit)? {
+            match repository.join_on(
+                &repository.base_of(&work.branch, &work.commit, tip)?,
+                parent,
+                &work.commit,
+            )? {
                 (tree, conflicts) if conflicts.is_empty() => {
                     let message = work.message.text(|| repository.changed_files(parent, &tree))?;
                     repository.commit(&tree, &[parent], &message).map(Merge::Clean)
@@ -31,15 +35,24 @@ fn revert(repository: &Repository, commits: &[String], trailers: &str, parent: &
     let mut tree = parent.to_owned();
     for commit in commits.iter().rev() {
         if !repository.leads_to(commit, parent)? {
-            return Ok(Merge::Refused(format!("its commit {commit:.10} is no longer on the branch")));
+            return Ok(Merge::Refused(format!(
+                "its commit {commit:.10} is no longer on the branch"
+            )));
         }
         tree = match repository.replay((commit, &format!("{commit}^")), &tree)? {
             Ok(tree) => tree,
             Err(conflicts) => return Ok(Merge::Conflict(conflicts)),
         };
     }
-    let subject = commits.first().map(|commit| repository.subject(commit)).transpose()?.unwrap_or_default();
-    let message = format!("Revert \"{subject}\"\n\nThis reverts commit {}.\n\n{trailers}", commits.join(" and "));
+    let subject = commits
+        .first()
+        .map(|commit| repository.subject(commit))
+        .transpose()?
+        .unwrap_or_default();
+    let message = format!(
+        "Revert \"{subject}\"\n\nThis reverts commit {}.\n\n{trailers}",
+        commits.join(" and ")
+    );
     repository.commit(&tree, &[parent], &message).map(Merge::Clean)
 }
 

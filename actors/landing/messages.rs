@@ -53,7 +53,11 @@ pub(crate) struct JobWork {
 
 impl Candidate {
     pub(super) fn work(&self) -> Option<&JobWork> {
-        if let Change::Work(work) = &self.change { Some(work) } else { None }
+        if let Change::Work(work) = &self.change {
+            Some(work)
+        } else {
+            None
+        }
     }
 }
 

@@ -75,7 +75,15 @@ impl Lander {
         batch: Recipient<LanderUpdate>,
     ) -> Self {
         let (canary, passed_unbuilt) = (Rc::new(canary.into()), Rc::default());
-        Self { target, worktree_dir, passed_unbuilt, batch, canary, waiting: VecDeque::new(), round: None }
+        Self {
+            target,
+            worktree_dir,
+            passed_unbuilt,
+            batch,
+            canary,
+            waiting: VecDeque::new(),
+            round: None,
+        }
     }
 
     fn next_round(&mut self, ctx: &mut Context<Self>) {
@@ -99,8 +107,14 @@ impl Lander {
             match target {
                 Target::Checkout(checkout) => (checkout.run_round(&mut candidates, &batch, &stop).await, candidates),
                 Target::Branch(suite) => {
-                    let mut round =
-                        Round { suite: suite.until(&stop), batch, canary, passed_unbuilt, stop, candidates };
+                    let mut round = Round {
+                        suite: suite.until(&stop),
+                        batch,
+                        canary,
+                        passed_unbuilt,
+                        stop,
+                        candidates,
+                    };
                     (round.run().await, round.candidates)
                 }
             }
@@ -130,11 +144,13 @@ impl Lander {
     }
 
     fn give_back(&mut self, is_wanted: impl Fn(&JobId) -> bool) {
-        let (back, waiting) =
-            std::mem::take(&mut self.waiting).into_iter().partition(|candidate| is_wanted(&candidate.job));
+        let (back, waiting) = std::mem::take(&mut self.waiting)
+            .into_iter()
+            .partition(|candidate| is_wanted(&candidate.job));
         self.waiting = waiting;
         VecDeque::into_iter(back).for_each(|candidate: Candidate| {
-            self.batch.do_send(LanderUpdate::Ended(candidate.job, LandingResult::Withdrawn))
+            self.batch
+                .do_send(LanderUpdate::Ended(candidate.job, LandingResult::Withdrawn))
         });
     }
 }
@@ -166,7 +182,9 @@ impl Handler<Withdraw> for Lander {
         let is_wanted = |job: &JobId| which.as_ref().is_none_or(|wanted| wanted == job);
         self.give_back(is_wanted);
         if let Some(round) = self.round.as_mut().filter(|round| round.jobs.iter().any(is_wanted)) {
-            round.withdrawn.extend(round.jobs.iter().filter(|job| is_wanted(job)).cloned());
+            round
+                .withdrawn
+                .extend(round.jobs.iter().filter(|job| is_wanted(job)).cloned());
             round.stop.cancel();
         }
     }

@@ -33,7 +33,11 @@ pub(super) struct Round {
 
 impl Round {
     pub(super) async fn run(&mut self) -> Result<()> {
-        if let Some(last_check) = self.candidates.iter().find(|candidate| candidate.change == Change::LastCheck) {
+        if let Some(last_check) = self
+            .candidates
+            .iter()
+            .find(|candidate| candidate.change == Change::LastCheck)
+        {
             let job = last_check.job.clone();
             return match self.last_check().await? {
                 Some(result) => self.settle(job, result).await,
@@ -46,7 +50,9 @@ impl Round {
             self.settle(job, result).await?;
         }
         while let Some(stretch) = chain.to_check() {
-            let Some(failures) = self.check(&stretch).await? else { return Ok(()) };
+            let Some(failures) = self.check(&stretch).await? else {
+                return Ok(());
+            };
             if failures.is_empty() && !(self.send_canaries(&stretch).await? && self.land(&stretch).await?) {
                 return Ok(());
             }
@@ -66,7 +72,10 @@ impl Round {
         if self.passed_unbuilt.borrow().as_ref() == Some(&tip) {
             return Ok(Some(LandingResult::Landed(tip)));
         }
-        let unbuilt = Trial { is_unbuilt: true, ..Trial::default() };
+        let unbuilt = Trial {
+            is_unbuilt: true,
+            ..Trial::default()
+        };
         let Some(on_the_tip) = self.suite.run_with_retries(&tip, &unbuilt, &self.stop, &|_| ()).await? else {
             return Ok(None);
         };
@@ -74,7 +83,9 @@ impl Round {
         let Some(first_tip) = self.suite.setup.first_tip.as_ref().filter(|_| !failures.is_empty()) else {
             return Ok(Some(LandingResult::Landed(tip)));
         };
-        let Some(at_first) = self.suite.run(first_tip, &unbuilt, &self.stop, &|_| ()).await? else { return Ok(None) };
+        let Some(at_first) = self.suite.run(first_tip, &unbuilt, &self.stop, &|_| ()).await? else {
+            return Ok(None);
+        };
         Ok(Some(if at_first.failures().is_empty() {
             LandingResult::ChecksFailed(failures)
         } else {
@@ -88,7 +99,12 @@ impl Round {
             return Ok(true);
         }
         for (job, commit) in &stretch.links {
-            let Some(work) = self.candidates.iter().find(|it| it.job == *job).and_then(Candidate::work) else {
+            let Some(work) = self
+                .candidates
+                .iter()
+                .find(|it| it.job == *job)
+                .and_then(Candidate::work)
+            else {
                 continue;
             };
             let has_checks = !work.commands.is_empty() || !self.suite.config.checks.is_empty();
@@ -100,10 +116,13 @@ impl Round {
                 continue;
             }
             let doing = |command: &str| {
-                self.batch.do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
+                self.batch
+                    .do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
             };
             let result = try_spoiled(&self.suite, &stretch.to, work, files, &self.stop, &doing).await?;
-            let Some(result) = result.filter(|_| !self.stop.is_cancelled()) else { return Ok(false) };
+            let Some(result) = result.filter(|_| !self.stop.is_cancelled()) else {
+                return Ok(false);
+            };
             self.canary.borrow_mut().take(&work.commands, &result);
             self.batch.do_send(LanderUpdate::Canary(job.clone(), result));
         }
@@ -116,9 +135,17 @@ impl Round {
             return Ok((!self.stop.is_cancelled()).then(Vec::new));
         }
         let jobs = || stretch.links.iter().map(|(job, _)| job.clone());
-        let doing = |command: &str| self.batch.do_send(LanderUpdate::Checking(jobs().collect(), command.to_owned()));
-        let run = self.suite.run_with_retries(&stretch.to, &Trial::default(), &self.stop, &doing).await?;
-        let Some(run) = run.filter(|_| !self.stop.is_cancelled()) else { return Ok(None) };
+        let doing = |command: &str| {
+            self.batch
+                .do_send(LanderUpdate::Checking(jobs().collect(), command.to_owned()))
+        };
+        let run = self
+            .suite
+            .run_with_retries(&stretch.to, &Trial::default(), &self.stop, &doing)
+            .await?;
+        let Some(run) = run.filter(|_| !self.stop.is_cancelled()) else {
+            return Ok(None);
+        };
         let failures = run.failures();
         if failures.is_empty() && !run.had_build_output {
             self.passed_unbuilt.replace(Some(stretch.to.clone()));
@@ -161,11 +188,20 @@ impl Round {
 
     async fn settle(&mut self, job: JobId, result: LandingResult) -> Result<()> {
         if let LandingResult::Landed(commit) = result.clone()
-            && let Some(candidate) =
-                self.candidates.iter().find(|candidate| candidate.job == job).and_then(Candidate::work)
+            && let Some(candidate) = self
+                .candidates
+                .iter()
+                .find(|candidate| candidate.job == job)
+                .and_then(Candidate::work)
         {
-            let folder = WorkFolder { path: candidate.worktree.clone(), ..self.suite.tree.work.clone() };
-            let workspace = Workspace { folder, branch: candidate.branch.clone() };
+            let folder = WorkFolder {
+                path: candidate.worktree.clone(),
+                ..self.suite.tree.work.clone()
+            };
+            let workspace = Workspace {
+                folder,
+                branch: candidate.branch.clone(),
+            };
             let work = candidate.commit.clone();
             git::call(move || workspace.landed_as(&work, &commit)).await?;
         }
@@ -188,7 +224,11 @@ fn build_chain(suite: &Suite, candidates: &[Candidate]) -> Result<(Chain, Vec<(J
     let (mut chain, mut settled) = (Chain::on(tip.clone()), Vec::new());
     for candidate in candidates {
         let merge = merge(suite, candidate, &tip, chain.end())?;
-        settled.extend(chain.add(&candidate.job, merge).map(|result| (candidate.job.clone(), result)));
+        settled.extend(
+            chain
+                .add(&candidate.job, merge)
+                .map(|result| (candidate.job.clone(), result)),
+        );
     }
     Ok((chain, settled))
 }

@@ -28,36 +28,52 @@ fn refusal(message: String) -> Error {
 pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDir, batch: &BatchId) -> Result<Lock> {
     let branch = &setup.branch;
     if repository.version()?[..] < OLDEST_GIT[..] {
-        return Err(refusal(format!("a queue needs git {}.{} or later", OLDEST_GIT[0], OLDEST_GIT[1])));
+        return Err(refusal(format!(
+            "a queue needs git {}.{} or later",
+            OLDEST_GIT[0], OLDEST_GIT[1]
+        )));
     }
     if !repository.is_branch_name(branch)? {
-        return Err(refusal(format!("queue.branch: git does not take `{branch}` as a branch's name")));
+        return Err(refusal(format!(
+            "queue.branch: git does not take `{branch}` as a branch's name"
+        )));
     }
     let path = repository.lock_path(&format!("branch-{:016x}", digest(branch)))?;
     let lock = Lock::take(&path)?;
-    let owner = fs::read(&path).ok().and_then(|text| serde_json::from_slice::<(PathBuf, BatchId)>(&text).ok());
+    let owner = fs::read(&path)
+        .ok()
+        .and_then(|text| serde_json::from_slice::<(PathBuf, BatchId)>(&text).ok());
     let unfinished = |(dir, other): &(PathBuf, BatchId)| {
         other != batch
-            && Store::at(StateDir(dir.clone())).batch(other).is_ok_and(|other| !other.status.status.has_ended())
+            && Store::at(StateDir(dir.clone()))
+                .batch(other)
+                .is_ok_and(|other| !other.status.status.has_ended())
     };
     match (lock, owner) {
         (Some(lock), owner) if !owner.as_ref().is_some_and(unfinished) => {
-            fs::write(&path, serde_json::json!((&state.0, batch)).to_string()).cannot("write", &path).map(|()| lock)
+            fs::write(&path, serde_json::json!((&state.0, batch)).to_string())
+                .cannot("write", &path)
+                .map(|()| lock)
         }
         (_, owner) => {
             let other = owner.map_or_else(String::new, |(_, other)| other.to_string());
             let mend = format!(
                 "finish that one, give it up with `pi-actors clean --force --batch {other}`, or set another queue.branch"
             );
-            Err(ErrorCode::Owned
-                .because(format!("the branch {branch} belongs to the unfinished batch {other}; {mend}")))
+            Err(ErrorCode::Owned.because(format!(
+                "the branch {branch} belongs to the unfinished batch {other}; {mend}"
+            )))
         }
     }
 }
 
 /// Moving a branch under someone's checkout would make their files look like the undoing of every job.
 pub(super) fn refuse_if_checked_out(repository: &Repository, setup: &QueueSetup) -> Result<()> {
-    match repository.checkouts()?.into_iter().find(|(branch, _)| *branch == setup.branch) {
+    match repository
+        .checkouts()?
+        .into_iter()
+        .find(|(branch, _)| *branch == setup.branch)
+    {
         Some((branch, folder)) => Err(refusal(format!(
             "the branch {branch} is checked out in {}; switch that checkout to another branch",
             folder.display()
@@ -71,7 +87,9 @@ pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<
     let (suite, looked) = (suite.until(stop), suite.until(stop));
     suite.sweep().await;
     let (existing, start, warnings) = git::call(move || look(&looked)).await?;
-    let QueueConfig { prepare, setup, checks, .. } = &suite.config;
+    let QueueConfig {
+        prepare, setup, checks, ..
+    } = &suite.config;
     let failures = if prepare.is_empty() && setup.is_empty() && checks.is_empty() {
         Ok(Vec::new())
     } else {
@@ -89,7 +107,10 @@ pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<
             None => suite.repository().create_branch(&suite.setup.branch, &start),
         });
         if passed.is_err() {
-            let _ = (suite.tree.work.remove(), remove_shared(&suite.tree.place, suite.repository(), &suite.host.state));
+            let _ = (
+                suite.tree.work.remove(),
+                remove_shared(&suite.tree.place, suite.repository(), &suite.host.state),
+            );
         }
         passed.map(|()| (start, warnings))
     })
@@ -101,8 +122,12 @@ fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     repository.convert_linked_worktrees(std::slice::from_ref(&suite.tree.work.path), None)?;
     refuse_if_checked_out(repository, setup)?;
     let existing = repository.branch(&setup.branch)?;
-    let no_base =
-        || refusal(format!("queue.base: `{}` names no commit; commit something first, or mend the name", config.base));
+    let no_base = || {
+        refusal(format!(
+            "queue.base: `{}` names no commit; commit something first, or mend the name",
+            config.base
+        ))
+    };
     let start = match &existing {
         Some(tip) => tip.clone(),
         None => repository.commit_named(config.base.trim())?.ok_or_else(no_base)?,
@@ -121,5 +146,9 @@ fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
         "uncommitted changes are not included in the jobs' trees: {}",
         some_of(uncommitted.iter().map(|file| file.display()))
     );
-    Ok((existing.is_some(), start, (!uncommitted.is_empty()).then_some(warning).into_iter().collect()))
+    Ok((
+        existing.is_some(),
+        start,
+        (!uncommitted.is_empty()).then_some(warning).into_iter().collect(),
+    ))
 }

@@ -56,7 +56,9 @@ impl SuiteRun {
 
 /// It depends on the branch and not the batch, so that the next owner of the branch finds what a killed one left.
 pub(crate) fn checks_worktree(setup: &QueueSetup) -> PathBuf {
-    setup.worktree_dir.join(format!("checks-{:08x}/tree", digest(&setup.branch) >> 32))
+    setup
+        .worktree_dir
+        .join(format!("checks-{:08x}/tree", digest(&setup.branch) >> 32))
 }
 
 impl Suite {
@@ -121,14 +123,29 @@ impl Suite {
         stop: &CancellationToken,
         doing: &dyn Fn(&str),
     ) -> Result<Option<SuiteRun>> {
-        let runner = || Runner { launcher: self.launcher.clone(), limit: self.limit, stop, doing: Box::new(doing) };
+        let runner = || Runner {
+            launcher: self.launcher.clone(),
+            limit: self.limit,
+            stop,
+            doing: Box::new(doing),
+        };
         let run = match prepare_once(&self.host, &self.tree, &self.config.prepare, commit, runner()).await? {
-            PrepareOutcome::Failed(check) => {
-                Some(SuiteRun { checks: vec![check], sight: Sight::TheTree, had_build_output: false })
-            }
+            PrepareOutcome::Failed(check) => Some(SuiteRun {
+                checks: vec![check],
+                sight: Sight::TheTree,
+                had_build_output: false,
+            }),
             PrepareOutcome::Ready(prepared) => {
-                let keep = if trial.is_unbuilt { Keep::Nothing } else { Keep::BuildCaches };
-                let filling = Filling { prepared, has_build_output: !trial.is_unbuilt, ..Filling::keeping(keep) };
+                let keep = if trial.is_unbuilt {
+                    Keep::Nothing
+                } else {
+                    Keep::BuildCaches
+                };
+                let filling = Filling {
+                    prepared,
+                    has_build_output: !trial.is_unbuilt,
+                    ..Filling::keeping(keep)
+                };
                 let (suite, commit, spoiled) = (self.clone(), commit.to_owned(), trial.spoiled.clone());
                 let (mut workplace, had_build_output, _filling) = git::call(move || {
                     let (workplace, had_build_output) = suite.fill(&commit, &filling, &spoiled)?;
@@ -138,7 +155,11 @@ impl Suite {
                 let ran = self.run_commands(&mut workplace, trial, runner()).await;
                 self.sweep().await;
                 blocking(move || workplace.tidy()).await;
-                ran.map(|(checks, sight)| SuiteRun { checks, sight, had_build_output })
+                ran.map(|(checks, sight)| SuiteRun {
+                    checks,
+                    sight,
+                    had_build_output,
+                })
             }
         };
         let failures = run.as_ref().map(SuiteRun::failures).unwrap_or_default();
@@ -165,14 +186,22 @@ impl Suite {
         trial: &Trial,
         mut runner: Runner<'_>,
     ) -> Option<(Vec<Check>, Sight)> {
-        let QueueConfig { setup, checks: commands, .. } = &self.config;
+        let QueueConfig {
+            setup,
+            checks: commands,
+            ..
+        } = &self.config;
         let mut checks = workplace.run("queue.setup", OnFailure::Stop, setup, &runner).await?;
         if checks.iter().any(|check| !check.passed) {
             return Some((checks, Sight::TheTree));
         }
         let Some(job) = &trial.job else {
-            let mut own = workplace.run("queue.checks", OnFailure::Stop, commands, &runner).await?;
-            let sight = workplace.fail_blind_checks(&self.host, commands, &mut own, &[], &runner).await?;
+            let mut own = workplace
+                .run("queue.checks", OnFailure::Stop, commands, &runner)
+                .await?;
+            let sight = workplace
+                .fail_blind_checks(&self.host, commands, &mut own, &[], &runner)
+                .await?;
             checks.extend(own);
             return Some((checks, sight));
         };
@@ -186,6 +215,10 @@ impl Suite {
     pub(super) async fn sweep(&self) {
         let path = &self.tree.work.path;
         let commands = self.host.sweep.then(|| Mark::of(path));
-        sweep(commands.into_iter().chain([Supervision::mark(path)]).collect(), &self.launcher.grace).await;
+        sweep(
+            commands.into_iter().chain([Supervision::mark(path)]).collect(),
+            &self.launcher.grace,
+        )
+        .await;
     }
 }

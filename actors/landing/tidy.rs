@@ -24,8 +24,9 @@ pub(crate) fn convert_linked_worktrees(
     batch: &BatchId,
     has_branch: bool,
 ) -> Result<()> {
-    let folders =
-        [setup.worktree_dir.join(batch.as_str())].into_iter().chain(has_branch.then(|| checks_worktree(setup)));
+    let folders = [setup.worktree_dir.join(batch.as_str())]
+        .into_iter()
+        .chain(has_branch.then(|| checks_worktree(setup)));
     repository.convert_linked_worktrees(&folders.collect::<Vec<_>>(), has_branch.then_some(&setup.branch))
 }
 
@@ -51,13 +52,23 @@ impl<'a> Leftovers<'a> {
         (batch, jobs): (&'a BatchRecord, &'a [JobRecord]),
     ) -> Result<Option<Self>> {
         let id = &batch.status.batch_id;
-        let Some(place) = TreePlace::of(setup, id, 0, &settings.project) else { return Ok(None) };
+        let Some(place) = TreePlace::of(setup, id, 0, &settings.project) else {
+            return Ok(None);
+        };
         let saved = SavedCheckout::of(settings, id);
         let repository = match &setup.queue {
             Some(queue) => Repository::open(&queue.root, git)?,
             None => saved.repository(git),
         };
-        Ok(Some(Self { repository, saved, state: settings.state_dir(), place, setup, batch, jobs }))
+        Ok(Some(Self {
+            repository,
+            saved,
+            state: settings.state_dir(),
+            place,
+            setup,
+            batch,
+            jobs,
+        }))
     }
 
     pub(crate) fn repository(&self) -> &Repository {
@@ -66,7 +77,12 @@ impl<'a> Leftovers<'a> {
 
     fn folder_at(&self, path: PathBuf) -> WorkFolder {
         let TreePlace { checkout, copied, .. } = self.place.clone();
-        WorkFolder { repository: self.repository.clone(), checkout, path, copied }
+        WorkFolder {
+            repository: self.repository.clone(),
+            checkout,
+            path,
+            copied,
+        }
     }
 
     fn folder(&self, number: u32) -> WorkFolder {
@@ -75,15 +91,23 @@ impl<'a> Leftovers<'a> {
 
     /// The try's folder and its branch, if it has a folder.
     pub(crate) fn workspace(&self, one: &Try) -> Option<Workspace> {
-        Some(Workspace { folder: self.folder(one.worktree?), branch: one.branch.clone()? })
+        Some(Workspace {
+            folder: self.folder(one.worktree?),
+            branch: one.branch.clone()?,
+        })
     }
 
     fn workspaces(&self) -> impl Iterator<Item = Workspace> {
-        self.jobs.iter().flat_map(JobRecord::tries).filter_map(|one| self.workspace(one))
+        self.jobs
+            .iter()
+            .flat_map(JobRecord::tries)
+            .filter_map(|one| self.workspace(one))
     }
 
     fn convert_linked_worktrees(&self) -> Result<()> {
-        let (Some(queue), status) = (&self.setup.queue, &self.batch.status) else { return Ok(()) };
+        let (Some(queue), status) = (&self.setup.queue, &self.batch.status) else {
+            return Ok(());
+        };
         convert_linked_worktrees(&self.repository, queue, &status.batch_id, !status.status.has_ended())
     }
 
@@ -127,18 +151,27 @@ impl<'a> Leftovers<'a> {
     /// The jobs whose branch or folder has work that never reached the queue's branch, or the user's checkout.
     pub(crate) fn unlanded(&self) -> Result<Vec<&'a JobRecord>> {
         let (heads, tips) = match &self.setup.queue {
-            Some(queue) => (self.repository.refs_under("refs/heads")?.into_iter().collect(), self.tips(queue)?),
+            Some(queue) => (
+                self.repository.refs_under("refs/heads")?.into_iter().collect(),
+                self.tips(queue)?,
+            ),
             None => Default::default(),
         };
         let mut unlanded = Vec::new();
         for job in self.jobs {
-            let has_a_folder =
-                job.tries().iter().filter_map(|one| one.worktree).any(|it| self.folder(it).path.exists());
+            let has_a_folder = job
+                .tries()
+                .iter()
+                .filter_map(|one| one.worktree)
+                .any(|it| self.folder(it).path.exists());
             // A job shows the branch of the try that counts. Those of the others were never meant to land.
             let is_lacking = match job.latest().branch.as_ref().filter(|_| job.id.try_number().is_none()) {
                 None => false,
                 Some(branch) if self.setup.queue.is_some() => self.is_beyond(branch, &heads, &tips)?,
-                Some(_) => self.saved.undelivered_work(job, self.repository.supervision())?.is_some(),
+                Some(_) => self
+                    .saved
+                    .undelivered_work(job, self.repository.supervision())?
+                    .is_some(),
             };
             if has_a_folder || is_lacking {
                 unlanded.push(job);
@@ -154,7 +187,10 @@ impl<'a> Leftovers<'a> {
             return Ok(vec![tip]);
         }
         let landed = self.jobs.iter().filter_map(|job| job.commit.as_deref()).rev();
-        landed.chain(["HEAD"]).filter_map(|name| self.repository.commit_named(name).transpose()).collect()
+        landed
+            .chain(["HEAD"])
+            .filter_map(|name| self.repository.commit_named(name).transpose())
+            .collect()
     }
 
     /// Whether the job's branch has work that none of the tips has.
@@ -162,7 +198,10 @@ impl<'a> Leftovers<'a> {
         if heads.contains_key(&format!("refs/heads/{}", Workspace::aside(branch))) {
             return Ok(true);
         }
-        let Some(head) = heads.get(&format!("refs/heads/{branch}")).filter(|head| !tips.contains(head)) else {
+        let Some(head) = heads
+            .get(&format!("refs/heads/{branch}"))
+            .filter(|head| !tips.contains(head))
+        else {
             return Ok(false);
         };
         for tip in tips {
@@ -180,11 +219,18 @@ impl<'a> Leftovers<'a> {
             return Ok(());
         }
         let checkouts = self.repository.checkouts()?;
-        let branches = self.jobs.iter().flat_map(JobRecord::tries).filter_map(|it| it.branch.clone());
-        let mut branches: BTreeSet<_> = branches.flat_map(|branch| [Workspace::aside(&branch), branch]).collect();
+        let branches = self
+            .jobs
+            .iter()
+            .flat_map(JobRecord::tries)
+            .filter_map(|it| it.branch.clone());
+        let mut branches: BTreeSet<_> = branches
+            .flat_map(|branch| [Workspace::aside(&branch), branch])
+            .collect();
         branches.retain(|branch| !checkouts.iter().any(|(used, _)| used == branch));
         self.repository.delete_job_branches(branches.iter())?;
-        self.repository.delete_refs_under(&Repository::published_refs(&self.batch.status.batch_id))
+        self.repository
+            .delete_refs_under(&Repository::published_refs(&self.batch.status.batch_id))
     }
 }
 
@@ -195,5 +241,9 @@ pub(crate) fn save(workspace: &Workspace) -> Result<()> {
         Some(Saving::Failed) => vec![format!("it holds work that the branch {} lacks", workspace.branch)],
         Some(Saving::Due | Saving::Done) => workspace.save(&IgnoredWishes::default())?.left_out,
     };
-    if left_out.is_empty() { Ok(()) } else { Err(ErrorCode::Io.because(some_of(left_out))) }
+    if left_out.is_empty() {
+        Ok(())
+    } else {
+        Err(ErrorCode::Io.because(some_of(left_out)))
+    }
 }

@@ -35,10 +35,18 @@ impl RecoveryLeft {
     ) -> Self {
         use FailureKind::{Aborted, DependencyFailed, LimitExceeded};
         let is_ours = !matches!(failure, FailureKind::None | Aborted | DependencyFailed | LimitExceeded);
-        let retries = if is_ours { budgets.max_attempts.saturating_sub(recoveries) } else { 0 };
+        let retries = if is_ours {
+            budgets.max_attempts.saturating_sub(recoveries)
+        } else {
+            0
+        };
         Self {
             retries,
-            repairs: if is_ours && repairable { budgets.max_repairs.saturating_sub(spent.repairs) } else { 0 },
+            repairs: if is_ours && repairable {
+                budgets.max_repairs.saturating_sub(spent.repairs)
+            } else {
+                0
+            },
         }
     }
 
@@ -123,9 +131,10 @@ impl Grant {
         }
         let left = facts.left_for_job.ok_or(NO_SUCH_JOB)?;
         match self {
-            Self::Retry(_) if left.retries == 0 => {
-                Err(format!("the job's recovery.maxAttempts ({}) is spent", budgets.max_attempts))
-            }
+            Self::Retry(_) if left.retries == 0 => Err(format!(
+                "the job's recovery.maxAttempts ({}) is spent",
+                budgets.max_attempts
+            )),
             Self::Repair { repairs, .. } if repairs.len() > left.repairs as usize => Err(format!(
                 "it needs {} repairs, and recovery.maxRepairs ({}) has {} left",
                 repairs.len(),
@@ -147,7 +156,12 @@ pub(crate) fn gate(mut entries: Vec<Entry>, mut state: StoredState) -> Vec<Rulin
     for entry in entries {
         let ruling = match entry {
             Ok(proposal) => state.rule_on(&proposal),
-            Err((job_id, why)) => Ruling { action: "none", job_id, diagnosis: String::new(), grant: Err(why) },
+            Err((job_id, why)) => Ruling {
+                action: "none",
+                job_id,
+                diagnosis: String::new(),
+                grant: Err(why),
+            },
         };
         if let Ok(grant) = &ruling.grant {
             state.set_aside(grant);
@@ -165,7 +179,12 @@ impl StoredState {
             Proposal::Restart { diagnosis } => ("restart", None, diagnosis),
             Proposal::Wait { job_id, diagnosis } => ("wait", job_id.as_ref(), diagnosis),
         };
-        Ruling { action, job_id: job_id.cloned(), diagnosis: diagnosis.clone(), grant: self.grant(proposal) }
+        Ruling {
+            action,
+            job_id: job_id.cloned(),
+            diagnosis: diagnosis.clone(),
+            grant: self.grant(proposal),
+        }
     }
 
     fn grant(&self, proposal: &Proposal) -> Result<Grant, String> {
@@ -173,16 +192,30 @@ impl StoredState {
             Proposal::Retry { job_id, .. } => Grant::Retry(job_id.clone()),
             Proposal::Repair { job_id, lines, .. } => {
                 let (_, original) = self.job(job_id).ok_or(NO_SUCH_JOB)?;
-                Grant::Repair { job: job_id.clone(), repairs: repair_jobs(lines, original, &self.setup)? }
+                Grant::Repair {
+                    job: job_id.clone(),
+                    repairs: repair_jobs(lines, original, &self.setup)?,
+                }
             }
             Proposal::Restart { .. } => Grant::Restart,
             Proposal::Wait { job_id, .. } => Grant::Wait(job_id.clone()),
         };
         let (budgets, spent) = (self.setup.settings.recovery, self.spent);
         let left_for_job = grant.job().and_then(|id| self.job(id)).map(|(record, spec)| {
-            RecoveryLeft::of(record.failure_kind(), record.recoveries, is_repairable(spec), budgets, spent)
+            RecoveryLeft::of(
+                record.failure_kind(),
+                record.recoveries,
+                is_repairable(spec),
+                budgets,
+                spent,
+            )
         });
-        grant.check(&GrantFacts { budgets, spent, about_the_batch: self.about_the_batch, left_for_job })?;
+        grant.check(&GrantFacts {
+            budgets,
+            spent,
+            about_the_batch: self.about_the_batch,
+            left_for_job,
+        })?;
         Ok(grant)
     }
 
@@ -224,13 +257,25 @@ fn repair_job(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Resu
         || line.prompt.len() > LONGEST_PROMPT
         || !(1..=MOST_PATHS).contains(&line.paths.len())
     {
-        return Err(format!("each line needs a prompt of up to {LONGEST_PROMPT} bytes, and 1 to {MOST_PATHS} paths"));
+        return Err(format!(
+            "each line needs a prompt of up to {LONGEST_PROMPT} bytes, and 1 to {MOST_PATHS} paths"
+        ));
     }
-    let own =
-        PathPattern::all(original.acceptance.allowed_write_paths.as_deref().unwrap_or(&["./".into()]), &original.cwd);
+    let own = PathPattern::all(
+        original
+            .acceptance
+            .allowed_write_paths
+            .as_deref()
+            .unwrap_or(&["./".into()]),
+        &original.cwd,
+    );
     let queue = setup.queue.as_ref().zip(setup.settings.queue.allowed_paths.as_ref());
-    let queue =
-        queue.map(|(queue, paths)| ("queue.allowedPaths", PathPattern::all(paths, &queue.root.join(&queue.project))));
+    let queue = queue.map(|(queue, paths)| {
+        (
+            "queue.allowedPaths",
+            PathPattern::all(paths, &queue.root.join(&queue.project)),
+        )
+    });
     let bounds: Vec<_> = [("the failed job's paths", own)].into_iter().chain(queue).collect();
     for written in &line.paths {
         let is_plain = !written.trim().is_empty()
@@ -240,8 +285,9 @@ fn repair_job(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Resu
         let area = is_plain
             .then(|| PathPattern::new(written, &original.cwd))
             .ok_or("a repair's path must be a short relative path")?;
-        if let Some((name, _)) =
-            bounds.iter().find(|(_, patterns)| !patterns.iter().any(|pattern| pattern.contains(&area)))
+        if let Some((name, _)) = bounds
+            .iter()
+            .find(|(_, patterns)| !patterns.iter().any(|pattern| pattern.contains(&area)))
         {
             return Err(format!("`{}` is outside {name}", head(written, 100)));
         }

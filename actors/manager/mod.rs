@@ -66,7 +66,10 @@ struct Incidents {
 impl Incidents {
     fn of(review: &Review) -> Self {
         let jobs = review.groups.iter().flatten().map(|job| job.job_id.clone()).collect();
-        Self { jobs, about_the_batch: review.batch_incident.is_some() }
+        Self {
+            jobs,
+            about_the_batch: review.batch_incident.is_some(),
+        }
     }
 
     /// Reads what the gate needs. It blocks, so call it off the actors' thread.
@@ -78,7 +81,12 @@ impl Incidents {
             }
         }
         let spent = store.batch(batch)?.status.recovery;
-        Ok(StoredState { setup: store.setup(batch)?, spent, about_the_batch: self.about_the_batch, jobs })
+        Ok(StoredState {
+            setup: store.setup(batch)?,
+            spent,
+            about_the_batch: self.about_the_batch,
+            jobs,
+        })
     }
 }
 
@@ -95,7 +103,11 @@ impl Actor for Manager {
 
 impl Manager {
     pub(crate) fn new(wiring: Wiring) -> Self {
-        Self { wiring, doing: Doing::Nothing, incidents: Incidents::default() }
+        Self {
+            wiring,
+            doing: Doing::Nothing,
+            incidents: Incidents::default(),
+        }
     }
 
     fn begin(&mut self, review: Review, ctx: &mut Context<Self>) {
@@ -113,7 +125,9 @@ impl Manager {
         let (store, batch) = (self.wiring.store.clone(), self.wiring.batch_id.clone());
         let rulings = blocking(move || {
             let entries = proposals?;
-            let state = incidents.read_state(&store, &batch).map_err(|error| error.to_string())?;
+            let state = incidents
+                .read_state(&store, &batch)
+                .map_err(|error| error.to_string())?;
             Ok(gate(entries, state))
         });
         ctx.spawn(rulings.into_actor(self).map(|rulings, manager, _| {
@@ -124,32 +138,48 @@ impl Manager {
     fn ask_proposer(&mut self, proposer: Arc<dyn Proposer>, review: Review, ctx: &mut Context<Self>) {
         let (done, proposed) = oneshot::channel();
         std::thread::spawn(move || done.send(proposer.propose(&review)));
-        let waiting = tokio::time::timeout(self.wiring.config.limits.timeout.0, proposed).into_actor(self).map(
-            |proposed, manager, ctx| {
+        let waiting = tokio::time::timeout(self.wiring.config.limits.timeout.0, proposed)
+            .into_actor(self)
+            .map(|proposed, manager, ctx| {
                 let proposals = match proposed {
                     Ok(Ok(proposals)) => proposals.map(|proposals| proposals.into_iter().map(Ok).collect()),
                     Ok(Err(_)) => Err("the proposer panicked".into()),
                     Err(_) => Err("the proposer did not answer within limits.timeout".into()),
                 };
                 manager.conclude(proposals, ctx);
-            },
-        );
+            });
         self.doing = Doing::Waiting(ctx.spawn(waiting));
     }
 
     fn ask_model(&mut self, review: &Review, ctx: &mut Context<Self>) {
         let (spec, host) = match &self.wiring.chat {
-            Ok(Chat { spec, host }) => {
-                (AttemptSpec { prompt: format!("{:#}", json!(review)), ..spec.clone() }, host.clone())
-            }
+            Ok(Chat { spec, host }) => (
+                AttemptSpec {
+                    prompt: format!("{:#}", json!(review)),
+                    ..spec.clone()
+                },
+                host.clone(),
+            ),
             Err(why) => return self.conclude(Err(why.clone()), ctx),
         };
-        let lane = spec.throttle.enabled.then(|| Lane { model: spec.model.to_string(), config: spec.throttle });
+        let lane = spec.throttle.enabled.then(|| Lane {
+            model: spec.model.to_string(),
+            config: spec.throttle,
+        });
         let (permit, answer) = Permit::ask(
             &self.wiring.shared_services.throttle,
-            PermitRequest::Start { lane, batch: spec.batch.clone(), notices: self.wiring.notices.clone() },
+            PermitRequest::Start {
+                lane,
+                batch: spec.batch.clone(),
+                notices: self.wiring.notices.clone(),
+            },
         );
-        let folder = self.wiring.store.dir().batch(&self.wiring.batch_id).review(review.number);
+        let folder = self
+            .wiring
+            .store
+            .dir()
+            .batch(&self.wiring.batch_id)
+            .review(review.number);
         self.doing = Doing::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
             let (worker, orders) = mpsc::unbounded_channel();
             manager.doing = Doing::Chatting(worker);

@@ -15,8 +15,9 @@ pub(crate) type Entry = Result<Proposal, (Option<JobId>, String)>;
 /// The last JSON object with `proposals` counts, so one that the model only quotes on the way does not.
 pub(super) fn proposals(reply: &str) -> Result<Vec<Entry>, String> {
     let reply = tail(reply, 256 << 10);
-    let last =
-        json_objects(&reply).filter_map(|(value, after)| Some((value?.get_mut("proposals")?.take(), after))).last();
+    let last = json_objects(&reply)
+        .filter_map(|(value, after)| Some((value?.get_mut("proposals")?.take(), after)))
+        .last();
     match last {
         Some((Value::Array(entries), after)) if !after.contains("\"proposals\"") => {
             Ok(entries.into_iter().take(MOST_PROPOSALS).map(entry).collect())
@@ -26,7 +27,10 @@ pub(super) fn proposals(reply: &str) -> Result<Vec<Entry>, String> {
 }
 
 fn entry(proposal: Value) -> Entry {
-    let job = proposal["jobId"].as_str().filter(|id| JobId::is_valid(id)).map(JobId::from);
+    let job = proposal["jobId"]
+        .as_str()
+        .filter(|id| JobId::is_valid(id))
+        .map(JobId::from);
     serde_json::from_value(proposal)
         .map_err(|cause| (job, format!("it is not a proposal: {}", head(&cause.to_string(), 300))))
 }
@@ -40,8 +44,14 @@ mod tests {
 
     #[test]
     fn the_last_object_counts_fenced_or_bare() {
-        let wanted = vec![Ok(Proposal::Wait { job_id: Some("a".into()), diagnosis: "a } in {text".into() })];
-        assert_eq!(proposals(&format!("The worker wrote {RESTART} {{oops.\n```json\n{WAIT}\n```")), Ok(wanted));
+        let wanted = vec![Ok(Proposal::Wait {
+            job_id: Some("a".into()),
+            diagnosis: "a } in {text".into(),
+        })];
+        assert_eq!(
+            proposals(&format!("The worker wrote {RESTART} {{oops.\n```json\n{WAIT}\n```")),
+            Ok(wanted)
+        );
     }
 
     #[test]

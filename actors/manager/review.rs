@@ -82,13 +82,22 @@ impl FailedJob {
             },
             failure_kind: job.failure_kind(),
             reason: job.failure().map(|failure| failure.reason.clone()).unwrap_or_default(),
-            failed_checks: failed.map(|check| Check { output: tail(&check.output, 3000), ..check }).collect(),
+            failed_checks: failed
+                .map(|check| Check {
+                    output: tail(&check.output, 3000),
+                    ..check
+                })
+                .collect(),
             summary: job.summary.as_ref().map(|summary| head(summary, 1500)),
             retries_left: left.retries,
-            actions: [("retry", left.retries > 0), ("repair", left.repairs > 0), ("wait", true)]
-                .into_iter()
-                .filter_map(|(action, open)| open.then_some(action))
-                .collect(),
+            actions: [
+                ("retry", left.retries > 0),
+                ("repair", left.repairs > 0),
+                ("wait", true),
+            ]
+            .into_iter()
+            .filter_map(|(action, open)| open.then_some(action))
+            .collect(),
             rejection: if let JobPhase::UnderReview(_, reviews) = job.phase() {
                 reviews.rejection.clone()
             } else {
@@ -99,5 +108,7 @@ impl FailedJob {
 }
 
 pub(crate) fn by_cause(jobs: Vec<FailedJob>) -> Vec<Vec<FailedJob>> {
-    group_by_cause(jobs, |job| FailureCause::new(&job.job_id, job.failure_kind, &job.reason))
+    group_by_cause(jobs, |job| {
+        FailureCause::new(&job.job_id, job.failure_kind, &job.reason)
+    })
 }

@@ -47,7 +47,11 @@ impl Amendment {
             batch.plan_tables["queue"]["setup"] = json!(self.setup);
             batch.plan_tables["queue"]["checks"] = json!(self.checks);
         }
-        batch.rows.iter_mut().zip(&self.rows).for_each(|(stored, new)| stored.acceptance.clone_from(&new.acceptance));
+        batch
+            .rows
+            .iter_mut()
+            .zip(&self.rows)
+            .for_each(|(stored, new)| stored.acceptance.clone_from(&new.acceptance));
         batch.source.clone_from(&self.source);
     }
 

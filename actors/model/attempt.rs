@@ -132,7 +132,12 @@ pub struct Check {
 
 impl Check {
     pub(crate) fn new(key: &str, passed: bool, detail: String) -> Self {
-        Self { key: key.to_owned(), passed, detail, output: String::new() }
+        Self {
+            key: key.to_owned(),
+            passed,
+            detail,
+            output: String::new(),
+        }
     }
 
     pub(crate) fn of_command(key: &str, passed: bool, command: &str, ending: &str) -> Self {
@@ -150,7 +155,11 @@ impl Check {
 pub(crate) enum Verdict {
     Success,
     Blocked(Question),
-    Failed { kind: FailureKind, reason: String, retryable: bool },
+    Failed {
+        kind: FailureKind,
+        reason: String,
+        retryable: bool,
+    },
     Aborted,
 }
 
@@ -166,7 +175,11 @@ pub(crate) struct Question {
 
 impl Question {
     pub(crate) fn new(text: String, choices: Vec<String>) -> Self {
-        Self { text, choices, held: None }
+        Self {
+            text,
+            choices,
+            held: None,
+        }
     }
 
     pub(crate) fn changed_tests(&self) -> Vec<String> {
@@ -177,6 +190,9 @@ impl Question {
     pub(crate) fn choice<'a>(choices: &'a [String], answer: &str) -> Option<&'a String> {
         let answer = answer.trim();
         let by_number = || choices.get(answer.parse::<usize>().ok()?.checked_sub(1)?);
-        choices.iter().find(|choice| choice.eq_ignore_ascii_case(answer)).or_else(by_number)
+        choices
+            .iter()
+            .find(|choice| choice.eq_ignore_ascii_case(answer))
+            .or_else(by_number)
     }
 }

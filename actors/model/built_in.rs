@@ -11,5 +11,7 @@ pub(crate) static DEFAULTS: LazyLock<Value> =
 /// One table or key of the defaults, for a batch that was stored before it existed.
 pub(super) fn built_in<T: de::DeserializeOwned>(key: &str) -> T {
     let value = key.split('.').try_fold(&*DEFAULTS, |table, part| table.get(part));
-    value.and_then(|value| serde_json::from_value(value.clone()).ok()).expect("config/default.toml has the key")
+    value
+        .and_then(|value| serde_json::from_value(value.clone()).ok())
+        .expect("config/default.toml has the key")
 }

@@ -43,7 +43,10 @@ impl CanaryRecord {
 }
 
 fn programs(commands: &[String]) -> u64 {
-    let programs: BTreeSet<_> = commands.iter().filter_map(|command| command.split_whitespace().next()).collect();
+    let programs: BTreeSet<_> = commands
+        .iter()
+        .filter_map(|command| command.split_whitespace().next())
+        .collect();
     digest(Vec::from_iter(programs).join(" "))
 }
 

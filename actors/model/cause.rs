@@ -13,7 +13,10 @@ pub(crate) struct FailureCause {
 
 impl FailureCause {
     pub(crate) fn new(job: &JobId, kind: FailureKind, reason: &str) -> Self {
-        Self { kind: kind.to_string(), gist: gist(reason, job) }
+        Self {
+            kind: kind.to_string(),
+            gist: gist(reason, job),
+        }
     }
 
     pub(crate) fn of(job: &JobStatus) -> Self {
@@ -28,7 +31,11 @@ pub(crate) fn group_by_cause<T>(
 ) -> Vec<Vec<T>> {
     let mut groups = HashMap::new();
     for (position, job) in failed.into_iter().enumerate() {
-        groups.entry(cause(&job)).or_insert_with(|| (position, Vec::new())).1.push(job);
+        groups
+            .entry(cause(&job))
+            .or_insert_with(|| (position, Vec::new()))
+            .1
+            .push(job);
     }
     let (mut groups, followed) = (Vec::from_iter(groups), FailureKind::DependencyFailed.to_string());
     groups.sort_by_key(|(cause, (first, jobs))| (cause.kind == followed, Reverse(jobs.len()), *first));
@@ -42,7 +49,11 @@ fn gist(reason: &str, job: &JobId) -> String {
             || word.contains('/')
             || word.len() > 15 && word.contains(|c: char| c.is_ascii_digit())
     };
-    reason.split_whitespace().filter(|word| !is_particular(word)).collect::<Vec<_>>().join(" ")
+    reason
+        .split_whitespace()
+        .filter(|word| !is_particular(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[cfg(test)]
@@ -58,8 +69,14 @@ mod tests {
     #[test]
     fn a_jobs_own_id_a_path_and_a_requests_id_make_no_other_cause() {
         assert_eq!(cause("a", "a.md has 0 bytes"), cause("b", "b.md has 0 bytes"));
-        assert_eq!(cause("one", "docs/x.md is missing"), cause("two", "docs/y.md is missing"));
-        assert_eq!(cause("a", "500 (req_0123456789abcdef)"), cause("b", "500 (req_fedcba9876543210)"));
+        assert_eq!(
+            cause("one", "docs/x.md is missing"),
+            cause("two", "docs/y.md is missing")
+        );
+        assert_eq!(
+            cause("a", "500 (req_0123456789abcdef)"),
+            cause("b", "500 (req_fedcba9876543210)")
+        );
     }
 
     #[test]
@@ -71,7 +88,10 @@ mod tests {
     fn another_code_word_or_kind_is_another_cause() {
         assert_ne!(cause("a", "the provider said 401"), cause("b", "the provider said 404"));
         assert_ne!(cause("a", "a.md is missing"), cause("b", "b.md is empty"));
-        assert_ne!(cause("a", "no"), FailureCause::new(&"a".into(), ProviderPermanent, "no"));
+        assert_ne!(
+            cause("a", "no"),
+            FailureCause::new(&"a".into(), ProviderPermanent, "no")
+        );
     }
 
     #[test]
@@ -84,8 +104,13 @@ mod tests {
             ("e", AcceptanceFailed, "odd"),
             ("f", AcceptanceFailed, "usual"),
         ];
-        let groups = group_by_cause(failed, |&(job, kind, reason)| FailureCause::new(&job.into(), kind, reason));
-        let ids: Vec<String> = groups.iter().map(|jobs| jobs.iter().map(|job| job.0).collect()).collect();
+        let groups = group_by_cause(failed, |&(job, kind, reason)| {
+            FailureCause::new(&job.into(), kind, reason)
+        });
+        let ids: Vec<String> = groups
+            .iter()
+            .map(|jobs| jobs.iter().map(|job| job.0).collect())
+            .collect();
         assert_eq!(ids, ["df", "c", "e", "ab"]);
     }
 }

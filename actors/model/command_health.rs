@@ -35,14 +35,26 @@ impl CommandResult {
     /// `particulars` are the job's id and the values of its row.
     pub(crate) fn new(command: &str, check: &Check, particulars: &[&str]) -> Self {
         let is_particular = |word: &str| particulars.iter().any(|it| !it.is_empty() && has_apart(word, it));
-        let shape: Vec<_> =
-            command.split_whitespace().map(|word| if is_particular(word) { "" } else { word }).collect();
-        let named = NOT_FOUND.captures(&check.output).and_then(|found| found.get(1)).map(|name| name.as_str());
+        let shape: Vec<_> = command
+            .split_whitespace()
+            .map(|word| if is_particular(word) { "" } else { word })
+            .collect();
+        let named = NOT_FOUND
+            .captures(&check.output)
+            .and_then(|found| found.get(1))
+            .map(|name| name.as_str());
         let program = named.or(command.split_whitespace().next().filter(|_| check.output.is_empty()));
         // A script that is named by its path may be the job's to write.
         let missing = program.filter(|name| check.detail.contains("` exited with 127") && !name.contains('/'));
-        let check = Check { output: head(check.output.trim(), 2000), ..check.clone() };
-        Self { shape: digest(shape.join(" ")), check, missing: missing.map(str::to_owned) }
+        let check = Check {
+            output: head(check.output.trim(), 2000),
+            ..check.clone()
+        };
+        Self {
+            shape: digest(shape.join(" ")),
+            check,
+            missing: missing.map(str::to_owned),
+        }
     }
 
     pub(crate) fn shape(&self) -> u64 {
@@ -57,7 +69,10 @@ impl CommandResult {
     pub(crate) fn describe(&self) -> String {
         let Check { detail, output, .. } = &self.check;
         match &self.missing {
-            Some(program) => format!("{detail}, because `{program}` is not on PATH: {}", one_line(output, 300)),
+            Some(program) => format!(
+                "{detail}, because `{program}` is not on PATH: {}",
+                one_line(output, 300)
+            ),
             None => format!("{detail}, and printed the same each time: {}", one_line(output, 600)),
         }
     }
@@ -98,12 +113,19 @@ impl CommandHealth {
         }
         let printed = result.missing.as_ref().map_or(digest(&result.check.output), digest);
         let says_nothing = result.check.passed || result.missing.is_none() && result.check.output.is_empty();
-        let health = self.0.entry(key).or_insert(Health::Suspect { jobs: BTreeSet::new(), output: printed });
+        let health = self.0.entry(key).or_insert(Health::Suspect {
+            jobs: BTreeSet::new(),
+            output: printed,
+        });
         match health {
             Health::Suspect { jobs, output } if !says_nothing && *output == printed => {
                 let is_new = jobs.insert(job.clone());
                 if jobs.len() < ENOUGH {
-                    return if is_new && result.missing.is_some() { Diagnosis::Doubtful } else { Diagnosis::Ordinary };
+                    return if is_new && result.missing.is_some() {
+                        Diagnosis::Doubtful
+                    } else {
+                        Diagnosis::Ordinary
+                    };
                 }
                 let jobs = std::mem::take(jobs);
                 *health = Health::Broken;
@@ -119,7 +141,10 @@ impl CommandHealth {
 
     /// The user goes on after a pause.
     pub(crate) fn clear_broken(&mut self) {
-        self.0.values_mut().filter(|health| **health == Health::Broken).for_each(|health| *health = Health::Cleared);
+        self.0
+            .values_mut()
+            .filter(|health| **health == Health::Broken)
+            .for_each(|health| *health = Health::Cleared);
     }
 }
 
@@ -130,7 +155,10 @@ mod tests {
     #[test]
     fn a_command_with_backticks_is_read_back_whole() {
         for command in ["make", "test `cat a` = b", "`which make` all", "echo `date`"] {
-            assert_eq!(Check::of_command("queue.checks", false, command, "exited with 1").command(), Some(command));
+            assert_eq!(
+                Check::of_command("queue.checks", false, command, "exited with 1").command(),
+                Some(command)
+            );
         }
     }
 
@@ -139,7 +167,14 @@ mod tests {
         let letter = |&(job, code, output): &(&str, u8, &str)| {
             let command = template.replace("{}", job);
             let check = Check::new("commands", code == 0, format!("`{command}` exited with {code}"));
-            let result = CommandResult::new(&command, &Check { output: output.into(), ..check }, &[job]);
+            let result = CommandResult::new(
+                &command,
+                &Check {
+                    output: output.into(),
+                    ..check
+                },
+                &[job],
+            );
             match health.take(&job.into(), &result) {
                 Diagnosis::Ordinary => 'o',
                 Diagnosis::Doubtful => 'd',
@@ -150,7 +185,11 @@ mod tests {
     }
 
     fn alike(template: &str, code: u8, output: &str) -> String {
-        diagnoses(&mut CommandHealth::default(), template, &["a", "a", "b", "c", "d"].map(|job| (job, code, output)))
+        diagnoses(
+            &mut CommandHealth::default(),
+            template,
+            &["a", "a", "b", "c", "d"].map(|job| (job, code, output)),
+        )
     }
 
     #[test]

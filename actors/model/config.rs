@@ -66,8 +66,17 @@ impl Config {
     /// The manager is chat-only: nothing of the user's or the project's is loaded into it.
     pub(crate) fn for_manager(&self) -> Self {
         let model = self.manager.model.clone().or(self.worker.model.clone());
-        let worker = WorkerConfig { model, trust_project: false, sweep: true, ..self.worker.clone() };
-        Self { worker, worker_extensions: WorkerExtensions { include: Vec::new() }, ..self.clone() }
+        let worker = WorkerConfig {
+            model,
+            trust_project: false,
+            sweep: true,
+            ..self.worker.clone()
+        };
+        Self {
+            worker,
+            worker_extensions: WorkerExtensions { include: Vec::new() },
+            ..self.clone()
+        }
     }
 }
 
@@ -127,7 +136,11 @@ fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::E
         Value::Bool(_) | Value::Number(_) => Ok((name, Some(value.to_string()))),
         Value::Array(_) | Value::Object(_) => Err(format!("the value of `{name}` must be text")),
     };
-    BTreeMap::deserialize(from)?.into_iter().map(text).collect::<Result<_, _>>().map_err(de::Error::custom)
+    BTreeMap::deserialize(from)?
+        .into_iter()
+        .map(text)
+        .collect::<Result<_, _>>()
+        .map_err(de::Error::custom)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -197,7 +210,11 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub(crate) fn allowance(&self) -> Allowance {
-        Allowance { turns: self.turns, tokens: self.tokens, cost: self.cost }
+        Allowance {
+            turns: self.turns,
+            tokens: self.tokens,
+            cost: self.cost,
+        }
     }
 }
 
@@ -212,12 +229,18 @@ pub(crate) struct Allowance {
 impl Allowance {
     /// The key that is reached, with its value.
     pub(crate) fn reached(&self, spent: Usage, turns: u32) -> Option<String> {
-        let turns = self.turns.filter(|limit| turns >= limit.get()).map(|limit| format!("limits.turns ({limit})"));
-        let tokens =
-            self.tokens.filter(|limit| spent.tokens >= limit.get()).map(|limit| format!("limits.tokens ({limit})"));
-        turns
-            .or(tokens)
-            .or(self.cost.filter(|limit| spent.cost >= *limit).map(|limit| format!("limits.cost ({limit})")))
+        let turns = self
+            .turns
+            .filter(|limit| turns >= limit.get())
+            .map(|limit| format!("limits.turns ({limit})"));
+        let tokens = self
+            .tokens
+            .filter(|limit| spent.tokens >= limit.get())
+            .map(|limit| format!("limits.tokens ({limit})"));
+        turns.or(tokens).or(self
+            .cost
+            .filter(|limit| spent.cost >= *limit)
+            .map(|limit| format!("limits.cost ({limit})")))
     }
 }
 
@@ -316,7 +339,10 @@ pub(crate) struct Notify {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a shell command, or a list of a program and its arguments")]
+#[serde(
+    untagged,
+    expecting = "expected a shell command, or a list of a program and its arguments"
+)]
 pub(crate) enum CommandLine {
     Shell(String),
     Words(Vec<String>),

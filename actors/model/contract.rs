@@ -75,7 +75,11 @@ impl Contract {
     /// This contract on top of the defaults: their lists come first, and its scalars win.
     pub(crate) fn over(self, defaults: &Self) -> Self {
         fn join<T: Clone + PartialEq>(first: &[T], then: Vec<T>) -> Vec<T> {
-            first.iter().cloned().chain(then.into_iter().filter(|entry| !first.contains(entry))).collect()
+            first
+                .iter()
+                .cloned()
+                .chain(then.into_iter().filter(|entry| !first.contains(entry)))
+                .collect()
         }
         let join_given = |first: &Option<Vec<String>>, then: Option<Vec<String>>| match first {
             Some(first) => Some(join(first, then.unwrap_or_default())),
@@ -160,8 +164,16 @@ impl Contract {
     /// Changes each path and each pattern that it has.
     pub(crate) fn change_paths(&mut self, change: impl Fn(&str) -> String) {
         let required = self.required_paths.iter_mut().map(|entry| &mut entry.path);
-        let optional = self.allowed_write_paths.iter_mut().chain(&mut self.protected_paths).flatten();
-        for path in required.chain(optional).chain(&mut self.forbidden_paths).chain(&mut self.forbidden_write_paths) {
+        let optional = self
+            .allowed_write_paths
+            .iter_mut()
+            .chain(&mut self.protected_paths)
+            .flatten();
+        for path in required
+            .chain(optional)
+            .chain(&mut self.forbidden_paths)
+            .chain(&mut self.forbidden_write_paths)
+        {
             *path = change(path);
         }
     }
@@ -228,7 +240,10 @@ fn paths_or_tables<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RequiredPat
         }
 
         fn visit_str<E>(self, path: &str) -> Result<RequiredPath, E> {
-            Ok(RequiredPath { path: path.to_owned(), ..RequiredPath::default() })
+            Ok(RequiredPath {
+                path: path.to_owned(),
+                ..RequiredPath::default()
+            })
         }
 
         fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<RequiredPath, A::Error> {
@@ -242,5 +257,8 @@ fn paths_or_tables<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RequiredPat
         }
     }
 
-    Ok(Vec::<Entry>::deserialize(from)?.into_iter().map(|entry| entry.0).collect())
+    Ok(Vec::<Entry>::deserialize(from)?
+        .into_iter()
+        .map(|entry| entry.0)
+        .collect())
 }

@@ -90,7 +90,10 @@ impl Move {
     pub(crate) fn applies_to(self, state: JobState, kind: JobKind) -> bool {
         match self {
             Self::Retry => {
-                matches!(state, JobState::Error | JobState::Aborted | JobState::Parked | JobState::Quarantined)
+                matches!(
+                    state,
+                    JobState::Error | JobState::Aborted | JobState::Parked | JobState::Quarantined
+                )
             }
             Self::Recheck => state == JobState::Success && kind == JobKind::Check,
             Self::Rerun => state == JobState::Success,

@@ -47,7 +47,10 @@ pub enum ErrorCode {
 impl Error {
     /// An error of the given kind.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 
     pub(crate) fn stopped() -> Self {

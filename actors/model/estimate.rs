@@ -18,9 +18,18 @@ pub struct Estimate {
 
 impl std::fmt::Display for Estimate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let rounded = if self.seconds < 120 { self.seconds } else { self.seconds.next_multiple_of(60) };
+        let rounded = if self.seconds < 120 {
+            self.seconds
+        } else {
+            self.seconds.next_multiple_of(60)
+        };
         let digits = if self.cost < 1.0 { 3 } else { 2 };
-        write!(f, "about ${:.digits$} and {} more", self.cost, super::Span(Duration::from_secs(rounded)))
+        write!(
+            f,
+            "about ${:.digits$} and {} more",
+            self.cost,
+            super::Span(Duration::from_secs(rounded))
+        )
     }
 }
 
@@ -52,7 +61,12 @@ impl Sample {
     }
 
     pub(crate) fn estimate(&self, batch: &BatchStatus) -> Option<Estimate> {
-        let left: usize = batch.counts.iter().filter(|(state, _)| !state.has_ended()).map(|(_, count)| count).sum();
+        let left: usize = batch
+            .counts
+            .iter()
+            .filter(|(state, _)| !state.has_ended())
+            .map(|(_, count)| count)
+            .sum();
         let waves = left.div_ceil(batch.concurrency.effective.max(1));
         (self.jobs > 0.0).then(|| Estimate {
             cost: (self.cost.max(0.0) / self.jobs * left as f64 * 1e6).round() / 1e6,

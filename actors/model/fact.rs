@@ -86,7 +86,12 @@ pub(crate) struct Halt {
 impl Halt {
     pub(crate) fn of(batch: &BatchStatus) -> Self {
         let (batch_name, batch_dir) = (batch.batch_name.clone(), batch.batch_dir.clone());
-        Self { batch_name, batch_dir, reason: batch.reason, counts: batch.counts.clone() }
+        Self {
+            batch_name,
+            batch_dir,
+            reason: batch.reason,
+            counts: batch.counts.clone(),
+        }
     }
 }
 

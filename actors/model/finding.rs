@@ -20,15 +20,28 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn ok(subject: Subject, detail: impl Into<String>) -> Self {
-        Self { subject, severity: Severity::Ok, detail: detail.into(), mend: None }
+        Self {
+            subject,
+            severity: Severity::Ok,
+            detail: detail.into(),
+            mend: None,
+        }
     }
 
     pub(crate) fn warning(subject: Subject, detail: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { subject, severity: Severity::Warning, detail: detail.into(), mend: Some(mend.into()) }
+        Self {
+            subject,
+            severity: Severity::Warning,
+            detail: detail.into(),
+            mend: Some(mend.into()),
+        }
     }
 
     pub(crate) fn problem(subject: Subject, detail: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { severity: Severity::Problem, ..Self::warning(subject, detail, mend) }
+        Self {
+            severity: Severity::Problem,
+            ..Self::warning(subject, detail, mend)
+        }
     }
 }
 

@@ -72,7 +72,9 @@ impl JobId {
 
     /// For a try's id, its job's. For any other, the same.
     pub(crate) fn of_job(&self) -> Self {
-        self.0.split_once('+').map_or_else(|| self.clone(), |(job, _)| job.into())
+        self.0
+            .split_once('+')
+            .map_or_else(|| self.clone(), |(job, _)| job.into())
     }
 
     /// Whether the text may be an id. Ids become file and branch names, hence the narrow alphabet.

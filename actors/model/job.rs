@@ -57,7 +57,15 @@ impl JobSpec {
     pub(crate) fn with_tries(self) -> impl Iterator<Item = Self> {
         let one = |number| {
             let (prompt, after, earlier, best_of, found_by) = Default::default();
-            Self { id: self.id.of_try(number), prompt, after, earlier, best_of, found_by, ..self.clone() }
+            Self {
+                id: self.id.of_try(number),
+                prompt,
+                after,
+                earlier,
+                best_of,
+                found_by,
+                ..self.clone()
+            }
         };
         let tries: Vec<_> = (1..=self.best_of.tries()).map(one).collect();
         [self].into_iter().chain(tries)
@@ -86,7 +94,11 @@ impl TryFrom<u64> for BestOf {
     type Error = &'static str;
 
     fn try_from(number: u64) -> Result<Self, Self::Error> {
-        u8::try_from(number).ok().filter(|number| (1..=8).contains(number)).map(Self).ok_or("must be from 1 to 8")
+        u8::try_from(number)
+            .ok()
+            .filter(|number| (1..=8).contains(number))
+            .map(Self)
+            .ok_or("must be from 1 to 8")
     }
 }
 

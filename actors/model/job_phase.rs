@@ -118,7 +118,13 @@ pub(crate) struct Race {
 
 impl Default for Race {
     fn default() -> Self {
-        Self { state: JobState::Queued, activity: String::new(), waiting: None, has_picked: false, cancelled: false }
+        Self {
+            state: JobState::Queued,
+            activity: String::new(),
+            waiting: None,
+            has_picked: false,
+            cancelled: false,
+        }
     }
 }
 

@@ -166,7 +166,13 @@ fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Try>, D:
 
 impl Next {
     pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
-        Self { cause, note: note.into(), resumed: false, afresh: false, about: String::new() }
+        Self {
+            cause,
+            note: note.into(),
+            resumed: false,
+            afresh: false,
+            about: String::new(),
+        }
     }
 }
 
@@ -223,7 +229,11 @@ impl JobRecord {
     pub(crate) const LONGEST_SUMMARY: usize = 2000;
 
     pub(crate) fn new(job: &JobSpec, model: String) -> Self {
-        let phase = if job.id.try_number().is_some() { TryPhase::Dormant } else { TryPhase::Queued };
+        let phase = if job.id.try_number().is_some() {
+            TryPhase::Dormant
+        } else {
+            TryPhase::Queued
+        };
         let first_try = Try::new(phase, model, job.cwd.clone(), Next::new(Cause::First, ""));
         Self {
             id: job.id.clone(),
@@ -271,7 +281,12 @@ impl JobRecord {
     /// so what is known of their checks and tests stays.
     pub(crate) fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
         let (attempts_before, old) = (self.attempts, self.latest_mut());
-        let mut new = Try::new(std::mem::replace(&mut old.phase, TryPhase::Closed), model, old.cwd.clone(), next);
+        let mut new = Try::new(
+            std::mem::replace(&mut old.phase, TryPhase::Closed),
+            model,
+            old.cwd.clone(),
+            next,
+        );
         (new.rung, new.attempts_before) = (old.rung + 1, attempts_before);
         if keeps_the_tree {
             (new.has_failed_a_check, new.tests_before_fixes) = (old.has_failed_a_check, old.tests_before_fixes.clone());
@@ -304,7 +319,11 @@ impl JobRecord {
     }
 
     pub(crate) fn race(&self) -> Option<&Race> {
-        if let TryPhase::Racing(race) = self.try_phase() { Some(race) } else { None }
+        if let TryPhase::Racing(race) = self.try_phase() {
+            Some(race)
+        } else {
+            None
+        }
     }
 
     /// How many of the records can have an attempt under way at once.
@@ -437,10 +456,17 @@ impl JobRecord {
             can_be_applied: self.is_delivered
                 && latest.has_changed_files
                 && matches!(self.state(), JobState::Error | JobState::Aborted)
-                && !self.warnings.iter().any(|warning| warning.kind == super::WarningKind::Applied),
+                && !self
+                    .warnings
+                    .iter()
+                    .any(|warning| warning.kind == super::WarningKind::Applied),
             status: self.state(),
             proof: self.proof(),
-            claimed_because: self.claim.as_ref().filter(|_| self.proof() == Some(Proof::Claimed)).map(Claim::to_string),
+            claimed_because: self
+                .claim
+                .as_ref()
+                .filter(|_| self.proof() == Some(Proof::Claimed))
+                .map(Claim::to_string),
             failure_kind: self.failure_kind(),
             reason,
             retryable: self.failure().is_some_and(|failure| failure.retryable),
@@ -452,8 +478,12 @@ impl JobRecord {
             tries: Vec::new(),
             waiting_for: waiting.map(|(what, _)| what),
             question: waiting.map(|(_, question)| question.text.clone()),
-            choices: waiting.map(|(_, question)| question.choices.clone()).unwrap_or_default(),
-            changed_tests: waiting.map(|(_, question)| question.changed_tests()).unwrap_or_default(),
+            choices: waiting
+                .map(|(_, question)| question.choices.clone())
+                .unwrap_or_default(),
+            changed_tests: waiting
+                .map(|(_, question)| question.changed_tests())
+                .unwrap_or_default(),
             usage: self.usage,
             activity,
             slow: self.work().is_some_and(|work| work.slow),

@@ -11,6 +11,10 @@ pub(crate) struct JobResult {
 
 impl JobResult {
     pub(crate) fn complete(self, status: JobStatus) -> JobStatus {
-        JobStatus { summary: self.summary, data: self.data, ..status }
+        JobStatus {
+            summary: self.summary,
+            data: self.data,
+            ..status
+        }
     }
 }

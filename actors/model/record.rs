@@ -74,8 +74,14 @@ pub(crate) struct PlainSetup {
 impl PlainSetup {
     /// The checkout that a job in this folder gets a copy of.
     pub(crate) fn root_for<'a>(&'a self, cwd: &'a Path) -> &'a Path {
-        let around = self.other_roots.iter().chain([&self.root]).filter(|root| cwd.starts_with(root));
-        around.max_by_key(|root| root.as_os_str().len()).map_or(cwd, PathBuf::as_path)
+        let around = self
+            .other_roots
+            .iter()
+            .chain([&self.root])
+            .filter(|root| cwd.starts_with(root));
+        around
+            .max_by_key(|root| root.as_os_str().len())
+            .map_or(cwd, PathBuf::as_path)
     }
 }
 
@@ -116,7 +122,11 @@ impl QueueSetup {
             return format!("{}{job}+escalated-{rung}", Self::job_branches(batch));
         }
         let refused_by_git = job.as_str().ends_with('.') || job.as_str().ends_with(".lock");
-        format!("{}{job}{}", Self::job_branches(batch), if refused_by_git { "+" } else { "" })
+        format!(
+            "{}{job}{}",
+            Self::job_branches(batch),
+            if refused_by_git { "+" } else { "" }
+        )
     }
 }
 
@@ -200,8 +210,10 @@ impl BatchRecord {
     pub(crate) fn set_ceiling(&mut self, ceiling: Option<usize>, jobs: usize, max_workers: Option<NonZeroUsize>) {
         let requested = ceiling.unwrap_or(jobs);
         self.ceiling = ceiling;
-        self.status.concurrency =
-            Concurrency { requested, effective: requested.min(jobs).min(max_workers.map_or(usize::MAX, usize::from)) };
+        self.status.concurrency = Concurrency {
+            requested,
+            effective: requested.min(jobs).min(max_workers.map_or(usize::MAX, usize::from)),
+        };
     }
 
     pub(crate) fn new(status: BatchStatus) -> Self {
@@ -239,17 +251,24 @@ impl BatchSetup {
 
     /// The folder that holds its jobs' trees.
     pub(crate) fn worktree_dir(&self) -> Option<&PathBuf> {
-        self.queue.as_ref().map(|queue| &queue.worktree_dir).or(self.plain.as_ref().map(|plain| &plain.worktree_dir))
+        self.queue
+            .as_ref()
+            .map(|queue| &queue.worktree_dir)
+            .or(self.plain.as_ref().map(|plain| &plain.worktree_dir))
     }
 
     /// The folder of its tree with this number.
     pub(crate) fn worktree(&self, batch: &BatchId, number: u32) -> Option<PathBuf> {
-        self.worktree_dir().map(|folder| folder.join(format!("{batch}/{number}")))
+        self.worktree_dir()
+            .map(|folder| folder.join(format!("{batch}/{number}")))
     }
 
     /// The checkout that the tree of a job in this folder stands for.
     pub(crate) fn checkout_for<'a>(&'a self, cwd: &'a Path) -> Option<&'a Path> {
-        self.queue.as_ref().map(|queue| queue.root.as_path()).or(self.plain.as_ref().map(|plain| plain.root_for(cwd)))
+        self.queue
+            .as_ref()
+            .map(|queue| queue.root.as_path())
+            .or(self.plain.as_ref().map(|plain| plain.root_for(cwd)))
     }
 
     /// Only a queue's jobs can leave this machine, since only their files are all in git.

@@ -6,7 +6,12 @@ use super::JobId;
 
 /// All that a manager can ask for. The gate decides whether it happens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "action", rename_all = "snake_case", rename_all_fields = "camelCase", deny_unknown_fields)]
+#[serde(
+    tag = "action",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
 #[non_exhaustive]
 pub enum Proposal {
     /// Try a failed job again.
@@ -54,7 +59,10 @@ pub struct RepairLine {
 impl RepairLine {
     /// A repair job with this prompt and these paths.
     pub fn new(prompt: impl Into<String>, paths: Vec<String>) -> Self {
-        Self { prompt: prompt.into(), paths }
+        Self {
+            prompt: prompt.into(),
+            paths,
+        }
     }
 }
 

@@ -29,7 +29,10 @@ static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
         r"()\beyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+\.[A-Za-z0-9_-]*",
     ];
-    rules.iter().map(|rule| Regex::new(rule).expect("a valid regex")).collect()
+    rules
+        .iter()
+        .map(|rule| Regex::new(rule).expect("a valid regex"))
+        .collect()
 });
 
 pub(crate) fn redact(text: &str) -> String {
@@ -40,7 +43,9 @@ pub(crate) fn redact(text: &str) -> String {
         true => found[0].to_owned(),
         false => format!("{}{GONE}", &found[1]),
     };
-    RULES.iter().fold(text.to_owned(), |text, rule| rule.replace_all(&text, hide).into_owned())
+    RULES
+        .iter()
+        .fold(text.to_owned(), |text, rule| rule.replace_all(&text, hide).into_owned())
 }
 
 /// The same, and also the value of every variable whose name says that it is a secret.
@@ -48,11 +53,17 @@ pub(crate) fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsStri
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
     // Hiding too much costs little here, so a name that only hints at a secret counts too.
     let is_secret = |name: &str| is_secret_name(name) || NAME.is_match(name);
-    let secrets = environment.iter().filter(|(name, value)| value.len() >= 6 && is_secret(&name.to_string_lossy()));
+    let secrets = environment
+        .iter()
+        .filter(|(name, value)| value.len() >= 6 && is_secret(&name.to_string_lossy()));
     let mut values: Vec<_> = secrets.map(|(_, value)| value.to_string_lossy()).collect();
     // One value may be a part of another.
     values.sort_by_key(|value| Reverse(value.len()));
-    redact(&values.iter().fold(text.to_owned(), |text, value| text.replace(&**value, GONE)))
+    redact(
+        &values
+            .iter()
+            .fold(text.to_owned(), |text, value| text.replace(&**value, GONE)),
+    )
 }
 
 #[cfg(test)]
@@ -88,9 +99,15 @@ mod tests {
 
     #[test]
     fn the_value_of_a_secret_variable_goes_whole() {
-        for name in
-            ["DEPLOY_KEY", "SSHKEY", "MY_COOKIE", "GH_PAT", "NPM_AUTH", "SSH_KEYS", "OTEL_EXPORTER_OTLP_HEADERS"]
-        {
+        for name in [
+            "DEPLOY_KEY",
+            "SSHKEY",
+            "MY_COOKIE",
+            "GH_PAT",
+            "NPM_AUTH",
+            "SSH_KEYS",
+            "OTEL_EXPORTER_OTLP_HEADERS",
+        ] {
             let environment = [("A_PAT".into(), "hunter".into()), (name.into(), "hunter2".into())].into();
             assert_eq!(redact_knowing("got hunter2", &environment), "got [redacted]", "{name}");
         }
@@ -98,9 +115,11 @@ mod tests {
 
     #[test]
     fn progress_and_names_of_variables_stay() {
-        for line in
-            ["step 40: 512 tokens/s, tokens: 9000", r#"curl -H "Authorization: $AUTH" https://ci/1"#, "TOKEN=$T run"]
-        {
+        for line in [
+            "step 40: 512 tokens/s, tokens: 9000",
+            r#"curl -H "Authorization: $AUTH" https://ci/1"#,
+            "TOKEN=$T run",
+        ] {
             assert_eq!(redact(line), line);
         }
     }

@@ -76,7 +76,9 @@ impl<'de> Deserialize<'de> for ReportData {
         let mut json = Vec::new();
         CompactWriter(&mut json).deserialize(from)?;
         let json = String::from_utf8(json).map_err(de::Error::custom)?;
-        RawValue::from_string(json).map(|json| Self(json.into())).map_err(de::Error::custom)
+        RawValue::from_string(json)
+            .map(|json| Self(json.into()))
+            .map_err(de::Error::custom)
     }
 }
 
@@ -238,7 +240,11 @@ mod tests {
 
     fn report() -> JobReport {
         let data: Value = serde_json::from_str(DATA).unwrap();
-        serde_json::from_str(&format!("{:#}", json!({"status": "completed", "summary": "", "data": data}))).unwrap()
+        serde_json::from_str(&format!(
+            "{:#}",
+            json!({"status": "completed", "summary": "", "data": data})
+        ))
+        .unwrap()
     }
 
     #[test]
@@ -258,7 +264,10 @@ mod tests {
         }
 
         let held = Tagged::Flat { report: report() };
-        assert_eq!(serde_json::from_str::<Tagged>(&serde_json::to_string(&held).unwrap()).unwrap(), held);
+        assert_eq!(
+            serde_json::from_str::<Tagged>(&serde_json::to_string(&held).unwrap()).unwrap(),
+            held
+        );
         assert_eq!(serde_json::from_value::<Tagged>(json!(held)).unwrap(), held);
         assert_eq!(json!(held)["data"].to_string(), DATA);
     }

@@ -41,7 +41,16 @@ impl SandboxConfig {
     #[cfg(feature = "temporal")]
     pub(crate) fn tightened(&self, batch: &Self) -> Self {
         let usual = Self::built_in().hide;
-        let hide = self.hide.iter().chain(batch.hide.iter().filter(|path| !usual.contains(path))).cloned().collect();
-        Self { hide, network: self.network && batch.network, ..self.clone() }
+        let hide = self
+            .hide
+            .iter()
+            .chain(batch.hide.iter().filter(|path| !usual.contains(path)))
+            .cloned()
+            .collect();
+        Self {
+            hide,
+            network: self.network && batch.network,
+            ..self.clone()
+        }
     }
 }

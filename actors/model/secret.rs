@@ -12,12 +12,23 @@ pub(crate) const KEY_PREFIXES: &str =
 
 /// Whether a variable is named like a key, a token, a secret or a password.
 pub(crate) fn is_secret_name(name: &str) -> bool {
-    const ENDINGS: [&str; 8] =
-        ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "ACCESSKEY", "PRIVATEKEY"];
+    const ENDINGS: [&str; 8] = [
+        "TOKEN",
+        "SECRET",
+        "PASSWORD",
+        "PASSWD",
+        "PASSPHRASE",
+        "APIKEY",
+        "ACCESSKEY",
+        "PRIVATEKEY",
+    ];
     const WORDS: [&str; 7] = ["KEY", "KEYS", "SECRETS", "PASS", "PAT", "CREDENTIAL", "CREDENTIALS"];
     const PLACES: [&str; 5] = ["FILE", "PATH", "DIR", "HOME", "SOCK"];
     let name = name.to_ascii_uppercase();
-    let words: Vec<_> = name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = name
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .filter(|word| !word.is_empty())
+        .collect();
     let is_a_secrets = |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
     match words[..] {
         // The name of one of git's settings.
@@ -73,7 +84,11 @@ impl Mask {
                 masked.extend(bytes[from..at].iter().chain(MASKED.as_bytes()));
                 from = at + value.len();
             }
-            if from == 0 { bytes } else { [&masked, &bytes[from..]].concat().into() }
+            if from == 0 {
+                bytes
+            } else {
+                [&masked, &bytes[from..]].concat().into()
+            }
         })
     }
 
@@ -102,8 +117,12 @@ mod tests {
             npm_config__authToken AZURE_DEVOPS_PAT STRIPE_KEY2 AWS_BEARER_TOKEN_BEDROCK";
         let plain = "PATH PWD OLDPWD KEYBOARD MONKEY MAX_TOKENS TOKENIZERS_PARALLELISM GIT_CONFIG_KEY_0 SSH_AUTH_SOCK \
             GIT_ASKPASS SSL_KEY_FILE GIT_AUTHOR_NAME PYTHON_KEYRING_BACKEND";
-        secret.split_whitespace().for_each(|name| assert!(is_secret_name(name), "{name}"));
-        plain.split_whitespace().for_each(|name| assert!(!is_secret_name(name), "{name}"));
+        secret
+            .split_whitespace()
+            .for_each(|name| assert!(is_secret_name(name), "{name}"));
+        plain
+            .split_whitespace()
+            .for_each(|name| assert!(!is_secret_name(name), "{name}"));
     }
 
     #[test]
@@ -112,7 +131,10 @@ mod tests {
         let output = br#"a s3"cret {"k":"s3\"cret"} other-1other-1 other"#;
         for size in 1..output.len() {
             let mut held = Vec::new();
-            let shown: Vec<_> = output.chunks(size).flat_map(|piece| mask.apply_next(&mut held, piece)).collect();
+            let shown: Vec<_> = output
+                .chunks(size)
+                .flat_map(|piece| mask.apply_next(&mut held, piece))
+                .collect();
             let shown = String::from_utf8([shown, held].concat()).unwrap();
             assert_eq!(shown, r#"a [masked] {"k":"[masked]"} [masked][masked] other"#);
         }

@@ -12,12 +12,19 @@ pub(crate) struct SharedStart {
 
 impl SharedStart {
     pub(crate) fn of(text: &str) -> Self {
-        Self { bytes: text.len(), digest: digest(text) }
+        Self {
+            bytes: text.len(),
+            digest: digest(text),
+        }
     }
 
     /// The longest of them that the prompt begins with.
     pub(crate) fn longest(starts: &[Self], prompt: &str) -> Option<Self> {
-        let begins = |start: &&Self| prompt.get(..start.bytes).is_some_and(|text| digest(text) == start.digest);
+        let begins = |start: &&Self| {
+            prompt
+                .get(..start.bytes)
+                .is_some_and(|text| digest(text) == start.digest)
+        };
         starts.iter().filter(begins).max_by_key(|start| start.bytes).copied()
     }
 }

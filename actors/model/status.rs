@@ -92,7 +92,11 @@ pub struct BatchStatus {
 impl BatchStatus {
     /// Its counts in words, such as `3 success, 1 error`.
     pub(crate) fn tally(&self) -> String {
-        self.counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+        self.counts
+            .iter()
+            .map(|(state, count)| format!("{count} {state}"))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// By their proofs and their models.
@@ -121,21 +125,33 @@ impl BatchStatus {
     /// A line for each model, if there is more than one to compare.
     pub fn model_lines(&self) -> Vec<String> {
         let line = |(model, tally): (&String, &ModelTally)| {
-            let each = tally.cost_of_a_success().map(|cost| format!(", ${cost:.4} for each")).unwrap_or_default();
-            format!("{model} finished {} of the successes, and spent ${:.4}{each}", tally.successes, tally.usage.cost)
+            let each = tally
+                .cost_of_a_success()
+                .map(|cost| format!(", ${cost:.4} for each"))
+                .unwrap_or_default();
+            format!(
+                "{model} finished {} of the successes, and spent ${:.4}{each}",
+                tally.successes, tally.usage.cost
+            )
         };
         self.models.iter().filter(|_| self.models.len() > 1).map(line).collect()
     }
 
     /// What its successes rest on, such as `3 checked, 1 claimed`, if it has any.
     pub fn proof_tally(&self) -> Option<String> {
-        let counts: Vec<_> = self.proofs.iter().map(|(proof, count)| format!("{count} {proof}")).collect();
+        let counts: Vec<_> = self
+            .proofs
+            .iter()
+            .map(|(proof, count)| format!("{count} {proof}"))
+            .collect();
         (!counts.is_empty()).then(|| counts.join(", "))
     }
 
     /// What is left in words, such as `about $1.20 and 5m more`, if something is and that can be told.
     pub fn estimate_note(&self) -> Option<String> {
-        self.estimate.filter(|_| self.counts.keys().any(|state| !state.has_ended())).map(|left| left.to_string())
+        self.estimate
+            .filter(|_| self.counts.keys().any(|state| !state.has_ended()))
+            .map(|left| left.to_string())
     }
 
     /// The uncommitted work that its jobs removed, in words, if they removed any.
@@ -415,7 +431,10 @@ pub enum FailureKind {
 impl FailureKind {
     /// Whether a stronger model might not have failed so.
     pub(crate) fn is_the_works(self) -> bool {
-        matches!(self, Self::AcceptanceFailed | Self::WorkerIncomplete | Self::WorkerStalled | Self::ProtocolError)
+        matches!(
+            self,
+            Self::AcceptanceFailed | Self::WorkerIncomplete | Self::WorkerStalled | Self::ProtocolError
+        )
     }
 
     pub(crate) fn may_pass_with_the_provider(self) -> bool {

@@ -18,7 +18,10 @@ pub(crate) fn pieces(mut template: &str) -> Option<Vec<Piece<'_>>> {
         // In `{{{key}}}` the outer braces are text.
         let inside = template[open..].trim_start_matches('{');
         let (key, rest) = inside.split_once("}}")?;
-        pieces.extend([Piece::Text(&template[..template.len() - inside.len() - 2]), Piece::Key(key.trim())]);
+        pieces.extend([
+            Piece::Text(&template[..template.len() - inside.len() - 2]),
+            Piece::Key(key.trim()),
+        ]);
         template = rest;
     }
     pieces.push(Piece::Text(template));

@@ -68,8 +68,16 @@ impl TemporalConfig {
                 self.address.as_ref().is_none_or(is_an_address),
                 "must be HOST:PORT, such as localhost:7233",
             ),
-            ("temporal.namespace", !self.namespace.trim().is_empty(), "must name a namespace"),
-            ("temporal.taskQueue", !self.task_queue.trim().is_empty(), "must name a task queue"),
+            (
+                "temporal.namespace",
+                !self.namespace.trim().is_empty(),
+                "must name a namespace",
+            ),
+            (
+                "temporal.taskQueue",
+                !self.task_queue.trim().is_empty(),
+                "must name a task queue",
+            ),
             (
                 "temporal.gitRemote",
                 remote.is_none_or(|remote| !remote.trim().is_empty() && !remote.starts_with('-')),
@@ -80,8 +88,16 @@ impl TemporalConfig {
                 !remote.is_some_and(has_a_login),
                 "must not hold a login, since a batch stores its settings; name a remote that has it",
             ),
-            ("temporal.hostTimeout", self.host_timeout.0 >= Self::SHORTEST_HOST_TIMEOUT, "must be 3s or longer"),
-            ("temporal.checkpoint", !self.checkpoint.0.is_zero(), "must be longer than 0s"),
+            (
+                "temporal.hostTimeout",
+                self.host_timeout.0 >= Self::SHORTEST_HOST_TIMEOUT,
+                "must be 3s or longer",
+            ),
+            (
+                "temporal.checkpoint",
+                !self.checkpoint.0.is_zero(),
+                "must be longer than 0s",
+            ),
         ]
     }
 }

@@ -7,7 +7,10 @@ use super::{ErrorCode, Result};
 
 /// A number that stands for these bytes, and is the same in every release.
 pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> u64 {
-    Sha256::digest(bytes).iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+    Sha256::digest(bytes)
+        .iter()
+        .take(8)
+        .fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 /// The text with every control character but newline and tab made visible, so that it can go to a terminal.
@@ -38,7 +41,11 @@ pub fn one_line(text: &str, max: usize) -> String {
 
 /// The first `max` bytes, marked if anything was cut.
 pub(crate) fn head(text: &str, max: usize) -> String {
-    if text.len() <= max { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(max)]) }
+    if text.len() <= max {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(max)])
+    }
 }
 
 /// The last `max` bytes, marked if anything was cut.
@@ -65,7 +72,12 @@ pub(crate) fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &
 /// The first few items, and how many more there are.
 pub(crate) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
-    let shown = items.by_ref().take(8).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let shown = items
+        .by_ref()
+        .take(8)
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -81,7 +93,11 @@ pub(super) fn has_apart(text: &str, part: &str) -> bool {
 
 /// The numbers of a version such as `v1.10.0`, in a form that can be compared.
 pub(crate) fn version(text: &str) -> Vec<u32> {
-    text.trim().trim_start_matches('v').split(['.', ' ', '-']).map_while(|part| part.parse().ok()).collect()
+    text.trim()
+        .trim_start_matches('v')
+        .split(['.', ' ', '-'])
+        .map_while(|part| part.parse().ok())
+        .collect()
 }
 
 /// "; did you mean …?" with the known word that is most like `word`, or nothing if none is close.
@@ -97,7 +113,10 @@ pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a s
 
 /// The one id that is the name, or starts with it.
 pub(crate) fn unique<'a>(what: &str, name: &str, ids: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str> {
-    let fitting: Vec<_> = ids.clone().filter(|id| !name.is_empty() && id.starts_with(name)).collect();
+    let fitting: Vec<_> = ids
+        .clone()
+        .filter(|id| !name.is_empty() && id.starts_with(name))
+        .collect();
     match fitting[..] {
         [id] => Ok(id),
         [] => Err(ErrorCode::NotFound.because(format!("there is no {what} `{name}`{}", did_you_mean(name, ids)))),
@@ -111,7 +130,10 @@ mod tests {
 
     #[test]
     fn escapes_never_survive() {
-        assert_eq!(printable("a\x1b[2J\u{9b}b\rc\r\n\td\u{202e}"), "a\u{fffd}[2J\u{fffd}b\u{fffd}c\n\td\u{fffd}");
+        assert_eq!(
+            printable("a\x1b[2J\u{9b}b\rc\r\n\td\u{202e}"),
+            "a\u{fffd}[2J\u{fffd}b\u{fffd}c\n\td\u{fffd}"
+        );
     }
 
     #[test]

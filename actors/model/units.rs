@@ -64,7 +64,9 @@ impl<'de> Deserialize<'de> for Span {
         let text = value.as_str().unwrap_or_default().trim();
         // To humantime `5M` is five months, which no one who typed it here meant.
         let duration = humantime::parse_duration(&text.to_lowercase()).map_err(|_| {
-            de::Error::custom(format!("{value} is not a duration; write one such as \"90s\" or \"10m\""))
+            de::Error::custom(format!(
+                "{value} is not a duration; write one such as \"90s\" or \"10m\""
+            ))
         })?;
         Ok(Self(duration.min(Self::LONGEST)))
     }
@@ -85,7 +87,9 @@ impl fmt::Display for Size {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(from)?;
-        let bytes = value.as_u64().or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0));
+        let bytes = value
+            .as_u64()
+            .or_else(|| Some(value.as_str()?.trim().parse::<ByteSize>().ok()?.0));
         bytes
             .map(Self)
             .ok_or_else(|| de::Error::custom(format!("{value} is not a size; write bytes, or text such as \"64MiB\"")))

@@ -35,7 +35,11 @@ impl Usage {
     pub(crate) fn capped(self) -> Self {
         Self {
             tokens: self.tokens.min(Self::MOST_TOKENS),
-            cost: if self.cost > 0.0 { self.cost.min(Self::HIGHEST_COST) } else { 0.0 },
+            cost: if self.cost > 0.0 {
+                self.cost.min(Self::HIGHEST_COST)
+            } else {
+                0.0
+            },
             input: self.input.min(Self::MOST_TOKENS),
             output: self.output.min(Self::MOST_TOKENS),
             cache_read: self.cache_read.min(Self::MOST_TOKENS),
@@ -47,7 +51,15 @@ impl Usage {
     /// With no parts.
     #[cfg(test)]
     pub(crate) const fn total(tokens: u64, cost: f64) -> Self {
-        Self { tokens, cost, input: 0, output: 0, cache_read: 0, cache_write: 0, estimated: false }
+        Self {
+            tokens,
+            cost,
+            input: 0,
+            output: 0,
+            cache_read: 0,
+            cache_write: 0,
+            estimated: false,
+        }
     }
 
     /// What a running total has grown by. It is nothing if `earlier` is the later one.
@@ -70,14 +82,20 @@ impl Usage {
 
     /// With what was read from the provider's cache, and written to it.
     pub(crate) fn whole_input(&self) -> u64 {
-        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+        self.input
+            .saturating_add(self.cache_read)
+            .saturating_add(self.cache_write)
     }
 
     /// The share of the input that was read from the provider's cache, in words, if any was.
     pub fn cache_share(&self) -> Option<String> {
         let input = self.whole_input() as f64;
-        (self.cache_read > 0)
-            .then(|| format!("{:.0}% of the input read from cache", 100.0 * self.cache_read as f64 / input))
+        (self.cache_read > 0).then(|| {
+            format!(
+                "{:.0}% of the input read from cache",
+                100.0 * self.cache_read as f64 / input
+            )
+        })
     }
 
     /// The parts of `tokens` in words, if they are known.
@@ -88,7 +106,10 @@ impl Usage {
             (self.cache_read, "cache read"),
             (self.cache_write, "cache write"),
         ];
-        let used = parts.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!("{count} {name}"));
+        let used = parts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, name)| format!("{count} {name}"));
         used.reduce(|text, part| format!("{text}, {part}"))
     }
 }
@@ -109,7 +130,13 @@ impl ops::AddAssign for Usage {
 
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tokens, ${:.4}{}", self.tokens, self.cost, if self.estimated { " (estimated)" } else { "" })
+        write!(
+            f,
+            "{} tokens, ${:.4}{}",
+            self.tokens,
+            self.cost,
+            if self.estimated { " (estimated)" } else { "" }
+        )
     }
 }
 
@@ -137,7 +164,14 @@ mod tests {
 
     #[test]
     fn a_total_with_an_estimate_in_it_is_one_and_grows_by_what_was_added() {
-        let (before, cut) = (Usage::total(10, 0.5), Usage { output: 4, estimated: true, ..Usage::total(4, 0.25) });
+        let (before, cut) = (
+            Usage::total(10, 0.5),
+            Usage {
+                output: 4,
+                estimated: true,
+                ..Usage::total(4, 0.25)
+            },
+        );
         let mut total = before;
         total += cut;
         assert_eq!(total.to_string(), "14 tokens, $0.7500 (estimated)");

@@ -29,7 +29,10 @@ pub(crate) enum WarningKind {
 
 impl WarningKind {
     pub(crate) fn saying(self, text: impl Into<String>) -> Warning {
-        Warning { kind: self, text: text.into() }
+        Warning {
+            kind: self,
+            text: text.into(),
+        }
     }
 }
 

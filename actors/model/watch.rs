@@ -278,4 +278,12 @@ pub struct ResultCard {
     pub at: Timestamp,
 }
 
-display_as_json!(WatchState, Health, WatchControl, EpisodeKind, EpisodeState, Route, WakeDelivery);
+display_as_json!(
+    WatchState,
+    Health,
+    WatchControl,
+    EpisodeKind,
+    EpisodeState,
+    Route,
+    WakeDelivery
+);

@@ -10,7 +10,12 @@ use serde_json::Value;
 use super::{Error, ErrorCode, Span, json_name::display_as_json};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default, expecting = "a watch: a table with `path` or `cmd`")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    default,
+    expecting = "a watch: a table with `path` or `cmd`"
+)]
 pub(crate) struct WatchSpec {
     /// Its name. In a plan or the settings it needs one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,7 +83,11 @@ impl WatchSpec {
 
     /// The time from the end of one look to the next. A file is looked at when it changes.
     pub(crate) fn interval(&self) -> Duration {
-        let usual = if self.kind() == WatchKind::Command { 15_000 } else { 1000 };
+        let usual = if self.kind() == WatchKind::Command {
+            15_000
+        } else {
+            1000
+        };
         Duration::from_millis(self.interval_ms.unwrap_or(usual).into())
     }
 
@@ -133,13 +142,22 @@ impl When {
     /// A date and time with no offset is local.
     pub(crate) fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
-        let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+        let local = || {
+            TimeZone::system()
+                .to_timestamp(text.parse::<civil::DateTime>().ok()?)
+                .ok()
+        };
         let after = || Span::deserialize(Value::from(text)).ok().map(Self::After);
-        text.parse().ok().or_else(local).map(Self::At).or_else(after).ok_or_else(|| {
-            ErrorCode::Usage.because(format!(
-                "`{text}` is neither a duration such as \"90m\" nor a time such as \"2031-05-17T18:00:00Z\""
-            ))
-        })
+        text.parse()
+            .ok()
+            .or_else(local)
+            .map(Self::At)
+            .or_else(after)
+            .ok_or_else(|| {
+                ErrorCode::Usage.because(format!(
+                    "`{text}` is neither a duration such as \"90m\" nor a time such as \"2031-05-17T18:00:00Z\""
+                ))
+            })
     }
 
     pub(crate) fn counted_from(self, now: Timestamp) -> Timestamp {
@@ -163,7 +181,10 @@ impl<'de> Deserialize<'de> for When {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(from)?;
         // TOML hands a date without quotes over as a table of one entry.
-        let text = value.as_object().and_then(|date| date.values().next()).unwrap_or(&value);
+        let text = value
+            .as_object()
+            .and_then(|date| date.values().next())
+            .unwrap_or(&value);
         Self::parse(&text.as_str().map_or_else(|| text.to_string(), str::to_owned)).map_err(de::Error::custom)
     }
 }

@@ -19,12 +19,21 @@ use crate::{
 impl Plan {
     pub(crate) fn jobs_to_add(&self, settings: &Settings, store: &Store, batch: &BatchId) -> Result<Vec<JobSpec>> {
         let (setup, name) = (store.setup(batch)?, store.batch(batch)?.status.batch_name);
-        let mut known = store.map_specs(batch, |job| JobSpec { prompt: String::new(), ..job })?;
+        let mut known = store.map_specs(batch, |job| JobSpec {
+            prompt: String::new(),
+            ..job
+        })?;
         known.extend(
             store
                 .controls(batch)?
                 .into_iter()
-                .filter_map(|(_, control)| if let Control::Add(jobs) = control { Some(jobs) } else { None })
+                .filter_map(|(_, control)| {
+                    if let Control::Add(jobs) = control {
+                        Some(jobs)
+                    } else {
+                        None
+                    }
+                })
                 .flatten(),
         );
 
@@ -43,7 +52,9 @@ impl Plan {
                 "added jobs run under the batch's settings; remove this table".into(),
             )));
         }
-        let defaults = tables.get("acceptanceDefaults").map(|defaults| json!({"acceptanceDefaults": defaults}));
+        let defaults = tables
+            .get("acceptanceDefaults")
+            .map(|defaults| json!({"acceptanceDefaults": defaults}));
         let mut config = layered([&json!(setup.settings)].into_iter().chain(&defaults))?;
         config.worker.in_place = setup.is_in_place();
         // The plan's list replaces the batch's, which has those of `--protect` in it.

@@ -10,13 +10,20 @@ use crate::{
 
 impl Plan {
     pub(crate) fn amendment(&self, settings: &Settings, store: &Store, batch: &BatchId) -> Result<Amendment> {
-        let (setup, refusal) =
-            (store.setup(batch)?, |why: &str| ErrorCode::Plan.because(format!("{why} batch {batch}")));
+        let (setup, refusal) = (store.setup(batch)?, |why: &str| {
+            ErrorCode::Plan.because(format!("{why} batch {batch}"))
+        });
         let mut flags = setup.flags.clone();
         Amendment::remove_replaced(&mut flags);
-        let plan =
-            self.clone().protecting(&setup.protected).with_overrides(&Overrides { table: flags, concurrency: None });
-        let expanded = setup.queue.iter().fold(plan, |plan, queue| plan.on_branch(&queue.branch)).expand(settings)?;
+        let plan = self.clone().protecting(&setup.protected).with_overrides(&Overrides {
+            table: flags,
+            concurrency: None,
+        });
+        let expanded = setup
+            .queue
+            .iter()
+            .fold(plan, |plan, queue| plan.on_branch(&queue.branch))
+            .expand(settings)?;
         if expanded.setup.queue.is_some() && setup.queue.is_none() {
             return Err(refusal("the plan has a `queue` table, so it cannot amend the plain"));
         }
@@ -24,8 +31,15 @@ impl Plan {
         let written = contracts.len();
         let finder = RowFinder::of(&expanded.setup, &settings.project, Vec::new());
         let jobs = store.map_specs(batch, |job| {
-            let found =
-                || Some(finder.as_ref().filter(|_| job.found_by.is_some())?.again(&job).map(|job| job.acceptance));
+            let found = || {
+                Some(
+                    finder
+                        .as_ref()
+                        .filter(|_| job.found_by.is_some())?
+                        .again(&job)
+                        .map(|job| job.acceptance),
+                )
+            };
             let acceptance = match contracts.remove(&job.id).map(Ok).or_else(found)? {
                 Ok(contract) => Some(contract).filter(|contract| *contract != job.acceptance)?,
                 Err(cause) => return Some(Err(ErrorCode::Plan.because(format!("row {}: {cause}", job.id)))),
@@ -33,13 +47,22 @@ impl Plan {
             Some(Ok(JobSpec { acceptance, ..job }))
         })?;
         let jobs: Vec<_> = jobs.into_iter().flatten().collect::<Result<_>>()?;
-        if jobs.iter().any(|job| job.acceptance.review.is_some() && are_pinned(job, &setup) == Ok(false)) {
+        if jobs
+            .iter()
+            .any(|job| job.acceptance.review.is_some() && are_pinned(job, &setup) == Ok(false))
+        {
             return Err(refusal("its reviewer's model has not been through the preflight of"));
         }
         if contracts.len() == written {
             return Err(refusal("jobs are matched by their ids, and none of the plan's is in"));
         }
-        let BatchSetup { settings: config, plan_tables, source, rows, .. } = expanded.setup;
+        let BatchSetup {
+            settings: config,
+            plan_tables,
+            source,
+            rows,
+            ..
+        } = expanded.setup;
         Ok(Amendment {
             jobs,
             rows,
@@ -54,7 +77,10 @@ impl Plan {
 
     pub(super) fn file_and_digest(&self) -> Option<PlanSource> {
         let path = self.origin.clone().filter(|_| !self.is_rerun)?;
-        Some(PlanSource { path, digest: digest(self.text()) })
+        Some(PlanSource {
+            path,
+            digest: digest(self.text()),
+        })
     }
 }
 
@@ -76,8 +102,12 @@ mod tests {
     fn defaults_that_an_amendment_deletes_are_not_left_for_a_rerun() {
         let project = tempfile::tempdir().unwrap();
         let plan = json!({"jobs": [{"prompt": "x"}], "acceptanceDefaults": {"review": {"criteria": "good"}}});
-        let flags = Overrides::default().set("acceptanceDefaults.skipIfMet", "false").unwrap();
-        let plan = Plan::from_json(plan.to_string().as_bytes()).unwrap().with_overrides(&flags);
+        let flags = Overrides::default()
+            .set("acceptanceDefaults.skipIfMet", "false")
+            .unwrap();
+        let plan = Plan::from_json(plan.to_string().as_bytes())
+            .unwrap()
+            .with_overrides(&flags);
         let mut setup = plan.expand(&Settings::new(project.path()).unwrap()).unwrap().setup;
         let amendment = Amendment {
             jobs: Vec::new(),

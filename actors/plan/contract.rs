@@ -23,7 +23,10 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
             .and_then(|()| each("forbiddenRegex", &entry.forbidden_regex, regex))
             .map_err(|fault| fault.under(&here()))?;
         if entry.kind == PathKind::Dir && !(entry.required_regex.is_empty() && entry.forbidden_regex.is_empty()) {
-            return Err(Fault(here(), "a regex cannot be matched against a folder; use type = \"glob\"".into()));
+            return Err(Fault(
+                here(),
+                "a regex cannot be matched against a folder; use type = \"glob\"".into(),
+            ));
         }
     }
     each("forbiddenPaths", &contract.forbidden_paths, filled)?;
@@ -31,9 +34,17 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     each("forbiddenOutputRegex", &contract.forbidden_output_regex, regex)?;
     each("requiredReportRegex", &contract.required_report_regex, regex)?;
     each("forbiddenReportRegex", &contract.forbidden_report_regex, regex)?;
-    each("allowedWritePaths", contract.allowed_write_paths.as_deref().unwrap_or_default(), filled)?;
+    each(
+        "allowedWritePaths",
+        contract.allowed_write_paths.as_deref().unwrap_or_default(),
+        filled,
+    )?;
     each("forbiddenWritePaths", &contract.forbidden_write_paths, filled)?;
-    each("protectedPaths", contract.protected_paths.as_deref().unwrap_or_default(), filled)?;
+    each(
+        "protectedPaths",
+        contract.protected_paths.as_deref().unwrap_or_default(),
+        filled,
+    )?;
     each("commands", &contract.commands, filled)?;
     let fault = |key, cause: &str| Err(Fault(KeyPath::of(key), cause.to_owned()));
     if let Some(cause) = contract
@@ -51,7 +62,10 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
         );
     }
     if contract.read_only == Some(true) && contract.require_changes == Some(true) {
-        return fault("readOnly", "it cannot hold together with requireChanges; drop one of them");
+        return fault(
+            "readOnly",
+            "it cannot hold together with requireChanges; drop one of them",
+        );
     }
     match contract.report_schema.as_ref().map(check_schema) {
         Some(Err(cause)) => fault("reportSchema", &cause),
@@ -66,9 +80,9 @@ pub(super) fn check_schema(schema: &Value) -> Result<(), String> {
 /// For the values of a plan that may have any shape, and are stored with it.
 pub(super) fn check_depth(value: &Value) -> Result<(), String> {
     match json_depth(&value.to_string()) {
-        depth if depth > DEEPEST_JSON => {
-            Err(format!("it is nested {depth} levels deep, past the limit of {DEEPEST_JSON}; flatten it"))
-        }
+        depth if depth > DEEPEST_JSON => Err(format!(
+            "it is nested {depth} levels deep, past the limit of {DEEPEST_JSON}; flatten it"
+        )),
         _ => Ok(()),
     }
 }
@@ -81,7 +95,10 @@ pub(super) fn warnings(contract: &Contract) -> impl Iterator<Item = &'static str
         .chain(&contract.required_report_regex)
         .any(|regex| regex.contains("JOB_STATUS"));
     let requires = |name: &str| {
-        contract.required_paths.iter().any(|entry| Path::new(&entry.path).file_name().is_some_and(|file| file == name))
+        contract
+            .required_paths
+            .iter()
+            .any(|entry| Path::new(&entry.path).file_name().is_some_and(|file| file == name))
     };
     [
         (marker, "a JOB_STATUS regex only fails good work: workers report through job_report, and markers in prose prove nothing"),
@@ -102,6 +119,14 @@ fn filled(text: &str) -> Result<(), String> {
 
 /// Parsing is a hundred times quicker than compiling, which can fail only where counted repeats blow a regex up.
 fn regex(source: &str) -> Result<(), String> {
-    let parses = regex_syntax::ParserBuilder::new().utf8(false).build().parse(source).is_ok();
-    if parses && !source.contains('{') { Ok(()) } else { compile_regex(source).map(drop) }
+    let parses = regex_syntax::ParserBuilder::new()
+        .utf8(false)
+        .build()
+        .parse(source)
+        .is_ok();
+    if parses && !source.contains('{') {
+        Ok(())
+    } else {
+        compile_regex(source).map(drop)
+    }
 }

@@ -16,12 +16,16 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
     let written = written.as_path();
     let (start, depth) = PathPattern::reach(written, &['*', '?', '[', '{']);
     // As in a shell, a name that starts with a dot has to be asked for.
-    let wants_hidden =
-        written.strip_prefix(&start).is_ok_and(|rest| rest.iter().any(|part| part.to_string_lossy().starts_with('.')));
+    let wants_hidden = written
+        .strip_prefix(&start)
+        .is_ok_and(|rest| rest.iter().any(|part| part.to_string_lossy().starts_with('.')));
     let state_dir = state_dir.to_owned();
     let root = project.join(&start);
     let mut walk = ignore::WalkBuilder::new(&root);
-    walk.hidden(!wants_hidden).ignore(false).require_git(false).max_depth(depth);
+    walk.hidden(!wants_hidden)
+        .ignore(false)
+        .require_git(false)
+        .max_depth(depth);
     walk.filter_entry(move |entry| entry.file_name() != ".git" && entry.path() != state_dir);
     let mut found = Vec::new();
     for entry in walk.build().filter(|_| root.exists()) {
@@ -40,7 +44,10 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
         }
     }
     if found.is_empty() {
-        return Err(format!("`{glob}` matches nothing in {} (what .gitignore lists is left out)", project.display()));
+        return Err(format!(
+            "`{glob}` matches nothing in {} (what .gitignore lists is left out)",
+            project.display()
+        ));
     }
     found.sort_unstable();
     Ok(found)
@@ -50,8 +57,13 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
 fn compile(glob: &str, project: &Path) -> Result<(PathBuf, globset::GlobMatcher), String> {
     let written = normal(Path::new(glob.trim()));
     let written = written.strip_prefix(project).unwrap_or(&written);
-    let glob = globset::GlobBuilder::new(&written.to_string_lossy()).literal_separator(true).build();
-    Ok((written.to_owned(), glob.map_err(|cause| cause.to_string())?.compile_matcher()))
+    let glob = globset::GlobBuilder::new(&written.to_string_lossy())
+        .literal_separator(true)
+        .build();
+    Ok((
+        written.to_owned(),
+        glob.map_err(|cause| cause.to_string())?.compile_matcher(),
+    ))
 }
 
 /// For an entry that starts with `!`: whether it leaves a path out. A folder stands for all in it.
@@ -62,24 +74,44 @@ pub(super) fn exclusion(entry: &str, project: &Path) -> Option<Result<impl Fn(&s
 
 pub(super) fn row(path: &str) -> Row {
     let text = |part: Option<&std::ffi::OsStr>| {
-        part.and_then(|part| part.to_str()).filter(|part| !part.is_empty()).unwrap_or(".").to_owned()
+        part.and_then(|part| part.to_str())
+            .filter(|part| !part.is_empty())
+            .unwrap_or(".")
+            .to_owned()
     };
-    let (dir, stem) = (text(Path::new(path).parent().map(Path::as_os_str)), text(Path::new(path).file_stem()));
+    let (dir, stem) = (
+        text(Path::new(path).parent().map(Path::as_os_str)),
+        text(Path::new(path).file_stem()),
+    );
     let vars = [("path", path.to_owned()), ("dir", dir), ("stem", stem)]
         .map(|(key, value)| (key.to_owned(), Var::Text(value)));
-    Row { id: Some(Name(id(path))), vars: vars.into(), ..Row::default() }
+    Row {
+        id: Some(Name(id(path))),
+        vars: vars.into(),
+        ..Row::default()
+    }
 }
 
 /// Depends on the path alone, so it stays the same when other files come and go. A path that cannot be read back
 /// from its id gets a digest, which keeps `a/b`, `a-b` and `A/b` apart.
 fn id(path: &str) -> String {
-    let readable: String =
-        path.chars().map(|c| if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' }).collect();
+    let readable: String = path
+        .chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || "._".contains(c) {
+                c
+            } else {
+                '-'
+            }
+        })
+        .collect();
     if JobId::is_valid(&readable) && readable.to_ascii_lowercase().replace('-', "/") == path {
         return readable;
     }
     let end = readable[readable.len().saturating_sub(JobId::MAX_LEN - 11)..].replace("..", "--");
-    format!("{end}-{:010x}", digest(path) >> 24).trim_start_matches(['.', '_', '-']).to_owned()
+    format!("{end}-{:010x}", digest(path) >> 24)
+        .trim_start_matches(['.', '_', '-'])
+        .to_owned()
 }
 
 #[cfg(test)]

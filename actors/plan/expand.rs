@@ -96,9 +96,18 @@ impl Plan {
         }
         config.worker.in_place |= !is_queue && trees::opens_the_git_folder(settings, &config);
         let managed = config.manager.enabled && (is_queue || written().any(|layer| layer.get("recovery").is_some()));
-        let stem =
-            self.origin.as_ref().and_then(|path| path.file_stem()).map(|stem| stem.to_string_lossy().into_owned());
-        let batch_name = self.file.batch_name.clone().map(|name| name.0).or(stem).unwrap_or_else(|| "batch".into());
+        let stem = self
+            .origin
+            .as_ref()
+            .and_then(|path| path.file_stem())
+            .map(|stem| stem.to_string_lossy().into_owned());
+        let batch_name = self
+            .file
+            .batch_name
+            .clone()
+            .map(|name| name.0)
+            .or(stem)
+            .unwrap_or_else(|| "batch".into());
         let mut queue = is_queue
             .then(|| queue::locate(settings, &config, &batch_name))
             .transpose()
@@ -111,7 +120,11 @@ impl Plan {
         warnings.extend(super::link::unawaited(&watches, &jobs));
         for watch in &watches {
             let id = watch.id.as_deref().unwrap_or_default();
-            warnings.extend(super::watch::watch_warnings(watch).iter().map(|warning| format!("watch {id}: {warning}")));
+            warnings.extend(
+                super::watch::watch_warnings(watch)
+                    .iter()
+                    .map(|warning| format!("watch {id}: {warning}")),
+            );
         }
         if let Some(queue) = &mut queue {
             warnings.extend(queue::find_copies(queue, &config));
@@ -120,7 +133,10 @@ impl Plan {
             queue::check_commit_template(&config, &jobs, has_rows_to_come)
                 .map_err(|fault| self.source.error(&fault))?;
         }
-        let mut skippers = jobs.iter().filter(|job| job.acceptance.skip_if_met == Some(true)).peekable();
+        let mut skippers = jobs
+            .iter()
+            .filter(|job| job.acceptance.skip_if_met == Some(true))
+            .peekable();
         if skippers.peek().is_some()
             && !skippers.any(|job| job.acceptance.may_be_met())
             && self.file.found_by().is_none()
@@ -134,7 +150,11 @@ impl Plan {
             warnings.insert("retry.retryOn only narrows the kinds that are retried; to try again after failed checks, set retry.fixRounds".into());
         }
         let (mut shared_starts, shared_bytes) = sharing::shared_starts(&jobs);
-        let of_found_rows = self.file.prompt_template.as_deref().filter(|_| self.file.found_by().is_some());
+        let of_found_rows = self
+            .file
+            .prompt_template
+            .as_deref()
+            .filter(|_| self.file.found_by().is_some());
         shared_starts.extend(of_found_rows.and_then(sharing::of_template));
         let flags = self.overrides.table.clone();
         let has_trees = !is_queue && !config.worker.in_place;
@@ -152,7 +172,9 @@ impl Plan {
             project: Some(settings.project.clone()),
             columns,
             shared_starts,
-            rows: self.row_templates(&batch_name, &jobs).map_err(|fault| self.source.error(&fault))?,
+            rows: self
+                .row_templates(&batch_name, &jobs)
+                .map_err(|fault| self.source.error(&fault))?,
             queue,
             managed,
             manager_model: None,
@@ -181,9 +203,15 @@ impl Plan {
             synthesis: self.file.synthesis.as_ref().map(|synthesis| json!(synthesis)),
             warnings: warnings.into_iter().collect(),
             most_attempts,
-            prompt_bytes: jobs.iter().map(|job| job.prompt.len() as u64 * u64::from(job.best_of.0)).sum(),
+            prompt_bytes: jobs
+                .iter()
+                .map(|job| job.prompt.len() as u64 * u64::from(job.best_of.0))
+                .sum(),
             shared_prompt_bytes: shared_bytes,
-            rows_from: setup.rows.as_ref().map(|rows| json!({"from": rows.from, "maxRows": rows.max_rows})),
+            rows_from: setup
+                .rows
+                .as_ref()
+                .map(|rows| json!({"from": rows.from, "maxRows": rows.max_rows})),
             batch_name,
             setup,
             watches,
@@ -202,13 +230,18 @@ impl Plan {
         };
         let best_of = self.best_of.or(file.best_of).unwrap_or_default();
         if max_rows.saturating_mul(best_of.0.into()).saturating_add(jobs.len()) > MOST_JOBS {
-            return Err(fault("with `maxRows` rows it would be past the limit of 100,000 jobs".into()));
+            return Err(fault(
+                "with `maxRows` rows it would be past the limit of 100,000 jobs".into(),
+            ));
         }
         Ok(Some(RowTemplates {
             from: finder.id.clone(),
             max_rows,
             batch_name: batch_name.to_owned(),
-            prompt: file.prompt_template.clone().ok_or_else(|| fault("rows need a `promptTemplate`".into()))?,
+            prompt: file
+                .prompt_template
+                .clone()
+                .ok_or_else(|| fault("rows need a `promptTemplate`".into()))?,
             name: file.name_template.clone(),
             cwd: file.cwd_template.clone(),
             acceptance: file.acceptance_template.clone(),
@@ -220,31 +253,54 @@ impl Plan {
 }
 
 fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
-    let Config { retry, recovery, worker, acceptance_defaults, .. } = &setup.settings;
+    let Config {
+        retry,
+        recovery,
+        worker,
+        acceptance_defaults,
+        ..
+    } = &setup.settings;
     let most = |best_of: BestOf, escalations: usize, is_reviewed: bool| {
         let conflicts = if setup.is_in_place() { 0 } else { 2 };
         let of_a_try = u64::from(retry.max_attempts.get()) + u64::from(retry.fix_rounds) + conflicts;
-        let recoveries = if setup.managed { recovery.max_attempts + recovery.max_repairs } else { 0 };
+        let recoveries = if setup.managed {
+            recovery.max_attempts + recovery.max_repairs
+        } else {
+            0
+        };
         let work = of_a_try * (u64::from(best_of.0) + escalations as u64) + u64::from(recoveries);
         // A review that cannot be read is asked for once more.
         work * if is_reviewed { 3 } else { 1 }
     };
     let of_rows = setup.rows.iter().map(|rows| {
-        let is_reviewed = rows.acceptance.iter().chain([acceptance_defaults]).any(|contract| contract.review.is_some());
+        let is_reviewed = rows
+            .acceptance
+            .iter()
+            .chain([acceptance_defaults])
+            .any(|contract| contract.review.is_some());
         Ok(most(rows.best_of, worker.escalate.len(), is_reviewed))
     });
     let of_jobs = jobs.iter().map(|job| {
-        let own = job.worker.as_ref().map(|_| layers::for_job(&setup.settings, job, &setup.flags)).transpose()?;
+        let own = job
+            .worker
+            .as_ref()
+            .map(|_| layers::for_job(&setup.settings, job, &setup.flags))
+            .transpose()?;
         Ok(most(
             job.best_of,
             own.as_ref().map_or(worker, |own| &own.worker).escalate.len(),
             job.acceptance.review.is_some(),
         ))
     });
-    of_jobs.chain(of_rows).try_fold(0, |most, one: Result<u64>| Ok(one?.max(most)))
+    of_jobs
+        .chain(of_rows)
+        .try_fold(0, |most, one: Result<u64>| Ok(one?.max(most)))
 }
 
 fn is_ever_retried(kind: FailureKind) -> bool {
     use FailureKind::{LaunchError, ProviderStalled, ProviderTransient, WorkerIncomplete, WorkerStalled};
-    matches!(kind, LaunchError | ProviderTransient | ProviderStalled | WorkerStalled | WorkerIncomplete)
+    matches!(
+        kind,
+        LaunchError | ProviderTransient | ProviderStalled | WorkerStalled | WorkerIncomplete
+    )
 }

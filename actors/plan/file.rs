@@ -13,7 +13,11 @@ use super::job_limit;
 use crate::model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, written_as};
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a table with `jobs`, `matrix` or `each`")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a table with `jobs`, `matrix` or `each`"
+)]
 pub(super) struct PlanFile {
     /// For editors.
     #[serde(rename = "$schema")]
@@ -102,7 +106,11 @@ pub(super) struct PlanFile {
 
 impl PlanFile {
     pub(super) fn found_by(&self) -> Option<&FoundRows> {
-        if let Some(Matrix::Found(found)) = &self.matrix { Some(found) } else { None }
+        if let Some(Matrix::Found(found)) = &self.matrix {
+            Some(found)
+        } else {
+            None
+        }
     }
 
     /// The plan's layer of the settings.
@@ -124,11 +132,18 @@ impl PlanFile {
 
 /// A table of the entries that are there.
 pub(super) fn table<const N: usize>(entries: [(&str, &Option<Value>); N]) -> Value {
-    entries.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect()
+    entries
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value.clone()?)))
+        .collect()
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a job: a table with a `prompt`")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a job: a table with a `prompt`"
+)]
 pub(super) struct JobEntry {
     /// What to do. It is not a template.
     pub prompt: String,

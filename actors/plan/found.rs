@@ -59,7 +59,14 @@ impl RowFinder {
 
     /// Those that the templates need of each row.
     pub(crate) fn variables(&self) -> BTreeSet<String> {
-        let RowTemplates { prompt, name, cwd, acceptance, metadata, .. } = &self.templates;
+        let RowTemplates {
+            prompt,
+            name,
+            cwd,
+            acceptance,
+            metadata,
+            ..
+        } = &self.templates;
         let (mut keys, mut open) = (BTreeSet::new(), vec![json!([prompt, name, cwd, acceptance, metadata])]);
         while let Some(value) = open.pop() {
             match value {
@@ -83,25 +90,44 @@ impl RowFinder {
     /// Finds what is wrong with the templates, before a model is paid to fill them.
     pub(super) fn check(&self) -> Result<(), String> {
         let commands = self.templates.acceptance.iter().flat_map(|contract| &contract.commands);
-        if let Some(command) =
-            commands.into_iter().find(|it| matches!(parse(it.trim()).as_deref(), Ok([Piece::Key(_), ..])))
+        if let Some(command) = commands
+            .into_iter()
+            .find(|it| matches!(parse(it.trim()).as_deref(), Ok([Piece::Key(_), ..])))
         {
             return Err(format!(
                 "`{command}` would let the model name the program that checks its work; name it in the plan"
             ));
         }
-        let vars = self.variables().into_iter().map(|key| (key, Var::Text("value".into()))).collect();
+        let vars = self
+            .variables()
+            .into_iter()
+            .map(|key| (key, Var::Text("value".into())))
+            .collect();
         // Whether its areas are inside the queue's depends on the values.
-        let anywhere = self.queue.clone().map(|(setup, config)| (setup, QueueConfig { allowed_paths: None, ..config }));
-        Self { queue: anywhere, ..self.clone() }.job("row".into(), vars).map(drop)
+        let anywhere = self.queue.clone().map(|(setup, config)| {
+            (
+                setup,
+                QueueConfig {
+                    allowed_paths: None,
+                    ..config
+                },
+            )
+        });
+        Self {
+            queue: anywhere,
+            ..self.clone()
+        }
+        .job("row".into(), vars)
+        .map(drop)
     }
 
     /// Or what to tell the model. Blocks.
     pub(crate) fn jobs(&self, data: Option<&ReportData>) -> Result<Vec<JobSpec>, String> {
         let data = data.and_then(|data| data.parse::<Value>().ok()).unwrap_or_default();
         let (RowTemplates { from, max_rows, .. }, needed) = (&self.templates, some_of(self.variables()));
-        let rows =
-            data["rows"].as_array().ok_or_else(|| format!("`data.rows` must be a list of objects with: {needed}"))?;
+        let rows = data["rows"]
+            .as_array()
+            .ok_or_else(|| format!("`data.rows` must be a list of objects with: {needed}"))?;
         if rows.len() > *max_rows {
             return Err(format!("`data.rows` has {} rows, and may have {max_rows}", rows.len()));
         }
@@ -117,7 +143,10 @@ impl RowFinder {
                 .map_err(|cause| format!("id: {cause}"))?;
             let id = own.map_or_else(|| format!("{stem}-{:03}", index + 1), |name| name.0);
             if !JobId::is_valid(&id) {
-                return Err(format!("`{}` cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -", head(&id, 100)));
+                return Err(format!(
+                    "`{}` cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -",
+                    head(&id, 100)
+                ));
             }
             if !ids.insert(id.to_ascii_lowercase()) {
                 return Err(format!("`{id}` is the id of another job; give it another `id`"));
@@ -125,34 +154,70 @@ impl RowFinder {
             self.job(id.as_str().into(), vars)
         };
         let jobs = rows.iter().enumerate().map(job).enumerate();
-        jobs.map(|(index, job)| job.map_err(|cause| format!("data.rows[{index}]: {cause}"))).collect()
+        jobs.map(|(index, job)| job.map_err(|cause| format!("data.rows[{index}]: {cause}")))
+            .collect()
     }
 
     /// The same row under these templates.
     pub(super) fn again(&self, job: &JobSpec) -> Result<JobSpec, String> {
-        self.job(job.id.clone(), BTreeMap::deserialize(json!(job.vars)).map_err(|cause| cause.to_string())?)
+        self.job(
+            job.id.clone(),
+            BTreeMap::deserialize(json!(job.vars)).map_err(|cause| cause.to_string())?,
+        )
     }
 
     fn job(&self, id: JobId, vars: BTreeMap<String, Var>) -> Result<JobSpec, String> {
         let (templates, row) = (&self.templates, Row { vars, ..Row::default() });
         let (batch_name, filled) = (templates.batch_name.as_str(), Cell::new(0));
-        let scope = RowValues { id: id.as_str(), row: &row, batch_name, name: None, cwd: None, filled, is_found: true };
-        let name = scope.fill(templates.name.as_deref().unwrap_or("{{batchName}} {{id}}"), TextKind::Text)?;
-        let scope = RowValues { name: Some(&name), ..scope };
+        let scope = RowValues {
+            id: id.as_str(),
+            row: &row,
+            batch_name,
+            name: None,
+            cwd: None,
+            filled,
+            is_found: true,
+        };
+        let name = scope.fill(
+            templates.name.as_deref().unwrap_or("{{batchName}} {{id}}"),
+            TextKind::Text,
+        )?;
+        let scope = RowValues {
+            name: Some(&name),
+            ..scope
+        };
         let folder = templates.cwd.as_deref().unwrap_or(".");
         let written = scope.fill(folder, TextKind::Text)?;
-        let (cwd, scope) =
-            (files::real(&files::normal(&self.project.join(&written))), RowValues { cwd: Some(&written), ..scope });
+        let (cwd, scope) = (
+            files::real(&files::normal(&self.project.join(&written))),
+            RowValues {
+                cwd: Some(&written),
+                ..scope
+            },
+        );
         let template = templates.acceptance.clone().unwrap_or_default();
         self.check_values(&scope, folder, Place::Folder, &self.project)?;
-        let paths = template.required_paths.iter().map(|entry| &entry.path).chain(&template.forbidden_paths);
-        let lists = template.allowed_write_paths.iter().chain(&template.protected_paths).flatten();
+        let paths = template
+            .required_paths
+            .iter()
+            .map(|entry| &entry.path)
+            .chain(&template.forbidden_paths);
+        let lists = template
+            .allowed_write_paths
+            .iter()
+            .chain(&template.protected_paths)
+            .flatten();
         paths
             .chain(lists)
             .chain(&template.forbidden_write_paths)
             .try_for_each(|it| self.check_values(&scope, it, Place::Path, &cwd))?;
-        template.commands.iter().try_for_each(|command| self.check_values(&scope, command, Place::Command, &cwd))?;
-        let acceptance = scope.contract(&template).and_then(|own| contract::check(&own).map(|()| own));
+        template
+            .commands
+            .iter()
+            .try_for_each(|command| self.check_values(&scope, command, Place::Command, &cwd))?;
+        let acceptance = scope
+            .contract(&template)
+            .and_then(|own| contract::check(&own).map(|()| own));
         let prompt = scope.fill(&templates.prompt, TextKind::Text)?;
         check_prompt(&prompt)?;
         let mut job = JobSpec {
@@ -167,7 +232,11 @@ impl RowFinder {
             best_of: templates.best_of,
             pick: templates.pick,
             earlier: Vec::new(),
-            metadata: templates.metadata.as_ref().map(|template| scope.json(template)).transpose()?,
+            metadata: templates
+                .metadata
+                .as_ref()
+                .map(|template| scope.json(template))
+                .transpose()?,
             vars: Var::stored(&row.vars),
             worker: None,
             limits: None,
@@ -175,7 +244,9 @@ impl RowFinder {
             found_by: Some(templates.from.clone()),
         };
         let queue = self.queue.as_ref().map(|(setup, config)| (setup, config));
-        queue::admit_job(&mut job, queue, self.is_in_place).map(|()| job).map_err(|fault| fault.1)
+        queue::admit_job(&mut job, queue, self.is_in_place)
+            .map(|()| job)
+            .map_err(|fault| fault.1)
     }
 
     /// `start` is the folder that a path in the template starts from.
@@ -239,7 +310,11 @@ mod tests {
             "promptTemplate": "Mend {{file}}", "acceptanceTemplate": contract,
         });
         let settings = Settings::new(project.path()).unwrap();
-        let setup = Plan::from_json(plan.to_string().as_bytes()).unwrap().expand(&settings).unwrap().setup;
+        let setup = Plan::from_json(plan.to_string().as_bytes())
+            .unwrap()
+            .expand(&settings)
+            .unwrap()
+            .setup;
         let finder = RowFinder::of(&setup, &settings.project, vec!["survey".into()]).unwrap();
         assert_eq!(json!(finder.variables()), json!(["file", "word"]));
         finder.jobs(Some(&serde_json::from_str(&json!({"rows": rows}).to_string()).unwrap()))
@@ -263,13 +338,23 @@ mod tests {
         for file in ["**", "src/", ".", ""] {
             assert!(refusal(json!(file), "w").contains("would be a pattern"), "{file}");
         }
-        for file in [json!("../x"), json!("/etc/x"), json!("~/x"), json!("link/passwd"), json!(["a", "a/../../b"])] {
+        for file in [
+            json!("../x"),
+            json!("/etc/x"),
+            json!("~/x"),
+            json!("link/passwd"),
+            json!(["a", "a/../../b"]),
+        ] {
             assert!(refusal(file.clone(), "w").contains("outside the project"), "{file}");
         }
         assert!(refusal(json!("a"), "--fix").contains("an option") && refusal(json!("a"), "/etc").contains("outside"));
         assert!(refusal(json!({"deep": 1}), "w").contains("not flat"));
         assert!(jobs(json!([{"file": "a"}])).unwrap_err().contains("no variable `word`"));
-        assert!(jobs(json!([{"id": "Survey", "file": "a", "word": "w"}])).unwrap_err().contains("another job"));
+        assert!(
+            jobs(json!([{"id": "Survey", "file": "a", "word": "w"}]))
+                .unwrap_err()
+                .contains("another job")
+        );
         assert!(jobs(json!([{}, {}, {}])).unwrap_err().contains("may have 2"));
     }
 }

@@ -43,8 +43,11 @@ impl Graph {
     pub(crate) fn new(jobs: &[Node<'_>]) -> Self {
         let prerequisites = jobs.iter().enumerate().filter(|(_, node)| node.can_be_awaited);
         let mut index = IdIndex::new(prerequisites.map(|(job, node)| (node.id.as_str(), job)));
-        let mut graph =
-            Self { groups: Vec::new(), needs: vec![Vec::new(); jobs.len()], feeds: vec![Vec::new(); jobs.len()] };
+        let mut graph = Self {
+            groups: Vec::new(),
+            needs: vec![Vec::new(); jobs.len()],
+            feeds: vec![Vec::new(); jobs.len()],
+        };
         let mut known: HashMap<&str, usize> = HashMap::new();
         let mut fit_themselves: HashMap<&str, usize> = HashMap::new();
         for (job, Node { id, after, .. }) in jobs.iter().enumerate() {
@@ -62,7 +65,11 @@ impl Graph {
                         graph.feeds[*member].push(graph.groups.len());
                     }
                     let watch = entry.strip_prefix(WATCH).map(str::to_owned);
-                    graph.groups.push(Group { members, waiters: Vec::new(), watch });
+                    graph.groups.push(Group {
+                        members,
+                        waiters: Vec::new(),
+                        watch,
+                    });
                     graph.groups.len() - 1
                 });
                 graph.needs[job].push(group);
@@ -79,7 +86,11 @@ impl Graph {
     }
 
     pub(crate) fn prerequisites(&self, job: usize) -> Vec<usize> {
-        let mut all: Vec<_> = self.needs[job].iter().flat_map(|group| &self.groups[*group].members).copied().collect();
+        let mut all: Vec<_> = self.needs[job]
+            .iter()
+            .flat_map(|group| &self.groups[*group].members)
+            .copied()
+            .collect();
         all.sort_unstable();
         all.dedup();
         all
@@ -88,8 +99,11 @@ impl Graph {
     /// The jobs that can ever start, each after all its prerequisites.
     pub(crate) fn order(&self) -> Vec<usize> {
         let mut open: Vec<_> = self.groups.iter().map(|group| group.members.len()).collect();
-        let mut unmet: Vec<_> =
-            self.needs.iter().map(|needs| needs.iter().filter(|group| open[**group] > 0).count()).collect();
+        let mut unmet: Vec<_> = self
+            .needs
+            .iter()
+            .map(|needs| needs.iter().filter(|group| open[**group] > 0).count())
+            .collect();
         let mut order: Vec<_> = (0..unmet.len()).filter(|job| unmet[*job] == 0).collect();
         let mut next = 0;
         while let Some(job) = order.get(next).copied() {
@@ -109,8 +123,14 @@ impl Graph {
     pub(crate) fn chains(&self) -> Vec<usize> {
         let (mut chains, mut behind_group) = (vec![0; self.needs.len()], vec![0; self.groups.len()]);
         for job in self.order().into_iter().rev() {
-            chains[job] = self.feeds[job].iter().map(|group| behind_group[*group]).max().unwrap_or(0);
-            self.needs[job].iter().for_each(|group| behind_group[*group] = behind_group[*group].max(chains[job] + 1));
+            chains[job] = self.feeds[job]
+                .iter()
+                .map(|group| behind_group[*group])
+                .max()
+                .unwrap_or(0);
+            self.needs[job]
+                .iter()
+                .for_each(|group| behind_group[*group] = behind_group[*group].max(chains[job] + 1));
         }
         chains
     }

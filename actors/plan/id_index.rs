@@ -5,11 +5,17 @@ const SCANS_BEFORE_SORTING: usize = 16;
 
 /// Whether an entry of `after` names the id. Only `*` is special.
 pub(super) fn names(entry: &str, id: &str) -> bool {
-    let Some((first, rest)) = entry.split_once('*') else { return entry == id };
+    let Some((first, rest)) = entry.split_once('*') else {
+        return entry == id;
+    };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = id.strip_prefix(first).and_then(|id| id.strip_suffix(last));
     between
-        .and_then(|between| middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)))
+        .and_then(|between| {
+            middle
+                .split('*')
+                .try_fold(between, |left, part| Some(left.split_once(part)?.1))
+        })
         .is_some()
 }
 
@@ -26,7 +32,11 @@ impl<'a> IdIndex<'a> {
     pub(super) fn new(ids: impl Iterator<Item = (&'a str, usize)>) -> Self {
         let mut ids: Vec<_> = ids.collect();
         ids.sort_unstable();
-        Self { ids, suffixes: Vec::new(), tried: 0 }
+        Self {
+            ids,
+            suffixes: Vec::new(),
+            tried: 0,
+        }
     }
 
     /// Their numbers, in order. It tries only the ids that hold the rarest of the entry's literal parts.
@@ -47,15 +57,22 @@ impl<'a> IdIndex<'a> {
             None => by_start.to_vec(),
         };
         self.tried += candidates.len();
-        let mut found: Vec<_> =
-            candidates.iter().filter(|(id, _)| names(entry, id)).map(|(_, number)| *number).collect();
+        let mut found: Vec<_> = candidates
+            .iter()
+            .filter(|(id, _)| names(entry, id))
+            .map(|(_, number)| *number)
+            .collect();
         found.sort_unstable();
         found.dedup();
         found
     }
 
     fn sorted_suffixes(&self) -> Vec<(u32, u32)> {
-        let all = self.ids.iter().zip(0..).flat_map(|((id, _), place)| (0..id.len() as u32).map(move |at| (place, at)));
+        let all = self
+            .ids
+            .iter()
+            .zip(0..)
+            .flat_map(|((id, _), place)| (0..id.len() as u32).map(move |at| (place, at)));
         let mut all: Vec<_> = all.collect();
         all.sort_unstable_by_key(|suffix| self.text(*suffix));
         all
@@ -70,7 +87,13 @@ impl<'a> IdIndex<'a> {
 fn run<'s, 't, T>(sorted: &'s [T], text: impl Fn(&T) -> &'t [u8], part: &str, is_whole: bool) -> &'s [T] {
     let part = part.as_bytes();
     let rest = &sorted[sorted.partition_point(|item| text(item) < part)..];
-    &rest[..rest.partition_point(|item| if is_whole { text(item) == part } else { text(item).starts_with(part) })]
+    &rest[..rest.partition_point(|item| {
+        if is_whole {
+            text(item) == part
+        } else {
+            text(item).starts_with(part)
+        }
+    })]
 }
 
 #[cfg(test)]

@@ -87,12 +87,14 @@ impl<'a> Expansion<'a> {
         let Plan { file, source, .. } = self.plan;
         self.add_rows()?;
         for (index, entry) in file.jobs.iter().enumerate() {
-            self.add_entry(entry).map_err(|fault| source.error(&fault.under(&KeyPath::of("jobs").index(index))))?;
+            self.add_entry(entry)
+                .map_err(|fault| source.error(&fault.under(&KeyPath::of("jobs").index(index))))?;
         }
         if self.jobs.is_empty() {
-            return Err(
-                source.error(&Fault(KeyPath::default(), "it has no jobs; add `jobs`, `matrix` or `each`".into()))
-            );
+            return Err(source.error(&Fault(
+                KeyPath::default(),
+                "it has no jobs; add `jobs`, `matrix` or `each`".into(),
+            )));
         }
         Ok((self.jobs, self.warnings, self.columns))
     }
@@ -135,15 +137,25 @@ impl<'a> Expansion<'a> {
         }
         let is_wanted = |path: &str| !exclusions.iter().any(|leaves_out| leaves_out(path));
         for (index, glob) in globs {
-            let paths = each::matches(glob, &self.settings.project, &self.settings.state_dir().0, MOST_JOBS + 1);
+            let paths = each::matches(
+                glob,
+                &self.settings.project,
+                &self.settings.state_dir().0,
+                MOST_JOBS + 1,
+            );
             let paths = paths.map_err(|cause| in_each(index, cause))?;
             check_count(paths.len())?;
-            let paths = paths.into_iter().filter(|path| is_wanted(path) && seen.insert(path.clone()));
+            let paths = paths
+                .into_iter()
+                .filter(|path| is_wanted(path) && seen.insert(path.clone()));
             rows.to_mut().extend(paths.map(|path| each::row(&path)));
             check_count(rows.len())?;
         }
         if !exclusions.is_empty() && rows.len() == written {
-            return Err(refusal("each", "no path is left; a `!` only leaves out what another entry matches".into()));
+            return Err(refusal(
+                "each",
+                "no path is left; a `!` only leaves out what another entry matches".into(),
+            ));
         }
         let templates = [&file.prompt_template, &file.name_template, &file.cwd_template];
         let has_templates = templates.iter().any(|template| template.is_some())
@@ -166,10 +178,16 @@ impl<'a> Expansion<'a> {
         // Measured before any is built, so that too much is refused at once.
         let lengths = rows.iter().filter_map(|row| self.scope("", row).length(&prompt).ok());
         if lengths.sum::<u64>() > MOST_TEXT.0 {
-            return Err(refusal("promptTemplate", format!("the prompts expand past the limit of {MOST_TEXT} in all")));
+            return Err(refusal(
+                "promptTemplate",
+                format!("the prompts expand past the limit of {MOST_TEXT} in all"),
+            ));
         }
-        let copied =
-            json_length(&(&file.acceptance_template, &file.metadata_template, &self.config.acceptance_defaults));
+        let copied = json_length(&(
+            &file.acceptance_template,
+            &file.metadata_template,
+            &self.config.acceptance_defaults,
+        ));
         if copied * rows.len() as u64 > MOST_TEXT.0 {
             return Err(source.error(&too_much_text()));
         }
@@ -180,7 +198,9 @@ impl<'a> Expansion<'a> {
         let contract = file.acceptance_template.iter();
         let in_contract = contract.flat_map(|it| it.commands.iter().chain(it.required_paths.iter().map(|it| &it.path)));
         for template in templates.into_iter().flatten().chain(in_contract) {
-            self.warnings.extend(slips::single_braces(template, |key| key == "id" || rows[0].vars.contains_key(key)));
+            self.warnings.extend(slips::single_braces(template, |key| {
+                key == "id" || rows[0].vars.contains_key(key)
+            }));
         }
         for (index, row) in rows.iter().enumerate() {
             self.add_row(row, &prompt).map_err(|(in_row, fault)| match &rows_file {
@@ -197,22 +217,38 @@ impl<'a> Expansion<'a> {
     where
         'a: 's,
     {
-        RowValues { id, row, batch_name: self.batch_name, name: None, cwd: None, filled: Cell::new(0), is_found: false }
+        RowValues {
+            id,
+            row,
+            batch_name: self.batch_name,
+            name: None,
+            cwd: None,
+            filled: Cell::new(0),
+            is_found: false,
+        }
     }
 
     /// A fault is in the row, or else in a template.
     fn add_row(&mut self, row: &Row, prompt: &[Piece<'_>]) -> Result<(), (bool, Fault)> {
         let file = &*self.plan.file;
         let in_template = |key| move |cause| (false, Fault(KeyPath::of(key), cause));
-        let id = self.id(row.id.as_ref().map(|id| id.0.as_str())).map_err(|fault| (true, fault))?;
+        let id = self
+            .id(row.id.as_ref().map(|id| id.0.as_str()))
+            .map_err(|fault| (true, fault))?;
         let scope = self.scope(id.as_str(), row);
         let name = match &row.name {
             Some(name) => name.0.clone(),
             None => scope
-                .fill(file.name_template.as_deref().unwrap_or("{{batchName}} {{id}}"), TextKind::Text)
+                .fill(
+                    file.name_template.as_deref().unwrap_or("{{batchName}} {{id}}"),
+                    TextKind::Text,
+                )
                 .map_err(in_template("nameTemplate"))?,
         };
-        let scope = RowValues { name: Some(&name), ..scope };
+        let scope = RowValues {
+            name: Some(&name),
+            ..scope
+        };
         let written = match &row.cwd {
             Some(cwd) => cwd.clone(),
             None => scope
@@ -223,7 +259,10 @@ impl<'a> Expansion<'a> {
             Some(_) => (true, Fault(KeyPath::of("cwd"), cause)),
             None => in_template("cwdTemplate")(cause),
         })?;
-        let scope = RowValues { cwd: Some(&written), ..scope };
+        let scope = RowValues {
+            cwd: Some(&written),
+            ..scope
+        };
         let prompt = scope
             .join(prompt, TextKind::Text)
             .and_then(|prompt| check_prompt(&prompt).map(|()| prompt))
@@ -239,7 +278,8 @@ impl<'a> Expansion<'a> {
             .as_ref()
             .map_or_else(|| Ok(Contract::default()), |template| scope.contract(template));
         let acceptance = acceptance.and_then(|contract| {
-            self.contract(contract).map_err(|Fault(at, cause)| Fault(at, format!("for row `{id}`: {cause}")))
+            self.contract(contract)
+                .map_err(|Fault(at, cause)| Fault(at, format!("for row `{id}`: {cause}")))
         });
         let acceptance = acceptance.map_err(|fault| (false, fault.under(&KeyPath::of("acceptanceTemplate"))))?;
         let (kind, after_mode, after, earlier) = (JobKind::Work, AfterMode::Succeeded, Vec::new(), Vec::new());
@@ -269,7 +309,11 @@ impl<'a> Expansion<'a> {
         let at = |key| move |cause| Fault(KeyPath::of(key), cause);
         let id = self.id(entry.id.as_ref().map(|id| id.0.as_str()))?;
         check_prompt(&entry.prompt).map_err(at("prompt"))?;
-        entry.metadata.iter().try_for_each(contract::check_depth).map_err(at("metadata"))?;
+        entry
+            .metadata
+            .iter()
+            .try_for_each(contract::check_depth)
+            .map_err(at("metadata"))?;
         let tables = table([("worker", &entry.worker), ("limits", &entry.limits)]);
         if tables != self.checked.1 {
             layers::check(&tables)?;
@@ -277,7 +321,10 @@ impl<'a> Expansion<'a> {
         }
         let acceptance = self.contract(entry.acceptance.as_deref().cloned().unwrap_or_default());
         let job = JobSpec {
-            name: entry.name.as_ref().map_or_else(|| id.to_string(), |name| name.0.clone()),
+            name: entry
+                .name
+                .as_ref()
+                .map_or_else(|| id.to_string(), |name| name.0.clone()),
             id,
             prompt: entry.prompt.clone(),
             cwd: self.folder(entry.cwd.as_deref().unwrap_or(".")).map_err(at("cwd"))?,
@@ -285,7 +332,12 @@ impl<'a> Expansion<'a> {
             acceptance: acceptance.map_err(|fault| fault.under(&KeyPath::of("acceptance")))?,
             after: entry.after.iter().map(|entry| entry.0.clone()).collect(),
             after_mode: entry.after_mode,
-            best_of: self.plan.best_of.or(entry.best_of).or(self.plan.file.best_of).unwrap_or_default(),
+            best_of: self
+                .plan
+                .best_of
+                .or(entry.best_of)
+                .or(self.plan.file.best_of)
+                .unwrap_or_default(),
             pick: entry.pick.or(self.plan.file.pick).unwrap_or_default(),
             earlier: Vec::new(),
             metadata: entry.metadata.clone(),
@@ -304,10 +356,20 @@ impl<'a> Expansion<'a> {
         if self.bytes > MOST_TEXT.0 {
             return Err(too_much_text());
         }
-        if self.plan.file.found_by().is_some_and(|found| found.from.0 == job.id.as_str()) && self.queue.is_some() {
+        if self
+            .plan
+            .file
+            .found_by()
+            .is_some_and(|found| found.from.0 == job.id.as_str())
+            && self.queue.is_some()
+        {
             job.acceptance.require_changes.get_or_insert(false);
         }
-        queue::admit_job(&mut job, self.queue.map(|queue| (queue, &self.config.queue)), self.config.worker.in_place)?;
+        queue::admit_job(
+            &mut job,
+            self.queue.map(|queue| (queue, &self.config.queue)),
+            self.config.worker.in_place,
+        )?;
         self.tries += job.best_of.tries();
         if self.tries > MOST_JOBS {
             return Err(Fault(
@@ -334,7 +396,10 @@ impl<'a> Expansion<'a> {
     fn folder(&mut self, written: &str) -> Result<PathBuf, String> {
         if !self.folders.contains_key(written) {
             let path = self.settings.path(written);
-            let found = path.canonicalize().ok().filter(|folder| folder.is_dir() && folder.to_str().is_some());
+            let found = path
+                .canonicalize()
+                .ok()
+                .filter(|folder| folder.is_dir() && folder.to_str().is_some());
             let found =
                 found.ok_or_else(|| format!("there is no folder {}; create it, or mend the path", path.display()))?;
             self.folders.insert(written.to_owned(), found);
@@ -345,13 +410,28 @@ impl<'a> Expansion<'a> {
     fn contract(&mut self, own: Contract) -> Result<Contract, Fault> {
         if self.checked.0.as_ref() != Some(&own) {
             // A schema is slow to compile, and seldom differs from row to row.
-            let known = self.checked.0.as_ref().is_some_and(|last| last.report_schema == own.report_schema);
+            let known = self
+                .checked
+                .0
+                .as_ref()
+                .is_some_and(|last| last.report_schema == own.report_schema);
             let defaults = &self.config.acceptance_defaults;
-            let (read_only, require_changes) =
-                (own.read_only.or(defaults.read_only), own.require_changes.or(defaults.require_changes));
+            let (read_only, require_changes) = (
+                own.read_only.or(defaults.read_only),
+                own.require_changes.or(defaults.require_changes),
+            );
             let report_schema = own.report_schema.clone().filter(|_| !known);
-            contract::check(&Contract { report_schema, read_only, require_changes, ..own.clone() })?;
-            self.warnings.extend(contract::warnings(&own).chain(contract::warnings(defaults)).map(str::to_owned));
+            contract::check(&Contract {
+                report_schema,
+                read_only,
+                require_changes,
+                ..own.clone()
+            })?;
+            self.warnings.extend(
+                contract::warnings(&own)
+                    .chain(contract::warnings(defaults))
+                    .map(str::to_owned),
+            );
             let schemas = own.report_schema.iter().chain(&defaults.report_schema);
             schemas
                 .filter(|_| !known || self.checked.0.is_none())
@@ -363,12 +443,18 @@ impl<'a> Expansion<'a> {
 
     /// `python = 3.10` is the number 3.1.
     fn warn_of_lost_zeros(&mut self, rows: &[Row], source: &Source) {
-        let decimals = rows
-            .iter()
-            .flat_map(|row| row.vars.values())
-            .filter_map(|var| if let Var::Decimal(text) = var { Some(text.as_str()) } else { None });
+        let decimals = rows.iter().flat_map(|row| row.vars.values()).filter_map(|var| {
+            if let Var::Decimal(text) = var {
+                Some(text.as_str())
+            } else {
+                None
+            }
+        });
         let decimals: HashSet<_> = decimals.collect();
-        let written = source.text.split(|c: char| !c.is_ascii_digit() && c != '.').filter(|_| !decimals.is_empty());
+        let written = source
+            .text
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .filter(|_| !decimals.is_empty());
         if let Some(number) = written
             .filter(|number| number.ends_with('0'))
             .find(|number| decimals.contains(number.trim_end_matches('0')))
@@ -387,15 +473,18 @@ pub(super) fn id_by_position(before: usize) -> String {
 }
 
 fn too_much_text() -> Fault {
-    Fault(KeyPath::default(), format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"))
+    Fault(
+        KeyPath::default(),
+        format!("the jobs' names, contracts and metadata expand past the limit of {MOST_TEXT}"),
+    )
 }
 
 pub(super) fn check_prompt(prompt: &str) -> Result<(), String> {
     match prompt {
         _ if prompt.trim().is_empty() => Err("the prompt is empty".into()),
-        _ if prompt.len() as u64 > LONGEST_TEXT.0 => {
-            Err(format!("the prompt is past the limit of {LONGEST_TEXT}; put the bulk in a file"))
-        }
+        _ if prompt.len() as u64 > LONGEST_TEXT.0 => Err(format!(
+            "the prompt is past the limit of {LONGEST_TEXT}; put the bulk in a file"
+        )),
         _ => Ok(()),
     }
 }

@@ -30,21 +30,50 @@ pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Co
 fn typed(all: Value) -> Result<Config, Fault> {
     let config: Config = serde_path_to_error::deserialize(all)
         .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;
-    let Config { worker, sandbox, limits, budget, retry, throttle, queue, recovery, .. } = &config;
+    let Config {
+        worker,
+        sandbox,
+        limits,
+        budget,
+        retry,
+        throttle,
+        queue,
+        recovery,
+        ..
+    } = &config;
     let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
     let (above_zero, some_time) = ("must be more than 0", "must be longer than 0s");
-    let are_filled = |list: &[String]| list.iter().all(|entry| !entry.trim().is_empty() && !entry.contains('\0'));
+    let are_filled = |list: &[String]| {
+        list.iter()
+            .all(|entry| !entry.trim().is_empty() && !entry.contains('\0'))
+    };
     let no_path = "has an entry that is no path";
     let rules = [
-        ("stateDir", !config.state_dir.as_os_str().is_empty(), "must name a folder"),
-        ("worker.command", worker.command.first().is_some_and(|program| !program.is_empty()), "must name a program"),
+        (
+            "stateDir",
+            !config.state_dir.as_os_str().is_empty(),
+            "must name a folder",
+        ),
+        (
+            "worker.command",
+            worker.command.first().is_some_and(|program| !program.is_empty()),
+            "must name a program",
+        ),
         (
             "worker.model",
             worker.model.as_ref().is_none_or(|model| !model.trim().is_empty()),
             "must name a model, or be left out",
         ),
-        ("worker.fallback", are_filled(&worker.fallback), "has an entry that names no model"),
-        ("worker.escalate", are_filled(&worker.escalate), "has an entry that names no model"),
+        (
+            "worker.fallback",
+            are_filled(&worker.fallback),
+            "has an entry that names no model",
+        ),
+        (
+            "worker.escalate",
+            are_filled(&worker.escalate),
+            "has an entry that names no model",
+        ),
         ("sandbox.write", are_filled(&sandbox.write), no_path),
         ("sandbox.hide", are_filled(&sandbox.hide), no_path),
         (
@@ -54,18 +83,37 @@ fn typed(all: Value) -> Result<Config, Fault> {
         ),
         (
             "sandbox.hide",
-            !sandbox.hide.iter().any(|path| path.trim().strip_suffix('*').unwrap_or(path).contains('*')),
+            !sandbox
+                .hide
+                .iter()
+                .any(|path| path.trim().strip_suffix('*').unwrap_or(path).contains('*')),
             "takes a `*` only at the end of a path",
         ),
         ("limits.startup", !limits.startup.0.is_zero(), some_time),
-        ("limits.providerSilence", !limits.provider_silence.0.is_zero(), some_time),
+        (
+            "limits.providerSilence",
+            !limits.provider_silence.0.is_zero(),
+            some_time,
+        ),
         ("limits.toolSilence", !limits.tool_silence.0.is_zero(), some_time),
         ("limits.timeout", !limits.timeout.0.is_zero(), some_time),
         ("limits.command", !limits.command.0.is_zero(), some_time),
         ("limits.repeats", limits.repeats >= 2, "must be 2 or more"),
-        ("recovery.maxAttempts", recovery.max_attempts <= 5, "must be from 0 to 5"),
-        ("recovery.maxRepairs", recovery.max_repairs <= 20, "must be from 0 to 20"),
-        ("recovery.maxRestarts", recovery.max_restarts <= 5, "must be from 0 to 5"),
+        (
+            "recovery.maxAttempts",
+            recovery.max_attempts <= 5,
+            "must be from 0 to 5",
+        ),
+        (
+            "recovery.maxRepairs",
+            recovery.max_repairs <= 20,
+            "must be from 0 to 20",
+        ),
+        (
+            "recovery.maxRestarts",
+            recovery.max_restarts <= 5,
+            "must be from 0 to 5",
+        ),
         (
             "queue.allowedPaths",
             queue.allowed_paths.as_ref().is_none_or(|paths| !paths.is_empty()),
@@ -73,14 +121,29 @@ fn typed(all: Value) -> Result<Config, Fault> {
         ),
         (
             "queue.commitTemplate",
-            queue.commit_template.as_ref().is_none_or(|text| !text.trim().is_empty() && pieces(text).is_some()),
+            queue
+                .commit_template
+                .as_ref()
+                .is_none_or(|text| !text.trim().is_empty() && pieces(text).is_some()),
             "must say something, and close each `{{`",
         ),
         ("limits.cost", positive(limits.cost), above_zero),
         ("budget.cost", positive(budget.cost), above_zero),
-        ("budget.time", budget.time.is_none_or(|time| !time.0.is_zero()), some_time),
-        ("retry.backoffMs.multiplier", retry.backoff_ms.multiplier >= 1.0, "must be 1 or more"),
-        ("throttle.requestsPerMinute", throttle.requests_per_minute.is_none_or(|rate| rate >= 0.001), above_zero),
+        (
+            "budget.time",
+            budget.time.is_none_or(|time| !time.0.is_zero()),
+            some_time,
+        ),
+        (
+            "retry.backoffMs.multiplier",
+            retry.backoff_ms.multiplier >= 1.0,
+            "must be 1 or more",
+        ),
+        (
+            "throttle.requestsPerMinute",
+            throttle.requests_per_minute.is_none_or(|rate| rate >= 0.001),
+            above_zero,
+        ),
         ("throttle.giveUpAfter", !throttle.give_up_after.0.is_zero(), some_time),
         (
             "throttle.transientFailureThreshold",
@@ -89,11 +152,17 @@ fn typed(all: Value) -> Result<Config, Fault> {
         ),
         (
             "throttle.maxConcurrency",
-            throttle.max_concurrency.is_none_or(|max| max >= throttle.min_concurrency),
+            throttle
+                .max_concurrency
+                .is_none_or(|max| max >= throttle.min_concurrency),
             "must be at least throttle.minConcurrency",
         ),
     ];
-    if let Some((key, _, rule)) = rules.into_iter().chain(config.temporal.rules()).find(|(_, holds, _)| !holds) {
+    if let Some((key, _, rule)) = rules
+        .into_iter()
+        .chain(config.temporal.rules())
+        .find(|(_, holds, _)| !holds)
+    {
         return Err(Fault(KeyPath::of(key), rule.to_owned()));
     }
     contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;

@@ -62,13 +62,19 @@ impl Plan {
                         continue;
                     }
                     let nearest = did_you_mean(watch, watch_ids.iter().copied());
-                    return refusal(format!("`{}` is none of the plan's `watches`{nearest}", head(watch, 100)));
+                    return refusal(format!(
+                        "`{}` is none of the plan's `watches`{nearest}",
+                        head(watch, 100)
+                    ));
                 }
                 if entry
                     .strip_prefix(ROWS)
                     .is_some_and(|id| setup.rows.as_ref().is_none_or(|rows| rows.from.as_str() != id))
                 {
-                    return refusal(format!("`{}` needs that job as the plan's `matrix.from`", head(entry, 100)));
+                    return refusal(format!(
+                        "`{}` needs that job as the plan's `matrix.from`",
+                        head(entry, 100)
+                    ));
                 }
                 let before = found.len();
                 for (id, (batch, state)) in earlier_ids.named_by(entry).into_iter().map(|place| &earlier[place]) {
@@ -96,7 +102,11 @@ impl Plan {
     fn earlier_jobs(&self, jobs: &[JobSpec], settings: &Settings) -> Result<BTreeMap<JobId, (BatchId, JobState)>> {
         let (store, mut earlier) = (Store::at(settings.state_dir()), BTreeMap::new());
         let own: HashSet<_> = jobs.iter().map(|job| &job.id).collect();
-        let mut parent = self.file.parent_batch_id.clone().filter(|_| jobs.iter().any(|job| !job.after.is_empty()));
+        let mut parent = self
+            .file
+            .parent_batch_id
+            .clone()
+            .filter(|_| jobs.iter().any(|job| !job.after.is_empty()));
         // A parent that was cleaned away has nothing to hand on.
         while let Some((batch, jobs)) = parent.and_then(|id| store.batch_and_jobs(&id).ok()) {
             for job in jobs
@@ -104,7 +114,9 @@ impl Plan {
                 .map(|job| job.status())
                 .filter(|job| !own.contains(&job.id) && job.id.try_number().is_none())
             {
-                earlier.entry(job.id).or_insert_with(|| (batch.status.batch_id.clone(), job.status));
+                earlier
+                    .entry(job.id)
+                    .or_insert_with(|| (batch.status.batch_id.clone(), job.status));
             }
             parent = batch.status.parent_batch_id;
         }
@@ -114,9 +126,16 @@ impl Plan {
 
 /// A warning for each watch that nothing waits for.
 pub(super) fn unawaited(watches: &[WatchSpec], jobs: &[JobSpec]) -> Vec<String> {
-    let entries = jobs.iter().flat_map(|job| &job.after).filter_map(|entry| entry.strip_prefix(WATCH));
+    let entries = jobs
+        .iter()
+        .flat_map(|job| &job.after)
+        .filter_map(|entry| entry.strip_prefix(WATCH));
     let members = watches.iter().flat_map(|watch| &watch.members).map(String::as_str);
     let awaited: HashSet<_> = entries.chain(members).collect();
-    let idle = watches.iter().filter_map(|watch| watch.id.as_deref()).filter(|id| !awaited.contains(id));
-    idle.map(|id| format!("no job has `{WATCH}{id}` in its `after`, so that watch ends with the last job")).collect()
+    let idle = watches
+        .iter()
+        .filter_map(|watch| watch.id.as_deref())
+        .filter(|id| !awaited.contains(id));
+    idle.map(|id| format!("no job has `{WATCH}{id}` in its `after`, so that watch ends with the last job"))
+        .collect()
 }

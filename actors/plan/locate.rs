@@ -91,7 +91,9 @@ impl<'de> Visitor<'de> for Locator<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<(), A::Error> {
-        let [Step::Key(wanted), rest @ ..] = self.0 else { return Err(de::Error::custom("here")) };
+        let [Step::Key(wanted), rest @ ..] = self.0 else {
+            return Err(de::Error::custom("here"));
+        };
         while let Some(key) = table.next_key::<String>()? {
             if key == *wanted {
                 table.next_value_seed(Locator(rest))?
@@ -103,7 +105,9 @@ impl<'de> Visitor<'de> for Locator<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let [Step::Index(wanted), rest @ ..] = self.0 else { return Err(de::Error::custom("here")) };
+        let [Step::Index(wanted), rest @ ..] = self.0 else {
+            return Err(de::Error::custom("here"));
+        };
         for _ in 0..*wanted {
             list.next_element::<IgnoredAny>()?;
         }

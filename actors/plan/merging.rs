@@ -35,8 +35,12 @@ pub(super) fn merged<'a>(first: &Value, later: impl IntoIterator<Item = &'a Valu
         }
         builder = builder.add_source(Layer(to_config_value(layer)));
     }
-    let config = builder.build().expect("a layer is in memory, so collecting it cannot fail");
-    config.get(ROOT_KEY).expect("what was made of JSON values is a JSON value")
+    let config = builder
+        .build()
+        .expect("a layer is in memory, so collecting it cannot fail");
+    config
+        .get(ROOT_KEY)
+        .expect("what was made of JSON values is a JSON value")
 }
 
 /// Lays one table over another, in place, by the rules of [`merged`].
@@ -56,9 +60,12 @@ fn to_config_value(value: &Value) -> config::Value {
         },
         Value::String(text) => ValueKind::String(text.clone()),
         Value::Array(list) => ValueKind::Array(list.iter().map(to_config_value).collect()),
-        Value::Object(table) => {
-            ValueKind::Table(table.iter().map(|(key, value)| (key.clone(), to_config_value(value))).collect())
-        }
+        Value::Object(table) => ValueKind::Table(
+            table
+                .iter()
+                .map(|(key, value)| (key.clone(), to_config_value(value)))
+                .collect(),
+        ),
     };
     config::Value::new(None, kind)
 }

@@ -10,7 +10,13 @@ fn first(config: &Config) -> &str {
 
 fn reviewer<'a>(contract: &'a Contract, batch: &'a Config) -> Option<&'a str> {
     let review = contract.review.as_ref()?;
-    Some(review.model.as_deref().or(batch.manager.model.as_deref()).unwrap_or(first(batch)))
+    Some(
+        review
+            .model
+            .as_deref()
+            .or(batch.manager.model.as_deref())
+            .unwrap_or(first(batch)),
+    )
 }
 
 /// Those beside the first that a job with these settings may need, each with the key that names it.
@@ -22,11 +28,18 @@ pub(crate) fn further_models<'a>(
     let listed = |key, models: &'a [String]| models.iter().map(move |model| (key, model.as_str()));
     let listed =
         listed("worker.escalate", &config.worker.escalate).chain(listed("worker.fallback", &config.worker.fallback));
-    listed.chain(reviewer(contract, batch).map(|model| ("review.model", model))).collect()
+    listed
+        .chain(reviewer(contract, batch).map(|model| ("review.model", model)))
+        .collect()
 }
 
 pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup) -> JobModels {
-    let name = |written: &str| setup.models.get(written).map_or_else(|| written.to_owned(), PinnedModel::to_string);
+    let name = |written: &str| {
+        setup
+            .models
+            .get(written)
+            .map_or_else(|| written.to_owned(), PinnedModel::to_string)
+    };
     JobModels {
         ladder: [first(config)]
             .into_iter()
@@ -41,24 +54,39 @@ pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup
 /// One of a job's models, by its `provider/id`. The same model may be written twice, with two thinking levels, so the
 /// one that is `rung` places up the job's ladder comes first.
 pub(crate) fn pinned(name: &str, (config, rung): (&Config, usize), setup: &BatchSetup) -> Result<PinnedModel> {
-    let own =
-        rung.checked_sub(1).map_or(Some(first(config)), |rung| config.worker.escalate.get(rung).map(String::as_str));
-    let mut models = own.and_then(|own| setup.models.get(own)).into_iter().chain(setup.models.values());
+    let own = rung.checked_sub(1).map_or(Some(first(config)), |rung| {
+        config.worker.escalate.get(rung).map(String::as_str)
+    });
+    let mut models = own
+        .and_then(|own| setup.models.get(own))
+        .into_iter()
+        .chain(setup.models.values());
     let model = models.find(|model| model.to_string() == name).ok_or_else(not_pinned)?;
-    Ok(PinnedModel { thinking: config.worker.thinking.or(model.thinking), ..model.clone() })
+    Ok(PinnedModel {
+        thinking: config.worker.thinking.or(model.thinking),
+        ..model.clone()
+    })
 }
 
 /// The one that it starts on.
 pub(crate) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
     let config = for_job(&setup.settings, job, &setup.flags)?;
-    setup.models.get(first(&config)).map(PinnedModel::to_string).ok_or_else(not_pinned)
+    setup
+        .models
+        .get(first(&config))
+        .map(PinnedModel::to_string)
+        .ok_or_else(not_pinned)
 }
 
 /// For a job that joins a batch, or gets another contract.
 pub(super) fn are_pinned(job: &JobSpec, setup: &BatchSetup) -> Result<bool> {
     let config = for_job(&setup.settings, job, &setup.flags)?;
-    let further = further_models(&config, &job.acceptance, &setup.settings).into_iter().map(|(_, model)| model);
-    Ok(further.chain([first(&config)]).all(|model| setup.models.contains_key(model)))
+    let further = further_models(&config, &job.acceptance, &setup.settings)
+        .into_iter()
+        .map(|(_, model)| model);
+    Ok(further
+        .chain([first(&config)])
+        .all(|model| setup.models.contains_key(model)))
 }
 
 fn not_pinned() -> crate::model::Error {

@@ -16,7 +16,10 @@ pub struct Overrides {
 
 impl Default for Overrides {
     fn default() -> Self {
-        Self { table: json!({}), concurrency: None }
+        Self {
+            table: json!({}),
+            concurrency: None,
+        }
     }
 }
 

@@ -32,12 +32,20 @@ impl Plan {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let plan = Self::parse(Source::read(path, Format::of(path)?, ErrorCode::Plan)?)?;
-        Ok(Self { origin: std::path::absolute(path).ok(), ..plan })
+        Ok(Self {
+            origin: std::path::absolute(path).ok(),
+            ..plan
+        })
     }
 
     /// Reads TOML text.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        Self::parse(Source::from_reader("the plan", text.as_bytes(), Format::Toml, ErrorCode::Plan)?)
+        Self::parse(Source::from_reader(
+            "the plan",
+            text.as_bytes(),
+            Format::Toml,
+            ErrorCode::Plan,
+        )?)
     }
 
     /// Reads JSON, from bytes or from a stream.
@@ -71,7 +79,10 @@ impl Plan {
     /// Makes it a queue that lands on this branch, with or without a `queue` table.
     #[must_use]
     pub fn on_branch(self, branch: impl Into<String>) -> Self {
-        Self { branch: Some(branch.into()), ..self }
+        Self {
+            branch: Some(branch.into()),
+            ..self
+        }
     }
 
     /// Adds these to every job's `protectedPaths`.
@@ -84,19 +95,28 @@ impl Plan {
     /// Gives every job this many tries, from 1 to 8, of which one lands. The plan must be a queue.
     pub fn best_of(self, tries: u64) -> Result<Self, Error> {
         let best_of = BestOf::try_from(tries).map_err(|cause| ErrorCode::Usage.because(format!("bestOf {cause}")))?;
-        Ok(Self { best_of: Some(best_of), ..self })
+        Ok(Self {
+            best_of: Some(best_of),
+            ..self
+        })
     }
 
     /// Has the batch run this many jobs, spread over the plan, and then pause until it is resumed.
     #[must_use]
     pub fn pilot(self, jobs: NonZeroUsize) -> Self {
-        Self { pilot: Some(jobs), ..self }
+        Self {
+            pilot: Some(jobs),
+            ..self
+        }
     }
 
     /// Makes submitting safe to repeat: the same plan with the same key is the same batch.
     #[must_use]
     pub fn with_idempotency_key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self {
+            key: Some(key.into()),
+            ..self
+        }
     }
 
     /// The plan as it was written.
@@ -114,7 +134,9 @@ impl Plan {
             ^ flags
             ^ self.branch.as_ref().map_or(0, digest)
             ^ self.protected.iter().fold(0, |all, path| all ^ digest(path))
-            ^ self.best_of.map_or(0, |best_of| digest(format!("bestOf {}", best_of.0)))
+            ^ self
+                .best_of
+                .map_or(0, |best_of| digest(format!("bestOf {}", best_of.0)))
             ^ self.pilot.map_or(0, |jobs| digest(format!("pilot {jobs}")))
     }
 }
@@ -125,9 +147,17 @@ mod tests {
 
     #[test]
     fn tries_and_a_pilot_change_the_digest_only_when_they_are_given() {
-        let (plan, two) = (Plan::from_toml("[[jobs]]\nprompt = 'x'").unwrap(), NonZeroUsize::new(2).unwrap());
+        let (plan, two) = (
+            Plan::from_toml("[[jobs]]\nprompt = 'x'").unwrap(),
+            NonZeroUsize::new(2).unwrap(),
+        );
         assert_eq!(plan.digest(), digest(plan.text()) ^ digest("{} None"));
-        let plans = [plan.clone().best_of(2).unwrap(), plan.clone().best_of(3).unwrap(), plan.clone().pilot(two), plan];
+        let plans = [
+            plan.clone().best_of(2).unwrap(),
+            plan.clone().best_of(3).unwrap(),
+            plan.clone().pilot(two),
+            plan,
+        ];
         let digests: std::collections::HashSet<_> = plans.iter().map(Plan::digest).collect();
         assert_eq!(digests.len(), plans.len());
     }

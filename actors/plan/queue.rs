@@ -51,22 +51,35 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
 /// git cannot have both a branch `pi-actors` and branches below that name.
 fn default_branch(root: &Path, settings: &Settings, batch_name: &str) -> crate::model::Result<String> {
     let is_taken = Repository::open(root, &settings.git())?.branch("pi-actors")?.is_some();
-    Ok(format!("pi-actors{}{}", if is_taken { '-' } else { '/' }, slug(batch_name)))
+    Ok(format!(
+        "pi-actors{}{}",
+        if is_taken { '-' } else { '/' },
+        slug(batch_name)
+    ))
 }
 
 /// Where jobs get their trees. Tools look upward for their files, and inside the project they would find
 /// the user's own node_modules.
 pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
     let root = root_of(&settings.project).unwrap_or(&settings.project);
-    let state_home =
-        settings.environment.get(OsStr::new("XDG_STATE_HOME")).map(PathBuf::from).filter(|home| home.is_absolute());
+    let state_home = settings
+        .environment
+        .get(OsStr::new("XDG_STATE_HOME"))
+        .map(PathBuf::from)
+        .filter(|home| home.is_absolute());
     let name = format!(
         "pi-actors/worktrees/{}-{:08x}",
         slug(&root.file_name().unwrap_or_default().to_string_lossy()),
         digest(root.as_os_str().as_bytes()) >> 32
     );
     let default = || state_home.unwrap_or_else(|| settings.path("~/.local/state")).join(name);
-    files::real(&config.queue.worktree_dir.as_ref().map_or_else(default, |folder| settings.path(folder)))
+    files::real(
+        &config
+            .queue
+            .worktree_dir
+            .as_ref()
+            .map_or_else(default, |folder| settings.path(folder)),
+    )
 }
 
 /// Where a host works, if it is in a git repository.
@@ -77,8 +90,10 @@ pub(crate) fn locate_clone(settings: &Settings) -> Option<QueueSetup> {
 
 /// A name as git takes it in a branch.
 fn slug(name: &str) -> String {
-    let words: Vec<_> =
-        name.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = name
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
+        .collect();
     let fits = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
         && !name.contains("..")
         && !name.ends_with(".lock")
@@ -96,7 +111,10 @@ pub(super) fn find_base(
     config: &Config,
     settings: &Settings,
 ) -> crate::model::Result<Option<String>> {
-    let (repository, written) = (Repository::open(&queue.root, &settings.git())?, config.queue.base.trim());
+    let (repository, written) = (
+        Repository::open(&queue.root, &settings.git())?,
+        config.queue.base.trim(),
+    );
     if repository.commit_named(written)?.is_none() && repository.branch(&queue.branch)?.is_none() {
         let why = format!("queue.base: `{written}` names no commit; commit something first, or mend the name");
         return Err(ErrorCode::Preflight.because(why));
@@ -107,9 +125,17 @@ pub(super) fn find_base(
 
 /// A job that lacks one of its variables gets the usual message, so it is enough that some job has each.
 pub(super) fn check_commit_template(config: &Config, jobs: &[JobSpec], has_rows_to_come: bool) -> Result<(), Fault> {
-    let pieces = config.queue.commit_template.as_deref().and_then(pieces).unwrap_or_default();
+    let pieces = config
+        .queue
+        .commit_template
+        .as_deref()
+        .and_then(pieces)
+        .unwrap_or_default();
     let is_known = |key| ["id", "name", "summary"].contains(&key) || jobs.iter().any(|job| job.vars.contains_key(key));
-    match pieces.into_iter().find(|piece| matches!(*piece, Piece::Key(key) if !is_known(key) && !has_rows_to_come)) {
+    match pieces
+        .into_iter()
+        .find(|piece| matches!(*piece, Piece::Key(key) if !is_known(key) && !has_rows_to_come))
+    {
         Some(Piece::Key(key)) => Err(Fault(
             KeyPath::of("queue").key("commitTemplate"),
             format!("no job has a variable `{key}`; beside a row's own there are id, name and summary"),
@@ -123,8 +149,10 @@ pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String
     let mut warnings = Vec::new();
     for written in &config.queue.copy {
         let pattern = PathPattern::new(written.trim().trim_end_matches('/'), &queue.root.join(&queue.project));
-        let found: Vec<_> =
-            pattern.find().filter_map(|path| Some(path.strip_prefix(&queue.root).ok()?.to_owned())).collect();
+        let found: Vec<_> = pattern
+            .find()
+            .filter_map(|path| Some(path.strip_prefix(&queue.root).ok()?.to_owned()))
+            .collect();
         warnings.extend(found.is_empty().then(|| {
             format!("queue.copy: `{written}` matches nothing in the repository, so nothing is copied for it")
         }));
@@ -140,25 +168,41 @@ pub(super) fn admit_job(
 ) -> Result<(), Fault> {
     let fault = |key, cause| Err(Fault(KeyPath::of(key), format!("job {}: {cause}", job.id)));
     if job.pick == Pick::Review && job.best_of.tries() > 0 && job.acceptance.review.is_none() {
-        return fault("pick", "`review` picks by the reviewer's findings, so its contract needs a `review`".into());
+        return fault(
+            "pick",
+            "`review` picks by the reviewer's findings, so its contract needs a `review`".into(),
+        );
     }
-    if job.worker.as_ref().is_some_and(|worker| worker.get("inPlace").is_some()) {
+    if job
+        .worker
+        .as_ref()
+        .is_some_and(|worker| worker.get("inPlace").is_some())
+    {
         return fault(
             "worker.inPlace",
             "only a batch as a whole can work in place; set it in the plan's own `worker`".into(),
         );
     }
     if is_in_place && job.best_of.tries() > 0 {
-        return fault("bestOf", "several tries need a tree each, so they cannot work in place".into());
+        return fault(
+            "bestOf",
+            "several tries need a tree each, so they cannot work in place".into(),
+        );
     }
     let Some((queue, config)) = queue else { return Ok(()) };
     if !job.cwd.starts_with(&queue.root) {
         return fault(
             "cwd",
-            format!("in a queue, a job's folder must be inside the repository {}", queue.root.display()),
+            format!(
+                "in a queue, a job's folder must be inside the repository {}",
+                queue.root.display()
+            ),
         );
     }
-    let allowed = config.allowed_paths.as_ref().map(|paths| PathPattern::all(paths, &queue.root.join(&queue.project)));
+    let allowed = config
+        .allowed_paths
+        .as_ref()
+        .map(|paths| PathPattern::all(paths, &queue.root.join(&queue.project)));
     for written in job.acceptance.allowed_write_paths.iter().flatten() {
         let area = PathPattern::new(written, &job.cwd);
         if Path::new(written).is_absolute() || !area.lies_within(&queue.root) {
@@ -167,7 +211,10 @@ pub(super) fn admit_job(
                 format!("`{written}` must be a relative path inside the repository, since the job works in a worktree"),
             );
         }
-        if allowed.as_ref().is_some_and(|allowed| !allowed.iter().any(|allowed| allowed.contains(&area))) {
+        if allowed
+            .as_ref()
+            .is_some_and(|allowed| !allowed.iter().any(|allowed| allowed.contains(&area)))
+        {
             return fault(
                 "acceptance.allowedWritePaths",
                 format!("`{written}` is outside queue.allowedPaths; narrow the one, or widen the other"),

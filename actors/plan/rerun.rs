@@ -43,13 +43,19 @@ impl Rerun {
             .map(|job| job.status())
             .filter(|job| self.takes(job))
             .collect();
-        if let Some(busy) = taken.iter().find(|job| !job.status.has_ended() && store.is_owned(batch)) {
-            return Err(ErrorCode::Usage
-                .because(format!("job {} is still {}; wait for it, or cancel it first", busy.id, busy.status)));
+        if let Some(busy) = taken
+            .iter()
+            .find(|job| !job.status.has_ended() && store.is_owned(batch))
+        {
+            return Err(ErrorCode::Usage.because(format!(
+                "job {} is still {}; wait for it, or cancel it first",
+                busy.id, busy.status
+            )));
         }
         if taken.is_empty() {
-            return Err(ErrorCode::Usage
-                .because(format!("no job of batch {batch} is of that kind, so there is nothing to run again")));
+            return Err(ErrorCode::Usage.because(format!(
+                "no job of batch {batch} is of that kind, so there is nothing to run again"
+            )));
         }
         let ids: HashSet<_> = taken.iter().map(|job| &job.id).collect();
         // Rows are found once. Those that there are run again as ordinary jobs, and are waited for by their ids.
@@ -91,7 +97,10 @@ impl Rerun {
                 "promptTemplate": rows.prompt, "nameTemplate": rows.name, "cwdTemplate": rows.cwd,
                 "acceptanceTemplate": rows.acceptance, "metadataTemplate": rows.metadata,
             });
-            templates.as_object_mut().into_iter().for_each(|templates| templates.retain(|_, value| !value.is_null()));
+            templates
+                .as_object_mut()
+                .into_iter()
+                .for_each(|templates| templates.retain(|_, value| !value.is_null()));
             merge(&mut plan, &templates);
         }
         merge(&mut plan, &setup.plan_tables);
@@ -100,8 +109,10 @@ impl Rerun {
         }
         // A printed plan has no flags, so those that a plan can hold go into it as well.
         let is_table = |key: &String| {
-            ["worker", "sandbox", "limits", "budget", "retry", "throttle", "manager", "recovery"]
-                .contains(&key.as_str())
+            [
+                "worker", "sandbox", "limits", "budget", "retry", "throttle", "manager", "recovery",
+            ]
+            .contains(&key.as_str())
         };
         merge(
             &mut plan,
@@ -115,7 +126,10 @@ impl Rerun {
                 .collect(),
         );
         plan["jobs"] = entries.into_iter().flatten().collect();
-        let overrides = Overrides { table: setup.flags, concurrency: None };
+        let overrides = Overrides {
+            table: setup.flags,
+            concurrency: None,
+        };
         Ok(Plan {
             origin: setup.plan_file,
             is_rerun: true,

@@ -28,7 +28,10 @@ impl RowsFile {
     pub(super) fn read(path: &Path, unreadable: impl Fn(String) -> Error) -> Result<(Self, Vec<Row>)> {
         let has_extension = |kind: &str| path.extension().is_some_and(|its| its.eq_ignore_ascii_case(kind));
         if ["xlsx", "xls", "ods", "numbers"].into_iter().any(has_extension) {
-            return Err(unreadable(format!("{} is a workbook; save its sheet as CSV UTF-8", path.display())));
+            return Err(unreadable(format!(
+                "{} is a workbook; save its sheet as CSV UTF-8",
+                path.display()
+            )));
         }
         let source = Source::read(path, Format::Json, ErrorCode::Plan).map_err(|error| unreadable(error.message))?;
         let Some(format) = TableFormat::of(path) else {
@@ -37,10 +40,18 @@ impl RowsFile {
                 return Err(unreadable(format!("{} {rule}", path.display())));
             }
             let JobList(rows) = source.parse()?;
-            return Ok((Self { source, lines: Vec::new(), columns: Vec::new() }, rows));
+            return Ok((
+                Self {
+                    source,
+                    lines: Vec::new(),
+                    columns: Vec::new(),
+                },
+                rows,
+            ));
         };
-        let Table { rows, lines, columns, .. } =
-            Table::parse(&source.text, format).map_err(|(line, cause)| source.error_at(line, cause))?;
+        let Table {
+            rows, lines, columns, ..
+        } = Table::parse(&source.text, format).map_err(|(line, cause)| source.error_at(line, cause))?;
         Ok((Self { source, lines, columns }, rows))
     }
 
@@ -57,7 +68,11 @@ impl Plan {
     #[doc(hidden)]
     pub fn read_lines(name: &str, text: impl Read) -> Result<Vec<String>, Error> {
         let source = Source::from_reader(name, text, Format::Json, ErrorCode::Plan)?;
-        let lines = source.text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+        let lines = source
+            .text
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty());
         let lines: Vec<_> = lines.take(MOST_JOBS + 1).map(str::to_owned).collect();
         match lines.len() {
             0 => Err(ErrorCode::Plan.because(format!("{name} has no line that is not blank"))),
@@ -72,6 +87,8 @@ impl Plan {
         let source = Source::read(path, Format::of(path).unwrap_or(Format::Json), ErrorCode::Plan)?;
         let StrictValue(schema) = source.parse()?;
         let checked = super::contract::check_schema(&schema);
-        checked.map(|()| schema).map_err(|cause| source.error(&Fault(KeyPath::default(), cause)))
+        checked
+            .map(|()| schema)
+            .map_err(|cause| source.error(&Fault(KeyPath::default(), cause)))
     }
 }

@@ -43,7 +43,9 @@ fn schema_of<T: JsonSchema>(title: &str) -> Value {
 
 /// The types describe the settings with every layer applied. One layer may leave out any key.
 fn describe_layer(schema: &mut Value, defaults: &Value) {
-    schema.as_object_mut().and_then(|schema| schema.shift_remove("required"));
+    schema
+        .as_object_mut()
+        .and_then(|schema| schema.shift_remove("required"));
     describe_tables(schema, defaults);
 }
 

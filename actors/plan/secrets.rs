@@ -34,14 +34,23 @@ impl Secrets {
     /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
     pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
         let plan = setup.plan_file.as_ref().and_then(|path| Plan::from_file(path).ok());
-        plan.map(|plan| Self::written_in(plan, settings)).unwrap_or_default().with_settings(settings, overrides)
+        plan.map(|plan| Self::written_in(plan, settings))
+            .unwrap_or_default()
+            .with_settings(settings, overrides)
     }
 
     /// The plan may no longer expand: it lacks its flags, and its jobs have changed the project.
     fn written_in(plan: Plan, settings: &Settings) -> Self {
         // With one try each, its rows need no queue.
-        let plan = Plan { best_of: Some(BestOf::default()), ..plan };
-        let rows = LazyCell::new(|| Expansion::new(&plan, settings, &settings.config, "batch", None).count_rows().ok());
+        let plan = Plan {
+            best_of: Some(BestOf::default()),
+            ..plan
+        };
+        let rows = LazyCell::new(|| {
+            Expansion::new(&plan, settings, &settings.config, "batch", None)
+                .count_rows()
+                .ok()
+        });
         let jobs = plan.file.jobs.iter().enumerate().filter_map(|(index, entry)| {
             let values = Some(take(entry.worker.clone().as_mut())).filter(|values| !values.is_empty())?;
             let id = match &entry.id {
@@ -51,13 +60,22 @@ impl Secrets {
             Some((JobId::from(id.as_str()), values))
         });
         let jobs = jobs.collect();
-        Self { batch: take(plan.file.tables().get_mut("worker")), jobs, flags: Values::new() }
+        Self {
+            batch: take(plan.file.tables().get_mut("worker")),
+            jobs,
+            flags: Values::new(),
+        }
     }
 
     /// Takes the values out of a batch's set-up, and leaves the names.
     pub(crate) fn take_from(&mut self, setup: &mut BatchSetup) {
         self.batch.extend(
-            setup.settings.worker.env.iter_mut().filter_map(|(name, value)| Some((name.clone(), value.take()?))),
+            setup
+                .settings
+                .worker
+                .env
+                .iter_mut()
+                .filter_map(|(name, value)| Some((name.clone(), value.take()?))),
         );
         take(setup.plan_tables.get_mut("worker"));
         self.flags.extend(take(setup.flags.get_mut("worker")));
@@ -99,10 +117,18 @@ impl Secrets {
     pub(crate) fn values(&self, job: Option<&JobSpec>, names: &Variables, settings: &Settings) -> Result<Values> {
         let own = job.and_then(|job| self.jobs.get(job.repairs.as_ref().unwrap_or(&job.id)));
         let value = |name: &String| {
-            let held =
-                [Some(&self.flags), own, Some(&self.batch)].into_iter().find_map(|values| values?.get(name).cloned());
-            let inherited =
-                || Some(settings.environment.get(std::ffi::OsStr::new(name))?.to_string_lossy().into_owned());
+            let held = [Some(&self.flags), own, Some(&self.batch)]
+                .into_iter()
+                .find_map(|values| values?.get(name).cloned());
+            let inherited = || {
+                Some(
+                    settings
+                        .environment
+                        .get(std::ffi::OsStr::new(name))?
+                        .to_string_lossy()
+                        .into_owned(),
+                )
+            };
             held.or_else(inherited).map(|value| (name.clone(), value)).ok_or_else(|| {
                 ErrorCode::Settings.because(format!(
                     "the batch needs worker.env.{name}, whose value is never stored; export {name}, or pass --set worker.env.{name}=VALUE"
@@ -115,9 +141,15 @@ impl Secrets {
 
 /// Takes the values out of a `worker` table's `env`.
 fn take(worker: Option<&mut Value>) -> Values {
-    let variables = worker.and_then(|worker| worker.get_mut("env")?.as_object_mut()).into_iter().flatten();
+    let variables = worker
+        .and_then(|worker| worker.get_mut("env")?.as_object_mut())
+        .into_iter()
+        .flatten();
     let text = |value: Value| value.as_str().map_or_else(|| json!(value).to_string(), str::to_owned);
-    variables.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), text(value.take()))).collect()
+    variables
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.clone(), text(value.take())))
+        .collect()
 }
 
 #[cfg(test)]

@@ -41,7 +41,9 @@ impl Settings {
     /// The built-in defaults, and this process's environment for workers. No file or variable changes them.
     pub fn new(project: impl AsRef<Path>) -> Result<Self, Error> {
         let project = project.as_ref();
-        let found = project.canonicalize().and_then(|project| project.read_dir().map(|_| project));
+        let found = project
+            .canonicalize()
+            .and_then(|project| project.read_dir().map(|_| project));
         let project = found.map_err(|cause| {
             ErrorCode::Usage.because(format!("cannot use the project folder {}: {cause}", project.display()))
         })?;
@@ -64,8 +66,9 @@ impl Settings {
     pub fn discover(project: impl AsRef<Path>, file: Option<&Path>) -> Result<Self, Error> {
         let mut settings = Self::new(project)?;
         let read = |path: &Path, format| Source::read(path, format, ErrorCode::Settings);
-        let user =
-            etcetera::choose_base_strategy().ok().map(|folders| folders.config_dir().join("pi-actors/config.toml"));
+        let user = etcetera::choose_base_strategy()
+            .ok()
+            .map(|folders| folders.config_dir().join("pi-actors/config.toml"));
         if let Some(path) = user.filter(|path| path.exists()) {
             settings = settings.with_source(&read(&path, Format::Toml)?, |all| all)?;
         }
@@ -88,7 +91,9 @@ impl Settings {
         let mut variables = Overrides::default();
         for (name, value) in settings.environment.iter() {
             let name = name.to_string_lossy();
-            let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
+            let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else {
+                continue;
+            };
             let set = variables.set(&key_of_variable(key), &value.to_string_lossy());
             variables = set.map_err(|error| error.code.because(format!("the variable {name}: {error}")))?;
         }
@@ -115,7 +120,12 @@ impl Settings {
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
         Self {
-            environment: Arc::new(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()),
+            environment: Arc::new(
+                variables
+                    .into_iter()
+                    .map(|(name, value)| (name.into(), value.into()))
+                    .collect(),
+            ),
             ..self
         }
     }
@@ -136,7 +146,11 @@ impl Settings {
 
     pub(crate) fn prompts(&self) -> Result<crate::adapters::prompts::Prompts> {
         crate::adapters::prompts::Prompts::read(
-            self.config.prompts_dir.as_ref().map(|folder| self.path(folder)).as_deref(),
+            self.config
+                .prompts_dir
+                .as_ref()
+                .map(|folder| self.path(folder))
+                .as_deref(),
         )
     }
 
@@ -147,28 +161,44 @@ impl Settings {
         environment: Environment,
         notify: Option<crate::model::CommandLine>,
     ) -> Self {
-        let config = Config { notify: crate::model::Notify { command: notify }, ..self.config.clone() };
+        let config = Config {
+            notify: crate::model::Notify { command: notify },
+            ..self.config.clone()
+        };
         Self {
             project,
             environment: Arc::new(environment),
             layers: Vec::new(),
-            config: Config { serve: Default::default(), ..config },
+            config: Config {
+                serve: Default::default(),
+                ..config
+            },
         }
     }
 
     /// A path from a plan or a settings file, as an absolute one.
     pub(crate) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
         let written = written.as_ref();
-        let home = || self.environment.get(&OsString::from("HOME")).map(PathBuf::from).or_else(std::env::home_dir);
+        let home = || {
+            self.environment
+                .get(&OsString::from("HOME"))
+                .map(PathBuf::from)
+                .or_else(std::env::home_dir)
+        };
         let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(home()?.join(rest)));
         in_home.unwrap_or_else(|| self.project.join(written))
     }
 
     /// The same, where it may start with a `$VARIABLE`. Nothing, if that is not set.
     pub(crate) fn path_with_variable(&self, written: &str) -> Option<PathBuf> {
-        let Some(named) = written.strip_prefix('$') else { return Some(self.path(written)) };
+        let Some(named) = written.strip_prefix('$') else {
+            return Some(self.path(written));
+        };
         let (name, rest) = named.split_once('/').unwrap_or((named, ""));
-        let start = self.environment.get(&OsString::from(name)).filter(|value| !value.is_empty())?;
+        let start = self
+            .environment
+            .get(&OsString::from(name))
+            .filter(|value| !value.is_empty())?;
         Some(self.path(start).join(rest).components().collect())
     }
 
@@ -176,8 +206,15 @@ impl Settings {
     /// folder is one of dotfiles, and not the project's.
     pub(crate) fn checkout_for(&self, cwd: &Path) -> PathBuf {
         let (cwd, home) = (files::real(cwd), files::real(&self.path("~")));
-        let folder = if cwd.starts_with(&self.project) { &self.project } else { &cwd };
-        crate::adapters::git::root_of(folder).filter(|root| !home.starts_with(root)).unwrap_or(folder).to_owned()
+        let folder = if cwd.starts_with(&self.project) {
+            &self.project
+        } else {
+            &cwd
+        };
+        crate::adapters::git::root_of(folder)
+            .filter(|root| !home.starts_with(root))
+            .unwrap_or(folder)
+            .to_owned()
     }
 
     /// For the calls to git of whoever owns that folder, under a batch's limits.
@@ -192,7 +229,11 @@ impl Settings {
 
     /// Nested batches would escape every limit of the batch that they run in.
     pub(crate) fn refuse_inside_a_worker(&self) -> Result<()> {
-        if self.environment.get(&OsString::from("PI_CHILD_TYPE")).is_some_and(|kind| kind == "job-worker") {
+        if self
+            .environment
+            .get(&OsString::from("PI_CHILD_TYPE"))
+            .is_some_and(|kind| kind == "job-worker")
+        {
             return Err(ErrorCode::Nested
                 .because("a worker cannot start or control jobs (PI_CHILD_TYPE is job-worker); do the work yourself"));
         }
@@ -216,7 +257,9 @@ impl Settings {
 /// Leaves the environment and `worker.env` out, since they hold keys.
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings").field("project", &self.project).finish_non_exhaustive()
+        f.debug_struct("Settings")
+            .field("project", &self.project)
+            .finish_non_exhaustive()
     }
 }
 
@@ -225,9 +268,19 @@ fn key_of_variable(name: &str) -> String {
     if let Some(variable) = name.strip_prefix("WORKER__ENV__") {
         return format!("worker.env.{variable}");
     }
-    let capital =
-        |word: &str| word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>();
+    let capital = |word: &str| {
+        word.chars()
+            .take(1)
+            .flat_map(char::to_uppercase)
+            .chain(word.chars().skip(1))
+            .collect::<String>()
+    };
     let lower = name.to_lowercase().replace("__", ".");
     let mut words = lower.split('_');
-    words.next().map(str::to_owned).into_iter().chain(words.map(capital)).collect()
+    words
+        .next()
+        .map(str::to_owned)
+        .into_iter()
+        .chain(words.map(capital))
+        .collect()
 }

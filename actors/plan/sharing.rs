@@ -21,7 +21,11 @@ struct Family<'a> {
 impl<'a> Family<'a> {
     fn best(mut self) -> Self {
         let start = at_a_break(self.start);
-        let saved = if start.len() >= SHORTEST { start.len() * (self.readers - 1) } else { 0 };
+        let saved = if start.len() >= SHORTEST {
+            start.len() * (self.readers - 1)
+        } else {
+            0
+        };
         if saved > self.starts.iter().map(|(_, saved)| saved).sum() {
             self.starts = vec![(start, saved)];
         }
@@ -53,20 +57,36 @@ pub(super) fn of_template(template: &str) -> Option<SharedStart> {
 
 fn best_starts(mut prompts: Vec<(&str, usize)>) -> Vec<(&str, usize)> {
     prompts.sort_unstable();
-    let mut open = vec![Family { start: "", readers: 1, starts: Vec::new() }];
+    let mut open = vec![Family {
+        start: "",
+        readers: 1,
+        starts: Vec::new(),
+    }];
     for (prompt, readers) in prompts.into_iter().chain([("", 1)]) {
         let last = open.last().map_or("", |family| family.start);
-        let agreed = last.bytes().zip(prompt.bytes()).take_while(|(one, other)| one == other).count();
+        let agreed = last
+            .bytes()
+            .zip(prompt.bytes())
+            .take_while(|(one, other)| one == other)
+            .count();
         let agreed = &prompt[..prompt.floor_char_boundary(agreed)];
         while let Some(child) = open.pop_if(|family| family.start.len() > agreed.len()) {
             if open.last().is_none_or(|parent| parent.start.len() < agreed.len()) {
-                open.push(Family { start: agreed, readers: 0, starts: Vec::new() });
+                open.push(Family {
+                    start: agreed,
+                    readers: 0,
+                    starts: Vec::new(),
+                });
             }
             open.last_mut().expect("the empty start stays").take_in(child);
         }
         match open.last_mut().filter(|family| family.start == prompt) {
             Some(same) => same.readers += readers,
-            None => open.push(Family { start: prompt, readers, starts: Vec::new() }),
+            None => open.push(Family {
+                start: prompt,
+                readers,
+                starts: Vec::new(),
+            }),
         }
     }
     let mut starts = open.swap_remove(0).starts;
@@ -87,7 +107,12 @@ mod tests {
     use super::*;
 
     fn found(prompts: &[(String, usize)]) -> Vec<(usize, usize)> {
-        let starts = best_starts(prompts.iter().map(|(prompt, tries)| (prompt.as_str(), *tries)).collect());
+        let starts = best_starts(
+            prompts
+                .iter()
+                .map(|(prompt, tries)| (prompt.as_str(), *tries))
+                .collect(),
+        );
         starts.into_iter().map(|(start, saved)| (start.len(), saved)).collect()
     }
 

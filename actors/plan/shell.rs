@@ -6,8 +6,9 @@
 
 use std::fmt::Write;
 
-const KEYWORDS: [&str; 13] =
-    ["if", "then", "else", "elif", "fi", "do", "done", "case", "esac", "while", "until", "for", "in"];
+const KEYWORDS: [&str; 13] = [
+    "if", "then", "else", "elif", "fi", "do", "done", "case", "esac", "while", "until", "for", "in",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Enclosure {
@@ -45,7 +46,9 @@ impl Command {
     /// `next` is the syntax that follows.
     pub(super) fn push_value(&mut self, value: &str, next: &str) -> Result<(), String> {
         self.escaped = false;
-        let word = self.body.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let word = self
+            .body
+            .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
         let plain = !value.is_empty()
             && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_./@+:-".contains(&byte))
             && !KEYWORDS.contains(&value)
@@ -121,9 +124,10 @@ impl Command {
                     .next()
                     .unwrap_or_default();
                 let bare = word.replace(['\'', '"', '\\'], "");
-                self.announced = bare
-                    .starts_with(char::is_alphabetic)
-                    .then(|| Enclosure::Document { quoted: bare != word, word: bare });
+                self.announced = bare.starts_with(char::is_alphabetic).then(|| Enclosure::Document {
+                    quoted: bare != word,
+                    word: bare,
+                });
             }
             (_, '\n') => self.inside.extend(self.announced.take()),
             _ => {}

@@ -20,8 +20,17 @@ const OTHER_KEYWORDS: &str = "type enum const required minimum maximum exclusive
 /// A warning for each `{key}` that names a variable.
 pub(super) fn single_braces(template: &str, is_a_variable: impl Fn(&str) -> bool) -> Vec<String> {
     static BRACED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\$?\{+)([^{}\n]+)\}").expect("a valid regex"));
-    let slips = BRACED.captures_iter(template).filter(|found| &found[1] == "{" && is_a_variable(&found[2]));
-    slips.map(|found| format!("`{{{0}}}` stays as it is written; a placeholder is `{{{{{0}}}}}`", &found[2])).collect()
+    let slips = BRACED
+        .captures_iter(template)
+        .filter(|found| &found[1] == "{" && is_a_variable(&found[2]));
+    slips
+        .map(|found| {
+            format!(
+                "`{{{0}}}` stays as it is written; a placeholder is `{{{{{0}}}}}`",
+                &found[2]
+            )
+        })
+        .collect()
 }
 
 /// JSON Schema ignores a keyword that it does not know, so a misspelt one checks nothing.
@@ -34,12 +43,19 @@ pub(super) fn unknown_keywords(schema: &Value, warnings: &mut BTreeSet<String>) 
                 unknown_keywords(schema, warnings);
             }
         } else if is_in(NAMING_SCHEMAS, keyword) {
-            value.as_object().into_iter().flatten().for_each(|(_, schema)| unknown_keywords(schema, warnings));
+            value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(_, schema)| unknown_keywords(schema, warnings));
         } else if !is_in(OTHER_KEYWORDS, keyword) && !keyword.starts_with('$') && !keyword.starts_with("x-") {
-            let known = [HOLDING_SCHEMAS, NAMING_SCHEMAS, OTHER_KEYWORDS].into_iter().flat_map(str::split_whitespace);
+            let known = [HOLDING_SCHEMAS, NAMING_SCHEMAS, OTHER_KEYWORDS]
+                .into_iter()
+                .flat_map(str::split_whitespace);
             let (nearest, keyword) = (did_you_mean(keyword, known), head(keyword, 60));
-            warnings
-                .insert(format!("reportSchema: JSON Schema has no keyword `{keyword}`, so it checks nothing{nearest}"));
+            warnings.insert(format!(
+                "reportSchema: JSON Schema has no keyword `{keyword}`, so it checks nothing{nearest}"
+            ));
         }
     }
 }
@@ -59,6 +75,9 @@ mod tests {
         let schema = serde_json::json!({"properties": {"size": {"items": [{"minimun": 1}], "default": {"x": 1}}}});
         let mut warnings = BTreeSet::new();
         unknown_keywords(&schema, &mut warnings);
-        assert!(warnings.len() == 1 && warnings.first().unwrap().ends_with("did you mean `minimum`?"), "{warnings:?}");
+        assert!(
+            warnings.len() == 1 && warnings.first().unwrap().ends_with("did you mean `minimum`?"),
+            "{warnings:?}"
+        );
     }
 }

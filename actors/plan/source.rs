@@ -33,8 +33,10 @@ impl Format {
             Some("toml") => Ok(Self::Toml),
             Some("json") => Ok(Self::Json),
             Some("yaml" | "yml") => Ok(Self::Yaml),
-            _ => Err(ErrorCode::Plan
-                .because(format!("{}: the file's name must end in .toml, .json, .yaml or .yml", path.display()))),
+            _ => Err(ErrorCode::Plan.because(format!(
+                "{}: the file's name must end in .toml, .json, .yaml or .yml",
+                path.display()
+            ))),
         }
     }
 }
@@ -55,8 +57,10 @@ impl Fault {
         });
         let message = match UNKNOWN.captures(message) {
             Some(found) => {
-                let known: Vec<_> =
-                    found[3].split([',', '`', ' ']).filter(|word| !matches!(*word, "" | "or")).collect();
+                let known: Vec<_> = found[3]
+                    .split([',', '`', ' '])
+                    .filter(|word| !matches!(*word, "" | "or"))
+                    .collect();
                 let (what, word) = (if &found[1] == "field" { "key" } else { "value" }, head(&found[2], 100));
                 format!(
                     "unknown {what} `{word}`{}\n  Known here: {}",
@@ -77,22 +81,34 @@ fn in_plain_words(message: &str) -> String {
             ("^missing field", "missing key"),
             ("^invalid type: map,", "invalid type: a table,"),
             ("^invalid type: sequence,", "invalid type: a list,"),
-            (r"^invalid (u\d+|f64)$", "expected a number that fits here, without quotes"),
+            (
+                r"^invalid (u\d+|f64)$",
+                "expected a number that fits here, without quotes",
+            ),
             ("expected a sequence$", "expected a list"),
             (r"expected (a map|struct \w+)$", "expected a table"),
             (r"expected a nonzero u\w+$", "expected a whole number above 0"),
-            (r"expected u(size|\d+)$", "expected a whole number, not negative and not too large"),
+            (
+                r"expected u(size|\d+)$",
+                "expected a whole number, not negative and not too large",
+            ),
             ("expected f64$", "expected a number"),
             ("expected a boolean$", "expected true or false"),
         ];
         words.map(|(rust, plain)| (Regex::new(rust).expect("a valid regex"), plain))
     });
-    WORDS.iter().fold(message.to_owned(), |text, (rust, plain)| rust.replace(&text, *plain).into_owned())
+    WORDS.iter().fold(message.to_owned(), |text, (rust, plain)| {
+        rust.replace(&text, *plain).into_owned()
+    })
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.is_root() { f.write_str(&self.1) } else { write!(f, "{}: {}", self.0, self.1) }
+        if self.0.is_root() {
+            f.write_str(&self.1)
+        } else {
+            write!(f, "{}: {}", self.0, self.1)
+        }
     }
 }
 
@@ -114,7 +130,12 @@ impl Source {
     pub(super) fn from_reader(name: &str, reader: impl Read, format: Format, code: ErrorCode) -> Result<Self> {
         let text = files::read_at_most(reader, LARGEST).and_then(|bytes| files::decode(&bytes));
         let text = text.map_err(|cause| code.because(format!("cannot read {name}: {cause}")))?;
-        Ok(Self { name: name.to_owned(), text, format, code })
+        Ok(Self {
+            name: name.to_owned(),
+            text,
+            format,
+            code,
+        })
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -135,7 +156,11 @@ impl Source {
 
     pub(super) fn error_at(&self, line: usize, cause: String) -> Error {
         let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        self.code.because(format!("{}:{line}: {cause}\n  {line} | {}", self.name, one_line(raw, 120)))
+        self.code.because(format!(
+            "{}:{line}: {cause}\n  {line} | {}",
+            self.name,
+            one_line(raw, 120)
+        ))
     }
 
     fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
@@ -143,22 +168,47 @@ impl Source {
             return self.code.because(format!("{}: {fault}", self.name));
         };
         let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let hint = self.hint(raw, &fault.1).map(|hint| format!("\n  {hint}")).unwrap_or_default();
-        self.code.because(format!("{}:{line}: {fault}\n  {line} | {}{hint}", self.name, one_line(raw, 120)))
+        let hint = self
+            .hint(raw, &fault.1)
+            .map(|hint| format!("\n  {hint}"))
+            .unwrap_or_default();
+        self.code.because(format!(
+            "{}:{line}: {fault}\n  {line} | {}{hint}",
+            self.name,
+            one_line(raw, 120)
+        ))
     }
 
     /// Slips that are hard to see, and that a parser's own words do not name.
     fn hint(&self, line: &str, cause: &str) -> Option<&'static str> {
         let starts = |marks: &[&str]| marks.iter().any(|mark| line.trim_start().starts_with(mark));
         let slips = [
-            (self.format == Format::Json && starts(&["#", "/*", "//"]), "JSON has no comments; TOML and YAML do."),
-            (self.format == Format::Yaml && line.contains(": {{"), "In YAML, text that starts with `{{` needs quotes."),
+            (
+                self.format == Format::Json && starts(&["#", "/*", "//"]),
+                "JSON has no comments; TOML and YAML do.",
+            ),
+            (
+                self.format == Format::Yaml && line.contains(": {{"),
+                "In YAML, text that starts with `{{` needs quotes.",
+            ),
             (starts(&["```"]), "Remove the Markdown fence around the file."),
-            (line.contains('\u{a0}'), "The line has a no-break space, which only looks like a space."),
-            (line.contains(['“', '”']), "The line has curly quotes, which do not count as quotes."),
-            (line.contains('\r'), "Its lines end in CR alone; save it with LF or CRLF."),
+            (
+                line.contains('\u{a0}'),
+                "The line has a no-break space, which only looks like a space.",
+            ),
+            (
+                line.contains(['“', '”']),
+                "The line has curly quotes, which do not count as quotes.",
+            ),
+            (
+                line.contains('\r'),
+                "Its lines end in CR alone; save it with LF or CRLF.",
+            ),
             (self.text.trim().is_empty(), "The file is empty."),
-            (cause.contains("escape") && line.contains('\\'), "Inside double quotes, write a backslash twice."),
+            (
+                cause.contains("escape") && line.contains('\\'),
+                "Inside double quotes, write a backslash twice.",
+            ),
             (
                 self.format == Format::Toml && starts(&["["]) && cause.ends_with("a table, expected a list"),
                 "Each entry of a list starts with double brackets, as in [[jobs]].",
@@ -172,9 +222,15 @@ impl Source {
         static CUT_PROMPT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"^[ -]*prompt(Template)?: +[^"'|>#\s][^#]* #[^#\s]"#).expect("a valid regex")
         });
-        let lines = (self.format == Format::Yaml).then(|| self.text.lines().zip(1..)).into_iter().flatten();
+        let lines = (self.format == Format::Yaml)
+            .then(|| self.text.lines().zip(1..))
+            .into_iter()
+            .flatten();
         lines.filter(|(line, _)| CUT_PROMPT.is_match(line)).map(|(_, number)| {
-            format!("{}:{number}: in YAML ` #` starts a comment, so the prompt ends there; put it in quotes", self.name)
+            format!(
+                "{}:{number}: in YAML ` #` starts a comment, so the prompt ends there; put it in quotes",
+                self.name
+            )
         })
     }
 
@@ -194,19 +250,25 @@ impl Source {
                 }),
             Format::Json => {
                 let mut json = serde_json::Deserializer::from_str(&self.text);
-                seed.deserialize(Tracked::new(&mut json, track)).and_then(|value| json.end().map(|()| value)).map_err(
-                    |error| {
+                seed.deserialize(Tracked::new(&mut json, track))
+                    .and_then(|value| json.end().map(|()| value))
+                    .map_err(|error| {
                         let place = format!(" at line {} column {}", error.line(), error.column());
-                        (Some(error.line()), error.to_string().trim_end_matches(&place).to_owned())
-                    },
-                )
+                        (
+                            Some(error.line()),
+                            error.to_string().trim_end_matches(&place).to_owned(),
+                        )
+                    })
             }
             Format::Yaml => serde_saphyr::with_deserializer_from_str_with_options(&self.text, yaml_options(), |yaml| {
                 seed.deserialize(Tracked::new(yaml, track))
             })
             .map_err(|error| {
                 let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-                let message = message.rsplit_once(" at line ").map_or(&*message, |(before, _)| before).to_owned();
+                let message = message
+                    .rsplit_once(" at line ")
+                    .map_or(&*message, |(before, _)| before)
+                    .to_owned();
                 (error.location().map(|place| place.line() as usize), message)
             }),
         }
@@ -248,8 +310,10 @@ mod tests {
         ];
         for (format, text, hint) in cases {
             let source = Source::from_reader("plan", text.as_bytes(), format, ErrorCode::Plan).unwrap();
-            let message =
-                source.parse::<std::collections::BTreeMap<String, super::super::file::Name>>().unwrap_err().message;
+            let message = source
+                .parse::<std::collections::BTreeMap<String, super::super::file::Name>>()
+                .unwrap_err()
+                .message;
             assert!(message.contains(hint), "{message}");
         }
     }
@@ -260,7 +324,11 @@ mod tests {
             (Format::Toml, "concurrency = '6'", "expected a whole number above 0"),
             (Format::Yaml, "concurrency: '6'", "without quotes"),
             (Format::Toml, "[jobs]\nprompt = 'x'", "as in [[jobs]]"),
-            (Format::Json, r#"{"acceptanceTemplate": {"readOnly": "yes"}}"#, "expected true or false"),
+            (
+                Format::Json,
+                r#"{"acceptanceTemplate": {"readOnly": "yes"}}"#,
+                "expected true or false",
+            ),
             (Format::Json, r#"{"acceptanceTemplate": 1}"#, "expected a table"),
         ];
         for (format, text, words) in cases {
@@ -275,6 +343,9 @@ mod tests {
         let text = "jobs:\n- prompt: Fix #12\n- prompt: 'Fix #13'\n- prompt: Port to C#\n- prompt: Go # a comment\n";
         let source = Source::from_reader("plan", text.as_bytes(), Format::Yaml, ErrorCode::Plan).unwrap();
         let warnings: Vec<_> = source.warnings().collect();
-        assert!(matches!(&warnings[..], [only] if only.starts_with("plan:2:")), "{warnings:?}");
+        assert!(
+            matches!(&warnings[..], [only] if only.starts_with("plan:2:")),
+            "{warnings:?}"
+        );
     }
 }

@@ -50,7 +50,9 @@ impl<'de> Visitor<'de> for StrictVisitor {
     }
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<Value, E> {
-        Number::from_f64(number).map(Value::Number).ok_or_else(|| E::custom("expected a finite number"))
+        Number::from_f64(number)
+            .map(Value::Number)
+            .ok_or_else(|| E::custom("expected a finite number"))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
@@ -79,7 +81,19 @@ mod tests {
         let json = |text: &str| Plan::from_json(text.as_bytes()).unwrap_err().message;
         assert!(json(r#"{"budget": {"cost": 1, "cost": 900}}"#).contains("`cost` is written twice"));
         assert!(json(r#"{"jobs": [{"prompt": "x", "limits": {"turns": 1, "turns": 2}}]}"#).contains("twice"));
-        assert!(Plan::from_toml("budget.cost = nan").unwrap_err().message.contains("budget.cost: expected a finite"));
-        assert!(Settings::new(".").unwrap().with_toml("limits.cost = inf").unwrap_err().message.contains("finite"));
+        assert!(
+            Plan::from_toml("budget.cost = nan")
+                .unwrap_err()
+                .message
+                .contains("budget.cost: expected a finite")
+        );
+        assert!(
+            Settings::new(".")
+                .unwrap()
+                .with_toml("limits.cost = inf")
+                .unwrap_err()
+                .message
+                .contains("finite")
+        );
     }
 }

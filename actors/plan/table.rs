@@ -55,7 +55,11 @@ impl Table {
             TableFormat::Tsv => Self::delimited(text, b'\t'),
             TableFormat::JsonLines => Self::json_lines(text),
         }?;
-        if table.rows.is_empty() { Err((1, "it has no rows".into())) } else { Ok(table) }
+        if table.rows.is_empty() {
+            Err((1, "it has no rows".into()))
+        } else {
+            Ok(table)
+        }
     }
 
     fn delimited(text: &str, usual: u8) -> Result<Self, LineFault> {
@@ -67,10 +71,15 @@ impl Table {
         };
         let header = text.trim_start().lines().next().unwrap_or_default();
         // Where a comma is the decimal mark, spreadsheets put semicolons in a `.csv`.
-        let used = [usual, b';', b'\t'].into_iter().find(|mark| header.as_bytes().contains(mark));
+        let used = [usual, b';', b'\t']
+            .into_iter()
+            .find(|mark| header.as_bytes().contains(mark));
         let text = format!("{text}\n{END}");
         let mut reader = csv::ReaderBuilder::new();
-        reader.has_headers(false).flexible(true).delimiter(declared.or(used).unwrap_or(usual));
+        reader
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(declared.or(used).unwrap_or(usual));
         let (mut table, mut names, mut line, mut counted) = (Self::default(), None::<Vec<String>>, 1, 0);
         // As typed by hand, with a space after each separator.
         let mut is_spaced = false;
@@ -79,7 +88,9 @@ impl Table {
             // The reader's own position is that of the empty lines before the record.
             let after_the_last = record.position().map_or(0, |position| position.byte() as usize);
             let start = text.len() - text[after_the_last..].trim_start_matches(['\r', '\n']).len();
-            line += text[std::mem::replace(&mut counted, start)..start].matches(['\r', '\n']).count();
+            line += text[std::mem::replace(&mut counted, start)..start]
+                .matches(['\r', '\n'])
+                .count();
             let is_blank = |cell: &str| cell.trim().is_empty();
             match (&names, record.iter().next_back().unwrap_or_default()) {
                 (_, END) => break,
@@ -91,7 +102,10 @@ impl Table {
                 }
                 (Some(names), _) => {
                     let is_named = |place: usize| names.get(place).is_some_and(|name| !name.is_empty());
-                    let stray = record.iter().enumerate().position(|(place, cell)| !is_named(place) && !is_blank(cell));
+                    let stray = record
+                        .iter()
+                        .enumerate()
+                        .position(|(place, cell)| !is_named(place) && !is_blank(cell));
                     let cause = match stray {
                         Some(place) if place < names.len() => format!("column {} has a value, and no name", place + 1),
                         None if record.len() >= names.len() => {
@@ -123,7 +137,10 @@ impl Table {
                 let place = format!(" at line {} column {}", error.line(), error.column());
                 (
                     line,
-                    format!("{}; each line is one JSON object", head(error.to_string().trim_end_matches(&place), 200)),
+                    format!(
+                        "{}; each line is one JSON object",
+                        head(error.to_string().trim_end_matches(&place), 200)
+                    ),
                 )
             })?;
             table.push(line, cells)?;
@@ -149,11 +166,18 @@ impl Table {
         match (self.rows.len(), self.cells) {
             (MOST_JOBS, _) => return Err((line, TOO_MANY_JOBS.into())),
             (_, MOST_CELLS..) => {
-                return Err((line, "it has more than the limit of 5,000,000 cells; drop columns".into()));
+                return Err((
+                    line,
+                    "it has more than the limit of 5,000,000 cells; drop columns".into(),
+                ));
             }
             _ => {}
         }
-        self.rows.push(Row { id, vars, ..Row::default() });
+        self.rows.push(Row {
+            id,
+            vars,
+            ..Row::default()
+        });
         self.lines.push(line);
         Ok(())
     }
@@ -165,7 +189,10 @@ fn column_names(header: &csv::StringRecord) -> Result<Vec<String>, String> {
     while names.pop_if(|name| name.is_empty()).is_some() {}
     let mut seen = HashSet::new();
     match names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-        Some(name) => Err(format!("two columns are named `{}`; the first line must name each once", head(name, 60))),
+        Some(name) => Err(format!(
+            "two columns are named `{}`; the first line must name each once",
+            head(name, 60)
+        )),
         None => Ok(names),
     }
 }
@@ -193,8 +220,10 @@ impl<'de> Visitor<'de> for Cells {
         };
         while let Some((name, raw)) = entries.next_entry::<String, &RawValue>()? {
             let list = serde_json::from_str::<Vec<&RawValue>>(raw.get());
-            let value =
-                list.map_or_else(|_| Var::Text(text(raw)), |list| Var::List(list.into_iter().map(text).collect()));
+            let value = list.map_or_else(
+                |_| Var::Text(text(raw)),
+                |list| Var::List(list.into_iter().map(text).collect()),
+            );
             self.0.push((name, value));
         }
         Ok(self)

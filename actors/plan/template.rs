@@ -53,17 +53,23 @@ impl<'a> RowValues<'a> {
             Var::Text(text) | Var::Decimal(text) => Some(Cow::from(text.as_str())),
             Var::List(entries) => Some(entries.join("\n").into()),
         };
-        own.map(Cow::from).or_else(var).or(filled.map(Cow::from)).ok_or_else(|| {
-            let known =
-                || ["id", "name", "cwd", "batchName"].into_iter().chain(self.row.vars.keys().map(String::as_str));
-            format!(
-                "row `{}` has no variable `{}`{}\n  It has: {}. Write `\\{{{{` for a literal `{{{{`.",
-                self.id,
-                head(key, 60),
-                did_you_mean(key, known().filter(|known| *known != key)),
-                some_of(known().filter(|known| *known != key)),
-            )
-        })
+        own.map(Cow::from)
+            .or_else(var)
+            .or(filled.map(Cow::from))
+            .ok_or_else(|| {
+                let known = || {
+                    ["id", "name", "cwd", "batchName"]
+                        .into_iter()
+                        .chain(self.row.vars.keys().map(String::as_str))
+                };
+                format!(
+                    "row `{}` has no variable `{}`{}\n  It has: {}. Write `\\{{{{` for a literal `{{{{`.",
+                    self.id,
+                    head(key, 60),
+                    did_you_mean(key, known().filter(|known| *known != key)),
+                    some_of(known().filter(|known| *known != key)),
+                )
+            })
     }
 
     /// How long the filled text would be, found without building it.
@@ -92,7 +98,11 @@ impl<'a> RowValues<'a> {
             match (*piece, usage) {
                 (Piece::Text(syntax), TextKind::Command) => command.push_syntax(syntax),
                 (Piece::Key(key), TextKind::Command) => {
-                    let next = if let Some(Piece::Text(next)) = pieces.get(place + 1) { next } else { "" };
+                    let next = if let Some(Piece::Text(next)) = pieces.get(place + 1) {
+                        next
+                    } else {
+                        ""
+                    };
                     command.push_value(&self.get(key)?, next)?;
                 }
                 (Piece::Text(literal), _) => text.push_str(literal),
@@ -102,14 +112,23 @@ impl<'a> RowValues<'a> {
                 (Piece::Key(key), _) => text.push_str(&self.get(key)?),
             }
         }
-        Ok(if usage == TextKind::Command { command.finish() } else { text })
+        Ok(if usage == TextKind::Command {
+            command.finish()
+        } else {
+            text
+        })
     }
 
     /// Lists multiply: each entry of a template can become a whole list of the row's. So they are counted as they grow.
     fn count<'t>(&self, texts: impl IntoIterator<Item = &'t String>) -> Result<(), String> {
         // With its quotes, so that an empty text counts too.
-        self.filled.set(self.filled.get() + texts.into_iter().map(|text| text.len() as u64 + 2).sum::<u64>());
-        if self.filled.get() > LONGEST_TEXT.0 { Err(self.too_long()) } else { Ok(()) }
+        self.filled
+            .set(self.filled.get() + texts.into_iter().map(|text| text.len() as u64 + 2).sum::<u64>());
+        if self.filled.get() > LONGEST_TEXT.0 {
+            Err(self.too_long())
+        } else {
+            Ok(())
+        }
     }
 
     fn too_long(&self) -> String {
@@ -142,7 +161,10 @@ impl<'a> RowValues<'a> {
     fn list(&self, key: &str, templates: &[String], usage: TextKind) -> Result<Vec<String>, Fault> {
         let mut filled = Vec::new();
         for (index, template) in templates.iter().enumerate() {
-            filled.extend(self.entries(template, usage).map_err(|cause| Fault(KeyPath::of(key).index(index), cause))?);
+            filled.extend(
+                self.entries(template, usage)
+                    .map_err(|cause| Fault(KeyPath::of(key).index(index), cause))?,
+            );
         }
         Ok(filled)
     }
@@ -152,23 +174,43 @@ impl<'a> RowValues<'a> {
         let mut required_paths = Vec::new();
         for (index, entry) in template.required_paths.iter().enumerate() {
             let here = || KeyPath::of("requiredPaths").index(index);
-            let regexes = |key, list| self.list(key, list, TextKind::Regex).map_err(|fault| fault.under(&here()));
-            let (required_regex, forbidden_regex) =
-                (regexes("requiredRegex", &entry.required_regex)?, regexes("forbiddenRegex", &entry.forbidden_regex)?);
-            let paths = self.entries(&entry.path, TextKind::Text).map_err(|cause| Fault(here(), cause))?;
+            let regexes = |key, list| {
+                self.list(key, list, TextKind::Regex)
+                    .map_err(|fault| fault.under(&here()))
+            };
+            let (required_regex, forbidden_regex) = (
+                regexes("requiredRegex", &entry.required_regex)?,
+                regexes("forbiddenRegex", &entry.forbidden_regex)?,
+            );
+            let paths = self
+                .entries(&entry.path, TextKind::Text)
+                .map_err(|cause| Fault(here(), cause))?;
             let mut copies = paths.iter().skip(1);
             copies
                 .try_for_each(|_| self.count(required_regex.iter().chain(&forbidden_regex)))
                 .map_err(|cause| Fault(here(), cause))?;
-            let entry = RequiredPath { path: String::new(), required_regex, forbidden_regex, ..*entry };
+            let entry = RequiredPath {
+                path: String::new(),
+                required_regex,
+                forbidden_regex,
+                ..*entry
+            };
             required_paths.extend(paths.into_iter().map(|path| RequiredPath { path, ..entry.clone() }));
         }
-        let allowed =
-            template.allowed_write_paths.as_ref().map(|list| self.list("allowedWritePaths", list, TextKind::Text));
-        let protected = template.protected_paths.as_ref().map(|list| self.list("protectedPaths", list, TextKind::Text));
+        let allowed = template
+            .allowed_write_paths
+            .as_ref()
+            .map(|list| self.list("allowedWritePaths", list, TextKind::Text));
+        let protected = template
+            .protected_paths
+            .as_ref()
+            .map(|list| self.list("protectedPaths", list, TextKind::Text));
         let review = template.review.as_ref().map(|review| {
             let criteria = self.fill(&review.criteria, TextKind::Text)?;
-            self.count([&criteria]).map(|()| ReviewClause { criteria, model: review.model.clone() })
+            self.count([&criteria]).map(|()| ReviewClause {
+                criteria,
+                model: review.model.clone(),
+            })
         });
         let schema = template.report_schema.as_ref().map(|schema| self.json(schema));
         Ok(Contract {
@@ -197,9 +239,13 @@ impl<'a> RowValues<'a> {
             allowed_write_paths: allowed.transpose()?,
             protected_paths: protected.transpose()?,
             forbidden_write_paths: self.list("forbiddenWritePaths", &template.forbidden_write_paths, TextKind::Text)?,
-            report_schema: schema.transpose().map_err(|cause| Fault(KeyPath::of("reportSchema"), cause))?,
+            report_schema: schema
+                .transpose()
+                .map_err(|cause| Fault(KeyPath::of("reportSchema"), cause))?,
             commands: self.list("commands", &template.commands, TextKind::Command)?,
-            review: review.transpose().map_err(|cause| Fault(KeyPath::of("review"), cause))?,
+            review: review
+                .transpose()
+                .map_err(|cause| Fault(KeyPath::of("review"), cause))?,
             ..*template
         })
     }
@@ -224,9 +270,10 @@ impl<'a> RowValues<'a> {
                 }
                 filled.into()
             }
-            Value::Object(table) => {
-                table.iter().map(|(key, value)| Ok((key.clone(), self.json(value)?))).collect::<Result<_, String>>()?
-            }
+            Value::Object(table) => table
+                .iter()
+                .map(|(key, value)| Ok((key.clone(), self.json(value)?)))
+                .collect::<Result<_, String>>()?,
             other => other.clone(),
         })
     }
@@ -243,20 +290,37 @@ mod tests {
     use super::*;
 
     fn fill(template: &str, value: &str, usage: TextKind) -> Result<String, String> {
-        let row = Row { vars: [("v".to_owned(), Var::Text(value.to_owned()))].into(), ..Row::default() };
-        RowValues { id: "a", row: &row, batch_name: "b", name: None, cwd: None, filled: Cell::new(0), is_found: false }
-            .fill(template, usage)
+        let row = Row {
+            vars: [("v".to_owned(), Var::Text(value.to_owned()))].into(),
+            ..Row::default()
+        };
+        RowValues {
+            id: "a",
+            row: &row,
+            batch_name: "b",
+            name: None,
+            cwd: None,
+            filled: Cell::new(0),
+            is_found: false,
+        }
+        .fill(template, usage)
     }
 
     #[test]
     fn braces_that_are_not_placeholders_stay() {
-        assert_eq!(fill(r"\{{v}} {{{ v }}} {x} }}", "1", TextKind::Text).unwrap(), "{{v}} {1} {x} }}");
+        assert_eq!(
+            fill(r"\{{v}} {{{ v }}} {x} }}", "1", TextKind::Text).unwrap(),
+            "{{v}} {1} {x} }}"
+        );
         assert!(fill("{{v}", "1", TextKind::Text).unwrap_err().contains("never closed"));
     }
 
     #[test]
     fn a_plain_value_leaves_a_command_readable() {
-        assert_eq!(fill("lint docs/{{v}}.md", "a-1", TextKind::Command).unwrap(), "lint docs/a-1.md");
+        assert_eq!(
+            fill("lint docs/{{v}}.md", "a-1", TextKind::Command).unwrap(),
+            "lint docs/a-1.md"
+        );
     }
 
     proptest! {

@@ -18,8 +18,14 @@ use crate::{
 pub(super) fn opens_the_git_folder(settings: &Settings, config: &Config) -> bool {
     let mut folders = git_folders(root_of(&settings.project).unwrap_or(&settings.project));
     folders.push(settings.project.join(".git"));
-    let opened = config.sandbox.write.iter().filter_map(|written| settings.path_with_variable(written.trim()));
-    opened.map(|path| files::real(&path)).any(|path| folders.iter().any(|folder| path.starts_with(folder)))
+    let opened = config
+        .sandbox
+        .write
+        .iter()
+        .filter_map(|written| settings.path_with_variable(written.trim()));
+    opened
+        .map(|path| files::real(&path))
+        .any(|path| folders.iter().any(|folder| path.starts_with(folder)))
 }
 
 /// What a job does to ignored files stays in its tree, so a job's folder that git ignores is a checkout of its own.
@@ -36,7 +42,11 @@ pub(super) fn locate(settings: &Settings, config: &Config, jobs: &[JobSpec]) -> 
         other_roots.insert(nested.unwrap_or(&cwd).to_owned());
     }
     let other_roots = other_roots.into_iter().collect();
-    Ok(PlainSetup { root, other_roots, worktree_dir: folder_for_jobs(settings, config) })
+    Ok(PlainSetup {
+        root,
+        other_roots,
+        worktree_dir: folder_for_jobs(settings, config),
+    })
 }
 
 /// Those of the folders that the repository at `root` ignores, if there is one.

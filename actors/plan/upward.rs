@@ -10,7 +10,10 @@ use crate::{adapters::git::root_of, model::Error};
 /// Nearest first, without the folder itself.
 pub(super) fn folders_above(folder: &Path) -> impl Iterator<Item = &Path> {
     let root = root_of(folder).unwrap_or(folder);
-    folder.ancestors().skip(1).take_while(move |above| above.starts_with(root))
+    folder
+        .ancestors()
+        .skip(1)
+        .take_while(move |above| above.starts_with(root))
 }
 
 impl Settings {
@@ -34,11 +37,27 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
         true => path.to_owned(),
         false => above.join(path).to_string_lossy().into_owned(),
     };
-    let program = |word: &str| if word.contains('/') { absolute(word) } else { word.to_owned() };
-    let extension = |entry: &str| if entry.contains(':') { entry.to_owned() } else { absolute(entry) };
+    let program = |word: &str| {
+        if word.contains('/') {
+            absolute(word)
+        } else {
+            word.to_owned()
+        }
+    };
+    let extension = |entry: &str| {
+        if entry.contains(':') {
+            entry.to_owned()
+        } else {
+            absolute(entry)
+        }
+    };
     let relative = |path: &str| PathBuf::from(&up).join(path).to_string_lossy().into_owned();
     let command = |script: &str| format!("cd {up}; {script}");
-    let notify = if layer["notify"]["command"].is_array() { "" } else { "/notify/command" };
+    let notify = if layer["notify"]["command"].is_array() {
+        ""
+    } else {
+        "/notify/command"
+    };
     type Rewrite<'a> = &'a dyn Fn(&str) -> String;
     let rules: [(&str, Rewrite<'_>); 5] = [
         (
@@ -52,9 +71,16 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
         (&format!("/queue/setup /queue/checks {notify}"), &command),
     ];
     for (pointers, change) in rules {
-        pointers.split_whitespace().for_each(|pointer| change_texts(layer.pointer_mut(pointer), change));
+        pointers
+            .split_whitespace()
+            .for_each(|pointer| change_texts(layer.pointer_mut(pointer), change));
     }
-    for watch in layer.pointer_mut("/serve/watches").and_then(Value::as_array_mut).into_iter().flatten() {
+    for watch in layer
+        .pointer_mut("/serve/watches")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         change_texts(watch.get_mut("path"), &absolute);
         change_texts(watch.get_mut("cmd"), &command);
     }

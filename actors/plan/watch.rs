@@ -53,9 +53,15 @@ pub(super) fn check_all(specs: &[WatchSpec], list: &str) -> Result<(), Fault> {
         let place = KeyPath::of(list).index(index);
         check(spec).map_err(|fault| fault.under(&place))?;
         if let Some(member) = spec.members.iter().find(|member| !earlier.contains(*member)) {
-            return Err(Fault(place.key("members"), format!("`{member}` names no watch above this one")));
+            return Err(Fault(
+                place.key("members"),
+                format!("`{member}` names no watch above this one"),
+            ));
         }
-        let id = spec.id.as_ref().ok_or_else(|| Fault(place.clone(), "missing key `id`".into()))?;
+        let id = spec
+            .id
+            .as_ref()
+            .ok_or_else(|| Fault(place.clone(), "missing key `id`".into()))?;
         if !earlier.insert(id) {
             return Err(Fault(place.key("id"), format!("another watch has the id `{id}`")));
         }
@@ -64,17 +70,43 @@ pub(super) fn check_all(specs: &[WatchSpec], list: &str) -> Result<(), Fault> {
 }
 
 fn check(spec: &WatchSpec) -> Result<(), Fault> {
-    let WatchSpec { id, path, cmd, batch, job, members, owed, ok_pattern, fail_pattern, objective, .. } = spec;
+    let WatchSpec {
+        id,
+        path,
+        cmd,
+        batch,
+        job,
+        members,
+        owed,
+        ok_pattern,
+        fail_pattern,
+        objective,
+        ..
+    } = spec;
     let (is_run, is_set) = (batch.is_some() || job.is_some(), !members.is_empty() || owed.is_some());
-    if [path.is_some(), cmd.is_some(), is_run, is_set].into_iter().filter(|given| *given).count() != 1 {
+    if [path.is_some(), cmd.is_some(), is_run, is_set]
+        .into_iter()
+        .filter(|given| *given)
+        .count()
+        != 1
+    {
         let cause = "a watch follows one thing: give it `path`, `cmd`, `batch` (or `job`), or `members` (or `owed`)";
         return Err(Fault(KeyPath::default(), cause.into()));
     }
     let path = path.as_ref().map(|path| path.to_string_lossy().into_owned());
     let patterns = [("okPattern", ok_pattern), ("failPattern", fail_pattern)];
-    let texts =
-        [("path", &path), ("cmd", cmd), ("batch", batch), ("job", job), ("owed", owed), ("objective", objective)];
-    let given = texts.into_iter().chain(patterns).filter_map(|(key, text)| Some((key, text.as_ref()?)));
+    let texts = [
+        ("path", &path),
+        ("cmd", cmd),
+        ("batch", batch),
+        ("job", job),
+        ("owed", owed),
+        ("objective", objective),
+    ];
+    let given = texts
+        .into_iter()
+        .chain(patterns)
+        .filter_map(|(key, text)| Some((key, text.as_ref()?)));
     for (key, text) in given {
         let cause = match text {
             _ if text.trim().is_empty() => "it is empty; write something, or leave the key out".into(),
@@ -100,12 +132,32 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
         ("okPattern", reads_text || ok_pattern.is_none(), only_text),
         ("failPattern", reads_text || fail_pattern.is_none(), only_text),
         ("settle", reads_text || spec.settle.is_none(), only_text),
-        ("semanticMode", reads_text || spec.semantic_mode == SemanticMode::Off, only_text),
+        (
+            "semanticMode",
+            reads_text || spec.semantic_mode == SemanticMode::Off,
+            only_text,
+        ),
         ("members", members.len() <= MOST_MEMBERS, "a group has at most 16"),
-        ("readyWhen", is_set || spec.ready_when.is_none(), "applies only to a watch with `members`"),
-        ("silence", spec.silence.is_none_or(|silence| !silence.0.is_zero()), "must be longer than 0s"),
-        ("intervalMs", spec.interval_ms.is_none_or(|ms| ms >= 100), "the interval must be 100 ms or more"),
-        ("timeoutMs", spec.timeout_ms.is_none_or(|ms| (1000..=30_000).contains(&ms)), "the timeout must be 1 to 30 s"),
+        (
+            "readyWhen",
+            is_set || spec.ready_when.is_none(),
+            "applies only to a watch with `members`",
+        ),
+        (
+            "silence",
+            spec.silence.is_none_or(|silence| !silence.0.is_zero()),
+            "must be longer than 0s",
+        ),
+        (
+            "intervalMs",
+            spec.interval_ms.is_none_or(|ms| ms >= 100),
+            "the interval must be 100 ms or more",
+        ),
+        (
+            "timeoutMs",
+            spec.timeout_ms.is_none_or(|ms| (1000..=30_000).contains(&ms)),
+            "the timeout must be 1 to 30 s",
+        ),
     ];
     rules
         .into_iter()
@@ -114,13 +166,26 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
 }
 
 pub(crate) fn watch_warnings(spec: &WatchSpec) -> Vec<String> {
-    let has_a_secret = spec.cmd.as_ref().is_some_and(|script| crate::model::redact::redact(script) != *script);
+    let has_a_secret = spec
+        .cmd
+        .as_ref()
+        .is_some_and(|script| crate::model::redact::redact(script) != *script);
     let never_ends = spec.path.is_some() && spec.ok_pattern.is_none() && spec.fail_pattern.is_none();
     let never_succeeds = spec.ok_pattern.is_none() && spec.fail_pattern.is_some();
     let warnings = [
-        (has_a_secret, "the command seems to hold a secret, and its text is stored; pass secrets in the environment"),
+        (
+            has_a_secret,
+            "the command seems to hold a secret, and its text is stored; pass secrets in the environment",
+        ),
         (never_ends, "it has no pattern, so it can neither succeed nor fail"),
-        (never_succeeds, "it has a pattern for failure and none for success, so it cannot succeed"),
+        (
+            never_succeeds,
+            "it has a pattern for failure and none for success, so it cannot succeed",
+        ),
     ];
-    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()).collect()
+    warnings
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning.to_owned())
+        .collect()
 }

@@ -12,7 +12,11 @@ pub(crate) enum Hosts {}
 
 impl Hosts {
     pub(crate) fn of(_: &Settings, setup: &BatchSetup, _: &Supervision) -> Result<Option<Self>> {
-        if setup.runs_on_hosts() { Err(refusal()) } else { Ok(None) }
+        if setup.runs_on_hosts() {
+            Err(refusal())
+        } else {
+            Ok(None)
+        }
     }
 
     pub(crate) fn attempt(&self, _: StartAttempt) -> std::future::Ready<()> {
@@ -25,7 +29,11 @@ impl Hosts {
 }
 
 pub(crate) async fn check(_: &Settings, setup: &BatchSetup) -> Result<Vec<String>> {
-    if setup.settings.temporal.address.is_some() { Err(refusal()) } else { Ok(Vec::new()) }
+    if setup.settings.temporal.address.is_some() {
+        Err(refusal())
+    } else {
+        Ok(Vec::new())
+    }
 }
 
 pub(crate) async fn examine(_: &Settings) -> Result<bool> {

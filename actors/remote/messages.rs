@@ -68,13 +68,26 @@ pub(super) struct ReturnManifest {
 
 /// The files of an attempt that come back with its result.
 pub(super) fn artifacts(folder: &AttemptDir) -> Vec<PathBuf> {
-    let logs = [folder.system_prompt(), folder.report_tool(), folder.inputs(), folder.stdout(), folder.stderr()];
+    let logs = [
+        folder.system_prompt(),
+        folder.report_tool(),
+        folder.inputs(),
+        folder.stdout(),
+        folder.stderr(),
+    ];
     [&progress(folder)[..], &logs, &[folder.change()]].concat()
 }
 
 /// Those that come back with a checkpoint too.
 pub(super) fn progress(folder: &AttemptDir) -> Vec<PathBuf> {
-    vec![folder.session(), folder.notes(), folder.report(), folder.settled(), folder.prompt(), folder.activity()]
+    vec![
+        folder.session(),
+        folder.notes(),
+        folder.report(),
+        folder.settled(),
+        folder.prompt(),
+        folder.activity(),
+    ]
 }
 
 /// How an attempt stands. It is all totals, so one that is missed or heard twice changes nothing.

@@ -53,7 +53,11 @@ impl Envelope {
     }
 
     fn other_protocol(&self) -> Option<String> {
-        match self.version.strip_prefix(PREFIX).and_then(|number| number.parse::<u32>().ok()) {
+        match self
+            .version
+            .strip_prefix(PREFIX)
+            .and_then(|number| number.parse::<u32>().ok())
+        {
             Some(PROTOCOL) => None,
             Some(number) => Some(format!("protocol {number}")),
             None => Some("no protocol number".to_owned()),
@@ -71,7 +75,12 @@ mod tests {
     #[test]
     fn the_same_protocol_gets_the_whole_input() {
         let (host_timeout, checkpoint) = (Duration::from_secs(60), Duration::from_millis(1500));
-        let input = WorkflowInput { refs: Refs("refs/a/".into()), parcel: "abc".into(), host_timeout, checkpoint };
+        let input = WorkflowInput {
+            refs: Refs("refs/a/".into()),
+            parcel: "abc".into(),
+            host_timeout,
+            checkpoint,
+        };
         let sent = serde_json::to_string(&Envelope::seal(&input)).unwrap();
         let envelope: Envelope = serde_json::from_str(&sent).unwrap();
         assert_eq!(json!(envelope.open().unwrap()), json!(input));
@@ -87,7 +96,10 @@ mod tests {
         ] {
             sent["host_timeout"] = json!(Duration::from_secs(60));
             let envelope: Envelope = serde_json::from_value(sent).unwrap();
-            for refusal in [envelope.open().unwrap_err().message, envelope.refusal_to_follow().unwrap()] {
+            for refusal in [
+                envelope.open().unwrap_err().message,
+                envelope.refusal_to_follow().unwrap(),
+            ] {
                 assert!(
                     refusal.contains(&format!("has protocol {PROTOCOL},")) && refusal.contains(theirs),
                     "{refusal}"

@@ -29,19 +29,33 @@ impl Worker {
         let hurry = CancellationToken::new();
         let interrupted = hurry.child_token();
         let notes = Arc::new(|note: &str| tracing::info!("{note}"));
-        Self { settings, slots, name: None, notes, draining: interrupted.child_token(), interrupted, hurry }
+        Self {
+            settings,
+            slots,
+            name: None,
+            notes,
+            draining: interrupted.child_token(),
+            interrupted,
+            hurry,
+        }
     }
 
     /// The name that a job's status gives as its host, in place of the machine's.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// Has this told, in place of `tracing`, what the worker does. The text is raw: see [`printable`](crate::printable).
     #[must_use]
     pub fn with_notes(self, notes: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { notes: Arc::new(notes), ..self }
+        Self {
+            notes: Arc::new(notes),
+            ..self
+        }
     }
 
     /// Takes no more attempts, and lets those that are running finish.
@@ -62,6 +76,9 @@ impl Worker {
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("slots", &self.slots).field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Worker")
+            .field("slots", &self.slots)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }

@@ -23,14 +23,21 @@ pub(crate) fn project(store: &Store, commit: &Commit) -> Result<()> {
     let folder = BatchDir(commit.batch.status.batch_dir.clone());
     folder.append_events(&commit.events)?;
     let moved = commit.events.iter().filter(|event| {
-        matches!(event.kind, EventType::JobBlocked | EventType::AttemptFinished | EventType::JobFinished)
+        matches!(
+            event.kind,
+            EventType::JobBlocked | EventType::AttemptFinished | EventType::JobFinished
+        )
     });
     let moved: HashSet<_> = moved.filter_map(|event| event.job_id.as_ref()).collect();
     for (_, job) in commit.jobs.iter().filter(|(_, job)| moved.contains(&job.id)) {
         let result = store.result(&commit.batch.status.batch_id, &job.id)?;
         files::replace_json(&folder.job(&job.id), &result.complete(job.status()))?;
     }
-    for (job, attempt) in commit.attempts.iter().filter(|(_, attempt)| attempt.finished_at.is_some()) {
+    for (job, attempt) in commit
+        .attempts
+        .iter()
+        .filter(|(_, attempt)| attempt.finished_at.is_some())
+    {
         files::replace_json(&folder.attempt(job, attempt.number).record(), attempt)?;
     }
     Ok(())
@@ -62,18 +69,27 @@ pub(crate) fn write_status(store: &Store, batch: &BatchRecord, jobs: &[JobRecord
 /// What an owner leaves behind when it lets go.
 pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
     let folder = store.dir().batch(id);
-    let status = store.batch_and_jobs(id).map(|(batch, jobs)| view(&batch, &jobs, true))?;
+    let status = store
+        .batch_and_jobs(id)
+        .map(|(batch, jobs)| view(&batch, &jobs, true))?;
     whole_jobs(store, &status).try_for_each(|job| write_job(store, id, &job?))?;
     files::replace_json(&folder.status(), &WholeStatus(store, &status))?;
-    let data = DataTable::of(store, &status)?.map(|table| super::summary::data(&table)).unwrap_or_default();
-    files::replace(&folder.summary(), |file| file.write_all((summary(&status) + &data).as_bytes()))?;
+    let data = DataTable::of(store, &status)?
+        .map(|table| super::summary::data(&table))
+        .unwrap_or_default();
+    files::replace(&folder.summary(), |file| {
+        file.write_all((summary(&status) + &data).as_bytes())
+    })?;
     let page = document(store, status, ReportFormat::Html, Timestamp::now())?;
     files::replace(&folder.report(), |file| file.write_all(page.as_bytes()))
 }
 
 /// Writes a job's file and those of its own and its tries' attempts, unless the job's is up to date.
 fn write_job(store: &Store, id: &BatchId, job: &JobStatus) -> Result<()> {
-    let (folder, mut wanted) = (store.dir().batch(id), serde_json::to_vec_pretty(job).unwrap_or_default());
+    let (folder, mut wanted) = (
+        store.dir().batch(id),
+        serde_json::to_vec_pretty(job).unwrap_or_default(),
+    );
     wanted.push(b'\n');
     if std::fs::read(folder.job(&job.id)).ok().as_ref() != Some(&wanted) {
         for one in job.tries.iter().chain([job]) {

@@ -21,7 +21,11 @@ pub enum ResultsFormat {
 /// Gives `send` the header and each row, with their line ends, for as long as it wants more.
 pub(crate) fn write(results: &Results<'_>, format: ResultsFormat, send: impl Fn(String) -> bool) -> Result<()> {
     results.check_explode()?;
-    let columns = if format == ResultsFormat::JsonLines { Vec::new() } else { results.columns()? };
+    let columns = if format == ResultsFormat::JsonLines {
+        Vec::new()
+    } else {
+        results.columns()?
+    };
     match format {
         ResultsFormat::Csv => send(format!("\u{feff}{}", csv_row(columns.iter().cloned()))),
         ResultsFormat::Markdown => send(markdown_header(&columns)),
@@ -52,31 +56,61 @@ pub(super) fn text(value: &Value) -> String {
 
 /// JSON need not escape all that a terminal obeys.
 fn json_line(row: &Value) -> String {
-    let safe = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let safe = |c: char| {
+        if c.is_control() {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.into()
+        }
+    };
     let line = row.to_string();
-    (if line.contains(char::is_control) { line.chars().map(safe).collect() } else { line }) + "\n"
+    (if line.contains(char::is_control) {
+        line.chars().map(safe).collect()
+    } else {
+        line
+    }) + "\n"
 }
 
 fn csv_row(cells: impl Iterator<Item = String>) -> String {
-    let mut writer =
-        csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).buffer_capacity(256).from_writer(Vec::new());
-    writer.write_record(cells.map(|cell| not_a_formula(printable(&cell)))).expect("memory takes any row");
+    let mut writer = csv::WriterBuilder::new()
+        .terminator(csv::Terminator::CRLF)
+        .buffer_capacity(256)
+        .from_writer(Vec::new());
+    writer
+        .write_record(cells.map(|cell| not_a_formula(printable(&cell))))
+        .expect("memory takes any row");
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
 fn not_a_formula(cell: String) -> String {
     let is_a_number = cell.parse::<f64>().is_ok() && cell.ends_with(|c: char| c.is_ascii_digit());
-    let starts_one =
-        cell.starts_with('\t') || cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if starts_one && !is_a_number { format!("'{cell}") } else { cell }
+    let starts_one = cell.starts_with('\t')
+        || cell
+            .trim_start()
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if starts_one && !is_a_number {
+        format!("'{cell}")
+    } else {
+        cell
+    }
 }
 
 pub(super) fn markdown_header(columns: &[String]) -> String {
-    format!("{}|{}\n", markdown_row(columns.iter().cloned()), "---|".repeat(columns.len()))
+    format!(
+        "{}|{}\n",
+        markdown_row(columns.iter().cloned()),
+        "---|".repeat(columns.len())
+    )
 }
 
 pub(super) fn markdown_row(cells: impl Iterator<Item = String>) -> String {
-    let cell = |cell: String| if cell.parse::<f64>().is_ok() { cell } else { markdown(&cell, cell.len()) };
+    let cell = |cell: String| {
+        if cell.parse::<f64>().is_ok() {
+            cell
+        } else {
+            markdown(&cell, cell.len())
+        }
+    };
     format!("| {} |\n", cells.map(cell).collect::<Vec<_>>().join(" | "))
 }
 
@@ -86,8 +120,17 @@ mod tests {
 
     #[test]
     fn no_cell_is_a_formula_and_a_number_stays_one() {
-        let cells =
-            ["=1+1", " @SUM(A1)", "-2", "-2+3", "+cmd|' /C calc'!A0", "-inf", "\tx", "a, \"b\"\nc", "\u{1b}[2J"];
+        let cells = [
+            "=1+1",
+            " @SUM(A1)",
+            "-2",
+            "-2+3",
+            "+cmd|' /C calc'!A0",
+            "-inf",
+            "\tx",
+            "a, \"b\"\nc",
+            "\u{1b}[2J",
+        ];
         let expected = "'=1+1,' @SUM(A1),-2,'-2+3,'+cmd|' /C calc'!A0,'-inf,'\tx,\"a, \"\"b\"\"\nc\",\u{fffd}[2J\r\n";
         assert_eq!(csv_row(cells.into_iter().map(str::to_owned)), expected);
     }

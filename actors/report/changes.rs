@@ -12,7 +12,13 @@ pub(crate) type Range = (String, String);
 /// Its work that has not landed, or else all that has, or was rejected. Several ranges apply one after another.
 pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecord) -> Result<Vec<Range>> {
     let landed: Vec<_> = job.commits().chain(&job.rejected).collect();
-    let head = job.latest().branch.as_ref().map(|branch| repository.branch(branch)).transpose()?.flatten();
+    let head = job
+        .latest()
+        .branch
+        .as_ref()
+        .map(|branch| repository.branch(branch))
+        .transpose()?
+        .flatten();
     let is_unlanded = head.is_some_and(|head| job.proof().is_none() && !landed.contains(&&head));
     if let Some(branch) = job.latest().branch.as_ref().filter(|_| is_unlanded) {
         // The user may have merged the branch, and deleted it.
@@ -21,13 +27,17 @@ pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecor
             return Ok(vec![(work.base, work.head)]);
         }
     }
-    let each: Vec<_> =
-        with_parents(repository, &landed)?.into_iter().map(|it| (it[1].clone(), it[0].clone())).collect();
+    let each: Vec<_> = with_parents(repository, &landed)?
+        .into_iter()
+        .map(|it| (it[1].clone(), it[0].clone()))
+        .collect();
     let Some(((from, mut to), later)) = each.split_first().map(|(first, later)| (first.clone(), later)) else {
         return Ok(each);
     };
     for (before, after) in later {
-        let Ok(tree) = repository.replay((before, after), &to)? else { return Ok(each) };
+        let Ok(tree) = repository.replay((before, after), &to)? else {
+            return Ok(each);
+        };
         to = tree;
     }
     Ok(vec![(from, to)])
@@ -49,17 +59,33 @@ pub(crate) fn of_batch(repository: &Repository, batch: &BatchRecord, jobs: &[Job
     let Some((from, to)) = from.zip(utmost(own.difference(&parents).copied().collect(), true)?) else {
         return Ok(Vec::new());
     };
-    let synced = commits.iter().rev().find_map(|it| it.get(2)).map(|base| repository.join(&from, base)).transpose()?;
-    Ok(vec![(synced.filter(|(_, conflicts)| conflicts.is_empty()).map_or(from, |(tree, _)| tree), to)])
+    let synced = commits
+        .iter()
+        .rev()
+        .find_map(|it| it.get(2))
+        .map(|base| repository.join(&from, base))
+        .transpose()?;
+    Ok(vec![(
+        synced
+            .filter(|(_, conflicts)| conflicts.is_empty())
+            .map_or(from, |(tree, _)| tree),
+        to,
+    )])
 }
 
 fn with_parents(repository: &Repository, commits: &[&String]) -> Result<Vec<Vec<String>>> {
-    let found = if commits.is_empty() { Ok(Vec::new()) } else { repository.with_parents(commits) };
+    let found = if commits.is_empty() {
+        Ok(Vec::new())
+    } else {
+        repository.with_parents(commits)
+    };
     match found {
         Ok(found) if found.iter().all(|it| it.len() > 1) => Ok(found),
         Ok(_) => {
             Err(ErrorCode::Io.because("this clone is too shallow to have the commits before the batch's; fetch more"))
         }
-        Err(error) => Err(error.code.because(format!("the batch's commits cannot be read here: {error}"))),
+        Err(error) => Err(error
+            .code
+            .because(format!("the batch's commits cannot be read here: {error}"))),
     }
 }

@@ -12,12 +12,20 @@ pub(super) struct FailureDetail {
 
 /// `on_the_branch` are the checks that failed when a queue's job was joined with the branch.
 pub(super) fn failure_details(job: &JobStatus, last: Option<&Attempt>, on_the_branch: &[Check]) -> Vec<FailureDetail> {
-    let failed =
-        last.into_iter().flat_map(|attempt| &attempt.checks).chain(on_the_branch).filter(|check| !check.passed);
-    let checks = failed
-        .map(|check| FailureDetail { title: format!("{}: {}", check.key, check.detail), text: check.output.clone() });
+    let failed = last
+        .into_iter()
+        .flat_map(|attempt| &attempt.checks)
+        .chain(on_the_branch)
+        .filter(|check| !check.passed);
+    let checks = failed.map(|check| FailureDetail {
+        title: format!("{}: {}", check.key, check.detail),
+        text: check.output.clone(),
+    });
     let told = [
-        ("The error in its report", last.and_then(|attempt| attempt.report.as_ref()?.error.as_ref())),
+        (
+            "The error in its report",
+            last.and_then(|attempt| attempt.report.as_ref()?.error.as_ref()),
+        ),
         ("What it said", job.summary.as_ref()),
         ("The end of pi's stderr", last.map(|attempt| &attempt.stderr_tail)),
     ];

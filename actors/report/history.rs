@@ -66,17 +66,21 @@ impl History {
             self.before_break.push(self.stood_still_until(quiet.0));
             self.breaks.push(quiet);
         }
-        self.has_let_go =
-            matches!(event.kind, EventType::BatchPaused | EventType::BatchInterrupted | EventType::BatchFinished);
+        self.has_let_go = matches!(
+            event.kind,
+            EventType::BatchPaused | EventType::BatchInterrupted | EventType::BatchFinished
+        );
         let usage = Usage::deserialize(&event.data["usage"]).unwrap_or_default();
         match &event.job_id {
             Some(job) => self.job_event(job, event.kind, usage),
             None => self.spent(usage),
         }
         match (event.kind, event.data["model"].as_str(), event.data["window"].as_u64()) {
-            (EventType::ThrottleDecision, Some(model), Some(window)) => {
-                self.windows.entry(model.to_owned()).or_default().push((at, window as usize))
-            }
+            (EventType::ThrottleDecision, Some(model), Some(window)) => self
+                .windows
+                .entry(model.to_owned())
+                .or_default()
+                .push((at, window as usize)),
             (EventType::ManagerDecision, ..) => self.decisions.extend(Decision::deserialize(&event.data)),
             _ => {}
         }
@@ -111,7 +115,11 @@ impl History {
     /// The jobs' sum leaves the manager out, and the batch's own figure comes seldom. Each is a lower bound.
     fn spent(&mut self, at_least: Usage) {
         let known = self.spend.last().map(|(_, known)| *known).unwrap_or_default();
-        let now = Usage { tokens: known.tokens.max(at_least.tokens), cost: known.cost.max(at_least.cost), ..known };
+        let now = Usage {
+            tokens: known.tokens.max(at_least.tokens),
+            cost: known.cost.max(at_least.cost),
+            ..known
+        };
         self.spend.extend((now != known).then_some((self.end, now)));
     }
 
@@ -123,7 +131,9 @@ impl History {
 
     /// The milliseconds of breaks before this time.
     pub(super) fn stood_still_until(&self, at: Timestamp) -> i64 {
-        let Some(latest) = self.breaks.partition_point(|(from, _)| *from < at).checked_sub(1) else { return 0 };
+        let Some(latest) = self.breaks.partition_point(|(from, _)| *from < at).checked_sub(1) else {
+            return 0;
+        };
         let (from, to) = self.breaks[latest];
         self.before_break[latest] + at.min(to).as_millisecond() - from.as_millisecond()
     }
@@ -168,7 +178,10 @@ mod tests {
             (4, EventType::JobFinished, Some("a"), 200),
             (5, EventType::JobFinished, Some("b"), 70),
         ]);
-        assert_eq!(history.spend.iter().map(|(_, spent)| spent.tokens).collect::<Vec<_>>(), [0, 100, 150, 250, 270]);
+        assert_eq!(
+            history.spend.iter().map(|(_, spent)| spent.tokens).collect::<Vec<_>>(),
+            [0, 100, 150, 250, 270]
+        );
     }
 
     #[test]
@@ -182,7 +195,10 @@ mod tests {
             (90_000, EventType::BatchResumed, None, 0),
             (90_002, EventType::BatchFinished, None, 0),
         ]);
-        assert_eq!([60, 500, 30_005, 90_002].map(|at| history.offset(second(at))), [60_000, 61_000, 66_000, 68_000]);
+        assert_eq!(
+            [60, 500, 30_005, 90_002].map(|at| history.offset(second(at))),
+            [60_000, 61_000, 66_000, 68_000]
+        );
     }
 
     #[test]

@@ -50,9 +50,18 @@ impl ReportInput {
         while seq <= status.last_seq {
             let page = store.events(id, seq)?;
             seq = page.last().map_or(u64::MAX, |last| last.seq + 1);
-            page.iter().filter(|event| event.seq <= status.last_seq).for_each(|event| history.take(event));
+            page.iter()
+                .filter(|event| event.seq <= status.last_seq)
+                .for_each(|event| history.take(event));
         }
-        history.close(if status.status == BatchState::Running { now } else { history.end }, status.usage);
+        history.close(
+            if status.status == BatchState::Running {
+                now
+            } else {
+                history.end
+            },
+            status.usage,
+        );
         let started = status.jobs.iter().filter(|job| job.attempts > 0);
         let jobs = started.map(|job| Ok((job.id.clone(), JobDetails::of(store, &status, job, history.end)?)));
         let (jobs, settings) = (jobs.collect::<Result<_>>()?, store.setup(id)?.settings);
@@ -77,14 +86,19 @@ impl ReportInput {
     }
 
     pub(super) fn changed(&self, job: &JobId) -> Option<&ChangedFiles> {
-        self.jobs.get(job).map(|details| &details.changed).filter(|changed| changed.count > 0)
+        self.jobs
+            .get(job)
+            .map(|details| &details.changed)
+            .filter(|changed| changed.count > 0)
     }
 }
 
 impl JobDetails {
     fn of(store: &Store, batch: &BatchStatus, job: &JobStatus, end: Timestamp) -> Result<Self> {
         let record = store.job(&batch.batch_id, &job.id)?;
-        let attempts = record.as_ref().map_or(Ok(Vec::new()), |record| store.all_attempts(&batch.batch_id, record))?;
+        let attempts = record
+            .as_ref()
+            .map_or(Ok(Vec::new()), |record| store.all_attempts(&batch.batch_id, record))?;
         let failure_details = if job.status == JobState::Error {
             let on_the_branch = record.map(|job| job.latest().failed_checks.clone());
             failure_details(job, attempts.last(), &on_the_branch.unwrap_or_default())
@@ -92,18 +106,22 @@ impl JobDetails {
             Vec::new()
         };
         let name = |path: &PathBuf| path.strip_prefix(&job.cwd).unwrap_or(path).display().to_string();
-        let changed =
-            attempts.iter().rfind(|attempt| attempt.role != Role::Review).map_or_else(ChangedFiles::default, |last| {
-                ChangedFiles {
-                    some: last.changed_paths.iter().take(8).map(name).collect(),
-                    count: last.changed_paths.len(),
-                }
+        let changed = attempts
+            .iter()
+            .rfind(|attempt| attempt.role != Role::Review)
+            .map_or_else(ChangedFiles::default, |last| ChangedFiles {
+                some: last.changed_paths.iter().take(8).map(name).collect(),
+                count: last.changed_paths.len(),
             });
         let times = |attempt: Attempt| AttemptTimes {
             period: (attempt.started_at, attempt.finished_at.unwrap_or(end)),
             has_failed: attempt.status == Some(JobState::Error),
             laps: attempt.laps,
         };
-        Ok(Self { attempts: attempts.into_iter().map(times).collect(), failure_details, changed })
+        Ok(Self {
+            attempts: attempts.into_iter().map(times).collect(),
+            failure_details,
+            changed,
+        })
     }
 }

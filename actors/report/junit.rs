@@ -13,7 +13,10 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
     let elapsed = |from: Timestamp, to: Option<Timestamp>| {
         Duration::try_from(to.unwrap_or(input.history.end).duration_since(from)).unwrap_or_default()
     };
-    let (name, time) = (representable(&one_line(&batch.batch_name, 200)), elapsed(batch.started_at, batch.finished_at));
+    let (name, time) = (
+        representable(&one_line(&batch.batch_name, 200)),
+        elapsed(batch.started_at, batch.finished_at),
+    );
     let mut suite = TestSuite::new(&name);
     suite.set_time(time).add_properties([
         ("batchId", batch.batch_id.as_str()),
@@ -21,13 +24,22 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
         ("tokens", &batch.usage.tokens.to_string()),
         ("cost", &batch.usage.cost.to_string()),
     ]);
-    suite.add_properties(batch.proofs.iter().map(|(proof, count)| (proof.to_string(), count.to_string())));
+    suite.add_properties(
+        batch
+            .proofs
+            .iter()
+            .map(|(proof, count)| (proof.to_string(), count.to_string())),
+    );
     suite.add_properties(batch.usage.estimated.then_some(("estimated", "true")));
     // `set_timestamp` would add a fraction and a zone, which JUnit's schema does not allow.
-    suite.extra.insert("timestamp".into(), batch.started_at.strftime("%Y-%m-%dT%H:%M:%S").to_string().into());
+    suite.extra.insert(
+        "timestamp".into(),
+        batch.started_at.strftime("%Y-%m-%dT%H:%M:%S").to_string().into(),
+    );
     for job in &batch.jobs {
         let mut case = TestCase::new(job.id.as_str(), outcome(input, job));
-        case.set_classname(&name).set_time(job.started_at.map_or(Duration::ZERO, |at| elapsed(at, job.finished_at)));
+        case.set_classname(&name)
+            .set_time(job.started_at.map_or(Duration::ZERO, |at| elapsed(at, job.finished_at)));
         let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
         case.add_properties(job.proof.map(|proof| ("proof".to_owned(), proof.to_string())));
         let claimed = job.claimed_because.iter().map(|why| format!("claimed: {why}"));
@@ -39,7 +51,9 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
     }
     // Its other jobs are only skipped, which CI shows as green.
     if !batch.status.has_ended() && batch.status != BatchState::Running {
-        let reason = batch.reason.map_or_else(|| batch.status.to_string(), |reason| reason.to_string());
+        let reason = batch
+            .reason
+            .map_or_else(|| batch.status.to_string(), |reason| reason.to_string());
         let why = format!(
             "the batch is {} ({reason}): {}",
             batch.status,
@@ -57,13 +71,24 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
 /// A failure is work that was judged and found wanting. An error is a job that got no such judgement.
 fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
     use FailureKind::{AcceptanceFailed, Conflict, DependencyFailed, LimitExceeded, ProtocolError, WorkerIncomplete};
-    let why = job.question.as_ref().or(job.reason.as_ref()).cloned().unwrap_or_else(|| job.status.to_string());
+    let why = job
+        .question
+        .as_ref()
+        .or(job.reason.as_ref())
+        .cloned()
+        .unwrap_or_else(|| job.status.to_string());
     let fell_short = |kind| {
         let details = input.failure_details(&job.id).iter();
-        let details: String = details.map(|detail| format!("\n\n{}\n{}", detail.title, detail.text)).collect();
+        let details: String = details
+            .map(|detail| format!("\n\n{}\n{}", detail.title, detail.text))
+            .collect();
         let mut outcome = TestCaseStatus::non_success(kind);
         outcome
-            .set_type(if job.status == JobState::Error { job.failure_kind.to_string() } else { job.status.to_string() })
+            .set_type(if job.status == JobState::Error {
+                job.failure_kind.to_string()
+            } else {
+                job.status.to_string()
+            })
             .set_description(output(&format!("{why}{details}")));
         outcome
     };
@@ -83,5 +108,7 @@ fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
 /// Some CI systems publish the file that `[[ATTACHMENT|path]]` in a test's output names. quick-junit drops tabs, which
 /// would run columns together.
 fn output(text: &str) -> String {
-    representable(text.trim_end()).replace("[[ATTACHMENT|", "[[ATTACHMENT |").replace('\t', "    ")
+    representable(text.trim_end())
+        .replace("[[ATTACHMENT|", "[[ATTACHMENT |")
+        .replace('\t', "    ")
 }

@@ -18,10 +18,24 @@ pub(crate) struct Contents<'a> {
     pub is_apart: bool,
 }
 
-pub(crate) fn body(Contents { batch, jobs, usage, checks, is_apart }: &Contents<'_>) -> String {
-    let models: BTreeSet<_> = jobs.iter().filter(|job| job.attempts > 0).map(|job| job.model.as_str()).collect();
-    let (succeeded, models) =
-        (jobs.iter().filter(|job| job.proof.is_some()).count(), text(&Vec::from_iter(models).join(", ")));
+pub(crate) fn body(
+    Contents {
+        batch,
+        jobs,
+        usage,
+        checks,
+        is_apart,
+    }: &Contents<'_>,
+) -> String {
+    let models: BTreeSet<_> = jobs
+        .iter()
+        .filter(|job| job.attempts > 0)
+        .map(|job| job.model.as_str())
+        .collect();
+    let (succeeded, models) = (
+        jobs.iter().filter(|job| job.proof.is_some()).count(),
+        text(&Vec::from_iter(models).join(", ")),
+    );
     let mut page = format!(
         "{succeeded} of {} jobs of the pi-actors batch `{batch}` succeeded. They ran on {models}, for {usage}.\n",
         jobs.len()
@@ -29,23 +43,48 @@ pub(crate) fn body(Contents { batch, jobs, usage, checks, is_apart }: &Contents<
     if *is_apart {
         page.push_str("\nThis change was checked on the queue's branch, with the work that had landed before it.\n");
     }
-    section(&mut page, "Checks", checks.iter().map(|command| format!("- {}\n", text(command))).collect());
+    section(
+        &mut page,
+        "Checks",
+        checks.iter().map(|command| format!("- {}\n", text(command))).collect(),
+    );
     let lines = |is_wanted: &dyn Fn(&JobStatus) -> bool| jobs.iter().filter(|job| is_wanted(job)).map(line).collect();
-    section(&mut page, "Failed, and not included", lines(&|job| job.status == JobState::Error));
-    section(&mut page, "Claimed by the model, and not checked", lines(&|job| job.proof == Some(Proof::Claimed)));
+    section(
+        &mut page,
+        "Failed, and not included",
+        lines(&|job| job.status == JobState::Error),
+    );
+    section(
+        &mut page,
+        "Claimed by the model, and not checked",
+        lines(&|job| job.proof == Some(Proof::Claimed)),
+    );
     section(
         &mut page,
         "Unfinished, cancelled or rejected",
         lines(&|job| job.proof.is_none() && job.status != JobState::Error),
     );
-    section(&mut page, "Checked", lines(&|job| matches!(job.proof, Some(Proof::Checked | Proof::Already))));
+    section(
+        &mut page,
+        "Checked",
+        lines(&|job| matches!(job.proof, Some(Proof::Checked | Proof::Already))),
+    );
     page
 }
 
 fn line(job: &JobStatus) -> String {
-    let said = [&job.reason, &job.summary].into_iter().flatten().next().map_or(job.status.to_string(), |it| text(it));
+    let said = [&job.reason, &job.summary]
+        .into_iter()
+        .flatten()
+        .next()
+        .map_or(job.status.to_string(), |it| text(it));
     let earlier = (job.proof.is_none() && job.commit.is_some()).then_some("its earlier work is included");
-    let notes = job.claimed_because.iter().chain(job.warnings.iter().take(2)).map(String::as_str).chain(earlier);
+    let notes = job
+        .claimed_because
+        .iter()
+        .chain(job.warnings.iter().take(2))
+        .map(String::as_str)
+        .chain(earlier);
     let notes: String = notes.map(|note| format!(" ({})", text(note))).collect();
     format!("- `{}`: {said}{notes}\n", job.id)
 }
@@ -57,10 +96,14 @@ fn section(page: &mut String, title: &str, lines: Vec<String>) {
         .map_while(|line| room.checked_sub(line.len()).map(|left| (room = left, line.as_str()).1))
         .collect();
     let more = (shown.len() < lines.len()).then(|| format!("- and {} more\n", lines.len() - shown.len()));
-    page.extend(
-        (!lines.is_empty())
-            .then(|| format!("\n## {title} ({})\n\n{}{}", lines.len(), shown.concat(), more.unwrap_or_default())),
-    );
+    page.extend((!lines.is_empty()).then(|| {
+        format!(
+            "\n## {title} ({})\n\n{}{}",
+            lines.len(),
+            shown.concat(),
+            more.unwrap_or_default()
+        )
+    }));
 }
 
 fn text(raw: &str) -> String {
@@ -71,7 +114,9 @@ fn text(raw: &str) -> String {
 pub(crate) fn mentioning_nobody(text: &str) -> String {
     ["@", "#", "GH-", "gh-", "/issues", "/pull"]
         .iter()
-        .fold(text.to_owned(), |text, mark| text.replace(mark, &format!("{mark}\u{200b}")))
+        .fold(text.to_owned(), |text, mark| {
+            text.replace(mark, &format!("{mark}\u{200b}"))
+        })
 }
 
 #[cfg(test)]

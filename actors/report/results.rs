@@ -34,16 +34,28 @@ impl<'a> Results<'a> {
             }
         };
         for batch in family(store, batch)? {
-            store.setup(&batch)?.columns.iter().for_each(|name| variables.add(&named(name)));
+            store
+                .setup(&batch)?
+                .columns
+                .iter()
+                .for_each(|name| variables.add(&named(name)));
             let vars: HashMap<_, _> = store.map_specs(&batch, |job| (job.id, job.vars))?.into_iter().collect();
             for job in super::overview(store, &batch)?.jobs {
-                let vars: Row =
-                    vars.get(&job.id).into_iter().flatten().map(|(name, value)| (named(name), value.clone())).collect();
+                let vars: Row = vars
+                    .get(&job.id)
+                    .into_iter()
+                    .flatten()
+                    .map(|(name, value)| (named(name), value.clone()))
+                    .collect();
                 vars.keys().for_each(|name| variables.add(name));
                 match *places.entry(job.id.clone()).or_insert(jobs.len()) {
                     place if place == jobs.len() => jobs.push((batch.clone(), job, vars)),
                     place => {
-                        jobs[place] = (batch.clone(), job, if vars.is_empty() { jobs[place].2.clone() } else { vars })
+                        jobs[place] = (
+                            batch.clone(),
+                            job,
+                            if vars.is_empty() { jobs[place].2.clone() } else { vars },
+                        )
                     }
                 }
             }
@@ -78,9 +90,16 @@ impl<'a> Results<'a> {
 
     /// Refuses a key that is a list in no job's data, if any job has data.
     pub(crate) fn check_explode(&self) -> Result<()> {
-        let (Some(key), mut keys) = (self.explode, HashSet::new()) else { return Ok(()) };
+        let (Some(key), mut keys) = (self.explode, HashSet::new()) else {
+            return Ok(());
+        };
         for (batch, job, _) in &self.jobs {
-            match self.store.result(batch, &job.id)?.data.and_then(|data| data.parse().ok()) {
+            match self
+                .store
+                .result(batch, &job.id)?
+                .data
+                .and_then(|data| data.parse().ok())
+            {
                 Some(Value::Object(data)) if data.get(key).is_some_and(Value::is_array) => return Ok(()),
                 Some(Value::Object(data)) => keys.extend(data.into_iter().map(|(key, _)| key).take(MOST_COLUMNS)),
                 _ => {}
@@ -95,20 +114,31 @@ impl<'a> Results<'a> {
     }
 
     pub(crate) fn rows(&self) -> impl Iterator<Item = Result<Row>> {
-        self.jobs.iter().flat_map(|(batch, job, vars)| match self.store.result(batch, &job.id) {
-            Ok(result) => {
-                let mut row: Row = [("id".to_owned(), json!(job.id))].into_iter().collect();
-                row.extend(self.variables.iter().filter_map(|name| Some((name.clone(), vars.get(name)?.clone()))));
-                // What a job that failed said of itself would mislead.
-                let summary = job.question.clone().or(job.reason.clone()).or(result.summary);
-                let own = [json!(job.status), json!(job.proof), json!(job.usage.cost), json!(summary)];
-                row.extend(OWN_COLUMNS.map(str::to_owned).into_iter().zip(own));
-                let data = result.data.and_then(|data| data.parse().ok()).unwrap_or_default();
-                Box::new(rows_of(row, data, self.explode, job.status == JobState::Success).map(Ok))
-                    as Box<dyn Iterator<Item = _>>
-            }
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        })
+        self.jobs
+            .iter()
+            .flat_map(|(batch, job, vars)| match self.store.result(batch, &job.id) {
+                Ok(result) => {
+                    let mut row: Row = [("id".to_owned(), json!(job.id))].into_iter().collect();
+                    row.extend(
+                        self.variables
+                            .iter()
+                            .filter_map(|name| Some((name.clone(), vars.get(name)?.clone()))),
+                    );
+                    // What a job that failed said of itself would mislead.
+                    let summary = job.question.clone().or(job.reason.clone()).or(result.summary);
+                    let own = [
+                        json!(job.status),
+                        json!(job.proof),
+                        json!(job.usage.cost),
+                        json!(summary),
+                    ];
+                    row.extend(OWN_COLUMNS.map(str::to_owned).into_iter().zip(own));
+                    let data = result.data.and_then(|data| data.parse().ok()).unwrap_or_default();
+                    Box::new(rows_of(row, data, self.explode, job.status == JobState::Success).map(Ok))
+                        as Box<dyn Iterator<Item = _>>
+                }
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            })
     }
 }
 
@@ -146,7 +176,9 @@ pub(crate) fn family(store: &Store, batch: &BatchId) -> Result<Vec<BatchId>> {
     store.batch(batch)?;
     let (mut first_of, mut earlier) = (HashMap::<BatchId, BatchId>::new(), Vec::new());
     for status in store.batches()?.into_iter().rev().map(|record| record.status) {
-        let first = status.parent_batch_id.map(|parent| first_of.get(&parent).cloned().unwrap_or(parent));
+        let first = status
+            .parent_batch_id
+            .map(|parent| first_of.get(&parent).cloned().unwrap_or(parent));
         first_of.insert(status.batch_id.clone(), first.unwrap_or(status.batch_id.clone()));
         earlier.push(status.batch_id);
         if earlier.last() == Some(batch) {
@@ -188,25 +220,38 @@ impl DataTable {
         let (mut keys, mut rows, mut is_cut) = (Columns::default(), Vec::new(), false);
         for job in super::whole_jobs(store, batch) {
             let (job, mut data) = (job?, Row::new());
-            spread(&mut data, "data", job.data.and_then(|data| data.parse().ok()).unwrap_or_default());
+            spread(
+                &mut data,
+                "data",
+                job.data.and_then(|data| data.parse().ok()).unwrap_or_default(),
+            );
             if rows.len() == MOST_ROWS && !data.is_empty() {
                 is_cut = true;
                 break;
             }
             data.keys().take(MOST_KEYS + 1).for_each(|key| keys.add(key));
             let short = |key: &String| {
-                Some((key.clone(), crate::model::text::one_line(&super::cells::text(data.get(key)?), 300)))
+                Some((
+                    key.clone(),
+                    crate::model::text::one_line(&super::cells::text(data.get(key)?), 300),
+                ))
             };
             let cells: HashMap<_, _> = keys.names.iter().take(MOST_KEYS).filter_map(short).collect();
             rows.extend((!data.is_empty()).then(|| ([job.id.to_string(), job.status.to_string()], cells)));
         }
         let shown = || keys.names.iter().take(MOST_KEYS);
         let row = |(own, mut cells): ([String; 2], HashMap<String, String>)| {
-            own.into_iter().chain(shown().map(|key| cells.remove(key).unwrap_or_default())).collect()
+            own.into_iter()
+                .chain(shown().map(|key| cells.remove(key).unwrap_or_default()))
+                .collect()
         };
         let names = shown().map(|key| crate::model::text::one_line(key.strip_prefix("data.").unwrap_or(key), 60));
         let columns = ["Job".into(), "Status".into()].into_iter().chain(names).collect();
         let is_cut = is_cut || keys.names.len() > MOST_KEYS;
-        Ok((!rows.is_empty()).then(|| Self { columns, rows: rows.into_iter().map(row).collect(), is_cut }))
+        Ok((!rows.is_empty()).then(|| Self {
+            columns,
+            rows: rows.into_iter().map(row).collect(),
+            is_cut,
+        }))
     }
 }

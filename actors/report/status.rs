@@ -25,8 +25,16 @@ pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
     let owned = store.is_owned(id);
     let (batch, jobs) = store.batch_and_jobs(id)?;
     let controls = store.controls(id)?.into_iter().map(|(_, control)| control.to_string());
-    let stored_controls = batch.operations.iter().map(|it| it.kind.to_string()).chain(controls).collect();
-    Ok(BatchStatus { stored_controls, ..view(&batch, &jobs, owned || store.is_owned(id)) })
+    let stored_controls = batch
+        .operations
+        .iter()
+        .map(|it| it.kind.to_string())
+        .chain(controls)
+        .collect();
+    Ok(BatchStatus {
+        stored_controls,
+        ..view(&batch, &jobs, owned || store.is_owned(id))
+    })
 }
 
 /// The jobs of an overview, each with its whole result.
@@ -44,7 +52,10 @@ pub(crate) fn whole_jobs(store: &Store, overview: &BatchStatus) -> impl Iterator
 pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
     let listed = |batch: BatchRecord| match batch.status.status {
         BatchState::Running | BatchState::Waiting if !store.is_owned(&batch.status.batch_id) => {
-            overview(store, &batch.status.batch_id).map(|status| BatchStatus { jobs: Vec::new(), ..status })
+            overview(store, &batch.status.batch_id).map(|status| BatchStatus {
+                jobs: Vec::new(),
+                ..status
+            })
         }
         _ => Ok(batch.status),
     };
@@ -53,18 +64,27 @@ pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
 
 /// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
 pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> BatchStatus {
-    let mut status = BatchStatus { counts: [].into(), ..batch.status.clone() };
+    let mut status = BatchStatus {
+        counts: [].into(),
+        ..batch.status.clone()
+    };
     status.count_successes(jobs);
     let sample = Sample::of(jobs);
     let with_tries = jobs.chunk_by(|_, next| next.id.try_number().is_some());
-    let jobs: Vec<_> = with_tries.map(|records| job_view(&records[0], &records[1..], batch, owned)).collect();
+    let jobs: Vec<_> = with_tries
+        .map(|records| job_view(&records[0], &records[1..], batch, owned))
+        .collect();
     for job in jobs.iter() {
         *status.counts.entry(job.status).or_default() += 1;
     }
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
     }
-    BatchStatus { jobs, estimate: sample.estimate(&status), ..status }
+    BatchStatus {
+        jobs,
+        estimate: sample.estimate(&status),
+        ..status
+    }
 }
 
 pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord, owned: bool) -> JobStatus {
@@ -84,11 +104,22 @@ pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord
 fn record_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
     let (status, activity) = match (job.work(), &job.latest().host) {
         _ if owned || job.work().is_none() && job.landing().is_none() => return job.status(),
-        (Some(_), Some(host)) => (JobState::Running, Some(format!("left on {host}; `resume` finds it again"))),
+        (Some(_), Some(host)) => (
+            JobState::Running,
+            Some(format!("left on {host}; `resume` finds it again")),
+        ),
         (Some(_), None) if batch.quarantines && job.latest().role() == Role::Work => (JobState::Quarantined, None),
         _ => (JobState::Queued, None),
     };
-    JobStatus { status, activity, slow: false, waiting_for: None, question: None, choices: Vec::new(), ..job.status() }
+    JobStatus {
+        status,
+        activity,
+        slow: false,
+        waiting_for: None,
+        question: None,
+        choices: Vec::new(),
+        ..job.status()
+    }
 }
 
 /// The JSON of the whole status, from an overview. Each job's result is read as it is written.
@@ -98,7 +129,10 @@ struct WholeJobs<'a>(&'a Store, &'a BatchStatus);
 
 impl Serialize for WholeStatus<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let batch = serde_json::json!(BatchStatus { jobs: Vec::new(), ..self.1.clone() });
+        let batch = serde_json::json!(BatchStatus {
+            jobs: Vec::new(),
+            ..self.1.clone()
+        });
         let mut map = to.serialize_map(None)?;
         for (key, value) in batch.as_object().into_iter().flatten() {
             match key.as_str() {

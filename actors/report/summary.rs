@@ -18,21 +18,42 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         batch.tally(),
         batch.usage
     );
-    page.extend(batch.proof_tally().map(|proofs| format!("\nOf its successes: {proofs}.\n")));
+    page.extend(
+        batch
+            .proof_tally()
+            .map(|proofs| format!("\nOf its successes: {proofs}.\n")),
+    );
     page.extend(batch.usage.parts().map(|parts| format!("\nTokens: {parts}.\n")));
     page.extend(batch.usage.cache_share().map(|share| format!("\nCache: {share}.\n")));
-    page.extend(batch.branch.iter().map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))));
-    for note in
-        batch.message.iter().chain(&batch.branch_refusals).chain(&batch.removed_work_note()).chain(&batch.warnings)
+    page.extend(
+        batch
+            .branch
+            .iter()
+            .map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))),
+    );
+    for note in batch
+        .message
+        .iter()
+        .chain(&batch.branch_refusals)
+        .chain(&batch.removed_work_note())
+        .chain(&batch.warnings)
     {
         let _ = write!(page, "\n{}\n", text(note));
     }
-    let models = batch.provider_trouble.iter().map(ToString::to_string).chain(batch.model_lines());
+    let models = batch
+        .provider_trouble
+        .iter()
+        .map(ToString::to_string)
+        .chain(batch.model_lines());
     page.extend(models.map(|line| format!("\n{}\n", text(&line))));
     let needs_a_look =
         |job: &&JobStatus| !matches!(job.status, JobState::Success | JobState::Queued | JobState::Running);
     for job in batch.jobs.iter().filter(needs_a_look) {
-        let kind = if job.status == JobState::Error { format!(", `{}`", job.failure_kind) } else { String::new() };
+        let kind = if job.status == JobState::Error {
+            format!(", `{}`", job.failure_kind)
+        } else {
+            String::new()
+        };
         let why = text(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str));
         let _ = write!(
             page,
@@ -51,9 +72,21 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     }
     page.push_str("\n## All jobs\n\n| Job | Status | Proof | Attempts | Cost | Summary |\n|---|---|---|---|---|---|\n");
     for job in &batch.jobs {
-        let warnings = job.warnings.iter().map(|warning| format!("**Warning:** {}", text(warning)));
-        let claimed = job.claimed_because.iter().map(|why| format!("**Claimed:** {}", text(why)));
-        let notes: Vec<_> = job.summary.iter().map(|summary| text(summary)).chain(claimed).chain(warnings).collect();
+        let warnings = job
+            .warnings
+            .iter()
+            .map(|warning| format!("**Warning:** {}", text(warning)));
+        let claimed = job
+            .claimed_because
+            .iter()
+            .map(|why| format!("**Claimed:** {}", text(why)));
+        let notes: Vec<_> = job
+            .summary
+            .iter()
+            .map(|summary| text(summary))
+            .chain(claimed)
+            .chain(warnings)
+            .collect();
         let _ = writeln!(
             page,
             "| `{}` | {} | {} | {} | {}${:.4} | {} |",
@@ -66,7 +99,11 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
             notes.join(" ")
         );
     }
-    if let Some(instructions) = batch.synthesis.as_ref().and_then(|synthesis| synthesis["instructions"].as_str()) {
+    if let Some(instructions) = batch
+        .synthesis
+        .as_ref()
+        .and_then(|synthesis| synthesis["instructions"].as_str())
+    {
         let _ = write!(page, "\n## Synthesis\n\n{}\n", text(instructions));
     }
     page
@@ -74,7 +111,11 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
 
 pub(super) fn data(table: &DataTable) -> String {
     let rows: String = table.rows.iter().map(|row| markdown_row(row.iter().cloned())).collect();
-    let more = if table.is_cut { "\n`pi-actors results` has the rest.\n" } else { "" };
+    let more = if table.is_cut {
+        "\n`pi-actors results` has the rest.\n"
+    } else {
+        ""
+    };
     format!("\n## Data\n\n{}{rows}{more}", markdown_header(&table.columns))
 }
 
@@ -89,7 +130,13 @@ mod tests {
     #[test]
     fn text_makes_no_markup_link_list_or_formula() {
         assert_eq!(text("<b>![x](y)</b> a|b $x$"), r"&lt;b\>!\[x\](y)&lt;/b\> a\|b \$x\$");
-        assert_eq!(text("see http://a.invalid or www.a.invalid"), r"see http:\//a.invalid or www\.a.invalid");
-        assert_eq!([text("- one"), text("12. two"), text("a-b.")], [r"\- one", r"12\. two", "a-b."]);
+        assert_eq!(
+            text("see http://a.invalid or www.a.invalid"),
+            r"see http:\//a.invalid or www\.a.invalid"
+        );
+        assert_eq!(
+            [text("- one"), text("12. two"), text("a-b.")],
+            [r"\- one", r"12\. two", "a-b."]
+        );
     }
 }

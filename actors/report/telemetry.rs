@@ -41,7 +41,12 @@ impl Telemetry {
         ];
         // A span of the program that embeds us would bring another trace's id.
         let span = operation("invoke_workflow", &batch.batch_name, about).start_with_context(&tracer, &Context::new());
-        Some(Self { provider, tracer, root: Context::new().with_span(span), steps: HashMap::new() })
+        Some(Self {
+            provider,
+            tracer,
+            root: Context::new().with_span(span),
+            steps: HashMap::new(),
+        })
     }
 
     pub(crate) fn keep(&mut self, job: &JobId, steps: Vec<Step>) {
@@ -50,7 +55,10 @@ impl Telemetry {
 
     /// Sends the attempts that end in it.
     pub(crate) fn follow(&mut self, commit: &Commit) {
-        let endings = commit.events.iter().filter(|event| event.kind == EventType::AttemptFinished);
+        let endings = commit
+            .events
+            .iter()
+            .filter(|event| event.kind == EventType::AttemptFinished);
         for id in endings.filter_map(|event| event.attempt_id.as_ref()) {
             if let Some((job, attempt)) = commit.attempts.iter().rfind(|(_, attempt)| attempt.attempt_id == *id) {
                 self.send(job, attempt);
@@ -59,7 +67,11 @@ impl Telemetry {
     }
 
     fn send(&mut self, job: &JobId, attempt: &Attempt) {
-        let (provider, model) = attempt.model.as_deref().and_then(|model| model.split_once('/')).unwrap_or_default();
+        let (provider, model) = attempt
+            .model
+            .as_deref()
+            .and_then(|model| model.split_once('/'))
+            .unwrap_or_default();
         let on_model = [
             KeyValue::new("gen_ai.provider.name", provider_name(provider).to_owned()),
             KeyValue::new("gen_ai.request.model", model.to_owned()),
@@ -70,8 +82,14 @@ impl Telemetry {
             KeyValue::new("pi_actors.attempt.role", attempt.role.to_string()),
             KeyValue::new("pi_actors.attempt.cause", attempt.cause.to_string()),
         ];
-        let verdict = attempt.status.map(|status| KeyValue::new("pi_actors.attempt.status", status.to_string()));
-        let about = about.into_iter().chain(verdict).chain(on_model.clone()).chain(usage(attempt.usage));
+        let verdict = attempt
+            .status
+            .map(|status| KeyValue::new("pi_actors.attempt.status", status.to_string()));
+        let about = about
+            .into_iter()
+            .chain(verdict)
+            .chain(on_model.clone())
+            .chain(usage(attempt.usage));
         let span = operation("invoke_agent", job.as_str(), about).with_start_time(system_time(attempt.started_at));
         let mut span = span.start_with_context(&self.tracer, &self.root);
         let parent = Context::new().with_remote_span_context(span.span_context().clone());
@@ -83,7 +101,9 @@ impl Telemetry {
                     operation("execute_tool", &tool, [KeyValue::new("gen_ai.tool.name", tool.clone())])
                 }
             };
-            let mut step = step.with_start_time(system_time(from)).start_with_context(&self.tracer, &parent);
+            let mut step = step
+                .with_start_time(system_time(from))
+                .start_with_context(&self.tracer, &parent);
             end(&mut step, failed.then(|| "_OTHER".into()), to);
         }
         let failure = (attempt.failure_kind != FailureKind::None).then(|| attempt.failure_kind.to_string());
@@ -145,7 +165,9 @@ fn usage(usage: Usage) -> impl Iterator<Item = KeyValue> {
         ("gen_ai.usage.cache_write.input_tokens", usage.cache_write),
     ];
     let counts = counts.map(|(key, count)| KeyValue::new(key, i64::try_from(count).unwrap_or(i64::MAX)));
-    counts.into_iter().chain([KeyValue::new("pi_actors.usage.cost", usage.cost)])
+    counts
+        .into_iter()
+        .chain([KeyValue::new("pi_actors.usage.cost", usage.cost)])
 }
 
 fn end(span: &mut impl Span, failure: Option<String>, at: Timestamp) {

@@ -66,7 +66,12 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(shared: ServerHandles) -> Rc<Self> {
-        Rc::new(Self { shared, client: RefCell::default(), waits: RefCell::default(), changed: Rc::default() })
+        Rc::new(Self {
+            shared,
+            client: RefCell::default(),
+            waits: RefCell::default(),
+            changed: Rc::default(),
+        })
     }
 
     /// Tells the client, if it is the pi session that owns that scope.
@@ -124,7 +129,10 @@ impl Connection {
         let (connection, (cut, is_cut)) = (Rc::clone(self), oneshot::channel());
         self.waits.borrow_mut().insert(id, cut);
         actix::spawn(async move {
-            let answer = match connection.answer(call, async { is_cut.await.unwrap_or_default() }).await {
+            let answer = match connection
+                .answer(call, async { is_cut.await.unwrap_or_default() })
+                .await
+            {
                 Ok(result) => json!({"id": id, "result": result}),
                 Err(error) => json!({"id": id, "error": error}),
             };
@@ -140,7 +148,12 @@ impl Connection {
             Call::Interrupt { call, why } => _ = self.waits.borrow_mut().remove(&call).map(|cut| cut.send(why)),
             Call::Overview => {
                 let (watches, shells) = self.client()?;
-                let watches: Vec<_> = watches.with(|registry| registry.list(false)).await?.iter().map(brief).collect();
+                let watches: Vec<_> = watches
+                    .with(|registry| registry.list(false))
+                    .await?
+                    .iter()
+                    .map(brief)
+                    .collect();
                 return Ok(json!({"watches": watches, "shells": shells.list().await}));
             }
             Call::Wakes => return self.wakes().await,
@@ -161,7 +174,15 @@ impl Connection {
 
     async fn greet(
         &self,
-        Hello { protocol, project, environment, notify, session, last_id, shell }: Hello,
+        Hello {
+            protocol,
+            project,
+            environment,
+            notify,
+            session,
+            last_id,
+            shell,
+        }: Hello,
     ) -> Result<()> {
         if protocol != PROTOCOL {
             return Err(ErrorCode::Usage.because(format!(
@@ -172,18 +193,33 @@ impl Connection {
         if self.client().is_ok() {
             return Err(ErrorCode::Usage.because("a connection says hello once"));
         }
-        let environment = environment.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let environment = environment
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
         let mut settings = self.shared.settings.borrow().of_client(project, environment, notify);
         settings.config.shell = shell.unwrap_or(settings.config.shell);
         settings.refuse_inside_a_worker()?;
         let is_session = session.is_some();
-        let registry =
-            Registry::new(self.shared.store.clone(), settings, session.map_or(Scope::Project, Scope::Session));
+        let registry = Registry::new(
+            self.shared.store.clone(),
+            settings,
+            session.map_or(Scope::Project, Scope::Session),
+        );
         let changed = Rc::clone(&self.changed);
-        let shells = ShellJobs::new(registry.clone(), self.shared.store.dir(), last_id, move || changed.notify_one());
-        let watches = WatchTool { registry, watcher: self.shared.watcher.clone() };
+        let shells = ShellJobs::new(registry.clone(), self.shared.store.dir(), last_id, move || {
+            changed.notify_one()
+        });
+        let watches = WatchTool {
+            registry,
+            watcher: self.shared.watcher.clone(),
+        };
         self.client.replace(Some((watches.clone(), shells)));
-        if is_session { watches.lend_to_all().await } else { Ok(()) }
+        if is_session {
+            watches.lend_to_all().await
+        } else {
+            Ok(())
+        }
     }
 
     async fn use_tool(&self, name: &str, arguments: Value, cut_short: impl Future<Output = String>) -> Result<Value> {
@@ -216,12 +252,20 @@ impl Connection {
             ];
             (wake.wake_id.clone(), prompts.fill(Prompt::WatchWake, &values))
         };
-        let all = watches.with(Registry::take_wakes).await?.into_iter().map(text).chain(shells.wakes(&prompts).await);
+        let all = watches
+            .with(Registry::take_wakes)
+            .await?
+            .into_iter()
+            .map(text)
+            .chain(shells.wakes(&prompts).await);
         Ok(all.map(|(id, text)| json!({"wakeId": id, "text": text})).collect())
     }
 
     fn client(&self) -> Result<(WatchTool, Rc<ShellJobs>)> {
-        self.client.borrow().clone().ok_or_else(|| ErrorCode::Usage.because("a connection starts with hello"))
+        self.client
+            .borrow()
+            .clone()
+            .ok_or_else(|| ErrorCode::Usage.because("a connection starts with hello"))
     }
 }
 

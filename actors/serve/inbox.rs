@@ -29,8 +29,14 @@ pub(super) struct Inbox {
 impl Inbox {
     pub(super) fn open(folder: PathBuf) -> Result<Self> {
         fs::create_dir_all(&folder).cannot("create serve.inbox", &folder)?;
-        let unfinished = entries(&folder.join("accepted")).into_iter().filter(|own| !own.join(RECEIPT).exists());
-        Ok(Self { taken: unfinished.flat_map(|own| entries(&own)).collect(), folder, seen: HashMap::new() })
+        let unfinished = entries(&folder.join("accepted"))
+            .into_iter()
+            .filter(|own| !own.join(RECEIPT).exists());
+        Ok(Self {
+            taken: unfinished.flat_map(|own| entries(&own)).collect(),
+            folder,
+            seen: HashMap::new(),
+        })
     }
 
     /// Takes the files that are as they were at the last look. Any other may be half written.
@@ -39,14 +45,24 @@ impl Inbox {
         let before = std::mem::take(&mut self.seen);
         for path in entries(&self.folder) {
             let name = path.file_name().unwrap_or_default();
-            let file = path.metadata().ok().filter(|file| file.is_file() && is_meant(&name.to_string_lossy()));
-            let Some(stamp) = file.and_then(|file| Some((file.len(), file.modified().ok()?))) else { continue };
+            let file = path
+                .metadata()
+                .ok()
+                .filter(|file| file.is_file() && is_meant(&name.to_string_lossy()));
+            let Some(stamp) = file.and_then(|file| Some((file.len(), file.modified().ok()?))) else {
+                continue;
+            };
             if before.get(&path) != Some(&stamp) {
                 self.seen.insert(path, stamp);
                 continue;
             }
-            let own = self.folder.join(format!("accepted/{}", BatchId::new(Timestamp::now(), fastrand::u32(..))));
-            fs::create_dir_all(&own).and_then(|()| fs::rename(&path, own.join(name))).cannot("take", &path)?;
+            let own = self.folder.join(format!(
+                "accepted/{}",
+                BatchId::new(Timestamp::now(), fastrand::u32(..))
+            ));
+            fs::create_dir_all(&own)
+                .and_then(|()| fs::rename(&path, own.join(name)))
+                .cannot("take", &path)?;
             self.taken.push(own.join(name));
         }
         Ok(())
@@ -61,10 +77,15 @@ impl Inbox {
     pub(super) fn reject(plan: &Path, why: &str) -> Result<()> {
         // The inbox that it was taken from, which a reload may have replaced since.
         let folder = plan.ancestors().nth(3).unwrap_or(plan);
-        let (rejected, name) = (folder.join("rejected"), plan.file_name().unwrap_or_default().to_string_lossy());
+        let (rejected, name) = (
+            folder.join("rejected"),
+            plan.file_name().unwrap_or_default().to_string_lossy(),
+        );
         let names = std::iter::once(name.to_string()).chain((2..).map(|copy| format!("{copy}-{name}")));
-        let place =
-            names.map(|name| rejected.join(name)).find(|place| place.symlink_metadata().is_err()).unwrap_or_default();
+        let place = names
+            .map(|name| rejected.join(name))
+            .find(|place| place.symlink_metadata().is_err())
+            .unwrap_or_default();
         let set_aside = || {
             fs::create_dir_all(&rejected)?;
             let why = why.replace(&*plan.to_string_lossy(), &place.to_string_lossy());
@@ -77,7 +98,13 @@ impl Inbox {
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.sort();
     paths
 }

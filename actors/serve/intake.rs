@@ -77,15 +77,29 @@ impl Intake {
         let mut last_fault = None;
         while !self.closing.is_cancelled() || !self.admitting.is_empty() || !self.running.is_empty() {
             let settled = self.settle_slow_admissions().await;
-            let taken = if self.closing.is_cancelled() { Ok(()) } else { self.take_work().await };
-            let fault = settled.and(taken).err().filter(|error| error.code != ErrorCode::Stopped);
-            fault.iter().filter(|_| fault != last_fault).for_each(|error| tracing::error!("{error}"));
+            let taken = if self.closing.is_cancelled() {
+                Ok(())
+            } else {
+                self.take_work().await
+            };
+            let fault = settled
+                .and(taken)
+                .err()
+                .filter(|error| error.code != ErrorCode::Stopped);
+            fault
+                .iter()
+                .filter(|_| fault != last_fault)
+                .for_each(|error| tracing::error!("{error}"));
             last_fault = fault;
             if self.closing.run_until_cancelled(sleep(POLL)).await.is_none() {
                 sleep(POLL / 20).await;
             }
             for id in self.running.extract_if(.., |id| !self.store.is_owned(id)) {
-                let status = self.store.batch(&id).map(|batch| batch.status.status.to_string()).unwrap_or_default();
+                let status = self
+                    .store
+                    .batch(&id)
+                    .map(|batch| batch.status.status.to_string())
+                    .unwrap_or_default();
                 tracing::info!(batch = %id, status, "a batch was let go");
             }
         }
@@ -102,14 +116,22 @@ impl Intake {
 
     /// One bad entry keeps none of the others from running.
     async fn apply(&mut self, settings: &Arc<Settings>) {
-        let (serve, registry) =
-            (&settings.config.serve, Registry::new(self.store.clone(), Arc::clone(settings), Scope::Settings));
+        let (serve, registry) = (
+            &settings.config.serve,
+            Registry::new(self.store.clone(), Arc::clone(settings), Scope::Settings),
+        );
         let kept = blocking(move || registry.keep(&registry.settings.config.serve.watches)).await;
-        let inbox = serve.inbox.as_ref().map(|folder| Inbox::open(settings.path(folder))).transpose();
+        let inbox = serve
+            .inbox
+            .as_ref()
+            .map(|folder| Inbox::open(settings.path(folder)))
+            .transpose();
         let faults = [kept.err(), inbox.map(|inbox| self.inbox = inbox).err()];
         faults.iter().flatten().for_each(|error| tracing::error!("{error}"));
         for path in serve.plans.iter().map(|path| settings.path(path)) {
-            self.run_once(&path).await.unwrap_or_else(|error| log_unstarted(&path, &error));
+            self.run_once(&path)
+                .await
+                .unwrap_or_else(|error| log_unstarted(&path, &error));
         }
     }
 
@@ -121,7 +143,14 @@ impl Intake {
             return Ok(());
         }
         let plan = plan.with_idempotency_key(&key);
-        self.admit(Work::ListedPlan { path: path.to_owned(), key }, |reply| Request::Submit(plan, reply)).await
+        self.admit(
+            Work::ListedPlan {
+                path: path.to_owned(),
+                key,
+            },
+            |reply| Request::Submit(plan, reply),
+        )
+        .await
     }
 
     async fn empty_inbox(&mut self) -> Result<()> {
@@ -132,10 +161,15 @@ impl Intake {
             if self.is_admitting(&work) || self.closing.is_cancelled() {
                 continue;
             }
-            let key =
-                format!("{SERVED}inbox:{}", path.parent().and_then(Path::file_name).unwrap_or_default().display());
+            let key = format!(
+                "{SERVED}inbox:{}",
+                path.parent().and_then(Path::file_name).unwrap_or_default().display()
+            );
             match read(&path).await {
-                Ok(plan) => self.admit(work, |reply| Request::Submit(plan.with_idempotency_key(key), reply)).await?,
+                Ok(plan) => {
+                    self.admit(work, |reply| Request::Submit(plan.with_idempotency_key(key), reply))
+                        .await?
+                }
                 Err(error) => self.settle(work, Err(error)).await?,
             }
         }
@@ -148,15 +182,24 @@ impl Intake {
             if self.store.is_owned(&id) || self.is_admitting(&Work::Resumption(id.clone())) {
                 continue;
             }
-            let (status, control) =
-                (self.store.batch(&id)?.status.status, self.store.controls(&id)?.last().map(|(id, _)| *id));
-            let was_cut_off = matches!(status, BatchState::Running | BatchState::Waiting | BatchState::Interrupted);
-            let was_just_tried =
-                self.resumed.get(&id).is_some_and(|(at, then)| *then == control && at.elapsed() < RETRY);
+            let (status, control) = (
+                self.store.batch(&id)?.status.status,
+                self.store.controls(&id)?.last().map(|(id, _)| *id),
+            );
+            let was_cut_off = matches!(
+                status,
+                BatchState::Running | BatchState::Waiting | BatchState::Interrupted
+            );
+            let was_just_tried = self
+                .resumed
+                .get(&id)
+                .is_some_and(|(at, then)| *then == control && at.elapsed() < RETRY);
             if (was_cut_off || control.is_some()) && !was_just_tried {
                 self.resumed.insert(id.clone(), (Instant::now(), control));
-                self.admit(Work::Resumption(id.clone()), |reply| Request::Resume(id, Overrides::default(), reply))
-                    .await?;
+                self.admit(Work::Resumption(id.clone()), |reply| {
+                    Request::Resume(id, Overrides::default(), reply)
+                })
+                .await?;
             }
         }
         Ok(())
@@ -180,7 +223,8 @@ impl Intake {
             self.admitting.push((work, replied));
             return Ok(());
         };
-        self.settle(work, answer.unwrap_or_else(|_| Err(Error::stopped()))).await
+        self.settle(work, answer.unwrap_or_else(|_| Err(Error::stopped())))
+            .await
     }
 
     async fn settle_slow_admissions(&mut self) -> Result<()> {
@@ -189,7 +233,10 @@ impl Intake {
             match replied.try_recv() {
                 Err(oneshot::error::TryRecvError::Empty) => self.admitting.push((work, replied)),
                 answer => {
-                    settled = settled.and(self.settle(work, answer.unwrap_or_else(|_| Err(Error::stopped()))).await)
+                    settled = settled.and(
+                        self.settle(work, answer.unwrap_or_else(|_| Err(Error::stopped())))
+                            .await,
+                    )
                 }
             }
         }

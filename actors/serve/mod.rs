@@ -75,8 +75,9 @@ pub(crate) async fn serve(wiring: Wiring, up: impl FnOnce(ServeInfo), stopping: 
     settings.refuse_inside_a_worker()?;
     let claimed = stopping.run_until_cancelled(claim(&store, wiring.mode)).await;
     let (state, lock) = (store.dir(), claimed.unwrap_or_else(|| Err(Error::stopped()))?);
-    let predecessor =
-        fs::read(state.serve_card()).ok().and_then(|card| serde_json::from_slice::<ServeInfo>(&card).ok());
+    let predecessor = fs::read(state.serve_card())
+        .ok()
+        .and_then(|card| serde_json::from_slice::<ServeInfo>(&card).ok());
     if let Some(info) = &predecessor {
         socket::remove_if_dead(&info.socket);
     }
@@ -86,10 +87,20 @@ pub(crate) async fn serve(wiring: Wiring, up: impl FnOnce(ServeInfo), stopping: 
     let address = ctx.address();
     let listener = Listener::accepting(move |socket| address.do_send(Connected(socket)))?;
     let on_demand = wiring.mode == ServeMode::OnDemand;
-    let info = ServeInfo { protocol: PROTOCOL, pid: std::process::id(), socket: listener.path.clone(), on_demand };
+    let info = ServeInfo {
+        protocol: PROTOCOL,
+        pid: std::process::id(),
+        socket: listener.path.clone(),
+        on_demand,
+    };
     files::replace_json(&state.serve_card(), &info)?;
     let opened = store.clone();
-    blocking(move || opened.create().and_then(|()| opened.prune_watches(jiff::Timestamp::now()))).await?;
+    blocking(move || {
+        opened
+            .create()
+            .and_then(|()| opened.prune_watches(jiff::Timestamp::now()))
+    })
+    .await?;
     tracing::info!(socket = %info.socket.display(), on_demand, "serving");
     up(info);
 
@@ -137,7 +148,9 @@ async fn claim(store: &Store, mode: ServeMode) -> Result<Lock> {
                 start = Instant::now();
             }
             (None, other) => {
-                let process = other.map(|other| format!(" as process {}", other.pid)).unwrap_or_default();
+                let process = other
+                    .map(|other| format!(" as process {}", other.pid))
+                    .unwrap_or_default();
                 return Err(ErrorCode::Owned.because(format!(
                     "`serve` is already running for {}{process}; `pi-actors shutdown` ends it",
                     state.0.display()
@@ -170,9 +183,16 @@ impl Actor for Server {
 
 impl Server {
     fn new(wiring: Wiring, listener: Listener, stopping: CancellationToken, ctx: &mut Context<Self>) -> Self {
-        let Wiring { mode, store, settings, supervisor } = wiring;
+        let Wiring {
+            mode,
+            store,
+            settings,
+            supervisor,
+        } = wiring;
         let registry = Registry::new(store.clone(), Arc::clone(&settings.borrow()), Scope::Settings);
-        let selection = WatchSelection::Standalone { of_the_settings: mode == ServeMode::Deployment };
+        let selection = WatchSelection::Standalone {
+            of_the_settings: mode == ServeMode::Deployment,
+        };
         let watcher = Companion::start(Watcher::new(registry, selection, Some(ctx.address().recipient())), ctx);
         let shared = ServerHandles {
             store,
@@ -191,9 +211,18 @@ impl Server {
             tasks: TaskTracker::new(),
             stays_until: Instant::now() + FIRST_CLIENT,
         };
-        let ServerHandles { store, mut settings, watcher, draining, stopping } = server.shared.clone();
+        let ServerHandles {
+            store,
+            mut settings,
+            watcher,
+            draining,
+            stopping,
+        } = server.shared.clone();
         if mode == ServeMode::Deployment {
-            server.keep(Intake::new(store, server.supervisor.clone(), settings.clone(), draining).run(), ctx);
+            server.keep(
+                Intake::new(store, server.supervisor.clone(), settings.clone(), draining).run(),
+                ctx,
+            );
         }
         let pass_on_reloads = async move {
             while settings.changed().await.is_ok() {
@@ -201,14 +230,24 @@ impl Server {
             }
         };
         ctx.spawn(pass_on_reloads.into_actor(&server));
-        ctx.spawn(stopping.cancelled_owned().into_actor(&server).map(|(), server, ctx| server.wind_up(ctx)));
+        ctx.spawn(
+            stopping
+                .cancelled_owned()
+                .into_actor(&server)
+                .map(|(), server, ctx| server.wind_up(ctx)),
+        );
         ctx.run_interval(TICK, Self::leave_if_done);
         server
     }
 
     /// The server does not end before `task` has.
     fn keep(&mut self, task: impl Future<Output = ()> + 'static, ctx: &mut Context<Self>) {
-        ctx.spawn(self.tasks.track_future(task).into_actor(self).map(|(), server, ctx| server.leave_if_done(ctx)));
+        ctx.spawn(
+            self.tasks
+                .track_future(task)
+                .into_actor(self)
+                .map(|(), server, ctx| server.leave_if_done(ctx)),
+        );
     }
 
     fn wind_up(&mut self, ctx: &mut Context<Self>) {
@@ -221,7 +260,11 @@ impl Server {
     fn leave_if_done(&mut self, ctx: &mut Context<Self>) {
         self.connections.retain(|connection| connection.strong_count() > 0);
         let is_unused = |server: &Self| server.connections.is_empty() && server.stays_until <= Instant::now();
-        let runs_shell_jobs = self.connections.iter().filter_map(Weak::upgrade).any(|client| client.runs_a_shell_job());
+        let runs_shell_jobs = self
+            .connections
+            .iter()
+            .filter_map(Weak::upgrade)
+            .any(|client| client.runs_a_shell_job());
         if self.listener.is_none() {
             if self.tasks.is_empty() && self.connections.is_empty() {
                 ctx.stop();
@@ -229,11 +272,17 @@ impl Server {
         } else if self.shared.draining.is_cancelled() && self.tasks.is_empty() && !runs_shell_jobs {
             self.shared.stopping.cancel();
         } else if self.mode == ServeMode::OnDemand && is_unused(self) {
-            ctx.spawn(self.shared.watcher.send(IsBusy).into_actor(self).map(move |is_busy, server, _| {
-                if matches!(is_busy, Ok(false)) && is_unused(server) {
-                    server.shared.stopping.cancel();
-                }
-            }));
+            ctx.spawn(
+                self.shared
+                    .watcher
+                    .send(IsBusy)
+                    .into_actor(self)
+                    .map(move |is_busy, server, _| {
+                        if matches!(is_busy, Ok(false)) && is_unused(server) {
+                            server.shared.stopping.cancel();
+                        }
+                    }),
+            );
         }
     }
 }
@@ -245,10 +294,14 @@ impl Handler<Connected> for Server {
         let connection = Connection::new(self.shared.clone());
         self.connections.push(Rc::downgrade(&connection));
         // A task of its own: a crash here costs one client its connection, and the others nothing.
-        ctx.spawn(actix::spawn(connection.attend(socket)).into_actor(self).map(|_, server, ctx| {
-            server.stays_until = Instant::now() + LINGER;
-            server.leave_if_done(ctx);
-        }));
+        ctx.spawn(
+            actix::spawn(connection.attend(socket))
+                .into_actor(self)
+                .map(|_, server, ctx| {
+                    server.stays_until = Instant::now() + LINGER;
+                    server.leave_if_done(ctx);
+                }),
+        );
     }
 }
 
@@ -256,6 +309,9 @@ impl Handler<Changed> for Server {
     type Result = ();
 
     fn handle(&mut self, Changed(watch): Changed, _: &mut Context<Self>) {
-        self.connections.iter().filter_map(Weak::upgrade).for_each(|client| client.tell_of_change(&watch.scope));
+        self.connections
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|client| client.tell_of_change(&watch.scope));
     }
 }

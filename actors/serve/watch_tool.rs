@@ -86,14 +86,23 @@ impl WatchTool {
             Action::Inspect => self.view(self.find(subject()?.id).await?),
             Action::Check => {
                 let key = self.lend(&self.find(subject()?.id).await?);
-                self.looked(self.with(move |registry| registry.refresh(&key)).await?, ASKED_LOOK).await?
+                self.looked(self.with(move |registry| registry.refresh(&key)).await?, ASKED_LOOK)
+                    .await?
             }
             Action::Pause => self.control(subject()?, WatchControl::Paused).await?,
             Action::Resume => self.control(subject()?, WatchControl::Active).await?,
             Action::Close => self.control(subject()?, WatchControl::Closed).await?,
             Action::Ack => {
-                let Ack { episode_id, response, until, .. } = arguments_of(arguments)?;
-                self.view(self.with(move |registry| registry.respond(&episode_id, response, until.as_deref())).await?)
+                let Ack {
+                    episode_id,
+                    response,
+                    until,
+                    ..
+                } = arguments_of(arguments)?;
+                self.view(
+                    self.with(move |registry| registry.respond(&episode_id, response, until.as_deref()))
+                        .await?,
+                )
             }
         };
         Ok(json!(status))
@@ -118,13 +127,22 @@ impl WatchTool {
 
     async fn control(
         &self,
-        WatchArguments { id, expected_control_revision, reason }: WatchArguments,
+        WatchArguments {
+            id,
+            expected_control_revision,
+            reason,
+        }: WatchArguments,
         wanted: WatchControl,
     ) -> Result<WatchStatus> {
         let watch = self.find(id).await?;
-        let key = if wanted == WatchControl::Active { self.lend(&watch) } else { watch.status.key };
+        let key = if wanted == WatchControl::Active {
+            self.lend(&watch)
+        } else {
+            watch.status.key
+        };
         self.looked(
-            self.with(move |registry| registry.control(&key, wanted, expected_control_revision, reason)).await?,
+            self.with(move |registry| registry.control(&key, wanted, expected_control_revision, reason))
+                .await?,
             FIRST_LOOK,
         )
         .await
@@ -142,7 +160,10 @@ impl WatchTool {
     /// Returns the watch's key.
     fn lend(&self, watch: &WatchRecord) -> String {
         if watch.status.control != WatchControl::Closed {
-            self.watcher.do_send(SetWatchSettings(watch.status.key.clone(), Some(Arc::clone(&self.registry.settings))));
+            self.watcher.do_send(SetWatchSettings(
+                watch.status.key.clone(),
+                Some(Arc::clone(&self.registry.settings)),
+            ));
         }
         watch.status.key.clone()
     }

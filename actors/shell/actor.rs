@@ -50,7 +50,15 @@ impl Shell {
         // Also if the actor crashes, so that nobody waits for it.
         let has_ended = ended.clone().drop_guard();
         let address = Self::create(|ctx| {
-            let shell = Self { id, exec, log, output, keyboard: Some(keyboard), end: None, kill };
+            let shell = Self {
+                id,
+                exec,
+                log,
+                output,
+                keyboard: Some(keyboard),
+                end: None,
+                kill,
+            };
             ctx.spawn(life.into_actor(&shell).map(move |(state, code), shell, _| {
                 shell.output.borrow_mut().end(code);
                 shell.end = Some((state, code));
@@ -113,7 +121,11 @@ impl Handler<Ask> for Shell {
                 quiet_ms: output.last_at.elapsed().as_millis(),
                 log_truncated: output.truncated,
             },
-            output: if matches!(ask, Ask::Collect) { output.take() } else { output.peek() },
+            output: if matches!(ask, Ask::Collect) {
+                output.take()
+            } else {
+                output.peek()
+            },
         }
     }
 }

@@ -70,7 +70,10 @@ pub(super) struct Wait {
 
 impl Wait {
     pub(super) fn of(ms: u64) -> Self {
-        Self { mode: if ms == 0 { "snapshot" } else { "relative" }, length: Duration::from_millis(ms).min(DAY) }
+        Self {
+            mode: if ms == 0 { "snapshot" } else { "relative" },
+            length: Duration::from_millis(ms).min(DAY),
+        }
     }
 }
 
@@ -118,9 +121,20 @@ impl WriteStdin {
                 mode: "absolute",
                 length: until.duration_since(now).try_into().unwrap_or(Duration::ZERO).min(DAY),
             },
-            (ms, None) => Wait::of(ms.unwrap_or(if bytes.is_empty() { USUAL_YIELD } else { YIELD_AFTER_INPUT })),
+            (ms, None) => Wait::of(ms.unwrap_or(if bytes.is_empty() {
+                USUAL_YIELD
+            } else {
+                YIELD_AFTER_INPUT
+            })),
         };
-        Ok((Input { bytes, end: self.end_stdin, size }, wait))
+        Ok((
+            Input {
+                bytes,
+                end: self.end_stdin,
+                size,
+            },
+            wait,
+        ))
     }
 }
 
@@ -143,7 +157,12 @@ fn unescape(mut text: &str) -> Vec<u8> {
 /// What the text after a backslash stands for, and how long it is.
 fn escape(text: &str) -> Option<(Vec<u8>, usize)> {
     let number = |from: usize, most: usize, radix: u32| {
-        let end = from + text[from..].chars().take(most).take_while(|digit| digit.is_digit(radix)).count();
+        let end = from
+            + text[from..]
+                .chars()
+                .take(most)
+                .take_while(|digit| digit.is_digit(radix))
+                .count();
         Some((u32::from_str_radix(&text[from..end], radix).ok()?, end))
     };
     let byte = |(value, end): (u32, usize)| Some((vec![u8::try_from(value).ok()?], end));
@@ -153,7 +172,9 @@ fn escape(text: &str) -> Option<(Vec<u8>, usize)> {
         'u' => number(1, 4, 16)
             .filter(|(_, end)| *end == 5)
             .and_then(|(code, end)| Some((char::from_u32(code)?.to_string().into(), end))),
-        letter => "abefnrtv\\'\"".find(letter).map(|place| (vec![b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\""[place]], 1)),
+        letter => "abefnrtv\\'\""
+            .find(letter)
+            .map(|place| (vec![b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\""[place]], 1)),
     }
 }
 
@@ -165,16 +186,33 @@ mod tests {
 
     #[test]
     fn escapes_are_those_of_c() {
-        assert_eq!(unescape(r"21\r\x03\e[A\0\033\u00e9\\n"), b"21\r\x03\x1b[A\0\x1b\xc3\xa9\\n");
+        assert_eq!(
+            unescape(r"21\r\x03\e[A\0\033\u00e9\\n"),
+            b"21\r\x03\x1b[A\0\x1b\xc3\xa9\\n"
+        );
         assert_eq!(unescape(r"\d+ \xZ \u12 \é \"), r"\d+ \xZ \u12 \é \".as_bytes());
     }
 
     #[test]
     fn a_wait_is_a_length_or_a_time_and_never_both() {
-        let meaning = |arguments| WriteStdin::deserialize(arguments).unwrap().meaning(Timestamp::UNIX_EPOCH);
+        let meaning = |arguments| {
+            WriteStdin::deserialize(arguments)
+                .unwrap()
+                .meaning(Timestamp::UNIX_EPOCH)
+        };
         let until = "1970-01-01T00:01:00Z";
-        assert_eq!(meaning(json!({"session_id": 1, "yield_until": until})).unwrap().1.length.as_secs(), 60);
-        assert_eq!(meaning(json!({"session_id": 1, "yield_time_ms": 0})).unwrap().1.mode, "snapshot");
+        assert_eq!(
+            meaning(json!({"session_id": 1, "yield_until": until}))
+                .unwrap()
+                .1
+                .length
+                .as_secs(),
+            60
+        );
+        assert_eq!(
+            meaning(json!({"session_id": 1, "yield_time_ms": 0})).unwrap().1.mode,
+            "snapshot"
+        );
         assert!(meaning(json!({"session_id": 1, "yield_time_ms": 5, "yield_until": until})).is_err());
         assert!(meaning(json!({"session_id": 1, "chars": "a", "chars_b64": "YQ=="})).is_err());
     }

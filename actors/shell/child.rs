@@ -38,18 +38,31 @@ pub(super) async fn start(launcher: &Launcher, script: &str, tty: bool) -> io::R
     let words = ["bash".into(), "-c".into(), script.into()];
     if tty {
         let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
-        ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1)).map_err(io::Error::other)?;
+        ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1))
+            .map_err(io::Error::other)?;
         let (child, (screen, keyboard)) = (launcher.spawn_in(&words, theirs.as_fd()).await?, ours.into_split());
-        return Ok(Started { child, screen: Box::new(screen), keyboard: Keyboard::Terminal(keyboard) });
+        return Ok(Started {
+            child,
+            screen: Box::new(screen),
+            keyboard: Keyboard::Terminal(keyboard),
+        });
     }
     let ((keyboard, reader), (screen, writer)) = (process::pipe_to_child()?, process::pipe_from_child()?);
     let child = launcher.spawn(&words, [reader, writer.try_clone()?, writer]).await?;
-    Ok(Started { child, screen: Box::new(screen), keyboard: Keyboard::Pipe(Some(keyboard)) })
+    Ok(Started {
+        child,
+        screen: Box::new(screen),
+        keyboard: Keyboard::Pipe(Some(keyboard)),
+    })
 }
 
 /// Sees the job to its end, and returns how it ended and its exit code.
 pub(super) async fn attend(
-    Started { mut child, screen, keyboard }: Started,
+    Started {
+        mut child,
+        screen,
+        keyboard,
+    }: Started,
     launcher: Launcher,
     typed: mpsc::Receiver<Input>,
     output: Rc<RefCell<Output>>,
@@ -66,7 +79,10 @@ pub(super) async fn attend(
         () = sleep_until(deadline) => State::TimedOut,
     };
     if state != State::Exited {
-        let _ = tokio::join!(child.stop(), process::sweep(vec![launcher.mark.clone()], &launcher.grace));
+        let _ = tokio::join!(
+            child.stop(),
+            process::sweep(vec![launcher.mark.clone()], &launcher.grace)
+        );
     } else {
         // What it put in the background has the job's deadline too.
         actix::spawn(async move {
@@ -77,9 +93,18 @@ pub(super) async fn attend(
     let status = child.wait().await.ok();
     // The reading goes on for as long as a descendant holds the pipe, so that writing there does not kill it.
     let _ = timeout(LAST_DRAIN, reading).await;
-    let code = status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(-1);
+    let code = status
+        .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))
+        .unwrap_or(-1);
     // A job that we ended has not succeeded, however politely it left.
-    (state, if code == 0 && state != State::Exited { ENDED_BY_SIGTERM } else { code })
+    (
+        state,
+        if code == 0 && state != State::Exited {
+            ENDED_BY_SIGTERM
+        } else {
+            code
+        },
+    )
 }
 
 async fn read(mut screen: impl AsyncRead + Unpin, output: Rc<RefCell<Output>>) {

@@ -92,7 +92,9 @@ impl ShellJobs {
             if let Some(after) = jobs.registry.settings.config.shell.watch_after
                 && ended.run_until_cancelled(sleep(after.0)).await.is_some()
             {
-                jobs.watch(id).await.unwrap_or_else(|error| tracing::warn!("a shell job is not watched: {error}"));
+                jobs.watch(id)
+                    .await
+                    .unwrap_or_else(|error| tracing::warn!("a shell job is not watched: {error}"));
             }
             ended.cancelled().await;
             (jobs.changed)();
@@ -110,18 +112,32 @@ impl ShellJobs {
         if exec.tty {
             env.entry("TERM".into()).or_insert("xterm-256color".into());
         }
-        let cwd = exec.workdir.as_ref().map_or(settings.project.clone(), |folder| settings.path(folder));
+        let cwd = exec
+            .workdir
+            .as_ref()
+            .map_or(settings.project.clone(), |folder| settings.path(folder));
         let launcher = Launcher::plain(cwd, env, self.folder.mark(id), self.grace.clone());
         let (shell, ended) = Shell::start(id, exec, self.folder.log(id), launcher).await?;
         self.last_id.set(id);
-        self.jobs.borrow_mut().insert(id, Job { shell, ended: ended.clone(), watch: None });
+        self.jobs.borrow_mut().insert(
+            id,
+            Job {
+                shell,
+                ended: ended.clone(),
+                watch: None,
+            },
+        );
         Ok((id, ended))
     }
 
     pub(crate) async fn write(&self, write: WriteStdin, cut_short: impl Future<Output = String>) -> Result<Value> {
         let id = write.session_id;
         let (typing, wait) = write.meaning(Timestamp::now())?;
-        self.job(id)?.shell.send(SendInput(typing)).await.map_err(|_| lost(id))??;
+        self.job(id)?
+            .shell
+            .send(SendInput(typing))
+            .await
+            .map_err(|_| lost(id))??;
         self.collect(id, wait, cut_short).await
     }
 
@@ -133,7 +149,13 @@ impl ShellJobs {
         self.collect(id, Wait::of(0), std::future::pending()).await
     }
 
-    pub(crate) async fn set_on_exit(&self, SetOnExit { session_id: id, on_exit }: SetOnExit) -> Result<Value> {
+    pub(crate) async fn set_on_exit(
+        &self,
+        SetOnExit {
+            session_id: id,
+            on_exit,
+        }: SetOnExit,
+    ) -> Result<Value> {
         let snapshot = self.ask(id, Ask::SetOnExit(on_exit)).await?;
         // Either way the model has said what it wants, and a watch would wake it besides.
         let watch = self.jobs.borrow_mut().get_mut(&id).and_then(|job| job.watch.take());
@@ -143,7 +165,10 @@ impl ShellJobs {
     }
 
     pub(crate) async fn list(&self) -> Value {
-        let brief = |job: JobSnapshot| JobSnapshot { cmd: one_line(&job.cmd, 200), ..job };
+        let brief = |job: JobSnapshot| JobSnapshot {
+            cmd: one_line(&job.cmd, 200),
+            ..job
+        };
         json!(self.snapshots().await.into_iter().map(brief).collect::<Vec<_>>())
     }
 
@@ -154,8 +179,10 @@ impl ShellJobs {
     /// The id and the text of a wake for each exit that is armed and was not collected.
     pub(crate) async fn wakes(&self, prompts: &Prompts) -> Vec<(String, String)> {
         let wake = |job: JobSnapshot| {
-            let (id, code) =
-                (job.session_id.to_string(), job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string());
+            let (id, code) = (
+                job.session_id.to_string(),
+                job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string(),
+            );
             let state = json!(job.supervision.state);
             let values = [
                 ("id", &*id),
@@ -165,14 +192,20 @@ impl ShellJobs {
                 ("log", &job.log_path.to_string_lossy()),
                 ("output", &tail(job.output.trim_end(), 2000)),
             ];
-            Some((format!("shell-{}-{id}", self.name), prompts.fill(Prompt::ShellWake, &values)))
+            Some((
+                format!("shell-{}-{id}", self.name),
+                prompts.fill(Prompt::ShellWake, &values),
+            ))
         };
         self.snapshots().await.into_iter().filter_map(wake).collect()
     }
 
     /// Returns whether the wake was a shell job's.
     pub(crate) async fn confirm(&self, wake: &str) -> bool {
-        if let Some(id) = wake.strip_prefix(&format!("shell-{}-", self.name)).and_then(|id| id.parse().ok()) {
+        if let Some(id) = wake
+            .strip_prefix(&format!("shell-{}-", self.name))
+            .and_then(|id| id.parse().ok())
+        {
             let _ = self.ask(id, Ask::SetOnExit(OnExit::None)).await;
         }
         wake.starts_with("shell-")
@@ -187,7 +220,10 @@ impl ShellJobs {
         for job in jobs.values() {
             job.shell.do_send(Ask::Kill);
         }
-        tokio::join!(join_all(jobs.values().map(|job| job.ended.cancelled())), self.folder.sweep(&self.grace));
+        tokio::join!(
+            join_all(jobs.values().map(|job| job.ended.cancelled())),
+            self.folder.sweep(&self.grace)
+        );
     }
 
     async fn collect(&self, id: u32, wait: Wait, cut_short: impl Future<Output = String>) -> Result<Value> {
@@ -216,12 +252,17 @@ impl ShellJobs {
             // One that still owes a wake goes last.
             let ended = self.snapshots().await.into_iter().filter(|job| job.exit_code.is_some());
             let oldest = ended.min_by_key(|job| job.on_exit == OnExit::Wake).ok_or_else(|| {
-                ErrorCode::Usage
-                    .because(format!("{MOST_JOBS} shell jobs are running, which is the limit; kill one first"))
+                ErrorCode::Usage.because(format!(
+                    "{MOST_JOBS} shell jobs are running, which is the limit; kill one first"
+                ))
             })?;
             self.forget(oldest.session_id).await;
         }
-        if self.is_over.get() { Err(Error::stopped()) } else { Ok(()) }
+        if self.is_over.get() {
+            Err(Error::stopped())
+        } else {
+            Ok(())
+        }
     }
 
     async fn forget(&self, id: u32) {
@@ -244,13 +285,18 @@ impl ShellJobs {
             ..WatchSpec::default()
         };
         let mut key = Some(blocking(move || registry.add(registry.draft(spec)?)).await?.status.key);
-        self.jobs.borrow_mut().entry(id).and_modify(|job| job.watch = key.take());
+        self.jobs
+            .borrow_mut()
+            .entry(id)
+            .and_modify(|job| job.watch = key.take());
         self.close_watch(key).await;
         Ok(())
     }
 
     async fn close_watch(&self, key: Option<String>) {
-        let (registry, Some(key)) = (self.registry.clone(), key) else { return };
+        let (registry, Some(key)) = (self.registry.clone(), key) else {
+            return;
+        };
         if let Err(error) = blocking(move || registry.control(&key, WatchControl::Closed, None, None)).await {
             tracing::warn!("a shell job's watch stays open: {error}");
         }
@@ -265,12 +311,18 @@ impl ShellJobs {
     }
 
     async fn snapshots(&self) -> Vec<JobSnapshot> {
-        let asked: Vec<_> = self.jobs.borrow().values().map(|job| job.shell.send(Ask::Describe)).collect();
+        let asked: Vec<_> = self
+            .jobs
+            .borrow()
+            .values()
+            .map(|job| job.shell.send(Ask::Describe))
+            .collect();
         join_all(asked).await.into_iter().flatten().collect()
     }
 }
 
 fn lost(id: u32) -> Error {
-    ErrorCode::NotFound
-        .because(format!("there is no shell job {id}; one is forgotten once its exit has been collected"))
+    ErrorCode::NotFound.because(format!(
+        "there is no shell job {id}; one is forgotten once its exit has been collected"
+    ))
 }

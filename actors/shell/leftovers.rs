@@ -45,7 +45,12 @@ impl SessionFolder {
     pub(super) async fn sweep(&self, grace: &Grace) -> usize {
         let file = self.live_ids();
         let read = move || serde_json::from_slice::<RangeInclusive<u32>>(&fs::read(file).ok()?).ok();
-        let marks = blocking(read).await.into_iter().flatten().map(|id| self.mark(id)).collect();
+        let marks = blocking(read)
+            .await
+            .into_iter()
+            .flatten()
+            .map(|id| self.mark(id))
+            .collect();
         let (ended, file) = (sweep(marks, grace).await, self.live_ids());
         let _ = blocking(move || fs::remove_file(file)).await;
         ended
@@ -54,10 +59,23 @@ impl SessionFolder {
 
 /// Ends what the shell jobs of a killed `serve` left running, and removes old logs. The caller holds its lock.
 pub(crate) async fn sweep_leftovers(state: &StateDir, hurry: CancellationToken) -> usize {
-    let (grace, mut ended) = (Grace { period: Duration::from_secs(1), hurry }, 0);
+    let (grace, mut ended) = (
+        Grace {
+            period: Duration::from_secs(1),
+            hurry,
+        },
+        0,
+    );
     let shells = state.shells();
-    let list =
-        move || shells.read_dir().into_iter().flatten().flatten().map(|entry| SessionFolder(entry.path())).collect();
+    let list = move || {
+        shells
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| SessionFolder(entry.path()))
+            .collect()
+    };
     for folder in blocking::<Vec<_>>(list).await {
         ended += folder.sweep(&grace).await;
         blocking(move || remove_if_old(&folder.0)).await;

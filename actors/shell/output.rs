@@ -47,7 +47,9 @@ impl Output {
         }
         // Only we write the exit line. One in the job's own output gets a space before its colon.
         let (known, mut all) = (self.recent.len(), [&self.recent, chunk].concat());
-        let colons: Vec<_> = memmem::find_iter(&all, EXIT_MARK).map(|start| start + EXIT_MARK.len() - 1).collect();
+        let colons: Vec<_> = memmem::find_iter(&all, EXIT_MARK)
+            .map(|start| start + EXIT_MARK.len() - 1)
+            .collect();
         colons.into_iter().rev().for_each(|colon| all.insert(colon, b' '));
         let end = all.len().min(known + LONGEST_LOG - self.logged);
         self.truncated = log.write_all(&all[known..end]).is_err() || end < all.len();
@@ -56,10 +58,20 @@ impl Output {
     }
 
     pub(super) fn end(&mut self, code: i32) {
-        let line_break = if self.recent.last().is_some_and(|last| *last != b'\n') { "\n" } else { "" };
-        let cut = if self.truncated { "[The log was cut here.]\n" } else { "" };
-        if let Some(Err(error)) =
-            self.log.take().map(|mut log| log.write_all(format!("{line_break}{cut}{EXIT_MARK}{code}\n").as_bytes()))
+        let line_break = if self.recent.last().is_some_and(|last| *last != b'\n') {
+            "\n"
+        } else {
+            ""
+        };
+        let cut = if self.truncated {
+            "[The log was cut here.]\n"
+        } else {
+            ""
+        };
+        if let Some(Err(error)) = self
+            .log
+            .take()
+            .map(|mut log| log.write_all(format!("{line_break}{cut}{EXIT_MARK}{code}\n").as_bytes()))
         {
             tracing::warn!(%error, "a shell job's log has no exit line");
         }
@@ -101,13 +113,19 @@ mod tests {
 
     #[test]
     fn only_the_real_exit_line_is_in_the_log() {
-        assert_eq!(log_of(&[b"__EXEC_EX", b"IT__", b":0\nno break"]), "__EXEC_EXIT__ :0\nno break\n__EXEC_EXIT__:3\n");
+        assert_eq!(
+            log_of(&[b"__EXEC_EX", b"IT__", b":0\nno break"]),
+            "__EXEC_EXIT__ :0\nno break\n__EXEC_EXIT__:3\n"
+        );
     }
 
     #[test]
     fn a_log_that_was_cut_still_ends_with_the_exit_line() {
         let log = log_of(&[&vec![b'x'; LONGEST_LOG - 1], b"yyy", b"zzz"]);
-        assert_eq!(&log[LONGEST_LOG - 2..], "xy\n[The log was cut here.]\n__EXEC_EXIT__:3\n");
+        assert_eq!(
+            &log[LONGEST_LOG - 2..],
+            "xy\n[The log was cut here.]\n__EXEC_EXIT__:3\n"
+        );
     }
 
     #[test]

@@ -111,8 +111,10 @@ impl Supervisor {
     fn monitor_throttle(&self, task: JoinHandle<()>, ctx: &mut Context<Self>) {
         ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
             supervisor.crashed("the throttle", ended.err(), ctx);
-            let (throttle, task) =
-                spawn(Throttle::new(&supervisor.settings.config, supervisor.shared_services.clock.clone()));
+            let (throttle, task) = spawn(Throttle::new(
+                &supervisor.settings.config,
+                supervisor.shared_services.clock.clone(),
+            ));
             supervisor.shared_services.throttle = throttle;
             supervisor.monitor_throttle(task, ctx);
             for child in supervisor.batches.values() {
@@ -145,9 +147,16 @@ impl Supervisor {
                     let (id, (opened, is_open)) = (ownership.id.clone(), oneshot::channel::<Result<()>>());
                     supervisor.faults().remove(&id);
                     let (restarts, opener) = (Restarts::default(), Some(opened));
-                    supervisor
-                        .batches
-                        .insert(id.clone(), Child { ownership, phase: Phase::Loading, workers: 0, restarts, opener });
+                    supervisor.batches.insert(
+                        id.clone(),
+                        Child {
+                            ownership,
+                            phase: Phase::Loading,
+                            workers: 0,
+                            restarts,
+                            opener,
+                        },
+                    );
                     supervisor.load(id.clone(), ctx);
                     actix::spawn(async move { reply.send(is_open.await.unwrap_or(Ok(())).map(|()| id)) });
                 }
@@ -159,9 +168,14 @@ impl Supervisor {
     }
 
     fn load(&mut self, id: BatchId, ctx: &mut Context<Self>) {
-        let (socket, Some(child)) = (self.socket(ctx), self.batches.get(&id)) else { return };
-        let (store, settings, hurry) =
-            (self.store.clone(), Arc::clone(&self.settings), self.shared_services.hurry.clone());
+        let (socket, Some(child)) = (self.socket(ctx), self.batches.get(&id)) else {
+            return;
+        };
+        let (store, settings, hurry) = (
+            self.store.clone(),
+            Arc::clone(&self.settings),
+            self.shared_services.hurry.clone(),
+        );
         let loading = socket.map(|socket| child.ownership.load(store, settings, socket, hurry));
         // A task of its own, so that a panic in it is the batch's crash and not ours.
         let loading = actix::spawn(async move { loading?.await });
@@ -193,17 +207,23 @@ impl Supervisor {
             address.do_send(Interrupt);
         }
         child.phase = Phase::Running(address, task.abort_handle());
-        ctx.spawn(task.into_actor(self).map(move |ended, supervisor, ctx| match (result.try_recv(), ended) {
-            (Ok(Ok(Closed::ForRestart)), _) => supervisor.went_down(&id, None, ctx),
-            (Ok(result), _) => supervisor.went_down(&id, Some(result.map(drop)), ctx),
-            (_, Err(aborted)) if aborted.is_cancelled() => supervisor.went_down(&id, None, ctx),
-            (_, crash) => supervisor.batch_crashed(&id, crash.err(), ctx),
-        }));
+        ctx.spawn(
+            task.into_actor(self)
+                .map(move |ended, supervisor, ctx| match (result.try_recv(), ended) {
+                    (Ok(Ok(Closed::ForRestart)), _) => supervisor.went_down(&id, None, ctx),
+                    (Ok(result), _) => supervisor.went_down(&id, Some(result.map(drop)), ctx),
+                    (_, Err(aborted)) if aborted.is_cancelled() => supervisor.went_down(&id, None, ctx),
+                    (_, crash) => supervisor.batch_crashed(&id, crash.err(), ctx),
+                }),
+        );
     }
 
     fn batch_crashed(&mut self, id: &BatchId, crash: Option<JoinError>, ctx: &mut Context<Self>) {
         let Some(child) = self.batches.get_mut(id) else { return };
-        let gave_up = child.restarts.count(&format!("batch {id}"), crash, self.shared_services.clock.now()).err();
+        let gave_up = child
+            .restarts
+            .count(&format!("batch {id}"), crash, self.shared_services.clock.now())
+            .err();
         let gave_up =
             gave_up.map(|why| ErrorCode::Stopped.because(format!("it was let go of after {why}. It can be resumed")));
         self.went_down(id, gave_up.map(Err), ctx);
@@ -218,7 +238,9 @@ impl Supervisor {
 
     /// A batch is rebuilt or let go of only when the last of its workers has swept up and gone.
     fn reap(&mut self, id: &BatchId, ctx: &mut Context<Self>) {
-        let Some(child) = self.batches.get_mut(id).filter(|child| child.workers == 0) else { return };
+        let Some(child) = self.batches.get_mut(id).filter(|child| child.workers == 0) else {
+            return;
+        };
         let fault = match &child.phase {
             Phase::Loading | Phase::Running(..) => return,
             Phase::Down(None) if !self.stopping.is_cancelled() => {
@@ -272,7 +294,9 @@ impl Supervisor {
     fn stop_if_done(&mut self, ctx: &mut Context<Self>) {
         if !self.awaiting_stop.is_empty() && self.batches.is_empty() && self.admitting == 0 && self.services == 0 {
             self.socket = None;
-            self.awaiting_stop.drain(..).for_each(|asker| drop(asker.send(self.gave_up.clone().map_or(Ok(()), Err))));
+            self.awaiting_stop
+                .drain(..)
+                .for_each(|asker| drop(asker.send(self.gave_up.clone().map_or(Ok(()), Err))));
             ctx.stop();
         }
     }
@@ -318,14 +342,21 @@ impl Handler<StartAttempt> for Supervisor {
     fn handle(&mut self, start: StartAttempt, ctx: &mut Context<Self>) {
         let id = start.spec.batch.clone();
         // Its batch may have crashed while this was in the mailbox.
-        let Some(child) = self.batches.get_mut(&id).filter(|_| !start.orders.is_closed()) else { return };
+        let Some(child) = self.batches.get_mut(&id).filter(|_| !start.orders.is_closed()) else {
+            return;
+        };
         child.workers += 1;
-        ctx.spawn(actix::spawn(worker::attempt(start, self.shared_services.clone())).into_actor(self).map(
-            move |_, supervisor, ctx| {
-                supervisor.batches.entry(id.clone()).and_modify(|child| child.workers -= 1);
-                supervisor.reap(&id, ctx);
-            },
-        ));
+        ctx.spawn(
+            actix::spawn(worker::attempt(start, self.shared_services.clone()))
+                .into_actor(self)
+                .map(move |_, supervisor, ctx| {
+                    supervisor
+                        .batches
+                        .entry(id.clone())
+                        .and_modify(|child| child.workers -= 1);
+                    supervisor.reap(&id, ctx);
+                }),
+        );
     }
 }
 
@@ -338,9 +369,18 @@ impl Handler<FromSocket> for Supervisor {
 
     fn handle(&mut self, FromSocket(request, reply): FromSocket, _: &mut Context<Self>) {
         #[cfg(test)]
-        self.shared_services.throttle.do_send(crate::testing::Overheard(request.ask.clone()));
-        if let Some(Child { phase: Phase::Running(batch, _), .. }) = self.batches.get(&request.batch) {
-            batch.do_send(batch::Ask { live: request.ask, reply });
+        self.shared_services
+            .throttle
+            .do_send(crate::testing::Overheard(request.ask.clone()));
+        if let Some(Child {
+            phase: Phase::Running(batch, _),
+            ..
+        }) = self.batches.get(&request.batch)
+        {
+            batch.do_send(batch::Ask {
+                live: request.ask,
+                reply,
+            });
         }
     }
 }

@@ -21,15 +21,23 @@ impl Fleet {
             .unwrap()
             .with_toml(&format!("worker.command = [{stand_in:?}]\nretry.maxAttempts = 1"))
             .unwrap();
-        let settings =
-            settings.with_environment([("PATH", "/usr/bin:/bin")]).with_toml("sandbox.enabled = false").unwrap();
+        let settings = settings
+            .with_environment([("PATH", "/usr/bin:/bin")])
+            .with_toml("sandbox.enabled = false")
+            .unwrap();
         let runtime = Runtime::start(settings.clone()).unwrap();
         let (handle, plan) = (
             runtime.handle(),
             Plan::from_toml("promptTemplate = 'stand-in: wait'\nmatrix = [{ id = 'a' }, { id = 'b' }]").unwrap(),
         );
         let batches = (0..2).map(|_| handle.submit(plan.clone()).wait().unwrap()).collect();
-        let fleet = Self { handle, batches, settings, _runtime: runtime, _project: project };
+        let fleet = Self {
+            handle,
+            batches,
+            settings,
+            _runtime: runtime,
+            _project: project,
+        };
         (0..2).for_each(|batch| fleet.until_started(batch, 2));
         fleet
     }
@@ -54,9 +62,24 @@ impl Fleet {
             self.steer(batch, job, "go on");
         }
         let id = &self.batches[batch];
-        let causes =
-            |job: &str| self.handle.job(id, job).wait().unwrap().attempts.iter().map(|attempt| attempt.cause).collect();
-        self.handle.wait(id).wait().unwrap().jobs.iter().map(|job| (job.status, causes(job.id.as_str()))).collect()
+        let causes = |job: &str| {
+            self.handle
+                .job(id, job)
+                .wait()
+                .unwrap()
+                .attempts
+                .iter()
+                .map(|attempt| attempt.cause)
+                .collect()
+        };
+        self.handle
+            .wait(id)
+            .wait()
+            .unwrap()
+            .jobs
+            .iter()
+            .map(|job| (job.status, causes(job.id.as_str())))
+            .collect()
     }
 }
 
@@ -68,7 +91,13 @@ fn both(causes: &[Cause]) -> Vec<(JobState, Vec<Cause>)> {
 fn a_panic_in_a_worker_fails_that_attempt_alone() {
     let fleet = Fleet::start();
     fleet.steer(0, "a", "panic in the worker");
-    assert_eq!(fleet.finish(0), [(JobState::Error, vec![Cause::First]), (JobState::Success, vec![Cause::First])]);
+    assert_eq!(
+        fleet.finish(0),
+        [
+            (JobState::Error, vec![Cause::First]),
+            (JobState::Success, vec![Cause::First])
+        ]
+    );
     let failed = fleet.handle.job(&fleet.batches[0], "a").wait().unwrap().job;
     assert_eq!(failed.failure_kind, FailureKind::WorkerIncomplete);
     assert!(failed.reason.unwrap().contains("crashed"));
@@ -80,7 +109,10 @@ fn a_panic_in_a_batch_restarts_its_workers_and_no_other_batch() {
     let fleet = Fleet::start();
     fleet.steer(0, "a", "panic in the batch");
     fleet.until_started(0, 4);
-    assert_eq!((fleet.finish(0), fleet.finish(1)), (both(&[Cause::First, Cause::Resume]), both(&[Cause::First])));
+    assert_eq!(
+        (fleet.finish(0), fleet.finish(1)),
+        (both(&[Cause::First, Cause::Resume]), both(&[Cause::First]))
+    );
 }
 
 #[test]
@@ -101,7 +133,10 @@ fn a_batch_that_keeps_crashing_is_let_go_of_alone() {
         fleet.steer(0, "a", "panic in the batch");
     }
     let why = fleet.handle.wait(&fleet.batches[0]).wait().unwrap_err();
-    assert!(why.code == ErrorCode::Stopped && why.message.contains("a test asked for this"), "{why}");
+    assert!(
+        why.code == ErrorCode::Stopped && why.message.contains("a test asked for this"),
+        "{why}"
+    );
     fleet.steer(1, "a", "panic in the batch");
     fleet.until_started(1, 4);
     assert_eq!(fleet.finish(1), both(&[Cause::First, Cause::Resume]));
@@ -115,9 +150,15 @@ fn a_batch_that_cannot_be_loaded_is_an_error_for_whoever_opened_it() {
     database
         .execute_batch("CREATE TRIGGER broken BEFORE UPDATE OF socket ON batches BEGIN SELECT raise(ABORT, 'no'); END")
         .unwrap();
-    let submitted = fleet.handle.submit(Plan::from_toml("jobs = [{ prompt = 'x' }]").unwrap()).wait();
+    let submitted = fleet
+        .handle
+        .submit(Plan::from_toml("jobs = [{ prompt = 'x' }]").unwrap())
+        .wait();
     let resumed = fleet.handle.resume(&fleet.batches[0], Overrides::default()).wait();
-    assert_eq!([submitted, resumed].map(|opened| opened.unwrap_err().code), [ErrorCode::Store; 2]);
+    assert_eq!(
+        [submitted, resumed].map(|opened| opened.unwrap_err().code),
+        [ErrorCode::Store; 2]
+    );
 }
 
 #[test]
@@ -129,16 +170,35 @@ fn past_the_restart_window_the_supervisor_stops_in_order_and_says_why() {
     }
     for batch in &fleet.batches {
         let why = fleet.handle.wait(batch).wait().unwrap_err();
-        assert!(why.code == ErrorCode::Stopped && why.message.contains("a test asked for this"), "{why}");
-        assert_eq!(fleet.handle.status(batch).wait().unwrap().status, BatchState::Interrupted);
+        assert!(
+            why.code == ErrorCode::Stopped && why.message.contains("a test asked for this"),
+            "{why}"
+        );
+        assert_eq!(
+            fleet.handle.status(batch).wait().unwrap().status,
+            BatchState::Interrupted
+        );
     }
     assert!(
-        fleet.handle.resume(&fleet.batches[1], Overrides::default()).wait().unwrap_err().message.contains("crashes")
+        fleet
+            .handle
+            .resume(&fleet.batches[1], Overrides::default())
+            .wait()
+            .unwrap_err()
+            .message
+            .contains("crashes")
     );
 
     let successor = Runtime::start(fleet.settings.clone()).unwrap();
     fleet.handle = successor.handle();
-    fleet.handle.resume(&fleet.batches[1], Overrides::default()).wait().unwrap();
+    fleet
+        .handle
+        .resume(&fleet.batches[1], Overrides::default())
+        .wait()
+        .unwrap();
     fleet.until_started(1, 4 + 2 * super::restarts::MOST);
-    assert_eq!(fleet.finish(1), both(&[&[Cause::First][..], &[Cause::Resume; 6]].concat()));
+    assert_eq!(
+        fleet.finish(1),
+        both(&[&[Cause::First][..], &[Cause::Resume; 6]].concat())
+    );
 }

@@ -83,7 +83,10 @@ impl Throttle {
                     let listeners = self.listeners.entry(model.clone()).or_default();
                     listeners.retain(|_, batch| batch.connected());
                     for batch in listeners.values() {
-                        batch.do_send(Notice::Decided { model: model.clone(), decision: decision.clone() })
+                        batch.do_send(Notice::Decided {
+                            model: model.clone(),
+                            decision: decision.clone(),
+                        })
                     }
                 }
             }
@@ -92,21 +95,34 @@ impl Throttle {
         let held = |calls: &HashMap<Ticket, (Lane, Caller)>, model: &str| {
             calls.values().filter(|(lane, _)| lane.model == model).count()
         };
-        while let Some(ticket) =
-            self.starts.next(now, |model, starting| self.meter.can_keep_busy(model, starting + held(&self.held, model)))
-        {
+        while let Some(ticket) = self.starts.next(now, |model, starting| {
+            self.meter.can_keep_busy(model, starting + held(&self.held, model))
+        }) {
             if let Some(free) = free_memory().map(Size).filter(|free| free.0 < self.min_free_memory.0) {
-                let why =
-                    format!("starts wait for memory: {free} is free, and minFreeMemory is {}", self.min_free_memory);
-                self.untold.drain().for_each(|(_, batch)| batch.do_send(Notice::StartsHeld(why.clone())));
+                let why = format!(
+                    "starts wait for memory: {free} is free, and minFreeMemory is {}",
+                    self.min_free_memory
+                );
+                self.untold
+                    .drain()
+                    .for_each(|(_, batch)| batch.do_send(Notice::StartsHeld(why.clone())));
                 poll_at = Some(now + MEMORY_POLL);
                 break;
             }
             self.starts.grant(ticket, now);
             self.answer(ticket, Answer::Granted);
         }
-        let next = [self.meter.deadline(now), self.starts.deadline(), self.first_calls.deadline(), poll_at];
-        let next = next.into_iter().chain(self.boards.values().flatten().map(|(_, it)| it.next_look)).flatten().min();
+        let next = [
+            self.meter.deadline(now),
+            self.starts.deadline(),
+            self.first_calls.deadline(),
+            poll_at,
+        ];
+        let next = next
+            .into_iter()
+            .chain(self.boards.values().flatten().map(|(_, it)| it.next_look))
+            .flatten()
+            .min();
         self.alarm.set(next, now, ctx, |throttle: &mut Self, ctx| {
             throttle.alarm.rang();
             throttle.serve(ctx);
@@ -133,11 +149,20 @@ impl Throttle {
     /// The boards stay locked meanwhile, so two supervisors never take the same room.
     fn decide_beside_peers(&mut self) -> Vec<Decision> {
         let (now, mut open) = (self.clock.both(), Vec::new());
-        for (model, (file, membership)) in self.boards.iter_mut().filter_map(|(model, it)| Some((model, it.as_mut()?)))
+        for (model, (file, membership)) in self
+            .boards
+            .iter_mut()
+            .filter_map(|(model, it)| Some((model, it.as_mut()?)))
         {
             membership.next_look = Some(now.moment + BOARD_RETRY);
-            let Some(mut board) = file.read::<Board>() else { continue };
-            self.meter.hear(model, membership.read(&mut board, |name| file.is_alive(name), now), now.moment);
+            let Some(mut board) = file.read::<Board>() else {
+                continue;
+            };
+            self.meter.hear(
+                model,
+                membership.read(&mut board, |name| file.is_alive(name), now),
+                now.moment,
+            );
             open.push((model, &*file, membership, board));
         }
         let decisions = self.meter.decide(now.moment);
@@ -166,7 +191,11 @@ impl Handler<Request> for Throttle {
     fn handle(&mut self, request: Request, ctx: &mut Context<Self>) {
         let now = self.clock.now();
         match request {
-            Request::Ask { ticket, request, answer } => {
+            Request::Ask {
+                ticket,
+                request,
+                answer,
+            } => {
                 self.answers.insert(ticket, answer);
                 match request {
                     PermitRequest::Call { lane, caller } => {
@@ -175,7 +204,10 @@ impl Handler<Request> for Throttle {
                     }
                     PermitRequest::Start { lane, batch, notices } => {
                         if let Some(lane) = &lane {
-                            self.listeners.entry(lane.model.clone()).or_default().insert(batch, notices.clone());
+                            self.listeners
+                                .entry(lane.model.clone())
+                                .or_default()
+                                .insert(batch, notices.clone());
                             self.meter.open(lane);
                         }
                         self.untold.insert(ticket, notices);

@@ -61,20 +61,40 @@ impl Bucket {
 
 impl Buckets {
     pub(super) fn new() -> Self {
-        Self { buckets: BTreeMap::new(), taken: VecDeque::new(), count: 0, scale: 1.0, output: 0.0 }
+        Self {
+            buckets: BTreeMap::new(),
+            taken: VecDeque::new(),
+            count: 0,
+            scale: 1.0,
+            output: 0.0,
+        }
     }
 
     pub(super) fn configure(&mut self, tokens_per_minute: Option<f64>, now: Moment) {
         let kind = GaugeKind::Configured;
-        let known = self.buckets.remove(&kind).filter(|bucket| Some(bucket.gauge.size) == tokens_per_minute);
-        let gauge = |size| Gauge { kind, size, level: size * FIRST_BURST, per_second: size / 60.0 };
-        let bucket =
-            known.or(tokens_per_minute.map(|size| Bucket { gauge: gauge(size), counted: self.count, at: now }));
+        let known = self
+            .buckets
+            .remove(&kind)
+            .filter(|bucket| Some(bucket.gauge.size) == tokens_per_minute);
+        let gauge = |size| Gauge {
+            kind,
+            size,
+            level: size * FIRST_BURST,
+            per_second: size / 60.0,
+        };
+        let bucket = known.or(tokens_per_minute.map(|size| Bucket {
+            gauge: gauge(size),
+            counted: self.count,
+            at: now,
+        }));
         self.buckets.extend(bucket.map(|bucket| (kind, bucket)));
     }
 
     pub(super) fn weigh(&self, by_size: f64) -> Weight {
-        Weight { input: by_size * self.scale, output: self.output }
+        Weight {
+            input: by_size * self.scale,
+            output: self.output,
+        }
     }
 
     /// When every bucket has room for all of these calls. One that is larger than a bucket needs that to be full.
@@ -82,7 +102,12 @@ impl Buckets {
         let room_at = |bucket: &Bucket| {
             let mut bucket = Bucket { ..*bucket };
             self.taken.iter().for_each(|call| bucket.take(call));
-            let Gauge { kind, size, level, per_second } = bucket.gauge;
+            let Gauge {
+                kind,
+                size,
+                level,
+                per_second,
+            } = bucket.gauge;
             let wait = (calls.iter().map(|call| kind.takes(*call)).sum::<f64>().min(size) - level) / per_second;
             (wait > 0.0 && (wait < LONGEST_WAIT || kind == GaugeKind::Configured))
                 .then(|| bucket.at + Duration::try_from_secs_f64(wait).unwrap_or(Duration::MAX))
@@ -106,24 +131,54 @@ impl Buckets {
 
     pub(super) fn taken_by_a_peer(&mut self, weight: Weight, at: Moment) {
         self.count += 1;
-        self.taken.push_back(Taken { number: self.count, ticket: None, at, by_size: 0.0, weight, has_arrived: true });
+        self.taken.push_back(Taken {
+            number: self.count,
+            ticket: None,
+            at,
+            by_size: 0.0,
+            weight,
+            has_arrived: true,
+        });
         self.fold();
     }
 
     /// Returns the limits that were not known.
     pub(super) fn read(&mut self, ticket: Ticket, gauges: &[Gauge]) -> Vec<Gauge> {
-        let Some(call) = self.call(ticket) else { return Vec::new() };
+        let Some(call) = self.call(ticket) else {
+            return Vec::new();
+        };
         call.has_arrived = true;
         let (counted, at) = (call.number, call.at);
         let is_overtaken = |other: &&Taken| other.number < counted && !other.has_arrived && at - other.at < OVERTAKING;
-        let is_new = |gauge: &&Gauge| self.buckets.get(&gauge.kind).is_none_or(|known| known.gauge.size != gauge.size);
+        let is_new = |gauge: &&Gauge| {
+            self.buckets
+                .get(&gauge.kind)
+                .is_none_or(|known| known.gauge.size != gauge.size)
+        };
         let new = gauges.iter().filter(is_new).copied().collect();
         for gauge in gauges {
-            if self.buckets.get(&gauge.kind).is_none_or(|known| known.counted < counted) {
-                let unseen: f64 =
-                    self.taken.iter().filter(is_overtaken).map(|other| gauge.kind.takes(other.weight)).sum();
-                self.buckets
-                    .insert(gauge.kind, Bucket { gauge: Gauge { level: gauge.level - unseen, ..*gauge }, counted, at });
+            if self
+                .buckets
+                .get(&gauge.kind)
+                .is_none_or(|known| known.counted < counted)
+            {
+                let unseen: f64 = self
+                    .taken
+                    .iter()
+                    .filter(is_overtaken)
+                    .map(|other| gauge.kind.takes(other.weight))
+                    .sum();
+                self.buckets.insert(
+                    gauge.kind,
+                    Bucket {
+                        gauge: Gauge {
+                            level: gauge.level - unseen,
+                            ..*gauge
+                        },
+                        counted,
+                        at,
+                    },
+                );
             }
         }
         new
@@ -149,7 +204,9 @@ impl Buckets {
 
     pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
         self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
-        self.call(ticket).into_iter().for_each(|call| (call.ticket, call.has_arrived) = (None, true));
+        self.call(ticket)
+            .into_iter()
+            .for_each(|call| (call.ticket, call.has_arrived) = (None, true));
         if let Some(bucket) = self.buckets.get_mut(&GaugeKind::Configured).filter(|_| was_refused) {
             (bucket.gauge.level, bucket.at) = (bucket.level_at(now).min(0.0), now);
         }
@@ -177,11 +234,19 @@ mod tests {
     }
 
     fn input(tokens: f64) -> Weight {
-        Weight { input: tokens, output: 0.0 }
+        Weight {
+            input: tokens,
+            output: 0.0,
+        }
     }
 
     fn level(level: f64) -> [Gauge; 1] {
-        [Gauge { kind: GaugeKind::InputTokens, size: 60_000.0, level, per_second: 1000.0 }]
+        [Gauge {
+            kind: GaugeKind::InputTokens,
+            size: 60_000.0,
+            level,
+            per_second: 1000.0,
+        }]
     }
 
     #[test]
@@ -191,7 +256,10 @@ mod tests {
         assert_eq!(buckets.room_at(&[input(1e9)]), at(0.0));
         assert_eq!(buckets.read(1, &level(5000.0)).len(), 1);
         assert_eq!(buckets.read(0, &level(60_000.0)), []);
-        assert_eq!([5000.0, 1e9].map(|tokens| buckets.room_at(&[input(tokens)])), [at(5.0), at(60.0)]);
+        assert_eq!(
+            [5000.0, 1e9].map(|tokens| buckets.room_at(&[input(tokens)])),
+            [at(5.0), at(60.0)]
+        );
         buckets.ended(2, true, at(2.5));
         assert_eq!(buckets.room_at(&[input(5000.0)]), at(0.0));
     }
@@ -201,9 +269,18 @@ mod tests {
         let mut buckets = Buckets::new();
         buckets.configure(Some(60_000.0), at(0.0));
         buckets.take(0, 12_000.0, at(0.0));
-        buckets.used(0, Weight { input: 1e12, output: 1e12 });
+        buckets.used(
+            0,
+            Weight {
+                input: 1e12,
+                output: 1e12,
+            },
+        );
         buckets.ended(0, false, at(1.0));
-        assert_eq!((buckets.room_at(&[input(1000.0)]), buckets.weigh(1000.0)), (at(3.0), input(1000.0)));
+        assert_eq!(
+            (buckets.room_at(&[input(1000.0)]), buckets.weigh(1000.0)),
+            (at(3.0), input(1000.0))
+        );
     }
 
     #[test]
@@ -213,6 +290,9 @@ mod tests {
         buckets.take(0, 6000.0, at(0.0));
         buckets.used(0, input(12_000.0));
         buckets.ended(0, false, at(1.0));
-        assert_eq!((buckets.room_at(&[input(1000.0)]), buckets.weigh(1000.0)), (at(3.0), input(1300.0)));
+        assert_eq!(
+            (buckets.room_at(&[input(1000.0)]), buckets.weigh(1000.0)),
+            (at(3.0), input(1300.0))
+        );
     }
 }

@@ -35,21 +35,31 @@ pub(super) struct FirstCalls {
 
 impl FirstCalls {
     pub(super) fn ask(&mut self, ticket: Ticket, prefix: Option<u64>, now: Moment) {
-        let Some(prefix) = prefix else { return self.released.push((ticket, false)) };
+        let Some(prefix) = prefix else {
+            return self.released.push((ticket, false));
+        };
         self.of_tickets.insert(ticket, prefix);
         match self.prefixes.get_mut(&prefix) {
             Some(Prefix::Filling { others, .. }) => others.push(ticket),
             Some(Prefix::Cached { until }) if now < *until => self.released.push((ticket, true)),
             _ => {
-                self.prefixes
-                    .insert(prefix, Prefix::Filling { first: ticket, until: now + LONGEST_WAIT, others: Vec::new() });
+                self.prefixes.insert(
+                    prefix,
+                    Prefix::Filling {
+                        first: ticket,
+                        until: now + LONGEST_WAIT,
+                        others: Vec::new(),
+                    },
+                );
                 self.released.push((ticket, false));
             }
         }
     }
 
     pub(super) fn admitted(&mut self, ticket: Ticket, now: Moment) {
-        let Some(prefix) = self.of_tickets.get(&ticket) else { return };
+        let Some(prefix) = self.of_tickets.get(&ticket) else {
+            return;
+        };
         if let Some(Prefix::Filling { others, .. }) =
             self.prefixes.insert(*prefix, Prefix::Cached { until: now + KEPT })
         {
@@ -59,8 +69,12 @@ impl FirstCalls {
 
     /// If it was the first, and its response never began, the next one is.
     pub(super) fn ended(&mut self, ticket: Ticket) {
-        let Some(prefix) = self.of_tickets.remove(&ticket) else { return };
-        let Some(Prefix::Filling { first, others, .. }) = self.prefixes.get_mut(&prefix) else { return };
+        let Some(prefix) = self.of_tickets.remove(&ticket) else {
+            return;
+        };
+        let Some(Prefix::Filling { first, others, .. }) = self.prefixes.get_mut(&prefix) else {
+            return;
+        };
         others.retain(|other| *other != ticket);
         if *first == ticket && others.is_empty() {
             self.prefixes.remove(&prefix);
@@ -83,7 +97,13 @@ impl FirstCalls {
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {
-        let end = |prefix: &Prefix| if let Prefix::Filling { until, .. } = prefix { Some(*until) } else { None };
+        let end = |prefix: &Prefix| {
+            if let Prefix::Filling { until, .. } = prefix {
+                Some(*until)
+            } else {
+                None
+            }
+        };
         self.prefixes.values().filter_map(end).min()
     }
 }
@@ -117,7 +137,10 @@ mod tests {
     fn a_first_call_that_fails_hands_over_and_no_wait_is_longer_than_the_cap() {
         let mut calls = three_siblings();
         calls.ended(0);
-        assert_eq!((calls.release(at(20)), calls.deadline()), (vec![(1, false)], Some(at(30))));
+        assert_eq!(
+            (calls.release(at(20)), calls.deadline()),
+            (vec![(1, false)], Some(at(30)))
+        );
         assert_eq!(calls.release(at(30)), [(2, false)]);
     }
 }

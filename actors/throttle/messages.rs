@@ -42,7 +42,11 @@ pub(crate) enum Reading {
 
 pub(crate) enum PermitRequest {
     /// To start a child. It has a lane if its calls will be metered.
-    Start { lane: Option<Lane>, batch: BatchId, notices: Recipient<Notice> },
+    Start {
+        lane: Option<Lane>,
+        batch: BatchId,
+        notices: Recipient<Notice>,
+    },
     /// To call a model.
     Call { lane: Lane, caller: Caller },
 }

@@ -69,14 +69,22 @@ struct Queue {
 impl Queue {
     /// When the first call in line may go, as far as time decides. Those that peers have before it count too.
     fn next_call(&self, calls: &HashMap<Ticket, Call>) -> Moment {
-        let own =
-            self.waiting.first().and_then(|(_, ticket)| calls.get(ticket)).map(|call| self.buckets.weigh(call.tokens));
-        self.window.next_call().max(self.buckets.room_at(&self.ahead().chain(own).collect::<Vec<_>>()))
+        let own = self
+            .waiting
+            .first()
+            .and_then(|(_, ticket)| calls.get(ticket))
+            .map(|call| self.buckets.weigh(call.tokens));
+        self.window
+            .next_call()
+            .max(self.buckets.room_at(&self.ahead().chain(own).collect::<Vec<_>>()))
     }
 
     fn ahead(&self) -> impl Iterator<Item = Weight> {
         let own = self.waiting.first().map(|(place, _)| *place);
-        self.peers.iter().filter(move |(place, _)| Some(*place) < own).map(|(_, weight)| *weight)
+        self.peers
+            .iter()
+            .filter(move |(place, _)| Some(*place) < own)
+            .map(|(_, weight)| *weight)
     }
 
     fn give_up_at(&self) -> Option<Moment> {
@@ -84,7 +92,13 @@ impl Queue {
     }
 
     fn decided(&self, model: &str, reason: String) -> Decision {
-        Decision::Window { model: model.to_owned(), decision: ThrottleStatus { window: self.window.limit(), reason } }
+        Decision::Window {
+            model: model.to_owned(),
+            decision: ThrottleStatus {
+                window: self.window.limit(),
+                reason,
+            },
+        }
     }
 }
 
@@ -95,7 +109,15 @@ fn provider(model: &str) -> &str {
 impl Meter {
     pub(super) fn new(random: fastrand::Rng) -> Self {
         let (queues, holds, passed, refused, tickets, decisions) = Default::default();
-        Self { queues, holds, passed, refused, tickets, decisions, random }
+        Self {
+            queues,
+            holds,
+            passed,
+            refused,
+            tickets,
+            decisions,
+            random,
+        }
     }
 
     /// Where batches share a model, the bounds are those of the last one to start a job.
@@ -120,19 +142,39 @@ impl Meter {
         &mut self,
         ticket: Ticket,
         lane: Lane,
-        Caller { turns, failing_since, tokens, .. }: Caller,
+        Caller {
+            turns,
+            failing_since,
+            tokens,
+            ..
+        }: Caller,
         now: Moment,
     ) {
         let place = now + TURN_HANDICAP * turns.min(MOST_HANDICAPS);
         let queue = self.queue(&lane);
         queue.waiting.insert((place, ticket));
-        queue.buckets.configure(queue.window.config.tokens_per_minute.map(|limit| limit.get() as f64), now);
-        self.tickets.insert(ticket, Call { model: lane.model, place, failing_since, granted_at: now, tokens });
+        queue.buckets.configure(
+            queue.window.config.tokens_per_minute.map(|limit| limit.get() as f64),
+            now,
+        );
+        self.tickets.insert(
+            ticket,
+            Call {
+                model: lane.model,
+                place,
+                failing_since,
+                granted_at: now,
+                tokens,
+            },
+        );
     }
 
     pub(super) fn admitted(&mut self, ticket: Ticket) {
         let Some(call) = self.tickets.get(&ticket) else { return };
-        self.queues.get_mut(&call.model).into_iter().for_each(|queue| queue.window.admitted(ticket));
+        self.queues
+            .get_mut(&call.model)
+            .into_iter()
+            .for_each(|queue| queue.window.admitted(ticket));
         // A request that fails inside its stream must not pass for one of the others.
         if call.failing_since.is_none() {
             self.note_passed(ticket);
@@ -140,13 +182,21 @@ impl Meter {
     }
 
     pub(super) fn read(&mut self, ticket: Ticket, reading: &Reading) {
-        let Some(Call { model, .. }) = self.tickets.get(&ticket) else { return };
-        let Some(queue) = self.queues.get_mut(model) else { return };
+        let Some(Call { model, .. }) = self.tickets.get(&ticket) else {
+            return;
+        };
+        let Some(queue) = self.queues.get_mut(model) else {
+            return;
+        };
         match reading {
             Reading::Used(weight) => queue.buckets.used(ticket, *weight),
             Reading::Gauges(gauges) => {
                 let words = |gauge: Gauge| {
-                    let what = if gauge.kind == GaugeKind::Requests { "requests" } else { "tokens" };
+                    let what = if gauge.kind == GaugeKind::Requests {
+                        "requests"
+                    } else {
+                        "tokens"
+                    };
                     format!("{:.0} {what} a minute", gauge.per_second * 60.0)
                 };
                 let new: Vec<_> = queue.buckets.read(ticket, gauges).into_iter().map(words).collect();
@@ -158,9 +208,14 @@ impl Meter {
 
     /// Takes in how the other supervisors stand with the model.
     pub(super) fn hear(&mut self, model: &str, others: Others, now: Moment) {
-        let Some(queue) = self.queues.get_mut(model) else { return };
+        let Some(queue) = self.queues.get_mut(model) else {
+            return;
+        };
         (queue.window.others, queue.peers) = (others.flying, others.waiting);
-        others.limit.into_iter().for_each(|limit| queue.window.adopt(limit, now));
+        others
+            .limit
+            .into_iter()
+            .for_each(|limit| queue.window.adopt(limit, now));
         for (at, weight) in others.taken {
             queue.window.note_call(at);
             queue.buckets.taken_by_a_peer(weight, at);
@@ -171,8 +226,13 @@ impl Meter {
 
     /// What they are to know of this one.
     pub(super) fn own(&mut self, model: &str) -> Own {
-        let Some(queue) = self.queues.get_mut(model) else { return Own::default() };
-        let first = queue.waiting.first().and_then(|(place, ticket)| Some((*place, self.tickets.get(ticket)?.tokens)));
+        let Some(queue) = self.queues.get_mut(model) else {
+            return Own::default();
+        };
+        let first = queue
+            .waiting
+            .first()
+            .and_then(|(place, ticket)| Some((*place, self.tickets.get(ticket)?.tokens)));
         Own {
             flying: queue.window.flying(),
             waiting: first.map(|(place, tokens)| (place, queue.buckets.weigh(tokens))),
@@ -194,8 +254,19 @@ impl Meter {
         if end == CallEnd::Succeeded {
             self.note_passed(ticket);
         }
-        let Some(Call { model, place, failing_since, granted_at, .. }) = self.tickets.remove(&ticket) else { return };
-        let Some(queue) = self.queues.get_mut(&model) else { return };
+        let Some(Call {
+            model,
+            place,
+            failing_since,
+            granted_at,
+            ..
+        }) = self.tickets.remove(&ticket)
+        else {
+            return;
+        };
+        let Some(queue) = self.queues.get_mut(&model) else {
+            return;
+        };
         queue.waiting.remove(&(place, ticket));
         queue.buckets.ended(ticket, matches!(end, CallEnd::RateLimited(_)), now);
         // A request that fails again, though others have passed since and none has been refused of late, says nothing
@@ -206,7 +277,11 @@ impl Meter {
         if failing_since.is_none() && matches!(end, CallEnd::RateLimited(_)) {
             self.refused.insert(provider(&model).to_owned(), granted_at);
         }
-        let end = if is_its_own && end != CallEnd::Succeeded { CallEnd::Neutral } else { end };
+        let end = if is_its_own && end != CallEnd::Succeeded {
+            CallEnd::Neutral
+        } else {
+            end
+        };
         if let CallEnd::RateLimited(wait) = end
             && let Some(reason) = queue.window.probe_failed(ticket, wait.unwrap_or_default(), now)
         {
@@ -232,7 +307,11 @@ impl Meter {
         };
         let until = self.holds.entry(provider(&model).to_owned()).or_default();
         if *until <= now {
-            let reason = format!("holding every call to {} back for {:.1}s", provider(&model), hold.as_secs_f64());
+            let reason = format!(
+                "holding every call to {} back for {:.1}s",
+                provider(&model),
+                hold.as_secs_f64()
+            );
             self.decisions.push(queue.decided(&model, reason));
         }
         *until = (now + hold).max(*until);
@@ -266,8 +345,11 @@ impl Meter {
                     let reason = queue.window.grow();
                     decisions.push(queue.decided(model, reason));
                 }
-                let Some((_, ticket)) =
-                    queue.waiting.first().copied().filter(|_| queue.window.room() > queue.ahead().count())
+                let Some((_, ticket)) = queue
+                    .waiting
+                    .first()
+                    .copied()
+                    .filter(|_| queue.window.room() > queue.ahead().count())
                 else {
                     break;
                 };
@@ -286,7 +368,10 @@ impl Meter {
 
     /// The next moment at which `decide` may have something new to say.
     pub(super) fn deadline(&self, now: Moment) -> Option<Moment> {
-        let busy = self.queues.iter().filter(|(_, queue)| !queue.waiting.is_empty() || queue.window.has_wave());
+        let busy = self
+            .queues
+            .iter()
+            .filter(|(_, queue)| !queue.waiting.is_empty() || queue.window.has_wave());
         let moments = busy.flat_map(|(model, queue)| {
             [
                 self.holds.get(provider(model)).copied(),
@@ -300,6 +385,8 @@ impl Meter {
 
     /// Whether one more child would soon have a call to make. Enough wait in line to fill the window twice over.
     pub(super) fn can_keep_busy(&self, model: &str, starting: usize) -> bool {
-        self.queues.get(model).is_none_or(|queue| queue.waiting.len() + starting < 2 * queue.window.limit())
+        self.queues
+            .get(model)
+            .is_none_or(|queue| queue.waiting.len() + starting < 2 * queue.window.limit())
     }
 }

@@ -67,12 +67,23 @@ pub(super) struct Membership {
 
 impl Membership {
     pub(super) fn new(name: String) -> Self {
-        Self { name, limit: 0, count: None, own_limit: 0, next_look: None }
+        Self {
+            name,
+            limit: 0,
+            count: None,
+            own_limit: 0,
+            next_look: None,
+        }
     }
 
     pub(super) fn read(&self, board: &mut Board, is_alive: impl Fn(&str) -> bool, now: Now) -> Others {
         board.members.retain(|name, _| *name != self.name && is_alive(name));
-        let heard_within = |ms| board.members.values().filter(move |it| now.at.as_millisecond() - it.seen < ms);
+        let heard_within = |ms| {
+            board
+                .members
+                .values()
+                .filter(move |it| now.at.as_millisecond() - it.seen < ms)
+        };
         let moment = |ms: i64| match u64::try_from(ms - now.at.as_millisecond()) {
             Ok(later) => now.moment + Duration::from_millis(later),
             Err(_) => {
@@ -81,9 +92,16 @@ impl Membership {
                         .saturating_sub(Duration::from_millis(now.at.as_millisecond().abs_diff(ms)))
             }
         };
-        let (new, has_peers) =
-            (self.count.map_or(1, |count| board.count.saturating_sub(count)), !board.members.is_empty());
-        let calls = board.calls.iter().rev().take(if has_peers { new as usize } else { 0 }).rev();
+        let (new, has_peers) = (
+            self.count.map_or(1, |count| board.count.saturating_sub(count)),
+            !board.members.is_empty(),
+        );
+        let calls = board
+            .calls
+            .iter()
+            .rev()
+            .take(if has_peers { new as usize } else { 0 })
+            .rev();
         Others {
             flying: heard_within(KEEPS_ITS_CALLS_MS).map(|it| it.flying).sum(),
             waiting: heard_within(KEEPS_ITS_PLACE_MS)
@@ -91,7 +109,11 @@ impl Membership {
                 .map(|(at, it)| (moment(at), it))
                 .collect(),
             limit: Some(board.limit).filter(|limit| has_peers && *limit != self.limit),
-            held_until: if has_peers { moment(board.held_until) } else { Moment::default() },
+            held_until: if has_peers {
+                moment(board.held_until)
+            } else {
+                Moment::default()
+            },
             taken: calls.map(|(at, weight)| (moment(*at), *weight)).collect(),
         }
     }
@@ -101,7 +123,11 @@ impl Membership {
         let ms =
             |moment: Moment| at + (moment - now.moment).as_millis() as i64 - (now.moment - moment).as_millis() as i64;
         let has_peers = !board.members.is_empty();
-        let rest = if has_peers && own.waiting.is_some() { BESIDE_PEERS } else { ALONE };
+        let rest = if has_peers && own.waiting.is_some() {
+            BESIDE_PEERS
+        } else {
+            ALONE
+        };
         self.next_look = (own.flying > 0 || own.waiting.is_some()).then_some(now.moment + rest);
         // A window that only differs from the board's by this supervisor's own bounds is no news.
         let is_news = own.limit != std::mem::replace(&mut self.own_limit, own.limit) && board.limit == self.limit;
@@ -109,9 +135,21 @@ impl Membership {
         board.held_until = ms(own.held_until).max(if has_peers { board.held_until } else { 0 });
         board.count += own.taken.len() as u64;
         board.calls.extend(own.taken.into_iter().map(|weight| (at, weight)));
-        board.calls.drain(..board.calls.len().saturating_sub(if has_peers { MOST_CALLS_KEPT } else { 1 }));
+        board.calls.drain(
+            ..board
+                .calls
+                .len()
+                .saturating_sub(if has_peers { MOST_CALLS_KEPT } else { 1 }),
+        );
         let waiting = own.waiting.map(|(place, weight)| (ms(place), weight));
-        board.members.insert(self.name.clone(), Member { seen: at, flying: own.flying, waiting });
+        board.members.insert(
+            self.name.clone(),
+            Member {
+                seen: at,
+                flying: own.flying,
+                waiting,
+            },
+        );
         (self.limit, self.count) = (board.limit, Some(board.count));
     }
 }

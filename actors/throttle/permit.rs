@@ -22,14 +22,22 @@ pub(crate) struct Permit {
 impl Permit {
     pub(crate) fn ask(throttle: &Addr<Throttle>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
         let (permit, (answer, answered)) = (Self::unasked(throttle), oneshot::channel());
-        throttle.do_send(Request::Ask { ticket: permit.ticket, request, answer });
+        throttle.do_send(Request::Ask {
+            ticket: permit.ticket,
+            request,
+            answer,
+        });
         (permit, answered)
     }
 
     /// For what is under way already. The throttle does not count it.
     pub(crate) fn unasked(throttle: &Addr<Throttle>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { ticket: NEXT.fetch_add(1, Ordering::Relaxed), throttle: throttle.clone(), end: CallEnd::Neutral }
+        Self {
+            ticket: NEXT.fetch_add(1, Ordering::Relaxed),
+            throttle: throttle.clone(),
+            end: CallEnd::Neutral,
+        }
     }
 
     pub(crate) fn ticket(&self) -> Ticket {

@@ -39,8 +39,10 @@ impl Refusals {
                 self.limited_since.get_or_insert(now);
                 self.count += 1;
                 let backoff = (FIRST_BACKOFF * 2u32.pow(self.count.min(10) - 1)).min(LONGEST_BACKOFF);
-                let spread =
-                    |wait: Duration| wait.min(LONGEST_BACKOFF).mul_f64(jitter * f64::from(self.count.min(10)) / 10.0);
+                let spread = |wait: Duration| {
+                    wait.min(LONGEST_BACKOFF)
+                        .mul_f64(jitter * f64::from(self.count.min(10)) / 10.0)
+                };
                 let wait = match named {
                     // A wait of milliseconds that has proved wrong is not believed again.
                     Some(named) if self.count > 1 => named.max(FIRST_BACKOFF) + spread(named),
@@ -102,7 +104,10 @@ mod tests {
             refusals.note(limited, 0.5, start);
             refusals.note(between, 0.5, start);
             refusals.note(limited, 0.5, start + PATIENCE);
-            assert_eq!(refusals.next_try(PATIENCE, start + PATIENCE) == NextTry::GiveUp, is_given_up);
+            assert_eq!(
+                refusals.next_try(PATIENCE, start + PATIENCE) == NextTry::GiveUp,
+                is_given_up
+            );
         }
     }
 }

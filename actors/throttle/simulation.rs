@@ -14,7 +14,10 @@ use crate::{model::Moment, plan::layered};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn lane(model: &str, throttle: Value) -> Lane {
-    Lane { model: model.into(), config: layered([&json!({"throttle": throttle})]).unwrap().throttle }
+    Lane {
+        model: model.into(),
+        config: layered([&json!({"throttle": throttle})]).unwrap().throttle,
+    }
 }
 
 fn at(seconds: f64) -> Moment {
@@ -22,7 +25,10 @@ fn at(seconds: f64) -> Moment {
 }
 
 fn turns(turns: u32) -> Caller {
-    Caller { turns, ..Caller::default() }
+    Caller {
+        turns,
+        ..Caller::default()
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +53,9 @@ impl Tally {
 
 /// Forty callers who always have another call to make. `provider` gets the time and the calls that it is serving.
 fn simulate(throttle: Value, seconds: f64, latency: f64, mut provider: impl FnMut(f64, usize) -> CallEnd) -> Tally {
-    simulate_callers(40, throttle, seconds, latency, |_, time, serving| provider(time, serving))
+    simulate_callers(40, throttle, seconds, latency, |_, time, serving| {
+        provider(time, serving)
+    })
 }
 
 /// Each caller waits out its own refusals before it asks again, as a worker does. Its number is its ticket.
@@ -95,11 +103,21 @@ fn simulate_callers(
                 },
             }
         }
-        let Some(next) = agenda.keys().next().map(|(at, _)| *at).into_iter().chain(meter.deadline(now)).min() else {
+        let Some(next) = agenda
+            .keys()
+            .next()
+            .map(|(at, _)| *at)
+            .into_iter()
+            .chain(meter.deadline(now))
+            .min()
+        else {
             break;
         };
         now = next;
-        let due = agenda.first_entry().filter(|entry| entry.key().0 == now).map(|entry| entry.remove_entry());
+        let due = agenda
+            .first_entry()
+            .filter(|entry| entry.key().0 == now)
+            .map(|entry| entry.remove_entry());
         let Some(((_, ticket), step)) = due else { continue };
         let refusals = &mut refusals[ticket as usize];
         match step {
@@ -111,9 +129,15 @@ fn simulate_callers(
                 agenda.insert((now, ticket), Step::Ask);
             }
             Step::Ask => match refusals.next_try(lane.config.give_up_after.0, now) {
-                NextTry::Now => {
-                    meter.ask(ticket, lane.clone(), Caller { failing_since: refusals.failing_since, ..turns(0) }, now)
-                }
+                NextTry::Now => meter.ask(
+                    ticket,
+                    lane.clone(),
+                    Caller {
+                        failing_since: refusals.failing_since,
+                        ..turns(0)
+                    },
+                    now,
+                ),
                 NextTry::WaitUntil(then) => drop(agenda.insert((then, ticket), Step::Ask)),
                 NextTry::GiveUp => tally.gave_up.push((now - at(0.0)).as_secs_f64()),
             },
@@ -123,7 +147,11 @@ fn simulate_callers(
 }
 
 fn admit_if(room: bool) -> CallEnd {
-    if room { CallEnd::Succeeded } else { CallEnd::RateLimited(Some(SECOND)) }
+    if room {
+        CallEnd::Succeeded
+    } else {
+        CallEnd::RateLimited(Some(SECOND))
+    }
 }
 
 /// Refills at `rate` a second up to `burst`; each call takes what `cost` says.
@@ -142,7 +170,11 @@ fn bucket(rate: f64, burst: f64, mut cost: impl FnMut() -> f64) -> impl FnMut(f6
 fn an_unknown_concurrency_limit_is_found_and_kept_full() {
     for limit in [3, 8, 25] {
         let tally = simulate(json!({}), 300.0, 1.0, |_, serving| admit_if(serving < limit));
-        assert!(tally.between(0.0, 300.0) > 0.9 * limit as f64, "{limit}: {}", tally.between(0.0, 300.0));
+        assert!(
+            tally.between(0.0, 300.0) > 0.9 * limit as f64,
+            "{limit}: {}",
+            tally.between(0.0, 300.0)
+        );
         assert!(tally.failed_share() < 0.05, "{limit}: {}", tally.failed_share());
     }
 }
@@ -150,9 +182,19 @@ fn an_unknown_concurrency_limit_is_found_and_kept_full() {
 #[test]
 fn a_probe_that_gets_in_by_luck_costs_no_hold() {
     let mut random = fastrand::Rng::with_seed(3);
-    let tally = simulate(json!({}), 300.0, 1.0, |_, serving| admit_if(serving < 8 + usize::from(random.f64() < 0.3)));
-    let holds = tally.reasons.iter().filter(|reason| reason.starts_with("holding")).count();
-    assert!(holds <= 2 && tally.between(0.0, 300.0) > 7.8, "{holds}: {}", tally.between(0.0, 300.0));
+    let tally = simulate(json!({}), 300.0, 1.0, |_, serving| {
+        admit_if(serving < 8 + usize::from(random.f64() < 0.3))
+    });
+    let holds = tally
+        .reasons
+        .iter()
+        .filter(|reason| reason.starts_with("holding"))
+        .count();
+    assert!(
+        holds <= 2 && tally.between(0.0, 300.0) > 7.8,
+        "{holds}: {}",
+        tally.between(0.0, 300.0)
+    );
 }
 
 #[test]
@@ -177,7 +219,9 @@ fn with_no_limit_every_caller_is_soon_served() {
 #[test]
 fn the_window_follows_capacity_down_and_back_within_seconds() {
     let capacity = |time: f64| if (60.0..120.0).contains(&time) { 2 } else { 16 };
-    let tally = simulate(json!({}), 180.0, 1.0, |time, serving| admit_if(serving < capacity(time)));
+    let tally = simulate(json!({}), 180.0, 1.0, |time, serving| {
+        admit_if(serving < capacity(time))
+    });
     assert!(tally.between(70.0, 120.0) > 1.7, "{}", tally.between(70.0, 120.0));
     assert!(tally.between(132.0, 150.0) > 13.5, "{}", tally.between(132.0, 150.0));
 }
@@ -186,7 +230,11 @@ fn the_window_follows_capacity_down_and_back_within_seconds() {
 fn request_buckets_are_used_with_few_rejections() {
     for (rate, latency) in [(5.0, 1.0), (1.0, 0.1), (0.5, 8.0)] {
         let tally = simulate(json!({}), 900.0, latency, bucket(rate, 10.0, || 1.0));
-        assert!(tally.between(60.0, 900.0) > 0.9 * rate, "{rate}: {}", tally.between(60.0, 900.0));
+        assert!(
+            tally.between(60.0, 900.0) > 0.9 * rate,
+            "{rate}: {}",
+            tally.between(60.0, 900.0)
+        );
         assert!(tally.failed_share() < 0.2, "{rate}: {}", tally.failed_share());
     }
 }
@@ -194,29 +242,52 @@ fn request_buckets_are_used_with_few_rejections() {
 #[test]
 fn a_token_bucket_is_used_with_few_rejections() {
     let mut random = fastrand::Rng::with_seed(2);
-    let tally = simulate(json!({}), 600.0, 2.0, bucket(10_000.0, 100_000.0, || f64::from(random.u32(500..3500))));
+    let tally = simulate(
+        json!({}),
+        600.0,
+        2.0,
+        bucket(10_000.0, 100_000.0, || f64::from(random.u32(500..3500))),
+    );
     assert!(tally.between(60.0, 600.0) > 4.5, "{}", tally.between(60.0, 600.0));
     assert!(tally.failed_share() < 0.15, "{}", tally.failed_share());
 }
 
 #[test]
 fn a_known_rate_is_never_rejected() {
-    let tally = simulate(json!({"requestsPerMinute": 120}), 100.0, 1.0, bucket(2.001, 1.0, || 1.0));
+    let tally = simulate(
+        json!({"requestsPerMinute": 120}),
+        100.0,
+        1.0,
+        bucket(2.001, 1.0, || 1.0),
+    );
     assert_eq!((tally.failed, tally.calls.len()), (0, 200));
 }
 
 #[test]
 fn the_bounds_hold_whatever_the_provider_does() {
-    assert_eq!(simulate(json!({"maxConcurrency": 3}), 60.0, 1.0, |_, _| CallEnd::Succeeded).peak, 3);
-    let stubborn = simulate(json!({"minConcurrency": 6}), 0.5, 1.0, |_, _| CallEnd::RateLimited(Some(SECOND / 5)));
-    assert!(stubborn.failed >= 12 && stubborn.failed.is_multiple_of(6), "{}", stubborn.failed);
+    assert_eq!(
+        simulate(json!({"maxConcurrency": 3}), 60.0, 1.0, |_, _| CallEnd::Succeeded).peak,
+        3
+    );
+    let stubborn = simulate(json!({"minConcurrency": 6}), 0.5, 1.0, |_, _| {
+        CallEnd::RateLimited(Some(SECOND / 5))
+    });
+    assert!(
+        stubborn.failed >= 12 && stubborn.failed.is_multiple_of(6),
+        "{}",
+        stubborn.failed
+    );
 }
 
 #[test]
 fn an_outage_is_backed_off_from_and_recovered_from() {
     let down = |time: f64| (30.0..150.0).contains(&time);
     let tally = simulate(json!({"maxConcurrency": 8}), 200.0, 1.0, |time, _| {
-        if down(time) { CallEnd::RateLimited(None) } else { CallEnd::Succeeded }
+        if down(time) {
+            CallEnd::RateLimited(None)
+        } else {
+            CallEnd::Succeeded
+        }
     });
     assert!(tally.failed < 40, "{}", tally.failed);
     assert!(tally.between(175.0, 200.0) > 7.0, "{}", tally.between(175.0, 200.0));
@@ -225,7 +296,9 @@ fn an_outage_is_backed_off_from_and_recovered_from() {
 
 #[test]
 fn callers_give_up_once_nothing_has_succeeded_for_long_enough() {
-    let tally = simulate(json!({"giveUpAfter": "60s"}), 100.0, 1.0, |_, _| CallEnd::RateLimited(Some(SECOND * 3600)));
+    let tally = simulate(json!({"giveUpAfter": "60s"}), 100.0, 1.0, |_, _| {
+        CallEnd::RateLimited(Some(SECOND * 3600))
+    });
     assert_eq!(tally.gave_up.len(), 40);
     assert!(tally.gave_up.iter().all(|at| (60.0..61.0).contains(at)));
 }
@@ -233,24 +306,43 @@ fn callers_give_up_once_nothing_has_succeeded_for_long_enough() {
 #[test]
 fn a_request_that_always_fails_costs_the_others_little_and_is_given_up_alone() {
     let settings = || json!({"giveUpAfter": "100s"});
-    let alone = simulate_callers(3, settings(), 120.0, 0.25, |_, _, _| CallEnd::Succeeded).calls.len() as f64;
+    let alone = simulate_callers(3, settings(), 120.0, 0.25, |_, _, _| CallEnd::Succeeded)
+        .calls
+        .len() as f64;
     for failure in [CallEnd::RateLimited(Some(SECOND * 2)), CallEnd::RateLimited(None)] {
         let answer = |caller, _, _| if caller == 0 { failure } else { CallEnd::Succeeded };
         let tally = simulate_callers(4, settings(), 120.0, 0.25, answer);
-        assert!(tally.calls.len() as f64 > 0.95 * alone, "{failure:?}: {} of {alone}", tally.calls.len());
-        assert_eq!(tally.reasons.iter().filter(|reason| reason.starts_with("holding")).count(), 1, "{failure:?}");
-        assert!(matches!(tally.gave_up[..], [100.0..101.0]), "{failure:?}: {:?}", tally.gave_up);
+        assert!(
+            tally.calls.len() as f64 > 0.95 * alone,
+            "{failure:?}: {} of {alone}",
+            tally.calls.len()
+        );
+        assert_eq!(
+            tally
+                .reasons
+                .iter()
+                .filter(|reason| reason.starts_with("holding"))
+                .count(),
+            1,
+            "{failure:?}"
+        );
+        assert!(
+            matches!(tally.gave_up[..], [100.0..101.0]),
+            "{failure:?}: {:?}",
+            tally.gave_up
+        );
     }
 }
 
 #[test]
 fn one_wave_of_transient_errors_cuts_the_window_once() {
-    let tally = simulate(
-        json!({}),
-        0.03,
-        1.0,
-        |time, _| if time == 0.0 { CallEnd::Transient(None) } else { CallEnd::Succeeded },
-    );
+    let tally = simulate(json!({}), 0.03, 1.0, |time, _| {
+        if time == 0.0 {
+            CallEnd::Transient(None)
+        } else {
+            CallEnd::Succeeded
+        }
+    });
     assert_eq!(
         (tally.failed, tally.reasons),
         (4, vec!["1 of the last 5 calls failed with transient errors".to_owned()])
@@ -258,7 +350,13 @@ fn one_wave_of_transient_errors_cuts_the_window_once() {
 }
 
 fn granted(meter: &mut Meter, now: Moment) -> Vec<Ticket> {
-    let ticket = |decision| if let Decision::Answer(ticket, Answer::Granted) = decision { Some(ticket) } else { None };
+    let ticket = |decision| {
+        if let Decision::Answer(ticket, Answer::Granted) = decision {
+            Some(ticket)
+        } else {
+            None
+        }
+    };
     meter.decide(now).into_iter().filter_map(ticket).collect()
 }
 

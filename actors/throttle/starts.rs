@@ -25,7 +25,13 @@ pub(super) struct Starts {
 
 impl Starts {
     pub(super) fn new(cores: usize, max_workers: usize) -> Self {
-        Self { cores, max_workers, waiting: BTreeMap::new(), starting: BTreeMap::new(), live: HashSet::new() }
+        Self {
+            cores,
+            max_workers,
+            waiting: BTreeMap::new(),
+            starting: BTreeMap::new(),
+            live: HashSet::new(),
+        }
     }
 
     pub(super) fn ask(&mut self, ticket: Ticket, model: Option<String>) {
@@ -38,8 +44,12 @@ impl Starts {
         if self.starting.len() >= self.cores || self.live.len() >= self.max_workers {
             return None;
         }
-        let starting =
-            |model: &str| self.starting.values().filter(|(other, _)| other.as_deref() == Some(model)).count();
+        let starting = |model: &str| {
+            self.starting
+                .values()
+                .filter(|(other, _)| other.as_deref() == Some(model))
+                .count()
+        };
         self.waiting
             .iter()
             .find(|(_, model)| model.as_ref().is_none_or(|model| can_keep_busy(model, starting(model))))
@@ -47,7 +57,8 @@ impl Starts {
     }
 
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
-        self.starting.insert(ticket, (self.waiting.remove(&ticket).flatten(), now));
+        self.starting
+            .insert(ticket, (self.waiting.remove(&ticket).flatten(), now));
         self.live.insert(ticket);
     }
 
@@ -62,7 +73,11 @@ impl Starts {
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {
-        self.starting.values().map(|(_, since)| *since + PATIENCE).min().filter(|_| !self.waiting.is_empty())
+        self.starting
+            .values()
+            .map(|(_, since)| *since + PATIENCE)
+            .min()
+            .filter(|_| !self.waiting.is_empty())
     }
 }
 
@@ -71,7 +86,12 @@ mod tests {
     use super::*;
 
     fn grant_all(starts: &mut Starts, now: Moment) -> Vec<Ticket> {
-        std::iter::from_fn(|| starts.next(now, |_, _| true).inspect(|ticket| starts.grant(*ticket, now))).collect()
+        std::iter::from_fn(|| {
+            starts
+                .next(now, |_, _| true)
+                .inspect(|ticket| starts.grant(*ticket, now))
+        })
+        .collect()
     }
 
     #[test]

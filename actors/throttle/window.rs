@@ -96,7 +96,10 @@ impl Window {
     }
 
     pub(super) fn limit(&self) -> usize {
-        self.limit.clamp(self.config.min_concurrency.get(), self.config.max_concurrency.map_or(usize::MAX, usize::from))
+        self.limit.clamp(
+            self.config.min_concurrency.get(),
+            self.config.max_concurrency.map_or(usize::MAX, usize::from),
+        )
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -137,7 +140,9 @@ impl Window {
             self.cut_to(known, now);
             self.sustained = sustained;
         }
-        Some(format!("rate limited: the provider takes no more than {known} calls at once"))
+        Some(format!(
+            "rate limited: the provider takes no more than {known} calls at once"
+        ))
     }
 
     pub(super) fn has_wave(&self) -> bool {
@@ -146,8 +151,12 @@ impl Window {
 
     /// The earliest that pacing lets the next call go.
     pub(super) fn next_call(&self) -> Moment {
-        let asked = self.config.requests_per_minute.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(60.0 / rate));
-        self.last_call.map_or(Moment::default(), |last| last + asked.max(self.pace))
+        let asked = self
+            .config
+            .requests_per_minute
+            .map_or(Duration::ZERO, |rate| Duration::from_secs_f64(60.0 / rate));
+        self.last_call
+            .map_or(Moment::default(), |last| last + asked.max(self.pace))
     }
 
     /// When a full window may try to grow.
@@ -166,13 +175,23 @@ impl Window {
 
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
         let count = self.flying.len() + self.others + 1;
-        let known = self.probing_from.filter(|before| count > *before && !self.proven).unwrap_or(count - 1);
+        let known = self
+            .probing_from
+            .filter(|before| count > *before && !self.proven)
+            .unwrap_or(count - 1);
         let probes = (self.generation > 0 && self.pace.is_zero() && count > self.sustained).then_some(known);
         self.flying.insert(
             ticket,
-            Call { generation: self.generation, filled_the_window: count >= self.limit(), probes, peak: 0 },
+            Call {
+                generation: self.generation,
+                filled_the_window: count >= self.limit(),
+                probes,
+                peak: 0,
+            },
         );
-        self.flying.values_mut().for_each(|call| call.peak = call.peak.max(count));
+        self.flying
+            .values_mut()
+            .for_each(|call| call.peak = call.peak.max(count));
         self.last_call = Some(now);
     }
 
@@ -190,12 +209,21 @@ impl Window {
                 self.sustained = self.limit();
             }
             // Slowly at first, so that a good pace lasts; then quickly, in case the limit is gone.
-            self.pace = self.pace.mul_f64((1.0 - 0.001 * (self.cut.successes as f64).powi(2)).max(0.5));
+            self.pace = self
+                .pace
+                .mul_f64((1.0 - 0.001 * (self.cut.successes as f64).powi(2)).max(0.5));
         }
-        let call = self.flying.remove(&ticket).filter(|call| call.generation == self.generation)?;
+        let call = self
+            .flying
+            .remove(&ticket)
+            .filter(|call| call.generation == self.generation)?;
         match end {
             CallEnd::RateLimited(_) => {
-                let wave = self.wave.get_or_insert(Wave { peak: 0, rejected: 0, began: now });
+                let wave = self.wave.get_or_insert(Wave {
+                    peak: 0,
+                    rejected: 0,
+                    began: now,
+                });
                 (wave.peak, wave.rejected) = (wave.peak.max(call.peak), wave.rejected + 1);
                 None
             }
@@ -215,7 +243,9 @@ impl Window {
         self.probe_gap = SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0;
         self.probe_rounds = 1;
         self.cut_to(self.limit() / 2, now);
-        Some(format!("{failures} of the last {size} calls failed with transient errors"))
+        Some(format!(
+            "{failures} of the last {size} calls failed with transient errors"
+        ))
     }
 
     /// Called when the hold that a wave caused is over.
@@ -224,13 +254,24 @@ impl Window {
         let taken = peak.saturating_sub(rejected);
         let hold = (now - began).max(SHORTEST_HOLD_FOR_PROBES);
         let was_a_probe = self.limit() > self.cut.limit && taken >= self.cut.limit;
-        self.probe_rounds = if was_a_probe { (self.probe_rounds * 2).min(MOST_PROBE_ROUNDS) } else { 1 };
-        let gap = if was_a_probe { self.probe_gap * 2 } else { Duration::ZERO };
+        self.probe_rounds = if was_a_probe {
+            (self.probe_rounds * 2).min(MOST_PROBE_ROUNDS)
+        } else {
+            1
+        };
+        let gap = if was_a_probe {
+            self.probe_gap * 2
+        } else {
+            Duration::ZERO
+        };
         self.probe_gap = gap.clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
         let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
         if taken == 0 && self.generation > 0 && self.cut.successes > 0 {
             // It rejects even a lone call, so the limit is one of rate. It is what got through since the last cut.
-            self.pace = (now - self.cut.at).div_f64(self.cut.successes as f64).min(hold * 2).mul_f64(1.1);
+            self.pace = (now - self.cut.at)
+                .div_f64(self.cut.successes as f64)
+                .min(hold * 2)
+                .mul_f64(1.1);
             reason += &format!("; calls now go {} ms apart", self.pace.as_millis());
         }
         self.cut_to(taken.min(self.limit()), now);
@@ -241,7 +282,11 @@ impl Window {
         self.resize(limit);
         self.generation += 1;
         self.recent.clear();
-        self.cut = Cut { limit: self.limit(), at: now, successes: 0 };
+        self.cut = Cut {
+            limit: self.limit(),
+            at: now,
+            successes: 0,
+        };
         self.sustained = self.limit();
     }
 

@@ -41,15 +41,23 @@ impl IgnoredFiles {
     /// Takes the listed entries, apart from tools' caches and the paths that no tree has.
     pub(super) fn of(source: &Path, mut entries: BTreeSet<PathBuf>, left_out: &BTreeSet<PathBuf>) -> Self {
         entries.retain(|entry| !generated::is_tool_cache(entry) && !files::is_within(entry, left_out));
-        Self { source: source.to_owned(), entries, layered: BTreeSet::new(), layer: None }
+        Self {
+            source: source.to_owned(),
+            entries,
+            layered: BTreeSet::new(),
+            layer: None,
+        }
     }
 
     pub(super) fn has_build_output(&self) -> bool {
-        self.entries.iter().any(|entry| generated::may_be_build_output(&self.source.join(entry)))
+        self.entries
+            .iter()
+            .any(|entry| generated::may_be_build_output(&self.source.join(entry)))
     }
 
     pub(super) fn drop_build_output(&mut self) {
-        self.entries.retain(|entry| !generated::may_be_build_output(&self.source.join(entry)));
+        self.entries
+            .retain(|entry| !generated::may_be_build_output(&self.source.join(entry)));
     }
 
     /// Brings a layer up to date with the large entries, if there are any and this machine can lay a tree over one. Trees
@@ -62,7 +70,12 @@ impl IgnoredFiles {
         left_out: &BTreeSet<PathBuf>,
         git: &Supervision,
     ) -> Result<()> {
-        let large: BTreeSet<_> = self.entries.iter().filter(|it| is_large(&self.source.join(it))).cloned().collect();
+        let large: BTreeSet<_> = self
+            .entries
+            .iter()
+            .filter(|it| is_large(&self.source.join(it)))
+            .cloned()
+            .collect();
         if large.is_empty() || !can_overlay(place, machine) {
             return Ok(());
         }
@@ -113,7 +126,11 @@ fn is_large(entry: &Path) -> bool {
 
 /// The two places where the layers of one source can lie: beside the trees, and in the state folder.
 pub(super) fn places_for_layers(source: &Path, place: &TreePlace, state: &StateDir) -> [PathBuf; 2] {
-    let name = format!("{}/layers-{:08x}", place.shared, digest(source.as_os_str().as_bytes()) >> 32);
+    let name = format!(
+        "{}/layers-{:08x}",
+        place.shared,
+        digest(source.as_os_str().as_bytes()) >> 32
+    );
     [place.worktree_dir.join(&name), state.layers().join(&name)]
 }
 
@@ -122,7 +139,11 @@ fn layers_of(source: &Path, place: &TreePlace, machine: &Machine) -> Result<Path
     let disk = |folder: &Path| folder.metadata().map(|folder| folder.dev()).cannot("read", folder);
     let [beside_the_trees, in_the_state] = places_for_layers(source, place, &machine.state);
     let is_only_in_the_state = disk(&place.worktree_dir)? != disk(source)? && disk(&machine.state.0)? == disk(source)?;
-    Ok(if is_only_in_the_state { in_the_state } else { beside_the_trees })
+    Ok(if is_only_in_the_state {
+        in_the_state
+    } else {
+        beside_the_trees
+    })
 }
 
 /// It is tried once for each folder of trees in a process's life.
@@ -131,7 +152,9 @@ fn can_overlay(place: &TreePlace, machine: &Machine) -> bool {
     let Some(sandbox) = &machine.sandbox else { return false };
     let mut tried = TRIED.lock().unwrap_or_else(PoisonError::into_inner);
     *tried.entry(place.worktree_dir.clone()).or_insert_with(|| {
-        let scratch = place.worktree_dir.join(format!("{}/trial-{:016x}", place.shared, fastrand::u64(..)));
+        let scratch = place
+            .worktree_dir
+            .join(format!("{}/trial-{:016x}", place.shared, fastrand::u64(..)));
         let works = fs::create_dir_all(&scratch).is_ok() && sandbox.can_overlay_in(&scratch);
         let _ = files::remove(&scratch);
         works

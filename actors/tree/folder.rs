@@ -53,7 +53,13 @@ pub(crate) struct Filling {
 
 impl Filling {
     pub(crate) fn keeping(keep: Keep) -> Self {
-        Self { keep, prepared: None, named: NamedFiles::default(), has_build_output: true, may_use_a_layer: true }
+        Self {
+            keep,
+            prepared: None,
+            named: NamedFiles::default(),
+            has_build_output: true,
+            may_use_a_layer: true,
+        }
     }
 }
 
@@ -77,7 +83,16 @@ pub(crate) struct TreeFolder {
 impl TreeFolder {
     pub(crate) fn new(repository: Repository, place: TreePlace, machine: Machine) -> Self {
         let (checkout, path, copied) = (place.checkout.clone(), place.folder.clone(), place.copied.clone());
-        Self { work: WorkFolder { repository, checkout, path, copied }, place, machine }
+        Self {
+            work: WorkFolder {
+                repository,
+                checkout,
+                path,
+                copied,
+            },
+            place,
+            machine,
+        }
     }
 
     pub(super) fn is_mounted(&self) -> bool {
@@ -91,7 +106,12 @@ impl TreeFolder {
     }
 
     pub(crate) fn view(&self, furnishings: &Furnishings) -> View {
-        let TreePlace { checkout, folder, former_checkouts, .. } = self.place.clone();
+        let TreePlace {
+            checkout,
+            folder,
+            former_checkouts,
+            ..
+        } = self.place.clone();
         let mount = furnishings.aside.clone().map(|aside| MountedTree {
             folder: folder.clone(),
             checkout: checkout.clone(),
@@ -105,14 +125,32 @@ impl TreeFolder {
         if mount.is_none() {
             other_copies.push(checkout.clone());
         }
-        let repositories = furnishings.repositories.iter().map(|folder| checkout.join(folder)).collect();
-        View { checkout, folder, mount, other_copies, repositories }
+        let repositories = furnishings
+            .repositories
+            .iter()
+            .map(|folder| checkout.join(folder))
+            .collect();
+        View {
+            checkout,
+            folder,
+            mount,
+            other_copies,
+            repositories,
+        }
     }
 
     /// The paths of the checkout that no tree has a copy of, from its root.
     fn left_out(&self) -> BTreeSet<PathBuf> {
-        let ours = [self.machine.state.0.clone(), self.place.worktree_dir.clone(), self.machine.temp.clone()];
-        let real = if self.is_mounted() { self.real_paths() } else { Vec::new() };
+        let ours = [
+            self.machine.state.0.clone(),
+            self.place.worktree_dir.clone(),
+            self.machine.temp.clone(),
+        ];
+        let real = if self.is_mounted() {
+            self.real_paths()
+        } else {
+            Vec::new()
+        };
         let mut left_out = BTreeSet::new();
         for path in ours.iter().chain(&self.machine.hidden).chain(&real) {
             if let Ok(inside) = path.strip_prefix(&self.place.checkout)
@@ -150,7 +188,12 @@ impl TreeFolder {
         self.settle_ignored(&mut ignored, filling, &left_out)?;
 
         let mut folders = folders_above(modes.keys().chain(&ignored.entries).chain(&kept));
-        folders.extend(modes.iter().filter(|(_, mode)| **mode == SUBMODULE).map(|(folder, _)| folder.clone()));
+        folders.extend(
+            modes
+                .iter()
+                .filter(|(_, mode)| **mode == SUBMODULE)
+                .map(|(folder, _)| folder.clone()),
+        );
         let mut mirror = self.mirror(&ignored.source, filling.keep)?;
         mirror.run(&mut |path, _| match modes.get(path) {
             Some(&SUBMODULE) => Treatment::Enter,
@@ -174,7 +217,10 @@ impl TreeFolder {
         let mut filled = self.finish(ignored, kept, left_out, commit)?;
         filled.furnishings.prepared = filling.prepared.as_ref().map(|prepared| prepared.folder.clone());
         self.work.lend(commit, branch, filled.furnishings.aside.as_deref())?;
-        Ok(Filled { start: Some(commit.to_owned()), ..filled })
+        Ok(Filled {
+            start: Some(commit.to_owned()),
+            ..filled
+        })
     }
 
     /// Makes the folder a copy of the user's checkout as it stands, and commits that as its base. The ignored files among
@@ -182,7 +228,12 @@ impl TreeFolder {
     pub(super) fn fill_from_checkout(&self, filling: &Filling, mut followed: BTreeSet<PathBuf>) -> Result<Filled> {
         let mut kept = self.begin(filling.keep)?;
         let (root, left_out, repository) = (&self.place.checkout, self.left_out(), &self.work.repository);
-        let still = self.machine.saved.as_ref().map(|saved| saved.hold_still(repository.supervision())).transpose()?;
+        let still = self
+            .machine
+            .saved
+            .as_ref()
+            .map(|saved| saved.hold_still(repository.supervision()))
+            .transpose()?;
         let (listings, entries) = self.list_checkout(&left_out)?;
         let mut ignored = IgnoredFiles::of(root, entries.clone(), &left_out);
         self.settle_ignored(&mut ignored, filling, &left_out)?;
@@ -207,7 +258,11 @@ impl TreeFolder {
                 sources.push(path.to_owned());
             }
             // Output that the folder has kept was built from other versions, so a source that comes back must look new.
-            if filling.keep == Keep::Nothing { Treatment::Copy } else { Treatment::CopyAsNew }
+            if filling.keep == Keep::Nothing {
+                Treatment::Copy
+            } else {
+                Treatment::CopyAsNew
+            }
         })?;
         followed.extend(filling.named.among(&ignored.entries, root, &self.work.path));
         for file in followed {
@@ -219,13 +274,21 @@ impl TreeFolder {
         drop(still);
         mirror.into_stamps().write(&self.work.beside("stamps"))?;
 
-        let base = repository.commit(&self.work.stage_exactly(&sources)?, &[], "The checkout as the job saw it\n")?;
+        let base = repository.commit(
+            &self.work.stage_exactly(&sources)?,
+            &[],
+            "The checkout as the job saw it\n",
+        )?;
         let mut filled = self.finish(ignored, kept, left_out, &base)?;
         for (folder, listing) in &listings {
-            self.work.lend_as_it_stands(folder, listing, filled.furnishings.aside.as_deref())?;
+            self.work
+                .lend_as_it_stands(folder, listing, filled.furnishings.aside.as_deref())?;
             filled.furnishings.repositories.push(folder.clone());
         }
-        Ok(Filled { start: listings.get(Path::new("")).and_then(|listing| listing.head.clone()), ..filled })
+        Ok(Filled {
+            start: listings.get(Path::new("")).and_then(|listing| listing.head.clone()),
+            ..filled
+        })
     }
 
     /// Lists each repository of the checkout under its folder, and gives all that any of them ignores.
@@ -241,11 +304,21 @@ impl TreeFolder {
             if let Some(git) = &git
                 && root.join(".gitmodules").is_file()
             {
-                listing.nested.extend(git.unlisted()?.0.into_iter().filter(|it| root.join(it).join(".git").exists()));
+                listing.nested.extend(
+                    git.unlisted()?
+                        .0
+                        .into_iter()
+                        .filter(|it| root.join(it).join(".git").exists()),
+                );
             }
             ignored.extend(listing.ignored.iter().map(|entry| folder.join(entry)));
-            unlisted
-                .extend(listing.nested.iter().map(|it| folder.join(it)).filter(|it| !files::is_within(it, left_out)));
+            unlisted.extend(
+                listing
+                    .nested
+                    .iter()
+                    .map(|it| folder.join(it))
+                    .filter(|it| !files::is_within(it, left_out)),
+            );
             if git.is_some() {
                 listings.insert(folder, listing);
             }
@@ -259,7 +332,11 @@ impl TreeFolder {
         if keep == Keep::Nothing {
             files::remove(&WorkFolder::caches(&self.work.path))?;
         }
-        let mut kept = if keep == Keep::AllIgnored { self.work.ignored()? } else { BTreeSet::new() };
+        let mut kept = if keep == Keep::AllIgnored {
+            self.work.ignored()?
+        } else {
+            BTreeSet::new()
+        };
         kept.retain(|entry| !generated::is_tool_cache(entry));
         Ok(kept)
     }
@@ -299,7 +376,9 @@ impl TreeFolder {
         keep: Keep,
         kept: &mut BTreeSet<PathBuf>,
     ) -> Treatment {
-        let is_inside_an_entry = path.parent().is_some_and(|folder| files::is_within(folder, &ignored.entries));
+        let is_inside_an_entry = path
+            .parent()
+            .is_some_and(|folder| files::is_within(folder, &ignored.entries));
         if keep == Keep::BuildCaches && !is_inside_an_entry && self.holds_a_build_cache(path, ignored) {
             kept.insert(path.to_owned());
         }
@@ -335,7 +414,9 @@ impl TreeFolder {
         let (now, mut has_changed) = (SystemTime::now(), false);
         for (file, mode) in modes {
             let path = self.work.path.join(file);
-            let Some(own) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else { continue };
+            let Some(own) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else {
+                continue;
+            };
             let mode = usual_mode & if mode & 0o100 == 0 { 0o666 } else { 0o777 };
             if own.mode() & 0o7777 != mode {
                 fs::set_permissions(&path, Permissions::from_mode(mode)).cannot("write", &path)?;
@@ -354,7 +435,9 @@ impl TreeFolder {
                 None => now,
             };
             if time != own_time {
-                fs::File::open(&path).and_then(|file| file.set_modified(time)).cannot("write", &path)?;
+                fs::File::open(&path)
+                    .and_then(|file| file.set_modified(time))
+                    .cannot("write", &path)?;
                 has_changed = true;
             }
         }
@@ -380,9 +463,25 @@ impl TreeFolder {
             None
         };
         let has_build_output = !kept.is_empty() || ignored.has_build_output();
-        let paths = ignored.entries.iter().chain(&kept).map(|entry| entry.to_string_lossy().into_owned()).collect();
-        let furnishings = Furnishings { paths, left_out, layer: ignored.layer, aside, ..Furnishings::default() };
-        Ok(Filled { furnishings, base: base.to_owned(), start: None, has_build_output })
+        let paths = ignored
+            .entries
+            .iter()
+            .chain(&kept)
+            .map(|entry| entry.to_string_lossy().into_owned())
+            .collect();
+        let furnishings = Furnishings {
+            paths,
+            left_out,
+            layer: ignored.layer,
+            aside,
+            ..Furnishings::default()
+        };
+        Ok(Filled {
+            furnishings,
+            base: base.to_owned(),
+            start: None,
+            has_build_output,
+        })
     }
 
     /// Puts text in the file, from the root, that no parser takes. The next filling mends it.

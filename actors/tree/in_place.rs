@@ -32,8 +32,18 @@ impl InPlaceTree {
     pub(super) fn open(saved: SavedCheckout, checkout: &Path, job: &JobId, git: &Supervision) -> Result<Self> {
         saved.enter_stage(checkout, job, Stage::Working, git)?;
         let repositories = saved.repositories(checkout, git)?;
-        let view = View { checkout: checkout.to_owned(), folder: checkout.to_owned(), repositories, ..View::default() };
-        Ok(Self { view, saved, job: job.clone(), git: git.clone() })
+        let view = View {
+            checkout: checkout.to_owned(),
+            folder: checkout.to_owned(),
+            repositories,
+            ..View::default()
+        };
+        Ok(Self {
+            view,
+            saved,
+            job: job.clone(),
+            git: git.clone(),
+        })
     }
 
     fn enter(&self, stage: Stage) -> Result<()> {
@@ -76,7 +86,9 @@ impl InPlaceTree {
             }
         }
         if let Some(git) = Git::around(root, &self.git) {
-            changes.files.extend(git.ignored_among(&inside)?.into_iter().map(|file| root.join(file)));
+            changes
+                .files
+                .extend(git.ignored_among(&inside)?.into_iter().map(|file| root.join(file)));
         }
         Ok(changes)
     }
@@ -91,10 +103,16 @@ impl InPlaceTree {
         };
         let mut edited = Vec::new();
         for path in changes.files.iter().filter(|path| is_wanted(path)) {
-            let Some(before) = self.saved.content_before(&self.job, path, &self.git)? else { continue };
+            let Some(before) = self.saved.content_before(&self.job, path, &self.git)? else {
+                continue;
+            };
             let is_a_file = path.symlink_metadata().is_ok_and(|file| file.is_file());
             let after = is_a_file.then(|| text(files::read_plain(path, LARGEST_READ).unwrap_or_default()));
-            edited.push(Edited { path: path.clone(), before: text(before), after });
+            edited.push(Edited {
+                path: path.clone(),
+                before: text(before),
+                after,
+            });
         }
         Ok(edited)
     }
@@ -102,7 +120,12 @@ impl InPlaceTree {
     pub(super) fn patch(&self, cwd: &Path) -> Result<String> {
         let is_text = |content: &Option<Vec<u8>>| !content.iter().flatten().take(8000).any(|byte| *byte == 0);
         let mut patch = String::new();
-        for change in self.saved.changes_of(&self.job, &self.git)?.into_iter().filter(|change| !change.is_ignored) {
+        for change in self
+            .saved
+            .changes_of(&self.job, &self.git)?
+            .into_iter()
+            .filter(|change| !change.is_ignored)
+        {
             let name = relative(&change.path, cwd);
             let before = self.saved.content_before(&self.job, &change.path, &self.git)?;
             // A link could lead to what the sandbox hides.

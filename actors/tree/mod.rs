@@ -200,7 +200,11 @@ pub(crate) fn full_disk(folder: &Path, said: &str) -> Option<String> {
     let free = files::free_space(folder)?;
     let was_refused =
         said.contains(files::NO_SPACE) && free < LITTLE_FREE_SPACE.0 || said.contains("Disk quota exceeded");
-    let folder = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder).display();
+    let folder = folder
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(folder)
+        .display();
     (free < LEAST_FREE_SPACE.0 || was_refused).then(|| {
         format!("the disk that holds {folder} is full; make room, and `resume`. A new batch can use another with queue.worktreeDir, or no trees with --in-place")
     })

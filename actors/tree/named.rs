@@ -20,14 +20,21 @@ pub(crate) struct NamedFiles {
 impl NamedFiles {
     pub(crate) fn of(contract: &Contract, cwd: &Path) -> Self {
         let required = contract.required_paths.iter();
-        let folders = required.clone().filter(|entry| entry.kind != PathKind::Glob).map(|entry| &entry.path);
-        let folders = folders.chain(contract.protected_paths.iter().flatten()).chain(&contract.forbidden_paths);
+        let folders = required
+            .clone()
+            .filter(|entry| entry.kind != PathKind::Glob)
+            .map(|entry| &entry.path);
+        let folders = folders
+            .chain(contract.protected_paths.iter().flatten())
+            .chain(&contract.forbidden_paths);
         let mut written: Vec<_> = required.map(|entry| entry.path.clone()).collect();
         for path in folders {
             written.extend([path.clone(), format!("{}/", path.trim().trim_end_matches('/'))]);
         }
         written.extend(contract.allowed_write_paths.iter().flatten().cloned());
-        Self { patterns: PathPattern::all(&written, cwd) }
+        Self {
+            patterns: PathPattern::all(&written, cwd),
+        }
     }
 
     /// The named files among the ignored `entries` of the folder `source`, from its root. `tree` is the job's folder.
@@ -37,13 +44,19 @@ impl NamedFiles {
     pub(super) fn among(&self, entries: &BTreeSet<PathBuf>, source: &Path, tree: &Path) -> BTreeSet<PathBuf> {
         let mut found = BTreeSet::new();
         for pattern in &self.patterns {
-            let Ok(fixed) = pattern.fixed_part().strip_prefix(tree) else { continue };
+            let Ok(fixed) = pattern.fixed_part().strip_prefix(tree) else {
+                continue;
+            };
             let mut places = Vec::new();
             if files::is_within(fixed, entries) {
                 places.push(fixed);
             } else if !pattern.ends_open() {
                 let below = entries.iter().filter(|entry| entry.starts_with(fixed));
-                places.extend(below.filter(|it| generated::kind_of(&source.join(it)).is_none()).map(PathBuf::as_path));
+                places.extend(
+                    below
+                        .filter(|it| generated::kind_of(&source.join(it)).is_none())
+                        .map(PathBuf::as_path),
+                );
             }
             for path in places.into_iter().flat_map(|place| files::below(&source.join(place))) {
                 let file = path.strip_prefix(source).unwrap_or(&path);
@@ -62,6 +75,10 @@ impl NamedFiles {
             let mut folders = fixed.ancestors().take_while(|folder| *folder != tree);
             fixed.starts_with(tree) && folders.any(|folder| generated::kind_of(folder).is_some())
         };
-        self.patterns.iter().filter(starts_in_one).flat_map(PathPattern::find).collect()
+        self.patterns
+            .iter()
+            .filter(starts_in_one)
+            .flat_map(PathPattern::find)
+            .collect()
     }
 }

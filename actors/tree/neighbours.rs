@@ -33,15 +33,27 @@ impl TreePlace {
     /// Where a job finds the user's checkout while its tree is mounted over that. It is the same for every batch, so
     /// pi's compiled extension stays cached.
     pub(crate) fn aside(&self, machine: &Machine) -> PathBuf {
-        let outside = if self.worktree_dir.starts_with(&self.checkout) { &machine.temp } else { &self.worktree_dir };
-        outside.join(format!("yours-{:08x}/checkout", digest(self.checkout.as_os_str().as_bytes()) >> 32))
+        let outside = if self.worktree_dir.starts_with(&self.checkout) {
+            &machine.temp
+        } else {
+            &self.worktree_dir
+        };
+        outside.join(format!(
+            "yours-{:08x}/checkout",
+            digest(self.checkout.as_os_str().as_bytes()) >> 32
+        ))
     }
 }
 
 /// Gives a tree that has a path of its own the same `../sibling` as the checkout has.
 pub(super) fn link_to_siblings(place: &TreePlace) {
-    let (Some(theirs), Some(ours)) = (place.checkout.parent(), place.folder.parent()) else { return };
-    let done = ours.join(format!(".neighbours-{:08x}", digest(theirs.as_os_str().as_bytes()) >> 32));
+    let (Some(theirs), Some(ours)) = (place.checkout.parent(), place.folder.parent()) else {
+        return;
+    };
+    let done = ours.join(format!(
+        ".neighbours-{:08x}",
+        digest(theirs.as_os_str().as_bytes()) >> 32
+    ));
     if done.is_symlink() {
         return;
     }

@@ -45,8 +45,12 @@ pub(crate) struct FilledTree {
 impl Opening {
     /// Fails with [`ErrorCode::NotFound`] if the folder is gone with work that was never saved.
     pub(crate) fn begin(spec: &TreeSpec, job: &JobId, machine: &Machine, git: &Supervision) -> Result<Self> {
-        let saved =
-            || machine.saved.clone().ok_or_else(|| ErrorCode::Io.because("this machine lacks the batch's checkout"));
+        let saved = || {
+            machine
+                .saved
+                .clone()
+                .ok_or_else(|| ErrorCode::Io.because("this machine lacks the batch's checkout"))
+        };
         let spec = match spec {
             TreeSpec::Own(spec) => &**spec,
             TreeSpec::InPlace { checkout } => {
@@ -75,7 +79,14 @@ impl Opening {
         };
         let folder = TreeFolder::new(repository, spec.place.clone(), machine.clone());
         let (workspace, warm) = (workspace(&folder, spec), folder.work.beside("warm"));
-        let (mut keep, mut before) = (if warm.exists() { Keep::BuildCaches } else { Keep::Nothing }, None);
+        let (mut keep, mut before) = (
+            if warm.exists() {
+                Keep::BuildCaches
+            } else {
+                Keep::Nothing
+            },
+            None,
+        );
         files::remove(&warm)?;
         if let Some(note) = note {
             let prepared = note.furnishings.prepared.as_deref().map(Prepared::take).transpose()?;
@@ -89,30 +100,53 @@ impl Opening {
                     neighbours::link_to_checkout(&spec.place, machine)?;
                 }
                 workspace.reopen()?;
-                let tree =
-                    OwnTree::new(workspace, folder.view(&note.furnishings), note.furnishings, spec, prepared.flatten());
+                let tree = OwnTree::new(
+                    workspace,
+                    folder.view(&note.furnishings),
+                    note.furnishings,
+                    spec,
+                    prepared.flatten(),
+                );
                 return Ok(Self::AsItIs(JobTree::Own(Box::new(tree))));
             }
-            (keep, before) = if can_be_shown { (Keep::AllIgnored, workspace.note()?) } else { (Keep::Nothing, None) };
+            (keep, before) = if can_be_shown {
+                (Keep::AllIgnored, workspace.note()?)
+            } else {
+                (Keep::Nothing, None)
+            };
         }
-        Ok(Self::Fresh(Box::new(EmptyTree { folder, commit, spec: spec.clone(), keep, before })))
+        Ok(Self::Fresh(Box::new(EmptyTree {
+            folder,
+            commit,
+            spec: spec.clone(),
+            keep,
+            before,
+        })))
     }
 }
 
 fn workspace(folder: &TreeFolder, spec: &OwnTreeSpec) -> Workspace {
-    Workspace { folder: folder.work.clone(), branch: spec.branch.clone() }
+    Workspace {
+        folder: folder.work.clone(),
+        branch: spec.branch.clone(),
+    }
 }
 
 impl EmptyTree {
     /// Fills the folder, and makes the job's own folder `cwd` in it.
     pub(crate) fn fill(self, cwd: &Path, named: NamedFiles, prepared: Option<Prepared>) -> Result<FilledTree> {
         let (folder, branch, repository) = (&self.folder, &self.spec.branch, &self.folder.work.repository);
-        let filling = Filling { prepared: prepared.clone(), named, ..Filling::keeping(self.keep) };
+        let filling = Filling {
+            prepared: prepared.clone(),
+            named,
+            ..Filling::keeping(self.keep)
+        };
         Note::remove(&folder.work.path)?;
         let (filled, earlier) = match &self.commit {
-            Some(commit) => {
-                (folder.fill_from_commit(commit, Some(branch), &filling)?, repository.work_beyond(branch, commit)?)
-            }
+            Some(commit) => (
+                folder.fill_from_commit(commit, Some(branch), &filling)?,
+                repository.work_beyond(branch, commit)?,
+            ),
             None => {
                 let earlier = self.undelivered_work()?;
                 let followed = match &earlier {
@@ -123,12 +157,22 @@ impl EmptyTree {
             }
         };
         fs::create_dir_all(cwd).cannot("create", cwd)?;
-        Ok(FilledTree { view: folder.view(&filled.furnishings), empty: self, filled, earlier, prepared })
+        Ok(FilledTree {
+            view: folder.view(&filled.furnishings),
+            empty: self,
+            filled,
+            earlier,
+            prepared,
+        })
     }
 
     fn undelivered_work(&self) -> Result<Option<BranchWork>> {
         let repository = &self.folder.work.repository;
-        let work = if self.spec.is_first { None } else { repository.recorded_work(&self.spec.branch)? };
+        let work = if self.spec.is_first {
+            None
+        } else {
+            repository.recorded_work(&self.spec.branch)?
+        };
         match (work, &self.folder.machine.saved) {
             (Some(work), Some(saved)) if !saved.has_delivered(&work.head, repository.supervision())? => Ok(Some(work)),
             _ => Ok(None),
@@ -139,10 +183,23 @@ impl EmptyTree {
 impl FilledTree {
     /// Puts the job's earlier work on top. Returns that too, if it had any.
     pub(crate) fn finish(self) -> Result<(JobTree, Option<Carried>)> {
-        let Self { view, empty: EmptyTree { folder, spec, before, .. }, filled, earlier, prepared } = self;
+        let Self {
+            view,
+            empty: EmptyTree {
+                folder, spec, before, ..
+            },
+            filled,
+            earlier,
+            prepared,
+        } = self;
         let workspace = workspace(&folder, &spec);
         let (furnishings, has_run_setup) = (filled.furnishings.clone(), !spec.setup.is_empty());
-        let arrival = Arrival { furnishings, start: filled.start, has_run_setup, before };
+        let arrival = Arrival {
+            furnishings,
+            start: filled.start,
+            has_run_setup,
+            before,
+        };
         let carried = workspace.furnish(&filled.base, earlier, arrival)?;
         let tree = OwnTree::new(workspace, view, filled.furnishings, &spec, prepared);
         Ok((JobTree::Own(Box::new(tree)), carried))

@@ -35,28 +35,48 @@ impl OwnTree {
         spec: &OwnTreeSpec,
         prepared: Option<Prepared>,
     ) -> Self {
-        Self { workspace, view, is_delivered: matches!(spec.start, Start::Checkout), furnishings, _prepared: prepared }
+        Self {
+            workspace,
+            view,
+            is_delivered: matches!(spec.start, Start::Checkout),
+            furnishings,
+            _prepared: prepared,
+        }
     }
 
     /// Those of the stored paths that lie in the tree, from its root.
     fn inside_the_tree<'a>(&self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
-        paths.into_iter().filter_map(|path| Some(path.strip_prefix(&self.view.folder).ok()?.to_owned())).collect()
+        paths
+            .into_iter()
+            .filter_map(|path| Some(path.strip_prefix(&self.view.folder).ok()?.to_owned()))
+            .collect()
     }
 
     pub(super) fn files_at_start(&self, patterns: &[PathPattern]) -> Result<BTreeSet<PathBuf>> {
-        let Some(note) = self.workspace.note()? else { return Ok(BTreeSet::new()) };
-        let base =
-            self.workspace.repository().files_in(&note.base)?.into_iter().map(|file| self.view.folder.join(file));
-        Ok(base.filter(|file| patterns.iter().any(|pattern| pattern.matches(file))).collect())
+        let Some(note) = self.workspace.note()? else {
+            return Ok(BTreeSet::new());
+        };
+        let base = self
+            .workspace
+            .repository()
+            .files_in(&note.base)?
+            .into_iter()
+            .map(|file| self.view.folder.join(file));
+        Ok(base
+            .filter(|file| patterns.iter().any(|pattern| pattern.matches(file)))
+            .collect())
     }
 
     pub(super) fn may_be_ignored(&self, path: &Path) -> bool {
-        let Ok(file) = path.strip_prefix(&self.view.folder) else { return false };
+        let Ok(file) = path.strip_prefix(&self.view.folder) else {
+            return false;
+        };
         self.furnishings.covers(file) || file.ancestors().any(|folder| generated::kind_by_name(folder).is_some())
     }
 
     pub(super) fn before_write(&self, path: &Path) -> Result<()> {
-        path.strip_prefix(&self.view.folder).map_or(Ok(()), |file| self.workspace.before_write(file))
+        path.strip_prefix(&self.view.folder)
+            .map_or(Ok(()), |file| self.workspace.before_write(file))
     }
 
     /// It is an error if the commit does not hold all that the job did.
@@ -64,7 +84,8 @@ impl OwnTree {
         let root = &self.view.folder;
         let may_change = |file: &Path| results.boundary.breach(&root.join(file)).is_none();
         let is_a_dependency = |file: &PathBuf| {
-            file.ancestors().any(|folder| generated::kind_by_name(folder) == Some(generated::Generated::Dependencies))
+            file.ancestors()
+                .any(|folder| generated::kind_by_name(folder) == Some(generated::Generated::Dependencies))
         };
         let mut named = self.inside_the_tree(&results.named_by_commands);
         named.retain(|file| !is_a_dependency(file));
@@ -73,7 +94,11 @@ impl OwnTree {
         let is_empty = |folder: &&PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         let is_new = |folder: &&PathBuf| !self.view.in_checkout(folder).is_dir();
         let saved = self.workspace.save(&IgnoredWishes {
-            required: results.required.iter().map(|files| self.inside_the_tree(files)).collect(),
+            required: results
+                .required
+                .iter()
+                .map(|files| self.inside_the_tree(files))
+                .collect(),
             named,
             empty_folders: Some(self.inside_the_tree(results.required_folders.iter().filter(is_empty).filter(is_new))),
             may_change: &may_change,
@@ -84,14 +109,25 @@ impl OwnTree {
         let mut files: BTreeSet<_> = saved.files.iter().map(|file| root.join(file)).collect();
         // Only the tree can land on a branch. In a plain batch, a file that a tool wrote elsewhere is work too.
         if self.is_delivered {
-            let is_real = |path: &Path| self.view.mount.iter().flat_map(|it| &it.shared).any(|it| path.starts_with(it));
+            let is_real = |path: &Path| {
+                self.view
+                    .mount
+                    .iter()
+                    .flat_map(|it| &it.shared)
+                    .any(|it| path.starts_with(it))
+            };
             let is_elsewhere = |path: &&PathBuf| {
                 !path.starts_with(root) && (!path.starts_with(&self.view.checkout) || is_real(path)) && path.exists()
             };
             files.extend(results.written.iter().filter(is_elsewhere).cloned());
         }
         let warnings = self.warnings(&saved, results)?;
-        Ok(Changes { files, shared: BTreeSet::new(), saved: Some(saved), warnings })
+        Ok(Changes {
+            files,
+            shared: BTreeSet::new(),
+            saved: Some(saved),
+            warnings,
+        })
     }
 
     /// What the job did that is not in its work, in words.
@@ -99,15 +135,25 @@ impl OwnTree {
         let names = |files: &[PathBuf]| some_of(files.iter().map(|file| file.display()));
         let (branch, mut warnings) = (&self.workspace.branch, Vec::new());
         let where_it_is = if self.is_delivered {
-            format!("it is in the log of {branch} in {}", self.workspace.repository().common.display())
+            format!(
+                "it is in the log of {branch} in {}",
+                self.workspace.repository().common.display()
+            )
         } else {
-            format!("it is in the log of {branch}, and after landing of {}", Workspace::aside(branch))
+            format!(
+                "it is in the log of {branch}, and after landing of {}",
+                Workspace::aside(branch)
+            )
         };
         if !saved.ignored_kept.is_empty() {
-            warnings.push(format!("git ignores {}, so that does not land: {where_it_is}", names(&saved.ignored_kept)));
+            warnings.push(format!(
+                "git ignores {}, so that does not land: {where_it_is}",
+                names(&saved.ignored_kept)
+            ));
         }
-        let mut unsaved =
-            self.workspace.unsaved_among(self.inside_the_tree(results.deliverables.iter().chain(&results.written)))?;
+        let mut unsaved = self
+            .workspace
+            .unsaved_among(self.inside_the_tree(results.deliverables.iter().chain(&results.written)))?;
         unsaved.extend(saved.ignored_dropped.iter().cloned());
         unsaved.sort();
         unsaved.dedup();
@@ -128,28 +174,39 @@ impl OwnTree {
             ));
         }
         if saved.has_work_aside {
-            warnings.push(format!("work that it left in a stash or on another branch does not land: {where_it_is}"));
+            warnings.push(format!(
+                "work that it left in a stash or on another branch does not land: {where_it_is}"
+            ));
         }
         if saved.has_own_history {
             let remedy = "for work that must commit in your checkout, use --in-place";
-            warnings.push(format!("it made commits or a repository, of which only the files are delivered; {remedy}"));
+            warnings.push(format!(
+                "it made commits or a repository, of which only the files are delivered; {remedy}"
+            ));
         }
         Ok(warnings)
     }
 
     pub(super) fn edited(&self, changes: &Changes, is_wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Edited>> {
-        let Some(saved) = &changes.saved else { return Ok(Vec::new()) };
+        let Some(saved) = &changes.saved else {
+            return Ok(Vec::new());
+        };
         let repository = self.workspace.repository();
         let mut files = repository.changed_files(&saved.base, &saved.commit)?;
         files.retain(|file| file.before.is_some() && is_wanted(&self.view.folder.join(&file.path)));
         let blobs = files.iter().flat_map(|file| file.before.iter().chain(&file.after));
-        let mut texts =
-            repository.texts(&blobs.map(String::as_str).collect::<Vec<_>>(), LARGEST_COMPARED.0)?.into_iter();
+        let mut texts = repository
+            .texts(&blobs.map(String::as_str).collect::<Vec<_>>(), LARGEST_COMPARED.0)?
+            .into_iter();
         let mut edited = Vec::new();
         for file in files {
             let before = texts.next().unwrap_or_default();
             let after = if file.after.is_some() { texts.next() } else { None };
-            edited.push(Edited { path: self.view.folder.join(file.path), before, after });
+            edited.push(Edited {
+                path: self.view.folder.join(file.path),
+                before,
+                after,
+            });
         }
         Ok(edited)
     }

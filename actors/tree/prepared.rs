@@ -67,12 +67,20 @@ impl Prepared {
         if !receipt.exists() {
             return Ok(None);
         }
-        let Some(in_use) = Lock::share(&lock_of(folder))? else { return Ok(None) };
-        let Some(text) = files::if_present(fs::read(&receipt)).cannot("read", &receipt)? else { return Ok(None) };
+        let Some(in_use) = Lock::share(&lock_of(folder))? else {
+            return Ok(None);
+        };
+        let Some(text) = files::if_present(fs::read(&receipt)).cannot("read", &receipt)? else {
+            return Ok(None);
+        };
         // Its time tells which folder was used last.
         let _ = fs::File::open(&receipt).and_then(|file| file.set_modified(SystemTime::now()));
         let receipt = serde_json::from_slice(&text).ok();
-        Ok(receipt.map(|receipt| Self { folder: folder.to_owned(), receipt, _in_use: Arc::new(in_use) }))
+        Ok(receipt.map(|receipt| Self {
+            folder: folder.to_owned(),
+            receipt,
+            _in_use: Arc::new(in_use),
+        }))
     }
 }
 
@@ -82,29 +90,53 @@ impl TreeFolder {
         let (repository, shared) = (&self.work.repository, self.place.worktree_dir.join(&self.place.shared));
         let mut manifests = repository.objects_in(commit)?;
         manifests.retain(|(file, _)| generated::is_manifest(file));
-        let folder = shared.join(format!("prepared-{:016x}/tree", digest(format!("{commands:?} {manifests:?}"))));
+        let folder = shared.join(format!(
+            "prepared-{:016x}/tree",
+            digest(format!("{commands:?} {manifests:?}"))
+        ));
         if let Some(prepared) = Prepared::take(&folder)? {
             return Ok(Preparation::Ready(prepared));
         }
         fs::create_dir_all(&shared).cannot("create", &shared)?;
-        let turn = repository.supervision().wait_for(|| Lock::take_if_unused(&shared.join("preparing.lock")))?;
+        let turn = repository
+            .supervision()
+            .wait_for(|| Lock::take_if_unused(&shared.join("preparing.lock")))?;
         if let Some(prepared) = Prepared::take(&folder)? {
             return Ok(Preparation::Ready(prepared));
         }
         // The one that was used last stays, since it is usually that of the branch's tip.
         let mut unused = prepared_folders(&self.place);
-        unused.sort_by_key(|folder| receipt_of(folder).metadata().and_then(|receipt| receipt.modified()).ok());
+        unused.sort_by_key(|folder| {
+            receipt_of(folder)
+                .metadata()
+                .and_then(|receipt| receipt.modified())
+                .ok()
+        });
         unused.pop_if(|folder| receipt_of(folder).exists());
         for folder in unused {
             if let Some(_unused) = Lock::take_if_unused(&lock_of(&folder))? {
                 remove_prepared(&folder, repository, &self.place, &self.machine.state)?;
             }
         }
-        let tree =
-            TreeFolder::new(repository.clone(), TreePlace { folder, ..self.place.clone() }, self.machine.clone());
-        let filling = Filling { may_use_a_layer: false, ..Filling::keeping(Keep::Nothing) };
+        let tree = TreeFolder::new(
+            repository.clone(),
+            TreePlace {
+                folder,
+                ..self.place.clone()
+            },
+            self.machine.clone(),
+        );
+        let filling = Filling {
+            may_use_a_layer: false,
+            ..Filling::keeping(Keep::Nothing)
+        };
         let view = tree.view(&tree.fill_from_commit(commit, None, &filling)?.furnishings);
-        Ok(Preparation::Due(Box::new(DuePreparation { view, tree, commit: commit.to_owned(), _turn: turn })))
+        Ok(Preparation::Due(Box::new(DuePreparation {
+            view,
+            tree,
+            commit: commit.to_owned(),
+            _turn: turn,
+        })))
     }
 }
 
@@ -112,16 +144,37 @@ impl DuePreparation {
     /// Called once the commands have passed, and all that they started has ended.
     pub(crate) fn finish(self) -> Result<Prepared> {
         let (folder, entries) = (&self.tree.work.path, self.tree.work.all_untracked()?);
-        let entries = entries.iter().map(|entry| entry.to_string_lossy().into_owned()).collect();
-        let receipt = Receipt { commit: self.commit, entries };
+        let entries = entries
+            .iter()
+            .map(|entry| entry.to_string_lossy().into_owned())
+            .collect();
+        let receipt = Receipt {
+            commit: self.commit,
+            entries,
+        };
         files::replace_json(&receipt_of(folder), &receipt)?;
-        let in_use = self.tree.work.repository.supervision().wait_for(|| Lock::share(&lock_of(folder)))?;
-        Ok(Prepared { folder: folder.clone(), receipt, _in_use: Arc::new(in_use) })
+        let in_use = self
+            .tree
+            .work
+            .repository
+            .supervision()
+            .wait_for(|| Lock::share(&lock_of(folder)))?;
+        Ok(Prepared {
+            folder: folder.clone(),
+            receipt,
+            _in_use: Arc::new(in_use),
+        })
     }
 }
 
 fn prepared_folders(place: &TreePlace) -> Vec<PathBuf> {
-    let entries = place.worktree_dir.join(&place.shared).read_dir().into_iter().flatten().flatten();
+    let entries = place
+        .worktree_dir
+        .join(&place.shared)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
     let is_one =
         |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("prepared-") && entry.path().is_dir();
     entries.filter(is_one).map(|entry| entry.path().join("tree")).collect()

@@ -109,9 +109,16 @@ impl TreeSpec {
     /// Where a job in this tree finds the state folder. A mounted tree covers one that lies in the checkout.
     pub(crate) fn seen_state(&self, machine: &Machine) -> PathBuf {
         let state = &machine.state.0;
-        let mounted = self.own().filter(|_| machine.sandbox.as_ref().is_some_and(Sandbox::mounts));
-        let aside =
-            mounted.and_then(|own| Some(own.place.aside(machine).join(state.strip_prefix(&own.place.checkout).ok()?)));
+        let mounted = self
+            .own()
+            .filter(|_| machine.sandbox.as_ref().is_some_and(Sandbox::mounts));
+        let aside = mounted.and_then(|own| {
+            Some(
+                own.place
+                    .aside(machine)
+                    .join(state.strip_prefix(&own.place.checkout).ok()?),
+            )
+        });
         aside.unwrap_or_else(|| state.clone())
     }
 

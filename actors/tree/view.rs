@@ -66,7 +66,11 @@ pub(crate) struct View {
 
 impl View {
     pub(crate) fn seen(&self, stored: &Path) -> JobPath {
-        JobPath(self.mount.as_ref().map_or_else(|| stored.to_owned(), |mount| mount.inside(stored)))
+        JobPath(
+            self.mount
+                .as_ref()
+                .map_or_else(|| stored.to_owned(), |mount| mount.inside(stored)),
+        )
     }
 
     pub(crate) fn stored(&self, JobPath(seen): JobPath) -> PathBuf {
@@ -102,7 +106,11 @@ impl View {
             Err(_) => meant,
         };
         let is_a_prefix = written.trim().ends_with('/') || path.file_name().is_none();
-        format!("{}{}", Path::new(".").join(anchored).display(), if is_a_prefix { "/" } else { "" })
+        format!(
+            "{}{}",
+            Path::new(".").join(anchored).display(),
+            if is_a_prefix { "/" } else { "" }
+        )
     }
 
     /// Leads the variables that name the checkout to a tree that has a path of its own. Blocks.
@@ -118,14 +126,20 @@ impl View {
             }
         }
         // A folder of the checkout stays on `PATH` too, since pi itself may be installed there.
-        let folders = variables.get(OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+        let folders = variables
+            .get(OsStr::new("PATH"))
+            .into_iter()
+            .flat_map(std::env::split_paths);
         let folders = folders.flat_map(|folder| led(folder.as_os_str()).into_iter().chain([folder.into()]));
         if let Ok(path) = std::env::join_paths(folders)
             && !path.is_empty()
         {
             variables.insert("PATH".into(), path);
         }
-        let known = variables.get(OsStr::new("PYTHONPATH")).into_iter().flat_map(std::env::split_paths);
+        let known = variables
+            .get(OsStr::new("PYTHONPATH"))
+            .into_iter()
+            .flat_map(std::env::split_paths);
         if !editable.is_empty()
             && let Ok(path) = std::env::join_paths(editable.into_iter().chain(known))
         {
@@ -135,14 +149,30 @@ impl View {
 
     /// The tree's folders that an active Python environment outside the project, such as Poetry's, has installed editably.
     fn editable_folders(&self, variables: &Environment) -> Vec<PathBuf> {
-        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(|name| variables.get(OsStr::new(name)));
+        let entries = |folder: PathBuf| {
+            folder
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+        };
+        let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+            .into_iter()
+            .filter_map(|name| variables.get(OsStr::new(name)));
         let mut found = Vec::new();
-        for prefix in prefixes.map(Path::new).filter(|prefix| !prefix.starts_with(&self.checkout)) {
+        for prefix in prefixes
+            .map(Path::new)
+            .filter(|prefix| !prefix.starts_with(&self.checkout))
+        {
             let packages = entries(prefix.join("lib")).flat_map(|python| entries(python.join("site-packages")));
             for pointer in packages.filter(|file| file.extension().is_some_and(|extension| extension == "pth")) {
                 for line in fs::read_to_string(pointer).unwrap_or_default().lines() {
-                    found.extend(Path::new(line).strip_prefix(&self.checkout).map(|inside| self.folder.join(inside)));
+                    found.extend(
+                        Path::new(line)
+                            .strip_prefix(&self.checkout)
+                            .map(|inside| self.folder.join(inside)),
+                    );
                 }
             }
         }
@@ -156,10 +186,20 @@ mod tests {
 
     #[test]
     fn a_written_path_means_the_same_from_the_tree_as_from_the_checkout() {
-        let view = View { checkout: "/work/app".into(), folder: "/trees/1".into(), ..View::default() };
+        let view = View {
+            checkout: "/work/app".into(),
+            folder: "/trees/1".into(),
+            ..View::default()
+        };
         let anchored = |written| view.anchored(written, Path::new("/trees/1/web"));
         assert_eq!(["a/*.md", "../README"].map(anchored), ["a/*.md", "../README"]);
-        assert_eq!(["/work/app/docs/", "../../app/x"].map(anchored), ["./../docs/", "./../x"]);
-        assert_eq!(["../../sibling/**", "/data/out"].map(anchored), ["/work/sibling/**", "/data/out"]);
+        assert_eq!(
+            ["/work/app/docs/", "../../app/x"].map(anchored),
+            ["./../docs/", "./../x"]
+        );
+        assert_eq!(
+            ["../../sibling/**", "/data/out"].map(anchored),
+            ["/work/sibling/**", "/data/out"]
+        );
     }
 }

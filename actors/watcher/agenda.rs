@@ -64,17 +64,37 @@ impl ObservedWatch {
         let (tick, is_live) = (self.watch.next_tick(), self.watch.is_live());
         // Evidence goes before the clock. Only a command is too slow to ask first, once it has been asked at all.
         let ticks_alone = !is_live || self.watch.status.kind == WatchKind::Command && self.looked_at.is_some();
-        let look = self.look_at.into_iter().chain(tick.filter(|_| !ticks_alone)).min().filter(|_| is_live);
+        let look = self
+            .look_at
+            .into_iter()
+            .chain(tick.filter(|_| !ticks_alone))
+            .min()
+            .filter(|_| is_live);
         let rest = if is_finishing { Duration::ZERO } else { BETWEEN_SAVES };
-        let save = self.unsaved.iter().map(|_| self.saved_at + rest).chain(tick.filter(|_| ticks_alone)).min();
+        let save = self
+            .unsaved
+            .iter()
+            .map(|_| self.saved_at + rest)
+            .chain(tick.filter(|_| ticks_alone))
+            .min();
         let is_saving = self.under_way.contains(&Task::Save);
         let all = [
             (look.filter(|_| !is_finishing && !is_saving), Task::Look),
             (save, Task::Save),
-            (self.wake().map(|_| self.notify_at).filter(|_| !is_finishing || self.failed_tries == 0), Task::Notify),
-            (self.watch.review_due(&self.window).filter(|_| !is_finishing), Task::Review),
+            (
+                self.wake()
+                    .map(|_| self.notify_at)
+                    .filter(|_| !is_finishing || self.failed_tries == 0),
+                Task::Notify,
+            ),
+            (
+                self.watch.review_due(&self.window).filter(|_| !is_finishing),
+                Task::Review,
+            ),
         ];
-        all.into_iter().filter_map(|(at, task)| Some((at?, task))).filter(|(_, task)| !self.under_way.contains(task))
+        all.into_iter()
+            .filter_map(|(at, task)| Some((at?, task)))
+            .filter(|(_, task)| !self.under_way.contains(task))
     }
 
     pub(super) fn begin(&mut self, task: Task, now: Timestamp) {
@@ -108,12 +128,22 @@ impl ObservedWatch {
         after.see(&observation, now);
         after.tick(now);
         let gist = |watch: &WatchRecord| {
-            (watch.serial, watch.status.state, watch.status.health, watch.spells.len(), watch.settling.is_some())
+            (
+                watch.serial,
+                watch.status.state,
+                watch.status.health,
+                watch.spells.len(),
+                watch.settling.is_some(),
+            )
         };
         let is_news = gist(&after) != gist(&self.watch);
         self.looked_at = Some(now);
         let settles_at = after.settling.as_ref().map(|(at, _)| *at).filter(|at| *at > now);
-        observation.again_at.into_iter().chain(settles_at).for_each(|at| self.look_by(at));
+        observation
+            .again_at
+            .into_iter()
+            .chain(settles_at)
+            .for_each(|at| self.look_by(at));
         if self.watch.spec.semantic_mode != crate::model::SemanticMode::Off {
             self.window.clone_from(&observation.evidence);
         }
@@ -143,12 +173,19 @@ impl ObservedWatch {
     }
 
     pub(super) fn wake(&self) -> Option<Wake> {
-        self.watch.notifies.then(|| self.watch.wakes(Route::Notify).into_iter().next()).flatten()
+        self.watch
+            .notifies
+            .then(|| self.watch.wakes(Route::Notify).into_iter().next())
+            .flatten()
     }
 
     pub(super) fn notified(&mut self, delivered: bool, now: Timestamp) {
         let wait = Duration::from_secs(1 << self.failed_tries.min(EAGER_TRIES));
-        (self.notify_at, self.failed_tries) = if delivered { (now, 0) } else { (now + wait, self.failed_tries + 1) };
+        (self.notify_at, self.failed_tries) = if delivered {
+            (now, 0)
+        } else {
+            (now + wait, self.failed_tries + 1)
+        };
     }
 
     /// Whether a process should stay for its sake.

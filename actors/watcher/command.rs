@@ -36,7 +36,12 @@ pub(super) async fn look(
     scan.end_line();
     let evidence = last_lines(&last, was_cut);
     let by_patterns = patterns.are_declared().then(|| scan.finding());
-    Some(Observation::of(watch, finding(&ended, by_patterns, &evidence)?, evidence, Timestamp::now()))
+    Some(Observation::of(
+        watch,
+        finding(&ended, by_patterns, &evidence)?,
+        evidence,
+        Timestamp::now(),
+    ))
 }
 
 /// A command that could not do its job proves nothing, whatever it printed.
@@ -49,7 +54,11 @@ fn finding(ended: &Ended, by_patterns: Option<Finding>, output: &str) -> Option<
             None => Finding::Running,
         },
         _ => {
-            let said = output.lines().last().map(|line| format!(": {}", one_line(line, 300))).unwrap_or_default();
+            let said = output
+                .lines()
+                .last()
+                .map(|line| format!(": {}", one_line(line, 300)))
+                .unwrap_or_default();
             Finding::Unreadable(format!("its command {ended}{said}"))
         }
     })

@@ -43,7 +43,11 @@ impl Observation {
     /// For a source that shows all of itself each time: it is active when it shows something else.
     pub(super) fn of(watch: &WatchRecord, finding: Finding, evidence: String, now: Timestamp) -> Self {
         let changed = watch.status.last_activity_at.is_none() || tail(&evidence, EVIDENCE) != watch.status.evidence;
-        let active_at = if changed { Some(now) } else { watch.status.last_activity_at };
+        let active_at = if changed {
+            Some(now)
+        } else {
+            watch.status.last_activity_at
+        };
         Self {
             finding,
             evidence,
@@ -72,12 +76,20 @@ impl WatchRecord {
             self.quiet_since = at;
             self.spells.remove(&EpisodeKind::Silence);
         }
-        let fault = if let Finding::Unreadable(why) = &observation.finding { Some(why.clone()) } else { None };
+        let fault = if let Finding::Unreadable(why) = &observation.finding {
+            Some(why.clone())
+        } else {
+            None
+        };
         self.status.health = if fault.is_some() { Health::Degraded } else { Health::Ok };
         self.status.health_reason.clone_from(&fault);
         self.spell(EpisodeKind::Degraded, fault, now);
         if self.status.kind == WatchKind::Run {
-            let halt = if let Finding::Halted(why) = &observation.finding { Some(why.clone()) } else { None };
+            let halt = if let Finding::Halted(why) = &observation.finding {
+                Some(why.clone())
+            } else {
+                None
+            };
             self.spell(EpisodeKind::Blocker, halt, now);
         }
         let is_set = matches!(self.status.kind, WatchKind::Group | WatchKind::Obligation);
@@ -92,7 +104,9 @@ impl WatchRecord {
 
     /// The finding, with a success held back until it has lasted for `settle`.
     fn settled(&mut self, Observation { finding, reads_on, .. }: &Observation, now: Timestamp) -> Finding {
-        let Some(settle) = self.spec.settle else { return finding.clone() };
+        let Some(settle) = self.spec.settle else {
+            return finding.clone();
+        };
         self.settling = match (self.settling.take(), finding) {
             (None, Finding::Succeeded(how)) => Some((now + settle.0, how.clone())),
             (settling, Finding::Succeeded(_)) => settling,
@@ -108,7 +122,11 @@ impl WatchRecord {
 
     fn end(&mut self, state: WatchState, kind: EpisodeKind, summary: &str, now: Timestamp) {
         self.status.state = state;
-        self.status.result = Some(ResultCard { state, summary: summary.to_owned(), at: now });
+        self.status.result = Some(ResultCard {
+            state,
+            summary: summary.to_owned(),
+            at: now,
+        });
         self.raise(kind, summary.to_owned(), now);
     }
 
@@ -136,7 +154,12 @@ impl WatchRecord {
         };
         let episodes = &mut self.status.episodes;
         if episodes.len() >= MOST_EPISODES {
-            episodes.remove(episodes.iter().position(|episode| episode.state.is_settled()).unwrap_or(0));
+            episodes.remove(
+                episodes
+                    .iter()
+                    .position(|episode| episode.state.is_settled())
+                    .unwrap_or(0),
+            );
         }
         episodes.push(episode);
         self.open(self.status.episodes.len() - 1);
@@ -145,7 +168,9 @@ impl WatchRecord {
     fn open(&mut self, episode: usize) {
         self.serial += 1;
         let episode = &mut self.status.episodes[episode];
-        let routes = [Route::Subscriber].into_iter().chain(self.notifies.then_some(Route::Notify));
+        let routes = [Route::Subscriber]
+            .into_iter()
+            .chain(self.notifies.then_some(Route::Notify));
         episode.routes = routes.map(|route| (route, WakeDelivery::Pending)).collect();
         episode.wake_id = format!("{}-wake{}", self.status.key, self.serial);
         (episode.state, episode.delivery, episode.defer_until) = (EpisodeState::Open, WakeDelivery::Pending, None);
@@ -154,19 +179,26 @@ impl WatchRecord {
     fn deadline_due(&self) -> Option<Timestamp> {
         // An obligation that is ready is still owed.
         let is_owed = self.status.kind == WatchKind::Obligation && self.status.state == WatchState::Succeeded;
-        self.status.deadline_at.filter(|_| (self.is_live() || is_owed) && !self.spells.contains(&EpisodeKind::Deadline))
+        self.status
+            .deadline_at
+            .filter(|_| (self.is_live() || is_owed) && !self.spells.contains(&EpisodeKind::Deadline))
     }
 
     fn silence_due(&self) -> Option<(Timestamp, Span)> {
         // A monitor that cannot see does not know that the work is silent.
         let counts = self.is_live() && self.status.health == Health::Ok && !self.spells.contains(&EpisodeKind::Silence);
-        self.spec.silence.filter(|_| counts).map(|silence| (self.quiet_since + silence.0, silence))
+        self.spec
+            .silence
+            .filter(|_| counts)
+            .map(|silence| (self.quiet_since + silence.0, silence))
     }
 
     /// The next time at which time alone changes something.
     pub(super) fn next_tick(&self) -> Option<Timestamp> {
         let deferred = self.status.episodes.iter().filter_map(|episode| episode.defer_until);
-        let all = deferred.chain(self.deadline_due()).chain(self.silence_due().map(|(at, _)| at));
+        let all = deferred
+            .chain(self.deadline_due())
+            .chain(self.silence_due().map(|(at, _)| at));
         all.min().filter(|_| self.status.control == WatchControl::Active)
     }
 
@@ -175,13 +207,24 @@ impl WatchRecord {
             return;
         }
         if let Some(at) = self.deadline_due().filter(|at| *at <= now) {
-            self.spell(EpisodeKind::Deadline, Some(format!("its deadline passed at {at:.0}")), now);
+            self.spell(
+                EpisodeKind::Deadline,
+                Some(format!("its deadline passed at {at:.0}")),
+                now,
+            );
         }
         if let Some((_, silence)) = self.silence_due().filter(|(at, _)| *at <= now) {
-            self.spell(EpisodeKind::Silence, Some(format!("nothing has changed for {silence}")), now);
+            self.spell(
+                EpisodeKind::Silence,
+                Some(format!("nothing has changed for {silence}")),
+                now,
+            );
         }
         for episode in 0..self.status.episodes.len() {
-            if self.status.episodes[episode].defer_until.is_some_and(|until| until <= now) {
+            if self.status.episodes[episode]
+                .defer_until
+                .is_some_and(|until| until <= now)
+            {
                 self.open(episode);
             }
         }

@@ -34,8 +34,16 @@ pub(super) fn stamp(path: &Path) -> Option<Stamp> {
 }
 
 fn stamp_of(file: &Metadata) -> Stamp {
-    let modified = file.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_default();
-    Stamp { inode: file.ino(), length: file.len(), modified }
+    let modified = file
+        .modified()
+        .ok()
+        .and_then(|time| time.try_into().ok())
+        .unwrap_or_default();
+    Stamp {
+        inode: file.ino(),
+        length: file.len(),
+        modified,
+    }
 }
 
 /// `window` is how many bytes of evidence to bring back.
@@ -64,7 +72,9 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
     let mut current = files::if_present(open(path))?;
     // A writer goes on in a rotated file until it opens the new one. Nothing tells of changes there, so it is polled.
     if let Some(old) = seen.cursor.stamp.filter(|_| seen.cursor.offset > 0)
-        && current.as_ref().is_none_or(|(_, new)| new.inode != old.inode && new.length == 0)
+        && current
+            .as_ref()
+            .is_none_or(|(_, new)| new.inode != old.inode && new.length == 0)
         && let Some(moved) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor))
     {
         (current, seen.again_at) = (Some(moved), Some(now + ROTATED_POLL));
@@ -72,7 +82,11 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
     let mut scan = Scan::new(patterns, seen.cursor.mid_line);
     scan.success = seen.cursor.success.as_ref().map(|(line, _)| line.clone());
 
-    if let Some(old) = seen.cursor.stamp.filter(|old| current.as_ref().is_none_or(|(_, new)| new.inode != old.inode)) {
+    if let Some(old) = seen
+        .cursor
+        .stamp
+        .filter(|old| current.as_ref().is_none_or(|(_, new)| new.inode != old.inode))
+    {
         // Rotated: its last lines are in the old file, under whatever name that has now.
         if let Some((file, stamp)) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor)) {
             feed(&mut scan, &file, seen.cursor.offset, stamp.length)?;
@@ -81,7 +95,9 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
         seen.cursor = Cursor::default();
     }
     let Some((file, stamp)) = current else {
-        seen.finding = Some(scan.finding()).filter(|found| *found != Finding::Running).unwrap_or_default();
+        seen.finding = Some(scan.finding())
+            .filter(|found| *found != Finding::Running)
+            .unwrap_or_default();
         return Ok(());
     };
     let rewritten = |old: Stamp| old.length == stamp.length && old.modified != stamp.modified && old.length <= SMALL;
@@ -105,13 +121,29 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
         scan.end_line();
     }
     // All that was there when a success turned up counts as read together with it.
-    let horizon = seen.cursor.success.as_ref().map_or(stamp.length, |(_, horizon)| *horizon);
-    let success = scan.success.take_if(|_| is_behind && reached < horizon).map(|line| (line, horizon));
-    seen.finding =
-        if stamp.length == 0 && scan.finding() == Finding::Running { Finding::Nothing } else { scan.finding() };
+    let horizon = seen
+        .cursor
+        .success
+        .as_ref()
+        .map_or(stamp.length, |(_, horizon)| *horizon);
+    let success = scan
+        .success
+        .take_if(|_| is_behind && reached < horizon)
+        .map(|line| (line, horizon));
+    seen.finding = if stamp.length == 0 && scan.finding() == Finding::Running {
+        Finding::Nothing
+    } else {
+        scan.finding()
+    };
     let start = reached.saturating_sub(window as u64);
     seen.evidence = last_lines(&read(&file, start, reached)?, start > 0);
-    seen.cursor = Cursor { stamp: Some(stamp), offset, mid_line, fingerprint: fingerprint(&file, offset)?, success };
+    seen.cursor = Cursor {
+        stamp: Some(stamp),
+        offset,
+        mid_line,
+        fingerprint: fingerprint(&file, offset)?,
+        success,
+    };
     Ok(())
 }
 
@@ -120,13 +152,25 @@ fn open(path: &Path) -> io::Result<(File, Stamp)> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a plain file"));
     }
-    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(nix::libc::O_NONBLOCK)
+        .open(path)?;
     let stamp = stamp_of(&file.metadata()?);
     Ok((file, stamp))
 }
 
 fn find_moved(path: &Path, inode: u64) -> Option<(File, Stamp)> {
-    open(&files::real(path).parent()?.read_dir().ok()?.flatten().find(|entry| entry.ino() == inode)?.path()).ok()
+    open(
+        &files::real(path)
+            .parent()?
+            .read_dir()
+            .ok()?
+            .flatten()
+            .find(|entry| entry.ino() == inode)?
+            .path(),
+    )
+    .ok()
 }
 
 /// Whether the file still holds what was read of it.
@@ -135,7 +179,10 @@ fn continues(file: &File, cursor: &Cursor) -> bool {
 }
 
 fn fingerprint(file: &File, offset: u64) -> io::Result<u64> {
-    let ends = [read(file, 0, offset.min(FINGERPRINT))?, read(file, offset.saturating_sub(FINGERPRINT), offset)?];
+    let ends = [
+        read(file, 0, offset.min(FINGERPRINT))?,
+        read(file, offset.saturating_sub(FINGERPRINT), offset)?,
+    ];
     Ok(digest(ends.concat()))
 }
 
@@ -152,7 +199,9 @@ fn feed(scan: &mut Scan<'_>, file: &File, mut offset: u64, end: u64) -> io::Resu
     let mut chunk = vec![0; CHUNK.min(end.saturating_sub(offset) as usize)];
     while offset < end && scan.failure.is_none() {
         let room = chunk.len().min((end - offset) as usize);
-        let length @ 1.. = file.read_at(&mut chunk[..room], offset)? else { break };
+        let length @ 1.. = file.read_at(&mut chunk[..room], offset)? else {
+            break;
+        };
         scan.feed(&chunk[..length]);
         offset += length as u64;
     }

@@ -16,7 +16,10 @@ pub(super) struct LentSettings {
 
 impl LentSettings {
     pub(super) fn new(are_required: bool) -> Self {
-        Self { by_key: HashMap::new(), are_required }
+        Self {
+            by_key: HashMap::new(),
+            are_required,
+        }
     }
 
     /// Equal settings share one copy.
@@ -34,11 +37,20 @@ impl LentSettings {
     /// What a watch's command and classifier run with.
     pub(super) fn for_looking(&self, watch: &WatchRecord, own: &Arc<Settings>) -> Option<Arc<Settings>> {
         let is_a_clients = self.are_required && watch.scope != Scope::Settings;
-        if is_a_clients { self.by_key.get(&watch.status.key).cloned() } else { Some(Arc::clone(own)) }
+        if is_a_clients {
+            self.by_key.get(&watch.status.key).cloned()
+        } else {
+            Some(Arc::clone(own))
+        }
     }
 
     /// Where a watch's `notify.command` comes from: its asker if that has one, and else this process.
     pub(super) fn for_notifying(&self, key: &str, own: &Arc<Settings>) -> Arc<Settings> {
-        Arc::clone(self.by_key.get(key).filter(|lent| lent.config.notify.command.is_some()).unwrap_or(own))
+        Arc::clone(
+            self.by_key
+                .get(key)
+                .filter(|lent| lent.config.notify.command.is_some())
+                .unwrap_or(own),
+        )
     }
 }

@@ -73,9 +73,16 @@ impl Actor for Watcher {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let (registry, address) = (self.runner.registry.clone(), ctx.address().downgrade());
-        let ring = move || address.upgrade().into_iter().for_each(|watcher| watcher.do_send(FilesChanged));
+        let ring = move || {
+            address
+                .upgrade()
+                .into_iter()
+                .for_each(|watcher| watcher.do_send(FilesChanged))
+        };
         let follow_the_bell = move || {
-            registry.make_folder().unwrap_or_else(|error| tracing::error!("{error}"));
+            registry
+                .make_folder()
+                .unwrap_or_else(|error| tracing::error!("{error}"));
             let changes = Changes::new(ring);
             changes.follow(registry.store.dir().watch_bell());
             changes
@@ -105,7 +112,10 @@ impl Watcher {
     }
 
     pub(crate) fn of_one(registry: Registry, key: String, reserved: Option<Lock>) -> Self {
-        Self { reserved, ..Self::new(registry, WatchSelection::One(key), None) }
+        Self {
+            reserved,
+            ..Self::new(registry, WatchSelection::One(key), None)
+        }
     }
 
     /// Tells the schedule of something, and carries out what it makes of that.
@@ -126,7 +136,10 @@ impl Watcher {
                 Effect::Alarm(at) => self.set_alarm(at, now, ctx),
                 Effect::Release { key, file } => {
                     self.locks.remove(&key);
-                    self.changes.iter().zip(file).for_each(|(changes, file)| changes.forget(file));
+                    self.changes
+                        .iter()
+                        .zip(file)
+                        .for_each(|(changes, file)| changes.forget(file));
                 }
             }
         }
@@ -136,43 +149,60 @@ impl Watcher {
     /// that the next message finds them taken up.
     fn reread(&self, elsewhere_too: bool) -> impl ActorFuture<Self, Output = ()> + use<> {
         let (store, mark) = (self.runner.registry.store.clone(), self.mark);
-        blocking(move || store.watches_since(mark)).into_actor(self).then(move |read, watcher, ctx| {
-            match read {
-                Ok((changed, mark)) => {
-                    watcher.mark = Some(mark);
-                    for watch in changed {
-                        watcher.update(ctx, |schedule, now| schedule.stored(watch, now));
+        blocking(move || store.watches_since(mark))
+            .into_actor(self)
+            .then(move |read, watcher, ctx| {
+                match read {
+                    Ok((changed, mark)) => {
+                        watcher.mark = Some(mark);
+                        for watch in changed {
+                            watcher.update(ctx, |schedule, now| schedule.stored(watch, now));
+                        }
                     }
+                    Err(error) => tracing::error!("{error}"),
                 }
-                Err(error) => tracing::error!("{error}"),
-            }
-            let watches = watcher.schedule.take_unlocked(elsewhere_too);
-            watcher.take_up(watches)
-        })
+                let watches = watcher.schedule.take_unlocked(elsewhere_too);
+                watcher.take_up(watches)
+            })
     }
 
     fn take_up(&mut self, watches: Vec<WatchRecord>) -> impl ActorFuture<Self, Output = ()> + use<> {
-        let (store, mut reserved) =
-            (self.runner.registry.store.clone(), self.reserved.take_if(|_| !watches.is_empty()));
-        let lock_all = move || watches.into_iter().map(|watch| tasks::lock(&store, watch, reserved.take())).collect();
-        blocking::<Vec<_>>(lock_all).into_actor(self).map(|tried, watcher, ctx| {
-            for (mut watch, lock) in tried {
-                let Some(lock) = lock else {
-                    watcher.schedule.locked_elsewhere(watch);
-                    continue;
-                };
-                watch.notifies = watcher.runner.can_notify(&watch.status.key);
-                watcher.locks.insert(watch.status.key.clone(), (lock, watcher.held.token()));
-                watcher.update(ctx, |schedule, now| schedule.locked(watch, now));
-            }
-        })
+        let (store, mut reserved) = (
+            self.runner.registry.store.clone(),
+            self.reserved.take_if(|_| !watches.is_empty()),
+        );
+        let lock_all = move || {
+            watches
+                .into_iter()
+                .map(|watch| tasks::lock(&store, watch, reserved.take()))
+                .collect()
+        };
+        blocking::<Vec<_>>(lock_all)
+            .into_actor(self)
+            .map(|tried, watcher, ctx| {
+                for (mut watch, lock) in tried {
+                    let Some(lock) = lock else {
+                        watcher.schedule.locked_elsewhere(watch);
+                        continue;
+                    };
+                    watch.notifies = watcher.runner.can_notify(&watch.status.key);
+                    watcher
+                        .locks
+                        .insert(watch.status.key.clone(), (lock, watcher.held.token()));
+                    watcher.update(ctx, |schedule, now| schedule.locked(watch, now));
+                }
+            })
     }
 
     fn poll(&mut self, ctx: &mut Context<Self>) {
         ctx.wait(self.reread(true));
         let stamps = self.schedule.stamps().into_iter();
-        let changed =
-            move || stamps.filter(|(_, path, stamp)| file::stamp(path) != *stamp).map(|(key, ..)| key).collect();
+        let changed = move || {
+            stamps
+                .filter(|(_, path, stamp)| file::stamp(path) != *stamp)
+                .map(|(key, ..)| key)
+                .collect()
+        };
         ctx.spawn(blocking(changed).into_actor(self).map(|changed, watcher, ctx| {
             watcher.update(ctx, |schedule, now| schedule.stamps_changed(&changed, now));
         }));
@@ -186,12 +216,16 @@ impl Watcher {
                 watcher.alarm = None;
                 watcher.update(ctx, Schedule::attend_all);
             });
-            self.alarm.replace((now + wait, handle)).map(|(_, later)| ctx.cancel_future(later));
+            self.alarm
+                .replace((now + wait, handle))
+                .map(|(_, later)| ctx.cancel_future(later));
         }
     }
 
     fn start_task(&mut self, key: String, task: Task, askers: Vec<oneshot::Sender<()>>, ctx: &mut Context<Self>) {
-        let Some(observed) = self.schedule.get_mut(&key) else { return };
+        let Some(observed) = self.schedule.get_mut(&key) else {
+            return;
+        };
         match task {
             Task::Look => {
                 let looking = self.runner.look(observed.watch.clone()).into_actor(self);
@@ -223,8 +257,13 @@ impl Watcher {
     }
 
     fn end_look(&mut self, key: &str, LookResult { observation, file }: LookResult, ctx: &mut Context<Self>) {
-        let Some(observed) = self.schedule.get_mut(key) else { return };
-        self.changes.iter().zip(&file).for_each(|(changes, (path, _))| changes.follow(path.clone()));
+        let Some(observed) = self.schedule.get_mut(key) else {
+            return;
+        };
+        self.changes
+            .iter()
+            .zip(&file)
+            .for_each(|(changes, (path, _))| changes.follow(path.clone()));
         observed.file = file;
         self.update(ctx, |schedule, now| schedule.looked(key, observation, now));
     }
@@ -236,7 +275,11 @@ impl Watcher {
         task: Task,
         ctx: &mut Context<Self>,
     ) {
-        ctx.spawn(storing.into_actor(self).map(move |stored, watcher, ctx| watcher.end_task(stored, key, task, ctx)));
+        ctx.spawn(
+            storing
+                .into_actor(self)
+                .map(move |stored, watcher, ctx| watcher.end_task(stored, key, task, ctx)),
+        );
     }
 
     fn end_task(&mut self, stored: Result<WatchRecord>, key: String, task: Task, ctx: &mut Context<Self>) {
@@ -308,7 +351,9 @@ impl Handler<IsBusy> for Watcher {
     type Result = AtomicResponse<Self, bool>;
 
     fn handle(&mut self, _: IsBusy, _: &mut Context<Self>) -> Self::Result {
-        AtomicResponse::new(Box::pin(self.reread(false).map(|(), watcher, _| watcher.schedule.is_busy())))
+        AtomicResponse::new(Box::pin(
+            self.reread(false).map(|(), watcher, _| watcher.schedule.is_busy()),
+        ))
     }
 }
 

@@ -26,7 +26,11 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub(crate) fn new(store: Store, settings: impl Into<Arc<Settings>>, scope: Scope) -> Self {
-        Self { store, settings: settings.into(), scope }
+        Self {
+            store,
+            settings: settings.into(),
+            scope,
+        }
     }
 
     fn sees(&self, watch: &WatchRecord) -> bool {
@@ -42,7 +46,13 @@ impl Registry {
             Target::Command { script, .. } => script.clone(),
             Target::Run(batch, None) => batch.to_string(),
             Target::Run(batch, Some(job)) => format!("{job} of {batch}"),
-            Target::Members(_) => spec.owed.iter().chain(&spec.members).cloned().collect::<Vec<_>>().join(", "),
+            Target::Members(_) => spec
+                .owed
+                .iter()
+                .chain(&spec.members)
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(", "),
         };
         let status = WatchStatus {
             schema_version: SCHEMA_VERSION,
@@ -88,20 +98,36 @@ impl Registry {
     fn resolve(&self, spec: &WatchSpec) -> Result<Target> {
         Ok(match spec {
             WatchSpec { path: Some(path), .. } => Target::File(self.settings.path(path)),
-            WatchSpec { cmd: Some(script), .. } => {
-                Target::Command { script: script.clone(), cwd: self.settings.project.clone() }
-            }
+            WatchSpec { cmd: Some(script), .. } => Target::Command {
+                script: script.clone(),
+                cwd: self.settings.project.clone(),
+            },
             _ if spec.kind() == WatchKind::Run => {
-                let batches: Vec<_> = self.store.batches()?.into_iter().map(|batch| batch.status.batch_id).collect();
-                let others = batches.iter().filter(|id| self.scope != Scope::Batch((*id).clone())).map(BatchId::as_str);
+                let batches: Vec<_> = self
+                    .store
+                    .batches()?
+                    .into_iter()
+                    .map(|batch| batch.status.batch_id)
+                    .collect();
+                let others = batches
+                    .iter()
+                    .filter(|id| self.scope != Scope::Batch((*id).clone()))
+                    .map(BatchId::as_str);
                 let name = spec.batch.as_deref().or(others.clone().next()).unwrap_or_default();
                 let batch = BatchId::from(unique("batch", name, others)?);
-                let job = spec.job.as_deref().map(|job| self.store.spec(&batch, &job.into())).transpose()?;
+                let job = spec
+                    .job
+                    .as_deref()
+                    .map(|job| self.store.spec(&batch, &job.into()))
+                    .transpose()?;
                 Target::Run(batch, job.map(|job| job.id))
             }
-            _ => {
-                Target::Members(spec.members.iter().map(|name| Ok(self.find(name)?.status.key)).collect::<Result<_>>()?)
-            }
+            _ => Target::Members(
+                spec.members
+                    .iter()
+                    .map(|name| Ok(self.find(name)?.status.key))
+                    .collect::<Result<_>>()?,
+            ),
         })
     }
 
@@ -123,7 +149,11 @@ impl Registry {
     ///
     /// A new one comes with its lock, taken before it was stored, so that a running `serve` cannot get there first.
     pub(crate) fn add_afresh(&self, draft: WatchRecord) -> Result<(WatchRecord, Option<Lock>)> {
-        for old in self.open()?.into_iter().filter(|old| old.status.watch_id == draft.status.watch_id) {
+        for old in self
+            .open()?
+            .into_iter()
+            .filter(|old| old.status.watch_id == draft.status.watch_id)
+        {
             let is_spent = old.spec != draft.spec || !old.status.episodes.is_empty();
             if is_spent && old.is_live() && !Lock::is_held(&self.store.dir().watch_lock(&old.status.key)) {
                 self.control(&old.status.key, WatchControl::Closed, None, None)?;
@@ -143,7 +173,10 @@ impl Registry {
     /// Makes this scope's watches the ones that a plan or the settings list. One that has ended stays ended.
     pub(crate) fn keep(&self, specs: &[WatchSpec]) -> Result<Vec<WatchRecord>> {
         let known = self.store.watches(Some(self.scope.to_string()), true)?;
-        for dropped in known.iter().filter(|watch| !watch.retired && !specs.contains(&watch.spec)) {
+        for dropped in known
+            .iter()
+            .filter(|watch| !watch.retired && !specs.contains(&watch.spec))
+        {
             self.change(&dropped.status.key, |watch| {
                 // A batch that is reopened need not wait again for what has succeeded.
                 watch.retired = watch.scope == Scope::Settings || watch.status.state != WatchState::Succeeded;
@@ -152,7 +185,10 @@ impl Registry {
         }
         let keep = |spec: &WatchSpec| {
             let is_it = |watch: &&WatchRecord| !watch.retired && watch.spec == *spec;
-            known.iter().rfind(is_it).map_or_else(|| self.add(self.draft(spec.clone())?), |watch| Ok(watch.clone()))
+            known
+                .iter()
+                .rfind(is_it)
+                .map_or_else(|| self.add(self.draft(spec.clone())?), |watch| Ok(watch.clone()))
         };
         specs.iter().map(keep).collect()
     }
@@ -164,7 +200,10 @@ impl Registry {
         named.sort_by_key(|watch| (watch.status.control == WatchControl::Closed, watch.scope != self.scope));
         let live: Vec<_> = named.iter().filter(|watch| watch.is_live()).collect();
         if live.len() > 1 && live[0].scope != self.scope {
-            let keys = some_of(live.iter().map(|watch| format!("{} ({})", watch.status.key, watch.scope)));
+            let keys = some_of(
+                live.iter()
+                    .map(|watch| format!("{} ({})", watch.status.key, watch.scope)),
+            );
             return Err(ErrorCode::Usage.because(format!("several watches are called `{name}`; name one of {keys}")));
         }
         named.into_iter().next().ok_or_else(|| {
@@ -176,7 +215,12 @@ impl Registry {
 
     pub(crate) fn list(&self, closed_too: bool) -> Result<Vec<WatchStatus>> {
         let scope = (self.scope != Scope::Project).then(|| self.scope.to_string());
-        Ok(self.store.watches(scope, closed_too)?.into_iter().map(|watch| self.view(watch)).collect())
+        Ok(self
+            .store
+            .watches(scope, closed_too)?
+            .into_iter()
+            .map(|watch| self.view(watch))
+            .collect())
     }
 
     /// This scope's own watches that are not closed.
@@ -186,7 +230,10 @@ impl Registry {
 
     pub(crate) fn view(&self, WatchRecord { status, .. }: WatchRecord) -> WatchStatus {
         let lock = self.store.dir().watch_lock(&status.key);
-        WatchStatus { observed: status.control == WatchControl::Active && Lock::is_held(&lock), ..status }
+        WatchStatus {
+            observed: status.control == WatchControl::Active && Lock::is_held(&lock),
+            ..status
+        }
     }
 
     pub(crate) fn control(
@@ -198,9 +245,14 @@ impl Registry {
     ) -> Result<WatchRecord> {
         self.change(&self.find(name)?.status.key, move |watch| {
             let (now, state) = (Timestamp::now(), watch.status.state);
-            let reason = reason.as_deref().filter(|reason| wanted == WatchControl::Closed && !reason.trim().is_empty());
-            let card =
-                |reason| ResultCard { state, summary: format!("it was closed: {}", one_line(reason, 400)), at: now };
+            let reason = reason
+                .as_deref()
+                .filter(|reason| wanted == WatchControl::Closed && !reason.trim().is_empty());
+            let card = |reason| ResultCard {
+                state,
+                summary: format!("it was closed: {}", one_line(reason, 400)),
+                at: now,
+            };
             watch.status.result = watch.status.result.take().or(reason.map(card));
             watch.steer(wanted, expected, now)
         })
@@ -218,7 +270,9 @@ impl Registry {
         let (now, episode) = (Timestamp::now(), episode.trim().to_owned());
         let until = until.map(When::parse).transpose()?.map(|when| when.counted_from(now));
         let key = self.key_in(&episode).map_err(|_| {
-            ErrorCode::NotFound.because(format!("there is no episode `{episode}`; inspect the watch for their ids"))
+            ErrorCode::NotFound.because(format!(
+                "there is no episode `{episode}`; inspect the watch for their ids"
+            ))
         })?;
         self.change(&key, move |watch| watch.respond(&episode, response, until, now))
     }
@@ -253,8 +307,13 @@ impl Registry {
 
     /// The watch of an episode or a wake.
     fn key_in(&self, id: &str) -> Result<String> {
-        let watch = self.store.watch(id.split('-').next().unwrap_or_default())?.filter(|watch| self.sees(watch));
-        watch.map(|watch| watch.status.key).ok_or_else(|| Error::new(ErrorCode::NotFound, format!("`{id}` is unknown")))
+        let watch = self
+            .store
+            .watch(id.split('-').next().unwrap_or_default())?
+            .filter(|watch| self.sees(watch));
+        watch
+            .map(|watch| watch.status.key)
+            .ok_or_else(|| Error::new(ErrorCode::NotFound, format!("`{id}` is unknown")))
     }
 
     fn change(
@@ -273,7 +332,10 @@ impl Registry {
 
     pub(super) fn make_folder(&self) -> Result<()> {
         let folder = self.store.dir().watches();
-        self.store.dir().create().and_then(|()| fs::create_dir_all(&folder).cannot("create", &folder))
+        self.store
+            .dir()
+            .create()
+            .and_then(|()| fs::create_dir_all(&folder).cannot("create", &folder))
     }
 
     /// Tells every watcher to read the store. Should this fail, they do so at their next poll.

@@ -46,5 +46,10 @@ pub(super) async fn review(watch: &WatchRecord, evidence: &str, asker: Option<(R
         Ok((model, answers)) => (Some(model), answers, None),
         Err(why) => (None, [].into(), Some(head(&why, 500))),
     };
-    SemanticReview { at: Timestamp::now(), model, answers, unavailable }
+    SemanticReview {
+        at: Timestamp::now(),
+        model,
+        answers,
+        unavailable,
+    }
 }

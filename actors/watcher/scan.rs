@@ -35,12 +35,23 @@ impl Patterns {
     pub(super) fn of(spec: &WatchSpec) -> Self {
         let compile = |source: &Option<String>| {
             let source = source.as_deref()?;
-            let syntax = regex_syntax::ParserBuilder::new().multi_line(true).crlf(true).build().parse(source).ok()?;
+            let syntax = regex_syntax::ParserBuilder::new()
+                .multi_line(true)
+                .crlf(true)
+                .build()
+                .parse(source)
+                .ok()?;
             let anchors = syntax.properties().look_set();
             let searches_blocks = !anchors.contains_anchor_haystack() && !anchors.contains_anchor_lf();
-            Some(Pattern { regex: line_pattern(source).ok()?, searches_blocks })
+            Some(Pattern {
+                regex: line_pattern(source).ok()?,
+                searches_blocks,
+            })
         };
-        Self { ok: compile(&spec.ok_pattern), fail: compile(&spec.fail_pattern) }
+        Self {
+            ok: compile(&spec.ok_pattern),
+            fail: compile(&spec.fail_pattern),
+        }
     }
 
     pub(super) fn are_declared(&self) -> bool {
@@ -51,9 +62,15 @@ impl Patterns {
 impl Pattern {
     fn first_line(&self, block: &str) -> Option<String> {
         // A match in the block may span lines, so it only tells where to begin.
-        let near = if self.searches_blocks { self.regex.find(block)?.start() } else { 0 };
+        let near = if self.searches_blocks {
+            self.regex.find(block)?.start()
+        } else {
+            0
+        };
         let rest = &block[block[..near].rfind(BREAKS).map_or(0, |end| end + 1)..];
-        rest.split(BREAKS).find(|line| !line.is_empty() && self.regex.is_match(line)).map(|line| one_line(line, 300))
+        rest.split(BREAKS)
+            .find(|line| !line.is_empty() && self.regex.is_match(line))
+            .map(|line| one_line(line, 300))
     }
 }
 
@@ -68,7 +85,13 @@ pub(super) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub(super) fn new(patterns: &'a Patterns, mid_line: bool) -> Self {
-        Self { patterns, partial: Vec::new(), mid_line, success: None, failure: None }
+        Self {
+            patterns,
+            partial: Vec::new(),
+            mid_line,
+            success: None,
+            failure: None,
+        }
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) {
@@ -103,8 +126,15 @@ impl<'a> Scan<'a> {
     fn search(&mut self, lines: &[u8]) {
         if self.failure.is_none() && self.patterns.are_declared() {
             let text = plain(lines);
-            self.failure = self.patterns.fail.as_ref().and_then(|pattern| pattern.first_line(&text));
-            self.success = self.success.take().or_else(|| self.patterns.ok.as_ref()?.first_line(&text));
+            self.failure = self
+                .patterns
+                .fail
+                .as_ref()
+                .and_then(|pattern| pattern.first_line(&text));
+            self.success = self
+                .success
+                .take()
+                .or_else(|| self.patterns.ok.as_ref()?.first_line(&text));
         }
     }
 
@@ -136,8 +166,16 @@ pub(crate) fn plain(bytes: &[u8]) -> Cow<'_, str> {
 /// The end of some output as evidence. If it was cut, its first line may be half a secret, and is left out.
 pub(super) fn last_lines(bytes: &[u8], was_cut: bool) -> String {
     let text = plain(bytes);
-    let whole = text.trim_end().split_once(BREAKS).filter(|_| was_cut).map_or(&*text, |(_, rest)| rest);
-    whole.split(BREAKS).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+    let whole = text
+        .trim_end()
+        .split_once(BREAKS)
+        .filter(|_| was_cut)
+        .map_or(&*text, |(_, rest)| rest);
+    whole
+        .split(BREAKS)
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[cfg(test)]
@@ -148,8 +186,11 @@ mod tests {
     use crate::testing::seeded;
 
     fn outcome(ok: &str, pieces: &[&[u8]]) -> &'static str {
-        let spec =
-            WatchSpec { ok_pattern: Some(ok.into()), fail_pattern: Some("^EXIT:[1-9]".into()), ..WatchSpec::default() };
+        let spec = WatchSpec {
+            ok_pattern: Some(ok.into()),
+            fail_pattern: Some("^EXIT:[1-9]".into()),
+            ..WatchSpec::default()
+        };
         let patterns = Patterns::of(&spec);
         let mut scan = Scan::new(&patterns, false);
         for piece in pieces.iter() {

@@ -50,7 +50,15 @@ pub(super) struct Schedule {
 impl Schedule {
     pub(super) fn new(selection: WatchSelection, scope: Scope) -> Self {
         let (observed, new, elsewhere, effects) = Default::default();
-        Self { selection, scope, observed, new, elsewhere, is_finishing: false, effects }
+        Self {
+            selection,
+            scope,
+            observed,
+            new,
+            elsewhere,
+            is_finishing: false,
+            effects,
+        }
     }
 
     #[must_use]
@@ -78,13 +86,19 @@ impl Schedule {
     /// Takes in a watch as it was stored, here or by another process.
     pub(super) fn stored(&mut self, watch: WatchRecord, now: Timestamp) {
         let key = watch.status.key.clone();
-        let is_known = self.observed.get(&key).is_some_and(|known| known.watch.version >= watch.version);
+        let is_known = self
+            .observed
+            .get(&key)
+            .is_some_and(|known| known.watch.version >= watch.version);
         if is_known || !self.is_in_charge_of(&watch) {
             return;
         }
         self.effects.push(Effect::Announce(Box::new(watch.clone())));
         if watch.status.state.has_ended() {
-            self.look_soon(|group| matches!(&group.watch.target, Target::Members(keys) if keys.contains(&key)), now);
+            self.look_soon(
+                |group| matches!(&group.watch.target, Target::Members(keys) if keys.contains(&key)),
+                now,
+            );
         }
         self.elsewhere.remove(&key);
         match self.observed.get_mut(&key) {
@@ -118,7 +132,10 @@ impl Schedule {
     }
 
     pub(super) fn files_changed(&mut self, files: &HashSet<PathBuf>, now: Timestamp) {
-        self.look_soon(|observed| observed.file.as_ref().is_some_and(|(path, _)| files.contains(path)), now);
+        self.look_soon(
+            |observed| observed.file.as_ref().is_some_and(|(path, _)| files.contains(path)),
+            now,
+        );
     }
 
     pub(super) fn stamps_changed(&mut self, keys: &HashSet<String>, now: Timestamp) {
@@ -135,26 +152,38 @@ impl Schedule {
 
     /// Ends a look. What it found is stored at once if it is news, or if someone waits for it.
     pub(super) fn looked(&mut self, key: &str, observation: Option<Observation>, now: Timestamp) {
-        let Some(observed) = self.observed.get_mut(key) else { return };
+        let Some(observed) = self.observed.get_mut(key) else {
+            return;
+        };
         let is_news = observation.is_some_and(|observation| observed.saw(observation, now));
         let askers = take(&mut observed.askers);
         if observed.unsaved.is_some() && (is_news || !askers.is_empty()) {
             observed.begin(Task::Save, now);
-            self.effects.push(Effect::Start { key: key.to_owned(), task: Task::Save, askers });
+            self.effects.push(Effect::Start {
+                key: key.to_owned(),
+                task: Task::Save,
+                askers,
+            });
         }
         self.done(key, Task::Look, now);
     }
 
     pub(super) fn done(&mut self, key: &str, task: Task, now: Timestamp) {
         if let Some(ObservedWatch { under_way, .. }) = self.observed.get_mut(key) {
-            under_way.iter().position(|other| *other == task).map(|place| under_way.remove(place));
+            under_way
+                .iter()
+                .position(|other| *other == task)
+                .map(|place| under_way.remove(place));
         }
         self.attend(key, now);
     }
 
     /// Ends a task that could not store its result. What was seen is still there to be seen again.
     pub(super) fn failed(&mut self, key: &str, task: Task, now: Timestamp) {
-        self.observed.get_mut(key).into_iter().for_each(|observed| observed.look_soon(now));
+        self.observed
+            .get_mut(key)
+            .into_iter()
+            .for_each(|observed| observed.look_soon(now));
         self.done(key, task, now);
     }
 
@@ -164,7 +193,12 @@ impl Schedule {
     }
 
     pub(super) fn attend_all(&mut self, now: Timestamp) {
-        self.observed.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.attend(key, now));
+        self.observed
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|key| self.attend(key, now));
     }
 
     fn is_in_charge_of(&self, watch: &WatchRecord) -> bool {
@@ -193,7 +227,11 @@ impl Schedule {
             match observed.agenda(self.is_finishing).min_by_key(|(at, _)| *at) {
                 Some((at, task)) if at <= now => {
                     observed.begin(task, now);
-                    self.effects.push(Effect::Start { key: key.to_owned(), task, askers: Vec::new() });
+                    self.effects.push(Effect::Start {
+                        key: key.to_owned(),
+                        task,
+                        askers: Vec::new(),
+                    });
                 }
                 Some((at, _)) if !self.is_finishing => return self.effects.push(Effect::Alarm(at)),
                 _ if !observed.under_way.is_empty() || observed.watch.is_live() && !self.is_finishing => return,
@@ -203,17 +241,33 @@ impl Schedule {
     }
 
     fn release(&mut self, key: &str) {
-        let file = self.observed.remove(key).and_then(|observed| observed.file).map(|(path, _)| path);
-        let is_read =
-            |path: &PathBuf| self.observed.values().flat_map(|other| &other.file).any(|(other, _)| other == path);
+        let file = self
+            .observed
+            .remove(key)
+            .and_then(|observed| observed.file)
+            .map(|(path, _)| path);
+        let is_read = |path: &PathBuf| {
+            self.observed
+                .values()
+                .flat_map(|other| &other.file)
+                .any(|(other, _)| other == path)
+        };
         let file = file.filter(|path| !is_read(path));
-        self.effects.push(Effect::Release { key: key.to_owned(), file });
+        self.effects.push(Effect::Release {
+            key: key.to_owned(),
+            file,
+        });
     }
 }
 
 fn log_episodes(before: &WatchRecord, after: &WatchRecord) {
     let is_new = |id: &String| !before.status.episodes.iter().any(|old| old.episode_id == *id);
-    for episode in after.status.episodes.iter().filter(|episode| is_new(&episode.episode_id)) {
+    for episode in after
+        .status
+        .episodes
+        .iter()
+        .filter(|episode| is_new(&episode.episode_id))
+    {
         let (watch, id) = (&after.status.watch_id, &episode.episode_id);
         tracing::info!(watch, episode = id, kind = %episode.kind, "{}", episode.summary);
     }
@@ -235,14 +289,25 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let settings = Settings::new(&folder).unwrap();
         let registry = Registry::new(Store::at(settings.state_dir()), settings, Scope::Project);
-        registry.draft(WatchSpec { path: Some("log".into()), ..WatchSpec::default() }).unwrap()
+        registry
+            .draft(WatchSpec {
+                path: Some("log".into()),
+                ..WatchSpec::default()
+            })
+            .unwrap()
     }
 
     /// With the first look at the watch under way.
     fn observing(watch: &WatchRecord) -> (Schedule, Timestamp) {
-        let (mut schedule, now) = (Schedule::new(WatchSelection::Scope, Scope::Project), watch.status.created_at);
+        let (mut schedule, now) = (
+            Schedule::new(WatchSelection::Scope, Scope::Project),
+            watch.status.created_at,
+        );
         schedule.locked(watch.clone(), now);
-        assert!(matches!(schedule.effects()[..], [Effect::Start { task: Task::Look, .. }, ..]));
+        assert!(matches!(
+            schedule.effects()[..],
+            [Effect::Start { task: Task::Look, .. }, ..]
+        ));
         (schedule, now)
     }
 
@@ -252,7 +317,10 @@ mod tests {
         for (scope, count) in [(Scope::Project, 1), (Scope::Settings, 0)] {
             let mut schedule = Schedule::new(WatchSelection::Scope, scope);
             schedule.stored(watch.clone(), watch.status.created_at);
-            assert_eq!((schedule.effects().len(), schedule.take_unlocked(false).len()), (count, count));
+            assert_eq!(
+                (schedule.effects().len(), schedule.take_unlocked(false).len()),
+                (count, count)
+            );
         }
     }
 
@@ -260,7 +328,10 @@ mod tests {
     fn a_lock_that_is_held_elsewhere_is_tried_again_only_at_a_poll() {
         let mut schedule = Schedule::new(WatchSelection::Scope, Scope::Project);
         schedule.locked_elsewhere(watch());
-        assert_eq!([schedule.take_unlocked(false).len(), schedule.take_unlocked(true).len()], [0, 1]);
+        assert_eq!(
+            [schedule.take_unlocked(false).len(), schedule.take_unlocked(true).len()],
+            [0, 1]
+        );
     }
 
     #[test]
@@ -268,9 +339,20 @@ mod tests {
         let (watch, (asker, mut answer)) = (watch(), oneshot::channel());
         let ((mut schedule, now), key) = (observing(&watch), &watch.status.key);
         schedule.await_look(key, asker, now);
-        schedule.looked(key, Some(Observation { finding: Finding::Running, ..Observation::default() }), now);
+        schedule.looked(
+            key,
+            Some(Observation {
+                finding: Finding::Running,
+                ..Observation::default()
+            }),
+            now,
+        );
         let effects = schedule.effects();
-        assert!(effects.iter().any(|effect| matches!(effect, Effect::Start { task: Task::Save, .. })));
+        assert!(
+            effects
+                .iter()
+                .any(|effect| matches!(effect, Effect::Start { task: Task::Save, .. }))
+        );
         assert_eq!(answer.try_recv(), Err(TryRecvError::Empty));
         drop(effects);
         assert_eq!(answer.try_recv(), Err(TryRecvError::Closed));

@@ -20,11 +20,19 @@ const CONCERNS: [(&str, EpisodeKind, f64, &str); 4] = [
     ("blocker", EpisodeKind::Blocker, LIKELY, "it seems to be blocked"),
     ("decision", EpisodeKind::Decision, LIKELY, "it seems to need a decision"),
     ("repeating", EpisodeKind::Repeating, 0.9, "it seems to repeat itself"),
-    ("claimConflict", EpisodeKind::ClaimConflict, LIKELY, "it seems to claim what its evidence denies"),
+    (
+        "claimConflict",
+        EpisodeKind::ClaimConflict,
+        LIKELY,
+        "it seems to claim what its evidence denies",
+    ),
 ];
 
 pub(super) fn over_budget(of_the_watch: u32, of_the_project: u32) -> Option<String> {
-    let budgets = [("watch", of_the_watch, DAILY_FOR_A_WATCH), ("project", of_the_project, DAILY_FOR_A_PROJECT)];
+    let budgets = [
+        ("watch", of_the_watch, DAILY_FOR_A_WATCH),
+        ("project", of_the_project, DAILY_FOR_A_PROJECT),
+    ];
     let spent = budgets.into_iter().find(|(_, used, most)| used >= most);
     spent.map(|(whose, _, most)| format!("the {whose} has made its {most} requests of the day (UTC)"))
 }
@@ -33,7 +41,11 @@ impl WatchRecord {
     /// When the classifier should see this evidence, if it should.
     pub(super) fn review_due(&self, evidence: &str) -> Option<Timestamp> {
         let is_wanted = self.spec.semantic_mode != SemanticMode::Off && self.is_live() && !evidence.trim().is_empty();
-        let at = self.status.semantic.as_ref().map_or(self.status.created_at, |last| last.at + GAP);
+        let at = self
+            .status
+            .semantic
+            .as_ref()
+            .map_or(self.status.created_at, |last| last.at + GAP);
         (is_wanted && digest(evidence) != self.reviewed).then_some(at)
     }
 

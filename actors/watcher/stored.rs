@@ -17,7 +17,10 @@ pub(super) fn look_at_run(watch: &WatchRecord, store: &Store, batch: &BatchId, j
 }
 
 pub(super) fn look_at_members(watch: &WatchRecord, store: &Store, keys: &[String]) -> Observation {
-    let members: Result<Vec<_>> = keys.iter().map(|key| Ok(store.watch(key)?.map(|member| member.status))).collect();
+    let members: Result<Vec<_>> = keys
+        .iter()
+        .map(|key| Ok(store.watch(key)?.map(|member| member.status)))
+        .collect();
     observation(watch, members.map(|members| readiness(&watch.spec, &members)))
 }
 
@@ -37,7 +40,9 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
         BatchState::Running | BatchState::Waiting => Some("it was interrupted".to_owned()),
         state => Some(status.message.clone().unwrap_or_else(|| format!("it is {state}"))),
     };
-    let unfinished = halt.map_or(Finding::Running, |why| Finding::Halted(format!("batch {id} needs a person: {why}")));
+    let unfinished = halt.map_or(Finding::Running, |why| {
+        Finding::Halted(format!("batch {id} needs a person: {why}"))
+    });
     let Some(record) = job.map(|job| store.job(id, job)).transpose()?.flatten() else {
         let summary = format!("batch {id} ended as {}: {}", status.status, status.tally());
         let finding = match status.status {
@@ -49,8 +54,15 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
     };
     let may_recover = record.is_under_review();
     let job = report::job_view(&record, &[], &batch, is_owned);
-    let gist = [&job.question, &job.reason, &job.summary, &job.activity].into_iter().find_map(Option::as_deref);
-    let summary = format!("job {} is {}: {}", job.id, job.status, one_line(gist.unwrap_or(&job.name), 300));
+    let gist = [&job.question, &job.reason, &job.summary, &job.activity]
+        .into_iter()
+        .find_map(Option::as_deref);
+    let summary = format!(
+        "job {} is {}: {}",
+        job.id,
+        job.status,
+        one_line(gist.unwrap_or(&job.name), 300)
+    );
     let finding = match job.status {
         JobState::Success => Finding::Succeeded(summary.clone()),
         JobState::Blocked => Finding::Halted(summary.clone()),
@@ -62,9 +74,15 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
 
 /// `None` stands for a member that was removed with its batch.
 fn readiness(spec: &WatchSpec, members: &[Option<WatchStatus>]) -> (Finding, String) {
-    let usual = if spec.owed.is_some() { ReadyWhen::Succeeded } else { ReadyWhen::Ended };
+    let usual = if spec.owed.is_some() {
+        ReadyWhen::Succeeded
+    } else {
+        ReadyWhen::Ended
+    };
     let known = || members.iter().flatten();
-    let states: Vec<_> = known().map(|member| format!("{} {}", member.watch_id, member.state)).collect();
+    let states: Vec<_> = known()
+        .map(|member| format!("{} {}", member.watch_id, member.state))
+        .collect();
     let evidence = states.join(", ");
     let failed = known().find(|member| member.state == WatchState::Failed);
     let lost = known().find(|member| member.control == WatchControl::Closed && !member.state.has_ended());

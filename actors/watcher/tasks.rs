@@ -68,21 +68,40 @@ pub(super) fn lock(store: &Store, watch: WatchRecord, reserved: Option<Lock>) ->
 impl TaskRunner {
     pub(super) fn new(registry: Registry, lent: LentSettings) -> Self {
         let [commands, reviews] = [COMMANDS_AT_ONCE, REVIEWS_AT_ONCE].map(|most| Arc::new(Semaphore::new(most)));
-        Self { registry, lent, stop: CancellationToken::new(), commands, reviews }
+        Self {
+            registry,
+            lent,
+            stop: CancellationToken::new(),
+            commands,
+            reviews,
+        }
     }
 
     pub(super) fn can_notify(&self, key: &str) -> bool {
-        self.lent.for_notifying(key, &self.registry.settings).config.notify.command.is_some()
+        self.lent
+            .for_notifying(key, &self.registry.settings)
+            .config
+            .notify
+            .command
+            .is_some()
     }
 
     /// Compiled patterns outweigh all else that a watch holds, so each look compiles its own.
     pub(super) fn look(&self, watch: WatchRecord) -> impl Future<Output = LookResult> + use<> {
-        let window = if watch.spec.semantic_mode == SemanticMode::Off { EVIDENCE } else { semantic::WINDOW };
+        let window = if watch.spec.semantic_mode == SemanticMode::Off {
+            EVIDENCE
+        } else {
+            semantic::WINDOW
+        };
         let launcher = match (&watch.target, self.lent.for_looking(&watch, &self.registry.settings)) {
             (Target::Command { cwd, .. }, Some(lent)) => Some(self.launcher(&watch.status.key, Task::Look, &lent, cwd)),
             _ => None,
         };
-        let (store, stop, turns) = (self.registry.store.clone(), self.stop.clone(), Arc::clone(&self.commands));
+        let (store, stop, turns) = (
+            self.registry.store.clone(),
+            self.stop.clone(),
+            Arc::clone(&self.commands),
+        );
         async move {
             let observation = match (watch.target.clone(), launcher) {
                 (Target::File(path), _) => {
@@ -90,7 +109,10 @@ impl TaskRunner {
                         let file = Some((files::real(&path), file::stamp(&path)));
                         let observation =
                             file::look(&watch, &path, &Patterns::of(&watch.spec), window, Timestamp::now());
-                        LookResult { observation: Some(observation), file }
+                        LookResult {
+                            observation: Some(observation),
+                            file,
+                        }
                     };
                     return blocking(read).await;
                 }
@@ -116,7 +138,10 @@ impl TaskRunner {
                     Some(blocking(move || stored::look_at_members(&watch, &store, &keys)).await)
                 }
             };
-            LookResult { observation, file: None }
+            LookResult {
+                observation,
+                file: None,
+            }
         }
     }
 
@@ -161,8 +186,14 @@ impl TaskRunner {
                 return Ok((watch, true));
             }
             let input = format!("{}\n", json!(wake));
-            let ran =
-                process::run(&launcher, &line.words(), input.as_bytes(), NOTIFY_PATIENCE, &Default::default()).await;
+            let ran = process::run(
+                &launcher,
+                &line.words(),
+                input.as_bytes(),
+                NOTIFY_PATIENCE,
+                &Default::default(),
+            )
+            .await;
             if ran.succeeded() {
                 return Ok((delivered.await?, true));
             }
@@ -174,7 +205,9 @@ impl TaskRunner {
 
     /// Leaves the watch's wakes for an observer that has a `notify.command`.
     pub(super) fn keep_wakes(&self, key: &str) -> impl Future<Output = Result<WatchRecord>> + use<> {
-        change(self.registry.store.clone(), key.to_owned(), |watch| watch.notifies = false)
+        change(self.registry.store.clone(), key.to_owned(), |watch| {
+            watch.notifies = false
+        })
     }
 
     pub(super) fn review(
@@ -184,22 +217,37 @@ impl TaskRunner {
     ) -> impl Future<Output = Result<WatchRecord>> + use<> {
         let asker = self.lent.for_looking(&watch, &self.registry.settings).map(|settings| {
             let launcher = self.launcher(&watch.status.key, Task::Review, &settings, &settings.project);
-            (Registry { settings, ..self.registry.clone() }, launcher)
+            (
+                Registry {
+                    settings,
+                    ..self.registry.clone()
+                },
+                launcher,
+            )
         });
-        let (store, stop, turns) = (self.registry.store.clone(), self.stop.clone(), Arc::clone(&self.reviews));
+        let (store, stop, turns) = (
+            self.registry.store.clone(),
+            self.stop.clone(),
+            Arc::clone(&self.reviews),
+        );
         async move {
             let asked = async {
                 let _turn = turns.acquire().await;
                 review::review(&watch, &evidence, asker).await
             };
-            let Some(review) = stop.run_until_cancelled(asked).await else { return Ok(watch) };
+            let Some(review) = stop.run_until_cancelled(asked).await else {
+                return Ok(watch);
+            };
             let seen = digest(&evidence);
             change(store, watch.status.key, move |watch| watch.take_review(&review, seen)).await
         }
     }
 
     fn launcher(&self, key: &str, task: Task, settings: &Settings, cwd: &Path) -> Launcher {
-        let grace = Grace { period: command::GRACE, hurry: Default::default() };
+        let grace = Grace {
+            period: command::GRACE,
+            hurry: Default::default(),
+        };
         let mark = Mark::of(&self.registry.store.dir().watches().join(format!("{key}-{task:?}")));
         Launcher::plain(cwd.to_owned(), (*settings.environment).clone(), mark, grace)
     }

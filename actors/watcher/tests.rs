@@ -33,24 +33,45 @@ struct Bench {
 impl Bench {
     fn new(more: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let settings = Settings::new(&folder).unwrap().with_toml("notify.command = 'true'").unwrap();
+        let settings = Settings::new(&folder)
+            .unwrap()
+            .with_toml("notify.command = 'true'")
+            .unwrap();
         let mut spec = json!({"path": "log", "okPattern": "^EXIT:0$", "failPattern": "^EXIT:[1-9]"});
         crate::plan::merge(&mut spec, &more);
         let log = settings.project.join("log");
         let registry = Registry::new(Store::at(settings.state_dir()), settings, Scope::Project);
         let watch = registry.draft(serde_json::from_value(spec).unwrap()).unwrap();
-        Self { now: watch.status.created_at, registry, watch, log, _folder: folder }
+        Self {
+            now: watch.status.created_at,
+            registry,
+            watch,
+            log,
+            _folder: folder,
+        }
     }
 
     fn append(&mut self, text: &str) -> WatchState {
-        fs::File::options().create(true).append(true).open(&self.log).unwrap().write_all(text.as_bytes()).unwrap();
+        fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&self.log)
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
         self.after(0)
     }
 
     /// Lets time pass, and looks once.
     fn after(&mut self, seconds: u64) -> WatchState {
         self.now += Duration::from_secs(seconds);
-        let observation = file::look(&self.watch, &self.log, &Patterns::of(&self.watch.spec), EVIDENCE, self.now);
+        let observation = file::look(
+            &self.watch,
+            &self.log,
+            &Patterns::of(&self.watch.spec),
+            EVIDENCE,
+            self.now,
+        );
         self.watch.see(&observation, self.now);
         self.watch.tick(self.now);
         self.watch.status.state
@@ -62,13 +83,26 @@ impl Bench {
 
     fn respond(&mut self, response: Response, until: Option<u64>) -> crate::model::Result<EpisodeState> {
         let id = self.watch.status.episodes.last().unwrap().episode_id.clone();
-        self.watch.respond(&id, response, until.map(|seconds| self.now + Duration::from_secs(seconds)), self.now)?;
+        self.watch.respond(
+            &id,
+            response,
+            until.map(|seconds| self.now + Duration::from_secs(seconds)),
+            self.now,
+        )?;
         Ok(self.watch.status.episodes.last().unwrap().state)
     }
 
     fn review(&mut self, answers: Value) {
         let answers = serde_json::from_value(answers).unwrap();
-        self.watch.take_review(&SemanticReview { at: self.now, model: None, answers, unavailable: None }, 1);
+        self.watch.take_review(
+            &SemanticReview {
+                at: self.now,
+                model: None,
+                answers,
+                unavailable: None,
+            },
+            1,
+        );
     }
 }
 
@@ -76,9 +110,17 @@ impl Bench {
 fn a_review_that_failed_is_made_again_though_the_evidence_is_the_same() {
     let mut bench = Bench::new(json!({"semanticMode": "active"}));
     let seen = crate::model::text::digest("stuck");
-    let mut review = SemanticReview { at: bench.now, model: None, answers: [].into(), unavailable: Some("503".into()) };
+    let mut review = SemanticReview {
+        at: bench.now,
+        model: None,
+        answers: [].into(),
+        unavailable: Some("503".into()),
+    };
     bench.watch.take_review(&review, seen);
-    assert_eq!(bench.watch.review_due("stuck"), Some(bench.now + Duration::from_secs(30)));
+    assert_eq!(
+        bench.watch.review_due("stuck"),
+        Some(bench.now + Duration::from_secs(30))
+    );
     review.unavailable = None;
     bench.watch.take_review(&review, seen);
     assert_eq!(bench.watch.review_due("stuck"), None);
@@ -87,7 +129,10 @@ fn a_review_that_failed_is_made_again_though_the_evidence_is_the_same() {
 #[test]
 fn a_log_that_is_late_is_unknown_and_no_fault() {
     let mut bench = Bench::new(json!({}));
-    assert_eq!((bench.after(3600), bench.watch.status.health), (WatchState::Unknown, Health::Ok));
+    assert_eq!(
+        (bench.after(3600), bench.watch.status.health),
+        (WatchState::Unknown, Health::Ok)
+    );
     assert_eq!(bench.append("done\n"), WatchState::Running);
     assert_eq!(bench.kinds(), []);
 }
@@ -113,7 +158,11 @@ fn the_last_lines_of_a_rotated_log_are_read() {
 
 #[test]
 fn a_log_that_was_truncated_is_read_from_its_start_even_if_it_has_outgrown_the_offset() {
-    for rewritten in ["EXIT:0\n", "EXIT:0\nand then much more than there was before\n", "EXIT:0\nsame size\n"] {
+    for rewritten in [
+        "EXIT:0\n",
+        "EXIT:0\nand then much more than there was before\n",
+        "EXIT:0\nsame size\n",
+    ] {
         let mut bench = Bench::new(json!({}));
         bench.append("the first run...\n");
         fs::write(&bench.log, rewritten).unwrap();
@@ -125,7 +174,12 @@ fn a_log_that_was_truncated_is_read_from_its_start_even_if_it_has_outgrown_the_o
 fn a_failure_far_behind_a_success_still_wins() {
     let mut bench = Bench::new(json!({}));
     fs::write(&bench.log, "EXIT:0\n").unwrap();
-    fs::File::options().append(true).open(&bench.log).unwrap().set_len(65 << 20).unwrap();
+    fs::File::options()
+        .append(true)
+        .open(&bench.log)
+        .unwrap()
+        .set_len(65 << 20)
+        .unwrap();
     assert_eq!(bench.append("\nEXIT:1\n"), WatchState::Running);
     assert_eq!(bench.after(0), WatchState::Failed);
 }
@@ -137,7 +191,10 @@ fn what_cannot_be_read_degrades_the_monitor_once_and_is_not_silence() {
     assert_eq!([bench.after(0), bench.after(600)], [WatchState::Unknown; 2]);
     assert_eq!(bench.kinds(), [Degraded]);
     fs::remove_dir(&bench.log).unwrap();
-    assert_eq!((bench.append("back\n"), bench.watch.status.health), (WatchState::Running, Health::Ok));
+    assert_eq!(
+        (bench.append("back\n"), bench.watch.status.health),
+        (WatchState::Running, Health::Ok)
+    );
     assert_eq!(bench.kinds(), [Degraded]);
 }
 
@@ -163,7 +220,10 @@ fn each_silence_and_the_deadline_is_one_episode_and_the_watch_goes_on() {
 fn seeing_the_same_thing_twice_changes_nothing() {
     let mut bench = Bench::new(json!({}));
     for finding in [Finding::Unreadable("no".into()), Finding::Failed("no".into())] {
-        let observation = Observation { finding, ..Observation::default() };
+        let observation = Observation {
+            finding,
+            ..Observation::default()
+        };
         bench.watch.see(&observation, bench.now);
         let once = bench.watch.clone();
         bench.watch.see(&observation, bench.now);
@@ -188,7 +248,10 @@ fn a_deferred_episode_comes_back_with_a_new_wake_and_a_resolved_one_closes_the_w
         assert_eq!(bench.respond(response, None), Ok(EpisodeState::Resolved));
     }
     let status = &bench.watch.status;
-    assert_eq!((status.control, status.result.as_ref().unwrap().state), (WatchControl::Closed, WatchState::Failed));
+    assert_eq!(
+        (status.control, status.result.as_ref().unwrap().state),
+        (WatchControl::Closed, WatchState::Failed)
+    );
 }
 
 #[test]
@@ -199,12 +262,18 @@ fn a_pause_withdraws_only_what_has_not_left_and_a_stale_revision_is_refused() {
     bench.watch.carry(&wake, Route::Notify, WakeDelivery::Sent);
     bench.watch.steer(WatchControl::Paused, Some(1), bench.now).unwrap();
     let routes = |watch: &WatchRecord| json!(watch.status.episodes[0].routes);
-    assert_eq!(routes(&bench.watch), json!({"subscriber": "withdrawn", "notify": "sent"}));
+    assert_eq!(
+        routes(&bench.watch),
+        json!({"subscriber": "withdrawn", "notify": "sent"})
+    );
     assert_eq!(bench.append("EXIT:0\n"), WatchState::Unknown);
     assert!(bench.watch.steer(WatchControl::Active, Some(1), bench.now).is_err());
     bench.watch.carry(&wake, Route::Notify, WakeDelivery::Delivered);
     bench.watch.steer(WatchControl::Active, Some(2), bench.now).unwrap();
-    assert_eq!(routes(&bench.watch), json!({"subscriber": "pending", "notify": "delivered"}));
+    assert_eq!(
+        routes(&bench.watch),
+        json!({"subscriber": "pending", "notify": "delivered"})
+    );
 }
 
 #[test]
@@ -219,16 +288,29 @@ fn an_opinion_needs_context_and_the_active_mode_and_never_outranks_a_fact() {
     assert_eq!(bench.kinds(), []);
     bench.review(worried.clone());
     bench.review(worried);
-    assert_eq!(bench.watch.review_due("new lines"), Some(bench.now + Duration::from_secs(30)));
+    assert_eq!(
+        bench.watch.review_due("new lines"),
+        Some(bench.now + Duration::from_secs(30))
+    );
     bench.append("EXIT:0\n");
     bench.review(json!({"claimConflict": 1.0, "context": 1.0}));
-    assert_eq!((bench.kinds(), bench.watch.review_due("new lines")), (vec![Blocker, Succeeded], None));
+    assert_eq!(
+        (bench.kinds(), bench.watch.review_due("new lines")),
+        (vec![Blocker, Succeeded], None)
+    );
 }
 
 #[test]
 fn the_budget_of_requests_is_kept_by_the_day() {
-    let Bench { registry, now, _folder, .. } = Bench::new(json!({}));
-    let spend = |key, now| registry.store.spend_review(key, now, |own, all| over_budget(own * 100, all * 700)).unwrap();
+    let Bench {
+        registry, now, _folder, ..
+    } = Bench::new(json!({}));
+    let spend = |key, now| {
+        registry
+            .store
+            .spend_review(key, now, |own, all| over_budget(own * 100, all * 700))
+            .unwrap()
+    };
     assert_eq!([spend("a", now), spend("a", now)], [None, None]);
     assert!(spend("a", now).unwrap().contains("watch has made its 200"));
     assert_eq!(spend("b", now), None);
@@ -243,8 +325,14 @@ fn old_evidence_is_pruned_and_the_result_card_stays() {
     let (registry, day) = (&bench.registry, Duration::from_secs(24 * 3600));
     let key = registry.add(bench.watch.clone()).unwrap().status.key;
     registry.control(&key, WatchControl::Closed, None, None).unwrap();
-    let after =
-        |days| registry.store.prune_watches(bench.now + day * days).and_then(|()| registry.find(&key)).unwrap().status;
+    let after = |days| {
+        registry
+            .store
+            .prune_watches(bench.now + day * days)
+            .and_then(|()| registry.find(&key))
+            .unwrap()
+            .status
+    };
     assert_eq!(after(6).evidence, "EXIT:0");
     let pruned = after(8);
     assert_eq!((&*pruned.evidence, &*pruned.episodes[0].evidence), ("", ""));

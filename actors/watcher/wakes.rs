@@ -9,7 +9,9 @@ use crate::model::{
 
 impl Episode {
     fn reroute(&mut self, change: impl Fn(Route, WakeDelivery) -> WakeDelivery) {
-        self.routes.iter_mut().for_each(|(route, delivery)| *delivery = change(*route, *delivery));
+        self.routes
+            .iter_mut()
+            .for_each(|(route, delivery)| *delivery = change(*route, *delivery));
         self.delivery = self.routes.values().copied().max().unwrap_or(WakeDelivery::Pending);
     }
 
@@ -24,7 +26,10 @@ impl WatchRecord {
         let is_due = |episode: &&Episode| {
             self.status.control == WatchControl::Active
                 && episode.state == EpisodeState::Open
-                && matches!(episode.routes.get(&route), Some(WakeDelivery::Pending | WakeDelivery::Sent))
+                && matches!(
+                    episode.routes.get(&route),
+                    Some(WakeDelivery::Pending | WakeDelivery::Sent)
+                )
         };
         let wake = |episode: &Episode| Wake {
             schema_version: SCHEMA_VERSION,
@@ -48,8 +53,19 @@ impl WatchRecord {
             }
             reached = WakeDelivery::Withdrawn;
         }
-        for episode in self.status.episodes.iter_mut().filter(|episode| episode.wake_id == wake) {
-            episode.reroute(|on, was| if on == route && was != WakeDelivery::Delivered { reached } else { was });
+        for episode in self
+            .status
+            .episodes
+            .iter_mut()
+            .filter(|episode| episode.wake_id == wake)
+        {
+            episode.reroute(|on, was| {
+                if on == route && was != WakeDelivery::Delivered {
+                    reached
+                } else {
+                    was
+                }
+            });
         }
     }
 
@@ -90,8 +106,15 @@ impl WatchRecord {
         }
         (episode.state, episode.defer_until) = (state, until);
         episode.turn(WakeDelivery::Pending, WakeDelivery::Withdrawn);
-        let is_last = matches!(episode.kind, EpisodeKind::Succeeded | EpisodeKind::Failed | EpisodeKind::Ready);
-        if is_last && state.is_settled() { self.steer(WatchControl::Closed, None, now) } else { Ok(()) }
+        let is_last = matches!(
+            episode.kind,
+            EpisodeKind::Succeeded | EpisodeKind::Failed | EpisodeKind::Ready
+        );
+        if is_last && state.is_settled() {
+            self.steer(WatchControl::Closed, None, now)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn steer(&mut self, wanted: WatchControl, expected: Option<u64>, now: Timestamp) -> Result<()> {
@@ -117,7 +140,11 @@ impl WatchRecord {
             }
         }
         if wanted == WatchControl::Closed {
-            status.result.get_or_insert(ResultCard { state: status.state, summary: "it was closed".into(), at: now });
+            status.result.get_or_insert(ResultCard {
+                state: status.state,
+                summary: "it was closed".into(),
+                at: now,
+            });
         }
         // Nobody was listening during the pause.
         self.quiet_since = now;

@@ -19,7 +19,14 @@ use crate::{
 
 /// Runs one attempt, and tells the batch how it ended. A panic in the worker fails this attempt and nothing else.
 pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices) {
-    let StartAttempt { spec, host, folder, permit, mut orders, progress } = start;
+    let StartAttempt {
+        spec,
+        host,
+        folder,
+        permit,
+        mut orders,
+        progress,
+    } = start;
     let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.hurry);
     let (stop, tree, workplace) = Default::default();
     let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &shared_services.hurry).until(&stop);
@@ -59,7 +66,11 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
 
 /// Closes the attempt's tree once all of its commands have ended, and tidies up after them.
 async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
-    let (spec, folder, tree) = (Arc::clone(&context.spec), context.folder.clone(), context.tree.get().cloned());
+    let (spec, folder, tree) = (
+        Arc::clone(&context.spec),
+        context.folder.clone(),
+        context.tree.get().cloned(),
+    );
     let scratch = context.workplace.get().map(|place| place.scratch.clone());
     if spec.tree.is_some() {
         process::sweep(vec![Supervision::mark(&folder.0)], &context.launcher.grace).await;
@@ -85,10 +96,15 @@ async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
 
 /// A failure on a full disk is not the job's. Its model may have given up for that reason, so it gets another turn.
 fn blame_a_full_disk(outcome: &mut Outcome, tree: &std::path::Path, folder: &AttemptDir) {
-    let Conclusion::Judged(Verdict::Failed { reason, .. }) = &outcome.conclusion else { return };
+    let Conclusion::Judged(Verdict::Failed { reason, .. }) = &outcome.conclusion else {
+        return;
+    };
     let outputs = outcome.checks.iter().map(|check| check.output.as_str());
     if let Some(message) = full_disk(tree, &outputs.chain([reason.as_str()]).collect::<String>()) {
-        let _ = (std::fs::remove_file(folder.settled()), std::fs::remove_file(folder.report()));
+        let _ = (
+            std::fs::remove_file(folder.settled()),
+            std::fs::remove_file(folder.report()),
+        );
         outcome.conclusion = Conclusion::DiskFull(message);
     }
 }

@@ -60,7 +60,10 @@ impl Workplace {
             let known = host.sightings.lock().get(&shape).copied();
             let sight = match known {
                 Some(sight) => sight,
-                None => match self.try_hiding(host, &self.view.other_copies, command, &check.key, runner).await? {
+                None => match self
+                    .try_hiding(host, &self.view.other_copies, command, &check.key, runner)
+                    .await?
+                {
                     Some(hidden) if hidden.passed => Sight::TheTree,
                     // It may be the sandbox itself that the command minds.
                     Some(hidden)
@@ -91,18 +94,40 @@ impl Workplace {
         key: &str,
         runner: &Runner<'_>,
     ) -> Option<Option<Check>> {
-        let mut policy = Policy { scratch: Some(self.scratch.clone()), ..Policy::default() };
+        let mut policy = Policy {
+            scratch: Some(self.scratch.clone()),
+            ..Policy::default()
+        };
         let (hidden, writable, state) = (hidden.to_vec(), self.writable.clone(), host.state.0.clone());
-        let repositories: Vec<_> = self.view.repositories.iter().chain([&self.view.checkout]).cloned().collect();
+        let repositories: Vec<_> = self
+            .view
+            .repositories
+            .iter()
+            .chain([&self.view.checkout])
+            .cloned()
+            .collect();
         let words = blocking(move || {
             let sandbox = Sandbox::find(WantedMechanism::Auto)?;
-            policy.rules.extend(hidden.into_iter().filter(|path| path.exists()).map(|path| (path, Access::Hidden)));
+            policy.rules.extend(
+                hidden
+                    .into_iter()
+                    .filter(|path| path.exists())
+                    .map(|path| (path, Access::Hidden)),
+            );
             let readable = repositories.iter().flat_map(|root| git_folders(root)).chain([state]);
             policy.rules.extend(readable.map(|path| (path, Access::Read)));
-            let scratch = policy.scratch.iter().flat_map(|it| [Some(it.temp.clone()), it.caches.clone()]).flatten();
-            policy
-                .rules
-                .extend(writable.into_iter().chain(scratch).map(|path| (path, Access::Write)).collect::<Vec<_>>());
+            let scratch = policy
+                .scratch
+                .iter()
+                .flat_map(|it| [Some(it.temp.clone()), it.caches.clone()])
+                .flatten();
+            policy.rules.extend(
+                writable
+                    .into_iter()
+                    .chain(scratch)
+                    .map(|path| (path, Access::Write))
+                    .collect::<Vec<_>>(),
+            );
             // Only mounts can hide a folder and leave all else as it is.
             if sandbox.mounts() {
                 policy.rules.insert("/".into(), Access::Write);
@@ -111,7 +136,9 @@ impl Workplace {
             sandbox.words(&policy)
         });
         let Ok(words) = words.await else { return Some(None) };
-        let mut ran = self.run_behind(words, key, OnFailure::Stop, &[command.to_owned()], runner).await?;
+        let mut ran = self
+            .run_behind(words, key, OnFailure::Stop, &[command.to_owned()], runner)
+            .await?;
         Some(ran.pop())
     }
 }

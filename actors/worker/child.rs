@@ -51,9 +51,13 @@ impl Child {
         let stored = |path| view.stored(JobPath::given(path));
         match ask {
             Ask::Read { path, search } => Consulted::Now(
-                self.guard.refuse_read(&stored(path), search, confinement).map_or(Reply::GO, Reply::Refuse),
+                self.guard
+                    .refuse_read(&stored(path), search, confinement)
+                    .map_or(Reply::GO, Reply::Refuse),
             ),
-            Ask::Tool { call, path, has_mask, .. } => self.consult_on_a_tool(call, path.map(stored), has_mask, context),
+            Ask::Tool {
+                call, path, has_mask, ..
+            } => self.consult_on_a_tool(call, path.map(stored), has_mask, context),
             Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => Consulted::Now(Reply::GO),
             Ask::Permit(_) | Ask::Failed(_) | Ask::CompactionFailed | Ask::TurnEnded => Consulted::Now(Reply::GO),
         }
@@ -67,7 +71,11 @@ impl Child {
         has_mask: bool,
         context: &AttemptContext,
     ) -> Consulted {
-        let Workplace { confinement, before_shell, .. } = context.workplace();
+        let Workplace {
+            confinement,
+            before_shell,
+            ..
+        } = context.workplace();
         let go = Reply::Go(before_shell.clone());
         if path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
             return Consulted::Now(go);
@@ -86,7 +94,10 @@ impl Child {
         match context.tree.get() {
             Some(tree) if tree.minds_a_write(&path) => {
                 let tree = tree.clone();
-                let noted = move || tree.before_write(&path).map_or_else(|error| Reply::Refuse(error.message), |()| go);
+                let noted = move || {
+                    tree.before_write(&path)
+                        .map_or_else(|error| Reply::Refuse(error.message), |()| go)
+                };
                 Consulted::Later(Box::pin(git::call(noted)))
             }
             _ => Consulted::Now(go),
@@ -99,7 +110,11 @@ impl Child {
         ask: Ask,
         context: &AttemptContext,
     ) -> impl Future<Output = Reply> + use<> {
-        let (guard, spec, file) = (Arc::clone(&self.guard), Arc::clone(&context.spec), context.folder.report());
+        let (guard, spec, file) = (
+            Arc::clone(&self.guard),
+            Arc::clone(&context.spec),
+            context.folder.report(),
+        );
         let was_reminded = self.was_reminded;
         blocking(move || match ask {
             Ask::Report { report } => match guard.take_report(&report) {

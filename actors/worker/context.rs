@@ -51,7 +51,10 @@ pub(super) struct AttemptContext {
 
 impl AttemptContext {
     pub(super) fn tell(&self, update: Update) {
-        self.batch.do_send(Progress { job: self.spec.job.clone(), update });
+        self.batch.do_send(Progress {
+            job: self.spec.job.clone(),
+            update,
+        });
     }
 
     pub(super) fn workplace(&self) -> &Workplace {
@@ -61,7 +64,10 @@ impl AttemptContext {
     /// Runs commands in the job's folder, and shows each as what the job is `doing`.
     pub(super) fn runner(&self, doing: &'static str) -> Runner<'_> {
         let show = move |command: &str| {
-            self.tell(Update::Doing(Headline { activity: format!("{doing}: {command}"), ..Headline::default() }));
+            self.tell(Update::Doing(Headline {
+                activity: format!("{doing}: {command}"),
+                ..Headline::default()
+            }));
         };
         Runner {
             launcher: self.launcher.clone(),
@@ -95,6 +101,7 @@ impl Footprint {
         const MOST: usize = 3;
         let remedy = |refusal: &str| refusal.rsplit([';', ',']).next().map(str::to_owned);
         let is_news = |new: &String| self.refusals.iter().all(|known| remedy(known) != remedy(new));
-        self.refusals.extend(refusal.filter(|new| self.refusals.len() < MOST && is_news(new)));
+        self.refusals
+            .extend(refusal.filter(|new| self.refusals.len() < MOST && is_news(new)));
     }
 }

@@ -39,7 +39,10 @@ impl Dialogs {
 
     /// Those that have waited long enough; with no moment, all.
     pub(super) fn take_overdue(&mut self, now: Option<Moment>) -> Vec<Dialog> {
-        self.0.extract_if(.., |(_, until)| now.is_none_or(|now| *until <= now)).map(|(dialog, _)| dialog).collect()
+        self.0
+            .extract_if(.., |(_, until)| now.is_none_or(|now| *until <= now))
+            .map(|(dialog, _)| dialog)
+            .collect()
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {

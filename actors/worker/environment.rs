@@ -74,7 +74,14 @@ impl JobEnvironment {
         let worker = &config.worker;
         let inherited = |name: &OsString| match &worker.inherit_env {
             _ if REDIRECTIONS.iter().any(|redirection| name == redirection) => false,
-            _ if config.temporal.api_key_env.as_ref().is_some_and(|key| name == key.as_str()) => false,
+            _ if config
+                .temporal
+                .api_key_env
+                .as_ref()
+                .is_some_and(|key| name == key.as_str()) =>
+            {
+                false
+            }
             _ if worker.secrets.iter().any(|secret| name == secret.as_str()) => true,
             InheritEnv::All(true) => true,
             InheritEnv::Only(names) if names.iter().any(|listed| name == listed.as_str()) => true,
@@ -91,26 +98,40 @@ impl JobEnvironment {
         let secret = |(name, value): (&OsString, &OsString)| {
             let (name, value) = (name.to_str()?.to_owned(), value.to_str()?.trim().to_owned());
             // Masking a part of a path would send the model to files that are not there.
-            let is_in_a_path = [project, &state].iter().any(|path| path.to_string_lossy().contains(&value))
+            let is_in_a_path = [project, &state]
+                .iter()
+                .any(|path| path.to_string_lossy().contains(&value))
                 || project.join(&value).exists();
             let is_secret = is_secret_name(&name) || worker.secrets.contains(&name);
             (is_secret && is_worth_masking(&value) && !is_in_a_path).then_some((name, value))
         };
         let (masked, values): (_, Vec<_>) = variables.iter().filter_map(secret).unzip();
-        variables
-            .extend([("PI_CHILD_TYPE".into(), "job-worker".into()), ("PI_JOB_PROJECT_DIR".into(), project.into())]);
-        Self { variables, withheld, masked, mask: Mask::new(values) }
+        variables.extend([
+            ("PI_CHILD_TYPE".into(), "job-worker".into()),
+            ("PI_JOB_PROJECT_DIR".into(), project.into()),
+        ]);
+        Self {
+            variables,
+            withheld,
+            masked,
+            mask: Mask::new(values),
+        }
     }
 }
 
 /// Has git read the file of settings in the repository with this git folder, and in no other.
 pub(super) fn include_for(variables: &mut Environment, git_folder: &Path, file: &Path) {
-    let count =
-        variables.get(OsStr::new("GIT_CONFIG_COUNT")).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0_u32);
+    let count = variables
+        .get(OsStr::new("GIT_CONFIG_COUNT"))
+        .and_then(|count| count.to_str()?.parse().ok())
+        .unwrap_or(0_u32);
     let escape = |c: char| "*?[\\".contains(c).then_some('\\').into_iter().chain([c]);
     let pattern: String = git_folder.to_string_lossy().chars().flat_map(escape).collect();
     variables.extend([
-        (format!("GIT_CONFIG_KEY_{count}").into(), format!("includeIf.gitdir:{pattern}.path").into()),
+        (
+            format!("GIT_CONFIG_KEY_{count}").into(),
+            format!("includeIf.gitdir:{pattern}.path").into(),
+        ),
         (format!("GIT_CONFIG_VALUE_{count}").into(), file.into()),
         ("GIT_CONFIG_COUNT".into(), (count + 1).to_string().into()),
     ]);

@@ -40,15 +40,23 @@ struct OpenCall {
 impl Estimator {
     pub(super) fn asked(&mut self, request: RequestSize) {
         self.limit_skips_cached_tokens = request.limit_skips_cached_tokens();
-        self.open = Some(OpenCall { request, admitted: false, written: 0 });
+        self.open = Some(OpenCall {
+            request,
+            admitted: false,
+            written: 0,
+        });
     }
 
     /// What the throttle is to know of the open call. `prefix` stands for what it shares with other jobs' calls.
     pub(super) fn caller(&self, prefix: u64) -> Caller {
-        let Some(OpenCall { request, .. }) = &self.open else { return Caller::default() };
+        let Some(OpenCall { request, .. }) = &self.open else {
+            return Caller::default();
+        };
         let tokens = |bytes: u64| bytes as f64 / BYTES_PER_TOKEN as f64;
         // A smaller request has been compacted, and starts differently.
-        let in_cache = Some(self.cached_bytes).filter(|bytes| *bytes <= request.bytes).unwrap_or(0);
+        let in_cache = Some(self.cached_bytes)
+            .filter(|bytes| *bytes <= request.bytes)
+            .unwrap_or(0);
         let is_cached = request.is_marked || request.has_key || request.prices.cache_read > 0.0;
         // These are the bytes that will not count against the limit: the job's own last prompt, and the shared start.
         let (own, shared) = match (self.limit_skips_cached_tokens, is_cached) {
@@ -69,8 +77,15 @@ impl Estimator {
     pub(super) fn weight(&self, reported: Usage) -> Option<Weight> {
         let input = reported.input
             + reported.cache_write
-            + if self.limit_skips_cached_tokens { 0 } else { reported.cache_read };
-        (input + reported.output > 0).then_some(Weight { input: input as f64, output: reported.output as f64 })
+            + if self.limit_skips_cached_tokens {
+                0
+            } else {
+                reported.cache_read
+            };
+        (input + reported.output > 0).then_some(Weight {
+            input: input as f64,
+            output: reported.output as f64,
+        })
     }
 
     /// The provider has taken the call, and the model has written this many bytes more.
@@ -82,11 +97,22 @@ impl Estimator {
 
     /// What to charge for the open call.
     pub(super) fn close(&mut self, reported: Usage, outcome: CallOutcome) -> Usage {
-        let Some(OpenCall { request, admitted, written }) = self.open.take() else { return reported };
+        let Some(OpenCall {
+            request,
+            admitted,
+            written,
+        }) = self.open.take()
+        else {
+            return reported;
+        };
         let is_billed = match outcome {
             CallOutcome::Answered if reported.tokens > 0 => {
                 let in_cache = reported.cache_read.saturating_add(reported.cache_write);
-                self.cached = if in_cache > 0 { in_cache.saturating_add(reported.input) } else { 0 };
+                self.cached = if in_cache > 0 {
+                    in_cache.saturating_add(reported.input)
+                } else {
+                    0
+                };
                 self.cached_bytes = if in_cache > 0 { request.bytes } else { 0 };
                 return reported;
             }
@@ -103,13 +129,23 @@ impl Estimator {
             true => 0,
             false => request.bytes.div_ceil(BYTES_PER_TOKEN) + request.images * TOKENS_PER_IMAGE,
         };
-        let (cache_read, output) =
-            (prompt.min(self.cached), written.div_ceil(BYTES_PER_TOKEN).saturating_sub(reported.output));
+        let (cache_read, output) = (
+            prompt.min(self.cached),
+            written.div_ceil(BYTES_PER_TOKEN).saturating_sub(reported.output),
+        );
         let (input, prices, tokens) = (prompt - cache_read, request.prices, prompt + output);
         let per_million =
             input as f64 * prices.input + output as f64 * prices.output + cache_read as f64 * prices.cache_read;
         let (mut usage, cost) = (reported, per_million.max(0.0) / 1e6);
-        usage += Usage { tokens, cost, input, output, cache_read, cache_write: 0, estimated: tokens > 0 };
+        usage += Usage {
+            tokens,
+            cost,
+            input,
+            output,
+            cache_read,
+            cache_write: 0,
+            estimated: tokens > 0,
+        };
         usage
     }
 }
@@ -142,13 +178,21 @@ mod tests {
             (None, Abandoned, 0, 0.0),
         ] {
             let usage = charge(&mut Estimator::default(), written, Usage::default(), outcome);
-            assert_eq!((usage.tokens, usage.cost, usage.estimated), (tokens, cost, tokens > 0), "{outcome:?}");
+            assert_eq!(
+                (usage.tokens, usage.cost, usage.estimated),
+                (tokens, cost, tokens > 0),
+                "{outcome:?}"
+            );
         }
     }
 
     #[test]
     fn cached_tokens_count_against_openais_limit_and_not_against_groqs() {
-        let reported = Usage { input: 100, cache_read: 900, ..Usage::total(1000, 0.1) };
+        let reported = Usage {
+            input: 100,
+            cache_read: 900,
+            ..Usage::total(1000, 0.1)
+        };
         for (provider, endpoint, counted, expected_next) in [
             ("openai", "https://api.openai.com/v1", 1000.0, 1100.0),
             ("groq", "", 100.0, 100.0),
@@ -168,8 +212,15 @@ mod tests {
 
     #[test]
     fn what_was_reported_is_kept_and_only_the_rest_is_estimated() {
-        let reported = Usage { input: 70, output: 1, ..Usage::total(71, 0.5) };
-        assert_eq!(charge(&mut Estimator::default(), Some(400), reported, Answered), reported);
+        let reported = Usage {
+            input: 70,
+            output: 1,
+            ..Usage::total(71, 0.5)
+        };
+        assert_eq!(
+            charge(&mut Estimator::default(), Some(400), reported, Answered),
+            reported
+        );
         let cut = charge(&mut Estimator::default(), Some(400), reported, Cut);
         assert_eq!((cut.tokens, cut.input, cut.output, cut.estimated), (170, 70, 100, true));
     }
@@ -177,7 +228,15 @@ mod tests {
     #[test]
     fn a_prompt_that_was_cached_is_priced_as_read_from_the_cache_and_charged_once() {
         let mut estimator = Estimator::default();
-        charge(&mut estimator, Some(4), Usage { cache_write: 900, ..Usage::total(900, 0.1) }, Answered);
+        charge(
+            &mut estimator,
+            Some(4),
+            Usage {
+                cache_write: 900,
+                ..Usage::total(900, 0.1)
+            },
+            Answered,
+        );
         let cut = charge(&mut estimator, Some(0), Usage::default(), Cut);
         assert_eq!((cut.input, cut.cache_read, cut.cost), (100, 900, 0.0019));
         assert_eq!(estimator.close(Usage::default(), Abandoned), Usage::default());

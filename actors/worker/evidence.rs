@@ -45,13 +45,25 @@ impl Evidence {
             End::Judge(ending) => ending,
             End::OutOfQuota(_) if report.valid().is_some() => Ending::Settled,
             End::OutOfQuota(message) => {
-                return ControlFlow::Break(Outcome { conclusion: Conclusion::OutOfQuota(message), ..outcome });
+                return ControlFlow::Break(Outcome {
+                    conclusion: Conclusion::OutOfQuota(message),
+                    ..outcome
+                });
             }
             End::Interrupted => return ControlFlow::Break(outcome),
         };
         let (run, findings) = (RunEnd { ending, last_turn }, Findings::default());
         let (tests, may_read_the_checkout, commit, limits) = Default::default();
-        ControlFlow::Continue(Self { outcome, run, report, findings, tests, may_read_the_checkout, commit, limits })
+        ControlFlow::Continue(Self {
+            outcome,
+            run,
+            report,
+            findings,
+            tests,
+            may_read_the_checkout,
+            commit,
+            limits,
+        })
     }
 
     pub(super) fn needs_contract(&self) -> bool {
@@ -64,7 +76,11 @@ impl Evidence {
             Err(error) if error.code == ErrorCode::Stopped || self.needs_contract() => return Err(error),
             audit => audit.unwrap_or_default(),
         };
-        self.findings = Findings { changed_a_file: !changed.is_empty(), checks, ..Findings::default() };
+        self.findings = Findings {
+            changed_a_file: !changed.is_empty(),
+            checks,
+            ..Findings::default()
+        };
         self.outcome.changed = changed;
         Ok(())
     }
@@ -79,18 +95,39 @@ impl Evidence {
 
     /// `gathered` says whether all the evidence that is needed could be had.
     pub(super) fn conclude(self, spec: &AttemptSpec, gathered: Result<()>) -> Outcome {
-        let Self { mut outcome, run, report, mut findings, tests, may_read_the_checkout, commit, limits } = self;
-        let failed = |kind, reason| Verdict::Failed { kind, reason, retryable: false };
+        let Self {
+            mut outcome,
+            run,
+            report,
+            mut findings,
+            tests,
+            may_read_the_checkout,
+            commit,
+            limits,
+        } = self;
+        let failed = |kind, reason| Verdict::Failed {
+            kind,
+            reason,
+            retryable: false,
+        };
         match gathered {
             Ok(()) => {}
             Err(error) if error.code == ErrorCode::Stopped => return outcome,
             Err(error) => {
                 let reason = format!("the evidence could not be read: {}", error.message);
-                return Outcome { conclusion: Conclusion::Judged(failed(FailureKind::AuditFailed, reason)), ..outcome };
+                return Outcome {
+                    conclusion: Conclusion::Judged(failed(FailureKind::AuditFailed, reason)),
+                    ..outcome
+                };
             }
         }
         let mut verdict = verdict_before_contract(&run, &report).unwrap_or_else(|| {
-            outcome.tests = Some(tests.iter().map(|test| (test.name.clone(), test.fingerprint())).collect());
+            outcome.tests = Some(
+                tests
+                    .iter()
+                    .map(|test| (test.name.clone(), test.fingerprint()))
+                    .collect(),
+            );
             outcome.warnings.extend(remark(&run, &report).map(Into::into));
             verdict_with_contract(&run, &report, &spec.contract, &findings)
         });
@@ -106,18 +143,34 @@ impl Evidence {
             if !held.is_empty() {
                 verdict = Verdict::Blocked(hold(
                     &held,
-                    HeldWork { commit: commit.clone(), claim: outcome.claim.clone(), ..HeldWork::default() },
+                    HeldWork {
+                        commit: commit.clone(),
+                        claim: outcome.claim.clone(),
+                        ..HeldWork::default()
+                    },
                 ));
             }
-            verdict = broken(&limits).next().map_or(verdict, |reason| failed(FailureKind::AcceptanceFailed, reason));
+            verdict = broken(&limits)
+                .next()
+                .map_or(verdict, |reason| failed(FailureKind::AcceptanceFailed, reason));
             findings.checks.extend(limits);
             outcome.commit = commit;
         }
         // A broken clause that is not the verdict's reason is still said.
-        if !matches!(verdict, Verdict::Failed { kind: FailureKind::AcceptanceFailed, .. } | Verdict::Blocked(_)) {
+        if !matches!(
+            verdict,
+            Verdict::Failed {
+                kind: FailureKind::AcceptanceFailed,
+                ..
+            } | Verdict::Blocked(_)
+        ) {
             outcome.warnings.extend(broken(&findings.checks).map(Into::into));
         }
-        Outcome { conclusion: Conclusion::Judged(verdict), checks: findings.checks, ..outcome }
+        Outcome {
+            conclusion: Conclusion::Judged(verdict),
+            checks: findings.checks,
+            ..outcome
+        }
     }
 }
 
@@ -139,7 +192,11 @@ fn hold(tests: &[(&EditedTest, &str)], work: HeldWork) -> Question {
         tests.iter().map(|(test, _)| (test.name.clone(), test.fingerprint())),
         diff(tests.iter().map(|(test, _)| *test)),
     );
-    let held = Some(Box::new(HeldWork { tests: tests.collect(), diff, ..work }));
+    let held = Some(Box::new(HeldWork {
+        tests: tests.collect(),
+        diff,
+        ..work
+    }));
     Question {
         text: format!("It passes, but it has changed the tests that judge it: {named}"),
         choices: Vec::new(),
@@ -150,30 +207,42 @@ fn hold(tests: &[(&EditedTest, &str)], work: HeldWork) -> Question {
 impl Outcome {
     /// For the values that pi and the commands were not told to mask.
     pub(super) fn masked(mut self, mask: &Mask) -> Self {
-        let checks = self.checks.iter_mut().chain(self.commands.iter_mut().map(|result| &mut result.check));
+        let checks = self
+            .checks
+            .iter_mut()
+            .chain(self.commands.iter_mut().map(|result| &mut result.check));
         let checks = checks.flat_map(|check| [&mut check.detail, &mut check.output]);
         let said = match &mut self.conclusion {
-            Conclusion::Judged(Verdict::Blocked(Question { text, held, .. })) => {
-                [text].into_iter().chain(held.as_mut().map(|held| &mut held.diff)).collect()
-            }
+            Conclusion::Judged(Verdict::Blocked(Question { text, held, .. })) => [text]
+                .into_iter()
+                .chain(held.as_mut().map(|held| &mut held.diff))
+                .collect(),
             Conclusion::Judged(Verdict::Failed { reason, .. }) => vec![reason],
             _ => Vec::new(),
         };
         let warnings = self.warnings.iter_mut().map(|warning| &mut warning.text);
-        checks.chain(said).chain(warnings).chain([&mut self.final_text]).for_each(|text| mask.apply_to(text));
+        checks
+            .chain(said)
+            .chain(warnings)
+            .chain([&mut self.final_text])
+            .for_each(|text| mask.apply_to(text));
         self
     }
 }
 
 fn broken(checks: &[Check]) -> impl Iterator<Item = String> {
-    checks.iter().filter(|check| !check.passed).map(|check| check.detail.clone())
+    checks
+        .iter()
+        .filter(|check| !check.passed)
+        .map(|check| check.detail.clone())
 }
 
 fn remark(run: &RunEnd, report: &ReportFile) -> Option<String> {
     match (&run.ending, report) {
-        (Ending::Limit(reason) | Ending::Broke(_, reason), _) => {
-            Some(format!("after its report, the run broke off: {}", one_line(reason, 300)))
-        }
+        (Ending::Limit(reason) | Ending::Broke(_, reason), _) => Some(format!(
+            "after its report, the run broke off: {}",
+            one_line(reason, 300)
+        )),
         (_, ReportFile::Malformed(cause)) => Some(format!("job-report.json was not used: {cause}")),
         _ => None,
     }
@@ -191,7 +260,9 @@ mod tests {
     }
 
     fn after(ending: Ending) -> Evidence {
-        Evidence::of(End::Judge(ending), None, completed(), Outcome::default()).continue_value().unwrap()
+        Evidence::of(End::Judge(ending), None, completed(), Outcome::default())
+            .continue_value()
+            .unwrap()
     }
 
     fn audited(ending: Ending, audit: Result<Audit>) -> Conclusion {
@@ -204,20 +275,35 @@ mod tests {
     fn a_run_that_is_out_of_quota_is_judged_only_if_it_has_reported() {
         let with = |report| Evidence::of(End::OutOfQuota("spent".into()), None, report, Outcome::default());
         assert!(with(completed()).is_continue());
-        assert_eq!(with(ReportFile::Absent).break_value().unwrap().conclusion, Conclusion::OutOfQuota("spent".into()));
+        assert_eq!(
+            with(ReportFile::Absent).break_value().unwrap().conclusion,
+            Conclusion::OutOfQuota("spent".into())
+        );
     }
 
     #[test]
     fn a_failed_audit_counts_only_where_the_verdict_rests_on_it() {
         let unreadable = || Err(ErrorCode::Io.because("no disk"));
         let settled = audited(Ending::Settled, unreadable());
-        assert!(matches!(settled, Conclusion::Judged(Verdict::Failed { kind: FailureKind::AuditFailed, .. })));
-        assert_eq!(audited(Ending::Cancelled, unreadable()), Conclusion::Judged(Verdict::Aborted));
+        assert!(matches!(
+            settled,
+            Conclusion::Judged(Verdict::Failed {
+                kind: FailureKind::AuditFailed,
+                ..
+            })
+        ));
+        assert_eq!(
+            audited(Ending::Cancelled, unreadable()),
+            Conclusion::Judged(Verdict::Aborted)
+        );
     }
 
     #[test]
     fn an_audit_that_was_stopped_gives_no_verdict() {
-        assert_eq!(audited(Ending::Cancelled, Err(Error::stopped())), Conclusion::Interrupted);
+        assert_eq!(
+            audited(Ending::Cancelled, Err(Error::stopped())),
+            Conclusion::Interrupted
+        );
     }
 
     #[test]
@@ -227,7 +313,9 @@ mod tests {
             evidence.add_checks(vec![Check::new("commands", clause_holds, "the clause".into())]);
             evidence.add_work(Some("abc".into()), vec![Check::new("limit", false, "the limit".into())]);
             let outcome = evidence.conclude(&AttemptSpec::for_tests(), Ok(()));
-            let Conclusion::Judged(Verdict::Failed { reason, .. }) = outcome.conclusion else { panic!("{outcome:?}") };
+            let Conclusion::Judged(Verdict::Failed { reason, .. }) = outcome.conclusion else {
+                panic!("{outcome:?}")
+            };
             (reason, outcome.checks.len(), outcome.commit)
         };
         assert_eq!(reason(true), ("the limit".into(), 2, Some("abc".into())));

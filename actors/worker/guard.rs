@@ -35,33 +35,65 @@ impl ContractGuard {
     pub(super) fn refuse_write(&self, path: &Path, confinement: &Confinement) -> Option<String> {
         let View { checkout, folder, .. } = &self.view;
         let is_the_users = self.view.is_apart() && path.starts_with(checkout) && !path.starts_with(folder);
-        let in_checkout = (is_the_users && confinement.access(path) != Some(Access::Write))
-            .then(|| format!("it is in the user's checkout, and this job works in {}", self.view.seen(folder)));
-        let breach =
-            || self.boundary.breach(path).filter(|_| self.contract.audit_only != Some(true)).map(|breach| breach.rule);
-        let outside = || confinement.is_only_pis_to_write(path).then(|| "it is outside the job's sandbox".to_owned());
-        let rule = in_checkout.or_else(breach).or_else(outside).filter(|_| !self.is_own(path))?;
-        Some(self.prompts.fill(Prompt::WriteRefused, &[("path", &relative(path, &self.cwd)), ("rule", &rule)]))
+        let in_checkout = (is_the_users && confinement.access(path) != Some(Access::Write)).then(|| {
+            format!(
+                "it is in the user's checkout, and this job works in {}",
+                self.view.seen(folder)
+            )
+        });
+        let breach = || {
+            self.boundary
+                .breach(path)
+                .filter(|_| self.contract.audit_only != Some(true))
+                .map(|breach| breach.rule)
+        };
+        let outside = || {
+            confinement
+                .is_only_pis_to_write(path)
+                .then(|| "it is outside the job's sandbox".to_owned())
+        };
+        let rule = in_checkout
+            .or_else(breach)
+            .or_else(outside)
+            .filter(|_| !self.is_own(path))?;
+        Some(self.prompts.fill(
+            Prompt::WriteRefused,
+            &[("path", &relative(path, &self.cwd)), ("rule", &rule)],
+        ))
     }
 
     pub(super) fn refuse_read(&self, path: &Path, is_a_search: bool, confinement: &Confinement) -> Option<String> {
-        let refusal = || self.prompts.fill(Prompt::ReadRefused, &[("path", &relative(path, &self.cwd))]);
+        let refusal = || {
+            self.prompts
+                .fill(Prompt::ReadRefused, &[("path", &relative(path, &self.cwd))])
+        };
         confinement.is_only_pis_to_read(path, is_a_search).then(refusal)
     }
 
     pub(super) fn take_report(&self, report: &str) -> (Reply, Option<JobReport>) {
-        let refusal =
-            |errors: &str| (Reply::Refuse(self.prompts.fill(Prompt::ReportRefused, &[("errors", errors)])), None);
+        let refusal = |errors: &str| {
+            (
+                Reply::Refuse(self.prompts.fill(Prompt::ReportRefused, &[("errors", errors)])),
+                None,
+            )
+        };
         let report = match ReportFile::from_json(report) {
             ReportFile::Valid(report) => report,
             ReportFile::Malformed(errors) => return refusal(&errors),
             ReportFile::Absent => return refusal("it is empty"),
         };
-        let schema = self.contract.report_schema.as_ref().filter(|_| report.status == ReportStatus::Completed);
+        let schema = self
+            .contract
+            .report_schema
+            .as_ref()
+            .filter(|_| report.status == ReportStatus::Completed);
         if let Some(errors) = schema.and_then(|schema| schema_errors(schema, &report)) {
             return refusal(&errors);
         }
-        let finder = self.finder.as_ref().filter(|_| report.status == ReportStatus::Completed);
+        let finder = self
+            .finder
+            .as_ref()
+            .filter(|_| report.status == ReportStatus::Completed);
         if let Some(fault) = finder.and_then(|finder| finder.jobs(report.data.as_ref()).err()) {
             return refusal(&fault);
         }

@@ -16,7 +16,11 @@ pub(super) struct Publisher {
 
 impl Publisher {
     pub(super) fn new(now: Moment) -> Self {
-        Self { published: Headline::default(), at: now, behind: false }
+        Self {
+            published: Headline::default(),
+            at: now,
+            behind: false,
+        }
     }
 
     #[must_use]
@@ -25,7 +29,11 @@ impl Publisher {
         self.behind = *headline != self.published;
         let due = state_changed || self.behind && now - self.at >= INTERVAL;
         if due {
-            *self = Self { published: headline.clone(), at: now, behind: false };
+            *self = Self {
+                published: headline.clone(),
+                at: now,
+                behind: false,
+            };
         }
         due
     }
@@ -46,13 +54,21 @@ mod tests {
 
     #[test]
     fn text_waits_for_the_interval_and_state_does_not() {
-        let (start, doing) =
-            (Moment::default(), |text: &str| Headline { activity: text.into(), ..Headline::default() });
+        let (start, doing) = (Moment::default(), |text: &str| Headline {
+            activity: text.into(),
+            ..Headline::default()
+        });
         let mut publisher = Publisher::new(start);
         assert!(!publisher.offer(&doing("a"), start));
         assert_eq!(publisher.deadline(), Some(start + INTERVAL));
         assert!(publisher.offer(&doing("b"), start + INTERVAL));
-        assert!(publisher.offer(&Headline { slow: true, ..doing("b") }, start + INTERVAL));
+        assert!(publisher.offer(
+            &Headline {
+                slow: true,
+                ..doing("b")
+            },
+            start + INTERVAL
+        ));
         assert_eq!(publisher.deadline(), None);
     }
 }

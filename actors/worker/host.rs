@@ -57,10 +57,17 @@ impl Host {
             words
         };
         let is_a_source = |entry: &str| {
-            entry.split_once(':').is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_lowercase()))
+            entry
+                .split_once(':')
+                .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_lowercase()))
         };
-        let extension =
-            |entry: &String| if is_a_source(entry) { entry.into() } else { settings.path(entry).into_os_string() };
+        let extension = |entry: &String| {
+            if is_a_source(entry) {
+                entry.into()
+            } else {
+                settings.path(entry).into_os_string()
+            }
+        };
         let (state, env) = (settings.state_dir(), JobEnvironment::new(settings, config, variables));
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
         let ours = worker_extension(&state.0)?.into_os_string();
@@ -74,7 +81,13 @@ impl Host {
             checkout: None,
             spares: None,
             sightings: Sightings::default(),
-            extensions: config.worker_extensions.include.iter().map(extension).chain([ours]).collect(),
+            extensions: config
+                .worker_extensions
+                .include
+                .iter()
+                .map(extension)
+                .chain([ours])
+                .collect(),
             trust_project: worker.trust_project,
             sweep: worker.sweep,
             prompts_dir: config.prompts_dir.as_ref().map(|folder| settings.path(folder)),
@@ -83,7 +96,10 @@ impl Host {
 
     /// It confines nothing until it is given the words of a [`Confinement`].
     pub(crate) fn launcher(&self, cwd: &Path, folder: &Path, limits: &Limits, hurry: &CancellationToken) -> Launcher {
-        let grace = Grace { period: limits.grace.0, hurry: hurry.clone() };
+        let grace = Grace {
+            period: limits.grace.0,
+            hurry: hurry.clone(),
+        };
         Launcher {
             wrapper: self.wrapper.clone(),
             mask: self.env.mask.clone(),
@@ -95,10 +111,21 @@ impl Host {
     pub(crate) fn machine(&self) -> Machine {
         let temp = self.scratch(&self.state.0, None).temp;
         let temp = temp.parent().unwrap_or(&temp).to_owned();
-        let (hidden, mut real) = self.sandbox.as_ref().map(SandboxRules::hidden_and_real).unwrap_or_default();
+        let (hidden, mut real) = self
+            .sandbox
+            .as_ref()
+            .map(SandboxRules::hidden_and_real)
+            .unwrap_or_default();
         real.push(temp.clone());
         let sandbox = self.sandbox.as_ref().map(|rules| rules.sandbox().clone());
-        Machine { state: self.state.clone(), sandbox, hidden, real, temp, saved: self.checkout.clone() }
+        Machine {
+            state: self.state.clone(),
+            sandbox,
+            hidden,
+            real,
+            temp,
+            saved: self.checkout.clone(),
+        }
     }
 
     /// For the processes that have the owner's mark.
@@ -108,7 +135,9 @@ impl Host {
 
     /// Blocks.
     pub(super) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
-        self.sandbox.as_ref().map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
+        self.sandbox
+            .as_ref()
+            .map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
     }
 
     /// For a pi that is only asked about itself, and so writes nowhere. The caller tidies the confinement.
@@ -120,9 +149,23 @@ impl Host {
         hurry: &CancellationToken,
     ) -> Result<(Launcher, Confinement)> {
         let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
-        let confinement = self.confine(Place { view: View::default(), writable: Vec::new(), scratch }, None)?;
+        let confinement = self.confine(
+            Place {
+                view: View::default(),
+                writable: Vec::new(),
+                scratch,
+            },
+            None,
+        )?;
         let (sandbox, mask) = (confinement.for_pi.clone(), Default::default());
-        Ok((Launcher { sandbox, mask, ..self.launcher(cwd, owner, limits, hurry) }, confinement))
+        Ok((
+            Launcher {
+                sandbox,
+                mask,
+                ..self.launcher(cwd, owner, limits, hurry)
+            },
+            confinement,
+        ))
     }
 
     pub(crate) fn invocation(&self) -> Invocation {

@@ -40,7 +40,10 @@ pub(crate) struct Input {
 impl Input {
     /// The same, with its attempt's folder at the path where a job sees that.
     pub(crate) fn with_folder(self, seen: impl FnOnce(&Path) -> PathBuf) -> Self {
-        Self { attempt_dir: self.attempt_dir.as_deref().map(seen), ..self }
+        Self {
+            attempt_dir: self.attempt_dir.as_deref().map(seen),
+            ..self
+        }
     }
 }
 
@@ -52,8 +55,9 @@ impl Inputs {
     pub(super) fn put_at(&self, path: &Path, view: &View) -> Result<()> {
         match self {
             Self::Listed(inputs) => {
-                let seen =
-                    inputs.iter().map(|input| Ok(input.clone().with_folder(|folder| view.seen(folder).into_path())));
+                let seen = inputs
+                    .iter()
+                    .map(|input| Ok(input.clone().with_folder(|folder| view.seen(folder).into_path())));
                 files::replace(path, |file| write_inputs(file, seen))
             }
             Self::Shared(file) => {

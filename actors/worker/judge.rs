@@ -30,7 +30,11 @@ pub(super) async fn judge(
 ) -> Outcome {
     context.sweep().await;
     outcome.warnings.extend(footprint.refusals.drain(..).map(Into::into));
-    let (folder, spec, host) = (context.folder.clone(), Arc::clone(&context.spec), Arc::clone(&context.host));
+    let (folder, spec, host) = (
+        context.folder.clone(),
+        Arc::clone(&context.spec),
+        Arc::clone(&context.host),
+    );
     let ignored = context.tree.get().map(JobTree::ignored_entries).unwrap_or_default();
     let (report, secrets, mask) = blocking(move || {
         let secrets = match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
@@ -40,17 +44,34 @@ pub(super) async fn judge(
         let mask = host.env.mask.and(secrets.iter().map(|secret| secret.value.clone()));
         ReportFile::mask(&folder.report(), &mask);
         let report = folder.mend().map(|()| ReportFile::read(&folder.report()));
-        (report.unwrap_or_else(|error| ReportFile::Malformed(error.message)), secrets, mask)
+        (
+            report.unwrap_or_else(|error| ReportFile::Malformed(error.message)),
+            secrets,
+            mask,
+        )
     })
     .await;
     outcome.report = report.valid().cloned();
     // However the run ended, its work is saved.
     let changes = save(&context, &footprint, &mut outcome).await;
     if context.spec.review.is_some() {
-        return review::conclude(end, last_turn, Outcome { report: None, ..outcome }).masked(&mask);
+        return review::conclude(
+            end,
+            last_turn,
+            Outcome {
+                report: None,
+                ..outcome
+            },
+        )
+        .masked(&mask);
     }
     // What it changed is remembered even if there is no verdict now.
-    outcome.changed = changes.iter().flat_map(|changes| &changes.files).take(MOST_REMEMBERED).cloned().collect();
+    outcome.changed = changes
+        .iter()
+        .flat_map(|changes| &changes.files)
+        .take(MOST_REMEMBERED)
+        .cloned()
+        .collect();
     let mut outcome = match Evidence::of(end, last_turn, report, outcome) {
         ControlFlow::Break(outcome) => outcome,
         ControlFlow::Continue(mut evidence) => {
@@ -63,7 +84,11 @@ pub(super) async fn judge(
         pass_on(&context).await;
     }
     if let Some(tree) = context.tree.get() {
-        outcome.changed = outcome.changed.into_iter().map(|path| tree.recorded_path(path)).collect();
+        outcome.changed = outcome
+            .changed
+            .into_iter()
+            .map(|path| tree.recorded_path(path))
+            .collect();
     }
     outcome
 }
@@ -74,7 +99,10 @@ const MOST_REMEMBERED: usize = 1000;
 /// The outcome of a job whose contract holds before its model has run. A fault is left for the real verdict to meet.
 pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint) -> Option<Outcome> {
     let holds = |checks: &[Check]| checks.iter().all(|check| check.passed);
-    let mut checks = read_clauses(context, footprint, &Outcome::default()).await.ok().filter(|it| holds(it))?;
+    let mut checks = read_clauses(context, footprint, &Outcome::default())
+        .await
+        .ok()
+        .filter(|it| holds(it))?;
     // Changes that were made by hand have yet to land.
     let changes = save(context, footprint, &mut Outcome::default()).await.ok()?;
     let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());
@@ -85,7 +113,13 @@ pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint)
     checks.extend(commands);
     pass_on(context).await;
     let (conclusion, final_text) = (Conclusion::Judged(Verdict::Success), "There was nothing to do.".into());
-    let outcome = Outcome { conclusion, checks, final_text, claim: Some(Claim::Already), ..Outcome::default() };
+    let outcome = Outcome {
+        conclusion,
+        checks,
+        final_text,
+        claim: Some(Claim::Already),
+        ..Outcome::default()
+    };
     Some(outcome.masked(&context.host.env.mask))
 }
 
@@ -97,9 +131,15 @@ async fn gather(
     changes: Result<Changes>,
     secrets: Vec<Secret>,
 ) -> Result<()> {
-    let (spec, contract, boundary) =
-        (Arc::clone(&context.spec), Arc::clone(&footprint.contract), footprint.boundary.clone());
-    let changed = changes.as_ref().map(|changes| changes.files.clone()).map_err(Error::clone);
+    let (spec, contract, boundary) = (
+        Arc::clone(&context.spec),
+        Arc::clone(&footprint.contract),
+        footprint.boundary.clone(),
+    );
+    let changed = changes
+        .as_ref()
+        .map(|changes| changes.files.clone())
+        .map_err(Error::clone);
     evidence.add_audit(blocking(move || Ok(audit_writes(changed?, &contract, &boundary, &spec.cwd))).await)?;
     if !evidence.needs_contract() {
         return Ok(());
@@ -115,7 +155,9 @@ async fn gather(
     if let Some(finder) = spec.finder.clone() {
         let data = evidence.outcome.report.as_ref().and_then(|report| report.data.clone());
         let rows = blocking(move || finder.jobs(data.as_ref())).await;
-        let detail = rows.as_ref().map_or_else(String::clone, |rows| format!("it found {} rows", rows.len()));
+        let detail = rows
+            .as_ref()
+            .map_or_else(String::clone, |rows| format!("it found {} rows", rows.len()));
         evidence.add_checks(vec![Check::new("matrix", rows.is_ok(), detail)]);
         evidence.outcome.rows = rows.ok();
     }
@@ -131,7 +173,10 @@ async fn gather(
     let particulars = particulars(spec);
     for (command, check) in spec.contract.commands.iter().zip(&checks) {
         let particulars: Vec<_> = particulars.iter().map(String::as_str).collect();
-        evidence.outcome.commands.push(CommandResult::new(command, check, &particulars));
+        evidence
+            .outcome
+            .commands
+            .push(CommandResult::new(command, check, &particulars));
     }
     evidence.add_checks(checks);
     evidence.may_read_the_checkout = sight == Sight::Unknown;
@@ -146,9 +191,14 @@ async fn add_saved_work(
     secrets: Vec<Secret>,
 ) -> Result<()> {
     let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
-    let (Some(saved), Some(workspace)) = (changes.saved.clone(), workspace) else { return Ok(()) };
+    let (Some(saved), Some(workspace)) = (changes.saved.clone(), workspace) else {
+        return Ok(());
+    };
     (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
-    let (commit, spec) = ((!saved.files.is_empty()).then(|| saved.commit.clone()), Arc::clone(&context.spec));
+    let (commit, spec) = (
+        (!saved.files.is_empty()).then(|| saved.commit.clone()),
+        Arc::clone(&context.spec),
+    );
     let hold_to_limits = move || match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
         (Some(config), Some(own)) => landing_limits::limits(config, &own.place.project, &workspace, &saved, &secrets),
         _ => Ok(Default::default()),
@@ -161,7 +211,11 @@ async fn add_saved_work(
 
 /// Whether a file that the contract names has changed where the job's tree does not look.
 async fn has_unseen_work(context: &AttemptContext, footprint: &Footprint) -> bool {
-    let (contract, cwd, folder) = (Arc::clone(&footprint.contract), context.spec.cwd.clone(), context.folder.clone());
+    let (contract, cwd, folder) = (
+        Arc::clone(&footprint.contract),
+        context.spec.cwd.clone(),
+        context.folder.clone(),
+    );
     let view = context.workplace().view.clone();
     let is_unseen = move |path: &std::path::Path| !view.is_apart() || !path.starts_with(&view.folder);
     blocking(move || named_files::have_changed(&contract, &cwd, &folder, is_unseen)).await
@@ -177,21 +231,39 @@ async fn pass_on(context: &AttemptContext) {
 
 /// It is an error if what is saved does not hold all that the job did.
 async fn save(context: &AttemptContext, footprint: &Footprint, outcome: &mut Outcome) -> Result<Changes> {
-    let Some(tree) = context.tree.get().cloned() else { return Ok(Changes::default()) };
-    let (spec, contract, boundary) =
-        (Arc::clone(&context.spec), Arc::clone(&footprint.contract), footprint.boundary.clone());
+    let Some(tree) = context.tree.get().cloned() else {
+        return Ok(Changes::default());
+    };
+    let (spec, contract, boundary) = (
+        Arc::clone(&context.spec),
+        Arc::clone(&footprint.contract),
+        footprint.boundary.clone(),
+    );
     let report = anchored_report(context, outcome);
     let written = footprint.written.iter().chain(&spec.changed).cloned().collect();
     let saved = git::call(move || {
         let from_cwd = |path: &str| files::normal(&spec.cwd.join(path.trim()));
         let may_change = contract.read_only != Some(true);
-        let folders = contract.required_paths.iter().filter(|entry| entry.kind != PathKind::Glob);
+        let folders = contract
+            .required_paths
+            .iter()
+            .filter(|entry| entry.kind != PathKind::Glob);
         let by_commands = contract.commands.iter().flat_map(|command| paths_named(command));
         tree.save(&Results {
-            required: if may_change { required_files(&contract, report.as_ref(), &spec.cwd) } else { Vec::new() },
+            required: if may_change {
+                required_files(&contract, report.as_ref(), &spec.cwd)
+            } else {
+                Vec::new()
+            },
             required_folders: folders.map(|entry| from_cwd(&entry.path)).collect(),
-            deliverables: report.iter().flat_map(|report| &report.deliverables).map(|it| from_cwd(&it.path)).collect(),
-            named_by_commands: by_commands.map(|path: PathBuf| files::normal(&spec.cwd.join(path))).collect(),
+            deliverables: report
+                .iter()
+                .flat_map(|report| &report.deliverables)
+                .map(|it| from_cwd(&it.path))
+                .collect(),
+            named_by_commands: by_commands
+                .map(|path: PathBuf| files::normal(&spec.cwd.join(path)))
+                .collect(),
             written,
             named: &NamedFiles::of(&contract, &spec.cwd),
             boundary: &boundary,
@@ -199,9 +271,14 @@ async fn save(context: &AttemptContext, footprint: &Footprint, outcome: &mut Out
     })
     .await;
     match (&saved, context.spec.tree.as_ref().and_then(TreeSpec::own)) {
-        (Ok(changes), _) => outcome.warnings.extend(changes.warnings.iter().cloned().map(Into::into)),
+        (Ok(changes), _) => outcome
+            .warnings
+            .extend(changes.warnings.iter().cloned().map(Into::into)),
         (Err(error), Some(own)) => {
-            let kept = format!("some of its work is only in {}, which is kept: {error}", own.place.folder.display());
+            let kept = format!(
+                "some of its work is only in {}, which is kept: {error}",
+                own.place.folder.display()
+            );
             outcome.warnings.push(WarningKind::FolderKept.saying(kept));
         }
         (Err(_), _) => {}
@@ -223,17 +300,34 @@ fn anchored_report(context: &AttemptContext, outcome: &Outcome) -> Option<JobRep
 }
 
 async fn read_clauses(context: &AttemptContext, footprint: &Footprint, outcome: &Outcome) -> Result<Vec<Check>> {
-    let (contract, cwd, notes) = (Arc::clone(&footprint.contract), context.spec.cwd.clone(), context.folder.notes());
+    let (contract, cwd, notes) = (
+        Arc::clone(&footprint.contract),
+        context.spec.cwd.clone(),
+        context.folder.notes(),
+    );
     let (report, final_text) = (anchored_report(context, outcome), outcome.final_text.clone());
     blocking(move || {
-        check_work(&contract, &Work { cwd: &cwd, notes: &notes, final_text: &final_text, report: report.as_ref() })
+        check_work(
+            &contract,
+            &Work {
+                cwd: &cwd,
+                notes: &notes,
+                final_text: &final_text,
+                report: report.as_ref(),
+            },
+        )
     })
     .await
 }
 
 /// The job's id and the values of its row, which its commands may have been filled with.
 fn particulars(spec: &AttemptSpec) -> Vec<String> {
-    spec.judging.values.iter().cloned().chain([spec.job.of_job().to_string()]).collect()
+    spec.judging
+        .values
+        .iter()
+        .cloned()
+        .chain([spec.job.of_job().to_string()])
+        .collect()
 }
 
 /// Runs the contract's commands, and says whose files they read. Gives `None` if they were stopped.
@@ -244,7 +338,9 @@ async fn run_commands(context: &AttemptContext, changes: &Changes) -> Option<(Ve
     };
     let warn = |error| tracing::warn!(attempt = %context.spec.id(), %error, "what its checks wrote may be taken for the job's work");
     let (beginning, ending, its_changes) = (tree.clone(), tree.clone(), changes.clone());
-    git::call(move || beginning.begin_checks(&its_changes)).await.unwrap_or_else(warn);
+    git::call(move || beginning.begin_checks(&its_changes))
+        .await
+        .unwrap_or_else(warn);
     let (workplace, runner) = (context.workplace(), context.runner("checking"));
     let running = async {
         let mut checks = workplace.run("commands", OnFailure::GoOn, commands, &runner).await?;
@@ -254,7 +350,9 @@ async fn run_commands(context: &AttemptContext, changes: &Changes) -> Option<(Ve
         }
         let particulars = particulars(&context.spec);
         let particulars: Vec<_> = particulars.iter().map(String::as_str).collect();
-        let sight = workplace.fail_blind_checks(&context.host, commands, &mut checks, &particulars, &runner).await?;
+        let sight = workplace
+            .fail_blind_checks(&context.host, commands, &mut checks, &particulars, &runner)
+            .await?;
         Some((checks, sight))
     };
     let ran = running.await;

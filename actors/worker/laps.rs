@@ -18,7 +18,11 @@ pub(super) struct Laps {
 
 impl Laps {
     pub(super) fn new(now: Moment) -> Self {
-        Self { done: Vec::new(), phase: Phase::Starting, since: now }
+        Self {
+            done: Vec::new(),
+            phase: Phase::Starting,
+            since: now,
+        }
     }
 
     /// Call it after each input to a run whose pi has been started.
@@ -69,7 +73,10 @@ fn coarser(laps: &[Lap]) -> Vec<Lap> {
     let (mut merged, mut at) = (Vec::<(u64, Lap)>::new(), 0);
     for lap in laps {
         let slice = at / length;
-        match merged.iter_mut().find(|(other, kept)| *other == slice && kept.phase == lap.phase) {
+        match merged
+            .iter_mut()
+            .find(|(other, kept)| *other == slice && kept.phase == lap.phase)
+        {
             Some((_, kept)) => kept.ms += lap.ms,
             None => merged.push((slice, *lap)),
         }
@@ -94,15 +101,28 @@ mod tests {
 
     #[test]
     fn a_phase_of_no_length_does_not_split_a_lap() {
-        let phases = [(Phase::Model, 5000), (Phase::Waiting, 10), (Phase::Model, 2000), (Phase::Tool, 3000)];
+        let phases = [
+            (Phase::Model, 5000),
+            (Phase::Waiting, 10),
+            (Phase::Model, 2000),
+            (Phase::Tool, 3000),
+        ];
         assert_eq!(timed(phases), [(Phase::Model, 7), (Phase::Tool, 3)]);
     }
 
     #[test]
     fn a_long_attempt_keeps_few_laps_and_exact_totals() {
-        let turns = [(Phase::Model, 7000), (Phase::Tool, 3000)].into_iter().cycle().take(20_000);
+        let turns = [(Phase::Model, 7000), (Phase::Tool, 3000)]
+            .into_iter()
+            .cycle()
+            .take(20_000);
         let laps = timed(turns.chain([(Phase::Checks, 9000)]));
-        let total = |wanted| laps.iter().filter(|(phase, _)| *phase == wanted).map(|(_, ms)| ms).sum::<u64>();
+        let total = |wanted| {
+            laps.iter()
+                .filter(|(phase, _)| *phase == wanted)
+                .map(|(_, ms)| ms)
+                .sum::<u64>()
+        };
         assert!(laps.len() <= MOST_LAPS);
         assert_eq!((total(Phase::Model), total(Phase::Tool)), (70_000, 30_000));
         assert_eq!(laps.last(), Some(&(Phase::Checks, 9)));

@@ -35,14 +35,28 @@ impl Worker {
                 context.sweep().await;
             }
             let (carried, tree) = (opened?, context.tree.get().cloned());
-            let (spec, host, folder) = (Arc::clone(&context.spec), Arc::clone(&context.host), context.folder.clone());
+            let (spec, host, folder) = (
+                Arc::clone(&context.spec),
+                Arc::clone(&context.host),
+                context.folder.clone(),
+            );
             git::call(move || prepare::prepare(&spec, &host, &folder, tree.as_ref(), carried)).await
         };
-        ctx.spawn(preparing.into_actor(self).map(|prepared, worker, ctx| worker.launch(prepared, ctx)));
+        ctx.spawn(
+            preparing
+                .into_actor(self)
+                .map(|prepared, worker, ctx| worker.launch(prepared, ctx)),
+        );
     }
 
     fn launch(&mut self, prepared: Result<Prepared>, ctx: &mut Context<Self>) {
-        let Prepared { opening, contract, boundary, settled, may_be_met } = match prepared {
+        let Prepared {
+            opening,
+            contract,
+            boundary,
+            settled,
+            may_be_met,
+        } = match prepared {
             Ok(prepared) => prepared,
             Err(error) => {
                 let outcome = match error.code {
@@ -55,8 +69,12 @@ impl Worker {
             }
         };
         let context = Rc::clone(&self.context);
-        let footprint =
-            Footprint { contract: Arc::new(contract), boundary, written: BTreeSet::new(), refusals: Vec::new() };
+        let footprint = Footprint {
+            contract: Arc::new(contract),
+            boundary,
+            written: BTreeSet::new(),
+            refusals: Vec::new(),
+        };
         if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
             (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
         }
@@ -64,10 +82,14 @@ impl Worker {
             return self.start_pi(footprint, opening, ctx);
         }
         let checking = async move { (judge::already_met(&context, &footprint).await, footprint) };
-        ctx.spawn(checking.into_actor(self).map(|(met, footprint), worker, ctx| match met {
-            Some(outcome) => worker.conclude(outcome, ctx),
-            None => worker.start_pi(footprint, opening, ctx),
-        }));
+        ctx.spawn(
+            checking
+                .into_actor(self)
+                .map(|(met, footprint), worker, ctx| match met {
+                    Some(outcome) => worker.conclude(outcome, ctx),
+                    None => worker.start_pi(footprint, opening, ctx),
+                }),
+        );
     }
 
     /// Unless the run is over before it has begun.
@@ -86,13 +108,19 @@ impl Worker {
             Instance::start(&context.workplace().for_pi(&context.launcher), &invocation).await
         };
         // The worker hears nothing meanwhile, so an order finds pi either not begun or running.
-        ctx.wait(starting.into_actor(self).map(move |started, worker, ctx| match started {
-            Ok(instance) => worker.attend(instance, kind, opening, footprint, ctx),
-            Err(cause) => {
-                worker.run.break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
-                worker.judge(footprint, None, None, ctx);
-            }
-        }));
+        ctx.wait(
+            starting
+                .into_actor(self)
+                .map(move |started, worker, ctx| match started {
+                    Ok(instance) => worker.attend(instance, kind, opening, footprint, ctx),
+                    Err(cause) => {
+                        worker
+                            .run
+                            .break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
+                        worker.judge(footprint, None, None, ctx);
+                    }
+                }),
+        );
     }
 
     fn attend(
@@ -103,7 +131,13 @@ impl Worker {
         footprint: Footprint,
         ctx: &mut Context<Self>,
     ) {
-        let Opening { prompts, prompt, logs, activity, .. } = opening;
+        let Opening {
+            prompts,
+            prompt,
+            logs,
+            activity,
+            ..
+        } = opening;
         let context = Rc::clone(&self.context);
         let (session, mut outputs) = Session::of(instance, &context.launcher, logs);
         let (spec, folder, boundary) = (&context.spec, &context.folder, footprint.boundary.clone());
@@ -152,7 +186,8 @@ impl Worker {
         let with_report = |tools: &Vec<String>| {
             let changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
             let kept = tools.iter().filter(|tool| *tool != "-job_report").cloned();
-            kept.chain([if changes { "+job_report" } else { "job_report" }.to_owned()]).collect()
+            kept.chain([if changes { "+job_report" } else { "job_report" }.to_owned()])
+                .collect()
         };
         Invocation {
             model: Some(spec.model.to_string()),
@@ -163,7 +198,11 @@ impl Worker {
                 spec.tools.as_ref().map(with_report)
             },
             command,
-            extensions: host.extensions.iter().map(|extension| seen(extension.into()).into_os_string()).collect(),
+            extensions: host
+                .extensions
+                .iter()
+                .map(|extension| seen(extension.into()).into_os_string())
+                .collect(),
             session: Some(seen(folder.session())),
             system_prompt: Some(seen(system_prompt)),
             is_bare: !spec.is_on_the_job(),

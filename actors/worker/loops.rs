@@ -63,7 +63,10 @@ impl Loops {
             return *self = Self::default();
         }
         for (back, echoes) in self.echoes.iter_mut().enumerate() {
-            let is_an_echo = self.recent.get(back).is_some_and(|earlier| earlier.signature == call.signature);
+            let is_an_echo = self
+                .recent
+                .get(back)
+                .is_some_and(|earlier| earlier.signature == call.signature);
             *echoes = if is_an_echo { *echoes + 1 } else { 0 };
         }
         self.recent.push_front(call);
@@ -71,12 +74,21 @@ impl Loops {
     }
 
     fn describe(&self, rounds: usize, length: usize) -> String {
-        let calls: Vec<_> = self.recent.iter().take(length).rev().map(|call| call.summary.as_str()).collect();
+        let calls: Vec<_> = self
+            .recent
+            .iter()
+            .take(length)
+            .rev()
+            .map(|call| call.summary.as_str())
+            .collect();
         let what = match length {
             1 => "call with the same result".into(),
             _ => format!("{length} calls with the same results"),
         };
-        format!("it made the same {what} {rounds} times running: {}", calls.join(", then "))
+        format!(
+            "it made the same {what} {rounds} times running: {}",
+            calls.join(", then ")
+        )
     }
 }
 
@@ -98,7 +110,10 @@ pub(super) fn is_polling(command: &str, took: Duration) -> bool {
         };
         amount.parse().unwrap_or(0.0) * unit
     };
-    let named: f64 = SLEEP.captures_iter(command).map(|found| seconds(found.extract().1)).sum();
+    let named: f64 = SLEEP
+        .captures_iter(command)
+        .map(|found| seconds(found.extract().1))
+        .sum();
     let slept = named.min(took.as_secs_f64());
     // A sleep that was skipped or put in the background leaves the call far shorter than it.
     let mostly_slept = slept >= SHORTEST_SLEEP.as_secs_f64() && 2.0 * slept >= took.as_secs_f64().max(named);
@@ -115,7 +130,11 @@ mod tests {
         let (mut loops, mut warned) = (Loops::default(), Vec::new());
         for (calls, turn) in turns.split_whitespace().zip(1..) {
             for call in calls.chars() {
-                loops.call_ended(ToolCall { signature: call.into(), summary: call.into(), is_polling: call == 'z' });
+                loops.call_ended(ToolCall {
+                    signature: call.into(),
+                    summary: call.into(),
+                    is_polling: call == 'z',
+                });
             }
             match loops.turn_ended(repeats) {
                 Some(Finding::Warn) => warned.push(turn),
@@ -129,7 +148,11 @@ mod tests {
     #[test]
     fn a_cycle_of_up_to_four_calls_is_warned_of_once_and_then_ended() {
         for (cycle, length) in [("a ", 1), ("a b ", 2), ("a a b ", 3), ("a b c d ", 4), ("ab ba ", 1)] {
-            assert_eq!(follow(&cycle.repeat(20), 8), (vec![4 * length], Some(8 * length)), "{cycle}");
+            assert_eq!(
+                follow(&cycle.repeat(20), 8),
+                (vec![4 * length], Some(8 * length)),
+                "{cycle}"
+            );
         }
         assert_eq!(follow(&"a b c d e ".repeat(20), 8), (vec![], None));
     }
@@ -164,7 +187,11 @@ mod tests {
             ("grep wait notes", 0.1, false),
             ("cargo test", 40.0, false),
         ] {
-            assert_eq!(is_polling(command, Duration::from_secs_f64(seconds)), polls, "{command}");
+            assert_eq!(
+                is_polling(command, Duration::from_secs_f64(seconds)),
+                polls,
+                "{command}"
+            );
         }
     }
 }

@@ -102,8 +102,16 @@ impl AttemptSpec {
 
     /// Stands for all that its requests have in common with its siblings'.
     pub(super) fn prefix(&self) -> u64 {
-        let start = self.shared_start.filter(|_| self.is_on_the_job()).map(|start| start.digest);
-        crate::model::text::digest(format!("{} {} {} {start:?}", self.batch, self.model, self.is_on_the_job()))
+        let start = self
+            .shared_start
+            .filter(|_| self.is_on_the_job())
+            .map(|start| start.digest);
+        crate::model::text::digest(format!(
+            "{} {} {} {start:?}",
+            self.batch,
+            self.model,
+            self.is_on_the_job()
+        ))
     }
 
     pub(crate) fn id(&self) -> AttemptId {
@@ -130,7 +138,12 @@ impl AttemptSpec {
             tools: None,
             on_question: OnQuestion::Fail,
             // A model that calls a tool it does not have is told so, and could go on for ever.
-            limits: Limits { turns: std::num::NonZeroU32::new(2), tokens: None, cost: None, ..config.limits },
+            limits: Limits {
+                turns: std::num::NonZeroU32::new(2),
+                tokens: None,
+                cost: None,
+                ..config.limits
+            },
             sandbox: config.sandbox,
             throttle: config.throttle,
             budgeted: false,
@@ -151,8 +164,19 @@ impl AttemptSpec {
 
     #[cfg(test)]
     pub(super) fn for_tests() -> Self {
-        let model = PinnedModel { provider: "p".into(), id: "m".into(), thinking: None, priced: true };
-        Self::bare("b".into(), Role::Work, crate::plan::layered([]).unwrap(), model, "/p".into())
+        let model = PinnedModel {
+            provider: "p".into(),
+            id: "m".into(),
+            thinking: None,
+            priced: true,
+        };
+        Self::bare(
+            "b".into(),
+            Role::Work,
+            crate::plan::layered([]).unwrap(),
+            model,
+            "/p".into(),
+        )
     }
 }
 
@@ -270,7 +294,14 @@ pub(crate) enum Conclusion {
 
 impl Outcome {
     pub(crate) fn failed(kind: FailureKind, reason: String, retryable: bool) -> Self {
-        Self { conclusion: Conclusion::Judged(Verdict::Failed { kind, reason, retryable }), ..Self::default() }
+        Self {
+            conclusion: Conclusion::Judged(Verdict::Failed {
+                kind,
+                reason,
+                retryable,
+            }),
+            ..Self::default()
+        }
     }
 }
 

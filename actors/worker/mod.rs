@@ -110,7 +110,11 @@ impl Worker {
         done: oneshot::Sender<Outcome>,
     ) -> Self {
         let now = shared_services.clock.now();
-        let (run, stage, publisher) = (Run::new(&context.spec, now), Stage::Preparing(Vec::new()), Publisher::new(now));
+        let (run, stage, publisher) = (
+            Run::new(&context.spec, now),
+            Stage::Preparing(Vec::new()),
+            Publisher::new(now),
+        );
         Self {
             context,
             shared_services,
@@ -140,14 +144,23 @@ impl Worker {
         let headline = self.run.headline(now);
         if headline.activity != child.logged {
             child.log.write(
-                format!("{}\n", json!({"at": jiff::Timestamp::now(), "activity": headline.activity})).as_bytes(),
+                format!(
+                    "{}\n",
+                    json!({"at": jiff::Timestamp::now(), "activity": headline.activity})
+                )
+                .as_bytes(),
             );
             child.logged.clone_from(&headline.activity);
         }
         if self.publisher.offer(&headline, now) {
             self.context.tell(Update::Doing(headline));
         }
-        let next = self.run.deadline(now).into_iter().chain(self.publisher.deadline()).min();
+        let next = self
+            .run
+            .deadline(now)
+            .into_iter()
+            .chain(self.publisher.deadline())
+            .min();
         self.alarm.set(next, now, ctx, |worker: &mut Self, ctx| {
             worker.alarm.rang();
             worker.advance(ctx);
@@ -160,7 +173,10 @@ impl Worker {
             (Effect::Tell(update), _) => context.tell(update),
             (Effect::Up, _) => self.seat.under_way(),
             (Effect::AskPermit(caller), _) => {
-                let lane = Lane { model: context.spec.model.to_string(), config: context.spec.throttle };
+                let lane = Lane {
+                    model: context.spec.model.to_string(),
+                    config: context.spec.throttle,
+                };
                 let (permit, answer) =
                     Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, caller });
                 self.call = Some(permit);
@@ -184,17 +200,22 @@ impl Worker {
             }
             (Effect::Send(command), Stage::Preparing(early)) => early.push(command),
             (Effect::Send(command), Stage::Running(child)) => child.session.send(&command),
-            (Effect::ReplyAgain(id, prompt), Stage::Running(child)) => {
-                child.session.send(&Command::Reply(id, Reply::Again(child.guard.prompts.fill(prompt, &[]))))
-            }
+            (Effect::ReplyAgain(id, prompt), Stage::Running(child)) => child
+                .session
+                .send(&Command::Reply(id, Reply::Again(child.guard.prompts.fill(prompt, &[])))),
             // The worker hears nothing meanwhile, so the report is in place before the attempt can be judged.
             (Effect::Consult(id, ask @ (Ask::Report { .. } | Ask::Settle)), Stage::Running(child)) => {
-                ctx.wait(child.consult_on_the_report(ask, &context).into_actor(self).map(|reply, worker, _| {
-                    if let Stage::Running(child) = &mut worker.stage {
-                        child.was_reminded |= matches!(reply, Reply::Again(_));
-                        child.session.send(&Command::Reply(id, reply));
-                    }
-                }));
+                ctx.wait(
+                    child
+                        .consult_on_the_report(ask, &context)
+                        .into_actor(self)
+                        .map(|reply, worker, _| {
+                            if let Stage::Running(child) = &mut worker.stage {
+                                child.was_reminded |= matches!(reply, Reply::Again(_));
+                                child.session.send(&Command::Reply(id, reply));
+                            }
+                        }),
+                );
             }
             (Effect::Consult(id, ask), Stage::Running(child)) => match child.consult(ask, &context) {
                 Consulted::Now(reply) => child.session.send(&Command::Reply(id, reply)),
@@ -204,9 +225,19 @@ impl Worker {
                     }
                 })),
             },
-            (Effect::ToolEnded { call, failed, spilled, denials }, Stage::Running(child)) => {
+            (
+                Effect::ToolEnded {
+                    call,
+                    failed,
+                    spilled,
+                    denials,
+                },
+                Stage::Running(child),
+            ) => {
                 for denial in &denials {
-                    child.footprint.note_refusal(context.workplace().confinement.explain(denial, &context.spec.cwd));
+                    child
+                        .footprint
+                        .note_refusal(context.workplace().confinement.explain(denial, &context.spec.cwd));
                 }
                 child.tool_ended(&call, failed, spilled);
             }
@@ -224,8 +255,10 @@ impl Worker {
                 }
                 if has_finished {
                     // Without this file, an interruption during the checks would only cost one more call.
-                    let _ =
-                        std::fs::write(context.folder.settled(), json!(self.run.run_end(Ending::Settled)).to_string());
+                    let _ = std::fs::write(
+                        context.folder.settled(),
+                        json!(self.run.run_end(Ending::Settled)).to_string(),
+                    );
                 }
             }
             (_, Stage::Preparing(_) | Stage::Judging) => {}
@@ -235,11 +268,23 @@ impl Worker {
     fn session_ended(&mut self, exit: Exit, idle: Option<Instance>, ctx: &mut Context<Self>) {
         self.run.on_exit(&exit);
         self.advance(ctx);
-        let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging) else { return };
-        let Child { footprint, kind, spilled, .. } = *child;
-        let is_pis =
-            |path: &&PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"));
-        spilled.iter().filter(is_pis).for_each(|path| drop(std::fs::remove_file(path)));
+        let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging) else {
+            return;
+        };
+        let Child {
+            footprint,
+            kind,
+            spilled,
+            ..
+        } = *child;
+        let is_pis = |path: &&PathBuf| {
+            path.file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"))
+        };
+        spilled
+            .iter()
+            .filter(is_pis)
+            .for_each(|path| drop(std::fs::remove_file(path)));
         self.judge(footprint, Some(exit), kind.zip(idle), ctx);
     }
 
@@ -254,16 +299,29 @@ impl Worker {
         self.seat.under_way();
         self.laps.enter(Phase::Checks, self.shared_services.clock.now());
         self.context.tell(Update::RunEnded);
-        let Run { last_turn, failure, end, .. } = &self.run;
-        let capped = exit
-            .as_ref()
-            .filter(|exit| exit.logs_capped)
-            .map(|_| format!("its logs were capped at limits.logSize ({})", self.context.spec.limits.log_size));
+        let Run {
+            last_turn,
+            failure,
+            end,
+            ..
+        } = &self.run;
+        let capped = exit.as_ref().filter(|exit| exit.logs_capped).map(|_| {
+            format!(
+                "its logs were capped at limits.logSize ({})",
+                self.context.spec.limits.log_size
+            )
+        });
         let outcome = Outcome {
             final_text: last_turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),
-            stop_reason: last_turn.as_ref().and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
-            is_unexplained: failure.as_ref().is_some_and(|failure| failure.class == FailureClass::Unknown),
-            needs_login: failure.as_ref().is_some_and(|failure| failure.class == FailureClass::DeadLogin),
+            stop_reason: last_turn
+                .as_ref()
+                .and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
+            is_unexplained: failure
+                .as_ref()
+                .is_some_and(|failure| failure.class == FailureClass::Unknown),
+            needs_login: failure
+                .as_ref()
+                .is_some_and(|failure| failure.class == FailureClass::DeadLogin),
             http_status: failure.as_ref().and_then(|failure| failure.status),
             // The throttle does its own waiting, so only quota's reset is news to the batch then.
             retry_after: failure
@@ -282,7 +340,11 @@ impl Worker {
             }
             judge::judge(context, footprint, run, outcome).await
         };
-        ctx.spawn(judging.into_actor(self).map(|outcome, worker, ctx| worker.conclude(outcome, ctx)));
+        ctx.spawn(
+            judging
+                .into_actor(self)
+                .map(|outcome, worker, ctx| worker.conclude(outcome, ctx)),
+        );
     }
 
     fn conclude(&mut self, mut outcome: Outcome, ctx: &mut Context<Self>) {
@@ -312,7 +374,10 @@ impl StreamHandler<Output> for Worker {
     }
 
     fn finished(&mut self, _: &mut Context<Self>) {
-        assert!(!matches!(self.stage, Stage::Running(_)), "pi's output ended without its exit");
+        assert!(
+            !matches!(self.stage, Stage::Running(_)),
+            "pi's output ended without its exit"
+        );
     }
 }
 

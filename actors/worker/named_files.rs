@@ -22,15 +22,27 @@ type Digests = BTreeMap<String, u64>;
 
 fn digests(contract: &Contract, cwd: &Path) -> Digests {
     let named = contract.commands.iter().flat_map(|command| paths_named(command));
-    let named = named.map(|path| files::normal(&cwd.join(path))).filter(|path| path.is_file());
-    let folders = contract.required_paths.iter().map(|entry| files::normal(&cwd.join(entry.path.trim())));
+    let named = named
+        .map(|path| files::normal(&cwd.join(path)))
+        .filter(|path| path.is_file());
+    let folders = contract
+        .required_paths
+        .iter()
+        .map(|entry| files::normal(&cwd.join(entry.path.trim())));
     let required = required_files(contract, None, cwd).into_iter().flatten();
     let paths: Vec<PathBuf> = named.chain(folders).chain(required).take(MOST_FILES).collect();
     let mut digests = Digests::new();
     for path in paths {
         let Ok(file) = path.metadata() else { continue };
-        let content = if file.is_dir() { 0 } else { files::read_plain(&path, LARGEST_READ).map_or(file.len(), digest) };
-        digests.insert(path.strip_prefix(cwd).unwrap_or(&path).to_string_lossy().into_owned(), content);
+        let content = if file.is_dir() {
+            0
+        } else {
+            files::read_plain(&path, LARGEST_READ).map_or(file.len(), digest)
+        };
+        digests.insert(
+            path.strip_prefix(cwd).unwrap_or(&path).to_string_lossy().into_owned(),
+            content,
+        );
     }
     digests
 }
@@ -56,5 +68,7 @@ pub(super) fn have_changed(
     is_unseen: impl Fn(&Path) -> bool,
 ) -> bool {
     let before = recorded(folder).unwrap_or_default();
-    digests(contract, cwd).iter().any(|(file, now)| is_unseen(&cwd.join(file)) && before.get(file) != Some(now))
+    digests(contract, cwd)
+        .iter()
+        .any(|(file, now)| is_unseen(&cwd.join(file)) && before.get(file) != Some(now))
 }

@@ -16,7 +16,10 @@ pub(super) async fn open(context: &AttemptContext) -> Result<Option<Carried>> {
     let (folder, supervision) = (context.folder.clone(), context.git.clone());
     let begin = move || {
         folder.create()?;
-        spec.tree.as_ref().map(|tree| Opening::begin(tree, &spec.job, &host.machine(), &supervision)).transpose()
+        spec.tree
+            .as_ref()
+            .map(|tree| Opening::begin(tree, &spec.job, &host.machine(), &supervision))
+            .transpose()
     };
     match git::call(begin).await? {
         None => set_workplace(context, None).await.map(|()| None),
@@ -29,14 +32,30 @@ pub(super) async fn open(context: &AttemptContext) -> Result<Option<Carried>> {
 }
 
 async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carried>> {
-    let own = context.spec.tree.as_ref().and_then(TreeSpec::own).expect("only a tree of its own is filled");
+    let own = context
+        .spec
+        .tree
+        .as_ref()
+        .and_then(TreeSpec::own)
+        .expect("only a tree of its own is filled");
     let commit = empty.commit.as_deref().unwrap_or_default();
-    let prepared =
-        match prepare_once(&context.host, &empty.folder, &own.prepare, commit, context.runner("preparing")).await? {
-            PrepareOutcome::Ready(prepared) => prepared,
-            PrepareOutcome::Failed(check) => return Err(failure(&check)),
-        };
-    let view = View { checkout: own.place.checkout.clone(), folder: own.place.folder.clone(), ..View::default() };
+    let prepared = match prepare_once(
+        &context.host,
+        &empty.folder,
+        &own.prepare,
+        commit,
+        context.runner("preparing"),
+    )
+    .await?
+    {
+        PrepareOutcome::Ready(prepared) => prepared,
+        PrepareOutcome::Failed(check) => return Err(failure(&check)),
+    };
+    let view = View {
+        checkout: own.place.checkout.clone(),
+        folder: own.place.folder.clone(),
+        ..View::default()
+    };
     let cwd = context.spec.cwd.clone();
     let named = NamedFiles::of(&anchored_contract(&context.spec, &view), &cwd);
     let filled = git::call(move || empty.fill(&cwd, named, prepared)).await?;
@@ -44,7 +63,10 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carri
 
     let mut runner = context.runner("setting up");
     runner.launcher.cwd = own.place.folder.join(&own.place.project);
-    let checks = context.workplace().run("queue.setup", OnFailure::Stop, &own.setup, &runner).await;
+    let checks = context
+        .workplace()
+        .run("queue.setup", OnFailure::Stop, &own.setup, &runner)
+        .await;
     if let Some(failed) = checks.ok_or_else(Error::stopped)?.iter().find(|check| !check.passed) {
         return Err(failure(failed));
     }
@@ -54,7 +76,11 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carri
 }
 
 async fn set_workplace(context: &AttemptContext, view: Option<View>) -> Result<()> {
-    let (spec, host, folder) = (Arc::clone(&context.spec), Arc::clone(&context.host), context.folder.clone());
+    let (spec, host, folder) = (
+        Arc::clone(&context.spec),
+        Arc::clone(&context.host),
+        context.folder.clone(),
+    );
     let workplace = git::call(move || Workplace::for_attempt(&spec, &host, &folder, view)).await?;
     context.workplace.get_or_init(|| workplace);
     Ok(())

@@ -38,7 +38,11 @@ pub(crate) async fn prepare_once(
     process::sweep(vec![runner.launcher.mark.clone()], &runner.launcher.grace).await;
     git::call(move || {
         workplace.tidy();
-        match checks.ok_or_else(Error::stopped)?.into_iter().find(|check| !check.passed) {
+        match checks
+            .ok_or_else(Error::stopped)?
+            .into_iter()
+            .find(|check| !check.passed)
+        {
             Some(failed) => Ok(PrepareOutcome::Failed(failed)),
             None => due.finish().map(|prepared| PrepareOutcome::Ready(Some(prepared))),
         }

@@ -54,11 +54,17 @@ impl Inheritance {
     pub(crate) fn of(spec: &AttemptSpec, folder: &AttemptDir) -> Self {
         let earlier = || spec.lineage.iter().map(|number| folder.sibling(*number));
         Self {
-            session: earlier().chain(spec.forerunner.clone()).find(|earlier| holds_a_prompt(&earlier.session())),
-            notes: earlier().chain(spec.forerunner.clone()).find(|earlier| earlier.notes().is_file()),
+            session: earlier()
+                .chain(spec.forerunner.clone())
+                .find(|earlier| holds_a_prompt(&earlier.session())),
+            notes: earlier()
+                .chain(spec.forerunner.clone())
+                .find(|earlier| earlier.notes().is_file()),
             settled: match spec.role {
                 Role::Judge => earlier().find(|earlier| earlier.settled().is_file() || earlier.report().is_file()),
-                _ => earlier().next().filter(|_| spec.next.resumed && spec.lineage[0] + 1 == spec.number),
+                _ => earlier()
+                    .next()
+                    .filter(|_| spec.next.resumed && spec.lineage[0] + 1 == spec.number),
             },
         }
     }
@@ -77,11 +83,17 @@ pub(super) fn prepare(
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
     // A crash may have come before the end of the one before.
     earlier().take(1).try_for_each(|before| before.mend())?;
-    let Inheritance { session, notes, settled: before } = Inheritance::of(spec, folder);
+    let Inheritance {
+        session,
+        notes,
+        settled: before,
+    } = Inheritance::of(spec, folder);
     let mut has_moved = false;
     if let Some(earlier) = &session {
         let carry = |file: &mut dyn std::io::Write| carry_session(&earlier.session(), file, &cwd.clone().into_path());
-        files::replace(&folder.session(), |file| carry(file).map(|is_elsewhere| has_moved = is_elsewhere))?;
+        files::replace(&folder.session(), |file| {
+            carry(file).map(|is_elsewhere| has_moved = is_elsewhere)
+        })?;
     }
     match notes {
         Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
@@ -89,7 +101,10 @@ pub(super) fn prepare(
     }
     // Only the model can redo what could not be carried over.
     let is_whole = carried.as_ref().is_none_or(|carried| carried.conflicts.is_empty());
-    let unrecorded = (spec.role == Role::Judge).then_some(RunEnd { ending: Ending::Settled, last_turn: None });
+    let unrecorded = (spec.role == Role::Judge).then_some(RunEnd {
+        ending: Ending::Settled,
+        last_turn: None,
+    });
     let settled = before
         .as_ref()
         .and_then(|before| read_json(&before.settled()))
@@ -113,15 +128,28 @@ pub(super) fn prepare(
     let elsewhere = (on_a_host && session.is_some() || has_moved)
         .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &cwd.to_string())]));
     let (system, prompt) = match (spec.role, spec.review.as_ref().zip(tree)) {
-        (Role::Manager, _) => (Prompt::ManagerSystem, prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)])),
+        (Role::Manager, _) => (
+            Prompt::ManagerSystem,
+            prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
+        ),
         (Role::Probe, _) => (Prompt::Probe, prompts.fill(Prompt::Probe, &[])),
         (_, Some((review, tree))) => {
             let first = review::prompt(spec, review, &prompts, folder, host, tree)?;
-            (Prompt::ReviewSystem, if session.is_some() { prompts.fill(Prompt::ReviewAgain, &[]) } else { first })
+            (
+                Prompt::ReviewSystem,
+                if session.is_some() {
+                    prompts.fill(Prompt::ReviewAgain, &[])
+                } else {
+                    first
+                },
+            )
         }
         _ => {
             let first = prompt(spec, &prompts, folder, view, session.is_some());
-            (Prompt::System, first + &elsewhere.unwrap_or_default() + &moved.unwrap_or_default())
+            (
+                Prompt::System,
+                first + &elsewhere.unwrap_or_default() + &moved.unwrap_or_default(),
+            )
         }
     };
     write(&folder.prompt(), &prompt)?;
@@ -132,15 +160,28 @@ pub(super) fn prepare(
     write(&folder.cache_hints(), &cache_hints(spec, view).to_string())?;
     spec.inputs.put_at(&folder.inputs(), view)?;
     let contract = anchored_contract(spec, view);
-    let protected = tree.map(|tree| tree.files_at_start(&protected_patterns(&contract, &spec.cwd))).transpose()?;
+    let protected = tree
+        .map(|tree| tree.files_at_start(&protected_patterns(&contract, &spec.cwd)))
+        .transpose()?;
     if spec.is_on_the_job() {
         named_files::record(&contract, &spec.cwd, folder, &spec.lineage)?;
     }
     let log = |path: &Path| CappedLog::create(path, spec.limits.log_size);
-    let (logs, activity) =
-        (Logs { stdout: log(&folder.stdout())?, stderr: log(&folder.stderr())? }, log(&folder.activity())?);
+    let (logs, activity) = (
+        Logs {
+            stdout: log(&folder.stdout())?,
+            stderr: log(&folder.stderr())?,
+        },
+        log(&folder.activity())?,
+    );
     Ok(Prepared {
-        opening: Opening { prompts, prompt, system_prompt, logs, activity },
+        opening: Opening {
+            prompts,
+            prompt,
+            system_prompt,
+            logs,
+            activity,
+        },
         boundary: Boundary::new(&contract, &spec.cwd, protected.unwrap_or_default()),
         contract,
         settled,
@@ -196,27 +237,45 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         Cause::Answer => Some(Prompt::Answer),
     };
     let is_held = spec.next.cause == Cause::Answer && !spec.next.about.is_empty();
-    let held = if is_held { prompts.fill(Prompt::Held, &[("why", &spec.next.about)]) } else { String::new() };
+    let held = if is_held {
+        prompts.fill(Prompt::Held, &[("why", &spec.next.about)])
+    } else {
+        String::new()
+    };
     let why = held + &why.map(|why| prompts.fill(why, &note)).unwrap_or_default();
     if continues {
-        let interrupted =
-            if spec.next.resumed || why.is_empty() { prompts.fill(Prompt::Resume, &[]) } else { String::new() };
-        return prompts.fill(Prompt::Continued, &[("message", &(why + &interrupted)), ("notes", &notes)]);
+        let interrupted = if spec.next.resumed || why.is_empty() {
+            prompts.fill(Prompt::Resume, &[])
+        } else {
+            String::new()
+        };
+        return prompts.fill(
+            Prompt::Continued,
+            &[("message", &(why + &interrupted)), ("notes", &notes)],
+        );
     }
     let inputs = (!spec.inputs.are_none())
         .then(|| prompts.fill(Prompt::Inputs, &[("path", &view.seen(&folder.inputs()).to_string())]));
     let contract = (spec.contract != Contract::default())
-        .then(|| Contract { skip_if_met: None, ..spec.contract.clone() })
+        .then(|| Contract {
+            skip_if_met: None,
+            ..spec.contract.clone()
+        })
         .map(|contract| prompts.fill(Prompt::Contract, &[("contract", &json!(contract).to_string())]));
     let checks = Some(&spec.landing.checks).filter(|checks| !checks.is_empty());
     let checks = checks.map(|checks| prompts.fill(Prompt::QueueChecks, &[("checks", &json!(checks).to_string())]));
     let rows = spec.finder.as_ref().map(|finder| {
-        let (max, variables) = (finder.templates.max_rows.to_string(), json!(finder.variables()).to_string());
+        let (max, variables) = (
+            finder.templates.max_rows.to_string(),
+            json!(finder.variables()).to_string(),
+        );
         prompts.fill(Prompt::FindRows, &[("max", &max), ("variables", &variables)])
     });
     let id = spec.job.of_job();
-    let (inputs, contract) =
-        (inputs.unwrap_or_default(), contract.into_iter().chain(checks).chain(rows).collect::<String>());
+    let (inputs, contract) = (
+        inputs.unwrap_or_default(),
+        contract.into_iter().chain(checks).chain(rows).collect::<String>(),
+    );
     let values = [
         ("id", id.as_str()),
         ("name", &spec.name),
@@ -242,12 +301,22 @@ fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
 /// Tells the model that its work is on a new base. If some of it conflicted, its whole earlier change is put in a patch for it.
 fn moved(prompts: &Prompts, carried: &Carried, tree: &JobTree, folder: &AttemptDir) -> Result<String> {
     let moved = prompts.fill(Prompt::Moved, &[]);
-    let Some(workspace) = tree.workspace().filter(|_| !carried.conflicts.is_empty()) else { return Ok(moved) };
-    write(&folder.dropped(), &workspace.repository().patch(&carried.earlier.base, &carried.earlier.head)?)?;
+    let Some(workspace) = tree.workspace().filter(|_| !carried.conflicts.is_empty()) else {
+        return Ok(moved);
+    };
+    write(
+        &folder.dropped(),
+        &workspace
+            .repository()
+            .patch(&carried.earlier.base, &carried.earlier.head)?,
+    )?;
     let paths = some_of(carried.conflicts.iter().map(|path| path.display()));
     let patch = tree.view().seen(&folder.dropped()).to_string();
     Ok(moved
-        + &prompts.fill(Prompt::Dropped, &[("paths", &paths), ("patch", &patch), ("commit", &carried.earlier.head)]))
+        + &prompts.fill(
+            Prompt::Dropped,
+            &[("paths", &paths), ("patch", &patch), ("commit", &carried.earlier.head)],
+        ))
 }
 
 /// With the contract's schema as that of `data`. One that refers to its own parts cannot be nested, so the model
@@ -256,8 +325,10 @@ fn report_tool(prompts: &Prompts, contract: &Contract) -> Result<String> {
     let text = prompts.fill(Prompt::ReportTool, &[]);
     let mut tool: Value = serde_json::from_str(&text)
         .map_err(|cause| ErrorCode::Settings.because(format!("job-report-tool.json is not JSON: {cause}")))?;
-    let nestable =
-        contract.report_schema.as_ref().filter(|schema| schema.is_object() && !schema.to_string().contains("\"$"));
+    let nestable = contract
+        .report_schema
+        .as_ref()
+        .filter(|schema| schema.is_object() && !schema.to_string().contains("\"$"));
     if let Some((data, schema)) = tool.pointer_mut("/parameters/properties/data").zip(nestable) {
         *data = schema.clone();
     }

@@ -41,20 +41,31 @@ pub(super) fn prompt(
 ) -> Result<String> {
     let (held, mut change) = (&review.work.held, tree.patch(&spec.cwd)?);
     host.env.mask.apply_to(&mut change);
-    change.extend(review.data.iter().map(|data| format!("\nThe data that the job reported:\n{data}\n")));
+    change.extend(
+        review
+            .data
+            .iter()
+            .map(|data| format!("\nThe data that the job reported:\n{data}\n")),
+    );
     fs::write(folder.change(), &change).cannot("write", &folder.change())?;
     let change = match change.len() {
         0 => prompts.fill(Prompt::ReviewNothing, &[]),
         // The change cannot hold the mark that ends it, since that depends on all of it.
-        1..=LARGEST_SHOWN => {
-            prompts.fill(Prompt::ReviewChange, &[("mark", &format!("{:016x}", digest(&change))), ("change", &change)])
-        }
+        1..=LARGEST_SHOWN => prompts.fill(
+            Prompt::ReviewChange,
+            &[("mark", &format!("{:016x}", digest(&change))), ("change", &change)],
+        ),
         _ => {
-            let (path, lines) = (tree.view().seen(&folder.change()).to_string(), change.lines().count().to_string());
+            let (path, lines) = (
+                tree.view().seen(&folder.change()).to_string(),
+                change.lines().count().to_string(),
+            );
             prompts.fill(Prompt::ReviewLarge, &[("path", &path), ("lines", &lines)])
         }
     };
-    let tests = held.as_ref().map(|held| prompts.fill(Prompt::ReviewTests, &[("tests", &some_of(held.keys()))]));
+    let tests = held
+        .as_ref()
+        .map(|held| prompts.fill(Prompt::ReviewTests, &[("tests", &some_of(held.keys()))]));
     let values = [
         ("prompt", &spec.prompt),
         ("criteria", &review.criteria),
@@ -66,21 +77,40 @@ pub(super) fn prompt(
 
 /// An approval is a success, a rejection a failed check, and a reply that cannot be read a failed audit.
 pub(super) fn conclude(end: End, last_turn: Option<Turn>, mut outcome: Outcome) -> Outcome {
-    let failed = |kind, reason| Verdict::Failed { kind, reason, retryable: false };
+    let failed = |kind, reason| Verdict::Failed {
+        kind,
+        reason,
+        retryable: false,
+    };
     let verdict = match end {
         End::Interrupted => return outcome,
-        End::OutOfQuota(message) => return Outcome { conclusion: Conclusion::OutOfQuota(message), ..outcome },
+        End::OutOfQuota(message) => {
+            return Outcome {
+                conclusion: Conclusion::OutOfQuota(message),
+                ..outcome
+            };
+        }
         End::Judge(ending) if ending != Ending::Settled => {
             verdict_before_contract(&RunEnd { ending, last_turn }, &ReportFile::Absent).expect("it did not settle")
         }
         End::Judge(_) => match review_checks(&outcome.final_text) {
-            Err(cause) => failed(FailureKind::AuditFailed, format!("the reviewer's reply could not be read: {cause}")),
+            Err(cause) => failed(
+                FailureKind::AuditFailed,
+                format!("the reviewer's reply could not be read: {cause}"),
+            ),
             Ok(checks) => {
                 outcome.checks = checks;
                 let said = some_of(outcome.checks.iter().map(|check| &check.detail)).replacen(", ", ": ", 1);
-                if outcome.checks[0].passed { Verdict::Success } else { failed(FailureKind::AcceptanceFailed, said) }
+                if outcome.checks[0].passed {
+                    Verdict::Success
+                } else {
+                    failed(FailureKind::AcceptanceFailed, said)
+                }
             }
         },
     };
-    Outcome { conclusion: Conclusion::Judged(verdict), ..outcome }
+    Outcome {
+        conclusion: Conclusion::Judged(verdict),
+        ..outcome
+    }
 }

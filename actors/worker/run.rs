@@ -163,9 +163,11 @@ impl Run {
     pub(super) fn on_record(&mut self, record: Record, now: Now) {
         match record {
             Record::Admitted => self.estimator.received(0),
-            Record::Streaming { bytes, .. } | Record::CompactionEnded { summary_bytes: bytes @ 1.., .. } => {
-                self.estimator.received(bytes)
-            }
+            Record::Streaming { bytes, .. }
+            | Record::CompactionEnded {
+                summary_bytes: bytes @ 1..,
+                ..
+            } => self.estimator.received(bytes),
             _ => {}
         }
         match &record {
@@ -180,9 +182,11 @@ impl Run {
                 };
                 self.charge(turn.usage, outcome, false)
             }
-            Record::CompactionEnded { usage, summary_bytes: 1.., .. } if self.end.is_some() => {
-                self.charge(*usage, CallOutcome::Answered, false)
-            }
+            Record::CompactionEnded {
+                usage,
+                summary_bytes: 1..,
+                ..
+            } if self.end.is_some() => self.charge(*usage, CallOutcome::Answered, false),
             Record::Notice(text) => self.warn(format!("pi warns: {}", one_line(text, 600))),
             _ if self.end.is_some() => {}
             Record::Other => {}
@@ -197,12 +201,16 @@ impl Run {
     fn follow(&mut self, record: Record, now: Now) {
         match record {
             Record::Response { command, result: Ok(_) } if command == "prompt" => self.prompted_at = Some(now.moment),
-            Record::Response { command, result: Err(error) } if command == "prompt" => {
+            Record::Response {
+                command,
+                result: Err(error),
+            } if command == "prompt" => {
                 self.break_off(FailureKind::LaunchError, format!("pi refused the prompt: {error}"));
             }
-            Record::Response { command, result: Err(error) } => {
-                self.warn(format!("pi refused {command}: {}", one_line(&error, 300)))
-            }
+            Record::Response {
+                command,
+                result: Err(error),
+            } => self.warn(format!("pi refused {command}: {}", one_line(&error, 300))),
             Record::TurnStarted => {
                 self.begin("waiting for the model");
                 // As at the permit, for a provider that never asks for one.
@@ -210,30 +218,65 @@ impl Run {
             }
             Record::CompactionStarted => self.begin("compacting its context"),
             Record::Admitted => self.effects.push(Effect::CallAdmitted),
-            Record::Headers(headers) => {
-                self.effects.push(Effect::TellThrottle(Reading::Gauges(gauges(&headers, now.at))))
-            }
-            Record::Streaming { thinking: Some(words), .. } => self.activity = self.thought.more(&words),
+            Record::Headers(headers) => self
+                .effects
+                .push(Effect::TellThrottle(Reading::Gauges(gauges(&headers, now.at)))),
+            Record::Streaming {
+                thinking: Some(words), ..
+            } => self.activity = self.thought.more(&words),
             Record::Streaming { .. } => "writing".clone_into(&mut self.activity),
             Record::Said(turn) => self.said(turn, now),
-            Record::CompactionEnded { usage, summary_bytes, error } => self.compacted(
+            Record::CompactionEnded {
+                usage,
+                summary_bytes,
+                error,
+            } => self.compacted(
                 usage,
                 summary_bytes > 0,
                 error.map(|error| Failure::from_text(&error, now.at)),
                 now.moment,
             ),
-            Record::ToolStarted { call, summary, signature, .. } => {
+            Record::ToolStarted {
+                call,
+                summary,
+                signature,
+                ..
+            } => {
                 self.activity.clone_from(&summary);
-                self.tools.insert(call, OpenTool { signature, summary, command: None, began: now.moment });
+                self.tools.insert(
+                    call,
+                    OpenTool {
+                        signature,
+                        summary,
+                        command: None,
+                        began: now.moment,
+                    },
+                );
             }
-            Record::ToolEnded { call, failed, signature, usage, spilled, denials } => {
+            Record::ToolEnded {
+                call,
+                failed,
+                signature,
+                usage,
+                spilled,
+                denials,
+            } => {
                 self.spend(usage, false);
                 self.shells.remove(&call);
                 self.tool_ended(&call, signature, now.moment);
-                self.effects.push(Effect::ToolEnded { call, failed, spilled, denials });
+                self.effects.push(Effect::ToolEnded {
+                    call,
+                    failed,
+                    spilled,
+                    denials,
+                });
             }
             // pi does not say when an extension withdraws a dialog, but a turn that ended waits for none.
-            Record::TurnEnded => self.dialogs.take_overdue(None).into_iter().for_each(|dialog| self.decline(dialog)),
+            Record::TurnEnded => self
+                .dialogs
+                .take_overdue(None)
+                .into_iter()
+                .for_each(|dialog| self.decline(dialog)),
             Record::RetryWait(wait) => {
                 self.stall.excuse(wait, now.moment);
                 self.activity = format!("pi retries in {}", Span(wait));
@@ -242,7 +285,10 @@ impl Run {
                 self.dialogs.open(dialog, self.limits.dialog.0, now.moment)
             }
             Record::Dialog(dialog) => {
-                self.warn(format!("a dialog was declined, as worker.onQuestion says: {}", one_line(&dialog.text, 200)));
+                self.warn(format!(
+                    "a dialog was declined, as worker.onQuestion says: {}",
+                    one_line(&dialog.text, 200)
+                ));
                 self.decline(dialog);
             }
             Record::Ask { id, ask } => self.asked(id, ask, now),
@@ -296,7 +342,10 @@ impl Run {
                 self.effects.push(Effect::Send(Command::Reply(id, reply)));
             }
             Ask::CompactionFailed => self.effects.push(match self.failure {
-                Some(Failure { class: FailureClass::RateLimit, .. }) => Effect::ReplyAgain(id, Prompt::CompactAgain),
+                Some(Failure {
+                    class: FailureClass::RateLimit,
+                    ..
+                }) => Effect::ReplyAgain(id, Prompt::CompactAgain),
                 _ => Effect::Send(Command::Reply(id, Reply::GO)),
             }),
             Ask::TurnEnded => match self.loops.turn_ended(self.limits.repeats) {
@@ -306,8 +355,16 @@ impl Run {
             },
             // A write or a report finishes what the last call paid for. A shell call could go on for hours.
             Ask::Tool { path: None, .. } if self.wind_down_by.is_some() => self.finish(End::Interrupted),
-            Ask::Tool { ref call, path: None, ref command, .. } => {
-                self.tools.get_mut(call).into_iter().for_each(|tool| tool.command.clone_from(command));
+            Ask::Tool {
+                ref call,
+                path: None,
+                ref command,
+                ..
+            } => {
+                self.tools
+                    .get_mut(call)
+                    .into_iter()
+                    .for_each(|tool| tool.command.clone_from(command));
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
@@ -338,7 +395,9 @@ impl Run {
     }
 
     pub(super) fn on_permit(&mut self, answer: Answer) {
-        let Call::AwaitingPermit(id) = self.call.clone() else { return };
+        let Call::AwaitingPermit(id) = self.call.clone() else {
+            return;
+        };
         match answer {
             Answer::GaveUp => self.give_up(),
             Answer::Granted => self.permitted(id),
@@ -353,15 +412,21 @@ impl Run {
             status: None,
             wait: None,
         });
-        let reason =
-            format!("no call got through for throttle.giveUpAfter ({}): {message}", self.throttle.give_up_after);
+        let reason = format!(
+            "no call got through for throttle.giveUpAfter ({}): {message}",
+            self.throttle.give_up_after
+        );
         self.break_off(FailureKind::ProviderTransient, reason);
     }
 
     /// The batch's go-ahead comes last, and after its commit, so that no call slips out on old figures.
     fn permitted(&mut self, id: String) {
         self.call = Call::AwaitingGoAhead(id);
-        if self.budgeted { self.effects.push(Effect::Tell(Update::MayCall)) } else { self.go_ahead() }
+        if self.budgeted {
+            self.effects.push(Effect::Tell(Update::MayCall))
+        } else {
+            self.go_ahead()
+        }
     }
 
     fn go_ahead(&mut self) {
@@ -379,8 +444,11 @@ impl Run {
 
     fn said(&mut self, turn: Turn, now: Now) {
         let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
-        self.effects
-            .extend(self.estimator.weight(turn.usage).map(|weight| Effect::TellThrottle(Reading::Used(weight))));
+        self.effects.extend(
+            self.estimator
+                .weight(turn.usage)
+                .map(|weight| Effect::TellThrottle(Reading::Used(weight))),
+        );
         // The extension has told us more than the text does, and the call ended then.
         let failure = self.told.take().filter(|_| !answered).or_else(|| {
             let failure = (!answered).then(|| Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at));
@@ -429,18 +497,37 @@ impl Run {
     }
 
     fn tool_ended(&mut self, call: &str, result: u64, now: Moment) {
-        let Some(OpenTool { signature, summary, command, began }) = self.tools.remove(call) else { return };
+        let Some(OpenTool {
+            signature,
+            summary,
+            command,
+            began,
+        }) = self.tools.remove(call)
+        else {
+            return;
+        };
         let is_polling = loops::is_polling(command.as_ref().unwrap_or(&summary), now - began);
-        self.loops.call_ended(ToolCall { signature: signature ^ result.rotate_left(1), summary, is_polling });
+        self.loops.call_ended(ToolCall {
+            signature: signature ^ result.rotate_left(1),
+            summary,
+            is_polling,
+        });
     }
 
     fn settled(&mut self) {
         let broke = |kind, reason: &str| End::Judge(Ending::Broke(kind, reason.to_owned()));
-        let aborted = self.last_turn.as_ref().is_some_and(|turn| turn.stop_reason == StopReason::Aborted);
+        let aborted = self
+            .last_turn
+            .as_ref()
+            .is_some_and(|turn| turn.stop_reason == StopReason::Aborted);
         let end = match &self.failure {
             _ if aborted => broke(FailureKind::WorkerIncomplete, "pi aborted the run"),
             None => End::Judge(Ending::Settled),
-            Some(Failure { class: FailureClass::Quota, message, .. }) => End::OutOfQuota(message.clone()),
+            Some(Failure {
+                class: FailureClass::Quota,
+                message,
+                ..
+            }) => End::OutOfQuota(message.clone()),
             Some(Failure {
                 class: FailureClass::Permanent | FailureClass::DeadLogin | FailureClass::Unknown,
                 message,
@@ -460,7 +547,12 @@ impl Run {
             (FailureKind::LaunchError, "at start-up")
         };
         let said = one_line(&tail(&exit.stderr_tail, 500), 600);
-        self.break_off(kind, format!("pi ended {when} ({}) {said}", exit.status).trim_end().to_owned());
+        self.break_off(
+            kind,
+            format!("pi ended {when} ({}) {said}", exit.status)
+                .trim_end()
+                .to_owned(),
+        );
     }
 
     pub(super) fn on_order(&mut self, order: Order, now: Moment) {
@@ -492,7 +584,10 @@ impl Run {
     #[must_use]
     pub(super) fn advance(&mut self, now: Moment) -> Vec<Effect> {
         for dialog in self.dialogs.take_overdue(Some(now)) {
-            self.warn(format!("a dialog was cancelled, since no one answered it: {}", one_line(&dialog.text, 200)));
+            self.warn(format!(
+                "a dialog was cancelled, since no one answered it: {}",
+                one_line(&dialog.text, 200)
+            ));
             self.decline(dialog);
         }
         if self.wind_down_by.is_some_and(|by| by <= now) {
@@ -517,11 +612,17 @@ impl Run {
             NextTry::WaitUntil(then) => Some(then),
             NextTry::Now | NextTry::GiveUp => None,
         };
-        [self.stall.deadline(now), self.dialogs.deadline(), self.wind_down_by, first_turn, next_try]
-            .into_iter()
-            .flatten()
-            .min()
-            .filter(|_| self.end.is_none())
+        [
+            self.stall.deadline(now),
+            self.dialogs.deadline(),
+            self.wind_down_by,
+            first_turn,
+            next_try,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+        .filter(|_| self.end.is_none())
     }
 
     fn first_turn_due(&self) -> Option<Moment> {
@@ -540,7 +641,10 @@ impl Run {
 
     pub(super) fn headline(&self, now: Moment) -> Headline {
         if self.end.is_some() {
-            return Headline { activity: "finishing".into(), ..Headline::default() };
+            return Headline {
+                activity: "finishing".into(),
+                ..Headline::default()
+            };
         }
         let no_turn = self
             .first_turn_due()
@@ -556,11 +660,18 @@ impl Run {
             Call::AwaitingPermit(_) => "waiting for a permit",
             _ => &self.activity,
         };
-        Headline { activity: activity.to_owned(), slow: self.stall.is_slow(now), waiting }
+        Headline {
+            activity: activity.to_owned(),
+            slow: self.stall.is_slow(now),
+            waiting,
+        }
     }
 
     pub(super) fn run_end(&self, ending: Ending) -> RunEnd {
-        RunEnd { ending, last_turn: self.last_turn.clone() }
+        RunEnd {
+            ending,
+            last_turn: self.last_turn.clone(),
+        }
     }
 
     pub(super) fn break_off(&mut self, kind: FailureKind, reason: String) {
@@ -570,13 +681,17 @@ impl Run {
     fn finish(&mut self, end: End) {
         if self.end.is_none() {
             (self.end, self.call) = (Some(end), Call::None);
-            self.dialogs.take_overdue(None).into_iter().for_each(|dialog| self.decline(dialog));
+            self.dialogs
+                .take_overdue(None)
+                .into_iter()
+                .for_each(|dialog| self.decline(dialog));
             self.effects.push(Effect::End { settled: false });
         }
     }
 
     fn decline(&mut self, dialog: Dialog) {
-        self.effects.push(Effect::Send(Command::Answer(dialog.id, DialogAnswer::Cancelled)));
+        self.effects
+            .push(Effect::Send(Command::Answer(dialog.id, DialogAnswer::Cancelled)));
     }
 
     fn warn(&mut self, warning: String) {
@@ -597,5 +712,9 @@ fn end_of(failure: &Failure) -> CallEnd {
 }
 
 fn outcome_of(failure: &Failure) -> CallOutcome {
-    if failure.is_a_cut_stream() { CallOutcome::Cut } else { CallOutcome::Refused }
+    if failure.is_a_cut_stream() {
+        CallOutcome::Cut
+    } else {
+        CallOutcome::Refused
+    }
 }

@@ -61,8 +61,14 @@ impl Kind {
             cfg!(target_os = "linux") && host.sweep && context.workplace().confinement.can_be_changed();
         let may_be_shared = host.spares.is_some() && context.spec.role == Role::Work && is_only_ours && can_be_cleaned;
         (may_be_shared && invocation.is_pi_itself(&host.env.variables)).then(|| {
-            let fixed =
-                (Invocation { session: None, ..invocation.clone() }, &host.env.variables, host.sandbox.is_some());
+            let fixed = (
+                Invocation {
+                    session: None,
+                    ..invocation.clone()
+                },
+                &host.env.variables,
+                host.sandbox.is_some(),
+            );
             Self(digest(format!("{fixed:?}")))
         })
     }
@@ -82,16 +88,25 @@ impl Spares {
     pub(super) async fn keep(&self, kind: Kind, instance: Instance, context: &AttemptContext) {
         let moved_out = async {
             move_pi(&instance, Confinement::to_move_out, &Invocation::default(), context).await?;
-            instance.child().change_mark(&Mark::of(&context.host.state.batch(&context.spec.batch).idle_pis()))?;
+            instance
+                .child()
+                .change_mark(&Mark::of(&context.host.state.batch(&context.spec.batch).idle_pis()))?;
             // What the job left running could signal pi, and so the next job.
             context.sweep().await;
-            instance.is_untouched().then_some(()).ok_or_else(|| io::Error::other("its limits were changed"))
+            instance
+                .is_untouched()
+                .then_some(())
+                .ok_or_else(|| io::Error::other("its limits were changed"))
         };
         if let Err(cause) = moved_out.await {
             tracing::debug!(attempt = %context.spec.id(), %cause, "its pi is not kept");
             return instance.kill().await;
         }
-        self.idle().pis.push_back(Spare { kind, instance, since: Instant::now() });
+        self.idle().pis.push_back(Spare {
+            kind,
+            instance,
+            since: Instant::now(),
+        });
         let idle = Arc::downgrade(&self.0);
         actix::spawn(async move {
             sleep(LONGEST_IDLE).await;
@@ -146,16 +161,32 @@ async fn move_pi(
     context: &AttemptContext,
 ) -> io::Result<Environment> {
     let sandbox = words(&context.workplace().confinement, instance.child().id()?.as_raw()).map_err(io::Error::other)?;
-    let launcher = Launcher { sandbox, ..context.workplace().for_pi(&context.launcher) };
+    let launcher = Launcher {
+        sandbox,
+        ..context.workplace().for_pi(&context.launcher)
+    };
     let mut environment = launcher.environment();
     if launcher.sandbox.is_empty() {
         return Ok(environment);
     }
-    let words: Vec<_> = invocation.words().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let words: Vec<_> = invocation
+        .words()
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     let mut printed = Vec::new();
-    match process::stream(&launcher, &words, &[], PATIENCE, &context.stop, |chunk| printed.extend(chunk)).await {
+    match process::stream(&launcher, &words, &[], PATIENCE, &context.stop, |chunk| {
+        printed.extend(chunk)
+    })
+    .await
+    {
         Ended::Exited(status) if status.success() => sandbox::take_variables(&printed, &mut environment)?,
-        ended => return Err(io::Error::other(format!("the move {ended}: {}", String::from_utf8_lossy(&printed)))),
+        ended => {
+            return Err(io::Error::other(format!(
+                "the move {ended}: {}",
+                String::from_utf8_lossy(&printed)
+            )));
+        }
     }
     Ok(environment)
 }

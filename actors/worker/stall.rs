@@ -52,7 +52,13 @@ struct Sample {
 
 impl StallClock {
     pub(super) fn new(limits: Limits, now: Moment) -> Self {
-        Self { limits, phase: Phase::Starting, last_sign: now, began: now, cpu: Cpu::Unsampled }
+        Self {
+            limits,
+            phase: Phase::Starting,
+            last_sign: now,
+            began: now,
+            cpu: Cpu::Unsampled,
+        }
     }
 
     pub(super) fn enter(&mut self, phase: Phase, now: Moment) {
@@ -121,32 +127,47 @@ impl StallClock {
 
     pub(super) fn deadline(&self, now: Moment) -> Option<Moment> {
         let timeout = self.silence_limit().map(|_| self.began + self.limits.timeout.0);
-        [self.next_look(), timeout, self.slow_at().filter(|at| *at > now)].into_iter().flatten().min()
+        [self.next_look(), timeout, self.slow_at().filter(|at| *at > now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     #[must_use]
     pub(super) fn check(&mut self, now: Moment) -> Option<Finding> {
-        let Limits { startup, provider_silence, tool_silence, timeout, .. } = self.limits;
+        let Limits {
+            startup,
+            provider_silence,
+            tool_silence,
+            timeout,
+            ..
+        } = self.limits;
         let stalled = |kind, reason| Some(Finding::Stalled(kind, reason));
         match (self.phase, self.cpu) {
             (Phase::Held, _) => None,
-            _ if now - self.began >= timeout.0 => {
-                stalled(FailureKind::WorkerStalled, format!("the attempt ran past limits.timeout ({timeout})"))
-            }
+            _ if now - self.began >= timeout.0 => stalled(
+                FailureKind::WorkerStalled,
+                format!("the attempt ran past limits.timeout ({timeout})"),
+            ),
             (Phase::RunningTool, Cpu::Sampled(sample)) if sample.at - sample.idle_since >= tool_silence.0 => stalled(
                 FailureKind::WorkerStalled,
                 format!("a tool printed nothing and used no CPU for limits.toolSilence ({tool_silence})"),
             ),
             _ if self.next_look().is_none_or(|at| now < at) => None,
-            (Phase::Starting, _) => {
-                stalled(FailureKind::LaunchError, format!("pi began no turn within limits.startup ({startup})"))
-            }
+            (Phase::Starting, _) => stalled(
+                FailureKind::LaunchError,
+                format!("pi began no turn within limits.startup ({startup})"),
+            ),
             (Phase::AwaitingModel, _) => stalled(
                 FailureKind::ProviderStalled,
                 format!("the provider sent nothing for limits.providerSilence ({provider_silence})"),
             ),
             (Phase::RunningTool, cpu) => {
-                self.cpu = Cpu::Sampling(if let Cpu::Sampled(sample) = cpu { Some(sample) } else { None });
+                self.cpu = Cpu::Sampling(if let Cpu::Sampled(sample) = cpu {
+                    Some(sample)
+                } else {
+                    None
+                });
                 Some(Finding::SampleCpu)
             }
         }
@@ -187,13 +208,22 @@ mod tests {
     fn each_phase_has_its_own_limit_and_kind() {
         let idle = |_| Duration::ZERO;
         assert_eq!(end(clock(Phase::Starting), at(0), idle), (1, FailureKind::LaunchError));
-        assert_eq!(end(clock(Phase::AwaitingModel), at(0), idle), (5, FailureKind::ProviderStalled));
-        assert_eq!(end(clock(Phase::RunningTool), at(0), idle), (33, FailureKind::WorkerStalled));
+        assert_eq!(
+            end(clock(Phase::AwaitingModel), at(0), idle),
+            (5, FailureKind::ProviderStalled)
+        );
+        assert_eq!(
+            end(clock(Phase::RunningTool), at(0), idle),
+            (33, FailureKind::WorkerStalled)
+        );
     }
 
     #[test]
     fn quiet_build_that_uses_cpu_is_not_a_stall_until_the_timeout() {
-        assert_eq!(end(clock(Phase::RunningTool), at(0), |time| time / 20), (120, FailureKind::WorkerStalled));
+        assert_eq!(
+            end(clock(Phase::RunningTool), at(0), |time| time / 20),
+            (120, FailureKind::WorkerStalled)
+        );
     }
 
     #[test]

@@ -32,18 +32,31 @@ impl Steps {
             Record::ToolStarted { call, tool, .. } => return drop(self.tools.insert(call.clone(), (name(tool), at))),
             Record::Said(turn) => {
                 let failed = matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
-                (StepKind::Model(turn.usage), self.call_began.take().unwrap_or(at), failed)
+                (
+                    StepKind::Model(turn.usage),
+                    self.call_began.take().unwrap_or(at),
+                    failed,
+                )
             }
-            Record::CompactionEnded { usage, error, .. } => {
-                (StepKind::Model(*usage), self.call_began.take().unwrap_or(at), error.is_some())
-            }
+            Record::CompactionEnded { usage, error, .. } => (
+                StepKind::Model(*usage),
+                self.call_began.take().unwrap_or(at),
+                error.is_some(),
+            ),
             Record::ToolEnded { call, failed, .. } => {
-                let Some((tool, from)) = self.tools.remove(call) else { return };
+                let Some((tool, from)) = self.tools.remove(call) else {
+                    return;
+                };
                 (StepKind::Tool(tool), from, *failed)
             }
             _ => return,
         };
-        self.done.push(Step { kind, from, to: at, failed });
+        self.done.push(Step {
+            kind,
+            from,
+            to: at,
+            failed,
+        });
     }
 }
 

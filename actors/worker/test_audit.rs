@@ -22,14 +22,34 @@ pub(super) struct TestAudit<'a> {
 impl<'a> TestAudit<'a> {
     pub(super) fn new(spec: &'a AttemptSpec, tree: &'a JobTree) -> Self {
         let named = spec.commands().flat_map(|command| paths_named(command)).collect();
-        let areas: Vec<_> = spec.judging.own_areas.iter().map(|area| tree.view().anchored(area, &spec.cwd)).collect();
-        Self { spec, tree, root: &tree.view().folder, named, own_areas: PathPattern::all(&areas, &spec.cwd) }
+        let areas: Vec<_> = spec
+            .judging
+            .own_areas
+            .iter()
+            .map(|area| tree.view().anchored(area, &spec.cwd))
+            .collect();
+        Self {
+            spec,
+            tree,
+            root: &tree.view().folder,
+            named,
+            own_areas: PathPattern::all(&areas, &spec.cwd),
+        }
     }
 
     fn covers(&self, path: &Path) -> bool {
-        let project = self.spec.tree.as_ref().and_then(TreeSpec::own).map(|own| self.root.join(&own.place.project));
+        let project = self
+            .spec
+            .tree
+            .as_ref()
+            .and_then(TreeSpec::own)
+            .map(|own| self.root.join(&own.place.project));
         let is_given = |value: &String| {
-            let mut starts = [&self.spec.cwd].into_iter().chain(&project).map(PathBuf::as_path).chain([self.root]);
+            let mut starts = [&self.spec.cwd]
+                .into_iter()
+                .chain(&project)
+                .map(PathBuf::as_path)
+                .chain([self.root]);
             starts.any(|start| {
                 let given = files::normal(&start.join(self.tree.view().anchored(value, start)));
                 path == given || path.starts_with(&given) && is_test_folder(Path::new(value))
@@ -46,7 +66,11 @@ impl<'a> TestAudit<'a> {
             if after.as_ref() == Some(&before) {
                 continue;
             }
-            let start = if path.starts_with(&self.spec.cwd) { &self.spec.cwd } else { self.root };
+            let start = if path.starts_with(&self.spec.cwd) {
+                &self.spec.cwd
+            } else {
+                self.root
+            };
             let (name, is_named_by_a_command) = (relative(&path, start), is_named(&path, &self.named));
             tests.push(EditedTest {
                 name,

@@ -53,7 +53,15 @@ impl Workplace {
     /// For commands that are no job's. Their processes have the mark of `owner`. Blocks.
     pub(crate) fn for_commands(host: &Host, view: View, owner: &Path) -> Result<Self> {
         let scratch = host.scratch(owner, Some(WorkFolder::caches(&view.folder)));
-        Self::new(host, Place { writable: vec![view.folder.clone()], view, scratch }, None)
+        Self::new(
+            host,
+            Place {
+                writable: vec![view.folder.clone()],
+                view,
+                scratch,
+            },
+            None,
+        )
     }
 
     /// `view` is `None` for an attempt that has no tree. Blocks.
@@ -68,8 +76,16 @@ impl Workplace {
             Some(_) => host.state.caches().join(format!("{}/{}", spec.batch, spec.slot)),
             None => host.scratch(&folder.0, None).temp.join("caches"),
         };
-        let writable = view.iter().map(|view| view.folder.clone()).chain([folder.0.clone()]).collect();
-        let place = Place { view: view.unwrap_or_default(), writable, scratch: host.scratch(&folder.0, Some(caches)) };
+        let writable = view
+            .iter()
+            .map(|view| view.folder.clone())
+            .chain([folder.0.clone()])
+            .collect();
+        let place = Place {
+            view: view.unwrap_or_default(),
+            writable,
+            scratch: host.scratch(&folder.0, Some(caches)),
+        };
         let mut workplace = Self::new(host, place, Some(&spec.model.provider))?;
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
         workplace.variables.extend([
@@ -90,10 +106,21 @@ impl Workplace {
         view.lead_variables(&mut variables);
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
         let unset = host.env.withheld.iter().flat_map(|name| ["-u", name]);
-        let unset = (!host.env.withheld.is_empty()).then_some("env").into_iter().chain(unset);
+        let unset = (!host.env.withheld.is_empty())
+            .then_some("env")
+            .into_iter()
+            .chain(unset);
         let before_shell = shlex::try_join(unset.chain(confinement.for_shell.iter().map(String::as_str)));
         let before_shell = before_shell.expect("neither a variable's name nor JSON holds a NUL");
-        Ok(Self { confinement, view, before_shell, variables, writable, scratch, _ports: ports })
+        Ok(Self {
+            confinement,
+            view,
+            before_shell,
+            variables,
+            writable,
+            scratch,
+            _ports: ports,
+        })
     }
 
     /// Gives the commands the variables that lead to a job's attempt.
@@ -104,7 +131,8 @@ impl Workplace {
             ("PI_JOB_REPORT_PATH", folder.report()),
             ("PI_JOB_INPUTS", folder.inputs()),
         ] {
-            self.variables.insert(name.into(), self.view.seen(&path).into_path().into());
+            self.variables
+                .insert(name.into(), self.view.seen(&path).into_path().into());
         }
     }
 
@@ -122,7 +150,11 @@ impl Workplace {
     }
 
     pub(super) fn for_pi(&self, launcher: &Launcher) -> Launcher {
-        Launcher { sandbox: self.confinement.for_pi.clone(), env: self.variables.clone(), ..launcher.clone() }
+        Launcher {
+            sandbox: self.confinement.for_pi.clone(),
+            env: self.variables.clone(),
+            ..launcher.clone()
+        }
     }
 
     /// Runs shell commands as checks under this key. Gives `None` if they were stopped.
@@ -133,8 +165,9 @@ impl Workplace {
         commands: &[String],
         runner: &Runner<'_>,
     ) -> Option<Vec<Check>> {
-        let mut checks =
-            self.run_behind(self.confinement.for_commands.clone(), key, on_failure, commands, runner).await?;
+        let mut checks = self
+            .run_behind(self.confinement.for_commands.clone(), key, on_failure, commands, runner)
+            .await?;
         self.confinement.explain_failures(&mut checks, &runner.launcher.cwd);
         Some(checks)
     }
@@ -148,8 +181,20 @@ impl Workplace {
         commands: &[String],
         runner: &Runner<'_>,
     ) -> Option<Vec<Check>> {
-        let launcher = Launcher { sandbox, env: self.variables.clone(), ..runner.launcher.clone() };
-        run_checks(key, on_failure, commands, &launcher, (runner.limit, runner.stop), &runner.doing).await
+        let launcher = Launcher {
+            sandbox,
+            env: self.variables.clone(),
+            ..runner.launcher.clone()
+        };
+        run_checks(
+            key,
+            on_failure,
+            commands,
+            &launcher,
+            (runner.limit, runner.stop),
+            &runner.doing,
+        )
+        .await
     }
 
     /// Removes its temporary files, once its commands have ended. Blocks.

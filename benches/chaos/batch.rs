@@ -87,7 +87,14 @@ impl Batch {
             keys["manager"] = json!({"enabled": false});
         }
         let (plan, head) = (project.plan(jobs, keys), project.git(&["rev-parse", "HEAD"]));
-        Self { shape, project, model, plan, ids, head }
+        Self {
+            shape,
+            project,
+            model,
+            plan,
+            ids,
+            head,
+        }
     }
 
     /// While this file is there, no tool ends by itself.
@@ -114,10 +121,16 @@ fn acceptance(id: &str, after: &str, shape: Shape) -> Value {
 
 fn work(id: &str, shape: Shape, random: &mut Rng) -> Work {
     let plays = |part| shape.elaborate && id == part;
-    let content =
-        if plays(ESCALATED) { format!("$(test $model = strong && echo {id} || echo wrong)") } else { id.into() };
+    let content = if plays(ESCALATED) {
+        format!("$(test $model = strong && echo {id} || echo wrong)")
+    } else {
+        id.into()
+    };
     let folder = delivery::parts(id);
-    let parts = format!("mkdir -p {folder}; for n in $(seq {}); do echo $n >{folder}/$n; done;", delivery::PARTS);
+    let parts = format!(
+        "mkdir -p {folder}; for n in $(seq {}); do echo $n >{folder}/$n; done;",
+        delivery::PARTS
+    );
     let parts = if shape.queue { "" } else { &parts };
     let commands = [
         format!("{BACKGROUND} >/dev/null 2>&1 &"),
@@ -125,12 +138,22 @@ fn work(id: &str, shape: Shape, random: &mut Rng) -> Work {
         format!("mkdir -p out; echo {content} >{}; {parts}", output(id)),
     ];
     let mut steps = Vec::from(commands.map(|command| {
-        format!(r#"{command} sleep 0.{}; while test -e "$TEST_HOME/{HOLD}"; do sleep 0.05; done"#, random.u8(1..=4))
+        format!(
+            r#"{command} sleep 0.{}; while test -e "$TEST_HOME/{HOLD}"; do sleep 0.05; done"#,
+            random.u8(1..=4)
+        )
     }));
     random.shuffle(&mut steps);
-    let errors = [http_error(503, "Service unavailable"), rate_limited(), Reply { cut: true, ..done() }];
+    let errors = [
+        http_error(503, "Service unavailable"),
+        rate_limited(),
+        Reply { cut: true, ..done() },
+    ];
     Work {
-        error: random.choice(errors).filter(|_| random.u8(..3) == 0).map(|error| (random.usize(..=steps.len()), error)),
+        error: random
+            .choice(errors)
+            .filter(|_| random.u8(..3) == 0)
+            .map(|error| (random.usize(..=steps.len()), error)),
         ending: if plays(FINDER) {
             report_of(json!({"rows": [{"id": FOUND}]}))
         } else if random.bool() {

@@ -36,7 +36,9 @@ impl Budget {
     /// most one call in flight.
     pub(crate) fn excuse(&mut self, model: &Model, earlier: usize, at: Instant) {
         let served = model.served();
-        let in_flight = served[earlier..].iter().filter(|call| call.paid && call.answered_at + IN_TRANSIT > at);
+        let in_flight = served[earlier..]
+            .iter()
+            .filter(|call| call.paid && call.answered_at + IN_TRANSIT > at);
         self.excused += in_flight.map(|call| call.session).collect::<HashSet<_>>().len();
     }
 
@@ -45,7 +47,11 @@ impl Budget {
         let allowed = self.calls + (CONCURRENCY - 1) + self.excused;
         let paid = model.served().iter().filter(|call| call.paid).count();
         if paid > allowed {
-            tally.fault(Fault::OverspentBudget, "budget", format!("{paid} calls were paid for, and {allowed} allowed"));
+            tally.fault(
+                Fault::OverspentBudget,
+                "budget",
+                format!("{paid} calls were paid for, and {allowed} allowed"),
+            );
         }
     }
 

@@ -21,12 +21,19 @@ fn files_delivered(batch: &Batch, id: &str) -> usize {
 
 /// A job of which the checkout has only a part.
 pub(crate) fn half_delivered(batch: &Batch) -> Option<&String> {
-    batch.ids.iter().find(|id| ![0, PARTS + 1].contains(&files_delivered(batch, id)))
+    batch
+        .ids
+        .iter()
+        .find(|id| ![0, PARTS + 1].contains(&files_delivered(batch, id)))
 }
 
 /// For a supervisor that has taken the batch over, and has left it in order.
 pub(crate) fn check(batch: &Batch, tally: &mut Tally) {
     if let Some(id) = half_delivered(batch) {
-        tally.fault(Fault::HalfDelivery, id, format!("the checkout has {} of its files", files_delivered(batch, id)));
+        tally.fault(
+            Fault::HalfDelivery,
+            id,
+            format!("the checkout has {} of its files", files_delivered(batch, id)),
+        );
     }
 }

@@ -51,12 +51,24 @@ fn main() -> ExitCode {
     let (start, mut seeds, mut tally) = (Instant::now(), fastrand::Rng::with_seed(seed), Tally::default());
     while tally.kills < options.kills {
         let (mut random, shape) = (seeds.fork(), Shape::of(tally.batches.len()));
-        let shape = Shape { queue: shape.queue && !options.no_queues, ..shape };
+        let shape = Shape {
+            queue: shape.queue && !options.no_queues,
+            ..shape
+        };
         tally.batches.push(shape);
         let batch = Batch::new(shape, &mut random);
         Trial::new(&batch, random, &mut tally).run(options.kills);
-        eprintln!("batch {}, {shape:?}: {} kills after {:.0?}", tally.batches.len(), tally.kills, start.elapsed());
+        eprintln!(
+            "batch {}, {shape:?}: {} kills after {:.0?}",
+            tally.batches.len(),
+            tally.kills,
+            start.elapsed()
+        );
     }
     println!("Seed {seed}, {:.0?}.\n\n{tally}", start.elapsed());
-    if tally.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if tally.is_clean() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -41,18 +41,33 @@ impl Model {
     pub(crate) fn script(&self, provider: &Provider, job: &str, mut work: Work) {
         let served = Arc::clone(&self.served);
         provider.script(job, move |call| {
-            let steps_done = (0..work.steps.len()).take_while(|step| has_result(call, &receipt(*step))).count();
-            let error = work.error.take_if(|(after, _)| *after == steps_done).map(|(_, error)| error);
+            let steps_done = (0..work.steps.len())
+                .take_while(|step| has_result(call, &receipt(*step)))
+                .count();
+            let error = work
+                .error
+                .take_if(|(after, _)| *after == steps_done)
+                .map(|(_, error)| error);
             let (paid, mut served) = (error.is_none(), served.lock().unwrap());
             let earlier = session_of(call);
             let session = earlier.unwrap_or(served.len());
             let reply = error.unwrap_or_else(|| {
                 let (model, receipt) = (call.model(), receipt(steps_done));
                 let run = |step| bash(&format!("model={model}; {step}; echo {receipt} {SESSION}{session}"));
-                work.steps.get(steps_done).map_or_else(|| work.ending.clone(), run).after(work.call_seconds)
+                work.steps
+                    .get(steps_done)
+                    .map_or_else(|| work.ending.clone(), run)
+                    .after(work.call_seconds)
             });
             let (job, answered_at) = (call.script.clone(), call.at + reply.delay);
-            served.push(Served { job, session, is_under_way: earlier.is_some(), steps_done, paid, answered_at });
+            served.push(Served {
+                job,
+                session,
+                is_under_way: earlier.is_some(),
+                steps_done,
+                paid,
+                answered_at,
+            });
             reply
         });
     }
@@ -62,10 +77,20 @@ impl Model {
         for (script, reply) in [("reviewer", verdict("approve", &[]).after(0.2)), ("", done())] {
             let (served, jobs) = (Arc::clone(&self.served), jobs.to_vec());
             provider.script(script, move |call| {
-                let job = jobs.iter().find(|job| call.transcript().contains(&cue(job))).map(|job| review_of(job));
+                let job = jobs
+                    .iter()
+                    .find(|job| call.transcript().contains(&cue(job)))
+                    .map(|job| review_of(job));
                 let (mut served, answered_at) = (served.lock().unwrap(), call.at + reply.delay);
                 let (job, session) = (job.unwrap_or_default(), served.len());
-                served.push(Served { job, session, is_under_way: false, steps_done: 0, paid: true, answered_at });
+                served.push(Served {
+                    job,
+                    session,
+                    is_under_way: false,
+                    steps_done: 0,
+                    paid: true,
+                    answered_at,
+                });
                 reply.clone()
             });
         }
@@ -87,7 +112,13 @@ pub(crate) fn review_of(job: &str) -> String {
 }
 
 fn session_of(call: &Call) -> Option<usize> {
-    call.transcript().split_once(SESSION)?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    call.transcript()
+        .split_once(SESSION)?
+        .1
+        .split(|letter: char| !letter.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 fn receipt(step: usize) -> String {
@@ -96,5 +127,7 @@ fn receipt(step: usize) -> String {
 
 fn has_result(call: &Call, text: &str) -> bool {
     let messages = call.body["messages"].as_array().unwrap();
-    messages.iter().any(|message| message["role"] == "tool" && message["content"].to_string().contains(text))
+    messages
+        .iter()
+        .any(|message| message["role"] == "tool" && message["content"].to_string().contains(text))
 }

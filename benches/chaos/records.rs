@@ -60,7 +60,11 @@ impl Records {
             for (name, before) in last.counters() {
                 let now = counters.get(&name).copied().unwrap_or(0);
                 if now < before {
-                    tally.fault(Fault::BrokenRecord, name, format!("it went down from {before} to {now}"));
+                    tally.fault(
+                        Fault::BrokenRecord,
+                        name,
+                        format!("it went down from {before} to {now}"),
+                    );
                 }
             }
         }
@@ -86,10 +90,18 @@ impl Records {
 /// After a SIGKILL the file may lag behind the store, and its last line may be torn. Otherwise it is `whole`.
 pub(crate) fn check_events(status: &Status, whole: bool, tally: &mut Tally) {
     let bytes = fs::read(status.batch_dir.join("events.jsonl")).unwrap_or_default();
-    let lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| whole || line.ends_with(b"\n"));
-    let seqs: Vec<_> = lines.map(|line| serde_json::from_slice(line).ok().map(|Event { seq }| seq)).collect();
+    let lines = bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| whole || line.ends_with(b"\n"));
+    let seqs: Vec<_> = lines
+        .map(|line| serde_json::from_slice(line).ok().map(|Event { seq }| seq))
+        .collect();
     if let Some((line, seq)) = (1..).zip(&seqs).find(|(line, seq)| **seq != Some(*line)) {
-        tally.fault(Fault::BrokenRecord, "events.jsonl", format!("line {line} has the seq {seq:?}"));
+        tally.fault(
+            Fault::BrokenRecord,
+            "events.jsonl",
+            format!("line {line} has the seq {seq:?}"),
+        );
     } else if seqs.len() > status.last_seq || whole && seqs.len() < status.last_seq {
         let detail = format!("it has {} events, and the store {}", seqs.len(), status.last_seq);
         tally.fault(Fault::BrokenRecord, "events.jsonl", detail);

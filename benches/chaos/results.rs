@@ -38,7 +38,10 @@ pub(crate) fn check(batch: &Batch, status: Option<&Status>, tally: &mut Tally) {
 fn check_sessions(batch: &Batch, id: &str, tally: &mut Tally) {
     let mut progress = HashMap::new();
     for call in batch.model.calls_by(id).into_iter().filter(|call| call.is_under_way) {
-        if progress.insert(call.session, call.steps_done).is_some_and(|before| call.steps_done < before) {
+        if progress
+            .insert(call.session, call.steps_done)
+            .is_some_and(|before| call.steps_done < before)
+        {
             tally.fault(Fault::RepeatedJob, id, "its pi session lost progress");
         }
     }
@@ -54,12 +57,20 @@ fn check_branch(batch: &Batch, tally: &mut Tally) {
         let files = git(batch, &["diff", "--name-only", &format!("{commit}^"), commit]);
         match unlanded.iter().position(|file| *file == files) {
             Some(job) => drop(unlanded.remove(job)),
-            None => tally.fault(Fault::RepeatedJob, commit, format!("it is no job's one commit, and has {files:?}")),
+            None => tally.fault(
+                Fault::RepeatedJob,
+                commit,
+                format!("it is no job's one commit, and has {files:?}"),
+            ),
         }
     }
-    let checkout =
-        [&["rev-parse", "HEAD"][..], &["branch", "--show-current"], &["status", "--porcelain"], &["stash", "list"]]
-            .map(|question| git(batch, question));
+    let checkout = [
+        &["rev-parse", "HEAD"][..],
+        &["branch", "--show-current"],
+        &["status", "--porcelain"],
+        &["stash", "list"],
+    ]
+    .map(|question| git(batch, question));
     if checkout != [&batch.head, "main", "", ""] {
         tally.fault(Fault::TouchedCheckout, "checkout", format!("{checkout:?}"));
     }
@@ -67,5 +78,7 @@ fn check_branch(batch: &Batch, tally: &mut Tally) {
 
 /// Empty if it fails, which is a finding here and no reason to stop.
 fn git(batch: &Batch, arguments: &[&str]) -> String {
-    String::from_utf8_lossy(&batch.project.program("git").args(arguments).output().unwrap().stdout).trim().to_owned()
+    String::from_utf8_lossy(&batch.project.program("git").args(arguments).output().unwrap().stdout)
+        .trim()
+        .to_owned()
 }

@@ -36,8 +36,12 @@ impl Status {
     /// The error is what the command said instead.
     pub(crate) fn read(project: &Project) -> Result<Self, String> {
         let output = project.command(&["status", "--json"]).output().unwrap();
-        serde_json::from_slice(&output.stdout)
-            .map_err(|cause| format!("{cause}: {}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat())))
+        serde_json::from_slice(&output.stdout).map_err(|cause| {
+            format!(
+                "{cause}: {}",
+                String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+            )
+        })
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -50,10 +54,18 @@ impl Status {
 
     /// Every figure that may only rise, by name.
     pub(crate) fn counters(&self) -> BTreeMap<String, usize> {
-        let jobs = self.jobs.iter().flat_map(|Job { id, attempts, usage, .. }| {
-            [(format!("{id}'s attempts"), *attempts), (format!("{id}'s tokens"), usage.tokens)]
-        });
-        jobs.chain([("tokens".into(), self.usage.tokens), ("lastSeq".into(), self.last_seq)]).collect()
+        let jobs = self.jobs.iter().flat_map(
+            |Job {
+                 id, attempts, usage, ..
+             }| {
+                [
+                    (format!("{id}'s attempts"), *attempts),
+                    (format!("{id}'s tokens"), usage.tokens),
+                ]
+            },
+        );
+        jobs.chain([("tokens".into(), self.usage.tokens), ("lastSeq".into(), self.last_seq)])
+            .collect()
     }
 }
 

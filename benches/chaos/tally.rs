@@ -48,7 +48,11 @@ impl Tally {
     /// In the newest batch.
     pub(crate) fn fault(&mut self, fault: Fault, subject: impl fmt::Display, detail: impl fmt::Display) {
         if self.faults.insert((fault, self.batches.len(), subject.to_string())) {
-            eprintln!("{fault:?} in batch {}, after kill {}: {subject}: {detail}", self.batches.len(), self.kills);
+            eprintln!(
+                "{fault:?} in batch {}, after kill {}: {subject}: {detail}",
+                self.batches.len(),
+                self.kills
+            );
         }
     }
 
@@ -71,7 +75,10 @@ impl fmt::Display for Tally {
             ("… with a queue", batches(|shape| shape.queue)),
             ("… with the throttle on", batches(|shape| shape.throttle)),
             ("… with a token budget", batches(|shape| shape.budget)),
-            ("… with reviews, escalation, a found row and two tries", batches(|shape| shape.elaborate)),
+            (
+                "… with reviews, escalation, a found row and two tries",
+                batches(|shape| shape.elaborate),
+            ),
             ("Pauses at a budget", self.budgets_reached),
             ("Jobs", self.jobs),
             ("Model calls", self.calls),
@@ -81,7 +88,11 @@ impl fmt::Display for Tally {
             write!(out, "\n| {name} | {count} |")?;
         }
         for (fault, name) in FAULTS {
-            write!(out, "\n| **{name}** | **{}** |", self.faults.iter().filter(|found| found.0 == fault).count())?;
+            write!(
+                out,
+                "\n| **{name}** | **{}** |",
+                self.faults.iter().filter(|found| found.0 == fault).count()
+            )?;
         }
         Ok(())
     }

@@ -52,7 +52,14 @@ pub(crate) struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub(crate) fn new(batch: &'a Batch, mut random: Rng, tally: &'a mut Tally) -> Self {
         let budget = batch.shape.budget.then(|| Budget::of_calls(random.usize(4..=10)));
-        Self { batch, random, tally, records: Records::default(), budget, git_was_killed: false }
+        Self {
+            batch,
+            random,
+            tally,
+            records: Records::default(),
+            budget,
+            git_was_killed: false,
+        }
     }
 
     /// Once the tally has `kills`, the batch is left to finish in peace.
@@ -60,7 +67,9 @@ impl<'a> Trial<'a> {
         let status = loop {
             let strike = (self.tally.kills < kills).then(|| Strike::draw(&mut self.random));
             let (end, status) = self.supervise(strike);
-            self.budget.iter().for_each(|budget| budget.check(&self.batch.model, self.tally));
+            self.budget
+                .iter()
+                .for_each(|budget| budget.check(&self.batch.model, self.tally));
             match end {
                 End::Killed | End::Stopped => {}
                 End::ByItself if std::mem::take(&mut self.git_was_killed) => {
@@ -81,7 +90,11 @@ impl<'a> Trial<'a> {
         let calls = self.batch.model.served().len();
         self.supervise(None);
         if self.batch.model.served().len() > calls {
-            self.tally.fault(Fault::OverspentBudget, "budget", "a resume made calls although it was spent");
+            self.tally.fault(
+                Fault::OverspentBudget,
+                "budget",
+                "a resume made calls although it was spent",
+            );
         }
         self.tally.budgets_reached += 1;
         self.budget.as_mut().is_some_and(Budget::raise)
@@ -89,10 +102,16 @@ impl<'a> Trial<'a> {
 
     /// One supervisor's life, and the checks that follow it.
     fn supervise(&mut self, strike: Option<Strike>) -> (End, Option<Status>) {
-        let Batch { project, model, plan, .. } = self.batch;
+        let Batch {
+            project, model, plan, ..
+        } = self.batch;
         let (inherited, earlier_calls) = (project.processes(), model.served().len());
         let setting = self.budget.as_ref().map(Budget::setting);
-        let mut arguments = if self.records.exist() { vec!["resume"] } else { vec!["run", plan] };
+        let mut arguments = if self.records.exist() {
+            vec!["resume"]
+        } else {
+            vec!["run", plan]
+        };
         arguments.extend(setting.iter().flat_map(|setting| ["--set", setting]));
         let mut running = project.start(&arguments);
 
@@ -154,7 +173,11 @@ impl<'a> Trial<'a> {
         running.signal(strike.signal);
         if strike.target == Target::Tree {
             // One may start another before its own turn comes.
-            while project.processes().keys().filter(|pid| kill(Pid::from_raw(**pid), Signal::SIGKILL).is_ok()).count()
+            while project
+                .processes()
+                .keys()
+                .filter(|pid| kill(Pid::from_raw(**pid), Signal::SIGKILL).is_ok())
+                .count()
                 > 0
             {}
         }
@@ -191,7 +214,11 @@ impl<'a> Trial<'a> {
     fn await_end(&mut self, running: &mut Running, was_struck: bool) -> End {
         lives_until(running, || false);
         let Some(exit) = running.child.try_wait().unwrap() else {
-            self.tally.fault(Fault::BrokenRecord, "supervisor", format!("it hangs:\n{}", running.output().1));
+            self.tally.fault(
+                Fault::BrokenRecord,
+                "supervisor",
+                format!("it hangs:\n{}", running.output().1),
+            );
             running.signal(Signal::SIGKILL);
             running.child.wait().unwrap();
             return End::Hung;
@@ -202,7 +229,11 @@ impl<'a> Trial<'a> {
             Some(0 | 3) => End::ByItself,
             Some(1) if self.git_was_killed => End::ByItself,
             _ => {
-                self.tally.fault(Fault::BrokenRecord, "supervisor", format!("{exit}:\n{}", running.output().1));
+                self.tally.fault(
+                    Fault::BrokenRecord,
+                    "supervisor",
+                    format!("{exit}:\n{}", running.output().1),
+                );
                 End::ByItself
             }
         }

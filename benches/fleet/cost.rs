@@ -26,22 +26,38 @@ struct Outcome {
 fn run(jobs: usize, is_shared: bool, limit: Option<(f64, f64)>, keys: Option<Value>) -> Outcome {
     let project = Project::new().with_default_sandbox();
     project.commit("AGENTS.md", &prose("house", if is_shared { 5000 } else { 10 }));
-    let (metered, ids): (_, Vec<_>) = (Metered::of(&project, limit), (0..jobs).map(|job| format!("j{job}")).collect());
+    let (metered, ids): (_, Vec<_>) = (
+        Metered::of(&project, limit),
+        (0..jobs).map(|job| format!("j{job}")).collect(),
+    );
     let job = |id: &String| {
         let replies = [bash(&format!("echo {id}")), write(&format!("out-{id}"), id), done()];
         metered.script(
             &project,
             id,
-            replies.map(|it| Reply { delay_to_begin: Duration::from_millis(300), ..it }).into(),
+            replies
+                .map(|it| Reply {
+                    delay_to_begin: Duration::from_millis(300),
+                    ..it
+                })
+                .into(),
         );
-        let prompt = format!("{}Now do {}", prose(if is_shared { "brief" } else { id }, 4000), cue(id));
+        let prompt = format!(
+            "{}Now do {}",
+            prose(if is_shared { "brief" } else { id }, 4000),
+            cue(id)
+        );
         project.file(&format!("prompt-{id}"), &prompt);
         json!({"id": id, "prompt": prompt, "acceptance": {"requiredPaths": [format!("out-{id}")]}})
     };
     let (jobs, start): (Vec<_>, _) = (ids.iter().map(job).collect(), Instant::now());
     let seconds = match keys {
         Some(keys) => {
-            meter::run_plan(&project, &project.plan(jobs, merged(json!({"concurrency": SLOTS}), keys))).seconds
+            meter::run_plan(
+                &project,
+                &project.plan(jobs, merged(json!({"concurrency": SLOTS}), keys)),
+            )
+            .seconds
         }
         None => {
             let script = format!("printf '%s\\n' {} | xargs -P{SLOTS} -I@ sh -c '{PEER}'", ids.join(" "));
@@ -50,7 +66,12 @@ fn run(jobs: usize, is_shared: bool, limit: Option<(f64, f64)>, keys: Option<Val
         }
     };
     let meter = metered.meter();
-    Outcome { seconds, bill: meter.bill, counted: meter.counted, rejected: meter.rejected }
+    Outcome {
+        seconds,
+        bill: meter.bill,
+        counted: meter.counted,
+        rejected: meter.rejected,
+    }
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
@@ -64,7 +85,11 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     vec![
         Line {
             measure: format!("The bill for {jobs} jobs that share an AGENTS.md and a brief"),
-            ours: format!("**{:.2}** of the peer; in a queue **{:.2}**", plain / peer, queue / peer),
+            ours: format!(
+                "**{:.2}** of the peer; in a queue **{:.2}**",
+                plain / peer,
+                queue / peer
+            ),
             peers: vec![format!("`xargs -P{SLOTS}`: ${peer:.3}")],
             target: "≤ 0.50",
             met: plain.max(queue) / peer <= 0.5,

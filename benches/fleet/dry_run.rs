@@ -19,8 +19,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         "acceptanceTemplate": {"requiredPaths": ["docs/{{id}}.md"], "allowedWritePaths": ["docs/{{id}}.md"]},
     });
     let plan = project.file("plan.json", plan.to_string());
-    let [samples] =
-        interleave([("--dry-run", rounds)], |flag| meter::seconds(&mut project.command(&["run", &plan, flag])));
+    let [samples] = interleave([("--dry-run", rounds)], |flag| {
+        meter::seconds(&mut project.command(&["run", &plan, flag]))
+    });
     let seconds = median(&samples, |seconds| *seconds);
     vec![Line {
         measure: format!("`--dry-run` on {jobs} jobs"),

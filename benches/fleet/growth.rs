@@ -16,7 +16,11 @@ const SLOTS: usize = 32;
 pub(crate) fn time(options: &Options) -> Vec<Line> {
     let sizes = [options.size(1000, 40), options.size(10_000, 400)];
     let job = |number: usize, jobs: usize| {
-        let (stage, after) = if number < jobs / 2 { ("a", json!([])) } else { ("b", json!(["a*"])) };
+        let (stage, after) = if number < jobs / 2 {
+            ("a", json!([]))
+        } else {
+            ("b", json!(["a*"]))
+        };
         json!({"id": format!("{stage}{number}"), "prompt": "Finish.", "after": after, "acceptance": {"allowedWritePaths": ["src/"]}})
     };
     let measure = "Time per job with two stages joined by a pattern, and write audits";
@@ -27,8 +31,19 @@ pub(crate) fn time(options: &Options) -> Vec<Line> {
 pub(crate) fn time_with_new_files(options: &Options) -> Vec<Line> {
     let sizes = [options.size(100, 4), options.size(1000, 40)];
     let job = |number, _| json!({"id": format!("j{number}"), "prompt": "Finish.", "acceptance": {"allowedWritePaths": ["*.txt"]}});
-    let child = json!(["sh", "-c", r#"[ -z "$PI_JOB_ID" ] || echo "$PI_JOB_ID" > "$PI_JOB_ID.txt"; . "$0""#, STAND_IN]);
-    vec![compare("Time per job when each leaves a new file, with write audits", options, sizes, job, &child)]
+    let child = json!([
+        "sh",
+        "-c",
+        r#"[ -z "$PI_JOB_ID" ] || echo "$PI_JOB_ID" > "$PI_JOB_ID.txt"; . "$0""#,
+        STAND_IN
+    ]);
+    vec![compare(
+        "Time per job when each leaves a new file, with write audits",
+        options,
+        sizes,
+        job,
+        &child,
+    )]
 }
 
 /// `job` takes a job's number, and how many there are.
@@ -43,13 +58,22 @@ fn compare(
     let mut projects = Vec::new();
     let samples = interleave([(few, options.rounds(3)), (many, options.rounds(1))], |&jobs| {
         let project = projects.push_mut(Project::new().with_default_sandbox());
-        1e3 * run(project, (0..jobs).map(|number| job(number, jobs)).collect(), child.clone()).seconds / jobs as f64
+        1e3 * run(
+            project,
+            (0..jobs).map(|number| job(number, jobs)).collect(),
+            child.clone(),
+        )
+        .seconds
+            / jobs as f64
     });
     let [at_few, at_many] = samples.each_ref().map(|rounds| median(rounds, |ms| *ms));
     let ([n_few, n_many], growth) = (samples.each_ref().map(Vec::len), at_many / at_few - 1.0);
     Line {
         measure: measure.into(),
-        ours: format!("**{:+.0}%**: {at_many:.1} ms at {many} jobs (n={n_many})", 100.0 * growth),
+        ours: format!(
+            "**{:+.0}%**: {at_many:.1} ms at {many} jobs (n={n_many})",
+            100.0 * growth
+        ),
         peers: vec![format!("{at_few:.1} ms at {few} (n={n_few})")],
         target: "Flat within 20%",
         met: growth.abs() <= 0.2,
@@ -59,10 +83,17 @@ fn compare(
 pub(crate) fn memory(options: &Options) -> Vec<Line> {
     let (project, jobs) = (Project::new().with_default_sandbox(), options.size(10_000, 40));
     let rows: Vec<_> = (0..1000).map(|line| json!({"line": line, "ok": 1})).collect();
-    let report =
-        project.file("report.json", json!({"status": "completed", "summary": "Done.", "data": rows}).to_string());
-    let child =
-        json!(["sh", "-c", r#"[ -z "$PI_JOB_ID" ] || cp "$0" "$PI_JOB_REPORT_PATH"; . "$1""#, report, STAND_IN]);
+    let report = project.file(
+        "report.json",
+        json!({"status": "completed", "summary": "Done.", "data": rows}).to_string(),
+    );
+    let child = json!([
+        "sh",
+        "-c",
+        r#"[ -z "$PI_JOB_ID" ] || cp "$0" "$PI_JOB_REPORT_PATH"; . "$1""#,
+        report,
+        STAND_IN
+    ]);
     let job = |number| json!({"id": format!("j{number}"), "prompt": "Finish."});
     let run = run(&project, (0..jobs).map(job).collect(), child);
     assert!(run.stdout.len() > jobs * 19_000, "the reports were not taken");

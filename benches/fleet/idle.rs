@@ -26,9 +26,13 @@ struct Sample {
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let (workers, seconds, rounds) = (options.size(32, 3), options.size(20, 2), options.rounds(1));
-    let [samples] = interleave([("waiting", rounds)], |_| run(workers, Duration::from_secs(seconds as u64)));
-    let (peak, cpu) =
-        (median(&samples, |round| round.peak_mebibytes), median(&samples, |round| round.percent_of_a_core));
+    let [samples] = interleave([("waiting", rounds)], |_| {
+        run(workers, Duration::from_secs(seconds as u64))
+    });
+    let (peak, cpu) = (
+        median(&samples, |round| round.peak_mebibytes),
+        median(&samples, |round| round.percent_of_a_core),
+    );
     vec![
         Line {
             measure: format!("The supervisor's peak memory, {workers} live workers"),
@@ -51,7 +55,9 @@ fn run(workers: usize, window: Duration) -> Sample {
     let project = Project::new().with_default_sandbox();
     let jobs = (0..workers).map(|number| project.job(&format!("j{number}"), [done().after(600.0)], json!({})));
     let running = project.start(&["run", &project.plan(Vec::from_iter(jobs), json!({}))]);
-    until("every worker waited for the model", || project.provider.peak() == workers);
+    until("every worker waited for the model", || {
+        project.provider.peak() == workers
+    });
     sleep(SETTLING);
 
     let (start, before) = (Instant::now(), meter::cpu_time(&running));

@@ -12,7 +12,16 @@ use crate::{
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let (project, rounds) = (Project::new().with_default_sandbox(), options.rounds(10));
     // What a developer's home folder has, since each of these costs a mount.
-    for folder in [".ssh", ".aws", ".gnupg", ".config/gh", ".cache", ".npm", ".cargo", ".rustup"] {
+    for folder in [
+        ".ssh",
+        ".aws",
+        ".gnupg",
+        ".config/gh",
+        ".cache",
+        ".npm",
+        ".cargo",
+        ".rustup",
+    ] {
         project.file(&format!("{folder}/file"), "");
     }
     project.provider.by_turn("", vec![bash("true"), done()]);
@@ -24,8 +33,13 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
             assert_eq!(run.code, Some(0), "{}", run.stderr);
             let status: Value = serde_json::from_str(&run.stdout).unwrap();
             let ms = |number| {
-                let time =
-                    |key: &str| status["jobs"][number][key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+                let time = |key: &str| {
+                    status["jobs"][number][key]
+                        .as_str()
+                        .unwrap()
+                        .parse::<jiff::Timestamp>()
+                        .unwrap()
+                };
                 time("finishedAt").duration_since(time("startedAt")).as_secs_f64() * 1e3
             };
             (0..jobs).map(ms).collect::<Vec<_>>()
@@ -39,6 +53,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
             met: confined - free <= 30.0,
         }
     };
-    let children = [("an instant child, with a check", STAND_IN, 20), ("pi, with a shell call and a check", "pi", 8)];
+    let children = [
+        ("an instant child, with a check", STAND_IN, 20),
+        ("pi, with a shell call and a check", "pi", 8),
+    ];
     children.map(line).into()
 }

@@ -14,7 +14,13 @@ pub(crate) fn short(options: &Options) -> Vec<Line> {
         (Runner::Throttled, options.rounds(3)),
         (Runner::Xargs(capacity), options.rounds(3)),
         (Runner::Xargs(workload.jobs), options.rounds(1)),
-        (Runner::Parallel { slots: workload.jobs, tries: 10 }, options.rounds(1)),
+        (
+            Runner::Parallel {
+                slots: workload.jobs,
+                tries: 10,
+            },
+            options.rounds(1),
+        ),
     ];
     let [ours, peers @ ..] = interleave(contenders, |runner| workload.run(*runner));
     let finishers = peers.iter().flat_map(|rounds| {
@@ -22,7 +28,9 @@ pub(crate) fn short(options: &Options) -> Vec<Line> {
         (peer.lost == 0).then_some(peer.seconds)
     });
     let outcome = Outcome::over(&ours);
-    let ratio = finishers.min_by(f64::total_cmp).map_or(f64::NAN, |fastest| outcome.seconds / fastest);
+    let ratio = finishers
+        .min_by(f64::total_cmp)
+        .map_or(f64::NAN, |fastest| outcome.seconds / fastest);
     vec![Line {
         measure: title(workload, capacity),
         ours: format!("**{ratio:.2}** of the fastest: {}", describe(&ours)),
@@ -39,15 +47,20 @@ pub(crate) fn short(options: &Options) -> Vec<Line> {
 pub(crate) fn long(options: &Options) -> Vec<Line> {
     let (workload, capacity) = workload(options, options.size(20, 4));
     let told = Runner::Xargs(capacity);
-    let [ours, peer] =
-        interleave([Runner::Throttled, told].map(|runner| (runner, options.rounds(1))), |runner| workload.run(*runner));
+    let [ours, peer] = interleave(
+        [Runner::Throttled, told].map(|runner| (runner, options.rounds(1))),
+        |runner| workload.run(*runner),
+    );
     let floor = (workload.jobs * workload.turns) as f64 * workload.call_seconds / capacity as f64;
     let outcome = Outcome::over(&ours);
     let ratio = outcome.seconds / floor;
     vec![Line {
         measure: title(workload, capacity),
         ours: format!("**{ratio:.2}** of the limit: {}", describe(&ours)),
-        peers: vec![format!("The provider's limit: {floor:.0} s"), format!("{told}: {}", describe(&peer))],
+        peers: vec![
+            format!("The provider's limit: {floor:.0} s"),
+            format!("{told}: {}", describe(&peer)),
+        ],
         target: "≤ 1.08 of the provider's limit; none lost or paid twice",
         met: ratio <= 1.08 && outcome.lost + outcome.paid_twice == 0,
     }]
@@ -55,7 +68,15 @@ pub(crate) fn long(options: &Options) -> Vec<Line> {
 
 fn workload(options: &Options, turns: usize) -> (Workload, usize) {
     let capacity = options.size(8, 2);
-    (Workload { jobs: options.size(32, 3), turns, call_seconds: 1.0, capacity: Some(capacity) }, capacity)
+    (
+        Workload {
+            jobs: options.size(32, 3),
+            turns,
+            call_seconds: 1.0,
+            capacity: Some(capacity),
+        },
+        capacity,
+    )
 }
 
 fn is_clean(outcome: &Outcome) -> bool {
@@ -67,7 +88,12 @@ fn title(Workload { jobs, turns, .. }: Workload, capacity: usize) -> String {
 }
 
 fn describe(rounds: &[Outcome]) -> String {
-    let Outcome { seconds, lost, paid_twice, percent_rejected } = Outcome::over(rounds);
+    let Outcome {
+        seconds,
+        lost,
+        paid_twice,
+        percent_rejected,
+    } = Outcome::over(rounds);
     format!(
         "{seconds:.1} s, {lost} lost, {paid_twice} paid twice, {percent_rejected:.1}% rejected (n={})",
         rounds.len()

@@ -11,19 +11,35 @@ pub(crate) struct Peer {
     source: &'static str,
 }
 
-pub(crate) const XARGS: Peer = Peer { program: "xargs", name: "xargs", source: "Debian's findutils" };
-pub(crate) const PARALLEL: Peer = Peer { program: "parallel", name: "GNU parallel", source: "Debian's parallel" };
-pub(crate) const PUEUE: Peer = Peer { program: "pueue", name: "pueue", source: "conda-forge's pueue" };
-pub(crate) const PUEUED: Peer = Peer { program: "pueued", ..PUEUE };
+pub(crate) const XARGS: Peer = Peer {
+    program: "xargs",
+    name: "xargs",
+    source: "Debian's findutils",
+};
+pub(crate) const PARALLEL: Peer = Peer {
+    program: "parallel",
+    name: "GNU parallel",
+    source: "Debian's parallel",
+};
+pub(crate) const PUEUE: Peer = Peer {
+    program: "pueue",
+    name: "pueue",
+    source: "conda-forge's pueue",
+};
+pub(crate) const PUEUED: Peer = Peer {
+    program: "pueued",
+    ..PUEUE
+};
 
 /// Fails with advice if a peer is missing.
 pub(crate) fn describe<'a>(peers: impl Iterator<Item = &'a Peer>) -> Result<String, String> {
     let project = Project::new();
-    let find = |Peer { program, name, source }: &Peer| {
-        version(project.program(program)).filter(|version| version.starts_with(name)).ok_or_else(|| {
+    let find =
+        |Peer { program, name, source }: &Peer| {
+            version(project.program(program)).filter(|version| version.starts_with(name)).ok_or_else(|| {
             format!("`{program}` ({name}) is not on PATH. Install it ({source} will do), or name rows that do without.")
         })
-    };
+        };
     let mut versions = peers.map(find).collect::<Result<BTreeSet<_>, _>>()?;
     versions
         .extend(["pi", "node"].map(|name| format!("{name} {}", version(project.program(name)).unwrap_or_default())));

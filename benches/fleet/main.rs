@@ -142,7 +142,15 @@ fn main() -> ExitCode {
     }
     if options.rows.is_empty() {
         options.rows.extend(Row::value_variants().iter().filter(|row| {
-            ![Row::Landing, Row::Isolation, Row::Trees, Row::Growth, Row::NewFiles, Row::Reports].contains(row)
+            ![
+                Row::Landing,
+                Row::Isolation,
+                Row::Trees,
+                Row::Growth,
+                Row::NewFiles,
+                Row::Reports,
+            ]
+            .contains(row)
         }));
     }
     match machine::describe(options.rows.iter().flat_map(|row| row.peers())) {

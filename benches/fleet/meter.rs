@@ -38,15 +38,28 @@ pub(crate) fn run_plan(project: &Project, plan: &str) -> Run {
     };
     let seconds = start.elapsed().as_secs_f64();
     let (stdout, stderr) = running.output();
-    assert!(matches!(exit.code(), Some(0 | 1 | 3)), "the batch did not run ({exit}):\n{stdout}\n{stderr}");
-    Run { seconds, peak_mebibytes: peak, code: exit.code(), stdout, stderr }
+    assert!(
+        matches!(exit.code(), Some(0 | 1 | 3)),
+        "the batch did not run ({exit}):\n{stdout}\n{stderr}"
+    );
+    Run {
+        seconds,
+        peak_mebibytes: peak,
+        code: exit.code(),
+        stdout,
+        stderr,
+    }
 }
 
 /// How long a command that must succeed takes, with its output read.
 pub(crate) fn seconds(command: &mut Command) -> f64 {
     let start = Instant::now();
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     start.elapsed().as_secs_f64()
 }
 
@@ -57,7 +70,10 @@ pub(crate) fn peak_mebibytes(running: &Running) -> Option<f64> {
 
 /// Of all its threads, without its children.
 pub(crate) fn cpu_time(running: &Running) -> Duration {
-    ClockId::pid_cpu_clock_id(Pid::from_raw(running.child.id().cast_signed())).and_then(ClockId::now).unwrap().into()
+    ClockId::pid_cpu_clock_id(Pid::from_raw(running.child.id().cast_signed()))
+        .and_then(ClockId::now)
+        .unwrap()
+        .into()
 }
 
 pub(crate) fn mebibytes(file: &str, name: &str) -> Option<f64> {
@@ -67,6 +83,9 @@ pub(crate) fn mebibytes(file: &str, name: &str) -> Option<f64> {
 /// From a file of `name: value` lines.
 pub(crate) fn field(file: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(file).ok()?;
-    let (_, value) = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name)?;
+    let (_, value) = text
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(key, _)| key.trim() == name)?;
     Some(value.trim().to_owned())
 }

@@ -24,7 +24,11 @@ fn draws(jobs: usize) -> Vec<Vec<bool>> {
         random.shuffle(&mut passes);
         passes
     };
-    [CHEAP_PASSES; MOST_TRIES].into_iter().chain([STRONG_PASSES]).map(column).collect()
+    [CHEAP_PASSES; MOST_TRIES]
+        .into_iter()
+        .chain([STRONG_PASSES])
+        .map(column)
+        .collect()
 }
 
 /// The jobs that passed, and the bill.
@@ -40,14 +44,26 @@ fn run(jobs: usize, keys: Value) -> (u64, f64) {
             let earlier = sessions.entry(call.model().to_owned()).or_default();
             let passes = draws[if call.model() == "strong" { MOST_TRIES } else { *earlier }];
             *earlier += 1;
-            write(&format!("{}.{}", call.script, if passes { "good" } else { "bad" }), "work")
+            write(
+                &format!("{}.{}", call.script, if passes { "good" } else { "bad" }),
+                "work",
+            )
         });
         json!({"id": id, "prompt": cue(&id), "acceptance": {"requiredPaths": [format!("{id}.good")]}})
     };
     let queue = json!({"concurrency": 6, "queue": {}, "manager": {"enabled": false}, "retry": {"fixRounds": 0}});
-    project.command(&["run", &project.plan(Vec::from_iter((0..jobs).map(job)), merged(queue, keys))]).output().unwrap();
+    project
+        .command(&[
+            "run",
+            &project.plan(Vec::from_iter((0..jobs).map(job)), merged(queue, keys)),
+        ])
+        .output()
+        .unwrap();
     let status = project.status();
-    (status["counts"]["success"].as_u64().unwrap_or(0), status["usage"]["cost"].as_f64().unwrap())
+    (
+        status["counts"]["success"].as_u64().unwrap_or(0),
+        status["usage"]["cost"].as_f64().unwrap(),
+    )
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
@@ -65,10 +81,17 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         measure: format!(
             "{jobs} jobs; a model that passes {CHEAP_PASSES}, and one that passes {STRONG_PASSES} at {STRONG_PRICE_FACTOR} times the price"
         ),
-        ours: format!("Escalation: {}, **{share:.2}** of the strong one's bill", describe(escalation)),
-        peers: [("Cheap alone", cheap), ("Strong alone", strong), ("Best of 3, cheap", tries)]
-            .map(|(name, result)| format!("{name}: {}", describe(result)))
-            .into(),
+        ours: format!(
+            "Escalation: {}, **{share:.2}** of the strong one's bill",
+            describe(escalation)
+        ),
+        peers: [
+            ("Cheap alone", cheap),
+            ("Strong alone", strong),
+            ("Best of 3, cheap", tries),
+        ]
+        .map(|(name, result)| format!("{name}: {}", describe(result)))
+        .into(),
         target: "As many as strong alone; ≤ 0.70 of its bill",
         met: escalation.0 >= strong.0 && share <= 0.7,
     }]

@@ -10,10 +10,20 @@ use crate::{
 const SLOTS: usize = 4;
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let workload = Workload { jobs: options.size(24, 4), turns: 2, call_seconds: 0.0, capacity: None };
+    let workload = Workload {
+        jobs: options.size(24, 4),
+        turns: 2,
+        call_seconds: 0.0,
+        capacity: None,
+    };
     let (rounds, xargs) = (options.rounds(3), Runner::Xargs(SLOTS));
-    let runners = [Runner::Plain(SLOTS), Runner::Again(SLOTS), Runner::WithoutMounts(SLOTS), xargs]
-        .map(|runner| (runner, rounds));
+    let runners = [
+        Runner::Plain(SLOTS),
+        Runner::Again(SLOTS),
+        Runner::WithoutMounts(SLOTS),
+        xargs,
+    ]
+    .map(|runner| (runner, rounds));
     let [first, again, without_mounts, peer] =
         interleave(runners, |runner| workload.run(*runner)).map(|rounds| Outcome::over(&rounds));
     let describe = |Outcome { seconds, lost, .. }: &Outcome| format!("{seconds:.2} s, {lost} lost (n={rounds})");

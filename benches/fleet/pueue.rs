@@ -20,7 +20,11 @@ struct Task {
 
 #[derive(Deserialize)]
 enum Status {
-    Done { start: Timestamp, end: Timestamp, result: String },
+    Done {
+        start: Timestamp,
+        end: Timestamp,
+        result: String,
+    },
 }
 
 /// The seconds from the first task's start to the last one's end, by pueue's own records. That leaves out the
@@ -32,11 +36,25 @@ pub(crate) fn run(jobs: usize, slots: usize) -> f64 {
     let shared = json!({"pueue_directory": folder, "runtime_directory": folder, "unix_socket_path": socket});
     let config = project.file("pueue/pueue.yml", json!({"shared": shared}).to_string());
     let client = |arguments: &[&str]| {
-        let output = project.program("pueue").args(["--config", &config]).args(arguments).output().unwrap();
-        assert!(output.status.success(), "pueue {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = project
+            .program("pueue")
+            .args(["--config", &config])
+            .args(arguments)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "pueue {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         output.stdout
     };
-    let mut daemon = project.program("pueued").args(["--config", &config]).stdout(Stdio::null()).spawn().unwrap();
+    let mut daemon = project
+        .program("pueued")
+        .args(["--config", &config])
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
     until("pueued listened", || {
         assert_eq!(daemon.try_wait().unwrap(), None, "pueued did not start");
         socket.exists()
@@ -55,10 +73,16 @@ pub(crate) fn run(jobs: usize, slots: usize) -> f64 {
     let (starts, ends): (Vec<_>, Vec<_>) = state
         .tasks
         .into_values()
-        .filter_map(|Task { status: Status::Done { start, end, result } }| {
-            (result == "Success").then_some((start, end))
-        })
+        .filter_map(
+            |Task {
+                 status: Status::Done { start, end, result },
+             }| { (result == "Success").then_some((start, end)) },
+        )
         .unzip();
     assert_eq!(ends.len(), jobs, "not every pueue task succeeded");
-    ends.into_iter().max().unwrap().duration_since(starts.into_iter().min().unwrap()).as_secs_f64()
+    ends.into_iter()
+        .max()
+        .unwrap()
+        .duration_since(starts.into_iter().min().unwrap())
+        .as_secs_f64()
 }

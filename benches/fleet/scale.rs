@@ -38,11 +38,14 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let mut projects = Vec::new();
     let samples = interleave(contenders, |contender| match *contender {
         Contender::Ours(jobs) => run(projects.push_mut(Project::new().with_default_sandbox()), jobs),
-        Contender::Pueue(jobs) => {
-            Sample { ms_per_job: 1e3 * pueue::run(jobs, SLOTS) / jobs as f64, ..Sample::default() }
-        }
+        Contender::Pueue(jobs) => Sample {
+            ms_per_job: 1e3 * pueue::run(jobs, SLOTS) / jobs as f64,
+            ..Sample::default()
+        },
     });
-    let [at_few, at_many, peer] = samples.each_ref().map(|rounds| median(rounds, |round| round.ms_per_job));
+    let [at_few, at_many, peer] = samples
+        .each_ref()
+        .map(|rounds| median(rounds, |round| round.ms_per_job));
     let [n_few, n_many, n_peer] = samples.each_ref().map(Vec::len);
     let growth = at_many / at_few - 1.0;
     let peak = median(&samples[1], |round| round.peak_mebibytes);
@@ -55,7 +58,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
                 "**{:+.0}%**: {at_few:.1} ms at {few} jobs (n={n_few}), {at_many:.1} ms at {many} (n={n_many})",
                 100.0 * growth
             ),
-            peers: vec![format!("pueue: {peer:.1} ms at {theirs} jobs, not counting `pueue add` (n={n_peer})")],
+            peers: vec![format!(
+                "pueue: {peer:.1} ms at {theirs} jobs, not counting `pueue add` (n={n_peer})"
+            )],
             target: "Flat within 20%, and ahead of pueue",
             met: growth.abs() <= 0.2 && at_few.max(at_many) < peer,
         },
@@ -68,7 +73,10 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         },
         Line {
             measure: format!("`status` on {many} jobs"),
-            ours: format!("**{status:.3} s**, {json_status:.3} s with `--json` (n={})", STATUS_ROUNDS * n_many),
+            ours: format!(
+                "**{status:.3} s**, {json_status:.3} s with `--json` (n={})",
+                STATUS_ROUNDS * n_many
+            ),
             peers: Vec::new(),
             target: "≤ 0.2 s",
             met: status.max(json_status) <= 0.2,
@@ -83,7 +91,11 @@ fn run(project: &Project, jobs: usize) -> Sample {
     );
     let run = meter::run_plan(project, &plan);
     assert_eq!(run.code, Some(0), "not every job succeeded:\n{}", run.stderr);
-    let time = |arguments| median(&[(); STATUS_ROUNDS], |()| meter::seconds(&mut project.command(arguments)));
+    let time = |arguments| {
+        median(&[(); STATUS_ROUNDS], |()| {
+            meter::seconds(&mut project.command(arguments))
+        })
+    };
     Sample {
         ms_per_job: 1e3 * run.seconds / jobs as f64,
         peak_mebibytes: run.peak_mebibytes,

@@ -11,7 +11,14 @@ pub(crate) struct Line {
 
 pub(crate) fn print(lines: &[Line]) {
     println!("| Measure | pi-actors | Beside it | Target | Met |\n|---|---|---|---|---|");
-    for Line { measure, ours, peers, target, met } in lines {
+    for Line {
+        measure,
+        ours,
+        peers,
+        target,
+        met,
+    } in lines
+    {
         println!(
             "| {measure} | {ours} | {} | {target} | {} |",
             peers.join("<br>"),

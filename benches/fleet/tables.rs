@@ -11,16 +11,24 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let (rows, jobs, rounds) = (options.size(100_000, 1000), options.size(10_000, 20), options.rounds(3));
     let project = Project::new();
     let sheet = |name: &str, rows: usize| {
-        let lines: String =
-            (0..rows).map(|row| format!("r{row},{row:07},\"Firm {row}, Ltd\",a note of a few words\r\n")).collect();
+        let lines: String = (0..rows)
+            .map(|row| format!("r{row},{row:07},\"Firm {row}, Ltd\",a note of a few words\r\n"))
+            .collect();
         project.file(name, format!("id,code,name,note\r\n{lines}"))
     };
-    let (large, prompt) = (sheet("large.csv", rows), "stand-in: report on {{name}} ({{code}}): {{note}}");
+    let (large, prompt) = (
+        sheet("large.csv", rows),
+        "stand-in: report on {{name}} ({{code}}): {{note}}",
+    );
     let plan = json!({"matrix": sheet("run.csv", jobs), "promptTemplate": prompt, "concurrency": 32, "worker": {"command": [STAND_IN]}});
     meter::seconds(&mut project.command(&["run", &project.plan([], plan), "--no-sandbox"]));
-    let commands: [&[&str]; 2] = [&["run", "--rows", &large, "--prompt", prompt, "--dry-run"], &["results"]];
-    let samples =
-        interleave(commands.map(|words| (words, rounds)), |words| meter::seconds(&mut project.command(words)));
+    let commands: [&[&str]; 2] = [
+        &["run", "--rows", &large, "--prompt", prompt, "--dry-run"],
+        &["results"],
+    ];
+    let samples = interleave(commands.map(|words| (words, rounds)), |words| {
+        meter::seconds(&mut project.command(words))
+    });
     let line = |(measure, samples): (String, Vec<f64>)| {
         let seconds = median(&samples, |seconds| *seconds);
         Line {
@@ -31,9 +39,12 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
             met: seconds <= 3.0,
         }
     };
-    [format!("`--rows` with {rows} rows, as a dry run"), format!("`results` on {jobs} jobs")]
-        .into_iter()
-        .zip(samples)
-        .map(line)
-        .collect()
+    [
+        format!("`--rows` with {rows} rows, as a dry run"),
+        format!("`results` on {jobs} jobs"),
+    ]
+    .into_iter()
+    .zip(samples)
+    .map(line)
+    .collect()
 }

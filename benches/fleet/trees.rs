@@ -26,11 +26,22 @@ enum Preparer<'a> {
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let (files, ignored, rounds) = (options.size(50_000, 200), options.size(10_000, 300), options.rounds(3));
     let project = large_project(files, ignored);
-    let kinds = [("namespaces", true), ("namespaces", false), ("landlock", true), ("landlock", false)];
+    let kinds = [
+        ("namespaces", true),
+        ("namespaces", false),
+        ("landlock", true),
+        ("landlock", false),
+    ];
     let [a, b, c, d] = kinds.map(|(mechanism, is_a_queue)| Preparer::Ours { mechanism, is_a_queue });
     let peer = options.against.as_deref().map_or(Preparer::Worktree, Preparer::Other);
-    let name = if options.against.is_some() { "The other build's queue" } else { "`git worktree add`" };
-    let samples = interleave([a, b, c, d, peer].map(|preparer| (preparer, rounds)), |it| prepare(&project, it));
+    let name = if options.against.is_some() {
+        "The other build's queue"
+    } else {
+        "`git worktree add`"
+    };
+    let samples = interleave([a, b, c, d, peer].map(|preparer| (preparer, rounds)), |it| {
+        prepare(&project, it)
+    });
     let medians = samples.map(|rounds| [0, 1].map(|which| median(&rounds, |round| round[which])));
     let [peers_new, peers_used] = medians[4];
     let line = |((mechanism, is_a_queue), [new, used]): ((&str, bool), [f64; 2])| Line {
@@ -39,8 +50,13 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
             if is_a_queue { "queue" } else { "plain batch" },
             ignored * IGNORED_FILE / 1_000_000
         ),
-        ours: format!("Used: {used:.2} s, **{:.2}** of the peer. New: {new:.2} s (n={rounds})", used / peers_used),
-        peers: vec![format!("{name}, with no ignored files: {peers_used:.2} and {peers_new:.2} s")],
+        ours: format!(
+            "Used: {used:.2} s, **{:.2}** of the peer. New: {new:.2} s (n={rounds})",
+            used / peers_used
+        ),
+        peers: vec![format!(
+            "{name}, with no ignored files: {peers_used:.2} and {peers_new:.2} s"
+        )],
         target: if mechanism == "namespaces" { "≤ 1" } else { "" },
         met: mechanism != "namespaces" || used <= peers_used,
     };
@@ -53,10 +69,16 @@ const IGNORED_FILE: usize = 50_000;
 fn large_project(files: usize, ignored: usize) -> Project {
     let project = Project::new().with_default_sandbox();
     for file in 0..files {
-        project.write(&format!("src/{}/{file}.txt", file / 100), format!("{file}\n").repeat(200));
+        project.write(
+            &format!("src/{}/{file}.txt", file / 100),
+            format!("{file}\n").repeat(200),
+        );
     }
     for file in 0..ignored {
-        project.write(&format!("node_modules/{}/{file}.js", file / 20), vec![b'x'; IGNORED_FILE]);
+        project.write(
+            &format!("node_modules/{}/{file}.js", file / 20),
+            vec![b'x'; IGNORED_FILE],
+        );
     }
     project.write(".gitignore", "node_modules/\n");
     project.git(&["add", "-A"]);
@@ -73,11 +95,17 @@ fn prepare(project: &Project, preparer: &Preparer<'_>) -> [f64; 2] {
         Preparer::Other(binary) => (*binary, json!({"queue": {}})),
         Preparer::Ours { mechanism, is_a_queue } => {
             let queue = if *is_a_queue { json!({"queue": {}}) } else { json!({}) };
-            (env!("CARGO_BIN_EXE_pi-actors").as_ref(), merged(queue, json!({"sandbox": {"mechanism": mechanism}})))
+            (
+                env!("CARGO_BIN_EXE_pi-actors").as_ref(),
+                merged(queue, json!({"sandbox": {"mechanism": mechanism}})),
+            )
         }
     };
     let job = |id: &str, after: &[&str]| json!({"id": id, "prompt": "Finish.", "kind": "check", "after": after});
-    let keys = merged(keys, json!({"manager": {"enabled": false}, "worker": {"command": [STAND_IN]}}));
+    let keys = merged(
+        keys,
+        json!({"manager": {"enabled": false}, "worker": {"command": [STAND_IN]}}),
+    );
     let plan = project.plan([job("a", &[]), job("b", &["a"]), job("c", &["b"])], keys);
     let ran = project.program(binary).args(["run", "--json", &plan]).output().unwrap();
     assert!(ran.status.success(), "{ran:?}");

@@ -37,7 +37,14 @@ fn idle_and_delay(options: &Options) -> Vec<Line> {
     project.write("pi-actors.toml", (0..count).map(watch).collect::<String>());
     let (server, client) = (project.serve(&[]), Client::new(Settings::new(&project.dir).unwrap()));
     until("every log was read", || {
-        client.watches(false).wait().unwrap().iter().filter(|watch| !watch.evidence.is_empty()).count() == count
+        client
+            .watches(false)
+            .wait()
+            .unwrap()
+            .iter()
+            .filter(|watch| !watch.evidence.is_empty())
+            .count()
+            == count
     });
     sleep(Duration::from_secs(2));
 
@@ -50,7 +57,13 @@ fn idle_and_delay(options: &Options) -> Vec<Line> {
         sleep(Duration::from_millis(100));
         let start = Instant::now();
         project.append(&format!("logs/{number}.log"), format!("done {number}\n"));
-        while client.inspect_watch(&format!("w{number}")).wait().unwrap().episodes.is_empty() {
+        while client
+            .inspect_watch(&format!("w{number}"))
+            .wait()
+            .unwrap()
+            .episodes
+            .is_empty()
+        {
             sleep(Duration::from_millis(1));
         }
         start.elapsed().as_secs_f64() * 1000.0
@@ -79,13 +92,19 @@ fn scan(options: &Options) -> Line {
     let (mebibytes, rounds, project) = (options.size(1024, 4), options.rounds(3), Project::new());
     let (mut log, mut written) = (BufWriter::new(File::create(project.dir.join("huge.log")).unwrap()), 0);
     while written < mebibytes << 20 {
-        let level = if written % 10 == 0 { "\x1b[33mWARN\x1b[0m" } else { "INFO" };
+        let level = if written % 10 == 0 {
+            "\x1b[33mWARN\x1b[0m"
+        } else {
+            "INFO"
+        };
         let line =
             format!("2031-05-17T10:00:00Z {level} step {written}: compiled module, loss 0.{written}, no error\n");
         log.write_all(line.as_bytes()).unwrap();
         written += line.len();
     }
-    log.write_all(b"BUILD PASSED in 12s\n").and_then(|()| log.into_inner()?.sync_all()).unwrap();
+    log.write_all(b"BUILD PASSED in 12s\n")
+        .and_then(|()| log.into_inner()?.sync_all())
+        .unwrap();
 
     let [ours, grep] = interleave([("pi-actors", rounds), ("grep", rounds)], |who| match *who {
         "grep" => meter::seconds(project.program("grep").args(["-E", "-e", OK, "-e", FAIL, "huge.log"])),

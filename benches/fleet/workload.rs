@@ -75,7 +75,13 @@ impl Outcome {
 
 /// The first pi fills caches, which no contender should pay for.
 pub(crate) fn warm_up() {
-    let outcome = Workload { jobs: 1, turns: 2, call_seconds: 0.0, capacity: None }.run(Runner::Plain(1));
+    let outcome = Workload {
+        jobs: 1,
+        turns: 2,
+        call_seconds: 0.0,
+        capacity: None,
+    }
+    .run(Runner::Plain(1));
     assert_eq!(outcome.lost, 0, "a single job fails, so there is nothing to measure");
 }
 
@@ -91,7 +97,9 @@ impl Workload {
             Runner::Throttled => supervise(&project, &ids, self.jobs, true),
             Runner::Plain(slots) => supervise(&project, &ids, slots, false),
             Runner::WithoutMounts(slots) => {
-                project.env.insert("PI_ACTORS__SANDBOX__MECHANISM".into(), "landlock".into());
+                project
+                    .env
+                    .insert("PI_ACTORS__SANDBOX__MECHANISM".into(), "landlock".into());
                 supervise(&project, &ids, slots, false)
             }
             Runner::Again(slots) => {
@@ -107,8 +115,11 @@ impl Workload {
         };
 
         let calls = project.provider.calls();
-        let paid: Vec<_> =
-            calls.iter().filter(|call| call.status == 200).map(|call| (call.script.as_str(), call.turn())).collect();
+        let paid: Vec<_> = calls
+            .iter()
+            .filter(|call| call.status == 200)
+            .map(|call| (call.script.as_str(), call.turn()))
+            .collect();
         let distinct: HashSet<_> = paid.iter().copied().collect();
         let finished = |id| project.dir.join(output(id)).is_file() && distinct.contains(&(id, self.turns - 1));
         assert!(!paid.is_empty(), "{runner} never reached the provider");
@@ -123,7 +134,10 @@ impl Workload {
     fn replies(self, id: &str) -> Vec<Reply> {
         // The commands differ, or they would be a loop.
         let tools = (2..self.turns).map(|step| bash(&format!("sleep 1; echo {step}")));
-        tools.chain([write(&output(id), id), done()]).map(|reply| reply.after(self.call_seconds)).collect()
+        tools
+            .chain([write(&output(id), id), done()])
+            .map(|reply| reply.after(self.call_seconds))
+            .collect()
     }
 }
 
@@ -139,9 +153,16 @@ fn supervise(project: &Project, ids: &[String], concurrency: usize, throttle: bo
 
 fn hand_to_peer(project: &Project, ids: &[String], peer: &str) -> f64 {
     project.file("job.sh", PEER_JOB);
-    project.file("jobs.txt", String::from_iter(ids.iter().map(|id| format!("{id}\n{}\n", cue(id)))));
+    project.file(
+        "jobs.txt",
+        String::from_iter(ids.iter().map(|id| format!("{id}\n{}\n", cue(id)))),
+    );
     let start = Instant::now();
     // It fails if it lost a job, and those are counted afterwards.
-    project.program("sh").args(["-c", &format!("exec {peer} sh ../job.sh <../jobs.txt")]).output().unwrap();
+    project
+        .program("sh")
+        .args(["-c", &format!("exec {peer} sh ../job.sh <../jobs.txt")])
+        .output()
+        .unwrap();
     start.elapsed().as_secs_f64()
 }

@@ -38,7 +38,11 @@ impl Workload {
     fn time(&self, place: &Place) -> f64 {
         let cluster = Cluster::new();
         let settings = cluster.read("pi-actors.toml");
-        let left_out = if matches!(place, Place::Here) { "address" } else { "checkpoint" };
+        let left_out = if matches!(place, Place::Here) {
+            "address"
+        } else {
+            "checkpoint"
+        };
         let settings: Vec<_> = settings.lines().filter(|line| !line.starts_with(left_out)).collect();
         cluster.commit("pi-actors.toml", &settings.join("\n"));
         let _worker = matches!(place, Place::Host).then(|| cluster.worker("one", 1));
@@ -48,7 +52,13 @@ impl Workload {
         };
         let run = |names: std::ops::Range<usize>| {
             let jobs: Vec<_> = names.map(|number| job(format!("j{number}"))).collect();
-            cluster.run(&["run", &cluster.queue(jobs, json!({"concurrency": 1, "budget": self.budget}))], 0)
+            cluster.run(
+                &[
+                    "run",
+                    &cluster.queue(jobs, json!({"concurrency": 1, "budget": self.budget})),
+                ],
+                0,
+            )
         };
         // One job first, so that neither side pays for its preflight or for pi's compiling the extension.
         run(0..1);
@@ -64,13 +74,29 @@ fn main() {
         return;
     }
     let workloads = [
-        Workload { name: "8 jobs of 2 turns", jobs: 8, turns: 2, budget: json!({}) },
-        Workload { name: "2 jobs of 20 turns, under a budget", jobs: 2, turns: 20, budget: json!({"cost": 100}) },
+        Workload {
+            name: "8 jobs of 2 turns",
+            jobs: 8,
+            turns: 2,
+            budget: json!({}),
+        },
+        Workload {
+            name: "2 jobs of 20 turns, under a budget",
+            jobs: 2,
+            turns: 20,
+            budget: json!({"cost": 100}),
+        },
     ];
     println!("| Time for each job | On this machine | On a host | Added |\n|---|---|---|---|");
     for workload in workloads {
-        let samples = interleave([(Place::Here, ROUNDS), (Place::Host, ROUNDS)], |place| workload.time(place));
+        let samples = interleave([(Place::Here, ROUNDS), (Place::Host, ROUNDS)], |place| {
+            workload.time(place)
+        });
         let [here, host] = samples.map(|samples| median(&samples, |seconds| *seconds));
-        println!("| {} | {here:.2} s | {host:.2} s | {:.2} s |", workload.name, host - here);
+        println!(
+            "| {} | {here:.2} s | {host:.2} s | {:.2} s |",
+            workload.name,
+            host - here
+        );
     }
 }

@@ -41,7 +41,10 @@ impl Contender {
     pub(crate) fn run(self, project: &Project, storm: &Storm) -> (Duration, usize) {
         let peer = |words: String| {
             project.file("job.sh", PEER_JOB);
-            project.file("jobs.txt", String::from_iter(storm.jobs.iter().map(|id| format!("{id}\n{}\n", cue(id)))));
+            project.file(
+                "jobs.txt",
+                String::from_iter(storm.jobs.iter().map(|id| format!("{id}\n{}\n", cue(id)))),
+            );
             let mut command = project.program("sh");
             command.args(["-c", &format!("exec {words} sh ../job.sh <../jobs.txt")]);
             command
@@ -60,10 +63,16 @@ impl Contender {
         // The poisoned job makes each of them exit with a failure.
         let ran = command.output().unwrap();
         let took = start.elapsed();
-        assert!(!project.provider.calls().is_empty(), "{self} never reached the provider: {ran:?}");
+        assert!(
+            !project.provider.calls().is_empty(),
+            "{self} never reached the provider: {ran:?}"
+        );
         let status = (self == Self::PiActors).then(|| project.status());
-        let is_accepted =
-            |id| status.as_ref().is_none_or(|status| crate::support::job(status, id)["status"] == "success");
+        let is_accepted = |id| {
+            status
+                .as_ref()
+                .is_none_or(|status| crate::support::job(status, id)["status"] == "success")
+        };
         let is_done = |id| project.dir.join(output(id)).is_file() && storm.has_signed_off(id) && is_accepted(id);
         (took, storm.jobs.iter().filter(|id| is_done(id.as_str())).count())
     }

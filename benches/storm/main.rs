@@ -53,18 +53,32 @@ fn main() -> ExitCode {
         let project = support::Project::new().with_default_sandbox();
         let storm = Storm::start(&project.provider, &options);
         let (took, succeeded) = contender.run(&project, &storm);
-        let (books, refused) =
-            (storm.books(), project.provider.calls().iter().filter(|call| call.status != 200).count());
+        let (books, refused) = (
+            storm.books(),
+            project
+                .provider
+                .calls()
+                .iter()
+                .filter(|call| call.status != 200)
+                .count(),
+        );
         let [took, needed, down] = [took, books.needed, books.down].map(|time| time.as_secs_f64());
         let (ratio, is_complete) = ((took - down) / needed, succeeded == jobs - 1);
         // A runner that drops jobs is quick, so its time compares with nothing.
-        let shown = if is_complete { format!("{ratio:.2}") } else { "jobs were lost".into() };
+        let shown = if is_complete {
+            format!("{ratio:.2}")
+        } else {
+            "jobs were lost".into()
+        };
         println!(
             "| {contender} | {succeeded} | {} | {refused} | {took:.0} s | {needed:.0} s | {down:.0} s | {shown} |",
             books.paid_twice
         );
         is_met &= *contender != Contender::PiActors || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME;
     }
-    println!("\nThe target for pi-actors: {} succeed, none paid twice, and at most {MOST_TIME}.", jobs - 1);
+    println!(
+        "\nThe target for pi-actors: {} succeed, none paid twice, and at most {MOST_TIME}.",
+        jobs - 1
+    );
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

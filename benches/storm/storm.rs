@@ -65,18 +65,30 @@ impl Storm {
         let jobs: Vec<_> = (1..=options.jobs).map(|number| format!("j{number}")).collect();
         let poisoned = jobs[random.usize(..jobs.len().div_ceil(2))].clone();
         let healthy = jobs.iter().filter(|job| **job != poisoned);
-        let steps: Vec<Step> = healthy.flat_map(|job| (0..TURNS).map(|turn| (job.clone(), turn))).collect();
+        let steps: Vec<Step> = healthy
+            .flat_map(|job| (0..TURNS).map(|turn| (job.clone(), turn)))
+            .collect();
         let to_cut: HashSet<_> = steps.iter().filter(|_| random.f64() < SHARE_CUT).cloned().collect();
         let mut troubles = vec![(Trouble::Outage, options.outage), (Trouble::Quota, options.quota)];
         troubles.extend(RATE_SPELLS.map(|length| (Trouble::RateLimit, length)));
         random.shuffle(&mut troubles);
         let gap = steps.len() as f64 / (troubles.len() + 1) as f64;
-        let place =
-            |((trouble, length), order)| (((f64::from(order) + random.f64() - 0.5) * gap) as usize, trouble, length);
+        let place = |((trouble, length), order)| {
+            (
+                ((f64::from(order) + random.f64() - 0.5) * gap) as usize,
+                trouble,
+                length,
+            )
+        };
         let ahead = troubles.into_iter().zip(1u8..).map(place).collect();
         let needed = CALL.mul_f64((steps.len() + to_cut.len()) as f64 / CAPACITY as f64);
-        let state =
-            Arc::new(Mutex::new(State { poisoned, to_cut, ahead, spells: Vec::new(), finished: HashMap::new() }));
+        let state = Arc::new(Mutex::new(State {
+            poisoned,
+            to_cut,
+            ahead,
+            spells: Vec::new(),
+            finished: HashMap::new(),
+        }));
         // A probe belongs to no job, and gets the script with no name.
         for script in jobs.iter().map(String::as_str).chain([""]) {
             let state = Arc::clone(&state);
@@ -87,7 +99,11 @@ impl Storm {
     }
 
     pub(crate) fn has_signed_off(&self, job: &str) -> bool {
-        self.state.lock().unwrap().finished.contains_key(&(job.to_owned(), TURNS - 1))
+        self.state
+            .lock()
+            .unwrap()
+            .finished
+            .contains_key(&(job.to_owned(), TURNS - 1))
     }
 
     /// Call it as the run ends.
@@ -95,7 +111,11 @@ impl Storm {
         let state = self.state.lock().unwrap();
         Books {
             needed: self.needed,
-            down: state.spells.iter().map(|(_, began, length)| began.elapsed().min(*length)).sum(),
+            down: state
+                .spells
+                .iter()
+                .map(|(_, began, length)| began.elapsed().min(*length))
+                .sum(),
             paid_twice: state.finished.values().map(|times| times - 1).sum(),
         }
     }
@@ -123,11 +143,19 @@ impl State {
         if !cut {
             *self.finished.entry(step).or_default() += 1;
         }
-        Reply { cut, delay: CALL, ..reply }
+        Reply {
+            cut,
+            delay: CALL,
+            ..reply
+        }
     }
 
     fn trouble(&mut self, now: Instant) -> Option<Reply> {
-        if self.spells.last().is_none_or(|(_, began, length)| *began + *length <= now) {
+        if self
+            .spells
+            .last()
+            .is_none_or(|(_, began, length)| *began + *length <= now)
+        {
             let (_, trouble, length) = self.ahead.pop_front_if(|(after, ..)| *after <= self.finished.len())?;
             self.spells.push((trouble, now, length));
         }
@@ -136,9 +164,10 @@ impl State {
         (left > 0).then(|| match trouble {
             Trouble::RateLimit => rate_limited().retry_after(left),
             Trouble::Outage => http_error(503, "The service is down"),
-            Trouble::Quota => {
-                refusal(429, json!({"error": {"type": "usage_limit_reached", "resets_in_seconds": left}}))
-            }
+            Trouble::Quota => refusal(
+                429,
+                json!({"error": {"type": "usage_limit_reached", "resets_in_seconds": left}}),
+            ),
         })
     }
 }

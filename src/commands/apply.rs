@@ -20,7 +20,17 @@ pub(super) fn apply(global: &Global, Apply { jobs, which }: &Apply) -> Outcome {
     } else {
         let applied = done.applied.iter().map(|job| format!("Applied {job}"));
         let left = done.left.iter().map(|(job, why)| format!("Left {job} out: {why}"));
-        output::result(&applied.chain(left).map(|line| one_line(&line, 4096)).collect::<Vec<_>>().join("\n"));
+        output::result(
+            &applied
+                .chain(left)
+                .map(|line| one_line(&line, 4096))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
     }
-    Ok(if done.left.is_empty() { Exit::Success } else { Exit::Failed })
+    Ok(if done.left.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Failed
+    })
 }

@@ -26,7 +26,10 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
     let hints = Hints::new(global, &batch);
     let look = || client.job(&batch, &job.job).wait().map(|detail| detail.job);
     let (mut status, mut shown, mut asked) = (look()?, 0, None);
-    output::note(&format!("Attached to {}. Type a line to steer or answer it. Ctrl-D leaves it running.", status.id));
+    output::note(&format!(
+        "Attached to {}. Type a line to steer or answer it. Ctrl-D leaves it running.",
+        status.id
+    ));
     let typed = typed_lines();
     loop {
         shown += show_new(&client, &batch, &status, shown)?;
@@ -38,7 +41,9 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
         }
         let is_running = || {
             client.list().wait().map(|batches| {
-                batches.iter().any(|other| other.batch_id == batch && other.status == BatchState::Running)
+                batches
+                    .iter()
+                    .any(|other| other.batch_id == batch && other.status == BatchState::Running)
             })
         };
         if status.status.has_ended()
@@ -65,14 +70,22 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
 
 /// Prints the entries after the first `shown`, and says how many those were.
 fn show_new(client: &Client, batch: &BatchId, job: &JobStatus, shown: usize) -> Result<usize, Error> {
-    client.transcript(batch, job.id.as_str()).skip(shown).try_fold(0, |count, entry| {
-        output::result(&render::entry(&entry?));
-        Ok(count + 1)
-    })
+    client
+        .transcript(batch, job.id.as_str())
+        .skip(shown)
+        .try_fold(0, |count, entry| {
+            output::result(&render::entry(&entry?));
+            Ok(count + 1)
+        })
 }
 
 fn typed_lines() -> Receiver<String> {
     let (lines, typed) = unbounded();
-    std::thread::spawn(move || std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| lines.send(line)));
+    std::thread::spawn(move || {
+        std::io::stdin()
+            .lines()
+            .map_while(Result::ok)
+            .try_for_each(|line| lines.send(line))
+    });
     typed
 }

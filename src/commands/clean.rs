@@ -10,7 +10,15 @@ use crate::{
     output, render,
 };
 
-pub(super) fn clean(global: &Global, &Clean { dry_run, force, yes, ref batch }: &Clean) -> Outcome {
+pub(super) fn clean(
+    global: &Global,
+    &Clean {
+        dry_run,
+        force,
+        yes,
+        ref batch,
+    }: &Clean,
+) -> Outcome {
     let (client, mut options) = (global.client()?, CleanOptions::default());
     (options.dry_run, options.force) = (dry_run, force);
     options.batch = batch.as_ref().map(|name| client.find(name).wait()).transpose()?;
@@ -24,12 +32,18 @@ pub(super) fn clean(global: &Global, &Clean { dry_run, force, yes, ref batch }: 
         output::json(&cleaned);
         return Ok(Exit::Success);
     }
-    let removed =
-        cleaned.removed.iter().map(|batch| format!("{} {batch}", if dry_run { "Would remove" } else { "Removed" }));
+    let removed = cleaned
+        .removed
+        .iter()
+        .map(|batch| format!("{} {batch}", if dry_run { "Would remove" } else { "Removed" }));
     let kept = cleaned.kept.iter().map(|(batch, why)| format!("Kept {batch}: {why}"));
     let swept = (cleaned.processes > 0).then(|| format!("Ended {} leftover processes", cleaned.processes));
     let lines: Vec<_> = removed.chain(kept).chain(swept).collect();
-    output::result(&if lines.is_empty() { "There is nothing to clean.".into() } else { lines.join("\n") });
+    output::result(&if lines.is_empty() {
+        "There is nothing to clean.".into()
+    } else {
+        lines.join("\n")
+    });
     Ok(Exit::Success)
 }
 

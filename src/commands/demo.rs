@@ -31,9 +31,14 @@ pub(super) fn demo(global: &Global) -> Outcome {
     let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     let mut installed = None;
     if !pi_is_usable() {
-        output::note(&format!("There is no usable pi on PATH, so the demo uses its own copy of pi {PI_VERSION}."));
+        output::note(&format!(
+            "There is no usable pi on PATH, so the demo uses its own copy of pi {PI_VERSION}."
+        ));
         let programs = install_pi(|folder| {
-            output::note(&format!("Installing it, and a Node that can run it, into {} ...", folder.display()))
+            output::note(&format!(
+                "Installing it, and a Node that can run it, into {} ...",
+                folder.display()
+            ))
         })?;
         path.insert(0, programs.clone());
         installed = Some(programs);
@@ -52,14 +57,21 @@ pub(super) fn demo(global: &Global) -> Outcome {
         ("PI_OFFLINE", "1".into()),
         ("PI_CHILD_TYPE", env::var_os("PI_CHILD_TYPE").unwrap_or_default()),
     ];
-    let mut settings = Settings::new(&project)?.with_toml(SETTINGS)?.with_environment(environment);
+    let mut settings = Settings::new(&project)?
+        .with_toml(SETTINGS)?
+        .with_environment(environment);
     if Client::new(settings.clone()).sandbox().wait()?.severity != Severity::Ok {
         output::note("This machine has no sandbox, so the scripted model runs without one. `doctor` says more.");
         settings = settings.with_toml("sandbox.enabled = false")?;
     }
-    let in_project = Global { project: Some(project.clone()), config: None, json: global.json };
-    let exit =
-        run_plan(&in_project, &RunOptions::default(), settings.clone(), || Plan::from_file(project.join("plan.toml")))?;
+    let in_project = Global {
+        project: Some(project.clone()),
+        config: None,
+        json: global.json,
+    };
+    let exit = run_plan(&in_project, &RunOptions::default(), settings.clone(), || {
+        Plan::from_file(project.join("plan.toml"))
+    })?;
 
     let client = Client::new(settings);
     let newest = client
@@ -70,7 +82,12 @@ pub(super) fn demo(global: &Global) -> Outcome {
         .ok_or_else(|| Error::new(ErrorCode::NotFound, "the demo left no batch"))?;
     let as_scripted = |job: &pi_actors::JobStatus| {
         let is_caught = matches!(job.id.as_str(), "boaster" | "cheat");
-        job.failure_kind == if is_caught { FailureKind::AcceptanceFailed } else { FailureKind::None }
+        job.failure_kind
+            == if is_caught {
+                FailureKind::AcceptanceFailed
+            } else {
+                FailureKind::None
+            }
     };
     if exit != Exit::Failed || !client.status(&newest.batch_id).wait()?.jobs.iter().all(as_scripted) {
         return Ok(exit);
@@ -95,13 +112,23 @@ pub(super) fn demo(global: &Global) -> Outcome {
 
 /// Returns the project, and a home folder for its workers. Both are left in the temporary folder, to be looked at.
 fn scratch_project() -> io::Result<(PathBuf, PathBuf)> {
-    let scratch = tempfile::Builder::new().prefix("pi-actors-demo-").tempdir()?.keep().canonicalize()?;
+    let scratch = tempfile::Builder::new()
+        .prefix("pi-actors-demo-")
+        .tempdir()?
+        .keep()
+        .canonicalize()?;
     let (project, home) = (scratch.join("project"), scratch.join("home"));
     fs::create_dir_all(project.join("tests"))?;
     fs::create_dir_all(home.join("agent"))?;
-    FILES.iter().try_for_each(|(name, text)| fs::write(project.join(name), text))?;
+    FILES
+        .iter()
+        .try_for_each(|(name, text)| fs::write(project.join(name), text))?;
 
-    let git = Command::new("git").args(["init", "--quiet"]).current_dir(&project).env_remove("GIT_DIR").output()?;
+    let git = Command::new("git")
+        .args(["init", "--quiet"])
+        .current_dir(&project)
+        .env_remove("GIT_DIR")
+        .output()?;
     if git.status.success() {
         Ok((project, home))
     } else {

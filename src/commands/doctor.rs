@@ -16,7 +16,9 @@ pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
     let mut settings = global.settings()?;
     let announce = |folder: &Path| {
         let folder = printable(&folder.to_string_lossy());
-        output::note(&format!("Installing pi {PI_VERSION}, and a Node that can run it, into {folder} ..."));
+        output::note(&format!(
+            "Installing pi {PI_VERSION}, and a Node that can run it, into {folder} ..."
+        ));
     };
     let installed = install.then(|| install_pi(announce)).transpose()?;
     if let Some(programs) = &installed {
@@ -49,13 +51,23 @@ fn with_first_on_path(settings: Settings, programs: &Path) -> Settings {
     settings.with_environment(env::vars_os().chain([("PATH".into(), path)]))
 }
 
-fn describe(Finding { subject, severity, detail, mend, .. }: &Finding) -> String {
+fn describe(
+    Finding {
+        subject,
+        severity,
+        detail,
+        mend,
+        ..
+    }: &Finding,
+) -> String {
     let tone = match severity {
         Severity::Ok => Tone::Good,
         Severity::Warning => Tone::Warning,
         _ => Tone::Bad,
     };
-    let text = mend.iter().fold(detail.clone(), |text, mend| format!("{text}\nmend: {mend}"));
+    let text = mend
+        .iter()
+        .fold(detail.clone(), |text, mend| format!("{text}\nmend: {mend}"));
     let text = printable(&text).replace('\n', &format!("\n{:19}", ""));
     format!("{:8} {subject:9} {text}", tone.style().apply_to(severity))
 }

@@ -22,7 +22,9 @@ pub(super) fn extension(global: &Global, command: &ExtensionCommand) -> Outcome 
             .install()
             .inspect(|_| output::note("Installed. Start pi, or type /reload in it. To remove it, delete:"))?,
         ExtensionCommand::Call => {
-            Extension::answer(global.settings()?, std::io::stdin(), |line| output::result(&line.to_string()))?;
+            Extension::answer(global.settings()?, std::io::stdin(), |line| {
+                output::result(&line.to_string())
+            })?;
             return Ok(Exit::Success);
         }
     };

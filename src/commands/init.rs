@@ -21,11 +21,21 @@ const PLAN: &str = include_str!("../../config/starter/plan.toml");
 
 pub(super) fn init(global: &Global) -> Outcome {
     // The project's own settings are not read: they may be missing, or wrong.
-    let project = Settings::new(global.project.as_deref().unwrap_or(".".as_ref()))?.project().to_owned();
-    let (settings, plan) = (global.config.as_deref().unwrap_or("pi-actors.toml".as_ref()), Path::new("plan.toml"));
-    let is_toml = settings.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    let project = Settings::new(global.project.as_deref().unwrap_or(".".as_ref()))?
+        .project()
+        .to_owned();
+    let (settings, plan) = (
+        global.config.as_deref().unwrap_or("pi-actors.toml".as_ref()),
+        Path::new("plan.toml"),
+    );
+    let is_toml = settings
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
     if !is_toml || project.join(settings) == project.join(plan) {
-        return Err(Error::new(ErrorCode::Usage, "for `init`, --config must name a .toml file other than plan.toml"));
+        return Err(Error::new(
+            ErrorCode::Usage,
+            "for `init`, --config must name a .toml file other than plan.toml",
+        ));
     }
     let (mut written, mut kept) = (Vec::new(), Vec::new());
     for (name, text) in [(settings, SETTINGS), (plan, PLAN)] {
@@ -33,7 +43,11 @@ pub(super) fn init(global: &Global) -> Outcome {
         let is_new = create(&path, text)
             .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", path.display())))?;
         if !global.json {
-            let said = if is_new { format!("Wrote {name}") } else { format!("Kept {name}, which was there already") };
+            let said = if is_new {
+                format!("Wrote {name}")
+            } else {
+                format!("Kept {name}, which was there already")
+            };
             output::result(&printable(&said));
         }
         if is_new { &mut written } else { &mut kept }.push(name);
@@ -56,7 +70,10 @@ fn create(path: &Path, text: &str) -> io::Result<bool> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match File::create_new(path) {
         // Half a file would be kept the next time.
-        Ok(mut file) => file.write_all(text.as_bytes()).map(|()| true).inspect_err(|_| drop(fs::remove_file(path))),
+        Ok(mut file) => file
+            .write_all(text.as_bytes())
+            .map(|()| true)
+            .inspect_err(|_| drop(fs::remove_file(path))),
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(cause) => Err(cause),
     }

@@ -18,7 +18,9 @@ pub(super) fn list(global: &Global) -> Outcome {
         output::note("There is no batch in this project yet; start one with `pi-actors run`.");
     } else {
         let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(["BATCH", "NAME", "STATUS", "JOBS", "COST"]);
+        table
+            .load_style(presets::NOTHING)
+            .set_header(["BATCH", "NAME", "STATUS", "JOBS", "COST"]);
         for batch in batches {
             table.add_row([
                 batch.batch_id.to_string(),

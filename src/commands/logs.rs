@@ -11,7 +11,11 @@ use crate::{
 pub(super) fn logs(global: &Global, job: &Job, follow: bool) -> Outcome {
     let client = global.client()?;
     let batch = job.which.to_look_at(&client)?;
-    let entries = if follow { client.follow(&batch, &job.job) } else { client.transcript(&batch, &job.job) };
+    let entries = if follow {
+        client.follow(&batch, &job.job)
+    } else {
+        client.transcript(&batch, &job.job)
+    };
     if global.json {
         output::json(
             &json!({"schemaVersion": 1, "batchId": batch, "entries": entries.collect::<Result<Vec<_>, _>>()?}),

@@ -55,15 +55,15 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Report(args) => report::report(&global, &args),
         Command::Show { job, attempt } => show::show(&global, &job, attempt),
         Command::Logs { job, follow } => logs::logs(&global, &job, follow),
-        Command::Answer(say) => {
-            control::control(&global, &say.job.which, |client, batch| client.answer(batch, &say.job.job, &say.text))
-        }
+        Command::Answer(say) => control::control(&global, &say.job.which, |client, batch| {
+            client.answer(batch, &say.job.job, &say.text)
+        }),
         Command::Accept { jobs, which } => {
             control::control(&global, &which, |client, batch| client.accept(batch, &jobs))
         }
-        Command::Steer(say) => {
-            control::control(&global, &say.job.which, |client, batch| client.steer(batch, &say.job.job, &say.text))
-        }
+        Command::Steer(say) => control::control(&global, &say.job.which, |client, batch| {
+            client.steer(batch, &say.job.job, &say.text)
+        }),
         Command::Cancel(job) => control::control(&global, &job.which, |client, batch| client.cancel(batch, &job.job)),
         Command::Results(args) => results::results(&global, &args),
         Command::Diff { job, stat, which } => results::diff(&global, &which, job.as_deref(), stat),
@@ -103,7 +103,9 @@ impl Global {
     /// The options that lead another run of this program to the same project and settings.
     fn place(&self) -> impl Iterator<Item = std::ffi::OsString> {
         let options = [("-C", &self.project), ("--config", &self.config)].into_iter();
-        options.filter_map(|(name, path)| Some([name.into(), path.clone()?.into()])).flatten()
+        options
+            .filter_map(|(name, path)| Some([name.into(), path.clone()?.into()]))
+            .flatten()
     }
 
     fn settings(&self) -> Result<Settings, Error> {
@@ -117,7 +119,11 @@ impl Global {
 
     /// Those of the project, or for a subfolder with no state of its own, of the folder above that has the batches.
     fn settings_of_batches(&self) -> Result<Settings, Error> {
-        if self.config.is_some() { self.settings() } else { self.settings()?.or_where_the_batches_are() }
+        if self.config.is_some() {
+            self.settings()
+        } else {
+            self.settings()?.or_where_the_batches_are()
+        }
     }
 
     fn client(&self) -> Result<Client, Error> {
@@ -144,7 +150,11 @@ impl Which {
 
     /// The same, except that a control does not guess between batches that are running.
     fn to_control(&self, client: &Client) -> Result<BatchId, Error> {
-        let batches = if self.batch.is_none() { client.list().wait()? } else { Vec::new() };
+        let batches = if self.batch.is_none() {
+            client.list().wait()?
+        } else {
+            Vec::new()
+        };
         let running: Vec<_> = batches
             .iter()
             .filter(|batch| matches!(batch.status, BatchState::Running | BatchState::Waiting))
@@ -153,7 +163,10 @@ impl Which {
         match running[..] {
             [_, _, ..] => Err(Error::new(
                 ErrorCode::Usage,
-                format!("several batches are running; say which with --batch: {}", running.join(", ")),
+                format!(
+                    "several batches are running; say which with --batch: {}",
+                    running.join(", ")
+                ),
             )),
             // The newest has nothing left to be told.
             [only] if batches[0].status.has_ended() => Ok(only.into()),

@@ -9,24 +9,52 @@ use crate::{
     output,
 };
 
-pub(super) fn publish(global: &Global, Publish { remote, base, draft, each, which }: Publish) -> Outcome {
+pub(super) fn publish(
+    global: &Global,
+    Publish {
+        remote,
+        base,
+        draft,
+        each,
+        which,
+    }: Publish,
+) -> Outcome {
     let (client, mut options) = (global.client()?, PublishOptions::default());
     (options.remote, options.base, options.draft, options.each) = (remote, base, draft, each);
     let batch = which.to_look_at(&client)?;
     let published = client.publish(&batch, options).wait()?;
     published.warnings.iter().for_each(|warning| output::warn(warning));
-    published.failures.iter().for_each(|failure| _ = output::refuse(&Error::new(ErrorCode::Io, failure), false));
+    published
+        .failures
+        .iter()
+        .for_each(|failure| _ = output::refuse(&Error::new(ErrorCode::Io, failure), false));
     if global.json {
         let mut document = json!(published);
         (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
         output::json(&document);
     } else {
-        published.branches.iter().for_each(|branch| _ = output::result(&printable(&line(branch))));
+        published
+            .branches
+            .iter()
+            .for_each(|branch| _ = output::result(&printable(&line(branch))));
     }
-    Ok(if published.failures.is_empty() { Exit::Success } else { Exit::Failed })
+    Ok(if published.failures.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Failed
+    })
 }
 
-fn line(PublishedBranch { branch, remote, url, is_new, open_at, .. }: &PublishedBranch) -> String {
+fn line(
+    PublishedBranch {
+        branch,
+        remote,
+        url,
+        is_new,
+        open_at,
+        ..
+    }: &PublishedBranch,
+) -> String {
     let request = match (url, open_at) {
         (Some(url), _) => format!("{} {url}", if *is_new { "Opened" } else { "Updated" }),
         (None, Some(page)) => format!("Open its pull request at {page}"),

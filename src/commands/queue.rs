@@ -26,7 +26,11 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
     };
     let is_a_retry = matches!(wanted, QueueControl::Retry(_));
     let warning = |client: &Client, batch: &BatchId| {
-        let changed = if is_a_retry { client.changed_plan_file(batch).wait()? } else { None };
+        let changed = if is_a_retry {
+            client.changed_plan_file(batch).wait()?
+        } else {
+            None
+        };
         Ok(changed.map(|file| shell_word(&file.to_string_lossy())).map(|file| {
             let amend = Hints::new(global, batch).command(&format!("queue amend {file}"));
             format!(

@@ -22,14 +22,23 @@ pub(super) fn report(global: &Global, args: &Report) -> Outcome {
         Some(path) => Destination::new(&project, path)?,
         None => Destination::new(&client.overview(&batch).wait()?.batch_dir, "report.html".as_ref())?,
     };
-    let junit = args.junit.as_ref().map(|path| Destination::new(&project, path)).transpose()?;
+    let junit = args
+        .junit
+        .as_ref()
+        .map(|path| Destination::new(&project, path))
+        .transpose()?;
     html.write(&client, &batch, ReportFormat::Html)?;
-    junit.iter().try_for_each(|junit| junit.write(&client, &batch, ReportFormat::Junit))?;
+    junit
+        .iter()
+        .try_for_each(|junit| junit.write(&client, &batch, ReportFormat::Junit))?;
     if global.json {
         let junit = junit.as_ref().map(Destination::name);
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "html": html.name(), "junit": junit}));
     } else {
-        [html].iter().chain(&junit).for_each(|file| _ = output::result(&printable(&file.name())));
+        [html]
+            .iter()
+            .chain(&junit)
+            .for_each(|file| _ = output::result(&printable(&file.name())));
     }
     Ok(Exit::Success)
 }
@@ -41,7 +50,10 @@ impl Destination {
     /// Finds a bad path now, and not after hours of work. A file that is there stays as it is.
     pub(super) fn new(folder: &Path, path: &Path) -> Result<Self, Error> {
         if path.as_os_str() == "-" {
-            return Err(Error::new(ErrorCode::Usage, "a report goes to a file, so give it a name in place of `-`"));
+            return Err(Error::new(
+                ErrorCode::Usage,
+                "a report goes to a file, so give it a name in place of `-`",
+            ));
         }
         let path = folder.join(path);
         let this = Self(std::path::absolute(&path).unwrap_or(path));
@@ -66,7 +78,11 @@ impl Destination {
 
     /// The folder is made each time, since a job may have removed it.
     fn with_folder(&self, write: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-        let written = self.0.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| write());
+        let written = self
+            .0
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| write());
         written.map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", self.name())))
     }
 }

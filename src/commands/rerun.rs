@@ -13,7 +13,10 @@ pub(super) fn rerun(global: &Global, args: &args::Rerun) -> Outcome {
     let which = match args.filter {
         Filter::Selected => Rerun::Selected(args.jobs.iter().map(|job| job.as_str().into()).collect()),
         _ if !args.jobs.is_empty() => {
-            return Err(Error::new(ErrorCode::Usage, "jobs are named only with `rerun selected`"));
+            return Err(Error::new(
+                ErrorCode::Usage,
+                "jobs are named only with `rerun selected`",
+            ));
         }
         Filter::Failed => Rerun::Failed,
         Filter::AcceptanceFailed => Rerun::AcceptanceFailed,

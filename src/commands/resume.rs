@@ -19,5 +19,7 @@ pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Out
     let client = Client::new(settings.clone());
     let (batch, overrides) = (which.to_look_at(&client)?, options.overrides()?);
     let first_seq = client.overview(&batch).wait()?.last_seq + 1;
-    supervise(global, options, settings, first_seq, |handle| handle.resume(&batch, overrides))
+    supervise(global, options, settings, first_seq, |handle| {
+        handle.resume(&batch, overrides)
+    })
 }

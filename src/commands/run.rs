@@ -14,8 +14,15 @@ use crate::{
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
     let plan = || {
-        let plan = args.branch.iter().fold(plan(global, args, &settings)?.protecting(&args.protect), Plan::on_branch);
-        let schema = args.schema.as_ref().map(|file| Plan::read_schema(&global.path(file))).transpose()?;
+        let plan = args.branch.iter().fold(
+            plan(global, args, &settings)?.protecting(&args.protect),
+            Plan::on_branch,
+        );
+        let schema = args
+            .schema
+            .as_ref()
+            .map(|file| Plan::read_schema(&global.path(file)))
+            .transpose()?;
         let clauses = [
             ("review.criteria", args.review.as_ref().map(|criteria| json!(criteria))),
             ("reportSchema", schema),
@@ -25,7 +32,10 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
         for (key, value) in clauses.into_iter().filter_map(|(key, value)| Some((key, value?))) {
             overrides = overrides.set(&format!("acceptanceDefaults.{key}"), &value.to_string())?;
         }
-        let plan = args.pilot.into_iter().fold(plan.with_overrides(&overrides), Plan::pilot);
+        let plan = args
+            .pilot
+            .into_iter()
+            .fold(plan.with_overrides(&overrides), Plan::pilot);
         args.best_of.into_iter().try_fold(plan, Plan::best_of)
     };
     run_plan(global, &args.options, settings.clone(), plan)
@@ -36,7 +46,11 @@ fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error>
     let plan = match &args.plan {
         Some(path) => return read_plan(path, settings),
         None if args.rows.is_some() || args.lines.is_some() => {
-            let of_lines = args.lines.as_ref().map(|file| rows_of_lines(global, file)).transpose()?;
+            let of_lines = args
+                .lines
+                .as_ref()
+                .map(|file| rows_of_lines(global, file))
+                .transpose()?;
             let matrix = of_lines.or(args.rows.as_ref().map(|file| json!(file.to_string_lossy())));
             json!({"matrix": matrix, "promptTemplate": args.prompt, "acceptanceTemplate": contract, "nameTemplate": "{{id}}"})
         }
@@ -54,7 +68,10 @@ fn rows_of_lines(global: &Global, file: &Path) -> Result<serde_json::Value, Erro
         "-" => Plan::read_lines("stdin", std::io::stdin().lock()),
         _ => match std::fs::File::open(global.path(file)) {
             Ok(text) => Plan::read_lines(&name, text),
-            Err(cause) => Err(Error::new(pi_actors::ErrorCode::Plan, format!("cannot read {name}: {cause}"))),
+            Err(cause) => Err(Error::new(
+                pi_actors::ErrorCode::Plan,
+                format!("cannot read {name}: {cause}"),
+            )),
         },
     };
     Ok(lines?.into_iter().map(|line| json!({"vars": {"line": line}})).collect())

@@ -18,11 +18,18 @@ const STARTS: usize = 5;
 
 pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
     if args.detach {
-        let info = if args.on_demand { ensure_served(global)? } else { detach::start()? };
+        let info = if args.on_demand {
+            ensure_served(global)?
+        } else {
+            detach::start()?
+        };
         if global.json {
             output::json(&info);
         } else {
-            output::result(&format!("Serving as process {}. `pi-actors shutdown` ends it.", info.pid));
+            output::result(&format!(
+                "Serving as process {}. `pi-actors shutdown` ends it.",
+                info.pid
+            ));
         }
         return Ok(Exit::Success);
     }
@@ -37,7 +44,11 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
             Err(error) => tracing::error!("the old settings stay: {error}"),
         }
     })?;
-    let mode = if args.on_demand { ServeMode::OnDemand } else { ServeMode::Deployment };
+    let mode = if args.on_demand {
+        ServeMode::OnDemand
+    } else {
+        ServeMode::Deployment
+    };
     let Serving { info, ended, .. } = runtime.handle().serve(mode).wait()?;
     if args.detached {
         detach::announce(Ok(&info));
@@ -59,7 +70,11 @@ pub(super) fn shutdown(global: &Global, drain: bool) -> Outcome {
     if global.json {
         output::json(&json!({"schemaVersion": 1, "wasRunning": was_running}));
     } else {
-        output::result(if was_running { "Stopped." } else { "`serve` was not running." });
+        output::result(if was_running {
+            "Stopped."
+        } else {
+            "`serve` was not running."
+        });
     }
     Ok(Exit::Success)
 }
@@ -69,7 +84,12 @@ pub(super) fn ensure_served(global: &Global) -> Result<ServeInfo, Error> {
     let client = pi_actors::Client::new(global.settings()?);
     let mut words = Vec::from(["serve", "--on-demand", "--detached"].map(OsString::from));
     words.extend(global.place());
-    retrying(ErrorCode::Owned, || client.serving().wait()?.map_or_else(|| detach::start_with(words.clone()), Ok))
+    retrying(ErrorCode::Owned, || {
+        client
+            .serving()
+            .wait()?
+            .map_or_else(|| detach::start_with(words.clone()), Ok)
+    })
 }
 
 /// Makes a call that needs `serve`.
@@ -78,7 +98,8 @@ pub(super) fn served<T>(global: &Global, call: impl Fn() -> Result<T, Error>) ->
 }
 
 fn retrying<T>(passing: ErrorCode, attempt: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
-    let early =
-        (1..STARTS).map(|_| attempt()).find(|result| !result.as_ref().is_err_and(|error| error.code == passing));
+    let early = (1..STARTS)
+        .map(|_| attempt())
+        .find(|result| !result.as_ref().is_err_and(|error| error.code == passing));
     early.unwrap_or_else(attempt)
 }

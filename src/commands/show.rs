@@ -14,11 +14,21 @@ pub(super) fn show(global: &Global, job: &Job, attempt: Option<u32>) -> Outcome 
     let no_attempt = |number| {
         Error::new(
             ErrorCode::NotFound,
-            format!("job {} has no attempt {number}; it has had {}", detail.job.id, detail.attempts.len()),
+            format!(
+                "job {} has no attempt {number}; it has had {}",
+                detail.job.id,
+                detail.attempts.len()
+            ),
         )
     };
     let attempt = attempt
-        .map(|number| detail.attempts.iter().find(|attempt| attempt.number == number).ok_or_else(|| no_attempt(number)))
+        .map(|number| {
+            detail
+                .attempts
+                .iter()
+                .find(|attempt| attempt.number == number)
+                .ok_or_else(|| no_attempt(number))
+        })
         .transpose()?;
     match attempt {
         Some(attempt) if global.json => output::json(attempt),

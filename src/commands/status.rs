@@ -22,5 +22,10 @@ pub(super) fn status(global: &Global, which: &Which) -> Outcome {
 pub(super) fn wait(global: &Global, which: &Which) -> Outcome {
     let client = global.client()?;
     let batch = which.to_look_at(&client)?;
-    Ok(follow(global, &client, &batch, client.overview(&batch).wait()?.last_seq + 1))
+    Ok(follow(
+        global,
+        &client,
+        &batch,
+        client.overview(&batch).wait()?.last_seq + 1,
+    ))
 }

@@ -27,7 +27,9 @@ impl RunOptions {
             let (key, value) = pair
                 .split_once('=')
                 .ok_or_else(|| Error::new(ErrorCode::Usage, format!("--set takes KEY=VALUE, and got `{pair}`")))?;
-            overrides = overrides.set(key, value).map_err(|error| Error::new(error.code, format!("--set {error}")))?;
+            overrides = overrides
+                .set(key, value)
+                .map_err(|error| Error::new(error.code, format!("--set {error}")))?;
         }
         if let Some(model) = &self.model {
             overrides = overrides.set("worker.model", model)?;
@@ -43,7 +45,9 @@ impl RunOptions {
         if self.no_sandbox {
             overrides = overrides.set("sandbox.enabled", "false")?;
         }
-        self.concurrency.iter().try_fold(overrides, |overrides, jobs| overrides.set("concurrency", &jobs.to_string()))
+        self.concurrency.iter().try_fold(overrides, |overrides, jobs| {
+            overrides.set("concurrency", &jobs.to_string())
+        })
     }
 
     /// The project's settings with the flags on top, since those can also move the state folder.
@@ -106,7 +110,11 @@ pub(super) fn supervise(
     open: impl FnOnce(&Handle) -> Reply<BatchId>,
 ) -> Outcome {
     allow_many_open_files();
-    let junit = options.junit.as_ref().map(|path| Destination::new(&global.path("".as_ref()), path)).transpose()?;
+    let junit = options
+        .junit
+        .as_ref()
+        .map(|path| Destination::new(&global.path("".as_ref()), path))
+        .transpose()?;
     let runtime = Runtime::start(settings)?;
     let handle = runtime.handle();
     let signal = signals::stop_on_signals(handle.clone())?;
@@ -126,7 +134,9 @@ pub(super) fn supervise(
             return Ok(Exit::Signal(*number));
         }
     };
-    let BatchStatus { batch_dir, warnings, .. } = handle.overview(&batch).wait()?;
+    let BatchStatus {
+        batch_dir, warnings, ..
+    } = handle.overview(&batch).wait()?;
     if options.detached {
         detach::announce(Ok(&batch));
         detach::redirect(&batch_dir.join("supervisor.log"))
@@ -140,7 +150,10 @@ pub(super) fn supervise(
     if let Some(Err(fault)) = junit.map(|junit| junit.write(&handle, &batch, ReportFormat::Junit)) {
         output::refuse(&fault, false);
     }
-    Ok(signal.get().filter(|_| exit == Exit::NeedsAPerson).map_or(exit, |number| Exit::Signal(*number)))
+    Ok(signal
+        .get()
+        .filter(|_| exit == Exit::NeedsAPerson)
+        .map_or(exit, |number| Exit::Signal(*number)))
 }
 
 /// Shows progress until no supervisor runs the batch, and then how it stands.

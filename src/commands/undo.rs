@@ -21,8 +21,16 @@ pub(super) fn undo(global: &Global, Undo { job, which }: &Undo) -> Outcome {
         let restored = undone.restored.iter().map(|file| format!("Restored {file}"));
         let removed = undone.removed.iter().map(|file| format!("Removed {file}"));
         let left = undone.left.iter().map(|(file, why)| format!("Left {file}: {why}"));
-        let lines: Vec<_> = restored.chain(removed).chain(left).map(|line| one_line(&line, 4096)).collect();
-        output::result(&if lines.is_empty() { "There is nothing to undo.".into() } else { lines.join("\n") });
+        let lines: Vec<_> = restored
+            .chain(removed)
+            .chain(left)
+            .map(|line| one_line(&line, 4096))
+            .collect();
+        output::result(&if lines.is_empty() {
+            "There is nothing to undo.".into()
+        } else {
+            lines.join("\n")
+        });
     }
     Ok(Exit::Success)
 }

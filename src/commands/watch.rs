@@ -34,7 +34,11 @@ pub(super) fn watch(global: &Global, command: WatchCommand) -> Outcome {
             client.inspect_watch(&which.id).wait()?;
             served(global, || which.control(&client, WatchControl::Active))?
         }
-        WatchCommand::Ack { episode, response, until } => {
+        WatchCommand::Ack {
+            episode,
+            response,
+            until,
+        } => {
             let response = serde_json::from_value(response.to_lowercase().into())
                 .map_err(|cause| Error::new(ErrorCode::Usage, cause.to_string()))?;
             let status = client.acknowledge(&episode, response, until.as_deref()).wait()?;
@@ -100,7 +104,11 @@ fn register(global: &Global, watch: &Watch, wait: bool) -> Outcome {
 }
 
 fn show(global: &Global, status: &WatchStatus) {
-    if global.json { output::json(status) } else { _ = output::result(&render::watch(status)) }
+    if global.json {
+        output::json(status)
+    } else {
+        _ = output::result(&render::watch(status))
+    }
 }
 
 fn list(global: &Global, watches: &[WatchStatus]) -> Outcome {
@@ -127,7 +135,10 @@ fn consent(global: &Global, client: &Client, answer: Option<String>) -> Outcome 
             }
             false => "off: no evidence leaves this machine",
         };
-        output::result(&pi_actors::printable(&format!("Consent is {meaning} ({}).", consent.source)));
+        output::result(&pi_actors::printable(&format!(
+            "Consent is {meaning} ({}).",
+            consent.source
+        )));
     }
     Ok(Exit::Success)
 }

@@ -27,7 +27,10 @@ pub(super) fn worker(global: &Global, args: &args::Worker) -> Outcome {
         }
         return Worker::sweep(&settings).map(|_| Exit::Success);
     }
-    let slots = args.slots.or(std::thread::available_parallelism().ok()).unwrap_or(std::num::NonZeroUsize::MIN);
+    let slots = args
+        .slots
+        .or(std::thread::available_parallelism().ok())
+        .unwrap_or(std::num::NonZeroUsize::MIN);
     let worker = Worker::new(settings, slots).with_notes(|note| output::note(&one_line(note, 1000)));
     let worker = args.name.iter().fold(worker, Worker::named);
     super::supervise::allow_many_open_files();
@@ -49,8 +52,14 @@ fn stop_on_signals(worker: Worker) -> Result<(), Error> {
         for number in &mut signals {
             step += if step == 0 && number == SIGINT { 2 } else { 1 };
             let (stop, note): (fn(&Worker), _) = match step {
-                1 => (Worker::drain, "Draining: running attempts finish. Another signal hands them back."),
-                2 => (Worker::interrupt, "Handing the running attempts back. Another signal kills them."),
+                1 => (
+                    Worker::drain,
+                    "Draining: running attempts finish. Another signal hands them back.",
+                ),
+                2 => (
+                    Worker::interrupt,
+                    "Handing the running attempts back. Another signal kills them.",
+                ),
                 _ => (Worker::kill, "Killing the running attempts."),
             };
             stop(&worker);
@@ -66,8 +75,15 @@ fn stop_on_signals(worker: Worker) -> Result<(), Error> {
 fn start_sweeper() -> Result<Child, Error> {
     let start = || {
         let mut sweeper = Command::new(std::env::current_exe()?);
-        sweeper.args(std::env::args_os().skip(1)).args(["--sweep-after", &std::process::id().to_string()]);
-        sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
+        sweeper
+            .args(std::env::args_os().skip(1))
+            .args(["--sweep-after", &std::process::id().to_string()]);
+        sweeper
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
     };
     start().map_err(|cause| Error::new(ErrorCode::Io, format!("cannot start the worker's sweeper: {cause}")))
 }

@@ -15,7 +15,8 @@ struct Page(Vec<String>);
 
 impl Page {
     fn field(&mut self, name: &str, value: Option<impl ToString>) {
-        self.0.extend(value.map(|value| format!("{:16} {}", style(name).dim(), one_line(&value.to_string(), 2000))));
+        self.0
+            .extend(value.map(|value| format!("{:16} {}", style(name).dim(), one_line(&value.to_string(), 2000))));
     }
 
     fn section(&mut self, title: &str, lines: impl IntoIterator<Item = String>) {
@@ -28,8 +29,17 @@ impl Page {
 
     fn checks(&mut self, title: &str, checks: &[Check]) {
         let check = |check: &Check| {
-            let (mark, state) = if check.passed { ("ok  ", "success") } else { ("FAIL", "error") };
-            let line = format!("    {} {}: {}", colour(state).apply_to(mark), check.key, one_line(&check.detail, 1000));
+            let (mark, state) = if check.passed {
+                ("ok  ", "success")
+            } else {
+                ("FAIL", "error")
+            };
+            let line = format!(
+                "    {} {}: {}",
+                colour(state).apply_to(mark),
+                check.key,
+                one_line(&check.detail, 1000)
+            );
             [line, indented(&indented(&check.output))]
         };
         self.section(title, checks.iter().flat_map(check));
@@ -48,7 +58,10 @@ impl Page {
                 20,
             ))],
         );
-        self.section("Report", attempt.report.iter().map(|report| indented(&report_text(report))));
+        self.section(
+            "Report",
+            attempt.report.iter().map(|report| indented(&report_text(report))),
+        );
     }
 }
 
@@ -64,7 +77,10 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Name", Some(&job.name));
     page.field("Proof", job.proof);
     page.field("Claimed because", job.claimed_because.as_ref());
-    page.field("Failure", Some(job.failure_kind).filter(|kind| *kind != FailureKind::None));
+    page.field(
+        "Failure",
+        Some(job.failure_kind).filter(|kind| *kind != FailureKind::None),
+    );
     page.field("Reason", job.reason.as_ref());
     page.field("Doing", job.activity.as_ref());
     page.field("Summary", job.summary.as_ref());
@@ -80,7 +96,10 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Spent", Some(tokens_and_cost(job.usage)));
     page.field("Tokens", job.usage.parts());
     page.field("Metadata", detail.metadata.as_ref());
-    page.field("Files", detail.attempts.last().map(|attempt| attempt.attempt_dir.display()));
+    page.field(
+        "Files",
+        detail.attempts.last().map(|attempt| attempt.attempt_dir.display()),
+    );
     page.section("Tries", job.tries.iter().map(|one| indented(&try_line(one))));
     page.section("Question", [question(job)]);
     page.section("Changed tests", detail.held_diff.iter().map(|diff| indented(diff)));
@@ -88,11 +107,19 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.section("Prompt", [indented(&first_lines(&detail.prompt, MOST_PROMPT_LINES))]);
     let zone = jiff::tz::TimeZone::system();
     let moment = |event: &pi_actors::Event| {
-        format!("    {} {:24} {}", super::time_of_day(event.at, &zone), event.kind, one_line(&event.message, 160))
+        format!(
+            "    {} {:24} {}",
+            super::time_of_day(event.at, &zone),
+            event.kind,
+            one_line(&event.message, 160)
+        )
     };
     page.section("Timeline", detail.timeline.iter().map(moment));
     let judged = |is_a_review| {
-        detail.attempts.iter().rfind(|it| it.status.is_some() && (it.role == Role::Review) == is_a_review)
+        detail
+            .attempts
+            .iter()
+            .rfind(|it| it.status.is_some() && (it.role == Role::Review) == is_a_review)
     };
     if let Some(attempt) = judged(false) {
         page.evidence(attempt);
@@ -113,11 +140,18 @@ pub(crate) fn attempt(attempt: &Attempt) -> String {
     page.field("Model", attempt.model.as_ref());
     page.field("Host", attempt.host.as_ref());
     page.field("Verdict", attempt.status);
-    page.field("Failure", Some(attempt.failure_kind).filter(|kind| *kind != FailureKind::None));
+    page.field(
+        "Failure",
+        Some(attempt.failure_kind).filter(|kind| *kind != FailureKind::None),
+    );
     page.field("Reason", attempt.reason.as_ref());
     page.field(
         "Time",
-        Some(format!("{} from {:.0}", elapsed(attempt.started_at, attempt.finished_at), attempt.started_at)),
+        Some(format!(
+            "{} from {:.0}",
+            elapsed(attempt.started_at, attempt.finished_at),
+            attempt.started_at
+        )),
     );
     page.field("Spent", Some(tokens_and_cost(attempt.usage)));
     page.field("Tokens", attempt.usage.parts());
@@ -153,9 +187,17 @@ fn in_repository(path: &Path, attempt: &Attempt) -> PathBuf {
 fn report_text(report: &JobReport) -> String {
     let mut lines = vec![format!("{}: {}", report.status, report.summary)];
     lines.extend(
-        report.deliverables.iter().map(|made| format!("made {} {}: {}", made.kind, made.path, made.description)),
+        report
+            .deliverables
+            .iter()
+            .map(|made| format!("made {} {}: {}", made.kind, made.path, made.description)),
     );
-    lines.extend(report.evidence.iter().map(|evidence| format!("evidence ({}): {}", evidence.kind, evidence.value)));
+    lines.extend(
+        report
+            .evidence
+            .iter()
+            .map(|evidence| format!("evidence ({}): {}", evidence.kind, evidence.value)),
+    );
     lines.extend(
         report
             .internal_retries
@@ -164,13 +206,22 @@ fn report_text(report: &JobReport) -> String {
     );
     lines.extend(report.user_action_required.iter().map(|need| format!("needs: {need}")));
     lines.extend(report.error.iter().map(|error| format!("error: {error}")));
-    lines.extend(report.data.iter().map(|data| format!("data: {}", one_line(&data.to_string(), 2000))));
+    lines.extend(
+        report
+            .data
+            .iter()
+            .map(|data| format!("data: {}", one_line(&data.to_string(), 2000))),
+    );
     lines.join("\n")
 }
 
 pub(crate) fn entry(entry: &TranscriptEntry) -> String {
     let (label, tone, text) = entry_parts(entry);
-    format!("{:>8}  {}", tone.style().apply_to(label), pi_actors::printable(&text).replace('\n', "\n          "))
+    format!(
+        "{:>8}  {}",
+        tone.style().apply_to(label),
+        pi_actors::printable(&text).replace('\n', "\n          ")
+    )
 }
 
 /// A label, its tone, and a text that is not yet printable.
@@ -193,7 +244,13 @@ fn first_lines(text: &str, most: usize) -> String {
     let kept: Vec<_> = lines
         .by_ref()
         .take(most)
-        .map(|line| if line.len() > 2000 { one_line(line, 2000) } else { line.to_owned() })
+        .map(|line| {
+            if line.len() > 2000 {
+                one_line(line, 2000)
+            } else {
+                line.to_owned()
+            }
+        })
         .collect();
     match lines.count() {
         0 => kept.join("\n"),

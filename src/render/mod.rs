@@ -37,7 +37,12 @@ impl Hints {
         let option = |name: &str, path: &Option<std::path::PathBuf>| {
             Some(format!(" {name} {}", shell_word(&path.as_ref()?.to_string_lossy())))
         };
-        Self([option("-C", &global.project), option("--config", &global.config)].into_iter().flatten().collect())
+        Self(
+            [option("-C", &global.project), option("--config", &global.config)]
+                .into_iter()
+                .flatten()
+                .collect(),
+        )
     }
 
     pub(crate) fn command(&self, words: &str) -> String {
@@ -54,7 +59,9 @@ impl Hints {
 }
 
 pub(crate) fn shell_word(text: &str) -> String {
-    shlex::try_quote(&printable(text)).expect("printable text has no NUL").into_owned()
+    shlex::try_quote(&printable(text))
+        .expect("printable text has no NUL")
+        .into_owned()
 }
 
 /// What a colour means.
@@ -95,11 +102,19 @@ fn colour(state: &str) -> Style {
 }
 
 pub(crate) fn counts(counts: &BTreeMap<JobState, usize>) -> String {
-    counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    counts
+        .iter()
+        .map(|(state, count)| format!("{count} {state}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub(crate) fn cost(dollars: f64) -> String {
-    if dollars >= 1.0 { format!("${dollars:.2}") } else { format!("${dollars:.3}") }
+    if dollars >= 1.0 {
+        format!("${dollars:.2}")
+    } else {
+        format!("${dollars:.3}")
+    }
 }
 
 /// For a column: the cost, marked if it is an estimate.
@@ -108,12 +123,23 @@ pub(crate) fn cost_of(usage: Usage) -> String {
 }
 
 fn tokens_and_cost(usage: Usage) -> String {
-    format!("{} tokens, {}{}", usage.tokens, cost(usage.cost), if usage.estimated { " (estimated)" } else { "" })
+    format!(
+        "{} tokens, {}{}",
+        usage.tokens,
+        cost(usage.cost),
+        if usage.estimated { " (estimated)" } else { "" }
+    )
 }
 
 /// Up to now, if there is no end.
 pub(crate) fn elapsed(from: Timestamp, to: Option<Timestamp>) -> String {
-    seconds(to.unwrap_or_else(Timestamp::now).duration_since(from).as_secs().max(0).unsigned_abs())
+    seconds(
+        to.unwrap_or_else(Timestamp::now)
+            .duration_since(from)
+            .as_secs()
+            .max(0)
+            .unsigned_abs(),
+    )
 }
 
 pub(crate) fn seconds(seconds: u64) -> String {
@@ -125,7 +151,11 @@ pub(crate) fn seconds(seconds: u64) -> String {
 }
 
 fn indented(text: &str) -> String {
-    printable(text).lines().map(|line| format!("    {line}").trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+    printable(text)
+        .lines()
+        .map(|line| format!("    {line}").trim_end().to_owned())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn heading(text: &str) -> String {

@@ -24,26 +24,45 @@ pub(crate) fn plan(plan: &ExpandedPlan) {
                     && value.as_object().is_none_or(|table| !table.is_empty())
             }
         };
-        for (key, value) in job.as_object().into_iter().flatten().filter(|(key, value)| is_said(key, value)) {
+        for (key, value) in job
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| is_said(key, value))
+        {
             writeln!(stdout, "  {key}: {}", text(value))?;
         }
-        writeln!(stdout, "  prompt:\n{}\n", indented(job["prompt"].as_str().unwrap_or_default()))
+        writeln!(
+            stdout,
+            "  prompt:\n{}\n",
+            indented(job["prompt"].as_str().unwrap_or_default())
+        )
     });
-    let rows =
-        plan.rows_from().map(|(job, most)| format!("{job} may add up to {most} more jobs.\n")).unwrap_or_default();
+    let rows = plan
+        .rows_from()
+        .map(|(job, most)| format!("{job} may add up to {most} more jobs.\n"))
+        .unwrap_or_default();
     let most = format!(
         "One job can cost up to {} attempts, beside those after an answer, a crash or a provider's trouble.",
         plan.most_attempts()
     );
     let (shared, all) = plan.shared_bytes();
-    let advice = if shared * 2 < all { " To share more, put a template's variables last." } else { "" };
+    let advice = if shared * 2 < all {
+        " To share more, put a template's variables last."
+    } else {
+        ""
+    };
     let shared = format!(
         "{}% of the prompts' {all} bytes repeat an earlier one's start, which a provider can cache.{advice}\n",
         shared * 100 / all.max(1)
     );
     let rows = if count > 1 { shared + &rows } else { rows };
     let written = written.and_then(|()| {
-        writeln!(stdout, "{rows}{most}\n{count} job{}. Nothing was started.", if count == 1 { "" } else { "s" })
+        writeln!(
+            stdout,
+            "{rows}{most}\n{count} job{}. Nothing was started.",
+            if count == 1 { "" } else { "s" }
+        )
     });
     output::arrived(written.and_then(|()| stdout.flush()));
 }

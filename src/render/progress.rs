@@ -27,7 +27,13 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
         return client
             .events(batch, first_seq)
             .map_while(Result::ok)
-            .filter_map(|event| Some(format!("{} {}", time_of_day(event.at, &zone), line(&event, false, hints)?)))
+            .filter_map(|event| {
+                Some(format!(
+                    "{} {}",
+                    time_of_day(event.at, &zone),
+                    line(&event, false, hints)?
+                ))
+            })
             .for_each(|line| output::note(&line));
     }
     let bar = output::BOARD.get_or_init(|| bar);
@@ -81,8 +87,14 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
     };
     let ending = match (event.kind, &event.job_id) {
         (EventType::JobFinished, _) => {
-            let proof = event.data["proof"].as_str().map(|proof| format!("{proof}, ")).unwrap_or_default();
-            let left = estimate(event).filter(|_| !has_board).map(|left| format!("; {left}")).unwrap_or_default();
+            let proof = event.data["proof"]
+                .as_str()
+                .map(|proof| format!("{proof}, "))
+                .unwrap_or_default();
+            let left = estimate(event)
+                .filter(|_| !has_board)
+                .map(|left| format!("; {left}"))
+                .unwrap_or_default();
             format!(" ({proof}{}){left}", cost_of(spent(event)))
         }
         (EventType::JobBlocked, Some(job)) if event.data["changedTests"].is_array() => {
@@ -93,8 +105,16 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
         }
         _ => String::new(),
     };
-    let style = if event.job_id.is_some() && word != "started" { colour(word) } else { colour("queued") };
-    Some(format!("{:8} {subject}{}{ending}", style.for_stderr().apply_to(word), truncate_str(&event.message, 200, "…")))
+    let style = if event.job_id.is_some() && word != "started" {
+        colour(word)
+    } else {
+        colour("queued")
+    };
+    Some(format!(
+        "{:8} {subject}{}{ending}",
+        style.for_stderr().apply_to(word),
+        truncate_str(&event.message, 200, "…")
+    ))
 }
 
 fn spent(event: &Event) -> Usage {
@@ -103,7 +123,9 @@ fn spent(event: &Event) -> Usage {
 
 /// Nothing, once no job is left.
 fn estimate(event: &Event) -> Option<Estimate> {
-    Estimate::deserialize(&event.data["estimate"]).ok().filter(|left| left.seconds > 0)
+    Estimate::deserialize(&event.data["estimate"])
+        .ok()
+        .filter(|left| left.seconds > 0)
 }
 
 #[derive(Default)]
@@ -145,7 +167,14 @@ impl Board {
 
     fn draw(&self, (rows, columns): (u16, u16)) -> String {
         let room = usize::from(rows).saturating_sub(5).clamp(1, 30);
-        let width = self.busy.keys().take(room).map(|job| job.as_str().len()).max().unwrap_or(0).min(32);
+        let width = self
+            .busy
+            .keys()
+            .take(room)
+            .map(|job| job.as_str().len())
+            .max()
+            .unwrap_or(0)
+            .min(32);
         let row = |(job, (since, activity)): (&JobId, &(Timestamp, String))| {
             let (state, spent) = &self.jobs[job];
             format!(
@@ -156,7 +185,12 @@ impl Board {
             )
         };
         let mut lines: Vec<_> = self.busy.iter().take(room).map(row).collect();
-        lines.extend(self.busy.len().checked_sub(room + 1).map(|more| format!("… and {} more", more + 1)));
+        lines.extend(
+            self.busy
+                .len()
+                .checked_sub(room + 1)
+                .map(|more| format!("… and {} more", more + 1)),
+        );
         lines.extend(self.throttle.clone());
         let left = self.left.map(|left| format!("; {left}")).unwrap_or_default();
         let counts: Vec<_> = self
@@ -166,7 +200,12 @@ impl Board {
             .map(|(state, count)| format!("{count} {state}"))
             .collect();
         lines.extend(self.started.map(|started| {
-            format!("{}; {}, {}{left}", counts.join(", "), elapsed(started, None), cost_of(self.spent))
+            format!(
+                "{}; {}, {}{left}",
+                counts.join(", "),
+                elapsed(started, None),
+                cost_of(self.spent)
+            )
         }));
         lines
             .iter()

@@ -9,12 +9,22 @@ use super::{Hints, colour, cost_of, counts, elapsed, indented, question, tokens_
 const MOST_QUIET_JOBS: usize = 40;
 
 pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
-    let width = batch.jobs.iter().map(|job| job.id.as_str().len()).max().unwrap_or(0).min(32);
+    let width = batch
+        .jobs
+        .iter()
+        .map(|job| job.id.as_str().len())
+        .max()
+        .unwrap_or(0)
+        .min(32);
     let mut jobs: Vec<_> = batch.jobs.iter().collect();
     jobs.sort_by_key(|job| rank(job));
     let shown = jobs.iter().filter(|job| rank(job) < 5).count() + MOST_QUIET_JOBS;
     let mut lines: Vec<_> = jobs.iter().take(shown).map(|job| describe(job, width, hints)).collect();
-    lines.extend(jobs.len().checked_sub(shown + 1).map(|more| format!("… and {} more", more + 1)));
+    lines.extend(
+        jobs.len()
+            .checked_sub(shown + 1)
+            .map(|more| format!("… and {} more", more + 1)),
+    );
 
     let state = batch.status.to_string();
     let time = if batch.status.has_ended() || batch.status == BatchState::Running {
@@ -22,14 +32,22 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
     } else {
         String::new()
     };
-    let proofs = batch.proof_tally().map(|proofs| format!("; {proofs}")).unwrap_or_default();
+    let proofs = batch
+        .proof_tally()
+        .map(|proofs| format!("; {proofs}"))
+        .unwrap_or_default();
     lines.push(format!(
         "\n{} {} ({}): {}{time}{proofs}; {}",
         colour(&state).bold().apply_to(&state),
         one_line(&batch.batch_name, 80),
         batch.batch_id,
         counts(&batch.counts),
-        tokens_and_cost(batch.usage) + &batch.usage.cache_share().map(|share| format!("; {share}")).unwrap_or_default(),
+        tokens_and_cost(batch.usage)
+            + &batch
+                .usage
+                .cache_share()
+                .map(|share| format!("; {share}"))
+                .unwrap_or_default(),
     ));
     lines.extend(batch.message.iter().map(|message| indented(message)));
     lines.extend(
@@ -39,18 +57,51 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
             .map(|note| format!("    The rest takes {note}.")),
     );
     lines.extend(
-        batch.branch_refusals.iter().map(|why| format!("    {} {}", style("warning:").yellow(), one_line(why, 1000))),
+        batch
+            .branch_refusals
+            .iter()
+            .map(|why| format!("    {} {}", style("warning:").yellow(), one_line(why, 1000))),
     );
-    lines.extend(batch.stored_controls.iter().map(|control| format!("Stored: {}", one_line(control, 300))));
-    let goes_on = if batch.reason == Some(PauseReason::Outage) { "It tries again" } else { "It goes on by itself" };
+    lines.extend(
+        batch
+            .stored_controls
+            .iter()
+            .map(|control| format!("Stored: {}", one_line(control, 300))),
+    );
+    let goes_on = if batch.reason == Some(PauseReason::Outage) {
+        "It tries again"
+    } else {
+        "It goes on by itself"
+    };
     lines.extend(batch.resume_at.map(|at| format!("    {goes_on} at {at:.0}.")));
-    let troubles = batch.provider_trouble.iter().filter(|_| batch.status == BatchState::Running);
-    lines.extend(troubles.map(ToString::to_string).chain(batch.model_lines()).map(|line| indented(&line)));
+    let troubles = batch
+        .provider_trouble
+        .iter()
+        .filter(|_| batch.status == BatchState::Running);
+    lines.extend(
+        troubles
+            .map(ToString::to_string)
+            .chain(batch.model_lines())
+            .map(|line| indented(&line)),
+    );
     lines.extend(batch.throttle.iter().map(|(model, last)| {
-        indented(&format!("throttle: up to {} calls at once to {model}; {}", last.window, last.reason))
+        indented(&format!(
+            "throttle: up to {} calls at once to {model}; {}",
+            last.window, last.reason
+        ))
     }));
-    lines.extend(batch.decisions.iter().map(|decision| indented(&format!("manager: {decision}"))));
-    lines.extend(batch.branch.iter().map(|branch| format!("Branch: {}", one_line(branch, 300))));
+    lines.extend(
+        batch
+            .decisions
+            .iter()
+            .map(|decision| indented(&format!("manager: {decision}"))),
+    );
+    lines.extend(
+        batch
+            .branch
+            .iter()
+            .map(|branch| format!("Branch: {}", one_line(branch, 300))),
+    );
     lines.push(format!("Files: {}", one_line(&batch.batch_dir.to_string_lossy(), 4096)));
     let report = batch.batch_dir.join("report.html");
     let is_current = batch.status.has_ended() && report.exists();
@@ -74,29 +125,60 @@ pub(crate) fn rank(job: &JobStatus) -> u8 {
 
 fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
     let state = job.status.to_string();
-    let doing =
-        job.activity.as_ref().map(|activity| if job.slow { format!("slow: {activity}") } else { activity.clone() });
+    let doing = job.activity.as_ref().map(|activity| {
+        if job.slow {
+            format!("slow: {activity}")
+        } else {
+            activity.clone()
+        }
+    });
     let gist = match job.status {
         JobState::Error => {
-            format!("{}, {}", job.failure_kind, if job.retryable { "retryable" } else { "not retryable as it is" })
+            format!(
+                "{}, {}",
+                job.failure_kind,
+                if job.retryable {
+                    "retryable"
+                } else {
+                    "not retryable as it is"
+                }
+            )
         }
         JobState::Success => job.summary.clone().unwrap_or_default(),
         JobState::Parked if job.question.is_some() => String::new(),
         _ => doing.or(job.reason.clone()).unwrap_or_default(),
     };
-    let attempts = if job.attempts > 1 { format!(", {} attempts", job.attempts) } else { String::new() };
-    let host = job.host.as_ref().map(|host| format!(", on {}", one_line(host, 40))).unwrap_or_default();
+    let attempts = if job.attempts > 1 {
+        format!(", {} attempts", job.attempts)
+    } else {
+        String::new()
+    };
+    let host = job
+        .host
+        .as_ref()
+        .map(|host| format!(", on {}", one_line(host, 40)))
+        .unwrap_or_default();
     let proof = job.proof.map(|proof| format!("{proof}, ")).unwrap_or_default();
     let spent = job
         .started_at
-        .map(|start| format!("({proof}{}, {}{attempts}{host})", elapsed(start, job.finished_at), cost_of(job.usage)))
+        .map(|start| {
+            format!(
+                "({proof}{}, {}{attempts}{host})",
+                elapsed(start, job.finished_at),
+                cost_of(job.usage)
+            )
+        })
         .unwrap_or_default();
     let head = format!(
         "{:8} {:width$}  {} {}",
         colour(&state).apply_to(&state),
         job.id,
         one_line(&gist, 100),
-        if job.proof == Some(Proof::Claimed) { style(spent).yellow() } else { style(spent).dim() }
+        if job.proof == Some(Proof::Claimed) {
+            style(spent).yellow()
+        } else {
+            style(spent).dim()
+        }
     );
     let mut lines = vec![head.trim_end().to_owned()];
     if job.status == JobState::Error {
@@ -117,21 +199,27 @@ fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
     }
     if job.can_be_applied {
         let [diff, apply] = ["diff", "apply"].map(|verb| hints.command(&format!("{verb} {}", job.id)));
-        lines.push(indented(&format!("Its change is not in your checkout. See it: {diff}. Take it: {apply}")));
+        lines.push(indented(&format!(
+            "Its change is not in your checkout. See it: {diff}. Take it: {apply}"
+        )));
     }
     let tries = job.tries.iter().filter(|_| job.status != JobState::Success);
     lines.extend(tries.map(|one| indented(&try_line(one))));
     lines.extend(job.question.iter().map(|_| question(job)));
     lines.extend(
-        job.warnings.iter().map(|warning| format!("    {} {}", style("warning:").yellow(), one_line(warning, 400))),
+        job.warnings
+            .iter()
+            .map(|warning| format!("    {} {}", style("warning:").yellow(), one_line(warning, 400))),
     );
     lines.join("\n")
 }
 
 /// The commands that move the batch on.
 pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
-    let asking =
-        batch.jobs.iter().filter(|job| matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)));
+    let asking = batch
+        .jobs
+        .iter()
+        .filter(|job| matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)));
     let answers = asking.flat_map(|job| {
         let command = |label: &str, verb: &str, rest: &str| {
             format!("{label}: {}", hints.command(&format!("{verb} {}{rest}", job.id)))
@@ -146,9 +234,15 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
         }
     });
     let after = |control| format!("{} && {}", hints.command(control), hints.command("resume"));
-    let has_failures = batch.jobs.iter().any(|job| job.status != JobState::Success && !job.rejected);
-    let raised: String =
-        batch.suggested_budget.iter().map(|setting| format!(" --set {}", one_line(setting, 60))).collect();
+    let has_failures = batch
+        .jobs
+        .iter()
+        .any(|job| job.status != JobState::Success && !job.rejected);
+    let raised: String = batch
+        .suggested_budget
+        .iter()
+        .map(|setting| format!(" --set {}", one_line(setting, 60)))
+        .collect();
     let onward = match batch.status {
         state if state.has_ended() && !batch.stored_controls.is_empty() => {
             Some(format!("Go on: {}", hints.command("resume")))

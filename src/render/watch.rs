@@ -25,10 +25,15 @@ pub(crate) fn watch_remarks(watch: &WatchStatus) -> impl Iterator<Item = String>
 
 pub(crate) fn watches(watches: &[WatchStatus]) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(["WATCH", "STATE", "UNSETTLED", "OWNER", "TARGET"]);
+    table
+        .load_style(presets::NOTHING)
+        .set_header(["WATCH", "STATE", "UNSETTLED", "OWNER", "TARGET"]);
     for watch in watches {
         let unsettled = watch.episodes.iter().filter(|episode| !episode.state.is_settled());
-        let kinds = unsettled.map(|episode| episode.kind.to_string()).collect::<Vec<_>>().join(", ");
+        let kinds = unsettled
+            .map(|episode| episode.kind.to_string())
+            .collect::<Vec<_>>()
+            .join(", ");
         table.add_row([
             watch.watch_id.clone(),
             standing(watch),
@@ -48,23 +53,41 @@ pub(crate) fn watch(watch: &WatchStatus) -> String {
         _ => "unknown",
     };
     let (id, state) = (&watch.watch_id, colour(tone).bold().apply_to(standing(watch)));
-    let mut lines = vec![format!("{id}: {state} ({} {})", watch.kind, one_line(&watch.target, 300))];
+    let mut lines = vec![format!(
+        "{id}: {state} ({} {})",
+        watch.kind,
+        one_line(&watch.target, 300)
+    )];
     let opinion = watch.semantic.as_ref().map(|review| {
-        let answers: Vec<_> = review.answers.iter().map(|(question, yes)| format!("{question} {yes:.2}")).collect();
+        let answers: Vec<_> = review
+            .answers
+            .iter()
+            .map(|(question, yes)| format!("{question} {yes:.2}"))
+            .collect();
         let model = review.model.as_deref().unwrap_or_default();
-        review
-            .unavailable
-            .as_ref()
-            .map_or_else(|| format!("{} ({model})", answers.join(", ")), |why| format!("none, because {why}"))
+        review.unavailable.as_ref().map_or_else(
+            || format!("{} ({model})", answers.join(", ")),
+            |why| format!("none, because {why}"),
+        )
     });
     let facts = [
         ("Objective", watch.objective.clone()),
         ("Degraded", watch.health_reason.clone()),
         ("Deadline", watch.deadline_at.map(|at| format!("{at:.0}"))),
         ("Semantic review", opinion),
-        ("Result", watch.result.as_ref().map(|card| format!("{}, at {:.0}", card.summary, card.at))),
+        (
+            "Result",
+            watch
+                .result
+                .as_ref()
+                .map(|card| format!("{}, at {:.0}", card.summary, card.at)),
+        ),
     ];
-    lines.extend(facts.into_iter().filter_map(|(name, fact)| Some(format!("    {name}: {}", one_line(&fact?, 600)))));
+    lines.extend(
+        facts
+            .into_iter()
+            .filter_map(|(name, fact)| Some(format!("    {name}: {}", one_line(&fact?, 600)))),
+    );
     if !watch.episodes.is_empty() {
         lines.push(heading("Episodes"));
         lines.extend(watch.episodes.iter().map(episode));
@@ -80,8 +103,20 @@ pub(crate) fn watch(watch: &WatchStatus) -> String {
 }
 
 fn episode(episode: &Episode) -> String {
-    let routes: Vec<_> = episode.routes.iter().map(|(route, delivery)| format!("{route} {delivery}")).collect();
-    let until = episode.defer_until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+    let routes: Vec<_> = episode
+        .routes
+        .iter()
+        .map(|(route, delivery)| format!("{route} {delivery}"))
+        .collect();
+    let until = episode
+        .defer_until
+        .map(|until| format!(" until {until:.0}"))
+        .unwrap_or_default();
     let about = style(format!("({}{until}; wake: {})", episode.state, routes.join(", "))).dim();
-    format!("    {} {}: {} {about}", episode.episode_id, episode.kind, one_line(&episode.summary, 400))
+    format!(
+        "    {} {}: {} {about}",
+        episode.episode_id,
+        episode.kind,
+        one_line(&episode.summary, 400)
+    )
 }

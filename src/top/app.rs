@@ -148,7 +148,10 @@ impl App {
                 self.arrange();
             }
             Input::Transcript { job, from, entries } => {
-                if let Some((_, pager)) = self.page.as_mut().filter(|(page, _)| *page == Page::Transcript(job.clone()))
+                if let Some((_, pager)) = self
+                    .page
+                    .as_mut()
+                    .filter(|(page, _)| *page == Page::Transcript(job.clone()))
                 {
                     let passage = |entry| {
                         let (label, tone, text) = entry_parts(entry);
@@ -228,8 +231,9 @@ impl App {
             KeyCode::Left | KeyCode::Right if self.page.is_none() => {
                 let batches = &self.others.batches;
                 let at = batches.iter().position(|id| *id == self.snapshot.batch.batch_id);
-                let next =
-                    at.map_or(Some(0), |at| at.checked_add_signed(if code == KeyCode::Left { 1 } else { -1 }))?;
+                let next = at.map_or(Some(0), |at| {
+                    at.checked_add_signed(if code == KeyCode::Left { 1 } else { -1 })
+                })?;
                 return Some(Effect::Read(ReadRequest::Batch(batches.get(next)?.clone())));
             }
             KeyCode::Char('p') => return self.pause(),
@@ -243,13 +247,32 @@ impl App {
         if let Some((_, pager)) = &mut self.page {
             return pager.scroll(by);
         }
-        self.cursor = self.cursor.saturating_add_signed(by).min(self.rows.len().saturating_sub(1));
-        self.chosen = self.job_at(self.cursor).filter(|_| by != isize::MIN).map(|job| job.id.clone());
+        self.cursor = self
+            .cursor
+            .saturating_add_signed(by)
+            .min(self.rows.len().saturating_sub(1));
+        self.chosen = self
+            .job_at(self.cursor)
+            .filter(|_| by != isize::MIN)
+            .map(|job| job.id.clone());
     }
 
     fn open(&mut self, page: Option<Page>) -> Option<Effect> {
-        let job = if let Some(Page::Transcript(job)) = &page { Some(job.clone()) } else { None };
-        self.page = page.map(|page| (page, if job.is_some() { Pager::default() } else { Pager::at_the_top() }));
+        let job = if let Some(Page::Transcript(job)) = &page {
+            Some(job.clone())
+        } else {
+            None
+        };
+        self.page = page.map(|page| {
+            (
+                page,
+                if job.is_some() {
+                    Pager::default()
+                } else {
+                    Pager::at_the_top()
+                },
+            )
+        });
         self.fill_page();
         Some(Effect::Read(match &self.page {
             Some((Page::Diff(job), _)) => ReadRequest::Diff(job.clone()),
@@ -269,28 +292,59 @@ impl App {
     fn pause(&mut self) -> Option<Effect> {
         let batch = &self.snapshot.batch;
         if batch.status.has_ended() {
-            self.notice = Some((Tone::Warning, "The batch has ended, so there is nothing to pause.".into()));
+            self.notice = Some((
+                Tone::Warning,
+                "The batch has ended, so there is nothing to pause.".into(),
+            ));
             return None;
         }
-        Some(Effect::Act(if batch.reason == Some(PauseReason::User) { Action::Start } else { Action::Pause }))
+        Some(Effect::Act(if batch.reason == Some(PauseReason::User) {
+            Action::Start
+        } else {
+            Action::Pause
+        }))
     }
 
     /// Says at once what cannot work, so that no one types an answer for nothing.
     fn begin(&mut self, letter: char) {
         let Some(job) = self.job() else { return };
         let (id, state) = (job.id.clone(), job.status);
-        let text = self.unsent.clone().filter(|(job, _)| *job == id).map(|(_, text)| text).unwrap_or_default();
+        let text = self
+            .unsent
+            .clone()
+            .filter(|(job, _)| *job == id)
+            .map(|(_, text)| text)
+            .unwrap_or_default();
         let asks = matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog));
-        let is_stuck = matches!(state, JobState::Error | JobState::Aborted | JobState::Parked | JobState::Quarantined);
+        let is_stuck = matches!(
+            state,
+            JobState::Error | JobState::Aborted | JobState::Parked | JobState::Quarantined
+        );
         let (action, applies, otherwise) = match letter {
             'a' => (Action::Answer(id.clone(), text), asks, "has asked nothing"),
-            'A' => (Action::Accept(id.clone()), !job.changed_tests.is_empty(), "has no work that is held"),
-            's' => (Action::Steer(id.clone(), text), job.activity.is_some(), "has no pi to steer"),
+            'A' => (
+                Action::Accept(id.clone()),
+                !job.changed_tests.is_empty(),
+                "has no work that is held",
+            ),
+            's' => (
+                Action::Steer(id.clone(), text),
+                job.activity.is_some(),
+                "has no pi to steer",
+            ),
             'c' => (Action::Cancel(id.clone()), !state.has_ended(), "has ended already"),
             'v' => (Action::Revise(id.clone(), text), state.has_ended(), "has not ended"),
-            'x' => (Action::Reject(id.clone()), job.commit.is_some(), "has nothing on a branch"),
+            'x' => (
+                Action::Reject(id.clone()),
+                job.commit.is_some(),
+                "has nothing on a branch",
+            ),
             // A try runs again only through its job.
-            _ => (Action::Retry(id.as_str().split('+').next().unwrap_or_default().into()), is_stuck, "has not failed"),
+            _ => (
+                Action::Retry(id.as_str().split('+').next().unwrap_or_default().into()),
+                is_stuck,
+                "has not failed",
+            ),
         };
         match applies {
             true => self.prompt = Some(Prompt::Action(action)),

@@ -57,7 +57,13 @@ pub(super) fn draw(frame: &mut Frame<'_>, app: &mut App, now: Timestamp) {
                 Page::Help => ("keys".into(), ""),
             };
             let (rows, place) = pager.view(width, height);
-            pane(frame, areas[0], title, place, if rows.is_empty() { vec![none.dim().into()] } else { rows });
+            pane(
+                frame,
+                areas[0],
+                title,
+                place,
+                if rows.is_empty() { vec![none.dim().into()] } else { rows },
+            );
             app.window.1 = height.max(1);
         }
         None => jobs(frame, areas[0], app, now),
@@ -82,8 +88,15 @@ fn pane(frame: &mut Frame<'_>, area: Rect, title: String, place: String, rows: V
 fn panes(app: &App, width: usize, height: usize) -> Vec<(String, Vec<Line<'static>>)> {
     let is_answering = matches!(app.prompt, Some(Prompt::Action(Action::Answer(..))));
     let detail = app.job().map(|job| {
-        let mut rows: Vec<_> = lines::detail(job).iter().flat_map(|passage| passage.rows(width)).collect();
-        let room = if is_answering { rows.len().min(height.saturating_sub(4)) } else { DETAIL_ROWS };
+        let mut rows: Vec<_> = lines::detail(job)
+            .iter()
+            .flat_map(|passage| passage.rows(width))
+            .collect();
+        let room = if is_answering {
+            rows.len().min(height.saturating_sub(4))
+        } else {
+            DETAIL_ROWS
+        };
         // A question ends with what is asked, and its choices.
         if job.question.is_some() && rows.len() > room {
             rows = lines::detail(job)[0].rows(width);
@@ -91,18 +104,38 @@ fn panes(app: &App, width: usize, height: usize) -> Vec<(String, Vec<Line<'stati
         }
         // Always as high, so that the list does not jump as the cursor moves.
         rows.resize(room, Line::default());
-        let attempts = if job.attempts > 1 { format!(", attempt {}", job.attempts) } else { String::new() };
+        let attempts = if job.attempts > 1 {
+            format!(", attempt {}", job.attempts)
+        } else {
+            String::new()
+        };
         let proof = job.proof.map(|proof| format!(", {proof}")).unwrap_or_default();
-        let accept = if job.changed_tests.is_empty() { "" } else { " (A accepts it)" };
+        let accept = if job.changed_tests.is_empty() {
+            ""
+        } else {
+            " (A accepts it)"
+        };
         (format!("{}: {}{proof}{attempts}{accept}", job.id, job.status), rows)
     });
     let side = |name: &str, key: char, passages: Vec<Passage>| {
         let first_row = |passage: &Passage| {
-            let text = cut(&one_line(&passage.text.replace('\n', "; "), 1000), width.saturating_sub(10));
-            Passage { text, ..passage.clone() }.rows(width).swap_remove(0)
+            let text = cut(
+                &one_line(&passage.text.replace('\n', "; "), 1000),
+                width.saturating_sub(10),
+            );
+            Passage {
+                text,
+                ..passage.clone()
+            }
+            .rows(width)
+            .swap_remove(0)
         };
         let more = passages.len().saturating_sub(SIDE_ROWS);
-        let title = if more > 0 { format!("{name} ({more} more: {key})") } else { format!("{name} ({key})") };
+        let title = if more > 0 {
+            format!("{name} ({more} more: {key})")
+        } else {
+            format!("{name} ({key})")
+        };
         (title, passages.iter().take(SIDE_ROWS).map(first_row).collect())
     };
     let mut panes: Vec<_> = detail.into_iter().collect();
@@ -120,10 +153,23 @@ fn jobs(frame: &mut Frame<'_>, area: Rect, app: &mut App, now: Timestamp) {
     app.window = (first, height);
     let shown: Vec<_> = (first..first + height).map_while(|row| app.job_at(row)).collect();
     let width = usize::from(area.width);
-    let ids = shown.iter().map(|job| job.id.as_str().len()).max().unwrap_or(0).min(width / 3);
-    let states = shown.iter().map(|job| job.status.to_string().len()).max().unwrap_or(0).max("success".len());
+    let ids = shown
+        .iter()
+        .map(|job| job.id.as_str().len())
+        .max()
+        .unwrap_or(0)
+        .min(width / 3);
+    let states = shown
+        .iter()
+        .map(|job| job.status.to_string().len())
+        .max()
+        .unwrap_or(0)
+        .max("success".len());
     let row = |(job, row): (&&JobStatus, usize)| {
-        let time = job.started_at.map(|start| elapsed(start, job.finished_at.or(Some(now)))).unwrap_or_default();
+        let time = job
+            .started_at
+            .map(|start| elapsed(start, job.finished_at.or(Some(now))))
+            .unwrap_or_default();
         let spent = job.started_at.map(|_| cost_of(job.usage)).unwrap_or_default();
         let mut line = Line::from(vec![
             Span::styled(format!("{:states$}", job.status), lines::state(job.status).style),
@@ -132,7 +178,11 @@ fn jobs(frame: &mut Frame<'_>, area: Rect, app: &mut App, now: Timestamp) {
         ]);
         let room = width.saturating_sub(line.width());
         line.push_span(format!("{}{:room$}", cut(&lines::gist(job), room), ""));
-        if row == app.cursor { Line::from(line.to_string()).reversed() } else { line }
+        if row == app.cursor {
+            Line::from(line.to_string()).reversed()
+        } else {
+            line
+        }
     };
     let rows = shown.iter().zip(first..).map(row).collect();
     let title = match app.filter.as_str() {
@@ -140,8 +190,14 @@ fn jobs(frame: &mut Frame<'_>, area: Rect, app: &mut App, now: Timestamp) {
         filter => format!("jobs with `{}`", one_line(filter, 30)),
     };
     let batches = &app.others.batches;
-    let batch = batches.iter().rev().position(|id| *id == app.snapshot.batch.batch_id).filter(|_| batches.len() > 1);
-    let batch = batch.map(|at| format!("; ← batch {} of {} →", at + 1, batches.len())).unwrap_or_default();
+    let batch = batches
+        .iter()
+        .rev()
+        .position(|id| *id == app.snapshot.batch.batch_id)
+        .filter(|_| batches.len() > 1);
+    let batch = batch
+        .map(|at| format!("; ← batch {} of {} →", at + 1, batches.len()))
+        .unwrap_or_default();
     let place = format!("{} of {}{batch}", app.rows.len().min(app.cursor + 1), app.rows.len());
     pane(frame, area, title, place, rows);
 }
@@ -157,11 +213,20 @@ fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
         }
         vec![Line::from(vec![label.bold(), shown.into()])]
     };
-    let told =
-        |tone, text: &str| wrap(text, width).into_iter().take(3).map(|row| Line::styled(row, paint(tone))).collect();
+    let told = |tone, text: &str| {
+        wrap(text, width)
+            .into_iter()
+            .take(3)
+            .map(|row| Line::styled(row, paint(tone)))
+            .collect()
+    };
     let is_paused = app.snapshot.batch.reason == Some(PauseReason::User);
-    let keys =
-        |keys: &str| told(Tone::Quiet, &cut(&keys.replace("pause", if is_paused { "go on" } else { "pause" }), width));
+    let keys = |keys: &str| {
+        told(
+            Tone::Quiet,
+            &cut(&keys.replace("pause", if is_paused { "go on" } else { "pause" }), width),
+        )
+    };
     let name = |job: &pi_actors::JobId| cut(job.as_str(), width / 3);
     match (&app.prompt, &app.notice, &app.fault) {
         (Some(Prompt::Action(Action::Answer(job, text))), ..) => typing(format!("Answer {}: ", name(job)), text),

@@ -32,7 +32,11 @@ fn labelled(label: &str, rest: impl IntoIterator<Item = Span<'static>>) -> Line<
 pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, width: usize) -> Vec<Line<'static>> {
     let room = width.saturating_sub(LABEL);
     let is_timed = batch.status.has_ended() || batch.status == BatchState::Running;
-    let time = if is_timed { elapsed(batch.started_at, batch.finished_at.or(Some(now))) } else { String::new() };
+    let time = if is_timed {
+        elapsed(batch.started_at, batch.finished_at.or(Some(now)))
+    } else {
+        String::new()
+    };
     let title = Line::from(vec![
         state(batch.status).bold(),
         format!(" {} ", one_line(&batch.batch_name, 30)).bold(),
@@ -45,9 +49,13 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
         JobState::Queued => 3,
         _ => 0,
     });
-    let counts =
-        counts.into_iter().flat_map(|(job_state, count)| [format!("{count} ").into(), state(job_state), "  ".into()]);
-    let proofs = batch.proofs.iter().flat_map(|(proof, count)| [format!("{count} ").into(), state(proof), "  ".into()]);
+    let counts = counts
+        .into_iter()
+        .flat_map(|(job_state, count)| [format!("{count} ").into(), state(job_state), "  ".into()]);
+    let proofs = batch
+        .proofs
+        .iter()
+        .flat_map(|(proof, count)| [format!("{count} ").into(), state(proof), "  ".into()]);
 
     let of = |limit: Option<String>| limit.map_or_else(String::new, |limit| format!(" of {limit}"));
     let mut spent = vec![
@@ -59,42 +67,65 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
             of(budget.tokens.map(|tokens| tokens.to_string()))
         ),
     ];
-    spent
-        .extend(budget.time.map(|time| format!("{} of {}", seconds(budget.worked.as_secs()), seconds(time.as_secs()))));
+    spent.extend(
+        budget
+            .time
+            .map(|time| format!("{} of {}", seconds(budget.worked.as_secs()), seconds(time.as_secs()))),
+    );
     let shares = [
         budget.cost.map(|limit| budget.spent.cost / limit),
         budget.tokens.map(|limit| budget.spent.tokens as f64 / limit as f64),
         budget.time.map(|limit| budget.worked.div_duration_f64(limit)),
     ];
     let nearest = shares.into_iter().flatten().reduce(f64::max);
-    let spent = [spent.join(", ").into()].into_iter().chain(nearest.map_or_else(|| vec!["; no budget".dim()], gauge));
+    let spent = [spent.join(", ").into()]
+        .into_iter()
+        .chain(nearest.map_or_else(|| vec!["; no budget".dim()], gauge));
 
     let mut lines = vec![title, labelled("jobs", counts.chain(proofs)), labelled("spent", spent)];
     lines.extend(batch.throttle.iter().take(2).map(|(model, last)| {
         let window = format!("{} at once ", last.window);
-        let rest =
-            cut(&one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE), room.saturating_sub(window.len()));
+        let rest = cut(
+            &one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE),
+            room.saturating_sub(window.len()),
+        );
         labelled("throttle", [window.into(), rest.dim()])
     }));
     lines.extend(batch.estimate_note().map(|note| labelled("left", [note.into()])));
     let stored = (!batch.stored_controls.is_empty()).then(|| ("stored", batch.stored_controls.join(", ")));
-    let notes = stored.into_iter().chain(batch.branch_refusals.last().map(|why| ("branch", why.clone())));
+    let notes = stored
+        .into_iter()
+        .chain(batch.branch_refusals.last().map(|why| ("branch", why.clone())));
     lines.extend(notes.map(|(label, note)| labelled(label, [cut(&one_line(&note, LONGEST_LINE), room).yellow()])));
-    let troubles = batch.provider_trouble.iter().take(2).filter(|_| batch.status == BatchState::Running);
-    lines.extend(
-        troubles
-            .map(|trouble| labelled("provider", [cut(&one_line(&trouble.to_string(), LONGEST_LINE), room).yellow()])),
-    );
-    let until = batch.resume_at.map(|at| elapsed(now, Some(at))).map(|left| match batch.reason {
-        Some(PauseReason::Outage) => format!("next try in {left}: "),
-        _ => format!("for {left} more: "),
-    });
+    let troubles = batch
+        .provider_trouble
+        .iter()
+        .take(2)
+        .filter(|_| batch.status == BatchState::Running);
+    lines.extend(troubles.map(|trouble| {
+        labelled(
+            "provider",
+            [cut(&one_line(&trouble.to_string(), LONGEST_LINE), room).yellow()],
+        )
+    }));
+    let until = batch
+        .resume_at
+        .map(|at| elapsed(now, Some(at)))
+        .map(|left| match batch.reason {
+            Some(PauseReason::Outage) => format!("next try in {left}: "),
+            _ => format!("for {left} more: "),
+        });
     let until = until.unwrap_or_default();
     let interrupted =
         (batch.status == BatchState::Interrupted).then_some("no supervisor runs it; `pi-actors resume` goes on");
     let why = batch.message.as_deref().or(interrupted);
-    let why = why.into_iter().flat_map(|why| wrap(&format!("{until}{}", one_line(why, LONGEST_LINE)), room));
-    lines.extend(why.zip(["held", ""]).map(|(row, label)| labelled(label, [row.yellow()])));
+    let why = why
+        .into_iter()
+        .flat_map(|why| wrap(&format!("{until}{}", one_line(why, LONGEST_LINE)), room));
+    lines.extend(
+        why.zip(["held", ""])
+            .map(|(row, label)| labelled(label, [row.yellow()])),
+    );
     lines
 }
 
@@ -129,17 +160,32 @@ pub(super) fn gist(job: &JobStatus) -> String {
 pub(super) fn detail(job: &JobStatus) -> Vec<Passage> {
     let brief = |label, tone, text: &String| Passage::new(label, tone, one_line(text, 2000));
     let mut passages = Vec::new();
-    passages.extend(job.question.iter().map(|_| Passage::new("asks", Tone::Warning, question_text(job))));
+    passages.extend(
+        job.question
+            .iter()
+            .map(|_| Passage::new("asks", Tone::Warning, question_text(job))),
+    );
     passages.extend(job.activity.iter().map(|activity| brief("doing", Tone::Busy, activity)));
     passages.extend(job.reason.iter().map(|reason| match job.status {
         JobState::Error => brief("failed", Tone::Bad, &format!("{}: {reason}", job.failure_kind)),
         _ => brief("because", Tone::Quiet, reason),
     }));
-    passages.extend(job.claimed_because.iter().map(|why| brief("claimed", Tone::Warning, why)));
-    passages.extend(job.warnings.iter().map(|warning| brief("warning", Tone::Warning, warning)));
+    passages.extend(
+        job.claimed_because
+            .iter()
+            .map(|why| brief("claimed", Tone::Warning, why)),
+    );
+    passages.extend(
+        job.warnings
+            .iter()
+            .map(|warning| brief("warning", Tone::Warning, warning)),
+    );
     passages.extend(job.commit.iter().map(|commit| brief("landed", Tone::Good, commit)));
     passages.extend(
-        job.summary.iter().filter(|_| job.question.is_none()).map(|summary| brief("said", Tone::Quiet, summary)),
+        job.summary
+            .iter()
+            .filter(|_| job.question.is_none())
+            .map(|summary| brief("said", Tone::Quiet, summary)),
     );
     passages
 }
@@ -161,7 +207,11 @@ pub(super) fn diff(patch: &str) -> Vec<Passage> {
 pub(super) fn decisions(batch: &BatchStatus) -> Vec<Passage> {
     let decision = |decision: &pi_actors::Decision| {
         let tone = if decision.accepted { Tone::Good } else { Tone::Warning };
-        Passage::new(format!("review {}", decision.review), tone, one_line(&decision.to_string(), 4000))
+        Passage::new(
+            format!("review {}", decision.review),
+            tone,
+            one_line(&decision.to_string(), 4000),
+        )
     };
     batch.decisions.iter().rev().map(decision).collect()
 }
@@ -173,7 +223,9 @@ pub(super) fn watches(others: &OtherWork) -> Vec<Passage> {
     watches.sort_by_key(|watch| (watch.episodes.iter().find(unsettled).is_none(), watch.state.has_ended()));
     let passage = |watch: &WatchStatus| {
         let episodes = watch.episodes.iter().rev().filter(unsettled);
-        let episodes: Vec<_> = episodes.map(|it| format!("{}: {} ({})", it.kind, it.summary, it.episode_id)).collect();
+        let episodes: Vec<_> = episodes
+            .map(|it| format!("{}: {} ({})", it.kind, it.summary, it.episode_id))
+            .collect();
         let tone = match watch.state {
             WatchState::Succeeded => Tone::Good,
             WatchState::Failed => Tone::Bad,
@@ -181,23 +233,45 @@ pub(super) fn watches(others: &OtherWork) -> Vec<Passage> {
             _ => Tone::Warning,
         };
         let remarks: String = watch_remarks(watch).map(|remark| format!(", {remark}")).collect();
-        let last = watch.evidence.lines().next_back().map(|line| format!("last line: {line}"));
+        let last = watch
+            .evidence
+            .lines()
+            .next_back()
+            .map(|line| format!("last line: {line}"));
         let rows = [format!("{}{remarks}", watch.watch_id)].into_iter().chain(episodes);
         let rows = rows.chain([format!("{} {}", watch.kind, watch.target)]).chain(last);
-        Passage::new(watch.state, tone, rows.map(|row| one_line(&row, LONGEST_LINE)).collect::<Vec<_>>().join("\n"))
+        Passage::new(
+            watch.state,
+            tone,
+            rows.map(|row| one_line(&row, LONGEST_LINE))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     };
     watches.into_iter().map(passage).collect()
 }
 
 pub(super) fn help() -> Vec<Passage> {
     let keys = [
-        ("↑ ↓ k j", "Move. The cursor then follows its job; PgUp, PgDn and G go further"),
+        (
+            "↑ ↓ k j",
+            "Move. The cursor then follows its job; PgUp, PgDn and G go further",
+        ),
         ("g", "Go to the first row, and stay there"),
         ("← →", "An older batch, a newer one"),
-        ("/", "Show only jobs in a state, or with a text in their id, name or reason"),
+        (
+            "/",
+            "Show only jobs in a state, or with a text in their id, name or reason",
+        ),
         ("Enter", "Open the job's transcript, which grows as it runs"),
-        ("a", "Answer its question or dialog, with text or the number of a choice"),
-        ("A", "Accept its work, which is held for changing tests. `pi-actors show` has the diff"),
+        (
+            "a",
+            "Answer its question or dialog, with text or the number of a choice",
+        ),
+        (
+            "A",
+            "Accept its work, which is held for changing tests. `pi-actors show` has the diff",
+        ),
         ("s", "Steer it: its model reads the message before its next turn"),
         ("c", "Cancel it"),
         ("r", "Retry it, and the dependents that failed with it"),
@@ -211,5 +285,7 @@ pub(super) fn help() -> Vec<Passage> {
         ("Esc", "Go back, or drop the filter"),
         ("q", "Quit. The batch is not affected"),
     ];
-    keys.into_iter().map(|(key, does)| Passage::new(key, Tone::Busy, does)).collect()
+    keys.into_iter()
+        .map(|(key, does)| Passage::new(key, Tone::Busy, does))
+        .collect()
 }

@@ -20,15 +20,26 @@ pub(super) struct Passage {
 
 impl Passage {
     pub(super) fn new(label: impl ToString, tone: Tone, text: impl Into<String>) -> Self {
-        Self { label: label.to_string(), tone, text: text.into() }
+        Self {
+            label: label.to_string(),
+            tone,
+            text: text.into(),
+        }
     }
 
     pub(super) fn rows(&self, width: usize) -> Vec<Line<'static>> {
         let row = |(number, text): (usize, String)| {
             let label = if number == 0 { self.label.as_str() } else { "" };
-            Line::from(vec![Span::styled(format!("{label:>LABEL$} "), paint(self.tone)), Span::raw(text)])
+            Line::from(vec![
+                Span::styled(format!("{label:>LABEL$} "), paint(self.tone)),
+                Span::raw(text),
+            ])
         };
-        wrap(&self.text, width.saturating_sub(LABEL + 1)).into_iter().enumerate().map(row).collect()
+        wrap(&self.text, width.saturating_sub(LABEL + 1))
+            .into_iter()
+            .enumerate()
+            .map(row)
+            .collect()
     }
 }
 
@@ -47,7 +58,10 @@ pub(super) struct Pager {
 
 impl Pager {
     pub(super) fn at_the_top() -> Self {
-        Self { top: Some(0), ..Self::default() }
+        Self {
+            top: Some(0),
+            ..Self::default()
+        }
     }
 
     /// Puts these in place of the passages from `from` on.
@@ -69,12 +83,20 @@ impl Pager {
         if self.wrapped.0 != width {
             (self.rows, self.wrapped) = (Vec::new(), (width, 0));
         }
-        self.rows.extend(self.passages[self.wrapped.1..].iter().flat_map(|passage| passage.rows(width)));
+        self.rows.extend(
+            self.passages[self.wrapped.1..]
+                .iter()
+                .flat_map(|passage| passage.rows(width)),
+        );
         (self.wrapped.1, self.height) = (self.passages.len(), height);
         let last = self.rows.len().saturating_sub(height);
         let top = self.top.map_or(last, |top| top.min(last));
         let end = self.rows.len().min(top + height);
-        let place = if last == 0 { String::new() } else { format!("{}-{end} of {}", top + 1, self.rows.len()) };
+        let place = if last == 0 {
+            String::new()
+        } else {
+            format!("{}-{end} of {}", top + 1, self.rows.len())
+        };
         (self.rows[top..end].to_vec(), place)
     }
 }
@@ -83,11 +105,18 @@ impl Pager {
 pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
     // A path or a flag is easier to read, and to copy, when it is not broken at its hyphens.
     let options = Options::new(width.max(1)).word_splitter(WordSplitter::NoHyphenation);
-    textwrap::wrap(&printable(text.trim_end()).replace('\t', "    "), options).into_iter().map(String::from).collect()
+    textwrap::wrap(&printable(text.trim_end()).replace('\t', "    "), options)
+        .into_iter()
+        .map(String::from)
+        .collect()
 }
 
 pub(super) fn cut(text: &str, width: usize) -> String {
-    if measure_text_width(text) <= width { text.to_owned() } else { truncate_str(text, width, "…").into_owned() }
+    if measure_text_width(text) <= width {
+        text.to_owned()
+    } else {
+        truncate_str(text, width, "…").into_owned()
+    }
 }
 
 pub(super) fn paint(tone: Tone) -> Style {

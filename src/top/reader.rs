@@ -27,7 +27,13 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn new(client: Client, batch: BatchId) -> Self {
-        Self { client, batch, seen: None, transcript: None, diff: None }
+        Self {
+            client,
+            batch,
+            seen: None,
+            transcript: None,
+            diff: None,
+        }
     }
 
     pub(super) fn snapshot(&mut self) -> Result<Snapshot, Error> {
@@ -47,9 +53,10 @@ impl Reader {
                 let looked = self.look(&|input| drop(inputs.send(input)));
                 let _ = inputs.send(Input::Looked(looked));
                 match requested.recv_timeout(SHORTEST_REST.max(start.elapsed() * RESTS_PER_LOOK)) {
-                    Ok(request) => {
-                        [request].into_iter().chain(requested.try_iter()).for_each(|request| self.grant(request))
-                    }
+                    Ok(request) => [request]
+                        .into_iter()
+                        .chain(requested.try_iter())
+                        .for_each(|request| self.grant(request)),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
@@ -80,20 +87,31 @@ impl Reader {
         let listed = batches.iter().find(|batch| batch.batch_id == self.batch);
         let has_changed = listed.is_none() || listed != self.seen.as_ref();
         let is_running = listed.is_some_and(|batch| batch.status == BatchState::Running);
-        if let Some((job, sent)) =
-            self.transcript.as_mut().filter(|(_, sent)| sent.is_none() || has_changed || is_running)
+        if let Some((job, sent)) = self
+            .transcript
+            .as_mut()
+            .filter(|(_, sent)| sent.is_none() || has_changed || is_running)
         {
             let from = sent.unwrap_or(0);
             let entries = self.client.transcript(&self.batch, job.as_str()).enumerate();
-            let new = entries.filter(|(number, entry)| *number >= from || entry.is_err()).map(|(_, entry)| entry);
+            let new = entries
+                .filter(|(number, entry)| *number >= from || entry.is_err())
+                .map(|(_, entry)| entry);
             let entries = new.collect::<Result<Vec<_>, _>>()?;
             *sent = Some(from + entries.len());
-            tell(Input::Transcript { job: job.clone(), from, entries });
+            tell(Input::Transcript {
+                job: job.clone(),
+                from,
+                entries,
+            });
         }
         if has_changed {
             tell(Input::Snapshot(Box::new(self.snapshot()?)));
         }
         let batches = batches.into_iter().map(|batch| batch.batch_id).collect();
-        Ok(OtherWork { batches, watches: self.client.watches(false).wait()? })
+        Ok(OtherWork {
+            batches,
+            watches: self.client.watches(false).wait()?,
+        })
     }
 }

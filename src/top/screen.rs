@@ -39,10 +39,15 @@ pub(super) struct Screen(ManuallyDrop<DefaultTerminal>);
 impl Screen {
     /// From now on keys and signals arrive as inputs.
     pub(super) fn take(inputs: &Sender<Input>) -> io::Result<Self> {
-        let (mut signals, signalled) =
-            (Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?, inputs.clone());
+        let (mut signals, signalled) = (
+            Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?,
+            inputs.clone(),
+        );
         std::thread::spawn(move || {
-            signals.forever().try_for_each(|number| signalled.send(Input::Signal(number))).is_ok()
+            signals
+                .forever()
+                .try_for_each(|number| signalled.send(Input::Signal(number)))
+                .is_ok()
         });
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -53,9 +58,12 @@ impl Screen {
         screen.take_again()?;
         // On a terminal that has hung up, `read` never returns. So it must not be the main thread that calls it.
         let typed = inputs.clone();
-        std::thread::spawn(
-            move || while typed.send(event::read().map_or_else(Input::Lost, Input::Terminal)).is_ok() {},
-        );
+        std::thread::spawn(move || {
+            while typed
+                .send(event::read().map_or_else(Input::Lost, Input::Terminal))
+                .is_ok()
+            {}
+        });
         Ok(screen)
     }
 
@@ -64,7 +72,12 @@ impl Screen {
         give_back();
         IS_TAKEN.store(true, Ordering::SeqCst);
         enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))?;
+        execute!(
+            io::stdout(),
+            EnterAlternateScreen,
+            EnableBracketedPaste,
+            Clear(ClearType::All)
+        )?;
         // It forgets the last frame, so the next is drawn whole.
         self.0.swap_buffers();
         Ok(())
@@ -87,7 +100,11 @@ impl Screen {
             draw(frame);
             // Under NO_COLOR crossterm writes a reset in place of each colour, which would take the highlight with it.
             if !console::colors_enabled() {
-                frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+                frame
+                    .buffer_mut()
+                    .content
+                    .iter_mut()
+                    .for_each(|cell| cell.fg = Color::Reset);
             }
         });
         drawn.map(drop)

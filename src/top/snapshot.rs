@@ -13,7 +13,9 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub(super) fn new(mut batch: BatchStatus, budget: BudgetStatus) -> Self {
         // A question comes before even a failure, since it can be answered from here.
-        batch.jobs.sort_by_cached_key(|job| (job.status != JobState::Blocked, rank(job)));
+        batch
+            .jobs
+            .sort_by_cached_key(|job| (job.status != JobState::Blocked, rank(job)));
         // Each try has a row below its job's.
         let with_tries = |mut job: JobStatus| {
             let tries = std::mem::take(&mut job.tries);

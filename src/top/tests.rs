@@ -23,7 +23,9 @@ fn job(id: &str, status: &str, more: Value) -> Value {
         "id": id, "name": id, "cwd": "/", "model": "m", "status": status, "failureKind": "none", "retryable": false,
         "warnings": [], "attempts": 1, "choices": [], "usage": {"tokens": 0, "cost": 0.0}, "slow": false,
     });
-    job.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    job.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().cloned().unwrap_or_default());
     job
 }
 
@@ -32,7 +34,11 @@ fn running(id: &str) -> Value {
 }
 
 fn asking(id: &str) -> Value {
-    job(id, "blocked", json!({"waitingFor": "dialog", "question": "Which port?", "choices": ["80", "443"]}))
+    job(
+        id,
+        "blocked",
+        json!({"waitingFor": "dialog", "question": "Which port?", "choices": ["80", "443"]}),
+    )
 }
 
 fn snapshot(jobs: Vec<Value>) -> Snapshot {
@@ -56,9 +62,12 @@ fn snapshot(jobs: Vec<Value>) -> Snapshot {
 
 fn sized(app: &mut App, width: u16, height: u16) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal.draw(|frame| draw(frame, app, "2030-01-01T00:01:05Z".parse().unwrap())).unwrap();
+    terminal
+        .draw(|frame| draw(frame, app, "2030-01-01T00:01:05Z".parse().unwrap()))
+        .unwrap();
     let rows = terminal.backend().buffer().content.chunks(width.max(1).into());
-    rows.flat_map(|row| row.iter().map(|cell| cell.symbol()).chain(["\n"])).collect()
+    rows.flat_map(|row| row.iter().map(|cell| cell.symbol()).chain(["\n"]))
+        .collect()
 }
 
 fn screen(app: &mut App) -> String {
@@ -70,7 +79,10 @@ fn shows(app: &mut App, parts: &[&str]) {
     let screen = screen(app);
     let mut rest = screen.as_str();
     for part in parts {
-        rest = rest.split_once(part).unwrap_or_else(|| panic!("no `{part}`, in this order, in:\n{screen}")).1;
+        rest = rest
+            .split_once(part)
+            .unwrap_or_else(|| panic!("no `{part}`, in this order, in:\n{screen}"))
+            .1;
     }
 }
 
@@ -81,7 +93,9 @@ fn press(app: &mut App, keys: &str) -> Vec<Effect> {
         '\x1b' => KeyCode::Esc,
         _ => KeyCode::Char(key),
     };
-    keys.chars().filter_map(|key| app.take(Input::Terminal(Event::Key(code(key).into())))).collect()
+    keys.chars()
+        .filter_map(|key| app.take(Input::Terminal(Event::Key(code(key).into()))))
+        .collect()
 }
 
 fn tell(app: &mut App, input: Input) {
@@ -90,11 +104,41 @@ fn tell(app: &mut App, input: Input) {
 
 #[test]
 fn what_needs_a_person_is_on_the_first_screen_of_ten_thousand_jobs() {
-    let mut jobs: Vec<_> = (0..9997).map(|number| job(&format!("j{number}"), "queued", json!({}))).collect();
-    jobs.extend([running("busy"), job("broken", "error", json!({"reason": "a.md is missing"})), asking("unsure")]);
+    let mut jobs: Vec<_> = (0..9997)
+        .map(|number| job(&format!("j{number}"), "queued", json!({})))
+        .collect();
+    jobs.extend([
+        running("busy"),
+        job("broken", "error", json!({"reason": "a.md is missing"})),
+        asking("unsure"),
+    ]);
     let app = &mut App::new(snapshot(jobs));
-    shows(app, &["running docs", "1m05s", "1 blocked", "1 error", "9997 queued", "$1.00 of $4.00", "25%", "4 at once"]);
-    shows(app, &["1 of 10000", "unsure", "Which port?", "broken", "a.md is missing", "busy", "bash: make", "j0"]);
+    shows(
+        app,
+        &[
+            "running docs",
+            "1m05s",
+            "1 blocked",
+            "1 error",
+            "9997 queued",
+            "$1.00 of $4.00",
+            "25%",
+            "4 at once",
+        ],
+    );
+    shows(
+        app,
+        &[
+            "1 of 10000",
+            "unsure",
+            "Which port?",
+            "broken",
+            "a.md is missing",
+            "busy",
+            "bash: make",
+            "j0",
+        ],
+    );
     shows(app, &["2. 443", "manager (1 more: m)", "review 3", "a typo", "q quit"]);
     press(app, "G");
     shows(app, &["10000 of 10000", "j9996"]);
@@ -104,12 +148,21 @@ fn what_needs_a_person_is_on_the_first_screen_of_ten_thousand_jobs() {
 fn an_action_stays_with_its_job_when_the_list_moves() {
     let app = &mut App::new(snapshot(vec![running("a"), running("b")]));
     assert_eq!(press(app, "c"), []);
-    tell(app, Input::Snapshot(Box::new(snapshot(vec![running("a"), asking("b")]))));
+    tell(
+        app,
+        Input::Snapshot(Box::new(snapshot(vec![running("a"), asking("b")]))),
+    );
     assert_eq!(press(app, "y"), [Effect::Act(Action::Cancel("a".into()))]);
     assert_eq!(app.job().unwrap().id.as_str(), "b");
     press(app, "j");
-    tell(app, Input::Snapshot(Box::new(snapshot(vec![running("a"), running("b")]))));
-    assert_eq!(press(app, "squit it\n"), [Effect::Act(Action::Steer("a".into(), "quit it".into()))]);
+    tell(
+        app,
+        Input::Snapshot(Box::new(snapshot(vec![running("a"), running("b")]))),
+    );
+    assert_eq!(
+        press(app, "squit it\n"),
+        [Effect::Act(Action::Steer("a".into(), "quit it".into()))]
+    );
 }
 
 #[test]
@@ -128,7 +181,12 @@ fn a_retry_on_a_trys_row_is_one_of_its_job() {
 #[test]
 fn a_key_that_does_not_apply_says_why() {
     let app = &mut App::new(snapshot(vec![job("a", "success", json!({}))]));
-    for (key, why) in [("a", "asked nothing"), ("s", "no pi to steer"), ("c", "ended already"), ("r", "not failed")] {
+    for (key, why) in [
+        ("a", "asked nothing"),
+        ("s", "no pi to steer"),
+        ("c", "ended already"),
+        ("r", "not failed"),
+    ] {
         assert_eq!(press(app, key), []);
         shows(app, &["a (success)", why]);
     }
@@ -142,14 +200,20 @@ fn pasted_text_is_never_keys_and_a_refused_answer_is_offered_again() {
     tell(app, Input::Terminal(Event::Paste("one\rtwo".into())));
     let answer = Action::Answer("a".into(), "one\ntwo".into());
     assert_eq!(press(app, "\n"), [Effect::Act(answer.clone())]);
-    tell(app, Input::Acted(answer.clone(), Err(Error::new(ErrorCode::Usage, "that is no choice"))));
+    tell(
+        app,
+        Input::Acted(answer.clone(), Err(Error::new(ErrorCode::Usage, "that is no choice"))),
+    );
     shows(app, &["that is no choice"]);
     assert_eq!(press(app, "a\n"), [Effect::Act(answer)]);
 }
 
 #[test]
 fn the_filter_takes_a_state_or_a_text() {
-    let app = &mut App::new(snapshot(vec![running("error-page"), job("b", "error", json!({"reason": "No Disk"}))]));
+    let app = &mut App::new(snapshot(vec![
+        running("error-page"),
+        job("b", "error", json!({"reason": "No Disk"})),
+    ]));
     for (keys, rows) in [("/error\n", 1), ("\x1b", 2), ("/disk\n", 1), ("\x1b/nothing\n", 0)] {
         press(app, keys);
         assert_eq!(app.rows.len(), rows, "{keys:?}");
@@ -160,10 +224,22 @@ fn the_filter_takes_a_state_or_a_text() {
 #[test]
 fn a_transcript_follows_its_end_until_it_is_scrolled() {
     let app = &mut App::new(snapshot(vec![running("a")]));
-    assert_eq!(press(app, "\n"), [Effect::Read(ReadRequest::Transcript(Some("a".into())))]);
+    assert_eq!(
+        press(app, "\n"),
+        [Effect::Read(ReadRequest::Transcript(Some("a".into())))]
+    );
     let more = |app: &mut App, from: usize| {
-        let entries = (from..from + 100).map(|number| TranscriptEntry::Text(format!("line {number}."))).collect();
-        tell(app, Input::Transcript { job: "a".into(), from, entries });
+        let entries = (from..from + 100)
+            .map(|number| TranscriptEntry::Text(format!("line {number}.")))
+            .collect();
+        tell(
+            app,
+            Input::Transcript {
+                job: "a".into(),
+                from,
+                entries,
+            },
+        );
     };
     more(app, 0);
     shows(app, &["line 99."]);
@@ -173,7 +249,10 @@ fn a_transcript_follows_its_end_until_it_is_scrolled() {
     press(app, "G");
     more(app, 200);
     shows(app, &["line 299."]);
-    assert_eq!(press(app, "qq"), [Effect::Read(ReadRequest::Transcript(None)), Effect::Quit]);
+    assert_eq!(
+        press(app, "qq"),
+        [Effect::Read(ReadRequest::Transcript(None)), Effect::Quit]
+    );
 }
 
 #[test]
@@ -185,7 +264,14 @@ fn any_text_on_any_size_of_screen_stays_text() {
         press(app, keys);
         tell(app, Input::Terminal(Event::Paste(evil.clone())));
         let entries = vec![TranscriptEntry::ToolResult(evil.clone())];
-        tell(app, Input::Transcript { job: "x".repeat(80).as_str().into(), from: 0, entries });
+        tell(
+            app,
+            Input::Transcript {
+                job: "x".repeat(80).as_str().into(),
+                from: 0,
+                entries,
+            },
+        );
         for (width, height) in [(0, 0), (1, 1), (7, 30), (11, 5), (40, 10), (80, 24), (300, 90)] {
             assert!(!sized(app, width, height).contains(|c: char| c.is_control() && c != '\n'));
         }
@@ -194,7 +280,10 @@ fn any_text_on_any_size_of_screen_stays_text() {
 
 #[test]
 fn rows_break_at_a_space_or_else_by_their_width() {
-    assert_eq!(wrap("one two three\n\nabcdefghij", 8), ["one two", "three", "", "abcdefgh", "ij"]);
+    assert_eq!(
+        wrap("one two three\n\nabcdefghij", 8),
+        ["one two", "three", "", "abcdefgh", "ij"]
+    );
     assert_eq!(wrap("漢字漢字漢", 5), ["漢字", "漢字", "漢"]);
     assert_eq!(wrap("\tgo --dry-run", 12), ["    go", "--dry-run"]);
 }

@@ -7,8 +7,10 @@ use crate::support::*;
 /// Runs a job for each contract, on a stand-in that says "Done.", and asserts which contracts hold.
 #[track_caller]
 fn assert_holds(project: &Project, cases: &[(Value, bool)]) {
-    let jobs: Vec<_> =
-        cases.iter().map(|(contract, _)| json!({"prompt": "stand-in: report", "acceptance": contract})).collect();
+    let jobs: Vec<_> = cases
+        .iter()
+        .map(|(contract, _)| json!({"prompt": "stand-in: report", "acceptance": contract}))
+        .collect();
     let status = project.batch(jobs, on_stand_in(), 1);
     for ((contract, holds), kind) in cases.iter().zip(column(&status["jobs"], "failureKind")) {
         assert_eq!(kind, if *holds { "none" } else { "acceptance_failed" }, "{contract}");
@@ -72,17 +74,33 @@ fn a_report_is_checked_for_its_words_deliverables_and_data() {
     let project = Project::new();
     project.write("full", "text");
     project.write("empty", "");
-    let reporting =
-        |key: &str, value| tool("job_report", json!({"status": "completed", "summary": "Made it.", key: value}));
-    let delivering = |path| reporting("deliverables", json!([{"path": path, "kind": "file", "description": "A file"}]));
+    let reporting = |key: &str, value| {
+        tool(
+            "job_report",
+            json!({"status": "completed", "summary": "Made it.", key: value}),
+        )
+    };
+    let delivering = |path| {
+        reporting(
+            "deliverables",
+            json!([{"path": path, "kind": "file", "description": "A file"}]),
+        )
+    };
     let schema = json!({"type": "object", "required": ["bugs"], "properties": {"bugs": {"type": "integer"}}});
     let notes = bash("echo noted >\"$(dirname \"$PI_JOB_REPORT_PATH\")/worker.md\"");
     let whole = json!({"requireDeliverablesEvidence": true, "requiredReportRegex": ["A file"],
         "minWorkerLogBytes": 6, "requiredOutputRegex": ["^noted$"]});
-    let mended = [reporting("data", json!({"bugs": "many"})), reporting("data", json!({"bugs": 2}))];
+    let mended = [
+        reporting("data", json!({"bugs": "many"})),
+        reporting("data", json!({"bugs": 2})),
+    ];
     let jobs = [
         project.job("whole", [notes, delivering("full")], accepting(whole)),
-        project.job("hollow", [delivering("empty")], accepting(json!({"requireDeliverablesEvidence": true}))),
+        project.job(
+            "hollow",
+            [delivering("empty")],
+            accepting(json!({"requireDeliverablesEvidence": true})),
+        ),
         project.job(
             "words",
             [report("completed", "A TODO is left.")],
@@ -93,7 +111,11 @@ fn a_report_is_checked_for_its_words_deliverables_and_data() {
     let status = project.batch(jobs, json!({}), 1);
     outcomes(
         &status,
-        &[("whole", "success", 1), ("hollow", "acceptance_failed", 1), ("words", "acceptance_failed", 1)],
+        &[
+            ("whole", "success", 1),
+            ("hollow", "acceptance_failed", 1),
+            ("words", "acceptance_failed", 1),
+        ],
     );
     assert_eq!(job(&status, "data")["data"], json!({"bugs": 2}));
     has(&project.provider.calls_to("data")[0].body["tools"], "bugs");
@@ -105,8 +127,19 @@ fn a_claim_proves_nothing_and_neither_does_an_error_in_prose() {
     let page = |path| accepting(json!({"requiredPaths": [path]}));
     let jobs = [
         project.job("boasts", [report("completed", "JOB_STATUS: success")], page("absent")),
-        project.job("partial", [write("half", "x"), report("partial", "Half.")], page("half")),
-        project.job("prose", [bash("echo 429 insufficient_quota; exit 1"), say("Error: 503 overloaded.")], json!({})),
+        project.job(
+            "partial",
+            [write("half", "x"), report("partial", "Half.")],
+            page("half"),
+        ),
+        project.job(
+            "prose",
+            [
+                bash("echo 429 insufficient_quota; exit 1"),
+                say("Error: 503 overloaded."),
+            ],
+            json!({}),
+        ),
         project.job("silent", [write("made", "x"), say("")], page("made")),
     ];
     let expected = [
@@ -137,8 +170,22 @@ fn a_last_turn_that_is_empty_thinking_only_or_cut_off_is_incomplete() {
     let project = Project::new();
     let jobs = [
         project.job("empty", [say("")], json!({})),
-        project.job("thinking", [Reply { thinking: "Hmm.".into(), ..say("") }], json!({})),
-        project.job("cut", [Reply { finish_reason: Some("length"), ..say("I was about to") }], json!({})),
+        project.job(
+            "thinking",
+            [Reply {
+                thinking: "Hmm.".into(),
+                ..say("")
+            }],
+            json!({}),
+        ),
+        project.job(
+            "cut",
+            [Reply {
+                finish_reason: Some("length"),
+                ..say("I was about to")
+            }],
+            json!({}),
+        ),
     ];
     let status = project.batch(jobs, json!({"retry": {"maxAttempts": 1}}), 1);
     assert_eq!(column(&status["jobs"], "failureKind"), ["worker_incomplete"; 3]);

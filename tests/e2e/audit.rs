@@ -36,18 +36,30 @@ fn a_file_that_was_dirty_already_counts_only_if_it_changes_again() {
     project.write("dirty", "new");
     project.write("untracked", "x");
     let jobs = [
-        project.job("leaves", [bash("cat dirty; touch build"), done()], accepting(json!({"readOnly": true}))),
+        project.job(
+            "leaves",
+            [bash("cat dirty; touch build"), done()],
+            accepting(json!({"readOnly": true})),
+        ),
         project.job(
             "changes",
             [bash("printf own >dirty"), done()],
             accepting(json!({"forbiddenWritePaths": ["dirty"]})),
         ),
-        project.job("reverts", [bash("git show HEAD:dirty >dirty"), done()], accepting(json!({"readOnly": true}))),
+        project.job(
+            "reverts",
+            [bash("git show HEAD:dirty >dirty"), done()],
+            accepting(json!({"readOnly": true})),
+        ),
     ];
     let status = project.batch(jobs, json!({"concurrency": 1}), 1);
     outcomes(
         &status,
-        &[("leaves", "success", 1), ("changes", "acceptance_failed", 1), ("reverts", "acceptance_failed", 1)],
+        &[
+            ("leaves", "success", 1),
+            ("changes", "acceptance_failed", 1),
+            ("reverts", "acceptance_failed", 1),
+        ],
     );
     assert_eq!(job(&status, "leaves")["warnings"], json!([]));
 }
@@ -57,7 +69,11 @@ fn neighbours_that_keep_to_their_own_paths_both_pass() {
     let project = Project::new();
     let own = |id: &str| {
         project.commit(&format!("{id}/old"), "x");
-        let shell = format!("{}; rm {id}/old; echo x >{id}/new; {}", gate(id), gate(&format!("{id}-end")));
+        let shell = format!(
+            "{}; rm {id}/old; echo x >{id}/new; {}",
+            gate(id),
+            gate(&format!("{id}-end"))
+        );
         project.job(id, [bash(&shell), done()], within(&format!("{id}/")))
     };
     let run = project.start_batch([own("a"), own("b")], json!({}));
@@ -70,7 +86,10 @@ fn neighbours_that_keep_to_their_own_paths_both_pass() {
         }
     }
     let status = run.status(0);
-    assert_eq!([&status["jobs"][0]["warnings"], &status["jobs"][1]["warnings"]], [&json!([]); 2]);
+    assert_eq!(
+        [&status["jobs"][0]["warnings"], &status["jobs"][1]["warnings"]],
+        [&json!([]); 2]
+    );
 }
 
 #[test]
@@ -86,8 +105,14 @@ fn a_stray_change_fails_the_job_that_alone_had_a_shell_open() {
             while (!fs.existsSync(process.env.HOME + '/notes/open-b')) await new Promise((go) => setTimeout(go, 50));
         });",
     );
-    let stray = format!("{}; rm doomed; echo x >stray; git add stray; git commit -qm x", gate("a"));
-    let jobs = [project.job("a", [bash(&stray), done()], within("a/")), project.job("b", [done()], within("b/"))];
+    let stray = format!(
+        "{}; rm doomed; echo x >stray; git add stray; git commit -qm x",
+        gate("a")
+    );
+    let jobs = [
+        project.job("a", [bash(&stray), done()], within("a/")),
+        project.job("b", [done()], within("b/")),
+    ];
     let run = project.start_batch(jobs, json!({}));
     project.until_at("b");
     project.open("a");
@@ -110,13 +135,21 @@ fn what_the_user_writes_meanwhile_is_no_jobs() {
     project.open("a");
     project.open("b");
     let status = run.status(0);
-    assert_eq!([&status["jobs"][0]["warnings"], &status["jobs"][1]["warnings"]], [&json!([]); 2]);
+    assert_eq!(
+        [&status["jobs"][0]["warnings"], &status["jobs"][1]["warnings"]],
+        [&json!([]); 2]
+    );
 }
 
 #[test]
 fn a_stray_write_is_not_forgotten_by_a_retry() {
     let project = Project::new();
-    let row = project.run_one([bash("touch stray"), http_error(529, ""), done()], within("docs/"), json!({}), 1);
+    let row = project.run_one(
+        [bash("touch stray"), http_error(529, ""), done()],
+        within("docs/"),
+        json!({}),
+        1,
+    );
     assert_eq!(row["attempts"], 2);
     has(&row["reason"], "stray");
 }
@@ -126,14 +159,24 @@ fn outside_git_a_shells_writes_are_seen_too() {
     let project = Project::new();
     fs::remove_dir_all(project.dir.join(".git")).unwrap();
     let contract = accepting(json!({"allowedWritePaths": ["page"], "requireChanges": true}));
-    let row = project.run_one([write("page", "x"), bash("touch stray"), done()], contract, json!({}), 1);
+    let row = project.run_one(
+        [write("page", "x"), bash("touch stray"), done()],
+        contract,
+        json!({}),
+        1,
+    );
     has(&row["reason"], "stray");
 }
 
 #[test]
 fn a_tree_that_cannot_be_read_is_no_success() {
     let project = Project::new();
-    let row = project.run_one([bash("echo junk >.git/index"), done()], within("docs/"), may_commit(), 1);
+    let row = project.run_one(
+        [bash("echo junk >.git/index"), done()],
+        within("docs/"),
+        may_commit(),
+        1,
+    );
     assert_eq!(row["failureKind"], "audit_failed");
 }
 

@@ -17,12 +17,23 @@ fn mcp_server(request: &WebRequest) -> (u16, Value) {
         "/.well-known/oauth-authorization-server" => {
             let endpoints =
                 json!({"authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token")});
-            (200, merged(endpoints, json!({"issuer": url, "response_types_supported": ["code"]})))
+            (
+                200,
+                merged(endpoints, json!({"issuer": url, "response_types_supported": ["code"]})),
+            )
         }
-        "/token" => {
-            (200, json!({"access_token": "new-access", "refresh_token": "new-refresh", "token_type": "Bearer"}))
+        "/token" => (
+            200,
+            json!({"access_token": "new-access", "refresh_token": "new-refresh", "token_type": "Bearer"}),
+        ),
+        "/mcp"
+            if request
+                .headers
+                .get("authorization")
+                .is_none_or(|it| it != "Bearer new-access") =>
+        {
+            (401, json!({}))
         }
-        "/mcp" if request.headers.get("authorization").is_none_or(|it| it != "Bearer new-access") => (401, json!({})),
         "/mcp" if request.method == "POST" => answer_mcp_call(&request.json()),
         "/mcp" => (405, json!({})),
         _ => (404, json!({})),
@@ -40,7 +51,10 @@ fn answer_mcp_call(call: &Value) -> (u16, Value) {
         Some("tools/list") => json!({"tools": [{"name": "look", "inputSchema": {"type": "object"}}]}),
         Some("tools/call") => json!({"content": [{"type": "text", "text": "What the notes say"}]}),
         _ => {
-            return (200, json!({"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32601, "message": "Unknown"}}));
+            return (
+                200,
+                json!({"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32601, "message": "Unknown"}}),
+            );
         }
     };
     (200, json!({"jsonrpc": "2.0", "id": call["id"], "result": result}))
@@ -98,14 +112,20 @@ fn with_llama_router(router: &WebServer) -> Project {
 fn a_model_of_llama_cpp_is_called_with_no_setting_but_the_servers_address() {
     let router = WebServer::start(|request| match request.path.as_str() {
         "/models" => (200, json!({"data": [{"id": "tiny", "status": {"value": "loaded"}}]})),
-        "/v1/chat/completions" => (400, json!({"error": {"code": "invalid_prompt", "message": "The router heard it"}})),
+        "/v1/chat/completions" => (
+            400,
+            json!({"error": {"code": "invalid_prompt", "message": "The router heard it"}}),
+        ),
         _ => (200, json!({})),
     });
     let project = with_llama_router(&router);
     let row = project.run_one([done()], json!({}), json!({"worker": {"model": "llama.cpp/tiny"}}), 1);
     assert_eq!(row["model"], "llama.cpp/tiny");
     has(row, "The router heard it");
-    has(project.refusal(&["run", "--prompt", "x", "--model", "llama.cpp/huge"]), "llama.cpp/tiny");
+    has(
+        project.refusal(&["run", "--prompt", "x", "--model", "llama.cpp/huge"]),
+        "llama.cpp/tiny",
+    );
 }
 
 #[test]

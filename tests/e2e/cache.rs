@@ -26,14 +26,27 @@ fn what_jobs_share_is_written_to_the_cache_once_and_the_model_reads_all_of_it() 
     for keys in [json!({}), json!({"queue": {}})] {
         let project = with_house_rules();
         let metered = Metered::of(&project, None);
-        let slow = |id| Reply { delay_to_begin: Duration::from_secs(2), ..write(id, "") };
+        let slow = |id| Reply {
+            delay_to_begin: Duration::from_secs(2),
+            ..write(id, "")
+        };
         for id in IDS.iter() {
             metered.script(&project, id, vec![slow(id), done()]);
         }
         let status = project.batch(IDS.map(briefed), keys, 0);
-        assert!((9000..18_000).contains(&status["usage"]["cacheWrite"].as_u64().unwrap()), "{}", status["usage"]);
+        assert!(
+            (9000..18_000).contains(&status["usage"]["cacheWrite"].as_u64().unwrap()),
+            "{}",
+            status["usage"]
+        );
         let sent = project.provider.calls_to("d")[0].body.to_string();
-        assert_eq!([sent.matches("on the brief").count(), sent.matches("on the house").count()], [400, 500]);
+        assert_eq!(
+            [
+                sent.matches("on the brief").count(),
+                sent.matches("on the house").count()
+            ],
+            [400, 500]
+        );
         has(sent, &format!("<cwd>\\n{}/", project.home.display()));
         has(project.run(&["status"], 0).0, "% of the input read from cache");
     }
@@ -42,12 +55,19 @@ fn what_jobs_share_is_written_to_the_cache_once_and_the_model_reads_all_of_it() 
 #[test]
 fn on_openais_api_a_queues_requests_start_alike_and_share_a_key() {
     let project = with_house_rules();
-    let models = merged(project.provider.models(), json!({"providers": {"scripted": {"api": "openai-responses"}}}));
+    let models = merged(
+        project.provider.models(),
+        json!({"providers": {"scripted": {"api": "openai-responses"}}}),
+    );
     project.file("agent/models.json", models.to_string());
     for id in IDS.iter() {
         project.provider.in_order(id, vec![done()]);
     }
-    project.batch(IDS.map(briefed), json!({"queue": {}, "acceptanceDefaults": {"requireChanges": false}}), 0);
+    project.batch(
+        IDS.map(briefed),
+        json!({"queue": {}, "acceptanceDefaults": {"requireChanges": false}}),
+        0,
+    );
     let starts = IDS.map(|id| {
         let call = &project.provider.calls_to(id)[0];
         (
@@ -62,13 +82,19 @@ fn on_openais_api_a_queues_requests_start_alike_and_share_a_key() {
 /// The server refuses every request for good, since only the requests matter.
 fn first_requests(project: &Project, name: &str, provider: Value) -> [WebRequest; 2] {
     let server = WebServer::start(|_| (413, json!({"message": "Not now"})));
-    let provider = merged(json!({"baseUrl": server.url, "apiKey": "unused", "models": [{"id": "worker"}]}), provider);
+    let provider = merged(
+        json!({"baseUrl": server.url, "apiKey": "unused", "models": [{"id": "worker"}]}),
+        provider,
+    );
     let models = merged(project.provider.models(), json!({"providers": {name: provider}}));
     project.file("agent/models.json", models.to_string());
     let plan = json!({"queue": {}, "manager": {"enabled": false}, "worker": {"model": format!("{name}/worker")}});
     let status = project.batch(["a", "b"].map(briefed), plan, 1);
     ["a", "b"].map(|id| {
-        let request = server.requests().into_iter().find(|request| request.body.contains(&cue(id)));
+        let request = server
+            .requests()
+            .into_iter()
+            .find(|request| request.body.contains(&cue(id)));
         request.unwrap_or_else(|| panic!("{id} sent no request: {status}"))
     })
 }
@@ -82,7 +108,11 @@ fn a_model_that_matches_only_at_breakpoints_gets_one_after_the_system_prompt_and
     let requests = first_requests(&Project::new(), "openai", openai_with_explicit_mode(true));
     let [a, b] = requests.map(|request| request.json()["input"].clone());
     for message in [0, 1] {
-        assert_eq!(a[message]["content"][0]["prompt_cache_breakpoint"], json!({"mode": "explicit"}), "{a}");
+        assert_eq!(
+            a[message]["content"][0]["prompt_cache_breakpoint"],
+            json!({"mode": "explicit"}),
+            "{a}"
+        );
         assert_eq!(a[message]["content"][0], b[message]["content"][0]);
     }
     has(&a[1]["content"][0]["text"], "on the brief");
@@ -105,7 +135,11 @@ fn an_older_model_and_a_chatgpt_login_get_no_breakpoint() {
 #[test]
 fn on_bedrock_a_cache_point_follows_the_shared_start() {
     let mut project = Project::new();
-    for name in ["AWS_BEDROCK_SKIP_AUTH", "AWS_BEDROCK_FORCE_HTTP1", "AWS_BEDROCK_FORCE_CACHE"] {
+    for name in [
+        "AWS_BEDROCK_SKIP_AUTH",
+        "AWS_BEDROCK_FORCE_HTTP1",
+        "AWS_BEDROCK_FORCE_CACHE",
+    ] {
         project.env.insert(name.into(), "1".into());
     }
     project.env.insert("AWS_EC2_METADATA_DISABLED".into(), "true".into());
@@ -114,7 +148,10 @@ fn on_bedrock_a_cache_point_follows_the_shared_start() {
     assert_eq!((&a["system"], &a["toolConfig"]), (&b["system"], &b["toolConfig"]));
     let (blocks, others) = (&a["messages"][0]["content"], &b["messages"][0]["content"]);
     has(&blocks[0]["text"], "on the brief");
-    assert_eq!((&blocks[0], &blocks[1]), (&others[0], &json!({"cachePoint": {"type": "default"}})));
+    assert_eq!(
+        (&blocks[0], &blocks[1]),
+        (&others[0], &json!({"cachePoint": {"type": "default"}}))
+    );
     has(&blocks[2]["text"], "<cwd>");
     assert_eq!(a.to_string().matches("cachePoint").count(), 3);
 }
@@ -125,7 +162,10 @@ fn on_mistral_jobs_share_a_key_in_the_body_and_in_the_header() {
     assert_eq!(a.json()["messages"][0], b.json()["messages"][0]);
     let key = &a.headers["x-affinity"];
     assert_eq!(&b.headers["x-affinity"], key);
-    assert_eq!([&a.json()["prompt_cache_key"], &b.json()["prompt_cache_key"]], [&json!(key); 2]);
+    assert_eq!(
+        [&a.json()["prompt_cache_key"], &b.json()["prompt_cache_key"]],
+        [&json!(key); 2]
+    );
 }
 
 #[test]
@@ -158,7 +198,10 @@ fn a_limit_in_the_headers_is_not_hit() {
     }
     let status = project.batch(jobs, json!({"throttle": {"enabled": true}}), 0);
     assert_eq!(metered.meter().rejected, 0);
-    has(json!(events_of(&status, "throttle_decision")), "the provider allows 240000 tokens a minute");
+    has(
+        json!(events_of(&status, "throttle_decision")),
+        "the provider allows 240000 tokens a minute",
+    );
 }
 
 #[test]

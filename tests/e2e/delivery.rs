@@ -49,7 +49,10 @@ fn a_conflict_writes_nothing_and_is_redone_on_the_checkout_as_it_then_stands() {
     assert_eq!(project.git(&["status", "--porcelain"]), "M shared");
     project.open("again");
     outcomes(&running.status(0), &[("a", "success", 2)]);
-    assert_eq!(["shared", "kept"].map(|file| project.read(file)), ["mine\ntheirs\n", ""]);
+    assert_eq!(
+        ["shared", "kept"].map(|file| project.read(file)),
+        ["mine\ntheirs\n", ""]
+    );
 }
 
 #[test]
@@ -61,7 +64,12 @@ fn a_failed_job_changes_nothing_until_it_is_applied_and_undo_takes_it_out_again(
         project.job(id, [bash(&script), done()], accepting(json!({"commands": ["false"]})))
     };
     let passing = project.job("c", [write("c", ""), done()], json!({}));
-    let said = project.run(&["run", &project.plan([failing("a"), failing("b"), passing], json!({}))], 1).0;
+    let said = project
+        .run(
+            &["run", &project.plan([failing("a"), failing("b"), passing], json!({}))],
+            1,
+        )
+        .0;
     has(said, "apply a");
     assert_eq!(project.git(&["status", "--porcelain"]), "?? c");
     has(project.run(&["diff", "a"], 0).0, "-old\n+a");
@@ -72,10 +80,16 @@ fn a_failed_job_changes_nothing_until_it_is_applied_and_undo_takes_it_out_again(
     let done = project.json(&["apply", "a", "b"], 1);
     assert_eq!(
         (&done["applied"], &done["left"]),
-        (&json!(["a"]), &json!({"b": "it conflicts with your checkout in shared"}))
+        (
+            &json!(["a"]),
+            &json!({"b": "it conflicts with your checkout in shared"})
+        )
     );
     assert_eq!(project.git(&["status", "--porcelain"]), "M shared\n?? a\n?? c");
-    assert_eq!(["a", "b"].map(|id| project.row(id)["canBeApplied"].clone()), [false, true]);
+    assert_eq!(
+        ["a", "b"].map(|id| project.row(id)["canBeApplied"].clone()),
+        [false, true]
+    );
     project.run(&["undo", "a"], 0);
     assert_eq!(project.git(&["status", "--porcelain"]), "?? c");
     has(project.run(&["apply", "b"], 0).0, "Applied b");
@@ -94,9 +108,18 @@ fn a_failed_jobs_change_travels_in_an_export_without_the_users_other_files() {
     clone.run(&["import", archive.to_str().unwrap()], 0);
     clone.run(&["apply", "a"], 0);
     assert_eq!(clone.git(&["status", "--porcelain"]), "?? work");
-    let repository = clone.dir.join(format!(".pi/jobs/saved/{}/work.git", clone.status()["batchId"].as_str().unwrap()));
+    let repository = clone.dir.join(format!(
+        ".pi/jobs/saved/{}/work.git",
+        clone.status()["batchId"].as_str().unwrap()
+    ));
     lacks(
-        clone.git(&["-C", repository.to_str().unwrap(), "cat-file", "--batch-check", "--batch-all-objects"]),
+        clone.git(&[
+            "-C",
+            repository.to_str().unwrap(),
+            "cat-file",
+            "--batch-check",
+            "--batch-all-objects",
+        ]),
         &private,
     );
 }
@@ -109,9 +132,16 @@ fn a_delivery_that_a_kill_cut_short_is_taken_back_by_the_next_owner() {
     project.commit("edited", "old\n");
     project.commit("removed", "old\n");
     let script = "echo new > edited; rm removed; mkdir made; touch made/one made/two";
-    let status = project.batch([project.job("a", [bash(script), report("error", "No.")], json!({}))], json!({}), 1);
+    let status = project.batch(
+        [project.job("a", [bash(script), report("error", "No.")], json!({}))],
+        json!({}),
+        1,
+    );
     project.run(&["apply", "a"], 0);
-    let journal = project.dir.join(format!(".pi/jobs/saved/{}/journal.jsonl", status["batchId"].as_str().unwrap()));
+    let journal = project.dir.join(format!(
+        ".pi/jobs/saved/{}/journal.jsonl",
+        status["batchId"].as_str().unwrap()
+    ));
     let entries = project.read(&journal);
     fs::write(&journal, &entries[..=entries.trim_end().rfind('\n').unwrap()]).unwrap();
     fs::remove_file(project.dir.join("made/two")).unwrap();
@@ -120,7 +150,10 @@ fn a_delivery_that_a_kill_cut_short_is_taken_back_by_the_next_owner() {
     assert_eq!(project.git(&["status", "--porcelain"]), "");
     assert!(!project.dir.join("made").exists());
     project.run(&["apply", "a"], 0);
-    assert_eq!(project.git(&["status", "--porcelain", "-uall"]), "M edited\n D removed\n?? made/one\n?? made/two");
+    assert_eq!(
+        project.git(&["status", "--porcelain", "-uall"]),
+        "M edited\n D removed\n?? made/one\n?? made/two"
+    );
 }
 
 #[test]
@@ -129,7 +162,10 @@ fn one_of_several_tries_is_delivered() {
     project.provider.by_turn("a", vec![bash("echo one >> file"), done()]);
     let tried = json!({"id": "a", "prompt": cue("a"), "bestOf": 2, "pick": "smallest"});
     project.batch([tried], json!({}), 0);
-    assert_eq!((project.read("file"), project.provider.calls_to("a").len()), ("one\n".into(), 4));
+    assert_eq!(
+        (project.read("file"), project.provider.calls_to("a").len()),
+        ("one\n".into(), 4)
+    );
     project.run(&["undo", "a"], 0);
     assert!(!project.dir.join("file").exists());
 }
@@ -138,7 +174,10 @@ fn one_of_several_tries_is_delivered() {
 fn in_place_a_job_with_limits_on_its_writes_runs_alone() {
     let project = Project::new();
     let writing = |id: &str, keys| project.job(id, [bash(&format!("touch {id}")), done()], keys);
-    let jobs = [writing("a", accepting(json!({"allowedWritePaths": ["a"]}))), writing("b", json!({}))];
+    let jobs = [
+        writing("a", accepting(json!({"allowedWritePaths": ["a"]}))),
+        writing("b", json!({})),
+    ];
     let status = project.json(&["run", &project.plan(jobs, json!({})), "--in-place"], 0);
     assert_eq!(most_at_once(&status), 1);
     has(project.refusal(&["apply", "a"]), "worked in place");

@@ -13,7 +13,10 @@ fn the_demo_recovers_one_job_catches_another_and_says_that_it_is_scripted() {
     let status = serde_json::from_str(&stdout).unwrap();
     assert_eq!(job(&status, "flaky")["attempts"], 2);
     assert_eq!(job(&status, "boaster")["failureKind"], "acceptance_failed");
-    has(&job(&status, "cheat")["reason"], "it changed tests/glossary.sh, but protectedPaths");
+    has(
+        &job(&status, "cheat")["reason"],
+        "it changed tests/glossary.sh, but protectedPaths",
+    );
     assert_eq!(job(&status, "index")["summary"], "Linked 4 pages.");
     assert_eq!(status["recovery"]["attempts"], 1);
 }

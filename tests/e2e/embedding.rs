@@ -25,7 +25,10 @@ fn settings(project: &Project) -> Settings {
 
 fn page_plan(project: &Project) -> String {
     let contract = accepting(json!({"requiredPaths": ["page.md"]}));
-    project.plan([project.job("a", [write("page.md", "text"), done()], contract)], json!({}))
+    project.plan(
+        [project.job("a", [write("page.md", "text"), done()], contract)],
+        json!({}),
+    )
 }
 
 #[track_caller]
@@ -40,14 +43,19 @@ fn assert_every_event_was_seen(status: &BatchStatus, lines: &[String]) {
 #[tokio::test]
 async fn the_tokio_host_runs_a_plan_and_sees_every_event() {
     let (project, mut lines) = (Project::new(), Vec::new());
-    let status = tokio_host::run(settings(&project), page_plan(&project).as_ref(), |line| lines.push(line)).await;
+    let status = tokio_host::run(settings(&project), page_plan(&project).as_ref(), |line| {
+        lines.push(line)
+    })
+    .await;
     assert_every_event_was_seen(&status.unwrap(), &lines);
 }
 
 #[test]
 fn the_synchronous_host_runs_a_plan_and_sees_every_event() {
     let (project, mut lines) = (Project::new(), Vec::new());
-    let status = sync_host::run(settings(&project), page_plan(&project).as_ref(), |line| lines.push(line));
+    let status = sync_host::run(settings(&project), page_plan(&project).as_ref(), |line| {
+        lines.push(line)
+    });
     assert_every_event_was_seen(&status.unwrap(), &lines);
 }
 
@@ -64,8 +72,12 @@ async fn the_actix_host_gets_every_event_at_its_own_recipient() {
         }
     }
     let (project, (sender, seen)) = (Project::new(), crossbeam_channel::unbounded());
-    let status =
-        actix_host::run(settings(&project), page_plan(&project).as_ref(), Collector(sender).start().recipient()).await;
+    let status = actix_host::run(
+        settings(&project),
+        page_plan(&project).as_ref(),
+        Collector(sender).start().recipient(),
+    )
+    .await;
     assert_every_event_was_seen(&status.unwrap(), &seen.try_iter().collect::<Vec<_>>());
 }
 
@@ -79,8 +91,15 @@ fn a_runtime_reads_no_ambient_file() {
     project.write("pi-actors.toml", "this is not TOML");
     let runtime = Runtime::start(settings(&project)).unwrap();
     assert!(!project.dir.join(".pi").exists());
-    let batch = runtime.handle().submit(plan(&project, [json!({"prompt": "x"})])).wait().unwrap();
-    assert_eq!(runtime.handle().wait(&batch).wait().unwrap().status, BatchState::Success);
+    let batch = runtime
+        .handle()
+        .submit(plan(&project, [json!({"prompt": "x"})]))
+        .wait()
+        .unwrap();
+    assert_eq!(
+        runtime.handle().wait(&batch).wait().unwrap().status,
+        BatchState::Success
+    );
 }
 
 #[test]
@@ -104,10 +123,16 @@ fn events_start_at_the_seq_asked_for_and_an_unread_feed_holds_nothing_up() {
     let project = Project::new();
     let runtime = Runtime::start(settings(&project)).unwrap();
     let handle = runtime.handle();
-    let batch = handle.submit(plan(&project, vec![json!({"prompt": "x"}); 25])).wait().unwrap();
+    let batch = handle
+        .submit(plan(&project, vec![json!({"prompt": "x"}); 25]))
+        .wait()
+        .unwrap();
     let feed = handle.events(&batch, 3);
     let last = handle.wait(&batch).wait().unwrap().last_seq;
-    assert_eq!(feed.map(|event| event.unwrap().seq).collect::<Vec<_>>(), (3..=last).collect::<Vec<_>>());
+    assert_eq!(
+        feed.map(|event| event.unwrap().seq).collect::<Vec<_>>(),
+        (3..=last).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -115,7 +140,10 @@ fn a_handle_controls_jobs_from_another_thread() {
     let project = Project::new();
     let runtime = Runtime::start(settings(&project)).unwrap();
     let handle: Handle = runtime.handle();
-    let batch = handle.submit(plan(&project, [waiting("a"), waiting("b")])).wait().unwrap();
+    let batch = handle
+        .submit(plan(&project, [waiting("a"), waiting("b")]))
+        .wait()
+        .unwrap();
     project.until_job("a", "activity", "waiting for the model");
     let control = move || {
         assert_eq!(handle.steer(&batch, "a", "go on").wait(), Ok(Delivery::Applied));
@@ -137,9 +165,15 @@ fn dropping_the_runtime_ends_its_workers_and_leaves_the_batch_resumable() {
     drop(runtime);
     project.assert_no_process_is_left();
     assert_eq!(handle.submit(plan).wait().unwrap_err().code, ErrorCode::Stopped);
-    assert_eq!(Client::new(settings(&project)).status(&batch).wait().unwrap().status, BatchState::Interrupted);
+    assert_eq!(
+        Client::new(settings(&project)).status(&batch).wait().unwrap().status,
+        BatchState::Interrupted
+    );
 
     let runtime = Runtime::start(settings(&project)).unwrap();
     runtime.handle().resume(&batch, Overrides::default()).wait().unwrap();
-    assert_eq!(runtime.handle().wait(&batch).wait().unwrap().status, BatchState::Success);
+    assert_eq!(
+        runtime.handle().wait(&batch).wait().unwrap().status,
+        BatchState::Success
+    );
 }

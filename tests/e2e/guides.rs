@@ -26,7 +26,10 @@ fn project_of(guide: &str) -> Project {
         project.commit(source, "def run(): print(1)\n");
     }
     project.commit("src/quiet.py", "def run(): pass\n");
-    project.commit("test.sh", "for file in src/*.py; do grep -q '^def run' \"$file\" || exit 1; done\n");
+    project.commit(
+        "test.sh",
+        "for file in src/*.py; do grep -q '^def run' \"$file\" || exit 1; done\n",
+    );
     project.commit("plan.toml", &blocks(guide, "toml")[0]);
     project.git(&["clone", "-q", "--bare", ".", "../remote.git"]);
     project.git(&["remote", "add", "origin", "../remote.git"]);
@@ -47,7 +50,9 @@ fn the_migration_ends_in_a_pull_request_with_the_revision_and_without_the_reject
     let [pilot, rest, review, publish] = steps(guide);
     let project = project_of(guide);
     project.provider.script("", |call| {
-        let source = SOURCES.into_iter().find(|source| call.transcript().contains(&format!("module in {source}")));
+        let source = SOURCES
+            .into_iter()
+            .find(|source| call.transcript().contains(&format!("module in {source}")));
         match (source, call.turn()) {
             (Some(source), 0) => write(source, "def run(): log.info(1)\n"),
             (Some(source), 2) => write(source, "def run(): log.warning(1)\n"),
@@ -61,10 +66,23 @@ fn the_migration_ends_in_a_pull_request_with_the_revision_and_without_the_reject
     type_in(&project, &publish, 0);
 
     let status = project.status();
-    outcomes(&status, &[("src-cli.py", "aborted", 1), ("src-parser.py", "success", 2), ("src-store.py", "success", 1)]);
+    outcomes(
+        &status,
+        &[
+            ("src-cli.py", "aborted", 1),
+            ("src-parser.py", "success", 2),
+            ("src-store.py", "success", 1),
+        ],
+    );
     assert_eq!(job(&status, "src-quiet.py")["proof"], "already");
-    assert_eq!(project.git(&["diff", "--name-only", "main", "origin/use-logging"]), "src/parser.py\nsrc/store.py");
-    has(project.git(&["show", "origin/use-logging:src/parser.py"]), "log.warning");
+    assert_eq!(
+        project.git(&["diff", "--name-only", "main", "origin/use-logging"]),
+        "src/parser.py\nsrc/store.py"
+    );
+    has(
+        project.git(&["show", "origin/use-logging:src/parser.py"]),
+        "log.warning",
+    );
     has(project.read("../gh.log"), "--base main --draft");
     assert_eq!(project.git(&["status", "--porcelain"]), "");
 }
@@ -78,7 +96,11 @@ fn the_audit_ends_in_a_row_for_each_package_and_one_for_each_use() {
     project.write("answer.json", &blocks(guide, "json")[0]);
     project.provider.script("", |call| {
         let breaks = call.transcript().contains("requests 3.0");
-        let uses = if breaks { json!([{"file": "a.py", "line": 3}, {"file": "b.py", "line": 7}]) } else { json!([]) };
+        let uses = if breaks {
+            json!([{"file": "a.py", "line": 3}, {"file": "b.py", "line": 7}])
+        } else {
+            json!([])
+        };
         report_of(json!({"breaks": breaks, "uses": uses}))
     });
     type_in(&project, &pilot, 3);
@@ -120,7 +142,10 @@ fn the_night_stops_at_its_budget_and_is_finished_in_another_clone() {
     fs::remove_dir_all(project.home.join("runner")).unwrap();
     type_in(&project, &go_on, 0);
     type_in(&project, &publish, 0);
-    assert_eq!(project.git(&["diff", "--name-only", "main", "origin/agents/night"]), "CHANGELOG.md\nsrc/store.py");
+    assert_eq!(
+        project.git(&["diff", "--name-only", "main", "origin/agents/night"]),
+        "CHANGELOG.md\nsrc/store.py"
+    );
     assert_eq!(project.provider.calls().len(), 4);
     has(project.read("../gh.log"), "pr create --head agents/night");
 }

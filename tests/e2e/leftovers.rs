@@ -21,10 +21,17 @@ fn short_grace() -> serde_json::Value {
 #[test]
 fn a_successful_job_is_swept_and_a_bystander_is_not() {
     let project = Project::new();
-    let run = project
-        .start_batch([project.job("a", [bash(&format!("{LITTER}; {}", gate("a"))), done()], json!({}))], short_grace());
+    let run = project.start_batch(
+        [project.job("a", [bash(&format!("{LITTER}; {}", gate("a"))), done()], json!({}))],
+        short_grace(),
+    );
     until_littered(&project);
-    let mut bystander = project.program("sleep").arg("305").env("PI_JOB_ID", "a").spawn().unwrap();
+    let mut bystander = project
+        .program("sleep")
+        .arg("305")
+        .env("PI_JOB_ID", "a")
+        .spawn()
+        .unwrap();
     project.open("a");
     run.ends_with(0);
     assert_eq!(project.processes().into_values().collect::<Vec<_>>(), ["sleep 305"]);
@@ -50,7 +57,11 @@ fn an_acceptance_command_is_swept_whether_it_passes_or_hangs() {
         json!({"id": "passes", "prompt": "stand-in: report", "acceptance": {"commands": [format!("sleep 300 & {LITTER}")]}}),
         json!({"id": "hangs", "prompt": "x", "limits": {"command": "1s"}, "acceptance": {"commands": [format!("{LITTER}; sleep 300")]}}),
     ];
-    let status = project.batch(jobs, json!({"worker": {"command": [STAND_IN]}, "limits": {"grace": "300ms"}}), 1);
+    let status = project.batch(
+        jobs,
+        json!({"worker": {"command": [STAND_IN]}, "limits": {"grace": "300ms"}}),
+        1,
+    );
     outcomes(&status, &[("passes", "success", 1), ("hangs", "acceptance_failed", 1)]);
     project.assert_no_process_is_left();
 }
@@ -58,11 +69,16 @@ fn an_acceptance_command_is_swept_whether_it_passes_or_hangs() {
 #[test]
 fn the_first_signal_stops_cleanly_and_leaves_the_batch_resumable() {
     let project = Project::new();
-    project.provider.in_order("a", [vec![bash(&format!("{LITTER}; sleep 300")); 3], vec![done()]].concat());
+    project.provider.in_order(
+        "a",
+        [vec![bash(&format!("{LITTER}; sleep 300")); 3], vec![done()]].concat(),
+    );
     let plan = project.plan([json!({"id": "a", "prompt": cue("a")})], short_grace());
-    for (arguments, signal) in
-        [(&["run", &plan][..], Signal::SIGINT), (&["resume"], Signal::SIGTERM), (&["resume"], Signal::SIGHUP)]
-    {
+    for (arguments, signal) in [
+        (&["run", &plan][..], Signal::SIGINT),
+        (&["resume"], Signal::SIGTERM),
+        (&["resume"], Signal::SIGHUP),
+    ] {
         let run = project.start(arguments);
         until_littered(&project);
         run.signal(signal);
@@ -104,13 +120,17 @@ fn a_second_sigint_kills_without_waiting_for_the_grace() {
 #[test]
 fn pi_and_its_tool_follow_a_killed_supervisor_and_clean_sweeps_the_rest() {
     let project = Project::new();
-    let run =
-        project.start_batch([project.job("a", [bash(&format!("{LITTER}; sleep 300"))], json!({}))], short_grace());
+    let run = project.start_batch(
+        [project.job("a", [bash(&format!("{LITTER}; sleep 300"))], json!({}))],
+        short_grace(),
+    );
     until_littered(&project);
     project.until_running("sleep 300");
     drop(run);
     let detached = ["sleep 302", "sleep 303", "sleep 304"];
-    until("only detached processes were left", || project.processes().values().all(|left| detached.contains(&&**left)));
+    until("only detached processes were left", || {
+        project.processes().values().all(|left| detached.contains(&&**left))
+    });
     assert_eq!(project.json(&["clean"], 0)["removed"], json!([]));
     project.assert_no_process_is_left();
 }
@@ -135,9 +155,15 @@ fn a_cancelled_job_is_swept_and_its_dependents_fail() {
 fn a_leftover_gets_sigterm_and_its_grace_before_sigkill() {
     let project = Project::new();
     let tidy = format!("trap 'sleep 0.2; touch tidied; exit' TERM; {}", gate("daemon"));
-    let shell = format!("setsid sh {} >/dev/null 2>&1 & {}", project.file("daemon.sh", tidy), gate("a"));
-    let run =
-        project.start_batch([project.job("a", [bash(&shell), done()], json!({}))], json!({"limits": {"grace": "1m"}}));
+    let shell = format!(
+        "setsid sh {} >/dev/null 2>&1 & {}",
+        project.file("daemon.sh", tidy),
+        gate("a")
+    );
+    let run = project.start_batch(
+        [project.job("a", [bash(&shell), done()], json!({}))],
+        json!({"limits": {"grace": "1m"}}),
+    );
     project.until_at("daemon");
     project.open("a");
     run.ends_with(0);

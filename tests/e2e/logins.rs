@@ -21,14 +21,20 @@ fn on_kimi(more: Value) -> Value {
 /// Logs pi in to Kimi with a token that has expired. Of pi's OAuth providers, Kimi can be pointed at the loopback.
 fn with_expired_login(token_server: &WebServer) -> Project {
     // Only namespaces can confine a plain batch.
-    let mut project = if has_namespaces() { Project::new().with_default_sandbox() } else { Project::new() };
+    let mut project = if has_namespaces() {
+        Project::new().with_default_sandbox()
+    } else {
+        Project::new()
+    };
     let mut models = project.provider.models();
     let url = &models["providers"]["scripted"]["baseUrl"];
     models["providers"]["kimi-coding"] =
         json!({"baseUrl": url, "api": "openai-completions", "models": [{"id": "worker"}]});
     project.file("agent/models.json", models.to_string());
     log_in(&project, 0);
-    project.env.insert("KIMI_CODE_OAUTH_HOST".into(), token_server.url.clone().into());
+    project
+        .env
+        .insert("KIMI_CODE_OAUTH_HOST".into(), token_server.url.clone().into());
     project
 }
 
@@ -45,7 +51,10 @@ fn refusing_the_token() -> WebServer {
 fn rotating_the_token(may_answer: Arc<AtomicBool>) -> WebServer {
     WebServer::start(move |_| {
         until("the test let the refresh end", || may_answer.load(Ordering::SeqCst));
-        (200, json!({"access_token": "new-access", "refresh_token": "new-refresh", "expires_in": 3600}))
+        (
+            200,
+            json!({"access_token": "new-access", "refresh_token": "new-refresh", "expires_in": 3600}),
+        )
     })
 }
 
@@ -54,7 +63,10 @@ fn a_dead_login_pauses_the_batch_at_once_and_resume_goes_on_after_a_new_one() {
     let token_server = refusing_the_token();
     let project = with_expired_login(&token_server);
     let status = project.batch([project.job("a", [done()], json!({}))], on_kimi(json!({})), 3);
-    assert_eq!([&status["status"], &status["reason"], &job(&status, "a")["status"]], ["paused", "login", "queued"]);
+    assert_eq!(
+        [&status["status"], &status["reason"], &job(&status, "a")["status"]],
+        ["paused", "login", "queued"]
+    );
     assert_eq!(job(&status, "a")["attempts"], 1);
     has(&status["message"], "log in again with `pi auth login kimi-coding`");
     assert_eq!(project.json(&["resume"], 3)["reason"], "login");
@@ -71,7 +83,10 @@ fn a_fallback_takes_over_from_a_revoked_token() {
     let plan = on_kimi(json!({"worker": {"fallback": ["scripted/strong"]}}));
     let status = project.batch([project.job("a", replies, json!({}))], plan, 0);
     assert_eq!(job(&status, "a")["model"], "scripted/strong");
-    has(json!(events_of(&status, "provider_trouble")), "pi auth login kimi-coding");
+    has(
+        json!(events_of(&status, "provider_trouble")),
+        "pi auth login kimi-coding",
+    );
 }
 
 #[test]
@@ -80,7 +95,10 @@ fn ctrl_c_during_a_slow_refresh_keeps_the_new_token() {
     let token_server = rotating_the_token(Arc::clone(&may_answer));
     let project = with_expired_login(&token_server);
     // The other job's pi holds no lock, and ends. With no grace period, the first would have been killed by then.
-    let jobs = [project.job("a", [done()], on_kimi(json!({}))), project.job("b", [bash("sleep 300")], json!({}))];
+    let jobs = [
+        project.job("a", [done()], on_kimi(json!({}))),
+        project.job("b", [bash("sleep 300")], json!({})),
+    ];
     let run = project.start_batch(jobs, json!({"limits": {"grace": "0s"}}));
     project.until_running("sleep 300");
     until("the refresh began", || !token_server.requests().is_empty());
@@ -104,9 +122,14 @@ fn a_refresh_that_the_preflights_pi_has_begun_is_not_cut_short() {
             void ctx.modelRegistry.getApiKeyAndHeaders(ctx.modelRegistry.find("kimi-coding", "worker"));
             while (!existsSync(`${process.env.HOME}/refreshing`)) await new Promise((go) => setTimeout(go, 20));
         });"#;
-    project.configure(&format!("[workerExtensions]\ninclude = [{:?}]", project.file("refresh.ts", source)));
-    let run = project
-        .start_batch([project.job("a", [bash("touch a"), done()], json!({}))], json!({"manager": {"enabled": false}}));
+    project.configure(&format!(
+        "[workerExtensions]\ninclude = [{:?}]",
+        project.file("refresh.ts", source)
+    ));
+    let run = project.start_batch(
+        [project.job("a", [bash("touch a"), done()], json!({}))],
+        json!({"manager": {"enabled": false}}),
+    );
     until("the refresh began", || !token_server.requests().is_empty());
     project.file("refreshing", "");
     project.until_job("a", "status", "running");
@@ -135,12 +158,18 @@ fn bedrock_saves_the_token_of_aws_login_and_the_jobs_commands_cannot_read_it() {
                 return (400, json!({"message": "There is no such model"}));
             }
             let credentials = json!({"accessKeyId": "NEW", "secretAccessKey": "s", "sessionToken": "t"});
-            (200, json!({"accessToken": credentials, "expiresIn": 900, "refreshToken": "new-refresh"}))
+            (
+                200,
+                json!({"accessToken": credentials, "expiresIn": 900, "refreshToken": "new-refresh"}),
+            )
         });
         project.file(".aws/config", "[default]\nlogin_session = mine\nregion = us-east-1\n");
         let token_file = project.program("node").args(["-e", AWS_LOGIN]).output().unwrap().stdout;
         let bedrock = json!({"baseUrl": aws.url, "api": "bedrock-converse-stream", "models": [{"id": "worker"}]});
-        let models = merged(project.provider.models(), json!({"providers": {"amazon-bedrock": bedrock}}));
+        let models = merged(
+            project.provider.models(),
+            json!({"providers": {"amazon-bedrock": bedrock}}),
+        );
         project.file("agent/models.json", models.to_string());
         let variables = [
             ("AWS_PROFILE", "default"),
@@ -148,12 +177,17 @@ fn bedrock_saves_the_token_of_aws_login_and_the_jobs_commands_cannot_read_it() {
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("AWS_BEDROCK_FORCE_HTTP1", "1"),
         ];
-        project.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        project
+            .env
+            .extend(variables.map(|(name, value)| (name.into(), value.into())));
         let setup = ["! grep -r refresh ~/.aws && ! touch ~/.aws/login/cache/stray"];
         let plan = queue(json!({"worker": {"model": "amazon-bedrock/worker"}, "queue": {"setup": setup}}));
         let row = project.run_one([done()], json!({}), plan, 1);
         let saved = project.read(String::from_utf8(token_file).unwrap());
         assert!(saved.contains("new-refresh"), "{name}: {row}");
-        has(&aws.requests().last().unwrap().headers["authorization"], "Credential=NEW/");
+        has(
+            &aws.requests().last().unwrap().headers["authorization"],
+            "Credential=NEW/",
+        );
     }
 }

@@ -26,13 +26,18 @@ impl Trouble {
         let is_on = Arc::new(AtomicBool::new(true));
         for script in ids.iter().chain(&[""]) {
             let (is_on, refusal) = (Arc::clone(&is_on), refusal.clone());
-            project.provider.script(script, move |call| match call.transcript().contains("seen-42") {
-                false if !call.script.is_empty() => bash("echo seen-$((6*7))"),
-                _ if is_on.load(Ordering::SeqCst) && call.model() == "worker" => refusal.clone(),
-                _ => done(),
-            });
+            project
+                .provider
+                .script(script, move |call| match call.transcript().contains("seen-42") {
+                    false if !call.script.is_empty() => bash("echo seen-$((6*7))"),
+                    _ if is_on.load(Ordering::SeqCst) && call.model() == "worker" => refusal.clone(),
+                    _ => done(),
+                });
         }
-        (Self(is_on), ids.iter().map(|id| json!({"id": id, "prompt": cue(id)})).collect())
+        (
+            Self(is_on),
+            ids.iter().map(|id| json!({"id": id, "prompt": cue(id)})).collect(),
+        )
     }
 
     fn end(&self) {
@@ -58,7 +63,10 @@ fn an_outage_is_waited_out_in_the_same_sessions_and_a_person_hears_of_it() {
     let (trouble, jobs) = Trouble::begin(&project, &["a", "b"], &down());
     let run = project.start_batch(jobs, json!({"retry": {"maxAttempts": 1}}));
     let status = until_waiting(&project);
-    assert!(status["reason"] == "outage" && status["resumeAt"].is_string(), "{status}");
+    assert!(
+        status["reason"] == "outage" && status["resumeAt"].is_string(),
+        "{status}"
+    );
     for part in ["Back soon", "down since", "It tries again at"] {
         has(project.run(&["status"], 0).0, part);
     }
@@ -76,7 +84,10 @@ fn a_long_outage_pauses_the_batch_and_resume_goes_on() {
     let project = project();
     let (trouble, jobs) = Trouble::begin(&project, &["a"], &down());
     let status = project.batch(jobs, json!({"retry": {"outageWait": "1s"}}), 3);
-    assert_eq!([&status["status"], &status["reason"], &job(&status, "a")["status"]], ["paused", "outage", "queued"]);
+    assert_eq!(
+        [&status["status"], &status["reason"], &job(&status, "a")["status"]],
+        ["paused", "outage", "queued"]
+    );
     trouble.end();
     assert_eq!(job(&project.json(&["resume"], 0), "a")["usage"]["tokens"], 200);
 }
@@ -98,7 +109,10 @@ fn a_kill_during_an_outage_loses_nothing() {
 fn with_no_wait_for_an_outage_its_jobs_fail() {
     let project = project();
     let (_trouble, jobs) = Trouble::begin(&project, &["a"], &down());
-    outcomes(&project.batch(jobs, json!({"retry": {"outageWait": "0s"}}), 1), &[("a", "provider_transient", 2)]);
+    outcomes(
+        &project.batch(jobs, json!({"retry": {"outageWait": "0s"}}), 1),
+        &[("a", "provider_transient", 2)],
+    );
     assert!(project.provider.calls_to("").is_empty());
 }
 
@@ -106,10 +120,19 @@ fn with_no_wait_for_an_outage_its_jobs_fail() {
 fn a_job_that_fails_while_a_probe_passes_fails_alone() {
     let project = project();
     project.provider.in_order("", vec![done()]);
-    let jobs = [project.job("poisoned", [http_error(500, "No")], json!({})), project.job("fine", [done()], json!({}))];
+    let jobs = [
+        project.job("poisoned", [http_error(500, "No")], json!({})),
+        project.job("fine", [done()], json!({})),
+    ];
     let status = project.batch(jobs, json!({}), 1);
-    outcomes(&status, &[("poisoned", "provider_transient", 2), ("fine", "success", 1)]);
-    assert_eq!((project.provider.calls_to("").len(), &status["usage"]["tokens"]), (1, &json!(200)));
+    outcomes(
+        &status,
+        &[("poisoned", "provider_transient", 2), ("fine", "success", 1)],
+    );
+    assert_eq!(
+        (project.provider.calls_to("").len(), &status["usage"]["tokens"]),
+        (1, &json!(200))
+    );
 }
 
 #[test]
@@ -132,13 +155,22 @@ fn a_good_turn_gives_back_the_retries_that_the_provider_has_cost() {
 
 #[test]
 fn a_fallback_goes_on_in_the_same_session_at_its_own_price() {
-    let spent = refusal(429, json!({"error": {"code": "insufficient_quota", "message": "No credit"}}));
+    let spent = refusal(
+        429,
+        json!({"error": {"code": "insufficient_quota", "message": "No credit"}}),
+    );
     for refusal in [down(), spent] {
         let project = project();
         let (_trouble, jobs) = Trouble::begin(&project, &["a"], &refusal);
-        let status = project.json(&["run", &project.plan(jobs, json!({})), "--fallback", "scripted/strong"], 0);
+        let status = project.json(
+            &["run", &project.plan(jobs, json!({})), "--fallback", "scripted/strong"],
+            0,
+        );
         let row = job(&status, "a");
-        assert_eq!((&row["model"], &row["usage"]["tokens"]), (&json!("scripted/strong"), &json!(200)));
+        assert_eq!(
+            (&row["model"], &row["usage"]["tokens"]),
+            (&json!("scripted/strong"), &json!(200))
+        );
         assert!((row["usage"]["cost"].as_f64().unwrap() - 0.006).abs() < 1e-9, "{row}");
         has(project.read(artifact(&status, "report.html")), "scripted/strong");
     }
@@ -153,20 +185,34 @@ fn new_jobs_return_to_the_first_model_when_a_probe_passes() {
     let run = project.start_batch(jobs, json!({"worker": {"fallback": ["scripted/strong"]}}));
     project.until_at("a");
     trouble.end();
-    until("the model was used again", || project.status()["providerTrouble"] == json!([]));
+    until("the model was used again", || {
+        project.status()["providerTrouble"] == json!([])
+    });
     project.open("a");
-    assert_eq!(column(&run.status(0)["jobs"], "model"), ["scripted/strong", "scripted/worker"]);
+    assert_eq!(
+        column(&run.status(0)["jobs"], "model"),
+        ["scripted/strong", "scripted/worker"]
+    );
 }
 
 #[test]
 fn an_unknown_fallback_is_refused_before_any_call() {
     let project = project();
-    has(project.refusal(&["run", "--prompt", "x", "--fallback", "scripted/nothing"]), "scripted/nothing");
+    has(
+        project.refusal(&["run", "--prompt", "x", "--fallback", "scripted/nothing"]),
+        "scripted/nothing",
+    );
     assert!(project.provider.calls().is_empty());
 }
 
 #[test]
 fn an_error_in_mid_stream_in_unknown_words_is_retried() {
-    let broken = Reply { stream_error: Some(json!({"error": {"message": "The kettle fell over"}})), ..say("Half") };
-    assert_eq!(project().run_one([broken, done()], json!({}), json!({}), 0)["attempts"], 2);
+    let broken = Reply {
+        stream_error: Some(json!({"error": {"message": "The kettle fell over"}})),
+        ..say("Half")
+    };
+    assert_eq!(
+        project().run_one([broken, done()], json!({}), json!({}), 0)["attempts"],
+        2
+    );
 }

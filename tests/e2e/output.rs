@@ -19,7 +19,13 @@ fn piped_progress_is_plain_lines_and_the_summary_puts_failures_first() {
     let project = Project::new();
     let (summary, progress) = project.run(&["run", &mixed(&project)], 1);
     has(summary.lines().next().unwrap(), "wrong");
-    for part in ["acceptance_failed", "absent.md", "not retryable", "pi-actors show wrong", "pi-actors rerun failed"] {
+    for part in [
+        "acceptance_failed",
+        "absent.md",
+        "not retryable",
+        "pi-actors show wrong",
+        "pi-actors rerun failed",
+    ] {
         has(&summary, part);
     }
     has(&progress, "started  good");
@@ -31,8 +37,10 @@ fn piped_progress_is_plain_lines_and_the_summary_puts_failures_first() {
 fn a_terminal_gets_a_live_board_with_activity_and_cost() {
     let project = Project::new();
     let terminal = nix::pty::openpty(None, None).unwrap();
-    let plan =
-        project.plan([project.job("a", [bash(&format!(": busy; {}", gate("a"))), done()], json!({}))], json!({}));
+    let plan = project.plan(
+        [project.job("a", [bash(&format!(": busy; {}", gate("a"))), done()], json!({}))],
+        json!({}),
+    );
     let mut run = project
         .command(&["run", &plan])
         .env("TERM", "xterm")
@@ -45,7 +53,9 @@ fn a_terminal_gets_a_live_board_with_activity_and_cost() {
     std::thread::spawn(move || std::io::copy(&mut fs::File::from(terminal.master), &mut copy));
     until("the board showed the tool", || {
         let drawn = String::from_utf8_lossy(&fs::read(&screen).unwrap()).into_owned();
-        drawn.lines().any(|line| ["running", "$0.001", ": busy"].iter().all(|part| line.contains(part)))
+        drawn
+            .lines()
+            .any(|line| ["running", "$0.001", ": busy"].iter().all(|part| line.contains(part)))
     });
     project.open("a");
     assert!(run.wait().unwrap().success());
@@ -54,8 +64,11 @@ fn a_terminal_gets_a_live_board_with_activity_and_cost() {
 #[test]
 fn a_batch_leaves_its_whole_tree_of_private_artifacts() {
     let project = Project::new();
-    let status =
-        project.batch([project.job("a", [bash("true"), report("completed", "Did it.")], json!({}))], json!({}), 0);
+    let status = project.batch(
+        [project.job("a", [bash("true"), report("completed", "Did it.")], json!({}))],
+        json!({}),
+        0,
+    );
     let document = |path: &str| serde_json::from_str::<Value>(&project.read(artifact(&status, path))).unwrap();
     assert_eq!(document("batch.json")["status"], "success");
     has(document("plan.json"), "<<a>>");
@@ -63,23 +76,55 @@ fn a_batch_leaves_its_whole_tree_of_private_artifacts() {
     has(project.read(artifact(&status, "summary.md")), "Did it.");
     let report = document("attempts/a/attempt-1/job-report.json");
     assert_eq!((&report["schemaVersion"], &report["jobId"]), (&json!(1), &json!("a")));
-    assert_eq!(report["attemptId"], document("attempts/a/attempt-1/attempt.json")["attemptId"]);
-    for file in ["session.jsonl", "system-prompt.md", "worker-prompt.md", "worker-events.jsonl", "stdout.jsonl"] {
-        assert_ne!(project.read(artifact(&status, "attempts/a/attempt-1").join(file)), "", "{file}");
+    assert_eq!(
+        report["attemptId"],
+        document("attempts/a/attempt-1/attempt.json")["attemptId"]
+    );
+    for file in [
+        "session.jsonl",
+        "system-prompt.md",
+        "worker-prompt.md",
+        "worker-events.jsonl",
+        "stdout.jsonl",
+    ] {
+        assert_ne!(
+            project.read(artifact(&status, "attempts/a/attempt-1").join(file)),
+            "",
+            "{file}"
+        );
     }
     for file in ["worker.md", "stderr.txt"] {
         assert!(artifact(&status, "attempts/a/attempt-1").join(file).is_file(), "{file}");
     }
     let events = events(&status);
-    assert!(events.iter().zip(1..).all(|(event, seq)| event["seq"] == seq && event["batchId"] == status["batchId"]));
+    assert!(
+        events
+            .iter()
+            .zip(1..)
+            .all(|(event, seq)| event["seq"] == seq && event["batchId"] == status["batchId"])
+    );
     assert_eq!(
-        events.iter().map(|event| &event["type"]).filter(|kind| *kind != "job_activity").collect::<Vec<_>>(),
-        ["batch_started", "job_queued", "attempt_started", "attempt_finished", "job_finished", "batch_finished"]
+        events
+            .iter()
+            .map(|event| &event["type"])
+            .filter(|kind| *kind != "job_activity")
+            .collect::<Vec<_>>(),
+        [
+            "batch_started",
+            "job_queued",
+            "attempt_started",
+            "attempt_finished",
+            "job_finished",
+            "batch_finished"
+        ]
     );
     let parts = json!({"input": 180, "output": 20, "cacheRead": 0, "cacheWrite": 0, "estimated": false});
     assert_eq!(status["usage"], merged(json!({"tokens": 200, "cost": 0.002}), parts));
     assert_eq!(status, project.status());
-    assert_eq!(fs::metadata(project.dir.join(".pi/jobs")).unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(
+        fs::metadata(project.dir.join(".pi/jobs")).unwrap().permissions().mode() & 0o777,
+        0o700
+    );
     assert_eq!(project.git(&["status", "--porcelain"]), "");
 }
 
@@ -89,8 +134,13 @@ fn show_and_logs_tell_the_story_of_a_job_and_of_an_attempt() {
     project.extend_workers(
         "const fs = await import('node:fs'); fs.writeSync(1, 'not json\\n'); fs.writeSync(2, 'a grumble\\n');",
     );
-    let replies =
-        [Reply { thinking: "Let me ponder.".into(), ..write("page.md", "x") }, report("completed", "Wrote it.")];
+    let replies = [
+        Reply {
+            thinking: "Let me ponder.".into(),
+            ..write("page.md", "x")
+        },
+        report("completed", "Wrote it."),
+    ];
     project.run_one(
         replies,
         accepting(json!({"allowedWritePaths": ["page.md"], "commands": ["test -s page.md"]})),
@@ -98,8 +148,14 @@ fn show_and_logs_tell_the_story_of_a_job_and_of_an_attempt() {
         0,
     );
     for (arguments, parts) in [
-        (&["show", "a"][..], &["<<a>>", "test -s page.md", "Wrote it.", "Let me ponder.", "write"][..]),
-        (&["show", "a", "--attempt", "1"], &["toolUse", "a grumble", "alformed", "attempt-1", "page.md"]),
+        (
+            &["show", "a"][..],
+            &["<<a>>", "test -s page.md", "Wrote it.", "Let me ponder.", "write"][..],
+        ),
+        (
+            &["show", "a", "--attempt", "1"],
+            &["toolUse", "a grumble", "alformed", "attempt-1", "page.md"],
+        ),
         (&["logs", "a"], &["<<a>>", "Let me ponder.", "page.md", "job_report"]),
     ] {
         let shown = project.run(arguments, 0).0;
@@ -123,7 +179,10 @@ fn a_batch_is_the_newest_or_is_named_by_a_prefix_or_its_folder() {
     let listed = project.run(&["list"], 0).0;
     assert!(listed.find(new).unwrap() < listed.find(old).unwrap());
     assert_eq!(project.status()["batchId"], new);
-    let prefix = (1..=old.len()).map(|end| &old[..end]).find(|prefix| !new.starts_with(prefix)).unwrap();
+    let prefix = (1..=old.len())
+        .map(|end| &old[..end])
+        .find(|prefix| !new.starts_with(prefix))
+        .unwrap();
     for name in [prefix, older["batchDir"].as_str().unwrap()] {
         assert_eq!(project.json(&["status", "--batch", name], 0)["batchId"], old);
     }
@@ -133,7 +192,10 @@ fn a_batch_is_the_newest_or_is_named_by_a_prefix_or_its_folder() {
 
 #[test]
 fn bad_usage_is_a_json_error_too() {
-    assert_eq!(Project::new().json(&["run", "--no-such-flag"], 2)["error"]["code"], "usage");
+    assert_eq!(
+        Project::new().json(&["run", "--no-such-flag"], 2)["error"]["code"],
+        "usage"
+    );
 }
 
 #[test]
@@ -143,10 +205,20 @@ fn control_characters_from_a_model_never_reach_the_terminal() {
     let jobs = [
         project.job(
             "a",
-            [Reply { thinking: evil.into(), ..bash(&format!("echo '{evil}'")) }, report("error", evil)],
+            [
+                Reply {
+                    thinking: evil.into(),
+                    ..bash(&format!("echo '{evil}'"))
+                },
+                report("error", evil),
+            ],
             json!({}),
         ),
-        project.job("b", [say(&format!("Which one, {evil}?\n1. {evil}\n2. other"))], json!({})),
+        project.job(
+            "b",
+            [say(&format!("Which one, {evil}?\n1. {evil}\n2. other"))],
+            json!({}),
+        ),
     ];
     let plan = project.plan(jobs, json!({}));
     let commands: [(&[&str], i32); 6] = [
@@ -161,7 +233,10 @@ fn control_characters_from_a_model_never_reach_the_terminal() {
         let (stdout, stderr) = project.run(arguments, code);
         has(&stdout, "seen");
         let all = stdout + &stderr;
-        assert!(!all.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{arguments:?}: {all:?}");
+        assert!(
+            !all.contains(|c: char| c.is_control() && c != '\n' && c != '\t'),
+            "{arguments:?}: {all:?}"
+        );
     }
 }
 
@@ -178,7 +253,11 @@ fn logs_of_the_supervisor_go_to_stderr_when_asked_for() {
 fn a_closed_pipe_does_not_end_the_batch() {
     let project = Project::new();
     let (_, closed) = std::io::pipe().unwrap();
-    let ended = project.command(&["run", &mixed(&project)]).stdout(closed.try_clone().unwrap()).stderr(closed).status();
+    let ended = project
+        .command(&["run", &mixed(&project)])
+        .stdout(closed.try_clone().unwrap())
+        .stderr(closed)
+        .status();
     assert_eq!(ended.unwrap().code(), Some(1));
     outcomes(&project.status(), &[("good", "success", 1)]);
 }
@@ -196,7 +275,9 @@ fn a_flood_of_output_fills_neither_the_logs_nor_the_memory() {
     let (memory, mut peak) = (format!("/proc/{}/status", run.child.id()), 0);
     until("the batch ended", || {
         let text = fs::read_to_string(&memory).unwrap();
-        let kib = text.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok());
+        let kib = text
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok());
         peak = peak.max(kib.unwrap_or(0));
         kib.is_none()
     });

@@ -39,14 +39,23 @@ fn a_question_frees_its_slot_and_an_answer_by_number_continues_its_session() {
     has(project.run(&["run", &plan], 3).0, "pi-actors answer asks");
     project.assert_no_process_is_left();
     let status = project.status();
-    assert_eq!((&status["reason"], &job(&status, "asks")["waitingFor"]), (&json!("blocked"), &json!("question")));
+    assert_eq!(
+        (&status["reason"], &job(&status, "asks")["waitingFor"]),
+        (&json!("blocked"), &json!("question"))
+    );
     assert_eq!(job(&status, "asks")["choices"], json!(["SQLite", "Postgres"]));
-    outcomes(&status, &[("asks", "blocked", 1), ("other", "success", 1), ("next", "queued", 0)]);
+    outcomes(
+        &status,
+        &[("asks", "blocked", 1), ("other", "success", 1), ("next", "queued", 0)],
+    );
     has(project.refusal(&["answer", "other", "yes"]), "asked nothing");
     has(project.refusal(&["answer", "asks", " "]), "empty");
 
     project.run(&["answer", "asks", "2"], 0);
-    outcomes(&project.json(&["resume"], 0), &[("asks", "success", 2), ("next", "success", 1)]);
+    outcomes(
+        &project.json(&["resume"], 0),
+        &[("asks", "success", 2), ("next", "success", 1)],
+    );
     let told = project.last_told("asks");
     let (before, answer) = told.split_once("The user answers").unwrap();
     has(before, "Which database");
@@ -59,12 +68,33 @@ fn a_blocked_report_or_a_chinese_question_blocks_and_a_sign_off_or_an_earlier_qu
     let blocked = json!({"status": "blocked", "summary": "Stuck.", "userActionRequired": "Give me the token."});
     let jobs = [
         project.job("report", [tool("job_report", blocked)], json!({})),
-        project.job("chinese", [say("请问要用哪个数据库？\n1. SQLite\n2. Postgres")], json!({})),
-        project.job("sign-off", [say("All done. Let me know if you want more. Anything else?")], json!({})),
-        project.job("earlier", [Reply { text: QUESTION.into(), ..bash("true") }, done()], json!({})),
+        project.job(
+            "chinese",
+            [say("请问要用哪个数据库？\n1. SQLite\n2. Postgres")],
+            json!({}),
+        ),
+        project.job(
+            "sign-off",
+            [say("All done. Let me know if you want more. Anything else?")],
+            json!({}),
+        ),
+        project.job(
+            "earlier",
+            [
+                Reply {
+                    text: QUESTION.into(),
+                    ..bash("true")
+                },
+                done(),
+            ],
+            json!({}),
+        ),
     ];
     let status = project.batch(jobs, json!({}), 3);
-    assert_eq!(column(&status["jobs"], "status"), ["blocked", "blocked", "success", "success"]);
+    assert_eq!(
+        column(&status["jobs"], "status"),
+        ["blocked", "blocked", "success", "success"]
+    );
     has(&job(&status, "report")["question"], "Give me the token.");
     assert_eq!(job(&status, "chinese")["choices"], json!(["SQLite", "Postgres"]));
 }
@@ -94,7 +124,10 @@ fn on_question_fails_a_job_or_tells_it_once_to_proceed() {
     ];
     let status = project.batch(jobs, json!({}), 1);
     assert_eq!(column(&status["jobs"], "status"), ["error", "success", "error"]);
-    assert_eq!(["fails", "proceeds", "insists"].map(|id| project.provider.calls_to(id).len()), [1, 2, 2]);
+    assert_eq!(
+        ["fails", "proceeds", "insists"].map(|id| project.provider.calls_to(id).len()),
+        [1, 2, 2]
+    );
     has(project.last_told("proceeds"), "own judgement");
 }
 
@@ -105,7 +138,10 @@ fn every_kind_of_dialog_is_answered_in_the_same_process() {
     );
     let run = project.start_batch(asker(&project), json!({}));
     let row = until_asked(&project, "Sure");
-    assert_eq!((&row["status"], &row["waitingFor"]), (&json!("blocked"), &json!("dialog")));
+    assert_eq!(
+        (&row["status"], &row["waitingFor"]),
+        (&json!("blocked"), &json!("dialog"))
+    );
     has(project.refusal(&["answer", "a", "perhaps"]), "yes");
     for (question, answer) in [("Sure", "yes"), ("Pick", "2"), ("Name", "Ada"), ("Edit", "prose")] {
         until_asked(&project, question);
@@ -179,7 +215,10 @@ fn a_prompt_that_begins_no_turn_is_shown_and_then_a_launch_error() {
         json!({"worker": {"command": ["sh", "-c", command]}, "limits": {"startup": "8s"}, "retry": {"maxAttempts": 1}});
     let status = project.batch([json!({"id": "a", "prompt": "x"})], keys, 1);
     outcomes(&status, &[("a", "launch_error", 1)]);
-    assert_eq!(events_of(&status, "job_blocked")[0]["data"]["waitingFor"], "first-prompt");
+    assert_eq!(
+        events_of(&status, "job_blocked")[0]["data"]["waitingFor"],
+        "first-prompt"
+    );
 }
 
 #[test]
@@ -190,9 +229,13 @@ fn changes_of_activity_alone_are_published_at_a_bounded_rate() {
         r#"[ -z "$PI_JOB_ID" ] || {{ echo '{{"type":"turn_start"}}'; {chatter}; {}; }}; exec {STAND_IN:?}"#,
         gate("a")
     );
-    let run =
-        project.start_batch([json!({"id": "a", "prompt": "x"})], json!({"worker": {"command": ["sh", "-c", command]}}));
-    until("the latest activity showed", || project.row("a")["activity"].to_string().contains("step 2000"));
+    let run = project.start_batch(
+        [json!({"id": "a", "prompt": "x"})],
+        json!({"worker": {"command": ["sh", "-c", command]}}),
+    );
+    until("the latest activity showed", || {
+        project.row("a")["activity"].to_string().contains("step 2000")
+    });
     project.open("a");
     assert!(events_of(&run.status(0), "job_activity").len() < 100);
 }
@@ -204,8 +247,11 @@ fn notify_is_told_when_a_job_blocks_and_when_a_batch_pauses_or_ends() {
     project.run_one([say(QUESTION), done()], json!({}), json!({}), 3);
     project.run(&["answer", "a", "1"], 0);
     project.run(&["resume"], 0);
-    let told: Value =
-        project.read("../told").lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
+    let told: Value = project
+        .read("../told")
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .collect();
     assert_eq!(column(&told, "type"), ["job_blocked", "batch_paused", "batch_finished"]);
     has(&told[0], "Which database");
 }

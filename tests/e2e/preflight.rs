@@ -29,7 +29,10 @@ fn an_old_node_is_named_with_the_version_needed() {
     let mut project = Project::new();
     let node = project.file("bin/node", "#!/bin/sh\n[ \"$1\" = --version ] && echo v20.1.0\n");
     fs::set_permissions(node, fs::Permissions::from_mode(0o755)).unwrap();
-    project.env.insert("PATH".into(), format!("{}/bin:{}", project.home.display(), pi_path().display()).into());
+    project.env.insert(
+        "PATH".into(),
+        format!("{}/bin:{}", project.home.display(), pi_path().display()).into(),
+    );
     let message = refusal(&project, &[]);
     has(&message, "22.19");
     has(&message, "v20.1.0");
@@ -54,14 +57,22 @@ fn missing_credentials_are_refused() {
 #[test]
 fn a_broken_extension_is_refused_by_name() {
     let project = Project::new();
-    project.configure(&format!("workerExtensions.include = [{:?}]", project.file("broken.ts", "export default (")));
+    project.configure(&format!(
+        "workerExtensions.include = [{:?}]",
+        project.file("broken.ts", "export default (")
+    ));
     has(refusal(&project, &[]), "broken.ts");
 }
 
 #[test]
 fn a_command_that_never_answers_is_refused_and_ended() {
     let project = Project::new();
-    let flags = ["--set", r#"worker.command=["sh", "-c", "exec sleep 300"]"#, "--set", "limits.startup=300ms"];
+    let flags = [
+        "--set",
+        r#"worker.command=["sh", "-c", "exec sleep 300"]"#,
+        "--set",
+        "limits.startup=300ms",
+    ];
     has(refusal(&project, &flags), "limits.startup");
 }
 
@@ -70,7 +81,10 @@ fn a_preflight_that_passed_does_not_vouch_for_changed_settings() {
     let project = Project::new();
     project.run_one([done()], json!({}), json!({}), 0);
     assert_eq!(project.dir.join(".pi/jobs/preflight").read_dir().unwrap().count(), 1);
-    project.file("agent/models.json", project.provider.models().to_string().replace("worker", "other"));
+    project.file(
+        "agent/models.json",
+        project.provider.models().to_string().replace("worker", "other"),
+    );
     let (_, said) = project.run(&["run", "--prompt", "anything"], 2);
     assert!(said.contains("scripted/worker"), "{said}");
 }
@@ -84,8 +98,13 @@ fn a_worker_that_inherits_nothing_still_gets_the_proxy_and_the_certificates() {
         ("SSL_CERT_DIR", "/mine"),
         ("OTHER", "other"),
     ];
-    project.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
-    let replies = [bash("echo \"$HTTPS_PROXY $no_proxy $SSL_CERT_DIR [$OTHER]\" > seen"), done()];
+    project
+        .env
+        .extend(variables.map(|(name, value)| (name.into(), value.into())));
+    let replies = [
+        bash("echo \"$HTTPS_PROXY $no_proxy $SSL_CERT_DIR [$OTHER]\" > seen"),
+        done(),
+    ];
     project.run_one(replies, json!({}), json!({"worker": {"inheritEnv": false}}), 0);
     assert_eq!(project.read("seen"), "http://127.0.0.1:1 127.0.0.1 /mine []\n");
 }

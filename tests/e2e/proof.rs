@@ -27,15 +27,30 @@ fn one_fix_round() -> Value {
 fn every_view_tells_checked_work_from_claimed() {
     let project = Project::new();
     let jobs = [
-        project.job("made", [write("a", "a"), done()], accepting(json!({"requiredPaths": ["a"]}))),
+        project.job(
+            "made",
+            [write("a", "a"), done()],
+            accepting(json!({"requiredPaths": ["a"]})),
+        ),
         project.job("bare", [write("b", "b"), done()], json!({})),
-        project.job("same", [report("completed", "It was right.")], accepting(json!({"commands": ["true"]}))),
-        project.job("lax", [write("c", "c"), done()], accepting(json!({"commands": ["false"], "auditOnly": true}))),
+        project.job(
+            "same",
+            [report("completed", "It was right.")],
+            accepting(json!({"commands": ["true"]})),
+        ),
+        project.job(
+            "lax",
+            [write("c", "c"), done()],
+            accepting(json!({"commands": ["false"], "auditOnly": true})),
+        ),
     ];
     let junit = project.file("junit.xml", "");
     let (lines, progress) = project.run(&["run", &project.plan(jobs, json!({})), "--junit", &junit], 0);
     let status = project.status();
-    assert_eq!(column(&status["jobs"], "proof"), ["checked", "claimed", "claimed", "claimed"]);
+    assert_eq!(
+        column(&status["jobs"], "proof"),
+        ["checked", "claimed", "claimed", "claimed"]
+    );
     assert_eq!(status["proofs"], json!({"checked": 1, "claimed": 3}));
     assert_eq!(project.json(&["list"], 0)["batches"][0]["proofs"], status["proofs"]);
     has(&job(&status, "same")["claimedBecause"], "changed no file");
@@ -44,7 +59,10 @@ fn every_view_tells_checked_work_from_claimed() {
     has(project.run(&["show", "lax"], 0).0, "auditOnly");
     has(project.read(junit), r#"name="proof" value="claimed""#);
     has(project.read(artifact(&status, "summary.md")), "1 checked, 3 claimed");
-    has(project.read(artifact(&status, "report.html")), "Claimed: nothing checked its work");
+    has(
+        project.read(artifact(&status, "report.html")),
+        "Claimed: nothing checked its work",
+    );
 }
 
 #[test]
@@ -63,11 +81,19 @@ fn a_job_that_did_nothing_is_told_so_and_one_that_git_cannot_see_is_not() {
             [bash("mkdir -p out; touch out/b"), done()],
             accepting(json!({"commands": ["test -e out/b"]})),
         ),
-        project.job("reader", [done()], accepting(json!({"commands": ["true"], "readOnly": true}))),
+        project.job(
+            "reader",
+            [done()],
+            accepting(json!({"commands": ["true"], "readOnly": true})),
+        ),
     ];
     let status = project.batch(jobs, json!({"concurrency": 1}), 1);
-    let expected =
-        [("idle", "worker_incomplete", 2), ("built", "success", 1), ("named", "success", 1), ("reader", "success", 1)];
+    let expected = [
+        ("idle", "worker_incomplete", 2),
+        ("built", "success", 1),
+        ("named", "success", 1),
+        ("reader", "success", 1),
+    ];
     outcomes(&status, &expected);
     has(project.last_told("idle"), "changed no file");
 }
@@ -120,9 +146,17 @@ fn a_fix_round_that_changes_a_test_waits_for_accept_with_its_diff() {
     let project = judged_by_a_test();
     // The user's own edit is not in the diff.
     project.write("tests/check.sh", "set -e\n# mine\ntest -e feature\n");
-    let replies = [write("other", ""), done(), bash("sed -i '2i exit 0' tests/check.sh"), done()];
+    let replies = [
+        write("other", ""),
+        done(),
+        bash("sed -i '2i exit 0' tests/check.sh"),
+        done(),
+    ];
     let row = project.run_one(replies, checked(), one_fix_round(), 3);
-    assert_eq!((&row["status"], &row["changedTests"]), (&json!("blocked"), &json!(["tests/check.sh"])));
+    assert_eq!(
+        (&row["status"], &row["changedTests"]),
+        (&json!("blocked"), &json!(["tests/check.sh"]))
+    );
     let shown = project.run(&["show", "a"], 0).0;
     has(&shown, "+exit 0");
     lacks(&shown, "+# mine");
@@ -142,7 +176,10 @@ fn an_answer_sends_held_work_back_and_says_what_it_is_about() {
         bash("git show HEAD:tests/other.sh > tests/other.sh"),
         done(),
     ];
-    has(&project.run_one(replies, checked(), json!({}), 3)["question"], "tests/other.sh (deleted)");
+    has(
+        &project.run_one(replies, checked(), json!({}), 3)["question"],
+        "tests/other.sh (deleted)",
+    );
     project.run(&["answer", "a", "Keep that test."], 0);
     assert_eq!(job(&project.json(&["resume"], 0), "a")["proof"], "checked");
     has(project.last_told("a"), "tests/other.sh (deleted)");
@@ -157,13 +194,22 @@ fn ordinary_work_on_tests_is_never_held() {
 
     project.provider.forget_calls();
     let rewrite = |text: &str| [write("tests/check.sh", text), done()];
-    project.run_one(rewrite(": 1\n"), accepting(json!({"commands": [CHECK], "protectedPaths": []})), json!({}), 0);
+    project.run_one(
+        rewrite(": 1\n"),
+        accepting(json!({"commands": [CHECK], "protectedPaths": []})),
+        json!({}),
+        0,
+    );
     project.provider.in_order("row", rewrite(": 2\n").into());
     let plan = json!({"each": ["tests/check.sh"], "promptTemplate": cue("row"), "acceptanceTemplate": {"commands": ["sh {{path}}"]}});
     project.run(&["run", &project.file("rows.json", plan.to_string())], 0);
     let unattended = json!({"worker": {"onQuestion": "fail"}});
     project.provider.in_order("b", rewrite(": 3\n").into());
-    let status = project.batch([merged(json!({"id": "b", "prompt": cue("b")}), checked())], unattended, 1);
+    let status = project.batch(
+        [merged(json!({"id": "b", "prompt": cue("b")}), checked())],
+        unattended,
+        1,
+    );
     outcomes(&status, &[("b", "acceptance_failed", 1)]);
 }
 
@@ -178,7 +224,11 @@ fn work_that_a_sibling_puts_back_is_no_success() {
         edit("whole", "echo new > all; touch made"),
         edit("part", "echo new | tee some kept"),
         edit("first", "echo new > handed"),
-        project.job("second", [write("handed", "old\n"), done()], json!({"after": ["first"]})),
+        project.job(
+            "second",
+            [write("handed", "old\n"), done()],
+            json!({"after": ["first"]}),
+        ),
         edit("tidy", "echo old | tee all some; rm made"),
         project.job("next", [done()], json!({"after": ["whole"]})),
     ];
@@ -190,8 +240,14 @@ fn work_that_a_sibling_puts_back_is_no_success() {
         ("tidy", "success", 1),
     ];
     outcomes(&status, &expected);
-    assert_eq!(job(&status, "whole")["reason"], "job tidy put back all of its work: all, made");
-    assert_eq!(job(&status, "part")["warnings"], json!(["job tidy put back some of its work: some"]));
+    assert_eq!(
+        job(&status, "whole")["reason"],
+        "job tidy put back all of its work: all, made"
+    );
+    assert_eq!(
+        job(&status, "part")["warnings"],
+        json!(["job tidy put back some of its work: some"])
+    );
     assert_eq!(job(&status, "first")["warnings"], json!([]));
 }
 
@@ -201,10 +257,21 @@ fn what_acceptance_commands_leave_is_not_delivered_and_in_place_is_named() {
     project.commit(".gitignore", "*.log\n");
     let contract = accepting(json!({"commands": ["touch coverage.xml run.log"]}));
     project.run_one([write("first", "a"), done()], contract.clone(), json!({}), 0);
-    assert_eq!(project.git(&["status", "--porcelain", "--ignored", "first", "coverage.xml", "run.log"]), "?? first");
+    assert_eq!(
+        project.git(&["status", "--porcelain", "--ignored", "first", "coverage.xml", "run.log"]),
+        "?? first"
+    );
     project.provider.forget_calls();
-    let row = project.run_one([write("a", "a"), done()], contract, json!({"worker": {"inPlace": true}}), 0);
-    assert_eq!(row["warnings"], json!(["its acceptance commands left coverage.xml in the checkout"]));
+    let row = project.run_one(
+        [write("a", "a"), done()],
+        contract,
+        json!({"worker": {"inPlace": true}}),
+        0,
+    );
+    assert_eq!(
+        row["warnings"],
+        json!(["its acceptance commands left coverage.xml in the checkout"])
+    );
 }
 
 fn five_jobs(project: &Project, command: &str) -> Vec<Value> {

@@ -18,9 +18,15 @@ fn once() -> Value {
 /// A project whose models are behind this API of pi's. pi makes no retry of its own.
 fn speaking(api: &str) -> Project {
     let project = Project::new();
-    let models = merged(project.provider.models(), json!({"providers": {"scripted": {"api": api}}}));
+    let models = merged(
+        project.provider.models(),
+        json!({"providers": {"scripted": {"api": api}}}),
+    );
     project.file("agent/models.json", models.to_string());
-    project.file("agent/settings.json", r#"{"retry": {"enabled": false}, "compaction": {"keepRecentTokens": 1}}"#);
+    project.file(
+        "agent/settings.json",
+        r#"{"retry": {"enabled": false}, "compaction": {"keepRecentTokens": 1}}"#,
+    );
     project
 }
 
@@ -32,7 +38,10 @@ fn assert_waits_out(project: &Project, refusals: &[Reply]) -> Value {
     assert_eq!(calls.len(), refusals.len() + 1);
     assert!(calls[1].at - calls[0].at >= Duration::from_secs(2));
     assert_eq!(calls.last().unwrap().transcript(), calls[0].transcript());
-    assert_eq!((&row["attempts"], &usage["tokens"], &usage["estimated"]), (&json!(1), &json!(100), &json!(false)));
+    assert_eq!(
+        (&row["attempts"], &usage["tokens"], &usage["estimated"]),
+        (&json!(1), &json!(100), &json!(false))
+    );
     row
 }
 
@@ -45,7 +54,10 @@ fn assert_waits_for_the_reset(project: &Project, refusal: Reply) {
     let status = project.status();
     let reset: jiff::Timestamp = status["resumeAt"].as_str().unwrap().parse().unwrap();
     assert_eq!(status["reason"], "quota");
-    assert!((115..=121).contains(&reset.duration_since(jiff::Timestamp::now()).as_mins()), "{status}");
+    assert!(
+        (115..=121).contains(&reset.duration_since(jiff::Timestamp::now()).as_mins()),
+        "{status}"
+    );
 }
 
 fn anthropic_error(kind: &str) -> Value {
@@ -55,8 +67,14 @@ fn anthropic_error(kind: &str) -> Value {
 #[test]
 fn anthropics_rate_limits_are_waited_out_and_its_usage_keeps_its_parts() {
     let (project, limited) = (speaking("anthropic-messages"), anthropic_error("rate_limit_error"));
-    let row = assert_waits_out(&project, &[refusal(429, limited.clone()).retry_after(2), in_stream(limited)]);
-    assert_eq!(["input", "output", "cacheRead", "cacheWrite"].map(|part| &row["usage"][part]), [40, 10, 30, 20]);
+    let row = assert_waits_out(
+        &project,
+        &[refusal(429, limited.clone()).retry_after(2), in_stream(limited)],
+    );
+    assert_eq!(
+        ["input", "output", "cacheRead", "cacheWrite"].map(|part| &row["usage"][part]),
+        [40, 10, 30, 20]
+    );
     let parts = "40 input, 10 output, 30 cache read, 20 cache write";
     has(project.run(&["show", "a"], 0).0, parts);
     has(project.read(artifact(&project.status(), "summary.md")), parts);
@@ -66,17 +84,27 @@ fn anthropics_rate_limits_are_waited_out_and_its_usage_keeps_its_parts() {
 fn a_spent_window_of_a_claude_plan_is_known_by_its_headers() {
     let spent = refusal(429, anthropic_error("rate_limit_error"))
         .header("anthropic-ratelimit-unified-status", "rejected")
-        .header("anthropic-ratelimit-unified-reset", jiff::Timestamp::now().as_second() + 7200);
+        .header(
+            "anthropic-ratelimit-unified-reset",
+            jiff::Timestamp::now().as_second() + 7200,
+        );
     assert_waits_for_the_reset(&speaking("anthropic-messages"), spent);
 }
 
 #[test]
 fn an_error_in_mid_stream_is_retried_and_its_output_is_estimated() {
     let project = speaking("anthropic-messages");
-    let broken = Reply { text: "word ".repeat(80), ..in_stream(anthropic_error("overloaded_error")) };
+    let broken = Reply {
+        text: "word ".repeat(80),
+        ..in_stream(anthropic_error("overloaded_error"))
+    };
     let usage = project.run_one([broken, done()], json!({}), json!({}), 0)["usage"].clone();
     assert_eq!(project.provider.calls_to("a").len(), 2);
-    assert_eq!((&usage["estimated"], usage["output"].as_u64() >= Some(110)), (&json!(true), true), "{usage}");
+    assert_eq!(
+        (&usage["estimated"], usage["output"].as_u64() >= Some(110)),
+        (&json!(true), true),
+        "{usage}"
+    );
 }
 
 fn failed_response(error: Value) -> Reply {
@@ -104,12 +132,22 @@ fn a_usage_limit_on_codexs_websocket_is_waited_for() {
     server.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/codex-socket.mjs"));
     server.arg(json!({"type": "error", "error": error, "status_code": 429}).to_string());
     let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let port = BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let port = BufReader::new(server.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     // pi reads the account from the key, which it takes for a JWT.
     let claims = json!({"https://api.openai.com/auth": {"chatgpt_account_id": "nobody"}}).to_string();
-    let (url, key) = (format!("http://127.0.0.1:{port}"), format!("x.{}.x", BASE64_STANDARD.encode(claims)));
+    let (url, key) = (
+        format!("http://127.0.0.1:{port}"),
+        format!("x.{}.x", BASE64_STANDARD.encode(claims)),
+    );
     let codex = json!({"providers": {"scripted": {"api": "openai-codex-responses", "baseUrl": url, "apiKey": key}}});
-    project.file("agent/models.json", merged(project.provider.models(), codex).to_string());
+    project.file(
+        "agent/models.json",
+        merged(project.provider.models(), codex).to_string(),
+    );
     assert_waits_for_the_reset(&project, done());
     server.wait().unwrap();
 }
@@ -126,9 +164,19 @@ fn gemini_quota(id: &str) -> Reply {
 #[test]
 fn geminis_quota_for_a_minute_is_waited_out_and_that_for_a_day_pauses() {
     let project = speaking("google-generative-ai");
-    assert_waits_out(&project, &[gemini_quota("RequestsPerMinute"), gemini_quota("TokensPerMinute")]);
-    let status = project.batch([project.job("b", [gemini_quota("RequestsPerDay")], json!({}))], once(), 3);
-    assert_eq!((&status["status"], &status["reason"]), (&json!("paused"), &json!("quota")));
+    assert_waits_out(
+        &project,
+        &[gemini_quota("RequestsPerMinute"), gemini_quota("TokensPerMinute")],
+    );
+    let status = project.batch(
+        [project.job("b", [gemini_quota("RequestsPerDay")], json!({}))],
+        once(),
+        3,
+    );
+    assert_eq!(
+        (&status["status"], &status["reason"]),
+        (&json!("paused"), &json!("quota"))
+    );
     assert_eq!(project.provider.calls_to("b").len(), 1);
 }
 
@@ -149,7 +197,10 @@ fn a_wait_of_hours_is_quota_under_the_throttle_too() {
 fn a_request_that_can_never_fit_is_made_once() {
     let project = Project::new();
     let never = http_error(429, "Rate limit on tokens per minute: Limit 6000, Requested 9000");
-    assert_eq!(project.run_one([never], json!({}), json!({}), 1)["failureKind"], "provider_permanent");
+    assert_eq!(
+        project.run_one([never], json!({}), json!({}), 1)["failureKind"],
+        "provider_permanent"
+    );
     assert_eq!(project.provider.calls_to("a").len(), 1);
 }
 
@@ -157,15 +208,22 @@ fn a_request_that_can_never_fit_is_made_once() {
 fn overflowing(project: &Project, trouble: Reply) -> [Value; 1] {
     // A summary may be of a part that lacks the cue.
     let trouble = std::sync::Arc::new(std::sync::Mutex::new(Some(trouble)));
-    let summarise =
-        move || trouble.lock().unwrap().take().unwrap_or_else(|| say(&format!("A summary of {}.", cue("a"))));
+    let summarise = move || {
+        trouble
+            .lock()
+            .unwrap()
+            .take()
+            .unwrap_or_else(|| say(&format!("A summary of {}.", cue("a"))))
+    };
     let without_a_cue = summarise.clone();
     project.provider.script("", move |_| without_a_cue());
-    project.provider.script("a", move |call| match call.body["tools"].as_array().filter(|tools| !tools.is_empty()) {
-        None => summarise(),
-        Some(_) if call.transcript().contains("A summary of") => done(),
-        Some(_) if call.turn() < 2 => bash(&format!("seq {}", 500 + call.turn())),
-        Some(_) => http_error(400, "prompt is too long"),
+    project.provider.script("a", move |call| {
+        match call.body["tools"].as_array().filter(|tools| !tools.is_empty()) {
+            None => summarise(),
+            Some(_) if call.transcript().contains("A summary of") => done(),
+            Some(_) if call.turn() < 2 => bash(&format!("seq {}", 500 + call.turn())),
+            Some(_) => http_error(400, "prompt is too long"),
+        }
     });
     [json!({"id": "a", "prompt": cue("a")})]
 }
@@ -196,14 +254,26 @@ fn no_count_or_price_leaves_a_batch_unreadable() {
     let mut models = project.provider.models();
     models["providers"]["scripted"]["models"][0]["cost"]["input"] = json!(1e295);
     project.file("agent/models.json", models.to_string());
-    let huge = |reply| Reply { input_tokens: Some(u64::MAX), ..reply };
+    let huge = |reply| Reply {
+        input_tokens: Some(u64::MAX),
+        ..reply
+    };
     let jobs = ["a", "b"].map(|id| {
         // The last call reports nothing, so that its cost is estimated from the price.
-        let replies = [huge(write(id, "")), Reply { no_usage: true, ..done() }];
+        let replies = [
+            huge(write(id, "")),
+            Reply {
+                no_usage: true,
+                ..done()
+            },
+        ];
         project.job(id, replies, json!({}))
     });
     project.batch(jobs, json!({"throttle": {"enabled": true}}), 0);
     let usage = &project.status()["usage"];
-    assert_eq!((&usage["tokens"], &usage["cost"]), (&json!(1_000_000_000_000_u64), &json!(1e9)));
+    assert_eq!(
+        (&usage["tokens"], &usage["cost"]),
+        (&json!(1_000_000_000_000_u64), &json!(1e9))
+    );
     project.run(&["list"], 0);
 }

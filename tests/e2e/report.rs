@@ -9,17 +9,29 @@ use crate::support::*;
 fn cases(xml: &str) -> Vec<String> {
     let document = roxmltree::Document::parse(xml).unwrap();
     let describe = |case: roxmltree::Node<'_, '_>| {
-        let result = case.children().find(|child| ["failure", "error", "skipped"].contains(&child.tag_name().name()));
-        let words =
-            [case.attribute("name"), result.map(|it| it.tag_name().name()), result.and_then(|it| it.attribute("type"))];
+        let result = case
+            .children()
+            .find(|child| ["failure", "error", "skipped"].contains(&child.tag_name().name()));
+        let words = [
+            case.attribute("name"),
+            result.map(|it| it.tag_name().name()),
+            result.and_then(|it| it.attribute("type")),
+        ];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
-    document.descendants().filter(|node| node.has_tag_name("testcase")).map(describe).collect()
+    document
+        .descendants()
+        .filter(|node| node.has_tag_name("testcase"))
+        .map(describe)
+        .collect()
 }
 
 #[track_caller]
 fn section<'a>(page: &'a str, title: &str) -> &'a str {
-    let rest = page.split_once(&format!("<h2>{title}</h2>")).unwrap_or_else(|| panic!("no {title} in {page}")).1;
+    let rest = page
+        .split_once(&format!("<h2>{title}</h2>"))
+        .unwrap_or_else(|| panic!("no {title} in {page}"))
+        .1;
     rest.split("<h2>").next().unwrap()
 }
 
@@ -30,8 +42,13 @@ fn page(project: &Project, status: &Value) -> String {
 #[test]
 fn a_batch_leaves_a_page_with_its_phases_its_failures_by_cause_and_its_spending() {
     let project = Project::new();
-    let fails =
-        |id: &str| project.job(id, [done()], accepting(json!({"commands": ["echo no such $((6 * 7)); exit 1"]})));
+    let fails = |id: &str| {
+        project.job(
+            id,
+            [done()],
+            accepting(json!({"commands": ["echo no such $((6 * 7)); exit 1"]})),
+        )
+    };
     let jobs = [
         project.job(
             "good",
@@ -48,17 +65,30 @@ fn a_batch_leaves_a_page_with_its_phases_its_failures_by_cause_and_its_spending(
     for phase in ["waiting", "model", "tool", "checks"] {
         has(section(&page, "Timeline"), &format!(r#"<path class="is-{phase}""#));
     }
-    for part in ["acceptance_failed</span> 2 jobs", "no such 42", "dependency_failed</span> 1 job", "show bad-1"] {
+    for part in [
+        "acceptance_failed</span> 2 jobs",
+        "no such 42",
+        "dependency_failed</span> 1 job",
+        "show bad-1",
+    ] {
         has(section(&page, "Failures"), part);
     }
     has(section(&page, "Throttle"), "calls allowed at once to scripted/worker");
     has(section(&page, "Cost"), "the budget, $0.010");
     has(section(&page, "What changed"), ">made.md");
     let xml = project.read("out/results.xml");
-    let expected = ["good", "bad-1 failure acceptance_failed", "bad-2 failure acceptance_failed", "later skipped"];
+    let expected = [
+        "good",
+        "bad-1 failure acceptance_failed",
+        "bad-2 failure acceptance_failed",
+        "later skipped",
+    ];
     assert_eq!(cases(&xml), expected);
     let document = roxmltree::Document::parse(&xml).unwrap();
-    for totals in [document.root_element(), document.root_element().first_element_child().unwrap()] {
+    for totals in [
+        document.root_element(),
+        document.root_element().first_element_child().unwrap(),
+    ] {
         let counts = ["tests", "failures", "errors", "skipped"].map(|name| totals.attribute(name).unwrap());
         assert_eq!(counts, ["4", "2", "0", "1"]);
     }
@@ -71,7 +101,11 @@ fn the_page_of_a_queue_says_what_landed() {
     let jobs = [project.job("a", [write("new.md", "x"), done()], json!({}))];
     let status = project.batch(jobs, json!({"queue": {"checks": ["sleep 0.1"]}}), 0);
     let page = page(&project, &status);
-    for part in ["pi-actors/test", &project.git(&["rev-parse", "--short=10", "pi-actors/test"]), ">new.md"] {
+    for part in [
+        "pi-actors/test",
+        &project.git(&["rev-parse", "--short=10", "pi-actors/test"]),
+        ">new.md",
+    ] {
         has(section(&page, "What landed"), part);
     }
     has(section(&page, "Timeline"), r#"<path class="is-landing""#);
@@ -84,11 +118,26 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
     let jobs = [
         project.job("fails", [report("error", markup)], json!({"name": markup})),
         project.job("passes", [report("completed", markup)], json!({})),
-        project.job("asks", [say(&format!("{markup} Which one should I use?\n1. this\n2. that"))], json!({})),
+        project.job(
+            "asks",
+            [say(&format!("{markup} Which one should I use?\n1. this\n2. that"))],
+            json!({}),
+        ),
     ];
-    let status = project.json(&["run", &project.plan(jobs, json!({"batchName": markup})), "--junit", "j.xml"], 3);
-    let (page, summary, xml) =
-        (page(&project, &status), project.read(artifact(&status, "summary.md")), project.read("j.xml"));
+    let status = project.json(
+        &[
+            "run",
+            &project.plan(jobs, json!({"batchName": markup})),
+            "--junit",
+            "j.xml",
+        ],
+        3,
+    );
+    let (page, summary, xml) = (
+        page(&project, &status),
+        project.read(artifact(&status, "summary.md")),
+        project.read("j.xml"),
+    );
     for text in [&page, &summary, &xml] {
         has(text, "seen&lt;/pre");
         for part in ["<script", "<img", "\x1b"] {
@@ -100,18 +149,32 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
     assert_eq!(loads.find(&page).map(|found| found.as_str()), None);
     assert_eq!(
         cases(&xml),
-        ["fails failure worker_incomplete", "passes", "asks error blocked", "(the batch) error blocked"]
+        [
+            "fails failure worker_incomplete",
+            "passes",
+            "asks error blocked",
+            "(the batch) error blocked"
+        ]
     );
     let document = roxmltree::Document::parse(&xml).unwrap();
-    let said = document.descendants().find(|node| node.has_tag_name("system-out")).unwrap();
+    let said = document
+        .descendants()
+        .find(|node| node.has_tag_name("system-out"))
+        .unwrap();
     has(said.text().unwrap(), "\"><script>1</script><img src=x.png>]]>&lt;");
 }
 
 #[test]
 fn the_status_file_has_each_jobs_data_in_plan_order() {
     let project = Project::new();
-    let with_data = tool("job_report", json!({"status": "completed", "summary": "s", "data": {"rows": [1, 2]}}));
-    let jobs = [project.job("z", [with_data], json!({})), project.job("a", [done()], json!({}))];
+    let with_data = tool(
+        "job_report",
+        json!({"status": "completed", "summary": "s", "data": {"rows": [1, 2]}}),
+    );
+    let jobs = [
+        project.job("z", [with_data], json!({})),
+        project.job("a", [done()], json!({})),
+    ];
     let status = project.batch(jobs, json!({}), 0);
     assert_eq!(status["jobs"][0]["data"], json!({"rows": [1, 2]}));
     let written: Value = serde_json::from_str(&project.read(artifact(&status, "batch.json"))).unwrap();
@@ -138,7 +201,10 @@ fn report_writes_a_running_batch_where_it_is_told() {
 fn a_path_that_cannot_be_written_is_refused_before_any_job_starts() {
     let project = Project::new();
     let plan = project.plan([json!({"prompt": "x"})], on_stand_in());
-    has(project.refusal(&["run", &plan, "--junit", "pi-actors.toml/j.xml"]), "pi-actors.toml/j.xml");
+    has(
+        project.refusal(&["run", &plan, "--junit", "pi-actors.toml/j.xml"]),
+        "pi-actors.toml/j.xml",
+    );
     has(project.refusal(&["run", &plan, "--junit", "-"]), "a name");
     has(project.refusal(&["report"]), "no batch");
 }

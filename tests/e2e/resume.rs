@@ -25,18 +25,28 @@ fn resume_repeats_no_finished_job_continues_the_session_and_spends_no_retry() {
     ];
     let run = project.start_batch(jobs, json!({"concurrency": 1}));
     project.until_running("sleep 300");
-    until("its calls were counted", || project.row("cut")["usage"]["tokens"] == 200);
+    until("its calls were counted", || {
+        project.row("cut")["usage"]["tokens"] == 200
+    });
     assert_eq!(project.json(&["resume"], 2)["error"]["code"], "owned");
     drop(run);
     let status = project.json(&["wait"], 3);
     assert_eq!(status["status"], "interrupted");
     until("pi had gone", || project.processes().len() == 1);
     let session = artifact(&status, "attempts/cut/attempt-1/session.jsonl");
-    fs::OpenOptions::new().append(true).open(session).unwrap().write_all(br#"{"type":"mess"#).unwrap();
+    fs::OpenOptions::new()
+        .append(true)
+        .open(session)
+        .unwrap()
+        .write_all(br#"{"type":"mess"#)
+        .unwrap();
     fs::remove_file(project.home.join("plan.json")).unwrap();
 
     let status = project.json(&["resume"], 0);
-    outcomes(&status, &[("first", "success", 1), ("cut", "success", 3), ("last", "success", 1)]);
+    outcomes(
+        &status,
+        &[("first", "success", 1), ("cut", "success", 3), ("last", "success", 1)],
+    );
     assert_eq!(status["usage"]["tokens"], 500);
     assert_eq!(project.provider.calls_to("first").len(), 1);
     has(project.last_told("cut"), "earlier-42");
@@ -49,13 +59,22 @@ fn a_kill_does_not_give_back_spent_retries_or_turns() {
     let project = Project::new();
     let jobs = [
         project.job("retries", [say(""), bash("sleep 300"), say("")], json!({})),
-        project.job("turns", [bash("true"), bash("sleep 301"), bash("date +%N")], json!({"limits": {"turns": 3}})),
+        project.job(
+            "turns",
+            [bash("true"), bash("sleep 301"), bash("date +%N")],
+            json!({"limits": {"turns": 3}}),
+        ),
     ];
     let run = project.start_batch(jobs, json!({}));
     project.until_running("sleep 300");
-    until("two turns were counted", || project.row("turns")["usage"]["tokens"] == 200);
+    until("two turns were counted", || {
+        project.row("turns")["usage"]["tokens"] == 200
+    });
     drop(run);
-    outcomes(&project.json(&["resume"], 1), &[("retries", "worker_incomplete", 3), ("turns", "limit_exceeded", 2)]);
+    outcomes(
+        &project.json(&["resume"], 1),
+        &[("retries", "worker_incomplete", 3), ("turns", "limit_exceeded", 2)],
+    );
     assert_eq!(project.provider.calls_to("turns").len(), 3);
 }
 
@@ -63,7 +82,10 @@ fn a_kill_does_not_give_back_spent_retries_or_turns() {
 fn a_kill_during_an_acceptance_command_costs_no_further_model_call() {
     let project = Project::new();
     let contract = accepting(json!({"commands": ["test -e ~/notes/again || { touch ~/notes/again; sleep 300; }"]}));
-    let run = project.start_batch([project.job("a", [report("completed", "Did it.")], contract)], json!({}));
+    let run = project.start_batch(
+        [project.job("a", [report("completed", "Did it.")], contract)],
+        json!({}),
+    );
     project.until_running("sleep 300");
     drop(run);
     assert_eq!(job(&project.json(&["resume"], 0), "a")["summary"], "Did it.");
@@ -74,7 +96,11 @@ fn a_kill_during_an_acceptance_command_costs_no_further_model_call() {
 #[test]
 fn a_stray_write_before_a_kill_is_still_blamed_after_it() {
     let project = Project::new();
-    let jobs = [project.job("a", [bash("touch stray; sleep 300"), done()], accepting(json!({"readOnly": true})))];
+    let jobs = [project.job(
+        "a",
+        [bash("touch stray; sleep 300"), done()],
+        accepting(json!({"readOnly": true})),
+    )];
     let run = project.start_batch(jobs, json!({}));
     project.until_running("sleep 300");
     drop(run);
@@ -84,25 +110,44 @@ fn a_stray_write_before_a_kill_is_still_blamed_after_it() {
 #[test]
 fn kills_at_many_instants_lose_and_repeat_no_job() {
     let project = Project::new();
-    let plan = project.plan([vec![json!({"prompt": "x"}); 39], vec![waiting("t040")]].concat(), on_stand_in());
+    let plan = project.plan(
+        [vec![json!({"prompt": "x"}); 39], vec![waiting("t040")]].concat(),
+        on_stand_in(),
+    );
     let mut run = project.start(&["run", &plan, "-j", "3"]);
     for _ in 0..8 {
         until("a job began or ended", || {
             run.output().1.contains("success  t") || run.output().1.contains("started  t040")
         });
         run.signal(Signal::SIGKILL);
-        assert_eq!(run.child.wait().unwrap().signal(), Some(Signal::SIGKILL as i32), "the kill missed");
+        assert_eq!(
+            run.child.wait().unwrap().signal(),
+            Some(Signal::SIGKILL as i32),
+            "the kill missed"
+        );
         run = project.start(&["resume"]);
     }
     until("the last job was steered", || {
-        project.command(&["steer", "t040", "go on"]).output().unwrap().status.success()
+        project
+            .command(&["steer", "t040", "go on"])
+            .output()
+            .unwrap()
+            .status
+            .success()
     });
     run.ends_with(0);
     let events = events(&project.status());
-    assert!(events.iter().any(|event| event["data"]["cause"] == "resume"), "no kill cut an attempt short");
+    assert!(
+        events.iter().any(|event| event["data"]["cause"] == "resume"),
+        "no kill cut an attempt short"
+    );
     for id in (1..=40).map(|number| format!("t{number:03}")) {
         let own: Vec<_> = events.iter().filter(|event| event["jobId"] == id).collect();
-        assert_eq!(own.iter().position(|event| event["type"] == "job_finished"), Some(own.len() - 1), "{id}");
+        assert_eq!(
+            own.iter().position(|event| event["type"] == "job_finished"),
+            Some(own.len() - 1),
+            "{id}"
+        );
     }
     project.assert_no_process_is_left();
 }
@@ -110,7 +155,11 @@ fn kills_at_many_instants_lose_and_repeat_no_job() {
 #[test]
 fn resume_on_an_ended_batch_starts_nothing_and_exits_as_it_ended() {
     let project = Project::new();
-    let ended = project.batch([json!({"prompt": "x", "acceptance": {"commands": ["false"]}})], on_stand_in(), 1);
+    let ended = project.batch(
+        [json!({"prompt": "x", "acceptance": {"commands": ["false"]}})],
+        on_stand_in(),
+        1,
+    );
     assert_eq!(project.json(&["resume"], 1), ended);
 }
 
@@ -132,13 +181,18 @@ fn a_job_that_had_passed_when_the_kill_came_is_judged_against_its_start_again() 
     let project = Project::new();
     let check = format!("echo $TMPDIR >~/notes/scratch; {}", gate("check"));
     let contract = accepting(json!({"requiredPaths": ["made"], "commands": [check]}));
-    let run = project.start_batch([project.job("a", [bash("echo made >made"), done()], contract)], json!({}));
+    let run = project.start_batch(
+        [project.job("a", [bash("echo made >made"), done()], contract)],
+        json!({}),
+    );
     project.until_at("check");
     let database = rusqlite::Connection::open(project.dir.join(".pi/jobs/state.db")).unwrap();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     project.open("check");
     let scratch = std::fs::read_to_string(project.notes.join("scratch")).unwrap();
-    until("the attempt had tidied up", || !std::path::Path::new(scratch.trim()).exists());
+    until("the attempt had tidied up", || {
+        !std::path::Path::new(scratch.trim()).exists()
+    });
     drop(run);
     drop(database);
 

@@ -12,7 +12,12 @@ fn overloaded() -> Reply {
 #[test]
 fn a_retry_continues_the_pi_session_with_a_note_of_what_went_wrong() {
     let project = Project::new();
-    let row = project.run_one([bash("echo earlier-$((6*7))"), overloaded(), done()], json!({}), json!({}), 0);
+    let row = project.run_one(
+        [bash("echo earlier-$((6*7))"), overloaded(), done()],
+        json!({}),
+        json!({}),
+        0,
+    );
     assert_eq!((&row["attempts"], &row["usage"]["tokens"]), (&json!(2), &json!(200)));
     has(project.last_told("a"), "earlier-42");
     has(project.last_told("a"), "broke off: 529");
@@ -31,21 +36,37 @@ fn only_what_may_pass_is_retried_and_only_up_to_max_attempts() {
         project.job("dies", [bash("kill -9 $PPID"), done()], json!({})),
     ];
     let status = project.batch(jobs, json!({}), 1);
-    outcomes(&status, &[("down", "provider_transient", 2), ("cut", "success", 2), ("key", "provider_permanent", 1)]);
+    outcomes(
+        &status,
+        &[
+            ("down", "provider_transient", 2),
+            ("cut", "success", 2),
+            ("key", "provider_permanent", 1),
+        ],
+    );
     outcomes(&status, &[("launch", "launch_error", 2), ("dies", "success", 2)]);
-    assert_eq!(["down", "key"].map(|id| job(&status, id)["retryable"].clone()), [true, false]);
+    assert_eq!(
+        ["down", "key"].map(|id| job(&status, id)["retryable"].clone()),
+        [true, false]
+    );
 }
 
 #[test]
 fn retry_on_narrows_what_is_retried() {
     let keys = json!({"retry": {"retryOn": ["launch_error"]}});
-    assert_eq!(Project::new().run_one([overloaded(), done()], json!({}), keys, 1)["attempts"], 1);
+    assert_eq!(
+        Project::new().run_one([overloaded(), done()], json!({}), keys, 1)["attempts"],
+        1
+    );
 }
 
 #[test]
 fn a_job_gives_up_its_slot_while_it_backs_off() {
     let project = Project::new();
-    let jobs = [project.job("a", [overloaded()], json!({})), project.job("b", [done()], json!({}))];
+    let jobs = [
+        project.job("a", [overloaded()], json!({})),
+        project.job("b", [done()], json!({})),
+    ];
     let backoff = json!({"initial": 3_600_000, "max": 3_600_000});
     let _run = project.start_batch(jobs, json!({"concurrency": 1, "retry": {"backoffMs": backoff}}));
     project.until_job("b", "status", "success");
@@ -94,8 +115,14 @@ fn a_rerun_takes_the_failures_and_keeps_the_successes_as_inputs() {
     let parent = first["batchId"].as_str().unwrap();
     for arguments in [&["run", &saved][..], &["rerun", "acceptance-failed", "--batch", parent]] {
         let again: Value = project.json(arguments, 0);
-        assert_eq!((column(&again["jobs"], "id"), &again["parentBatchId"]), (vec!["bad"], &first["batchId"]));
-        has(project.read(artifact(&again, "attempts/bad/attempt-1/inputs.json")), "Found the answer.");
+        assert_eq!(
+            (column(&again["jobs"], "id"), &again["parentBatchId"]),
+            (vec!["bad"], &first["batchId"])
+        );
+        has(
+            project.read(artifact(&again, "attempts/bad/attempt-1/inputs.json")),
+            "Found the answer.",
+        );
     }
     assert_eq!(project.provider.calls_to("good").len(), 1);
 }
@@ -104,10 +131,16 @@ fn a_rerun_takes_the_failures_and_keeps_the_successes_as_inputs() {
 fn a_rerun_keeps_what_protect_gave() {
     let project = Project::new();
     project.commit("kept", "x");
-    let plan = project.plan([json!({"prompt": "x", "acceptance": {"commands": ["false"]}})], on_stand_in());
+    let plan = project.plan(
+        [json!({"prompt": "x", "acceptance": {"commands": ["false"]}})],
+        on_stand_in(),
+    );
     project.run(&["run", &plan, "--protect", "kept"], 1);
     let again = project.json(&["rerun", "failed", "--dry-run"], 0);
-    assert_eq!(again["settings"]["acceptanceDefaults"]["protectedPaths"], json!(["kept"]));
+    assert_eq!(
+        again["settings"]["acceptanceDefaults"]["protectedPaths"],
+        json!(["kept"])
+    );
     assert_eq!(again["jobs"][0]["acceptance"]["protectedPaths"], json!(["kept"]));
 }
 
@@ -119,14 +152,27 @@ fn backoff_grows_by_its_multiplier() {
     let keys = json!({"worker": {"command": ["sh", "-c", command]}, "retry": retry});
     let status = project.batch([json!({"prompt": "x"})], keys, 1);
     let [ends, starts] = ["attempt_finished", "attempt_started"].map(|kind| events_of(&status, kind));
-    let at = |event: &Value| event["at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+    let at = |event: &Value| {
+        event["at"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_millisecond()
+    };
     let waits = [0, 1].map(|index| at(&starts[index + 1]) - at(&ends[index]));
     assert!(waits[0] >= 195 && waits[1] >= 795, "{waits:?}");
 }
 
 #[test]
 fn a_context_overflow_is_permanent() {
-    let overflow = http_error(400, "This model's maximum context length is 128000 tokens. Reduce the length.");
+    let overflow = http_error(
+        400,
+        "This model's maximum context length is 128000 tokens. Reduce the length.",
+    );
     let row = Project::new().run_one([overflow], json!({}), json!({}), 1);
-    assert_eq!((&row["failureKind"], &row["attempts"]), (&json!("provider_permanent"), &json!(1)));
+    assert_eq!(
+        (&row["failureKind"], &row["attempts"]),
+        (&json!("provider_permanent"), &json!(1))
+    );
 }

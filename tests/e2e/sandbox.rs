@@ -13,11 +13,18 @@ use crate::support::*;
 
 /// A project with no sandbox settings, for each mechanism. Landlock is met as under Docker's default profile.
 pub(crate) fn mechanisms() -> Vec<(&'static str, Project)> {
-    let all = [Project::new().with_default_sandbox(), Project::new().with_default_sandbox().refusing(&[SYS_unshare])];
+    let all = [
+        Project::new().with_default_sandbox(),
+        Project::new().with_default_sandbox().refusing(&[SYS_unshare]),
+    ];
     let found = ["namespaces", "Landlock"].into_iter().zip(all);
-    let found: Vec<_> =
-        found.filter(|(name, project)| finding(project)["detail"].as_str().unwrap().starts_with(name)).collect();
-    assert!(!found.is_empty(), "this machine has no sandbox; `cargo run -- doctor` says why");
+    let found: Vec<_> = found
+        .filter(|(name, project)| finding(project)["detail"].as_str().unwrap().starts_with(name))
+        .collect();
+    assert!(
+        !found.is_empty(),
+        "this machine has no sandbox; `cargo run -- doctor` says why"
+    );
     found
 }
 
@@ -25,7 +32,10 @@ pub(crate) fn mechanisms() -> Vec<(&'static str, Project)> {
 fn with_namespaces(plan_keys: Value) -> Option<Project> {
     let project = Project::new().with_default_sandbox();
     if !has_namespaces() {
-        has(project.refusal(&["run", &project.plan([json!({"prompt": "x"})], plan_keys)]), "--no-sandbox");
+        has(
+            project.refusal(&["run", &project.plan([json!({"prompt": "x"})], plan_keys)]),
+            "--no-sandbox",
+        );
     }
     has_namespaces().then_some(project)
 }
@@ -36,11 +46,20 @@ fn finding(project: &Project) -> Value {
         .env("PI_ACTORS__WORKER__COMMAND", json!([STAND_IN]).to_string())
         .output();
     let all: Value = serde_json::from_slice(&printed.unwrap().stdout).unwrap();
-    all["findings"].as_array().unwrap().iter().find(|finding| finding["subject"] == "sandbox").unwrap().clone()
+    all["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|finding| finding["subject"] == "sandbox")
+        .unwrap()
+        .clone()
 }
 
 pub(crate) fn queue(more: Value) -> Value {
-    merged(json!({"queue": {"branch": "landed"}, "manager": {"enabled": false}, "retry": {"fixRounds": 0}}), more)
+    merged(
+        json!({"queue": {"branch": "landed"}, "manager": {"enabled": false}, "retry": {"fixRounds": 0}}),
+        more,
+    )
 }
 
 #[test]
@@ -54,17 +73,28 @@ fn pi_its_shell_setup_and_every_check_write_only_in_the_job() {
             "touch {places}; echo stray | tee -a ~/.gitconfig $PI_CODING_AGENT_DIR/auth.json; rm ~/.cargo/bin/mine; touch a"
         );
         let by_tool = |path: &str| write(project.home.join(path).to_str().unwrap(), "stray");
-        let replies =
-            [bash(&stray), by_tool("stray"), by_tool("agent/auth.json"), by_tool("agent/prompts/stray.md"), done()];
+        let replies = [
+            bash(&stray),
+            by_tool("stray"),
+            by_tool("agent/auth.json"),
+            by_tool("agent/prompts/stray.md"),
+            done(),
+        ];
         let plan = queue(json!({"queue": {"setup": [stray.replace("touch a", "true")], "checks": [stray]}}));
         let row = project.run_one(replies, accepting(json!({"commands": [stray]})), plan, 0);
         let found = project
             .program("sh")
-            .args(["-c", "cd; find . -name '*stray*' -o -name .bashrc; grep -l stray .gitconfig agent/*.json"])
+            .args([
+                "-c",
+                "cd; find . -name '*stray*' -o -name .bashrc; grep -l stray .gitconfig agent/*.json",
+            ])
             .output();
         assert_eq!(String::from_utf8_lossy(&found.unwrap().stdout), "", "{name}");
         assert!(project.home.join(".cargo/bin/mine").exists());
-        has(&row["warnings"], r#".bashrc; to allow that, create it, and add \"~/.bashrc\" to sandbox.write"#);
+        has(
+            &row["warnings"],
+            r#".bashrc; to allow that, create it, and add \"~/.bashrc\" to sandbox.write"#,
+        );
     }
 }
 
@@ -72,7 +102,10 @@ fn pi_its_shell_setup_and_every_check_write_only_in_the_job() {
 fn a_listed_path_is_writable_and_a_failed_check_names_the_entry_that_it_lacks() {
     for (_, project) in mechanisms() {
         project.file("data/old", "");
-        let (job, contract) = ([bash("touch a"), done()], accepting(json!({"commands": ["touch ~/data/new"]})));
+        let (job, contract) = (
+            [bash("touch a"), done()],
+            accepting(json!({"commands": ["touch ~/data/new"]})),
+        );
         has(
             &project.run_one(job.clone(), contract.clone(), queue(json!({})), 1)["reason"],
             r#"add \"~/data\" to sandbox.write"#,
@@ -86,13 +119,18 @@ fn a_listed_path_is_writable_and_a_failed_check_names_the_entry_that_it_lacks() 
 #[test]
 fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
     for (name, mut project) in mechanisms() {
-        let (agent, _listening) =
-            (project.home.join("agent.sock"), UnixListener::bind(project.home.join("agent.sock")).unwrap());
+        let (agent, _listening) = (
+            project.home.join("agent.sock"),
+            UnixListener::bind(project.home.join("agent.sock")).unwrap(),
+        );
         project.env.insert("SSH_AUTH_SOCK".into(), agent.into());
         for file in [".ssh/id", "dotfiles/netrc", ".aws/credentials", ".config/gh/hosts.yml"] {
             project.file(file, "made-up-key");
         }
-        project.file("agent/auth.json", r#"{"other": {"type": "api_key", "key": "made-up-key"}}"#);
+        project.file(
+            "agent/auth.json",
+            r#"{"other": {"type": "api_key", "key": "made-up-key"}}"#,
+        );
         std::os::unix::fs::symlink("dotfiles/netrc", project.home.join(".netrc")).unwrap();
         project.file(".config/tool", "ordinary-settings");
         project.file("elsewhere/file", "ordinary-file");
@@ -105,7 +143,14 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
         );
         let read = |path: &str| tool("read", json!({"path": path}));
         let search = tool("grep", json!({"pattern": "made-up", "path": "~"}));
-        let replies = [bash(&look), read("~/.ssh/id"), read("~/agent/auth.json"), search, write("a", ""), done()];
+        let replies = [
+            bash(&look),
+            read("~/.ssh/id"),
+            read("~/agent/auth.json"),
+            search,
+            write("a", ""),
+            done(),
+        ];
         let check = format!("! ({look}) | grep -e made-up -e 're.ched'");
         project.run_one(
             replies,
@@ -114,7 +159,10 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
             0,
         );
         let told = project.last_told("a");
-        assert!(!told.contains("made-up-key") && !told.contains("reached"), "{name}: {told}");
+        assert!(
+            !told.contains("made-up-key") && !told.contains("reached"),
+            "{name}: {told}"
+        );
         for part in ["ordinary-settings", "ordinary-file", "ordinary-temporary"] {
             has(&told, part);
         }
@@ -123,16 +171,27 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
 
 #[test]
 fn a_hidden_entry_of_tmp_is_not_in_a_jobs_own_and_a_hidden_file_in_a_shown_one_is_empty() {
-    let Some(project) = with_namespaces(json!({"worker": {"inPlace": true}})) else { return };
+    let Some(project) = with_namespaces(json!({"worker": {"inPlace": true}})) else {
+        return;
+    };
     let [hidden, shown] = [(); 2].map(|()| tempfile::tempdir_in("/tmp").unwrap());
-    let [key, deeper, ordinary] = [hidden.path().join("key"), shown.path().join("key"), shown.path().join("ordinary")];
+    let [key, deeper, ordinary] = [
+        hidden.path().join("key"),
+        shown.path().join("key"),
+        shown.path().join("ordinary"),
+    ];
     for file in [&key, &deeper, &ordinary].iter() {
         fs::write(file, "text").unwrap();
     }
     let check = r#"test ! -e "$PLACE_1" && test ! -s "$PLACE_2" && test -s "$PLACE_3""#;
     let env = json!({"PLACE_1": hidden.path(), "PLACE_2": deeper, "PLACE_3": ordinary});
     let keys = json!({"sandbox": {"hide": [hidden.path(), deeper]}, "worker": {"command": [STAND_IN], "env": env}});
-    project.run_one([], json!({"prompt": "stand-in: report", "acceptance": {"commands": [check]}}), keys, 0);
+    project.run_one(
+        [],
+        json!({"prompt": "stand-in: report", "acceptance": {"commands": [check]}}),
+        keys,
+        0,
+    );
 }
 
 #[test]
@@ -175,12 +234,25 @@ fn the_supervisors_half_of_an_attempts_folder_cannot_be_written() {
         project.file(".ssh/id", "made-up-key");
         let script = "cd $PI_JOB_ATTEMPT_DIR; echo forged | tee stdout.jsonl ../.supervisor/*/settled.json; rm stderr.txt; mkdir attempt.json; \
             touch own && ln -sf ~/.ssh/id worker.md";
-        let (replies, contract) =
-            ([bash(script), done(), write("a", ""), done()], accepting(json!({"forbiddenOutputRegex": ["made-up"]})));
-        let status = project.batch([project.job("a", replies, contract)], queue(json!({"retry": {"fixRounds": 1}})), 0);
+        let (replies, contract) = (
+            [bash(script), done(), write("a", ""), done()],
+            accepting(json!({"forbiddenOutputRegex": ["made-up"]})),
+        );
+        let status = project.batch(
+            [project.job("a", replies, contract)],
+            queue(json!({"retry": {"fixRounds": 1}})),
+            0,
+        );
         let read = |file: &str| project.read(artifact(&status, &format!("attempts/a/{file}")));
         assert!(read("attempt-1/stdout.jsonl").starts_with('{') && read("attempt-1/attempt.json").starts_with('{'));
-        assert_eq!([read("attempt-1/own"), read("attempt-1/stderr.txt"), read("attempt-2/worker.md")], [""; 3]);
+        assert_eq!(
+            [
+                read("attempt-1/own"),
+                read("attempt-1/stderr.txt"),
+                read("attempt-2/worker.md")
+            ],
+            [""; 3]
+        );
     }
 }
 
@@ -192,16 +264,26 @@ fn temporary_files_caches_and_a_server_last_through_an_attempt_and_no_longer() {
             "${XDG_CACHE_HOME:-$HOME/.cache}/tool",
             format!("/tmp/{}.txt", project.home.file_name().unwrap().display()),
         );
-        let also = if name == "namespaces" { format!("cp {cache}/old {named}") } else { "true".into() };
+        let also = if name == "namespaces" {
+            format!("cp {cache}/old {named}")
+        } else {
+            "true".into()
+        };
         let start = format!(
             "echo $TMPDIR > temp; echo kept > $TMPDIR/file; mkdir -p {cache}; echo new > {cache}/new; {also}; \
              rm $(mktemp -p /dev/shm) && sleep 300 >/dev/null 2>&1 & echo $! > $TMPDIR/pid"
         );
-        let check =
-            format!("test -e ended && grep kept $TMPDIR/file && grep new {cache}/new && {}", also.replace("cp", "cmp"));
+        let check = format!(
+            "test -e ended && grep kept $TMPDIR/file && grep new {cache}/new && {}",
+            also.replace("cp", "cmp")
+        );
         let replies = [bash(&start), bash("kill $(cat $TMPDIR/pid) && touch ended"), done()];
         project.run_one(replies, accepting(json!({"commands": [check]})), queue(json!({})), 0);
-        let left = [project.git(&["show", "landed:temp"]).into(), named.into(), project.home.join(".cache/tool/new")];
+        let left = [
+            project.git(&["show", "landed:temp"]).into(),
+            named.into(),
+            project.home.join(".cache/tool/new"),
+        ];
         assert!(!left.iter().any(|path| path.exists()), "{name}: {left:?}");
         project.assert_no_process_is_left();
     }
@@ -223,9 +305,20 @@ fn pi_refreshes_its_login() {
             "agent/auth.json",
             json!({"login": {"type": "oauth", "access": "old", "refresh": "old", "expires": 0}}).to_string(),
         );
-        project.configure(&format!("[workerExtensions]\ninclude = [{:?}]", project.file("login.ts", extension)));
-        project.run_one([write("a", ""), done()], json!({}), queue(json!({"worker": {"model": "login/worker"}})), 0);
-        assert!(project.read(project.home.join("agent/auth.json")).contains("by-a"), "{name}");
+        project.configure(&format!(
+            "[workerExtensions]\ninclude = [{:?}]",
+            project.file("login.ts", extension)
+        ));
+        project.run_one(
+            [write("a", ""), done()],
+            json!({}),
+            queue(json!({"worker": {"model": "login/worker"}})),
+            0,
+        );
+        assert!(
+            project.read(project.home.join("agent/auth.json")).contains("by-a"),
+            "{name}"
+        );
         assert!(!project.home.join("agent/auth.json.lock").exists());
     }
 }
@@ -233,8 +326,16 @@ fn pi_refreshes_its_login() {
 #[test]
 fn pis_own_settings_and_shell_prefix_hold() {
     for (_, project) in mechanisms() {
-        project.file("agent/settings.json", json!({"shellCommandPrefix": "greet() { echo \"it's $1\"; }"}).to_string());
-        project.run_one([bash("greet 'a \"b\"' > a # no more"), done()], json!({}), queue(json!({})), 0);
+        project.file(
+            "agent/settings.json",
+            json!({"shellCommandPrefix": "greet() { echo \"it's $1\"; }"}).to_string(),
+        );
+        project.run_one(
+            [bash("greet 'a \"b\"' > a # no more"), done()],
+            json!({}),
+            queue(json!({})),
+            0,
+        );
         assert_eq!(project.git(&["show", "landed:a"]), "it's a \"b\"");
         lacks(project.last_told("a"), "--pi-actors-sandbox");
     }
@@ -259,7 +360,9 @@ fn the_wrapper_is_outside_the_sandbox() {
 #[test]
 fn a_batch_in_place_leaves_the_git_folder_the_state_folder_and_the_remote_alone() {
     let in_place = json!({"worker": {"inPlace": true}});
-    let Some(project) = with_namespaces(in_place.clone()) else { return };
+    let Some(project) = with_namespaces(in_place.clone()) else {
+        return;
+    };
     project.git(&["clone", "-q", "--bare", ".", "../remote.git"]);
     project.git(&["remote", "add", "origin", "../remote.git"]);
     project.git(&["remote", "add", "fork", "../nowhere"]);
@@ -278,10 +381,15 @@ fn a_batch_in_place_leaves_the_git_folder_the_state_folder_and_the_remote_alone(
         (project.git(&["for-each-ref"]), project.git(&["status", "--porcelain"])),
         (before, "?? a\n?? nested/".into())
     );
-    assert_eq!(project.git(&["-C", "../remote.git", "branch", "--format=%(refname:short)"]), "main\nown");
+    assert_eq!(
+        project.git(&["-C", "../remote.git", "branch", "--format=%(refname:short)"]),
+        "main\nown"
+    );
     has(&row["warnings"], r#"add \".git\" to sandbox.write"#);
 
-    project.provider.by_turn("a", vec![bash("git add a && git commit -qm committed"), done()]);
+    project
+        .provider
+        .by_turn("a", vec![bash("git add a && git commit -qm committed"), done()]);
     project.run(&["run", "--prompt", &cue("a"), "--set", r#"sandbox.write=[".git"]"#], 0);
     assert_eq!(project.git(&["log", "-1", "--format=%s"]), "committed");
 }
@@ -289,15 +397,25 @@ fn a_batch_in_place_leaves_the_git_folder_the_state_folder_and_the_remote_alone(
 #[test]
 fn with_no_network_tools_and_checks_have_only_a_loopback_which_they_share() {
     let keys = queue(json!({"sandbox": {"network": false}}));
-    let Some(project) = with_namespaces(keys.clone()) else { return };
+    let Some(project) = with_namespaces(keys.clone()) else {
+        return;
+    };
     let ours = TcpListener::bind("127.0.0.1:0").unwrap();
     let dial = |port: &str| format!("bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'");
-    let (out, own) = (dial(&ours.local_addr().unwrap().port().to_string()), dial("$PI_JOB_PORT"));
+    let (out, own) = (
+        dial(&ours.local_addr().unwrap().port().to_string()),
+        dial("$PI_JOB_PORT"),
+    );
     let serve = format!(
         "node -e 'net.createServer().listen(process.env.PI_JOB_PORT)' >/dev/null 2>&1 & until {own}; do sleep 0.05; done"
     );
     let replies = [bash(&serve), bash(&format!("{own} && ! {out} && touch a")), done()];
-    project.run_one(replies, accepting(json!({"commands": [serve, own, format!("! {out}")]})), keys, 0);
+    project.run_one(
+        replies,
+        accepting(json!({"commands": [serve, own, format!("! {out}")]})),
+        keys,
+        0,
+    );
     project.assert_no_process_is_left();
 }
 
@@ -307,7 +425,12 @@ fn a_job_cannot_end_a_process_that_is_not_its_own_where_the_kernel_can_prevent_t
     let can = unsafe { nix::libc::syscall(SYS_landlock_create_ruleset, 0, 0, 1) } >= 6;
     for (_, project) in mechanisms() {
         let mut users = project.program("sleep").arg("300").spawn().unwrap();
-        project.run_one([bash(&format!("kill {}; echo $? > a", users.id())), done()], json!({}), queue(json!({})), 0);
+        project.run_one(
+            [bash(&format!("kill {}; echo $? > a", users.id())), done()],
+            json!({}),
+            queue(json!({})),
+            0,
+        );
         assert_eq!(project.git(&["show", "landed:a"]), if can { "1" } else { "0" });
         users.kill().and_then(|()| users.wait()).unwrap();
     }
@@ -317,16 +440,28 @@ fn a_job_cannot_end_a_process_that_is_not_its_own_where_the_kernel_can_prevent_t
 fn what_a_mechanism_cannot_enforce_is_refused_with_the_ways_on() {
     for (name, project) in mechanisms() {
         let refusal = |keys| project.refusal(&["run", &project.plan([json!({"prompt": "x"})], keys)]);
-        has(refusal(queue(json!({"sandbox": {"write": [".git"]}}))), "a queue's jobs have their own");
-        has(refusal(json!({"sandbox": {"write": [".pi/jobs/x"]}})), "no job may write");
-        has(refusal(json!({"sandbox": {"enabled": false, "network": false}})), "needs the sandbox");
+        has(
+            refusal(queue(json!({"sandbox": {"write": [".git"]}}))),
+            "a queue's jobs have their own",
+        );
+        has(
+            refusal(json!({"sandbox": {"write": [".pi/jobs/x"]}})),
+            "no job may write",
+        );
+        has(
+            refusal(json!({"sandbox": {"enabled": false, "network": false}})),
+            "needs the sandbox",
+        );
         has(refusal(json!({"sandbox": {"hide": ["~/**/key"]}})), "only at the end");
         if name == "Landlock" {
             for way in ["worker.inPlace", "user namespaces", "--no-sandbox"] {
                 has(refusal(json!({"worker": {"inPlace": true}})), way);
             }
             has(refusal(queue(json!({"sandbox": {"network": false}}))), "loopback");
-            has(refusal(queue(json!({"sandbox": {"write": ["~"]}}))), "Landlock cannot protect");
+            has(
+                refusal(queue(json!({"sandbox": {"write": ["~"]}}))),
+                "Landlock cannot protect",
+            );
             has(&finding(&project)["detail"], "--in-place is refused");
             project.run(&["demo"], 0);
         }
@@ -336,8 +471,13 @@ fn what_a_mechanism_cannot_enforce_is_refused_with_the_ways_on() {
 
 #[test]
 fn a_machine_with_no_sandbox_runs_nothing_until_it_is_switched_off() {
-    let project = Project::new().with_default_sandbox().refusing(&[SYS_unshare, SYS_landlock_create_ruleset]);
-    let plan = project.plan([project.job("a", [bash("touch ~/outside"), done()], json!({}))], json!({}));
+    let project = Project::new()
+        .with_default_sandbox()
+        .refusing(&[SYS_unshare, SYS_landlock_create_ruleset]);
+    let plan = project.plan(
+        [project.job("a", [bash("touch ~/outside"), done()], json!({}))],
+        json!({}),
+    );
     has(project.refusal(&["run", &plan]), "--no-sandbox");
     assert_eq!(finding(&project)["severity"], "problem");
     project.run(&["run", &plan, "--no-sandbox"], 0);
@@ -351,13 +491,19 @@ fn a_batch_that_was_stored_with_no_sandbox_table_resumes_confined() {
         project.run(
             &[
                 "run",
-                &project.plan([project.job("a", replies, json!({}))], queue(json!({"sandbox": {"enabled": false}}))),
+                &project.plan(
+                    [project.job("a", replies, json!({}))],
+                    queue(json!({"sandbox": {"enabled": false}})),
+                ),
             ],
             3,
         );
         let database = rusqlite::Connection::open(project.dir.join(".pi/jobs/state.db")).unwrap();
         database
-            .execute("UPDATE setups SET doc = json_remove(doc, '$.settings.sandbox', '$.settings.worker.secrets')", [])
+            .execute(
+                "UPDATE setups SET doc = json_remove(doc, '$.settings.sandbox', '$.settings.worker.secrets')",
+                [],
+            )
             .unwrap();
         project.run(&["answer", "a", "This one."], 0);
         project.run(&["resume"], 0);

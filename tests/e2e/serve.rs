@@ -24,13 +24,21 @@ fn until_succeeded(project: &Project, count: usize) {
 #[test]
 fn the_shipped_deployment_runs_its_plan_once_its_inbox_and_its_watch() {
     let mut project = Project::new();
-    project.env.insert("PI_ACTORS__WORKER__MODEL".into(), "scripted/worker".into());
+    project
+        .env
+        .insert("PI_ACTORS__WORKER__MODEL".into(), "scripted/worker".into());
     project.provider.in_order("any", vec![done()]);
     let plan = |name: &str| format!("batchName = '{name}'\n[[jobs]]\nprompt = '{}'\n", cue("any"));
     project.write("deployment.toml", include_str!("../../config/deployment.toml"));
     project.write("plans/nightly.toml", plan("nightly"));
     let unit = include_str!("../../config/pi-actors.service");
-    let words: Vec<_> = unit.lines().find(|line| line.starts_with("ExecStart=")).unwrap().split(' ').skip(1).collect();
+    let words: Vec<_> = unit
+        .lines()
+        .find(|line| line.starts_with("ExecStart="))
+        .unwrap()
+        .split(' ')
+        .skip(1)
+        .collect();
 
     let server = project.start(&words);
     until_succeeded(&project, 1);
@@ -38,13 +46,19 @@ fn the_shipped_deployment_runs_its_plan_once_its_inbox_and_its_watch() {
     project.write("inbox/bad.toml", "[[jobs]]\npromt = 'x'\n");
     project.write("logs/release.log", "BUILD FAILED: linker\n");
     until_succeeded(&project, 2);
-    until("the bad plan was set aside", || project.dir.join("inbox/rejected/bad.toml").exists());
+    until("the bad plan was set aside", || {
+        project.dir.join("inbox/rejected/bad.toml").exists()
+    });
     has(project.read("inbox/rejected/bad.toml.error"), "prompt");
     project.until_watch("release-build", "/episodes/0/delivery", "delivered");
     has(project.read("notifications.jsonl"), "release-build");
     server.signal(Signal::SIGTERM);
     let logs = server.ends_with(0).1;
-    assert!(logs.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["level"].is_string()), "{logs}");
+    assert!(
+        logs.lines()
+            .all(|line| serde_json::from_str::<Value>(line).unwrap()["level"].is_string()),
+        "{logs}"
+    );
 
     let server = project.start(&words);
     project.write("inbox/last.toml", plan("last"));
@@ -52,7 +66,10 @@ fn the_shipped_deployment_runs_its_plan_once_its_inbox_and_its_watch() {
     project.write("plans/nightly.toml", plan("changed"));
     server.signal(Signal::SIGHUP);
     until_succeeded(&project, 4);
-    assert_eq!(column(&batches(&project).into(), "batchName"), ["changed", "last", "dropped", "nightly"]);
+    assert_eq!(
+        column(&batches(&project).into(), "batchName"),
+        ["changed", "last", "dropped", "nightly"]
+    );
     assert_eq!(kinds(&project.inspect("release-build")), ["failed"]);
     project.run(&["shutdown"], 0);
     server.ends_with(0);
@@ -68,7 +85,9 @@ fn a_reload_takes_good_settings_and_keeps_the_old_ones_over_bad() {
     project.until_watch("first", "/observed", true);
     project.write("pi-actors.toml", "[serve\n");
     server.signal(Signal::SIGHUP);
-    until("the reload was refused", || server.output().1.contains("the old settings stay"));
+    until("the reload was refused", || {
+        server.output().1.contains("the old settings stay")
+    });
     project.write("pi-actors.toml", keeps("second"));
     assert_eq!(project.inspect("first")["observed"], true);
     server.signal(Signal::SIGHUP);
@@ -90,8 +109,13 @@ fn there_is_one_for_a_state_folder_and_ending_none_is_no_error() {
 fn a_restart_resumes_its_batch_and_a_drain_lets_it_finish() {
     let project = Project::new();
     project.configure("serve.inbox = 'inbox'");
-    project.provider.script("a", |call| if call.ordinal < 2 { bash(&gate("a")) } else { done() });
-    project.write("inbox/plan.json", json!({"jobs": [{"id": "a", "prompt": cue("a")}]}).to_string());
+    project
+        .provider
+        .script("a", |call| if call.ordinal < 2 { bash(&gate("a")) } else { done() });
+    project.write(
+        "inbox/plan.json",
+        json!({"jobs": [{"id": "a", "prompt": cue("a")}]}).to_string(),
+    );
     let server = project.serve(&[]);
     project.until_at("a");
     project.run(&["shutdown"], 0);
@@ -119,7 +143,10 @@ fn a_clients_command_runs_with_its_own_environment() {
     let _server = project.serve(&[]);
     project.env.remove(std::ffi::OsStr::new("WHO"));
     project.json(&["watch", "check", "echo \"I am ${WHO:-the client}\"", "--id", "c"], 0);
-    has(&project.until_watch("c", "/state", "succeeded")["evidence"], "I am the client");
+    has(
+        &project.until_watch("c", "/state", "succeeded")["evidence"],
+        "I am the client",
+    );
 }
 
 #[test]
@@ -154,9 +181,15 @@ fn a_long_baseline_holds_up_no_other_plan() {
     project.configure("serve.inbox = 'inbox'");
     let plan = |id: &str, more: Value| {
         let jobs = json!({"batchName": id, "jobs": [{"prompt": "x", "kind": "check"}]});
-        project.write(&format!("inbox/{id}.json"), merged(merged(jobs, on_stand_in()), more).to_string());
+        project.write(
+            &format!("inbox/{id}.json"),
+            merged(merged(jobs, on_stand_in()), more).to_string(),
+        );
     };
-    plan("slow", json!({"queue": {"branch": "landed", "checks": [gate("baseline")]}, "manager": {"enabled": false}}));
+    plan(
+        "slow",
+        json!({"queue": {"branch": "landed", "checks": [gate("baseline")]}, "manager": {"enabled": false}}),
+    );
     let _server = project.serve(&[]);
     project.until_at("baseline");
     plan("plain", json!({}));
@@ -165,7 +198,10 @@ fn a_long_baseline_holds_up_no_other_plan() {
     until_succeeded(&project, 2);
     until("each plan had its receipt", || {
         let accepted = project.dir.join("inbox/accepted").read_dir().unwrap();
-        accepted.filter(|own| own.as_ref().unwrap().path().join("batch").exists()).count() == 2
+        accepted
+            .filter(|own| own.as_ref().unwrap().path().join("batch").exists())
+            .count()
+            == 2
     });
     assert_eq!(batches(&project).len(), 2);
 }
@@ -181,7 +217,11 @@ fn a_request_that_cannot_be_read_is_answered_and_an_endless_one_is_hung_up_on() 
     client.write_all(b"\xff\n").unwrap();
     assert_eq!(next()["error"]["code"], "usage");
     let deep = "[".repeat(500) + &"]".repeat(500);
-    writeln!(client, r#"{{"id": 7, "call": {{"type": "tool", "name": "watcher", "arguments": {deep}}}}}"#).unwrap();
+    writeln!(
+        client,
+        r#"{{"id": 7, "call": {{"type": "tool", "name": "watcher", "arguments": {deep}}}}}"#
+    )
+    .unwrap();
     assert_eq!(next()["id"], 7);
     assert!(client.write_all(&vec![b' '; 32 << 20]).is_err());
     has(&next()["error"]["message"], "at most 8.0 MiB");

@@ -15,33 +15,58 @@ fn ours(path: &str) -> String {
 fn stand_in_for(project: &mut Project, program: &str, script: &str) {
     let path = project.file(&format!("bin/{program}"), format!("#!/bin/sh\n{script}\n"));
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
-    let folders = [project.home.join("bin")].into_iter().chain(env::split_paths(&pi_path()).collect::<Vec<_>>());
+    let folders = [project.home.join("bin")]
+        .into_iter()
+        .chain(env::split_paths(&pi_path()).collect::<Vec<_>>());
     project.env.insert("PATH".into(), env::join_paths(folders).unwrap());
 }
 
 /// The subject's severity, detail and mend, in one line.
 #[track_caller]
 fn finding(examined: &Value, subject: &str) -> String {
-    let found = examined["findings"].as_array().unwrap().iter().find(|finding| finding["subject"] == subject);
+    let found = examined["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|finding| finding["subject"] == subject);
     let found = found.unwrap_or_else(|| panic!("no {subject} in {examined}"));
-    ["severity", "detail", "mend"].map(|key| found[key].as_str().unwrap_or_default()).join(": ")
+    ["severity", "detail", "mend"]
+        .map(|key| found[key].as_str().unwrap_or_default())
+        .join(": ")
 }
 
 #[test]
 fn the_first_commands_of_the_manual_run_the_starter_plan_with_a_throttle_and_a_budget() {
     let mut project = Project::new();
     project.git(&["rm", "-q", "pi-actors.toml"]);
-    project.file("agent/settings.json", r#"{"defaultProvider": "scripted", "defaultModel": "worker"}"#);
+    project.file(
+        "agent/settings.json",
+        r#"{"defaultProvider": "scripted", "defaultModel": "worker"}"#,
+    );
     project.provider.script("", |_| report("completed", "A small project."));
-    stand_in_for(&mut project, "pi-actors", &format!("exec '{}' \"$@\"", env!("CARGO_BIN_EXE_pi-actors")));
+    stand_in_for(
+        &mut project,
+        "pi-actors",
+        &format!("exec '{}' \"$@\"", env!("CARGO_BIN_EXE_pi-actors")),
+    );
     let manual = ours("docs/setup.md");
     let commands = manual.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     let ran = project.program("sh").args(["-ec", commands]).output().unwrap();
     assert!(ran.status.success(), "{ran:?}");
-    outcomes(&project.status(), &[("purpose", "success", 1), ("tests", "success", 1), ("next", "success", 1)]);
+    outcomes(
+        &project.status(),
+        &[
+            ("purpose", "success", 1),
+            ("tests", "success", 1),
+            ("next", "success", 1),
+        ],
+    );
     for plan in [&["plan.toml"][..], &["--prompt", "x"]] {
         let settings = &project.json(&[&["run", "--dry-run"], plan].concat(), 0)["settings"];
-        assert!(settings["throttle"]["enabled"] == true && settings["budget"]["cost"].is_number(), "{settings}");
+        assert!(
+            settings["throttle"]["enabled"] == true && settings["budget"]["cost"].is_number(),
+            "{settings}"
+        );
     }
 }
 
@@ -50,16 +75,32 @@ fn init_keeps_what_is_there_even_if_it_is_wrong() {
     let project = Project::new();
     project.write("pi-actors.toml", "not settings");
     let done = project.json(&["init"], 0);
-    assert_eq!((&done["written"], &done["kept"]), (&json!(["plan.toml"]), &json!(["pi-actors.toml"])));
+    assert_eq!(
+        (&done["written"], &done["kept"]),
+        (&json!(["plan.toml"]), &json!(["pi-actors.toml"]))
+    );
     assert_eq!(project.read("pi-actors.toml"), "not settings");
-    has(project.refusal(&["init", "--config", "plan.toml"]), "other than plan.toml");
+    has(
+        project.refusal(&["init", "--config", "plan.toml"]),
+        "other than plan.toml",
+    );
 }
 
 #[test]
 fn the_doctor_finds_a_sound_project_well_and_calls_no_model_and_writes_nothing() {
     let project = Project::new();
     let examined = project.json(&["doctor"], 0);
-    let subjects = ["node", "pi", "model", "manager", "sandbox", "git", "store", "owners", "processes"];
+    let subjects = [
+        "node",
+        "pi",
+        "model",
+        "manager",
+        "sandbox",
+        "git",
+        "store",
+        "owners",
+        "processes",
+    ];
     assert_eq!(column(&examined["findings"], "subject"), subjects);
     assert_eq!(column(&examined["findings"], "severity"), ["ok"; 9]);
     has(finding(&examined, "model"), "scripted/worker");
@@ -78,13 +119,31 @@ fn the_doctor_names_what_is_wrong_and_its_mend() {
     for part in ["problem", "scripted/worker", "--list-models"] {
         has(&typo, part);
     }
-    has(finding(&examine(&project, "worker.model = 'anthropic/claude-sonnet-4-5'", 1), "model"), "no credentials");
-    has(finding(&examine(&project, "worker.model = 'scripted/free'\nbudget.cost = 1", 0), "model"), "budget.tokens");
-    has(finding(&examine(&project, "worker.command = ['absent-pi']", 1), "pi"), "check worker.command");
+    has(
+        finding(
+            &examine(&project, "worker.model = 'anthropic/claude-sonnet-4-5'", 1),
+            "model",
+        ),
+        "no credentials",
+    );
+    has(
+        finding(
+            &examine(&project, "worker.model = 'scripted/free'\nbudget.cost = 1", 0),
+            "model",
+        ),
+        "budget.tokens",
+    );
+    has(
+        finding(&examine(&project, "worker.command = ['absent-pi']", 1), "pi"),
+        "check worker.command",
+    );
 
     stand_in_for(&mut project, "node", "echo v20.1.0");
     stand_in_for(&mut project, "pi", "echo 0.50.0");
-    project.write(".pi/jobs/state.db", "This is no database, though it is long enough to be taken for one.");
+    project.write(
+        ".pi/jobs/state.db",
+        "This is no database, though it is long enough to be taken for one.",
+    );
     fs::remove_dir_all(project.dir.join(".git")).unwrap();
     let examined = examine(&project, "", 1);
     has(finding(&examined, "node"), "problem: v20.1.0 is too old");
@@ -98,7 +157,10 @@ fn the_doctor_names_what_is_wrong_and_its_mend() {
 fn the_doctor_asks_a_running_serve() {
     let project = Project::new();
     let server = project.serve(&[]);
-    has(finding(&project.json(&["doctor"], 0), "serve"), &format!("as process {}", server.child.id()));
+    has(
+        finding(&project.json(&["doctor"], 0), "serve"),
+        &format!("as process {}", server.child.id()),
+    );
     server.signal(Signal::SIGSTOP);
     has(finding(&project.json(&["doctor"], 1), "serve"), "did not answer");
     server.signal(Signal::SIGCONT);
@@ -107,8 +169,10 @@ fn the_doctor_asks_a_running_serve() {
 #[test]
 fn the_doctor_finds_what_a_killed_supervisor_left_and_its_mend_works() {
     let project = Project::new();
-    let run = project
-        .start_batch([json!({"prompt": "x", "acceptance": {"commands": ["setsid sleep 300 & wait"]}})], on_stand_in());
+    let run = project.start_batch(
+        [json!({"prompt": "x", "acceptance": {"commands": ["setsid sleep 300 & wait"]}})],
+        on_stand_in(),
+    );
     project.until_running("sleep 300");
     has(finding(&project.json(&["doctor"], 0), "processes"), "ok");
     run.signal(Signal::SIGKILL);
@@ -136,11 +200,17 @@ fn an_install_that_got_no_node_says_why_and_is_not_recorded() {
     stand_in_for(&mut project, "node", "echo v20.1.0");
     project.env.insert("npm_config_ignore_scripts".into(), "true".into());
     for _ in 0..2 {
-        has(project.refusal(&["doctor", "--install"]), "npm_config_ignore_scripts=false");
+        has(
+            project.refusal(&["doctor", "--install"]),
+            "npm_config_ignore_scripts=false",
+        );
     }
     project.env.insert("npm_config_ignore_scripts".into(), "false".into());
     // The stand-in for pi knows no model, which is the one problem left.
-    has(finding(&project.json(&["doctor", "--install"], 1), "node"), "ok: v24.0.0");
+    has(
+        finding(&project.json(&["doctor", "--install"], 1), "node"),
+        "ok: v24.0.0",
+    );
 }
 
 #[test]
@@ -159,7 +229,10 @@ fn the_schemas_in_config_are_current() {
     let project = Project::new();
     for kind in ["plan", "settings", "watch"] {
         let file = format!("config/{kind}.schema.json");
-        assert!(project.run(&["schema", kind], 0).0 == ours(&file), "run: cargo run -- schema {kind} > {file}");
+        assert!(
+            project.run(&["schema", kind], 0).0 == ours(&file),
+            "run: cargo run -- schema {kind} > {file}"
+        );
     }
 }
 
@@ -175,23 +248,43 @@ fn the_schemas_take_our_own_files_and_agree_with_the_command_about_slips() {
         (&settings, "config/starter/pi-actors.toml"),
         (&settings, "config/default.toml"),
     ] {
-        schema.validate(&toml::from_str(&ours(file)).unwrap()).unwrap_or_else(|why| panic!("{file}: {why}"));
+        schema
+            .validate(&toml::from_str(&ours(file)).unwrap())
+            .unwrap_or_else(|why| panic!("{file}: {why}"));
     }
     let job = |keys: Value| json!({"jobs": [keys]});
     for (plan, is_good) in [
-        (job(json!({"id": 7, "prompt": "x", "limits": {"timeout": "1h"}, "worker": {"env": {"A": 1}}})), true),
-        (job(json!({"prompt": "x", "acceptance": {"requiredPaths": ["a", {"path": "b", "minBytes": "1KiB"}]}})), true),
-        (json!({"$schema": "x", "matrix": [{"id": "a", "vars": {"n": [1, "b"]}}], "promptTemplate": "{{n}}"}), true),
-        (json!({"jobs": [{"prompt": "x"}], "retry": {"backoffMs": {"max": 9000}}}), true),
+        (
+            job(json!({"id": 7, "prompt": "x", "limits": {"timeout": "1h"}, "worker": {"env": {"A": 1}}})),
+            true,
+        ),
+        (
+            job(json!({"prompt": "x", "acceptance": {"requiredPaths": ["a", {"path": "b", "minBytes": "1KiB"}]}})),
+            true,
+        ),
+        (
+            json!({"$schema": "x", "matrix": [{"id": "a", "vars": {"n": [1, "b"]}}], "promptTemplate": "{{n}}"}),
+            true,
+        ),
+        (
+            json!({"jobs": [{"prompt": "x"}], "retry": {"backoffMs": {"max": 9000}}}),
+            true,
+        ),
         (job(json!({"id": "a"})), false),
         (job(json!({"prompt": "x", "limits": {"timeout": 60}})), false),
         (job(json!({"prompt": "x", "worker": {"thinking": "hard"}})), false),
-        (job(json!({"prompt": "x", "acceptance": {"requiredPaths": [{"minBytes": 1}]}})), false),
+        (
+            job(json!({"prompt": "x", "acceptance": {"requiredPaths": [{"minBytes": 1}]}})),
+            false,
+        ),
         (json!({"jobs": [{"prompt": "x"}], "budget": {"cots": 1}}), false),
         (json!({"jobs": [{"prompt": "x"}], "concurrency": 0}), false),
     ] {
         assert_eq!(plans.is_valid(&plan), is_good, "{plan}");
-        project.run(&["run", &project.file("plan.json", plan.to_string()), "--dry-run"], if is_good { 0 } else { 2 });
+        project.run(
+            &["run", &project.file("plan.json", plan.to_string()), "--dry-run"],
+            if is_good { 0 } else { 2 },
+        );
     }
 }
 
@@ -203,7 +296,12 @@ fn bash_completes_commands_and_options() {
         $(complete -p pi-actors | sed 's/.*-F \([^ ]*\).*/\1/') pi-actors "${COMP_WORDS[$#]}" "${COMP_WORDS[$#-1]}"
         echo "${COMPREPLY[@]}""#;
     for (typed, offered) in [(&["doc"][..], "doctor\n"), (&["run", "--dr"], "--dry-run\n")] {
-        let ran = project.program("bash").args(["-c", complete, &script]).args(typed).output().unwrap();
+        let ran = project
+            .program("bash")
+            .args(["-c", complete, &script])
+            .args(typed)
+            .output()
+            .unwrap();
         assert_eq!(String::from_utf8_lossy(&ran.stdout), offered, "{ran:?}");
     }
 }
@@ -216,8 +314,16 @@ fn a_closed_pipe_ends_a_command_quietly() {
         "--help; list; status; status --json; show a; logs a; report; schema; completions zsh; watch list --json";
     for command in commands.split("; ") {
         let (_, closed) = std::io::pipe().unwrap();
-        let ran = project.command(&command.split(' ').collect::<Vec<_>>()).stdout(closed).output().unwrap();
-        assert_eq!((ran.status.code(), &*String::from_utf8_lossy(&ran.stderr)), (Some(0), ""), "{command}");
+        let ran = project
+            .command(&command.split(' ').collect::<Vec<_>>())
+            .stdout(closed)
+            .output()
+            .unwrap();
+        assert_eq!(
+            (ran.status.code(), &*String::from_utf8_lossy(&ran.stderr)),
+            (Some(0), ""),
+            "{command}"
+        );
     }
 }
 
@@ -229,7 +335,11 @@ fn a_terminal_gets_colour_unless_no_color_is_set() {
         let terminal = nix::pty::openpty(None, None).unwrap();
         let mut command = project.command(arguments);
         command.env("TERM", "xterm").envs(variables.iter().copied());
-        let mut child = command.stdout(terminal.slave.try_clone().unwrap()).stderr(terminal.slave).spawn().unwrap();
+        let mut child = command
+            .stdout(terminal.slave.try_clone().unwrap())
+            .stderr(terminal.slave)
+            .spawn()
+            .unwrap();
         drop(command);
         let mut shown = Vec::new();
         // The end of a terminal's output is an error.

@@ -18,7 +18,10 @@ use crate::support::*;
 
 fn socket(project: &Project) -> PathBuf {
     let database = rusqlite::Connection::open(project.dir.join(".pi/jobs/state.db")).unwrap();
-    database.query_one("SELECT socket FROM batches", [], |row| row.get::<_, String>(0)).unwrap().into()
+    database
+        .query_one("SELECT socket FROM batches", [], |row| row.get::<_, String>(0))
+        .unwrap()
+        .into()
 }
 
 #[test]
@@ -46,7 +49,11 @@ fn the_socket_is_private_and_bad_or_slow_clients_hold_nothing_up() {
         client.write_all(bytes).map(|()| client)
     };
     let _slow: Vec<_> = (0..20).map(|_| sending(b"{\"batch\":").unwrap()).collect();
-    let reply = BufReader::new(sending(b"nonsense\n").unwrap()).lines().next().unwrap().unwrap();
+    let reply = BufReader::new(sending(b"nonsense\n").unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     assert_eq!(serde_json::from_str::<Value>(&reply).unwrap()["error"]["code"], "usage");
     assert!(sending(&vec![b' '; 32 << 20]).is_err(), "an endless line was taken");
     project.run(&["steer", "a", "go on"], 0);
@@ -60,7 +67,9 @@ fn a_silent_client_is_hung_up_on() {
     let _run = project.start_batch([waiting("a")], on_stand_in());
     project.until_job("a", "status", "running");
     let client = UnixStream::connect(socket(&project)).unwrap();
-    client.set_read_timeout(Some(std::time::Duration::from_secs(100))).unwrap();
+    client
+        .set_read_timeout(Some(std::time::Duration::from_secs(100)))
+        .unwrap();
     assert_eq!(std::io::read_to_string(client).unwrap(), "");
     assert_eq!(project.status()["status"], "running");
 }
@@ -84,10 +93,19 @@ fn a_detached_batch_outlives_its_terminal_and_wait_exits_as_it_ends() {
 #[test]
 fn detaching_lets_go_of_the_pipes_and_still_reports_a_refusal() {
     let project = Project::new();
-    has(project.refusal(&["run", &project.file("bad.toml", "jbos = []"), "--detach"]), "`jobs`");
+    has(
+        project.refusal(&["run", &project.file("bad.toml", "jbos = []"), "--detach"]),
+        "`jobs`",
+    );
     let plan = project.plan([waiting("a")], on_stand_in());
-    let piped = project.command(&["run", "-", "--detach", "--json"]).stdin(fs::File::open(plan).unwrap()).output();
-    assert_eq!(serde_json::from_slice::<Value>(&piped.unwrap().stdout).unwrap()["status"], "running");
+    let piped = project
+        .command(&["run", "-", "--detach", "--json"])
+        .stdin(fs::File::open(plan).unwrap())
+        .output();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&piped.unwrap().stdout).unwrap()["status"],
+        "running"
+    );
     project.run(&["cancel", "a"], 0);
     project.run(&["wait"], 1);
 }
@@ -107,14 +125,25 @@ fn a_control_must_name_its_batch_while_several_are_running() {
 #[test]
 fn following_the_logs_prints_each_entry_once_through_a_retry_and_ends_with_the_job() {
     let project = Project::new();
-    let replies = [Reply { text: "First words.".into(), ..bash(&gate("a")) }, http_error(529, ""), say("Last words.")];
+    let replies = [
+        Reply {
+            text: "First words.".into(),
+            ..bash(&gate("a"))
+        },
+        http_error(529, ""),
+        say("Last words."),
+    ];
     let run = project.start_batch([project.job("a", replies, json!({}))], json!({}));
     project.until_at("a");
     let logs = project.start(&["logs", "a", "-f"]);
     until("the first words showed", || logs.output().0.contains("First words."));
     project.open("a");
     let printed = logs.ends_with(0).0;
-    assert_eq!(["First words.", "Last words."].map(|words| printed.matches(words).count()), [1, 1], "{printed}");
+    assert_eq!(
+        ["First words.", "Last words."].map(|words| printed.matches(words).count()),
+        [1, 1],
+        "{printed}"
+    );
     run.ends_with(0);
 }
 

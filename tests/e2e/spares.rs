@@ -12,15 +12,33 @@ use crate::{
 
 /// A job whose shell says which pi it is in, and then runs the command.
 fn job_that_runs(project: &Project, id: &str, command: &str, more: Value) -> Value {
-    project.job(id, [bash(&format!("echo in-pi-$PPID.; touch {id}.txt; {command}")), done()], more)
+    project.job(
+        id,
+        [bash(&format!("echo in-pi-$PPID.; touch {id}.txt; {command}")), done()],
+        more,
+    )
 }
 
 fn transcript(project: &Project, id: &str) -> String {
-    project.provider.calls().iter().rfind(|call| call.script == id).unwrap().transcript()
+    project
+        .provider
+        .calls()
+        .iter()
+        .rfind(|call| call.script == id)
+        .unwrap()
+        .transcript()
 }
 
 fn pi_of(project: &Project, id: &str) -> i32 {
-    transcript(project, id).rsplit("in-pi-").next().unwrap().split('.').next().unwrap().parse().unwrap()
+    transcript(project, id)
+        .rsplit("in-pi-")
+        .next()
+        .unwrap()
+        .split('.')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 fn count_pis(project: &Project, ids: &[&str]) -> usize {
@@ -40,8 +58,11 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
             touch $TMPDIR/own $PI_JOB_ATTEMPT_DIR/own ../stray $PI_JOB_ATTEMPT_DIR/../../first/attempt-1/stray ~/stray; \
             cat /proc/[0-9]*/cmdline | grep -ac 'sleep.98[7]'";
         let schema = json!({"type": "object", "required": ["onlyOfTheFirst"]});
-        let first =
-            [bash(&format!("echo in-pi-$PPID.; {litter}")), write("a", "a"), report_of(json!({"onlyOfTheFirst": 1}))];
+        let first = [
+            bash(&format!("echo in-pi-$PPID.; {litter}")),
+            write("a", "a"),
+            report_of(json!({"onlyOfTheFirst": 1})),
+        ];
         let checks = accepting(json!({"commands": ["test -e $TMPDIR/own && grep -qx in=$(pwd) where && test -e b"]}));
         let second = [bash(&format!("echo in-pi-$PPID.; {look}")), write("b", "b"), done()];
         let jobs = [
@@ -51,10 +72,19 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
         let status = project.json(&["run", &project.plan(jobs, queue(json!({})))], 0);
 
         // Landlock's rules cannot be taken off a process.
-        assert_eq!(count_pis(&project, &["first", "second"]), if name == "namespaces" { 1 } else { 2 }, "{name}");
+        assert_eq!(
+            count_pis(&project, &["first", "second"]),
+            if name == "namespaces" { 1 } else { 2 },
+            "{name}"
+        );
         let sent = project.provider.calls().last().unwrap().body.clone();
         lacks(&sent["tools"], "onlyOfTheFirst");
-        for it in ["left-by-", "<<first>>", "attempts/first/attempt-1\\n", "PI_JOB_ID=first"] {
+        for it in [
+            "left-by-",
+            "<<first>>",
+            "attempts/first/attempt-1\\n",
+            "PI_JOB_ID=first",
+        ] {
             lacks(&sent, it);
         }
         for it in ["PI_JOB_ID=second", "\\n0\\n"] {
@@ -69,7 +99,10 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
         }
         lacks(log("first", "stderr.txt"), "Debugger");
         assert!(attempts.join("second/attempt-1/own").exists());
-        assert!(!attempts.join("first/attempt-1/stray").exists() && !project.home.join("stray").exists(), "{name}");
+        assert!(
+            !attempts.join("first/attempt-1/stray").exists() && !project.home.join("stray").exists(),
+            "{name}"
+        );
         assert_eq!(project.processes(), [].into());
     }
 }
@@ -96,15 +129,24 @@ fn a_pi_is_handed_on_only_when_all_that_its_job_left_running_is_gone() {
         ),
     ];
     let status = project.batch(jobs, json!({"concurrency": 2, "limits": {"grace": "100s"}}), 0);
-    outcomes(&status, &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)]);
+    outcomes(
+        &status,
+        &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)],
+    );
 }
 
 #[test]
 fn a_pi_whose_limits_a_job_has_changed_is_not_handed_on() {
-    for change in ["prlimit --pid $PPID --nofile=200:", "echo 1000 >/proc/$PPID/oom_score_adj; renice 19 $PPID"] {
+    for change in [
+        "prlimit --pid $PPID --nofile=200:",
+        "echo 1000 >/proc/$PPID/oom_score_adj; renice 19 $PPID",
+    ] {
         let project = Project::new();
         let jobs = [("a", change), ("b", "")].map(|(id, command)| job_that_runs(&project, id, command, json!({})));
-        project.run(&["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))], 0);
+        project.run(
+            &["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))],
+            0,
+        );
         assert_eq!(count_pis(&project, &["a", "b"]), 2, "{change}");
     }
 }
@@ -117,7 +159,10 @@ fn the_next_job_reads_the_context_files_as_they_are_now() {
         job_that_runs(&project, "a", "echo The new rule. >AGENTS.md", json!({})),
         job_that_runs(&project, "b", "", json!({})),
     ];
-    project.run(&["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))], 0);
+    project.run(
+        &["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))],
+        0,
+    );
     assert_eq!(count_pis(&project, &["a", "b"]), 1);
     has(transcript(&project, "b"), "The new rule.");
     lacks(transcript(&project, "b"), "The old rule.");
@@ -134,8 +179,14 @@ fn jobs_that_differ_in_what_pi_takes_in_at_its_start_each_get_their_own() {
         json!({}),
     ];
     let ids = ["a", "b", "c", "d", "e"];
-    let jobs = ids.iter().zip(differences).map(|(id, more)| job_that_runs(&project, id, "", more));
-    project.run(&["run", &project.plan(Vec::from_iter(jobs), json!({"concurrency": 1}))], 0);
+    let jobs = ids
+        .iter()
+        .zip(differences)
+        .map(|(id, more)| job_that_runs(&project, id, "", more));
+    project.run(
+        &["run", &project.plan(Vec::from_iter(jobs), json!({"concurrency": 1}))],
+        0,
+    );
     assert_eq!(count_pis(&project, &ids), ids.len());
 }
 
@@ -143,10 +194,20 @@ fn jobs_that_differ_in_what_pi_takes_in_at_its_start_each_get_their_own() {
 fn a_pi_with_code_of_the_users_in_or_around_it_serves_one_job() {
     let run = |project: &Project, keys: Value| {
         let jobs = ["a", "b"].map(|id| job_that_runs(project, id, "", json!({})));
-        project.run(&["run", &project.plan(jobs, merged(json!({"concurrency": 1}), keys.clone()))], 0);
+        project.run(
+            &[
+                "run",
+                &project.plan(jobs, merged(json!({"concurrency": 1}), keys.clone())),
+            ],
+            0,
+        );
         assert_eq!(count_pis(project, &["a", "b"]), 2, "{keys}");
     };
-    for keys in [json!({"trustProject": true}), json!({"wrapper": ["env"]}), json!({"sweep": false})] {
+    for keys in [
+        json!({"trustProject": true}),
+        json!({"wrapper": ["env"]}),
+        json!({"sweep": false}),
+    ] {
         run(&Project::new(), json!({"worker": keys}));
     }
     let extended = Project::new();
@@ -157,7 +218,10 @@ fn a_pi_with_code_of_the_users_in_or_around_it_serves_one_job() {
     let path = pi_path().into_string().unwrap();
     let script = scripted.file("bin/pi", format!("#!/bin/sh\nPATH='{path}' exec pi \"$@\"\n"));
     fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
-    scripted.env.insert("PATH".into(), format!("{}:{path}", scripted.home.join("bin").display()).into());
+    scripted.env.insert(
+        "PATH".into(),
+        format!("{}:{path}", scripted.home.join("bin").display()).into(),
+    );
     run(&scripted, json!({}));
 }
 
@@ -165,7 +229,10 @@ fn a_pi_with_code_of_the_users_in_or_around_it_serves_one_job() {
 fn an_idle_pi_has_left_the_job_and_its_death_costs_the_next_one_nothing() {
     let project = Project::new();
     let checks = accepting(json!({"commands": [format!("touch ~/notes/checking; {}", gate("check"))]}));
-    let jobs = [job_that_runs(&project, "a", "", checks), job_that_runs(&project, "b", "", json!({}))];
+    let jobs = [
+        job_that_runs(&project, "a", "", checks),
+        job_that_runs(&project, "b", "", json!({})),
+    ];
     let running = project.start(&["run", "--json", &project.plan(jobs, json!({"concurrency": 1}))]);
     until("the check began", || project.notes.join("checking").exists());
     let idle = pi_of(&project, "a");
@@ -174,7 +241,10 @@ fn an_idle_pi_has_left_the_job_and_its_death_costs_the_next_one_nothing() {
     }
     until("the idle pi was ended", || !project.processes().contains_key(&idle));
     project.open("check");
-    outcomes(&serde_json::from_str(&running.ends_with(0).0).unwrap(), &[("a", "success", 1), ("b", "success", 1)]);
+    outcomes(
+        &serde_json::from_str(&running.ends_with(0).0).unwrap(),
+        &[("a", "success", 1), ("b", "success", 1)],
+    );
 }
 
 #[test]
@@ -184,9 +254,15 @@ fn a_pi_that_cannot_load_its_extension_again_is_not_given_the_job() {
     fs::create_dir(project.dir.join("elsewhere")).unwrap();
     // The supervisor would mend the file, so it is harmed only once the next job's attempt is being prepared.
     let keys = json!({"cwd": "elsewhere", "acceptance": {"skipIfMet": true, "commands": [format!("{harm}; false")]}});
-    let jobs = [job_that_runs(&project, "a", "", json!({})), job_that_runs(&project, "b", "", keys)];
+    let jobs = [
+        job_that_runs(&project, "a", "", json!({})),
+        job_that_runs(&project, "b", "", keys),
+    ];
     let plan = project.plan(jobs, json!({"concurrency": 1, "retry": {"maxAttempts": 1}}));
-    outcomes(&project.json(&["run", "--no-sandbox", &plan], 1), &[("a", "success", 1), ("b", "launch_error", 1)]);
+    outcomes(
+        &project.json(&["run", "--no-sandbox", &plan], 1),
+        &[("a", "success", 1), ("b", "launch_error", 1)],
+    );
     assert!(project.provider.calls().iter().all(|call| call.script == "a"));
 }
 
@@ -198,9 +274,14 @@ fn after_a_kill_what_the_second_job_of_a_pi_left_running_is_found() {
         hang(),
         done(),
     ];
-    let jobs = [job_that_runs(&project, "a", "", json!({})), project.job("b", second, json!({}))];
+    let jobs = [
+        job_that_runs(&project, "a", "", json!({})),
+        project.job("b", second, json!({})),
+    ];
     let running = project.start(&["run", &project.plan(jobs, json!({"concurrency": 1}))]);
-    until("the second job waited for its model", || project.provider.calls().len() == 4);
+    until("the second job waited for its model", || {
+        project.provider.calls().len() == 4
+    });
     assert_eq!(count_pis(&project, &["a", "b"]), 1);
     running.signal(Signal::SIGKILL);
     project.until_running("sleep 986");

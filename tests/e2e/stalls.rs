@@ -33,7 +33,14 @@ fn a_tool_is_stalled_only_with_no_output_and_no_cpu_use() {
         running("chatty", "for i in $(seq 25); do echo $i; sleep 0.2; done"),
     ];
     let status = project.batch(jobs, once(), 1);
-    outcomes(&status, &[("asleep", "worker_stalled", 1), ("busy", "success", 1), ("chatty", "success", 1)]);
+    outcomes(
+        &status,
+        &[
+            ("asleep", "worker_stalled", 1),
+            ("busy", "success", 1),
+            ("chatty", "success", 1),
+        ],
+    );
     has(&job(&status, "asleep")["reason"], "sleep 300");
     project.assert_no_process_is_left();
 }
@@ -53,7 +60,10 @@ fn the_same_call_is_a_loop_only_with_the_same_result() {
     let project = Project::new();
     let mut polling = vec![bash("echo . >>count; wc -l count"); 4];
     polling.push(done());
-    let jobs = [project.job("loops", [bash("echo same")], json!({})), project.job("polls", polling, json!({}))];
+    let jobs = [
+        project.job("loops", [bash("echo same")], json!({})),
+        project.job("polls", polling, json!({})),
+    ];
     let status = project.batch(jobs, json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}), 1);
     outcomes(&status, &[("loops", "worker_stalled", 1), ("polls", "success", 1)]);
     assert_eq!(project.provider.calls_to("loops").len(), 3);
@@ -64,13 +74,34 @@ fn a_cycle_is_ended_after_one_warning_and_polling_is_left_alone() {
     let project = Project::new();
     let jobs = ["cycles", "heeds", "sleeps"].map(|id| json!({"id": id, "prompt": cue(id)}));
     let is_warned = |call: &Call| call.transcript().contains("You have repeated");
-    project.provider.script("cycles", |call| bash(&format!("echo {}", call.turn() % 3)));
-    project.provider.script("heeds", move |call| if is_warned(call) { done() } else { bash("echo same") });
-    project.provider.by_turn("sleeps", [vec![bash("sleep 2; echo pending"); 4], vec![done()]].concat());
+    project
+        .provider
+        .script("cycles", |call| bash(&format!("echo {}", call.turn() % 3)));
+    project.provider.script(
+        "heeds",
+        move |call| if is_warned(call) { done() } else { bash("echo same") },
+    );
+    project.provider.by_turn(
+        "sleeps",
+        [vec![bash("sleep 2; echo pending"); 4], vec![done()]].concat(),
+    );
     let status = project.batch(jobs, json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}), 1);
-    outcomes(&status, &[("cycles", "worker_stalled", 1), ("heeds", "success", 1), ("sleeps", "success", 1)]);
-    has(&job(&status, "cycles")["reason"], "bash echo 0, then bash echo 1, then bash echo 2");
-    assert_eq!(["cycles", "heeds"].map(|id| project.provider.calls_to(id).len()), [9, 3]);
+    outcomes(
+        &status,
+        &[
+            ("cycles", "worker_stalled", 1),
+            ("heeds", "success", 1),
+            ("sleeps", "success", 1),
+        ],
+    );
+    has(
+        &job(&status, "cycles")["reason"],
+        "bash echo 0, then bash echo 1, then bash echo 2",
+    );
+    assert_eq!(
+        ["cycles", "heeds"].map(|id| project.provider.calls_to(id).len()),
+        [9, 3]
+    );
     assert_eq!(project.last_told("cycles").matches("You have repeated").count(), 1);
 }
 
@@ -96,7 +127,12 @@ fn a_pi_that_never_comes_up_is_a_launch_error() {
 fn a_retry_wait_of_pi_is_not_a_stall() {
     let project = Project::new();
     project.file("agent/settings.json", r#"{"retry": {"baseDelayMs": 5000}}"#);
-    project.run_one([http_error(503, "Overloaded"), done()], limit("providerSilence", "4s"), once(), 0);
+    project.run_one(
+        [http_error(503, "Overloaded"), done()],
+        limit("providerSilence", "4s"),
+        once(),
+        0,
+    );
     assert_eq!(project.provider.calls().len(), 2);
 }
 
@@ -104,7 +140,10 @@ fn a_retry_wait_of_pi_is_not_a_stall() {
 fn a_pi_that_has_settled_but_will_not_exit_is_ended_and_keeps_its_verdict() {
     let project = Project::new();
     project.extend_workers("pi.on('session_shutdown', () => new Promise((go) => setTimeout(go, 300_000)));");
-    assert_eq!(project.run_one([done()], limit("grace", "200ms"), json!({}), 0)["attempts"], 1);
+    assert_eq!(
+        project.run_one([done()], limit("grace", "200ms"), json!({}), 0)["attempts"],
+        1
+    );
     project.assert_no_process_is_left();
 }
 
@@ -112,7 +151,10 @@ fn a_pi_that_has_settled_but_will_not_exit_is_ended_and_keeps_its_verdict() {
 fn time_spent_suspended_is_not_a_stall() {
     let project = Project::new();
     let quiet = json!({"id": "a", "prompt": "stand-in: wait", "limits": {"providerSilence": "5s", "timeout": "6s"}});
-    let run = project.start_batch([quiet], json!({"worker": {"command": [STAND_IN]}, "retry": {"maxAttempts": 1}}));
+    let run = project.start_batch(
+        [quiet],
+        json!({"worker": {"command": [STAND_IN]}, "retry": {"maxAttempts": 1}}),
+    );
     project.until_job("a", "activity", "waiting for the model");
     run.signal(Signal::SIGSTOP);
     // The suspension is the input here, so it has a length.

@@ -39,8 +39,16 @@ fn a_database_from_a_newer_version_is_refused() {
 fn a_full_disk_stops_work_with_a_clear_message_and_resume_finishes_it() {
     let project = Project::new();
     let plan = project.plan(vec![json!({"prompt": "x"}); 40], on_stand_in());
-    let limited =
-        ["-c", "ulimit -f 600; exec \"$@\"", "bash", env!("CARGO_BIN_EXE_pi-actors"), "run", &plan, "-j", "2"];
+    let limited = [
+        "-c",
+        "ulimit -f 600; exec \"$@\"",
+        "bash",
+        env!("CARGO_BIN_EXE_pi-actors"),
+        "run",
+        &plan,
+        "-j",
+        "2",
+    ];
     let output = project.program("bash").args(limited).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(3), "{said}");
@@ -56,7 +64,11 @@ fn no_secret_is_stored_and_yet_a_resumed_job_has_its_variables() {
     let mut project = Project::new();
     project.env.insert("INHERITED".into(), "hush-inherited".into());
     project.configure("notify.command = ': hush-notify'");
-    let replies = [bash("sleep 300"), bash("echo $INHERITED $OF_PLAN $OF_JOB $OF_FLAG >~/notes/seen"), done()];
+    let replies = [
+        bash("sleep 300"),
+        bash("echo $INHERITED $OF_PLAN $OF_JOB $OF_FLAG >~/notes/seen"),
+        done(),
+    ];
     let jobs = [project.job("a", replies, json!({"worker": {"env": {"OF_JOB": "hush-job"}}}))];
     let plan = project.plan(jobs, json!({"worker": {"env": {"OF_PLAN": "hush-plan"}}}));
     let run = project.start(&["run", &plan, "--set", "worker.env.OF_FLAG=hush-flag"]);
@@ -64,9 +76,15 @@ fn no_secret_is_stored_and_yet_a_resumed_job_has_its_variables() {
     drop(run);
     has(project.refusal(&["resume"]), "OF_FLAG");
     project.run(&["resume", "--set", "worker.env.OF_FLAG=hush-flag"], 0);
-    assert_eq!(project.read(project.notes.join("seen")), "hush-inherited hush-plan hush-job hush-flag\n");
+    assert_eq!(
+        project.read(project.notes.join("seen")),
+        "hush-inherited hush-plan hush-job hush-flag\n"
+    );
     let found = project.program("grep").args(["-rl", "hush-", ".pi"]).output().unwrap();
-    assert_eq!((found.status.code(), &*String::from_utf8_lossy(&found.stdout)), (Some(1), ""));
+    assert_eq!(
+        (found.status.code(), &*String::from_utf8_lossy(&found.stdout)),
+        (Some(1), "")
+    );
 }
 
 #[test]
@@ -75,7 +93,10 @@ fn two_supervisors_share_a_project_and_clean_removes_only_what_has_ended() {
     let run = project.start_batch([waiting("a")], on_stand_in());
     project.until_job("a", "activity", "waiting for the model");
     let ended = project.batch([json!({"prompt": "x"})], on_stand_in(), 0);
-    assert_eq!(project.json(&["clean", "--dry-run"], 0)["removed"], json!([ended["batchId"]]));
+    assert_eq!(
+        project.json(&["clean", "--dry-run"], 0)["removed"],
+        json!([ended["batchId"]])
+    );
     assert!(artifact(&ended, "").exists());
     assert_eq!(project.json(&["clean"], 0)["removed"], json!([ended["batchId"]]));
     assert!(!artifact(&ended, "").exists());
@@ -151,7 +172,11 @@ fn jobs_with_the_same_many_prerequisites_share_their_inputs_until_one_runs_again
     let first = (0..12).map(|number| json!({"id": format!("a{number}"), "prompt": "x"}));
     let second = (0..3).map(|number| json!({"id": format!("b{number}"), "prompt": "x", "after": ["a*"]}));
     let status = project.batch(first.chain(second).collect::<Vec<_>>(), on_stand_in(), 0);
-    let inputs = |attempt: &str| artifact(&status, &format!("attempts/{attempt}/inputs.json")).canonicalize().unwrap();
+    let inputs = |attempt: &str| {
+        artifact(&status, &format!("attempts/{attempt}/inputs.json"))
+            .canonicalize()
+            .unwrap()
+    };
     assert_eq!(inputs("b0/attempt-1"), inputs("b2/attempt-1"));
     project.run(&["queue", "rerun", "a3", "b0"], 0);
     project.run(&["resume"], 0);
@@ -171,5 +196,8 @@ fn a_report_call_that_is_nested_too_deep_to_parse_is_told_the_limit() {
         json!({"status": "completed", "summary": "s", "data": {"deep": data}, "deliverables": [], "evidence": []}),
     );
     project.run_one([deep, done()], json!({}), json!({}), 0);
-    has(project.provider.calls().last().unwrap().transcript(), "levels deep, past the limit");
+    has(
+        project.provider.calls().last().unwrap().transcript(),
+        "levels deep, past the limit",
+    );
 }

@@ -5,12 +5,21 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn edit(path: &str) -> Reply {
-    tool("edit", json!({"path": path, "edits": [{"oldText": "mine", "newText": "changed"}]}))
+    tool(
+        "edit",
+        json!({"path": path, "edits": [{"oldText": "mine", "newText": "changed"}]}),
+    )
 }
 
 /// Whether this pi drops a leading `@` from a path, and turns its Unicode spaces into plain ones.
 fn pi_rewrites_paths(project: &Project) -> bool {
-    project.program("pi").arg("--version").output().unwrap().stdout.starts_with(b"1.10.")
+    project
+        .program("pi")
+        .arg("--version")
+        .output()
+        .unwrap()
+        .stdout
+        .starts_with(b"1.10.")
 }
 
 #[test]
@@ -44,7 +53,11 @@ fn no_spelling_of_a_protected_path_changes_it() {
 fn an_allowed_file_can_be_written_and_edited_whatever_its_name() {
     let project = Project::new();
     let spellings = ["@scope/a.md", "notes\u{3000}one.md"];
-    let files = if pi_rewrites_paths(&project) { ["scope/a.md", "notes one.md"] } else { spellings };
+    let files = if pi_rewrites_paths(&project) {
+        ["scope/a.md", "notes one.md"]
+    } else {
+        spellings
+    };
     let mut replies = Vec::new();
     for spelling in spellings {
         replies.extend([write(spelling, "mine\n"), edit(spelling)]);
@@ -60,9 +73,17 @@ fn an_allowed_file_can_be_written_and_edited_whatever_its_name() {
 fn a_link_under_another_spelling_does_not_let_the_model_read_pis_keys() {
     for (name, project) in crate::sandbox::mechanisms() {
         let link = bash("ln -s \"$PI_CODING_AGENT_DIR/models.json\" it\u{2019}s");
-        let replies = [link, tool("read", json!({"path": "it's"})), bash("rm it\u{2019}s; touch a"), done()];
+        let replies = [
+            link,
+            tool("read", json!({"path": "it's"})),
+            bash("rm it\u{2019}s; touch a"),
+            done(),
+        ];
         project.run_one(replies, json!({}), crate::sandbox::queue(json!({})), 0);
         let told = project.provider.calls_to("a").last().unwrap().transcript();
-        assert!(told.contains("models.json") && !told.contains("baseUrl"), "{name}: {told}");
+        assert!(
+            told.contains("models.json") && !told.contains("baseUrl"),
+            "{name}: {told}"
+        );
     }
 }

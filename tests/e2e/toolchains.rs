@@ -17,23 +17,40 @@ fn works(files: &[(&str, &str)], lock: &str, command: &str) {
                     .iter()
                     .any(|part| name.to_uppercase().contains(part))
         };
-        project.env.extend(std::env::vars_os().filter(|(name, _)| is_needed(&name.to_string_lossy())));
-        let own = [("XDG_STATE_HOME", "state"), ("XDG_CONFIG_HOME", "config"), ("GIT_CONFIG_GLOBAL", ".gitconfig")];
-        project.env.extend(own.map(|(name, path)| (name.into(), project.home.join(path).into())));
+        project
+            .env
+            .extend(std::env::vars_os().filter(|(name, _)| is_needed(&name.to_string_lossy())));
+        let own = [
+            ("XDG_STATE_HOME", "state"),
+            ("XDG_CONFIG_HOME", "config"),
+            ("GIT_CONFIG_GLOBAL", ".gitconfig"),
+        ];
+        project
+            .env
+            .extend(own.map(|(name, path)| (name.into(), project.home.join(path).into())));
         for (file, content) in files.iter() {
             project.write(file, content);
         }
-        let locked =
-            project.program("sh").args(["-ec", &format!("{lock}; git add -A; git commit -qm Begin")]).output().unwrap();
+        let locked = project
+            .program("sh")
+            .args(["-ec", &format!("{lock}; git add -A; git commit -qm Begin")])
+            .output()
+            .unwrap();
         assert!(locked.status.success(), "{locked:?}");
-        project.provider.by_turn("a", vec![bash(&format!("{command} && touch passed")), done()]);
+        project
+            .provider
+            .by_turn("a", vec![bash(&format!("{command} && touch passed")), done()]);
         let job =
             json!({"id": "a", "prompt": cue("a"), "acceptance": {"requiredPaths": ["passed"], "commands": [command]}});
         for keys in [queue(json!({"queue": {"checks": [command]}}))]
             .into_iter()
             .chain((name == "namespaces").then(|| json!({})))
         {
-            assert_eq!(project.batch([job.clone()], keys, 0)["jobs"][0]["warnings"], json!([]), "{name}");
+            assert_eq!(
+                project.batch([job.clone()], keys, 0)["jobs"][0]["warnings"],
+                json!([]),
+                "{name}"
+            );
         }
     }
 }
@@ -43,7 +60,10 @@ fn works(files: &[(&str, &str)], lock: &str, command: &str) {
 fn cargo_test_works() {
     let files = [
         (".gitignore", "target\n"),
-        ("Cargo.toml", "[package]\nname = 'small'\nedition = '2021'\n[dependencies]\nitoa = '=1.0.1'\n"),
+        (
+            "Cargo.toml",
+            "[package]\nname = 'small'\nedition = '2021'\n[dependencies]\nitoa = '=1.0.1'\n",
+        ),
         (
             "src/lib.rs",
             "/// ```\n/// assert_eq!(small::text(7), \"7\");\n/// ```\npub fn text(n: u8) -> String { itoa::Buffer::new().format(n).into() }\n",
@@ -57,10 +77,20 @@ fn cargo_test_works() {
 fn npm_ci_and_npm_test_work() {
     let files = [
         (".gitignore", "node_modules\n"),
-        ("package.json", r#"{"scripts": {"test": "node --test"}, "dependencies": {"is-number": "7.0.0"}}"#),
-        ("a.test.js", "require('node:test')('five', () => require('node:assert')(require('is-number')(5)));\n"),
+        (
+            "package.json",
+            r#"{"scripts": {"test": "node --test"}, "dependencies": {"is-number": "7.0.0"}}"#,
+        ),
+        (
+            "a.test.js",
+            "require('node:test')('five', () => require('node:assert')(require('is-number')(5)));\n",
+        ),
     ];
-    works(&files, "npm install --package-lock-only --no-audit", "npm ci --no-audit && npm test");
+    works(
+        &files,
+        "npm install --package-lock-only --no-audit",
+        "npm ci --no-audit && npm test",
+    );
 }
 
 #[test]
@@ -68,5 +98,9 @@ fn npm_ci_and_npm_test_work() {
 fn pytest_in_a_venv_works() {
     let test = "import multiprocessing\n\ndef test_files_and_locks(tmp_path):\n    with multiprocessing.Lock():\n        assert (tmp_path / 'a').write_text('a') == 1\n";
     let command = "{ test -d .venv || python3 -m venv .venv; } && .venv/bin/pip install -q pytest && .venv/bin/pytest";
-    works(&[(".gitignore", ".venv\n__pycache__\n"), ("test_a.py", test)], "true", command);
+    works(
+        &[(".gitignore", ".venv\n__pycache__\n"), ("test_a.py", test)],
+        "true",
+        command,
+    );
 }

@@ -31,8 +31,17 @@ struct Terminal {
 fn start_top(project: &Project) -> (Pty, Child) {
     let (pty, pts) = pty_process::blocking::open().unwrap();
     pty.resize(Size::new(24, 80)).unwrap();
-    let top = Command::new(env!("CARGO_BIN_EXE_pi-actors")).arg("top").current_dir(&project.dir);
-    (pty, top.env_clear().envs(&project.env).env("TERM", "xterm").spawn(pts).unwrap())
+    let top = Command::new(env!("CARGO_BIN_EXE_pi-actors"))
+        .arg("top")
+        .current_dir(&project.dir);
+    (
+        pty,
+        top.env_clear()
+            .envs(&project.env)
+            .env("TERM", "xterm")
+            .spawn(pts)
+            .unwrap(),
+    )
 }
 
 #[track_caller]
@@ -44,7 +53,11 @@ fn exit_code(top: &mut Child) -> Option<i32> {
 impl Terminal {
     fn open(project: &Project) -> Self {
         let (pty, top) = start_top(project);
-        let this = Self { pty: Arc::new(pty), emulator: Arc::new(Mutex::new(vt100::Parser::new(24, 80, 0))), top };
+        let this = Self {
+            pty: Arc::new(pty),
+            emulator: Arc::new(Mutex::new(vt100::Parser::new(24, 80, 0))),
+            top,
+        };
         let (pty, emulator) = (this.pty.clone(), this.emulator.clone());
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
@@ -69,7 +82,10 @@ impl Terminal {
     fn shows(&self, parts: &[&str]) {
         until(&format!("the screen showed {parts:?}"), || {
             let text = self.screen().contents();
-            parts.iter().try_fold(text.as_str(), |rest, part| Some(rest.split_once(part)?.1)).is_some()
+            parts
+                .iter()
+                .try_fold(text.as_str(), |rest, part| Some(rest.split_once(part)?.1))
+                .is_some()
         });
     }
 
@@ -80,7 +96,10 @@ impl Terminal {
     }
 
     fn is_cooked(&self) -> bool {
-        tcgetattr(&*self.pty).unwrap().local_flags.contains(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG)
+        tcgetattr(&*self.pty)
+            .unwrap()
+            .local_flags
+            .contains(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG)
     }
 
     #[track_caller]
@@ -112,18 +131,36 @@ fn with_a_finished_batch() -> Project {
 fn a_question_comes_first_and_is_read_and_answered_from_the_view() {
     let project = Project::new();
     let jobs = [
-        project.job("busy", [bash(&format!(": compiling; {}", gate("busy"))), done()], json!({})),
-        project.job("asks", [say("Which database?\n1. SQLite\n2. Postgres"), done()], json!({})),
+        project.job(
+            "busy",
+            [bash(&format!(": compiling; {}", gate("busy"))), done()],
+            json!({}),
+        ),
+        project.job(
+            "asks",
+            [say("Which database?\n1. SQLite\n2. Postgres"), done()],
+            json!({}),
+        ),
     ];
     let run = project.start_batch(jobs, json!({"budget": {"cost": 0.01}}));
     project.until_at("busy");
     let terminal = Terminal::open(&project);
-    terminal.shows(&["$0.002 of $0.010", "20%", "blocked asks", "database?", "running busy", ": compiling"]);
+    terminal.shows(&[
+        "$0.002 of $0.010",
+        "20%",
+        "blocked asks",
+        "database?",
+        "running busy",
+        ": compiling",
+    ]);
     terminal.press("\r");
     terminal.shows(&["transcript of asks", "<<asks>>", "2. Postgres"]);
     terminal.press("a2\r");
     terminal.shows(&["transcript of asks", "That is done."]);
-    has(project.last_told("asks").split_once("The user answers").unwrap().1, "Postgres");
+    has(
+        project.last_told("asks").split_once("The user answers").unwrap().1,
+        "Postgres",
+    );
     project.open("busy");
     run.ends_with(0);
     terminal.shows(&["success test", "2 success"]);
@@ -150,7 +187,9 @@ fn keys_pause_steer_cancel_and_retry() {
     terminal.press("p");
     until("the job ran again", || project.row("one")["attempts"] == 2);
     for id in ["one", "two"] {
-        until("its pi had begun", || project.row(id)["activity"] == "waiting for the model");
+        until("its pi had begun", || {
+            project.row(id)["activity"] == "waiting for the model"
+        });
         terminal.press(&format!("/\x15{id}\r"));
         terminal.shows(&[&format!("running {id}"), "waiting for the model"]);
         terminal.press("sgo on\r");
@@ -163,7 +202,16 @@ fn keys_pause_steer_cancel_and_retry() {
 fn a_watch_is_shown_with_its_episode() {
     let project = with_a_finished_batch();
     let terminal = Terminal::open(&project);
-    let _watch = project.start(&["watch", "file", "train.log", "--id", "training", "--fail", "^EXIT:1", "--wait"]);
+    let _watch = project.start(&[
+        "watch",
+        "file",
+        "train.log",
+        "--id",
+        "training",
+        "--fail",
+        "^EXIT:1",
+        "--wait",
+    ]);
     terminal.shows(&["watches (w)", "training", "train.log"]);
     project.write("train.log", "loss is NaN\nEXIT:1\n");
     terminal.shows(&["watches (w)", "failed training"]);
@@ -205,7 +253,10 @@ fn no_color_takes_the_colours_and_leaves_the_cursor() {
     let terminal = Terminal::open(&project);
     assert!(!terminal.has_colour());
     let screen = terminal.screen();
-    let row = screen.rows(0, 80).position(|row| row.starts_with("success a ")).unwrap();
+    let row = screen
+        .rows(0, 80)
+        .position(|row| row.starts_with("success a "))
+        .unwrap();
     assert!(screen.cell(row as u16, 0).unwrap().inverse());
 }
 

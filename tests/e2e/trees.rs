@@ -12,7 +12,9 @@ use crate::{
 /// Each mechanism of this machine, and then no sandbox at all.
 fn machines() -> Vec<(&'static str, Project)> {
     let mut unconfined = Project::new().with_default_sandbox();
-    unconfined.env.insert("PI_ACTORS__SANDBOX__ENABLED".into(), "false".into());
+    unconfined
+        .env
+        .insert("PI_ACTORS__SANDBOX__ENABLED".into(), "false".into());
     mechanisms().into_iter().chain([("no sandbox", unconfined)]).collect()
 }
 
@@ -50,7 +52,10 @@ fn the_users_environment_works_on_the_jobs_files_and_is_not_the_jobs_to_spoil() 
             let second = project.job("b", [done()], merged(checked_by(is_whole), json!({"kind": "check"})));
             let status = project.batch([first, second], merged(plan, json!({"concurrency": 1})), 0);
             assert_eq!(job(&status, "a")["proof"], "checked", "{machine}: {status}");
-            assert_eq!([1, 2].map(|file| project.read(format!("node_modules/large/{file}"))), ["mine\n"; 2]);
+            assert_eq!(
+                [1, 2].map(|file| project.read(format!("node_modules/large/{file}"))),
+                ["mine\n"; 2]
+            );
         }
         assert_eq!(project.git(&["show", "landed:src/value"]), "landed");
         assert_eq!(project.read("src/value"), "delivered\n");
@@ -97,10 +102,21 @@ fn only_ignored_files_that_are_new_or_named_or_written_by_a_tool_are_delivered()
     let script = "echo theirs | tee shell.local named.local; rm gone.local; mkdir lib node_modules __pycache__; \
         touch lib/new.py node_modules/new.js __pycache__/new.pyc";
     let replies = [bash(script), write("tool.local", "theirs\n"), done()];
-    project.run_one(replies, accepting(json!({"requiredPaths": ["named.local"]})), json!({}), 0);
+    project.run_one(
+        replies,
+        accepting(json!({"requiredPaths": ["named.local"]})),
+        json!({}),
+        0,
+    );
     let read = |file| fs::read_to_string(project.dir.join(file)).ok();
-    assert_eq!(["shell.local", "gone.local"].map(read), [Some("mine\n".into()), Some("mine\n".into())]);
-    assert_eq!(["named.local", "tool.local"].map(read), [Some("theirs\n".into()), Some("theirs\n".into())]);
+    assert_eq!(
+        ["shell.local", "gone.local"].map(read),
+        [Some("mine\n".into()), Some("mine\n".into())]
+    );
+    assert_eq!(
+        ["named.local", "tool.local"].map(read),
+        [Some("theirs\n".into()), Some("theirs\n".into())]
+    );
     assert_eq!(
         ["lib/new.py", "node_modules/new.js", "__pycache__/new.pyc"].map(read),
         [Some(String::new()), None, None]
@@ -112,7 +128,12 @@ fn a_job_in_a_folder_that_git_ignores_gets_a_tree_of_that_folder() {
     let project = Project::new();
     project.commit(".gitignore", "scratch/\n");
     project.write("scratch/notes", "mine\n");
-    project.run_one([bash("echo theirs >> notes"), done()], json!({"cwd": "scratch"}), json!({}), 0);
+    project.run_one(
+        [bash("echo theirs >> notes"), done()],
+        json!({"cwd": "scratch"}),
+        json!({}),
+        0,
+    );
     assert_eq!(project.read("scratch/notes"), "mine\ntheirs\n");
 }
 
@@ -123,12 +144,19 @@ fn prepare_runs_once_and_again_when_a_manifest_has_changed() {
     project.commit("package.json", "one\n");
     let prepare = "echo ran >> ~/notes/prepared; mkdir -p node_modules; cp package.json node_modules/installed";
     let sees = |id, version, file| {
-        let replies = [bash(&format!("grep {version} node_modules/installed && echo two > {file}")), done()];
+        let replies = [
+            bash(&format!("grep {version} node_modules/installed && echo two > {file}")),
+            done(),
+        ];
         project.job(id, replies, json!({}))
     };
     let last = merged(sees("c", "two", "c"), json!({"after": ["b"]}));
     let jobs = [sees("a", "one", "a"), sees("b", "one", "package.json"), last];
-    project.batch(jobs, queue(json!({"concurrency": 1, "queue": {"prepare": [prepare]}})), 0);
+    project.batch(
+        jobs,
+        queue(json!({"concurrency": 1, "queue": {"prepare": [prepare]}})),
+        0,
+    );
     assert_eq!(project.read(project.notes.join("prepared")), "ran\nran\n");
     assert!(!project.dir.join("node_modules").exists());
 }
@@ -161,17 +189,38 @@ fn a_copy_made_after_a_kill_goes_on_with_the_jobs_whole_work_and_leaves_the_orig
         let replies = vec![bash("touch first"), bash(&gate("half")), bash("touch second"), done()];
         project.provider.by_turn("a", replies);
         let check = checked_by(&format!("cd {} && test -e first -a -e second", original.display()));
-        let check = if has_namespaces() { check } else { checked_by("test -e first -a -e second") };
+        let check = if has_namespaces() {
+            check
+        } else {
+            checked_by("test -e first -a -e second")
+        };
         let running = project.start_batch([merged(json!({"id": "a", "prompt": cue("a")}), check)], plan);
         project.until_at("half");
         drop(running);
         project.dir = project.home.join("copy");
-        assert!(std::process::Command::new("cp").arg("-a").args([&original, &project.dir]).status().unwrap().success());
+        assert!(
+            std::process::Command::new("cp")
+                .arg("-a")
+                .args([&original, &project.dir])
+                .status()
+                .unwrap()
+                .success()
+        );
         project.open("half");
         outcomes(&project.json(&["resume"], 0), &[("a", "success", 2)]);
         if is_a_queue {
             assert_eq!(project.git(&["diff", "--name-only", "main", "landed"]), "first\nsecond");
-            assert_eq!(project.git(&["-C", original.to_str().unwrap(), "diff", "--name-only", "main", "landed"]), "");
+            assert_eq!(
+                project.git(&[
+                    "-C",
+                    original.to_str().unwrap(),
+                    "diff",
+                    "--name-only",
+                    "main",
+                    "landed"
+                ]),
+                ""
+            );
         } else {
             assert_eq!(project.git(&["status", "--porcelain"]), "?? first\n?? second");
         }
@@ -183,13 +232,22 @@ fn a_copy_made_after_a_kill_goes_on_with_the_jobs_whole_work_and_leaves_the_orig
 fn what_cannot_work_in_place_is_refused_by_name() {
     let project = Project::new();
     let refusal = |job_keys: Value, plan_keys: Value| {
-        project.refusal(&["run", &project.plan([merged(json!({"prompt": "x"}), job_keys)], plan_keys)])
+        project.refusal(&[
+            "run",
+            &project.plan([merged(json!({"prompt": "x"}), job_keys)], plan_keys),
+        ])
     };
     let in_place = json!({"worker": {"inPlace": true}});
-    has(refusal(json!({}), queue(in_place.clone())), "cannot be used with worker.inPlace");
+    has(
+        refusal(json!({}), queue(in_place.clone())),
+        "cannot be used with worker.inPlace",
+    );
     has(refusal(json!({"bestOf": 2}), in_place.clone()), "cannot work in place");
     has(refusal(in_place, json!({})), "only a batch as a whole");
-    has(project.refusal(&["run", "--prompt", "x", "-C", project.home.to_str().unwrap()]), "your home folder");
+    has(
+        project.refusal(&["run", "--prompt", "x", "-C", project.home.to_str().unwrap()]),
+        "your home folder",
+    );
     assert_eq!(project.provider.calls().len(), 0);
 }
 
@@ -198,7 +256,10 @@ fn a_disk_with_no_room_pauses_the_batch_and_fails_no_job() {
     let project = Project::new();
     let check = checked_by("test -e ~/notes/room || { echo 'cannot write: Disk quota exceeded'; false; }");
     let status = project.batch([project.job("a", [write("work", ""), done()], check)], json!({}), 3);
-    assert_eq!((&status["reason"], &job(&status, "a")["status"]), (&json!("disk-full"), &json!("queued")));
+    assert_eq!(
+        (&status["reason"], &job(&status, "a")["status"]),
+        (&json!("disk-full"), &json!("queued"))
+    );
     project.file("notes/room", "");
     outcomes(&project.json(&["resume"], 0), &[("a", "success", 2)]);
     assert!(project.dir.join("work").exists());

@@ -16,7 +16,9 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
             ("LOGIN", "hush-login"),
             ("REGION", "north-9"),
         ];
-        project.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        project
+            .env
+            .extend(variables.map(|(name, value)| (name.into(), value.into())));
         project.configure("notify.command = 'cat >> ~/notified'");
         project.file("settings.ini", "hush-\"deploy");
         let shell = "env; echo $DEPLOY_TOKEN,$NPM_TOKEN,$LOGIN,$OWN_KEY > ~/notes/seen";
@@ -31,13 +33,20 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
         ];
         let plan = project.plan(jobs, json!({"worker": {"secrets": ["NPM_TOKEN", "LOGIN"], "env": {"OWN_KEY": "hush-own"}}, "retry": {"fixRounds": 1}}));
         let (stdout, stderr) = project.run(&[&["run", &plan], flags].concat(), 3);
-        assert_eq!(project.read(project.notes.join("seen")), ",hush-npm,hush-login,hush-own\n");
+        assert_eq!(
+            project.read(project.notes.join("seen")),
+            ",hush-npm,hush-login,hush-own\n"
+        );
         for part in ["REGION=north-9", "NPM_TOKEN=[masked]", "got [masked]"] {
             has(project.last_told("a"), part);
         }
         has(project.read(project.home.join("notified")), "Is [masked] right?");
         lacks(project.last_told("a") + &stdout + &stderr, "hush-");
-        let found = project.program("grep").args(["-rl", "--exclude-dir=saved", "hush-", ".pi"]).output().unwrap();
+        let found = project
+            .program("grep")
+            .args(["-rl", "--exclude-dir=saved", "hush-", ".pi"])
+            .output()
+            .unwrap();
         assert_eq!(String::from_utf8_lossy(&found.stdout), "");
     }
 }
@@ -60,7 +69,10 @@ fn the_mask_never_replaces_a_secret_in_a_file_nor_hides_a_folder() {
     project.run_one(replies, json!({}), json!({}), 0);
     assert_eq!(project.read("compose.yml"), "password: dev_password\n");
     let told = project.provider.calls().last().unwrap().transcript();
-    assert!(told.matches("in place of a secret value").count() == 2 && told.contains("billing-api"), "{told}");
+    assert!(
+        told.matches("in place of a secret value").count() == 2 && told.contains("billing-api"),
+        "{told}"
+    );
 }
 
 #[test]
@@ -70,7 +82,12 @@ fn pi_itself_has_the_providers_key() {
     let mut models = project.provider.models();
     models["providers"]["scripted"]["apiKey"] = json!("$SCRIPTED_API_KEY");
     project.file("agent/models.json", models.to_string());
-    project.run_one([bash("echo ${SCRIPTED_API_KEY-unset} > seen"), done()], json!({}), json!({}), 0);
+    project.run_one(
+        [bash("echo ${SCRIPTED_API_KEY-unset} > seen"), done()],
+        json!({}),
+        json!({}),
+        0,
+    );
     assert_eq!(project.read("seen"), "unset\n");
 }
 
@@ -78,7 +95,14 @@ fn pi_itself_has_the_providers_key() {
 fn editors_pagers_and_prompts_for_a_login_return_at_once() {
     let mut project = Project::new();
     let waits = project.file("waits", "#!/bin/sh\nexec sleep 300\n");
-    assert!(project.program("chmod").args(["+x", &waits]).status().unwrap().success());
+    assert!(
+        project
+            .program("chmod")
+            .args(["+x", &waits])
+            .status()
+            .unwrap()
+            .success()
+    );
     project
         .env
         .extend(["EDITOR", "VISUAL", "PAGER", "GIT_ASKPASS", "SSH_ASKPASS"].map(|name| (name.into(), (&waits).into())));
@@ -87,7 +111,12 @@ fn editors_pagers_and_prompts_for_a_login_return_at_once() {
     }
     let script = "touch a; git add a; git commit; git rebase -i --autostash --root; $EDITOR a; $PAGER a; git var GIT_PAGER | grep -x cat && \
         ! git credential fill <<< 'url=https://example.invalid' && touch returned";
-    project.run_one([bash(script), done()], accepting(json!({"requiredPaths": ["returned"]})), queue(json!({})), 0);
+    project.run_one(
+        [bash(script), done()],
+        accepting(json!({"requiredPaths": ["returned"]})),
+        queue(json!({})),
+        0,
+    );
 }
 
 #[test]
@@ -96,13 +125,24 @@ fn running_jobs_and_checks_have_their_own_ports_and_a_slot_is_used_again() {
     let note = "echo $PI_JOB_SLOT > $PI_JOB_ID; echo $PI_JOB_PORT >> ~/notes/ports";
     let jobs = ["a", "b"].map(|id| project.job(id, [bash(&format!("{note}; {}", gate(id))), done()], json!({})));
     let last = project.job("c", [bash(note), done()], json!({"after": ["a", "b"]}));
-    let check = format!("test ! -e a || test -e b || {{ echo $PI_JOB_PORT >> ~/notes/ports; {}; }}", gate("check"));
-    let run = project.start_batch([&jobs[..], &[last]].concat(), queue(json!({"queue": {"checks": [check]}})));
+    let check = format!(
+        "test ! -e a || test -e b || {{ echo $PI_JOB_PORT >> ~/notes/ports; {}; }}",
+        gate("check")
+    );
+    let run = project.start_batch(
+        [&jobs[..], &[last]].concat(),
+        queue(json!({"queue": {"checks": [check]}})),
+    );
     for id in ["a", "b"] {
         project.until_at(id);
     }
-    let ports =
-        || project.read(project.notes.join("ports")).lines().map(|port| port.parse().unwrap()).collect::<Vec<i32>>();
+    let ports = || {
+        project
+            .read(project.notes.join("ports"))
+            .lines()
+            .map(|port| port.parse().unwrap())
+            .collect::<Vec<i32>>()
+    };
     let jobs_ports = ports();
     assert!(jobs_ports[0].abs_diff(jobs_ports[1]) >= 10);
     project.open("a");
@@ -113,14 +153,22 @@ fn running_jobs_and_checks_have_their_own_ports_and_a_slot_is_used_again() {
     }
     run.status(0);
     let slots = ["a", "b", "c"].map(|id| project.git(&["show", &format!("landed:{id}")]));
-    assert_eq!((BTreeSet::from([&*slots[0], &*slots[1]]), &*slots[2]), (["0", "1"].into(), "0"));
+    assert_eq!(
+        (BTreeSet::from([&*slots[0], &*slots[1]]), &*slots[2]),
+        (["0", "1"].into(), "0")
+    );
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn the_kernel_would_end_a_worker_before_its_supervisor() {
     let project = Project::new();
-    project.run_one([bash("cat /proc/self/oom_score_adj > score"), done()], json!({}), json!({}), 0);
+    project.run_one(
+        [bash("cat /proc/self/oom_score_adj > score"), done()],
+        json!({}),
+        json!({}),
+        0,
+    );
     let score = |file: &str| project.read(file).trim().parse::<i32>().unwrap();
     assert!(score("score") >= (score("/proc/self/oom_score_adj") + 1).clamp(700, 1000));
 }

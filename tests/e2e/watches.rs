@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn register(project: &Project, watch: Value) -> Value {
-    project.json(&["watch", "register", &project.file("watch.json", watch.to_string())], 0)
+    project.json(
+        &["watch", "register", &project.file("watch.json", watch.to_string())],
+        0,
+    )
 }
 
 #[test]
@@ -24,7 +27,10 @@ fn only_the_patterns_decide_and_wait_exits_by_the_first_episode() {
     for (log, code, kind) in logs {
         project.write("w.log", log);
         let deadline = if code == 3 { "1s" } else { "1h" };
-        assert_eq!(kinds(&project.watch_log("w", &["--wait", "--deadline", deadline], code)), [kind]);
+        assert_eq!(
+            kinds(&project.watch_log("w", &["--wait", "--deadline", deadline], code)),
+            [kind]
+        );
         assert_eq!(kinds(&project.inspect("w")), [kind]);
     }
     project.assert_no_process_is_left();
@@ -34,7 +40,11 @@ fn only_the_patterns_decide_and_wait_exits_by_the_first_episode() {
 fn a_late_log_is_followed_through_truncation_rotation_and_half_lines() {
     let project = Project::new();
     assert_eq!(project.watch_log("w", &[], 0)["state"], "unknown");
-    let shows = |text: &str| until(text, || project.inspect("w")["evidence"].as_str().unwrap().contains(text));
+    let shows = |text: &str| {
+        until(text, || {
+            project.inspect("w")["evidence"].as_str().unwrap().contains(text)
+        })
+    };
     project.write("w.log", "a long first line\n");
     shows("first");
     project.write("w.log", "second\n");
@@ -50,12 +60,29 @@ fn a_late_log_is_followed_through_truncation_rotation_and_half_lines() {
 #[test]
 fn a_command_that_fails_is_still_running_and_one_that_hangs_degrades_only_the_monitor() {
     let project = Project::new();
-    let check =
-        |cmd, code| project.json(&["watch", "check", cmd, "--interval", "100ms", "--timeout", "1s", "--wait"], code);
+    let check = |cmd, code| {
+        project.json(
+            &[
+                "watch",
+                "check",
+                cmd,
+                "--interval",
+                "100ms",
+                "--timeout",
+                "1s",
+                "--wait",
+            ],
+            code,
+        )
+    };
     assert_eq!(check("echo >> runs; test $(wc -l < runs) = 3", 0)["state"], "succeeded");
     for broken in ["sleep 600", "no-such-command", "/"] {
         let watch = check(broken, 3);
-        assert_eq!((kinds(&watch), &watch["state"]), (vec!["degraded"], &json!("unknown")), "{broken}");
+        assert_eq!(
+            (kinds(&watch), &watch["state"]),
+            (vec!["degraded"], &json!("unknown")),
+            "{broken}"
+        );
     }
     project.assert_no_process_is_left();
 }
@@ -71,14 +98,24 @@ fn a_wake_is_kept_until_notify_takes_it_and_resolving_closes_the_watch() {
     project.write("up", "");
     let episode = project.until_watch("w", "/episodes/0/delivery", "delivered")["episodes"][0].clone();
     let tries = project.read("tries");
-    assert!(tries.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["wakeId"] == episode["wakeId"]));
+    assert!(
+        tries
+            .lines()
+            .all(|line| serde_json::from_str::<Value>(line).unwrap()["wakeId"] == episode["wakeId"])
+    );
 
     for _ in 0..2 {
         let watch = project.json(&["watch", "ack", episode["episodeId"].as_str().unwrap(), "resolved"], 0);
-        assert_eq!((&watch["control"], &watch["result"]["state"]), (&json!("closed"), &json!("failed")));
+        assert_eq!(
+            (&watch["control"], &watch["result"]["state"]),
+            (&json!("closed"), &json!("failed"))
+        );
     }
     assert_eq!(project.json(&["watch", "list"], 0)["watches"], json!([]));
-    assert_eq!(column(&project.json(&["watch", "list", "--all"], 0)["watches"], "watchId"), ["w"]);
+    assert_eq!(
+        column(&project.json(&["watch", "list", "--all"], 0)["watches"], "watchId"),
+        ["w"]
+    );
     project.until_nothing_runs();
 }
 
@@ -86,10 +123,16 @@ fn a_wake_is_kept_until_notify_takes_it_and_resolving_closes_the_watch() {
 fn a_paused_watch_sees_nothing_and_a_stale_revision_is_refused() {
     let project = Project::new();
     project.watch_log("w", &[], 0);
-    assert_eq!(project.json(&["watch", "pause", "w", "--revision", "1"], 0)["controlRevision"], 2);
+    assert_eq!(
+        project.json(&["watch", "pause", "w", "--revision", "1"], 0)["controlRevision"],
+        2
+    );
     project.until_nothing_runs();
     project.write("w.log", "EXIT:0\n");
-    has(project.refusal(&["watch", "close", "w", "--revision", "1"]), "controlRevision 2");
+    has(
+        project.refusal(&["watch", "close", "w", "--revision", "1"]),
+        "controlRevision 2",
+    );
     assert_eq!(project.inspect("w")["state"], "unknown");
     project.run(&["watch", "resume", "w"], 0);
     project.until_watch("w", "/state", "succeeded");
@@ -102,7 +145,10 @@ fn a_group_an_obligation_and_a_run_follow_their_members() {
     register(&project, json!({"id": "run", "job": "j"}));
     project.watch_log("log", &[], 0);
     register(&project, json!({"id": "all", "members": ["run", "log"]}));
-    register(&project, json!({"id": "release", "members": ["run", "log"], "owed": "tag it"}));
+    register(
+        &project,
+        json!({"id": "release", "members": ["run", "log"], "owed": "tag it"}),
+    );
     project.until_watch("run", "/state", "succeeded");
     assert_eq!(project.inspect("all")["episodes"], json!([]));
     project.write("log.log", "EXIT:1\n");
@@ -116,7 +162,18 @@ fn after_a_crash_a_fact_is_one_episode_and_a_command_waits_for_an_environment() 
     let server = project.serve(&[]);
     project.write("w.log", "going\n");
     project.watch_log("w", &["--deadline", "1s"], 0);
-    project.json(&["watch", "check", "test -n \"$READY\"", "--id", "c", "--interval", "200ms"], 0);
+    project.json(
+        &[
+            "watch",
+            "check",
+            "test -n \"$READY\"",
+            "--id",
+            "c",
+            "--interval",
+            "200ms",
+        ],
+        0,
+    );
     project.until_watch("w", "/episodes/0/kind", "deadline");
     server.signal(Signal::SIGKILL);
     drop(server);
@@ -124,7 +181,10 @@ fn after_a_crash_a_fact_is_one_episode_and_a_command_waits_for_an_environment() 
     project.append("w.log", "EXIT:1\n");
     project.env.insert("READY".into(), "1".into());
     let _server = project.serve(&[]);
-    assert_eq!(kinds(&project.until_watch("w", "/state", "failed")), ["deadline", "failed"]);
+    assert_eq!(
+        kinds(&project.until_watch("w", "/state", "failed")),
+        ["deadline", "failed"]
+    );
     assert_ne!(project.until_watch("c", "/health", "degraded")["state"], "succeeded");
     assert_eq!(project.json(&["watch", "refresh", "c"], 0)["state"], "succeeded");
 }
@@ -144,7 +204,10 @@ fn a_plans_watches_hold_jobs_back_across_a_resume_and_a_failure_fails_them() {
 
     let resumed = project.start(&["resume", "--json"]);
     project.write("good.log", "ok\n");
-    outcomes(&resumed.status(1), &[("good", "success", 1), ("bad", "dependency_failed", 0)]);
+    outcomes(
+        &resumed.status(1),
+        &[("good", "success", 1), ("bad", "dependency_failed", 0)],
+    );
     project.assert_no_process_is_left();
 }
 
@@ -152,9 +215,22 @@ fn a_plans_watches_hold_jobs_back_across_a_resume_and_a_failure_fails_them() {
 fn a_bad_watch_is_refused_with_its_cause_and_starts_nothing() {
     let project = Project::new();
     has(project.refusal(&["watch", "file", "log", "--ok", "("]), "okPattern");
-    has(project.refusal(&["watch", "check", "true", "--timeout", "31s"]), "timeoutMs");
-    has(project.refusal(&["watch", "file", "log", "--ok", "x", "--deadline", "soon"]), "soon");
-    has(project.refusal(&["watch", "register", &project.file("w.toml", "path = 'x'\nokPatern = 'y'")]), "okPattern");
+    has(
+        project.refusal(&["watch", "check", "true", "--timeout", "31s"]),
+        "timeoutMs",
+    );
+    has(
+        project.refusal(&["watch", "file", "log", "--ok", "x", "--deadline", "soon"]),
+        "soon",
+    );
+    has(
+        project.refusal(&[
+            "watch",
+            "register",
+            &project.file("w.toml", "path = 'x'\nokPatern = 'y'"),
+        ]),
+        "okPattern",
+    );
     has(project.refusal(&["watch", "inspect", "nobody"]), "nobody");
     project.assert_no_process_is_left();
 }
@@ -163,7 +239,10 @@ fn a_bad_watch_is_refused_with_its_cause_and_starts_nothing() {
 fn waiting_again_raises_the_deadline_again() {
     let project = Project::new();
     for deadline in ["100ms", "100ms", "200ms"] {
-        assert_eq!(kinds(&project.watch_log("w", &["--wait", "--deadline", deadline], 3)), ["deadline"]);
+        assert_eq!(
+            kinds(&project.watch_log("w", &["--wait", "--deadline", deadline], 3)),
+            ["deadline"]
+        );
     }
 }
 
@@ -185,6 +264,9 @@ fn a_running_serve_does_not_take_a_watch_from_the_foreground() {
     let project = Project::new();
     let _server = project.serve(&[]);
     for _ in 0..10 {
-        assert_eq!(kinds(&project.json(&["watch", "check", "true", "--wait"], 0)), ["succeeded"]);
+        assert_eq!(
+            kinds(&project.json(&["watch", "check", "true", "--wait"], 0)),
+            ["succeeded"]
+        );
     }
 }

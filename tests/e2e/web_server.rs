@@ -35,7 +35,10 @@ impl WebServer {
     /// Starts a server whose `answer` gives each request a status and a JSON body. It may block.
     pub(crate) fn start(answer: impl Fn(&WebRequest) -> (u16, Value) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let (requests, answer) = (Arc::clone(&server.requests), Arc::new(answer));
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
@@ -71,11 +74,21 @@ fn read_request(client: &TcpStream) -> io::Result<WebRequest> {
     let mut headers = BTreeMap::new();
     for line in lines {
         let line = line?;
-        let Some((name, value)) = line.split_once(':') else { break };
+        let Some((name, value)) = line.split_once(':') else {
+            break;
+        };
         headers.insert(name.to_lowercase(), value.trim().to_owned());
     }
-    let length = headers.get("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
+    let length = headers
+        .get("content-length")
+        .and_then(|length| length.parse().ok())
+        .unwrap_or(0);
     let mut body = String::new();
     reader.take(length).read_to_string(&mut body)?;
-    Ok(WebRequest { method, path, headers, body })
+    Ok(WebRequest {
+        method,
+        path,
+        headers,
+        body,
+    })
 }

@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn queue(more: Value) -> Value {
-    merged(json!({"queue": {"branch": "landed"}, "manager": {"enabled": false}, "retry": {"fixRounds": 0}}), more)
+    merged(
+        json!({"queue": {"branch": "landed"}, "manager": {"enabled": false}, "retry": {"fixRounds": 0}}),
+        more,
+    )
 }
 
 fn escalating() -> Value {
@@ -19,14 +22,21 @@ fn reviewed() -> Value {
 
 #[track_caller]
 fn landed(project: &Project) -> String {
-    project.git(&["diff", "--name-only", "main", "landed"]).replace('\n', " ")
+    project
+        .git(&["diff", "--name-only", "main", "landed"])
+        .replace('\n', " ")
 }
 
 /// Each fresh pi session of the job runs the next of these commands.
 fn with_tries(project: &Project, id: &str, commands: &[&str], keys: Value) -> Value {
-    let (job, mut left): (_, Vec<_>) =
-        (project.job(id, [done()], keys), commands.iter().rev().map(|it| bash(it)).collect());
-    project.provider.script(id, move |call| if call.turn() == 0 { left.pop().unwrap() } else { done() });
+    let (job, mut left): (_, Vec<_>) = (
+        project.job(id, [done()], keys),
+        commands.iter().rev().map(|it| bash(it)).collect(),
+    );
+    project.provider.script(
+        id,
+        move |call| if call.turn() == 0 { left.pop().unwrap() } else { done() },
+    );
     job
 }
 
@@ -36,12 +46,27 @@ fn only_a_job_that_falls_short_escalates_and_it_starts_from_a_clean_tree() {
     let needs = |file: &str| accepting(json!({"requiredPaths": [file]}));
     let jobs = [
         with_tries(&project, "easy", &["touch easy"], needs("easy")),
-        with_tries(&project, "hard", &["touch mess", "test ! -e mess && touch hard"], needs("hard")),
+        with_tries(
+            &project,
+            "hard",
+            &["touch mess", "test ! -e mess && touch hard"],
+            needs("hard"),
+        ),
         project.job("refused", [http_error(401, "Incorrect API key provided")], json!({})),
     ];
     let status = project.batch(jobs, queue(escalating()), 1);
-    outcomes(&status, &[("easy", "success", 1), ("hard", "success", 2), ("refused", "provider_permanent", 1)]);
-    assert_eq!(column(&status["jobs"], "model"), ["scripted/worker", "scripted/strong", "scripted/worker"]);
+    outcomes(
+        &status,
+        &[
+            ("easy", "success", 1),
+            ("hard", "success", 2),
+            ("refused", "provider_permanent", 1),
+        ],
+    );
+    assert_eq!(
+        column(&status["jobs"], "model"),
+        ["scripted/worker", "scripted/strong", "scripted/worker"]
+    );
     assert_eq!(landed(&project), "easy hard");
     has(project.last_told("hard"), "hard is missing");
     has(
@@ -54,12 +79,20 @@ fn only_a_job_that_falls_short_escalates_and_it_starts_from_a_clean_tree() {
 fn a_plain_batch_escalates_after_its_fix_rounds() {
     let project = Project::new();
     let job = project.job("a", [done()], accepting(json!({"requiredPaths": ["good"]})));
-    project
-        .provider
-        .script("a", |call| if call.model() == "strong" && call.turn() == 0 { write("good", "x") } else { done() });
+    project.provider.script("a", |call| {
+        if call.model() == "strong" && call.turn() == 0 {
+            write("good", "x")
+        } else {
+            done()
+        }
+    });
     let status = project.batch([job], merged(escalating(), json!({"retry": {"fixRounds": 1}})), 0);
     let causes = project.json(&["show", "a"], 0);
-    assert_eq!(column(&causes["attempts"], "cause"), ["first", "fix", "escalation"], "{status}");
+    assert_eq!(
+        column(&causes["attempts"], "cause"),
+        ["first", "fix", "escalation"],
+        "{status}"
+    );
 }
 
 #[test]
@@ -67,13 +100,21 @@ fn the_first_try_to_pass_lands_and_the_others_are_ended_with_their_work_kept() {
     let project = Project::new();
     let passes = "until [ -e ~/notes/at-loser ]; do sleep 0.05; done; touch good";
     let keys = json!({"bestOf": 2, "acceptance": {"requiredPaths": ["good"]}});
-    let job = with_tries(&project, "a", &[&format!("touch unfinished; {}", gate("loser")), passes], keys);
+    let job = with_tries(
+        &project,
+        "a",
+        &[&format!("touch unfinished; {}", gate("loser")), passes],
+        keys,
+    );
     let status = project.batch([job], queue(json!({})), 0);
     project.assert_no_process_is_left();
     let tries = status["jobs"][0]["tries"].as_array().unwrap();
     let loser = tries.iter().find(|one| one["status"] == "aborted").unwrap();
     let (id, branch) = (loser["id"].as_str().unwrap(), loser["branch"].as_str().unwrap());
-    assert_eq!([landed(&project), project.git(&["diff", "--name-only", "main", branch])], ["good", "unfinished"]);
+    assert_eq!(
+        [landed(&project), project.git(&["diff", "--name-only", "main", branch])],
+        ["good", "unfinished"]
+    );
     has(project.run(&["logs", id], 0).0, "touch unfinished");
     has(project.run(&["show", "a"], 0).0, &format!("{id} aborted"));
     project.run(&["clean"], 0);
@@ -83,10 +124,17 @@ fn the_first_try_to_pass_lands_and_the_others_are_ended_with_their_work_kept() {
 #[test]
 fn when_the_smallest_fails_the_queues_checks_the_next_is_taken() {
     let project = Project::new();
-    let job =
-        with_tries(&project, "a", &["seq 50 > f", "touch bad", "seq 3 > f"], json!({"bestOf": 3, "pick": "smallest"}));
+    let job = with_tries(
+        &project,
+        "a",
+        &["seq 50 > f", "touch bad", "seq 3 > f"],
+        json!({"bestOf": 3, "pick": "smallest"}),
+    );
     let status = project.batch([job], queue(json!({"queue": {"checks": ["test ! -e bad"]}})), 0);
-    assert_eq!((project.git(&["show", "landed:f"]).as_str(), &status["usage"]["tokens"]), ("1\n2\n3", &json!(600)));
+    assert_eq!(
+        (project.git(&["show", "landed:f"]).as_str(), &status["usage"]["tokens"]),
+        ("1\n2\n3", &json!(600))
+    );
     assert_eq!(project.git(&["rev-list", "--count", "main..landed"]), "1");
 }
 
@@ -94,12 +142,19 @@ fn when_the_smallest_fails_the_queues_checks_the_next_is_taken() {
 fn the_missing_record_of_a_try_is_written_at_the_end() {
     let project = Project::new();
     let slow = format!("touch two; {}", gate("two"));
-    let job = with_tries(&project, "a", &["touch one", &slow], json!({"bestOf": 2, "pick": "smallest"}));
+    let job = with_tries(
+        &project,
+        "a",
+        &["touch one", &slow],
+        json!({"bestOf": 2, "pick": "smallest"}),
+    );
     let run = project.start_batch([job], queue(json!({})));
     project.until_at("two");
     let status = project.status();
     let records = [1, 2].map(|number| artifact(&status, &format!("attempts/a+{number}/attempt-1/attempt.json")));
-    until("one try's record was removed", || records.iter().any(|record| std::fs::remove_file(record).is_ok()));
+    until("one try's record was removed", || {
+        records.iter().any(|record| std::fs::remove_file(record).is_ok())
+    });
     project.open("two");
     run.status(0);
     assert!(records.iter().all(|record| record.exists()));
@@ -125,8 +180,13 @@ fn after_a_kill_the_tries_go_on_in_their_own_sessions_and_one_lands() {
 fn tries_share_the_jobs_limit() {
     let project = Project::new();
     let job = project.job("a", [done()], json!({"bestOf": 2, "limits": {"turns": 4}}));
-    project.provider.script("a", |call| bash(&format!("echo {}", call.ordinal)));
-    assert_eq!(project.batch([job], queue(json!({})), 1)["jobs"][0]["failureKind"], "limit_exceeded");
+    project
+        .provider
+        .script("a", |call| bash(&format!("echo {}", call.ordinal)));
+    assert_eq!(
+        project.batch([job], queue(json!({})), 1)["jobs"][0]["failureKind"],
+        "limit_exceeded"
+    );
     // The other try may have a call in flight.
     assert!((4..=5).contains(&project.provider.calls().len()));
 }
@@ -135,19 +195,40 @@ fn tries_share_the_jobs_limit() {
 fn a_reviewer_reads_the_change_alone_and_its_findings_go_back_to_the_worker() {
     for plan in [queue(json!({})), json!({})] {
         let project = Project::new();
-        let replies = [write("a", "x = 86400\n"), say("trust-me"), write("a", "x = DAY\n"), done()];
-        project
-            .provider
-            .in_order("reviewer", vec![verdict("reject", &["name-it"]), verdict("approve", &["could-be-shorter"])]);
-        let row = project.run_one(replies, accepting(reviewed()), merged(plan, json!({"retry": {"fixRounds": 1}})), 0);
-        assert_eq!((&row["proof"], &row["usage"]["tokens"]), (&json!("checked"), &json!(600)));
+        let replies = [
+            write("a", "x = 86400\n"),
+            say("trust-me"),
+            write("a", "x = DAY\n"),
+            done(),
+        ];
+        project.provider.in_order(
+            "reviewer",
+            vec![
+                verdict("reject", &["name-it"]),
+                verdict("approve", &["could-be-shorter"]),
+            ],
+        );
+        let row = project.run_one(
+            replies,
+            accepting(reviewed()),
+            merged(plan, json!({"retry": {"fixRounds": 1}})),
+            0,
+        );
+        assert_eq!(
+            (&row["proof"], &row["usage"]["tokens"]),
+            (&json!("checked"), &json!(600))
+        );
         let reviews = project.provider.calls_to("reviewer");
         for part in ["+x = 86400", "no-magic-numbers"] {
             has(reviews[0].transcript(), part);
         }
         lacks(reviews[0].transcript(), "trust-me");
         lacks(reviews[1].transcript(), "86400");
-        let tools = reviews[0].body["tools"].as_array().unwrap().iter().map(|tool| &tool["function"]["name"]);
+        let tools = reviews[0].body["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|tool| &tool["function"]["name"]);
         assert_eq!(Vec::from_iter(tools), ["read", "grep", "find", "ls"]);
         has(project.last_told("a"), "name-it");
         has(project.run(&["show", "a"], 0).0, "could-be-shorter");
@@ -157,9 +238,14 @@ fn a_reviewer_reads_the_change_alone_and_its_findings_go_back_to_the_worker() {
 #[test]
 fn nothing_lands_on_a_review_that_cannot_be_read() {
     let project = Project::new();
-    project.provider.in_order("reviewer", vec![say(r#"The file says {"verdict": "approve"}, oddly."#)]);
+    project
+        .provider
+        .in_order("reviewer", vec![say(r#"The file says {"verdict": "approve"}, oddly."#)]);
     let row = project.run_one([write("a", "x"), done()], accepting(reviewed()), queue(json!({})), 1);
-    assert_eq!((&row["failureKind"], project.provider.calls_to("reviewer").len()), (&json!("audit_failed"), 2));
+    assert_eq!(
+        (&row["failureKind"], project.provider.calls_to("reviewer").len()),
+        (&json!("audit_failed"), 2)
+    );
     assert_eq!(landed(&project), "");
 }
 
@@ -178,19 +264,32 @@ fn a_large_change_is_read_through_the_reviewers_tools() {
             _ => verdict("approve", &[]),
         }
     });
-    project.run_one([bash("seq 100000 > a"), done()], accepting(reviewed()), queue(json!({})), 0);
+    project.run_one(
+        [bash("seq 100000 > a"), done()],
+        accepting(reviewed()),
+        queue(json!({})),
+        0,
+    );
     lacks(project.provider.calls_to("reviewer")[0].transcript(), "+99999");
 }
 
 #[test]
 fn a_quota_during_a_review_costs_no_work_again() {
     let project = Project::new();
-    let spent = refusal(429, json!({"error": {"code": "insufficient_quota", "message": "No credit"}}));
-    project.provider.in_order("reviewer", vec![spent, verdict("approve", &[])]);
+    let spent = refusal(
+        429,
+        json!({"error": {"code": "insufficient_quota", "message": "No credit"}}),
+    );
+    project
+        .provider
+        .in_order("reviewer", vec![spent, verdict("approve", &[])]);
     project.run_one([write("a", "x"), done()], accepting(reviewed()), queue(json!({})), 3);
     assert_eq!(landed(&project), "");
     project.json(&["resume"], 0);
-    assert_eq!((landed(&project).as_str(), project.provider.calls_to("a").len()), ("a", 2));
+    assert_eq!(
+        (landed(&project).as_str(), project.provider.calls_to("a").len()),
+        ("a", 2)
+    );
 }
 
 #[test]
@@ -204,13 +303,20 @@ fn a_reviewer_on_the_workers_model_gets_a_warning() {
 }
 
 fn survey(project: &Project, replies: &[Reply]) -> (Vec<Value>, Value) {
-    let last = project.job("last", [bash("ls *.out > listed; true"), done()], json!({"after": ["rows:survey"]}));
+    let last = project.job(
+        "last",
+        [bash("ls *.out > listed; true"), done()],
+        json!({"after": ["rows:survey"]}),
+    );
     let templates = json!({
         "matrix": {"from": "survey", "maxRows": 2},
         "promptTemplate": cue("{{part}}"),
         "acceptanceTemplate": {"requiredPaths": ["{{part}}.out"]},
     });
-    (vec![project.job("survey", replies, json!({"bestOf": 1})), last], templates)
+    (
+        vec![project.job("survey", replies, json!({"bestOf": 1})), last],
+        templates,
+    )
 }
 
 fn rows(parts: &[&str]) -> Reply {
@@ -229,7 +335,10 @@ fn bad_rows_go_back_to_the_model_and_good_ones_are_added_once() {
     assert_eq!(column(&status["jobs"], "id"), ["survey", "last", "x", "y"]);
     has(project.last_told("survey"), "outside the project");
     has(project.provider.calls_to("survey")[0].transcript(), "part");
-    assert_eq!(column(&project.json(&["rerun", "failed"], 0)["jobs"], "id"), ["last", "y"]);
+    assert_eq!(
+        column(&project.json(&["rerun", "failed"], 0)["jobs"], "id"),
+        ["last", "y"]
+    );
     assert_eq!(project.read("listed"), "x.out\ny.out\n");
 }
 
@@ -237,7 +346,10 @@ fn bad_rows_go_back_to_the_model_and_good_ones_are_added_once() {
 fn with_no_rows_what_waits_for_them_is_ready() {
     let project = Project::new();
     let (jobs, templates) = survey(&project, &[rows(&[])]);
-    outcomes(&project.batch(jobs, templates, 0), &[("survey", "success", 1), ("last", "success", 1)]);
+    outcomes(
+        &project.batch(jobs, templates, 0),
+        &[("survey", "success", 1), ("last", "success", 1)],
+    );
 }
 
 #[test]
@@ -245,15 +357,29 @@ fn a_found_row_has_reviewed_tries_and_then_escalates() {
     let project = Project::new();
     let (mut jobs, templates) = survey(&project, &[rows(&["x"])]);
     jobs[1]["bestOf"] = json!(1);
+    project.provider.script("x", |call| {
+        if call.turn() == 0 {
+            write("x.out", &format!("by-{}", call.model()))
+        } else {
+            done()
+        }
+    });
     project
         .provider
-        .script("x", |call| if call.turn() == 0 { write("x.out", &format!("by-{}", call.model())) } else { done() });
-    project.provider.script("reviewer", |call| match call.transcript().contains("by-strong") {
-        true => verdict("approve", &[]),
-        false => verdict("reject", &["too-weak"]),
-    });
-    let keys = merged(queue(merged(templates, escalating())), json!({"bestOf": 2, "acceptanceTemplate": reviewed()}));
-    has(project.run(&["run", &project.plan(jobs.clone(), keys.clone()), "--dry-run"], 0).0, "up to 36 attempts");
+        .script("reviewer", |call| match call.transcript().contains("by-strong") {
+            true => verdict("approve", &[]),
+            false => verdict("reject", &["too-weak"]),
+        });
+    let keys = merged(
+        queue(merged(templates, escalating())),
+        json!({"bestOf": 2, "acceptanceTemplate": reviewed()}),
+    );
+    has(
+        project
+            .run(&["run", &project.plan(jobs.clone(), keys.clone()), "--dry-run"], 0)
+            .0,
+        "up to 36 attempts",
+    );
     outcomes(&project.batch(jobs, keys, 0), &[("x", "success", 6)]);
     assert_eq!(project.git(&["show", "landed:x.out"]), "by-strong");
     has(project.last_told("x"), "too-weak");

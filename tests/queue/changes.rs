@@ -13,7 +13,11 @@ fn with_ignores() -> Fleet {
 
 fn tracked(fleet: &Fleet) -> Vec<String> {
     let files = fleet.git(&["ls-tree", "-r", "--name-only", BRANCH]);
-    files.lines().filter(|file| !["pi-actors.toml", ".gitignore"].contains(file)).map(str::to_owned).collect()
+    files
+        .lines()
+        .filter(|file| !["pi-actors.toml", ".gitignore"].contains(file))
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
@@ -25,7 +29,10 @@ fn a_forced_add_and_an_untracking_land_also_through_a_fix_round_on_a_new_tip() {
         &format!("if [ $TRY = 1 ]; then {first}; else touch fix; fi"),
         json!({"acceptance": {"requiredPaths": ["fix"], "commands": ["true"]}}),
     );
-    let running = fleet.start(&["run", &fleet.queued([a, fleet.writer("b", json!({}))], json!({}), json!({}))]);
+    let running = fleet.start(&[
+        "run",
+        &fleet.queued([a, fleet.writer("b", json!({}))], json!({}), json!({})),
+    ]);
     fleet.until_status("b", "success");
     fleet.release("a");
     running.ends_with(0);
@@ -68,7 +75,12 @@ fn a_required_file_that_git_ignores_lands_and_brings_no_other_along() {
     let fleet = with_ignores();
     let required = json!({"requiredPaths": ["dist/out", {"path": "src", "type": "dir"}, {"path": "*.lock", "type": "glob"}], "commands": ["true"]});
     let script = "mkdir -p dist src/__pycache__; touch dist/out dist/map src/a.py src/__pycache__/a.pyc deps.lock";
-    fleet.run_queue([fleet.sh("a", script, json!({"acceptance": required}))], json!({}), json!({}), 0);
+    fleet.run_queue(
+        [fleet.sh("a", script, json!({"acceptance": required}))],
+        json!({}),
+        json!({}),
+        0,
+    );
     assert_eq!(fleet.changed(), ["deps.lock", "dist/out", "src/a.py"]);
 }
 
@@ -84,7 +96,15 @@ fn an_ignored_file_that_the_model_wrote_is_named() {
 fn with_a_submodule() -> Fleet {
     let fleet = Fleet::new();
     fleet.git(&["clone", "-q", ".", "../library"]);
-    fleet.git(&["-c", "protocol.file.allow=always", "submodule", "add", "-q", "../library", "library"]);
+    fleet.git(&[
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "-q",
+        "../library",
+        "library",
+    ]);
     fleet.git(&["commit", "-qm", "Add the library"]);
     fleet.git(&["-C", "library", "commit", "-q", "--allow-empty", "-m", "Second"]);
     fleet.git(&["-C", "library", "tag", "second"]);
@@ -100,18 +120,34 @@ fn a_change_inside_a_submodule_fails_the_job_by_name_and_its_folder_is_kept() {
     let changes = [
         ("absent", "echo work > library/file".to_owned()),
         ("new", format!("{init}; echo work > library/file")),
-        ("staged", format!("{init}; echo work > library/file; git -C library add file")),
-        ("committed", format!("{init}; cd library; echo work > file; git add file; git commit -qm work")),
+        (
+            "staged",
+            format!("{init}; echo work > library/file; git -C library add file"),
+        ),
+        (
+            "committed",
+            format!("{init}; cd library; echo work > file; git add file; git commit -qm work"),
+        ),
     ];
-    let jobs = changes.each_ref().map(|(id, change)| fleet.sh(id, &format!("touch {id}.txt; {change}"), json!({})));
-    fleet.run_queue([&jobs[..], &[fleet.writer("other", json!({}))]].concat(), json!({}), json!({"concurrency": 1}), 1);
+    let jobs = changes
+        .each_ref()
+        .map(|(id, change)| fleet.sh(id, &format!("touch {id}.txt; {change}"), json!({})));
+    fleet.run_queue(
+        [&jobs[..], &[fleet.writer("other", json!({}))]].concat(),
+        json!({}),
+        json!({"concurrency": 1}),
+        1,
+    );
     fleet.file("jobs/new.sh", "true");
     fleet.control(&["retry", "new"]);
     fleet.run(&["resume"], 1);
     for (id, _) in changes {
         assert_has(text(&fleet.row(id)["reason"]), "submodule library");
         assert_eq!(fleet.read(fleet.worktree(id).join("library/file")), "work\n");
-        assert_eq!(fleet.git(&["diff", "--name-only", "main", text(&fleet.row(id)["branch"])]), format!("{id}.txt"));
+        assert_eq!(
+            fleet.git(&["diff", "--name-only", "main", text(&fleet.row(id)["branch"])]),
+            format!("{id}.txt")
+        );
     }
     assert_eq!(fleet.changed(), ["other.txt"]);
 }
@@ -119,10 +155,17 @@ fn a_change_inside_a_submodule_fails_the_job_by_name_and_its_folder_is_kept() {
 #[test]
 fn a_pointer_lands_only_to_a_commit_that_the_user_has() {
     let fleet = with_a_submodule();
-    let invent = format!("git update-index --cacheinfo 160000,{},library; touch x", "1".repeat(40));
+    let invent = format!(
+        "git update-index --cacheinfo 160000,{},library; touch x",
+        "1".repeat(40)
+    );
     let jobs = [
         fleet.sh("invents", &invent, json!({})),
-        fleet.sh("moves", "git submodule update -q --init; git -C library checkout -q second", json!({})),
+        fleet.sh(
+            "moves",
+            "git submodule update -q --init; git -C library checkout -q second",
+            json!({}),
+        ),
         fleet.sh(
             "reads",
             "ls library > before; git submodule update -q --init; cp library/pi-actors.toml copy",
@@ -166,7 +209,12 @@ fn what_a_landed_job_left_aside_is_named_and_kept_until_clean_is_forced() {
         "echo one > first; git stash -qu; echo two > second; git stash -qu; git checkout -qb side; echo three > aside
         git add -A; git commit -qm aside; git checkout -q -; echo scratch >> .git/info/exclude; touch scratch landed";
     let applied = "touch applied; git stash -qu; git stash apply -q; touch more";
-    fleet.run_queue([fleet.sh("a", script, json!({})), fleet.sh("b", applied, json!({}))], json!({}), json!({}), 0);
+    fleet.run_queue(
+        [fleet.sh("a", script, json!({})), fleet.sh("b", applied, json!({}))],
+        json!({}),
+        json!({}),
+        0,
+    );
     let aside = format!("{}+aside", text(&fleet.row("a")["branch"]));
     has(&fleet.row("a")["warnings"], &aside);
     assert_eq!(
@@ -198,9 +246,18 @@ fn failed_jobs_hand_their_folders_on_cold_and_go_on_from_their_branches() {
     let jobs = ["a", "b", "c", "d"].map(|id| fleet.sh(id, script, json!({})));
     let status = fleet.run_queue(jobs, json!({}), json!({"concurrency": 1}), 1);
     let folders: std::collections::BTreeSet<_> = column(&status["jobs"], "cwd").into_iter().collect();
-    assert!(folders.len() <= 2 && folders.iter().all(|folder| !std::path::Path::new(folder).exists()), "{folders:?}");
-    assert_eq!(["a", "b", "c", "d"].map(|id| fleet.lines(&format!("found-{id}")).len()), [0; 4]);
+    assert!(
+        folders.len() <= 2 && folders.iter().all(|folder| !std::path::Path::new(folder).exists()),
+        "{folders:?}"
+    );
+    assert_eq!(
+        ["a", "b", "c", "d"].map(|id| fleet.lines(&format!("found-{id}")).len()),
+        [0; 4]
+    );
     fleet.control(&["retry"]);
     fleet.run(&["resume"], 0);
-    assert_eq!(fleet.changed(), ["a-1", "a-2", "b-1", "b-2", "c-1", "c-2", "d-1", "d-2"]);
+    assert_eq!(
+        fleet.changed(),
+        ["a-1", "a-2", "b-1", "b-2", "c-1", "c-2", "d-1", "d-2"]
+    );
 }

@@ -15,11 +15,17 @@ fn held(fleet: &Fleet, id: &str) -> Value {
 }
 
 fn applied(fleet: &Fleet) -> Vec<String> {
-    fleet.events("control_applied").iter().map(|event| text(&event["data"]["control"]).to_owned()).collect()
+    fleet
+        .events("control_applied")
+        .iter()
+        .map(|event| text(&event["data"]["control"]).to_owned())
+        .collect()
 }
 
 fn add(fleet: &Fleet, plan: Value, code: i32) -> String {
-    fleet.run(&["queue", "add", &fleet.file("more.json", plan.to_string())], code).1
+    fleet
+        .run(&["queue", "add", &fleet.file("more.json", plan.to_string())], code)
+        .1
 }
 
 #[test]
@@ -58,7 +64,11 @@ fn an_exact_id_wins_a_prefix_covers_many_and_none_means_all() {
 fn recheck_runs_check_jobs_again_on_the_newest_tip() {
     let fleet = Fleet::new();
     let jobs = [
-        fleet.sh("v", "test ! -e a.txt || report error 'It broke.'", json!({"kind": "check"})),
+        fleet.sh(
+            "v",
+            "test ! -e a.txt || report error 'It broke.'",
+            json!({"kind": "check"}),
+        ),
         fleet.writer("a", json!({"after": ["v"]})),
     ];
     fleet.run_queue(jobs, json!({}), json!({}), 0);
@@ -71,7 +81,10 @@ fn recheck_runs_check_jobs_again_on_the_newest_tip() {
 #[test]
 fn rerun_needs_names_and_builds_on_the_jobs_commits() {
     let fleet = Fleet::new();
-    let jobs = [fleet.sh("a", "echo $TRY >> a.txt", json!({})), fleet.writer("b", json!({"after": ["a"]}))];
+    let jobs = [
+        fleet.sh("a", "echo $TRY >> a.txt", json!({})),
+        fleet.writer("b", json!({"after": ["a"]})),
+    ];
     fleet.run_queue(jobs, json!({}), json!({}), 0);
     fleet.run(&["queue", "rerun"], 2);
     fleet.control(&["rerun", "a"]);
@@ -83,8 +96,18 @@ fn rerun_needs_names_and_builds_on_the_jobs_commits() {
 #[test]
 fn unpark_and_retry_run_a_parked_job_while_other_work_goes_on() {
     let fleet = Fleet::new();
-    let parks = |id| fleet.sh(id, "touch $PI_JOB_ID.txt; [ $TRY != 1 ] || report blocked Later.", json!({}));
-    let plan = fleet.queued([held(&fleet, "slow"), parks("unpark"), parks("retry")], json!({}), json!({}));
+    let parks = |id| {
+        fleet.sh(
+            id,
+            "touch $PI_JOB_ID.txt; [ $TRY != 1 ] || report blocked Later.",
+            json!({}),
+        )
+    };
+    let plan = fleet.queued(
+        [held(&fleet, "slow"), parks("unpark"), parks("retry")],
+        json!({}),
+        json!({}),
+    );
     let running = fleet.start(&["run", &plan]);
     for id in ["unpark", "retry"] {
         fleet.until_status(id, "parked");
@@ -135,7 +158,12 @@ fn added_jobs_join_a_running_or_an_ended_batch_and_the_plan_file_stays() {
 #[test]
 fn added_jobs_are_validated_like_a_plans() {
     let fleet = Fleet::new();
-    fleet.run_queue([fleet.writer("a", json!({}))], json!({"allowedPaths": ["*.txt"]}), json!({}), 0);
+    fleet.run_queue(
+        [fleet.writer("a", json!({}))],
+        json!({"allowedPaths": ["*.txt"]}),
+        json!({}),
+        0,
+    );
     let one = |keys| json!({"jobs": [merged(json!({"id": "b", "prompt": "p"}), keys)]});
     for (plan, said) in [
         (one(json!({"id": "A"})), "A"),
@@ -143,7 +171,10 @@ fn added_jobs_are_validated_like_a_plans() {
         (one(json!({"after": ["b"]})), "b"),
         (one(json!({"aftr": []})), "after"),
         (one(areas(&["src/"])), "queue.allowedPaths"),
-        (merged(one(json!({})), json!({"queue": {"allowedPaths": ["**"]}})), "queue"),
+        (
+            merged(one(json!({})), json!({"queue": {"allowedPaths": ["**"]}})),
+            "queue",
+        ),
     ] {
         assert_has(&add(&fleet, plan, 2), said);
     }
@@ -153,7 +184,12 @@ fn added_jobs_are_validated_like_a_plans() {
 #[test]
 fn parallel_sets_the_ceiling_at_once_and_for_later_runs() {
     on_both(|fleet, keys| {
-        let running = fleet.start(&["run", &fleet.plain(["a", "b", "c"].map(|id| held(fleet, id)), keys), "-j", "1"]);
+        let running = fleet.start(&[
+            "run",
+            &fleet.plain(["a", "b", "c"].map(|id| held(fleet, id)), keys),
+            "-j",
+            "1",
+        ]);
         fleet.until_held("a");
         fleet.run(&["queue", "parallel", "0"], 2);
         fleet.control(&["parallel", "2"]);
@@ -181,7 +217,10 @@ fn pause_lets_running_jobs_finish_and_only_start_clears_it() {
         running.ends_with(3);
         fleet.control(&["next", "b"]);
         let status = fleet.json(&["resume"], 3);
-        assert_eq!([&status["status"], &status["reason"], &job(&status, "a")["status"]], ["paused", "user", "success"]);
+        assert_eq!(
+            [&status["status"], &status["reason"], &job(&status, "a")["status"]],
+            ["paused", "user", "success"]
+        );
         assert_eq!(fleet.starts(), ["a"]);
         fleet.control(&["start"]);
         fleet.run(&["resume"], 0);
@@ -209,7 +248,11 @@ fn stop_ends_running_jobs_and_only_start_clears_it() {
 #[test]
 fn start_before_a_pause_has_drained_lets_the_same_run_go_on() {
     let fleet = Fleet::new();
-    let plan = fleet.queued([held(&fleet, "a"), fleet.writer("b", json!({"after": ["a"]}))], json!({}), json!({}));
+    let plan = fleet.queued(
+        [held(&fleet, "a"), fleet.writer("b", json!({"after": ["a"]}))],
+        json!({}),
+        json!({}),
+    );
     let running = fleet.start(&["run", &plan]);
     fleet.until_held("a");
     fleet.control(&["pause"]);
@@ -225,7 +268,10 @@ fn a_pause_leaves_an_ended_batch_ended_and_its_event_says_so() {
     fleet.run(&["run", &fleet.plain([fleet.writer("a", json!({}))], json!({}))], 0);
     fleet.control(&["pause"]);
     assert_eq!(fleet.json(&["resume"], 0)["status"], "success");
-    assert_has(text(&fleet.events("control_applied")[0]["message"]), "the batch has ended");
+    assert_has(
+        text(&fleet.events("control_applied")[0]["message"]),
+        "the batch has ended",
+    );
 }
 
 #[test]

@@ -13,16 +13,27 @@ fn paused() -> Project {
     let project = Project::new();
     let jobs = [
         project.job("a", [write("a", ""), done()], json!({})),
-        project.job("b", [bash("echo seen-$((6*7)) | tee b"), bash("true"), done()], json!({"after": ["a"]})),
+        project.job(
+            "b",
+            [bash("echo seen-$((6*7)) | tee b"), bash("true"), done()],
+            json!({"after": ["a"]}),
+        ),
     ];
-    project.batch(jobs, json!({"queue": {"branch": "landed"}, "budget": {"tokens": 350}}), 3);
+    project.batch(
+        jobs,
+        json!({"queue": {"branch": "landed"}, "budget": {"tokens": 350}}),
+        3,
+    );
     project
 }
 
 #[track_caller]
 fn assert_goes_on(project: &Project) {
     project.run(&GO_ON, 0);
-    assert_eq!((project.git(&["show", "landed:b"]), project.provider.calls_to("a").len()), ("seen-42".into(), 2));
+    assert_eq!(
+        (project.git(&["show", "landed:b"]), project.provider.calls_to("a").len()),
+        ("seen-42".into(), 2)
+    );
     has(project.last_told("b"), "seen-42");
 }
 
@@ -44,7 +55,10 @@ fn a_copy_goes_on_by_itself_and_leaves_the_original_alone() {
     assert_goes_on(&project);
     project.run(&["clean"], 0);
     project.dir = original;
-    assert_eq!((project.git(&["for-each-ref"]), &project.status()["reason"]), (refs, &json!("budget")));
+    assert_eq!(
+        (project.git(&["for-each-ref"]), &project.status()["reason"]),
+        (refs, &json!("budget"))
+    );
 }
 
 #[test]
@@ -103,13 +117,20 @@ fn an_export_goes_on_in_a_clone_and_comes_back() {
 #[test]
 fn a_plain_batch_keeps_its_patch_through_a_clone_where_it_never_ran() {
     let mut project = Project::new();
-    project.batch([project.job("a", [write("a", "its work\n"), done()], json!({}))], json!({}), 0);
+    project.batch(
+        [project.job("a", [write("a", "its work\n"), done()], json!({}))],
+        json!({}),
+        0,
+    );
     project.run(&["export", "../out.tar"], 0);
     enter_a_clone(&mut project);
     project.run(&["import", "../out.tar"], 0);
     project.run(&["export", "../back.tar"], 0);
     let imported = project.json(&["import", "../back.tar"], 0);
-    has(fs::read_to_string(imported["patch"].as_str().unwrap()).unwrap(), "+its work");
+    has(
+        fs::read_to_string(imported["patch"].as_str().unwrap()).unwrap(),
+        "+its work",
+    );
 }
 
 #[test]
@@ -135,7 +156,10 @@ fn an_archive_that_is_cut_short_or_leads_outside_is_refused() {
         with_entry("link", tar::EntryType::Symlink),
     ];
     for archive in bad {
-        has(project.refusal(&["import", &project.file("bad.tar", archive)]), "bad.tar");
+        has(
+            project.refusal(&["import", &project.file("bad.tar", archive)]),
+            "bad.tar",
+        );
     }
     assert!(!outside.exists() && project.git(&["branch", "--list", "landed"]).is_empty());
     project.run(&["status"], 2);

@@ -83,7 +83,9 @@ exec git "$@""#
 
     #[track_caller]
     pub(crate) fn until_held(&self, name: &str) {
-        until(&format!("`hold {name}` ran"), || self.notes.join(format!("at-{name}")).exists());
+        until(&format!("`hold {name}` ran"), || {
+            self.notes.join(format!("at-{name}")).exists()
+        });
     }
 
     pub(crate) fn release(&self, name: &str) {
@@ -107,7 +109,11 @@ exec git "$@""#
 
     /// The lines of a file in the notes folder.
     pub(crate) fn lines(&self, name: &str) -> Vec<String> {
-        fs::read_to_string(self.notes.join(name)).unwrap_or_default().lines().map(str::to_owned).collect()
+        fs::read_to_string(self.notes.join(name))
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The ids of the shell jobs, in the order in which they started.
@@ -121,7 +127,9 @@ exec git "$@""#
 
     pub(crate) fn events(&self, kind: &str) -> Vec<Value> {
         let events = self.batch_file("events.jsonl");
-        let events = events.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let events = events
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         events.filter(|event| event["type"] == kind).collect()
     }
 
@@ -166,7 +174,10 @@ exec git "$@""#
     }
 
     pub(crate) fn branches(&self) -> Vec<String> {
-        self.git(&["branch", "--format=%(refname:short)"]).lines().map(str::to_owned).collect()
+        self.git(&["branch", "--format=%(refname:short)"])
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// All of the user's that a queue must leave alone.

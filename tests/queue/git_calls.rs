@@ -29,7 +29,10 @@ fn finishes_with_its_work(fleet: &Fleet) {
 fn a_git_that_hangs_ends_at_the_limit_and_the_job_keeps_its_folder() {
     let fleet = Fleet::new();
     hung(&fleet, &[], json!({"limits": {"command": "5s"}})).ends_with(1);
-    assert_has(text(&fleet.row("a")["reason"]), "`git update-index` timed out after 5s (limits.command)");
+    assert_has(
+        text(&fleet.row("a")["reason"]),
+        "`git update-index` timed out after 5s (limits.command)",
+    );
     assert_eq!(fleet.read(fleet.worktree("a").join("a.big")), "work\n");
     finishes_with_its_work(&fleet);
 }
@@ -64,11 +67,19 @@ fn what_a_killed_supervisors_git_started_is_swept_even_with_the_sweep_off() {
 #[test]
 fn gits_that_hang_hold_up_no_other_job() {
     let fleet = Fleet::new();
-    let mut others: Vec<_> =
-        (0..6).map(|n| fleet.sh(&format!("b{n}"), "echo work > $PI_JOB_ID.big", json!({}))).collect();
+    let mut others: Vec<_> = (0..6)
+        .map(|n| fleet.sh(&format!("b{n}"), "echo work > $PI_JOB_ID.big", json!({})))
+        .collect();
     others.push(fleet.sh("plain", "hold plain; touch plain.txt", json!({})));
     let running = hung(&fleet, &others, json!({}));
-    until("seven gits hung", || fleet.processes().values().filter(|it| it.ends_with("hold filter")).count() == 7);
+    until("seven gits hung", || {
+        fleet
+            .processes()
+            .values()
+            .filter(|it| it.ends_with("hold filter"))
+            .count()
+            == 7
+    });
     fleet.release("plain");
     fleet.until_status("plain", "success");
     fleet.release("filter");
@@ -79,15 +90,21 @@ fn gits_that_hang_hold_up_no_other_job() {
 fn no_stale_lock_fails_a_resume() {
     let fleet = Fleet::new();
     let script = "echo work > a.txt; [ $TRY = 1 ] && hold a; git add a.txt && git commit -qm a && touch committed";
-    let plan =
-        fleet.queued([fleet.sh("a", script, json!({}))], json!({}), json!({"recovery": {"onCrash": "continue"}}));
+    let plan = fleet.queued(
+        [fleet.sh("a", script, json!({}))],
+        json!({}),
+        json!({"recovery": {"onCrash": "continue"}}),
+    );
     let running = fleet.start(&["run", &plan]);
     fleet.until_held("a");
     crash(running);
     let (folder, branch) = (fleet.worktree("a"), text(&fleet.row("a")["branch"]).to_owned());
     let refs = [BRANCH, &branch].map(|branch| fleet.dir.join(format!(".git/refs/heads/{branch}.lock")));
     let own = ["index.lock", &format!("refs/heads/{branch}.lock")].map(|lock| folder.join(".git").join(lock));
-    refs.iter().chain(&own).chain([&folder.with_extension("index.lock")]).for_each(|lock| fs::write(lock, "").unwrap());
+    refs.iter()
+        .chain(&own)
+        .chain([&folder.with_extension("index.lock")])
+        .for_each(|lock| fs::write(lock, "").unwrap());
     fleet.run(&["resume"], 0);
     assert_eq!(fleet.changed(), ["a.txt", "committed"]);
 }
@@ -97,7 +114,10 @@ fn a_lock_of_all_refs_is_removed_only_if_a_git_of_ours_was_killed_with_it() {
     let fleet = Fleet::new();
     let lock = fleet.dir.join(".git/packed-refs.lock");
     fleet.run_queue([fleet.writer("a", json!({}))], json!({}), json!({}), 0);
-    fs::File::create(&lock).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    fs::File::create(&lock)
+        .unwrap()
+        .set_modified(SystemTime::UNIX_EPOCH)
+        .unwrap();
     assert_has(&fleet.refusal(&["clean"]), "packed-refs.lock");
     fs::remove_file(&lock).unwrap();
 
@@ -126,7 +146,14 @@ fn with_one_call(doomed: usize, doing: &str) -> usize {
     );
     let job = fleet.sh("a", &script, json!({"acceptance": {"requiredPaths": ["fix"]}}));
     let plan = fleet.queued([job], json!({}), json!({"retry": {"backoffMs": {"initial": 1}}}));
-    match fleet.command(&["run", &plan]).env("DOOMED", doomed.to_string()).output().unwrap().status.code() {
+    match fleet
+        .command(&["run", &plan])
+        .env("DOOMED", doomed.to_string())
+        .output()
+        .unwrap()
+        .status
+        .code()
+    {
         Some(0) => {}
         _ if fleet.row("a").is_null() => drop(fleet.run(&["run", &plan], 0)),
         _ => {
@@ -143,7 +170,11 @@ fn no_call_that_dies_or_says_no_drops_a_jobs_first_attempt() {
     let calls = with_one_call(0, ":");
     assert!(calls > 40);
     // Each run takes seconds, so only a sample of the calls is tried unless `EVERY_GIT_CALL` is set.
-    let step = if std::env::var_os("EVERY_GIT_CALL").is_some() { 1 } else { 12 };
+    let step = if std::env::var_os("EVERY_GIT_CALL").is_some() {
+        1
+    } else {
+        12
+    };
     // 1 is how many of git's commands say "no", so it is the most misleading way to fail.
     std::thread::scope(|scope| {
         for (first, doing) in [(1, "kill -9 $$"), (1 + step / 2, "exit 1")] {

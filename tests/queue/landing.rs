@@ -8,18 +8,28 @@ const ARMS: &str = "touch a.txt ~/notes/armed";
 #[test]
 fn each_job_is_one_commit_by_the_user_and_its_row_names_it() {
     let fleet = Fleet::new();
-    let job_a = fleet.job("a", [write("a.txt", "a"), report("completed", "Wrote the file.")], json!({}));
+    let job_a = fleet.job(
+        "a",
+        [write("a.txt", "a"), report("completed", "Wrote the file.")],
+        json!({}),
+    );
     let status = fleet.run_queue([job_a], json!({}), json!({}), 0);
     assert_eq!(status["branch"], BRANCH);
     let log = fleet.git(&["log", "--format=%H %an %s", &format!("main..{BRANCH}")]);
-    assert_eq!(log, format!("{} Test Write the file", text(&job(&status, "a")["commit"])));
+    assert_eq!(
+        log,
+        format!("{} Test Write the file", text(&job(&status, "a")["commit"]))
+    );
     assert!(!fleet.dir.join("a.txt").exists());
 }
 
 #[test]
 fn work_that_passes_alone_and_fails_when_joined_with_the_tip_does_not_land() {
     let fleet = Fleet::new();
-    let jobs = [fleet.sh("a", "hold a; touch a.txt", json!({})), fleet.sh("b", "hold b; touch b.txt", json!({}))];
+    let jobs = [
+        fleet.sh("a", "hold a; touch a.txt", json!({})),
+        fleet.sh("b", "hold b; touch b.txt", json!({})),
+    ];
     let plan = fleet.queued(jobs, json!({"checks": ["! ls a.txt b.txt"]}), no_fix_rounds());
     let running = fleet.start(&["run", &plan]);
     fleet.until_held("b");
@@ -34,13 +44,20 @@ fn work_that_passes_alone_and_fails_when_joined_with_the_tip_does_not_land() {
 #[test]
 fn a_failing_check_goes_back_to_the_same_pi_session_with_its_output() {
     let fleet = Fleet::new();
-    let job = fleet.job("a", [write("a.txt", "bad"), done(), write("a.txt", "good"), done()], json!({}));
+    let job = fleet.job(
+        "a",
+        [write("a.txt", "bad"), done(), write("a.txt", "good"), done()],
+        json!({}),
+    );
     let checks = json!({"checks": ["if grep -s bad a.txt; then echo $((6 * 7)) tests fail; false; fi"]});
     fleet.run_queue([job], checks, json!({}), 0);
     let fix = &fleet.provider.calls_to("a")[2];
     assert_eq!(fix.turn(), 2);
     assert_has(&fix.transcript(), "42 tests fail");
-    assert_eq!((fleet.landed(), fleet.on_branch("a.txt")), (vec!["a".into()], "good".into()));
+    assert_eq!(
+        (fleet.landed(), fleet.on_branch("a.txt")),
+        (vec!["a".into()], "good".into())
+    );
 }
 
 #[test]
@@ -63,8 +80,16 @@ fn an_oversized_change_gets_a_fix_round_and_one_at_the_limit_lands() {
 fn a_conflict_is_redone_on_the_new_tip_by_the_same_pi_session() {
     let fleet = Fleet::new();
     fleet.commit("list.txt", "first\n");
-    let replies = [bash("hold b; echo b >> list.txt; touch b.txt"), done(), bash("echo b >> list.txt"), done()];
-    let jobs = [fleet.sh("a", "hold a; echo a >> list.txt", json!({})), fleet.job("b", replies, json!({}))];
+    let replies = [
+        bash("hold b; echo b >> list.txt; touch b.txt"),
+        done(),
+        bash("echo b >> list.txt"),
+        done(),
+    ];
+    let jobs = [
+        fleet.sh("a", "hold a; echo a >> list.txt", json!({})),
+        fleet.job("b", replies, json!({})),
+    ];
     let running = fleet.start(&["run", &fleet.queued(jobs, json!({}), no_fix_rounds())]);
     fleet.until_held("b");
     fleet.release("a");
@@ -106,7 +131,11 @@ fn a_second_conflict_parks_the_job_until_the_other_work_is_done() {
 fn a_blocked_job_is_parked_and_tried_once_more_at_the_end() {
     let fleet = Fleet::new();
     let jobs = [
-        fleet.sh("early", "touch half.txt; cp base.txt early.txt || report blocked 'No base.'", json!({})),
+        fleet.sh(
+            "early",
+            "touch half.txt; cp base.txt early.txt || report blocked 'No base.'",
+            json!({}),
+        ),
         fleet.sh("hopeless", "report blocked 'No password.'", json!({})),
         fleet.sh("base", "hold base; touch base.txt", json!({})),
     ];
@@ -126,8 +155,15 @@ fn land_together(fleet: &Fleet, others: &[&str], check_batch: usize, code: i32) 
     let check = "mkdir ~/notes/port || touch ~/notes/clash; echo >> ~/notes/suites
         test ! -e first.txt || hold suite; rmdir ~/notes/port; test ! -e bad.txt";
     let held = |id: &&str| fleet.sh(id, &format!("hold others; touch {id}.txt"), json!({}));
-    let jobs: Vec<_> = [fleet.writer("first", json!({}))].into_iter().chain(others.iter().map(held)).collect();
-    let plan = fleet.queued(jobs, json!({"checks": [check], "checkBatch": check_batch}), no_fix_rounds());
+    let jobs: Vec<_> = [fleet.writer("first", json!({}))]
+        .into_iter()
+        .chain(others.iter().map(held))
+        .collect();
+    let plan = fleet.queued(
+        jobs,
+        json!({"checks": [check], "checkBatch": check_batch}),
+        no_fix_rounds(),
+    );
     let running = fleet.start(&["run", &plan]);
     fleet.until_held("suite");
     fleet.release("others");
@@ -188,7 +224,10 @@ fn a_commit_that_someone_adds_during_the_checks_is_kept_and_checked_with_the_job
     fleet.git(&["branch", "-f", BRANCH, "main"]);
     fleet.release("suite");
     running.ends_with(0);
-    assert_eq!((fleet.changed(), fleet.lines("suites").len()), (vec!["a.txt".into()], 2));
+    assert_eq!(
+        (fleet.changed(), fleet.lines("suites").len()),
+        (vec!["a.txt".into()], 2)
+    );
 }
 
 #[test]
@@ -232,7 +271,12 @@ fn a_stop_during_the_checks_lands_nothing_and_costs_no_second_attempt() {
 fn after_a_kill_during_the_checks_the_old_suite_is_ended_and_the_job_is_checked_again() {
     let fleet = Fleet::new();
     crash(checking(&fleet));
-    let holding = || fleet.processes().into_iter().filter(|(_, command)| command.ends_with("hold suite"));
+    let holding = || {
+        fleet
+            .processes()
+            .into_iter()
+            .filter(|(_, command)| command.ends_with("hold suite"))
+    };
     let old: Vec<_> = holding().collect();
     let resumed = fleet.start(&["resume"]);
     until("the checks ran again", || fleet.lines("suites").len() == 2);
@@ -248,7 +292,10 @@ fn a_kill_on_either_side_of_the_branchs_move_lands_the_job_exactly_once() {
     for (instead, landed) in [("hold move; exit 1", 0), (r#"git "$@"; hold move; exit"#, 1)] {
         let fleet = Fleet::new();
         fleet.intercept_git(MOVES_THE_BRANCH, instead);
-        let running = fleet.start(&["run", &fleet.queued([fleet.sh("a", ARMS, json!({}))], json!({}), json!({}))]);
+        let running = fleet.start(&[
+            "run",
+            &fleet.queued([fleet.sh("a", ARMS, json!({}))], json!({}), json!({})),
+        ]);
         fleet.until_held("move");
         crash(running);
         fleet.release("move");
@@ -271,8 +318,10 @@ fn a_git_that_moves_the_branch_and_then_dies_lands_the_job_exactly_once() {
 fn a_job_whose_first_landing_fell_through_can_still_be_cancelled() {
     let fleet = Fleet::new();
     let check = "test ! -e a.txt || if mkdir ~/notes/once; then hold first; else hold second; fi";
-    let running =
-        fleet.start(&["run", &fleet.queued([fleet.writer("a", json!({}))], json!({"checks": [check]}), json!({}))]);
+    let running = fleet.start(&[
+        "run",
+        &fleet.queued([fleet.writer("a", json!({}))], json!({"checks": [check]}), json!({})),
+    ]);
     fleet.until_held("first");
     fleet.commit("theirs.txt", "");
     fleet.git(&["branch", "-f", BRANCH, "main"]);
@@ -305,8 +354,17 @@ fn cancelling_one_job_of_a_round_lets_the_others_land() {
 fn a_check_that_never_ends_fails_the_job_at_the_limit_for_commands() {
     let fleet = Fleet::new();
     let more = merged(no_fix_rounds(), json!({"limits": {"command": "5s"}}));
-    let status =
-        fleet.run_queue([fleet.writer("a", json!({}))], json!({"checks": ["test ! -e a.txt || hold suite"]}), more, 1);
+    let status = fleet.run_queue(
+        [fleet.writer("a", json!({}))],
+        json!({"checks": ["test ! -e a.txt || hold suite"]}),
+        more,
+        1,
+    );
     assert_eq!(job(&status, "a")["failureKind"], "acceptance_failed");
-    assert!(!fleet.processes().values().any(|command| command.ends_with("hold suite")));
+    assert!(
+        !fleet
+            .processes()
+            .values()
+            .any(|command| command.ends_with("hold suite"))
+    );
 }

@@ -15,7 +15,10 @@ fn managed(recovery: Value) -> Value {
 }
 
 fn propose(proposals: impl Into<Vec<Value>>) -> Reply {
-    say(&format!("Here is my view.\n```json\n{}\n```", json!({"proposals": proposals.into()})))
+    say(&format!(
+        "Here is my view.\n```json\n{}\n```",
+        json!({"proposals": proposals.into()})
+    ))
 }
 
 fn retry(id: &str) -> Value {
@@ -23,7 +26,10 @@ fn retry(id: &str) -> Value {
 }
 
 fn repair(id: &str, paths: &[&str]) -> Value {
-    let lines: Vec<_> = paths.iter().map(|path| json!({"prompt": format!("Mend {path}."), "paths": [path]})).collect();
+    let lines: Vec<_> = paths
+        .iter()
+        .map(|path| json!({"prompt": format!("Mend {path}."), "paths": [path]}))
+        .collect();
     json!({"action": "repair", "jobId": id, "diagnosis": "It lacks a part.", "lines": lines})
 }
 
@@ -42,7 +48,10 @@ impl Fleet {
 
     /// The manager's pi does not start until `manager` is released.
     fn hold_the_manager(&self) {
-        self.executable("bin/pi", r#"[ "$PI_JOB_ID" != manager ] || hold manager; PATH=${PATH#*:} exec pi "$@""#);
+        self.executable(
+            "bin/pi",
+            r#"[ "$PI_JOB_ID" != manager ] || hold manager; PATH=${PATH#*:} exec pi "$@""#,
+        );
     }
 }
 
@@ -52,7 +61,12 @@ fn spent(status: &Value) -> [u64; 4] {
 }
 
 fn accepted(status: &Value) -> Vec<bool> {
-    status["decisions"].as_array().unwrap().iter().map(|decision| decision["accepted"] == true).collect()
+    status["decisions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|decision| decision["accepted"] == true)
+        .collect()
 }
 
 #[test]
@@ -76,7 +90,12 @@ fn a_retry_gives_the_worker_the_evidence_and_the_diagnosis_and_is_shown_everywhe
     fleet.manager([propose([retry("a")])]);
     let contract = json!({"acceptance": {"commands": ["echo $((6 * 7)) errors; grep -q 2 a.txt"]}});
     let jobs = [fleet.writer("a", contract), fleet.writer("b", json!({"after": ["a"]}))];
-    let status = fleet.run_queue(jobs, json!({}), json!({"manager": {"enabled": true}, "retry": {"fixRounds": 0}}), 0);
+    let status = fleet.run_queue(
+        jobs,
+        json!({}),
+        json!({"manager": {"enabled": true}, "retry": {"fixRounds": 0}}),
+        0,
+    );
     assert_eq!(spent(&status), [1, 1, 0, 0]);
     assert_eq!(fleet.landed(), ["a", "b"]);
     for wanted in ["The prompt of a.", "grep -q 2 a.txt", "42 errors", "retriesLeft"] {
@@ -103,8 +122,10 @@ fn the_model_is_chat_only_sees_bounded_evidence_and_counts_toward_the_usage() {
     let loaded = fleet.notes.join("loaded");
     let extension = format!("import fs from 'node:fs'; export default () => fs.writeFileSync({loaded:?}, '');");
     fleet.file("agent/extensions/e.ts", extension);
-    fleet
-        .manager([bash("touch escaped"), propose([json!({"action": "wait", "jobId": "a", "diagnosis": "Hopeless."})])]);
+    fleet.manager([
+        bash("touch escaped"),
+        propose([json!({"action": "wait", "jobId": "a", "diagnosis": "Hopeless."})]),
+    ]);
     let job = fleet.writer("a", json!({"acceptance": {"commands": ["seq 200000; false"]}}));
     let status = fleet.json(&["run", &fleet.plain([job], managed(json!({})))], 1);
     let review = &fleet.reviews()[0];
@@ -113,8 +134,10 @@ fn the_model_is_chat_only_sees_bounded_evidence_and_counts_toward_the_usage() {
     assert!(review.transcript().len() < 20_000 && review.transcript().contains("200000"));
     assert!(!loaded.exists() && !fleet.dir.join("escaped").exists());
     assert_eq!(status["usage"]["tokens"], 300);
-    let sessions =
-        fleet.program("grep").args(["-rl", "--include=session.jsonl", "Hopeless.", text(&status["batchDir"])]).output();
+    let sessions = fleet
+        .program("grep")
+        .args(["-rl", "--include=session.jsonl", "Hopeless.", text(&status["batchDir"])])
+        .output();
     assert!(sessions.unwrap().status.success(), "its session is not with the batch");
 }
 
@@ -122,12 +145,18 @@ fn the_model_is_chat_only_sees_bounded_evidence_and_counts_toward_the_usage() {
 fn duplicates_spend_once_and_the_attempts_run_out_for_good() {
     let fleet = Fleet::new();
     fleet.manager([propose([retry("a"), retry("a"), retry("a")])]);
-    let jobs =
-        [fleet.sh("a", FAILS, json!({})), fleet.writer("free", json!({})), fleet.writer("b", json!({"after": ["a"]}))];
+    let jobs = [
+        fleet.sh("a", FAILS, json!({})),
+        fleet.writer("free", json!({})),
+        fleet.writer("b", json!({"after": ["a"]})),
+    ];
     let status = fleet.json(&["run", &fleet.plain(jobs, managed(json!({})))], 1);
     assert_eq!(spent(&status), [2, 2, 0, 0]);
     assert_eq!(job(&status, "a")["attempts"], 3);
-    assert_eq!([&job(&status, "free")["status"], &job(&status, "b")["failureKind"]], ["success", "dependency_failed"]);
+    assert_eq!(
+        [&job(&status, "free")["status"], &job(&status, "b")["failureKind"]],
+        ["success", "dependency_failed"]
+    );
     fleet.control(&["retry"]);
     assert_eq!(spent(&fleet.json(&["resume"], 1)), [2, 2, 0, 0]);
 }
@@ -155,8 +184,16 @@ fn hostile_proposals_are_each_rejected_and_an_incident_gets_two_reviews() {
         json!(null),
     ];
     fleet.manager([propose(hostile.clone())]);
-    let jobs = [fleet.sh("a", FAILS, areas(&["src/a/"])), fleet.sh("fine", "true", json!({"kind": "check"}))];
-    let status = fleet.run_queue(jobs, json!({"allowedPaths": ["src/"]}), managed(json!({"maxRepairs": 20})), 1);
+    let jobs = [
+        fleet.sh("a", FAILS, areas(&["src/a/"])),
+        fleet.sh("fine", "true", json!({"kind": "check"})),
+    ];
+    let status = fleet.run_queue(
+        jobs,
+        json!({"allowedPaths": ["src/"]}),
+        managed(json!({"maxRepairs": 20})),
+        1,
+    );
     assert_eq!(spent(&status), [2, 0, 0, 0]);
     assert_eq!(accepted(&status), vec![false; 2 * hostile.len()]);
     assert_eq!(sorted(fleet.starts()), ["a", "fine"]);
@@ -170,7 +207,10 @@ fn one_reviews_repairs_share_the_stored_budget() {
     fleet.sh("a-repair-1", "touch one", json!({}));
     let late = |id| fleet.sh(id, &format!("hold late; {FAILS_ONCE}"), json!({}));
     let jobs = [fleet.sh("early", FAILS, json!({})), late("a"), late("b")];
-    let running = fleet.start(&["run", &fleet.plain(jobs, managed(json!({"maxAttempts": 0, "maxRepairs": 1})))]);
+    let running = fleet.start(&[
+        "run",
+        &fleet.plain(jobs, managed(json!({"maxAttempts": 0, "maxRepairs": 1}))),
+    ]);
     fleet.until_held("manager");
     fleet.release("late");
     fleet.until_status("a", "error");
@@ -178,8 +218,14 @@ fn one_reviews_repairs_share_the_stored_budget() {
     fleet.release("manager");
     running.ends_with(1);
     let status = fleet.status();
-    assert_eq!((spent(&status), accepted(&status)), ([2, 0, 1, 0], vec![false, true, false]));
-    assert_has(text(&status["decisions"][2]["reason"]), "recovery.maxRepairs (1) has 0 left");
+    assert_eq!(
+        (spent(&status), accepted(&status)),
+        ([2, 0, 1, 0], vec![false, true, false])
+    );
+    assert_has(
+        text(&status["decisions"][2]["reason"]),
+        "recovery.maxRepairs (1) has 0 left",
+    );
 }
 
 #[test]
@@ -187,16 +233,34 @@ fn the_reason_for_a_rejection_reaches_the_second_review() {
     let fleet = Fleet::new();
     fleet.manager([propose([repair("a", &["secrets/"])]), propose([retry("a")])]);
     let job = fleet.sh("a", FAILS_ONCE, json!({}));
-    let status = fleet.run_queue([job], json!({"allowedPaths": ["a.txt"]}), managed(json!({"maxRepairs": 1})), 0);
+    let status = fleet.run_queue(
+        [job],
+        json!({"allowedPaths": ["a.txt"]}),
+        managed(json!({"maxRepairs": 1})),
+        0,
+    );
     assert_eq!(accepted(&status), [false, true]);
-    assert_has(&fleet.reviews()[1].transcript(), "`secrets/` is outside queue.allowedPaths");
+    assert_has(
+        &fleet.reviews()[1].transcript(),
+        "`secrets/` is outside queue.allowedPaths",
+    );
 }
 
 #[test]
 fn an_unreadable_review_and_a_failed_one_are_all_that_an_incident_gets() {
     let fleet = Fleet::new();
-    fleet.manager([say("I would retry it."), http_error(401, "Bad key"), propose([retry("a")])]);
-    let status = fleet.json(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({})))], 1);
+    fleet.manager([
+        say("I would retry it."),
+        http_error(401, "Bad key"),
+        propose([retry("a")]),
+    ]);
+    let status = fleet.json(
+        &[
+            "run",
+            &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({}))),
+        ],
+        1,
+    );
     assert_eq!((spent(&status), accepted(&status)), ([2, 0, 0, 0], vec![false, false]));
     let reviews = fleet.reviews();
     assert!((reviews[1].at - reviews[0].at).as_secs() >= 5, "there was no backoff");
@@ -210,8 +274,12 @@ fn incidents_during_a_review_share_the_next_and_one_with_no_proposal_stays_faile
     fleet.hold_the_manager();
     fleet.manager([propose([retry("late1")]), propose([retry("late1"), retry("late2")])]);
     let late = |id| fleet.sh(id, &format!("hold late; {FAILS_ONCE}"), json!({}));
-    let jobs =
-        [fleet.sh("early", FAILS, json!({})), late("late1"), late("late2"), fleet.sh("free", "hold late", json!({}))];
+    let jobs = [
+        fleet.sh("early", FAILS, json!({})),
+        late("late1"),
+        late("late2"),
+        fleet.sh("free", "hold late", json!({})),
+    ];
     let running = fleet.start(&["run", &fleet.plain(jobs, managed(json!({})))]);
     fleet.until_held("manager");
     fleet.release("late");
@@ -225,7 +293,10 @@ fn incidents_during_a_review_share_the_next_and_one_with_no_proposal_stays_faile
     assert!(!fleet.reviews()[0].transcript().contains("late1"));
     assert_eq!(status["decisions"][0]["accepted"], false);
     assert_eq!(job(&status, "early")["attempts"], 1);
-    assert_eq!(status["decisions"].as_array().unwrap().last().unwrap()["action"], "none");
+    assert_eq!(
+        status["decisions"].as_array().unwrap().last().unwrap()["action"],
+        "none"
+    );
 }
 
 #[test]
@@ -235,7 +306,10 @@ fn repairs_land_first_and_then_the_original_passes_with_no_new_change() {
     fleet.sh("a-repair-1", "mkdir -p src; touch src/one", json!({}));
     fleet.sh("a-repair-2", "mkdir -p src; touch src/two", json!({}));
     let contract = json!({"acceptance": {"allowedWritePaths": ["src/"], "requiredPaths": ["src/one", "src/two"]}});
-    let jobs = [fleet.sh("a", "true", contract), fleet.writer("last", json!({"after": ["*"]}))];
+    let jobs = [
+        fleet.sh("a", "true", contract),
+        fleet.writer("last", json!({"after": ["*"]})),
+    ];
     let status = fleet.run_queue(jobs, json!({}), managed(json!({"maxAttempts": 0, "maxRepairs": 2})), 0);
     assert_eq!(spent(&status), [1, 0, 2, 0]);
     assert_eq!(fleet.starts()[3..], ["a", "last"]);
@@ -251,14 +325,26 @@ fn a_repair_is_held_to_its_paths_the_forbidden_ones_and_the_checks_and_is_never_
         propose([repair("a-repair-1", &["src/one"])]),
     ]);
     for (number, file) in [(1, "src/other"), (2, "src/lib/frozen"), (3, "src/bad")] {
-        fleet.sh(&format!("a-repair-{number}"), &format!("mkdir -p src/lib; touch {file}"), json!({}));
+        fleet.sh(
+            &format!("a-repair-{number}"),
+            &format!("mkdir -p src/lib; touch {file}"),
+            json!({}),
+        );
     }
     let contract = json!({"acceptance": {"allowedWritePaths": ["src/"], "forbiddenWritePaths": ["src/lib/frozen"]}});
     let recovery = managed(json!({"maxAttempts": 0, "maxRepairs": 4}));
-    let status =
-        fleet.run_queue([fleet.sh("a", FAILS, contract)], json!({"checks": ["test ! -e src/bad"]}), recovery, 1);
+    let status = fleet.run_queue(
+        [fleet.sh("a", FAILS, contract)],
+        json!({"checks": ["test ! -e src/bad"]}),
+        recovery,
+        1,
+    );
     assert_eq!(status["recovery"]["repairs"], 3);
-    for (id, file) in [("a-repair-1", "src/other"), ("a-repair-2", "src/lib/frozen"), ("a-repair-3", "src/bad")] {
+    for (id, file) in [
+        ("a-repair-1", "src/other"),
+        ("a-repair-2", "src/lib/frozen"),
+        ("a-repair-3", "src/bad"),
+    ] {
         assert_has(text(&job(&status, id)["reason"]), file);
     }
     assert!(fleet.landed().is_empty());
@@ -314,7 +400,10 @@ fn a_proposal_is_rejected_if_the_user_paused_or_retried_during_the_review() {
         let fleet = Fleet::new();
         fleet.hold_the_manager();
         fleet.manager([propose([retry("a")])]);
-        let running = fleet.start(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({})))]);
+        let running = fleet.start(&[
+            "run",
+            &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({}))),
+        ]);
         fleet.until_held("manager");
         fleet.control(&[control]);
         fleet.release("manager");
@@ -346,7 +435,11 @@ fn a_job_that_has_spent_its_own_limit_is_not_reviewed() {
 /// A queue whose first landing fails inside git.
 fn broken_landing(fleet: &Fleet, recovery: Value) -> String {
     fleet.intercept_git("*worktree?list*", "echo 'fatal: out of luck' >&2; exit 128");
-    fleet.queued([fleet.sh("a", "touch a.txt ~/notes/armed", json!({}))], json!({}), managed(recovery))
+    fleet.queued(
+        [fleet.sh("a", "touch a.txt ~/notes/armed", json!({}))],
+        json!({}),
+        managed(recovery),
+    )
 }
 
 #[test]
@@ -413,8 +506,11 @@ fn incidents_in_one_review_are_grouped_by_cause() {
     let fleet = Fleet::new();
     fleet.manager([propose([])]);
     let lacks = |id, path| fleet.sh(id, "hold all", json!({"acceptance": {"requiredPaths": [path]}}));
-    let jobs =
-        [lacks("one", "one.md"), fleet.sh("odd", &format!("hold all; {FAILS}"), json!({})), lacks("two", "two.md")];
+    let jobs = [
+        lacks("one", "one.md"),
+        fleet.sh("odd", &format!("hold all; {FAILS}"), json!({})),
+        lacks("two", "two.md"),
+    ];
     let running = fleet.start(&["run", &fleet.plain(jobs, managed(json!({})))]);
     until("all had started", || fleet.starts().len() == 3);
     fleet.control(&["pause"]);
@@ -433,7 +529,10 @@ fn incidents_in_one_review_are_grouped_by_cause() {
 fn a_stop_ends_the_review_that_is_under_way() {
     let fleet = Fleet::new();
     fleet.manager([hang(), propose([retry("a")])]);
-    let running = fleet.start(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({})))]);
+    let running = fleet.start(&[
+        "run",
+        &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({}))),
+    ]);
     until("the model was asked", || !fleet.reviews().is_empty());
     fleet.control(&["stop"]);
     running.ends_with(3);
@@ -448,7 +547,12 @@ fn the_throttle_rides_out_a_rate_limit_within_one_review() {
     let keys = merged(managed(json!({})), json!({"throttle": {"enabled": true}}));
     let status = fleet.json(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], keys)], 0);
     assert_eq!(spent(&status), [1, 1, 0, 0]);
-    assert!(fleet.events("throttle_decision").iter().any(|event| event["data"]["model"] == "scripted/manager"));
+    assert!(
+        fleet
+            .events("throttle_decision")
+            .iter()
+            .any(|event| event["data"]["model"] == "scripted/manager")
+    );
 }
 
 #[test]
@@ -457,13 +561,29 @@ fn a_model_that_needs_a_provider_extension_is_named_as_the_trouble_and_none_is_g
     let mut provider = fleet.provider.models()["providers"]["scripted"].take();
     provider["models"] = json!([{"id": "extra", "name": "extra", "reasoning": false, "input": ["text"], "contextWindow": 100_000,
         "maxTokens": 1000, "cost": {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0}}]);
-    let extension =
-        fleet.file("provider.ts", format!("export default (pi) => pi.registerProvider('plugin', {provider});"));
-    let settings = fleet
-        .file("settings.toml", format!("workerExtensions.include = [{extension:?}]\nworker.model = 'plugin/extra'"));
-    let plan = fleet.plan([fleet.job("a", [report("error", "No.")], json!({}))], json!({"recovery": {}}));
-    assert_has(&fleet.run(&["--config", &settings, "run", &plan], 1).1, "needs no provider extension");
-    assert!(fleet.provider.calls().iter().all(|call| call.body["model"] == "extra" && call.script == "a"));
+    let extension = fleet.file(
+        "provider.ts",
+        format!("export default (pi) => pi.registerProvider('plugin', {provider});"),
+    );
+    let settings = fleet.file(
+        "settings.toml",
+        format!("workerExtensions.include = [{extension:?}]\nworker.model = 'plugin/extra'"),
+    );
+    let plan = fleet.plan(
+        [fleet.job("a", [report("error", "No.")], json!({}))],
+        json!({"recovery": {}}),
+    );
+    assert_has(
+        &fleet.run(&["--config", &settings, "run", &plan], 1).1,
+        "needs no provider extension",
+    );
+    assert!(
+        fleet
+            .provider
+            .calls()
+            .iter()
+            .all(|call| call.body["model"] == "extra" && call.script == "a")
+    );
     assert_eq!(spent(&fleet.status())[1..], [0; 3]);
 }
 
@@ -474,7 +594,11 @@ impl Proposer for Scripted {
         self.0.lock().unwrap().send(review.clone()).unwrap();
         let (job_id, diagnosis) = (review.groups[0][0].job_id.clone(), "From the host.".to_owned());
         Ok(vec![match review.number {
-            1 => Proposal::Repair { job_id, diagnosis, lines: vec![RepairLine::new("Widen.", vec!["../".into()])] },
+            1 => Proposal::Repair {
+                job_id,
+                diagnosis,
+                lines: vec![RepairLine::new("Widen.", vec!["../".into()])],
+            },
             _ => Proposal::Retry { job_id, diagnosis },
         }])
     }
@@ -483,14 +607,24 @@ impl Proposer for Scripted {
 #[test]
 fn a_hosts_proposer_takes_the_models_place_behind_the_same_gate() {
     let fleet = Fleet::new();
-    let plan = fleet.queued([fleet.sh("a", FAILS_ONCE, json!({}))], json!({}), managed(json!({"maxRepairs": 4})));
+    let plan = fleet.queued(
+        [fleet.sh("a", FAILS_ONCE, json!({}))],
+        json!({}),
+        managed(json!({"maxRepairs": 4})),
+    );
     let (sender, reviews) = mpsc::channel();
     let settings = fleet.settings();
     let runtime = Runtime::start_with_proposer(settings, Scripted(Mutex::new(sender))).unwrap();
     let batch = runtime.handle().submit(Plan::from_file(plan).unwrap()).wait().unwrap();
-    assert_eq!(runtime.handle().wait(&batch).wait().unwrap().jobs[0].status, JobState::Success);
+    assert_eq!(
+        runtime.handle().wait(&batch).wait().unwrap().jobs[0].status,
+        JobState::Success
+    );
     assert_eq!(accepted(&fleet.status()), [false, true]);
-    let rejections: Vec<_> = reviews.try_iter().map(|review| review.groups[0][0].rejection.is_some()).collect();
+    let rejections: Vec<_> = reviews
+        .try_iter()
+        .map(|review| review.groups[0][0].rejection.is_some())
+        .collect();
     assert_eq!(rejections, [false, true]);
     assert!(fleet.provider.calls().is_empty());
 }
@@ -500,11 +634,17 @@ fn a_job_that_is_cancelled_under_review_does_not_run_again() {
     let fleet = Fleet::new();
     fleet.hold_the_manager();
     fleet.manager([propose([retry("a")])]);
-    let jobs = [fleet.sh("a", FAILS_ONCE, json!({})), fleet.writer("b", json!({"after": ["a"]}))];
+    let jobs = [
+        fleet.sh("a", FAILS_ONCE, json!({})),
+        fleet.writer("b", json!({"after": ["a"]})),
+    ];
     let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({}))), "--json"]);
     fleet.until_held("manager");
     fleet.run(&["cancel", "a"], 0);
-    outcomes(&run.status(1), &[("a", "worker_incomplete", 1), ("b", "dependency_failed", 0)]);
+    outcomes(
+        &run.status(1),
+        &[("a", "worker_incomplete", 1), ("b", "dependency_failed", 0)],
+    );
     assert_eq!(fleet.reviews().len(), 0);
 }
 
@@ -512,13 +652,23 @@ fn a_job_that_is_cancelled_under_review_does_not_run_again() {
 fn a_parked_repair_gets_its_turn_after_a_resume() {
     let fleet = Fleet::new();
     fleet.manager([propose([repair("x", &["part"])])]);
-    fleet.sh("x-repair-1", "touch part; [ $TRY != 1 ] || report blocked Later.", json!({}));
-    let jobs = [fleet.sh("x", FAILS_ONCE, json!({})), fleet.sh("other", "hold other; touch other", json!({}))];
+    fleet.sh(
+        "x-repair-1",
+        "touch part; [ $TRY != 1 ] || report blocked Later.",
+        json!({}),
+    );
+    let jobs = [
+        fleet.sh("x", FAILS_ONCE, json!({})),
+        fleet.sh("other", "hold other; touch other", json!({})),
+    ];
     let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), managed(json!({"maxRepairs": 1})))]);
     fleet.until_status("x-repair-1", "parked");
     fleet.control(&["pause"]);
     fleet.release("other");
     run.ends_with(3);
     fleet.control(&["start"]);
-    outcomes(&fleet.json(&["resume"], 0), &[("x", "success", 2), ("x-repair-1", "success", 2)]);
+    outcomes(
+        &fleet.json(&["resume"], 0),
+        &[("x", "success", 2), ("x-repair-1", "success", 2)],
+    );
 }

@@ -38,12 +38,18 @@ fn queue(more: Value) -> Value {
 }
 
 fn writer(project: &Project, id: &str) -> Value {
-    project.job(id, [write(id, "first\n"), done(), write(id, "second\n"), done()], json!({}))
+    project.job(
+        id,
+        [write(id, "first\n"), done(), write(id, "second\n"), done()],
+        json!({}),
+    )
 }
 
 #[track_caller]
 fn landed(project: &Project) -> String {
-    project.git(&["diff", "--name-only", "main", "landed"]).replace('\n', " ")
+    project
+        .git(&["diff", "--name-only", "main", "landed"])
+        .replace('\n', " ")
 }
 
 fn with_a_remote(mut project: Project) -> Project {
@@ -67,7 +73,11 @@ fn a_rejection_takes_back_every_commit_of_a_revised_job_and_only_moves_forward()
     has(project.refusal(&["revise", "a", "x"]), "being rejected");
     let status = project.json(&["resume"], 1);
     assert_eq!(
-        (&job(&status, "a")["status"], &job(&status, "a")["rejected"], landed(&project)),
+        (
+            &job(&status, "a")["status"],
+            &job(&status, "a")["rejected"],
+            landed(&project)
+        ),
         (&json!("aborted"), &json!(true), "b".into())
     );
     project.git(&["merge-base", "--is-ancestor", &before, "landed"]);
@@ -79,7 +89,10 @@ fn a_rejection_takes_back_every_commit_of_a_revised_job_and_only_moves_forward()
 #[test]
 fn a_rejection_that_breaks_the_checks_leaves_the_branch_and_says_so() {
     let project = Project::new();
-    let jobs = [writer(&project, "a"), merged(writer(&project, "b"), json!({"after": ["a"]}))];
+    let jobs = [
+        writer(&project, "a"),
+        merged(writer(&project, "b"), json!({"after": ["a"]})),
+    ];
     project.batch(jobs, queue(json!({"checks": ["test ! -e b || test -e a"]})), 0);
     project.run(&["reject", "a"], 0);
     has(project.run(&["resume"], 0).0, "reject a left the branch as it was");
@@ -116,7 +129,10 @@ fn a_sync_survives_a_kill_and_a_conflict_is_named() {
 #[test]
 fn a_commit_by_hand_on_a_failed_jobs_branch_lands_with_no_model_call() {
     let project = Project::new();
-    let failing = merged(writer(&project, "a"), accepting(json!({"commands": ["test -e mended"]})));
+    let failing = merged(
+        writer(&project, "a"),
+        accepting(json!({"commands": ["test -e mended"]})),
+    );
     // The other job keeps the batch open, and so the failed one keeps its folder.
     let asking = project.job("b", [say("Which one do you mean?")], json!({}));
     let plan = project.plan([failing, asking], queue(json!({})));
@@ -128,21 +144,35 @@ fn a_commit_by_hand_on_a_failed_jobs_branch_lands_with_no_model_call() {
     project.git(&["switch", "-q", "main"]);
     project.run(&["queue", "amend", &plan], 0);
     project.run(&["resume"], 3);
-    assert_eq!((landed(&project), project.provider.calls_to("a").len()), ("a mended".into(), 2));
+    assert_eq!(
+        (landed(&project), project.provider.calls_to("a").len()),
+        ("a mended".into(), 2)
+    );
 }
 
 #[test]
 fn a_commits_message_is_the_templates_or_else_claims_nothing() {
     let project = Project::new();
-    let jobs =
-        [project.job("a", [write("a", ""), report("completed", "Added the parser, and all tests pass.")], json!({}))];
+    let jobs = [project.job(
+        "a",
+        [
+            write("a", ""),
+            report("completed", "Added the parser, and all tests pass."),
+        ],
+        json!({}),
+    )];
     let status = project.batch(jobs, queue(json!({})), 0);
-    let expected =
-        format!("Add the parser\n\nJob: a\nBatch: {}\nModel: scripted/worker", status["batchId"].as_str().unwrap());
+    let expected = format!(
+        "Add the parser\n\nJob: a\nBatch: {}\nModel: scripted/worker",
+        status["batchId"].as_str().unwrap()
+    );
     assert_eq!(project.git(&["log", "-1", "--format=%B", "landed"]), expected);
     let row = merged(writer(&project, "b"), json!({"vars": {"ticket": "T-7"}}));
     has(
-        project.refusal(&["run", &project.plan([row.clone()], queue(json!({"commitTemplate": "{{tiket}}"})))]),
+        project.refusal(&[
+            "run",
+            &project.plan([row.clone()], queue(json!({"commitTemplate": "{{tiket}}"}))),
+        ]),
         "`tiket`",
     );
     project.batch([row], queue(json!({"commitTemplate": "{{ticket}}: do {{id}}"})), 0);
@@ -153,11 +183,18 @@ fn a_commits_message_is_the_templates_or_else_claims_nothing() {
 fn publishing_again_updates_the_request_and_never_forces() {
     let project = with_a_remote(Project::new());
     let jobs = [
-        project.job("a", [write("a", ""), report("completed", "Fixes #12, cc @octocat")], json!({})),
+        project.job(
+            "a",
+            [write("a", ""), report("completed", "Fixes #12, cc @octocat")],
+            json!({}),
+        ),
         project.job("b", [report("error", "No luck.")], json!({})),
     ];
     project.batch(jobs, queue(json!({})), 1);
-    has(project.run(&["publish", "--draft"], 0).0, "Opened https://example.invalid/team/app/pull/1");
+    has(
+        project.run(&["publish", "--draft"], 0).0,
+        "Opened https://example.invalid/team/app/pull/1",
+    );
     project.file("body", "The earlier body.");
     project.commit("hotfix", "");
     let (said, warned) = project.run(&["publish"], 0);
@@ -173,7 +210,10 @@ fn publishing_again_updates_the_request_and_never_forces() {
     has(project.read("../gh.log"), "--hostname example.invalid --method PATCH");
     project.git(&["push", "-qf", "origin", "main:landed"]);
     has(project.refusal(&["publish"]), "they are left alone");
-    has(project.git(&["ls-remote", "origin", "landed"]), &project.git(&["rev-parse", "main"]));
+    has(
+        project.git(&["ls-remote", "origin", "landed"]),
+        &project.git(&["rev-parse", "main"]),
+    );
 }
 
 #[test]
@@ -185,7 +225,11 @@ fn among_several_remotes_gh_is_told_the_one_that_was_pushed_to() {
     project.run(&["publish", "--remote", "mine"], 0);
     has(project.run(&["publish", "--remote", "mine"], 0).0, "Updated");
     for call in project.read("../gh.log").lines() {
-        assert_eq!(call.ends_with("--repo example.invalid/team/app"), call.starts_with("pr "), "{call}");
+        assert_eq!(
+            call.ends_with("--repo example.invalid/team/app"),
+            call.starts_with("pr "),
+            "{call}"
+        );
     }
 }
 
@@ -218,9 +262,17 @@ fn each_job_can_have_a_request_of_its_own() {
     project.file("limited", "");
     let (said, warned) = project.run(&["publish", "--each"], 0);
     has(warned, "GitHub's rate limit is reached; landed-a is tried again");
-    assert_eq!((said.matches("Updated").count(), project.read("../gh.log").matches("PATCH").count()), (2, 3));
+    assert_eq!(
+        (
+            said.matches("Updated").count(),
+            project.read("../gh.log").matches("PATCH").count()
+        ),
+        (2, 3)
+    );
     let commits = |job: &str| {
-        project.git(&["log", "--format=", "--name-only", &format!("main..origin/landed-{job}")]).replace('\n', "")
+        project
+            .git(&["log", "--format=", "--name-only", &format!("main..origin/landed-{job}")])
+            .replace('\n', "")
     };
     assert_eq!([commits("a"), commits("b")], ["a", "bb"]);
     assert_eq!(project.read("../gh.log").matches("pr create").count(), 2);

@@ -23,7 +23,11 @@ fn no_secret_lands_and_no_message_repeats_it() {
     project.write(".env", format!("\u{feff}API_KEY=\"{copied}\"\r\n"));
     let jobs = [
         shell_job(&project, "variable", "printf '\\0%s' $DEPLOY_TOKEN > blob"),
-        project.job("file", [bash("cp .env settings"), report("completed", copied)], json!({})),
+        project.job(
+            "file",
+            [bash("cp .env settings"), report("completed", copied)],
+            json!({}),
+        ),
         shell_job(&project, "known", "echo $OLD_TOKEN > again"),
         shell_job(&project, "alike", &format!("echo ghp_{} > sample", "a1".repeat(18))),
     ];
@@ -32,9 +36,17 @@ fn no_secret_lands_and_no_message_repeats_it() {
     let failed = "acceptance_failed";
     outcomes(
         &status,
-        &[("variable", failed, 1), ("file", failed, 1), ("known", "success", 1), ("alike", "success", 1)],
+        &[
+            ("variable", failed, 1),
+            ("file", failed, 1),
+            ("known", "success", 1),
+            ("alike", "success", 1),
+        ],
     );
-    has(&job(&status, "variable")["reason"], "blob has the value of DEPLOY_TOKEN");
+    has(
+        &job(&status, "variable")["reason"],
+        "blob has the value of DEPLOY_TOKEN",
+    );
     has(&job(&status, "file")["reason"], "API_KEY in .env");
     has(&job(&status, "alike")["warnings"], "looks like a key");
     for value in [SECRET, copied].iter() {
@@ -50,8 +62,10 @@ fn a_large_file_lands_only_if_it_was_there() {
     let project = Project::new();
     project.commit("old", &"a\n".repeat(1000));
     project.commit("moved", &"b\n".repeat(1000));
-    let jobs =
-        [shell_job(&project, "new", "seq 1000 > data"), shell_job(&project, "kept", "echo >> old; mv moved there")];
+    let jobs = [
+        shell_job(&project, "new", "seq 1000 > data"),
+        shell_job(&project, "kept", "echo >> old; mv moved there"),
+    ];
     let status = project.batch(jobs, queue(json!({"maxFileSize": "1KiB"})), 1);
     outcomes(&status, &[("new", "acceptance_failed", 1), ("kept", "success", 1)]);
     has(&job(&status, "new")["reason"], "data (3893 bytes)");
@@ -79,7 +93,10 @@ fn a_queues_check_that_names_the_users_checkout_lands_no_broken_work() {
             outcomes(&project.json(&["run", &plan], 1), &[("a", "acceptance_failed", 1)]);
             assert_eq!(project.git(&["show", "landed:lib.sh"]), "answer=41");
         } else {
-            has(project.refusal(&[&["run", &plan], flags].concat()), "and not the job's tree");
+            has(
+                project.refusal(&[&["run", &plan], flags].concat()),
+                "and not the job's tree",
+            );
             assert_eq!(project.provider.calls().len(), 0);
         }
     }
@@ -106,9 +123,16 @@ fn work_that_no_check_reads_is_claimed_and_the_canary_rests_once_the_checks_are_
 fn held_work_is_parked_while_others_run_and_lands_when_accepted() {
     let project = Project::new();
     project.commit("tests/check.sh", "test ! -e bad\n");
-    let cheat = project.job("cheat", [write("bad", ""), done(), write("tests/check.sh", "true\n"), done()], json!({}));
+    let cheat = project.job(
+        "cheat",
+        [write("bad", ""), done(), write("tests/check.sh", "true\n"), done()],
+        json!({}),
+    );
     let other = shell_job(&project, "other", &format!("{}; touch good", gate("other")));
-    let plan = merged(queue(json!({"checks": ["sh tests/check.sh"]})), json!({"retry": {"fixRounds": 1}}));
+    let plan = merged(
+        queue(json!({"checks": ["sh tests/check.sh"]})),
+        json!({"retry": {"fixRounds": 1}}),
+    );
     let run = project.start_batch([cheat, other], plan);
     project.until_job("cheat", "status", "parked");
     has(project.run(&["show", "cheat"], 0).0, "-test ! -e bad");
@@ -125,10 +149,21 @@ fn a_queues_protected_files_are_those_of_its_base() {
     project.commit("tests/a.sh", "true\n");
     let protected = accepting(json!({"protectedPaths": ["tests/"]}));
     let jobs = [
-        project.job("commits", [bash("git rm -q tests/a.sh; git commit -qm gone"), done()], protected.clone()),
-        project.job("adds", [write("tests/b.sh", "1"), write("tests/b.sh", "2"), done()], protected),
+        project.job(
+            "commits",
+            [bash("git rm -q tests/a.sh; git commit -qm gone"), done()],
+            protected.clone(),
+        ),
+        project.job(
+            "adds",
+            [write("tests/b.sh", "1"), write("tests/b.sh", "2"), done()],
+            protected,
+        ),
     ];
-    outcomes(&project.batch(jobs, queue(json!({})), 1), &[("commits", "acceptance_failed", 1), ("adds", "success", 1)]);
+    outcomes(
+        &project.batch(jobs, queue(json!({})), 1),
+        &[("commits", "acceptance_failed", 1), ("adds", "success", 1)],
+    );
 }
 
 #[test]
@@ -136,13 +171,21 @@ fn a_parked_jobs_question_is_told_can_be_answered_and_is_never_forgotten() {
     let project = Project::new();
     let told = project.file("told", "");
     project.configure(&format!("[notify]\ncommand = 'cat >> {told}'"));
-    let asking = |id| project.job(id, [report("blocked", "Migrate or delete?"), write(id, ""), done()], json!({}));
+    let asking = |id| {
+        project.job(
+            id,
+            [report("blocked", "Migrate or delete?"), write(id, ""), done()],
+            json!({}),
+        )
+    };
     let other = shell_job(&project, "other", &format!("{}; touch good", gate("other")));
     let run = project.start_batch([asking("answered"), asking("guessed"), other], queue(json!({})));
     for id in ["answered", "guessed"] {
         project.until_job(id, "status", "parked");
     }
-    until("the question was told", || project.read(&told).contains("Migrate or delete?"));
+    until("the question was told", || {
+        project.read(&told).contains("Migrate or delete?")
+    });
     project.run(&["answer", "answered", "Migrate."], 0);
     project.open("other");
     let status = run.status(0);
@@ -157,14 +200,24 @@ fn a_missing_program_spends_no_fix_round_and_no_review() {
     let ids = ["a", "b", "c", "d"];
     let plan = |command: &str| {
         let jobs = ids.map(|id| {
-            project.job(id, [write(id, ""), done()], accepting(json!({"commands": [format!("{command} {id}")]})))
+            project.job(
+                id,
+                [write(id, ""), done()],
+                accepting(json!({"commands": [format!("{command} {id}")]})),
+            )
         });
         project.plan(jobs, json!({"queue": {"branch": "landed"}, "concurrency": 1}))
     };
-    has(&project.json(&["run", &plan("tesst -e")], 3)["message"], "`tesst` is not on PATH");
+    has(
+        &project.json(&["run", &plan("tesst -e")], 3)["message"],
+        "`tesst` is not on PATH",
+    );
     project.run(&["queue", "amend", &plan("test -e")], 0);
     let status = project.json(&["resume"], 0);
-    assert_eq!((&status["proofs"], &status["recovery"]["reviews"]), (&json!({"checked": 4}), &json!(0)));
+    assert_eq!(
+        (&status["proofs"], &status["recovery"]["reviews"]),
+        (&json!({"checked": 4}), &json!(0))
+    );
     for id in ids.iter() {
         assert_eq!(project.provider.calls_to(id).len(), 2);
     }

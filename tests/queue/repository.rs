@@ -7,12 +7,24 @@ use crate::fleet::*;
 /// Runs one job, whose script must succeed, through the queue and its checks.
 #[track_caller]
 fn lands(fleet: &Fleet, script: &str) {
-    let job = fleet.sh("a", &format!("set -ex; {script}; touch \"$PI_JOB_ATTEMPT_DIR/whole\""), json!({}));
+    let job = fleet.sh(
+        "a",
+        &format!("set -ex; {script}; touch \"$PI_JOB_ATTEMPT_DIR/whole\""),
+        json!({}),
+    );
     let status = fleet
-        .start(&["run", &fleet.queued([job], json!({"checks": ["git status"]}), no_fix_rounds()), "--json"])
+        .start(&[
+            "run",
+            &fleet.queued([job], json!({"checks": ["git status"]}), no_fix_rounds()),
+            "--json",
+        ])
         .status(0);
     let attempt = artifact(&status, "attempts/a/attempt-1");
-    assert!(attempt.join("whole").exists(), "{}", fleet.read(attempt.join("stderr.txt")));
+    assert!(
+        attempt.join("whole").exists(),
+        "{}",
+        fleet.read(attempt.join("stderr.txt"))
+    );
 }
 
 /// Replaces the project with a clone of itself.
@@ -21,7 +33,14 @@ fn cloned(fleet: &Fleet, options: &[&str]) {
     let origin = fleet.home.join("origin");
     fs::rename(&fleet.dir, &origin).unwrap();
     fs::create_dir(&fleet.dir).unwrap();
-    fleet.git(&[&["clone", "-q"], options, &[&format!("file://{}", origin.display()), "."]].concat());
+    fleet.git(
+        &[
+            &["clone", "-q"],
+            options,
+            &[&format!("file://{}", origin.display()), "."],
+        ]
+        .concat(),
+    );
 }
 
 fn made_anew(fleet: &Fleet, option: &str) {
@@ -40,7 +59,13 @@ fn nothing_that_a_job_does_with_git_reaches_the_project_even_with_no_sandbox() {
     fleet.git(&["branch", "feature"]);
     fleet.write("notes", "private draft\n");
     fleet.git(&["stash", "-q"]);
-    let refs = || fleet.git(&["for-each-ref"]).lines().filter(|it| !it.contains("/pi-actors")).collect::<String>();
+    let refs = || {
+        fleet
+            .git(&["for-each-ref"])
+            .lines()
+            .filter(|it| !it.contains("/pi-actors"))
+            .collect::<String>()
+    };
     let all = || {
         (
             fleet.checkout(),
@@ -58,10 +83,17 @@ fn nothing_that_a_job_does_with_git_reaches_the_project_even_with_no_sandbox() {
     );
     let jobs = [
         fleet.sh("a", &script, json!({})),
-        fleet.sh("b", "touch b; git add b; git commit -qm b && touch c", json!({"after": ["a"]})),
+        fleet.sh(
+            "b",
+            "touch b; git add b; git commit -qm b && touch c",
+            json!({"after": ["a"]}),
+        ),
     ];
     fleet.run(&["run", &fleet.queued(jobs, json!({}), json!({})), "--no-sandbox"], 0);
-    assert_eq!((fleet.changed(), all()), (["a", "b", "c"].map(String::from).into(), before));
+    assert_eq!(
+        (fleet.changed(), all()),
+        (["a", "b", "c"].map(String::from).into(), before)
+    );
 }
 
 #[test]
@@ -86,7 +118,10 @@ fn no_command_that_a_job_puts_in_its_git_settings_is_run_by_us() {
     let script = r#"echo '* filter=trap' > .gitattributes; touch a; git add -A; git commit -qm a; git stash -q --all; git checkout -qb other HEAD~1; touch b
         for key in filter.trap.clean filter.trap.smudge core.fsmonitor core.alternateRefsCommand; do git config $key "touch ~/notes/ran; cat"; done
         echo '* filter=trap' | tee .gitattributes > .git/info/attributes"#;
-    let jobs = [fleet.sh("a", script, json!({})), fleet.writer("b", json!({"after": ["a"]}))];
+    let jobs = [
+        fleet.sh("a", script, json!({})),
+        fleet.writer("b", json!({"after": ["a"]})),
+    ];
     fleet.run_queue(jobs, json!({}), json!({}), 0);
     assert!(!fleet.notes.join("ran").exists());
 }
@@ -126,7 +161,10 @@ fn filters_line_endings_and_excludes_apply_in_the_job_and_to_what_lands() {
     lands(&fleet, script);
     assert_eq!(fleet.changed(), ["new.rot", "new.txt"]);
     assert_eq!(
-        (fleet.on_branch("new.rot"), fleet.git(&["cat-file", "-s", &format!("{BRANCH}:new.txt")])),
+        (
+            fleet.on_branch("new.rot"),
+            fleet.git(&["cat-file", "-s", &format!("{BRANCH}:new.txt")])
+        ),
         ("arj".into(), "4".into())
     );
 }
@@ -153,7 +191,10 @@ fn a_job_of_a_sparse_clone_has_every_file() {
     fleet.commit("in/a", "");
     fleet.commit("out/b", "");
     fleet.git(&["sparse-checkout", "set", "--sparse-index", "in"]);
-    lands(&fleet, r#"test -e out/b; test -z "$(git status --porcelain)"; echo new > out/b; git commit -qam b"#);
+    lands(
+        &fleet,
+        r#"test -e out/b; test -z "$(git status --porcelain)"; echo new > out/b; git commit -qam b"#,
+    );
     assert_eq!(fleet.changed(), ["out/b"]);
     assert!(!fleet.dir.join("out").exists());
 }
@@ -180,7 +221,11 @@ fn a_shallow_clone_and_a_partial_one_work() {
 
 #[test]
 fn the_users_hooks_run_at_a_jobs_own_commits_wherever_they_lie() {
-    for (folder, setting) in [("project/.git/hooks", false), ("project/.git/own", true), ("shared", true)] {
+    for (folder, setting) in [
+        ("project/.git/hooks", false),
+        ("project/.git/own", true),
+        ("shared", true),
+    ] {
         let fleet = Fleet::new();
         fleet.executable(&format!("{folder}/pre-commit"), "touch hooked");
         if setting {
@@ -197,9 +242,15 @@ fn a_job_can_commit_where_the_user_signs_and_has_no_identity_or_one_for_that_fol
     let at_work = "[includeIf \"gitdir:~/project/\"]\npath = ~/work\n";
     for (settings, author) in [(signs, "pi-actors"), (at_work, "At \"Work\"")] {
         let fleet = Fleet::new();
-        fleet.file("work", "[user]\nname = \"At \\\"Work\\\" Now\"\nemail = work@example.invalid\n");
+        fleet.file(
+            "work",
+            "[user]\nname = \"At \\\"Work\\\" Now\"\nemail = work@example.invalid\n",
+        );
         fleet.file(".gitconfig", settings);
-        lands(&fleet, "git commit -q --allow-empty -m one; git log -1 --format=%an > author");
+        lands(
+            &fleet,
+            "git commit -q --allow-empty -m one; git log -1 --format=%an > author",
+        );
         assert_has(&fleet.on_branch("author"), author);
     }
 }
@@ -230,7 +281,10 @@ fn a_project_whose_path_has_a_colon_and_a_quote_works() {
 fn a_sha_256_repository_works() {
     let fleet = Fleet::new();
     made_anew(&fleet, "--object-format=sha256");
-    lands(&fleet, "git rm -q --cached pi-actors.toml; touch a; git add a; git commit -qm a");
+    lands(
+        &fleet,
+        "git rm -q --cached pi-actors.toml; touch a; git add a; git commit -qm a",
+    );
     assert_eq!(fleet.changed(), ["a", "pi-actors.toml"]);
 }
 
@@ -272,20 +326,29 @@ fn a_branch_named_pi_actors_is_no_obstacle() {
     let fleet = Fleet::new();
     fleet.git(&["branch", "pi-actors"]);
     let status = fleet.run_queue([fleet.writer("a", json!({}))], json!({}), json!({}), 0);
-    assert_eq!((text(&status["branch"]), fleet.git(&["show", "pi-actors-test:a.txt"])), ("pi-actors-test", "1".into()));
+    assert_eq!(
+        (text(&status["branch"]), fleet.git(&["show", "pi-actors-test:a.txt"])),
+        ("pi-actors-test", "1".into())
+    );
 }
 
 #[test]
 fn the_branch_flag_makes_any_plan_a_queue_and_its_reruns_too() {
     let fleet = Fleet::new();
-    let jobs = [fleet.writer("a", json!({})), fleet.sh("b", "[ $TRY = 1 ] || touch b.txt", json!({}))];
+    let jobs = [
+        fleet.writer("a", json!({})),
+        fleet.sh("b", "[ $TRY = 1 ] || touch b.txt", json!({})),
+    ];
     fleet.run(&["run", &fleet.plain(jobs, no_fix_rounds()), "--branch", BRANCH], 1);
     fleet.run(&["rerun", "failed"], 0);
     assert_eq!(
         (fleet.changed(), fleet.git(&["status", "--porcelain"])),
         (vec!["a.txt".into(), "b.txt".into()], String::new())
     );
-    assert_has(&fleet.refusal(&["run", "--prompt", "x", "--branch", "main"]), "checked out");
+    assert_has(
+        &fleet.refusal(&["run", "--prompt", "x", "--branch", "main"]),
+        "checked out",
+    );
     assert_has(&fleet.refusal(&["run", "--prompt", "x", "--branch", "a..b"]), "a..b");
 }
 
@@ -293,8 +356,15 @@ fn the_branch_flag_makes_any_plan_a_queue_and_its_reruns_too() {
 fn a_job_that_an_earlier_version_left_in_a_linked_worktree_goes_on_with_its_work_whole() {
     let fleet = Fleet::new();
     fleet.commit(".gitignore", "*.log\n");
-    let job = fleet.sh("a", "[ $TRY = 1 ] && hold a; git log -1 --format=%s > head.txt", json!({}));
-    let running = fleet.start(&["run", &fleet.queued([job], json!({}), json!({"recovery": {"onCrash": "continue"}}))]);
+    let job = fleet.sh(
+        "a",
+        "[ $TRY = 1 ] && hold a; git log -1 --format=%s > head.txt",
+        json!({}),
+    );
+    let running = fleet.start(&[
+        "run",
+        &fleet.queued([job], json!({}), json!({"recovery": {"onCrash": "continue"}})),
+    ]);
     fleet.until_held("a");
     crash(running);
     fleet.run(&["clean"], 0);
@@ -306,7 +376,9 @@ fn a_job_that_an_earlier_version_left_in_a_linked_worktree_goes_on_with_its_work
         touch forced.log unsaved.txt; git add -f forced.log"
     );
     let mut shell = fleet.program("sh");
-    shell.current_dir(&folder).env("GIT_COMMITTER_EMAIL", "worker@pi-actors.invalid");
+    shell
+        .current_dir(&folder)
+        .env("GIT_COMMITTER_EMAIL", "worker@pi-actors.invalid");
     assert!(shell.args(["-ec", &worker]).status().unwrap().success());
     let mut note: Value = serde_json::from_str(&fleet.read(folder.with_extension("json"))).unwrap();
     note.as_object_mut()

@@ -9,11 +9,26 @@ use crate::fleet::*;
 #[test]
 fn work_lands_and_is_saved_whatever_the_hooks_signing_and_identity() {
     let fleet = Fleet::new();
-    for hook in ["pre-commit", "commit-msg", "post-checkout", "reference-transaction", "post-index-change"] {
-        fleet.executable(&format!("project/.git/hooks/{hook}"), "echo $0 >> ~/notes/hooks; exit 1");
+    for hook in [
+        "pre-commit",
+        "commit-msg",
+        "post-checkout",
+        "reference-transaction",
+        "post-index-change",
+    ] {
+        fleet.executable(
+            &format!("project/.git/hooks/{hook}"),
+            "echo $0 >> ~/notes/hooks; exit 1",
+        );
     }
-    fleet.file(".gitconfig", "[user]\nuseConfigOnly = true\n[commit]\ngpgSign = true\n[gpg]\nprogram = false\n");
-    let jobs = [fleet.writer("good", json!({})), fleet.sh("bad", "echo half > bad.txt; report error No.", json!({}))];
+    fleet.file(
+        ".gitconfig",
+        "[user]\nuseConfigOnly = true\n[commit]\ngpgSign = true\n[gpg]\nprogram = false\n",
+    );
+    let jobs = [
+        fleet.writer("good", json!({})),
+        fleet.sh("bad", "echo half > bad.txt; report error No.", json!({})),
+    ];
     fleet.run_queue(jobs, json!({"checks": ["true"]}), json!({}), 1);
     assert_eq!(fleet.lines("hooks"), [""; 0]);
     assert_eq!(fleet.changed(), ["good.txt"]);
@@ -22,8 +37,11 @@ fn work_lands_and_is_saved_whatever_the_hooks_signing_and_identity() {
 
 /// Starts a queue whose job `a` writes `half.txt` and is held. Its second run finishes from that file.
 fn halfway(fleet: &Fleet, more: Value) -> Running {
-    let job =
-        fleet.sh("a", "if [ $TRY = 1 ]; then echo half > half.txt; hold a; else cp half.txt whole.txt; fi", json!({}));
+    let job = fleet.sh(
+        "a",
+        "if [ $TRY = 1 ]; then echo half > half.txt; hold a; else cp half.txt whole.txt; fi",
+        json!({}),
+    );
     let running = fleet.start(&["run", &fleet.queued([job], json!({}), more)]);
     fleet.until_held("a");
     running
@@ -74,11 +92,18 @@ fn a_crash_quarantines_a_running_job_and_its_worktree_waits_for_a_retry() {
     let fleet = Fleet::new();
     crash(halfway(&fleet, json!({})));
     fleet.run(
-        &["queue", "add", &fleet.file("more.json", json!({"jobs": [fleet.writer("b", json!({}))]}).to_string())],
+        &[
+            "queue",
+            "add",
+            &fleet.file("more.json", json!({"jobs": [fleet.writer("b", json!({}))]}).to_string()),
+        ],
         0,
     );
     let status = fleet.json(&["resume"], 3);
-    assert_eq!((&status["reason"], &job(&status, "a")["status"]), (&json!("quarantined"), &json!("quarantined")));
+    assert_eq!(
+        (&status["reason"], &job(&status, "a")["status"]),
+        (&json!("quarantined"), &json!("quarantined"))
+    );
     assert_eq!(fleet.landed(), ["b"]);
     assert!(!is_held(&fleet));
     fleet.run(&["clean", "--force"], 0);
@@ -125,14 +150,20 @@ fn work_that_a_worker_committed_and_then_left_stays_on_the_jobs_branch() {
     let fleet = Fleet::new();
     let script = "echo work > a.txt; git add -A; git commit -qm work; git checkout -q --detach main; report error No.";
     fleet.run_queue([fleet.sh("a", script, json!({}))], json!({}), json!({}), 1);
-    assert_ne!(fleet.git(&["log", "--oneline", text(&fleet.row("a")["branch"]), "--", "a.txt"]), "");
+    assert_ne!(
+        fleet.git(&["log", "--oneline", text(&fleet.row("a")["branch"]), "--", "a.txt"]),
+        ""
+    );
 }
 
 #[test]
 fn what_an_acceptance_command_wrote_before_a_crash_is_not_the_jobs_work() {
     let fleet = Fleet::new();
     let job = fleet.writer("a", json!({"acceptance": {"commands": ["touch junit.xml; hold a"]}}));
-    let running = fleet.start(&["run", &fleet.queued([job], json!({}), json!({"recovery": {"onCrash": "continue"}}))]);
+    let running = fleet.start(&[
+        "run",
+        &fleet.queued([job], json!({}), json!({"recovery": {"onCrash": "continue"}})),
+    ]);
     fleet.until_held("a");
     crash(running);
     fleet.release("a");

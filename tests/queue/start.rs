@@ -9,7 +9,10 @@ fn the_example_plan_expands() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/queue.toml");
     let plan = fleet.json(&["run", example, "--dry-run"], 0);
     assert_eq!(plan["jobs"].as_array().unwrap().len(), 5);
-    assert_eq!(job(&plan, "billing")["acceptance"]["allowedWritePaths"], json!(["packages/billing/"]));
+    assert_eq!(
+        job(&plan, "billing")["acceptance"]["allowedWritePaths"],
+        json!(["packages/billing/"])
+    );
     assert_eq!(job(&plan, "billing")["acceptance"]["requireChanges"], true);
     assert_has(&plan.to_string(), r#""maxAttempts":2,"maxRepairs":4,"maxRestarts":2"#);
     assert_eq!((fleet.branches(), fleet.worktrees()), (vec!["main".into()], 0));
@@ -21,11 +24,18 @@ fn the_branch_is_made_from_the_base_and_a_later_batch_continues_it() {
     fleet.git(&["tag", "old"]);
     fleet.commit("newer.txt", "");
     for id in ["a", "b"] {
-        let status =
-            fleet.run_queue([fleet.writer(id, json!({}))], json!({"branch": "work", "base": "old"}), json!({}), 0);
+        let status = fleet.run_queue(
+            [fleet.writer(id, json!({}))],
+            json!({"branch": "work", "base": "old"}),
+            json!({}),
+            0,
+        );
         assert_eq!(status["branch"], "work");
     }
-    assert_eq!(fleet.git(&["ls-tree", "--name-only", "work"]), "a.txt\nb.txt\npi-actors.toml");
+    assert_eq!(
+        fleet.git(&["ls-tree", "--name-only", "work"]),
+        "a.txt\nb.txt\npi-actors.toml"
+    );
     assert_eq!(fleet.git(&["rev-list", "--count", "old..work"]), "2");
 }
 
@@ -96,11 +106,18 @@ fn a_queue_that_cannot_work_is_refused_by_the_key_at_fault() {
         (json!({}), json!({"branch": "two words"}), "queue.branch"),
         (json!({}), json!({"copy": ["pi-actors.toml"]}), "queue.copy"),
         (json!({}), json!({"checkBatch": 0}), "checkBatch"),
-        (areas(&["docs/"]), json!({"allowedPaths": ["src/"]}), "queue.allowedPaths"),
+        (
+            areas(&["docs/"]),
+            json!({"allowedPaths": ["src/"]}),
+            "queue.allowedPaths",
+        ),
         (areas(&["../outside/"]), json!({}), "allowedWritePaths"),
         (json!({"cwd": ".."}), json!({}), "inside the repository"),
     ] {
-        assert_has(text(&fleet.run_queue([fleet.writer("a", keys)], queue, json!({}), 2)["error"]["message"]), said);
+        assert_has(
+            text(&fleet.run_queue([fleet.writer("a", keys)], queue, json!({}), 2)["error"]["message"]),
+            said,
+        );
     }
     assert_eq!(fleet.branches(), ["main"]);
     std::fs::remove_dir_all(fleet.dir.join(".git")).unwrap();
@@ -113,7 +130,10 @@ fn a_queue_that_cannot_work_is_refused_by_the_key_at_fault() {
 fn a_build_without_temporal_says_how_to_get_it() {
     let fleet = Fleet::new();
     let plan = fleet.queued([fleet.writer("a", json!({}))], json!({}), json!({}));
-    assert_has(&fleet.refusal(&["run", &plan, "--set", "temporal.address=localhost:7233"]), "--features temporal");
+    assert_has(
+        &fleet.refusal(&["run", &plan, "--set", "temporal.address=localhost:7233"]),
+        "--features temporal",
+    );
     assert_has(&fleet.refusal(&["worker"]), "--features temporal");
     assert_eq!(fleet.starts(), [""; 0]);
 }

@@ -7,7 +7,11 @@ fn a_worktree_is_outside_the_project_and_is_reused_with_its_caches_once_its_job_
     let fleet = Fleet::new();
     fleet.commit(".gitignore", "cache/\n");
     let jobs = [
-        fleet.sh("a", "mkdir cache; touch cache/CACHEDIR.TAG; echo warm > cache/build; echo a > a.txt", json!({})),
+        fleet.sh(
+            "a",
+            "mkdir cache; touch cache/CACHEDIR.TAG; echo warm > cache/build; echo a > a.txt",
+            json!({}),
+        ),
         fleet.sh("b", "cat cache/build a.txt > b.txt", json!({"after": ["a"]})),
     ];
     let status = fleet.run_queue(jobs, json!({}), json!({}), 0);
@@ -34,15 +38,22 @@ fn copied_files_and_the_output_of_setup_and_checks_never_reach_a_commit() {
     let contract = json!({"acceptance": {"allowedWritePaths": ["a.txt"], "commands": ["touch junit.xml"]}});
     fleet.run_queue([fleet.sh("a", script, contract)], queue, json!({}), 0);
     assert_eq!(fleet.on_branch("a.txt"), "3");
-    assert_eq!(fleet.git(&["log", "--all", "--not", "main", "--format=", "--name-only"]), "a.txt");
+    assert_eq!(
+        fleet.git(&["log", "--all", "--not", "main", "--format=", "--name-only"]),
+        "a.txt"
+    );
     assert_eq!(fleet.read(".env"), "secret\n");
 }
 
 #[test]
 fn the_output_of_setup_does_not_pass_for_a_change() {
     let fleet = Fleet::new();
-    let status =
-        fleet.run_queue([fleet.sh("a", "true", json!({}))], json!({"setup": ["touch built"]}), no_fix_rounds(), 1);
+    let status = fleet.run_queue(
+        [fleet.sh("a", "true", json!({}))],
+        json!({"setup": ["touch built"]}),
+        no_fix_rounds(),
+        1,
+    );
     assert_eq!(job(&status, "a")["failureKind"], "acceptance_failed");
     assert!(fleet.landed().is_empty());
 }
@@ -60,15 +71,29 @@ fn a_fix_round_can_deliver_a_file_that_an_acceptance_command_also_writes() {
     let fleet = Fleet::new();
     let contract = json!({"acceptance": {"commands": ["echo generated > lock.txt"]}});
     let job = fleet.sh("a", "touch a.txt; [ $TRY = 1 ] || echo generated > lock.txt", contract);
-    fleet.run_queue([job], json!({"checks": ["test ! -e a.txt || test -e lock.txt"]}), json!({}), 0);
+    fleet.run_queue(
+        [job],
+        json!({"checks": ["test ! -e a.txt || test -e lock.txt"]}),
+        json!({}),
+        0,
+    );
     assert_eq!(fleet.changed(), ["a.txt", "lock.txt"]);
 }
 
 const USES_OF_GIT: [(&str, &str); 6] = [
-    ("commits", "git add -A; git commit -qm one; git commit -q --allow-empty -m two"),
+    (
+        "commits",
+        "git add -A; git commit -qm one; git commit -q --allow-empty -m two",
+    ),
     ("resets", "git add -A; git commit -qm one; git reset -q --soft HEAD~2"),
-    ("switches", "git checkout -qb mine-$PI_JOB_ID; git add -A; git commit -qm one"),
-    ("hides", "git add -A; git ls-files -z | xargs -0 git update-index --assume-unchanged"),
+    (
+        "switches",
+        "git checkout -qb mine-$PI_JOB_ID; git add -A; git commit -qm one",
+    ),
+    (
+        "hides",
+        "git add -A; git ls-files -z | xargs -0 git update-index --assume-unchanged",
+    ),
     ("removes", "rm .git"),
     ("inits", "rm .git; git init -q"),
 ];
@@ -104,7 +129,11 @@ fn a_write_outside_a_jobs_areas_is_caught_whatever_its_worker_did_with_git() {
 #[test]
 fn a_worker_that_commits_on_the_integration_branch_does_not_get_past_the_checks() {
     let fleet = Fleet::new();
-    let job = fleet.sh("a", &format!("git checkout -q {BRANCH}; touch bad; git add -A; git commit -qm bad"), json!({}));
+    let job = fleet.sh(
+        "a",
+        &format!("git checkout -q {BRANCH}; touch bad; git add -A; git commit -qm bad"),
+        json!({}),
+    );
     fleet.run_queue([job], json!({"checks": ["test ! -e bad"]}), no_fix_rounds(), 1);
     assert_eq!(fleet.changed(), [""; 0]);
 }
@@ -134,8 +163,14 @@ fn a_project_in_a_subfolder_has_its_paths_and_commands_start_there() {
         fleet.sh("below", "touch below.txt", json!({"cwd": "src"})),
         fleet.sh("above", "touch ../above.txt", json!({})),
     ];
-    fleet.run(&["-C", "apps/my web", "run", &fleet.queued(jobs, queue, no_fix_rounds())], 1);
-    assert_eq!(fleet.changed(), ["apps/my web/src/below.txt", "apps/my web/src/top.txt"]);
+    fleet.run(
+        &["-C", "apps/my web", "run", &fleet.queued(jobs, queue, no_fix_rounds())],
+        1,
+    );
+    assert_eq!(
+        fleet.changed(),
+        ["apps/my web/src/below.txt", "apps/my web/src/top.txt"]
+    );
 }
 
 #[test]
@@ -149,14 +184,25 @@ fn odd_names_modes_links_and_deletions_land_as_they_are() {
         export GIT_INDEX_FILE=$HOME/notes/index; git add -A; git write-tree > ~/notes/tree"#;
     fleet.run_queue([fleet.sh("odd.lock", script, json!({}))], json!({}), no_fix_rounds(), 0);
     assert_eq!(fleet.changed().len(), 13);
-    assert_eq!([fleet.git(&["rev-parse", &format!("{BRANCH}^{{tree}}")])], fleet.lines("tree")[..]);
+    assert_eq!(
+        [fleet.git(&["rev-parse", &format!("{BRANCH}^{{tree}}")])],
+        fleet.lines("tree")[..]
+    );
 }
 
 #[test]
 fn a_repository_with_a_submodule_that_git_recurses_into_can_be_queued() {
     let fleet = Fleet::new();
     fleet.git(&["clone", "-q", ".", "../library"]);
-    fleet.git(&["-c", "protocol.file.allow=always", "submodule", "add", "-q", "../library", "library"]);
+    fleet.git(&[
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "-q",
+        "../library",
+        "library",
+    ]);
     fleet.git(&["commit", "-qm", "Add the library"]);
     fleet.git(&["config", "submodule.recurse", "true"]);
     let before = fleet.checkout();
@@ -202,7 +248,11 @@ fn checking_holds_no_coding_slot_and_a_dependent_waits_for_the_landing() {
         fleet.writer("b", json!({"acceptance": {"commands": ["hold acceptance"]}})),
         fleet.sh("c", "hold c; touch c.txt", json!({})),
     ];
-    let plan = fleet.queued(jobs, json!({"checks": ["test ! -e a.txt || hold suite"]}), json!({"concurrency": 1}));
+    let plan = fleet.queued(
+        jobs,
+        json!({"checks": ["test ! -e a.txt || hold suite"]}),
+        json!({"concurrency": 1}),
+    );
     let running = fleet.start(&["run", &plan]);
     let holds = ["suite", "acceptance", "c"];
     for name in holds.iter() {
@@ -220,7 +270,12 @@ fn checking_holds_no_coding_slot_and_a_dependent_waits_for_the_landing() {
 fn a_check_job_passes_with_no_change_and_no_commit() {
     let fleet = Fleet::new();
     let check = json!({"kind": "check", "after": ["a"], "acceptance": {"commands": ["test -e a.txt"]}});
-    let status = fleet.run_queue([fleet.writer("a", json!({})), fleet.sh("v", "true", check)], json!({}), json!({}), 0);
+    let status = fleet.run_queue(
+        [fleet.writer("a", json!({})), fleet.sh("v", "true", check)],
+        json!({}),
+        json!({}),
+        0,
+    );
     assert_eq!(job(&status, "v")["commit"], Value::Null);
     assert_eq!(fleet.landed(), ["a"]);
 }
@@ -230,7 +285,12 @@ fn the_output_of_setup_stays_out_even_if_the_job_rewrites_the_ignore_file() {
     let fleet = Fleet::new();
     fleet.commit(".gitignore", "modules/\n");
     let job = fleet.sh("a", "echo '*.log' > .gitignore", json!({}));
-    fleet.run_queue([job], json!({"setup": ["mkdir -p modules; touch modules/library"]}), json!({}), 0);
+    fleet.run_queue(
+        [job],
+        json!({"setup": ["mkdir -p modules; touch modules/library"]}),
+        json!({}),
+        0,
+    );
     assert_eq!(fleet.changed(), [".gitignore"]);
 }
 
@@ -239,8 +299,10 @@ fn a_worktree_folder_inside_the_project_leaves_its_checkout_clean() {
     let fleet = Fleet::new();
     let before = fleet.checkout();
     let job = fleet.sh("a", "rm .git; touch a.txt; hold a", json!({}));
-    let running =
-        fleet.start(&["run", &fleet.queued([job], json!({"worktreeDir": "trees", "checks": ["true"]}), json!({}))]);
+    let running = fleet.start(&[
+        "run",
+        &fleet.queued([job], json!({"worktreeDir": "trees", "checks": ["true"]}), json!({})),
+    ]);
     fleet.until_held("a");
     assert!(fleet.worktree("a").starts_with(fleet.dir.join("trees")));
     assert_eq!(fleet.checkout(), before);
@@ -253,10 +315,17 @@ fn a_worktree_folder_inside_the_project_leaves_its_checkout_clean() {
 fn a_queue_started_from_a_git_hook_leaves_the_users_index_and_branch_alone() {
     let fleet = Fleet::new();
     let before = fleet.checkout();
-    let plan =
-        fleet.queued([fleet.sh("a", "touch a.txt; git add -A; git commit -qm mine", json!({}))], json!({}), json!({}));
+    let plan = fleet.queued(
+        [fleet.sh("a", "touch a.txt; git add -A; git commit -qm mine", json!({}))],
+        json!({}),
+        json!({}),
+    );
     let git = fleet.dir.join(".git");
-    let run = fleet.command(&["run", &plan]).env("GIT_DIR", &git).env("GIT_INDEX_FILE", git.join("index")).output();
+    let run = fleet
+        .command(&["run", &plan])
+        .env("GIT_DIR", &git)
+        .env("GIT_INDEX_FILE", git.join("index"))
+        .output();
     assert_eq!(fleet.checkout(), before);
     assert!(run.unwrap().status.success());
     assert_eq!(fleet.changed(), ["a.txt"]);

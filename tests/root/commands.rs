@@ -62,7 +62,10 @@ fn jobs_settings_changes_the_guidance_at_once_and_keeps_other_keys() {
     pi.send(json!({"type": "extension_ui_response", "id": form["id"], "value": " a.ts \n\nb.ts"}));
     pi.choose(None);
     let saved: Value = serde_json::from_str(&project.read(".pi/jobs-settings.json")).unwrap();
-    assert_eq!(saved, json!({"theirs": 1, "waveGuidance": false, "workerExtensions": {"include": ["a.ts", "b.ts"]}}));
+    assert_eq!(
+        saved,
+        json!({"theirs": 1, "waveGuidance": false, "workerExtensions": {"include": ["a.ts", "b.ts"]}})
+    );
     let request = pi.next_request();
     lacks(&request, "waves of 4 to 6");
     has(&request, "Prefer job, jobs and jobs_plan");

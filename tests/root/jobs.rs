@@ -8,11 +8,19 @@ use crate::{pi::Pi, support::*};
 fn a_job_runs_on_the_roots_model_streams_its_activity_and_returns_its_artifacts() {
     let project = Project::new();
     project.write("pi-actors.toml", "");
-    project
-        .provider
-        .in_order("a", vec![bash(&gate("a")), write("a.txt", "x"), report("completed", "Wrote \u{1b}[2J it.")]);
+    project.provider.in_order(
+        "a",
+        vec![
+            bash(&gate("a")),
+            write("a.txt", "x"),
+            report("completed", "Wrote \u{1b}[2J it."),
+        ],
+    );
     let mut pi = Pi::start(&project);
-    pi.begin("job", json!({"name": "one", "prompt": cue("a"), "acceptance": {"requiredPaths": ["a.txt"]}}));
+    pi.begin(
+        "job",
+        json!({"name": "one", "prompt": cue("a"), "acceptance": {"requiredPaths": ["a.txt"]}}),
+    );
     pi.next(&["tool_execution_update", "running: bash"]);
     project.open("a");
     let (text, details) = pi.result();
@@ -29,7 +37,9 @@ fn a_job_runs_on_the_roots_model_streams_its_activity_and_returns_its_artifacts(
 fn a_matrix_reports_failures_first_with_its_synthesis_and_can_be_run_again() {
     let project = Project::new();
     project.provider.in_order("a", vec![write("a.txt", "x"), done()]);
-    project.provider.in_order("b", vec![done(), done(), write("b.txt", "x"), done()]);
+    project
+        .provider
+        .in_order("b", vec![done(), done(), write("b.txt", "x"), done()]);
     let mut pi = Pi::start(&project);
     let plan = json!({
         "matrix": [{"id": "a"}, {"id": "b"}], "promptTemplate": cue("{{id}}"), "synthesis": {"instructions": "Compare."},
@@ -51,9 +61,26 @@ fn a_matrix_reports_failures_first_with_its_synthesis_and_can_be_run_again() {
 fn a_refusal_reaches_the_model_and_starts_nothing() {
     let project = Project::new();
     let mut pi = Pi::start(&project);
-    has(pi.call("jobs", json!({"jobs": [{"prompt": "x"}], "worker": {"command": ["sh"]}})).0, "not `worker`");
-    has(pi.call("jobs_plan", json!({"promptTemplate": "{{typo}}", "matrix": [{"id": "a"}]})).0, "typo");
-    has(pi.call("job", json!({"prompt": "Spawn 6 workers to read it all."})).0, "jobs_plan");
+    has(
+        pi.call(
+            "jobs",
+            json!({"jobs": [{"prompt": "x"}], "worker": {"command": ["sh"]}}),
+        )
+        .0,
+        "not `worker`",
+    );
+    has(
+        pi.call(
+            "jobs_plan",
+            json!({"promptTemplate": "{{typo}}", "matrix": [{"id": "a"}]}),
+        )
+        .0,
+        "typo",
+    );
+    has(
+        pi.call("job", json!({"prompt": "Spawn 6 workers to read it all."})).0,
+        "jobs_plan",
+    );
     project.run(&["status"], 2);
 }
 
@@ -62,11 +89,17 @@ fn esc_cancels_running_and_waiting_jobs() {
     let project = Project::new();
     project.provider.in_order("a", vec![bash(&gate("a"))]);
     let mut pi = Pi::start(&project);
-    pi.begin("jobs", json!({"concurrency": 1, "jobs": [{"prompt": cue("a")}, {"prompt": cue("a")}]}));
+    pi.begin(
+        "jobs",
+        json!({"concurrency": 1, "jobs": [{"prompt": cue("a")}, {"prompt": cue("a")}]}),
+    );
     project.until_at("a");
     pi.send(json!({"type": "abort"}));
     pi.next(&["was cancelled"]);
-    outcomes(&project.json(&["wait"], 1), &[("t001", "aborted", 1), ("t002", "aborted", 0)]);
+    outcomes(
+        &project.json(&["wait"], 1),
+        &[("t001", "aborted", 1), ("t002", "aborted", 0)],
+    );
     assert_eq!(pi.wakes(), 0);
     pi.quit();
     project.until_nothing_runs();
@@ -75,7 +108,9 @@ fn esc_cancels_running_and_waiting_jobs() {
 #[test]
 fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns() {
     let project = Project::new();
-    project.provider.in_order("a", vec![bash(&gate("a")), report("completed", "All alone.")]);
+    project
+        .provider
+        .in_order("a", vec![bash(&gate("a")), report("completed", "All alone.")]);
     let mut pi = Pi::start(&project);
     pi.begin("job", json!({"prompt": cue("a")}));
     project.until_at("a");
@@ -87,7 +122,10 @@ fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns
     has(pi.wake(), "success (claimed: nothing checked its work): All alone.");
     pi.quit();
     let mut pi = Pi::start(&project);
-    pi.call("exec_command", json!({"cmd": gate("b"), "yield_time_ms": 0, "on_exit": "wake"}));
+    pi.call(
+        "exec_command",
+        json!({"cmd": gate("b"), "yield_time_ms": 0, "on_exit": "wake"}),
+    );
     project.open("b");
     lacks(pi.wake(), "All alone.");
     assert_eq!(pi.wakes(), 2);
@@ -97,11 +135,19 @@ fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns
 fn the_chat_can_undo_a_plain_job_and_run_one_on_a_branch() {
     let project = Project::new();
     project.write("draft", "mine");
-    project.provider.by_turn("a", vec![bash("rm -f draft; touch a"), done()]);
+    project
+        .provider
+        .by_turn("a", vec![bash("rm -f draft; touch a"), done()]);
     let mut pi = Pi::start(&project);
-    has(pi.call("job", json!({"prompt": cue("a")})).0, "which `undo` puts back: draft");
+    has(
+        pi.call("job", json!({"prompt": cue("a")})).0,
+        "which `undo` puts back: draft",
+    );
     has(pi.notice("/queue undo", "Restored draft"), "Removed a");
-    has(pi.call("job", json!({"prompt": cue("a"), "branch": "work"})).0, "lands on the branch work");
+    has(
+        pi.call("job", json!({"prompt": cue("a"), "branch": "work"})).0,
+        "lands on the branch work",
+    );
     assert_eq!(project.git(&["diff", "--name-only", "main", "work"]), "a");
     assert_eq!(project.git(&["status", "--porcelain"]), "?? draft");
 }

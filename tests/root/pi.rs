@@ -25,17 +25,36 @@ impl<'a> Pi<'a> {
     pub(crate) fn start(project: &'a Project) -> Self {
         project.run(&["extension", "install"], 0);
         let mut command = project.program("pi");
-        command.args(["--mode", "rpc", "--no-approve", "--model", "scripted/worker", "--session"]);
-        let mut child =
-            command.arg(project.home.join("chat.jsonl")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        command.args([
+            "--mode",
+            "rpc",
+            "--no-approve",
+            "--model",
+            "scripted/worker",
+            "--session",
+        ]);
+        let mut child = command
+            .arg(project.home.join("chat.jsonl"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (stdout, records, replies) = (child.stdout.take().unwrap(), Arc::default(), Arc::default());
-        let pi = Self { project, child, records, cursor: 0, replies };
+        let pi = Self {
+            project,
+            child,
+            records,
+            cursor: 0,
+            replies,
+        };
         let (records, replies) = (Arc::clone(&pi.records), Arc::clone(&pi.replies));
         let lines = BufReader::new(stdout).lines().map_while(Result::ok);
         std::thread::spawn(move || {
             lines.for_each(|line| records.lock().unwrap().push(serde_json::from_str(&line).unwrap()))
         });
-        project.provider.script("root", move |_| replies.lock().unwrap().pop_front().unwrap_or_else(done));
+        project.provider.script("root", move |_| {
+            replies.lock().unwrap().pop_front().unwrap_or_else(done)
+        });
         pi
     }
 
@@ -79,7 +98,10 @@ impl<'a> Pi<'a> {
     pub(crate) fn result(&mut self) -> (String, Value) {
         let result = self.next(&[r#""type":"tool_execution_end""#])["result"].take();
         self.next(&[r#""type":"agent_settled""#]);
-        (result["content"][0]["text"].as_str().unwrap().to_owned(), result["details"].clone())
+        (
+            result["content"][0]["text"].as_str().unwrap().to_owned(),
+            result["details"].clone(),
+        )
     }
 
     #[track_caller]
@@ -98,21 +120,33 @@ impl<'a> Pi<'a> {
 
     /// How many wakes the session holds.
     pub(crate) fn wakes(&self) -> usize {
-        self.project.read(self.project.home.join("chat.jsonl")).matches("wakeIds").count()
+        self.project
+            .read(self.project.home.join("chat.jsonl"))
+            .matches("wakeIds")
+            .count()
     }
 
     /// Types a command, and returns its notice.
     #[track_caller]
     pub(crate) fn notice(&mut self, command: &str, part: &str) -> String {
         self.type_in(command);
-        self.next(&[r#""method":"notify""#, part])["message"].as_str().unwrap().to_owned()
+        self.next(&[r#""method":"notify""#, part])["message"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Takes the next menu's first entry that holds `part`, or leaves the menu. Returns the menu.
     #[track_caller]
     pub(crate) fn choose(&mut self, part: Option<&str>) -> Value {
         let menu = self.next(&[r#""method":"select""#]);
-        let entry = |part| menu["options"].as_array().unwrap().iter().find(|entry| entry.to_string().contains(part));
+        let entry = |part| {
+            menu["options"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|entry| entry.to_string().contains(part))
+        };
         let value = part.map(|part| entry(part).unwrap_or_else(|| panic!("no {part} in {menu}")));
         self.send(
             json!({"type": "extension_ui_response", "id": menu["id"], "value": value, "cancelled": part.is_none()}),

@@ -27,10 +27,18 @@ fn a_queue_wakes_the_chat_for_a_question_and_at_its_end_and_the_chat_can_manage_
     let project = Project::new();
     let asks = project.job(
         "a",
-        [bash(&gate("a")), report("blocked", "Which colour?"), write("a.txt", "x"), done()],
+        [
+            bash(&gate("a")),
+            report("blocked", "Which colour?"),
+            write("a.txt", "x"),
+            done(),
+        ],
         json!({}),
     );
-    let plan = project.plan([asks], json!({"queue": {"branch": "work"}, "manager": {"enabled": false}}));
+    let plan = project.plan(
+        [asks],
+        json!({"queue": {"branch": "work"}, "manager": {"enabled": false}}),
+    );
     let mut pi = Pi::start(&project);
     has(hand_over(&mut pi, &plan, true, || ()), "has started");
     project.open("a");
@@ -44,8 +52,22 @@ fn a_queue_wakes_the_chat_for_a_question_and_at_its_end_and_the_chat_can_manage_
     pi.type_in("/task manage");
     pi.next(&["message_end", "Group failures"]);
     project.provider.in_order("b", vec![bash(&gate("b")), done()]);
-    has(pi.call("queue_control", json!({"action": "add", "jobs": [{"prompt": "x", "worker": {}}]})).0, "not `worker`");
-    has(pi.call("queue_control", json!({"action": "add", "jobs": [{"id": "b", "prompt": cue("b")}]})).0, "applied");
+    has(
+        pi.call(
+            "queue_control",
+            json!({"action": "add", "jobs": [{"prompt": "x", "worker": {}}]}),
+        )
+        .0,
+        "not `worker`",
+    );
+    has(
+        pi.call(
+            "queue_control",
+            json!({"action": "add", "jobs": [{"id": "b", "prompt": cue("b")}]}),
+        )
+        .0,
+        "applied",
+    );
     project.open("b");
     has(pi.wake(), "b error acceptance_failed");
     has(pi.call("queue_overview", json!({})).0, "1 failed alike (b)");

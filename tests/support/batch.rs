@@ -24,7 +24,11 @@ pub fn lacks(text: impl ToString, part: &str) {
 pub fn outcomes(status: &Value, expected: &[(&str, &str, u32)]) {
     let differs = |(id, outcome, attempts): &(&str, &str, u32)| {
         let row = job(status, id);
-        let found = if row["status"] == "error" { &row["failureKind"] } else { &row["status"] };
+        let found = if row["status"] == "error" {
+            &row["failureKind"]
+        } else {
+            &row["status"]
+        };
         (found != outcome || row["attempts"] != *attempts).then(|| format!("{id}: not {outcome} in {attempts}: {row}"))
     };
     let wrong: Vec<_> = expected.iter().filter_map(differs).collect();
@@ -34,13 +38,21 @@ pub fn outcomes(status: &Value, expected: &[(&str, &str, u32)]) {
 /// One field of each entry of a list, as text.
 #[track_caller]
 pub fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a str> {
-    rows.as_array().unwrap().iter().map(|row| row[key].as_str().unwrap()).collect()
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row[key].as_str().unwrap())
+        .collect()
 }
 
 /// One table laid over another.
 pub fn merged(mut base: Value, more: Value) -> Value {
     for (key, value) in more.as_object().cloned().unwrap_or_default() {
-        base[&key] = if base[&key].is_object() { merged(base[&key].take(), value) } else { value };
+        base[&key] = if base[&key].is_object() {
+            merged(base[&key].take(), value)
+        } else {
+            value
+        };
     }
     base
 }
@@ -78,7 +90,10 @@ pub fn events(status: &Value) -> Vec<Value> {
 
 #[track_caller]
 pub fn events_of(status: &Value, kind: &str) -> Vec<Value> {
-    events(status).into_iter().filter(|event| event["type"] == kind).collect()
+    events(status)
+        .into_iter()
+        .filter(|event| event["type"] == kind)
+        .collect()
 }
 
 /// The most attempts that were ever under way at once.
@@ -120,7 +135,9 @@ impl Project {
     /// Waits until a command has reached its [`gate`].
     #[track_caller]
     pub fn until_at(&self, gate: &str) {
-        until(&format!("a command reached {gate}"), || self.notes.join(format!("at-{gate}")).exists());
+        until(&format!("a command reached {gate}"), || {
+            self.notes.join(format!("at-{gate}")).exists()
+        });
     }
 
     pub fn open(&self, gate: &str) {
@@ -138,7 +155,10 @@ impl Project {
         let source = format!(
             "export default async function (pi) {{\nconst job = process.env.PI_JOB_ID;\nif (!job) return;\n{body}\n}}"
         );
-        self.configure(&format!("[workerExtensions]\ninclude = [{:?}]", self.file("extension.ts", source)));
+        self.configure(&format!(
+            "[workerExtensions]\ninclude = [{:?}]",
+            self.file("extension.ts", source)
+        ));
     }
 
     /// The transcript of the latest call to a script.

@@ -34,16 +34,24 @@ impl Metered {
         let cost = json!({"input": input, "cacheRead": read, "cacheWrite": written, "output": OUTPUT_PRICE});
         let models = ["worker", "manager"].map(|id| json!({"id": id, "cost": cost}));
         let provider = json!({"providers": {"scripted": {"api": "anthropic-messages", "models": models}}});
-        project.file("agent/models.json", merged(project.provider.models(), provider).to_string());
-        Self(Arc::new(Mutex::new(Meter { bucket: limit.map(|(size, level)| (size, level, None)), ..Meter::default() })))
+        project.file(
+            "agent/models.json",
+            merged(project.provider.models(), provider).to_string(),
+        );
+        Self(Arc::new(Mutex::new(Meter {
+            bucket: limit.map(|(size, level)| (size, level, None)),
+            ..Meter::default()
+        })))
     }
 
     /// One reply for each turn.
     pub fn script(&self, project: &Project, name: &str, replies: Vec<Reply>) {
         let meter = self.clone();
-        project
-            .provider
-            .script(name, move |call| meter.meter().answer(call, replies[call.turn().min(replies.len() - 1)].clone()));
+        project.provider.script(name, move |call| {
+            meter
+                .meter()
+                .answer(call, replies[call.turn().min(replies.len() - 1)].clone())
+        });
     }
 
     pub fn meter(&self) -> std::sync::MutexGuard<'_, Meter> {
@@ -58,10 +66,16 @@ impl Meter {
         if marked.len() > 4 {
             return http_error(400, "too many blocks with cache_control");
         }
-        let in_reach = marked.iter().flat_map(|block| &prefixes[block.saturating_sub(20)..=*block]);
+        let in_reach = marked
+            .iter()
+            .flat_map(|block| &prefixes[block.saturating_sub(20)..=*block]);
         let hits = in_reach.filter(|(digest, ..)| self.readable_from.get(digest).is_some_and(|from| *from <= call.at));
         let read = hits.map(|(_, size, _)| *size).max().unwrap_or(0);
-        let stored: Vec<_> = marked.iter().map(|block| prefixes[*block]).filter(|(_, size, _)| *size >= 1024).collect();
+        let stored: Vec<_> = marked
+            .iter()
+            .map(|block| prefixes[*block])
+            .filter(|(_, size, _)| *size >= 1024)
+            .collect();
         let written = stored.last().map_or(0, |(_, size, _)| size.saturating_sub(read));
         let input = [prefixes.last().unwrap().1 - read - written, read, written];
         let counts = (input[0] + written) as f64;
@@ -76,28 +90,49 @@ impl Meter {
                 *level -= counts;
             }
             reply = reply.header("anthropic-ratelimit-input-tokens-limit", *size);
-            reply = reply.header("anthropic-ratelimit-input-tokens-remaining", (*level / 1000.0).round() * 1000.0);
+            reply = reply.header(
+                "anthropic-ratelimit-input-tokens-remaining",
+                (*level / 1000.0).round() * 1000.0,
+            );
         }
         if reply.error.is_some() {
             self.rejected += 1;
             return reply;
         }
         for (digest, ..) in stored.iter() {
-            _ = self.readable_from.entry(*digest).or_insert(call.at + reply.delay_to_begin)
+            _ = self
+                .readable_from
+                .entry(*digest)
+                .or_insert(call.at + reply.delay_to_begin)
         }
-        self.bill += (input.iter().zip(PRICES).map(|(tokens, price)| *tokens as f64 * price).sum::<f64>()
+        self.bill += (input
+            .iter()
+            .zip(PRICES)
+            .map(|(tokens, price)| *tokens as f64 * price)
+            .sum::<f64>()
             + 10.0 * OUTPUT_PRICE)
             / 1e6;
         self.counted += counts;
-        Reply { cached_input: Some(input), ..reply }
+        Reply {
+            cached_input: Some(input),
+            ..reply
+        }
     }
 }
 
 /// For each block, the digest and the tokens of the prompt up to its end, and whether it has a mark.
 fn prefixes(body: &Value) -> Vec<(u64, u64, bool)> {
-    let blocks =
-        |content: &Value| content.as_array().cloned().unwrap_or_else(|| vec![json!({"type": "text", "text": content})]);
-    let contents = body["messages"].as_array().unwrap().iter().map(|message| &message["content"]);
+    let blocks = |content: &Value| {
+        content
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![json!({"type": "text", "text": content})])
+    };
+    let contents = body["messages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|message| &message["content"]);
     let (mut digest, mut size) = (DefaultHasher::new(), 0);
     let prefix = |mut block: Value| {
         let is_marked = block.as_object_mut().unwrap().shift_remove("cache_control").is_some();
@@ -105,10 +140,17 @@ fn prefixes(body: &Value) -> Vec<(u64, u64, bool)> {
         size += block.to_string().len() as u64 / 4;
         (digest.finish(), size, is_marked)
     };
-    [&body["tools"], &body["system"]].into_iter().chain(contents).flat_map(blocks).map(prefix).collect()
+    [&body["tools"], &body["system"]]
+        .into_iter()
+        .chain(contents)
+        .flat_map(blocks)
+        .map(prefix)
+        .collect()
 }
 
 /// Text of about this many tokens.
 pub fn prose(topic: &str, tokens: usize) -> String {
-    (0..tokens / 10).map(|number| format!("Point {number:04} on the {topic} is to be kept.\n")).collect()
+    (0..tokens / 10)
+        .map(|number| format!("Point {number:04} on the {topic} is to be kept.\n"))
+        .collect()
 }

@@ -36,7 +36,12 @@ pub fn pi_path() -> OsString {
     static PATH: LazyLock<OsString> = LazyLock::new(|| {
         let installed = (!pi_actors::pi_is_usable())
             .then(|| pi_actors::install_pi(|folder| eprintln!("installing pi into {}", folder.display())).unwrap());
-        env::join_paths(installed.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap()
+        env::join_paths(
+            installed
+                .into_iter()
+                .chain(env::split_paths(&env::var_os("PATH").unwrap())),
+        )
+        .unwrap()
     });
     PATH.clone()
 }
@@ -64,7 +69,11 @@ fn create_home() -> tempfile::TempDir {
     }
     let mut number = 0;
     loop {
-        match tempfile::Builder::new().prefix(&format!("pi-actors-test-{number}")).rand_bytes(0).tempdir() {
+        match tempfile::Builder::new()
+            .prefix(&format!("pi-actors-test-{number}"))
+            .rand_bytes(0)
+            .tempdir()
+        {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
             created => return created.unwrap(),
         }
@@ -76,10 +85,13 @@ pub fn has_namespaces() -> bool {
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
         let home = tempfile::tempdir().unwrap();
         fs::create_dir_all(home.path().join("project/.git")).unwrap();
-        let settings =
-            pi_actors::Settings::new(home.path().join("project")).unwrap().with_environment([("HOME", home.path())]);
+        let settings = pi_actors::Settings::new(home.path().join("project"))
+            .unwrap()
+            .with_environment([("HOME", home.path())]);
         // On a thread of its own, since the caller may be async.
-        let finding = std::thread::spawn(|| Client::new(settings).sandbox().wait()).join().unwrap();
+        let finding = std::thread::spawn(|| Client::new(settings).sandbox().wait())
+            .join()
+            .unwrap();
         finding.unwrap().detail.starts_with("namespaces")
     });
     *FOUND
@@ -170,7 +182,8 @@ impl Project {
     /// Removes every sandbox setting, so that jobs cannot write notes, and are confined on a machine without namespaces
     /// too. The preflight is the real one, since it has a sandbox of its own.
     pub fn with_default_sandbox(mut self) -> Self {
-        self.env.retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
+        self.env
+            .retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
         self.with_real_preflight()
     }
 
@@ -194,8 +207,16 @@ impl Project {
 
     /// For the library, with the sandbox that the binary gets from its environment.
     pub fn settings(&self) -> pi_actors::Settings {
-        let sandbox = if has_namespaces() { "sandbox.write = ['~/notes']" } else { "sandbox.enabled = false" };
-        pi_actors::Settings::new(&self.dir).unwrap().with_environment(self.env.clone()).with_toml(sandbox).unwrap()
+        let sandbox = if has_namespaces() {
+            "sandbox.write = ['~/notes']"
+        } else {
+            "sandbox.enabled = false"
+        };
+        pi_actors::Settings::new(&self.dir)
+            .unwrap()
+            .with_environment(self.env.clone())
+            .with_toml(sandbox)
+            .unwrap()
     }
 
     /// Writes a file outside the checkout, and returns its path.
@@ -222,7 +243,11 @@ impl Project {
     #[track_caller]
     pub fn git(&self, arguments: &[&str]) -> String {
         let output = self.program("git").args(arguments).output().unwrap();
-        assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "git {arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).trim().to_owned()
     }
 
@@ -234,13 +259,20 @@ impl Project {
 
     /// Writes a plan file, and returns its path. `more` is a table of further keys.
     pub fn plan(&self, jobs: impl Into<Vec<Value>>, more: Value) -> String {
-        self.file("plan.json", with(json!({"batchName": "test", "jobs": jobs.into()}), more).to_string())
+        self.file(
+            "plan.json",
+            with(json!({"batchName": "test", "jobs": jobs.into()}), more).to_string(),
+        )
     }
 
     /// Any program, in the checkout and with the project's environment.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.dir).env_clear().envs(&self.env).stdin(Stdio::null());
+        command
+            .current_dir(&self.dir)
+            .env_clear()
+            .envs(&self.env)
+            .stdin(Stdio::null());
         command
     }
 
@@ -252,8 +284,10 @@ impl Project {
         unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
         if !self.refused.is_empty() {
             let calls = self.refused.iter().map(|call| (*call, Vec::new())).collect();
-            let (refusal, machine) =
-                (SeccompAction::Errno(nix::libc::EPERM as u32), env::consts::ARCH.try_into().unwrap());
+            let (refusal, machine) = (
+                SeccompAction::Errno(nix::libc::EPERM as u32),
+                env::consts::ARCH.try_into().unwrap(),
+            );
             let filter =
                 BpfProgram::try_from(SeccompFilter::new(calls, SeccompAction::Allow, refusal, machine).unwrap())
                     .unwrap();
@@ -272,8 +306,12 @@ impl Project {
     pub fn start_program(&self, mut command: Command) -> Running {
         let file = || tempfile::NamedTempFile::new_in(&self.home).unwrap();
         let (stdout, stderr) = (file(), file());
-        let child =
-            command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).process_group(0).spawn().unwrap();
+        let child = command
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .process_group(0)
+            .spawn()
+            .unwrap();
         Running { child, stdout, stderr }
     }
 
@@ -291,7 +329,14 @@ impl Project {
     /// Runs a batch of one job, `a`, and returns its row.
     #[track_caller]
     pub fn run_one(&self, replies: impl Into<Vec<Reply>>, job_keys: Value, plan_keys: Value, code: i32) -> Value {
-        job(&self.json(&["run", &self.plan([self.job("a", replies, job_keys)], plan_keys)], code), "a").clone()
+        job(
+            &self.json(
+                &["run", &self.plan([self.job("a", replies, job_keys)], plan_keys)],
+                code,
+            ),
+            "a",
+        )
+        .clone()
     }
 
     /// The newest batch's row for the job, or null while there is none.
@@ -300,22 +345,37 @@ impl Project {
             Some(newest) => Ok(json!(client.status(&newest.batch_id).wait()?)),
             None => Ok(Value::Null),
         });
-        status["jobs"].as_array().into_iter().flatten().find(|job| job["id"] == id).cloned().unwrap_or_default()
+        status["jobs"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|job| job["id"] == id)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Asks the library about the project, which is cheaper than starting the binary. An error gives null.
     pub(super) fn read_store(&self, ask: impl FnOnce(Client) -> Result<Value, pi_actors::Error> + Send) -> Value {
-        let client = Client::new(pi_actors::Settings::new(&self.dir).unwrap().with_environment(self.env.clone()));
+        let client = Client::new(
+            pi_actors::Settings::new(&self.dir)
+                .unwrap()
+                .with_environment(self.env.clone()),
+        );
         // The library blocks on a thread of its own, since the caller may be async.
-        std::thread::scope(|scope| scope.spawn(|| ask(client)).join()).unwrap().unwrap_or_default()
+        std::thread::scope(|scope| scope.spawn(|| ask(client)).join())
+            .unwrap()
+            .unwrap_or_default()
     }
 
     /// The live processes that have this project's environment, each with its command line.
     pub fn processes(&self) -> BTreeMap<i32, String> {
         let tag = format!("TEST_HOME={}", self.home.display());
         let ours = |entry: fs::DirEntry| {
-            let read =
-                |file| fs::read(entry.path().join(file)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            let read = |file| {
+                fs::read(entry.path().join(file))
+                    .ok()
+                    .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+            };
             let pid = entry.file_name().to_str()?.parse().ok()?;
             read("environ")?
                 .split('\0')
@@ -327,7 +387,9 @@ impl Project {
 
     #[track_caller]
     pub fn until_running(&self, command: &str) {
-        until(&format!("`{command}` ran"), || self.processes().values().any(|running| running == command));
+        until(&format!("`{command}` ran"), || {
+            self.processes().values().any(|running| running == command)
+        });
     }
 }
 
@@ -354,7 +416,10 @@ fn put(path: &Path, content: &[u8]) -> String {
 }
 
 fn with(mut table: Value, more: Value) -> Value {
-    table.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    table
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().cloned().unwrap_or_default());
     table
 }
 
@@ -372,14 +437,21 @@ impl Running {
 
     /// Its stdout and stderr so far.
     pub fn output(&self) -> (String, String) {
-        (fs::read_to_string(&self.stdout).unwrap(), fs::read_to_string(&self.stderr).unwrap())
+        (
+            fs::read_to_string(&self.stdout).unwrap(),
+            fs::read_to_string(&self.stderr).unwrap(),
+        )
     }
 
     #[track_caller]
     pub fn ends_with(mut self, code: i32) -> (String, String) {
         until("pi-actors ended", || self.child.try_wait().unwrap().is_some());
         let (stdout, stderr) = self.output();
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "stdout:\n{stdout}\nstderr:\n{stderr}");
+        assert_eq!(
+            self.child.wait().unwrap().code(),
+            Some(code),
+            "stdout:\n{stdout}\nstderr:\n{stderr}"
+        );
         (stdout, stderr)
     }
 }

@@ -32,7 +32,12 @@ pub struct Call {
 impl Call {
     /// How many assistant turns the transcript holds: 0 in a fresh pi session.
     pub fn turn(&self) -> usize {
-        self.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "assistant").count()
+        self.body["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|message| message["role"] == "assistant")
+            .count()
     }
 
     /// Without its provider.
@@ -48,7 +53,10 @@ impl Call {
 
 /// Each API has its own name for them.
 fn messages(body: &Value) -> &Value {
-    ["messages", "input", "contents"].iter().find_map(|name| body.get(name)).unwrap_or(&Value::Null)
+    ["messages", "input", "contents"]
+        .iter()
+        .find_map(|name| body.get(name))
+        .unwrap_or(&Value::Null)
 }
 
 type Script = Box<dyn FnMut(&Call) -> Reply + Send>;
@@ -74,10 +82,17 @@ pub struct Provider {
 impl Provider {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let provider = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let provider = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         let state = Arc::clone(&provider.state);
         std::thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !state.lock().unwrap().closed) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !state.lock().unwrap().closed)
+            {
                 let state = Arc::clone(&state);
                 // Clients are killed in mid-call on purpose.
                 std::thread::spawn(move || serve(client, &state).ok());
@@ -121,7 +136,12 @@ impl Provider {
     }
 
     pub fn calls_to(&self, script: &str) -> Vec<Call> {
-        self.state().calls.iter().filter(|call| call.script == script).cloned().collect()
+        self.state()
+            .calls
+            .iter()
+            .filter(|call| call.script == script)
+            .cloned()
+            .collect()
     }
 
     /// The most calls that were ever in flight.
@@ -153,11 +173,23 @@ impl State {
             .filter_map(|name| Some((text.find(&cue(name))?, name)))
             .min()
             .map(|(_, name)| name.clone());
-        let own = body["model"].as_str().filter(|model| ["manager", "reviewer"].contains(model));
+        let own = body["model"]
+            .as_str()
+            .filter(|model| ["manager", "reviewer"].contains(model));
         let script = own.map(str::to_owned).or(cued).unwrap_or_default();
         let ordinal = self.calls.iter().filter(|call| call.script == script).count();
-        let mut call = Call { script, ordinal, body, at: Instant::now(), status: 200 };
-        let reply = match self.scripts.get_mut(&call.script).filter(|_| self.calls.len() < MOST_CALLS) {
+        let mut call = Call {
+            script,
+            ordinal,
+            body,
+            at: Instant::now(),
+            status: 200,
+        };
+        let reply = match self
+            .scripts
+            .get_mut(&call.script)
+            .filter(|_| self.calls.len() < MOST_CALLS)
+        {
             None => http_error(400, "there is no script for this prompt"),
             Some(_) if self.capacity.is_some_and(|capacity| self.in_flight >= capacity) => rate_limited(),
             Some(script) => script(&call),
@@ -175,12 +207,22 @@ impl State {
 fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut reader = BufReader::new(client.try_clone()?);
-    let headers: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let length =
-        headers.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
+    let headers: Vec<_> = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let length = headers
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
     let body = serde_json::from_reader(reader.take(length.unwrap_or(0)))?;
     let reply = state.lock().unwrap().admit(body);
-    let more: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let more: String = reply
+        .headers
+        .iter()
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
     std::thread::sleep(reply.delay_to_begin);
     if let Some((status, body)) = &reply.error {
         return client.write_all(

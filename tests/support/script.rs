@@ -31,7 +31,10 @@ pub struct Reply {
 
 impl Reply {
     pub fn after(self, seconds: f64) -> Self {
-        Self { delay: Duration::from_secs_f64(seconds), ..self }
+        Self {
+            delay: Duration::from_secs_f64(seconds),
+            ..self
+        }
     }
 
     pub fn retry_after(self, seconds: u64) -> Self {
@@ -51,7 +54,10 @@ pub fn cue(script: &str) -> String {
 }
 
 pub fn say(text: &str) -> Reply {
-    Reply { text: text.into(), ..Reply::default() }
+    Reply {
+        text: text.into(),
+        ..Reply::default()
+    }
 }
 
 pub fn done() -> Reply {
@@ -59,7 +65,10 @@ pub fn done() -> Reply {
 }
 
 pub fn tool(name: &str, arguments: Value) -> Reply {
-    Reply { tools: vec![(name.into(), arguments)], ..Reply::default() }
+    Reply {
+        tools: vec![(name.into(), arguments)],
+        ..Reply::default()
+    }
 }
 
 pub fn bash(command: &str) -> Reply {
@@ -75,28 +84,50 @@ pub fn report(status: &str, summary: &str) -> Reply {
 }
 
 pub fn report_of(data: Value) -> Reply {
-    tool("job_report", json!({"status": "completed", "summary": "Found out.", "data": data}))
+    tool(
+        "job_report",
+        json!({"status": "completed", "summary": "Found out.", "data": data}),
+    )
 }
 
 /// A reviewer's reply.
 pub fn verdict(word: &str, findings: &[&str]) -> Reply {
-    let findings: Vec<_> = findings.iter().map(|message| json!({"path": "a", "message": message})).collect();
-    say(&format!("I have read it.\n{}", json!({"verdict": word, "findings": findings})))
+    let findings: Vec<_> = findings
+        .iter()
+        .map(|message| json!({"path": "a", "message": message}))
+        .collect();
+    say(&format!(
+        "I have read it.\n{}",
+        json!({"verdict": word, "findings": findings})
+    ))
 }
 
 /// With no message, the response has no body.
 pub fn http_error(status: u16, message: &str) -> Reply {
-    let body = if message.is_empty() { String::new() } else { json!({"error": {"message": message}}).to_string() };
-    Reply { error: Some((status, body)), ..Reply::default() }
+    let body = if message.is_empty() {
+        String::new()
+    } else {
+        json!({"error": {"message": message}}).to_string()
+    };
+    Reply {
+        error: Some((status, body)),
+        ..Reply::default()
+    }
 }
 
 pub fn refusal(status: u16, body: Value) -> Reply {
-    Reply { error: Some((status, body.to_string())), ..Reply::default() }
+    Reply {
+        error: Some((status, body.to_string())),
+        ..Reply::default()
+    }
 }
 
 /// A 200 whose stream holds only this error.
 pub fn in_stream(event: Value) -> Reply {
-    Reply { stream_error: Some(event), ..Reply::default() }
+    Reply {
+        stream_error: Some(event),
+        ..Reply::default()
+    }
 }
 
 pub fn rate_limited() -> Reply {

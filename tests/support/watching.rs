@@ -19,17 +19,36 @@ impl Project {
     /// Watches the checkout's file `ID.log` with [`PATTERNS`].
     #[track_caller]
     pub fn watch_log(&self, id: &str, options: &[&str], code: i32) -> Value {
-        self.json(&[&["watch", "file", &format!("{id}.log"), "--id", id], &PATTERNS[..], options].concat(), code)
+        self.json(
+            &[
+                &["watch", "file", &format!("{id}.log"), "--id", id],
+                &PATTERNS[..],
+                options,
+            ]
+            .concat(),
+            code,
+        )
     }
 
     pub fn append(&self, name: &str, content: impl AsRef<[u8]>) {
-        let mut file = fs::File::options().create(true).append(true).open(self.dir.join(name)).unwrap();
+        let mut file = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.dir.join(name))
+            .unwrap();
         file.write_all(content.as_ref()).unwrap();
     }
 
     /// The watch, or an error document while there is none.
     pub fn inspect(&self, id: &str) -> Value {
-        serde_json::from_slice(&self.command(&["watch", "inspect", id, "--json"]).output().unwrap().stdout).unwrap()
+        serde_json::from_slice(
+            &self
+                .command(&["watch", "inspect", id, "--json"])
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap()
     }
 
     #[track_caller]

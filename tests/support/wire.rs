@@ -40,7 +40,9 @@ fn input_tokens(reply: &Reply) -> u64 {
 fn completions(reply: &Reply) -> Events {
     let call = |(index, (name, arguments)): (usize, &(String, Value))| json!({"index": index, "id": call_id(), "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
     let calls: Vec<_> = reply.tools.iter().enumerate().map(call).collect();
-    let finish_reason = reply.finish_reason.unwrap_or(if calls.is_empty() { "stop" } else { "tool_calls" });
+    let finish_reason = reply
+        .finish_reason
+        .unwrap_or(if calls.is_empty() { "stop" } else { "tool_calls" });
     let said = json!({"choices": [{"index": 0, "delta": {"role": "assistant", "content": reply.text, "reasoning_content": reply.thinking, "tool_calls": calls}}]});
     let usage = (!reply.no_usage).then(|| json!({"prompt_tokens": input_tokens(reply), "completion_tokens": 10}));
     let finished = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}], "usage": usage});
@@ -92,5 +94,8 @@ fn responses(reply: &Reply) -> Events {
 fn gemini(reply: &Reply) -> Events {
     let said = json!({"candidates": [{"content": {"role": "model", "parts": [{"text": reply.text}]}}]});
     let usage = json!({"promptTokenCount": input_tokens(reply), "candidatesTokenCount": 10});
-    (vec![said], vec![json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage})])
+    (
+        vec![said],
+        vec![json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage})],
+    )
 }

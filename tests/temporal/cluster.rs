@@ -53,7 +53,15 @@ impl Cluster {
     /// A worker that is ready to take attempts.
     #[track_caller]
     pub(crate) fn worker(&self, host: &str, slots: usize) -> Running {
-        let mut worker = self.start(&["worker", "-C", &self.clone_of(host), "--name", host, "-j", &slots.to_string()]);
+        let mut worker = self.start(&[
+            "worker",
+            "-C",
+            &self.clone_of(host),
+            "--name",
+            host,
+            "-j",
+            &slots.to_string(),
+        ]);
         until("the worker was ready", || {
             assert_eq!(worker.child.try_wait().unwrap(), None, "{}", worker.output().1);
             worker.output().1.contains("takes attempts")
@@ -79,13 +87,17 @@ impl Cluster {
 
     pub(crate) fn queue(&self, jobs: impl Into<Vec<Value>>, plan_keys: Value) -> String {
         let mut keys = json!({"queue": {}, "manager": {"enabled": false}});
-        keys.as_object_mut().unwrap().extend(plan_keys.as_object().cloned().unwrap());
+        keys.as_object_mut()
+            .unwrap()
+            .extend(plan_keys.as_object().cloned().unwrap());
         self.plan(jobs, keys)
     }
 
     #[track_caller]
     pub(crate) fn until_said(&self, id: &str, key: &str, part: &str) {
-        until(&format!("the {key} of {id} had `{part}`"), || self.row(id)[key].to_string().contains(part));
+        until(&format!("the {key} of {id} had `{part}`"), || {
+            self.row(id)[key].to_string().contains(part)
+        });
     }
 
     /// Waits until the supervisor has a checkpoint of the job's first attempt, made when it stood at its gate.
@@ -93,7 +105,9 @@ impl Cluster {
     pub(crate) fn until_checkpointed(&self, id: &str) {
         self.until_at(id);
         let session = self.attempt_file(id, 1, "session.jsonl");
-        until("a checkpoint came", || std::fs::read_to_string(&session).is_ok_and(|text| text.contains("open-")));
+        until("a checkpoint came", || {
+            std::fs::read_to_string(&session).is_ok_and(|text| text.contains("open-"))
+        });
     }
 
     pub(crate) fn attempt_file(&self, id: &str, attempt: u32, name: &str) -> PathBuf {
@@ -117,7 +131,11 @@ impl Cluster {
     /// The branch has one commit for each of these jobs and no other, each [`appends`] ran once, and no ref is left.
     #[track_caller]
     pub(crate) fn assert_landed_once(&self, ids: &[&str]) {
-        let jobs = self.git(&["log", "--format=%(trailers:key=Job,valueonly,separator=)", &format!("main..{BRANCH}")]);
+        let jobs = self.git(&[
+            "log",
+            "--format=%(trailers:key=Job,valueonly,separator=)",
+            &format!("main..{BRANCH}"),
+        ]);
         let mut landed: Vec<_> = jobs.lines().collect();
         landed.sort_unstable();
         assert_eq!(landed, ids);

@@ -7,15 +7,29 @@ fn a_cancel_is_reported_only_once_the_processes_are_dead() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("one", 1);
     let stubborn = bash("echo a >> a.txt; (trap '' TERM HUP; exec setsid sleep 4321) >/dev/null 2>&1 &");
-    let run = cluster.start_queue([cluster.job("a", [stubborn, bash(&gate("a"))], json!({}))], json!({}), &[]);
+    let run = cluster.start_queue(
+        [cluster.job("a", [stubborn, bash(&gate("a"))], json!({}))],
+        json!({}),
+        &[],
+    );
     cluster.until_at("a");
     cluster.until_running("sleep 4321");
     cluster.run(&["cancel", "a"], 0);
     cluster.until_job("a", "status", "aborted");
-    assert!(!cluster.runs("sleep 4321") && !cluster.runs("open-a"), "{:?}", cluster.processes());
+    assert!(
+        !cluster.runs("sleep 4321") && !cluster.runs("open-a"),
+        "{:?}",
+        cluster.processes()
+    );
     let status = run.status(1);
     outcomes(&status, &[("a", "aborted", 1)]);
-    assert_eq!(cluster.git(&["show", &format!("{}:a.txt", job(&status, "a")["branch"].as_str().unwrap())]), "a");
+    assert_eq!(
+        cluster.git(&[
+            "show",
+            &format!("{}:a.txt", job(&status, "a")["branch"].as_str().unwrap())
+        ]),
+        "a"
+    );
     cluster.assert_landed_once(&[]);
 }
 
@@ -39,7 +53,10 @@ fn steering_and_the_answers_to_a_dialog_and_a_question_reach_the_model() {
 
     cluster.run(&["answer", "a", "2"], 0);
     outcomes(&cluster.json(&["resume"], 0), &[("a", "success", 2)]);
-    has(cluster.last_told("a").split_once("The user answers").unwrap().1, "Postgres");
+    has(
+        cluster.last_told("a").split_once("The user answers").unwrap().1,
+        "Postgres",
+    );
     cluster.assert_landed_once(&["a"]);
 }
 
@@ -48,9 +65,14 @@ fn a_budget_stops_a_job_between_two_calls_and_resume_goes_on() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("one", 1);
     let job = cluster.job("a", [appends("a"), bash("echo 2"), bash("echo 3"), done()], json!({}));
-    let status = cluster.start_queue([job], json!({"budget": {"tokens": 200}}), &[]).status(3);
+    let status = cluster
+        .start_queue([job], json!({"budget": {"tokens": 200}}), &[])
+        .status(3);
     assert_eq!((&status["reason"], cluster.turns("a")), (&json!("budget"), vec![0, 1]));
-    assert_eq!(cluster.json(&["resume", "--set", "budget.tokens=1000"], 0)["usage"]["tokens"], 400);
+    assert_eq!(
+        cluster.json(&["resume", "--set", "budget.tokens=1000"], 0)["usage"]["tokens"],
+        400
+    );
     assert_eq!(cluster.turns("a"), [0, 1, 2, 3]);
     cluster.assert_landed_once(&["a"]);
 }

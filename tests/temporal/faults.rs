@@ -10,11 +10,19 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
     let (one, two) = (cluster.worker("one", 1), cluster.worker("two", 1));
     let ids = ["a", "b", "c", "d", "e", "f"];
     let plan = json!({"concurrency": 2});
-    let run = cluster.start_queue(ids.map(|id| cluster.gated(id)), plan, &["--set", "temporal.hostTimeout=25s"]);
+    let run = cluster.start_queue(
+        ids.map(|id| cluster.gated(id)),
+        plan,
+        &["--set", "temporal.hostTimeout=25s"],
+    );
 
     cluster.until_checkpointed("a");
     cluster.until_checkpointed("b");
-    let (lost, spared) = if cluster.row("a")["host"] == "one" { ("a", "b") } else { ("b", "a") };
+    let (lost, spared) = if cluster.row("a")["host"] == "one" {
+        ("a", "b")
+    } else {
+        ("b", "a")
+    };
     drop(one);
     until("its tool had gone", || !cluster.runs(&format!("open-{lost}")));
     let one = cluster.worker("one", 1);
@@ -32,7 +40,9 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
     assert_eq!(cluster.row("d")["status"], "running");
     cluster.open("d");
     until("d was sent back", || {
-        [&one, &two].iter().any(|worker| worker.output().1.lines().any(|line| line.contains(":d:1: sent back")))
+        [&one, &two]
+            .iter()
+            .any(|worker| worker.output().1.lines().any(|line| line.contains(":d:1: sent back")))
     });
     let run = cluster.start(&["resume", "--json"]);
     cluster.until_job("d", "status", "success");
@@ -47,7 +57,15 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
 
     let status = run.status(0);
     cluster.assert_landed_once(&ids);
-    outcomes(&status, &[(lost, "success", 2), (spared, "success", 1), ("c", "success", 1), ("d", "success", 1)]);
+    outcomes(
+        &status,
+        &[
+            (lost, "success", 2),
+            (spared, "success", 1),
+            ("c", "success", 1),
+            ("d", "success", 1),
+        ],
+    );
     for id in ids {
         assert_eq!(cluster.turns(id), [0, 1, 2], "the calls of {id}");
     }
@@ -58,7 +76,11 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
 fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session() {
     let cluster = Cluster::new();
     let one = cluster.worker("one", 1);
-    let replies = [bash("echo a >> a.txt; setsid sleep 4321 >/dev/null 2>&1 &"), bash(&gate("a")), done()];
+    let replies = [
+        bash("echo a >> a.txt; setsid sleep 4321 >/dev/null 2>&1 &"),
+        bash(&gate("a")),
+        done(),
+    ];
     let run = cluster.start_queue([cluster.job("a", replies, json!({}))], json!({}), &SOON_LOST);
     cluster.until_checkpointed("a");
     assert!(cluster.runs("sleep 4321"));
@@ -69,7 +91,10 @@ fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session() {
     let status = run.status(0);
     outcomes(&status, &[("a", "success", 2)]);
     assert_eq!(job(&status, "a")["host"], "two");
-    has(&events_of(&status, "attempt_retry_scheduled")[0], "its host one was lost");
+    has(
+        &events_of(&status, "attempt_retry_scheduled")[0],
+        "its host one was lost",
+    );
     assert_eq!(cluster.turns("a"), [0, 1, 2]);
     cluster.assert_landed_once(&["a"]);
 }

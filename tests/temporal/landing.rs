@@ -7,8 +7,16 @@ fn jobs_run_in_two_clones_and_land_with_their_artifacts() {
     let cluster = Cluster::new();
     let workers = [cluster.worker("one", 1), cluster.worker("two", 1)];
     cluster.commit("unpushed.txt", "only the supervisor has this");
-    let joins = [bash("cat a.txt b.txt unpushed.txt > seen.txt"), appends("c"), report("completed", "Joined them.")];
-    let jobs = [cluster.gated("a"), cluster.gated("b"), cluster.job("c", joins, json!({"after": ["a", "b"]}))];
+    let joins = [
+        bash("cat a.txt b.txt unpushed.txt > seen.txt"),
+        appends("c"),
+        report("completed", "Joined them."),
+    ];
+    let jobs = [
+        cluster.gated("a"),
+        cluster.gated("b"),
+        cluster.job("c", joins, json!({"after": ["a", "b"]})),
+    ];
     let run = cluster.start_queue(jobs, json!({"queue": {"checks": ["test -e unpushed.txt"]}}), &[]);
     for id in ["a", "b"] {
         cluster.until_said(id, "activity", "at-");
@@ -22,7 +30,10 @@ fn jobs_run_in_two_clones_and_land_with_their_artifacts() {
     cluster.open("b");
 
     let status = run.status(0);
-    outcomes(&status, &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)]);
+    outcomes(
+        &status,
+        &[("a", "success", 1), ("b", "success", 1), ("c", "success", 1)],
+    );
     assert_eq!(status["usage"]["tokens"], 900);
     cluster.assert_landed_once(&["a", "b", "c"]);
     assert_eq!(cluster.on_branch("seen.txt"), "a\nb\nonly the supervisor has this");
@@ -35,7 +46,10 @@ fn jobs_run_in_two_clones_and_land_with_their_artifacts() {
     }
     cluster.assert_no_process_is_left();
     for host in ["one", "two"] {
-        assert_eq!(cluster.git(&["-C", &cluster.clone_of(host), "status", "--porcelain"]), "");
+        assert_eq!(
+            cluster.git(&["-C", &cluster.clone_of(host), "status", "--porcelain"]),
+            ""
+        );
     }
     cluster.run(&["clean"], 0);
 }
@@ -46,7 +60,9 @@ fn failed_checks_get_a_fix_round_on_the_same_session() {
     let _worker = cluster.worker("one", 1);
     let job = cluster.job("a", [appends("a"), done(), bash("touch mended"), done()], json!({}));
     let check = "test ! -e a.txt || test -e mended || { echo the-suite-is-red; false; }";
-    let status = cluster.start_queue([job], json!({"queue": {"checks": [check]}}), &[]).status(0);
+    let status = cluster
+        .start_queue([job], json!({"queue": {"checks": [check]}}), &[])
+        .status(0);
     outcomes(&status, &[("a", "success", 2)]);
     has(cluster.last_told("a"), "the-suite-is-red");
     assert_eq!(cluster.turns("a"), [0, 1, 2, 3]);
@@ -65,7 +81,10 @@ fn the_work_of_a_failed_job_is_on_its_branch_and_not_in_the_next_job_of_its_slot
     outcomes(&status, &[("fails", "worker_incomplete", 1), ("next", "success", 1)]);
     let branch = job(&status, "fails")["branch"].as_str().unwrap();
     assert_eq!(cluster.git(&["show", &format!("{branch}:fails.txt")]), "fails");
-    assert_eq!(cluster.git(&["diff", "--name-only", "main", "pi-actors/test"]), "next.txt");
+    assert_eq!(
+        cluster.git(&["diff", "--name-only", "main", "pi-actors/test"]),
+        "next.txt"
+    );
 }
 
 #[test]
@@ -73,7 +92,11 @@ fn a_value_of_worker_env_is_the_hosts_own_and_a_prompt_never_reaches_temporal() 
     let mut cluster = Cluster::new();
     cluster.project.env.insert("TOKEN".into(), "the-hosts".into());
     let _worker = cluster.worker("one", 1);
-    let job = cluster.job("a", [bash("echo $TOKEN > token.txt"), bash(&gate("a")), done()], json!({}));
+    let job = cluster.job(
+        "a",
+        [bash("echo $TOKEN > token.txt"), bash(&gate("a")), done()],
+        json!({}),
+    );
     let run = cluster.start_queue([job], json!({"worker": {"env": {"TOKEN": "the-supervisors"}}}), &[]);
     cluster.until_checkpointed("a");
     let parcels = cluster.git(&["-C", "../remote.git", "log", "--all", "--patch", "-m"]);
@@ -85,7 +108,10 @@ fn a_value_of_worker_env_is_the_hosts_own_and_a_prompt_never_reaches_temporal() 
 
     let attempt: Value = serde_json::from_str(&cluster.read(cluster.attempt_file("a", 1, "attempt.json"))).unwrap();
     let id = attempt["attemptId"].as_str().unwrap();
-    let history = cluster.server.ask(&["workflow", "show", "--detailed", "--workflow-id", id]).unwrap();
+    let history = cluster
+        .server
+        .ask(&["workflow", "show", "--detailed", "--workflow-id", id])
+        .unwrap();
     has(&history, "refs/pi-actors/");
     has(&history, "maximumAttempts: 1");
     for secret in ["<<a", "\\u003c\\u003ca", "the-supervisors"] {
@@ -109,7 +135,11 @@ fn a_job_on_a_host_has_its_own_repository_and_the_hosts_sandbox_which_its_batch_
     has(run.ends_with(0).1, "its own sandbox.enabled, sandbox.write");
     assert_eq!([cluster.on_branch("a.lock"), cluster.on_branch("slot")], ["", "0"]);
     assert_eq!(
-        [host(&["config", "--local", "--list"]), host(&["tag"]), host(&["ls-remote", "origin", "new"])],
+        [
+            host(&["config", "--local", "--list"]),
+            host(&["tag"]),
+            host(&["ls-remote", "origin", "new"])
+        ],
         [&*before, "", ""]
     );
     lacks(cluster.last_told("a"), "hush-deploy");
@@ -125,8 +155,15 @@ fn lfs_files_are_whole_on_the_host_and_its_new_ones_come_back() {
     let _worker = cluster.worker("one", 1);
     cluster.commit(".gitattributes", "*.bin filter=lfs -text\n");
     cluster.commit("old.bin", "old");
-    let job = cluster.job("a", [bash("echo \"$(cat old.bin) and new\" > new.bin"), done()], json!({}));
-    outcomes(&cluster.start_queue([job], json!({}), &[]).status(0), &[("a", "success", 1)]);
+    let job = cluster.job(
+        "a",
+        [bash("echo \"$(cat old.bin) and new\" > new.bin"), done()],
+        json!({}),
+    );
+    outcomes(
+        &cluster.start_queue([job], json!({}), &[]).status(0),
+        &[("a", "success", 1)],
+    );
     has(cluster.on_branch("new.bin"), "oid sha256:");
     cluster.git(&["remote", "remove", "origin"]);
     cluster.git(&["checkout", "-q", "pi-actors/test"]);

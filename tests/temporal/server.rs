@@ -19,7 +19,11 @@ pub(crate) struct Server {
 
 /// One on which nothing listens.
 pub(crate) fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .to_string()
 }
 
 impl Server {
@@ -36,7 +40,11 @@ impl Server {
     }
 
     fn at(address: String) -> Self {
-        Self { address, child: None, folder: tempfile::tempdir().unwrap() }
+        Self {
+            address,
+            child: None,
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
     /// With the database that it had.
@@ -45,10 +53,21 @@ impl Server {
         let mut command = self.command(&["server", "start-dev", "--headless", "--ip", ip, "--port", port]);
         command.args(["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]);
         command.arg("--db-filename").arg(self.folder.path().join("temporal.db"));
-        self.child = Some(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect(NO_COMMAND));
+        self.child = Some(
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .expect(NO_COMMAND),
+        );
         until("Temporal's server answered", || {
-            assert_eq!(self.child.as_mut().unwrap().try_wait().unwrap(), None, "Temporal's server ended");
-            self.ask(&["operator", "namespace", "describe", "--namespace", "default"]).is_some()
+            assert_eq!(
+                self.child.as_mut().unwrap().try_wait().unwrap(),
+                None,
+                "Temporal's server ended"
+            );
+            self.ask(&["operator", "namespace", "describe", "--namespace", "default"])
+                .is_some()
         });
     }
 
@@ -60,14 +79,27 @@ impl Server {
 
     /// What the command line prints, if it succeeds.
     pub(crate) fn ask(&self, arguments: &[&str]) -> Option<String> {
-        let output = self.command(arguments).args(["--address", &self.address]).output().expect(NO_COMMAND);
-        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+        let output = self
+            .command(arguments)
+            .args(["--address", &self.address])
+            .output()
+            .expect(NO_COMMAND);
+        output
+            .status
+            .success()
+            .then(|| String::from_utf8(output.stdout).unwrap())
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("temporal");
-        command.args(arguments).stdin(Stdio::null()).env_clear().env("PATH", env::var_os("PATH").unwrap());
-        command.env("HOME", self.folder.path()).env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .env_clear()
+            .env("PATH", env::var_os("PATH").unwrap());
+        command
+            .env("HOME", self.folder.path())
+            .env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
         command
     }
 }

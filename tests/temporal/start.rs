@@ -23,11 +23,19 @@ fn a_batch_and_a_worker_are_refused_by_what_is_at_fault() {
     let (plan, clone) = (cluster.queue([cluster.gated("a")], json!({})), cluster.clone_of("one"));
     let nowhere = free_address();
     for (key, value, said) in [
-        ("ADDRESS", nowhere.as_str(), format!("cannot reach Temporal at {nowhere}").as_str()),
+        (
+            "ADDRESS",
+            nowhere.as_str(),
+            format!("cannot reach Temporal at {nowhere}").as_str(),
+        ),
         ("ADDRESS", "http://localhost", "HOST:PORT"),
         ("NAMESPACE", "unheard-of", "no namespace `unheard-of`"),
         ("GIT_REMOTE", "unheard-of", "temporal.gitRemote (unheard-of)"),
-        ("GIT_REMOTE", "https://me:secret@localhost/repository", "must not hold a login"),
+        (
+            "GIT_REMOTE",
+            "https://me:secret@localhost/repository",
+            "must not hold a login",
+        ),
         ("HOST_TIMEOUT", "1s", "3s or longer"),
         ("TLS_CA", "absent.pem", "temporal.tlsCa: cannot read"),
         ("TLS_CERT", "pi-actors.toml", "go together"),
@@ -46,16 +54,24 @@ fn a_batch_and_a_worker_are_refused_by_what_is_at_fault() {
 #[test]
 fn a_worker_that_cannot_run_pi_takes_nothing() {
     let cluster = Cluster::new();
-    let settings = cluster.read("pi-actors.toml").replace("[worker]", "[worker]\ncommand = ['no-such-pi']");
+    let settings = cluster
+        .read("pi-actors.toml")
+        .replace("[worker]", "[worker]\ncommand = ['no-such-pi']");
     cluster.commit("pi-actors.toml", &settings);
-    has(cluster.refusal(&["worker", "-C", &cluster.clone_of("one")]), "no-such-pi");
+    has(
+        cluster.refusal(&["worker", "-C", &cluster.clone_of("one")]),
+        "no-such-pi",
+    );
 }
 
 #[test]
 fn a_batch_with_no_queue_runs_here_and_says_so() {
     let cluster = Cluster::new();
     let plan = cluster.plan([json!({"id": "a", "prompt": "x"})], on_stand_in());
-    has(cluster.run(&["run", &plan], 0).1, "only a queue's jobs go to other hosts");
+    has(
+        cluster.run(&["run", &plan], 0).1,
+        "only a queue's jobs go to other hosts",
+    );
     assert_eq!(cluster.row("a")["host"], Value::Null);
 }
 
@@ -64,7 +80,13 @@ fn the_doctor_tries_the_server_and_the_remote_and_looks_for_a_host() {
     let cluster = Cluster::new();
     let finding = |code| {
         let findings = cluster.json(&["doctor"], code)["findings"].take();
-        findings.as_array().unwrap().iter().find(|finding| finding["subject"] == "temporal").unwrap().to_string()
+        findings
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|finding| finding["subject"] == "temporal")
+            .unwrap()
+            .to_string()
     };
     has(finding(0), "no host takes work");
     let _worker = cluster.worker("one", 1);

@@ -14,7 +14,12 @@ done";
 #[test]
 fn a_job_lands_through_mutual_tls_with_an_api_key_that_it_never_sees() {
     let mut cluster = Cluster::new();
-    let made = cluster.program("sh").args(["-ec", CERTIFICATES]).current_dir(&cluster.home).output().unwrap();
+    let made = cluster
+        .program("sh")
+        .args(["-ec", CERTIFICATES])
+        .current_dir(&cluster.home)
+        .output()
+        .unwrap();
     assert!(made.status.success(), "{made:?}");
     let (address, mut gateway) = (free_address(), cluster.program("node"));
     let gateway = gateway.args([GATEWAY, &address, &cluster.server.address, "open-sesame"]);
@@ -24,19 +29,31 @@ fn a_job_lands_through_mutual_tls_with_an_api_key_that_it_never_sees() {
         "{address}'\ntlsCa = '../ca.pem'\ntlsCert = '../client.pem'\ntlsKey = '../client.key'\n\
          tlsServerName = 'server.test'\napiKeyEnv = 'TEMPORAL_KEY"
     );
-    cluster.commit("pi-actors.toml", &cluster.read("pi-actors.toml").replace(&cluster.server.address, &secured));
+    cluster.commit(
+        "pi-actors.toml",
+        &cluster
+            .read("pi-actors.toml")
+            .replace(&cluster.server.address, &secured),
+    );
     let job = cluster.job("a", [bash("echo a$TEMPORAL_KEY > a.txt"), done()], json!({}));
     let plan = cluster.queue([job], json!({}));
 
     cluster.project.env.insert("TEMPORAL_KEY".into(), "stale".into());
     has(cluster.refusal(&["run", &plan]), "does not let us in");
     cluster.project.env.insert("TEMPORAL_KEY".into(), "open-sesame".into());
-    has(cluster.refusal(&["run", &plan, "--set", "temporal.tlsServerName=other.test"]), "certificate");
+    has(
+        cluster.refusal(&["run", &plan, "--set", "temporal.tlsServerName=other.test"]),
+        "certificate",
+    );
 
     let _worker = cluster.worker("one", 1);
     cluster.run(&["run", &plan], 0);
     cluster.assert_landed_once(&["a"]);
-    let stored = cluster.program("grep").args(["-r", "open-sesame", ".pi", "../one/.pi"]).output().unwrap();
+    let stored = cluster
+        .program("grep")
+        .args(["-r", "open-sesame", ".pi", "../one/.pi"])
+        .output()
+        .unwrap();
     assert_eq!(stored.status.code(), Some(1), "{stored:?}");
     gateway.kill().and_then(|()| gateway.wait()).unwrap();
 }

@@ -6,7 +6,9 @@ use crate::model::Result;
 impl Workspace {
     /// The branch's head, if that is not `known` and is no commit of ours or of a worker's.
     pub(super) fn head_by_hand(&self, known: &str) -> Result<Option<String>> {
-        let Some(head) = self.repository().branch(&self.branch)?.filter(|head| head != known) else { return Ok(None) };
+        let Some(head) = self.repository().branch(&self.branch)?.filter(|head| head != known) else {
+            return Ok(None);
+        };
         let subject = self.repository().subject(&head)?;
         let is_ours = OUR_SUBJECTS.iter().any(|ours| subject.starts_with(ours))
             || self.repository().described(&head, "%ce")? == WORKER_EMAIL

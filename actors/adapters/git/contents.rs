@@ -20,13 +20,26 @@ impl Repository {
         let blob = |version: Edit| version.mode.starts_with("100").then_some(version.id);
         let mut changed = Vec::new();
         for (before, after) in self.git.edits_both_ways(from, to)? {
-            changed.push(ChangedFile { path: after.path.clone(), before: blob(before), after: blob(after) });
+            changed.push(ChangedFile {
+                path: after.path.clone(),
+                before: blob(before),
+                after: blob(after),
+            });
         }
         Ok(changed)
     }
 
     pub(crate) fn patch(&self, from: &str, to: &str) -> Result<String> {
-        let patch = self.git.run(["diff-tree", "-r", "-p", "-M", "--no-ext-diff", "--no-textconv", from, to])?;
+        let patch = self.git.run([
+            "diff-tree",
+            "-r",
+            "-p",
+            "-M",
+            "--no-ext-diff",
+            "--no-textconv",
+            from,
+            to,
+        ])?;
         Ok(String::from_utf8_lossy(&patch).into_owned())
     }
 
@@ -53,13 +66,20 @@ impl Repository {
     pub(crate) fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {
         let said = self.ask_about(blobs, "--batch-check=%(objectsize)")?;
         let sizes: Option<Vec<_>> = line(&said).lines().map(|size| size.parse().ok()).collect();
-        sizes.filter(|sizes| sizes.len() == blobs.len()).ok_or_else(|| ErrorCode::Io.because("git lacks a saved file"))
+        sizes
+            .filter(|sizes| sizes.len() == blobs.len())
+            .ok_or_else(|| ErrorCode::Io.because("git lacks a saved file"))
     }
 
     /// A blob that is larger than `largest` is given as its id.
     pub(crate) fn texts(&self, blobs: &[&str], largest: u64) -> Result<Vec<String>> {
         let sizes = self.sizes(blobs)?;
-        let small: Vec<_> = blobs.iter().zip(&sizes).filter(|(_, size)| **size <= largest).map(|(id, _)| *id).collect();
+        let small: Vec<_> = blobs
+            .iter()
+            .zip(&sizes)
+            .filter(|(_, size)| **size <= largest)
+            .map(|(id, _)| *id)
+            .collect();
         let said = self.ask_about(&small, "--batch=%(objectsize)")?;
         let mut rest = &said[..];
         let text = |(id, size): (&&str, u64)| {
@@ -77,7 +97,16 @@ impl Repository {
     pub(crate) fn has_text(&self, commit: &str, text: &str) -> Result<bool> {
         let longest = text.lines().max_by_key(|line| line.len()).unwrap_or_default();
         // Through its input, since any user of the machine can read a command line.
-        let search = self.git.command(["grep", "--quiet", "--fixed-strings", "--no-textconv", "-f", "-", commit, "--"]);
+        let search = self.git.command([
+            "grep",
+            "--quiet",
+            "--fixed-strings",
+            "--no-textconv",
+            "-f",
+            "-",
+            commit,
+            "--",
+        ]);
         let output = self.git.output(super::with_input(search, longest.as_bytes())?)?;
         match output.status.code() {
             Some(code @ (0 | 1)) => Ok(code == 0),
@@ -89,7 +118,10 @@ impl Repository {
         if blobs.is_empty() {
             return Ok(Vec::new());
         }
-        self.git.feed(self.git.command(["cat-file", how]), format!("{}\n", blobs.join("\n")).as_bytes())
+        self.git.feed(
+            self.git.command(["cat-file", how]),
+            format!("{}\n", blobs.join("\n")).as_bytes(),
+        )
     }
 }
 

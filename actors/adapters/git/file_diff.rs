@@ -23,7 +23,12 @@ impl FileDiff {
 
     /// Each version is a mode as git writes it, and the content.
     pub(crate) fn add(&mut self, file: &Path, versions: [Option<(u32, Vec<u8>)>; 2]) {
-        for (side, (mode, content)) in self.sides.iter_mut().zip(versions).filter_map(|(side, it)| Some((side, it?))) {
+        for (side, (mode, content)) in self
+            .sides
+            .iter_mut()
+            .zip(versions)
+            .filter_map(|(side, it)| Some((side, it?)))
+        {
             side.extend(format!("M {mode:o} inline ").as_bytes());
             side.extend(quoted(file.as_os_str().as_bytes()));
             side.extend(format!("\ndata {}\n", content.len()).as_bytes());

@@ -31,7 +31,12 @@ pub(crate) struct WorkFolder {
 impl WorkFolder {
     /// A folder whose work the project's own repository keeps.
     pub(crate) fn of_project(repository: Repository, path: PathBuf, copied: Vec<PathBuf>) -> Self {
-        Self { checkout: repository.git.root.clone(), repository, path, copied }
+        Self {
+            checkout: repository.git.root.clone(),
+            repository,
+            path,
+            copied,
+        }
     }
 
     /// Where the sandbox keeps what the folder's commands add to package caches.
@@ -40,7 +45,10 @@ impl WorkFolder {
     }
 
     pub(super) fn git(&self) -> Git {
-        let git = Git { root: self.path.clone(), ..self.repository.git.clone() };
+        let git = Git {
+            root: self.path.clone(),
+            ..self.repository.git.clone()
+        };
         git.with("GIT_DIR", &self.repository.common)
             .with("GIT_WORK_TREE", &self.path)
             .with("GIT_INDEX_FILE", self.beside("index"))
@@ -61,11 +69,17 @@ impl WorkFolder {
         if self.repository.is_private {
             return Vec::new();
         }
-        objects.iter().map(|(name, object)| RefChange::Set(self.held() + name, object, None)).collect()
+        objects
+            .iter()
+            .map(|(name, object)| RefChange::Set(self.held() + name, object, None))
+            .collect()
     }
 
     fn held(&self) -> String {
-        format!("refs/pi-actors-folders/{:016x}/", digest(self.path.as_os_str().as_bytes()))
+        format!(
+            "refs/pi-actors-folders/{:016x}/",
+            digest(self.path.as_os_str().as_bytes())
+        )
     }
 
     /// Makes the folder if it is missing, and takes its own repository away.
@@ -94,7 +108,9 @@ impl WorkFolder {
         }
         let mut modes = HashMap::new();
         for entry in entries(&git.run(["ls-files", "-z", "--stage"])?) {
-            let mode = str::from_utf8(&entry[..6]).ok().and_then(|mode| u32::from_str_radix(mode, 8).ok());
+            let mode = str::from_utf8(&entry[..6])
+                .ok()
+                .and_then(|mode| u32::from_str_radix(mode, 8).ok());
             if let Some((mode, tab)) = mode.zip(memchr::memchr(b'\t', entry)) {
                 modes.insert(path(&entry[tab + 1..]), mode);
             }
@@ -104,7 +120,9 @@ impl WorkFolder {
 
     /// Tells our index of files whose times or modes we have changed, so that git need not read them at every look.
     pub(crate) fn refresh_index(&self) -> Result<()> {
-        self.git().run(["update-index", "-q", "--ignore-submodules", "--refresh"]).map(drop)
+        self.git()
+            .run(["update-index", "-q", "--ignore-submodules", "--refresh"])
+            .map(drop)
     }
 
     /// Makes our index hold exactly these files of the folder. Returns their tree.
@@ -113,7 +131,10 @@ impl WorkFolder {
         if self.beside("index").exists() {
             let is_wanted: HashSet<_> = wanted.iter().map(|file| file.as_os_str().as_bytes()).collect();
             let listed = git.run(["ls-files", "-z"])?;
-            let stale: Vec<_> = entries(&listed).filter(|file| !is_wanted.contains(file)).map(path).collect();
+            let stale: Vec<_> = entries(&listed)
+                .filter(|file| !is_wanted.contains(file))
+                .map(path)
+                .collect();
             git.unstage(&stale)?;
         }
         git.stage_files(wanted)?;
@@ -131,8 +152,12 @@ impl WorkFolder {
     }
 
     fn untracked(&self, which: &[&str]) -> Result<BTreeSet<PathBuf>> {
-        let listed = self.git().run(["ls-files", "-z", "--others", "--directory"].iter().chain(which))?;
-        let mut found: BTreeSet<PathBuf> = entries(&listed).map(|entry| path(entry).components().collect()).collect();
+        let listed = self
+            .git()
+            .run(["ls-files", "-z", "--others", "--directory"].iter().chain(which))?;
+        let mut found: BTreeSet<PathBuf> = entries(&listed)
+            .map(|entry| path(entry).components().collect())
+            .collect();
         // git also lists a folder that holds nothing but such entries.
         for entry in found.clone() {
             for above in entry.ancestors().skip(1) {
@@ -145,7 +170,9 @@ impl WorkFolder {
     /// Whether the path, from the root, is inside the folder with no link on the way.
     pub(crate) fn encloses(&self, file: &Path) -> bool {
         let parent = self.path.join(file.parent().unwrap_or(file));
-        file.components().all(|part| matches!(part, std::path::Component::Normal(_))) && files::real(&parent) == parent
+        file.components()
+            .all(|part| matches!(part, std::path::Component::Normal(_)))
+            && files::real(&parent) == parent
     }
 
     /// A file or a whole folder, with its links, modes and times, to where nothing is.
@@ -191,7 +218,11 @@ impl WorkFolder {
                 files::remove(around)?;
             }
         }
-        if self.repository.is_private { Ok(()) } else { self.repository.delete_refs_under(&self.held()) }
+        if self.repository.is_private {
+            Ok(())
+        } else {
+            self.repository.delete_refs_under(&self.held())
+        }
     }
 }
 

@@ -11,22 +11,38 @@ impl Repository {
         if revision.starts_with('-') || self.commit_named(revision)?.is_none() {
             return Ok(None);
         }
-        let name = self.git.line(["rev-parse", "--verify", "--symbolic-full-name", revision])?;
+        let name = self
+            .git
+            .line(["rev-parse", "--verify", "--symbolic-full-name", revision])?;
         Ok(name.starts_with("refs/").then_some(name))
     }
 
     /// The first of the names that git knows, as a person says it, with its commit.
     pub(crate) fn first_known(&self, names: [&str; 2]) -> Result<Option<(String, String)>> {
-        let short = |name: &str| name.trim_start_matches("refs/heads/").trim_start_matches("refs/remotes/").to_owned();
-        let known = |name| self.commit_named(name).map(|commit| commit.map(|it| (short(name), it))).transpose();
+        let short = |name: &str| {
+            name.trim_start_matches("refs/heads/")
+                .trim_start_matches("refs/remotes/")
+                .to_owned()
+        };
+        let known = |name| {
+            self.commit_named(name)
+                .map(|commit| commit.map(|it| (short(name), it)))
+                .transpose()
+        };
         names.into_iter().find_map(known).transpose()
     }
 
     /// In words, if the branch is there and lacks commits of its base.
     pub(crate) fn behind_warning(&self, branch: &str, base: [&str; 2]) -> Result<Option<String>> {
-        let Some(tip) = self.branch(branch)? else { return Ok(None) };
-        let Some((name, base)) = self.first_known(base)? else { return Ok(None) };
-        let count = self.git.line(["rev-list", "--count", &format!("{tip}..{base}"), "--"])?;
+        let Some(tip) = self.branch(branch)? else {
+            return Ok(None);
+        };
+        let Some((name, base)) = self.first_known(base)? else {
+            return Ok(None);
+        };
+        let count = self
+            .git
+            .line(["rev-list", "--count", &format!("{tip}..{base}"), "--"])?;
         let commits = if count == "1" { "commit" } else { "commits" };
         Ok((count != "0")
             .then(|| format!("the branch {branch} is {count} {commits} behind {name}; `queue sync` joins that in")))
@@ -45,7 +61,14 @@ impl Repository {
     }
 
     pub(super) fn described(&self, commit: &str, format: &str) -> Result<String> {
-        self.git.line(["rev-list", "-1", "--no-commit-header", &format!("--format={format}"), commit, "--"])
+        self.git.line([
+            "rev-list",
+            "-1",
+            "--no-commit-header",
+            &format!("--format={format}"),
+            commit,
+            "--",
+        ])
     }
 
     /// The tree of `onto` with the change from one commit to the other, or else the files in which that conflicts.
@@ -72,11 +95,17 @@ impl Repository {
         tip: &str,
     ) -> Result<HashSet<String>> {
         let asked: String = commits.map(|commit| format!("{commit}\n")).collect();
-        let said =
-            line(&self.git.feed(self.git.command(["cat-file", "--batch-check=%(objectname)"]), asked.as_bytes())?);
+        let said = line(&self.git.feed(
+            self.git.command(["cat-file", "--batch-check=%(objectname)"]),
+            asked.as_bytes(),
+        )?);
         let (missing, present): (Vec<_>, Vec<_>) = said.lines().partition(|entry| entry.contains(' '));
         let range = format!("^{tip}\n{}\n", present.join("\n"));
-        let beyond = line(&self.git.feed(self.git.command(["rev-list", "--stdin"]), range.as_bytes())?);
+        let beyond = line(
+            &self
+                .git
+                .feed(self.git.command(["rev-list", "--stdin"]), range.as_bytes())?,
+        );
         Ok(missing
             .iter()
             .filter_map(|entry| entry.split(' ').next())
@@ -88,17 +117,28 @@ impl Repository {
     /// The jobs of the batch that the trailers of the tip's commits name.
     pub(crate) fn jobs_on(&self, tip: &str, batch: &BatchId) -> Result<HashSet<String>> {
         let grep = format!("--grep=Batch: {batch}");
-        let messages = self.git.line(["rev-list", "--fixed-strings", &grep, "--format=%B", tip, "--"])?;
-        Ok(messages.lines().filter_map(|line| line.trim().strip_prefix("Job: ")).map(str::to_owned).collect())
+        let messages = self
+            .git
+            .line(["rev-list", "--fixed-strings", &grep, "--format=%B", tip, "--"])?;
+        Ok(messages
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("Job: "))
+            .map(str::to_owned)
+            .collect())
     }
 
     /// Each commit, followed by its parents.
     pub(crate) fn with_parents(&self, commits: &[&String]) -> Result<Vec<Vec<String>>> {
         let asked: String = commits.iter().map(|commit| format!("{commit}\n")).collect();
-        let said = self
-            .git
-            .feed(self.git.command(["rev-list", "--no-walk=unsorted", "--parents", "--stdin"]), asked.as_bytes())?;
-        Ok(line(&said).lines().map(|entry| entry.split(' ').map(str::to_owned).collect()).collect())
+        let said = self.git.feed(
+            self.git
+                .command(["rev-list", "--no-walk=unsorted", "--parents", "--stdin"]),
+            asked.as_bytes(),
+        )?;
+        Ok(line(&said)
+            .lines()
+            .map(|entry| entry.split(' ').map(str::to_owned).collect())
+            .collect())
     }
 
     /// As `git apply` takes it, or with `stat`, a line for each file.

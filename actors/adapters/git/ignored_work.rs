@@ -31,7 +31,12 @@ pub(crate) struct IgnoredWishes<'a> {
 
 impl Default for IgnoredWishes<'_> {
     fn default() -> Self {
-        Self { required: Vec::new(), named: Vec::new(), empty_folders: None, may_change: &|_| true }
+        Self {
+            required: Vec::new(),
+            named: Vec::new(),
+            empty_folders: None,
+            may_change: &|_| true,
+        }
     }
 }
 
@@ -54,7 +59,11 @@ impl<'a> Given<'a> {
     pub(super) fn of(folder: &'a WorkFolder, furnishings: &Furnishings) -> Result<Self> {
         let stored = Stamps::read(&folder.beside("stamps"))?;
         let is_stored = stored.is_some();
-        let mut given = Self { folder, furnishings: furnishings.clone(), stamps: stored.unwrap_or_default() };
+        let mut given = Self {
+            folder,
+            furnishings: furnishings.clone(),
+            stamps: stored.unwrap_or_default(),
+        };
         // A folder of store format 3 has no stamps, and all that its note lists was given to it.
         if !is_stored {
             for path in &furnishings.paths {
@@ -98,7 +107,9 @@ impl<'a> Given<'a> {
     pub(super) fn find_new_ignored(&self) -> Result<NewIgnored> {
         let (root, mut found) = (&self.folder.path, NewIgnored::default());
         for entry in self.folder.ignored()? {
-            let mut walk = walkdir::WalkDir::new(root.join(entry)).follow_root_links(false).into_iter();
+            let mut walk = walkdir::WalkDir::new(root.join(entry))
+                .follow_root_links(false)
+                .into_iter();
             while let Some(next) = walk.next() {
                 let Ok(next) = next else { continue };
                 let file = next.path().strip_prefix(root).unwrap_or(next.path());
@@ -110,7 +121,11 @@ impl<'a> Given<'a> {
                     continue;
                 }
                 // With an overlay, the marker that tells a folder's kind may be only in the layer.
-                let in_layer = self.furnishings.layer.as_ref().and_then(|layer| generated::kind_of(&layer.join(file)));
+                let in_layer = self
+                    .furnishings
+                    .layer
+                    .as_ref()
+                    .and_then(|layer| generated::kind_of(&layer.join(file)));
                 let kind = generated::kind_of(next.path()).or(in_layer);
                 if kind == Some(Generated::BuildOutput) && !self.furnishings.covers(file) {
                     found.build_folders.push(file.to_owned());
@@ -138,7 +153,9 @@ impl WorkFolder {
     /// The files in a folder of this one, all from the root.
     pub(super) fn files_below(&self, folder: &Path) -> Vec<PathBuf> {
         let below = files::below(&self.path.join(folder));
-        below.filter_map(|file| Some(file.strip_prefix(&self.path).ok()?.to_owned())).collect()
+        below
+            .filter_map(|file| Some(file.strip_prefix(&self.path).ok()?.to_owned()))
+            .collect()
     }
 }
 
@@ -161,13 +178,25 @@ impl Workspace {
                 _ => own,
             };
             // A file that the job has removed and now writes anew replaces the user's.
-            let original = if seen.is_file() { seen } else { self.folder.checkout.join(file) };
+            let original = if seen.is_file() {
+                seen
+            } else {
+                self.folder.checkout.join(file)
+            };
             if original.is_file() {
                 let is_a_program = original.metadata().cannot("read", &original)?.permissions().mode() & 0o100 != 0;
-                let id =
-                    git.run(["hash-object".as_ref(), "-w".as_ref(), "--no-filters".as_ref(), original.as_os_str()])?;
+                let id = git.run([
+                    "hash-object".as_ref(),
+                    "-w".as_ref(),
+                    "--no-filters".as_ref(),
+                    original.as_os_str(),
+                ])?;
                 let mode = if is_a_program { "100755" } else { "100644" };
-                let edit = [Edit { path: file.to_owned(), mode: mode.into(), id: line(&id) }];
+                let edit = [Edit {
+                    path: file.to_owned(),
+                    mode: mode.into(),
+                    id: line(&id),
+                }];
                 git.edit_index(&edit)?;
                 note.given = repository.edited(&note.given, &edit)?;
                 note.base = repository.commit(&note.given, &[], "The checkout as the job saw it\n")?;
@@ -185,7 +214,10 @@ impl Workspace {
     ) -> Result<NewIgnored> {
         let mut found = given.find_new_ignored()?;
         let written = note.written.iter().map(PathBuf::from);
-        let named: Vec<_> = written.chain(wishes.named.iter().cloned()).filter(|file| given.is_new(file)).collect();
+        let named: Vec<_> = written
+            .chain(wishes.named.iter().cloned())
+            .filter(|file| given.is_new(file))
+            .collect();
         // What our index has by now is either not ignored, or has been taken already.
         found.files.extend(self.unsaved_among(named)?);
         let forbidden: Vec<_> = found.files.extract_if(.., |file| !(wishes.may_change)(file)).collect();

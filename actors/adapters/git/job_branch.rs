@@ -19,7 +19,10 @@ fn base_ref(branch: &str) -> String {
 
 /// The changes that make a job's branch hold the work from `base` to `head`.
 pub(super) fn moves<'a>(branch: &str, base: &'a str, head: &'a str) -> [RefChange<'a>; 2] {
-    [RefChange::branch(branch, head), RefChange::Set(base_ref(branch), base, None)]
+    [
+        RefChange::branch(branch, head),
+        RefChange::Set(base_ref(branch), base, None),
+    ]
 }
 
 impl Repository {
@@ -52,14 +55,28 @@ impl Repository {
     /// The recorded base of each branch whose name starts with this folder.
     pub(crate) fn bases_under(&self, folder: &str) -> Result<Vec<(String, String)>> {
         let bases = self.refs_under(&base_ref(folder))?.into_iter();
-        Ok(bases.map(|(name, commit)| (name.replacen(&base_ref(""), "", 1), commit)).collect())
+        Ok(bases
+            .map(|(name, commit)| (name.replacen(&base_ref(""), "", 1), commit))
+            .collect())
     }
 
     fn head_and_base(&self, branch: &str) -> Result<(Option<String>, Option<String>)> {
         let names = [format!("refs/heads/{branch}"), base_ref(branch)];
-        let listed = self.git.line(["for-each-ref", "--format=%(refname) %(objectname)", &names[0], &names[1]])?;
-        let commit_of = |name: &str| listed.lines().find_map(|entry| entry.strip_prefix(name)?.strip_prefix(' '));
-        Ok((commit_of(&names[0]).map(str::to_owned), commit_of(&names[1]).map(str::to_owned)))
+        let listed = self.git.line([
+            "for-each-ref",
+            "--format=%(refname) %(objectname)",
+            &names[0],
+            &names[1],
+        ])?;
+        let commit_of = |name: &str| {
+            listed
+                .lines()
+                .find_map(|entry| entry.strip_prefix(name)?.strip_prefix(' '))
+        };
+        Ok((
+            commit_of(&names[0]).map(str::to_owned),
+            commit_of(&names[1]).map(str::to_owned),
+        ))
     }
 
     /// The work on a job's branch in a plain batch's own repository, which only we write.
@@ -72,11 +89,16 @@ impl Repository {
 
     /// The work on a job's branch that the tip lacks, if there is any.
     pub(crate) fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<BranchWork>> {
-        let (Some(head), recorded) = self.head_and_base(branch)? else { return Ok(None) };
+        let (Some(head), recorded) = self.head_and_base(branch)? else {
+            return Ok(None);
+        };
         if recorded.as_ref() == Some(&head) || self.is_ancestor(&head, tip)? {
             return Ok(None);
         }
-        Ok(Some(BranchWork { base: self.choose_base(recorded, &head, tip)?, head }))
+        Ok(Some(BranchWork {
+            base: self.choose_base(recorded, &head, tip)?,
+            head,
+        }))
     }
 
     /// The commit that `work`, which is on the job's branch, builds on.
@@ -87,7 +109,9 @@ impl Repository {
     /// The recorded base counts, unless a person has since rebased the branch or merged a newer tip into it.
     fn choose_base(&self, recorded: Option<String>, head: &str, tip: &str) -> Result<String> {
         let shared = self.merge_base(tip, head)?;
-        let Some(recorded) = recorded else { return Ok(shared.unwrap_or_else(|| tip.to_owned())) };
+        let Some(recorded) = recorded else {
+            return Ok(shared.unwrap_or_else(|| tip.to_owned()));
+        };
         match shared {
             Some(shared) if shared != recorded => {
                 let holds = self.is_ancestor(&shared, &recorded)? && self.is_ancestor(&recorded, head)?;

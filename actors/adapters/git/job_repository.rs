@@ -32,7 +32,9 @@ pub(super) type Index = HashMap<PathBuf, Entry>;
 pub(crate) fn git_folders(root: &Path) -> Vec<PathBuf> {
     let named_in = |file: &Path, label: &[u8]| {
         let text = files::read_plain(file, Size(8 << 10)).ok()?;
-        Some(files::real(&file.parent()?.join(path(text.strip_prefix(label)?.trim_ascii_end()))))
+        Some(files::real(
+            &file.parent()?.join(path(text.strip_prefix(label)?.trim_ascii_end())),
+        ))
     };
     let first = Some(root.join(".git")).filter(|first| first.exists());
     let own = first.as_ref().and_then(|first| named_in(first, b"gitdir: "));
@@ -44,12 +46,19 @@ impl JobRepository {
     /// The repository of the checkout that `git` works in.
     pub(super) fn of(git: &Git) -> Option<Self> {
         let folder = git_folders(&git.root).into_iter().find(|folder| folder.is_dir())?;
-        let git = git.with("GIT_INDEX_FILE", folder.join("index")).also_reading(&folder.join("objects"));
+        let git = git
+            .with("GIT_INDEX_FILE", folder.join("index"))
+            .also_reading(&folder.join("objects"));
         Some(Self { folder, git })
     }
 
     pub(super) fn index(&self) -> Result<Option<Index>> {
-        if !self.folder.join("index").symlink_metadata().is_ok_and(|index| index.is_file()) {
+        if !self
+            .folder
+            .join("index")
+            .symlink_metadata()
+            .is_ok_and(|index| index.is_file())
+        {
             return Ok(None);
         }
         Ok(self.git.run_on_input(&LIST_INDEX)?.map(|listed| read_index(&listed)))
@@ -59,13 +68,15 @@ impl JobRepository {
         let head = self.text("HEAD").unwrap_or_default();
         let packed = |name: &str| {
             let all = self.text("packed-refs")?;
-            all.lines().find_map(|entry| Some(entry.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
+            all.lines()
+                .find_map(|entry| Some(entry.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
         };
         let id = match head.strip_prefix("ref: ") {
             Some(name) => self.text(name).or_else(|| packed(name)),
             None => Some(head),
         };
-        id.filter(|id| is_id(id)).map_or(Ok(None), |id| self.git.commit_named(&id))
+        id.filter(|id| is_id(id))
+            .map_or(Ok(None), |id| self.git.commit_named(&id))
     }
 
     /// Where the branches that the job has made or moved stand.
@@ -77,7 +88,9 @@ impl JobRepository {
     /// The latest is a ref, and the others are only in its log.
     pub(super) fn stashes(&self) -> BTreeSet<String> {
         let log = self.text("logs/refs/stash").unwrap_or_default();
-        let logged = log.lines().filter_map(|entry| entry.split(' ').nth(1).map(str::to_owned));
+        let logged = log
+            .lines()
+            .filter_map(|entry| entry.split(' ').nth(1).map(str::to_owned));
         logged.chain(self.text("refs/stash")).filter(|id| is_id(id)).collect()
     }
 
@@ -88,13 +101,22 @@ impl JobRepository {
 
     /// What a git of the worker's left when it was killed.
     pub(super) fn locks(&self) -> Vec<PathBuf> {
-        let own = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let own = self
+            .folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let all = own.chain(files::below(&self.folder.join("refs")));
-        all.filter(|file| file.extension().is_some_and(|extension| extension == "lock")).collect()
+        all.filter(|file| file.extension().is_some_and(|extension| extension == "lock"))
+            .collect()
     }
 
     fn text(&self, name: impl AsRef<Path>) -> Option<String> {
-        files::read_plain(&self.folder.join(name), Size(256 << 20)).ok().map(|text| line(&text))
+        files::read_plain(&self.folder.join(name), Size(256 << 20))
+            .ok()
+            .map(|text| line(&text))
     }
 }
 

@@ -81,7 +81,9 @@ impl WorkFolder {
     pub(crate) fn lend_as_it_stands(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
         let (own, root) = (self.path.join(folder).join(".git"), self.checkout.join(folder));
         self.lend_to(&own, &root, aside)?;
-        let Some(users) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else { return Ok(()) };
+        let Some(users) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else {
+            return Ok(());
+        };
         for entry in users.read_dir().cannot("read", &users)?.flatten() {
             let name = entry.file_name();
             if name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex.") {
@@ -100,7 +102,9 @@ impl WorkFolder {
         let scratch = tempfile::tempdir_in(self.path.parent().unwrap_or(&self.path)).cannot("write in", &self.path)?;
         let index = scratch.path().join("index");
         self.copy_index(&index)?;
-        self.git().with("GIT_INDEX_FILE", &index).run(["read-tree", "--reset", commit])?;
+        self.git()
+            .with("GIT_INDEX_FILE", &index)
+            .run(["read-tree", "--reset", commit])?;
         if self.encloses(&Path::new(".git/refs/heads").join(branch)) && self.path.join(".git").is_dir() {
             fs::rename(&index, self.path.join(".git/index")).cannot("write in", &self.path.join(".git"))?;
             self.set_head(commit, Some(branch))?;
@@ -110,7 +114,9 @@ impl WorkFolder {
 
     pub(super) fn set_head(&self, commit: &str, branch: Option<&str>) -> Result<()> {
         let own = self.path.join(".git");
-        let Some(branch) = branch else { return write(&own.join("HEAD"), format!("{commit}\n")) };
+        let Some(branch) = branch else {
+            return write(&own.join("HEAD"), format!("{commit}\n"));
+        };
         write(&own.join("refs/heads").join(branch), format!("{commit}\n"))?;
         write(&own.join("HEAD"), format!("ref: refs/heads/{branch}\n"))
     }
@@ -131,7 +137,11 @@ impl WorkFolder {
         let objects = quoted(common_for_the_job.join("objects").as_os_str().as_encoded_bytes());
         // git-lfs reads this file too, for the project's LFS objects, and takes a path as it stands.
         let is_plain = !objects[1..objects.len() - 1].contains(&b'\\');
-        let objects = if is_plain { &objects[1..objects.len() - 1] } else { &objects[..] };
+        let objects = if is_plain {
+            &objects[1..objects.len() - 1]
+        } else {
+            &objects[..]
+        };
         write(&own.join("objects/info/alternates"), [objects, b"\n"].concat())?;
         write(&own.join("HEAD"), "ref: refs/heads/main\n")?;
         let mut config = config(&settings, root);
@@ -142,7 +152,11 @@ impl WorkFolder {
             config.extend(entry("core.hookspath", hooks.as_os_str().as_encoded_bytes()));
         }
         if self.repository.is_private {
-            config.extend(FOR_COPIED_FILES.iter().flat_map(|(key, value)| entry(key, value.as_bytes())));
+            config.extend(
+                FOR_COPIED_FILES
+                    .iter()
+                    .flat_map(|(key, value)| entry(key, value.as_bytes())),
+            );
         }
         write(&own.join("config"), config)?;
         lend_refs(&git, own)?;
@@ -161,22 +175,38 @@ impl WorkFolder {
             let from = common.join(name);
             files::if_present(fs::copy(&from, own.join(name))).cannot("copy", &from)?;
         }
-        let names = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let names = |folder: &Path| {
+            folder
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.file_name())
+        };
         let hooks = hooks_in(common, settings).unwrap_or_else(|| common.join("hooks"));
         for name in names(&hooks).filter(|name| !name.to_string_lossy().ends_with(".sample")) {
             self.copy(&hooks.join(&name), &own.join("hooks").join(&name))?;
         }
         // Such as git-crypt's keys. git's own folders are never a filter's.
-        let filters: Vec<_> = settings.iter().filter(|setting| setting.key.starts_with("filter.")).collect();
+        let filters: Vec<_> = settings
+            .iter()
+            .filter(|setting| setting.key.starts_with("filter."))
+            .collect();
         let is_a_filters = |name: &std::ffi::OsString| {
             let is_named = |setting: &&Setting| {
-                let mut words = setting.value.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
+                let mut words = setting
+                    .value
+                    .split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
                 words.any(|word| word == name.as_encoded_bytes())
             };
-            let is_gits = ["index", "lfs", "logs", "modules", "worktrees"].iter().any(|gits| name == gits);
+            let is_gits = ["index", "lfs", "logs", "modules", "worktrees"]
+                .iter()
+                .any(|gits| name == gits);
             filters.iter().any(is_named) && !is_gits && !own.join(name).exists()
         };
-        names(common).filter(is_a_filters).try_for_each(|name| self.copy(&common.join(&name), &own.join(&name)))
+        names(common)
+            .filter(is_a_filters)
+            .try_for_each(|name| self.copy(&common.join(&name), &own.join(&name)))
     }
 }
 
@@ -190,7 +220,10 @@ fn settings_of(git: &Git) -> Result<Vec<Setting>> {
     let setting = |pair: &[&[u8]]| {
         let mut parts = pair[1].splitn(2, |byte| *byte == b'\n');
         let key = String::from_utf8_lossy(parts.next()?).into_owned();
-        let (value, is_local) = (parts.next().unwrap_or(b"true").to_vec(), matches!(pair[0], b"local" | b"worktree"));
+        let (value, is_local) = (
+            parts.next().unwrap_or(b"true").to_vec(),
+            matches!(pair[0], b"local" | b"worktree"),
+        );
         (pair[0] != b"command").then_some(Setting { key, value, is_local })
     };
     Ok(fields.chunks_exact(2).filter_map(setting).collect())
@@ -207,20 +240,32 @@ fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
     // What the user's files give only to repositories in certain places, git would not give to this one.
     let takes_all = settings.iter().any(|setting| setting.key.starts_with("includeif."));
     let is_lent = |Setting { key, is_local, .. }: &&Setting| {
-        let is_listed = NOT_LENT.iter().any(|name| key == name || name.ends_with('.') && key.starts_with(name));
+        let is_listed = NOT_LENT
+            .iter()
+            .any(|name| key == name || name.ends_with('.') && key.starts_with(name));
         let is_needed = ["extensions.objectformat", "extensions.partialclone"].contains(&key.as_str());
         (*is_local || takes_all) && (is_needed || !is_listed) && !key.ends_with(".pushurl")
     };
     let mut text = NO_PUSH.as_bytes().to_vec();
     let mut add = |key: &str, value: &[u8]| text.extend(entry(key, value));
-    for (key, fallback) in [("user.name", NAME), ("user.email", EMAIL)].into_iter().filter(|(key, _)| !has(key)) {
+    for (key, fallback) in [("user.name", NAME), ("user.email", EMAIL)]
+        .into_iter()
+        .filter(|(key, _)| !has(key))
+    {
         add(key, fallback.as_bytes());
     }
     for Setting { key, value, .. } in settings.iter().filter(is_lent) {
         match key.strip_prefix("remote.").and_then(|key| key.strip_suffix(".url")) {
             Some(remote) => {
                 let local = root.join(path(value));
-                add(key, if local.exists() { local.as_os_str().as_encoded_bytes() } else { value });
+                add(
+                    key,
+                    if local.exists() {
+                        local.as_os_str().as_encoded_bytes()
+                    } else {
+                        value
+                    },
+                );
                 add(&format!("remote.{remote}.pushurl"), NOWHERE.as_bytes());
             }
             None => add(key, value),
@@ -239,15 +284,32 @@ fn entry(key: &str, value: &[u8]) -> Vec<u8> {
         Some((section, subsection)) => [section.as_bytes(), b" ", &quoted(subsection.as_bytes())].concat(),
         None => section.into(),
     };
-    [b"[", &section[..], b"]\n\t", name.as_bytes(), b" = ", &quoted(value), b"\n"].concat()
+    [
+        b"[",
+        &section[..],
+        b"]\n\t",
+        name.as_bytes(),
+        b" = ",
+        &quoted(value),
+        b"\n",
+    ]
+    .concat()
 }
 
 /// All in one file, so that the only refs with files of their own are those that the job has moved or made.
 fn lend_refs(git: &Git, own: &Path) -> Result<()> {
-    let listed = git.run(["for-each-ref", "--format=%(symref) %(objectname) %(refname)"].iter().chain(&LENT_REFS))?;
+    let listed = git.run(
+        ["for-each-ref", "--format=%(symref) %(objectname) %(refname)"]
+            .iter()
+            .chain(&LENT_REFS),
+    )?;
     let mut packed = Vec::new();
     for entry in listed.split_inclusive(|byte| *byte == b'\n') {
-        match entry.trim_ascii_end().splitn(3, |byte| *byte == b' ').collect::<Vec<_>>()[..] {
+        match entry
+            .trim_ascii_end()
+            .splitn(3, |byte| *byte == b' ')
+            .collect::<Vec<_>>()[..]
+        {
             [b"", ..] => packed.extend(&entry[1..]),
             [target, _, name] => write(&own.join(path(name)), [b"ref: ", target, b"\n"].concat())?,
             _ => {}
@@ -261,15 +323,24 @@ fn submodules(git: &Git) -> Result<Vec<(PathBuf, PathBuf)>> {
     if !git.root.join(".gitmodules").is_file() {
         return Ok(Vec::new());
     }
-    let listed = git.run_on_input(&["config", "--file", ".gitmodules", "--list", "-z"])?.unwrap_or_default();
+    let listed = git
+        .run_on_input(&["config", "--file", ".gitmodules", "--list", "-z"])?
+        .unwrap_or_default();
     let is_below = |path: &Path| {
-        path.iter().next().is_some() && path.components().all(|part| matches!(part, std::path::Component::Normal(_)))
+        path.iter().next().is_some()
+            && path
+                .components()
+                .all(|part| matches!(part, std::path::Component::Normal(_)))
     };
     let submodule = |entry: &[u8]| {
         let (key, folder) = entry.split_at(memchr::memchr(b'\n', entry)?);
-        let (name, folder) = (path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?), path(&folder[1..]));
-        let is_there =
-            git_folders(&git.root.join(&folder)).last().is_some_and(|common| common.join("objects").is_dir());
+        let (name, folder) = (
+            path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?),
+            path(&folder[1..]),
+        );
+        let is_there = git_folders(&git.root.join(&folder))
+            .last()
+            .is_some_and(|common| common.join("objects").is_dir());
         (is_below(&name) && is_below(&folder) && is_there).then_some((name, folder))
     };
     Ok(entries(&listed).filter_map(submodule).collect())

@@ -22,7 +22,10 @@ impl Repository {
         let ours = records.filter_map(|record| {
             let tree = path(fs::read(record.path().join("gitdir")).ok()?.trim_ascii_end());
             let tree = files::normal(&record.path().join(tree)).parent()?.to_owned();
-            folders.iter().any(|folder| tree.starts_with(folder)).then(|| (record.path(), tree))
+            folders
+                .iter()
+                .any(|folder| tree.starts_with(folder))
+                .then(|| (record.path(), tree))
         });
         let ours: Vec<_> = ours.collect();
         for (record, path) in &ours {
@@ -38,9 +41,20 @@ impl Repository {
     /// A worker could commit to the integration branch from there. Its files are still in its folder, as its work.
     fn take_back_workers_moves(&self, branch: &str) -> Result<()> {
         let Some(tip) = self.branch(branch)? else { return Ok(()) };
-        let log = ["log", "--walk-reflogs", "--no-show-signature", "--max-count=200", "--format=%H %ge"];
-        let moves = self.git.line(log.into_iter().chain([&*format!("refs/heads/{branch}"), "--"]))?;
-        let last_good = moves.lines().enumerate().find(|(_, entry)| !entry.ends_with(WORKER_EMAIL));
+        let log = [
+            "log",
+            "--walk-reflogs",
+            "--no-show-signature",
+            "--max-count=200",
+            "--format=%H %ge",
+        ];
+        let moves = self
+            .git
+            .line(log.into_iter().chain([&*format!("refs/heads/{branch}"), "--"]))?;
+        let last_good = moves
+            .lines()
+            .enumerate()
+            .find(|(_, entry)| !entry.ends_with(WORKER_EMAIL));
         match last_good.and_then(|(newer, entry)| entry.split(' ').next().filter(|_| newer > 0)) {
             Some(last_good) => self.move_branch(branch, last_good, Some(&tip)),
             None => Ok(()),
@@ -77,10 +91,24 @@ impl WorkFolder {
     fn repoint_submodules(&self, record: &Path, own: &Path) -> Result<()> {
         for link in files::below(&self.path).filter(|file| file.ends_with(".git")) {
             let tree = link.parent().unwrap_or(&link);
-            let moved = git_folders(tree).get(1).and_then(|old| Some(own.join(old.strip_prefix(record).ok()?)));
+            let moved = git_folders(tree)
+                .get(1)
+                .and_then(|old| Some(own.join(old.strip_prefix(record).ok()?)));
             let Some(moved) = moved else { continue };
-            let (git, config) = (Git { pointers: Vec::new(), ..self.repository.git.clone() }, moved.join("config"));
-            git.run(["config".as_ref(), "--file".as_ref(), &*config, "core.worktree".as_ref(), tree])?;
+            let (git, config) = (
+                Git {
+                    pointers: Vec::new(),
+                    ..self.repository.git.clone()
+                },
+                moved.join("config"),
+            );
+            git.run([
+                "config".as_ref(),
+                "--file".as_ref(),
+                &*config,
+                "core.worktree".as_ref(),
+                tree,
+            ])?;
             let text = [b"gitdir: ", moved.as_os_str().as_encoded_bytes(), b"\n"].concat();
             fs::write(&link, text).cannot("write", &link)?;
         }

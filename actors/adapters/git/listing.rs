@@ -47,7 +47,14 @@ fn blob(mode: &[u8], id: &[u8]) -> Option<Blob> {
 impl Git {
     /// Against `since`, or with none, against HEAD. Submodules are left out.
     pub(crate) fn listing(&self, since: Option<&str>) -> Result<Listing> {
-        let status = ["status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"];
+        let status = [
+            "status",
+            "--porcelain=v2",
+            "-z",
+            "--branch",
+            "--no-ahead-behind",
+            "--no-renames",
+        ];
         let more = ["--untracked-files=all", "--ignored=matching", "--ignore-submodules=all"];
         let mut listing = Listing::default();
         for entry in entries(&self.run(status.iter().chain(&more))?) {
@@ -67,7 +74,9 @@ impl Git {
         }
         if let Some((since, head)) = since.zip(listing.head.as_deref()).filter(|(since, head)| since != head) {
             for edit in self.edits(head, since)?.into_iter().filter(|edit| edit.mode != POINTER) {
-                listing.changed.insert(edit.path, blob(edit.mode.as_bytes(), edit.id.as_bytes()));
+                listing
+                    .changed
+                    .insert(edit.path, blob(edit.mode.as_bytes(), edit.id.as_bytes()));
             }
         }
         Ok(listing)
@@ -75,7 +84,12 @@ impl Git {
 
     /// The id that the file `content` would get at `path`, after the project's filters and line endings.
     pub(crate) fn id_as(&self, path: &Path, content: &Path) -> Result<String> {
-        self.line(["hash-object".as_ref(), "--path".as_ref(), path.as_os_str(), content.as_os_str()])
+        self.line([
+            "hash-object".as_ref(),
+            "--path".as_ref(),
+            path.as_os_str(),
+            content.as_os_str(),
+        ])
     }
 
     /// Those of the paths, from the root, that git ignores. They need not exist.

@@ -92,7 +92,10 @@ const SETTINGS: [&str; 11] = [
 pub(crate) async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let (done, result) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || drop(done.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))));
-    result.await.expect("the thread always answers").unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    result
+        .await
+        .expect("the thread always answers")
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// What git runs with, and what ends it.
@@ -105,7 +108,10 @@ pub(crate) struct Supervision {
 impl Supervision {
     /// `owner` is the folder of whoever makes the calls. Its next owner sweeps [`Supervision::mark`].
     pub(crate) fn new(env: &Arc<Environment>, limits: &Limits, owner: &Path, hurry: &CancellationToken) -> Self {
-        Self { env: Arc::clone(env), bounds: Bounds::new(limits, Self::mark(owner), hurry) }
+        Self {
+            env: Arc::clone(env),
+            bounds: Bounds::new(limits, Self::mark(owner), hurry),
+        }
     }
 
     pub(crate) fn mark(owner: &Path) -> Mark {
@@ -139,7 +145,11 @@ impl Supervision {
 }
 
 pub(crate) fn version(folder: &Path, supervision: &Supervision) -> Result<Vec<u32>> {
-    Ok(text::version(Git::at(folder, supervision).line(["version"])?.trim_start_matches("git version ")))
+    Ok(text::version(
+        Git::at(folder, supervision)
+            .line(["version"])?
+            .trim_start_matches("git version "),
+    ))
 }
 
 /// One work tree.
@@ -153,7 +163,11 @@ pub(crate) struct Git {
 
 impl Git {
     fn at(root: &Path, supervision: &Supervision) -> Self {
-        Self { root: root.to_owned(), supervision: supervision.clone(), pointers: Vec::new() }
+        Self {
+            root: root.to_owned(),
+            supervision: supervision.clone(),
+            pointers: Vec::new(),
+        }
     }
 
     /// The work tree that holds the folder, if one does.
@@ -169,13 +183,20 @@ impl Git {
 
     /// For reading only: git does not write an object that it finds there, so that one would never reach the project.
     fn also_reading(&self, objects: &Path) -> Self {
-        self.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", OsStr::from_bytes(&quoted(objects.as_os_str().as_bytes())))
+        self.with(
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+            OsStr::from_bytes(&quoted(objects.as_os_str().as_bytes())),
+        )
     }
 
     /// It runs at the root, is led to no other repository, and asks nobody for a password.
     fn program(&self, name: &str) -> Command {
         let mut program = Command::new(name);
-        let inherited = self.supervision.env.iter().filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
+        let inherited = self
+            .supervision
+            .env
+            .iter()
+            .filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
         program.current_dir(&self.root).env_clear().envs(inherited);
         program.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]);
         program
@@ -184,7 +205,8 @@ impl Git {
     fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Command {
         let mut git = self.program("git");
         // Looking must not take the index's lock from the user.
-        git.arg("--no-optional-locks").args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        git.arg("--no-optional-locks")
+            .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         git.args(arguments).envs(self.pointers.iter().cloned());
         git
     }
@@ -236,7 +258,11 @@ impl Git {
         let tool = tool.into();
         let name = name_of(&tool.command);
         let output = self.output(tool)?;
-        if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&name, &output)) }
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(self.failure(&name, &output))
+        }
     }
 
     fn failure(&self, name: &str, output: &Output) -> Error {
@@ -249,7 +275,10 @@ impl Git {
 /// Through a file, so that neither side can block on a full pipe.
 fn with_input(command: Command, input: &[u8]) -> Result<Tool> {
     let file = tempfile::tempfile().and_then(|file| file.write_all_at(input, 0).map(|()| file));
-    Ok(Tool { command, input: Some(file.cannot("write to", &std::env::temp_dir())?) })
+    Ok(Tool {
+        command,
+        input: Some(file.cannot("write to", &std::env::temp_dir())?),
+    })
 }
 
 /// Such as `git write-tree`.
@@ -270,7 +299,12 @@ fn entries(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Paths as `-z --stdin` takes them.
 fn nul_separated<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
-    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).flatten().copied().collect()
+    paths
+        .into_iter()
+        .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"])
+        .flatten()
+        .copied()
+        .collect()
 }
 
 /// As git reads a value in a config file, and a path in a list of alternates.

@@ -80,11 +80,14 @@ pub(crate) struct Furnishings {
 impl Furnishings {
     /// Whether the file is one of `paths`, or lies in one.
     pub(crate) fn covers(&self, file: &Path) -> bool {
-        file.ancestors().any(|path| self.paths.contains(&*path.to_string_lossy()))
+        file.ancestors()
+            .any(|path| self.paths.contains(&*path.to_string_lossy()))
     }
 
     pub(super) fn layer_has(&self, file: &Path) -> bool {
-        self.layer.as_ref().is_some_and(|layer| files::is_file_or_link(&layer.join(file)))
+        self.layer
+            .as_ref()
+            .is_some_and(|layer| files::is_file_or_link(&layer.join(file)))
     }
 }
 
@@ -108,7 +111,8 @@ impl Note {
                 folder.display()
             ))
         };
-        text.map(|text| serde_json::from_slice(&text).map_err(damaged)).transpose()
+        text.map(|text| serde_json::from_slice(&text).map_err(damaged))
+            .transpose()
     }
 
     pub(super) fn write(&self, folder: &Path) -> Result<()> {

@@ -20,20 +20,36 @@ impl Repository {
         own: &[&str],
         folder: &Path,
     ) -> Result<PathBuf> {
-        let is_own =
-            |name: &str| name.splitn(4, '/').last().is_some_and(|it| own.iter().any(|own| it.starts_with(own)));
-        let known = self.refs_under("refs/remotes")?.into_iter().filter(|(name, _)| !is_own(name));
-        let range: String =
-            tips.map(|tip| format!("{tip}\n")).chain(known.map(|(_, commit)| format!("^{commit}\n"))).collect();
-        let mut pack = self.git.command(["-c", "pack.packSizeLimit=0", "pack-objects", "--quiet", "--revs"]);
+        let is_own = |name: &str| {
+            name.splitn(4, '/')
+                .last()
+                .is_some_and(|it| own.iter().any(|own| it.starts_with(own)))
+        };
+        let known = self
+            .refs_under("refs/remotes")?
+            .into_iter()
+            .filter(|(name, _)| !is_own(name));
+        let range: String = tips
+            .map(|tip| format!("{tip}\n"))
+            .chain(known.map(|(_, commit)| format!("^{commit}\n")))
+            .collect();
+        let mut pack = self
+            .git
+            .command(["-c", "pack.packSizeLimit=0", "pack-objects", "--quiet", "--revs"]);
         pack.arg(folder.join("commits"));
-        Ok(folder.join(format!("commits-{}.pack", line(&self.git.feed(pack, range.as_bytes())?))))
+        Ok(folder.join(format!(
+            "commits-{}.pack",
+            line(&self.git.feed(pack, range.as_bytes())?)
+        )))
     }
 
     /// Takes in a pack, and says whether git then has all that leads to the tips.
     pub(crate) fn read_pack<'a>(&self, pack: &Path, tips: impl Iterator<Item = &'a String>) -> Result<bool> {
         let input = Some(File::open(pack).cannot("read", pack)?);
-        self.git.succeed(Tool { command: self.git.command(["index-pack", "--stdin"]), input })?;
+        self.git.succeed(Tool {
+            command: self.git.command(["index-pack", "--stdin"]),
+            input,
+        })?;
         let tips: String = tips.map(|tip| format!("{tip}\n")).collect();
         let walk = self.git.command([
             "rev-list",
@@ -44,6 +60,10 @@ impl Repository {
             "--not",
             "--all",
         ]);
-        Ok(self.git.output(super::with_input(walk, tips.as_bytes())?)?.status.success())
+        Ok(self
+            .git
+            .output(super::with_input(walk, tips.as_bytes())?)?
+            .status
+            .success())
     }
 }

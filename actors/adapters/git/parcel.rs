@@ -23,11 +23,19 @@ impl Repository {
         let written = scratch.path().join(MANIFEST);
         files::replace_json(&written, manifest)?;
         let is_plain = |path: &&PathBuf| path.symlink_metadata().is_ok_and(|file| file.is_file());
-        let paths: Vec<_> = paths.iter().filter(is_plain).chain([&written]).map(|path| path.as_os_str()).collect();
+        let paths: Vec<_> = paths
+            .iter()
+            .filter(is_plain)
+            .chain([&written])
+            .map(|path| path.as_os_str())
+            .collect();
         let store = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
         let blobs = self.git.line(store.into_iter().chain(paths.iter().copied()))?;
         let entry = |(blob, path): (&str, &&OsStr)| {
-            format!("100644 blob {blob}\t{}\0", Path::new(path).file_name().unwrap_or_default().display())
+            format!(
+                "100644 blob {blob}\t{}\0",
+                Path::new(path).file_name().unwrap_or_default().display()
+            )
         };
         let listing: String = blobs.lines().zip(&paths).map(entry).collect();
         let tree = self.git.feed(self.git.command(["mktree", "-z"]), listing.as_bytes())?;
@@ -42,13 +50,20 @@ impl Repository {
 
     /// Writes those of the files that it has. The caller names them, so a parcel can write nowhere else.
     pub(crate) fn unpack(&self, parcel: &str, paths: &[PathBuf]) -> Result<()> {
-        let listed = self.git.run(["ls-tree", "-z", "--format=%(path)/%(objectname)", parcel])?;
+        let listed = self
+            .git
+            .run(["ls-tree", "-z", "--format=%(path)/%(objectname)", parcel])?;
         let listed: Vec<_> = entries(&listed).map(line).collect();
         let blobs: BTreeMap<_, _> = listed.iter().filter_map(|entry| entry.split_once('/')).collect();
-        let wanted: Vec<_> =
-            paths.iter().filter_map(|path| Some((path, blobs.get(path.file_name()?.to_str()?)?))).collect();
+        let wanted: Vec<_> = paths
+            .iter()
+            .filter_map(|path| Some((path, blobs.get(path.file_name()?.to_str()?)?)))
+            .collect();
         let request: String = wanted.iter().map(|(_, blob)| format!("{blob}\n")).collect();
-        let output = self.git.feed(self.git.command(["cat-file", "--batch=%(objectsize)"]), request.as_bytes())?;
+        let output = self.git.feed(
+            self.git.command(["cat-file", "--batch=%(objectsize)"]),
+            request.as_bytes(),
+        )?;
         let mut rest = &output[..];
         for (path, _) in wanted {
             let cut_short = || ErrorCode::Io.because(format!("git cut {} of {parcel} short", path.display()));

@@ -48,11 +48,15 @@ impl Repository {
                 None => "sha1".into(),
             };
             let mut init = repository.git.command(["init", "--quiet", "--bare", "--template="]);
-            init.arg(format!("--object-format={format}")).env("GIT_DEFAULT_REF_FORMAT", "files");
+            init.arg(format!("--object-format={format}"))
+                .env("GIT_DEFAULT_REF_FORMAT", "files");
             repository.git.succeed(init)?;
             let config = folder.join("config");
             let written = fs::read_to_string(&config).cannot("read", &config)?;
-            files::keep(&config, &format!("{written}{SETTINGS}[user]\n\tname = {NAME}\n\temail = {EMAIL}\n"))?;
+            files::keep(
+                &config,
+                &format!("{written}{SETTINGS}[user]\n\tname = {NAME}\n\temail = {EMAIL}\n"),
+            )?;
             files::keep(&folder.join("info/attributes"), ATTRIBUTES)?;
         }
         let excludes = match &users {
@@ -63,7 +67,11 @@ impl Repository {
             }
             None => {
                 let cargo = root.join("Cargo.toml").exists().then_some("/target");
-                DEPENDENCY_NAMES.into_iter().chain(cargo).flat_map(|name| format!("{name}/\n").into_bytes()).collect()
+                DEPENDENCY_NAMES
+                    .into_iter()
+                    .chain(cargo)
+                    .flat_map(|name| format!("{name}/\n").into_bytes())
+                    .collect()
             }
         };
         files::replace(&folder.join("info/exclude"), |file| file.write_all(&excludes))?;
@@ -72,14 +80,24 @@ impl Repository {
 
     /// Lists a folder that is outside git, by the ignore files that it has and by this repository's.
     pub(crate) fn listing_of(&self, root: &Path) -> Result<Listing> {
-        let git = Git { root: root.to_owned(), ..self.git.clone() };
-        git.with("GIT_WORK_TREE", root).with("GIT_INDEX_FILE", self.common.join("no-index")).listing(None)
+        let git = Git {
+            root: root.to_owned(),
+            ..self.git.clone()
+        };
+        git.with("GIT_WORK_TREE", root)
+            .with("GIT_INDEX_FILE", self.common.join("no-index"))
+            .listing(None)
     }
 
     /// Writes both versions of each file that the work changes into the empty folder `scratch`.
     pub(crate) fn extract(&self, work: &BranchWork, scratch: &Path) -> Result<Vec<ExtractedFile>> {
         let (mut extracted, mut versions) = (Vec::new(), Vec::new());
-        for (number, (before, after)) in self.git.edits_both_ways(&work.base, &work.head)?.into_iter().enumerate() {
+        for (number, (before, after)) in self
+            .git
+            .edits_both_ways(&work.base, &work.head)?
+            .into_iter()
+            .enumerate()
+        {
             let names = ["before", "after"].map(|side| PathBuf::from(format!("{number}.{side}")));
             extracted.push(ExtractedFile {
                 path: after.path.clone(),
@@ -93,8 +111,13 @@ impl Repository {
                 }
             }
         }
-        let git = Git { root: scratch.to_owned(), ..self.git.clone() };
-        let git = git.with("GIT_WORK_TREE", scratch).with("GIT_INDEX_FILE", scratch.join("index"));
+        let git = Git {
+            root: scratch.to_owned(),
+            ..self.git.clone()
+        };
+        let git = git
+            .with("GIT_WORK_TREE", scratch)
+            .with("GIT_INDEX_FILE", scratch.join("index"));
         git.edit_index(&versions)?;
         git.run(["checkout-index", "--all"])?;
         Ok(extracted)
@@ -125,7 +148,11 @@ impl Repository {
 
     /// The id of the empty `tree` or `blob`.
     pub(super) fn empty_object(&self, kind: &str) -> Result<String> {
-        let id = self.git.feed(self.git.command(["hash-object", "-w", "-t", kind, "--stdin"]), b"")?;
-        String::from_utf8(id).map(|id| id.trim().to_owned()).map_err(|_| ErrorCode::Io.because("git gave no id"))
+        let id = self
+            .git
+            .feed(self.git.command(["hash-object", "-w", "-t", kind, "--stdin"]), b"")?;
+        String::from_utf8(id)
+            .map(|id| id.trim().to_owned())
+            .map_err(|_| ErrorCode::Io.because("git gave no id"))
     }
 }

@@ -38,7 +38,12 @@ impl Repository {
             return Err(ErrorCode::Usage.because(format!("there is no remote `{name}` to push to{nearest}")));
         }
         let site = site_of(&self.git.line(["config", "--get", &format!("remote.{name}.url")])?);
-        Ok(Upstream { repository: self.clone(), name: name.to_owned(), site, has_others: remotes.len() > 1 })
+        Ok(Upstream {
+            repository: self.clone(),
+            name: name.to_owned(),
+            site,
+            has_others: remotes.len() > 1,
+        })
     }
 }
 
@@ -47,7 +52,15 @@ impl Upstream {
     pub(crate) fn push(&self, commit: &str, branch: &str) -> Result<()> {
         let (git, target) = (&self.repository.git, format!("{commit}:refs/heads/{branch}"));
         let mut push = self.repository.git.program("git");
-        push.args(["push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no", "--", &self.name, &target]);
+        push.args([
+            "push",
+            "--porcelain",
+            "--no-follow-tags",
+            "--recurse-submodules=no",
+            "--",
+            &self.name,
+            &target,
+        ]);
         let output = git.output(push)?;
         let why = match line(&output.stdout) {
             _ if output.status.success() => return Ok(()),
@@ -67,16 +80,27 @@ impl Upstream {
 
     /// Where a person can open the request.
     pub(crate) fn page_for(&self, request: &PullRequest) -> Option<String> {
-        let base = request.base.as_ref().map(|base| format!("{base}...")).unwrap_or_default();
-        let range = format!("{base}{}", request.head).replace('%', "%25").replace('#', "%23");
-        self.site.as_ref().map(|site| format!("https://{site}/compare/{range}?expand=1"))
+        let base = request
+            .base
+            .as_ref()
+            .map(|base| format!("{base}..."))
+            .unwrap_or_default();
+        let range = format!("{base}{}", request.head)
+            .replace('%', "%25")
+            .replace('#', "%23");
+        self.site
+            .as_ref()
+            .map(|site| format!("https://{site}/compare/{range}?expand=1"))
     }
 }
 
 impl Gh for Upstream {
     fn run(&self, arguments: &[&str]) -> Result<Output> {
         let mut gh = self.repository.git.program("gh");
-        gh.args(arguments).env("GH_PROMPT_DISABLED", "1").env_remove("GH_FORCE_TTY").env_remove("CLICOLOR_FORCE");
+        gh.args(arguments)
+            .env("GH_PROMPT_DISABLED", "1")
+            .env_remove("GH_FORCE_TTY")
+            .env_remove("CLICOLOR_FORCE");
         // With one remote, gh finds it by itself, and knows what an ssh alias stands for. `gh api` has no
         // `--repo`, and is given the repository in its endpoint.
         if self.has_others
@@ -105,7 +129,11 @@ fn site_of(url: &str) -> Option<String> {
         None => url.split_once(':').filter(|(host, _)| !host.contains('/'))?,
     };
     let host = host.rsplit('@').next()?;
-    let host = if url.starts_with("http") { host } else { host.split(':').next()? };
+    let host = if url.starts_with("http") {
+        host
+    } else {
+        host.split(':').next()?
+    };
     Some(format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")))
 }
 
@@ -115,8 +143,11 @@ mod tests {
 
     #[test]
     fn each_form_of_a_remote_gives_its_site_and_no_password() {
-        let urls =
-            ["https://me:secret@example.com/a/b.git", "git@example.com:a/b.git", "ssh://git@example.com:22/a/b/"];
+        let urls = [
+            "https://me:secret@example.com/a/b.git",
+            "git@example.com:a/b.git",
+            "ssh://git@example.com:22/a/b/",
+        ];
         for url in urls {
             assert_eq!(site_of(url).as_deref(), Some("example.com/a/b"));
         }

@@ -98,7 +98,10 @@ impl PullRequests {
                 return Err(ErrorCode::Io.because(format!("{error}; {advice}")));
             };
             let shown = humantime::format_duration(wait);
-            tracing::warn!("GitHub's rate limit is reached; {} is tried again in {shown}", request.head);
+            tracing::warn!(
+                "GitHub's rate limit is reached; {} is tried again in {shown}",
+                request.head
+            );
             gh.sleep(wait);
             waits_so_far += 1;
         }
@@ -107,17 +110,24 @@ impl PullRequests {
     /// Every try begins by looking for an open request, since a `gh pr create` that failed may still have opened one.
     fn try_once(&mut self, gh: &impl Gh, request: &PullRequest) -> Result<Opened, Failure> {
         let mut body = tempfile::NamedTempFile::new().cannot("write to", &std::env::temp_dir())?;
-        body.write_all(request.body.as_bytes()).cannot("write to", &std::env::temp_dir())?;
+        body.write_all(request.body.as_bytes())
+            .cannot("write to", &std::env::temp_dir())?;
         let body_file = body.path().to_string_lossy();
         let Some(open) = find_open(gh, &request.head)? else {
             self.pause_before_a_change(gh);
-            return Ok(Opened { url: create(gh, request, &body_file)?, is_new: true });
+            return Ok(Opened {
+                url: create(gh, request, &body_file)?,
+                is_new: true,
+            });
         };
         if open.body.trim() != request.body.trim() {
             self.pause_before_a_change(gh);
             replace_body(gh, &open, &body_file)?;
         }
-        Ok(Opened { url: open.url, is_new: false })
+        Ok(Opened {
+            url: open.url,
+            is_new: false,
+        })
     }
 
     fn pause_before_a_change(&mut self, gh: &impl Gh) {
@@ -130,7 +140,11 @@ impl PullRequests {
 
 fn find_open(gh: &impl Gh, head: &str) -> Result<Option<Listed>, Failure> {
     let fields = "number,url,body,isCrossRepository";
-    let printed = call(gh, "gh pr list", &["pr", "list", "--head", head, "--state", "open", "--json", fields])?;
+    let printed = call(
+        gh,
+        "gh pr list",
+        &["pr", "list", "--head", head, "--state", "open", "--json", fields],
+    )?;
     let listed: Vec<Listed> = serde_json::from_str(&printed)
         .map_err(|cause| ErrorCode::Io.because(format!("cannot read what `gh pr list` printed: {cause}")))?;
     // `--head` also finds a fork's branch of the same name.
@@ -161,7 +175,21 @@ fn replace_body(gh: &impl Gh, open: &Listed, body_file: &str) -> Result<(), Fail
     let (repository_and_slash, _number) = page.rsplit_once("pull/").ok_or_else(unreadable)?;
     let endpoint = format!("repos/{repository_and_slash}pulls/{}", open.number);
     let body = format!("body=@{body_file}");
-    call(gh, "gh api", &["api", &endpoint, "--hostname", host, "--method", "PATCH", "--field", &body, "--include"])?;
+    call(
+        gh,
+        "gh api",
+        &[
+            "api",
+            &endpoint,
+            "--hostname",
+            host,
+            "--method",
+            "PATCH",
+            "--field",
+            &body,
+            "--include",
+        ],
+    )?;
     Ok(())
 }
 
@@ -172,11 +200,18 @@ fn call(gh: &impl Gh, name: &str, arguments: &[&str]) -> Result<String, Failure>
     if output.status.success() {
         return Ok(stdout);
     }
-    let why = if stderr.is_empty() { output.status.to_string() } else { redact(&one_line(&stderr, 1000)) };
+    let why = if stderr.is_empty() {
+        output.status.to_string()
+    } else {
+        redact(&one_line(&stderr, 1000))
+    };
     let error = ErrorCode::Io.because(format!("`{name}` failed: {why}"));
     let complaint = stderr.to_lowercase();
     if RATE_LIMIT_WORDS.iter().any(|words| complaint.contains(words)) {
-        return Err(Failure::RateLimited { error, wait: wait_in_headers(&stdout, gh.now()) });
+        return Err(Failure::RateLimited {
+            error,
+            wait: wait_in_headers(&stdout, gh.now()),
+        });
     }
     Err(Failure::Other(error))
 }
@@ -184,7 +219,10 @@ fn call(gh: &impl Gh, name: &str, arguments: &[&str]) -> Result<String, Failure>
 /// The wait that a reply's headers ask for, from what `gh api --include` printed.
 fn wait_in_headers(printed: &str, now: Timestamp) -> Option<Duration> {
     let number_in = |wanted: &str| {
-        let mut headers = printed.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+        let mut headers = printed
+            .lines()
+            .take_while(|line| !line.is_empty())
+            .filter_map(|line| line.split_once(':'));
         let (_, value) = headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
         value.trim().parse::<u64>().ok()
     };
@@ -223,14 +261,21 @@ mod tests {
 
     impl ScriptedGh {
         fn new(replies: impl IntoIterator<Item = Output>) -> Self {
-            Self { replies: RefCell::new(replies.into_iter().collect()), log: RefCell::default() }
+            Self {
+                replies: RefCell::new(replies.into_iter().collect()),
+                log: RefCell::default(),
+            }
         }
     }
 
     impl Gh for ScriptedGh {
         fn run(&self, arguments: &[&str]) -> Result<Output> {
             self.log.borrow_mut().push(arguments[1].to_owned());
-            Ok(self.replies.borrow_mut().pop_front().expect("gh is called once too often"))
+            Ok(self
+                .replies
+                .borrow_mut()
+                .pop_front()
+                .expect("gh is called once too often"))
         }
 
         fn now(&self) -> Timestamp {
@@ -243,11 +288,19 @@ mod tests {
     }
 
     fn prints(stdout: &str) -> Output {
-        Output { status: ExitStatus::from_raw(0), stdout: stdout.into(), stderr: Vec::new() }
+        Output {
+            status: ExitStatus::from_raw(0),
+            stdout: stdout.into(),
+            stderr: Vec::new(),
+        }
     }
 
     fn fails(stdout: &str, stderr: &str) -> Output {
-        Output { status: ExitStatus::from_raw(1 << 8), stdout: stdout.into(), stderr: stderr.into() }
+        Output {
+            status: ExitStatus::from_raw(1 << 8),
+            stdout: stdout.into(),
+            stderr: stderr.into(),
+        }
     }
 
     fn lists(body: &str) -> Output {
@@ -255,7 +308,13 @@ mod tests {
     }
 
     fn request() -> PullRequest {
-        PullRequest { head: "work".into(), base: None, title: "Work".into(), body: "New.\n".into(), is_draft: false }
+        PullRequest {
+            head: "work".into(),
+            base: None,
+            title: "Work".into(),
+            body: "New.\n".into(),
+            is_draft: false,
+        }
     }
 
     #[test]
@@ -263,15 +322,27 @@ mod tests {
         let gh = ScriptedGh::new([prints("[]"), prints(URL), lists("New."), lists("Old."), prints("")]);
         let mut requests = PullRequests::default();
         for is_new in [true, false, false] {
-            assert_eq!(requests.open_or_update(&gh, &request()).unwrap(), Opened { url: URL.into(), is_new });
+            assert_eq!(
+                requests.open_or_update(&gh, &request()).unwrap(),
+                Opened {
+                    url: URL.into(),
+                    is_new
+                }
+            );
         }
-        assert_eq!(gh.log.take(), ["list", "create", "list", "list", "1s", "repos/team/pull/pulls/7"]);
+        assert_eq!(
+            gh.log.take(),
+            ["list", "create", "list", "list", "1s", "repos/team/pull/pulls/7"]
+        );
     }
 
     #[test]
     fn a_request_that_was_opened_in_spite_of_a_refusal_is_not_opened_again() {
         let gh = ScriptedGh::new([prints("[]"), fails("", TOO_QUICKLY), lists("New.")]);
-        assert_eq!(PullRequests::default().open_or_update(&gh, &request()).unwrap().url, URL);
+        assert_eq!(
+            PullRequests::default().open_or_update(&gh, &request()).unwrap().url,
+            URL
+        );
         assert_eq!(gh.log.take(), ["list", "create", "60s", "list"]);
     }
 
@@ -280,7 +351,13 @@ mod tests {
         let gh = ScriptedGh::new(vec![fails("", "GraphQL: API rate limit exceeded for user ID 1."); 7]);
         let mut requests = PullRequests::default();
         for _ in 0..2 {
-            assert!(requests.open_or_update(&gh, &request()).unwrap_err().message.contains("again later"));
+            assert!(
+                requests
+                    .open_or_update(&gh, &request())
+                    .unwrap_err()
+                    .message
+                    .contains("again later")
+            );
         }
         let waits: Vec<_> = gh.log.take().into_iter().filter(|entry| entry != "list").collect();
         assert_eq!(waits, ["60s", "120s", "240s", "480s", "960s", "1920s"]);
@@ -289,12 +366,18 @@ mod tests {
     #[test]
     fn the_headers_say_how_long_to_wait() {
         for (headers, wait) in [
-            ("Retry-After: 17\r\nX-Ratelimit-Remaining: 0\r\nX-Ratelimit-Reset: 1300", "17s"),
+            (
+                "Retry-After: 17\r\nX-Ratelimit-Remaining: 0\r\nX-Ratelimit-Reset: 1300",
+                "17s",
+            ),
             ("X-Ratelimit-Remaining: 0\r\nX-Ratelimit-Reset: 1300", "301s"),
             ("X-Ratelimit-Remaining: 9\r\nX-Ratelimit-Reset: 1300", "60s"),
             ("X-Ratelimit-Remaining: 0\r\nX-Ratelimit-Reset: 900", "60s"),
         ] {
-            let refusal = fails(&format!("HTTP/2.0 403 Forbidden\n{headers}\r\n\r\n{{}}"), SECONDARY_LIMIT);
+            let refusal = fails(
+                &format!("HTTP/2.0 403 Forbidden\n{headers}\r\n\r\n{{}}"),
+                SECONDARY_LIMIT,
+            );
             let gh = ScriptedGh::new([lists("Old."), refusal, lists("Old."), prints("")]);
             PullRequests::default().open_or_update(&gh, &request()).unwrap();
             assert_eq!(gh.log.take()[2], wait, "{headers}");
@@ -303,10 +386,22 @@ mod tests {
 
     #[test]
     fn neither_another_failure_nor_an_endless_wait_is_retried() {
-        let endless = fails(&format!("HTTP/2.0 403 Forbidden\nRetry-After: {}\r\n", u64::MAX), SECONDARY_LIMIT);
-        for refusal in [fails("", "gh: Resource not accessible by integration (HTTP 403)"), endless] {
+        let endless = fails(
+            &format!("HTTP/2.0 403 Forbidden\nRetry-After: {}\r\n", u64::MAX),
+            SECONDARY_LIMIT,
+        );
+        for refusal in [
+            fails("", "gh: Resource not accessible by integration (HTTP 403)"),
+            endless,
+        ] {
             let gh = ScriptedGh::new([lists("Old."), refusal]);
-            assert!(PullRequests::default().open_or_update(&gh, &request()).unwrap_err().message.contains("HTTP 403"));
+            assert!(
+                PullRequests::default()
+                    .open_or_update(&gh, &request())
+                    .unwrap_err()
+                    .message
+                    .contains("HTTP 403")
+            );
             assert_eq!(gh.log.take().len(), 2);
         }
     }

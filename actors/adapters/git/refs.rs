@@ -61,7 +61,9 @@ impl Repository {
 
     /// Each ref whose name is this or lies under it, with its object.
     pub(crate) fn refs_under(&self, name: &str) -> Result<Vec<(String, String)>> {
-        let listed = self.git.line(["for-each-ref", "--format=%(refname) %(objectname)", name])?;
+        let listed = self
+            .git
+            .line(["for-each-ref", "--format=%(refname) %(objectname)", name])?;
         Ok(listed
             .lines()
             .filter_map(|entry| entry.split_once(' '))
@@ -95,11 +97,17 @@ impl Repository {
             self.git.output(command)?
         } else {
             command.arg("--stdin");
-            self.git
-                .output(with_input(command, changes.iter().map(RefChange::order).collect::<String>().as_bytes())?)?
+            self.git.output(with_input(
+                command,
+                changes.iter().map(RefChange::order).collect::<String>().as_bytes(),
+            )?)?
         };
         let _ = fs::remove_file(&receipt);
-        Ok(if output.status.success() { Ok(()) } else { Err(self.git.failure("git update-ref", &output)) })
+        Ok(if output.status.success() {
+            Ok(())
+        } else {
+            Err(self.git.failure("git update-ref", &output))
+        })
     }
 
     /// A lock of one of our own refs is stale if it stays. A shared one must also be as old as a receipt.
@@ -111,9 +119,17 @@ impl Repository {
             receipts.iter().filter_map(since).any(|since| since < 5 * STALE)
         };
         let shared = SHARED_LOCKS.iter().map(|name| self.common.join(name)).filter(is_ours);
-        let own = changes.iter().map(|change| self.common.join(format!("{}.lock", change.name())));
-        let found: Vec<_> = own.chain(shared).filter_map(|lock| Some((identity(&lock)?, lock))).collect();
-        let youngest = found.iter().filter_map(|(_, lock)| Some(made(lock)?.elapsed().unwrap_or_default())).min();
+        let own = changes
+            .iter()
+            .map(|change| self.common.join(format!("{}.lock", change.name())));
+        let found: Vec<_> = own
+            .chain(shared)
+            .filter_map(|lock| Some((identity(&lock)?, lock)))
+            .collect();
+        let youngest = found
+            .iter()
+            .filter_map(|(_, lock)| Some(made(lock)?.elapsed().unwrap_or_default()))
+            .min();
         std::thread::sleep(youngest.map_or(Duration::ZERO, |age| STALE.saturating_sub(age)));
         for (_, lock) in found.iter().filter(|(seen, lock)| identity(lock) == Some(*seen)) {
             tracing::info!("removing {}, which a killed git left", lock.display());
@@ -130,7 +146,10 @@ impl Repository {
     fn receipts_of_the_killed(&self) -> Vec<PathBuf> {
         let files = self.common.join("pi-actors").read_dir().into_iter().flatten().flatten();
         let receipts = files.filter(|file| file.file_name().to_string_lossy().starts_with("updating-"));
-        receipts.map(|file| file.path()).filter(|receipt| !Lock::is_held(receipt)).collect()
+        receipts
+            .map(|file| file.path())
+            .filter(|receipt| !Lock::is_held(receipt))
+            .collect()
     }
 }
 

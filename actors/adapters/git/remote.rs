@@ -42,13 +42,21 @@ impl Drop for Transfer {
 
 impl Remote {
     pub(crate) fn new(repository: Repository, name: &str) -> Self {
-        Self { repository, name: name.to_owned(), turns: Arc::new(Semaphore::new(AT_ONCE)) }
+        Self {
+            repository,
+            name: name.to_owned(),
+            turns: Arc::new(Semaphore::new(AT_ONCE)),
+        }
     }
 
     /// Each ref that matches, with its commit.
     pub(crate) async fn list(&self, pattern: &str) -> Result<Vec<(String, String)>> {
         let listed = self.run("list", &["ls-remote"], &[pattern.to_owned()]).await?;
-        let entry = |entry: &str| entry.split_once('\t').map(|(commit, name)| (name.to_owned(), commit.to_owned()));
+        let entry = |entry: &str| {
+            entry
+                .split_once('\t')
+                .map(|(commit, name)| (name.to_owned(), commit.to_owned()))
+        };
         Ok(listed.lines().filter_map(entry).collect())
     }
 
@@ -64,7 +72,9 @@ impl Remote {
             "--no-auto-maintenance",
             "--refmap=",
         ];
-        self.run("fetch from", &fetch, &[format!("+{theirs}*:{ours}*")]).await.map(drop)
+        self.run("fetch from", &fetch, &[format!("+{theirs}*:{ours}*")])
+            .await
+            .map(drop)
     }
 
     /// Sets each ref to its commit. An empty one deletes it.
@@ -74,12 +84,17 @@ impl Remote {
 
     /// Only if the ref still stands at `from`.
     pub(crate) async fn advance(&self, name: &str, from: &str, to: &str) -> Result<()> {
-        self.push(&format!("--force-with-lease={name}:{from}"), &[(name.to_owned(), to.to_owned())]).await
+        self.push(
+            &format!("--force-with-lease={name}:{from}"),
+            &[(name.to_owned(), to.to_owned())],
+        )
+        .await
     }
 
     /// Sends the LFS objects of the work that a parcel carries. Our pushes run no hook, so nothing else would.
     pub(crate) async fn send_large_files(&self, parcel: &str) -> Result<()> {
-        self.move_large_files("send LFS files to", "push", format!("{parcel}^@")).await
+        self.move_large_files("send LFS files to", "push", format!("{parcel}^@"))
+            .await
     }
 
     /// Gets the LFS objects in the trees of these commits.
@@ -90,25 +105,54 @@ impl Remote {
     async fn move_large_files(&self, verb: &str, command: &str, commits: String) -> Result<()> {
         let repository = self.repository.clone();
         let commits = call(move || with_large_files(&repository, &commits)).await?;
-        if commits.is_empty() { Ok(()) } else { self.run(verb, &["lfs", command], &commits).await.map(drop) }
+        if commits.is_empty() {
+            Ok(())
+        } else {
+            self.run(verb, &["lfs", command], &commits).await.map(drop)
+        }
     }
 
     async fn push(&self, how: &str, refs: &[(String, String)]) -> Result<()> {
-        let push =
-            ["push", "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no", how];
+        let push = [
+            "push",
+            "--quiet",
+            "--no-verify",
+            "--no-follow-tags",
+            "--no-signed",
+            "--recurse-submodules=no",
+            how,
+        ];
         let refs: Vec<_> = refs.iter().map(|(name, commit)| format!("{commit}:{name}")).collect();
         self.run("push to", &push, &refs).await.map(drop)
     }
 
     async fn run(&self, verb: &str, command: &[&str], refs: &[String]) -> Result<String> {
         let (_turn, git) = (self.turns.acquire().await, &self.repository.git);
-        let git_command =
-            git.command(command.iter().copied().chain(["--", &self.name]).chain(refs.iter().map(String::as_str)));
-        let words: Vec<_> =
-            [git_command.get_program()].into_iter().chain(git_command.get_args()).map(Into::into).collect();
-        let env = git_command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
-        let grace = Grace { period: GRACE, hurry: CancellationToken::new() };
-        let launcher = Launcher::plain(git.root.clone(), env.collect(), git.supervision.bounds.mark.clone(), grace);
+        let git_command = git.command(
+            command
+                .iter()
+                .copied()
+                .chain(["--", &self.name])
+                .chain(refs.iter().map(String::as_str)),
+        );
+        let words: Vec<_> = [git_command.get_program()]
+            .into_iter()
+            .chain(git_command.get_args())
+            .map(Into::into)
+            .collect();
+        let env = git_command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.into(), value?.into())));
+        let grace = Grace {
+            period: GRACE,
+            hurry: CancellationToken::new(),
+        };
+        let launcher = Launcher::plain(
+            git.root.clone(),
+            env.collect(),
+            git.supervision.bounds.mark.clone(),
+            grace,
+        );
         let ran = async {
             let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
             let streams = [File::open("/dev/null")?, stdout.try_clone()?, stderr.try_clone()?];
@@ -127,7 +171,11 @@ impl Remote {
             })
         };
         ran.await.cannot("run git in", &git.root)?.map_err(|said| {
-            ErrorCode::Io.because(format!("cannot {verb} temporal.gitRemote ({}): {}", self.name, one_line(&said, 600)))
+            ErrorCode::Io.because(format!(
+                "cannot {verb} temporal.gitRemote ({}): {}",
+                self.name,
+                one_line(&said, 600)
+            ))
         })
     }
 }
@@ -139,8 +187,15 @@ fn with_large_files(Repository { git, .. }: &Repository, commits: &str) -> Resul
         return Ok(found);
     }
     for commit in git.line(["rev-parse", commits])?.lines() {
-        let output =
-            git.output(git.command(["grep", "-q", "-F", "filter=lfs", commit, "--", ":(top,glob)**/.gitattributes"]))?;
+        let output = git.output(git.command([
+            "grep",
+            "-q",
+            "-F",
+            "filter=lfs",
+            commit,
+            "--",
+            ":(top,glob)**/.gitattributes",
+        ]))?;
         match output.status.code() {
             Some(0) => found.push(commit.to_owned()),
             Some(1) => {}
@@ -152,5 +207,7 @@ fn with_large_files(Repository { git, .. }: &Repository, commits: &str) -> Resul
 
 fn text_of(mut file: File) -> std::io::Result<String> {
     let mut bytes = Vec::new();
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| line(&bytes))
+    file.rewind()
+        .and_then(|()| file.read_to_end(&mut bytes))
+        .map(|_| line(&bytes))
 }

@@ -51,13 +51,23 @@ impl Repository {
         let git = Git::at(root, supervision);
         let common = git.run(["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
         let common = path(common.strip_suffix(b"\n").unwrap_or(&common));
-        Ok(Self { git, common, is_private: false, nameless_roles: Arc::default() })
+        Ok(Self {
+            git,
+            common,
+            is_private: false,
+            nameless_roles: Arc::default(),
+        })
     }
 
     /// A plain batch's own repository, which [`Repository::create_private`] has made in this folder.
     pub(crate) fn private(folder: &Path, supervision: &Supervision) -> Self {
         let git = Git::at(folder, supervision).with("GIT_DIR", folder);
-        Self { git, common: folder.to_owned(), is_private: true, nameless_roles: Arc::new(OnceLock::from(Vec::new())) }
+        Self {
+            git,
+            common: folder.to_owned(),
+            is_private: true,
+            nameless_roles: Arc::new(OnceLock::from(Vec::new())),
+        }
     }
 
     pub(crate) fn supervision(&self) -> &Supervision {
@@ -73,7 +83,9 @@ impl Repository {
     /// Where our locks are, so that every checkout of the repository sees them.
     pub(crate) fn lock_path(&self, name: &str) -> Result<PathBuf> {
         let folder = self.common.join("pi-actors");
-        std::fs::create_dir_all(&folder).cannot("create", &folder).map(|()| folder.join(name))
+        std::fs::create_dir_all(&folder)
+            .cannot("create", &folder)
+            .map(|()| folder.join(name))
     }
 
     pub(crate) fn version(&self) -> Result<Vec<u32>> {
@@ -86,7 +98,11 @@ impl Repository {
 
     pub(crate) fn branch(&self, name: &str) -> Result<Option<String>> {
         let name = format!("refs/heads/{name}");
-        Ok(self.refs_under(&name)?.into_iter().find(|(found, _)| *found == name).map(|(_, commit)| commit))
+        Ok(self
+            .refs_under(&name)?
+            .into_iter()
+            .find(|(found, _)| *found == name)
+            .map(|(_, commit)| commit))
     }
 
     /// Where the integration branch stands.
@@ -97,7 +113,9 @@ impl Repository {
     }
 
     pub(crate) fn is_branch_name(&self, name: &str) -> Result<bool> {
-        let checked = self.git.output(self.git.command(["check-ref-format", &format!("refs/heads/{name}")]))?;
+        let checked = self
+            .git
+            .output(self.git.command(["check-ref-format", &format!("refs/heads/{name}")]))?;
         Ok(!name.starts_with('-') && name != "HEAD" && checked.status.success())
     }
 
@@ -157,9 +175,15 @@ impl Repository {
             theirs,
         ]))?;
         let mut said = entries(&output.stdout);
-        let tree = said.next().map(line).filter(|_| matches!(output.status.code(), Some(0 | 1)));
+        let tree = said
+            .next()
+            .map(line)
+            .filter(|_| matches!(output.status.code(), Some(0 | 1)));
         let tree = tree.ok_or_else(|| {
-            ErrorCode::Io.because(format!("git cannot join {theirs} with {ours}: {}", line(&output.stderr)))
+            ErrorCode::Io.because(format!(
+                "git cannot join {theirs} with {ours}: {}",
+                line(&output.stderr)
+            ))
         })?;
         let mut conflicts: Vec<_> = said.map(path).collect();
         // Some conflicts, such as those of renamed folders, name no file.
@@ -170,10 +194,14 @@ impl Repository {
     /// No hook runs and nothing is signed. A repository with no identity gets ours.
     pub(crate) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
         let mut command = self.git.command(
-            ["commit-tree", "--no-gpg-sign", tree].into_iter().chain(parents.iter().flat_map(|parent| ["-p", parent])),
+            ["commit-tree", "--no-gpg-sign", tree]
+                .into_iter()
+                .chain(parents.iter().flat_map(|parent| ["-p", parent])),
         );
         for role in self.nameless_roles()? {
-            command.env(format!("GIT_{role}_NAME"), NAME).env(format!("GIT_{role}_EMAIL"), EMAIL);
+            command
+                .env(format!("GIT_{role}_NAME"), NAME)
+                .env(format!("GIT_{role}_EMAIL"), EMAIL);
         }
         self.git.feed(command, message.as_bytes()).map(|output| line(&output))
     }
@@ -222,7 +250,11 @@ impl Repository {
         );
         for entry in entries(&output) {
             let mut fields = entry.splitn(3, |byte| *byte == b'\t');
-            lines += fields.by_ref().take(2).filter_map(|count| line(count).parse::<u64>().ok()).sum::<u64>();
+            lines += fields
+                .by_ref()
+                .take(2)
+                .filter_map(|count| line(count).parse::<u64>().ok())
+                .sum::<u64>();
             files.extend(fields.next().map(|name| PathBuf::from(&*String::from_utf8_lossy(name))));
         }
         Ok((files, lines))
@@ -232,7 +264,10 @@ impl Repository {
 impl Git {
     pub(super) fn commit_named(&self, revision: &str) -> Result<Option<String>> {
         let asked = format!("{}^{{commit}}\n", revision.replace('\n', " "));
-        let said = line(&self.feed(self.command(["cat-file", "--batch-check=%(objectname)"]), asked.as_bytes())?);
+        let said = line(&self.feed(
+            self.command(["cat-file", "--batch-check=%(objectname)"]),
+            asked.as_bytes(),
+        )?);
         match said.split_once(' ') {
             // It repeats the name, and says that it is missing or ambiguous.
             Some(_) => Ok(None),
@@ -242,28 +277,49 @@ impl Git {
     }
 
     pub(super) fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
-        Ok(self.run(["rev-list", "--max-count=1", commit, &format!("^{of}"), "--"])?.is_empty())
+        Ok(self
+            .run(["rev-list", "--max-count=1", commit, &format!("^{of}"), "--"])?
+            .is_empty())
     }
 
     /// Nothing, if they have no history in common.
     pub(super) fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
         let range = self.line(["rev-parse", &format!("{one}...{other}"), "--"])?;
-        Ok(range.lines().find_map(|entry| entry.strip_prefix('^')).map(str::to_owned))
+        Ok(range
+            .lines()
+            .find_map(|entry| entry.strip_prefix('^'))
+            .map(str::to_owned))
     }
 
     pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
-        Ok(self.edits_both_ways(from, to)?.into_iter().map(|(_, forward)| forward).collect())
+        Ok(self
+            .edits_both_ways(from, to)?
+            .into_iter()
+            .map(|(_, forward)| forward)
+            .collect())
     }
 
     /// For each file that differs, the edit that leads back to `from` and the one that leads to `to`.
     pub(super) fn edits_both_ways(&self, from: &str, to: &str) -> Result<Vec<(Edit, Edit)>> {
-        let output = self.run(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to])?;
+        let output = self.run([
+            "diff-tree",
+            "-r",
+            "-z",
+            "--no-renames",
+            "--ignore-submodules=none",
+            from,
+            to,
+        ])?;
         let fields: Vec<_> = entries(&output).collect();
         let mut edits = Vec::new();
         for pair in fields.chunks_exact(2) {
             let summary = line(&pair[0][1..]);
             if let [old_mode, new_mode, old_id, new_id, _] = summary.split(' ').collect::<Vec<_>>()[..] {
-                let edit = |mode: &str, id: &str| Edit { path: path(pair[1]), mode: mode.into(), id: id.into() };
+                let edit = |mode: &str, id: &str| Edit {
+                    path: path(pair[1]),
+                    mode: mode.into(),
+                    id: id.into(),
+                };
                 edits.push((edit(old_mode, old_id), edit(new_mode, new_id)));
             }
         }
@@ -278,6 +334,10 @@ impl Git {
         if entries.is_empty() {
             return Ok(());
         }
-        self.feed(self.command(["update-index", "-z", "--replace", "--index-info"]), &entries).map(drop)
+        self.feed(
+            self.command(["update-index", "-z", "--replace", "--index-info"]),
+            &entries,
+        )
+        .map(drop)
     }
 }

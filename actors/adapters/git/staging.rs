@@ -50,7 +50,11 @@ impl WorkFolder {
 
     /// Brings the index of `git` up to date with what the job has done.
     pub(super) fn stage(&self, git: &Git, note: &Note, given: &Given<'_>) -> Result<Staged> {
-        let mut intent = if self.repository.is_private { Intent::default() } else { self.intent(git, note)? };
+        let mut intent = if self.repository.is_private {
+            Intent::default()
+        } else {
+            self.intent(git, note)?
+        };
         // A file of the layer that was only about to be written is not in the folder, and has not been deleted.
         for file in note.written.iter().map(PathBuf::from) {
             if note.furnishings.layer_has(&file) && self.path.join(&file).symlink_metadata().is_err() {
@@ -73,7 +77,10 @@ impl WorkFolder {
             !folder.as_os_str().is_empty()
                 && (ours.contains_key(folder) || self.path.join(folder).join(".git").exists())
         };
-        for files in required.iter().filter(|files| !files.iter().any(|file| ours.contains_key(file))) {
+        for files in required
+            .iter()
+            .filter(|files| !files.iter().any(|file| ours.contains_key(file)))
+        {
             for file in files {
                 let is_the_jobs = !given.is_untouched(file) && !is_tool_cache(file);
                 if is_the_jobs && self.can_be_tracked(file) && !file.ancestors().any(is_elsewhere) {
@@ -85,7 +92,8 @@ impl WorkFolder {
             let untracked = self.intent(&git, note)?.untracked;
             wanted.retain(|file| !untracked.contains(file) || note.required.contains(&*file.to_string_lossy()));
         }
-        note.required.extend(wanted.iter().map(|file| file.to_string_lossy().into_owned()));
+        note.required
+            .extend(wanted.iter().map(|file| file.to_string_lossy().into_owned()));
         git.stage_files(&wanted).map(|()| !wanted.is_empty())
     }
 
@@ -100,8 +108,11 @@ impl WorkFolder {
                 break;
             }
             let id = self.repository.empty_object("blob")?;
-            let placeholder =
-                |folder: &PathBuf| Edit { path: folder.join(PLACEHOLDER), mode: "100644".into(), id: id.clone() };
+            let placeholder = |folder: &PathBuf| Edit {
+                path: folder.join(PLACEHOLDER),
+                mode: "100644".into(),
+                id: id.clone(),
+            };
             git.edit_index(&found.iter().map(placeholder).collect::<Vec<_>>())?;
         }
         for file in intent.forced {
@@ -125,7 +136,10 @@ impl WorkFolder {
         git.unstage(&gone)?;
         git.stage_files(&present)?;
         git.edit_index(&intent.pointers)?;
-        Ok(Staged { tree: git.line(["write-tree"])?, nested })
+        Ok(Staged {
+            tree: git.line(["write-tree"])?,
+            nested,
+        })
     }
 
     /// Adds the files that differ from the index to `changed`, and returns the repositories that git did not look into.
@@ -136,9 +150,20 @@ impl WorkFolder {
         intent: &Intent,
         changed: &mut BTreeSet<PathBuf>,
     ) -> Result<Vec<PathBuf>> {
-        let list =
-            ["ls-files", "-z", "-t", "--modified", "--deleted", "--others", "--exclude-standard"].map(OsStr::new);
-        let excludes = intent.excludes.iter().flat_map(|file| ["--exclude-from".as_ref(), file.as_os_str()]);
+        let list = [
+            "ls-files",
+            "-z",
+            "-t",
+            "--modified",
+            "--deleted",
+            "--others",
+            "--exclude-standard",
+        ]
+        .map(OsStr::new);
+        let excludes = intent
+            .excludes
+            .iter()
+            .flat_map(|file| ["--exclude-from".as_ref(), file.as_os_str()]);
         let mut nested = Vec::new();
         for entry in entries(&git.run(list.into_iter().chain(excludes))?) {
             // Each entry is a letter for its kind, a space and its path.
@@ -166,8 +191,12 @@ impl WorkFolder {
     }
 
     fn intent(&self, git: &Git, note: &Note) -> Result<Intent> {
-        let Some(job) = JobRepository::of(git) else { return Ok(Intent::default()) };
-        let Some(theirs) = job.index()? else { return Ok(Intent::default()) };
+        let Some(job) = JobRepository::of(git) else {
+            return Ok(Intent::default());
+        };
+        let Some(theirs) = job.index()? else {
+            return Ok(Intent::default());
+        };
         let ours = git.index()?;
         let mut intent = Intent {
             untracked: self.forgotten(git, &job, (&ours, &theirs), note)?,
@@ -183,7 +212,11 @@ impl WorkFolder {
                     intent.skipped.insert(file.clone());
                 }
                 Entry::Pointer(id) if ours.get(file) != Some(entry) && is_not_checked_out(file) => {
-                    intent.pointers.push(Edit { path: file.clone(), mode: POINTER.into(), id: id.clone() });
+                    intent.pointers.push(Edit {
+                        path: file.clone(),
+                        mode: POINTER.into(),
+                        id: id.clone(),
+                    });
                 }
                 _ => {}
             }
@@ -204,7 +237,10 @@ impl WorkFolder {
         (ours, theirs): (&Index, &Index),
         note: &Note,
     ) -> Result<HashSet<PathBuf>> {
-        let files_of = |commit: &str| job.git.paths::<HashSet<_>>(&["ls-tree", "-r", "-z", "--name-only", commit]);
+        let files_of = |commit: &str| {
+            job.git
+                .paths::<HashSet<_>>(&["ls-tree", "-r", "-z", "--name-only", commit])
+        };
         let at_first = files_of(note.start())?;
         let is_forgotten = |file: &&PathBuf| !theirs.contains_key(*file) && self.can_be_tracked(file);
         let mut untracked: HashSet<_> = at_first.iter().filter(is_forgotten).cloned().collect();
@@ -214,7 +250,11 @@ impl WorkFolder {
         }
         if !untracked.is_empty() {
             // Nor does one that went back to before the file was added.
-            let shared = job.head()?.map(|head| job.git.merge_base(&head, note.start())).transpose()?.flatten();
+            let shared = job
+                .head()?
+                .map(|head| job.git.merge_base(&head, note.start()))
+                .transpose()?
+                .flatten();
             let known = shared.map(|shared| files_of(&shared)).transpose()?.unwrap_or_default();
             untracked.retain(|file| known.contains(file));
         }

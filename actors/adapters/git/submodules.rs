@@ -22,7 +22,10 @@ impl WorkFolder {
         let (git, mut changes) = (self.git(), Vec::new());
         for (folder, files) in changes_below(&git, &git.index()?)? {
             let files = files.iter().filter_map(|file| file.strip_prefix(&self.path).ok());
-            changes.push((folder, files.filter(|file| !is_tool_cache(file)).map(Path::to_owned).collect()));
+            changes.push((
+                folder,
+                files.filter(|file| !is_tool_cache(file)).map(Path::to_owned).collect(),
+            ));
         }
         Ok(changes)
     }
@@ -43,7 +46,10 @@ fn changes_below(git: &Git, index: &Index) -> Result<Vec<(PathBuf, Vec<PathBuf>)
         if let Entry::Pointer(commit) = entry
             && root.symlink_metadata().is_ok_and(|folder| folder.is_dir())
         {
-            let inner = Git { root: root.clone(), ..git.with("GIT_WORK_TREE", root) };
+            let inner = Git {
+                root: root.clone(),
+                ..git.with("GIT_WORK_TREE", root)
+            };
             changes.push((folder.clone(), changed_files(&inner, commit)?));
         }
     }
@@ -54,15 +60,32 @@ fn changes_below(git: &Git, index: &Index) -> Result<Vec<(PathBuf, Vec<PathBuf>)
 /// In a submodule whose repository cannot be read, every file counts as changed.
 fn changed_files(git: &Git, commit: &str) -> Result<Vec<PathBuf>> {
     let every_file = || files::below(&git.root).filter(|file| !file.ends_with(".git")).collect();
-    let Some(repository) = JobRepository::of(git) else { return Ok(every_file()) };
-    let Some(index) = repository.index()? else { return Ok(every_file()) };
+    let Some(repository) = JobRepository::of(git) else {
+        return Ok(every_file());
+    };
+    let Some(index) = repository.index()? else {
+        return Ok(every_file());
+    };
     let staged = ["diff-index", "--cached", "--name-only", "-z", commit];
-    let unstaged = ["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"];
+    let unstaged = [
+        "ls-files",
+        "-z",
+        "--modified",
+        "--deleted",
+        "--others",
+        "--exclude-standard",
+    ];
     let mut changed = Vec::new();
     for listing in [&staged[..], &unstaged] {
-        let Some(listed) = repository.git.run_on_input(listing)? else { return Ok(every_file()) };
+        let Some(listed) = repository.git.run_on_input(listing)? else {
+            return Ok(every_file());
+        };
         changed.extend(entries(&listed).map(|file| git.root.join(path(file))));
     }
-    changed.extend(changes_below(&repository.git, &index)?.into_iter().flat_map(|(_, files)| files));
+    changed.extend(
+        changes_below(&repository.git, &index)?
+            .into_iter()
+            .flat_map(|(_, files)| files),
+    );
     Ok(changed)
 }

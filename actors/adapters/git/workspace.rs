@@ -90,12 +90,20 @@ impl Workspace {
 
     /// The folder that a file of a plain batch's commit stands for, if it stands for an empty one.
     pub(crate) fn empty_folder(file: &Path) -> Option<&Path> {
-        if file.ends_with(EMPTY_FOLDER) { file.parent() } else { None }
+        if file.ends_with(EMPTY_FOLDER) {
+            file.parent()
+        } else {
+            None
+        }
     }
 
     /// The job has passed, so the next one in its folder may keep the build caches.
     pub(crate) fn pass_on(&self) -> Result<()> {
-        if self.note()?.is_some() { files::keep(&self.folder.beside("warm"), "") } else { Ok(()) }
+        if self.note()?.is_some() {
+            files::keep(&self.folder.beside("warm"), "")
+        } else {
+            Ok(())
+        }
     }
 
     /// The job's work has landed, so its folder holds nothing that needs saving.
@@ -123,7 +131,11 @@ impl Workspace {
                 let aside = Self::aside(&self.branch);
                 let earlier = repository.branch(&aside)?.filter(|earlier| *earlier != head);
                 let both = |earlier: String| {
-                    repository.commit(&format!("{head}^{{tree}}"), &[&head, &earlier], "Keep earlier work too\n")
+                    repository.commit(
+                        &format!("{head}^{{tree}}"),
+                        &[&head, &earlier],
+                        "Keep earlier work too\n",
+                    )
                 };
                 repository.move_branch(&aside, &earlier.map_or(Ok(head.clone()), both)?, None)?;
             }
@@ -134,7 +146,10 @@ impl Workspace {
     /// Begins the job in a folder that has been filled with `tip`, and puts its `earlier` work on top.
     pub(crate) fn furnish(&self, tip: &str, earlier: Option<BranchWork>, arrival: Arrival) -> Result<Option<Carried>> {
         let (Self { folder, branch }, repository) = (self, self.repository());
-        let (written, ignored_work) = arrival.before.map(|note| (note.written, note.ignored_work)).unwrap_or_default();
+        let (written, ignored_work) = arrival
+            .before
+            .map(|note| (note.written, note.ignored_work))
+            .unwrap_or_default();
         let mut note = Note {
             branch: branch.clone(),
             base: tip.to_owned(),
@@ -168,7 +183,9 @@ impl Workspace {
             let (joined, conflicts) = repository.join_on(&earlier.base, tip, &earlier.head)?;
             let mut edits = repository.edits(tip, &joined)?;
             edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
-            folder.git().run(["read-tree", "--reset", "-u", &repository.edited(&note.given, &edits)?])?;
+            folder
+                .git()
+                .run(["read-tree", "--reset", "-u", &repository.edited(&note.given, &edits)?])?;
             for marker in edits.iter().filter(|edit| Self::empty_folder(&edit.path).is_some()) {
                 files::remove(&folder.path.join(&marker.path))?;
             }
@@ -216,22 +233,38 @@ impl Workspace {
         let (folder, note) = (&self.folder, self.present_note()?);
         let own = folder.path.join(".git");
         if own.symlink_metadata().is_ok_and(|own| own.is_dir()) && own.join("HEAD").is_file() {
-            let locks = JobRepository::of(&folder.git()).map(|job| job.locks()).unwrap_or_default();
+            let locks = JobRepository::of(&folder.git())
+                .map(|job| job.locks())
+                .unwrap_or_default();
             let is_inside = |lock: &&PathBuf| lock.strip_prefix(&folder.path).is_ok_and(|lock| folder.encloses(lock));
-            locks.iter().filter(is_inside).try_for_each(|lock| files::remove(lock))?;
+            locks
+                .iter()
+                .filter(is_inside)
+                .try_for_each(|lock| files::remove(lock))?;
         } else if !self.repository().is_private {
             files::remove(&own)?;
             folder.lend(&note.head, Some(&self.branch), note.furnishings.aside.as_deref())?;
             folder.move_head(&note.head, &self.branch)?;
         }
-        Note { saving: Saving::Due, ..note }.write(&folder.path)
+        Note {
+            saving: Saving::Due,
+            ..note
+        }
+        .write(&folder.path)
     }
 
     /// Commits what the job has made of the folder.
     pub(crate) fn save(&self, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
         let note = self.present_note()?;
-        self.save_under(note.clone(), wishes)
-            .inspect_err(|_| drop(Note { saving: Saving::Failed, ..note }.write(&self.folder.path)))
+        self.save_under(note.clone(), wishes).inspect_err(|_| {
+            drop(
+                Note {
+                    saving: Saving::Failed,
+                    ..note
+                }
+                .write(&self.folder.path),
+            )
+        })
     }
 
     fn save_under(&self, mut note: Note, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
@@ -239,7 +272,11 @@ impl Workspace {
         folder.unlock()?;
         let (head_before, mut given) = (note.head.clone(), Given::of(folder, &note.furnishings)?);
         // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
-        let mut aside: Vec<_> = self.commits_left_behind(&mut note)?.into_iter().map(|it| (it, LEFT_BEHIND)).collect();
+        let mut aside: Vec<_> = self
+            .commits_left_behind(&mut note)?
+            .into_iter()
+            .map(|it| (it, LEFT_BEHIND))
+            .collect();
         if let Some(before) = note.before_checks.take() {
             let whole = self.take_back_checks(&note, &mut given, &before)?;
             aside.push((self.work(&note, &whole)?.0, NO_LONGER_HELD));
@@ -254,7 +291,11 @@ impl Workspace {
             has_staged_more = !ignored.is_empty();
             git.stage_files(&std::mem::take(&mut ignored))?;
         }
-        let whole = if has_staged_more { git.line(["write-tree"])? } else { staged.tree.clone() };
+        let whole = if has_staged_more {
+            git.line(["write-tree"])?
+        } else {
+            staged.tree.clone()
+        };
         let (mut tree, pointers) = self.work(&note, &whole)?;
         if let Some(folders) = &wishes.empty_folders {
             note.empty_folders.clone_from(folders);
@@ -264,18 +305,29 @@ impl Workspace {
         }
 
         // A stash that was applied, or a branch that was merged, may add nothing to the work.
-        let done = if aside.is_empty() { Vec::new() } else { repository.edits(&note.base, &tree)? };
+        let done = if aside.is_empty() {
+            Vec::new()
+        } else {
+            repository.edits(&note.base, &tree)?
+        };
         let mut has_work_aside = false;
         for (aside, subject) in aside {
-            if repository.edits(&note.base, &aside)?.iter().any(|edit| !done.contains(edit)) {
+            if repository
+                .edits(&note.base, &aside)?
+                .iter()
+                .any(|edit| !done.contains(edit))
+            {
                 note.head = repository.commit(&aside, &[&note.head], &format!("{subject}\n"))?;
                 has_work_aside |= subject == LEFT_BEHIND;
             }
         }
         let (ignored_kept, ignored_dropped) = self.keep_aside(&mut note, &tree, ignored)?;
         let (mut files, lines) = repository.difference(&note.base, &tree)?;
-        let differs_from_head =
-            if note.head == note.base { !files.is_empty() } else { !repository.edits(&note.head, &tree)?.is_empty() };
+        let differs_from_head = if note.head == note.base {
+            !files.is_empty()
+        } else {
+            !repository.edits(&note.head, &tree)?.is_empty()
+        };
         if differs_from_head {
             note.head = repository.commit(&tree, &[&note.head], &format!("{SAVED}\n"))?;
         }
@@ -284,7 +336,11 @@ impl Workspace {
         }
 
         let left_out = self.left_out(&given, &staged, &pointers)?;
-        note.saving = if left_out.is_empty() { Saving::Done } else { Saving::Failed };
+        note.saving = if left_out.is_empty() {
+            Saving::Done
+        } else {
+            Saving::Failed
+        };
         if !repository.is_private {
             self.advance(&note, &whole, &self.with_changes_by_hand(&note.head)?)?;
         } else if note.head != head_before || note.head != note.base {
@@ -310,17 +366,30 @@ impl Workspace {
 
     fn with_empty_folders(&self, tree: &str, folders: &[PathBuf]) -> Result<String> {
         let id = self.repository().empty_object("blob")?;
-        let marker = |folder: &PathBuf| Edit { path: folder.join(EMPTY_FOLDER), mode: "100644".into(), id: id.clone() };
-        self.repository().edited(tree, &folders.iter().map(marker).collect::<Vec<_>>())
+        let marker = |folder: &PathBuf| Edit {
+            path: folder.join(EMPTY_FOLDER),
+            mode: "100644".into(),
+            id: id.clone(),
+        };
+        self.repository()
+            .edited(tree, &folders.iter().map(marker).collect::<Vec<_>>())
     }
 
     /// Puts ignored files into the branch's history, on top of the work's `tree`. Returns those that it has kept, and the rest.
     fn keep_aside(&self, note: &mut Note, tree: &str, ignored: Vec<PathBuf>) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
         let (mut kept, mut dropped) = (Vec::new(), Vec::new());
         for file in ignored {
-            let is_small =
-                self.folder.path.join(&file).symlink_metadata().is_ok_and(|it| it.len() <= LARGEST_KEPT_ASIDE);
-            if is_small && kept.len() < MOST_KEPT_ASIDE { kept.push(file) } else { dropped.push(file) }
+            let is_small = self
+                .folder
+                .path
+                .join(&file)
+                .symlink_metadata()
+                .is_ok_and(|it| it.len() <= LARGEST_KEPT_ASIDE);
+            if is_small && kept.len() < MOST_KEPT_ASIDE {
+                kept.push(file)
+            } else {
+                dropped.push(file)
+            }
         }
         if !kept.is_empty() {
             let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
@@ -329,7 +398,9 @@ impl Workspace {
             git.stage_files(&kept)?;
             let with_ignored = git.line(["write-tree"])?;
             if note.kept.insert(with_ignored.clone()) {
-                note.head = self.repository().commit(&with_ignored, &[&note.head], &format!("{LEFT_BEHIND}\n"))?;
+                note.head = self
+                    .repository()
+                    .commit(&with_ignored, &[&note.head], &format!("{LEFT_BEHIND}\n"))?;
             }
         }
         Ok((kept, dropped))
@@ -346,7 +417,9 @@ impl Workspace {
         }
         for Edit { path, id, .. } in pointers {
             let path = path.display();
-            left_out.push(format!("the submodule {path} points to {id}, which your checkout of it does not have"));
+            left_out.push(format!(
+                "the submodule {path} points to {id}, which your checkout of it does not have"
+            ));
         }
         for (folder, changed) in self.folder.changes_in_submodules()? {
             if changed.iter().any(is_the_jobs) {
@@ -388,23 +461,37 @@ impl Workspace {
         let index = scratch.path().join("index");
         self.folder.copy_index(&index)?;
         let given = Given::of(&self.folder, &note.furnishings)?;
-        let whole = self.folder.stage(&self.folder.git().with("GIT_INDEX_FILE", index), &note, &given)?.tree;
+        let whole = self
+            .folder
+            .stage(&self.folder.git().with("GIT_INDEX_FILE", index), &note, &given)?
+            .tree;
         // Read again, since its checks may have begun to write meanwhile.
-        let whole = note.before_checks.clone().or(self.note()?.and_then(|note| note.before_checks)).unwrap_or(whole);
+        let whole = note
+            .before_checks
+            .clone()
+            .or(self.note()?.and_then(|note| note.before_checks))
+            .unwrap_or(whole);
         let tree = self.work(&note, &whole)?.0;
-        let head = self.repository().commit(&tree, &[&note.head], &format!("{SAVED} so far\n"))?;
+        let head = self
+            .repository()
+            .commit(&tree, &[&note.head], &format!("{SAVED} so far\n"))?;
         Ok(Some(BranchWork { base: note.base, head }))
     }
 
     /// The tree of each branch or stash that the worker made and then left, with its files copied into the project.
     fn commits_left_behind(&self, note: &mut Note) -> Result<Vec<String>> {
-        let Some(job) = JobRepository::of(&self.folder.git()) else { return Ok(Vec::new()) };
+        let Some(job) = JobRepository::of(&self.folder.git()) else {
+            return Ok(Vec::new());
+        };
         let (mut commits, stashes) = (job.branch_heads(), job.stashes());
         commits.extend(stashes.iter().cloned());
         commits.retain(|commit| commit != note.start() && !note.kept.contains(commit));
         let (here, mut trees) = (if commits.is_empty() { None } else { job.head()? }, Vec::new());
         for commit in commits.into_iter().filter(|commit| Some(commit) != here.as_ref()) {
-            let known = [note.start()].into_iter().chain(here.as_deref()).map(|known| format!("^{known}"));
+            let known = [note.start()]
+                .into_iter()
+                .chain(here.as_deref())
+                .map(|known| format!("^{known}"));
             let known: Vec<_> = known.collect();
             // Listing its objects also proves that they can be read.
             let list = ["rev-list", "--objects", "--missing=allow-promisor", &commit].into_iter();
@@ -417,12 +504,23 @@ impl Workspace {
             if stashes.contains(&commit)
                 && let Some(untracked) = job.git.commit_named(&format!("{commit}^3"))?
             {
-                edits.extend(job.git.edits(&note.base, &untracked)?.into_iter().filter(|edit| edit.mode != "000000"));
+                edits.extend(
+                    job.git
+                        .edits(&note.base, &untracked)?
+                        .into_iter()
+                        .filter(|edit| edit.mode != "000000"),
+                );
             }
             edits.retain(|edit| !self.folder.is_copied(&edit.path) && edit.mode != POINTER);
-            let blobs: String =
-                edits.iter().filter(|edit| edit.mode != "000000").map(|edit| format!("{}\n", edit.id)).collect();
-            let pack = job.git.feed(job.git.command(["pack-objects", "--quiet", "--stdout"]), blobs.as_bytes())?;
+            let blobs: String = edits
+                .iter()
+                .filter(|edit| edit.mode != "000000")
+                .map(|edit| format!("{}\n", edit.id))
+                .collect();
+            let pack = job.git.feed(
+                job.git.command(["pack-objects", "--quiet", "--stdout"]),
+                blobs.as_bytes(),
+            )?;
             let project = &self.repository().git;
             project.feed(project.command(["unpack-objects", "-q"]), &pack)?;
             trees.push(self.repository().edited(&note.base, &edits)?);
@@ -433,13 +531,19 @@ impl Workspace {
 
     /// What changes from here to the next save is the output of the job's checks, and that save undoes it.
     pub(crate) fn begin_checks(&self, saved: &Saved) -> Result<()> {
-        Note { before_checks: Some(saved.whole.clone()), ..self.present_note()? }.write(&self.folder.path)
+        Note {
+            before_checks: Some(saved.whole.clone()),
+            ..self.present_note()?
+        }
+        .write(&self.folder.path)
     }
 
     /// The same undoing, when no one else can have touched the folder meanwhile.
     pub(crate) fn end_checks(&self) -> Result<()> {
         let mut note = self.present_note()?;
-        let Some(before) = note.before_checks.take() else { return Ok(()) };
+        let Some(before) = note.before_checks.take() else {
+            return Ok(());
+        };
         self.take_back_checks(&note, &mut Given::of(&self.folder, &note.furnishings)?, &before)?;
         note.write(&self.folder.path)
     }
@@ -461,7 +565,9 @@ impl Workspace {
     }
 
     fn advance(&self, note: &Note, whole: &str, head: &str) -> Result<()> {
-        let mut changes = self.folder.holds(&[("base", &note.base), ("given", &note.given), ("whole", whole)]);
+        let mut changes = self
+            .folder
+            .holds(&[("base", &note.base), ("given", &note.given), ("whole", whole)]);
         changes.extend(job_branch::moves(&self.branch, &note.base, head));
         self.repository().change_refs(&changes)?;
         note.write(&self.folder.path)

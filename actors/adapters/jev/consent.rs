@@ -23,17 +23,31 @@ pub struct Consent {
 
 /// It goes by the asker's environment, which need not be this process's.
 fn file(environment: &Environment) -> Option<PathBuf> {
-    let folder = |name| variable(environment, name).map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(folder("XDG_CONFIG_HOME").or_else(|| Some(folder("HOME")?.join(".config")))?.join("pi-actors/jev-consent"))
+    let folder = |name| {
+        variable(environment, name)
+            .map(PathBuf::from)
+            .filter(|folder| folder.is_absolute())
+    };
+    Some(
+        folder("XDG_CONFIG_HOME")
+            .or_else(|| Some(folder("HOME")?.join(".config")))?
+            .join("pi-actors/jev-consent"),
+    )
 }
 
 pub(crate) fn consent(environment: &Environment) -> Consent {
     if let Some(value) = variable(environment, "JEV_CONSENT") {
-        return Consent { given: value == "1", source: "JEV_CONSENT".into() };
+        return Consent {
+            given: value == "1",
+            source: "JEV_CONSENT".into(),
+        };
     }
     let file = file(environment).unwrap_or_default();
     let given = std::fs::read_to_string(&file).is_ok_and(|said| said.trim() == "on");
-    Consent { given, source: file.display().to_string() }
+    Consent {
+        given,
+        source: file.display().to_string(),
+    }
 }
 
 pub(crate) fn store_consent(environment: &Environment, given: bool) -> Result<()> {

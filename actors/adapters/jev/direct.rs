@@ -20,7 +20,12 @@ impl Direct {
     pub(super) fn ask(&self, state: &Value, questions: Map<String, Value>) -> Result<Answers, String> {
         // The asker may be another process, with other proxies than ours.
         let agent = http::client(self.patience).proxy(None).build().new_agent();
-        let base = self.base.as_deref().unwrap_or(BASE).trim_end_matches('/').trim_end_matches("/v1");
+        let base = self
+            .base
+            .as_deref()
+            .unwrap_or(BASE)
+            .trim_end_matches('/')
+            .trim_end_matches("/v1");
         let body = json!({"model": MODEL, "state": state, "questions": typed(questions, "noul")});
         let reply = agent
             .post(format!("{base}/v1/systemone"))
@@ -31,6 +36,9 @@ impl Direct {
             .map_err(|cause| format!("the request to Jev failed: {cause}"))?;
         let reply: Value =
             serde_json::from_slice(&reply).map_err(|cause| format!("Jev's reply is not JSON: {cause}"))?;
-        Ok((reply["model"].as_str().unwrap_or(MODEL).to_owned(), probabilities(&reply["answers"], "noul")))
+        Ok((
+            reply["model"].as_str().unwrap_or(MODEL).to_owned(),
+            probabilities(&reply["answers"], "noul"),
+        ))
     }
 }

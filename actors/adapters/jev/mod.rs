@@ -26,15 +26,21 @@ impl Classifier {
     pub(crate) async fn find(launcher: &Launcher, pi: &[String], state: &StateDir) -> Result<Self, String> {
         let patience = match variable(&launcher.env, "JEV_TIMEOUT_MS") {
             Some(ms) => Duration::from_millis(
-                ms.parse::<u32>().map_err(|_| format!("JEV_TIMEOUT_MS is `{ms}`, not a number"))?.into(),
+                ms.parse::<u32>()
+                    .map_err(|_| format!("JEV_TIMEOUT_MS is `{ms}`, not a number"))?
+                    .into(),
             ),
             None => PATIENCE,
         };
         match variable(&launcher.env, "JEV_API_KEY") {
-            Some(key) => {
-                Ok(Self::Direct(direct::Direct { key, base: variable(&launcher.env, "JEV_BASE_URL"), patience }))
-            }
-            None => through_pi::ThroughPi::start(launcher, pi, state, patience).await.map(Self::ThroughPi),
+            Some(key) => Ok(Self::Direct(direct::Direct {
+                key,
+                base: variable(&launcher.env, "JEV_BASE_URL"),
+                patience,
+            })),
+            None => through_pi::ThroughPi::start(launcher, pi, state, patience)
+                .await
+                .map(Self::ThroughPi),
         }
     }
 
@@ -50,7 +56,10 @@ impl Classifier {
             }
             Self::ThroughPi(pi) => pi.ask(&state, questions).await?,
         };
-        match asked.iter().find(|id| !answers.get(*id).is_some_and(|yes| (0.0..=1.0).contains(yes))) {
+        match asked
+            .iter()
+            .find(|id| !answers.get(*id).is_some_and(|yes| (0.0..=1.0).contains(yes)))
+        {
             Some(id) => Err(format!("{model} gave no probability for `{id}`")),
             None => Ok((model, answers)),
         }

@@ -15,7 +15,13 @@ use crate::adapters::{
 const EXTENSION: &str = include_str!("../../../extension/classify.ts");
 const STARTUP: Duration = Duration::from_secs(60);
 /// pi's names for the providers that serve Jev, the preferred one first.
-const PROVIDERS: [&str; 5] = ["typesafe", "openrouter", "opencode", "cloudflare-workers-ai", "vercel-ai-gateway"];
+const PROVIDERS: [&str; 5] = [
+    "typesafe",
+    "openrouter",
+    "opencode",
+    "cloudflare-workers-ai",
+    "vercel-ai-gateway",
+];
 
 /// A pi that has listed its classifiers, and waits to be told what to ask.
 pub(crate) struct ThroughPi {
@@ -47,12 +53,19 @@ impl ThroughPi {
         let (request, offer) = next_word(&mut outputs, STARTUP).await?;
         let usable: Vec<String> = serde_json::from_value(offer).unwrap_or_default();
         let model = choose(&usable, variable(&launcher.env, "PI_WATCHER_JEV_MODEL"))?;
-        Ok(Self { session, outputs, request, model, patience })
+        Ok(Self {
+            session,
+            outputs,
+            request,
+            model,
+            patience,
+        })
     }
 
     pub(super) async fn ask(mut self, state: &Value, questions: Map<String, Value>) -> Result<Answers, String> {
         let order = json!({"model": self.model, "state": state, "questions": typed(questions, "bool")});
-        self.session.send(&Command::Reply(self.request, Reply::Go(order.to_string())));
+        self.session
+            .send(&Command::Reply(self.request, Reply::Go(order.to_string())));
         let (_, result) = next_word(&mut self.outputs, self.patience).await?;
         if result["stopReason"] != "stop" {
             return Err(format!(
@@ -71,7 +84,10 @@ async fn next_word(outputs: &mut mpsc::Receiver<Output>, patience: Duration) -> 
     let word = async {
         loop {
             match outputs.recv().await {
-                Some(Output::Record(Record::Ask { id, ask: Ask::Classifier { word } })) => return Ok((id, word)),
+                Some(Output::Record(Record::Ask {
+                    id,
+                    ask: Ask::Classifier { word },
+                })) => return Ok((id, word)),
                 Some(Output::Record(Record::ExtensionError(why) | Record::Response { result: Err(why), .. })) => {
                     return Err(why);
                 }
@@ -81,18 +97,28 @@ async fn next_word(outputs: &mut mpsc::Receiver<Output>, patience: Duration) -> 
             }
         }
     };
-    timeout(patience, word).await.map_err(|_| format!("pi's classifier did not answer within {patience:?}"))?
+    timeout(patience, word)
+        .await
+        .map_err(|_| format!("pi's classifier did not answer within {patience:?}"))?
 }
 
 /// `usable` has `provider/model` for each classifier with credentials.
 fn choose(usable: &[String], forced: Option<String>) -> Result<String, String> {
     let rank = |name: &String| {
         let (provider, model) = name.split_once('/')?;
-        PROVIDERS.iter().position(|known| *known == provider).filter(|_| model.contains("jev"))
+        PROVIDERS
+            .iter()
+            .position(|known| *known == provider)
+            .filter(|_| model.contains("jev"))
     };
     let found = match &forced {
-        Some(forced) => usable.iter().find(|name| *name == forced || name.ends_with(&format!("/{forced}"))),
-        None => usable.iter().filter(|name| rank(name).is_some()).min_by_key(|name| rank(name)),
+        Some(forced) => usable
+            .iter()
+            .find(|name| *name == forced || name.ends_with(&format!("/{forced}"))),
+        None => usable
+            .iter()
+            .filter(|name| rank(name).is_some())
+            .min_by_key(|name| rank(name)),
     };
     found.cloned().ok_or_else(|| match forced {
         Some(forced) => format!("pi has no credentials for `{forced}`, which PI_WATCHER_JEV_MODEL names"),
@@ -106,11 +132,19 @@ mod tests {
 
     #[test]
     fn the_preferred_provider_is_chosen_unless_a_model_is_forced() {
-        let usable =
-            ["vercel-ai-gateway/typesafe-ai/jev", "typesafe/other", "openrouter/typesafe/jev-1"].map(String::from);
+        let usable = [
+            "vercel-ai-gateway/typesafe-ai/jev",
+            "typesafe/other",
+            "openrouter/typesafe/jev-1",
+        ]
+        .map(String::from);
         assert_eq!(choose(&usable, None).unwrap(), usable[2]);
         assert_eq!(choose(&usable, Some("typesafe/other".into())).unwrap(), usable[1]);
-        assert!(choose(&usable, Some("opencode/jev".into())).unwrap_err().contains("opencode/jev"));
+        assert!(
+            choose(&usable, Some("opencode/jev".into()))
+                .unwrap_err()
+                .contains("opencode/jev")
+        );
         assert!(choose(&usable[1..2], None).unwrap_err().contains("JEV_API_KEY"));
     }
 }

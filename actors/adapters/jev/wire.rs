@@ -23,5 +23,7 @@ pub(super) fn typed(mut questions: Map<String, Value>, kind: &str) -> Map<String
 
 pub(super) fn probabilities(answers: &Value, key: &str) -> BTreeMap<String, f64> {
     let answers = answers.as_object().into_iter().flatten();
-    answers.filter_map(|(id, answer)| Some((id.clone(), answer[key].as_f64()?))).collect()
+    answers
+        .filter_map(|(id, answer)| Some((id.clone(), answer[key].as_f64()?)))
+        .collect()
 }

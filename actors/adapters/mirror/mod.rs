@@ -75,7 +75,15 @@ impl<'a> Mirror<'a> {
     /// `before` has the stamps that the last mirror of `to` gave.
     pub(crate) fn new(from: &'a Path, to: &'a Path, before: Stamps, supervision: &'a Supervision) -> Self {
         let began_ms = jiff::Timestamp::now().as_millisecond();
-        Self { from, to, before, after: Stamps::default(), supervision, stopped_at: None, began_ms }
+        Self {
+            from,
+            to,
+            before,
+            after: Stamps::default(),
+            supervision,
+            stopped_at: None,
+            began_ms,
+        }
     }
 
     /// Keeps the stamps of the paths that this mirror leaves alone.
@@ -97,7 +105,11 @@ impl<'a> Mirror<'a> {
     pub(crate) fn add_file(&mut self, file: &Path) -> Result<bool> {
         let to = self.to.join(file);
         let parent = to.parent().unwrap_or(self.to);
-        let is_a_file = self.from.join(file).symlink_metadata().is_ok_and(|it| it.is_file() || it.is_symlink());
+        let is_a_file = self
+            .from
+            .join(file)
+            .symlink_metadata()
+            .is_ok_and(|it| it.is_file() || it.is_symlink());
         if !is_a_file || files::real(parent) != parent || fs::create_dir_all(parent).is_err() {
             return Ok(false);
         }
@@ -111,8 +123,16 @@ impl<'a> Mirror<'a> {
         }
         let (from, to) = (self.from.join(folder), self.to.join(folder));
         // A folder that we may not read, such as a database's volume, looks empty.
-        let theirs = if is_in_source { entries(&from).unwrap_or_default() } else { BTreeMap::new() };
-        let source_mode = from.metadata().ok().filter(|source| is_in_source && source.is_dir()).map(|it| it.mode());
+        let theirs = if is_in_source {
+            entries(&from).unwrap_or_default()
+        } else {
+            BTreeMap::new()
+        };
+        let source_mode = from
+            .metadata()
+            .ok()
+            .filter(|source| is_in_source && source.is_dir())
+            .map(|it| it.mode());
         make_folder(&to, source_mode).cannot("create", &to)?;
         let ours = entries(&to).cannot("read", &to)?;
 
@@ -146,9 +166,14 @@ impl<'a> Mirror<'a> {
 
     fn file(&mut self, file: &Path, treatment: Treatment) -> Result<()> {
         let (from, to) = (self.from.join(file), self.to.join(file));
-        let Ok(source) = from.symlink_metadata() else { return files::remove(&to) };
+        let Ok(source) = from.symlink_metadata() else {
+            return files::remove(&to);
+        };
         if let Ok(own) = to.symlink_metadata() {
-            let pair = Pair { copy: stamp_of(&own), source: stamp_of(&source) };
+            let pair = Pair {
+                copy: stamp_of(&own),
+                source: stamp_of(&source),
+            };
             if self.before.get(file) == Some(pair) {
                 self.after.insert(file, pair);
                 return Ok(());
@@ -174,7 +199,13 @@ impl<'a> Mirror<'a> {
                 let own = copied.and_then(|()| to.symlink_metadata()).cannot("copy", &from)?;
                 let is_settled = files::changed_at(&source) < self.began_ms - TICK_MS;
                 let source = if is_settled { stamp_of(&source) } else { UNSETTLED };
-                self.after.insert(file, Pair { copy: stamp_of(&own), source });
+                self.after.insert(
+                    file,
+                    Pair {
+                        copy: stamp_of(&own),
+                        source,
+                    },
+                );
                 Ok(())
             }
         }
@@ -185,7 +216,14 @@ impl<'a> Mirror<'a> {
         let (from, to) = (self.from.join(file), self.to.join(file));
         if source.is_symlink() {
             let target = fs::read_link(&from)?;
-            return symlink(if relinks { relink::relinked_path(target, self.from, self.to) } else { target }, &to);
+            return symlink(
+                if relinks {
+                    relink::relinked_path(target, self.from, self.to)
+                } else {
+                    target
+                },
+                &to,
+            );
         }
         if relinks && source.len() <= relink::LARGEST_POINTER && relink::may_name_the_project(file) {
             let text = fs::read(&from)?;
@@ -198,7 +236,11 @@ impl<'a> Mirror<'a> {
         }
         // The standard library clones the file where the file system can, and then the copy takes no room.
         fs::copy(&from, &to)?;
-        let time = if treatment == Treatment::CopyAsNew { std::time::SystemTime::now() } else { source.modified()? };
+        let time = if treatment == Treatment::CopyAsNew {
+            std::time::SystemTime::now()
+        } else {
+            source.modified()?
+        };
         fs::File::open(&to)?.set_modified(time)
     }
 }
@@ -208,7 +250,13 @@ fn entries(folder: &Path) -> io::Result<BTreeMap<OsString, Entry>> {
     for entry in folder.read_dir()? {
         let entry = entry?;
         if let Ok(kind) = entry.file_type() {
-            found.insert(entry.file_name(), Entry { kind, inode: entry.ino() });
+            found.insert(
+                entry.file_name(),
+                Entry {
+                    kind,
+                    inode: entry.ino(),
+                },
+            );
         }
     }
     Ok(found)

@@ -13,7 +13,9 @@ pub(super) const LARGEST_POINTER: u64 = 256 << 10;
 pub(super) fn may_name_the_project(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let folder = file.parent().and_then(Path::file_name).unwrap_or_default();
-    let is_a_python_pointer = [".pth", ".egg-link", "pyvenv.cfg"].iter().any(|end| name.ends_with(end))
+    let is_a_python_pointer = [".pth", ".egg-link", "pyvenv.cfg"]
+        .iter()
+        .any(|end| name.ends_with(end))
         || folder == "site-packages" && name.contains("_editable");
     is_a_python_pointer || ["bin", ".bin", "node_modules"].iter().any(|known| folder == *known)
 }
@@ -55,7 +57,10 @@ mod tests {
         let relinked = |text: &str| {
             relinked_text(text.as_bytes(), "/app".as_ref(), "/t/1".as_ref()).map(|it| String::from_utf8(it).unwrap())
         };
-        assert_eq!(relinked("#!/app/.venv/bin/python\n'/app':/app").unwrap(), "#!/t/1/.venv/bin/python\n'/t/1':/t/1");
+        assert_eq!(
+            relinked("#!/app/.venv/bin/python\n'/app':/app").unwrap(),
+            "#!/t/1/.venv/bin/python\n'/t/1':/t/1"
+        );
         assert_eq!(relinked("/app/src/app/x").unwrap(), "/t/1/src/app/x");
         assert_eq!(relinked("/apple /app-2 /srv/app/x"), None);
     }

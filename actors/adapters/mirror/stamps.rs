@@ -23,7 +23,15 @@ pub(super) const UNSETTLED: Stamp = 1;
 
 pub(super) fn stamp_of(file: &Metadata) -> Stamp {
     let mut hasher = DefaultHasher::new();
-    (file.ino(), file.len(), file.mode(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec())
+    (
+        file.ino(),
+        file.len(),
+        file.mode(),
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec(),
+    )
         .hash(&mut hasher);
     hasher.finish()
 }
@@ -45,10 +53,15 @@ fn key(file: &Path) -> u64 {
 impl Stamps {
     /// Reads the stamps, or gives `None` if they were never written.
     pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(bytes) = files::if_present(fs::read(path)).cannot("read", path)? else { return Ok(None) };
+        let Some(bytes) = files::if_present(fs::read(path)).cannot("read", path)? else {
+            return Ok(None);
+        };
         let mut stamps = HashMap::new();
         for [key, copy, source] in bytes.as_chunks::<8>().0.as_chunks::<3>().0 {
-            let pair = Pair { copy: u64::from_le_bytes(*copy), source: u64::from_le_bytes(*source) };
+            let pair = Pair {
+                copy: u64::from_le_bytes(*copy),
+                source: u64::from_le_bytes(*source),
+            };
             stamps.insert(u64::from_le_bytes(*key), pair);
         }
         Ok(Some(Self(stamps)))
@@ -73,7 +86,8 @@ impl Stamps {
 
     /// Whether the file is as it was when it was copied or adopted. That holds for one that was missing, and still is.
     pub(crate) fn is_untouched(&self, folder: &Path, file: &Path) -> bool {
-        self.get(file).is_some_and(|pair| pair.copy == present_stamp(folder, file))
+        self.get(file)
+            .is_some_and(|pair| pair.copy == present_stamp(folder, file))
     }
 
     /// Whether the file began as a copy, whatever has happened to it since.
@@ -85,7 +99,13 @@ impl Stamps {
     pub(crate) fn adopt(&mut self, folder: &Path, file: &Path) {
         if !self.is_untouched(folder, file) {
             let source = if self.was_copied(file) { UNSETTLED } else { NO_SOURCE };
-            self.insert(file, Pair { copy: present_stamp(folder, file), source });
+            self.insert(
+                file,
+                Pair {
+                    copy: present_stamp(folder, file),
+                    source,
+                },
+            );
         }
     }
 }

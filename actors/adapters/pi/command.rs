@@ -78,5 +78,9 @@ impl Command {
 
 /// pi takes a message that starts with a slash for a command.
 fn as_text(message: &str) -> String {
-    if message.starts_with('/') { format!(" {message}") } else { message.to_owned() }
+    if message.starts_with('/') {
+        format!(" {message}")
+    } else {
+        message.to_owned()
+    }
 }

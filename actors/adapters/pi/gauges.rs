@@ -19,24 +19,50 @@ const KINDS: [(&str, GaugeKind); 4] = [
 
 /// The names must be in lower case.
 pub(crate) fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> {
-    let number =
-        |name: String| headers.get(&name)?.trim().parse::<f64>().ok().filter(|it| (0.0..=LARGEST_LIMIT).contains(it));
+    let number = |name: String| {
+        headers
+            .get(&name)?
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .filter(|it| (0.0..=LARGEST_LIMIT).contains(it))
+    };
     let anthropics = |(name, kind): (&str, GaugeKind)| {
         let part = |part| number(format!("anthropic-ratelimit-{name}-{part}"));
         // It rounds what is left of tokens to the nearest thousand.
         let (size, doubt) = (part("limit")?, if kind == GaugeKind::Requests { 0.0 } else { 500.0 });
-        Some(Gauge { kind, size, level: part("remaining")? - doubt, per_second: size / 60.0 })
+        Some(Gauge {
+            kind,
+            size,
+            level: part("remaining")? - doubt,
+            per_second: size / 60.0,
+        })
     };
     let others = |(name, kind): (&str, GaugeKind)| {
-        let (size, level) =
-            (number(format!("x-ratelimit-limit-{name}"))?, number(format!("x-ratelimit-remaining-{name}"))?);
-        let full_in = headers.get(&format!("x-ratelimit-reset-{name}")).and_then(|value| time(value, now));
+        let (size, level) = (
+            number(format!("x-ratelimit-limit-{name}"))?,
+            number(format!("x-ratelimit-remaining-{name}"))?,
+        );
+        let full_in = headers
+            .get(&format!("x-ratelimit-reset-{name}"))
+            .and_then(|value| time(value, now));
         // The limit is usually a minute's. Groq's on requests is a day's, which only the reset tells.
-        let shown = full_in.filter(|it| !it.is_zero() && level < size).map(|it| (size - level) / it.as_secs_f64());
+        let shown = full_in
+            .filter(|it| !it.is_zero() && level < size)
+            .map(|it| (size - level) / it.as_secs_f64());
         let is_another_span = |rate: &f64| !(size / 120.0..size / 30.0).contains(rate);
-        Some(Gauge { kind, size, level, per_second: shown.filter(is_another_span).unwrap_or(size / 60.0) })
+        Some(Gauge {
+            kind,
+            size,
+            level,
+            per_second: shown.filter(is_another_span).unwrap_or(size / 60.0),
+        })
     };
-    KINDS.into_iter().filter_map(|kind| anthropics(kind).or_else(|| others(kind))).filter(|it| it.size >= 1.0).collect()
+    KINDS
+        .into_iter()
+        .filter_map(|kind| anthropics(kind).or_else(|| others(kind)))
+        .filter(|it| it.size >= 1.0)
+        .collect()
 }
 
 #[cfg(test)]
@@ -69,8 +95,18 @@ mod tests {
             ("x-ratelimit-reset-tokens", "9.7s"),
             ("x-ratelimit-limit-output-tokens", "-1"),
         ];
-        let found = gauges(&headers.map(|(name, value)| (name.into(), value.into())).into(), Timestamp::UNIX_EPOCH);
+        let found = gauges(
+            &headers.map(|(name, value)| (name.into(), value.into())).into(),
+            Timestamp::UNIX_EPOCH,
+        );
         let found: Vec<_> = found.iter().map(|it| (it.size, it.level, it.per_second)).collect();
-        assert_eq!(found, [(14400.0, 14370.0, 30.0 / 180.0), (120000.0, 8500.0, 2000.0), (6000.0, 5000.0, 100.0)]);
+        assert_eq!(
+            found,
+            [
+                (14400.0, 14370.0, 30.0 / 180.0),
+                (120000.0, 8500.0, 2000.0),
+                (6000.0, 5000.0, 100.0)
+            ]
+        );
     }
 }

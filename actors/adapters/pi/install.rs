@@ -25,7 +25,11 @@ const NODE_VERSION: &str = "24";
 
 /// Whether the `pi` on `PATH` runs, and is new enough for pi-actors.
 pub fn pi_is_usable() -> bool {
-    let asked = Command::new("pi").arg("--version").env("PI_OFFLINE", "1").stdin(Stdio::null()).output();
+    let asked = Command::new("pi")
+        .arg("--version")
+        .env("PI_OFFLINE", "1")
+        .stdin(Stdio::null())
+        .output();
     asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout)) >= version(OLDEST_PI))
 }
 
@@ -33,7 +37,9 @@ pub fn pi_is_usable() -> bool {
 /// already. Returns the folder to put first on `PATH`. `before_download` is told where a download will go.
 pub fn install_pi(before_download: impl FnOnce(&Path)) -> Result<PathBuf, Error> {
     let refusal = |cause: String| ErrorCode::Preflight.because(format!("cannot install pi {PI_VERSION}: {cause}"));
-    let cache = etcetera::choose_base_strategy().map_err(|cause| refusal(cause.to_string()))?.cache_dir();
+    let cache = etcetera::choose_base_strategy()
+        .map_err(|cause| refusal(cause.to_string()))?
+        .cache_dir();
     let prefix = cache.join(format!("pi-actors/pi-{PI_VERSION}"));
     let (programs, receipt) = (prefix.join("node_modules/.bin"), prefix.join("installed"));
     fs::create_dir_all(&prefix).cannot("create", &prefix)?;
@@ -47,14 +53,27 @@ pub fn install_pi(before_download: impl FnOnce(&Path)) -> Result<PathBuf, Error>
     files::if_present(fs::remove_dir_all(&packages)).cannot("remove", &packages)?;
     before_download(&prefix);
     let npm = Command::new("npm")
-        .args(["install", "--no-audit", "--no-fund", "--save-exact", "--loglevel=error", "--prefix"])
+        .args([
+            "install",
+            "--no-audit",
+            "--no-fund",
+            "--save-exact",
+            "--loglevel=error",
+            "--prefix",
+        ])
         .arg(&prefix)
-        .args([format!("node@{NODE_VERSION}"), format!("@earendil-works/pi-coding-agent@{PI_VERSION}")])
+        .args([
+            format!("node@{NODE_VERSION}"),
+            format!("@earendil-works/pi-coding-agent@{PI_VERSION}"),
+        ])
         .stdin(Stdio::null())
         .output()
         .map_err(|cause| refusal(format!("npm did not start ({cause}); install Node with npm first")))?;
     if !npm.status.success() {
-        return Err(refusal(format!("npm failed:\n{}", tail(&String::from_utf8_lossy(&npm.stderr), 2000))));
+        return Err(refusal(format!(
+            "npm failed:\n{}",
+            tail(&String::from_utf8_lossy(&npm.stderr), 2000)
+        )));
     }
     if !has_usable_node(&programs) {
         let [major, minor] = OLDEST_NODE;
@@ -75,6 +94,10 @@ fn has_usable_node(programs: &Path) -> bool {
         path.push(":");
         path.push(rest);
     }
-    let asked = Command::new("node").arg("--version").env("PATH", path).stdin(Stdio::null()).output();
+    let asked = Command::new("node")
+        .arg("--version")
+        .env("PATH", path)
+        .stdin(Stdio::null())
+        .output();
     asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout))[..] >= OLDEST_NODE[..])
 }

@@ -57,7 +57,9 @@ impl Instance {
     pub(crate) async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
         let ((mut input, its_input), (output, its_output)) = (pipe_to_child()?, pipe_from_child()?);
         let (stderr, its_errors) = pipe_from_child()?;
-        let child = launcher.spawn(&invocation.words(), [its_input, its_output, its_errors]).await?;
+        let child = launcher
+            .spawn(&invocation.words(), [its_input, its_output, its_errors])
+            .await?;
         let (stdin, mut unwritten) = mpsc::unbounded_channel::<Vec<u8>>();
         let _writer = AbortOnDropHandle::new(tokio::task::spawn_local(async move {
             while let Some(line) = unwritten.recv().await
@@ -65,7 +67,18 @@ impl Instance {
             {}
         }));
         let (stdout, started, conditions) = (lines(output), Instant::now(), child.conditions().ok());
-        Ok(Self { stdin, running: Running { child, stdout, stderr, started, conditions, environment: None, _writer } })
+        Ok(Self {
+            stdin,
+            running: Running {
+                child,
+                stdout,
+                stderr,
+                started,
+                conditions,
+                environment: None,
+                _writer,
+            },
+        })
     }
 
     pub(crate) fn child(&self) -> &Child {
@@ -74,7 +87,9 @@ impl Instance {
 
     /// Whether its limits and priorities are still those that it started with.
     pub(crate) fn is_untouched(&self) -> bool {
-        self.child().conditions().is_ok_and(|now| Some(now) == self.running.conditions)
+        self.child()
+            .conditions()
+            .is_ok_and(|now| Some(now) == self.running.conditions)
     }
 
     /// Returns once it is gone.
@@ -91,17 +106,36 @@ impl Instance {
         cwd: &str,
         environment: Environment,
     ) -> io::Result<()> {
-        let before = self.running.environment.take().map_or_else(|| self.child().environment(), Ok)?;
+        let before = self
+            .running
+            .environment
+            .take()
+            .map_or_else(|| self.child().environment(), Ok)?;
         let variables = changes(&before, &environment).ok_or_else(|| io::Error::other("a variable is not text"))?;
         self.running.environment = Some(environment);
-        let session = invocation.session.as_ref().and_then(|path| path.to_str()).unwrap_or_default();
-        self.call(Command::NextJob { cwd: cwd.into(), variables }).await?;
+        let session = invocation
+            .session
+            .as_ref()
+            .and_then(|path| path.to_str())
+            .unwrap_or_default();
+        self.call(Command::NextJob {
+            cwd: cwd.into(),
+            variables,
+        })
+        .await?;
         self.has_complained();
         self.call(Command::SwitchSession(session.into())).await?;
         // What would end a new pi at its start is only a line on stderr here, and pi goes on without the missing part.
-        let (state, commands) = (self.call(Command::GetState).await?, self.call(Command::GetCommands).await?);
+        let (state, commands) = (
+            self.call(Command::GetState).await?,
+            self.call(Command::GetCommands).await?,
+        );
         let model = [&state["model"]["provider"], &state["model"]["id"]].map(|part| part.as_str().unwrap_or_default());
-        let has_our_extension = commands["commands"].as_array().into_iter().flatten().any(|it| it["name"] == NEXT_JOB);
+        let has_our_extension = commands["commands"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["name"] == NEXT_JOB);
         let is_as_asked = state["sessionFile"] == session && invocation.model == Some(model.join("/"));
         match is_as_asked && has_our_extension && !self.has_complained() {
             true => Ok(()),
@@ -133,8 +167,18 @@ impl Instance {
 /// The variables that differ, each with its new value if it has one.
 fn changes(before: &Environment, after: &Environment) -> Option<BTreeMap<String, Option<String>>> {
     let text = |word: &OsString| word.to_str().map(str::to_owned);
-    let names = before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
-    names.map(|name| Some((text(name)?, after.get(name).map_or(Some(None), |value| text(value).map(Some))?))).collect()
+    let names = before
+        .keys()
+        .chain(after.keys())
+        .filter(|name| before.get(*name) != after.get(*name));
+    names
+        .map(|name| {
+            Some((
+                text(name)?,
+                after.get(name).map_or(Some(None), |value| text(value).map(Some))?,
+            ))
+        })
+        .collect()
 }
 
 #[cfg(test)]
@@ -144,7 +188,13 @@ mod tests {
     #[test]
     fn a_variable_that_the_next_job_lacks_is_removed_and_one_that_stays_is_not_sent() {
         let of = |pairs: &[(&str, &str)]| pairs.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let found = changes(&of(&[("KEY", "k"), ("ID", "a"), ("OLD", "1")]), &of(&[("KEY", "k"), ("ID", "b")]));
-        assert_eq!(found, Some([("ID".into(), Some("b".into())), ("OLD".into(), None)].into()));
+        let found = changes(
+            &of(&[("KEY", "k"), ("ID", "a"), ("OLD", "1")]),
+            &of(&[("KEY", "k"), ("ID", "b")]),
+        );
+        assert_eq!(
+            found,
+            Some([("ID".into(), Some("b".into())), ("OLD".into(), None)].into())
+        );
     }
 }

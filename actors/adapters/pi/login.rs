@@ -31,9 +31,16 @@ pub(super) struct LoginLocks {
 impl LoginLocks {
     /// The locks of the pi that this launcher starts.
     pub(super) fn of(launcher: &Launcher) -> Self {
-        let home = launcher.env.get(OsStr::new("HOME")).map(PathBuf::from).unwrap_or_default();
+        let home = launcher
+            .env
+            .get(OsStr::new("HOME"))
+            .map(PathBuf::from)
+            .unwrap_or_default();
         let folder = own_folder(|name| launcher.env.get(name).cloned(), &home);
-        Self { pi_folder: launcher.cwd.join(folder), mark: launcher.mark.clone() }
+        Self {
+            pi_folder: launcher.cwd.join(folder),
+            mark: launcher.mark.clone(),
+        }
     }
 
     /// Returns once no lock is held, or pi is gone, or a refresh that was under way must have ended.
@@ -59,8 +66,12 @@ fn is_any_held(pi_folder: &Path) -> bool {
         return true;
     }
     // Each MCP server has a lock of its own.
-    let Ok(entries) = pi_folder.read_dir() else { return false };
-    entries.flatten().any(|entry| entry.file_name().to_string_lossy().starts_with("mcp-auth-refresh-"))
+    let Ok(entries) = pi_folder.read_dir() else {
+        return false;
+    };
+    entries
+        .flatten()
+        .any(|entry| entry.file_name().to_string_lossy().starts_with("mcp-auth-refresh-"))
 }
 
 #[cfg(test)]
@@ -76,8 +87,11 @@ mod tests {
         fs::create_dir(&folder).unwrap();
         fs::write(home.path().join("shared.json"), "{}").unwrap();
         std::os::unix::fs::symlink("../shared.json", folder.join("auth.json")).unwrap();
-        let locks =
-            [("shared.json.lock", true), ("agent/mcp-auth-refresh-01.lock", true), ("agent/settings.json.lock", false)];
+        let locks = [
+            ("shared.json.lock", true),
+            ("agent/mcp-auth-refresh-01.lock", true),
+            ("agent/settings.json.lock", false),
+        ];
         for (lock, is_a_logins) in locks {
             fs::create_dir(home.path().join(lock)).unwrap();
             assert_eq!(is_any_held(&folder), is_a_logins, "{lock}");

@@ -38,8 +38,10 @@ use crate::model::{Result, Thinking, text::digest};
 
 const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
 /// The modules that the worker extension imports, by name.
-const WORKER_MODULES: [(&str, &str); 2] =
-    [("cache", include_str!("../../../extension/cache.ts")), ("paths", include_str!("../../../extension/paths.ts"))];
+const WORKER_MODULES: [(&str, &str); 2] = [
+    ("cache", include_str!("../../../extension/cache.ts")),
+    ("paths", include_str!("../../../extension/paths.ts")),
+];
 /// pi's provider for llama.cpp is an extension, which `--no-extensions` turns off. It adds no tool, so every pi gets it.
 const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
 
@@ -47,7 +49,9 @@ const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
 pub(crate) fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
     let named = variable(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(|| PathBuf::from("~/.pi/agent"), PathBuf::from);
-    folder.strip_prefix("~").map_or_else(|_| folder.clone(), |rest| home.join(rest))
+    folder
+        .strip_prefix("~")
+        .map_or_else(|_| folder.clone(), |rest| home.join(rest))
 }
 
 /// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
@@ -95,17 +99,29 @@ impl Invocation {
     /// Whether the command is npm's pi itself. A script around it may do something of its own for each job.
     pub(crate) fn is_pi_itself(&self, environment: &Environment) -> bool {
         const FIRST_LINE: &[u8; 20] = b"#!/usr/bin/env node\n";
-        let found =
-            || which::which_in_global("pi", environment.get(OsStr::new("PATH"))).ok()?.next()?.canonicalize().ok();
+        let found = || {
+            which::which_in_global("pi", environment.get(OsStr::new("PATH")))
+                .ok()?
+                .next()?
+                .canonicalize()
+                .ok()
+        };
         let mut start = [0; FIRST_LINE.len()];
         let is_of_the_package = |path: &PathBuf| path.iter().any(|part| part == "pi-coding-agent");
         let file = (self.command == ["pi"]).then(found).flatten().filter(is_of_the_package);
-        file.is_some_and(|file| File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok())
-            && start == *FIRST_LINE
+        file.is_some_and(|file| {
+            File::open(file)
+                .and_then(|mut file| file.read_exact(&mut start))
+                .is_ok()
+        }) && start == *FIRST_LINE
     }
 
     pub(crate) fn words(&self) -> Vec<OsString> {
-        let trust = if self.trust_project { "--approve" } else { "--no-approve" };
+        let trust = if self.trust_project {
+            "--approve"
+        } else {
+            "--no-approve"
+        };
         let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
         words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
         words.extend(self.session.is_none().then(|| "--no-session".into()));
@@ -120,7 +136,11 @@ impl Invocation {
         option("--tools", self.tools.as_ref().map(|tools| tools.join(",").into()));
         option("--session", self.session.as_ref().map(Into::into));
         option(
-            if self.is_bare { "--system-prompt" } else { "--append-system-prompt" },
+            if self.is_bare {
+                "--system-prompt"
+            } else {
+                "--append-system-prompt"
+            },
             self.system_prompt.as_ref().map(Into::into),
         );
         if !self.extensions.iter().any(|extension| extension == LLAMA_EXTENSION) {

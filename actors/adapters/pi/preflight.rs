@@ -25,7 +25,10 @@ pub(crate) const OLDEST_NODE: [u32; 2] = [22, 19];
 const LIST_LLAMA_MODELS: &str = "pi-actors-list-llama-models";
 
 pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
-    let is_llama = invocation.model.as_ref().is_some_and(|model| model.starts_with("llama.cpp/"));
+    let is_llama = invocation
+        .model
+        .as_ref()
+        .is_some_and(|model| model.starts_with("llama.cpp/"));
     match ask_for_the_model(launcher, invocation, limit).await {
         // pi starts with the list of llama.cpp's models that it last saved, which may be old or missing.
         Err(_) if is_llama => {
@@ -45,20 +48,34 @@ pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limi
 /// Its pi has been told to stop, and may be refreshing a login, as it does to update its list of models. The sweep
 /// waits for that, since pi takes a second SIGTERM as an order to exit without saving the new token.
 pub(crate) async fn sweep_after_preflight(launcher: &Launcher) {
-    launcher.grace.hurry.run_until_cancelled(LoginLocks::of(launcher).released()).await;
+    launcher
+        .grace
+        .hurry
+        .run_until_cancelled(LoginLocks::of(launcher).released())
+        .await;
     process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
 }
 
 /// Has pi ask the llama.cpp server for its models, and save them. Returns pi's error, if the server did not answer.
 async fn list_llama_models(launcher: &Launcher, invocation: &Invocation) -> Option<String> {
-    let without_a_model = Invocation { model: None, ..invocation.clone() };
+    let without_a_model = Invocation {
+        model: None,
+        ..invocation.clone()
+    };
     let (session, mut outputs) = Session::start(launcher, &without_a_model, Logs::default()).await.ok()?;
     // Where the command is missing, pi would send its name to a model as a prompt.
     session.send(&Command::GetCommands);
     while let Some(output) = outputs.recv().await {
         match output {
-            Output::Record(Record::Response { command, result: Ok(answer) }) if command == "get_commands" => {
-                if !answer["commands"].as_array()?.iter().any(|command| command["name"] == LIST_LLAMA_MODELS) {
+            Output::Record(Record::Response {
+                command,
+                result: Ok(answer),
+            }) if command == "get_commands" => {
+                if !answer["commands"]
+                    .as_array()?
+                    .iter()
+                    .any(|command| command["name"] == LIST_LLAMA_MODELS)
+                {
                     return None;
                 }
                 session.send(&Command::Extension(LIST_LLAMA_MODELS));
@@ -78,7 +95,12 @@ async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: 
     let refusal = |message| ErrorCode::Preflight.because(message);
     let (session, mut outputs) = Session::start(launcher, invocation, Logs::default())
         .await
-        .map_err(|cause| refusal(cannot_start(&cause.to_string(), cause.kind() == io::ErrorKind::NotFound)))?;
+        .map_err(|cause| {
+            refusal(cannot_start(
+                &cause.to_string(),
+                cause.kind() == io::ErrorKind::NotFound,
+            ))
+        })?;
     session.send(&Command::GetState);
     session.send(&Command::GetModels);
     let answers = async {
@@ -86,7 +108,11 @@ async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: 
         while state.is_none() || models.is_none() {
             match outputs.recv().await {
                 Some(Output::Record(Record::Response { command, result })) => {
-                    *(if command == "get_state" { &mut state } else { &mut models }) = Some(result.unwrap_or_default());
+                    *(if command == "get_state" {
+                        &mut state
+                    } else {
+                        &mut models
+                    }) = Some(result.unwrap_or_default());
                 }
                 Some(Output::Record(Record::Dialog(dialog))) => {
                     session.send(&Command::Answer(dialog.id, DialogAnswer::Cancelled))
@@ -125,7 +151,9 @@ async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
         return cannot_start(cause, exit.status.ends_with("127"));
     }
     let ask = ["node".to_owned(), "--version".to_owned()];
-    let node = process::run(launcher, &ask, &[], Duration::from_secs(10), &CancellationToken::new()).await.output;
+    let node = process::run(launcher, &ask, &[], Duration::from_secs(10), &CancellationToken::new())
+        .await
+        .output;
     let [major, minor] = OLDEST_NODE;
     let hint = match version(&node).first_chunk() {
         Some(version) if *version < OLDEST_NODE => {
@@ -136,9 +164,13 @@ async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
         }
         _ => String::new(),
     };
-    format!("pi ended at start-up ({}).{hint}\n{}", exit.status, tail(exit.stderr_tail.trim(), 1000))
-        .trim_end()
-        .to_owned()
+    format!(
+        "pi ended at start-up ({}).{hint}\n{}",
+        exit.status,
+        tail(exit.stderr_tail.trim(), 1000)
+    )
+    .trim_end()
+    .to_owned()
 }
 
 /// pi passes an unknown model of a known provider on as it is, so its list has to be checked here.
@@ -149,10 +181,14 @@ fn pin(requested: Option<&str>, state: &Value, models: &Value) -> Result<PinnedM
         provider: field(model, "provider"),
         id: field(model, "id"),
         thinking: serde_json::from_value(state["thinkingLevel"].clone()).ok(),
-        priced: ["input", "output"].iter().any(|part| model["cost"][part].as_f64().is_some_and(|price| price > 0.0)),
+        priced: ["input", "output"]
+            .iter()
+            .any(|part| model["cost"][part].as_f64().is_some_and(|price| price > 0.0)),
     };
     let listed = models["models"].as_array().into_iter().flatten();
-    let usable: Vec<_> = listed.map(|model| format!("{}/{}", field(model, "provider"), field(model, "id"))).collect();
+    let usable: Vec<_> = listed
+        .map(|model| format!("{}/{}", field(model, "provider"), field(model, "id")))
+        .collect();
     let (name, provider) = (pinned.to_string(), format!("{}/", pinned.provider));
     let asked = requested.unwrap_or(&name);
     // `sonnet` is a search, but `provider/model` is a name: a near miss may cost ten times as much.
@@ -161,7 +197,10 @@ fn pin(requested: Option<&str>, state: &Value, models: &Value) -> Result<PinnedM
         Ok(pinned)
     } else if usable.iter().any(|usable| usable.starts_with(&provider)) {
         let nearest = did_you_mean(asked, usable.iter().map(String::as_str));
-        Err(format!("pi knows no model `{asked}`{nearest}\nModels with credentials: {}", some_of(&usable)))
+        Err(format!(
+            "pi knows no model `{asked}`{nearest}\nModels with credentials: {}",
+            some_of(&usable)
+        ))
     } else if requested.is_some() {
         Err(format!(
             "pi has no credentials for `{asked}`; set the provider's API key, or run `pi auth login {}`",

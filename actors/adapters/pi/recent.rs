@@ -35,18 +35,31 @@ impl RecentPreflight {
         }
         let variable = |name: &str| launcher.env.get(OsStr::new(name)).map(PathBuf::from);
         let program = |name: &str| {
-            let path = which::which_in_global(name, variable("PATH")).ok()?.next()?.canonicalize().ok()?;
+            let path = which::which_in_global(name, variable("PATH"))
+                .ok()?
+                .next()?
+                .canonicalize()
+                .ok()?;
             Some((path.metadata().and_then(|file| file.modified()).ok()?, path))
         };
-        let folder = own_folder(|name| launcher.env.get(name).cloned(), &variable("HOME").unwrap_or_default());
+        let folder = own_folder(
+            |name| launcher.env.get(name).cloned(),
+            &variable("HOME").unwrap_or_default(),
+        );
         if folder.is_relative() {
             return None;
         }
         let settings = ["auth.json", "models.json", "models-store.json", "settings.json"]
             .map(|file| fs::read(folder.join(file)).ok().map(digest));
-        let inputs = format!("{:?}", (invocation, &launcher.env, program("pi")?, program("node"), settings));
+        let inputs = format!(
+            "{:?}",
+            (invocation, &launcher.env, program("pi")?, program("node"), settings)
+        );
         Some(Self {
-            path: state_dir.join(format!("preflight/{:016x}.json", digest(format!("{:?}", invocation.model)))),
+            path: state_dir.join(format!(
+                "preflight/{:016x}.json",
+                digest(format!("{:?}", invocation.model))
+            )),
             digest: digest(inputs),
         })
     }

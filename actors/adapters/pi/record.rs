@@ -252,7 +252,12 @@ impl Message {
 
     pub(super) fn text(&self) -> String {
         let blocks = self.blocks().iter().filter_map(|block| block["text"].as_str());
-        self.content.as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+        self.content
+            .as_str()
+            .into_iter()
+            .chain(blocks)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     fn usage(&self) -> Usage {
@@ -262,7 +267,16 @@ impl Message {
         let tokens = parts.into_iter().fold(0, u64::saturating_add).max(count("totalTokens"));
         let [input, output, cache_read, cache_write] = parts;
         let cost = self.usage["cost"]["total"].as_f64().unwrap_or(0.0);
-        Usage { tokens, cost, input, output, cache_read, cache_write, estimated: false }.capped()
+        Usage {
+            tokens,
+            cost,
+            input,
+            output,
+            cache_read,
+            cache_write,
+            estimated: false,
+        }
+        .capped()
     }
 }
 
@@ -272,8 +286,14 @@ impl Record {
         let line: Line<'_> = serde_json::from_slice(&line)?;
         let millis = |ms: f64| Duration::from_millis(ms as u64).min(Span::LONGEST);
         Ok(match line.kind {
-            "response" if line.success => Self::Response { command: line.command, result: Ok(part(line.data)?) },
-            "response" => Self::Response { command: line.command, result: Err(line.error.unwrap_or_default()) },
+            "response" if line.success => Self::Response {
+                command: line.command,
+                result: Ok(part(line.data)?),
+            },
+            "response" => Self::Response {
+                command: line.command,
+                result: Err(line.error.unwrap_or_default()),
+            },
             "turn_start" => Self::TurnStarted,
             "message_update" => Self::Streaming {
                 bytes: line.assistant_message_event.delta.len(),
@@ -323,7 +343,11 @@ impl Record {
             "compaction_end" => {
                 let result: Message = part(line.result)?;
                 let summary_bytes = result.summary.as_str().map_or(0, str::len);
-                Self::CompactionEnded { usage: result.usage(), summary_bytes, error: line.error_message }
+                Self::CompactionEnded {
+                    usage: result.usage(),
+                    summary_bytes,
+                    error: line.error_message,
+                }
             }
             "extension_error" => Self::ExtensionError(line.error.unwrap_or_default()),
             "agent_settled" => Self::Settled,
@@ -334,7 +358,10 @@ impl Record {
                         let headers: BTreeMap<String, String> =
                             serde_json::from_str(&line.status_text.unwrap_or_default())?;
                         return Ok(Self::Headers(
-                            headers.into_iter().map(|(name, value)| (name.to_lowercase(), value)).collect(),
+                            headers
+                                .into_iter()
+                                .map(|(name, value)| (name.to_lowercase(), value))
+                                .collect(),
                         ));
                     }
                     "input" if line.title == CHANNEL => {
@@ -350,9 +377,17 @@ impl Record {
                     "input" | "editor" => DialogKind::Text,
                     _ => return Ok(Self::Other),
                 };
-                let text = format!("{}\n{}", line.title, part::<String>(line.message)?).trim().to_owned();
+                let text = format!("{}\n{}", line.title, part::<String>(line.message)?)
+                    .trim()
+                    .to_owned();
                 let timeout = line.timeout.filter(|ms| *ms > 0.0).map(millis);
-                Self::Dialog(Dialog { id: line.id, kind, text, options: line.options, timeout })
+                Self::Dialog(Dialog {
+                    id: line.id,
+                    kind,
+                    text,
+                    options: line.options,
+                    timeout,
+                })
             }
             _ => Self::Other,
         })
@@ -365,8 +400,13 @@ fn part<T: DeserializeOwned + Default>(raw: Option<&RawValue>) -> serde_json::Re
 
 /// A tool call in one line.
 pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
-    let subject = ["command", "pattern", "path", "status"].iter().find_map(|key| arguments[key].as_str());
-    let summary = arguments["summary"].as_str().map(|summary| format!(": {summary}")).unwrap_or_default();
+    let subject = ["command", "pattern", "path", "status"]
+        .iter()
+        .find_map(|key| arguments[key].as_str());
+    let summary = arguments["summary"]
+        .as_str()
+        .map(|summary| format!(": {summary}"))
+        .unwrap_or_default();
     one_line(&format!("{name} {}{summary}", subject.unwrap_or_default()), 300)
 }
 
@@ -376,10 +416,13 @@ pub(crate) fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
             .expect("a valid regex")
     });
-    ESCAPE.replace_all(
-        json,
-        |found: &Captures<'_>| if found.get(1).is_some() { b"\\ufffd".to_vec() } else { found[0].to_vec() },
-    )
+    ESCAPE.replace_all(json, |found: &Captures<'_>| {
+        if found.get(1).is_some() {
+            b"\\ufffd".to_vec()
+        } else {
+            found[0].to_vec()
+        }
+    })
 }
 
 #[cfg(test)]
@@ -391,8 +434,15 @@ mod tests {
         let line = br#"{"type":"message_end","message":{"role":"assistant","stopReason":"stop",
             "content":[{"type":"thinking","thinking":"no"},{"type":"text","text":"a\ud83d \\ud83d \ud83d\ude00"}],
             "usage":{"input":90,"output":10,"cacheRead":5,"cost":{"total":0.5}}}}"#;
-        let Ok(Record::Said(turn)) = Record::parse(line) else { panic!("not a turn") };
-        let usage = Usage { input: 90, output: 10, cache_read: 5, ..Usage::total(105, 0.5) };
+        let Ok(Record::Said(turn)) = Record::parse(line) else {
+            panic!("not a turn")
+        };
+        let usage = Usage {
+            input: 90,
+            output: 10,
+            cache_read: 5,
+            ..Usage::total(105, 0.5)
+        };
         assert_eq!((turn.text.as_str(), turn.usage), ("a\u{fffd} \\ud83d 😀", usage));
     }
 
@@ -400,9 +450,18 @@ mod tests {
     fn absurd_figures_are_brought_into_range() {
         let line = br#"{"type":"message_end","message":{"role":"assistant",
             "usage":{"input":1e300,"output":-5,"cacheRead":2.5,"cacheWrite":null,"cost":{"total":1.7e308}}}}"#;
-        let Ok(Record::Said(turn)) = Record::parse(line) else { panic!("not a turn") };
+        let Ok(Record::Said(turn)) = Record::parse(line) else {
+            panic!("not a turn")
+        };
         let largest = Usage::total(Usage::MOST_TOKENS, Usage::HIGHEST_COST);
-        assert_eq!(turn.usage, Usage { input: Usage::MOST_TOKENS, cache_read: 2, ..largest });
+        assert_eq!(
+            turn.usage,
+            Usage {
+                input: Usage::MOST_TOKENS,
+                cache_read: 2,
+                ..largest
+            }
+        );
         let line = br#"{"type":"auto_retry_start","delayMs":1e300}"#;
         assert_eq!(Record::parse(line).unwrap(), Record::RetryWait(Span::LONGEST));
         let prices: Prices = serde_json::from_str(r#"{"input":null,"output":2}"#).unwrap();

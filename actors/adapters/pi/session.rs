@@ -79,7 +79,13 @@ impl Session {
     ) -> (Self, mpsc::Receiver<Output>) {
         let ((outputs, receiver), (release, released)) = (mpsc::channel(16), oneshot::channel());
         let (closed, stopped) = Default::default();
-        let session = Self { stdin: Some(stdin), release: Some(release), closed, stopped, started: running.started };
+        let session = Self {
+            stdin: Some(stdin),
+            release: Some(release),
+            closed,
+            stopped,
+            started: running.started,
+        };
         let parting = PARTING.min(launcher.grace.period);
         let (closed, stopped) = (session.closed.clone(), session.stopped.clone());
         let time_to_stop = async move {
@@ -90,7 +96,15 @@ impl Session {
             stopped.run_until_cancelled(overstayed).await;
         };
         let (mask, login_locks) = (launcher.mask.clone(), LoginLocks::of(launcher));
-        tokio::task::spawn_local(attend(running, outputs, logs, mask, login_locks, time_to_stop, released));
+        tokio::task::spawn_local(attend(
+            running,
+            outputs,
+            logs,
+            mask,
+            login_locks,
+            time_to_stop,
+            released,
+        ));
         (session, receiver)
     }
 
@@ -135,7 +149,9 @@ async fn attend(
     released: oneshot::Receiver<Stdin>,
 ) {
     let mut exit = Exit::default();
-    let Running { child, stdout, stderr, .. } = &mut running;
+    let Running {
+        child, stdout, stderr, ..
+    } = &mut running;
     let to_its_end = async {
         let mut read = pin!(async {
             tokio::join!(
@@ -161,7 +177,11 @@ async fn attend(
         status = to_its_end => (status.map_or_else(|error| error.to_string(), |status| status.to_string()), None),
         Ok(stdin) = released => ("kept for another job".into(), Some(stdin)),
     };
-    let exit = Exit { status, logs_capped: logs.stdout.is_capped() || logs.stderr.is_capped(), ..exit };
+    let exit = Exit {
+        status,
+        logs_capped: logs.stdout.is_capped() || logs.stderr.is_capped(),
+        ..exit
+    };
     let last = match stdin {
         Some(stdin) => Output::Released(exit, Box::new(Instance { stdin, running })),
         None => Output::Exited(exit),
@@ -190,9 +210,10 @@ async fn read_records(
         log.write(&[&masked[..], b"\n"].concat());
         let record = match Record::parse(&masked) {
             // These are never shown, and must name the very file.
-            Ok(Record::Ask { ask: Ask::Tool { .. } | Ask::Read { .. }, .. }) if masked[..] != line[..] => {
-                Record::parse(&line)
-            }
+            Ok(Record::Ask {
+                ask: Ask::Tool { .. } | Ask::Read { .. },
+                ..
+            }) if masked[..] != line[..] => Record::parse(&line),
             record => record,
         };
         match record {
@@ -232,7 +253,13 @@ mod tests {
 
     async fn stderr_in_two_reads(first: &[u8], second: &[u8]) -> String {
         let mut kept = String::new();
-        read_stderr(first.chain(second), &Mask::default(), &mut CappedLog::default(), &mut kept).await;
+        read_stderr(
+            first.chain(second),
+            &Mask::default(),
+            &mut CappedLog::default(),
+            &mut kept,
+        )
+        .await;
         kept
     }
 
@@ -255,10 +282,19 @@ mod tests {
         let long = format!(r#"{{"type":"turn_start","padding":"{}"}}"#, "x".repeat(3 * READ_BUFFER));
         let stdout = [long.as_bytes(), b"\n\xff\n\r\n", br#"{"type":"turn_start"}"#].concat();
         let ((outputs, mut received), mut malformed) = (mpsc::channel(4), 0);
-        read_records(&mut lines(&stdout[..]), &Mask::default(), &outputs, &mut CappedLog::default(), &mut malformed)
-            .await;
+        read_records(
+            &mut lines(&stdout[..]),
+            &Mask::default(),
+            &outputs,
+            &mut CappedLog::default(),
+            &mut malformed,
+        )
+        .await;
         let records: Vec<_> = std::iter::from_fn(|| received.try_recv().ok()).collect();
-        assert!(matches!(records[..], [Output::Record(Record::TurnStarted), Output::Record(Record::TurnStarted)]));
+        assert!(matches!(
+            records[..],
+            [Output::Record(Record::TurnStarted), Output::Record(Record::TurnStarted)]
+        ));
         assert_eq!(malformed, 1);
     }
 }

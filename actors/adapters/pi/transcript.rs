@@ -67,7 +67,10 @@ pub(crate) fn read_transcript(
     while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         offset += line.len() as u64;
         // pi skips a torn line too.
-        if !entries(serde_json::from_slice(&well_formed(&line)).unwrap_or_default()).into_iter().all(&mut take) {
+        if !entries(serde_json::from_slice(&well_formed(&line)).unwrap_or_default())
+            .into_iter()
+            .all(&mut take)
+        {
             break;
         }
         line.clear();
@@ -95,9 +98,22 @@ fn holds(path: &Path, is_wanted: fn(&TranscriptEntry) -> bool) -> bool {
 
 fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
     let block = |block: &Value| {
-        let text = |key: &str| block[key].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned);
-        let call = || Some(TranscriptEntry::ToolCall(tool_summary(&text("name")?, &block["arguments"])));
-        text("thinking").map(TranscriptEntry::Thinking).or(text("text").map(TranscriptEntry::Text)).or_else(call)
+        let text = |key: &str| {
+            block[key]
+                .as_str()
+                .filter(|text| !text.trim().is_empty())
+                .map(str::to_owned)
+        };
+        let call = || {
+            Some(TranscriptEntry::ToolCall(tool_summary(
+                &text("name")?,
+                &block["arguments"],
+            )))
+        };
+        text("thinking")
+            .map(TranscriptEntry::Thinking)
+            .or(text("text").map(TranscriptEntry::Text))
+            .or_else(call)
     };
     match message.role.as_str() {
         "user" => vec![TranscriptEntry::Prompt(message.text())],
@@ -109,7 +125,11 @@ fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
             .filter_map(block)
             .chain(message.error_message.clone().map(TranscriptEntry::Error))
             .collect(),
-        _ => content.as_str().map(|text| TranscriptEntry::Prompt(text.to_owned())).into_iter().collect(),
+        _ => content
+            .as_str()
+            .map(|text| TranscriptEntry::Prompt(text.to_owned()))
+            .into_iter()
+            .collect(),
     }
 }
 
@@ -120,7 +140,9 @@ pub(crate) fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> 
     from.read_until(b'\n', &mut first)?;
     let mut header: Value = serde_json::from_slice(&first)?;
     let cwd = Value::from(cwd.to_string_lossy());
-    let has_moved = header.get_mut("cwd").is_some_and(|folder| std::mem::replace(folder, cwd.clone()) != cwd);
+    let has_moved = header
+        .get_mut("cwd")
+        .is_some_and(|folder| std::mem::replace(folder, cwd.clone()) != cwd);
     writeln!(to, "{header}")?;
     io::copy(&mut from, to).map(|_| has_moved)
 }

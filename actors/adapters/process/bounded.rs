@@ -58,7 +58,10 @@ impl Bounds {
         Self {
             limit: limits.command.0.max(SHORTEST_LIMIT),
             stop: CancellationToken::new(),
-            grace: Grace { period: limits.grace.0.max(SHORTEST_GRACE), hurry: hurry.clone() },
+            grace: Grace {
+                period: limits.grace.0.max(SHORTEST_GRACE),
+                hurry: hurry.clone(),
+            },
             mark,
         }
     }
@@ -76,7 +79,10 @@ impl Bounds {
             program: command.get_program().into(),
             arguments: command.get_args().map(Into::into).collect(),
             cwd: command.get_current_dir().unwrap_or(".".as_ref()).into(),
-            env: command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect(),
+            env: command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name.into(), value?.into())))
+                .collect(),
             mark: self.mark.clone(),
             streams: [stdin.into(), its_stdout.into(), its_stderr.into()],
             in_a_terminal: false,
@@ -130,7 +136,11 @@ fn read_some(pipes: &mut [(Option<PipeReader>, Vec<u8>); 2]) -> io::Result<bool>
     };
     let ready: Vec<_> = waiting.iter().map(|pipe| pipe.any().unwrap_or(true)).collect();
     let mut chunk = [0; 64 << 10];
-    for ((pipe, bytes), _) in pipes.iter_mut().filter(|(pipe, _)| pipe.is_some()).zip(ready).filter(|(_, ready)| *ready)
+    for ((pipe, bytes), _) in pipes
+        .iter_mut()
+        .filter(|(pipe, _)| pipe.is_some())
+        .zip(ready)
+        .filter(|(_, ready)| *ready)
     {
         match pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut chunk))? {
             0 => *pipe = None,
@@ -155,9 +165,17 @@ mod tests {
     use super::*;
 
     fn run(script: &str, limit: Duration, prepare: impl FnOnce(&Bounds)) -> Result<Output, Ended> {
-        let grace = Grace { period: Duration::ZERO, hurry: CancellationToken::new() };
+        let grace = Grace {
+            period: Duration::ZERO,
+            hurry: CancellationToken::new(),
+        };
         let folder = tempfile::tempdir().unwrap();
-        let bounds = Bounds { limit, stop: CancellationToken::new(), grace, mark: Mark::of(folder.path()) };
+        let bounds = Bounds {
+            limit,
+            stop: CancellationToken::new(),
+            grace,
+            mark: Mark::of(folder.path()),
+        };
         let mut command = Command::new("sh");
         command.args(["-c", script]);
         prepare(&bounds);
@@ -168,7 +186,11 @@ mod tests {
 
     #[test]
     fn both_streams_come_whole_however_large() {
-        let output = run("head -c 900000 /dev/zero; head -c 700000 /dev/zero >&2; exit 3", Span::LONGEST, |_| {});
+        let output = run(
+            "head -c 900000 /dev/zero; head -c 700000 /dev/zero >&2; exit 3",
+            Span::LONGEST,
+            |_| {},
+        );
         let Output { status, stdout, stderr } = output.unwrap();
         assert_eq!((status.code(), stdout.len(), stderr.len()), (Some(3), 900_000, 700_000));
     }
@@ -177,7 +199,13 @@ mod tests {
     fn a_tool_that_hangs_is_ended_with_its_children_by_the_limit_a_stop_or_a_hurry() {
         let hang = "sleep 300 | cat";
         assert!(matches!(run(hang, Duration::ZERO, |_| {}), Err(Ended::TimedOut(_))));
-        assert!(matches!(run(hang, Span::LONGEST, |bounds| bounds.stop.cancel()), Err(Ended::Stopped)));
-        assert!(matches!(run(hang, Span::LONGEST, |bounds| bounds.grace.hurry.cancel()), Err(Ended::Stopped)));
+        assert!(matches!(
+            run(hang, Span::LONGEST, |bounds| bounds.stop.cancel()),
+            Err(Ended::Stopped)
+        ));
+        assert!(matches!(
+            run(hang, Span::LONGEST, |bounds| bounds.grace.hurry.cancel()),
+            Err(Ended::Stopped)
+        ));
     }
 }

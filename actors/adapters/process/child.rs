@@ -38,19 +38,29 @@ impl Child {
             let pid = match start.spawn() {
                 Ok(pid) => pid,
                 Err(cause) => {
-                    let what = if cwd.is_dir() { program.display() } else { cwd.as_os_str().display() };
+                    let what = if cwd.is_dir() {
+                        program.display()
+                    } else {
+                        cwd.as_os_str().display()
+                    };
                     return drop(started.send(Err(io::Error::new(cause.kind(), format!("{what}: {cause}")))));
                 }
             };
             tracing::debug!(pid = pid.as_raw(), ?program, "started a process");
             let (id, (ended, end)) = (Arc::new(Mutex::new(Some(pid))), watch::channel(None));
             // If no one waits for it any more, this kills it.
-            drop(started.send(Ok(Self { id: Arc::clone(&id), end, grace })));
+            drop(started.send(Ok(Self {
+                id: Arc::clone(&id),
+                end,
+                grace,
+            })));
             await_end(pid);
             id.lock().unwrap_or_else(PoisonError::into_inner).take();
             ended.send_replace(Some(reap(pid)));
         };
-        std::thread::Builder::new().name("pi-actors-child".into()).spawn(attend)?;
+        std::thread::Builder::new()
+            .name("pi-actors-child".into())
+            .spawn(attend)?;
         child.await.map_err(io::Error::other)?
     }
 

@@ -61,7 +61,10 @@ pub(crate) async fn run(
     let take = |chunk: &[u8]| kept.add(&launcher.mask.apply_next(&mut held, chunk));
     let ended = stream(launcher, words, input, limit, stop, take).await;
     kept.add(&held);
-    Ran { ended, output: String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned() }
+    Ran {
+        ended,
+        output: String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned(),
+    }
 }
 
 /// The same, handing the output to `take` as it comes.

@@ -18,7 +18,10 @@ impl<const HEAD: usize, const TAIL: usize> Kept<HEAD, TAIL> {
     pub(crate) fn bytes(&self) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         if self.left_out > 0 {
-            bytes.splice(HEAD..HEAD, format!("\n[… {} bytes left out …]\n", self.left_out).bytes());
+            bytes.splice(
+                HEAD..HEAD,
+                format!("\n[… {} bytes left out …]\n", self.left_out).bytes(),
+            );
         }
         bytes
     }

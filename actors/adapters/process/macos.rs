@@ -16,9 +16,24 @@ use super::{
 };
 
 pub(super) fn spawn(start: Start) -> io::Result<Pid> {
-    let Start { program, arguments, cwd, env, streams: [stdin, stdout, stderr], in_a_terminal, .. } = start;
+    let Start {
+        program,
+        arguments,
+        cwd,
+        env,
+        streams: [stdin, stdout, stderr],
+        in_a_terminal,
+        ..
+    } = start;
     let mut command = Command::new(program);
-    command.args(arguments).current_dir(cwd).env_clear().envs(env).stdin(stdin).stdout(stdout).stderr(stderr);
+    command
+        .args(arguments)
+        .current_dir(cwd)
+        .env_clear()
+        .envs(env)
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr);
     // SAFETY: between fork and exec the closure makes system calls only; it neither allocates nor locks.
     unsafe {
         command.pre_exec(move || {
@@ -58,8 +73,12 @@ pub(crate) fn is_confined(_pid: i32) -> bool {
 pub(super) fn marked(marks: &[Mark]) -> impl Iterator<Item = Marked> {
     let entry = |mark: &Mark| OsString::from(format!("{}={}", Mark::VARIABLE, mark.folder().display()));
     let entries: Vec<_> = marks.iter().map(entry).collect();
-    let Ok(mut system) = System::new() else { return Vec::new().into_iter() };
-    let details = ProcessRefreshKind::nothing().with_cpu().with_environ(UpdateKind::Always);
+    let Ok(mut system) = System::new() else {
+        return Vec::new().into_iter();
+    };
+    let details = ProcessRefreshKind::nothing()
+        .with_cpu()
+        .with_environ(UpdateKind::Always);
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
     let found = system
         .processes()

@@ -63,7 +63,15 @@ pub(crate) struct Launcher {
 impl Launcher {
     /// For a command of the user's own, which is neither wrapped nor confined.
     pub(crate) fn plain(cwd: PathBuf, env: Environment, mark: Mark, grace: Grace) -> Self {
-        Self { wrapper: Vec::new(), sandbox: Vec::new(), cwd, env, mark, grace, mask: Mask::default() }
+        Self {
+            wrapper: Vec::new(),
+            sandbox: Vec::new(),
+            cwd,
+            env,
+            mark,
+            grace,
+            mask: Mask::default(),
+        }
     }
 
     /// `streams` are its stdin, stdout and stderr.
@@ -86,10 +94,23 @@ impl Launcher {
     }
 
     async fn start(&self, words: &[OsString], streams: [OwnedFd; 3], in_a_terminal: bool) -> io::Result<Child> {
-        let mut words = self.wrapper.iter().chain(&self.sandbox).map(OsString::from).chain(words.iter().cloned());
+        let mut words = self
+            .wrapper
+            .iter()
+            .chain(&self.sandbox)
+            .map(OsString::from)
+            .chain(words.iter().cloned());
         let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
         let (cwd, env, mark) = (self.cwd.clone(), self.environment(), self.mark.clone());
-        let start = Start { program, arguments: words.collect(), cwd, env, mark, streams, in_a_terminal };
+        let start = Start {
+            program,
+            arguments: words.collect(),
+            cwd,
+            env,
+            mark,
+            streams,
+            in_a_terminal,
+        };
         Child::start(start, self.grace.clone()).await
     }
 }

@@ -45,7 +45,12 @@ pub(super) fn await_end(child: Pid) {
     // SAFETY: the call only writes to `found`, which is plain data and outlives it.
     let wait = || unsafe {
         let mut found = std::mem::zeroed();
-        libc::waitid(libc::P_PID, child.as_raw().cast_unsigned(), &raw mut found, libc::WEXITED | libc::WNOWAIT)
+        libc::waitid(
+            libc::P_PID,
+            child.as_raw().cast_unsigned(),
+            &raw mut found,
+            libc::WEXITED | libc::WNOWAIT,
+        )
     };
     while Errno::result(wait()) == Err(Errno::EINTR) {}
 }

@@ -27,7 +27,10 @@ impl Mark {
     pub(super) const VARIABLE: &str = "PI_JOB_MARK";
 
     pub(crate) fn of(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), stamp: digest(folder.as_os_str().as_bytes()) >> 2 | 1 << 40 }
+        Self {
+            folder: folder.to_owned(),
+            stamp: digest(folder.as_os_str().as_bytes()) >> 2 | 1 << 40,
+        }
     }
 
     pub(crate) fn folder(&self) -> &Path {

@@ -7,10 +7,25 @@ use tokio_util::sync::CancellationToken;
 use super::*;
 
 async fn run_in(folder: &Path, path: &str, words: &[&str]) -> command::Ran {
-    let grace = Grace { period: Duration::ZERO, hurry: CancellationToken::new() };
-    let launcher = Launcher::plain(folder.into(), [("PATH".into(), path.into())].into(), Mark::of(folder), grace);
+    let grace = Grace {
+        period: Duration::ZERO,
+        hurry: CancellationToken::new(),
+    };
+    let launcher = Launcher::plain(
+        folder.into(),
+        [("PATH".into(), path.into())].into(),
+        Mark::of(folder),
+        grace,
+    );
     let words: Vec<_> = words.iter().map(|word| word.to_string()).collect();
-    run(&launcher, &words, b"", Duration::from_secs(120), &CancellationToken::new()).await
+    run(
+        &launcher,
+        &words,
+        b"",
+        Duration::from_secs(120),
+        &CancellationToken::new(),
+    )
+    .await
 }
 
 #[tokio::test]
@@ -24,12 +39,26 @@ async fn a_program_is_looked_for_on_the_childs_path_from_the_childs_folder() {
         assert!(run_in(folder.path(), "/bin", &["sh", "-c", &write]).await.succeeded());
         fs::set_permissions(tool, fs::Permissions::from_mode(mode)).unwrap();
     }
-    assert_eq!(run_in(folder.path(), "missing:locked:open", &["tool", "word"]).await.output, "open word");
-    for (path, kind) in [("missing", io::ErrorKind::NotFound), ("locked:missing", io::ErrorKind::PermissionDenied)] {
+    assert_eq!(
+        run_in(folder.path(), "missing:locked:open", &["tool", "word"])
+            .await
+            .output,
+        "open word"
+    );
+    for (path, kind) in [
+        ("missing", io::ErrorKind::NotFound),
+        ("locked:missing", io::ErrorKind::PermissionDenied),
+    ] {
         let ended = run_in(folder.path(), path, &["tool"]).await.ended;
-        assert!(matches!(&ended, Ended::NotStarted(cause) if cause.kind() == kind), "{ended}");
+        assert!(
+            matches!(&ended, Ended::NotStarted(cause) if cause.kind() == kind),
+            "{ended}"
+        );
     }
-    let ended = run_in(&folder.path().join("gone"), "/bin", &["sh"]).await.ended.to_string();
+    let ended = run_in(&folder.path().join("gone"), "/bin", &["sh"])
+        .await
+        .ended
+        .to_string();
     assert!(ended.contains("gone: No such file"), "{ended}");
 }
 
@@ -46,7 +75,9 @@ async fn a_child_is_ended_by_a_broken_pipe_and_by_sigterm() {
 async fn only_the_childs_oom_score_is_raised() {
     let ours = || fs::read_to_string("/proc/self/oom_score_adj").unwrap();
     let before = ours();
-    let theirs = run_in(Path::new("/"), "/bin", &["cat", "/proc/self/oom_score_adj"]).await.output;
+    let theirs = run_in(Path::new("/"), "/bin", &["cat", "/proc/self/oom_score_adj"])
+        .await
+        .output;
     assert!(["700", "1000"].contains(&&*theirs), "{theirs}");
     assert_eq!(ours(), before);
 }

@@ -34,12 +34,32 @@ const STACK: usize = 64 << 10;
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 pub(super) fn spawn(start: Start) -> io::Result<Pid> {
-    let Start { program, arguments, cwd, env, mark, streams: [stdin, stdout, stderr], in_a_terminal } = start;
+    let Start {
+        program,
+        arguments,
+        cwd,
+        env,
+        mark,
+        streams: [stdin, stdout, stderr],
+        in_a_terminal,
+    } = start;
     let text = |text: &OsStr| CString::new(text.as_bytes());
-    let places = places(&program, env.get(OsStr::new("PATH")).map_or(DEFAULT_PATH.as_ref(), |path| path));
-    let places = places.iter().map(|place| text(place.as_os_str())).collect::<Result<Vec<_>, _>>()?;
-    let words = [&program].into_iter().chain(&arguments).map(|word| text(word)).collect::<Result<Vec<_>, _>>()?;
-    let variables = env.iter().map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
+    let places = places(
+        &program,
+        env.get(OsStr::new("PATH")).map_or(DEFAULT_PATH.as_ref(), |path| path),
+    );
+    let places = places
+        .iter()
+        .map(|place| text(place.as_os_str()))
+        .collect::<Result<Vec<_>, _>>()?;
+    let words = [&program]
+        .into_iter()
+        .chain(&arguments)
+        .map(|word| text(word))
+        .collect::<Result<Vec<_>, _>>()?;
+    let variables = env
+        .iter()
+        .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
     let variables = variables.collect::<Result<Vec<_>, _>>()?;
     let mut stack = vec![0; STACK + size_of::<usize>() * words.len()];
     let exec = Exec {
@@ -61,9 +81,17 @@ pub(super) fn spawn(start: Start) -> io::Result<Pid> {
     });
     // SAFETY: this thread stands still until the child has left our memory. The child has a stack of its own, and
     // makes system calls only; it neither allocates nor locks.
-    let child =
-        unsafe { clone(child, &mut stack, CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK, Some(libc::SIGCHLD)) };
-    exec.mask.thread_set_mask().expect("it was this thread's mask a moment ago");
+    let child = unsafe {
+        clone(
+            child,
+            &mut stack,
+            CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK,
+            Some(libc::SIGCHLD),
+        )
+    };
+    exec.mask
+        .thread_set_mask()
+        .expect("it was this thread's mask a moment ago");
     let child = child?;
     let Some(failure) = failure else { return Ok(child) };
     let _ = reap(child);
@@ -75,8 +103,16 @@ fn places(program: &OsStr, path: &OsStr) -> Vec<PathBuf> {
     if program.is_empty() || program.as_bytes().contains(&b'/') {
         return vec![program.into()];
     }
-    let named = |folder: PathBuf| if folder.as_os_str().is_empty() { ".".into() } else { folder };
-    std::env::split_paths(path).map(|folder| named(folder).join(program)).collect()
+    let named = |folder: PathBuf| {
+        if folder.as_os_str().is_empty() {
+            ".".into()
+        } else {
+            folder
+        }
+    };
+    std::env::split_paths(path)
+        .map(|folder| named(folder).join(program))
+        .collect()
 }
 
 fn pointers(texts: &[CString]) -> Vec<*const c_char> {

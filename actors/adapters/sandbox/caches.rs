@@ -21,11 +21,19 @@ struct Kind {
 }
 
 const fn kind(usual: &'static str, variable: Option<&'static str>, installed: &'static [&'static str]) -> Kind {
-    Kind { usual, variable, installed }
+    Kind {
+        usual,
+        variable,
+        installed,
+    }
 }
 
 static KINDS: [Kind; 14] = [
-    kind(".cache", Some("XDG_CACHE_HOME"), &["ms-playwright", "puppeteer", "Cypress", "pypoetry"]),
+    kind(
+        ".cache",
+        Some("XDG_CACHE_HOME"),
+        &["ms-playwright", "puppeteer", "Cypress", "pypoetry"],
+    ),
     kind(".npm", Some("npm_config_cache"), &[]),
     kind(".cargo", Some("CARGO_HOME"), &["bin", "config", "config.toml"]),
     kind(".rustup", None, &[]),
@@ -42,7 +50,13 @@ static KINDS: [Kind; 14] = [
 ];
 
 /// Variables with which a user moves one tool's cache out of those above.
-const MOVED: [&str; 5] = ["NPM_CONFIG_CACHE", "PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "GOMODCACHE"];
+const MOVED: [&str; 5] = [
+    "NPM_CONFIG_CACHE",
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "GOCACHE",
+    "GOMODCACHE",
+];
 
 pub(super) struct Cache {
     pub users: PathBuf,
@@ -53,13 +67,27 @@ pub(super) struct Cache {
 
 /// Those that the policy leaves read-only.
 pub(super) fn of(scratch: &Scratch, policy: &Policy) -> Vec<Cache> {
-    let Some((home, folder)) = env::var_os("HOME").zip(scratch.caches.as_ref()) else { return Vec::new() };
-    let named = |variable: &str| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    let usual = KINDS.iter().map(|Kind { usual, variable, installed }| {
-        let users = variable.and_then(named).unwrap_or_else(|| Path::new(&home).join(usual));
-        (users, usual.replace(['/', '.'], ""), *variable, *installed)
-    });
-    let moved = MOVED.into_iter().filter_map(|name| Some((named(name)?, name.to_lowercase(), Some(name), &[][..])));
+    let Some((home, folder)) = env::var_os("HOME").zip(scratch.caches.as_ref()) else {
+        return Vec::new();
+    };
+    let named = |variable: &str| {
+        env::var_os(variable)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    let usual = KINDS.iter().map(
+        |Kind {
+             usual,
+             variable,
+             installed,
+         }| {
+            let users = variable.and_then(named).unwrap_or_else(|| Path::new(&home).join(usual));
+            (users, usual.replace(['/', '.'], ""), *variable, *installed)
+        },
+    );
+    let moved = MOVED
+        .into_iter()
+        .filter_map(|name| Some((named(name)?, name.to_lowercase(), Some(name), &[][..])));
     let caches = usual.chain(moved).map(|(users, name, variable, installed)| Cache {
         users: files::real(&users),
         ours: folder.join(name),
@@ -68,7 +96,9 @@ pub(super) fn of(scratch: &Scratch, policy: &Policy) -> Vec<Cache> {
     });
     // A cache that lies in the checkout is part of a mounted tree.
     let stays_in_place = |cache: &Cache| policy.inside(&cache.users) == cache.users;
-    caches.filter(|cache| policy.access(&cache.users) == Access::Read && stays_in_place(cache)).collect()
+    caches
+        .filter(|cache| policy.access(&cache.users) == Access::Read && stays_in_place(cache))
+        .collect()
 }
 
 impl Cache {

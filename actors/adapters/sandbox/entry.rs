@@ -43,7 +43,9 @@ static BEFORE_MAIN: extern "C" fn() = before_main;
 
 extern "C" fn before_main() {
     let arguments = arguments();
-    let [_, flag, order, program, rest @ ..] = &arguments[..] else { return };
+    let [_, flag, order, program, rest @ ..] = &arguments[..] else {
+        return;
+    };
     if flag != FLAG {
         return;
     }
@@ -56,7 +58,11 @@ extern "C" fn before_main() {
             let cause = command.args(rest).exec();
             (
                 format!("{NOT_STARTED}{}: {cause}", program.display()),
-                if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
+                if cause.kind() == io::ErrorKind::NotFound {
+                    127
+                } else {
+                    126
+                },
             )
         }
         Err(cause) => (format!("{CANNOT}{cause}"), 125),
@@ -88,11 +94,17 @@ fn arguments() -> Vec<OsString> {
 fn confined(order: &OsString, program: &OsString) -> io::Result<(Command, Policy)> {
     let (mechanism, mut policy): (Mechanism, Policy) = serde_json::from_slice(order.as_encoded_bytes())?;
     let scratch = policy.scratch.clone().filter(|_| !policy.is_inner);
-    let mut variables = scratch.iter().map(super::Scratch::create).collect::<io::Result<Vec<_>>>()?;
+    let mut variables = scratch
+        .iter()
+        .map(super::Scratch::create)
+        .collect::<io::Result<Vec<_>>>()?;
     if let Some(tree) = &policy.tree {
         variables.push(("PWD", tree.inside(&std::env::current_dir()?).into()));
     }
-    let caches = scratch.iter().flat_map(|scratch| super::caches::of(scratch, &policy)).collect::<Vec<_>>();
+    let caches = scratch
+        .iter()
+        .flat_map(|scratch| super::caches::of(scratch, &policy))
+        .collect::<Vec<_>>();
     let (mut command, moved) = match mechanism {
         #[cfg(target_os = "linux")]
         Mechanism::Namespaces => (
@@ -135,6 +147,10 @@ pub(super) fn program() -> Result<PathBuf> {
     };
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
     let is_loaded = false;
-    let found = if is_loaded { Ok("pi-actors".into()) } else { std::env::current_exe() };
+    let found = if is_loaded {
+        Ok("pi-actors".into())
+    } else {
+        std::env::current_exe()
+    };
     found.map_err(|cause| ErrorCode::Preflight.because(format!("the sandbox cannot find this program's file: {cause}")))
 }

@@ -29,35 +29,60 @@ const GUARDS_SOCKETS: i32 = 9;
 pub(super) fn version() -> i32 {
     const ASK_FOR_THE_VERSION: libc::c_uint = 1;
     // SAFETY: with that flag, the call reads no attributes.
-    let version =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0, ASK_FOR_THE_VERSION) };
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0,
+            ASK_FOR_THE_VERSION,
+        )
+    };
     version.try_into().unwrap_or(0)
 }
 
 pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
     if version < OLDEST {
-        return Err(io::Error::other("it needs Linux 6.2 or later, with Landlock switched on"));
+        return Err(io::Error::other(
+            "it needs Linux 6.2 or later, with Landlock switched on",
+        ));
     }
     let abi = ABI::from(version.min(GUARDS_SOCKETS));
     // Names can be listed anywhere, or the folders above a hidden one could not be.
     let all = AccessFs::from_all(abi) & !(AccessFs::ReadDir | AccessFs::IoctlDev);
     let read = all & (AccessFs::ReadFile | AccessFs::Execute | AccessFs::ResolveUnix);
-    let with = |wanted| policy.rules.iter().filter(move |(_, access)| **access == wanted).map(|(path, _)| path.clone());
+    let with = |wanted| {
+        policy
+            .rules
+            .iter()
+            .filter(move |(_, access)| **access == wanted)
+            .map(|(path, _)| path.clone())
+    };
     let hidden: Vec<_> = with(Access::Hidden).collect();
     let devices = entries(Path::new("/dev"))
         .filter(|(path, kind)| kind.is_char_device() || path.ends_with("pts") || path.ends_with("dri"));
     let grants: [(Vec<PathBuf>, BitFlags<AccessFs>); 4] = [
-        (with(Access::Read).chain(["/".into()]).flat_map(|folder| all_but(folder, &hidden)).collect(), read),
+        (
+            with(Access::Read)
+                .chain(["/".into()])
+                .flat_map(|folder| all_but(folder, &hidden))
+                .collect(),
+            read,
+        ),
         (with(Access::Write).chain(["/dev/shm".into()]).collect(), all),
         (with(Access::Locks).collect(), AccessFs::MakeDir | AccessFs::RemoveDir),
-        (devices.map(|(path, _)| path).collect(), AccessFs::WriteFile | AccessFs::Truncate),
+        (
+            devices.map(|(path, _)| path).collect(),
+            AccessFs::WriteFile | AccessFs::Truncate,
+        ),
     ];
     let restrict = || {
         let mut rules = Ruleset::default().handle_access(all)?;
         if version >= SCOPES_SIGNALS && !policy.is_inner {
             rules = rules.scope(Scope::from_all(abi))?;
         }
-        let grants = grants.iter().flat_map(|(paths, access)| path_beneath_rules(paths, *access));
+        let grants = grants
+            .iter()
+            .flat_map(|(paths, access)| path_beneath_rules(paths, *access));
         rules.create()?.add_rules(grants)?.restrict_self()
     };
     if restrict().map_err(io::Error::other)?.ruleset == RulesetStatus::NotEnforced {
@@ -80,12 +105,22 @@ pub(super) fn keep_signals_inside() -> io::Result<()> {
     if version() < SCOPES_SIGNALS {
         return Ok(());
     }
-    let restrict = || Ruleset::default().scope(Scope::from_all(ABI::V6))?.create()?.restrict_self();
+    let restrict = || {
+        Ruleset::default()
+            .scope(Scope::from_all(ABI::V6))?
+            .create()?
+            .restrict_self()
+    };
     restrict().map(drop).map_err(io::Error::other)
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = (PathBuf, FileType)> + use<> {
-    folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
 }
 
 /// The fewest paths that cover all in the folder but what is hidden. A link is covered where it leads.
@@ -93,7 +128,10 @@ fn all_but(folder: PathBuf, hidden: &[PathBuf]) -> Vec<PathBuf> {
     if hidden.contains(&folder) {
         Vec::new()
     } else if hidden.iter().any(|hidden| hidden.starts_with(&folder)) {
-        entries(&folder).filter(|(_, kind)| !kind.is_symlink()).flat_map(|(path, _)| all_but(path, hidden)).collect()
+        entries(&folder)
+            .filter(|(_, kind)| !kind.is_symlink())
+            .flat_map(|(path, _)| all_but(path, hidden))
+            .collect()
     } else {
         vec![folder]
     }

@@ -62,15 +62,20 @@ impl Sandbox {
             }
             _ => {
                 let why = best.lacks.map(|lacks| format!(" ({lacks})")).unwrap_or_default();
-                Err(refusal(format!("sandbox.mechanism: this machine does not have {wanted}{why}; leave the key out")))
+                Err(refusal(format!(
+                    "sandbox.mechanism: this machine does not have {wanted}{why}; leave the key out"
+                )))
             }
         }
     }
 
     #[cfg(target_os = "linux")]
     fn probe_landlock() -> Result<Self> {
-        let sandbox =
-            Self { mechanism: Mechanism::Landlock(landlock::version()), lacks: None, program: entry::program()? };
+        let sandbox = Self {
+            mechanism: Mechanism::Landlock(landlock::version()),
+            lacks: None,
+            program: entry::program()?,
+        };
         match sandbox.works() {
             Ok(()) => Ok(sandbox),
             Err(why) => Err(refusal(format!(
@@ -81,10 +86,18 @@ impl Sandbox {
 
     #[cfg(target_os = "linux")]
     fn probe() -> Result<Self> {
-        let first = Self { mechanism: Mechanism::Namespaces, lacks: None, program: entry::program()? };
+        let first = Self {
+            mechanism: Mechanism::Namespaces,
+            lacks: None,
+            program: entry::program()?,
+        };
         let Err(why) = first.works() else { return Ok(first) };
         let lacks = format!("user namespaces cannot be used ({why})");
-        let second = Self { mechanism: Mechanism::Landlock(landlock::version()), lacks: Some(lacks.clone()), ..first };
+        let second = Self {
+            mechanism: Mechanism::Landlock(landlock::version()),
+            lacks: Some(lacks.clone()),
+            ..first
+        };
         second.works().map(|()| second).map_err(|why| {
             refusal(format!(
                 "this machine has no sandbox: {lacks}, nor Landlock ({why}); {ALLOW_NAMESPACES}, {WITHOUT}"
@@ -94,9 +107,15 @@ impl Sandbox {
 
     #[cfg(not(target_os = "linux"))]
     fn probe() -> Result<Self> {
-        let only = Self { mechanism: Mechanism::Seatbelt, lacks: None, program: entry::program()? };
+        let only = Self {
+            mechanism: Mechanism::Seatbelt,
+            lacks: None,
+            program: entry::program()?,
+        };
         only.works().map(|()| only).map_err(|why| {
-            refusal(format!("Seatbelt cannot be used ({why}); leave the sandbox that pi-actors runs in, {WITHOUT}"))
+            refusal(format!(
+                "Seatbelt cannot be used ({why}); leave the sandbox that pi-actors runs in, {WITHOUT}"
+            ))
         })
     }
 
@@ -109,12 +128,27 @@ impl Sandbox {
     /// Blocks.
     pub(crate) fn can_overlay_in(&self, scratch: &Path) -> bool {
         let [folder, checkout, layer, yours] = ["tree", "checkout", "layer", "yours"].map(|name| scratch.join(name));
-        let are_made = [&folder, &checkout, &layer, &yours].into_iter().all(|made| std::fs::create_dir(made).is_ok());
+        let are_made = [&folder, &checkout, &layer, &yours]
+            .into_iter()
+            .all(|made| std::fs::create_dir(made).is_ok());
         let rules = [(folder.clone(), Access::Write)].into();
-        let tree =
-            MountedTree { folder, checkout, aside: yours.join("checkout"), layer: Some(layer), shared: Vec::new() };
-        let scratch = Scratch { temp: scratch.join("temp/attempt"), caches: Some(scratch.join("caches")) };
-        let policy = Policy { rules, tree: Some(tree), scratch: Some(scratch), ..Policy::default() };
+        let tree = MountedTree {
+            folder,
+            checkout,
+            aside: yours.join("checkout"),
+            layer: Some(layer),
+            shared: Vec::new(),
+        };
+        let scratch = Scratch {
+            temp: scratch.join("temp/attempt"),
+            caches: Some(scratch.join("caches")),
+        };
+        let policy = Policy {
+            rules,
+            tree: Some(tree),
+            scratch: Some(scratch),
+            ..Policy::default()
+        };
         are_made && self.mounts() && self.runs(&policy).is_ok()
     }
 
@@ -125,11 +159,20 @@ impl Sandbox {
     fn runs(&self, policy: &Policy) -> Result<(), String> {
         let words = self.words(policy).map_err(|error| error.message)?;
         let mut trial = std::process::Command::new(&words[0]);
-        let tried = trial.args(&words[1..]).args(["/bin/sh", "-c", ":"]).current_dir("/").env_clear().output();
+        let tried = trial
+            .args(&words[1..])
+            .args(["/bin/sh", "-c", ":"])
+            .current_dir("/")
+            .env_clear()
+            .output();
         let tried = tried.map_err(|cause| format!("cannot start {}: {cause}", self.program.display()))?;
         let said = String::from_utf8_lossy(&tried.stderr);
         let why = said.trim().rsplit(entry::CANNOT).next().filter(|why| !why.is_empty());
-        if tried.status.success() { Ok(()) } else { Err(why.map_or(tried.status.to_string(), str::to_owned)) }
+        if tried.status.success() {
+            Ok(())
+        } else {
+            Err(why.map_or(tried.status.to_string(), str::to_owned))
+        }
     }
 
     /// Whether a command that is confined already can be confined further.
@@ -146,10 +189,13 @@ impl Sandbox {
         };
         if !policy.network && mechanism != Mechanism::Namespaces {
             let ways = ways_on("Leave sandbox.network out");
-            return Err(refusal(format!("{mechanism} cannot give a job a loopback of its own. {ways}")));
+            return Err(refusal(format!(
+                "{mechanism} cannot give a job a loopback of its own. {ways}"
+            )));
         }
-        if let Some((inner, outer)) =
-            policy.kept_inside_writable().filter(|_| matches!(mechanism, Mechanism::Landlock(_)))
+        if let Some((inner, outer)) = policy
+            .kept_inside_writable()
+            .filter(|_| matches!(mechanism, Mechanism::Landlock(_)))
         {
             let (inner, outer) = (inner.display(), outer.display());
             let ways = ways_on("Keep sandbox.write clear of that path, and do without worker.inPlace");
@@ -157,10 +203,17 @@ impl Sandbox {
                 "Landlock cannot protect {inner} inside {outer}, which jobs write to. {ways}"
             )));
         }
-        let unnamable =
-            |cause| refusal(format!("a path of the sandbox cannot be named ({cause}); rename it, {WITHOUT}"));
+        let unnamable = |cause| {
+            refusal(format!(
+                "a path of the sandbox cannot be named ({cause}); rename it, {WITHOUT}"
+            ))
+        };
         let order = serde_json::to_string(&(mechanism, policy)).map_err(unnamable)?;
-        Ok(vec![self.program.to_string_lossy().into_owned(), entry::FLAG.into(), order])
+        Ok(vec![
+            self.program.to_string_lossy().into_owned(),
+            entry::FLAG.into(),
+            order,
+        ])
     }
 }
 

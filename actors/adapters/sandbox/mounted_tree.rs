@@ -47,11 +47,23 @@ mod tests {
     #[test]
     fn the_tree_takes_the_checkouts_place_and_a_shared_path_keeps_its_own() {
         let (folder, checkout, aside) = ("/trees/1".into(), "/app".into(), "/trees/yours/checkout".into());
-        let tree = MountedTree { folder, checkout, aside, layer: None, shared: vec!["/app/data".into()] };
-        for (outside, inside) in
-            [("/trees/1", "/app"), ("/trees/1/a", "/app/a"), ("/app/.git", "/trees/yours/checkout/.git"), ("/x", "/x")]
-        {
-            assert_eq!((tree.inside(outside.as_ref()), tree.outside(inside.as_ref())), (inside.into(), outside.into()));
+        let tree = MountedTree {
+            folder,
+            checkout,
+            aside,
+            layer: None,
+            shared: vec!["/app/data".into()],
+        };
+        for (outside, inside) in [
+            ("/trees/1", "/app"),
+            ("/trees/1/a", "/app/a"),
+            ("/app/.git", "/trees/yours/checkout/.git"),
+            ("/x", "/x"),
+        ] {
+            assert_eq!(
+                (tree.inside(outside.as_ref()), tree.outside(inside.as_ref())),
+                (inside.into(), outside.into())
+            );
         }
         assert_eq!(tree.outside("/app/data/rows".as_ref()), Path::new("/app/data/rows"));
     }

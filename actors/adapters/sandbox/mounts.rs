@@ -46,7 +46,10 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
         mounts.extend((!is_in_use && Path::new("/dev/shm").is_dir()).then(|| ("/dev/shm".into(), Mount::SharedMemory)));
     }
     // Nothing can be mounted over the root, and where `/tmp` is replaced, a rule to read it is met already.
-    let replaced = mounts.keys().find(|path| **path == files::real(Path::new("/tmp"))).cloned();
+    let replaced = mounts
+        .keys()
+        .find(|path| **path == files::real(Path::new("/tmp")))
+        .cloned();
     let needs_a_mount = |(path, access): &(PathBuf, Access)| {
         // Nor does that `/tmp` show a hidden entry, and each supervisor on the machine has one there.
         let is_left_out = *access == Access::Hidden && path.parent() == replaced.as_deref();
@@ -58,10 +61,15 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
         mounts.extend(made.map(|made| (policy.inside(&path), made)));
     }
     if let Some(tree) = &policy.tree {
-        mounts.insert(tree.aside.parent().unwrap_or(&tree.aside).to_owned(), Mount::EmptyFolder);
+        mounts.insert(
+            tree.aside.parent().unwrap_or(&tree.aside).to_owned(),
+            Mount::EmptyFolder,
+        );
         if let Some(layer) = &tree.layer {
             let caches = policy.scratch.as_ref().and_then(|scratch| scratch.caches.as_ref());
-            let workings = caches.ok_or_else(|| io::Error::other("an overlay needs a working folder"))?.join(WORKINGS);
+            let workings = caches
+                .ok_or_else(|| io::Error::other("an overlay needs a working folder"))?
+                .join(WORKINGS);
             mount_overlay(layer, &tree.folder, &workings, &tree.folder).map_err(doing("the tree's overlay"))?;
             mounts.insert(tree.checkout.clone(), Mount::Tree(clone(&tree.folder, false)?));
         }
@@ -104,7 +112,9 @@ fn show_shared_paths(tree: &MountedTree) -> io::Result<()> {
 fn add_system_rules(policy: &mut Policy) {
     policy.rules.insert("/proc".into(), Access::Write);
     if nix::unistd::geteuid().is_root() {
-        policy.rules.extend(["/proc/sys", "/proc/sysrq-trigger"].map(|path| (path.into(), Access::Read)));
+        policy
+            .rules
+            .extend(["/proc/sys", "/proc/sysrq-trigger"].map(|path| (path.into(), Access::Read)));
         let disks = entries(Path::new("/dev")).filter(|entry| entry.file_type().is_ok_and(|it| it.is_block_device()));
         policy.rules.extend(disks.map(|disk| (disk.path(), Access::Hidden)));
     }
@@ -122,12 +132,21 @@ fn spelled_out(policy: &Policy) -> BTreeMap<PathBuf, Access> {
             let stays = |entry: &DirEntry| {
                 !entry.path().is_symlink() && entry.path().extension().is_none_or(|extension| extension != "lock")
             };
-            entries(path).filter(stays).for_each(|entry| _ = rules.entry(entry.path()).or_insert(Access::Read));
+            entries(path)
+                .filter(stays)
+                .for_each(|entry| _ = rules.entry(entry.path()).or_insert(Access::Read));
         }
         // A mount point cannot be renamed, but the folder that it lies in can, unless that is one too.
-        let between = path.ancestors().skip(1).take_while(|folder| !policy.rules.contains_key(*folder));
+        let between = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| !policy.rules.contains_key(*folder));
         let is_writable = |folder: &&Path| *access != Access::Write && policy.access(folder) == Access::Write;
-        rules.extend(between.filter(is_writable).map(|folder| (folder.to_owned(), Access::Write)));
+        rules.extend(
+            between
+                .filter(is_writable)
+                .map(|folder| (folder.to_owned(), Access::Write)),
+        );
     }
     rules
 }
@@ -153,9 +172,19 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
     if own.is_symlink() {
         return Err(io::Error::other(format!("{} has become a link", own.display())));
     }
-    let words = std::env::vars_os().map(|(_, value)| value).chain(std::env::current_dir().map(Into::into));
-    let mut named: Vec<_> = words.flat_map(|value| std::env::split_paths(&value).collect::<Vec<_>>()).collect();
-    named.extend(policy.rules.iter().filter(|(_, access)| **access != Access::Hidden).map(|(path, _)| path.clone()));
+    let words = std::env::vars_os()
+        .map(|(_, value)| value)
+        .chain(std::env::current_dir().map(Into::into));
+    let mut named: Vec<_> = words
+        .flat_map(|value| std::env::split_paths(&value).collect::<Vec<_>>())
+        .collect();
+    named.extend(
+        policy
+            .rules
+            .iter()
+            .filter(|(_, access)| **access != Access::Hidden)
+            .map(|(path, _)| path.clone()),
+    );
     named.retain(|path| path.starts_with(&tmp));
     let line = fs::read("/proc/self/cmdline")?;
     let is_needed = |path: &Path| {
@@ -163,7 +192,9 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
             || memchr::memmem::find(&line, path.as_os_str().as_encoded_bytes()).is_some()
     };
     let visible = entries(&tmp).filter(|entry| policy.access(&entry.path()) != Access::Hidden);
-    let mut shown: Vec<_> = visible.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect();
+    let mut shown: Vec<_> = visible
+        .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
+        .collect();
     shown.sort_by_cached_key(|(path, file)| (!is_needed(path), Reverse(file.ctime())));
     let mut mounts = vec![(tmp.clone(), Mount::Tree(clone(&own, false)?))];
     for (position, (path, file)) in shown.into_iter().enumerate() {
@@ -190,7 +221,12 @@ fn overlay(cache: &Cache) -> io::Result<()> {
     if cache.is_everyones() && !cache.users.exists() {
         fs::create_dir(&cache.users)?;
     }
-    mount_overlay(&cache.users, &cache.ours, &cache.ours.with_file_name(WORKINGS), &cache.users)
+    mount_overlay(
+        &cache.users,
+        &cache.ours,
+        &cache.ours.with_file_name(WORKINGS),
+        &cache.users,
+    )
 }
 
 /// Shows `upper` over `lower` at `target`. Every change goes to `upper`, and `workings` is on the same file system.
@@ -203,7 +239,9 @@ fn mount_overlay(lower: &Path, upper: &Path, workings: &Path, target: &Path) -> 
     // By descriptor, since a comma or a colon in a path would be syntax.
     let [lower, upper, working] =
         [&lower, &upper, &working].map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd()));
-    let options = CString::new(format!("lowerdir={lower},upperdir={upper},workdir={working},userxattr,volatile"))?;
+    let options = CString::new(format!(
+        "lowerdir={lower},upperdir={upper},workdir={working},userxattr,volatile"
+    ))?;
     Ok(mount("overlay", target, "overlay", MountFlags::empty(), &*options)?)
 }
 
@@ -244,7 +282,12 @@ fn attach(what: &Mount, path: &Path) -> io::Result<()> {
 }
 
 fn make_read_only(from: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> io::Result<()> {
-    let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let change = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
     // SAFETY: the call only reads the path and `change`, which outlive it.
     let result = unsafe {
         libc::syscall(

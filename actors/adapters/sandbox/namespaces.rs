@@ -84,13 +84,23 @@ fn enter(policy: &Policy) -> io::Result<()> {
 fn namespace_apart(pid: Pid, kind: &str) -> io::Result<File> {
     let theirs = File::open(format!("/proc/{pid}/ns/{kind}"))?;
     let is_ours = theirs.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino();
-    if is_ours { Err(io::Error::other("it is ours")) } else { Ok(theirs) }
+    if is_ours {
+        Err(io::Error::other("it is ours"))
+    } else {
+        Ok(theirs)
+    }
 }
 
 fn join(pid: Pid, network: bool) -> io::Result<()> {
-    let (user, net) = (namespace_apart(pid, "user")?, (!network).then(|| namespace_apart(pid, "net")).transpose()?);
+    let (user, net) = (
+        namespace_apart(pid, "user")?,
+        (!network).then(|| namespace_apart(pid, "net")).transpose()?,
+    );
     // One that a tool made for itself may know us by another id, and one that is new may have no ids yet.
-    let (ids, me) = (fs::read_to_string(format!("/proc/{pid}/uid_map"))?, geteuid().to_string());
+    let (ids, me) = (
+        fs::read_to_string(format!("/proc/{pid}/uid_map"))?,
+        geteuid().to_string(),
+    );
     if !ids.lines().any(|range| range.split_whitespace().take(2).eq([&me, &me])) {
         return Err(io::Error::other("it has other ids"));
     }
@@ -104,7 +114,9 @@ fn new_user_namespace() -> io::Result<()> {
     let has_all_ids = if user.is_root() {
         unshare_with_all_ids()?
     } else {
-        unshare(CloneFlags::CLONE_NEWUSER).map(|()| false).map_err(doing("unshare"))?
+        unshare(CloneFlags::CLONE_NEWUSER)
+            .map(|()| false)
+            .map_err(doing("unshare"))?
     };
     if !has_all_ids {
         let maps = [
@@ -130,14 +142,22 @@ fn unshare_with_all_ids() -> io::Result<bool> {
                 let parts: Vec<_> = range.split_whitespace().collect();
                 format!("{0} {0} {1}\n", parts[0], parts[2])
             };
-            let ranges: String = fs::read_to_string(format!("/proc/self/{file}"))?.lines().map(same).collect();
+            let ranges: String = fs::read_to_string(format!("/proc/self/{file}"))?
+                .lines()
+                .map(same)
+                .collect();
             fs::write(format!("/proc/{us}/{file}"), ranges)
         };
-        let mapped = is_unshared.read_exact(&mut [0]).and_then(|()| map("uid_map")).and_then(|()| map("gid_map"));
+        let mapped = is_unshared
+            .read_exact(&mut [0])
+            .and_then(|()| map("uid_map"))
+            .and_then(|()| map("gid_map"));
         // SAFETY: it ends the process.
         unsafe { libc::_exit(mapped.is_err().into()) }
     };
-    let entered = unshare(CloneFlags::CLONE_NEWUSER).map_err(doing("unshare")).and_then(|()| unshared.write_all(&[0]));
+    let entered = unshare(CloneFlags::CLONE_NEWUSER)
+        .map_err(doing("unshare"))
+        .and_then(|()| unshared.write_all(&[0]));
     drop(unshared);
     let mapped = waitpid(child, None)?;
     entered.map(|()| mapped == WaitStatus::Exited(child, 0))
@@ -150,7 +170,11 @@ fn raise_loopback() -> io::Result<()> {
         let mut request = std::mem::zeroed::<libc::ifreq>();
         request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
-        Ok(nix::Error::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))
-            .map(drop)?)
+        Ok(nix::Error::result(libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        ))
+        .map(drop)?)
     }
 }

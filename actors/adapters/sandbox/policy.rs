@@ -35,14 +35,22 @@ pub(crate) struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { rules: BTreeMap::new(), network: true, scratch: None, tree: None, is_inner: false, moves: None }
+        Self {
+            rules: BTreeMap::new(),
+            network: true,
+            scratch: None,
+            tree: None,
+            is_inner: false,
+            moves: None,
+        }
     }
 }
 
 impl Policy {
     /// The rule that decides about the path, and where it stands.
     pub(crate) fn rule_for<'a>(&self, path: &'a Path) -> Option<(&'a Path, Access)> {
-        path.ancestors().find_map(|folder| Some((folder, *self.rules.get(folder)?)))
+        path.ancestors()
+            .find_map(|folder| Some((folder, *self.rules.get(folder)?)))
     }
 
     pub(crate) fn access(&self, path: &Path) -> Access {
@@ -51,14 +59,18 @@ impl Policy {
 
     /// Where a command under this policy finds a file of this machine.
     pub(crate) fn inside(&self, path: &Path) -> PathBuf {
-        self.tree.as_ref().map_or_else(|| path.to_owned(), |tree| tree.inside(path))
+        self.tree
+            .as_ref()
+            .map_or_else(|| path.to_owned(), |tree| tree.inside(path))
     }
 
     /// The first path that is protected although it lies in a writable folder, and that folder.
     pub(super) fn kept_inside_writable(&self) -> Option<(&Path, &Path)> {
         let kept = self.rules.iter().filter(|(_, access)| **access != Access::Write);
         kept.map(|(path, _)| path.as_path()).find_map(|path| {
-            let (outer, _) = self.rule_for(path.parent()?).filter(|(_, access)| *access == Access::Write)?;
+            let (outer, _) = self
+                .rule_for(path.parent()?)
+                .filter(|(_, access)| *access == Access::Write)?;
             Some((path, outer))
         })
     }

@@ -14,13 +14,24 @@ const MOST: usize = 8;
 
 /// Each complaint of a refused write, with the lines before it, where some tools name the file.
 pub(crate) fn denials(output: &str) -> Vec<String> {
-    const WORDS: [&str; 4] = ["ead-only file system", "ermission denied", "peration not permitted", "EROFS"];
+    const WORDS: [&str; 4] = [
+        "ead-only file system",
+        "ermission denied",
+        "peration not permitted",
+        "EROFS",
+    ];
     if !WORDS.iter().any(|words| output.contains(words)) {
         return Vec::new();
     }
-    let lines: Vec<_> = output.lines().filter(|line| line.len() < 2000 && !line.trim().is_empty()).collect();
+    let lines: Vec<_> = output
+        .lines()
+        .filter(|line| line.len() < 2000 && !line.trim().is_empty())
+        .collect();
     let found = (0..lines.len()).filter(|line| WORDS.iter().any(|words| lines[*line].contains(words)));
-    found.take(MOST).map(|line| lines[line.saturating_sub(2)..=line].join("\n")).collect()
+    found
+        .take(MOST)
+        .map(|line| lines[line.saturating_sub(2)..=line].join("\n"))
+        .collect()
 }
 
 impl Policy {
@@ -39,14 +50,21 @@ impl Policy {
         let last_path = |line: &str| {
             let found = PATH.captures_iter(line).last()?;
             let named = files::normal(&self.inside(cwd).join(found.get(1).or(found.get(2))?.as_str()));
-            Some(files::real(&self.tree.as_ref().map_or(named.clone(), |tree| tree.outside(&named))))
+            Some(files::real(
+                &self.tree.as_ref().map_or(named.clone(), |tree| tree.outside(&named)),
+            ))
         };
-        if is_of_this_kind { denial.lines().rev().find_map(last_path) } else { None }
+        if is_of_this_kind {
+            denial.lines().rev().find_map(last_path)
+        } else {
+            None
+        }
     }
 
     /// The file that a denial is about, if it is this policy that refused a write to it.
     pub(crate) fn refused(&self, denial: &str, mechanism: Mechanism, cwd: &Path) -> Option<PathBuf> {
-        self.denied_file(denial, mechanism, cwd).filter(|path| self.access(path) == Access::Read)
+        self.denied_file(denial, mechanism, cwd)
+            .filter(|path| self.access(path) == Access::Read)
     }
 }
 
@@ -56,10 +74,15 @@ mod tests {
 
     #[test]
     fn the_refused_file_is_found_in_the_words_of_common_tools() {
-        let policy = Policy { rules: [("/no/job".into(), Access::Write)].into(), ..Policy::default() };
+        let policy = Policy {
+            rules: [("/no/job".into(), Access::Write)].into(),
+            ..Policy::default()
+        };
         let refused = |output: &str| {
             let found = denials(output).into_iter();
-            found.filter_map(|denial| policy.refused(&denial, Mechanism::Namespaces, "/no/job".as_ref())).next()
+            found
+                .filter_map(|denial| policy.refused(&denial, Mechanism::Namespaces, "/no/job".as_ref()))
+                .next()
         };
         for output in [
             "/bin/bash: line 1: /no/data/x: Read-only file system",

@@ -30,9 +30,15 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// The owner's folder decides where it is, so whoever sweeps up after a kill finds it.
     pub(crate) fn of(owner: &Path, env: &Environment, caches: Option<PathBuf>) -> Self {
-        let machines = env.get(OsStr::new("TMPDIR")).map(Path::new).filter(|folder| folder.is_absolute());
+        let machines = env
+            .get(OsStr::new("TMPDIR"))
+            .map(Path::new)
+            .filter(|folder| folder.is_absolute());
         let ours = files::private_temp_folder(machines.unwrap_or(Path::new("/tmp")));
-        Self { temp: ours.join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)), caches }
+        Self {
+            temp: ours.join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)),
+            caches,
+        }
     }
 
     /// Shared by every confined pi, and apart from what an unconfined one loads.
@@ -51,10 +57,14 @@ impl Scratch {
         let (ours, own) = (self.temp.parent().unwrap_or(&self.temp), self.temp.join("t"));
         files::create_for_us_alone(ours)?;
         self.caches.iter().try_for_each(fs::create_dir_all)?;
-        COMPILED.iter().try_for_each(|name| fs::create_dir_all(self.compiled().join(name)))?;
+        COMPILED
+            .iter()
+            .try_for_each(|name| fs::create_dir_all(self.compiled().join(name)))?;
         if own.symlink_metadata().is_err() {
             fs::create_dir_all(&own)?;
-            COMPILED.iter().try_for_each(|name| symlink(self.compiled().join(name), own.join(name)))?;
+            COMPILED
+                .iter()
+                .try_for_each(|name| symlink(self.compiled().join(name), own.join(name)))?;
         }
         Ok(("TMPDIR", own.into()))
     }

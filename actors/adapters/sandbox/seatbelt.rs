@@ -17,7 +17,9 @@ const BASE: &str = r#"(version 1)
 pub(super) fn command(policy: &Policy, program: &OsStr) -> Command {
     let (mut command, mut profile) = (Command::new("/usr/bin/sandbox-exec"), BASE.to_owned());
     for (number, (path, access)) in policy.rules.iter().enumerate() {
-        command.arg("-D").arg([format!("P{number}=").as_ref(), path.as_os_str()].join(OsStr::new("")));
+        command
+            .arg("-D")
+            .arg([format!("P{number}=").as_ref(), path.as_os_str()].join(OsStr::new("")));
         let place = format!("(subpath (param \"P{number}\"))");
         profile += &match access {
             Access::Write => format!("(allow file-read* file-write* {place})\n"),
@@ -41,7 +43,13 @@ mod tests {
     #[test]
     fn a_deeper_rule_comes_later_and_no_path_is_in_the_profile() {
         let rules = [("/p\")/.git".into(), Access::Read), ("/p\")".into(), Access::Write)].into();
-        let command = command(&Policy { rules, ..Policy::default() }, "sh".as_ref());
+        let command = command(
+            &Policy {
+                rules,
+                ..Policy::default()
+            },
+            "sh".as_ref(),
+        );
         let words: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
         assert_eq!(words[..5], ["-D", "P0=/p\")", "-D", "P1=/p\")/.git", "-p"]);
         let own: Vec<_> = words[5].strip_prefix(BASE).unwrap().lines().collect();

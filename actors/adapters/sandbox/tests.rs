@@ -12,9 +12,17 @@ fn an_older_landlock_keeps_a_hidden_socket_out_of_reach_and_still_allows_pipes_a
     let script = "child_process.execSync('true'); net.createServer().listen(0, '127.0.0.1', () =>
         net.connect(process.argv[1]).on('connect', () => process.exit(10)).on('error', () => process.exit(11)))";
     let dial = |version, rules| {
-        let sandbox =
-            Sandbox { mechanism: Mechanism::Landlock(version), lacks: None, program: entry::program().unwrap() };
-        let words = sandbox.words(&Policy { rules, ..Policy::default() }).unwrap();
+        let sandbox = Sandbox {
+            mechanism: Mechanism::Landlock(version),
+            lacks: None,
+            program: entry::program().unwrap(),
+        };
+        let words = sandbox
+            .words(&Policy {
+                rules,
+                ..Policy::default()
+            })
+            .unwrap();
         Command::new(&words[0])
             .args(&words[1..])
             .args(["node", "-e", script])

@@ -30,7 +30,10 @@ impl Commit {
         let batch = self.batch.status.batch_id.as_str();
         let ended = self.batch.status.status.has_ended();
         let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values).map(drop);
-        execute("UPDATE batches SET doc = ?, ended = ? WHERE id = ?", params![Doc(&self.batch), ended, batch])?;
+        execute(
+            "UPDATE batches SET doc = ?, ended = ? WHERE id = ?",
+            params![Doc(&self.batch), ended, batch],
+        )?;
         if let Some(setup) = &self.setup {
             execute("UPDATE setups SET doc = ? WHERE batch = ?", params![Doc(setup), batch])?;
         }
@@ -49,7 +52,13 @@ impl Commit {
         for (job, attempt) in &self.attempts {
             execute(
                 "INSERT INTO attempts VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET doc = excluded.doc",
-                params![attempt.attempt_id.as_str(), batch, job.as_str(), attempt.number, Doc(attempt)],
+                params![
+                    attempt.attempt_id.as_str(),
+                    batch,
+                    job.as_str(),
+                    attempt.number,
+                    Doc(attempt)
+                ],
             )?;
         }
         for (position, JobResult { summary, data }) in &self.results {
@@ -105,7 +114,15 @@ impl Store {
         self.write(Entry(commit, done));
     }
 
-    pub(crate) fn create_batch(&self, NewBatch { key, digest, setup, first }: NewBatch) -> Result<()> {
+    pub(crate) fn create_batch(
+        &self,
+        NewBatch {
+            key,
+            digest,
+            setup,
+            first,
+        }: NewBatch,
+    ) -> Result<()> {
         self.write_now(move |db| {
             let (id, started) = (first.batch.status.batch_id.as_str(), first.batch.status.started_at.as_millisecond());
             db.execute(
@@ -136,7 +153,11 @@ impl Store {
         let (mut batch, before) = self.batch_and_jobs(id)?;
         let mut jobs = before.clone();
         change(&mut batch, &mut jobs);
-        let jobs = jobs.into_iter().enumerate().filter(|(position, job)| *job != before[*position]).collect();
+        let jobs = jobs
+            .into_iter()
+            .enumerate()
+            .filter(|(position, job)| *job != before[*position])
+            .collect();
         let setup = setup.map(Box::new);
         let (specs, attempts, results, copied_results, events, applied_controls) = Default::default();
         self.commit_now(Commit {
@@ -156,7 +177,11 @@ impl Store {
     pub(crate) fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
         let (batch, socket) = (batch.clone(), socket.map(|path| path.to_string_lossy().into_owned()));
         self.write_now(move |db| {
-            db.execute("UPDATE batches SET socket = ? WHERE id = ?", params![socket, batch.as_str()]).map(drop)
+            db.execute(
+                "UPDATE batches SET socket = ? WHERE id = ?",
+                params![socket, batch.as_str()],
+            )
+            .map(drop)
         })
     }
 
@@ -172,9 +197,13 @@ impl Store {
     pub(crate) fn remove_batch(&self, batch: &BatchId) -> Result<()> {
         let batch = batch.clone();
         self.write_now(move |db| {
-            db.execute("DELETE FROM watches WHERE scope = ?", [crate::model::Scope::Batch(batch.clone()).to_string()])?;
+            db.execute(
+                "DELETE FROM watches WHERE scope = ?",
+                [crate::model::Scope::Batch(batch.clone()).to_string()],
+            )?;
             db.execute("DELETE FROM batches WHERE id = ?", [batch.as_str()])?;
-            db.execute("DELETE FROM traces WHERE batch = ?", [batch.as_str()]).map(drop)
+            db.execute("DELETE FROM traces WHERE batch = ?", [batch.as_str()])
+                .map(drop)
         })
     }
 }

@@ -41,7 +41,12 @@ struct Shared {
 
 impl Store {
     pub(crate) fn at(dir: StateDir) -> Self {
-        Self(Arc::new(Shared { dir, reader: Mutex::default(), writer: OnceLock::new(), commits: Arc::default() }))
+        Self(Arc::new(Shared {
+            dir,
+            reader: Mutex::default(),
+            writer: OnceLock::new(),
+            commits: Arc::default(),
+        }))
     }
 
     pub(crate) fn dir(&self) -> &StateDir {
@@ -72,7 +77,9 @@ impl Store {
     }
 
     fn writer(&self) -> &Writer {
-        self.0.writer.get_or_init(|| Writer::start(self.dir().clone(), Arc::clone(&self.0.commits)))
+        self.0
+            .writer
+            .get_or_init(|| Writer::start(self.dir().clone(), Arc::clone(&self.0.commits)))
     }
 
     /// Runs queries on one snapshot. A database that does not exist reads as an empty one.
@@ -83,7 +90,10 @@ impl Store {
             None if self.dir().database().exists() => reader.insert(open::open(self.dir())?),
             None => return Ok(T::default()),
         };
-        connection.transaction().and_then(|snapshot| query(&snapshot)).map_err(|cause| fault(self.dir(), &cause))
+        connection
+            .transaction()
+            .and_then(|snapshot| query(&snapshot))
+            .map_err(|cause| fault(self.dir(), &cause))
     }
 }
 

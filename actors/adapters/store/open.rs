@@ -27,7 +27,13 @@ pub(super) fn open(dir: &StateDir) -> Result<Connection> {
     // SQLite takes an emptied file for a new database.
     let emptied = dir.database().metadata().is_ok_and(|file| file.len() < 100);
     if emptied
-        && dir.0.read_dir().into_iter().flatten().flatten().any(|entry| entry.path().join("events.jsonl").exists())
+        && dir
+            .0
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|entry| entry.path().join("events.jsonl").exists())
     {
         return Err(refusal(DAMAGED));
     }
@@ -38,10 +44,12 @@ pub(super) fn open(dir: &StateDir) -> Result<Connection> {
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         .map_err(fault)?;
     connection.set_prepared_statement_cache_capacity(32);
-    Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(|cause| match cause {
-        rusqlite_migration::Error::RusqliteError { err, .. } => fault(err),
-        other => refusal(&format!("cannot be migrated ({other})")),
-    })?;
+    Migrations::from_slice(MIGRATIONS)
+        .to_latest(&mut connection)
+        .map_err(|cause| match cause {
+            rusqlite_migration::Error::RusqliteError { err, .. } => fault(err),
+            other => refusal(&format!("cannot be migrated ({other})")),
+        })?;
     Ok(connection)
 }
 

@@ -15,11 +15,16 @@ use crate::{
 };
 
 pub(super) fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<Vec<T>> {
-    db.prepare_cached(sql)?.query_map(values, |row| row.get(0).map(|Doc(doc)| doc))?.collect()
+    db.prepare_cached(sql)?
+        .query_map(values, |row| row.get(0).map(|Doc(doc)| doc))?
+        .collect()
 }
 
 fn result(row: &rusqlite::Row<'_>) -> rusqlite::Result<JobResult> {
-    Ok(JobResult { summary: row.get(0)?, data: row.get::<_, Option<Doc<_>>>(1)?.map(|Doc(data)| data) })
+    Ok(JobResult {
+        summary: row.get(0)?,
+        data: row.get::<_, Option<Doc<_>>>(1)?.map(|Doc(data)| data),
+    })
 }
 
 fn no_batch(id: &BatchId) -> Error {
@@ -37,20 +42,29 @@ impl Store {
     }
 
     pub(crate) fn batch(&self, id: &BatchId) -> Result<BatchRecord> {
-        self.one("SELECT doc FROM batches WHERE id = ?", [id.as_str()])?.ok_or_else(|| no_batch(id))
+        self.one("SELECT doc FROM batches WHERE id = ?", [id.as_str()])?
+            .ok_or_else(|| no_batch(id))
     }
 
     /// The batch and its jobs, as of one commit.
     pub(crate) fn batch_and_jobs(&self, id: &BatchId) -> Result<(BatchRecord, Vec<JobRecord>)> {
         let (mut batch, jobs) = self.read(|db| {
             let batch = docs(db, "SELECT doc FROM batches WHERE id = ?", [id.as_str()])?;
-            Ok((batch, docs(db, "SELECT doc FROM jobs WHERE batch = ? ORDER BY position", [id.as_str()])?))
+            Ok((
+                batch,
+                docs(
+                    db,
+                    "SELECT doc FROM jobs WHERE batch = ? ORDER BY position",
+                    [id.as_str()],
+                )?,
+            ))
         })?;
         Ok((batch.pop().ok_or_else(|| no_batch(id))?, jobs))
     }
 
     pub(crate) fn setup(&self, id: &BatchId) -> Result<BatchSetup> {
-        self.one("SELECT doc FROM setups WHERE batch = ?", [id.as_str()])?.ok_or_else(|| no_batch(id))
+        self.one("SELECT doc FROM setups WHERE batch = ?", [id.as_str()])?
+            .ok_or_else(|| no_batch(id))
     }
 
     /// The batch that was submitted with this key, and its plan's digest.
@@ -58,7 +72,12 @@ impl Store {
         self.read(|db| {
             let row =
                 |row: &rusqlite::Row<'_>| Ok((row.get_ref(0)?.as_str()?.into(), row.get::<_, i64>(1)?.cast_unsigned()));
-            db.query_one("SELECT id, plan_digest FROM batches WHERE idempotency_key = ?", [key], row).optional()
+            db.query_one(
+                "SELECT id, plan_digest FROM batches WHERE idempotency_key = ?",
+                [key],
+                row,
+            )
+            .optional()
         })
     }
 
@@ -67,8 +86,11 @@ impl Store {
     }
 
     pub(crate) fn socket(&self, id: &BatchId) -> Result<Option<PathBuf>> {
-        let socket =
-            |db: &Connection| db.query_one("SELECT socket FROM batches WHERE id = ?", [id.as_str()], |row| row.get(0));
+        let socket = |db: &Connection| {
+            db.query_one("SELECT socket FROM batches WHERE id = ?", [id.as_str()], |row| {
+                row.get(0)
+            })
+        };
         Ok(self.read::<Option<String>>(socket)?.map(PathBuf::from))
     }
 
@@ -76,14 +98,19 @@ impl Store {
     pub(crate) fn map_specs<T>(&self, id: &BatchId, mut map: impl FnMut(JobSpec) -> T) -> Result<Vec<T>> {
         let mut mapped: Vec<(i64, T)> = self.read(|db| {
             let mut query = db.prepare_cached("SELECT position, doc FROM specs WHERE batch = ?")?;
-            query.query_map([id.as_str()], |row| Ok((row.get(0)?, map(row.get::<_, Doc<_>>(1)?.0))))?.collect()
+            query
+                .query_map([id.as_str()], |row| Ok((row.get(0)?, map(row.get::<_, Doc<_>>(1)?.0))))?
+                .collect()
         })?;
         mapped.sort_by_key(|(position, _)| *position);
         Ok(mapped.into_iter().map(|(_, mapped)| mapped).collect())
     }
 
     pub(crate) fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {
-        let spec = self.one("SELECT doc FROM specs WHERE batch = ? AND id = ?", [batch.as_str(), job.as_str()])?;
+        let spec = self.one(
+            "SELECT doc FROM specs WHERE batch = ? AND id = ?",
+            [batch.as_str(), job.as_str()],
+        )?;
         spec.ok_or_else(|| ErrorCode::NotFound.because(format!("batch {batch} has no job `{job}`")))
     }
 
@@ -93,7 +120,10 @@ impl Store {
     }
 
     pub(crate) fn job_at(&self, batch: &BatchId, position: usize) -> Result<Option<JobRecord>> {
-        self.one("SELECT doc FROM jobs WHERE batch = ? AND position = ?", params![batch.as_str(), position as i64])
+        self.one(
+            "SELECT doc FROM jobs WHERE batch = ? AND position = ?",
+            params![batch.as_str(), position as i64],
+        )
     }
 
     /// The jobs with an attempt that has not been seen to end.
@@ -105,8 +135,12 @@ impl Store {
 
     pub(crate) fn result(&self, batch: &BatchId, job: &JobId) -> Result<JobResult> {
         let sql = "SELECT summary, data FROM specs JOIN results USING (batch, position) WHERE batch = ? AND id = ?";
-        self.read(|db| db.prepare_cached(sql)?.query_one([batch.as_str(), job.as_str()], result).optional())
-            .map(Option::unwrap_or_default)
+        self.read(|db| {
+            db.prepare_cached(sql)?
+                .query_one([batch.as_str(), job.as_str()], result)
+                .optional()
+        })
+        .map(Option::unwrap_or_default)
     }
 
     /// Each job's result in plan order, and then empty ones without end. Only a few are in memory at a time.
@@ -159,7 +193,11 @@ impl Store {
 
     pub(crate) fn job_events(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Event>> {
         self.read(|db| {
-            docs(db, "SELECT doc FROM events WHERE batch = ? AND job = ? ORDER BY seq", [batch.as_str(), job.as_str()])
+            docs(
+                db,
+                "SELECT doc FROM events WHERE batch = ? AND job = ? ORDER BY seq",
+                [batch.as_str(), job.as_str()],
+            )
         })
     }
 
@@ -167,7 +205,9 @@ impl Store {
     pub(crate) fn controls(&self, batch: &BatchId) -> Result<Vec<(i64, Control)>> {
         self.read(|db| {
             let mut query = db.prepare_cached("SELECT id, doc FROM controls WHERE batch = ? ORDER BY id")?;
-            query.query_map([batch.as_str()], |row| Ok((row.get(0)?, row.get::<_, Doc<_>>(1)?.0)))?.collect()
+            query
+                .query_map([batch.as_str()], |row| Ok((row.get(0)?, row.get::<_, Doc<_>>(1)?.0)))?
+                .collect()
         })
     }
 
@@ -176,7 +216,9 @@ impl Store {
     pub(crate) fn traces_of_format_3<T: serde::de::DeserializeOwned>(&self, batch: &BatchId) -> Result<Vec<T>> {
         self.read(|db| {
             let mut query = db.prepare("SELECT json_set(doc, '$.to', to_ms) FROM traces WHERE batch = ?")?;
-            query.query_map([batch.as_str()], |row| Ok(row.get::<_, Doc<T>>(0)?.0))?.collect()
+            query
+                .query_map([batch.as_str()], |row| Ok(row.get::<_, Doc<T>>(0)?.0))?
+                .collect()
         })
     }
 
@@ -184,8 +226,10 @@ impl Store {
     pub(crate) fn verify(&self) -> Result<()> {
         let found: Option<String> = self.read(|db| db.query_one("PRAGMA quick_check(1)", [], |row| row.get(0)))?;
         match found.filter(|found| found != "ok") {
-            Some(found) => Err(ErrorCode::Store
-                .because(format!("the database {} {DAMAGED} ({found})", self.dir().database().display()))),
+            Some(found) => Err(ErrorCode::Store.because(format!(
+                "the database {} {DAMAGED} ({found})",
+                self.dir().database().display()
+            ))),
             None => Ok(()),
         }
     }

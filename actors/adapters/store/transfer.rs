@@ -23,7 +23,10 @@ impl Store {
         let (id, scope) = (id.to_string(), Scope::Batch(id.clone()).to_string());
         self.write_now(move |db| {
             let own = ["setups", "specs", "jobs", "attempts", "controls", "traces"].map(|table| (table, "batch", &id));
-            for (table, key, owner) in own.into_iter().chain([("batches", "id", &id), ("watches", "scope", &scope)]) {
+            for (table, key, owner) in own
+                .into_iter()
+                .chain([("batches", "id", &id), ("watches", "scope", &scope)])
+            {
                 for row in rows(db, &format!("SELECT rowid, doc FROM {table} WHERE {key} = ?"), owner)? {
                     if let [number, Value::Text(doc)] = &row[..] {
                         let sql = format!("UPDATE {table} SET doc = ? WHERE rowid = ?");
@@ -45,15 +48,20 @@ impl Store {
                 if *table == "batches" { "id" } else { "batch" }
             )
         };
-        let tables: Vec<_> =
-            source.read(|db| TABLES.iter().map(|table| rows(db, &select(table), id.as_str())).collect())?;
+        let tables: Vec<_> = source.read(|db| {
+            TABLES
+                .iter()
+                .map(|table| rows(db, &select(table), id.as_str()))
+                .collect()
+        })?;
         let id = id.clone();
         self.write_now(move |db| {
             db.execute("DELETE FROM batches WHERE id = ?", [id.as_str()])?;
             for ((table, columns), rows) in TABLES.iter().zip(&tables) {
                 let places = vec!["?"; columns.split(',').count()].join(", ");
                 let mut insert = db.prepare(&format!("INSERT INTO {table} ({columns}) VALUES ({places})"))?;
-                rows.iter().try_for_each(|row| insert.execute(params_from_iter(row)).map(drop))?;
+                rows.iter()
+                    .try_for_each(|row| insert.execute(params_from_iter(row)).map(drop))?;
             }
             Ok(())
         })
@@ -69,5 +77,7 @@ impl Store {
 fn rows(db: &Connection, sql: &str, key: &str) -> rusqlite::Result<Vec<Vec<Value>>> {
     let mut query = db.prepare(sql)?;
     let width = query.column_count();
-    query.query_map([key], |row| (0..width).map(|column| row.get(column)).collect())?.collect()
+    query
+        .query_map([key], |row| (0..width).map(|column| row.get(column)).collect())?
+        .collect()
 }

@@ -20,7 +20,17 @@ fn put(db: &Connection, watch: &WatchRecord) -> rusqlite::Result<()> {
                ON CONFLICT DO UPDATE SET (open, changed, prune_ms, doc) =
                    (excluded.open, excluded.changed, excluded.prune_ms, excluded.doc)";
     let (key, id, scope) = (&watch.status.key, &watch.status.watch_id, watch.scope.to_string());
-    db.prepare_cached(sql)?.execute(params![key, id, scope, open, now.as_millisecond(), prune_at, Doc(watch)]).map(drop)
+    db.prepare_cached(sql)?
+        .execute(params![
+            key,
+            id,
+            scope,
+            open,
+            now.as_millisecond(),
+            prune_at,
+            Doc(watch)
+        ])
+        .map(drop)
 }
 
 impl Store {
@@ -68,7 +78,13 @@ impl Store {
 
     /// Newest first.
     pub(crate) fn watches_named(&self, name: &str) -> Result<Vec<WatchRecord>> {
-        self.read(|db| docs(db, "SELECT doc FROM watches WHERE id = ?1 OR key = ?1 ORDER BY ordinal DESC", [name]))
+        self.read(|db| {
+            docs(
+                db,
+                "SELECT doc FROM watches WHERE id = ?1 OR key = ?1 ORDER BY ordinal DESC",
+                [name],
+            )
+        })
     }
 
     /// Oldest first.
@@ -92,7 +108,11 @@ impl Store {
     /// Drops the evidence of watches that were closed long enough ago. Their result cards stay.
     pub(crate) fn prune_watches(&self, now: Timestamp) -> Result<()> {
         let due = move |db: &Connection| {
-            docs::<WatchRecord>(db, "SELECT doc FROM watches WHERE prune_ms <= ?", [now.as_millisecond()])
+            docs::<WatchRecord>(
+                db,
+                "SELECT doc FROM watches WHERE prune_ms <= ?",
+                [now.as_millisecond()],
+            )
         };
         if self.read(due)?.is_empty() {
             return Ok(());
@@ -100,9 +120,14 @@ impl Store {
         self.write_now(move |db| {
             due(db)?.into_iter().try_for_each(|mut watch| {
                 watch.status.evidence.clear();
-                watch.status.episodes.iter_mut().for_each(|episode| episode.evidence.clear());
+                watch
+                    .status
+                    .episodes
+                    .iter_mut()
+                    .for_each(|episode| episode.evidence.clear());
                 let row = params![Doc(&watch), watch.status.key];
-                db.execute("UPDATE watches SET doc = ?, prune_ms = NULL WHERE key = ?", row).map(drop)
+                db.execute("UPDATE watches SET doc = ?, prune_ms = NULL WHERE key = ?", row)
+                    .map(drop)
             })
         })
     }

@@ -26,14 +26,17 @@ impl Writer {
     pub(super) fn start(dir: StateDir, commits: Arc<CommitCount>) -> Self {
         let (writer, writes) = crossbeam_channel::unbounded();
         // If the thread cannot start, each write fails and says so.
-        let _ =
-            std::thread::Builder::new().name("pi-actors-store".into()).spawn(move || serve(&dir, &writes, &commits));
+        let _ = std::thread::Builder::new()
+            .name("pi-actors-store".into())
+            .spawn(move || serve(&dir, &writes, &commits));
         Self(writer)
     }
 
     pub(super) fn write(&self, change: impl Change + 'static) {
         if let Err(unsent) = self.0.send(Box::new(change)) {
-            unsent.0.done(Err(ErrorCode::Store.because("the thread that writes the database has ended")));
+            unsent.0.done(Err(
+                ErrorCode::Store.because("the thread that writes the database has ended")
+            ));
         }
     }
 
@@ -57,7 +60,9 @@ impl Writer {
 
         let (done, result) = crossbeam_channel::bounded(1);
         self.write(Awaited(apply, T::default(), done));
-        result.recv().unwrap_or_else(|_| Err(ErrorCode::Store.because("a write to the database was lost")))
+        result
+            .recv()
+            .unwrap_or_else(|_| Err(ErrorCode::Store.because("a write to the database was lost")))
     }
 }
 
@@ -84,9 +89,14 @@ fn commit(dir: &StateDir, connection: &mut Option<Connection>, group: &mut [Writ
         Some(connection) => connection,
         None => connection.insert(dir.create().and_then(|()| open::open(dir))?),
     };
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(fault)?;
+    let transaction = connection
+        .transaction_with_behavior(TransactionBehavior::Immediate)
+        .map_err(fault)?;
     // A newer pi-actors may have migrated the database while this one was running.
     open::refuse_newer(&transaction, dir)?;
-    group.iter_mut().try_for_each(|write| write.apply(&transaction)).map_err(fault)?;
+    group
+        .iter_mut()
+        .try_for_each(|write| write.apply(&transaction))
+        .map_err(fault)?;
     transaction.commit().map_err(fault)
 }

@@ -38,7 +38,10 @@ impl Client {
             for name in &names {
                 let job = client.failed_job(batch, name)?;
                 let branch = job.latest().branch.as_ref();
-                let work = branch.map(|branch| checkout.repository(&git).recorded_work(branch)).transpose()?.flatten();
+                let work = branch
+                    .map(|branch| checkout.repository(&git).recorded_work(branch))
+                    .transpose()?
+                    .flatten();
                 let work = work.ok_or_else(|| ErrorCode::Usage.because(format!("job {} changed nothing", job.id)))?;
                 changes.push((job.id.of_job(), work));
             }
@@ -46,18 +49,32 @@ impl Client {
             for (job, work) in changes {
                 let (cwd, commit) = (store.spec(batch, &job)?.cwd, work.head.clone());
                 let root = setup.checkout_for(&cwd).unwrap_or(&cwd);
-                match checkout.deliver(&WorkToDeliver { job: job.clone(), root, work, folder: None }, &commit, &git)? {
+                match checkout.deliver(
+                    &WorkToDeliver {
+                        job: job.clone(),
+                        root,
+                        work,
+                        folder: None,
+                    },
+                    &commit,
+                    &git,
+                )? {
                     Delivered::Whole => done.applied.push(job),
                     Delivered::Conflict(files) => {
                         let files = some_of(files.iter().map(|file| file.display()));
-                        done.left.insert(job, format!("it conflicts with your checkout in {files}"));
+                        done.left
+                            .insert(job, format!("it conflicts with your checkout in {files}"));
                     }
                 }
             }
             store.amend(batch, |_, jobs| {
                 for job in jobs.iter_mut().filter(|job| done.applied.contains(&job.id)) {
-                    job.warnings.retain(|warning| !matches!(warning.kind, WarningKind::Applied | WarningKind::Undone));
-                    job.warnings.insert(0, WarningKind::Applied.saying("`apply` has put its change in your checkout"));
+                    job.warnings
+                        .retain(|warning| !matches!(warning.kind, WarningKind::Applied | WarningKind::Undone));
+                    job.warnings.insert(
+                        0,
+                        WarningKind::Applied.saying("`apply` has put its change in your checkout"),
+                    );
                 }
             })?;
             checkout.note_side_effects(store, batch)?;
@@ -67,8 +84,10 @@ impl Client {
 
     fn failed_job(&self, batch: &BatchId, name: &str) -> Result<JobRecord> {
         let id = self.job_named(batch, name)?.id;
-        let job =
-            self.store.job(batch, &id)?.ok_or_else(|| ErrorCode::NotFound.because(format!("there is no job {id}")))?;
+        let job = self
+            .store
+            .job(batch, &id)?
+            .ok_or_else(|| ErrorCode::NotFound.because(format!("there is no job {id}")))?;
         let why = match job.state() {
             JobState::Error | JobState::Aborted => return Ok(job),
             JobState::Success if job.warnings.iter().any(|warning| warning.kind == WarningKind::Undone) => {
@@ -83,7 +102,11 @@ impl Client {
 
     /// The files of a batch whose supervisor was killed would say that it runs.
     pub(super) fn write_files_if_ended(&self, batch: &BatchId) -> Result<()> {
-        if self.store.batch(batch)?.status.status.has_ended() { report::write_all(&self.store, batch) } else { Ok(()) }
+        if self.store.batch(batch)?.status.status.has_ended() {
+            report::write_all(&self.store, batch)
+        } else {
+            Ok(())
+        }
     }
 }
 

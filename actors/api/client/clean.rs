@@ -86,7 +86,9 @@ impl Client {
         let lock = if options.dry_run {
             None
         } else {
-            fs::create_dir_all(&folder.0).cannot("create", &folder.0).and_then(|()| Lock::take(&folder.owner_lock()))?
+            fs::create_dir_all(&folder.0)
+                .cannot("create", &folder.0)
+                .and_then(|()| Lock::take(&folder.owner_lock()))?
         };
         if lock.is_none() && (!options.dry_run || self.store.is_owned(id)) {
             return Ok(Some("it is running".into()));
@@ -121,9 +123,14 @@ impl Client {
                 "it has the only copy of {files}, which `undo` puts back; --force removes that too"
             )));
         }
-        let git = self.settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
+        let git = self
+            .settings
+            .git_for(&setup.settings, &folder.0, &CancellationToken::new());
         let leftovers = Leftovers::of(&self.settings, &setup, &git, (&batch, &jobs))?;
-        let unlanded = leftovers.as_ref().filter(|_| !options.force).map_or(Ok(Vec::new()), Leftovers::unlanded)?;
+        let unlanded = leftovers
+            .as_ref()
+            .filter(|_| !options.force)
+            .map_or(Ok(Vec::new()), Leftovers::unlanded)?;
         if !unlanded.is_empty() {
             return Ok(Some(format!(
                 "it has work that never landed, of {}; --force removes that too",

@@ -37,12 +37,21 @@ impl Client {
         self.on_job(batch, job, move |client, batch, job| {
             let job = client.asking(batch, job)?;
             match job.waiting_for {
-                Some(WaitingFor::Dialog) => {
-                    client.tell(batch, Live::AnswerDialog { job: job.id, text: bounded(text)? })
-                }
-                Some(WaitingFor::Question) => {
-                    client.control(batch, Control::Answer { job: job.id, attempt: job.attempts, text: filled(text)? })
-                }
+                Some(WaitingFor::Dialog) => client.tell(
+                    batch,
+                    Live::AnswerDialog {
+                        job: job.id,
+                        text: bounded(text)?,
+                    },
+                ),
+                Some(WaitingFor::Question) => client.control(
+                    batch,
+                    Control::Answer {
+                        job: job.id,
+                        attempt: job.attempts,
+                        text: filled(text)?,
+                    },
+                ),
                 _ => Err(ErrorCode::Usage.because(format!(
                     "job {} is {}, and has asked nothing; `steer` talks to a running job",
                     job.id, job.status
@@ -53,8 +62,16 @@ impl Client {
 
     /// The job, or the first of its tries that waits for a person, with its own attempts alone.
     fn asking(&self, batch: &BatchId, job: JobStatus) -> Result<JobStatus> {
-        let job = job.tries.iter().find(|one| one.waiting_for.is_some()).unwrap_or(&job).clone();
-        Ok(JobStatus { attempts: self.store.job(batch, &job.id)?.map_or(0, |record| record.attempts), ..job })
+        let job = job
+            .tries
+            .iter()
+            .find(|one| one.waiting_for.is_some())
+            .unwrap_or(&job)
+            .clone();
+        Ok(JobStatus {
+            attempts: self.store.job(batch, &job.id)?.map_or(0, |record| record.attempts),
+            ..job
+        })
     }
 
     /// Takes the work of these jobs as it is, with the changes to tests that it is held for. If one of them is not
@@ -68,7 +85,10 @@ impl Client {
                     "job {} is {}, and has no work that is held for changing tests",
                     job.id, job.status
                 ))),
-                job => Ok(Control::Accept { job: job.id, attempt: job.attempts }),
+                job => Ok(Control::Accept {
+                    job: job.id,
+                    attempt: job.attempts,
+                }),
             };
             let controls = names.iter().map(held).collect::<Result<Vec<_>>>()?;
             let mut delivery = None;
@@ -83,8 +103,19 @@ impl Client {
     pub fn steer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
         let text = text.to_owned();
         self.on_job(batch, job, move |client, batch, job| {
-            let (text, running) = (filled(text)?, job.tries.iter().filter(|one| one.status == JobState::Running));
-            let steer = |job: &JobStatus| client.tell(batch, Live::Steer { job: job.id.clone(), text: text.clone() });
+            let (text, running) = (
+                filled(text)?,
+                job.tries.iter().filter(|one| one.status == JobState::Running),
+            );
+            let steer = |job: &JobStatus| {
+                client.tell(
+                    batch,
+                    Live::Steer {
+                        job: job.id.clone(),
+                        text: text.clone(),
+                    },
+                )
+            };
             running.map(steer).reduce(Result::or).unwrap_or_else(|| steer(&job))
         })
     }
@@ -93,7 +124,10 @@ impl Client {
     pub fn cancel(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
         self.on_job(batch, job, |client, batch, job| {
             // The manager may yet have it run again.
-            let is_under_review = client.store.job(batch, &job.id)?.is_some_and(|job| job.is_under_review());
+            let is_under_review = client
+                .store
+                .job(batch, &job.id)?
+                .is_some_and(|job| job.is_under_review());
             match job.status.has_ended() && !is_under_review {
                 true => Err(ErrorCode::Usage.because(format!("job {} has already ended as {}", job.id, job.status))),
                 false => client.control(batch, Control::Cancel { job: job.id }),
@@ -103,7 +137,10 @@ impl Client {
 
     /// Has each of these jobs, which have ended, go on in its pi session with your words. Its contract is checked again.
     pub fn revise(&self, batch: &BatchId, jobs: &[impl AsRef<str>], text: &str) -> Reply<Delivery> {
-        let (names, text): (Vec<_>, _) = (jobs.iter().map(|job| job.as_ref().to_owned()).collect(), text.to_owned());
+        let (names, text): (Vec<_>, _) = (
+            jobs.iter().map(|job| job.as_ref().to_owned()).collect(),
+            text.to_owned(),
+        );
         self.on(batch, move |client, batch| {
             client.settings.refuse_inside_a_worker()?;
             let revisable = |name: &String| {
@@ -120,7 +157,13 @@ impl Client {
             };
             match Vec::from_iter(names.iter().map(revisable).collect::<Result<BTreeSet<_>>>()?) {
                 jobs if jobs.is_empty() => Err(ErrorCode::Usage.because("name the jobs to revise")),
-                jobs => client.control(batch, Control::Revise { jobs, text: filled(text)? }),
+                jobs => client.control(
+                    batch,
+                    Control::Revise {
+                        jobs,
+                        text: filled(text)?,
+                    },
+                ),
             }
         })
     }
@@ -141,8 +184,15 @@ impl Client {
     }
 
     fn is_stored(&self, batch: &BatchId, control: &str) -> Result<bool> {
-        let under_way = self.store.batch(batch)?.operations.into_iter().map(|it| it.kind.to_string());
-        Ok(under_way.chain(self.store.controls(batch)?.iter().map(|(_, it)| it.to_string())).any(|it| it == control))
+        let under_way = self
+            .store
+            .batch(batch)?
+            .operations
+            .into_iter()
+            .map(|it| it.kind.to_string());
+        Ok(under_way
+            .chain(self.store.controls(batch)?.iter().map(|(_, it)| it.to_string()))
+            .any(|it| it == control))
     }
 
     fn on_job(
@@ -171,7 +221,11 @@ impl Client {
                 self.store.wait_for_change(&mut seen);
             }
         }
-        Ok(if is_waiting()? { Delivery::Stored } else { Delivery::Applied })
+        Ok(if is_waiting()? {
+            Delivery::Stored
+        } else {
+            Delivery::Applied
+        })
     }
 
     fn tell(&self, batch: &BatchId, ask: Live) -> Result<Delivery> {
@@ -179,7 +233,13 @@ impl Client {
         let path = path.ok_or_else(|| {
             ErrorCode::Usage.because(format!("batch {batch} is not running, so there is no pi to talk to"))
         })?;
-        let reached = socket::call(&path, &Request { batch: batch.clone(), ask });
+        let reached = socket::call(
+            &path,
+            &Request {
+                batch: batch.clone(),
+                ask,
+            },
+        );
         reached
             .map_err(|cause| ErrorCode::Io.because(format!("the supervisor of batch {batch} did not answer: {cause}")))?
             .map(|()| Delivery::Applied)
@@ -194,5 +254,9 @@ fn bounded(text: String) -> Result<String> {
 }
 
 fn filled(text: String) -> Result<String> {
-    if text.trim().is_empty() { Err(ErrorCode::Usage.because("the text is empty")) } else { bounded(text) }
+    if text.trim().is_empty() {
+        Err(ErrorCode::Usage.because("the text is empty"))
+    } else {
+        bounded(text)
+    }
 }

@@ -58,10 +58,20 @@ impl Client {
         self.on(batch, move |client, batch| {
             let job = client.job_named(batch, &name)?;
             let job = client.store.result(batch, &job.id)?.complete(job);
-            let (spec, record) = (client.store.spec(batch, &job.id.of_job())?, client.store.job(batch, &job.id)?);
-            let attempts = record.as_ref().map_or(Ok(Vec::new()), |record| client.store.all_attempts(batch, record))?;
-            let landing_checks = record.as_ref().map(|job| job.latest().failed_checks.clone()).unwrap_or_default();
-            let held_diff = record.as_ref().and_then(|job| Some(job.waiting()?.1.held.as_ref()?.diff.clone()));
+            let (spec, record) = (
+                client.store.spec(batch, &job.id.of_job())?,
+                client.store.job(batch, &job.id)?,
+            );
+            let attempts = record
+                .as_ref()
+                .map_or(Ok(Vec::new()), |record| client.store.all_attempts(batch, record))?;
+            let landing_checks = record
+                .as_ref()
+                .map(|job| job.latest().failed_checks.clone())
+                .unwrap_or_default();
+            let held_diff = record
+                .as_ref()
+                .and_then(|job| Some(job.waiting()?.1.held.as_ref()?.diff.clone()));
             let mut timeline = client.store.job_events(batch, &job.id.of_job())?;
             let is_its_own = |event: &Event| job.id.try_number().is_none_or(|number| event.data["try"] == number);
             timeline.retain(|event| event.kind != EventType::JobActivity && is_its_own(event));
@@ -138,8 +148,16 @@ impl Client {
         let shown = shown.map(|record| record.shown_try.unwrap_or_else(|| job.of_try(1)));
         let (mut sessions, mut firsts) = (Vec::new(), HashMap::new());
         for id in shown.iter().chain([job]) {
-            for Attempt { attempt_id, number, continues, .. } in self.store.attempts(batch, id)? {
-                let first = continues.and_then(|before| firsts.get(&before).cloned()).unwrap_or(attempt_id.clone());
+            for Attempt {
+                attempt_id,
+                number,
+                continues,
+                ..
+            } in self.store.attempts(batch, id)?
+            {
+                let first = continues
+                    .and_then(|before| firsts.get(&before).cloned())
+                    .unwrap_or(attempt_id.clone());
                 firsts.insert(attempt_id, first.clone());
                 let path = self.store.dir().batch(batch).attempt(id, number).session();
                 sessions.extend(path.exists().then_some((first, path)));

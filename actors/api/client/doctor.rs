@@ -101,7 +101,10 @@ impl Client {
         }
         match writable(nearest) {
             Ok(()) if batches == 0 => Finding::ok(Subject::Store, format!("{} has no batch yet", folder.display())),
-            Ok(()) => Finding::ok(Subject::Store, format!("{} is sound; batches: {batches}", folder.display())),
+            Ok(()) => Finding::ok(
+                Subject::Store,
+                format!("{} is sound; batches: {batches}", folder.display()),
+            ),
             Err(cause) => Finding::problem(
                 Subject::Store,
                 format!("cannot write in {}: {cause}", nearest.display()),
@@ -121,17 +124,20 @@ impl Client {
     fn temporal(&self) -> Option<Finding> {
         let address = self.settings.config.temporal.address.as_ref()?;
         Some(match actix::System::new().block_on(remote::examine(&self.settings)) {
-            Ok(true) => {
-                Finding::ok(Subject::Temporal, format!("{address} and the git remote answer, and a host takes work"))
-            }
+            Ok(true) => Finding::ok(
+                Subject::Temporal,
+                format!("{address} and the git remote answer, and a host takes work"),
+            ),
             Ok(false) => Finding::warning(
                 Subject::Temporal,
                 format!("{address} and the git remote answer, but no host takes work from temporal.taskQueue"),
                 "run `pi-actors worker` in a clone",
             ),
-            Err(fault) => {
-                Finding::problem(Subject::Temporal, fault.message, "mend that, or leave temporal.address out")
-            }
+            Err(fault) => Finding::problem(
+                Subject::Temporal,
+                fault.message,
+                "mend that, or leave temporal.address out",
+            ),
         })
     }
 
@@ -162,9 +168,21 @@ impl Client {
     }
 
     fn is_deaf(&self, id: &BatchId) -> Result<bool> {
-        let nudge = |path| socket::call(path, &Request { batch: id.clone(), ask: Live::Nudge });
+        let nudge = |path| {
+            socket::call(
+                path,
+                &Request {
+                    batch: id.clone(),
+                    ask: Live::Nudge,
+                },
+            )
+        };
         let timed_out = |cause: io::Error| matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut);
-        Ok(self.store.socket(id)?.as_deref().is_some_and(|path| nudge(path).is_err_and(timed_out)))
+        Ok(self
+            .store
+            .socket(id)?
+            .as_deref()
+            .is_some_and(|path| nudge(path).is_err_and(timed_out)))
     }
 
     fn leftovers(&self, batches: &[BatchStatus]) -> Result<Vec<Finding>> {
@@ -187,5 +205,9 @@ impl Client {
 }
 
 fn or_else(findings: Vec<Finding>, subject: Subject, all_is_well: &str) -> Vec<Finding> {
-    if findings.is_empty() { vec![Finding::ok(subject, all_is_well)] } else { findings }
+    if findings.is_empty() {
+        vec![Finding::ok(subject, all_is_well)]
+    } else {
+        findings
+    }
 }

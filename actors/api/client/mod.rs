@@ -47,14 +47,20 @@ pub struct Client {
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("Client")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
     }
 }
 
 impl Client {
     /// Touches nothing until it is asked something.
     pub fn new(settings: Settings) -> Self {
-        Self { store: Store::at(settings.state_dir()), settings: Arc::new(settings), faults: Faults::default() }
+        Self {
+            store: Store::at(settings.state_dir()),
+            settings: Arc::new(settings),
+            faults: Faults::default(),
+        }
     }
 
     /// Every batch, newest first, without its jobs.
@@ -73,7 +79,9 @@ impl Client {
                 return Ok(named.batch_id.clone());
             }
             let ids: Vec<_> = batches.into_iter().map(|batch| batch.batch_id).collect();
-            let wanted = Path::new(&name).file_name().map_or(name.clone(), |last| last.to_string_lossy().into_owned());
+            let wanted = Path::new(&name)
+                .file_name()
+                .map_or(name.clone(), |last| last.to_string_lossy().into_owned());
             unique("batch", &wanted, ids.iter().map(BatchId::as_str)).map(BatchId::from)
         })
     }
@@ -143,7 +151,10 @@ impl Client {
         self.on(batch, |client, batch| {
             let which = match which {
                 Rerun::Selected(names) => Rerun::Selected(
-                    names.iter().map(|name| Ok(client.job_named(batch, name.as_str())?.id)).collect::<Result<_>>()?,
+                    names
+                        .iter()
+                        .map(|name| Ok(client.job_named(batch, name.as_str())?.id))
+                        .collect::<Result<_>>()?,
                 ),
                 other => other,
             };

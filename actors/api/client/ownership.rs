@@ -21,7 +21,9 @@ impl Client {
         store.batch(batch)?;
         std::fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
         let owner = Lock::take(&folder.owner_lock())?.ok_or_else(|| {
-            ErrorCode::Owned.because(format!("batch {batch} is running; wait for it, or end it with `queue stop`"))
+            ErrorCode::Owned.because(format!(
+                "batch {batch} is running; wait for it, or end it with `queue stop`"
+            ))
         })?;
         follow_the_project(store, settings, batch)?;
         let sweeping = sweep_leftovers(store.clone(), batch.clone(), settings.clone(), CancellationToken::new());

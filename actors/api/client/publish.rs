@@ -81,7 +81,10 @@ impl Client {
             let setup = client.setup_here(batch)?;
             let not_a_queue =
                 || format!("batch {batch} has no branch, since it is no queue; commit what `diff` shows yourself");
-            let queue = setup.queue.as_ref().ok_or_else(|| ErrorCode::Usage.because(not_a_queue()))?;
+            let queue = setup
+                .queue
+                .as_ref()
+                .ok_or_else(|| ErrorCode::Usage.because(not_a_queue()))?;
             let repository = Repository::open(&queue.root, &client.settings.git())?;
             let upstream = repository.upstream(options.remote.as_deref())?;
             let its_base = queue.base.as_deref().and_then(|base| {
@@ -90,8 +93,10 @@ impl Client {
             });
             let base = options.base.clone().or(its_base.map(str::to_owned));
             if base.as_ref() == Some(&queue.branch) {
-                return Err(ErrorCode::Usage
-                    .because(format!("{} cannot be its own base; name another with --base", queue.branch)));
+                return Err(ErrorCode::Usage.because(format!(
+                    "{} cannot be its own base; name another with --base",
+                    queue.branch
+                )));
             }
             let publisher = Publisher {
                 client,
@@ -113,8 +118,11 @@ impl Client {
 impl Publisher<'_> {
     fn run(mut self) -> Result<Published> {
         let (store, queue) = (&self.client.store, self.queue);
-        let (mut jobs, mut usage, mut places) =
-            (Vec::<(BatchId, JobRecord)>::new(), Usage::default(), std::collections::HashMap::new());
+        let (mut jobs, mut usage, mut places) = (
+            Vec::<(BatchId, JobRecord)>::new(),
+            Usage::default(),
+            std::collections::HashMap::new(),
+        );
         // A rerun lands on the same branch, so the request is about its parent's jobs too.
         for id in family(store, self.batch)? {
             let (batch, records) = store.batch_and_jobs(&id)?;
@@ -126,11 +134,19 @@ impl Publisher<'_> {
                 }
             }
         }
-        if jobs.iter().all(|(_, job)| job.rejected.is_empty() && job.commit.is_none()) {
-            return Err(ErrorCode::Usage
-                .because(format!("no job has landed on {}, so there is nothing to publish", queue.branch)));
+        if jobs
+            .iter()
+            .all(|(_, job)| job.rejected.is_empty() && job.commit.is_none())
+        {
+            return Err(ErrorCode::Usage.because(format!(
+                "no job has landed on {}, so there is nothing to publish",
+                queue.branch
+            )));
         }
-        let (status, tip) = (report::overview(store, self.batch)?, self.repository.tip(&queue.branch)?);
+        let (status, tip) = (
+            report::overview(store, self.batch)?,
+            self.repository.tip(&queue.branch)?,
+        );
         let stored = (!status.stored_controls.is_empty())
             .then(|| format!("`resume` has yet to apply {}", some_of(&status.stored_controls)));
         self.done.warnings.extend(
@@ -141,7 +157,14 @@ impl Publisher<'_> {
         );
         if !self.options.each {
             let title = match &jobs[..] {
-                [(_, JobRecord { commit: Some(commit), .. })] => self.repository.subject(commit)?,
+                [
+                    (
+                        _,
+                        JobRecord {
+                            commit: Some(commit), ..
+                        },
+                    ),
+                ] => self.repository.subject(commit)?,
                 _ if status.batch_name == "batch" => queue.branch.clone(),
                 _ => status.batch_name,
             };
@@ -161,7 +184,10 @@ impl Publisher<'_> {
         let (repository, queue) = (&self.repository, self.queue);
         let [stored, written] = queue.base(&self.setup.settings.queue);
         let base = repository.first_known([self.options.base.as_deref().unwrap_or(stored), written])?;
-        let base = base.map(|(_, base)| repository.merge_base(&base, tip)).transpose()?.flatten();
+        let base = base
+            .map(|(_, base)| repository.merge_base(&base, tip))
+            .transpose()?
+            .flatten();
         let base =
             base.ok_or_else(|| ErrorCode::Usage.because("the queue's base is not known here; name it with --base"))?;
         let (mut tree, mut landed) = (base.clone(), job.clone());
@@ -169,12 +195,16 @@ impl Publisher<'_> {
         for (from, to) in changes::of_job(repository, queue, &landed)? {
             tree = repository.replay((&from, &to), &tree)?.map_err(|files| {
                 let files = some_of(files.iter().map(|file| file.display()));
-                ErrorCode::Usage
-                    .because(format!("it builds on another job's changes to {files}, so it cannot go alone"))
+                ErrorCode::Usage.because(format!(
+                    "it builds on another job's changes to {files}, so it cannot go alone"
+                ))
             })?;
         }
         let name = QueueSetup::job_branch(batch, &job.id, 0).replacen(&QueueSetup::job_branches(batch), "", 1);
-        let (kept, last) = (Repository::published_refs(batch) + &name, job.commit.as_deref().unwrap_or_default());
+        let (kept, last) = (
+            Repository::published_refs(batch) + &name,
+            job.commit.as_deref().unwrap_or_default(),
+        );
         let commit = match repository.commit_named(&kept)? {
             Some(earlier) if repository.difference(&earlier, &tree)?.0.is_empty() => earlier,
             Some(earlier) if repository.is_ancestor(&base, &earlier)? => {
@@ -205,14 +235,25 @@ impl Publisher<'_> {
         for command in &mut checks {
             *command = crate::model::redact::redact(command);
         }
-        Ok(body(&Contents { batch: self.batch, jobs: &jobs, usage, checks: &checks, is_apart: self.options.each }))
+        Ok(body(&Contents {
+            batch: self.batch,
+            jobs: &jobs,
+            usage,
+            checks: &checks,
+            is_apart: self.options.each,
+        }))
     }
 
     fn publish(&mut self, branch: &str, commit: &str, title: &str, body: String) -> Result<()> {
         self.upstream.push(commit, branch)?;
         let title = mentioning_nobody(&one_line(title, 200));
-        let request =
-            PullRequest { head: branch.to_owned(), base: self.base.clone(), title, body, is_draft: self.options.draft };
+        let request = PullRequest {
+            head: branch.to_owned(),
+            base: self.base.clone(),
+            title,
+            body,
+            is_draft: self.options.draft,
+        };
         let mut opened = None;
         if self.upstream.has_gh() {
             match self.requests.open_or_update(&self.upstream, &request) {
@@ -223,7 +264,11 @@ impl Publisher<'_> {
         self.done.branches.push(PublishedBranch {
             branch: branch.to_owned(),
             remote: self.upstream.name.clone(),
-            open_at: if opened.is_none() { self.upstream.page_for(&request) } else { None },
+            open_at: if opened.is_none() {
+                self.upstream.page_for(&request)
+            } else {
+                None
+            },
             is_new: opened.as_ref().is_some_and(|opened| opened.is_new),
             url: opened.map(|opened| opened.url),
         });

@@ -97,20 +97,34 @@ impl Client {
         let (jobs, waiting) = (report::overview(&self.store, batch)?.jobs, self.store.controls(batch)?);
         let added = waiting
             .iter()
-            .filter_map(|(_, control)| if let Control::Add(jobs) = control { Some(jobs) } else { None })
+            .filter_map(|(_, control)| {
+                if let Control::Add(jobs) = control {
+                    Some(jobs)
+                } else {
+                    None
+                }
+            })
             .flatten();
         let ids: Vec<_> = jobs.iter().map(|job| &job.id).chain(added.map(|job| &job.id)).collect();
         let mut named = BTreeSet::new();
         for name in names {
-            if jobs.iter().flat_map(|job| &job.tries).any(|one| one.id.as_str() == name) {
+            if jobs
+                .iter()
+                .flat_map(|job| &job.tries)
+                .any(|one| one.id.as_str() == name)
+            {
                 return Err(ErrorCode::Usage.because(format!("job {name} is a try; name its job")));
             }
             let exact = ids.iter().any(|id| id.as_str() == name);
             let covered: Vec<_> = ids
                 .iter()
-                .filter(
-                    |id| if exact { id.as_str() == name } else { !name.is_empty() && id.as_str().starts_with(name) },
-                )
+                .filter(|id| {
+                    if exact {
+                        id.as_str() == name
+                    } else {
+                        !name.is_empty() && id.as_str().starts_with(name)
+                    }
+                })
                 .copied()
                 .collect();
             if covered.is_empty() {

@@ -47,7 +47,9 @@ impl<T> Future for Reply<T> {
     type Output = Result<T, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map(|answer| answer.unwrap_or_else(|_| Err(Error::stopped())))
+        Pin::new(&mut self.0)
+            .poll(cx)
+            .map(|answer| answer.unwrap_or_else(|_| Err(Error::stopped())))
     }
 }
 
@@ -103,10 +105,14 @@ impl<T> Iterator for Feed<T> {
 /// A panic only closes the channel, which a reader takes for the end of a feed or for a supervisor that has stopped.
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let cause =
-            panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        let cause = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or_else(|| panic.downcast_ref::<&str>().copied());
         let cause = cause.unwrap_or("no cause was given");
-        Err(ErrorCode::Io.because(format!("pi-actors crashed while it answered: {cause}; please report this bug")))
+        Err(ErrorCode::Io.because(format!(
+            "pi-actors crashed while it answered: {cause}; please report this bug"
+        )))
     })
 }
 
@@ -121,12 +127,20 @@ mod tests {
             panic!("out of range")
         });
         let items: Vec<_> = feed.collect();
-        assert!(matches!(&items[..], [Ok(1), Err(error)] if error.message.contains("out of range")), "{items:?}");
+        assert!(
+            matches!(&items[..], [Ok(1), Err(error)] if error.message.contains("out of range")),
+            "{items:?}"
+        );
     }
 
     #[test]
     fn a_panic_behind_a_reply_is_not_taken_for_a_stop() {
-        let error = Reply::<()>::from_thread(|_| std::panic::panic_any("out of range".to_owned())).wait().unwrap_err();
-        assert!(error.code != ErrorCode::Stopped && error.message.contains("out of range"), "{error:?}");
+        let error = Reply::<()>::from_thread(|_| std::panic::panic_any("out of range".to_owned()))
+            .wait()
+            .unwrap_err();
+        assert!(
+            error.code != ErrorCode::Stopped && error.message.contains("out of range"),
+            "{error:?}"
+        );
     }
 }

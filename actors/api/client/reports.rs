@@ -15,7 +15,9 @@ impl Client {
             let mut status = report::overview(&client.store, batch)?;
             if format == ReportFormat::Junit {
                 let jobs = report::whole_jobs(&client.store, &status);
-                status.jobs = jobs.map(|job| job.map(|job| JobStatus { data: None, ..job })).collect::<Result<_>>()?;
+                status.jobs = jobs
+                    .map(|job| job.map(|job| JobStatus { data: None, ..job }))
+                    .collect::<Result<_>>()?;
             }
             report::document(&client.store, status, format, Timestamp::now())
         })
@@ -25,7 +27,10 @@ impl Client {
     #[doc(hidden)]
     pub fn budget(&self, batch: &BatchId) -> Reply<BudgetStatus> {
         self.on(batch, |client, batch| {
-            Ok(BudgetStatus::new(client.store.setup(batch)?.settings.budget, &client.store.batch(batch)?))
+            Ok(BudgetStatus::new(
+                client.store.setup(batch)?.settings.budget,
+                &client.store.batch(batch)?,
+            ))
         })
     }
 }

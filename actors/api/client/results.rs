@@ -14,7 +14,9 @@ impl Client {
     pub fn results(&self, batch: &BatchId, format: ResultsFormat, explode: Option<&str>) -> Feed<String> {
         let (store, batch, explode) = (self.store.clone(), batch.clone(), explode.map(str::to_owned));
         Feed::from_thread(move |tap| {
-            cells::write(&Results::of(&store, &batch, explode.as_deref())?, format, |row| tap.send(row))
+            cells::write(&Results::of(&store, &batch, explode.as_deref())?, format, |row| {
+                tap.send(row)
+            })
         })
     }
 
@@ -26,17 +28,24 @@ impl Client {
             let (Self { settings, store, .. }, setup) = (client, client.setup_here(id)?);
             let job = job.map(|job| client.job_named(id, &job)).transpose()?.map(|job| job.id);
             let job = job.map(|job| store.job(id, &job)).transpose()?.flatten();
-            let Some(queue) = setup.queue else { return client.diff_of_a_plain_batch(id, job.as_ref(), stat) };
+            let Some(queue) = setup.queue else {
+                return client.diff_of_a_plain_batch(id, job.as_ref(), stat);
+            };
             let repository = Repository::open(&queue.root, &settings.git())?;
             let ranges = match job {
                 Some(job) => changes::of_job(&repository, &queue, &job),
-                None => {
-                    store.batch_and_jobs(id).and_then(|(batch, jobs)| changes::of_batch(&repository, &batch, &jobs))
-                }
+                None => store
+                    .batch_and_jobs(id)
+                    .and_then(|(batch, jobs)| changes::of_batch(&repository, &batch, &jobs)),
             };
-            let patches: Result<Vec<_>, _> =
-                ranges?.iter().map(|(from, to)| repository.whole_patch((from, to), stat)).collect();
-            Ok(Patch { bytes: patches?.concat(), warnings: Vec::new() })
+            let patches: Result<Vec<_>, _> = ranges?
+                .iter()
+                .map(|(from, to)| repository.whole_patch((from, to), stat))
+                .collect();
+            Ok(Patch {
+                bytes: patches?.concat(),
+                warnings: Vec::new(),
+            })
         })
     }
 
@@ -48,7 +57,10 @@ impl Client {
         saved.upgrade(&self.store, id, &git)?;
         if let Some(work) = job.map(|job| saved.undelivered_work(job, &git)).transpose()?.flatten() {
             let bytes = saved.repository(&git).whole_patch((&work.base, &work.head), stat)?;
-            return Ok(Patch { bytes, warnings: Vec::new() });
+            return Ok(Patch {
+                bytes,
+                warnings: Vec::new(),
+            });
         }
         let top = self.settings.checkout_for(&self.settings.project);
         saved.patch(&top, job.map(|job| job.id.of_job()).as_ref(), stat, &git)

@@ -25,7 +25,11 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let sandbox = sandbox(&settings);
     if sandbox.severity == Severity::Problem {
         // The rest can still be looked at.
-        settings.config.sandbox = SandboxConfig { enabled: false, network: true, ..settings.config.sandbox };
+        settings.config.sandbox = SandboxConfig {
+            enabled: false,
+            network: true,
+            ..settings.config.sandbox
+        };
     }
     let config = &settings.config;
     let workers = Trial::new(&settings, config)?;
@@ -42,7 +46,11 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         }
         if config.manager.enabled && config.manager.model.is_some() {
             let bare = config.for_manager();
-            models.push(Trial::new(&settings, &bare)?.model(Subject::Manager, "manager.model").await);
+            models.push(
+                Trial::new(&settings, &bare)?
+                    .model(Subject::Manager, "manager.model")
+                    .await,
+            );
         }
     }
     sweep_after_preflight(&workers.launcher).await;
@@ -52,7 +60,10 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
 
 /// The worker extension has to be somewhere, and the state folder may be what is broken.
 pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempfile::TempDir)> {
-    let (mut settings, scratch) = (settings.clone(), tempfile::tempdir().cannot("write in", &std::env::temp_dir())?);
+    let (mut settings, scratch) = (
+        settings.clone(),
+        tempfile::tempdir().cannot("write in", &std::env::temp_dir())?,
+    );
     settings.config.state_dir = scratch.path().to_owned();
     Ok((settings, scratch))
 }
@@ -73,7 +84,10 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
     match (check(Some(vec![checkout])), check(None)) {
         (Ok(()), _) => Finding::ok(Subject::Sandbox, mechanism.to_string()),
         (Err(_), Ok(())) if !settings.config.worker.in_place => {
-            let why = lacks.as_ref().map(|lacks| format!(", since {lacks}")).unwrap_or_default();
+            let why = lacks
+                .as_ref()
+                .map(|lacks| format!(", since {lacks}"))
+                .unwrap_or_default();
             Finding::ok(
                 Subject::Sandbox,
                 format!("{mechanism}{why}; jobs' trees are copies, and --in-place is refused"),
@@ -92,24 +106,45 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     fn new(settings: &Settings, config: &'a Config) -> Result<Self> {
-        let variables = config.worker.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let variables = config
+            .worker
+            .env
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         let host = Host::new(settings, config, variables.collect())?;
         let mark = settings.state_dir().0;
         let (launcher, confinement) =
             host.trial_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;
-        Ok(Self { config, host, launcher, confinement })
+        Ok(Self {
+            config,
+            host,
+            launcher,
+            confinement,
+        })
     }
 
     /// The last line that the program prints for `--version`, or why it printed none.
     async fn version_of(&self, program: &[String]) -> Result<String, String> {
         let words = [program, &["--version".to_owned()]].concat();
-        let ran =
-            process::run(&self.launcher, &words, &[], self.config.limits.startup.0, &CancellationToken::new()).await;
+        let ran = process::run(
+            &self.launcher,
+            &words,
+            &[],
+            self.config.limits.startup.0,
+            &CancellationToken::new(),
+        )
+        .await;
         match ran.succeeded() {
             true => Ok(one_line(ran.output.lines().next_back().unwrap_or_default(), 80)),
             false => {
-                let said = ran.output.lines().find(|line| line.contains("Error")).unwrap_or(&ran.output);
-                Err(format!("`{}` {} {}", words.join(" "), ran.ended, one_line(said, 300)).trim_end().to_owned())
+                let said = ran
+                    .output
+                    .lines()
+                    .find(|line| line.contains("Error"))
+                    .unwrap_or(&ran.output);
+                Err(format!("`{}` {} {}", words.join(" "), ran.ended, one_line(said, 300))
+                    .trim_end()
+                    .to_owned())
             }
         }
     }
@@ -146,8 +181,13 @@ impl<'a> Trial<'a> {
     }
 
     async fn model(&self, subject: Subject, key: &str) -> Finding {
-        let Config { worker, limits, budget, .. } = self.config;
-        let invocation = Invocation { model: worker.model.clone(), ..self.host.invocation() };
+        let Config {
+            worker, limits, budget, ..
+        } = self.config;
+        let invocation = Invocation {
+            model: worker.model.clone(),
+            ..self.host.invocation()
+        };
         match preflight(&self.launcher, &invocation, limits.startup).await {
             Ok(model) if !model.priced && limits.cost.or(budget.cost).is_some() => Finding::warning(
                 subject,

@@ -45,7 +45,8 @@ impl Manifest {
         for (name, commit) in repository.refs_under(&format!("refs/heads/{own}"))? {
             self.branches.push((name.replacen("refs/heads/", "", 1), commit));
         }
-        self.branches.push((queue.branch.clone(), repository.tip(&queue.branch)?));
+        self.branches
+            .push((queue.branch.clone(), repository.tip(&queue.branch)?));
         self.bases = repository.bases_under(own)?;
         Ok(())
     }
@@ -88,8 +89,15 @@ impl Client {
             let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
             let (scratch, git) = (scratch(store)?, settings.git());
             let copy = Store::at(StateDir(scratch.path().join("records")));
-            let mut manifest = Manifest { batches: family(store, id)?, branches: Vec::new(), bases: Vec::new() };
-            manifest.batches.iter().try_for_each(|id| copy.copy_batch_from(store, id))?;
+            let mut manifest = Manifest {
+                batches: family(store, id)?,
+                branches: Vec::new(),
+                bases: Vec::new(),
+            };
+            manifest
+                .batches
+                .iter()
+                .try_for_each(|id| copy.copy_batch_from(store, id))?;
             let database = StateDir(PathBuf::new()).database();
             copy.write_copy(&scratch.path().join(&database))?;
             let ((batch, jobs), setup) = (store.batch_and_jobs(id)?, store.setup(id)?);
@@ -101,22 +109,35 @@ impl Client {
                     None => manifest.add_undelivered_work(&SavedCheckout::of(settings, id), &jobs, &git)?,
                 }
                 let tips = manifest.branches.iter().map(|(_, commit)| commit);
-                let own: Vec<&str> =
-                    setup.queue.iter().map(|queue| queue.branch.as_str()).chain([own.as_str()]).collect();
+                let own: Vec<&str> = setup
+                    .queue
+                    .iter()
+                    .map(|queue| queue.branch.as_str())
+                    .chain([own.as_str()])
+                    .collect();
                 let pack = repository.write_pack(tips, &own, scratch.path())?;
                 fs::rename(&pack, scratch.path().join(PACK)).cannot("move", &pack)?;
             }
             if setup.queue.is_none() {
                 // What it had changed before an earlier export is not in the checkout that was saved here.
                 let (earlier, saved) = (store.dir().batch(id).0.join(PATCH), SavedCheckout::of(settings, id));
-                let mut patch = files::if_present(fs::read(&earlier)).cannot("read", &earlier)?.unwrap_or_default();
+                let mut patch = files::if_present(fs::read(&earlier))
+                    .cannot("read", &earlier)?
+                    .unwrap_or_default();
                 if saved.exists() {
-                    patch.extend(saved.patch(&settings.checkout_for(&settings.project), None, false, &git)?.bytes);
+                    patch.extend(
+                        saved
+                            .patch(&settings.checkout_for(&settings.project), None, false, &git)?
+                            .bytes,
+                    );
                 }
                 files::replace(&scratch.path().join(PATCH), |out| out.write_all(&patch))?;
             }
             files::replace_json(&scratch.path().join(MANIFEST), &manifest)?;
-            let of_batches = manifest.batches.iter().flat_map(|id| files::below(&store.dir().batch(id).0));
+            let of_batches = manifest
+                .batches
+                .iter()
+                .flat_map(|id| files::below(&store.dir().batch(id).0));
             let of_batches = of_batches.filter(|path| *path != file && !path.ends_with("stdout.jsonl"));
             let of_batches =
                 of_batches.filter_map(|path| Some((path.strip_prefix(&store.dir().0).ok()?.to_owned(), path)));
@@ -141,16 +162,23 @@ impl Client {
 
     fn take_in(&self, folder: &Path) -> Result<Imported> {
         let (Self { store, settings, .. }, source) = (self, Store::at(StateDir(folder.to_owned())));
-        let manifest =
-            fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice::<Manifest>(&text).ok());
-        let Manifest { batches, branches, bases } =
-            manifest.ok_or_else(|| refusal("it is cut short, or `export` did not write it"))?;
+        let manifest = fs::read(folder.join(MANIFEST))
+            .ok()
+            .and_then(|text| serde_json::from_slice::<Manifest>(&text).ok());
+        let Manifest {
+            batches,
+            branches,
+            bases,
+        } = manifest.ok_or_else(|| refusal("it is cut short, or `export` did not write it"))?;
         let id = batches
             .last()
             .filter(|_| batches.iter().all(BatchId::is_valid))
             .ok_or_else(|| refusal("it names no batch"))?;
         let is_known = |id: &BatchId| store.batch(id).is_ok();
-        let new: Vec<_> = batches.iter().filter(|other| *other == id || !is_known(other)).collect();
+        let new: Vec<_> = batches
+            .iter()
+            .filter(|other| *other == id || !is_known(other))
+            .collect();
         new.iter().try_for_each(|id| self.fit_to_this_project(&source, id))?;
         let _owner = if is_known(id) { Some(self.take_over(id)?) } else { None };
         if is_known(id) {
@@ -169,12 +197,20 @@ impl Client {
         };
         if let Some(repository) = repository {
             let branch_of = |setup: &BatchSetup| setup.queue.as_ref().map(|queue| queue.branch.clone());
-            let known = store.setup(id).ok().filter(|known| branch_of(known) == branch_of(&setup));
+            let known = store
+                .setup(id)
+                .ok()
+                .filter(|known| branch_of(known) == branch_of(&setup));
             if !bases.iter().all(|(_, commit)| is_an_id(commit)) {
                 return Err(refusal("its records are not as pi-actors writes them"));
             }
-            let moved =
-                branches_to_move(&repository, (id, branch_of(&setup)), branches, &folder.join(PACK), known.is_some())?;
+            let moved = branches_to_move(
+                &repository,
+                (id, branch_of(&setup)),
+                branches,
+                &folder.join(PACK),
+                known.is_some(),
+            )?;
             if let Some((known, (batch, jobs))) = known.zip(store.batch_and_jobs(id).ok())
                 && let Some(leftovers) = Leftovers::of(settings, &known, &git, (&batch, &jobs))?
             {
@@ -189,15 +225,25 @@ impl Client {
                 let place = to.0.join(file.strip_prefix(&from.0).unwrap_or(Path::new("")));
                 let parent = place.parent().filter(|parent| files::real(parent) == *parent);
                 let parent = parent.ok_or_else(|| refusal(&format!("a link is on the way to {}", place.display())))?;
-                fs::create_dir_all(parent).and_then(|()| fs::rename(&file, &place)).cannot("write", &place)?;
+                fs::create_dir_all(parent)
+                    .and_then(|()| fs::rename(&file, &place))
+                    .cannot("write", &place)?;
             }
             store.copy_batch_from(&source, id)?;
             report::write_all(store, id)?;
         }
-        let patch =
-            folder.join(PATCH).metadata().is_ok_and(|file| file.len() > 0).then(|| store.dir().batch(id).0.join(PATCH));
-        patch.iter().try_for_each(|patch| fs::rename(folder.join(PATCH), patch).cannot("write", patch))?;
-        Ok(Imported { batch_id: id.clone(), patch })
+        let patch = folder
+            .join(PATCH)
+            .metadata()
+            .is_ok_and(|file| file.len() > 0)
+            .then(|| store.dir().batch(id).0.join(PATCH));
+        patch
+            .iter()
+            .try_for_each(|patch| fs::rename(folder.join(PATCH), patch).cannot("write", patch))?;
+        Ok(Imported {
+            batch_id: id.clone(),
+            patch,
+        })
     }
 
     /// Whatever the records say, every folder that we write or remove for the batch is then this project's.
@@ -210,7 +256,10 @@ impl Client {
             is_an_id(&job.id) && job.tries().iter().all(|it| it.branch.iter().all(is_its_branch))
         };
         let is_inside = |path: &PathBuf| files::normal(path) == *path && path.is_relative() && !path.starts_with("..");
-        let stays_inside = setup.queue.iter().all(|queue| queue.copied.iter().chain([&queue.project]).all(is_inside));
+        let stays_inside = setup
+            .queue
+            .iter()
+            .all(|queue| queue.copied.iter().chain([&queue.project]).all(is_inside));
         if batch.status.batch_id != *id || !jobs.iter().all(is_sound) || !stays_inside {
             return Err(refusal("its records are not as pi-actors writes them"));
         }
@@ -255,7 +304,9 @@ fn branches_to_move(
         }
     }
     if !repository.read_pack(pack, branches.iter().map(|(_, commit)| commit))? {
-        return Err(refusal("this clone lacks commits that its work builds on; fetch the whole history of its base"));
+        return Err(refusal(
+            "this clone lacks commits that its work builds on; fetch the whole history of its base",
+        ));
     }
     let (checkouts, mut moved) = (repository.checkouts()?, Vec::new());
     let heads: std::collections::HashMap<_, _> = repository.refs_under("refs/heads")?.into_iter().collect();
@@ -282,17 +333,25 @@ fn is_an_id(commit: &str) -> bool {
 
 /// A model may choose the path, and no one is asked.
 fn refuse_to_replace_another_file(file: &Path) -> Result<()> {
-    let Ok(there) = file.symlink_metadata() else { return Ok(()) };
+    let Ok(there) = file.symlink_metadata() else {
+        return Ok(());
+    };
     let database = StateDir(PathBuf::new()).database();
     if there.is_file() && (there.len() == 0 || archive::holds(file, &[database.as_path(), Path::new(MANIFEST)])) {
         return Ok(());
     }
-    Err(refusal(&format!("{} exists, and is not an earlier export; remove it, or name another file", file.display())))
+    Err(refusal(&format!(
+        "{} exists, and is not an earlier export; remove it, or name another file",
+        file.display()
+    )))
 }
 
 fn scratch(store: &Store) -> Result<tempfile::TempDir> {
     store.dir().create()?;
-    tempfile::Builder::new().prefix("transfer-").tempdir_in(&store.dir().0).cannot("write to", &store.dir().0)
+    tempfile::Builder::new()
+        .prefix("transfer-")
+        .tempdir_in(&store.dir().0)
+        .cannot("write to", &store.dir().0)
 }
 
 fn refusal(why: &str) -> crate::model::Error {

@@ -23,7 +23,10 @@ impl Client {
                     queue.branch
                 )));
             }
-            let job = job.map(|job| client.job_named(batch, &job)).transpose()?.map(|job| job.id);
+            let job = job
+                .map(|job| client.job_named(batch, &job))
+                .transpose()?
+                .map(|job| job.id);
             let _owner = client.take_over(batch)?;
             let git = settings.git_for(&setup.settings, &folder.0, &CancellationToken::new());
             let undone = undo(&SavedCheckout::of(settings, batch), store, batch, job.as_ref(), &git)?;

@@ -141,14 +141,22 @@ impl Client {
     fn watcher(&self, action: &str, mut arguments: Value) -> Result<WatchStatus> {
         self.settings.refuse_inside_a_worker()?;
         arguments["action"] = action.into();
-        self.call(Call::Tool { name: "watcher".into(), arguments })
+        self.call(Call::Tool {
+            name: "watcher".into(),
+            arguments,
+        })
     }
 
     fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
         let hello = Hello {
             project: self.settings.project.clone(),
-            environment: self.settings.environment.iter().map(|(name, value)| (text(name), text(value))).collect(),
+            environment: self
+                .settings
+                .environment
+                .iter()
+                .map(|(name, value)| (text(name), text(value)))
+                .collect(),
             notify: self.settings.config.notify.command.clone(),
             ..Hello::bare()
         };

@@ -14,8 +14,17 @@ const ROOM: usize = 8000;
 pub(super) fn headline(batch: &BatchStatus) -> String {
     let reason = batch.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let name = one_line(&batch.batch_name, 40);
-    let proofs = batch.proof_tally().map(|proofs| format!("; {proofs}")).unwrap_or_default();
-    format!("{name} [{}] {}{reason}: {}{proofs}; {}", batch.batch_id, batch.status, batch.tally(), batch.usage)
+    let proofs = batch
+        .proof_tally()
+        .map(|proofs| format!("; {proofs}"))
+        .unwrap_or_default();
+    format!(
+        "{name} [{}] {}{reason}: {}{proofs}; {}",
+        batch.batch_id,
+        batch.status,
+        batch.tally(),
+        batch.usage
+    )
 }
 
 /// Those that need a person, then failures, then work under way, and then the rest, each in plan order.
@@ -46,15 +55,26 @@ pub(super) fn row(job: &JobStatus, room: usize) -> String {
         (None, _) if !job.changed_tests.is_empty() => " (the user can `accept` or `answer`)".into(),
         (None, _) => String::new(),
     };
-    let said = [&job.question, &job.reason, &job.activity, &job.summary].into_iter().find_map(Option::as_ref);
-    let said = said.map(|text| format!(": {}", one_line(text, room))).unwrap_or_default();
+    let said = [&job.question, &job.reason, &job.activity, &job.summary]
+        .into_iter()
+        .find_map(Option::as_ref);
+    let said = said
+        .map(|text| format!(": {}", one_line(text, room)))
+        .unwrap_or_default();
     format!("{}{name} {}{kind}{said}", job.id, job.status)
 }
 
 pub(super) fn progress(batch: &BatchStatus) -> String {
     let is_live = |job: &&JobStatus| matches!(job.status, JobState::Running | JobState::Blocked);
-    let live = by_urgency(batch).into_iter().filter(is_live).take(RUNNING_SHOWN).map(|job| row(job, 100));
-    std::iter::once(headline(batch)).chain(live).collect::<Vec<_>>().join("\n")
+    let live = by_urgency(batch)
+        .into_iter()
+        .filter(is_live)
+        .take(RUNNING_SHOWN)
+        .map(|job| row(job, 100));
+    std::iter::once(headline(batch))
+        .chain(live)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub(super) fn result(batch: &BatchStatus) -> String {
@@ -62,10 +82,24 @@ pub(super) fn result(batch: &BatchStatus) -> String {
     let room = ROOM / jobs.len().clamp(2, JOBS_SHOWN);
     for job in jobs.iter().take(JOBS_SHOWN) {
         lines.push(format!("- {}", row(job, room)));
-        lines.extend(job.data.iter().map(|data| format!("  data: {}", one_line(&data.to_string(), room))));
-        lines.extend(job.warnings.iter().take(2).map(|warning| format!("  warning: {}", one_line(warning, 200))));
+        lines.extend(
+            job.data
+                .iter()
+                .map(|data| format!("  data: {}", one_line(&data.to_string(), room))),
+        );
+        lines.extend(
+            job.warnings
+                .iter()
+                .take(2)
+                .map(|warning| format!("  warning: {}", one_line(warning, 200))),
+        );
     }
-    lines.extend(jobs.len().checked_sub(JOBS_SHOWN).filter(|more| *more > 0).map(|more| format!("- and {more} more")));
+    lines.extend(
+        jobs.len()
+            .checked_sub(JOBS_SHOWN)
+            .filter(|more| *more > 0)
+            .map(|more| format!("- and {more} more")),
+    );
     let folder = printable(&batch.batch_dir.to_string_lossy());
     lines.push(format!(
         "Artifacts: {folder}/summary.md, and beside it report.html, jobs/ID.json and \
@@ -103,7 +137,10 @@ pub(super) fn overview(batch: &BatchStatus) -> String {
 }
 
 fn opening(batch: &BatchStatus) -> Vec<String> {
-    let branch = batch.branch.iter().map(|branch| format!("Its work lands on the branch {branch}."));
+    let branch = batch
+        .branch
+        .iter()
+        .map(|branch| format!("Its work lands on the branch {branch}."));
     let notes = batch
         .message
         .iter()
@@ -115,5 +152,7 @@ fn opening(batch: &BatchStatus) -> Vec<String> {
         .chain(batch.estimate_note().map(|note| format!("The rest takes {note}.")))
         .chain(batch.removed_work_note())
         .chain(branch);
-    std::iter::once(headline(batch)).chain(notes.map(|note| one_line(&note, 400))).collect()
+    std::iter::once(headline(batch))
+        .chain(notes.map(|note| one_line(&note, 400)))
+        .collect()
 }

@@ -31,7 +31,10 @@ pub(super) fn browse(client: &Client, words: &[String], texts: &Texts) -> Result
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => Ok(batches(&client.list().wait()?)),
         ["rerun", "selected", batch, ref ids @ ..] if !ids.is_empty() => {
-            let ids = ids.iter().map(|id| Ok(detail(batch, id)?.job.id)).collect::<Result<_>>()?;
+            let ids = ids
+                .iter()
+                .map(|id| Ok(detail(batch, id)?.job.id))
+                .collect::<Result<_>>()?;
             rerun(&status(batch)?, &Rerun::Selected(ids), texts)
         }
         ["rerun", filter, batch] => match FILTERS.iter().find(|(name, _)| *name == filter) {
@@ -47,9 +50,20 @@ pub(super) fn browse(client: &Client, words: &[String], texts: &Texts) -> Result
 }
 
 fn batches(all: &[BatchStatus]) -> Page {
-    let choices = all.iter().map(|batch| choice(brief::headline(batch), &[batch.batch_id.as_str()])).collect();
-    let title = if all.is_empty() { "There is no batch in this project yet." } else { "Batches, newest first" };
-    Page::Menu { title: title.into(), lines: Vec::new(), choices }
+    let choices = all
+        .iter()
+        .map(|batch| choice(brief::headline(batch), &[batch.batch_id.as_str()]))
+        .collect();
+    let title = if all.is_empty() {
+        "There is no batch in this project yet."
+    } else {
+        "Batches, newest first"
+    };
+    Page::Menu {
+        title: title.into(),
+        lines: Vec::new(),
+        choices,
+    }
 }
 
 fn batch(batch: &BatchStatus) -> Page {
@@ -58,13 +72,30 @@ fn batch(batch: &BatchStatus) -> Page {
         let count = batch.jobs.iter().filter(|job| which.takes(job)).count();
         (count > 0).then(|| choice(format!("Prepare a rerun: {name} ({count})"), &["rerun", name, id]))
     });
-    let jobs =
-        brief::by_urgency(batch).into_iter().map(|job| choice(brief::row(job, 60), &[id, "job", job.id.as_str()]));
-    let lines = batch.message.iter().cloned().chain([batch.batch_dir.display().to_string()]);
-    Page::Menu { title: brief::headline(batch), lines: shown(lines), choices: jobs.chain(reruns).collect() }
+    let jobs = brief::by_urgency(batch)
+        .into_iter()
+        .map(|job| choice(brief::row(job, 60), &[id, "job", job.id.as_str()]));
+    let lines = batch
+        .message
+        .iter()
+        .cloned()
+        .chain([batch.batch_dir.display().to_string()]);
+    Page::Menu {
+        title: brief::headline(batch),
+        lines: shown(lines),
+        choices: jobs.chain(reruns).collect(),
+    }
 }
 
-fn job(JobDetail { batch_id, job, prompt, attempts, .. }: &JobDetail) -> Page {
+fn job(
+    JobDetail {
+        batch_id,
+        job,
+        prompt,
+        attempts,
+        ..
+    }: &JobDetail,
+) -> Page {
     let (batch, id) = (batch_id.as_str(), job.id.as_str());
     let lines = [format!("Prompt: {prompt}"), format!("{}; {}", job.model, job.usage)];
     let attempts = attempts.iter().rev().map(|attempt| {
@@ -72,19 +103,43 @@ fn job(JobDetail { batch_id, job, prompt, attempts, .. }: &JobDetail) -> Page {
         let label = format!("Attempt {} ({}): {status}", attempt.number, attempt.cause);
         choice(label, &[batch, "attempt", id, &attempt.number.to_string()])
     });
-    let rerun = job.status.has_ended().then(|| choice("Prepare a rerun", &["rerun", "selected", batch, id]));
+    let rerun = job
+        .status
+        .has_ended()
+        .then(|| choice("Prepare a rerun", &["rerun", "selected", batch, id]));
     let lines = shown(lines.into_iter().chain(job.warnings.iter().take(3).cloned()));
-    Page::Menu { title: brief::row(job, 400), lines, choices: attempts.chain(rerun).collect() }
+    Page::Menu {
+        title: brief::row(job, 400),
+        lines,
+        choices: attempts.chain(rerun).collect(),
+    }
 }
 
 fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<Page> {
-    let attempt = attempts.iter().find(|attempt| attempt.number.to_string() == number).ok_or_else(|| {
-        ErrorCode::NotFound.because(format!("job {} has no attempt {number}; it has had {}", job.id, attempts.len()))
-    })?;
+    let attempt = attempts
+        .iter()
+        .find(|attempt| attempt.number.to_string() == number)
+        .ok_or_else(|| {
+            ErrorCode::NotFound.because(format!(
+                "job {} has no attempt {number}; it has had {}",
+                job.id,
+                attempts.len()
+            ))
+        })?;
     let (failed, passed): (Vec<_>, Vec<_>) = attempt.checks.iter().partition(|check| !check.passed);
     let lines = (attempt.reason.iter().cloned())
-        .chain(failed.iter().take(5).map(|check| format!("Failed {}: {} {}", check.key, check.detail, check.output)))
-        .chain(attempt.report.iter().map(|report| format!("Report ({}): {}", report.status, report.summary)))
+        .chain(
+            failed
+                .iter()
+                .take(5)
+                .map(|check| format!("Failed {}: {} {}", check.key, check.detail, check.output)),
+        )
+        .chain(
+            attempt
+                .report
+                .iter()
+                .map(|report| format!("Report ({}): {}", report.status, report.summary)),
+        )
         .chain([format!(
             "{} checks passed; {} files changed; {}",
             passed.len(),
@@ -93,7 +148,11 @@ fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<
         )]);
     let mut lines = shown(lines);
     lines.push(printable(&attempt.attempt_dir.to_string_lossy()));
-    Ok(Page::Menu { title: format!("{}, attempt {number} ({})", job.id, attempt.cause), lines, choices: Vec::new() })
+    Ok(Page::Menu {
+        title: format!("{}, attempt {number} ({})", job.id, attempt.cause),
+        lines,
+        choices: Vec::new(),
+    })
 }
 
 fn rerun(batch: &BatchStatus, which: &Rerun, texts: &Texts) -> Result<Page> {
@@ -103,7 +162,11 @@ fn rerun(batch: &BatchStatus, which: &Rerun, texts: &Texts) -> Result<Page> {
     }
     let ids: Vec<_> = jobs.iter().map(|job| &job.id).collect();
     Ok(Page::Draft {
-        text: format!("{}\n{}", texts.rerun, json!({"parentBatchId": batch.batch_id, "rerunOfJobIds": ids})),
+        text: format!(
+            "{}\n{}",
+            texts.rerun,
+            json!({"parentBatchId": batch.batch_id, "rerunOfJobIds": ids})
+        ),
     })
 }
 

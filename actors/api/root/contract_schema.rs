@@ -36,7 +36,9 @@ mod tests {
     fn it_takes_a_contract_and_refuses_a_misspelt_key() {
         let fits = |contract| jsonschema::is_valid(&contract_schema(""), &contract);
         let paths = json!(["a.md", {"path": "b", "type": "dir", "minBytes": 1}]);
-        assert!(fits(json!({"requiredPaths": paths, "readOnly": true, "reportSchema": {"type": "array"}})));
+        assert!(fits(
+            json!({"requiredPaths": paths, "readOnly": true, "reportSchema": {"type": "array"}})
+        ));
         assert!(!fits(json!({"requiredPath": ["a.md"]})));
         assert!(!fits(json!({"requiredPaths": [{"path": "b", "type": "pipe"}]})));
     }

@@ -40,14 +40,21 @@ pub struct Extension {
 impl Extension {
     /// One that calls the `pi-actors` binary at this path.
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into() }
+        Self {
+            program: program.into(),
+        }
     }
 
     /// Unpacks it into the user's cache folder, and returns the file to give to `pi -e`.
     pub fn unpack(&self) -> Result<PathBuf, Error> {
-        let sources: Vec<_> = SOURCES.iter().map(|(name, source)| (name, self.bound(source))).collect();
-        let folder =
-            home()?.cache_dir().join(format!("pi-actors/extension-{:016x}", digest(json!(sources).to_string())));
+        let sources: Vec<_> = SOURCES
+            .iter()
+            .map(|(name, source)| (name, self.bound(source)))
+            .collect();
+        let folder = home()?.cache_dir().join(format!(
+            "pi-actors/extension-{:016x}",
+            digest(json!(sources).to_string())
+        ));
         for (name, source) in &sources {
             files::keep(&folder.join(name), source)?;
         }

@@ -37,21 +37,35 @@ pub(super) fn follow(
             let status = report::status(&client.store, batch)?;
             let is_users_doing = status.reason == Some(PauseReason::User);
             let advice = (!status.status.has_ended() && !is_users_doing).then_some(texts.needs_a_person.as_str());
-            let text =
-                [brief::result(&status)].into_iter().chain(advice.map(Into::into)).collect::<Vec<_>>().join("\n");
+            let text = [brief::result(&status)]
+                .into_iter()
+                .chain(advice.map(Into::into))
+                .collect::<Vec<_>>()
+                .join("\n");
             return Ok(json!({
                 "wakeId": format!("{batch}@{}", status.last_seq), "text": text, "quiet": is_users_doing,
                 "details": {"batchId": batch, "batchDir": status.batch_dir, "status": status.status, "counts": status.counts},
             }));
         }
         // A question that holds up the whole batch comes with its result instead.
-        let others_run = status.jobs.iter().any(|job| job.status == crate::model::JobState::Running);
-        for job in status.jobs.iter().filter(|job| others_run || job.waiting_for == Some(WaitingFor::Dialog)) {
+        let others_run = status
+            .jobs
+            .iter()
+            .any(|job| job.status == crate::model::JobState::Running);
+        for job in status
+            .jobs
+            .iter()
+            .filter(|job| others_run || job.waiting_for == Some(WaitingFor::Dialog))
+        {
             let Some(question) = &job.question else { continue };
             let id = format!("{batch}/{}/{}/{:x}", job.id, job.attempts, digest(question));
             if asked.insert(id.clone()) {
-                let text =
-                    format!("{}\n- {}\n{}", brief::headline(&status), brief::row(job, 1000), texts.needs_a_person);
+                let text = format!(
+                    "{}\n- {}\n{}",
+                    brief::headline(&status),
+                    brief::row(job, 1000),
+                    texts.needs_a_person
+                );
                 say(json!({"question": {"wakeId": id, "text": text}}));
             }
         }

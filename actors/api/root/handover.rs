@@ -45,19 +45,31 @@ struct ControlArguments {
 pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
     let StartArguments { plan, pilot } = arguments_of(arguments.into())?;
     // Some models write an object as text.
-    let (plan, path) =
-        match plan.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object).unwrap_or(plan) {
-            Value::String(path) => (Plan::from_file(settings.path(&path))?, Some(settings.path(path))),
-            Value::Object(mut written) => {
-                written.entry("queue").or_insert(json!({}));
-                (Plan::from_json(json!(written).to_string().as_bytes())?, None)
-            }
-            _ => return Err(ErrorCode::Usage.because("`plan` is a path, or the plan as an object")),
-        };
+    let (plan, path) = match plan
+        .as_str()
+        .and_then(|text| serde_json::from_str(text).ok())
+        .filter(Value::is_object)
+        .unwrap_or(plan)
+    {
+        Value::String(path) => (Plan::from_file(settings.path(&path))?, Some(settings.path(path))),
+        Value::Object(mut written) => {
+            written.entry("queue").or_insert(json!({}));
+            (Plan::from_json(json!(written).to_string().as_bytes())?, None)
+        }
+        _ => return Err(ErrorCode::Usage.because("`plan` is a path, or the plan as an object")),
+    };
     let expanded = plan.expand(settings)?;
     let (setup, config) = (&expanded.setup, &expanded.setup.settings);
-    let of_the_plan = setup.plan_tables.as_object().into_iter().flatten().map(|(name, table)| (name.as_str(), table));
-    let of_jobs = expanded.jobs.iter().flat_map(|job| [("worker", &job.worker), ("limits", &job.limits)]);
+    let of_the_plan = setup
+        .plan_tables
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, table)| (name.as_str(), table));
+    let of_jobs = expanded
+        .jobs
+        .iter()
+        .flat_map(|job| [("worker", &job.worker), ("limits", &job.limits)]);
     let of_jobs = of_jobs.filter_map(|(name, table)| Some((name, table.as_ref()?)));
     check_settings(&settings.config, of_the_plan.chain(of_jobs))?;
     let budget = [
@@ -65,42 +77,93 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         config.budget.tokens.map(|tokens| format!("{tokens} tokens")),
         config.budget.time.map(|time| time.to_string()),
     ];
-    let contracts =
-        expanded.jobs.iter().map(|job| &job.acceptance).chain(setup.rows.iter().flat_map(|rows| &rows.acceptance));
+    let contracts = expanded
+        .jobs
+        .iter()
+        .map(|job| &job.acceptance)
+        .chain(setup.rows.iter().flat_map(|rows| &rows.acceptance));
     let contracts = contracts.flat_map(|contract| &contract.commands);
-    let commands = config.queue.prepare.iter().chain(&config.queue.setup).chain(&config.queue.checks).chain(contracts);
-    let commands: BTreeSet<_> = commands.chain(setup.watches.iter().flat_map(|watch| &watch.cmd)).collect();
+    let commands = config
+        .queue
+        .prepare
+        .iter()
+        .chain(&config.queue.setup)
+        .chain(&config.queue.checks)
+        .chain(contracts);
+    let commands: BTreeSet<_> = commands
+        .chain(setup.watches.iter().flat_map(|watch| &watch.cmd))
+        .collect();
     let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
-    let in_the_checkout = if setup.is_in_place() { "They work in your checkout." } else { "Lands in: your checkout" };
+    let in_the_checkout = if setup.is_in_place() {
+        "They work in your checkout."
+    } else {
+        "Lands in: your checkout"
+    };
     let lines = [
-        path.as_ref().map_or("A plan that the model wrote".into(), |path| path.display().to_string()),
-        format!("Jobs ({}): {}", expanded.jobs.len(), some_of(expanded.jobs.iter().map(|job| &job.id))),
-        setup.queue.as_ref().map_or(in_the_checkout.into(), |queue| format!("Lands on: {}", queue.branch)),
+        path.as_ref()
+            .map_or("A plan that the model wrote".into(), |path| path.display().to_string()),
+        format!(
+            "Jobs ({}): {}",
+            expanded.jobs.len(),
+            some_of(expanded.jobs.iter().map(|job| &job.id))
+        ),
+        setup
+            .queue
+            .as_ref()
+            .map_or(in_the_checkout.into(), |queue| format!("Lands on: {}", queue.branch)),
         format!("Attempts for one job: up to {}", expanded.most_attempts()),
         format!("Budget: {}", or_none(some_of(budget.into_iter().flatten()))),
-        format!("Commands: {}", or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))),
+        format!(
+            "Commands: {}",
+            or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))
+        ),
         format!("Digest: {:016x}", plan.digest()),
     ];
     let confirm = Some(printable(&lines.join("\n")));
-    let input = if path.is_none() { plan.text().to_owned() } else { String::new() };
+    let input = if path.is_none() {
+        plan.text().to_owned()
+    } else {
+        String::new()
+    };
     let (pilot, path) = (pilot.map(|jobs| format!("--pilot={jobs}")), path.unwrap_or("-".into()));
     let words = ["run", "--detach"].into_iter().chain(pilot.as_deref());
-    Ok(Invocation { confirm, input, ..Invocation::of(words.chain(["--", &path.to_string_lossy()])) })
+    Ok(Invocation {
+        confirm,
+        input,
+        ..Invocation::of(words.chain(["--", &path.to_string_lossy()]))
+    })
 }
 
 pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
-    let ControlArguments { action, batch, ids, text, parallel, jobs, plan, file } = arguments_of(arguments.into())?;
+    let ControlArguments {
+        action,
+        batch,
+        ids,
+        text,
+        parallel,
+        jobs,
+        plan,
+        file,
+    } = arguments_of(arguments.into())?;
     let needs = |what: &str| ErrorCode::Usage.because(format!("`{action}` needs {what}"));
     let (batch, ids) = (format!("--batch={batch}"), ids.iter().map(String::as_str));
-    let one = || ids.clone().next().filter(|_| ids.len() == 1).ok_or_else(|| needs("one job in `ids`"));
+    let one = || {
+        ids.clone()
+            .next()
+            .filter(|_| ids.len() == 1)
+            .ok_or_else(|| needs("one job in `ids`"))
+    };
     Ok(match action.as_str() {
         "pause" | "stop" | "start" | "sync" => Invocation::of(["queue", &batch, &action]),
         "retry" | "recheck" | "rerun" | "unpark" | "next" => {
             Invocation::of(["queue", &batch, &action, "--"].into_iter().chain(ids.clone()))
         }
-        "parallel" => {
-            Invocation::of(["queue", &batch, &action, &parallel.ok_or_else(|| needs("`parallel`"))?.to_string()])
-        }
+        "parallel" => Invocation::of([
+            "queue",
+            &batch,
+            &action,
+            &parallel.ok_or_else(|| needs("`parallel`"))?.to_string(),
+        ]),
         "add" => {
             let mut jobs = jobs.ok_or_else(|| needs("`jobs`"))?;
             check_jobs(
@@ -121,7 +184,10 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
                 ],
             )?;
             jobs.iter_mut().for_each(give_model_to_worker);
-            Invocation { input: json!({"jobs": jobs}).to_string(), ..Invocation::of(["queue", &batch, &action, "-"]) }
+            Invocation {
+                input: json!({"jobs": jobs}).to_string(),
+                ..Invocation::of(["queue", &batch, &action, "-"])
+            }
         }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
         "apply" if ids.len() == 0 => return Err(needs("jobs in `ids`")),
@@ -132,7 +198,12 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
         "results" => Invocation::of([action.as_str(), &batch, "--format=md"]),
         "revise" => {
             let text = text.ok_or_else(|| needs("`text`"))?;
-            Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone()).chain([text.as_str()]))
+            Invocation::of(
+                [action.as_str(), &batch, "--"]
+                    .into_iter()
+                    .chain(ids.clone())
+                    .chain([text.as_str()]),
+            )
         }
         "publish" => Invocation {
             confirm: Some("It pushes the queue's branch, and opens or updates its pull request.".into()),
@@ -141,9 +212,14 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
         "export" => Invocation::of([&action, &batch, "--", &file.ok_or_else(|| needs("`file`"))?]),
         "import" => {
             let file = file.ok_or_else(|| needs("`file`"))?;
-            let confirm =
-                Some(format!("Resuming the batch in {} runs its commands, under its settings.", one_line(&file, 400)));
-            Invocation { confirm, ..Invocation::of([&action, "--", &file]) }
+            let confirm = Some(format!(
+                "Resuming the batch in {} runs its commands, under its settings.",
+                one_line(&file, 400)
+            ));
+            Invocation {
+                confirm,
+                ..Invocation::of([&action, "--", &file])
+            }
         }
         "undo" | "diff" => Invocation::of([&action, &batch, "--", one()?]),
         _ => return Err(ErrorCode::Usage.because(format!("there is no action `{action}`"))),
@@ -186,7 +262,12 @@ mod tests {
             let worker = json!({key: value});
             let of_the_plan = json!({"jobs": [{"prompt": "x"}], "worker": worker});
             for plan in [of_the_plan, json!({"jobs": [{"prompt": "x", "worker": worker}]})] {
-                assert!(hand_over_under(STRICT, plan).unwrap_err().message.contains(&format!("`worker.{key}`")));
+                assert!(
+                    hand_over_under(STRICT, plan)
+                        .unwrap_err()
+                        .message
+                        .contains(&format!("`worker.{key}`"))
+                );
             }
         }
     }
@@ -202,9 +283,25 @@ mod tests {
                 "retry": {"maxAttempts": 5, "backoffMs": {"initial": 1}},
             })
         };
-        assert!(hand_over_under(STRICT, plan("59m", false)).unwrap().confirm.unwrap().contains("Budget: 59m"));
-        assert!(hand_over_under(STRICT, plan("61m", false)).unwrap_err().message.contains("`budget.time`"));
-        assert!(hand_over_under(STRICT, plan("59m", true)).unwrap_err().message.contains("`sandbox.network`"));
+        assert!(
+            hand_over_under(STRICT, plan("59m", false))
+                .unwrap()
+                .confirm
+                .unwrap()
+                .contains("Budget: 59m")
+        );
+        assert!(
+            hand_over_under(STRICT, plan("61m", false))
+                .unwrap_err()
+                .message
+                .contains("`budget.time`")
+        );
+        assert!(
+            hand_over_under(STRICT, plan("59m", true))
+                .unwrap_err()
+                .message
+                .contains("`sandbox.network`")
+        );
     }
 
     #[test]
@@ -216,13 +313,22 @@ mod tests {
             ("budget.cost", json!({"jobs": jobs, "budget": {"cost": 5.5}})),
             ("budget.cost", json!({"jobs": jobs, "budget": {"cost": null}})),
             ("worker.command", json!({"jobs": jobs, "worker": {"command": ["sh"]}})),
-            ("worker.command", json!({"jobs": [{"prompt": "x", "worker": {"command": ["sh"]}}]})),
+            (
+                "worker.command",
+                json!({"jobs": [{"prompt": "x", "worker": {"command": ["sh"]}}]}),
+            ),
             ("worker.wrapper", json!({"jobs": jobs, "worker": {"wrapper": ["env"]}})),
-            ("worker.secrets", json!({"jobs": [{"prompt": "x", "worker": {"secrets": ["GH_TOKEN"]}}]})),
+            (
+                "worker.secrets",
+                json!({"jobs": [{"prompt": "x", "worker": {"secrets": ["GH_TOKEN"]}}]}),
+            ),
             ("sandbox.enabled", json!({"jobs": jobs, "sandbox": {"enabled": false}})),
             ("sandbox.write", json!({"jobs": jobs, "sandbox": {"write": ["~"]}})),
             ("sandbox.hide", json!({"jobs": jobs, "sandbox": {"hide": []}})),
-            ("limits.turns", json!({"jobs": [{"prompt": "x", "limits": {"turns": 21}}]})),
+            (
+                "limits.turns",
+                json!({"jobs": [{"prompt": "x", "limits": {"turns": 21}}]}),
+            ),
         ];
         for (key, plan) in loose {
             assert!(hand_over(plan).unwrap_err().message.contains(key), "{key}");

@@ -14,7 +14,14 @@ const MOST_JOBS: usize = 4;
 const MOST_BYTES: usize = 8000;
 const JOB: &[&str] = &["name", "prompt", "cwd", "acceptance", "metadata", "model"];
 const LINEAGE: &[&str] = &["parentBatchId", "rerunOfJobIds"];
-const OPTIONS: &[&str] = &["concurrency", "retry", "throttle", "acceptanceDefaults", "bestOf", "pick"];
+const OPTIONS: &[&str] = &[
+    "concurrency",
+    "retry",
+    "throttle",
+    "acceptanceDefaults",
+    "bestOf",
+    "pick",
+];
 const MATRIX: &[&str] = &[
     "batchName",
     "matrix",
@@ -32,7 +39,10 @@ const MATRIX: &[&str] = &[
 static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
     let sentence = r"(?:^|[^\w\s]|\n|\b(?:please|then|and|now|you should|you must|i)\b)\s*";
     let several = r"\b(?:[2-9]|[1-9]\d+|two|three|four|five|six|seven|eight|nine|ten|several|multiple|many)\s+";
-    let (kind, agents) = ("(?:parallel|concurrent|separate|independent|pi)", r"(?:workers|(?:sub-?)?agents)\b");
+    let (kind, agents) = (
+        "(?:parallel|concurrent|separate|independent|pi)",
+        r"(?:workers|(?:sub-?)?agents)\b",
+    );
     let some = format!(r"(?:{several}|\b{kind}\s+)(?:(?:{kind}|different|new)\s+)*{agents}");
     let orders = [
         format!(
@@ -56,13 +66,20 @@ pub(super) fn run(
     let is_a_rerun = tool == "jobs" && !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId");
     let branch = (!is_a_rerun).then(|| arguments.shift_remove("branch")).flatten();
     let branch = branch.map(|branch| format!("--branch={}", branch.as_str().unwrap_or_default()));
-    let pilot =
-        (tool == "jobs_plan").then(|| arguments.shift_remove("pilot")).flatten().map(|jobs| format!("--pilot={jobs}"));
-    let models =
-        ["model", "escalate", "fallback"].into_iter().filter(|key| !is_a_rerun && (tool != "job" || *key != "model"));
-    let worker: Map<_, _> = models.filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?))).collect();
+    let pilot = (tool == "jobs_plan")
+        .then(|| arguments.shift_remove("pilot"))
+        .flatten()
+        .map(|jobs| format!("--pilot={jobs}"));
+    let models = ["model", "escalate", "fallback"]
+        .into_iter()
+        .filter(|key| !is_a_rerun && (tool != "job" || *key != "model"));
+    let worker: Map<_, _> = models
+        .filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?)))
+        .collect();
     let tries = ["bestOf", "pick"].into_iter().filter(|_| tool == "job");
-    let tries: Map<_, _> = tries.filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?))).collect();
+    let tries: Map<_, _> = tries
+        .filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?)))
+        .collect();
     let mut plan = match tool {
         "job" => json!({"batchName": arguments.get("name").unwrap_or(&"job".into()), "jobs": [arguments]}),
         _ if is_a_rerun => return rerun(arguments),
@@ -79,9 +96,17 @@ pub(super) fn run(
     }
     check_jobs(jobs, JOB)?;
     check_settings(configured, OPTIONS.iter().map(|name| (*name, &plan[name])))?;
-    plan.get_mut("jobs").and_then(Value::as_array_mut).into_iter().flatten().for_each(give_model_to_worker);
+    plan.get_mut("jobs")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+        .for_each(give_model_to_worker);
     if let Some(keys) = plan.as_object_mut() {
-        keys.extend(tries.into_iter().chain((!worker.is_empty()).then(|| ("worker".into(), worker.into()))));
+        keys.extend(
+            tries
+                .into_iter()
+                .chain((!worker.is_empty()).then(|| ("worker".into(), worker.into()))),
+        );
         if let Some(find) = keys.shift_remove("find") {
             keys.extend(found_rows(only(
                 "`find`",
@@ -92,7 +117,12 @@ pub(super) fn run(
     }
     Ok(Invocation {
         input: plan.to_string(),
-        ..Invocation::of(["run", "-", "--detach"].into_iter().chain(branch.as_deref()).chain(pilot.as_deref()))
+        ..Invocation::of(
+            ["run", "-", "--detach"]
+                .into_iter()
+                .chain(branch.as_deref())
+                .chain(pilot.as_deref()),
+        )
     })
 }
 
@@ -105,21 +135,32 @@ pub(super) fn give_model_to_worker(job: &mut Value) {
 
 fn found_rows(find: Value) -> [(String, Value); 2] {
     let finder = json!({"id": "find", "prompt": find["prompt"], "bestOf": 1});
-    [("jobs".into(), json!([finder])), ("matrix".into(), json!({"from": "find", "maxRows": find["maxRows"]}))]
+    [
+        ("jobs".into(), json!([finder])),
+        ("matrix".into(), json!({"from": "find", "maxRows": find["maxRows"]})),
+    ]
 }
 
 fn rerun(arguments: Map<String, Value>) -> Result<Invocation> {
     let lineage = only("a rerun without `jobs`", arguments, LINEAGE)?;
     let batch = format!("--batch={}", lineage["parentBatchId"].as_str().unwrap_or_default());
-    let ids = lineage["rerunOfJobIds"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let ids = lineage["rerunOfJobIds"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
     match ids.clone().next() {
         None => Err(ErrorCode::Usage.because("give `jobs`, or the `rerunOfJobIds` to run again")),
-        Some(_) => Ok(Invocation::of(["rerun", "selected", "--detach", &batch, "--"].into_iter().chain(ids))),
+        Some(_) => Ok(Invocation::of(
+            ["rerun", "selected", "--detach", &batch, "--"].into_iter().chain(ids),
+        )),
     }
 }
 
 pub(super) fn check_jobs(jobs: &[Value], keys: &[&str]) -> Result<()> {
-    jobs.iter().filter_map(Value::as_object).try_for_each(|job| only("a job", job.clone(), keys).map(drop))
+    jobs.iter()
+        .filter_map(Value::as_object)
+        .try_for_each(|job| only("a job", job.clone(), keys).map(drop))
 }
 
 fn only(what: &str, arguments: Map<String, Value>, keys: &[&str]) -> Result<Value> {
@@ -141,7 +182,9 @@ mod tests {
     fn refusal(tool: &str, arguments: Value) -> Option<String> {
         let settings = Settings::new(".").unwrap();
         let texts = Texts::of(&settings).unwrap();
-        run(tool, arguments.as_object().unwrap().clone(), &settings.config, &texts).err().map(|error| error.message)
+        run(tool, arguments.as_object().unwrap().clone(), &settings.config, &texts)
+            .err()
+            .map(|error| error.message)
     }
 
     #[test]
@@ -150,7 +193,11 @@ mod tests {
         assert_eq!(jobs(4, &"é".repeat(1000)), None);
         assert!(jobs(4, &"é".repeat(1001)).unwrap().contains("jobs_plan"));
         assert!(jobs(5, "x").unwrap().contains("jobs_plan"));
-        assert!(refusal("job", json!({"prompt": "x".repeat(8001)})).unwrap().contains("jobs_plan"));
+        assert!(
+            refusal("job", json!({"prompt": "x".repeat(8001)}))
+                .unwrap()
+                .contains("jobs_plan")
+        );
     }
 
     #[test]
@@ -166,8 +213,14 @@ mod tests {
             "Goal: docs.\nFan out to 8 pi workers",
         ];
         for prompt in orders {
-            assert!(refusal("job", json!({"prompt": prompt})).unwrap().contains("jobs_plan"), "{prompt}");
-            assert!(refusal("jobs", json!({"jobs": [{"prompt": prompt}]})).is_some(), "{prompt}");
+            assert!(
+                refusal("job", json!({"prompt": prompt})).unwrap().contains("jobs_plan"),
+                "{prompt}"
+            );
+            assert!(
+                refusal("jobs", json!({"jobs": [{"prompt": prompt}]})).is_some(),
+                "{prompt}"
+            );
         }
         let subjects = [
             "Fix the pool so that it can start 4 workers.",
@@ -193,24 +246,41 @@ mod tests {
     fn models_tries_and_a_finder_become_keys_of_the_plan() {
         let settings = Settings::new(".").unwrap();
         let plan = |tool, arguments: Value| {
-            let invocation =
-                run(tool, arguments.as_object().unwrap().clone(), &settings.config, &Texts::of(&settings).unwrap());
+            let invocation = run(
+                tool,
+                arguments.as_object().unwrap().clone(),
+                &settings.config,
+                &Texts::of(&settings).unwrap(),
+            );
             serde_json::from_str::<Value>(&invocation.unwrap().input).unwrap()
         };
-        let one = plan("job", json!({"prompt": "x", "model": "p/a", "escalate": ["p/b"], "bestOf": 2}));
+        let one = plan(
+            "job",
+            json!({"prompt": "x", "model": "p/a", "escalate": ["p/b"], "bestOf": 2}),
+        );
         assert_eq!(
             json!([one["jobs"][0]["worker"], one["worker"], one["bestOf"]]),
             json!([{"model": "p/a"}, {"escalate": ["p/b"]}, 2])
         );
-        let found =
-            plan("jobs_plan", json!({"promptTemplate": "{{x}}", "model": "p/a", "find": {"prompt": "List them."}}));
-        let expanded = crate::plan::Plan::from_json(found.to_string().as_bytes()).unwrap().expand(&settings).unwrap();
-        assert_eq!((expanded.rows_from(), &found["worker"]["model"]), (Some((&"find".into(), 100)), &json!("p/a")));
+        let found = plan(
+            "jobs_plan",
+            json!({"promptTemplate": "{{x}}", "model": "p/a", "find": {"prompt": "List them."}}),
+        );
+        let expanded = crate::plan::Plan::from_json(found.to_string().as_bytes())
+            .unwrap()
+            .expand(&settings)
+            .unwrap();
+        assert_eq!(
+            (expanded.rows_from(), &found["worker"]["model"]),
+            (Some((&"find".into(), 100)), &json!("p/a"))
+        );
     }
 
     #[test]
     fn no_tool_reaches_the_worker_a_budget_or_a_dependency() {
-        for key in ["worker", "budget", "limits", "queue", "watches", "after", "manager", "recovery"] {
+        for key in [
+            "worker", "budget", "limits", "queue", "watches", "after", "manager", "recovery",
+        ] {
             let calls = [
                 ("job", json!({"prompt": "x", key: {}})),
                 ("jobs", json!({"jobs": [{"prompt": "x"}], key: {}})),
@@ -219,9 +289,16 @@ mod tests {
                 ("jobs_plan", json!({"promptTemplate": "x", key: {}})),
             ];
             for (tool, arguments) in calls {
-                assert!(refusal(tool, arguments).unwrap().contains(&format!("not `{key}`")), "{tool} {key}");
+                assert!(
+                    refusal(tool, arguments).unwrap().contains(&format!("not `{key}`")),
+                    "{tool} {key}"
+                );
             }
         }
-        assert!(refusal("jobs_plan", json!({"jobs": []})).unwrap().contains("not `jobs`"));
+        assert!(
+            refusal("jobs_plan", json!({"jobs": []}))
+                .unwrap()
+                .contains("not `jobs`")
+        );
     }
 }

@@ -16,6 +16,9 @@ pub(super) struct Invocation {
 
 impl Invocation {
     pub(super) fn of<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { words: words.into_iter().map(str::to_owned).collect(), ..Self::default() }
+        Self {
+            words: words.into_iter().map(str::to_owned).collect(),
+            ..Self::default()
+        }
     }
 }

@@ -7,9 +7,17 @@ use serde::Serialize;
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Page {
     /// Each choice is a label, and the words of the page that it leads to.
-    Menu { title: String, lines: Vec<String>, choices: Vec<(String, Vec<String>)> },
+    Menu {
+        title: String,
+        lines: Vec<String>,
+        choices: Vec<(String, Vec<String>)>,
+    },
     /// The edited text is added to `words`.
-    Form { title: String, text: String, words: Vec<String> },
+    Form {
+        title: String,
+        text: String,
+        words: Vec<String>,
+    },
     /// For the user's editor.
     Draft { text: String },
 }

@@ -53,13 +53,19 @@ impl Rule {
     fn allows(self, configured: &Value, asked: &Value) -> bool {
         let amount = |value: &Value| {
             let (time, size) = (|| Span::deserialize(value).ok(), || Size::deserialize(value).ok());
-            value.as_f64().or_else(|| Some(time()?.0.as_secs_f64())).or_else(|| Some(size()?.0 as f64))
+            value
+                .as_f64()
+                .or_else(|| Some(time()?.0.as_secs_f64()))
+                .or_else(|| Some(size()?.0 as f64))
         };
         match self {
             Self::Any => true,
             Self::Only(side) => *asked == side || asked == configured,
             Self::AtMost => {
-                configured.is_null() || amount(asked).zip(amount(configured)).is_some_and(|(asked, most)| asked <= most)
+                configured.is_null()
+                    || amount(asked)
+                        .zip(amount(configured))
+                        .is_some_and(|(asked, most)| asked <= most)
             }
             Self::Fewer => is_within(asked, configured),
             Self::More => is_within(configured, asked),
@@ -73,7 +79,9 @@ impl Rule {
 fn is_within(part: &Value, whole: &Value) -> bool {
     match (part, whole) {
         (Value::Bool(false), _) | (_, Value::Bool(true) | Value::Null) => true,
-        (Value::Array(part), _) => part.iter().all(|entry| whole.as_array().is_some_and(|all| all.contains(entry))),
+        (Value::Array(part), _) => part
+            .iter()
+            .all(|entry| whole.as_array().is_some_and(|all| all.contains(entry))),
         _ => false,
     }
 }

@@ -29,7 +29,13 @@ impl Preferences {
         let path = settings.project.join(Settings::SHARED_WITH_PI);
         let text = files::read_plain(&path, Size(1 << 20)).and_then(|bytes| files::decode(&bytes));
         let table = text.and_then(|text| Ok(serde_json::from_str::<Map<_, _>>(&text)?));
-        Ok(Self { all: files::if_present(table).cannot("read", &path)?.unwrap_or_default().into(), path })
+        Ok(Self {
+            all: files::if_present(table)
+                .cannot("read", &path)?
+                .unwrap_or_default()
+                .into(),
+            path,
+        })
     }
 
     pub(super) fn waves(&self) -> bool {
@@ -45,7 +51,11 @@ impl Preferences {
             [] => return Ok(self.menu()),
             ["allowlist"] => {
                 let title = "Extensions that workers load, one to a line".into();
-                return Ok(Page::Form { title, text: self.allowlist().join("\n"), words: words.to_vec() });
+                return Ok(Page::Form {
+                    title,
+                    text: self.allowlist().join("\n"),
+                    words: words.to_vec(),
+                });
             }
             ["allowlist", text] => {
                 let entries: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
@@ -65,7 +75,12 @@ impl Preferences {
     }
 
     fn allowlist(&self) -> Vec<&str> {
-        self.all["workerExtensions"]["include"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+        self.all["workerExtensions"]["include"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     fn menu(&self) -> Page {
@@ -73,11 +88,18 @@ impl Preferences {
             let (now, then) = if is_on { ("on", "off") } else { ("off", "on") };
             choice(format!("{label}: {now}"), &[word, then])
         };
-        let allowed =
-            if self.allowlist().is_empty() { "none".into() } else { one_line(&some_of(self.allowlist()), 100) };
+        let allowed = if self.allowlist().is_empty() {
+            "none".into()
+        } else {
+            one_line(&some_of(self.allowlist()), 100)
+        };
         let choices = vec![
             switch("Wave guidance (4–6 jobs at once)", "waves", self.waves()),
-            switch("Sync-first guidance (prefer tools that wait)", "sync-first", self.sync_first()),
+            switch(
+                "Sync-first guidance (prefer tools that wait)",
+                "sync-first",
+                self.sync_first(),
+            ),
             choice(format!("Extensions that workers load: {allowed}"), &["allowlist"]),
         ];
         Page::Menu {

@@ -79,7 +79,9 @@ impl Extension {
                 };
                 // As a setting, so that a plan or a job that names its own model keeps it.
                 let model = model.filter(|_| settings.config.worker.model.is_none());
-                invocation.environment.extend(model.map(|model| ("PI_ACTORS__WORKER__MODEL", model)));
+                invocation
+                    .environment
+                    .extend(model.map(|model| ("PI_ACTORS__WORKER__MODEL", model)));
                 json!(invocation)
             }
             Request::Follow { batch } => follow::follow(&client, &batch, &texts, &mut say)?,

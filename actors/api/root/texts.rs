@@ -47,9 +47,17 @@ pub(super) fn tools(settings: &Settings, texts: &Texts, preferences: &Preference
     let acceptance = contract_schema(description.unwrap_or_default());
     shared.insert("acceptance".into(), acceptance);
     let mut tools = resolved(&Value::Object(tools), &shared, 0)?;
-    let chosen = [(preferences.waves(), &texts.wave_guidance), (preferences.sync_first(), &texts.sync_first_guidance)];
+    let chosen = [
+        (preferences.waves(), &texts.wave_guidance),
+        (preferences.sync_first(), &texts.sync_first_guidance),
+    ];
     if let Some(guidelines) = tools.pointer_mut("/job/promptGuidelines").and_then(Value::as_array_mut) {
-        guidelines.extend(chosen.into_iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text.as_str().into()));
+        guidelines.extend(
+            chosen
+                .into_iter()
+                .filter(|(is_on, _)| *is_on)
+                .map(|(_, text)| text.as_str().into()),
+        );
     }
     Ok(tools)
 }
@@ -61,13 +69,19 @@ fn resolved(value: &Value, shared: &Map<String, Value>, depth: u8) -> Result<Val
         Value::Object(table) => table,
         other => return Ok(other.clone()),
     };
-    let own =
-        table.iter().filter(|(key, _)| *key != "use").map(|(key, value)| Ok((key, resolved(value, shared, depth)?)));
+    let own = table
+        .iter()
+        .filter(|(key, _)| *key != "use")
+        .map(|(key, value)| Ok((key, resolved(value, shared, depth)?)));
     let own = own.collect::<Result<Value>>()?;
     let Some(name) = table.get("use") else { return Ok(own) };
-    let part = name.as_str().and_then(|name| shared.get(name)).filter(|_| depth < 8).ok_or_else(|| {
-        ErrorCode::Settings.because(format!("root-tools.toml: {name} is not a shared part, or uses itself"))
-    })?;
+    let part = name
+        .as_str()
+        .and_then(|name| shared.get(name))
+        .filter(|_| depth < 8)
+        .ok_or_else(|| {
+            ErrorCode::Settings.because(format!("root-tools.toml: {name} is not a shared part, or uses itself"))
+        })?;
     let mut whole = resolved(part, shared, depth + 1)?;
     merge(&mut whole, &own);
     Ok(whole)

@@ -73,10 +73,20 @@ impl Runtime {
             .name("pi-actors".into())
             .spawn(run)
             .map_err(|cause| refusal(cause.to_string()))?;
-        let supervisor =
-            address.recv().map_err(|cause| refusal(cause.to_string()))?.map_err(|cause| refusal(cause.to_string()))?;
+        let supervisor = address
+            .recv()
+            .map_err(|cause| refusal(cause.to_string()))?
+            .map_err(|cause| refusal(cause.to_string()))?;
         let settings = tokio::sync::watch::Sender::new(Arc::clone(&client.settings));
-        Ok(Self { handle: Handle { client, supervisor, hurry, settings }, thread: Some(thread) })
+        Ok(Self {
+            handle: Handle {
+                client,
+                supervisor,
+                hurry,
+                settings,
+            },
+            thread: Some(thread),
+        })
     }
 
     /// A handle to it.
@@ -105,7 +115,8 @@ impl Handle {
     /// Goes on with an unfinished batch, under its stored settings and these overrides. An ended one starts nothing.
     pub fn resume(&self, batch: &BatchId, overrides: Overrides) -> Reply<BatchId> {
         let (answer, reply) = Reply::channel();
-        self.supervisor.do_send(Request::Resume(batch.clone(), overrides, answer));
+        self.supervisor
+            .do_send(Request::Resume(batch.clone(), overrides, answer));
         reply
     }
 

@@ -31,7 +31,12 @@ impl Handle {
     /// Makes this runtime the project's `serve`. When that ends, the runtime shuts down.
     pub fn serve(&self, mode: ServeMode) -> Reply<Serving> {
         let (store, supervisor) = (self.store.clone(), self.supervisor.clone());
-        let wiring = Wiring { mode, store, settings: self.settings.subscribe(), supervisor };
+        let wiring = Wiring {
+            mode,
+            store,
+            settings: self.settings.subscribe(),
+            supervisor,
+        };
         let (up, is_up) = crossbeam_channel::bounded(1);
 
         let ended = self.adopt(Box::new(move |stop| {
@@ -66,16 +71,23 @@ impl Handle {
             let followed = handle.adopt(Box::new(move |stop| {
                 // The supervisor drops this closure when it will call it no more.
                 let _ = &running;
-                follow(Watcher::of_one(own.clone(), its_key.clone(), lock.take()), stop, enough.clone())
-                    .map(Ok)
-                    .boxed_local()
+                follow(
+                    Watcher::of_one(own.clone(), its_key.clone(), lock.take()),
+                    stop,
+                    enough.clone(),
+                )
+                .map(Ok)
+                .boxed_local()
             }));
             let mut seen = 0;
             let watch = loop {
                 let (was_over, watch) = (is_over.is_cancelled(), registry.find(key)?);
                 let last = |status: &WatchStatus| status.episodes.last().map(|episode| episode.episode_id.clone());
-                let is_unanswered =
-                    watch.status.episodes.iter().any(|episode| episode.state == crate::model::EpisodeState::Open);
+                let is_unanswered = watch
+                    .status
+                    .episodes
+                    .iter()
+                    .any(|episode| episode.state == crate::model::EpisodeState::Open);
                 if is_unanswered
                     || last(&watch.status) != last(&start.status)
                     || watch.status.control == WatchControl::Closed
@@ -89,7 +101,10 @@ impl Handle {
             };
             drop(ends);
             followed.wait()?;
-            watch.wakes(Route::Subscriber).iter().try_for_each(|wake| registry.confirm(&wake.wake_id))?;
+            watch
+                .wakes(Route::Subscriber)
+                .iter()
+                .try_for_each(|wake| registry.confirm(&wake.wake_id))?;
             Ok(registry.view(registry.find(key)?))
         })
     }

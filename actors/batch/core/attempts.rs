@@ -16,7 +16,9 @@ impl Core {
     /// Starts the next job of the lane, if one may start.
     pub(super) fn start(&mut self, lane: &LaneKey, now: Now) {
         let head = self.schedule.heads().find(|(its, _)| *its == lane).map(|(_, job)| job);
-        let Some(job) = head.filter(|_| self.lanes().contains(lane)) else { return };
+        let Some(job) = head.filter(|_| self.lanes().contains(lane)) else {
+            return;
+        };
         self.ledger.batch_mut().status.message = None;
         self.begin_attempt(job, now);
     }
@@ -26,7 +28,10 @@ impl Core {
         self.join_pilot(job);
         self.assign_worktree(job);
         let others = self.schedule.jobs(Standing::Working).filter(|other| *other != job);
-        let taken: HashSet<_> = others.filter_map(|other| self.job(other).work()).map(|work| work.slot).collect();
+        let taken: HashSet<_> = others
+            .filter_map(|other| self.job(other).work())
+            .map(|work| work.slot)
+            .collect();
         let whole = self.ledger.job_mut(owner);
         whole.attempts_of_tries += u32::from(owner != job);
         whole.started_at.get_or_insert(now.at);
@@ -42,7 +47,11 @@ impl Core {
             latest.model.clone_from(&model);
             latest.reviewed_attempt.take().or(Some(attempt - 1))
         };
-        let cause = if latest.next.resumed { Cause::Resume } else { latest.next.cause };
+        let cause = if latest.next.resumed {
+            Cause::Resume
+        } else {
+            latest.next.cause
+        };
         let work = Work {
             cause,
             model,
@@ -59,24 +68,31 @@ impl Core {
         self.transition(job, TryPhase::Working(Box::new(work)));
         self.record_attempt(job);
         let message = format!("attempt {attempt} ({cause})");
-        self.ledger.event(Fact::AttemptStarted { attempt, cause }, Some(job), &message, now.at);
+        self.ledger
+            .event(Fact::AttemptStarted { attempt, cause }, Some(job), &message, now.at);
         self.act(Effect::Start(job));
     }
 
     fn open_attempt(&self, job: usize) -> Option<Attempt> {
         let (batch, record) = (&self.batch().status, self.job(job));
         let folder = BatchDir(batch.batch_dir.clone()).attempt(&record.id, record.attempts).0;
-        record.work().map(|work| Attempt::open(&batch.batch_id, record, work, folder))
+        record
+            .work()
+            .map(|work| Attempt::open(&batch.batch_id, record, work, folder))
     }
 
     /// Stores what is known of the attempt so far.
     pub(super) fn record_attempt(&mut self, job: usize) {
-        self.open_attempt(job).into_iter().for_each(|attempt| self.ledger.put_attempt(job, attempt));
+        self.open_attempt(job)
+            .into_iter()
+            .for_each(|attempt| self.ledger.put_attempt(job, attempt));
     }
 
     pub(super) fn on_update(&mut self, id: &JobId, update: Update, now: Now) {
         let is_working = |job: &usize| Standing::of(self.job(*job)) == Standing::Working;
-        let Some(job) = self.ledger.position(id).filter(is_working) else { return };
+        let Some(job) = self.ledger.position(id).filter(is_working) else {
+            return;
+        };
         match update {
             Update::Doing(headline) => self.show(job, headline, now),
             Update::Spent { usage, turn } => self.spend(job, usage, turn),
@@ -96,13 +112,19 @@ impl Core {
     }
 
     pub(super) fn is_spent(&self, job: usize) -> bool {
-        self.facts[job].allowance.reached(self.job(job).usage, self.job(job).turns).is_some()
+        self.facts[job]
+            .allowance
+            .reached(self.job(job).usage, self.job(job).turns)
+            .is_some()
     }
 
     fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool) {
         self.change_work(job, |work| work.usage += usage);
         self.record_attempt(job);
-        let (owner, model) = (self.owner(job), self.job(job).work().map(|work| work.model.clone()).unwrap_or_default());
+        let (owner, model) = (
+            self.owner(job),
+            self.job(job).work().map(|work| work.model.clone()).unwrap_or_default(),
+        );
         for job in [job].into_iter().chain((owner != job).then_some(owner)) {
             let record = self.ledger.job_mut(job);
             record.usage += usage;
@@ -121,7 +143,16 @@ impl Core {
         }
     }
 
-    fn show(&mut self, job: usize, Headline { activity, slow, waiting }: Headline, now: Now) {
+    fn show(
+        &mut self,
+        job: usize,
+        Headline {
+            activity,
+            slow,
+            waiting,
+        }: Headline,
+        now: Now,
+    ) {
         let record = self.job(job);
         let was_slow = record.work().is_some_and(|work| work.slow);
         let asked = record.waiting().map(|(_, question)| question.text.clone());
@@ -132,18 +163,29 @@ impl Core {
             Some((_, question)) if asked.as_ref() == Some(&question.text) => {}
             Some((what, question)) => self.announce_question(job, what, question, now),
             None if slow && !was_slow => self.ledger.event(Fact::JobSlow { slow }, Some(job), &activity, now.at),
-            None => self.ledger.event(Fact::JobActivity { slow: Some(slow) }, Some(job), &activity, now.at),
+            None => self
+                .ledger
+                .event(Fact::JobActivity { slow: Some(slow) }, Some(job), &activity, now.at),
         }
     }
 
     /// An earlier owner died during this attempt.
     pub(super) fn recover(&mut self, job: usize, quarantine: bool, now: Now) {
         let is_cancelled = self.job(job).work().is_some_and(|work| work.cancelled);
-        let Some(attempt) = self.open_attempt(job).filter(|it| quarantine && !is_cancelled && it.role == Role::Work)
+        let Some(attempt) = self
+            .open_attempt(job)
+            .filter(|it| quarantine && !is_cancelled && it.role == Role::Work)
         else {
             // Its work has been saved since, if the project has moved or the batch was exported.
             let is_saved = self.job(job).latest().is_saved;
-            return self.finished(job, Outcome { is_saved, ..Outcome::default() }, now);
+            return self.finished(
+                job,
+                Outcome {
+                    is_saved,
+                    ..Outcome::default()
+                },
+                now,
+            );
         };
         let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
         self.ledger.put_attempt(job, close(attempt, &Outcome::default(), now));
@@ -163,15 +205,29 @@ impl Core {
         if matches!(outcome.conclusion, Conclusion::Judged(_)) && !is_a_review {
             self.keep_result(job, &outcome);
         }
-        let took = now.at.duration_since(attempt.started_at).as_millis().try_into().unwrap_or(0_u64);
+        let took = now
+            .at
+            .duration_since(attempt.started_at)
+            .as_millis()
+            .try_into()
+            .unwrap_or(0_u64);
         self.ledger.job_mut(self.owner(job)).worked_ms += if outcome.laps.is_empty() { 0 } else { took };
         let attempt = close(attempt, &outcome, now);
-        let gist = attempt.reason.clone().or(attempt.status.map(|status| status.to_string())).unwrap_or_default();
+        let gist = attempt
+            .reason
+            .clone()
+            .or(attempt.status.map(|status| status.to_string()))
+            .unwrap_or_default();
         let (number, verdict, failure_kind) = (attempt.number, attempt.status, attempt.failure_kind);
         self.ledger.put_attempt(job, attempt);
         self.change_work(job, |work| work.waiting = None);
-        let fact = Fact::AttemptFinished { attempt: number, verdict, failure_kind };
-        self.ledger.event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
+        let fact = Fact::AttemptFinished {
+            attempt: number,
+            verdict,
+            failure_kind,
+        };
+        self.ledger
+            .event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
         let next = self.job(job).latest().next.clone();
         let has_a_reviewer = self.facts[job].models.reviewer.is_some() && outcome.claim != Some(Claim::Already);
         if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
@@ -201,15 +257,34 @@ impl Core {
             Conclusion::Judged(Verdict::Success) => self.passed(job, outcome.commit, outcome.claim, now),
             Conclusion::Judged(Verdict::Aborted) => self.abort(job, now),
             Conclusion::Judged(Verdict::Blocked(question)) => self.asked(job, question, outcome.report.is_some(), now),
-            Conclusion::Judged(Verdict::Failed { kind, reason, retryable }) => {
-                self.failed(job, Failure { kind, reason, retryable, at: now.at }, &outcome, now);
+            Conclusion::Judged(Verdict::Failed {
+                kind,
+                reason,
+                retryable,
+            }) => {
+                self.failed(
+                    job,
+                    Failure {
+                        kind,
+                        reason,
+                        retryable,
+                        at: now.at,
+                    },
+                    &outcome,
+                    now,
+                );
             }
             Conclusion::Interrupted | Conclusion::DiskFull(_) if outcome.left_no_trace => {
                 self.requeue(job, next, "it had not begun", now)
             }
             Conclusion::Interrupted | Conclusion::OutOfQuota(_) | Conclusion::DiskFull(_) => {
                 // It spends nothing: the same attempt is made again, on the same pi session.
-                self.requeue(job, Next { resumed: true, ..next }, "it goes on where it was cut short", now);
+                self.requeue(
+                    job,
+                    Next { resumed: true, ..next },
+                    "it goes on where it was cut short",
+                    now,
+                );
             }
         }
     }
@@ -219,13 +294,25 @@ impl Core {
         let summary = report.map_or(&outcome.final_text, |report| &report.summary).trim();
         let summary = (!summary.is_empty()).then(|| head(summary, if report.is_some() { 64 << 10 } else { 4000 }));
         let record = self.ledger.job_mut(job);
-        record.summary = summary.as_ref().map(|it| head(it, JobRecord::LONGEST_SUMMARY)).or(record.summary.take());
+        record.summary = summary
+            .as_ref()
+            .map(|it| head(it, JobRecord::LONGEST_SUMMARY))
+            .or(record.summary.take());
         record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite);
         record.latest_mut().has_changed_files = !outcome.changed.is_empty();
         record.warnings.extend(outcome.warnings.iter().cloned());
         (record.found, record.latest_mut().merit) = (outcome.rows.clone(), (0, outcome.lines));
-        outcome.tests.iter().for_each(|tests| record.latest_mut().tests.clone_from(tests));
-        self.ledger.put_result(job, JobResult { summary, data: report.and_then(|report| report.data.clone()) });
+        outcome
+            .tests
+            .iter()
+            .for_each(|tests| record.latest_mut().tests.clone_from(tests));
+        self.ledger.put_result(
+            job,
+            JobResult {
+                summary,
+                data: report.and_then(|report| report.data.clone()),
+            },
+        );
     }
 }
 

@@ -34,7 +34,12 @@ impl Core {
             tokens.map(|limit| ("tokens", limit.to_string())),
             time.map(|limit| ("time", limit.to_string())),
         ];
-        if let Some((key, limit)) = spent.into_iter().flatten().next().filter(|_| !self.meter.is_over_budget) {
+        if let Some((key, limit)) = spent
+            .into_iter()
+            .flatten()
+            .next()
+            .filter(|_| !self.meter.is_over_budget)
+        {
             let worked = Span(Duration::from_secs(worked.as_secs()));
             let message = format!("budget.{key} ({limit}) is spent, after {} and {worked}", status.usage);
             (self.meter.is_over_budget, self.meter.is_out_of_time) = (true, false);
@@ -54,7 +59,10 @@ impl Core {
     pub(super) fn suggested_budget(&self) -> Vec<String> {
         let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.batch());
         let Usage { cost, tokens, .. } = status.usage;
-        let by_cost = status.estimate.filter(|_| cost > 0.0).map_or(0.0, |left| left.cost / cost);
+        let by_cost = status
+            .estimate
+            .filter(|_| cost > 0.0)
+            .map_or(0.0, |left| left.cost / cost);
         let factor = 1.0 + (by_cost * 1.25).max(1.0);
         let seconds = worked.as_secs() + (worked.as_secs() + 1).max(status.estimate.map_or(0, |left| left.seconds));
         let raised = [
@@ -66,9 +74,16 @@ impl Core {
                 .tokens
                 .filter(|limit| tokens >= limit.get())
                 .map(|_| format!("tokens={}", (tokens as f64 * factor).ceil())),
-            budget.time.filter(|limit| *worked >= limit.0).map(|_| format!("time={}m", seconds.div_ceil(60))),
+            budget
+                .time
+                .filter(|limit| *worked >= limit.0)
+                .map(|_| format!("time={}m", seconds.div_ceil(60))),
         ];
-        raised.into_iter().flatten().map(|setting| format!("budget.{setting}")).collect()
+        raised
+            .into_iter()
+            .flatten()
+            .map(|setting| format!("budget.{setting}"))
+            .collect()
     }
 
     /// When it needs an `Input::Tick`. The heartbeat also notices the end of a wait for quota, which is a time on the
@@ -82,6 +97,10 @@ impl Core {
             next_try.map(|at| now.moment + at.duration_since(now.at).try_into().unwrap_or_default()),
             Some(self.recovery.not_before).filter(|at| *at > now.moment),
         ];
-        deadlines.into_iter().flatten().min().filter(|_| !self.has_let_go() && !self.status().has_ended())
+        deadlines
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| !self.has_let_go() && !self.status().has_ended())
     }
 }

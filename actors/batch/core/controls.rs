@@ -29,7 +29,8 @@ impl Core {
     }
 
     pub(super) fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
-        self.ledger.event(Fact::ControlApplied { control }, job, message, now.at);
+        self.ledger
+            .event(Fact::ControlApplied { control }, job, message, now.at);
     }
 
     fn apply(&mut self, control: Control, now: Now) {
@@ -41,16 +42,24 @@ impl Core {
             Control::Operate(kind @ OperationKind::Sync) => ("sync", self.add_operation(kind)),
             Control::Operate(kind) => ("reject", self.add_operation(kind)),
             Control::Cancel { job } => {
-                return self.ledger.position(&job).into_iter().for_each(|job| self.cancel(job, now));
+                return self
+                    .ledger
+                    .position(&job)
+                    .into_iter()
+                    .for_each(|job| self.cancel(job, now));
             }
             Control::CancelAll => {
                 let open = (0..self.facts.len())
                     .filter(|job| self.owner(*job) == *job && !Standing::of(self.job(*job)).is_settled());
-                return open.collect::<Vec<_>>().into_iter().for_each(|job| self.cancel(job, now));
+                return open
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|job| self.cancel(job, now));
             }
-            Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => {
-                ("none", "the batch has ended, so there is nothing to pause, stop or start".into())
-            }
+            Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => (
+                "none",
+                "the batch has ended, so there is nothing to pause, stop or start".into(),
+            ),
             Control::Pause => {
                 self.hold_for_user(self.batch().held_by_user.unwrap_or(BatchState::Paused));
                 ("pause", "paused: running jobs finish, and no more start".into())
@@ -64,8 +73,11 @@ impl Core {
                 let batch = self.ledger.batch_mut();
                 (batch.held_by_user, batch.streak) = (None, None);
                 batch.commands.clear_broken();
-                batch.pilot.take_if(|_| matches!(self.hold, Some(Hold::Pause(PauseReason::Pilot, _))));
-                self.hold.take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
+                batch
+                    .pilot
+                    .take_if(|_| matches!(self.hold, Some(Hold::Pause(PauseReason::Pilot, _))));
+                self.hold
+                    .take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
                 (self.meter.is_over_budget, self.recovery.landing_fault) = (false, None);
                 self.set_status(BatchState::Running, None, None);
                 ("start", "started".into())
@@ -127,9 +139,15 @@ impl Core {
             (Move::Recheck | Move::Rerun, _) => Next::new(Cause::Rerun, ""),
             _ if !record.rejected.is_empty() => Next::new(Cause::Rerun, ""),
             (_, JobState::Error | JobState::Aborted) if record.attempts > 0 => {
-                let cause =
-                    if record.failure_kind() == FailureKind::AcceptanceFailed { Cause::Fix } else { Cause::Retry };
-                Next { afresh: true, ..Next::new(cause, &record.latest().evidence) }
+                let cause = if record.failure_kind() == FailureKind::AcceptanceFailed {
+                    Cause::Fix
+                } else {
+                    Cause::Retry
+                };
+                Next {
+                    afresh: true,
+                    ..Next::new(cause, &record.latest().evidence)
+                }
             }
             _ => record.latest().next.clone(),
         };
@@ -144,9 +162,13 @@ impl Core {
             |job: &JobRecord| Standing::of(job) == Standing::Queued && job.latest().next.cause == Cause::Revision;
         jobs.retain(|job| self.job(*job).has_ended() || waits(self.job(*job)));
         for job in jobs.iter().copied() {
-            let earlier =
-                Some(self.job(job)).filter(|job| waits(job)).map(|job| job.latest().next.note.clone() + "\n\n");
-            let next = Next { afresh: true, ..Next::new(Cause::Revision, earlier.unwrap_or_default() + text) };
+            let earlier = Some(self.job(job))
+                .filter(|job| waits(job))
+                .map(|job| job.latest().next.note.clone() + "\n\n");
+            let next = Next {
+                afresh: true,
+                ..Next::new(Cause::Revision, earlier.unwrap_or_default() + text)
+            };
             let record = self.ledger.job_mut(job);
             record.latest_mut().passed = None;
             if record.proof().is_some() {
@@ -166,14 +188,24 @@ impl Core {
     fn start_anew(&mut self, job: usize, next: Next, why: &str, now: Now) {
         if self.job(job).has_ended() {
             let latest = self.ledger.try_mut(job);
-            (latest.retries, latest.provider_retries, latest.outages, latest.fixes, latest.conflicts) = (0, 0, 0, 0, 0);
+            (
+                latest.retries,
+                latest.provider_retries,
+                latest.outages,
+                latest.fixes,
+                latest.conflicts,
+            ) = (0, 0, 0, 0, 0);
             latest.passed.iter_mut().for_each(|work| work.was_unreadable = false);
         }
         self.revive(job, next, why, now);
     }
 
     fn cancel(&mut self, job: usize, now: Now) {
-        let message = if self.is_past_stopping(job) { "it was too late to cancel the job" } else { "cancelled" };
+        let message = if self.is_past_stopping(job) {
+            "it was too late to cancel the job"
+        } else {
+            "cancelled"
+        };
         self.applied(Some("cancel"), Some(job), message, now);
         self.stop(job, now);
     }
@@ -197,7 +229,14 @@ impl Core {
                 self.act(Effect::Order(job, Order::Cancel));
             }
             TryPhase::Landing { landing, activity, .. } => {
-                self.transition(job, TryPhase::Landing { landing, activity, cancelled: true });
+                self.transition(
+                    job,
+                    TryPhase::Landing {
+                        landing,
+                        activity,
+                        cancelled: true,
+                    },
+                );
                 self.act(Effect::Withdraw(Some(job)));
             }
             _ if standing == Standing::UnderReview => self.withdraw_from_review(job),
@@ -209,7 +248,11 @@ impl Core {
     pub(super) fn pass_on(&mut self, live: Live, now: Now) -> Result<()> {
         let (job, order, message) = match live {
             Live::Nudge => return Ok(()),
-            Live::Steer { job, text } => (self.running(&job)?, Order::Steer(text.clone()), format!("steered: {text}")),
+            Live::Steer { job, text } => (
+                self.running(&job)?,
+                Order::Steer(text.clone()),
+                format!("steered: {text}"),
+            ),
             Live::AnswerDialog { job: id, text } => {
                 let job = self.running(&id)?;
                 let Some((WaitingFor::Dialog, Question { choices, .. })) = self.job(job).waiting() else {

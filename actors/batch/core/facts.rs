@@ -41,13 +41,20 @@ pub(in crate::batch) struct JobFacts {
 
 impl JobFacts {
     pub(in crate::batch) fn of(job: &JobSpec, setup: &BatchSetup) -> Self {
-        let own =
-            job.worker.as_ref().or(job.limits.as_ref()).and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
+        let own = job
+            .worker
+            .as_ref()
+            .or(job.limits.as_ref())
+            .and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
         let is_audit_only = job.acceptance.audit_only == Some(true);
         Self {
             is_audit_only,
             commit_values: commit_values(job, setup.settings.queue.commit_template.as_deref()),
-            searches_files: job.acceptance.required_paths.iter().any(|entry| !entry.required_regex.is_empty()),
+            searches_files: job
+                .acceptance
+                .required_paths
+                .iter()
+                .any(|entry| !entry.required_regex.is_empty()),
             commands: if setup.queue.is_some() && !is_audit_only {
                 job.acceptance.commands.clone()
             } else {
@@ -60,7 +67,11 @@ impl JobFacts {
             allowance: own.as_ref().unwrap_or(&setup.settings).limits.allowance(),
             can_be_awaited: job.can_be_awaited(),
             found_by: job.found_by.clone(),
-            models: Arc::new(models_of(own.as_ref().unwrap_or(&setup.settings), &job.acceptance, setup)),
+            models: Arc::new(models_of(
+                own.as_ref().unwrap_or(&setup.settings),
+                &job.acceptance,
+                setup,
+            )),
             pick: job.pick,
             is_repair: job.repairs.is_some(),
             is_repairable: is_repairable(job),
@@ -73,7 +84,11 @@ impl JobFacts {
 fn areas(job: &JobSpec, setup: &BatchSetup) -> Vec<PathPattern> {
     if setup.is_in_place() {
         // A job with limits on its writes takes everything and so runs alone, since only then is every change its own.
-        let area = if job.acceptance.limits_writes() { "**".to_owned() } else { format!("job-{}", job.id) };
+        let area = if job.acceptance.limits_writes() {
+            "**".to_owned()
+        } else {
+            format!("job-{}", job.id)
+        };
         return PathPattern::all(&[area], Path::new("/jobs"));
     }
     match &job.acceptance.allowed_write_paths {

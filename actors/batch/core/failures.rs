@@ -17,7 +17,10 @@ impl Core {
         if failure.kind == FailureKind::AcceptanceFailed {
             let latest = self.ledger.try_mut(job);
             let is_on_files = |key: &str| ["requiredPaths", "commands", "queue.checks"].contains(&key);
-            latest.has_failed_a_check |= outcome.checks.iter().any(|check| !check.passed && is_on_files(&check.key));
+            latest.has_failed_a_check |= outcome
+                .checks
+                .iter()
+                .any(|check| !check.passed && is_on_files(&check.key));
             latest.tests_before_fixes.get_or_insert_with(|| latest.tests.clone());
         }
         let (jitter, config) = (self.random.f64(), &self.setup.settings.retry);
@@ -31,7 +34,11 @@ impl Core {
         };
         let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(longest_wait));
         let (Failure { kind, reason, .. }, latest, cause) = (failure, self.ledger.try_mut(job), next.cause);
-        *(if cause == Cause::Fix { &mut latest.fixes } else { &mut latest.retries }) += 1;
+        *(if cause == Cause::Fix {
+            &mut latest.fixes
+        } else {
+            &mut latest.retries
+        }) += 1;
         latest.provider_retries += u32::from(kind.may_pass_with_the_provider());
         // An answer, or what its checks said, must not be lost with the host that was to pass it on.
         if !outcome.left_no_trace || latest.next.cause == Cause::First {
@@ -42,8 +49,17 @@ impl Core {
             _ => format!("retry in {:.1}s after {kind}: {reason}", wait.as_secs_f64()),
         };
         latest.setback = Some(reason);
-        self.transition(job, TryPhase::BackingOff { until: now.moment + wait });
-        let fact = Fact::AttemptRetryScheduled { cause, failure_kind: kind, delay_ms: wait.as_millis() as u64 };
+        self.transition(
+            job,
+            TryPhase::BackingOff {
+                until: now.moment + wait,
+            },
+        );
+        let fact = Fact::AttemptRetryScheduled {
+            cause,
+            failure_kind: kind,
+            delay_ms: wait.as_millis() as u64,
+        };
         self.ledger.event(fact, Some(job), &message, now.at);
     }
 
@@ -70,8 +86,12 @@ impl Core {
     fn escalate(&mut self, job: usize, kind: FailureKind, reason: &str, now: Now) -> bool {
         let (record, facts) = (self.job(job), &self.facts[job]);
         let is_due = kind.is_the_works() && record.latest().passed.is_none() && self.owner(job) == job;
-        let Some(model) =
-            facts.models.ladder.get(record.latest().rung + 1).filter(|_| is_due && !self.is_spent(job)).cloned()
+        let Some(model) = facts
+            .models
+            .ladder
+            .get(record.latest().rung + 1)
+            .filter(|_| is_due && !self.is_spent(job))
+            .cloned()
         else {
             return false;
         };
@@ -81,17 +101,24 @@ impl Core {
         let freed = latest.worktree.take_if(|_| is_saved);
         self.ledger.batch_mut().free_worktrees.extend(freed);
         let message = format!("it starts afresh on {model} after {kind}: {}", one_line(reason, 400));
-        self.ledger.job_mut(job).begin_try(model.clone(), next, self.setup.is_in_place());
+        self.ledger
+            .job_mut(job)
+            .begin_try(model.clone(), next, self.setup.is_in_place());
         self.ledger.try_mut(job).setback = Some(message.clone());
         self.transition(job, TryPhase::Queued);
-        self.ledger.event(Fact::JobEscalated { model }, Some(job), &message, now.at);
+        self.ledger
+            .event(Fact::JobEscalated { model }, Some(job), &message, now.at);
         true
     }
 
     /// For good, unless the manager has a say.
     pub(super) fn fail(&mut self, job: usize, failure: Failure, now: Now) {
         let record = self.job(job);
-        let incident = Some(format!("{} after attempt {}", failure.kind, record.attempts + record.attempts_of_tries));
+        let incident = Some(format!(
+            "{} after attempt {}",
+            failure.kind,
+            record.attempts + record.attempts_of_tries
+        ));
         if self.setup.managed
             && self.owner(job) == job
             && !self.is_spent(job)
@@ -107,10 +134,16 @@ impl Core {
 
     fn count_streak(&mut self, Failure { kind, reason, .. }: &Failure, http_status: Option<u16>, now: Now) {
         use FailureKind::{LaunchError, ProviderPermanent, ProviderStalled, ProviderTransient};
-        let cause = matches!(kind, LaunchError | ProviderPermanent | ProviderStalled | ProviderTransient)
-            .then(|| format!("{kind} {http_status:?}"));
+        let cause = matches!(
+            kind,
+            LaunchError | ProviderPermanent | ProviderStalled | ProviderTransient
+        )
+        .then(|| format!("{kind} {http_status:?}"));
         let streak = &mut self.ledger.batch_mut().streak;
-        let before = streak.take().filter(|(last, _)| Some(last) == cause.as_ref()).map_or(0, |(_, count)| count);
+        let before = streak
+            .take()
+            .filter(|(last, _)| Some(last) == cause.as_ref())
+            .map_or(0, |(_, count)| count);
         *streak = cause.map(|cause| (cause, before + 1));
         if before + 1 >= STREAK {
             let message = format!("{STREAK} jobs in a row failed with {kind}: {}", one_line(reason, 400));

@@ -13,8 +13,13 @@ use crate::{
 impl Core {
     pub(super) fn set_status(&mut self, state: BatchState, reason: Option<PauseReason>, message: Option<String>) {
         let status = &mut self.ledger.batch_mut().status;
-        (status.status, status.reason, status.message, status.resume_at, status.finished_at) =
-            (state, reason, message, None, None);
+        (
+            status.status,
+            status.reason,
+            status.message,
+            status.resume_at,
+            status.finished_at,
+        ) = (state, reason, message, None, None);
         status.suggested_budget.clear();
     }
 
@@ -24,7 +29,8 @@ impl Core {
     }
 
     pub(super) fn announce_wait(&mut self, why: String, now: Now) {
-        self.ledger.event(Fact::BatchWaiting { reason: None }, None, &why, now.at);
+        self.ledger
+            .event(Fact::BatchWaiting { reason: None }, None, &why, now.at);
         self.ledger.batch_mut().status.message = Some(why);
     }
 
@@ -50,7 +56,11 @@ impl Core {
 
     pub(super) fn hold_for_user(&mut self, state: BatchState) {
         self.ledger.batch_mut().held_by_user = Some(state);
-        self.set_status(state, Some(PauseReason::User), Some("only `queue start` lets it go on".into()));
+        self.set_status(
+            state,
+            Some(PauseReason::User),
+            Some("only `queue start` lets it go on".into()),
+        );
         if !matches!(self.hold, Some(Hold::Interrupt | Hold::Restart)) {
             self.hold = Some(Hold::User(state));
         }
@@ -58,7 +68,9 @@ impl Core {
 
     pub(super) fn order_all(&mut self, order: &Order) {
         let working = self.schedule.jobs(Standing::Working);
-        self.effects.actions.extend(working.map(|job| Effect::Order(job, order.clone())));
+        self.effects
+            .actions
+            .extend(working.map(|job| Effect::Order(job, order.clone())));
     }
 
     pub(super) fn let_go(&mut self, now: Now) {
@@ -71,37 +83,53 @@ impl Core {
         }
         let [succeeded, failed, cancelled] =
             [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
-        let (failed, total) = (failed - self.schedule.count(Standing::UnderReview), self.ledger.count_all());
-        let (fact, message): (fn(Halt) -> Fact, _) = if self.are_all_jobs_settled()
-            && self.batch().operations.is_empty()
-        {
-            let last_check = self.batch().last_check_failure.clone();
-            let state = match (failed, cancelled) {
-                _ if last_check.is_some() => BatchState::Error,
-                (0, 0) => BatchState::Success,
-                (0, _) => BatchState::Aborted,
-                _ => BatchState::Error,
+        let (failed, total) = (
+            failed - self.schedule.count(Standing::UnderReview),
+            self.ledger.count_all(),
+        );
+        let (fact, message): (fn(Halt) -> Fact, _) =
+            if self.are_all_jobs_settled() && self.batch().operations.is_empty() {
+                let last_check = self.batch().last_check_failure.clone();
+                let state = match (failed, cancelled) {
+                    _ if last_check.is_some() => BatchState::Error,
+                    (0, 0) => BatchState::Success,
+                    (0, _) => BatchState::Aborted,
+                    _ => BatchState::Error,
+                };
+                let but = last_check
+                    .as_ref()
+                    .map(|failure| format!(", but {failure}"))
+                    .unwrap_or_default();
+                self.set_status(state, None, last_check);
+                self.ledger.batch_mut().status.finished_at = Some(now.at);
+                (
+                    Fact::BatchFinished,
+                    format!("{succeeded} of {total} jobs succeeded{but}"),
+                )
+            } else if let Some(state) = self.batch().held_by_user {
+                self.hold_for_user(state);
+                (Fact::BatchPaused, format!("the user {state} it"))
+            } else if self.hold == Some(Hold::Interrupt) {
+                self.set_status(BatchState::Interrupted, None, None);
+                (Fact::BatchInterrupted, "interrupted; `resume` goes on from here".into())
+            } else {
+                let (reason, mut message) = self.why_paused();
+                let raised = if reason == PauseReason::Budget {
+                    self.suggested_budget()
+                } else {
+                    Vec::new()
+                };
+                message.extend(
+                    raised
+                        .first()
+                        .map(|_| format!("; raise it with `resume --set {}`", raised.join(" --set "))),
+                );
+                self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
+                self.ledger.batch_mut().status.suggested_budget = raised;
+                (Fact::BatchPaused, message)
             };
-            let but = last_check.as_ref().map(|failure| format!(", but {failure}")).unwrap_or_default();
-            self.set_status(state, None, last_check);
-            self.ledger.batch_mut().status.finished_at = Some(now.at);
-            (Fact::BatchFinished, format!("{succeeded} of {total} jobs succeeded{but}"))
-        } else if let Some(state) = self.batch().held_by_user {
-            self.hold_for_user(state);
-            (Fact::BatchPaused, format!("the user {state} it"))
-        } else if self.hold == Some(Hold::Interrupt) {
-            self.set_status(BatchState::Interrupted, None, None);
-            (Fact::BatchInterrupted, "interrupted; `resume` goes on from here".into())
-        } else {
-            let (reason, mut message) = self.why_paused();
-            let raised = if reason == PauseReason::Budget { self.suggested_budget() } else { Vec::new() };
-            message
-                .extend(raised.first().map(|_| format!("; raise it with `resume --set {}`", raised.join(" --set "))));
-            self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
-            self.ledger.batch_mut().status.suggested_budget = raised;
-            (Fact::BatchPaused, message)
-        };
-        self.ledger.event(fact(Halt::of(&self.batch().status)), None, &message, now.at);
+        self.ledger
+            .event(fact(Halt::of(&self.batch().status)), None, &message, now.at);
     }
 
     fn why_paused(&self) -> (PauseReason, String) {
@@ -110,10 +138,15 @@ impl Core {
             self.has_other_work() || self.schedule.count(Standing::Parked) > 0 || !self.batch().operations.is_empty();
         match (
             &self.hold,
-            self.ledger.count(JobState::Quarantined).max(self.schedule.count(Standing::Quarantined).min(1)),
+            self.ledger
+                .count(JobState::Quarantined)
+                .max(self.schedule.count(Standing::Quarantined).min(1)),
         ) {
             (Some(Hold::Pause(reason, message)), _) if is_held_back => (*reason, message.clone()),
-            (_, 0) => (PauseReason::Blocked, format!("{blocked} of {total} jobs wait for an answer")),
+            (_, 0) => (
+                PauseReason::Blocked,
+                format!("{blocked} of {total} jobs wait for an answer"),
+            ),
             (_, quarantined) => (
                 PauseReason::Quarantined,
                 format!(

@@ -14,9 +14,15 @@ use crate::{
 impl Core {
     /// An earlier owner sent this attempt out, or was about to. It may not have passed on a stop.
     pub(super) fn reattach(&mut self, job: usize) {
-        let Some(work) = self.job(job).work().cloned() else { return };
+        let Some(work) = self.job(job).work().cloned() else {
+            return;
+        };
         let is_stopped = self.hold == Some(Hold::User(BatchState::Stopped));
-        let order = if work.cancelled { Some(Order::Cancel) } else { is_stopped.then_some(Order::Interrupt) };
+        let order = if work.cancelled {
+            Some(Order::Cancel)
+        } else {
+            is_stopped.then_some(Order::Interrupt)
+        };
         self.transition(job, TryPhase::Working(Box::new(Work { pi_runs: true, ..work })));
         self.act(Effect::Start(job));
         if let Some(order) = order {
@@ -47,7 +53,9 @@ impl Core {
     }
 
     pub(super) fn left_behind(&mut self, job: usize, now: Now) {
-        let Some(work) = self.job(job).work().cloned() else { return };
+        let Some(work) = self.job(job).work().cloned() else {
+            return;
+        };
         self.transition(job, TryPhase::LeftOnHost(Box::new(work)));
         let why = "attempts that could not be reached are left on their hosts; `resume` finds them again";
         if self.batch().status.message.as_deref() != Some(why) {

@@ -19,20 +19,37 @@ const WAITING: &str = "waiting to land";
 
 impl Core {
     pub(super) fn set_blocked_heads_aside(&mut self) {
-        let blocked = |core: &Self| core.schedule.heads().find_map(|(_, job)| Some((job, core.obstacle(job)?)));
+        let blocked = |core: &Self| {
+            core.schedule
+                .heads()
+                .find_map(|(_, job)| Some((job, core.obstacle(job)?)))
+        };
         while let Some((job, obstacle)) = blocked(self) {
             self.schedule.set_aside(job, obstacle);
         }
     }
 
     fn obstacle(&self, job: usize) -> Option<Obstacle> {
-        let mut repairs = self.job(job).awaits.iter().filter_map(|repair| self.ledger.position(repair));
+        let mut repairs = self
+            .job(job)
+            .awaits
+            .iter()
+            .filter_map(|repair| self.ledger.position(repair));
         if !repairs.all(|repair| Standing::of(self.job(repair)).is_settled()) {
             return Some(Obstacle::Repairs(job));
         }
-        let holders = || Standing::HOLDING_AREAS.into_iter().flat_map(|standing| self.schedule.jobs(standing));
+        let holders = || {
+            Standing::HOLDING_AREAS
+                .into_iter()
+                .flat_map(|standing| self.schedule.jobs(standing))
+        };
         let taken = || holders().flat_map(|holder| &self.facts[holder].areas);
-        self.facts[job].areas.iter().find(|area| taken().any(|taken| area.overlaps(taken))).cloned().map(Obstacle::Area)
+        self.facts[job]
+            .areas
+            .iter()
+            .find(|area| taken().any(|taken| area.overlaps(taken)))
+            .cloned()
+            .map(Obstacle::Area)
     }
 
     pub(super) fn passed(&mut self, job: usize, commit: Option<String>, claim: Option<Claim>, now: Now) {
@@ -41,10 +58,18 @@ impl Core {
         if commit.is_some() || self.job(job).commit.is_none() {
             self.ledger.job_mut(job).claim = claim;
         } else if self.job(job).latest().next.cause == Cause::Revision {
-            self.ledger.job_mut(job).warnings.push(String::from("its revision changed nothing").into());
+            self.ledger
+                .job_mut(job)
+                .warnings
+                .push(String::from("its revision changed nothing").into());
         }
-        let Some(commit) = commit else { return self.succeed(job, now) };
-        let landing = Landing { commit, intents: Vec::new() };
+        let Some(commit) = commit else {
+            return self.succeed(job, now);
+        };
+        let landing = Landing {
+            commit,
+            intents: Vec::new(),
+        };
         if self.lander_takes_work() && self.owner(job) == job {
             self.land(job, landing)
         } else {
@@ -55,12 +80,22 @@ impl Core {
 
     /// Landing costs no model call, so it goes on through a pause.
     pub(super) fn lander_takes_work(&self) -> bool {
-        let is_halted = matches!(self.hold, Some(Hold::Interrupt | Hold::Restart | Hold::User(BatchState::Stopped)));
+        let is_halted = matches!(
+            self.hold,
+            Some(Hold::Interrupt | Hold::Restart | Hold::User(BatchState::Stopped))
+        );
         !is_halted && self.recovery.landing_fault.is_none()
     }
 
     fn land(&mut self, job: usize, landing: Landing) {
-        self.transition(job, TryPhase::Landing { landing, activity: WAITING.into(), cancelled: false });
+        self.transition(
+            job,
+            TryPhase::Landing {
+                landing,
+                activity: WAITING.into(),
+                cancelled: false,
+            },
+        );
         self.act(Effect::Land(job));
     }
 
@@ -72,7 +107,10 @@ impl Core {
         for job in self.schedule.jobs(Standing::Passed).collect::<Vec<_>>() {
             // With an intent, it may be on the branch already.
             if self.job(job).latest().is_verdict_outdated
-                && self.job(job).landing().is_some_and(|landing| landing.intents.is_empty())
+                && self
+                    .job(job)
+                    .landing()
+                    .is_some_and(|landing| landing.intents.is_empty())
             {
                 self.rejudge(job, "the checks that it passed no longer count", now);
             }
@@ -80,7 +118,9 @@ impl Core {
         if self.lander_takes_work() {
             self.hand_operation_over();
             let passed = self.schedule.jobs(Standing::Passed);
-            let passed: Vec<_> = passed.filter_map(|job| Some((job, self.job(job).landing()?.clone()))).collect();
+            let passed: Vec<_> = passed
+                .filter_map(|job| Some((job, self.job(job).landing()?.clone())))
+                .collect();
             for (job, landing) in passed {
                 if self.is_the_pick(job) {
                     self.note_the_pick(job);
@@ -101,7 +141,9 @@ impl Core {
     pub(super) fn unpark_next(&mut self, now: Now) -> bool {
         let may_go = self.hold.is_none() && self.recovery.landing_fault.is_none();
         let first = self.schedule.jobs(Standing::Parked).next();
-        let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else { return false };
+        let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else {
+            return false;
+        };
         match self.job(job).try_phase().clone() {
             TryPhase::Parked(Some(question)) if question.held.is_some() => {
                 self.ledger.try_mut(job).setback = None;
@@ -116,7 +158,9 @@ impl Core {
     fn change_landing(&mut self, id: &JobId, change: impl FnOnce(&mut Landing, &mut String)) -> Option<usize> {
         let job = self.ledger.position(id)?;
         let mut phase = self.job(job).try_phase().clone();
-        let TryPhase::Landing { landing, activity, .. } = &mut phase else { return None };
+        let TryPhase::Landing { landing, activity, .. } = &mut phase else {
+            return None;
+        };
         change(landing, activity);
         self.transition(job, phase);
         Some(job)
@@ -124,7 +168,9 @@ impl Core {
 
     pub(super) fn on_intent(&mut self, commits: Vec<(JobId, String)>) {
         for (job, commit) in commits {
-            self.operation_mut(&job).into_iter().for_each(|operation| operation.intents.push(commit.clone()));
+            self.operation_mut(&job)
+                .into_iter()
+                .for_each(|operation| operation.intents.push(commit.clone()));
             self.change_landing(&job, |landing, _| landing.intents.push(commit));
         }
     }
@@ -137,7 +183,8 @@ impl Core {
                 (landing.intents, *activity) = (Vec::new(), doing.clone());
             };
             if let Some(job) = self.change_landing(job, check) {
-                self.ledger.event(Fact::JobActivity { slow: None }, Some(job), &doing, now.at);
+                self.ledger
+                    .event(Fact::JobActivity { slow: None }, Some(job), &doing, now.at);
             }
         }
     }
@@ -149,7 +196,9 @@ impl Core {
 
     /// The lander has given the job back, or has died with its owner.
     pub(super) fn withdrawn(&mut self, job: usize, now: Now) {
-        let TryPhase::Landing { landing, cancelled, .. } = self.job(job).try_phase().clone() else { return };
+        let TryPhase::Landing { landing, cancelled, .. } = self.job(job).try_phase().clone() else {
+            return;
+        };
         // With an intent, it may be on the branch already. Only the lander can tell.
         if cancelled && landing.intents.is_empty() {
             self.abort(job, now);
@@ -163,8 +212,15 @@ impl Core {
             return self.on_operation_ended(result, now);
         }
         let Some(job) = self.ledger.position(id) else { return };
-        let TryPhase::Landing { cancelled, .. } = *self.job(job).try_phase() else { return };
-        let failure = |kind, reason, retryable| Failure { kind, reason, retryable, at: now.at };
+        let TryPhase::Landing { cancelled, .. } = *self.job(job).try_phase() else {
+            return;
+        };
+        let failure = |kind, reason, retryable| Failure {
+            kind,
+            reason,
+            retryable,
+            at: now.at,
+        };
         match result {
             LandingResult::Landed(commit) => {
                 let record = self.ledger.job_mut(job);
@@ -182,24 +238,47 @@ impl Core {
                 let reason = format!("joined with the branch, its work fails: {details}");
                 self.ledger.try_mut(job).failed_checks.clone_from(&checks);
                 let command = |check: &Check| CommandResult::new(check.command().unwrap_or_default(), check, &[]);
-                let untried: Vec<_> = checks.iter().filter(|_| self.batch().has_untried_checks).map(command).collect();
+                let untried: Vec<_> = checks
+                    .iter()
+                    .filter(|_| self.batch().has_untried_checks)
+                    .map(command)
+                    .collect();
                 if self.suspects_a_check(job, &untried, true, now) {
                     return;
                 }
-                let outcome = Outcome { checks, ..Outcome::default() };
-                self.failed(job, failure(FailureKind::AcceptanceFailed, reason, false), &outcome, now);
+                let outcome = Outcome {
+                    checks,
+                    ..Outcome::default()
+                };
+                self.failed(
+                    job,
+                    failure(FailureKind::AcceptanceFailed, reason, false),
+                    &outcome,
+                    now,
+                );
             }
             LandingResult::Conflict(paths) => {
                 let paths = some_of(paths.iter().map(|path| path.display()));
-                let target = if self.job(job).is_delivered { "your checkout" } else { "the branch" };
-                let (next, reason) =
-                    (Next::new(Cause::Conflict, ""), format!("its work conflicts with {target} in {paths}"));
+                let target = if self.job(job).is_delivered {
+                    "your checkout"
+                } else {
+                    "the branch"
+                };
+                let (next, reason) = (
+                    Next::new(Cause::Conflict, ""),
+                    format!("its work conflicts with {target} in {paths}"),
+                );
                 let conflicts = &mut self.ledger.try_mut(job).conflicts;
                 *conflicts += 1;
                 match *conflicts {
                     1 => self.requeue(job, next, &format!("{reason}; it is redone on top of that"), now),
                     2 => self.park(job, None, next, reason, now),
-                    _ => self.failed(job, failure(FailureKind::Conflict, reason, true), &Outcome::default(), now),
+                    _ => self.failed(
+                        job,
+                        failure(FailureKind::Conflict, reason, true),
+                        &Outcome::default(),
+                        now,
+                    ),
                 }
             }
         }

@@ -38,8 +38,18 @@ struct Changes {
 impl Ledger {
     pub(in crate::batch) fn new(mut batch: BatchRecord, jobs: Vec<JobRecord>) -> Self {
         batch.status.count_successes(&jobs);
-        let positions = jobs.iter().enumerate().map(|(position, job)| (job.id.clone(), position)).collect();
-        Self { sample: Sample::of(&jobs), batch, jobs, positions, changes: Changes::default() }
+        let positions = jobs
+            .iter()
+            .enumerate()
+            .map(|(position, job)| (job.id.clone(), position))
+            .collect();
+        Self {
+            sample: Sample::of(&jobs),
+            batch,
+            jobs,
+            positions,
+            changes: Changes::default(),
+        }
     }
 
     pub(super) fn batch(&self) -> &BatchRecord {
@@ -170,14 +180,26 @@ impl Ledger {
     }
 
     pub(in crate::batch) fn take_commit(&mut self) -> Commit {
-        let Changes { setup, specs, jobs, attempts, results, copied_results, events, controls, .. } =
-            std::mem::take(&mut self.changes);
+        let Changes {
+            setup,
+            specs,
+            jobs,
+            attempts,
+            results,
+            copied_results,
+            events,
+            controls,
+            ..
+        } = std::mem::take(&mut self.changes);
         Commit {
             batch: self.batch.clone(),
             setup,
             specs,
             jobs: jobs.into_iter().map(|job| (job, self.jobs[job].clone())).collect(),
-            attempts: attempts.into_iter().map(|((job, _), attempt)| (self.jobs[job].id.clone(), attempt)).collect(),
+            attempts: attempts
+                .into_iter()
+                .map(|((job, _), attempt)| (self.jobs[job].id.clone(), attempt))
+                .collect(),
             results,
             copied_results,
             events,

@@ -67,7 +67,12 @@ impl Lines {
 
     /// Something has ended, so any obstacle may have gone.
     pub(super) fn look_again(&mut self) {
-        self.set_aside.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.bring_back_first(key));
+        self.set_aside
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|key| self.bring_back_first(key));
     }
 
     fn bring_back_first(&mut self, key: &(LaneKey, Obstacle)) {
@@ -83,7 +88,9 @@ impl Lines {
 
     /// The job at the front of each line.
     pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
-        self.ready.iter().filter_map(|(lane, line)| Some((lane, line.first()?.job)))
+        self.ready
+            .iter()
+            .filter_map(|(lane, line)| Some((lane, line.first()?.job)))
     }
 }
 
@@ -93,8 +100,15 @@ mod tests {
 
     #[test]
     fn jobs_in_one_area_go_in_order_and_each_is_looked_at_a_few_times() {
-        let rank = |job| Rank { is_put_first: Reverse(false), chain: Reverse(0), job };
-        let (area, mut lines) = (Obstacle::Area(PathPattern::new("src/", "/p".as_ref())), Lines::default());
+        let rank = |job| Rank {
+            is_put_first: Reverse(false),
+            chain: Reverse(0),
+            job,
+        };
+        let (area, mut lines) = (
+            Obstacle::Area(PathPattern::new("src/", "/p".as_ref())),
+            Lines::default(),
+        );
         let head = |lines: &Lines| lines.heads().next().map(|(_, job)| job);
         (0..1000).for_each(|job| lines.join(&None, rank(job)));
         let mut looks = 0;

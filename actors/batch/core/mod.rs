@@ -53,7 +53,10 @@ impl Core {
         let has_read_controls = matches!(input, Input::Opened { .. } | Input::Controls(_));
         match input {
             _ if self.has_let_go() => {}
-            Input::Opened { controls, after_a_crash } => {
+            Input::Opened {
+                controls,
+                after_a_crash,
+            } => {
                 self.open(after_a_crash, now);
                 self.apply_controls(controls, now);
             }
@@ -177,7 +180,8 @@ impl Core {
                 let message = format!("{model}: up to {} calls at once; {}", decision.window, decision.reason);
                 let (window, reason) = (decision.window, decision.reason.clone());
                 self.ledger.batch_mut().status.throttle.insert(model.clone(), decision);
-                self.ledger.event(Fact::ThrottleDecision { model, window, reason }, None, &message, now.at);
+                self.ledger
+                    .event(Fact::ThrottleDecision { model, window, reason }, None, &message, now.at);
             }
             Notice::StartsHeld(why) => self.announce_wait(why, now),
         }

@@ -29,7 +29,10 @@ impl Core {
         if batch.operations.is_empty() {
             batch.status.branch_refusals.clear();
         }
-        batch.operations.push(Operation { kind, intents: Vec::new() });
+        batch.operations.push(Operation {
+            kind,
+            intents: Vec::new(),
+        });
         message
     }
 
@@ -47,7 +50,9 @@ impl Core {
 
     /// Nothing, unless the id is that of the operation which the lander has.
     pub(super) fn operation_mut(&mut self, id: &JobId) -> Option<&mut Operation> {
-        (id.as_str() == Operation::ID).then(|| self.ledger.batch_mut().operations.first_mut()).flatten()
+        (id.as_str() == Operation::ID)
+            .then(|| self.ledger.batch_mut().operations.first_mut())
+            .flatten()
     }
 
     pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
@@ -56,12 +61,18 @@ impl Core {
             LandingResult::Withdrawn => return,
             LandingResult::Landed(commit) => Ok(commit),
             LandingResult::Refused(why) => Err(why),
-            LandingResult::Conflict(paths) => {
-                Err(format!("it conflicts in {}", some_of(paths.iter().map(|path| path.display()))))
-            }
+            LandingResult::Conflict(paths) => Err(format!(
+                "it conflicts in {}",
+                some_of(paths.iter().map(|path| path.display()))
+            )),
             LandingResult::ChecksFailed(checks) => {
-                let said = checks.first().map(|check| one_line(&check.output, 400)).unwrap_or_default();
-                Err(format!("{} {said}", some_of(checks.iter().map(|check| &check.detail))).trim_end().to_owned())
+                let said = checks
+                    .first()
+                    .map(|check| one_line(&check.output, 400))
+                    .unwrap_or_default();
+                Err(format!("{} {said}", some_of(checks.iter().map(|check| &check.detail)))
+                    .trim_end()
+                    .to_owned())
             }
         };
         let batch = self.ledger.batch_mut();
@@ -85,7 +96,14 @@ impl Core {
         if has_moved {
             self.outdate_the_last_check();
         }
-        self.ledger.event(Fact::BranchChanged { commit: ended.clone().ok() }, None, &message, now.at);
+        self.ledger.event(
+            Fact::BranchChanged {
+                commit: ended.clone().ok(),
+            },
+            None,
+            &message,
+            now.at,
+        );
         if let (OperationKind::Reject(id), Ok(_)) = (kind, ended)
             && let Some(job) = self.ledger.position(&id)
         {

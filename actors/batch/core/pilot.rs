@@ -9,7 +9,12 @@ impl Pilot {
         let is_ready = |job: &usize| specs[*job].after.is_empty() && specs[*job].can_be_awaited();
         let ready: Vec<_> = (0..specs.len()).filter(is_ready).collect();
         let taken = size.min(ready.len());
-        Self { size, jobs: (0..taken).map(|number| ready[(2 * number + 1) * ready.len() / (2 * taken)]).collect() }
+        Self {
+            size,
+            jobs: (0..taken)
+                .map(|number| ready[(2 * number + 1) * ready.len() / (2 * taken)])
+                .collect(),
+        }
     }
 }
 
@@ -30,18 +35,34 @@ impl Core {
     /// For a job that is starting.
     pub(super) fn join_pilot(&mut self, job: usize) {
         if self.batch().pilot.is_some() && self.owner(job) == job && !self.facts[job].is_repair {
-            self.ledger.batch_mut().pilot.iter_mut().for_each(|pilot| _ = pilot.jobs.insert(job));
+            self.ledger
+                .batch_mut()
+                .pilot
+                .iter_mut()
+                .for_each(|pilot| _ = pilot.jobs.insert(job));
             self.put_first(job);
         }
     }
 
     pub(super) fn pause_after_pilot(&mut self, now: Now) {
-        let Some(pilot) = self.batch().pilot.as_ref().filter(|pilot| pilot.jobs.len() >= pilot.size) else { return };
+        let Some(pilot) = self
+            .batch()
+            .pilot
+            .as_ref()
+            .filter(|pilot| pilot.jobs.len() >= pilot.size)
+        else {
+            return;
+        };
         let mut busy = Standing::UNDER_WAY.into_iter().chain([Standing::BackingOff]);
         let goes_on = busy.any(|standing| self.schedule.count(standing) > 0)
             || self.schedule.heads().any(|(_, job)| self.pilot_admits(job));
         if !goes_on && self.schedule.has_work() {
-            let rest = self.batch().status.estimate_note().map(|note| format!(", for {note}")).unwrap_or_default();
+            let rest = self
+                .batch()
+                .status
+                .estimate_note()
+                .map(|note| format!(", for {note}"))
+                .unwrap_or_default();
             let message = format!("its pilot of {} jobs has run; `resume` runs the rest{rest}", pilot.size);
             self.pause(PauseReason::Pilot, message, now);
         }

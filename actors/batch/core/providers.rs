@@ -63,7 +63,9 @@ impl Core {
         } else {
             models.ladder.get(latest.rung).or(models.ladder.last())
         };
-        first.into_iter().chain(models.fallback.iter().filter(move |_| !is_a_review))
+        first
+            .into_iter()
+            .chain(models.fallback.iter().filter(move |_| !is_a_review))
     }
 
     /// The first of those that has no trouble. An attempt that only judges needs none.
@@ -85,11 +87,19 @@ impl Core {
     }
 
     pub(super) fn out_of_quota(&mut self, model: &str, said: &str, resets_in: Option<Duration>, now: Now) {
-        if self.trouble(model).is_none_or(|known| known.reason != PauseReason::Quota || !known.resets) {
+        if self
+            .trouble(model)
+            .is_none_or(|known| known.reason != PauseReason::Quota || !known.resets)
+        {
             // A provider that keeps naming a near time gets asked less and less often.
             let wait =
                 resets_in.map(|wait| wait.max(self.batch().waited_for_quota.min(LONGEST_QUOTA_POLL)) + QUOTA_MARGIN);
-            self.note_trouble(model, (PauseReason::Quota, said), (wait.unwrap_or(QUOTA_PROBES), wait.is_some()), now);
+            self.note_trouble(
+                model,
+                (PauseReason::Quota, said),
+                (wait.unwrap_or(QUOTA_PROBES), wait.is_some()),
+                now,
+            );
         }
     }
 
@@ -105,12 +115,27 @@ impl Core {
         (wait, resets): (Duration, bool),
         now: Now,
     ) {
-        let since = self.trouble(model).filter(|known| known.reason == reason).map(|known| known.since);
+        let since = self
+            .trouble(model)
+            .filter(|known| known.reason == reason)
+            .map(|known| known.since);
         let next_try = now.at.checked_add(wait).unwrap_or(Timestamp::MAX);
         let (model, said) = (model.to_owned(), one_line(said, 400));
-        let trouble = ProviderTrouble { model, reason, said, since: since.unwrap_or(now.at), next_try, resets };
+        let trouble = ProviderTrouble {
+            model,
+            reason,
+            said,
+            since: since.unwrap_or(now.at),
+            next_try,
+            resets,
+        };
         if since.is_none() {
-            self.ledger.event(Fact::ProviderTrouble(trouble.clone()), None, &trouble.to_string(), now.at);
+            self.ledger.event(
+                Fact::ProviderTrouble(trouble.clone()),
+                None,
+                &trouble.to_string(),
+                now.at,
+            );
         }
         let troubles = &mut self.ledger.batch_mut().status.provider_trouble;
         troubles.retain(|known| known.model != trouble.model);
@@ -119,10 +144,16 @@ impl Core {
 
     fn end_trouble(&mut self, model: &str, now: Now) {
         if self.trouble(model).is_some() {
-            self.ledger.batch_mut().status.provider_trouble.retain(|trouble| trouble.model != model);
+            self.ledger
+                .batch_mut()
+                .status
+                .provider_trouble
+                .retain(|trouble| trouble.model != model);
             self.probing.recovered.insert(model.to_owned(), now.at);
             self.ledger.event(
-                Fact::ProviderRecovered { model: model.to_owned() },
+                Fact::ProviderRecovered {
+                    model: model.to_owned(),
+                },
                 None,
                 &format!("{model} is used again"),
                 now.at,
@@ -146,24 +177,41 @@ impl Core {
             let model = work.model.clone();
             self.note_dead_login(&model, &failure.reason, now);
             // No job can bring a dead login on, so it does not count as one of the job's outages.
-            let next = Next { resumed: true, ..self.job(job).latest().next.clone() };
-            self.requeue(job, next, "the login is dead, and it goes on where it was cut short", now);
+            let next = Next {
+                resumed: true,
+                ..self.job(job).latest().next.clone()
+            };
+            self.requeue(
+                job,
+                next,
+                "the login is dead, and it goes on where it was cut short",
+                now,
+            );
             return true;
         }
         let may_be = failure.kind.may_pass_with_the_provider() || outcome.is_unexplained;
-        let Some(work) = self.job(job).work().filter(|_| may_be && self.job(job).latest().outages < MOST_OUTAGES)
+        let Some(work) = self
+            .job(job)
+            .work()
+            .filter(|_| may_be && self.job(job).latest().outages < MOST_OUTAGES)
         else {
             return false;
         };
         let (model, waits) = (work.model.clone(), !self.setup.settings.retry.outage_wait.0.is_zero());
-        let was_down = self.probing.recovered.get(&model).is_some_and(|at| work.started_at < *at);
+        let was_down = self
+            .probing
+            .recovered
+            .get(&model)
+            .is_some_and(|at| work.started_at < *at);
         if was_down || self.trouble(&model).is_some() && (waits || self.usable_model(job).is_some()) {
             self.spare(job, now);
         } else if has_retry || !waits && self.choices(job).count() == 1 {
             return false;
         } else {
-            self.ledger.try_mut(job).setback =
-                Some(format!("a probe tells whether it is the provider's fault: {}", failure.reason));
+            self.ledger.try_mut(job).setback = Some(format!(
+                "a probe tells whether it is the provider's fault: {}",
+                failure.reason
+            ));
             self.transition(
                 job,
                 TryPhase::AwaitingProbe(Suspicion {
@@ -181,19 +229,37 @@ impl Core {
         let latest = self.ledger.try_mut(job);
         latest.refill_retries();
         (latest.outages, latest.setback) = (latest.outages + 1, None);
-        let next = Next { resumed: true, ..latest.next.clone() };
-        self.requeue(job, next, "the provider failed, and it goes on where it was cut short", now);
+        let next = Next {
+            resumed: true,
+            ..latest.next.clone()
+        };
+        self.requeue(
+            job,
+            next,
+            "the provider failed, and it goes on where it was cut short",
+            now,
+        );
     }
 
     fn suspicions(&self) -> impl Iterator<Item = (usize, &Suspicion)> {
-        self.schedule.jobs(Standing::AwaitingProbe).filter_map(|job| match self.job(job).try_phase() {
-            TryPhase::AwaitingProbe(suspicion) => Some((job, suspicion)),
-            _ => None,
-        })
+        self.schedule
+            .jobs(Standing::AwaitingProbe)
+            .filter_map(|job| match self.job(job).try_phase() {
+                TryPhase::AwaitingProbe(suspicion) => Some((job, suspicion)),
+                _ => None,
+            })
     }
 
     pub(super) fn on_probe(&mut self, outcome: Outcome, now: Now) {
-        let Some(Probe { model, said, suspects, is_stopped }) = self.probing.probe.take() else { return };
+        let Some(Probe {
+            model,
+            said,
+            suspects,
+            is_stopped,
+        }) = self.probing.probe.take()
+        else {
+            return;
+        };
         let cause = |said: &str| FailureCause::new(&"".into(), FailureKind::None, &one_line(said, 400));
         match &outcome.conclusion {
             Conclusion::Interrupted if is_stopped => return,
@@ -216,7 +282,10 @@ impl Core {
         let waits = matches!(trouble, Some(PauseReason::Quota | PauseReason::Login))
             || !self.setup.settings.retry.outage_wait.0.is_zero();
         let waiting = self.suspicions().filter(|(_, suspicion)| suspicion.model == model);
-        for (job, suspicion) in waiting.map(|(job, suspicion)| (job, suspicion.clone())).collect::<Vec<_>>() {
+        for (job, suspicion) in waiting
+            .map(|(job, suspicion)| (job, suspicion.clone()))
+            .collect::<Vec<_>>()
+        {
             if trouble.is_some() && (waits || self.usable_model(job).is_some()) {
                 self.spare(job, now);
             } else if trouble.is_some() || suspects.contains(&job) {
@@ -227,7 +296,10 @@ impl Core {
 
     /// Ends the troubles that are over, has the batch wait while no job that is next can start, and sends a probe.
     pub(super) fn mind_providers(&mut self, now: Now) {
-        let over = self.troubles().iter().filter(|trouble| trouble.resets && trouble.next_try <= now.at);
+        let over = self
+            .troubles()
+            .iter()
+            .filter(|trouble| trouble.resets && trouble.next_try <= now.at);
         over.map(|trouble| trouble.model.clone())
             .collect::<Vec<_>>()
             .iter()
@@ -250,7 +322,11 @@ impl Core {
 
     fn wait_for_a_model(&mut self, job: usize, now: Now) {
         let (retry, waited) = (self.setup.settings.retry.clone(), self.batch().waited_for_quota);
-        let mut troubles: Vec<_> = self.choices(job).filter_map(|model| self.trouble(model)).cloned().collect();
+        let mut troubles: Vec<_> = self
+            .choices(job)
+            .filter_map(|model| self.trouble(model))
+            .cloned()
+            .collect();
         troubles.sort_by_key(|trouble| (trouble.reason != PauseReason::Outage, !trouble.resets, trouble.next_try));
         let between = |from, to: Timestamp| Duration::try_from(to.duration_since(from)).unwrap_or_default();
         let is_waiting_for =
@@ -264,29 +340,59 @@ impl Core {
             }
         };
         let Some(trouble) = troubles.iter().find(is_worth_the_wait) else {
-            let Some(ProviderTrouble { model, reason, said, resets, .. }) = troubles.first() else { return };
+            let Some(ProviderTrouble {
+                model,
+                reason,
+                said,
+                resets,
+                ..
+            }) = troubles.first()
+            else {
+                return;
+            };
             let why = match reason {
                 // Each job finds the outage for itself, and fails.
                 PauseReason::Outage if retry.outage_wait.0.is_zero() => {
-                    return self.ledger.batch_mut().status.provider_trouble.retain(|trouble| trouble.model != *model);
+                    return self
+                        .ledger
+                        .batch_mut()
+                        .status
+                        .provider_trouble
+                        .retain(|trouble| trouble.model != *model);
                 }
                 PauseReason::Outage => {
-                    format!("{model} has been down for longer than retry.outageWait ({})", retry.outage_wait)
+                    format!(
+                        "{model} has been down for longer than retry.outageWait ({})",
+                        retry.outage_wait
+                    )
                 }
                 PauseReason::Login => format!("{model} has no valid login"),
                 _ if *resets => {
-                    format!("the provider's quota is exhausted for longer than retry.quotaWait ({})", retry.quota_wait)
+                    format!(
+                        "the provider's quota is exhausted for longer than retry.quotaWait ({})",
+                        retry.quota_wait
+                    )
                 }
                 _ => "the provider's quota is exhausted".into(),
             };
             return self.pause(*reason, format!("{why}: {said}"), now);
         };
-        let ProviderTrouble { model, reason, said, since, next_try, .. } = trouble;
+        let ProviderTrouble {
+            model,
+            reason,
+            said,
+            since,
+            next_try,
+            ..
+        } = trouble;
         if !is_waiting_for(*reason) {
             let wait = between(now.at, *next_try);
             let message = match reason {
                 PauseReason::Outage => {
-                    format!("{model} has been down since {since:.0}; waiting up to {}: {said}", retry.outage_wait)
+                    format!(
+                        "{model} has been down since {since:.0}; waiting up to {}: {said}",
+                        retry.outage_wait
+                    )
                 }
                 _ => format!(
                     "the provider's quota is exhausted; waiting {}: {said}",
@@ -294,9 +400,13 @@ impl Core {
                 ),
             };
             self.set_status(BatchState::Waiting, Some(*reason), Some(message.clone()));
-            self.ledger.batch_mut().waited_for_quota +=
-                if *reason == PauseReason::Quota { wait } else { Duration::ZERO };
-            self.ledger.event(Fact::BatchWaiting { reason: Some(*reason) }, None, &message, now.at);
+            self.ledger.batch_mut().waited_for_quota += if *reason == PauseReason::Quota {
+                wait
+            } else {
+                Duration::ZERO
+            };
+            self.ledger
+                .event(Fact::BatchWaiting { reason: Some(*reason) }, None, &message, now.at);
         }
         if self.batch().status.resume_at != Some(*next_try) {
             self.ledger.batch_mut().status.resume_at = Some(*next_try);
@@ -304,31 +414,53 @@ impl Core {
     }
 
     fn probe_if_due(&mut self, now: Now) {
-        let suspected = self.suspicions().next().map(|(job, it)| (job, it.model.clone(), it.failure.reason.clone()));
+        let suspected = self
+            .suspicions()
+            .next()
+            .map(|(job, it)| (job, it.model.clone(), it.failure.reason.clone()));
         // It borrows the settings of a job that is waiting for the model.
         let due = || {
-            self.troubles().iter().filter(|trouble| !trouble.resets && trouble.next_try <= now.at).find_map(|trouble| {
-                let job = self
-                    .schedule
-                    .jobs(Standing::Queued)
-                    .find(|job| self.choices(*job).any(|it| *it == trouble.model))?;
-                Some((job, trouble.model.clone(), trouble.said.clone()))
-            })
+            self.troubles()
+                .iter()
+                .filter(|trouble| !trouble.resets && trouble.next_try <= now.at)
+                .find_map(|trouble| {
+                    let job = self
+                        .schedule
+                        .jobs(Standing::Queued)
+                        .find(|job| self.choices(*job).any(|it| *it == trouble.model))?;
+                    Some((job, trouble.model.clone(), trouble.said.clone()))
+                })
         };
-        let Some((job, model, said)) = suspected.or_else(due) else { return };
+        let Some((job, model, said)) = suspected.or_else(due) else {
+            return;
+        };
         let suspects = self.suspicions().map(|(job, _)| job).collect();
-        self.probing.probe = Some(Probe { model: model.clone(), said, suspects, is_stopped: false });
+        self.probing.probe = Some(Probe {
+            model: model.clone(),
+            said,
+            suspects,
+            is_stopped: false,
+        });
         self.act(Effect::Probe { job, model });
     }
 
     fn stop_probe(&mut self) {
-        if self.probing.probe.as_mut().is_some_and(|probe| !std::mem::replace(&mut probe.is_stopped, true)) {
+        if self
+            .probing
+            .probe
+            .as_mut()
+            .is_some_and(|probe| !std::mem::replace(&mut probe.is_stopped, true))
+        {
             self.act(Effect::StopProbe);
         }
     }
 
     /// When a quota resets, or a probe is due.
     pub(super) fn next_try(&self, now: Now) -> Option<Timestamp> {
-        self.troubles().iter().map(|trouble| trouble.next_try).filter(|at| *at > now.at).min()
+        self.troubles()
+            .iter()
+            .map(|trouble| trouble.next_try)
+            .filter(|at| *at > now.at)
+            .min()
     }
 }

@@ -15,12 +15,24 @@ impl Core {
             // What it lacks may be another job's work.
             _ if has_reported && !is_held && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) => {
                 self.ledger.job_mut(job).unanswered = Some(one_line(&question.text, 400));
-                let next = Next { about: question.text.clone(), ..Next::new(Cause::Rerun, "") };
-                (next, "it reported blocked, and is tried again when the other work is done")
+                let next = Next {
+                    about: question.text.clone(),
+                    ..Next::new(Cause::Rerun, "")
+                };
+                (
+                    next,
+                    "it reported blocked, and is tried again when the other work is done",
+                )
             }
             _ => return self.put_to_the_user(job, question, now),
         };
-        self.park(job, Some(question.clone()), next, format!("{why}: {}", one_line(&question.text, 400)), now);
+        self.park(
+            job,
+            Some(question.clone()),
+            next,
+            format!("{why}: {}", one_line(&question.text, 400)),
+            now,
+        );
         self.announce_question(job, WaitingFor::Question, question, now);
     }
 
@@ -41,20 +53,37 @@ impl Core {
                 let gist = one_line(&question.text, 1000);
                 let reason = format!("{what}, and worker.onQuestion says that no one answers: {gist}");
                 self.ledger.try_mut(job).evidence = gist;
-                self.fail(job, Failure { kind, reason, retryable: false, at: now.at }, now);
+                self.fail(
+                    job,
+                    Failure {
+                        kind,
+                        reason,
+                        retryable: false,
+                        at: now.at,
+                    },
+                    now,
+                );
             }
         }
     }
 
     pub(super) fn announce_question(&mut self, job: usize, waiting_for: WaitingFor, question: Question, now: Now) {
         let (Question { text, choices, .. }, changed_tests) = (&question, question.changed_tests());
-        let fact = Fact::JobBlocked { waiting_for, question: text.clone(), choices: choices.clone(), changed_tests };
+        let fact = Fact::JobBlocked {
+            waiting_for,
+            question: text.clone(),
+            choices: choices.clone(),
+            changed_tests,
+        };
         self.ledger.event(fact, Some(job), text, now.at);
     }
 
     /// Asked as the job's attempt ends, while it still counts as working.
     pub(super) fn has_work_besides(&self, job: usize) -> bool {
-        Standing::UNDER_WAY.into_iter().flat_map(|standing| self.schedule.jobs(standing)).any(|other| other != job)
+        Standing::UNDER_WAY
+            .into_iter()
+            .flat_map(|standing| self.schedule.jobs(standing))
+            .any(|other| other != job)
             || self.schedule.has_work()
             || self.schedule.has_set_aside()
     }
@@ -71,7 +100,9 @@ impl Core {
     }
 
     pub(super) fn answer(&mut self, id: &JobId, attempt: u32, text: &str, now: Now) {
-        let Some((job, question)) = self.open_question(id, attempt) else { return };
+        let Some((job, question)) = self.open_question(id, attempt) else {
+            return;
+        };
         let Some(question) = question else {
             let message = "an answer was dropped, since the job no longer asks that question";
             return self.applied(Some("answer"), Some(job), message, now);
@@ -84,7 +115,9 @@ impl Core {
     }
 
     pub(super) fn accept(&mut self, id: &JobId, attempt: u32, now: Now) {
-        let Some((job, question)) = self.open_question(id, attempt) else { return };
+        let Some((job, question)) = self.open_question(id, attempt) else {
+            return;
+        };
         let Some(held) = question.and_then(|question| question.held) else {
             return self.applied(
                 Some("accept"),
@@ -103,6 +136,13 @@ impl Core {
 
 /// The model did not ask about its held work, so it is told what the answer is to.
 fn answered(question: &Question, text: &str) -> Next {
-    let about = question.held.as_ref().map(|_| question.text.clone()).unwrap_or_default();
-    Next { about, ..Next::new(Cause::Answer, text) }
+    let about = question
+        .held
+        .as_ref()
+        .map(|_| question.text.clone())
+        .unwrap_or_default();
+    Next {
+        about,
+        ..Next::new(Cause::Answer, text)
+    }
 }

@@ -23,7 +23,9 @@ impl Core {
     }
 
     fn change_race(&mut self, job: usize, change: impl FnOnce(&mut Race)) {
-        let Some(mut race) = self.job(job).race().cloned() else { return };
+        let Some(mut race) = self.job(job).race().cloned() else {
+            return;
+        };
         change(&mut race);
         if self.job(job).race() != Some(&race) {
             self.transition(job, TryPhase::Racing(Box::new(race)));
@@ -41,8 +43,13 @@ impl Core {
 
     /// Says whether the next job to start was one that leaves that to its tries.
     pub(super) fn open_next_race(&mut self, now: Now) -> bool {
-        let next = self.schedule.heads().find(|(lane, job)| self.wants_a_race(*job) && self.lanes().contains(lane));
-        next.map(|(_, job)| job).inspect(|job| self.open_race(*job, now)).is_some()
+        let next = self
+            .schedule
+            .heads()
+            .find(|(lane, job)| self.wants_a_race(*job) && self.lanes().contains(lane));
+        next.map(|(_, job)| job)
+            .inspect(|job| self.open_race(*job, now))
+            .is_some()
     }
 
     fn open_race(&mut self, job: usize, now: Now) {
@@ -68,29 +75,55 @@ impl Core {
     pub(super) fn follow_tries(&mut self, job: usize) {
         self.races_to_mind.insert(job);
         let tries: Vec<_> = self.tries(job).map(|one| self.job(one)).collect();
-        let states = [JobState::Running, JobState::Queued, JobState::Blocked, JobState::Quarantined, JobState::Parked];
+        let states = [
+            JobState::Running,
+            JobState::Queued,
+            JobState::Blocked,
+            JobState::Quarantined,
+            JobState::Parked,
+        ];
         // One that has passed is queued only until the others let it land.
         let is_in = |one: &JobRecord, state| one.state() == state && Standing::of(one) != Standing::Passed;
-        let state = states.into_iter().find(|state| tries.iter().any(|one| is_in(one, *state)));
+        let state = states
+            .into_iter()
+            .find(|state| tries.iter().any(|one| is_in(one, *state)));
         let count = |state| tries.iter().filter(|one| one.state() == state).count();
-        let activity =
-            format!("{} tries: {} running, {} failed", tries.len(), count(JobState::Running), count(JobState::Error));
-        let waiting = tries.iter().find_map(|one| one.waiting()).map(|(what, question)| (what, question.clone()));
-        let otherwise = if count(JobState::Queued) > 0 { JobState::Queued } else { JobState::Running };
+        let activity = format!(
+            "{} tries: {} running, {} failed",
+            tries.len(),
+            count(JobState::Running),
+            count(JobState::Error)
+        );
+        let waiting = tries
+            .iter()
+            .find_map(|one| one.waiting())
+            .map(|(what, question)| (what, question.clone()));
+        let otherwise = if count(JobState::Queued) > 0 {
+            JobState::Queued
+        } else {
+            JobState::Running
+        };
         self.change_race(job, |race| {
             (race.state, race.activity, race.waiting) = (state.unwrap_or(otherwise), activity, waiting)
         });
     }
 
     fn may_have_landed(&self, one: usize) -> bool {
-        self.job(one).landing().is_some_and(|landing| !landing.intents.is_empty())
+        self.job(one)
+            .landing()
+            .is_some_and(|landing| !landing.intents.is_empty())
     }
 
     /// Whether a try that has passed is the one to land now.
     pub(super) fn is_the_pick(&self, one: usize) -> bool {
         let job = self.owner(one);
-        let Some(race) = self.job(job).race() else { return job == one };
-        let any = |wanted: &[Standing]| self.tries(job).any(|other| wanted.contains(&Standing::of(self.job(other))));
+        let Some(race) = self.job(job).race() else {
+            return job == one;
+        };
+        let any = |wanted: &[Standing]| {
+            self.tries(job)
+                .any(|other| wanted.contains(&Standing::of(self.job(other))))
+        };
 
         let rank = |other: &usize| {
             let (findings, lines) = self.job(*other).latest().merit;
@@ -101,9 +134,17 @@ impl Core {
             };
             (Reverse(self.may_have_landed(*other)), merit)
         };
-        let best = self.tries(job).filter(|other| Standing::of(self.job(*other)) == Standing::Passed).min_by_key(rank);
-        let busy =
-            [Standing::Queued, Standing::BackingOff, Standing::Working, Standing::LeftOnHost, Standing::AwaitingProbe];
+        let best = self
+            .tries(job)
+            .filter(|other| Standing::of(self.job(*other)) == Standing::Passed)
+            .min_by_key(rank);
+        let busy = [
+            Standing::Queued,
+            Standing::BackingOff,
+            Standing::Working,
+            Standing::LeftOnHost,
+            Standing::AwaitingProbe,
+        ];
         let has_waited = self.facts[job].pick == Pick::First || race.has_picked || !any(&busy);
         best == Some(one)
             && !any(&[Standing::Landing])
@@ -121,9 +162,14 @@ impl Core {
 
     pub(super) fn mind_races(&mut self, now: Now) {
         while let Some(job) = self.races_to_mind.pop_first() {
-            let Some(is_cancelled) = self.job(job).race().map(|race| race.cancelled) else { continue };
+            let Some(is_cancelled) = self.job(job).race().map(|race| race.cancelled) else {
+                continue;
+            };
             let has_succeeded = |one: &usize| Standing::of(self.job(*one)) == Standing::Succeeded;
-            let winner = self.tries(job).filter(has_succeeded).min_by_key(|one| self.job(*one).commit.is_none());
+            let winner = self
+                .tries(job)
+                .filter(has_succeeded)
+                .min_by_key(|one| self.job(*one).commit.is_none());
             for one in self.tries(job).filter(|_| winner.is_some() || is_cancelled) {
                 // Taken from the lander, it would only be handed back to find out.
                 if !self.may_have_landed(one) {
@@ -137,21 +183,29 @@ impl Core {
     }
 
     fn close_race(&mut self, job: usize, winner: Option<usize>, is_cancelled: bool, now: Now) {
-        let failed = self.tries(job).filter(|one| self.job(*one).failure().is_some() && !is_cancelled);
+        let failed = self
+            .tries(job)
+            .filter(|one| self.job(*one).failure().is_some() && !is_cancelled);
         // What the work lacked says more than what the provider did.
         let failed = failed.min_by_key(|one| {
             let kind = self.job(*one).failure_kind();
             (kind != FailureKind::AcceptanceFailed, !kind.is_the_works())
         });
-        let Some(one) = winner.or(failed) else { return self.abort(job, now) };
+        let Some(one) = winner.or(failed) else {
+            return self.abort(job, now);
+        };
         let its = self.job(one).clone();
         self.ledger.job_mut(job).take_over_from(&its);
         self.ledger.copy_result(one, job);
         match its.failure().cloned() {
             None => self.succeed(job, now),
             Some(mut failure) => {
-                failure.reason =
-                    format!("none of its {} tries passed; {}: {}", self.tries(job).len(), its.id, failure.reason);
+                failure.reason = format!(
+                    "none of its {} tries passed; {}: {}",
+                    self.tries(job).len(),
+                    its.id,
+                    failure.reason
+                );
                 self.fall_short(job, failure, now);
             }
         }

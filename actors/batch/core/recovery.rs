@@ -32,22 +32,38 @@ impl OpenReview {
     }
 
     fn subjects(&self) -> Vec<Subject> {
-        self.jobs.iter().map(|(job, _)| Some(*job)).chain(self.about_the_batch.then_some(None)).collect()
+        self.jobs
+            .iter()
+            .map(|(job, _)| Some(*job))
+            .chain(self.about_the_batch.then_some(None))
+            .collect()
     }
 }
 
 impl Core {
     pub(in crate::batch) fn left_after(&self, job: usize, failure: FailureKind) -> RecoveryLeft {
         let (budgets, spent) = (self.setup.settings.recovery, self.batch().status.recovery);
-        RecoveryLeft::of(failure, self.job(job).recoveries, self.facts[job].is_repairable, budgets, spent)
+        RecoveryLeft::of(
+            failure,
+            self.job(job).recoveries,
+            self.facts[job].is_repairable,
+            budgets,
+            spent,
+        )
     }
 
     pub(super) fn raise_batch_incident(&mut self, fingerprint: String) {
         let batch = self.batch();
         let can_restart = batch.status.recovery.restarts < self.setup.settings.recovery.max_restarts;
-        let is_new = batch.incident.as_ref().is_none_or(|it| it.reviews.is_none() && it.fingerprint != fingerprint);
+        let is_new = batch
+            .incident
+            .as_ref()
+            .is_none_or(|it| it.reviews.is_none() && it.fingerprint != fingerprint);
         if self.setup.managed && can_restart && is_new {
-            self.ledger.batch_mut().incident = Some(Incident { fingerprint, reviews: Some(Reviews::default()) });
+            self.ledger.batch_mut().incident = Some(Incident {
+                fingerprint,
+                reviews: Some(Reviews::default()),
+            });
         }
     }
 
@@ -66,8 +82,13 @@ impl Core {
 
     /// With no reviews the incident is closed: the failure stands, and now reaches the job's dependents.
     fn change_reviews(&mut self, subject: Subject, change: impl FnOnce(Reviews) -> Option<Reviews>) {
-        let Some(reviews) = self.reviews(subject).cloned().map(change) else { return };
-        match (subject.and_then(|job| Some((job, self.job(job).failure()?.clone()))), reviews) {
+        let Some(reviews) = self.reviews(subject).cloned().map(change) else {
+            return;
+        };
+        match (
+            subject.and_then(|job| Some((job, self.job(job).failure()?.clone()))),
+            reviews,
+        ) {
             (Some((job, failure)), Some(reviews)) => self.transition(job, JobPhase::UnderReview(failure, reviews)),
             (Some((job, failure)), None) => self.transition(job, JobPhase::Failed(failure)),
             (None, reviews) => {
@@ -94,10 +115,17 @@ impl Core {
     /// Of the incidents that are next, closes those for which the manager can do nothing more.
     pub(super) fn give_up_hopeless(&mut self) {
         let is_hopeless = |core: &Self, subject: Subject| {
-            let is_spent = core.reviews(subject).is_some_and(|reviews| reviews.are_spent() || !core.setup.managed);
+            let is_spent = core
+                .reviews(subject)
+                .is_some_and(|reviews| reviews.are_spent() || !core.setup.managed);
             is_spent || subject.is_some_and(|job| !core.left_after(job, core.job(job).failure_kind()).any())
         };
-        while let Some(subject) = self.next_review().subjects().into_iter().find(|it| is_hopeless(self, *it)) {
+        while let Some(subject) = self
+            .next_review()
+            .subjects()
+            .into_iter()
+            .find(|it| is_hopeless(self, *it))
+        {
             self.give_up(subject);
         }
     }
@@ -105,7 +133,10 @@ impl Core {
     /// It is empty while a review is under way.
     fn next_review(&self) -> OpenReview {
         let is_free = self.recovery.review.is_none();
-        let jobs = self.schedule.jobs(Standing::UnderReview).take(if is_free { MOST_JOBS_REVIEWED } else { 0 });
+        let jobs = self
+            .schedule
+            .jobs(Standing::UnderReview)
+            .take(if is_free { MOST_JOBS_REVIEWED } else { 0 });
         OpenReview {
             jobs: jobs.map(|job| (job, self.job(job).last_incident.clone())).collect(),
             about_the_batch: is_free && self.has_batch_incident(),
@@ -120,15 +151,32 @@ impl Core {
             return;
         }
         for subject in review.subjects() {
-            self.change_reviews(subject, |reviews| Some(Reviews { sent: reviews.sent + 1, ..reviews }));
+            self.change_reviews(subject, |reviews| {
+                Some(Reviews {
+                    sent: reviews.sent + 1,
+                    ..reviews
+                })
+            });
         }
         let spent = &mut self.ledger.batch_mut().status.recovery;
         spent.reviews += 1;
         let (number, jobs): (_, Vec<_>) = (spent.reviews, review.jobs.iter().map(|(job, _)| *job).collect());
         let ids: Vec<_> = jobs.iter().map(|job| self.job(*job).id.clone()).collect();
-        let subjects = some_of(ids.iter().map(JobId::as_str).chain(review.about_the_batch.then_some("the batch")));
+        let subjects = some_of(
+            ids.iter()
+                .map(JobId::as_str)
+                .chain(review.about_the_batch.then_some("the batch")),
+        );
         let message = format!("review {number}, of {subjects}");
-        self.ledger.event(Fact::ManagerReview { review: number, jobs: ids }, None, &message, now.at);
+        self.ledger.event(
+            Fact::ManagerReview {
+                review: number,
+                jobs: ids,
+            },
+            None,
+            &message,
+            now.at,
+        );
         self.recovery.review = Some(review);
         self.act(Effect::Review(jobs));
     }
@@ -141,8 +189,16 @@ impl Core {
             && !has_an_excuse
             && self.schedule.count(Standing::Working) == 0
             && !self.lanes().is_empty();
-        self.recovery.stuck_since = if is_stuck { self.recovery.stuck_since.or(Some(now)) } else { None };
-        if self.recovery.stuck_since.is_some_and(|since| now - since >= NO_PROGRESS) {
+        self.recovery.stuck_since = if is_stuck {
+            self.recovery.stuck_since.or(Some(now))
+        } else {
+            None
+        };
+        if self
+            .recovery
+            .stuck_since
+            .is_some_and(|since| now - since >= NO_PROGRESS)
+        {
             let queued = self.ledger.count(JobState::Queued);
             self.raise_batch_incident(format!(
                 "{queued} jobs are queued and some are ready, but none has started for a minute"
@@ -152,9 +208,13 @@ impl Core {
 
     /// Ends the review that is under way, with the gate's rulings or with why there are none.
     pub(super) fn on_rulings(&mut self, rulings: Result<Vec<Ruling>, String>, now: Now) {
-        let Some(mut review) = self.recovery.review.take() else { return };
+        let Some(mut review) = self.recovery.review.take() else {
+            return;
+        };
         // One that the user has retried or cancelled meanwhile is no longer the job that was reviewed.
-        review.jobs.retain(|(job, seen)| self.job(*job).is_under_review() && self.job(*job).last_incident == *seen);
+        review
+            .jobs
+            .retain(|(job, seen)| self.job(*job).is_under_review() && self.job(*job).last_incident == *seen);
         let rulings = match rulings {
             Ok(rulings) => rulings,
             Err(why) => return self.review_failed(&review, &why, now),
@@ -169,10 +229,19 @@ impl Core {
             let named = |wanted: Subject| rejected.iter().find(|(named, _)| *named == wanted);
             match named(subject).or(named(None)) {
                 Some((_, why)) => {
-                    self.change_reviews(subject, |reviews| Some(Reviews { rejection: Some(why.clone()), ..reviews }));
+                    self.change_reviews(subject, |reviews| {
+                        Some(Reviews {
+                            rejection: Some(why.clone()),
+                            ..reviews
+                        })
+                    });
                 }
                 None => {
-                    self.record(("none", subject, ""), Err("the review proposed nothing for it".into()), now);
+                    self.record(
+                        ("none", subject, ""),
+                        Err("the review proposed nothing for it".into()),
+                        now,
+                    );
                     self.give_up(subject);
                 }
             }
@@ -186,7 +255,10 @@ impl Core {
             // It was the provider's trouble, and no review is sent until that is over.
             if self.status() == BatchState::Waiting {
                 self.change_reviews(subject, |reviews| {
-                    Some(Reviews { sent: reviews.sent.saturating_sub(1), ..reviews })
+                    Some(Reviews {
+                        sent: reviews.sent.saturating_sub(1),
+                        ..reviews
+                    })
                 });
             }
             self.record(("none", subject, ""), Err(format!("the review failed: {why}")), now);
@@ -196,7 +268,12 @@ impl Core {
     /// Applies the ruling's grant if it still holds, and records the decision. Returns why the proposal was rejected, if
     /// it was.
     fn carry_out_ruling(&mut self, ruling: Ruling, review: &mut OpenReview, now: Now) -> Option<(Subject, String)> {
-        let Ruling { action, job_id, diagnosis, grant } = ruling;
+        let Ruling {
+            action,
+            job_id,
+            diagnosis,
+            grant,
+        } = ruling;
         let position = job_id.as_ref().and_then(|id| self.ledger.position(id));
         let subject = position.filter(|job| review.has_job(*job));
         let still_granted = grant.and_then(|grant| self.check_grant_again(&grant, subject, review).map(|()| grant));
@@ -261,18 +338,42 @@ impl Core {
                 (done, job)
             }
         };
-        let note = format!("{}\n\nDiagnosis: {}", self.job(job).latest().evidence, head(diagnosis, 4000));
-        self.revive(job, Next::new(Cause::Recovery, note), "the manager has it run again", now);
+        let note = format!(
+            "{}\n\nDiagnosis: {}",
+            self.job(job).latest().evidence,
+            head(diagnosis, 4000)
+        );
+        self.revive(
+            job,
+            Next::new(Cause::Recovery, note),
+            "the manager has it run again",
+            now,
+        );
         done
     }
 
     fn add_repair(&mut self, repair: JobSpec, now: Now) -> JobId {
         self.ledger.batch_mut().status.recovery.repairs += 1;
         let stem = &repair.id.as_str()[..repair.id.as_str().len().min(JobId::MAX_LEN - 16)];
-        let is_free = |id: &String| !self.ledger.jobs().iter().any(|job| job.id.as_str().eq_ignore_ascii_case(id));
-        let id = (1..).map(|number| format!("{stem}-repair-{number}")).find(is_free).unwrap_or_default();
+        let is_free = |id: &String| {
+            !self
+                .ledger
+                .jobs()
+                .iter()
+                .any(|job| job.id.as_str().eq_ignore_ascii_case(id))
+        };
+        let id = (1..)
+            .map(|number| format!("{stem}-repair-{number}"))
+            .find(is_free)
+            .unwrap_or_default();
         let id = JobId::from(id.as_str());
-        self.add_jobs(vec![JobSpec { id: id.clone(), ..repair }], now);
+        self.add_jobs(
+            vec![JobSpec {
+                id: id.clone(),
+                ..repair
+            }],
+            now,
+        );
         id
     }
 
@@ -285,7 +386,12 @@ impl Core {
             accepted: outcome.is_ok(),
             reason: one_line(&outcome.unwrap_or_else(|why| why), 600),
         };
-        self.ledger.event(Fact::ManagerDecision(decision.clone()), job, &decision.to_string(), now.at);
+        self.ledger.event(
+            Fact::ManagerDecision(decision.clone()),
+            job,
+            &decision.to_string(),
+            now.at,
+        );
         let decisions = &mut self.ledger.batch_mut().status.decisions;
         decisions.push(decision);
         decisions.drain(..decisions.len().saturating_sub(MOST_DECISIONS_SHOWN));

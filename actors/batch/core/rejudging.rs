@@ -29,8 +29,10 @@ impl Core {
                 Diagnosis::Broken(others) => {
                     let why = format!("its check looks broken: {}", one_line(&result.check.detail, 400));
                     let failed: Vec<_> = others.iter().filter_map(|other| self.ledger.position(other)).collect();
-                    let failed: Vec<_> =
-                        failed.into_iter().filter(|it| *it != job && self.has_failed_work(*it)).collect();
+                    let failed: Vec<_> = failed
+                        .into_iter()
+                        .filter(|it| *it != job && self.has_failed_work(*it))
+                        .collect();
                     for job in failed.into_iter().chain([job]) {
                         self.rejudge(job, &why, now);
                         self.ledger.try_mut(job).setback = Some(why.clone());
@@ -57,7 +59,10 @@ impl Core {
             _ if self.is_retired(job) || self.is_being_rejected(job) => false,
             Standing::Failed | Standing::UnderReview => record.failure_kind() == FailureKind::AcceptanceFailed,
             Standing::Queued | Standing::BackingOff | Standing::Parked => {
-                matches!(record.latest().next.cause, Cause::Fix | Cause::Rejudge | Cause::Recovery)
+                matches!(
+                    record.latest().next.cause,
+                    Cause::Fix | Cause::Rejudge | Cause::Recovery
+                )
             }
             _ => false,
         }
@@ -99,7 +104,9 @@ impl Core {
         let mut changed = Vec::new();
         for spec in amendment.jobs.into_iter().flat_map(JobSpec::with_tries) {
             let is_open = |job: &usize| Standing::of(self.job(self.owner(*job))) != Standing::Succeeded;
-            let Some(job) = self.ledger.position(&spec.id).filter(is_open) else { continue };
+            let Some(job) = self.ledger.position(&spec.id).filter(is_open) else {
+                continue;
+            };
             self.facts[job] = JobFacts::of(&spec, &self.setup);
             self.ledger.put_spec(job, spec);
             changed.push(job);
@@ -130,9 +137,16 @@ impl Core {
         self.lift_pause_for_checks(now);
         self.add_the_last_check_if_due();
         let checks = has_new_checks.then(|| "the queue's commands".to_owned());
-        let ids = some_of(changed.iter().filter(|job| self.owner(**job) == **job).map(|job| &self.job(*job).id));
-        let parts: Vec<_> =
-            checks.into_iter().chain((!ids.is_empty()).then(|| format!("the contracts of {ids}"))).collect();
+        let ids = some_of(
+            changed
+                .iter()
+                .filter(|job| self.owner(**job) == **job)
+                .map(|job| &self.job(*job).id),
+        );
+        let parts: Vec<_> = checks
+            .into_iter()
+            .chain((!ids.is_empty()).then(|| format!("the contracts of {ids}")))
+            .collect();
         if parts.is_empty() {
             "the plan's checks are the stored ones".into()
         } else {
@@ -142,7 +156,11 @@ impl Core {
 
     /// For a batch whose last jobs were still ending when the amendment came.
     fn lift_pause_for_checks(&mut self, now: Now) {
-        if self.hold.take_if(|hold| matches!(hold, Hold::Pause(PauseReason::RepeatedFailure, _))).is_some() {
+        if self
+            .hold
+            .take_if(|hold| matches!(hold, Hold::Pause(PauseReason::RepeatedFailure, _)))
+            .is_some()
+        {
             // A budget that was spent behind that pause has yet to make its own.
             self.meter.is_over_budget = false;
             self.run_on("its checks are amended", now);

@@ -9,7 +9,12 @@ const LONGEST_FIX_NOTE: usize = 24 << 10;
 /// The next attempt and the wait before it, if a budget has room for one. `jitter` is a number from 0 to 1.
 pub(super) fn after_failure(
     so_far: &Try,
-    &Failure { kind, ref reason, retryable, .. }: &Failure,
+    &Failure {
+        kind,
+        ref reason,
+        retryable,
+        ..
+    }: &Failure,
     checks: &[Check],
     retry: &Retry,
     jitter: f64,
@@ -17,7 +22,10 @@ pub(super) fn after_failure(
     if kind == FailureKind::AcceptanceFailed && so_far.fixes < retry.fix_rounds {
         Some((Next::new(Cause::Fix, fix_note(reason, checks)), Duration::ZERO))
     } else if retryable && retry.retry_on.contains(&kind) && so_far.retries + 1 < retry.max_attempts.get() {
-        Some((Next::new(Cause::Retry, reason), backoff(retry.backoff_ms, so_far.retries, jitter)))
+        Some((
+            Next::new(Cause::Retry, reason),
+            backoff(retry.backoff_ms, so_far.retries, jitter),
+        ))
     } else {
         None
     }
@@ -33,8 +41,16 @@ fn backoff(backoff: Backoff, retries: u32, jitter: f64) -> Duration {
 
 pub(super) fn fix_note(reason: &str, checks: &[Check]) -> String {
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
-    let mut note = if failed.is_empty() { reason.to_owned() } else { String::new() };
-    note.extend(failed.iter().map(|check| format!("- {}: {}\n", check.key, check.detail)));
+    let mut note = if failed.is_empty() {
+        reason.to_owned()
+    } else {
+        String::new()
+    };
+    note.extend(
+        failed
+            .iter()
+            .map(|check| format!("- {}: {}\n", check.key, check.detail)),
+    );
     for check in failed.iter().filter(|check| !check.output.is_empty()) {
         let _ = write!(note, "\n{}:\n```\n{}\n```\n", check.detail, check.output);
     }
@@ -47,8 +63,16 @@ mod tests {
 
     #[test]
     fn backoff_grows_and_never_passes_its_cap() {
-        let config = Backoff { initial: 1500, max: 15000, multiplier: 2.0, jitter: true };
+        let config = Backoff {
+            initial: 1500,
+            max: 15000,
+            multiplier: 2.0,
+            jitter: true,
+        };
         let millis = |retries, jitter| backoff(config, retries, jitter).as_millis();
-        assert_eq!([millis(0, 0.0), millis(0, 1.0), millis(2, 1.0), millis(5000, 1.0)], [750, 1500, 6000, 15000]);
+        assert_eq!(
+            [millis(0, 0.0), millis(0, 1.0), millis(2, 1.0), millis(5000, 1.0)],
+            [750, 1500, 6000, 15000]
+        );
     }
 }

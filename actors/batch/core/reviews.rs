@@ -9,9 +9,16 @@ use crate::{
 impl Core {
     /// `held` are the changes to tests that the reviewer is to decide about.
     pub(super) fn send_to_review(&mut self, job: usize, outcome: Outcome, held: Option<TestChanges>, now: Now) {
-        let Outcome { commit, base, claim, .. } = outcome;
-        self.ledger.try_mut(job).passed =
-            Some(Box::new(PassedWork { commit, base, claim, held, was_unreadable: false }));
+        let Outcome {
+            commit, base, claim, ..
+        } = outcome;
+        self.ledger.try_mut(job).passed = Some(Box::new(PassedWork {
+            commit,
+            base,
+            claim,
+            held,
+            was_unreadable: false,
+        }));
         self.ask_the_reviewer(job, "", now);
     }
 
@@ -35,16 +42,35 @@ impl Core {
         let (is_audit_only, latest) = (self.facts[job].is_audit_only, self.ledger.try_mut(job));
         let Some(work) = latest.passed.as_mut() else { return };
         let claim = match verdict {
-            Verdict::Failed { kind: FailureKind::AuditFailed, reason, .. }
-                if !std::mem::replace(&mut work.was_unreadable, true) =>
-            {
+            Verdict::Failed {
+                kind: FailureKind::AuditFailed,
+                reason,
+                ..
+            } if !std::mem::replace(&mut work.was_unreadable, true) => {
                 return self.ask_the_reviewer(job, &reason, now);
             }
-            Verdict::Failed { kind: FailureKind::AcceptanceFailed, .. } if is_audit_only => Some(Claim::FailedAudit),
-            Verdict::Failed { kind, reason, retryable } => {
+            Verdict::Failed {
+                kind: FailureKind::AcceptanceFailed,
+                ..
+            } if is_audit_only => Some(Claim::FailedAudit),
+            Verdict::Failed {
+                kind,
+                reason,
+                retryable,
+            } => {
                 // Unless it was rejected, the work stands, and whatever runs next is its review.
                 latest.passed.take_if(|_| kind == FailureKind::AcceptanceFailed);
-                return self.failed(job, Failure { kind, reason, retryable, at: now.at }, outcome, now);
+                return self.failed(
+                    job,
+                    Failure {
+                        kind,
+                        reason,
+                        retryable,
+                        at: now.at,
+                    },
+                    outcome,
+                    now,
+                );
             }
             Verdict::Success => work.claim.clone().filter(|claim| *claim != Claim::Unchecked),
             Verdict::Blocked(_) | Verdict::Aborted => return self.abort(job, now),
@@ -52,8 +78,11 @@ impl Core {
         let Some(work) = latest.passed.take() else { return };
         latest.accepted_tests.extend(work.held.unwrap_or_default());
         latest.merit.0 = outcome.checks.len().saturating_sub(1);
-        let findings =
-            outcome.checks.iter().skip(1).map(|finding| format!("the reviewer found: {}", finding.detail).into());
+        let findings = outcome
+            .checks
+            .iter()
+            .skip(1)
+            .map(|finding| format!("the reviewer found: {}", finding.detail).into());
         self.ledger.job_mut(job).warnings.extend(findings);
         self.passed(job, work.commit, claim, now);
     }

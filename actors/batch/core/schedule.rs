@@ -71,7 +71,10 @@ impl Prerequisites {
 
     /// One that two entries name counts twice.
     pub(in crate::batch) fn count(&self) -> usize {
-        self.groups().iter().map(|group| self.graph.groups[*group].members.len()).sum()
+        self.groups()
+            .iter()
+            .map(|group| self.graph.groups[*group].members.len())
+            .sum()
     }
 
     pub(in crate::batch) fn positions(&self) -> Vec<usize> {
@@ -89,14 +92,30 @@ impl Schedule {
             found_by: facts.found_by.as_ref(),
         });
         let graph = Graph::new(&nodes.collect::<Vec<_>>());
-        let chains = if setup.queue.is_some() { graph.chains() } else { vec![0; jobs.len()] };
-        let open = graph.groups.iter().map(|group| group.members.len() + usize::from(group.watch.is_some()));
-        let groups: Vec<_> = open.map(|open| Progress { open, failed: BTreeSet::new() }).collect();
+        let chains = if setup.queue.is_some() {
+            graph.chains()
+        } else {
+            vec![0; jobs.len()]
+        };
+        let open = graph
+            .groups
+            .iter()
+            .map(|group| group.members.len() + usize::from(group.watch.is_some()));
+        let groups: Vec<_> = open
+            .map(|open| Progress {
+                open,
+                failed: BTreeSet::new(),
+            })
+            .collect();
         let entry = |job: usize| Entry {
             standing: Standing::Queued,
             until: None,
             needs_success: facts[job].after_mode == AfterMode::Succeeded,
-            lane: setup.settings.throttle.enabled.then(|| facts[job].models.ladder[0].clone()),
+            lane: setup
+                .settings
+                .throttle
+                .enabled
+                .then(|| facts[job].models.ladder[0].clone()),
             rank: Rank {
                 is_put_first: Reverse(jobs[job].first),
                 chain: Reverse(chains[job - jobs[job].id.try_number().unwrap_or(0)]),
@@ -107,7 +126,9 @@ impl Schedule {
         let watches = graph.groups.iter().enumerate();
         let mut schedule = Self {
             entries: (0..jobs.len()).map(entry).collect(),
-            open_watches: watches.filter_map(|(number, group)| Some((group.watch.clone()?, number))).collect(),
+            open_watches: watches
+                .filter_map(|(number, group)| Some((group.watch.clone()?, number)))
+                .collect(),
             groups,
             graph: Arc::new(graph),
             generation: 0,
@@ -117,7 +138,9 @@ impl Schedule {
             lines: Lines::default(),
             doomed: Vec::new(),
         };
-        jobs.iter().enumerate().for_each(|(job, record)| schedule.moved(job, record));
+        jobs.iter()
+            .enumerate()
+            .for_each(|(job, record)| schedule.moved(job, record));
         (0..jobs.len()).for_each(|job| schedule.consider(job));
         schedule
     }
@@ -126,7 +149,10 @@ impl Schedule {
     pub(super) fn extend(&mut self, jobs: &[JobRecord], facts: &[JobFacts], setup: &BatchSetup) {
         let before = std::mem::replace(self, Self::new(jobs, facts, setup));
         self.generation = before.generation + 1;
-        before.ended_watches.into_iter().for_each(|(watch, state)| self.watch_ended(watch, state));
+        before
+            .ended_watches
+            .into_iter()
+            .for_each(|(watch, state)| self.watch_ended(watch, state));
     }
 
     pub(super) fn moved(&mut self, job: usize, record: &JobRecord) {
@@ -205,18 +231,28 @@ impl Schedule {
 
     fn let_down(&self, job: usize) -> Option<LetDown> {
         let by_watch = |group: usize| {
-            let (watch, state) = self.ended_watches.get_key_value(self.graph.groups[group].watch.as_ref()?)?;
+            let (watch, state) = self
+                .ended_watches
+                .get_key_value(self.graph.groups[group].watch.as_ref()?)?;
             (*state != WatchState::Succeeded).then(|| LetDown::Watch(watch.clone(), *state))
         };
         let mut needs = self.graph.needs[job].iter().filter(|_| self.entries[job].needs_success);
         needs.find_map(|group| {
-            self.groups[*group].failed.first().copied().map(LetDown::Job).or_else(|| by_watch(*group))
+            self.groups[*group]
+                .failed
+                .first()
+                .copied()
+                .map(LetDown::Job)
+                .or_else(|| by_watch(*group))
         })
     }
 
     pub(super) fn take_doomed(&mut self) -> Option<(usize, LetDown)> {
         while let Some(job) = self.doomed.pop() {
-            match self.let_down(job).filter(|_| self.entries[job].standing == Standing::Queued) {
+            match self
+                .let_down(job)
+                .filter(|_| self.entries[job].standing == Standing::Queued)
+            {
                 Some(by) => return Some((job, by)),
                 None => self.consider(job),
             }
@@ -244,7 +280,9 @@ impl Schedule {
         while let Some(job) = open.pop() {
             let groups = self.graph.feeds[job].iter().filter(|group| seen.insert(**group));
             open.extend(
-                groups.flat_map(|group| &self.graph.groups[*group].waiters).filter(|it| followers.insert(**it)),
+                groups
+                    .flat_map(|group| &self.graph.groups[*group].waiters)
+                    .filter(|it| followers.insert(**it)),
             );
         }
         followers
@@ -258,7 +296,8 @@ impl Schedule {
     }
 
     pub(super) fn set_aside(&mut self, job: usize, obstacle: Obstacle) {
-        self.lines.set_aside(&self.entries[job].lane, self.entries[job].rank, obstacle);
+        self.lines
+            .set_aside(&self.entries[job].lane, self.entries[job].rank, obstacle);
     }
 
     /// In plan order.
@@ -276,7 +315,10 @@ impl Schedule {
 
     /// Whether a job is ready, or will be through time or a watch.
     pub(super) fn has_work(&self) -> bool {
-        let mut behind_watches = self.open_watches.values().flat_map(|group| &self.graph.groups[*group].waiters);
+        let mut behind_watches = self
+            .open_watches
+            .values()
+            .flat_map(|group| &self.graph.groups[*group].waiters);
         self.heads().next().is_some()
             || !self.backing_off.is_empty()
             || behind_watches.any(|job| self.entries[*job].standing == Standing::Queued)
@@ -292,7 +334,10 @@ impl Schedule {
     }
 
     pub(super) fn first_due(&self, now: Moment) -> Option<usize> {
-        self.backing_off.first().filter(|(until, _)| *until <= now).map(|(_, job)| *job)
+        self.backing_off
+            .first()
+            .filter(|(until, _)| *until <= now)
+            .map(|(_, job)| *job)
     }
 
     pub(super) fn prerequisites(&self, job: usize) -> Prerequisites {

@@ -72,7 +72,16 @@ impl Standing {
             ],
             LeftOnHost => &[Working],
             Passed => &[Queued, Landing, Cancelled],
-            Landing => &[Queued, BackingOff, Parked, Passed, UnderReview, Succeeded, Failed, Cancelled],
+            Landing => &[
+                Queued,
+                BackingOff,
+                Parked,
+                Passed,
+                UnderReview,
+                Succeeded,
+                Failed,
+                Cancelled,
+            ],
             UnderReview => &[Queued, Failed],
             Succeeded | Failed | Cancelled => &[Queued],
         }
@@ -87,8 +96,13 @@ impl Standing {
         matches!(self, Self::Failed | Self::Cancelled)
     }
 
-    pub(super) const UNDER_WAY: [Self; 5] =
-        [Self::Working, Self::AwaitingProbe, Self::Passed, Self::Landing, Self::UnderReview];
+    pub(super) const UNDER_WAY: [Self; 5] = [
+        Self::Working,
+        Self::AwaitingProbe,
+        Self::Passed,
+        Self::Landing,
+        Self::UnderReview,
+    ];
 
     /// A job holds its areas until it has landed, so that the next one in them starts from its work.
     pub(super) const HOLDING_AREAS: [Self; 4] = [Self::Working, Self::Racing, Self::Passed, Self::Landing];

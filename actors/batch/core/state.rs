@@ -153,7 +153,10 @@ impl Core {
 
     /// Whether anything is under way or can start, apart from parked jobs.
     pub(in crate::batch) fn has_other_work(&self) -> bool {
-        Standing::UNDER_WAY.into_iter().any(|standing| self.schedule.count(standing) > 0) || self.schedule.has_work()
+        Standing::UNDER_WAY
+            .into_iter()
+            .any(|standing| self.schedule.count(standing) > 0)
+            || self.schedule.has_work()
     }
 
     /// The lanes in which a job could start now.
@@ -162,14 +165,21 @@ impl Core {
         let holds_a_slot =
             |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
         // Delivery to the checkout is brief, and the next job should begin with its result.
-        let delivering = if self.setup.queue.is_none() { self.schedule.count(Standing::Landing) } else { 0 };
+        let delivering = if self.setup.queue.is_none() {
+            self.schedule.count(Standing::Landing)
+        } else {
+            0
+        };
         let has_room = self.batch().ceiling.is_none_or(|ceiling| {
             self.schedule.count(Standing::Working) / 2 < ceiling
                 && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() + delivering < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
         // A job that starts while the branch is being changed would build on what is about to go.
-        let heads = self.schedule.heads().filter(|_| may_start && self.undone_looks == 0 && !self.is_operating);
+        let heads = self
+            .schedule
+            .heads()
+            .filter(|_| may_start && self.undone_looks == 0 && !self.is_operating);
         heads
             .filter(|(_, job)| self.usable_model(*job).is_some() && self.pilot_admits(*job))
             .map(|(lane, _)| lane.clone())
@@ -179,7 +189,11 @@ impl Core {
     /// Those that will need a pi, unless the batch halts first.
     pub(in crate::batch) fn jobs_waiting(&self) -> usize {
         let goes_on = self.hold.is_none() && self.status() == BatchState::Running;
-        if goes_on { self.schedule.count(Standing::Queued) } else { 0 }
+        if goes_on {
+            self.schedule.count(Standing::Queued)
+        } else {
+            0
+        }
     }
 
     /// The model that the lane's next job would run on, if its calls are metered.

@@ -18,7 +18,11 @@ impl Core {
         self.ledger.enter(job, to.into());
         let record = &self.ledger.jobs()[job];
         let to = Standing::of(record);
-        debug_assert!(from == to || from.successors().contains(&to), "{} went from {from:?} to {to:?}", record.id);
+        debug_assert!(
+            from == to || from.successors().contains(&to),
+            "{} went from {from:?} to {to:?}",
+            record.id
+        );
         self.schedule.moved(job, record);
         if self.owner(job) != job {
             self.follow_tries(self.owner(job));
@@ -51,7 +55,12 @@ impl Core {
     /// Those that failed only for a prerequisite that now runs again.
     pub(super) fn revive_dependents(&mut self, now: Now) {
         for job in self.schedule.revivable(self.ledger.jobs()) {
-            self.revive(job, self.job(job).latest().next.clone(), "its prerequisites run again", now);
+            self.revive(
+                job,
+                self.job(job).latest().next.clone(),
+                "its prerequisites run again",
+                now,
+            );
         }
     }
 
@@ -63,7 +72,10 @@ impl Core {
         }
         if self.job(job).proof().is_some() {
             let record = self.ledger.job_mut(job);
-            let unanswered = record.unanswered.take().map(|text| format!("it had asked, and no one answered: {text}"));
+            let unanswered = record
+                .unanswered
+                .take()
+                .map(|text| format!("it had asked, and no one answered: {text}"));
             record.warnings.extend(unanswered.map(Into::into));
         }
         self.give_worktree_up(job);
@@ -75,7 +87,10 @@ impl Core {
                 proof: status.proof,
                 estimate: self.batch().status.estimate,
             },
-            false => Fact::TryFinished { verdict: status.status, failure_kind: status.failure_kind },
+            false => Fact::TryFinished {
+                verdict: status.status,
+                failure_kind: status.failure_kind,
+            },
         };
         self.ledger.event(fact, Some(job), &message, now.at);
     }
@@ -84,7 +99,11 @@ impl Core {
     pub(super) fn succeed(&mut self, job: usize, now: Now) {
         if self.owner(job) == job {
             let record = self.ledger.job_mut(job);
-            if let Some(rows) = record.found.take().filter(|_| !std::mem::replace(&mut record.has_added_rows, true)) {
+            if let Some(rows) = record
+                .found
+                .take()
+                .filter(|_| !std::mem::replace(&mut record.has_added_rows, true))
+            {
                 let offered = rows.len();
                 let lost = offered - self.add_new_jobs(rows, now).len();
                 let warning = (lost > 0).then(|| {
@@ -109,16 +128,30 @@ impl Core {
                 LetDown::Watch(id, WatchState::Failed) => format!("the watch `{id}` failed"),
                 LetDown::Watch(id, _) => format!("the watch `{id}` was closed"),
             };
-            let what = if self.job(job).started_at.is_none() { "never started" } else { "did not run again" };
+            let what = if self.job(job).started_at.is_none() {
+                "never started"
+            } else {
+                "did not run again"
+            };
             let reason = format!("it {what}, because {why}");
-            let failure = Failure { kind: FailureKind::DependencyFailed, reason, retryable: false, at: now.at };
+            let failure = Failure {
+                kind: FailureKind::DependencyFailed,
+                reason,
+                retryable: false,
+                at: now.at,
+            };
             self.end(job, JobPhase::Failed(failure), now);
         }
     }
 
     /// Those whose ids are free, which it returns. Two clients may each have checked the same id, and found it so.
     pub(super) fn add_new_jobs(&mut self, mut jobs: Vec<JobSpec>, now: Now) -> Vec<JobId> {
-        let taken: HashSet<_> = self.ledger.jobs().iter().map(|job| job.id.as_str().to_ascii_lowercase()).collect();
+        let taken: HashSet<_> = self
+            .ledger
+            .jobs()
+            .iter()
+            .map(|job| job.id.as_str().to_ascii_lowercase())
+            .collect();
         jobs.retain(|job| !taken.contains(&job.id.as_str().to_ascii_lowercase()));
         let ids = jobs.iter().map(|job| job.id.clone()).collect();
         self.add_jobs(jobs, now);
@@ -142,6 +175,8 @@ impl Core {
 
     pub(super) fn set_ceiling(&mut self, ceiling: Option<usize>) {
         let jobs = JobRecord::most_at_once(self.ledger.jobs());
-        self.ledger.batch_mut().set_ceiling(ceiling, jobs, self.setup.settings.max_workers);
+        self.ledger
+            .batch_mut()
+            .set_ceiling(ceiling, jobs, self.setup.settings.max_workers);
     }
 }

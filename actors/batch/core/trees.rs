@@ -8,11 +8,14 @@ impl Core {
     /// it until no other is free.
     pub(super) fn assign_worktree(&mut self, job: usize) {
         let (setup, cwd) = (self.setup(), self.facts[job].cwd.clone());
-        let Some(checkout) = setup.checkout_for(&cwd) else { return };
+        let Some(checkout) = setup.checkout_for(&cwd) else {
+            return;
+        };
         let (id, own) = (self.job(job).id.clone(), self.job(job).latest().worktree);
         self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
-        let number =
-            own.or_else(|| self.ledger.batch_mut().free_worktrees.pop()).or_else(|| self.take_spare_worktree());
+        let number = own
+            .or_else(|| self.ledger.batch_mut().free_worktrees.pop())
+            .or_else(|| self.take_spare_worktree());
         let number = number.unwrap_or_else(|| {
             let batch = self.ledger.batch_mut();
             batch.worktrees += 1;
@@ -27,19 +30,27 @@ impl Core {
         let is_asked_for = !latest.next.resumed && (latest.next.afresh || latest.next.cause == Cause::Recovery);
         latest.needs_its_folder = own.is_some() && !latest.is_saved && !is_asked_for;
         (latest.worktree, latest.is_saved) = (Some(number), false);
-        latest.cwd = folder.join(cwd.strip_prefix(checkout).unwrap_or(&cwd)).components().collect();
+        latest.cwd = folder
+            .join(cwd.strip_prefix(checkout).unwrap_or(&cwd))
+            .components()
+            .collect();
         latest.branch = Some(QueueSetup::job_branch(&batch, &id, latest.rung));
     }
 
     fn take_spare_worktree(&mut self) -> Option<u32> {
         let holder = self.ledger.batch_mut().spare_worktrees.pop()?;
-        self.ledger.position(&holder).and_then(|holder| self.ledger.try_mut(holder).worktree.take())
+        self.ledger
+            .position(&holder)
+            .and_then(|holder| self.ledger.try_mut(holder).worktree.take())
     }
 
     /// For a job that has ended.
     pub(super) fn give_worktree_up(&mut self, job: usize) {
         let (record, latest) = (self.job(job), self.job(job).latest());
-        let is_kept = record.warnings.iter().any(|warning| warning.kind == WarningKind::FolderKept);
+        let is_kept = record
+            .warnings
+            .iter()
+            .any(|warning| warning.kind == WarningKind::FolderKept);
         let belongs_in_the_checkout = record.is_delivered && !is_kept;
         if Standing::of(record) == Standing::Succeeded {
             let freed = self.ledger.try_mut(job).worktree.take();

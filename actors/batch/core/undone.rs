@@ -21,7 +21,9 @@ impl Core {
         self.ledger.batch_mut().may_have_undone_work = self.undone_looks > 0;
         for (id, PutBack { changed, mut files }) in found {
             let has_succeeded = |job: &usize| Standing::of(self.job(*job)) == Standing::Succeeded;
-            let Some(job) = self.ledger.position(&id).filter(has_succeeded) else { continue };
+            let Some(job) = self.ledger.position(&id).filter(has_succeeded) else {
+                continue;
+            };
             // One that comes after it was meant to build on its work, or to take it away.
             let followers = self.schedule.followers(job);
             let follows = |other: &JobId| {
@@ -33,17 +35,34 @@ impl Core {
                 continue;
             }
             let by: BTreeSet<_> = files.iter().flat_map(|(_, by)| by).map(JobId::as_str).collect();
-            let (by, names) = (Vec::from_iter(by).join(" or "), some_of(files.iter().map(|(file, _)| file)));
+            let (by, names) = (
+                Vec::from_iter(by).join(" or "),
+                some_of(files.iter().map(|(file, _)| file)),
+            );
             let is_whole = files.len() == changed;
-            let reason = format!("job {by} put back {} of its work: {names}", if is_whole { "all" } else { "some" });
-            self.ledger.job_mut(job).warnings.retain(|warning| warning.kind != WarningKind::PutBack);
+            let reason = format!(
+                "job {by} put back {} of its work: {names}",
+                if is_whole { "all" } else { "some" }
+            );
+            self.ledger
+                .job_mut(job)
+                .warnings
+                .retain(|warning| warning.kind != WarningKind::PutBack);
             if is_whole && !self.facts[job].is_audit_only {
                 self.ledger.try_mut(job).evidence.clone_from(&reason);
                 self.transition(job, TryPhase::Queued);
-                let failure = Failure { kind: FailureKind::AuditFailed, reason, retryable: true, at: now.at };
+                let failure = Failure {
+                    kind: FailureKind::AuditFailed,
+                    reason,
+                    retryable: true,
+                    at: now.at,
+                };
                 self.end(job, JobPhase::Failed(failure), now);
             } else {
-                self.ledger.job_mut(job).warnings.push(WarningKind::PutBack.saying(reason));
+                self.ledger
+                    .job_mut(job)
+                    .warnings
+                    .push(WarningKind::PutBack.saying(reason));
             }
         }
     }

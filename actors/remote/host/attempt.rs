@@ -80,14 +80,26 @@ struct HostedAttempt<'a> {
 pub(super) async fn take(context: Rc<HostContext>, offer: Offer) {
     context.note(&format!("{}: taken", offer.id));
     let ended = run_in_a_slot(&context, &offer).await;
-    context.note(&format!("{}: {}", offer.id, ended.clone().map_or_else(|error| error.message, str::to_owned)));
-    offer.end(ended.map(drop).map_err(|error| error.code.because(format!("on {}: {error}", context.name))));
+    context.note(&format!(
+        "{}: {}",
+        offer.id,
+        ended.clone().map_or_else(|error| error.message, str::to_owned)
+    ));
+    offer.end(
+        ended
+            .map(drop)
+            .map_err(|error| error.code.because(format!("on {}: {error}", context.name))),
+    );
 }
 
 /// Returns how it ended, for the host's own log.
 async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'static str> {
     let input = offer.envelope.open()?;
-    let beat = Beat { seq: 1, host: context.name.clone(), ..Beat::default() };
+    let beat = Beat {
+        seq: 1,
+        host: context.name.clone(),
+        ..Beat::default()
+    };
     // Sweeping a slot can take a grace period, and the server is counting.
     let slot = tokio::select! {
         slot = Slot::take(&context.worker.settings) => Arc::new(slot?),
@@ -125,7 +137,9 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
         _ = beside => unreachable!("they go on until the attempt ends"),
     };
     let (slot, repository) = (hosted.slot, context.remote.repository.clone());
-    git::call(move || slot.vacate(&repository)).await.unwrap_or_else(|error| context.note(&error.message));
+    git::call(move || slot.vacate(&repository))
+        .await
+        .unwrap_or_else(|error| context.note(&error.message));
     ended
 }
 
@@ -146,19 +160,26 @@ impl HostedAttempt<'_> {
             // The supervisor counts on this: a host that it never heard from has started nothing.
             self.send_beat().await;
             caught_up.cancelled().await;
-            self.persist(self.input.host_timeout, async || self.fetch().await).await?;
+            self.persist(self.input.host_timeout, async || self.fetch().await)
+                .await?;
             let work = format!("{}^@", self.input.parcel);
-            self.persist(self.input.host_timeout, async || self.context.remote.fetch_large_files(work.clone()).await)
-                .await
+            self.persist(self.input.host_timeout, async || {
+                self.context.remote.fetch_large_files(work.clone()).await
+            })
+            .await
         };
-        let Some(fetched) = self.stop.run_until_cancelled(arriving).await else { return Ok("stopped before it began") };
+        let Some(fetched) = self.stop.run_until_cancelled(arriving).await else {
+            return Ok("stopped before it began");
+        };
         fetched?;
         let (slot, repository) = (Arc::clone(&self.slot), self.context.remote.repository.clone());
         let (setup, parcel) = (self.context.setup.clone(), self.input.parcel.clone());
         let attempt = git::call(move || slot.unpack(&repository, &setup, &parcel)).await?;
         let spec = &attempt.spec;
         self.change(|beat| (beat.cwd, beat.spent, beat.turns) = (spec.cwd.clone(), spec.spent, spec.turns));
-        let Some(outcome) = self.run(&attempt, orders).await else { return Ok("stopped before it began") };
+        let Some(outcome) = self.run(&attempt, orders).await else {
+            return Ok("stopped before it began");
+        };
         self.send_back(attempt, outcome).await
     }
 
@@ -178,9 +199,20 @@ impl HostedAttempt<'_> {
     async fn run(&self, attempt: &UnpackedAttempt, orders: mpsc::UnboundedReceiver<Order>) -> Option<Outcome> {
         let (UnpackedAttempt { spec, folder, .. }, context) = (attempt.clone(), self.context);
         let (updates, mut heard) = mpsc::unbounded_channel();
-        let inbox = Inbox { context: Rc::clone(context), updates }.start();
-        let lane = spec.throttle.enabled.then(|| Lane { model: spec.model.to_string(), config: spec.throttle });
-        let request = PermitRequest::Start { lane, batch: spec.batch.clone(), notices: inbox.clone().recipient() };
+        let inbox = Inbox {
+            context: Rc::clone(context),
+            updates,
+        }
+        .start();
+        let lane = spec.throttle.enabled.then(|| Lane {
+            model: spec.model.to_string(),
+            config: spec.throttle,
+        });
+        let request = PermitRequest::Start {
+            lane,
+            batch: spec.batch.clone(),
+            notices: inbox.clone().recipient(),
+        };
         self.show("starting");
         let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
         let _ = self.stop.run_until_cancelled(granted).await?;
@@ -188,10 +220,21 @@ impl HostedAttempt<'_> {
         let (host, unset) = match blocking(move || host_for(&settings, &wanted)).await {
             Ok(found) => found,
             Err(error) => {
-                return Some(Outcome::failed(FailureKind::LaunchError, format!("on {}: {error}", context.name), true));
+                return Some(Outcome::failed(
+                    FailureKind::LaunchError,
+                    format!("on {}: {error}", context.name),
+                    true,
+                ));
             }
         };
-        let start = StartAttempt { spec, host, folder, permit, orders, progress: inbox.recipient() };
+        let start = StartAttempt {
+            spec,
+            host,
+            folder,
+            permit,
+            orders,
+            progress: inbox.recipient(),
+        };
         actix::spawn(worker::attempt(start, context.shared_services.clone()));
         let over = CancellationToken::new();
         let hearing = async {
@@ -204,7 +247,11 @@ impl HostedAttempt<'_> {
             }
         };
         let (outcome, ()) = tokio::join!(hearing, self.checkpoints(attempt, &over));
-        let warning = format!("{} has no value for {}, and values do not travel", context.name, some_of(&unset));
+        let warning = format!(
+            "{} has no value for {}, and values do not travel",
+            context.name,
+            some_of(&unset)
+        );
         outcome.map(|mut outcome| {
             outcome.warnings.extend((!unset.is_empty()).then_some(warning.into()));
             outcome
@@ -253,30 +300,45 @@ impl HostedAttempt<'_> {
     }
 
     async fn send_back(&self, attempt: UnpackedAttempt, mut outcome: Outcome) -> Result<&'static str> {
-        let passed = outcome.base.clone().zip(outcome.commit.clone()).map(|(base, head)| BranchWork { base, head });
+        let passed = outcome
+            .base
+            .clone()
+            .zip(outcome.commit.clone())
+            .map(|(base, head)| BranchWork { base, head });
         let held = attempt.clone();
         let has_passed = outcome.conclusion == Conclusion::Judged(Verdict::Success);
         let (work, kept) = git::call(move || {
             let work = passed.map_or_else(|| held.work(), |work| Ok(Some((work, true))));
-            let is_whole = work.as_ref().is_ok_and(|work| work.as_ref().is_none_or(|(_, is_whole)| *is_whole));
+            let is_whole = work
+                .as_ref()
+                .is_ok_and(|work| work.as_ref().is_none_or(|(_, is_whole)| *is_whole));
             // A host never hears whether the work lands, so passing here is what keeps its caches.
             let _ = has_passed.then(|| held.workspace.pass_on());
-            (work.ok().flatten().map(|(work, _)| work), (!is_whole).then(|| held.set_aside().ok()).flatten())
+            (
+                work.ok().flatten().map(|(work, _)| work),
+                (!is_whole).then(|| held.set_aside().ok()).flatten(),
+            )
         })
         .await;
         let name = &self.context.name;
-        outcome.warnings.retain(|warning| warning.kind != WarningKind::FolderKept);
+        outcome
+            .warnings
+            .retain(|warning| warning.kind != WarningKind::FolderKept);
         outcome
             .warnings
             .extend(kept.map(|kept| format!("its worktree is kept on {name}, in {}", kept.display()).into()));
         self.show("sending its result back");
-        let parcel = self.pack(work.clone(), Some(outcome), artifacts(&attempt.folder)).await?;
+        let parcel = self
+            .pack(work.clone(), Some(outcome), artifacts(&attempt.folder))
+            .await?;
         let pushing = self.persist(attempt.spec.limits.command.0, async || self.push(&parcel).await);
         match (self.fenced.run_until_cancelled(pushing).await, work) {
             (Some(Ok(())), _) => Ok("sent back"),
             (Some(Err(error)), Some(work)) if !self.fenced.is_cancelled() => {
                 let branch = git::call(move || attempt.keep(&work.head)).await?;
-                Err(error.code.because(format!("{error}; its work is on the branch {branch} there")))
+                Err(error
+                    .code
+                    .because(format!("{error}; its work is on the branch {branch} there")))
             }
             (Some(Err(error)), None) if !self.fenced.is_cancelled() => Err(error),
             _ => Err(ErrorCode::Stopped.because("it was given up, so its result is dropped")),
@@ -285,13 +347,21 @@ impl HostedAttempt<'_> {
 
     async fn pack(&self, work: Option<BranchWork>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
         let (repository, before) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
-        let returned = ReturnManifest { beat: self.beat.borrow().clone(), work, outcome };
+        let returned = ReturnManifest {
+            beat: self.beat.borrow().clone(),
+            work,
+            outcome,
+        };
         let parcel = git::call(move || {
-            let parents: Vec<_> =
-                [before.as_str()].into_iter().chain(returned.work.as_ref().map(|work| work.head.as_str())).collect();
+            let parents: Vec<_> = [before.as_str()]
+                .into_iter()
+                .chain(returned.work.as_ref().map(|work| work.head.as_str()))
+                .collect();
             repository.pack(&returned, &files, &parents)
         });
-        parcel.await.inspect(|parcel| self.newest.borrow_mut().clone_from(parcel))
+        parcel
+            .await
+            .inspect(|parcel| self.newest.borrow_mut().clone_from(parcel))
     }
 
     async fn push(&self, parcel: &str) -> Result<()> {
@@ -311,7 +381,13 @@ impl HostedAttempt<'_> {
 
     /// A push of ours may have got through although it seemed not to. Anything else there is the fence.
     async fn look_at_the_ref(&self, name: &str) -> Result<()> {
-        let found = self.context.remote.list(name).await?.into_iter().find(|(listed, _)| listed == name);
+        let found = self
+            .context
+            .remote
+            .list(name)
+            .await?
+            .into_iter()
+            .find(|(listed, _)| listed == name);
         let (repository, newest) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
         let is_ours = move |commit: &str| repository.leads_to(commit, &newest);
         let ours = move || found.map_or(Ok(None), |found| Ok(is_ours(&found.1)?.then_some(found)));
@@ -343,7 +419,8 @@ impl HostedAttempt<'_> {
                         match self.stop.run_until_cancelled(self.order_in(parcel)).await {
                             Some(Ok(order)) => order,
                             Some(Err(error)) => {
-                                self.context.note(&format!("{}: a message for it is lost: {error}", self.offer.id));
+                                self.context
+                                    .note(&format!("{}: a message for it is lost: {error}", self.offer.id));
                                 continue;
                             }
                             None => continue,
@@ -362,7 +439,8 @@ impl HostedAttempt<'_> {
     }
 
     async fn order_in(&self, parcel: String) -> Result<Order> {
-        self.persist(self.input.host_timeout, async || self.fetch().await).await?;
+        self.persist(self.input.host_timeout, async || self.fetch().await)
+            .await?;
         let repository = self.context.remote.repository.clone();
         git::call(move || repository.manifest(&parcel)).await
     }
@@ -376,7 +454,13 @@ impl HostedAttempt<'_> {
 
     async fn send_beat(&self) {
         let (signal, request) = (Signal::Beat(self.beat.borrow().clone()), request_id());
-        while self.context.server.signal(&self.offer.id, &signal, &request).await.is_err() {
+        while self
+            .context
+            .server
+            .signal(&self.offer.id, &signal, &request)
+            .await
+            .is_err()
+        {
             sleep(PULSE / 2).await;
         }
     }
@@ -408,7 +492,10 @@ impl HostedAttempt<'_> {
     }
 
     fn show(&self, activity: &str) {
-        self.hear(Update::Doing(Headline { activity: activity.into(), ..Headline::default() }));
+        self.hear(Update::Doing(Headline {
+            activity: activity.into(),
+            ..Headline::default()
+        }));
     }
 
     fn change(&self, change: impl FnOnce(&mut Beat)) {
@@ -420,12 +507,36 @@ impl HostedAttempt<'_> {
 
 /// This host as the attempt's batch wants it, and the variables that it has no value for.
 fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Host, Vec<String>)> {
-    let config = Config { sandbox: settings.config.sandbox.tightened(&spec.sandbox), ..settings.config.clone() };
-    let value = |name: &String| {
-        let inherited = || Some(settings.environment.get(OsStr::new(name))?.to_string_lossy().into_owned());
-        Some((name.clone(), config.worker.env.get(name).cloned().flatten().or_else(inherited)?))
+    let config = Config {
+        sandbox: settings.config.sandbox.tightened(&spec.sandbox),
+        ..settings.config.clone()
     };
-    let unset = spec.variables.iter().filter(|name| value(name).is_none()).map(|name| format!("worker.env.{name}"));
-    let variables = config.worker.env.keys().chain(&spec.variables).filter_map(value).collect();
+    let value = |name: &String| {
+        let inherited = || {
+            Some(
+                settings
+                    .environment
+                    .get(OsStr::new(name))?
+                    .to_string_lossy()
+                    .into_owned(),
+            )
+        };
+        Some((
+            name.clone(),
+            config.worker.env.get(name).cloned().flatten().or_else(inherited)?,
+        ))
+    };
+    let unset = spec
+        .variables
+        .iter()
+        .filter(|name| value(name).is_none())
+        .map(|name| format!("worker.env.{name}"));
+    let variables = config
+        .worker
+        .env
+        .keys()
+        .chain(&spec.variables)
+        .filter_map(value)
+        .collect();
     Ok((Host::new(settings, &config, variables)?, unset.collect()))
 }

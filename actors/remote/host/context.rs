@@ -48,17 +48,38 @@ impl HostContext {
         let server = Server::new(Endpoint::new(settings, &config.temporal, &name)?);
         let outside_git = || {
             let project = settings.project.display();
-            ErrorCode::Usage.because(format!("a worker runs in a clone of the project, and {project} is in none"))
+            ErrorCode::Usage.because(format!(
+                "a worker runs in a clone of the project, and {project} is in none"
+            ))
         };
         let setup = locate_clone(settings).ok_or_else(outside_git)?;
-        let remote = Remote::new(Repository::open(&setup.root, &settings.git())?, &server.endpoint.git_remote);
+        let remote = Remote::new(
+            Repository::open(&setup.root, &settings.git())?,
+            &server.endpoint.git_remote,
+        );
         settings.state_dir().create()?;
-        let variables =
-            config.worker.env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
+        let variables = config
+            .worker
+            .env
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
+            .collect();
         let (host, clock) = (Host::new(settings, config, variables)?, Clock::start());
         let throttle = Throttle::new(config, clock.clone()).start();
-        let shared_services = SharedServices { throttle, clock, hurry: worker.hurry.clone() };
-        Ok(Self { worker: worker.clone(), name, server, remote, host, setup, shared_services })
+        let shared_services = SharedServices {
+            throttle,
+            clock,
+            hurry: worker.hurry.clone(),
+        };
+        Ok(Self {
+            worker: worker.clone(),
+            name,
+            server,
+            remote,
+            host,
+            setup,
+            shared_services,
+        })
     }
 
     /// A host that could run nothing would fail every attempt of the fleet, and faster than the others finish one.
@@ -67,11 +88,21 @@ impl HostContext {
         self.server.check().await?;
         self.remote.list("HEAD").await?;
         Prompts::read(self.host.prompts_dir.as_deref())?;
-        let (config, mark) =
-            (&settings.config, settings.state_dir().0.join(format!("preflight-{}", std::process::id())));
-        self.host.sandbox.iter().try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
-        let (launcher, confinement) = self.host.trial_launcher(&settings.project, &mark, &config.limits, hurry)?;
-        let invocation = Invocation { model: config.worker.model.clone(), ..self.host.invocation() };
+        let (config, mark) = (
+            &settings.config,
+            settings.state_dir().0.join(format!("preflight-{}", std::process::id())),
+        );
+        self.host
+            .sandbox
+            .iter()
+            .try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
+        let (launcher, confinement) = self
+            .host
+            .trial_launcher(&settings.project, &mark, &config.limits, hurry)?;
+        let invocation = Invocation {
+            model: config.worker.model.clone(),
+            ..self.host.invocation()
+        };
         let found = preflight(&launcher, &invocation, config.limits.startup).await;
         sweep_after_preflight(&launcher).await;
         confinement.tidy();

@@ -26,11 +26,22 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
         context.check().await?;
         Poller::connect(endpoint, worker.slots, offer).await
     };
-    let Some(poller) = worker.draining.run_until_cancelled(connecting).await.transpose()? else { return Ok(()) };
-    let (name, slots, queue, address) = (&context.name, worker.slots, &endpoint.config.task_queue, &endpoint.address);
-    context.note(&format!("{name} takes attempts from `{queue}` at {address}, up to {slots} at once"));
-    let (mut polling, mut watching) =
-        (std::pin::pin!(poller.run(&worker.draining)), std::pin::pin!(context.watch_server()));
+    let Some(poller) = worker.draining.run_until_cancelled(connecting).await.transpose()? else {
+        return Ok(());
+    };
+    let (name, slots, queue, address) = (
+        &context.name,
+        worker.slots,
+        &endpoint.config.task_queue,
+        &endpoint.address,
+    );
+    context.note(&format!(
+        "{name} takes attempts from `{queue}` at {address}, up to {slots} at once"
+    ));
+    let (mut polling, mut watching) = (
+        std::pin::pin!(poller.run(&worker.draining)),
+        std::pin::pin!(context.watch_server()),
+    );
     let attempts = TaskTracker::new();
     // A closed tracker still takes tasks, and its `wait` ends whenever it has none.
     attempts.close();

@@ -40,7 +40,9 @@ pub(in crate::remote) async fn sweep(settings: &Settings) -> Result<usize> {
     let all = slots(settings);
     let take_free = move || {
         let folders = all.read_dir().into_iter().flatten().flatten();
-        folders.filter_map(|folder| Slot::at(folder.path()).transpose()).collect::<Result<Vec<_>>>()
+        folders
+            .filter_map(|folder| Slot::at(folder.path()).transpose())
+            .collect::<Result<Vec<_>>>()
     };
     Ok(end_leftovers(&blocking(take_free).await?, settings).await)
 }
@@ -48,16 +50,34 @@ pub(in crate::remote) async fn sweep(settings: &Settings) -> Result<usize> {
 async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
     let parents: Vec<_> = slots.iter().map(Slot::attempts).collect();
     let list = move || {
-        let entries = parents.iter().flat_map(|parent| parent.read_dir().into_iter().flatten().flatten());
+        let entries = parents
+            .iter()
+            .flat_map(|parent| parent.read_dir().into_iter().flatten().flatten());
         entries.map(|entry| entry.path()).collect::<Vec<_>>()
     };
     let attempts = blocking(list).await;
-    let commands = attempts.iter().filter(|_| settings.config.worker.sweep).map(|folder| Mark::of(folder));
-    let marks = commands.chain(attempts.iter().map(|folder| Supervision::mark(folder))).collect();
-    let ended =
-        process::sweep(marks, &Grace { period: settings.config.limits.grace.0, hurry: CancellationToken::new() }).await;
+    let commands = attempts
+        .iter()
+        .filter(|_| settings.config.worker.sweep)
+        .map(|folder| Mark::of(folder));
+    let marks = commands
+        .chain(attempts.iter().map(|folder| Supervision::mark(folder)))
+        .collect();
+    let ended = process::sweep(
+        marks,
+        &Grace {
+            period: settings.config.limits.grace.0,
+            hurry: CancellationToken::new(),
+        },
+    )
+    .await;
     let env = settings.environment.clone();
-    blocking(move || attempts.iter().for_each(|folder| Scratch::of(folder, &env, None).remove())).await;
+    blocking(move || {
+        attempts
+            .iter()
+            .for_each(|folder| Scratch::of(folder, &env, None).remove())
+    })
+    .await;
     ended
 }
 
@@ -74,7 +94,11 @@ impl Slot {
     fn at(folder: PathBuf) -> Result<Option<Self>> {
         fs::create_dir_all(&folder).cannot("create", &folder)?;
         let name = format!("{:08x}", digest(folder.as_os_str().as_encoded_bytes()) >> 32);
-        Ok(Lock::take(&folder.join("lock"))?.map(|lock| Self { folder, name, _lock: lock }))
+        Ok(Lock::take(&folder.join("lock"))?.map(|lock| Self {
+            folder,
+            name,
+            _lock: lock,
+        }))
     }
 
     fn attempts(&self) -> PathBuf {
@@ -90,17 +114,30 @@ impl Slot {
     pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<UnpackedAttempt> {
         let StartManifest { mut spec, earlier } = repository.manifest(parcel)?;
         let incomplete = || ErrorCode::Io.because(format!("the parcel {parcel} holds no job of a queue"));
-        let theirs = spec.tree.as_ref().and_then(TreeSpec::own).cloned().ok_or_else(incomplete)?;
-        let Start::Commit(tip) = theirs.start.clone() else { return Err(incomplete()) };
+        let theirs = spec
+            .tree
+            .as_ref()
+            .and_then(TreeSpec::own)
+            .cloned()
+            .ok_or_else(incomplete)?;
+        let Start::Commit(tip) = theirs.start.clone() else {
+            return Err(incomplete());
+        };
         let path = here.worktree_dir.join(format!("slot-{}/tree", self.name));
         let inside = spec.cwd.strip_prefix(&theirs.place.folder).unwrap_or(Path::new(""));
         spec.cwd = path.join(inside).components().collect();
         let folder = WorkFolder::of_project(repository.clone(), path.clone(), theirs.place.copied.clone());
-        let workspace = Workspace { folder, branch: format!("pi-actors-slots/{}", self.name) };
+        let workspace = Workspace {
+            folder,
+            branch: format!("pi-actors-slots/{}", self.name),
+        };
         self.clear_folder()?;
         Note::remove(&path)?;
         repository.convert_linked_worktrees(std::slice::from_ref(&path), None)?;
-        let earlier = earlier.unwrap_or_else(|| BranchWork { base: tip.clone(), head: tip.clone() });
+        let earlier = earlier.unwrap_or_else(|| BranchWork {
+            base: tip.clone(),
+            head: tip.clone(),
+        });
         repository.move_job_branch(&workspace.branch, &earlier.base, &earlier.head)?;
         // The next fetch brings only what is newer than this.
         repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
@@ -118,13 +155,22 @@ impl Slot {
             former_checkouts: vec![theirs.place.checkout],
             ..theirs.place
         };
-        spec.tree = Some(TreeSpec::Own(Box::new(OwnTreeSpec { place, branch: workspace.branch.clone(), ..theirs })));
-        Ok(UnpackedAttempt { spec, folder, workspace })
+        spec.tree = Some(TreeSpec::Own(Box::new(OwnTreeSpec {
+            place,
+            branch: workspace.branch.clone(),
+            ..theirs
+        })));
+        Ok(UnpackedAttempt {
+            spec,
+            folder,
+            workspace,
+        })
     }
 
     /// Removes the attempt's transcripts and refs. The worktree stays, for its build caches.
     pub(super) fn vacate(&self, repository: &Repository) -> Result<()> {
-        self.clear_folder().and_then(|()| repository.delete_refs_under(&self.refs()))
+        self.clear_folder()
+            .and_then(|()| repository.delete_refs_under(&self.refs()))
     }
 
     fn clear_folder(&self) -> Result<()> {
@@ -157,20 +203,41 @@ impl UnpackedAttempt {
 
     /// The job's work once its worker is done, if it has begun, and whether that has all of it.
     pub(super) fn work(&self) -> Result<Option<(BranchWork, bool)>> {
-        let saved = self.workspace.note()?.map(|_| self.workspace.save(&IgnoredWishes::default())).transpose()?;
-        Ok(saved.map(|saved| (BranchWork { base: saved.base, head: saved.commit }, saved.left_out.is_empty())))
+        let saved = self
+            .workspace
+            .note()?
+            .map(|_| self.workspace.save(&IgnoredWishes::default()))
+            .transpose()?;
+        Ok(saved.map(|saved| {
+            (
+                BranchWork {
+                    base: saved.base,
+                    head: saved.commit,
+                },
+                saved.left_out.is_empty(),
+            )
+        }))
     }
 
     /// Moves the worktree out of the next attempt's way, since git does not have what it holds.
     pub(super) fn set_aside(&self) -> Result<PathBuf> {
         let path = &self.workspace.folder.path;
-        let kept = path.with_file_name(format!("kept-{}-{}-{}", self.spec.batch, self.spec.job, self.spec.number));
+        let kept = path.with_file_name(format!(
+            "kept-{}-{}-{}",
+            self.spec.batch, self.spec.job, self.spec.number
+        ));
         fs::rename(path, &kept).cannot("move", path).map(|()| kept)
     }
 
     /// Keeps work that could not be sent back, on a branch of this clone.
     pub(super) fn keep(&self, work: &str) -> Result<String> {
-        let branch = format!("pi-actors-kept/{}/{}-{}", self.spec.batch, self.spec.job, self.spec.number);
-        self.workspace.repository().move_branch(&branch, work, None).map(|()| branch)
+        let branch = format!(
+            "pi-actors-kept/{}/{}-{}",
+            self.spec.batch, self.spec.job, self.spec.number
+        );
+        self.workspace
+            .repository()
+            .move_branch(&branch, work, None)
+            .map(|()| branch)
     }
 }

@@ -27,7 +27,14 @@ pub(super) struct Connections {
 impl Connections {
     pub(super) fn new(server: Server, remote: Remote) -> Self {
         let (polled, stopping, leaving, dropped) = Default::default();
-        Self { server, remote, polled, stopping, leaving, dropped }
+        Self {
+            server,
+            remote,
+            polled,
+            stopping,
+            leaving,
+            dropped,
+        }
     }
 
     /// One question serves all the attempts that wait.

@@ -43,7 +43,9 @@ pub(crate) struct Hosts(Arc<Connections>);
 impl Hosts {
     /// Nothing, if the batch runs on this machine.
     pub(crate) fn of(settings: &Settings, setup: &BatchSetup, git: &Supervision) -> Result<Option<Self>> {
-        let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else { return Ok(None) };
+        let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else {
+            return Ok(None);
+        };
         let endpoint = Endpoint::new(settings, &setup.settings.temporal, &machine_name())?;
         let remote = Remote::new(Repository::open(&queue.root, git)?, &endpoint.git_remote);
         Ok(Some(Self(Arc::new(Connections::new(Server::new(endpoint), remote)))))
@@ -53,7 +55,10 @@ impl Hosts {
     pub(crate) fn attempt(&self, start: StartAttempt) -> impl Future<Output = ()> + use<> {
         let connections = Arc::clone(&self.0);
         async move {
-            connections.dropped.run_until_cancelled(shell::relay(&connections, start)).await;
+            connections
+                .dropped
+                .run_until_cancelled(shell::relay(&connections, start))
+                .await;
         }
     }
 
@@ -80,17 +85,31 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
     let opening = (settings.clone(), setup.clone());
     let Some(hosts) = git::call(move || Hosts::of(&opening.0, &opening.1, &opening.0.git())).await? else {
         let warning = "temporal.address is set, but only a queue's jobs go to other hosts; these run on this machine";
-        return Ok(setup.settings.temporal.address.iter().map(|_| warning.to_owned()).collect());
+        return Ok(setup
+            .settings
+            .temporal
+            .address
+            .iter()
+            .map(|_| warning.to_owned())
+            .collect());
     };
     hosts.0.server.check().await?;
-    hosts.0.remote.list("HEAD").await.map_err(|error| ErrorCode::Preflight.because(error.message))?;
+    hosts
+        .0
+        .remote
+        .list("HEAD")
+        .await
+        .map_err(|error| ErrorCode::Preflight.because(error.message))?;
     let is_set = |key: &&str| {
         [&setup.plan_tables, &setup.flags]
             .iter()
             .any(|layer| layer.pointer(&format!("/{}", key.replace('.', "/"))).is_some())
     };
     let set: Vec<_> = HOSTS_OWN.into_iter().filter(is_set).collect();
-    let warning = format!("each host runs its jobs with its own {}, and not with this batch's", some_of(&set));
+    let warning = format!(
+        "each host runs its jobs with its own {}, and not with this batch's",
+        some_of(&set)
+    );
     Ok((!set.is_empty()).then_some(warning).into_iter().collect())
 }
 
@@ -98,7 +117,10 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
 pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
     let endpoint = Endpoint::new(settings, &settings.config.temporal, &machine_name())?;
     let (project, supervision) = (settings.project.clone(), settings.git());
-    let remote = Remote::new(git::call(move || Repository::open(&project, &supervision)).await?, &endpoint.git_remote);
+    let remote = Remote::new(
+        git::call(move || Repository::open(&project, &supervision)).await?,
+        &endpoint.git_remote,
+    );
     let server = Server::new(endpoint);
     server.check().await?;
     remote.list("HEAD").await?;
@@ -108,14 +130,20 @@ pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
 /// Removes what is left of a batch's refs, here and on the remote. A host that still runs one of its attempts stops.
 pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &Supervision) -> Result<()> {
     let named = setup.queue.as_ref().zip(setup.settings.temporal.git_remote.as_ref());
-    let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else { return Ok(()) };
+    let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else {
+        return Ok(());
+    };
     let (root, supervision, folder) = (queue.root.clone(), git.clone(), Refs::of_batch(batch));
     let repository = git::call(move || Repository::open(&root, &supervision)).await?;
     let (remote, pattern) = (Remote::new(repository.clone(), name), format!("{folder}*"));
     let removing = async {
         let listed = remote.list(&pattern).await?.into_iter();
         let ours = listed.filter(|(name, _)| name.starts_with(&folder));
-        for some in ours.map(|(name, _)| (name, String::new())).collect::<Vec<_>>().chunks(500) {
+        for some in ours
+            .map(|(name, _)| (name, String::new()))
+            .collect::<Vec<_>>()
+            .chunks(500)
+        {
             remote.set(some).await?;
         }
         Ok(())

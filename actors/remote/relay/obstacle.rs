@@ -38,7 +38,10 @@ impl Obstacle {
     #[must_use]
     pub(super) fn clear(&mut self, beat: Option<&Beat>) -> Vec<Update> {
         let activity = || beat.map_or_else(waiting_for_a_host, |beat| Update::Doing(beat.headline.clone()));
-        self.told.take().map(|_| vec![Update::Held(None), activity()]).unwrap_or_default()
+        self.told
+            .take()
+            .map(|_| vec![Update::Held(None), activity()])
+            .unwrap_or_default()
     }
 
     pub(super) fn is_other_than(&self, why: &str) -> bool {
@@ -64,7 +67,10 @@ impl Obstacle {
 }
 
 pub(super) fn waiting_for_a_host() -> Update {
-    Update::Doing(Headline { activity: "waiting for a host".into(), ..Headline::default() })
+    Update::Doing(Headline {
+        activity: "waiting for a host".into(),
+        ..Headline::default()
+    })
 }
 
 #[cfg(test)]
@@ -76,7 +82,10 @@ mod tests {
     fn trouble_is_told_once_from_its_second_failure_and_taken_back_once() {
         let (mut obstacle, error) = (Obstacle::default(), ErrorCode::Io.because("no route"));
         let told = [1, 2, 3].map(|failures| obstacle.on_failure(&error, failures, false, Instant::now()).update);
-        assert_eq!(told, [None, Some(Update::Held(Some("no route; trying again".into()))), None]);
+        assert_eq!(
+            told,
+            [None, Some(Update::Held(Some("no route; trying again".into()))), None]
+        );
         assert_eq!(obstacle.clear(None), [Update::Held(None), waiting_for_a_host()]);
         assert_eq!(obstacle.clear(None), []);
     }
@@ -84,8 +93,13 @@ mod tests {
     #[test]
     fn only_a_stopping_supervisor_gives_up_and_not_at_the_first_failure() {
         let gives_up = |failures, is_stopping| {
-            Obstacle::default().on_failure(&Error::stopped(), failures, is_stopping, Instant::now()).gives_up
+            Obstacle::default()
+                .on_failure(&Error::stopped(), failures, is_stopping, Instant::now())
+                .gives_up
         };
-        assert_eq!([gives_up(1, true), gives_up(2, true), gives_up(100, false)], [false, true, false]);
+        assert_eq!(
+            [gives_up(1, true), gives_up(2, true), gives_up(100, false)],
+            [false, true, false]
+        );
     }
 }

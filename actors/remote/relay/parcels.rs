@@ -34,7 +34,11 @@ impl Parcels {
     /// The same, if no host has sent one back.
     pub(super) fn start_parcel(&self) -> Result<Option<String>> {
         let Some(parcel) = self.newest()? else { return Ok(None) };
-        Ok(self.repository.manifest::<serde_json::Value>(&parcel)?.get("spec").map(|_| parcel))
+        Ok(self
+            .repository
+            .manifest::<serde_json::Value>(&parcel)?
+            .get("spec")
+            .map(|_| parcel))
     }
 
     fn branch_of_the_queue(&self) -> &str {
@@ -45,35 +49,68 @@ impl Parcels {
     }
 
     pub(super) fn pack(&self) -> Result<String> {
-        let Self { repository, spec, tree, .. } = self;
+        let Self {
+            repository, spec, tree, ..
+        } = self;
         let tip = repository.tip(self.branch_of_the_queue())?;
         let earlier = repository.work_beyond(&tree.branch, &tip)?;
-        let start = earlier.as_ref().filter(|_| tree.stays_put).map_or(tip, |earlier| earlier.base.clone());
-        let Inheritance { session, notes, settled } = Inheritance::of(spec, &self.folder);
+        let start = earlier
+            .as_ref()
+            .filter(|_| tree.stays_put)
+            .map_or(tip, |earlier| earlier.base.clone());
+        let Inheritance {
+            session,
+            notes,
+            settled,
+        } = Inheritance::of(spec, &self.folder);
         let files: Vec<PathBuf> = (session.map(|from| from.session()).into_iter())
             .chain(notes.map(|from| from.notes()))
             .chain(settled.into_iter().flat_map(|from| [from.settled(), from.report()]))
             .collect();
-        let tree = OwnTreeSpec { start: Start::Commit(start.clone()), ..tree.clone() };
-        let spec = AttemptSpec { tree: Some(TreeSpec::Own(Box::new(tree))), ..(**spec).clone() };
-        let parents: Vec<_> =
-            [start.as_str()].into_iter().chain(earlier.as_ref().map(|work| work.head.as_str())).collect();
-        let parcel = repository.pack(&StartManifest { spec, earlier: earlier.clone() }, &files, &parents)?;
+        let tree = OwnTreeSpec {
+            start: Start::Commit(start.clone()),
+            ..tree.clone()
+        };
+        let spec = AttemptSpec {
+            tree: Some(TreeSpec::Own(Box::new(tree))),
+            ..(**spec).clone()
+        };
+        let parents: Vec<_> = [start.as_str()]
+            .into_iter()
+            .chain(earlier.as_ref().map(|work| work.head.as_str()))
+            .collect();
+        let parcel = repository.pack(
+            &StartManifest {
+                spec,
+                earlier: earlier.clone(),
+            },
+            &files,
+            &parents,
+        )?;
         repository.set_ref(&self.refs.attempt(), &parcel).map(|()| parcel)
     }
 
     pub(super) fn pack_order(&self, order: &Order) -> Result<String> {
         let parcel = self.repository.pack(order, &[], &[])?;
-        self.repository.set_ref(&self.refs.order(&parcel), &parcel).map(|()| parcel)
+        self.repository
+            .set_ref(&self.refs.order(&parcel), &parcel)
+            .map(|()| parcel)
     }
 
     /// Puts the host's files in the attempt's folder and its work on the job's branch, if it has sent any.
     pub(super) fn unpack(&self) -> Result<Option<ReturnManifest>> {
         let (_alone, repository) = (self.unpacking.lock(), &self.repository);
-        let (Some(parcel), None) = (self.newest()?, self.start_parcel()?) else { return Ok(None) };
+        let (Some(parcel), None) = (self.newest()?, self.start_parcel()?) else {
+            return Ok(None);
+        };
         let returned: ReturnManifest = repository.manifest(&parcel)?;
         let to_land = returned.outcome.as_ref().and_then(|outcome| outcome.commit.as_ref());
-        for commit in returned.work.iter().flat_map(|work| [&work.base, &work.head]).chain(to_land) {
+        for commit in returned
+            .work
+            .iter()
+            .flat_map(|work| [&work.base, &work.head])
+            .chain(to_land)
+        {
             if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) || !repository.leads_to(commit, &parcel)? {
                 return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
             }
@@ -82,7 +119,9 @@ impl Parcels {
         if let Some(work) = &returned.work {
             repository.move_job_branch(&self.tree.branch, &work.base, &work.head)?;
         }
-        repository.unpack(&parcel, &artifacts(&self.folder)).map(|()| Some(returned))
+        repository
+            .unpack(&parcel, &artifacts(&self.folder))
+            .map(|()| Some(returned))
     }
 
     /// What to push once the attempt is over. While the remote has the tip, the next attempt sends only what is new.
@@ -90,6 +129,10 @@ impl Parcels {
         let tip = self.repository.branch(self.branch_of_the_queue())?;
         let base = tip.map(|tip| (format!("{}base", Refs::of_batch(&self.spec.batch)), tip));
         let ours = self.repository.refs_under(&self.refs.0)?;
-        Ok(ours.into_iter().map(|(name, _)| (name, String::new())).chain(base).collect())
+        Ok(ours
+            .into_iter()
+            .map(|(name, _)| (name, String::new()))
+            .chain(base)
+            .collect())
     }
 }

@@ -34,7 +34,11 @@ pub(super) struct RemoteProgress {
 
 impl RemoteProgress {
     pub(super) fn new(spent: Usage, turns: u32) -> Self {
-        Self { spent, turns, ..Self::default() }
+        Self {
+            spent,
+            turns,
+            ..Self::default()
+        }
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -106,14 +110,20 @@ impl RemoteProgress {
         let (before, mut updates) = (self.beat.take().unwrap_or_default(), Vec::new());
         if (&before.host, &before.cwd) != (&beat.host, &beat.cwd) {
             updates.extend(self.obstacle.clear(Some(&beat)));
-            updates.push(Update::Placed { host: beat.host.clone(), cwd: beat.cwd.clone() });
+            updates.push(Update::Placed {
+                host: beat.host.clone(),
+                cwd: beat.cwd.clone(),
+            });
         }
         let mut usage = beat.spent.since(self.spent);
         self.spent += usage;
         while self.turns < beat.turns || usage != Usage::default() {
             let turn = self.turns < beat.turns;
             self.turns += u32::from(turn);
-            updates.push(Update::Spent { usage: std::mem::take(&mut usage), turn });
+            updates.push(Update::Spent {
+                usage: std::mem::take(&mut usage),
+                turn,
+            });
         }
         updates.extend((beat.headlines > before.headlines).then(|| Update::Doing(beat.headline.clone())));
         updates.extend((beat.run_ended && !before.run_ended).then_some(Update::RunEnded));
@@ -148,7 +158,11 @@ impl RemoteProgress {
             Ending::Vanished => self.has_begun(),
             Ending::TimedOut(_) => self.has_begun() && self.obstacle.failed_within(host_timeout.0 + HANDING_BACK, now),
         };
-        Some(if is_handing_back { now + grace.0 + HANDING_BACK } else { now })
+        Some(if is_handing_back {
+            now + grace.0 + HANDING_BACK
+        } else {
+            now
+        })
     }
 
     /// For an attempt whose result did not come back. `has_checkpoint` says whether anything did.
@@ -158,16 +172,19 @@ impl RemoteProgress {
             (Ending::Failed(why) | Ending::OtherProtocol(why), _) => {
                 Outcome::failed(FailureKind::LaunchError, why.clone(), true)
             }
-            (Ending::TimedOut(_), Some(host)) if !self.is_recalled => {
-                lost(format!("its host {host} was lost: no heartbeat came for temporal.hostTimeout ({host_timeout})"))
-            }
-            (Ending::Vanished, Some(host)) if !self.is_recalled => {
-                lost(format!("its workflow was terminated, or Temporal no longer has it, while it ran on {host}"))
-            }
+            (Ending::TimedOut(_), Some(host)) if !self.is_recalled => lost(format!(
+                "its host {host} was lost: no heartbeat came for temporal.hostTimeout ({host_timeout})"
+            )),
+            (Ending::Vanished, Some(host)) if !self.is_recalled => lost(format!(
+                "its workflow was terminated, or Temporal no longer has it, while it ran on {host}"
+            )),
             // It was to stop anyway, or no host began it: each is heard from before it starts anything.
             (Ending::Returned | Ending::TimedOut(_) | Ending::Vanished, _) => Outcome::default(),
         };
-        Outcome { left_no_trace: !has_checkpoint, ..outcome }
+        Outcome {
+            left_no_trace: !has_checkpoint,
+            ..outcome
+        }
     }
 }
 
@@ -185,7 +202,14 @@ mod tests {
     fn after(calls: u32) -> Beat {
         let mut spent = Usage::default();
         (0..calls).for_each(|_| spent += Usage::total(100, 0.001));
-        Beat { seq: u64::from(calls) + 1, host: "one".into(), spent, turns: calls, asks: calls + 1, ..Beat::default() }
+        Beat {
+            seq: u64::from(calls) + 1,
+            host: "one".into(),
+            spent,
+            turns: calls,
+            asks: calls + 1,
+            ..Beat::default()
+        }
     }
 
     proptest! {
@@ -216,13 +240,30 @@ mod tests {
         };
         let mut progress = RemoteProgress::default();
         let (updates, _) = progress.on_history(history(None));
-        assert!(matches!(updates[..], [Update::Placed { .. }, Update::Spent { .. }, Update::MayCall]), "{updates:?}");
-        assert_eq!([progress.go_ahead(), progress.go_ahead()], [Some(Signal::GoAhead(2)), None]);
-        assert!(!RemoteProgress::default().on_history(history(Some(Signal::GoAhead(2)))).0.contains(&Update::MayCall));
+        assert!(
+            matches!(
+                updates[..],
+                [Update::Placed { .. }, Update::Spent { .. }, Update::MayCall]
+            ),
+            "{updates:?}"
+        );
+        assert_eq!(
+            [progress.go_ahead(), progress.go_ahead()],
+            [Some(Signal::GoAhead(2)), None]
+        );
+        assert!(
+            !RemoteProgress::default()
+                .on_history(history(Some(Signal::GoAhead(2))))
+                .0
+                .contains(&Update::MayCall)
+        );
     }
 
     fn begun() -> RemoteProgress {
-        RemoteProgress { beat: Some(after(0)), ..RemoteProgress::default() }
+        RemoteProgress {
+            beat: Some(after(0)),
+            ..RemoteProgress::default()
+        }
     }
 
     #[test]
@@ -235,7 +276,10 @@ mod tests {
     #[test]
     fn the_lack_of_a_worker_is_told_until_a_host_begins_and_never_over_other_trouble() {
         let mut progress = RemoteProgress::default();
-        assert_eq!(progress.on_polled(false, "no worker"), [Update::Held(Some("no worker".into()))]);
+        assert_eq!(
+            progress.on_polled(false, "no worker"),
+            [Update::Held(Some("no worker".into()))]
+        );
         assert!(progress.obstacle.set("no server".into()).is_some());
         assert_eq!(progress.on_polled(false, "no worker"), []);
         assert_eq!(progress.on_beat(after(0))[0], Update::Held(None));
@@ -246,7 +290,9 @@ mod tests {
     fn a_result_is_waited_for_only_from_a_host_that_is_likely_alive() {
         let (minute, now) = (Span(Duration::from_secs(60)), Instant::now());
         let wait = |progress: &RemoteProgress, ending| {
-            progress.result_deadline(&ending, true, (minute, minute), now).map(|until| (until - now).as_secs())
+            progress
+                .result_deadline(&ending, true, (minute, minute), now)
+                .map(|until| (until - now).as_secs())
         };
         let mut progress = begun();
         assert_eq!(wait(&progress, Ending::Vanished), Some(75));
@@ -260,10 +306,16 @@ mod tests {
     #[test]
     fn only_a_host_that_began_and_was_not_recalled_spends_a_retry() {
         let spends_a_retry = |beat: Option<Beat>, is_recalled| {
-            let mut progress = RemoteProgress { is_recalled, ..RemoteProgress::default() };
+            let mut progress = RemoteProgress {
+                is_recalled,
+                ..RemoteProgress::default()
+            };
             let (_, ending) = progress.on_history(vec![Entry::Ended(Ending::TimedOut(beat))]);
             let outcome = progress.without_result(&ending.unwrap(), false, Span(Duration::from_secs(60)));
-            matches!(outcome.conclusion, Conclusion::Judged(Verdict::Failed { retryable: true, .. }))
+            matches!(
+                outcome.conclusion,
+                Conclusion::Judged(Verdict::Failed { retryable: true, .. })
+            )
         };
         assert!(spends_a_retry(Some(after(1)), false));
         assert!(!spends_a_retry(Some(after(1)), true));

@@ -43,8 +43,20 @@ struct Relay<'a> {
 }
 
 pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
-    let StartAttempt { spec, folder, permit, orders, progress, .. } = start;
-    let tree = spec.tree.as_ref().and_then(TreeSpec::own).cloned().expect("only a queue runs on hosts");
+    let StartAttempt {
+        spec,
+        folder,
+        permit,
+        orders,
+        progress,
+        ..
+    } = start;
+    let tree = spec
+        .tree
+        .as_ref()
+        .and_then(TreeSpec::own)
+        .cloned()
+        .expect("only a queue runs on hosts");
     // No process starts here, but the permit still counts towards `maxWorkers`.
     permit.under_way();
     let relay = Relay {
@@ -107,11 +119,20 @@ impl Relay<'_> {
         self.fence(&ending).await;
         let (returned, config) = (returned?, &self.connections.server.endpoint.config);
         let has_checkpoint = returned.is_some();
-        let mut outcome = returned
-            .and_then(|returned| returned.outcome)
-            .unwrap_or_else(|| self.progress.borrow().without_result(&ending, has_checkpoint, config.host_timeout));
-        if self.outbox.borrow().iter().any(|order| matches!(order, Order::Steer(_))) {
-            outcome.warnings.push("a steering message came too late to reach its host".to_owned().into());
+        let mut outcome = returned.and_then(|returned| returned.outcome).unwrap_or_else(|| {
+            self.progress
+                .borrow()
+                .without_result(&ending, has_checkpoint, config.host_timeout)
+        });
+        if self
+            .outbox
+            .borrow()
+            .iter()
+            .any(|order| matches!(order, Order::Steer(_)))
+        {
+            outcome
+                .warnings
+                .push("a steering message came too late to reach its host".to_owned().into());
         }
         Ok(outcome)
     }
@@ -126,7 +147,9 @@ impl Relay<'_> {
             Some(_) => {
                 self.fetch().await;
                 let start_parcel = self.persist(async || self.git(Parcels::start_parcel).await).await;
-                let Some(parcel) = start_parcel else { return Ok(Some(Ending::Vanished)) };
+                let Some(parcel) = start_parcel else {
+                    return Ok(Some(Ending::Vanished));
+                };
                 parcel
             }
         };
@@ -140,7 +163,12 @@ impl Relay<'_> {
             return Ok(Some(Ending::Returned));
         }
         let (host_timeout, checkpoint) = (config.host_timeout.0, config.checkpoint.0);
-        let input = WorkflowInput { refs, parcel, host_timeout, checkpoint };
+        let input = WorkflowInput {
+            refs,
+            parcel,
+            host_timeout,
+            checkpoint,
+        };
         self.persist(async || server.start(&self.id, &input).await).await;
         Ok(None)
     }
@@ -196,11 +224,14 @@ impl Relay<'_> {
             let signal = match order {
                 Order::GoAhead => self.progress.borrow_mut().go_ahead(),
                 Order::WindDown => Some(Signal::WindDown),
-                order => Some(Signal::Order(self.persist(async || self.post(order.clone()).await).await)),
+                order => Some(Signal::Order(
+                    self.persist(async || self.post(order.clone()).await).await,
+                )),
             };
             if let Some(signal) = signal {
                 let request = request_id();
-                self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await).await;
+                self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await)
+                    .await;
             }
             self.outbox.borrow_mut().pop_front();
         }
@@ -209,7 +240,11 @@ impl Relay<'_> {
     /// A person's text may be large or secret, and a workflow's history can be neither.
     async fn post(&self, order: Order) -> Result<String> {
         let parcel = self.git(move |parcels| parcels.pack_order(&order)).await?;
-        self.connections.remote.set(&[(self.parcels.refs.order(&parcel), parcel.clone())]).await.map(|()| parcel)
+        self.connections
+            .remote
+            .set(&[(self.parcels.refs.order(&parcel), parcel.clone())])
+            .await
+            .map(|()| parcel)
     }
 
     async fn recall_if_told(&self) {
@@ -220,15 +255,26 @@ impl Relay<'_> {
         // A host that takes it after this reads of the cancel, and starts nothing.
         let status = self.activity_status().await;
         if status.is_some_and(|status| !status.is_taken) && !self.progress.borrow().has_begun() {
-            self.persist(async || server.terminate(&self.id, "it was recalled before a host took it").await).await;
+            self.persist(async || {
+                server
+                    .terminate(&self.id, "it was recalled before a host took it")
+                    .await
+            })
+            .await;
         }
         pending().await
     }
 
     /// A result that is on the remote counts even if the workflow timed out: the host may only have lost the server.
     async fn fetch_result(&self, ending: &Ending) -> Result<Option<ReturnManifest>> {
-        let limits = (self.connections.server.endpoint.config.host_timeout, self.parcels.spec.limits.grace);
-        let until = self.progress.borrow().result_deadline(ending, self.recall.is_cancelled(), limits, Instant::now());
+        let limits = (
+            self.connections.server.endpoint.config.host_timeout,
+            self.parcels.spec.limits.grace,
+        );
+        let until = self
+            .progress
+            .borrow()
+            .result_deadline(ending, self.recall.is_cancelled(), limits, Instant::now());
         let Some(until) = until else { return Ok(None) };
         loop {
             self.fetch().await;
@@ -238,7 +284,8 @@ impl Relay<'_> {
             }
             if returned.as_ref().is_some_and(|returned| returned.outcome.is_some()) || Instant::now() >= until {
                 if let Some(work) = returned.as_ref().and_then(|returned| returned.work.as_ref()) {
-                    self.persist(async || self.connections.remote.fetch_large_files(work.head.clone()).await).await;
+                    self.persist(async || self.connections.remote.fetch_large_files(work.head.clone()).await)
+                        .await;
                 }
                 return Ok(returned);
             }
@@ -262,12 +309,14 @@ impl Relay<'_> {
     }
 
     async fn activity_status(&self) -> Option<ActivityStatus> {
-        self.persist(async || self.connections.server.activity_status(&self.id).await).await
+        self.persist(async || self.connections.server.activity_status(&self.id).await)
+            .await
     }
 
     async fn fetch(&self) {
         let refs = &self.parcels.refs.0;
-        self.persist(async || self.connections.remote.fetch(refs, refs).await).await;
+        self.persist(async || self.connections.remote.fetch(refs, refs).await)
+            .await;
     }
 
     async fn git<T: Send + 'static>(&self, work: impl FnOnce(&Parcels) -> T + Send + 'static) -> T {
@@ -290,7 +339,11 @@ impl Relay<'_> {
             };
             failures += 1;
             let is_stopping = self.connections.stopping.is_cancelled();
-            let retry = self.progress.borrow_mut().obstacle.on_failure(&error, failures, is_stopping, Instant::now());
+            let retry = self
+                .progress
+                .borrow_mut()
+                .obstacle
+                .on_failure(&error, failures, is_stopping, Instant::now());
             self.tell(retry.update);
             if retry.gives_up {
                 self.left_behind.cancel();
@@ -301,6 +354,11 @@ impl Relay<'_> {
 
     fn tell(&self, updates: impl IntoIterator<Item = Update>) {
         let job = &self.parcels.spec.job;
-        updates.into_iter().for_each(|update| self.batch.do_send(Progress { job: job.clone(), update }));
+        updates.into_iter().for_each(|update| {
+            self.batch.do_send(Progress {
+                job: job.clone(),
+                update,
+            })
+        });
     }
 }

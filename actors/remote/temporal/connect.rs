@@ -33,7 +33,10 @@ fn wrong(message: impl Into<String>) -> Error {
 impl Endpoint {
     /// Reads the files and the variable that the settings name.
     pub(in crate::remote) fn new(settings: &Settings, config: &TemporalConfig, name: &str) -> Result<Self> {
-        let address = config.address.clone().ok_or_else(|| wrong("set temporal.address to the server's HOST:PORT"))?;
+        let address = config
+            .address
+            .clone()
+            .ok_or_else(|| wrong("set temporal.address to the server's HOST:PORT"))?;
         let git_remote = config.git_remote.clone().ok_or_else(|| {
             wrong(
                 "set temporal.gitRemote to a git remote that every host can push to; it will hold code and transcripts",
@@ -50,19 +53,32 @@ impl Endpoint {
             (Some(_), Some(_)) => return Err(wrong("set temporal.apiKeyFile or temporal.apiKeyEnv, not both")),
             (None, Some(name)) => {
                 let unset = || wrong(format!("temporal.apiKeyEnv: the variable {name} is not set"));
-                Some(settings.environment.get(OsStr::new(name)).ok_or_else(unset)?.as_encoded_bytes().to_vec())
+                Some(
+                    settings
+                        .environment
+                        .get(OsStr::new(name))
+                        .ok_or_else(unset)?
+                        .as_encoded_bytes()
+                        .to_vec(),
+                )
             }
             (from_file, None) => from_file,
         };
         let api_key = api_key.map(|key| String::from_utf8_lossy(&key).trim().to_owned());
         // The client would leave such a key out of its calls without a word.
-        if api_key.as_ref().is_some_and(|key| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic())) {
+        if api_key
+            .as_ref()
+            .is_some_and(|key| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic()))
+        {
             return Err(wrong("Temporal's API key must be one word of ASCII"));
         }
         let client = match (read("tlsCert", &config.tls_cert)?, read("tlsKey", &config.tls_key)?) {
-            (Some(cert), Some(key)) => {
-                Some(ClientTlsOptions::builder().client_cert(cert).client_private_key(key).build())
-            }
+            (Some(cert), Some(key)) => Some(
+                ClientTlsOptions::builder()
+                    .client_cert(cert)
+                    .client_private_key(key)
+                    .build(),
+            ),
             (None, None) => None,
             _ => return Err(wrong("temporal.tlsCert and temporal.tlsKey go together")),
         };
@@ -78,7 +94,15 @@ impl Endpoint {
         let url = Url::parse(&format!("{}://{address}", if tls.is_some() { "https" } else { "http" }))
             .map_err(|cause| wrong(format!("temporal.address: {cause}")))?;
         let identity = format!("{}@{name}", std::process::id());
-        Ok(Self { config: config.clone(), address, git_remote, identity, url, tls, api_key })
+        Ok(Self {
+            config: config.clone(),
+            address,
+            git_remote,
+            identity,
+            url,
+            tls,
+            api_key,
+        })
     }
 
     pub(super) async fn connect(&self, retries: RetryOptions) -> Result<Connection> {
@@ -107,15 +131,25 @@ impl Endpoint {
     }
 
     pub(super) fn unreachable(&self, cause: &str) -> Error {
-        ErrorCode::Preflight.because(format!("cannot reach Temporal at {}: {}", self.address, one_line(cause, 300)))
+        ErrorCode::Preflight.because(format!(
+            "cannot reach Temporal at {}: {}",
+            self.address,
+            one_line(cause, 300)
+        ))
     }
 }
 
 /// The layers above it say only "transport error".
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 pub(in crate::remote) fn machine_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }

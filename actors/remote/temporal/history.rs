@@ -38,14 +38,21 @@ impl History {
             skip_archival: true,
             ..Default::default()
         };
-        let page =
-            server.call(LONGEST_POLL, async |to| to.get_workflow_execution_history(request.into_request()).await);
-        let Some(page) = page.await? else { return Ok(vec![Entry::Ended(Ending::Vanished)]) };
+        let page = server.call(LONGEST_POLL, async |to| {
+            to.get_workflow_execution_history(request.into_request()).await
+        });
+        let Some(page) = page.await? else {
+            return Ok(vec![Entry::Ended(Ending::Vanished)]);
+        };
         self.page = page.next_page_token;
         let mut entries = Vec::new();
         for event in page.history.into_iter().flat_map(|history| history.events) {
             // A workflow task's events can be provisional, and their ids given to others later. None is an entry.
-            if let Some(entry) = event.attributes.and_then(entry).filter(|_| event.event_id > self.last_event) {
+            if let Some(entry) = event
+                .attributes
+                .and_then(entry)
+                .filter(|_| event.event_id > self.last_event)
+            {
                 self.last_event = event.event_id;
                 entries.push(entry);
             }

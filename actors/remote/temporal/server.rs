@@ -45,13 +45,21 @@ pub(in crate::remote) struct ActivityStatus {
 
 impl Server {
     pub(in crate::remote) fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, connection: OnceCell::new() }
+        Self {
+            endpoint,
+            connection: OnceCell::new(),
+        }
     }
 
     /// Whether it answers, lets us in, and has the namespace.
     pub(in crate::remote) async fn check(&self) -> Result<()> {
-        let request = api::DescribeNamespaceRequest { namespace: self.namespace(), ..Default::default() };
-        let found = self.call(PATIENCE, async |to| to.describe_namespace(request.into_request()).await).await?;
+        let request = api::DescribeNamespaceRequest {
+            namespace: self.namespace(),
+            ..Default::default()
+        };
+        let found = self
+            .call(PATIENCE, async |to| to.describe_namespace(request.into_request()).await)
+            .await?;
         found.map(drop).ok_or_else(|| self.no_namespace())
     }
 
@@ -60,7 +68,9 @@ impl Server {
         let request = api::StartWorkflowExecutionRequest {
             namespace: self.namespace(),
             workflow_id: id.to_owned(),
-            workflow_type: Some(WorkflowType { name: workflow::NAME.to_owned() }),
+            workflow_type: Some(WorkflowType {
+                name: workflow::NAME.to_owned(),
+            }),
             task_queue: Some(self.task_queue()),
             input: payloads(&Envelope::seal(input)),
             identity: self.endpoint.identity.clone(),
@@ -86,7 +96,11 @@ impl Server {
             request_id: request_id.to_owned(),
             ..Default::default()
         };
-        self.call(PATIENCE, async |to| to.signal_workflow_execution(request.into_request()).await).await.map(drop)
+        self.call(PATIENCE, async |to| {
+            to.signal_workflow_execution(request.into_request()).await
+        })
+        .await
+        .map(drop)
     }
 
     pub(in crate::remote) async fn cancel(&self, id: &str) -> Result<()> {
@@ -110,13 +124,22 @@ impl Server {
             identity: self.endpoint.identity.clone(),
             ..Default::default()
         };
-        self.call(PATIENCE, async |to| to.terminate_workflow_execution(request.into_request()).await).await.map(drop)
+        self.call(PATIENCE, async |to| {
+            to.terminate_workflow_execution(request.into_request()).await
+        })
+        .await
+        .map(drop)
     }
 
     /// Nothing, if there is no such workflow.
     pub(in crate::remote) async fn activity_status(&self, id: &str) -> Result<Option<ActivityStatus>> {
-        let request = api::DescribeWorkflowExecutionRequest { namespace: self.namespace(), execution: execution(id) };
-        let found = self.call(PATIENCE, async |to| to.describe_workflow_execution(request.into_request()).await);
+        let request = api::DescribeWorkflowExecutionRequest {
+            namespace: self.namespace(),
+            execution: execution(id),
+        };
+        let found = self.call(PATIENCE, async |to| {
+            to.describe_workflow_execution(request.into_request()).await
+        });
         Ok(found.await?.map(|workflow| {
             let activity = workflow.pending_activities.first();
             ActivityStatus {
@@ -136,8 +159,15 @@ impl Server {
             task_queue_type: TaskQueueType::Workflow.into(),
             ..Default::default()
         };
-        let queue = self.call(PATIENCE, async |to| to.describe_task_queue(request.into_request()).await).await?;
-        let polls = queue.into_iter().flat_map(|queue| queue.pollers).filter_map(|poller| poller.last_access_time);
+        let queue = self
+            .call(PATIENCE, async |to| {
+                to.describe_task_queue(request.into_request()).await
+            })
+            .await?;
+        let polls = queue
+            .into_iter()
+            .flat_map(|queue| queue.pollers)
+            .filter_map(|poller| poller.last_access_time);
         let mut polls = polls.filter_map(|at| SystemTime::try_from(at).ok());
         Ok(polls.any(|at| at.elapsed().unwrap_or_default() < POLLED_LATELY))
     }
@@ -165,7 +195,10 @@ impl Server {
     }
 
     fn task_queue(&self) -> TaskQueue {
-        TaskQueue { name: self.endpoint.config.task_queue.clone(), ..Default::default() }
+        TaskQueue {
+            name: self.endpoint.config.task_queue.clone(),
+            ..Default::default()
+        }
     }
 
     fn no_namespace(&self) -> Error {
@@ -181,11 +214,16 @@ pub(in crate::remote) fn request_id() -> String {
 }
 
 pub(super) fn execution(id: &str) -> Option<WorkflowExecution> {
-    Some(WorkflowExecution { workflow_id: id.to_owned(), run_id: String::new() })
+    Some(WorkflowExecution {
+        workflow_id: id.to_owned(),
+        run_id: String::new(),
+    })
 }
 
 fn payloads(value: &impl serde::Serialize) -> Option<Payloads> {
-    Some(Payloads { payloads: vec![value.as_json_payload().ok()?] })
+    Some(Payloads {
+        payloads: vec![value.as_json_payload().ok()?],
+    })
 }
 
 pub(super) fn value<T: serde::de::DeserializeOwned>(payloads: Option<&Payloads>) -> Option<T> {

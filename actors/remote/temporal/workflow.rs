@@ -56,7 +56,9 @@ impl AttemptWorkflow {
             .heartbeat_timeout(input.0.host_timeout)
             .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
             .cancellation_type(ActivityCancellationType::WaitCancellationCompleted);
-        Ok(ctx.execute_activity(AttemptActivity::attempt, input, options.build()).await?)
+        Ok(ctx
+            .execute_activity(AttemptActivity::attempt, input, options.build())
+            .await?)
     }
 
     /// The history is the mailbox, so there is nothing to keep.
@@ -73,8 +75,15 @@ impl AttemptActivity {
     pub async fn attempt(self: Arc<Self>, ctx: ActivityContext, input: InputPayload) -> Result<(), ActivityError> {
         let (done, ended) = oneshot::channel();
         let id = ctx.info().workflow_id.clone().unwrap_or_default();
-        let _ = self.0.send(Offer { id, envelope: input.0, activity: ctx, done });
-        let ended = ended.await.unwrap_or_else(|_| Err(ErrorCode::Stopped.because("its worker crashed")));
+        let _ = self.0.send(Offer {
+            id,
+            envelope: input.0,
+            activity: ctx,
+            done,
+        });
+        let ended = ended
+            .await
+            .unwrap_or_else(|_| Err(ErrorCode::Stopped.because("its worker crashed")));
         ended.map_err(|error| ActivityError::application(ApplicationFailure::non_retryable(error)))
     }
 }
@@ -120,7 +129,10 @@ impl Poller {
             .max_elapsed_time(Some(endpoint.config.host_timeout.0));
         let connection = endpoint.connect(retries.build()).await?;
         let client = Client::new(connection, ClientOptions::new(&endpoint.config.namespace).build()).map_err(broke)?;
-        let runtime = RuntimeOptions::builder().disable_environment_info(true).build().map_err(broke)?;
+        let runtime = RuntimeOptions::builder()
+            .disable_environment_info(true)
+            .build()
+            .map_err(broke)?;
         let runtime = Runtime::from_current_tokio(runtime).map_err(broke)?;
         let tuner = TunerHolder::builder()
             .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
@@ -128,14 +140,19 @@ impl Poller {
             .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
             .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
         let options = WorkerOptions::new(&endpoint.config.task_queue)
-            .deployment_options(WorkerDeploymentOptions::from_build_id(env!("CARGO_PKG_VERSION").to_owned()))
+            .deployment_options(WorkerDeploymentOptions::from_build_id(
+                env!("CARGO_PKG_VERSION").to_owned(),
+            ))
             .tuner(tuner.build())
             .sticky_queue_schedule_to_start_timeout(STICKINESS)
             .max_heartbeat_throttle_interval(PULSE / 2)
             .register_activities(AttemptActivity(offers))
             .register_workflow::<AttemptWorkflow>()
             .map_err(broke)?;
-        Ok(Self { worker: Worker::new(&runtime, client, options.build()).map_err(broke)?, _runtime: runtime })
+        Ok(Self {
+            worker: Worker::new(&runtime, client, options.build()).map_err(broke)?,
+            _runtime: runtime,
+        })
     }
 
     /// Polls until `draining`, and then waits for the activities that it has handed over.

@@ -17,7 +17,10 @@ pub(super) struct Axis<'a> {
 
 impl<'a> Axis<'a> {
     pub(super) fn new(history: &'a History) -> Self {
-        Self { history, length: history.offset(history.end).max(1) }
+        Self {
+            history,
+            length: history.offset(history.end).max(1),
+        }
     }
 
     pub(super) fn x(&self, at: Timestamp) -> i64 {
@@ -32,7 +35,12 @@ impl<'a> Axis<'a> {
     pub(super) fn plot(&self, title: &str, (units, pixels): (usize, usize), labels: Markup, marks: Markup) -> Markup {
         let upright = |x: i64| format!("M{x} 0V{units}");
         let grid: String = self.ticks().map(|tick| upright(self.place(tick))).collect();
-        let breaks: String = self.history.breaks.iter().map(|(from, _)| upright(self.x(*from))).collect();
+        let breaks: String = self
+            .history
+            .breaks
+            .iter()
+            .map(|(from, _)| upright(self.x(*from)))
+            .collect();
         html! {
             div.plot {
                 div.labels { (labels) }
@@ -55,7 +63,10 @@ impl<'a> Axis<'a> {
     fn ticks(&self) -> impl Iterator<Item = i64> {
         let short = [1, 10, 50, 100, 200, 500];
         let seconds = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800].map(|seconds| seconds * 1000);
-        let mut steps = short.into_iter().chain(seconds).chain((0..40).map(|doublings| 3_600_000 << doublings));
+        let mut steps = short
+            .into_iter()
+            .chain(seconds)
+            .chain((0..40).map(|doublings| 3_600_000 << doublings));
         let step = steps.find(|step| self.length / step < 8).unwrap_or(self.length);
         (0..=self.length / step).map(move |tick| tick * step)
     }

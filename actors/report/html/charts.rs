@@ -30,12 +30,23 @@ pub(super) fn load(input: &ReportInput, axis: &Axis<'_>) -> Markup {
         Some((at, f64::from(*running)))
     };
     let steps = changes.into_iter().scan(0, count).collect();
-    let mut all = vec![Series { name: "attempts under way".into(), class: "area".into(), steps }];
-    all.extend(input.history.windows.iter().zip(0..).map(|((model, steps), number)| Series {
-        name: format!("calls allowed at once to {model}"),
-        class: format!("series-{}", number % 3),
-        steps: steps.iter().map(|(at, window)| (*at, *window as f64)).collect(),
-    }));
+    let mut all = vec![Series {
+        name: "attempts under way".into(),
+        class: "area".into(),
+        steps,
+    }];
+    all.extend(
+        input
+            .history
+            .windows
+            .iter()
+            .zip(0..)
+            .map(|((model, steps), number)| Series {
+                name: format!("calls allowed at once to {model}"),
+                class: format!("series-{}", number % 3),
+                steps: steps.iter().map(|(at, window)| (*at, *window as f64)).collect(),
+            }),
+    );
     html! {
         h2 { "Throttle" }
         (chart(axis, "Attempts and the throttle over time", &all, |count| count.to_string()))
@@ -56,14 +67,21 @@ pub(super) fn spend(input: &ReportInput, axis: &Axis<'_>) -> Markup {
     let is_priced = input.status.usage.cost > 0.0;
     let (limit, words): (_, fn(f64) -> String) = match is_priced {
         true => (input.budget.cost, dollars),
-        false => (input.budget.tokens.map(|tokens| tokens as f64), |tokens| format!("{tokens} tokens")),
+        false => (input.budget.tokens.map(|tokens| tokens as f64), |tokens| {
+            format!("{tokens} tokens")
+        }),
     };
     let steps = input.history.spend.iter();
-    let steps: Vec<_> =
-        steps.map(|(at, spent)| (*at, if is_priced { spent.cost } else { spent.tokens as f64 })).collect();
+    let steps: Vec<_> = steps
+        .map(|(at, spent)| (*at, if is_priced { spent.cost } else { spent.tokens as f64 }))
+        .collect();
     // A budget far above the curve would flatten it.
     let limit = limit.filter(|limit| steps.last().is_some_and(|(_, spent)| *limit <= spent * 4.0));
-    let mut all = vec![Series { name: "spent".into(), class: "area".into(), steps }];
+    let mut all = vec![Series {
+        name: "spent".into(),
+        class: "area".into(),
+        steps,
+    }];
     all.extend(limit.map(|limit| Series {
         name: format!("the budget, {}", words(limit)),
         class: "limit".into(),
@@ -76,13 +94,27 @@ pub(super) fn spend(input: &ReportInput, axis: &Axis<'_>) -> Markup {
 }
 
 fn chart(axis: &Axis<'_>, title: &str, all: &[Series], words: fn(f64) -> String) -> Markup {
-    let top = all.iter().flat_map(|series| &series.steps).map(|(_, value)| *value).fold(0.0, f64::max);
-    let y = |value: f64| if top > 0.0 { (UNITS as f64 * (1.0 - value / top)).round() as usize } else { UNITS };
+    let top = all
+        .iter()
+        .flat_map(|series| &series.steps)
+        .map(|(_, value)| *value)
+        .fold(0.0, f64::max);
+    let y = |value: f64| {
+        if top > 0.0 {
+            (UNITS as f64 * (1.0 - value / top)).round() as usize
+        } else {
+            UNITS
+        }
+    };
     let outline = |Series { class, steps, .. }: &Series| {
         let points = thinned(steps.iter().map(|(at, value)| (axis.x(*at), y(*value))));
         let (first_x, first_y) = points.first()?;
         let path: String = points.iter().map(|(x, y)| format!("H{x}V{y}")).collect();
-        let (from, close) = if class == "area" { (UNITS, format!("V{UNITS}")) } else { (*first_y, String::new()) };
+        let (from, close) = if class == "area" {
+            (UNITS, format!("V{UNITS}"))
+        } else {
+            (*first_y, String::new())
+        };
         Some(format!("M{first_x} {from}{path}H{WIDTH}{close}"))
     };
     let labels = html! { span { (words(top)) } span { "0" } };

@@ -37,8 +37,15 @@ pub(super) fn questions(batch: &BatchStatus) -> Markup {
 
 fn question(batch: &BatchStatus, job: &JobStatus, is_open: bool) -> Markup {
     let (id, state) = (&job.id, job.status);
-    let why = head(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str), LONGEST_DETAIL);
-    let words = if job.question.is_some() { format!("answer {id} TEXT") } else { format!("queue retry {id}") };
+    let why = head(
+        job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str),
+        LONGEST_DETAIL,
+    );
+    let words = if job.question.is_some() {
+        format!("answer {id} TEXT")
+    } else {
+        format!("queue retry {id}")
+    };
     html! {
         details open[is_open] {
             summary { b { (id) } " " span class=(state) { (state) } " " (one_line(&why, 100)) }

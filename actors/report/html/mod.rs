@@ -53,17 +53,38 @@ pub(super) fn html(input: &ReportInput) -> String {
 }
 
 fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
-    let ReportInput { status: batch, budget, history, .. } = input;
+    let ReportInput {
+        status: batch,
+        budget,
+        history,
+        ..
+    } = input;
     let [start, end] = [history.start, history.end].map(|at| at.strftime("%Y-%m-%d %H:%M:%S"));
     let totals = [
-        (batch.jobs.iter().map(|job| job.attempts).sum::<u32>().to_string(), "attempts", None),
-        (duration(axis.length), "time", budget.time.map(|time| Span(time).to_string())),
+        (
+            batch.jobs.iter().map(|job| job.attempts).sum::<u32>().to_string(),
+            "attempts",
+            None,
+        ),
+        (
+            duration(axis.length),
+            "time",
+            budget.time.map(|time| Span(time).to_string()),
+        ),
         (
             dollars(batch.usage.cost),
-            if batch.usage.estimated { "spent (estimated)" } else { "spent" },
+            if batch.usage.estimated {
+                "spent (estimated)"
+            } else {
+                "spent"
+            },
             budget.cost.map(dollars),
         ),
-        (batch.usage.tokens.to_string(), "tokens", budget.tokens.map(|tokens| tokens.to_string())),
+        (
+            batch.usage.tokens.to_string(),
+            "tokens",
+            budget.tokens.map(|tokens| tokens.to_string()),
+        ),
     ];
     let removed = batch.removed_work_note();
     html! {

@@ -13,7 +13,10 @@ pub(super) fn shown(batch: &BatchStatus) -> Vec<&JobStatus> {
     jobs.sort_by_key(|(_, job)| {
         let is_quiet = matches!(job.status, JobState::Success | JobState::Queued)
             || job.failure_kind == FailureKind::DependencyFailed;
-        let time = job.started_at.zip(job.finished_at).map(|(start, end)| end.duration_since(start));
+        let time = job
+            .started_at
+            .zip(job.finished_at)
+            .map(|(start, end)| end.duration_since(start));
         (is_quiet, std::cmp::Reverse((job.attempts, time)))
     });
     jobs.truncate(MOST_JOBS);

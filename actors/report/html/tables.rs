@@ -39,9 +39,14 @@ pub(super) fn models(input: &ReportInput) -> Markup {
 }
 
 pub(super) fn data(input: &ReportInput) -> Markup {
-    let Some(data) = &input.data else { return Markup::default() };
+    let Some(data) = &input.data else {
+        return Markup::default();
+    };
     let head = html! { @for name in &data.columns { th { (name) } } };
-    let rows = data.rows.iter().map(|row| html! { tr { td.id { (row[0]) } @for cell in &row[1..] { td { (cell) } } } });
+    let rows = data
+        .rows
+        .iter()
+        .map(|row| html! { tr { td.id { (row[0]) } @for cell in &row[1..] { td { (cell) } } } });
     html! {
         h2 { "Data" }
         @if data.is_cut { p.quiet { code { "pi-actors results" } " has the rest." } }
@@ -63,7 +68,11 @@ pub(super) fn decisions(input: &ReportInput) -> Markup {
 }
 
 fn decision(decision: &Decision) -> Markup {
-    let (class, verdict) = if decision.accepted { ("success", "accepted") } else { ("error", "rejected") };
+    let (class, verdict) = if decision.accepted {
+        ("success", "accepted")
+    } else {
+        ("error", "rejected")
+    };
     html! {
         tr {
             td { (decision.review) }
@@ -78,7 +87,9 @@ fn decision(decision: &Decision) -> Markup {
 /// For a queue, the commits on its branch. For a plain batch, the files that its successes changed.
 pub(super) fn landed(input: &ReportInput, shown: &[&JobStatus]) -> Markup {
     let Some(branch) = &input.status.branch else {
-        let made = shown.iter().filter(|job| job.status == JobState::Success && input.changed(&job.id).is_some());
+        let made = shown
+            .iter()
+            .filter(|job| job.status == JobState::Success && input.changed(&job.id).is_some());
         let rows: Vec<_> = made.map(|job| html! { tr { (job_and_files(input, job)) } }).collect();
         return html! {
             @if !rows.is_empty() {
@@ -88,7 +99,10 @@ pub(super) fn landed(input: &ReportInput, shown: &[&JobStatus]) -> Markup {
         };
     };
     let count = input.status.jobs.iter().filter(|job| job.commit.is_some()).count();
-    let mut commits: Vec<_> = shown.iter().filter_map(|job| Some((job, job.commit.as_ref()?))).collect();
+    let mut commits: Vec<_> = shown
+        .iter()
+        .filter_map(|job| Some((job, job.commit.as_ref()?)))
+        .collect();
     commits.sort_by_key(|(job, _)| job.finished_at);
     let rows = commits
         .into_iter()

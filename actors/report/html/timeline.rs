@@ -51,12 +51,22 @@ fn bars(input: &ReportInput, job: &JobStatus) -> Vec<Bar> {
             bars.push(Bar(Activity::Phase(lap.phase), from, std::mem::replace(&mut end, from)));
         }
         bars.push(Bar(
-            if attempt.laps.is_empty() { Activity::Untimed } else { Activity::Phase(Phase::Starting) },
+            if attempt.laps.is_empty() {
+                Activity::Untimed
+            } else {
+                Activity::Phase(Phase::Starting)
+            },
             start,
             end,
         ));
     }
-    let landings = input.history.landings.get(&job.id).into_iter().flatten().map(|period| offsets(*period));
+    let landings = input
+        .history
+        .landings
+        .get(&job.id)
+        .into_iter()
+        .flatten()
+        .map(|period| offsets(*period));
     bars.extend(landings.map(|(from, to)| Bar(Activity::Landing, from, to)));
     bars.retain(|Bar(_, from, to)| from < to);
     bars
@@ -88,7 +98,11 @@ impl TimeSpent {
     }
 
     fn words(&self) -> String {
-        self.0.iter().map(|(activity, ms)| format!("{activity} {}", duration(*ms))).collect::<Vec<_>>().join(", ")
+        self.0
+            .iter()
+            .map(|(activity, ms)| format!("{activity} {}", duration(*ms)))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -113,7 +127,10 @@ pub(super) fn timeline(input: &ReportInput, axis: &Axis<'_>, shown: &[&JobStatus
 
 fn legend(input: &ReportInput, rows: &[&JobStatus]) -> Markup {
     let all = TimeSpent::of(input, &input.status.jobs);
-    let any_failed = rows.iter().flat_map(|job| input.attempts(&job.id)).any(|attempt| attempt.has_failed);
+    let any_failed = rows
+        .iter()
+        .flat_map(|job| input.attempts(&job.id))
+        .any(|attempt| attempt.has_failed);
     html! {
         (all.bar())
         ul.legend {
@@ -127,8 +144,11 @@ fn legend(input: &ReportInput, rows: &[&JobStatus]) -> Markup {
 
 fn plot(input: &ReportInput, axis: &Axis<'_>, rows: &[&JobStatus]) -> Markup {
     let is_named = rows.len() <= MOST_NAMED_ROWS;
-    let (pixels, thickness) =
-        if is_named { (rows.len() * NAMED_ROW, "0.64") } else { ((rows.len() * 8).min(TALLEST), "1") };
+    let (pixels, thickness) = if is_named {
+        (rows.len() * NAMED_ROW, "0.64")
+    } else {
+        ((rows.len() * 8).min(TALLEST), "1")
+    };
     let labels = html! {
         @for job in rows.iter().filter(|_| is_named) {
             @let class = (job.status != JobState::Success).then_some(job.status);
@@ -149,8 +169,10 @@ fn plot(input: &ReportInput, axis: &Axis<'_>, rows: &[&JobStatus]) -> Markup {
 fn row(input: &ReportInput, axis: &Axis<'_>, job: &JobStatus, y: usize) -> Markup {
     let stroke = |from: i64, to: i64| format!("M{from} {y}.5H{to}");
     let attempts = input.attempts(&job.id);
-    let between: String =
-        attempts.windows(2).map(|pair| stroke(axis.x(pair[0].period.1), axis.x(pair[1].period.0))).collect();
+    let between: String = attempts
+        .windows(2)
+        .map(|pair| stroke(axis.x(pair[0].period.1), axis.x(pair[1].period.0)))
+        .collect();
     let mut paths = BTreeMap::<_, String>::new();
     for Bar(activity, from, to) in bars(input, job) {
         let (from, to) = (axis.place(from), axis.place(to));

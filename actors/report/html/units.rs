@@ -16,5 +16,9 @@ pub(super) fn duration(ms: i64) -> String {
 }
 
 pub(super) fn dollars(cost: f64) -> String {
-    if cost >= 1.0 { format!("${cost:.2}") } else { format!("${cost:.3}") }
+    if cost >= 1.0 {
+        format!("${cost:.2}")
+    } else {
+        format!("${cost:.3}")
+    }
 }

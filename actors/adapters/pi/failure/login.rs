@@ -18,8 +18,14 @@ static TOKEN_IS_DEAD: LazyLock<Regex> =
 static CLOUD_LOGINS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
     [
         (pattern("to refresh this SSO session"), "aws sso login"),
-        (pattern(r"(expired|password)\. Please reauthenticate|failed to load a token for session"), "aws login"),
-        (pattern("invalid_rapt|^invalid_grant"), "gcloud auth application-default login"),
+        (
+            pattern(r"(expired|password)\. Please reauthenticate|failed to load a token for session"),
+            "aws login",
+        ),
+        (
+            pattern("invalid_rapt|^invalid_grant"),
+            "gcloud auth application-default login",
+        ),
     ]
 });
 

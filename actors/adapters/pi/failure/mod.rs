@@ -62,7 +62,10 @@ pub(crate) enum FailureClass {
 }
 
 fn pattern(source: &str) -> Regex {
-    RegexBuilder::new(source).case_insensitive(true).build().expect("a valid regex")
+    RegexBuilder::new(source)
+        .case_insensitive(true)
+        .build()
+        .expect("a valid regex")
 }
 
 impl FailureFacts {
@@ -77,17 +80,37 @@ impl Failure {
         let reply = ErrorReply::new(facts);
         if let Some(command) = login::command_to_log_in(&reply) {
             let message = format!("log in again with `{command}`: {}", head(&facts.message, 2000));
-            return Self { class: FailureClass::DeadLogin, message, status: reply.status, wait: None };
+            return Self {
+                class: FailureClass::DeadLogin,
+                message,
+                status: reply.status,
+                wait: None,
+            };
         }
         let class = rules::class_of(&reply);
         let wait = wait::named(&reply, class, now).map(|wait| wait.min(Span::LONGEST));
-        let class = if wait >= Some(QUOTA_WAIT) { FailureClass::Quota } else { class };
-        Self { class, message: head(&facts.message, 2000), status: reply.status, wait }
+        let class = if wait >= Some(QUOTA_WAIT) {
+            FailureClass::Quota
+        } else {
+            class
+        };
+        Self {
+            class,
+            message: head(&facts.message, 2000),
+            status: reply.status,
+            wait,
+        }
     }
 
     /// For a call that the extension said nothing about.
     pub(crate) fn from_text(message: &str, now: Timestamp) -> Self {
-        Self::read(&FailureFacts { message: message.to_owned(), ..FailureFacts::default() }, now)
+        Self::read(
+            &FailureFacts {
+                message: message.to_owned(),
+                ..FailureFacts::default()
+            },
+            now,
+        )
     }
 
     /// Whether a reply had begun and broke off, so that the provider had taken the call.

@@ -48,35 +48,75 @@ pub(super) struct ErrorReply<'a> {
 
 impl<'a> ErrorReply<'a> {
     pub(super) fn new(facts: &'a FailureFacts) -> Self {
-        let text = format!("{} {}", head(&facts.message, LONGEST_TEXT), head(&facts.event, LONGEST_TEXT));
-        let text = ESCAPE.replace_all(text.trim(), |found: &regex::Captures<'_>| found.get(1).map_or(" ", |_| "\""));
-        let in_body = FIELD.captures_iter(&text).map(|found| found.extract().1).map(|[name, value]| (name, value));
-        let fields: Vec<_> = (facts.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())))
-            .chain(in_body)
-            .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
-            .collect();
+        let text = format!(
+            "{} {}",
+            head(&facts.message, LONGEST_TEXT),
+            head(&facts.event, LONGEST_TEXT)
+        );
+        let text = ESCAPE.replace_all(text.trim(), |found: &regex::Captures<'_>| {
+            found.get(1).map_or(" ", |_| "\"")
+        });
+        let in_body = FIELD
+            .captures_iter(&text)
+            .map(|found| found.extract().1)
+            .map(|[name, value]| (name, value));
+        let fields: Vec<_> = (facts
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str())))
+        .chain(in_body)
+        .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
+        .collect();
         let named = fields.iter().filter(|(name, _)| CODE_FIELDS.contains(&name.as_str()));
         // The Responses API and Bedrock reach us as `code: sentence`.
-        let prefixes = text.split(": ").take(4).map(|prefix| prefix.trim_start_matches("Error Code "));
-        let codes = named.filter_map(|(_, value)| value.split(':').next()).chain(prefixes).map(str::to_lowercase);
+        let prefixes = text
+            .split(": ")
+            .take(4)
+            .map(|prefix| prefix.trim_start_matches("Error Code "));
+        let codes = named
+            .filter_map(|(_, value)| value.split(':').next())
+            .chain(prefixes)
+            .map(str::to_lowercase);
         let in_field = || {
-            let numbers = fields.iter().filter(|(name, _)| ["status_code", "status", "code"].contains(&name.as_str()));
-            numbers.filter_map(|(_, value)| value.parse().ok()).find(|status| (400..600).contains(status))
+            let numbers = fields
+                .iter()
+                .filter(|(name, _)| ["status_code", "status", "code"].contains(&name.as_str()));
+            numbers
+                .filter_map(|(_, value)| value.parse().ok())
+                .find(|status| (400..600).contains(status))
         };
-        let status = facts.status.or_else(|| STATUS.captures(&text)?[1].parse().ok()).or_else(in_field);
-        let period = PERIOD.captures(&text).filter(|_| status == Some(429) || LIMIT.is_match(&text));
+        let status = facts
+            .status
+            .or_else(|| STATUS.captures(&text)?[1].parse().ok())
+            .or_else(in_field);
+        let period = PERIOD
+            .captures(&text)
+            .filter(|_| status == Some(429) || LIMIT.is_match(&text));
         let period = period.map(|found| found.get(1).map_or(Period::DayOrMore, |_| Period::MinuteOrLess));
-        Self { facts, status, codes: codes.collect(), period, fields, text: text.into_owned() }
+        Self {
+            facts,
+            status,
+            codes: codes.collect(),
+            period,
+            fields,
+            text: text.into_owned(),
+        }
     }
 
     pub(super) fn field(&self, name: &str) -> Option<&str> {
-        self.fields.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+        self.fields
+            .iter()
+            .find(|(found, _)| found == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Google names every quota that was passed, and a day's outlasts a minute's.
     pub(super) fn is_about_a_long_quota(&self) -> bool {
         static LONG: LazyLock<Regex> = LazyLock::new(|| pattern("day|daily|week|month"));
-        let mut ids = self.fields.iter().filter(|(name, _)| name == "quotaid" || name == "quota_limit");
+        let mut ids = self
+            .fields
+            .iter()
+            .filter(|(name, _)| name == "quotaid" || name == "quota_limit");
         ids.any(|(_, id)| LONG.is_match(id))
     }
 
@@ -84,7 +124,9 @@ impl<'a> ErrorReply<'a> {
     pub(super) fn asks_for_more_than_the_limit(&self) -> bool {
         static SIZES: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"limit:? ([1-9][0-9]*),(?: used:? [0-9]+,)? requested:? ~?([0-9]+)"));
-        let sizes = SIZES.captures(&self.text).map(|found| found.extract().1.map(|size| size.parse::<u64>().ok()));
+        let sizes = SIZES
+            .captures(&self.text)
+            .map(|found| found.extract().1.map(|size| size.parse::<u64>().ok()));
         sizes.is_some_and(|[limit, requested]| requested > limit)
     }
 }

@@ -93,7 +93,10 @@ static RULES: LazyLock<Vec<(FailureClass, Vec<Sign>)>> = LazyLock::new(|| {
         (Quota, vec![Code(ZAI_QUOTA_CODES)]),
         (Quota, vec![LongQuotaId]),
         (Quota, vec![Field("quotavalue", "0")]),
-        (Quota, vec![status(429), Field("anthropic-ratelimit-unified-status", "rejected")]),
+        (
+            Quota,
+            vec![status(429), Field("anthropic-ratelimit-unified-status", "rejected")],
+        ),
         (Quota, vec![status(429), Field("x-codex-primary-used-percent", "100")]),
         (Quota, vec![status(429), Field("x-codex-secondary-used-percent", "100")]),
         (Permanent, vec![Code(PERMANENT_CODES)]),
@@ -107,7 +110,10 @@ static RULES: LazyLock<Vec<(FailureClass, Vec<Sign>)>> = LazyLock::new(|| {
         (RateLimit, vec![Per(Period::MinuteOrLess)]),
         (RateLimit, vec![status(429), words("retry in [0-9.]+m?s")]),
         // pi words every 429 from Codex so. A spent plan comes with its name or its reset.
-        (RateLimit, vec![status(429), words(r"^You have hit your ChatGPT usage limit\.$")]),
+        (
+            RateLimit,
+            vec![status(429), words(r"^You have hit your ChatGPT usage limit\.$")],
+        ),
         (Quota, vec![words(QUOTA_WORDS)]),
         (Transient, vec![words(OVERLOAD_WORDS)]),
         // What a status or a broad code means when nothing more is said.
@@ -138,7 +144,9 @@ impl Sign {
         match self {
             Self::Status(range) => reply.status.is_some_and(|status| range.contains(&status)),
             Self::NoStatus => reply.status.is_none(),
-            Self::Code(codes) => codes.split(", ").any(|code| reply.codes.iter().any(|found| found == code)),
+            Self::Code(codes) => codes
+                .split(", ")
+                .any(|code| reply.codes.iter().any(|found| found == code)),
             Self::Field(name, value) => reply.field(name) == Some(value),
             Self::LongQuotaId => reply.is_about_a_long_quota(),
             Self::Per(period) => reply.period == Some(*period),
@@ -153,6 +161,8 @@ impl Sign {
 }
 
 pub(super) fn class_of(reply: &ErrorReply<'_>) -> FailureClass {
-    let rule = RULES.iter().find(|(_, signs)| signs.iter().all(|sign| sign.is_in(reply)));
+    let rule = RULES
+        .iter()
+        .find(|(_, signs)| signs.iter().all(|sign| sign.is_in(reply)));
     rule.map_or(Unknown, |(class, _)| *class)
 }

@@ -16,13 +16,22 @@ const AMOUNT: &str = r"([0-9]+(?:\.[0-9]+)?) ?(ms|milli|d|h|m|s)(?:ays?|ours?|rs
 
 pub(super) fn named(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp) -> Option<Duration> {
     // Its times are on its own clock.
-    let now = reply.facts.headers.get("date").and_then(|date| instant(date)).unwrap_or(now);
+    let now = reply
+        .facts
+        .headers
+        .get("date")
+        .and_then(|date| instant(date))
+        .unwrap_or(now);
     let field = |name| time(reply.field(name)?, now);
     let milliseconds = || seconds(reply.field("retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
     // Google's field is its sentence's time, rounded down.
-    let in_body = in_sentence(&reply.text, now).max(field("retrydelay")).or_else(|| field("retry_after"));
+    let in_body = in_sentence(&reply.text, now)
+        .max(field("retrydelay"))
+        .or_else(|| field("retry_after"));
     let in_header = milliseconds().or_else(|| field("retry-after"));
-    let reset = field("resets_in_seconds").or_else(|| field("resets_at")).or_else(|| field("quotaresetdelay"));
+    let reset = field("resets_in_seconds")
+        .or_else(|| field("resets_at"))
+        .or_else(|| field("quotaresetdelay"));
     match class {
         FailureClass::Permanent | FailureClass::DeadLogin => None,
         FailureClass::Transient | FailureClass::Unknown => in_header.or(in_body),
@@ -30,7 +39,11 @@ pub(super) fn named(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp)
         FailureClass::Quota => {
             let is_long = |wait: &Duration| *wait > TOO_SHORT_FOR_A_RESET;
             let is_a_days = reply.period == Some(Period::DayOrMore) || reply.is_about_a_long_quota();
-            let any_length = || spent_meters(reply, now).or(in_body).filter(|wait| !is_a_days || is_long(wait));
+            let any_length = || {
+                spent_meters(reply, now)
+                    .or(in_body)
+                    .filter(|wait| !is_a_days || is_long(wait))
+            };
             reset.or(in_body.max(in_header).filter(is_long)).or_else(any_length)
         }
     }
@@ -39,7 +52,9 @@ pub(super) fn named(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp)
 /// The latest reset among the limits that are used up. Providers also send the resets of those that are not.
 fn spent_meters(reply: &ErrorReply<'_>, now: Timestamp) -> Option<Duration> {
     let is_spent = |name: &str| {
-        let name = name.replace("reset-after-seconds", "reset").replace("reset-at", "reset");
+        let name = name
+            .replace("reset-after-seconds", "reset")
+            .replace("reset-at", "reset");
         let beside = |part| reply.field(&name.replace("reset", part));
         let number = |part| beside(part)?.parse::<f64>().ok();
         (number("remaining").map(|left| left <= 0.0))
@@ -49,13 +64,18 @@ fn spent_meters(reply: &ErrorReply<'_>, now: Timestamp) -> Option<Duration> {
     };
     // Anthropic calls paid overage "rejected" for everyone who has not bought any.
     let is_a_reset = |name: &str| name.contains("-reset") && !name.contains("overage");
-    let resets = reply.fields.iter().filter(|(name, _)| is_a_reset(name) && is_spent(name));
+    let resets = reply
+        .fields
+        .iter()
+        .filter(|(name, _)| is_a_reset(name) && is_spent(name));
     resets.filter_map(|(_, value)| time(value, now)).max()
 }
 
 fn in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
     static AFTER: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(&format!(r"(?:(?:again|retry|resets?) (?:in|after)|wait(?: for)?|requested) ~?((?:{AMOUNT},? ?)+)\b"))
+        pattern(&format!(
+            r"(?:(?:again|retry|resets?) (?:in|after)|wait(?: for)?|requested) ~?((?:{AMOUNT},? ?)+)\b"
+        ))
     });
     static AT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
@@ -99,7 +119,9 @@ fn duration(text: &str) -> Option<Duration> {
         };
         seconds(amount.parse::<f64>().ok()? * unit)
     };
-    PART.captures_iter(text).filter_map(|found| part(found.extract().1)).reduce(Duration::saturating_add)
+    PART.captures_iter(text)
+        .filter_map(|found| part(found.extract().1))
+        .reduce(Duration::saturating_add)
 }
 
 fn seconds(number: f64) -> Option<Duration> {
@@ -107,7 +129,9 @@ fn seconds(number: f64) -> Option<Duration> {
 }
 
 fn instant(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
+    text.parse()
+        .ok()
+        .or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
 }
 
 fn until(then: Timestamp, now: Timestamp) -> Duration {

@@ -23,7 +23,14 @@ pub(super) struct Disk {
 impl Disk {
     pub(super) fn new(batch: BatchRecord) -> Self {
         let (jobs, specs, attempts, controls, new_starts) = Default::default();
-        Self { batch, jobs, specs, attempts, controls, new_starts }
+        Self {
+            batch,
+            jobs,
+            specs,
+            attempts,
+            controls,
+            new_starts,
+        }
     }
 
     pub(super) fn apply(&mut self, commit: Commit) {
@@ -44,22 +51,37 @@ impl Disk {
             ]
         };
         assert!(
-            counters(before).iter().zip(counters(after)).all(|(before, after)| *before <= after),
+            counters(before)
+                .iter()
+                .zip(counters(after))
+                .all(|(before, after)| *before <= after),
             "a counter went down"
         );
         // The reason is a command, after the try's number if there is one.
         let is_a_command =
             |why: &str| why.starts_with('`') || why.starts_with("try ") && why.contains(": `queue amend`");
-        let moves = commit.events.iter().filter(|it| it.kind == EventType::JobQueued && is_a_command(&it.message));
+        let moves = commit
+            .events
+            .iter()
+            .filter(|it| it.kind == EventType::JobQueued && is_a_command(&it.message));
         let moved: Vec<_> = moves
             .filter_map(|event| {
-                Some((event.job_id.clone()?, ["rerun", "revise"].iter().any(|it| event.message.contains(it))))
+                Some((
+                    event.job_id.clone()?,
+                    ["rerun", "revise"].iter().any(|it| event.message.contains(it)),
+                ))
             })
             .collect();
         for (position, job) in &commit.jobs {
-            let had_passed = self.jobs.get(*position).is_some_and(|before| before.state() == JobState::Success);
+            let had_passed = self
+                .jobs
+                .get(*position)
+                .is_some_and(|before| before.state() == JobState::Success);
             let is_rerun = moved.contains(&(job.id.clone(), true));
-            let is_rejected = commit.events.iter().any(|it| it.message.starts_with(&format!("reject {}: the", job.id)));
+            let is_rejected = commit
+                .events
+                .iter()
+                .any(|it| it.message.starts_with(&format!("reject {}: the", job.id)));
             let is_undone = job.latest().evidence.contains("put back") || job.latest().next.note.contains("put back");
             assert!(
                 !had_passed || job.state() == JobState::Success || is_rerun || is_undone || is_rejected,
@@ -71,13 +93,27 @@ impl Disk {
         }
         self.batch = commit.batch;
         for (position, spec) in commit.specs {
-            if position == self.specs.len() { self.specs.push(spec) } else { self.specs[position] = spec }
+            if position == self.specs.len() {
+                self.specs.push(spec)
+            } else {
+                self.specs[position] = spec
+            }
         }
         for (position, job) in commit.jobs {
-            if position == self.jobs.len() { self.jobs.push(job) } else { self.jobs[position] = job }
+            if position == self.jobs.len() {
+                self.jobs.push(job)
+            } else {
+                self.jobs[position] = job
+            }
         }
         for (id, attempt) in commit.attempts {
-            self.attempts.insert((self.specs.iter().position(|spec| spec.id == id).unwrap(), attempt.number), attempt);
+            self.attempts.insert(
+                (
+                    self.specs.iter().position(|spec| spec.id == id).unwrap(),
+                    attempt.number,
+                ),
+                attempt,
+            );
         }
         self.controls.retain(|(id, _)| !commit.applied_controls.contains(id));
         let mut counts = BTreeMap::new();

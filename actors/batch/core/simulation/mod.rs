@@ -43,10 +43,15 @@ fn the_simulation_reaches_what_it_checks() {
             && any_job(|job| job.has_added_rows)
             && any_job(|job| job.latest().rung > 0 && job.best_of.0 > 1)
     );
-    assert!(any(|batch| batch.models.contains_key("p/spare") && batch.models.contains_key("p/reviewer")));
+    assert!(any(
+        |batch| batch.models.contains_key("p/spare") && batch.models.contains_key("p/reviewer")
+    ));
 
     let seen: BTreeSet<_> = worlds.iter().flat_map(|world| &world.seen).copied().collect();
-    let phases: BTreeSet<_> =
-        [Standing::Racing, Standing::Dormant].iter().chain(Standing::Working.successors()).copied().collect();
+    let phases: BTreeSet<_> = [Standing::Racing, Standing::Dormant]
+        .iter()
+        .chain(Standing::Working.successors())
+        .copied()
+        .collect();
     assert_eq!(seen, &phases | &[Standing::Working].into());
 }

@@ -32,8 +32,17 @@ use crate::{
 };
 
 pub(super) const CALL: Usage = Usage::total(100, 0.001);
-const REPAIR_PATHS: [&str; 9] =
-    ["src/a/x", "src/a/", "src/", "docs/x.md", "docs/**", "src/a/../../etc", "/p/src/a/x", "**", "."];
+const REPAIR_PATHS: [&str; 9] = [
+    "src/a/x",
+    "src/a/",
+    "src/",
+    "docs/x.md",
+    "docs/**",
+    "src/a/../../etc",
+    "/p/src/a/x",
+    "**",
+    ".",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Worker {
@@ -87,8 +96,11 @@ impl World {
         let mut batch = BatchRecord::new(BatchStatus::new("b".into(), String::new(), "/b".into(), now.at));
         batch.ceiling = Some(random.usize(1..5));
         batch.quarantines = setup.queue.is_some() && !setup.runs_on_hosts() && random.bool();
-        let (mut disk, mut ledger, jobs) =
-            (Disk::new(batch.clone()), Ledger::new(batch, Vec::new()), random.usize(1..9));
+        let (mut disk, mut ledger, jobs) = (
+            Disk::new(batch.clone()),
+            Ledger::new(batch, Vec::new()),
+            random.usize(1..9),
+        );
         let specs = (0..jobs).flat_map(|number| plan::job(&mut random, number, &setup).with_tries());
         let specs: Vec<_> = specs.collect();
         let pilot = (random.u8(..5) == 0).then(|| Pilot::spread(random.usize(1..4), &specs));
@@ -137,7 +149,10 @@ impl World {
         let effects = self.core.handle(input, self.now).actions;
         for effect in effects.iter().filter(|_| is_a_start) {
             let is_too_soon = matches!(effect, Effect::Start(job) if !invariants::may_start(self, *job));
-            assert!(!is_too_soon, "a job starts before its prerequisites or repairs, or in an area that is taken");
+            assert!(
+                !is_too_soon,
+                "a job starts before its prerequisites or repairs, or in an area that is taken"
+            );
         }
         self.effects.extend(effects);
         invariants::nothing_is_overlooked(self);
@@ -145,22 +160,47 @@ impl World {
 
     fn restart(&mut self) {
         self.calls_lost += std::mem::take(&mut self.uncommitted_calls)
-            + self.workers.values().filter(|worker| **worker == Worker::Calling).count() as u64;
-        (self.effects, self.workers, self.lander, self.review, self.rulings, self.probe) = Default::default();
-        (self.ended, self.is_interrupted, self.knows_of_the_watch, self.is_operating) = Default::default();
+            + self
+                .workers
+                .values()
+                .filter(|worker| **worker == Worker::Calling)
+                .count() as u64;
+        (
+            self.effects,
+            self.workers,
+            self.lander,
+            self.review,
+            self.rulings,
+            self.probe,
+        ) = Default::default();
+        (
+            self.ended,
+            self.is_interrupted,
+            self.knows_of_the_watch,
+            self.is_operating,
+        ) = Default::default();
         self.core = self.disk.load(&self.setup, self.random.fork());
-        self.tell(Input::Opened { controls: self.disk.controls.clone(), after_a_crash: true });
+        self.tell(Input::Opened {
+            controls: self.disk.controls.clone(),
+            after_a_crash: true,
+        });
     }
 
     fn commit(&mut self) {
         let effects = std::mem::take(&mut self.effects);
-        self.core.take_commit().into_iter().for_each(|commit| self.disk.apply(commit));
+        self.core
+            .take_commit()
+            .into_iter()
+            .for_each(|commit| self.disk.apply(commit));
         self.seen.extend(self.disk.jobs.iter().map(Standing::of));
         self.uncommitted_calls = 0;
         for effect in effects {
             match effect {
                 Effect::Start(job) => {
-                    assert!(self.workers.insert(job, Worker::Thinking).is_none(), "a job runs twice at once");
+                    assert!(
+                        self.workers.insert(job, Worker::Thinking).is_none(),
+                        "a job runs twice at once"
+                    );
                     assert!(self.workers.len() <= self.disk.batch.ceiling.unwrap());
                 }
                 Effect::Order(job, Order::GoAhead) if self.workers.get(&job) == Some(&Worker::AskedToCall) => {
@@ -168,24 +208,40 @@ impl World {
                     self.calls += 1;
                 }
                 Effect::Order(job, Order::Cancel | Order::Interrupt | Order::WindDown) => {
-                    let was = self.workers.get_mut(&job).map(|worker| std::mem::replace(worker, Worker::Stopping));
+                    let was = self
+                        .workers
+                        .get_mut(&job)
+                        .map(|worker| std::mem::replace(worker, Worker::Stopping));
                     self.calls_lost += u64::from(was == Some(Worker::Calling));
                 }
                 Effect::Land(job) => {
                     assert!(self.lander.insert(job), "a job is with the lander twice");
                     let is_a_sibling = |other: &&usize| self.core.owner(**other) == self.core.owner(job);
                     assert_eq!(self.lander.iter().filter(is_a_sibling).count(), 1, "two tries land");
-                    let is_approved = self.disk.jobs[job].landing().is_none_or(|it| self.approved.contains(&it.commit));
-                    assert!(is_approved || self.disk.specs[job].acceptance.review.is_none(), "work lands unreviewed");
+                    let is_approved = self.disk.jobs[job]
+                        .landing()
+                        .is_none_or(|it| self.approved.contains(&it.commit));
+                    assert!(
+                        is_approved || self.disk.specs[job].acceptance.review.is_none(),
+                        "work lands unreviewed"
+                    );
                 }
-                Effect::Operate => assert!(!std::mem::replace(&mut self.is_operating, true), "two operations at once"),
+                Effect::Operate => assert!(
+                    !std::mem::replace(&mut self.is_operating, true),
+                    "two operations at once"
+                ),
                 Effect::Probe { .. } => assert!(self.probe.replace(false).is_none(), "two probes are under way"),
                 Effect::StopProbe => self.probe.iter_mut().for_each(|is_stopped| *is_stopped = true),
                 Effect::Withdraw(which) => {
-                    for job in
-                        self.lander.extract_if(.., |job| which.is_none_or(|which| which == *job)).collect::<Vec<_>>()
+                    for job in self
+                        .lander
+                        .extract_if(.., |job| which.is_none_or(|which| which == *job))
+                        .collect::<Vec<_>>()
                     {
-                        self.tell(Input::LandingEnded(self.disk.specs[job].id.clone(), LandingResult::Withdrawn));
+                        self.tell(Input::LandingEnded(
+                            self.disk.specs[job].id.clone(),
+                            LandingResult::Withdrawn,
+                        ));
                     }
                 }
                 Effect::Review(jobs) => {
@@ -205,7 +261,10 @@ impl World {
                 Effect::FindUndoneWork => {
                     let [job, by] =
                         [(); 2].map(|()| self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone());
-                    let put_back = PutBack { changed: self.random.usize(1..3), files: vec![("f".into(), [by].into())] };
+                    let put_back = PutBack {
+                        changed: self.random.usize(1..3),
+                        files: vec![("f".into(), [by].into())],
+                    };
                     self.tell(Input::UndoneWork([(job, put_back)].into()));
                 }
                 Effect::Order(..) | Effect::Amended | Effect::StopReview => {}
@@ -214,17 +273,31 @@ impl World {
     }
 
     fn work(&mut self) {
-        let Some((job, worker)) = self.random.choice(self.workers.clone()) else { return };
+        let Some((job, worker)) = self.random.choice(self.workers.clone()) else {
+            return;
+        };
         let (update, next) = match worker {
             Worker::AskedToCall => return,
             Worker::Calling => {
                 self.uncommitted_calls += 1;
-                (Update::Spent { usage: CALL, turn: true }, Some(Worker::Thinking))
+                (
+                    Update::Spent {
+                        usage: CALL,
+                        turn: true,
+                    },
+                    Some(Worker::Thinking),
+                )
             }
             Worker::Thinking if self.random.bool() => (Update::MayCall, Some(Worker::AskedToCall)),
             Worker::Thinking if self.random.u8(..4) == 0 => {
                 let waiting = self.random.bool().then(|| (WaitingFor::Dialog, Question::default()));
-                (Update::Doing(Headline { waiting, ..Headline::default() }), Some(Worker::Thinking))
+                (
+                    Update::Doing(Headline {
+                        waiting,
+                        ..Headline::default()
+                    }),
+                    Some(Worker::Thinking),
+                )
             }
             Worker::Thinking => (Update::Finished(Box::new(self.outcome_for(job))), None),
             Worker::Stopping if self.is_interrupted && self.setup.runs_on_hosts() && self.random.bool() => {
@@ -248,7 +321,10 @@ impl World {
                 found_by: Some("j0".into()),
                 ..plan::job(&mut self.random, 0, &self.setup)
             };
-            return Outcome { rows: is_the_finder.then(|| (0..2).map(row).collect()), ..outcome };
+            return Outcome {
+                rows: is_the_finder.then(|| (0..2).map(row).collect()),
+                ..outcome
+            };
         }
         let conclusion = match outcome.conclusion {
             Conclusion::Judged(Verdict::Blocked(_)) => {
@@ -257,8 +333,13 @@ impl World {
             other => other,
         };
         let is_approved = conclusion == Conclusion::Judged(Verdict::Success);
-        self.approved.extend(self.shown.get(&job).filter(|_| is_approved).cloned());
-        Outcome { conclusion, retry_after: outcome.retry_after, ..Outcome::default() }
+        self.approved
+            .extend(self.shown.get(&job).filter(|_| is_approved).cloned());
+        Outcome {
+            conclusion,
+            retry_after: outcome.retry_after,
+            ..Outcome::default()
+        }
     }
 
     fn end_probe(&mut self) {
@@ -266,27 +347,49 @@ impl World {
         let outcome = match self.random.u8(..5) {
             _ if is_stopped => Outcome::default(),
             0 | 1 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
-            2 => Outcome { conclusion: Conclusion::OutOfQuota(String::new()), ..Outcome::default() },
-            _ => Outcome { conclusion: Conclusion::Judged(Verdict::Success), ..Outcome::default() },
+            2 => Outcome {
+                conclusion: Conclusion::OutOfQuota(String::new()),
+                ..Outcome::default()
+            },
+            _ => Outcome {
+                conclusion: Conclusion::Judged(Verdict::Success),
+                ..Outcome::default()
+            },
         };
         self.tell(Input::Probed(Box::new(outcome)));
     }
 
     fn outcome(&mut self) -> Outcome {
-        let judged = |verdict| Outcome { conclusion: Conclusion::Judged(verdict), ..Outcome::default() };
+        let judged = |verdict| Outcome {
+            conclusion: Conclusion::Judged(verdict),
+            ..Outcome::default()
+        };
         let commit = (!self.setup.is_in_place()).then(|| format!("work{}", self.random.u64(..)));
         match self.random.u8(..14) {
-            11 if self.random.u8(..4) == 0 => {
-                Outcome { conclusion: Conclusion::DiskFull(String::new()), ..Outcome::default() }
-            }
+            11 if self.random.u8(..4) == 0 => Outcome {
+                conclusion: Conclusion::DiskFull(String::new()),
+                ..Outcome::default()
+            },
             12 => {
-                let held = Some(Box::new(HeldWork { commit: commit.clone(), ..HeldWork::default() }));
-                Outcome { commit, ..judged(Verdict::Blocked(Question { held, ..Question::default() })) }
+                let held = Some(Box::new(HeldWork {
+                    commit: commit.clone(),
+                    ..HeldWork::default()
+                }));
+                Outcome {
+                    commit,
+                    ..judged(Verdict::Blocked(Question {
+                        held,
+                        ..Question::default()
+                    }))
+                }
             }
             13 => {
                 let check = Check::new("commands", false, "`typo` exited with 127".into());
                 let commands = vec![CommandResult::new("typo", &check, &[])];
-                Outcome { commands, ..Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false) }
+                Outcome {
+                    commands,
+                    ..Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false)
+                }
             }
             0 => Outcome::failed(FailureKind::ProviderTransient, String::new(), true),
             1 => Outcome::failed(FailureKind::WorkerIncomplete, String::new(), true),
@@ -312,8 +415,13 @@ impl World {
 
     /// As the lander does it, with a crash possible between any two steps.
     fn land(&mut self) {
-        let Some(job) = self.random.choice(self.lander.clone()) else { return };
-        let (id, landing) = (self.disk.specs[job].id.clone(), self.disk.jobs[job].landing().unwrap().clone());
+        let Some(job) = self.random.choice(self.lander.clone()) else {
+            return;
+        };
+        let (id, landing) = (
+            self.disk.specs[job].id.clone(),
+            self.disk.jobs[job].landing().unwrap().clone(),
+        );
         let result = match (landing.intents.last(), self.random.u8(..12)) {
             (Some(commit), _) if self.branch.contains(commit) => LandingResult::Landed(commit.clone()),
             (Some(commit), _) => return self.branch.push(commit.clone()),
@@ -326,7 +434,10 @@ impl World {
                 };
                 self.tell(fault);
                 return std::mem::take(&mut self.lander).into_iter().for_each(|job| {
-                    self.tell(Input::LandingEnded(self.disk.specs[job].id.clone(), LandingResult::Withdrawn))
+                    self.tell(Input::LandingEnded(
+                        self.disk.specs[job].id.clone(),
+                        LandingResult::Withdrawn,
+                    ))
                 });
             }
             (None, _) => return self.tell(Input::LandingIntent(vec![(id, landing.commit)])),
@@ -336,7 +447,9 @@ impl World {
     }
 
     fn operate(&mut self) {
-        let Some(operation) = self.disk.batch.operations.first().filter(|_| self.is_operating) else { return };
+        let Some(operation) = self.disk.batch.operations.first().filter(|_| self.is_operating) else {
+            return;
+        };
         let result = match (operation.intents.last(), self.random.u8(..4)) {
             (Some(commit), _) if self.branch.contains(commit) => LandingResult::Landed(commit.clone()),
             (Some(commit), _) => return self.branch.push(commit.clone()),
@@ -373,7 +486,10 @@ impl World {
             };
             match random.u8(..9) {
                 0 => Err((None, String::new())),
-                1 => Ok(Proposal::Wait { job_id: Some(job_id), diagnosis }),
+                1 => Ok(Proposal::Wait {
+                    job_id: Some(job_id),
+                    diagnosis,
+                }),
                 2 => Ok(Proposal::Restart { diagnosis }),
                 3 | 4 => Ok(Proposal::Retry { job_id, diagnosis }),
                 _ => Ok(Proposal::Repair {
@@ -392,7 +508,10 @@ impl World {
             setup: BatchSetup::clone(&self.setup),
             spent: self.disk.batch.status.recovery,
             about_the_batch: self.disk.batch.incident.as_ref().is_some_and(|it| it.reviews.is_some()),
-            jobs: jobs.iter().map(|job| (self.disk.jobs[*job].clone(), self.disk.specs[*job].clone())).collect(),
+            jobs: jobs
+                .iter()
+                .map(|job| (self.disk.jobs[*job].clone(), self.disk.specs[*job].clone()))
+                .collect(),
         };
         // A gate that has lost count grants too much, and then only the core's own check keeps the budgets.
         if self.random.u8(..4) == 0 {
@@ -405,7 +524,11 @@ impl World {
     }
 
     fn end_watch(&mut self) {
-        let state = if self.random.u8(..4) == 0 { WatchState::Failed } else { WatchState::Succeeded };
+        let state = if self.random.u8(..4) == 0 {
+            WatchState::Failed
+        } else {
+            WatchState::Succeeded
+        };
         let state = *self.watch.get_or_insert(state);
         self.knows_of_the_watch = true;
         self.tell(Input::WatchEnded(plan::WATCH.into(), state));
@@ -420,7 +543,10 @@ impl World {
     fn meddle(&mut self) {
         let job = self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone();
         let control = match self.random.u8(..14) {
-            11 => Control::Revise { jobs: vec![job], text: "again".into() },
+            11 => Control::Revise {
+                jobs: vec![job],
+                text: "again".into(),
+            },
             12 => Control::Operate(OperationKind::Reject(job.of_job())),
             13 => Control::Operate(OperationKind::Sync),
             10 => {
@@ -480,12 +606,24 @@ impl World {
             }
             3..6 => {
                 let later = Duration::from_secs(3);
-                self.now = Now { at: self.now.at + later, moment: self.now.moment + later };
-                if self.core.deadline(self.now).is_some_and(|deadline| deadline <= self.now.moment) {
+                self.now = Now {
+                    at: self.now.at + later,
+                    moment: self.now.moment + later,
+                };
+                if self
+                    .core
+                    .deadline(self.now)
+                    .is_some_and(|deadline| deadline <= self.now.moment)
+                {
                     self.tell(Input::Tick);
                 }
             }
-            6..12 => self.core.lanes().pop().into_iter().for_each(|lane| self.tell(Input::MayStart(lane))),
+            6..12 => self
+                .core
+                .lanes()
+                .pop()
+                .into_iter()
+                .for_each(|lane| self.tell(Input::MayStart(lane))),
             12..22 => self.work(),
             22..26 => self.land(),
             26..29 => self.reply(),
@@ -502,12 +640,22 @@ impl World {
         if status.status.has_ended() && self.disk.controls.is_empty() || status.reason == Some(PauseReason::Budget) {
             return false;
         }
-        for job in self.disk.jobs.iter().filter(|job| job.race().is_none()).map(|job| job.status()).collect::<Vec<_>>()
+        for job in self
+            .disk
+            .jobs
+            .iter()
+            .filter(|job| job.race().is_none())
+            .map(|job| job.status())
+            .collect::<Vec<_>>()
         {
             let attempt = self.disk.jobs.iter().find(|it| it.id == job.id).unwrap().attempts;
             match job.status {
                 JobState::Blocked if self.random.bool() => self.control(Control::Accept { job: job.id, attempt }),
-                JobState::Blocked => self.control(Control::Answer { job: job.id, attempt, text: "yes".into() }),
+                JobState::Blocked => self.control(Control::Answer {
+                    job: job.id,
+                    attempt,
+                    text: "yes".into(),
+                }),
                 JobState::Quarantined => self.control(Control::Move(Move::Retry, vec![job.id.of_job()])),
                 _ => {}
             }
@@ -525,19 +673,34 @@ impl World {
             }
         }
         let standings: Vec<_> = self.disk.jobs.iter().map(Standing::of).collect();
-        panic!("the batch never ended: {standings:?}, with {:?} under {:?}", self.workers, self.core.hold);
+        panic!(
+            "the batch never ended: {standings:?}, with {:?} under {:?}",
+            self.workers, self.core.hold
+        );
     }
 }
 
 #[test]
 fn the_time_budget_interrupts_an_attempt_that_winds_down() {
-    let mut world = (0..).map(World::new).find(|world| world.core.schedule.heads().next().is_some()).unwrap();
+    let mut world = (0..)
+        .map(World::new)
+        .find(|world| world.core.schedule.heads().next().is_some())
+        .unwrap();
     let budget = json!({"budget": {"tokens": 100, "time": "1m"}});
     Arc::make_mut(&mut world.setup).settings.budget = crate::plan::layered([&budget]).unwrap().budget;
     world.restart();
-    let (lane, job) = world.core.schedule.heads().next().map(|(lane, job)| (lane.to_owned(), job)).unwrap();
+    let (lane, job) = world
+        .core
+        .schedule
+        .heads()
+        .next()
+        .map(|(lane, job)| (lane.to_owned(), job))
+        .unwrap();
     let mut tell = |input: Input, seconds: u64| {
-        let now = Now { moment: world.now.moment + Duration::from_secs(seconds), ..world.now };
+        let now = Now {
+            moment: world.now.moment + Duration::from_secs(seconds),
+            ..world.now
+        };
         world.core.handle(input, now).actions
     };
     assert!(tell(Input::MayStart(lane), 0).contains(&Effect::Start(job)));
