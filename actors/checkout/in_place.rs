@@ -44,7 +44,7 @@ impl SavedCheckout {
     pub(crate) fn enter_stage(&self, root: &Path, job: &JobId, stage: Stage, git: &Supervision) -> Result<()> {
         self.with_journal(git, |journal| {
             let mut authors = journal.at_work.clone();
-            journal.look_everywhere(Some(root), &authors, git)?;
+            journal.look_everywhere(Some(root), &|_| authors.clone(), git)?;
             authors.jobs.remove(job);
             authors.checks.remove(job);
             match stage {
@@ -120,7 +120,12 @@ fn version_before<'a>(file: &'a Followed, job: &JobId) -> Option<&'a Version> {
 
 impl Journal {
     /// Looks at each folder that jobs have worked in, and at `also`.
-    pub(super) fn look_everywhere(&mut self, also: Option<&Path>, by: &Authors, git: &Supervision) -> Result<()> {
+    pub(super) fn look_everywhere(
+        &mut self,
+        also: Option<&Path>,
+        by: &dyn Fn(&Path) -> Authors,
+        git: &Supervision,
+    ) -> Result<()> {
         let mut roots: BTreeSet<_> = self.roots.keys().cloned().chain(also.map(Path::to_owned)).collect();
         for root in roots.clone() {
             // A look at a folder takes in the repositories inside it.
@@ -129,7 +134,7 @@ impl Journal {
             }
         }
         for root in roots {
-            self.look(&root, &|_| by.clone(), git)?;
+            self.look(&root, by, git)?;
         }
         Ok(())
     }
@@ -145,9 +150,7 @@ impl Journal {
             is_doubtful: path.symlink_metadata().is_ok(),
             ..at_work.clone()
         };
-        for root in self.roots.keys().cloned().collect::<Vec<_>>() {
-            self.look(&root, &authors, git)?;
-        }
+        self.look_everywhere(None, &authors, git)?;
         self.record(Entry::AtWork(Authors::default()))
     }
 }

@@ -58,7 +58,7 @@ pub(crate) fn undo(
         )));
     }
     let (mut journal, _alone) = (checkout.read_journal()?, checkout.take_alone(git)?);
-    journal.look_everywhere(None, &Authors::default(), git)?;
+    journal.look_everywhere(None, &|_| Authors::default(), git)?;
     let (started, mut undone) = (
         store.batch(batch)?.status.started_at.as_millisecond(),
         Undone::default(),
