@@ -36,10 +36,12 @@ mod adapters;
 mod api;
 mod batch;
 mod checkout;
+mod confinement;
 mod landing;
 mod manager;
 mod model;
 mod plan;
+mod proxy;
 mod remote;
 mod report;
 mod serve;
@@ -72,7 +74,7 @@ pub use model::{
     WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
-pub use plan::{Overrides, Plan, Rerun, Settings, Watch};
+pub use plan::{Overrides, Plan, Rerun, Settings, UntrustedSetting, Watch};
 pub use report::{ReportFormat, ResultsFormat};
 pub use serve::ServeMode;
 

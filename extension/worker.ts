@@ -1,6 +1,6 @@
 // The worker's side of pi-actors. It holds no policy: before anything that the supervisor has a say in, it asks.
 
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import nodeModule from "node:module";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
@@ -14,6 +14,7 @@ import type {
 } from "@earendil-works/pi-coding-agent";
 import { type Arranged, arrange, type CacheHints, routeToSharedCache, takesBreakpoints } from "./cache.ts";
 import { resolveToolPath } from "./paths.ts";
+import { boundSpilledOutput } from "./spill.ts";
 
 /** The title that tells our requests from a dialog meant for a person. */
 const CHANNEL = "pi-actors";
@@ -22,8 +23,7 @@ const HELD_BACK = "The provider asked us to wait.";
 /** The status whose text is the headers that tell of the provider's limits. */
 const LIMITS = "pi-actors-limits";
 const MASKED = "[masked]";
-const LISTING_TOOLS = new Set(["find", "ls", "job_report"]);
-const READING_TOOLS = new Set(["read", "grep"]);
+const READING_TOOLS = new Set(["read", "grep", "find", "ls"]);
 
 /** The other headers of an error stay out of the attempt's log, since they may hold cookies. */
 const TELLING_HEADER = /retry|limit|reset|used-percent|errortype|^date$/i;
@@ -67,6 +67,7 @@ type Ask =
   | { ask: "turn_ended" }
   | { ask: "tool"; call: string; path?: string; command?: string; hasMask: boolean }
   | { ask: "read"; path: string; search: boolean }
+  | { ask: "mask"; texts: string[] }
   | { ask: "report"; report: string }
   | { ask: "settle" };
 
@@ -105,16 +106,16 @@ function quoted(text: string): string {
   return `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-function guardTools(pi: ExtensionAPI, standsForASecret: (file?: string) => boolean): void {
+function guardTools(pi: ExtensionAPI): void {
   pi.on("tool_call", async ({ toolName, toolCallId, input }, ctx) => {
-    if (LISTING_TOOLS.has(toolName)) return undefined;
+    if (toolName === "job_report") return undefined;
     const argument = "path" in input ? String(input.path || ".") : ".";
     const named = (): Promise<string> => resolveToolPath(toolName, argument, ctx.cwd);
     const path = toolName === "write" || toolName === "edit" ? await named() : undefined;
     const command = "command" in input ? String(input.command) : undefined;
-    const hasMask = JSON.stringify(input).includes(MASKED) && standsForASecret(path);
+    const hasMask = JSON.stringify(input).includes(MASKED);
     const { verdict, text } = READING_TOOLS.has(toolName)
-      ? await ask(ctx, { ask: "read", path: await named(), search: toolName === "grep" })
+      ? await ask(ctx, { ask: "read", path: await named(), search: toolName === "grep" || toolName === "find" })
       : await ask(ctx, { ask: "tool", call: toolCallId, path, command, hasMask });
     if (verdict === "refuse") return { block: true, reason: text };
     if (toolName === "bash" && "command" in input && text !== "") {
@@ -128,28 +129,26 @@ function guardTools(pi: ExtensionAPI, standsForASecret: (file?: string) => boole
   });
 }
 
-/**
- * Keeps the values of the variables that the supervisor names out of all that a tool tells the model. Returns whether
- * the mask, if the model writes it, may stand for one: it has been shown one, or the file that it writes holds one.
- */
-function maskSecrets(pi: ExtensionAPI): (file?: string) => boolean {
-  const values = (process.env.PI_JOB_MASKED ?? "").split("=").flatMap((name) => process.env[name]?.trim() || []);
-  if (values.length === 0) return () => false;
-  values.sort((one, other) => other.length - one.length);
-  let hasMasked = false;
-  const mask = (_key: string, part: unknown): unknown =>
-    typeof part === "string" ? values.reduce((text, value) => text.replaceAll(value, MASKED), part) : part;
-  pi.on("tool_result", ({ content, details, structuredContent }) => {
-    const result = JSON.stringify({ content, details, structuredContent });
-    const masked = JSON.stringify({ content, details, structuredContent }, mask);
-    hasMasked ||= masked !== result;
-    return masked === result ? undefined : (JSON.parse(masked) as ToolResultEventResult);
-  });
-  const holdsOne = (file: string): boolean => {
-    const text = statSync(file, { throwIfNoEntry: false })?.isFile() ? readFileSync(file, "utf8") : "";
-    return values.some((value) => text.includes(value));
-  };
-  return (file) => hasMasked || (file !== undefined && holdsOne(file));
+/** Has the supervisor mask every text in the value. Gives nothing if they hold no secret. */
+async function masked<Value>(ctx: ExtensionContext, value: Value): Promise<Value | undefined> {
+  const withTexts = (change: (text: string) => string): string =>
+    JSON.stringify(value, (key, part: unknown) =>
+      typeof part === "string" && !(key === "data" && BLOB.test(part)) ? change(part) : part,
+    );
+  const texts: string[] = [];
+  withTexts((text) => String(texts.push(text)));
+  const { text } = await ask(ctx, { ask: "mask", texts });
+  if (text === "") return undefined;
+  const replacements = JSON.parse(text) as string[];
+  return JSON.parse(withTexts(() => replacements.shift() ?? "")) as Value;
+}
+
+/** Keeps secrets out of all that pi tells the model by itself. Only the supervisor knows their values. */
+function maskSecrets(pi: ExtensionAPI): void {
+  pi.on("before_agent_start", ({ systemPrompt }, ctx) => masked(ctx, { systemPrompt }));
+  pi.on("tool_result", ({ content, details, structuredContent }, ctx) =>
+    masked<ToolResultEventResult>(ctx, { content, details, structuredContent }),
+  );
 }
 
 function measure(part: unknown, size: Size = { bytes: 0, images: 0 }): Size {
@@ -323,6 +322,8 @@ export default function worker(pi: ExtensionAPI): void {
   }
   offerProcess(pi);
   offerReport(pi, folder);
-  guardTools(pi, maskSecrets(pi));
+  guardTools(pi);
+  if (process.env.PI_JOB_HAS_SECRETS) maskSecrets(pi);
+  boundSpilledOutput(Number(process.env.PI_JOB_LOG_SIZE));
   meterCalls(pi, folder);
 }

@@ -161,6 +161,8 @@ pub(crate) enum Command {
     Demo,
     /// Write a settings file and a starter plan; files that are there are kept
     Init,
+    /// Accept what the project's settings file loosens, or runs outside a job; a changed value is asked about again
+    Trust,
     /// Check pi, Node, the model, the sandbox, git, the store and leftovers, and say how to mend each
     Doctor {
         /// First install the tested pi, and a Node for it, into the cache folder

@@ -18,35 +18,34 @@ pub(crate) enum OnFailure {
     Stop,
 }
 
-/// Nothing, if they were stopped.
-pub(crate) async fn run_checks(
+/// Gives `None` if it was stopped.
+pub(crate) async fn run_check(
     key: &str,
-    on_failure: OnFailure,
-    commands: &[String],
+    command: &str,
     launcher: &Launcher,
     (limit, stop): (Duration, &CancellationToken),
     doing: impl Fn(&str),
-) -> Option<Vec<Check>> {
-    let mut checks = Vec::new();
-    for command in commands {
-        if stop.is_cancelled() {
-            return None;
-        }
-        let shown = one_line(command, 300);
-        doing(&shown);
-        let ran = process::run(launcher, &CommandLine::Shell(command.clone()).words(), &[], limit, stop).await;
-        if matches!(ran.ended, Ended::Stopped) {
-            return None;
-        }
-        let check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
-        let passed = check.passed;
-        checks.push(Check {
-            output: if passed { String::new() } else { ran.output },
-            ..check
-        });
-        if !passed && on_failure == OnFailure::Stop {
-            break;
-        }
+) -> Option<Check> {
+    if stop.is_cancelled() {
+        return None;
     }
-    Some(checks)
+    let mut shown = one_line(command, 300);
+    launcher.mask.apply_to(&mut shown);
+    doing(&shown);
+    let ran = process::run(
+        launcher,
+        &CommandLine::Shell(command.to_owned()).words(),
+        &[],
+        limit,
+        stop,
+    )
+    .await;
+    if matches!(ran.ended, Ended::Stopped) {
+        return None;
+    }
+    let check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
+    Some(Check {
+        output: if check.passed { String::new() } else { ran.output },
+        ..check
+    })
 }

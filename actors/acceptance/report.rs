@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::json_size::{DEEPEST_JSON, json_depth, json_length};
 use crate::{
     adapters::files,
-    model::{self, AttemptId, JobId, JobReport, SCHEMA_VERSION, Size, secret::Mask, text::head},
+    model::{self, AttemptId, JobId, JobReport, SCHEMA_VERSION, Size, text::head},
 };
 
 /// As compact JSON.
@@ -29,19 +29,6 @@ pub(crate) enum ReportFile {
 }
 
 impl ReportFile {
-    /// For a report that the worker may have written itself.
-    pub(crate) fn mask(path: &Path, mask: &Mask) {
-        let Ok(text) = files::read_plain(path, LARGEST_FILE) else {
-            return;
-        };
-        if let std::borrow::Cow::Owned(masked) = mask.apply(&text) {
-            let written = files::replace(path, |file| file.write_all(&masked));
-            written
-                .or_else(|_| files::remove(path))
-                .unwrap_or_else(|error| tracing::warn!("{error}"));
-        }
-    }
-
     pub(crate) fn read(path: &Path) -> Self {
         match files::if_present(files::read_plain(path, LARGEST_FILE).and_then(|bytes| files::decode(&bytes))) {
             Ok(None) => Self::Absent,

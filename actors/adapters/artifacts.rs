@@ -1,5 +1,6 @@
 //! Where everything lies in the state folder, and the logs that are kept there.
 
+use crate::model::secret::Mask;
 use std::{
     fs::{self, DirBuilder, File},
     io::Write,
@@ -209,6 +210,15 @@ impl AttemptDir {
                 files::remove(&link)?;
                 std::os::unix::fs::symlink(target, &link).cannot("write", &link)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Masks the files in the worker's half, once none of its processes runs. pi has written the model's own words to its
+    /// session, and the model may have written its notes and its report itself.
+    pub(crate) fn mask_what_the_job_wrote(&self, mask: &Mask) -> Result<()> {
+        for file in files::below(&self.0).filter(|file| !mask.is_empty() && !file.is_symlink() && file.is_file()) {
+            files::mask(&file, mask)?;
         }
         Ok(())
     }

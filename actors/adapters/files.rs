@@ -1,5 +1,6 @@
 //! Reading and writing whole files.
 
+use crate::model::secret::Mask;
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
@@ -70,6 +71,31 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Res
         Ok(())
     };
     attempt().cannot("write", path)
+}
+
+/// Copies with each secret masked, in little memory. Returns whether there was any.
+pub(crate) fn copy_masked(mut from: impl Read, to: &mut dyn Write, mask: &Mask) -> io::Result<bool> {
+    let (mut piece, mut held, mut has_masked) = (vec![0; 64 << 10], Vec::new(), false);
+    loop {
+        let length = from.read(&mut piece)?;
+        if length == 0 {
+            return to.write_all(&held).map(|()| has_masked);
+        }
+        let before = [&held, &piece[..length]].concat();
+        let masked = mask.apply_next(&mut held, &piece[..length]);
+        has_masked |= before != [&masked[..], &held].concat();
+        to.write_all(&masked)?;
+    }
+}
+
+/// Masks the secrets in a plain file, if it holds any and can be read.
+pub(crate) fn mask(path: &Path, mask: &Mask) -> Result<()> {
+    let copy = |to: &mut dyn Write| copy_masked(File::open(path)?, to, mask);
+    if copy(&mut io::sink()).unwrap_or(false) {
+        replace(path, |file| copy(file).map(drop))
+    } else {
+        Ok(())
+    }
 }
 
 /// Writes the file unless it already says this.

@@ -10,6 +10,7 @@ pub(crate) mod generated;
 pub(crate) mod git;
 mod http;
 pub(crate) mod jev;
+pub(crate) mod listeners;
 pub(crate) mod lock;
 pub(crate) mod mirror;
 pub(crate) mod mounts;

@@ -23,6 +23,11 @@ pub(crate) struct Ports {
 impl Ports {
     pub(crate) const VARIABLE: &str = "PI_JOB_PORT";
 
+    /// A port that no job was given. The proxy has it on a job's own loopback.
+    pub(crate) fn spare(&self) -> u16 {
+        self.first + COUNT
+    }
+
     pub(crate) fn take() -> Result<Self> {
         let start = fastrand::u16(..RANGES);
         let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;

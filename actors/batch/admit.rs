@@ -1,5 +1,6 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
+use crate::confinement::Surroundings;
 use std::{
     collections::{BTreeMap, HashSet},
     fs,
@@ -24,7 +25,7 @@ use crate::{
         BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, JobRecord, JobSpec,
         OnCrash, Pilot, Result,
     },
-    plan::{ExpandedPlan, Overrides, Plan, Secrets, Settings, layered, merge, model_of},
+    plan::{ExpandedPlan, Overrides, Plan, Settings, WorkerVariables, layered, merge, model_of},
     worker::{Host, Sightings},
 };
 
@@ -34,7 +35,8 @@ pub(super) type Wanted = BTreeMap<String, (Config, BTreeMap<String, String>)>;
 /// The right to run a batch, and what its owner holds in memory alone. It outlives the batch's actor.
 pub(crate) struct Ownership {
     pub id: BatchId,
-    pub(super) secrets: Arc<Secrets>,
+    pub(super) worker_variables: Arc<WorkerVariables>,
+    pub(super) surroundings: Arc<Surroundings>,
     /// A queue's branch. A batch that has ended, and is only being looked at, does not need it.
     pub(super) branch: Option<Lock>,
     _lock: Lock,
@@ -56,38 +58,46 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    pub(crate) async fn submit(self, plan: Plan) -> Result<Admitted> {
+    pub(crate) async fn submit(mut self, plan: Plan) -> Result<Admitted> {
         self.may_admit()?;
         let (this, asked) = (self.clone(), plan.clone());
         if let Some(id) = blocking(move || this.known(&asked)).await? {
             return Ok(Admitted::Known(id));
         }
         let (this, asked) = (self.clone(), plan.clone());
-        let (mut expanded, wanted) = git::call(move || {
+        let (mut expanded, wanted, surroundings) = git::call(move || {
             let (expanded, mut wanted) = (asked.expand(&this.settings)?, Wanted::new());
             expanded
                 .jobs
                 .iter()
-                .try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.secrets))?;
+                .try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.worker_variables))?;
+            let surroundings = Surroundings::of_batch(&this.settings, &expanded.setup)?;
             this.check_sandbox(
                 &expanded.setup,
+                &surroundings,
                 expanded.jobs.iter().map(|job| job.cwd.clone()).collect(),
             )?;
-            Ok((expanded, wanted))
+            Ok((expanded, wanted, surroundings))
         })
         .await?;
-        let warnings = self.pin(wanted, &mut expanded.setup, &expanded.secrets).await?;
+        self.settings = surroundings.confining_git(&self.settings);
+        let warnings = self
+            .pin(wanted, &mut expanded.setup, &expanded.worker_variables, &surroundings)
+            .await?;
         expanded
             .warnings
             .extend(warnings.into_iter().chain(own_reviewer(&expanded)));
         let id = BatchId::new(Timestamp::now(), fastrand::u32(..));
-        let (this, batch, setup, secrets) = (
+        let (this, batch, setup, worker_variables) = (
             self.clone(),
             id.clone(),
             expanded.setup.clone(),
-            expanded.secrets.clone(),
+            expanded.worker_variables.clone(),
         );
-        let (branch, suite) = git::call(move || this.claim(&batch, &setup, &secrets)).await?.unzip();
+        let found = Arc::clone(&surroundings);
+        let (branch, suite) = git::call(move || this.claim(&batch, &setup, &worker_variables, &found))
+            .await?
+            .unzip();
         if let Some(suite) = suite {
             let (first_tip, warnings) = landing::baseline(&suite, &self.stop).await?;
             expanded.warnings.extend(warnings);
@@ -95,7 +105,7 @@ impl Admission {
                 queue.first_tip = Some(first_tip);
             }
         }
-        git::call(move || match self.create(id, &plan, expanded, branch) {
+        git::call(move || match self.create(id, &plan, expanded, branch, surroundings) {
             Ok(ownership) => Ok(Admitted::Owned(ownership)),
             // Another submission with the same key may have got there first.
             Err(error) => self.known(&plan)?.map(Admitted::Known).ok_or(error),
@@ -105,15 +115,15 @@ impl Admission {
 
     pub(crate) async fn resume(self, id: BatchId, overrides: Overrides) -> Result<Admitted> {
         self.may_admit()?;
-        let this = self.clone();
+        let mut this = self.clone();
         let (ownership, mut setup, wanted, ceiling) = git::call(move || {
-            let store = &this.store;
+            let store = &this.store.clone();
             store.batch(&id)?;
             let lock = this.own(&id)?;
             store.verify()?;
             moving::follow_the_project(store, &this.settings, &id)?;
             let mut setup = store.setup(&id)?;
-            let mut secrets = Secrets::recover(&setup, &this.settings, &overrides);
+            let mut worker_variables = WorkerVariables::recover(&setup, &this.settings, &overrides);
             let ran_on_hosts = setup.runs_on_hosts();
             setup.settings = layered([&json!(setup.settings), &overrides.table])?;
             if setup.runs_on_hosts() != ran_on_hosts {
@@ -129,7 +139,9 @@ impl Admission {
                 return Err(ErrorCode::Usage.because(why));
             }
             merge(&mut setup.flags, &overrides.table);
-            secrets.take_from(&mut setup);
+            worker_variables.take_from(&mut setup);
+            let surroundings = Surroundings::of_batch(&this.settings, &setup)?;
+            this.settings = surroundings.confining_git(&this.settings);
             let (jobs, mut wanted) = (store.batch_and_jobs(&id)?.1, Wanted::new());
             let reopens = !store.controls(&id)?.is_empty();
             let open: HashSet<_> = jobs
@@ -139,7 +151,7 @@ impl Admission {
                 .collect();
             let checked = store.map_specs(&id, |job| {
                 if open.contains(&job.id) && job.id.try_number().is_none() {
-                    this.want(&mut wanted, &job, &setup, &secrets)
+                    this.want(&mut wanted, &job, &setup, &worker_variables)
                 } else {
                     Ok(())
                 }
@@ -148,10 +160,14 @@ impl Admission {
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
             if goes_on {
                 landing::refuse_lost_work(&setup, &store.batch(&id)?, &jobs, &this.settings.git())?;
-                this.check_sandbox(&setup, jobs.iter().map(|job| job.latest().cwd.clone()).collect())?;
+                this.check_sandbox(
+                    &setup,
+                    &surroundings,
+                    jobs.iter().map(|job| job.latest().cwd.clone()).collect(),
+                )?;
             }
             let branch = goes_on
-                .then(|| this.claim(&id, &setup, &secrets))
+                .then(|| this.claim(&id, &setup, &worker_variables, &surroundings))
                 .transpose()?
                 .flatten()
                 .map(|(lock, _)| lock);
@@ -159,7 +175,8 @@ impl Admission {
             Ok((
                 Ownership {
                     id,
-                    secrets: Arc::new(secrets),
+                    worker_variables: Arc::new(worker_variables),
+                    surroundings,
                     branch,
                     _lock: lock,
                 },
@@ -172,7 +189,9 @@ impl Admission {
         let Some(wanted) = wanted else {
             return Ok(Admitted::Owned(ownership));
         };
-        let warnings = self.pin(wanted, &mut setup, &ownership.secrets).await?;
+        let warnings = self
+            .pin(wanted, &mut setup, &ownership.worker_variables, &ownership.surroundings)
+            .await?;
         blocking(move || {
             let (mut batch, jobs) = self.store.batch_and_jobs(&ownership.id)?;
             self.fit(&mut batch, &mut setup, ceiling, JobRecord::most_at_once(&jobs));
@@ -223,6 +242,7 @@ impl Admission {
 
     fn may_admit(&self) -> Result<()> {
         self.settings.refuse_inside_a_worker()?;
+        self.settings.refuse_the_home_folder(&self.settings.project)?;
         if self.stop.is_cancelled() {
             Err(Error::stopped())
         } else {
@@ -231,11 +251,18 @@ impl Admission {
     }
 
     /// For a queue, its branch and the means to check it.
-    fn claim(&self, id: &BatchId, setup: &BatchSetup, secrets: &Secrets) -> Result<Option<(Lock, Suite)>> {
+    fn claim(
+        &self,
+        id: &BatchId,
+        setup: &BatchSetup,
+        worker_variables: &WorkerVariables,
+        surroundings: &Arc<Surroundings>,
+    ) -> Result<Option<(Lock, Suite)>> {
         let Some((queue, suite)) = setup.queue.as_ref().zip(suite(
             &self.settings,
+            surroundings,
             setup,
-            secrets,
+            worker_variables,
             Sightings::default(),
             &self.hurry,
         )?) else {
@@ -266,7 +293,14 @@ impl Admission {
             setup.queue.is_some() && !setup.runs_on_hosts() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
     }
 
-    fn create(&self, id: BatchId, plan: &Plan, mut expanded: ExpandedPlan, branch: Option<Lock>) -> Result<Ownership> {
+    fn create(
+        &self,
+        id: BatchId,
+        plan: &Plan,
+        mut expanded: ExpandedPlan,
+        branch: Option<Lock>,
+        surroundings: Arc<Surroundings>,
+    ) -> Result<Ownership> {
         let (lock, folder, checkout) = (
             self.own(&id)?,
             self.store.dir().batch(&id),
@@ -284,7 +318,7 @@ impl Admission {
                 warnings,
                 mut setup,
                 jobs,
-                secrets,
+                worker_variables,
                 ..
             } = expanded;
             let status = BatchStatus {
@@ -295,7 +329,12 @@ impl Admission {
                 ..BatchStatus::new(id.clone(), batch_name, folder.0.clone(), now)
             };
             let (message, started) = (
-                format!("{}: {} jobs", status.batch_name, jobs.len()),
+                format!(
+                    "{}: {} jobs{}",
+                    status.batch_name,
+                    jobs.len(),
+                    default_budget_note(&setup)
+                ),
                 Fact::BatchStarted {
                     jobs: jobs.len(),
                     warnings: status.warnings.clone(),
@@ -327,28 +366,48 @@ impl Admission {
                     setup,
                     first: ledger.take_commit(),
                 })
-                .map(|()| secrets)
+                .map(|()| worker_variables)
         });
-        let secrets = stored.inspect_err(|_| drop((files::remove(&folder.0), checkout.remove())))?;
+        let worker_variables = stored.inspect_err(|_| drop((files::remove(&folder.0), checkout.remove())))?;
         Ok(Ownership {
             id,
-            secrets: Arc::new(secrets),
+            worker_variables: Arc::new(worker_variables),
+            surroundings,
             branch,
             _lock: lock,
         })
     }
 }
 
+/// What a batch's first line says if the user has set no budget.
+fn default_budget_note(setup: &BatchSetup) -> String {
+    let budget = setup.settings.budget;
+    match setup.models.values().find(|model| !model.priced) {
+        _ if !budget.is_the_default() => String::new(),
+        None => format!("; it pauses at {}, the default budget.cost", budget.in_words()),
+        Some(model) => format!(
+            "; the default budget.cost of {} does not count {model}, which has no price, so set budget.tokens",
+            budget.in_words()
+        ),
+    }
+}
+
 pub(super) fn suite(
     settings: &Settings,
+    surroundings: &Arc<Surroundings>,
     setup: &BatchSetup,
-    secrets: &Secrets,
+    worker_variables: &WorkerVariables,
     sightings: Sightings,
     hurry: &CancellationToken,
 ) -> Result<Option<Suite>> {
     let (Some(queue), config) = (&setup.queue, &setup.settings) else {
         return Ok(None);
     };
-    let host = Host::new(settings, config, secrets.values(None, &config.worker.env, settings)?)?;
+    let host = Host::new(
+        settings,
+        surroundings,
+        config,
+        worker_variables.values(None, &config.worker.env, settings)?,
+    )?;
     Suite::new(settings, setup, queue, Host { sightings, ..host }, hurry).map(Some)
 }

@@ -1,5 +1,6 @@
 //! Puts together what a worker needs for one attempt.
 
+use crate::confinement::Surroundings;
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
@@ -15,7 +16,7 @@ use crate::{
         Allowance, Attempt, BatchId, BatchSetup, Config, Contract, Error, JobId, JobKind, JobRecord, JobSpec,
         PinnedModel, Result, Role, SharedStart, Span, Thinking, Usage,
     },
-    plan::{RowFinder, Secrets, Settings, for_job, pinned},
+    plan::{RowFinder, Settings, WorkerVariables, for_job, pinned},
     worker::{AttemptSpec, Host, Inputs, Judging, ReviewSpec, Sightings, Spares},
 };
 
@@ -28,7 +29,8 @@ pub(super) struct Dispatcher {
     pub store: Store,
     pub settings: Arc<Settings>,
     pub setup: Arc<BatchSetup>,
-    pub secrets: Arc<Secrets>,
+    pub surroundings: Arc<Surroundings>,
+    pub worker_variables: Arc<WorkerVariables>,
     pub checkout: SavedCheckout,
     pub input_files: InputFiles,
     pub spares: Spares,
@@ -58,7 +60,11 @@ impl Dispatcher {
             Vec::new()
         };
         let lineage = lineage(&earlier, record);
-        let (tree, landing) = (self.tree(&job, record, &config, &lineage), self.landing_rules(&config));
+        let (tree, landing) = (
+            self.tree(&job, record, &config, &lineage),
+            self.landing_rules(&job, &config),
+        );
+        let named_paths = self.named_paths(&job, &latest.next);
         let inputs = if self.setup.runs_on_hosts() {
             inputs::for_a_host(&self.store, &self.batch, &job, prerequisites)?
         } else {
@@ -147,13 +153,14 @@ impl Dispatcher {
             limits,
             sandbox: config.sandbox,
             throttle: config.throttle,
-            budgeted: budget.cost.is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
+            budgeted: budget.cost().is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
             spent,
             turns,
             changed: changed.into_iter().collect(),
             tree: Some(tree),
             landing,
             variables: config.worker.env.into_keys().collect(),
+            named_paths,
             role: latest.role(),
             judging,
             lineage,
@@ -168,8 +175,10 @@ impl Dispatcher {
         let config = for_job(&self.setup.settings, job, &self.setup.flags)?;
         let host = Host::new(
             &self.settings,
+            &self.surroundings,
             &config,
-            self.secrets.values(Some(job), &config.worker.env, &self.settings)?,
+            self.worker_variables
+                .values(Some(job), &config.worker.env, &self.settings)?,
         )?;
         Ok((config, host))
     }
@@ -202,9 +211,9 @@ impl Dispatcher {
             .clone()
             .ok_or("the batch was started with a host's proposer, and has no model for its manager")??;
         let host = self
-            .secrets
+            .worker_variables
             .values(None, &config.worker.env, &self.settings)
-            .and_then(|variables| Host::new(&self.settings, &config, variables));
+            .and_then(|variables| Host::new(&self.settings, &self.surroundings, &config, variables));
         let spec = AttemptSpec::bare(
             self.batch.clone(),
             Role::Manager,

@@ -44,7 +44,13 @@ impl Ownership {
         socket: PathBuf,
         hurry: CancellationToken,
     ) -> impl Future<Output = Result<Loaded>> + use<> {
-        let (id, secrets, has_branch) = (self.id.clone(), Arc::clone(&self.secrets), self.branch.is_some());
+        let (id, worker_variables, has_branch) = (
+            self.id.clone(),
+            Arc::clone(&self.worker_variables),
+            self.branch.is_some(),
+        );
+        let surroundings = Arc::clone(&self.surroundings);
+        let settings = Arc::new(surroundings.confining_git(&settings));
         async move {
             sweep_leftovers(store.clone(), id.clone(), Arc::clone(&settings), hurry.clone()).await?;
             git::call(move || {
@@ -58,7 +64,14 @@ impl Ownership {
                 process::shrink();
                 let sightings = Sightings::default();
                 let suite = if has_branch {
-                    suite(&settings, &setup, &secrets, sightings.clone(), &hurry)?
+                    suite(
+                        &settings,
+                        &surroundings,
+                        &setup,
+                        &worker_variables,
+                        sightings.clone(),
+                        &hurry,
+                    )?
                 } else {
                     None
                 };
@@ -91,7 +104,8 @@ impl Ownership {
                     store,
                     settings,
                     setup,
-                    secrets,
+                    surroundings,
+                    worker_variables,
                     checkout,
                     input_files,
                     spares,

@@ -1,5 +1,8 @@
 //! Finds, through the preflight, the model that each job and the manager will run on.
 
+use std::sync::Arc;
+
+use crate::confinement::Surroundings;
 use std::collections::BTreeMap;
 
 use futures_util::future::{join, try_join_all};
@@ -12,14 +15,20 @@ use crate::{
         prompts::Prompts,
     },
     model::{BatchSetup, Config, Contract, Error, JobSpec, PinnedModel, Result},
-    plan::{ExpandedPlan, Secrets, for_job, further_models, models_of},
+    plan::{ExpandedPlan, WorkerVariables, for_job, further_models, models_of},
     remote,
     worker::Host,
 };
 
 impl Admission {
     /// With those of the rows that it is to find.
-    pub(super) fn want(&self, wanted: &mut Wanted, job: &JobSpec, setup: &BatchSetup, secrets: &Secrets) -> Result<()> {
+    pub(super) fn want(
+        &self,
+        wanted: &mut Wanted,
+        job: &JobSpec,
+        setup: &BatchSetup,
+        worker_variables: &WorkerVariables,
+    ) -> Result<()> {
         if let Some(rows) = setup.rows.as_ref().filter(|rows| rows.from == job.id) {
             let acceptance = rows
                 .acceptance
@@ -36,7 +45,7 @@ impl Admission {
                     ..job.clone()
                 },
                 setup,
-                secrets,
+                worker_variables,
             )?;
         }
         let plain = job.worker.is_none() && job.limits.is_none();
@@ -54,7 +63,7 @@ impl Admission {
         }
         let mut config = for_job(&setup.settings, job, &setup.flags)?;
         config.limits.startup.0 = config.limits.startup.0.max(setup.settings.limits.startup.0);
-        let variables = secrets.values(Some(job), &config.worker.env, &self.settings)?;
+        let variables = worker_variables.values(Some(job), &config.worker.env, &self.settings)?;
         let key = config.worker.model.clone().unwrap_or_default();
         for (_, model) in further_models(&config, &job.acceptance, &setup.settings)
             .into_iter()
@@ -64,7 +73,7 @@ impl Admission {
             config.worker.model = Some(model.to_owned()).filter(|model| !model.is_empty());
             wanted.entry(model.to_owned()).or_insert((config, variables.clone()));
         }
-        // The batch's own settings make the fairest trial. A cost limit anywhere is worth a warning about prices.
+        // The batch's own settings make the fairest trial. A limit on cost anywhere needs a price.
         if plain || !wanted.contains_key(&key) || config.limits.cost.is_some() && wanted[&key].0.limits.cost.is_none() {
             wanted.insert(key, (config, variables));
         }
@@ -72,23 +81,35 @@ impl Admission {
     }
 
     /// Runs the preflight for each model, and pins what it finds. Returns warnings.
-    pub(super) async fn pin(&self, wanted: Wanted, setup: &mut BatchSetup, secrets: &Secrets) -> Result<Vec<String>> {
+    pub(super) async fn pin(
+        &self,
+        wanted: Wanted,
+        setup: &mut BatchSetup,
+        worker_variables: &WorkerVariables,
+        surroundings: &Arc<Surroundings>,
+    ) -> Result<Vec<String>> {
         self.store.dir().create()?;
         let checking = self.stop.run_until_cancelled(remote::check(&self.settings, setup));
         let mut warnings = checking.await.ok_or_else(Error::stopped)??;
         let known = &setup.models;
         let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
             // A model that is pinned already stays, whatever pi's default has become.
-            let found = self.trial(&config, variables, known.get(&key).map(ToString::to_string).or(config.worker.model.clone())).await;
+            let asked = known.get(&key).map(ToString::to_string).or(config.worker.model.clone());
+            let found = self.trial(&config, surroundings, variables, asked).await;
             let none = Contract::default();
-            let named_by = further_models(&config, &none, &config).into_iter().find(|(_, model)| *model == key);
-            let found = found.map_err(|error| named_by.map_or(error.clone(), |(key, _)| error.code.because(format!("{key}: {error}"))))?;
-            let model = PinnedModel { thinking: known.get(&key).unwrap_or(&found).thinking, ..found };
-            let unpriced = !model.priced && (config.limits.cost.is_some() || config.budget.cost.is_some());
-            let warnings = [
-                unpriced.then(|| format!("{model} has no price in pi's list, so a limit on cost will never be reached; limit tokens instead")),
-                (!key.is_empty() && !key.contains(&model.id)).then(|| format!("the model `{key}` was taken to mean {model}")),
-            ];
+            let named_by = further_models(&config, &none, &config)
+                .into_iter()
+                .find(|(_, model)| *model == key);
+            let found = found.map_err(|error| {
+                named_by.map_or(error.clone(), |(key, _)| error.code.because(format!("{key}: {error}")))
+            })?;
+            let model = PinnedModel {
+                thinking: known.get(&key).unwrap_or(&found).thinking,
+                ..found
+            };
+            config.refuse_a_cost_that_cannot_be_counted(&model)?;
+            let warnings = [(!key.is_empty() && !key.contains(&model.id))
+                .then(|| format!("the model `{key}` was taken to mean {model}"))];
             Ok::<_, Error>((key, model, warnings))
         });
         let config = &setup.settings;
@@ -97,9 +118,15 @@ impl Admission {
             needs_a_model && (config.manager.model.is_some() || !config.worker_extensions.include.is_empty());
         let bare = config.for_manager();
         let manager = async {
-            let variables = secrets.values(None, &bare.worker.env, &self.settings);
+            let variables = worker_variables.values(None, &bare.worker.env, &self.settings);
             if has_own_trial {
-                Some(async { self.trial(&bare, variables?, bare.worker.model.clone()).await }.await)
+                Some(
+                    async {
+                        self.trial(&bare, surroundings, variables?, bare.worker.model.clone())
+                            .await
+                    }
+                    .await,
+                )
             } else {
                 None
             }
@@ -128,10 +155,11 @@ impl Admission {
     async fn trial(
         &self,
         config: &Config,
+        surroundings: &Arc<Surroundings>,
         variables: BTreeMap<String, String>,
         model: Option<String>,
     ) -> Result<PinnedModel> {
-        let host = Host::new(&self.settings, config, variables)?;
+        let host = Host::new(&self.settings, surroundings, config, variables)?;
         Prompts::read(host.prompts_dir.as_deref())?;
         let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
         let invocation = Invocation {
@@ -139,9 +167,12 @@ impl Admission {
             ..host.invocation()
         };
         let (project, limits, hurry) = (self.settings.project.clone(), config.limits, self.hurry.clone());
+        // The confined one has variables that lead to this trial's own folders.
+        let plain = host.launcher(&project, &mark, &limits, &hurry);
         let (launcher, confinement) = blocking(move || host.trial_launcher(&project, &mark, &limits, &hurry)).await?;
-        let recent = || RecentPreflight::of(&self.store.dir().0, &launcher, &invocation);
+        let recent = || RecentPreflight::of(&self.store.dir().0, &plain, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
+            blocking(move || confinement.tidy()).await;
             return Ok(model);
         }
         let found = self

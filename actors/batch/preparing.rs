@@ -1,10 +1,13 @@
 //! What a batch needs of the project before its first job: a checkout that trees can be made of, or a saved one.
 
+use std::sync::Arc;
+
+use crate::confinement::Surroundings;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use super::admit::Admission;
 use crate::{
-    adapters::{files, git::OLDEST},
+    adapters::git::OLDEST,
     checkout::SavedCheckout,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},
     plan::ExpandedPlan,
@@ -13,10 +16,16 @@ use crate::{
 
 impl Admission {
     /// Refuses a batch that this machine cannot confine as its settings ask. `folders` are those of its jobs.
-    pub(super) fn check_sandbox(&self, setup: &BatchSetup, folders: BTreeSet<PathBuf>) -> Result<()> {
+    pub(super) fn check_sandbox(
+        &self,
+        setup: &BatchSetup,
+        surroundings: &Arc<Surroundings>,
+        folders: BTreeSet<PathBuf>,
+    ) -> Result<()> {
         self.store.dir().create()?;
-        self.refuse_a_tree_of_the_home_folder(setup)?;
-        let host = Host::new(&self.settings, &setup.settings, [].into())?;
+        self.refuse_the_home_folder(setup, &folders)?;
+        let host = Host::new(&self.settings, surroundings, &setup.settings, [].into())?;
+        let owner = self.store.dir().0.join(format!("check-{:016x}", fastrand::u64(..)));
         let in_place = setup.is_in_place().then(|| {
             let checkouts: BTreeSet<_> = folders
                 .iter()
@@ -24,25 +33,21 @@ impl Admission {
                 .collect();
             checkouts.into_iter().collect()
         });
-        host.sandbox.as_ref().map_or(Ok(()), |rules| {
-            rules.check(in_place, host.scratch(&self.store.dir().0, None))
-        })
+        host.sandbox
+            .as_ref()
+            .map_or(Ok(()), |rules| rules.check(in_place, host.scratch(&owner, None)))
     }
 
-    fn refuse_a_tree_of_the_home_folder(&self, setup: &BatchSetup) -> Result<()> {
-        let home = files::real(&self.settings.path("~"));
+    fn refuse_the_home_folder(&self, setup: &BatchSetup, folders: &BTreeSet<PathBuf>) -> Result<()> {
         let of_a_plain_batch = setup
             .plain
             .iter()
             .flat_map(|plain| plain.other_roots.iter().chain([&plain.root]));
-        let mut roots = setup.queue.iter().map(|queue| &queue.root).chain(of_a_plain_batch);
-        match roots.find(|root| home.starts_with(root)) {
-            Some(root) => Err(ErrorCode::Preflight.because(format!(
-                "{} holds your home folder, and each job would get a copy of it; work in a project's own folder",
-                root.display()
-            ))),
-            None => Ok(()),
+        let roots = setup.queue.iter().map(|queue| &queue.root).chain(of_a_plain_batch);
+        for folder in roots.chain(folders.iter().filter(|_| setup.is_in_place())) {
+            self.settings.refuse_the_home_folder(folder)?;
         }
+        Ok(())
     }
 
     /// Makes a plain batch's own repository, or saves the checkout that it works in. Returns warnings.

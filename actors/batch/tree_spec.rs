@@ -1,6 +1,11 @@
 //! Says which tree an attempt works in, and what its work must meet to land.
 
+use std::path::Path;
+
+use serde_json::json;
+
 use super::dispatch::Dispatcher;
+use crate::{adapters::files, model::Next, plan::paths_named_by};
 use crate::{
     model::{Cause, Config, JobRecord, JobSpec, Role},
     tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},
@@ -46,14 +51,33 @@ impl Dispatcher {
         }))
     }
 
-    pub(super) fn landing_rules(&self, config: &Config) -> LandingRules {
-        match self.setup.queue {
-            Some(_) => LandingRules {
-                checks: config.queue.checks.clone(),
-                limits: Some(config.queue.clone()),
-            },
-            None => LandingRules::default(),
+    pub(super) fn landing_rules(&self, job: &JobSpec, config: &Config) -> LandingRules {
+        let own_checkout = self.settings.checkout_for(&job.cwd);
+        let checkout = self.setup.checkout_for(&job.cwd).unwrap_or(&own_checkout);
+        let plans = self.setup.source.iter().map(|source| &source.path);
+        let prompts = config.prompts_dir.as_ref().map(|folder| self.settings.path(folder));
+        let mut kept = Vec::new();
+        for path in plans.chain(&self.settings.files).chain(&prompts) {
+            let inside = files::real(path).strip_prefix(checkout).map(Path::to_owned);
+            kept.extend(inside.ok().filter(|inside| !inside.as_os_str().is_empty()));
         }
+        let queue = self.setup.queue.as_ref().map(|_| config.queue.clone());
+        LandingRules {
+            checks: queue.as_ref().map(|queue| queue.checks.clone()).unwrap_or_default(),
+            limits: queue,
+            kept,
+        }
+    }
+
+    /// The paths that the user has named for the job. What a model has written, as a found row or a repair, opens none.
+    pub(super) fn named_paths(&self, job: &JobSpec, next: &Next) -> Vec<String> {
+        let answer = matches!(next.cause, Cause::Answer | Cause::Revision).then_some(&next.note);
+        let words = match (&job.found_by, &job.repairs) {
+            (None, None) => json!([job.prompt, job.acceptance, answer]),
+            (Some(_), _) => json!([self.setup.rows, self.setup.settings.acceptance_defaults, answer]),
+            (None, Some(_)) => json!([self.setup.settings.acceptance_defaults, answer]),
+        };
+        paths_named_by(&words).into_iter().collect()
     }
 
     /// Where a job with no areas of its own may write: wherever its queue may. The paths start from the job's folder.

@@ -4,6 +4,7 @@
 //! file before and after, and only then are the files replaced. Whoever finds a delivery unfinished takes it back, so
 //! after a kill it is whole or absent.
 
+use crate::model::secret::{is_env_file, put_back_real_values, text_with_stand_ins};
 use std::{
     collections::BTreeSet,
     fs,
@@ -183,7 +184,42 @@ impl Planner<'_> {
         }
     }
 
+    /// The job had stand-ins in a `.env` file, so the user's version gets them for the merge, and loses them afterwards.
     fn decide(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
+        let (copies, draft) = (&self.journal.copies, self.scratch.join("stand-ins"));
+        let (true, Version::Copied { digest, mode }) = (is_env_file(&file.path), present) else {
+            return self.merge(file, present);
+        };
+        let read = |path: &Path| {
+            files::if_present(fs::read(path))
+                .cannot("read", path)
+                .map(Option::unwrap_or_default)
+        };
+        let (bytes, base) = (read(&copies.path(digest))?, read(&file.before)?);
+        let (real, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        let (shown, base) = (text_with_stand_ins(&real), String::from_utf8_lossy(&base));
+        if shown == real || text_with_stand_ins(&base) != base {
+            return self.merge(file, present);
+        } else if is_malformed || encoding != encoding_rs::UTF_8 {
+            return Ok(Outcome::Conflict);
+        }
+        let version_of = |text: &str, mode: u32| {
+            fs::write(&draft, text).cannot("write", &draft)?;
+            Ok(match copies.take_whole(&draft)? {
+                Version::Copied { digest, .. } => Version::Copied { digest, mode },
+                other => other,
+            })
+        };
+        match self.merge(file, &version_of(&shown, *mode)?)? {
+            Outcome::Write(Version::Copied { digest, mode }) => {
+                let merged = String::from_utf8_lossy(&read(&copies.path(&digest))?).into_owned();
+                version_of(&put_back_real_values(&merged, &real), mode).map(Outcome::Write)
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn merge(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
         let copies = &self.journal.copies;
         let (before, after) = (copies.take_whole(&file.before)?, copies.take_whole(&file.after)?);
         if present.is_the_same_to_git(&after) {

@@ -146,9 +146,9 @@ impl Suite {
                     has_build_output: !trial.is_unbuilt,
                     ..Filling::keeping(keep)
                 };
-                let (suite, commit, spoiled) = (self.clone(), commit.to_owned(), trial.spoiled.clone());
+                let (suite, commit, its_trial) = (self.clone(), commit.to_owned(), trial.clone());
                 let (mut workplace, had_build_output, _filling) = git::call(move || {
-                    let (workplace, had_build_output) = suite.fill(&commit, &filling, &spoiled)?;
+                    let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_trial)?;
                     Ok((workplace, had_build_output, filling))
                 })
                 .await?;
@@ -171,12 +171,16 @@ impl Suite {
     }
 
     /// Returns where the commands run, and whether the tree has build output. Blocks.
-    fn fill(&self, commit: &str, filling: &Filling, spoiled: &[PathBuf]) -> Result<(Workplace, bool)> {
+    fn fill(&self, commit: &str, filling: &Filling, trial: &Trial) -> Result<(Workplace, bool)> {
         let filled = self.tree.fill_from_commit(commit, None, filling)?;
-        for file in spoiled {
+        for file in &trial.spoiled {
             self.tree.spoil(file)?;
         }
-        let workplace = Workplace::for_commands(&self.host, self.tree.view(&filled.furnishings), &self.tree.work.path)?;
+        let (view, commands) = (
+            self.tree.view(&filled.furnishings),
+            trial.job.as_ref().map(|job| &job.commands[..]),
+        );
+        let workplace = Workplace::for_commands(&self.host, view, &self.tree.work.path, commands.unwrap_or_default())?;
         Ok((workplace, filled.has_build_output))
     }
 

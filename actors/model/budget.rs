@@ -1,8 +1,77 @@
 //! A batch's budget, and how much of it is spent.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
 
-use super::{BatchRecord, Budget, Usage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{BatchRecord, Span, Usage, text::some_of};
+
+/// The `budget` table.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Budget {
+    /// US dollars, by pi's price list, or "none". A batch with no budget of any kind has 50.
+    cost: Option<CostBudget>,
+    /// Tokens, across all jobs.
+    pub tokens: Option<NonZeroU64>,
+    /// It counts while a supervisor runs the batch.
+    pub time: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number of US dollars, or \"none\"")]
+enum CostBudget {
+    Dollars(f64),
+    Lifted(NoLimit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum NoLimit {
+    None,
+}
+
+impl Budget {
+    const DEFAULT_COST: f64 = 50.0;
+
+    /// Whether no layer of the settings has said anything about the budget.
+    pub(crate) fn is_the_default(&self) -> bool {
+        self.cost.is_none() && self.tokens.is_none() && self.time.is_none()
+    }
+
+    /// The limit on cost that the user has written.
+    pub(crate) fn chosen_cost(&self) -> Option<f64> {
+        match self.cost? {
+            CostBudget::Dollars(dollars) => Some(dollars),
+            CostBudget::Lifted(_) => None,
+        }
+    }
+
+    /// The limit on cost that holds.
+    pub(crate) fn cost(&self) -> Option<f64> {
+        self.chosen_cost()
+            .or(self.is_the_default().then_some(Self::DEFAULT_COST))
+    }
+
+    /// Whether a batch could spend more money under this budget than under the other.
+    pub(crate) fn costs_more_than(&self, other: &Self) -> bool {
+        other
+            .cost()
+            .is_some_and(|most| self.cost().is_none_or(|cost| cost > most))
+    }
+
+    /// Each limit in words, or "none".
+    pub(crate) fn in_words(&self) -> String {
+        let limits = [
+            self.cost().map(|cost| format!("${cost}")),
+            self.tokens.map(|tokens| format!("{tokens} tokens")),
+            self.time.map(|time| time.to_string()),
+        ];
+        let words = some_of(limits.into_iter().flatten());
+        if words.is_empty() { "none".into() } else { words }
+    }
+}
 
 /// What a batch may spend, beside what it has spent. A limit that is not set is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,7 +92,7 @@ pub struct BudgetStatus {
 impl BudgetStatus {
     pub(crate) fn new(budget: Budget, batch: &BatchRecord) -> Self {
         Self {
-            cost: budget.cost,
+            cost: budget.cost(),
             tokens: budget.tokens.map(u64::from),
             time: budget.time.map(|time| time.0),
             spent: batch.status.usage,

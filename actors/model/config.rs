@@ -1,5 +1,6 @@
 //! The settings, with every layer applied. `config/default.toml` has the defaults.
 
+use super::Budget;
 use std::{
     collections::BTreeMap,
     num::{NonZeroU32, NonZeroU64, NonZeroUsize},
@@ -63,6 +64,21 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// A limit on cost that the user has set would never be reached on a model with no price.
+    pub(crate) fn refuse_a_cost_that_cannot_be_counted(&self, model: &super::PinnedModel) -> super::Result<()> {
+        let Self { budget, limits, .. } = self;
+        let key = match (budget.chosen_cost(), limits.cost) {
+            _ if model.priced || budget.tokens.is_some() => return Ok(()),
+            (Some(_), _) => "budget",
+            (None, Some(_)) if limits.tokens.is_none() && limits.turns.is_none() => "limits",
+            (None, _) => return Ok(()),
+        };
+        Err(super::ErrorCode::Preflight.because(format!(
+            "{model} has no price in pi's list, so {key}.cost would never be reached; set {key}.tokens too, or give the \
+             model a `cost` in pi's models.json"
+        )))
+    }
+
     /// The manager is chat-only: nothing of the user's or the project's is loaded into it.
     pub(crate) fn for_manager(&self) -> Self {
         let model = self.manager.model.clone().or(self.worker.model.clone());
@@ -108,10 +124,12 @@ pub(crate) struct WorkerConfig {
     pub env: Variables,
     /// Which of the supervisor's variables workers get: all, none, or those named.
     pub inherit_env: InheritEnv,
-    /// The secret variables that the model's shell may have. Others that are named like a key, token, secret or
-    /// password reach only pi itself and the plan's commands.
+    /// The secret variables that the model's shell and the plan's commands may have. Others reach only pi itself.
     #[serde(default)]
     pub secrets: Vec<String>,
+    /// The secret variables that checks, `setup` and `prepare` may have, beside `secrets`.
+    #[serde(default)]
+    pub command_secrets: Vec<String>,
     /// Whether pi loads the project's own settings and resources.
     pub trust_project: bool,
     /// Whether a plain batch's jobs share your checkout. Otherwise each has a tree of its own. Only a batch as a whole can
@@ -242,17 +260,6 @@ impl Allowance {
             .filter(|limit| spent.cost >= *limit)
             .map(|limit| format!("limits.cost ({limit})")))
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Budget {
-    /// US dollars, by pi's price list.
-    pub cost: Option<f64>,
-    /// Tokens, across all jobs.
-    pub tokens: Option<NonZeroU64>,
-    /// It counts while a supervisor runs the batch.
-    pub time: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,10 @@
 //! Takes what looks like a secret out of text that is to leave the machine.
 
-use std::{cmp::Reverse, collections::BTreeMap, ffi::OsString, sync::LazyLock};
+use std::{collections::BTreeMap, ffi::OsString, sync::LazyLock};
 
 use regex::{Captures, Regex};
 
-use super::secret::{KEY_PREFIXES, is_secret_name};
+use super::secret::{KEY_PREFIXES, Secret, Secrets};
 
 const GONE: &str = "[redacted]";
 const NAMES: &str = concat!(
@@ -48,22 +48,21 @@ pub(crate) fn redact(text: &str) -> String {
         .fold(text.to_owned(), |text, rule| rule.replace_all(&text, hide).into_owned())
 }
 
-/// The same, and also the value of every variable whose name says that it is a secret.
+/// The same, and also the secrets in these variables.
 pub(crate) fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
-    // Hiding too much costs little here, so a name that only hints at a secret counts too.
-    let is_secret = |name: &str| is_secret_name(name) || NAME.is_match(name);
-    let secrets = environment
-        .iter()
-        .filter(|(name, value)| value.len() >= 6 && is_secret(&name.to_string_lossy()));
-    let mut values: Vec<_> = secrets.map(|(_, value)| value.to_string_lossy()).collect();
-    // One value may be a part of another.
-    values.sort_by_key(|value| Reverse(value.len()));
-    redact(
-        &values
-            .iter()
-            .fold(text.to_owned(), |text, value| text.replace(&**value, GONE)),
-    )
+    let mut found = Vec::new();
+    for (name, value) in environment {
+        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        found.extend(Secret::in_value(&name, &name, &value));
+        // Hiding too much costs little here, so a name that only hints at a secret counts too.
+        if NAME.is_match(&name) {
+            found.extend(Secret::whole(&name, &value));
+        }
+    }
+    let mut text = text.to_owned();
+    Secrets::default().and(found).mask().apply_to(&mut text);
+    redact(&text.replace("[masked]", GONE))
 }
 
 #[cfg(test)]

@@ -1,7 +1,10 @@
 //! The `sandbox` table: what the kernel keeps a job from.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
+
+use super::Destination;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -13,11 +16,18 @@ pub(crate) struct SandboxConfig {
     pub mechanism: WantedMechanism,
     /// Paths that jobs may write to, beside their own folders.
     pub write: Vec<String>,
-    /// Paths that jobs cannot read. A list replaces the built-in one. A path may start with `~` or a `$VARIABLE`, and
-    /// end in `*`.
+    /// More paths that jobs may read. Otherwise the home folder shows only toolchains, package caches and what the plan
+    /// names.
+    #[serde(default)]
+    pub read: Vec<String>,
+    /// Paths that jobs cannot read, beside the built-in ones. A path may start with `~` or a `$VARIABLE`, and end in `*`.
     pub hide: Vec<String>,
-    /// With `false`, tools and checks reach only a loopback of their own. pi still reaches its provider.
-    pub network: bool,
+    /// What tools and checks reach: "public" addresses and your package mirrors through a proxy, this machine's whole
+    /// network (true), or nothing (false). pi always reaches its provider.
+    pub network: NetworkAccess,
+    /// More destinations: `host`, `*.domain` or `host:port`. `localhost:PORT` appears on the job's own loopback.
+    #[serde(default)]
+    pub allow: Vec<Destination>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,26 +41,53 @@ pub(crate) enum WantedMechanism {
 }
 super::json_name::display_as_json!(WantedMechanism);
 
+/// The values of `sandbox.network`, from the narrowest to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum NetworkAccess {
+    None,
+    Public,
+    Whole,
+}
+super::written_as!(NetworkAccess, {"enum": ["public", true, false]});
+
+impl Serialize for NetworkAccess {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Public => to.serialize_str("public"),
+            Self::None | Self::Whole => to.serialize_bool(*self == Self::Whole),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for NetworkAccess {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            Value::Bool(true) => Ok(Self::Whole),
+            Value::Bool(false) => Ok(Self::None),
+            value if value == "public" => Ok(Self::Public),
+            value => Err(de::Error::custom(format!("{value} is not \"public\", true or false"))),
+        }
+    }
+}
+
 impl SandboxConfig {
     /// For a batch that was stored without the table.
     pub(crate) fn built_in() -> Self {
         super::built_in::built_in("sandbox")
     }
 
-    /// A host's own, with all that a batch forbids beyond the defaults.
+    /// A host's own settings, with all that a batch forbids beyond them.
     #[cfg(feature = "temporal")]
     pub(crate) fn tightened(&self, batch: &Self) -> Self {
-        let usual = Self::built_in().hide;
-        let hide = self
-            .hide
-            .iter()
-            .chain(batch.hide.iter().filter(|path| !usual.contains(path)))
-            .cloned()
-            .collect();
-        Self {
-            hide,
-            network: self.network && batch.network,
-            ..self.clone()
+        let mut tightened = self.clone();
+        tightened.hide.extend(batch.hide.iter().cloned());
+        // `public` is the default, so it does not count as the batch's wish against a host that opens its network.
+        if batch.network == NetworkAccess::None {
+            tightened.network = NetworkAccess::None;
+            tightened
+                .allow
+                .retain(|own| batch.allow.iter().any(|allowed| allowed.covers(own)));
         }
+        tightened
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, parsed::Plan, queue,
-    secrets::Secrets, settings::Settings, sharing, source::Fault, trees,
+    settings::Settings, sharing, source::Fault, trees, worker_variables::WorkerVariables,
 };
 use crate::model::{
     BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
@@ -36,7 +36,7 @@ pub struct ExpandedPlan {
     watches: Vec<crate::model::WatchSpec>,
     pub(crate) jobs: Vec<JobSpec>,
     #[serde(skip)]
-    pub(crate) secrets: Secrets,
+    pub(crate) worker_variables: WorkerVariables,
 }
 
 fn settings_alone<S: serde::Serializer>(setup: &BatchSetup, to: S) -> Result<S::Ok, S::Error> {
@@ -186,15 +186,15 @@ impl Plan {
             .map_or(Ok(()), |finder| finder.check())
             .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?;
         let most_attempts = most_attempts(&jobs, &setup)?;
-        let mut secrets = Secrets::default();
-        secrets.take_from(&mut setup);
+        let mut worker_variables = WorkerVariables::default();
+        worker_variables.take_from(&mut setup);
         for job in jobs.iter_mut() {
-            secrets.take_from_job(job);
+            worker_variables.take_from_job(job);
         }
         if self.is_rerun {
-            secrets.fall_back_on(Secrets::recover(&setup, settings, &self.overrides));
+            worker_variables.fall_back_on(WorkerVariables::recover(&setup, settings, &self.overrides));
         }
-        setup.plan_file.take_if(|_| secrets.is_empty());
+        setup.plan_file.take_if(|_| worker_variables.is_empty());
         Ok(ExpandedPlan {
             schema_version: SCHEMA_VERSION,
             concurrency: self.overrides.concurrency.or(self.file.concurrency),
@@ -216,7 +216,7 @@ impl Plan {
             setup,
             watches,
             jobs,
-            secrets,
+            worker_variables,
         })
     }
 

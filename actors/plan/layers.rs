@@ -75,7 +75,18 @@ fn typed(all: Value) -> Result<Config, Fault> {
             "has an entry that names no model",
         ),
         ("sandbox.write", are_filled(&sandbox.write), no_path),
+        ("sandbox.read", are_filled(&sandbox.read), no_path),
         ("sandbox.hide", are_filled(&sandbox.hide), no_path),
+        (
+            "sandbox.read",
+            !sandbox.read.iter().any(|path| path.contains('*')),
+            "takes paths and not patterns; a folder stands for all in it",
+        ),
+        (
+            "sandbox.allow",
+            sandbox.allow.iter().filter(|it| it.is_localhost()).count() <= 100,
+            "takes at most 100 ports of localhost",
+        ),
         (
             "sandbox.write",
             !sandbox.write.iter().any(|path| path.contains('*')),
@@ -128,7 +139,7 @@ fn typed(all: Value) -> Result<Config, Fault> {
             "must say something, and close each `{{`",
         ),
         ("limits.cost", positive(limits.cost), above_zero),
-        ("budget.cost", positive(budget.cost), above_zero),
+        ("budget.cost", positive(budget.cost()), above_zero),
         (
             "budget.time",
             budget.time.is_none_or(|time| !time.0.is_zero()),
@@ -181,6 +192,6 @@ mod tests {
         let config = layered([&first, &second]).unwrap();
         assert_eq!(json!(config.worker.command), json!(["c"]));
         assert_eq!(json!(config.worker.env), json!({"Mixed.Case": "1", "OTHER": "2"}));
-        assert_eq!(config.budget.cost, None);
+        assert_eq!(config.budget.chosen_cost(), None);
     }
 }

@@ -25,15 +25,28 @@ impl Source for Layer {
 }
 
 /// Lays the later layers over the first. Tables merge, and anything else is replaced. A `reportSchema` is replaced too,
-/// since a blend of two schemas is one that nobody wrote.
+/// since a blend of two schemas is one that nobody wrote. `sandbox.hide` adds up, so no layer shows what another hid.
 pub(super) fn merged<'a>(first: &Value, later: impl IntoIterator<Item = &'a Value>) -> Value {
     let mut builder = config::Config::builder().add_source(Layer(to_config_value(first)));
+    let mut hidden = Vec::new();
+    let mut add_hidden = |layer: &Value| {
+        for path in layer["sandbox"]["hide"].as_array().into_iter().flatten() {
+            if !hidden.contains(path) {
+                hidden.push(path.clone());
+            }
+        }
+    };
+    add_hidden(first);
     for layer in later {
+        add_hidden(layer);
         if layer.pointer("/acceptanceDefaults/reportSchema").is_some() {
             let without_a_schema = json!({"acceptanceDefaults": {"reportSchema": null}});
             builder = builder.add_source(Layer(to_config_value(&without_a_schema)));
         }
         builder = builder.add_source(Layer(to_config_value(layer)));
+    }
+    if !hidden.is_empty() {
+        builder = builder.add_source(Layer(to_config_value(&json!({"sandbox": {"hide": hidden}}))));
     }
     let config = builder
         .build()

@@ -22,7 +22,9 @@ mod queue;
 mod rerun;
 mod rows_file;
 mod schema;
-mod secrets;
+
+mod loosening;
+mod named_paths;
 mod settings;
 mod sharing;
 mod shell;
@@ -32,24 +34,29 @@ mod strict;
 mod table;
 mod template;
 mod trees;
+mod trust;
 mod upward;
 mod watch;
+mod worker_variables;
 
 pub use expand::ExpandedPlan;
 pub use overrides::Overrides;
 pub use parsed::Plan;
 pub use rerun::Rerun;
 pub use settings::Settings;
+pub use trust::UntrustedSetting;
 pub use watch::Watch;
 
 pub(crate) use amendment::changed_plan_file;
 pub(crate) use found::RowFinder;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use layers::{for_job, layered};
+pub(crate) use loosening::Rule;
 pub(crate) use merging::merge;
 pub(crate) use model::{further_models, model_of, models_of, pinned};
+pub(crate) use named_paths::{paths_named_by, paths_named_in};
 pub(crate) use queue::folder_for_jobs;
 #[cfg(feature = "temporal")]
 pub(crate) use queue::locate_clone;
-pub(crate) use secrets::Secrets;
 pub(crate) use watch::{line_pattern, watch_warnings};
+pub(crate) use worker_variables::WorkerVariables;

@@ -1,7 +1,6 @@
 //! What a `queue` table means for a plan: where it works, and what it asks of each job.
 
 use std::{
-    ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -62,17 +61,13 @@ fn default_branch(root: &Path, settings: &Settings, batch_name: &str) -> crate::
 /// the user's own node_modules.
 pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
     let root = root_of(&settings.project).unwrap_or(&settings.project);
-    let state_home = settings
-        .environment
-        .get(OsStr::new("XDG_STATE_HOME"))
-        .map(PathBuf::from)
-        .filter(|home| home.is_absolute());
+
     let name = format!(
         "pi-actors/worktrees/{}-{:08x}",
         slug(&root.file_name().unwrap_or_default().to_string_lossy()),
         digest(root.as_os_str().as_bytes()) >> 32
     );
-    let default = || state_home.unwrap_or_else(|| settings.path("~/.local/state")).join(name);
+    let default = || settings.state_home().join(name);
     files::real(
         &config
             .queue

@@ -22,7 +22,7 @@ use crate::{
     model::{Config, Error, ErrorCode, Result},
 };
 
-const OWN_FILE: &str = "pi-actors.toml";
+pub(super) const OWN_FILE: &str = "pi-actors.toml";
 const VARIABLE_PREFIX: &str = "PI_ACTORS__";
 
 /// A project folder, its settings, and the environment that its work runs with. `docs/settings.md` lists the keys.
@@ -33,6 +33,12 @@ pub struct Settings {
     pub(super) layers: Vec<Value>,
     /// The layers, applied.
     pub(crate) config: Config,
+    /// The values of the project's files that were left out of the layers.
+    pub(super) untrusted: Vec<super::UntrustedSetting>,
+    /// The files that the layers came from.
+    pub(crate) files: Vec<PathBuf>,
+    /// The environment of our own calls to git, once it has the settings that confine git's filters.
+    pub(crate) git_environment: Option<Arc<Environment>>,
 }
 
 impl Settings {
@@ -57,12 +63,16 @@ impl Settings {
             environment: Arc::new(std::env::vars_os().collect()),
             layers: Vec::new(),
             config: layered([])?,
+            untrusted: Vec::new(),
+            files: Vec::new(),
+            git_environment: None,
         })
     }
 
     /// What the command line uses: the defaults, the user's file, `.pi/jobs-settings.json`, the project's
     /// `pi-actors.toml` or the given file, and `PI_ACTORS__…` variables. Later wins. A subfolder with no
-    /// `pi-actors.toml` gets the nearest one above it in its repository.
+    /// `pi-actors.toml` gets the nearest one above it in its repository. The project's own files may need the user's
+    /// [trust](Self::untrusted); the given file does not.
     pub fn discover(project: impl AsRef<Path>, file: Option<&Path>) -> Result<Self, Error> {
         let mut settings = Self::new(project)?;
         let read = |path: &Path, format| Source::read(path, format, ErrorCode::Settings);
@@ -70,23 +80,34 @@ impl Settings {
             .ok()
             .map(|folders| folders.config_dir().join("pi-actors/config.toml"));
         if let Some(path) = user.filter(|path| path.exists()) {
-            settings = settings.with_source(&read(&path, Format::Toml)?, |all| all)?;
+            settings = settings.with_source(&read(&path, Format::Toml)?)?;
+            settings.files.push(path);
         }
-        let shared_with_pi = settings.project.join(Self::SHARED_WITH_PI);
+        let project = settings.project.clone();
+        let shared_with_pi = project.join(Self::SHARED_WITH_PI);
         if shared_with_pi.exists() {
             let ours = |all: Value| {
                 all.pointer("/workerExtensions/include")
                     .map_or(json!({}), |list| json!({"workerExtensions": {"include": list}}))
             };
-            settings = settings.with_source(&read(&shared_with_pi, Format::Json)?, ours)?;
+            let mut layer = checked_layer(&read(&shared_with_pi, Format::Json)?, ours)?;
+            settings.withhold_untrusted(&mut layer, &shared_with_pi, &project)?;
+            settings = settings.with_layer(layer)?;
         }
-        let project = settings.project.clone();
-        let path = project.join(file.unwrap_or(OWN_FILE.as_ref()));
-        if file.is_some() || path.exists() {
-            settings = settings.with_source(&read(&path, Format::of(&path).unwrap_or(Format::Toml))?, |all| all)?;
-        } else if let Some(above) = folders_above(&project).find(|above| above.join(OWN_FILE).exists()) {
-            let source = read(&above.join(OWN_FILE), Format::Toml)?;
-            settings = settings.with_source(&source, |all| seen_from(&project, above, all))?;
+        let mut folders = [project.as_path()].into_iter().chain(folders_above(&project));
+        if let Some(file) = file {
+            let path = project.join(file);
+            settings = settings.with_source(&read(&path, Format::of(&path).unwrap_or(Format::Toml))?)?;
+            settings.files.push(path);
+        } else if let Some(folder) = folders.find(|folder| folder.join(OWN_FILE).exists()) {
+            let path = folder.join(OWN_FILE);
+            let mut layer = checked_layer(&read(&path, Format::Toml)?, |all| all)?;
+            settings.withhold_untrusted(&mut layer, &path, folder)?;
+            if folder != project {
+                layer = seen_from(&project, folder, layer);
+            }
+            settings = settings.with_layer(layer)?;
+            settings.files.push(path);
         }
         let mut variables = Overrides::default();
         for (name, value) in settings.environment.iter() {
@@ -102,10 +123,12 @@ impl Settings {
 
     /// Adds a layer, written as in `pi-actors.toml`.
     pub fn with_toml(self, text: &str) -> Result<Self, Error> {
-        self.with_source(
-            &Source::from_reader("the settings", text.as_bytes(), Format::Toml, ErrorCode::Settings)?,
-            |all| all,
-        )
+        self.with_source(&Source::from_reader(
+            "the settings",
+            text.as_bytes(),
+            Format::Toml,
+            ErrorCode::Settings,
+        )?)
     }
 
     /// Adds a layer. A plan can still override it; see [`Plan::with_overrides`](crate::Plan::with_overrides).
@@ -173,11 +196,17 @@ impl Settings {
                 serve: Default::default(),
                 ..config
             },
+            ..self.clone()
         }
     }
 
     /// A path from a plan or a settings file, as an absolute one.
     pub(crate) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
+        self.path_from(&self.project, written)
+    }
+
+    /// The same, for a relative path that starts from another folder.
+    pub(crate) fn path_from(&self, folder: &Path, written: impl AsRef<Path>) -> PathBuf {
         let written = written.as_ref();
         let home = || {
             self.environment
@@ -186,7 +215,7 @@ impl Settings {
                 .or_else(std::env::home_dir)
         };
         let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(home()?.join(rest)));
-        in_home.unwrap_or_else(|| self.project.join(written))
+        in_home.unwrap_or_else(|| folder.join(written))
     }
 
     /// The same, where it may start with a `$VARIABLE`. Nothing, if that is not set.
@@ -219,7 +248,27 @@ impl Settings {
 
     /// For the calls to git of whoever owns that folder, under a batch's limits.
     pub(crate) fn git_for(&self, config: &Config, owner: &Path, hurry: &CancellationToken) -> Supervision {
-        Supervision::new(&self.environment, &config.limits, owner, hurry)
+        Supervision::new(self.environment_for_git(), &config.limits, owner, hurry)
+    }
+
+    pub(crate) fn environment_for_git(&self) -> &Arc<Environment> {
+        self.git_environment.as_ref().unwrap_or(&self.environment)
+    }
+
+    /// Whether pi-actors reads settings from a file of this name, in some folder.
+    pub(crate) fn is_settings_file(path: &Path) -> bool {
+        path.ends_with(OWN_FILE) || path.ends_with(Self::SHARED_WITH_PI)
+    }
+
+    /// A job works on all of its project's folder, which must therefore not hold all that the user has.
+    pub(crate) fn refuse_the_home_folder(&self, folder: &Path) -> Result<()> {
+        if files::real(&self.path("~")).starts_with(folder) {
+            return Err(ErrorCode::Preflight.because(format!(
+                "{} is or holds your home folder, so it cannot be a project; work in a project's own folder",
+                folder.display()
+            )));
+        }
+        Ok(())
     }
 
     /// For calls to git that are no batch's.
@@ -240,11 +289,8 @@ impl Settings {
         Ok(())
     }
 
-    fn with_source(self, source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Self> {
-        let mut layer = select(source.parse::<super::strict::StrictValue>()?.0);
-        layer.as_object_mut().and_then(|table| table.remove("$schema"));
-        check(&layer).map_err(|fault| source.error(&fault))?;
-        self.with_layer(layer)
+    fn with_source(self, source: &Source) -> Result<Self> {
+        self.with_layer(checked_layer(source, |all| all)?)
     }
 
     fn with_layer(mut self, layer: Value) -> Result<Self> {
@@ -252,6 +298,14 @@ impl Settings {
         self.config = layered(&self.layers)?;
         Ok(self)
     }
+}
+
+/// The part of a file that `select` takes, as a layer.
+fn checked_layer(source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Value> {
+    let mut layer = select(source.parse::<super::strict::StrictValue>()?.0);
+    layer.as_object_mut().and_then(|table| table.remove("$schema"));
+    check(&layer).map_err(|fault| source.error(&fault))?;
+    Ok(layer)
 }
 
 /// Leaves the environment and `worker.env` out, since they hold keys.

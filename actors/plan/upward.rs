@@ -61,7 +61,7 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
     type Rewrite<'a> = &'a dyn Fn(&str) -> String;
     let rules: [(&str, Rewrite<'_>); 5] = [
         (
-            "/stateDir /promptsDir /sandbox/write /sandbox/hide /queue/worktreeDir /serve/plans /serve/inbox \
+            "/stateDir /promptsDir /sandbox/write /sandbox/read /sandbox/hide /queue/worktreeDir /serve/plans /serve/inbox \
              /temporal/tlsCa /temporal/tlsCert /temporal/tlsKey /temporal/apiKeyFile",
             &absolute,
         ),

@@ -15,6 +15,7 @@ impl Worker {
     /// and no process of its own is left.
     pub fn run(&self) -> Result<(), Error> {
         self.settings.refuse_inside_a_worker()?;
+        self.settings.refuse_untrusted()?;
         on_a_thread(async || serve(self).await)
     }
 

@@ -84,6 +84,7 @@ impl IgnoredFiles {
         let _one_at_a_time = git.wait_for(|| Lock::take_if_unused(&layer.with_extension("lock")))?;
         let (stamps, above) = (layer.with_extension("stamps"), folders_above(&large));
         let mut mirror = Mirror::new(&self.source, &layer, Stamps::read(&stamps)?.unwrap_or_default(), git);
+        mirror.keep_real_values_in(place.files_with_real_values(machine));
         mirror.run(&mut |path, _| {
             if above.contains(path) {
                 Treatment::Enter

@@ -240,6 +240,10 @@ impl TreeFolder {
 
         let (above_kept, mut sources) = (folders_above(&kept), Vec::new());
         let mut mirror = self.mirror(root, filling.keep)?;
+        for (folder, listing) in &listings {
+            let committed = self.committed_env_files(folder, listing)?;
+            mirror.keep_real_values_in(committed.iter().map(|file| folder.join(file)));
+        }
         mirror.run(&mut |path, in_source| {
             let is_a_source = !files::is_within(path, &entries)
                 && !left_out.contains(path)
@@ -289,6 +293,14 @@ impl TreeFolder {
             start: listings.get(Path::new("")).and_then(|listing| listing.head.clone()),
             ..filled
         })
+    }
+
+    /// A `.env` file that a commit has is a source like any other. The paths start from the repository's folder.
+    fn committed_env_files(&self, folder: &Path, listing: &Listing) -> Result<Vec<PathBuf>> {
+        let git = Git::around(&self.place.checkout.join(folder), self.work.repository.supervision());
+        let mut files = git.map(|git| git.tracked_env_files()).transpose()?.unwrap_or_default();
+        files.retain(|file| listing.changed.get(file) != Some(&None));
+        Ok(files)
     }
 
     /// Lists each repository of the checkout under its folder, and gives all that any of them ignores.
@@ -361,6 +373,7 @@ impl TreeFolder {
     fn mirror<'a>(&'a self, source: &'a Path, keep: Keep) -> Result<Mirror<'a>> {
         let before = Stamps::read(&self.work.beside("stamps"))?.unwrap_or_default();
         let mut mirror = Mirror::new(source, &self.work.path, before, self.work.repository.supervision());
+        mirror.keep_real_values_in(self.place.files_with_real_values(&self.machine));
         if keep == Keep::AllIgnored {
             mirror.keep_old_stamps();
         }

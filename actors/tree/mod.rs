@@ -145,14 +145,6 @@ impl JobTree {
         }
     }
 
-    /// The ignored files and folders that a tree of its own was given, from its root.
-    pub(crate) fn ignored_entries(&self) -> Vec<PathBuf> {
-        match self {
-            Self::Own(tree) => tree.furnishings.paths.iter().map(PathBuf::from).collect(),
-            Self::InPlace(_) => Vec::new(),
-        }
-    }
-
     /// The branch that has the job's work, unless it works in place.
     pub(crate) fn workspace(&self) -> Option<&Workspace> {
         match self {

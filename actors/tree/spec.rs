@@ -1,5 +1,6 @@
 //! Says which tree an attempt works in, and what this machine can give it.
 
+use crate::model::secret::is_env_file;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -83,6 +84,13 @@ impl TreePlace {
         }
     }
 
+    /// The `.env` files that the user has given jobs as they are, from the root.
+    pub(super) fn files_with_real_values(&self, machine: &Machine) -> Vec<PathBuf> {
+        let opened = machine.opened.iter().filter(|path| is_env_file(path));
+        let opened = opened.filter_map(|path| Some(path.strip_prefix(&self.checkout).ok()?.to_owned()));
+        opened.chain(self.copied.iter().cloned()).collect()
+    }
+
     /// The batch's tree with this number, for a job in `cwd`. A batch that works in place has none.
     pub(crate) fn of(setup: &BatchSetup, batch: &BatchId, number: u32, cwd: &Path) -> Option<Self> {
         let folder = setup.worktree(batch, number)?;
@@ -137,6 +145,8 @@ pub(crate) struct Machine {
     pub sandbox: Option<Sandbox>,
     /// The paths that jobs may not read. A tree never has a copy of one.
     pub hidden: Vec<PathBuf>,
+    /// The entries of `sandbox.read`. A `.env` file among them keeps its real values.
+    pub opened: Vec<PathBuf>,
     /// The paths that a job must find as they really are, even inside the checkout, such as those of `sandbox.write`.
     pub real: Vec<PathBuf>,
     /// This user's private folder in the machine's temporary one.

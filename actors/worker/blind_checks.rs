@@ -9,14 +9,14 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use super::{Host, Runner, Workplace, confinement::reads_another_copy};
+use super::{Host, Runner, Workplace};
 use crate::{
-    acceptance::OnFailure,
     adapters::{
         blocking,
         git::git_folders,
         sandbox::{Access, Policy, Sandbox},
     },
+    confinement::reads_another_copy,
     model::{Check, CommandResult, WantedMechanism},
 };
 
@@ -136,9 +136,6 @@ impl Workplace {
             sandbox.words(&policy)
         });
         let Ok(words) = words.await else { return Some(None) };
-        let mut ran = self
-            .run_behind(words, key, OnFailure::Stop, &[command.to_owned()], runner)
-            .await?;
-        Some(ran.pop())
+        self.run_behind(words, key, command, runner).await.map(Some)
     }
 }

@@ -1,5 +1,9 @@
 //! A worker's dealings with its running pi: what its tools may do, and what they have done.
 
+use crate::{
+    adapters::files,
+    model::{Size, secret::Mask},
+};
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use futures_util::future::LocalBoxFuture;
@@ -37,6 +41,8 @@ pub(super) struct Child {
     pub guard: Arc<ContractGuard>,
     /// It is asked for a missing report once.
     pub was_reminded: bool,
+    /// Whether the model has been shown the mask in place of a secret.
+    pub has_masked: bool,
     pub footprint: Footprint,
     /// Each open call of `write` or `edit`, with its file.
     pub writes: HashMap<String, PathBuf>,
@@ -50,17 +56,33 @@ impl Child {
         let Workplace { confinement, view, .. } = context.workplace();
         let stored = |path| view.stored(JobPath::given(path));
         match ask {
-            Ask::Read { path, search } => Consulted::Now(
-                self.guard
-                    .refuse_read(&stored(path), search, confinement)
-                    .map_or(Reply::GO, Reply::Refuse),
-            ),
+            Ask::Read { path, search } => {
+                let path = files::real(&stored(path));
+                let refusal = self.guard.refuse_read(&path, search, confinement);
+                if refusal.is_some() {
+                    self.footprint.note_refusal(confinement.explain_read(&path));
+                }
+                Consulted::Now(refusal.map_or(Reply::GO, Reply::Refuse))
+            }
+            Ask::Mask { texts } => Consulted::Now(self.mask(&texts, context.host.env.secrets.mask())),
             Ask::Tool {
                 call, path, has_mask, ..
             } => self.consult_on_a_tool(call, path.map(stored), has_mask, context),
             Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => Consulted::Now(Reply::GO),
             Ask::Permit(_) | Ask::Failed(_) | Ask::CompactionFailed | Ask::TurnEnded => Consulted::Now(Reply::GO),
         }
+    }
+
+    fn mask(&mut self, texts: &[String], mask: &Mask) -> Reply {
+        let mut masked = texts.to_vec();
+        for text in &mut masked {
+            mask.apply_to(text);
+        }
+        if masked == texts {
+            return Reply::GO;
+        }
+        self.has_masked = true;
+        Reply::Go(serde_json::json!(masked).to_string())
     }
 
     /// Only `write` and `edit` name a file.
@@ -71,19 +93,23 @@ impl Child {
         has_mask: bool,
         context: &AttemptContext,
     ) -> Consulted {
-        let Workplace {
-            confinement,
-            before_shell,
-            ..
-        } = context.workplace();
-        let go = Reply::Go(before_shell.clone());
+        let (workplace, secrets) = (context.workplace(), context.host.env.secrets.clone());
+        let confinement = &workplace.confinement;
         if path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
-            return Consulted::Now(go);
+            return Consulted::Now(Reply::GO);
         }
-        if has_mask {
-            return Consulted::Now(Reply::Refuse(self.guard.prompts.fill(Prompt::MaskRefused, &[])));
+        let mask_refusal = Reply::Refuse(self.guard.prompts.fill(Prompt::MaskRefused, &[]));
+        if has_mask && self.has_masked {
+            return Consulted::Now(mask_refusal);
         }
-        let Some(path) = path else { return Consulted::Now(go) };
+        let Some(path) = path else {
+            let before_shell = workplace.before_shell(context.launcher.mark.clone());
+            let reply = move || before_shell().map_or_else(|error| Reply::Refuse(error.message), Reply::Go);
+            return match confinement.looks_at_ports() {
+                true => Consulted::Later(Box::pin(blocking(reply))),
+                false => Consulted::Now(reply()),
+            };
+        };
         if let Some(refusal) = self.guard.refuse_write(&path, confinement) {
             if confinement.access(&path).is_some_and(|access| access != Access::Write) {
                 self.footprint.note_refusal(confinement.explain_write(&path));
@@ -91,17 +117,19 @@ impl Child {
             return Consulted::Now(Reply::Refuse(refusal));
         }
         self.writes.insert(call, path.clone());
-        match context.tree.get() {
-            Some(tree) if tree.minds_a_write(&path) => {
-                let tree = tree.clone();
-                let noted = move || {
-                    tree.before_write(&path)
-                        .map_or_else(|error| Reply::Refuse(error.message), |()| go)
-                };
-                Consulted::Later(Box::pin(git::call(noted)))
-            }
-            _ => Consulted::Now(go),
+        let tree = context.tree.get().filter(|tree| tree.minds_a_write(&path)).cloned();
+        if tree.is_none() && !has_mask {
+            return Consulted::Now(Reply::GO);
         }
+        Consulted::Later(Box::pin(git::call(move || {
+            // An earlier attempt may have shown the model this file, with the mask in place of a secret.
+            let content = || files::read_plain(&path, Size(16 << 20)).unwrap_or_default();
+            if has_mask && !secrets.found_in(&content()).is_empty() {
+                return mask_refusal;
+            }
+            let noted = tree.map_or(Ok(()), |tree| tree.before_write(&path));
+            noted.map_or_else(|error| Reply::Refuse(error.message), |()| Reply::GO)
+        })))
     }
 
     /// A report may have megabytes, so it is checked and written, or read, off the actors' thread.

@@ -1,5 +1,6 @@
 //! What an attempt works with from its start to its outcome.
 
+use crate::confinement::Refusal;
 use std::{cell::OnceCell, collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use actix::{Addr, Recipient};
@@ -92,15 +93,14 @@ pub(super) struct Footprint {
     pub boundary: Boundary,
     /// The files that pi's `write` and `edit` have changed.
     pub written: BTreeSet<PathBuf>,
-    /// The writes that the sandbox refused, in words.
-    pub refusals: Vec<String>,
+    /// What the sandbox has refused the model's tools.
+    pub refusals: Vec<Refusal>,
 }
 
 impl Footprint {
-    pub(super) fn note_refusal(&mut self, refusal: Option<String>) {
-        const MOST: usize = 3;
-        let remedy = |refusal: &str| refusal.rsplit([';', ',']).next().map(str::to_owned);
-        let is_news = |new: &String| self.refusals.iter().all(|known| remedy(known) != remedy(new));
+    pub(super) fn note_refusal(&mut self, refusal: Option<Refusal>) {
+        const MOST: usize = 5;
+        let is_news = |new: &Refusal| self.refusals.iter().all(|known| known.remedy != new.remedy);
         self.refusals
             .extend(refusal.filter(|new| self.refusals.len() < MOST && is_news(new)));
     }

@@ -205,7 +205,7 @@ fn hold(tests: &[(&EditedTest, &str)], work: HeldWork) -> Question {
 }
 
 impl Outcome {
-    /// For the values that pi and the commands were not told to mask.
+    /// Masks what the supervisor itself has quoted from the job's files and commands.
     pub(super) fn masked(mut self, mask: &Mask) -> Self {
         let checks = self
             .checks

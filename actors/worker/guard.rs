@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::confinement::Confinement;
 use crate::{
     acceptance::{Boundary, ReportFile, relative, schema_errors},
     adapters::{
@@ -14,6 +13,7 @@ use crate::{
     plan::RowFinder,
     tree::View,
 };
+use crate::{confinement::Confinement, worker::landing_limits::KeptFiles};
 
 pub(super) struct ContractGuard {
     pub contract: Contract,
@@ -22,6 +22,7 @@ pub(super) struct ContractGuard {
     pub prompts: Prompts,
     pub cwd: PathBuf,
     pub view: View,
+    pub kept: KeptFiles,
     /// The notes and the report, which lie outside every job's paths.
     pub own_files: [PathBuf; 2],
 }
@@ -52,7 +53,9 @@ impl ContractGuard {
                 .is_only_pis_to_write(path)
                 .then(|| "it is outside the job's sandbox".to_owned())
         };
+        let kept = self.kept.holds(path).then(|| KeptFiles::RULE.to_owned());
         let rule = in_checkout
+            .or(kept)
             .or_else(breach)
             .or_else(outside)
             .filter(|_| !self.is_own(path))?;

@@ -1,15 +1,11 @@
 //! How this machine starts pi and a job's commands.
 
+use crate::confinement::{Confined, Confinement, JobEnvironment, Place, SandboxRules, Surroundings};
 use std::{collections::BTreeMap, ffi::OsString, path::Path, path::PathBuf, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    blind_checks::Sightings,
-    confinement::{Confinement, Place, SandboxRules},
-    environment::JobEnvironment,
-    spares::Spares,
-};
+use super::{blind_checks::Sightings, spares::Spares};
 use crate::{
     adapters::{
         artifacts::StateDir,
@@ -20,7 +16,7 @@ use crate::{
     checkout::SavedCheckout,
     model::{Config, Limits, Result},
     plan::Settings,
-    tree::{Machine, View},
+    tree::Machine,
 };
 
 /// What belongs to the machine that runs an attempt.
@@ -33,6 +29,9 @@ pub(crate) struct Host {
     pub own_env: Arc<Environment>,
     pub sandbox: Option<SandboxRules>,
     pub state: StateDir,
+    pub surroundings: Arc<Surroundings>,
+    /// The user's home folder, which `~` stands for.
+    pub home: PathBuf,
     /// In a plain batch.
     pub checkout: Option<SavedCheckout>,
     /// For the jobs of a batch that runs on this machine.
@@ -46,7 +45,12 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(crate) fn new(settings: &Settings, config: &Config, variables: BTreeMap<String, String>) -> Result<Self> {
+    pub(crate) fn new(
+        settings: &Settings,
+        surroundings: &Arc<Surroundings>,
+        config: &Config,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Self> {
         let worker = &config.worker;
         // A child starts in its job's folder, but a relative path starts from the project's.
         let program = |words: &[String]| {
@@ -68,15 +72,20 @@ impl Host {
                 settings.path(entry).into_os_string()
             }
         };
-        let (state, env) = (settings.state_dir(), JobEnvironment::new(settings, config, variables));
+        let (state, env) = (
+            settings.state_dir(),
+            JobEnvironment::new(settings, surroundings, config, variables),
+        );
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
         let ours = worker_extension(&state.0)?.into_os_string();
         Ok(Self {
             command: program(&worker.command),
             wrapper: program(&worker.wrapper),
-            sandbox: SandboxRules::of(settings, config, &env.variables)?,
+            sandbox: SandboxRules::of(settings, surroundings, config, &env.variables)?,
             env,
-            own_env: settings.environment.clone(),
+            own_env: Arc::clone(surroundings.confining_git(settings).environment_for_git()),
+            surroundings: Arc::clone(surroundings),
+            home: settings.path("~"),
             state,
             checkout: None,
             spares: None,
@@ -102,7 +111,7 @@ impl Host {
         };
         Launcher {
             wrapper: self.wrapper.clone(),
-            mask: self.env.mask.clone(),
+            mask: self.env.secrets.mask().clone(),
             ..Launcher::plain(cwd.to_owned(), self.env.variables.clone(), Mark::of(folder), grace)
         }
     }
@@ -122,6 +131,11 @@ impl Host {
             state: self.state.clone(),
             sandbox,
             hidden,
+            opened: self
+                .sandbox
+                .as_ref()
+                .map(SandboxRules::opened_files)
+                .unwrap_or_default(),
             real,
             temp,
             saved: self.checkout.clone(),
@@ -149,23 +163,12 @@ impl Host {
         hurry: &CancellationToken,
     ) -> Result<(Launcher, Confinement)> {
         let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
-        let confinement = self.confine(
-            Place {
-                view: View::default(),
-                writable: Vec::new(),
-                scratch,
-            },
-            None,
-        )?;
-        let (sandbox, mask) = (confinement.for_pi.clone(), Default::default());
-        Ok((
-            Launcher {
-                sandbox,
-                mask,
-                ..self.launcher(cwd, owner, limits, hurry)
-            },
-            confinement,
-        ))
+        let confinement = self.confine(Place::nowhere(scratch), None)?;
+        let mut launcher = self.launcher(cwd, owner, limits, hurry);
+        launcher.sandbox = confinement.words(Confined::Pi, &launcher.mark)?;
+        launcher.mask = Default::default();
+        confinement.variables(Confined::Pi).apply_to(&mut launcher.env);
+        Ok((launcher, confinement))
     }
 
     pub(crate) fn invocation(&self) -> Invocation {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     acceptance::{
-        OnFailure, ReportFile, Secret, Work, audit_writes, check_work, has_call_as_text, paths_named, required_files,
+        OnFailure, ReportFile, Work, audit_writes, check_work, has_call_as_text, paths_named, required_files,
     },
     adapters::{
         blocking, files, git,
@@ -29,25 +29,20 @@ pub(super) async fn judge(
     mut outcome: Outcome,
 ) -> Outcome {
     context.sweep().await;
-    outcome.warnings.extend(footprint.refusals.drain(..).map(Into::into));
-    let (folder, spec, host) = (
-        context.folder.clone(),
-        Arc::clone(&context.spec),
-        Arc::clone(&context.host),
-    );
-    let ignored = context.tree.get().map(JobTree::ignored_entries).unwrap_or_default();
-    let (report, secrets, mask) = blocking(move || {
-        let secrets = match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
-            (Some(_), Some(own)) => landing_limits::secrets(&own.place, &ignored, &host.env),
-            _ => Vec::new(),
-        };
-        let mask = host.env.mask.and(secrets.iter().map(|secret| secret.value.clone()));
-        ReportFile::mask(&folder.report(), &mask);
-        let report = folder.mend().map(|()| ReportFile::read(&folder.report()));
-        (
-            report.unwrap_or_else(|error| ReportFile::Malformed(error.message)),
-            secrets,
-            mask,
+    for refusal in context.workplace().confinement.take_refused_destinations() {
+        footprint.note_refusal(Some(refusal));
+    }
+    let refusals = footprint.refusals.drain(..);
+    outcome
+        .warnings
+        .extend(refusals.map(|refusal| refusal.to_string().into()));
+    let (folder, mask) = (context.folder.clone(), context.host.env.secrets.mask().clone());
+    let its_mask = mask.clone();
+    let report = blocking(move || {
+        let mended = folder.mend().and_then(|()| folder.mask_what_the_job_wrote(&its_mask));
+        mended.map_or_else(
+            |error| ReportFile::Malformed(error.message),
+            |()| ReportFile::read(&folder.report()),
         )
     })
     .await;
@@ -75,7 +70,7 @@ pub(super) async fn judge(
     let mut outcome = match Evidence::of(end, last_turn, report, outcome) {
         ControlFlow::Break(outcome) => outcome,
         ControlFlow::Continue(mut evidence) => {
-            let gathered = gather(&context, &mut evidence, &footprint, changes, secrets).await;
+            let gathered = gather(&context, &mut evidence, &footprint, changes).await;
             let spec = Arc::clone(&context.spec);
             blocking(move || evidence.conclude(&spec, gathered).masked(&mask)).await
         }
@@ -120,7 +115,7 @@ pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint)
         claim: Some(Claim::Already),
         ..Outcome::default()
     };
-    Some(outcome.masked(&context.host.env.mask))
+    Some(outcome.masked(context.host.env.secrets.mask()))
 }
 
 /// It stops as soon as the verdict needs nothing more, since a contract's commands may take minutes.
@@ -129,7 +124,6 @@ async fn gather(
     evidence: &mut Evidence,
     footprint: &Footprint,
     changes: Result<Changes>,
-    secrets: Vec<Secret>,
 ) -> Result<()> {
     let (spec, contract, boundary) = (
         Arc::clone(&context.spec),
@@ -180,20 +174,19 @@ async fn gather(
     }
     evidence.add_checks(checks);
     evidence.may_read_the_checkout = sight == Sight::Unknown;
-    add_saved_work(context, evidence, changes, secrets).await
+    add_saved_work(context, evidence, changes).await
 }
 
 /// Adds the commit that is to land, and how it keeps to the limits on landing.
-async fn add_saved_work(
-    context: &AttemptContext,
-    evidence: &mut Evidence,
-    changes: Arc<Changes>,
-    secrets: Vec<Secret>,
-) -> Result<()> {
+async fn add_saved_work(context: &AttemptContext, evidence: &mut Evidence, changes: Arc<Changes>) -> Result<()> {
+    let own_changes = changes.files.difference(&changes.shared);
+    let kept = Vec::from_iter(context.workplace().kept.check(own_changes, &context.spec.cwd));
     let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
     let (Some(saved), Some(workspace)) = (changes.saved.clone(), workspace) else {
+        evidence.add_work(None, kept);
         return Ok(());
     };
+    let secrets = context.host.env.secrets.clone();
     (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
     let (commit, spec) = (
         (!saved.files.is_empty()).then(|| saved.commit.clone()),
@@ -205,7 +198,7 @@ async fn add_saved_work(
     };
     let (limits, warnings) = git::call(hold_to_limits).await?;
     evidence.outcome.warnings.extend(warnings.into_iter().map(Into::into));
-    evidence.add_work(commit, limits);
+    evidence.add_work(commit, [kept, limits].concat());
     Ok(())
 }
 

@@ -1,53 +1,47 @@
-//! Holds a queue job's saved work against the limits that no contract can waive. All of it blocks.
+//! Holds a job's work against the limits that no contract can waive. All of it blocks.
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
     num::NonZeroU64,
     path::{Path, PathBuf},
 };
 
-use super::environment::JobEnvironment;
 use crate::{
-    acceptance::{PathPattern, Secret, likely_keys},
+    acceptance::{PathPattern, relative},
     adapters::{
-        files, generated,
+        files,
         git::{Saved, Workspace},
     },
-    model::{Check, IoContext, QueueConfig, Result, Size, text::some_of},
-    tree::TreePlace,
+    model::{
+        Check, IoContext, QueueConfig, Result, Size,
+        secret::{Secrets, likely_keys},
+        text::some_of,
+    },
+    plan::Settings,
 };
 
-/// Settings are small, and few. A copied folder may also hold a database, or a build.
-const LARGEST_SETTINGS: Size = Size(1 << 20);
-const MOST_SETTINGS: usize = 1000;
+/// A shorter value could stand in a change by chance.
+const SHORTEST_LEAK: usize = 12;
 const LARGEST_SEARCHED: Size = Size(256 << 20);
 const MOST_LIKELY_KEYS: usize = 20;
 
-/// Those of the worker's environment, of the project's ignored `.env` files, and of the files that `queue.copy` names.
-pub(super) fn secrets(place: &TreePlace, ignored: &[PathBuf], env: &JobEnvironment) -> Vec<Secret> {
-    let variable = |name: &String| Secret::new(name.clone(), env.variables.get(OsStr::new(name))?.to_str()?);
-    let root = &place.checkout;
-    let is_settings = |file: &&PathBuf| {
-        file.file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
-    };
-    let is_written_by_hand = |path: &PathBuf| generated::kind_of(path).is_none();
-    let given = ignored
-        .iter()
-        .filter(is_settings)
-        .chain(&place.copied)
-        .map(|path| root.join(path));
-    let given: BTreeSet<_> = given.filter(is_written_by_hand).collect();
-    let copied = given.iter().flat_map(|path| files::below(path)).take(MOST_SETTINGS);
-    let in_files = copied.flat_map(|file| {
-        let text = files::read_plain(&file, LARGEST_SETTINGS).and_then(|bytes| files::decode(&bytes));
-        Secret::all_in(
-            &text.unwrap_or_default(),
-            &file.strip_prefix(root).unwrap_or(&file).to_string_lossy(),
-        )
-    });
-    env.masked.iter().filter_map(variable).chain(in_files).collect()
+/// The files that decide what jobs may do, and that no job may therefore change: its batch's plan, files of settings, and
+/// hooks that the user's git would run unseen.
+#[derive(Clone, Default)]
+pub(super) struct KeptFiles(pub Vec<PathBuf>);
+
+impl KeptFiles {
+    pub(super) const RULE: &str = "no job may change its batch's plan, a file of settings or git's hooks";
+
+    pub(super) fn holds(&self, path: &Path) -> bool {
+        Settings::is_settings_file(path) || self.0.iter().any(|kept| path.starts_with(kept))
+    }
+
+    /// A failed check, if one of the changed files is kept.
+    pub(super) fn check<'a>(&self, changed: impl Iterator<Item = &'a PathBuf>, cwd: &Path) -> Option<Check> {
+        let names = some_of(changed.filter(|path| self.holds(path)).map(|path| relative(path, cwd)));
+        (!names.is_empty()).then(|| Check::new("settings", false, format!("it changed {names}, but {}", Self::RULE)))
+    }
 }
 
 /// With warnings.
@@ -56,7 +50,7 @@ pub(super) fn limits(
     project: &Path,
     workspace: &Workspace,
     saved: &Saved,
-    secrets: &[Secret],
+    secrets: &Secrets,
 ) -> Result<(Vec<Check>, Vec<String>)> {
     let size = |key: &str, limit: Option<NonZeroU64>, found: u64, unit| {
         limit.map(|limit| {
@@ -134,7 +128,7 @@ fn large_files(limit: Size, workspace: &Workspace, saved: &Saved) -> Result<Opti
 }
 
 /// A text that is nowhere in the base is in a line that the job added.
-fn leaks(workspace: &Workspace, saved: &Saved, secrets: &[Secret]) -> Result<(Option<Check>, Option<String>)> {
+fn leaks(workspace: &Workspace, saved: &Saved, secrets: &Secrets) -> Result<(Option<Check>, Option<String>)> {
     let (mut leaked, mut likely) = (BTreeSet::new(), Vec::new());
     let is_new = |text: &str| workspace.repository().has_text(&saved.base, text).map(|is_old| !is_old);
     for file in &saved.files {
@@ -146,7 +140,11 @@ fn leaks(workspace: &Workspace, saved: &Saved, secrets: &[Secret]) -> Result<(Op
             continue;
         }
         let content = files::read_plain(&path, LARGEST_SEARCHED).cannot("search", &path)?;
-        for secret in secrets.iter().filter(|secret| secret.is_in(&content)) {
+        for secret in secrets
+            .found_in(&content)
+            .into_iter()
+            .filter(|secret| secret.value.len() >= SHORTEST_LEAK)
+        {
             leaked.extend(
                 is_new(&secret.value)?.then(|| format!("{} has the value of {}", file.display(), secret.source)),
             );

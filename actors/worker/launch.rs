@@ -1,5 +1,9 @@
 //! The worker's first steps: its folders, a look at a contract that may hold already, and a pi with its prompt.
 
+use crate::{
+    adapters::{blocking, process::marked_pids},
+    tree::TreeSpec,
+};
 use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
@@ -100,8 +104,17 @@ impl Worker {
         let (context, invocation) = (Rc::clone(&self.context), self.invocation(opening.system_prompt.clone()));
         let kind = Kind::of(&context, &invocation);
         let starting = async move {
+            // Only a new pi can let its shell onto the loopback on which `setup` has left a server.
+            let has_setup = context
+                .spec
+                .tree
+                .as_ref()
+                .and_then(TreeSpec::own)
+                .is_some_and(|own| !own.setup.is_empty());
+            let mark = context.launcher.mark.clone();
+            let has_a_server = has_setup && blocking(move || !marked_pids(&[mark]).is_empty()).await;
             if let Some(spares) = &context.host.spares
-                && let Some(instance) = spares.take(kind, &invocation, &context).await
+                && let Some(instance) = spares.take(kind.filter(|_| !has_a_server), &invocation, &context).await
             {
                 return Ok(instance);
             }
@@ -157,6 +170,7 @@ impl Worker {
             prompts,
             cwd: spec.cwd.clone(),
             view: context.workplace().view.clone(),
+            kept: context.workplace().kept.clone(),
             own_files,
         };
         let (writes, spilled, logged) = Default::default();
@@ -165,6 +179,7 @@ impl Worker {
             kind,
             guard: Arc::new(guard),
             was_reminded: false,
+            has_masked: false,
             footprint,
             writes,
             spilled,

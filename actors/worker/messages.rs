@@ -53,6 +53,8 @@ pub(crate) struct AttemptSpec {
     /// The manager and a probe have none.
     pub tree: Option<TreeSpec>,
     pub landing: LandingRules,
+    /// The paths outside the project that the user's words for the job may name. The job may read those that exist.
+    pub named_paths: Vec<String>,
     /// The names in `worker.env`. Their values are the host's.
     pub variables: Vec<String>,
     pub role: Role,
@@ -153,6 +155,7 @@ impl AttemptSpec {
             tree: None,
             landing: LandingRules::default(),
             variables: Vec::new(),
+            named_paths: Vec::new(),
             role,
             judging: Judging::default(),
             lineage: Vec::new(),
@@ -312,4 +315,6 @@ pub(crate) struct LandingRules {
     pub checks: Vec<String>,
     /// The limits on its paths, its size and its secrets.
     pub limits: Option<QueueConfig>,
+    /// The batch's plan and its files of settings, from the checkout's root.
+    pub kept: Vec<PathBuf>,
 }

@@ -4,10 +4,10 @@
 mod attempt;
 mod blind_checks;
 mod child;
-mod confinement;
+
 mod context;
 mod dialogs;
-mod environment;
+
 mod estimate;
 mod evidence;
 mod guard;
@@ -41,7 +41,7 @@ use tokio::sync::oneshot;
 
 pub(crate) use attempt::attempt;
 pub(crate) use blind_checks::{Sight, Sightings};
-pub(crate) use confinement::Confinement;
+
 pub(crate) use context::SharedServices;
 pub(crate) use host::Host;
 pub(crate) use inputs::{Input, Inputs, write_inputs};
@@ -197,6 +197,14 @@ impl Worker {
                         worker.advance(ctx);
                     },
                 ));
+            }
+            (Effect::Send(Command::Steer(mut text)), stage) => {
+                context.host.env.secrets.mask().apply_to(&mut text);
+                match stage {
+                    Stage::Preparing(early) => early.push(Command::Steer(text)),
+                    Stage::Running(child) => child.session.send(&Command::Steer(text)),
+                    Stage::Judging => {}
+                }
             }
             (Effect::Send(command), Stage::Preparing(early)) => early.push(command),
             (Effect::Send(command), Stage::Running(child)) => child.session.send(&command),

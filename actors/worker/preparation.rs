@@ -31,7 +31,7 @@ pub(crate) async fn prepare_once(
         Preparation::Due(due) => due,
     };
     let (its_host, view, owner) = (host.clone(), due.view.clone(), runner.launcher.mark.folder().to_owned());
-    let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner)).await?;
+    let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner, &[])).await?;
     runner.launcher.cwd = due.view.folder.join(&tree.place.project);
     let checks = workplace.run("queue.prepare", OnFailure::Stop, commands, &runner).await;
     // The folder is about to be shared, so nothing may go on writing to it.

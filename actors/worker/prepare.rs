@@ -127,7 +127,7 @@ pub(super) fn prepare(
     };
     let elsewhere = (on_a_host && session.is_some() || has_moved)
         .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &cwd.to_string())]));
-    let (system, prompt) = match (spec.role, spec.review.as_ref().zip(tree)) {
+    let (system, mut prompt) = match (spec.role, spec.review.as_ref().zip(tree)) {
         (Role::Manager, _) => (
             Prompt::ManagerSystem,
             prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
@@ -152,12 +152,15 @@ pub(super) fn prepare(
             )
         }
     };
+    host.env.secrets.mask().apply_to(&mut prompt);
     write(&folder.prompt(), &prompt)?;
     let system = prompts.fill(system, &[]);
     write(&folder.system_prompt(), &system)?;
     let system_prompt = system_prompt_file(&host.state.0, &system)?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
-    write(&folder.cache_hints(), &cache_hints(spec, view).to_string())?;
+    let mut hints = cache_hints(spec, view).to_string();
+    host.env.secrets.mask().apply_to(&mut hints);
+    write(&folder.cache_hints(), &hints)?;
     spec.inputs.put_at(&folder.inputs(), view)?;
     let contract = anchored_contract(spec, view);
     let protected = tree

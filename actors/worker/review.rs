@@ -40,7 +40,7 @@ pub(super) fn prompt(
     tree: &JobTree,
 ) -> Result<String> {
     let (held, mut change) = (&review.work.held, tree.patch(&spec.cwd)?);
-    host.env.mask.apply_to(&mut change);
+    host.env.secrets.mask().apply_to(&mut change);
     change.extend(
         review
             .data

@@ -368,9 +368,12 @@ impl Run {
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
-            Ask::Tool { .. } | Ask::Read { .. } | Ask::Report { .. } | Ask::Settle | Ask::Classifier { .. } => {
-                self.effects.push(Effect::Consult(id, ask))
-            }
+            Ask::Tool { .. }
+            | Ask::Read { .. }
+            | Ask::Mask { .. }
+            | Ask::Report { .. }
+            | Ask::Settle
+            | Ask::Classifier { .. } => self.effects.push(Effect::Consult(id, ask)),
         }
     }
 

@@ -14,7 +14,8 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{confinement::Confinement, context::AttemptContext};
+use super::context::AttemptContext;
+use crate::confinement::Confinement;
 use crate::{
     adapters::{
         pi::{Instance, Invocation},

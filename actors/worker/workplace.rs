@@ -8,31 +8,35 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    AttemptSpec, Host,
-    confinement::{Confinement, Place},
-    environment::include_for,
-};
+use super::{AttemptSpec, Host, landing_limits::KeptFiles};
 use crate::{
-    acceptance::{OnFailure, run_checks},
+    acceptance::{OnFailure, run_check},
     adapters::{
         artifacts::AttemptDir,
-        files,
-        git::{NO_PUSH, WorkFolder, git_folders},
+        blocking, files,
+        git::{NO_PUSH, WorkFolder, add_setting, git_folders},
         ports::Ports,
-        process::{Environment, Launcher},
+        process::{Environment, Launcher, Mark},
         sandbox::{Access, Scratch},
     },
+    confinement::{Confined, Confinement, Place, VariableChanges},
     model::{Check, Result},
+    plan::{Settings, paths_named_in},
     tree::View,
 };
 
 pub(crate) struct Workplace {
     pub(super) confinement: Confinement,
     pub view: View,
-    /// What goes before each of the model's shell calls, as shell words. It may be empty.
-    pub(super) before_shell: String,
-    pub variables: Environment,
+    /// pi's variables, and how those of its shell and of the plan's commands differ from them.
+    variables: Environment,
+    for_the_shell: VariableChanges,
+    for_commands: VariableChanges,
+    /// The secret variables that commands do not get.
+    withheld: Vec<String>,
+    /// The words that go before pi.
+    before_pi: Vec<String>,
+    pub(super) kept: KeptFiles,
     /// The folders that its commands write to.
     pub(super) writable: Vec<PathBuf>,
     pub(super) scratch: Scratch,
@@ -50,18 +54,18 @@ pub(crate) struct Runner<'a> {
 }
 
 impl Workplace {
-    /// For commands that are no job's. Their processes have the mark of `owner`. Blocks.
-    pub(crate) fn for_commands(host: &Host, view: View, owner: &Path) -> Result<Self> {
+    /// For commands that are no job's. Their processes have the mark of `owner`. They may read the paths that the settings'
+    /// commands name, and those that `commands` do. Blocks.
+    pub(crate) fn for_commands(host: &Host, view: View, owner: &Path, commands: &[String]) -> Result<Self> {
         let scratch = host.scratch(owner, Some(WorkFolder::caches(&view.folder)));
-        Self::new(
-            host,
-            Place {
-                writable: vec![view.folder.clone()],
-                view,
-                scratch,
-            },
-            None,
-        )
+        let named: Vec<_> = commands.iter().flat_map(|command| paths_named_in(command)).collect();
+        let place = Place {
+            writable: vec![view.folder.clone()],
+            named: named_paths(&named, &view.checkout, host),
+            view,
+            ..Place::nowhere(scratch)
+        };
+        Self::new(host, place, None)
     }
 
     /// `view` is `None` for an attempt that has no tree. Blocks.
@@ -81,17 +85,34 @@ impl Workplace {
             .map(|view| view.folder.clone())
             .chain([folder.0.clone()])
             .collect();
-        let place = Place {
-            view: view.unwrap_or_default(),
+        let view = view.unwrap_or_default();
+        let hooks = host
+            .surroundings
+            .hook_folders
+            .iter()
+            .filter_map(|it| it.strip_prefix(&view.checkout).ok());
+        let kept = spec.landing.kept.iter().map(PathBuf::as_path).chain(hooks);
+        let kept: Vec<_> = kept.map(|path| view.folder.join(path)).collect();
+        let mut place = Place {
+            named: named_paths(&spec.named_paths, &view.in_checkout(&spec.cwd), host),
             writable,
-            scratch: host.scratch(&folder.0, Some(caches)),
+            ..Place::nowhere(host.scratch(&folder.0, Some(caches)))
         };
+        // In a tree of its own a job may do what it likes with them, since such work never lands.
+        if spec.tree.is_some() && !view.is_apart() {
+            place.kept = [kept.clone(), vec![spec.cwd.join(Settings::SHARED_WITH_PI)]].concat();
+        }
+        place.view = view;
         let mut workplace = Self::new(host, place, Some(&spec.model.provider))?;
+        workplace.before_pi = workplace.confinement.words(Confined::Pi, &Mark::of(&folder.0))?;
+        workplace.kept = KeptFiles(kept);
+        let has_secrets = !host.env.secrets.mask().is_empty();
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
         workplace.variables.extend([
             ("PI_JOB_ATTEMPT_ID".into(), spec.id().as_str().into()),
             ("PI_JOB_SLOT".into(), spec.slot.to_string().into()),
-            ("PI_JOB_MASKED".into(), host.env.masked.join("=").into()),
+            ("PI_JOB_HAS_SECRETS".into(), if has_secrets { "1" } else { "" }.into()),
+            ("PI_JOB_LOG_SIZE".into(), spec.limits.log_size.0.to_string().into()),
         ]);
         if !workplace.view.is_apart() {
             workplace.refuse_pushes(host)?;
@@ -99,24 +120,30 @@ impl Workplace {
         Ok(workplace)
     }
 
-    fn new(host: &Host, place: Place, provider: Option<&str>) -> Result<Self> {
+    fn new(host: &Host, mut place: Place, provider: Option<&str>) -> Result<Self> {
         let (view, writable, scratch) = (place.view.clone(), place.writable.clone(), place.scratch.clone());
-        let (confinement, ports) = (host.confine(place, provider)?, Ports::take()?);
+        let ports = Ports::take()?;
+        place.spare_port = ports.spare();
+        let confinement = host.confine(place, provider)?;
         let mut variables = host.env.variables.clone();
         view.lead_variables(&mut variables);
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
-        let unset = host.env.withheld.iter().flat_map(|name| ["-u", name]);
-        let unset = (!host.env.withheld.is_empty())
-            .then_some("env")
-            .into_iter()
-            .chain(unset);
-        let before_shell = shlex::try_join(unset.chain(confinement.for_shell.iter().map(String::as_str)));
-        let before_shell = before_shell.expect("neither a variable's name nor JSON holds a NUL");
+        confinement.variables(Confined::Pi).apply_to(&mut variables);
+        let (mut for_the_shell, mut for_commands) = (
+            host.env.changes_for_the_shell.clone(),
+            host.env.changes_for_commands.clone(),
+        );
+        for_the_shell.extend(&confinement.variables(Confined::Shell));
+        for_commands.extend(&confinement.variables(Confined::Commands));
         Ok(Self {
             confinement,
             view,
-            before_shell,
             variables,
+            withheld: for_commands.withheld().map(str::to_owned).collect(),
+            for_the_shell,
+            for_commands,
+            before_pi: Vec::new(),
+            kept: KeptFiles::default(),
             writable,
             scratch,
             _ports: ports,
@@ -143,7 +170,14 @@ impl Workplace {
                 && self.confinement.access(&git_folder) == Some(Access::Read)
             {
                 files::keep(&host.state.no_push(), NO_PUSH)?;
-                include_for(&mut self.variables, &git_folder, &host.state.no_push());
+                // git reads the file in this repository, and in no other.
+                let escape = |c: char| "*?[\\".contains(c).then_some('\\').into_iter().chain([c]);
+                let pattern: String = git_folder.to_string_lossy().chars().flat_map(escape).collect();
+                add_setting(
+                    &mut self.variables,
+                    &format!("includeIf.gitdir:{pattern}.path"),
+                    host.state.no_push(),
+                );
             }
         }
         Ok(())
@@ -151,9 +185,18 @@ impl Workplace {
 
     pub(super) fn for_pi(&self, launcher: &Launcher) -> Launcher {
         Launcher {
-            sandbox: self.confinement.for_pi.clone(),
+            sandbox: self.before_pi.clone(),
             env: self.variables.clone(),
             ..launcher.clone()
+        }
+    }
+
+    /// Gives what goes before one of the model's shell calls, as shell words. The function may block.
+    pub(super) fn before_shell(&self, mark: Mark) -> impl FnOnce() -> Result<String> + Send + use<> {
+        let (confinement, variables) = (self.confinement.clone(), self.for_the_shell.as_words());
+        move || {
+            let words = [variables, confinement.words(Confined::Shell, &mark)?].concat();
+            Ok(shlex::try_join(words.iter().map(String::as_str)).expect("neither a variable nor JSON holds a NUL"))
         }
     }
 
@@ -165,40 +208,62 @@ impl Workplace {
         commands: &[String],
         runner: &Runner<'_>,
     ) -> Option<Vec<Check>> {
-        let mut checks = self
-            .run_behind(self.confinement.for_commands.clone(), key, on_failure, commands, runner)
-            .await?;
-        self.confinement.explain_failures(&mut checks, &runner.launcher.cwd);
+        let mut checks = Vec::new();
+        for command in commands {
+            let (confinement, mark) = (self.confinement.clone(), runner.launcher.mark.clone());
+            let mut check = match blocking(move || confinement.words(Confined::Commands, &mark)).await {
+                Ok(words) => self.run_behind(words, key, command, runner).await?,
+                Err(error) => Check::new(key, false, error.message),
+            };
+            let (refused, has_failed) = (self.confinement.take_refused_destinations(), !check.passed);
+            if has_failed {
+                self.confinement
+                    .explain_failure(&mut check, &runner.launcher.cwd, &refused);
+                self.name_a_missing_secret(&mut check, command);
+            }
+            checks.push(check);
+            if has_failed && on_failure == OnFailure::Stop {
+                break;
+            }
+        }
         Some(checks)
     }
 
-    /// The same, with these words in place of the sandbox's.
+    fn name_a_missing_secret(&self, check: &mut Check, command: &str) {
+        let is_named = |name: &&String| command.contains(*name) || check.output.contains(*name);
+        if let Some(name) = self.withheld.iter().find(is_named) {
+            check.detail += &format!(" (commands do not get {name}; to allow that, add it to worker.commandSecrets)");
+        }
+    }
+
+    /// Runs one command with these words in place of the sandbox's.
     pub(super) async fn run_behind(
         &self,
         sandbox: Vec<String>,
         key: &str,
-        on_failure: OnFailure,
-        commands: &[String],
+        command: &str,
         runner: &Runner<'_>,
-    ) -> Option<Vec<Check>> {
-        let launcher = Launcher {
+    ) -> Option<Check> {
+        let mut launcher = Launcher {
             sandbox,
             env: self.variables.clone(),
             ..runner.launcher.clone()
         };
-        run_checks(
-            key,
-            on_failure,
-            commands,
-            &launcher,
-            (runner.limit, runner.stop),
-            &runner.doing,
-        )
-        .await
+        self.for_commands.apply_to(&mut launcher.env);
+        run_check(key, command, &launcher, (runner.limit, runner.stop), &runner.doing).await
     }
 
     /// Removes its temporary files, once its commands have ended. Blocks.
     pub(crate) fn tidy(&self) {
         self.scratch.remove();
     }
+}
+
+/// The paths as this machine has them. A relative one starts from `folder`, which lies in the user's checkout.
+fn named_paths(written: &[String], folder: &Path, host: &Host) -> Vec<PathBuf> {
+    let resolved = |written: &String| match written.strip_prefix("~/") {
+        Some(rest) => host.home.join(rest),
+        None => files::normal(&folder.join(written)),
+    };
+    written.iter().map(resolved).collect()
 }

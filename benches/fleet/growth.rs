@@ -27,7 +27,7 @@ pub(crate) fn time(options: &Options) -> Vec<Line> {
     vec![compare(measure, options, sizes, job, &json!([STAND_IN]))]
 }
 
-/// Each job leaves a new file in the checkout, which every later audit has to look at.
+/// Each job leaves a new file in the checkout, which every later tree has to take in.
 pub(crate) fn time_with_new_files(options: &Options) -> Vec<Line> {
     let sizes = [options.size(100, 4), options.size(1000, 40)];
     let job = |number, _| json!({"id": format!("j{number}"), "prompt": "Finish.", "acceptance": {"allowedWritePaths": ["*.txt"]}});

@@ -12,7 +12,8 @@ const ESC_MS = 1000;
 const LAST_START_MS = 15_000;
 
 /** These mirror actors/api/root/follow.rs. */
-type Ending = Wake & { quiet: boolean; details: unknown };
+type Ending = Wake & { quiet: boolean; details: unknown; usage: Spent };
+type Spent = Record<"tokens" | "cost" | "input" | "output" | "cacheRead" | "cacheWrite", number>;
 type News = { progress?: string; question?: Wake };
 
 export class Batches {
@@ -73,7 +74,7 @@ export class Batches {
     const ending = await unlessAborted(ended, signal);
     if (ending) {
       this.chat.note(ctx, { batch: await started, following: false });
-      return said(ending.text, ending.details);
+      return { ...said(ending.text, ending.details), usage: usageForPi(ending.usage) };
     }
     this.cancelUnlessClosing(ctx, cwd, started).catch((cause: unknown) => this.chat.warn(ctx, cause));
     return { ...said(this.chat.texts.interrupted), isError: true };
@@ -135,6 +136,12 @@ export class Batches {
     const lines = [...this.followed.values()].filter((line) => line !== undefined);
     if (!this.chat.over.aborted) drawWidget(ctx, "batches", lines);
   }
+}
+
+/** pi adds a tool's usage to the totals that it shows for the chat. Only the whole cost is known here. */
+function usageForPi({ tokens, cost, input, output, cacheRead, cacheWrite }: Spent): AgentToolResult<unknown>["usage"] {
+  const parts = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+  return { input, output, cacheRead, cacheWrite, totalTokens: tokens, cost: { ...parts, total: cost } };
 }
 
 export function unlessAborted<Result>(work: Promise<Result>, signal?: AbortSignal): Promise<Result | undefined> {

@@ -25,6 +25,7 @@ mod status;
 mod supervise;
 mod top;
 mod transfer;
+mod trust;
 mod undo;
 mod watch;
 mod worker;
@@ -44,6 +45,18 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Serve(args) => args.detached,
         _ => false,
     };
+    let starts_something = matches!(
+        command,
+        Command::Run(_)
+            | Command::Resume(_)
+            | Command::Rerun(_)
+            | Command::Serve(_)
+            | Command::Worker(_)
+            | Command::Doctor { .. }
+    );
+    if starts_something {
+        trust::ask_in_a_terminal(&global)?;
+    }
     let outcome = match command {
         Command::Run(args) => run::run(&global, &args),
         Command::Resume(args) => resume::resume(&global, &args),
@@ -86,6 +99,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Worker(args) => worker::worker(&global, &args),
         Command::Demo => demo::demo(&global),
         Command::Init => init::init(&global),
+        Command::Trust => trust::trust(&global),
         Command::Doctor { install } => doctor::doctor(&global, install),
         Command::Schema { of } => schema::schema(of),
         Command::Completions { shell } => completions::completions(&global, shell),

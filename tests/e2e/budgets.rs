@@ -160,13 +160,18 @@ fn a_time_budget_stops_a_running_job_and_is_not_renewed_by_resume() {
 }
 
 #[test]
-fn a_cost_limit_on_a_model_with_no_price_is_warned_about() {
+fn a_cost_limit_on_a_model_with_no_price_is_refused_unless_tokens_are_limited_too() {
     let project = Project::new();
-    let plan = project.plan([project.job("a", [done()], json!({}))], json!({"budget": {"cost": 1}}));
-    has(
-        project.run(&["run", &plan, "--model", "scripted/free"], 0).1,
-        "no price",
-    );
+    for table in ["budget", "limits"] {
+        let plan = project.plan(
+            [project.job("a", [done(), done()], json!({}))],
+            json!({table: {"cost": 1}}),
+        );
+        let run = ["run", &plan, "--model", "scripted/free"];
+        has(project.refusal(&run), &format!("set {table}.tokens too"));
+        project.run(&[&run[..], &["--set", &format!("{table}.tokens=9000")]].concat(), 0);
+    }
+    assert_eq!(project.provider.calls().len(), 2);
 }
 
 #[test]

@@ -13,13 +13,13 @@ use crate::support::*;
 
 /// A project with no sandbox settings, for each mechanism. Landlock is met as under Docker's default profile.
 pub(crate) fn mechanisms() -> Vec<(&'static str, Project)> {
-    let all = [
-        Project::new().with_default_sandbox(),
-        Project::new().with_default_sandbox().refusing(&[SYS_unshare]),
-    ];
-    let found = ["namespaces", "Landlock"].into_iter().zip(all);
+    let found = Vec::from_iter(has_namespaces().then(|| ("namespaces", Project::new().with_default_sandbox())));
+    // SAFETY: with this flag, the call only returns Landlock's version.
+    let has_landlock = unsafe { nix::libc::syscall(SYS_landlock_create_ruleset, 0, 0, 1) } >= 3;
+    let without_mounts = has_landlock.then(|| Project::new().with_default_sandbox().refusing(&[SYS_unshare]));
     let found: Vec<_> = found
-        .filter(|(name, project)| finding(project)["detail"].as_str().unwrap().starts_with(name))
+        .into_iter()
+        .chain(without_mounts.map(|project| ("Landlock", project)))
         .collect();
     assert!(
         !found.is_empty(),
@@ -29,7 +29,7 @@ pub(crate) fn mechanisms() -> Vec<(&'static str, Project)> {
 }
 
 /// Nothing on a machine with no namespaces, where such a batch must be refused instead.
-fn with_namespaces(plan_keys: Value) -> Option<Project> {
+pub(crate) fn with_namespaces(plan_keys: Value) -> Option<Project> {
     let project = Project::new().with_default_sandbox();
     if !has_namespaces() {
         has(
@@ -117,7 +117,7 @@ fn a_listed_path_is_writable_and_a_failed_check_names_the_entry_that_it_lacks() 
 }
 
 #[test]
-fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
+fn credentials_and_sockets_are_out_of_reach_even_in_a_home_folder_that_is_opened() {
     for (name, mut project) in mechanisms() {
         let (agent, _listening) = (
             project.home.join("agent.sock"),
@@ -155,7 +155,7 @@ fn credentials_and_sockets_are_out_of_reach_and_all_else_can_be_read() {
         project.run_one(
             replies,
             accepting(json!({"commands": [check]})),
-            queue(json!({"worker": {"tools": ["+grep"]}})),
+            queue(json!({"worker": {"tools": ["+grep"]}, "sandbox": {"read": ["~"]}})),
             0,
         );
         let told = project.last_told("a");
@@ -259,9 +259,9 @@ fn the_supervisors_half_of_an_attempts_folder_cannot_be_written() {
 #[test]
 fn temporary_files_caches_and_a_server_last_through_an_attempt_and_no_longer() {
     for (name, project) in mechanisms() {
-        project.file(".cache/tool/old", "warm");
+        project.file(".cache/pip/old", "warm");
         let (cache, named) = (
-            "${XDG_CACHE_HOME:-$HOME/.cache}/tool",
+            "${XDG_CACHE_HOME:-$HOME/.cache}/pip",
             format!("/tmp/{}.txt", project.home.file_name().unwrap().display()),
         );
         let also = if name == "namespaces" {
@@ -282,7 +282,7 @@ fn temporary_files_caches_and_a_server_last_through_an_attempt_and_no_longer() {
         let left = [
             project.git(&["show", "landed:temp"]).into(),
             named.into(),
-            project.home.join(".cache/tool/new"),
+            project.home.join(".cache/pip/new"),
         ];
         assert!(!left.iter().any(|path| path.exists()), "{name}: {left:?}");
         project.assert_no_process_is_left();

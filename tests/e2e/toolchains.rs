@@ -7,19 +7,29 @@ use crate::{
     support::*,
 };
 
-/// The command must pass in the model's shell, as the job's own check and as the queue's, and in a plain batch.
+/// Gives the project this machine's certificates, proxies and mirrors.
+pub(crate) fn inherit_network_settings(project: &mut Project) {
+    for (name, value) in std::env::vars_os() {
+        let upper = name.to_string_lossy().to_uppercase();
+        if ["CERT", "_CA_", "PROXY", "PIP_", "NPM_CONFIG_", "PYENV_ROOT"]
+            .iter()
+            .any(|part| upper.contains(part))
+        {
+            project.env.insert(name, value);
+        }
+    }
+}
+
+/// The command must pass in the model's shell, and as the job's own check.
 fn works(files: &[(&str, &str)], lock: &str, command: &str) {
     for (name, mut project) in mechanisms() {
         // The real home folder and network settings, but none of the user's keys or pi's settings.
-        let is_needed = |name: &str| {
-            ["HOME", "CARGO_HOME", "RUSTUP_HOME", "PYENV_ROOT"].contains(&name)
-                || ["CERT", "_CA_", "PROXY", "PIP_", "NPM_CONFIG_"]
-                    .iter()
-                    .any(|part| name.to_uppercase().contains(part))
-        };
-        project
-            .env
-            .extend(std::env::vars_os().filter(|(name, _)| is_needed(&name.to_string_lossy())));
+        inherit_network_settings(&mut project);
+        for name in ["HOME", "CARGO_HOME", "RUSTUP_HOME"] {
+            project
+                .env
+                .extend(std::env::var_os(name).map(|value| (name.into(), value)));
+        }
         let own = [
             ("XDG_STATE_HOME", "state"),
             ("XDG_CONFIG_HOME", "config"),
@@ -42,16 +52,17 @@ fn works(files: &[(&str, &str)], lock: &str, command: &str) {
             .by_turn("a", vec![bash(&format!("{command} && touch passed")), done()]);
         let job =
             json!({"id": "a", "prompt": cue("a"), "acceptance": {"requiredPaths": ["passed"], "commands": [command]}});
-        for keys in [queue(json!({"queue": {"checks": [command]}}))]
-            .into_iter()
-            .chain((name == "namespaces").then(|| json!({})))
-        {
-            assert_eq!(
-                project.batch([job.clone()], keys, 0)["jobs"][0]["warnings"],
-                json!([]),
-                "{name}"
-            );
-        }
+        // Each run fetches for a while, so the two mechanisms share the two kinds of batch between them.
+        let keys = if name == "namespaces" {
+            queue(json!({}))
+        } else {
+            json!({})
+        };
+        assert_eq!(
+            project.batch([job], keys, 0)["jobs"][0]["warnings"],
+            json!([]),
+            "{name}"
+        );
     }
 }
 

@@ -152,8 +152,9 @@ impl Project {
             true => ("PI_ACTORS__SANDBOX__WRITE", r#"["~/notes"]"#.into()),
             false => ("PI_ACTORS__SANDBOX__ENABLED", "false".into()),
         };
-        let env: [(&str, OsString); 6] = [
+        let env: [(&str, OsString); 7] = [
             sandbox,
+            ("PI_ACTORS_TRUST", "1".into()),
             ("PATH", initial_path()),
             ("HOME", home.clone().into()),
             ("PI_OFFLINE", "1".into()),

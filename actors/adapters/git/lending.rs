@@ -1,6 +1,7 @@
 //! Gives a folder a repository of its own, which borrows the project's objects and starts with copies of its refs,
 //! settings and hooks. The files are written as `gitrepository-layout(5)` describes them.
 
+use crate::model::secret::without_credentials_in_urls;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -59,9 +60,9 @@ const FOR_COPIED_FILES: [(&str, &str); 2] = [("core.checkstat", "minimal"), ("co
 
 const LENT_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
-struct Setting {
-    key: String,
-    value: Vec<u8>,
+pub(crate) struct Setting {
+    pub key: String,
+    pub value: Vec<u8>,
     /// From the repository's own files, and not the user's or the system's.
     is_local: bool,
 }
@@ -214,7 +215,8 @@ fn write(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     files::replace(file, |file| file.write_all(content.as_ref()))
 }
 
-fn settings_of(git: &Git) -> Result<Vec<Setting>> {
+/// Every setting that holds in the repository, apart from those of our own command line.
+pub(crate) fn settings_of(git: &Git) -> Result<Vec<Setting>> {
     let listed = git.run(["config", "--list", "-z", "--show-scope"])?;
     let fields: Vec<_> = entries(&listed).collect();
     let setting = |pair: &[&[u8]]| {
@@ -244,7 +246,8 @@ fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
             .iter()
             .any(|name| key == name || name.ends_with('.') && key.starts_with(name));
         let is_needed = ["extensions.objectformat", "extensions.partialclone"].contains(&key.as_str());
-        (*is_local || takes_all) && (is_needed || !is_listed) && !key.ends_with(".pushurl")
+        let is_a_credential = key.ends_with(".extraheader") || without_credentials_in_urls(key) != *key;
+        (*is_local || takes_all) && (is_needed || !is_listed) && !key.ends_with(".pushurl") && !is_a_credential
     };
     let mut text = NO_PUSH.as_bytes().to_vec();
     let mut add = |key: &str, value: &[u8]| text.extend(entry(key, value));
@@ -258,12 +261,13 @@ fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
         match key.strip_prefix("remote.").and_then(|key| key.strip_suffix(".url")) {
             Some(remote) => {
                 let local = root.join(path(value));
+                let url = without_credentials_in_urls(&String::from_utf8_lossy(value));
                 add(
                     key,
                     if local.exists() {
                         local.as_os_str().as_encoded_bytes()
                     } else {
-                        value
+                        url.as_bytes()
                     },
                 );
                 add(&format!("remote.{remote}.pushurl"), NOWHERE.as_bytes());

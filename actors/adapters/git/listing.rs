@@ -107,6 +107,11 @@ impl Git {
         }
     }
 
+    /// The files in the index whose names begin with `.env`, from the root.
+    pub(crate) fn tracked_env_files(&self) -> Result<Vec<PathBuf>> {
+        self.paths(&["ls-files", "-z", "--", ":(glob)**/.env*"])
+    }
+
     /// Whether it has edits, a stash or commits that no remote has.
     pub(crate) fn has_work_of_its_own(&self) -> Result<bool> {
         let unpushed = || self.line(["rev-list", "-1", "--all", "--not", "--remotes", "--tags"]);

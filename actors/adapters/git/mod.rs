@@ -45,7 +45,7 @@ pub(crate) use folder::WorkFolder;
 pub(crate) use ignored_work::IgnoredWishes;
 pub(crate) use job_branch::BranchWork;
 pub(crate) use job_repository::git_folders;
-pub(crate) use lending::NO_PUSH;
+pub(crate) use lending::{NO_PUSH, Setting, settings_of};
 pub(crate) use listing::{Blob, Listing};
 pub(crate) use note::{Furnishings, Note, Saving};
 pub(crate) use private::ExtractedFile;
@@ -286,6 +286,19 @@ fn name_of(command: &Command) -> String {
     let mut words = command.get_args().map(OsStr::to_string_lossy);
     let verb = words.find(|word| !word.starts_with('-') && !word.contains('='));
     format!("{} {}", command.get_program().display(), verb.unwrap_or_default())
+}
+
+/// Gives every git that runs with these variables one more setting.
+pub(crate) fn add_setting(variables: &mut Environment, key: &str, value: impl Into<OsString>) {
+    let count = variables
+        .get(OsStr::new("GIT_CONFIG_COUNT"))
+        .and_then(|count| count.to_str()?.parse().ok())
+        .unwrap_or(0_u32);
+    variables.extend([
+        (format!("GIT_CONFIG_KEY_{count}").into(), key.into()),
+        (format!("GIT_CONFIG_VALUE_{count}").into(), value.into()),
+        ("GIT_CONFIG_COUNT".into(), (count + 1).to_string().into()),
+    ]);
 }
 
 pub(crate) fn root_of(path: &Path) -> Option<&Path> {

@@ -5,6 +5,12 @@
 mod relink;
 mod stamps;
 
+use std::{collections::BTreeSet, path::PathBuf};
+
+use crate::{
+    adapters::generated::{self, Generated},
+    model::secret::{is_env_file, text_with_stand_ins},
+};
 use std::{
     collections::BTreeMap,
     ffi::OsString,
@@ -69,6 +75,8 @@ pub(crate) struct Mirror<'a> {
     supervision: &'a Supervision,
     stopped_at: Option<Instant>,
     began_ms: i64,
+    /// The `.env` files that are copied as they are, and the folders that hold such files. All others get stand-ins.
+    real_env_files: BTreeSet<PathBuf>,
 }
 
 impl<'a> Mirror<'a> {
@@ -83,7 +91,21 @@ impl<'a> Mirror<'a> {
             supervision,
             stopped_at: None,
             began_ms,
+            real_env_files: BTreeSet::new(),
         }
+    }
+
+    pub(crate) fn keep_real_values_in(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.real_env_files.extend(paths);
+    }
+
+    fn gets_stand_ins(&self, file: &Path) -> bool {
+        let is_a_librarys = || {
+            file.ancestors()
+                .skip(1)
+                .any(|folder| generated::kind_by_name(folder) == Some(Generated::Dependencies))
+        };
+        is_env_file(file) && !files::is_within(file, &self.real_env_files) && !is_a_librarys()
     }
 
     /// Keeps the stamps of the paths that this mirror leaves alone.
@@ -152,6 +174,7 @@ impl<'a> Mirror<'a> {
                 Treatment::Remove => files::remove(&self.to.join(&path))?,
                 _ if in_source == InSource::Folder => self.folder(&path, true, choose)?,
                 _ if in_source == InSource::Nothing => files::remove(&self.to.join(&path))?,
+                Treatment::Link if self.gets_stand_ins(&path) => self.file(&path, Treatment::Copy)?,
                 Treatment::Link if source.map(|it| it.inode) == own.map(|it| it.inode) && self.is_linked(&path) => {}
                 treatment => self.file(&path, treatment)?,
             }
@@ -166,7 +189,13 @@ impl<'a> Mirror<'a> {
 
     fn file(&mut self, file: &Path, treatment: Treatment) -> Result<()> {
         let (from, to) = (self.from.join(file), self.to.join(file));
-        let Ok(source) = from.symlink_metadata() else {
+        // A link to a `.env` file that lies elsewhere would lead to the real values.
+        let source = if self.gets_stand_ins(file) && from.is_file() {
+            from.metadata()
+        } else {
+            from.symlink_metadata()
+        };
+        let Ok(source) = source else {
             return files::remove(&to);
         };
         if let Ok(own) = to.symlink_metadata() {
@@ -224,6 +253,16 @@ impl<'a> Mirror<'a> {
                 },
                 &to,
             );
+        }
+        if self.gets_stand_ins(file) && source.len() <= LARGE_FILE {
+            let bytes = fs::read(&from)?;
+            let real = encoding_rs::UTF_8.decode(&bytes).0;
+            let text = text_with_stand_ins(&real);
+            if text != real {
+                fs::write(&to, text)?;
+                fs::set_permissions(&to, source.permissions())?;
+                return fs::File::open(&to)?.set_modified(source.modified()?);
+            }
         }
         if relinks && source.len() <= relink::LARGEST_POINTER && relink::may_name_the_project(file) {
             let text = fs::read(&from)?;

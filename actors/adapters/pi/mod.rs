@@ -38,7 +38,8 @@ use crate::model::{Result, Thinking, text::digest};
 
 const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
 /// The modules that the worker extension imports, by name.
-const WORKER_MODULES: [(&str, &str); 2] = [
+const WORKER_MODULES: [(&str, &str); 3] = [
+    ("spill", include_str!("../../../extension/spill.ts")),
     ("cache", include_str!("../../../extension/cache.ts")),
     ("paths", include_str!("../../../extension/paths.ts")),
 ];

@@ -119,6 +119,8 @@ pub(crate) enum Ask {
     },
     /// May one of pi's own readers have this file? A search reads all below it.
     Read { path: PathBuf, search: bool },
+    /// These texts are about to go to the model. The reply has them with their secrets masked, if they hold any.
+    Mask { texts: Vec<String> },
     Report {
         /// As text, so that one which is nested too deep to parse is still heard, and refused by name.
         report: String,

@@ -206,16 +206,21 @@ async fn read_records(
             }
         };
         let masked = mask.apply(&line);
-        // In one write, so that the log's cap falls between lines.
-        log.write(&[&masked[..], b"\n"].concat());
-        let record = match Record::parse(&masked) {
-            // These are never shown, and must name the very file.
-            Ok(Record::Ask {
-                ask: Ask::Tool { .. } | Ask::Read { .. },
-                ..
-            }) if masked[..] != line[..] => Record::parse(&line),
-            record => record,
+        let mut record = Record::parse(&masked);
+        let ask = if let Ok(Record::Ask { ask, .. }) = &record {
+            Some(ask)
+        } else {
+            None
         };
+        // The tool's result that is being masked has a line of its own.
+        if !matches!(ask, Some(Ask::Mask { .. })) {
+            // In one write, so that the log's cap falls between lines.
+            log.write(&[&masked[..], b"\n"].concat());
+        }
+        // These are never shown, and must have their very text.
+        if matches!(ask, Some(Ask::Tool { .. } | Ask::Read { .. } | Ask::Mask { .. })) && masked[..] != line[..] {
+            record = Record::parse(&line);
+        }
         match record {
             Ok(record) => drop(outputs.send(Output::Record(record)).await),
             Err(_) if line.trim_ascii().is_empty() => {}

@@ -94,39 +94,34 @@ fn arguments() -> Vec<OsString> {
 fn confined(order: &OsString, program: &OsString) -> io::Result<(Command, Policy)> {
     let (mechanism, mut policy): (Mechanism, Policy) = serde_json::from_slice(order.as_encoded_bytes())?;
     let scratch = policy.scratch.clone().filter(|_| !policy.is_inner);
-    let mut variables = scratch
-        .iter()
-        .map(super::Scratch::create)
-        .collect::<io::Result<Vec<_>>>()?;
-    if let Some(tree) = &policy.tree {
-        variables.push(("PWD", tree.inside(&std::env::current_dir()?).into()));
+    let mut variables = Vec::new();
+    if let Some(scratch) = scratch {
+        let temp = scratch.create()?;
+        // zsh keeps its here-documents there, whatever `TMPDIR` says.
+        variables.extend([("TMPPREFIX", temp.join("zsh")), ("TMPDIR", temp)]);
     }
-    let caches = scratch
-        .iter()
-        .flat_map(|scratch| super::caches::of(scratch, &policy))
-        .collect::<Vec<_>>();
-    let (mut command, moved) = match mechanism {
+    if let Some(tree) = &policy.tree {
+        variables.push(("PWD", tree.inside(&std::env::current_dir()?)));
+    }
+    let mut command = match mechanism {
         #[cfg(target_os = "linux")]
-        Mechanism::Namespaces => (
-            Command::new(program),
+        Mechanism::Namespaces => {
             match policy.moves.map(nix::unistd::Pid::from_raw) {
-                Some(pid) => super::namespaces::move_process(pid, &mut policy, caches)?,
-                None => super::namespaces::confine(&mut policy, caches)?,
-            },
-        ),
+                Some(pid) => super::namespaces::move_process(pid, &mut policy)?,
+                None => super::namespaces::confine(&mut policy)?,
+            }
+            Command::new(program)
+        }
         #[cfg(target_os = "linux")]
         Mechanism::Landlock(version) => {
             super::landlock::confine(&policy, version)?;
-            (Command::new(program), caches)
+            Command::new(program)
         }
         _ => {
             policy.rules.retain(|path, _| path.exists());
-            (seatbelt::command(&policy, program), caches)
+            seatbelt::command(&policy, program)
         }
     };
-    for cache in moved {
-        variables.extend(cache.move_aside()?);
-    }
     crate::adapters::process::mark_as_confined()?;
     // With it, tmux would look for the user's server, which starts commands outside.
     command.envs(variables).env_remove("TMUX");

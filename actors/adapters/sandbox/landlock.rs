@@ -10,18 +10,21 @@ use std::{
 };
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
-    path_beneath_rules,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, NetPort, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    Scope, path_beneath_rules,
 };
 use nix::libc;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::{Access, Policy};
+use super::{Access, Network, Policy};
 
 /// Before this version, which came with Linux 6.2, any file could be truncated.
 const OLDEST: i32 = 3;
+const GUARDS_PORTS: i32 = 4;
+/// A job's own servers use the ports from here on. The web, ssh and the clouds' metadata services lie below.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 const SCOPES_SIGNALS: i32 = 6;
 const GUARDS_SOCKETS: i32 = 9;
 
@@ -83,7 +86,15 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
         let grants = grants
             .iter()
             .flat_map(|(paths, access)| path_beneath_rules(paths, *access));
-        rules.create()?.add_rules(grants)?.restrict_self()
+        let open_ports = open_ports(&policy.network).filter(|_| version >= GUARDS_PORTS);
+        if open_ports.is_some() {
+            rules = rules.handle_access(AccessNet::ConnectTcp)?;
+        }
+        let mut created = rules.create()?.add_rules(grants)?;
+        for port in open_ports.unwrap_or_default() {
+            created = created.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
+        }
+        created.restrict_self()
     };
     if restrict().map_err(io::Error::other)?.ruleset == RulesetStatus::NotEnforced {
         return Err(io::Error::other("the kernel does not enforce it"));
@@ -98,6 +109,32 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
         refuse_local_sockets().map_err(io::Error::other)?;
     }
     Ok(())
+}
+
+/// The ports that may be connected to, unless all may. Landlock knows no addresses, and can only allow.
+fn open_ports(network: &Network) -> Option<Vec<u16>> {
+    match network {
+        Network::Machine => None,
+        Network::Own { .. } | Network::None => Some(Vec::new()),
+        Network::Shared { refused, allowed } => {
+            let free = (FIRST_UNPRIVILEGED_PORT..=u16::MAX).filter(|port| refused.binary_search(port).is_err());
+            Some(free.chain(allowed.iter().copied()).collect())
+        }
+    }
+}
+
+/// What this version leaves open, in words.
+pub(super) fn gaps(version: i32) -> Vec<&'static str> {
+    let mut gaps = vec!["the names of files in your home folder can be listed"];
+    if version < GUARDS_PORTS {
+        gaps.push("before Linux 6.7 no port can be closed, so a tool that ignores the proxy reaches your servers");
+    } else {
+        gaps.push("a tool that ignores the proxy reaches UDP, other hosts' ports from 1024 on, and a server that starts after it");
+    }
+    if version < SCOPES_SIGNALS {
+        gaps.push("before Linux 6.12 a job can signal your processes");
+    }
+    gaps
 }
 
 /// Where the kernel can: `pkill node` then ends nothing of a neighbour's, the user's or ours.

@@ -4,8 +4,9 @@
 //! there is nothing to install, a host that embeds the library needs no code for it, and the command keeps the process
 //! id, the signals and the mark that we gave it.
 
-mod caches;
 mod entry;
+#[cfg(target_os = "linux")]
+pub(crate) mod keeper;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod mounted_tree;
@@ -25,8 +26,8 @@ use std::{
 
 pub(crate) use entry::{could_not_start, take_variables};
 pub(crate) use mounted_tree::MountedTree;
-pub(crate) use policy::{Access, Mechanism, Policy};
-pub(crate) use refusals::denials;
+pub(crate) use policy::{Access, Mechanism, Network, Policy, Substitute};
+pub(crate) use refusals::{Denial, denials};
 pub(crate) use scratch::Scratch;
 
 use crate::model::{Error, ErrorCode, Result, WantedMechanism};
@@ -180,6 +181,24 @@ impl Sandbox {
         self.mechanism != Mechanism::Seatbelt
     }
 
+    /// What this mechanism leaves open that namespaces close, in words.
+    pub(crate) fn gaps(&self) -> Vec<&'static str> {
+        let mut gaps = Vec::new();
+        if self.mounts() {
+            return gaps;
+        }
+        gaps.push("jobs share this machine's loopback, so two cannot serve on one port");
+        match self.mechanism {
+            #[cfg(target_os = "linux")]
+            Mechanism::Landlock(version) => gaps.extend(landlock::gaps(version)),
+            _ => gaps.extend([
+                "the model's shell has pi's rights: it can read pi's login, and reach other hosts without the proxy",
+                "a server of another user, or one that starts after a command has, can be reached",
+            ]),
+        }
+        gaps
+    }
+
     /// What goes before a command. A policy that the mechanism cannot enforce is refused, and never weakened.
     pub(crate) fn words(&self, policy: &Policy) -> Result<Vec<String>> {
         let mechanism = self.mechanism;
@@ -187,7 +206,7 @@ impl Sandbox {
             Some(lacks) => format!("{first}; or, since {lacks}, {ALLOW_NAMESPACES}; {WITHOUT}"),
             None => format!("{first}, {WITHOUT}"),
         };
-        if !policy.network && mechanism != Mechanism::Namespaces {
+        if matches!(policy.network, Network::Own { .. }) && mechanism != Mechanism::Namespaces {
             let ways = ways_on("Leave sandbox.network out");
             return Err(refusal(format!(
                 "{mechanism} cannot give a job a loopback of its own. {ways}"

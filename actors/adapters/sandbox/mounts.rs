@@ -23,7 +23,7 @@ use rustix::{
     },
 };
 
-use super::{Access, MountedTree, Policy, caches::Cache, scratch::WORKINGS};
+use super::{Access, MountedTree, Policy, Substitute, scratch::WORKINGS};
 use crate::adapters::files;
 
 /// Each entry of the machine's `/tmp` that is shown costs a folder on disk and a mount, and some machines have thousands.
@@ -33,10 +33,10 @@ enum Mount {
     Tree(OwnedFd),
     EmptyFolder,
     SharedMemory,
+    Link(PathBuf),
 }
 
-/// Returns the caches that have no overlay.
-pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec<Cache>> {
+pub(super) fn arrange(policy: &mut Policy) -> io::Result<()> {
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).map_err(doing("mount"))?;
     let mut mounts = BTreeMap::new();
     if !policy.is_inner {
@@ -52,8 +52,17 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
         .cloned();
     let needs_a_mount = |(path, access): &(PathBuf, Access)| {
         // Nor does that `/tmp` show a hidden entry, and each supervisor on the machine has one there.
-        let is_left_out = *access == Access::Hidden && path.parent() == replaced.as_deref();
-        path.parent().is_some() && Some(path) != replaced.as_ref() && !is_left_out
+        let holds_more = || {
+            policy
+                .rules
+                .keys()
+                .any(|other| other != path && other.starts_with(path))
+        };
+        let is_left_out = *access == Access::Hidden && path.parent() == replaced.as_deref() && !holds_more();
+        !policy.substitutes.contains_key(path)
+            && path.parent().is_some()
+            && Some(path) != replaced.as_ref()
+            && !is_left_out
     };
     for (path, access) in spelled_out(policy).into_iter().filter(needs_a_mount) {
         // What has just gone needs no rule.
@@ -66,20 +75,14 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
             Mount::EmptyFolder,
         );
         if let Some(layer) = &tree.layer {
-            let caches = policy.scratch.as_ref().and_then(|scratch| scratch.caches.as_ref());
-            let workings = caches
-                .ok_or_else(|| io::Error::other("an overlay needs a working folder"))?
-                .join(WORKINGS);
-            mount_overlay(layer, &tree.folder, &workings, &tree.folder).map_err(doing("the tree's overlay"))?;
+            mount_overlay(layer, &tree.folder, policy, &tree.folder).map_err(doing("the tree's overlay"))?;
             mounts.insert(tree.checkout.clone(), Mount::Tree(clone(&tree.folder, false)?));
         }
     }
-    let mut bare = Vec::new();
-    for cache in caches {
-        match overlay(&cache).and_then(|()| clone(&cache.users, false)) {
-            Ok(tree) => drop(mounts.insert(cache.users, Mount::Tree(tree))),
-            Err(_) => bare.push(cache),
-        }
+    // A folder comes after those that lie in it, so that each overlay is laid over the user's own files.
+    for (path, substitute) in policy.substitutes.iter().rev() {
+        let made = files::if_present(mount_of(substitute, path, policy)).map_err(doing(path.display()))?;
+        mounts.extend(made.map(|made| (policy.inside(path), made)));
     }
     if !policy.is_inner && policy.access(Path::new("/")) != Access::Write {
         make_read_only(CWD, c"/", libc::AT_RECURSIVE).map_err(doing("mount_setattr"))?;
@@ -93,7 +96,21 @@ pub(super) fn arrange(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
     for (path, _) in mounts.iter().filter(|(_, what)| matches!(what, Mount::EmptyFolder)) {
         make_read_only(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, 0).map_err(doing(path.display()))?;
     }
-    Ok(bare)
+    Ok(())
+}
+
+fn mount_of(substitute: &Substitute, path: &Path, policy: &Policy) -> io::Result<Mount> {
+    let tree = match substitute {
+        Substitute::Link(target) => return Ok(Mount::Link(target.clone())),
+        Substitute::File(file) => clone(file, true),
+        Substitute::Folder(folder) => clone(folder, false),
+        Substitute::Overlay { upper, is_a_cache } => match mount_overlay(path, upper, policy, path) {
+            Ok(()) => clone(path, false),
+            Err(_) if *is_a_cache => clone(upper, false),
+            Err(_) => clone(path, true),
+        },
+    };
+    tree.map(Mount::Tree)
 }
 
 /// Each shared path is aside by now, with all the rules that hold in it, and is shown from there.
@@ -216,21 +233,12 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
     Ok(mounts)
 }
 
-/// Covers the user's cache with one that shows it, and keeps every change in our folder.
-fn overlay(cache: &Cache) -> io::Result<()> {
-    if cache.is_everyones() && !cache.users.exists() {
-        fs::create_dir(&cache.users)?;
-    }
-    mount_overlay(
-        &cache.users,
-        &cache.ours,
-        &cache.ours.with_file_name(WORKINGS),
-        &cache.users,
-    )
-}
-
-/// Shows `upper` over `lower` at `target`. Every change goes to `upper`, and `workings` is on the same file system.
-fn mount_overlay(lower: &Path, upper: &Path, workings: &Path, target: &Path) -> io::Result<()> {
+/// Shows `upper` over `lower` at `target`. Every change goes to `upper`, which lies on the disk of the policy's caches.
+fn mount_overlay(lower: &Path, upper: &Path, policy: &Policy, target: &Path) -> io::Result<()> {
+    let caches = policy.scratch.as_ref().and_then(|scratch| scratch.caches.as_ref());
+    let workings = caches
+        .ok_or_else(|| io::Error::other("an overlay needs a working folder"))?
+        .join(WORKINGS);
     let lower = File::open(lower)?;
     // A `volatile` mount, which does not flush the whole disk as it ends, cannot use its working folder twice.
     let working = workings.join(format!("{:016x}", fastrand::u64(..)));
@@ -268,6 +276,12 @@ fn attach(what: &Mount, path: &Path) -> io::Result<()> {
     let is_folder = match what {
         Mount::Tree(tree) => File::from(tree.try_clone()?).metadata()?.is_dir(),
         Mount::EmptyFolder | Mount::SharedMemory => true,
+        Mount::Link(target) => {
+            // This fails where the user's own link shows, or where an earlier command has made it.
+            let _ = fs::create_dir_all(path.parent().unwrap_or(path))
+                .and_then(|()| std::os::unix::fs::symlink(target, path));
+            return Ok(());
+        }
     };
     if path.symlink_metadata().is_err() {
         fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(path) })?;
@@ -278,6 +292,7 @@ fn attach(what: &Mount, path: &Path) -> io::Result<()> {
         Mount::Tree(tree) => move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH),
         Mount::EmptyFolder => mount("hidden", path, "tmpfs", flags, c"mode=0700"),
         Mount::SharedMemory => mount("shm", path, "tmpfs", flags, c"mode=1777"),
+        Mount::Link(_) => Ok(()),
     }?)
 }
 

@@ -1,5 +1,8 @@
 //! Confines this process with Linux's namespaces: a user namespace for the right to mount, a mount namespace for the
-//! files, and a network namespace if there is to be no network.
+//! files, and a network namespace for a loopback of the job's own.
+//!
+//! An attempt's commands share one network namespace, which the supervisor [keeps](super::keeper). It belongs to a user
+//! namespace inside pi's, since that is what lets the model's shell, which pi starts, join it.
 //!
 //! There is no PID namespace. Its first process would take every other with it, so nothing that `setup` starts would
 //! live to see the job.
@@ -7,7 +10,11 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
+    os::{
+        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::Path,
 };
 
@@ -19,21 +26,18 @@ use nix::{
 };
 
 use super::{
-    Policy,
-    caches::Cache,
-    landlock,
+    Network, Policy, keeper, landlock,
     mounts::{self, doing},
 };
 use crate::adapters::process::kin;
 
 const CAP_SYS_ADMIN: libc::c_ulong = 21;
 
-/// Returns the caches that have no overlay.
-pub(super) fn confine(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec<Cache>> {
+pub(super) fn confine(policy: &mut Policy) -> io::Result<()> {
     let folder = policy.inside(&std::env::current_dir()?);
     enter(policy)?;
     unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
-    let bare = mounts::arrange(policy, caches)?;
+    mounts::arrange(policy)?;
     // The old one is on a mount that has been covered.
     std::env::set_current_dir(folder)?;
     // A program that root starts would have the right to undo the mounts. Anyone else's loses it at exec.
@@ -42,12 +46,12 @@ pub(super) fn confine(policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec
     if !policy.is_inner {
         landlock::keep_signals_inside()?;
     }
-    Ok(bare)
+    Ok(())
 }
 
 /// Arranges a mount namespace as [`confine`] does, and makes a copy of it the root of that process's namespace. The
-/// old root goes, with the `/tmp` and the overlays in it. Returns the caches that have no overlay.
-pub(super) fn move_process(pid: Pid, policy: &mut Policy, caches: Vec<Cache>) -> io::Result<Vec<Cache>> {
+/// old root goes, with the `/tmp` and the overlays in it.
+pub(super) fn move_process(pid: Pid, policy: &mut Policy) -> io::Result<()> {
     let (user, theirs) = (namespace_apart(pid, "user")?, namespace_apart(pid, "mnt")?);
     // Only now, so that the two cannot be those of a stranger who has been given its id.
     if !kin().contains(&pid) {
@@ -55,29 +59,80 @@ pub(super) fn move_process(pid: Pid, policy: &mut Policy, caches: Vec<Cache>) ->
     }
     setns(user, CloneFlags::CLONE_NEWUSER).map_err(doing("setns"))?;
     unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
-    let bare = mounts::arrange(policy, caches)?;
+    mounts::arrange(policy)?;
     let root = mounts::clone(Path::new("/"), false)?;
     setns(theirs, CloneFlags::CLONE_NEWNS).map_err(doing("setns"))?;
-    mounts::replace_root(&root).map_err(doing("pivot_root"))?;
-    Ok(bare)
+    mounts::replace_root(&root).map_err(doing("pivot_root"))
 }
 
-/// One command may use the server that an earlier one left running, so it joins that one's namespaces.
+/// Enters the user and network namespaces. One command may use the server that an earlier one left running, so it joins
+/// those that the attempt has, if it can.
 fn enter(policy: &Policy) -> io::Result<()> {
-    let turn = policy.scratch.as_ref().filter(|_| policy.is_inner || !policy.network);
-    let turn = turn.map(|scratch| File::open(&scratch.temp)).transpose()?;
-    if let Some(turn) = &turn {
-        turn.lock()?;
-        if kin().into_iter().any(|pid| join(pid, policy.network).is_ok()) {
-            return Ok(());
+    let keeper = match policy.keeper.as_deref().map(|socket| (socket, keeper::connect(socket))) {
+        Some((_, Ok(keeper))) => keeper,
+        Some((socket, Err(cause))) if matches!(policy.network, Network::Own { .. }) => {
+            return Err(io::Error::other(format!(
+                "cannot reach the supervisor's proxy at {} ({cause}); a worker.wrapper must let commands reach that \
+                 folder, or else set sandbox.network = true",
+                socket.display()
+            )));
         }
+        _ => return make_namespaces(&policy.network).map(drop),
+    };
+    let kept = keeper::receive(keeper.as_fd())?.ok_or_else(|| io::Error::other("the supervisor's proxy is gone"))?;
+    if policy.is_pi {
+        let joined = kept
+            .first()
+            .map(|user| setns(parent_of(user)?, CloneFlags::CLONE_NEWUSER));
+        return if joined == Some(Ok(())) {
+            Ok(())
+        } else {
+            new_user_namespace()
+        };
     }
+    // This fails for the shell of a pi that was started for another job, and so is in a namespace of its own.
+    if let Some((user, rest)) = kept.split_first()
+        && setns(user, CloneFlags::CLONE_NEWUSER).is_ok()
+    {
+        for network in rest {
+            setns(network, CloneFlags::CLONE_NEWNET).map_err(doing("setns"))?;
+        }
+        return Ok(());
+    }
+    if !policy.is_inner {
+        // This one is for the pi that may follow.
+        new_user_namespace()?;
+    }
+    keeper::send(keeper.as_fd(), &make_namespaces(&policy.network)?)
+}
+
+/// Returns what the supervisor is to keep: the user namespace, any network namespace, and the sockets that it serves.
+fn make_namespaces(network: &Network) -> io::Result<Vec<OwnedFd>> {
     new_user_namespace()?;
-    if !policy.network {
+    let mut made = vec![File::open("/proc/self/ns/user")?.into()];
+    if *network != Network::Machine {
         unshare(CloneFlags::CLONE_NEWNET).map_err(doing("unshare"))?;
         raise_loopback().map_err(doing("the loopback"))?;
+        made.push(File::open("/proc/self/ns/net")?.into());
     }
-    Ok(())
+    if let Network::Own { served } = network {
+        for port in served {
+            let bind = |address: IpAddr| TcpListener::bind((address, *port)).map(OwnedFd::from);
+            made.push(bind(Ipv4Addr::LOCALHOST.into()).map_err(doing(format!("port {port}")))?);
+            // The kernel may have no IPv6.
+            made.extend(bind(Ipv6Addr::LOCALHOST.into()));
+        }
+    }
+    Ok(made)
+}
+
+fn parent_of(namespace: &OwnedFd) -> nix::Result<OwnedFd> {
+    const NS_GET_PARENT: u16 = 0xb702;
+    // SAFETY: the request takes no pointer, and returns a new descriptor.
+    unsafe {
+        let parent = nix::Error::result(libc::ioctl(namespace.as_raw_fd(), NS_GET_PARENT.into()))?;
+        Ok(OwnedFd::from_raw_fd(parent))
+    }
 }
 
 /// That process's namespace of this kind, unless we are in it.
@@ -89,23 +144,6 @@ fn namespace_apart(pid: Pid, kind: &str) -> io::Result<File> {
     } else {
         Ok(theirs)
     }
-}
-
-fn join(pid: Pid, network: bool) -> io::Result<()> {
-    let (user, net) = (
-        namespace_apart(pid, "user")?,
-        (!network).then(|| namespace_apart(pid, "net")).transpose()?,
-    );
-    // One that a tool made for itself may know us by another id, and one that is new may have no ids yet.
-    let (ids, me) = (
-        fs::read_to_string(format!("/proc/{pid}/uid_map"))?,
-        geteuid().to_string(),
-    );
-    if !ids.lines().any(|range| range.split_whitespace().take(2).eq([&me, &me])) {
-        return Err(io::Error::other("it has other ids"));
-    }
-    setns(user, CloneFlags::CLONE_NEWUSER)?;
-    Ok(net.map_or(Ok(()), |net| setns(net, CloneFlags::CLONE_NEWNET))?)
 }
 
 /// In which we have the ids that we had.

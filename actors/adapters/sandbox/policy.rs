@@ -18,11 +18,48 @@ pub(crate) enum Access {
     Hidden,
 }
 
+/// What a mount namespace shows at a path in place of what is there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Substitute {
+    /// A link with this target. It matters only in a folder that is hidden.
+    Link(PathBuf),
+    /// This file, read-only.
+    File(PathBuf),
+    /// This folder, writable.
+    Folder(PathBuf),
+    /// The real folder, with every change to it kept in `upper`. Where the file system allows no overlay, a cache starts
+    /// cold and anything else is read-only.
+    Overlay { upper: PathBuf, is_a_cache: bool },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Network {
+    #[default]
+    Machine,
+    /// A loopback of the job's own. The supervisor listens on these ports of it.
+    Own {
+        served: Vec<u16>,
+    },
+    /// The machine's network, less the `refused` ports and whatever else the mechanism can close without closing the
+    /// `allowed` ports or the job's own servers.
+    Shared {
+        refused: Vec<u16>,
+        allowed: Vec<u16>,
+    },
+    None,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Policy {
     /// For paths with no link in them. The deepest rule above a file decides, and with none it can be read.
     pub rules: BTreeMap<PathBuf, Access>,
-    pub network: bool,
+    /// Only namespaces have these. One wins over a rule for the same path.
+    pub substitutes: BTreeMap<PathBuf, Substitute>,
+    pub network: Network,
+    /// The socket at which the supervisor keeps the namespaces that an attempt's commands share.
+    pub keeper: Option<PathBuf>,
+    /// Whether the command is pi, which keeps its way to its provider.
+    pub is_pi: bool,
     pub scratch: Option<Scratch>,
     /// The rules name files as they are outside, and each follows its file to where this puts it.
     pub tree: Option<MountedTree>,
@@ -31,19 +68,6 @@ pub(crate) struct Policy {
     /// No command is started. This running process, which has our mark and is in a sandbox of namespaces, gets this
     /// policy's files in place of those that it has.
     pub moves: Option<i32>,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            rules: BTreeMap::new(),
-            network: true,
-            scratch: None,
-            tree: None,
-            is_inner: false,
-            moves: None,
-        }
-    }
 }
 
 impl Policy {

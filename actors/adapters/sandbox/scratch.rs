@@ -1,7 +1,7 @@
 //! The folders that the commands of one attempt, or of one run of a queue's checks, have for passing things.
 
 use std::{
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     fs, io,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -23,7 +23,7 @@ pub(super) const WORKINGS: &str = "workings";
 pub(crate) struct Scratch {
     /// In the machine's temporary folder, since a socket's path must be short.
     pub temp: PathBuf,
-    /// Takes what the commands add to package caches. It outlives `temp`.
+    /// Has the job's side of the home folder, with what the commands add to package caches. It outlives `temp`.
     pub caches: Option<PathBuf>,
 }
 
@@ -52,8 +52,8 @@ impl Scratch {
         self.temp.join("tmp")
     }
 
-    /// Returns the variable that leads to it.
-    pub(super) fn create(&self) -> io::Result<(&'static str, OsString)> {
+    /// Returns the folder for `TMPDIR`.
+    pub(crate) fn create(&self) -> io::Result<PathBuf> {
         let (ours, own) = (self.temp.parent().unwrap_or(&self.temp), self.temp.join("t"));
         files::create_for_us_alone(ours)?;
         self.caches.iter().try_for_each(fs::create_dir_all)?;
@@ -66,7 +66,7 @@ impl Scratch {
                 .iter()
                 .try_for_each(|name| symlink(self.compiled().join(name), own.join(name)))?;
         }
-        Ok(("TMPDIR", own.into()))
+        Ok(own)
     }
 
     /// Once its commands have ended. Blocks.

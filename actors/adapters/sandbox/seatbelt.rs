@@ -2,33 +2,48 @@
 
 use std::{ffi::OsStr, process::Command};
 
-use super::{Access, Policy};
+use super::{Access, Network, Policy};
 
+/// `mktemp` ignores `TMPDIR`, and makes `tmp.…` in the user's `T` folder. The services that are refused are the Keychain's
+/// and those by which a command has another program act for it. `trustd` stays, since TLS needs it.
 const BASE: &str = r#"(version 1)
 (allow default)
 (deny file-write*)
 (allow file-write* (regex #"^/dev/(null|zero|tty|ttys[0-9]+|ptmx|dtracehelper|fd/[0-9]+)$"))
-(allow file-write* (regex #"^/private/var/folders/[^/]+/[^/]+/C/"))
+(allow file-write* (regex #"^/private/var/folders/[^/]+/[^/]+/(C/|T/(tmp\.|sh-thd|xcrun_db))"))
 (deny signal)
 (allow signal (target same-sandbox))
+(deny appleevent-send lsopen job-creation)
+(deny mach-lookup (global-name "com.apple.SecurityServer" "com.apple.securityd.xpc" "com.apple.secd"
+  "com.apple.security.agent" "com.apple.coreservices.appleevents"))
+"#;
+
+/// Only the resolver's socket and the log's stay open, and those in the folders that the command writes to.
+const NO_SOCKETS: &str = r#"(deny network-outbound (remote unix-socket))
+(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))
+(allow network-outbound (remote unix-socket (path-literal "/private/var/run/syslog")))
 "#;
 
 /// Paths go in as parameters, so none can be syntax.
 pub(super) fn command(policy: &Policy, program: &OsStr) -> Command {
-    let (mut command, mut profile) = (Command::new("/usr/bin/sandbox-exec"), BASE.to_owned());
+    let mut command = Command::new("/usr/bin/sandbox-exec");
+    let mut profile = BASE.to_owned() + &network_rules(&policy.network, policy.is_pi);
     for (number, (path, access)) in policy.rules.iter().enumerate() {
         command
             .arg("-D")
             .arg([format!("P{number}=").as_ref(), path.as_os_str()].join(OsStr::new("")));
         let place = format!("(subpath (param \"P{number}\"))");
+        let socket = format!("network-outbound (remote unix-socket {place})");
         profile += &match access {
-            Access::Write => format!("(allow file-read* file-write* {place})\n"),
-            Access::Locks => {
-                format!("(deny file-write* {place})\n(allow file-write* (require-all {place} (regex #\"\\.lock$\")))\n")
-            }
-            Access::Read => format!("(allow file-read* {place})\n(deny file-write* {place})\n"),
+            Access::Write => format!("(allow file-read* file-write* {place})\n(allow {socket})\n"),
+            Access::Locks => format!(
+                "(allow file-read* {place})\n(deny file-write* {place})\n\
+                 (allow file-write* (require-all {place} (regex #\"\\.lock$\")))\n"
+            ),
+            Access::Read => format!("(allow file-read* {place})\n(deny file-write* {place})\n(allow {socket})\n"),
+            // A shown path below a hidden folder is reached only if the folders on the way can be looked up.
             Access::Hidden => {
-                format!("(deny file-read* file-write* {place})\n(deny network-outbound (remote unix-socket {place}))\n")
+                format!("(deny file-read* file-write* {place})\n(allow file-read-metadata {place})\n(deny {socket})\n")
             }
         };
     }
@@ -36,24 +51,53 @@ pub(super) fn command(policy: &Policy, program: &OsStr) -> Command {
     command
 }
 
+/// pi must reach its provider wherever that is, so it is only kept from this machine's servers.
+fn network_rules(network: &Network, is_pi: bool) -> String {
+    let Network::Shared { refused, .. } = network else {
+        let is_open = *network == Network::Machine;
+        return if is_open { "" } else { "(deny network-outbound)\n" }.to_owned();
+    };
+    let mut rules = NO_SOCKETS.to_owned();
+    if !is_pi {
+        rules += "(deny network-outbound (remote ip \"*:*\"))\n(allow network-outbound (remote ip \"localhost:*\"))\n";
+    }
+    for port in refused {
+        rules += &format!("(deny network-outbound (remote ip \"localhost:{port}\"))\n");
+    }
+    rules
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn words(policy: &Policy) -> Vec<String> {
+        let command = command(policy, "sh".as_ref());
+        command.get_args().map(|word| word.to_str().unwrap().into()).collect()
+    }
+
     #[test]
     fn a_deeper_rule_comes_later_and_no_path_is_in_the_profile() {
-        let rules = [("/p\")/.git".into(), Access::Read), ("/p\")".into(), Access::Write)].into();
-        let command = command(
-            &Policy {
-                rules,
-                ..Policy::default()
-            },
-            "sh".as_ref(),
-        );
-        let words: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
+        let words = words(&Policy {
+            rules: [("/p\")/.git".into(), Access::Read), ("/p\")".into(), Access::Write)].into(),
+            ..Policy::default()
+        });
         assert_eq!(words[..5], ["-D", "P0=/p\")", "-D", "P1=/p\")/.git", "-p"]);
         let own: Vec<_> = words[5].strip_prefix(BASE).unwrap().lines().collect();
         assert_eq!(own[0], r#"(allow file-read* file-write* (subpath (param "P0")))"#);
-        assert_eq!(own[2], r#"(deny file-write* (subpath (param "P1")))"#);
+        assert_eq!(own[3], r#"(deny file-write* (subpath (param "P1")))"#);
+    }
+
+    #[test]
+    fn a_check_reaches_only_the_loopback_and_pi_loses_only_the_users_ports() {
+        let network = Network::Shared {
+            refused: vec![5432],
+            allowed: Vec::new(),
+        };
+        for is_pi in [false, true] {
+            let rules = network_rules(&network, is_pi);
+            assert!(rules.ends_with("(deny network-outbound (remote ip \"localhost:5432\"))\n"));
+            assert_eq!(rules.contains("\"*:*\""), !is_pi);
+        }
     }
 }

@@ -10,3 +10,8 @@ ALTER TABLE batches DROP COLUMN seen_ms;
 
 -- A plain batch has its unfinished work in the checkout, and goes on there.
 UPDATE setups SET doc = json_set(doc, '$.settings.worker.inPlace', json('true')) WHERE doc ->> '$.queue' IS NULL;
+
+-- The whole network was the default, and so nobody's choice.
+UPDATE setups SET doc = json_set(doc, '$.settings.sandbox.network', 'public')
+WHERE json_type(doc, '$.settings.sandbox.network') = 'true'
+  AND json_type(doc, '$.planTables.sandbox.network') IS NULL AND json_type(doc, '$.flags.sandbox.network') IS NULL;

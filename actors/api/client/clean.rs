@@ -1,5 +1,6 @@
 //! Tidies a state folder: ends what killed supervisors left running, and removes finished batches.
 
+use crate::confinement::Surroundings;
 use std::{collections::HashSet, fs};
 
 use serde::Serialize;
@@ -123,9 +124,8 @@ impl Client {
                 "it has the only copy of {files}, which `undo` puts back; --force removes that too"
             )));
         }
-        let git = self
-            .settings
-            .git_for(&setup.settings, &folder.0, &CancellationToken::new());
+        let confined = Surroundings::of_batch(&self.settings, &setup)?.confining_git(&self.settings);
+        let git = confined.git_for(&setup.settings, &folder.0, &CancellationToken::new());
         let leftovers = Leftovers::of(&self.settings, &setup, &git, (&batch, &jobs))?;
         let unlanded = leftovers
             .as_ref()

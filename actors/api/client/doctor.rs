@@ -25,6 +25,7 @@ impl Client {
     pub fn doctor(&self) -> Reply<Vec<Finding>> {
         let client = self.clone();
         Reply::from_thread(move |_| {
+            client.settings.refuse_untrusted()?;
             let mut findings = actix::System::new().block_on(toolchain::examine(&client.settings))?;
             findings.push(client.git());
             match client.store.verify().and_then(|()| client.store.batches()) {

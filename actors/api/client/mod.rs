@@ -30,7 +30,7 @@ pub use transfer::Imported;
 use crate::{
     adapters::store::Store,
     model::{BatchId, BatchStatus, Event, JobId, JobStatus, Result, text::unique},
-    plan::{Plan, Rerun, Settings},
+    plan::{Plan, Rerun, Settings, UntrustedSetting},
     report,
     supervisor::Faults,
 };
@@ -61,6 +61,16 @@ impl Client {
             settings: Arc::new(settings),
             faults: Faults::default(),
         }
+    }
+
+    /// Records the user's trust in what the project's settings files set, and returns what had none yet. It takes effect
+    /// in the [`Settings`] that are discovered afterwards.
+    pub fn trust(&self) -> Reply<Vec<UntrustedSetting>> {
+        let settings = Arc::clone(&self.settings);
+        Reply::from_thread(move |_| {
+            settings.refuse_inside_a_worker()?;
+            settings.trust().map(|()| settings.untrusted().to_vec())
+        })
     }
 
     /// Every batch, newest first, without its jobs.

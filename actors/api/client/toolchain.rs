@@ -10,12 +10,13 @@ use crate::{
         prompts::Prompts,
         sandbox::Sandbox,
     },
+    confinement::{Confinement, Surroundings},
     model::{
         Config, Error, Finding, IoContext, Result, SandboxConfig, Severity, Subject,
         text::{one_line, version},
     },
     plan::Settings,
-    worker::{Confinement, Host},
+    worker::Host,
 };
 
 const INSTALL: &str = "run `pi-actors doctor --install`, and put the folder that it names first on PATH";
@@ -27,7 +28,7 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         // The rest can still be looked at.
         settings.config.sandbox = SandboxConfig {
             enabled: false,
-            network: true,
+            network: crate::model::NetworkAccess::Whole,
             ..settings.config.sandbox
         };
     }
@@ -70,7 +71,10 @@ pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempf
 
 pub(super) fn sandbox(settings: &Settings) -> Finding {
     let problem = |fault: Error| Finding::problem(Subject::Sandbox, fault.message, "until then, no job can start");
-    let host = match Host::new(settings, &settings.config, [].into()) {
+    let surroundings = settings
+        .refuse_the_home_folder(&settings.project)
+        .and_then(|()| Surroundings::survey(settings, &settings.config, Vec::new()));
+    let host = match surroundings.and_then(|found| Host::new(settings, &found, &settings.config, [].into())) {
         Ok(host) => host,
         Err(fault) => return problem(fault),
     };
@@ -81,8 +85,14 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
     let check = |checkouts| rules.check(checkouts, host.scratch(&settings.state_dir().0, None));
     let checkout = root_of(&settings.project).unwrap_or(&settings.project).to_owned();
     let Sandbox { mechanism, lacks, .. } = rules.sandbox();
+    let gaps: String = rules.sandbox().gaps().iter().map(|gap| format!("\n- {gap}")).collect();
+    let gaps = if gaps.is_empty() {
+        gaps
+    } else {
+        format!(". It cannot do all that namespaces do:{gaps}")
+    };
     match (check(Some(vec![checkout])), check(None)) {
-        (Ok(()), _) => Finding::ok(Subject::Sandbox, mechanism.to_string()),
+        (Ok(()), _) => Finding::ok(Subject::Sandbox, format!("{mechanism}{gaps}")),
         (Err(_), Ok(())) if !settings.config.worker.in_place => {
             let why = lacks
                 .as_ref()
@@ -90,7 +100,7 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
                 .unwrap_or_default();
             Finding::ok(
                 Subject::Sandbox,
-                format!("{mechanism}{why}; jobs' trees are copies, and --in-place is refused"),
+                format!("{mechanism}{why}; jobs' trees are copies, and --in-place is refused{gaps}"),
             )
         }
         (Err(fault), Ok(())) | (Err(_), Err(fault)) => problem(fault),
@@ -111,7 +121,8 @@ impl<'a> Trial<'a> {
             .env
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
-        let host = Host::new(settings, config, variables.collect())?;
+        let surroundings = Surroundings::survey(settings, config, Vec::new())?;
+        let host = Host::new(settings, &surroundings, config, variables.collect())?;
         let mark = settings.state_dir().0;
         let (launcher, confinement) =
             host.trial_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;
@@ -181,20 +192,16 @@ impl<'a> Trial<'a> {
     }
 
     async fn model(&self, subject: Subject, key: &str) -> Finding {
-        let Config {
-            worker, limits, budget, ..
-        } = self.config;
+        let Config { worker, limits, .. } = self.config;
         let invocation = Invocation {
             model: worker.model.clone(),
             ..self.host.invocation()
         };
         match preflight(&self.launcher, &invocation, limits.startup).await {
-            Ok(model) if !model.priced && limits.cost.or(budget.cost).is_some() => Finding::warning(
-                subject,
-                format!("{model} has no price in pi's list, so a limit on cost will never be reached"),
-                "set budget.tokens",
-            ),
-            Ok(model) => Finding::ok(subject, format!("{model}, for which pi has credentials")),
+            Ok(model) => match self.config.refuse_a_cost_that_cannot_be_counted(&model) {
+                Ok(()) => Finding::ok(subject, format!("{model}, for which pi has credentials")),
+                Err(fault) => Finding::problem(subject, fault.message, "set budget.tokens"),
+            },
             Err(fault) => Finding::problem(
                 subject,
                 fault.message,

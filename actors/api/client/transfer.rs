@@ -1,5 +1,6 @@
 //! `export` and `import`: a batch as one file, for another clone to go on with.
 
+use crate::confinement::Surroundings;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -87,7 +88,8 @@ impl Client {
         self.on(batch, move |client, id| {
             refuse_to_replace_another_file(&file)?;
             let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
-            let (scratch, git) = (scratch(store)?, settings.git());
+            let surroundings = Surroundings::of_batch(settings, &store.setup(id)?)?;
+            let (scratch, git) = (scratch(store)?, surroundings.confining_git(settings).git());
             let copy = Store::at(StateDir(scratch.path().join("records")));
             let mut manifest = Manifest {
                 batches: family(store, id)?,
@@ -134,6 +136,13 @@ impl Client {
                 files::replace(&scratch.path().join(PATCH), |out| out.write_all(&patch))?;
             }
             files::replace_json(&scratch.path().join(MANIFEST), &manifest)?;
+            // An attempt that was killed has not had its files masked, and a secret may be known only by now.
+            for id in &manifest.batches {
+                let attempts = files::below(&store.dir().batch(id).0.join("attempts"));
+                for file in attempts.filter(|file| !file.is_symlink() && file.is_file()) {
+                    files::mask(&file, surroundings.secrets.mask())?;
+                }
+            }
             let of_batches = manifest
                 .batches
                 .iter()

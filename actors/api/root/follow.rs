@@ -44,6 +44,7 @@ pub(super) fn follow(
                 .join("\n");
             return Ok(json!({
                 "wakeId": format!("{batch}@{}", status.last_seq), "text": text, "quiet": is_users_doing,
+                "usage": status.usage,
                 "details": {"batchId": batch, "batchDir": status.batch_dir, "status": status.status, "counts": status.counts},
             }));
         }

@@ -72,11 +72,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         .flat_map(|job| [("worker", &job.worker), ("limits", &job.limits)]);
     let of_jobs = of_jobs.filter_map(|(name, table)| Some((name, table.as_ref()?)));
     check_settings(&settings.config, of_the_plan.chain(of_jobs))?;
-    let budget = [
-        config.budget.cost.map(|cost| format!("${cost}")),
-        config.budget.tokens.map(|tokens| format!("{tokens} tokens")),
-        config.budget.time.map(|time| time.to_string()),
-    ];
+
     let contracts = expanded
         .jobs
         .iter()
@@ -112,7 +108,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
             .as_ref()
             .map_or(in_the_checkout.into(), |queue| format!("Lands on: {}", queue.branch)),
         format!("Attempts for one job: up to {}", expanded.most_attempts()),
-        format!("Budget: {}", or_none(some_of(budget.into_iter().flatten()))),
+        format!("Budget: {}", config.budget.in_words()),
         format!(
             "Commands: {}",
             or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))

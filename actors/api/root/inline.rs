@@ -1,6 +1,6 @@
 //! The rules for batches that a model writes out in a tool call: `job`, `jobs` and `jobs_plan`.
 //!
-//! Each tool takes a fixed list of keys. None of them can name a program or touch a budget.
+//! Each tool takes a fixed list of keys. None of them can name a program or raise a budget.
 
 use std::sync::LazyLock;
 
@@ -76,6 +76,9 @@ pub(super) fn run(
     let worker: Map<_, _> = models
         .filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?)))
         .collect();
+    let budget = (!is_a_rerun).then(|| arguments.shift_remove("budget")).flatten();
+    let budget = budget.map(|asked| budget_table(asked, configured));
+    check_settings(configured, budget.iter().map(|budget| ("budget", budget)))?;
     let tries = ["bestOf", "pick"].into_iter().filter(|_| tool == "job");
     let tries: Map<_, _> = tries
         .filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?)))
@@ -107,6 +110,7 @@ pub(super) fn run(
                 .into_iter()
                 .chain((!worker.is_empty()).then(|| ("worker".into(), worker.into()))),
         );
+        keys.extend(budget.map(|budget| ("budget".into(), budget)));
         if let Some(find) = keys.shift_remove("find") {
             keys.extend(found_rows(only(
                 "`find`",
@@ -124,6 +128,22 @@ pub(super) fn run(
                 .chain(pilot.as_deref()),
         )
     })
+}
+
+/// A bare number is a cost. A budget of tokens or time alone would lift the default cost, so that is written out.
+fn budget_table(asked: Value, configured: &Config) -> Value {
+    let mut table = if asked.is_number() {
+        json!({"cost": asked})
+    } else {
+        asked
+    };
+    if let Some(keys) = table.as_object_mut()
+        && configured.budget.is_the_default()
+        && !keys.is_empty()
+    {
+        keys.entry("cost").or_insert(json!(configured.budget.cost()));
+    }
+    table
 }
 
 /// A tool call has no `worker` table, most of which is not its to set.

@@ -1,26 +1,11 @@
 //! The settings that a tool call may change, and in which direction. One that is not listed here stays the user's.
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{Config, ErrorCode, Result, Size, Span};
-
-/// What a tool call may put in place of the configured value.
-#[derive(Clone, Copy)]
-enum Rule {
-    Any,
-    /// This side of a switch.
-    Only(bool),
-    /// A number, a duration or a size that is no larger.
-    AtMost,
-    /// A list with no further entry.
-    Fewer,
-    /// A list with every configured entry.
-    More,
-    /// A table with nothing in it.
-    Empty,
-    Unchanged,
-}
+use crate::{
+    model::{Config, ErrorCode, Result},
+    plan::{Rule, layered},
+};
 
 fn rule(table: &str, key: &str) -> Rule {
     match (table, key) {
@@ -37,52 +22,19 @@ fn rule(table: &str, key: &str) -> Rule {
         // A contract is the caller's to write.
         | ("acceptanceDefaults", _) => Rule::Any,
         ("sandbox", "enabled") | ("worker", "sweep") | ("queue", "canary") | ("throttle", "shared") => Rule::Only(true),
-        ("sandbox", "network") | ("worker", "trustProject" | "inPlace") | ("queue", "allowSecrets") => Rule::Only(false),
-        ("budget", "cost" | "tokens" | "time")
+        ("sandbox", "network") => Rule::NoWider,
+        ("worker", "trustProject" | "inPlace") | ("queue", "allowSecrets") => Rule::Only(false),
+        // The cost is compared with the limit that holds, which may be the default one.
+        ("budget", "cost") => Rule::Any,
+        ("budget", "tokens" | "time")
         | ("limits", "cost" | "tokens" | "turns")
         | ("queue", "maxChangedLines" | "maxChangedFiles" | "maxFileSize") => Rule::AtMost,
-        ("sandbox", "write") | ("worker", "secrets" | "inheritEnv" | "tools") | ("queue", "allowedPaths") => Rule::Fewer,
-        ("sandbox", "hide") => Rule::More,
+        ("sandbox", "write" | "read" | "allow") | ("worker", "secrets" | "commandSecrets" | "inheritEnv" | "tools") | ("queue", "allowedPaths") => Rule::Fewer,
+        // Each layer adds to this list.
+        ("sandbox", "hide") => Rule::Any,
         // An expanded plan keeps no variable's value, so there is nothing to compare.
         ("worker", "env") => Rule::Empty,
         _ => Rule::Unchanged,
-    }
-}
-
-impl Rule {
-    fn allows(self, configured: &Value, asked: &Value) -> bool {
-        let amount = |value: &Value| {
-            let (time, size) = (|| Span::deserialize(value).ok(), || Size::deserialize(value).ok());
-            value
-                .as_f64()
-                .or_else(|| Some(time()?.0.as_secs_f64()))
-                .or_else(|| Some(size()?.0 as f64))
-        };
-        match self {
-            Self::Any => true,
-            Self::Only(side) => *asked == side || asked == configured,
-            Self::AtMost => {
-                configured.is_null()
-                    || amount(asked)
-                        .zip(amount(configured))
-                        .is_some_and(|(asked, most)| asked <= most)
-            }
-            Self::Fewer => is_within(asked, configured),
-            Self::More => is_within(configured, asked),
-            Self::Empty => *asked == json!({}),
-            Self::Unchanged => asked == configured,
-        }
-    }
-}
-
-/// In place of a list, `true` and no value stand for everything, and `false` for nothing.
-fn is_within(part: &Value, whole: &Value) -> bool {
-    match (part, whole) {
-        (Value::Bool(false), _) | (_, Value::Bool(true) | Value::Null) => true,
-        (Value::Array(part), _) => part
-            .iter()
-            .all(|entry| whole.as_array().is_some_and(|all| all.contains(entry))),
-        _ => false,
     }
 }
 
@@ -91,8 +43,17 @@ pub(super) fn check_settings<'a>(
     configured: &Config,
     tables: impl IntoIterator<Item = (&'a str, &'a Value)>,
 ) -> Result<()> {
-    let configured = json!(configured);
+    let (budget, configured) = (configured.budget, json!(configured));
     for (table, keys) in tables {
+        if table == "budget" && keys.is_object() {
+            let asked = layered([&json!({"budget": budget}), &json!({"budget": keys})])?.budget;
+            if asked.costs_more_than(&budget) {
+                return Err(ErrorCode::Usage.because(format!(
+                    "no tool may loosen `budget.cost`, and the user's budget is {}; give a cost within it",
+                    budget.in_words()
+                )));
+            }
+        }
         // What is not a table is refused when the plan is read.
         for (key, asked) in keys.as_object().into_iter().flatten() {
             if !rule(table, key).allows(&configured[table][key], asked) {

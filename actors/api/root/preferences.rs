@@ -46,7 +46,7 @@ impl Preferences {
         self.all[SYNC_FIRST] != false
     }
 
-    pub(super) fn page(mut self, words: &[String]) -> Result<Page> {
+    pub(super) fn page(mut self, words: &[String], settings: &Settings) -> Result<Page> {
         let change = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             [] => return Ok(self.menu()),
             ["allowlist"] => {
@@ -59,6 +59,7 @@ impl Preferences {
             }
             ["allowlist", text] => {
                 let entries: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+                settings.trust_typed_value(&self.path, "workerExtensions.include", &json!(entries))?;
                 json!({"workerExtensions": {"include": entries}})
             }
             ["waves", to @ ("on" | "off")] => json!({WAVES: to == "on"}),

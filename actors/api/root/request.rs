@@ -72,6 +72,9 @@ impl Extension {
                 "found": client.serving().wait()?,
             }),
             Request::Command { tool, arguments, model } => {
+                if tool != "queue_control" {
+                    settings.refuse_untrusted()?;
+                }
                 let mut invocation = match tool.as_str() {
                     "queue_start" => handover::start(arguments, &settings)?,
                     "queue_control" => handover::control(arguments)?,
@@ -89,7 +92,7 @@ impl Extension {
             Request::Overview { batch } => json!(brief::overview(&client.status(&subject(&client, batch)?).wait()?)),
             Request::Subject { batch } => json!(subject(&client, batch)?),
             Request::Browse { words } => json!(browse(&client, &words, &texts)?),
-            Request::Preferences { words } => json!(Preferences::read(&settings)?.page(&words)?),
+            Request::Preferences { words } => json!(Preferences::read(&settings)?.page(&words, &settings)?),
         };
         say(json!({"answer": answer}));
         Ok(())

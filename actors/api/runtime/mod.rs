@@ -44,7 +44,8 @@ pub struct Handle {
 }
 
 impl Runtime {
-    /// Starts the thread. Nothing is written until a batch is submitted.
+    /// Starts the thread. Nothing is written until a batch is submitted. Settings that wait for
+    /// [trust](Settings::untrusted) are refused.
     pub fn start(settings: Settings) -> Result<Self, Error> {
         Self::launch(settings, None)
     }
@@ -55,6 +56,7 @@ impl Runtime {
     }
 
     fn launch(settings: Settings, proposer: Option<Arc<dyn Proposer>>) -> Result<Self, Error> {
+        settings.refuse_untrusted()?;
         let (client, hurry) = (Client::new(settings.clone()), CancellationToken::new());
         let (store, faults, hurried) = (client.store.clone(), client.faults.clone(), hurry.clone());
         let refusal = |cause: String| ErrorCode::Io.because(format!("cannot start the supervisor: {cause}"));

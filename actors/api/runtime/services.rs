@@ -51,6 +51,7 @@ impl Handle {
 
     /// Puts new settings in force for `serve`, and for the batches that start or resume from now on.
     pub fn reload(&self, settings: Settings) -> Result<(), Error> {
+        settings.refuse_untrusted()?;
         if settings.state_dir().0 != self.store.dir().0 {
             return Err(ErrorCode::Settings.because("stateDir cannot change while the supervisor runs"));
         }

@@ -26,7 +26,7 @@ impl Core {
 
     pub(super) fn enforce_budget(&mut self, now: Now) {
         let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.batch());
-        let cost = budget.cost.filter(|limit| status.usage.cost >= *limit);
+        let cost = budget.cost().filter(|limit| status.usage.cost >= *limit);
         let tokens = budget.tokens.filter(|limit| status.usage.tokens >= limit.get());
         let time = budget.time.filter(|limit| *worked >= limit.0);
         let spent = [
@@ -67,7 +67,7 @@ impl Core {
         let seconds = worked.as_secs() + (worked.as_secs() + 1).max(status.estimate.map_or(0, |left| left.seconds));
         let raised = [
             budget
-                .cost
+                .cost()
                 .filter(|limit| cost >= *limit)
                 .map(|_| format!("cost={}", (cost * factor * 100.0).ceil() / 100.0)),
             budget

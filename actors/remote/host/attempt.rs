@@ -538,5 +538,7 @@ fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Host, Vec<String
         .chain(&spec.variables)
         .filter_map(value)
         .collect();
-    Ok((Host::new(settings, &config, variables)?, unset.collect()))
+    // A host runs for days, so it looks again for each attempt.
+    let surroundings = crate::confinement::Surroundings::survey(settings, &config, Vec::new())?;
+    Ok((Host::new(settings, &surroundings, &config, variables)?, unset.collect()))
 }

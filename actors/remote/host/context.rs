@@ -53,8 +53,10 @@ impl HostContext {
             ))
         };
         let setup = locate_clone(settings).ok_or_else(outside_git)?;
+        settings.refuse_the_home_folder(&setup.root)?;
+        let surroundings = crate::confinement::Surroundings::survey(settings, config, Vec::new())?;
         let remote = Remote::new(
-            Repository::open(&setup.root, &settings.git())?,
+            Repository::open(&setup.root, &surroundings.confining_git(settings).git())?,
             &server.endpoint.git_remote,
         );
         settings.state_dir().create()?;
@@ -64,7 +66,7 @@ impl HostContext {
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
             .collect();
-        let (host, clock) = (Host::new(settings, config, variables)?, Clock::start());
+        let (host, clock) = (Host::new(settings, &surroundings, config, variables)?, Clock::start());
         let throttle = Throttle::new(config, clock.clone()).start();
         let shared_services = SharedServices {
             throttle,

@@ -18,19 +18,19 @@ use crate::model::{BatchSetup, BestOf, ErrorCode, JobId, JobSpec, Result, Variab
 type Values = BTreeMap<String, String>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Secrets {
+pub(crate) struct WorkerVariables {
     batch: Values,
     jobs: HashMap<JobId, Values>,
     flags: Values,
 }
 
-impl std::fmt::Debug for Secrets {
+impl std::fmt::Debug for WorkerVariables {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Secrets")
+        f.write_str("WorkerVariables")
     }
 }
 
-impl Secrets {
+impl WorkerVariables {
     /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
     pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
         let plan = setup.plan_file.as_ref().and_then(|path| Plan::from_file(path).ok());
@@ -170,7 +170,7 @@ mod tests {
         let recovered = |plan: &Value| {
             std::fs::write(&path, plan.to_string()).unwrap();
             assert!(Plan::from_file(&path).unwrap().expand(&settings).is_err());
-            Secrets::recover(&setup, &settings, &Overrides::default())
+            WorkerVariables::recover(&setup, &settings, &Overrides::default())
         };
 
         plan["jobs"][0]["after"] = json!(["gone"]);

@@ -1,0 +1,208 @@
+//! The variables that pi, the model's shell and a job's commands get, and which of them are secret.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+};
+
+use super::{Surroundings, network::names_a_proxy};
+use crate::{
+    adapters::{git::REDIRECTIONS, process::Environment},
+    model::{
+        Config, InheritEnv,
+        secret::{Secret, Secrets, is_secret_name, value_with_stand_ins},
+    },
+    plan::Settings,
+};
+
+/// Passed on whatever `inheritEnv` says, since pi cannot find itself or its settings without them.
+const ESSENTIAL: [&str; 5] = ["PATH", "HOME", "TMPDIR", "PI_CODING_AGENT_DIR", "PI_OFFLINE"];
+
+/// The variables that say how to reach the network: the proxy, and the certificates to trust. They too always pass.
+const NETWORK: [&str; 17] = [
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "NODE_USE_ENV_PROXY",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_SYSTEM_CA",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+];
+
+/// Over what is inherited, so that whatever would wait for a person returns at once. An empty `GIT_ASKPASS` also keeps
+/// git from `core.askPass` and `SSH_ASKPASS`.
+const UNATTENDED: [(&str, &str); 14] = [
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("BROWSER", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_ASKPASS", ""),
+    ("SSH_ASKPASS_REQUIRE", "never"),
+    ("GCM_INTERACTIVE", "never"),
+    ("GH_PROMPT_DISABLED", "1"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+];
+
+/// Variables to set, and variables to take away.
+#[derive(Clone, Default)]
+pub(crate) struct VariableChanges(BTreeMap<String, Option<OsString>>);
+
+impl VariableChanges {
+    pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.to_owned(), Some(value.into()));
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&OsString> {
+        self.0.get(name)?.as_ref()
+    }
+
+    /// Adds later changes, which win.
+    pub(crate) fn extend(&mut self, later: &Self) {
+        self.0.extend(later.0.clone());
+    }
+
+    /// The variables that are taken away.
+    pub(crate) fn withheld(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(|(_, value)| value.is_none())
+            .map(|(name, _)| name.as_str())
+    }
+
+    pub(crate) fn apply_to(&self, variables: &mut Environment) {
+        for (name, value) in &self.0 {
+            match value {
+                Some(value) => variables.insert(name.into(), value.clone()),
+                None => variables.remove(OsStr::new(name)),
+            };
+        }
+    }
+
+    /// The words that make these changes before a command. There are none if nothing changes.
+    pub(crate) fn as_words(&self) -> Vec<String> {
+        let mut words = Vec::from_iter((!self.0.is_empty()).then(|| "env".to_owned()));
+        for name in self.withheld() {
+            words.extend(["-u".to_owned(), name.to_owned()]);
+        }
+        for (name, value) in &self.0 {
+            words.extend(value.as_ref().map(|value| format!("{name}={}", value.display())));
+        }
+        words
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct JobEnvironment {
+    /// pi's own, which has the keys that it needs.
+    pub variables: Environment,
+    /// These take the secrets out that the shell and the plan's commands were not given.
+    pub changes_for_the_shell: VariableChanges,
+    pub changes_for_commands: VariableChanges,
+    /// The batch's secrets, and those of `worker.env`.
+    pub secrets: Secrets,
+}
+
+impl JobEnvironment {
+    /// `own` has the values of `worker.env`.
+    pub(crate) fn new(
+        settings: &Settings,
+        surroundings: &Surroundings,
+        config: &Config,
+        own: BTreeMap<String, String>,
+    ) -> Self {
+        let worker = &config.worker;
+        let is_listed = |name: &str| {
+            worker
+                .secrets
+                .iter()
+                .chain(&worker.command_secrets)
+                .any(|it| it == name)
+        };
+        let inherited = |name: &str| match &worker.inherit_env {
+            _ if REDIRECTIONS.contains(&name) || name.starts_with("PI_JOB_") => false,
+            _ if config.temporal.api_key_env.as_deref() == Some(name) => false,
+            _ if is_listed(name) => true,
+            InheritEnv::All(true) => true,
+            InheritEnv::Only(names) if names.iter().any(|listed| listed == name) => true,
+            _ => ESSENTIAL.contains(&name) || NETWORK.contains(&name),
+        };
+        let mut variables = (*settings.environment).clone();
+        variables.retain(|name, _| inherited(&name.to_string_lossy()));
+        let (mut for_the_shell, mut for_commands) = (VariableChanges::default(), VariableChanges::default());
+        let mut secrets = Vec::new();
+        for (name, value) in &variables {
+            let (name, value) = (name.to_string_lossy().into_owned(), value.to_string_lossy());
+            if is_listed(&name) {
+                secrets.extend(Secret::whole(&name, &value));
+            }
+            let Some(change) = without_its_secret(&name, &value, is_listed(&name)) else {
+                continue;
+            };
+            if worker.secrets.contains(&name) || own.contains_key(&name) {
+                continue;
+            }
+            if !worker.command_secrets.contains(&name) {
+                for_commands.0.insert(name.clone(), change.clone());
+            }
+            for_the_shell.0.insert(name, change);
+        }
+        for (name, value) in &own {
+            secrets.extend(if is_listed(name) {
+                Secret::whole(name, value)
+            } else {
+                Secret::in_value(name, name, value)
+            });
+        }
+        secrets.retain(|secret| !is_part_of_a_path(&secret.value, settings));
+        variables.extend(UNATTENDED.map(|(name, value)| (name.into(), value.into())));
+        variables.extend(own.into_iter().map(|(name, value)| (name.into(), value.into())));
+        variables.extend([
+            ("PI_CHILD_TYPE".into(), "job-worker".into()),
+            ("PI_JOB_PROJECT_DIR".into(), settings.project.clone().into()),
+        ]);
+        Self {
+            variables,
+            changes_for_the_shell: for_the_shell,
+            changes_for_commands: for_commands,
+            secrets: surroundings.secrets.and(secrets),
+        }
+    }
+
+    /// For what our own git starts, which inherits every variable of the user's.
+    pub(super) fn for_git(settings: &Settings, surroundings: &Surroundings, config: &Config) -> Self {
+        let mut config = config.clone();
+        (config.worker.inherit_env, config.temporal.api_key_env) = (InheritEnv::All(true), None);
+        Self::new(settings, surroundings, &config, BTreeMap::new())
+    }
+}
+
+/// What a variable with a secret becomes: `Some(None)` if it goes, or its value with stand-ins. Gives `None` for any other.
+fn without_its_secret(name: &str, value: &str, is_listed: bool) -> Option<Option<OsString>> {
+    if is_listed || is_secret_name(name) {
+        return Some(None);
+    }
+    let with_stand_ins = value_with_stand_ins(name, value);
+    // With the whole network, tools must log in to the user's proxy themselves. Otherwise ours takes its place.
+    (with_stand_ins != value && !names_a_proxy(name)).then(|| Some(with_stand_ins.into()))
+}
+
+/// Masking a part of a path would send the model to files that are not there. Blocks.
+pub(super) fn is_part_of_a_path(value: &str, settings: &Settings) -> bool {
+    let folders = [&settings.project, &settings.state_dir().0];
+    folders.iter().any(|path| path.to_string_lossy().contains(value)) || settings.project.join(value).exists()
+}

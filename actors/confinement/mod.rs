@@ -1,0 +1,174 @@
+//! Decides what pi, the model's shell and the plan's commands may each read, write and reach.
+//!
+//! A batch [surveys](Surroundings) the machine and the project once. [`SandboxRules`] joins that with the settings, and
+//! makes a [`Confinement`] for each attempt and each run of a queue's checks.
+//!
+//! pi needs more than the model should have: its login, which it refreshes, and the network. So where the mechanism
+//! allows it, each of the model's shell calls is confined a second time, as the plan's commands are.
+
+mod environment;
+mod explain;
+mod filters;
+mod hidden;
+mod home;
+mod network;
+mod pi_policy;
+mod rules;
+mod shown;
+mod survey;
+mod tool_paths;
+
+use std::{path::Path, path::PathBuf, sync::Arc};
+
+pub(crate) use environment::{JobEnvironment, VariableChanges};
+pub(crate) use explain::{Refusal, reads_another_copy};
+pub(crate) use rules::{Place, SandboxRules};
+pub(crate) use survey::Surroundings;
+
+use crate::{
+    adapters::{
+        listeners,
+        process::Mark,
+        sandbox::{Access, Mechanism, Network, Policy, Scratch},
+    },
+    model::Result,
+    proxy::ProxyHandle,
+};
+
+/// The sandbox of one attempt, or of one run of a queue's checks. The default one confines nothing. It is cheap to clone,
+/// and its proxy ends with the last copy.
+#[derive(Clone, Default)]
+pub(crate) struct Confinement(Option<Arc<Decided>>);
+
+struct Decided {
+    rules: SandboxRules,
+    pi: Policy,
+    shell: Policy,
+    commands: Policy,
+    /// What leads pi, and what leads the shell and the commands, to the job's home folder and to its proxy.
+    pi_variables: VariableChanges,
+    variables: VariableChanges,
+    /// The job's side of the home folder, as it lies on disk.
+    own_home: PathBuf,
+    /// The copies of the project's sources that commands cannot read.
+    other_copies: Vec<PathBuf>,
+    proxy: Option<ProxyHandle>,
+}
+
+/// Who is to be confined.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Confined {
+    Pi,
+    Shell,
+    Commands,
+}
+
+impl Confinement {
+    /// The words that go before a command. It blocks if [`Confinement::looks_at_ports`].
+    pub(crate) fn words(&self, who: Confined, mark: &Mark) -> Result<Vec<String>> {
+        let Some(decided) = &self.0 else { return Ok(Vec::new()) };
+        let sandbox = decided.rules.sandbox();
+        let mut policy = match who {
+            Confined::Pi => decided.pi.clone(),
+            Confined::Shell if !sandbox.nests() => return Ok(Vec::new()),
+            Confined::Shell => decided.shell.clone(),
+            Confined::Commands => decided.commands.clone(),
+        };
+        if let Network::Shared { refused, allowed } = &mut policy.network {
+            // Whatever listens now and is not the job's own is the user's, or another job's.
+            let listening = listeners::ports(std::slice::from_ref(mark));
+            *refused = listening.into_iter().filter(|port| !allowed.contains(port)).collect();
+        }
+        let mut words = sandbox.words(&policy)?;
+        // This program may itself be installed in the project.
+        if who == Confined::Shell {
+            words[0] = decided
+                .commands
+                .inside(Path::new(&words[0]))
+                .to_string_lossy()
+                .into_owned();
+        }
+        Ok(words)
+    }
+
+    /// Whether jobs share the machine's loopback, so that each command needs a fresh list of the ports to close.
+    pub(crate) fn looks_at_ports(&self) -> bool {
+        let decided = self.0.as_ref();
+        decided.is_some_and(|decided| matches!(decided.commands.network, Network::Shared { .. }))
+    }
+
+    pub(crate) fn variables(&self, who: Confined) -> VariableChanges {
+        match &self.0 {
+            Some(decided) if who == Confined::Pi => decided.pi_variables.clone(),
+            Some(decided) => decided.variables.clone(),
+            None => VariableChanges::default(),
+        }
+    }
+
+    /// What the model may do with the path. Nothing, if it is not confined.
+    pub(crate) fn access(&self, path: &Path) -> Option<Access> {
+        self.0.as_ref().map(|decided| decided.commands.access(path))
+    }
+
+    /// Whether a running pi can be given another one.
+    pub(crate) fn can_be_changed(&self) -> bool {
+        let decided = self.0.as_ref();
+        decided.is_none_or(|decided| decided.rules.sandbox().mechanism == Mechanism::Namespaces)
+    }
+
+    /// The words that move a running pi into this one. There are none if it confines nothing.
+    pub(crate) fn to_move_in(&self, pid: i32) -> Result<Vec<String>> {
+        let Some(decided) = &self.0 else { return Ok(Vec::new()) };
+        decided.rules.sandbox().words(&Policy {
+            moves: Some(pid),
+            ..decided.pi.clone()
+        })
+    }
+
+    /// The words that move it out again, to where it can write nothing.
+    pub(crate) fn to_move_out(&self, pid: i32) -> Result<Vec<String>> {
+        let Some(decided) = &self.0 else { return Ok(Vec::new()) };
+        let mut rules = decided.commands.rules.clone();
+        rules.retain(|_, access| *access == Access::Hidden);
+        decided.rules.sandbox().words(&Policy {
+            rules: rules::without_needless_ones(rules),
+            moves: Some(pid),
+            ..Policy::default()
+        })
+    }
+
+    /// pi's own write and edit tools run in pi, so the kernel would let them do what only pi may.
+    pub(crate) fn is_only_pis_to_write(&self, path: &Path) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|decided| match decided.commands.access(path) {
+                Access::Write => false,
+                Access::Hidden => true,
+                _ => {
+                    decided.pi.access(path) != Access::Read
+                        || decided.pi.substitutes.keys().any(|it| path.starts_with(it))
+                }
+            })
+    }
+
+    /// The same for its readers. A search reads all that lies below its path.
+    pub(crate) fn is_only_pis_to_read(&self, path: &Path, is_a_search: bool) -> bool {
+        let Some(Decided { pi, commands, .. }) = self.0.as_deref() else {
+            return false;
+        };
+        let is_pis = |path: &Path| commands.access(path) == Access::Hidden && pi.access(path) != Access::Hidden;
+        let mut below = commands
+            .rules
+            .keys()
+            .chain(pi.rules.keys())
+            .filter(|below| below.starts_with(path));
+        is_pis(path) || is_a_search && below.any(|below| is_pis(below))
+    }
+
+    /// Removes its temporary files, once its commands have ended. Blocks.
+    pub(crate) fn tidy(&self) {
+        if let Some(scratch) = self.0.as_ref().and_then(|decided| decided.commands.scratch.as_ref()) {
+            Scratch::remove(scratch);
+        }
+    }
+}

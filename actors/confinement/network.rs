@@ -1,0 +1,115 @@
+//! Gives an attempt its proxy, and tells its tools where that is.
+
+use std::{io, net::TcpListener, path::PathBuf, sync::Arc};
+
+use super::{SandboxRules, VariableChanges};
+use crate::{
+    adapters::{
+        process::Environment,
+        sandbox::{Network, Scratch},
+    },
+    model::NetworkAccess,
+    proxy::{Entrance, ProxyHandle},
+};
+
+const PROXY_VARIABLES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy npm_config_proxy \
+    npm_config_https_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
+/// A tool reaches the job's own servers, and the allowed ports of this machine, with no proxy.
+const OWN_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
+
+#[derive(Default)]
+pub(super) struct Connections {
+    pub network: Network,
+    pub keeper: Option<PathBuf>,
+    pub proxy: Option<ProxyHandle>,
+    /// The port at which tools find the proxy, if they need one.
+    pub proxy_port: Option<u16>,
+}
+
+impl SandboxRules {
+    /// `spare_port` is one that the job will not use. The scratch folder exists. Blocks.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub(super) fn connect(&self, scratch: &Scratch, spare_port: u16) -> io::Result<Connections> {
+        let (routes, mut ports) = (Arc::clone(&self.routes), self.routes.local_ports());
+        let is_open = self.network == NetworkAccess::Whole;
+        #[cfg(target_os = "linux")]
+        if self.sandbox().mounts() {
+            let path = scratch.temp.join(format!("keeper-{:08x}", fastrand::u32(..)));
+            let socket = crate::adapters::sandbox::keeper::listen(&path)?;
+            let proxy_port = (spare_port..).find(|port| !ports.contains(port)).filter(|_| !is_open);
+            ports.extend(proxy_port);
+            return Ok(Connections {
+                network: if is_open {
+                    Network::Machine
+                } else {
+                    Network::Own { served: ports }
+                },
+                keeper: Some(path),
+                proxy: Some(ProxyHandle::start(routes, Entrance::Keeper { socket, proxy_port })?),
+                proxy_port,
+            });
+        }
+        if is_open {
+            return Ok(Connections::default());
+        }
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let port = listener.local_addr()?.port();
+        ports.push(port);
+        let network = match self.network {
+            // No other mechanism has this, so the policy is refused by name.
+            NetworkAccess::None => Network::Own { served: ports },
+            _ => Network::Shared {
+                refused: Vec::new(),
+                allowed: ports,
+            },
+        };
+        Ok(Connections {
+            network,
+            keeper: None,
+            proxy: Some(ProxyHandle::start(routes, Entrance::Port(listener))?),
+            proxy_port: Some(port),
+        })
+    }
+}
+
+/// Whether a variable or a setting of this name holds the URL of a proxy. Go's `GOPROXY` names a mirror.
+pub(super) fn names_a_proxy(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['-', '_', '.'], "");
+    name.ends_with("proxy") && !name.ends_with("noproxy") && !name.ends_with("goproxy") && !name.ends_with("envproxy")
+}
+
+/// Leads tools to the proxy on this port, and the JVM, which reads neither that variable nor `HOME`, to both.
+pub(super) fn lead_tools(changes: &mut VariableChanges, inherited: &Environment, proxy_port: Option<u16>) {
+    let mut for_java = Vec::new();
+    if let Some(port) = proxy_port {
+        let of_the_user = inherited
+            .iter()
+            .filter(|(_, value)| value.to_string_lossy().contains("://"));
+        let of_the_user = of_the_user
+            .filter_map(|(name, _)| name.to_str())
+            .filter(|name| names_a_proxy(name));
+        for name in PROXY_VARIABLES.split_whitespace().chain(of_the_user) {
+            changes.set(name, format!("http://127.0.0.1:{port}"));
+        }
+        for name in ["NO_PROXY", "no_proxy", "npm_config_noproxy"] {
+            changes.set(name, OWN_HOSTS);
+        }
+        changes.set("NODE_USE_ENV_PROXY", "1");
+        for scheme in ["http", "https"] {
+            for_java.push(format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));
+        }
+        // Maven 3.9 and Maven 4 each need one of these to heed the properties above.
+        for_java.push("-Daether.connector.http.useSystemProperties=true".into());
+        for_java.push("-Daether.transport.apache.useSystemProperties=true".into());
+    }
+    let moved_home = changes.get("HOME");
+    let home = moved_home.or(inherited
+        .get(std::ffi::OsStr::new("HOME"))
+        .filter(|_| proxy_port.is_some()));
+    for_java.extend(home.map(|home| format!("\"-Duser.home={}\"", home.display())));
+    if !for_java.is_empty() {
+        let own = inherited.get(std::ffi::OsStr::new("JAVA_TOOL_OPTIONS"));
+        let own = own.map(|options| format!("{} ", options.display())).unwrap_or_default();
+        changes.set("JAVA_TOOL_OPTIONS", own + &for_java.join(" "));
+    }
+}

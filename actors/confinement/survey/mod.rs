@@ -1,0 +1,176 @@
+//! Looks once, as a batch starts, at what surrounds its jobs: secrets, toolchains, mirrors, servers and git's filters.
+//! All of it blocks.
+
+mod project;
+mod tool_settings;
+mod toolchains;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub(super) use tool_settings::{mirrors_in_variables, servers_named_in, without_credentials};
+
+use super::{
+    JobEnvironment, SandboxRules,
+    filters::Filters,
+    hidden,
+    shown::Shown,
+    tool_paths::{self, ToolPath},
+};
+use crate::{
+    adapters::{files, listeners, process::Environment, socket},
+    model::{
+        BatchSetup, Config, Destination, Result, Size,
+        secret::{Secret, Secrets},
+    },
+    plan::Settings,
+};
+
+/// Files of settings are small. A larger file is data, and is not searched.
+const LARGEST_SETTINGS: Size = Size(1 << 20);
+
+pub(crate) struct Surroundings {
+    pub secrets: Secrets,
+    /// The folders in a checkout from which the user's git takes hooks, and which no commit shows.
+    pub hook_folders: Vec<PathBuf>,
+    /// The environment for our own calls to git, if it has filters to confine.
+    git_environment: Option<Arc<Environment>>,
+    pub(super) home: PathBuf,
+    pub(super) shown: Shown,
+    pub(super) tool_paths: Vec<ToolPath>,
+    /// The text of each of git's and the package managers' files of settings, by its real path.
+    pub(super) settings_files: BTreeMap<PathBuf, String>,
+    /// The real paths of the projects' `.env` files that no commit has.
+    pub(super) env_files: BTreeSet<PathBuf>,
+    pub(super) mirrors: BTreeSet<Destination>,
+    /// The proxy that a package manager's settings name.
+    pub(super) proxy: Option<String>,
+    /// The Unix sockets and the TCP ports of the servers on this machine.
+    pub(super) sockets: BTreeSet<PathBuf>,
+    pub(super) ports: BTreeSet<u16>,
+}
+
+/// A survey that is under way.
+struct Survey<'a> {
+    settings: &'a Settings,
+    found: Surroundings,
+    secrets: Vec<Secret>,
+    /// The texts of templates such as `.env.example`. A value that they have too is a placeholder.
+    templates: Vec<String>,
+    filters: Filters,
+}
+
+impl Surroundings {
+    pub(crate) fn of_batch(settings: &Settings, setup: &BatchSetup) -> Result<Arc<Self>> {
+        let other_roots = setup.plain.iter().flat_map(|plain| plain.other_roots.clone());
+        Self::survey(settings, &setup.settings, other_roots.collect())
+    }
+
+    /// Surveys the project's checkout, and the other checkouts that its jobs work in.
+    pub(crate) fn survey(settings: &Settings, config: &Config, mut checkouts: Vec<PathBuf>) -> Result<Arc<Self>> {
+        let home = files::real(&settings.path("~"));
+        checkouts.insert(0, settings.checkout_for(&settings.project));
+        let mut survey = Survey {
+            settings,
+            found: Self {
+                secrets: Secrets::default(),
+                hook_folders: Vec::new(),
+                git_environment: None,
+                shown: Shown::new(&home),
+                tool_paths: tool_paths::all(&home, &settings.environment),
+                home,
+                settings_files: BTreeMap::new(),
+                env_files: BTreeSet::new(),
+                mirrors: BTreeSet::new(),
+                proxy: None,
+                sockets: BTreeSet::new(),
+                ports: BTreeSet::new(),
+            },
+            secrets: Vec::new(),
+            templates: Vec::new(),
+            filters: Filters::default(),
+        };
+        survey.look_at_variables(config);
+        survey.look_at_tool_settings();
+        survey.look_at_projects(&checkouts, config);
+        if config.sandbox.enabled {
+            survey.look_at_toolchains(config);
+            survey.look_at_servers();
+        }
+        survey.finish(config, &checkouts)
+    }
+
+    /// These settings, whose calls to git run the project's filters in the sandbox.
+    pub(crate) fn confining_git(&self, settings: &Settings) -> Settings {
+        let mut settings = settings.clone();
+        settings.git_environment.clone_from(&self.git_environment);
+        settings
+    }
+}
+
+impl Survey<'_> {
+    fn look_at_variables(&mut self, config: &Config) {
+        let worker = &config.worker;
+        for (name, value) in self.settings.environment.iter() {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            self.secrets.extend(Secret::in_value(&name, &name, &value));
+            if worker
+                .secrets
+                .iter()
+                .chain(&worker.command_secrets)
+                .any(|listed| *listed == name)
+            {
+                self.secrets.extend(Secret::whole(&name, &value));
+            }
+        }
+    }
+
+    fn look_at_servers(&mut self) {
+        self.found.ports = listeners::ports(&[]);
+        let temp = self.settings.environment.get(OsStr::new("TMPDIR")).map(Path::new);
+        let of_jobs = files::private_temp_folder(temp.unwrap_or(Path::new("/tmp")));
+        // A socket that was bound through a descriptor has a path that means something else here.
+        for socket in listeners::unix_sockets().iter().filter(|it| !it.starts_with("/proc")) {
+            let socket = files::real(socket);
+            let is_ours = socket.starts_with(&of_jobs) || socket.parent().is_some_and(socket::is_ours);
+            let is_there = socket
+                .metadata()
+                .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_socket(&it.file_type()));
+            if is_there && !is_ours && !hidden::is_the_systems(&socket) {
+                self.found.sockets.insert(socket);
+            }
+        }
+    }
+
+    fn finish(mut self, config: &Config, checkouts: &[PathBuf]) -> Result<Arc<Surroundings>> {
+        let settings = self.settings;
+        self.secrets.retain(|secret| {
+            let is_a_placeholder = self.templates.iter().any(|text| text.contains(&secret.value));
+            !is_a_placeholder && !super::environment::is_part_of_a_path(&secret.value, settings)
+        });
+        self.found.secrets = Secrets::default().and(self.secrets);
+        let mut found = Arc::new(self.found);
+        if self.filters.is_empty() || !config.sandbox.enabled {
+            return Ok(found);
+        }
+        settings.state_dir().create()?;
+        let environment = JobEnvironment::for_git(settings, &found, config);
+        let mut variables = (*settings.environment).clone();
+        if let Some(rules) = SandboxRules::of(settings, &found, config, &environment.variables)? {
+            self.filters
+                .confine(&rules.words_for_filters(&environment, checkouts)?, &mut variables);
+        }
+        Arc::get_mut(&mut found).expect("the rules are gone").git_environment = Some(Arc::new(variables));
+        Ok(found)
+    }
+}
+
+/// The text of a small file. A byte that is no text does not keep the rest from being searched.
+fn read_settings(path: &Path) -> Option<String> {
+    let bytes = files::read_plain(path, LARGEST_SETTINGS).ok()?;
+    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

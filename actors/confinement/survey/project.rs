@@ -1,0 +1,296 @@
+//! Walks a project for its `.env` files, its repositories, and the path dependencies that its manifests and links name.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{Survey, read_settings};
+use crate::{
+    adapters::{
+        files,
+        generated::{self, Generated},
+        git::{Git, git_folders, root_of, settings_of},
+    },
+    confinement::{shown::entries, tool_paths},
+    model::{
+        Config,
+        secret::{Secret, is_env_file},
+    },
+    plan::{folder_for_jobs, paths_named_in},
+};
+
+/// The walk takes the shallowest files first, and ends after so many. A tree gets its stand-ins however deep a file lies.
+const MOST_ENTRIES: usize = 200_000;
+const MOST_COPIED_FILES: usize = 1000;
+
+/// What one walk has found.
+#[derive(Default)]
+struct Found {
+    env_files: Vec<PathBuf>,
+    repositories: Vec<PathBuf>,
+    /// The paths that manifests name, and the links.
+    named: Vec<PathBuf>,
+    links: Vec<PathBuf>,
+    environments: Vec<PathBuf>,
+}
+
+impl Survey<'_> {
+    pub(super) fn look_at_projects(&mut self, checkouts: &[PathBuf], config: &Config) {
+        let ours = [self.settings.state_dir().0, folder_for_jobs(self.settings, config)];
+        let mut unwalked: VecDeque<_> = checkouts.iter().cloned().collect();
+        let (mut walked, mut entries_left) = (BTreeSet::new(), MOST_ENTRIES);
+        while let Some(root) = unwalked.pop_front() {
+            let is_a_checkout = checkouts.contains(&root);
+            if self.found.home.starts_with(&root) || files::is_within(&root, &walked) && !is_a_checkout {
+                continue;
+            }
+            let found = walk(&root, &ours, &mut entries_left);
+            walked.insert(root);
+            for file in &found.env_files {
+                self.look_at_an_env_file(file, is_a_checkout);
+            }
+            for repository in found.repositories.iter().filter(|_| is_a_checkout) {
+                self.look_at_a_repository(repository);
+            }
+            if config.sandbox.enabled {
+                unwalked.extend(self.show_dependencies(found, &walked));
+            }
+        }
+        self.look_at_copied_files(config);
+    }
+
+    fn look_at_an_env_file(&mut self, file: &Path, is_the_projects: bool) {
+        let Some(text) = read_settings(file) else { return };
+        if !is_env_file(file) {
+            self.templates.push(text);
+            return;
+        }
+        let name = file.strip_prefix(&self.settings.project).unwrap_or(file);
+        let secrets = Secret::in_text(&text, &name.to_string_lossy());
+        let git = Git::around(file, &self.settings.git()).filter(|_| is_the_projects);
+        // Whoever can read the repository has what a commit holds.
+        if let Some(git) = git
+            && git
+                .tracked_env_files()
+                .is_ok_and(|tracked| tracked.iter().any(|it| git.root.join(it) == file))
+        {
+            return;
+        }
+        self.secrets.extend(secrets);
+        self.found.env_files.insert(files::real(file));
+    }
+
+    /// A repository that git cannot read has no filter that would run, so a failure here is left for later to name.
+    fn look_at_a_repository(&mut self, root: &Path) {
+        let Some(git) = Git::around(root, &self.settings.git()) else {
+            return;
+        };
+        let settings = settings_of(&git).unwrap_or_default();
+        self.filters.add(&settings);
+        for setting in &settings {
+            let (key, value) = (&setting.key, String::from_utf8_lossy(&setting.value));
+            self.secrets
+                .extend(Secret::in_value("git's settings", "", &format!("{key} {value}")));
+            if key.ends_with(".extraheader") {
+                self.secrets.extend(Secret::whole(
+                    "git's settings",
+                    value.rsplit(' ').next().unwrap_or_default(),
+                ));
+            }
+            if key.starts_with("filter.") {
+                for path in paths_named_in(&value) {
+                    self.found.shown.add_program(&self.settings.path_from(root, path));
+                }
+            }
+        }
+        if let Some(hooks) = settings.iter().rfind(|setting| setting.key == "core.hookspath") {
+            let folder = files::real(&self.settings.path_from(root, &*String::from_utf8_lossy(&hooks.value)));
+            let probe = folder.strip_prefix(root).map(|inside| inside.join("pre-commit"));
+            if probe.is_ok_and(|probe| git.ignored_among(&[probe]).is_ok_and(|it| !it.is_empty())) {
+                self.found.hook_folders.push(folder);
+            }
+        }
+        // A clone that was made with `--reference` borrows another's objects.
+        for folder in git_folders(root) {
+            let objects = folder.join("objects");
+            for line in read_settings(&objects.join("info/alternates"))
+                .unwrap_or_default()
+                .lines()
+            {
+                self.found.shown.add(&objects.join(line));
+            }
+        }
+    }
+
+    /// `queue.copy` gives jobs these files as they are, so only masking keeps their secrets from the model.
+    fn look_at_copied_files(&mut self, config: &Config) {
+        for path in config
+            .queue
+            .copy
+            .iter()
+            .map(|written| self.settings.path(written.trim()))
+        {
+            let walk = walkdir::WalkDir::new(&path).into_iter();
+            let by_hand = walk.filter_entry(|entry| generated::kind_of(entry.path()).is_none());
+            for entry in by_hand.flatten().take(MOST_COPIED_FILES) {
+                // In source code, `key = …` assigns an expression.
+                let endings = ["json", "toml", "yaml", "yml", "ini", "cfg", "conf", "properties", "env"];
+                let is_settings = entry
+                    .path()
+                    .extension()
+                    .is_none_or(|it| endings.iter().any(|ending| it == *ending));
+                if let Some(text) = read_settings(entry.path()).filter(|_| is_settings || entry.depth() == 0) {
+                    let name = entry
+                        .path()
+                        .strip_prefix(&self.settings.project)
+                        .unwrap_or(entry.path());
+                    self.secrets.extend(Secret::in_text(&text, &name.to_string_lossy()));
+                }
+            }
+        }
+    }
+
+    /// Returns the other projects that are shown, which may have dependencies of their own.
+    fn show_dependencies(&mut self, found: Found, walked: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
+        for environment in &found.environments {
+            self.found.shown.add_programs(&environment.join("bin"));
+        }
+        let (home, mut projects) = (self.found.home.clone(), Vec::new());
+        let named = found.named.iter().map(|path| (path, false));
+        for (path, is_a_link) in named.chain(found.links.iter().map(|path| (path, true))) {
+            let Ok(real) = path.canonicalize() else { continue };
+            let Ok(inside) = real.strip_prefix(&home) else { continue };
+            let holds_a_project = walked.iter().any(|root| root.starts_with(&real));
+            // A clone chooses its manifests and its links, so they open no dotfile of the user's.
+            let is_a_dotfile = inside.as_os_str().as_encoded_bytes().starts_with(b".");
+            if files::is_within(&real, walked)
+                || holds_a_project
+                || is_a_dotfile && !is_an_installation(&real)
+                || is_env_file(path)
+            {
+                continue;
+            }
+            // A package may take its settings from the workspace that it lies in.
+            let workspace =
+                root_of(&real).filter(|root| !tool_paths::holds_many_tools(root, &home) && has_a_manifest(root));
+            let package = real
+                .ancestors()
+                .take(3)
+                .find(|folder| **folder != home && has_a_manifest(folder));
+            let package = workspace
+                .or(package)
+                .filter(|it| !walked.iter().any(|root| root.starts_with(it)));
+            let is_an_archive = real
+                .extension()
+                .is_some_and(|it| ["whl", "tgz", "gz", "jar", "zip"].iter().any(|known| it == *known));
+            if package.is_some() || is_a_link || is_an_archive {
+                self.found.shown.add(path);
+            }
+            projects.extend(package.and_then(|package| self.found.shown.add(package)));
+        }
+        projects
+    }
+}
+
+fn has_a_manifest(folder: &Path) -> bool {
+    entries(folder)
+        .iter()
+        .any(|entry| generated::is_manifest(Path::new(entry.file_name().unwrap_or_default())))
+}
+
+/// Whether the path lies among installed packages, as in pnpm's store or a virtual environment.
+fn is_an_installation(path: &Path) -> bool {
+    path.ancestors()
+        .any(|folder| folder.ends_with("node_modules") || folder.join("pyvenv.cfg").is_file())
+}
+
+fn names_dependencies(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_a_lock = name.ends_with(".lock") || name.contains("-lock.");
+    let is_a_workspaces = name == "go.work" || name.starts_with("tsconfig") || name.starts_with("settings.gradle");
+    generated::is_manifest(Path::new(&*name)) && !is_a_lock || is_a_workspaces || file.ends_with(".cargo/config.toml")
+}
+
+/// Goes through the folders that people write, and looks only at the top of those that tools fill.
+fn walk(root: &Path, skipped: &[PathBuf], entries_left: &mut usize) -> Found {
+    let (mut found, mut folders) = (Found::default(), VecDeque::from([root.to_owned()]));
+    while let Some(folder) = folders.pop_front() {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let Some(left) = entries_left.checked_sub(1) else {
+                return found;
+            };
+            *entries_left = left;
+            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else {
+                continue;
+            };
+            if kind.is_symlink() {
+                found.links.push(path.clone());
+            }
+            if entry.file_name() == ".git" {
+                found.repositories.push(folder.clone());
+            } else if kind.is_dir() || kind.is_symlink() && path.is_dir() {
+                match generated::kind_of(&path) {
+                    Some(Generated::Dependencies) => look_into_dependencies(&path, &mut found),
+                    None if kind.is_dir()
+                        && !skipped.contains(&path)
+                        && !generated::is_tool_cache(Path::new(&entry.file_name())) =>
+                    {
+                        folders.push_back(path);
+                    }
+                    _ => {}
+                }
+            } else if entry.file_name().as_encoded_bytes().starts_with(b".env") {
+                found.env_files.push(path);
+            } else if names_dependencies(&path) {
+                let base = if path.ends_with(".cargo/config.toml") {
+                    folder.parent().unwrap_or(&folder)
+                } else {
+                    &folder
+                };
+                found.named.extend(paths_in_file(&path, base));
+            }
+        }
+    }
+    found
+}
+
+fn paths_in_file(file: &Path, base: &Path) -> Vec<PathBuf> {
+    let text = read_settings(file).unwrap_or_default();
+    paths_named_in(&text)
+        .iter()
+        .map(|path| files::normal(&base.join(path)))
+        .collect()
+}
+
+/// Finds linked packages in `node_modules`, and the interpreter and the editable installs of a virtual environment.
+fn look_into_dependencies(folder: &Path, found: &mut Found) {
+    if folder.join("pyvenv.cfg").is_file() {
+        found.environments.push(folder.to_owned());
+        for packages in entries(&folder.join("lib"))
+            .iter()
+            .map(|python| python.join("site-packages"))
+        {
+            for file in entries(&packages) {
+                let name = file.file_name().unwrap_or_default().to_string_lossy();
+                if name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__") {
+                    found.named.extend(paths_in_file(&file, &packages));
+                }
+            }
+        }
+        return;
+    }
+    let mut packages = entries(folder);
+    for scope in packages.clone() {
+        if scope
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"))
+        {
+            packages.extend(entries(&scope));
+        }
+    }
+    // pnpm links each package from a store inside this very folder.
+    let leads_away = |link: &PathBuf| fs::read_link(link).is_ok_and(|it| !it.iter().any(|part| part == ".pnpm"));
+    found.links.extend(packages.into_iter().filter(leads_away));
+}

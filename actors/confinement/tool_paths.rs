@@ -1,0 +1,148 @@
+//! Where tools keep their caches, their installations and their settings in the home folder. Whatever is not listed here
+//! or found from `PATH` is not shown.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use crate::adapters::process::Environment;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// Tools must be able to write here, so the job has a folder of its own in this place.
+    Own,
+    /// The job reads the user's, and its changes stay with it. It holds only what a tool would fetch again.
+    Cache,
+    /// The same, but no tool would fetch this again by itself.
+    Installed,
+    /// It is shown read-only.
+    Plain,
+    /// A file that is shown less its credentials.
+    Settings,
+}
+
+/// Each path starts from the home folder.
+const PATHS: [(Kind, &str); 5] = [
+    (
+        Kind::Own,
+        ".cache .config .local .local/share .local/state .local/share/pnpm .npm .cargo .rustup go .gradle .m2 .ivy2 .sbt \
+         .nuget .dotnet .yarn .bun .gem .bundle .pki .conda .cache/pip .cache/uv .cache/go-build go/pkg/mod \
+         .nuget/packages .yarn/berry .bun/install/cache .cache/node/corepack",
+    ),
+    (
+        Kind::Cache,
+        ".npm .cache/pip .cache/uv .cache/go-build .cache/yarn .cache/pnpm .cache/node/corepack .cache/node-gyp \
+         .cache/pre-commit .cache/composer .cache/deno .cache/ccache .cache/sccache .cache/coursier .cache/pipenv \
+         .cache/pdm .cache/zig .cache/golangci-lint .cache/bazelisk .cargo/registry .cargo/git go/pkg/mod .gradle/caches \
+         .gradle/wrapper .m2/repository .m2/wrapper .ivy2/cache .sbt/boot .nuget/packages .yarn/berry .bun/install/cache \
+         .local/share/pnpm/store",
+    ),
+    (
+        Kind::Installed,
+        ".rustup .cache/ms-playwright .cache/puppeteer .cache/Cypress .cache/pypoetry .cache/prisma .cache/torch \
+         .cache/huggingface/hub .local/share/uv/python .local/share/uv/tools .local/share/pnpm/.tools \
+         .local/share/virtualenvs .local/share/mise .local/share/gem/ruby .gem/ruby .gradle/jdks .conda/envs \
+         Library/Caches/ms-playwright Library/Caches/Cypress Library/Caches/pypoetry",
+    ),
+    (
+        Kind::Plain,
+        ".cargo/bin .cargo/env go/bin .local/lib .local/share/pnpm/global .local/share/pnpm/nodejs .config/git/ignore \
+         .config/git/attributes .config/mise/config.toml .tool-versions .python-version .nvmrc .gradle/init.d \
+         .m2/toolchains.xml Library/Python Library/Java",
+    ),
+    (
+        Kind::Settings,
+        ".gitconfig .config/git/config .npmrc .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pip/pip.conf \
+         .pip/pip.conf .config/uv/uv.toml .config/pypoetry/config.toml .condarc .cargo/config .cargo/config.toml \
+         .config/go/env .m2/settings.xml .gradle/gradle.properties .gemrc",
+    ),
+];
+
+/// The variables with which a user moves one of those paths.
+const VARIABLES: [(&str, &str); 23] = [
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+    ("PNPM_HOME", ".local/share/pnpm"),
+    ("npm_config_cache", ".npm"),
+    ("NPM_CONFIG_CACHE", ".npm"),
+    ("COREPACK_HOME", ".cache/node/corepack"),
+    ("CARGO_HOME", ".cargo"),
+    ("RUSTUP_HOME", ".rustup"),
+    ("GOPATH", "go"),
+    ("GOMODCACHE", "go/pkg/mod"),
+    ("GOCACHE", ".cache/go-build"),
+    ("GRADLE_USER_HOME", ".gradle"),
+    ("NUGET_PACKAGES", ".nuget/packages"),
+    ("YARN_GLOBAL_FOLDER", ".yarn/berry"),
+    ("BUN_INSTALL_CACHE_DIR", ".bun/install/cache"),
+    ("PIP_CACHE_DIR", ".cache/pip"),
+    ("UV_CACHE_DIR", ".cache/uv"),
+    ("GIT_CONFIG_GLOBAL", ".gitconfig"),
+    ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+    ("PIP_CONFIG_FILE", ".pip/pip.conf"),
+    ("UV_CONFIG_FILE", ".config/uv/uv.toml"),
+];
+
+#[derive(Clone, Debug)]
+pub(super) struct ToolPath {
+    pub kind: Kind,
+    /// Where the user has it. There may be links in it.
+    pub users: PathBuf,
+    /// Its place in the job's side of the home folder.
+    pub place: PathBuf,
+    /// The user's variable that names this very path.
+    pub variable: Option<&'static str>,
+}
+
+/// Every listed path for this user, each folder before what lies in it.
+pub(super) fn all(home: &Path, variables: &Environment) -> Vec<ToolPath> {
+    let mut moved = Vec::new();
+    for (name, usual) in VARIABLES {
+        let value = variables.get(OsStr::new(name)).map(Path::new);
+        moved.extend(
+            value
+                .filter(|value| value.is_absolute())
+                .map(|value| (name, Path::new(usual), value)),
+        );
+    }
+    let mut found = Vec::new();
+    for (kind, paths) in PATHS {
+        let for_macos = Some("Library").filter(|_| kind == Kind::Own && cfg!(target_os = "macos"));
+        for usual in paths.split_whitespace().chain(for_macos).map(Path::new) {
+            let movers = moved.iter().filter(|(_, folder, _)| usual.starts_with(folder));
+            let mover = movers.max_by_key(|(_, folder, _)| folder.as_os_str().len());
+            let mut path = ToolPath {
+                kind,
+                users: home.join(usual),
+                place: usual.to_owned(),
+                variable: None,
+            };
+            let is_at_the_top = kind == Kind::Own && usual.iter().count() == 1;
+            if let Some((name, folder, value)) = mover {
+                let rest = usual.strip_prefix(folder).unwrap_or(usual);
+                if *value != home.join(folder) {
+                    // Scripts still name the usual folder.
+                    found.extend(is_at_the_top.then(|| path.clone()));
+                    path.place = Path::new(&format!(".moved-{name}")).join(rest).components().collect();
+                }
+                path.users = value.join(rest).components().collect();
+                path.variable = (usual == *folder).then_some(*name);
+            }
+            // A folder of the job's own inside another one needs no place of its own, unless a variable names it.
+            if kind != Kind::Own || is_at_the_top || path.variable.is_some() {
+                found.push(path);
+            }
+        }
+    }
+    found.sort_by(|one, other| (&one.users, one.kind).cmp(&(&other.users, other.kind)));
+    found
+}
+
+/// Whether the folder is one in which many tools keep things, so that showing it whole would show their credentials.
+pub(super) fn holds_many_tools(folder: &Path, home: &Path) -> bool {
+    let [(_, own), ..] = PATHS;
+    home.starts_with(folder) || own.split_whitespace().any(|usual| home.join(usual) == folder)
+}

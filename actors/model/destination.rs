@@ -1,0 +1,132 @@
+//! An entry of `sandbox.allow`: a host or a domain, on one port or on any.
+
+use std::{fmt, net::IpAddr, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Destination {
+    /// A name in lower case, an address, or `*.` and a domain.
+    pub host: String,
+    pub port: Option<u16>,
+}
+super::written_as!(Destination, {"type": "string", "examples": ["example.com", "*.example.com", "localhost:5432"]});
+
+impl Destination {
+    /// Spells the host in one way, however a URL or a person wrote it.
+    pub(crate) fn new(host: &str, port: Option<u16>) -> Self {
+        let name = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+        let host = match name.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().to_string(),
+            Err(_) => name,
+        };
+        Self { host, port }
+    }
+
+    /// The server that a URL names.
+    pub(crate) fn of_url(url: &url::Url) -> Option<Self> {
+        Some(Self::new(url.host_str()?, url.port_or_known_default()))
+    }
+
+    pub(crate) fn is_localhost(&self) -> bool {
+        ["localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
+    }
+
+    /// Whether this entry allows the other destination.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let is_its_host = match self.host.strip_prefix('*') {
+            Some(domain) => other.host.ends_with(domain),
+            None => self.host == other.host || self.is_localhost() && other.is_localhost(),
+        };
+        is_its_host && (self.port.is_none() || self.port == other.port)
+    }
+}
+
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let refusal = || format!("`{written}` is not a host, *.domain or host:port");
+        let text = written.trim();
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if text.parse::<IpAddr>().is_err() && !text.ends_with(']') => {
+                let port = port.parse().ok().filter(|port| *port != 0);
+                (host, Some(port.ok_or_else(refusal)?))
+            }
+            _ => (text, None),
+        };
+        let destination = Self::new(host, port);
+        let name = destination.host.strip_prefix("*.").unwrap_or(&destination.host);
+        let is_a_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !is_a_name && destination.host.parse::<IpAddr>().is_err() {
+            return Err(refusal());
+        }
+        if destination.is_localhost() && port.is_none() {
+            return Err(format!("`{written}` needs a port, as in localhost:5432"));
+        }
+        Ok(destination)
+    }
+}
+
+impl TryFrom<String> for Destination {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        written.parse()
+    }
+}
+
+impl From<Destination> for String {
+    fn from(destination: Destination) -> Self {
+        destination.to_string()
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            None => f.write_str(&self.host),
+            Some(port) if self.host.contains(':') => write!(f, "[{}]:{port}", self.host),
+            Some(port) => write!(f, "{}:{port}", self.host),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_covers_its_host_or_its_domain_on_its_port() {
+        for (entry, asked, expected) in [
+            ("Example.com", "example.com.:443", true),
+            ("example.com", "a.example.com:443", false),
+            ("*.example.com", "a.b.example.com:80", true),
+            ("*.example.com", "badexample.com:80", false),
+            ("example.com:8443", "example.com:443", false),
+            ("localhost:5432", "[::1]:5432", true),
+            ("10.0.0.7", "[::ffff:10.0.0.7]:1", true),
+            ("fd00::1", "[fd00:0::1]:80", true),
+        ] {
+            let [entry, asked] = [entry, asked].map(|text| text.parse::<Destination>().unwrap());
+            assert_eq!(entry.covers(&asked), expected, "{entry} and {asked}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_destination_is_refused() {
+        for written in [
+            "",
+            "*",
+            "https://example.com",
+            "example.com/x",
+            "a:0",
+            "a:99999",
+            "localhost",
+            "a*.com",
+        ] {
+            assert!(written.parse::<Destination>().is_err(), "{written}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Tells whether a new value of a setting allows more than the one before it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::model::{NetworkAccess, Size, Span};
+
+/// What may take the place of a configured value without loosening it.
+#[derive(Clone, Copy)]
+pub(crate) enum Rule {
+    Any,
+    /// This side of a switch.
+    Only(bool),
+    /// A number, a duration or a size that is no larger.
+    AtMost,
+    /// A list with no further entry.
+    Fewer,
+    /// A value of `sandbox.network` that is no wider.
+    NoWider,
+    /// A table with nothing in it.
+    Empty,
+    Unchanged,
+}
+
+impl Rule {
+    pub(crate) fn allows(self, configured: &Value, asked: &Value) -> bool {
+        let amount = |value: &Value| {
+            let (time, size) = (|| Span::deserialize(value).ok(), || Size::deserialize(value).ok());
+            value
+                .as_f64()
+                .or_else(|| Some(time()?.0.as_secs_f64()))
+                .or_else(|| Some(size()?.0 as f64))
+        };
+        match self {
+            Self::Any => true,
+            Self::Only(side) => *asked == side || asked == configured,
+            Self::AtMost => {
+                configured.is_null()
+                    || amount(asked)
+                        .zip(amount(configured))
+                        .is_some_and(|(asked, most)| asked <= most)
+            }
+            Self::Fewer => is_within(asked, configured),
+            Self::NoWider => NetworkAccess::deserialize(asked).ok() <= NetworkAccess::deserialize(configured).ok(),
+            Self::Empty => *asked == json!({}),
+            Self::Unchanged => asked == configured,
+        }
+    }
+}
+
+/// In place of a list, `true` and no value stand for everything, and `false` for nothing.
+fn is_within(part: &Value, whole: &Value) -> bool {
+    match (part, whole) {
+        (Value::Bool(false), _) | (_, Value::Bool(true) | Value::Null) => true,
+        (Value::Array(part), _) => part
+            .iter()
+            .all(|entry| whole.as_array().is_some_and(|all| all.contains(entry))),
+        _ => false,
+    }
+}

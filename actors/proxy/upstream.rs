@@ -1,0 +1,109 @@
+//! The user's own proxy, to which ours passes connections on.
+
+use std::ffi::OsStr;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use url::Url;
+
+use crate::{
+    adapters::process::Environment,
+    model::{Destination, ErrorCode, Result},
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Upstreams {
+    for_http: Option<Url>,
+    for_the_rest: Option<Url>,
+    /// The entries of `NO_PROXY`.
+    direct: Vec<String>,
+}
+
+impl Upstreams {
+    /// Reads the usual variables. `fallback` is the proxy that a package manager's own settings name.
+    pub(crate) fn of(variables: &Environment, fallback: Option<&str>) -> Result<Self> {
+        let value = |name: &str| {
+            let values = [name.to_lowercase(), name.to_owned()].map(|name| variables.get(OsStr::new(&name)));
+            values
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.to_str())
+                .find(|it| !it.trim().is_empty())
+        };
+        let proxy = |names: [&'static str; 2]| {
+            let named = names.into_iter().find_map(|name| Some((name, value(name)?)));
+            let named = named.or(fallback.map(|url| ("a package manager's settings", url)));
+            named.map(|(source, url)| parse(source, url.trim())).transpose()
+        };
+        let direct = value("NO_PROXY").unwrap_or_default().split([',', ' ']);
+        Ok(Self {
+            for_http: proxy(["HTTP_PROXY", "ALL_PROXY"])?,
+            for_the_rest: proxy(["HTTPS_PROXY", "ALL_PROXY"])?,
+            direct: direct
+                .filter(|entry| !entry.is_empty())
+                .map(str::to_lowercase)
+                .collect(),
+        })
+    }
+
+    pub(super) fn choose(&self, destination: &Destination) -> Option<&Url> {
+        if self.direct.iter().any(|entry| is_exempt(destination, entry)) {
+            return None;
+        }
+        match destination.port {
+            Some(80) => self.for_http.as_ref(),
+            Some(443) => self.for_the_rest.as_ref(),
+            _ => self.for_the_rest.as_ref().or(self.for_http.as_ref()),
+        }
+    }
+}
+
+/// The error does not repeat the URL, which may hold a password.
+fn parse(source: &str, written: &str) -> Result<Url> {
+    let url = if written.contains("://") {
+        written.parse()
+    } else {
+        format!("http://{written}").parse()
+    };
+    let is_spoken = |url: &Url| url.has_host() && ["http", "socks5", "socks5h"].contains(&url.scheme());
+    url.ok().filter(is_spoken).ok_or_else(|| {
+        ErrorCode::Settings.because(format!(
+            "the proxy in {source} is no http:// or socks5:// URL, so jobs' connections cannot be passed on to it; mend \
+             it, or set sandbox.network = true"
+        ))
+    })
+}
+
+/// An entry of `NO_PROXY` is `*`, a domain with all below it, an address, or a range of IPv4 addresses.
+fn is_exempt(destination: &Destination, entry: &str) -> bool {
+    if let Some((network, bits)) = entry.split_once('/') {
+        let [network, address] = [network, &destination.host].map(|text| text.parse::<std::net::Ipv4Addr>());
+        let (Ok(network), Ok(address), Ok(bits @ 1..=32)) = (network, address, bits.parse::<u32>()) else {
+            return false;
+        };
+        return (network.to_bits() ^ address.to_bits()) >> (32 - bits) == 0;
+    }
+    let domain = entry.trim_start_matches(['*', '.']);
+    let covers = |written: &str| written.parse::<Destination>().is_ok_and(|it| it.covers(destination));
+    entry == "*" || covers(domain) || covers(&format!("*.{domain}"))
+}
+
+/// The user and the password that the proxy's URL has, if any.
+pub(super) fn login(proxy: &Url) -> Option<[String; 2]> {
+    let decoded = |text| {
+        percent_encoding::percent_decode_str(text)
+            .decode_utf8_lossy()
+            .into_owned()
+    };
+    (!proxy.username().is_empty()).then(|| [proxy.username(), proxy.password().unwrap_or_default()].map(decoded))
+}
+
+/// The header line with which to log in to the proxy, or nothing.
+pub(super) fn authorization(proxy: &Url) -> String {
+    let header = |login: [String; 2]| {
+        format!(
+            "Proxy-Authorization: Basic {}\r\n",
+            BASE64_STANDARD.encode(login.join(":"))
+        )
+    };
+    login(proxy).map(header).unwrap_or_default()
+}
