@@ -262,7 +262,11 @@ fn make_link(place: &Path, target: &Path) {
     }
     if place.is_dir() && !place.is_symlink() {
         for entry in entries(target) {
-            let _ = symlink(&entry, place.join(entry.file_name().unwrap_or_default()));
+            let inside = place.join(entry.file_name().unwrap_or_default());
+            // The job's own folder of settings would hide the user's. Its own caches are meant to.
+            if symlink(&entry, &inside).is_err() && entry.ends_with(".config") && !inside.is_symlink() {
+                make_link(&inside, &entry);
+            }
         }
     } else {
         let _ = fs::remove_file(place);

@@ -37,9 +37,13 @@ impl KeptFiles {
         Settings::is_settings_file(path) || self.0.iter().any(|kept| path.starts_with(kept))
     }
 
-    /// A failed check, if one of the changed files is kept.
+    /// A failed check, if one of the changed files is kept. Another project's settings may go with their folder.
     pub(super) fn check<'a>(&self, changed: impl Iterator<Item = &'a PathBuf>, cwd: &Path) -> Option<Check> {
-        let names = some_of(changed.filter(|path| self.holds(path)).map(|path| relative(path, cwd)));
+        let is_broken = |path: &&PathBuf| {
+            self.holds(path)
+                && (path.parent().is_some_and(Path::exists) || self.0.iter().any(|kept| path.starts_with(kept)))
+        };
+        let names = some_of(changed.filter(is_broken).map(|path| relative(path, cwd)));
         (!names.is_empty()).then(|| Check::new("settings", false, format!("it changed {names}, but {}", Self::RULE)))
     }
 }

@@ -2,6 +2,7 @@
 //! of a queue's checks.
 
 use std::{
+    ffi::OsStr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -250,6 +251,20 @@ impl Workplace {
             ..runner.launcher.clone()
         };
         self.for_commands.apply_to(&mut launcher.env);
+        // A wrapper runs outside the sandbox, and needs the user's own home folder.
+        if let Some(real) = self
+            .variables
+            .get(OsStr::new("HOME"))
+            .filter(|_| !launcher.wrapper.is_empty())
+            && let Some(moved) = launcher
+                .env
+                .insert("HOME".into(), real.clone())
+                .filter(|moved| moved != real)
+        {
+            launcher
+                .sandbox
+                .extend(["env".to_owned(), format!("HOME={}", moved.display())]);
+        }
         run_check(key, command, &launcher, (runner.limit, runner.stop), &runner.doing).await
     }
 

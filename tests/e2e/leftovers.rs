@@ -157,7 +157,7 @@ fn a_leftover_gets_sigterm_and_its_grace_before_sigkill() {
     let tidy = format!("trap 'sleep 0.2; touch tidied; exit' TERM; {}", gate("daemon"));
     let shell = format!(
         "setsid sh {} >/dev/null 2>&1 & {}",
-        project.file("daemon.sh", tidy),
+        project.file("notes/daemon.sh", tidy),
         gate("a")
     );
     let run = project.start_batch(

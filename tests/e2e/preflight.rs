@@ -105,6 +105,11 @@ fn a_worker_that_inherits_nothing_still_gets_the_proxy_and_the_certificates() {
         bash("echo \"$HTTPS_PROXY $no_proxy $SSL_CERT_DIR [$OTHER]\" > seen"),
         done(),
     ];
-    project.run_one(replies, json!({}), json!({"worker": {"inheritEnv": false}}), 0);
+    project.run_one(
+        replies,
+        json!({}),
+        json!({"worker": {"inheritEnv": false}, "sandbox": {"network": true}}),
+        0,
+    );
     assert_eq!(project.read("seen"), "http://127.0.0.1:1 127.0.0.1 /mine []\n");
 }

@@ -128,7 +128,7 @@ fn the_doctor_names_what_is_wrong_and_its_mend() {
     );
     has(
         finding(
-            &examine(&project, "worker.model = 'scripted/free'\nbudget.cost = 1", 0),
+            &examine(&project, "worker.model = 'scripted/free'\nbudget.cost = 1", 1),
             "model",
         ),
         "budget.tokens",

@@ -159,7 +159,7 @@ fn a_batch_with_no_budget_pauses_at_the_default_until_that_is_lifted() {
     );
     let (_, said) = project.run(&["run", &plan], 3);
     has(
-        said.lines().find(|line| line.starts_with("batch")).unwrap(),
+        said.lines().find(|line| line.contains(" batch ")).unwrap(),
         "$50, the default budget.cost",
     );
     assert_eq!(project.provider.calls().len(), 2);

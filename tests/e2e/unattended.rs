@@ -20,18 +20,22 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
             .env
             .extend(variables.map(|(name, value)| (name.into(), value.into())));
         project.configure("notify.command = 'cat >> ~/notified'");
-        project.file("settings.ini", "hush-\"deploy");
+        project.file("notes/settings.ini", "hush-\"deploy");
         let shell = "env; echo $DEPLOY_TOKEN,$NPM_TOKEN,$LOGIN,$OWN_KEY > ~/notes/seen";
         let itself = r#"echo "{\"status\":\"blocked\",\"summary\":\"Is $NPM_TOKEN right?\"}" > $PI_JOB_REPORT_PATH"#;
         let jobs = [
             project.job(
                 "a",
-                [bash(shell), tool("read", json!({"path": "~/settings.ini"})), done()],
+                [
+                    bash(shell),
+                    tool("read", json!({"path": "~/notes/settings.ini"})),
+                    done(),
+                ],
                 accepting(json!({"commands": ["echo got $DEPLOY_TOKEN; false"]})),
             ),
             project.job("b", [bash(itself), done()], json!({})),
         ];
-        let plan = project.plan(jobs, json!({"worker": {"secrets": ["NPM_TOKEN", "LOGIN"], "env": {"OWN_KEY": "hush-own"}}, "retry": {"fixRounds": 1}}));
+        let plan = project.plan(jobs, json!({"worker": {"secrets": ["NPM_TOKEN", "LOGIN"], "commandSecrets": ["DEPLOY_TOKEN"], "env": {"OWN_KEY": "hush-own"}}, "retry": {"fixRounds": 1}}));
         let (stdout, stderr) = project.run(&[&["run", &plan], flags].concat(), 3);
         assert_eq!(
             project.read(project.notes.join("seen")),

@@ -77,11 +77,11 @@ fn only_included_extensions_are_loaded_and_the_report_tool_is_always_offered() {
 fn the_model_is_pinned_for_the_batch_and_prompts_are_read_for_each_attempt() {
     let project = Project::new();
     let default = |model| json!({"defaultProvider": "scripted", "defaultModel": model}).to_string();
-    project.write("pi-actors.toml", "promptsDir = 'words'");
-    project.write("words/system.md", "First wording.");
+    project.write("pi-actors.toml", "promptsDir = '../words'");
+    project.file("words/system.md", "First wording.");
     project.file("agent/settings.json", default("worker"));
     let changed = default("free");
-    let change = format!("echo '{changed}' >../agent/settings.json; echo Second wording. >words/system.md");
+    let change = format!("echo '{changed}' >../agent/settings.json; echo Second wording. >../words/system.md");
     let jobs = [
         project.job("a", [bash(&change), done()], json!({})),
         project.job("b", [done()], json!({"after": ["a"]})),

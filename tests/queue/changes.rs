@@ -138,7 +138,7 @@ fn a_change_inside_a_submodule_fails_the_job_by_name_and_its_folder_is_kept() {
         json!({"concurrency": 1}),
         1,
     );
-    fleet.file("jobs/new.sh", "true");
+    fleet.file("notes/jobs/new.sh", "true");
     fleet.control(&["retry", "new"]);
     fleet.run(&["resume"], 1);
     for (id, _) in changes {

@@ -53,7 +53,7 @@ exec git "$@""#
 
     /// A job whose worker is this shell script; see `worker.sh`.
     pub(crate) fn sh(&self, id: &str, script: &str, more: Value) -> Value {
-        self.file(&format!("jobs/{id}.sh"), script);
+        self.file(&format!("notes/jobs/{id}.sh"), script);
         merged(json!({"id": id, "prompt": format!("The prompt of {id}.")}), more)
     }
 

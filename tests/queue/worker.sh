@@ -1,7 +1,7 @@
 # Stands in for pi for each job that has a shell script, and for the preflight. Any other job gets the real pi.
 # A script has $TRY, which counts its runs from 1, and `report STATUS SUMMARY`.
 
-script=$TEST_HOME/jobs/$PI_JOB_ID.sh
+script=$TEST_HOME/notes/jobs/$PI_JOB_ID.sh
 [ -z "$PI_JOB_ID" ] || [ -e "$script" ] || exec pi "$@"
 
 case $* in *scripted/manager*) id=manager ;; *) id=worker ;; esac

@@ -171,9 +171,9 @@ impl Project {
             _root: root,
         };
         project.file("agent/models.json", project.provider.models().to_string());
-        project.file("initial-models.json", project.provider.models().to_string());
+        project.file("notes/initial-models.json", project.provider.models().to_string());
         project.file(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
-        fs::create_dir(&project.notes).unwrap();
+
         fs::create_dir_all(&project.dir).unwrap();
         project.git(&["init", "-q", "-b", "main"]);
         project.commit("pi-actors.toml", SETTINGS);

@@ -9,7 +9,8 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
     let mut cluster = Cluster::on(Server::own());
     let (one, two) = (cluster.worker("one", 1), cluster.worker("two", 1));
     let ids = ["a", "b", "c", "d", "e", "f"];
-    let plan = json!({"concurrency": 2});
+    // Under a budget, a host makes no call while its supervisor is away.
+    let plan = json!({"concurrency": 2, "budget": {"cost": "none"}});
     let run = cluster.start_queue(
         ids.map(|id| cluster.gated(id)),
         plan,

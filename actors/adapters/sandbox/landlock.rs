@@ -66,6 +66,7 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
     let grants: [(Vec<PathBuf>, BitFlags<AccessFs>); 4] = [
         (
             with(Access::Read)
+                .chain(with(Access::Locks))
                 .chain(["/".into()])
                 .flat_map(|folder| all_but(folder, &hidden))
                 .collect(),

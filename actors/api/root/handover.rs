@@ -307,7 +307,7 @@ mod tests {
         assert!(asked.confirm.unwrap().contains("Budget: $2, 900 tokens"));
         let loose = [
             ("budget.cost", json!({"jobs": jobs, "budget": {"cost": 5.5}})),
-            ("budget.cost", json!({"jobs": jobs, "budget": {"cost": null}})),
+            ("budget.cost", json!({"jobs": jobs, "budget": {"cost": "none"}})),
             ("worker.command", json!({"jobs": jobs, "worker": {"command": ["sh"]}})),
             (
                 "worker.command",
@@ -320,7 +320,7 @@ mod tests {
             ),
             ("sandbox.enabled", json!({"jobs": jobs, "sandbox": {"enabled": false}})),
             ("sandbox.write", json!({"jobs": jobs, "sandbox": {"write": ["~"]}})),
-            ("sandbox.hide", json!({"jobs": jobs, "sandbox": {"hide": []}})),
+            ("sandbox.read", json!({"jobs": jobs, "sandbox": {"read": ["~"]}})),
             (
                 "limits.turns",
                 json!({"jobs": [{"prompt": "x", "limits": {"turns": 21}}]}),

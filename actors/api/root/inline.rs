@@ -297,10 +297,17 @@ mod tests {
     }
 
     #[test]
-    fn no_tool_reaches_the_worker_a_budget_or_a_dependency() {
-        for key in [
-            "worker", "budget", "limits", "queue", "watches", "after", "manager", "recovery",
-        ] {
+    fn a_tool_may_lower_the_budget_and_not_raise_it() {
+        let refusal = |budget| refusal("job", json!({"prompt": "x", "budget": budget}));
+        assert_eq!(refusal(json!(2)), None);
+        for raised in [json!(5000), json!({"cost": "none"})] {
+            assert!(refusal(raised).unwrap().contains("budget.cost"));
+        }
+    }
+
+    #[test]
+    fn no_tool_reaches_the_worker_a_limit_or_a_dependency() {
+        for key in ["worker", "limits", "queue", "watches", "after", "manager", "recovery"] {
             let calls = [
                 ("job", json!({"prompt": "x", key: {}})),
                 ("jobs", json!({"jobs": [{"prompt": "x"}], key: {}})),
