@@ -30,7 +30,7 @@ fn lands(fleet: &Fleet, script: &str) {
 /// Replaces the project with a clone of itself.
 fn cloned(fleet: &Fleet, options: &[&str]) {
     fleet.git(&["config", "uploadpack.allowFilter", "true"]);
-    let origin = fleet.home.join("origin");
+    let origin = fleet.notes.join("origin");
     fs::rename(&fleet.dir, &origin).unwrap();
     fs::create_dir(&fleet.dir).unwrap();
     fleet.git(
@@ -102,8 +102,8 @@ fn a_job_sees_history_branches_and_tags_and_can_fetch() {
     fleet.git(&["tag", "-am", "One", "v1"]);
     fleet.commit("second", "");
     cloned(&fleet, &[]);
-    fleet.git(&["remote", "set-url", "origin", "../origin"]);
-    fleet.git(&["-C", "../origin", "commit", "-q", "--allow-empty", "-m", "Newer"]);
+    fleet.git(&["remote", "set-url", "origin", "../notes/origin"]);
+    fleet.git(&["-C", "../notes/origin", "commit", "-q", "--allow-empty", "-m", "Newer"]);
     lands(
         &fleet,
         "{ git describe --abbrev=0; git diff --name-only v1 main; git log -1 --format=%s origin; git fetch -q; git log -1 --format=%s origin/main; } > seen",
@@ -281,11 +281,9 @@ fn a_project_whose_path_has_a_colon_and_a_quote_works() {
 fn a_sha_256_repository_works() {
     let fleet = Fleet::new();
     made_anew(&fleet, "--object-format=sha256");
-    lands(
-        &fleet,
-        "git rm -q --cached pi-actors.toml; touch a; git add a; git commit -qm a",
-    );
-    assert_eq!(fleet.changed(), ["a", "pi-actors.toml"]);
+    fleet.commit("old", "");
+    lands(&fleet, "git rm -q --cached old; touch a; git add a; git commit -qm a");
+    assert_eq!(fleet.changed(), ["a", "old"]);
 }
 
 #[test]

@@ -107,6 +107,7 @@ impl Survey<'_> {
         }
         if let Some(hooks) = settings.iter().rfind(|setting| setting.key == "core.hookspath") {
             let folder = files::real(&self.settings.path_from(root, &*String::from_utf8_lossy(&hooks.value)));
+            self.found.shown.add(&folder);
             let probe = folder.strip_prefix(root).map(|inside| inside.join("pre-commit"));
             if probe.is_ok_and(|probe| git.ignored_among(&[probe]).is_ok_and(|it| !it.is_empty())) {
                 self.found.hook_folders.push(folder);
