@@ -167,7 +167,8 @@ impl<'a> HomeLayout<'a> {
 
     fn overlay(&mut self, folder: &Path, is_a_cache: bool) {
         let is_covered = |above: &Path| matches!(self.policy.substitutes.get(above), Some(Substitute::Overlay { .. }));
-        if !folder.ancestors().any(is_covered) {
+        // The job's tree and the other overlays' changes must not themselves lie in an overlay.
+        if !folder.ancestors().any(is_covered) && !self.caches.starts_with(folder) {
             let upper = self.caches.join(format!(
                 "changes/{:016x}",
                 digest(folder.as_os_str().as_encoded_bytes())

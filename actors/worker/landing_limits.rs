@@ -37,11 +37,13 @@ impl KeptFiles {
         Settings::is_settings_file(path) || self.0.iter().any(|kept| path.starts_with(kept))
     }
 
-    /// A failed check, if one of the changed files is kept. Another project's settings may go with their folder.
+    /// A failed check, if one of the changed files is kept. The settings of a project inside this one may be deleted.
     pub(super) fn check<'a>(&self, changed: impl Iterator<Item = &'a PathBuf>, cwd: &Path) -> Option<Check> {
         let is_broken = |path: &&PathBuf| {
             self.holds(path)
-                && (path.parent().is_some_and(Path::exists) || self.0.iter().any(|kept| path.starts_with(kept)))
+                && (path.exists()
+                    || path.parent().is_some_and(|folder| cwd.starts_with(folder))
+                    || self.0.iter().any(|kept| path.starts_with(kept)))
         };
         let names = some_of(changed.filter(is_broken).map(|path| relative(path, cwd)));
         (!names.is_empty()).then(|| Check::new("settings", false, format!("it changed {names}, but {}", Self::RULE)))
