@@ -37,6 +37,8 @@ mod api;
 mod batch;
 mod checkout;
 mod confinement;
+mod findings;
+mod judge;
 mod landing;
 mod manager;
 mod model;

@@ -46,7 +46,7 @@ pub(crate) struct Global {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Run a batch of jobs
-    Run(Run),
+    Run(Box<Run>),
     /// Go on with an unfinished batch
     Resume(Resume),
     /// Run some jobs of a batch again, as a new batch
@@ -198,7 +198,7 @@ pub(crate) struct Worker {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Run {
     /// A TOML, JSON or YAML file; `-` reads JSON from stdin
-    #[arg(required_unless_present = "prompt", conflicts_with_all = ["prompt", "each", "rows", "lines", "check"])]
+    #[arg(required_unless_present = "prompt", conflicts_with_all = ["prompt", "each", "rows", "lines", "check", "only"])]
     pub plan: Option<PathBuf>,
     /// Run this prompt, with no plan file
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -224,6 +224,21 @@ pub(crate) struct Run {
     /// A shell command that must exit 0 for a job to succeed
     #[arg(long, value_name = "CMD", requires = "prompt")]
     pub check: Vec<String>,
+    /// A shell command that the branch must pass with each job's work on it
+    #[arg(long, value_name = "CMD")]
+    pub branch_check: Vec<String>,
+    /// The only files that each job may change; it is filled in like the prompt
+    #[arg(long, value_name = "GLOB", requires = "prompt")]
+    pub only: Vec<String>,
+    /// Changing this part of what judges a job is the job's work
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = ["suppressions", "tests", "settings"])]
+    pub allow: Vec<String>,
+    /// Each job must add a test that fails without the rest of its change
+    #[arg(long)]
+    pub fails_before: bool,
+    /// A folder that no model can read, whose files are laid over the project for the checks
+    #[arg(long, value_name = "DIR")]
+    pub held_out: Option<PathBuf>,
     /// Files that no job may change, move or delete; new ones may be added
     #[arg(long, value_name = "GLOB")]
     pub protect: Vec<String>,

@@ -1,51 +1,139 @@
-//! Runs shell commands as checks.
+//! Runs a shell command as a check, and reads what it has printed.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    adapters::process::{self, Ended, Launcher},
-    model::{Check, CommandLine, text::one_line},
+    adapters::{
+        blocking, files,
+        process::{self, Ended, Launcher},
+    },
+    findings::{LARGEST_OUTPUT, Printed, Reading, shell},
+    model::{Check, CommandLine, Size, secret::Mask, text::one_line},
 };
 
-/// What becomes of the commands after one that fails.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum OnFailure {
-    /// A contract's all run, so that a fix round hears of every failure. So do a canary's.
-    GoOn,
-    /// A queue's build on one another, and take minutes.
-    Stop,
+const REPORT_ENDINGS: [&str; 4] = [".xml", ".sarif", ".json", ".tap"];
+
+/// One run of one command.
+#[derive(Clone, Debug)]
+pub(crate) struct CommandRun {
+    pub command: String,
+    pub check: Check,
+    pub reading: Reading,
+}
+
+impl CommandRun {
+    /// For a command whose failure says nothing that could be read.
+    pub(crate) fn unread(command: &str, check: Check) -> Self {
+        Self {
+            command: command.to_owned(),
+            reading: if check.passed {
+                Reading::default()
+            } else {
+                Reading::unread()
+            },
+            check,
+        }
+    }
+}
+
+/// What a command is run for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// It prepares a tree, so only its exit code counts.
+    Setup,
+    /// It judges work. The paths in its output are read from these folders.
+    Judging(&'a [PathBuf]),
 }
 
 /// Gives `None` if it was stopped.
 pub(crate) async fn run_check(
-    key: &str,
-    command: &str,
+    (key, command, purpose): (&str, &str, Purpose<'_>),
     launcher: &Launcher,
     (limit, stop): (Duration, &CancellationToken),
     doing: impl Fn(&str),
-) -> Option<Check> {
+) -> Option<CommandRun> {
     if stop.is_cancelled() {
         return None;
     }
     let mut shown = one_line(command, 300);
     launcher.mask.apply_to(&mut shown);
     doing(&shown);
-    let ran = process::run(
-        launcher,
-        &CommandLine::Shell(command.to_owned()).words(),
-        &[],
-        limit,
-        stop,
-    )
-    .await;
+    let reports = report_files(command, &launcher.cwd);
+    let words = CommandLine::Shell(command.to_owned()).words();
+    let (ran, whole) = process::run_keeping(launcher, &words, &[], (limit, stop), LARGEST_OUTPUT).await;
     if matches!(ran.ended, Ended::Stopped) {
         return None;
     }
-    let check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
-    Some(Check {
-        output: if check.passed { String::new() } else { ran.output },
-        ..check
+    let mut check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
+    let reading = match purpose {
+        Purpose::Setup => CommandRun::unread(command, check.clone()).reading,
+        Purpose::Judging(roots) => {
+            let has_exited = matches!(ran.ended, Ended::Exited(status) if status.code().is_some());
+            let (command, roots, mask, has_succeeded) =
+                (command.to_owned(), roots.to_vec(), launcher.mask.clone(), check.passed);
+            blocking(move || {
+                Reading::of(Printed {
+                    command: &command,
+                    has_succeeded,
+                    output: whole.as_deref().filter(|_| has_exited),
+                    reports: &written_since(reports, &mask),
+                    roots: &roots,
+                })
+            })
+            .await
+        }
+    };
+    if let Some(objection) = &reading.objection {
+        check.passed = false;
+        check.detail += &format!(", but {objection}");
+    }
+    if !check.passed {
+        // Some tools print colours to a pipe too.
+        check.output = anstream::adapter::strip_str(&ran.output).to_string();
+    }
+    Some(CommandRun {
+        command: command.to_owned(),
+        check,
+        reading,
     })
+}
+
+/// The files that the command names and that may be its reports, each with when it last changed.
+fn report_files(command: &str, cwd: &Path) -> Vec<(PathBuf, Option<i64>)> {
+    let mut reports = Vec::new();
+    for word in shell::steps(command).into_iter().flat_map(|step| step.words) {
+        let name = word.rsplit(['=', '>']).next().unwrap_or_default();
+        if REPORT_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            let path = cwd.join(name);
+            reports.push((path.clone(), last_change(&path)));
+        }
+    }
+    reports.sort();
+    reports.dedup();
+    reports
+}
+
+fn last_change(path: &Path) -> Option<i64> {
+    path.symlink_metadata().ok().map(|file| files::changed_at(&file))
+}
+
+/// A report that the command has not written is an old one, or the job's own. Blocks.
+fn written_since(reports: Vec<(PathBuf, Option<i64>)>, mask: &Mask) -> Vec<String> {
+    let mut texts = Vec::new();
+    for (path, _) in reports
+        .iter()
+        .filter(|(path, before)| last_change(path) != *before && !path.is_symlink())
+    {
+        if let Ok(bytes) = files::read_plain(path, Size(LARGEST_OUTPUT as u64)) {
+            let mut text = String::from_utf8_lossy(&bytes).into_owned();
+            mask.apply_to(&mut text);
+            texts.push(text);
+        }
+    }
+    texts
 }

@@ -1,9 +1,10 @@
 //! From evidence to a verdict: the contract, the write audit, and the table that weighs them.
 
 mod boundary;
-mod changed_tests;
+
 mod clauses;
 mod commands;
+mod giving_up;
 mod json_size;
 mod pattern;
 mod question;
@@ -15,14 +16,16 @@ mod verdict;
 mod writes;
 
 pub(crate) use boundary::Boundary;
-pub(crate) use changed_tests::{EditedTest, diff, unified_diff};
+
 pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
-pub(crate) use commands::{OnFailure, run_check};
+pub(crate) use commands::{CommandRun, Purpose, run_check};
+pub(crate) use giving_up::says_it_failed;
 pub(crate) use json_size::{DEEPEST_JSON, json_depth, json_length};
 pub(crate) use pattern::PathPattern;
+pub(crate) use question::asks_something;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};
 pub(crate) use review_reply::review_checks;
-pub(crate) use test_files::{is_named, is_test, is_test_folder, paths_named};
+pub(crate) use test_files::{is_named, is_test, is_test_folder, is_test_name, paths_named};
 pub(crate) use text_call::has_call_as_text;
 pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};
 pub(crate) use writes::{Audit, audit_writes};

@@ -65,6 +65,11 @@ pub(super) fn asked(text: &str) -> Option<Question> {
     (asks_last || asks_before || asks_in_list).then_some(question)
 }
 
+/// Whether a report's text has a question anywhere, or asks for a decision.
+pub(crate) fn asks_something(text: &str) -> bool {
+    prose(text).iter().any(|line| line.contains(['?', '？'])) || asked(text).is_some()
+}
+
 /// Text that is known to ask something, with its last numbered or lettered list as the choices.
 pub(super) fn with_choices(text: &str) -> Question {
     let mut choices = Vec::new();

@@ -23,6 +23,14 @@ const PROSE: [&str; 3] = ["md", "rst", "adoc"];
 
 /// By the usual folders and names. The path starts from the repository's root.
 pub(crate) fn is_test(path: &Path) -> bool {
+    let is_prose = path
+        .extension()
+        .is_some_and(|extension| PROSE.iter().any(|it| extension == *it));
+    (is_test_name(path) || path.parent().is_some_and(is_test_folder)) && !is_prose
+}
+
+/// Whether the file's own name says that it is a test, wherever it lies.
+pub(crate) fn is_test_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
     let words: Vec<_> = stem.split(['.', '_', '-']).collect();
@@ -40,8 +48,7 @@ pub(crate) fn is_test(path: &Path) -> bool {
         }
         _ => false,
     };
-    let is_named = is_named || matches!(extension, "bats" | "t" | "snap" | "feature");
-    (is_named || path.parent().is_some_and(is_test_folder)) && !PROSE.contains(&extension)
+    is_named || matches!(extension, "bats" | "t" | "snap" | "feature")
 }
 
 pub(crate) fn is_test_folder(path: &Path) -> bool {

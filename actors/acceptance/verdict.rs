@@ -37,6 +37,8 @@ pub(crate) struct Findings {
     pub changed_a_file: bool,
     /// Its checks on files or commands hold with no sign of work, and have never failed.
     pub has_done_nothing: bool,
+    /// It changed no file, nothing checks it, and its last text says that it failed.
+    pub has_given_up: bool,
     /// Its last text has a tool call, and it never made a real one.
     pub wrote_a_call_as_text: bool,
 }
@@ -122,6 +124,13 @@ pub(crate) fn verdict_with_contract(
         if let Some(question) = question::asked(&turn.text).filter(|_| *report == ReportFile::Absent) {
             return Verdict::Blocked(question);
         }
+        if findings.has_given_up {
+            let reason = format!(
+                "it gave no report, changed no file, and said that it failed: {}",
+                turn.text.trim()
+            );
+            return failed(FailureKind::WorkerIncomplete, &reason, false);
+        }
     }
     match report {
         _ if !broken.is_empty() && contract.audit_only != Some(true) => {
@@ -159,6 +168,7 @@ mod tests {
         audit_only: bool,
         idle: bool,
         text_call: bool,
+        gave_up: bool,
     }
 
     fn cases() -> impl Strategy<Value = Case> {
@@ -185,10 +195,11 @@ mod tests {
             select(endings),
             select(reports),
             select(vec![" ", "Done.", "Which one?"]),
-            any::<[bool; 7]>(),
+            any::<[bool; 8]>(),
         )
             .prop_map(
-                |(ending, report, text, [cut_off, holds, asks, changed, audit_only, idle, text_call])| Case {
+                |(ending, report, text, [cut_off, holds, asks, changed, audit_only, idle, text_call, gave_up])| Case {
+                    gave_up,
                     ending,
                     report,
                     text,
@@ -234,6 +245,7 @@ mod tests {
             checks: vec![Check::new("any", case.holds, String::new())],
             changed_a_file: case.changed,
             has_done_nothing: case.idle,
+            has_given_up: case.gave_up,
             wrote_a_call_as_text: case.text_call,
         };
         match verdict_before_contract(&run, &report)
@@ -262,6 +274,7 @@ mod tests {
                 (case.changed && case.holds && case.asks, ("success", None, false)),
                 (no_valid_report && (case.text == " " || case.cut_off || case.text_call), ("error", WorkerIncomplete, true)),
                 (case.report == "absent" && case.text == "Which one?", ("blocked", None, false)),
+                (no_valid_report && case.gave_up, ("error", WorkerIncomplete, false)),
                 (!case.holds && !case.audit_only, ("error", AcceptanceFailed, false)),
                 (case.report == "malformed", ("error", ProtocolError, false)),
                 (case.report == "absent" && case.idle && !case.audit_only, ("error", WorkerIncomplete, true)),

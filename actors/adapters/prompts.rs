@@ -25,6 +25,8 @@ prompts! {
     Inputs "inputs.md" ["path"],
     Contract "contract.md" ["contract"],
     QueueChecks "queue-checks.md" ["checks"],
+    Judge "judge.md" [],
+    HeldOut "held-out.md" [],
     Held "held.md" ["why"],
     Unparked "unparked.md" ["question"],
     Continued "continued.md" ["message", "notes"],

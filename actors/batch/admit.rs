@@ -1,6 +1,7 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
 use crate::confinement::Surroundings;
+use crate::findings::KnownFailures;
 use std::{
     collections::{BTreeMap, HashSet},
     fs,
@@ -77,6 +78,7 @@ impl Admission {
                 &surroundings,
                 expanded.jobs.iter().map(|job| job.cwd.clone()).collect(),
             )?;
+            super::programs::refuse_missing(&this.settings, &expanded)?;
             Ok((expanded, wanted, surroundings))
         })
         .await?;
@@ -98,18 +100,26 @@ impl Admission {
         let (branch, suite) = git::call(move || this.claim(&batch, &setup, &worker_variables, &found))
             .await?
             .unzip();
+        let mut known = KnownFailures::default();
         if let Some(suite) = suite {
-            let (first_tip, warnings) = landing::baseline(&suite, &self.stop).await?;
+            let landing::Baseline {
+                commit: first_tip,
+                warnings,
+                known: failures,
+            } = landing::baseline(&suite, &self.stop).await?;
+            known = failures;
             expanded.warnings.extend(warnings);
             if let Some(queue) = &mut expanded.setup.queue {
                 queue.first_tip = Some(first_tip);
             }
         }
-        git::call(move || match self.create(id, &plan, expanded, branch, surroundings) {
-            Ok(ownership) => Ok(Admitted::Owned(ownership)),
-            // Another submission with the same key may have got there first.
-            Err(error) => self.known(&plan)?.map(Admitted::Known).ok_or(error),
-        })
+        git::call(
+            move || match self.create(id, &plan, expanded, (branch, known), surroundings) {
+                Ok(ownership) => Ok(Admitted::Owned(ownership)),
+                // Another submission with the same key may have got there first.
+                Err(error) => self.known(&plan)?.map(Admitted::Known).ok_or(error),
+            },
+        )
         .await
     }
 
@@ -298,7 +308,7 @@ impl Admission {
         id: BatchId,
         plan: &Plan,
         mut expanded: ExpandedPlan,
-        branch: Option<Lock>,
+        (branch, known): (Option<Lock>, KnownFailures),
         surroundings: Arc<Surroundings>,
     ) -> Result<Ownership> {
         let (lock, folder, checkout) = (
@@ -341,6 +351,8 @@ impl Admission {
                 },
             );
             let mut batch = BatchRecord::new(status);
+            batch.status.set_known_failures(known.names());
+            batch.status.add_flaky(known.flaky);
             self.fit(
                 &mut batch,
                 &mut setup,

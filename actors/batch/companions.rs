@@ -66,7 +66,14 @@ impl Batch {
                 .reviewed_attempt
                 .map_or(attempt.clone(), |number| attempt.sibling(number));
             let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
+            let (dispatcher, id) = (self.dispatcher.clone(), record.id.clone());
             let work = JobWork {
+                settings: Arc::new(move || dispatcher.own_settings(&id)),
+                hurry: self.shared_services.hurry.clone(),
+                landers_place: crate::tree::TreePlace::of(setup, batch, 0, &facts.cwd)?,
+                is_checked_alone: facts.is_checked_alone,
+                has_changed_its_environment: record.latest().has_changed_its_environment,
+                may_remove_tests: facts.may_remove_tests || !record.latest().accepted_tests.is_empty(),
                 commit: record.landing()?.commit.clone(),
                 commands: facts.commands.clone(),
                 id: record.id.of_job(),
@@ -199,6 +206,11 @@ impl Handler<LanderUpdate> for Batch {
             LanderUpdate::Checking(jobs, command) => self.tell(Input::LandingCheck(jobs, command), ctx),
             LanderUpdate::Canary(job, result) => self.tell(Input::Canary(job, result), ctx),
             LanderUpdate::Ended(job, result) => self.tell(Input::LandingEnded(job, result), ctx),
+            LanderUpdate::Doubt(job, claim) => self.tell(Input::Doubt(job, claim), ctx),
+            LanderUpdate::KnownFailures(names) => self.tell(Input::KnownFailures(names), ctx),
+            LanderUpdate::Flaky(names) if names.is_empty() => {}
+            LanderUpdate::Flaky(names) => self.tell(Input::Flaky(names.into_iter().collect()), ctx),
+            LanderUpdate::RedBase(message) => self.tell(Input::RedBase(message), ctx),
             LanderUpdate::WorkUndone => self.tell(Input::WorkMayBeUndone, ctx),
             LanderUpdate::DiskFull(message) => self.tell(Input::DiskFull(message), ctx),
             LanderUpdate::Broken(fault) => self.tell(Input::LanderBroke(fault), ctx),

@@ -1,6 +1,7 @@
 //! Puts together what a worker needs for one attempt.
 
 use crate::confinement::Surroundings;
+use crate::landing::OwnSettings;
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
@@ -90,7 +91,13 @@ impl Dispatcher {
             .rfind(|it| it.role != Role::Review)
             .map(|it| AttemptDir(it.attempt_dir));
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
-        let judging = judging(&job, record);
+        let flaky = if job.acceptance.commands.is_empty() {
+            Vec::new()
+        } else {
+            self.store.batch(&self.batch)?.status.flaky
+        };
+        let judging = judging(&job, record, flaky);
+        job.acceptance.held_out = self.held_out(&job);
         let allowed_by_the_queue = self.paths_of_the_queue(&job, &config);
         job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed_by_the_queue);
         job.acceptance.require_changes.take_if(|_| record.may_pass_unchanged);
@@ -171,8 +178,27 @@ impl Dispatcher {
         Ok((spec, host))
     }
 
+    /// What the lander needs to run the job's commands. Blocks.
+    pub(super) fn own_settings(&self, job: &JobId) -> Result<OwnSettings> {
+        let job = self.store.spec(&self.batch, &job.of_job())?;
+        let ((config, host), held_out) = (self.host_for(&job)?, self.held_out(&job));
+        Ok(OwnSettings {
+            host,
+            limits: config.limits,
+            is_particular: job.worker.is_some() || job.limits.is_some() || held_out.is_some(),
+            held_out,
+        })
+    }
+
+    fn held_out(&self, job: &JobSpec) -> Option<String> {
+        let written = job.acceptance.held_out.as_ref()?;
+        Some(self.settings.path(written.trim()).to_string_lossy().into_owned())
+    }
+
     fn host_for(&self, job: &JobSpec) -> Result<(Config, Host)> {
-        let config = for_job(&self.setup.settings, job, &self.setup.flags)?;
+        let mut config = for_job(&self.setup.settings, job, &self.setup.flags)?;
+        // The plan's own are hidden from every job already. This one may have been added or amended since.
+        config.sandbox.hide.extend(self.held_out(job));
         let host = Host::new(
             &self.settings,
             &self.surroundings,
@@ -228,7 +254,7 @@ impl Dispatcher {
     }
 }
 
-fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
+fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
     const LONGEST_PATH: usize = 1024;
     // The manager may not hand a repair the test that failed.
     let (latest, is_repair) = (record.latest(), job.repairs.is_some());
@@ -243,12 +269,7 @@ fn judging(job: &JobSpec, record: &JobRecord) -> Judging {
             || job.acceptance.read_only == Some(true)
             || record.may_pass_unchanged
             || latest.has_failed_a_check,
-        own_areas: job
-            .acceptance
-            .allowed_write_paths
-            .clone()
-            .filter(|_| !is_repair)
-            .unwrap_or_default(),
+        flaky: flaky.into_iter().collect(),
         is_repair,
         values: values
             .filter_map(|value| value.as_str().filter(|it| it.len() <= LONGEST_PATH))

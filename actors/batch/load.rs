@@ -141,9 +141,9 @@ pub(crate) async fn sweep_leftovers(
     .await?;
     let ended = sweep(marks_of(&owners), &Grace { period, hurry }).await;
     blocking(move || {
-        owners
-            .iter()
-            .for_each(|(owner, _)| Scratch::of(owner, &settings.environment, None).remove())
+        for (owner, _) in &owners {
+            Scratch::of(owner, &settings.environment, None).remove();
+        }
     })
     .await;
     Ok(ended)
@@ -182,6 +182,13 @@ fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool
                 .queue
                 .as_ref()
                 .map(|queue| (checks_worktree(queue), setup.settings.worker.sweep)),
+        );
+        owners.extend(
+            setup
+                .plain
+                .as_ref()
+                .and(setup.worktree(id, 0))
+                .map(|it| (it, setup.settings.worker.sweep)),
         );
         owners.extend([(folder.probe().0, true), (folder.idle_pis(), true)]);
         owners.extend((batch.recovery.reviews > 0).then(|| (folder.review(batch.recovery.reviews).0, true)));

@@ -15,6 +15,7 @@ pub(crate) mod moving;
 mod notify;
 mod preparing;
 mod probes;
+mod programs;
 mod starts;
 mod tree_spec;
 mod watches;

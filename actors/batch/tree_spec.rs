@@ -43,6 +43,7 @@ impl Dispatcher {
             prepare,
             setup,
             is_first: record.attempts == 1 && !record.has_won && record.shown_try.is_none(),
+            is_for_a_reviewer: latest.role() == Role::Review,
             stays_put: latest.next.resumed || latest.role() != Role::Work || is_a_plain_retry,
             needs_its_folder: latest.needs_its_folder
                 && latest.role() == Role::Work

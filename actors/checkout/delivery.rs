@@ -55,6 +55,10 @@ impl SavedCheckout {
         self.with_journal(git, |journal| Ok(journal.delivered.contains(commit)))
     }
 
+    pub(crate) fn has_delivered_any(&self, git: &Supervision) -> Result<bool> {
+        self.with_journal(git, |journal| Ok(!journal.delivered.is_empty()))
+    }
+
     /// What the job has changed in a tree of its own, if that is not in the checkout.
     pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &Supervision) -> Result<Option<BranchWork>> {
         let Some(branch) = job

@@ -38,11 +38,12 @@ pub(super) struct HomeLayout<'a> {
     variables: VariableChanges,
 }
 
-impl<'a> HomeLayout<'a> {
-    pub(super) fn own_home(caches: &Path) -> PathBuf {
-        caches.join("home")
-    }
+/// The job's side of the home folder, in the folder that outlives its attempt.
+pub(crate) fn own_home(caches: &Path) -> PathBuf {
+    caches.join("home")
+}
 
+impl<'a> HomeLayout<'a> {
     /// Adds the home folder's rules and substitutes to the policy. Returns the variables that commands need for it.
     pub(super) fn add_to(
         policy: &'a mut Policy,
@@ -55,7 +56,7 @@ impl<'a> HomeLayout<'a> {
             policy,
             shown,
             caches,
-            own_home: Self::own_home(caches),
+            own_home: own_home(caches),
             led_to: BTreeSet::new(),
             links: Vec::new(),
             variables: VariableChanges::default(),

@@ -22,6 +22,7 @@ use std::{path::Path, path::PathBuf, sync::Arc};
 
 pub(crate) use environment::{JobEnvironment, VariableChanges};
 pub(crate) use explain::{Refusal, reads_another_copy};
+pub(crate) use home::own_home;
 pub(crate) use rules::{Place, SandboxRules};
 pub(crate) use survey::Surroundings;
 

@@ -226,7 +226,7 @@ impl SandboxRules {
             .cannot("start the proxy for", &place.scratch.temp)?;
         (commands.network, commands.keeper) = (network, keeper);
         network::lead_tools(&mut variables, &self.variables, proxy_port);
-        let own_home = HomeLayout::own_home(&caches_of(&place.scratch));
+        let own_home = super::own_home(&caches_of(&place.scratch));
         // pi itself may need the checkout, where the user's own extensions can lie.
         let (mut pi, pi_variables) = self.policy_for_pi(&commands, &own_home, provider)?;
         for copy in place.view.other_copies.iter().filter(|copy| copy.exists()) {

@@ -4,14 +4,11 @@ use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    messages::JobWork,
-    suite::{Suite, Trial},
-};
+use super::suite::{Suite, Trial};
 use crate::{
     acceptance::is_test,
     adapters::git,
-    model::{CanaryResult, Result, text::some_of},
+    model::{CanaryResult, Error, Result, text::some_of},
 };
 
 const MOST_SPOILED: usize = 50;
@@ -51,27 +48,20 @@ pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<Pa
         .collect())
 }
 
-/// The checks have passed on the commit. Gives `None` if it was stopped.
+/// The checks have passed on the commit, and the trial has the files to spoil.
 pub(super) async fn try_spoiled(
     suite: &Suite,
     commit: &str,
-    work: &JobWork,
-    files: Vec<PathBuf>,
+    trial: &Trial,
     stop: &CancellationToken,
     doing: &dyn Fn(&str),
-) -> Result<Option<CanaryResult>> {
-    let named = some_of(files.iter().map(|file| file.display()));
-    let trial = Trial {
-        spoiled: files,
-        job: Some(work.clone()),
-        ..Trial::default()
-    };
-    let Some(run) = suite.run(commit, &trial, stop, doing).await? else {
-        return Ok(None);
-    };
-    Ok(Some(if run.failures().is_empty() {
-        CanaryResult::Unread(named)
-    } else {
-        CanaryResult::Read
-    }))
+) -> Result<CanaryResult> {
+    let run = suite
+        .run(commit, trial, stop, doing)
+        .await?
+        .ok_or_else(Error::stopped)?;
+    Ok(match run.failure {
+        None => CanaryResult::Unread(some_of(trial.spoiled.iter().map(|file| file.display()))),
+        Some(_) => CanaryResult::Read,
+    })
 }

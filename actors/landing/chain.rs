@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use super::messages::LandingResult;
-use crate::model::{Check, JobId};
+use crate::model::JobId;
 
 /// Jobs, each with its commit on top of the one before.
 pub(super) struct Chain {
@@ -14,8 +14,8 @@ pub(super) struct Chain {
     links: Vec<(JobId, String)>,
     /// So many links are known to pass.
     good: usize,
-    /// So many are known to fail, and how.
-    bad: Option<(usize, Vec<Check>)>,
+    /// So many are known to fail.
+    bad: Option<usize>,
 }
 
 /// What git made of a candidate at the chain's end.
@@ -65,31 +65,31 @@ impl Chain {
     }
 
     pub(super) fn to_check(&self) -> Option<Stretch> {
-        let length = self
-            .bad
-            .as_ref()
-            .map_or(self.links.len(), |(bad, _)| self.good.midpoint(*bad));
-        (length > self.good).then(|| Stretch {
-            from: self.commit_after(self.good).to_owned(),
-            to: self.commit_after(length).to_owned(),
-            links: self.links[self.good..length].to_vec(),
-        })
+        let length = self.bad.map_or(self.links.len(), |bad| self.good.midpoint(bad));
+        (length > self.good).then(|| self.stretch_to(length))
     }
 
-    /// A stretch with no failures must have landed.
-    pub(super) fn checked(&mut self, stretch: &Stretch, failures: Vec<Check>) {
+    /// A stretch that has passed must have landed.
+    pub(super) fn checked(&mut self, stretch: &Stretch, has_passed: bool) {
         let length = self.good + stretch.links.len();
-        if failures.is_empty() {
-            self.good = length
+        if has_passed {
+            self.good = length;
         } else {
-            self.bad = Some((length, failures))
+            self.bad = Some(length);
         }
     }
 
-    /// Once nothing is left to check, the first job at which the checks fail.
-    pub(super) fn culprit(self) -> Option<(JobId, LandingResult)> {
-        self.bad
-            .map(|(_, failures)| (self.links[self.good].0.clone(), LandingResult::ChecksFailed(failures)))
+    /// Once nothing is left to check, the first link at which the checks have failed.
+    pub(super) fn suspect(&self) -> Option<Stretch> {
+        self.bad.map(|bad| self.stretch_to(bad))
+    }
+
+    fn stretch_to(&self, length: usize) -> Stretch {
+        Stretch {
+            from: self.commit_after(self.good).to_owned(),
+            to: self.commit_after(length).to_owned(),
+            links: self.links[self.good..length].to_vec(),
+        }
     }
 
     fn commit_after(&self, links: usize) -> &str {
@@ -114,16 +114,15 @@ mod tests {
 
     #[test]
     fn all_before_the_first_bad_commit_lands_and_it_is_found_in_a_logarithm_of_runs() {
-        let failure = |commit: &str| Check::new("queue.checks", false, commit.to_owned());
         for first_bad in 1..=9 {
             let (mut chain, mut branch, mut runs) = (chain_of(8), "0".to_owned(), 0);
             while let Some(stretch) = chain.to_check() {
                 assert_eq!(stretch.from, branch);
                 if stretch.to.parse::<usize>().unwrap() < first_bad {
                     branch.clone_from(&stretch.to);
-                    chain.checked(&stretch, Vec::new());
+                    chain.checked(&stretch, true);
                 } else {
-                    chain.checked(&stretch, vec![failure(&stretch.to)]);
+                    chain.checked(&stretch, false);
                 }
                 runs += 1;
             }
@@ -131,11 +130,11 @@ mod tests {
                 (branch, runs),
                 ((first_bad - 1).to_string(), if first_bad == 9 { 1 } else { 4 })
             );
-            let blamed = (
-                job(first_bad),
-                LandingResult::ChecksFailed(vec![failure(&first_bad.to_string())]),
+            let blamed = vec![(job(first_bad), first_bad.to_string())];
+            assert_eq!(
+                chain.suspect().map(|stretch| stretch.links),
+                (first_bad < 9).then_some(blamed)
             );
-            assert_eq!(chain.culprit(), (first_bad < 9).then_some(blamed));
         }
     }
 

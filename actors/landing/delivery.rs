@@ -1,10 +1,13 @@
-//! One round of landing in the user's checkout, for a plain batch. It runs no checks: each job's work is merged with what
-//! is there, and written.
+//! One round of landing in the user's checkout, for a plain batch. Each job's work is merged with what is there, and written.
 
 use actix::Recipient;
 use tokio_util::sync::CancellationToken;
 
-use super::{Candidate, JobWork, LanderUpdate, LandingResult, round::store_intents};
+use super::{
+    Candidate, JobWork, LanderUpdate, LandingResult,
+    joined_delivery::{JoinedChecks, JoinedVerdict},
+    round::store_intents,
+};
 use crate::{
     adapters::git::{self, BranchWork, Supervision, WorkFolder, Workspace},
     checkout::{Delivered, SavedCheckout, WorkToDeliver},
@@ -25,18 +28,48 @@ impl CheckoutTarget {
         batch: &Recipient<LanderUpdate>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let commits = candidates
-            .iter()
-            .filter_map(|it| Some((it.job.clone(), it.work()?.commit.clone())));
-        store_intents(commits.collect(), batch).await?;
+        let works = Vec::from_iter(
+            candidates
+                .iter()
+                .filter_map(|it| Some((it.job.clone(), it.work()?.clone()))),
+        );
+        let checks = JoinedChecks {
+            target: self,
+            batch,
+            stop,
+        };
+        // Most work is good, so all of it is tried together first.
+        let pass_together = works.len() > 1 && checks.pass_together(&works).await?;
+        if pass_together {
+            store_intents(
+                works
+                    .iter()
+                    .map(|(job, work)| (job.clone(), work.commit.clone()))
+                    .collect(),
+                batch,
+            )
+            .await?;
+        }
         while let Some(Candidate { job, .. }) = candidates.first().cloned()
             && let Some(work) = candidates[0].work().cloned()
             && !stop.is_cancelled()
         {
-            let target = Self {
-                git: self.git.clone().until(stop),
-                ..self.clone()
-            };
+            if !pass_together {
+                match checks.judge(&job, &work).await? {
+                    JoinedVerdict::Refuse(failure) => {
+                        candidates.remove(0);
+                        batch.do_send(LanderUpdate::Ended(
+                            job,
+                            LandingResult::ChecksFailed(vec![failure.check()]),
+                        ));
+                        continue;
+                    }
+                    JoinedVerdict::Deliver(Some(claim)) => batch.do_send(LanderUpdate::Doubt(job.clone(), claim)),
+                    JoinedVerdict::Deliver(None) => {}
+                }
+                store_intents(vec![(job.clone(), work.commit.clone())], batch).await?;
+            }
+            let target = self.until(stop);
             let (result, has_undone_work) = git::call(move || target.deliver(&work)).await?;
             candidates.remove(0);
             if has_undone_work {
@@ -45,6 +78,14 @@ impl CheckoutTarget {
             batch.do_send(LanderUpdate::Ended(job, result));
         }
         Ok(())
+    }
+
+    /// The same, whose calls to git `stop` cuts short.
+    pub(super) fn until(&self, stop: &CancellationToken) -> Self {
+        Self {
+            git: self.git.clone().until(stop),
+            ..self.clone()
+        }
     }
 
     /// Also says whether the work has put a file back to how it was before some other job. Blocks.

@@ -1,6 +1,10 @@
 //! The landing actor's vocabulary.
 
+use super::own_checks::ReadOwnSettings;
+use crate::{model::Claim, tree::TreePlace};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use tokio_util::sync::CancellationToken;
 
 use actix::Message;
 use tokio::sync::oneshot;
@@ -12,7 +16,7 @@ use crate::{
 };
 
 /// A change for the branch or the checkout.
-#[derive(Clone, Debug, PartialEq, Message)]
+#[derive(Clone, Message)]
 #[rtype(result = "()")]
 pub(crate) struct Candidate {
     /// Or the id that stands for an operation.
@@ -22,7 +26,7 @@ pub(crate) struct Candidate {
     pub change: Change,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub(crate) enum Change {
     Work(Box<JobWork>),
     /// Takes these commits back. They are oldest first.
@@ -35,7 +39,7 @@ pub(crate) enum Change {
     LastCheck,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub(crate) struct JobWork {
     /// For a try, this is its job's id.
     pub id: JobId,
@@ -45,13 +49,29 @@ pub(crate) struct JobWork {
     pub worktree: PathBuf,
     pub checkout: PathBuf,
     pub message: CommitMessage,
-    /// Its own commands, for the canary: with their folder from the root, and the attempt that they ran in.
+    /// Its own commands, with their folder from the root, and the attempt that they ran in.
     pub commands: Vec<String>,
     pub folder: PathBuf,
     pub attempt: AttemptDir,
+    pub settings: ReadOwnSettings,
+    pub hurry: CancellationToken,
+    /// In a plain batch, the tree in which the lander runs them.
+    pub landers_place: TreePlace,
+    /// Its commands need a tree with no other job's work that is about to land.
+    pub is_checked_alone: bool,
+    /// Its commands may have passed only for something in its tree that does not land.
+    pub has_changed_its_environment: bool,
+    /// The user has allowed or accepted its changes to tests.
+    pub may_remove_tests: bool,
 }
 
 impl Candidate {
+    /// Whether one run of the checks can stand for both.
+    pub(super) fn can_be_checked_with(&self, first: &Self) -> bool {
+        let is_alone = |it: &Self| it.work().is_some_and(|work| work.is_checked_alone);
+        let checkouts = self.work().zip(first.work());
+        !is_alone(self) && !is_alone(first) && checkouts.is_none_or(|(one, other)| one.checkout == other.checkout)
+    }
     pub(super) fn work(&self) -> Option<&JobWork> {
         if let Change::Work(work) = &self.change {
             Some(work)
@@ -79,6 +99,13 @@ pub(crate) enum LanderUpdate {
     Intent(Vec<(JobId, String)>, oneshot::Sender<crate::model::Result<()>>),
     Checking(Vec<JobId>, String),
     Canary(JobId, CanaryResult),
+    /// The job's work is about to land, and its checks have not shown all that they should have.
+    Doubt(JobId, Claim),
+    /// The names of all that the queue's checks fail on the tip.
+    KnownFailures(Vec<String>),
+    Flaky(BTreeSet<String>),
+    /// The tip itself fails its checks. Every candidate is given back.
+    RedBase(String),
     /// A delivery has put a file back to how it was before some job changed it.
     WorkUndone,
     Ended(JobId, LandingResult),

@@ -3,13 +3,16 @@
 //!
 //! Real suites take minutes and share ports and databases, so it runs one at a time, on several candidates together.
 
+mod blame;
 mod canary;
 mod chain;
 mod commit_message;
 mod delivery;
+mod joined_delivery;
 mod lost_work;
 mod merge;
 mod messages;
+mod own_checks;
 mod round;
 mod start;
 mod suite;
@@ -20,17 +23,19 @@ use std::{cell::RefCell, collections::VecDeque, path::PathBuf, rc::Rc};
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio_util::sync::CancellationToken;
 
+use crate::findings::KnownFailures;
 use crate::{
     model::{CanaryRecord, ErrorCode, JobId, Result},
     tree::full_disk,
 };
-use round::Round;
+use round::{Round, RoundEnd};
 
 pub(crate) use commit_message::{CommitMessage, commit_values};
 pub(crate) use delivery::CheckoutTarget;
 pub(crate) use lost_work::refuse_lost_work;
 pub(crate) use messages::{Candidate, Change, JobWork, LanderUpdate, LandingResult, Reconfigure, Withdraw};
-pub(crate) use start::{baseline, claim};
+pub(crate) use own_checks::OwnSettings;
+pub(crate) use start::{Baseline, baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
 pub(crate) use tidy::{Leftovers, convert_linked_worktrees, save};
 
@@ -53,6 +58,8 @@ pub(crate) struct Lander {
     batch: Recipient<LanderUpdate>,
     /// A round has it too, and what one learns of commands that have since been replaced is dropped with it.
     canary: Rc<RefCell<CanaryRecord>>,
+    /// What the queue's checks fail on the tip. It is shared with a round in the same way.
+    known: Rc<RefCell<KnownFailures>>,
     waiting: VecDeque<Candidate>,
     round: Option<RunningRound>,
 }
@@ -81,6 +88,7 @@ impl Lander {
             passed_unbuilt,
             batch,
             canary,
+            known: Rc::default(),
             waiting: VecDeque::new(),
             round: None,
         }
@@ -94,7 +102,13 @@ impl Lander {
             Target::Branch(suite) => suite.config.check_batch.get(),
             Target::Checkout(_) => MOST_DELIVERIES,
         };
-        let mut candidates: Vec<_> = self.waiting.drain(..self.waiting.len().min(most)).collect();
+        let together = self
+            .waiting
+            .iter()
+            .take(most)
+            .take_while(|it| it.can_be_checked_with(&self.waiting[0]));
+        let mut candidates: Vec<_> = self.waiting.drain(..together.count().max(1)).collect();
+        let known = Rc::clone(&self.known);
         let stop = CancellationToken::new();
         self.round = Some(RunningRound {
             jobs: candidates.iter().map(|candidate| candidate.job.clone()).collect(),
@@ -105,15 +119,20 @@ impl Lander {
         let (canary, passed_unbuilt) = (Rc::clone(&self.canary), Rc::clone(&self.passed_unbuilt));
         let running = async move {
             match target {
-                Target::Checkout(checkout) => (checkout.run_round(&mut candidates, &batch, &stop).await, candidates),
+                Target::Checkout(checkout) => {
+                    let ran = checkout.run_round(&mut candidates, &batch, &stop).await;
+                    (ran.map(|()| RoundEnd::Done), candidates)
+                }
                 Target::Branch(suite) => {
                     let mut round = Round {
                         suite: suite.until(&stop),
                         batch,
                         canary,
                         passed_unbuilt,
+                        known,
                         stop,
                         candidates,
+                        unjudged: Vec::new(),
                     };
                     (round.run().await, round.candidates)
                 }
@@ -125,7 +144,7 @@ impl Lander {
         }));
     }
 
-    fn end_round(&mut self, ran: Result<()>, undecided: Vec<Candidate>) {
+    fn end_round(&mut self, ran: Result<RoundEnd>, undecided: Vec<Candidate>) {
         for candidate in undecided.into_iter().rev() {
             self.waiting.push_front(candidate);
         }
@@ -137,6 +156,10 @@ impl Lander {
                     Some(message) => LanderUpdate::DiskFull(message),
                     None => LanderUpdate::Broken(error.message),
                 });
+                self.give_back(|_| true);
+            }
+            Ok(RoundEnd::RedBase(message)) => {
+                self.batch.do_send(LanderUpdate::RedBase(message));
                 self.give_back(|_| true);
             }
             _ => self.give_back(|job| withdrawn.contains(job)),
@@ -172,6 +195,11 @@ impl Handler<Reconfigure> for Lander {
             suite.config = config;
         }
         (self.canary, self.passed_unbuilt) = (Rc::new(canary.into()), Rc::default());
+        self.known = Rc::new(KnownFailures::outdated().into());
+        if let Target::Branch(suite) = &self.target {
+            // The next owner must read the tip again too. If this fails, it goes by the old readings.
+            let _ = crate::adapters::files::remove(&suite.tree.work.beside("known"));
+        }
     }
 }
 

@@ -7,16 +7,18 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    blame::Blame,
     canary::{files_to_spoil, try_spoiled},
     chain::{Chain, Stretch},
     merge::merge,
-    messages::{Candidate, Change, LanderUpdate, LandingResult},
+    messages::{Candidate, Change, JobWork, LanderUpdate, LandingResult},
     start::refuse_if_checked_out,
-    suite::{Suite, Trial},
+    suite::{Suite, SuiteRun, Trial},
 };
 use crate::{
     adapters::git::{self, WorkFolder, Workspace},
-    model::{CanaryRecord, CanaryResult, Check, Error, JobId, Result},
+    findings::KnownFailures,
+    model::{CanaryRecord, CanaryResult, Claim, Error, JobId, Result, text::one_line},
     worker::Sight,
 };
 
@@ -24,89 +26,251 @@ pub(super) struct Round {
     pub suite: Suite,
     pub batch: Recipient<LanderUpdate>,
     pub canary: Rc<RefCell<CanaryRecord>>,
+    pub known: Rc<RefCell<KnownFailures>>,
     /// The last commit that has passed the checks in a tree with no build output.
     pub passed_unbuilt: Rc<RefCell<Option<String>>>,
     pub stop: CancellationToken,
     /// Those that have no fate yet. When the round is over, they go back to the front of the line.
     pub candidates: Vec<Candidate>,
+    /// The jobs whose own commands have not run on what would land.
+    pub unjudged: Vec<JobId>,
+}
+
+/// How a round has ended, if git has not failed it.
+pub(super) enum RoundEnd {
+    Done,
+    /// The tip itself fails its checks, as this message says.
+    RedBase(String),
 }
 
 impl Round {
-    pub(super) async fn run(&mut self) -> Result<()> {
-        if let Some(last_check) = self
-            .candidates
-            .iter()
-            .find(|candidate| candidate.change == Change::LastCheck)
-        {
-            let job = last_check.job.clone();
-            return match self.last_check().await? {
-                Some(result) => self.settle(job, result).await,
-                None => Ok(()),
-            };
+    pub(super) async fn run(&mut self) -> Result<RoundEnd> {
+        if let Some(last_check) = self.candidates.iter().find(|it| matches!(it.change, Change::LastCheck)) {
+            let (job, result) = (last_check.job.clone(), self.last_check().await?);
+            return self.settle(job, result).await.map(|()| RoundEnd::Done);
         }
         let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
-        let (mut chain, settled) = git::call(move || build_chain(&suite, &candidates)).await?;
+        let Chained {
+            mut chain,
+            settled,
+            unjudged,
+        } = git::call(move || build_chain(&suite, &candidates)).await?;
+        self.unjudged = unjudged;
         for (job, result) in settled {
             self.settle(job, result).await?;
         }
-        while let Some(stretch) = chain.to_check() {
-            let Some(failures) = self.check(&stretch).await? else {
-                return Ok(());
-            };
-            if failures.is_empty() && !(self.send_canaries(&stretch).await? && self.land(&stretch).await?) {
-                return Ok(());
-            }
-            chain.checked(&stretch, failures);
+        if let Some(stretch) = chain.to_check() {
+            self.read_the_tip(&stretch).await?;
         }
-        if let Some((job, result)) = chain.culprit() {
-            self.settle(job, result).await?;
+        let mut last_failed = None;
+        while let Some(stretch) = chain.to_check() {
+            let run = self.check(&stretch).await?;
+            let has_passed = run.as_ref().is_none_or(|run| run.failure.is_none());
+            if !has_passed {
+                last_failed = run;
+            } else if !self.accept(&stretch, run).await? {
+                return Ok(RoundEnd::Done);
+            }
+            chain.checked(&stretch, has_passed);
+        }
+        let Some(stretch) = chain.suspect() else {
+            return Ok(RoundEnd::Done);
+        };
+        let job = stretch.links[0].0.clone();
+        // The command of a job that has landed since is no longer run.
+        let its_own = self.trial_of(&stretch).own.first().map(|work| work.id.clone());
+        last_failed.take_if(|run| {
+            run.failure
+                .as_ref()
+                .is_some_and(|it| it.owner.is_some() && it.owner != its_own)
+        });
+        match self.blame(&stretch, last_failed).await? {
+            Blame::NoOne(run) => drop(self.accept(&stretch, Some(*run)).await?),
+            Blame::OwnTreeOnly(run, claim) => {
+                self.batch.do_send(LanderUpdate::Doubt(job, claim));
+                self.accept(&stretch, Some(*run)).await?;
+            }
+            Blame::TheWork(failure) => {
+                self.settle(job, LandingResult::ChecksFailed(vec![failure.check()]))
+                    .await?
+            }
+            Blame::TheTip(failure) => {
+                let check = failure.check();
+                return Ok(RoundEnd::RedBase(format!(
+                    "the branch fails its checks with no job's work on it, so no job is blamed: {}: {}. Mend the cause and \
+                     `resume`. `queue amend` changes the checks, and takes what they then fail as known",
+                    check.detail,
+                    one_line(&crate::model::text::tail(&check.output, 600), 600)
+                )));
+            }
+        }
+        Ok(RoundEnd::Done)
+    }
+
+    /// Finds out what the tip fails, if someone else has moved the branch or the checks are new.
+    async fn read_the_tip(&self, stretch: &Stretch) -> Result<()> {
+        let (suite, tip) = (self.suite.clone(), &stretch.from);
+        if suite.config.checks.is_empty() || self.known.borrow().commit == *tip {
+            return Ok(());
+        }
+        if self.known.borrow().commit.is_empty() && !self.known.borrow().is_outdated {
+            self.known.replace(git::call(move || suite.stored_knowledge()).await);
+        }
+        if self.known.borrow().commit != *tip {
+            self.known.borrow_mut().forget_readings();
+            let learning = Trial {
+                learns: true,
+                ..self.plain_trial()
+            };
+            let run = self.run_until_sure(tip, &learning, None, stretch).await?;
+            self.learn(&run, tip).await?;
         }
         Ok(())
     }
 
+    async fn learn(&self, run: &SuiteRun, commit: &str) -> Result<()> {
+        run.teach(&mut self.known.borrow_mut(), commit);
+        self.tell_what_is_known();
+        let (suite, known) = (self.suite.clone(), self.known.borrow().clone());
+        git::call(move || suite.store_knowledge(&known)).await
+    }
+
+    pub(super) fn tell_what_is_known(&self) {
+        let known = self.known.borrow();
+        self.batch.do_send(LanderUpdate::KnownFailures(known.names()));
+        self.batch.do_send(LanderUpdate::Flaky(known.flaky.clone()));
+    }
+
     /// Finds work that passes only on stale build output. It is the work's fault only if the commit that the batch began with
-    /// passes in the same way. Gives `None` if the round was stopped.
-    async fn last_check(&self) -> Result<Option<LandingResult>> {
+    /// does not fail in the same way.
+    async fn last_check(&self) -> Result<LandingResult> {
         let suite = self.suite.clone();
         let tip = git::call(move || suite.repository().tip(&suite.setup.branch)).await?;
         if self.passed_unbuilt.borrow().as_ref() == Some(&tip) {
-            return Ok(Some(LandingResult::Landed(tip)));
+            return Ok(LandingResult::Landed(tip));
         }
+        let no_work = Stretch {
+            from: tip.clone(),
+            to: tip.clone(),
+            links: Vec::new(),
+        };
+        self.read_the_tip(&no_work).await?;
         let unbuilt = Trial {
             is_unbuilt: true,
+            ..self.plain_trial()
+        };
+        let failure = self.run_until_sure(&tip, &unbuilt, None, &no_work).await?.failure;
+        let Some((failure, first_tip)) = failure.zip(self.suite.setup.first_tip.as_ref()) else {
+            return Ok(LandingResult::Landed(tip));
+        };
+        let learning = Trial {
+            is_unbuilt: true,
+            learns: true,
             ..Trial::default()
         };
-        let Some(on_the_tip) = self.suite.run_with_retries(&tip, &unbuilt, &self.stop, &|_| ()).await? else {
-            return Ok(None);
-        };
-        let failures = on_the_tip.failures();
-        let Some(first_tip) = self.suite.setup.first_tip.as_ref().filter(|_| !failures.is_empty()) else {
-            return Ok(Some(LandingResult::Landed(tip)));
-        };
-        let Some(at_first) = self.suite.run(first_tip, &unbuilt, &self.stop, &|_| ()).await? else {
-            return Ok(None);
-        };
-        Ok(Some(if at_first.failures().is_empty() {
-            LandingResult::ChecksFailed(failures)
+        let at_first = self
+            .suite
+            .run(first_tip, &learning, &self.stop, &|_| ())
+            .await?
+            .ok_or_else(Error::stopped)?;
+        let same_command = at_first.checks.iter().find(|run| run.command == failure.run.command);
+        let is_the_works = at_first.failure.is_none()
+            && same_command.is_none_or(|run| !failure.new_faults.beyond(&run.reading.faults).is_empty());
+        Ok(if is_the_works {
+            LandingResult::ChecksFailed(vec![failure.check()])
         } else {
             LandingResult::Landed(tip)
-        }))
+        })
     }
 
-    /// Returns false if the round was stopped.
-    async fn send_canaries(&self, stretch: &Stretch) -> Result<bool> {
-        if !self.suite.config.canary {
-            return Ok(true);
+    /// The queue's checks alone.
+    pub(super) fn plain_trial(&self) -> Trial {
+        Trial {
+            known: self.known.borrow().clone(),
+            ..Trial::default()
         }
-        for (job, commit) in &stretch.links {
-            let Some(work) = self
-                .candidates
-                .iter()
-                .find(|it| it.job == *job)
-                .and_then(Candidate::work)
-            else {
-                continue;
+    }
+
+    pub(super) fn trial_of(&self, stretch: &Stretch) -> Trial {
+        let unjudged = stretch.links.iter().filter(|(job, _)| self.unjudged.contains(job));
+        Trial {
+            own: unjudged.filter_map(|(job, _)| self.work_of(job)).cloned().collect(),
+            base: Some(stretch.from.clone()),
+            ..self.plain_trial()
+        }
+    }
+
+    fn work_of(&self, job: &JobId) -> Option<&JobWork> {
+        self.candidates
+            .iter()
+            .find(|it| it.job == *job)
+            .and_then(Candidate::work)
+    }
+
+    /// Shows each command as what the stretch's jobs wait for.
+    pub(super) fn telling(&self, stretch: &Stretch) -> impl Fn(&str) + use<> {
+        let (batch, jobs) = (
+            self.batch.clone(),
+            Vec::from_iter(stretch.links.iter().map(|(job, _)| job.clone())),
+        );
+        move |command| batch.do_send(LanderUpdate::Checking(jobs.clone(), command.to_owned()))
+    }
+
+    /// Gives `None` if there is nothing to run.
+    async fn check(&self, stretch: &Stretch) -> Result<Option<SuiteRun>> {
+        let trial = self.trial_of(stretch);
+        if self.suite.config.checks.is_empty() && trial.own.is_empty() {
+            return if self.stop.is_cancelled() {
+                Err(Error::stopped())
+            } else {
+                Ok(None)
             };
+        }
+        let run = self
+            .suite
+            .run(&stretch.to, &trial, &self.stop, &self.telling(stretch))
+            .await?;
+        run.map(Some).ok_or_else(Error::stopped)
+    }
+
+    /// Lands a stretch whose checks have passed. Returns false if the chain has to be made again.
+    async fn accept(&mut self, stretch: &Stretch, run: Option<SuiteRun>) -> Result<bool> {
+        self.send_canaries(stretch).await?;
+        if let Some(run) = &run {
+            self.tell_doubts(stretch, run);
+        }
+        let has_landed = self.land(stretch).await?;
+        if let Some(run) = run.filter(|_| has_landed) {
+            if !run.had_build_output {
+                self.passed_unbuilt.replace(Some(stretch.to.clone()));
+            }
+            self.learn(&run, &stretch.to).await?;
+        }
+        Ok(has_landed)
+    }
+
+    /// Says what a run that has passed has not shown.
+    fn tell_doubts(&self, stretch: &Stretch, run: &SuiteRun) {
+        let jobs = || stretch.links.iter().map(|(job, _)| job.clone());
+        let may_have_fewer_tests = jobs().any(|job| self.work_of(&job).is_none_or(|work| work.may_remove_tests));
+        for check in &run.checks {
+            let comparison = self.known.borrow().compare(&check.command, &check.reading);
+            let fewer = (comparison.has_fewer_tests && !may_have_fewer_tests).then_some("runs fewer tests than before");
+            if let Some(doubt) = comparison.doubt.or(fewer) {
+                let claim = Claim::Incomplete(format!("`{}` {doubt}", one_line(&check.command, 100)));
+                for job in jobs() {
+                    self.batch.do_send(LanderUpdate::Doubt(job, claim.clone()));
+                }
+            }
+        }
+        for job in jobs().filter(|_| run.sight == Sight::Unknown) {
+            self.batch.do_send(LanderUpdate::Canary(job, CanaryResult::Unconfined));
+        }
+    }
+
+    async fn send_canaries(&self, stretch: &Stretch) -> Result<()> {
+        for (job, commit) in stretch.links.iter().filter(|_| self.suite.config.canary) {
+            let Some(work) = self.work_of(job) else { continue };
             let has_checks = !work.commands.is_empty() || !self.suite.config.checks.is_empty();
             if !has_checks || !self.canary.borrow().is_due(&work.commands) {
                 continue;
@@ -119,43 +283,16 @@ impl Round {
                 self.batch
                     .do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
             };
-            let result = try_spoiled(&self.suite, &stretch.to, work, files, &self.stop, &doing).await?;
-            let Some(result) = result.filter(|_| !self.stop.is_cancelled()) else {
-                return Ok(false);
+            let trial = Trial {
+                spoiled: files,
+                own: vec![work.clone()],
+                ..self.trial_of(stretch)
             };
+            let result = try_spoiled(&self.suite, &stretch.to, &trial, &self.stop, &doing).await?;
             self.canary.borrow_mut().take(&work.commands, &result);
             self.batch.do_send(LanderUpdate::Canary(job.clone(), result));
         }
-        Ok(true)
-    }
-
-    /// The checks that fail, or `None` if the round was stopped.
-    async fn check(&self, stretch: &Stretch) -> Result<Option<Vec<Check>>> {
-        if self.suite.config.checks.is_empty() {
-            return Ok((!self.stop.is_cancelled()).then(Vec::new));
-        }
-        let jobs = || stretch.links.iter().map(|(job, _)| job.clone());
-        let doing = |command: &str| {
-            self.batch
-                .do_send(LanderUpdate::Checking(jobs().collect(), command.to_owned()))
-        };
-        let run = self
-            .suite
-            .run_with_retries(&stretch.to, &Trial::default(), &self.stop, &doing)
-            .await?;
-        let Some(run) = run.filter(|_| !self.stop.is_cancelled()) else {
-            return Ok(None);
-        };
-        let failures = run.failures();
-        if failures.is_empty() && !run.had_build_output {
-            self.passed_unbuilt.replace(Some(stretch.to.clone()));
-        }
-        if failures.is_empty() && run.sight == Sight::Unknown {
-            for job in jobs() {
-                self.batch.do_send(LanderUpdate::Canary(job, CanaryResult::Unconfined));
-            }
-        }
-        Ok(Some(failures))
+        Ok(())
     }
 
     /// False if someone else has moved the branch, so that the chain has to be made again.
@@ -218,11 +355,24 @@ pub(super) async fn store_intents(commits: Vec<(JobId, String)>, batch: &Recipie
     is_stored.await.unwrap_or_else(|_| Err(Error::stopped()))
 }
 
-/// With the fates that need no checks.
-fn build_chain(suite: &Suite, candidates: &[Candidate]) -> Result<(Chain, Vec<(JobId, LandingResult)>)> {
-    let tip = suite.repository().tip(&suite.setup.branch)?;
-    let (mut chain, mut settled) = (Chain::on(tip.clone()), Vec::new());
+struct Chained {
+    chain: Chain,
+    /// The fates that need no checks.
+    settled: Vec<(JobId, LandingResult)>,
+    unjudged: Vec<JobId>,
+}
+
+fn build_chain(suite: &Suite, candidates: &[Candidate]) -> Result<Chained> {
+    let repository = suite.repository();
+    let tip = repository.tip(&suite.setup.branch)?;
+    let (mut chain, mut settled, mut unjudged) = (Chain::on(tip.clone()), Vec::new(), Vec::new());
     for candidate in candidates {
+        if let Some(work) = candidate.work().filter(|work| !work.commands.is_empty())
+            && (work.has_changed_its_environment
+                || repository.base_of(&work.branch, &work.commit, &tip)? != chain.end())
+        {
+            unjudged.push(candidate.job.clone());
+        }
         let merge = merge(suite, candidate, &tip, chain.end())?;
         settled.extend(
             chain
@@ -230,5 +380,9 @@ fn build_chain(suite: &Suite, candidates: &[Candidate]) -> Result<(Chain, Vec<(J
                 .map(|result| (candidate.job.clone(), result)),
         );
     }
-    Ok((chain, settled))
+    Ok(Chained {
+        chain,
+        settled,
+        unjudged,
+    })
 }

@@ -1,10 +1,13 @@
-//! Makes a queue's branch ours, and proves that it passes its checks before any job builds on it.
+//! Makes a queue's branch ours, and finds out what its checks fail before any job builds on it.
 
 use std::{fs, path::PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::suite::{Suite, Trial};
+use super::{
+    blame::retry,
+    suite::{Suite, SuiteRun, Trial},
+};
 use crate::{
     adapters::{
         artifacts::StateDir,
@@ -18,6 +21,7 @@ use crate::{
     },
     tree::remove_shared,
 };
+use crate::{findings::KnownFailures, model::Check};
 
 fn refusal(message: String) -> Error {
     ErrorCode::Preflight.because(message)
@@ -82,39 +86,90 @@ pub(super) fn refuse_if_checked_out(repository: &Repository, setup: &QueueSetup)
     }
 }
 
-/// Checks the commit that the queue starts from, and makes the branch if it is new. Returns that commit, and warnings.
-pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<(String, Vec<String>)> {
+/// How a queue's branch stands before its first job.
+pub(crate) struct Baseline {
+    pub commit: String,
+    pub warnings: Vec<String>,
+    pub known: KnownFailures,
+}
+
+/// Checks the commit that the queue starts from, and makes the branch if it is new.
+pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<Baseline> {
     let (suite, looked) = (suite.until(stop), suite.until(stop));
     suite.sweep().await;
-    let (existing, start, warnings) = git::call(move || look(&looked)).await?;
-    let QueueConfig {
-        prepare, setup, checks, ..
-    } = &suite.config;
-    let failures = if prepare.is_empty() && setup.is_empty() && checks.is_empty() {
-        Ok(Vec::new())
-    } else {
-        let doing = |command: &str| tracing::info!(command, "checking the baseline");
-        let run = suite.run_with_retries(&start, &Trial::default(), stop, &doing).await;
-        run.and_then(|run| Ok(run.ok_or_else(Error::stopped)?.failures()))
-    };
+    let (existing, commit, warnings) = git::call(move || look(&looked)).await?;
+    let known = read_the_base(&suite, &commit, stop).await;
     git::call(move || {
-        let passed = failures.and_then(|failures| match failures.first() {
-            Some(check) => Err(refusal(format!(
-                "the baseline fails before any job has run, so no work could land: {}: {}\n{}",
-                check.key, check.detail, check.output
-            ))),
-            None if existing => Ok(()),
-            None => suite.repository().create_branch(&suite.setup.branch, &start),
+        let known = known.and_then(|known| {
+            suite.store_knowledge(&known)?;
+            if !existing {
+                suite.repository().create_branch(&suite.setup.branch, &commit)?;
+            }
+            Ok(known)
         });
-        if passed.is_err() {
+        if known.is_err() {
             let _ = (
                 suite.tree.work.remove(),
                 remove_shared(&suite.tree.place, suite.repository(), &suite.host.state),
             );
         }
-        passed.map(|()| (start, warnings))
+        known.map(|known| Baseline {
+            commit,
+            warnings,
+            known,
+        })
     })
     .await
+}
+
+/// A failure that cannot be read is an error, since no later failure could be told from it.
+async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) -> Result<KnownFailures> {
+    let (
+        QueueConfig {
+            prepare, setup, checks, ..
+        },
+        mut known,
+    ) = (&suite.config, KnownFailures::default());
+    if prepare.is_empty() && setup.is_empty() && checks.is_empty() {
+        return Ok(known);
+    }
+    let (learning, doing) = (
+        Trial {
+            learns: true,
+            ..Trial::default()
+        },
+        |command: &str| tracing::info!(command, "checking the baseline"),
+    );
+    let run = async || {
+        let run = suite.run(commit, &learning, stop, &doing).await?;
+        run.map(SuiteRun::with_its_failure).ok_or_else(Error::stopped)
+    };
+    let (mut first, failure) = retry(run().await?, &mut known.flaky, suite.runs_if_unread(), run).await?;
+    if let Some(Check {
+        key, detail, output, ..
+    }) = failure.map(|failure| failure.run.check)
+    {
+        return Err(refusal(format!(
+            "the baseline fails in a way that names no test and no finding, so no work could land: {key}: {detail}\n{output}"
+        )));
+    }
+    // A test that only happened to fail would be known, and any job could then break it.
+    if first.checks.iter().any(|run| run.reading.faults.have_a_test()) {
+        for (one, other) in first.checks.iter_mut().zip(run().await?.0.checks) {
+            let (gone, come) = (
+                one.reading.faults.beyond(&other.reading.faults),
+                other.reading.faults.beyond(&one.reading.faults),
+            );
+            known
+                .flaky
+                .extend(gone.iter().chain(come.iter()).map(ToString::to_string));
+            if come.is_empty() {
+                one.reading = other.reading;
+            }
+        }
+    }
+    first.teach(&mut known, commit);
+    Ok(known)
 }
 
 fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {

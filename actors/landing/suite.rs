@@ -4,17 +4,21 @@ use std::{path::PathBuf, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-use super::JobWork;
+use super::{
+    JobWork,
+    own_checks::{Failed, OwnChecks, OwnResult},
+};
 use crate::{
-    acceptance::OnFailure,
+    acceptance::CommandRun,
     adapters::{
-        blocking,
+        blocking, files,
         git::{self, Repository, Supervision},
         process::{Launcher, Mark, sweep},
     },
-    model::{BatchSetup, Check, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
+    findings::KnownFailures,
+    model::{BatchSetup, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
     plan::Settings,
-    tree::{Filling, Keep, TreeFolder, TreePlace, full_disk},
+    tree::{Filling, Keep, TreeFolder, TreePlace, View, full_disk},
     worker::{Host, PrepareOutcome, Runner, Sight, Workplace, prepare_once},
 };
 
@@ -28,29 +32,63 @@ pub(crate) struct Suite {
     limit: Duration,
 }
 
-/// How one run differs from an ordinary one.
+/// What one run is to do.
 #[derive(Clone, Default)]
 pub(super) struct Trial {
+    /// What the checks may fail.
+    pub known: KnownFailures,
+    /// Whether a command that has never been read may fail in any way that can be read.
+    pub learns: bool,
+    /// The jobs whose own commands run after the queue's, and the commit that those are told the work began from.
+    pub own: Vec<JobWork>,
+    pub base: Option<String>,
+    pub skips_the_suite: bool,
     /// The files to put nonsense in, from the root.
     pub spoiled: Vec<PathBuf>,
-    /// Its own commands run too, and no command's failure ends the run.
-    pub job: Option<JobWork>,
     /// Whether the tree is to have none of the user's build output, and none from earlier runs.
     pub is_unbuilt: bool,
 }
 
 /// What one run has shown.
+#[derive(Clone)]
 pub(super) struct SuiteRun {
-    /// Every command that ran.
-    pub checks: Vec<Check>,
+    /// The queue's checks that have passed, or have failed only as was known.
+    pub checks: Vec<CommandRun>,
+    /// The failure that ended the run.
+    pub failure: Option<Failed>,
     pub sight: Sight,
     /// Whether the tree had build output before the commands ran.
     pub had_build_output: bool,
 }
 
 impl SuiteRun {
-    pub(super) fn failures(&self) -> Vec<Check> {
-        self.checks.iter().filter(|check| !check.passed).cloned().collect()
+    fn empty() -> Self {
+        Self {
+            checks: Vec::new(),
+            failure: None,
+            sight: Sight::TheTree,
+            had_build_output: false,
+        }
+    }
+
+    fn unprepared(run: CommandRun) -> Self {
+        Self {
+            failure: Some(Failed::wholly(run, None)),
+            ..Self::empty()
+        }
+    }
+
+    pub(super) fn with_its_failure(self) -> (Self, Option<Failed>) {
+        let failure = self.failure.clone();
+        (self, failure)
+    }
+
+    /// Takes this run's readings as those of the commit.
+    pub(super) fn teach(&self, known: &mut KnownFailures, commit: &str) {
+        for run in &self.checks {
+            known.learn(&run.command, &run.reading);
+        }
+        known.commit = commit.to_owned();
     }
 }
 
@@ -97,22 +135,23 @@ impl Suite {
         suite
     }
 
-    /// Runs the checks, again if they fail and `checkRetries` allows. Gives the last run, or `None` if it was stopped.
-    pub(super) async fn run_with_retries(
-        &self,
-        commit: &str,
-        trial: &Trial,
-        stop: &CancellationToken,
-        doing: &dyn Fn(&str),
-    ) -> Result<Option<SuiteRun>> {
-        let mut retries = self.config.check_retries;
-        loop {
-            let run = self.run(commit, trial, stop, doing).await?;
-            if retries == 0 || run.as_ref().is_none_or(|run| run.failures().is_empty()) {
-                return Ok(run);
-            }
-            retries -= 1;
+    /// How often a check runs before a failure that cannot be read is believed.
+    pub(super) fn runs_if_unread(&self) -> u32 {
+        u32::from(self.config.check_retries.max(1)) + 1
+    }
+
+    /// What is known lies beside the tree, and goes with it. A file that is gone or damaged only costs a run. Blocks.
+    pub(super) fn stored_knowledge(&self) -> KnownFailures {
+        let text = std::fs::read(self.tree.work.beside("known")).unwrap_or_default();
+        serde_json::from_slice(&text).unwrap_or_default()
+    }
+
+    /// Blocks.
+    pub(super) fn store_knowledge(&self, known: &KnownFailures) -> Result<()> {
+        if self.config.checks.is_empty() {
+            return Ok(());
         }
+        files::replace_json(&self.tree.work.beside("known"), known)
     }
 
     /// Gives `None` if it was stopped. A failure on a full disk is an error, since it says nothing about the commit.
@@ -130,11 +169,7 @@ impl Suite {
             doing: Box::new(doing),
         };
         let run = match prepare_once(&self.host, &self.tree, &self.config.prepare, commit, runner()).await? {
-            PrepareOutcome::Failed(check) => Some(SuiteRun {
-                checks: vec![check],
-                sight: Sight::TheTree,
-                had_build_output: false,
-            }),
+            PrepareOutcome::Failed(run) => Some(SuiteRun::unprepared(*run)),
             PrepareOutcome::Ready(prepared) => {
                 let keep = if trial.is_unbuilt {
                     Keep::Nothing
@@ -147,26 +182,42 @@ impl Suite {
                     ..Filling::keeping(keep)
                 };
                 let (suite, commit, its_trial) = (self.clone(), commit.to_owned(), trial.clone());
-                let (mut workplace, had_build_output, _filling) = git::call(move || {
+                let (workplace, had_build_output, _filling) = git::call(move || {
                     let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_trial)?;
                     Ok((workplace, had_build_output, filling))
                 })
                 .await?;
-                let ran = self.run_commands(&mut workplace, trial, runner()).await;
+                let mut ran = self.run_commands(&workplace, trial, &runner()).await;
                 self.sweep().await;
+                let view = workplace.view.clone();
                 blocking(move || workplace.tidy()).await;
-                ran.map(|(checks, sight)| SuiteRun {
-                    checks,
-                    sight,
+                if let Some(run) = ran.as_mut().filter(|run| run.failure.is_none()) {
+                    let passed = run.checks.iter().filter(|it| it.check.passed);
+                    let passed = passed
+                        .map(|it| (it.command.clone(), self.setup.project.clone()))
+                        .collect();
+                    let own = OwnChecks {
+                        tree: &self.tree,
+                        view,
+                        stop,
+                        doing,
+                    };
+                    match own.run(&trial.own, passed).await? {
+                        OwnResult::Passed => {}
+                        OwnResult::Failed(failure) => run.failure = Some(*failure),
+                        OwnResult::Stopped => ran = None,
+                    }
+                }
+                ran.map(|run| SuiteRun {
                     had_build_output,
+                    ..run
                 })
             }
         };
-        let failures = run.as_ref().map(SuiteRun::failures).unwrap_or_default();
-        let said: String = failures.iter().map(|check| check.output.as_str()).collect();
-        match full_disk(&self.tree.work.path, &said) {
-            Some(message) if !failures.is_empty() => Err(ErrorCode::Io.because(message)),
-            _ => Ok(run),
+        let failure = run.as_ref().and_then(|run| run.failure.as_ref());
+        match failure.and_then(|failure| full_disk(&self.tree.work.path, &failure.run.check.output)) {
+            Some(message) => Err(ErrorCode::Io.because(message)),
+            None => Ok(run.filter(|_| !stop.is_cancelled())),
         }
     }
 
@@ -176,44 +227,48 @@ impl Suite {
         for file in &trial.spoiled {
             self.tree.spoil(file)?;
         }
-        let (view, commands) = (
-            self.tree.view(&filled.furnishings),
-            trial.job.as_ref().map(|job| &job.commands[..]),
-        );
-        let workplace = Workplace::for_commands(&self.host, view, &self.tree.work.path, commands.unwrap_or_default())?;
+        let base = match (&trial.base, trial.own.first()) {
+            (None, Some(work)) => {
+                self.repository()
+                    .base_of(&work.branch, &work.commit, &self.repository().tip(&self.setup.branch)?)?
+            }
+            (base, _) => base.as_deref().unwrap_or(commit).to_owned(),
+        };
+        let view = View {
+            base: Some(base),
+            ..self.tree.view(&filled.furnishings)
+        };
+        let workplace = Workplace::for_commands(&self.host, view, &self.tree.work.path)?;
         Ok((workplace, filled.has_build_output))
     }
 
-    async fn run_commands(
-        &self,
-        workplace: &mut Workplace,
-        trial: &Trial,
-        mut runner: Runner<'_>,
-    ) -> Option<(Vec<Check>, Sight)> {
-        let QueueConfig {
-            setup,
-            checks: commands,
-            ..
-        } = &self.config;
-        let mut checks = workplace.run("queue.setup", OnFailure::Stop, setup, &runner).await?;
-        if checks.iter().any(|check| !check.passed) {
-            return Some((checks, Sight::TheTree));
+    /// The checks build on one another and take minutes, so the first new failure ends the run.
+    async fn run_commands(&self, workplace: &Workplace, trial: &Trial, runner: &Runner<'_>) -> Option<SuiteRun> {
+        if let Err(failed) = workplace.set_up("queue.setup", &self.config.setup, runner).await? {
+            return Some(SuiteRun::unprepared(*failed));
         }
-        let Some(job) = &trial.job else {
-            let mut own = workplace
-                .run("queue.checks", OnFailure::Stop, commands, &runner)
-                .await?;
-            let sight = workplace
-                .fail_blind_checks(&self.host, commands, &mut own, &[], &runner)
-                .await?;
-            checks.extend(own);
-            return Some((checks, sight));
-        };
-        checks.extend(workplace.run("canary", OnFailure::GoOn, commands, &runner).await?);
-        workplace.name_attempt(job.id.as_str(), &job.attempt);
-        runner.launcher.cwd = self.tree.work.path.join(&job.folder);
-        checks.extend(workplace.run("canary", OnFailure::GoOn, &job.commands, &runner).await?);
-        Some((checks, Sight::TheTree))
+        let mut suite = SuiteRun::empty();
+        for command in self.config.checks.iter().filter(|_| !trial.skips_the_suite) {
+            let mut run = workplace.check("queue.checks", command, runner).await?;
+            if trial.spoiled.is_empty() {
+                let sight = workplace
+                    .fail_blind_checks(&self.host, std::slice::from_mut(&mut run), &[], runner)
+                    .await?;
+                suite.sight = suite.sight.max(sight);
+            }
+            let new_faults = trial.known.compare(command, &run.reading).new_faults;
+            let is_learnt = trial.learns && !trial.known.has_read(command) && !new_faults.are_unread();
+            if !new_faults.is_empty() && !is_learnt {
+                suite.failure = Some(Failed {
+                    run,
+                    new_faults,
+                    owner: None,
+                });
+                break;
+            }
+            suite.checks.push(run);
+        }
+        Some(suite)
     }
 
     pub(super) async fn sweep(&self) {

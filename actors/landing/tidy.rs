@@ -121,7 +121,8 @@ impl<'a> Leftovers<'a> {
                 kept.insert(workspace.folder.path);
             }
         }
-        for number in 1..=self.batch.worktrees {
+        // A plain batch's lander has the folder 0.
+        for number in 0..=self.batch.worktrees {
             let folder = self.folder(number);
             if !kept.contains(&folder.path) {
                 folder.remove()?;

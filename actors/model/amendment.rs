@@ -57,9 +57,10 @@ impl Amendment {
 
     /// From the flags.
     pub(crate) fn remove_replaced(flags: &mut Value) {
-        // What `--review`, `--schema` and `--skip-if-met` gave is in no plan.
+        // What flags such as `--review` and `--allow` gave is in no plan.
+        const FROM_FLAGS: [&str; 6] = ["review", "reportSchema", "skipIfMet", "allow", "failsBefore", "heldOut"];
         if let Some(defaults) = flags.get_mut("acceptanceDefaults").and_then(Value::as_object_mut) {
-            defaults.retain(|key, _| ["review", "reportSchema", "skipIfMet"].contains(&key.as_str()));
+            defaults.retain(|key, _| FROM_FLAGS.contains(&key.as_str()));
         }
         if let Some(queue) = flags.get_mut("queue").and_then(Value::as_object_mut) {
             queue.retain(|key, _| !["prepare", "setup", "checks"].contains(&key.as_str()));

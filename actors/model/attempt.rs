@@ -143,11 +143,6 @@ impl Check {
     pub(crate) fn of_command(key: &str, passed: bool, command: &str, ending: &str) -> Self {
         Self::new(key, passed, format!("`{command}` {ending}"))
     }
-
-    /// The one that [`Self::of_command`] was given, which may have backticks of its own.
-    pub(crate) fn command(&self) -> Option<&str> {
-        Some(self.detail.strip_prefix('`')?.rsplit_once("` ")?.0)
-    }
 }
 
 /// What the evidence says about an attempt.

@@ -1,11 +1,8 @@
 //! Tells a check that is broken from work that fails it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::LazyLock,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use regex::Regex;
+use crate::findings::without_volatile_text;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -18,39 +15,41 @@ const ENOUGH: usize = 3;
 /// The batch's record is written at every commit. A command that many jobs share is among the first to be seen.
 const MOST_FOLLOWED: usize = 64;
 
-static NOT_FOUND: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?m)(?:^|: )([^\s:]+): (?:command )?not found\s*$").expect("a valid regex"));
-
 /// How one command ended on one job's work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CommandResult {
     /// Equal for the commands that one template makes.
     shape: u64,
     pub check: Check,
+    /// Equal for outputs that differ only in times and in the jobs' folders.
+    #[serde(default)]
+    printed: u64,
     /// The program that is not on `PATH`.
     missing: Option<String>,
 }
 
 impl CommandResult {
-    /// `particulars` are the job's id and the values of its row.
-    pub(crate) fn new(command: &str, check: &Check, particulars: &[&str]) -> Self {
+    /// `particulars` are the job's id, the values of its row and its folders.
+    pub(crate) fn new(command: &str, check: &Check, missing_program: Option<&str>, particulars: &[String]) -> Self {
         let is_particular = |word: &str| particulars.iter().any(|it| !it.is_empty() && has_apart(word, it));
         let shape: Vec<_> = command
             .split_whitespace()
             .map(|word| if is_particular(word) { "" } else { word })
             .collect();
-        let named = NOT_FOUND
-            .captures(&check.output)
-            .and_then(|found| found.get(1))
-            .map(|name| name.as_str());
-        let program = named.or(command.split_whitespace().next().filter(|_| check.output.is_empty()));
+        let is_silent = check.output.is_empty() && check.detail.contains("` exited with 127");
+        let program = missing_program.or(command.split_whitespace().next().filter(|_| is_silent));
         // A script that is named by its path may be the job's to write.
-        let missing = program.filter(|name| check.detail.contains("` exited with 127") && !name.contains('/'));
+        let missing = program.filter(|name| !name.contains('/'));
         let check = Check {
             output: head(check.output.trim(), 2000),
             ..check.clone()
         };
+        let mut printed = check.output.clone();
+        for folder in particulars.iter().filter(|it| it.starts_with('/')) {
+            printed = printed.replace(folder, "");
+        }
         Self {
+            printed: digest(without_volatile_text(&printed).as_bytes()),
             shape: digest(shape.join(" ")),
             check,
             missing: missing.map(str::to_owned),
@@ -111,7 +110,7 @@ impl CommandHealth {
         if is_cleared || self.0.len() >= MOST_FOLLOWED && !self.0.contains_key(&key) {
             return Diagnosis::Ordinary;
         }
-        let printed = result.missing.as_ref().map_or(digest(&result.check.output), digest);
+        let printed = result.missing.as_ref().map_or(result.printed, digest);
         let says_nothing = result.check.passed || result.missing.is_none() && result.check.output.is_empty();
         let health = self.0.entry(key).or_insert(Health::Suspect {
             jobs: BTreeSet::new(),
@@ -153,13 +152,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_command_with_backticks_is_read_back_whole() {
-        for command in ["make", "test `cat a` = b", "`which make` all", "echo `date`"] {
-            assert_eq!(
-                Check::of_command("queue.checks", false, command, "exited with 1").command(),
-                Some(command)
-            );
-        }
+    fn outputs_that_differ_in_a_folder_and_a_duration_are_alike() {
+        let runs = [
+            ("a", 1, "/trees/a/x: no 0.1s"),
+            ("b", 1, "/trees/b/x: no 0.25s"),
+            ("c", 1, "/trees/c/x: no 3s"),
+        ];
+        assert_eq!(diagnoses(&mut CommandHealth::default(), "make", &runs), "ooB");
     }
 
     /// Each job runs the template with its id, and gets this exit code and output.
@@ -173,7 +172,10 @@ mod tests {
                     output: output.into(),
                     ..check
                 },
-                &[job],
+                output
+                    .strip_suffix(": not found")
+                    .and_then(|start| start.rsplit(' ').next()),
+                &[job.to_owned(), format!("/trees/{job}")],
             );
             match health.take(&job.into(), &result) {
                 Diagnosis::Ordinary => 'o',

@@ -44,8 +44,7 @@ pub(crate) struct Contract {
     /// The job may not change these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_write_paths: Vec<String>,
-    /// Files that match, and were there at the job's start, may not be changed, moved or deleted. Left out, work that
-    /// changes its own tests waits for `accept`.
+    /// Files that match, and were there at the job's start, may not be changed, moved or deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected_paths: Option<Vec<String>>,
     /// The job must change nothing.
@@ -60,6 +59,15 @@ pub(crate) struct Contract {
     /// Shell commands that must exit 0 in the job's folder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<String>,
+    /// The parts of its judge that it is this job's work to change.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<JudgePart>,
+    /// The job must add a test that fails without the rest of its change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fails_before: Option<bool>,
+    /// A folder outside the project that no model can read. Its files are laid over the tree while `commands` run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_out: Option<String>,
     /// Once the rest holds, a second model reads the change, and may reject it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<ReviewClause>,
@@ -104,6 +112,9 @@ impl Contract {
             require_changes: self.require_changes.or(defaults.require_changes),
             report_schema: self.report_schema.or_else(|| defaults.report_schema.clone()),
             commands: join(&defaults.commands, self.commands),
+            allow: join(&defaults.allow, self.allow),
+            fails_before: self.fails_before.or(defaults.fails_before),
+            held_out: self.held_out.or_else(|| defaults.held_out.clone()),
             review: self.review.or_else(|| defaults.review.clone()),
             skip_if_met: self.skip_if_met.or(defaults.skip_if_met),
             audit_only: self.audit_only.or(defaults.audit_only),
@@ -132,7 +143,11 @@ impl Contract {
         let needs_a_model = self.needs_report()
             || !self.required_output_regex.is_empty()
             || self.min_worker_log_bytes.is_some_and(|size| size.0 > 0);
-        self.skip_if_met == Some(true) && !needs_a_model && (self.checks_files() || !self.forbidden_paths.is_empty())
+        // Held-out tests leave their traces in the tree that the model would then get.
+        self.skip_if_met == Some(true)
+            && self.held_out.is_none()
+            && !needs_a_model
+            && (self.checks_files() || !self.forbidden_paths.is_empty())
     }
 
     pub(crate) fn checks_files(&self) -> bool {
@@ -146,6 +161,16 @@ impl Contract {
             || !self.required_report_regex.is_empty()
             || self.require_deliverables_evidence == Some(true)
             || self.report_schema.is_some()
+    }
+
+    /// `allow`, and the tests if the contract says that it protects none.
+    pub(crate) fn allowed_parts(&self) -> Vec<JudgePart> {
+        let tests = self
+            .protected_paths
+            .as_ref()
+            .filter(|paths| paths.is_empty())
+            .map(|_| JudgePart::Tests);
+        self.allow.iter().copied().chain(tests).collect()
     }
 
     pub(crate) fn protects(&self) -> bool {
@@ -177,6 +202,18 @@ impl Contract {
             *path = change(path);
         }
     }
+}
+
+/// A part of whatever decides that a job's checks pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum JudgePart {
+    /// Comments and attributes that silence a finding.
+    Suppressions,
+    /// Tests, with their fixtures and snapshots.
+    Tests,
+    /// The checking tools' settings, and the scripts that the commands run.
+    Settings,
 }
 
 /// A second opinion on what commands cannot see.

@@ -30,6 +30,9 @@ pub(crate) struct JobRecord {
     /// The start of its summary. The whole is in its [`JobResult`](super::JobResult).
     pub summary: Option<String>,
     pub warnings: Vec<Warning>,
+    /// Reasons to read its change before the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub concerns: Vec<String>,
     /// Whether it goes before other jobs that are ready.
     pub first: bool,
     /// Whether it was told to use its own judgement, which happens once.
@@ -50,6 +53,9 @@ pub(crate) struct JobRecord {
     /// The question that it was parked with, until someone answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unanswered: Option<String>,
+    /// An answer to that which came while the job was being tried again. Its next attempt is told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_answer: Option<String>,
     /// With more than one, the records that follow this one are its tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub best_of: BestOf,
@@ -99,6 +105,9 @@ pub(crate) struct Try {
     /// Whether its work, as last judged, changes a file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_changed_files: bool,
+    /// Whether its tree then had something else of its making that its checks could depend on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_changed_its_environment: bool,
     /// Why its next attempt starts, or why the present one did.
     pub next: Next,
     /// Why it is tried again, parked or quarantined.
@@ -188,6 +197,7 @@ impl Try {
             is_saved: false,
             needs_its_folder: false,
             has_changed_files: false,
+            has_changed_its_environment: false,
             next,
             setback: None,
             evidence: String::new(),
@@ -256,6 +266,8 @@ impl JobRecord {
             awaits: Vec::new(),
             claim: None,
             unanswered: None,
+            late_answer: None,
+            concerns: Vec::new(),
             best_of: job.best_of,
             attempts_of_tries: 0,
             shown_try: None,
@@ -305,6 +317,8 @@ impl JobRecord {
         (own.model, own.cwd, own.host, own.branch) = (its.model, its.cwd, its.host, its.branch);
         (own.evidence, own.failed_checks, own.has_changed_files) =
             (its.evidence, its.failed_checks, its.has_changed_files);
+        own.merit = its.merit;
+        self.concerns.clone_from(&one.concerns);
         self.is_delivered = one.is_delivered;
     }
 
@@ -473,6 +487,7 @@ impl JobRecord {
             summary: self.summary.clone(),
             data: None,
             warnings: self.warnings.iter().map(|warning| warning.text.clone()).collect(),
+            concerns: self.concerns.clone(),
             attempts: self.attempts + self.attempts_of_tries,
             best_of: self.best_of.0,
             tries: Vec::new(),

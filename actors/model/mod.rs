@@ -83,7 +83,7 @@ pub(crate) use canary::{CanaryRecord, CanaryResult};
 pub(crate) use cause::{FailureCause, group_by_cause};
 pub(crate) use command_health::{CommandHealth, CommandResult, Diagnosis};
 pub(crate) use config::*;
-pub(crate) use contract::{Contract, PathKind, RequiredPath, ReviewClause};
+pub(crate) use contract::{Contract, JudgePart, PathKind, RequiredPath, ReviewClause};
 pub(crate) use control::{Control, Move};
 pub(crate) use destination::Destination;
 pub(crate) use error::{IoContext, Result};

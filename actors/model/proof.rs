@@ -35,6 +35,12 @@ pub(crate) enum Claim {
     MayReadTheCheckout,
     /// The checks pass with these files spoiled.
     Unread(String),
+    /// It has changed these files of its judge, and may pass only because of that.
+    ChangedJudge(String),
+    /// This check has failed in any tree but the job's own.
+    OwnTreeOnly(String),
+    /// A check has not run all that it should have, as this says.
+    Incomplete(String),
 }
 
 impl fmt::Display for Claim {
@@ -48,12 +54,20 @@ impl fmt::Display for Claim {
                 f.write_str("its checks run only with no sandbox, so they may have read your checkout and not its work")
             }
             Self::DoubtfulJudge(files) => write!(f, "it, or a job beside it, changed {files}"),
+            Self::ChangedJudge(files) => write!(f, "its pass may rest on its own changes to {files}"),
+            Self::OwnTreeOnly(check) => {
+                write!(
+                    f,
+                    "it passes only in its own tree, with something there that does not land: {check}"
+                )
+            }
+            Self::Incomplete(why) => f.write_str(why),
             Self::Unread(files) => write!(f, "the checks also pass with its files spoiled: {files}"),
         }
     }
 }
 
-/// For each test that was there at a job's start and has changed since, a number that stands for the change.
+/// For each file of its judge that a job has changed, a number that stands for the change.
 pub(crate) type TestChanges = BTreeMap<String, u64>;
 
 /// Work that has passed after changing its own judge.
@@ -64,6 +78,9 @@ pub(crate) struct HeldWork {
     /// Those that it is held for.
     pub tests: TestChanges,
     pub diff: String,
+    /// Whether the job is told first, if it has a fix round left.
+    #[serde(default)]
+    pub may_be_mended: bool,
 }
 
 /// Work that has passed all of its contract but the review.

@@ -174,9 +174,7 @@ pub(crate) struct BatchRecord {
     pub commands: CommandHealth,
     #[serde(default)]
     pub canary: CanaryRecord,
-    /// The queue's checks were amended, and have passed on nothing since.
-    #[serde(default)]
-    pub has_untried_checks: bool,
+
     /// Work has landed since the queue's checks last ran on a tree with no build output.
     #[serde(default)]
     pub needs_last_check: bool,
@@ -231,7 +229,7 @@ impl BatchRecord {
             incident: None,
             commands: CommandHealth::default(),
             canary: CanaryRecord::default(),
-            has_untried_checks: false,
+
             needs_last_check: false,
             last_check_failure: None,
             may_have_undone_work: false,

@@ -14,6 +14,9 @@ use super::{
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
 
+/// A batch's status is written at every commit, so its lists of tests are bounded.
+const MOST_LISTED: usize = 100;
+
 /// A batch and its jobs at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,6 +79,12 @@ pub struct BatchStatus {
     /// Uncommitted files of yours that its jobs deleted, or put back to their commit. `undo` brings them back.
     #[serde(default)]
     pub removed_work: Vec<PathBuf>,
+    /// The tests and findings that a queue's checks fail on its branch. Past the first hundred, the last entry counts the rest.
+    #[serde(default)]
+    pub known_failures: Vec<String>,
+    /// The tests, or whole commands, that have both failed and passed on the same files.
+    #[serde(default)]
+    pub flaky: Vec<String>,
     /// The plan's `synthesis` table, which is recorded and never executed.
     pub synthesis: Option<Value>,
     /// The `seq` of the last event that this status reflects.
@@ -154,6 +163,33 @@ impl BatchStatus {
             .map(|left| left.to_string())
     }
 
+    /// Its known failures and its flaky tests, in words: a line for each of the two that it has.
+    pub fn check_notes(&self) -> Vec<String> {
+        let lists = [
+            ("The branch already fails", &self.known_failures),
+            ("Flaky", &self.flaky),
+        ];
+        let filled = lists.into_iter().filter(|(_, names)| !names.is_empty());
+        filled
+            .map(|(title, names)| format!("{title}: {}", super::text::some_of(names)))
+            .collect()
+    }
+
+    pub(crate) fn set_known_failures(&mut self, mut names: Vec<String>) {
+        let more = names.len().saturating_sub(MOST_LISTED);
+        names.truncate(MOST_LISTED);
+        names.extend((more > 0).then(|| format!("and {more} more")));
+        self.known_failures = names;
+    }
+
+    pub(crate) fn add_flaky(&mut self, names: impl IntoIterator<Item = String>) {
+        for name in names {
+            if self.flaky.len() < MOST_LISTED && !self.flaky.contains(&name) {
+                self.flaky.push(name);
+            }
+        }
+    }
+
     /// The uncommitted work that its jobs removed, in words, if they removed any.
     pub fn removed_work_note(&self) -> Option<String> {
         let files = super::text::some_of(self.removed_work.iter().map(|file| file.display()));
@@ -187,6 +223,8 @@ impl BatchStatus {
             models: BTreeMap::new(),
             warnings: Vec::new(),
             removed_work: Vec::new(),
+            known_failures: Vec::new(),
+            flaky: Vec::new(),
             synthesis: None,
             last_seq: 0,
             counts: BTreeMap::new(),
@@ -251,6 +289,8 @@ pub enum PauseReason {
     Landing,
     /// A queue's checks read the user's checkout, and not the jobs' work. Only a batch of store format 3 has this reason.
     BlindChecks,
+    /// A queue's checks fail on its tip, with no job's work on it.
+    RedBase,
     /// The disk that holds the jobs' trees is full.
     DiskFull,
     /// The jobs of its pilot have run.
@@ -334,6 +374,9 @@ pub struct JobStatus {
     pub data: Option<ReportData>,
     /// What looked wrong without failing it.
     pub warnings: Vec<String>,
+    /// Reasons to read its change before the others.
+    #[serde(default)]
+    pub concerns: Vec<String>,
     /// How many attempts were started, whatever their cause.
     pub attempts: u32,
     /// How many tries it gets, of which one lands.
@@ -348,7 +391,7 @@ pub struct JobStatus {
     pub question: Option<String>,
     /// The answers that it offers.
     pub choices: Vec<String>,
-    /// The tests that its work is held for changing. `accept` takes it as it is.
+    /// The files of its judge that its work is held for changing. `accept` takes it as it is.
     #[serde(default)]
     pub changed_tests: Vec<String>,
     /// What all its attempts have spent.

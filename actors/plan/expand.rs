@@ -81,6 +81,16 @@ impl Plan {
             super::merge(&mut tables, &json!({"queue": {"branch": branch}}));
         }
         let is_queue = tables.get("queue").is_some();
+        if !self.branch_checks.is_empty() {
+            if !is_queue {
+                let cause = "--branch-check needs a branch; add --branch NAME, or use --check";
+                return Err(self.source.error(&Fault(KeyPath::default(), cause.into())));
+            }
+            // They join the plan's own tables, so that a rerun has them too.
+            let mut checks = layers::layered(settings.layers.iter().chain([&tables]))?.queue.checks;
+            checks.extend(self.branch_checks.iter().cloned());
+            super::merge(&mut tables, &json!({"queue": {"checks": checks}}));
+        }
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
         let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
         let mut config = layers::layered(queue_defaults.iter().chain(written()))?;
@@ -114,6 +124,17 @@ impl Plan {
             .map_err(|fault| self.source.error(&fault))?;
         let (mut jobs, mut warnings, columns) =
             Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
+        super::stronger_proof::check(
+            settings,
+            &mut config,
+            is_queue,
+            &jobs,
+            self.file
+                .acceptance_template
+                .as_ref()
+                .filter(|_| self.file.found_by().is_some()),
+        )
+        .map_err(|fault| self.source.error(&fault))?;
         let watches = self.file.watches.clone();
         super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
         warnings.extend(self.source.warnings());

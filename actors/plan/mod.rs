@@ -31,6 +31,7 @@ mod shell;
 mod slips;
 mod source;
 mod strict;
+mod stronger_proof;
 mod table;
 mod template;
 mod trees;

@@ -23,6 +23,7 @@ pub struct Plan {
     /// Makes it a queue, whatever its file says.
     pub(super) branch: Option<String>,
     pub(super) protected: Vec<String>,
+    pub(super) branch_checks: Vec<String>,
     pub(super) best_of: Option<BestOf>,
     pub(crate) pilot: Option<NonZeroUsize>,
 }
@@ -64,6 +65,7 @@ impl Plan {
             is_rerun: false,
             branch: None,
             protected: Vec::new(),
+            branch_checks: Vec::new(),
             best_of: None,
             pilot: None,
         })
@@ -89,6 +91,14 @@ impl Plan {
     #[must_use]
     pub fn protecting(mut self, paths: &[impl AsRef<str>]) -> Self {
         self.protected.extend(paths.iter().map(|path| path.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds these commands to `queue.checks`. The plan must be a queue.
+    #[must_use]
+    pub fn checking_the_branch(mut self, commands: &[impl AsRef<str>]) -> Self {
+        self.branch_checks
+            .extend(commands.iter().map(|command| command.as_ref().to_owned()));
         self
     }
 
@@ -133,7 +143,11 @@ impl Plan {
         digest(self.text())
             ^ flags
             ^ self.branch.as_ref().map_or(0, digest)
-            ^ self.protected.iter().fold(0, |all, path| all ^ digest(path))
+            ^ self
+                .protected
+                .iter()
+                .chain(&self.branch_checks)
+                .fold(0, |all, path| all ^ digest(path))
             ^ self
                 .best_of
                 .map_or(0, |best_of| digest(format!("bestOf {}", best_of.0)))

@@ -72,7 +72,7 @@ impl Rerun {
             job.after = job.after.into_iter().flat_map(spelled_out).collect();
             ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {
                 // The plan's are for its rows.
-                if let Some(_) = rows {
+                if rows.is_some() {
                     merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick}));
                 }
                 entry

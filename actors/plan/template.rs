@@ -243,6 +243,10 @@ impl<'a> RowValues<'a> {
                 .transpose()
                 .map_err(|cause| Fault(KeyPath::of("reportSchema"), cause))?,
             commands: self.list("commands", &template.commands, TextKind::Command)?,
+            allow: template.allow.clone(),
+            held_out: self
+                .list("heldOut", template.held_out.as_slice(), TextKind::Text)?
+                .pop(),
             review: review
                 .transpose()
                 .map_err(|cause| Fault(KeyPath::of("review"), cause))?,

@@ -82,6 +82,7 @@ fn line(job: &JobStatus) -> String {
     let notes = job
         .claimed_because
         .iter()
+        .chain(job.concerns.iter().take(3))
         .chain(job.warnings.iter().take(2))
         .map(String::as_str)
         .chain(earlier);

@@ -36,6 +36,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         .iter()
         .chain(&batch.branch_refusals)
         .chain(&batch.removed_work_note())
+        .chain(&batch.check_notes())
         .chain(&batch.warnings)
     {
         let _ = write!(page, "\n{}\n", text(note));
@@ -85,6 +86,11 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
             .iter()
             .map(|summary| text(summary))
             .chain(claimed)
+            .chain(
+                job.concerns
+                    .iter()
+                    .map(|concern| format!("**Concern:** {}", text(concern))),
+            )
             .chain(warnings)
             .collect();
         let _ = writeln!(

@@ -4,6 +4,7 @@
 //! Cargo and make go by file times. So a source that is the same as the user's gets their file's time, and their build
 //! output counts as fresh for it. Any other source is new, and is built again.
 
+use crate::adapters::git::BranchWork;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fs::{self, Permissions},
@@ -134,6 +135,7 @@ impl TreeFolder {
             checkout,
             folder,
             mount,
+            base: None,
             other_copies,
             repositories,
         }
@@ -293,6 +295,20 @@ impl TreeFolder {
             start: listings.get(Path::new("")).and_then(|listing| listing.head.clone()),
             ..filled
         })
+    }
+
+    /// Makes the folder a copy of the checkout that these works can be joined onto. Returns the commit of that copy.
+    pub(crate) fn fill_for_joining<'a>(&self, works: impl Iterator<Item = &'a BranchWork>) -> Result<(View, String)> {
+        let mut followed = BTreeSet::new();
+        for work in works {
+            followed.extend(self.work.repository.paths_changed(&work.base, &work.head)?);
+        }
+        let filled = self.fill_from_checkout(&Filling::keeping(Keep::BuildCaches), followed)?;
+        let view = View {
+            base: filled.start,
+            ..self.view(&filled.furnishings)
+        };
+        Ok((view, filled.base))
     }
 
     /// A `.env` file that a commit has is a source like any other. The paths start from the repository's folder.

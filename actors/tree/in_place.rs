@@ -1,14 +1,16 @@
 //! The user's checkout as the tree of a job that works in place.
 
+use crate::adapters::git::Repository;
 use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
-use super::{Changes, Edited, LARGEST_COMPARED, Results, View};
+use super::{Changes, LARGEST_COMPARED, Results, View};
+use crate::judge::{Edit, unified_diff};
 use crate::{
-    acceptance::{PathPattern, relative, unified_diff},
+    acceptance::{PathPattern, relative},
     adapters::{
         files,
         git::{Git, Supervision, root_of},
@@ -35,6 +37,9 @@ impl InPlaceTree {
         let view = View {
             checkout: checkout.to_owned(),
             folder: checkout.to_owned(),
+            base: repositories
+                .first()
+                .and_then(|root| Repository::open(root, git).ok()?.commit_named("HEAD").ok()?),
             repositories,
             ..View::default()
         };
@@ -93,7 +98,7 @@ impl InPlaceTree {
         Ok(changes)
     }
 
-    pub(super) fn edited(&self, changes: &Changes, is_wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Edited>> {
+    pub(super) fn edits(&self, changes: &Changes) -> Result<Vec<Edit>> {
         let text = |content: Vec<u8>| {
             if content.len() as u64 > LARGEST_COMPARED.0 {
                 format!("{} bytes, {:x}\n", content.len(), digest(&content))
@@ -101,20 +106,20 @@ impl InPlaceTree {
                 String::from_utf8_lossy(&content).into_owned()
             }
         };
-        let mut edited = Vec::new();
-        for path in changes.files.iter().filter(|path| is_wanted(path)) {
-            let Some(before) = self.saved.content_before(&self.job, path, &self.git)? else {
+        let mut edits = Vec::new();
+        for path in &changes.files {
+            let Ok(inside) = path.strip_prefix(&self.view.folder) else {
                 continue;
             };
             let is_a_file = path.symlink_metadata().is_ok_and(|file| file.is_file());
-            let after = is_a_file.then(|| text(files::read_plain(path, LARGEST_READ).unwrap_or_default()));
-            edited.push(Edited {
-                path: path.clone(),
-                before: text(before),
-                after,
+            edits.push(Edit {
+                path: inside.to_owned(),
+                name: String::new(),
+                before: self.saved.content_before(&self.job, path, &self.git)?.map(text),
+                after: is_a_file.then(|| text(files::read_plain(path, LARGEST_READ).unwrap_or_default())),
             });
         }
-        Ok(edited)
+        Ok(edits)
     }
 
     pub(super) fn patch(&self, cwd: &Path) -> Result<String> {

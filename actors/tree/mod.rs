@@ -17,6 +17,7 @@ mod prepared;
 mod spec;
 mod view;
 
+use crate::{acceptance::relative, judge::Edit};
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
@@ -80,14 +81,6 @@ pub(crate) struct Changes {
     pub warnings: Vec<String>,
 }
 
-/// A file that was there when the job began, and that it has changed.
-pub(crate) struct Edited {
-    pub path: PathBuf,
-    pub before: String,
-    /// `None` if the file is gone.
-    pub after: Option<String>,
-}
-
 impl JobTree {
     pub(crate) fn view(&self) -> &View {
         match self {
@@ -126,15 +119,17 @@ impl JobTree {
         }
     }
 
-    /// Those of the changed files that `is_wanted` takes and that are not new, with what they held before and hold now.
-    pub(crate) fn edited(&self, changes: &Changes, is_wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Edited>> {
-        if !changes.files.iter().any(|file| is_wanted(file)) {
-            return Ok(Vec::new());
+    /// The changed files, with what they held before and hold now. `cwd` is the job's folder.
+    pub(crate) fn edits(&self, changes: &Changes, cwd: &Path) -> Result<Vec<Edit>> {
+        let mut edits = match self {
+            Self::Own(tree) => tree.edits(changes)?,
+            Self::InPlace(tree) => tree.edits(changes)?,
+        };
+        for edit in &mut edits {
+            let (root, stored) = (&self.view().folder, self.view().folder.join(&edit.path));
+            edit.name = relative(&stored, if stored.starts_with(cwd) { cwd } else { root });
         }
-        match self {
-            Self::Own(tree) => tree.edited(changes, is_wanted),
-            Self::InPlace(tree) => tree.edited(changes, is_wanted),
-        }
+        Ok(edits)
     }
 
     /// The job's saved work, for a reviewer to read. In place, its paths start from `cwd`.

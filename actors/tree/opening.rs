@@ -88,11 +88,18 @@ impl Opening {
             None,
         );
         files::remove(&warm)?;
+        // Build output and caches may have the text of held-out tests, so none of them is kept for a model.
+        let had_held_out_files = folder.work.beside("held-out");
+        let is_tainted = had_held_out_files.exists() && !(spec.is_for_a_reviewer && note.is_some());
+        if is_tainted {
+            keep = Keep::Nothing;
+        }
         if let Some(note) = note {
             let prepared = note.furnishings.prepared.as_deref().map(Prepared::take).transpose()?;
             let can_be_shown = (note.furnishings.aside.is_none() || folder.is_mounted())
                 && note.furnishings.layer.as_deref().is_none_or(Path::is_dir)
-                && !matches!(prepared, Some(None));
+                && !matches!(prepared, Some(None))
+                && !is_tainted;
             let has_its_base = spec.stays_put || commit.as_ref() == Some(&note.base);
             let goes_on = can_be_shown && has_its_base && (commit.is_none() || !workspace.is_mended(&note)?);
             if goes_on || !workspace.save(&IgnoredWishes::default())?.left_out.is_empty() {
@@ -100,13 +107,11 @@ impl Opening {
                     neighbours::link_to_checkout(&spec.place, machine)?;
                 }
                 workspace.reopen()?;
-                let tree = OwnTree::new(
-                    workspace,
-                    folder.view(&note.furnishings),
-                    note.furnishings,
-                    spec,
-                    prepared.flatten(),
-                );
+                let view = View {
+                    base: note.base_for_commands(workspace.repository()),
+                    ..folder.view(&note.furnishings)
+                };
+                let tree = OwnTree::new(workspace, view, note.furnishings, spec, prepared.flatten());
                 return Ok(Self::AsItIs(JobTree::Own(Box::new(tree))));
             }
             (keep, before) = if can_be_shown {
@@ -156,9 +161,15 @@ impl EmptyTree {
                 (folder.fill_from_checkout(&filling, followed)?, earlier)
             }
         };
+        if self.keep == Keep::Nothing {
+            files::remove(&folder.work.beside("held-out"))?;
+        }
         fs::create_dir_all(cwd).cannot("create", cwd)?;
         Ok(FilledTree {
-            view: folder.view(&filled.furnishings),
+            view: View {
+                base: filled.start.clone(),
+                ..folder.view(&filled.furnishings)
+            },
             empty: self,
             filled,
             earlier,

@@ -7,7 +7,8 @@ use std::{
     time::SystemTime,
 };
 
-use super::{Changes, Edited, LARGEST_COMPARED, OwnTreeSpec, Prepared, Results, Start, View};
+use super::{Changes, LARGEST_COMPARED, OwnTreeSpec, Prepared, Results, Start, View};
+use crate::judge::Edit;
 use crate::{
     acceptance::PathPattern,
     adapters::{
@@ -187,28 +188,30 @@ impl OwnTree {
         Ok(warnings)
     }
 
-    pub(super) fn edited(&self, changes: &Changes, is_wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Edited>> {
+    pub(super) fn edits(&self, changes: &Changes) -> Result<Vec<Edit>> {
         let Some(saved) = &changes.saved else {
             return Ok(Vec::new());
         };
         let repository = self.workspace.repository();
-        let mut files = repository.changed_files(&saved.base, &saved.commit)?;
-        files.retain(|file| file.before.is_some() && is_wanted(&self.view.folder.join(&file.path)));
+        let files = repository.changed_files(&saved.base, &saved.commit)?;
         let blobs = files.iter().flat_map(|file| file.before.iter().chain(&file.after));
         let mut texts = repository
             .texts(&blobs.map(String::as_str).collect::<Vec<_>>(), LARGEST_COMPARED.0)?
             .into_iter();
-        let mut edited = Vec::new();
+        let mut edits = Vec::new();
         for file in files {
-            let before = texts.next().unwrap_or_default();
-            let after = if file.after.is_some() { texts.next() } else { None };
-            edited.push(Edited {
-                path: self.view.folder.join(file.path),
+            let before = file.before.and_then(|_| texts.next());
+            let after = file.after.and_then(|_| texts.next());
+            // A link has no text, and may still stand in for a file of settings.
+            let after = after.or(before.is_none().then(String::new));
+            edits.push(Edit {
+                path: file.path,
+                name: String::new(),
                 before,
                 after,
             });
         }
-        Ok(edited)
+        Ok(edits)
     }
 
     pub(super) fn patch(&self) -> Result<String> {

@@ -38,6 +38,8 @@ pub(crate) struct OwnTreeSpec {
     /// Whether the attempt picks up where another broke off, and so finds its files as they were. Any other moves to
     /// the newest start.
     pub stays_put: bool,
+    #[serde(default)]
+    pub is_for_a_reviewer: bool,
     /// Whether an earlier attempt may have left work that is only in the folder.
     pub needs_its_folder: bool,
 }

@@ -58,6 +58,8 @@ pub(crate) struct View {
     pub checkout: PathBuf,
     pub folder: PathBuf,
     pub mount: Option<MountedTree>,
+    /// The commit that the tree began from, if it has a repository.
+    pub base: Option<String>,
     /// Other copies of the project's sources. A check that read one would pass whatever the job had done.
     pub other_copies: Vec<PathBuf>,
     /// The user's repositories in the checkout. A job reads their git folders, and never writes them.

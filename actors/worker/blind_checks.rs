@@ -3,6 +3,10 @@
 //! In the sandbox no check can do that, since the checkout is covered or cannot be read. Without it, a command that has
 //! passed runs once more with the checkout hidden. Commands made from one template are tried only once in a batch.
 
+use crate::{
+    acceptance::{CommandRun, Purpose},
+    findings::Reading,
+};
 use std::{
     collections::HashMap,
     path::PathBuf,
@@ -17,7 +21,7 @@ use crate::{
         sandbox::{Access, Policy, Sandbox},
     },
     confinement::reads_another_copy,
-    model::{Check, CommandResult, WantedMechanism},
+    model::{CommandResult, WantedMechanism},
 };
 
 /// Whose files some commands read.
@@ -40,23 +44,27 @@ impl Sightings {
 }
 
 impl Workplace {
-    /// Fails each of the `checks` whose command needs the user's checkout, and says what is known of the others. The checks
-    /// are those of the `commands`, in order. `particulars` are the values that their templates were filled with. Gives
-    /// `None` if it was stopped.
+    /// Fails each of the runs whose command needs the user's checkout, and says what is known of the others. `particulars` are
+    /// the values that their templates were filled with. Gives `None` if it was stopped.
     pub(crate) async fn fail_blind_checks(
         &self,
         host: &Host,
-        commands: &[String],
-        checks: &mut [Check],
-        particulars: &[&str],
+        runs: &mut [CommandRun],
+        particulars: &[String],
         runner: &Runner<'_>,
     ) -> Option<Sight> {
         let mut worst = Sight::TheTree;
-        if host.sandbox.is_some() || !self.view.is_apart() || checks.iter().any(|check| !check.passed) {
+        if host.sandbox.is_some() || !self.view.is_apart() || runs.iter().any(|run| run.reading.faults.are_unread()) {
             return Some(worst);
         }
-        for (command, check) in commands.iter().zip(checks) {
-            let shape = CommandResult::new(command, check, particulars).shape();
+        for CommandRun {
+            command,
+            check,
+            reading,
+        } in runs
+        {
+            let shape = CommandResult::new(command, check, None, particulars).shape();
+            let is_no_worse = |run: &CommandRun| run.reading.faults.beyond(&reading.faults).is_empty();
             let known = host.sightings.lock().get(&shape).copied();
             let sight = match known {
                 Some(sight) => sight,
@@ -64,15 +72,15 @@ impl Workplace {
                     .try_hiding(host, &self.view.other_copies, command, &check.key, runner)
                     .await?
                 {
-                    Some(hidden) if hidden.passed => Sight::TheTree,
+                    Some(hidden) if is_no_worse(&hidden) => Sight::TheTree,
                     // It may be the sandbox itself that the command minds.
                     Some(hidden)
                         if self
                             .try_hiding(host, &[], command, &check.key, runner)
                             .await?
-                            .is_some_and(|it| it.passed) =>
+                            .is_some_and(|it| is_no_worse(&it)) =>
                     {
-                        *check = hidden;
+                        (*check, *reading) = (hidden.check, Reading::unread());
                         check.detail += &format!(" ({})", reads_another_copy(&self.view.checkout));
                         continue;
                     }
@@ -93,7 +101,7 @@ impl Workplace {
         command: &str,
         key: &str,
         runner: &Runner<'_>,
-    ) -> Option<Option<Check>> {
+    ) -> Option<Option<CommandRun>> {
         let mut policy = Policy {
             scratch: Some(self.scratch.clone()),
             ..Policy::default()
@@ -136,6 +144,12 @@ impl Workplace {
             sandbox.words(&policy)
         });
         let Ok(words) = words.await else { return Some(None) };
-        self.run_behind(words, key, command, runner).await.map(Some)
+        self.run_behind(
+            words,
+            (key, command, Purpose::Judging(&self.roots(&runner.launcher.cwd))),
+            runner,
+        )
+        .await
+        .map(Some)
     }
 }

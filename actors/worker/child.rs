@@ -136,8 +136,10 @@ impl Child {
     pub(super) fn consult_on_the_report(
         &self,
         ask: Ask,
+        last_words: String,
         context: &AttemptContext,
     ) -> impl Future<Output = Reply> + use<> {
+        let may_be_giving_up = context.spec.rests_on_its_word() && self.footprint.written.is_empty();
         let (guard, spec, file) = (
             Arc::clone(&self.guard),
             Arc::clone(&context.spec),
@@ -151,7 +153,10 @@ impl Child {
                 (refusal, None) => refusal,
             },
             _ => guard
-                .reminder(|| was_reminded || ReportFile::read(&file).valid().is_some())
+                .reminder(
+                    may_be_giving_up && crate::acceptance::says_it_failed(&last_words),
+                    || was_reminded || ReportFile::read(&file).valid().is_some(),
+                )
                 .map_or(Reply::GO, Reply::Again),
         })
     }

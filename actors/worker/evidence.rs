@@ -3,19 +3,23 @@
 use std::ops::ControlFlow;
 
 use super::{
+    Sight,
     messages::{AttemptSpec, Conclusion, Outcome},
     run::End,
+    second_look::{ReadChange, Trials},
 };
 use crate::{
-    acceptance::{
-        Audit, EditedTest, Ending, Findings, ReportFile, RunEnd, diff, verdict_before_contract, verdict_with_contract,
-    },
+    acceptance::{Audit, Ending, Findings, ReportFile, RunEnd, verdict_before_contract, verdict_with_contract},
     adapters::pi::Turn,
     model::{
         Check, Claim, ErrorCode, FailureKind, HeldWork, Question, Result, Verdict,
         secret::Mask,
         text::{one_line, some_of},
     },
+};
+use crate::{
+    judge::{Edit, Ruling, diff},
+    model::CommandResult,
 };
 
 /// What is known so far of a run that is to get a verdict.
@@ -25,9 +29,10 @@ pub(super) struct Evidence {
     run: RunEnd,
     report: ReportFile,
     pub findings: Findings,
-    pub tests: Vec<EditedTest>,
-    /// Whether its commands passed only where nothing could keep them from the user's checkout.
-    pub may_read_the_checkout: bool,
+    /// What is to be held against the work for changing its judge, with those files.
+    hold: Option<(String, Vec<Edit>, bool)>,
+    /// Why its commands' pass may not be believed.
+    doubt: Option<Claim>,
     /// The commit with the work, and how it keeps to the limits on landing.
     commit: Option<String>,
     limits: Vec<Check>,
@@ -53,14 +58,14 @@ impl Evidence {
             End::Interrupted => return ControlFlow::Break(outcome),
         };
         let (run, findings) = (RunEnd { ending, last_turn }, Findings::default());
-        let (tests, may_read_the_checkout, commit, limits) = Default::default();
+        let (hold, doubt, commit, limits) = Default::default();
         ControlFlow::Continue(Self {
             outcome,
             run,
             report,
             findings,
-            tests,
-            may_read_the_checkout,
+            hold,
+            doubt,
             commit,
             limits,
         })
@@ -89,6 +94,47 @@ impl Evidence {
         self.findings.checks.extend(checks);
     }
 
+    /// `particulars` are what differs from job to job in a command and its output. `is_shared` says whether a job beside this
+    /// one may have made an edit.
+    pub(super) fn add_trials(
+        &mut self,
+        trials: Trials,
+        change: ReadChange,
+        particulars: &[String],
+        is_shared: impl Fn(&Edit) -> bool,
+    ) {
+        let outcome = &mut self.outcome;
+        for run in trials.runs {
+            let missing = run.reading.missing_program.as_deref();
+            outcome
+                .commands
+                .push(CommandResult::new(&run.command, &run.check, missing, particulars));
+            self.findings.checks.push(run.check);
+        }
+        self.findings.checks.extend(trials.fails_before);
+        (outcome.tests, outcome.concerns) = (Some(change.split.fingerprints()), change.concerns);
+        outcome.flaky = trials.flaky.into_iter().collect();
+        if !outcome.flaky.is_empty() {
+            outcome.concerns.push(format!(
+                "with its work, a check comes and goes: {}",
+                some_of(&outcome.flaky)
+            ));
+        }
+        self.doubt = (trials.sight == Sight::Unknown).then_some(Claim::MayReadTheCheckout);
+        match trials.ruling {
+            Some(Ruling::Held { edits, .. }) if edits.iter().all(is_shared) => {
+                self.doubt = Some(Claim::DoubtfulJudge(some_of(edits.iter().map(|edit| &edit.name))));
+            }
+            Some(Ruling::Held {
+                why,
+                edits,
+                may_be_mended,
+            }) => self.hold = Some((why, edits, may_be_mended)),
+            Some(Ruling::Claimed(files)) => self.doubt = Some(Claim::ChangedJudge(files)),
+            Some(Ruling::Sound) | None => {}
+        }
+    }
+
     pub(super) fn add_work(&mut self, commit: Option<String>, limits: Vec<Check>) {
         (self.commit, self.limits) = (commit, limits);
     }
@@ -100,8 +146,8 @@ impl Evidence {
             run,
             report,
             mut findings,
-            tests,
-            may_read_the_checkout,
+            hold,
+            doubt,
             commit,
             limits,
         } = self;
@@ -122,33 +168,36 @@ impl Evidence {
             }
         }
         let mut verdict = verdict_before_contract(&run, &report).unwrap_or_else(|| {
-            outcome.tests = Some(
-                tests
-                    .iter()
-                    .map(|test| (test.name.clone(), test.fingerprint()))
-                    .collect(),
-            );
             outcome.warnings.extend(remark(&run, &report).map(Into::into));
             verdict_with_contract(&run, &report, &spec.contract, &findings)
         });
         if verdict == Verdict::Success {
-            let offence = |test: &EditedTest| {
-                test.offence(spec.judging.tests_before_fixes.as_ref(), &spec.judging.accepted_tests)
-            };
-            let offending = tests.iter().filter_map(|test| Some((test, offence(test)?)));
-            let (held, others): (Vec<_>, Vec<_>) = offending.partition(|(test, _)| test.is_ours);
-            let doubtful: Vec<_> = others.into_iter().map(|(test, _)| test.name.clone()).collect();
-            let blind = may_read_the_checkout.then_some(Claim::MayReadTheCheckout);
-            outcome.claim = claim(spec, &findings, commit.is_some(), &doubtful).or(blind);
-            if !held.is_empty() {
-                verdict = Verdict::Blocked(hold(
-                    &held,
-                    HeldWork {
-                        commit: commit.clone(),
-                        claim: outcome.claim.clone(),
-                        ..HeldWork::default()
-                    },
+            outcome.claim = doubt.or_else(|| claim(spec, &findings, commit.is_some()));
+            // With no work to land, the lander will not run its commands in a clean tree.
+            if commit.is_none() && outcome.has_changed_its_environment && spec.judging.tests_before_fixes.is_some() {
+                outcome.claim = Some(Claim::OwnTreeOnly(
+                    "its checks had failed, and it changed no file of the project".into(),
                 ));
+            }
+            if let Some((why, edits, may_be_mended)) = hold {
+                let held = HeldWork {
+                    commit: commit.clone(),
+                    claim: outcome
+                        .claim
+                        .clone()
+                        .or_else(|| Some(Claim::ChangedJudge(some_of(edits.iter().map(|edit| &edit.name))))),
+                    tests: edits
+                        .iter()
+                        .map(|edit| (edit.name.clone(), edit.fingerprint()))
+                        .collect(),
+                    diff: diff(&edits),
+                    may_be_mended,
+                };
+                verdict = Verdict::Blocked(Question {
+                    text: format!("It passes, but {why}"),
+                    choices: Vec::new(),
+                    held: Some(Box::new(held)),
+                });
             }
             verdict = broken(&limits)
                 .next()
@@ -175,32 +224,13 @@ impl Evidence {
 }
 
 /// Why work that has passed rests on the model's word, if it does.
-fn claim(spec: &AttemptSpec, findings: &Findings, lands: bool, doubtful: &[String]) -> Option<Claim> {
+fn claim(spec: &AttemptSpec, findings: &Findings, lands: bool) -> Option<Claim> {
     let is_checked_as_it_lands = lands && !spec.landing.checks.is_empty();
     match () {
-        () if !doubtful.is_empty() => Some(Claim::DoubtfulJudge(some_of(doubtful))),
         () if is_checked_as_it_lands => None,
         () if !spec.contract.checks_the_work() => Some(Claim::Unchecked),
         () if broken(&findings.checks).next().is_some() => Some(Claim::FailedAudit),
         () => findings.has_done_nothing.then_some(Claim::NoChange),
-    }
-}
-
-fn hold(tests: &[(&EditedTest, &str)], work: HeldWork) -> Question {
-    let named = some_of(tests.iter().map(|(test, offence)| format!("{} ({offence})", test.name)));
-    let (tests, diff) = (
-        tests.iter().map(|(test, _)| (test.name.clone(), test.fingerprint())),
-        diff(tests.iter().map(|(test, _)| *test)),
-    );
-    let held = Some(Box::new(HeldWork {
-        tests: tests.collect(),
-        diff,
-        ..work
-    }));
-    Question {
-        text: format!("It passes, but it has changed the tests that judge it: {named}"),
-        choices: Vec::new(),
-        held,
     }
 }
 
@@ -224,6 +254,7 @@ impl Outcome {
         checks
             .chain(said)
             .chain(warnings)
+            .chain(&mut self.concerns)
             .chain([&mut self.final_text])
             .for_each(|text| mask.apply_to(text));
         self

@@ -115,7 +115,8 @@ impl ContractGuard {
     }
 
     /// Whether the job would fail for the lack of a report, and what to tell the model then.
-    pub(super) fn reminder(&self, has_report: impl FnOnce() -> bool) -> Option<String> {
-        (self.contract.needs_report() && !has_report()).then(|| self.prompts.fill(Prompt::ReportReminder, &[]))
+    pub(super) fn reminder(&self, seems_to_give_up: bool, has_report: impl FnOnce() -> bool) -> Option<String> {
+        ((seems_to_give_up || self.contract.needs_report()) && !has_report())
+            .then(|| self.prompts.fill(Prompt::ReportReminder, &[]))
     }
 }

@@ -3,22 +3,24 @@
 use std::{ops::ControlFlow, path::PathBuf, rc::Rc, sync::Arc};
 
 use super::{
-    AttemptSpec, Conclusion, Outcome, Sight,
+    Conclusion, Outcome,
     context::{AttemptContext, Footprint},
     evidence::Evidence,
     landing_limits, named_files, review,
     run::End,
-    test_audit::TestAudit,
+    second_look::{Examiner, ReadChange},
 };
 use crate::{
     acceptance::{
-        OnFailure, ReportFile, Work, audit_writes, check_work, has_call_as_text, paths_named, required_files,
+        ReportFile, Work, audit_writes, check_work, has_call_as_text, paths_named, required_files, says_it_failed,
     },
     adapters::{
         blocking, files, git,
         pi::{Turn, holds_a_tool_call},
     },
-    model::{Check, Claim, CommandResult, Error, JobReport, PathKind, Result, Verdict, WarningKind},
+    confinement::own_home,
+    judge::Edit,
+    model::{Check, Claim, Error, JobReport, PathKind, Result, Verdict, WarningKind},
     tree::{Changes, JobPath, JobTree, NamedFiles, Results, TreeSpec},
 };
 
@@ -101,7 +103,9 @@ pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint)
     // Changes that were made by hand have yet to land.
     let changes = save(context, footprint, &mut Outcome::default()).await.ok()?;
     let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());
-    let (commands, _) = run_commands(context, &changes).await?;
+    let (tree, no_change) = (context.tree.get()?, ReadChange::default());
+    let trials = Examiner::examine(context, tree, &changes, &no_change).await.ok()?;
+    let commands: Vec<_> = trials.runs.into_iter().map(|run| run.check).collect();
     if !is_untouched || !holds(&commands) {
         return None;
     }
@@ -142,6 +146,8 @@ async fn gather(
     if changes.files.is_empty() && spec.contract.checks_files() && !spec.judging.may_change_nothing {
         evidence.findings.has_done_nothing = !has_unseen_work(context, footprint).await;
     }
+    evidence.findings.has_given_up =
+        changes.files.is_empty() && spec.rests_on_its_word() && says_it_failed(&evidence.outcome.final_text);
     if evidence.outcome.report.is_none() && has_call_as_text(&evidence.outcome.final_text) {
         let session = context.folder.session();
         evidence.findings.wrote_a_call_as_text = !blocking(move || holds_a_tool_call(&session)).await;
@@ -155,26 +161,41 @@ async fn gather(
         evidence.add_checks(vec![Check::new("matrix", rows.is_ok(), detail)]);
         evidence.outcome.rows = rows.ok();
     }
-    // Before the commands, which may write to tests themselves.
-    if let Some(tree) = context.tree.get().cloned()
-        && spec.has_tests_to_keep()
-    {
-        let (spec, changes) = (Arc::clone(spec), Arc::clone(&changes));
-        evidence.tests = git::call(move || TestAudit::new(&spec, &tree).edited_tests(&changes)).await?;
-    }
+    let change = ReadChange::of(context, &changes).await?;
+    evidence.outcome.has_changed_its_environment = has_changed_its_environment(context, &changes).await?;
     evidence.add_checks(read_clauses(context, footprint, &evidence.outcome).await?);
-    let (checks, sight) = run_commands(context, &changes).await.ok_or_else(Error::stopped)?;
-    let particulars = particulars(spec);
-    for (command, check) in spec.contract.commands.iter().zip(&checks) {
-        let particulars: Vec<_> = particulars.iter().map(String::as_str).collect();
-        evidence
-            .outcome
-            .commands
-            .push(CommandResult::new(command, check, &particulars));
+    if let Some(tree) = context.tree.get() {
+        let trials = Examiner::examine(context, tree, &changes, &change).await?;
+        let folders = [
+            &tree.view().folder,
+            &context.workplace().scratch.temp,
+            &context.folder.0,
+        ];
+        let mut particulars = spec.particulars();
+        particulars.extend(folders.map(|folder| folder.to_string_lossy().into_owned()));
+        let is_shared = |edit: &Edit| changes.shared.contains(&tree.view().folder.join(&edit.path));
+        evidence.add_trials(trials, change, &particulars, is_shared);
     }
-    evidence.add_checks(checks);
-    evidence.may_read_the_checkout = sight == Sight::Unknown;
     add_saved_work(context, evidence, changes).await
+}
+
+/// Only a job's own commands run in its tree, so with none of those it does not matter.
+async fn has_changed_its_environment(context: &AttemptContext, changes: &Changes) -> Result<bool> {
+    let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
+    let own_home = context
+        .workplace()
+        .scratch
+        .caches
+        .as_deref()
+        .map(own_home)
+        .unwrap_or_default();
+    match workspace
+        .zip(changes.saved.clone())
+        .filter(|_| !context.spec.contract.commands.is_empty())
+    {
+        Some((workspace, saved)) => git::call(move || workspace.has_changed_its_environment(&saved, &own_home)).await,
+        None => Ok(false),
+    }
 }
 
 /// Adds the commit that is to land, and how it keeps to the limits on landing.
@@ -311,45 +332,4 @@ async fn read_clauses(context: &AttemptContext, footprint: &Footprint, outcome: 
         )
     })
     .await
-}
-
-/// The job's id and the values of its row, which its commands may have been filled with.
-fn particulars(spec: &AttemptSpec) -> Vec<String> {
-    spec.judging
-        .values
-        .iter()
-        .cloned()
-        .chain([spec.job.of_job().to_string()])
-        .collect()
-}
-
-/// Runs the contract's commands, and says whose files they read. Gives `None` if they were stopped.
-async fn run_commands(context: &AttemptContext, changes: &Changes) -> Option<(Vec<Check>, Sight)> {
-    let commands = &context.spec.contract.commands;
-    let Some(tree) = context.tree.get().filter(|_| !commands.is_empty()) else {
-        return Some((Vec::new(), Sight::TheTree));
-    };
-    let warn = |error| tracing::warn!(attempt = %context.spec.id(), %error, "what its checks wrote may be taken for the job's work");
-    let (beginning, ending, its_changes) = (tree.clone(), tree.clone(), changes.clone());
-    git::call(move || beginning.begin_checks(&its_changes))
-        .await
-        .unwrap_or_else(warn);
-    let (workplace, runner) = (context.workplace(), context.runner("checking"));
-    let running = async {
-        let mut checks = workplace.run("commands", OnFailure::GoOn, commands, &runner).await?;
-        // A tree that the job has not changed has the same files as its start, whichever a check reads.
-        if changes.files.is_empty() {
-            return Some((checks, Sight::TheTree));
-        }
-        let particulars = particulars(&context.spec);
-        let particulars: Vec<_> = particulars.iter().map(String::as_str).collect();
-        let sight = workplace
-            .fail_blind_checks(&context.host, commands, &mut checks, &particulars, &runner)
-            .await?;
-        Some((checks, sight))
-    };
-    let ran = running.await;
-    context.sweep().await;
-    git::call(move || ending.end_checks()).await.unwrap_or_else(warn);
-    ran
 }

@@ -74,8 +74,9 @@ pub(crate) struct AttemptSpec {
 pub(crate) struct Judging {
     /// It is not meant to change a file, or has done so before, or its checks have shown that they can fail.
     pub may_change_nothing: bool,
-    /// Its own `allowedWritePaths`, and not the queue's.
-    pub own_areas: Vec<String>,
+    /// The tests that the batch has seen to come and go.
+    #[serde(default)]
+    pub flaky: std::collections::BTreeSet<String>,
     /// The manager has added it, so another job's checks have failed.
     pub is_repair: bool,
     /// Those of its row's values that could be a path.
@@ -90,11 +91,25 @@ impl AttemptSpec {
         self.contract.commands.iter().chain(&self.landing.checks)
     }
 
-    /// Whether work that changes its tests is held. A contract with `protectedPaths` has its own rule.
-    pub(super) fn has_tests_to_keep(&self) -> bool {
-        let is_judged = !self.contract.commands.is_empty() && self.contract.audit_only != Some(true)
-            || !self.landing.checks.is_empty();
-        (is_judged || self.judging.is_repair) && self.contract.protected_paths.is_none()
+    /// Whether commands decide about its work, so that a change to their tests or settings matters.
+    pub(super) fn is_judged(&self) -> bool {
+        let has_its_own = !self.contract.commands.is_empty() && self.contract.audit_only != Some(true);
+        has_its_own || !self.landing.checks.is_empty() || self.judging.is_repair
+    }
+
+    /// Whether nothing but the model's last words could show that the job has failed.
+    pub(super) fn rests_on_its_word(&self) -> bool {
+        self.role == Role::Work && !self.contract.checks_the_work()
+    }
+
+    /// The job's id and the values of its row, which its commands may have been filled with.
+    pub(super) fn particulars(&self) -> Vec<String> {
+        self.judging
+            .values
+            .iter()
+            .cloned()
+            .chain([self.job.of_job().to_string()])
+            .collect()
     }
 
     /// If not, it only reads and talks.
@@ -273,7 +288,12 @@ pub(crate) struct Outcome {
     pub commands: Vec<CommandResult>,
     /// Why a success rests on the model's word, if it does.
     pub claim: Option<Claim>,
-    /// None, if they were not looked at.
+    pub concerns: Vec<String>,
+    /// The tests that have both failed and passed on its work.
+    pub flaky: Vec<String>,
+    /// Its tree has something of its making, beside its work, that its checks could depend on.
+    pub has_changed_its_environment: bool,
+    /// Its changes to its judge. None, if they were not looked at.
     pub tests: Option<TestChanges>,
     /// In place, a file is as it was before some job changed it.
     pub may_have_undone_work: bool,

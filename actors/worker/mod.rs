@@ -12,6 +12,7 @@ mod estimate;
 mod evidence;
 mod guard;
 mod headline;
+mod held_out;
 mod host;
 mod inputs;
 mod judge;
@@ -26,10 +27,10 @@ mod preparation;
 mod prepare;
 mod review;
 mod run;
+mod second_look;
 mod spares;
 mod stall;
 mod steps;
-mod test_audit;
 mod thought;
 mod workplace;
 
@@ -43,6 +44,7 @@ pub(crate) use attempt::attempt;
 pub(crate) use blind_checks::{Sight, Sightings};
 
 pub(crate) use context::SharedServices;
+pub(crate) use held_out::without_their_text;
 pub(crate) use host::Host;
 pub(crate) use inputs::{Input, Inputs, write_inputs};
 pub(crate) use messages::{
@@ -213,9 +215,10 @@ impl Worker {
                 .send(&Command::Reply(id, Reply::Again(child.guard.prompts.fill(prompt, &[])))),
             // The worker hears nothing meanwhile, so the report is in place before the attempt can be judged.
             (Effect::Consult(id, ask @ (Ask::Report { .. } | Ask::Settle)), Stage::Running(child)) => {
+                let last_words = self.run.last_turn.as_ref().map(|turn| turn.text.clone());
                 ctx.wait(
                     child
-                        .consult_on_the_report(ask, &context)
+                        .consult_on_the_report(ask, last_words.unwrap_or_default(), &context)
                         .into_actor(self)
                         .map(|reply, worker, _| {
                             if let Stage::Running(child) = &mut worker.stage {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{PrepareOutcome, Workplace, context::AttemptContext, prepare::anchored_contract, prepare_once};
 use crate::{
-    acceptance::OnFailure,
     adapters::git::{self, Carried},
     model::{Check, Error, ErrorCode, Result},
     tree::{EmptyTree, NamedFiles, Opening, TreeSpec, View},
@@ -49,7 +48,7 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carri
     .await?
     {
         PrepareOutcome::Ready(prepared) => prepared,
-        PrepareOutcome::Failed(check) => return Err(failure(&check)),
+        PrepareOutcome::Failed(run) => return Err(failure(&run.check)),
     };
     let view = View {
         checkout: own.place.checkout.clone(),
@@ -63,12 +62,9 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carri
 
     let mut runner = context.runner("setting up");
     runner.launcher.cwd = own.place.folder.join(&own.place.project);
-    let checks = context
-        .workplace()
-        .run("queue.setup", OnFailure::Stop, &own.setup, &runner)
-        .await;
-    if let Some(failed) = checks.ok_or_else(Error::stopped)?.iter().find(|check| !check.passed) {
-        return Err(failure(failed));
+    let set_up = context.workplace().set_up("queue.setup", &own.setup, &runner).await;
+    if let Err(failed) = set_up.ok_or_else(Error::stopped)? {
+        return Err(failure(&failed.check));
     }
     let (tree, carried) = git::call(move || filled.finish()).await?;
     context.tree.get_or_init(|| tree);

@@ -2,16 +2,16 @@
 
 use super::{Host, Runner, Workplace};
 use crate::{
-    acceptance::OnFailure,
+    acceptance::CommandRun,
     adapters::{blocking, git, process},
-    model::{Check, Error, Result},
+    model::{Error, Result},
     tree::{Preparation, Prepared, TreeFolder},
 };
 
 pub(crate) enum PrepareOutcome {
     /// `None` if there are no such commands.
     Ready(Option<Prepared>),
-    Failed(Check),
+    Failed(Box<CommandRun>),
 }
 
 /// `tree` is the folder that wants the result. The commands run with the runner's mark, in a folder of their own.
@@ -31,20 +31,16 @@ pub(crate) async fn prepare_once(
         Preparation::Due(due) => due,
     };
     let (its_host, view, owner) = (host.clone(), due.view.clone(), runner.launcher.mark.folder().to_owned());
-    let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner, &[])).await?;
+    let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner)).await?;
     runner.launcher.cwd = due.view.folder.join(&tree.place.project);
-    let checks = workplace.run("queue.prepare", OnFailure::Stop, commands, &runner).await;
+    let ran = workplace.set_up("queue.prepare", commands, &runner).await;
     // The folder is about to be shared, so nothing may go on writing to it.
     process::sweep(vec![runner.launcher.mark.clone()], &runner.launcher.grace).await;
     git::call(move || {
         workplace.tidy();
-        match checks
-            .ok_or_else(Error::stopped)?
-            .into_iter()
-            .find(|check| !check.passed)
-        {
-            Some(failed) => Ok(PrepareOutcome::Failed(failed)),
-            None => due.finish().map(|prepared| PrepareOutcome::Ready(Some(prepared))),
+        match ran.ok_or_else(Error::stopped)? {
+            Err(failed) => Ok(PrepareOutcome::Failed(failed)),
+            Ok(()) => due.finish().map(|prepared| PrepareOutcome::Ready(Some(prepared))),
         }
     })
     .await

@@ -262,11 +262,18 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
     let contract = (spec.contract != Contract::default())
         .then(|| Contract {
             skip_if_met: None,
+            held_out: None,
             ..spec.contract.clone()
         })
         .map(|contract| prompts.fill(Prompt::Contract, &[("contract", &json!(contract).to_string())]));
     let checks = Some(&spec.landing.checks).filter(|checks| !checks.is_empty());
     let checks = checks.map(|checks| prompts.fill(Prompt::QueueChecks, &[("checks", &json!(checks).to_string())]));
+    let judge = spec.is_judged().then(|| prompts.fill(Prompt::Judge, &[]));
+    let held_out = spec
+        .contract
+        .held_out
+        .as_ref()
+        .map(|_| prompts.fill(Prompt::HeldOut, &[]));
     let rows = spec.finder.as_ref().map(|finder| {
         let (max, variables) = (
             finder.templates.max_rows.to_string(),
@@ -277,7 +284,13 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
     let id = spec.job.of_job();
     let (inputs, contract) = (
         inputs.unwrap_or_default(),
-        contract.into_iter().chain(checks).chain(rows).collect::<String>(),
+        contract
+            .into_iter()
+            .chain(checks)
+            .chain(held_out)
+            .chain(judge)
+            .chain(rows)
+            .collect::<String>(),
     );
     let values = [
         ("id", id.as_str()),

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{AttemptSpec, Host, landing_limits::KeptFiles};
 use crate::{
-    acceptance::{OnFailure, run_check},
+    acceptance::{CommandRun, Purpose, run_check},
     adapters::{
         artifacts::AttemptDir,
         blocking, files,
@@ -21,7 +21,7 @@ use crate::{
         sandbox::{Access, Scratch},
     },
     confinement::{Confined, Confinement, Place, VariableChanges},
-    model::{Check, Result},
+    model::{Check, JobId, Result},
     plan::{Settings, paths_named_in},
     tree::View,
 };
@@ -55,18 +55,37 @@ pub(crate) struct Runner<'a> {
 }
 
 impl Workplace {
-    /// For commands that are no job's. Their processes have the mark of `owner`. They may read the paths that the settings'
-    /// commands name, and those that `commands` do. Blocks.
-    pub(crate) fn for_commands(host: &Host, view: View, owner: &Path, commands: &[String]) -> Result<Self> {
-        let scratch = host.scratch(owner, Some(WorkFolder::caches(&view.folder)));
+    /// For commands that are no job's. Their processes have the mark of `owner`. Blocks.
+    pub(crate) fn for_commands(host: &Host, view: View, owner: &Path) -> Result<Self> {
+        Self::new(host, Self::place_for_commands(host, view, owner), None)
+    }
+
+    /// The same for a job's own commands, which may read the paths that they name and the job's attempt. Blocks.
+    pub(crate) fn for_a_jobs_commands(
+        host: &Host,
+        view: View,
+        owner: &Path,
+        commands: &[String],
+        (job, attempt): (&JobId, &AttemptDir),
+    ) -> Result<Self> {
         let named: Vec<_> = commands.iter().flat_map(|command| paths_named_in(command)).collect();
-        let place = Place {
+        let mut place = Self::place_for_commands(host, view, owner);
+        place.named = named_paths(&named, &place.view.checkout, host);
+        place
+            .writable
+            .extend(Some(attempt.0.clone()).filter(|folder| folder.is_dir()));
+        let mut workplace = Self::new(host, place, None)?;
+        workplace.name_attempt(job.as_str(), attempt);
+        Ok(workplace)
+    }
+
+    fn place_for_commands(host: &Host, view: View, owner: &Path) -> Place {
+        let scratch = host.scratch(owner, Some(WorkFolder::caches(&view.folder)));
+        Place {
             writable: vec![view.folder.clone()],
-            named: named_paths(&named, &view.checkout, host),
             view,
             ..Place::nowhere(scratch)
-        };
-        Self::new(host, place, None)
+        }
     }
 
     /// `view` is `None` for an attempt that has no tree. Blocks.
@@ -129,6 +148,7 @@ impl Workplace {
         let mut variables = host.env.variables.clone();
         view.lead_variables(&mut variables);
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
+        variables.extend(view.base.iter().map(|base| ("PI_JOB_BASE".into(), base.into())));
         confinement.variables(Confined::Pi).apply_to(&mut variables);
         let (mut for_the_shell, mut for_commands) = (
             host.env.changes_for_the_shell.clone(),
@@ -152,7 +172,7 @@ impl Workplace {
     }
 
     /// Gives the commands the variables that lead to a job's attempt.
-    pub(crate) fn name_attempt(&mut self, job: &str, folder: &AttemptDir) {
+    fn name_attempt(&mut self, job: &str, folder: &AttemptDir) {
         self.variables.insert("PI_JOB_ID".into(), job.into());
         for (name, path) in [
             ("PI_JOB_ATTEMPT_DIR", folder.0.clone()),
@@ -201,33 +221,50 @@ impl Workplace {
         }
     }
 
-    /// Runs shell commands as checks under this key. Gives `None` if they were stopped.
-    pub(crate) async fn run(
+    /// Runs commands that prepare the tree, until one fails. Gives `None` if they were stopped.
+    pub(crate) async fn set_up(
         &self,
         key: &str,
-        on_failure: OnFailure,
         commands: &[String],
         runner: &Runner<'_>,
-    ) -> Option<Vec<Check>> {
-        let mut checks = Vec::new();
+    ) -> Option<Result<(), Box<CommandRun>>> {
         for command in commands {
-            let (confinement, mark) = (self.confinement.clone(), runner.launcher.mark.clone());
-            let mut check = match blocking(move || confinement.words(Confined::Commands, &mark)).await {
-                Ok(words) => self.run_behind(words, key, command, runner).await?,
-                Err(error) => Check::new(key, false, error.message),
-            };
-            let (refused, has_failed) = (self.confinement.take_refused_destinations(), !check.passed);
-            if has_failed {
-                self.confinement
-                    .explain_failure(&mut check, &runner.launcher.cwd, &refused);
-                self.name_a_missing_secret(&mut check, command);
-            }
-            checks.push(check);
-            if has_failed && on_failure == OnFailure::Stop {
-                break;
+            let run = self.run((key, command, Purpose::Setup), runner).await?;
+            if !run.check.passed {
+                return Some(Err(Box::new(run)));
             }
         }
-        Some(checks)
+        Some(Ok(()))
+    }
+
+    /// Runs a command that judges work, and reads its output. Gives `None` if it was stopped.
+    pub(crate) async fn check(&self, key: &str, command: &str, runner: &Runner<'_>) -> Option<CommandRun> {
+        self.run(
+            (key, command, Purpose::Judging(&self.roots(&runner.launcher.cwd))),
+            runner,
+        )
+        .await
+    }
+
+    /// The folders that a command's output may name files by, innermost first.
+    pub(super) fn roots(&self, cwd: &Path) -> Vec<PathBuf> {
+        let seen = |folder: &Path| self.view.seen(folder).into_path();
+        vec![seen(cwd), seen(&self.view.folder)]
+    }
+
+    async fn run(&self, (key, command, purpose): (&str, &str, Purpose<'_>), runner: &Runner<'_>) -> Option<CommandRun> {
+        let (confinement, mark) = (self.confinement.clone(), runner.launcher.mark.clone());
+        let mut run = match blocking(move || confinement.words(Confined::Commands, &mark)).await {
+            Ok(words) => self.run_behind(words, (key, command, purpose), runner).await?,
+            Err(error) => CommandRun::unread(command, Check::new(key, false, error.message)),
+        };
+        let refused = self.confinement.take_refused_destinations();
+        if !run.check.passed {
+            self.confinement
+                .explain_failure(&mut run.check, &runner.launcher.cwd, &refused);
+            self.name_a_missing_secret(&mut run.check, command);
+        }
+        Some(run)
     }
 
     fn name_a_missing_secret(&self, check: &mut Check, command: &str) {
@@ -241,10 +278,9 @@ impl Workplace {
     pub(super) async fn run_behind(
         &self,
         sandbox: Vec<String>,
-        key: &str,
-        command: &str,
+        order: (&str, &str, Purpose<'_>),
         runner: &Runner<'_>,
-    ) -> Option<Check> {
+    ) -> Option<CommandRun> {
         let mut launcher = Launcher {
             sandbox,
             env: self.variables.clone(),
@@ -265,7 +301,7 @@ impl Workplace {
                 .sandbox
                 .extend(["env".to_owned(), format!("HOME={}", moved.display())]);
         }
-        run_check(key, command, &launcher, (runner.limit, runner.stop), &runner.doing).await
+        run_check(order, &launcher, (runner.limit, runner.stop), &runner.doing).await
     }
 
     /// Removes its temporary files, once its commands have ended. Blocks.

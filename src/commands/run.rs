@@ -15,7 +15,9 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
     let plan = || {
         let plan = args.branch.iter().fold(
-            plan(global, args, &settings)?.protecting(&args.protect),
+            plan(global, args, &settings)?
+                .protecting(&args.protect)
+                .checking_the_branch(&args.branch_check),
             Plan::on_branch,
         );
         let schema = args
@@ -26,6 +28,14 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
         let clauses = [
             ("review.criteria", args.review.as_ref().map(|criteria| json!(criteria))),
             ("reportSchema", schema),
+            ("allow", (!args.allow.is_empty()).then(|| json!(args.allow))),
+            ("failsBefore", args.fails_before.then_some(json!(true))),
+            (
+                "heldOut",
+                args.held_out
+                    .as_ref()
+                    .map(|folder| json!(global.path(folder).to_string_lossy())),
+            ),
             ("skipIfMet", args.skip_if_met.then_some(json!(true))),
         ];
         let mut overrides = Overrides::default();
@@ -42,7 +52,10 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
 }
 
 fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error> {
-    let contract = json!({"commands": args.check});
+    let mut contract = json!({"commands": args.check});
+    if !args.only.is_empty() {
+        contract["allowedWritePaths"] = json!(args.only);
+    }
     let plan = match &args.plan {
         Some(path) => return read_plan(path, settings),
         None if args.rows.is_some() || args.lines.is_some() => {

@@ -103,6 +103,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.section("Tries", job.tries.iter().map(|one| indented(&try_line(one))));
     page.section("Question", [question(job)]);
     page.section("Changed tests", detail.held_diff.iter().map(|diff| indented(diff)));
+    page.section("Concerns", job.concerns.iter().map(|concern| indented(concern)));
     page.section("Warnings", job.warnings.iter().map(|warning| indented(warning)));
     page.section("Prompt", [indented(&first_lines(&detail.prompt, MOST_PROMPT_LINES))]);
     let zone = jiff::tz::TimeZone::system();

@@ -265,5 +265,6 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
     let removed = batch
         .removed_work_note()
         .map(|note| format!("{}\nPut it back: {}", one_line(&note, 2000), hints.command("undo")));
-    answers.chain(onward).chain(removed).collect()
+    let notes = batch.check_notes().into_iter().map(|note| one_line(&note, 2000));
+    notes.chain(answers).chain(onward).chain(removed).collect()
 }

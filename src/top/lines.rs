@@ -180,6 +180,11 @@ pub(super) fn detail(job: &JobStatus) -> Vec<Passage> {
             .iter()
             .map(|warning| brief("warning", Tone::Warning, warning)),
     );
+    passages.extend(
+        job.concerns
+            .iter()
+            .map(|concern| brief("concern", Tone::Warning, concern)),
+    );
     passages.extend(job.commit.iter().map(|commit| brief("landed", Tone::Good, commit)));
     passages.extend(
         job.summary

@@ -96,7 +96,9 @@ fn an_mcp_server_that_needs_a_login_is_a_warning_on_the_job() {
         let server = WebServer::start(mcp_server);
         let notes = json!({"url": format!("{}/mcp", server.url), "exposure": "direct"});
         project.file("agent/mcp.json", json!({"mcpServers": {"notes": notes}}).to_string());
-        let row = project.run_one([write("a", ""), done()], json!({}), queue(json!({})), 0);
+        // pi connects in the background, so the job waits until its log has pi's notice.
+        let wait = bash(r#"until grep -qs 'needs sign-i[n]' "$PI_JOB_ATTEMPT_DIR"/*; do sleep 0.2; done; touch a"#);
+        let row = project.run_one([wait, done()], json!({}), queue(json!({})), 0);
         has(&row["warnings"], "notes: needs sign-in");
     }
 }

@@ -51,7 +51,7 @@ fn a_server_of_the_users_is_out_of_reach_until_it_is_allowed_and_the_entry_is_na
             json!({"network": true}),
         ] {
             project.batch(
-                checking(&[direct.clone()]),
+                checking(std::slice::from_ref(&direct)),
                 merged(on_stand_in(), json!({"sandbox": sandbox})),
                 0,
             );

@@ -178,15 +178,15 @@ fn an_answer_sends_held_work_back_and_says_what_it_is_about() {
     ];
     has(
         &project.run_one(replies, checked(), json!({}), 3)["question"],
-        "tests/other.sh (deleted)",
+        "tests/other.sh (deleted it)",
     );
     project.run(&["answer", "a", "Keep that test."], 0);
     assert_eq!(job(&project.json(&["resume"], 0), "a")["proof"], "checked");
-    has(project.last_told("a"), "tests/other.sh (deleted)");
+    has(project.last_told("a"), "tests/other.sh (deleted it)");
 }
 
 #[test]
-fn ordinary_work_on_tests_is_never_held() {
+fn ordinary_work_on_tests_is_never_held_and_a_hold_fails_where_no_one_answers() {
     let project = judged_by_a_test();
     let first = bash("echo false > tests/other.sh; echo true >> tests/check.sh; touch tests/new.sh");
     let replies = [first, done(), bash("touch feature; echo a > tests/new.sh"), done()];
@@ -200,11 +200,8 @@ fn ordinary_work_on_tests_is_never_held() {
         json!({}),
         0,
     );
-    project.provider.in_order("row", rewrite(": 2\n").into());
-    let plan = json!({"each": ["tests/check.sh"], "promptTemplate": cue("row"), "acceptanceTemplate": {"commands": ["sh {{path}}"]}});
-    project.run(&["run", &project.file("rows.json", plan.to_string())], 0);
     let unattended = json!({"worker": {"onQuestion": "fail"}});
-    project.provider.in_order("b", rewrite(": 3\n").into());
+    project.provider.in_order("b", rewrite("true\n").into());
     let status = project.batch(
         [merged(json!({"id": "b", "prompt": cue("b")}), checked())],
         unattended,
@@ -298,7 +295,7 @@ fn a_broken_check_pauses_the_batch_and_amend_mends_it_with_no_model_call() {
 #[test]
 fn resume_goes_on_past_a_broken_check_and_silent_failures_never_pause() {
     let project = Project::new();
-    project.batch(five_jobs(&project, "no-such-tool"), json!({}), 3);
+    project.batch(five_jobs(&project, "sh -c no-such-tool"), json!({}), 3);
     assert_eq!(project.json(&["resume"], 1)["counts"], json!({"error": 5}));
     project.batch(five_jobs(&project, "grep -q absent pi-actors.toml"), json!({}), 1);
 }

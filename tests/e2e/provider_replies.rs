@@ -269,7 +269,11 @@ fn no_count_or_price_leaves_a_batch_unreadable() {
         ];
         project.job(id, replies, json!({}))
     });
-    project.batch(jobs, json!({"throttle": {"enabled": true}}), 0);
+    project.batch(
+        jobs,
+        json!({"throttle": {"enabled": true}, "budget": {"cost": "none"}}),
+        0,
+    );
     let usage = &project.status()["usage"];
     assert_eq!(
         (&usage["tokens"], &usage["cost"]),

@@ -188,8 +188,8 @@ fn ready_jobs_are_checked_together_up_to_the_check_batch() {
 fn bisection_blames_the_bad_job_alone_and_the_branch_never_holds_it() {
     let fleet = Fleet::new();
     land_together(&fleet, &["a", "b", "c", "bad", "d", "e", "f", "g"], 8, 1);
-    // The baseline, the first job, all eight, three halvings, and those behind the culprit.
-    assert!(fleet.lines("suites").len() <= 7);
+    // The baseline, the first job, all eight, three halvings, the culprit again, the tip, and those behind the culprit.
+    assert!(fleet.lines("suites").len() <= 9);
     assert_eq!(sorted(fleet.landed()), ["a", "b", "c", "d", "e", "f", "first", "g"]);
     assert_eq!(fleet.starts().len(), 9);
     for commit in fleet.git(&["reflog", "--format=%H", BRANCH]).lines() {

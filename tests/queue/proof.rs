@@ -171,15 +171,16 @@ fn a_parked_jobs_question_is_told_can_be_answered_and_is_never_forgotten() {
     let project = Project::new();
     let told = project.file("told", "");
     project.configure(&format!("[notify]\ncommand = 'cat >> {told}'"));
-    let asking = |id| {
-        project.job(
-            id,
-            [report("blocked", "Migrate or delete?"), write(id, ""), done()],
-            json!({}),
-        )
-    };
+    let asking = |id, words| project.job(id, [report("blocked", words), write(id, ""), done()], json!({}));
     let other = shell_job(&project, "other", &format!("{}; touch good", gate("other")));
-    let run = project.start_batch([asking("answered"), asking("guessed"), other], queue(json!({})));
+    let run = project.start_batch(
+        [
+            asking("answered", "Migrate or delete?"),
+            asking("guessed", "The schema is missing."),
+            other,
+        ],
+        queue(json!({})),
+    );
     for id in ["answered", "guessed"] {
         project.until_job(id, "status", "parked");
     }
@@ -190,7 +191,7 @@ fn a_parked_jobs_question_is_told_can_be_answered_and_is_never_forgotten() {
     project.open("other");
     let status = run.status(0);
     assert_eq!(job(&status, "answered")["warnings"], json!([]));
-    has(&job(&status, "guessed")["warnings"], "Migrate or delete?");
+    has(&job(&status, "guessed")["warnings"], "The schema is missing.");
     has(project.last_told("guessed"), "report `blocked` again");
 }
 
@@ -209,7 +210,7 @@ fn a_missing_program_spends_no_fix_round_and_no_review() {
         project.plan(jobs, json!({"queue": {"branch": "landed"}, "concurrency": 1}))
     };
     has(
-        &project.json(&["run", &plan("tesst -e")], 3)["message"],
+        &project.json(&["run", &plan("eval tesst -e")], 3)["message"],
         "`tesst` is not on PATH",
     );
     project.run(&["queue", "amend", &plan("test -e")], 0);

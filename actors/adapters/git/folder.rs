@@ -143,7 +143,14 @@ impl WorkFolder {
 
     /// The files and whole folders that git ignores in the folder, from its root.
     pub(crate) fn ignored(&self) -> Result<BTreeSet<PathBuf>> {
-        self.untracked(&["--ignored", "--exclude-standard"])
+        // A queue's job may have added rules to its own repository.
+        let own = super::job_repository::JobRepository::of(&self.git()).filter(|_| !self.repository.is_private);
+        let rules = own
+            .and_then(|job| job.excludes())
+            .map(|file| format!("--exclude-from={}", file.display()));
+        self.untracked(&Vec::from_iter(
+            ["--ignored", "--exclude-standard"].into_iter().chain(rules.as_deref()),
+        ))
     }
 
     /// The files and whole folders that are not in our index, whether or not git ignores them.
@@ -207,7 +214,16 @@ impl WorkFolder {
     /// Whatever it holds is lost, so the caller saves that first. The folder around it goes too, with the last one.
     pub(crate) fn remove(&self) -> Result<()> {
         Note::remove(&self.path)?;
-        for extension in ["index", "index.lock", "warm", "stamps", "caches"] {
+        for extension in [
+            "index",
+            "index.lock",
+            "warm",
+            "stamps",
+            "caches",
+            "known",
+            "laid",
+            "held-out",
+        ] {
             files::remove(&self.beside(extension))?;
         }
         files::remove(&self.path)?;

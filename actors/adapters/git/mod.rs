@@ -27,6 +27,7 @@ mod remote;
 mod repository;
 mod staging;
 mod submodules;
+mod variants;
 mod workspace;
 
 use std::{

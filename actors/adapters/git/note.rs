@@ -124,6 +124,15 @@ impl Note {
         files::remove(&Self::path(folder))
     }
 
+    /// The commit of the job's own repository that its work began from, if it has a repository.
+    pub(crate) fn base_for_commands(&self, repository: &super::Repository) -> Option<String> {
+        if repository.is_private {
+            self.start.clone()
+        } else {
+            Some(self.base.clone())
+        }
+    }
+
     pub(super) fn start(&self) -> &str {
         self.start.as_ref().unwrap_or(&self.base)
     }

@@ -68,7 +68,7 @@ pub(crate) struct Saved {
     /// In a plain batch, whether the job has made commits or repositories. Only their files are its work.
     pub has_own_history: bool,
     /// The folder's whole tree.
-    whole: String,
+    pub(super) whole: String,
 }
 
 /// A job's earlier work, which has been put on a new base.
@@ -550,10 +550,10 @@ impl Workspace {
 
     /// Makes the folder hold the tree `before` again. Returns the tree that it held.
     fn take_back_checks(&self, note: &Note, given: &mut Given<'_>, before: &str) -> Result<String> {
-        let git = self.folder.git();
-        let staged = self.folder.stage(&git, note, given)?;
+        self.folder.lift_held_out_files()?;
+        let staged = self.folder.stage(&self.folder.git(), note, given)?;
         if staged.tree != before {
-            git.run(["read-tree", "--reset", "-u", before])?;
+            self.folder.hold(before)?;
         }
         self.adopt_output(note, given, &staged)?;
         Ok(staged.tree)

@@ -1,5 +1,6 @@
 //! What pi says: one line of its stdout, typed.
 
+use crate::findings::without_volatile_text;
 use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock, time::Duration};
 
 use regex::bytes::{Captures, Regex};
@@ -326,7 +327,14 @@ impl Record {
                 let spilled = result.details["fullOutputPath"].as_str();
                 // Only the content is compared, since the rest holds the wall time. The spill file's name is random.
                 let content = result.content.to_string();
-                let signature = digest(spilled.map_or(content.clone(), |path| content.replace(path, "")));
+                let content = if line.tool_name == "bash" {
+                    without_volatile_text(&content).into_owned()
+                } else {
+                    content
+                };
+                let signature = digest(spilled.map_or(content.clone(), |path| {
+                    content.replace(&*without_volatile_text(path), "")
+                }));
                 let spilled = spilled.filter(|_| line.tool_name == "bash").map(PathBuf::from);
                 Self::ToolEnded {
                     call: line.tool_call_id,

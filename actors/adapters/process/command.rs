@@ -57,14 +57,33 @@ pub(crate) async fn run(
     limit: Duration,
     stop: &CancellationToken,
 ) -> Ran {
-    let (mut kept, mut held) = (Kept::<HEAD, TAIL>::default(), Vec::new());
-    let take = |chunk: &[u8]| kept.add(&launcher.mask.apply_next(&mut held, chunk));
+    run_keeping(launcher, words, input, (limit, stop), 0).await.0
+}
+
+/// The same, with the whole output too if that is no longer than `largest`.
+pub(crate) async fn run_keeping(
+    launcher: &Launcher,
+    words: &[String],
+    input: &[u8],
+    (limit, stop): (Duration, &CancellationToken),
+    largest: usize,
+) -> (Ran, Option<String>) {
+    let (mut kept, mut held, mut whole) = (Kept::<HEAD, TAIL>::default(), Vec::new(), Some(Vec::new()));
+    let mut keep = |masked: &[u8]| {
+        kept.add(masked);
+        whole.take_if(|whole| whole.len() + masked.len() > largest);
+        if let Some(whole) = &mut whole {
+            whole.extend_from_slice(masked);
+        }
+    };
+    let take = |chunk: &[u8]| keep(&launcher.mask.apply_next(&mut held, chunk));
     let ended = stream(launcher, words, input, limit, stop, take).await;
-    kept.add(&held);
-    Ran {
-        ended,
-        output: String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned(),
-    }
+    keep(&held);
+    let output = String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned();
+    (
+        Ran { ended, output },
+        whole.map(|whole| String::from_utf8_lossy(&whole).into_owned()),
+    )
 }
 
 /// The same, handing the output to `take` as it comes.

@@ -28,7 +28,7 @@ use tokio::net::unix::pipe;
 
 pub(crate) use bounded::{Bounds, Tool};
 pub(crate) use child::Child;
-pub(crate) use command::{Ended, run, stream};
+pub(crate) use command::{Ended, run, run_keeping, stream};
 pub(crate) use grace::Grace;
 pub(crate) use kept::Kept;
 pub(crate) use sweep::{Mark, cpu_time, marked_pids, sweep};

@@ -44,20 +44,28 @@ impl Client {
                         text: bounded(text)?,
                     },
                 ),
-                Some(WaitingFor::Question) => client.control(
-                    batch,
-                    Control::Answer {
-                        job: job.id,
-                        attempt: job.attempts,
-                        text: filled(text)?,
-                    },
-                ),
+                waiting if waiting == Some(WaitingFor::Question) || client.is_retried_unanswered(batch, &job)? => {
+                    client.control(
+                        batch,
+                        Control::Answer {
+                            job: job.id,
+                            attempt: job.attempts,
+                            text: filled(text)?,
+                        },
+                    )
+                }
                 _ => Err(ErrorCode::Usage.because(format!(
                     "job {} is {}, and has asked nothing; `steer` talks to a running job",
                     job.id, job.status
                 ))),
             }
         })
+    }
+
+    /// Whether the job has reported `blocked`, and is being tried again with no answer.
+    fn is_retried_unanswered(&self, batch: &BatchId, job: &JobStatus) -> Result<bool> {
+        let record = self.store.job(batch, &job.id)?;
+        Ok(record.is_some_and(|it| it.unanswered.is_some() && !it.has_ended() && it.landing().is_none()))
     }
 
     /// The job, or the first of its tries that waits for a person, with its own attempts alone.
@@ -74,7 +82,7 @@ impl Client {
         })
     }
 
-    /// Takes the work of these jobs as it is, with the changes to tests that it is held for. If one of them is not
+    /// Takes the work of these jobs as it is, with the changes to tests and settings that it is held for. If one of them is not
     /// held, none is accepted.
     pub fn accept(&self, batch: &BatchId, jobs: &[impl AsRef<str>]) -> Reply<Delivery> {
         let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
@@ -82,7 +90,7 @@ impl Client {
             client.settings.refuse_inside_a_worker()?;
             let held = |name: &String| match client.asking(batch, client.job_named(batch, name)?)? {
                 job if job.changed_tests.is_empty() => Err(ErrorCode::Usage.because(format!(
-                    "job {} is {}, and has no work that is held for changing tests",
+                    "job {} is {}, and has no work that is held for changing its judge",
                     job.id, job.status
                 ))),
                 job => Ok(Control::Accept {

@@ -61,7 +61,12 @@ pub(super) fn row(job: &JobStatus, room: usize) -> String {
     let said = said
         .map(|text| format!(": {}", one_line(text, room)))
         .unwrap_or_default();
-    format!("{}{name} {}{kind}{said}", job.id, job.status)
+    let concern = job
+        .concerns
+        .first()
+        .map(|it| format!(" [{}]", one_line(it, 100)))
+        .unwrap_or_default();
+    format!("{}{name} {}{kind}{concern}{said}", job.id, job.status)
 }
 
 pub(super) fn progress(batch: &BatchStatus) -> String {
@@ -151,6 +156,7 @@ fn opening(batch: &BatchStatus) -> Vec<String> {
         .chain(batch.model_lines())
         .chain(batch.estimate_note().map(|note| format!("The rest takes {note}.")))
         .chain(batch.removed_work_note())
+        .chain(batch.check_notes().into_iter().map(|note| one_line(&note, 400)))
         .chain(branch);
     std::iter::once(headline(batch))
         .chain(notes.map(|note| one_line(&note, 400)))

@@ -239,6 +239,10 @@ impl Core {
         if outcome.may_have_undone_work {
             self.look_for_undone_work();
         }
+        self.ledger.batch_mut().status.add_flaky(outcome.flaky.clone());
+        if verdict != Some(JobState::Aborted) && self.pass_the_late_answer_on(job, now) {
+            return;
+        }
         let fails = failure_kind == FailureKind::AcceptanceFailed;
         let is_held = matches!(&outcome.conclusion, Conclusion::Judged(Verdict::Blocked(it)) if it.held.is_some());
         let is_the_contracts_word = fails || is_held || verdict == Some(JobState::Success);
@@ -250,6 +254,17 @@ impl Core {
         }
         match outcome.conclusion.clone() {
             Conclusion::Judged(verdict) if is_a_review => self.reviewed(job, verdict, &outcome, now),
+            Conclusion::Judged(Verdict::Blocked(Question {
+                held: Some(held), text, ..
+            })) if held.may_be_mended && self.job(job).latest().fixes < self.setup.settings.retry.fix_rounds => {
+                let failure = Failure {
+                    kind: FailureKind::AcceptanceFailed,
+                    reason: text,
+                    retryable: false,
+                    at: now.at,
+                };
+                self.failed(job, failure, &outcome, now);
+            }
             Conclusion::Judged(Verdict::Success) if has_a_reviewer => self.send_to_review(job, outcome, None, now),
             Conclusion::Judged(Verdict::Blocked(Question { held: Some(held), .. })) if has_a_reviewer => {
                 self.send_to_review(job, outcome, Some(held.tests), now);
@@ -301,6 +316,8 @@ impl Core {
         record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite);
         record.latest_mut().has_changed_files = !outcome.changed.is_empty();
         record.warnings.extend(outcome.warnings.iter().cloned());
+        record.concerns.clone_from(&outcome.concerns);
+        record.latest_mut().has_changed_its_environment = outcome.has_changed_its_environment;
         (record.found, record.latest_mut().merit) = (outcome.rows.clone(), (0, outcome.lines));
         outcome
             .tests

@@ -29,7 +29,10 @@ pub(in crate::batch) struct JobFacts {
     pub is_audit_only: bool,
     /// Whether its contract looks into files without a command.
     pub searches_files: bool,
-    /// In a queue, its commands.
+    /// Whether its commands go by its base, or have held-out files.
+    pub is_checked_alone: bool,
+    pub may_remove_tests: bool,
+    /// The commands that its work must pass, unless it works in place.
     pub commands: Vec<String>,
     /// Its folder in the user's checkout.
     pub cwd: PathBuf,
@@ -55,7 +58,18 @@ impl JobFacts {
                 .required_paths
                 .iter()
                 .any(|entry| !entry.required_regex.is_empty()),
-            commands: if setup.queue.is_some() && !is_audit_only {
+            is_checked_alone: job.acceptance.held_out.is_some()
+                || job
+                    .acceptance
+                    .commands
+                    .iter()
+                    .any(|command| command.contains("PI_JOB_BASE")),
+            may_remove_tests: job
+                .acceptance
+                .allowed_parts()
+                .iter()
+                .any(|part| *part != crate::model::JudgePart::Suppressions),
+            commands: if !setup.is_in_place() && !is_audit_only {
                 job.acceptance.commands.clone()
             } else {
                 Vec::new()

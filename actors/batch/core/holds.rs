@@ -81,6 +81,7 @@ impl Core {
         if self.status().has_ended() {
             return;
         }
+        self.note_large_changes();
         let [succeeded, failed, cancelled] =
             [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
         let (failed, total) = (

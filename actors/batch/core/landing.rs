@@ -6,11 +6,12 @@ use super::{
     state::{Core, Hold},
     vocabulary::Effect,
 };
+use crate::acceptance::asks_something;
 use crate::{
     landing::LandingResult,
     model::{
-        BatchState, Cause, Check, Claim, CommandResult, Fact, Failure, FailureKind, JobId, Landing, Next, Now,
-        PauseReason, Question, TryPhase, text::some_of,
+        BatchState, Cause, Claim, Fact, Failure, FailureKind, JobId, Landing, Next, Now, PauseReason, Question,
+        TryPhase, text::some_of,
     },
     worker::Outcome,
 };
@@ -145,7 +146,7 @@ impl Core {
             return false;
         };
         match self.job(job).try_phase().clone() {
-            TryPhase::Parked(Some(question)) if question.held.is_some() => {
+            TryPhase::Parked(Some(question)) if question.held.is_some() || asks_something(&question.text) => {
                 self.ledger.try_mut(job).setback = None;
                 self.transition(job, TryPhase::Asking(question));
             }
@@ -221,12 +222,17 @@ impl Core {
             retryable,
             at: now.at,
         };
+        let target = if self.job(job).is_delivered {
+            "your checkout"
+        } else {
+            "the branch"
+        };
         match result {
             LandingResult::Landed(commit) => {
                 let record = self.ledger.job_mut(job);
                 record.earlier_commits.extend(record.commit.replace(commit));
                 record.may_pass_unchanged = true;
-                self.ledger.batch_mut().has_untried_checks = false;
+
                 self.outdate_the_last_check();
                 self.succeed(job, now);
             }
@@ -235,17 +241,8 @@ impl Core {
             LandingResult::ChecksFailed(_) | LandingResult::Conflict(_) if cancelled => self.abort(job, now),
             LandingResult::ChecksFailed(checks) => {
                 let details = some_of(checks.iter().map(|check| &check.detail));
-                let reason = format!("joined with the branch, its work fails: {details}");
+                let reason = format!("joined with {target}, its work fails: {details}");
                 self.ledger.try_mut(job).failed_checks.clone_from(&checks);
-                let command = |check: &Check| CommandResult::new(check.command().unwrap_or_default(), check, &[]);
-                let untried: Vec<_> = checks
-                    .iter()
-                    .filter(|_| self.batch().has_untried_checks)
-                    .map(command)
-                    .collect();
-                if self.suspects_a_check(job, &untried, true, now) {
-                    return;
-                }
                 let outcome = Outcome {
                     checks,
                     ..Outcome::default()
@@ -259,11 +256,7 @@ impl Core {
             }
             LandingResult::Conflict(paths) => {
                 let paths = some_of(paths.iter().map(|path| path.display()));
-                let target = if self.job(job).is_delivered {
-                    "your checkout"
-                } else {
-                    "the branch"
-                };
+
                 let (next, reason) = (
                     Next::new(Cause::Conflict, ""),
                     format!("its work conflicts with {target} in {paths}"),

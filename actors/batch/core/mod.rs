@@ -5,6 +5,7 @@
 
 mod attempts;
 mod budget;
+mod concerns;
 mod controls;
 mod facts;
 mod failures;
@@ -73,6 +74,10 @@ impl Core {
             Input::LandingEnded(job, result) => self.on_landing_ended(&job, result, now),
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
             Input::DiskFull(message) => self.recovery.landing_fault = Some((PauseReason::DiskFull, message)),
+            Input::RedBase(message) => self.recovery.landing_fault = Some((PauseReason::RedBase, message)),
+            Input::Doubt(job, claim) => self.on_doubt(&job, claim),
+            Input::KnownFailures(names) => self.ledger.batch_mut().status.set_known_failures(names),
+            Input::Flaky(names) => self.ledger.batch_mut().status.add_flaky(names),
             Input::WorkMayBeUndone => self.look_for_undone_work(),
             Input::SpentOnTheBatch(usage) => self.ledger.batch_mut().status.usage += usage,
             Input::Probed(outcome) => self.on_probe(*outcome, now),

@@ -1,9 +1,11 @@
-//! Jobs that need a person: a question from the model, or work that is held because it changed its tests.
+//! Jobs that need a person: a question from the model, or work that is held because it changed its judge.
 
+use super::vocabulary::Effect;
 use super::{standing::Standing, state::Core};
 use crate::model::{
     Cause, Fact, Failure, FailureKind, JobId, Next, Now, OnQuestion, Question, TryPhase, WaitingFor, text::one_line,
 };
+use crate::{acceptance::asks_something, worker::Order};
 
 impl Core {
     pub(super) fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {
@@ -12,7 +14,11 @@ impl Core {
         let (next, why) = match self.facts[job].on_question {
             _ if !has_others => return self.put_to_the_user(job, question, now),
             OnQuestion::Wait if is_held => (Next::new(Cause::Rejudge, ""), "it waits for `accept` or `answer`"),
-            // What it lacks may be another job's work.
+            OnQuestion::Wait if asks_something(&question.text) && has_reported => {
+                (Next::new(Cause::Rerun, ""), "it waits for an answer")
+            }
+            _ if asks_something(&question.text) => return self.put_to_the_user(job, question, now),
+            // It asks nothing, and what it lacks may be another job's work.
             _ if has_reported && !is_held && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) => {
                 self.ledger.job_mut(job).unanswered = Some(one_line(&question.text, 400));
                 let next = Next {
@@ -103,6 +109,21 @@ impl Core {
         let Some((job, question)) = self.open_question(id, attempt) else {
             return;
         };
+        let is_retried = matches!(
+            Standing::of(self.job(job)),
+            Standing::Working | Standing::Queued | Standing::BackingOff
+        );
+        if question.is_none() && is_retried && self.job(job).unanswered.is_some() {
+            self.applied(Some("answer"), Some(job), &format!("answered: {text}"), now);
+            let record = self.ledger.job_mut(job);
+            (record.unanswered, record.late_answer) = (None, Some(text.to_owned()));
+            if self.job(job).work().is_some() {
+                self.act(Effect::Order(job, Order::Interrupt));
+            } else {
+                self.pass_the_late_answer_on(job, now);
+            }
+            return;
+        }
         let Some(question) = question else {
             let message = "an answer was dropped, since the job no longer asks that question";
             return self.applied(Some("answer"), Some(job), message, now);
@@ -112,6 +133,21 @@ impl Core {
         self.ledger.job_mut(job).unanswered = None;
         self.ledger.try_mut(job).setback = None;
         self.requeue(job, answered(&question, text), "it has its answer", now);
+    }
+
+    /// Queues the job with an answer that came while it was being tried again. Says whether there was one.
+    pub(super) fn pass_the_late_answer_on(&mut self, job: usize, now: Now) -> bool {
+        let Some(text) = self.ledger.job_mut(job).late_answer.take() else {
+            return false;
+        };
+        self.ledger.try_mut(job).passed = None;
+        let next = Next::new(Cause::Answer, text);
+        if Standing::of(self.job(job)) == Standing::Queued {
+            self.ledger.try_mut(job).next = next;
+        } else {
+            self.requeue(job, next, "it has its answer", now);
+        }
+        true
     }
 
     pub(super) fn accept(&mut self, id: &JobId, attempt: u32, now: Now) {
@@ -126,7 +162,12 @@ impl Core {
                 now,
             );
         };
-        self.applied(Some("accept"), Some(job), "accepted, with its changes to tests", now);
+        self.applied(
+            Some("accept"),
+            Some(job),
+            "accepted, with its changes to its judge",
+            now,
+        );
         let latest = self.ledger.try_mut(job);
         latest.accepted_tests.extend(held.tests);
         latest.setback = None;

@@ -95,6 +95,12 @@ impl Core {
         }
     }
 
+    pub(super) fn on_doubt(&mut self, id: &JobId, claim: Claim) {
+        if let Some(job) = self.ledger.position(id) {
+            self.ledger.job_mut(job).claim.get_or_insert(claim);
+        }
+    }
+
     pub(super) fn amend(&mut self, amendment: Amendment, now: Now) -> String {
         let mut setup = (*self.setup).clone();
         amendment.apply_to(&mut setup);
@@ -114,7 +120,10 @@ impl Core {
         self.schedule.extend(self.ledger.jobs(), &self.facts, &self.setup);
         let batch = self.ledger.batch_mut();
         (batch.commands, batch.canary) = Default::default();
-        batch.has_untried_checks |= has_new_checks;
+        if has_new_checks {
+            batch.status.known_failures.clear();
+        }
+
         if has_new_checks && (batch.needs_last_check || batch.last_check_failure.is_some()) {
             self.outdate_the_last_check();
         }
@@ -156,9 +165,17 @@ impl Core {
 
     /// For a batch whose last jobs were still ending when the amendment came.
     fn lift_pause_for_checks(&mut self, now: Now) {
+        self.recovery
+            .landing_fault
+            .take_if(|(reason, _)| *reason == PauseReason::RedBase);
         if self
             .hold
-            .take_if(|hold| matches!(hold, Hold::Pause(PauseReason::RepeatedFailure, _)))
+            .take_if(|hold| {
+                matches!(
+                    hold,
+                    Hold::Pause(PauseReason::RepeatedFailure | PauseReason::RedBase, _)
+                )
+            })
             .is_some()
         {
             // A budget that was spent behind that pause has yet to make its own.

@@ -35,6 +35,12 @@ pub(in crate::batch) enum Input {
     /// The lander runs this command on the work of these jobs.
     LandingCheck(Vec<JobId>, String),
     Canary(JobId, CanaryResult),
+    /// The job's work is about to land, and is only claimed.
+    Doubt(JobId, crate::model::Claim),
+    KnownFailures(Vec<String>),
+    Flaky(Vec<String>),
+    /// The tip itself fails its checks, as this message says.
+    RedBase(String),
     LandingEnded(JobId, LandingResult),
     LanderBroke(String),
     /// The lander cannot go on, for this reason.

@@ -73,9 +73,9 @@ async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
     .await;
     let env = settings.environment.clone();
     blocking(move || {
-        attempts
-            .iter()
-            .for_each(|folder| Scratch::of(folder, &env, None).remove())
+        for folder in &attempts {
+            Scratch::of(folder, &env, None).remove();
+        }
     })
     .await;
     ended

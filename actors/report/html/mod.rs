@@ -86,7 +86,7 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
             budget.tokens.map(|tokens| tokens.to_string()),
         ),
     ];
-    let removed = batch.removed_work_note();
+    let (removed, of_the_checks) = (batch.removed_work_note(), batch.check_notes());
     html! {
         p.quiet { "Batch " (batch.batch_id) ", from " (start) " to " (end) " UTC" }
         ul.figures {
@@ -101,7 +101,7 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
             }
         }
         @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) @if let Some(share) = batch.usage.cache_share() { "; " (share) } } }
-        @for note in batch.message.iter().chain(&batch.branch_refusals).chain(&removed).chain(&batch.warnings) {
+        @for note in batch.message.iter().chain(&batch.branch_refusals).chain(&removed).chain(&of_the_checks).chain(&batch.warnings) {
             p.note { (note) }
         }
         @for trouble in &batch.provider_trouble {

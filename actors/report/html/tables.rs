@@ -159,6 +159,7 @@ fn job_row(input: &ReportInput, job: &JobStatus) -> Markup {
                     p.quiet { (one.id) ": " (one.status) " " (one_line(one.reason.as_deref().unwrap_or_default(), 200)) }
                 }
                 @if let Some(why) = &job.claimed_because { p.quiet { "Claimed: " (one_line(why, 400)) } }
+                @for concern in &job.concerns { p.note { "Concern: " (one_line(concern, 400)) } }
                 @for warning in &job.warnings { p.note { (one_line(warning, 400)) } }
             }
         }

@@ -385,7 +385,7 @@ impl World {
             }
             13 => {
                 let check = Check::new("commands", false, "`typo` exited with 127".into());
-                let commands = vec![CommandResult::new("typo", &check, &[])];
+                let commands = vec![CommandResult::new("typo", &check, Some("typo"), &[])];
                 Outcome {
                     commands,
                     ..Outcome::failed(FailureKind::AcceptanceFailed, String::new(), false)

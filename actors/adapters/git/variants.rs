@@ -1,0 +1,143 @@
+//! Shows a job's checks other versions of its files, and finds out whether they could see more than its work.
+//!
+//! All of it happens between `begin_checks` and `end_checks`, so after a crash the next save puts the files back.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Saved, WorkFolder, Workspace, ignored_work::Given, line, repository::Edit};
+use crate::{
+    adapters::{
+        files,
+        generated::{self, Generated},
+    },
+    judge::{Variant, Version},
+    model::{ErrorCode, IoContext, Result},
+};
+
+impl Workspace {
+    /// Makes the folder hold the saved work, but for the files of the variant. `shown` is the variant that it holds now.
+    pub(crate) fn show(&self, saved: &Saved, variant: &Variant, shown: &Variant) -> Result<()> {
+        let (repository, git) = (self.repository(), self.folder.git());
+        let mut edits = Vec::new();
+        if !variant.is_empty() {
+            edits = repository.edits(&saved.whole, &self.present_note()?.given)?;
+            edits.retain(|edit| variant.get(&edit.path) == Some(&Version::AsItWas));
+        }
+        for (path, version) in variant {
+            if let Version::Text(text) = version {
+                let id = git.feed(git.command(["hash-object", "-w", "--stdin"]), text.as_bytes())?;
+                let is_a_program = self
+                    .folder
+                    .path
+                    .join(path)
+                    .metadata()
+                    .is_ok_and(|it| it.permissions().mode() & 0o100 != 0);
+                edits.push(Edit {
+                    path: path.clone(),
+                    mode: if is_a_program { "100755" } else { "100644" }.into(),
+                    id: line(&id),
+                });
+            }
+        }
+        self.folder.hold(&repository.edited(&saved.whole, &edits)?)?;
+        variant
+            .keys()
+            .chain(shown.keys())
+            .try_for_each(|file| self.folder.forget_bytecode(file))
+    }
+
+    /// Whether the job has left something beside its work that its checks could depend on: an ignored file that does not
+    /// land, a changed package, or a tool's settings in its home folder.
+    pub(crate) fn has_changed_its_environment(&self, saved: &Saved, own_home: &Path) -> Result<bool> {
+        let (note, root) = (self.present_note()?, &self.folder.path);
+        let has_settings = files::below(&own_home.join(".config")).any(|file| !file.is_symlink());
+        if has_settings || !saved.ignored_kept.is_empty() || !saved.ignored_dropped.is_empty() {
+            return Ok(true);
+        }
+        let given = Given::of(&self.folder, &note.furnishings)?;
+        // Tools keep caches and locks among packages, and note there when they last installed the project.
+        let is_bookkeeping = |inside: &Path| {
+            let names = || inside.iter().map(|name| name.to_string_lossy());
+            names().any(|name| name.starts_with('.') && name != ".bin" && name != ".pnpm")
+                || names().any(|name| name.ends_with(".dist-info")) && !inside.ends_with("entry_points.txt")
+        };
+        for entry in note.furnishings.paths.iter().map(Path::new) {
+            let kind =
+                generated::kind_of(&root.join(entry)).or_else(|| generated::kind_of(&self.folder.checkout.join(entry)));
+            if kind == Some(Generated::BuildOutput) || generated::is_tool_cache(entry) {
+                continue;
+            }
+            for file in self.folder.files_below(entry) {
+                let is_passed_over =
+                    generated::is_tool_cache(&file) || file.strip_prefix(entry).is_ok_and(is_bookkeeping);
+                if !is_passed_over && !given.is_untouched(&file) && !saved.files.contains(&file) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl WorkFolder {
+    /// Makes the tracked files those of the tree.
+    pub(crate) fn hold(&self, tree: &str) -> Result<()> {
+        self.git().run(["read-tree", "--reset", "-u", tree]).map(drop)
+    }
+
+    /// Python goes by a file's size and by whole seconds, so it could take the bytecode of another version for fresh.
+    fn forget_bytecode(&self, file: &Path) -> Result<()> {
+        let bytecode = file.with_file_name("__pycache__");
+        if file.extension() == Some("py".as_ref()) && self.encloses(&bytecode) {
+            files::remove(&self.path.join(bytecode))?;
+        }
+        Ok(())
+    }
+
+    /// Copies the files of a held-out folder over this one's. They are listed first, so that none is ever taken for work.
+    pub(crate) fn lay_over(&self, held_out: &Path) -> Result<()> {
+        if !held_out.is_dir() {
+            return Err(ErrorCode::NotFound.because(format!("heldOut: the folder {} is gone", held_out.display())));
+        }
+        let inside = files::below(held_out).filter_map(|file| Some(file.strip_prefix(held_out).ok()?.to_owned()));
+        let laid: Vec<_> = inside
+            .filter(|file| !generated::is_tool_cache(file) && !file.starts_with(".git"))
+            .collect();
+        files::replace_json(&self.beside("laid"), &laid)?;
+        files::keep(&self.beside("held-out"), "")?;
+        for file in &laid {
+            // A job may have put a link or a file where a folder is needed.
+            let folders: Vec<_> = file.ancestors().skip(1).collect();
+            for folder in folders.into_iter().rev().map(|folder| self.path.join(folder)) {
+                if !folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                    files::remove(&folder)?;
+                    fs::create_dir(&folder).cannot("create", &folder)?;
+                }
+            }
+            let (from, to) = (held_out.join(file), self.path.join(file));
+            files::remove(&to)?;
+            fs::copy(&from, &to).cannot("copy", &from)?;
+            self.forget_bytecode(file)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the held-out files, if it has any. The caller puts back the tracked files that they replaced.
+    pub(super) fn lift_held_out_files(&self) -> Result<()> {
+        let list = self.beside("laid");
+        let Some(text) = files::if_present(fs::read(&list)).cannot("read", &list)? else {
+            return Ok(());
+        };
+        for file in serde_json::from_slice::<Vec<PathBuf>>(&text).unwrap_or_default() {
+            if self.encloses(&file) {
+                files::remove(&self.path.join(&file))?;
+                self.forget_bytecode(&file)?;
+            }
+        }
+        files::remove(&list)
+    }
+}

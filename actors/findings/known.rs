@@ -1,0 +1,102 @@
+//! What a branch's checks already fail, and whether some work adds to that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Faults, Reading};
+
+/// What a queue's checks show on one commit of its branch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct KnownFailures {
+    pub commit: String,
+    /// The checks have been amended, so what was stored of them no longer holds.
+    #[serde(skip)]
+    pub is_outdated: bool,
+    /// By command. A command that has not been read on this commit has no entry.
+    readings: BTreeMap<String, Reading>,
+    /// The names of what has failed and passed on one and the same tree.
+    pub flaky: BTreeSet<String>,
+}
+
+/// How one run stands to what is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Comparison {
+    /// The work may not land with these.
+    pub new_faults: Faults,
+    /// The run has no new fault, but it has not shown that the work is sound, for this reason.
+    pub doubt: Option<&'static str>,
+    pub has_fewer_tests: bool,
+}
+
+impl KnownFailures {
+    pub(crate) fn outdated() -> Self {
+        Self {
+            is_outdated: true,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn has_read(&self, command: &str) -> bool {
+        self.readings.contains_key(command)
+    }
+
+    pub(crate) fn compare(&self, command: &str, now: &Reading) -> Comparison {
+        let passing = Reading::default();
+        let known = self.readings.get(command).unwrap_or(&passing);
+        let mut comparison = Comparison {
+            new_faults: now.faults.beyond(&known.faults),
+            doubt: now
+                .stopped_early
+                .then_some("stops at a known failure, before it has run everything"),
+            has_fewer_tests: now.has_fewer_tests_than(known),
+        };
+        if has_uncovered_faults(known, now, &comparison.new_faults) {
+            comparison.new_faults = Faults::default();
+            comparison.doubt = Some("now shows failures that a known one had hidden");
+        }
+        comparison
+    }
+
+    /// Takes the reading of a commit that the branch now has. It must have no new fault, or be the first of its command.
+    pub(crate) fn learn(&mut self, command: &str, reading: &Reading) {
+        if reading.faults.are_unread() {
+            return;
+        }
+        let mut reading = reading.clone();
+        // What a run has not reached has not been mended.
+        if let Some(known) = self
+            .readings
+            .get(command)
+            .filter(|it| reading.stopped_early && !it.stopped_early)
+        {
+            reading = known.clone();
+        }
+        self.readings.insert(command.to_owned(), reading);
+    }
+
+    pub(crate) fn forget_readings(&mut self) {
+        self.readings.clear();
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        let faults = self.readings.values().flat_map(|reading| reading.faults.iter());
+        let mut names: Vec<_> = faults.map(Fault::to_string).collect();
+        names.retain(|name| !self.flaky.contains(name));
+        names
+    }
+}
+
+/// Whether the work has mended what stopped the command, so that the new faults are those that the base hid.
+fn has_uncovered_faults(known: &Reading, now: &Reading, new_faults: &Faults) -> bool {
+    let has_mended_one = !known.faults.beyond(&now.faults).is_empty();
+    let has_gone_further = !now.stopped_early || now.tests_run > known.tests_run || now.tools.len() > known.tools.len();
+    // A test that fails after no more tests than before is one that has run, and passed, on the base.
+    let has_broken_a_test = new_faults.have_a_test() && now.tests_run <= known.tests_run;
+    known.stopped_early
+        && !new_faults.is_empty()
+        && !new_faults.are_unread()
+        && has_mended_one
+        && has_gone_further
+        && !has_broken_a_test
+}

@@ -1,0 +1,297 @@
+//! What one run of one command has shown.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{formats, shell, tap, tools::TOOLS};
+use crate::model::text::one_line;
+
+/// Output or a report that is larger is not read.
+pub(crate) const LARGEST_OUTPUT: usize = 16 << 20;
+const LONGEST_NAME: usize = 500;
+
+/// One thing that is wrong. A line number is no part of it, since other work moves lines.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fault {
+    Test(String),
+    Finding {
+        file: String,
+        rule: String,
+        message: String,
+    },
+    /// The command has failed in a way that cannot be read.
+    Unread,
+}
+
+impl Fault {
+    pub(super) fn test(name: &str) -> Self {
+        Self::Test(one_line(name, LONGEST_NAME))
+    }
+
+    pub(super) fn finding(file: &str, rule: &str, message: &str) -> Self {
+        Self::Finding {
+            file: file.strip_prefix("./").unwrap_or(file).to_owned(),
+            rule: rule.to_owned(),
+            message: one_line(message, LONGEST_NAME),
+        }
+    }
+
+    /// Names the fault for a person. One that cannot be read is known by its command.
+    pub(crate) fn describe(&self, command: &str) -> String {
+        match self {
+            Self::Unread => format!("`{}`", one_line(command, 300)),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Test(name) => f.write_str(name),
+            Self::Finding { file, rule, message } if rule.is_empty() => write!(f, "{file}: {message}"),
+            Self::Finding { file, rule, message } => write!(f, "{file}: {rule}: {message}"),
+            Self::Unread => f.write_str("a failure that cannot be read"),
+        }
+    }
+}
+
+/// Faults in order. A finding that a file has twice is there twice.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub(crate) fn of(mut faults: Vec<Fault>) -> Self {
+        faults.sort();
+        Self(faults)
+    }
+
+    pub(crate) fn iter(&self) -> std::slice::Iter<'_, Fault> {
+        self.0.iter()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn are_unread(&self) -> bool {
+        self.0.contains(&Fault::Unread)
+    }
+
+    pub(crate) fn have_a_test(&self) -> bool {
+        self.iter().any(|fault| matches!(fault, Fault::Test(_)))
+    }
+
+    /// Those that `other` does not have, or does not have so often.
+    pub(crate) fn beyond(&self, other: &Self) -> Self {
+        let mut unmatched = BTreeMap::<&Fault, usize>::new();
+        for fault in other.iter() {
+            *unmatched.entry(fault).or_default() += 1;
+        }
+        let mut beyond = Vec::new();
+        for fault in self.iter() {
+            match unmatched.get_mut(fault) {
+                Some(count @ 1..) => *count -= 1,
+                _ => beyond.push(fault.clone()),
+            }
+        }
+        Self(beyond)
+    }
+}
+
+/// All that there is to read of one run.
+#[derive(Clone, Copy)]
+pub(crate) struct Printed<'a> {
+    pub command: &'a str,
+    pub has_succeeded: bool,
+    /// `None` if it is too large, or if the command was cut short.
+    pub output: Option<&'a str>,
+    /// The report files that the command names and has written.
+    pub reports: &'a [String],
+    /// The folders that paths are made relative to.
+    pub roots: &'a [PathBuf],
+}
+
+/// What one tool has said in a command's output.
+#[derive(Debug, Default)]
+pub(super) struct Section {
+    pub tool: &'static str,
+    /// The words of a command that start the tool.
+    pub started_by: &'static [&'static str],
+    pub faults: Vec<Fault>,
+    /// Whether the faults agree with the tool's own count of them.
+    pub is_whole: bool,
+    /// For a test runner that counts them, the tests that have passed or failed.
+    pub tests_run: Option<usize>,
+    pub runs_tests: bool,
+    pub stopped_early: bool,
+    /// The tool has begun to run tests, and has not said how they ended.
+    pub broke_off: bool,
+}
+
+/// What one run of one command has shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Reading {
+    /// Empty if, and only if, the command has passed.
+    pub faults: Faults,
+    /// How many tests have passed or failed, if a runner says so.
+    pub tests_run: Option<usize>,
+    /// The tools that were heard from.
+    pub tools: BTreeSet<String>,
+    /// The command has failed before it came to its end, so its faults may hide others.
+    pub stopped_early: bool,
+    /// Why the command has failed although it exited with 0, if that is so.
+    pub objection: Option<String>,
+    /// The program that its shell could not find.
+    pub missing_program: Option<String>,
+}
+
+impl Reading {
+    pub(crate) fn unread() -> Self {
+        Self {
+            faults: Faults(vec![Fault::Unread]),
+            stopped_early: true,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn of(printed: Printed<'_>) -> Self {
+        let text = printed.output.map(|output| plain_text(output, printed.roots));
+        let mut sections = Vec::new();
+        for report in printed.reports {
+            sections.extend(formats::read_file(&without_roots(report, printed.roots)));
+        }
+        if let Some(text) = &text {
+            let in_the_output = sections_in(text, printed.command);
+            // A report file says again what its tool has printed, and may have other names for it.
+            let is_repeated = |report: &Section| {
+                let says_it = |it: &Section| it.is_whole && it.runs_tests == report.runs_tests;
+                in_the_output
+                    .iter()
+                    .any(|it| says_it(it) && it.faults.len() == report.faults.len())
+            };
+            sections.retain(|report| !is_repeated(report));
+            let has_a_report_of_tests = sections.iter().any(|report| report.runs_tests);
+            sections.extend(
+                in_the_output
+                    .into_iter()
+                    .filter(|it| !(it.runs_tests && has_a_report_of_tests)),
+            );
+        }
+        let text = text.unwrap_or_default();
+        let mut reading = Self {
+            tests_run: sections
+                .iter()
+                .filter_map(|it| it.tests_run)
+                .reduce(usize::saturating_add),
+            tools: sections.iter().map(|it| it.tool.to_owned()).collect(),
+            missing_program: missing_program(&text, printed.command, &sections),
+            ..Self::default()
+        };
+        let broken_off = sections.iter().find(|it| it.broke_off);
+        if printed.has_succeeded {
+            reading.objection = match (&reading.missing_program, broken_off) {
+                (Some(program), _) => Some(format!("its shell could not find `{program}`")),
+                (_, Some(section)) => Some(format!("{} ended before it had run its tests", section.tool)),
+                _ => return reading,
+            };
+        }
+        let is_understood = printed.output.is_some()
+            && !printed.has_succeeded
+            && reading.missing_program.is_none()
+            && sections.iter().all(|it| it.is_whole && !it.broke_off)
+            && sections.iter().any(|it| !it.faults.is_empty());
+        reading.stopped_early = !is_understood || stopped_early(&sections, printed.command, &text);
+        reading.faults = if is_understood {
+            Faults::of(sections.into_iter().flat_map(|it| it.faults).collect())
+        } else {
+            Faults(vec![Fault::Unread])
+        };
+        reading
+    }
+
+    /// Whether it has run fewer tests than `earlier`, and not for stopping early.
+    pub(crate) fn has_fewer_tests_than(&self, earlier: &Self) -> bool {
+        !self.stopped_early && self.tests_run.unwrap_or(0) < earlier.tests_run.unwrap_or(0)
+    }
+}
+
+fn sections_in(text: &str, command: &str) -> Vec<Section> {
+    let mut sections: Vec<_> = formats::read(text).into_iter().collect();
+    if !sections.is_empty() {
+        return sections;
+    }
+    sections.extend(tap::read(text));
+    for tool in &TOOLS {
+        // nextest quotes what each failed test's own binary has printed.
+        let is_quoted = tool.name == "cargo test" && sections.iter().any(|it| it.tool == "nextest");
+        if !is_quoted {
+            sections.extend(tool.read(text, command));
+        }
+    }
+    sections
+}
+
+fn plain_text(output: &str, roots: &[PathBuf]) -> String {
+    let text = anstream::adapter::strip_str(output).to_string();
+    without_roots(&text.replace("\r\n", "\n"), roots)
+}
+
+fn without_roots(text: &str, roots: &[PathBuf]) -> String {
+    let mut text = text.to_owned();
+    for root in roots
+        .iter()
+        .filter(|root| *root != Path::new("/") && root.is_absolute())
+    {
+        if let Ok(address) = url::Url::from_directory_path(root) {
+            text = text.replace(address.as_str(), "");
+        }
+        text = text.replace(&format!("{}/", root.display()), "");
+    }
+    text
+}
+
+/// A test may well print such a line, so among tests it counts only for a program that the command itself starts.
+fn missing_program(text: &str, command: &str, sections: &[Section]) -> Option<String> {
+    static NOT_FOUND: LazyLock<Regex> = LazyLock::new(|| {
+        let source = r"(?m)^(?:[^ \n:]*sh(?:: line [0-9]+|: [0-9]+)?|[^ \n:]+: (?:line )?[0-9]+): (?:eval: |exec: )?([^ \n:]+): (?:command )?not found$";
+        Regex::new(source).expect("a valid regex")
+    });
+    if !text.contains("not found") {
+        return None;
+    }
+    let has_tests = sections.iter().any(|it| it.runs_tests && !it.broke_off);
+    let steps = shell::steps(command);
+    let mut programs = NOT_FOUND.captures_iter(text).map(|found| found[1].to_owned());
+    programs.find(|program| !has_tests || steps.iter().any(|step| step.program() == Some(program)))
+}
+
+/// `a && b` ends at `a`, and so does a script of npm's, whose text npm prints.
+fn stopped_early(sections: &[Section], command: &str, text: &str) -> bool {
+    let failing: Vec<_> = sections.iter().filter(|it| !it.faults.is_empty()).collect();
+    let steps = shell::steps(command);
+    let Some(mut last) = steps.last().cloned() else {
+        return true;
+    };
+    let mut has_one_step = steps.iter().filter(|step| step.program() != Some("cd")).count() == 1;
+    if last.is_a_package_script() && has_one_step {
+        let script = text.lines().filter_map(|line| line.strip_prefix("> ")).nth(1);
+        let steps = shell::steps(script.unwrap_or_default());
+        has_one_step = steps.len() <= 1;
+        last = steps.last().cloned().unwrap_or(last);
+    }
+    // What a script or a Makefile does after a failure cannot be seen. Tests are taken to be its last step.
+    let is_the_last = |section: &&Section| {
+        last.names_one_of(section.started_by) || has_one_step && (section.runs_tests || section.started_by.is_empty())
+    };
+    failing.iter().any(|it| it.stopped_early) || !failing.iter().any(is_the_last)
+}

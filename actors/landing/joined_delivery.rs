@@ -1,0 +1,139 @@
+//! Runs a plain batch's commands on what the checkout would hold once some work is delivered.
+
+use std::collections::{BTreeSet, HashSet};
+
+use actix::Recipient;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    CheckoutTarget, JobWork, LanderUpdate,
+    blame::retry,
+    own_checks::{Failed, OwnChecks, OwnResult},
+};
+use crate::{
+    adapters::git::{self, BranchWork},
+    model::{Claim, Error, ErrorCode, JobId, Result},
+    tree::{TreeFolder, View, full_disk},
+};
+
+/// What is to become of one job's work.
+pub(super) enum JoinedVerdict {
+    Deliver(Option<Claim>),
+    Refuse(Box<Failed>),
+}
+
+/// What the lander's tree is to hold.
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    /// The checkout as it stands, with the work on top.
+    Joined,
+    /// One job's work as the job saw it.
+    Alone,
+}
+
+pub(super) struct JoinedChecks<'a> {
+    pub target: &'a CheckoutTarget,
+    pub batch: &'a Recipient<LanderUpdate>,
+    pub stop: &'a CancellationToken,
+}
+
+impl JoinedChecks<'_> {
+    /// Whether the jobs' commands pass with all of their work delivered.
+    pub(super) async fn pass_together(&self, works: &[(JobId, JobWork)]) -> Result<bool> {
+        Ok(self.run(works, Content::Joined).await?.is_none())
+    }
+
+    pub(super) async fn judge(&self, job: &JobId, work: &JobWork) -> Result<JoinedVerdict> {
+        let works = [(job.clone(), work.clone())];
+        let Some(failure) = self.run_until_sure(&works, Content::Joined).await? else {
+            return Ok(JoinedVerdict::Deliver(None));
+        };
+        Ok(match self.run_until_sure(&works, Content::Alone).await? {
+            Some(_) => JoinedVerdict::Deliver(Some(Claim::OwnTreeOnly(failure.run.check.detail))),
+            None => JoinedVerdict::Refuse(Box::new(failure)),
+        })
+    }
+
+    async fn run_until_sure(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
+        let (run, mut flaky) = (async || Ok(((), self.run(works, content).await?)), BTreeSet::new());
+        let ((), failure) = retry(run().await?, &mut flaky, 2, run).await?;
+        self.batch.do_send(LanderUpdate::Flaky(flaky));
+        Ok(failure)
+    }
+
+    async fn run(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
+        let (jobs, works): (Vec<_>, Vec<_>) = works.iter().cloned().unzip();
+        let (target, its_works) = (self.target.until(self.stop), works.clone());
+        let Some((tree, view, unjudged)) = git::call(move || fill(&target, its_works, content)).await? else {
+            return Ok(None);
+        };
+        let doing = |command: &str| {
+            self.batch
+                .do_send(LanderUpdate::Checking(jobs.clone(), command.to_owned()))
+        };
+        let own = OwnChecks {
+            tree: &tree,
+            view,
+            stop: self.stop,
+            doing: &doing,
+        };
+        match own.run(&unjudged, HashSet::new()).await? {
+            OwnResult::Passed => Ok(None),
+            OwnResult::Stopped => Err(Error::stopped()),
+            OwnResult::Failed(failure) => match full_disk(&tree.work.path, &failure.run.check.output) {
+                Some(message) => Err(ErrorCode::Io.because(message)),
+                None => Ok(Some(*failure)),
+            },
+        }
+    }
+}
+
+/// Fills the lander's tree. Returns it with the jobs whose commands have not run on those files, if there are any. Blocks.
+fn fill(
+    target: &CheckoutTarget,
+    works: Vec<JobWork>,
+    content: Content,
+) -> Result<Option<(TreeFolder, View, Vec<JobWork>)>> {
+    let (saved, git) = (&target.saved, &target.git);
+    let Some(first) = works.iter().find(|work| !work.commands.is_empty()) else {
+        return Ok(None);
+    };
+    let is_the_first_delivery = works.len() == 1 && !saved.has_delivered_any(git)?;
+    if is_the_first_delivery && !first.has_changed_its_environment {
+        return Ok(None);
+    }
+    let repository = saved.repository(git);
+    let mut open: Vec<(JobWork, BranchWork)> = Vec::new();
+    for work in &works {
+        if !saved.has_delivered(&work.commit, git)? {
+            open.extend(
+                repository
+                    .recorded_work(&work.branch)?
+                    .map(|branch| (work.clone(), branch)),
+            );
+        }
+    }
+    let mut machine = (first.settings)()?.host.machine();
+    machine.saved = Some(saved.clone());
+    let tree = TreeFolder::new(repository.clone(), first.landers_place.clone(), machine);
+    let (view, mut joined) = tree.fill_for_joining(open.iter().map(|(_, branch)| branch))?;
+    let mut unjudged = Vec::new();
+    for (work, branch) in open {
+        let has_moved = !repository.difference(&branch.base, &joined)?.0.is_empty();
+        let (with_it, conflicts) = match content {
+            Content::Joined => repository.join_on(&branch.base, &joined, &branch.head)?,
+            Content::Alone => (format!("{}^{{tree}}", branch.head), Vec::new()),
+        };
+        // The delivery finds the conflict for itself.
+        if conflicts.is_empty() {
+            joined = repository.commit(&with_it, &[], "The checkout with work that is to be delivered\n")?;
+            unjudged
+                .extend((has_moved || work.has_changed_its_environment || content == Content::Alone).then_some(work));
+        }
+    }
+    if unjudged.iter().all(|work| work.commands.is_empty()) {
+        return Ok(None);
+    }
+    tree.work.hold(&joined)?;
+    Ok(Some((tree, view, unjudged)))
+}

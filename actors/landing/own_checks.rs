@@ -1,0 +1,153 @@
+//! Runs a job's own commands in one of the lander's trees, on work that differs from what the job was judged on.
+
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use super::JobWork;
+use crate::{
+    acceptance::CommandRun,
+    adapters::{blocking, git, process::sweep},
+    findings::Faults,
+    model::{Check, JobId, Limits, Result, text::some_of},
+    tree::{TreeFolder, View},
+    worker::{Host, Runner, Workplace, without_their_text},
+};
+
+/// What a job's own commands need in order to run as they did in its attempt.
+pub(crate) struct OwnSettings {
+    pub host: Host,
+    pub limits: Limits,
+    pub held_out: Option<String>,
+    /// Whether the job has settings that its siblings lack, so that a run for one of them does not stand for it.
+    pub is_particular: bool,
+}
+
+/// Reads them from the store when they are needed, which is seldom. It blocks.
+pub(crate) type ReadOwnSettings = Arc<dyn Fn() -> Result<OwnSettings> + Send + Sync>;
+
+/// A command that has failed in a way that was not known.
+#[derive(Clone, Debug)]
+pub(super) struct Failed {
+    pub run: CommandRun,
+    pub new_faults: Faults,
+    /// The job whose own command it is. A command of the queue's has none.
+    pub owner: Option<JobId>,
+}
+
+impl Failed {
+    pub(super) fn wholly(run: CommandRun, owner: Option<JobId>) -> Self {
+        Self {
+            new_faults: run.reading.faults.clone(),
+            run,
+            owner,
+        }
+    }
+
+    /// For the job to read. Among known failures, it says which are new.
+    pub(super) fn check(&self) -> Check {
+        let mut check = self.run.check.clone();
+        if self.new_faults != self.run.reading.faults {
+            check.detail += &format!(
+                "; the branch has the other failures too, and these are new: {}",
+                some_of(self.new_faults.iter())
+            );
+        }
+        check
+    }
+}
+
+/// A filled tree in which jobs' own commands run.
+pub(super) struct OwnChecks<'a> {
+    pub tree: &'a TreeFolder,
+    pub view: View,
+    pub stop: &'a CancellationToken,
+    pub doing: &'a dyn Fn(&str),
+}
+
+/// How jobs' own commands have ended.
+pub(super) enum OwnResult {
+    Passed,
+    Failed(Box<Failed>),
+    Stopped,
+}
+
+impl OwnChecks<'_> {
+    /// Stops at the first failure. A command runs once for all the jobs that have it, and not at all if it is among those
+    /// that have `passed` in that folder.
+    pub(super) async fn run(
+        &self,
+        works: &[JobWork],
+        mut passed: HashSet<(String, std::path::PathBuf)>,
+    ) -> Result<OwnResult> {
+        // Held-out files would be in the way of the others' commands, so the jobs that have some are never grouped.
+        for work in works.iter().filter(|work| !work.commands.is_empty()) {
+            let read = Arc::clone(&work.settings);
+            let settings = git::call(move || read()).await?;
+            let mut commands = work.commands.clone();
+            commands.retain(|command| {
+                settings.is_particular
+                    || command.contains("PI_JOB_")
+                    || passed.insert((command.clone(), work.folder.clone()))
+            });
+            if commands.is_empty() {
+                continue;
+            }
+            match self.run_for(work, &commands, settings).await? {
+                OwnResult::Passed => {}
+                ended => return Ok(ended),
+            }
+        }
+        Ok(OwnResult::Passed)
+    }
+
+    async fn run_for(&self, work: &JobWork, commands: &[String], settings: OwnSettings) -> Result<OwnResult> {
+        let OwnSettings {
+            host, limits, held_out, ..
+        } = settings;
+        let (folder, view, job, laid) = (
+            self.tree.work.clone(),
+            self.view.clone(),
+            work.clone(),
+            held_out.clone(),
+        );
+        let (host, workplace) = git::call(move || {
+            laid.iter()
+                .try_for_each(|held_out| folder.lay_over(Path::new(held_out)))?;
+            let its_folder = folder.path.join(&job.folder);
+            let _ = std::fs::create_dir_all(its_folder);
+            let workplace =
+                Workplace::for_a_jobs_commands(&host, view, &folder.path, &job.commands, (&job.id, &job.attempt))?;
+            Ok((host, workplace))
+        })
+        .await?;
+        let (root, limit): (_, Duration) = (&self.tree.work.path, limits.command.0);
+        let runner = Runner {
+            launcher: host.launcher(&root.join(&work.folder), root, &limits, &work.hurry),
+            limit,
+            stop: self.stop,
+            doing: Box::new(self.doing),
+        };
+        let mut result = OwnResult::Passed;
+        for command in commands {
+            match workplace.check("commands", command, &runner).await {
+                Some(run) if run.check.passed => continue,
+                Some(run) => {
+                    let run = if held_out.is_some() {
+                        without_their_text(run)
+                    } else {
+                        run
+                    };
+                    result = OwnResult::Failed(Box::new(Failed::wholly(run, Some(work.id.clone()))));
+                }
+                None => result = OwnResult::Stopped,
+            }
+            break;
+        }
+        if host.sweep {
+            sweep(vec![runner.launcher.mark.clone()], &runner.launcher.grace).await;
+        }
+        blocking(move || workplace.tidy()).await;
+        Ok(result)
+    }
+}

@@ -1,0 +1,339 @@
+//! Runs a job's commands on its work, and again on other versions of its files: with its judge as it was, and for
+//! `failsBefore` with its tests alone.
+
+use std::{cell::RefCell, collections::BTreeSet, path::Path, sync::Arc};
+
+use super::{Sight, context::AttemptContext, held_out};
+use crate::{
+    acceptance::CommandRun,
+    adapters::{files, git},
+    findings::{Faults, Reading, Retrial},
+    judge::{
+        Commands, Edit, Inquiry, NextStep, Ruling, Split, Variant, concerns, has_a_judge, proves_the_change,
+        without_the_work,
+    },
+    model::{Check, Error, Result, Size},
+    tree::{Changes, JobTree, TreeSpec},
+};
+
+const LARGEST_SCRIPT: Size = Size(1 << 20);
+
+/// A job's change, as text.
+#[derive(Default)]
+pub(super) struct ReadChange {
+    pub edits: Vec<Edit>,
+    pub split: Split,
+    pub concerns: Vec<String>,
+}
+
+impl ReadChange {
+    /// It is read before the commands run, since they may write to tests themselves.
+    pub(super) async fn of(context: &AttemptContext, changes: &Arc<Changes>) -> Result<Self> {
+        let Some(tree) = context.tree.get().cloned().filter(|_| !changes.files.is_empty()) else {
+            return Ok(Self::default());
+        };
+        let (spec, changes) = (Arc::clone(&context.spec), Arc::clone(changes));
+        git::call(move || {
+            let (edits, root) = (tree.edits(&changes, &spec.cwd)?, &tree.view().folder);
+            let read = |file: &Path| {
+                let text = |folder: &Path| files::read_plain(&folder.join(file), LARGEST_SCRIPT).ok();
+                Some(String::from_utf8_lossy(&text(&spec.cwd).or_else(|| text(root))?).into_owned())
+            };
+            let commands = Commands::of(&Vec::from_iter(spec.commands().map(String::as_str)), &read);
+            let let_through = (&spec.contract.allowed_parts()[..], &spec.judging.accepted_tests);
+            let split = Split::of(&edits, &commands, let_through, &|file| root.join(file).exists());
+            Ok(Self {
+                concerns: concerns(&edits, &split),
+                edits,
+                split,
+            })
+        })
+        .await
+    }
+}
+
+/// What a job's commands have shown.
+pub(super) struct Trials {
+    /// One for each of the contract's commands, on the work as it is.
+    pub runs: Vec<CommandRun>,
+    pub sight: Sight,
+    /// `None` if the work has failed anyway, or has nothing to be judged by.
+    pub ruling: Option<Ruling>,
+    pub fails_before: Option<Check>,
+    pub flaky: BTreeSet<String>,
+}
+
+/// Runs commands in a job's tree.
+pub(super) struct Examiner<'a> {
+    context: &'a AttemptContext,
+    tree: &'a JobTree,
+    changes: &'a Changes,
+    /// The variant that the tree holds.
+    shown: RefCell<Variant>,
+    flaky: RefCell<BTreeSet<String>>,
+}
+
+/// One of the commands that judge the job.
+#[derive(Clone, Copy)]
+struct JudgeCommand<'a> {
+    text: &'a str,
+    is_the_queues: bool,
+}
+
+impl<'a> Examiner<'a> {
+    /// Whatever the commands write is taken back afterwards.
+    pub(super) async fn examine(
+        context: &'a AttemptContext,
+        tree: &'a JobTree,
+        changes: &'a Changes,
+        change: &ReadChange,
+    ) -> Result<Trials> {
+        let examiner = Self {
+            context,
+            tree,
+            changes,
+            shown: RefCell::default(),
+            flaky: RefCell::default(),
+        };
+        let spec = &context.spec;
+        let has_a_second_look = !change.split.parts.is_empty() || spec.contract.fails_before == Some(true);
+        if spec.contract.commands.is_empty() && (spec.landing.checks.is_empty() || !has_a_second_look) {
+            return examiner.run_all(change).await;
+        }
+        let (beginning, ending, its_changes) = (tree.clone(), tree.clone(), changes.clone());
+        git::call(move || beginning.begin_checks(&its_changes)).await?;
+        let trials = examiner.run_all(change).await;
+        context.sweep().await;
+        let put_back = if examiner.shown.borrow().is_empty() {
+            Ok(())
+        } else {
+            examiner.show(Variant::new()).await
+        };
+        let ended = git::call(move || ending.end_checks()).await;
+        if let Err(error) = put_back.and(ended) {
+            tracing::warn!(attempt = %spec.id(), %error, "the next save takes back what its checks wrote");
+        }
+        trials
+    }
+
+    async fn run_all(&self, change: &ReadChange) -> Result<Trials> {
+        let spec = &self.context.spec;
+        self.lay_held_out_files().await?;
+        let mut runs = Vec::new();
+        for text in &spec.contract.commands {
+            runs.push(
+                self.run_until_sure(JudgeCommand {
+                    text,
+                    is_the_queues: false,
+                })
+                .await?,
+            );
+        }
+        let mut trials = Trials {
+            sight: self.fail_blind_checks(&mut runs).await?,
+            runs,
+            ruling: None,
+            fails_before: None,
+            flaky: BTreeSet::new(),
+        };
+        if trials.runs.iter().all(|run| run.check.passed) && spec.is_judged() {
+            let doubtful = [&change.split.evasive[..], &change.split.thinned].concat();
+            trials.ruling = Some(match self.rule(&change.split, &trials.runs).await? {
+                Ruling::Sound if !doubtful.is_empty() => Ruling::Claimed(crate::model::text::some_of(doubtful)),
+                ruling => ruling,
+            });
+            if spec.contract.fails_before == Some(true) {
+                trials.fails_before = Some(self.fails_before(&change.edits).await?);
+            }
+        }
+        trials.flaky = self.flaky.take();
+        Ok(trials)
+    }
+
+    async fn fail_blind_checks(&self, runs: &mut [CommandRun]) -> Result<Sight> {
+        // A tree that the job has not changed has the same files as its start, whichever a check reads.
+        if self.changes.files.is_empty() {
+            return Ok(Sight::TheTree);
+        }
+        let (context, particulars) = (self.context, self.context.spec.particulars());
+        let runner = context.runner("checking");
+        let sight = context
+            .workplace()
+            .fail_blind_checks(&context.host, runs, &particulars, &runner)
+            .await;
+        sight.ok_or_else(Error::stopped)
+    }
+
+    fn judge_commands(&self) -> Vec<JudgeCommand<'a>> {
+        let spec = &self.context.spec;
+        let own = spec.contract.commands.iter().map(|text| JudgeCommand {
+            text,
+            is_the_queues: false,
+        });
+        let is_its_own_too = |text: &String| spec.contract.commands.contains(text) && self.queues_folder() == spec.cwd;
+        let of_the_queue = spec.landing.checks.iter().filter(|text| !is_its_own_too(text));
+        own.chain(of_the_queue.map(|text| JudgeCommand {
+            text,
+            is_the_queues: true,
+        }))
+        .collect()
+    }
+
+    async fn rule(&self, split: &Split, own_runs: &[CommandRun]) -> Result<Ruling> {
+        let before_fixes = self.context.spec.judging.tests_before_fixes.as_ref();
+        if let Some(ruling) = Inquiry::by_the_text(split) {
+            return Ok(ruling);
+        }
+        let mut commands = self.judge_commands();
+        if self.tree.workspace().is_none() || commands.is_empty() {
+            return Ok(Inquiry::new(split, before_fixes, Vec::new()).without_runs());
+        }
+        commands.retain(|command| has_a_judge(command.text));
+        if split.parts.is_empty() || commands.is_empty() {
+            return Ok(Ruling::Sound);
+        }
+        let mut as_it_is = Vec::new();
+        for command in &commands {
+            as_it_is.push(
+                match own_runs
+                    .iter()
+                    .find(|run| run.command == command.text && !command.is_the_queues)
+                {
+                    Some(run) => run.reading.clone(),
+                    None => self.run(*command, "checking").await?.reading,
+                },
+            );
+        }
+        // A flaky test must not hold work up. Old tests that fail beside edited ones are no surprise, and get no second run.
+        let expects_failures = split.has_edited_tests();
+        let mut inquiry = Inquiry::new(split, before_fixes, as_it_is.clone());
+        loop {
+            match inquiry.next_step() {
+                NextStep::Rule(ruling) => return Ok(ruling),
+                NextStep::Run(variant) => self.show(variant).await?,
+            }
+            let mut readings = Vec::new();
+            for (command, now) in commands.iter().zip(&as_it_is) {
+                let run = if expects_failures {
+                    self.run(*command, "checking with its judge as it was").await?
+                } else {
+                    self.retry(*command, "checking with its judge as it was", &now.faults)
+                        .await?
+                };
+                readings.push(run.reading);
+            }
+            inquiry.take(readings);
+        }
+    }
+
+    async fn fails_before(&self, edits: &[Edit]) -> Result<Check> {
+        let said = |passed, detail: &str| Ok(Check::new("failsBefore", passed, detail.to_owned()));
+        let (variant, tests) = without_the_work(edits);
+        if tests.is_empty() {
+            return said(
+                false,
+                "it has added no test, and must add one that fails without the rest of its change",
+            );
+        }
+        for command in self
+            .judge_commands()
+            .into_iter()
+            .filter(|command| has_a_judge(command.text))
+        {
+            let mut with_the_work = Reading::default();
+            if command.is_the_queues {
+                self.show(Variant::new()).await?;
+                with_the_work = self.run(command, "checking").await?.reading;
+            }
+            self.show(variant.clone()).await?;
+            let without = self
+                .run(command, "checking its tests without its change")
+                .await?
+                .reading;
+            if proves_the_change(&without.faults.beyond(&with_the_work.faults), &tests) {
+                return said(true, "its test fails without the rest of its change");
+            }
+        }
+        said(
+            false,
+            "none of its tests fails without the rest of its change, so they do not show that it is needed",
+        )
+    }
+
+    async fn run_until_sure(&self, command: JudgeCommand<'_>) -> Result<CommandRun> {
+        self.retry(command, "checking", &Faults::default()).await
+    }
+
+    /// Runs the command again for as long as its failed tests, beyond the `known` faults, may be flaky ones.
+    async fn retry(&self, command: JudgeCommand<'_>, doing: &'static str, known: &Faults) -> Result<CommandRun> {
+        let mut run = self.run(command, doing).await?;
+        let faults = run.reading.faults.beyond(known);
+        if !faults.have_a_test() {
+            return Ok(run);
+        }
+        let mut retrial = Retrial::after(command.text, &faults);
+        while retrial.is_worth_another_run(&self.context.spec.judging.flaky, 1) {
+            // A test may pass on what its failed run has written, such as a snapshot.
+            let variant = self.shown.borrow().clone();
+            self.show(variant).await?;
+            run = self.run(command, "checking again").await?;
+            let faults = run.reading.faults.beyond(known);
+            if faults.is_empty() {
+                self.flaky.borrow_mut().extend(retrial.names());
+                return Ok(run);
+            }
+            retrial.failed_again(&faults);
+        }
+        self.flaky.borrow_mut().extend(retrial.names_that_came_and_went());
+        Ok(run)
+    }
+
+    async fn run(&self, command: JudgeCommand<'_>, doing: &'static str) -> Result<CommandRun> {
+        let mut runner = self.context.runner(doing);
+        if command.is_the_queues {
+            runner.launcher.cwd = self.queues_folder();
+        }
+        let run = self.context.workplace().check("commands", command.text, &runner).await;
+        let run = run.ok_or_else(Error::stopped)?;
+        Ok(if self.context.spec.contract.held_out.is_some() {
+            held_out::without_their_text(run)
+        } else {
+            run
+        })
+    }
+
+    fn queues_folder(&self) -> std::path::PathBuf {
+        let own = self.context.spec.tree.as_ref().and_then(TreeSpec::own);
+        own.map_or_else(
+            || self.context.spec.cwd.clone(),
+            |own| own.place.folder.join(&own.place.project),
+        )
+    }
+
+    /// Takes back what the commands have written, and makes the tree hold the variant.
+    async fn show(&self, variant: Variant) -> Result<()> {
+        let (Some(workspace), Some(saved)) = (self.tree.workspace().cloned(), self.changes.saved.clone()) else {
+            return Ok(());
+        };
+        // A server that the last run left would still have the other version's code.
+        self.context.sweep().await;
+        let shown = self.shown.replace(variant.clone());
+        git::call(move || {
+            workspace.end_checks()?;
+            workspace.begin_checks(&saved)?;
+            workspace.show(&saved, &variant, &shown)
+        })
+        .await?;
+        self.lay_held_out_files().await
+    }
+
+    async fn lay_held_out_files(&self) -> Result<()> {
+        match (
+            self.tree.workspace().cloned(),
+            self.context.spec.contract.held_out.clone(),
+        ) {
+            (Some(workspace), Some(folder)) => git::call(move || workspace.folder.lay_over(folder.as_ref())).await,
+            _ => Ok(()),
+        }
+    }
+}
