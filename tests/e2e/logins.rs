@@ -94,13 +94,14 @@ fn ctrl_c_during_a_slow_refresh_keeps_the_new_token() {
     let may_answer = Arc::new(AtomicBool::new(false));
     let token_server = rotating_the_token(Arc::clone(&may_answer));
     let project = with_expired_login(&token_server);
-    // The other job's pi holds no lock, and ends. With no grace period, the first would have been killed by then.
+    // The other job holds no lock, and ends. With no grace period, the first would have been killed by then. A real pi might
+    // wait for the lock as it starts, for as long as a refresh may take.
     let jobs = [
         project.job("a", [done()], on_kimi(json!({}))),
-        project.job("b", [bash("sleep 300")], json!({})),
+        merged(waiting("b"), on_stand_in()),
     ];
     let run = project.start_batch(jobs, json!({"limits": {"grace": "0s"}}));
-    project.until_running("sleep 300");
+    project.until_job("b", "status", "running");
     until("the refresh began", || !token_server.requests().is_empty());
     run.signal(Signal::SIGINT);
     project.until_job("b", "status", "queued");
