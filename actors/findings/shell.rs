@@ -19,7 +19,7 @@ impl Step {
 
     /// Without its folder.
     pub(crate) fn program_name(&self) -> Option<&str> {
-        self.program()?.rsplit('/').next()
+        self.program().map(last_name)
     }
 
     /// The `pytest` of `python -m pytest`.
@@ -42,7 +42,8 @@ impl Step {
     }
 }
 
-fn last_name(word: &str) -> &str {
+/// The word without its folders.
+pub(crate) fn last_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 

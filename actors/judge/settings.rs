@@ -158,7 +158,7 @@ impl Commands {
         let (mut scripts, words) = (Vec::new(), &step.words);
         scripts.extend(step.program().filter(|program| program.contains('/')));
         for (place, word) in words.iter().enumerate() {
-            let (name, rest) = (word.rsplit('/').next().unwrap_or(word), &words[place + 1..]);
+            let (name, rest) = (shell::last_name(word), &words[place + 1..]);
             let is_an_interpreter =
                 INTERPRETERS.contains(&name) && (name != "." || place == 0) || name.starts_with("python");
             let runs_no_file = rest

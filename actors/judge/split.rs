@@ -62,7 +62,7 @@ impl Split {
         exists: &dyn Fn(&Path) -> bool,
     ) -> Self {
         let edits: Vec<_> = edits.iter().filter(|edit| edit.before != edit.after).collect();
-        let is_open = |edit: &Edit| accepted.get(&edit.name) != Some(&edit.fingerprint());
+        let is_open = |edit: &Edit| accepted.get(&edit.name).is_none_or(|it| *it != edit.fingerprint());
         let mut split = Self::default();
         let mut add = |kind, edit: &Edit, undone| {
             if !allowed.contains(&kind) && is_open(edit) {

@@ -325,11 +325,7 @@ impl Round {
 
     async fn settle(&mut self, job: JobId, result: LandingResult) -> Result<()> {
         if let LandingResult::Landed(commit) = result.clone()
-            && let Some(candidate) = self
-                .candidates
-                .iter()
-                .find(|candidate| candidate.job == job)
-                .and_then(Candidate::work)
+            && let Some(candidate) = self.work_of(&job)
         {
             let folder = WorkFolder {
                 path: candidate.worktree.clone(),
