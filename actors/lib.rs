@@ -60,7 +60,8 @@ pub use adapters::pi::TranscriptEntry;
 pub use api::client::Applied;
 pub use api::{
     client::{
-        Client, Delivery, Feed, Imported, JobDetail, PublishOptions, Published, PublishedBranch, QueueControl, Reply,
+        Amended, Client, Delivery, Feed, Imported, JobDetail, PublishOptions, Published, PublishedBranch, QueueControl,
+        Reply,
     },
     root::Extension,
     runtime::{Handle, Runtime, Serving},
@@ -77,7 +78,7 @@ pub use model::{
     text::{one_line, printable},
 };
 pub use plan::{Overrides, Plan, Rerun, Settings, UntrustedSetting, Watch};
-pub use report::{ReportFormat, ResultsFormat};
+pub use report::{FailureGroup, NextStep, ReportFormat, ResultsFormat, Triage};
 pub use serve::ServeMode;
 
 // The command line's own, which may change in any release.

@@ -2,6 +2,7 @@
 
 mod watch;
 
+use pi_actors::FailureKind;
 use std::{num::NonZeroUsize, path::PathBuf};
 pub(crate) use watch::{Serve, WatchCommand, WatchControls, WatchOptions};
 
@@ -53,8 +54,8 @@ pub(crate) enum Command {
     Rerun(Rerun),
     /// List the batches
     List,
-    /// Show a batch and its jobs
-    Status(Which),
+    /// Show what a batch needs from you, what has failed, and what to read
+    Status(Status),
     /// Wait until a batch ends or needs a person
     Wait(Which),
     /// Watch a batch live, and answer, steer, cancel, retry or pause from there
@@ -99,8 +100,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         which: Which,
     },
-    /// Send a running job a message
-    Steer(Say),
+    /// Send a running job a message, or every job with --all
+    Steer(Steer),
     /// End a job, whatever it is doing; `queue retry` runs it again
     Cancel(Job),
     /// Have jobs that have ended go on with your words, and check them again
@@ -114,8 +115,17 @@ pub(crate) enum Command {
         #[command(flatten)]
         which: Which,
     },
-    /// Take a landed job's change off the branch, with a new and checked commit
-    Reject(Job),
+    /// Take landed jobs' changes off the branch, each with a new and checked commit
+    Reject {
+        /// The jobs' ids, unique prefixes of them, or their rows' paths
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<String>,
+        /// The reason, for the commit's message and for a retry's model
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        why: Option<String>,
+        #[command(flatten)]
+        which: Which,
+    },
     /// Push a queue's branch, and open or update its pull request through gh
     Publish(Publish),
     /// Write a batch's records, pi sessions and commits to one file
@@ -339,6 +349,33 @@ pub(crate) struct Which {
 }
 
 #[derive(Debug, clap::Args)]
+pub(crate) struct Status {
+    /// Show every unfinished batch
+    #[arg(long, conflicts_with = "batch")]
+    pub all: bool,
+    /// List every job, and cut no list short
+    #[arg(short, long)]
+    pub verbose: bool,
+    #[command(flatten)]
+    pub which: Which,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Steer {
+    /// The job's id, a unique prefix of it, or its row's path
+    #[arg(required_unless_present = "all")]
+    pub job: Option<String>,
+    /// What to say
+    #[arg(required_unless_present = "all", allow_hyphen_values = true)]
+    pub text: Option<String>,
+    /// Say this to every running job, and add it to every later attempt's prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["job", "text"])]
+    pub all: Option<String>,
+    #[command(flatten)]
+    pub which: Which,
+}
+
+#[derive(Debug, clap::Args)]
 pub(crate) struct Report {
     /// Where to write it [default: report.html in the batch's folder]
     #[arg(short, long, value_name = "FILE")]
@@ -352,7 +389,7 @@ pub(crate) struct Report {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Job {
-    /// The job's id, or a unique prefix of it
+    /// The job's id, a unique prefix of it, or its row's path
     pub job: String,
     #[command(flatten)]
     pub which: Which,
@@ -393,7 +430,13 @@ pub(crate) enum QueueCommand {
     /// Clear a pause or a stop
     Start,
     /// Run failed, cancelled, parked and quarantined jobs again, and the dependents that failed with them
-    Retry(Named),
+    Retry {
+        #[command(flatten)]
+        named: Named,
+        /// Only the jobs that failed in this way, such as provider_transient
+        #[arg(long, value_name = "KIND", value_parser = failure_kind, value_delimiter = ',', conflicts_with = "ids")]
+        kind: Vec<FailureKind>,
+    },
     /// Run check jobs that passed again
     Recheck(Named),
     /// Run the named jobs that passed again, on top of their commits
@@ -407,10 +450,19 @@ pub(crate) enum QueueCommand {
         /// A TOML, JSON or YAML file; `-` reads JSON from stdin
         file: PathBuf,
     },
-    /// Replace the checks with those of a plan file, and judge saved work again with no model call
+    /// Take a plan file's checks and, for jobs that have not started, its prompts; failed work is judged again
     Amend {
         /// A TOML, JSON or YAML file; `-` reads JSON from stdin
         file: PathBuf,
+        /// In place of the batch's --check, which is otherwise kept
+        #[arg(long, value_name = "CMD")]
+        check: Vec<String>,
+        /// In place of the batch's --branch-check, which is otherwise kept
+        #[arg(long, value_name = "CMD")]
+        branch_check: Vec<String>,
+        /// In place of the batch's --only, which is otherwise kept
+        #[arg(long, value_name = "GLOB")]
+        only: Vec<String>,
     },
     /// Join the newest queue.base into the branch, if that passes the checks
     Sync,
@@ -421,9 +473,14 @@ pub(crate) enum QueueCommand {
     },
 }
 
+/// Reads a kind as `status` prints it, or with hyphens as `rerun` takes it.
+fn failure_kind(typed: &str) -> Result<FailureKind, serde_json::Error> {
+    serde_json::from_value(typed.trim().to_lowercase().replace('-', "_").into())
+}
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Named {
-    /// Ids, or prefixes that cover several [default: every job that it applies to]
+    /// Ids, rows' paths, or prefixes that cover several [default: every job that it applies to]
     #[arg(value_name = "ID")]
     pub ids: Vec<String>,
 }
@@ -474,6 +531,9 @@ pub(crate) struct Publish {
     /// The branch to merge into [default: the one that the queue began from]
     #[arg(long, value_name = "BRANCH")]
     pub base: Option<String>,
+    /// The pull request's title [default: the batch's goal]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "each")]
+    pub title: Option<String>,
     /// Open it as a draft
     #[arg(long)]
     pub draft: bool,

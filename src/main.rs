@@ -5,6 +5,7 @@ mod commands;
 mod detach;
 mod examples;
 mod exit;
+mod misuse;
 mod output;
 mod render;
 mod signals;
@@ -22,15 +23,17 @@ use exit::Exit;
 fn main() -> ExitCode {
     let args = match Args::try_parse() {
         Ok(args) => args,
-        Err(misuse) if misuse.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
-            let message = misuse.to_string();
-            return output::refuse(
-                &Error::new(ErrorCode::Usage, message.trim_start_matches("error: ").trim_end()),
-                true,
-            )
-            .into();
+        Err(error) => {
+            let as_json = std::env::args_os().any(|word| word == "--json");
+            let message = match misuse::explain(&error) {
+                Some(message) => message,
+                None if as_json && error.use_stderr() => {
+                    error.to_string().trim_start_matches("error: ").trim_end().to_owned()
+                }
+                None => error.exit(),
+            };
+            return output::refuse(&Error::new(ErrorCode::Usage, message), as_json).into();
         }
-        Err(other) => other.exit(),
     };
     let serves = matches!(args.command, args::Command::Serve(_));
     let filter = EnvFilter::builder()

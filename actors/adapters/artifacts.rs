@@ -42,6 +42,14 @@ impl StateDir {
             no_push "extension/no-push.gitconfig",
         }
 
+    pub(crate) fn transfer(&self) -> PathBuf {
+        self.0.join("transfer")
+    }
+
+    pub(crate) fn transfer_lock(&self) -> PathBuf {
+        self.0.join("transfer.lock")
+    }
+
     pub(crate) fn batch(&self, id: &BatchId) -> BatchDir {
         BatchDir(self.0.join(id.as_str()))
     }

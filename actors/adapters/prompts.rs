@@ -1,5 +1,6 @@
 //! Every text that a model reads: embedded from `prompts/`, unless `promptsDir` has a file of the same name.
 
+use crate::model::{Instruction, InstructionKind};
 use std::{borrow::Cow, collections::HashMap, path::Path};
 
 use super::files;
@@ -37,6 +38,9 @@ prompts! {
     Resume "resume.md" [],
     Rerun "rerun.md" [],
     Revise "revise.md" ["note"],
+    Instructions "instructions.md" ["list"],
+    Instruction "instruction.md" ["text"],
+    InstructionAnswer "instruction-answer.md" ["question", "text"],
     Recovery "recovery.md" ["note"],
     Conflict "conflict.md" [],
     Moved "moved.md" [],
@@ -93,6 +97,25 @@ impl Prompts {
             texts.insert(*prompt, text.into());
         }
         Ok(Self(texts))
+    }
+
+    /// The section of a prompt that lists what the user has told a job. It is empty if there is nothing to list.
+    pub(crate) fn list_instructions<'a>(&self, instructions: impl IntoIterator<Item = &'a Instruction>) -> String {
+        let mut list = String::new();
+        for Instruction { kind, text } in instructions {
+            list += &match kind {
+                InstructionKind::Answer { question } => {
+                    self.fill(Prompt::InstructionAnswer, &[("question", question), ("text", text)])
+                }
+                InstructionKind::Revision | InstructionKind::Steering => {
+                    self.fill(Prompt::Instruction, &[("text", text)])
+                }
+            };
+        }
+        if list.is_empty() {
+            return list;
+        }
+        self.fill(Prompt::Instructions, &[("list", &list)])
     }
 
     pub(crate) fn fill(&self, prompt: Prompt, values: &[(&str, &str)]) -> String {

@@ -1,7 +1,9 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
+use super::reruns;
 use crate::confinement::Surroundings;
 use crate::findings::KnownFailures;
+use std::collections::HashMap;
 use std::{
     collections::{BTreeMap, HashSet},
     fs,
@@ -72,6 +74,10 @@ impl Admission {
                 .jobs
                 .iter()
                 .try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.worker_variables))?;
+            if let Some(parent) = &expanded.parent_batch_id {
+                let jobs = expanded.jobs.iter().map(|job| &job.id).collect();
+                reruns::refuse_running_twice(&this.store, parent, None, &jobs)?;
+            }
             let surroundings = Surroundings::of_batch(&this.settings, &expanded.setup)?;
             this.check_sandbox(
                 &expanded.setup,
@@ -133,7 +139,7 @@ impl Admission {
             store.verify()?;
             moving::follow_the_project(store, &this.settings, &id)?;
             let mut setup = store.setup(&id)?;
-            let mut worker_variables = WorkerVariables::recover(&setup, &this.settings, &overrides);
+            let mut worker_variables = WorkerVariables::recover(&setup, Some(&id), &this.settings, &overrides)?;
             let ran_on_hosts = setup.runs_on_hosts();
             setup.settings = layered([&json!(setup.settings), &overrides.table])?;
             if setup.runs_on_hosts() != ran_on_hosts {
@@ -169,6 +175,10 @@ impl Admission {
             checked.into_iter().collect::<Result<()>>()?;
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
             if goes_on {
+                let may_run = jobs
+                    .iter()
+                    .filter(|job| !job.has_ended() || reopens && job.proof().is_none());
+                reruns::refuse_running_twice(store, &id, Some(&id), &may_run.map(|job| &job.id).collect())?;
                 landing::refuse_lost_work(&setup, &store.batch(&id)?, &jobs, &this.settings.git())?;
                 this.check_sandbox(
                     &setup,
@@ -331,6 +341,14 @@ impl Admission {
                 worker_variables,
                 ..
             } = expanded;
+            let mut inherited = HashMap::new();
+            let mut _one_rerun_at_a_time = None;
+            if let Some(parent) = &parent_batch_id {
+                _one_rerun_at_a_time = Some(Lock::wait_for(&self.store.dir().0.join("reruns.lock"))?);
+                let ids = jobs.iter().map(|job| &job.id).collect();
+                reruns::refuse_running_twice(&self.store, parent, None, &ids)?;
+                inherited = reruns::landed_commits(&self.store, parent, &setup, &ids, &self.settings.git())?;
+            }
             let status = BatchStatus {
                 parent_batch_id,
                 warnings,
@@ -365,7 +383,11 @@ impl Admission {
             let pilot = plan.pilot.map(|size| Pilot::spread(size.get(), &jobs));
             for job in jobs {
                 let model = model_of(&job, &setup)?;
+                let commits = inherited.remove(&job.id);
                 ledger.add_job(job, model, now);
+                if let Some(commits) = commits {
+                    ledger.job_mut(ledger.jobs().len() - 1).inherited_commits = commits;
+                }
             }
             if let Some(pilot) = pilot {
                 ledger.begin_pilot(pilot);

@@ -96,12 +96,13 @@ impl Batch {
 
     pub(super) fn operate(&self) {
         let candidate = || {
-            let Operation { kind, intents } = self.core.batch().operations.first()?.clone();
+            let Operation { kind, intents, why } = self.core.batch().operations.first()?.clone();
             let change = match kind {
                 OperationKind::Sync => Change::Sync,
                 OperationKind::LastCheck => Change::LastCheck,
                 OperationKind::Reject(job) => Change::Revert {
-                    commits: self.core.job(self.core.position(&job)?).commits().cloned().collect(),
+                    commits: self.core.job(self.core.position(&job)?).commits_to_reject(),
+                    why,
                     trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
                 },
             };

@@ -2,6 +2,7 @@
 
 use crate::confinement::Surroundings;
 use crate::landing::OwnSettings;
+use crate::model::Instruction;
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
@@ -38,14 +39,24 @@ pub(super) struct Dispatcher {
     pub sightings: Sightings,
 }
 
+/// What an attempt needs to know of its job as a whole. The record of one of several tries lacks it.
+pub(super) struct WholeJob {
+    pub spent: Usage,
+    pub turns: u32,
+    pub prerequisites: Prerequisites,
+    pub instructions: Vec<Instruction>,
+}
+
 impl Dispatcher {
-    /// Reads the store, so it comes after the commit of the attempt's start. A try is given what its whole job has spent.
-    pub(super) fn attempt(
-        &self,
-        record: &JobRecord,
-        (spent, turns): (Usage, u32),
-        prerequisites: &Prerequisites,
-    ) -> Result<(AttemptSpec, Host)> {
+    /// Makes the spec of the record's newest attempt. It reads the store, so it comes after the commit of the attempt's start.
+    pub(super) fn attempt(&self, record: &JobRecord, whole_job: WholeJob) -> Result<(AttemptSpec, Host)> {
+        let WholeJob {
+            spent,
+            turns,
+            prerequisites,
+            instructions,
+        } = whole_job;
+        let prerequisites = &prerequisites;
         let (mut job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
         let (config, host) = self.host_for(&job)?;
         let checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
@@ -65,7 +76,7 @@ impl Dispatcher {
             self.tree(&job, record, &config, &lineage),
             self.landing_rules(&job, &config),
         );
-        let named_paths = self.named_paths(&job, &latest.next);
+        let named_paths = self.named_paths(&job, &instructions);
         let inputs = if self.setup.runs_on_hosts() {
             inputs::for_a_host(&self.store, &self.batch, &job, prerequisites)?
         } else {
@@ -77,16 +88,14 @@ impl Dispatcher {
                 &state,
             )?
         };
-        let winner = record
-            .shown_try
-            .as_ref()
-            .filter(|_| record.has_won && !self.setup.runs_on_hosts());
-        let winner = winner.filter(|_| latest.role() == Role::Work && latest.rung == 0);
-        let of_the_winner = winner
+        let shown_try = record
+            .try_to_go_on_from()
+            .filter(|_| latest.role() == Role::Work && !self.setup.runs_on_hosts());
+        let of_the_shown_try = shown_try
             .map(|one| self.store.attempts(&self.batch, one))
             .transpose()?
             .unwrap_or_default();
-        let forerunner = of_the_winner
+        let forerunner = of_the_shown_try
             .into_iter()
             .rfind(|it| it.role != Role::Review)
             .map(|it| AttemptDir(it.attempt_dir));
@@ -102,20 +111,11 @@ impl Dispatcher {
         job.acceptance.allowed_write_paths = job.acceptance.allowed_write_paths.or(allowed_by_the_queue);
         job.acceptance.require_changes.take_if(|_| record.may_pass_unchanged);
         let is_the_finder = self.setup.rows.as_ref().is_some_and(|rows| rows.from == job.id) && latest.passed.is_none();
-        let is_a_row = |other: &JobSpec| other.found_by.is_some();
-        let taken = is_the_finder
-            .then(|| {
-                self.store
-                    .map_specs(&self.batch, |it| (!is_a_row(&it)).then_some(it.id))
-            })
-            .transpose()?;
-        let finder = taken.and_then(|taken| {
-            RowFinder::of(
-                &self.setup,
-                &self.settings.project,
-                taken.into_iter().flatten().collect(),
-            )
-        });
+        let mut finder = RowFinder::of(&self.setup, &self.settings.project).filter(|_| is_the_finder);
+        if let Some(finder) = &mut finder {
+            self.store
+                .map_specs(&self.batch, |known| finder.note_known_job(known))?;
+        }
         job.acceptance.report_schema = job.acceptance.report_schema.or(finder.as_ref().map(RowFinder::schema));
         let review = latest.passed.as_ref().map(|work| {
             let Contract {
@@ -151,6 +151,7 @@ impl Dispatcher {
             shared_start: SharedStart::longest(&self.setup.shared_starts, &job.prompt)
                 .or_else(|| record.id.try_number().map(|_| SharedStart::of(&job.prompt))),
             prompt: job.prompt,
+            instructions,
             cwd: latest.cwd.clone(),
             contract: job.acceptance,
             inputs,

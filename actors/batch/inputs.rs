@@ -20,9 +20,9 @@ use crate::{
 /// pattern would cost their product.
 const MOST_LISTED: usize = 8;
 
-/// A generation of the schedule, the groups that a job waits for, its prerequisites in earlier batches, and where it
-/// sees the state folder.
-type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>, PathBuf);
+/// A generation of the schedule, the groups that a job waits for, its prerequisites in earlier batches, where it
+/// sees the state folder, and whether it is a found row.
+type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>, PathBuf, bool);
 
 /// The first job that needs it writes it, and the others wait for that.
 type SharedFile = Arc<Mutex<Option<PathBuf>>>;
@@ -39,7 +39,8 @@ impl InputFiles {
         prerequisites: &Prerequisites,
         seen_state: &Path,
     ) -> Result<Inputs> {
-        if job.earlier.len() + prerequisites.count() <= MOST_LISTED {
+        // All the rows that one job has found share a file, since its report may be large.
+        if job.earlier.len() + prerequisites.count() <= MOST_LISTED && job.found_by.is_none() {
             return read(store, batch, job, prerequisites)
                 .collect::<Result<_>>()
                 .map(Inputs::Listed);
@@ -50,6 +51,7 @@ impl InputFiles {
                 prerequisites.groups().to_vec(),
                 job.earlier.clone(),
                 seen_state.to_owned(),
+                job.found_by.is_some(),
             );
             Arc::clone(
                 self.0
@@ -110,7 +112,19 @@ fn read<'a>(
         .map(move |position| (batch, store.job_at(batch, position)));
     earlier
         .chain(own)
-        .filter_map(move |(batch, job)| Some(job.transpose()?.and_then(|job| input(store, batch, &job))))
+        .filter_map(move |(batch, other)| Some(other.transpose()?.and_then(|other| input(store, batch, &other))))
+        .map(move |input| Ok(without_sibling_rows(input?, job)))
+}
+
+/// A found row has its own values in its prompt, and has no need of every other row.
+fn without_sibling_rows(mut input: Input, job: &JobSpec) -> Input {
+    if job.found_by.as_ref() == Some(&input.id)
+        && let Some(Ok(mut data)) = input.data.as_ref().map(|data| data.parse::<serde_json::Map<_, _>>())
+    {
+        data.shift_remove("rows");
+        input.data = serde_json::from_str(&serde_json::Value::from(data).to_string()).ok();
+    }
+    input
 }
 
 fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {

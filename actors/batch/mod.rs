@@ -16,6 +16,7 @@ mod notify;
 mod preparing;
 mod probes;
 mod programs;
+mod reruns;
 mod starts;
 mod tree_spec;
 mod watches;

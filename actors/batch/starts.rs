@@ -1,5 +1,6 @@
 //! The batch's dealings with the throttle and its workers: asking for a start, making it, and hearing how it goes.
 
+use super::dispatch::WholeJob;
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use tokio::sync::mpsc;
 
@@ -77,12 +78,14 @@ impl Batch {
             self.core.job(job).clone(),
             self.core.owner(job),
         );
-        let (spent, prerequisites) = (
-            (self.core.job(owner).usage, self.core.job(owner).turns),
-            self.core.prerequisites(owner),
-        );
+        let whole_job = WholeJob {
+            spent: self.core.job(owner).usage,
+            turns: self.core.job(owner).turns,
+            prerequisites: self.core.prerequisites(owner),
+            instructions: self.core.instructions(job),
+        };
         let id = record.id.clone();
-        let prepared = blocking(move || dispatcher.attempt(&record, spent, &prerequisites));
+        let prepared = blocking(move || dispatcher.attempt(&record, whole_job));
         ctx.spawn(prepared.into_actor(self).map(move |attempt, batch, ctx| match attempt {
             Ok((spec, host)) => {
                 let folder = batch

@@ -1,5 +1,6 @@
 //! Says which tree an attempt works in, and what its work must meet to land.
 
+use crate::model::Instruction;
 use std::path::Path;
 
 use serde_json::json;
@@ -71,8 +72,8 @@ impl Dispatcher {
     }
 
     /// The paths that the user has named for the job. What a model has written, as a found row or a repair, opens none.
-    pub(super) fn named_paths(&self, job: &JobSpec, next: &Next) -> Vec<String> {
-        let answer = matches!(next.cause, Cause::Answer | Cause::Revision).then_some(&next.note);
+    pub(super) fn named_paths(&self, job: &JobSpec, instructions: &[Instruction]) -> Vec<String> {
+        let answer: Vec<_> = instructions.iter().map(|instruction| &instruction.text).collect();
         let words = match (&job.found_by, &job.repairs) {
             (None, None) => json!([job.prompt, job.acceptance, answer]),
             (Some(_), _) => json!([self.setup.rows, self.setup.settings.acceptance_defaults, answer]),

@@ -12,6 +12,7 @@ mod look;
 mod patch;
 mod put_back;
 mod removed;
+mod travel;
 mod undo;
 mod upgrade;
 mod version;

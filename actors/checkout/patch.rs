@@ -1,5 +1,6 @@
 //! What a plain batch, or one job of it, changed, as a patch.
 
+use super::travel::ChangeCounts;
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
@@ -25,6 +26,18 @@ impl SavedCheckout {
     /// What the batch, or one job of it, has changed in the checkout `top`, less what `undo` has put back. For a batch that
     /// works in place it leaves out what git ignores, such as build output.
     pub(crate) fn patch(&self, top: &Path, job: Option<&JobId>, stat: bool, git: &Supervision) -> Result<Patch> {
+        self.patch_after(&ChangeCounts::new(), top, job, stat, git)
+    }
+
+    /// The same, without so many of the first changes to each file.
+    pub(super) fn patch_after(
+        &self,
+        skipped: &ChangeCounts,
+        top: &Path,
+        job: Option<&JobId>,
+        stat: bool,
+        git: &Supervision,
+    ) -> Result<Patch> {
         let journal = self.read_journal()?;
         let (mut diff, mut left_out, mut shared) = (FileDiff::new()?, Vec::new(), Vec::new());
         for (root, saved) in &journal.roots {
@@ -40,7 +53,8 @@ impl SavedCheckout {
                 let path = root.join(file);
                 let by: Vec<_> = followed.changes.iter().map(|change| change.by.certain()).collect();
                 let is_meant = |change: &usize| job.map_or(!by[*change].is_empty(), |job| by[*change].contains(job));
-                let Some((first, last)) = (0..by.len()).find(is_meant).zip((0..by.len()).rfind(is_meant)) else {
+                let changes = skipped.get(&*path.to_string_lossy()).copied().unwrap_or(0)..by.len();
+                let Some((first, last)) = changes.clone().find(is_meant).zip(changes.clone().rfind(is_meant)) else {
                     continue;
                 };
                 let read = |version: &Version| match mode(version) {

@@ -1,5 +1,6 @@
 //! The message of a landed commit. What a model says of its own checks is left out: the branch's checks say that.
 
+use crate::model::text::mentioning_nobody;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -16,17 +17,6 @@ use crate::{
 };
 
 const LONGEST_SUBJECT: usize = 72;
-/// Each is known in its past tense too.
-const VERBS: &str = "add adjust annotate apply bump change clean convert correct create delete document drop enable \
-    extend extract fix handle implement improve introduce merge migrate modify move port refactor remove rename \
-    replace resolve restore simplify switch translate update upgrade use";
-const IRREGULAR: [(&str, &str); 5] = [
-    ("wrote", "write"),
-    ("rewrote", "rewrite"),
-    ("made", "make"),
-    ("built", "build"),
-    ("dropped", "drop"),
-];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CommitMessage {
@@ -59,7 +49,11 @@ pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(Strin
 
 impl CommitMessage {
     pub(crate) fn new(job: &JobRecord, batch: &BatchId, template: Option<&str>, values: &[(String, String)]) -> Self {
-        let (id, said) = (job.id.of_job(), sentences(job.summary.as_deref().unwrap_or_default()));
+        let id = job.id.of_job();
+        let said: Vec<_> = sentences(job.summary.as_deref().unwrap_or_default())
+            .iter()
+            .map(|sentence| mentioning_nobody(sentence))
+            .collect();
         let fill = |piece| match piece {
             Piece::Text(text) => Some(text.to_owned()),
             Piece::Key("id") => Some(id.to_string()),
@@ -135,7 +129,7 @@ fn sentences(summary: &str) -> Vec<String> {
 }
 
 fn usual(said: &[String]) -> Option<String> {
-    let first = imperative(said.first()?);
+    let first = said.first()?;
     let room = &first[..first.floor_char_boundary(LONGEST_SUBJECT)];
     let joint = [", ", "; ", ": ", " (", " and ", " by ", " so ", " to ", " with "]
         .iter()
@@ -149,27 +143,6 @@ fn usual(said: &[String]) -> Option<String> {
     let rest = &said[usize::from(end == first.len())..];
     let body = (!rest.is_empty()).then(|| format!("\n\n{}", textwrap::fill(&(rest.join(". ") + "."), LONGEST_SUBJECT)));
     Some(first[..end].to_owned() + &body.unwrap_or_default())
-}
-
-fn imperative(sentence: &str) -> String {
-    let openings = ["I have ", "I've ", "I ", "Successfully ", "successfully "];
-    let sentence = openings
-        .iter()
-        .fold(sentence, |rest, opening| rest.strip_prefix(opening).unwrap_or(rest));
-    let (word, rest) = sentence.split_at(sentence.find(' ').unwrap_or(sentence.len()));
-    let lower = word.to_lowercase();
-    let is_its = |verb: &&str| {
-        let past = verb.strip_suffix('y').map_or_else(
-            || format!("{}ed", verb.trim_end_matches('e')),
-            |stem| format!("{stem}ied"),
-        );
-        lower == past || lower == *verb
-    };
-    let irregular = IRREGULAR.iter().find(|(past, _)| *past == lower).map(|(_, verb)| *verb);
-    match irregular.or_else(|| VERBS.split_whitespace().find(is_its)) {
-        Some(verb) => format!("{}{}{rest}", verb[..1].to_uppercase(), &verb[1..]),
-        None => sentence.to_owned(),
-    }
 }
 
 fn by_files(files: &[ChangedFile]) -> String {
@@ -195,23 +168,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_subject_is_an_order_and_claims_nothing_about_checks() {
+    fn a_subject_claims_nothing_about_checks() {
         let cases = [
             (
                 "Migrated a.py to pathlib; all tests pass.",
-                Some("Migrate a.py to pathlib"),
+                Some("Migrated a.py to pathlib"),
             ),
-            ("I have added a parser, and the suite is green", Some("Add a parser")),
+            ("Add a parser, and the suite is green", Some("Add a parser")),
             (
                 "All 12 tests pass. Simplified the loop (pytest: 12 passed).",
-                Some("Simplify the loop"),
+                Some("Simplified the loop"),
             ),
             ("Done. Ran the tests.", None),
             ("That is done.", None),
             ("Pass the timeout to the client", Some("Pass the timeout to the client")),
             (
                 "**Fixed** the cache. It was keyed by name. [skip ci]",
-                Some("Fix the cache\n\nIt was keyed by name."),
+                Some("Fixed the cache\n\nIt was keyed by name."),
             ),
         ];
         for (summary, message) in cases {
@@ -225,7 +198,7 @@ mod tests {
             "Replaced every call of the old logger in the storage layer, which makes the import of it needless";
         let message = usual(&sentences(summary)).unwrap();
         assert!(
-            message.starts_with("Replace every call of the old logger in the storage layer\n\nReplaced"),
+            message.starts_with("Replaced every call of the old logger in the storage layer\n\nReplaced"),
             "{message}"
         );
     }

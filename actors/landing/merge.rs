@@ -1,6 +1,7 @@
 //! Makes the commit that puts a candidate at the end of a chain.
 
 use super::{Candidate, Change, Suite, chain::Merge};
+use crate::model::text::printable;
 use crate::{adapters::git::Repository, model::Result};
 
 pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &str) -> Result<Merge> {
@@ -25,13 +26,16 @@ pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &st
                 (_, conflicts) => Ok(Merge::Conflict(conflicts)),
             }
         }
-        Change::Revert { commits, trailers } => revert(repository, commits, trailers, parent),
+        Change::Revert { commits, why, trailers } => {
+            let why = why.as_ref().map(|why| format!("{}\n\n", printable(why.trim())));
+            revert(repository, commits, &(why.unwrap_or_default() + trailers), parent)
+        }
         Change::Sync => sync(suite, tip, parent),
         Change::LastCheck => Ok(Merge::AlreadyLanded(tip.to_owned())),
     }
 }
 
-fn revert(repository: &Repository, commits: &[String], trailers: &str, parent: &str) -> Result<Merge> {
+fn revert(repository: &Repository, commits: &[String], ending: &str, parent: &str) -> Result<Merge> {
     let mut tree = parent.to_owned();
     for commit in commits.iter().rev() {
         if !repository.leads_to(commit, parent)? {
@@ -50,7 +54,7 @@ fn revert(repository: &Repository, commits: &[String], trailers: &str, parent: &
         .transpose()?
         .unwrap_or_default();
     let message = format!(
-        "Revert \"{subject}\"\n\nThis reverts commit {}.\n\n{trailers}",
+        "Revert \"{subject}\"\n\nThis reverts commit {}.\n\n{ending}",
         commits.join(" and ")
     );
     repository.commit(&tree, &[parent], &message).map(Merge::Clean)

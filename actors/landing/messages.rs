@@ -32,6 +32,8 @@ pub(crate) enum Change {
     /// Takes these commits back. They are oldest first.
     Revert {
         commits: Vec<String>,
+        /// The user's reason, for the commit's message.
+        why: Option<String>,
         trailers: String,
     },
     Sync,

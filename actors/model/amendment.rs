@@ -1,4 +1,4 @@
-//! The checks that `queue amend` puts in place of a batch's.
+//! The checks and prompts that `queue amend` puts in place of a batch's.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use super::{BatchSetup, Contract, JobSpec, RowTemplates};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Amendment {
-    /// Those whose contracts differ, in plan order.
+    /// The jobs whose contract or prompt differs, in plan order.
     pub jobs: Vec<JobSpec>,
     #[serde(default)]
     pub prepare: Vec<String>,
@@ -21,6 +21,32 @@ pub(crate) struct Amendment {
     pub written_defaults: Option<Value>,
     pub rows: Option<RowTemplates>,
     pub source: Option<PlanSource>,
+    #[serde(default)]
+    pub flag_checks: FlagChecks,
+    /// How the new prompts begin.
+    #[serde(default)]
+    pub shared_starts: Vec<super::SharedStart>,
+}
+
+/// The checks that `--check`, `--only` and `--branch-check` gave. They are in no plan file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct FlagChecks {
+    pub commands: Vec<String>,
+    pub allowed_write_paths: Vec<String>,
+    pub branch_checks: Vec<String>,
+}
+
+impl FlagChecks {
+    /// Each of these lists that is not empty, and otherwise the earlier one.
+    pub(crate) fn over(&self, earlier: &Self) -> Self {
+        let newest = |new: &Vec<String>, old: &Vec<String>| if new.is_empty() { old.clone() } else { new.clone() };
+        Self {
+            commands: newest(&self.commands, &earlier.commands),
+            allowed_write_paths: newest(&self.allowed_write_paths, &earlier.allowed_write_paths),
+            branch_checks: newest(&self.branch_checks, &earlier.branch_checks),
+        }
+    }
 }
 
 /// A plan's file, and what it said.
@@ -32,7 +58,12 @@ pub(crate) struct PlanSource {
 
 impl Amendment {
     pub(crate) fn apply_to(&self, batch: &mut BatchSetup) {
-        Self::remove_replaced(&mut batch.flags);
+        batch.flag_checks = self.flag_checks.clone();
+        for start in &self.shared_starts {
+            if !batch.shared_starts.contains(start) {
+                batch.shared_starts.push(*start);
+            }
+        }
         if let Some(tables) = batch.plan_tables.as_object_mut() {
             tables.retain(|key, _| key != "acceptanceDefaults");
         }
@@ -47,23 +78,10 @@ impl Amendment {
             batch.plan_tables["queue"]["setup"] = json!(self.setup);
             batch.plan_tables["queue"]["checks"] = json!(self.checks);
         }
-        batch
-            .rows
-            .iter_mut()
-            .zip(&self.rows)
-            .for_each(|(stored, new)| stored.acceptance.clone_from(&new.acceptance));
+        if let (Some(stored), Some(new)) = (&mut batch.rows, &self.rows) {
+            stored.acceptance.clone_from(&new.acceptance);
+            stored.prompt.clone_from(&new.prompt);
+        }
         batch.source.clone_from(&self.source);
-    }
-
-    /// From the flags.
-    pub(crate) fn remove_replaced(flags: &mut Value) {
-        // What flags such as `--review` and `--allow` gave is in no plan.
-        const FROM_FLAGS: [&str; 6] = ["review", "reportSchema", "skipIfMet", "allow", "failsBefore", "heldOut"];
-        if let Some(defaults) = flags.get_mut("acceptanceDefaults").and_then(Value::as_object_mut) {
-            defaults.retain(|key, _| FROM_FLAGS.contains(&key.as_str()));
-        }
-        if let Some(queue) = flags.get_mut("queue").and_then(Value::as_object_mut) {
-            queue.retain(|key, _| !["prepare", "setup", "checks"].contains(&key.as_str()));
-        }
     }
 }

@@ -30,6 +30,12 @@ pub(crate) enum Control {
         text: String,
     },
     Operate(OperationKind),
+    /// Takes the work of these jobs off the branch, in this order.
+    Reject {
+        jobs: Vec<JobId>,
+        why: Option<String>,
+    },
+    SteerAll(String),
     Pause,
     Stop,
     Start,
@@ -39,7 +45,56 @@ pub(crate) enum Control {
     Move(Move, Vec<JobId>),
 }
 
-/// As the command that stored it, without what was said.
+/// Why a stored control, or a part of it, was not carried out. The client that waits for the control reads this.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ControlRefusal {
+    /// The control's id in the store.
+    pub control: i64,
+    pub why: String,
+}
+
+impl Control {
+    /// Whether applying the control can add a commit to a queue's branch.
+    pub(crate) fn can_change_the_branch(&self) -> bool {
+        match self {
+            Self::Answer { .. }
+            | Self::Accept { .. }
+            | Self::Amend(_)
+            | Self::Revise { .. }
+            | Self::Operate(_)
+            | Self::Reject { .. }
+            | Self::Add(_) => true,
+            Self::Move(how, _) => *how != Move::Next,
+            Self::Cancel { .. }
+            | Self::CancelAll
+            | Self::SteerAll(_)
+            | Self::Pause
+            | Self::Stop
+            | Self::Start
+            | Self::Parallel(_) => false,
+        }
+    }
+
+    /// Whether the control names this job, and has it run again.
+    pub(crate) fn runs_again(&self, job: &JobId) -> bool {
+        match self {
+            Self::Revise { jobs, .. } | Self::Move(Move::Retry | Move::Recheck | Move::Rerun, jobs) => {
+                jobs.contains(job)
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn rejects(&self, job: &JobId) -> bool {
+        match self {
+            Self::Reject { jobs, .. } => jobs.contains(job),
+            Self::Operate(OperationKind::Reject(rejected)) => rejected == job,
+            _ => false,
+        }
+    }
+}
+
+/// A control is shown as the command that stored it, without what was said.
 impl std::fmt::Display for Control {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -50,6 +105,8 @@ impl std::fmt::Display for Control {
             Self::CancelAll => f.write_str("cancel every job"),
             Self::Revise { jobs, .. } => write!(f, "revise {}", some_of(jobs)),
             Self::Operate(kind) => kind.fmt(f),
+            Self::Reject { jobs, .. } => write!(f, "reject {}", some_of(jobs)),
+            Self::SteerAll(_) => f.write_str("steer --all"),
             Self::Pause => f.write_str("queue pause"),
             Self::Stop => f.write_str("queue stop"),
             Self::Start => f.write_str("queue start"),

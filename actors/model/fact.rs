@@ -59,6 +59,8 @@ facts! {
     ControlApplied {
         #[serde(skip_serializing_if = "Option::is_none")]
         control: Option<&'static str>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        refused: bool,
     },
     JobLanding {},
     JobParked {},

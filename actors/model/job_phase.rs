@@ -86,6 +86,9 @@ pub(crate) struct Work {
     pub continues: Option<u32>,
     pub started_at: Timestamp,
     pub usage: Usage,
+    /// How many of the job's instructions the attempt began with.
+    #[serde(default)]
+    pub instructions: usize,
     /// Its `PI_JOB_SLOT`.
     pub slot: u32,
     /// Whether pi is still there to be steered.

@@ -53,9 +53,18 @@ pub(crate) struct JobRecord {
     /// The question that it was parked with, until someone answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unanswered: Option<String>,
-    /// An answer to that which came while the job was being tried again. Its next attempt is told.
+    /// All that the user has told the job, oldest first. The list of a try's own record is empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instructions: Vec<super::Instruction>,
+    /// How many of the job's instructions a model has worked with, in an attempt of this record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instructions_heard: usize,
+    /// The commits that the job landed on the same branch in the batches that this one reruns, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited_commits: Vec<String>,
+    /// The user's reason for the rejection that stands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub late_answer: Option<String>,
+    pub rejected_because: Option<String>,
     /// With more than one, the records that follow this one are its tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub best_of: BestOf,
@@ -66,7 +75,7 @@ pub(crate) struct JobRecord {
     pub shown_try: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_won: bool,
-    /// The jobs that its success is to add, and whether one has.
+    /// The jobs that its success is to add, without their prompts, and whether a success has added any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub found: Option<Vec<JobSpec>>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -137,6 +146,9 @@ pub(crate) struct Try {
     pub rung: usize,
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_before: u32,
+    /// How often the job had been rejected when this try began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejections_before: u32,
     /// Since its last good turn: the part of `retries` that the provider caused, and the outages that it met.
     #[serde(default, skip_serializing_if = "is_default")]
     pub provider_retries: u32,
@@ -212,6 +224,7 @@ impl Try {
             is_verdict_outdated: false,
             rung: 0,
             attempts_before: 0,
+            rejections_before: 0,
             provider_retries: 0,
             outages: 0,
             reviewed_attempt: None,
@@ -266,7 +279,10 @@ impl JobRecord {
             awaits: Vec::new(),
             claim: None,
             unanswered: None,
-            late_answer: None,
+            instructions: Vec::new(),
+            instructions_heard: 0,
+            inherited_commits: Vec::new(),
+            rejected_because: None,
             concerns: Vec::new(),
             best_of: job.best_of,
             attempts_of_tries: 0,
@@ -299,12 +315,34 @@ impl JobRecord {
             old.cwd.clone(),
             next,
         );
-        (new.rung, new.attempts_before) = (old.rung + 1, attempts_before);
+        new.rung = old.rung + 1;
+        new.attempts_before = attempts_before;
+        new.rejections_before = old.rejections_before;
         if keeps_the_tree {
             (new.has_failed_a_check, new.tests_before_fixes) = (old.has_failed_a_check, old.tests_before_fixes.clone());
         }
         self.tries.push(new);
         self.was_parked = false;
+    }
+
+    /// Begins a try on the same model that has none of the rejected work, and none of its pi session.
+    pub(crate) fn begin_try_after_rejection(&mut self, next: Next) {
+        self.begin_try(self.latest().model.clone(), next, false);
+        let new = self.latest_mut();
+        new.rung -= 1;
+        new.rejections_before += 1;
+        self.rejected.clear();
+        self.rejected_because = None;
+    }
+
+    /// The one of its several tries whose branch and pi session the job goes on with, when it makes attempts itself.
+    pub(crate) fn try_to_go_on_from(&self) -> Option<&JobId> {
+        self.shown_try.as_ref().filter(|_| self.tries.len() == 1)
+    }
+
+    /// Every commit that `reject` would take off the branch, oldest first.
+    pub(crate) fn commits_to_reject(&self) -> Vec<String> {
+        self.inherited_commits.iter().chain(self.commits()).cloned().collect()
     }
 
     /// Shows the result of this one of its tries as its own.
@@ -320,6 +358,7 @@ impl JobRecord {
         own.merit = its.merit;
         self.concerns.clone_from(&one.concerns);
         self.is_delivered = one.is_delivered;
+        self.instructions_heard = one.instructions_heard;
     }
 
     /// Oldest first.
@@ -445,7 +484,10 @@ impl JobRecord {
             JobPhase::Cancelled(at) if self.id.try_number().is_some() => {
                 (Some("it was no longer needed".into()), Some(*at))
             }
-            JobPhase::Cancelled(at) if !self.rejected.is_empty() => (Some("the user rejected it".into()), Some(*at)),
+            JobPhase::Cancelled(at) if !self.rejected.is_empty() => match &self.rejected_because {
+                Some(why) => (Some(format!("the user rejected it: {why}")), Some(*at)),
+                None => (Some("the user rejected it".into()), Some(*at)),
+            },
             JobPhase::Cancelled(at) => (Some("the user cancelled it".into()), Some(*at)),
             JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => {
                 (Some(failure.reason.clone()), Some(failure.at))
@@ -488,6 +530,12 @@ impl JobRecord {
             data: None,
             warnings: self.warnings.iter().map(|warning| warning.text.clone()).collect(),
             concerns: self.concerns.clone(),
+            has_changes: latest.has_changed_files || self.commit.is_some(),
+            instructions: self
+                .instructions
+                .iter()
+                .map(|it| super::text::one_line(&it.text, 300))
+                .collect(),
             attempts: self.attempts + self.attempts_of_tries,
             best_of: self.best_of.0,
             tries: Vec::new(),

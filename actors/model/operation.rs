@@ -9,6 +9,9 @@ pub(crate) struct Operation {
     pub kind: OperationKind,
     /// As in a job's [`Landing`](super::Landing).
     pub intents: Vec<String>,
+    /// The user's reason for a rejection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

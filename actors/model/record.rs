@@ -34,6 +34,15 @@ pub(crate) struct BatchSetup {
     /// The paths of `--protect`, which an amendment keeps.
     #[serde(default)]
     pub protected: Vec<String>,
+    /// The checks that flags gave, which an amendment keeps.
+    #[serde(default)]
+    pub flag_checks: super::FlagChecks,
+    /// What `steer --all` has told every job, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instructions: Vec<super::Instruction>,
+    /// What the batch is for, in one line. A pull request opens with it.
+    #[serde(default)]
+    pub goal: Option<String>,
     /// For the rows that a job is to find.
     #[serde(default)]
     pub rows: Option<RowTemplates>,
@@ -116,6 +125,14 @@ impl QueueSetup {
         format!("pi-actors-jobs/{batch}/")
     }
 
+    /// The branch of a job's try. A try that follows a rejection has a name of its own, so it lacks the rejected work.
+    pub(crate) fn try_branch(batch: &BatchId, job: &JobId, one: &super::Try) -> String {
+        match one.rejections_before {
+            0 => Self::job_branch(batch, job, one.rung),
+            count => format!("{}+after-rejection-{count}", Self::job_branch(batch, job, one.rung)),
+        }
+    }
+
     /// `rung` is how often the job has escalated.
     pub(crate) fn job_branch(batch: &BatchId, job: &JobId, rung: usize) -> String {
         if rung > 0 {
@@ -194,6 +211,8 @@ pub(crate) struct BatchRecord {
     /// Its project has moved, and it has not been resumed since.
     #[serde(default)]
     pub has_moved: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<super::ControlRefusal>,
 }
 
 /// The jobs that run before the batch pauses for a look.
@@ -237,6 +256,7 @@ impl BatchRecord {
             operations: Vec::new(),
             operation_commits: Vec::new(),
             has_moved: false,
+            refusals: Vec::new(),
         }
     }
 }

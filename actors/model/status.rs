@@ -62,6 +62,9 @@ pub struct BatchStatus {
     /// Why the latest `reject` or `queue sync` left the branch as it was.
     #[serde(default)]
     pub branch_refusals: Vec<String>,
+    /// Why other controls, which had been stored, could not be carried out.
+    #[serde(default)]
+    pub refused_controls: Vec<String>,
     /// What recovery has spent.
     pub recovery: RecoverySpend,
     /// The manager's latest proposals, each with the gate's decision. The events have them all.
@@ -129,6 +132,11 @@ impl BatchStatus {
             }
             self.proofs.retain(|_, count| *count > 0);
         }
+    }
+
+    /// Why each of the latest controls that were refused was not carried out.
+    pub fn refusals(&self) -> impl Iterator<Item = &String> {
+        self.branch_refusals.iter().chain(&self.refused_controls)
     }
 
     /// A line for each model, if there is more than one to compare.
@@ -217,6 +225,7 @@ impl BatchStatus {
             suggested_budget: Vec::new(),
             stored_controls: Vec::new(),
             branch_refusals: Vec::new(),
+            refused_controls: Vec::new(),
             decisions: Vec::new(),
             throttle: BTreeMap::new(),
             provider_trouble: Vec::new(),
@@ -356,6 +365,9 @@ pub struct JobStatus {
     /// Whether it has failed in a plain batch, with a change that `apply` would put in your checkout.
     #[serde(default)]
     pub can_be_applied: bool,
+    /// Whether the job's work, as it was last judged, changes a file.
+    #[serde(default)]
+    pub has_changes: bool,
     /// Where it stands.
     pub status: JobState,
     /// For a success, what it rests on.
@@ -377,6 +389,9 @@ pub struct JobStatus {
     /// Reasons to read its change before the others.
     #[serde(default)]
     pub concerns: Vec<String>,
+    /// The answers, revisions and steering that the job has been given, oldest first. Each is cut to a line.
+    #[serde(default)]
+    pub instructions: Vec<String>,
     /// How many attempts were started, whatever their cause.
     pub attempts: u32,
     /// How many tries it gets, of which one lands.

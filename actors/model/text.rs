@@ -1,5 +1,8 @@
 //! Bounding and taming text that comes from models, commands and users.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -55,6 +58,14 @@ pub(crate) fn tail(text: &str, max: usize) -> String {
     } else {
         format!("…{}", &text[text.ceil_char_boundary(text.len() - max)..])
     }
+}
+
+/// The text with a space of no width inside each mention and each reference to an issue, so that a forge neither
+/// notifies that person nor closes that issue. Markdown's escapes would not do, since GitHub looks after they are gone.
+pub(crate) fn mentioning_nobody(text: &str) -> String {
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)(\B@)(\\?\w)|(#|\bgh-|/issues/|/pull/)(\d)").expect("a valid regex"));
+    REFERENCE.replace_all(text, "$1$3\u{200b}$2$4").into_owned()
 }
 
 /// Each JSON object in the text, with the text after it. A `{` that opens none gives `None`.

@@ -64,9 +64,15 @@ impl Plan {
                 protected.push(path.clone());
             }
         }
-        let (mut jobs, ..) = Expansion::new(self, settings, &config, &name, setup.queue.as_ref())
-            .after(known.iter().map(|job| &job.id))
-            .jobs()?;
+        let (mut jobs, ..) = Expansion::new(
+            &self.with_flags_in_its_contracts()?,
+            settings,
+            &config,
+            &name,
+            setup.queue.as_ref(),
+        )
+        .after(known.iter().map(|job| &job.id))
+        .jobs()?;
         if !self.file.watches.iter().all(|watch| setup.watches.contains(watch)) {
             let cause = "added jobs can wait only for the watches that the batch has".into();
             return Err(self.source.error(&Fault(KeyPath::of("watches"), cause)));

@@ -81,14 +81,19 @@ impl Plan {
             super::merge(&mut tables, &json!({"queue": {"branch": branch}}));
         }
         let is_queue = tables.get("queue").is_some();
-        if !self.branch_checks.is_empty() {
+        // A rerun's tables have the flags' checks already.
+        if !self.flag_checks.branch_checks.is_empty() && !self.is_rerun {
             if !is_queue {
                 let cause = "--branch-check needs a branch; add --branch NAME, or use --check";
                 return Err(self.source.error(&Fault(KeyPath::default(), cause.into())));
             }
             // They join the plan's own tables, so that a rerun has them too.
             let mut checks = layers::layered(settings.layers.iter().chain([&tables]))?.queue.checks;
-            checks.extend(self.branch_checks.iter().cloned());
+            for command in &self.flag_checks.branch_checks {
+                if !checks.contains(command) {
+                    checks.push(command.clone());
+                }
+            }
             super::merge(&mut tables, &json!({"queue": {"checks": checks}}));
         }
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
@@ -122,8 +127,9 @@ impl Plan {
             .then(|| queue::locate(settings, &config, &batch_name))
             .transpose()
             .map_err(|fault| self.source.error(&fault))?;
+        let with_flags = self.with_flags_in_its_contracts()?;
         let (mut jobs, mut warnings, columns) =
-            Expansion::new(self, settings, &config, &batch_name, queue.as_ref()).jobs()?;
+            Expansion::new(&with_flags, settings, &config, &batch_name, queue.as_ref()).jobs()?;
         super::stronger_proof::check(
             settings,
             &mut config,
@@ -190,10 +196,13 @@ impl Plan {
             plan_file: self.origin.clone(),
             source: self.file_and_digest(),
             protected: self.protected.clone(),
+            flag_checks: self.flag_checks.clone(),
+            instructions: Vec::new(),
+            goal: self.goal(&jobs, settings),
             project: Some(settings.project.clone()),
             columns,
             shared_starts,
-            rows: self
+            rows: with_flags
                 .row_templates(&batch_name, &jobs)
                 .map_err(|fault| self.source.error(&fault))?,
             queue,
@@ -202,7 +211,7 @@ impl Plan {
             watches: watches.clone(),
         };
         self.link(&mut jobs, &[], &setup, settings)?;
-        let finder = RowFinder::of(&setup, &settings.project, Vec::new());
+        let finder = RowFinder::of(&setup, &settings.project);
         finder
             .map_or(Ok(()), |finder| finder.check())
             .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?;
@@ -213,7 +222,8 @@ impl Plan {
             worker_variables.take_from_job(job);
         }
         if self.is_rerun {
-            worker_variables.fall_back_on(WorkerVariables::recover(&setup, settings, &self.overrides));
+            let parent = self.file.parent_batch_id.as_ref();
+            worker_variables.fall_back_on(WorkerVariables::recover(&setup, parent, settings, &self.overrides)?);
         }
         setup.plan_file.take_if(|_| worker_variables.is_empty());
         Ok(ExpandedPlan {

@@ -1,5 +1,8 @@
 //! Makes jobs of the rows that a job has found. A row is a model's text, so it is only ever a value.
 
+use super::jobs::MOST_TEXT;
+use crate::model::text::digest;
+use std::collections::HashMap;
 use std::{
     cell::Cell,
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -33,7 +36,10 @@ pub(crate) struct RowFinder {
     project: PathBuf,
     queue: Option<(QueueSetup, QueueConfig)>,
     is_in_place: bool,
-    taken: Vec<JobId>,
+    /// The ids that the batch has, in lower case.
+    taken: HashSet<String>,
+    /// The rows that are jobs already, each as its id and the digest of its values.
+    known_rows: Vec<(JobId, u64)>,
 }
 
 /// Where in a template a value goes.
@@ -45,16 +51,25 @@ enum Place {
 }
 
 impl RowFinder {
-    /// `taken` are the ids that the batch has.
-    pub(crate) fn of(setup: &BatchSetup, project: &Path, taken: Vec<JobId>) -> Option<Self> {
+    /// There is none unless the batch takes its rows from a job.
+    pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
         Some(Self {
             templates: setup.rows.clone()?,
             defaults: setup.settings.acceptance_defaults.clone(),
             project: project.to_owned(),
             queue: setup.queue.clone().map(|queue| (queue, setup.settings.queue.clone())),
             is_in_place: setup.is_in_place(),
-            taken,
+            taken: HashSet::new(),
+            known_rows: Vec::new(),
         })
+    }
+
+    /// Tells the finder of a job that the batch has. A finder that runs again adds only the rows that are new.
+    pub(crate) fn note_known_job(&mut self, job: JobSpec) {
+        self.taken.insert(job.id.as_str().to_ascii_lowercase());
+        if job.found_by.is_some() {
+            self.known_rows.push((job.id, digest(json!(job.vars).to_string())));
+        }
     }
 
     /// Those that the templates need of each row.
@@ -121,7 +136,8 @@ impl RowFinder {
         .map(drop)
     }
 
-    /// Or what to tell the model. Blocks.
+    /// Turns a report's new rows into jobs, which lack their prompts until [`with_prompt`] fills those in. The error is
+    /// worded for the model. It reads files, so call it off the actors' thread.
     pub(crate) fn jobs(&self, data: Option<&ReportData>) -> Result<Vec<JobSpec>, String> {
         let data = data.and_then(|data| data.parse::<Value>().ok()).unwrap_or_default();
         let (RowTemplates { from, max_rows, .. }, needed) = (&self.templates, some_of(self.variables()));
@@ -131,31 +147,42 @@ impl RowFinder {
         if rows.len() > *max_rows {
             return Err(format!("`data.rows` has {} rows, and may have {max_rows}", rows.len()));
         }
-        let mut ids: HashSet<_> = self.taken.iter().map(|id| id.as_str().to_ascii_lowercase()).collect();
+        let mut taken = self.taken.clone();
+        let mut known: HashMap<u64, Vec<&JobId>> = HashMap::new();
+        for (id, values) in &self.known_rows {
+            known.entry(*values).or_default().push(id);
+        }
         let stem = &from.as_str()[..from.as_str().len().min(JobId::MAX_LEN - 8)];
-        let job = |(index, row): (usize, &Value)| {
-            let mut vars =
-                BTreeMap::<String, Var>::deserialize(row).map_err(|cause| format!("it is not flat: {cause}"))?;
-            let own = vars
-                .remove("id")
-                .map(|_| Name::deserialize(&row["id"]))
-                .transpose()
-                .map_err(|cause| format!("id: {cause}"))?;
-            let id = own.map_or_else(|| format!("{stem}-{:03}", index + 1), |name| name.0);
-            if !JobId::is_valid(&id) {
+        let (mut jobs, mut prompt_bytes) = (Vec::new(), 0);
+        for (index, row) in rows.iter().enumerate() {
+            let in_row = |cause: String| format!("data.rows[{index}]: {cause}");
+            let (own_id, vars) = read_row(row).map_err(in_row)?;
+            let alike = known.entry(digest(json!(Var::stored(&vars)).to_string())).or_default();
+            let is_this_row = |id: &&JobId| own_id.as_ref().is_none_or(|own| own == id.as_str());
+            if let Some(place) = alike.iter().position(is_this_row) {
+                alike.remove(place);
+                continue;
+            }
+            let number = self.known_rows.len() + jobs.len() + 1;
+            let id = own_id.unwrap_or_else(|| format!("{stem}-{number:03}"));
+            if !taken.insert(id.to_ascii_lowercase()) {
+                return Err(in_row(format!("`{id}` is the id of another job; give it another `id`")));
+            }
+            if number > *max_rows {
                 return Err(format!(
-                    "`{}` cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -",
-                    head(&id, 100)
+                    "with the rows that are jobs already, there would be more than {max_rows}"
                 ));
             }
-            if !ids.insert(id.to_ascii_lowercase()) {
-                return Err(format!("`{id}` is the id of another job; give it another `id`"));
+            let mut job = self.job(id.as_str().into(), vars).map_err(in_row)?;
+            prompt_bytes += std::mem::take(&mut job.prompt).len() as u64;
+            if prompt_bytes > MOST_TEXT.0 {
+                return Err(format!(
+                    "the rows' prompts are past the limit of {MOST_TEXT} in all; give at most {index} rows"
+                ));
             }
-            self.job(id.as_str().into(), vars)
-        };
-        let jobs = rows.iter().enumerate().map(job).enumerate();
-        jobs.map(|(index, job)| job.map_err(|cause| format!("data.rows[{index}]: {cause}")))
-            .collect()
+            jobs.push(job);
+        }
+        Ok(jobs)
     }
 
     /// The same row under these templates.
@@ -283,7 +310,45 @@ impl RowFinder {
     }
 }
 
-/// Each with whether it begins a word.
+/// A row's own id, if it has one, and its other values.
+fn read_row(row: &Value) -> Result<(Option<String>, BTreeMap<String, Var>), String> {
+    let mut vars = BTreeMap::<String, Var>::deserialize(row).map_err(|cause| format!("it is not flat: {cause}"))?;
+    if vars.remove("id").is_none() {
+        return Ok((None, vars));
+    }
+    let Name(id) = Name::deserialize(&row["id"]).map_err(|cause| format!("id: {cause}"))?;
+    if !JobId::is_valid(&id) {
+        return Err(format!(
+            "`{}` cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -",
+            head(&id, 100)
+        ));
+    }
+    Ok((Some(id), vars))
+}
+
+/// Fills in the prompt of a found row's job. Prompts can be large, so they are made only as the jobs join the batch.
+pub(crate) fn with_prompt(templates: &RowTemplates, job: JobSpec) -> Result<JobSpec, String> {
+    let vars = BTreeMap::deserialize(json!(job.vars)).map_err(|cause| cause.to_string())?;
+    let row = Row { vars, ..Row::default() };
+    let values = RowValues {
+        id: job.id.as_str(),
+        row: &row,
+        batch_name: &templates.batch_name,
+        name: Some(&job.name),
+        cwd: None,
+        filled: Cell::new(0),
+        is_found: true,
+    };
+    let cwd = values.fill(templates.cwd.as_deref().unwrap_or("."), TextKind::Text)?;
+    let values = RowValues {
+        cwd: Some(&cwd),
+        ..values
+    };
+    let prompt = values.fill(&templates.prompt, TextKind::Text)?;
+    Ok(JobSpec { prompt, ..job })
+}
+
+/// The keys of a template, each with whether it begins a word.
 fn keys_of(template: &str) -> Vec<(&str, bool)> {
     let (mut keys, mut begins_a_word) = (Vec::new(), true);
     for piece in pieces(template).unwrap_or_default() {
@@ -302,6 +367,10 @@ mod tests {
     use crate::plan::{Plan, Settings};
 
     fn jobs(rows: Value) -> Result<Vec<JobSpec>, String> {
+        jobs_beside(Vec::new(), rows)
+    }
+
+    fn jobs_beside(known: Vec<JobSpec>, rows: Value) -> Result<Vec<JobSpec>, String> {
         let project = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink("/etc", project.path().join("link")).unwrap();
         let contract = json!({"allowedWritePaths": ["{{file}}"], "commands": ["lint {{word}}"], "requiredOutputRegex": ["{{word}}"]});
@@ -310,14 +379,33 @@ mod tests {
             "promptTemplate": "Mend {{file}}", "acceptanceTemplate": contract,
         });
         let settings = Settings::new(project.path()).unwrap();
-        let setup = Plan::from_json(plan.to_string().as_bytes())
+        let expanded = Plan::from_json(plan.to_string().as_bytes())
             .unwrap()
             .expand(&settings)
-            .unwrap()
-            .setup;
-        let finder = RowFinder::of(&setup, &settings.project, vec!["survey".into()]).unwrap();
+            .unwrap();
+        let mut finder = RowFinder::of(&expanded.setup, &settings.project).unwrap();
+        for job in expanded.jobs.into_iter().chain(known) {
+            finder.note_known_job(job);
+        }
         assert_eq!(json!(finder.variables()), json!(["file", "word"]));
-        finder.jobs(Some(&serde_json::from_str(&json!({"rows": rows}).to_string()).unwrap()))
+        let found = finder.jobs(Some(&serde_json::from_str(&json!({"rows": rows}).to_string()).unwrap()))?;
+        found
+            .into_iter()
+            .map(|job| with_prompt(&finder.templates, job))
+            .collect()
+    }
+
+    #[test]
+    fn a_second_report_adds_only_its_new_rows_wherever_they_stand() {
+        let (old, new) = (json!({"file": "old", "word": "w"}), json!({"file": "new", "word": "w"}));
+        let known = jobs(json!([old])).unwrap();
+        let added = jobs_beside(known.clone(), json!([new, old])).unwrap();
+        assert_eq!(
+            json!(added.iter().map(|job| (&job.id, &job.prompt)).collect::<Vec<_>>()),
+            json!([["survey-002", "Mend new"]])
+        );
+        let too_many = jobs_beside(known, json!([new, {"file": "third", "word": "w"}]));
+        assert!(too_many.unwrap_err().contains("more than 2"));
     }
 
     #[test]

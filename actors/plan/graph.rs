@@ -40,7 +40,29 @@ pub(crate) struct Node<'a> {
 
 impl Graph {
     /// An entry that names no job here makes an empty group.
+    ///
+    /// A model chooses the ids of found rows, and each row waits for its finder. So that no id can close a cycle, the
+    /// patterns of the finder, and of the jobs that the finder waits for, name no row.
     pub(crate) fn new(jobs: &[Node<'_>]) -> Self {
+        let mut is_before_the_rows = vec![false; jobs.len()];
+        if let Some(finder) = jobs.iter().find_map(|node| node.found_by) {
+            let without_rows = Self::build(jobs, &vec![true; jobs.len()]);
+            let mut seen_groups = vec![false; without_rows.groups.len()];
+            let mut open = Vec::from_iter(jobs.iter().position(|node| node.id == finder));
+            while let Some(job) = open.pop() {
+                is_before_the_rows[job] = true;
+                for group in &without_rows.needs[job] {
+                    if !std::mem::replace(&mut seen_groups[*group], true) {
+                        open.extend(&without_rows.groups[*group].members);
+                    }
+                }
+            }
+        }
+        Self::build(jobs, &is_before_the_rows)
+    }
+
+    /// `ignores_rows` says for each job whether its entries leave found rows out.
+    fn build(jobs: &[Node<'_>], ignores_rows: &[bool]) -> Self {
         let prerequisites = jobs.iter().enumerate().filter(|(_, node)| node.can_be_awaited);
         let mut index = IdIndex::new(prerequisites.map(|(job, node)| (node.id.as_str(), job)));
         let mut graph = Self {
@@ -48,34 +70,42 @@ impl Graph {
             needs: vec![Vec::new(); jobs.len()],
             feeds: vec![Vec::new(); jobs.len()],
         };
-        let mut known: HashMap<&str, usize> = HashMap::new();
+        let mut known: HashMap<(&str, bool), usize> = HashMap::new();
         let mut fit_themselves: HashMap<&str, usize> = HashMap::new();
         for (job, Node { id, after, .. }) in jobs.iter().enumerate() {
             for entry in *after {
                 // A pattern never names the job itself, so a job that fits its own pattern needs its own group.
                 let own = entry.contains('*') && names(entry, id.as_str());
-                let group = known.get(entry.as_str()).copied().filter(|_| !own).unwrap_or_else(|| {
-                    let finder = entry.strip_prefix(ROWS);
-                    let mut members = index.named_by(finder.unwrap_or(entry));
-                    if finder.is_some() {
-                        members.extend((0..jobs.len()).filter(|row| jobs[*row].found_by.map(JobId::as_str) == finder));
-                    }
-                    members.retain(|member| !(own && *member == job));
-                    for member in members.iter() {
-                        graph.feeds[*member].push(graph.groups.len());
-                    }
-                    let watch = entry.strip_prefix(WATCH).map(str::to_owned);
-                    graph.groups.push(Group {
-                        members,
-                        waiters: Vec::new(),
-                        watch,
+                let group = known
+                    .get(&(entry.as_str(), ignores_rows[job]))
+                    .copied()
+                    .filter(|_| !own)
+                    .unwrap_or_else(|| {
+                        let finder = entry.strip_prefix(ROWS);
+                        let mut members = index.named_by(finder.unwrap_or(entry));
+                        if finder.is_some() {
+                            members
+                                .extend((0..jobs.len()).filter(|row| jobs[*row].found_by.map(JobId::as_str) == finder));
+                        }
+                        members.retain(|member| !(own && *member == job));
+                        if ignores_rows[job] {
+                            members.retain(|member| jobs[*member].found_by.is_none());
+                        }
+                        for member in members.iter() {
+                            graph.feeds[*member].push(graph.groups.len());
+                        }
+                        let watch = entry.strip_prefix(WATCH).map(str::to_owned);
+                        graph.groups.push(Group {
+                            members,
+                            waiters: Vec::new(),
+                            watch,
+                        });
+                        graph.groups.len() - 1
                     });
-                    graph.groups.len() - 1
-                });
                 graph.needs[job].push(group);
                 graph.groups[group].waiters.push(job);
                 if !own {
-                    known.insert(entry, group);
+                    known.insert((entry, ignores_rows[job]), group);
                 } else if *fit_themselves.entry(entry).or_insert(job) != job {
                     // Two jobs that fit the same pattern wait for one another. Stop at that cycle, before a thousand do.
                     return graph;

@@ -30,7 +30,7 @@ use crate::{
     },
 };
 
-const MOST_TEXT: Size = Size(512 << 20);
+pub(super) const MOST_TEXT: Size = Size(512 << 20);
 
 pub(super) struct Expansion<'a> {
     plan: &'a Plan,
@@ -97,11 +97,6 @@ impl<'a> Expansion<'a> {
             )));
         }
         Ok((self.jobs, self.warnings, self.columns))
-    }
-
-    pub(super) fn count_rows(mut self) -> Result<usize> {
-        self.add_rows()?;
-        Ok(self.jobs.len())
     }
 
     fn add_rows(&mut self) -> Result<()> {

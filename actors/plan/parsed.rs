@@ -1,5 +1,6 @@
 //! A plan as it was read, with what its submitter adds to it.
 
+use crate::model::{Contract, FlagChecks};
 use std::{io::Read, path::Path, sync::Arc};
 
 use super::{
@@ -23,7 +24,7 @@ pub struct Plan {
     /// Makes it a queue, whatever its file says.
     pub(super) branch: Option<String>,
     pub(super) protected: Vec<String>,
-    pub(super) branch_checks: Vec<String>,
+    pub(super) flag_checks: FlagChecks,
     pub(super) best_of: Option<BestOf>,
     pub(crate) pilot: Option<NonZeroUsize>,
 }
@@ -65,7 +66,7 @@ impl Plan {
             is_rerun: false,
             branch: None,
             protected: Vec::new(),
-            branch_checks: Vec::new(),
+            flag_checks: FlagChecks::default(),
             best_of: None,
             pilot: None,
         })
@@ -97,9 +98,63 @@ impl Plan {
     /// Adds these commands to `queue.checks`. The plan must be a queue.
     #[must_use]
     pub fn checking_the_branch(mut self, commands: &[impl AsRef<str>]) -> Self {
-        self.branch_checks
+        self.flag_checks
+            .branch_checks
             .extend(commands.iter().map(|command| command.as_ref().to_owned()));
         self
+    }
+
+    /// Adds these commands to each job's contract. They are filled in like the plan's templates.
+    #[must_use]
+    pub fn checking_each_job(mut self, commands: &[impl AsRef<str>]) -> Self {
+        self.flag_checks
+            .commands
+            .extend(commands.iter().map(|command| command.as_ref().to_owned()));
+        self
+    }
+
+    /// Makes these the only paths that each job may change. They are filled in like the plan's templates.
+    #[must_use]
+    pub fn changing_only(mut self, paths: &[impl AsRef<str>]) -> Self {
+        self.flag_checks
+            .allowed_write_paths
+            .extend(paths.iter().map(|path| path.as_ref().to_owned()));
+        self
+    }
+
+    /// The plan with the flags' checks written into its contracts: that of its rows, or else that of each job.
+    pub(super) fn with_flags_in_its_contracts(&self) -> Result<Self, Error> {
+        let FlagChecks {
+            commands,
+            allowed_write_paths,
+            ..
+        } = &self.flag_checks;
+        // The jobs of a rerun have them already.
+        if self.is_rerun || commands.is_empty() && allowed_write_paths.is_empty() {
+            return Ok(self.clone());
+        }
+        let add_to = |contract: &mut Contract| {
+            for command in commands {
+                if !contract.commands.contains(command) {
+                    contract.commands.push(command.clone());
+                }
+            }
+            if !allowed_write_paths.is_empty() {
+                contract.allowed_write_paths = Some(allowed_write_paths.clone());
+            }
+        };
+        let mut file: PlanFile = self.source.parse()?;
+        if file.prompt_template.is_some() {
+            add_to(file.acceptance_template.get_or_insert_default());
+        } else {
+            for entry in &mut file.jobs {
+                add_to(entry.acceptance.get_or_insert_default());
+            }
+        }
+        Ok(Self {
+            file: Arc::new(file),
+            ..self.clone()
+        })
     }
 
     /// Gives every job this many tries, from 1 to 8, of which one lands. The plan must be a queue.
@@ -146,7 +201,9 @@ impl Plan {
             ^ self
                 .protected
                 .iter()
-                .chain(&self.branch_checks)
+                .chain(&self.flag_checks.branch_checks)
+                .chain(&self.flag_checks.commands)
+                .chain(&self.flag_checks.allowed_write_paths)
                 .fold(0, |all, path| all ^ digest(path))
             ^ self
                 .best_of

@@ -1,5 +1,7 @@
 //! Makes a new plan from some jobs of a stored batch.
 
+use crate::adapters::prompts::Prompts;
+use std::collections::HashMap;
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
@@ -58,6 +60,14 @@ impl Rerun {
             )));
         }
         let ids: HashSet<_> = taken.iter().map(|job| &job.id).collect();
+        let prompts = Prompts::read(None)?;
+        let mut told = HashMap::new();
+        for job in jobs.iter().filter(|job| ids.contains(&job.id)) {
+            told.insert(
+                &job.id,
+                prompts.list_instructions(setup.instructions.iter().chain(&job.instructions)),
+            );
+        }
         // Rows are found once. Those that there are run again as ordinary jobs, and are waited for by their ids.
         let has_yet_to_find =
             |rows: &&RowTemplates| ids.contains(&rows.from) && !jobs.iter().any(|job| job.has_added_rows);
@@ -69,6 +79,7 @@ impl Rerun {
         };
         let entries = store.map_specs(batch, |mut job| {
             (job.earlier, job.repairs, job.found_by) = (Vec::new(), None, None);
+            job.prompt.extend(told.get(&job.id).map(String::as_str));
             job.after = job.after.into_iter().flat_map(spelled_out).collect();
             ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {
                 // The plan's are for its rows.
@@ -134,6 +145,7 @@ impl Rerun {
             origin: setup.plan_file,
             is_rerun: true,
             protected: setup.protected,
+            flag_checks: setup.flag_checks,
             overrides,
             ..Plan::from_json(format!("{plan:#}\n").as_bytes())?
         })

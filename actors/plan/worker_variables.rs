@@ -1,5 +1,11 @@
 //! The values of `worker.env`. They may be keys, so only their names are stored.
 
+use super::matching::match_in_order;
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, text::digest},
+};
+use std::collections::BTreeSet;
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, HashMap},
@@ -7,12 +13,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{
-    jobs::{Expansion, id_by_position},
-    overrides::Overrides,
-    parsed::Plan,
-    settings::Settings,
-};
+use super::{overrides::Overrides, parsed::Plan, settings::Settings};
 use crate::model::{BatchSetup, BestOf, ErrorCode, JobId, JobSpec, Result, Variables};
 
 type Values = BTreeMap<String, String>;
@@ -22,6 +23,8 @@ pub(crate) struct WorkerVariables {
     batch: Values,
     jobs: HashMap<JobId, Values>,
     flags: Values,
+    /// The variables that a flag has set, now or earlier. No file's value stands in for one of those.
+    set_by_flags: BTreeSet<String>,
 }
 
 impl std::fmt::Debug for WorkerVariables {
@@ -31,40 +34,59 @@ impl std::fmt::Debug for WorkerVariables {
 }
 
 impl WorkerVariables {
-    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings.
-    pub(crate) fn recover(setup: &BatchSetup, settings: &Settings, overrides: &Overrides) -> Self {
-        let plan = setup.plan_file.as_ref().and_then(|path| Plan::from_file(path).ok());
-        plan.map(|plan| Self::written_in(plan, settings))
-            .unwrap_or_default()
-            .with_settings(settings, overrides)
+    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings. `batch` is the
+    /// stored batch that goes on, or that is run again.
+    pub(crate) fn recover(
+        setup: &BatchSetup,
+        batch: Option<&BatchId>,
+        settings: &Settings,
+        overrides: &Overrides,
+    ) -> Result<Self> {
+        let mut recovered = Self::default();
+        if let Some(plan) = setup.plan_file.as_ref().and_then(|path| Plan::from_file(path).ok()) {
+            let stored = match batch {
+                Some(batch) => jobs_with_variables(&Store::at(settings.state_dir()), batch)?,
+                None => Vec::new(),
+            };
+            recovered = Self::written_in(&plan, &stored);
+        }
+        Ok(recovered.with_settings(settings, overrides))
     }
 
-    /// The plan may no longer expand: it lacks its flags, and its jobs have changed the project.
-    fn written_in(plan: Plan, settings: &Settings) -> Self {
-        // With one try each, its rows need no queue.
-        let plan = Plan {
-            best_of: Some(BestOf::default()),
-            ..plan
-        };
-        let rows = LazyCell::new(|| {
-            Expansion::new(&plan, settings, &settings.config, "batch", None)
-                .count_rows()
-                .ok()
-        });
-        let jobs = plan.file.jobs.iter().enumerate().filter_map(|(index, entry)| {
-            let values = Some(take(entry.worker.clone().as_mut())).filter(|values| !values.is_empty())?;
-            let id = match &entry.id {
-                Some(id) => id.0.clone(),
-                None => id_by_position((*rows)? + index),
-            };
-            Some((JobId::from(id.as_str()), values))
-        });
-        let jobs = jobs.collect();
-        Self {
+    /// The plan may no longer expand, since it lacks its flags and its jobs have changed the project. So its entries are
+    /// matched with the stored jobs, and one that cannot be matched for certain gives no value.
+    fn written_in(plan: &Plan, stored: &[StoredJob]) -> Self {
+        let mut recovered = Self {
             batch: take(plan.file.tables().get_mut("worker")),
-            jobs,
-            flags: Values::new(),
+            ..Self::default()
+        };
+        let (mut unnamed_prompts, mut unnamed_values) = (Vec::new(), Vec::new());
+        for entry in &plan.file.jobs {
+            if variable_names(entry.worker.as_ref()).next().is_none() {
+                continue;
+            }
+            let values = take(entry.worker.clone().as_mut());
+            if let Some(id) = &entry.id {
+                recovered.jobs.insert(id.0.as_str().into(), values);
+            } else {
+                unnamed_prompts.push(digest(&entry.prompt));
+                unnamed_values.push(values);
+            }
         }
+        let stored: Vec<_> = stored
+            .iter()
+            .filter(|job| !recovered.jobs.contains_key(&job.id))
+            .collect();
+        let stored_prompts: Vec<_> = stored.iter().map(|job| job.prompt).collect();
+        for (values, partner) in unnamed_values
+            .into_iter()
+            .zip(match_in_order(&unnamed_prompts, &stored_prompts))
+        {
+            if let Some(partner) = partner {
+                recovered.jobs.insert(stored[partner].id.clone(), values);
+            }
+        }
+        recovered
     }
 
     /// Takes the values out of a batch's set-up, and leaves the names.
@@ -79,6 +101,8 @@ impl WorkerVariables {
         );
         take(setup.plan_tables.get_mut("worker"));
         self.flags.extend(take(setup.flags.get_mut("worker")));
+        self.set_by_flags
+            .extend(variable_names(setup.flags.get("worker")).cloned());
         // A command that notifies often holds a token, and belongs to whoever runs the batch.
         setup.settings.notify.command = None;
         setup.settings.serve = Default::default();
@@ -113,13 +137,20 @@ impl WorkerVariables {
         self.jobs = other.jobs.into_iter().chain(std::mem::take(&mut self.jobs)).collect();
     }
 
-    /// The job's variables with their values. As a last resort a value comes from the variable of the same name.
+    /// The job's variables with their values. Each comes from the layer that set it at first, since the value of a lower
+    /// layer would be another one. As a last resort a value comes from the variable of the same name.
     pub(crate) fn values(&self, job: Option<&JobSpec>, names: &Variables, settings: &Settings) -> Result<Values> {
         let own = job.and_then(|job| self.jobs.get(job.repairs.as_ref().unwrap_or(&job.id)));
         let value = |name: &String| {
-            let held = [Some(&self.flags), own, Some(&self.batch)]
-                .into_iter()
-                .find_map(|values| values?.get(name).cloned());
+            let is_the_jobs = variable_names(job.and_then(|job| job.worker.as_ref())).any(|it| it == name);
+            let layer = if self.set_by_flags.contains(name) {
+                Some(&self.flags)
+            } else if is_the_jobs {
+                own
+            } else {
+                Some(&self.batch)
+            };
+            let held = layer.and_then(|values| values.get(name).cloned());
             let inherited = || {
                 Some(
                     settings
@@ -137,6 +168,39 @@ impl WorkerVariables {
         };
         names.keys().map(value).collect()
     }
+}
+
+/// A stored job that has variables of its own.
+struct StoredJob {
+    id: JobId,
+    /// The digest of its prompt.
+    prompt: u64,
+}
+
+/// The jobs with variables of their own, in the first batch that this one descends from.
+fn jobs_with_variables(store: &Store, batch: &BatchId) -> Result<Vec<StoredJob>> {
+    let mut first = batch.clone();
+    while let Some(parent) = store
+        .batch(&first)?
+        .status
+        .parent_batch_id
+        .filter(|it| store.batch(it).is_ok())
+    {
+        first = parent;
+    }
+    let jobs = store.map_specs(&first, |job| {
+        let has_variables = variable_names(job.worker.as_ref()).next().is_some();
+        (has_variables && job.can_be_awaited()).then(|| StoredJob {
+            prompt: digest(&job.prompt),
+            id: job.id,
+        })
+    })?;
+    Ok(jobs.into_iter().flatten().collect())
+}
+
+fn variable_names(worker: Option<&Value>) -> impl Iterator<Item = &String> {
+    let variables = worker.and_then(|worker| worker.get("env")?.as_object());
+    variables.into_iter().flat_map(|variables| variables.keys())
 }
 
 /// Takes the values out of a `worker` table's `env`.
@@ -157,30 +221,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_are_recovered_from_a_plan_that_no_longer_expands() {
-        let project = tempfile::tempdir().unwrap();
-        let (settings, path) = (Settings::new(project.path()).unwrap(), project.path().join("plan.json"));
-        let env = |value: &str| json!({"env": {"NAME": value}});
-        let mut plan = json!({
-            "worker": env("of the plan"), "matrix": [{"id": "row"}], "promptTemplate": "x",
-            "jobs": [{"id": "a", "prompt": "x", "worker": env("of a")}, {"prompt": "x", "worker": env("of the third")}],
+    fn an_entry_with_no_id_keeps_its_value_whatever_number_it_would_get_now() {
+        let entry = |prompt: &str, value: &str| json!({"prompt": prompt, "worker": {"env": {"NAME": value}}});
+        let stored = ["t007", "t008"].map(|id| StoredJob {
+            id: id.into(),
+            prompt: digest("Deploy."),
         });
-        std::fs::write(&path, plan.to_string()).unwrap();
-        let setup = Plan::from_file(&path).unwrap().expand(&settings).unwrap().setup;
-        let recovered = |plan: &Value| {
-            std::fs::write(&path, plan.to_string()).unwrap();
-            assert!(Plan::from_file(&path).unwrap().expand(&settings).is_err());
-            WorkerVariables::recover(&setup, &settings, &Overrides::default())
+        let recovered = |jobs: Value| {
+            let plan = json!({"worker": {"env": {"NAME": "of the plan"}}, "each": ["*.gone"], "jobs": jobs});
+            WorkerVariables::written_in(&Plan::from_json(plan.to_string().as_bytes()).unwrap(), &stored)
         };
 
-        plan["jobs"][0]["after"] = json!(["gone"]);
-        let secrets = recovered(&plan);
-        assert_eq!(secrets.batch["NAME"], "of the plan");
-        assert_eq!(secrets.jobs[&JobId::from("t003")]["NAME"], "of the third");
+        let same = recovered(json!([entry("Deploy.", "production"), entry("Deploy.", "staging")]));
+        assert_eq!(same.batch["NAME"], "of the plan");
+        assert_eq!(
+            stored.each_ref().map(|job| &same.jobs[&job.id]["NAME"]),
+            ["production", "staging"]
+        );
 
-        plan["each"] = json!(["*.gone"]);
-        let secrets = recovered(&plan);
-        assert_eq!(secrets.batch["NAME"], "of the plan");
-        assert_eq!(secrets.jobs[&JobId::from("a")]["NAME"], "of a");
+        assert!(recovered(json!([entry("Deploy.", "staging")])).jobs.is_empty());
     }
 }

@@ -15,6 +15,7 @@ pub(crate) mod results;
 mod status;
 mod summary;
 mod telemetry;
+mod triage;
 
 pub use cells::ResultsFormat;
 pub use document::ReportFormat;
@@ -23,3 +24,4 @@ pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
 pub(crate) use document::document;
 pub(crate) use status::{WholeStatus, job_view, list, overview, status, whole_jobs};
 pub(crate) use telemetry::Telemetry;
+pub use triage::{FailureGroup, NextStep, Triage};

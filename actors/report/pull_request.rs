@@ -1,5 +1,6 @@
 //! The body of a pull request: what was checked, what is only claimed, what failed, and the cost.
 
+use crate::model::text::mentioning_nobody;
 use std::collections::BTreeSet;
 
 use super::markup::markdown;
@@ -10,6 +11,7 @@ const SECTION_ROOM: usize = 12_000;
 
 pub(crate) struct Contents<'a> {
     pub batch: &'a BatchId,
+    pub goal: Option<&'a str>,
     pub jobs: &'a [JobStatus],
     pub usage: Usage,
     /// The queue's, and those that every job had.
@@ -21,6 +23,7 @@ pub(crate) struct Contents<'a> {
 pub(crate) fn body(
     Contents {
         batch,
+        goal,
         jobs,
         usage,
         checks,
@@ -36,10 +39,16 @@ pub(crate) fn body(
         jobs.iter().filter(|job| job.proof.is_some()).count(),
         text(&Vec::from_iter(models).join(", ")),
     );
-    let mut page = format!(
+    let mut page = goal.map(|goal| format!("{}\n\n", text(goal))).unwrap_or_default();
+    page += &format!(
         "{succeeded} of {} jobs of the pi-actors batch `{batch}` succeeded. They ran on {models}, for {usage}.\n",
         jobs.len()
     );
+    let changed_nothing = |job: &JobStatus| job.proof.is_some() && job.commit.is_none();
+    match jobs.iter().filter(|job| changed_nothing(job)).count() {
+        0 => {}
+        count => page += &format!("{count} of them changed nothing.\n"),
+    }
     if *is_apart {
         page.push_str("\nThis change was checked on the queue's branch, with the work that had landed before it.\n");
     }
@@ -48,7 +57,12 @@ pub(crate) fn body(
         "Checks",
         checks.iter().map(|command| format!("- {}\n", text(command))).collect(),
     );
-    let lines = |is_wanted: &dyn Fn(&JobStatus) -> bool| jobs.iter().filter(|job| is_wanted(job)).map(line).collect();
+    let lines = |is_wanted: &dyn Fn(&JobStatus) -> bool| {
+        jobs.iter()
+            .filter(|job| is_wanted(job) && !changed_nothing(job))
+            .map(line)
+            .collect()
+    };
     section(
         &mut page,
         "Failed, and not included",
@@ -109,15 +123,6 @@ fn section(page: &mut String, title: &str, lines: Vec<String>) {
 
 fn text(raw: &str) -> String {
     mentioning_nobody(&markdown(raw, 300))
-}
-
-/// GitHub finds mentions and references after the escapes are gone, so each gets a space of no width inside it.
-pub(crate) fn mentioning_nobody(text: &str) -> String {
-    ["@", "#", "GH-", "gh-", "/issues", "/pull"]
-        .iter()
-        .fold(text.to_owned(), |text, mark| {
-            text.replace(mark, &format!("{mark}\u{200b}"))
-        })
 }
 
 #[cfg(test)]

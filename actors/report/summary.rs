@@ -34,7 +34,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     for note in batch
         .message
         .iter()
-        .chain(&batch.branch_refusals)
+        .chain(batch.refusals())
         .chain(&batch.removed_work_note())
         .chain(&batch.check_notes())
         .chain(&batch.warnings)

@@ -30,7 +30,9 @@ pub(crate) struct AttemptSpec {
     pub slot: u32,
     pub next: Next,
     pub prompt: String,
-    /// The start of it that other jobs or tries have too.
+    /// All that the user has told the job since, oldest first.
+    pub instructions: Vec<crate::model::Instruction>,
+    /// The start of the prompt that other jobs or tries have too.
     pub shared_start: Option<SharedStart>,
     /// The job's folder in its tree, as a stored path.
     pub cwd: PathBuf,
@@ -61,7 +63,7 @@ pub(crate) struct AttemptSpec {
     pub judging: Judging,
     /// The earlier attempts of its pi session, newest first.
     pub lineage: Vec<u32>,
-    /// The last attempt of the try that won, whose pi session the job goes on with if it has none of its own.
+    /// The last attempt of the try that the job shows, whose pi session the job goes on with if it has none of its own.
     pub forerunner: Option<AttemptDir>,
     /// For a reviewer, whose own contract is empty.
     pub review: Option<ReviewSpec>,
@@ -147,6 +149,7 @@ impl AttemptSpec {
             slot: 0,
             next: Next::new(Cause::First, ""),
             prompt: String::new(),
+            instructions: Vec::new(),
             shared_start: None,
             cwd,
             contract: Contract::default(),

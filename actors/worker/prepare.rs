@@ -1,5 +1,6 @@
 //! Lays out an attempt's folder: what it inherits from the attempt before, and what its model is told.
 
+use crate::model::Instruction;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -188,7 +189,10 @@ pub(super) fn prepare(
         boundary: Boundary::new(&contract, &spec.cwd, protected.unwrap_or_default()),
         contract,
         settled,
-        may_be_met: spec.contract.may_be_met() && spec.next.cause == Cause::First && session.is_none(),
+        may_be_met: spec.contract.may_be_met()
+            && !spec.instructions.iter().any(Instruction::needs_an_attempt)
+            && spec.next.cause == Cause::First
+            && session.is_none(),
     })
 }
 
@@ -246,6 +250,11 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         String::new()
     };
     let why = held + &why.map(|why| prompts.fill(why, &note)).unwrap_or_default();
+    // No one can be sure what a session has heard, so each attempt is told all. `why` has the words that started this one.
+    let is_in_why = |instruction: &Instruction| {
+        matches!(spec.next.cause, Cause::Answer | Cause::Revision) && instruction.text == spec.next.note
+    };
+    let instructions = prompts.list_instructions(spec.instructions.iter().filter(|it| !is_in_why(it)));
     if continues {
         let interrupted = if spec.next.resumed || why.is_empty() {
             prompts.fill(Prompt::Resume, &[])
@@ -254,7 +263,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         };
         return prompts.fill(
             Prompt::Continued,
-            &[("message", &(why + &interrupted)), ("notes", &notes)],
+            &[("message", &(instructions + &why + &interrupted)), ("notes", &notes)],
         );
     }
     let inputs = (!spec.inputs.are_none())
@@ -300,7 +309,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         ("contract", &contract),
         ("notes", &notes),
     ];
-    prompts.fill(Prompt::Job, &values) + &why
+    prompts.fill(Prompt::Job, &values) + &instructions + &why
 }
 
 /// What `extension/cache.ts` needs to order a request from shared to particular.

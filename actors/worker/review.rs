@@ -66,8 +66,9 @@ pub(super) fn prompt(
     let tests = held
         .as_ref()
         .map(|held| prompts.fill(Prompt::ReviewTests, &[("tests", &some_of(held.keys()))]));
+    let task = spec.prompt.clone() + &prompts.list_instructions(&spec.instructions);
     let values = [
-        ("prompt", &spec.prompt),
+        ("prompt", &task),
         ("criteria", &review.criteria),
         ("change", &change),
         ("tests", &tests.unwrap_or_default()),

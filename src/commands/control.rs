@@ -1,5 +1,6 @@
 //! `answer`, `accept`, `steer`, `cancel`, `revise` and `reject`
 
+use crate::args::Steer;
 use pi_actors::{BatchId, Client, Delivery, Error, Reply};
 use serde_json::json;
 
@@ -16,6 +17,13 @@ pub(super) fn control(
     send: impl FnOnce(&Client, &BatchId) -> Reply<Delivery>,
 ) -> Outcome {
     control_and_warn(global, which, send, |_, _| Ok(None))
+}
+
+pub(super) fn steer(global: &Global, args: &Steer) -> Outcome {
+    control(global, &args.which, |client, batch| match (&args.job, &args.text) {
+        (Some(job), Some(text)) => client.steer(batch, job, text),
+        _ => client.steer_all(batch, args.all.as_deref().unwrap_or_default()),
+    })
 }
 
 pub(super) fn control_and_warn(

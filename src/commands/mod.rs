@@ -62,7 +62,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Resume(args) => resume::resume(&global, &args),
         Command::Rerun(args) => rerun::rerun(&global, &args),
         Command::List => list::list(&global),
-        Command::Status(which) => status::status(&global, &which),
+        Command::Status(args) => status::status(&global, &args),
         Command::Wait(which) => status::wait(&global, &which),
         Command::Top(which) => top::top(&global, &which),
         Command::Report(args) => report::report(&global, &args),
@@ -74,16 +74,16 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Accept { jobs, which } => {
             control::control(&global, &which, |client, batch| client.accept(batch, &jobs))
         }
-        Command::Steer(say) => control::control(&global, &say.job.which, |client, batch| {
-            client.steer(batch, &say.job.job, &say.text)
-        }),
+        Command::Steer(args) => control::steer(&global, &args),
         Command::Cancel(job) => control::control(&global, &job.which, |client, batch| client.cancel(batch, &job.job)),
         Command::Results(args) => results::results(&global, &args),
         Command::Diff { job, stat, which } => results::diff(&global, &which, job.as_deref(), stat),
         Command::Revise { jobs, text, which } => {
             control::control(&global, &which, |client, batch| client.revise(batch, &jobs, &text))
         }
-        Command::Reject(job) => control::control(&global, &job.which, |client, batch| client.reject(batch, &job.job)),
+        Command::Reject { jobs, why, which } => control::control(&global, &which, |client, batch| {
+            client.reject_all(batch, &jobs, why.as_deref())
+        }),
         Command::Publish(args) => publish::publish(&global, args),
         Command::Export { file, which } => transfer::export(&global, &which, &file),
         Command::Import { file } => transfer::import(&global, &file),

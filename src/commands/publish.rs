@@ -14,6 +14,7 @@ pub(super) fn publish(
     Publish {
         remote,
         base,
+        title,
         draft,
         each,
         which,
@@ -21,6 +22,7 @@ pub(super) fn publish(
 ) -> Outcome {
     let (client, mut options) = (global.client()?, PublishOptions::default());
     (options.remote, options.base, options.draft, options.each) = (remote, base, draft, each);
+    options.title = title;
     let batch = which.to_look_at(&client)?;
     let published = client.publish(&batch, options).wait()?;
     published.warnings.iter().for_each(|warning| output::warn(warning));

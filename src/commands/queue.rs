@@ -1,6 +1,9 @@
 //! `queue`
 
+use crate::{exit::Exit, output};
 use pi_actors::{BatchId, Client, QueueControl};
+use pi_actors::{Plan, printable};
+use serde_json::json;
 
 use super::{control::control_and_warn, run::read_plan};
 use crate::{
@@ -15,16 +18,28 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
         QueueCommand::Pause => QueueControl::Pause,
         QueueCommand::Stop => QueueControl::Stop,
         QueueCommand::Start => QueueControl::Start,
-        QueueCommand::Retry(named) => QueueControl::Retry(named.ids),
+        QueueCommand::Retry { named, kind } if kind.is_empty() => QueueControl::Retry(named.ids),
+        QueueCommand::Retry { kind, .. } => QueueControl::RetryKinds(kind),
         QueueCommand::Recheck(named) => QueueControl::Recheck(named.ids),
         QueueCommand::Rerun(named) => QueueControl::Rerun(named.ids),
         QueueCommand::Unpark(named) => QueueControl::Unpark(named.ids),
         QueueCommand::Next(named) => QueueControl::Next(named.ids),
         QueueCommand::Add { file } => QueueControl::Add(read_plan(&file, &global.settings()?)?),
-        QueueCommand::Amend { file } => QueueControl::Amend(read_plan(&file, &global.settings()?)?),
+        QueueCommand::Amend {
+            file,
+            check,
+            branch_check,
+            only,
+        } => {
+            let plan = read_plan(&file, &global.settings()?)?
+                .checking_each_job(&check)
+                .checking_the_branch(&branch_check)
+                .changing_only(&only);
+            return amend(global, which, plan);
+        }
         QueueCommand::Parallel { ceiling } => QueueControl::Parallel(ceiling),
     };
-    let is_a_retry = matches!(wanted, QueueControl::Retry(_));
+    let is_a_retry = matches!(wanted, QueueControl::Retry(_) | QueueControl::RetryKinds(_));
     let warning = |client: &Client, batch: &BatchId| {
         let changed = if is_a_retry {
             client.changed_plan_file(batch).wait()?
@@ -39,4 +54,21 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
         }))
     };
     control_and_warn(global, which, |client, batch| client.queue(batch, wanted), warning)
+}
+
+fn amend(global: &Global, which: &Which, plan: Plan) -> Outcome {
+    let client = global.client()?;
+    let batch = which.to_control(&client)?;
+    let amended = client.amend(&batch, plan).wait()?;
+    if global.json {
+        output::json(
+            &json!({"schemaVersion": 1, "batchId": batch, "delivery": amended.delivery, "changes": amended.changes}),
+        );
+    } else {
+        for change in &amended.changes {
+            output::result(&printable(change));
+        }
+        output::result(&Hints::new(global, &batch).delivered(amended.delivery));
+    }
+    Ok(Exit::Success)
 }

@@ -11,7 +11,13 @@ use crate::args::{Global, Resume};
 pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Outcome {
     let settings = options.settings_of_batches(global)?;
     if options.dry_run {
-        return status::status(global, which);
+        let client = Client::new(settings);
+        return status::one_batch(
+            global,
+            &client,
+            &which.to_look_at(&client)?,
+            crate::render::Detail::EveryJob,
+        );
     }
     if options.detach {
         return detached(global, settings);

@@ -17,6 +17,8 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
         let plan = args.branch.iter().fold(
             plan(global, args, &settings)?
                 .protecting(&args.protect)
+                .checking_each_job(&args.check)
+                .changing_only(&args.only)
                 .checking_the_branch(&args.branch_check),
             Plan::on_branch,
         );
@@ -52,11 +54,13 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
 }
 
 fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error> {
-    let mut contract = json!({"commands": args.check});
-    if !args.only.is_empty() {
-        contract["allowedWritePaths"] = json!(args.only);
-    }
     let plan = match &args.plan {
+        Some(path) if is_a_sentence(&global.path(path), path) => {
+            let prompt = crate::render::shell_word(&path.to_string_lossy());
+            let message =
+                format!("there is no plan file {prompt}; to run those words, use `pi-actors run --prompt {prompt}`");
+            return Err(Error::new(pi_actors::ErrorCode::Usage, message));
+        }
         Some(path) => return read_plan(path, settings),
         None if args.rows.is_some() || args.lines.is_some() => {
             let of_lines = args
@@ -65,11 +69,11 @@ fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error>
                 .map(|file| rows_of_lines(global, file))
                 .transpose()?;
             let matrix = of_lines.or(args.rows.as_ref().map(|file| json!(file.to_string_lossy())));
-            json!({"matrix": matrix, "promptTemplate": args.prompt, "acceptanceTemplate": contract, "nameTemplate": "{{id}}"})
+            json!({"matrix": matrix, "promptTemplate": args.prompt, "nameTemplate": "{{id}}"})
         }
-        None if args.each.is_empty() => json!({"jobs": [{"prompt": args.prompt, "acceptance": contract}]}),
+        None if args.each.is_empty() => json!({"jobs": [{"prompt": args.prompt}]}),
         None => {
-            json!({"each": args.each, "promptTemplate": args.prompt, "acceptanceTemplate": contract, "nameTemplate": "{{path}}"})
+            json!({"each": args.each, "promptTemplate": args.prompt, "nameTemplate": "{{path}}"})
         }
     };
     Plan::from_json(plan.to_string().as_bytes())
@@ -97,4 +101,14 @@ pub(super) fn read_plan(path: &Path, settings: &Settings) -> Result<Plan, Error>
         _ if settings.project() == std::env::current_dir().unwrap_or_default() => Plan::from_file(path),
         _ => Plan::from_file(settings.project().join(path)),
     }
+}
+
+/// Whether what was typed in a plan's place is more likely a prompt. `file` is where such a plan would be.
+fn is_a_sentence(file: &Path, typed: &Path) -> bool {
+    let is_named_like_a_plan = typed.extension().is_some_and(|it| {
+        ["toml", "json", "yaml", "yml"]
+            .iter()
+            .any(|known| it.eq_ignore_ascii_case(known))
+    });
+    typed.to_string_lossy().contains(' ') && !is_named_like_a_plan && !file.exists()
 }

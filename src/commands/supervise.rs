@@ -18,6 +18,7 @@ use crate::{
 /// A worker takes about eight descriptors, so the usual limit of 1,024 would be a hidden cap on concurrency.
 const OPEN_FILES: u64 = 65_536;
 
+const MOST_JOBS_LISTED: usize = 8;
 const SLOW_START: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl RunOptions {
@@ -168,7 +169,13 @@ pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_se
                     output::note(step);
                 }
             } else {
-                output::result(&render::summary(&status, &hints));
+                // The jobs' own words are what a small batch was run for.
+                let detail = if status.jobs.len() <= MOST_JOBS_LISTED {
+                    render::Detail::EveryJob
+                } else {
+                    render::Detail::Brief
+                };
+                output::result(&render::summary(&status, &hints, detail));
             }
             status.status.into()
         }

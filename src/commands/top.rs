@@ -1,6 +1,6 @@
 //! `top`
 
-use super::status::status;
+use super::status::one_batch;
 use crate::{
     args::{Global, Which},
     exit::Outcome,
@@ -10,7 +10,13 @@ use crate::{
 pub(super) fn top(global: &Global, which: &Which) -> Outcome {
     if global.json || !top::is_possible() {
         output::note("The live view is for a terminal. This is the batch as it stands now.");
-        return status(global, which);
+        let client = global.client()?;
+        return one_batch(
+            global,
+            &client,
+            &which.to_look_at(&client)?,
+            crate::render::Detail::EveryJob,
+        );
     }
     let client = global.client()?;
     top::top(global, &client, which.to_look_at(&client)?)

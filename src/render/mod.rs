@@ -15,7 +15,7 @@ use pi_actors::{BatchId, Delivery, JobState, JobStatus, Usage, WaitingFor, print
 pub(crate) use detail::{attempt, entry, entry_parts, job};
 pub(crate) use plan::plan;
 pub(crate) use progress::progress;
-pub(crate) use summary::{next_steps, rank, summary};
+pub(crate) use summary::{Detail, next_steps, rank, summary};
 pub(crate) use watch::{watch, watch_remarks, watches};
 
 use crate::args::Global;

@@ -1,113 +1,77 @@
-//! A batch at a glance: what needs a look comes first.
+//! A batch on one screen: what needs a person, failures by cause, what to read, and the commands that come next.
 
 use console::style;
-use pi_actors::{BatchState, BatchStatus, FailureKind, JobState, JobStatus, PauseReason, Proof, WaitingFor, one_line};
+use pi_actors::{
+    BatchState, BatchStatus, FailureGroup, FailureKind, JobState, JobStatus, NextStep, PauseReason, Proof, Triage,
+    one_line,
+};
 
-use super::{Hints, colour, cost_of, counts, elapsed, indented, question, tokens_and_cost, try_line};
+use super::{Hints, colour, cost_of, counts, elapsed, heading, indented, question, tokens_and_cost, try_line};
 
-/// Jobs that need no look are cut off here; `--json` has them all.
-const MOST_QUIET_JOBS: usize = 40;
+/// How much of each list is shown without `--verbose`.
+const MOST_WAITING: usize = 3;
+const MOST_CAUSES: usize = 4;
+const MOST_IDS: usize = 6;
+const MOST_TO_READ: usize = 5;
+const MOST_UNDER_WAY: usize = 8;
 
-pub(crate) fn summary(batch: &BatchStatus, hints: &Hints) -> String {
-    let width = batch
-        .jobs
+/// How much [`summary`] says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Brief,
+    /// Every job has a line, and no list is cut.
+    EveryJob,
+}
+
+impl Detail {
+    fn limit(self, brief: usize) -> usize {
+        if self == Self::Brief { brief } else { usize::MAX }
+    }
+}
+
+pub(crate) fn summary(batch: &BatchStatus, hints: &Hints, detail: Detail) -> String {
+    let triage = Triage::of(batch);
+    let mut lines = headline_and_notes(batch, detail);
+
+    let waiting = triage.waiting.iter().map(|job| waiting_job(job));
+    section(&mut lines, "Needs you", waiting, detail.limit(MOST_WAITING));
+    let failures = triage.failures.iter().map(|group| failure_group(group, detail));
+    section(&mut lines, "Failed", failures, detail.limit(MOST_CAUSES));
+    let to_read = triage.to_read.iter().map(|job| job_to_read(job, detail));
+    section(&mut lines, "Read first", to_read, detail.limit(MOST_TO_READ));
+
+    let mut listed: Vec<_> = batch.jobs.iter().collect();
+    if detail == Detail::Brief {
+        listed.retain(|job| matches!(job.status, JobState::Running | JobState::Parked) && job.question.is_none());
+    }
+    listed.sort_by_key(|job| rank(job));
+    let width = listed
         .iter()
         .map(|job| job.id.as_str().len())
         .max()
         .unwrap_or(0)
         .min(32);
-    let mut jobs: Vec<_> = batch.jobs.iter().collect();
-    jobs.sort_by_key(|job| rank(job));
-    let shown = jobs.iter().filter(|job| rank(job) < 5).count() + MOST_QUIET_JOBS;
-    let mut lines: Vec<_> = jobs.iter().take(shown).map(|job| describe(job, width, hints)).collect();
-    lines.extend(
-        jobs.len()
-            .checked_sub(shown + 1)
-            .map(|more| format!("… and {} more", more + 1)),
+    let title = if detail == Detail::Brief { "Under way" } else { "Jobs" };
+    section(
+        &mut lines,
+        title,
+        listed.iter().map(|job| job_line(job, width)),
+        detail.limit(MOST_UNDER_WAY),
     );
 
-    let state = batch.status.to_string();
-    let time = if batch.status.has_ended() || batch.status == BatchState::Running {
-        format!(" in {}", elapsed(batch.started_at, batch.finished_at))
-    } else {
-        String::new()
-    };
-    let proofs = batch
-        .proof_tally()
-        .map(|proofs| format!("; {proofs}"))
-        .unwrap_or_default();
-    lines.push(format!(
-        "\n{} {} ({}): {}{time}{proofs}; {}",
-        colour(&state).bold().apply_to(&state),
-        one_line(&batch.batch_name, 80),
-        batch.batch_id,
-        counts(&batch.counts),
-        tokens_and_cost(batch.usage)
-            + &batch
-                .usage
-                .cache_share()
-                .map(|share| format!("; {share}"))
-                .unwrap_or_default(),
-    ));
-    lines.extend(batch.message.iter().map(|message| indented(message)));
-    lines.extend(
-        batch
-            .estimate_note()
-            .filter(|_| batch.reason != Some(PauseReason::Pilot))
-            .map(|note| format!("    The rest takes {note}.")),
-    );
-    lines.extend(
-        batch
-            .branch_refusals
-            .iter()
-            .map(|why| format!("    {} {}", style("warning:").yellow(), one_line(why, 1000))),
-    );
-    lines.extend(
-        batch
-            .stored_controls
-            .iter()
-            .map(|control| format!("Stored: {}", one_line(control, 300))),
-    );
-    let goes_on = if batch.reason == Some(PauseReason::Outage) {
-        "It tries again"
-    } else {
-        "It goes on by itself"
-    };
-    lines.extend(batch.resume_at.map(|at| format!("    {goes_on} at {at:.0}.")));
-    let troubles = batch
-        .provider_trouble
-        .iter()
-        .filter(|_| batch.status == BatchState::Running);
-    lines.extend(
-        troubles
-            .map(ToString::to_string)
-            .chain(batch.model_lines())
-            .map(|line| indented(&line)),
-    );
-    lines.extend(batch.throttle.iter().map(|(model, last)| {
-        indented(&format!(
-            "throttle: up to {} calls at once to {model}; {}",
-            last.window, last.reason
-        ))
-    }));
-    lines.extend(
-        batch
-            .decisions
-            .iter()
-            .map(|decision| indented(&format!("manager: {decision}"))),
-    );
-    lines.extend(
-        batch
-            .branch
-            .iter()
-            .map(|branch| format!("Branch: {}", one_line(branch, 300))),
-    );
-    lines.push(format!("Files: {}", one_line(&batch.batch_dir.to_string_lossy(), 4096)));
-    let report = batch.batch_dir.join("report.html");
-    let is_current = batch.status.has_ended() && report.exists();
-    lines.extend(is_current.then(|| format!("Report: {}", one_line(&report.to_string_lossy(), 4096))));
-    lines.extend(next_steps(batch, hints));
+    let steps = step_lines(&triage, hints, detail);
+    if !steps.is_empty() {
+        lines.push(String::new());
+        lines.extend(steps);
+    }
     lines.join("\n")
+}
+
+/// What a person should know and do, for a run whose result goes out as JSON.
+pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
+    let mut lines = warnings(batch);
+    lines.extend(step_lines(&Triage::of(batch), hints, Detail::Brief));
+    lines
 }
 
 /// The more a job needs a look, the lower.
@@ -123,148 +87,209 @@ pub(crate) fn rank(job: &JobStatus) -> u8 {
     }
 }
 
-fn describe(job: &JobStatus, width: usize, hints: &Hints) -> String {
+fn section(lines: &mut Vec<String>, title: &str, entries: impl ExactSizeIterator<Item = String>, most: usize) {
+    let count = entries.len();
+    if count > 0 {
+        lines.push(heading(title));
+        lines.extend(entries.take(most));
+    }
+    if count > most {
+        lines.push(format!("  … and {} more, which --verbose lists", count - most));
+    }
+}
+
+fn headline_and_notes(batch: &BatchStatus, detail: Detail) -> Vec<String> {
+    let state = batch.status.to_string();
+    let mut headline = format!(
+        "{} {} ({}): {}",
+        colour(&state).bold().apply_to(&state),
+        one_line(&batch.batch_name, 80),
+        batch.batch_id,
+        counts(&batch.counts)
+    );
+    if batch.status.has_ended() || batch.status == BatchState::Running {
+        headline += &format!(" in {}", elapsed(batch.started_at, batch.finished_at));
+    }
+    for part in [
+        batch.proof_tally(),
+        Some(tokens_and_cost(batch.usage)),
+        batch.usage.cache_share(),
+    ]
+    .into_iter()
+    .flatten()
+    {
+        headline += &format!("; {part}");
+    }
+
+    let mut lines = vec![headline];
+    lines.extend(notes(batch, detail).iter().map(|note| indented(note)));
+    lines.extend(warnings(batch));
+    for control in &batch.stored_controls {
+        lines.push(format!("Stored: {}", one_line(control, 300)));
+    }
+    if let Some(branch) = &batch.branch {
+        lines.push(format!("Branch: {}", one_line(branch, 300)));
+    }
+    lines.push(format!("Files: {}", one_line(&batch.batch_dir.to_string_lossy(), 4096)));
+    let report = batch.batch_dir.join("report.html");
+    if batch.status.has_ended() && report.exists() {
+        lines.push(format!("Report: {}", one_line(&report.to_string_lossy(), 4096)));
+    }
+    lines
+}
+
+/// What holds the batch up, and how its models and its manager have fared.
+fn notes(batch: &BatchStatus, detail: Detail) -> Vec<String> {
+    let mut notes = Vec::from_iter(batch.message.clone());
+    // A pilot's message has the estimate already.
+    if let Some(estimate) = batch
+        .estimate_note()
+        .filter(|_| batch.reason != Some(PauseReason::Pilot))
+    {
+        notes.push(format!("The rest takes {estimate}."));
+    }
+    match batch.resume_at {
+        Some(at) if batch.reason == Some(PauseReason::Outage) => notes.push(format!("It tries again at {at:.0}.")),
+        Some(at) => notes.push(format!("It goes on by itself at {at:.0}.")),
+        None => {}
+    }
+    if batch.status == BatchState::Running {
+        notes.extend(batch.provider_trouble.iter().map(ToString::to_string));
+    }
+    notes.extend(batch.model_lines());
+    if detail == Detail::EveryJob || !batch.status.has_ended() {
+        for (model, last) in &batch.throttle {
+            notes.push(format!(
+                "throttle: up to {} calls at once to {model}; {}",
+                last.window, last.reason
+            ));
+        }
+    }
+    let earlier = batch.decisions.len().saturating_sub(detail.limit(2));
+    for decision in &batch.decisions[earlier..] {
+        notes.push(format!("manager: {decision}"));
+    }
+    notes
+}
+
+fn warnings(batch: &BatchStatus) -> Vec<String> {
+    let mut lines = Vec::new();
+    for refusal in batch.refusals() {
+        lines.push(format!(
+            "    {} {}",
+            style("warning:").yellow(),
+            one_line(refusal, 1000)
+        ));
+    }
+    for note in batch.check_notes().into_iter().chain(batch.removed_work_note()) {
+        lines.push(one_line(&note, 2000));
+    }
+    lines
+}
+
+fn waiting_job(job: &JobStatus) -> String {
     let state = job.status.to_string();
-    let doing = job.activity.as_ref().map(|activity| {
-        if job.slow {
-            format!("slow: {activity}")
-        } else {
-            activity.clone()
-        }
-    });
-    let gist = match job.status {
-        JobState::Error => {
-            format!(
-                "{}, {}",
-                job.failure_kind,
-                if job.retryable {
-                    "retryable"
-                } else {
-                    "not retryable as it is"
-                }
-            )
-        }
-        JobState::Success => job.summary.clone().unwrap_or_default(),
-        JobState::Parked if job.question.is_some() => String::new(),
-        _ => doing.or(job.reason.clone()).unwrap_or_default(),
+    let title = format!("  {} {}", job.id, colour(&state).apply_to(&state));
+    if job.status == JobState::Quarantined {
+        let place = one_line(&job.cwd.to_string_lossy(), 4096);
+        return format!("{title}: its supervisor died while it ran. Its work is in {place}");
+    }
+    format!("{title}\n{}", question(job))
+}
+
+fn failure_group(group: &FailureGroup<'_>, detail: Detail) -> String {
+    let (first, most) = (group.jobs[0], detail.limit(MOST_IDS));
+    let mut ids = group
+        .jobs
+        .iter()
+        .take(most)
+        .map(|job| job.id.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
+    if group.jobs.len() > most {
+        ids += &format!(" and {} more", group.jobs.len() - most);
+    }
+    format!(
+        "  {} {}: {ids}\n{}\n    {}",
+        group.jobs.len(),
+        colour("error").apply_to(first.failure_kind),
+        indented(&one_line(first.reason.as_deref().unwrap_or_default(), 600)),
+        style(group.advice).dim()
+    )
+}
+
+fn job_to_read(job: &JobStatus, detail: Detail) -> String {
+    let reasons = job.reasons_to_read().join("; ");
+    format!("  {}: {}", job.id, one_line(&reasons, detail.limit(240).min(4000)))
+}
+
+fn job_line(job: &JobStatus, width: usize) -> String {
+    let state = job.status.to_string();
+    let gist = match (job.status, &job.activity) {
+        (JobState::Error, _) => job.failure_kind.to_string(),
+        (JobState::Success, _) => job.summary.clone().unwrap_or_default(),
+        (_, Some(activity)) if job.slow => format!("slow: {activity}"),
+        (_, Some(activity)) => activity.clone(),
+        (_, None) => job.reason.clone().unwrap_or_default(),
     };
-    let attempts = if job.attempts > 1 {
-        format!(", {} attempts", job.attempts)
+    let spent = style(spent_by(job));
+    let spent = if job.proof == Some(Proof::Claimed) {
+        spent.yellow()
     } else {
-        String::new()
+        spent.dim()
     };
-    let host = job
-        .host
-        .as_ref()
-        .map(|host| format!(", on {}", one_line(host, 40)))
-        .unwrap_or_default();
-    let proof = job.proof.map(|proof| format!("{proof}, ")).unwrap_or_default();
-    let spent = job
-        .started_at
-        .map(|start| {
-            format!(
-                "({proof}{}, {}{attempts}{host})",
-                elapsed(start, job.finished_at),
-                cost_of(job.usage)
-            )
-        })
-        .unwrap_or_default();
-    let head = format!(
-        "{:8} {:width$}  {} {}",
+    let line = format!(
+        "  {:8} {:width$}  {} {spent}",
         colour(&state).apply_to(&state),
         job.id,
-        one_line(&gist, 100),
-        if job.proof == Some(Proof::Claimed) {
-            style(spent).yellow()
-        } else {
-            style(spent).dim()
+        one_line(&gist, 100)
+    );
+
+    let mut lines = vec![line.trim_end().to_owned()];
+    if job.status != JobState::Success {
+        if let Some(branch) = job
+            .branch
+            .as_ref()
+            .filter(|_| job.status.has_ended() && job.has_changes && !job.rejected)
+        {
+            lines.push(indented(&format!("Its work is in the branch {branch}")));
         }
-    );
-    let mut lines = vec![head.trim_end().to_owned()];
-    if job.status == JobState::Error {
-        lines.extend(job.reason.iter().map(|reason| indented(&one_line(reason, 600))));
-        lines.extend(
-            (job.attempts > 0).then(|| format!("    {}", style(hints.command(&format!("show {}", job.id))).dim())),
-        );
+        lines.extend(job.tries.iter().map(|one| indented(&try_line(one))));
+        for warning in &job.warnings {
+            lines.push(format!("    {} {}", style("warning:").yellow(), one_line(warning, 400)));
+        }
     }
-    if !matches!(job.status, JobState::Success | JobState::Running | JobState::Queued) && !job.rejected {
-        let place = job.branch.as_ref().map(|branch| {
-            if job.status == JobState::Quarantined {
-                job.cwd.display().to_string()
-            } else {
-                format!("the branch {branch}")
-            }
-        });
-        lines.extend(place.map(|place| indented(&format!("Its work is in {place}"))));
-    }
-    if job.can_be_applied {
-        let [diff, apply] = ["diff", "apply"].map(|verb| hints.command(&format!("{verb} {}", job.id)));
-        lines.push(indented(&format!(
-            "Its change is not in your checkout. See it: {diff}. Take it: {apply}"
-        )));
-    }
-    let tries = job.tries.iter().filter(|_| job.status != JobState::Success);
-    lines.extend(tries.map(|one| indented(&try_line(one))));
-    lines.extend(job.question.iter().map(|_| question(job)));
-    lines.extend(
-        job.warnings
-            .iter()
-            .map(|warning| format!("    {} {}", style("warning:").yellow(), one_line(warning, 400))),
-    );
     lines.join("\n")
 }
 
-/// The commands that move the batch on.
-pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
-    let asking = batch
-        .jobs
-        .iter()
-        .filter(|job| matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)));
-    let answers = asking.flat_map(|job| {
-        let command = |label: &str, verb: &str, rest: &str| {
-            format!("{label}: {}", hints.command(&format!("{verb} {}{rest}", job.id)))
-        };
-        match job.changed_tests.is_empty() {
-            true => vec![command("Answer", "answer", " TEXT")],
-            false => vec![
-                command("See the diff", "show", ""),
-                command("Take it", "accept", ""),
-                command("Send it back", "answer", " TEXT"),
-            ],
-        }
-    });
-    let after = |control| format!("{} && {}", hints.command(control), hints.command("resume"));
-    let has_failures = batch
-        .jobs
-        .iter()
-        .any(|job| job.status != JobState::Success && !job.rejected);
-    let raised: String = batch
-        .suggested_budget
-        .iter()
-        .map(|setting| format!(" --set {}", one_line(setting, 60)))
-        .collect();
-    let onward = match batch.status {
-        state if state.has_ended() && !batch.stored_controls.is_empty() => {
-            Some(format!("Go on: {}", hints.command("resume")))
-        }
-        BatchState::Aborted | BatchState::Error if !has_failures => None,
-        BatchState::Error | BatchState::Aborted if batch.branch.is_none() => {
-            Some(format!("Run the failures again: {}", hints.command("rerun failed")))
-        }
-        BatchState::Error | BatchState::Aborted => Some(format!("Try the failures again: {}", after("queue retry"))),
-        _ if batch.reason == Some(PauseReason::User) => Some(format!("Go on: {}", after("queue start"))),
-        _ if batch.counts.contains_key(&JobState::Quarantined) && batch.status != BatchState::Running => {
-            Some(format!("Go on: {}", after("queue retry")))
-        }
-        _ if batch.reason == Some(PauseReason::BlindChecks) => Some(format!("Go on: {}", after("queue amend FILE"))),
-        BatchState::Paused | BatchState::Interrupted => {
-            Some(format!("Go on: {}", hints.command(&format!("resume{raised}"))))
-        }
-        _ => None,
+fn spent_by(job: &JobStatus) -> String {
+    let Some(start) = job.started_at else {
+        return String::new();
     };
-    let removed = batch
-        .removed_work_note()
-        .map(|note| format!("{}\nPut it back: {}", one_line(&note, 2000), hints.command("undo")));
-    let notes = batch.check_notes().into_iter().map(|note| one_line(&note, 2000));
-    notes.chain(answers).chain(onward).chain(removed).collect()
+    let mut parts = Vec::from_iter(job.proof.map(|proof| proof.to_string()));
+    parts.extend([elapsed(start, job.finished_at), cost_of(job.usage)]);
+    if job.attempts > 1 {
+        parts.push(format!("{} attempts", job.attempts));
+    }
+    if let Some(host) = &job.host {
+        parts.push(format!("on {}", one_line(host, 40)));
+    }
+    format!("({})", parts.join(", "))
+}
+
+fn step_lines(triage: &Triage<'_>, hints: &Hints, detail: Detail) -> Vec<String> {
+    let waiting = triage.waiting.iter().take(detail.limit(MOST_WAITING));
+    let mut lines = Vec::new();
+    for step in waiting
+        .flat_map(|job| NextStep::for_waiting_job(job))
+        .chain(triage.steps.clone())
+    {
+        let commands: Vec<_> = step
+            .commands
+            .iter()
+            .map(|words| hints.command(&one_line(words, 400)))
+            .collect();
+        lines.push(format!("{}: {}", step.label, commands.join(" && ")));
+    }
+    lines
 }

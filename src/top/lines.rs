@@ -95,7 +95,7 @@ pub(super) fn header(Snapshot { batch, budget }: &Snapshot, now: Timestamp, widt
     let stored = (!batch.stored_controls.is_empty()).then(|| ("stored", batch.stored_controls.join(", ")));
     let notes = stored
         .into_iter()
-        .chain(batch.branch_refusals.last().map(|why| ("branch", why.clone())));
+        .chain(batch.refusals().last().map(|why| ("refused", why.clone())));
     lines.extend(notes.map(|(label, note)| labelled(label, [cut(&one_line(&note, LONGEST_LINE), room).yellow()])));
     let troubles = batch
         .provider_trouble

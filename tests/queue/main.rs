@@ -19,4 +19,5 @@ mod red_base;
 mod repository;
 mod saving;
 mod start;
+mod words;
 mod worktrees;

@@ -157,7 +157,7 @@ fn a_commits_message_is_the_templates_or_else_claims_nothing() {
         "a",
         [
             write("a", ""),
-            report("completed", "Added the parser, and all tests pass."),
+            report("completed", "Add the parser, and all tests pass."),
         ],
         json!({}),
     )];

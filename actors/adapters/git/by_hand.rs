@@ -1,7 +1,23 @@
 //! Keeps the commits that a person has put on a job's branch.
 
-use super::{Workspace, linked::WORKER_EMAIL, note::Note, workspace::OUR_SUBJECTS};
+use super::{Repository, Workspace, linked::WORKER_EMAIL, note::Note};
 use crate::model::Result;
+
+impl Repository {
+    /// Makes a commit for a job's branch. Its committer is a worker, which is how it is told from a person's: amending or
+    /// rebasing a commit keeps its subject and its author, and gives it a new committer.
+    pub(super) fn commit_for_a_job(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+        self.commit_with(tree, parents, message, Some(WORKER_EMAIL))
+    }
+
+    /// Whether a person has made a commit that leads to `head`, and to none of the `known` commits.
+    pub(crate) fn has_commits_by_hand(&self, head: &str, known: &[&str]) -> Result<bool> {
+        let mut words = vec!["rev-list", "--no-commit-header", "--format=%ce", head, "--not"];
+        words.extend(known);
+        words.push("--");
+        Ok(self.git.line(words)?.lines().any(|committer| committer != WORKER_EMAIL))
+    }
+}
 
 impl Workspace {
     /// The branch's head, if that is not `known` and is no commit of ours or of a worker's.
@@ -9,9 +25,7 @@ impl Workspace {
         let Some(head) = self.repository().branch(&self.branch)?.filter(|head| head != known) else {
             return Ok(None);
         };
-        let subject = self.repository().subject(&head)?;
-        let is_ours = OUR_SUBJECTS.iter().any(|ours| subject.starts_with(ours))
-            || self.repository().described(&head, "%ce")? == WORKER_EMAIL
+        let is_ours = self.repository().described(&head, "%ce")? == WORKER_EMAIL
             || self.repository().is_ancestor(&head, known)?;
         Ok((!is_ours).then_some(head))
     }
@@ -21,14 +35,15 @@ impl Workspace {
         Ok(self.head_by_hand(&note.head)?.is_some())
     }
 
-    /// Where the branch goes for a save. Where the two have changed the same lines, the person's file counts.
-    pub(super) fn with_changes_by_hand(&self, saved: &str) -> Result<String> {
+    /// Where the branch goes for a save. The person began from `last_saved`, which they may have amended away. Where the two
+    /// have changed the same lines, the person's file counts.
+    pub(super) fn with_changes_by_hand(&self, last_saved: &str, saved: &str) -> Result<String> {
         let repository = self.repository();
         match self.head_by_hand(saved)? {
             None => Ok(saved.to_owned()),
-            Some(theirs) if repository.is_ancestor(saved, &theirs)? => Ok(theirs),
+            Some(theirs) if saved == last_saved || repository.is_ancestor(saved, &theirs)? => Ok(theirs),
             Some(theirs) => {
-                let (joined, conflicts) = repository.join(saved, &theirs)?;
+                let (joined, conflicts) = repository.join_on(last_saved, saved, &theirs)?;
                 let mut edits = repository.edits(&joined, &theirs)?;
                 edits.retain(|edit| conflicts.contains(&edit.path));
                 repository.commit(

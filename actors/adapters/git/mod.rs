@@ -11,6 +11,7 @@ mod history;
 mod ignored_work;
 mod job_branch;
 mod job_repository;
+mod large_files;
 mod lending;
 mod linked;
 mod listing;

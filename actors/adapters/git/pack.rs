@@ -12,14 +12,9 @@ use crate::{
 };
 
 impl Repository {
-    /// Writes into the folder all that leads to the tips. What a remote has is left out, apart from its copies of
-    /// branches that start so, which another clone may not have fetched.
-    pub(crate) fn write_pack<'a>(
-        &self,
-        tips: impl Iterator<Item = &'a String>,
-        own: &[&str],
-        folder: &Path,
-    ) -> Result<PathBuf> {
+    /// The revisions, one on each line, that stand for all that leads to the tips. What a remote has is left out, apart from
+    /// its copies of branches whose names start with one of `own`, which another clone may not have fetched.
+    pub(crate) fn range_to_send<'a>(&self, tips: impl Iterator<Item = &'a String>, own: &[&str]) -> Result<String> {
         let is_own = |name: &str| {
             name.splitn(4, '/')
                 .last()
@@ -33,6 +28,11 @@ impl Repository {
             .map(|tip| format!("{tip}\n"))
             .chain(known.map(|(_, commit)| format!("^{commit}\n")))
             .collect();
+        Ok(range)
+    }
+
+    /// Writes the objects of a range into the folder, and returns the file.
+    pub(crate) fn write_pack(&self, range: &str, folder: &Path) -> Result<PathBuf> {
         let mut pack = self
             .git
             .command(["-c", "pack.packSizeLimit=0", "pack-objects", "--quiet", "--revs"]);

@@ -33,6 +33,8 @@ pub(crate) struct PullRequest {
     /// Left out, it is the repository's default branch.
     pub base: Option<String>,
     pub title: String,
+    /// Whether an open request gets the title too. A person may have edited its own.
+    pub replaces_title: bool,
     pub body: String,
     pub is_draft: bool,
 }
@@ -80,7 +82,7 @@ pub(crate) struct PullRequests {
 }
 
 impl PullRequests {
-    /// Opens the request, or gives the open one the new body and leaves its title. It waits out rate limits.
+    /// Opens the request, or updates the open one. It waits out rate limits.
     pub(crate) fn open_or_update(&mut self, gh: &impl Gh, request: &PullRequest) -> Result<Opened> {
         let advice = "run `publish` again later";
         if self.has_given_up {
@@ -120,9 +122,9 @@ impl PullRequests {
                 is_new: true,
             });
         };
-        if open.body.trim() != request.body.trim() {
+        if open.body.trim() != request.body.trim() || request.replaces_title {
             self.pause_before_a_change(gh);
-            replace_body(gh, &open, &body_file)?;
+            update(gh, &open, request, &body_file)?;
         }
         Ok(Opened {
             url: open.url,
@@ -167,7 +169,7 @@ fn create(gh: &impl Gh, request: &PullRequest, body_file: &str) -> Result<String
 
 /// Replaces a request's body through the REST API. Before gh 2.82.1, `gh pr edit` also asks for classic projects, which
 /// GitHub refuses.
-fn replace_body(gh: &impl Gh, open: &Listed, body_file: &str) -> Result<(), Failure> {
+fn update(gh: &impl Gh, open: &Listed, request: &PullRequest, body_file: &str) -> Result<(), Failure> {
     let unreadable = || ErrorCode::Io.because(format!("`gh pr list` printed {}, which is no pull request", open.url));
     // The address is `https://HOST/OWNER/REPOSITORY/pull/NUMBER`. `gh api` does not take the host from the remote.
     let (_scheme, address) = open.url.split_once("://").ok_or_else(unreadable)?;
@@ -175,21 +177,22 @@ fn replace_body(gh: &impl Gh, open: &Listed, body_file: &str) -> Result<(), Fail
     let (repository_and_slash, _number) = page.rsplit_once("pull/").ok_or_else(unreadable)?;
     let endpoint = format!("repos/{repository_and_slash}pulls/{}", open.number);
     let body = format!("body=@{body_file}");
-    call(
-        gh,
-        "gh api",
-        &[
-            "api",
-            &endpoint,
-            "--hostname",
-            host,
-            "--method",
-            "PATCH",
-            "--field",
-            &body,
-            "--include",
-        ],
-    )?;
+    let title = format!("title={}", request.title);
+    let mut arguments = vec![
+        "api",
+        &endpoint,
+        "--hostname",
+        host,
+        "--method",
+        "PATCH",
+        "--field",
+        &body,
+        "--include",
+    ];
+    if request.replaces_title {
+        arguments.extend(["--raw-field", &title]);
+    }
+    call(gh, "gh api", &arguments)?;
     Ok(())
 }
 
@@ -309,6 +312,7 @@ mod tests {
 
     fn request() -> PullRequest {
         PullRequest {
+            replaces_title: false,
             head: "work".into(),
             base: None,
             title: "Work".into(),

@@ -193,6 +193,16 @@ impl Repository {
 
     /// No hook runs and nothing is signed. A repository with no identity gets ours.
     pub(crate) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+        self.commit_with(tree, parents, message, None)
+    }
+
+    pub(super) fn commit_with(
+        &self,
+        tree: &str,
+        parents: &[&str],
+        message: &str,
+        committer_email: Option<&str>,
+    ) -> Result<String> {
         let mut command = self.git.command(
             ["commit-tree", "--no-gpg-sign", tree]
                 .into_iter()
@@ -202,6 +212,9 @@ impl Repository {
             command
                 .env(format!("GIT_{role}_NAME"), NAME)
                 .env(format!("GIT_{role}_EMAIL"), EMAIL);
+        }
+        if let Some(email) = committer_email {
+            command.env("GIT_COMMITTER_EMAIL", email);
         }
         self.git.feed(command, message.as_bytes()).map(|output| line(&output))
     }

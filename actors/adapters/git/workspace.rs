@@ -27,9 +27,6 @@ const LEFT_BEHIND: &str = "Keep what the job left in a stash or on another branc
 const NO_LONGER_HELD: &str = "Keep what the job's folder no longer holds";
 const CARRIED_OVER: &str = "Carry the job's work over to the new tip";
 const SAVED: &str = "Save the job's work";
-/// How the subjects of our own commits on a job's branch start. After a crash, the branch may have one that the
-/// folder's note does not know of.
-pub(super) const OUR_SUBJECTS: [&str; 4] = [LEFT_BEHIND, NO_LONGER_HELD, CARRIED_OVER, SAVED];
 
 /// What there is to know about a folder that has just been filled for a job.
 pub(crate) struct Arrival {
@@ -190,7 +187,7 @@ impl Workspace {
                 files::remove(&folder.path.join(&marker.path))?;
             }
             let tree = repository.edited(tip, &edits)?;
-            note.head = repository.commit(&tree, &[tip, &earlier.head], &format!("{CARRIED_OVER}\n"))?;
+            note.head = repository.commit_for_a_job(&tree, &[tip, &earlier.head], &format!("{CARRIED_OVER}\n"))?;
             if !repository.is_private {
                 folder.move_head(&note.head, branch)?;
                 note.start = Some(note.head.clone());
@@ -317,7 +314,7 @@ impl Workspace {
                 .iter()
                 .any(|edit| !done.contains(edit))
             {
-                note.head = repository.commit(&aside, &[&note.head], &format!("{subject}\n"))?;
+                note.head = repository.commit_for_a_job(&aside, &[&note.head], &format!("{subject}\n"))?;
                 has_work_aside |= subject == LEFT_BEHIND;
             }
         }
@@ -329,7 +326,7 @@ impl Workspace {
             !repository.edits(&note.head, &tree)?.is_empty()
         };
         if differs_from_head {
-            note.head = repository.commit(&tree, &[&note.head], &format!("{SAVED}\n"))?;
+            note.head = repository.commit_for_a_job(&tree, &[&note.head], &format!("{SAVED}\n"))?;
         }
         for file in &mut files {
             *file = Self::empty_folder(file).unwrap_or(file).to_owned();
@@ -342,7 +339,7 @@ impl Workspace {
             Saving::Failed
         };
         if !repository.is_private {
-            self.advance(&note, &whole, &self.with_changes_by_hand(&note.head)?)?;
+            self.advance(&note, &whole, &self.with_changes_by_hand(&head_before, &note.head)?)?;
         } else if note.head != head_before || note.head != note.base {
             self.advance(&note, &whole, &note.head)?;
         } else {
@@ -398,9 +395,9 @@ impl Workspace {
             git.stage_files(&kept)?;
             let with_ignored = git.line(["write-tree"])?;
             if note.kept.insert(with_ignored.clone()) {
-                note.head = self
-                    .repository()
-                    .commit(&with_ignored, &[&note.head], &format!("{LEFT_BEHIND}\n"))?;
+                note.head =
+                    self.repository()
+                        .commit_for_a_job(&with_ignored, &[&note.head], &format!("{LEFT_BEHIND}\n"))?;
             }
         }
         Ok((kept, dropped))
@@ -474,7 +471,7 @@ impl Workspace {
         let tree = self.work(&note, &whole)?.0;
         let head = self
             .repository()
-            .commit(&tree, &[&note.head], &format!("{SAVED} so far\n"))?;
+            .commit_for_a_job(&tree, &[&note.head], &format!("{SAVED} so far\n"))?;
         Ok(Some(BranchWork { base: note.base, head }))
     }
 

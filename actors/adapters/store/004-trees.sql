@@ -15,3 +15,8 @@ UPDATE setups SET doc = json_set(doc, '$.settings.worker.inPlace', json('true'))
 UPDATE setups SET doc = json_set(doc, '$.settings.sandbox.network', 'public')
 WHERE json_type(doc, '$.settings.sandbox.network') = 'true'
   AND json_type(doc, '$.planTables.sandbox.network') IS NULL AND json_type(doc, '$.flags.sandbox.network') IS NULL;
+
+-- A control has a key that is the same in every copy of its batch. One that has been applied keeps its row, with an empty
+-- `doc`, so that an import can tell it from one that the other copy never had.
+ALTER TABLE controls ADD COLUMN key TEXT NOT NULL DEFAULT '';
+UPDATE controls SET key = doc;

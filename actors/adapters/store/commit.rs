@@ -82,7 +82,7 @@ impl Commit {
             )?;
         }
         for control in &self.applied_controls {
-            execute("DELETE FROM controls WHERE id = ?", params![control])?;
+            execute("UPDATE controls SET doc = '' WHERE id = ?", params![control])?;
         }
         Ok(())
     }
@@ -189,7 +189,7 @@ impl Store {
     pub(crate) fn add_control(&self, batch: &BatchId, control: Control) -> Result<i64> {
         let batch = batch.clone();
         self.write_now(move |db| {
-            db.prepare("INSERT INTO controls (batch, doc) VALUES (?, ?)")?
+            db.prepare("INSERT INTO controls (batch, doc, key) VALUES (?, ?, hex(randomblob(8)))")?
                 .insert(params![batch.as_str(), Doc(&control)])
         })
     }

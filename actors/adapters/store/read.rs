@@ -204,7 +204,8 @@ impl Store {
     /// The controls that wait to be applied, oldest first, with their ids.
     pub(crate) fn controls(&self, batch: &BatchId) -> Result<Vec<(i64, Control)>> {
         self.read(|db| {
-            let mut query = db.prepare_cached("SELECT id, doc FROM controls WHERE batch = ? ORDER BY id")?;
+            let mut query =
+                db.prepare_cached("SELECT id, doc FROM controls WHERE batch = ? AND doc != '' ORDER BY id")?;
             query
                 .query_map([batch.as_str()], |row| Ok((row.get(0)?, row.get::<_, Doc<_>>(1)?.0)))?
                 .collect()

@@ -20,7 +20,7 @@ impl Store {
     /// The batches whose idempotency key starts so, and that are unfinished or have a control waiting.
     pub(crate) fn open_batches_keyed(&self, prefix: &str) -> Result<Vec<BatchId>> {
         let sql = "SELECT json_quote(id) FROM batches WHERE instr(idempotency_key, ?) = 1
-                   AND (NOT ended OR id IN (SELECT batch FROM controls)) ORDER BY ordinal";
+                   AND (NOT ended OR id IN (SELECT batch FROM controls WHERE doc != '')) ORDER BY ordinal";
         self.read(|db| docs(db, sql, [prefix]))
     }
 }

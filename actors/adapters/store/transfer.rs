@@ -14,7 +14,7 @@ const TABLES: [(&str, &str); 8] = [
     ("results", "batch, position, summary, data"),
     ("attempts", "id, batch, job, number, doc"),
     ("events", "batch, seq, job, doc"),
-    ("controls", "batch, doc"),
+    ("controls", "batch, doc, key"),
 ];
 
 impl Store {
@@ -62,6 +62,20 @@ impl Store {
                 let mut insert = db.prepare(&format!("INSERT INTO {table} ({columns}) VALUES ({places})"))?;
                 rows.iter()
                     .try_for_each(|row| insert.execute(params_from_iter(row)).map(drop))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds the batch's waiting controls of the other store, but for those that this store has or has applied.
+    pub(crate) fn add_unknown_controls_from(&self, other: &Self, id: &BatchId) -> Result<()> {
+        let waiting = "SELECT batch, doc, key FROM controls WHERE batch = ? AND doc != '' ORDER BY id";
+        let waiting = other.read(|db| rows(db, waiting, id.as_str()))?;
+        self.write_now(move |db| {
+            let add = "INSERT INTO controls (batch, doc, key) SELECT ?1, ?2, ?3
+                   WHERE NOT EXISTS (SELECT 1 FROM controls WHERE batch = ?1 AND key = ?3)";
+            for row in &waiting {
+                db.execute(add, params_from_iter(row))?;
             }
             Ok(())
         })

@@ -63,6 +63,9 @@ impl Client {
                     needed.extend(batch.parent_batch_id);
                 }
             }
+            if !options.dry_run {
+                super::transfer::Scratch::remove_if_unused(&client.store)?;
+            }
             let state = client.store.dir();
             if !options.dry_run
                 && state.shells().exists()

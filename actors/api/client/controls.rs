@@ -1,5 +1,6 @@
 //! Telling a batch something.
 
+use crate::model::{JobId, text::some_of};
 use std::{
     collections::BTreeSet,
     time::{Duration, Instant},
@@ -128,6 +129,15 @@ impl Client {
         })
     }
 
+    /// Sends every running job a message, and adds it to the prompt of every later attempt.
+    pub fn steer_all(&self, batch: &BatchId, text: &str) -> Reply<Delivery> {
+        let text = text.to_owned();
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            client.control(batch, Control::SteerAll(filled(text)?))
+        })
+    }
+
     /// Ends a job, whatever it is doing. Its dependents fail. Only a retry or a revision runs it again.
     pub fn cancel(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
         self.on_job(batch, job, |client, batch, job| {
@@ -158,7 +168,7 @@ impl Client {
                     _ if job.question.is_some() => "has asked something; `answer` it".into(),
                     state if !state.has_ended() => format!("is {state}; `steer` talks to a job while it runs"),
                     _ if job.attempts == 0 => "has never run".into(),
-                    _ if client.is_stored(batch, &format!("reject {}", job.id))? => "is being rejected".into(),
+                    _ if client.is_being_rejected(batch, &job.id)? => "is being rejected".into(),
                     _ => return Ok(job.id),
                 };
                 Err(ErrorCode::Usage.because(format!("job {} {why}", job.id)))
@@ -178,29 +188,83 @@ impl Client {
 
     /// Takes a landed job's change off the branch, with a new commit that passes the queue's checks.
     pub fn reject(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
-        self.on_job(batch, job, |client, batch, job| {
-            let is_revised = |(_, control): &(i64, Control)| matches!(control, Control::Revise { jobs, .. } if jobs.contains(&job.id));
-            let why = match job.status {
-                _ if job.branch.is_none() && job.attempts > 0 => format!("is in no queue; `undo {}` puts back what it changed", job.id),
-                _ if job.commit.is_none() || job.id.try_number().is_some() => "has nothing on the branch".into(),
-                state if !state.has_ended() => format!("is {state}; wait for it, or cancel it first"),
-                _ if client.store.controls(batch)?.iter().any(is_revised) => "is to be revised; `resume` first".into(),
-                _ => return client.control(batch, Control::Operate(OperationKind::Reject(job.id))),
-            };
-            Err(ErrorCode::Usage.because(format!("job {} {why}", job.id)))
+        self.reject_all(batch, &[job], None)
+    }
+
+    /// Rejects several jobs. If one of them cannot be rejected, none is. The reason goes into each revert's message, and
+    /// to the model if the job is retried.
+    pub fn reject_all(&self, batch: &BatchId, jobs: &[impl AsRef<str>], why: Option<&str>) -> Reply<Delivery> {
+        let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
+        let why = why.map(str::to_owned);
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            let mut named = Vec::new();
+            for name in &names {
+                let job = client.job_named(batch, name)?;
+                if let Some(obstacle) = client.obstacle_to_rejecting(batch, &job)? {
+                    return Err(ErrorCode::Usage.because(format!("job {} {obstacle}", job.id)));
+                }
+                named.push((job.finished_at, job.id));
+            }
+            if named.is_empty() {
+                return Err(ErrorCode::Usage.because("name the jobs to reject"));
+            }
+            // Later work may build on earlier work, so it goes first.
+            named.sort();
+            named.dedup();
+            let jobs = named.into_iter().rev().map(|(_, id)| id).collect();
+            let why = why.map(filled).transpose()?;
+            client.control(batch, Control::Reject { jobs, why })
         })
     }
 
-    fn is_stored(&self, batch: &BatchId, control: &str) -> Result<bool> {
-        let under_way = self
+    fn obstacle_to_rejecting(&self, batch: &BatchId, job: &JobStatus) -> Result<Option<String>> {
+        let record = self.store.job(batch, &job.id)?;
+        let has_commits = record.is_some_and(|record| !record.commits_to_reject().is_empty());
+        let stored = self.store.controls(batch)?;
+        let obstacle = if job.branch.is_none() && job.attempts > 0 {
+            format!("is in no queue; `undo {}` puts back what it changed", job.id)
+        } else if !has_commits || job.id.try_number().is_some() {
+            "has nothing on the branch".into()
+        } else if !job.status.has_ended() {
+            format!("is {}; wait for it, or cancel it first", job.status)
+        } else if let Some((_, control)) = stored.iter().find(|(_, control)| control.runs_again(&job.id)) {
+            format!("is to run again, through `{control}`; `resume` first")
+        } else if self.is_being_rejected(batch, &job.id)? {
+            "is being rejected already".into()
+        } else if let Some(rerun) = self.rerun_with(batch, &job.id)? {
+            format!("ran again in the batch {rerun}; reject it with --batch {rerun}, which takes back the work of both")
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(obstacle))
+    }
+
+    /// The newest batch that reruns this job of this batch.
+    fn rerun_with(&self, batch: &BatchId, job: &JobId) -> Result<Option<BatchId>> {
+        for other in self.store.batches()? {
+            let id = other.status.batch_id;
+            if other.status.parent_batch_id.as_ref() == Some(batch)
+                && self
+                    .store
+                    .job(&id, job)?
+                    .is_some_and(|again| again.started_at.is_some())
+            {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_being_rejected(&self, batch: &BatchId, job: &JobId) -> Result<bool> {
+        let rejection = OperationKind::Reject(job.clone());
+        let is_under_way = self
             .store
             .batch(batch)?
             .operations
-            .into_iter()
-            .map(|it| it.kind.to_string());
-        Ok(under_way
-            .chain(self.store.controls(batch)?.iter().map(|(_, it)| it.to_string()))
-            .any(|it| it == control))
+            .iter()
+            .any(|it| it.kind == rejection);
+        Ok(is_under_way || self.store.controls(batch)?.iter().any(|(_, it)| it.rejects(job)))
     }
 
     fn on_job(
@@ -216,7 +280,8 @@ impl Client {
         })
     }
 
-    /// The row is what counts. The nudge only makes it take effect sooner.
+    /// Stores a control. The row is what counts, and the nudge only makes it take effect sooner. A control that a running
+    /// batch refuses is an error.
     pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
         let id = self.store.add_control(batch, control)?;
         let _ = self.tell(batch, Live::Nudge);
@@ -229,11 +294,16 @@ impl Client {
                 self.store.wait_for_change(&mut seen);
             }
         }
-        Ok(if is_waiting()? {
-            Delivery::Stored
+        if is_waiting()? {
+            return Ok(Delivery::Stored);
+        }
+        let mut refusals = self.store.batch(batch)?.refusals;
+        refusals.retain(|refusal| refusal.control == id);
+        if refusals.is_empty() {
+            Ok(Delivery::Applied)
         } else {
-            Delivery::Applied
-        })
+            Err(ErrorCode::Usage.because(some_of(refusals.into_iter().map(|refusal| refusal.why))))
+        }
     }
 
     fn tell(&self, batch: &BatchId, ask: Live) -> Result<Delivery> {

@@ -16,6 +16,10 @@ mod transfer;
 mod undo;
 mod watches;
 
+use crate::{
+    adapters::files,
+    model::{ErrorCode, text::some_of},
+};
 use std::{path::Path, sync::Arc};
 
 pub use apply::Applied;
@@ -23,7 +27,7 @@ pub use clean::{CleanOptions, Cleaned};
 pub use controls::Delivery;
 pub use detail::JobDetail;
 pub use publish::{PublishOptions, Published, PublishedBranch};
-pub use queue::QueueControl;
+pub use queue::{Amended, QueueControl};
 pub use reply::{Feed, Reply};
 pub use transfer::Imported;
 
@@ -37,7 +41,8 @@ use crate::{
 
 /// Looks at and controls the batches of a project, whichever process runs them. It runs none itself.
 ///
-/// It is cheap to clone, and dropping it does nothing. A job is named by its id, or by a prefix that fits one alone.
+/// It is cheap to clone, and dropping it does nothing. A job is named by its id, by its row's `path`, or by a prefix of
+/// its id that fits one job alone.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) settings: Arc<Settings>,
@@ -77,6 +82,21 @@ impl Client {
     pub fn list(&self) -> Reply<Vec<BatchStatus>> {
         let store = self.store.clone();
         Reply::from_thread(move |_| report::list(&store))
+    }
+
+    /// The [`overview`](Self::overview) of each batch that has not ended or has a control waiting, newest first.
+    pub fn unfinished(&self) -> Reply<Vec<BatchStatus>> {
+        let store = self.store.clone();
+        Reply::from_thread(move |_| {
+            let mut unfinished = Vec::new();
+            for batch in store.batches()? {
+                let id = &batch.status.batch_id;
+                if !batch.status.status.has_ended() || !store.controls(id)?.is_empty() {
+                    unfinished.push(report::overview(&store, id)?);
+                }
+            }
+            Ok(unfinished)
+        })
     }
 
     /// The batch that has this id, an id that starts so, or this folder; or the newest with this name.
@@ -192,9 +212,29 @@ impl Client {
                 self.store.is_owned(batch),
             ));
         }
+        match &self.jobs_with_path(batch, name)?[..] {
+            [] => {}
+            [id] => return self.job_named(batch, id.as_str()),
+            several => {
+                return Err(
+                    ErrorCode::Usage.because(format!("`{name}` is the path of several jobs: {}", some_of(several)))
+                );
+            }
+        }
         let mut jobs = self.store.batch_and_jobs(batch)?.1;
         jobs.retain(|job| job.id.try_number().is_none());
         let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.id.as_str()))?);
         self.job_named(batch, id.as_str())
+    }
+
+    /// The jobs whose row has this `path`, however either is spelled.
+    fn jobs_with_path(&self, batch: &BatchId, path: &str) -> Result<Vec<JobId>> {
+        let in_full = |path: &str| files::normal(&self.settings.project.join(path));
+        let wanted = in_full(path);
+        let found = self.store.map_specs(batch, |job| {
+            let its_path = job.vars.get("path")?.as_str()?;
+            (in_full(its_path) == wanted && job.id.try_number().is_none()).then_some(job.id)
+        })?;
+        Ok(found.into_iter().flatten().collect())
     }
 }

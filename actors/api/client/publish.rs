@@ -1,5 +1,6 @@
 //! `publish`: pushes a queue's work, and opens its pull requests. Nothing else pushes for people to see.
 
+use crate::model::{OperationKind, text::mentioning_nobody};
 use serde::Serialize;
 
 use super::{Client, Reply};
@@ -11,7 +12,7 @@ use crate::{
     },
     report::{
         self, changes,
-        pull_request::{Contents, body, mentioning_nobody},
+        pull_request::{Contents, body},
         results::family,
     },
 };
@@ -28,6 +29,8 @@ pub struct PublishOptions {
     pub draft: bool,
     /// A branch and a request for each job.
     pub each: bool,
+    /// The request's title. Left out, a new request has the batch's goal, and an open one keeps its own.
+    pub title: Option<String>,
 }
 
 /// What [`Client::publish`] did.
@@ -85,6 +88,12 @@ impl Client {
                 .queue
                 .as_ref()
                 .ok_or_else(|| ErrorCode::Usage.because(not_a_queue()))?;
+            client.refuse_while_the_branch_is_to_change(batch)?;
+            if options.each && options.title.is_some() {
+                return Err(
+                    ErrorCode::Usage.because("with --each every request has its job's title, so leave --title out")
+                );
+            }
             let repository = Repository::open(&queue.root, &client.settings.git())?;
             let upstream = repository.upstream(options.remote.as_deref())?;
             let its_base = queue.base.as_deref().and_then(|base| {
@@ -112,6 +121,31 @@ impl Client {
             };
             publisher.run()
         })
+    }
+
+    /// What a person has rejected or asked to have changed must not go out as it is.
+    fn refuse_while_the_branch_is_to_change(&self, batch: &BatchId) -> Result<()> {
+        for id in family(&self.store, batch)? {
+            let mut waiting = Vec::new();
+            for operation in self.store.batch(&id)?.operations {
+                if operation.kind != OperationKind::LastCheck {
+                    waiting.push(operation.kind.to_string());
+                }
+            }
+            for (_, control) in self.store.controls(&id)? {
+                if control.can_change_the_branch() {
+                    waiting.push(control.to_string());
+                }
+            }
+            if !waiting.is_empty() {
+                let verb = if self.store.is_owned(&id) { "wait" } else { "resume" };
+                return Err(ErrorCode::Usage.because(format!(
+                    "the branch is still to be changed by: {}. First run `pi-actors {verb} --batch {id}`",
+                    some_of(waiting)
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -147,26 +181,16 @@ impl Publisher<'_> {
             report::overview(store, self.batch)?,
             self.repository.tip(&queue.branch)?,
         );
-        let stored = (!status.stored_controls.is_empty())
-            .then(|| format!("`resume` has yet to apply {}", some_of(&status.stored_controls)));
-        self.done.warnings.extend(
-            self.repository
-                .behind_warning(&queue.branch, queue.base(&self.setup.settings.queue))?
-                .into_iter()
-                .chain(stored),
-        );
+        let behind = self
+            .repository
+            .behind_warning(&queue.branch, queue.base(&self.setup.settings.queue))?;
+        self.done.warnings.extend(behind);
         if !self.options.each {
-            let title = match &jobs[..] {
-                [
-                    (
-                        _,
-                        JobRecord {
-                            commit: Some(commit), ..
-                        },
-                    ),
-                ] => self.repository.subject(commit)?,
-                _ if status.batch_name == "batch" => queue.branch.clone(),
-                _ => status.batch_name,
+            let title = match (&self.options.title, &self.setup.goal) {
+                (Some(title), _) => title.clone(),
+                (None, Some(goal)) => mentioning_nobody(goal),
+                (None, None) if status.batch_name == "batch" => queue.branch.clone(),
+                (None, None) => mentioning_nobody(&status.batch_name),
             };
             let body = self.body(&jobs, usage)?;
             return self.publish(&queue.branch, &tip, &title, body).map(|()| self.done);
@@ -217,7 +241,7 @@ impl Publisher<'_> {
         };
         repository.set_ref(&kept, &commit)?;
         let (title, body) = (
-            repository.subject(job.commits().next().map_or(last, String::as_str))?,
+            mentioning_nobody(&repository.subject(job.commits().next().map_or(last, String::as_str))?),
             self.body(&[(batch.clone(), job.clone())], job.usage)?,
         );
         self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)
@@ -237,6 +261,7 @@ impl Publisher<'_> {
         }
         Ok(body(&Contents {
             batch: self.batch,
+            goal: self.setup.goal.as_deref(),
             jobs: &jobs,
             usage,
             checks: &checks,
@@ -246,12 +271,13 @@ impl Publisher<'_> {
 
     fn publish(&mut self, branch: &str, commit: &str, title: &str, body: String) -> Result<()> {
         self.upstream.push(commit, branch)?;
-        let title = mentioning_nobody(&one_line(title, 200));
+        let title = one_line(title, 200);
         let request = PullRequest {
             head: branch.to_owned(),
             base: self.base.clone(),
             title,
             body,
+            replaces_title: self.options.title.is_some(),
             is_draft: self.options.draft,
         };
         let mut opened = None;

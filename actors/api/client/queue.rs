@@ -1,5 +1,6 @@
 //! The controls of `pi-actors queue`. Those that make sense there work on a plain batch too.
 
+use crate::model::FailureKind;
 use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use super::{Client, Delivery, Reply};
@@ -14,7 +15,7 @@ use crate::{
 
 /// Something to tell a batch as a whole.
 ///
-/// A name is a job's id, or else a prefix that covers every job which starts so. With no names, a control takes all
+/// A name is a job's id, its row's `path`, or else a prefix that covers every job which starts so. With no names, a control takes all
 /// the jobs that it applies to.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -27,6 +28,8 @@ pub enum QueueControl {
     Start,
     /// Failed, cancelled, parked and quarantined jobs run again, and the dependents that failed with them.
     Retry(Vec<String>),
+    /// The jobs that failed in one of these ways run again.
+    RetryKinds(Vec<FailureKind>),
     /// Check jobs that passed run again.
     Recheck(Vec<String>),
     /// Jobs that passed run again, on top of their commits. This one needs names.
@@ -37,8 +40,7 @@ pub enum QueueControl {
     Next(Vec<String>),
     /// The plan's jobs join the batch.
     Add(Plan),
-    /// The plan's contracts and its queue's commands replace the stored ones for the jobs that have not
-    /// succeeded. Their saved work is judged again, with no model call.
+    /// See [`Client::amend`], which also says what has changed.
     Amend(Plan),
     /// The new ceiling on jobs at once.
     Parallel(NonZeroUsize),
@@ -46,7 +48,41 @@ pub enum QueueControl {
     Sync,
 }
 
+/// What [`Client::amend`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Amended {
+    /// How far the amendment got.
+    pub delivery: Delivery,
+    /// What differs from the stored batch, and which jobs were left as they are, in words.
+    pub changes: Vec<String>,
+}
+
 impl Client {
+    /// Replaces the queue's commands, the contracts of the jobs that have not succeeded, and the prompts of those that
+    /// have not started. Work that failed a check is judged again, with no model call. What flags gave is kept.
+    pub fn amend(&self, batch: &BatchId, plan: Plan) -> Reply<Amended> {
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            client.setup_here(batch)?;
+            client.amend_now(batch, &plan)
+        })
+    }
+
+    fn amend_now(&self, batch: &BatchId, plan: &Plan) -> Result<Amended> {
+        let (amendment, changes) = plan.amendment(&self.settings, &self.store, batch)?;
+        let delivery = self.control(batch, Control::Amend(Box::new(amendment)))?;
+        Ok(Amended { delivery, changes })
+    }
+
+    fn retry_of_kinds(&self, batch: &BatchId, kinds: &[FailureKind]) -> Result<Control> {
+        let mut jobs = report::overview(&self.store, batch)?.jobs;
+        jobs.retain(|job| job.failure_kind != FailureKind::None && kinds.contains(&job.failure_kind) && !job.rejected);
+        if jobs.is_empty() {
+            return Err(ErrorCode::Usage.because(format!("no job has failed as {}", some_of(kinds))));
+        }
+        Ok(Control::Move(Move::Retry, jobs.into_iter().map(|job| job.id).collect()))
+    }
     /// Stores the control, and has it applied if the batch is running. It can reopen a batch that has ended.
     pub fn queue(&self, batch: &BatchId, control: QueueControl) -> Reply<Delivery> {
         self.on(batch, |client, batch| {
@@ -64,9 +100,8 @@ impl Client {
                 QueueControl::Start => Control::Start,
                 QueueControl::Parallel(ceiling) => Control::Parallel(ceiling),
                 QueueControl::Add(plan) => Control::Add(plan.jobs_to_add(&client.settings, &client.store, batch)?),
-                QueueControl::Amend(plan) => {
-                    Control::Amend(Box::new(plan.amendment(&client.settings, &client.store, batch)?))
-                }
+                QueueControl::Amend(plan) => return Ok(client.amend_now(batch, &plan)?.delivery),
+                QueueControl::RetryKinds(kinds) => client.retry_of_kinds(batch, &kinds)?,
                 QueueControl::Rerun(names) if names.is_empty() => {
                     return Err(ErrorCode::Usage.because("`rerun` pays for passed work again, so name the jobs"));
                 }
@@ -116,11 +151,18 @@ impl Client {
                 return Err(ErrorCode::Usage.because(format!("job {name} is a try; name its job")));
             }
             let exact = ids.iter().any(|id| id.as_str() == name);
+            let with_the_path = if exact {
+                Vec::new()
+            } else {
+                self.jobs_with_path(batch, name)?
+            };
             let covered: Vec<_> = ids
                 .iter()
                 .filter(|id| {
                     if exact {
                         id.as_str() == name
+                    } else if !with_the_path.is_empty() {
+                        with_the_path.contains(id)
                     } else {
                         !name.is_empty() && id.as_str().starts_with(name)
                     }
@@ -145,6 +187,12 @@ impl Client {
                     .any(|it| how.applies_to(it.status, spec.kind))
             })
         };
+        if let Some(job) = jobs
+            .iter()
+            .find(|job| waiting.iter().any(|(_, it)| it.rejects(&job.id)))
+        {
+            return Err(ErrorCode::Usage.because(format!("job {} is being rejected; `resume` first", job.id)));
+        }
         // A control that waits ahead of this one may yet make it apply.
         if !names.is_empty() && waiting.is_empty() && !jobs.iter().any(applies) {
             return Err(ErrorCode::Usage.because(format!(

@@ -1,5 +1,6 @@
 //! `export` and `import`: a batch as one file, for another clone to go on with.
 
+use crate::adapters::lock::Lock;
 use crate::confinement::Surroundings;
 use std::{
     fs,
@@ -27,7 +28,12 @@ use crate::{
 /// It is the archive's last file, so one that is cut short lacks it.
 const MANIFEST: &str = "manifest.json";
 const PACK: &str = "commits.pack";
+/// All that a plain batch has changed, in every checkout in which it has run.
 const PATCH: &str = "changes.patch";
+/// The end of that patch, for a checkout that has its start.
+const NEWER_PATCH: &str = "newer-changes.patch";
+/// The folder with the LFS objects of the commits.
+const LARGE_FILES: &str = "lfs";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -89,7 +95,8 @@ impl Client {
             refuse_to_replace_another_file(&file)?;
             let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
             let surroundings = Surroundings::of_batch(settings, &store.setup(id)?)?;
-            let (scratch, git) = (scratch(store)?, surroundings.confining_git(settings).git());
+            let mut large_files = Vec::new();
+            let (scratch, git) = (Scratch::take(store)?, surroundings.confining_git(settings).git());
             let copy = Store::at(StateDir(scratch.path().join("records")));
             let mut manifest = Manifest {
                 batches: family(store, id)?,
@@ -117,7 +124,9 @@ impl Client {
                     .map(|queue| queue.branch.as_str())
                     .chain([own.as_str()])
                     .collect();
-                let pack = repository.write_pack(tips, &own, scratch.path())?;
+                let range = repository.range_to_send(tips, &own)?;
+                large_files = repository.large_files_in(&range)?;
+                let pack = repository.write_pack(&range, scratch.path())?;
                 fs::rename(&pack, scratch.path().join(PACK)).cannot("move", &pack)?;
             }
             if setup.queue.is_none() {
@@ -127,11 +136,11 @@ impl Client {
                     .cannot("read", &earlier)?
                     .unwrap_or_default();
                 if saved.exists() {
-                    patch.extend(
-                        saved
-                            .patch(&settings.checkout_for(&settings.project), None, false, &git)?
-                            .bytes,
-                    );
+                    patch.extend(saved.patch_since_import(&settings.checkout_for(&settings.project), &git)?);
+                    // A checkout in which the batch has not gone on may never have been given the patch.
+                    if !batch.has_moved {
+                        saved.note_export(&patch)?;
+                    }
                 }
                 files::replace(&scratch.path().join(PATCH), |out| out.write_all(&patch))?;
             }
@@ -152,7 +161,10 @@ impl Client {
                 of_batches.filter_map(|path| Some((path.strip_prefix(&store.dir().0).ok()?.to_owned(), path)));
             let own = [database, PACK.into(), PATCH.into(), MANIFEST.into()]
                 .map(|name| (name.clone(), scratch.path().join(name)));
-            archive::write(&file, of_batches.chain(own))
+            let large_files = large_files
+                .into_iter()
+                .filter_map(|path| Some((Path::new(LARGE_FILES).join(path.file_name()?), path)));
+            archive::write(&file, of_batches.chain(large_files).chain(own))
         })
     }
 
@@ -162,7 +174,7 @@ impl Client {
         let (client, file) = (self.clone(), file.into());
         Reply::from_thread(move |_| {
             client.settings.refuse_inside_a_worker()?;
-            let scratch = scratch(&client.store)?;
+            let scratch = Scratch::take(&client.store)?;
             archive::unpack(&file, scratch.path())?;
             let imported = client.take_in(scratch.path());
             imported.map_err(|error| error.code.because(format!("cannot import {}: {error}", file.display())))
@@ -197,6 +209,7 @@ impl Client {
                     "batch {id} has gone further here; `clean --force --batch {id}` gives that up"
                 )));
             }
+            source.add_unknown_controls_from(store, id)?;
         }
         let (setup, git) = (source.setup(id)?, settings.git());
         let repository = match (&setup.queue, &setup.plain) {
@@ -225,6 +238,9 @@ impl Client {
             {
                 leftovers.remove_folders(false)?;
             }
+            if setup.queue.is_some() {
+                repository.add_large_files(&folder.join(LARGE_FILES))?;
+            }
             repository.set_branches(&moved, &bases)?;
         }
         for id in new {
@@ -241,18 +257,28 @@ impl Client {
             store.copy_batch_from(&source, id)?;
             report::write_all(store, id)?;
         }
-        let patch = folder
-            .join(PATCH)
-            .metadata()
-            .is_ok_and(|file| file.len() > 0)
-            .then(|| store.dir().batch(id).0.join(PATCH));
-        patch
-            .iter()
-            .try_for_each(|patch| fs::rename(folder.join(PATCH), patch).cannot("write", patch))?;
+        let patch = match files::if_present(fs::read(folder.join(PATCH))).cannot("read", &folder.join(PATCH))? {
+            Some(patch) => self.keep_patch(id, &patch)?,
+            None => None,
+        };
         Ok(Imported {
             batch_id: id.clone(),
             patch,
         })
+    }
+
+    /// Keeps all that a plain batch has changed, and returns the file with the part that this checkout lacks.
+    fn keep_patch(&self, id: &BatchId, patch: &[u8]) -> Result<Option<PathBuf>> {
+        let folder = self.store.dir().batch(id).0;
+        files::replace(&folder.join(PATCH), |out| out.write_all(patch))?;
+        let lacking = SavedCheckout::of(&self.settings, id).note_import(patch)?;
+        let file = folder.join(if lacking.len() == patch.len() {
+            PATCH
+        } else {
+            NEWER_PATCH
+        });
+        files::replace(&file, |out| out.write_all(lacking))?;
+        Ok((!lacking.is_empty()).then_some(file))
     }
 
     /// Whatever the records say, every folder that we write or remove for the batch is then this project's.
@@ -297,7 +323,7 @@ impl Client {
     }
 }
 
-/// Takes the commits in. Only the batch's own branches move, and only forward.
+/// Takes the commits in. Only the batch's own branches move, and never off a commit that a person has made.
 fn branches_to_move(
     repository: &Repository,
     (id, of_the_queue): (&BatchId, Option<String>),
@@ -319,12 +345,24 @@ fn branches_to_move(
     }
     let (checkouts, mut moved) = (repository.checkouts()?, Vec::new());
     let heads: std::collections::HashMap<_, _> = repository.refs_under("refs/heads")?.into_iter().collect();
+    let queue_tip = branches
+        .iter()
+        .find(|(name, _)| is_the_queues(name))
+        .map(|(_, tip)| tip.clone());
     for (name, commit) in branches {
+        let would_lose_a_commit = |here: &str| match &queue_tip {
+            Some(tip) => repository.has_commits_by_hand(here, &[&commit, tip]),
+            None => Ok(false),
+        };
         let is_in_use = checkouts.iter().any(|(used, _)| *used == name);
         match heads.get(&format!("refs/heads/{name}")) {
             Some(here) if *here == commit || is_the_queues(&name) && repository.is_ancestor(&commit, here)? => continue,
+            // A person has committed here on top of what the archive has.
+            Some(here) if would_lose_a_commit(here)? && repository.is_ancestor(&commit, here)? => continue,
             Some(here)
-                if is_in_use || is_the_queues(&name) && !(is_known && repository.is_ancestor(here, &commit)?) =>
+                if is_in_use
+                    || would_lose_a_commit(here)?
+                    || is_the_queues(&name) && !(is_known && repository.is_ancestor(here, &commit)?) =>
             {
                 return Err(refusal(&format!(
                     "the branch {name} is here already, at another commit; rename or delete it"
@@ -355,12 +393,42 @@ fn refuse_to_replace_another_file(file: &Path) -> Result<()> {
     )))
 }
 
-fn scratch(store: &Store) -> Result<tempfile::TempDir> {
-    store.dir().create()?;
-    tempfile::Builder::new()
-        .prefix("transfer-")
-        .tempdir_in(&store.dir().0)
-        .cannot("write to", &store.dir().0)
+/// The folder in which an archive is put together or unpacked. There is one for a project, so whoever has it next removes
+/// what a killed transfer has left.
+pub(super) struct Scratch {
+    folder: PathBuf,
+    _lock: Lock,
+}
+
+impl Scratch {
+    fn take(store: &Store) -> Result<Self> {
+        store.dir().create()?;
+        let lock = Lock::wait_for(&store.dir().transfer_lock())?;
+        let folder = store.dir().transfer();
+        files::remove(&folder)?;
+        files::create_for_us_alone(&folder).cannot("create", &folder)?;
+        Ok(Self { folder, _lock: lock })
+    }
+
+    pub(super) fn remove_if_unused(store: &Store) -> Result<()> {
+        if store.dir().transfer().exists()
+            && let Some(_unused) = Lock::take(&store.dir().transfer_lock())?
+        {
+            files::remove(&store.dir().transfer())?;
+        }
+        Ok(())
+    }
+
+    fn path(&self) -> &Path {
+        &self.folder
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // The next transfer tries again.
+        let _ = files::remove(&self.folder);
+    }
 }
 
 fn refusal(why: &str) -> crate::model::Error {

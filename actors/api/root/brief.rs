@@ -149,7 +149,7 @@ fn opening(batch: &BatchStatus) -> Vec<String> {
     let notes = batch
         .message
         .iter()
-        .chain(&batch.branch_refusals)
+        .chain(batch.refusals())
         .chain(batch.warnings.iter().take(5))
         .cloned()
         .chain(batch.provider_trouble.iter().map(ToString::to_string))

@@ -35,6 +35,7 @@ impl Core {
         let whole = self.ledger.job_mut(owner);
         whole.attempts_of_tries += u32::from(owner != job);
         whole.started_at.get_or_insert(now.at);
+        let instructions = whole.instructions.len();
         let record = self.ledger.job_mut(job);
         record.attempts += 1;
         record.started_at.get_or_insert(now.at);
@@ -59,6 +60,7 @@ impl Core {
             started_at: now.at,
             usage: Usage::default(),
             slot: (0..).find(|slot| !taken.contains(slot)).unwrap_or_default(),
+            instructions,
             pi_runs: true,
             cancelled: false,
             activity: Some("starting".into()),
@@ -201,6 +203,10 @@ impl Core {
             outcome.conclusion = Conclusion::Judged(Verdict::Aborted);
         }
         self.ledger.try_mut(job).is_saved = outcome.is_saved;
+        let instructions_given = self.job(job).work().map_or(0, |work| work.instructions);
+        if attempt.role == Role::Work && has_model_worked(&outcome) {
+            self.ledger.job_mut(job).instructions_heard = instructions_given;
+        }
         let (is_a_review, model) = (attempt.role == Role::Review, attempt.model.clone().unwrap_or_default());
         if matches!(outcome.conclusion, Conclusion::Judged(_)) && !is_a_review {
             self.keep_result(job, &outcome);
@@ -240,7 +246,7 @@ impl Core {
             self.look_for_undone_work();
         }
         self.ledger.batch_mut().status.add_flaky(outcome.flaky.clone());
-        if verdict != Some(JobState::Aborted) && self.pass_the_late_answer_on(job, now) {
+        if verdict != Some(JobState::Aborted) && self.requeue_for_instructions(job, instructions_given, now) {
             return;
         }
         let fails = failure_kind == FailureKind::AcceptanceFailed;
@@ -330,6 +336,15 @@ impl Core {
                 data: report.and_then(|report| report.data.clone()),
             },
         );
+    }
+}
+
+/// Whether the outcome shows that a model has worked on the attempt's prompt.
+fn has_model_worked(outcome: &Outcome) -> bool {
+    match &outcome.conclusion {
+        Conclusion::Judged(Verdict::Success | Verdict::Blocked(_)) => true,
+        Conclusion::Judged(Verdict::Failed { kind, .. }) => *kind == FailureKind::AcceptanceFailed,
+        _ => false,
     }
 }
 

@@ -12,6 +12,13 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 impl Core {
+    /// Other batches may hold every slot for hours, and that time is not this batch's work.
+    pub(super) fn skip_time_spent_waiting_for_a_slot(&mut self, now: Now) {
+        if self.meter.waits_for_a_slot {
+            self.meter.counted = now.moment;
+        }
+    }
+
     pub(super) fn count_time(&mut self, now: Now) {
         let is_due = now.moment - self.meter.counted >= HEARTBEAT;
         if self.ledger.has_changes() || is_due || self.out_of_time_at().is_some_and(|at| at <= now.moment) {

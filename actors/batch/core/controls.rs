@@ -5,11 +5,12 @@ use super::{
     state::{Core, Hold},
     vocabulary::Effect,
 };
+use crate::model::InstructionKind;
 use crate::{
     adapters::socket::Live,
     model::{
-        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobRecord, JobState, Move, Next, Now,
-        OperationKind, PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
+        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobState, Move, Next, Now, OperationKind,
+        PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
     },
     worker::Order,
 };
@@ -29,8 +30,15 @@ impl Core {
     }
 
     pub(super) fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
-        self.ledger
-            .event(Fact::ControlApplied { control }, job, message, now.at);
+        self.ledger.event(
+            Fact::ControlApplied {
+                control,
+                refused: false,
+            },
+            job,
+            message,
+            now.at,
+        );
     }
 
     fn apply(&mut self, control: Control, now: Now) {
@@ -38,15 +46,29 @@ impl Core {
             Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
             Control::Accept { job, attempt } => return self.accept(&job, attempt, now),
             Control::Amend(amendment) => ("amend", self.amend(*amendment, now)),
-            Control::Revise { jobs, text } => ("revise", self.revise(&jobs, &text, now)),
-            Control::Operate(kind @ OperationKind::Sync) => ("sync", self.add_operation(kind)),
-            Control::Operate(kind) => ("reject", self.add_operation(kind)),
+            Control::Revise { jobs, text } => match self.revise(&jobs, &text, now) {
+                Some(message) => ("revise", message),
+                None => return,
+            },
+            Control::Operate(kind) => {
+                self.add_operation(kind, None, now);
+                return self.reopen_if_needed(now);
+            }
+            Control::Reject { jobs, why } => {
+                for job in jobs {
+                    self.add_operation(OperationKind::Reject(job), why.clone(), now);
+                }
+                return self.reopen_if_needed(now);
+            }
+            Control::SteerAll(text) => {
+                self.steer_all(&text);
+                ("steer", format!("steered every job: {text}"))
+            }
             Control::Cancel { job } => {
-                return self
-                    .ledger
-                    .position(&job)
-                    .into_iter()
-                    .for_each(|job| self.cancel(job, now));
+                if let Some(job) = self.ledger.position(&job) {
+                    self.cancel(job, now);
+                }
+                return;
             }
             Control::CancelAll => {
                 let open = (0..self.facts.len())
@@ -87,12 +109,32 @@ impl Core {
                 ("parallel", format!("up to {ceiling} jobs run at once"))
             }
             Control::Add(jobs) => {
+                let offered = jobs.len();
                 let ids = self.add_new_jobs(jobs, now);
+                if ids.len() < offered {
+                    let why = format!(
+                        "queue add left out {} jobs, whose ids were taken meanwhile",
+                        offered - ids.len()
+                    );
+                    self.refuse("add", None, why, now);
+                }
                 ("add", format!("added {} jobs: {}", ids.len(), some_of(&ids)))
             }
-            Control::Move(how, named) => (how.name(), self.move_jobs(how, &named, now)),
+            Control::Move(how, named) => match self.move_jobs(how, &named, now) {
+                Some(message) => (how.name(), message),
+                None if named.is_empty() => (how.name(), format!("{how}: it applies to no job")),
+                None => {
+                    let why = format!("queue {how} applies to none of {} any more", some_of(&named));
+                    return self.refuse(how.name(), None, why, now);
+                }
+            },
         };
         self.applied(Some(name), None, &message, now);
+        self.reopen_if_needed(now);
+    }
+
+    /// Has a batch that had ended go on, if a control has given it something to do.
+    fn reopen_if_needed(&mut self, now: Now) {
         if self.status().has_ended()
             && (self.schedule.count(Standing::Queued) > 0 || !self.batch().operations.is_empty())
         {
@@ -103,7 +145,8 @@ impl Core {
         }
     }
 
-    fn move_jobs(&mut self, how: Move, named: &[JobId], now: Now) -> String {
+    /// Returns what was done, unless the move applies to no job.
+    fn move_jobs(&mut self, how: Move, named: &[JobId], now: Now) -> Option<String> {
         let mut jobs: Vec<_> = match named {
             [] => (0..self.facts.len()).collect(),
             _ => named.iter().filter_map(|id| self.ledger.position(id)).collect(),
@@ -123,10 +166,8 @@ impl Core {
         if how != Move::Next {
             self.revive_dependents(now);
         }
-        match jobs[..] {
-            [] => format!("{how}: it applies to no job"),
-            _ => format!("{how}: {}", some_of(jobs.iter().map(|job| &self.job(*job).id))),
-        }
+        let ids = some_of(jobs.iter().map(|job| &self.job(*job).id));
+        (!jobs.is_empty()).then(|| format!("{how}: {ids}"))
     }
 
     pub(super) fn move_job(&mut self, how: Move, job: usize, now: Now) {
@@ -154,33 +195,53 @@ impl Core {
         self.start_anew(job, next, &format!("`queue {how}`"), now);
     }
 
-    fn revise(&mut self, named: &[JobId], text: &str, now: Now) -> String {
-        let mut jobs: Vec<_> = named.iter().filter_map(|id| self.ledger.position(id)).collect();
-        jobs.retain(|job| self.owner(*job) == *job && !self.is_being_rejected(*job));
-        // Words that come before an earlier revision has begun go with that.
-        let waits =
-            |job: &JobRecord| Standing::of(job) == Standing::Queued && job.latest().next.cause == Cause::Revision;
-        jobs.retain(|job| self.job(*job).has_ended() || waits(self.job(*job)));
-        for job in jobs.iter().copied() {
-            let earlier = Some(self.job(job))
-                .filter(|job| waits(job))
-                .map(|job| job.latest().next.note.clone() + "\n\n");
-            let next = Next {
-                afresh: true,
-                ..Next::new(Cause::Revision, earlier.unwrap_or_default() + text)
+    /// Returns what was done, unless every job was refused.
+    fn revise(&mut self, named: &[JobId], text: &str, now: Now) -> Option<String> {
+        let mut revised = Vec::new();
+        for id in named {
+            let job = match self.revisable(id) {
+                Ok(job) => job,
+                Err(why) => {
+                    self.refuse(
+                        "revise",
+                        self.ledger.position(id),
+                        format!("revise {id} was not done: {why}"),
+                        now,
+                    );
+                    continue;
+                }
             };
+            self.add_instruction(job, InstructionKind::Revision, text);
             let record = self.ledger.job_mut(job);
             record.latest_mut().passed = None;
             if record.proof().is_some() {
-                // What it has done stands, and the user's words may be about its tests.
-                (record.may_pass_unchanged, record.latest_mut().tests_before_fixes) = (true, None);
+                // What the job has done stands, and the user's words may be about its tests.
+                record.may_pass_unchanged = true;
+                record.latest_mut().tests_before_fixes = None;
             }
+            let next = Next {
+                afresh: true,
+                ..Next::new(Cause::Revision, text)
+            };
             self.start_anew(job, next, "`revise`", now);
+            revised.push(id);
         }
         self.revive_dependents(now);
-        match jobs[..] {
-            [] => "revise: it applies to no job".into(),
-            _ => format!("revise {}: {text}", some_of(jobs.iter().map(|job| &self.job(*job).id))),
+        (!revised.is_empty()).then(|| format!("revise {}: {text}", some_of(revised)))
+    }
+
+    /// The job's position, or why it cannot be revised now. A job that already waits to run again takes more words.
+    fn revisable(&self, id: &JobId) -> Result<usize, String> {
+        let job = self.ledger.position(id).filter(|job| self.owner(*job) == *job);
+        let job = job.ok_or("there is no such job")?;
+        let record = self.job(job);
+        let waits_to_run_again = Standing::of(record) == Standing::Queued && record.started_at.is_some();
+        if self.is_being_rejected(job) {
+            Err("the job is being rejected".into())
+        } else if record.has_ended() || waits_to_run_again {
+            Ok(job)
+        } else {
+            Err(format!("the job is {}", record.state()))
         }
     }
 
@@ -201,12 +262,11 @@ impl Core {
     }
 
     fn cancel(&mut self, job: usize, now: Now) {
-        let message = if self.is_past_stopping(job) {
-            "it was too late to cancel the job"
-        } else {
-            "cancelled"
-        };
-        self.applied(Some("cancel"), Some(job), message, now);
+        if self.is_past_stopping(job) && Standing::of(self.job(job)) != Standing::Cancelled {
+            let why = format!("it was too late to cancel the job {}", self.job(job).id);
+            return self.refuse("cancel", Some(job), why, now);
+        }
+        self.applied(Some("cancel"), Some(job), "cancelled", now);
         self.stop(job, now);
     }
 
@@ -248,11 +308,11 @@ impl Core {
     pub(super) fn pass_on(&mut self, live: Live, now: Now) -> Result<()> {
         let (job, order, message) = match live {
             Live::Nudge => return Ok(()),
-            Live::Steer { job, text } => (
-                self.running(&job)?,
-                Order::Steer(text.clone()),
-                format!("steered: {text}"),
-            ),
+            Live::Steer { job, text } => {
+                let job = self.running(&job)?;
+                self.add_instruction(job, InstructionKind::Steering, &text);
+                (job, Order::Steer(text.clone()), format!("steered: {text}"))
+            }
             Live::AnswerDialog { job: id, text } => {
                 let job = self.running(&id)?;
                 let Some((WaitingFor::Dialog, Question { choices, .. })) = self.job(job).waiting() else {

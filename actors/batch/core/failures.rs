@@ -96,10 +96,7 @@ impl Core {
             return false;
         };
         let next = Next::new(Cause::Escalation, &record.latest().evidence);
-        let latest = self.ledger.try_mut(job);
-        let is_saved = latest.is_saved;
-        let freed = latest.worktree.take_if(|_| is_saved);
-        self.ledger.batch_mut().free_worktrees.extend(freed);
+        self.release_saved_worktree(job);
         let message = format!("it starts afresh on {model} after {kind}: {}", one_line(reason, 400));
         self.ledger
             .job_mut(job)

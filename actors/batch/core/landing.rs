@@ -55,6 +55,9 @@ impl Core {
 
     pub(super) fn passed(&mut self, job: usize, commit: Option<String>, claim: Option<Claim>, now: Now) {
         self.ledger.batch_mut().streak = None;
+        if self.requeue_for_instructions(job, self.job(job).instructions_heard, now) {
+            return;
+        }
         // Work that has landed before, and is not changed now, has the proof that it had.
         if commit.is_some() || self.job(job).commit.is_none() {
             self.ledger.job_mut(job).claim = claim;

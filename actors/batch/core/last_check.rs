@@ -23,6 +23,7 @@ impl Core {
             self.ledger.batch_mut().operations.push(Operation {
                 kind: OperationKind::LastCheck,
                 intents: Vec::new(),
+                why: None,
             });
         }
     }

@@ -73,7 +73,7 @@ impl Ledger {
         &mut self.batch
     }
 
-    pub(super) fn job_mut(&mut self, job: usize) -> &mut JobRecord {
+    pub(in crate::batch) fn job_mut(&mut self, job: usize) -> &mut JobRecord {
         self.changes.any = true;
         self.changes.jobs.insert(job);
         &mut self.jobs[job]

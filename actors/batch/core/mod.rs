@@ -11,6 +11,7 @@ mod facts;
 mod failures;
 mod holds;
 mod hosts;
+mod instructions;
 mod landing;
 mod last_check;
 mod ledger;
@@ -21,6 +22,7 @@ mod providers;
 mod questions;
 mod race;
 mod recovery;
+mod refusals;
 mod rejudging;
 mod retry;
 mod reviews;
@@ -51,6 +53,7 @@ use state::{Hold, Ownership};
 
 impl Core {
     pub(super) fn handle(&mut self, input: Input, now: Now) -> Effects {
+        self.skip_time_spent_waiting_for_a_slot(now);
         let has_read_controls = matches!(input, Input::Opened { .. } | Input::Controls(_));
         match input {
             _ if self.has_let_go() => {}
@@ -91,12 +94,14 @@ impl Core {
         }
         self.advance(now);
         self.let_go_if_idle(has_read_controls, now);
+        self.meter.waits_for_a_slot = self.is_quiet() && !self.lanes().is_empty();
         std::mem::take(&mut self.effects)
     }
 
     /// Takes up what the last owner left.
     fn open(&mut self, after_a_crash: bool, now: Now) {
         self.meter.counted = now.moment;
+        self.forget_reported_refusals();
         let has_run = self.ledger.jobs().iter().any(|job| job.attempts > 0);
         if !self.status().has_ended() && self.hold.is_none() && (has_run || self.status() != BatchState::Running) {
             let batch = self.ledger.batch_mut();
@@ -156,14 +161,18 @@ impl Core {
         }
     }
 
-    /// A control that is stored while the batch runs out of work must not wait for the next owner.
-    fn let_go_if_idle(&mut self, has_read_controls: bool, now: Now) {
-        let is_quiet = self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
+    /// Whether no attempt, landing, review or probe is under way.
+    fn is_quiet(&self) -> bool {
+        self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
             && self.recovery.review.is_none()
             && !self.probing.is_under_way()
             && self.undone_looks == 0
-            && !self.is_operating;
-        let is_idle = is_quiet && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
+            && !self.is_operating
+    }
+
+    /// A control that is stored while the batch runs out of work must not wait for the next owner.
+    fn let_go_if_idle(&mut self, has_read_controls: bool, now: Now) {
+        let is_idle = self.is_quiet() && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
         self.ownership = match (self.ownership, is_idle) {
             (Ownership::LetGo, _) => Ownership::LetGo,
             (_, false) => Ownership::Busy,

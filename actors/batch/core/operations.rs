@@ -1,6 +1,7 @@
 //! `reject`, `queue sync` and the last check, which go through the lander, one at a time.
 
 use super::{Core, Effect, standing::Standing};
+use crate::model::InstructionKind;
 use crate::{
     landing::LandingResult,
     model::{
@@ -10,30 +11,43 @@ use crate::{
 };
 
 impl Core {
-    /// Returns what became of it.
-    pub(super) fn add_operation(&mut self, kind: OperationKind) -> String {
-        let applies = match &kind {
-            OperationKind::Reject(id) => self.ledger.position(id).is_some_and(|job| {
-                let record = self.job(job);
-                Standing::of(record).is_settled()
-                    && record.commit.is_some()
-                    && !record.is_delivered
-                    && !self.is_being_rejected(job)
-            }),
-            OperationKind::Sync | OperationKind::LastCheck => self.setup.queue.is_some(),
+    /// Puts an operation in line for the lander, or refuses it. `why` is the user's reason for a rejection.
+    pub(super) fn add_operation(&mut self, kind: OperationKind, why: Option<String>, now: Now) {
+        let (control, obstacle) = match &kind {
+            OperationKind::Reject(id) => ("reject", self.obstacle_to_rejecting(id)),
+            _ if self.setup.queue.is_none() => ("sync", Some("the batch is no queue".to_owned())),
+            _ => ("sync", None),
         };
-        if !applies {
-            return format!("{kind}: it does not apply any more");
+        if let Some(obstacle) = obstacle {
+            return self.refuse(
+                control,
+                None,
+                format!("{kind} left the branch as it was: {obstacle}"),
+                now,
+            );
         }
-        let (message, batch) = (format!("{kind}: it waits for the branch"), self.ledger.batch_mut());
-        if batch.operations.is_empty() {
-            batch.status.branch_refusals.clear();
-        }
-        batch.operations.push(Operation {
+        self.applied(Some(control), None, &format!("{kind}: it waits for the branch"), now);
+        self.ledger.batch_mut().operations.push(Operation {
             kind,
             intents: Vec::new(),
+            why,
         });
-        message
+    }
+
+    fn obstacle_to_rejecting(&self, id: &JobId) -> Option<String> {
+        let Some(job) = self.ledger.position(id) else {
+            return Some("there is no such job".into());
+        };
+        let record = self.job(job);
+        if !Standing::of(record).is_settled() {
+            Some("the job is running again; reject it once it has ended".into())
+        } else if record.commits_to_reject().is_empty() || record.is_delivered {
+            Some("the job has nothing on the branch".into())
+        } else if self.is_being_rejected(job) {
+            Some("the job is being rejected already".into())
+        } else {
+            None
+        }
     }
 
     /// Such a job must not run again meanwhile.
@@ -76,7 +90,7 @@ impl Core {
             }
         };
         let batch = self.ledger.batch_mut();
-        let Operation { kind, intents } = batch.operations.remove(0);
+        let Operation { kind, intents, why } = batch.operations.remove(0);
         if kind == OperationKind::LastCheck {
             return self.on_last_check_ended(ended.err());
         }
@@ -109,8 +123,13 @@ impl Core {
         {
             self.transition(job, TryPhase::Queued);
             let record = self.ledger.job_mut(job);
-            record.rejected = record.commits().cloned().collect();
+            record.rejected = record.commits_to_reject();
+            record.inherited_commits.clear();
+            record.rejected_because = why.as_deref().map(|why| one_line(why, 400));
             (record.commit, record.earlier_commits, record.may_pass_unchanged) = (None, Vec::new(), false);
+            if let Some(why) = why {
+                self.add_instruction(job, InstructionKind::Steering, &why);
+            }
             self.abort(job, now);
         }
     }

@@ -2,6 +2,7 @@
 
 use super::vocabulary::Effect;
 use super::{standing::Standing, state::Core};
+use crate::model::InstructionKind;
 use crate::model::{
     Cause, Fact, Failure, FailureKind, JobId, Next, Now, OnQuestion, Question, TryPhase, WaitingFor, text::one_line,
 };
@@ -113,41 +114,29 @@ impl Core {
             Standing::of(self.job(job)),
             Standing::Working | Standing::Queued | Standing::BackingOff
         );
-        if question.is_none() && is_retried && self.job(job).unanswered.is_some() {
-            self.applied(Some("answer"), Some(job), &format!("answered: {text}"), now);
-            let record = self.ledger.job_mut(job);
-            (record.unanswered, record.late_answer) = (None, Some(text.to_owned()));
-            if self.job(job).work().is_some() {
-                self.act(Effect::Order(job, Order::Interrupt));
-            } else {
-                self.pass_the_late_answer_on(job, now);
+        let (asked, next) = match (question, self.job(job).unanswered.clone()) {
+            (Some(question), _) => {
+                let text = Question::choice(&question.choices, text).map_or(text, String::as_str);
+                (question.text.clone(), answered(&question, text))
             }
-            return;
-        }
-        let Some(question) = question else {
-            let message = "an answer was dropped, since the job no longer asks that question";
-            return self.applied(Some("answer"), Some(job), message, now);
+            (None, Some(asked)) if is_retried => (asked, Next::new(Cause::Answer, text)),
+            (None, _) => {
+                let why = format!("an answer was dropped, since the job {id} no longer asks that question");
+                return self.refuse("answer", Some(job), why, now);
+            }
         };
-        let text = Question::choice(&question.choices, text).map_or(text, String::as_str);
-        self.applied(Some("answer"), Some(job), &format!("answered: {text}"), now);
+        self.applied(Some("answer"), Some(job), &format!("answered: {}", next.note), now);
+        let question = one_line(&asked, 1000);
+        self.add_instruction(job, InstructionKind::Answer { question }, &next.note);
         self.ledger.job_mut(job).unanswered = None;
-        self.ledger.try_mut(job).setback = None;
-        self.requeue(job, answered(&question, text), "it has its answer", now);
-    }
-
-    /// Queues the job with an answer that came while it was being tried again. Says whether there was one.
-    pub(super) fn pass_the_late_answer_on(&mut self, job: usize, now: Now) -> bool {
-        let Some(text) = self.ledger.job_mut(job).late_answer.take() else {
-            return false;
-        };
-        self.ledger.try_mut(job).passed = None;
-        let next = Next::new(Cause::Answer, text);
-        if Standing::of(self.job(job)) == Standing::Queued {
-            self.ledger.try_mut(job).next = next;
-        } else {
-            self.requeue(job, next, "it has its answer", now);
+        if self.job(job).work().is_some() {
+            // The end of the attempt queues the job with its answer.
+            return self.act(Effect::Order(job, Order::Interrupt));
         }
-        true
+        let latest = self.ledger.try_mut(job);
+        latest.setback = None;
+        latest.passed = None;
+        self.requeue(job, next, "it has its answer", now);
     }
 
     pub(super) fn accept(&mut self, id: &JobId, attempt: u32, now: Now) {
@@ -155,12 +144,8 @@ impl Core {
             return;
         };
         let Some(held) = question.and_then(|question| question.held) else {
-            return self.applied(
-                Some("accept"),
-                Some(job),
-                "nothing was accepted, since that work is no longer held",
-                now,
-            );
+            let why = format!("nothing was accepted, since that work of {id} is no longer held");
+            return self.refuse("accept", Some(job), why, now);
         };
         self.applied(
             Some("accept"),

@@ -35,7 +35,7 @@ impl Core {
     /// A job that escalates, that the manager retries or that is run again on top of its work makes one try itself.
     fn wants_a_race(&self, job: usize) -> bool {
         let record = self.job(job);
-        let is_alone = record.attempts > 0 || record.latest().rung > 0 || record.has_won;
+        let is_alone = record.attempts > 0 || record.tries().len() > 1 || record.has_won;
         !self.tries(job).is_empty()
             && !is_alone
             && !matches!(record.latest().next.cause, Cause::Recovery | Cause::Revision)

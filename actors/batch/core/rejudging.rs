@@ -154,7 +154,7 @@ impl Core {
         );
         let parts: Vec<_> = checks
             .into_iter()
-            .chain((!ids.is_empty()).then(|| format!("the contracts of {ids}")))
+            .chain((!ids.is_empty()).then(|| format!("the jobs {ids}")))
             .collect();
         if parts.is_empty() {
             "the plan's checks are the stored ones".into()

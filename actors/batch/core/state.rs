@@ -63,6 +63,8 @@ pub(super) struct Meter {
     pub is_over_budget: bool,
     /// Attempts have been interrupted for `budget.time`.
     pub is_out_of_time: bool,
+    /// Whether the batch has done nothing since its last input but wait for leave to start a job.
+    pub waits_for_a_slot: bool,
 }
 
 #[derive(Default)]

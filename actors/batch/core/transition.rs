@@ -1,5 +1,6 @@
 //! The one function that moves a job, and the moves that many decisions share.
 
+use crate::plan::with_prompt;
 use std::collections::HashSet;
 
 use super::{facts::JobFacts, schedule::LetDown, standing::Standing, state::Core};
@@ -46,7 +47,10 @@ impl Core {
 
     /// The same for a job that had ended or was set aside: what was wrong with it no longer shows.
     pub(super) fn revive(&mut self, job: usize, next: Next, why: &str, now: Now) {
-        self.ledger.job_mut(job).rejected.clear();
+        if !self.job(job).rejected.is_empty() {
+            self.release_saved_worktree(job);
+            self.ledger.job_mut(job).begin_try_after_rejection(next.clone());
+        }
         let latest = self.ledger.try_mut(job);
         (latest.setback, latest.evidence) = (None, String::new());
         self.requeue(job, next, why, now);
@@ -98,21 +102,31 @@ impl Core {
     /// With the rows that it has found, so that they are one commit.
     pub(super) fn succeed(&mut self, job: usize, now: Now) {
         if self.owner(job) == job {
-            let record = self.ledger.job_mut(job);
-            if let Some(rows) = record
-                .found
-                .take()
-                .filter(|_| !std::mem::replace(&mut record.has_added_rows, true))
-            {
-                let offered = rows.len();
-                let lost = offered - self.add_new_jobs(rows, now).len();
-                let warning = (lost > 0).then(|| {
-                    format!("{lost} of its rows were left out, since jobs with their ids were added meanwhile")
-                });
-                self.ledger.job_mut(job).warnings.extend(warning.map(Into::into));
+            // Another of its tries may have been answered while this work was landing.
+            if self.requeue_for_instructions(job, self.job(job).instructions_heard, now) {
+                return;
             }
+            self.add_found_rows(job, now);
         }
         self.end(job, JobPhase::Succeeded(now.at), now);
+    }
+
+    fn add_found_rows(&mut self, finder: usize, now: Now) {
+        let setup = self.setup();
+        let (Some(found), Some(templates)) = (self.ledger.job_mut(finder).found.take(), &setup.rows) else {
+            return;
+        };
+        let offered = found.len();
+        let rows = found.into_iter().filter_map(|row| with_prompt(templates, row).ok());
+        let lost = offered - self.add_new_jobs(rows.collect(), now).len();
+        let record = self.ledger.job_mut(finder);
+        record.has_added_rows = true;
+        if lost > 0 {
+            let warning = format!(
+                "{lost} of its rows were left out, since their ids were taken or the plan was amended meanwhile"
+            );
+            record.warnings.push(warning.into());
+        }
     }
 
     pub(super) fn abort(&mut self, job: usize, now: Now) {

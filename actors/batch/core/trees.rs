@@ -11,6 +11,7 @@ impl Core {
         let Some(checkout) = setup.checkout_for(&cwd) else {
             return;
         };
+        let goes_on_from_a_failed_try = self.take_over_failed_try(job);
         let (id, own) = (self.job(job).id.clone(), self.job(job).latest().worktree);
         self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
         let number = own
@@ -34,7 +35,41 @@ impl Core {
             .join(cwd.strip_prefix(checkout).unwrap_or(&cwd))
             .components()
             .collect();
-        latest.branch = Some(QueueSetup::job_branch(&batch, &id, latest.rung));
+        if !goes_on_from_a_failed_try || latest.branch.is_none() {
+            latest.branch = Some(QueueSetup::try_branch(&batch, &id, latest));
+        }
+    }
+
+    /// A job whose tries have all failed shows one of them, and has that one's branch. When the job goes on itself, it
+    /// takes the try's tree too, so that only one folder writes to the branch. Returns whether this is such a job.
+    fn take_over_failed_try(&mut self, job: usize) -> bool {
+        let record = self.job(job);
+        let Some(id) = record.try_to_go_on_from().filter(|_| !record.has_won).cloned() else {
+            return false;
+        };
+        if let Some(one) = self.ledger.position(&id)
+            && let Some(worktree) = self.ledger.try_mut(one).worktree.take()
+        {
+            self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
+            let is_saved = self.job(one).latest().is_saved;
+            let latest = self.ledger.try_mut(job);
+            latest.worktree = Some(worktree);
+            latest.is_saved = is_saved;
+        }
+        true
+    }
+
+    /// Frees the tree of a try that is being left behind, unless some of its work is only there.
+    pub(super) fn release_saved_worktree(&mut self, job: usize) {
+        let latest = self.ledger.try_mut(job);
+        if latest.is_saved
+            && let Some(worktree) = latest.worktree.take()
+        {
+            let id = self.job(job).id.clone();
+            let batch = self.ledger.batch_mut();
+            batch.spare_worktrees.retain(|holder| *holder != id);
+            batch.free_worktrees.push(worktree);
+        }
     }
 
     fn take_spare_worktree(&mut self) -> Option<u32> {

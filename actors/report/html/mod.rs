@@ -101,7 +101,7 @@ fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
             }
         }
         @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) @if let Some(share) = batch.usage.cache_share() { "; " (share) } } }
-        @for note in batch.message.iter().chain(&batch.branch_refusals).chain(&removed).chain(&of_the_checks).chain(&batch.warnings) {
+        @for note in batch.message.iter().chain(batch.refusals()).chain(&removed).chain(&of_the_checks).chain(&batch.warnings) {
             p.note { (note) }
         }
         @for trouble in &batch.provider_trouble {

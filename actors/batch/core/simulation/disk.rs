@@ -18,6 +18,9 @@ pub(super) struct Disk {
     pub controls: Vec<(i64, Control)>,
     /// How often the user has given each job a new start.
     pub new_starts: BTreeMap<JobId, u32>,
+    /// The controls that have been applied, and not refused.
+    pub accepted: Vec<Control>,
+    pub instructions_for_all: Vec<crate::model::Instruction>,
 }
 
 impl Disk {
@@ -30,6 +33,8 @@ impl Disk {
             attempts,
             controls,
             new_starts,
+            accepted: Vec::new(),
+            instructions_for_all: Vec::new(),
         }
     }
 
@@ -91,6 +96,14 @@ impl Disk {
         for (job, _) in moved {
             *self.new_starts.entry(job).or_default() += 1;
         }
+        for (id, control) in &self.controls {
+            if commit.applied_controls.contains(id) && !commit.batch.refusals.iter().any(|it| it.control == *id) {
+                self.accepted.push(control.clone());
+            }
+        }
+        if let Some(setup) = commit.setup {
+            self.instructions_for_all = setup.instructions;
+        }
         self.batch = commit.batch;
         for (position, spec) in commit.specs {
             if position == self.specs.len() {
@@ -131,6 +144,10 @@ impl Disk {
     pub(super) fn load(&self, setup: &Arc<BatchSetup>, random: Rng) -> Core {
         let jobs = serde_json::from_slice(&serde_json::to_vec(&self.jobs).unwrap()).unwrap();
         let facts = self.specs.iter().map(|spec| JobFacts::of(spec, setup)).collect();
-        Core::new((self.batch.clone(), jobs), facts, Arc::clone(setup), random)
+        let setup = BatchSetup {
+            instructions: self.instructions_for_all.clone(),
+            ..BatchSetup::clone(setup)
+        };
+        Core::new((self.batch.clone(), jobs), facts, Arc::new(setup), random)
     }
 }

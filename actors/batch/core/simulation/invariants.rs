@@ -56,6 +56,7 @@ pub(super) fn nothing_is_left_parked(world: &World) {
 }
 
 pub(super) fn at_the_end(world: &World) {
+    world.words.assert_that_successes_heard_theirs(&world.disk);
     let (disk, config) = (&world.disk, &world.setup.settings);
     let (batch, jobs, specs, attempts) = (&disk.batch, &disk.jobs, &disk.specs, &disk.attempts);
     assert!(

@@ -4,6 +4,7 @@
 mod disk;
 mod invariants;
 mod plan;
+mod words;
 mod world;
 
 use std::collections::BTreeSet;
@@ -47,6 +48,9 @@ fn the_simulation_reaches_what_it_checks() {
         |batch| batch.models.contains_key("p/spare") && batch.models.contains_key("p/reviewer")
     ));
 
+    assert!(any_job(|job| job.instructions.len() > 1 && job.proof().is_some()));
+    assert!(any_job(|job| job.latest().rejections_before > 0));
+    assert!(worlds.iter().any(|world| !world.disk.batch.refusals.is_empty()));
     let seen: BTreeSet<_> = worlds.iter().flat_map(|world| &world.seen).copied().collect();
     let phases: BTreeSet<_> = [Standing::Racing, Standing::Dormant]
         .iter()

@@ -1,5 +1,6 @@
 //! Random plans and settings.
 
+use crate::model::RowTemplates;
 use fastrand::Rng;
 use serde_json::json;
 
@@ -76,7 +77,21 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         models: ["", "strong", "spare", "reviewer"].map(pinned).into(),
         plan_file: None,
         source: None,
-        rows: None,
+        rows: Some(RowTemplates {
+            from: "j0".into(),
+            max_rows: 2,
+            batch_name: String::new(),
+            prompt: "A row.".into(),
+            name: None,
+            cwd: None,
+            acceptance: None,
+            metadata: None,
+            best_of: Default::default(),
+            pick: Default::default(),
+        }),
+        flag_checks: Default::default(),
+        instructions: Vec::new(),
+        goal: None,
         protected: Vec::new(),
         queue: (kind < 2).then(|| QueueSetup {
             root: "/p".into(),

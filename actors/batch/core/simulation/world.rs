@@ -1,5 +1,6 @@
 //! Stands in for the batch's shell and for all that is around it. It reaches the core through `Core::handle` alone.
 
+use super::words::{Words, assert_carried_out_or_refused};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -87,6 +88,7 @@ pub(super) struct World {
     reviews_sent: u32,
     pub seen: BTreeSet<Standing>,
     ended: bool,
+    pub words: Words,
 }
 
 impl World {
@@ -139,6 +141,7 @@ impl World {
             reviews_sent: 0,
             seen: BTreeSet::new(),
             ended: false,
+            words: Words::default(),
         };
         world.restart();
         world
@@ -197,6 +200,7 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Start(job) => {
+                    self.words.attempt_starts(job, &self.core, &self.disk);
                     assert!(
                         self.workers.insert(job, Worker::Thinking).is_none(),
                         "a job runs twice at once"
@@ -299,7 +303,11 @@ impl World {
                     Some(Worker::Thinking),
                 )
             }
-            Worker::Thinking => (Update::Finished(Box::new(self.outcome_for(job))), None),
+            Worker::Thinking => {
+                let outcome = self.outcome_for(job);
+                self.words.attempt_ends(job, &self.core, &outcome);
+                (Update::Finished(Box::new(outcome)), None)
+            }
             Worker::Stopping if self.is_interrupted && self.setup.runs_on_hosts() && self.random.bool() => {
                 (Update::LeftBehind, None)
             }
@@ -536,18 +544,35 @@ impl World {
 
     fn control(&mut self, control: Control) {
         self.controls_given += 1;
-        self.disk.controls.push((self.controls_given, control));
+        self.disk.controls.push((self.controls_given, control.clone()));
+        let is_heard = !self.core.has_let_go();
         self.tell(Input::Controls(self.disk.controls.clone()));
+        if is_heard {
+            assert_carried_out_or_refused(&self.core, self.controls_given, &control);
+        }
     }
 
     fn meddle(&mut self) {
         let job = self.disk.specs[self.random.usize(..self.disk.specs.len())].id.clone();
-        let control = match self.random.u8(..14) {
-            11 => Control::Revise {
-                jobs: vec![job],
-                text: "again".into(),
+        // No two controls have the same words.
+        let text = format!("words {}", self.controls_given);
+        let attempt = self
+            .disk
+            .jobs
+            .iter()
+            .find(|it| it.id == job)
+            .map_or(0, |it| it.attempts);
+        let control = match self.random.u8(..19) {
+            11 | 14 => Control::Revise {
+                jobs: vec![job.of_job()],
+                text,
             },
-            12 => Control::Operate(OperationKind::Reject(job.of_job())),
+            12 | 15 => Control::Reject {
+                jobs: vec![job.of_job()],
+                why: self.random.bool().then_some(text),
+            },
+            16 | 17 => Control::Answer { job, attempt, text },
+            18 => Control::SteerAll(text),
             13 => Control::Operate(OperationKind::Sync),
             10 => {
                 let (setup, checks, defaults, written_defaults, rows, source) = Default::default();
@@ -567,6 +592,8 @@ impl World {
                     written_defaults,
                     rows,
                     source,
+                    flag_checks: Default::default(),
+                    shared_starts: Vec::new(),
                 }))
             }
             0 => Control::Cancel { job },
@@ -599,7 +626,7 @@ impl World {
     fn step(&mut self, is_rough: bool) {
         match self.random.u8(..41) {
             0 if is_rough => self.restart(),
-            1 if is_rough && self.has_user => self.meddle(),
+            1 | 32 if is_rough && self.has_user => self.meddle(),
             2 if is_rough && self.random.bool() => {
                 self.is_interrupted = true;
                 self.tell(Input::Interrupt);
@@ -654,7 +681,7 @@ impl World {
                 JobState::Blocked => self.control(Control::Answer {
                     job: job.id,
                     attempt,
-                    text: "yes".into(),
+                    text: format!("words {}", self.controls_given),
                 }),
                 JobState::Quarantined => self.control(Control::Move(Move::Retry, vec![job.id.of_job()])),
                 _ => {}
@@ -707,4 +734,25 @@ fn the_time_budget_interrupts_an_attempt_that_winds_down() {
     assert!(tell(Input::SpentOnTheBatch(CALL), 1).contains(&Effect::Order(job, Order::WindDown)));
     let interrupts = [59, 60, 61].map(|at| tell(Input::Tick, at).contains(&Effect::Order(job, Order::Interrupt)));
     assert_eq!(interrupts, [false, true, false]);
+}
+
+#[test]
+fn the_time_budget_does_not_run_while_the_batch_only_waits_for_a_slot() {
+    let mut world = (0..)
+        .map(World::new)
+        .find(|world| !world.core.lanes().is_empty())
+        .unwrap();
+    let budget = json!({"budget": {"time": "1m"}});
+    Arc::make_mut(&mut world.setup).settings.budget = crate::plan::layered([&budget]).unwrap().budget;
+    world.restart();
+    let at = |seconds| Now {
+        moment: world.now.moment + Duration::from_secs(seconds),
+        ..world.now
+    };
+
+    let _ = world.core.handle(Input::Tick, at(3600));
+    let lane = world.core.lanes().pop().expect("an hour's wait has spent nothing");
+    let _ = world.core.handle(Input::MayStart(lane), at(3601));
+    let _ = world.core.handle(Input::Tick, at(3631));
+    assert_eq!(world.core.batch().worked, Duration::from_secs(30));
 }

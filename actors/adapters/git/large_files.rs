@@ -1,0 +1,87 @@
+//! The LFS objects that go with a pack of commits. git itself has only their pointers.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+
+use super::{Repository, line};
+use crate::{
+    adapters::files,
+    model::{ErrorCode, IoContext, Result},
+};
+
+/// The specification of LFS keeps a pointer under this many bytes.
+const POINTER_LIMIT: u64 = 1024;
+
+impl Repository {
+    /// The files in our LFS store that the objects of a range point to. `range` has a revision on each line.
+    pub(crate) fn large_files_in(&self, range: &str) -> Result<Vec<PathBuf>> {
+        let store = self.large_file_store()?;
+        if !store.is_dir() {
+            return Ok(Vec::new());
+        }
+        let small_blobs = format!("--filter=combine:object:type=blob+blob:limit={POINTER_LIMIT}");
+        let list = self.git.command([
+            "rev-list",
+            "--objects",
+            "--no-object-names",
+            "--missing=allow-promisor",
+            "--filter-provided-objects",
+            &small_blobs,
+            "--stdin",
+        ]);
+        let blobs = line(&self.git.feed(list, range.as_bytes())?);
+        let mut found = Vec::new();
+        for text in self.texts(&blobs.lines().collect::<Vec<_>>(), POINTER_LIMIT)? {
+            let id = text.lines().find_map(|entry| entry.strip_prefix("oid sha256:"));
+            if let Some(file) = id.and_then(|id| place_of(&store, id))
+                && file.is_file()
+            {
+                found.push(file);
+            }
+        }
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    /// Copies the files of a folder into our LFS store. Each must be named by the digest of its content.
+    pub(crate) fn add_large_files(&self, folder: &Path) -> Result<()> {
+        let store = self.large_file_store()?;
+        for file in files::below(folder).filter(|file| file.is_file()) {
+            let id = sha256_of(&file).cannot("read", &file)?;
+            let Some(place) = place_of(&store, &id).filter(|_| file.ends_with(&id)) else {
+                return Err(ErrorCode::Usage.because("one of its LFS objects is damaged"));
+            };
+            if !place.exists() {
+                files::replace(&place, |out| std::io::copy(&mut fs::File::open(&file)?, out).map(drop))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A relative `lfs.storage` starts from git's folder.
+    fn large_file_store(&self) -> Result<PathBuf> {
+        let storage = self.git.line(["config", "--default=lfs", "lfs.storage"])?;
+        Ok(self.common.join(storage).join("objects"))
+    }
+}
+
+fn place_of(store: &Path, id: &str) -> Option<PathBuf> {
+    let is_a_digest = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_a_digest.then(|| store.join(&id[..2]).join(&id[2..4]).join(id))
+}
+
+fn sha256_of(file: &Path) -> std::io::Result<String> {
+    let (mut file, mut digest, mut buffer) = (fs::File::open(file)?, Sha256::new(), vec![0; 64 << 10]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
+            length => digest.update(&buffer[..length]),
+        }
+    }
+}

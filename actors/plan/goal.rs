@@ -1,0 +1,51 @@
+//! Says in one line what a plan is for.
+
+use super::{Plan, Settings};
+use crate::{
+    adapters::store::Store,
+    model::{
+        JobSpec,
+        redact::redact,
+        template::{Piece, pieces},
+        text::one_line,
+    },
+};
+
+const LONGEST_GOAL: usize = 100;
+
+impl Plan {
+    /// The first line of the prompt that the plan's rows share, or of its only job. A name that the plan gives itself
+    /// comes first. A plan of several different jobs has no goal but that name.
+    pub(super) fn goal(&self, jobs: &[JobSpec], settings: &Settings) -> Option<String> {
+        if self.is_rerun {
+            let parent = self.file.parent_batch_id.as_ref()?;
+            return Store::at(settings.state_dir()).setup(parent).ok()?.goal;
+        }
+        let prompt = match (&self.file.prompt_template, jobs) {
+            (_, [only]) if self.file.found_by().is_none() => only.prompt.clone(),
+            (Some(template), _) => with_keys_in_brackets(template),
+            (None, _) => String::new(),
+        };
+        let first_line = prompt
+            .lines()
+            .map(|line| line.trim_matches(['#', ' ', '.']))
+            .find(|line| !line.is_empty());
+        let goal = match (&self.file.batch_name, first_line) {
+            (Some(name), Some(line)) => format!("{}: {line}", name.0),
+            (Some(name), None) => name.0.clone(),
+            (None, line) => line?.to_owned(),
+        };
+        Some(one_line(&redact(&goal), LONGEST_GOAL))
+    }
+}
+
+fn with_keys_in_brackets(template: &str) -> String {
+    let mut text = String::new();
+    for piece in pieces(template).unwrap_or_default() {
+        match piece {
+            Piece::Text(literal) => text += literal,
+            Piece::Key(key) => text += &format!("<{key}>"),
+        }
+    }
+    text
+}
