@@ -31,17 +31,16 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
 mod acceptance;
-mod adapters;
 mod api;
 mod batch;
 mod checkout;
 mod confinement;
-mod findings;
 mod judge;
 mod landing;
 mod manager;
-mod model;
 mod plan;
 mod proxy;
 mod remote;
@@ -55,6 +54,10 @@ mod throttle;
 mod tree;
 mod watcher;
 mod worker;
+
+use pi_actors_adapters as adapters;
+use pi_actors_findings as findings;
+use pi_actors_model as model;
 
 pub use adapters::pi::TranscriptEntry;
 pub use api::client::Applied;

@@ -1,18 +1,8 @@
 //! What the unit tests share.
 
-use proptest::test_runner::{Config, RngSeed};
+pub(crate) use pi_actors_model::testing::seeded;
 
 use crate::adapters::socket::Live;
-
-/// The same cases on every run.
-pub(crate) fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}
 
 /// Steering a job with "panic in the worker" does that, and likewise for the batch and the throttle.
 pub(crate) fn panic_if_told(live: &Live, actor: &str) {

@@ -6,8 +6,7 @@
 //!
 //! A small model may fail its jobs, so the tests ask only for what holds with any model.
 
-mod support;
-
+use pi_actors_test_support as support;
 use std::{
     env, fs,
     net::TcpListener,

@@ -277,7 +277,8 @@ fn deliverables(report: &JobReport, cwd: &Path) -> Option<String> {
             DeliverableKind::Dir => {
                 !name.is_empty() && path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
             }
-            DeliverableKind::Note | DeliverableKind::Command => {
+            // A note or a command has no file to look at.
+            _ => {
                 let supported = report.evidence.iter().any(|evidence| !evidence.value.trim().is_empty());
                 return (!supported)
                     .then(|| format!("the report has a {} deliverable, and no evidence", deliverable.kind));

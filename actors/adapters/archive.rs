@@ -11,7 +11,7 @@ use super::files;
 use crate::model::{ErrorCode, IoContext, Result};
 
 /// Each file goes in under its name. One that is no plain file, such as a link that a worker made, is left out.
-pub(crate) fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBuf)>) -> Result<()> {
+pub fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBuf)>) -> Result<()> {
     files::replace(archive, |out| {
         let mut tar = tar::Builder::new(out);
         for (name, path) in files.filter(|(_, path)| path.symlink_metadata().is_ok_and(|file| file.is_file())) {
@@ -29,7 +29,7 @@ pub(crate) fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBu
 }
 
 /// Whether the file is an archive that has all of these names.
-pub(crate) fn holds(archive: &Path, names: &[&Path]) -> bool {
+pub fn holds(archive: &Path, names: &[&Path]) -> bool {
     let Ok(file) = File::open(archive) else { return false };
     let mut tar = tar::Archive::new(file);
     let Ok(entries) = tar.entries_with_seek() else {
@@ -42,7 +42,7 @@ pub(crate) fn holds(archive: &Path, names: &[&Path]) -> bool {
 }
 
 /// The folder must be new, and so hold no link.
-pub(crate) fn unpack(archive: &Path, folder: &Path) -> Result<()> {
+pub fn unpack(archive: &Path, folder: &Path) -> Result<()> {
     let mut tar = tar::Archive::new(File::open(archive).cannot("read", archive)?);
     let mut unpack = || {
         for entry in tar.entries()? {

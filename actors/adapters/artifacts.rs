@@ -15,14 +15,14 @@ use crate::model::{BatchId, Event, IoContext, JobId, Result, Size};
 
 macro_rules! files {
     ($($name:ident $file:literal,)+) => {$(
-        pub(crate) fn $name(&self) -> PathBuf {
+        pub fn $name(&self) -> PathBuf {
             self.0.join($file)
         }
     )+};
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct StateDir(pub PathBuf);
+pub struct StateDir(pub PathBuf);
 
 impl StateDir {
     files! {
@@ -42,25 +42,25 @@ impl StateDir {
             no_push "extension/no-push.gitconfig",
         }
 
-    pub(crate) fn transfer(&self) -> PathBuf {
+    pub fn transfer(&self) -> PathBuf {
         self.0.join("transfer")
     }
 
-    pub(crate) fn transfer_lock(&self) -> PathBuf {
+    pub fn transfer_lock(&self) -> PathBuf {
         self.0.join("transfer.lock")
     }
 
-    pub(crate) fn batch(&self, id: &BatchId) -> BatchDir {
+    pub fn batch(&self, id: &BatchId) -> BatchDir {
         BatchDir(self.0.join(id.as_str()))
     }
 
     /// Whoever holds it observes that watch.
-    pub(crate) fn watch_lock(&self, key: &str) -> PathBuf {
+    pub fn watch_lock(&self, key: &str) -> PathBuf {
         self.watches().join(format!("{key}.lock"))
     }
 
     /// Makes the folder: private, since it holds transcripts, and invisible to git.
-    pub(crate) fn create(&self) -> Result<()> {
+    pub fn create(&self) -> Result<()> {
         let create = || {
             fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
@@ -76,7 +76,7 @@ impl StateDir {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct BatchDir(pub PathBuf);
+pub struct BatchDir(pub PathBuf);
 
 impl BatchDir {
     files! {
@@ -88,34 +88,34 @@ impl BatchDir {
         owner_lock "owner.lock",
     }
 
-    pub(crate) fn job(&self, id: &JobId) -> PathBuf {
+    pub fn job(&self, id: &JobId) -> PathBuf {
         self.0.join(format!("jobs/{id}.json"))
     }
 
-    pub(crate) fn attempt(&self, job: &JobId, number: u32) -> AttemptDir {
+    pub fn attempt(&self, job: &JobId, number: u32) -> AttemptDir {
         AttemptDir(self.0.join(format!("attempts/{job}/attempt-{number}")))
     }
 
     /// Named for the first attempt that needed it.
-    pub(crate) fn shared_inputs(&self, job: &JobId, number: u32) -> PathBuf {
+    pub fn shared_inputs(&self, job: &JobId, number: u32) -> PathBuf {
         self.0.join(format!("inputs/{job}+{number}.json"))
     }
 
-    pub(crate) fn review(&self, number: u32) -> AttemptDir {
+    pub fn review(&self, number: u32) -> AttemptDir {
         AttemptDir(self.0.join(format!("manager/review-{number}")))
     }
 
     /// Each probe takes the place of the one before.
-    pub(crate) fn probe(&self) -> AttemptDir {
+    pub fn probe(&self) -> AttemptDir {
         AttemptDir(self.0.join("provider/probe"))
     }
 
     /// Only a name, for their mark.
-    pub(crate) fn idle_pis(&self) -> PathBuf {
+    pub fn idle_pis(&self) -> PathBuf {
         self.0.join("idle")
     }
 
-    pub(crate) fn append_events(&self, events: &[Event]) -> Result<()> {
+    pub fn append_events(&self, events: &[Event]) -> Result<()> {
         let append = || {
             let mut lines = Vec::new();
             for event in events {
@@ -138,7 +138,7 @@ impl BatchDir {
 
 /// The worker can write all of it. So what the supervisor relies on lies in a second half, beside it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct AttemptDir(pub PathBuf);
+pub struct AttemptDir(pub PathBuf);
 
 impl AttemptDir {
     files! {
@@ -157,24 +157,24 @@ impl AttemptDir {
 
     const LOGS: [&str; 3] = ["worker-events.jsonl", "stdout.jsonl", "stderr.txt"];
 
-    pub(crate) fn activity(&self) -> PathBuf {
+    pub fn activity(&self) -> PathBuf {
         self.supervisors(Self::LOGS[0])
     }
 
-    pub(crate) fn stdout(&self) -> PathBuf {
+    pub fn stdout(&self) -> PathBuf {
         self.supervisors(Self::LOGS[1])
     }
 
-    pub(crate) fn stderr(&self) -> PathBuf {
+    pub fn stderr(&self) -> PathBuf {
         self.supervisors(Self::LOGS[2])
     }
 
     /// How the files that its contract names stood before the job began.
-    pub(crate) fn named_files(&self) -> PathBuf {
+    pub fn named_files(&self) -> PathBuf {
         self.supervisors("named-files.json")
     }
 
-    pub(crate) fn settled(&self) -> PathBuf {
+    pub fn settled(&self) -> PathBuf {
         self.supervisors("settled.json")
     }
 
@@ -190,7 +190,7 @@ impl AttemptDir {
     }
 
     /// Both halves, for a worker.
-    pub(crate) fn create(&self) -> Result<()> {
+    pub fn create(&self) -> Result<()> {
         let half = self.0.with_file_name(self.second_half());
         [&half, &self.0]
             .into_iter()
@@ -200,7 +200,7 @@ impl AttemptDir {
 
     /// While none of the worker's processes runs: links the logs into its half, and removes what it has put in place of
     /// a file that we read or write, such as a link to one that it may not read.
-    pub(crate) fn mend(&self) -> Result<()> {
+    pub fn mend(&self) -> Result<()> {
         for file in [self.session(), self.notes(), self.record()] {
             if file.symlink_metadata().is_ok_and(|file| !file.is_file()) {
                 files::remove(&file)?;
@@ -224,7 +224,7 @@ impl AttemptDir {
 
     /// Masks the files in the worker's half, once none of its processes runs. pi has written the model's own words to its
     /// session, and the model may have written its notes and its report itself.
-    pub(crate) fn mask_what_the_job_wrote(&self, mask: &Mask) -> Result<()> {
+    pub fn mask_what_the_job_wrote(&self, mask: &Mask) -> Result<()> {
         for file in files::below(&self.0).filter(|file| !mask.is_empty() && !file.is_symlink() && file.is_file()) {
             files::mask(&file, mask)?;
         }
@@ -232,21 +232,21 @@ impl AttemptDir {
     }
 
     /// The folder of another attempt at the same job.
-    pub(crate) fn sibling(&self, number: u32) -> Self {
+    pub fn sibling(&self, number: u32) -> Self {
         Self(self.0.with_file_name(format!("attempt-{number}")))
     }
 }
 
 /// A log that stops at `limits.logSize`, and says so in its last line. The default one keeps nothing.
 #[derive(Debug, Default)]
-pub(crate) struct CappedLog {
+pub struct CappedLog {
     file: Option<File>,
     room: u64,
     capped: bool,
 }
 
 impl CappedLog {
-    pub(crate) fn create(path: &Path, limit: Size) -> Result<Self> {
+    pub fn create(path: &Path, limit: Size) -> Result<Self> {
         Ok(Self {
             file: Some(File::create(path).cannot("write", path)?),
             room: limit.0,
@@ -255,7 +255,7 @@ impl CappedLog {
     }
 
     /// A log that cannot be written is given up, and the work goes on. The store is what notices a full disk.
-    pub(crate) fn write(&mut self, mut bytes: &[u8]) {
+    pub fn write(&mut self, mut bytes: &[u8]) {
         let Some(file) = &mut self.file else { return };
         match self.room.checked_sub(bytes.len() as u64) {
             Some(room) => self.room = room,
@@ -274,7 +274,7 @@ impl CappedLog {
         }
     }
 
-    pub(crate) fn is_capped(&self) -> bool {
+    pub fn is_capped(&self) -> bool {
         self.capped
     }
 }

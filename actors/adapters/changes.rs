@@ -11,7 +11,7 @@ use crossbeam_channel::Sender;
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 /// None of it blocks: a thread of its own deals with the system.
-pub(crate) struct Changes {
+pub struct Changes {
     requests: Sender<Request>,
     files: Arc<Files>,
 }
@@ -49,7 +49,7 @@ impl Files {
 
 impl Changes {
     /// `ring` is called, on another thread, once for all that changes until the next [`Changes::take`].
-    pub(crate) fn new(ring: impl Fn() + Send + Sync + 'static) -> Self {
+    pub fn new(ring: impl Fn() + Send + Sync + 'static) -> Self {
         let files = Arc::new(Files {
             sets: Mutex::default(),
             ring: Box::new(ring),
@@ -70,15 +70,15 @@ impl Changes {
 
     /// Follows a path without links in it, by way of its folder, since a log may not exist yet or be replaced. If that
     /// is news, an earlier change may have gone unheard, so the file counts as changed.
-    pub(crate) fn follow(&self, file: PathBuf) {
+    pub fn follow(&self, file: PathBuf) {
         let _ = self.requests.send(Request::Follow(file));
     }
 
-    pub(crate) fn forget(&self, file: PathBuf) {
+    pub fn forget(&self, file: PathBuf) {
         let _ = self.requests.send(Request::Forget(file));
     }
 
-    pub(crate) fn take(&self) -> HashSet<PathBuf> {
+    pub fn take(&self) -> HashSet<PathBuf> {
         std::mem::take(&mut self.files.lock().changed)
     }
 }

@@ -14,7 +14,7 @@ const TICK: Duration = Duration::from_millis(500);
 /// A monotonic clock runs on through Ctrl-Z, and on some systems through sleep. A thread that does nothing else notes
 /// every tick that the process runs. Only a suspension keeps it from that, however busy the actors' thread is.
 #[derive(Clone, Debug)]
-pub(crate) struct Clock {
+pub struct Clock {
     last: Rc<Cell<Reading>>,
     suspensions: Arc<Mutex<Suspensions>>,
 }
@@ -52,7 +52,7 @@ fn time_suspended(suspensions: &Mutex<Suspensions>) -> Duration {
 }
 
 impl Clock {
-    pub(crate) fn start() -> Self {
+    pub fn start() -> Self {
         let suspensions = Arc::new(Mutex::new(Suspensions {
             last_running: Instant::now(),
             total: Duration::ZERO,
@@ -74,14 +74,14 @@ impl Clock {
         }
     }
 
-    pub(crate) fn both(&self) -> Now {
+    pub fn both(&self) -> Now {
         Now {
             at: jiff::Timestamp::now(),
             moment: self.now(),
         }
     }
 
-    pub(crate) fn now(&self) -> Moment {
+    pub fn now(&self) -> Moment {
         // After a suspension this thread may be the first to run, so it looks for the gap itself.
         let (last, at, suspended) = (
             self.last.get(),
@@ -102,17 +102,12 @@ impl Clock {
 
 /// An actor's one timer. Its core names the next deadline; the actor is woken no later, and asks again.
 #[derive(Debug, Default)]
-pub(crate) struct Alarm(Option<(Moment, actix::SpawnHandle)>);
+pub struct Alarm(Option<(Moment, actix::SpawnHandle)>);
 
 impl Alarm {
     /// `ring` must call [`Alarm::rang`].
-    pub(crate) fn set<A>(
-        &mut self,
-        at: Option<Moment>,
-        now: Moment,
-        ctx: &mut A::Context,
-        ring: fn(&mut A, &mut A::Context),
-    ) where
+    pub fn set<A>(&mut self, at: Option<Moment>, now: Moment, ctx: &mut A::Context, ring: fn(&mut A, &mut A::Context))
+    where
         A: actix::Actor<Context = actix::Context<A>>,
     {
         use actix::AsyncContext;
@@ -125,7 +120,7 @@ impl Alarm {
         }
     }
 
-    pub(crate) fn rang(&mut self) {
+    pub fn rang(&mut self) {
         self.0 = None;
     }
 }

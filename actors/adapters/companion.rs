@@ -3,14 +3,14 @@
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context};
 use tokio::task::AbortHandle;
 
-pub(crate) struct Companion<A: Actor> {
+pub struct Companion<A: Actor> {
     pub address: Addr<A>,
     task: AbortHandle,
 }
 
 impl<A: Actor<Context = Context<A>>> Companion<A> {
     /// A crash of the companion is passed on as its owner's, so that the supervisor rebuilds both.
-    pub(crate) fn start<O: Actor<Context = Context<O>>>(actor: A, owner: &mut Context<O>) -> Self {
+    pub fn start<O: Actor<Context = Context<O>>>(actor: A, owner: &mut Context<O>) -> Self {
         let running = Context::new().into_future(actor);
         let (address, task) = (running.address(), actix::spawn(running));
         let companion = Self {

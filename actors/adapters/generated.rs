@@ -14,7 +14,7 @@ const CACHE_NAMES: [&str; 7] = [
 const BYTECODE_EXTENSIONS: [&str; 2] = ["pyc", "pyo"];
 
 /// These folders hold dependencies wherever they are, so they count as ignored in a project that is outside git.
-pub(crate) const DEPENDENCY_NAMES: [&str; 6] = ["node_modules", ".venv", "venv", ".tox", ".nox", ".pnpm-store"];
+pub const DEPENDENCY_NAMES: [&str; 6] = ["node_modules", ".venv", "venv", ".tox", ".nox", ".pnpm-store"];
 /// These folders hold dependencies only if git ignores them.
 const IGNORED_DEPENDENCY_NAMES: [&str; 8] = [
     "vendor",
@@ -75,7 +75,7 @@ const MANIFEST_NAMES: [&str; 22] = [
 
 /// What an ignored folder holds, if a tool has made all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Generated {
+pub enum Generated {
     Dependencies,
     BuildOutput,
 }
@@ -85,12 +85,12 @@ fn is_one_of(name: Option<&OsStr>, names: &[&str]) -> bool {
 }
 
 /// Whether the path is bytecode, or lies in a tool's cache. Such a file is never a job's work, ignored or not.
-pub(crate) fn is_tool_cache(path: &Path) -> bool {
+pub fn is_tool_cache(path: &Path) -> bool {
     is_one_of(path.extension(), &BYTECODE_EXTENSIONS) || path.iter().any(|name| is_one_of(Some(name), &CACHE_NAMES))
 }
 
 /// Whether the file is a manifest or a lock file, from which a package manager installs dependencies.
-pub(crate) fn is_manifest(file: &Path) -> bool {
+pub fn is_manifest(file: &Path) -> bool {
     let is_in_requirements = file
         .iter()
         .any(|name| name.to_string_lossy().starts_with("requirements"));
@@ -100,7 +100,7 @@ pub(crate) fn is_manifest(file: &Path) -> bool {
 }
 
 /// What the folder's name alone says that it holds, provided that git ignores it.
-pub(crate) fn kind_by_name(folder: &Path) -> Option<Generated> {
+pub fn kind_by_name(folder: &Path) -> Option<Generated> {
     let name = folder.file_name();
     if is_one_of(name, &DEPENDENCY_NAMES)
         || is_one_of(name, &IGNORED_DEPENDENCY_NAMES)
@@ -115,7 +115,7 @@ pub(crate) fn kind_by_name(folder: &Path) -> Option<Generated> {
 }
 
 /// What an ignored folder holds, by its name or by the files that tools leave in it. Blocks.
-pub(crate) fn kind_of(folder: &Path) -> Option<Generated> {
+pub fn kind_of(folder: &Path) -> Option<Generated> {
     if !folder.is_dir() {
         return None;
     }
@@ -131,12 +131,12 @@ fn has_cache_tag(folder: &Path) -> bool {
 
 /// Whether the folder is build output that its tool has tagged as a cache, as Cargo does. The tool checks such output
 /// against the sources before it uses it, so it is safe to keep from one job to the next. Blocks.
-pub(crate) fn is_build_cache(folder: &Path) -> bool {
+pub fn is_build_cache(folder: &Path) -> bool {
     has_cache_tag(folder) && kind_of(folder) == Some(Generated::BuildOutput)
 }
 
 /// Whether an ignored file or folder may have come from a build. In doubt it has. Blocks.
-pub(crate) fn may_be_build_output(path: &Path) -> bool {
+pub fn may_be_build_output(path: &Path) -> bool {
     match kind_of(path) {
         Some(kind) => kind == Generated::BuildOutput,
         None => is_one_of(path.file_name(), &AMBIGUOUS_BUILD_NAMES) || is_one_of(path.extension(), &OBJECT_EXTENSIONS),

@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use super::process::{Mark, marked_pids};
+use super::process::{ProcessTag, pids_with_tags};
 
 /// The TCP ports on which some process listens, other than one with these marks.
 #[cfg(target_os = "linux")]
-pub(crate) fn ports(except: &[Mark]) -> BTreeSet<u16> {
+pub fn ports(except: &[ProcessTag]) -> BTreeSet<u16> {
     use procfs::{
         net::{TcpState, tcp, tcp6},
         process::{FDTarget, Process},
     };
     let mut listening: Vec<_> = [tcp(), tcp6()].into_iter().flatten().flatten().collect();
     listening.retain(|socket| socket.state == TcpState::Listen);
-    for pid in marked_pids(except) {
+    for pid in pids_with_tags(except) {
         let files = Process::new(pid.as_raw()).and_then(|process| process.fd());
         for file in files.into_iter().flatten().flatten() {
             listening.retain(|socket| file.target != FDTarget::Socket(socket.inode));
@@ -24,8 +24,8 @@ pub(crate) fn ports(except: &[Mark]) -> BTreeSet<u16> {
 
 /// The TCP ports on which some process of this user listens, other than one with these marks.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn ports(except: &[Mark]) -> BTreeSet<u16> {
-    let own: Vec<_> = marked_pids(except).iter().map(|pid| format!("p{pid}")).collect();
+pub fn ports(except: &[ProcessTag]) -> BTreeSet<u16> {
+    let own: Vec<_> = pids_with_tags(except).iter().map(|pid| format!("p{pid}")).collect();
     let mut lsof = std::process::Command::new("/usr/sbin/lsof");
     let listed = lsof.args(["-nP", "-iTCP", "-sTCP:LISTEN", "-Fpn"]).output();
     let (mut ports, mut is_own) = (BTreeSet::new(), false);
@@ -42,7 +42,7 @@ pub(crate) fn ports(except: &[Mark]) -> BTreeSet<u16> {
 
 /// The paths of the Unix sockets that some process has bound.
 #[cfg(target_os = "linux")]
-pub(crate) fn unix_sockets() -> BTreeSet<PathBuf> {
+pub fn unix_sockets() -> BTreeSet<PathBuf> {
     let sockets = procfs::net::unix().unwrap_or_default();
     let paths = sockets.into_iter().filter_map(|socket| socket.path);
     paths.filter(|path| path.is_absolute()).collect()
@@ -50,12 +50,12 @@ pub(crate) fn unix_sockets() -> BTreeSet<PathBuf> {
 
 /// Seatbelt's profile closes them all, so it needs no list.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn unix_sockets() -> BTreeSet<PathBuf> {
+pub fn unix_sockets() -> BTreeSet<PathBuf> {
     BTreeSet::new()
 }
 
 /// The addresses of this machine's own interfaces.
-pub(crate) fn own_addresses() -> std::io::Result<Vec<std::net::IpAddr>> {
+pub fn own_addresses() -> std::io::Result<Vec<std::net::IpAddr>> {
     let mut own = Vec::new();
     for address in nix::ifaddrs::getifaddrs()?.filter_map(|interface| interface.address) {
         own.extend(address.as_sockaddr_in().map(|it| std::net::IpAddr::V4(it.ip())));

@@ -11,11 +11,11 @@ use std::{
 use crate::model::{IoContext, Result};
 
 #[derive(Debug)]
-pub(crate) struct Lock(File);
+pub struct Lock(File);
 
 impl Lock {
     /// Takes the lock, unless it has an owner.
-    pub(crate) fn take(path: &Path) -> Result<Option<Self>> {
+    pub fn take(path: &Path) -> Result<Option<Self>> {
         let take = || {
             let file = open(path)?;
             // Owners hold the lock exclusively and onlookers share it, so only an owner can make this fail.
@@ -32,31 +32,31 @@ impl Lock {
     }
 
     /// Takes the lock, waiting for its owner to let go.
-    pub(crate) fn wait_for(path: &Path) -> Result<Self> {
+    pub fn wait_for(path: &Path) -> Result<Self> {
         open(path)
             .and_then(|file| file.lock().map(|()| Self(file)))
             .cannot("lock", path)
     }
 
     /// Takes the lock alone, unless anyone holds it or shares it.
-    pub(crate) fn take_if_unused(path: &Path) -> Result<Option<Self>> {
+    pub fn take_if_unused(path: &Path) -> Result<Option<Self>> {
         let file = open(path).cannot("lock", path)?;
         Ok(got(file.try_lock()).cannot("lock", path)?.then_some(Self(file)))
     }
 
     /// Shares the lock with other readers, unless someone holds it alone.
-    pub(crate) fn share(path: &Path) -> Result<Option<Self>> {
+    pub fn share(path: &Path) -> Result<Option<Self>> {
         let file = open(path).cannot("lock", path)?;
         Ok(got(file.try_lock_shared()).cannot("lock", path)?.then_some(Self(file)))
     }
 
     /// Whether the path still leads to the locked file.
-    pub(crate) fn is_at(&self, path: &Path) -> bool {
+    pub fn is_at(&self, path: &Path) -> bool {
         let identity = |file: io::Result<std::fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
         identity(self.0.metadata()) == identity(path.metadata())
     }
 
-    pub(crate) fn is_held(path: &Path) -> bool {
+    pub fn is_held(path: &Path) -> bool {
         File::open(path)
             .map(Self)
             .is_ok_and(|look| matches!(look.0.try_lock_shared(), Err(TryLockError::WouldBlock)))

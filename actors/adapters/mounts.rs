@@ -6,7 +6,7 @@ const ON_A_NETWORK: &str =
     "nfs nfs4 cifs smb3 smbfs afpfs afs webdav ceph lustre gpfs beegfs glusterfs sshfs s3fs gcsfuse rclone";
 
 /// Its kind, if the path is on one.
-pub(crate) fn network_file_system(path: &Path) -> Option<String> {
+pub fn network_file_system(path: &Path) -> Option<String> {
     file_system(path).filter(|kind| is_on_a_network(kind))
 }
 

@@ -27,7 +27,7 @@ const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
 /// A provider whose spans all belong to this one trace. There is none unless an endpoint is set, and a variable that
 /// cannot be followed gives a warning and none.
-pub(crate) fn connect(trace: TraceId) -> Option<SdkTracerProvider> {
+pub fn connect(trace: TraceId) -> Option<SdkTracerProvider> {
     let is = |name, word: &str| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
     if of_exporter("ENDPOINT").is_none() || is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
         return None;

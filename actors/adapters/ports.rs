@@ -15,20 +15,20 @@ const RANGES: u16 = (32_768 - FIRST) / STRIDE;
 
 /// The range is ours while we hold the UDP port just past it. Every supervisor on the machine sees that, and the
 /// system frees it however we end.
-pub(crate) struct Ports {
+pub struct Ports {
     pub first: u16,
     _claim: Option<UdpSocket>,
 }
 
 impl Ports {
-    pub(crate) const VARIABLE: &str = "PI_JOB_PORT";
+    pub const VARIABLE: &str = "PI_JOB_PORT";
 
     /// A port that no job was given. The proxy has it on a job's own loopback.
-    pub(crate) fn spare(&self) -> u16 {
+    pub fn spare(&self) -> u16 {
         self.first + COUNT
     }
 
-    pub(crate) fn take() -> Result<Self> {
+    pub fn take() -> Result<Self> {
         let start = fastrand::u16(..RANGES);
         let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;
         let free = |first: u16| {

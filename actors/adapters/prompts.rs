@@ -12,7 +12,7 @@ use crate::model::{
 macro_rules! prompts {
     ($($name:ident $file:literal [$($key:literal),*],)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub(crate) enum Prompt { $($name),+ }
+        pub enum Prompt { $($name),+ }
 
         /// Each prompt with its file's name, its keys and its built-in text.
         const PROMPTS: &[(Prompt, &str, &[&str], &str)] =
@@ -75,10 +75,10 @@ prompts! {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Prompts(HashMap<Prompt, Cow<'static, str>>);
+pub struct Prompts(HashMap<Prompt, Cow<'static, str>>);
 
 impl Prompts {
-    pub(crate) fn read(folder: Option<&Path>) -> Result<Self> {
+    pub fn read(folder: Option<&Path>) -> Result<Self> {
         let mut texts: HashMap<_, _> = PROMPTS
             .iter()
             .map(|(prompt, .., text)| (*prompt, Cow::from(*text)))
@@ -100,7 +100,7 @@ impl Prompts {
     }
 
     /// The section of a prompt that lists what the user has told a job. It is empty if there is nothing to list.
-    pub(crate) fn list_instructions<'a>(&self, instructions: impl IntoIterator<Item = &'a Instruction>) -> String {
+    pub fn list_instructions<'a>(&self, instructions: impl IntoIterator<Item = &'a Instruction>) -> String {
         let mut list = String::new();
         for Instruction { kind, text } in instructions {
             list += &match kind {
@@ -118,7 +118,7 @@ impl Prompts {
         self.fill(Prompt::Instructions, &[("list", &list)])
     }
 
-    pub(crate) fn fill(&self, prompt: Prompt, values: &[(&str, &str)]) -> String {
+    pub fn fill(&self, prompt: Prompt, values: &[(&str, &str)]) -> String {
         let value = |key| {
             values
                 .iter()

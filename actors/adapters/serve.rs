@@ -18,15 +18,14 @@ use super::{artifacts::StateDir, lock::Lock};
 use crate::model::{CommandLine, Error, ErrorCode, Result};
 
 /// It rises only with a change that an older client could not live with.
-pub(crate) const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 1;
 /// How the idempotency keys of a deployment's batches start.
-pub(crate) const SERVED: &str = "serve:";
+pub const SERVED: &str = "serve:";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where a project's `serve` is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct ServeInfo {
     /// The version of what is said on its socket.
     pub protocol: u32,
@@ -39,14 +38,14 @@ pub struct ServeInfo {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
+pub struct Request {
     pub id: u64,
     pub call: Call,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
-pub(crate) enum Call {
+pub enum Call {
     Hello(Hello),
     /// One of the tools that `serve` carries out. The command line uses `watcher` too.
     Tool {
@@ -72,7 +71,7 @@ pub(crate) enum Call {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Hello {
+pub struct Hello {
     pub protocol: u32,
     pub project: PathBuf,
     pub environment: BTreeMap<String, String>,
@@ -88,7 +87,7 @@ pub(crate) struct Hello {
 
 impl Hello {
     /// For a client that asks for no work.
-    pub(crate) fn bare() -> Self {
+    pub fn bare() -> Self {
         let (project, environment) = Default::default();
         Self {
             protocol: PROTOCOL,
@@ -112,18 +111,18 @@ impl std::fmt::Debug for Hello {
 }
 
 /// The `serve` of this state folder, if one is running and listening.
-pub(crate) fn find(state: &StateDir) -> Option<ServeInfo> {
+pub fn find(state: &StateDir) -> Option<ServeInfo> {
     let info: ServeInfo = serde_json::from_slice(&std::fs::read(state.serve_card()).ok()?).ok()?;
     (Lock::is_held(&state.serve_lock()) && UnixStream::connect(&info.socket).is_ok()).then_some(info)
 }
 
 /// Makes one call. With no `serve` to answer it, the error is [`ErrorCode::Stopped`].
-pub(crate) fn call<T: DeserializeOwned>(state: &StateDir, hello: Hello, call: Call) -> Result<T> {
+pub fn call<T: DeserializeOwned>(state: &StateDir, hello: Hello, call: Call) -> Result<T> {
     converse(state, [Call::Hello(hello), call], PATIENCE).map(|(_, result)| result)
 }
 
 /// For a `serve` that holds its lock: its process, if it answers soon and speaks our protocol.
-pub(crate) fn probe(state: &StateDir) -> Result<u32> {
+pub fn probe(state: &StateDir) -> Result<u32> {
     converse::<Value>(state, [Call::Hello(Hello::bare())], Duration::from_secs(5)).map(|(info, _)| info.pid)
 }
 

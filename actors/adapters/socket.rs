@@ -20,13 +20,13 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::process::is_confined;
 use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
+use crate::sandbox::{SOCKET_FOLDER_PREFIX, is_our_socket_folder};
 
-pub(crate) const LONGEST_LINE: Size = Size(8 << 20);
+pub const LONGEST_LINE: Size = Size(8 << 20);
 const PATIENCE: Duration = Duration::from_secs(10);
-const FOLDER_PREFIX: &str = "pi-actors-socket-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
+pub struct Request {
     pub batch: BatchId,
     pub ask: Live,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Request {
 /// What only a running batch can be asked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Live {
+pub enum Live {
     /// Apply your stored controls.
     Nudge,
     Steer {
@@ -53,7 +53,7 @@ struct Response {
 }
 
 /// Dropping it closes the socket and removes its file.
-pub(crate) struct Listener {
+pub struct Listener {
     pub path: PathBuf,
     accepting: JoinHandle<()>,
     _folder: tempfile::TempDir,
@@ -61,7 +61,7 @@ pub(crate) struct Listener {
 
 impl Listener {
     /// A socket's path is limited to about 100 bytes, so it cannot lie in the project.
-    pub(crate) fn start<F>(serve: impl Fn(Request) -> F + Clone + 'static) -> Result<Self>
+    pub fn start<F>(serve: impl Fn(Request) -> F + Clone + 'static) -> Result<Self>
     where
         F: Future<Output = Result<()>> + 'static,
     {
@@ -69,11 +69,11 @@ impl Listener {
     }
 
     /// Hands each connection of this user to `take`, unless it comes from inside a sandbox.
-    pub(crate) fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
+    pub fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
         let parent = parent();
         let private = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new()
-            .prefix(FOLDER_PREFIX)
+            .prefix(SOCKET_FOLDER_PREFIX)
             .permissions(private)
             .tempdir_in(&parent);
         let folder = folder.cannot("make a folder for the socket in", &parent)?;
@@ -112,14 +112,8 @@ fn parent() -> PathBuf {
 }
 
 /// The folders of our sockets, as `sandbox.hide` would name them.
-pub(crate) fn every_folder() -> PathBuf {
-    parent().join(format!("{FOLDER_PREFIX}*"))
-}
-
-pub(crate) fn is_ours(folder: &Path) -> bool {
-    folder
-        .file_name()
-        .is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
+pub fn every_folder() -> PathBuf {
+    parent().join(format!("{SOCKET_FOLDER_PREFIX}*"))
 }
 
 impl Drop for Listener {
@@ -148,7 +142,7 @@ async fn attend<F: Future<Output = Result<()>>>(
 }
 
 /// The outer error means that the supervisor was not reached; the inner one is its refusal.
-pub(crate) fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
+pub fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
     let mut socket = std::os::unix::net::UnixStream::connect(path)?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.set_write_timeout(Some(PATIENCE))?;
@@ -160,10 +154,10 @@ pub(crate) fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
 }
 
 /// Removes the socket that a killed supervisor left. One that still answers is someone's.
-pub(crate) fn remove_if_dead(path: &Path) {
+pub fn remove_if_dead(path: &Path) {
     let refused = std::os::unix::net::UnixStream::connect(path)
         .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
-    if refused && let Some(folder) = path.parent().filter(|folder| is_ours(folder)) {
+    if refused && let Some(folder) = path.parent().filter(|folder| is_our_socket_folder(folder)) {
         let _ = fs::remove_file(path).and_then(|()| fs::remove_dir(folder));
     }
 }

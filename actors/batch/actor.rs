@@ -126,7 +126,7 @@ impl Batch {
             notifier: Notifier::start(
                 &dispatcher.settings,
                 &core.batch().status.batch_dir,
-                &shared_services.hurry,
+                &shared_services.force_stop,
             ),
             core,
             dispatcher,
@@ -187,7 +187,7 @@ impl Batch {
         self.uncommitted.effects.extend(effects);
         self.watch_if_needed(ctx);
         self.ask_for_starts(ctx);
-        self.dispatcher.spares.expect(self.core.jobs_waiting());
+        self.dispatcher.idle_pis.expect(self.core.jobs_waiting());
         let now = self.shared_services.clock.both();
         self.alarm
             .set(self.core.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {
@@ -301,7 +301,7 @@ impl Batch {
         }
     }
 
-    fn supervision(&self) -> git::Supervision {
+    fn git_context(&self) -> git::GitContext {
         let Dispatcher {
             batch,
             settings,
@@ -313,13 +313,13 @@ impl Batch {
             .git_for(
                 &setup.settings,
                 &store.dir().batch(batch).0,
-                &self.shared_services.hurry,
+                &self.shared_services.force_stop,
             )
             .until(&self.interrupted)
     }
 
     fn find_undone_work(&self, ctx: &mut Context<Self>) {
-        let (checkout, git) = (self.dispatcher.checkout.clone(), self.supervision());
+        let (checkout, git) = (self.dispatcher.checkout.clone(), self.git_context());
         ctx.spawn(
             git::call(move || checkout.put_back(&git))
                 .into_actor(self)
@@ -340,17 +340,17 @@ impl Batch {
             files_are_behind: self.files_are_behind,
         };
         let Dispatcher { batch, setup, .. } = dispatcher.clone();
-        let (supervision, watches) = (self.supervision(), self.stop_watching());
+        let (git_context, watches) = (self.git_context(), self.stop_watching());
         let last_spans = self
             .telemetry
             .take()
             .map(|telemetry| telemetry.finish(self.core.batch().status.clone()));
         let wrapping_up = async move {
-            let tidying = supervision.clone();
-            let (closed, ()) = tokio::join!(watches, dispatcher.spares.end());
+            let tidying = git_context.clone();
+            let (closed, ()) = tokio::join!(watches, dispatcher.idle_pis.end());
             git::call(move || wrap_up::tidy(&dispatcher, &tidying, ending)).await;
             if ending.has_ended && ending.has_a_lander {
-                let removed = remote::remove_refs(&setup, &batch, &supervision).await;
+                let removed = remote::remove_refs(&setup, &batch, &git_context).await;
                 removed.unwrap_or_else(|error| tracing::warn!("its refs are left for `pi-actors clean`: {error}"));
             }
             if let Some(notifier) = notifier {
@@ -432,7 +432,7 @@ impl Handler<Interrupt> for Batch {
         self.attempts
             .hosts
             .iter()
-            .for_each(|hosts| hosts.stopping(&self.shared_services.hurry));
+            .for_each(|hosts| hosts.stopping(&self.shared_services.force_stop));
         self.tell(Input::Interrupt, ctx);
     }
 }

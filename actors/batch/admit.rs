@@ -1,7 +1,7 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
 use super::reruns;
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use crate::findings::KnownFailures;
 use std::collections::HashMap;
 use std::{
@@ -26,10 +26,10 @@ use crate::{
     manager::Proposer,
     model::{
         BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, JobRecord, JobSpec,
-        OnCrash, Pilot, Result,
+        OnCrash, Result,
     },
     plan::{ExpandedPlan, Overrides, Plan, Settings, WorkerVariables, layered, merge, model_of},
-    worker::{Host, Sightings},
+    worker::{CheckInputsCache, Executor},
 };
 
 /// The distinct ways in which a batch's jobs ask for a model, each with settings and variables to try it under.
@@ -39,7 +39,7 @@ pub(super) type Wanted = BTreeMap<String, (Config, BTreeMap<String, String>)>;
 pub(crate) struct Ownership {
     pub id: BatchId,
     pub(super) worker_variables: Arc<WorkerVariables>,
-    pub(super) surroundings: Arc<Surroundings>,
+    pub(super) survey: Arc<MachineSurvey>,
     /// A queue's branch. A batch that has ended, and is only being looked at, does not need it.
     pub(super) branch: Option<Lock>,
     _lock: Lock,
@@ -57,7 +57,7 @@ pub(crate) struct Admission {
     pub store: Store,
     pub proposer: Option<Arc<dyn Proposer>>,
     pub stop: CancellationToken,
-    pub hurry: CancellationToken,
+    pub force_stop: CancellationToken,
 }
 
 impl Admission {
@@ -68,7 +68,7 @@ impl Admission {
             return Ok(Admitted::Known(id));
         }
         let (this, asked) = (self.clone(), plan.clone());
-        let (mut expanded, wanted, surroundings) = git::call(move || {
+        let (mut expanded, wanted, survey) = git::call(move || {
             let (expanded, mut wanted) = (asked.expand(&this.settings)?, Wanted::new());
             expanded
                 .jobs
@@ -78,19 +78,19 @@ impl Admission {
                 let jobs = expanded.jobs.iter().map(|job| &job.id).collect();
                 reruns::refuse_running_twice(&this.store, parent, None, &jobs)?;
             }
-            let surroundings = Surroundings::of_batch(&this.settings, &expanded.setup)?;
+            let survey = MachineSurvey::of_batch(&this.settings, &expanded.setup)?;
             this.check_sandbox(
                 &expanded.setup,
-                &surroundings,
+                &survey,
                 expanded.jobs.iter().map(|job| job.cwd.clone()).collect(),
             )?;
             super::programs::refuse_missing(&this.settings, &expanded)?;
-            Ok((expanded, wanted, surroundings))
+            Ok((expanded, wanted, survey))
         })
         .await?;
-        self.settings = surroundings.confining_git(&self.settings);
+        self.settings = survey.confining_git(&self.settings);
         let warnings = self
-            .pin(wanted, &mut expanded.setup, &expanded.worker_variables, &surroundings)
+            .pin(wanted, &mut expanded.setup, &expanded.worker_variables, &survey)
             .await?;
         expanded
             .warnings
@@ -102,7 +102,7 @@ impl Admission {
             expanded.setup.clone(),
             expanded.worker_variables.clone(),
         );
-        let found = Arc::clone(&surroundings);
+        let found = Arc::clone(&survey);
         let (branch, suite) = git::call(move || this.claim(&batch, &setup, &worker_variables, &found))
             .await?
             .unzip();
@@ -120,7 +120,7 @@ impl Admission {
             }
         }
         git::call(
-            move || match self.create(id, &plan, expanded, (branch, known), surroundings) {
+            move || match self.create(id, &plan, expanded, (branch, known), survey) {
                 Ok(ownership) => Ok(Admitted::Owned(ownership)),
                 // Another submission with the same key may have got there first.
                 Err(error) => self.known(&plan)?.map(Admitted::Known).ok_or(error),
@@ -156,8 +156,8 @@ impl Admission {
             }
             merge(&mut setup.flags, &overrides.table);
             worker_variables.take_from(&mut setup);
-            let surroundings = Surroundings::of_batch(&this.settings, &setup)?;
-            this.settings = surroundings.confining_git(&this.settings);
+            let survey = MachineSurvey::of_batch(&this.settings, &setup)?;
+            this.settings = survey.confining_git(&this.settings);
             let (jobs, mut wanted) = (store.batch_and_jobs(&id)?.1, Wanted::new());
             let reopens = !store.controls(&id)?.is_empty();
             let open: HashSet<_> = jobs
@@ -182,12 +182,12 @@ impl Admission {
                 landing::refuse_lost_work(&setup, &store.batch(&id)?, &jobs, &this.settings.git())?;
                 this.check_sandbox(
                     &setup,
-                    &surroundings,
+                    &survey,
                     jobs.iter().map(|job| job.latest().cwd.clone()).collect(),
                 )?;
             }
             let branch = goes_on
-                .then(|| this.claim(&id, &setup, &worker_variables, &surroundings))
+                .then(|| this.claim(&id, &setup, &worker_variables, &survey))
                 .transpose()?
                 .flatten()
                 .map(|(lock, _)| lock);
@@ -196,7 +196,7 @@ impl Admission {
                 Ownership {
                     id,
                     worker_variables: Arc::new(worker_variables),
-                    surroundings,
+                    survey,
                     branch,
                     _lock: lock,
                 },
@@ -210,7 +210,7 @@ impl Admission {
             return Ok(Admitted::Owned(ownership));
         };
         let warnings = self
-            .pin(wanted, &mut setup, &ownership.worker_variables, &ownership.surroundings)
+            .pin(wanted, &mut setup, &ownership.worker_variables, &ownership.survey)
             .await?;
         blocking(move || {
             let (mut batch, jobs) = self.store.batch_and_jobs(&ownership.id)?;
@@ -276,15 +276,15 @@ impl Admission {
         id: &BatchId,
         setup: &BatchSetup,
         worker_variables: &WorkerVariables,
-        surroundings: &Arc<Surroundings>,
+        survey: &Arc<MachineSurvey>,
     ) -> Result<Option<(Lock, Suite)>> {
         let Some((queue, suite)) = setup.queue.as_ref().zip(suite(
             &self.settings,
-            surroundings,
+            survey,
             setup,
             worker_variables,
-            Sightings::default(),
-            &self.hurry,
+            CheckInputsCache::default(),
+            &self.force_stop,
         )?) else {
             return Ok(None);
         };
@@ -319,7 +319,7 @@ impl Admission {
         plan: &Plan,
         mut expanded: ExpandedPlan,
         (branch, known): (Option<Lock>, KnownFailures),
-        surroundings: Arc<Surroundings>,
+        survey: Arc<MachineSurvey>,
     ) -> Result<Ownership> {
         let (lock, folder, checkout) = (
             self.own(&id)?,
@@ -349,13 +349,11 @@ impl Admission {
                 reruns::refuse_running_twice(&self.store, parent, None, &ids)?;
                 inherited = reruns::landed_commits(&self.store, parent, &setup, &ids, &self.settings.git())?;
             }
-            let status = BatchStatus {
-                parent_batch_id,
-                warnings,
-                synthesis,
-                branch: setup.queue.as_ref().map(|queue| queue.branch.clone()),
-                ..BatchStatus::new(id.clone(), batch_name, folder.0.clone(), now)
-            };
+            let mut status = BatchStatus::new(id.clone(), batch_name, folder.0.clone(), now);
+            status.parent_batch_id = parent_batch_id;
+            status.warnings = warnings;
+            status.synthesis = synthesis;
+            status.branch = setup.queue.as_ref().map(|queue| queue.branch.clone());
             let (message, started) = (
                 format!(
                     "{}: {} jobs{}",
@@ -380,7 +378,7 @@ impl Admission {
             let mut ledger = Ledger::new(batch, Vec::new());
             ledger.event(started, None, &message, now);
             let jobs: Vec<_> = jobs.into_iter().flat_map(JobSpec::with_tries).collect();
-            let pilot = plan.pilot.map(|size| Pilot::spread(size.get(), &jobs));
+            let pilot = plan.pilot.map(|size| super::core::choose_pilot(size.get(), &jobs));
             for job in jobs {
                 let model = model_of(&job, &setup)?;
                 let commits = inherited.remove(&job.id);
@@ -406,7 +404,7 @@ impl Admission {
         Ok(Ownership {
             id,
             worker_variables: Arc::new(worker_variables),
-            surroundings,
+            survey,
             branch,
             _lock: lock,
         })
@@ -428,20 +426,20 @@ fn default_budget_note(setup: &BatchSetup) -> String {
 
 pub(super) fn suite(
     settings: &Settings,
-    surroundings: &Arc<Surroundings>,
+    survey: &Arc<MachineSurvey>,
     setup: &BatchSetup,
     worker_variables: &WorkerVariables,
-    sightings: Sightings,
-    hurry: &CancellationToken,
+    sightings: CheckInputsCache,
+    force_stop: &CancellationToken,
 ) -> Result<Option<Suite>> {
     let (Some(queue), config) = (&setup.queue, &setup.settings) else {
         return Ok(None);
     };
-    let host = Host::new(
+    let host = Executor::new(
         settings,
-        surroundings,
+        survey,
         config,
         worker_variables.values(None, &config.worker.env, settings)?,
     )?;
-    Suite::new(settings, setup, queue, Host { sightings, ..host }, hurry).map(Some)
+    Suite::new(settings, setup, queue, Executor { sightings, ..host }, force_stop).map(Some)
 }

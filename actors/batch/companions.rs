@@ -69,7 +69,7 @@ impl Batch {
             let (dispatcher, id) = (self.dispatcher.clone(), record.id.clone());
             let work = JobWork {
                 settings: Arc::new(move || dispatcher.own_settings(&id)),
-                hurry: self.shared_services.hurry.clone(),
+                force_stop: self.shared_services.force_stop.clone(),
                 landers_place: crate::tree::TreePlace::of(setup, batch, 0, &facts.cwd)?,
                 is_checked_alone: facts.is_checked_alone,
                 has_changed_its_environment: record.latest().has_changed_its_environment,

@@ -1,6 +1,6 @@
 //! Puts together what a worker needs for one attempt.
 
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use crate::landing::OwnSettings;
 use crate::model::Instruction;
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
@@ -19,7 +19,7 @@ use crate::{
         PinnedModel, Result, Role, SharedStart, Span, Thinking, Usage,
     },
     plan::{RowFinder, Settings, WorkerVariables, for_job, pinned},
-    worker::{AttemptSpec, Host, Inputs, Judging, ReviewSpec, Sightings, Spares},
+    worker::{AttemptSpec, CheckInputsCache, Executor, IdlePis, Inputs, Judging, ReviewSpec},
 };
 
 /// A probe that gets nothing for this long has found the provider down.
@@ -31,12 +31,12 @@ pub(super) struct Dispatcher {
     pub store: Store,
     pub settings: Arc<Settings>,
     pub setup: Arc<BatchSetup>,
-    pub surroundings: Arc<Surroundings>,
+    pub survey: Arc<MachineSurvey>,
     pub worker_variables: Arc<WorkerVariables>,
     pub checkout: SavedCheckout,
     pub input_files: InputFiles,
-    pub spares: Spares,
-    pub sightings: Sightings,
+    pub idle_pis: IdlePis,
+    pub sightings: CheckInputsCache,
 }
 
 /// What an attempt needs to know of its job as a whole. The record of one of several tries lacks it.
@@ -49,7 +49,7 @@ pub(super) struct WholeJob {
 
 impl Dispatcher {
     /// Makes the spec of the record's newest attempt. It reads the store, so it comes after the commit of the attempt's start.
-    pub(super) fn attempt(&self, record: &JobRecord, whole_job: WholeJob) -> Result<(AttemptSpec, Host)> {
+    pub(super) fn attempt(&self, record: &JobRecord, whole_job: WholeJob) -> Result<(AttemptSpec, Executor)> {
         let WholeJob {
             spent,
             turns,
@@ -60,9 +60,9 @@ impl Dispatcher {
         let (mut job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
         let (config, host) = self.host_for(&job)?;
         let checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
-        let host = Host {
+        let host = Executor {
             checkout,
-            spares: Some(self.spares.clone()),
+            idle_pis: Some(self.idle_pis.clone()),
             sightings: self.sightings.clone(),
             ..host
         };
@@ -155,7 +155,7 @@ impl Dispatcher {
             cwd: latest.cwd.clone(),
             contract: job.acceptance,
             inputs,
-            model: pinned(model, (&config, latest.rung), &self.setup)?,
+            model: pinned(model, (&config, latest.escalation_level), &self.setup)?,
             tools: config.worker.tools,
             on_question: config.worker.on_question,
             limits,
@@ -196,13 +196,13 @@ impl Dispatcher {
         Some(self.settings.path(written.trim()).to_string_lossy().into_owned())
     }
 
-    fn host_for(&self, job: &JobSpec) -> Result<(Config, Host)> {
+    fn host_for(&self, job: &JobSpec) -> Result<(Config, Executor)> {
         let mut config = for_job(&self.setup.settings, job, &self.setup.flags)?;
         // The plan's own are hidden from every job already. This one may have been added or amended since.
         config.sandbox.hide.extend(self.held_out(job));
-        let host = Host::new(
+        let host = Executor::new(
             &self.settings,
-            &self.surroundings,
+            &self.survey,
             &config,
             self.worker_variables
                 .values(Some(job), &config.worker.env, &self.settings)?,
@@ -211,7 +211,7 @@ impl Dispatcher {
     }
 
     /// It has the job's keys and extensions, on which reaching the provider may depend.
-    pub(super) fn probe(&self, job: &JobId, model: &str) -> Result<(AttemptSpec, Host)> {
+    pub(super) fn probe(&self, job: &JobId, model: &str) -> Result<(AttemptSpec, Executor)> {
         let (mut config, host) = self.host_for(&self.store.spec(&self.batch, job)?)?;
         let model = PinnedModel {
             thinking: Some(Thinking::Off),
@@ -240,7 +240,7 @@ impl Dispatcher {
         let host = self
             .worker_variables
             .values(None, &config.worker.env, &self.settings)
-            .and_then(|variables| Host::new(&self.settings, &self.surroundings, &config, variables));
+            .and_then(|variables| Executor::new(&self.settings, &self.survey, &config, variables));
         let spec = AttemptSpec::bare(
             self.batch.clone(),
             Role::Manager,

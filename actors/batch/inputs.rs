@@ -12,7 +12,7 @@ use std::{
 use super::core::Prerequisites;
 use crate::{
     adapters::{files, store::Store},
-    model::{BatchId, IoContext, JobId, JobRecord, JobReport, JobSpec, Result, Role},
+    model::{BatchId, IoContext, JobId, JobRecord, JobSpec, Result, Role},
     worker::{Input, Inputs, write_inputs},
 };
 
@@ -146,10 +146,9 @@ fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
         summary: status.summary,
         data: status.data,
         attempt_dir: attempts.last().map(|attempt| attempt.attempt_dir.clone()),
-        report: attempts
-            .into_iter()
-            .rev()
-            .find_map(|it| it.report)
-            .map(|report| JobReport { data: None, ..report }),
+        report: attempts.into_iter().rev().find_map(|it| it.report).map(|mut report| {
+            report.data = None;
+            report
+        }),
     })
 }

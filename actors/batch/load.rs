@@ -13,8 +13,8 @@ use super::{
 use crate::{
     adapters::{
         blocking,
-        git::{self, Supervision},
-        process::{self, Grace, Mark, sweep},
+        git::{self, GitContext},
+        process::{self, Grace, ProcessTag, sweep},
         sandbox::Scratch,
         socket,
         store::Store,
@@ -25,7 +25,7 @@ use crate::{
     plan::{Settings, for_job},
     remote::Hosts,
     report,
-    worker::{Sightings, Spares},
+    worker::{CheckInputsCache, IdlePis},
 };
 
 pub(crate) struct Loaded {
@@ -42,17 +42,17 @@ impl Ownership {
         store: Store,
         settings: Arc<Settings>,
         socket: PathBuf,
-        hurry: CancellationToken,
+        force_stop: CancellationToken,
     ) -> impl Future<Output = Result<Loaded>> + use<> {
         let (id, worker_variables, has_branch) = (
             self.id.clone(),
             Arc::clone(&self.worker_variables),
             self.branch.is_some(),
         );
-        let surroundings = Arc::clone(&self.surroundings);
-        let settings = Arc::new(surroundings.confining_git(&settings));
+        let survey = Arc::clone(&self.survey);
+        let settings = Arc::new(survey.confining_git(&settings));
         async move {
-            sweep_leftovers(store.clone(), id.clone(), Arc::clone(&settings), hurry.clone()).await?;
+            sweep_leftovers(store.clone(), id.clone(), Arc::clone(&settings), force_stop.clone()).await?;
             git::call(move || {
                 store.take_over(&id, Some(&socket))?;
                 let (setup, (batch, jobs)) = (store.setup(&id)?, store.batch_and_jobs(&id)?);
@@ -62,15 +62,15 @@ impl Ownership {
                 written.unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::shrink();
-                let sightings = Sightings::default();
+                let sightings = CheckInputsCache::default();
                 let suite = if has_branch {
                     suite(
                         &settings,
-                        &surroundings,
+                        &survey,
                         &setup,
                         &worker_variables,
                         sightings.clone(),
-                        &hurry,
+                        &force_stop,
                     )?
                 } else {
                     None
@@ -78,7 +78,7 @@ impl Ownership {
                 if let Some((suite, queue)) = suite.as_ref().zip(setup.queue.as_ref()) {
                     convert_linked_worktrees(suite.repository(), queue, &id, true)?;
                 }
-                let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &hurry);
+                let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &force_stop);
                 let hosts = if has_branch {
                     Hosts::of(&settings, &setup, &git)?
                 } else {
@@ -97,18 +97,18 @@ impl Ownership {
                         })
                     }),
                 };
-                let (setup, input_files, spares) = (Arc::new(setup), InputFiles::default(), Spares::default());
+                let (setup, input_files, idle_pis) = (Arc::new(setup), InputFiles::default(), IdlePis::default());
                 let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
                 let dispatcher = Dispatcher {
                     batch: id,
                     store,
                     settings,
                     setup,
-                    surroundings,
+                    survey,
                     worker_variables,
                     checkout,
                     input_files,
-                    spares,
+                    idle_pis,
                     sightings,
                 };
                 Ok(Loaded {
@@ -129,7 +129,7 @@ pub(crate) async fn sweep_leftovers(
     store: Store,
     id: BatchId,
     settings: Arc<Settings>,
-    hurry: CancellationToken,
+    force_stop: CancellationToken,
 ) -> Result<usize> {
     let (owners, period) = blocking(move || {
         store.socket(&id)?.iter().for_each(|path| socket::remove_if_dead(path));
@@ -139,7 +139,7 @@ pub(crate) async fn sweep_leftovers(
         ))
     })
     .await?;
-    let ended = sweep(marks_of(&owners), &Grace { period, hurry }).await;
+    let ended = sweep(marks_of(&owners), &Grace { period, force_stop }).await;
     blocking(move || {
         for (owner, _) in &owners {
             Scratch::of(owner, &settings.environment, None).remove();
@@ -150,18 +150,18 @@ pub(crate) async fn sweep_leftovers(
 }
 
 /// The marks of whatever the batch's last owner may have left running.
-pub(crate) fn leftover_marks(store: &Store, id: &BatchId) -> Result<Vec<Mark>> {
+pub(crate) fn leftover_marks(store: &Store, id: &BatchId) -> Result<Vec<ProcessTag>> {
     owners_of_leftovers(store, id).map(|owners| marks_of(&owners))
 }
 
 /// Our own git is always swept.
-fn marks_of(owners: &[(PathBuf, bool)]) -> Vec<Mark> {
+fn marks_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
     let commands = owners
         .iter()
         .filter(|(_, is_swept)| *is_swept)
-        .map(|(owner, _)| Mark::of(owner));
+        .map(|(owner, _)| ProcessTag::of(owner));
     commands
-        .chain(owners.iter().map(|(owner, _)| Supervision::mark(owner)))
+        .chain(owners.iter().map(|(owner, _)| GitContext::mark(owner)))
         .collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use std::collections::BTreeMap;
 
 use futures_util::future::{join, try_join_all};
@@ -17,7 +17,7 @@ use crate::{
     model::{BatchSetup, Config, Contract, Error, JobSpec, PinnedModel, Result},
     plan::{ExpandedPlan, WorkerVariables, for_job, further_models, models_of},
     remote,
-    worker::Host,
+    worker::Executor,
 };
 
 impl Admission {
@@ -86,7 +86,7 @@ impl Admission {
         wanted: Wanted,
         setup: &mut BatchSetup,
         worker_variables: &WorkerVariables,
-        surroundings: &Arc<Surroundings>,
+        survey: &Arc<MachineSurvey>,
     ) -> Result<Vec<String>> {
         self.store.dir().create()?;
         let checking = self.stop.run_until_cancelled(remote::check(&self.settings, setup));
@@ -95,7 +95,7 @@ impl Admission {
         let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
             // A model that is pinned already stays, whatever pi's default has become.
             let asked = known.get(&key).map(ToString::to_string).or(config.worker.model.clone());
-            let found = self.trial(&config, surroundings, variables, asked).await;
+            let found = self.trial(&config, survey, variables, asked).await;
             let none = Contract::default();
             let named_by = further_models(&config, &none, &config)
                 .into_iter()
@@ -120,13 +120,7 @@ impl Admission {
         let manager = async {
             let variables = worker_variables.values(None, &bare.worker.env, &self.settings);
             if has_own_trial {
-                Some(
-                    async {
-                        self.trial(&bare, surroundings, variables?, bare.worker.model.clone())
-                            .await
-                    }
-                    .await,
-                )
+                Some(async { self.trial(&bare, survey, variables?, bare.worker.model.clone()).await }.await)
             } else {
                 None
             }
@@ -155,21 +149,22 @@ impl Admission {
     async fn trial(
         &self,
         config: &Config,
-        surroundings: &Arc<Surroundings>,
+        survey: &Arc<MachineSurvey>,
         variables: BTreeMap<String, String>,
         model: Option<String>,
     ) -> Result<PinnedModel> {
-        let host = Host::new(&self.settings, surroundings, config, variables)?;
+        let host = Executor::new(&self.settings, survey, config, variables)?;
         Prompts::read(host.prompts_dir.as_deref())?;
         let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
         let invocation = Invocation {
             model,
             ..host.invocation()
         };
-        let (project, limits, hurry) = (self.settings.project.clone(), config.limits, self.hurry.clone());
+        let (project, limits, force_stop) = (self.settings.project.clone(), config.limits, self.force_stop.clone());
         // The confined one has variables that lead to this trial's own folders.
-        let plain = host.launcher(&project, &mark, &limits, &hurry);
-        let (launcher, confinement) = blocking(move || host.trial_launcher(&project, &mark, &limits, &hurry)).await?;
+        let plain = host.launcher(&project, &mark, &limits, &force_stop);
+        let (launcher, confinement) =
+            blocking(move || host.trial_launcher(&project, &mark, &limits, &force_stop)).await?;
         let recent = || RecentPreflight::of(&self.store.dir().0, &plain, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
             blocking(move || confinement.tidy()).await;

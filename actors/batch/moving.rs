@@ -14,7 +14,7 @@ use crate::{
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::{self, Leftovers},
+    landing::{self, BatchFolders},
     model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result},
     plan::{Settings, folder_for_jobs},
 };
@@ -189,8 +189,8 @@ fn take_work_along(
     if let Some((plain, old)) = in_the_old_folders.plain.as_mut().zip(old.worktree_dir()) {
         plain.worktree_dir.clone_from(old);
     }
-    let here = Leftovers::of(settings, new, &git, (batch, jobs))?;
-    let Some((here, there)) = here.zip(Leftovers::of(settings, &in_the_old_folders, &git, (batch, jobs))?) else {
+    let here = BatchFolders::of(settings, new, &git, (batch, jobs))?;
+    let Some((here, there)) = here.zip(BatchFolders::of(settings, &in_the_old_folders, &git, (batch, jobs))?) else {
         return Ok(());
     };
     let mut is_saved = HashMap::new();

@@ -7,7 +7,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    adapters::process::{self, Grace, Launcher, Mark},
+    adapters::process::{self, Grace, Launcher, ProcessTag},
     model::{Event, EventType},
     plan::Settings,
 };
@@ -22,20 +22,20 @@ pub(super) struct Notifier {
 }
 
 impl Notifier {
-    pub(super) fn start(settings: &Settings, batch_dir: &Path, hurry: &CancellationToken) -> Option<Self> {
+    pub(super) fn start(settings: &Settings, batch_dir: &Path, force_stop: &CancellationToken) -> Option<Self> {
         let words = settings.config.notify.command.as_ref()?.words();
         let grace = Grace {
             period: Duration::from_secs(1),
-            hurry: hurry.clone(),
+            force_stop: force_stop.clone(),
         };
         let launcher = Launcher::plain(
             settings.project.clone(),
             (*settings.environment).clone(),
-            Mark::of(batch_dir),
+            ProcessTag::of(batch_dir),
             grace,
         );
         let ((events, mut queue), skip_to_last) = (mpsc::unbounded_channel::<Event>(), CancellationToken::new());
-        let (behind, stop) = (skip_to_last.clone(), hurry.clone());
+        let (behind, stop) = (skip_to_last.clone(), force_stop.clone());
         let delivering = actix::spawn(async move {
             while let Some(event) = queue.recv().await.filter(|_| !stop.is_cancelled()) {
                 if behind.is_cancelled() && !queue.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use super::admit::Admission;
@@ -11,7 +11,7 @@ use crate::{
     checkout::SavedCheckout,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},
     plan::ExpandedPlan,
-    worker::Host,
+    worker::Executor,
 };
 
 impl Admission {
@@ -19,12 +19,12 @@ impl Admission {
     pub(super) fn check_sandbox(
         &self,
         setup: &BatchSetup,
-        surroundings: &Arc<Surroundings>,
+        survey: &Arc<MachineSurvey>,
         folders: BTreeSet<PathBuf>,
     ) -> Result<()> {
         self.store.dir().create()?;
         self.refuse_the_home_folder(setup, &folders)?;
-        let host = Host::new(&self.settings, surroundings, &setup.settings, [].into())?;
+        let host = Executor::new(&self.settings, survey, &setup.settings, [].into())?;
         let owner = self.store.dir().0.join(format!("check-{:016x}", fastrand::u64(..)));
         let in_place = setup.is_in_place().then(|| {
             let checkouts: BTreeSet<_> = folders
@@ -55,7 +55,7 @@ impl Admission {
         let (checkout, folder) = (SavedCheckout::of(&self.settings, id), self.store.dir().batch(id));
         let git = self
             .settings
-            .git_for(&expanded.setup.settings, &folder.0, &self.hurry)
+            .git_for(&expanded.setup.settings, &folder.0, &self.force_stop)
             .until(&self.stop);
         if let Some(plain) = &expanded.setup.plain {
             let repository = checkout.create_repository(&plain.root, &git).map_err(without_git)?;

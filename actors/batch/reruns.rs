@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::{
     adapters::{
-        git::{Repository, Supervision},
+        git::{GitContext, Repository},
         store::Store,
     },
     model::{BatchId, BatchSetup, ErrorCode, JobId, Result, text::some_of},
@@ -49,7 +49,7 @@ pub(super) fn landed_commits(
     parent: &BatchId,
     setup: &BatchSetup,
     jobs: &HashSet<&JobId>,
-    git: &Supervision,
+    git: &GitContext,
 ) -> Result<HashMap<JobId, Vec<String>>> {
     let mut landed = HashMap::new();
     // A parent that was cleaned away has nothing to hand on.

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::dispatch::Dispatcher;
-use crate::{adapters::files, model::Next, plan::paths_named_by};
+use crate::{adapters::files, plan::paths_named_by};
 use crate::{
     model::{Cause, Config, JobRecord, JobSpec, Role},
     tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},

@@ -2,8 +2,8 @@
 
 use super::dispatch::Dispatcher;
 use crate::{
-    adapters::{files, git::Supervision},
-    landing::Leftovers,
+    adapters::{files, git::GitContext},
+    landing::BatchFolders,
     report,
 };
 
@@ -16,7 +16,7 @@ pub(super) struct Ending {
 }
 
 /// Writes the batch's files, and if it has ended, removes what only its jobs needed.
-pub(super) fn tidy(dispatcher: &Dispatcher, git: &Supervision, ending: Ending) {
+pub(super) fn tidy(dispatcher: &Dispatcher, git: &GitContext, ending: Ending) {
     let Ending {
         has_ended,
         has_a_lander,
@@ -45,7 +45,7 @@ pub(super) fn tidy(dispatcher: &Dispatcher, git: &Supervision, ending: Ending) {
     let remove = || {
         files::remove(&store.dir().caches().join(id.as_str()))?;
         let (batch, jobs) = store.batch_and_jobs(id)?;
-        let Some(leftovers) = Leftovers::of(settings, setup, git, (&batch, &jobs))? else {
+        let Some(leftovers) = BatchFolders::of(settings, setup, git, (&batch, &jobs))? else {
             return Ok(());
         };
         leftovers.remove_folders(false)?;

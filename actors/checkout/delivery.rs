@@ -21,7 +21,7 @@ use super::{
 use crate::{
     adapters::{
         files,
-        git::{BranchWork, ExtractedFile, Git, Listing, Repository, Supervision, Workspace},
+        git::{BranchWork, ExtractedFile, Git, GitContext, Listing, Repository, Workspace},
     },
     model::{IoContext, JobId, JobRecord, Result},
 };
@@ -51,16 +51,16 @@ enum Outcome {
 
 impl SavedCheckout {
     /// Whether the work of this commit has ever been delivered.
-    pub(crate) fn has_delivered(&self, commit: &str, git: &Supervision) -> Result<bool> {
+    pub(crate) fn has_delivered(&self, commit: &str, git: &GitContext) -> Result<bool> {
         self.with_journal(git, |journal| Ok(journal.delivered.contains(commit)))
     }
 
-    pub(crate) fn has_delivered_any(&self, git: &Supervision) -> Result<bool> {
+    pub(crate) fn has_delivered_any(&self, git: &GitContext) -> Result<bool> {
         self.with_journal(git, |journal| Ok(!journal.delivered.is_empty()))
     }
 
     /// What the job has changed in a tree of its own, if that is not in the checkout.
-    pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &Supervision) -> Result<Option<BranchWork>> {
+    pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &GitContext) -> Result<Option<BranchWork>> {
         let Some(branch) = job
             .latest()
             .branch
@@ -76,7 +76,7 @@ impl SavedCheckout {
     }
 
     /// The caller owns the batch. The work is recorded under `commit`.
-    pub(crate) fn deliver(&self, work: &WorkToDeliver<'_>, commit: &str, git: &Supervision) -> Result<Delivered> {
+    pub(crate) fn deliver(&self, work: &WorkToDeliver<'_>, commit: &str, git: &GitContext) -> Result<Delivered> {
         self.with_journal(git, |journal| {
             let (repository, scratch) = (self.repository(git), self.folder.join("delivery"));
             files::remove(&scratch)?;
@@ -115,7 +115,7 @@ impl Planner<'_> {
         &self,
         extracted: &[ExtractedFile],
         commit: &str,
-        git: &Supervision,
+        git: &GitContext,
     ) -> Result<Result<Delivery, Vec<PathBuf>>> {
         let root = self.work.root;
         let removed = extracted.iter().filter(|file| !files::is_file_or_link(&file.after));

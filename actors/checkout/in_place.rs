@@ -12,7 +12,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    adapters::git::{Git, Supervision},
+    adapters::git::{Git, GitContext},
     model::{JobId, Result},
 };
 
@@ -36,12 +36,12 @@ pub(crate) struct ChangeInPlace {
 
 impl SavedCheckout {
     /// Saves a folder before any job works in it. Returns what was too large to save, in words.
-    pub(crate) fn save(&self, root: &Path, git: &Supervision) -> Result<Vec<String>> {
+    pub(crate) fn save(&self, root: &Path, git: &GitContext) -> Result<Vec<String>> {
         self.with_journal(git, |journal| journal.look(root, &|_| Authors::default(), git))
     }
 
     /// Closes the account of what has happened so far, and notes what the job does from here on.
-    pub(crate) fn enter_stage(&self, root: &Path, job: &JobId, stage: Stage, git: &Supervision) -> Result<()> {
+    pub(crate) fn enter_stage(&self, root: &Path, job: &JobId, stage: Stage, git: &GitContext) -> Result<()> {
         self.with_journal(git, |journal| {
             let mut authors = journal.at_work.clone();
             journal.look_everywhere(Some(root), &|_| authors.clone(), git)?;
@@ -57,14 +57,14 @@ impl SavedCheckout {
     }
 
     /// The user's repositories in a saved folder, and the one around it.
-    pub(crate) fn repositories(&self, root: &Path, git: &Supervision) -> Result<Vec<PathBuf>> {
+    pub(crate) fn repositories(&self, root: &Path, git: &GitContext) -> Result<Vec<PathBuf>> {
         let mut found = self.with_journal(git, |journal| Ok(journal.repositories_in(root)))?;
         found.extend(Git::around(root, git).map(|git| git.root));
         Ok(found.into_iter().collect())
     }
 
     /// What the job's attempts have changed, as of the last look.
-    pub(crate) fn changes_of(&self, job: &JobId, git: &Supervision) -> Result<Vec<ChangeInPlace>> {
+    pub(crate) fn changes_of(&self, job: &JobId, git: &GitContext) -> Result<Vec<ChangeInPlace>> {
         self.with_journal(git, |journal| {
             let mut changes = Vec::new();
             for (root, saved) in &journal.roots {
@@ -96,7 +96,7 @@ impl SavedCheckout {
 
     /// What a file held before the job changed it, or `None` if there was no such file. One that was too large to save is
     /// empty.
-    pub(crate) fn content_before(&self, job: &JobId, path: &Path, git: &Supervision) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn content_before(&self, job: &JobId, path: &Path, git: &GitContext) -> Result<Option<Vec<u8>>> {
         self.with_journal(git, |journal| {
             for (root, saved) in &journal.roots {
                 let Ok(file) = path.strip_prefix(root) else { continue };
@@ -124,7 +124,7 @@ impl Journal {
         &mut self,
         also: Option<&Path>,
         by: &dyn Fn(&Path) -> Authors,
-        git: &Supervision,
+        git: &GitContext,
     ) -> Result<()> {
         let mut roots: BTreeSet<_> = self.roots.keys().cloned().chain(also.map(Path::to_owned)).collect();
         for root in roots.clone() {
@@ -140,7 +140,7 @@ impl Journal {
     }
 
     /// What changed after a supervisor died may be its jobs' doing or a person's, and nothing can tell which.
-    pub(super) fn close_after_crash(&mut self, git: &Supervision) -> Result<()> {
+    pub(super) fn close_after_crash(&mut self, git: &GitContext) -> Result<()> {
         if self.at_work == Authors::default() {
             return Ok(());
         }

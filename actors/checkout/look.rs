@@ -14,7 +14,7 @@ use super::{
 use crate::{
     adapters::{
         files::{self, changed_at},
-        git::{Git, Listing, Supervision},
+        git::{Git, GitContext, Listing},
     },
     model::{ErrorCode, IoContext, Result, Size, text::some_of},
 };
@@ -39,15 +39,15 @@ impl Journal {
         &mut self,
         root: &Path,
         by: &dyn Fn(&Path) -> Authors,
-        supervision: &Supervision,
+        git_context: &GitContext,
     ) -> Result<Vec<String>> {
         let at = jiff::Timestamp::now().as_millisecond();
         fs::create_dir_all(&self.copies.0).cannot("create", &self.copies.0)?;
         let mut warnings = Vec::new();
         match self.roots.get(root).map(|saved| saved.start.clone()) {
-            Some(Some(start)) => self.follow(root, &start, at, by, supervision)?,
+            Some(Some(start)) => self.follow(root, &start, at, by, git_context)?,
             Some(None) => self.follow_delivered(root, by)?,
-            None => warnings = self.save(root, at, supervision)?,
+            None => warnings = self.save(root, at, git_context)?,
         }
         for nested in self.roots[root]
             .start
@@ -55,7 +55,7 @@ impl Journal {
             .into_iter()
             .flat_map(|start| start.nested)
         {
-            warnings.extend(self.look(&root.join(nested.path()), by, supervision)?);
+            warnings.extend(self.look(&root.join(nested.path()), by, git_context)?);
         }
         Ok(warnings)
     }
@@ -83,8 +83,8 @@ impl Journal {
         })
     }
 
-    fn save(&mut self, root: &Path, at: i64, supervision: &Supervision) -> Result<Vec<String>> {
-        let git = Git::around(root, supervision).filter(|git| git.root == root);
+    fn save(&mut self, root: &Path, at: i64, git_context: &GitContext) -> Result<Vec<String>> {
+        let git = Git::around(root, git_context).filter(|git| git.root == root);
         let (listed, mut passed_over) = match git.map(|git| Ok((git.listing(None)?, git.unlisted()?))).transpose() {
             Err(
                 stopped @ crate::model::Error {
@@ -137,7 +137,7 @@ impl Journal {
             .into_iter()
             .filter(|entry| !root.join(entry).starts_with(&self.state))
         {
-            let own = self.repositories_with_work(&root.join(&entry), supervision);
+            let own = self.repositories_with_work(&root.join(&entry), git_context);
             nested.extend(own.iter().map(|folder| from_root(root, folder)));
             let is_elsewhere = |file: &PathBuf| own.iter().chain([&self.state]).any(|folder| file.starts_with(folder));
             let found = files::below(&root.join(&entry)).filter(|file| !is_elsewhere(file));
@@ -187,7 +187,7 @@ impl Journal {
     }
 
     /// In an ignored folder. A clean clone there is a package manager's, which must be free to replace it.
-    fn repositories_with_work(&self, folder: &Path, supervision: &Supervision) -> Vec<PathBuf> {
+    fn repositories_with_work(&self, folder: &Path, git_context: &GitContext) -> Vec<PathBuf> {
         let walk = walkdir::WalkDir::new(folder)
             .follow_root_links(false)
             .max_depth(DEEPEST_IN_IGNORED_FOLDER);
@@ -200,7 +200,7 @@ impl Journal {
                 continue;
             };
             walk.skip_current_dir();
-            let git = Git::around(entry.path(), supervision).filter(|git| git.root == entry.path());
+            let git = Git::around(entry.path(), git_context).filter(|git| git.root == entry.path());
             found.extend(
                 git.filter(|git| git.has_work_of_its_own() != Ok(false))
                     .map(|git| git.root),
@@ -215,7 +215,7 @@ impl Journal {
         start: &Start,
         at: i64,
         by: &dyn Fn(&Path) -> Authors,
-        supervision: &Supervision,
+        git_context: &GitContext,
     ) -> Result<()> {
         let passed_over: Vec<_> = start
             .passed_over
@@ -223,7 +223,7 @@ impl Journal {
             .chain(&start.nested)
             .map(RawPath::path)
             .collect();
-        let git = Git::around(root, supervision).filter(|git| start.is_in_git && git.root == root);
+        let git = Git::around(root, git_context).filter(|git| start.is_in_git && git.root == root);
         let Listing {
             mut changed,
             ignored,

@@ -35,7 +35,7 @@ use crate::{
     adapters::{
         artifacts::StateDir,
         files,
-        git::{Repository, Supervision},
+        git::{GitContext, Repository},
         lock::Lock,
         store::Store,
     },
@@ -65,33 +65,27 @@ impl SavedCheckout {
     }
 
     /// The batch's own repository, which has its jobs' branches.
-    pub(crate) fn repository(&self, git: &Supervision) -> Repository {
+    pub(crate) fn repository(&self, git: &GitContext) -> Repository {
         Repository::private(&self.folder.join("work.git"), git)
     }
 
     /// Makes that repository, or has it follow a checkout that has moved. The caller owns the batch.
-    pub(crate) fn create_repository(&self, root: &Path, git: &Supervision) -> Result<Repository> {
+    pub(crate) fn create_repository(&self, root: &Path, git: &GitContext) -> Result<Repository> {
         Repository::create_private(&self.folder.join("work.git"), root, git)
     }
 
     /// Keeps every batch of the project from delivering, so that a copy of the checkout has no half of a job.
-    pub(crate) fn hold_still(&self, git: &Supervision) -> Result<Lock> {
+    pub(crate) fn hold_still(&self, git: &GitContext) -> Result<Lock> {
         git.wait_for(|| Lock::share(&StateDir(self.state.clone()).checkout_lock()))
     }
 
-    fn take_alone(&self, git: &Supervision) -> Result<Lock> {
+    fn take_alone(&self, git: &GitContext) -> Result<Lock> {
         git.wait_for(|| Lock::take_if_unused(&StateDir(self.state.clone()).checkout_lock()))
     }
 
     /// What a new owner of the batch does first. It takes back a delivery that a kill cut short, and closes the account
     /// of the jobs that were at work in place.
-    pub(crate) fn take_over(
-        &self,
-        store: &Store,
-        batch: &BatchId,
-        setup: &BatchSetup,
-        git: &Supervision,
-    ) -> Result<()> {
+    pub(crate) fn take_over(&self, store: &Store, batch: &BatchId, setup: &BatchSetup, git: &GitContext) -> Result<()> {
         if let Some(plain) = &setup.plain {
             self.create_repository(&plain.root, git)?;
         }
@@ -135,7 +129,7 @@ impl SavedCheckout {
         Journal::read(&self.folder.join(journal::FILE), &self.state)
     }
 
-    fn with_journal<T>(&self, git: &Supervision, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
+    fn with_journal<T>(&self, git: &GitContext, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
         // Another job's git may hang, and this one may be stopped meanwhile.
         let mut held = git.wait_for(|| match self.journal.try_lock() {
             Ok(journal) => Ok(Some(journal)),

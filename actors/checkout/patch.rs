@@ -8,7 +8,7 @@ use std::{
 
 use super::{SavedCheckout, version::Version};
 use crate::{
-    adapters::git::{FileDiff, Git, Supervision},
+    adapters::git::{FileDiff, Git, GitContext},
     model::{JobId, Result, text::some_of},
 };
 
@@ -25,7 +25,7 @@ pub struct Patch {
 impl SavedCheckout {
     /// What the batch, or one job of it, has changed in the checkout `top`, less what `undo` has put back. For a batch that
     /// works in place it leaves out what git ignores, such as build output.
-    pub(crate) fn patch(&self, top: &Path, job: Option<&JobId>, stat: bool, git: &Supervision) -> Result<Patch> {
+    pub(crate) fn patch(&self, top: &Path, job: Option<&JobId>, stat: bool, git: &GitContext) -> Result<Patch> {
         self.patch_after(&ChangeCounts::new(), top, job, stat, git)
     }
 
@@ -36,7 +36,7 @@ impl SavedCheckout {
         top: &Path,
         job: Option<&JobId>,
         stat: bool,
-        git: &Supervision,
+        git: &GitContext,
     ) -> Result<Patch> {
         let journal = self.read_journal()?;
         let (mut diff, mut left_out, mut shared) = (FileDiff::new()?, Vec::new(), Vec::new());

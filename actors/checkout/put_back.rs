@@ -11,7 +11,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    adapters::git::Supervision,
+    adapters::git::GitContext,
     model::{JobId, Result},
 };
 
@@ -26,14 +26,14 @@ pub(crate) struct PutBack {
 
 impl SavedCheckout {
     /// Whether a file has been put back since this was last asked, or ever if it is one of these.
-    pub(crate) fn has_put_back(&self, files: &[PathBuf], git: &Supervision) -> Result<bool> {
+    pub(crate) fn has_put_back(&self, files: &[PathBuf], git: &GitContext) -> Result<bool> {
         self.with_journal(git, |journal| {
             Ok(std::mem::take(&mut journal.has_new_put_back)
                 || files.iter().any(|file| journal.put_back.contains(file)))
         })
     }
 
-    pub(crate) fn put_back(&self, git: &Supervision) -> Result<BTreeMap<JobId, PutBack>> {
+    pub(crate) fn put_back(&self, git: &GitContext) -> Result<BTreeMap<JobId, PutBack>> {
         let mut jobs = BTreeMap::<JobId, PutBack>::new();
         self.with_journal(git, |journal| {
             // A file that git ignores is a cache, or a build's.

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use super::SavedCheckout;
 use crate::{
-    adapters::{files, git::Supervision},
+    adapters::{files, git::GitContext},
     model::{IoContext, Result},
 };
 
@@ -19,7 +19,7 @@ const CHANGES_BEFORE_IMPORT: &str = "changes-before-import.json";
 
 impl SavedCheckout {
     /// What the batch has changed in the checkout `top` during its present stay.
-    pub(crate) fn patch_since_import(&self, top: &Path, git: &Supervision) -> Result<Vec<u8>> {
+    pub(crate) fn patch_since_import(&self, top: &Path, git: &GitContext) -> Result<Vec<u8>> {
         let file = self.folder.join(CHANGES_BEFORE_IMPORT);
         let earlier = match files::if_present(fs::read(&file)).cannot("read", &file)? {
             Some(text) => serde_json::from_slice(&text)

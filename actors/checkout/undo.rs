@@ -17,7 +17,7 @@ use super::{
     version::{Version, digest_of},
 };
 use crate::{
-    adapters::{git::Supervision, store::Store},
+    adapters::{git::GitContext, store::Store},
     model::{BatchId, ErrorCode, IoContext, JobId, Result, text::some_of},
 };
 
@@ -50,7 +50,7 @@ pub(crate) fn undo(
     store: &Store,
     batch: &BatchId,
     job: Option<&JobId>,
-    git: &Supervision,
+    git: &GitContext,
 ) -> Result<Undone> {
     if !checkout.exists() {
         return Err(ErrorCode::NotFound.because(format!(

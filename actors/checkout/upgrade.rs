@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     acceptance::PathPattern,
-    adapters::{files, git::Supervision, lock::Lock, store::Store},
+    adapters::{files, git::GitContext, lock::Lock, store::Store},
     model::{BatchId, ErrorCode, IoContext, JobId, Result},
 };
 
@@ -138,7 +138,7 @@ fn allows(run: &Trace, path: &Path) -> bool {
 
 impl SavedCheckout {
     /// Converts the journal, if it is of the old format. The caller has had the batch follow its project.
-    pub(crate) fn upgrade(&self, store: &Store, batch: &BatchId, git: &Supervision) -> Result<()> {
+    pub(crate) fn upgrade(&self, store: &Store, batch: &BatchId, git: &GitContext) -> Result<()> {
         let file = self.folder.join(journal::FILE);
         if !journal::is_of_format_3(&file) {
             return Ok(());

@@ -15,7 +15,7 @@ use super::{journal::Journal, version::Version};
 use crate::{
     adapters::{
         files,
-        git::{Git, Supervision},
+        git::{Git, GitContext},
     },
     model::{ErrorCode, IoContext, Result},
 };
@@ -28,7 +28,7 @@ pub(super) fn draft_of(path: &Path) -> PathBuf {
 
 impl Journal {
     /// The file's bytes, or a link's target.
-    pub(super) fn content(&self, root: &Path, file: &Path, version: &Version, git: &Supervision) -> Result<Vec<u8>> {
+    pub(super) fn content(&self, root: &Path, file: &Path, version: &Version, git: &GitContext) -> Result<Vec<u8>> {
         let gone = || ErrorCode::Io.because("its repository is gone");
         match version {
             Version::Committed(blob) => Git::around(root, git).ok_or_else(gone)?.content(blob, file),
@@ -55,7 +55,7 @@ impl Journal {
     }
 
     /// The same for any version. One that a commit of the user's has comes from their repository.
-    pub(super) fn restore(&self, root: &Path, file: &Path, version: &Version, git: &Supervision) -> Result<()> {
+    pub(super) fn restore(&self, root: &Path, file: &Path, version: &Version, git: &GitContext) -> Result<()> {
         let path = root.join(file);
         let Version::Committed(blob) = version else {
             return self.write_version(&path, version);

@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
 };
 
-use super::{Surroundings, network::names_a_proxy};
+use super::{MachineSurvey, network::names_a_proxy};
 use crate::{
     adapters::{git::REDIRECTIONS, process::Environment},
     model::{
@@ -121,7 +121,7 @@ impl JobEnvironment {
     /// `own` has the values of `worker.env`.
     pub(crate) fn new(
         settings: &Settings,
-        surroundings: &Surroundings,
+        survey: &MachineSurvey,
         config: &Config,
         own: BTreeMap<String, String>,
     ) -> Self {
@@ -179,15 +179,15 @@ impl JobEnvironment {
             variables,
             changes_for_the_shell: for_the_shell,
             changes_for_commands: for_commands,
-            secrets: surroundings.secrets.and(secrets),
+            secrets: survey.secrets.and(secrets),
         }
     }
 
     /// For what our own git starts, which inherits every variable of the user's.
-    pub(super) fn for_git(settings: &Settings, surroundings: &Surroundings, config: &Config) -> Self {
+    pub(super) fn for_git(settings: &Settings, survey: &MachineSurvey, config: &Config) -> Self {
         let mut config = config.clone();
         (config.worker.inherit_env, config.temporal.api_key_env) = (InheritEnv::All(true), None);
-        Self::new(settings, surroundings, &config, BTreeMap::new())
+        Self::new(settings, survey, &config, BTreeMap::new())
     }
 }
 

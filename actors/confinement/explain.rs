@@ -197,7 +197,7 @@ impl Decided {
         if self.commands.network == Network::Machine || !denial.is_about_a_connection() {
             return None;
         }
-        let (listening, allowed) = (&self.rules.surroundings.ports, self.rules.routes.local_ports());
+        let (listening, allowed) = (&self.rules.survey.ports, self.rules.routes.local_ports());
         let port = denial
             .ports()
             .into_iter()

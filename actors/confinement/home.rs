@@ -65,10 +65,10 @@ impl<'a> HomeLayout<'a> {
         for path in layout.shown.paths.clone() {
             layout.show(&path);
         }
-        for tool in &rules.surroundings.tool_paths {
+        for tool in &rules.survey.tool_paths {
             layout.place(tool)?;
         }
-        for (file, text) in &rules.surroundings.settings_files {
+        for (file, text) in &rules.survey.settings_files {
             layout.hide_credentials(file, text)?;
         }
         layout.finish()

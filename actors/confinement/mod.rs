@@ -24,12 +24,12 @@ pub(crate) use environment::{JobEnvironment, VariableChanges};
 pub(crate) use explain::{Refusal, reads_another_copy};
 pub(crate) use home::own_home;
 pub(crate) use rules::{Place, SandboxRules};
-pub(crate) use survey::Surroundings;
+pub(crate) use survey::MachineSurvey;
 
 use crate::{
     adapters::{
         listeners,
-        process::Mark,
+        process::ProcessTag,
         sandbox::{Access, Mechanism, Network, Policy, Scratch},
     },
     model::Result,
@@ -66,7 +66,7 @@ pub(crate) enum Confined {
 
 impl Confinement {
     /// The words that go before a command. It blocks if [`Confinement::looks_at_ports`].
-    pub(crate) fn words(&self, who: Confined, mark: &Mark) -> Result<Vec<String>> {
+    pub(crate) fn words(&self, who: Confined, mark: &ProcessTag) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         let sandbox = decided.rules.sandbox();
         let mut policy = match who {

@@ -173,7 +173,7 @@ impl SandboxRules {
 
     /// Code of the user's runs in pi, and nothing says which of their files and servers it needs.
     fn open_the_home_folder(&self, policy: &mut Policy) {
-        let found = &self.surroundings;
+        let found = &self.survey;
         policy.rules.retain(|path, access| {
             let is_only_the_models_loss =
                 *path == self.home || found.sockets.contains(path) || found.settings_files.contains_key(path);

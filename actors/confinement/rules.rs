@@ -10,7 +10,7 @@ use std::{
 use serde_json::json;
 
 use super::{
-    Confined, Confinement, Decided, Surroundings, VariableChanges,
+    Confined, Confinement, Decided, MachineSurvey, VariableChanges,
     hidden::{self, matches},
     home::{HomeLayout, write_stand_in},
     network::{self, Connections},
@@ -22,7 +22,7 @@ use crate::{
     adapters::{
         files,
         git::{git_folders, root_of},
-        process::{Environment, Mark},
+        process::{Environment, ProcessTag},
         sandbox::{Access, Mechanism, Policy, Sandbox, Scratch, Substitute},
         socket,
     },
@@ -36,7 +36,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct SandboxRules {
     sandbox: Sandbox,
-    pub(super) surroundings: Arc<Surroundings>,
+    pub(super) survey: Arc<MachineSurvey>,
     /// These two are as the user wrote them, so there may be links in them.
     write: Vec<PathBuf>,
     read: Vec<PathBuf>,
@@ -88,7 +88,7 @@ impl SandboxRules {
     /// Nothing, if the sandbox is off. `variables` are pi's.
     pub(crate) fn of(
         settings: &Settings,
-        surroundings: &Arc<Surroundings>,
+        survey: &Arc<MachineSurvey>,
         config: &Config,
         variables: &Environment,
     ) -> Result<Option<Self>> {
@@ -136,18 +136,18 @@ impl SandboxRules {
         let trust = files::real(&settings.trust_folder());
         Ok(Some(Self {
             sandbox: Sandbox::find(table.mechanism)?,
-            surroundings: Arc::clone(surroundings),
+            survey: Arc::clone(survey),
             write,
             read: paths(&table.read),
             hide,
             named: paths_named_by(&commands).iter().map(|it| settings.path(it)).collect(),
             programs: programs.map(|program| settings.path(program)).collect(),
             network: table.network,
-            routes: Arc::new(routes(config, surroundings, variables)?),
+            routes: Arc::new(routes(config, survey, variables)?),
             project: settings.project.clone(),
             ours,
             private: [state.saved_checkouts(), state.layers(), state.caches(), trust],
-            home: surroundings.home.clone(),
+            home: survey.home.clone(),
             pi: PiNeeds::of(settings, config, variables),
             variables: Arc::new(variables.clone()),
         }))
@@ -205,7 +205,7 @@ impl SandboxRules {
         place.writable = in_place.unwrap_or_default();
         place.view.repositories.clone_from(&place.writable);
         let checked = self.confine(place, None).and_then(|confinement| {
-            let mark = Mark::of(&scratch.temp);
+            let mark = ProcessTag::of(&scratch.temp);
             confinement.words(Confined::Commands, &mark)?;
             confinement.words(Confined::Pi, &mark).map(drop)
         });
@@ -336,7 +336,7 @@ impl SandboxRules {
     }
 
     fn shown_paths(&self, place: &Place) -> Shown {
-        let mut shown = self.surroundings.shown.clone();
+        let mut shown = self.survey.shown.clone();
         for program in &self.programs {
             shown.add_program(program);
         }
@@ -354,9 +354,9 @@ impl SandboxRules {
 
     /// Hides the `.env` files and the servers' sockets that the survey has found.
     fn hide_what_was_found(&self, policy: &mut Policy, shown: &Shown, caches: &Path) -> Result<()> {
-        let env_files = self.surroundings.env_files.iter().chain(&shown.env_files);
+        let env_files = self.survey.env_files.iter().chain(&shown.env_files);
         let sockets = self
-            .surroundings
+            .survey
             .sockets
             .iter()
             .filter(|_| self.network != NetworkAccess::Whole);
@@ -387,16 +387,16 @@ fn caches_of(scratch: &Scratch) -> PathBuf {
     scratch.caches.clone().unwrap_or_else(|| scratch.temp.join("caches"))
 }
 
-fn routes(config: &Config, surroundings: &Surroundings, variables: &Environment) -> Result<Routes> {
+fn routes(config: &Config, survey: &MachineSurvey, variables: &Environment) -> Result<Routes> {
     let mut routes = Routes::default();
     if config.sandbox.network == NetworkAccess::Whole {
         return Ok(routes);
     }
     routes.allowed.clone_from(&config.sandbox.allow);
-    routes.upstreams = Upstreams::of(variables, surroundings.proxy.as_deref())?;
+    routes.upstreams = Upstreams::of(variables, survey.proxy.as_deref())?;
     if config.sandbox.network == NetworkAccess::Public {
         routes.reaches_public_addresses = true;
-        routes.allowed.extend(surroundings.mirrors.iter().cloned());
+        routes.allowed.extend(survey.mirrors.iter().cloned());
         routes.allowed.extend(survey::mirrors_in_variables(variables));
     }
     Ok(routes)

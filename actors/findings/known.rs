@@ -8,7 +8,7 @@ use super::{Fault, Faults, Reading};
 
 /// What a queue's checks show on one commit of its branch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct KnownFailures {
+pub struct KnownFailures {
     pub commit: String,
     /// The checks have been amended, so what was stored of them no longer holds.
     #[serde(skip)]
@@ -21,7 +21,7 @@ pub(crate) struct KnownFailures {
 
 /// How one run stands to what is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Comparison {
+pub struct Comparison {
     /// The work may not land with these.
     pub new_faults: Faults,
     /// The run has no new fault, but it has not shown that the work is sound, for this reason.
@@ -30,18 +30,18 @@ pub(crate) struct Comparison {
 }
 
 impl KnownFailures {
-    pub(crate) fn outdated() -> Self {
+    pub fn outdated() -> Self {
         Self {
             is_outdated: true,
             ..Self::default()
         }
     }
 
-    pub(crate) fn has_read(&self, command: &str) -> bool {
+    pub fn has_read(&self, command: &str) -> bool {
         self.readings.contains_key(command)
     }
 
-    pub(crate) fn compare(&self, command: &str, now: &Reading) -> Comparison {
+    pub fn compare(&self, command: &str, now: &Reading) -> Comparison {
         let passing = Reading::default();
         let known = self.readings.get(command).unwrap_or(&passing);
         let mut comparison = Comparison {
@@ -59,7 +59,7 @@ impl KnownFailures {
     }
 
     /// Takes the reading of a commit that the branch now has. It must have no new fault, or be the first of its command.
-    pub(crate) fn learn(&mut self, command: &str, reading: &Reading) {
+    pub fn learn(&mut self, command: &str, reading: &Reading) {
         if reading.faults.are_unread() {
             return;
         }
@@ -75,11 +75,11 @@ impl KnownFailures {
         self.readings.insert(command.to_owned(), reading);
     }
 
-    pub(crate) fn forget_readings(&mut self) {
+    pub fn forget_readings(&mut self) {
         self.readings.clear();
     }
 
-    pub(crate) fn names(&self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         let faults = self.readings.values().flat_map(|reading| reading.faults.iter());
         let mut names: Vec<_> = faults.map(Fault::to_string).collect();
         names.retain(|name| !self.flaky.contains(name));

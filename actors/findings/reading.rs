@@ -14,13 +14,13 @@ use super::{formats, shell, tap, tools::TOOLS};
 use crate::model::text::one_line;
 
 /// Output or a report that is larger is not read.
-pub(crate) const LARGEST_OUTPUT: usize = 16 << 20;
+pub const LARGEST_OUTPUT: usize = 16 << 20;
 const LONGEST_NAME: usize = 500;
 
 /// One thing that is wrong. A line number is no part of it, since other work moves lines.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Fault {
+pub enum Fault {
     Test(String),
     Finding {
         file: String,
@@ -45,7 +45,7 @@ impl Fault {
     }
 
     /// Names the fault for a person. One that cannot be read is known by its command.
-    pub(crate) fn describe(&self, command: &str) -> String {
+    pub fn describe(&self, command: &str) -> String {
         match self {
             Self::Unread => format!("`{}`", one_line(command, 300)),
             _ => self.to_string(),
@@ -66,32 +66,32 @@ impl fmt::Display for Fault {
 
 /// Faults in order. A finding that a file has twice is there twice.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Faults(Vec<Fault>);
+pub struct Faults(Vec<Fault>);
 
 impl Faults {
-    pub(crate) fn of(mut faults: Vec<Fault>) -> Self {
+    pub fn of(mut faults: Vec<Fault>) -> Self {
         faults.sort();
         Self(faults)
     }
 
-    pub(crate) fn iter(&self) -> std::slice::Iter<'_, Fault> {
+    pub fn iter(&self) -> std::slice::Iter<'_, Fault> {
         self.0.iter()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(crate) fn are_unread(&self) -> bool {
+    pub fn are_unread(&self) -> bool {
         self.0.contains(&Fault::Unread)
     }
 
-    pub(crate) fn have_a_test(&self) -> bool {
+    pub fn have_a_test(&self) -> bool {
         self.iter().any(|fault| matches!(fault, Fault::Test(_)))
     }
 
     /// Those that `other` does not have, or does not have so often.
-    pub(crate) fn beyond(&self, other: &Self) -> Self {
+    pub fn beyond(&self, other: &Self) -> Self {
         let mut unmatched = BTreeMap::<&Fault, usize>::new();
         for fault in other.iter() {
             *unmatched.entry(fault).or_default() += 1;
@@ -109,7 +109,7 @@ impl Faults {
 
 /// All that there is to read of one run.
 #[derive(Clone, Copy)]
-pub(crate) struct Printed<'a> {
+pub struct Printed<'a> {
     pub command: &'a str,
     pub has_succeeded: bool,
     /// `None` if it is too large, or if the command was cut short.
@@ -140,7 +140,7 @@ pub(super) struct Section {
 /// What one run of one command has shown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Reading {
+pub struct Reading {
     /// Empty if, and only if, the command has passed.
     pub faults: Faults,
     /// How many tests have passed or failed, if a runner says so.
@@ -156,7 +156,7 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    pub(crate) fn unread() -> Self {
+    pub fn unread() -> Self {
         Self {
             faults: Faults(vec![Fault::Unread]),
             stopped_early: true,
@@ -164,7 +164,7 @@ impl Reading {
         }
     }
 
-    pub(crate) fn of(printed: Printed<'_>) -> Self {
+    pub fn of(printed: Printed<'_>) -> Self {
         let text = printed.output.map(|output| plain_text(output, printed.roots));
         let mut sections = Vec::new();
         for report in printed.reports {
@@ -220,7 +220,7 @@ impl Reading {
     }
 
     /// Whether it has run fewer tests than `earlier`, and not for stopping early.
-    pub(crate) fn has_fewer_tests_than(&self, earlier: &Self) -> bool {
+    pub fn has_fewer_tests_than(&self, earlier: &Self) -> bool {
         !self.stopped_early && self.tests_run.unwrap_or(0) < earlier.tests_run.unwrap_or(0)
     }
 }

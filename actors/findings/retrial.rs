@@ -10,7 +10,7 @@ const RUNS_OF_A_FLAKY_TEST: u32 = 6;
 
 /// The failed runs of one command on one tree. Only a run with no fault clears them.
 #[derive(Clone, Debug)]
-pub(crate) struct Retrial {
+pub struct Retrial {
     command: String,
     runs: u32,
     ever: BTreeSet<Fault>,
@@ -18,7 +18,7 @@ pub(crate) struct Retrial {
 }
 
 impl Retrial {
-    pub(crate) fn after(command: &str, faults: &Faults) -> Self {
+    pub fn after(command: &str, faults: &Faults) -> Self {
         let ever: BTreeSet<_> = faults.iter().cloned().collect();
         Self {
             command: command.to_owned(),
@@ -28,7 +28,7 @@ impl Retrial {
         }
     }
 
-    pub(crate) fn failed_again(&mut self, faults: &Faults) {
+    pub fn failed_again(&mut self, faults: &Faults) {
         let now: BTreeSet<_> = faults.iter().cloned().collect();
         self.runs += 1;
         self.always.retain(|fault| now.contains(fault));
@@ -36,7 +36,7 @@ impl Retrial {
     }
 
     /// `flaky` has the names of what is known to come and go. A failure that cannot be read gets `runs_if_unread` runs.
-    pub(crate) fn is_worth_another_run(&self, flaky: &BTreeSet<String>, runs_if_unread: u32) -> bool {
+    pub fn is_worth_another_run(&self, flaky: &BTreeSet<String>, runs_if_unread: u32) -> bool {
         let runs_for = |fault: &Fault| match fault {
             _ if flaky.contains(&fault.describe(&self.command)) => RUNS_OF_A_FLAKY_TEST.max(runs_if_unread),
             Fault::Test(_) => RUNS_OF_A_TEST.max(runs_if_unread),
@@ -47,12 +47,12 @@ impl Retrial {
     }
 
     /// The names of all that has failed. They are flaky if the next run passes.
-    pub(crate) fn names(&self) -> BTreeSet<String> {
+    pub fn names(&self) -> BTreeSet<String> {
         self.ever.iter().map(|fault| fault.describe(&self.command)).collect()
     }
 
     /// The names of the tests that have failed in some runs and not in others.
-    pub(crate) fn names_that_came_and_went(&self) -> BTreeSet<String> {
+    pub fn names_that_came_and_went(&self) -> BTreeSet<String> {
         let tests = self
             .ever
             .difference(&self.always)

@@ -7,23 +7,23 @@ const LEADING_WORDS: [&str; 14] = [
 
 /// One simple command: its words without their quotes, from its program on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Step {
+pub struct Step {
     pub words: Vec<String>,
 }
 
 impl Step {
     /// As it is written.
-    pub(crate) fn program(&self) -> Option<&str> {
+    pub fn program(&self) -> Option<&str> {
         self.words.first().map(String::as_str)
     }
 
     /// Without its folder.
-    pub(crate) fn program_name(&self) -> Option<&str> {
+    pub fn program_name(&self) -> Option<&str> {
         self.program().map(last_name)
     }
 
     /// The `pytest` of `python -m pytest`.
-    pub(crate) fn python_module(&self) -> Option<&str> {
+    pub fn python_module(&self) -> Option<&str> {
         let python = self
             .words
             .iter()
@@ -32,23 +32,23 @@ impl Step {
         self.words.get(python + flag + 1).map(String::as_str)
     }
 
-    pub(crate) fn names_one_of(&self, names: &[&str]) -> bool {
+    pub fn names_one_of(&self, names: &[&str]) -> bool {
         self.words.iter().any(|word| names.contains(&last_name(word)))
     }
 
     /// Whether it runs one of the `scripts` of a `package.json`.
-    pub(crate) fn is_a_package_script(&self) -> bool {
+    pub fn is_a_package_script(&self) -> bool {
         matches!(self.program_name(), Some("npm" | "pnpm" | "yarn" | "bun"))
     }
 }
 
 /// The word without its folders.
-pub(crate) fn last_name(word: &str) -> &str {
+pub fn last_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
 /// What a command substitution holds stays a part of its word.
-pub(crate) fn steps(command: &str) -> Vec<Step> {
+pub fn steps(command: &str) -> Vec<Step> {
     let (mut steps, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
     // What would close each quote or substitution that is open, innermost last.
     let mut open: Vec<char> = Vec::new();

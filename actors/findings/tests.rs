@@ -154,11 +154,7 @@ const CASES: [Case; 26] = [
 ];
 
 fn sample(name: &str) -> String {
-    std::fs::read_to_string(format!(
-        "{}/actors/findings/samples/{name}.txt",
-        env!("CARGO_MANIFEST_DIR")
-    ))
-    .unwrap()
+    std::fs::read_to_string(format!("{}/samples/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
 fn read(command: &str, has_succeeded: bool, output: &str) -> Reading {
@@ -316,7 +312,7 @@ fn a_suite_that_stops_at_a_known_failure_proves_nothing_and_an_earlier_stop_is_n
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(400))]
+    #![proptest_config(pi_actors_model::testing::seeded(400))]
 
     /// Real output is cut, spliced and given stray characters.
     #[test]

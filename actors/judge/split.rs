@@ -1,9 +1,6 @@
 //! Splits a change into work and judge, and says what the files hold with parts of the judge put back.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 use super::{
     Commands, Edit,
@@ -14,21 +11,11 @@ use super::{
     suppressions::without_new_suppressions,
     test_cases,
 };
+use crate::model::{Variant, Version};
 use crate::{
     acceptance::{is_named, is_test, is_test_name},
     model::{JudgePart, TestChanges},
 };
-
-/// What a file is to hold for one run of the checks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
-    /// As the job found it. A new file is removed.
-    AsItWas,
-    Text(String),
-}
-
-/// The files that differ from the job's work for one run, from the tree's root.
-pub(crate) type Variant = BTreeMap<PathBuf, Version>;
 
 /// A file with a change to one part of the judge.
 #[derive(Clone, Debug)]

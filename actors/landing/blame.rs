@@ -6,7 +6,7 @@ use super::{
     chain::Stretch,
     own_checks::Failed,
     round::Round,
-    suite::{SuiteRun, Trial},
+    suite::{SuiteRequest, SuiteRun},
 };
 use crate::{
     findings::Retrial,
@@ -67,16 +67,16 @@ pub(super) async fn retry<Run>(
 impl Round {
     /// The stretch has one link. `failed` is what its commit has shown so far, if that was a command of its own or the queue's.
     pub(super) async fn blame(&self, stretch: &Stretch, failed: Option<SuiteRun>) -> Result<Blame> {
-        let trial = self.trial_of(stretch);
-        let mut run = self.run_until_sure(&stretch.to, &trial, failed, stretch).await?;
+        let request = self.request_for(stretch);
+        let mut run = self.run_until_sure(&stretch.to, &request, failed, stretch).await?;
         let Some(failure) = run.failure.clone() else {
             return Ok(Blame::NoOne(Box::new(run)));
         };
-        if let Some(work) = trial.own.first().filter(|_| failure.owner.is_some()) {
-            let alone = Trial {
+        if let Some(work) = request.own.first().filter(|_| failure.owner.is_some()) {
+            let alone = SuiteRequest {
                 skips_the_suite: true,
                 base: None,
-                ..trial.clone()
+                ..request.clone()
             };
             return Ok(
                 match self.run_until_sure(&work.commit, &alone, None, stretch).await?.failure {
@@ -87,7 +87,7 @@ impl Round {
         }
         let flaky_before = self.known.borrow().flaky.len();
         let on_the_tip = self
-            .run_until_sure(&stretch.from, &self.plain_trial(), None, stretch)
+            .run_until_sure(&stretch.from, &self.plain_request(), None, stretch)
             .await?;
         if let Some(its_own) = on_the_tip.failure
             && its_own.run.command == failure.run.command
@@ -97,7 +97,7 @@ impl Round {
         }
         // The tip has shown something to be flaky, which is then worth more runs.
         if self.known.borrow().flaky.len() > flaky_before {
-            run = self.run_until_sure(&stretch.to, &trial, Some(run), stretch).await?;
+            run = self.run_until_sure(&stretch.to, &request, Some(run), stretch).await?;
         }
         Ok(run
             .failure
@@ -109,14 +109,14 @@ impl Round {
     pub(super) async fn run_until_sure(
         &self,
         commit: &str,
-        trial: &Trial,
+        request: &SuiteRequest,
         first: Option<SuiteRun>,
         stretch: &Stretch,
     ) -> Result<SuiteRun> {
         let run = async || {
             let run = self
                 .suite
-                .run(commit, trial, &self.stop, &self.telling(stretch))
+                .run(commit, request, &self.stop, &self.telling(stretch))
                 .await?;
             run.map(SuiteRun::with_its_failure).ok_or_else(Error::stopped)
         };

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::suite::{Suite, Trial};
+use super::suite::{Suite, SuiteRequest};
 use crate::{
     acceptance::is_test,
     adapters::git,
@@ -52,16 +52,16 @@ pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<Pa
 pub(super) async fn try_spoiled(
     suite: &Suite,
     commit: &str,
-    trial: &Trial,
+    request: &SuiteRequest,
     stop: &CancellationToken,
     doing: &dyn Fn(&str),
 ) -> Result<CanaryResult> {
     let run = suite
-        .run(commit, trial, stop, doing)
+        .run(commit, request, stop, doing)
         .await?
         .ok_or_else(Error::stopped)?;
     Ok(match run.failure {
-        None => CanaryResult::Unread(some_of(trial.spoiled.iter().map(|file| file.display()))),
+        None => CanaryResult::Unread(some_of(request.spoiled.iter().map(|file| file.display()))),
         Some(_) => CanaryResult::Read,
     })
 }

@@ -9,7 +9,7 @@ use super::{
     round::store_intents,
 };
 use crate::{
-    adapters::git::{self, BranchWork, Supervision, WorkFolder, Workspace},
+    adapters::git::{self, BranchWork, GitContext, WorkFolder, Workspace},
     checkout::{Delivered, SavedCheckout, WorkToDeliver},
     model::{ErrorCode, Result},
 };
@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct CheckoutTarget {
     pub saved: SavedCheckout,
-    pub git: Supervision,
+    pub git: GitContext,
 }
 
 impl CheckoutTarget {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::{
-    adapters::git::{Repository, Supervision},
+    adapters::git::{GitContext, Repository},
     model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, Result, text::some_of},
 };
 
@@ -13,7 +13,7 @@ pub(crate) fn refuse_lost_work(
     setup: &BatchSetup,
     batch: &BatchRecord,
     jobs: &[JobRecord],
-    git: &Supervision,
+    git: &GitContext,
 ) -> Result<()> {
     let Some(queue) = &setup.queue else { return Ok(()) };
     let (repository, branch) = (Repository::open(&queue.root, git)?, &queue.branch);

@@ -56,7 +56,7 @@ pub(crate) struct JobWork {
     pub folder: PathBuf,
     pub attempt: AttemptDir,
     pub settings: ReadOwnSettings,
-    pub hurry: CancellationToken,
+    pub force_stop: CancellationToken,
     /// In a plain batch, the tree in which the lander runs them.
     pub landers_place: TreePlace,
     /// Its commands need a tree with no other job's work that is about to land.

@@ -11,12 +11,12 @@ use crate::{
     findings::Faults,
     model::{Check, JobId, Limits, Result, text::some_of},
     tree::{TreeFolder, View},
-    worker::{Host, Runner, Workplace, without_their_text},
+    worker::{Executor, Runner, Workplace, without_their_text},
 };
 
 /// What a job's own commands need in order to run as they did in its attempt.
 pub(crate) struct OwnSettings {
-    pub host: Host,
+    pub host: Executor,
     pub limits: Limits,
     pub held_out: Option<String>,
     /// Whether the job has settings that its siblings lack, so that a run for one of them does not stand for it.
@@ -123,7 +123,7 @@ impl OwnChecks<'_> {
         .await?;
         let (root, limit): (_, Duration) = (&self.tree.work.path, limits.command.0);
         let runner = Runner {
-            launcher: host.launcher(&root.join(&work.folder), root, &limits, &work.hurry),
+            launcher: host.launcher(&root.join(&work.folder), root, &limits, &work.force_stop),
             limit,
             stop: self.stop,
             doing: Box::new(self.doing),

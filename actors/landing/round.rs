@@ -13,13 +13,13 @@ use super::{
     merge::merge,
     messages::{Candidate, Change, JobWork, LanderUpdate, LandingResult},
     start::refuse_if_checked_out,
-    suite::{Suite, SuiteRun, Trial},
+    suite::{Suite, SuiteRequest, SuiteRun},
 };
 use crate::{
     adapters::git::{self, WorkFolder, Workspace},
     findings::KnownFailures,
     model::{CanaryRecord, CanaryResult, Claim, Error, JobId, Result, text::one_line},
-    worker::Sight,
+    worker::CheckInputs,
 };
 
 pub(super) struct Round {
@@ -78,7 +78,7 @@ impl Round {
         };
         let job = stretch.links[0].0.clone();
         // The command of a job that has landed since is no longer run.
-        let its_own = self.trial_of(&stretch).own.first().map(|work| work.id.clone());
+        let its_own = self.request_for(&stretch).own.first().map(|work| work.id.clone());
         last_failed.take_if(|run| {
             run.failure
                 .as_ref()
@@ -118,9 +118,9 @@ impl Round {
         }
         if self.known.borrow().commit != *tip {
             self.known.borrow_mut().forget_readings();
-            let learning = Trial {
+            let learning = SuiteRequest {
                 learns: true,
-                ..self.plain_trial()
+                ..self.plain_request()
             };
             let run = self.run_until_sure(tip, &learning, None, stretch).await?;
             self.learn(&run, tip).await?;
@@ -155,18 +155,18 @@ impl Round {
             links: Vec::new(),
         };
         self.read_the_tip(&no_work).await?;
-        let unbuilt = Trial {
+        let unbuilt = SuiteRequest {
             is_unbuilt: true,
-            ..self.plain_trial()
+            ..self.plain_request()
         };
         let failure = self.run_until_sure(&tip, &unbuilt, None, &no_work).await?.failure;
         let Some((failure, first_tip)) = failure.zip(self.suite.setup.first_tip.as_ref()) else {
             return Ok(LandingResult::Landed(tip));
         };
-        let learning = Trial {
+        let learning = SuiteRequest {
             is_unbuilt: true,
             learns: true,
-            ..Trial::default()
+            ..SuiteRequest::default()
         };
         let at_first = self
             .suite
@@ -184,19 +184,19 @@ impl Round {
     }
 
     /// The queue's checks alone.
-    pub(super) fn plain_trial(&self) -> Trial {
-        Trial {
+    pub(super) fn plain_request(&self) -> SuiteRequest {
+        SuiteRequest {
             known: self.known.borrow().clone(),
-            ..Trial::default()
+            ..SuiteRequest::default()
         }
     }
 
-    pub(super) fn trial_of(&self, stretch: &Stretch) -> Trial {
+    pub(super) fn request_for(&self, stretch: &Stretch) -> SuiteRequest {
         let unjudged = stretch.links.iter().filter(|(job, _)| self.unjudged.contains(job));
-        Trial {
+        SuiteRequest {
             own: unjudged.filter_map(|(job, _)| self.work_of(job)).cloned().collect(),
             base: Some(stretch.from.clone()),
-            ..self.plain_trial()
+            ..self.plain_request()
         }
     }
 
@@ -218,8 +218,8 @@ impl Round {
 
     /// Gives `None` if there is nothing to run.
     async fn check(&self, stretch: &Stretch) -> Result<Option<SuiteRun>> {
-        let trial = self.trial_of(stretch);
-        if self.suite.config.checks.is_empty() && trial.own.is_empty() {
+        let request = self.request_for(stretch);
+        if self.suite.config.checks.is_empty() && request.own.is_empty() {
             return if self.stop.is_cancelled() {
                 Err(Error::stopped())
             } else {
@@ -228,7 +228,7 @@ impl Round {
         }
         let run = self
             .suite
-            .run(&stretch.to, &trial, &self.stop, &self.telling(stretch))
+            .run(&stretch.to, &request, &self.stop, &self.telling(stretch))
             .await?;
         run.map(Some).ok_or_else(Error::stopped)
     }
@@ -263,7 +263,7 @@ impl Round {
                 }
             }
         }
-        for job in jobs().filter(|_| run.sight == Sight::Unknown) {
+        for job in jobs().filter(|_| run.sight == CheckInputs::Unknown) {
             self.batch.do_send(LanderUpdate::Canary(job, CanaryResult::Unconfined));
         }
     }
@@ -283,12 +283,12 @@ impl Round {
                 self.batch
                     .do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
             };
-            let trial = Trial {
+            let request = SuiteRequest {
                 spoiled: files,
                 own: vec![work.clone()],
-                ..self.trial_of(stretch)
+                ..self.request_for(stretch)
             };
-            let result = try_spoiled(&self.suite, &stretch.to, &trial, &self.stop, &doing).await?;
+            let result = try_spoiled(&self.suite, &stretch.to, &request, &self.stop, &doing).await?;
             self.canary.borrow_mut().take(&work.commands, &result);
             self.batch.do_send(LanderUpdate::Canary(job.clone(), result));
         }

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     blame::retry,
-    suite::{Suite, SuiteRun, Trial},
+    suite::{Suite, SuiteRequest, SuiteRun},
 };
 use crate::{
     adapters::{
@@ -134,9 +134,9 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
         return Ok(known);
     }
     let (learning, doing) = (
-        Trial {
+        SuiteRequest {
             learns: true,
-            ..Trial::default()
+            ..SuiteRequest::default()
         },
         |command: &str| tracing::info!(command, "checking the baseline"),
     );

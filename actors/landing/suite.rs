@@ -12,14 +12,14 @@ use crate::{
     acceptance::CommandRun,
     adapters::{
         blocking, files,
-        git::{self, Repository, Supervision},
-        process::{Launcher, Mark, sweep},
+        git::{self, GitContext, Repository},
+        process::{Launcher, ProcessTag, sweep},
     },
     findings::KnownFailures,
     model::{BatchSetup, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
     plan::Settings,
     tree::{Filling, Keep, TreeFolder, TreePlace, View, full_disk},
-    worker::{Host, PrepareOutcome, Runner, Sight, Workplace, prepare_once},
+    worker::{CheckInputs, Executor, PrepareOutcome, Runner, Workplace, prepare_once},
 };
 
 #[derive(Clone)]
@@ -27,14 +27,14 @@ pub(crate) struct Suite {
     pub(super) setup: QueueSetup,
     pub(super) config: QueueConfig,
     pub(super) tree: TreeFolder,
-    pub(super) host: Host,
+    pub(super) host: Executor,
     launcher: Launcher,
     limit: Duration,
 }
 
 /// What one run is to do.
 #[derive(Clone, Default)]
-pub(super) struct Trial {
+pub(super) struct SuiteRequest {
     /// What the checks may fail.
     pub known: KnownFailures,
     /// Whether a command that has never been read may fail in any way that can be read.
@@ -56,7 +56,7 @@ pub(super) struct SuiteRun {
     pub checks: Vec<CommandRun>,
     /// The failure that ended the run.
     pub failure: Option<Failed>,
-    pub sight: Sight,
+    pub sight: CheckInputs,
     /// Whether the tree had build output before the commands ran.
     pub had_build_output: bool,
 }
@@ -66,7 +66,7 @@ impl SuiteRun {
         Self {
             checks: Vec::new(),
             failure: None,
-            sight: Sight::TheTree,
+            sight: CheckInputs::TheTree,
             had_build_output: false,
         }
     }
@@ -105,15 +105,15 @@ impl Suite {
         settings: &Settings,
         batch: &BatchSetup,
         setup: &QueueSetup,
-        host: Host,
-        hurry: &CancellationToken,
+        host: Executor,
+        force_stop: &CancellationToken,
     ) -> Result<Self> {
         let (path, config) = (checks_worktree(setup), &batch.settings);
-        let repository = Repository::open(&setup.root, &settings.git_for(config, &path, hurry))?;
+        let repository = Repository::open(&setup.root, &settings.git_for(config, &path, force_stop))?;
         Ok(Self {
             setup: setup.clone(),
             config: config.queue.clone(),
-            launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, hurry),
+            launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, force_stop),
             tree: TreeFolder::new(
                 repository,
                 TreePlace::in_queue(setup, path, &batch.former_checkouts),
@@ -158,7 +158,7 @@ impl Suite {
     pub(super) async fn run(
         &self,
         commit: &str,
-        trial: &Trial,
+        request: &SuiteRequest,
         stop: &CancellationToken,
         doing: &dyn Fn(&str),
     ) -> Result<Option<SuiteRun>> {
@@ -171,23 +171,23 @@ impl Suite {
         let run = match prepare_once(&self.host, &self.tree, &self.config.prepare, commit, runner()).await? {
             PrepareOutcome::Failed(run) => Some(SuiteRun::unprepared(*run)),
             PrepareOutcome::Ready(prepared) => {
-                let keep = if trial.is_unbuilt {
+                let keep = if request.is_unbuilt {
                     Keep::Nothing
                 } else {
                     Keep::BuildCaches
                 };
                 let filling = Filling {
                     prepared,
-                    has_build_output: !trial.is_unbuilt,
+                    has_build_output: !request.is_unbuilt,
                     ..Filling::keeping(keep)
                 };
-                let (suite, commit, its_trial) = (self.clone(), commit.to_owned(), trial.clone());
+                let (suite, commit, its_trial) = (self.clone(), commit.to_owned(), request.clone());
                 let (workplace, had_build_output, _filling) = git::call(move || {
                     let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_trial)?;
                     Ok((workplace, had_build_output, filling))
                 })
                 .await?;
-                let mut ran = self.run_commands(&workplace, trial, &runner()).await;
+                let mut ran = self.run_commands(&workplace, request, &runner()).await;
                 self.sweep().await;
                 let view = workplace.view.clone();
                 blocking(move || workplace.tidy()).await;
@@ -202,7 +202,7 @@ impl Suite {
                         stop,
                         doing,
                     };
-                    match own.run(&trial.own, passed).await? {
+                    match own.run(&request.own, passed).await? {
                         OwnResult::Passed => {}
                         OwnResult::Failed(failure) => run.failure = Some(*failure),
                         OwnResult::Stopped => ran = None,
@@ -222,12 +222,12 @@ impl Suite {
     }
 
     /// Returns where the commands run, and whether the tree has build output. Blocks.
-    fn fill(&self, commit: &str, filling: &Filling, trial: &Trial) -> Result<(Workplace, bool)> {
+    fn fill(&self, commit: &str, filling: &Filling, request: &SuiteRequest) -> Result<(Workplace, bool)> {
         let filled = self.tree.fill_from_commit(commit, None, filling)?;
-        for file in &trial.spoiled {
+        for file in &request.spoiled {
             self.tree.spoil(file)?;
         }
-        let base = match (&trial.base, trial.own.first()) {
+        let base = match (&request.base, request.own.first()) {
             (None, Some(work)) => {
                 self.repository()
                     .base_of(&work.branch, &work.commit, &self.repository().tip(&self.setup.branch)?)?
@@ -236,28 +236,33 @@ impl Suite {
         };
         let view = View {
             base: Some(base),
-            ..self.tree.view(&filled.furnishings)
+            ..self.tree.view(&filled.provided)
         };
         let workplace = Workplace::for_commands(&self.host, view, &self.tree.work.path)?;
         Ok((workplace, filled.has_build_output))
     }
 
     /// The checks build on one another and take minutes, so the first new failure ends the run.
-    async fn run_commands(&self, workplace: &Workplace, trial: &Trial, runner: &Runner<'_>) -> Option<SuiteRun> {
+    async fn run_commands(
+        &self,
+        workplace: &Workplace,
+        request: &SuiteRequest,
+        runner: &Runner<'_>,
+    ) -> Option<SuiteRun> {
         if let Err(failed) = workplace.set_up("queue.setup", &self.config.setup, runner).await? {
             return Some(SuiteRun::unprepared(*failed));
         }
         let mut suite = SuiteRun::empty();
-        for command in self.config.checks.iter().filter(|_| !trial.skips_the_suite) {
+        for command in self.config.checks.iter().filter(|_| !request.skips_the_suite) {
             let mut run = workplace.check("queue.checks", command, runner).await?;
-            if trial.spoiled.is_empty() {
+            if request.spoiled.is_empty() {
                 let sight = workplace
                     .fail_blind_checks(&self.host, std::slice::from_mut(&mut run), &[], runner)
                     .await?;
                 suite.sight = suite.sight.max(sight);
             }
-            let new_faults = trial.known.compare(command, &run.reading).new_faults;
-            let is_learnt = trial.learns && !trial.known.has_read(command) && !new_faults.are_unread();
+            let new_faults = request.known.compare(command, &run.reading).new_faults;
+            let is_learnt = request.learns && !request.known.has_read(command) && !new_faults.are_unread();
             if !new_faults.is_empty() && !is_learnt {
                 suite.failure = Some(Failed {
                     run,
@@ -273,9 +278,9 @@ impl Suite {
 
     pub(super) async fn sweep(&self) {
         let path = &self.tree.work.path;
-        let commands = self.host.sweep.then(|| Mark::of(path));
+        let commands = self.host.sweep.then(|| ProcessTag::of(path));
         sweep(
-            commands.into_iter().chain([Supervision::mark(path)]).collect(),
+            commands.into_iter().chain([GitContext::mark(path)]).collect(),
             &self.launcher.grace,
         )
         .await;

@@ -9,7 +9,7 @@ use super::suite::checks_worktree;
 use crate::{
     adapters::{
         artifacts::StateDir,
-        git::{IgnoredWishes, Repository, Saving, Supervision, WorkFolder, Workspace},
+        git::{GitContext, IgnoredWishes, Repository, Saving, WorkFolder, Workspace},
     },
     checkout::SavedCheckout,
     model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Try, text::some_of},
@@ -31,7 +31,7 @@ pub(crate) fn convert_linked_worktrees(
 }
 
 /// What a batch has besides its records. All of it blocks.
-pub(crate) struct Leftovers<'a> {
+pub(crate) struct BatchFolders<'a> {
     /// The repository that has the jobs' branches.
     repository: Repository,
     saved: SavedCheckout,
@@ -43,12 +43,12 @@ pub(crate) struct Leftovers<'a> {
     jobs: &'a [JobRecord],
 }
 
-impl<'a> Leftovers<'a> {
+impl<'a> BatchFolders<'a> {
     /// A batch that works in place has none.
     pub(crate) fn of(
         settings: &Settings,
         setup: &'a BatchSetup,
-        git: &Supervision,
+        git: &GitContext,
         (batch, jobs): (&'a BatchRecord, &'a [JobRecord]),
     ) -> Result<Option<Self>> {
         let id = &batch.status.batch_id;
@@ -171,7 +171,7 @@ impl<'a> Leftovers<'a> {
                 Some(branch) if self.setup.queue.is_some() => self.is_beyond(branch, &heads, &tips)?,
                 Some(_) => self
                     .saved
-                    .undelivered_work(job, self.repository.supervision())?
+                    .undelivered_work(job, self.repository.git_context())?
                     .is_some(),
             };
             if has_a_folder || is_lacking {

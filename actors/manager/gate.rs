@@ -173,16 +173,10 @@ pub(crate) fn gate(mut entries: Vec<Entry>, mut state: StoredState) -> Vec<Rulin
 
 impl StoredState {
     fn rule_on(&self, proposal: &Proposal) -> Ruling {
-        let (action, job_id, diagnosis) = match proposal {
-            Proposal::Retry { job_id, diagnosis } => ("retry", Some(job_id), diagnosis),
-            Proposal::Repair { job_id, diagnosis, .. } => ("repair", Some(job_id), diagnosis),
-            Proposal::Restart { diagnosis } => ("restart", None, diagnosis),
-            Proposal::Wait { job_id, diagnosis } => ("wait", job_id.as_ref(), diagnosis),
-        };
         Ruling {
-            action,
-            job_id: job_id.cloned(),
-            diagnosis: diagnosis.clone(),
+            action: proposal.action(),
+            job_id: proposal.job_id().cloned(),
+            diagnosis: proposal.diagnosis().to_owned(),
             grant: self.grant(proposal),
         }
     }
@@ -199,6 +193,7 @@ impl StoredState {
             }
             Proposal::Restart { .. } => Grant::Restart,
             Proposal::Wait { job_id, .. } => Grant::Wait(job_id.clone()),
+            _ => return Err(format!("the gate does not grant `{}`", proposal.action())),
         };
         let (budgets, spent) = (self.setup.settings.recovery, self.spent);
         let left_for_job = grant.job().and_then(|id| self.job(id)).map(|(record, spec)| {

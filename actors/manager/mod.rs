@@ -26,14 +26,14 @@ use crate::{
     adapters::{blocking, store::Store},
     model::{BatchId, Config, Error, JobId, Verdict},
     throttle::{Lane, Notice, Permit, PermitRequest},
-    worker::{AttemptSpec, Conclusion, Host, Order, Outcome, Progress, SharedServices, StartAttempt, Update},
+    worker::{AttemptSpec, Conclusion, Executor, Order, Outcome, Progress, SharedServices, StartAttempt, Update},
 };
 
 /// How the manager's model is run.
 pub(crate) struct Chat {
     /// All but the prompt.
     pub spec: AttemptSpec,
-    pub host: Host,
+    pub host: Executor,
 }
 
 pub(crate) struct Wiring {

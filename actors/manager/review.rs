@@ -83,9 +83,9 @@ impl FailedJob {
             failure_kind: job.failure_kind(),
             reason: job.failure().map(|failure| failure.reason.clone()).unwrap_or_default(),
             failed_checks: failed
-                .map(|check| Check {
-                    output: tail(&check.output, 3000),
-                    ..check
+                .map(|mut check| {
+                    check.output = tail(&check.output, 3000);
+                    check
                 })
                 .collect(),
             summary: job.summary.as_ref().map(|summary| head(summary, 1500)),

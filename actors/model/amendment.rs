@@ -9,7 +9,7 @@ use super::{BatchSetup, Contract, JobSpec, RowTemplates};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Amendment {
+pub struct Amendment {
     /// The jobs whose contract or prompt differs, in plan order.
     pub jobs: Vec<JobSpec>,
     #[serde(default)]
@@ -31,7 +31,7 @@ pub(crate) struct Amendment {
 /// The checks that `--check`, `--only` and `--branch-check` gave. They are in no plan file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct FlagChecks {
+pub struct FlagChecks {
     pub commands: Vec<String>,
     pub allowed_write_paths: Vec<String>,
     pub branch_checks: Vec<String>,
@@ -39,7 +39,7 @@ pub(crate) struct FlagChecks {
 
 impl FlagChecks {
     /// Each of these lists that is not empty, and otherwise the earlier one.
-    pub(crate) fn over(&self, earlier: &Self) -> Self {
+    pub fn over(&self, earlier: &Self) -> Self {
         let newest = |new: &Vec<String>, old: &Vec<String>| if new.is_empty() { old.clone() } else { new.clone() };
         Self {
             commands: newest(&self.commands, &earlier.commands),
@@ -51,13 +51,13 @@ impl FlagChecks {
 
 /// A plan's file, and what it said.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PlanSource {
+pub struct PlanSource {
     pub path: PathBuf,
     pub digest: u64,
 }
 
 impl Amendment {
-    pub(crate) fn apply_to(&self, batch: &mut BatchSetup) {
+    pub fn apply_to(&self, batch: &mut BatchSetup) {
         batch.flag_checks = self.flag_checks.clone();
         for start in &self.shared_starts {
             if !batch.shared_starts.contains(start) {

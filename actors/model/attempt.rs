@@ -131,7 +131,8 @@ pub struct Check {
 }
 
 impl Check {
-    pub(crate) fn new(key: &str, passed: bool, detail: String) -> Self {
+    #[doc(hidden)]
+    pub fn new(key: &str, passed: bool, detail: String) -> Self {
         Self {
             key: key.to_owned(),
             passed,
@@ -140,14 +141,15 @@ impl Check {
         }
     }
 
-    pub(crate) fn of_command(key: &str, passed: bool, command: &str, ending: &str) -> Self {
+    #[doc(hidden)]
+    pub fn of_command(key: &str, passed: bool, command: &str, ending: &str) -> Self {
         Self::new(key, passed, format!("`{command}` {ending}"))
     }
 }
 
 /// What the evidence says about an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Verdict {
+pub enum Verdict {
     Success,
     Blocked(Question),
     Failed {
@@ -160,7 +162,7 @@ pub(crate) enum Verdict {
 
 /// Something asked of a person.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Question {
+pub struct Question {
     pub text: String,
     pub choices: Vec<String>,
     /// The work that is asked about, if it is we who ask.
@@ -169,7 +171,7 @@ pub(crate) struct Question {
 }
 
 impl Question {
-    pub(crate) fn new(text: String, choices: Vec<String>) -> Self {
+    pub fn new(text: String, choices: Vec<String>) -> Self {
         Self {
             text,
             choices,
@@ -177,12 +179,12 @@ impl Question {
         }
     }
 
-    pub(crate) fn changed_tests(&self) -> Vec<String> {
+    pub fn changed_tests(&self) -> Vec<String> {
         self.held.iter().flat_map(|held| held.tests.keys().cloned()).collect()
     }
 
     /// The choice that an answer names by its text or its number.
-    pub(crate) fn choice<'a>(choices: &'a [String], answer: &str) -> Option<&'a String> {
+    pub fn choice<'a>(choices: &'a [String], answer: &str) -> Option<&'a String> {
         let answer = answer.trim();
         let by_number = || choices.get(answer.parse::<usize>().ok()?.checked_sub(1)?);
         choices

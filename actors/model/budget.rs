@@ -10,7 +10,7 @@ use super::{BatchRecord, Span, Usage, text::some_of};
 /// The `budget` table.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Budget {
+pub struct Budget {
     /// US dollars, by pi's price list, or "none". A batch with no budget of any kind has 50.
     cost: Option<CostBudget>,
     /// Tokens, across all jobs.
@@ -36,12 +36,12 @@ impl Budget {
     const DEFAULT_COST: f64 = 50.0;
 
     /// Whether no layer of the settings has said anything about the budget.
-    pub(crate) fn is_the_default(&self) -> bool {
+    pub fn is_the_default(&self) -> bool {
         self.cost.is_none() && self.tokens.is_none() && self.time.is_none()
     }
 
     /// The limit on cost that the user has written.
-    pub(crate) fn chosen_cost(&self) -> Option<f64> {
+    pub fn chosen_cost(&self) -> Option<f64> {
         match self.cost? {
             CostBudget::Dollars(dollars) => Some(dollars),
             CostBudget::Lifted(_) => None,
@@ -49,20 +49,20 @@ impl Budget {
     }
 
     /// The limit on cost that holds.
-    pub(crate) fn cost(&self) -> Option<f64> {
+    pub fn cost(&self) -> Option<f64> {
         self.chosen_cost()
             .or(self.is_the_default().then_some(Self::DEFAULT_COST))
     }
 
     /// Whether a batch could spend more money under this budget than under the other.
-    pub(crate) fn costs_more_than(&self, other: &Self) -> bool {
+    pub fn costs_more_than(&self, other: &Self) -> bool {
         other
             .cost()
             .is_some_and(|most| self.cost().is_none_or(|cost| cost > most))
     }
 
     /// Each limit in words, or "none".
-    pub(crate) fn in_words(&self) -> String {
+    pub fn in_words(&self) -> String {
         let limits = [
             self.cost().map(|cost| format!("${cost}")),
             self.tokens.map(|tokens| format!("{tokens} tokens")),
@@ -90,7 +90,8 @@ pub struct BudgetStatus {
 }
 
 impl BudgetStatus {
-    pub(crate) fn new(budget: Budget, batch: &BatchRecord) -> Self {
+    #[doc(hidden)]
+    pub fn new(budget: Budget, batch: &BatchRecord) -> Self {
         Self {
             cost: budget.cost(),
             tokens: budget.tokens.map(u64::from),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::de;
 use serde_json::Value;
 
-pub(crate) static DEFAULTS: LazyLock<Value> =
+pub static DEFAULTS: LazyLock<Value> =
     LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
 
 /// One table or key of the defaults, for a batch that was stored before it existed.

@@ -13,7 +13,7 @@ const MOST_PROVED: usize = 8;
 
 /// What a batch's canaries have shown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct CanaryRecord {
+pub struct CanaryRecord {
     /// Each stands for the programs of one job's own commands, which with the queue's checks have read the work.
     proved: BTreeSet<u64>,
     unread: u32,
@@ -21,7 +21,7 @@ pub(crate) struct CanaryRecord {
 
 /// What one canary has shown. The files are named in words.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum CanaryResult {
+pub enum CanaryResult {
     Read,
     Unread(String),
     /// The checks run only with no sandbox, so nothing shows whose files they read.
@@ -29,11 +29,11 @@ pub(crate) enum CanaryResult {
 }
 
 impl CanaryRecord {
-    pub(crate) fn is_due(&self, commands: &[String]) -> bool {
+    pub fn is_due(&self, commands: &[String]) -> bool {
         self.unread < MOST_UNREAD && self.proved.len() < MOST_PROVED && !self.proved.contains(&programs(commands))
     }
 
-    pub(crate) fn take(&mut self, commands: &[String], result: &CanaryResult) {
+    pub fn take(&mut self, commands: &[String], result: &CanaryResult) {
         match result {
             CanaryResult::Read => drop(self.proved.insert(programs(commands))),
             CanaryResult::Unread(_) => self.unread += 1,

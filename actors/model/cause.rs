@@ -6,29 +6,26 @@ use super::{FailureKind, JobId, JobStatus, text::has_apart};
 
 /// Equal for two jobs that failed in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FailureCause {
+pub struct FailureCause {
     kind: String,
     gist: String,
 }
 
 impl FailureCause {
-    pub(crate) fn new(job: &JobId, kind: FailureKind, reason: &str) -> Self {
+    pub fn new(job: &JobId, kind: FailureKind, reason: &str) -> Self {
         Self {
             kind: kind.to_string(),
             gist: gist(reason, job),
         }
     }
 
-    pub(crate) fn of(job: &JobStatus) -> Self {
+    pub fn of(job: &JobStatus) -> Self {
         Self::new(&job.id, job.failure_kind, job.reason.as_deref().unwrap_or_default())
     }
 }
 
 /// The commonest cause comes first, and jobs that only followed a prerequisite last. Otherwise the order is kept.
-pub(crate) fn group_by_cause<T>(
-    failed: impl IntoIterator<Item = T>,
-    cause: impl Fn(&T) -> FailureCause,
-) -> Vec<Vec<T>> {
+pub fn group_by_cause<T>(failed: impl IntoIterator<Item = T>, cause: impl Fn(&T) -> FailureCause) -> Vec<Vec<T>> {
     let mut groups = HashMap::new();
     for (position, job) in failed.into_iter().enumerate() {
         groups

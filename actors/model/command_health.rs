@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::findings::without_volatile_text;
+use crate::without_volatile_text;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -17,7 +17,7 @@ const MOST_FOLLOWED: usize = 64;
 
 /// How one command ended on one job's work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct CommandResult {
+pub struct CommandResult {
     /// Equal for the commands that one template makes.
     shape: u64,
     pub check: Check,
@@ -30,7 +30,7 @@ pub(crate) struct CommandResult {
 
 impl CommandResult {
     /// `particulars` are the job's id, the values of its row and its folders.
-    pub(crate) fn new(command: &str, check: &Check, missing_program: Option<&str>, particulars: &[String]) -> Self {
+    pub fn new(command: &str, check: &Check, missing_program: Option<&str>, particulars: &[String]) -> Self {
         let is_particular = |word: &str| particulars.iter().any(|it| !it.is_empty() && has_apart(word, it));
         let shape: Vec<_> = command
             .split_whitespace()
@@ -56,7 +56,7 @@ impl CommandResult {
         }
     }
 
-    pub(crate) fn shape(&self) -> u64 {
+    pub fn shape(&self) -> u64 {
         self.shape
     }
 
@@ -65,7 +65,7 @@ impl CommandResult {
     }
 
     /// For the message of a pause.
-    pub(crate) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let Check { detail, output, .. } = &self.check;
         match &self.missing {
             Some(program) => format!(
@@ -79,7 +79,7 @@ impl CommandResult {
 
 /// What a batch has seen of its commands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct CommandHealth(BTreeMap<u64, Health>);
+pub struct CommandHealth(BTreeMap<u64, Health>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -96,7 +96,7 @@ enum Health {
 
 /// What to make of a failure.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Diagnosis {
+pub enum Diagnosis {
     Ordinary,
     /// Its program is missing, and too few jobs have tried it to be sure that this is no job's doing.
     Doubtful,
@@ -105,7 +105,7 @@ pub(crate) enum Diagnosis {
 }
 
 impl CommandHealth {
-    pub(crate) fn take(&mut self, job: &JobId, result: &CommandResult) -> Diagnosis {
+    pub fn take(&mut self, job: &JobId, result: &CommandResult) -> Diagnosis {
         let (key, is_cleared) = (result.key(), self.0.get(&result.shape) == Some(&Health::Cleared));
         if is_cleared || self.0.len() >= MOST_FOLLOWED && !self.0.contains_key(&key) {
             return Diagnosis::Ordinary;
@@ -139,7 +139,7 @@ impl CommandHealth {
     }
 
     /// The user goes on after a pause.
-    pub(crate) fn clear_broken(&mut self) {
+    pub fn clear_broken(&mut self) {
         self.0
             .values_mut()
             .filter(|health| **health == Health::Broken)

@@ -18,7 +18,7 @@ use super::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct Config {
+pub struct Config {
     /// Where the database and the artifacts are.
     pub state_dir: PathBuf,
     /// A folder whose files replace the built-in prompts of the same name.
@@ -65,7 +65,7 @@ pub(crate) struct Config {
 
 impl Config {
     /// A limit on cost that the user has set would never be reached on a model with no price.
-    pub(crate) fn refuse_a_cost_that_cannot_be_counted(&self, model: &super::PinnedModel) -> super::Result<()> {
+    pub fn refuse_a_cost_that_cannot_be_counted(&self, model: &super::PinnedModel) -> super::Result<()> {
         let Self { budget, limits, .. } = self;
         let key = match (budget.chosen_cost(), limits.cost) {
             _ if model.priced || budget.tokens.is_some() => return Ok(()),
@@ -80,7 +80,7 @@ impl Config {
     }
 
     /// The manager is chat-only: nothing of the user's or the project's is loaded into it.
-    pub(crate) fn for_manager(&self) -> Self {
+    pub fn for_manager(&self) -> Self {
         let model = self.manager.model.clone().or(self.worker.model.clone());
         let worker = WorkerConfig {
             model,
@@ -97,11 +97,11 @@ impl Config {
 }
 
 /// Variables for a worker. A name without a value is one whose value was not stored.
-pub(crate) type Variables = BTreeMap<String, Option<String>>;
+pub type Variables = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct WorkerConfig {
+pub struct WorkerConfig {
     /// The program that is pi, and its first arguments.
     pub command: Vec<String>,
     /// Words that go before pi and every command run on its work, outside the sandbox.
@@ -163,7 +163,7 @@ fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::E
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Thinking {
+pub enum Thinking {
     Off,
     Minimal,
     Low,
@@ -177,14 +177,14 @@ display_as_json!(Thinking);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false, or a list of variable names")]
-pub(crate) enum InheritEnv {
+pub enum InheritEnv {
     All(bool),
     Only(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum OnQuestion {
+pub enum OnQuestion {
     Wait,
     Fail,
     Proceed,
@@ -192,14 +192,14 @@ pub(crate) enum OnQuestion {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct WorkerExtensions {
+pub struct WorkerExtensions {
     /// What pi is given with `--extension`.
     pub include: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct Limits {
+pub struct Limits {
     /// How long pi may take to begin its first turn.
     pub startup: Span,
     /// How long a model call may send nothing.
@@ -227,7 +227,7 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    pub(crate) fn allowance(&self) -> Allowance {
+    pub fn allowance(&self) -> Allowance {
         Allowance {
             turns: self.turns,
             tokens: self.tokens,
@@ -238,7 +238,7 @@ impl Limits {
 
 /// The limits that count across a job's attempts.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Allowance {
+pub struct Allowance {
     turns: Option<NonZeroU32>,
     tokens: Option<NonZeroU64>,
     cost: Option<f64>,
@@ -246,7 +246,7 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     /// The key that is reached, with its value.
-    pub(crate) fn reached(&self, spent: Usage, turns: u32) -> Option<String> {
+    pub fn reached(&self, spent: Usage, turns: u32) -> Option<String> {
         let turns = self
             .turns
             .filter(|limit| turns >= limit.get())
@@ -264,7 +264,7 @@ impl Allowance {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct Retry {
+pub struct Retry {
     /// Attempts at a job, the first included.
     pub max_attempts: NonZeroU32,
     /// Narrows the kinds of failure that are retried.
@@ -288,7 +288,7 @@ impl Retry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     /// The first wait.
     pub initial: u32,
     /// The longest wait.
@@ -301,7 +301,7 @@ pub(crate) struct Backoff {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct ThrottleConfig {
+pub struct ThrottleConfig {
     /// Whether each model call needs a permit.
     pub enabled: bool,
     /// The smallest window, in model calls at once.
@@ -331,7 +331,7 @@ impl ThrottleConfig {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ManagerConfig {
+pub struct ManagerConfig {
     /// `false` turns the manager off.
     pub enabled: bool,
     /// As provider/id. Left out, it is the workers'.
@@ -340,7 +340,7 @@ pub(crate) struct ManagerConfig {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Notify {
+pub struct Notify {
     /// A shell command, or a list of words. It gets one event as JSON on stdin.
     pub command: Option<CommandLine>,
 }
@@ -350,13 +350,13 @@ pub(crate) struct Notify {
     untagged,
     expecting = "expected a shell command, or a list of a program and its arguments"
 )]
-pub(crate) enum CommandLine {
+pub enum CommandLine {
     Shell(String),
     Words(Vec<String>),
 }
 
 impl CommandLine {
-    pub(crate) fn words(&self) -> Vec<String> {
+    pub fn words(&self) -> Vec<String> {
         match self {
             Self::Shell(script) => vec!["sh".into(), "-c".into(), script.clone()],
             Self::Words(words) => words.clone(),
@@ -366,7 +366,7 @@ impl CommandLine {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct QueueConfig {
+pub struct QueueConfig {
     /// The integration branch. Left out, it is `pi-actors/<batchName>`.
     pub branch: Option<String>,
     /// What a new branch is made from, and what `queue sync` joins into it.
@@ -418,7 +418,7 @@ impl QueueConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct Recovery {
+pub struct Recovery {
     /// Further tries for each job, 0 to 5.
     pub max_attempts: u32,
     /// Repair jobs for the batch, 0 to 20.
@@ -431,14 +431,14 @@ pub(crate) struct Recovery {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum OnCrash {
+pub enum OnCrash {
     Quarantine,
     Continue,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub(crate) struct ServeConfig {
+pub struct ServeConfig {
     /// Plan files that it runs.
     pub plans: Vec<PathBuf>,
     /// A folder from which it takes plan files.
@@ -449,7 +449,7 @@ pub(crate) struct ServeConfig {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct ShellConfig {
+pub struct ShellConfig {
     /// A shell job that runs this long gets a watch on its log.
     pub watch_after: Option<Span>,
 }

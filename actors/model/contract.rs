@@ -9,7 +9,7 @@ use super::Size;
 /// An `acceptance` table. `docs/acceptance.md` gives the meaning of each key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub(crate) struct Contract {
+pub struct Contract {
     /// Each must exist.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "paths_or_tables")]
     #[schemars(with = "Vec<PathOrTable>")]
@@ -81,7 +81,7 @@ pub(crate) struct Contract {
 
 impl Contract {
     /// This contract on top of the defaults: their lists come first, and its scalars win.
-    pub(crate) fn over(self, defaults: &Self) -> Self {
+    pub fn over(self, defaults: &Self) -> Self {
         fn join<T: Clone + PartialEq>(first: &[T], then: Vec<T>) -> Vec<T> {
             first
                 .iter()
@@ -122,7 +122,7 @@ impl Contract {
     }
 
     /// Whether it cannot hold without a report.
-    pub(crate) fn needs_report(&self) -> bool {
+    pub fn needs_report(&self) -> bool {
         !self.required_report_regex.is_empty()
             || self.min_report_summary_chars.is_some_and(|chars| chars > 0)
             || self.require_deliverables_evidence == Some(true)
@@ -130,7 +130,7 @@ impl Contract {
     }
 
     /// Whether it asks for something to be there. Doing nothing satisfies one that only forbids.
-    pub(crate) fn asks_for_something(&self) -> bool {
+    pub fn asks_for_something(&self) -> bool {
         self.needs_report()
             || !self.required_paths.is_empty()
             || !self.required_output_regex.is_empty()
@@ -139,7 +139,7 @@ impl Contract {
     }
 
     /// Whether it is to be checked first, and could then show that the work is done.
-    pub(crate) fn may_be_met(&self) -> bool {
+    pub fn may_be_met(&self) -> bool {
         let needs_a_model = self.needs_report()
             || !self.required_output_regex.is_empty()
             || self.min_worker_log_bytes.is_some_and(|size| size.0 > 0);
@@ -150,12 +150,12 @@ impl Contract {
             && (self.checks_files() || !self.forbidden_paths.is_empty())
     }
 
-    pub(crate) fn checks_files(&self) -> bool {
+    pub fn checks_files(&self) -> bool {
         !self.required_paths.is_empty() || !self.commands.is_empty()
     }
 
     /// Whether it asks for more than that the model said enough.
-    pub(crate) fn checks_the_work(&self) -> bool {
+    pub fn checks_the_work(&self) -> bool {
         self.checks_files()
             || !self.required_output_regex.is_empty()
             || !self.required_report_regex.is_empty()
@@ -164,7 +164,7 @@ impl Contract {
     }
 
     /// `allow`, and the tests if the contract says that it protects none.
-    pub(crate) fn allowed_parts(&self) -> Vec<JudgePart> {
+    pub fn allowed_parts(&self) -> Vec<JudgePart> {
         let tests = self
             .protected_paths
             .as_ref()
@@ -173,21 +173,21 @@ impl Contract {
         self.allow.iter().copied().chain(tests).collect()
     }
 
-    pub(crate) fn protects(&self) -> bool {
+    pub fn protects(&self) -> bool {
         self.protected_paths.as_ref().is_some_and(|paths| !paths.is_empty())
     }
 
     /// Whether some writes would break it.
-    pub(crate) fn limits_writes(&self) -> bool {
+    pub fn limits_writes(&self) -> bool {
         self.has_a_boundary() || self.protects()
     }
 
-    pub(crate) fn has_a_boundary(&self) -> bool {
+    pub fn has_a_boundary(&self) -> bool {
         self.allowed_write_paths.is_some() || !self.forbidden_write_paths.is_empty() || self.read_only == Some(true)
     }
 
     /// Changes each path and each pattern that it has.
-    pub(crate) fn change_paths(&mut self, change: impl Fn(&str) -> String) {
+    pub fn change_paths(&mut self, change: impl Fn(&str) -> String) {
         let required = self.required_paths.iter_mut().map(|entry| &mut entry.path);
         let optional = self
             .allowed_write_paths
@@ -207,7 +207,7 @@ impl Contract {
 /// A part of whatever decides that a job's checks pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum JudgePart {
+pub enum JudgePart {
     /// Comments and attributes that silence a finding.
     Suppressions,
     /// Tests, with their fixtures and snapshots.
@@ -219,7 +219,7 @@ pub(crate) enum JudgePart {
 /// A second opinion on what commands cannot see.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `criteria`")]
-pub(crate) struct ReviewClause {
+pub struct ReviewClause {
     /// What the reviewer is to look for.
     pub criteria: String,
     /// As provider/id. Left out, it is the manager's.
@@ -230,7 +230,7 @@ pub(crate) struct ReviewClause {
 /// An entry of `requiredPaths`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct RequiredPath {
+pub struct RequiredPath {
     /// From the job's folder.
     pub path: String,
     /// A glob needs one match that passes.
@@ -249,7 +249,7 @@ pub(crate) struct RequiredPath {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum PathKind {
+pub enum PathKind {
     #[default]
     File,
     Dir,

@@ -8,7 +8,7 @@ use super::{Amendment, JobId, JobKind, JobSpec, JobState, OperationKind, text::s
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Control {
+pub enum Control {
     /// The answer to the question that this attempt ended with.
     Answer {
         job: JobId,
@@ -47,7 +47,7 @@ pub(crate) enum Control {
 
 /// Why a stored control, or a part of it, was not carried out. The client that waits for the control reads this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct ControlRefusal {
+pub struct ControlRefusal {
     /// The control's id in the store.
     pub control: i64,
     pub why: String,
@@ -55,7 +55,7 @@ pub(crate) struct ControlRefusal {
 
 impl Control {
     /// Whether applying the control can add a commit to a queue's branch.
-    pub(crate) fn can_change_the_branch(&self) -> bool {
+    pub fn can_change_the_branch(&self) -> bool {
         match self {
             Self::Answer { .. }
             | Self::Accept { .. }
@@ -76,7 +76,7 @@ impl Control {
     }
 
     /// Whether the control names this job, and has it run again.
-    pub(crate) fn runs_again(&self, job: &JobId) -> bool {
+    pub fn runs_again(&self, job: &JobId) -> bool {
         match self {
             Self::Revise { jobs, .. } | Self::Move(Move::Retry | Move::Recheck | Move::Rerun, jobs) => {
                 jobs.contains(job)
@@ -85,7 +85,7 @@ impl Control {
         }
     }
 
-    pub(crate) fn rejects(&self, job: &JobId) -> bool {
+    pub fn rejects(&self, job: &JobId) -> bool {
         match self {
             Self::Reject { jobs, .. } => jobs.contains(job),
             Self::Operate(OperationKind::Reject(rejected)) => rejected == job,
@@ -119,7 +119,7 @@ impl std::fmt::Display for Control {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Move {
+pub enum Move {
     Retry,
     Recheck,
     Rerun,
@@ -134,7 +134,7 @@ impl std::fmt::Display for Move {
 }
 
 impl Move {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Retry => "retry",
             Self::Recheck => "recheck",
@@ -144,7 +144,7 @@ impl Move {
         }
     }
 
-    pub(crate) fn applies_to(self, state: JobState, kind: JobKind) -> bool {
+    pub fn applies_to(self, state: JobState, kind: JobKind) -> bool {
         match self {
             Self::Retry => {
                 matches!(

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Destination {
+pub struct Destination {
     /// A name in lower case, an address, or `*.` and a domain.
     pub host: String,
     pub port: Option<u16>,
@@ -15,7 +15,7 @@ super::written_as!(Destination, {"type": "string", "examples": ["example.com", "
 
 impl Destination {
     /// Spells the host in one way, however a URL or a person wrote it.
-    pub(crate) fn new(host: &str, port: Option<u16>) -> Self {
+    pub fn new(host: &str, port: Option<u16>) -> Self {
         let name = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
         let host = match name.parse::<IpAddr>() {
             Ok(address) => address.to_canonical().to_string(),
@@ -25,16 +25,16 @@ impl Destination {
     }
 
     /// The server that a URL names.
-    pub(crate) fn of_url(url: &url::Url) -> Option<Self> {
+    pub fn of_url(url: &url::Url) -> Option<Self> {
         Some(Self::new(url.host_str()?, url.port_or_known_default()))
     }
 
-    pub(crate) fn is_localhost(&self) -> bool {
+    pub fn is_localhost(&self) -> bool {
         ["localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
     }
 
     /// Whether this entry allows the other destination.
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         let is_its_host = match self.host.strip_prefix('*') {
             Some(domain) => other.host.ends_with(domain),
             None => self.host == other.host || self.is_localhost() && other.is_localhost(),

@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A refusal or a fault. The message says what failed, where, and what to do next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -53,19 +53,21 @@ impl Error {
         }
     }
 
-    pub(crate) fn stopped() -> Self {
+    #[doc(hidden)]
+    pub fn stopped() -> Self {
         Self::new(ErrorCode::Stopped, "the supervisor has stopped")
     }
 }
 
 impl ErrorCode {
-    pub(crate) fn because(self, message: impl Into<String>) -> Error {
+    #[doc(hidden)]
+    pub fn because(self, message: impl Into<String>) -> Error {
         Error::new(self, message)
     }
 }
 
 /// Names the file in an IO error.
-pub(crate) trait IoContext<T> {
+pub trait IoContext<T> {
     fn cannot(self, verb: &str, path: &Path) -> Result<T>;
 }
 

@@ -35,14 +35,14 @@ impl std::fmt::Display for Estimate {
 
 /// The jobs that ran to an end.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Sample {
+pub struct Sample {
     jobs: f64,
     cost: f64,
     seconds: f64,
 }
 
 impl Sample {
-    pub(crate) fn of(jobs: &[JobRecord]) -> Self {
+    pub fn of(jobs: &[JobRecord]) -> Self {
         let mut sample = Self::default();
         for job in jobs.iter() {
             sample.count(job, 1);
@@ -51,7 +51,7 @@ impl Sample {
     }
 
     /// `by` is 1 or -1.
-    pub(crate) fn count(&mut self, job: &JobRecord, by: isize) {
+    pub fn count(&mut self, job: &JobRecord, by: isize) {
         let has_run = job.started_at.is_some() && job.id.try_number().is_none();
         if has_run && matches!(job.phase(), JobPhase::Succeeded(_) | JobPhase::Failed(_)) {
             self.jobs += by as f64;
@@ -60,7 +60,7 @@ impl Sample {
         }
     }
 
-    pub(crate) fn estimate(&self, batch: &BatchStatus) -> Option<Estimate> {
+    pub fn estimate(&self, batch: &BatchStatus) -> Option<Estimate> {
         let left: usize = batch
             .counts
             .iter()

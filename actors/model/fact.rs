@@ -14,12 +14,12 @@ macro_rules! facts {
     ($($name:ident $fields:tt),+ $(,)?) => {
         #[derive(Debug, Serialize)]
         #[serde(untagged, rename_all_fields = "camelCase")]
-        pub(crate) enum Fact {
+        pub enum Fact {
             $($name $fields),+
         }
 
         impl Fact {
-            pub(crate) fn kind(&self) -> EventType {
+            pub fn kind(&self) -> EventType {
                 match self {
                     $(Self::$name { .. } => EventType::$name),+
                 }
@@ -78,7 +78,7 @@ facts! {
 /// How a batch stands as its owner lets go.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Halt {
+pub struct Halt {
     batch_name: String,
     batch_dir: PathBuf,
     reason: Option<PauseReason>,
@@ -86,7 +86,7 @@ pub(crate) struct Halt {
 }
 
 impl Halt {
-    pub(crate) fn of(batch: &BatchStatus) -> Self {
+    pub fn of(batch: &BatchStatus) -> Self {
         let (batch_name, batch_dir) = (batch.batch_name.clone(), batch.batch_dir.clone());
         Self {
             batch_name,
@@ -98,19 +98,30 @@ impl Halt {
 }
 
 impl Event {
-    /// For a batch that stops because its store fails. It cannot be stored, so it has no place in the sequence.
-    pub(crate) fn of_a_fault(batch: &BatchStatus, fault: &Error, at: Timestamp) -> Self {
+    /// The batch's newest event, which is about no job.
+    #[doc(hidden)]
+    pub fn of_the_batch(batch: &BatchStatus, fact: &Fact, message: &str, at: Timestamp) -> Self {
         Self {
             schema_version: SCHEMA_VERSION,
-            seq: 0,
+            seq: batch.last_seq,
             at,
-            kind: EventType::BatchInterrupted,
+            kind: fact.kind(),
             batch_id: batch.batch_id.clone(),
             job_id: None,
             attempt_id: None,
+            status: batch.status.to_string(),
+            message: one_line(message, 600),
+            data: serde_json::json!(fact),
+        }
+    }
+    /// For a batch that stops because its store fails. It cannot be stored, so it has no place in the sequence.
+    #[doc(hidden)]
+    pub fn of_a_fault(batch: &BatchStatus, fault: &Error, at: Timestamp) -> Self {
+        let fact = Fact::BatchInterrupted(Halt::of(batch));
+        Self {
+            seq: 0,
             status: BatchState::Interrupted.to_string(),
-            message: one_line(&fault.message, 600),
-            data: serde_json::json!(Fact::BatchInterrupted(Halt::of(batch))),
+            ..Self::of_the_batch(batch, &fact, &fault.message, at)
         }
     }
 }

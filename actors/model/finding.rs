@@ -19,7 +19,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(crate) fn ok(subject: Subject, detail: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn ok(subject: Subject, detail: impl Into<String>) -> Self {
         Self {
             subject,
             severity: Severity::Ok,
@@ -28,7 +29,8 @@ impl Finding {
         }
     }
 
-    pub(crate) fn warning(subject: Subject, detail: impl Into<String>, mend: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn warning(subject: Subject, detail: impl Into<String>, mend: impl Into<String>) -> Self {
         Self {
             subject,
             severity: Severity::Warning,
@@ -37,7 +39,8 @@ impl Finding {
         }
     }
 
-    pub(crate) fn problem(subject: Subject, detail: impl Into<String>, mend: impl Into<String>) -> Self {
+    #[doc(hidden)]
+    pub fn problem(subject: Subject, detail: impl Into<String>, mend: impl Into<String>) -> Self {
         Self {
             severity: Severity::Problem,
             ..Self::warning(subject, detail, mend)

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum GaugeKind {
+pub enum GaugeKind {
     Requests,
     InputTokens,
     OutputTokens,
@@ -14,7 +14,7 @@ pub(crate) enum GaugeKind {
 
 /// A bucket that refills evenly, as one response showed it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Gauge {
+pub struct Gauge {
     pub kind: GaugeKind,
     pub size: f64,
     pub level: f64,
@@ -23,13 +23,13 @@ pub(crate) struct Gauge {
 
 /// The tokens of one call that count against a limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Weight {
+pub struct Weight {
     pub input: f64,
     pub output: f64,
 }
 
 impl GaugeKind {
-    pub(crate) fn takes(self, Weight { input, output }: Weight) -> f64 {
+    pub fn takes(self, Weight { input, output }: Weight) -> f64 {
         match self {
             Self::Requests => 1.0,
             Self::InputTokens => input,

@@ -48,37 +48,44 @@ id! {
 
 impl BatchId {
     /// For one that comes from outside, since it names a folder.
-    pub(crate) fn is_valid(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_valid(&self) -> bool {
         self.0.starts_with(|c: char| c.is_ascii_digit()) && self.0.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-')
     }
 
     /// An id that sorts by time, and differs from one made in the same second.
-    pub(crate) fn new(now: Timestamp, random: u32) -> Self {
+    #[doc(hidden)]
+    pub fn new(now: Timestamp, random: u32) -> Self {
         Self(format!("{}-{:06x}", now.strftime("%Y%m%d-%H%M%S"), random >> 8).into())
     }
 }
 
 impl JobId {
-    pub(crate) const MAX_LEN: usize = 80;
+    #[doc(hidden)]
+    pub const MAX_LEN: usize = 80;
 
     /// That of one of the job's tries, counting from 1. No job's own id has a `+`.
-    pub(crate) fn of_try(&self, number: usize) -> Self {
+    #[doc(hidden)]
+    pub fn of_try(&self, number: usize) -> Self {
         Self(format!("{self}+{number}").into())
     }
 
-    pub(crate) fn try_number(&self) -> Option<usize> {
+    #[doc(hidden)]
+    pub fn try_number(&self) -> Option<usize> {
         self.0.split_once('+')?.1.parse().ok()
     }
 
     /// For a try's id, its job's. For any other, the same.
-    pub(crate) fn of_job(&self) -> Self {
+    #[doc(hidden)]
+    pub fn of_job(&self) -> Self {
         self.0
             .split_once('+')
             .map_or_else(|| self.clone(), |(job, _)| job.into())
     }
 
     /// Whether the text may be an id. Ids become file and branch names, hence the narrow alphabet.
-    pub(crate) fn is_valid(text: &str) -> bool {
+    #[doc(hidden)]
+    pub fn is_valid(text: &str) -> bool {
         text.len() <= Self::MAX_LEN
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
@@ -87,7 +94,8 @@ impl JobId {
 }
 
 impl AttemptId {
-    pub(crate) fn new(batch: &BatchId, job: &JobId, number: u32) -> Self {
+    #[doc(hidden)]
+    pub fn new(batch: &BatchId, job: &JobId, number: u32) -> Self {
         Self(format!("{batch}:{job}:{number}").into())
     }
 }

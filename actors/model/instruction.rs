@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 
 /// One thing that the user has told a job. Every later attempt of the job is given all of them, whatever its cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Instruction {
+pub struct Instruction {
     pub kind: InstructionKind,
     pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum InstructionKind {
+pub enum InstructionKind {
     Answer { question: String },
     Revision,
     Steering,
@@ -20,7 +20,7 @@ pub(crate) enum InstructionKind {
 impl Instruction {
     /// Whether the job may succeed only after a model has worked with this instruction. Steering is advice for whatever
     /// work is still to come, so it starts no attempt.
-    pub(crate) fn needs_an_attempt(&self) -> bool {
+    pub fn needs_an_attempt(&self) -> bool {
         self.kind != InstructionKind::Steering
     }
 }

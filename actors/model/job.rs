@@ -11,7 +11,7 @@ use super::{BatchId, Contract, JobId};
 /// Its JSON is a valid entry of a plan's `jobs`, apart from `earlier`, `repairs` and `foundBy`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct JobSpec {
+pub struct JobSpec {
     pub id: JobId,
     pub name: String,
     pub prompt: String,
@@ -54,7 +54,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl JobSpec {
     /// The job, and then its tries. They wait for nothing themselves, and are given the job's prompt.
-    pub(crate) fn with_tries(self) -> impl Iterator<Item = Self> {
+    pub fn with_tries(self) -> impl Iterator<Item = Self> {
         let one = |number| {
             let (prompt, after, earlier, best_of, found_by) = Default::default();
             Self {
@@ -72,7 +72,7 @@ impl JobSpec {
     }
 
     /// Whether `after` can name it. The manager's additions and a job's tries are no one's prerequisites.
-    pub(crate) fn can_be_awaited(&self) -> bool {
+    pub fn can_be_awaited(&self) -> bool {
         self.repairs.is_none() && self.id.try_number().is_none()
     }
 }
@@ -80,7 +80,7 @@ impl JobSpec {
 /// How many independent tries a job gets, of which one lands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u64")]
-pub(crate) struct BestOf(pub u8);
+pub struct BestOf(pub u8);
 
 super::written_as!(BestOf, {"type": "integer", "minimum": 1, "maximum": 8});
 
@@ -104,7 +104,7 @@ impl TryFrom<u64> for BestOf {
 
 impl BestOf {
     /// Those that have records of their own. A job with one try makes it itself.
-    pub(crate) fn tries(self) -> usize {
+    pub fn tries(self) -> usize {
         if self.0 > 1 { self.0.into() } else { 0 }
     }
 }
@@ -112,7 +112,7 @@ impl BestOf {
 /// Which of the tries that pass lands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Pick {
+pub enum Pick {
     #[default]
     First,
     Smallest,
@@ -121,7 +121,7 @@ pub(crate) enum Pick {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum JobKind {
+pub enum JobKind {
     #[default]
     Work,
     Check,
@@ -129,7 +129,7 @@ pub(crate) enum JobKind {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum AfterMode {
+pub enum AfterMode {
     #[default]
     Succeeded,
     Finished,

@@ -7,7 +7,7 @@ use super::{Cause, FailureKind, JobState, Moment, Question, Usage, WaitingFor};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum JobPhase {
+pub enum JobPhase {
     /// The phase of its try says more.
     Trying,
     /// It has failed, and its dependents wait until the manager has had a say.
@@ -19,7 +19,7 @@ pub(crate) enum JobPhase {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum TryPhase {
+pub enum TryPhase {
     /// It waits for its prerequisites, its areas or a slot.
     Queued,
     /// It holds no slot until then. The time is not stored, so a new owner does not wait.
@@ -31,9 +31,10 @@ pub(crate) enum TryPhase {
     /// Its supervisor stopped and could not reach its host. The attempt goes on, for the next owner to find.
     LeftOnHost(Box<Work>),
     /// It has failed in a way that may be the provider's fault.
-    AwaitingProbe(Suspicion),
+    AwaitingProbe(PossibleOutage),
     /// Its tries have records of their own, and are under way.
-    Racing(Box<Race>),
+    #[serde(rename = "racing")]
+    RunningTries(Box<BestOfProgress>),
     /// It is such a try, and its job has not begun.
     Dormant,
     /// Its process has ended, and an answer continues its session.
@@ -55,7 +56,7 @@ pub(crate) enum TryPhase {
 
 /// The phase that a job, or its try, goes into.
 #[derive(Clone, Debug)]
-pub(crate) enum Transition {
+pub enum Transition {
     /// It reopens a job that had ended.
     Try(TryPhase),
     /// It closes the try.
@@ -77,7 +78,7 @@ impl From<JobPhase> for Transition {
 /// An attempt that has not been seen to end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Work {
+pub struct Work {
     pub cause: Cause,
     #[serde(default)]
     pub model: String,
@@ -101,7 +102,7 @@ pub(crate) struct Work {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Suspicion {
+pub struct PossibleOutage {
     pub model: String,
     pub failure: Failure,
     pub http_status: Option<u16>,
@@ -110,7 +111,7 @@ pub(crate) struct Suspicion {
 /// How a job's tries stand, taken together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Race {
+pub struct BestOfProgress {
     pub state: JobState,
     pub activity: String,
     pub waiting: Option<(WaitingFor, Question)>,
@@ -119,7 +120,7 @@ pub(crate) struct Race {
     pub cancelled: bool,
 }
 
-impl Default for Race {
+impl Default for BestOfProgress {
     fn default() -> Self {
         Self {
             state: JobState::Queued,
@@ -133,14 +134,14 @@ impl Default for Race {
 
 /// Work that has passed its contract, and waits for the branch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Landing {
+pub struct Landing {
     pub commit: String,
     /// The commits that we have set out to put on the branch for it. If the branch has one, it has landed.
     pub intents: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub struct Failure {
     pub kind: FailureKind,
     pub reason: String,
     pub retryable: bool,
@@ -149,7 +150,7 @@ pub(crate) struct Failure {
 
 /// What the manager has made of one failure so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Reviews {
+pub struct Reviews {
     /// Counted before each is sent.
     pub sent: u32,
     /// Why the last one's proposal was rejected.
@@ -157,7 +158,7 @@ pub(crate) struct Reviews {
 }
 
 impl Reviews {
-    pub(crate) fn are_spent(&self) -> bool {
+    pub fn are_spent(&self) -> bool {
         self.sent >= 2
     }
 }

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Attempt, AttemptId, BatchId, BestOf, Cause, Check, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, JobState,
-    JobStatus, Landing, PassedWork, Proof, Question, Race, Role, TestChanges, Transition, TryPhase, Usage, WaitingFor,
-    Warning, Work, job::is_default,
+    Attempt, AttemptId, BatchId, BestOf, BestOfProgress, Cause, Check, Claim, Failure, FailureKind, JobId, JobPhase,
+    JobSpec, JobState, JobStatus, Landing, PassedWork, Proof, Question, Role, TestChanges, Transition, TryPhase, Usage,
+    WaitingFor, Warning, Work, job::is_default,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct JobRecord {
+pub struct JobRecord {
     pub id: JobId,
     pub name: String,
     phase: JobPhase,
@@ -98,7 +98,7 @@ pub(crate) struct JobRecord {
 /// One go at a job: a pi session, a folder and a model, through any number of attempts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Try {
+pub struct Try {
     phase: TryPhase,
     pub model: String,
     pub cwd: PathBuf,
@@ -142,8 +142,8 @@ pub(crate) struct Try {
     #[serde(default)]
     pub is_verdict_outdated: bool,
     /// How often the job had escalated when it began, and how many attempts it had made.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub rung: usize,
+    #[serde(default, rename = "rung", skip_serializing_if = "is_default")]
+    pub escalation_level: usize,
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_before: u32,
     /// How often the job had been rejected when this try began.
@@ -167,7 +167,7 @@ pub(crate) struct Try {
 
 /// Why an attempt starts, and what its model is told about that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Next {
+pub struct Next {
     pub cause: Cause,
     /// What went wrong, or the answer. An answer with no text means that no one will answer.
     pub note: String,
@@ -186,7 +186,7 @@ fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Try>, D:
 }
 
 impl Next {
-    pub(crate) fn new(cause: Cause, note: impl Into<String>) -> Self {
+    pub fn new(cause: Cause, note: impl Into<String>) -> Self {
         Self {
             cause,
             note: note.into(),
@@ -222,7 +222,7 @@ impl Try {
             tests_before_fixes: None,
             accepted_tests: TestChanges::new(),
             is_verdict_outdated: false,
-            rung: 0,
+            escalation_level: 0,
             attempts_before: 0,
             rejections_before: 0,
             provider_retries: 0,
@@ -234,7 +234,7 @@ impl Try {
     }
 
     /// That of its next attempt, or its present one.
-    pub(crate) fn role(&self) -> Role {
+    pub fn role(&self) -> Role {
         match self.next.cause {
             _ if self.passed.is_some() => Role::Review,
             Cause::Rejudge => Role::Judge,
@@ -242,16 +242,16 @@ impl Try {
         }
     }
 
-    pub(crate) fn refill_retries(&mut self) {
+    pub fn refill_retries(&mut self) {
         self.retries = self.retries.saturating_sub(std::mem::take(&mut self.provider_retries));
     }
 }
 
 impl JobRecord {
     /// Enough for a commit's message, a review and a table, and small enough to hold for every job.
-    pub(crate) const LONGEST_SUMMARY: usize = 2000;
+    pub const LONGEST_SUMMARY: usize = 2000;
 
-    pub(crate) fn new(job: &JobSpec, model: String) -> Self {
+    pub fn new(job: &JobSpec, model: String) -> Self {
         let phase = if job.id.try_number().is_some() {
             TryPhase::Dormant
         } else {
@@ -298,7 +298,7 @@ impl JobRecord {
     }
 
     /// Only the batch's `transition` calls this, since it has the counts and the schedule to keep.
-    pub(crate) fn enter(&mut self, transition: Transition) {
+    pub fn enter(&mut self, transition: Transition) {
         (self.phase, self.latest_mut().phase) = match transition {
             Transition::Try(phase) => (JobPhase::Trying, phase),
             Transition::Job(phase) => (phase, TryPhase::Closed),
@@ -307,7 +307,7 @@ impl JobRecord {
 
     /// The new try takes the phase over, for the caller to move on. In a batch that works in place it finds the files as they were left,
     /// so what is known of their checks and tests stays.
-    pub(crate) fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
+    pub fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
         let (attempts_before, old) = (self.attempts, self.latest_mut());
         let mut new = Try::new(
             std::mem::replace(&mut old.phase, TryPhase::Closed),
@@ -315,7 +315,7 @@ impl JobRecord {
             old.cwd.clone(),
             next,
         );
-        new.rung = old.rung + 1;
+        new.escalation_level = old.escalation_level + 1;
         new.attempts_before = attempts_before;
         new.rejections_before = old.rejections_before;
         if keeps_the_tree {
@@ -326,27 +326,27 @@ impl JobRecord {
     }
 
     /// Begins a try on the same model that has none of the rejected work, and none of its pi session.
-    pub(crate) fn begin_try_after_rejection(&mut self, next: Next) {
+    pub fn begin_try_after_rejection(&mut self, next: Next) {
         self.begin_try(self.latest().model.clone(), next, false);
         let new = self.latest_mut();
-        new.rung -= 1;
+        new.escalation_level -= 1;
         new.rejections_before += 1;
         self.rejected.clear();
         self.rejected_because = None;
     }
 
     /// The one of its several tries whose branch and pi session the job goes on with, when it makes attempts itself.
-    pub(crate) fn try_to_go_on_from(&self) -> Option<&JobId> {
+    pub fn try_to_go_on_from(&self) -> Option<&JobId> {
         self.shown_try.as_ref().filter(|_| self.tries.len() == 1)
     }
 
     /// Every commit that `reject` would take off the branch, oldest first.
-    pub(crate) fn commits_to_reject(&self) -> Vec<String> {
+    pub fn commits_to_reject(&self) -> Vec<String> {
         self.inherited_commits.iter().chain(self.commits()).cloned().collect()
     }
 
     /// Shows the result of this one of its tries as its own.
-    pub(crate) fn take_over_from(&mut self, one: &Self) {
+    pub fn take_over_from(&mut self, one: &Self) {
         (self.shown_try, self.has_won) = (Some(one.id.clone()), one.failure().is_none());
         (self.commit, self.summary, self.warnings) = (one.commit.clone(), one.summary.clone(), one.warnings.clone());
         (self.claim, self.found, self.may_pass_unchanged) =
@@ -362,17 +362,17 @@ impl JobRecord {
     }
 
     /// Oldest first.
-    pub(crate) fn tries(&self) -> &[Try] {
+    pub fn tries(&self) -> &[Try] {
         &self.tries
     }
 
     /// All of its that are on the branch, oldest first.
-    pub(crate) fn commits(&self) -> impl Iterator<Item = &String> {
+    pub fn commits(&self) -> impl Iterator<Item = &String> {
         self.earlier_commits.iter().chain(&self.commit)
     }
 
-    pub(crate) fn race(&self) -> Option<&Race> {
-        if let TryPhase::Racing(race) = self.try_phase() {
+    pub fn race(&self) -> Option<&BestOfProgress> {
+        if let TryPhase::RunningTries(race) = self.try_phase() {
             Some(race)
         } else {
             None
@@ -380,63 +380,63 @@ impl JobRecord {
     }
 
     /// How many of the records can have an attempt under way at once.
-    pub(crate) fn most_at_once(jobs: &[Self]) -> usize {
+    pub fn most_at_once(jobs: &[Self]) -> usize {
         jobs.iter().filter(|job| job.best_of.tries() == 0).count()
     }
 
-    pub(crate) fn phase(&self) -> &JobPhase {
+    pub fn phase(&self) -> &JobPhase {
         &self.phase
     }
 
-    pub(crate) fn try_phase(&self) -> &TryPhase {
+    pub fn try_phase(&self) -> &TryPhase {
         &self.latest().phase
     }
 
     /// Counts from 1.
-    pub(crate) fn try_number(&self) -> u32 {
+    pub fn try_number(&self) -> u32 {
         self.id.try_number().unwrap_or(
             self.best_of.tries() + self.tries.len() - usize::from(self.best_of.tries() > 0 && self.tries.len() > 1),
         ) as u32
     }
 
-    pub(crate) fn latest(&self) -> &Try {
+    pub fn latest(&self) -> &Try {
         self.tries.last().expect("a job has a try")
     }
 
-    pub(crate) fn latest_mut(&mut self) -> &mut Try {
+    pub fn latest_mut(&mut self) -> &mut Try {
         self.tries.last_mut().expect("a job has a try")
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         self.phase != JobPhase::Trying
     }
 
-    pub(crate) fn is_under_review(&self) -> bool {
+    pub fn is_under_review(&self) -> bool {
         matches!(self.phase, JobPhase::UnderReview(..))
     }
 
-    pub(crate) fn work(&self) -> Option<&Work> {
+    pub fn work(&self) -> Option<&Work> {
         match self.try_phase() {
             TryPhase::Working(work) | TryPhase::LeftOnHost(work) => Some(work),
             _ => None,
         }
     }
 
-    pub(crate) fn landing(&self) -> Option<&Landing> {
+    pub fn landing(&self) -> Option<&Landing> {
         match self.try_phase() {
             TryPhase::Passed(landing) | TryPhase::Landing { landing, .. } => Some(landing),
             _ => None,
         }
     }
 
-    pub(crate) fn failure(&self) -> Option<&Failure> {
+    pub fn failure(&self) -> Option<&Failure> {
         match &self.phase {
             JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => Some(failure),
             _ => None,
         }
     }
 
-    pub(crate) fn failure_kind(&self) -> FailureKind {
+    pub fn failure_kind(&self) -> FailureKind {
         match self.phase {
             JobPhase::Cancelled(_) => FailureKind::Aborted,
             _ => self.failure().map_or(FailureKind::None, |failure| failure.kind),
@@ -444,20 +444,20 @@ impl JobRecord {
     }
 
     /// What it needs from a person.
-    pub(crate) fn waiting(&self) -> Option<(WaitingFor, &Question)> {
+    pub fn waiting(&self) -> Option<(WaitingFor, &Question)> {
         match self.try_phase() {
             TryPhase::Asking(question) | TryPhase::Parked(Some(question)) => Some((WaitingFor::Question, question)),
-            TryPhase::Racing(race) => race.waiting.as_ref().map(|(what, question)| (*what, question)),
+            TryPhase::RunningTries(race) => race.waiting.as_ref().map(|(what, question)| (*what, question)),
             _ => self.work()?.waiting.as_ref().map(|(what, question)| (*what, question)),
         }
     }
 
-    pub(crate) fn state(&self) -> JobState {
+    pub fn state(&self) -> JobState {
         match (&self.phase, self.try_phase()) {
             (JobPhase::Succeeded(_), _) => JobState::Success,
             (JobPhase::Cancelled(_), _) => JobState::Aborted,
             (JobPhase::UnderReview(..) | JobPhase::Failed(_), _) => JobState::Error,
-            (_, TryPhase::Racing(race)) => race.state,
+            (_, TryPhase::RunningTries(race)) => race.state,
             (_, TryPhase::Parked(_)) => JobState::Parked,
             (_, TryPhase::Quarantined) => JobState::Quarantined,
             _ if self.waiting().is_some() => JobState::Blocked,
@@ -466,7 +466,7 @@ impl JobRecord {
         }
     }
 
-    pub(crate) fn proof(&self) -> Option<Proof> {
+    pub fn proof(&self) -> Option<Proof> {
         let proof = match self.claim {
             None => Proof::Checked,
             Some(Claim::Already) => Proof::Already,
@@ -476,7 +476,7 @@ impl JobRecord {
     }
 
     /// With the start of its summary, and no data.
-    pub(crate) fn status(&self) -> JobStatus {
+    pub fn status(&self) -> JobStatus {
         let (latest, waiting) = (self.latest(), self.waiting());
         let (reason, finished_at) = match &self.phase {
             JobPhase::Trying => (latest.setback.clone(), None),
@@ -495,7 +495,7 @@ impl JobRecord {
         };
         let activity = match &latest.phase {
             TryPhase::Working(work) => work.activity.clone(),
-            TryPhase::Racing(race) => Some(race.activity.clone()),
+            TryPhase::RunningTries(race) => Some(race.activity.clone()),
             TryPhase::LeftOnHost(_) => Some("left on its host".into()),
             TryPhase::Landing { activity, .. } => Some(activity.clone()),
             _ => None,
@@ -558,7 +558,8 @@ impl JobRecord {
 
 impl Attempt {
     /// The job's attempt that is under way.
-    pub(crate) fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
+    #[doc(hidden)]
+    pub fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
         let (role, latest) = (job.latest().role(), job.latest());
         Self {
             attempt_id: AttemptId::new(batch, &job.id, job.attempts),

@@ -4,13 +4,13 @@ use super::{JobStatus, ReportData};
 
 /// When it is stored, a part that is `None` keeps what an earlier attempt gave.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct JobResult {
+pub struct JobResult {
     pub summary: Option<String>,
     pub data: Option<ReportData>,
 }
 
 impl JobResult {
-    pub(crate) fn complete(self, status: JobStatus) -> JobStatus {
+    pub fn complete(self, status: JobStatus) -> JobStatus {
         JobStatus {
             summary: self.summary,
             data: self.data,

@@ -7,7 +7,7 @@ use super::{PauseReason, Usage};
 
 /// Each is a `provider/id`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct JobModels {
+pub struct JobModels {
     /// Its own, and then those that it escalates to.
     pub ladder: Vec<String>,
     pub fallback: Vec<String>,
@@ -62,5 +62,20 @@ impl std::fmt::Display for ProviderTrouble {
             "{} {what} since {:.0}, and is tried again at {:.0}: {}",
             self.model, self.since, self.next_try, self.said
         )
+    }
+}
+
+impl ProviderTrouble {
+    /// Trouble for which the provider has named no end.
+    #[doc(hidden)]
+    pub fn new(model: &str, reason: PauseReason, said: &str, since: Timestamp) -> Self {
+        Self {
+            model: model.to_owned(),
+            reason,
+            said: crate::text::one_line(said, 400),
+            since,
+            next_try: since,
+            resets: false,
+        }
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::JobId;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Operation {
+pub struct Operation {
     pub kind: OperationKind,
     /// As in a job's [`Landing`](super::Landing).
     pub intents: Vec<String>,
@@ -16,7 +16,7 @@ pub(crate) struct Operation {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum OperationKind {
+pub enum OperationKind {
     /// Takes the job's commits off the branch.
     Reject(JobId),
     /// Joins the newest base into the branch.
@@ -27,7 +27,7 @@ pub(crate) enum OperationKind {
 
 impl Operation {
     /// What the lander knows an operation by. It has one at a time, and no plan can give a job this id.
-    pub(crate) const ID: &str = "_branch";
+    pub const ID: &str = "_branch";
 }
 
 impl std::fmt::Display for OperationKind {

@@ -32,3 +32,10 @@ pub struct Lap {
     /// For how many milliseconds.
     pub ms: u64,
 }
+
+impl Lap {
+    #[doc(hidden)]
+    pub fn new(phase: Phase, ms: u64) -> Self {
+        Self { phase, ms }
+    }
+}

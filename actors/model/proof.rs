@@ -24,7 +24,7 @@ display_as_json!(Proof);
 /// Why a success does not rest on checked work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Claim {
+pub enum Claim {
     Already,
     Unchecked,
     NoChange,
@@ -68,11 +68,11 @@ impl fmt::Display for Claim {
 }
 
 /// For each file of its judge that a job has changed, a number that stands for the change.
-pub(crate) type TestChanges = BTreeMap<String, u64>;
+pub type TestChanges = BTreeMap<String, u64>;
 
 /// Work that has passed after changing its own judge.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct HeldWork {
+pub struct HeldWork {
     pub commit: Option<String>,
     pub claim: Option<Claim>,
     /// Those that it is held for.
@@ -86,7 +86,7 @@ pub(crate) struct HeldWork {
 /// Work that has passed all of its contract but the review.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct PassedWork {
+pub struct PassedWork {
     /// Its commit and the one that it builds on, unless it works in place.
     pub commit: Option<String>,
     pub base: Option<String>,

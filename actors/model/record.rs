@@ -18,7 +18,7 @@ use super::{
 /// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct BatchSetup {
+pub struct BatchSetup {
     /// Every layer up to the plan's, and the flags.
     pub settings: Config,
     /// The plan's own tables, which a rerun lays over the settings of its day.
@@ -72,7 +72,7 @@ pub(crate) struct BatchSetup {
 /// Where a plain batch's trees come from and where they lie, as found when it started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct PlainSetup {
+pub struct PlainSetup {
     /// The checkout that holds the project.
     pub root: PathBuf,
     /// The checkouts of the jobs whose folders lie outside that one, or in a part of it that git ignores.
@@ -82,7 +82,7 @@ pub(crate) struct PlainSetup {
 
 impl PlainSetup {
     /// The checkout that a job in this folder gets a copy of.
-    pub(crate) fn root_for<'a>(&'a self, cwd: &'a Path) -> &'a Path {
+    pub fn root_for<'a>(&'a self, cwd: &'a Path) -> &'a Path {
         let around = self
             .other_roots
             .iter()
@@ -97,7 +97,7 @@ impl PlainSetup {
 /// Where a queue works, as found when it started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct QueueSetup {
+pub struct QueueSetup {
     /// The user's checkout.
     pub root: PathBuf,
     /// The project folder, from the root.
@@ -116,27 +116,30 @@ pub(crate) struct QueueSetup {
 
 impl QueueSetup {
     /// The names for the newest base, of which the first that git knows counts.
-    pub(crate) fn base<'a>(&'a self, config: &'a super::QueueConfig) -> [&'a str; 2] {
+    pub fn base<'a>(&'a self, config: &'a super::QueueConfig) -> [&'a str; 2] {
         [self.base.as_deref().unwrap_or(config.base.trim()), config.base.trim()]
     }
 
     /// How the names of all its jobs' branches start.
-    pub(crate) fn job_branches(batch: &BatchId) -> String {
+    pub fn job_branches(batch: &BatchId) -> String {
         format!("pi-actors-jobs/{batch}/")
     }
 
     /// The branch of a job's try. A try that follows a rejection has a name of its own, so it lacks the rejected work.
-    pub(crate) fn try_branch(batch: &BatchId, job: &JobId, one: &super::Try) -> String {
+    pub fn try_branch(batch: &BatchId, job: &JobId, one: &super::Try) -> String {
         match one.rejections_before {
-            0 => Self::job_branch(batch, job, one.rung),
-            count => format!("{}+after-rejection-{count}", Self::job_branch(batch, job, one.rung)),
+            0 => Self::job_branch(batch, job, one.escalation_level),
+            count => format!(
+                "{}+after-rejection-{count}",
+                Self::job_branch(batch, job, one.escalation_level)
+            ),
         }
     }
 
-    /// `rung` is how often the job has escalated.
-    pub(crate) fn job_branch(batch: &BatchId, job: &JobId, rung: usize) -> String {
-        if rung > 0 {
-            return format!("{}{job}+escalated-{rung}", Self::job_branches(batch));
+    /// `escalation_level` is how often the job has escalated.
+    pub fn job_branch(batch: &BatchId, job: &JobId, escalation_level: usize) -> String {
+        if escalation_level > 0 {
+            return format!("{}{job}+escalated-{escalation_level}", Self::job_branches(batch));
         }
         let refused_by_git = job.as_str().ends_with('.') || job.as_str().ends_with(".lock");
         format!(
@@ -149,7 +152,7 @@ impl QueueSetup {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct PinnedModel {
+pub struct PinnedModel {
     pub provider: String,
     pub id: String,
     pub thinking: Option<Thinking>,
@@ -164,7 +167,7 @@ impl std::fmt::Display for PinnedModel {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct BatchRecord {
+pub struct BatchRecord {
     /// Without its jobs, which are rows of their own.
     pub status: BatchStatus,
     /// The ceiling on jobs at once, if the plan or the user set one.
@@ -217,14 +220,14 @@ pub(crate) struct BatchRecord {
 
 /// The jobs that run before the batch pauses for a look.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pilot {
+pub struct Pilot {
     pub size: usize,
     /// Their positions. While they are too few, the next job that is ready joins them.
     pub jobs: std::collections::BTreeSet<usize>,
 }
 
 impl BatchRecord {
-    pub(crate) fn set_ceiling(&mut self, ceiling: Option<usize>, jobs: usize, max_workers: Option<NonZeroUsize>) {
+    pub fn set_ceiling(&mut self, ceiling: Option<usize>, jobs: usize, max_workers: Option<NonZeroUsize>) {
         let requested = ceiling.unwrap_or(jobs);
         self.ceiling = ceiling;
         self.status.concurrency = Concurrency {
@@ -233,7 +236,7 @@ impl BatchRecord {
         };
     }
 
-    pub(crate) fn new(status: BatchStatus) -> Self {
+    pub fn new(status: BatchStatus) -> Self {
         Self {
             status,
             ceiling: None,
@@ -263,12 +266,12 @@ impl BatchRecord {
 
 impl BatchSetup {
     /// Whether its jobs share the user's checkout, and have no trees of their own.
-    pub(crate) fn is_in_place(&self) -> bool {
+    pub fn is_in_place(&self) -> bool {
         self.queue.is_none() && self.plain.is_none()
     }
 
     /// The folder that holds its jobs' trees.
-    pub(crate) fn worktree_dir(&self) -> Option<&PathBuf> {
+    pub fn worktree_dir(&self) -> Option<&PathBuf> {
         self.queue
             .as_ref()
             .map(|queue| &queue.worktree_dir)
@@ -276,13 +279,13 @@ impl BatchSetup {
     }
 
     /// The folder of its tree with this number.
-    pub(crate) fn worktree(&self, batch: &BatchId, number: u32) -> Option<PathBuf> {
+    pub fn worktree(&self, batch: &BatchId, number: u32) -> Option<PathBuf> {
         self.worktree_dir()
             .map(|folder| folder.join(format!("{batch}/{number}")))
     }
 
     /// The checkout that the tree of a job in this folder stands for.
-    pub(crate) fn checkout_for<'a>(&'a self, cwd: &'a Path) -> Option<&'a Path> {
+    pub fn checkout_for<'a>(&'a self, cwd: &'a Path) -> Option<&'a Path> {
         self.queue
             .as_ref()
             .map(|queue| queue.root.as_path())
@@ -290,14 +293,14 @@ impl BatchSetup {
     }
 
     /// Only a queue's jobs can leave this machine, since only their files are all in git.
-    pub(crate) fn runs_on_hosts(&self) -> bool {
+    pub fn runs_on_hosts(&self) -> bool {
         self.queue.is_some() && self.settings.temporal.address.is_some()
     }
 }
 
 /// A fault of the batch itself that the manager has, or has had, a say in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Incident {
+pub struct Incident {
     /// What failed, and how. The same fingerprint is never raised twice.
     pub fingerprint: String,
     /// None, once it is closed.

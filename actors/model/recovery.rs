@@ -1,5 +1,6 @@
 //! What the manager is asked about, what it may propose, and what became of that.
 
+use crate::text::one_line;
 use serde::{Deserialize, Serialize};
 
 use super::JobId;
@@ -98,5 +99,56 @@ impl std::fmt::Display for Decision {
                 self.diagnosis
             ),
         }
+    }
+}
+
+impl Decision {
+    /// `outcome` says what was done, or why the proposal was rejected.
+    #[doc(hidden)]
+    pub fn new(
+        review: u32,
+        action: &str,
+        job_id: Option<JobId>,
+        diagnosis: &str,
+        outcome: Result<String, String>,
+    ) -> Self {
+        Self {
+            review,
+            action: action.to_owned(),
+            job_id,
+            diagnosis: one_line(diagnosis, 600),
+            accepted: outcome.is_ok(),
+            reason: one_line(&outcome.unwrap_or_else(|why| why), 600),
+        }
+    }
+}
+
+impl Proposal {
+    /// The name of the action, as the manager's model writes it.
+    pub fn action(&self) -> &'static str {
+        match self {
+            Self::Retry { .. } => "retry",
+            Self::Repair { .. } => "repair",
+            Self::Restart { .. } => "restart",
+            Self::Wait { .. } => "wait",
+        }
+    }
+
+    /// The job that the proposal is about, unless it is about the batch.
+    pub fn job_id(&self) -> Option<&JobId> {
+        match self {
+            Self::Retry { job_id, .. } | Self::Repair { job_id, .. } => Some(job_id),
+            Self::Restart { .. } => None,
+            Self::Wait { job_id, .. } => job_id.as_ref(),
+        }
+    }
+
+    /// What the proposer takes to be wrong.
+    pub fn diagnosis(&self) -> &str {
+        let (Self::Retry { diagnosis, .. }
+        | Self::Repair { diagnosis, .. }
+        | Self::Restart { diagnosis }
+        | Self::Wait { diagnosis, .. }) = self;
+        diagnosis
     }
 }

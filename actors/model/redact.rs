@@ -35,7 +35,7 @@ static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         .collect()
 });
 
-pub(crate) fn redact(text: &str) -> String {
+pub fn redact(text: &str) -> String {
     // A command that only names a variable holds no secret.
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^"?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\})["@;]?\s*$"#).expect("a valid regex"));
@@ -49,7 +49,7 @@ pub(crate) fn redact(text: &str) -> String {
 }
 
 /// The same, and also the secrets in these variables.
-pub(crate) fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
+pub fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
     let mut found = Vec::new();
     for (name, value) in environment {

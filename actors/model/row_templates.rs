@@ -7,7 +7,7 @@ use super::{BestOf, Contract, JobId, Pick};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct RowTemplates {
+pub struct RowTemplates {
     pub from: JobId,
     pub max_rows: usize,
     pub batch_name: String,

@@ -8,7 +8,7 @@ use super::Destination;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct SandboxConfig {
+pub struct SandboxConfig {
     /// Whether the kernel confines pi and every command run on a job's work.
     pub enabled: bool,
     /// How it confines them. `auto` takes the best that this machine has, and another rehearses a machine with only that.
@@ -32,7 +32,7 @@ pub(crate) struct SandboxConfig {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum WantedMechanism {
+pub enum WantedMechanism {
     #[default]
     Auto,
     Namespaces,
@@ -43,7 +43,7 @@ super::json_name::display_as_json!(WantedMechanism);
 
 /// The values of `sandbox.network`, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum NetworkAccess {
+pub enum NetworkAccess {
     None,
     Public,
     Whole,
@@ -72,13 +72,12 @@ impl<'de> Deserialize<'de> for NetworkAccess {
 
 impl SandboxConfig {
     /// For a batch that was stored without the table.
-    pub(crate) fn built_in() -> Self {
+    pub fn built_in() -> Self {
         super::built_in::built_in("sandbox")
     }
 
     /// A host's own settings, with all that a batch forbids beyond them.
-    #[cfg(feature = "temporal")]
-    pub(crate) fn tightened(&self, batch: &Self) -> Self {
+    pub fn tightened(&self, batch: &Self) -> Self {
         let mut tightened = self.clone();
         tightened.hide.extend(batch.hide.iter().cloned());
         // `public` is the default, so it does not count as the batch's wish against a host that opens its network.

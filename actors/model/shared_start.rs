@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::text::digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct SharedStart {
+pub struct SharedStart {
     pub bytes: usize,
     pub digest: u64,
 }
 
 impl SharedStart {
-    pub(crate) fn of(text: &str) -> Self {
+    pub fn of(text: &str) -> Self {
         Self {
             bytes: text.len(),
             digest: digest(text),
@@ -19,7 +19,7 @@ impl SharedStart {
     }
 
     /// The longest of them that the prompt begins with.
-    pub(crate) fn longest(starts: &[Self], prompt: &str) -> Option<Self> {
+    pub fn longest(starts: &[Self], prompt: &str) -> Option<Self> {
         let begins = |start: &&Self| {
             prompt
                 .get(..start.bytes)

@@ -103,7 +103,8 @@ pub struct BatchStatus {
 
 impl BatchStatus {
     /// Its counts in words, such as `3 success, 1 error`.
-    pub(crate) fn tally(&self) -> String {
+    #[doc(hidden)]
+    pub fn tally(&self) -> String {
         self.counts
             .iter()
             .map(|(state, count)| format!("{count} {state}"))
@@ -112,7 +113,8 @@ impl BatchStatus {
     }
 
     /// By their proofs and their models.
-    pub(crate) fn count_successes(&mut self, jobs: &[JobRecord]) {
+    #[doc(hidden)]
+    pub fn count_successes(&mut self, jobs: &[JobRecord]) {
         self.proofs.clear();
         self.models.values_mut().for_each(|tally| tally.successes = 0);
         for job in jobs.iter() {
@@ -121,7 +123,8 @@ impl BatchStatus {
     }
 
     /// `by` is 1 or -1. Does nothing unless it is a job that has succeeded.
-    pub(crate) fn count_success(&mut self, job: &JobRecord, by: isize) {
+    #[doc(hidden)]
+    pub fn count_success(&mut self, job: &JobRecord, by: isize) {
         if let Some(proof) = job.proof().filter(|_| job.id.try_number().is_none()) {
             let counts = [
                 self.proofs.entry(proof).or_default(),
@@ -183,14 +186,16 @@ impl BatchStatus {
             .collect()
     }
 
-    pub(crate) fn set_known_failures(&mut self, mut names: Vec<String>) {
+    #[doc(hidden)]
+    pub fn set_known_failures(&mut self, mut names: Vec<String>) {
         let more = names.len().saturating_sub(MOST_LISTED);
         names.truncate(MOST_LISTED);
         names.extend((more > 0).then(|| format!("and {more} more")));
         self.known_failures = names;
     }
 
-    pub(crate) fn add_flaky(&mut self, names: impl IntoIterator<Item = String>) {
+    #[doc(hidden)]
+    pub fn add_flaky(&mut self, names: impl IntoIterator<Item = String>) {
         for name in names {
             if self.flaky.len() < MOST_LISTED && !self.flaky.contains(&name) {
                 self.flaky.push(name);
@@ -204,7 +209,8 @@ impl BatchStatus {
         (!files.is_empty()).then(|| format!("Jobs removed uncommitted work of yours, which `undo` puts back: {files}"))
     }
 
-    pub(crate) fn new(batch_id: BatchId, batch_name: String, batch_dir: PathBuf, started_at: Timestamp) -> Self {
+    #[doc(hidden)]
+    pub fn new(batch_id: BatchId, batch_name: String, batch_dir: PathBuf, started_at: Timestamp) -> Self {
         Self {
             schema_version: super::SCHEMA_VERSION,
             batch_id,
@@ -340,6 +346,13 @@ pub struct ThrottleStatus {
     pub reason: String,
 }
 
+impl ThrottleStatus {
+    #[doc(hidden)]
+    pub fn new(window: usize, reason: String) -> Self {
+        Self { window, reason }
+    }
+}
+
 /// One job at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -421,6 +434,16 @@ pub struct JobStatus {
     pub finished_at: Option<Timestamp>,
 }
 
+impl JobStatus {
+    /// Why a person should look at this success before the others.
+    pub fn reasons_to_read(&self) -> Vec<&str> {
+        // A claim matters only if there is a change to read.
+        let claim = self.claimed_because.iter().filter(|_| self.has_changes);
+        let reasons = self.concerns.iter().chain(&self.warnings).chain(claim);
+        reasons.map(String::as_str).collect()
+    }
+}
+
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -488,14 +511,16 @@ pub enum FailureKind {
 
 impl FailureKind {
     /// Whether a stronger model might not have failed so.
-    pub(crate) fn is_the_works(self) -> bool {
+    #[doc(hidden)]
+    pub fn is_the_works(self) -> bool {
         matches!(
             self,
             Self::AcceptanceFailed | Self::WorkerIncomplete | Self::WorkerStalled | Self::ProtocolError
         )
     }
 
-    pub(crate) fn may_pass_with_the_provider(self) -> bool {
+    #[doc(hidden)]
+    pub fn may_pass_with_the_provider(self) -> bool {
         matches!(self, Self::ProviderTransient | Self::ProviderStalled)
     }
 }

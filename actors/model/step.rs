@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Usage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Step {
+pub struct Step {
     pub kind: StepKind,
     pub from: Timestamp,
     pub to: Timestamp,
@@ -14,7 +14,7 @@ pub(crate) struct Step {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum StepKind {
+pub enum StepKind {
     Model(Usage),
     /// With its name.
     Tool(String),

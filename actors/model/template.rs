@@ -1,13 +1,13 @@
 //! The syntax of `{{key}}` templates, which plans and prompts share.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Piece<'a> {
+pub enum Piece<'a> {
     Text(&'a str),
     Key(&'a str),
 }
 
 /// Splits a template into text and placeholders. `None` if a `{{` is never closed.
-pub(crate) fn pieces(mut template: &str) -> Option<Vec<Piece<'_>>> {
+pub fn pieces(mut template: &str) -> Option<Vec<Piece<'_>>> {
     let mut pieces = Vec::new();
     while let Some(open) = template.find("{{") {
         if let Some(before) = template[..open].strip_suffix('\\') {

@@ -10,7 +10,7 @@ use super::Span;
 // A batch stores it, so it says where the API key is and never holds it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct TemporalConfig {
+pub struct TemporalConfig {
     /// The server's HOST:PORT. With it, a queue's attempts run on other hosts.
     pub address: Option<String>,
     /// The namespace on the server. It must exist.
@@ -44,12 +44,12 @@ impl TemporalConfig {
     const SHORTEST_HOST_TIMEOUT: Duration = Duration::from_secs(3);
 
     /// For a batch that was stored without the table.
-    pub(crate) fn built_in() -> Self {
+    pub fn built_in() -> Self {
         super::built_in::built_in("temporal")
     }
 
     /// Each key with whether it obeys its rule, and the rule. Each holds for a layer alone.
-    pub(crate) fn rules(&self) -> [(&'static str, bool, &'static str); 7] {
+    pub fn rules(&self) -> [(&'static str, bool, &'static str); 7] {
         let is_an_address = |address: &String| {
             address.rsplit_once(':').is_some_and(|(host, port)| {
                 !host.is_empty() && !host.contains(['/', '@', ' ']) && port.parse::<u16>().is_ok()

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{ErrorCode, Result};
 
 /// A number that stands for these bytes, and is the same in every release.
-pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> u64 {
+pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {
     Sha256::digest(bytes)
         .iter()
         .take(8)
@@ -43,7 +43,7 @@ pub fn one_line(text: &str, max: usize) -> String {
 }
 
 /// The first `max` bytes, marked if anything was cut.
-pub(crate) fn head(text: &str, max: usize) -> String {
+pub fn head(text: &str, max: usize) -> String {
     if text.len() <= max {
         text.to_owned()
     } else {
@@ -52,7 +52,7 @@ pub(crate) fn head(text: &str, max: usize) -> String {
 }
 
 /// The last `max` bytes, marked if anything was cut.
-pub(crate) fn tail(text: &str, max: usize) -> String {
+pub fn tail(text: &str, max: usize) -> String {
     if text.len() <= max {
         text.to_owned()
     } else {
@@ -62,14 +62,14 @@ pub(crate) fn tail(text: &str, max: usize) -> String {
 
 /// The text with a space of no width inside each mention and each reference to an issue, so that a forge neither
 /// notifies that person nor closes that issue. Markdown's escapes would not do, since GitHub looks after they are gone.
-pub(crate) fn mentioning_nobody(text: &str) -> String {
+pub fn mentioning_nobody(text: &str) -> String {
     static REFERENCE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i)(\B@)(\\?\w)|(#|\bgh-|/issues/|/pull/)(\d)").expect("a valid regex"));
     REFERENCE.replace_all(text, "$1$3\u{200b}$2$4").into_owned()
 }
 
 /// Each JSON object in the text, with the text after it. A `{` that opens none gives `None`.
-pub(crate) fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &str)> {
+pub fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &str)> {
     let mut rest = text;
     std::iter::from_fn(move || {
         let open = rest.find('{')?;
@@ -81,7 +81,7 @@ pub(crate) fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &
 }
 
 /// The first few items, and how many more there are.
-pub(crate) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown = items
         .by_ref()
@@ -103,7 +103,7 @@ pub(super) fn has_apart(text: &str, part: &str) -> bool {
 }
 
 /// The numbers of a version such as `v1.10.0`, in a form that can be compared.
-pub(crate) fn version(text: &str) -> Vec<u32> {
+pub fn version(text: &str) -> Vec<u32> {
     text.trim()
         .trim_start_matches('v')
         .split(['.', ' ', '-'])
@@ -112,7 +112,7 @@ pub(crate) fn version(text: &str) -> Vec<u32> {
 }
 
 /// "; did you mean …?" with the known word that is most like `word`, or nothing if none is close.
-pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let word = head(word, 200).to_lowercase();
     known
         .into_iter()
@@ -123,7 +123,7 @@ pub(crate) fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a s
 }
 
 /// The one id that is the name, or starts with it.
-pub(crate) fn unique<'a>(what: &str, name: &str, ids: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str> {
+pub fn unique<'a>(what: &str, name: &str, ids: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str> {
     let fitting: Vec<_> = ids
         .clone()
         .filter(|id| !name.is_empty() && id.starts_with(name))

@@ -10,11 +10,11 @@ use super::written_as;
 
 /// A point on a clock that stands still while the supervisor is suspended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(Duration);
+pub struct Moment(Duration);
 
 /// The present, on both clocks: the wall's for the record, and the other for limits.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Now {
+pub struct Now {
     pub at: jiff::Timestamp,
     pub moment: Moment,
 }
@@ -37,11 +37,11 @@ impl ops::Sub for Moment {
 
 /// A duration written as text, such as `"90s"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Span(pub Duration);
+pub struct Span(pub Duration);
 
 impl Span {
     /// Far enough to mean never, and near enough that timers can add it to any instant.
-    pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 }
 
 impl fmt::Display for Span {
@@ -74,7 +74,7 @@ impl<'de> Deserialize<'de> for Span {
 
 /// A number of bytes, written as a number or as text such as `"64MiB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Size(pub u64);
+pub struct Size(pub u64);
 
 written_as!(Size, {"type": ["integer", "string"], "minimum": 0, "examples": [4096, "64MiB"]});
 

@@ -27,12 +27,15 @@ pub struct Usage {
 
 impl Usage {
     /// The cap on each count of tokens. JavaScript holds it exactly, and SQLite can add up a million of them.
-    pub(crate) const MOST_TOKENS: u64 = 1_000_000_000_000;
+    #[doc(hidden)]
+    pub const MOST_TOKENS: u64 = 1_000_000_000_000;
     /// The cap on a cost. JSON cannot hold infinity, which a sum of uncapped costs could reach.
-    pub(crate) const HIGHEST_COST: f64 = 1e9;
+    #[doc(hidden)]
+    pub const HIGHEST_COST: f64 = 1e9;
 
     /// The same usage with each figure between zero and its cap. A provider can report any number.
-    pub(crate) fn capped(self) -> Self {
+    #[doc(hidden)]
+    pub fn capped(self) -> Self {
         Self {
             tokens: self.tokens.min(Self::MOST_TOKENS),
             cost: if self.cost > 0.0 {
@@ -49,8 +52,9 @@ impl Usage {
     }
 
     /// With no parts.
-    #[cfg(test)]
-    pub(crate) const fn total(tokens: u64, cost: f64) -> Self {
+    #[cfg(any(test, feature = "testing"))]
+    #[doc(hidden)]
+    pub const fn total(tokens: u64, cost: f64) -> Self {
         Self {
             tokens,
             cost,
@@ -63,7 +67,8 @@ impl Usage {
     }
 
     /// What a running total has grown by. It is nothing if `earlier` is the later one.
-    pub(crate) fn since(self, earlier: Self) -> Self {
+    #[doc(hidden)]
+    pub fn since(self, earlier: Self) -> Self {
         Self {
             tokens: self.tokens.saturating_sub(earlier.tokens),
             cost: (self.cost - earlier.cost).max(0.0),
@@ -81,7 +86,8 @@ impl Usage {
     }
 
     /// With what was read from the provider's cache, and written to it.
-    pub(crate) fn whole_input(&self) -> u64 {
+    #[doc(hidden)]
+    pub fn whole_input(&self) -> u64 {
         self.input
             .saturating_add(self.cache_read)
             .saturating_add(self.cache_write)

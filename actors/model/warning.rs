@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 
 /// Outside, it is its text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Warning {
+pub struct Warning {
     pub kind: WarningKind,
     pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum WarningKind {
+pub enum WarningKind {
     /// A file changed outside the job's paths, and the writer is not known. Only a batch of store format 3 has one.
     DoubtfulWrite,
     /// Its work could not be saved, so its folder stays.
@@ -28,7 +28,7 @@ pub(crate) enum WarningKind {
 }
 
 impl WarningKind {
-    pub(crate) fn saying(self, text: impl Into<String>) -> Warning {
+    pub fn saying(self, text: impl Into<String>) -> Warning {
         Warning {
             kind: self,
             text: text.into(),

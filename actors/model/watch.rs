@@ -287,3 +287,57 @@ display_as_json!(
     Route,
     WakeDelivery
 );
+
+impl WatchStatus {
+    /// The status of a watch that has just been registered.
+    #[doc(hidden)]
+    pub fn new(key: String, spec: &crate::WatchSpec, target: String, owner: String, now: Timestamp) -> Self {
+        Self {
+            schema_version: crate::SCHEMA_VERSION,
+            watch_id: spec.id.clone().unwrap_or_else(|| key.clone()),
+            key,
+            kind: spec.kind(),
+            target,
+            owner,
+            objective: spec.objective.clone(),
+            state: WatchState::Unknown,
+            health: Health::Ok,
+            health_reason: None,
+            control: WatchControl::Active,
+            control_revision: 1,
+            observed: false,
+            created_at: now,
+            deadline_at: spec.deadline_at.map(|when| when.counted_from(now)),
+            last_activity_at: None,
+            evidence: String::new(),
+            episodes: Vec::new(),
+            semantic: None,
+            result: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl SemanticReview {
+    /// A review from the classifier's model and its answers, or from the reason why it could not be asked.
+    #[doc(hidden)]
+    pub fn new(answered: Result<(String, BTreeMap<String, f64>), String>, at: Timestamp) -> Self {
+        let (model, answers, unavailable) = match answered {
+            Ok((model, answers)) => (Some(model), answers, None),
+            Err(why) => (None, BTreeMap::new(), Some(crate::text::head(&why, 500))),
+        };
+        Self {
+            at,
+            model,
+            answers,
+            unavailable,
+        }
+    }
+}
+
+impl ResultCard {
+    #[doc(hidden)]
+    pub fn new(state: WatchState, summary: String, at: Timestamp) -> Self {
+        Self { state, summary, at }
+    }
+}

@@ -9,7 +9,7 @@ use super::{BatchId, EpisodeKind, JobId, WatchSpec, WatchStatus};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct WatchRecord {
+pub struct WatchRecord {
     pub status: WatchStatus,
     pub scope: Scope,
     pub spec: WatchSpec,
@@ -39,7 +39,7 @@ pub(crate) struct WatchRecord {
 /// Whom a watch belongs to. Names are unique within one scope.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Scope {
+pub enum Scope {
     Project,
     Settings,
     Batch(BatchId),
@@ -60,7 +60,7 @@ impl fmt::Display for Scope {
 /// What a watch follows, with every name resolved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Target {
+pub enum Target {
     File(PathBuf),
     Command {
         script: String,
@@ -74,7 +74,7 @@ pub(crate) enum Target {
 /// How far a log has been read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Cursor {
+pub struct Cursor {
     /// The file as it was then.
     pub stamp: Option<Stamp>,
     pub offset: u64,
@@ -87,7 +87,7 @@ pub(crate) struct Cursor {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Stamp {
+pub struct Stamp {
     pub inode: u64,
     pub length: u64,
     pub modified: Timestamp,

@@ -16,7 +16,7 @@ use super::{Error, ErrorCode, Span, json_name::display_as_json};
     default,
     expecting = "a watch: a table with `path` or `cmd`"
 )]
-pub(crate) struct WatchSpec {
+pub struct WatchSpec {
     /// Its name. In a plan or the settings it needs one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
@@ -71,7 +71,7 @@ pub(crate) struct WatchSpec {
 }
 
 impl WatchSpec {
-    pub(crate) fn kind(&self) -> WatchKind {
+    pub fn kind(&self) -> WatchKind {
         match self {
             Self { path: Some(_), .. } => WatchKind::File,
             Self { cmd: Some(_), .. } => WatchKind::Command,
@@ -82,7 +82,7 @@ impl WatchSpec {
     }
 
     /// The time from the end of one look to the next. A file is looked at when it changes.
-    pub(crate) fn interval(&self) -> Duration {
+    pub fn interval(&self) -> Duration {
         let usual = if self.kind() == WatchKind::Command {
             15_000
         } else {
@@ -91,7 +91,7 @@ impl WatchSpec {
         Duration::from_millis(self.interval_ms.unwrap_or(usual).into())
     }
 
-    pub(crate) fn timeout(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms.unwrap_or(10_000).into())
     }
 }
@@ -115,14 +115,14 @@ pub enum WatchKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ReadyWhen {
+pub enum ReadyWhen {
     Ended,
     Succeeded,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum SemanticMode {
+pub enum SemanticMode {
     #[default]
     Off,
     Shadow,
@@ -133,14 +133,14 @@ display_as_json!(WatchKind);
 
 /// A time, or a duration that counts from when it is acted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum When {
+pub enum When {
     At(Timestamp),
     After(Span),
 }
 
 impl When {
     /// A date and time with no offset is local.
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         let local = || {
             TimeZone::system()
@@ -160,7 +160,7 @@ impl When {
             })
     }
 
-    pub(crate) fn counted_from(self, now: Timestamp) -> Timestamp {
+    pub fn counted_from(self, now: Timestamp) -> Timestamp {
         match self {
             Self::At(at) => at,
             Self::After(span) => now + span.0,

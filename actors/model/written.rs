@@ -1,5 +1,6 @@
 //! Tells editors how a type is written, where it is read by hand and so has no shape to derive that from.
 
+#[macro_export]
 macro_rules! written_as {
     ($name:ty, $schema:tt) => {
         impl schemars::JsonSchema for $name {
@@ -13,5 +14,3 @@ macro_rules! written_as {
         }
     };
 }
-
-pub(crate) use written_as;

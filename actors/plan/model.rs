@@ -52,11 +52,17 @@ pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup
 }
 
 /// One of a job's models, by its `provider/id`. The same model may be written twice, with two thinking levels, so the
-/// one that is `rung` places up the job's ladder comes first.
-pub(crate) fn pinned(name: &str, (config, rung): (&Config, usize), setup: &BatchSetup) -> Result<PinnedModel> {
-    let own = rung.checked_sub(1).map_or(Some(first(config)), |rung| {
-        config.worker.escalate.get(rung).map(String::as_str)
-    });
+/// one that is `escalation_level` places up the job's ladder comes first.
+pub(crate) fn pinned(
+    name: &str,
+    (config, escalation_level): (&Config, usize),
+    setup: &BatchSetup,
+) -> Result<PinnedModel> {
+    let own = escalation_level
+        .checked_sub(1)
+        .map_or(Some(first(config)), |escalation_level| {
+            config.worker.escalate.get(escalation_level).map(String::as_str)
+        });
     let mut models = own
         .and_then(|own| setup.models.get(own))
         .into_iter()

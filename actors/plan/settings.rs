@@ -18,7 +18,7 @@ use super::{
     upward::{folders_above, seen_from},
 };
 use crate::{
-    adapters::{artifacts::StateDir, files, git::Supervision, process::Environment},
+    adapters::{artifacts::StateDir, files, git::GitContext, process::Environment},
     model::{Config, Error, ErrorCode, Result},
 };
 
@@ -247,8 +247,8 @@ impl Settings {
     }
 
     /// For the calls to git of whoever owns that folder, under a batch's limits.
-    pub(crate) fn git_for(&self, config: &Config, owner: &Path, hurry: &CancellationToken) -> Supervision {
-        Supervision::new(self.environment_for_git(), &config.limits, owner, hurry)
+    pub(crate) fn git_for(&self, config: &Config, owner: &Path, force_stop: &CancellationToken) -> GitContext {
+        GitContext::new(self.environment_for_git(), &config.limits, owner, force_stop)
     }
 
     pub(crate) fn environment_for_git(&self) -> &Arc<Environment> {
@@ -272,7 +272,7 @@ impl Settings {
     }
 
     /// For calls to git that are no batch's.
-    pub(crate) fn git(&self) -> Supervision {
+    pub(crate) fn git(&self) -> GitContext {
         self.git_for(&self.config, &self.state_dir().0, &CancellationToken::new())
     }
 

@@ -6,15 +6,12 @@ use crate::{
     model::{BatchId, text::digest},
 };
 use std::collections::BTreeSet;
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, HashMap},
-};
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
 use super::{overrides::Overrides, parsed::Plan, settings::Settings};
-use crate::model::{BatchSetup, BestOf, ErrorCode, JobId, JobSpec, Result, Variables};
+use crate::model::{BatchSetup, ErrorCode, JobId, JobSpec, Result, Variables};
 
 type Values = BTreeMap<String, String>;
 

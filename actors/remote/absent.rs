@@ -2,7 +2,7 @@
 
 use super::worker::Worker;
 use crate::{
-    adapters::git::Supervision,
+    adapters::git::GitContext,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},
     plan::Settings,
     worker::StartAttempt,
@@ -11,7 +11,7 @@ use crate::{
 pub(crate) enum Hosts {}
 
 impl Hosts {
-    pub(crate) fn of(_: &Settings, setup: &BatchSetup, _: &Supervision) -> Result<Option<Self>> {
+    pub(crate) fn of(_: &Settings, setup: &BatchSetup, _: &GitContext) -> Result<Option<Self>> {
         if setup.runs_on_hosts() {
             Err(refusal())
         } else {
@@ -40,7 +40,7 @@ pub(crate) async fn examine(_: &Settings) -> Result<bool> {
     Err(refusal())
 }
 
-pub(crate) async fn remove_refs(setup: &BatchSetup, _: &BatchId, _: &Supervision) -> Result<()> {
+pub(crate) async fn remove_refs(setup: &BatchSetup, _: &BatchId, _: &GitContext) -> Result<()> {
     if setup.runs_on_hosts() { Err(refusal()) } else { Ok(()) }
 }
 

@@ -20,14 +20,14 @@ pub struct Worker {
     /// Each of these is cancelled with the next.
     pub(super) draining: CancellationToken,
     pub(super) interrupted: CancellationToken,
-    pub(super) hurry: CancellationToken,
+    pub(super) force_stop: CancellationToken,
 }
 
 impl Worker {
     /// One that runs up to `slots` attempts at once.
     pub fn new(settings: Settings, slots: NonZeroUsize) -> Self {
-        let hurry = CancellationToken::new();
-        let interrupted = hurry.child_token();
+        let force_stop = CancellationToken::new();
+        let interrupted = force_stop.child_token();
         let notes = Arc::new(|note: &str| tracing::info!("{note}"));
         Self {
             settings,
@@ -36,7 +36,7 @@ impl Worker {
             notes,
             draining: interrupted.child_token(),
             interrupted,
-            hurry,
+            force_stop,
         }
     }
 
@@ -70,7 +70,7 @@ impl Worker {
 
     /// Ends their processes at once and sends nothing back, so the attempts count as lost.
     pub fn kill(&self) {
-        self.hurry.cancel();
+        self.force_stop.cancel();
     }
 }
 

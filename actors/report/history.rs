@@ -115,11 +115,9 @@ impl History {
     /// The jobs' sum leaves the manager out, and the batch's own figure comes seldom. Each is a lower bound.
     fn spent(&mut self, at_least: Usage) {
         let known = self.spend.last().map(|(_, known)| *known).unwrap_or_default();
-        let now = Usage {
-            tokens: known.tokens.max(at_least.tokens),
-            cost: known.cost.max(at_least.cost),
-            ..known
-        };
+        let mut now = known;
+        now.tokens = known.tokens.max(at_least.tokens);
+        now.cost = known.cost.max(at_least.cost);
         self.spend.extend((now != known).then_some((self.end, now)));
     }
 

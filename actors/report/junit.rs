@@ -99,7 +99,7 @@ fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
         }
         (JobState::Error, DependencyFailed) => TestCaseStatus::skipped(),
         (JobState::Error | JobState::Blocked | JobState::Quarantined, _) => fell_short(NonSuccessKind::Error),
-        (JobState::Queued | JobState::Running | JobState::Parked | JobState::Aborted, _) => TestCaseStatus::skipped(),
+        _ => TestCaseStatus::skipped(),
     };
     outcome.set_message(representable(&one_line(&why, 400)));
     outcome

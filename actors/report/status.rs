@@ -31,10 +31,9 @@ pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
         .map(|it| it.kind.to_string())
         .chain(controls)
         .collect();
-    Ok(BatchStatus {
-        stored_controls,
-        ..view(&batch, &jobs, owned || store.is_owned(id))
-    })
+    let mut status = view(&batch, &jobs, owned || store.is_owned(id));
+    status.stored_controls = stored_controls;
+    Ok(status)
 }
 
 /// The jobs of an overview, each with its whole result.
@@ -52,22 +51,22 @@ pub(crate) fn whole_jobs(store: &Store, overview: &BatchStatus) -> impl Iterator
 pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
     let listed = |batch: BatchRecord| match batch.status.status {
         BatchState::Running | BatchState::Waiting if !store.is_owned(&batch.status.batch_id) => {
-            overview(store, &batch.status.batch_id).map(|status| BatchStatus {
-                jobs: Vec::new(),
-                ..status
-            })
+            overview(store, &batch.status.batch_id).map(without_jobs)
         }
         _ => Ok(batch.status),
     };
     store.batches()?.into_iter().map(listed).collect()
 }
 
+fn without_jobs(mut status: BatchStatus) -> BatchStatus {
+    status.jobs = Vec::new();
+    status
+}
+
 /// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
 pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> BatchStatus {
-    let mut status = BatchStatus {
-        counts: [].into(),
-        ..batch.status.clone()
-    };
+    let mut status = batch.status.clone();
+    status.counts.clear();
     status.count_successes(jobs);
     let sample = Sample::of(jobs);
     let with_tries = jobs.chunk_by(|_, next| next.id.try_number().is_some());
@@ -80,19 +79,15 @@ pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> Batc
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
         (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
     }
-    BatchStatus {
-        jobs,
-        estimate: sample.estimate(&status),
-        ..status
-    }
+    status.estimate = sample.estimate(&status);
+    status.jobs = jobs;
+    status
 }
 
 pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord, owned: bool) -> JobStatus {
     let begun = tries.iter().filter(|one| *one.try_phase() != TryPhase::Dormant);
-    let mut view = JobStatus {
-        tries: begun.map(|one| record_view(one, batch, owned)).collect(),
-        ..record_view(job, batch, owned)
-    };
+    let mut view = record_view(job, batch, owned);
+    view.tries = begun.map(|one| record_view(one, batch, owned)).collect();
     if !owned && job.race().is_some() && view.status == JobState::Running {
         let is_any = |state: &JobState| view.tries.iter().any(|one| one.status == *state);
         let state = [JobState::Running, JobState::Quarantined].into_iter().find(is_any);
@@ -111,15 +106,14 @@ fn record_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
         (Some(_), None) if batch.quarantines && job.latest().role() == Role::Work => (JobState::Quarantined, None),
         _ => (JobState::Queued, None),
     };
-    JobStatus {
-        status,
-        activity,
-        slow: false,
-        waiting_for: None,
-        question: None,
-        choices: Vec::new(),
-        ..job.status()
-    }
+    let mut view = job.status();
+    view.status = status;
+    view.activity = activity;
+    view.slow = false;
+    view.waiting_for = None;
+    view.question = None;
+    view.choices.clear();
+    view
 }
 
 /// The JSON of the whole status, from an overview. Each job's result is read as it is written.
@@ -129,10 +123,7 @@ struct WholeJobs<'a>(&'a Store, &'a BatchStatus);
 
 impl Serialize for WholeStatus<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let batch = serde_json::json!(BatchStatus {
-            jobs: Vec::new(),
-            ..self.1.clone()
-        });
+        let batch = serde_json::json!(without_jobs(self.1.clone()));
         let mut map = to.serialize_map(None)?;
         for (key, value) in batch.as_object().into_iter().flatten() {
             match key.as_str() {

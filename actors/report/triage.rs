@@ -88,16 +88,6 @@ impl<'a> Triage<'a> {
     }
 }
 
-impl JobStatus {
-    /// Why a person should look at this success before the others.
-    pub fn reasons_to_read(&self) -> Vec<&str> {
-        // Work that no check was asked for is claimed by the user's own choice, which is no news.
-        let claim = self.claimed_because.iter().filter(|_| self.has_changes);
-        let reasons = self.concerns.iter().chain(&self.warnings).chain(claim);
-        reasons.map(String::as_str).collect()
-    }
-}
-
 /// The successes: those with the most concerns first, then those with warnings, then those that are only claimed.
 pub(crate) fn in_reading_order(batch: &BatchStatus) -> Vec<&JobStatus> {
     let mut successes: Vec<_> = batch

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     arguments::{Exec, Input, OnExit},
     child,
-    messages::{Ask, JobSnapshot, SendInput, State, Supervision},
+    messages::{Ask, GitContext, JobSnapshot, SendInput, State},
     output::Output,
 };
 use crate::{
@@ -116,7 +116,7 @@ impl Handler<Ask> for Shell {
             on_exit: self.exec.on_exit,
             exit_code: self.end.map(|(_, code)| code),
             log_path: self.log.clone(),
-            supervision: Supervision {
+            git_context: GitContext {
                 state: self.end.map_or(State::Running, |(state, _)| state),
                 quiet_ms: output.last_at.elapsed().as_millis(),
                 log_truncated: output.truncated,

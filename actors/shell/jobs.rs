@@ -67,7 +67,7 @@ impl ShellJobs {
         Rc::new(Self {
             grace: Grace {
                 period: registry.settings.config.limits.grace.0.min(Duration::from_secs(2)),
-                hurry: CancellationToken::new(),
+                force_stop: CancellationToken::new(),
             },
             registry,
             folder: SessionFolder(state.shells().join(&name)),
@@ -183,7 +183,7 @@ impl ShellJobs {
                 job.session_id.to_string(),
                 job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string(),
             );
-            let state = json!(job.supervision.state);
+            let state = json!(job.git_context.state);
             let values = [
                 ("id", &*id),
                 ("code", &code),
@@ -243,7 +243,7 @@ impl ShellJobs {
         }
         Ok(json!({
             key: value, "wait_mode": wait.mode, "wait_status": status, "log_path": job.log_path,
-            "supervision": job.supervision, "output": job.output,
+            "supervision": job.git_context, "output": job.output,
         }))
     }
 

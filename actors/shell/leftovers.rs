@@ -13,7 +13,7 @@ use crate::{
     adapters::{
         artifacts::StateDir,
         blocking, files,
-        process::{Grace, Mark, sweep},
+        process::{Grace, ProcessTag, sweep},
     },
     model::Result,
 };
@@ -27,8 +27,8 @@ impl SessionFolder {
         self.0.join(format!("{id}.log"))
     }
 
-    pub(super) fn mark(&self, id: u32) -> Mark {
-        Mark::of(&self.log(id))
+    pub(super) fn mark(&self, id: u32) -> ProcessTag {
+        ProcessTag::of(&self.log(id))
     }
 
     /// While this file exists, the jobs that it numbers may have processes.
@@ -58,11 +58,11 @@ impl SessionFolder {
 }
 
 /// Ends what the shell jobs of a killed `serve` left running, and removes old logs. The caller holds its lock.
-pub(crate) async fn sweep_leftovers(state: &StateDir, hurry: CancellationToken) -> usize {
+pub(crate) async fn sweep_leftovers(state: &StateDir, force_stop: CancellationToken) -> usize {
     let (grace, mut ended) = (
         Grace {
             period: Duration::from_secs(1),
-            hurry,
+            force_stop,
         },
         0,
     );

@@ -34,13 +34,13 @@ pub(super) struct JobSnapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     pub log_path: PathBuf,
-    pub supervision: Supervision,
+    pub git_context: GitContext,
     #[serde(skip)]
     pub output: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Supervision {
+pub(super) struct GitContext {
     pub state: State,
     pub quiet_ms: u128,
     pub log_truncated: bool,

@@ -9,7 +9,7 @@ use std::{
 use memchr::memmem;
 use tokio::time::Instant;
 
-use crate::{adapters::process::Kept, watcher::plain};
+use crate::{adapters::process::HeadTailBuffer, watcher::plain};
 
 const LONGEST_LOG: usize = 16 << 20;
 pub(super) const EXIT_MARK: &str = "__EXEC_EXIT__:";
@@ -20,7 +20,7 @@ pub(super) struct Output {
     logged: usize,
     /// The log's last bytes.
     recent: Vec<u8>,
-    unread: Kept<{ 8 << 10 }, { 24 << 10 }>,
+    unread: HeadTailBuffer<{ 8 << 10 }, { 24 << 10 }>,
     pub truncated: bool,
     pub last_at: Instant,
 }
@@ -32,7 +32,7 @@ impl Output {
             log,
             logged: 0,
             recent: Vec::new(),
-            unread: Kept::default(),
+            unread: HeadTailBuffer::default(),
             truncated: false,
             last_at: Instant::now(),
         })

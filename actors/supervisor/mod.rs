@@ -85,7 +85,7 @@ impl Supervisor {
         store: Store,
         faults: Faults,
         proposer: Option<Arc<dyn Proposer>>,
-        hurry: CancellationToken,
+        force_stop: CancellationToken,
     ) -> (Addr<Self>, JoinHandle<()>) {
         let (mut ctx, clock) = (Context::new(), Clock::start());
         let (throttle, task) = spawn(Throttle::new(&settings.config, clock.clone()));
@@ -94,7 +94,11 @@ impl Supervisor {
             store,
             faults,
             proposer,
-            shared_services: SharedServices { throttle, clock, hurry },
+            shared_services: SharedServices {
+                throttle,
+                clock,
+                force_stop,
+            },
             socket: None,
             batches: HashMap::new(),
             admitting: 0,
@@ -171,12 +175,12 @@ impl Supervisor {
         let (socket, Some(child)) = (self.socket(ctx), self.batches.get(&id)) else {
             return;
         };
-        let (store, settings, hurry) = (
+        let (store, settings, force_stop) = (
             self.store.clone(),
             Arc::clone(&self.settings),
-            self.shared_services.hurry.clone(),
+            self.shared_services.force_stop.clone(),
         );
-        let loading = socket.map(|socket| child.ownership.load(store, settings, socket, hurry));
+        let loading = socket.map(|socket| child.ownership.load(store, settings, socket, force_stop));
         // A task of its own, so that a panic in it is the batch's crash and not ours.
         let loading = actix::spawn(async move { loading?.await });
         ctx.spawn(loading.into_actor(self).map(|loaded, supervisor, ctx| match loaded {
@@ -315,7 +319,7 @@ impl Handler<Request> for Supervisor {
             store: self.store.clone(),
             proposer: self.proposer.clone(),
             stop: self.stopping.clone(),
-            hurry: self.shared_services.hurry.clone(),
+            force_stop: self.shared_services.force_stop.clone(),
         };
         match request {
             Request::Submit(plan, reply) => self.admit(admission.submit(plan), reply, ctx),

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     adapters::{
         clock::{Alarm, Clock},
-        noticeboard::Noticeboard,
         process::free_memory,
+        shared_limit_file::SharedLimitFile,
     },
     model::{BatchId, Config, Size, text::digest},
 };
@@ -32,7 +32,7 @@ pub(crate) struct Throttle {
     /// The calls that it holds back.
     held: HashMap<Ticket, (Lane, Caller)>,
     /// For each model whose limit is shared, unless its board could not be joined.
-    boards: HashMap<String, Option<(Noticeboard, Membership)>>,
+    boards: HashMap<String, Option<(SharedLimitFile, Membership)>>,
     starts: Starts,
     min_free_memory: Size,
     answers: HashMap<Ticket, oneshot::Sender<Answer>>,
@@ -133,7 +133,7 @@ impl Throttle {
         if lane.config.shared && !self.boards.contains_key(&lane.model) {
             // Two projects may give one provider different names.
             let model = lane.model.split_once('/').map_or(&*lane.model, |(_, id)| id);
-            let joined = Noticeboard::join(endpoint ^ digest(model));
+            let joined = SharedLimitFile::join(endpoint ^ digest(model));
             let joined =
                 joined.inspect_err(|error| tracing::warn!("the limit of {} is not shared: {error}", lane.model));
             self.boards.insert(

@@ -94,10 +94,7 @@ impl Queue {
     fn decided(&self, model: &str, reason: String) -> Decision {
         Decision::Window {
             model: model.to_owned(),
-            decision: ThrottleStatus {
-                window: self.window.limit(),
-                reason,
-            },
+            decision: ThrottleStatus::new(self.window.limit(), reason),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     adapters::{
         artifacts::StateDir,
         files, generated,
-        git::Supervision,
+        git::GitContext,
         lock::Lock,
         mirror::{Mirror, Stamps, Treatment},
     },
@@ -68,7 +68,7 @@ impl IgnoredFiles {
         place: &TreePlace,
         machine: &Machine,
         left_out: &BTreeSet<PathBuf>,
-        git: &Supervision,
+        git: &GitContext,
     ) -> Result<()> {
         let large: BTreeSet<_> = self
             .entries

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     adapters::{
         files, generated,
-        git::{Furnishings, Git, Listing, Repository, WorkFolder},
+        git::{Git, Listing, ProvidedFiles, Repository, WorkFolder},
         mirror::{InSource, Mirror, Stamps, Treatment},
         sandbox::MountedTree,
     },
@@ -65,7 +65,7 @@ impl Filling {
 }
 
 pub(crate) struct Filled {
-    pub furnishings: Furnishings,
+    pub provided: ProvidedFiles,
     /// The commit whose files the folder has.
     pub(super) base: String,
     /// The commit that the folder's own repository stands at, if it has one.
@@ -106,27 +106,27 @@ impl TreeFolder {
         self.machine.real.iter().filter(is_inside).cloned().collect()
     }
 
-    pub(crate) fn view(&self, furnishings: &Furnishings) -> View {
+    pub(crate) fn view(&self, provided: &ProvidedFiles) -> View {
         let TreePlace {
             checkout,
             folder,
             former_checkouts,
             ..
         } = self.place.clone();
-        let mount = furnishings.aside.clone().map(|aside| MountedTree {
+        let mount = provided.aside.clone().map(|aside| MountedTree {
             folder: folder.clone(),
             checkout: checkout.clone(),
             aside,
-            layer: furnishings.layer.clone(),
+            layer: provided.layer.clone(),
             shared: self.real_paths(),
         });
         let mut other_copies = former_checkouts;
         other_copies.retain(|former| !checkout.starts_with(former) && !former.starts_with(&checkout));
-        other_copies.extend(furnishings.prepared.clone());
+        other_copies.extend(provided.prepared.clone());
         if mount.is_none() {
             other_copies.push(checkout.clone());
         }
-        let repositories = furnishings
+        let repositories = provided
             .repositories
             .iter()
             .map(|folder| checkout.join(folder))
@@ -217,8 +217,9 @@ impl TreeFolder {
             self.work.refresh_index()?;
         }
         let mut filled = self.finish(ignored, kept, left_out, commit)?;
-        filled.furnishings.prepared = filling.prepared.as_ref().map(|prepared| prepared.folder.clone());
-        self.work.lend(commit, branch, filled.furnishings.aside.as_deref())?;
+        filled.provided.prepared = filling.prepared.as_ref().map(|prepared| prepared.folder.clone());
+        self.work
+            .init_job_repository(commit, branch, filled.provided.aside.as_deref())?;
         Ok(Filled {
             start: Some(commit.to_owned()),
             ..filled
@@ -234,7 +235,7 @@ impl TreeFolder {
             .machine
             .saved
             .as_ref()
-            .map(|saved| saved.hold_still(repository.supervision()))
+            .map(|saved| saved.hold_still(repository.git_context()))
             .transpose()?;
         let (listings, entries) = self.list_checkout(&left_out)?;
         let mut ignored = IgnoredFiles::of(root, entries.clone(), &left_out);
@@ -288,8 +289,8 @@ impl TreeFolder {
         let mut filled = self.finish(ignored, kept, left_out, &base)?;
         for (folder, listing) in &listings {
             self.work
-                .lend_as_it_stands(folder, listing, filled.furnishings.aside.as_deref())?;
-            filled.furnishings.repositories.push(folder.clone());
+                .lend_as_it_stands(folder, listing, filled.provided.aside.as_deref())?;
+            filled.provided.repositories.push(folder.clone());
         }
         Ok(Filled {
             start: listings.get(Path::new("")).and_then(|listing| listing.head.clone()),
@@ -306,14 +307,14 @@ impl TreeFolder {
         let filled = self.fill_from_checkout(&Filling::keeping(Keep::BuildCaches), followed)?;
         let view = View {
             base: filled.start,
-            ..self.view(&filled.furnishings)
+            ..self.view(&filled.provided)
         };
         Ok((view, filled.base))
     }
 
     /// A `.env` file that a commit has is a source like any other. The paths start from the repository's folder.
     fn committed_env_files(&self, folder: &Path, listing: &Listing) -> Result<Vec<PathBuf>> {
-        let git = Git::around(&self.place.checkout.join(folder), self.work.repository.supervision());
+        let git = Git::around(&self.place.checkout.join(folder), self.work.repository.git_context());
         let mut files = git.map(|git| git.tracked_env_files()).transpose()?.unwrap_or_default();
         files.retain(|file| listing.changed.get(file) != Some(&None));
         Ok(files)
@@ -324,7 +325,7 @@ impl TreeFolder {
         let (mut listings, mut ignored, mut unlisted) = (BTreeMap::new(), BTreeSet::new(), vec![PathBuf::new()]);
         while let Some(folder) = unlisted.pop() {
             let root: PathBuf = self.place.checkout.join(&folder).components().collect();
-            let git = Git::around(&root, self.work.repository.supervision()).filter(|git| git.root == root);
+            let git = Git::around(&root, self.work.repository.git_context()).filter(|git| git.root == root);
             let mut listing = match &git {
                 Some(git) => git.listing(None)?,
                 None => self.work.repository.listing_of(&root)?,
@@ -380,7 +381,7 @@ impl TreeFolder {
         }
         if filling.may_use_a_layer && self.is_mounted() {
             let purpose = if filling.has_build_output { "all" } else { "unbuilt" };
-            let git = self.work.repository.supervision();
+            let git = self.work.repository.git_context();
             ignored.put_large_ones_in_a_layer(purpose, &self.place, &self.machine, left_out, git)?;
         }
         Ok(())
@@ -388,7 +389,7 @@ impl TreeFolder {
 
     fn mirror<'a>(&'a self, source: &'a Path, keep: Keep) -> Result<Mirror<'a>> {
         let before = Stamps::read(&self.work.beside("stamps"))?.unwrap_or_default();
-        let mut mirror = Mirror::new(source, &self.work.path, before, self.work.repository.supervision());
+        let mut mirror = Mirror::new(source, &self.work.path, before, self.work.repository.git_context());
         mirror.keep_real_values_in(self.place.files_with_real_values(&self.machine));
         if keep == Keep::AllIgnored {
             mirror.keep_old_stamps();
@@ -498,15 +499,15 @@ impl TreeFolder {
             .chain(&kept)
             .map(|entry| entry.to_string_lossy().into_owned())
             .collect();
-        let furnishings = Furnishings {
+        let provided = ProvidedFiles {
             paths,
             left_out,
             layer: ignored.layer,
             aside,
-            ..Furnishings::default()
+            ..ProvidedFiles::default()
         };
         Ok(Filled {
-            furnishings,
+            provided,
             base: base.to_owned(),
             start: None,
             has_build_output,

@@ -13,7 +13,7 @@ use crate::{
     acceptance::{PathPattern, relative},
     adapters::{
         files,
-        git::{Git, Supervision, root_of},
+        git::{Git, GitContext, root_of},
     },
     checkout::{SavedCheckout, Stage},
     model::{JobId, Result, Size, text::digest},
@@ -27,11 +27,11 @@ pub(crate) struct InPlaceTree {
     pub(super) view: View,
     saved: SavedCheckout,
     job: JobId,
-    git: Supervision,
+    git: GitContext,
 }
 
 impl InPlaceTree {
-    pub(super) fn open(saved: SavedCheckout, checkout: &Path, job: &JobId, git: &Supervision) -> Result<Self> {
+    pub(super) fn open(saved: SavedCheckout, checkout: &Path, job: &JobId, git: &GitContext) -> Result<Self> {
         saved.enter_stage(checkout, job, Stage::Working, git)?;
         let repositories = saved.repositories(checkout, git)?;
         let view = View {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     adapters::{
         files,
-        git::{Arrival, BranchWork, Carried, IgnoredWishes, Note, Repository, Supervision, Workspace},
+        git::{BranchWork, FreshFolder, GitContext, IgnoredWishes, Note, RebasedWork, Repository, Workspace},
     },
     model::{ErrorCode, IoContext, JobId, Result},
 };
@@ -44,7 +44,7 @@ pub(crate) struct FilledTree {
 
 impl Opening {
     /// Fails with [`ErrorCode::NotFound`] if the folder is gone with work that was never saved.
-    pub(crate) fn begin(spec: &TreeSpec, job: &JobId, machine: &Machine, git: &Supervision) -> Result<Self> {
+    pub(crate) fn begin(spec: &TreeSpec, job: &JobId, machine: &Machine, git: &GitContext) -> Result<Self> {
         let saved = || {
             machine
                 .saved
@@ -95,23 +95,23 @@ impl Opening {
             keep = Keep::Nothing;
         }
         if let Some(note) = note {
-            let prepared = note.furnishings.prepared.as_deref().map(Prepared::take).transpose()?;
-            let can_be_shown = (note.furnishings.aside.is_none() || folder.is_mounted())
-                && note.furnishings.layer.as_deref().is_none_or(Path::is_dir)
+            let prepared = note.provided.prepared.as_deref().map(Prepared::take).transpose()?;
+            let can_be_shown = (note.provided.aside.is_none() || folder.is_mounted())
+                && note.provided.layer.as_deref().is_none_or(Path::is_dir)
                 && !matches!(prepared, Some(None))
                 && !is_tainted;
             let has_its_base = spec.stays_put || commit.as_ref() == Some(&note.base);
             let goes_on = can_be_shown && has_its_base && (commit.is_none() || !workspace.is_mended(&note)?);
             if goes_on || !workspace.save(&IgnoredWishes::default())?.left_out.is_empty() {
-                if note.furnishings.aside.is_some() {
+                if note.provided.aside.is_some() {
                     neighbours::link_to_checkout(&spec.place, machine)?;
                 }
                 workspace.reopen()?;
                 let view = View {
                     base: note.base_for_commands(workspace.repository()),
-                    ..folder.view(&note.furnishings)
+                    ..folder.view(&note.provided)
                 };
-                let tree = OwnTree::new(workspace, view, note.furnishings, spec, prepared.flatten());
+                let tree = OwnTree::new(workspace, view, note.provided, spec, prepared.flatten());
                 return Ok(Self::AsItIs(JobTree::Own(Box::new(tree))));
             }
             (keep, before) = if can_be_shown {
@@ -168,7 +168,7 @@ impl EmptyTree {
         Ok(FilledTree {
             view: View {
                 base: filled.start.clone(),
-                ..folder.view(&filled.furnishings)
+                ..folder.view(&filled.provided)
             },
             empty: self,
             filled,
@@ -185,7 +185,7 @@ impl EmptyTree {
             repository.recorded_work(&self.spec.branch)?
         };
         match (work, &self.folder.machine.saved) {
-            (Some(work), Some(saved)) if !saved.has_delivered(&work.head, repository.supervision())? => Ok(Some(work)),
+            (Some(work), Some(saved)) if !saved.has_delivered(&work.head, repository.git_context())? => Ok(Some(work)),
             _ => Ok(None),
         }
     }
@@ -193,7 +193,7 @@ impl EmptyTree {
 
 impl FilledTree {
     /// Puts the job's earlier work on top. Returns that too, if it had any.
-    pub(crate) fn finish(self) -> Result<(JobTree, Option<Carried>)> {
+    pub(crate) fn finish(self) -> Result<(JobTree, Option<RebasedWork>)> {
         let Self {
             view,
             empty: EmptyTree {
@@ -204,15 +204,15 @@ impl FilledTree {
             prepared,
         } = self;
         let workspace = workspace(&folder, &spec);
-        let (furnishings, has_run_setup) = (filled.furnishings.clone(), !spec.setup.is_empty());
-        let arrival = Arrival {
-            furnishings,
+        let (provided, has_run_setup) = (filled.provided.clone(), !spec.setup.is_empty());
+        let arrival = FreshFolder {
+            provided,
             start: filled.start,
             has_run_setup,
             before,
         };
-        let carried = workspace.furnish(&filled.base, earlier, arrival)?;
-        let tree = OwnTree::new(workspace, view, filled.furnishings, &spec, prepared);
+        let carried = workspace.reapply_saved_work(&filled.base, earlier, arrival)?;
+        let tree = OwnTree::new(workspace, view, filled.provided, &spec, prepared);
         Ok((JobTree::Own(Box::new(tree)), carried))
     }
 }

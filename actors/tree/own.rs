@@ -13,7 +13,7 @@ use crate::{
     acceptance::PathPattern,
     adapters::{
         files, generated,
-        git::{Furnishings, IgnoredWishes, Saved, Workspace},
+        git::{IgnoredWishes, ProvidedFiles, Saved, Workspace},
     },
     model::{ErrorCode, Result, text::some_of},
 };
@@ -24,7 +24,7 @@ pub(crate) struct OwnTree {
     pub(super) view: View,
     /// Whether the work goes to the user's checkout, and not to a branch.
     pub(super) is_delivered: bool,
-    pub(super) furnishings: Furnishings,
+    pub(super) provided: ProvidedFiles,
     _prepared: Option<Prepared>,
 }
 
@@ -32,7 +32,7 @@ impl OwnTree {
     pub(super) fn new(
         workspace: Workspace,
         view: View,
-        furnishings: Furnishings,
+        provided: ProvidedFiles,
         spec: &OwnTreeSpec,
         prepared: Option<Prepared>,
     ) -> Self {
@@ -40,7 +40,7 @@ impl OwnTree {
             workspace,
             view,
             is_delivered: matches!(spec.start, Start::Checkout),
-            furnishings,
+            provided,
             _prepared: prepared,
         }
     }
@@ -72,7 +72,7 @@ impl OwnTree {
         let Ok(file) = path.strip_prefix(&self.view.folder) else {
             return false;
         };
-        self.furnishings.covers(file) || file.ancestors().any(|folder| generated::kind_by_name(folder).is_some())
+        self.provided.covers(file) || file.ancestors().any(|folder| generated::kind_by_name(folder).is_some())
     }
 
     pub(super) fn before_write(&self, path: &Path) -> Result<()> {
@@ -222,7 +222,7 @@ impl OwnTree {
     pub(super) fn begin_checks(&self, changes: &Changes) -> Result<()> {
         let Some(saved) = &changes.saved else { return Ok(()) };
         // The layer follows the user's own builds, so some of its output may be newer than the job's edits.
-        if self.furnishings.layer.is_some() {
+        if self.provided.layer.is_some() {
             for file in saved.files.iter().filter(|file| self.workspace.folder.encloses(file)) {
                 let path = self.view.folder.join(file);
                 if files::is_file_or_link(&path) && !path.is_symlink() {

@@ -99,7 +99,7 @@ impl TreeFolder {
         }
         fs::create_dir_all(&shared).cannot("create", &shared)?;
         let turn = repository
-            .supervision()
+            .git_context()
             .wait_for(|| Lock::take_if_unused(&shared.join("preparing.lock")))?;
         if let Some(prepared) = Prepared::take(&folder)? {
             return Ok(Preparation::Ready(prepared));
@@ -130,7 +130,7 @@ impl TreeFolder {
             may_use_a_layer: false,
             ..Filling::keeping(Keep::Nothing)
         };
-        let view = tree.view(&tree.fill_from_commit(commit, None, &filling)?.furnishings);
+        let view = tree.view(&tree.fill_from_commit(commit, None, &filling)?.provided);
         Ok(Preparation::Due(Box::new(DuePreparation {
             view,
             tree,
@@ -157,7 +157,7 @@ impl DuePreparation {
             .tree
             .work
             .repository
-            .supervision()
+            .git_context()
             .wait_for(|| Lock::share(&lock_of(folder)))?;
         Ok(Prepared {
             folder: folder.clone(),

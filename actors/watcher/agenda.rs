@@ -1,11 +1,11 @@
 //! Decides what is to be done next for one watch.
 
+use crate::model::watch_episodes::Observation;
 use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::episodes::Observation;
 use crate::model::{Route, Stamp, Wake, WatchKind, WatchRecord};
 
 /// A log that never rests is read this often.

@@ -1,14 +1,12 @@
 //! One look by a command: run it, and read what it says.
 
+use crate::model::watch_episodes::{Finding, Observation};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    episodes::{Finding, Observation},
-    scan::{Patterns, Scan, last_lines},
-};
+use super::scan::{Patterns, Scan, last_lines};
 use crate::{
     adapters::process::{self, Ended, Launcher},
     model::{WatchRecord, text::one_line},

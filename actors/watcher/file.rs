@@ -1,5 +1,6 @@
 //! One look at a log: read on from the cursor, whatever has been done to the file meanwhile.
 
+use crate::model::watch_episodes::{Finding, Observation};
 use std::{
     fs::{File, Metadata},
     io,
@@ -10,10 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{
-    episodes::{Finding, Observation},
-    scan::{Patterns, Scan, last_lines},
-};
+use super::scan::{Patterns, Scan, last_lines};
 use crate::{
     adapters::files,
     model::{Cursor, Stamp, WatchRecord, text::digest},

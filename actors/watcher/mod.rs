@@ -5,7 +5,6 @@
 
 mod agenda;
 mod command;
-mod episodes;
 mod file;
 mod lent;
 mod messages;
@@ -13,12 +12,10 @@ mod registry;
 mod review;
 mod scan;
 mod schedule;
-mod semantic;
 mod stored;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod wakes;
 
 use std::{collections::HashMap, time::Duration};
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     adapters::{lock::Lock, store::Store},
     model::{
-        BatchId, Cursor, Error, ErrorCode, Health, IoContext, Response, Result, ResultCard, Route, SCHEMA_VERSION,
+        BatchId, Cursor, Error, ErrorCode, IoContext, Response, Result, ResultCard, Route,
         Scope, Target, Wake, WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus,
         When,
         text::{did_you_mean, one_line, some_of, unique},
@@ -54,29 +54,8 @@ impl Registry {
                 .collect::<Vec<_>>()
                 .join(", "),
         };
-        let status = WatchStatus {
-            schema_version: SCHEMA_VERSION,
-            watch_id: spec.id.clone().unwrap_or_else(|| key.clone()),
-            key,
-            kind: spec.kind(),
-            target: shown,
-            owner: self.scope.to_string(),
-            objective: spec.objective.clone(),
-            state: WatchState::Unknown,
-            health: Health::Ok,
-            health_reason: None,
-            control: WatchControl::Active,
-            control_revision: 1,
-            observed: false,
-            created_at: now,
-            deadline_at: spec.deadline_at.map(|when| when.counted_from(now)),
-            last_activity_at: None,
-            evidence: String::new(),
-            episodes: Vec::new(),
-            semantic: None,
-            result: None,
-            warnings: crate::plan::watch_warnings(&spec),
-        };
+        let mut status = WatchStatus::new(key, &spec, shown, self.scope.to_string(), now);
+        status.warnings = crate::plan::watch_warnings(&spec);
         Ok(WatchRecord {
             status,
             scope: self.scope.clone(),
@@ -228,12 +207,10 @@ impl Registry {
         self.store.watches(Some(self.scope.to_string()), false)
     }
 
-    pub(crate) fn view(&self, WatchRecord { status, .. }: WatchRecord) -> WatchStatus {
+    pub(crate) fn view(&self, WatchRecord { mut status, .. }: WatchRecord) -> WatchStatus {
         let lock = self.store.dir().watch_lock(&status.key);
-        WatchStatus {
-            observed: status.control == WatchControl::Active && Lock::is_held(&lock),
-            ..status
-        }
+        status.observed = status.control == WatchControl::Active && Lock::is_held(&lock);
+        status
     }
 
     pub(crate) fn control(
@@ -248,11 +225,7 @@ impl Registry {
             let reason = reason
                 .as_deref()
                 .filter(|reason| wanted == WatchControl::Closed && !reason.trim().is_empty());
-            let card = |reason| ResultCard {
-                state,
-                summary: format!("it was closed: {}", one_line(reason, 400)),
-                at: now,
-            };
+            let card = |reason| ResultCard::new(state, format!("it was closed: {}", one_line(reason, 400)), now);
             watch.status.result = watch.status.result.take().or(reason.map(card));
             watch.steer(wanted, expected, now)
         })

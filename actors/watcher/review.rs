@@ -1,12 +1,10 @@
 //! One semantic review: consent, then the budget, then redaction, and only then the request.
 
+use crate::model::watch_semantic::{WINDOW, over_budget};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{
-    registry::Registry,
-    semantic::{WINDOW, over_budget},
-};
+use super::registry::Registry;
 use crate::{
     adapters::{
         blocking,
@@ -42,14 +40,6 @@ pub(super) async fn review(watch: &WatchRecord, evidence: &str, asker: Option<(R
 
         classifier.ask(state, questions).await
     };
-    let (model, answers, unavailable) = match asked.await {
-        Ok((model, answers)) => (Some(model), answers, None),
-        Err(why) => (None, [].into(), Some(head(&why, 500))),
-    };
-    SemanticReview {
-        at: Timestamp::now(),
-        model,
-        answers,
-        unavailable,
-    }
+    let answered = asked.await;
+    SemanticReview::new(answered, Timestamp::now())
 }

@@ -1,11 +1,11 @@
 //! Searches a stream of bytes for the lines that decide a watch, in bounded memory.
 
+use crate::model::watch_episodes::Finding;
 use std::borrow::Cow;
 
 use memchr::{memchr2, memrchr2};
 use regex::Regex;
 
-use super::episodes::Finding;
 use crate::{
     model::{WatchSpec, text::one_line},
     plan::line_pattern,

@@ -1,5 +1,6 @@
 //! Decides which watches a watcher takes up and lets go of, and starts what is due for each.
 
+use crate::model::watch_episodes::Observation;
 use std::{
     collections::{HashMap, HashSet},
     mem::take,
@@ -11,7 +12,6 @@ use tokio::sync::oneshot;
 
 use super::{
     agenda::{ObservedWatch, Task},
-    episodes::Observation,
     messages::WatchSelection,
 };
 use crate::model::{Scope, Stamp, Target, WatchRecord};
@@ -279,10 +279,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        adapters::store::Store,
-        model::WatchSpec,
-        plan::Settings,
-        watcher::{episodes::Finding, registry::Registry},
+        adapters::store::Store, model::WatchSpec, model::watch_episodes::Finding, plan::Settings,
+        watcher::registry::Registry,
     };
 
     fn watch() -> WatchRecord {

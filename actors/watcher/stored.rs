@@ -1,8 +1,8 @@
 //! One look at what is in our own store: a run, or other watches.
 
+use crate::model::watch_episodes::{Finding, Observation};
 use jiff::Timestamp;
 
-use super::episodes::{Finding, Observation};
 use crate::{
     adapters::store::Store,
     model::{

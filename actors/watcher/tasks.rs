@@ -1,5 +1,7 @@
 //! The watcher's IO, as futures that need no actor: a lock, a look, a save, a wake for `notify.command`, a review.
 
+use crate::model::watch_episodes::{EVIDENCE, Finding, Observation};
+use crate::model::watch_semantic;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,22 +13,12 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    agenda::Task,
-    command,
-    episodes::{EVIDENCE, Finding, Observation},
-    file,
-    lent::LentSettings,
-    registry::Registry,
-    review,
-    scan::Patterns,
-    semantic, stored,
-};
+use super::{agenda::Task, command, file, lent::LentSettings, registry::Registry, review, scan::Patterns, stored};
 use crate::{
     adapters::{
         blocking, files,
         lock::Lock,
-        process::{self, Grace, Launcher, Mark},
+        process::{self, Grace, Launcher, ProcessTag},
         store::Store,
     },
     model::{Result, Route, SemanticMode, Stamp, Target, Wake, WakeDelivery, WatchRecord, text::digest},
@@ -91,7 +83,7 @@ impl TaskRunner {
         let window = if watch.spec.semantic_mode == SemanticMode::Off {
             EVIDENCE
         } else {
-            semantic::WINDOW
+            watch_semantic::WINDOW
         };
         let launcher = match (&watch.target, self.lent.for_looking(&watch, &self.registry.settings)) {
             (Target::Command { cwd, .. }, Some(lent)) => Some(self.launcher(&watch.status.key, Task::Look, &lent, cwd)),
@@ -246,9 +238,9 @@ impl TaskRunner {
     fn launcher(&self, key: &str, task: Task, settings: &Settings, cwd: &Path) -> Launcher {
         let grace = Grace {
             period: command::GRACE,
-            hurry: Default::default(),
+            force_stop: Default::default(),
         };
-        let mark = Mark::of(&self.registry.store.dir().watches().join(format!("{key}-{task:?}")));
+        let mark = ProcessTag::of(&self.registry.store.dir().watches().join(format!("{key}-{task:?}")));
         Launcher::plain(cwd.to_owned(), (*settings.environment).clone(), mark, grace)
     }
 }

@@ -1,17 +1,13 @@
 //! The watcher's decisions on a virtual clock, and its reading of real files.
 
+use crate::model::watch_episodes::{EVIDENCE, Finding, Observation};
+use crate::model::watch_semantic::over_budget;
 use std::{fs, io::Write, path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    episodes::{EVIDENCE, Finding, Observation},
-    file,
-    registry::Registry,
-    scan::Patterns,
-    semantic::over_budget,
-};
+use super::{file, registry::Registry, scan::Patterns};
 use crate::{
     adapters::store::Store,
     model::{

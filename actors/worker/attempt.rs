@@ -10,7 +10,7 @@ use super::{Conclusion, Outcome, SharedServices, StartAttempt, Update, Worker, c
 use crate::{
     adapters::{
         artifacts::AttemptDir,
-        git::{self, Supervision},
+        git::{self, GitContext},
         process,
     },
     model::{FailureKind, Verdict},
@@ -27,9 +27,9 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
         mut orders,
         progress,
     } = start;
-    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.hurry);
+    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.force_stop);
     let (stop, tree, workplace) = Default::default();
-    let git = Supervision::new(&host.own_env, &spec.limits, &folder.0, &shared_services.hurry).until(&stop);
+    let git = GitContext::new(&host.own_env, &spec.limits, &folder.0, &shared_services.force_stop).until(&stop);
     let (spec, host) = (Arc::new(spec), Arc::new(host));
     let context = Rc::new(AttemptContext {
         spec,
@@ -73,7 +73,7 @@ async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
     );
     let scratch = context.workplace.get().map(|place| place.scratch.clone());
     if spec.tree.is_some() {
-        process::sweep(vec![Supervision::mark(&folder.0)], &context.launcher.grace).await;
+        process::sweep(vec![GitContext::mark(&folder.0)], &context.launcher.grace).await;
     }
     git::call(move || {
         outcome.is_saved = spec.tree.as_ref().is_some_and(TreeSpec::is_saved);

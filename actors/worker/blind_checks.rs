@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use super::{Host, Runner, Workplace};
+use super::{Executor, Runner, Workplace};
 use crate::{
     adapters::{
         blocking,
@@ -26,7 +26,7 @@ use crate::{
 
 /// Whose files some commands read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Sight {
+pub(crate) enum CheckInputs {
     /// They pass with the user's checkout out of reach.
     TheTree,
     /// They cannot run in any sandbox, or this machine has none.
@@ -35,10 +35,10 @@ pub(crate) enum Sight {
 
 /// What a batch has found out about each shape of command. It is cheap to clone.
 #[derive(Clone, Default)]
-pub(crate) struct Sightings(Arc<Mutex<HashMap<u64, Sight>>>);
+pub(crate) struct CheckInputsCache(Arc<Mutex<HashMap<u64, CheckInputs>>>);
 
-impl Sightings {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Sight>> {
+impl CheckInputsCache {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, CheckInputs>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -48,12 +48,12 @@ impl Workplace {
     /// the values that their templates were filled with. Gives `None` if it was stopped.
     pub(crate) async fn fail_blind_checks(
         &self,
-        host: &Host,
+        host: &Executor,
         runs: &mut [CommandRun],
         particulars: &[String],
         runner: &Runner<'_>,
-    ) -> Option<Sight> {
-        let mut worst = Sight::TheTree;
+    ) -> Option<CheckInputs> {
+        let mut worst = CheckInputs::TheTree;
         if host.sandbox.is_some() || !self.view.is_apart() || runs.iter().any(|run| run.reading.faults.are_unread()) {
             return Some(worst);
         }
@@ -72,7 +72,7 @@ impl Workplace {
                     .try_hiding(host, &self.view.other_copies, command, &check.key, runner)
                     .await?
                 {
-                    Some(hidden) if is_no_worse(&hidden) => Sight::TheTree,
+                    Some(hidden) if is_no_worse(&hidden) => CheckInputs::TheTree,
                     // It may be the sandbox itself that the command minds.
                     Some(hidden)
                         if self
@@ -84,7 +84,7 @@ impl Workplace {
                         check.detail += &format!(" ({})", reads_another_copy(&self.view.checkout));
                         continue;
                     }
-                    _ => Sight::Unknown,
+                    _ => CheckInputs::Unknown,
                 },
             };
             host.sightings.lock().insert(shape, sight);
@@ -96,7 +96,7 @@ impl Workplace {
     /// Runs the command with these folders hidden. The outer `None` is a stop, and the inner a machine with no sandbox.
     async fn try_hiding(
         &self,
-        host: &Host,
+        host: &Executor,
         hidden: &[PathBuf],
         command: &str,
         key: &str,

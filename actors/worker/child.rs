@@ -9,9 +9,9 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 use futures_util::future::LocalBoxFuture;
 
 use super::{
-    context::{AttemptContext, Footprint},
+    context::{AttemptContext, RunTraces},
     guard::ContractGuard,
-    spares::Kind,
+    idle_pis::Kind,
     workplace::Workplace,
 };
 use crate::{
@@ -43,7 +43,7 @@ pub(super) struct Child {
     pub was_reminded: bool,
     /// Whether the model has been shown the mask in place of a secret.
     pub has_masked: bool,
-    pub footprint: Footprint,
+    pub footprint: RunTraces,
     /// Each open call of `write` or `edit`, with its file.
     pub writes: HashMap<String, PathBuf>,
     pub spilled: Vec<PathBuf>,

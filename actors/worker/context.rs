@@ -7,7 +7,7 @@ use actix::{Addr, Recipient};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    host::Host,
+    executor::Executor,
     messages::{AttemptSpec, Headline, Progress, Update},
     workplace::{Runner, Workplace},
 };
@@ -16,7 +16,7 @@ use crate::{
     adapters::{
         artifacts::AttemptDir,
         clock::Clock,
-        git::Supervision,
+        git::GitContext,
         process::{self, Launcher},
     },
     model::Contract,
@@ -30,7 +30,7 @@ pub(crate) struct SharedServices {
     pub throttle: Addr<Throttle>,
     pub clock: Clock,
     /// Ends every grace period at once.
-    pub hurry: CancellationToken,
+    pub force_stop: CancellationToken,
 }
 
 /// What stays the same through an attempt.
@@ -43,8 +43,8 @@ pub(super) struct AttemptContext {
     pub workplace: OnceCell<Workplace>,
     /// Set once it is open. The manager and a probe have none.
     pub tree: OnceCell<JobTree>,
-    pub git: Supervision,
-    pub host: Arc<Host>,
+    pub git: GitContext,
+    pub host: Arc<Executor>,
     pub batch: Recipient<Progress>,
     /// Cuts acceptance commands short, and a git that hangs.
     pub stop: CancellationToken,
@@ -87,7 +87,7 @@ impl AttemptContext {
 }
 
 /// What an attempt is judged by, and what its run has left for that.
-pub(super) struct Footprint {
+pub(super) struct RunTraces {
     /// The job's contract, with paths that hold from its folder as we see it.
     pub contract: Arc<Contract>,
     pub boundary: Boundary,
@@ -97,7 +97,7 @@ pub(super) struct Footprint {
     pub refusals: Vec<Refusal>,
 }
 
-impl Footprint {
+impl RunTraces {
     pub(super) fn note_refusal(&mut self, refusal: Option<Refusal>) {
         const MOST: usize = 5;
         let is_news = |new: &Refusal| self.refusals.iter().all(|known| known.remedy != new.remedy);

@@ -136,16 +136,15 @@ impl Estimator {
         let (input, prices, tokens) = (prompt - cache_read, request.prices, prompt + output);
         let per_million =
             input as f64 * prices.input + output as f64 * prices.output + cache_read as f64 * prices.cache_read;
-        let (mut usage, cost) = (reported, per_million.max(0.0) / 1e6);
-        usage += Usage {
-            tokens,
-            cost,
-            input,
-            output,
-            cache_read,
-            cache_write: 0,
-            estimated: tokens > 0,
-        };
+        let mut estimate = Usage::default();
+        estimate.tokens = tokens;
+        estimate.cost = per_million.max(0.0) / 1e6;
+        estimate.input = input;
+        estimate.output = output;
+        estimate.cache_read = cache_read;
+        estimate.estimated = tokens > 0;
+        let mut usage = reported;
+        usage += estimate;
         usage
     }
 }

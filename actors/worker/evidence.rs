@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 
 use super::{
-    Sight,
+    CheckInputs,
     messages::{AttemptSpec, Conclusion, Outcome},
     run::End,
-    second_look::{ReadChange, Trials},
+    second_look::{CommandResults, ReadChange},
 };
 use crate::{
     acceptance::{Audit, Ending, Findings, ReportFile, RunEnd, verdict_before_contract, verdict_with_contract},
@@ -98,7 +98,7 @@ impl Evidence {
     /// one may have made an edit.
     pub(super) fn add_trials(
         &mut self,
-        trials: Trials,
+        trials: CommandResults,
         change: ReadChange,
         particulars: &[String],
         is_shared: impl Fn(&Edit) -> bool,
@@ -120,7 +120,7 @@ impl Evidence {
                 some_of(&outcome.flaky)
             ));
         }
-        self.doubt = (trials.sight == Sight::Unknown).then_some(Claim::MayReadTheCheckout);
+        self.doubt = (trials.sight == CheckInputs::Unknown).then_some(Claim::MayReadTheCheckout);
         match trials.ruling {
             Some(Ruling::Held { edits, .. }) if edits.iter().all(is_shared) => {
                 self.doubt = Some(Claim::DoubtfulJudge(some_of(edits.iter().map(|edit| &edit.name))));

@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, path::PathBuf, rc::Rc, sync::Arc};
 
 use super::{
     Conclusion, Outcome,
-    context::{AttemptContext, Footprint},
+    context::{AttemptContext, RunTraces},
     evidence::Evidence,
     landing_limits, named_files, review,
     run::End,
@@ -26,7 +26,7 @@ use crate::{
 
 pub(super) async fn judge(
     context: Rc<AttemptContext>,
-    mut footprint: Footprint,
+    mut footprint: RunTraces,
     (end, last_turn): (End, Option<Turn>),
     mut outcome: Outcome,
 ) -> Outcome {
@@ -94,7 +94,7 @@ pub(super) async fn judge(
 const MOST_REMEMBERED: usize = 1000;
 
 /// The outcome of a job whose contract holds before its model has run. A fault is left for the real verdict to meet.
-pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint) -> Option<Outcome> {
+pub(super) async fn already_met(context: &AttemptContext, footprint: &RunTraces) -> Option<Outcome> {
     let holds = |checks: &[Check]| checks.iter().all(|check| check.passed);
     let mut checks = read_clauses(context, footprint, &Outcome::default())
         .await
@@ -126,7 +126,7 @@ pub(super) async fn already_met(context: &AttemptContext, footprint: &Footprint)
 async fn gather(
     context: &AttemptContext,
     evidence: &mut Evidence,
-    footprint: &Footprint,
+    footprint: &RunTraces,
     changes: Result<Changes>,
 ) -> Result<()> {
     let (spec, contract, boundary) = (
@@ -224,7 +224,7 @@ async fn add_saved_work(context: &AttemptContext, evidence: &mut Evidence, chang
 }
 
 /// Whether a file that the contract names has changed where the job's tree does not look.
-async fn has_unseen_work(context: &AttemptContext, footprint: &Footprint) -> bool {
+async fn has_unseen_work(context: &AttemptContext, footprint: &RunTraces) -> bool {
     let (contract, cwd, folder) = (
         Arc::clone(&footprint.contract),
         context.spec.cwd.clone(),
@@ -244,7 +244,7 @@ async fn pass_on(context: &AttemptContext) {
 }
 
 /// It is an error if what is saved does not hold all that the job did.
-async fn save(context: &AttemptContext, footprint: &Footprint, outcome: &mut Outcome) -> Result<Changes> {
+async fn save(context: &AttemptContext, footprint: &RunTraces, outcome: &mut Outcome) -> Result<Changes> {
     let Some(tree) = context.tree.get().cloned() else {
         return Ok(Changes::default());
     };
@@ -313,7 +313,7 @@ fn anchored_report(context: &AttemptContext, outcome: &Outcome) -> Option<JobRep
     Some(report)
 }
 
-async fn read_clauses(context: &AttemptContext, footprint: &Footprint, outcome: &Outcome) -> Result<Vec<Check>> {
+async fn read_clauses(context: &AttemptContext, footprint: &RunTraces, outcome: &Outcome) -> Result<Vec<Check>> {
     let (contract, cwd, notes) = (
         Arc::clone(&footprint.contract),
         context.spec.cwd.clone(),

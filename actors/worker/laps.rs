@@ -59,7 +59,7 @@ impl Laps {
         self.since = self.since + Duration::from_millis(ms);
         match self.done.last_mut() {
             Some(last) if last.phase == self.phase => last.ms += ms,
-            _ => self.done.extend((ms > 0).then_some(Lap { phase: self.phase, ms })),
+            _ => self.done.extend((ms > 0).then_some(Lap::new(self.phase, ms))),
         }
         if self.done.len() > MOST_LAPS {
             self.done = coarser(&self.done);

@@ -1,7 +1,7 @@
 //! The worker's first steps: its folders, a look at a contract that may hold already, and a pi with its prompt.
 
 use crate::{
-    adapters::{blocking, process::marked_pids},
+    adapters::{blocking, process::pids_with_tags},
     tree::TreeSpec,
 };
 use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
@@ -12,12 +12,12 @@ use futures_util::stream::poll_fn;
 use super::{
     Outcome, Stage, Worker,
     child::Child,
-    context::{AttemptContext, Footprint},
+    context::{AttemptContext, RunTraces},
     guard::ContractGuard,
+    idle_pis::Kind,
     judge, opening,
     prepare::{self, Opening, Prepared},
     run::End,
-    spares::Kind,
 };
 use crate::{
     adapters::{
@@ -73,7 +73,7 @@ impl Worker {
             }
         };
         let context = Rc::clone(&self.context);
-        let footprint = Footprint {
+        let footprint = RunTraces {
             contract: Arc::new(contract),
             boundary,
             written: BTreeSet::new(),
@@ -97,7 +97,7 @@ impl Worker {
     }
 
     /// Unless the run is over before it has begun.
-    fn start_pi(&mut self, footprint: Footprint, opening: Opening, ctx: &mut Context<Self>) {
+    fn start_pi(&mut self, footprint: RunTraces, opening: Opening, ctx: &mut Context<Self>) {
         if self.run.end.is_some() {
             return self.judge(footprint, None, None, ctx);
         }
@@ -112,9 +112,11 @@ impl Worker {
                 .and_then(TreeSpec::own)
                 .is_some_and(|own| !own.setup.is_empty());
             let mark = context.launcher.mark.clone();
-            let has_a_server = has_setup && blocking(move || !marked_pids(&[mark]).is_empty()).await;
-            if let Some(spares) = &context.host.spares
-                && let Some(instance) = spares.take(kind.filter(|_| !has_a_server), &invocation, &context).await
+            let has_a_server = has_setup && blocking(move || !pids_with_tags(&[mark]).is_empty()).await;
+            if let Some(idle_pis) = &context.host.idle_pis
+                && let Some(instance) = idle_pis
+                    .take(kind.filter(|_| !has_a_server), &invocation, &context)
+                    .await
             {
                 return Ok(instance);
             }
@@ -141,7 +143,7 @@ impl Worker {
         instance: Instance,
         kind: Option<Kind>,
         opening: Opening,
-        footprint: Footprint,
+        footprint: RunTraces,
         ctx: &mut Context<Self>,
     ) {
         let Opening {

@@ -6,7 +6,7 @@ use actix::{Message, Recipient};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::{host::Host, inputs::Inputs, review::ReviewSpec};
+use super::{executor::Executor, inputs::Inputs, review::ReviewSpec};
 use crate::{
     adapters::{artifacts::AttemptDir, pi::Exit},
     model::{
@@ -205,7 +205,7 @@ impl AttemptSpec {
 #[rtype(result = "()")]
 pub(crate) struct StartAttempt {
     pub spec: AttemptSpec,
-    pub host: Host,
+    pub host: Executor,
     pub folder: AttemptDir,
     pub permit: Permit,
     /// When the sender goes away the worker stops, as if interrupted. That is how workers follow a crashed batch.

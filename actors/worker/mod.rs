@@ -10,10 +10,11 @@ mod dialogs;
 
 mod estimate;
 mod evidence;
+mod executor;
 mod guard;
 mod headline;
 mod held_out;
-mod host;
+mod idle_pis;
 mod inputs;
 mod judge;
 mod landing_limits;
@@ -28,7 +29,6 @@ mod prepare;
 mod review;
 mod run;
 mod second_look;
-mod spares;
 mod stall;
 mod steps;
 mod thought;
@@ -41,11 +41,12 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 pub(crate) use attempt::attempt;
-pub(crate) use blind_checks::{Sight, Sightings};
+pub(crate) use blind_checks::{CheckInputs, CheckInputsCache};
 
 pub(crate) use context::SharedServices;
+pub(crate) use executor::Executor;
 pub(crate) use held_out::without_their_text;
-pub(crate) use host::Host;
+pub(crate) use idle_pis::IdlePis;
 pub(crate) use inputs::{Input, Inputs, write_inputs};
 pub(crate) use messages::{
     AttemptSpec, Conclusion, Headline, Judging, LandingRules, Order, Outcome, Progress, StartAttempt, Update,
@@ -54,7 +55,6 @@ pub(crate) use preparation::{PrepareOutcome, prepare_once};
 #[cfg(feature = "temporal")]
 pub(crate) use prepare::Inheritance;
 pub(crate) use review::ReviewSpec;
-pub(crate) use spares::Spares;
 pub(crate) use workplace::{Runner, Workplace};
 
 use crate::{
@@ -68,11 +68,11 @@ use crate::{
     throttle::{Lane, Permit, PermitRequest},
 };
 use child::{Child, Consulted};
-use context::{AttemptContext, Footprint};
+use context::{AttemptContext, RunTraces};
 use headline::Publisher;
+use idle_pis::Kind;
 use laps::Laps;
 use run::{Effect, End, Run};
-use spares::Kind;
 use steps::Steps;
 
 struct Worker {
@@ -257,8 +257,8 @@ impl Worker {
                 let has_finished = self.run.end == Some(End::Judge(Ending::Settled));
                 let is_wanted = child
                     .kind
-                    .and(context.host.spares.as_ref())
-                    .is_some_and(|spares| spares.wants(child.session.started));
+                    .and(context.host.idle_pis.as_ref())
+                    .is_some_and(|idle_pis| idle_pis.wants(child.session.started));
                 if has_finished && is_wanted {
                     child.session.release()
                 } else {
@@ -301,7 +301,7 @@ impl Worker {
 
     fn judge(
         &mut self,
-        footprint: Footprint,
+        footprint: RunTraces,
         exit: Option<Exit>,
         idle: Option<(Kind, Instance)>,
         ctx: &mut Context<Self>,
@@ -346,8 +346,8 @@ impl Worker {
         let run = (end.clone().unwrap_or(End::Interrupted), last_turn.clone());
         let context = Rc::clone(&self.context);
         let judging = async move {
-            if let Some((spares, (kind, instance))) = context.host.spares.as_ref().zip(idle) {
-                spares.keep(kind, instance, &context).await;
+            if let Some((idle_pis, (kind, instance))) = context.host.idle_pis.as_ref().zip(idle) {
+                idle_pis.keep(kind, instance, &context).await;
             }
             judge::judge(context, footprint, run, outcome).await
         };

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use super::{PrepareOutcome, Workplace, context::AttemptContext, prepare::anchored_contract, prepare_once};
 use crate::{
-    adapters::git::{self, Carried},
+    adapters::git::{self, RebasedWork},
     model::{Check, Error, ErrorCode, Result},
     tree::{EmptyTree, NamedFiles, Opening, TreeSpec, View},
 };
 
 /// Sets the context's tree and workplace. Returns the job's earlier work, if that was put on a new base.
-pub(super) async fn open(context: &AttemptContext) -> Result<Option<Carried>> {
+pub(super) async fn open(context: &AttemptContext) -> Result<Option<RebasedWork>> {
     let (spec, host) = (Arc::clone(&context.spec), Arc::clone(&context.host));
-    let (folder, supervision) = (context.folder.clone(), context.git.clone());
+    let (folder, git_context) = (context.folder.clone(), context.git.clone());
     let begin = move || {
         folder.create()?;
         spec.tree
             .as_ref()
-            .map(|tree| Opening::begin(tree, &spec.job, &host.machine(), &supervision))
+            .map(|tree| Opening::begin(tree, &spec.job, &host.machine(), &git_context))
             .transpose()
     };
     match git::call(begin).await? {
@@ -30,7 +30,7 @@ pub(super) async fn open(context: &AttemptContext) -> Result<Option<Carried>> {
     }
 }
 
-async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Carried>> {
+async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<RebasedWork>> {
     let own = context
         .spec
         .tree

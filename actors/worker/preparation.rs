@@ -1,6 +1,6 @@
 //! Runs `queue.prepare` for a commit, unless it has run for the same manifests and lock files.
 
-use super::{Host, Runner, Workplace};
+use super::{Executor, Runner, Workplace};
 use crate::{
     acceptance::CommandRun,
     adapters::{blocking, git, process},
@@ -16,7 +16,7 @@ pub(crate) enum PrepareOutcome {
 
 /// `tree` is the folder that wants the result. The commands run with the runner's mark, in a folder of their own.
 pub(crate) async fn prepare_once(
-    host: &Host,
+    host: &Executor,
     tree: &TreeFolder,
     commands: &[String],
     commit: &str,

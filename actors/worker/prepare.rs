@@ -9,13 +9,13 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AttemptSpec, Host, named_files, review};
+use super::{AttemptSpec, Executor, named_files, review};
 use crate::{
     acceptance::{Boundary, Ending, PathPattern, RunEnd},
     adapters::{
         artifacts::{AttemptDir, CappedLog},
         files,
-        git::Carried,
+        git::RebasedWork,
         pi::{Logs, carry_session, holds_a_prompt, system_prompt_file},
         prompts::{Prompt, Prompts},
     },
@@ -73,10 +73,10 @@ impl Inheritance {
 
 pub(super) fn prepare(
     spec: &AttemptSpec,
-    host: &Host,
+    host: &Executor,
     folder: &AttemptDir,
     tree: Option<&JobTree>,
-    carried: Option<Carried>,
+    carried: Option<RebasedWork>,
 ) -> Result<Prepared> {
     let view = &tree.map(JobTree::view).cloned().unwrap_or_default();
     let cwd = view.seen(&spec.cwd);
@@ -231,7 +231,6 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
     let notes = view.seen(&folder.notes()).to_string();
     let note = [("note", spec.next.note.as_str()), ("question", &spec.next.about)];
     let why = match spec.next.cause {
-        Cause::First | Cause::Resume | Cause::Review => None,
         Cause::Escalation => Some(Prompt::Escalated).filter(|_| !continues),
         Cause::Retry => Some(Prompt::Retry).filter(|_| continues && !spec.next.note.is_empty()),
         Cause::Rerun if !spec.next.about.is_empty() => Some(Prompt::Unparked),
@@ -242,6 +241,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         Cause::Revision => Some(Prompt::Revise),
         Cause::Answer if spec.next.note.is_empty() => Some(Prompt::Proceed),
         Cause::Answer => Some(Prompt::Answer),
+        _ => None,
     };
     let is_held = spec.next.cause == Cause::Answer && !spec.next.about.is_empty();
     let held = if is_held {
@@ -324,7 +324,7 @@ fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
 }
 
 /// Tells the model that its work is on a new base. If some of it conflicted, its whole earlier change is put in a patch for it.
-fn moved(prompts: &Prompts, carried: &Carried, tree: &JobTree, folder: &AttemptDir) -> Result<String> {
+fn moved(prompts: &Prompts, carried: &RebasedWork, tree: &JobTree, folder: &AttemptDir) -> Result<String> {
     let moved = prompts.fill(Prompt::Moved, &[]);
     let Some(workspace) = tree.workspace().filter(|_| !carried.conflicts.is_empty()) else {
         return Ok(moved);

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptSpec, Conclusion, Host, Outcome, run::End};
+use super::{AttemptSpec, Conclusion, Executor, Outcome, run::End};
 use crate::{
     acceptance::{Ending, ReportFile, RunEnd, review_checks, verdict_before_contract},
     adapters::{
@@ -36,7 +36,7 @@ pub(super) fn prompt(
     review: &ReviewSpec,
     prompts: &Prompts,
     folder: &AttemptDir,
-    host: &Host,
+    host: &Executor,
     tree: &JobTree,
 ) -> Result<String> {
     let (held, mut change) = (&review.work.held, tree.patch(&spec.cwd)?);

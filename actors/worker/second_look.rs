@@ -3,7 +3,7 @@
 
 use std::{cell::RefCell, collections::BTreeSet, path::Path, sync::Arc};
 
-use super::{Sight, context::AttemptContext, held_out};
+use super::{CheckInputs, context::AttemptContext, held_out};
 use crate::{
     acceptance::CommandRun,
     adapters::{files, git},
@@ -53,10 +53,10 @@ impl ReadChange {
 }
 
 /// What a job's commands have shown.
-pub(super) struct Trials {
+pub(super) struct CommandResults {
     /// One for each of the contract's commands, on the work as it is.
     pub runs: Vec<CommandRun>,
-    pub sight: Sight,
+    pub sight: CheckInputs,
     /// `None` if the work has failed anyway, or has nothing to be judged by.
     pub ruling: Option<Ruling>,
     pub fails_before: Option<Check>,
@@ -87,7 +87,7 @@ impl<'a> Examiner<'a> {
         tree: &'a JobTree,
         changes: &'a Changes,
         change: &ReadChange,
-    ) -> Result<Trials> {
+    ) -> Result<CommandResults> {
         let examiner = Self {
             context,
             tree,
@@ -116,7 +116,7 @@ impl<'a> Examiner<'a> {
         trials
     }
 
-    async fn run_all(&self, change: &ReadChange) -> Result<Trials> {
+    async fn run_all(&self, change: &ReadChange) -> Result<CommandResults> {
         let spec = &self.context.spec;
         self.lay_held_out_files().await?;
         let mut runs = Vec::new();
@@ -129,7 +129,7 @@ impl<'a> Examiner<'a> {
                 .await?,
             );
         }
-        let mut trials = Trials {
+        let mut trials = CommandResults {
             sight: self.fail_blind_checks(&mut runs).await?,
             runs,
             ruling: None,
@@ -150,10 +150,10 @@ impl<'a> Examiner<'a> {
         Ok(trials)
     }
 
-    async fn fail_blind_checks(&self, runs: &mut [CommandRun]) -> Result<Sight> {
+    async fn fail_blind_checks(&self, runs: &mut [CommandRun]) -> Result<CheckInputs> {
         // A tree that the job has not changed has the same files as its start, whichever a check reads.
         if self.changes.files.is_empty() {
-            return Ok(Sight::TheTree);
+            return Ok(CheckInputs::TheTree);
         }
         let (context, particulars) = (self.context, self.context.spec.particulars());
         let runner = context.runner("checking");

@@ -9,7 +9,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{AttemptSpec, Host, landing_limits::KeptFiles};
+use super::{AttemptSpec, Executor, landing_limits::KeptFiles};
 use crate::{
     acceptance::{CommandRun, Purpose, run_check},
     adapters::{
@@ -17,7 +17,7 @@ use crate::{
         blocking, files,
         git::{NO_PUSH, WorkFolder, add_setting, git_folders},
         ports::Ports,
-        process::{Environment, Launcher, Mark},
+        process::{Environment, Launcher, ProcessTag},
         sandbox::{Access, Scratch},
     },
     confinement::{Confined, Confinement, Place, VariableChanges},
@@ -56,13 +56,13 @@ pub(crate) struct Runner<'a> {
 
 impl Workplace {
     /// For commands that are no job's. Their processes have the mark of `owner`. Blocks.
-    pub(crate) fn for_commands(host: &Host, view: View, owner: &Path) -> Result<Self> {
+    pub(crate) fn for_commands(host: &Executor, view: View, owner: &Path) -> Result<Self> {
         Self::new(host, Self::place_for_commands(host, view, owner), None)
     }
 
     /// The same for a job's own commands, which may read the paths that they name and the job's attempt. Blocks.
     pub(crate) fn for_a_jobs_commands(
-        host: &Host,
+        host: &Executor,
         view: View,
         owner: &Path,
         commands: &[String],
@@ -79,7 +79,7 @@ impl Workplace {
         Ok(workplace)
     }
 
-    fn place_for_commands(host: &Host, view: View, owner: &Path) -> Place {
+    fn place_for_commands(host: &Executor, view: View, owner: &Path) -> Place {
         let scratch = host.scratch(owner, Some(WorkFolder::caches(&view.folder)));
         Place {
             writable: vec![view.folder.clone()],
@@ -91,7 +91,7 @@ impl Workplace {
     /// `view` is `None` for an attempt that has no tree. Blocks.
     pub(super) fn for_attempt(
         spec: &AttemptSpec,
-        host: &Host,
+        host: &Executor,
         folder: &AttemptDir,
         view: Option<View>,
     ) -> Result<Self> {
@@ -107,7 +107,7 @@ impl Workplace {
             .collect();
         let view = view.unwrap_or_default();
         let hooks = host
-            .surroundings
+            .survey
             .hook_folders
             .iter()
             .filter_map(|it| it.strip_prefix(&view.checkout).ok());
@@ -124,7 +124,7 @@ impl Workplace {
         }
         place.view = view;
         let mut workplace = Self::new(host, place, Some(&spec.model.provider))?;
-        workplace.before_pi = workplace.confinement.words(Confined::Pi, &Mark::of(&folder.0))?;
+        workplace.before_pi = workplace.confinement.words(Confined::Pi, &ProcessTag::of(&folder.0))?;
         workplace.kept = KeptFiles(kept);
         let has_secrets = !host.env.secrets.mask().is_empty();
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
@@ -140,7 +140,7 @@ impl Workplace {
         Ok(workplace)
     }
 
-    fn new(host: &Host, mut place: Place, provider: Option<&str>) -> Result<Self> {
+    fn new(host: &Executor, mut place: Place, provider: Option<&str>) -> Result<Self> {
         let (view, writable, scratch) = (place.view.clone(), place.writable.clone(), place.scratch.clone());
         let ports = Ports::take()?;
         place.spare_port = ports.spare();
@@ -185,7 +185,7 @@ impl Workplace {
     }
 
     /// In place, a push would change nothing in the user's git folder until it had reached the remote.
-    fn refuse_pushes(&mut self, host: &Host) -> Result<()> {
+    fn refuse_pushes(&mut self, host: &Executor) -> Result<()> {
         for root in &self.view.repositories {
             if let Some(git_folder) = git_folders(root).into_iter().find(|folder| folder.is_dir())
                 && self.confinement.access(&git_folder) == Some(Access::Read)
@@ -213,7 +213,7 @@ impl Workplace {
     }
 
     /// Gives what goes before one of the model's shell calls, as shell words. The function may block.
-    pub(super) fn before_shell(&self, mark: Mark) -> impl FnOnce() -> Result<String> + Send + use<> {
+    pub(super) fn before_shell(&self, mark: ProcessTag) -> impl FnOnce() -> Result<String> + Send + use<> {
         let (confinement, variables) = (self.confinement.clone(), self.for_the_shell.as_words());
         move || {
             let words = [variables, confinement.words(Confined::Shell, &mark)?].concat();
@@ -311,7 +311,7 @@ impl Workplace {
 }
 
 /// The paths as this machine has them. A relative one starts from `folder`, which lies in the user's checkout.
-fn named_paths(written: &[String], folder: &Path, host: &Host) -> Vec<PathBuf> {
+fn named_paths(written: &[String], folder: &Path, host: &Executor) -> Vec<PathBuf> {
     let resolved = |written: &String| match written.strip_prefix("~/") {
         Some(rest) => host.home.join(rest),
         None => files::normal(&folder.join(written)),

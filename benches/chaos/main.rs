@@ -9,10 +9,10 @@ mod records;
 mod results;
 mod status;
 mod strike;
-#[path = "../../tests/support/mod.rs"]
-mod support;
 mod tally;
 mod trial;
+
+use pi_actors_test_support as support;
 
 use std::{process::ExitCode, time::Instant};
 

@@ -14,13 +14,13 @@ mod overhead;
 mod pueue;
 mod rounds;
 mod scale;
-#[path = "../../tests/support/mod.rs"]
-mod support;
 mod table;
 mod tables;
 mod trees;
 mod watches;
 mod workload;
+
+use pi_actors_test_support as support;
 
 use std::{process::ExitCode, time::Instant};
 

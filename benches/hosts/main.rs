@@ -9,8 +9,8 @@ mod cluster;
 mod rounds;
 #[path = "../../tests/temporal/server.rs"]
 mod server;
-#[path = "../../tests/support/mod.rs"]
-mod support;
+
+use pi_actors_test_support as support;
 
 use std::time::Instant;
 

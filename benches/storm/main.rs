@@ -2,8 +2,8 @@
 
 mod contender;
 mod storm;
-#[path = "../../tests/support/mod.rs"]
-mod support;
+
+use pi_actors_test_support as support;
 
 use std::{process::ExitCode, time::Duration};
 

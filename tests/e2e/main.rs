@@ -1,8 +1,5 @@
 //! The built binary and the library, driving the real pi against a scripted provider.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod acceptance;
 mod audit;
 mod budgets;
@@ -53,3 +50,5 @@ mod undo;
 mod watches;
 mod web_server;
 mod workers;
+
+use pi_actors_test_support as support;

@@ -129,7 +129,7 @@ fn a_lock_of_all_refs_is_removed_only_if_a_git_of_ours_was_killed_with_it() {
 }
 
 /// A job that needs a fix round, while the tip moves. Returns how many calls to git there were.
-fn with_one_call(doomed: usize, doing: &str) -> usize {
+fn with_one_call(blocked_for_good: usize, doing: &str) -> usize {
     let mut fleet = Fleet::new();
     fleet.0.env.insert("PI_ACTORS__SANDBOX__ENABLED".into(), "false".into());
     fleet.0.env.remove(std::ffi::OsStr::new("PI_ACTORS__SANDBOX__WRITE"));
@@ -148,7 +148,7 @@ fn with_one_call(doomed: usize, doing: &str) -> usize {
     let plan = fleet.queued([job], json!({}), json!({"retry": {"backoffMs": {"initial": 1}}}));
     match fleet
         .command(&["run", &plan])
-        .env("DOOMED", doomed.to_string())
+        .env("DOOMED", blocked_for_good.to_string())
         .output()
         .unwrap()
         .status
@@ -161,7 +161,11 @@ fn with_one_call(doomed: usize, doing: &str) -> usize {
             fleet.run(&["resume"], 0);
         }
     }
-    assert_eq!(fleet.changed(), ["fix", "work"], "after call {doomed} did `{doing}`");
+    assert_eq!(
+        fleet.changed(),
+        ["fix", "work"],
+        "after call {blocked_for_good} did `{doing}`"
+    );
     fleet.read(fleet.notes.join("calls")).len()
 }
 
@@ -179,8 +183,8 @@ fn no_call_that_dies_or_says_no_drops_a_jobs_first_attempt() {
     std::thread::scope(|scope| {
         for (first, doing) in [(1, "kill -9 $$"), (1 + step / 2, "exit 1")] {
             scope.spawn(move || {
-                for doomed in (first..=calls).step_by(step) {
-                    with_one_call(doomed, doing);
+                for blocked_for_good in (first..=calls).step_by(step) {
+                    with_one_call(blocked_for_good, doing);
                 }
             });
         }

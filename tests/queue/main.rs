@@ -1,8 +1,5 @@
 //! The queue and the manager, through the built binary and real git repositories.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod better;
 mod changes;
 mod clean;
@@ -21,3 +18,5 @@ mod saving;
 mod start;
 mod words;
 mod worktrees;
+
+use pi_actors_test_support as support;

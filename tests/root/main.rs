@@ -1,11 +1,10 @@
 //! The root extension, in the real pi, driven over RPC.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod commands;
 mod jobs;
 mod pi;
 mod queue;
 mod shell;
 mod watcher;
+
+use pi_actors_test_support as support;

@@ -23,9 +23,9 @@ use serde_json::{Value, json};
 use super::{Provider, Reply, cue};
 
 /// A value for `worker.command`.
-pub const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/stand-in.sh");
+pub const STAND_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stand-in.sh");
 /// A folder for `PATH`, whose `node` answers a batch's preflight without starting pi.
-const QUICK_PREFLIGHT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/quick-preflight");
+const QUICK_PREFLIGHT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/quick-preflight");
 const SETTINGS: &str =
     "[worker]\nmodel = \"scripted/worker\"\n[manager]\nmodel = \"scripted/manager\"\n[retry.backoffMs]\ninitial = 20\n";
 /// Only a broken test waits this long.
@@ -48,7 +48,17 @@ pub fn pi_path() -> OsString {
 
 /// Whether this program may save on starts of pi. A benchmark may not, since they are a part of what it measures.
 fn is_test_suite() -> bool {
-    ["e2e", "queue", "root", "temporal"].contains(&env!("CARGO_CRATE_NAME"))
+    let program = env::current_exe().unwrap();
+    let name = program.file_name().unwrap().to_string_lossy();
+    ["e2e-", "queue-", "root-", "temporal-"]
+        .iter()
+        .any(|suite| name.starts_with(suite))
+}
+
+/// The `pi-actors` binary that cargo has built for this test or benchmark, which lies in `deps` beside it.
+fn binary() -> PathBuf {
+    let program = env::current_exe().unwrap();
+    program.ancestors().nth(2).unwrap().join("pi-actors")
 }
 
 /// The `PATH` of a new project.
@@ -278,7 +288,7 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_pi-actors"));
+        let mut command = self.program(binary());
         command.args(arguments);
         // A suite that runs under `nohup` ignores SIGHUP, and the binary would inherit that and respect it.
         // SAFETY: between fork and exec it makes one system call, which installs no handler.

@@ -1,8 +1,5 @@
 //! Attempts on other hosts: the built binary, the real pi and Temporal's real server. `.ci/test` runs these.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod cluster;
 mod controls;
 mod faults;
@@ -10,3 +7,5 @@ mod landing;
 mod server;
 mod start;
 mod tls;
+
+use pi_actors_test_support as support;

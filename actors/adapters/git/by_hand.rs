@@ -11,7 +11,7 @@ impl Repository {
     }
 
     /// Whether a person has made a commit that leads to `head`, and to none of the `known` commits.
-    pub(crate) fn has_commits_by_hand(&self, head: &str, known: &[&str]) -> Result<bool> {
+    pub fn has_commits_by_hand(&self, head: &str, known: &[&str]) -> Result<bool> {
         let mut words = vec!["rev-list", "--no-commit-header", "--format=%ce", head, "--not"];
         words.extend(known);
         words.push("--");
@@ -31,7 +31,7 @@ impl Workspace {
     }
 
     /// Whether the branch has changes that the folder lacks.
-    pub(crate) fn is_mended(&self, note: &Note) -> Result<bool> {
+    pub fn is_mended(&self, note: &Note) -> Result<bool> {
         Ok(self.head_by_hand(&note.head)?.is_some())
     }
 

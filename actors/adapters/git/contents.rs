@@ -7,7 +7,7 @@ use crate::model::{ErrorCode, Result};
 
 /// A plain file that differs between two commits, with its blob in each.
 #[derive(Clone, Debug)]
-pub(crate) struct ChangedFile {
+pub struct ChangedFile {
     /// From the root.
     pub path: PathBuf,
     pub before: Option<String>,
@@ -16,7 +16,7 @@ pub(crate) struct ChangedFile {
 
 impl Repository {
     /// A link or a submodule counts as no file.
-    pub(crate) fn changed_files(&self, from: &str, to: &str) -> Result<Vec<ChangedFile>> {
+    pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<ChangedFile>> {
         let blob = |version: Edit| version.mode.starts_with("100").then_some(version.id);
         let mut changed = Vec::new();
         for (before, after) in self.git.edits_both_ways(from, to)? {
@@ -29,7 +29,7 @@ impl Repository {
         Ok(changed)
     }
 
-    pub(crate) fn patch(&self, from: &str, to: &str) -> Result<String> {
+    pub fn patch(&self, from: &str, to: &str) -> Result<String> {
         let patch = self.git.run([
             "diff-tree",
             "-r",
@@ -43,12 +43,12 @@ impl Repository {
         Ok(String::from_utf8_lossy(&patch).into_owned())
     }
 
-    pub(crate) fn files_in(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
+    pub fn files_in(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
         self.git.paths(&["ls-tree", "-r", "-z", "--name-only", commit])
     }
 
     /// Each file of the commit with its mode and object, as one entry of `git ls-tree` words them.
-    pub(crate) fn objects_in(&self, commit: &str) -> Result<Vec<(PathBuf, String)>> {
+    pub fn objects_in(&self, commit: &str) -> Result<Vec<(PathBuf, String)>> {
         let mut objects = Vec::new();
         for entry in entries(&self.git.run(["ls-tree", "-r", "-z", commit])?) {
             if let Some(tab) = memchr::memchr(b'\t', entry) {
@@ -59,11 +59,11 @@ impl Repository {
     }
 
     /// The paths, of any kind of file, that differ between two commits.
-    pub(crate) fn paths_changed(&self, from: &str, to: &str) -> Result<BTreeSet<PathBuf>> {
+    pub fn paths_changed(&self, from: &str, to: &str) -> Result<BTreeSet<PathBuf>> {
         Ok(self.edits(from, to)?.into_iter().map(|edit| edit.path).collect())
     }
 
-    pub(crate) fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {
+    pub fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {
         let said = self.ask_about(blobs, "--batch-check=%(objectsize)")?;
         let sizes: Option<Vec<_>> = line(&said).lines().map(|size| size.parse().ok()).collect();
         sizes
@@ -72,7 +72,7 @@ impl Repository {
     }
 
     /// A blob that is larger than `largest` is given as its id.
-    pub(crate) fn texts(&self, blobs: &[&str], largest: u64) -> Result<Vec<String>> {
+    pub fn texts(&self, blobs: &[&str], largest: u64) -> Result<Vec<String>> {
         let sizes = self.sizes(blobs)?;
         let small: Vec<_> = blobs
             .iter()
@@ -94,7 +94,7 @@ impl Repository {
     }
 
     /// Whether any file of the commit has the text. Of several lines, the longest stands for all.
-    pub(crate) fn has_text(&self, commit: &str, text: &str) -> Result<bool> {
+    pub fn has_text(&self, commit: &str, text: &str) -> Result<bool> {
         let longest = text.lines().max_by_key(|line| line.len()).unwrap_or_default();
         // Through its input, since any user of the machine can read a command line.
         let search = self.git.command([

@@ -2,18 +2,18 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
-use super::{Git, Repository, Supervision, quoted};
+use super::{Git, GitContext, Repository, quoted};
 use crate::model::{IoContext, Result};
 
 /// Both sides of the patch. It has a repository of its own, so that nothing of the user's enters theirs.
-pub(crate) struct FileDiff {
+pub struct FileDiff {
     folder: tempfile::TempDir,
     /// For `git fast-import`: the files before, and after.
     sides: [Vec<u8>; 2],
 }
 
 impl FileDiff {
-    pub(crate) fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let start = |name| format!("commit refs/heads/{name}\ncommitter <> 0 +0000\ndata 0\n").into_bytes();
         Ok(Self {
             folder: tempfile::tempdir().cannot("write to", &std::env::temp_dir())?,
@@ -22,7 +22,7 @@ impl FileDiff {
     }
 
     /// Each version is a mode as git writes it, and the content.
-    pub(crate) fn add(&mut self, file: &Path, versions: [Option<(u32, Vec<u8>)>; 2]) {
+    pub fn add(&mut self, file: &Path, versions: [Option<(u32, Vec<u8>)>; 2]) {
         for (side, (mode, content)) in self
             .sides
             .iter_mut()
@@ -37,10 +37,10 @@ impl FileDiff {
         }
     }
 
-    pub(crate) fn patch(self, stat: bool, supervision: &Supervision) -> Result<Vec<u8>> {
-        let git = Git::at(self.folder.path(), supervision);
+    pub fn patch(self, stat: bool, git_context: &GitContext) -> Result<Vec<u8>> {
+        let git = Git::at(self.folder.path(), git_context);
         git.run(["init", "--quiet", "--template="])?;
         git.feed(git.command(["fast-import", "--quiet"]), &self.sides.concat())?;
-        Repository::open(self.folder.path(), supervision)?.whole_patch(("before", "after"), stat)
+        Repository::open(self.folder.path(), git_context)?.whole_patch(("before", "after"), stat)
     }
 }

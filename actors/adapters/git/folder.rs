@@ -14,12 +14,12 @@ use std::{
 
 use super::{Git, Note, Repository, entries, nul_separated, path, refs::RefChange};
 use crate::{
-    adapters::files,
+    files,
     model::{IoContext, Result, text::digest},
 };
 
 #[derive(Clone)]
-pub(crate) struct WorkFolder {
+pub struct WorkFolder {
     pub repository: Repository,
     /// The user's checkout that the folder stands for.
     pub checkout: PathBuf,
@@ -30,7 +30,7 @@ pub(crate) struct WorkFolder {
 
 impl WorkFolder {
     /// A folder whose work the project's own repository keeps.
-    pub(crate) fn of_project(repository: Repository, path: PathBuf, copied: Vec<PathBuf>) -> Self {
+    pub fn of_project(repository: Repository, path: PathBuf, copied: Vec<PathBuf>) -> Self {
         Self {
             checkout: repository.git.root.clone(),
             repository,
@@ -40,7 +40,7 @@ impl WorkFolder {
     }
 
     /// Where the sandbox keeps what the folder's commands add to package caches.
-    pub(crate) fn caches(folder: &Path) -> PathBuf {
+    pub fn caches(folder: &Path) -> PathBuf {
         folder.with_extension("caches")
     }
 
@@ -55,7 +55,7 @@ impl WorkFolder {
     }
 
     /// A file of ours about the folder, which its commands cannot write.
-    pub(crate) fn beside(&self, extension: &str) -> PathBuf {
+    pub fn beside(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 
@@ -83,7 +83,7 @@ impl WorkFolder {
     }
 
     /// Makes the folder if it is missing, and takes its own repository away.
-    pub(crate) fn begin_again(&self) -> Result<()> {
+    pub fn begin_again(&self) -> Result<()> {
         self.unlock()?;
         if !self.path.symlink_metadata().is_ok_and(|folder| folder.is_dir()) {
             files::remove(&self.beside("index"))?;
@@ -97,7 +97,7 @@ impl WorkFolder {
     }
 
     /// Writes the commit's files, and leaves all others. Returns the mode that git has for each.
-    pub(crate) fn check_out(&self, commit: &str) -> Result<HashMap<PathBuf, u32>> {
+    pub fn check_out(&self, commit: &str) -> Result<HashMap<PathBuf, u32>> {
         self.repository.change_refs(&self.holds(&[("base", commit)]))?;
         let (git, read_tree) = (self.git(), ["read-tree", "--reset", "-u", commit]);
         if !git.output(git.command(read_tree))?.status.success() {
@@ -119,14 +119,14 @@ impl WorkFolder {
     }
 
     /// Tells our index of files whose times or modes we have changed, so that git need not read them at every look.
-    pub(crate) fn refresh_index(&self) -> Result<()> {
+    pub fn refresh_index(&self) -> Result<()> {
         self.git()
             .run(["update-index", "-q", "--ignore-submodules", "--refresh"])
             .map(drop)
     }
 
     /// Makes our index hold exactly these files of the folder. Returns their tree.
-    pub(crate) fn stage_exactly(&self, wanted: &[PathBuf]) -> Result<String> {
+    pub fn stage_exactly(&self, wanted: &[PathBuf]) -> Result<String> {
         let git = self.git();
         if self.beside("index").exists() {
             let is_wanted: HashSet<_> = wanted.iter().map(|file| file.as_os_str().as_bytes()).collect();
@@ -142,7 +142,7 @@ impl WorkFolder {
     }
 
     /// The files and whole folders that git ignores in the folder, from its root.
-    pub(crate) fn ignored(&self) -> Result<BTreeSet<PathBuf>> {
+    pub fn ignored(&self) -> Result<BTreeSet<PathBuf>> {
         // A queue's job may have added rules to its own repository.
         let own = super::job_repository::JobRepository::of(&self.git()).filter(|_| !self.repository.is_private);
         let rules = own
@@ -154,7 +154,7 @@ impl WorkFolder {
     }
 
     /// The files and whole folders that are not in our index, whether or not git ignores them.
-    pub(crate) fn all_untracked(&self) -> Result<BTreeSet<PathBuf>> {
+    pub fn all_untracked(&self) -> Result<BTreeSet<PathBuf>> {
         self.untracked(&["--no-empty-directory"])
     }
 
@@ -175,7 +175,7 @@ impl WorkFolder {
     }
 
     /// Whether the path, from the root, is inside the folder with no link on the way.
-    pub(crate) fn encloses(&self, file: &Path) -> bool {
+    pub fn encloses(&self, file: &Path) -> bool {
         let parent = self.path.join(file.parent().unwrap_or(file));
         file.components()
             .all(|part| matches!(part, std::path::Component::Normal(_)))
@@ -183,7 +183,7 @@ impl WorkFolder {
     }
 
     /// A file or a whole folder, with its links, modes and times, to where nothing is.
-    pub(crate) fn copy(&self, from: &Path, to: &Path) -> Result<()> {
+    pub fn copy(&self, from: &Path, to: &Path) -> Result<()> {
         let (mut copy, parent) = (Command::new("cp"), to.parent().unwrap_or(to));
         fs::create_dir_all(parent).cannot("create", parent)?;
         copy.arg("-RPp").args([from, to]);
@@ -199,7 +199,7 @@ impl WorkFolder {
     }
 
     /// Makes this folder a copy of a job's folder that belongs to another copy of the project, which stays as it is.
-    pub(crate) fn copy_from(&self, other: &Path) -> Result<()> {
+    pub fn copy_from(&self, other: &Path) -> Result<()> {
         self.remove()?;
         self.copy(other, &self.path)?;
         // The note comes last, since it says that the folder is whole.
@@ -212,7 +212,7 @@ impl WorkFolder {
     }
 
     /// Whatever it holds is lost, so the caller saves that first. The folder around it goes too, with the last one.
-    pub(crate) fn remove(&self) -> Result<()> {
+    pub fn remove(&self) -> Result<()> {
         Note::remove(&self.path)?;
         for extension in [
             "index",

@@ -7,7 +7,7 @@ use crate::model::{BatchId, Result};
 
 impl Repository {
     /// The full name of the branch that the revision stands for, if it stands for one.
-    pub(crate) fn ref_named(&self, revision: &str) -> Result<Option<String>> {
+    pub fn ref_named(&self, revision: &str) -> Result<Option<String>> {
         if revision.starts_with('-') || self.commit_named(revision)?.is_none() {
             return Ok(None);
         }
@@ -18,7 +18,7 @@ impl Repository {
     }
 
     /// The first of the names that git knows, as a person says it, with its commit.
-    pub(crate) fn first_known(&self, names: [&str; 2]) -> Result<Option<(String, String)>> {
+    pub fn first_known(&self, names: [&str; 2]) -> Result<Option<(String, String)>> {
         let short = |name: &str| {
             name.trim_start_matches("refs/heads/")
                 .trim_start_matches("refs/remotes/")
@@ -33,7 +33,7 @@ impl Repository {
     }
 
     /// In words, if the branch is there and lacks commits of its base.
-    pub(crate) fn behind_warning(&self, branch: &str, base: [&str; 2]) -> Result<Option<String>> {
+    pub fn behind_warning(&self, branch: &str, base: [&str; 2]) -> Result<Option<String>> {
         let Some(tip) = self.branch(branch)? else {
             return Ok(None);
         };
@@ -48,15 +48,15 @@ impl Repository {
             .then(|| format!("the branch {branch} is {count} {commits} behind {name}; `queue sync` joins that in")))
     }
 
-    pub(crate) fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
+    pub fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
         self.git.merge_base(one, other)
     }
 
-    pub(crate) fn subject(&self, commit: &str) -> Result<String> {
+    pub fn subject(&self, commit: &str) -> Result<String> {
         self.described(commit, "%s")
     }
 
-    pub(crate) fn message(&self, commit: &str) -> Result<String> {
+    pub fn message(&self, commit: &str) -> Result<String> {
         self.described(commit, "%B")
     }
 
@@ -72,14 +72,14 @@ impl Repository {
     }
 
     /// The tree of `onto` with the change from one commit to the other, or else the files in which that conflicts.
-    pub(crate) fn replay(&self, (from, to): (&str, &str), onto: &str) -> Result<Result<String, Vec<PathBuf>>> {
+    pub fn replay(&self, (from, to): (&str, &str), onto: &str) -> Result<Result<String, Vec<PathBuf>>> {
         let (tree, conflicts) = self.join_on(from, onto, to)?;
         Ok(if conflicts.is_empty() { Ok(tree) } else { Err(conflicts) })
     }
 
     /// The tree that has what both sides have changed since `base`, and the files that conflict in it. The history of the
     /// two plays no part, so a commit that was amended away does not come back.
-    pub(crate) fn join_on(&self, base: &str, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
+    pub fn join_on(&self, base: &str, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
         if ours == base {
             return Ok((format!("{theirs}^{{tree}}"), Vec::new()));
         }
@@ -89,11 +89,7 @@ impl Repository {
     }
 
     /// Those of the commits that the tip lacks, or that git does not have.
-    pub(crate) fn not_leading_to<'a>(
-        &self,
-        commits: impl Iterator<Item = &'a str>,
-        tip: &str,
-    ) -> Result<HashSet<String>> {
+    pub fn not_leading_to<'a>(&self, commits: impl Iterator<Item = &'a str>, tip: &str) -> Result<HashSet<String>> {
         let asked: String = commits.map(|commit| format!("{commit}\n")).collect();
         let said = line(&self.git.feed(
             self.git.command(["cat-file", "--batch-check=%(objectname)"]),
@@ -115,7 +111,7 @@ impl Repository {
     }
 
     /// The jobs of the batch that the trailers of the tip's commits name.
-    pub(crate) fn jobs_on(&self, tip: &str, batch: &BatchId) -> Result<HashSet<String>> {
+    pub fn jobs_on(&self, tip: &str, batch: &BatchId) -> Result<HashSet<String>> {
         let grep = format!("--grep=Batch: {batch}");
         let messages = self
             .git
@@ -128,7 +124,7 @@ impl Repository {
     }
 
     /// Each commit, followed by its parents.
-    pub(crate) fn with_parents(&self, commits: &[&String]) -> Result<Vec<Vec<String>>> {
+    pub fn with_parents(&self, commits: &[&String]) -> Result<Vec<Vec<String>>> {
         let asked: String = commits.iter().map(|commit| format!("{commit}\n")).collect();
         let said = self.git.feed(
             self.git
@@ -142,7 +138,7 @@ impl Repository {
     }
 
     /// As `git apply` takes it, or with `stat`, a line for each file.
-    pub(crate) fn whole_patch(&self, (from, to): (&str, &str), stat: bool) -> Result<Vec<u8>> {
+    pub fn whole_patch(&self, (from, to): (&str, &str), stat: bool) -> Result<Vec<u8>> {
         let form = if stat { "--stat=100" } else { "--binary" };
         self.git.run([
             "diff-tree",

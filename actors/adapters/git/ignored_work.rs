@@ -7,18 +7,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Furnishings, Note, WorkFolder, Workspace, line, repository::Edit};
+use super::{Note, ProvidedFiles, WorkFolder, Workspace, line, repository::Edit};
 use crate::{
-    adapters::{
-        files,
-        generated::{self, Generated},
-        mirror::Stamps,
-    },
+    files,
+    generated::{self, Generated},
+    mirror::Stamps,
     model::{IoContext, Result},
 };
 
 /// What a contract and a report say about a job's files. Paths start from the root.
-pub(crate) struct IgnoredWishes<'a> {
+pub struct IgnoredWishes<'a> {
     /// For each path that the contract requires, the files that it stands for.
     pub required: Vec<Vec<PathBuf>>,
     /// The files that are named as results, even if they lie among dependencies or build output.
@@ -43,7 +41,7 @@ impl Default for IgnoredWishes<'_> {
 /// The files of a folder that are not its job's doing.
 pub(super) struct Given<'a> {
     folder: &'a WorkFolder,
-    pub furnishings: Furnishings,
+    pub provided: ProvidedFiles,
     stamps: Stamps,
 }
 
@@ -56,17 +54,17 @@ pub(super) struct NewIgnored {
 }
 
 impl<'a> Given<'a> {
-    pub(super) fn of(folder: &'a WorkFolder, furnishings: &Furnishings) -> Result<Self> {
+    pub(super) fn of(folder: &'a WorkFolder, provided: &ProvidedFiles) -> Result<Self> {
         let stored = Stamps::read(&folder.beside("stamps"))?;
         let is_stored = stored.is_some();
         let mut given = Self {
             folder,
-            furnishings: furnishings.clone(),
+            provided: provided.clone(),
             stamps: stored.unwrap_or_default(),
         };
         // A folder of store format 3 has no stamps, and all that its note lists was given to it.
         if !is_stored {
-            for path in &furnishings.paths {
+            for path in &provided.paths {
                 given.adopt_below(Path::new(path));
             }
             given.write()?;
@@ -80,11 +78,11 @@ impl<'a> Given<'a> {
 
     /// Whether the file began as a copy of an ignored file of the user's.
     pub(super) fn is_the_users(&self, file: &Path) -> bool {
-        self.furnishings.covers(file) && (self.stamps.was_copied(file) || self.furnishings.layer_has(file))
+        self.provided.covers(file) && (self.stamps.was_copied(file) || self.provided.layer_has(file))
     }
 
     pub(super) fn is_left_out(&self, file: &Path) -> bool {
-        files::is_within(file, &self.furnishings.left_out)
+        files::is_within(file, &self.provided.left_out)
     }
 
     /// Counts the file as given, for as long as it stays as it is now.
@@ -122,12 +120,12 @@ impl<'a> Given<'a> {
                 }
                 // With an overlay, the marker that tells a folder's kind may be only in the layer.
                 let in_layer = self
-                    .furnishings
+                    .provided
                     .layer
                     .as_ref()
                     .and_then(|layer| generated::kind_of(&layer.join(file)));
                 let kind = generated::kind_of(next.path()).or(in_layer);
-                if kind == Some(Generated::BuildOutput) && !self.furnishings.covers(file) {
+                if kind == Some(Generated::BuildOutput) && !self.provided.covers(file) {
                     found.build_folders.push(file.to_owned());
                 }
                 if is_never_work || kind.is_some() {
@@ -162,18 +160,18 @@ impl WorkFolder {
 impl Workspace {
     /// Notes that pi's `write` or `edit` is about to change a file that git may ignore. In a plain batch the file joins
     /// the job's base as the job sees it now, so that only this change is delivered, merged like any other.
-    pub(crate) fn before_write(&self, file: &Path) -> Result<()> {
+    pub fn before_write(&self, file: &Path) -> Result<()> {
         let mut note = self.present_note()?;
         if !note.written.insert(file.to_string_lossy().into_owned()) {
             return Ok(());
         }
         let (repository, git) = (self.repository(), self.folder.git());
         if repository.is_private
-            && Given::of(&self.folder, &note.furnishings)?.is_the_users(file)
+            && Given::of(&self.folder, &note.provided)?.is_the_users(file)
             && !repository.tracks(&note.base, file)?
         {
             let own = self.folder.path.join(file);
-            let seen = match &note.furnishings.layer {
+            let seen = match &note.provided.layer {
                 Some(layer) if own.symlink_metadata().is_err() => layer.join(file),
                 _ => own,
             };

@@ -8,7 +8,7 @@ use crate::model::Result;
 
 /// A job's work is what differs between these two commits.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct BranchWork {
+pub struct BranchWork {
     pub base: String,
     pub head: String,
 }
@@ -26,12 +26,12 @@ pub(super) fn moves<'a>(branch: &str, base: &'a str, head: &'a str) -> [RefChang
 }
 
 impl Repository {
-    pub(crate) fn move_job_branch(&self, branch: &str, base: &str, head: &str) -> Result<()> {
+    pub fn move_job_branch(&self, branch: &str, base: &str, head: &str) -> Result<()> {
         self.change_refs(&moves(branch, base, head))
     }
 
     /// Moves each branch to its commit and records each base, or does none of that. Both lists pair a branch with a commit.
-    pub(crate) fn set_branches(&self, branches: &[(String, String)], bases: &[(String, String)]) -> Result<()> {
+    pub fn set_branches(&self, branches: &[(String, String)], bases: &[(String, String)]) -> Result<()> {
         let mut changes = Vec::new();
         for (branch, head) in branches {
             changes.push(RefChange::branch(branch, head));
@@ -43,7 +43,7 @@ impl Repository {
         self.change_refs(&changes)
     }
 
-    pub(crate) fn delete_job_branches<'a>(&self, branches: impl Iterator<Item = &'a String>) -> Result<()> {
+    pub fn delete_job_branches<'a>(&self, branches: impl Iterator<Item = &'a String>) -> Result<()> {
         let mut changes = Vec::new();
         for branch in branches {
             changes.push(RefChange::Delete(format!("refs/heads/{branch}")));
@@ -53,7 +53,7 @@ impl Repository {
     }
 
     /// The recorded base of each branch whose name starts with this folder.
-    pub(crate) fn bases_under(&self, folder: &str) -> Result<Vec<(String, String)>> {
+    pub fn bases_under(&self, folder: &str) -> Result<Vec<(String, String)>> {
         let bases = self.refs_under(&base_ref(folder))?.into_iter();
         Ok(bases
             .map(|(name, commit)| (name.replacen(&base_ref(""), "", 1), commit))
@@ -80,7 +80,7 @@ impl Repository {
     }
 
     /// The work on a job's branch in a plain batch's own repository, which only we write.
-    pub(crate) fn recorded_work(&self, branch: &str) -> Result<Option<BranchWork>> {
+    pub fn recorded_work(&self, branch: &str) -> Result<Option<BranchWork>> {
         match self.head_and_base(branch)? {
             (Some(head), Some(base)) if head != base => Ok(Some(BranchWork { base, head })),
             _ => Ok(None),
@@ -88,7 +88,7 @@ impl Repository {
     }
 
     /// The work on a job's branch that the tip lacks, if there is any.
-    pub(crate) fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<BranchWork>> {
+    pub fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<BranchWork>> {
         let (Some(head), recorded) = self.head_and_base(branch)? else {
             return Ok(None);
         };
@@ -102,7 +102,7 @@ impl Repository {
     }
 
     /// The commit that `work`, which is on the job's branch, builds on.
-    pub(crate) fn base_of(&self, branch: &str, work: &str, tip: &str) -> Result<String> {
+    pub fn base_of(&self, branch: &str, work: &str, tip: &str) -> Result<String> {
         self.choose_base(self.head_and_base(branch)?.1, work, tip)
     }
 

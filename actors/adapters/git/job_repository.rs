@@ -8,7 +8,7 @@ use std::{
 
 use super::{Git, entries, line, path, repository::POINTER};
 use crate::{
-    adapters::files,
+    files,
     model::{Result, Size},
 };
 
@@ -29,7 +29,7 @@ pub(super) enum Entry {
 pub(super) type Index = HashMap<PathBuf, Entry>;
 
 /// A checkout's `.git`; then, if that is a file, the folder that it names; then the folder that that one shares.
-pub(crate) fn git_folders(root: &Path) -> Vec<PathBuf> {
+pub fn git_folders(root: &Path) -> Vec<PathBuf> {
     let named_in = |file: &Path, label: &[u8]| {
         let text = files::read_plain(file, Size(8 << 10)).ok()?;
         Some(files::real(

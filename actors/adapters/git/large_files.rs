@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Repository, line};
 use crate::{
-    adapters::files,
+    files,
     model::{ErrorCode, IoContext, Result},
 };
 
@@ -19,7 +19,7 @@ const POINTER_LIMIT: u64 = 1024;
 
 impl Repository {
     /// The files in our LFS store that the objects of a range point to. `range` has a revision on each line.
-    pub(crate) fn large_files_in(&self, range: &str) -> Result<Vec<PathBuf>> {
+    pub fn large_files_in(&self, range: &str) -> Result<Vec<PathBuf>> {
         let store = self.large_file_store()?;
         if !store.is_dir() {
             return Ok(Vec::new());
@@ -50,7 +50,7 @@ impl Repository {
     }
 
     /// Copies the files of a folder into our LFS store. Each must be named by the digest of its content.
-    pub(crate) fn add_large_files(&self, folder: &Path) -> Result<()> {
+    pub fn add_large_files(&self, folder: &Path) -> Result<()> {
         let store = self.large_file_store()?;
         for file in files::below(folder).filter(|file| file.is_file()) {
             let id = sha256_of(&file).cannot("read", &file)?;

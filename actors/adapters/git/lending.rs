@@ -14,7 +14,7 @@ use super::{
     repository::{EMAIL, NAME},
 };
 use crate::{
-    adapters::files,
+    files,
     model::{IoContext, Result},
 };
 
@@ -22,7 +22,7 @@ use crate::{
 const NOWHERE: &str = "pi-actors-jobs-do-not-push://";
 /// Settings that refuse each push. The first misses a remote with a push address of its own. The second is a value that
 /// only `git push` reads, and that it stops at and prints.
-pub(crate) const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n\
+pub const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n\
     [push]\n\trecurseSubmodules = pi-actors-jobs-do-not-push\n";
 
 /// Settings that describe the user's git folder, and not the work. A name that ends in a dot stands for a section.
@@ -60,7 +60,7 @@ const FOR_COPIED_FILES: [(&str, &str); 2] = [("core.checkstat", "minimal"), ("co
 
 const LENT_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
-pub(crate) struct Setting {
+pub struct Setting {
     pub key: String,
     pub value: Vec<u8>,
     /// From the repository's own files, and not the user's or the system's.
@@ -70,7 +70,7 @@ pub(crate) struct Setting {
 impl WorkFolder {
     /// Gives the folder a repository that stands at the commit, which our index holds. `aside` is where a job finds the user's
     /// checkout, if the folder is mounted in its place.
-    pub(crate) fn lend(&self, commit: &str, branch: Option<&str>, aside: Option<&Path>) -> Result<()> {
+    pub fn init_job_repository(&self, commit: &str, branch: Option<&str>, aside: Option<&Path>) -> Result<()> {
         let own = self.path.join(".git");
         self.lend_to(&own, &self.checkout, aside)?;
         self.copy_index(&own.join("index"))?;
@@ -79,7 +79,7 @@ impl WorkFolder {
 
     /// Gives the copy of one of the user's repositories, at `folder` from the root, a git folder that stands as theirs does:
     /// on their branch, and with what they have staged.
-    pub(crate) fn lend_as_it_stands(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
+    pub fn lend_as_it_stands(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
         let (own, root) = (self.path.join(folder).join(".git"), self.checkout.join(folder));
         self.lend_to(&own, &root, aside)?;
         let Some(users) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else {
@@ -125,7 +125,7 @@ impl WorkFolder {
     /// Makes `own` a git folder that borrows from the user's checkout at `root`, and so for each of its submodules.
     /// `git submodule update` then finds those, and needs no network.
     fn lend_to(&self, own: &Path, root: &Path, aside: Option<&Path>) -> Result<()> {
-        let git = Git::at(root, &self.repository.git.supervision);
+        let git = Git::at(root, &self.repository.git.git_context);
         let common = files::real(&git_folders(root).pop().unwrap_or_default());
         let common_for_the_job = match (aside, common.strip_prefix(&self.checkout)) {
             (Some(aside), Ok(inside)) => aside.join(inside),
@@ -216,7 +216,7 @@ fn write(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// Every setting that holds in the repository, apart from those of our own command line.
-pub(crate) fn settings_of(git: &Git) -> Result<Vec<Setting>> {
+pub fn settings_of(git: &Git) -> Result<Vec<Setting>> {
     let listed = git.run(["config", "--list", "-z", "--show-scope"])?;
     let fields: Vec<_> = entries(&listed).collect();
     let setting = |pair: &[&[u8]]| {

@@ -8,7 +8,7 @@ use std::{
 
 use super::{Git, Note, Repository, WorkFolder, git_folders, path};
 use crate::{
-    adapters::files,
+    files,
     model::{IoContext, Result},
 };
 
@@ -17,7 +17,7 @@ pub(super) const WORKER_EMAIL: &str = "worker@pi-actors.invalid";
 
 impl Repository {
     /// Converts those that lie in one of the folders, which are the caller's. `branch` is their integration branch.
-    pub(crate) fn convert_linked_worktrees(&self, folders: &[PathBuf], branch: Option<&str>) -> Result<()> {
+    pub fn convert_linked_worktrees(&self, folders: &[PathBuf], branch: Option<&str>) -> Result<()> {
         let records = self.common.join("worktrees").read_dir().into_iter().flatten().flatten();
         let ours = records.filter_map(|record| {
             let tree = path(fs::read(record.path().join("gitdir")).ok()?.trim_ascii_end());
@@ -72,7 +72,7 @@ impl WorkFolder {
         let project = self.repository.git.with("GIT_DIR", record);
         let (here, on_branch) = (project.commit_named("HEAD")?, self.repository.branch(&note.branch)?);
         files::remove(&own)?;
-        self.lend(on_branch.as_ref().unwrap_or(&note.head), Some(&note.branch), None)?;
+        self.init_job_repository(on_branch.as_ref().unwrap_or(&note.head), Some(&note.branch), None)?;
         if let Some(here) = here.filter(|here| Some(here) != on_branch.as_ref()) {
             self.set_head(&here, None)?;
         }

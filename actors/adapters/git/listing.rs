@@ -9,25 +9,25 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Git, entries, line, nul_separated, path, repository::POINTER, with_input};
-use crate::{adapters::files, model::Result};
+use crate::{files, model::Result};
 
 /// A file as a commit has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Blob {
+pub struct Blob {
     pub id: String,
     /// As git writes it: that of a link, a program or a plain file.
     pub mode: u32,
 }
 
 impl Blob {
-    pub(crate) fn is_a_link(&self) -> bool {
+    pub fn is_a_link(&self) -> bool {
         self.mode == 0o120_000
     }
 }
 
 /// Paths are from the root.
 #[derive(Default)]
-pub(crate) struct Listing {
+pub struct Listing {
     pub head: Option<String>,
     /// The branch that is checked out, unless `HEAD` is detached.
     pub branch: Option<String>,
@@ -46,7 +46,7 @@ fn blob(mode: &[u8], id: &[u8]) -> Option<Blob> {
 
 impl Git {
     /// Against `since`, or with none, against HEAD. Submodules are left out.
-    pub(crate) fn listing(&self, since: Option<&str>) -> Result<Listing> {
+    pub fn listing(&self, since: Option<&str>) -> Result<Listing> {
         let status = [
             "status",
             "--porcelain=v2",
@@ -83,7 +83,7 @@ impl Git {
     }
 
     /// The id that the file `content` would get at `path`, after the project's filters and line endings.
-    pub(crate) fn id_as(&self, path: &Path, content: &Path) -> Result<String> {
+    pub fn id_as(&self, path: &Path, content: &Path) -> Result<String> {
         self.line([
             "hash-object".as_ref(),
             "--path".as_ref(),
@@ -93,7 +93,7 @@ impl Git {
     }
 
     /// Those of the paths, from the root, that git ignores. They need not exist.
-    pub(crate) fn ignored_among(&self, files: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+    pub fn ignored_among(&self, files: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
         if files.is_empty() {
             return Ok(BTreeSet::new());
         }
@@ -108,18 +108,18 @@ impl Git {
     }
 
     /// The files in the index whose names begin with `.env`, from the root.
-    pub(crate) fn tracked_env_files(&self) -> Result<Vec<PathBuf>> {
+    pub fn tracked_env_files(&self) -> Result<Vec<PathBuf>> {
         self.paths(&["ls-files", "-z", "--", ":(glob)**/.env*"])
     }
 
     /// Whether it has edits, a stash or commits that no remote has.
-    pub(crate) fn has_work_of_its_own(&self) -> Result<bool> {
+    pub fn has_work_of_its_own(&self) -> Result<bool> {
         let unpushed = || self.line(["rev-list", "-1", "--all", "--not", "--remotes", "--tags"]);
         Ok(!self.listing(None)?.changed.is_empty() || !unpushed()?.is_empty())
     }
 
     /// What no listing shows: the submodules, and the files that git was told not to look at.
-    pub(crate) fn unlisted(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    pub fn unlisted(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
         let (mut submodules, mut unwatched) = (Vec::new(), Vec::new());
         for entry in entries(&self.run(["ls-files", "-z", "-v", "--stage"])?) {
             let name = memchr::memchr(b'\t', entry).map(|tab| path(&entry[tab + 1..]));
@@ -133,7 +133,7 @@ impl Git {
     }
 
     /// The bytes that a checkout would write for the blob at this path, or a link's target.
-    pub(crate) fn content(&self, blob: &Blob, file: &Path) -> Result<Vec<u8>> {
+    pub fn content(&self, blob: &Blob, file: &Path) -> Result<Vec<u8>> {
         if blob.is_a_link() {
             return self.run(["cat-file", "blob", &blob.id]);
         }

@@ -17,13 +17,11 @@ mod linked;
 mod listing;
 mod note;
 mod pack;
-#[cfg(feature = "temporal")]
 mod parcel;
 mod private;
 mod publishing;
 mod pull_requests;
 mod refs;
-#[cfg(feature = "temporal")]
 mod remote;
 mod repository;
 mod staging;
@@ -41,28 +39,27 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use contents::ChangedFile;
-pub(crate) use file_diff::FileDiff;
-pub(crate) use folder::WorkFolder;
-pub(crate) use ignored_work::IgnoredWishes;
-pub(crate) use job_branch::BranchWork;
-pub(crate) use job_repository::git_folders;
-pub(crate) use lending::{NO_PUSH, Setting, settings_of};
-pub(crate) use listing::{Blob, Listing};
-pub(crate) use note::{Furnishings, Note, Saving};
-pub(crate) use private::ExtractedFile;
-pub(crate) use publishing::Upstream;
-pub(crate) use pull_requests::{PullRequest, PullRequests};
-#[cfg(feature = "temporal")]
-pub(crate) use remote::Remote;
-pub(crate) use repository::Repository;
-pub(crate) use workspace::{Arrival, Carried, Saved, Workspace};
+pub use contents::ChangedFile;
+pub use file_diff::FileDiff;
+pub use folder::WorkFolder;
+pub use ignored_work::IgnoredWishes;
+pub use job_branch::BranchWork;
+pub use job_repository::git_folders;
+pub use lending::{NO_PUSH, Setting, settings_of};
+pub use listing::{Blob, Listing};
+pub use note::{Note, ProvidedFiles, Saving};
+pub use private::ExtractedFile;
+pub use publishing::Upstream;
+pub use pull_requests::{PullRequest, PullRequests};
+pub use remote::Remote;
+pub use repository::Repository;
+pub use workspace::{FreshFolder, RebasedWork, Saved, Workspace};
 
-use super::process::{Bounds, Ended, Environment, Mark, Tool};
+use super::process::{Bounds, Ended, Environment, ProcessTag, Tool};
 use crate::model::{Error, ErrorCode, IoContext, Limits, Result, text};
 
 /// Variables that would point git at another repository, as they do inside a hook.
-pub(crate) const REDIRECTIONS: [&str; 7] = [
+pub const REDIRECTIONS: [&str; 7] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -73,7 +70,7 @@ pub(crate) const REDIRECTIONS: [&str; 7] = [
 ];
 
 /// `merge-tree --write-tree`, which joins one job's work with another's, came with this version.
-pub(crate) const OLDEST: [u32; 2] = [2, 38];
+pub const OLDEST: [u32; 2] = [2, 38];
 
 /// Over the user's configuration, for each call of ours.
 const SETTINGS: [&str; 11] = [
@@ -91,7 +88,7 @@ const SETTINGS: [&str; 11] = [
 ];
 
 /// Runs work that calls git on a thread of its own, so that a git that hangs holds up no sweep and no other job.
-pub(crate) async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let (done, result) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || drop(done.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))));
     result
@@ -102,37 +99,37 @@ pub(crate) async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 's
 
 /// What git runs with, and what ends it.
 #[derive(Clone)]
-pub(crate) struct Supervision {
+pub struct GitContext {
     env: Arc<Environment>,
     bounds: Bounds,
 }
 
-impl Supervision {
-    /// `owner` is the folder of whoever makes the calls. Its next owner sweeps [`Supervision::mark`].
-    pub(crate) fn new(env: &Arc<Environment>, limits: &Limits, owner: &Path, hurry: &CancellationToken) -> Self {
+impl GitContext {
+    /// `owner` is the folder of whoever makes the calls. Its next owner sweeps [`GitContext::mark`].
+    pub fn new(env: &Arc<Environment>, limits: &Limits, owner: &Path, force_stop: &CancellationToken) -> Self {
         Self {
             env: Arc::clone(env),
-            bounds: Bounds::new(limits, Self::mark(owner), hurry),
+            bounds: Bounds::new(limits, Self::mark(owner), force_stop),
         }
     }
 
-    pub(crate) fn mark(owner: &Path) -> Mark {
-        Mark::of(&owner.join("git"))
+    pub fn mark(owner: &Path) -> ProcessTag {
+        ProcessTag::of(&owner.join("git"))
     }
 
     /// Once `stop` is cancelled, a call that takes longer than the grace period fails as [`ErrorCode::Stopped`].
-    pub(crate) fn until(mut self, stop: &CancellationToken) -> Self {
+    pub fn until(mut self, stop: &CancellationToken) -> Self {
         self.bounds.stop = stop.clone();
         self
     }
 
     /// See [`Bounds::is_over`].
-    pub(crate) fn is_over(&self, stopped: &mut Option<std::time::Instant>) -> bool {
+    pub fn is_over(&self, stopped: &mut Option<std::time::Instant>) -> bool {
         self.bounds.is_over(stopped)
     }
 
     /// Asks until `attempt` gives something, as when it waits for a lock. A stop ends the wait.
-    pub(crate) fn wait_for<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    pub fn wait_for<T>(&self, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let mut stopped_at = None;
         loop {
             if let Some(found) = attempt()? {
@@ -146,9 +143,9 @@ impl Supervision {
     }
 }
 
-pub(crate) fn version(folder: &Path, supervision: &Supervision) -> Result<Vec<u32>> {
+pub fn version(folder: &Path, git_context: &GitContext) -> Result<Vec<u32>> {
     Ok(text::version(
-        Git::at(folder, supervision)
+        Git::at(folder, git_context)
             .line(["version"])?
             .trim_start_matches("git version "),
     ))
@@ -156,25 +153,25 @@ pub(crate) fn version(folder: &Path, supervision: &Supervision) -> Result<Vec<u3
 
 /// One work tree.
 #[derive(Clone)]
-pub(crate) struct Git {
+pub struct Git {
     pub root: PathBuf,
-    supervision: Supervision,
+    git_context: GitContext,
     /// Our own variables, which say exactly which repository, tree and index are meant. A later one wins.
     pointers: Vec<(&'static str, OsString)>,
 }
 
 impl Git {
-    fn at(root: &Path, supervision: &Supervision) -> Self {
+    fn at(root: &Path, git_context: &GitContext) -> Self {
         Self {
             root: root.to_owned(),
-            supervision: supervision.clone(),
+            git_context: git_context.clone(),
             pointers: Vec::new(),
         }
     }
 
     /// The work tree that holds the folder, if one does.
-    pub(crate) fn around(folder: &Path, supervision: &Supervision) -> Option<Self> {
-        Some(Self::at(root_of(folder)?, supervision))
+    pub fn around(folder: &Path, git_context: &GitContext) -> Option<Self> {
+        Some(Self::at(root_of(folder)?, git_context))
     }
 
     fn with(&self, pointer: &'static str, value: impl Into<OsString>) -> Self {
@@ -195,7 +192,7 @@ impl Git {
     fn program(&self, name: &str) -> Command {
         let mut program = Command::new(name);
         let inherited = self
-            .supervision
+            .git_context
             .env
             .iter()
             .filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
@@ -218,7 +215,7 @@ impl Git {
         let tool = tool.into();
         let name = name_of(&tool.command);
         let failure = |code: ErrorCode, how| code.because(format!("`{name}` {how} in {}", self.root.display()));
-        match self.supervision.bounds.output(tool) {
+        match self.git_context.bounds.output(tool) {
             Ok(output) if output.status.code().is_some() => Ok(output),
             Ok(output) => Err(failure(ErrorCode::Io, Ended::Exited(output.status).to_string())),
             Err(ended @ Ended::Stopped) => Err(failure(ErrorCode::Stopped, ended.to_string())),
@@ -291,7 +288,7 @@ fn name_of(command: &Command) -> String {
 }
 
 /// Gives every git that runs with these variables one more setting.
-pub(crate) fn add_setting(variables: &mut Environment, key: &str, value: impl Into<OsString>) {
+pub fn add_setting(variables: &mut Environment, key: &str, value: impl Into<OsString>) {
     let count = variables
         .get(OsStr::new("GIT_CONFIG_COUNT"))
         .and_then(|count| count.to_str()?.parse().ok())
@@ -303,7 +300,7 @@ pub(crate) fn add_setting(variables: &mut Environment, key: &str, value: impl In
     ]);
 }
 
-pub(crate) fn root_of(path: &Path) -> Option<&Path> {
+pub fn root_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| folder.join(".git").exists())
 }
 

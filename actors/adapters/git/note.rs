@@ -9,12 +9,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    adapters::files,
+    files,
     model::{ErrorCode, IoContext, Result},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Note {
+pub struct Note {
     pub branch: String,
     /// The commit that the job builds on: one of the integration branch, or one of how the user's checkout stood.
     pub base: String,
@@ -26,7 +26,7 @@ pub(crate) struct Note {
     pub(super) head: String,
     /// What the folder was given beside the base.
     #[serde(rename = "ignored")]
-    pub furnishings: Furnishings,
+    pub provided: ProvidedFiles,
     /// While the job's acceptance commands run: the whole tree to go back to.
     pub(super) before_checks: Option<String>,
     /// The files in ignored places that pi's `write` or `edit` was used on.
@@ -51,7 +51,7 @@ pub(crate) struct Note {
 /// Whether the branch has all of the folder's work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Saving {
+pub enum Saving {
     #[default]
     Due,
     Done,
@@ -62,7 +62,7 @@ pub(crate) enum Saving {
 /// What a folder has been given beside the files of its base, and how a job sees it. Paths start from its root.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Furnishings {
+pub struct ProvidedFiles {
     /// The ignored files and folders that it got. They stay out of the job's work even if it changes `.gitignore`.
     pub paths: BTreeSet<String>,
     /// The paths that it never has a copy of, such as the state folder. What a job puts there is dropped.
@@ -77,9 +77,9 @@ pub(crate) struct Furnishings {
     pub repositories: Vec<PathBuf>,
 }
 
-impl Furnishings {
+impl ProvidedFiles {
     /// Whether the file is one of `paths`, or lies in one.
-    pub(crate) fn covers(&self, file: &Path) -> bool {
+    pub fn covers(&self, file: &Path) -> bool {
         file.ancestors()
             .any(|path| self.paths.contains(&*path.to_string_lossy()))
     }
@@ -97,7 +97,7 @@ impl Note {
     }
 
     /// The folder's note, if the folder is there and holds this branch's work.
-    pub(crate) fn of(folder: &Path, branch: &str) -> Result<Option<Self>> {
+    pub fn of(folder: &Path, branch: &str) -> Result<Option<Self>> {
         Ok(Self::read(folder)?.filter(|note| note.branch == branch && folder.is_dir()))
     }
 
@@ -120,12 +120,12 @@ impl Note {
     }
 
     /// From here on the folder holds nothing that needs saving.
-    pub(crate) fn remove(folder: &Path) -> Result<()> {
+    pub fn remove(folder: &Path) -> Result<()> {
         files::remove(&Self::path(folder))
     }
 
     /// The commit of the job's own repository that its work began from, if it has a repository.
-    pub(crate) fn base_for_commands(&self, repository: &super::Repository) -> Option<String> {
+    pub fn base_for_commands(&self, repository: &super::Repository) -> Option<String> {
         if repository.is_private {
             self.start.clone()
         } else {

@@ -7,14 +7,14 @@ use std::{
 
 use super::{Repository, line};
 use crate::{
-    adapters::process::Tool,
     model::{IoContext, Result},
+    process::Tool,
 };
 
 impl Repository {
     /// The revisions, one on each line, that stand for all that leads to the tips. What a remote has is left out, apart from
     /// its copies of branches whose names start with one of `own`, which another clone may not have fetched.
-    pub(crate) fn range_to_send<'a>(&self, tips: impl Iterator<Item = &'a String>, own: &[&str]) -> Result<String> {
+    pub fn range_to_send<'a>(&self, tips: impl Iterator<Item = &'a String>, own: &[&str]) -> Result<String> {
         let is_own = |name: &str| {
             name.splitn(4, '/')
                 .last()
@@ -32,7 +32,7 @@ impl Repository {
     }
 
     /// Writes the objects of a range into the folder, and returns the file.
-    pub(crate) fn write_pack(&self, range: &str, folder: &Path) -> Result<PathBuf> {
+    pub fn write_pack(&self, range: &str, folder: &Path) -> Result<PathBuf> {
         let mut pack = self
             .git
             .command(["-c", "pack.packSizeLimit=0", "pack-objects", "--quiet", "--revs"]);
@@ -44,7 +44,7 @@ impl Repository {
     }
 
     /// Takes in a pack, and says whether git then has all that leads to the tips.
-    pub(crate) fn read_pack<'a>(&self, pack: &Path, tips: impl Iterator<Item = &'a String>) -> Result<bool> {
+    pub fn read_pack<'a>(&self, pack: &Path, tips: impl Iterator<Item = &'a String>) -> Result<bool> {
         let input = Some(File::open(pack).cannot("read", pack)?);
         self.git.succeed(Tool {
             command: self.git.command(["index-pack", "--stdin"]),

@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Repository, contents::next_blob, entries, line};
 use crate::{
-    adapters::files,
+    files,
     model::{ErrorCode, IoContext, Result},
 };
 
@@ -18,7 +18,7 @@ const MANIFEST: &str = "manifest.json";
 
 impl Repository {
     /// Each file goes by its last name. One that is absent, or is a link, is left out.
-    pub(crate) fn pack(&self, manifest: &impl Serialize, paths: &[PathBuf], parents: &[&str]) -> Result<String> {
+    pub fn pack(&self, manifest: &impl Serialize, paths: &[PathBuf], parents: &[&str]) -> Result<String> {
         let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
         let written = scratch.path().join(MANIFEST);
         files::replace_json(&written, manifest)?;
@@ -42,14 +42,14 @@ impl Repository {
         self.commit(&line(&tree), parents, "pi-actors parcel\n")
     }
 
-    pub(crate) fn manifest<T: DeserializeOwned>(&self, parcel: &str) -> Result<T> {
+    pub fn manifest<T: DeserializeOwned>(&self, parcel: &str) -> Result<T> {
         let text = self.git.run(["cat-file", "blob", &format!("{parcel}:{MANIFEST}")])?;
         serde_json::from_slice(&text)
             .map_err(|cause| ErrorCode::Io.because(format!("cannot read the manifest of {parcel}: {cause}")))
     }
 
     /// Writes those of the files that it has. The caller names them, so a parcel can write nowhere else.
-    pub(crate) fn unpack(&self, parcel: &str, paths: &[PathBuf]) -> Result<()> {
+    pub fn unpack(&self, parcel: &str, paths: &[PathBuf]) -> Result<()> {
         let listed = self
             .git
             .run(["ls-tree", "-z", "--format=%(path)/%(objectname)", parcel])?;

@@ -9,11 +9,12 @@ use std::{
 };
 
 use super::{
-    BranchWork, Git, Listing, Repository, Supervision, git_folders, quoted,
+    BranchWork, Git, GitContext, Listing, Repository, git_folders, quoted,
     repository::{EMAIL, Edit, NAME},
 };
 use crate::{
-    adapters::{files, generated::DEPENDENCY_NAMES},
+    files,
+    generated::DEPENDENCY_NAMES,
     model::{ErrorCode, IoContext, Result},
 };
 
@@ -23,7 +24,7 @@ const SETTINGS: &str = "[core]\n\tautocrlf = false\n\tprotectNTFS = false\n\ttru
     \tcompression = 1\n\tfsyncMethod = batch\n\tlogAllRefUpdates = false\n";
 
 /// One file of a job's change, with both its versions on disk.
-pub(crate) struct ExtractedFile {
+pub struct ExtractedFile {
     /// From the root.
     pub path: PathBuf,
     /// Nothing is at either path for a version that has no such file.
@@ -36,15 +37,15 @@ pub(crate) struct ExtractedFile {
 impl Repository {
     /// Makes the repository unless it is there, and has it follow the checkout at `root`: it borrows that one's objects,
     /// and ignores what that one does.
-    pub(crate) fn create_private(folder: &Path, root: &Path, supervision: &Supervision) -> Result<Self> {
+    pub fn create_private(folder: &Path, root: &Path, git_context: &GitContext) -> Result<Self> {
         let users = git_folders(root).pop();
-        let repository = Self::private(folder, supervision);
+        let repository = Self::private(folder, git_context);
         // The attributes are written last, so a repository that has them is whole.
         if !folder.join("info/attributes").exists() {
             files::remove(folder)?;
             fs::create_dir_all(folder).cannot("create", folder)?;
             let format = match users {
-                Some(_) => Git::at(root, supervision).line(["rev-parse", "--show-object-format"])?,
+                Some(_) => Git::at(root, git_context).line(["rev-parse", "--show-object-format"])?,
                 None => "sha1".into(),
             };
             let mut init = repository.git.command(["init", "--quiet", "--bare", "--template="]);
@@ -79,7 +80,7 @@ impl Repository {
     }
 
     /// Lists a folder that is outside git, by the ignore files that it has and by this repository's.
-    pub(crate) fn listing_of(&self, root: &Path) -> Result<Listing> {
+    pub fn listing_of(&self, root: &Path) -> Result<Listing> {
         let git = Git {
             root: root.to_owned(),
             ..self.git.clone()
@@ -90,7 +91,7 @@ impl Repository {
     }
 
     /// Writes both versions of each file that the work changes into the empty folder `scratch`.
-    pub(crate) fn extract(&self, work: &BranchWork, scratch: &Path) -> Result<Vec<ExtractedFile>> {
+    pub fn extract(&self, work: &BranchWork, scratch: &Path) -> Result<Vec<ExtractedFile>> {
         let (mut extracted, mut versions) = (Vec::new(), Vec::new());
         for (number, (before, after)) in self
             .git
@@ -125,7 +126,7 @@ impl Repository {
 
     /// Adds to the file `ours` what differs between `base` and `theirs`. Returns false if the two changes conflict, or
     /// if the files are not text.
-    pub(crate) fn merge_file(&self, ours: &Path, base: &Path, theirs: &Path) -> Result<bool> {
+    pub fn merge_file(&self, ours: &Path, base: &Path, theirs: &Path) -> Result<bool> {
         let mut words = vec![OsString::from("merge-file"), "--quiet".into()];
         words.extend([ours, base, theirs].map(OsString::from));
         let output = self.git.output(self.git.command(words))?;
@@ -138,7 +139,7 @@ impl Repository {
     }
 
     /// The same change between two commits that hold only the files which it touches, and have no history.
-    pub(crate) fn change_alone(&self, work: &BranchWork) -> Result<BranchWork> {
+    pub fn change_alone(&self, work: &BranchWork) -> Result<BranchWork> {
         let (before, after): (Vec<_>, Vec<_>) = self.git.edits_both_ways(&work.base, &work.head)?.into_iter().unzip();
         let empty = self.empty_object("tree")?;
         let base = self.commit(&self.edited(&empty, &before)?, &[], "The files that the job changed\n")?;

@@ -14,7 +14,7 @@ use crate::model::{
     text::{did_you_mean, one_line},
 };
 
-pub(crate) struct Upstream {
+pub struct Upstream {
     repository: Repository,
     pub name: String,
     /// `HOST/OWNER/REPOSITORY`, if the remote is on a server.
@@ -24,12 +24,12 @@ pub(crate) struct Upstream {
 
 impl Repository {
     /// Where the commits that `publish --each` has made are kept.
-    pub(crate) fn published_refs(batch: &BatchId) -> String {
+    pub fn published_refs(batch: &BatchId) -> String {
         format!("refs/pi-actors-published/{batch}/")
     }
 
     /// With no name, `origin` or else the only remote.
-    pub(crate) fn upstream(&self, name: Option<&str>) -> Result<Upstream> {
+    pub fn upstream(&self, name: Option<&str>) -> Result<Upstream> {
         let listed = self.git.line(["remote"])?;
         let remotes: Vec<_> = listed.lines().collect();
         let name = name.unwrap_or(if let [only] = remotes[..] { only } else { "origin" });
@@ -49,7 +49,7 @@ impl Repository {
 
 impl Upstream {
     /// Never with force. The user's `pre-push` hook runs, since that is how LFS sends its files.
-    pub(crate) fn push(&self, commit: &str, branch: &str) -> Result<()> {
+    pub fn push(&self, commit: &str, branch: &str) -> Result<()> {
         let (git, target) = (&self.repository.git, format!("{commit}:refs/heads/{branch}"));
         let mut push = self.repository.git.program("git");
         push.args([
@@ -73,13 +73,13 @@ impl Upstream {
         Err(ErrorCode::Io.because(format!("cannot push {branch} to {}: {why}", self.name)))
     }
 
-    pub(crate) fn has_gh(&self) -> bool {
-        let path = self.repository.git.supervision.env.get(OsStr::new("PATH"));
+    pub fn has_gh(&self) -> bool {
+        let path = self.repository.git.git_context.env.get(OsStr::new("PATH"));
         which::which_in_global("gh", path).is_ok_and(|mut found| found.next().is_some())
     }
 
     /// Where a person can open the request.
-    pub(crate) fn page_for(&self, request: &PullRequest) -> Option<String> {
+    pub fn page_for(&self, request: &PullRequest) -> Option<String> {
         let base = request
             .base
             .as_ref()

@@ -20,7 +20,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(65 * 60);
 const RATE_LIMIT_WORDS: [&str; 3] = ["rate limit", "submitted too quickly", "http 429"];
 
 /// The `gh` program and the clock.
-pub(crate) trait Gh {
+pub trait Gh {
     /// Runs `gh` with these arguments. An exit code other than 0 is no error here.
     fn run(&self, arguments: &[&str]) -> Result<Output>;
     fn now(&self) -> Timestamp;
@@ -28,7 +28,7 @@ pub(crate) trait Gh {
 }
 
 /// The pull request that a branch should have.
-pub(crate) struct PullRequest {
+pub struct PullRequest {
     pub head: String,
     /// Left out, it is the repository's default branch.
     pub base: Option<String>,
@@ -41,7 +41,7 @@ pub(crate) struct PullRequest {
 
 /// A pull request that is open on GitHub.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Opened {
+pub struct Opened {
     pub url: String,
     pub is_new: bool,
 }
@@ -75,7 +75,7 @@ impl From<Error> for Failure {
 
 /// The dealings of one `publish` with GitHub.
 #[derive(Default)]
-pub(crate) struct PullRequests {
+pub struct PullRequests {
     has_made_a_change: bool,
     /// Whether a rate limit outlasted all the waits. GitHub may ban a client that keeps asking, so it is asked no more.
     has_given_up: bool,
@@ -83,7 +83,7 @@ pub(crate) struct PullRequests {
 
 impl PullRequests {
     /// Opens the request, or updates the open one. It waits out rate limits.
-    pub(crate) fn open_or_update(&mut self, gh: &impl Gh, request: &PullRequest) -> Result<Opened> {
+    pub fn open_or_update(&mut self, gh: &impl Gh, request: &PullRequest) -> Result<Opened> {
         let advice = "run `publish` again later";
         if self.has_given_up {
             return Err(ErrorCode::Io.because(format!("GitHub's rate limit has not lifted; {advice}")));

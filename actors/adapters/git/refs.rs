@@ -9,7 +9,7 @@ use std::{
 
 use super::{Repository, with_input};
 use crate::{
-    adapters::lock::Lock,
+    lock::Lock,
     model::{IoContext, Result},
 };
 
@@ -47,20 +47,20 @@ impl RefChange<'_> {
 
 impl Repository {
     /// With `from`, only if the branch is still there.
-    pub(crate) fn move_branch(&self, name: &str, to: &str, from: Option<&str>) -> Result<()> {
+    pub fn move_branch(&self, name: &str, to: &str, from: Option<&str>) -> Result<()> {
         self.change_refs(&[RefChange::Set(format!("refs/heads/{name}"), to, from)])
     }
 
-    pub(crate) fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
+    pub fn set_ref(&self, name: &str, commit: &str) -> Result<()> {
         self.change_refs(&[RefChange::Set(name.to_owned(), commit, None)])
     }
 
-    pub(crate) fn create_branch(&self, name: &str, at: &str) -> Result<()> {
+    pub fn create_branch(&self, name: &str, at: &str) -> Result<()> {
         self.change_refs(&[RefChange::Create(format!("refs/heads/{name}"), at)])
     }
 
     /// Each ref whose name is this or lies under it, with its object.
-    pub(crate) fn refs_under(&self, name: &str) -> Result<Vec<(String, String)>> {
+    pub fn refs_under(&self, name: &str) -> Result<Vec<(String, String)>> {
         let listed = self
             .git
             .line(["for-each-ref", "--format=%(refname) %(objectname)", name])?;
@@ -71,7 +71,7 @@ impl Repository {
             .collect())
     }
 
-    pub(crate) fn delete_refs_under(&self, folder: &str) -> Result<()> {
+    pub fn delete_refs_under(&self, folder: &str) -> Result<()> {
         let listed = self.refs_under(folder)?.into_iter();
         self.change_refs(&listed.map(|(name, _)| RefChange::Delete(name)).collect::<Vec<_>>())
     }

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Repository, call, line};
 use crate::{
-    adapters::process::{Child, Grace, Launcher},
     model::{ErrorCode, IoContext, Result, Span, text::one_line},
+    process::{Child, Grace, Launcher},
 };
 
 const LONGEST_TRANSFER: Span = Span(Duration::from_secs(600));
@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 8;
 
 #[derive(Clone)]
-pub(crate) struct Remote {
+pub struct Remote {
     pub repository: Repository,
     /// A remote's name, or a URL.
     name: String,
@@ -41,7 +41,7 @@ impl Drop for Transfer {
 }
 
 impl Remote {
-    pub(crate) fn new(repository: Repository, name: &str) -> Self {
+    pub fn new(repository: Repository, name: &str) -> Self {
         Self {
             repository,
             name: name.to_owned(),
@@ -50,7 +50,7 @@ impl Remote {
     }
 
     /// Each ref that matches, with its commit.
-    pub(crate) async fn list(&self, pattern: &str) -> Result<Vec<(String, String)>> {
+    pub async fn list(&self, pattern: &str) -> Result<Vec<(String, String)>> {
         let listed = self.run("list", &["ls-remote"], &[pattern.to_owned()]).await?;
         let entry = |entry: &str| {
             entry
@@ -61,7 +61,7 @@ impl Remote {
     }
 
     /// Copies the refs under one folder of theirs into one of ours. It is no error if there are none.
-    pub(crate) async fn fetch(&self, theirs: &str, ours: &str) -> Result<()> {
+    pub async fn fetch(&self, theirs: &str, ours: &str) -> Result<()> {
         let fetch = [
             "fetch",
             "--quiet",
@@ -78,12 +78,12 @@ impl Remote {
     }
 
     /// Sets each ref to its commit. An empty one deletes it.
-    pub(crate) async fn set(&self, refs: &[(String, String)]) -> Result<()> {
+    pub async fn set(&self, refs: &[(String, String)]) -> Result<()> {
         self.push("--force", refs).await
     }
 
     /// Only if the ref still stands at `from`.
-    pub(crate) async fn advance(&self, name: &str, from: &str, to: &str) -> Result<()> {
+    pub async fn advance(&self, name: &str, from: &str, to: &str) -> Result<()> {
         self.push(
             &format!("--force-with-lease={name}:{from}"),
             &[(name.to_owned(), to.to_owned())],
@@ -92,13 +92,13 @@ impl Remote {
     }
 
     /// Sends the LFS objects of the work that a parcel carries. Our pushes run no hook, so nothing else would.
-    pub(crate) async fn send_large_files(&self, parcel: &str) -> Result<()> {
+    pub async fn send_large_files(&self, parcel: &str) -> Result<()> {
         self.move_large_files("send LFS files to", "push", format!("{parcel}^@"))
             .await
     }
 
     /// Gets the LFS objects in the trees of these commits.
-    pub(crate) async fn fetch_large_files(&self, commits: String) -> Result<()> {
+    pub async fn fetch_large_files(&self, commits: String) -> Result<()> {
         self.move_large_files("fetch LFS files from", "fetch", commits).await
     }
 
@@ -145,12 +145,12 @@ impl Remote {
             .filter_map(|(name, value)| Some((name.into(), value?.into())));
         let grace = Grace {
             period: GRACE,
-            hurry: CancellationToken::new(),
+            force_stop: CancellationToken::new(),
         };
         let launcher = Launcher::plain(
             git.root.clone(),
             env.collect(),
-            git.supervision.bounds.mark.clone(),
+            git.git_context.bounds.mark.clone(),
             grace,
         );
         let ran = async {

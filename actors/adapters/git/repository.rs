@@ -9,11 +9,11 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Git, Listing, Supervision, entries, line, path};
+use super::{Git, GitContext, Listing, entries, line, path};
 use crate::model::{ErrorCode, IoContext, Result};
 
 #[derive(Clone)]
-pub(crate) struct Repository {
+pub struct Repository {
     pub(super) git: Git,
     /// git's folder that all of the user's checkouts share.
     pub common: PathBuf,
@@ -47,8 +47,8 @@ pub(super) const NAME: &str = "pi-actors";
 pub(super) const EMAIL: &str = "pi-actors@localhost";
 
 impl Repository {
-    pub(crate) fn open(root: &Path, supervision: &Supervision) -> Result<Self> {
-        let git = Git::at(root, supervision);
+    pub fn open(root: &Path, git_context: &GitContext) -> Result<Self> {
+        let git = Git::at(root, git_context);
         let common = git.run(["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
         let common = path(common.strip_suffix(b"\n").unwrap_or(&common));
         Ok(Self {
@@ -60,8 +60,8 @@ impl Repository {
     }
 
     /// A plain batch's own repository, which [`Repository::create_private`] has made in this folder.
-    pub(crate) fn private(folder: &Path, supervision: &Supervision) -> Self {
-        let git = Git::at(folder, supervision).with("GIT_DIR", folder);
+    pub fn private(folder: &Path, git_context: &GitContext) -> Self {
+        let git = Git::at(folder, git_context).with("GIT_DIR", folder);
         Self {
             git,
             common: folder.to_owned(),
@@ -70,33 +70,33 @@ impl Repository {
         }
     }
 
-    pub(crate) fn supervision(&self) -> &Supervision {
-        &self.git.supervision
+    pub fn git_context(&self) -> &GitContext {
+        &self.git.git_context
     }
 
-    /// See [`Supervision::until`].
-    pub(crate) fn until(mut self, stop: &CancellationToken) -> Self {
-        self.git.supervision = self.git.supervision.until(stop);
+    /// See [`GitContext::until`].
+    pub fn until(mut self, stop: &CancellationToken) -> Self {
+        self.git.git_context = self.git.git_context.until(stop);
         self
     }
 
     /// Where our locks are, so that every checkout of the repository sees them.
-    pub(crate) fn lock_path(&self, name: &str) -> Result<PathBuf> {
+    pub fn lock_path(&self, name: &str) -> Result<PathBuf> {
         let folder = self.common.join("pi-actors");
         std::fs::create_dir_all(&folder)
             .cannot("create", &folder)
             .map(|()| folder.join(name))
     }
 
-    pub(crate) fn version(&self) -> Result<Vec<u32>> {
-        super::version(&self.git.root, &self.git.supervision)
+    pub fn version(&self) -> Result<Vec<u32>> {
+        super::version(&self.git.root, &self.git.git_context)
     }
 
-    pub(crate) fn commit_named(&self, revision: &str) -> Result<Option<String>> {
+    pub fn commit_named(&self, revision: &str) -> Result<Option<String>> {
         self.git.commit_named(revision)
     }
 
-    pub(crate) fn branch(&self, name: &str) -> Result<Option<String>> {
+    pub fn branch(&self, name: &str) -> Result<Option<String>> {
         let name = format!("refs/heads/{name}");
         Ok(self
             .refs_under(&name)?
@@ -106,13 +106,13 @@ impl Repository {
     }
 
     /// Where the integration branch stands.
-    pub(crate) fn tip(&self, branch: &str) -> Result<String> {
+    pub fn tip(&self, branch: &str) -> Result<String> {
         self.branch(branch)?.ok_or_else(|| {
             ErrorCode::Io.because(format!("the branch {branch} is gone from {}", self.git.root.display()))
         })
     }
 
-    pub(crate) fn is_branch_name(&self, name: &str) -> Result<bool> {
+    pub fn is_branch_name(&self, name: &str) -> Result<bool> {
         let checked = self
             .git
             .output(self.git.command(["check-ref-format", &format!("refs/heads/{name}")]))?;
@@ -120,17 +120,17 @@ impl Repository {
     }
 
     /// Both commits must exist.
-    pub(crate) fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
+    pub fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
         self.git.is_ancestor(commit, of)
     }
 
     /// The same, for a commit that git may never have had, or may have collected.
-    pub(crate) fn leads_to(&self, commit: &str, tip: &str) -> Result<bool> {
+    pub fn leads_to(&self, commit: &str, tip: &str) -> Result<bool> {
         Ok(self.commit_named(commit)?.is_some() && self.is_ancestor(commit, tip)?)
     }
 
     /// Each branch that is checked out, and where.
-    pub(crate) fn checkouts(&self) -> Result<Vec<(String, PathBuf)>> {
+    pub fn checkouts(&self) -> Result<Vec<(String, PathBuf)>> {
         let (listed, mut folder) = (self.git.run(["worktree", "list", "--porcelain", "-z"])?, PathBuf::new());
         let checkout = |entry: &[u8]| {
             folder = entry.strip_prefix(b"worktree ").map_or(folder.clone(), path);
@@ -140,17 +140,17 @@ impl Repository {
     }
 
     /// How the user's checkout differs from the commit, and what git ignores in it.
-    pub(crate) fn listing(&self, commit: &str) -> Result<Listing> {
+    pub fn listing(&self, commit: &str) -> Result<Listing> {
         self.git.listing(Some(commit))
     }
 
     /// The user's files that differ from HEAD.
-    pub(crate) fn uncommitted(&self) -> Result<BTreeSet<PathBuf>> {
+    pub fn uncommitted(&self) -> Result<BTreeSet<PathBuf>> {
         let listing = self.git.listing(None)?;
         Ok(listing.changed.into_keys().chain(listing.nested).collect())
     }
 
-    pub(crate) fn tracks(&self, commit: &str, path: &Path) -> Result<bool> {
+    pub fn tracks(&self, commit: &str, path: &Path) -> Result<bool> {
         Ok(!self
             .git
             .run([
@@ -164,7 +164,7 @@ impl Repository {
     }
 
     /// The tree that joining the two gives, and the files that conflict in it.
-    pub(crate) fn join(&self, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
+    pub fn join(&self, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
         let output = self.git.output(self.git.command([
             "merge-tree",
             "--write-tree",
@@ -192,7 +192,7 @@ impl Repository {
     }
 
     /// No hook runs and nothing is signed. A repository with no identity gets ours.
-    pub(crate) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+    pub fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
         self.commit_with(tree, parents, message, None)
     }
 
@@ -246,7 +246,7 @@ impl Repository {
     }
 
     /// The files that differ, and the lines added and removed in them.
-    pub(crate) fn difference(&self, from: &str, to: &str) -> Result<(Vec<PathBuf>, u64)> {
+    pub fn difference(&self, from: &str, to: &str) -> Result<(Vec<PathBuf>, u64)> {
         let (output, mut files, mut lines) = (
             self.git.run([
                 "diff-tree",

@@ -13,10 +13,7 @@ use super::{
     path,
     repository::{Edit, POINTER},
 };
-use crate::{
-    adapters::{files, generated::is_tool_cache},
-    model::Result,
-};
+use crate::{files, generated::is_tool_cache, model::Result};
 
 /// The name of an index entry that has git look into a nested repository as into any folder. No file has it.
 const PLACEHOLDER: &str = ".pi-actors-placeholder";
@@ -57,7 +54,7 @@ impl WorkFolder {
         };
         // A file of the layer that was only about to be written is not in the folder, and has not been deleted.
         for file in note.written.iter().map(PathBuf::from) {
-            if note.furnishings.layer_has(&file) && self.path.join(&file).symlink_metadata().is_err() {
+            if note.provided.layer_has(&file) && self.path.join(&file).symlink_metadata().is_err() {
                 intent.skipped.insert(file);
             }
         }
@@ -176,7 +173,7 @@ impl WorkFolder {
             }
             if !entry.ends_with(b"/") {
                 changed.insert(file);
-            } else if !given.furnishings.covers(&file) {
+            } else if !given.provided.covers(&file) {
                 nested.push(file);
             }
         }

@@ -7,10 +7,7 @@ use super::{
     job_repository::{Entry, Index, JobRepository},
     path,
 };
-use crate::{
-    adapters::{files, generated::is_tool_cache},
-    model::Result,
-};
+use crate::{files, generated::is_tool_cache, model::Result};
 
 impl WorkFolder {
     /// Each submodule with those of its files that differ from the commit that our index points to. All paths start from the
@@ -34,7 +31,7 @@ impl WorkFolder {
     pub(super) fn user_has(&self, submodule: &Path, commit: &str) -> Result<bool> {
         let project = &self.repository.git;
         let root = project.root.join(submodule);
-        Ok(!git_folders(&root).is_empty() && Git::at(&root, &project.supervision).commit_named(commit)?.is_some())
+        Ok(!git_folders(&root).is_empty() && Git::at(&root, &project.git_context).commit_named(commit)?.is_some())
     }
 }
 

@@ -10,17 +10,15 @@ use std::{
 
 use super::{Saved, WorkFolder, Workspace, ignored_work::Given, line, repository::Edit};
 use crate::{
-    adapters::{
-        files,
-        generated::{self, Generated},
-    },
-    judge::{Variant, Version},
+    files,
+    generated::{self, Generated},
     model::{ErrorCode, IoContext, Result},
+    model::{Variant, Version},
 };
 
 impl Workspace {
     /// Makes the folder hold the saved work, but for the files of the variant. `shown` is the variant that it holds now.
-    pub(crate) fn show(&self, saved: &Saved, variant: &Variant, shown: &Variant) -> Result<()> {
+    pub fn show(&self, saved: &Saved, variant: &Variant, shown: &Variant) -> Result<()> {
         let (repository, git) = (self.repository(), self.folder.git());
         let mut edits = Vec::new();
         if !variant.is_empty() {
@@ -52,20 +50,20 @@ impl Workspace {
 
     /// Whether the job has left something beside its work that its checks could depend on: an ignored file that does not
     /// land, a changed package, or a tool's settings in its home folder.
-    pub(crate) fn has_changed_its_environment(&self, saved: &Saved, own_home: &Path) -> Result<bool> {
+    pub fn has_changed_its_environment(&self, saved: &Saved, own_home: &Path) -> Result<bool> {
         let (note, root) = (self.present_note()?, &self.folder.path);
         let has_settings = files::below(&own_home.join(".config")).any(|file| !file.is_symlink());
         if has_settings || !saved.ignored_kept.is_empty() || !saved.ignored_dropped.is_empty() {
             return Ok(true);
         }
-        let given = Given::of(&self.folder, &note.furnishings)?;
+        let given = Given::of(&self.folder, &note.provided)?;
         // Tools keep caches and locks among packages, and note there when they last installed the project.
         let is_bookkeeping = |inside: &Path| {
             let names = || inside.iter().map(|name| name.to_string_lossy());
             names().any(|name| name.starts_with('.') && name != ".bin" && name != ".pnpm")
                 || names().any(|name| name.ends_with(".dist-info")) && !inside.ends_with("entry_points.txt")
         };
-        for entry in note.furnishings.paths.iter().map(Path::new) {
+        for entry in note.provided.paths.iter().map(Path::new) {
             let kind =
                 generated::kind_of(&root.join(entry)).or_else(|| generated::kind_of(&self.folder.checkout.join(entry)));
             if kind == Some(Generated::BuildOutput) || generated::is_tool_cache(entry) {
@@ -85,7 +83,7 @@ impl Workspace {
 
 impl WorkFolder {
     /// Makes the tracked files those of the tree.
-    pub(crate) fn hold(&self, tree: &str) -> Result<()> {
+    pub fn hold(&self, tree: &str) -> Result<()> {
         self.git().run(["read-tree", "--reset", "-u", tree]).map(drop)
     }
 
@@ -99,7 +97,7 @@ impl WorkFolder {
     }
 
     /// Copies the files of a held-out folder over this one's. They are listed first, so that none is ever taken for work.
-    pub(crate) fn lay_over(&self, held_out: &Path) -> Result<()> {
+    pub fn lay_over(&self, held_out: &Path) -> Result<()> {
         if !held_out.is_dir() {
             return Err(ErrorCode::NotFound.because(format!("heldOut: the folder {} is gone", held_out.display())));
         }

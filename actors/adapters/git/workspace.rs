@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    BranchWork, Furnishings, IgnoredWishes, Note, Repository, Saving, WorkFolder,
+    BranchWork, IgnoredWishes, Note, ProvidedFiles, Repository, Saving, WorkFolder,
     ignored_work::Given,
     job_branch,
     job_repository::JobRepository,
@@ -12,7 +12,7 @@ use super::{
     staging::Staged,
 };
 use crate::{
-    adapters::files,
+    files,
     model::{ErrorCode, IoContext, Result},
 };
 
@@ -29,8 +29,8 @@ const CARRIED_OVER: &str = "Carry the job's work over to the new tip";
 const SAVED: &str = "Save the job's work";
 
 /// What there is to know about a folder that has just been filled for a job.
-pub(crate) struct Arrival {
-    pub furnishings: Furnishings,
+pub struct FreshFolder {
+    pub provided: ProvidedFiles,
     /// The commit that the folder's own repository stands at, if it has one.
     pub start: Option<String>,
     pub has_run_setup: bool,
@@ -39,14 +39,14 @@ pub(crate) struct Arrival {
 }
 
 #[derive(Clone)]
-pub(crate) struct Workspace {
+pub struct Workspace {
     pub folder: WorkFolder,
     pub branch: String,
 }
 
 /// A job's work, as a commit on its branch.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Saved {
+pub struct Saved {
     pub commit: String,
     /// The commit that it builds on.
     pub base: String,
@@ -70,23 +70,23 @@ pub(crate) struct Saved {
 
 /// A job's earlier work, which has been put on a new base.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Carried {
+pub struct RebasedWork {
     pub earlier: BranchWork,
     /// The files in which it conflicts. They keep the new base's version.
     pub conflicts: Vec<PathBuf>,
 }
 
 impl Workspace {
-    pub(crate) fn repository(&self) -> &Repository {
+    pub fn repository(&self) -> &Repository {
         &self.folder.repository
     }
 
-    pub(crate) fn note(&self) -> Result<Option<Note>> {
+    pub fn note(&self) -> Result<Option<Note>> {
         Note::of(&self.folder.path, &self.branch)
     }
 
     /// The folder that a file of a plain batch's commit stands for, if it stands for an empty one.
-    pub(crate) fn empty_folder(file: &Path) -> Option<&Path> {
+    pub fn empty_folder(file: &Path) -> Option<&Path> {
         if file.ends_with(EMPTY_FOLDER) {
             file.parent()
         } else {
@@ -95,7 +95,7 @@ impl Workspace {
     }
 
     /// The job has passed, so the next one in its folder may keep the build caches.
-    pub(crate) fn pass_on(&self) -> Result<()> {
+    pub fn pass_on(&self) -> Result<()> {
         if self.note()?.is_some() {
             files::keep(&self.folder.beside("warm"), "")
         } else {
@@ -104,7 +104,7 @@ impl Workspace {
     }
 
     /// The job's work has landed, so its folder holds nothing that needs saving.
-    pub(crate) fn release(&self) -> Result<()> {
+    pub fn release(&self) -> Result<()> {
         if self.note()?.is_some() {
             self.pass_on()?;
             Note::remove(&self.folder.path)?;
@@ -113,12 +113,12 @@ impl Workspace {
     }
 
     /// The branch that keeps a landed job's history, if that has work which did not land.
-    pub(crate) fn aside(branch: &str) -> String {
+    pub fn aside(branch: &str) -> String {
         format!("{branch}+aside")
     }
 
     /// The job's branch then shows as merged, and its folder is free for the next job. `work` is what was landed.
-    pub(crate) fn landed_as(&self, work: &str, commit: &str) -> Result<()> {
+    pub fn landed_as(&self, work: &str, commit: &str) -> Result<()> {
         let repository = self.repository();
         self.release()?;
         if let Some(head) = repository.branch(&self.branch)? {
@@ -141,7 +141,12 @@ impl Workspace {
     }
 
     /// Begins the job in a folder that has been filled with `tip`, and puts its `earlier` work on top.
-    pub(crate) fn furnish(&self, tip: &str, earlier: Option<BranchWork>, arrival: Arrival) -> Result<Option<Carried>> {
+    pub fn reapply_saved_work(
+        &self,
+        tip: &str,
+        earlier: Option<BranchWork>,
+        arrival: FreshFolder,
+    ) -> Result<Option<RebasedWork>> {
         let (Self { folder, branch }, repository) = (self, self.repository());
         let (written, ignored_work) = arrival
             .before
@@ -153,7 +158,7 @@ impl Workspace {
             given: tip.to_owned(),
             start: arrival.start,
             head: tip.to_owned(),
-            furnishings: arrival.furnishings,
+            provided: arrival.provided,
             before_checks: None,
             written,
             ignored_work,
@@ -163,7 +168,7 @@ impl Workspace {
             saving: Saving::Due,
         };
         if arrival.has_run_setup {
-            let mut given = Given::of(folder, &note.furnishings)?;
+            let mut given = Given::of(folder, &note.provided)?;
             let staged = folder.stage_given(&given)?;
             let ignored = folder.ignored()?;
             for file in ignored.iter().flat_map(|entry| folder.files_below(entry)) {
@@ -173,7 +178,7 @@ impl Workspace {
             }
             self.adopt_output(&note, &mut given, &staged)?;
             note.given = staged.tree;
-            note.furnishings.paths.extend(ignored.iter().map(|entry| text(entry)));
+            note.provided.paths.extend(ignored.iter().map(|entry| text(entry)));
         }
         let mut carried = None;
         if let Some(earlier) = earlier {
@@ -192,7 +197,7 @@ impl Workspace {
                 folder.move_head(&note.head, branch)?;
                 note.start = Some(note.head.clone());
             }
-            carried = Some(Carried { earlier, conflicts });
+            carried = Some(RebasedWork { earlier, conflicts });
         }
         // No one looks at a plain batch's branch, so it need not exist until it has work.
         if repository.is_private && carried.is_none() {
@@ -223,7 +228,7 @@ impl Workspace {
 
     /// Before a worker goes on with the files as they are. A crash may have come while the checks ran, or while its
     /// own git held a lock, and it may have removed its repository.
-    pub(crate) fn reopen(&self) -> Result<()> {
+    pub fn reopen(&self) -> Result<()> {
         if self.note()?.is_some_and(|note| note.before_checks.is_some()) {
             self.save(&IgnoredWishes::default())?;
         }
@@ -240,7 +245,7 @@ impl Workspace {
                 .try_for_each(|lock| files::remove(lock))?;
         } else if !self.repository().is_private {
             files::remove(&own)?;
-            folder.lend(&note.head, Some(&self.branch), note.furnishings.aside.as_deref())?;
+            folder.init_job_repository(&note.head, Some(&self.branch), note.provided.aside.as_deref())?;
             folder.move_head(&note.head, &self.branch)?;
         }
         Note {
@@ -251,7 +256,7 @@ impl Workspace {
     }
 
     /// Commits what the job has made of the folder.
-    pub(crate) fn save(&self, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
+    pub fn save(&self, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
         let note = self.present_note()?;
         self.save_under(note.clone(), wishes).inspect_err(|_| {
             drop(
@@ -267,7 +272,7 @@ impl Workspace {
     fn save_under(&self, mut note: Note, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
         let (folder, repository, git) = (&self.folder, self.repository(), self.folder.git());
         folder.unlock()?;
-        let (head_before, mut given) = (note.head.clone(), Given::of(folder, &note.furnishings)?);
+        let (head_before, mut given) = (note.head.clone(), Given::of(folder, &note.provided)?);
         // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
         let mut aside: Vec<_> = self
             .commits_left_behind(&mut note)?
@@ -442,7 +447,7 @@ impl Workspace {
     }
 
     /// Which of these files, from the root, the last save did not take.
-    pub(crate) fn unsaved_among(&self, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    pub fn unsaved_among(&self, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         if !files.is_empty() {
             let saved = self.folder.git().index()?;
             files.retain(|file| !saved.contains_key(file) && files::is_file_or_link(&self.folder.path.join(file)));
@@ -451,13 +456,12 @@ impl Workspace {
     }
 
     /// The work so far as a commit, if the job has begun. Its worker may be running: nothing that it sees changes.
-    #[cfg(feature = "temporal")]
-    pub(crate) fn snapshot(&self) -> Result<Option<BranchWork>> {
+    pub fn snapshot(&self) -> Result<Option<BranchWork>> {
         let Some(note) = self.note()? else { return Ok(None) };
         let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
         let index = scratch.path().join("index");
         self.folder.copy_index(&index)?;
-        let given = Given::of(&self.folder, &note.furnishings)?;
+        let given = Given::of(&self.folder, &note.provided)?;
         let whole = self
             .folder
             .stage(&self.folder.git().with("GIT_INDEX_FILE", index), &note, &given)?
@@ -527,7 +531,7 @@ impl Workspace {
     }
 
     /// What changes from here to the next save is the output of the job's checks, and that save undoes it.
-    pub(crate) fn begin_checks(&self, saved: &Saved) -> Result<()> {
+    pub fn begin_checks(&self, saved: &Saved) -> Result<()> {
         Note {
             before_checks: Some(saved.whole.clone()),
             ..self.present_note()?
@@ -536,12 +540,12 @@ impl Workspace {
     }
 
     /// The same undoing, when no one else can have touched the folder meanwhile.
-    pub(crate) fn end_checks(&self) -> Result<()> {
+    pub fn end_checks(&self) -> Result<()> {
         let mut note = self.present_note()?;
         let Some(before) = note.before_checks.take() else {
             return Ok(());
         };
-        self.take_back_checks(&note, &mut Given::of(&self.folder, &note.furnishings)?, &before)?;
+        self.take_back_checks(&note, &mut Given::of(&self.folder, &note.provided)?, &before)?;
         note.write(&self.folder.path)
     }
 

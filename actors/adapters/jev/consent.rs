@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use super::wire::variable;
 use crate::{
-    adapters::{files, process::Environment},
+    files,
     model::{ErrorCode, Result},
+    process::Environment,
 };
 
 /// Whether a watch's evidence may be sent to a classifier.
@@ -35,7 +36,7 @@ fn file(environment: &Environment) -> Option<PathBuf> {
     )
 }
 
-pub(crate) fn consent(environment: &Environment) -> Consent {
+pub fn consent(environment: &Environment) -> Consent {
     if let Some(value) = variable(environment, "JEV_CONSENT") {
         return Consent {
             given: value == "1",
@@ -50,7 +51,7 @@ pub(crate) fn consent(environment: &Environment) -> Consent {
     }
 }
 
-pub(crate) fn store_consent(environment: &Environment, given: bool) -> Result<()> {
+pub fn store_consent(environment: &Environment, given: bool) -> Result<()> {
     let file = file(environment).ok_or_else(|| ErrorCode::Usage.because("there is no config folder; set HOME"))?;
     files::replace(&file, |file| file.write_all(if given { b"on\n" } else { b"off\n" }))
 }

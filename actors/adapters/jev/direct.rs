@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::wire::{Answers, probabilities, typed};
-use crate::adapters::http;
+use crate::http;
 
 const MODEL: &str = "jev-1.13.0";
 const BASE: &str = "https://api.typesafe.ai";
 
-pub(crate) struct Direct {
+pub struct Direct {
     pub key: String,
     pub base: Option<String>,
     pub patience: Duration,

@@ -8,7 +8,7 @@ mod wire;
 use std::time::Duration;
 
 pub use consent::Consent;
-pub(crate) use consent::{consent, store_consent};
+pub use consent::{consent, store_consent};
 use serde_json::{Map, Value};
 
 use super::{artifacts::StateDir, process::Launcher};
@@ -16,14 +16,14 @@ use wire::{Answers, variable};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub(crate) enum Classifier {
+pub enum Classifier {
     Direct(direct::Direct),
     ThroughPi(through_pi::ThroughPi),
 }
 
 impl Classifier {
     /// Finds credentials, and sends nothing yet. The error says why there is no classifier.
-    pub(crate) async fn find(launcher: &Launcher, pi: &[String], state: &StateDir) -> Result<Self, String> {
+    pub async fn find(launcher: &Launcher, pi: &[String], state: &StateDir) -> Result<Self, String> {
         let patience = match variable(&launcher.env, "JEV_TIMEOUT_MS") {
             Some(ms) => Duration::from_millis(
                 ms.parse::<u32>()
@@ -45,7 +45,7 @@ impl Classifier {
     }
 
     /// Each question has `instructions` and `criteria`.
-    pub(crate) async fn ask(self, state: Value, questions: Map<String, Value>) -> Result<Answers, String> {
+    pub async fn ask(self, state: Value, questions: Map<String, Value>) -> Result<Answers, String> {
         let asked: Vec<_> = questions.keys().cloned().collect();
         let (model, answers) = match self {
             Self::Direct(direct) => {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::wire::{Answers, probabilities, typed, variable};
-use crate::adapters::{
+use crate::{
     artifacts::StateDir,
     pi::{self, Ask, Command, Invocation, Logs, Output, Record, Reply, Session},
     process::Launcher,
@@ -24,7 +24,7 @@ const PROVIDERS: [&str; 5] = [
 ];
 
 /// A pi that has listed its classifiers, and waits to be told what to ask.
-pub(crate) struct ThroughPi {
+pub struct ThroughPi {
     session: Session,
     outputs: mpsc::Receiver<Output>,
     request: String,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ffi::OsStr};
 
 use serde_json::{Map, Value};
 
-use crate::adapters::process::Environment;
+use crate::process::Environment;
 
 /// The model that answered, and the probability of yes for each question.
 pub(super) type Answers = (String, BTreeMap<String, f64>);

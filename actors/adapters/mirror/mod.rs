@@ -8,7 +8,7 @@ mod stamps;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use crate::{
-    adapters::generated::{self, Generated},
+    generated::{self, Generated},
     model::secret::{is_env_file, text_with_stand_ins},
 };
 use std::{
@@ -21,11 +21,11 @@ use std::{
     time::Instant,
 };
 
-pub(crate) use relink::relinked_text;
-pub(crate) use stamps::Stamps;
+pub use relink::relinked_text;
+pub use stamps::Stamps;
 use stamps::{Pair, UNSETTLED, stamp_of};
 
-use super::{files, git::Supervision};
+use super::{files, git::GitContext};
 use crate::model::{Error, ErrorCode, IoContext, Result};
 
 /// The kernel's clock for file times is this coarse, so a file that changed so lately can change again unseen.
@@ -35,7 +35,7 @@ const LARGE_FILE: u64 = 16 << 20;
 
 /// What a mirror does with one path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Treatment {
+pub enum Treatment {
     /// The path becomes what it is in the source, and goes if the source lacks it.
     Copy,
     /// The same, but a copy is new and does not get the time of its source. Build tools then take it as changed.
@@ -52,14 +52,14 @@ pub(crate) enum Treatment {
 
 /// What the source has at a path. A link counts as a file, and a named pipe or a socket as nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum InSource {
+pub enum InSource {
     Folder,
     File,
     Nothing,
 }
 
 /// Gives the treatment of a path from the root.
-pub(crate) type Choice<'a> = dyn FnMut(&Path, InSource) -> Treatment + 'a;
+pub type Choice<'a> = dyn FnMut(&Path, InSource) -> Treatment + 'a;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -67,12 +67,12 @@ struct Entry {
     inode: u64,
 }
 
-pub(crate) struct Mirror<'a> {
+pub struct Mirror<'a> {
     from: &'a Path,
     to: &'a Path,
     before: Stamps,
     after: Stamps,
-    supervision: &'a Supervision,
+    git_context: &'a GitContext,
     stopped_at: Option<Instant>,
     began_ms: i64,
     /// The `.env` files that are copied as they are, and the folders that hold such files. All others get stand-ins.
@@ -81,21 +81,21 @@ pub(crate) struct Mirror<'a> {
 
 impl<'a> Mirror<'a> {
     /// `before` has the stamps that the last mirror of `to` gave.
-    pub(crate) fn new(from: &'a Path, to: &'a Path, before: Stamps, supervision: &'a Supervision) -> Self {
+    pub fn new(from: &'a Path, to: &'a Path, before: Stamps, git_context: &'a GitContext) -> Self {
         let began_ms = jiff::Timestamp::now().as_millisecond();
         Self {
             from,
             to,
             before,
             after: Stamps::default(),
-            supervision,
+            git_context,
             stopped_at: None,
             began_ms,
             real_env_files: BTreeSet::new(),
         }
     }
 
-    pub(crate) fn keep_real_values_in(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+    pub fn keep_real_values_in(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.real_env_files.extend(paths);
     }
 
@@ -109,22 +109,22 @@ impl<'a> Mirror<'a> {
     }
 
     /// Keeps the stamps of the paths that this mirror leaves alone.
-    pub(crate) fn keep_old_stamps(&mut self) {
+    pub fn keep_old_stamps(&mut self) {
         self.after = self.before.clone();
     }
 
-    pub(crate) fn into_stamps(self) -> Stamps {
+    pub fn into_stamps(self) -> Stamps {
         self.after
     }
 
     /// Treats every path of the two folders as `choose` says.
-    pub(crate) fn run(&mut self, choose: &mut Choice<'_>) -> Result<()> {
+    pub fn run(&mut self, choose: &mut Choice<'_>) -> Result<()> {
         self.folder(Path::new(""), true, choose)
     }
 
     /// Copies one file, with the folders on the way to it. Returns false if the source has no such file, or if
     /// something other than a folder is on the way.
-    pub(crate) fn add_file(&mut self, file: &Path) -> Result<bool> {
+    pub fn add_file(&mut self, file: &Path) -> Result<bool> {
         let to = self.to.join(file);
         let parent = to.parent().unwrap_or(self.to);
         let is_a_file = self
@@ -140,7 +140,7 @@ impl<'a> Mirror<'a> {
     }
 
     fn folder(&mut self, folder: &Path, is_in_source: bool, choose: &mut Choice<'_>) -> Result<()> {
-        if self.supervision.is_over(&mut self.stopped_at) {
+        if self.git_context.is_over(&mut self.stopped_at) {
             return Err(Error::stopped());
         }
         let (from, to) = (self.from.join(folder), self.to.join(folder));

@@ -29,7 +29,7 @@ pub(super) fn relinked_path(path: PathBuf, from: &Path, to: &Path) -> PathBuf {
 }
 
 /// The text with `to` wherever it names the folder `from`, or `None` if it never does.
-pub(crate) fn relinked_text(text: &[u8], from: &Path, to: &Path) -> Option<Vec<u8>> {
+pub fn relinked_text(text: &[u8], from: &Path, to: &Path) -> Option<Vec<u8>> {
     let is_part_of_a_name = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-".contains(byte);
     let from = from.as_os_str().as_bytes();
     let (mut relinked, mut done) = (Vec::new(), 0);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    adapters::files,
+    files,
     model::{IoContext, Result, text::digest},
 };
 
@@ -44,7 +44,7 @@ pub(super) struct Pair {
 
 /// The stamps of a folder's files, each under a digest of its path from the folder.
 #[derive(Clone, Default)]
-pub(crate) struct Stamps(HashMap<u64, Pair>);
+pub struct Stamps(HashMap<u64, Pair>);
 
 fn key(file: &Path) -> u64 {
     digest(file.as_os_str().as_bytes())
@@ -52,7 +52,7 @@ fn key(file: &Path) -> u64 {
 
 impl Stamps {
     /// Reads the stamps, or gives `None` if they were never written.
-    pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
+    pub fn read(path: &Path) -> Result<Option<Self>> {
         let Some(bytes) = files::if_present(fs::read(path)).cannot("read", path)? else {
             return Ok(None);
         };
@@ -67,7 +67,7 @@ impl Stamps {
         Ok(Some(Self(stamps)))
     }
 
-    pub(crate) fn write(&self, path: &Path) -> Result<()> {
+    pub fn write(&self, path: &Path) -> Result<()> {
         files::replace(path, |out| {
             for (key, Pair { copy, source }) in &self.0 {
                 out.write_all([key, copy, source].map(|number| number.to_le_bytes()).as_flattened())?;
@@ -85,18 +85,18 @@ impl Stamps {
     }
 
     /// Whether the file is as it was when it was copied or adopted. That holds for one that was missing, and still is.
-    pub(crate) fn is_untouched(&self, folder: &Path, file: &Path) -> bool {
+    pub fn is_untouched(&self, folder: &Path, file: &Path) -> bool {
         self.get(file)
             .is_some_and(|pair| pair.copy == present_stamp(folder, file))
     }
 
     /// Whether the file began as a copy, whatever has happened to it since.
-    pub(crate) fn was_copied(&self, file: &Path) -> bool {
+    pub fn was_copied(&self, file: &Path) -> bool {
         self.get(file).is_some_and(|pair| pair.source != NO_SOURCE)
     }
 
     /// Accepts the file as it is now. It is no longer a true copy of anything, so the next mirror replaces it.
-    pub(crate) fn adopt(&mut self, folder: &Path, file: &Path) {
+    pub fn adopt(&mut self, folder: &Path, file: &Path) {
         if !self.is_untouched(folder, file) {
             let source = if self.was_copied(file) { UNSETTLED } else { NO_SOURCE };
             self.insert(

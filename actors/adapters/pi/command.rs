@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub(super) const NEXT_JOB: &str = "pi-actors-next-job";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Command {
+pub enum Command {
     Prompt(String),
     Steer(String),
     /// Runs a command that one of our extensions registered.
@@ -30,7 +30,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum DialogAnswer {
+pub enum DialogAnswer {
     Value(String),
     Confirmed(bool),
     Cancelled,
@@ -39,7 +39,7 @@ pub(crate) enum DialogAnswer {
 /// The supervisor's side of a request from `extension/worker.ts`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "verdict", content = "text", rename_all = "snake_case")]
-pub(crate) enum Reply {
+pub enum Reply {
     Go(String),
     Refuse(String),
     /// Make the failed call again, or take one more turn with this text.
@@ -49,7 +49,7 @@ pub(crate) enum Reply {
 }
 
 impl Reply {
-    pub(crate) const GO: Self = Self::Go(String::new());
+    pub const GO: Self = Self::Go(String::new());
 }
 
 impl Command {

@@ -18,7 +18,7 @@ const KINDS: [(&str, GaugeKind); 4] = [
 ];
 
 /// The names must be in lower case.
-pub(crate) fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> {
+pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> {
     let number = |name: String| {
         headers
             .get(&name)?

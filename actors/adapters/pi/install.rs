@@ -10,7 +10,8 @@ use etcetera::BaseStrategy;
 
 use super::OLDEST_NODE;
 use crate::{
-    adapters::{files, lock::Lock},
+    files,
+    lock::Lock,
     model::{
         Error, ErrorCode, IoContext,
         text::{tail, version},
@@ -20,7 +21,7 @@ use crate::{
 /// The version of pi that this version of pi-actors is tested with.
 pub const PI_VERSION: &str = "1.11.0";
 /// The oldest version of pi that works.
-pub(crate) const OLDEST_PI: &str = "1.10.0";
+pub const OLDEST_PI: &str = "1.10.0";
 const NODE_VERSION: &str = "24";
 
 /// Whether the `pi` on `PATH` runs, and is new enough for pi-actors.

@@ -17,8 +17,8 @@ use tokio_util::{
 
 use super::{Command, Invocation, Record, command::NEXT_JOB};
 use crate::{
-    adapters::process::{Child, Environment, Launcher, pipe_from_child, pipe_to_child},
     model::Size,
+    process::{Child, Environment, Launcher, pipe_from_child, pipe_to_child},
 };
 
 pub(super) const LONGEST_LINE: Size = Size(64 << 20);
@@ -29,7 +29,7 @@ pub(super) type Stdin = mpsc::UnboundedSender<Vec<u8>>;
 pub(super) type Lines<Stream> = FramedRead<Stream, AnyDelimiterCodec>;
 
 /// Dropping it kills pi.
-pub(crate) struct Instance {
+pub struct Instance {
     pub(super) stdin: Stdin,
     pub(super) running: Running,
 }
@@ -54,7 +54,7 @@ pub(super) fn lines<Stream: AsyncRead>(stdout: Stream) -> Lines<Stream> {
 }
 
 impl Instance {
-    pub(crate) async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
+    pub async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
         let ((mut input, its_input), (output, its_output)) = (pipe_to_child()?, pipe_from_child()?);
         let (stderr, its_errors) = pipe_from_child()?;
         let child = launcher
@@ -81,26 +81,26 @@ impl Instance {
         })
     }
 
-    pub(crate) fn child(&self) -> &Child {
+    pub fn child(&self) -> &Child {
         &self.running.child
     }
 
     /// Whether its limits and priorities are still those that it started with.
-    pub(crate) fn is_untouched(&self) -> bool {
+    pub fn is_untouched(&self) -> bool {
         self.child()
             .conditions()
             .is_ok_and(|now| Some(now) == self.running.conditions)
     }
 
     /// Returns once it is gone.
-    pub(crate) async fn kill(mut self) {
+    pub async fn kill(mut self) {
         self.running.child.kill().await;
     }
 
     /// Makes an idle pi what `invocation` would start in `cwd` with these variables. pi builds its settings, its
     /// context files, its tools and its extensions anew for each session. All that it still says of the old one is
     /// dropped.
-    pub(crate) async fn begin_again(
+    pub async fn begin_again(
         &mut self,
         invocation: &Invocation,
         cwd: &str,

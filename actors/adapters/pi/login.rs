@@ -12,9 +12,9 @@ use std::{
 use tokio::time::{sleep, timeout};
 
 use super::own_folder;
-use crate::adapters::{
+use crate::{
     blocking, files,
-    process::{self, Launcher, Mark},
+    process::{self, Launcher, ProcessTag},
 };
 
 /// pi gives a refresh 15 s. The rest is for saving the token on a busy machine.
@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub(super) struct LoginLocks {
     pi_folder: PathBuf,
     /// The mark of the pi in question. Once that pi is gone, any lock is another's.
-    mark: Mark,
+    mark: ProcessTag,
 }
 
 impl LoginLocks {
@@ -48,7 +48,7 @@ impl LoginLocks {
         let all_released = async {
             loop {
                 let (folder, marks) = (self.pi_folder.clone(), [self.mark.clone()]);
-                if !blocking(move || is_any_held(&folder) && !process::marked_pids(&marks).is_empty()).await {
+                if !blocking(move || is_any_held(&folder) && !process::pids_with_tags(&marks).is_empty()).await {
                     return;
                 }
                 sleep(POLL).await;

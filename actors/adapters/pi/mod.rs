@@ -22,16 +22,16 @@ use std::{
 pub use install::{PI_VERSION, install_pi, pi_is_usable};
 pub use transcript::TranscriptEntry;
 
-pub(crate) use command::{Command, DialogAnswer, Reply};
-pub(crate) use failure::{Failure, FailureClass};
-pub(crate) use gauges::gauges;
-pub(crate) use install::OLDEST_PI;
-pub(crate) use instance::Instance;
-pub(crate) use preflight::{OLDEST_NODE, preflight, sweep_after_preflight};
-pub(crate) use recent::RecentPreflight;
-pub(crate) use record::{Ask, Dialog, DialogKind, Record, RequestSize, StopReason, Turn, well_formed};
-pub(crate) use session::{Exit, Logs, Output, Session};
-pub(crate) use transcript::{carry_session, holds_a_prompt, holds_a_tool_call, read_transcript};
+pub use command::{Command, DialogAnswer, Reply};
+pub use failure::{Failure, FailureClass};
+pub use gauges::gauges;
+pub use install::OLDEST_PI;
+pub use instance::Instance;
+pub use preflight::{OLDEST_NODE, preflight, sweep_after_preflight};
+pub use recent::RecentPreflight;
+pub use record::{Ask, Dialog, DialogKind, Record, RequestSize, StopReason, Turn, well_formed};
+pub use session::{Exit, Logs, Output, Session};
+pub use transcript::{carry_session, holds_a_prompt, holds_a_tool_call, read_transcript};
 
 use super::{files, process::Environment};
 use crate::model::{Result, Thinking, text::digest};
@@ -47,7 +47,7 @@ const WORKER_MODULES: [(&str, &str); 3] = [
 const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
 
 /// Where pi keeps its settings and its login, given a way to read its variables. It may be relative.
-pub(crate) fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
+pub fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
     let named = variable(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(|| PathBuf::from("~/.pi/agent"), PathBuf::from);
     folder
@@ -57,7 +57,7 @@ pub(crate) fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home
 
 /// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
 /// pi-actors can share a state folder.
-pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
+pub fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
     let mut worker = WORKER_EXTENSION.to_owned();
     for (name, source) in WORKER_MODULES {
         let module = unpack_extension(state_dir, name, source)?;
@@ -67,21 +67,21 @@ pub(crate) fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
     unpack_extension(state_dir, "worker", &worker)
 }
 
-pub(crate) fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
+pub fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
     let path = state_dir.join(format!("extension/{name}-{:016x}.ts", digest(source)));
     files::keep(&path, source)?;
     Ok(path)
 }
 
 /// pi reads this file again for each session, so it lies where no job can write, and outlives the attempt.
-pub(crate) fn system_prompt_file(state_dir: &Path, text: &str) -> Result<PathBuf> {
+pub fn system_prompt_file(state_dir: &Path, text: &str) -> Result<PathBuf> {
     let path = state_dir.join(format!("extension/system-{:016x}.md", digest(text)));
     files::keep(&path, text).map(|()| path)
 }
 
 /// How to start pi.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Invocation {
+pub struct Invocation {
     pub command: Vec<String>,
     pub extensions: Vec<OsString>,
     pub trust_project: bool,
@@ -98,7 +98,7 @@ pub(crate) struct Invocation {
 
 impl Invocation {
     /// Whether the command is npm's pi itself. A script around it may do something of its own for each job.
-    pub(crate) fn is_pi_itself(&self, environment: &Environment) -> bool {
+    pub fn is_pi_itself(&self, environment: &Environment) -> bool {
         const FIRST_LINE: &[u8; 20] = b"#!/usr/bin/env node\n";
         let found = || {
             which::which_in_global("pi", environment.get(OsStr::new("PATH")))
@@ -117,7 +117,7 @@ impl Invocation {
         }) && start == *FIRST_LINE
     }
 
-    pub(crate) fn words(&self) -> Vec<OsString> {
+    pub fn words(&self) -> Vec<OsString> {
         let trust = if self.trust_project {
             "--approve"
         } else {

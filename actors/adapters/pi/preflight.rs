@@ -9,22 +9,20 @@ use super::{
     Command, DialogAnswer, Exit, Invocation, Logs, Output, PI_VERSION, Record, Reply, Session, login::LoginLocks,
 };
 use crate::{
-    adapters::{
-        process::{self, Launcher},
-        sandbox,
-    },
     model::{
         ErrorCode, PinnedModel, Result, Span,
         text::{did_you_mean, some_of, tail, version},
     },
+    process::{self, Launcher},
+    sandbox,
 };
 
-pub(crate) const OLDEST_NODE: [u32; 2] = [22, 19];
+pub const OLDEST_NODE: [u32; 2] = [22, 19];
 
 /// A command of `extension/worker.ts`.
 const LIST_LLAMA_MODELS: &str = "pi-actors-list-llama-models";
 
-pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
+pub async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let is_llama = invocation
         .model
         .as_ref()
@@ -47,10 +45,10 @@ pub(crate) async fn preflight(launcher: &Launcher, invocation: &Invocation, limi
 ///
 /// Its pi has been told to stop, and may be refreshing a login, as it does to update its list of models. The sweep
 /// waits for that, since pi takes a second SIGTERM as an order to exit without saving the new token.
-pub(crate) async fn sweep_after_preflight(launcher: &Launcher) {
+pub async fn sweep_after_preflight(launcher: &Launcher) {
     launcher
         .grace
-        .hurry
+        .force_stop
         .run_until_cancelled(LoginLocks::of(launcher).released())
         .await;
     process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;

@@ -11,13 +11,14 @@ use serde_json::json;
 
 use super::{Invocation, own_folder};
 use crate::{
-    adapters::{files, process::Launcher},
+    files,
     model::{PinnedModel, text::digest},
+    process::Launcher,
 };
 
 const FRESH_FOR: Duration = Duration::from_secs(600);
 
-pub(crate) struct RecentPreflight {
+pub struct RecentPreflight {
     path: PathBuf,
     /// Of all that pi's answer depends on.
     digest: u64,
@@ -25,7 +26,7 @@ pub(crate) struct RecentPreflight {
 
 impl RecentPreflight {
     /// Only for a pi that is run as it is. A wrapper, an extension or a project's settings could depend on anything.
-    pub(crate) fn of(state_dir: &Path, launcher: &Launcher, invocation: &Invocation) -> Option<Self> {
+    pub fn of(state_dir: &Path, launcher: &Launcher, invocation: &Invocation) -> Option<Self> {
         if invocation.command != ["pi"]
             || !launcher.wrapper.is_empty()
             || invocation.extensions.len() > 1
@@ -64,13 +65,13 @@ impl RecentPreflight {
         })
     }
 
-    pub(crate) fn recall(&self) -> Option<PinnedModel> {
+    pub fn recall(&self) -> Option<PinnedModel> {
         let age = self.path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
         let (digest, model): (u64, PinnedModel) = serde_json::from_slice(&fs::read(&self.path).ok()?).ok()?;
         (digest == self.digest && age < FRESH_FOR).then_some(model)
     }
 
-    pub(crate) fn remember(&self, model: &PinnedModel) {
+    pub fn remember(&self, model: &PinnedModel) {
         let _ = files::replace_json(&self.path, &json!((self.digest, model)));
     }
 }

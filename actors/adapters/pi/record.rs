@@ -1,6 +1,6 @@
 //! What pi says: one line of its stdout, typed.
 
-use crate::findings::without_volatile_text;
+use crate::model::without_volatile_text;
 use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock, time::Duration};
 
 use regex::bytes::{Captures, Regex};
@@ -9,11 +9,11 @@ use serde_json::{Value, value::RawValue};
 
 use super::failure::FailureFacts;
 use crate::{
-    adapters::sandbox::denials,
     model::{
         Span, Usage,
         text::{digest, one_line},
     },
+    sandbox::denials,
 };
 
 /// The title that tells the worker extension's requests from a dialog meant for a person.
@@ -21,7 +21,7 @@ const CHANNEL: &str = "pi-actors";
 const LIMITS: &str = "pi-actors-limits";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Record {
+pub enum Record {
     Response {
         command: String,
         result: Result<Value, String>,
@@ -76,7 +76,7 @@ pub(crate) enum Record {
 
 /// One message from the model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Turn {
+pub struct Turn {
     pub stop_reason: StopReason,
     /// Its visible text, without the thinking.
     pub text: String,
@@ -86,7 +86,7 @@ pub(crate) struct Turn {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum StopReason {
+pub enum StopReason {
     Stop,
     ToolUse,
     Length,
@@ -100,7 +100,7 @@ pub(crate) enum StopReason {
 /// A request from `extension/worker.ts`, which waits for the reply.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
-pub(crate) enum Ask {
+pub enum Ask {
     /// May I call the model?
     Permit(RequestSize),
     /// A call failed; what now?
@@ -135,7 +135,7 @@ pub(crate) enum Ask {
 /// What is about to be sent to the model, and what that model costs.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct RequestSize {
+pub struct RequestSize {
     /// Of its text.
     pub bytes: u64,
     pub images: u64,
@@ -152,7 +152,7 @@ pub(crate) struct RequestSize {
 
 impl RequestSize {
     /// Whether the provider's limit on tokens leaves out those that it reads from its cache.
-    pub(crate) fn limit_skips_cached_tokens(&self) -> bool {
+    pub fn limit_skips_cached_tokens(&self) -> bool {
         self.is_marked || self.provider == "groq" || self.endpoint.starts_with("https://api.groq.com/")
     }
 }
@@ -160,7 +160,7 @@ impl RequestSize {
 /// For a million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Prices {
+pub struct Prices {
     #[serde(deserialize_with = "price")]
     pub input: f64,
     #[serde(deserialize_with = "price")]
@@ -175,7 +175,7 @@ fn price<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Er
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Dialog {
+pub struct Dialog {
     pub id: String,
     pub kind: DialogKind,
     pub text: String,
@@ -185,7 +185,7 @@ pub(crate) struct Dialog {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum DialogKind {
+pub enum DialogKind {
     Confirm,
     Select,
     Text,
@@ -266,20 +266,15 @@ impl Message {
     fn usage(&self) -> Usage {
         // The cast takes a negative count to zero, and one that is too large to the largest.
         let count = |name: &str| self.usage[name].as_f64().unwrap_or(0.0) as u64;
-        let parts = ["input", "output", "cacheRead", "cacheWrite"].map(count);
-        let tokens = parts.into_iter().fold(0, u64::saturating_add).max(count("totalTokens"));
-        let [input, output, cache_read, cache_write] = parts;
-        let cost = self.usage["cost"]["total"].as_f64().unwrap_or(0.0);
-        Usage {
-            tokens,
-            cost,
-            input,
-            output,
-            cache_read,
-            cache_write,
-            estimated: false,
-        }
-        .capped()
+        let mut usage = Usage::default();
+        usage.input = count("input");
+        usage.output = count("output");
+        usage.cache_read = count("cacheRead");
+        usage.cache_write = count("cacheWrite");
+        let parts = [usage.input, usage.output, usage.cache_read, usage.cache_write];
+        usage.tokens = parts.into_iter().fold(0, u64::saturating_add).max(count("totalTokens"));
+        usage.cost = self.usage["cost"]["total"].as_f64().unwrap_or(0.0);
+        usage.capped()
     }
 }
 
@@ -421,7 +416,7 @@ pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
 }
 
 /// JavaScript strings can hold half of a surrogate pair, as when output is cut inside an emoji. Rust's cannot.
-pub(crate) fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+pub fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
             .expect("a valid regex")
@@ -447,12 +442,10 @@ mod tests {
         let Ok(Record::Said(turn)) = Record::parse(line) else {
             panic!("not a turn")
         };
-        let usage = Usage {
-            input: 90,
-            output: 10,
-            cache_read: 5,
-            ..Usage::total(105, 0.5)
-        };
+        let mut usage = Usage::total(105, 0.5);
+        usage.input = 90;
+        usage.output = 10;
+        usage.cache_read = 5;
         assert_eq!((turn.text.as_str(), turn.usage), ("a\u{fffd} \\ud83d 😀", usage));
     }
 
@@ -463,15 +456,10 @@ mod tests {
         let Ok(Record::Said(turn)) = Record::parse(line) else {
             panic!("not a turn")
         };
-        let largest = Usage::total(Usage::MOST_TOKENS, Usage::HIGHEST_COST);
-        assert_eq!(
-            turn.usage,
-            Usage {
-                input: Usage::MOST_TOKENS,
-                cache_read: 2,
-                ..largest
-            }
-        );
+        let mut capped = Usage::total(Usage::MOST_TOKENS, Usage::HIGHEST_COST);
+        capped.input = Usage::MOST_TOKENS;
+        capped.cache_read = 2;
+        assert_eq!(turn.usage, capped);
         let line = br#"{"type":"auto_retry_start","delayMs":1e300}"#;
         assert_eq!(Record::parse(line).unwrap(), Record::RetryWait(Span::LONGEST));
         let prices: Prices = serde_json::from_str(r#"{"input":null,"output":2}"#).unwrap();

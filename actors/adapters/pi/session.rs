@@ -17,18 +17,16 @@ use super::{
     login::LoginLocks,
 };
 use crate::{
-    adapters::{
-        artifacts::CappedLog,
-        process::{LAST_DRAIN, Launcher},
-    },
+    artifacts::CappedLog,
     model::{secret::Mask, text::tail},
+    process::{LAST_DRAIN, Launcher},
 };
 
 const STDERR_TAIL: usize = 4 << 10;
 /// How long a pi that has nothing left to do gets to leave by itself.
 const PARTING: Duration = Duration::from_secs(2);
 
-pub(crate) enum Output {
+pub enum Output {
     Record(Record),
     /// The stream cannot be read any further.
     Unreadable(String),
@@ -39,7 +37,7 @@ pub(crate) enum Output {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Exit {
+pub struct Exit {
     pub status: String,
     pub stderr_tail: String,
     pub malformed_lines: u64,
@@ -47,13 +45,13 @@ pub(crate) struct Exit {
 }
 
 #[derive(Default)]
-pub(crate) struct Logs {
+pub struct Logs {
     pub stdout: CappedLog,
     pub stderr: CappedLog,
 }
 
 /// Dropping it stops pi.
-pub(crate) struct Session {
+pub struct Session {
     stdin: Option<Stdin>,
     release: Option<oneshot::Sender<Stdin>>,
     closed: CancellationToken,
@@ -63,7 +61,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) async fn start(
+    pub async fn start(
         launcher: &Launcher,
         invocation: &Invocation,
         logs: Logs,
@@ -72,7 +70,7 @@ impl Session {
     }
 
     /// The channel is short: a flood of output waits in the pipe, and in the end in pi, rather than in our memory.
-    pub(crate) fn of(
+    pub fn of(
         Instance { stdin, running }: Instance,
         launcher: &Launcher,
         logs: Logs,
@@ -108,26 +106,26 @@ impl Session {
         (session, receiver)
     }
 
-    pub(crate) fn send(&self, command: &Command) {
+    pub fn send(&self, command: &Command) {
         if let Some(stdin) = &self.stdin {
             let _ = stdin.send(command.line());
         }
     }
 
     /// Lets pi leave, and stops it if it does not.
-    pub(crate) fn close(&mut self) {
+    pub fn close(&mut self) {
         self.stdin = None;
         self.closed.cancel();
     }
 
     /// Ends the session of a pi that has settled, and leaves pi running.
-    pub(crate) fn release(&mut self) {
+    pub fn release(&mut self) {
         if let Some((release, stdin)) = self.release.take().zip(self.stdin.take()) {
             let _ = release.send(stdin);
         }
     }
 
-    pub(crate) fn stop(&mut self) {
+    pub fn stop(&mut self) {
         self.stdin = None;
         self.stopped.cancel();
     }

@@ -33,7 +33,8 @@ pub enum TranscriptEntry {
 }
 
 impl TranscriptEntry {
-    pub(crate) fn map(mut self, change: impl FnOnce(&str) -> String) -> Self {
+    #[doc(hidden)]
+    pub fn map(mut self, change: impl FnOnce(&str) -> String) -> Self {
         let (Self::Prompt(text)
         | Self::Thinking(text)
         | Self::Text(text)
@@ -56,11 +57,7 @@ struct Entry {
 
 /// Gives each entry from `offset` on to `take`, until it returns false. Returns the offset of the first line that
 /// was not read, which may be one that pi is still writing.
-pub(crate) fn read_transcript(
-    path: &Path,
-    mut offset: u64,
-    mut take: impl FnMut(TranscriptEntry) -> bool,
-) -> io::Result<u64> {
+pub fn read_transcript(path: &Path, mut offset: u64, mut take: impl FnMut(TranscriptEntry) -> bool) -> io::Result<u64> {
     let mut file = BufReader::new(File::open(path)?);
     file.seek(SeekFrom::Start(offset))?;
     let mut line = Vec::new();
@@ -79,11 +76,11 @@ pub(crate) fn read_transcript(
 }
 
 /// Whether the session got as far as its prompt, so that there is something to continue.
-pub(crate) fn holds_a_prompt(path: &Path) -> bool {
+pub fn holds_a_prompt(path: &Path) -> bool {
     holds(path, |entry| matches!(entry, TranscriptEntry::Prompt(_)))
 }
 
-pub(crate) fn holds_a_tool_call(path: &Path) -> bool {
+pub fn holds_a_tool_call(path: &Path) -> bool {
     holds(path, |entry| matches!(entry, TranscriptEntry::ToolCall(_)))
 }
 
@@ -135,7 +132,7 @@ fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
 
 /// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
 /// Returns whether that is another.
-pub(crate) fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
+pub fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
     let (mut from, mut first) = (BufReader::new(File::open(from)?), Vec::new());
     from.read_until(b'\n', &mut first)?;
     let mut header: Value = serde_json::from_slice(&first)?;

@@ -11,7 +11,7 @@ use crate::model::{
 
 /// What one step of a batch changed. All of it becomes durable, or none.
 #[derive(Debug)]
-pub(crate) struct Commit {
+pub struct Commit {
     pub batch: BatchRecord,
     pub setup: Option<Box<BatchSetup>>,
     /// New ones and amended ones, with their positions in the plan, as in `jobs`.
@@ -88,7 +88,7 @@ impl Commit {
     }
 }
 
-pub(crate) struct NewBatch {
+pub struct NewBatch {
     pub key: Option<String>,
     pub digest: u64,
     pub setup: BatchSetup,
@@ -97,7 +97,7 @@ pub(crate) struct NewBatch {
 
 impl Store {
     /// `done` runs on the writer's thread, once the commit is durable or has failed.
-    pub(crate) fn commit(&self, commit: Commit, done: impl FnOnce(Result<Commit>) + Send + 'static) {
+    pub fn commit(&self, commit: Commit, done: impl FnOnce(Result<Commit>) + Send + 'static) {
         struct Entry<F>(Commit, F);
 
         impl<F: FnOnce(Result<Commit>) + Send> Change for Entry<F> {
@@ -114,7 +114,7 @@ impl Store {
         self.write(Entry(commit, done));
     }
 
-    pub(crate) fn create_batch(
+    pub fn create_batch(
         &self,
         NewBatch {
             key,
@@ -135,16 +135,16 @@ impl Store {
     }
 
     /// For a batch that no actor is running. The caller owns it.
-    pub(crate) fn commit_now(&self, commit: Commit) -> Result<()> {
+    pub fn commit_now(&self, commit: Commit) -> Result<()> {
         self.write_now(move |db| commit.apply(db))
     }
 
     /// Changes the records of a batch that no actor is running. The caller owns it.
-    pub(crate) fn amend(&self, id: &BatchId, change: impl FnOnce(&mut BatchRecord, &mut [JobRecord])) -> Result<()> {
+    pub fn amend(&self, id: &BatchId, change: impl FnOnce(&mut BatchRecord, &mut [JobRecord])) -> Result<()> {
         self.amend_with(id, None, change)
     }
 
-    pub(crate) fn amend_with(
+    pub fn amend_with(
         &self,
         id: &BatchId,
         setup: Option<BatchSetup>,
@@ -174,7 +174,7 @@ impl Store {
     }
 
     /// Records where the batch's new owner listens. It returns after every earlier write, so what is read next is up to date.
-    pub(crate) fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
+    pub fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
         let (batch, socket) = (batch.clone(), socket.map(|path| path.to_string_lossy().into_owned()));
         self.write_now(move |db| {
             db.execute(
@@ -186,7 +186,7 @@ impl Store {
     }
 
     /// Returns the control's id.
-    pub(crate) fn add_control(&self, batch: &BatchId, control: Control) -> Result<i64> {
+    pub fn add_control(&self, batch: &BatchId, control: Control) -> Result<i64> {
         let batch = batch.clone();
         self.write_now(move |db| {
             db.prepare("INSERT INTO controls (batch, doc, key) VALUES (?, ?, hex(randomblob(8)))")?
@@ -194,7 +194,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn remove_batch(&self, batch: &BatchId) -> Result<()> {
+    pub fn remove_batch(&self, batch: &BatchId) -> Result<()> {
         let batch = batch.clone();
         self.write_now(move |db| {
             db.execute(

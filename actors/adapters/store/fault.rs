@@ -1,7 +1,7 @@
 //! Says what is wrong with the database, and what to do about it.
 
 use crate::{
-    adapters::artifacts::StateDir,
+    artifacts::StateDir,
     model::{Error, ErrorCode},
 };
 

@@ -20,7 +20,7 @@ use std::{
 use rusqlite::{Connection, ToSql, types::FromSql};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(crate) use commit::{Commit, NewBatch};
+pub use commit::{Commit, NewBatch};
 
 use super::artifacts::StateDir;
 use crate::model::Result;
@@ -30,7 +30,7 @@ use writer::{Change, Writer};
 
 /// Cheap to clone. Nothing is created until something is written.
 #[derive(Clone)]
-pub(crate) struct Store(Arc<Shared>);
+pub struct Store(Arc<Shared>);
 
 struct Shared {
     dir: StateDir,
@@ -40,7 +40,7 @@ struct Shared {
 }
 
 impl Store {
-    pub(crate) fn at(dir: StateDir) -> Self {
+    pub fn at(dir: StateDir) -> Self {
         Self(Arc::new(Shared {
             dir,
             reader: Mutex::default(),
@@ -49,17 +49,17 @@ impl Store {
         }))
     }
 
-    pub(crate) fn dir(&self) -> &StateDir {
+    pub fn dir(&self) -> &StateDir {
         &self.0.dir
     }
 
     /// Wakes those who wait, for a change that is not a commit.
-    pub(crate) fn announce(&self) {
+    pub fn announce(&self) {
         self.0.commits.announce();
     }
 
     /// Waits until this process has committed since `seen`, or until another process may have.
-    pub(crate) fn wait_for_change(&self, seen: &mut u64) {
+    pub fn wait_for_change(&self, seen: &mut u64) {
         *seen = self.0.commits.wait_past(*seen, Duration::from_millis(200));
     }
 

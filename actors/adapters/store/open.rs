@@ -7,7 +7,8 @@ use rusqlite_migration::{M, Migrations};
 
 use super::fault::{DAMAGED, fault};
 use crate::{
-    adapters::{artifacts::StateDir, lock::Lock},
+    artifacts::StateDir,
+    lock::Lock,
     model::{ErrorCode, Result},
 };
 

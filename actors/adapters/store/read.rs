@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Doc, Store, fault::DAMAGED};
 use crate::{
-    adapters::lock::Lock,
+    lock::Lock,
     model::{
         Attempt, BatchId, BatchRecord, BatchSetup, Control, Error, ErrorCode, Event, JobId, JobRecord, JobResult,
         JobSpec, Result,
@@ -37,17 +37,17 @@ impl Store {
     }
 
     /// Newest first.
-    pub(crate) fn batches(&self) -> Result<Vec<BatchRecord>> {
+    pub fn batches(&self) -> Result<Vec<BatchRecord>> {
         self.read(|db| docs(db, "SELECT doc FROM batches ORDER BY ordinal DESC", []))
     }
 
-    pub(crate) fn batch(&self, id: &BatchId) -> Result<BatchRecord> {
+    pub fn batch(&self, id: &BatchId) -> Result<BatchRecord> {
         self.one("SELECT doc FROM batches WHERE id = ?", [id.as_str()])?
             .ok_or_else(|| no_batch(id))
     }
 
     /// The batch and its jobs, as of one commit.
-    pub(crate) fn batch_and_jobs(&self, id: &BatchId) -> Result<(BatchRecord, Vec<JobRecord>)> {
+    pub fn batch_and_jobs(&self, id: &BatchId) -> Result<(BatchRecord, Vec<JobRecord>)> {
         let (mut batch, jobs) = self.read(|db| {
             let batch = docs(db, "SELECT doc FROM batches WHERE id = ?", [id.as_str()])?;
             Ok((
@@ -62,13 +62,13 @@ impl Store {
         Ok((batch.pop().ok_or_else(|| no_batch(id))?, jobs))
     }
 
-    pub(crate) fn setup(&self, id: &BatchId) -> Result<BatchSetup> {
+    pub fn setup(&self, id: &BatchId) -> Result<BatchSetup> {
         self.one("SELECT doc FROM setups WHERE batch = ?", [id.as_str()])?
             .ok_or_else(|| no_batch(id))
     }
 
     /// The batch that was submitted with this key, and its plan's digest.
-    pub(crate) fn batch_with_key(&self, key: &str) -> Result<Option<(BatchId, u64)>> {
+    pub fn batch_with_key(&self, key: &str) -> Result<Option<(BatchId, u64)>> {
         self.read(|db| {
             let row =
                 |row: &rusqlite::Row<'_>| Ok((row.get_ref(0)?.as_str()?.into(), row.get::<_, i64>(1)?.cast_unsigned()));
@@ -81,11 +81,11 @@ impl Store {
         })
     }
 
-    pub(crate) fn is_owned(&self, id: &BatchId) -> bool {
+    pub fn is_owned(&self, id: &BatchId) -> bool {
         Lock::is_held(&self.dir().batch(id).owner_lock())
     }
 
-    pub(crate) fn socket(&self, id: &BatchId) -> Result<Option<PathBuf>> {
+    pub fn socket(&self, id: &BatchId) -> Result<Option<PathBuf>> {
         let socket = |db: &Connection| {
             db.query_one("SELECT socket FROM batches WHERE id = ?", [id.as_str()], |row| {
                 row.get(0)
@@ -95,7 +95,7 @@ impl Store {
     }
 
     /// Maps each job's definition in plan order, without holding every prompt in memory.
-    pub(crate) fn map_specs<T>(&self, id: &BatchId, mut map: impl FnMut(JobSpec) -> T) -> Result<Vec<T>> {
+    pub fn map_specs<T>(&self, id: &BatchId, mut map: impl FnMut(JobSpec) -> T) -> Result<Vec<T>> {
         let mut mapped: Vec<(i64, T)> = self.read(|db| {
             let mut query = db.prepare_cached("SELECT position, doc FROM specs WHERE batch = ?")?;
             query
@@ -106,7 +106,7 @@ impl Store {
         Ok(mapped.into_iter().map(|(_, mapped)| mapped).collect())
     }
 
-    pub(crate) fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {
+    pub fn spec(&self, batch: &BatchId, job: &JobId) -> Result<JobSpec> {
         let spec = self.one(
             "SELECT doc FROM specs WHERE batch = ? AND id = ?",
             [batch.as_str(), job.as_str()],
@@ -114,12 +114,12 @@ impl Store {
         spec.ok_or_else(|| ErrorCode::NotFound.because(format!("batch {batch} has no job `{job}`")))
     }
 
-    pub(crate) fn job(&self, batch: &BatchId, job: &JobId) -> Result<Option<JobRecord>> {
+    pub fn job(&self, batch: &BatchId, job: &JobId) -> Result<Option<JobRecord>> {
         let sql = "SELECT jobs.doc FROM specs JOIN jobs USING (batch, position) WHERE batch = ? AND id = ?";
         self.one(sql, [batch.as_str(), job.as_str()])
     }
 
-    pub(crate) fn job_at(&self, batch: &BatchId, position: usize) -> Result<Option<JobRecord>> {
+    pub fn job_at(&self, batch: &BatchId, position: usize) -> Result<Option<JobRecord>> {
         self.one(
             "SELECT doc FROM jobs WHERE batch = ? AND position = ?",
             params![batch.as_str(), position as i64],
@@ -127,13 +127,13 @@ impl Store {
     }
 
     /// The jobs with an attempt that has not been seen to end.
-    pub(crate) fn attempting(&self, batch: &BatchId) -> Result<Vec<JobRecord>> {
+    pub fn attempting(&self, batch: &BatchId) -> Result<Vec<JobRecord>> {
         let sql = "SELECT doc FROM jobs WHERE batch = ?
             AND coalesce(doc -> '$.tries[#-1].phase.working', doc -> '$.tries[#-1].phase.left_on_host') IS NOT NULL";
         self.read(|db| docs(db, sql, [batch.as_str()]))
     }
 
-    pub(crate) fn result(&self, batch: &BatchId, job: &JobId) -> Result<JobResult> {
+    pub fn result(&self, batch: &BatchId, job: &JobId) -> Result<JobResult> {
         let sql = "SELECT summary, data FROM specs JOIN results USING (batch, position) WHERE batch = ? AND id = ?";
         self.read(|db| {
             db.prepare_cached(sql)?
@@ -144,7 +144,7 @@ impl Store {
     }
 
     /// Each job's result in plan order, and then empty ones without end. Only a few are in memory at a time.
-    pub(crate) fn results(&self, batch: &BatchId) -> impl Iterator<Item = Result<JobResult>> {
+    pub fn results(&self, batch: &BatchId) -> impl Iterator<Item = Result<JobResult>> {
         const PAGE: i64 = 32;
         let page = move |from: i64| {
             self.read(|db| {
@@ -164,7 +164,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn attempts(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Attempt>> {
+    pub fn attempts(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Attempt>> {
         self.read(|db| {
             docs(
                 db,
@@ -175,7 +175,7 @@ impl Store {
     }
 
     /// Those of the job's tries, with the one that it shows last, and then its own.
-    pub(crate) fn all_attempts(&self, batch: &BatchId, job: &JobRecord) -> Result<Vec<Attempt>> {
+    pub fn all_attempts(&self, batch: &BatchId, job: &JobRecord) -> Result<Vec<Attempt>> {
         let mut ids: Vec<_> = (1..=job.best_of.tries()).map(|number| job.id.of_try(number)).collect();
         ids.sort_by_key(|id| Some(id) == job.shown_try.as_ref());
         ids.iter()
@@ -186,12 +186,12 @@ impl Store {
     }
 
     /// A page of events, starting with `seq`.
-    pub(crate) fn events(&self, batch: &BatchId, seq: u64) -> Result<Vec<Event>> {
+    pub fn events(&self, batch: &BatchId, seq: u64) -> Result<Vec<Event>> {
         let sql = "SELECT doc FROM events WHERE batch = ? AND seq >= ? ORDER BY seq LIMIT 512";
         self.read(|db| docs(db, sql, params![batch.as_str(), i64::try_from(seq).unwrap_or(i64::MAX)]))
     }
 
-    pub(crate) fn job_events(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Event>> {
+    pub fn job_events(&self, batch: &BatchId, job: &JobId) -> Result<Vec<Event>> {
         self.read(|db| {
             docs(
                 db,
@@ -202,7 +202,7 @@ impl Store {
     }
 
     /// The controls that wait to be applied, oldest first, with their ids.
-    pub(crate) fn controls(&self, batch: &BatchId) -> Result<Vec<(i64, Control)>> {
+    pub fn controls(&self, batch: &BatchId) -> Result<Vec<(i64, Control)>> {
         self.read(|db| {
             let mut query =
                 db.prepare_cached("SELECT id, doc FROM controls WHERE batch = ? AND doc != '' ORDER BY id")?;
@@ -214,7 +214,7 @@ impl Store {
 
     /// When the tools of a batch's jobs were open, as store format 3 recorded it. Only the conversion of an undo journal
     /// reads this.
-    pub(crate) fn traces_of_format_3<T: serde::de::DeserializeOwned>(&self, batch: &BatchId) -> Result<Vec<T>> {
+    pub fn traces_of_format_3<T: serde::de::DeserializeOwned>(&self, batch: &BatchId) -> Result<Vec<T>> {
         self.read(|db| {
             let mut query = db.prepare("SELECT json_set(doc, '$.to', to_ms) FROM traces WHERE batch = ?")?;
             query
@@ -224,7 +224,7 @@ impl Store {
     }
 
     /// Reads every page, so that damage is found before work is done on top of it.
-    pub(crate) fn verify(&self) -> Result<()> {
+    pub fn verify(&self) -> Result<()> {
         let found: Option<String> = self.read(|db| db.query_one("PRAGMA quick_check(1)", [], |row| row.get(0)))?;
         match found.filter(|found| found != "ok") {
             Some(found) => Err(ErrorCode::Store.because(format!(

@@ -19,7 +19,7 @@ const TABLES: [(&str, &str); 8] = [
 
 impl Store {
     /// Applies `rewrite` to each of the batch's records that holds paths, and notes that the batch has moved.
-    pub(crate) fn rewrite_paths(&self, id: &BatchId, rewrite: impl Fn(&str) -> String + Send + 'static) -> Result<()> {
+    pub fn rewrite_paths(&self, id: &BatchId, rewrite: impl Fn(&str) -> String + Send + 'static) -> Result<()> {
         let (id, scope) = (id.to_string(), Scope::Batch(id.clone()).to_string());
         self.write_now(move |db| {
             let own = ["setups", "specs", "jobs", "attempts", "controls", "traces"].map(|table| (table, "batch", &id));
@@ -41,7 +41,7 @@ impl Store {
     }
 
     /// In place of what this store has of the batch, if anything.
-    pub(crate) fn copy_batch_from(&self, source: &Self, id: &BatchId) -> Result<()> {
+    pub fn copy_batch_from(&self, source: &Self, id: &BatchId) -> Result<()> {
         let select = |(table, columns): &(&str, &str)| {
             format!(
                 "SELECT {columns} FROM {table} WHERE {} = ? ORDER BY rowid",
@@ -68,7 +68,7 @@ impl Store {
     }
 
     /// Adds the batch's waiting controls of the other store, but for those that this store has or has applied.
-    pub(crate) fn add_unknown_controls_from(&self, other: &Self, id: &BatchId) -> Result<()> {
+    pub fn add_unknown_controls_from(&self, other: &Self, id: &BatchId) -> Result<()> {
         let waiting = "SELECT batch, doc, key FROM controls WHERE batch = ? AND doc != '' ORDER BY id";
         let waiting = other.read(|db| rows(db, waiting, id.as_str()))?;
         self.write_now(move |db| {
@@ -82,7 +82,7 @@ impl Store {
     }
 
     /// The whole database as one file, with no log beside it.
-    pub(crate) fn write_copy(&self, file: &std::path::Path) -> Result<()> {
+    pub fn write_copy(&self, file: &std::path::Path) -> Result<()> {
         let copy = super::open::open(self.dir())?.execute("VACUUM INTO ?", [file.to_string_lossy()]);
         copy.map(drop).map_err(|cause| super::fault(self.dir(), &cause))
     }

@@ -35,7 +35,7 @@ fn put(db: &Connection, watch: &WatchRecord) -> rusqlite::Result<()> {
 
 impl Store {
     /// Stores `new`, unless `instead` finds that the newest watch of that name and scope stands for it or in its way.
-    pub(crate) fn add_watch(
+    pub fn add_watch(
         &self,
         new: WatchRecord,
         instead: impl Fn(WatchRecord, &WatchRecord) -> Result<Option<WatchRecord>> + Send + 'static,
@@ -52,7 +52,7 @@ impl Store {
     }
 
     /// Changes a watch as it is stored now. A change that fails leaves it as it was.
-    pub(crate) fn change_watch(
+    pub fn change_watch(
         &self,
         key: &str,
         change: impl Fn(&mut WatchRecord) -> Result<()> + Send + 'static,
@@ -72,12 +72,12 @@ impl Store {
         changed?.unwrap_or_else(|| Err(ErrorCode::NotFound.because(format!("there is no watch `{key}`"))))
     }
 
-    pub(crate) fn watch(&self, key: &str) -> Result<Option<WatchRecord>> {
+    pub fn watch(&self, key: &str) -> Result<Option<WatchRecord>> {
         self.one("SELECT doc FROM watches WHERE key = ?", [key])
     }
 
     /// Newest first.
-    pub(crate) fn watches_named(&self, name: &str) -> Result<Vec<WatchRecord>> {
+    pub fn watches_named(&self, name: &str) -> Result<Vec<WatchRecord>> {
         self.read(|db| {
             docs(
                 db,
@@ -88,13 +88,13 @@ impl Store {
     }
 
     /// Oldest first.
-    pub(crate) fn watches(&self, scope: Option<String>, closed_too: bool) -> Result<Vec<WatchRecord>> {
+    pub fn watches(&self, scope: Option<String>, closed_too: bool) -> Result<Vec<WatchRecord>> {
         let sql = "SELECT doc FROM watches WHERE (open OR ?) AND scope = coalesce(?, scope) ORDER BY ordinal";
         self.read(|db| docs(db, sql, params![closed_too, scope]))
     }
 
     /// The watches that changed after `mark`, and the next mark. With no mark, the open ones.
-    pub(crate) fn watches_since(&self, mark: Option<i64>) -> Result<(Vec<WatchRecord>, i64)> {
+    pub fn watches_since(&self, mark: Option<i64>) -> Result<(Vec<WatchRecord>, i64)> {
         self.read(|db| {
             let changed = match mark {
                 Some(mark) => docs(db, "SELECT doc FROM watches WHERE changed > ?", [mark])?,
@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Drops the evidence of watches that were closed long enough ago. Their result cards stay.
-    pub(crate) fn prune_watches(&self, now: Timestamp) -> Result<()> {
+    pub fn prune_watches(&self, now: Timestamp) -> Result<()> {
         let due = move |db: &Connection| {
             docs::<WatchRecord>(
                 db,
@@ -133,7 +133,7 @@ impl Store {
     }
 
     /// Counts one request to the classifier, unless `refusal` objects to that day's counts of the watch and project.
-    pub(crate) fn spend_review(
+    pub fn spend_review(
         &self,
         key: &str,
         now: Timestamp,

@@ -7,7 +7,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::{commit_count::CommitCount, fault::fault, open};
 use crate::{
-    adapters::artifacts::StateDir,
+    artifacts::StateDir,
     model::{ErrorCode, Result},
 };
 

@@ -1,6 +1,6 @@
 //! Putting a failed job's change in the checkout after all.
 
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -34,7 +34,7 @@ impl Client {
             refuse_another_kind(batch, &store.setup(batch)?)?;
             let _owner = client.take_over(batch)?;
             let (setup, checkout) = (store.setup(batch)?, SavedCheckout::of(settings, batch));
-            let confined = Surroundings::of_batch(settings, &setup)?.confining_git(settings);
+            let confined = MachineSurvey::of_batch(settings, &setup)?.confining_git(settings);
             let git = confined.git_for(&setup.settings, &store.dir().batch(batch).0, &CancellationToken::new());
             let mut changes = Vec::new();
             for name in &names {

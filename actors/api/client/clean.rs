@@ -1,6 +1,6 @@
 //! Tidies a state folder: ends what killed supervisors left running, and removes finished batches.
 
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use std::{collections::HashSet, fs};
 
 use serde::Serialize;
@@ -11,7 +11,7 @@ use crate::{
     adapters::{files, lock::Lock},
     batch::{moving::follow_the_project, sweep_leftovers},
     checkout::SavedCheckout,
-    landing::Leftovers,
+    landing::BatchFolders,
     model::{BatchId, IoContext, Result, text::some_of},
     remote::remove_refs,
 };
@@ -127,13 +127,13 @@ impl Client {
                 "it has the only copy of {files}, which `undo` puts back; --force removes that too"
             )));
         }
-        let confined = Surroundings::of_batch(&self.settings, &setup)?.confining_git(&self.settings);
+        let confined = MachineSurvey::of_batch(&self.settings, &setup)?.confining_git(&self.settings);
         let git = confined.git_for(&setup.settings, &folder.0, &CancellationToken::new());
-        let leftovers = Leftovers::of(&self.settings, &setup, &git, (&batch, &jobs))?;
+        let leftovers = BatchFolders::of(&self.settings, &setup, &git, (&batch, &jobs))?;
         let unlanded = leftovers
             .as_ref()
             .filter(|_| !options.force)
-            .map_or(Ok(Vec::new()), Leftovers::unlanded)?;
+            .map_or(Ok(Vec::new()), BatchFolders::unlanded)?;
         if !unlanded.is_empty() {
             return Ok(Some(format!(
                 "it has work that never landed, of {}; --force removes that too",

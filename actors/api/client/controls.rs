@@ -71,16 +71,14 @@ impl Client {
 
     /// The job, or the first of its tries that waits for a person, with its own attempts alone.
     fn asking(&self, batch: &BatchId, job: JobStatus) -> Result<JobStatus> {
-        let job = job
+        let mut job = job
             .tries
             .iter()
             .find(|one| one.waiting_for.is_some())
             .unwrap_or(&job)
             .clone();
-        Ok(JobStatus {
-            attempts: self.store.job(batch, &job.id)?.map_or(0, |record| record.attempts),
-            ..job
-        })
+        job.attempts = self.store.job(batch, &job.id)?.map_or(0, |record| record.attempts);
+        Ok(job)
     }
 
     /// Takes the work of these jobs as it is, with the changes to tests and settings that it is held for. If one of them is not

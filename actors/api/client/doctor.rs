@@ -57,17 +57,17 @@ impl Client {
     }
 
     fn git(&self) -> Finding {
-        let (project, supervision) = (&self.settings.project, &self.settings.git());
+        let (project, git_context) = (&self.settings.project, &self.settings.git());
         let [major, minor] = git::OLDEST;
         let install = format!("install git {major}.{minor} or later");
-        let tree = Git::around(project, supervision);
-        let version = match git::version(project, supervision) {
+        let tree = Git::around(project, git_context);
+        let version = match git::version(project, git_context) {
             Ok(version) => version,
             Err(fault) if tree.is_some() => return Finding::problem(Subject::Git, fault.message, install),
             Err(fault) => return Finding::warning(Subject::Git, fault.message, install),
         };
         let name = version.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
-        match tree.map(|tree| git::Repository::open(&tree.root, supervision).map(|_| tree.root)) {
+        match tree.map(|tree| git::Repository::open(&tree.root, git_context).map(|_| tree.root)) {
             _ if version[..] < git::OLDEST[..] => Finding::warning(
                 Subject::Git,
                 format!("{name} is too old for jobs to have trees, so they need --in-place"),
@@ -191,7 +191,7 @@ impl Client {
         let is_abandoned = |batch: &&BatchStatus| !batch.status.has_ended() && !self.store.is_owned(&batch.batch_id);
         for batch in batches.iter().filter(is_abandoned) {
             let id = &batch.batch_id;
-            let pids = process::marked_pids(&leftover_marks(&self.store, id)?);
+            let pids = process::pids_with_tags(&leftover_marks(&self.store, id)?);
             // If someone has resumed it meanwhile, they are that supervisor's.
             if !pids.is_empty() && is_abandoned(&batch) {
                 findings.push(Finding::problem(

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Client, Reply};
 use crate::{
-    model::{BatchId, BudgetStatus, JobStatus, Result},
+    model::{BatchId, BudgetStatus, Result},
     report::{self, ReportFormat},
 };
 
@@ -16,7 +16,12 @@ impl Client {
             if format == ReportFormat::Junit {
                 let jobs = report::whole_jobs(&client.store, &status);
                 status.jobs = jobs
-                    .map(|job| job.map(|job| JobStatus { data: None, ..job }))
+                    .map(|job| {
+                        job.map(|mut job| {
+                            job.data = None;
+                            job
+                        })
+                    })
                     .collect::<Result<_>>()?;
             }
             report::document(&client.store, status, format, Timestamp::now())

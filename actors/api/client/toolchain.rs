@@ -10,13 +10,13 @@ use crate::{
         prompts::Prompts,
         sandbox::Sandbox,
     },
-    confinement::{Confinement, Surroundings},
+    confinement::{Confinement, MachineSurvey},
     model::{
         Config, Error, Finding, IoContext, Result, SandboxConfig, Severity, Subject,
         text::{one_line, version},
     },
     plan::Settings,
-    worker::Host,
+    worker::Executor,
 };
 
 const INSTALL: &str = "run `pi-actors doctor --install`, and put the folder that it names first on PATH";
@@ -71,10 +71,10 @@ pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempf
 
 pub(super) fn sandbox(settings: &Settings) -> Finding {
     let problem = |fault: Error| Finding::problem(Subject::Sandbox, fault.message, "until then, no job can start");
-    let surroundings = settings
+    let survey = settings
         .refuse_the_home_folder(&settings.project)
-        .and_then(|()| Surroundings::survey(settings, &settings.config, Vec::new()));
-    let host = match surroundings.and_then(|found| Host::new(settings, &found, &settings.config, [].into())) {
+        .and_then(|()| MachineSurvey::survey(settings, &settings.config, Vec::new()));
+    let host = match survey.and_then(|found| Executor::new(settings, &found, &settings.config, [].into())) {
         Ok(host) => host,
         Err(fault) => return problem(fault),
     };
@@ -109,7 +109,7 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
 
 struct Trial<'a> {
     config: &'a Config,
-    host: Host,
+    host: Executor,
     launcher: Launcher,
     confinement: Confinement,
 }
@@ -121,8 +121,8 @@ impl<'a> Trial<'a> {
             .env
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
-        let surroundings = Surroundings::survey(settings, config, Vec::new())?;
-        let host = Host::new(settings, &surroundings, config, variables.collect())?;
+        let survey = MachineSurvey::survey(settings, config, Vec::new())?;
+        let host = Executor::new(settings, &survey, config, variables.collect())?;
         let mark = settings.state_dir().0;
         let (launcher, confinement) =
             host.trial_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;

@@ -1,7 +1,7 @@
 //! `export` and `import`: a batch as one file, for another clone to go on with.
 
 use crate::adapters::lock::Lock;
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -15,12 +15,12 @@ use crate::{
         archive,
         artifacts::StateDir,
         files,
-        git::{BranchWork, Repository, Supervision, root_of},
+        git::{BranchWork, GitContext, Repository, root_of},
         store::Store,
     },
     batch::moving::{Moves, folder_for_its_jobs},
     checkout::SavedCheckout,
-    landing::Leftovers,
+    landing::BatchFolders,
     model::{BatchId, BatchSetup, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result},
     report::{self, results::family},
 };
@@ -59,7 +59,7 @@ impl Manifest {
     }
 
     /// Adds the changes of a plain batch's jobs that are not in the checkout. No other file of the user's goes with them.
-    fn add_undelivered_work(&mut self, saved: &SavedCheckout, jobs: &[JobRecord], git: &Supervision) -> Result<()> {
+    fn add_undelivered_work(&mut self, saved: &SavedCheckout, jobs: &[JobRecord], git: &GitContext) -> Result<()> {
         for job in jobs {
             let Some((branch, work)) = job.latest().branch.clone().zip(saved.undelivered_work(job, git)?) else {
                 continue;
@@ -94,9 +94,9 @@ impl Client {
         self.on(batch, move |client, id| {
             refuse_to_replace_another_file(&file)?;
             let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
-            let surroundings = Surroundings::of_batch(settings, &store.setup(id)?)?;
+            let survey = MachineSurvey::of_batch(settings, &store.setup(id)?)?;
             let mut large_files = Vec::new();
-            let (scratch, git) = (Scratch::take(store)?, surroundings.confining_git(settings).git());
+            let (scratch, git) = (Scratch::take(store)?, survey.confining_git(settings).git());
             let copy = Store::at(StateDir(scratch.path().join("records")));
             let mut manifest = Manifest {
                 batches: family(store, id)?,
@@ -110,7 +110,7 @@ impl Client {
             let database = StateDir(PathBuf::new()).database();
             copy.write_copy(&scratch.path().join(&database))?;
             let ((batch, jobs), setup) = (store.batch_and_jobs(id)?, store.setup(id)?);
-            if let Some(leftovers) = Leftovers::of(settings, &setup, &git, (&batch, &jobs))? {
+            if let Some(leftovers) = BatchFolders::of(settings, &setup, &git, (&batch, &jobs))? {
                 leftovers.save_folders()?;
                 let (repository, own) = (leftovers.repository(), QueueSetup::job_branches(id));
                 match &setup.queue {
@@ -149,7 +149,7 @@ impl Client {
             for id in &manifest.batches {
                 let attempts = files::below(&store.dir().batch(id).0.join("attempts"));
                 for file in attempts.filter(|file| !file.is_symlink() && file.is_file()) {
-                    files::mask(&file, surroundings.secrets.mask())?;
+                    files::mask(&file, survey.secrets.mask())?;
                 }
             }
             let of_batches = manifest
@@ -234,7 +234,7 @@ impl Client {
                 known.is_some(),
             )?;
             if let Some((known, (batch, jobs))) = known.zip(store.batch_and_jobs(id).ok())
-                && let Some(leftovers) = Leftovers::of(settings, &known, &git, (&batch, &jobs))?
+                && let Some(leftovers) = BatchFolders::of(settings, &known, &git, (&batch, &jobs))?
             {
                 leftovers.remove_folders(false)?;
             }

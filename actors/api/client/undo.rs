@@ -1,6 +1,6 @@
 //! Taking a plain batch's changes back.
 
-use crate::confinement::Surroundings;
+use crate::confinement::MachineSurvey;
 use tokio_util::sync::CancellationToken;
 
 use super::{Client, Reply};
@@ -29,7 +29,7 @@ impl Client {
                 .transpose()?
                 .map(|job| job.id);
             let _owner = client.take_over(batch)?;
-            let confined = Surroundings::of_batch(settings, &setup)?.confining_git(settings);
+            let confined = MachineSurvey::of_batch(settings, &setup)?.confining_git(settings);
             let git = confined.git_for(&setup.settings, &folder.0, &CancellationToken::new());
             let undone = undo(&SavedCheckout::of(settings, batch), store, batch, job.as_ref(), &git)?;
             client.write_files_if_ended(batch).map(|()| undone)

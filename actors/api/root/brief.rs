@@ -37,7 +37,7 @@ pub(super) fn by_urgency(batch: &BatchStatus) -> Vec<&JobStatus> {
         JobState::Aborted => 2,
         JobState::Running => 3,
         JobState::Queued => 4,
-        JobState::Success => 5,
+        _ => 5,
     });
     jobs
 }

@@ -38,7 +38,7 @@ pub struct Runtime {
 pub struct Handle {
     client: Client,
     supervisor: Addr<Supervisor>,
-    hurry: CancellationToken,
+    force_stop: CancellationToken,
     /// The settings as last reloaded.
     settings: tokio::sync::watch::Sender<Arc<Settings>>,
 }
@@ -57,8 +57,8 @@ impl Runtime {
 
     fn launch(settings: Settings, proposer: Option<Arc<dyn Proposer>>) -> Result<Self, Error> {
         settings.refuse_untrusted()?;
-        let (client, hurry) = (Client::new(settings.clone()), CancellationToken::new());
-        let (store, faults, hurried) = (client.store.clone(), client.faults.clone(), hurry.clone());
+        let (client, force_stop) = (Client::new(settings.clone()), CancellationToken::new());
+        let (store, faults, hurried) = (client.store.clone(), client.faults.clone(), force_stop.clone());
         let refusal = |cause: String| ErrorCode::Io.because(format!("cannot start the supervisor: {cause}"));
         let mut tokio = tokio::runtime::Builder::new_current_thread();
         tokio.enable_all().max_blocking_threads(BLOCKING_THREADS);
@@ -84,7 +84,7 @@ impl Runtime {
             handle: Handle {
                 client,
                 supervisor,
-                hurry,
+                force_stop,
                 settings,
             },
             thread: Some(thread),
@@ -132,7 +132,7 @@ impl Handle {
 
     /// The same, with SIGKILL at once in place of `limits.grace`. It also hurries a shutdown that is under way.
     pub fn kill(&self) -> Reply<()> {
-        self.hurry.cancel();
+        self.force_stop.cancel();
         self.shutdown()
     }
 }

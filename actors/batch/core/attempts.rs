@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use super::{schedule::LaneKey, standing::Standing, state::Core, vocabulary::Effect};
+use super::{phase_kind::PhaseKind, schedule::LaneKey, state::Core, vocabulary::Effect};
 use crate::{
     adapters::artifacts::BatchDir,
     model::{
@@ -27,7 +27,7 @@ impl Core {
         let (model, owner) = (self.usable_model(job).cloned().unwrap_or_default(), self.owner(job));
         self.join_pilot(job);
         self.assign_worktree(job);
-        let others = self.schedule.jobs(Standing::Working).filter(|other| *other != job);
+        let others = self.schedule.jobs(PhaseKind::Working).filter(|other| *other != job);
         let taken: HashSet<_> = others
             .filter_map(|other| self.job(other).work())
             .map(|work| work.slot)
@@ -91,7 +91,7 @@ impl Core {
     }
 
     pub(super) fn on_update(&mut self, id: &JobId, update: Update, now: Now) {
-        let is_working = |job: &usize| Standing::of(self.job(*job)) == Standing::Working;
+        let is_working = |job: &usize| PhaseKind::of(self.job(*job)) == PhaseKind::Working;
         let Some(job) = self.ledger.position(id).filter(is_working) else {
             return;
         };
@@ -348,7 +348,7 @@ fn has_model_worked(outcome: &Outcome) -> bool {
     }
 }
 
-fn close(attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
+fn close(mut attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
     let (status, failure_kind, reason) = match &outcome.conclusion {
         Conclusion::Judged(Verdict::Success) => (Some(JobState::Success), FailureKind::None, None),
         Conclusion::Judged(Verdict::Blocked(_)) => (Some(JobState::Blocked), FailureKind::None, None),
@@ -360,21 +360,20 @@ fn close(attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
         Conclusion::Interrupted => (None, FailureKind::None, Some("interrupted".into())),
         Conclusion::OutOfQuota(message) => (None, FailureKind::None, Some(format!("out of quota: {message}"))),
     };
-    let exit = outcome.exit.clone();
-    Attempt {
-        finished_at: Some(now.at),
-        status,
-        failure_kind,
-        reason,
-        stop_reason: outcome.stop_reason.clone(),
-        malformed_lines: exit.as_ref().map_or(0, |exit| exit.malformed_lines),
-        stderr_tail: exit.as_ref().map(|exit| exit.stderr_tail.clone()).unwrap_or_default(),
-        exit: exit.map(|exit| exit.status),
-        changed_paths: outcome.changed.clone(),
-        checks: outcome.checks.clone(),
-        laps: outcome.laps.clone(),
-        warnings: outcome.warnings.iter().map(|warning| warning.text.clone()).collect(),
-        report: outcome.report.clone(),
-        ..attempt
+    attempt.finished_at = Some(now.at);
+    attempt.status = status;
+    attempt.failure_kind = failure_kind;
+    attempt.reason = reason;
+    attempt.stop_reason = outcome.stop_reason.clone();
+    if let Some(exit) = outcome.exit.clone() {
+        attempt.malformed_lines = exit.malformed_lines;
+        attempt.stderr_tail = exit.stderr_tail;
+        attempt.exit = Some(exit.status);
     }
+    attempt.changed_paths = outcome.changed.clone();
+    attempt.checks = outcome.checks.clone();
+    attempt.laps = outcome.laps.clone();
+    attempt.warnings = outcome.warnings.iter().map(|warning| warning.text.clone()).collect();
+    attempt.report = outcome.report.clone();
+    attempt
 }

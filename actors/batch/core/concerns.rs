@@ -1,6 +1,6 @@
 //! The concern that only the whole batch can show: a change that is far larger than its siblings'.
 
-use super::{standing::Standing, state::Core};
+use super::{phase_kind::PhaseKind, state::Core};
 
 const START: &str = "it changes far more lines than its siblings";
 /// Fewer changes have no usual size.
@@ -13,7 +13,7 @@ impl Core {
     pub(super) fn note_large_changes(&mut self) {
         let successes = self
             .schedule
-            .jobs(Standing::Succeeded)
+            .jobs(PhaseKind::Succeeded)
             .filter(|job| self.owner(*job) == *job);
         let mut sizes: Vec<_> = successes.map(|job| (self.job(job).latest().merit.1, job)).collect();
         sizes.retain(|(lines, _)| *lines > 0);

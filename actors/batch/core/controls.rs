@@ -1,7 +1,7 @@
 //! What users tell a batch: the part of the core that hears from people.
 
 use super::{
-    standing::Standing,
+    phase_kind::PhaseKind,
     state::{Core, Hold},
     vocabulary::Effect,
 };
@@ -23,8 +23,8 @@ impl Core {
                 self.last_control = id;
                 self.ledger.control_applied(id);
                 self.apply(control, now);
-                self.mind_races(now);
-                self.fail_doomed(now);
+                self.advance_best_of_jobs(now);
+                self.fail_jobs_behind_failures(now);
             }
         }
     }
@@ -72,7 +72,7 @@ impl Core {
             }
             Control::CancelAll => {
                 let open = (0..self.facts.len())
-                    .filter(|job| self.owner(*job) == *job && !Standing::of(self.job(*job)).is_settled());
+                    .filter(|job| self.owner(*job) == *job && !PhaseKind::of(self.job(*job)).is_settled());
                 return open
                     .collect::<Vec<_>>()
                     .into_iter()
@@ -136,7 +136,7 @@ impl Core {
     /// Has a batch that had ended go on, if a control has given it something to do.
     fn reopen_if_needed(&mut self, now: Now) {
         if self.status().has_ended()
-            && (self.schedule.count(Standing::Queued) > 0 || !self.batch().operations.is_empty())
+            && (self.schedule.count(PhaseKind::Queued) > 0 || !self.batch().operations.is_empty())
         {
             // A pause that came as its last job was ending is long over.
             (self.ledger.batch_mut().held_by_user, self.meter.counted) = (None, now.moment);
@@ -235,7 +235,7 @@ impl Core {
         let job = self.ledger.position(id).filter(|job| self.owner(*job) == *job);
         let job = job.ok_or("there is no such job")?;
         let record = self.job(job);
-        let waits_to_run_again = Standing::of(record) == Standing::Queued && record.started_at.is_some();
+        let waits_to_run_again = PhaseKind::of(record) == PhaseKind::Queued && record.started_at.is_some();
         if self.is_being_rejected(job) {
             Err("the job is being rejected".into())
         } else if record.has_ended() || waits_to_run_again {
@@ -262,7 +262,7 @@ impl Core {
     }
 
     fn cancel(&mut self, job: usize, now: Now) {
-        if self.is_past_stopping(job) && Standing::of(self.job(job)) != Standing::Cancelled {
+        if self.is_past_stopping(job) && PhaseKind::of(self.job(job)) != PhaseKind::Cancelled {
             let why = format!("it was too late to cancel the job {}", self.job(job).id);
             return self.refuse("cancel", Some(job), why, now);
         }
@@ -273,17 +273,17 @@ impl Core {
     fn is_past_stopping(&self, job: usize) -> bool {
         let may_have_landed =
             matches!(self.job(job).try_phase(), TryPhase::Passed(landing) if !landing.intents.is_empty());
-        Standing::of(self.job(job)).is_settled() || may_have_landed || self.is_retired(job)
+        PhaseKind::of(self.job(job)).is_settled() || may_have_landed || self.is_retired(job)
     }
 
     /// Ends it, now or when its attempt or its landing has been given up.
     pub(super) fn stop(&mut self, job: usize, now: Now) {
-        let standing = Standing::of(self.job(job));
+        let standing = PhaseKind::of(self.job(job));
         match self.job(job).try_phase().clone() {
             _ if self.is_past_stopping(job) => {}
             TryPhase::Working(work) | TryPhase::LeftOnHost(work) if work.cancelled => {}
             TryPhase::Landing { cancelled: true, .. } => {}
-            TryPhase::Racing(_) => self.cancel_race(job),
+            TryPhase::RunningTries(_) => self.cancel_race(job),
             TryPhase::Working(_) | TryPhase::LeftOnHost(_) => {
                 self.change_work(job, |work| work.cancelled = true);
                 self.act(Effect::Order(job, Order::Cancel));
@@ -299,7 +299,7 @@ impl Core {
                 );
                 self.act(Effect::Withdraw(Some(job)));
             }
-            _ if standing == Standing::UnderReview => self.withdraw_from_review(job),
+            _ if standing == PhaseKind::UnderReview => self.withdraw_from_review(job),
             _ => self.abort(job, now),
         }
     }

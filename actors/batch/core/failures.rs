@@ -72,11 +72,11 @@ impl Core {
         now: Now,
     ) {
         self.ledger.try_mut(job).evidence = retry::fix_note(&failure.reason, checks);
-        self.fall_short(job, failure.clone(), now);
+        self.escalate_or_fail(job, failure.clone(), now);
         self.count_streak(&failure, status, now);
     }
 
-    pub(super) fn fall_short(&mut self, job: usize, failure: Failure, now: Now) {
+    pub(super) fn escalate_or_fail(&mut self, job: usize, failure: Failure, now: Now) {
         if !self.escalate(job, failure.kind, &failure.reason, now) {
             self.fail(job, failure, now);
         }
@@ -89,7 +89,7 @@ impl Core {
         let Some(model) = facts
             .models
             .ladder
-            .get(record.latest().rung + 1)
+            .get(record.latest().escalation_level + 1)
             .filter(|_| is_due && !self.is_spent(job))
             .cloned()
         else {

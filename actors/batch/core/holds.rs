@@ -1,7 +1,7 @@
 //! The batch as a whole: when it waits, pauses or ends.
 
 use super::{
-    standing::Standing,
+    phase_kind::PhaseKind,
     state::{Core, Hold},
     vocabulary::Effect,
 };
@@ -47,7 +47,7 @@ impl Core {
     /// Starts nothing more. The batch is paused once its running jobs have ended.
     pub(super) fn pause(&mut self, reason: PauseReason, message: String, now: Now) {
         if self.hold.is_none() {
-            if self.schedule.count(Standing::Working) > 0 && self.schedule.has_work() {
+            if self.schedule.count(PhaseKind::Working) > 0 && self.schedule.has_work() {
                 self.announce_wait(format!("starting nothing more: {message}"), now);
             }
             self.hold = Some(Hold::Pause(reason, message));
@@ -67,7 +67,7 @@ impl Core {
     }
 
     pub(super) fn order_all(&mut self, order: &Order) {
-        let working = self.schedule.jobs(Standing::Working);
+        let working = self.schedule.jobs(PhaseKind::Working);
         self.effects
             .actions
             .extend(working.map(|job| Effect::Order(job, order.clone())));
@@ -85,7 +85,7 @@ impl Core {
         let [succeeded, failed, cancelled] =
             [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
         let (failed, total) = (
-            failed - self.schedule.count(Standing::UnderReview),
+            failed - self.schedule.count(PhaseKind::UnderReview),
             self.ledger.count_all(),
         );
         let (fact, message): (fn(Halt) -> Fact, _) =
@@ -136,12 +136,12 @@ impl Core {
     fn why_paused(&self) -> (PauseReason, String) {
         let (total, blocked) = (self.ledger.count_all(), self.ledger.count(JobState::Blocked));
         let is_held_back =
-            self.has_other_work() || self.schedule.count(Standing::Parked) > 0 || !self.batch().operations.is_empty();
+            self.has_other_work() || self.schedule.count(PhaseKind::Parked) > 0 || !self.batch().operations.is_empty();
         match (
             &self.hold,
             self.ledger
                 .count(JobState::Quarantined)
-                .max(self.schedule.count(Standing::Quarantined).min(1)),
+                .max(self.schedule.count(PhaseKind::Quarantined).min(1)),
         ) {
             (Some(Hold::Pause(reason, message)), _) if is_held_back => (*reason, message.clone()),
             (_, 0) => (

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{Core, Effect, Standing};
+use super::{Core, Effect, PhaseKind};
 use crate::{
     model::{Cause, Instruction, InstructionKind, Next, Now, Role},
     worker::Order,
@@ -48,7 +48,7 @@ impl Core {
         self.ledger.put_setup(setup.clone());
         self.setup = Arc::new(setup);
 
-        let working: Vec<_> = self.schedule.jobs(Standing::Working).collect();
+        let working: Vec<_> = self.schedule.jobs(PhaseKind::Working).collect();
         for job in working {
             let record = self.job(job);
             if record.latest().role() == Role::Work && record.work().is_some_and(|work| work.pi_runs) {

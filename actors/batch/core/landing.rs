@@ -1,8 +1,8 @@
 //! A job's work on its way to the queue's branch or the user's checkout: areas, landing and parking.
 
 use super::{
-    lines::Obstacle,
-    standing::Standing,
+    phase_kind::PhaseKind,
+    ready_queues::Obstacle,
     state::{Core, Hold},
     vocabulary::Effect,
 };
@@ -36,13 +36,13 @@ impl Core {
             .awaits
             .iter()
             .filter_map(|repair| self.ledger.position(repair));
-        if !repairs.all(|repair| Standing::of(self.job(repair)).is_settled()) {
+        if !repairs.all(|repair| PhaseKind::of(self.job(repair)).is_settled()) {
             return Some(Obstacle::Repairs(job));
         }
         let holders = || {
-            Standing::HOLDING_AREAS
+            PhaseKind::HOLDING_AREAS
                 .into_iter()
-                .flat_map(|standing| self.schedule.jobs(standing))
+                .flat_map(|kind| self.schedule.jobs(kind))
         };
         let taken = || holders().flat_map(|holder| &self.facts[holder].areas);
         self.facts[job]
@@ -108,7 +108,7 @@ impl Core {
         if let Some((reason, message)) = fault.filter(|_| !self.has_batch_incident()) {
             self.pause(reason, message, now);
         }
-        for job in self.schedule.jobs(Standing::Passed).collect::<Vec<_>>() {
+        for job in self.schedule.jobs(PhaseKind::Passed).collect::<Vec<_>>() {
             // With an intent, it may be on the branch already.
             if self.job(job).latest().is_verdict_outdated
                 && self
@@ -121,7 +121,7 @@ impl Core {
         }
         if self.lander_takes_work() {
             self.hand_operation_over();
-            let passed = self.schedule.jobs(Standing::Passed);
+            let passed = self.schedule.jobs(PhaseKind::Passed);
             let passed: Vec<_> = passed
                 .filter_map(|job| Some((job, self.job(job).landing()?.clone())))
                 .collect();
@@ -144,7 +144,7 @@ impl Core {
     /// One at a time, so that they cannot conflict with one another again. Says whether one's turn had come.
     pub(super) fn unpark_next(&mut self, now: Now) -> bool {
         let may_go = self.hold.is_none() && self.recovery.landing_fault.is_none();
-        let first = self.schedule.jobs(Standing::Parked).next();
+        let first = self.schedule.jobs(PhaseKind::Parked).next();
         let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else {
             return false;
         };

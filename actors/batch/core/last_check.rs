@@ -1,7 +1,7 @@
 //! A queue's last check. Trees share build output, which can be stale, so before the batch ends its checks run once on
 //! the tip with none.
 
-use super::{standing::Standing, state::Core};
+use super::{phase_kind::PhaseKind, state::Core};
 use crate::model::{JobState, Operation, OperationKind};
 
 impl Core {
@@ -15,7 +15,7 @@ impl Core {
     /// Whether every job has ended for good.
     pub(super) fn are_all_jobs_settled(&self) -> bool {
         let ended = [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
-        ended.iter().sum::<usize>() == self.ledger.count_all() && self.schedule.count(Standing::UnderReview) == 0
+        ended.iter().sum::<usize>() == self.ledger.count_all() && self.schedule.count(PhaseKind::UnderReview) == 0
     }
 
     pub(super) fn add_the_last_check_if_due(&mut self) {

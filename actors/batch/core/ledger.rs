@@ -8,8 +8,7 @@ use serde_json::json;
 use crate::{
     adapters::store::Commit,
     model::{
-        Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState,
-        SCHEMA_VERSION, Sample, Transition, Try, text::one_line,
+        Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState, Sample, Transition, Try, text::one_line,
     },
 };
 
@@ -151,28 +150,24 @@ impl Ledger {
     /// What happens to a try is told of its job.
     pub(in crate::batch) fn event(&mut self, fact: Fact, job: Option<usize>, message: &str, at: Timestamp) {
         self.batch_mut().status.last_seq += 1;
-        let (batch, subject) = (&self.batch.status, job.map(|job| &self.jobs[job]));
-        let (number, mut data) = (subject.and_then(|subject| subject.id.try_number()), json!(fact));
-        let job = job.map(|job| &self.jobs[job - number.unwrap_or(0)]);
-        let message = number.map_or_else(|| message.to_owned(), |number| format!("try {number}: {message}"));
-        if let Some(number) = number {
-            data["try"] = number.into();
+        let batch = &self.batch.status;
+        let mut event = Event::of_the_batch(batch, &fact, message, at);
+        if let Some(position) = job {
+            let subject = &self.jobs[position];
+            let job = &self.jobs[position - subject.id.try_number().unwrap_or(0)];
+            if let Some(number) = subject.id.try_number() {
+                event.message = one_line(&format!("try {number}: {message}"), 600);
+                event.data["try"] = number.into();
+            }
+            event.job_id = Some(job.id.clone());
+            event.attempt_id =
+                (subject.attempts > 0).then(|| AttemptId::new(&batch.batch_id, &subject.id, subject.attempts));
+            event.status = job.state().to_string();
+            event.data["usage"] = json!(job.usage);
+        } else {
+            event.data["usage"] = json!(batch.usage);
         }
-        data["usage"] = json!(job.map_or(batch.usage, |job| job.usage));
-        self.changes.events.push(Event {
-            schema_version: SCHEMA_VERSION,
-            seq: batch.last_seq,
-            at,
-            kind: fact.kind(),
-            batch_id: batch.batch_id.clone(),
-            job_id: job.map(|job| job.id.clone()),
-            attempt_id: subject
-                .filter(|job| job.attempts > 0)
-                .map(|job| AttemptId::new(&batch.batch_id, &job.id, job.attempts)),
-            status: job.map_or_else(|| batch.status.to_string(), |job| job.state().to_string()),
-            message: one_line(&message, 600),
-            data,
-        });
+        self.changes.events.push(event);
     }
 
     pub(super) fn has_changes(&self) -> bool {

@@ -4,6 +4,7 @@
 //! a job is.
 
 mod attempts;
+mod best_of;
 mod budget;
 mod concerns;
 mod controls;
@@ -15,12 +16,12 @@ mod instructions;
 mod landing;
 mod last_check;
 mod ledger;
-mod lines;
 mod operations;
+mod phase_kind;
 mod pilot;
 mod providers;
 mod questions;
-mod race;
+mod ready_queues;
 mod recovery;
 mod refusals;
 mod rejudging;
@@ -29,7 +30,6 @@ mod reviews;
 mod schedule;
 #[cfg(test)]
 mod simulation;
-mod standing;
 mod state;
 mod transition;
 mod trees;
@@ -38,6 +38,7 @@ mod vocabulary;
 
 pub(super) use facts::JobFacts;
 pub(super) use ledger::Ledger;
+pub(super) use pilot::choose_pilot;
 pub(super) use schedule::{LaneKey, Prerequisites};
 pub(super) use state::Core;
 pub(super) use vocabulary::{Effect, Effects, Input};
@@ -48,7 +49,7 @@ use crate::{
     model::{BatchState, Fact, Now, PauseReason, TryPhase},
     throttle::Notice,
 };
-use standing::Standing;
+use phase_kind::PhaseKind;
 use state::{Hold, Ownership};
 
 impl Core {
@@ -123,7 +124,7 @@ impl Core {
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) if self.setup.runs_on_hosts() => self.reattach(job),
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) => self.recover(job, quarantine, now),
                 TryPhase::Landing { .. } => self.withdrawn(job, now),
-                TryPhase::Racing(_) => drop(self.races_to_mind.insert(job)),
+                TryPhase::RunningTries(_) => drop(self.best_of_jobs_to_advance.insert(job)),
                 _ => {}
             }
         }
@@ -142,13 +143,14 @@ impl Core {
         // Each of these can give the others more to do. A parked job whose turn has come may be held up itself, and then
         // it is the next one's.
         loop {
-            self.mind_races(now);
-            self.give_up_hopeless();
-            self.fail_doomed(now);
+            self.advance_best_of_jobs(now);
+            self.close_incidents_with_no_budget();
+            self.fail_jobs_behind_failures(now);
             self.hand_over(now);
             self.set_blocked_heads_aside();
-            self.mind_providers(now);
-            let has_moved = !self.races_to_mind.is_empty() || self.open_next_race(now) || self.unpark_next(now);
+            self.advance_providers(now);
+            let has_moved =
+                !self.best_of_jobs_to_advance.is_empty() || self.open_next_race(now) || self.unpark_next(now);
             if !has_moved {
                 break;
             }
@@ -163,7 +165,7 @@ impl Core {
 
     /// Whether no attempt, landing, review or probe is under way.
     fn is_quiet(&self) -> bool {
-        self.schedule.count(Standing::Working) + self.schedule.count(Standing::Landing) == 0
+        self.schedule.count(PhaseKind::Working) + self.schedule.count(PhaseKind::Landing) == 0
             && self.recovery.review.is_none()
             && !self.probing.is_under_way()
             && self.undone_looks == 0

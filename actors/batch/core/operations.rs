@@ -1,6 +1,6 @@
 //! `reject`, `queue sync` and the last check, which go through the lander, one at a time.
 
-use super::{Core, Effect, standing::Standing};
+use super::{Core, Effect, phase_kind::PhaseKind};
 use crate::model::InstructionKind;
 use crate::{
     landing::LandingResult,
@@ -39,7 +39,7 @@ impl Core {
             return Some("there is no such job".into());
         };
         let record = self.job(job);
-        if !Standing::of(record).is_settled() {
+        if !PhaseKind::of(record).is_settled() {
             Some("the job is running again; reject it once it has ended".into())
         } else if record.commits_to_reject().is_empty() || record.is_delivered {
             Some("the job has nothing on the branch".into())

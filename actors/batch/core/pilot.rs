@@ -1,20 +1,18 @@
 //! A pilot: a few jobs run, and the batch pauses with an estimate of the rest.
 
-use super::{Core, Ledger, standing::Standing};
+use super::{Core, Ledger, phase_kind::PhaseKind};
 use crate::model::{JobSpec, Now, PauseReason, Pilot};
 
-impl Pilot {
-    /// Evenly spaced among the jobs that wait for nothing. `specs` has the tries too.
-    pub(in crate::batch) fn spread(size: usize, specs: &[JobSpec]) -> Self {
-        let is_ready = |job: &usize| specs[*job].after.is_empty() && specs[*job].can_be_awaited();
-        let ready: Vec<_> = (0..specs.len()).filter(is_ready).collect();
-        let taken = size.min(ready.len());
-        Self {
-            size,
-            jobs: (0..taken)
-                .map(|number| ready[(2 * number + 1) * ready.len() / (2 * taken)])
-                .collect(),
-        }
+/// Chooses a pilot's jobs, evenly spaced among those that wait for nothing. `specs` has the tries too.
+pub(in crate::batch) fn choose_pilot(size: usize, specs: &[JobSpec]) -> Pilot {
+    let is_ready = |job: &usize| specs[*job].after.is_empty() && specs[*job].can_be_awaited();
+    let ready: Vec<_> = (0..specs.len()).filter(is_ready).collect();
+    let taken = size.min(ready.len());
+    Pilot {
+        size,
+        jobs: (0..taken)
+            .map(|number| ready[(2 * number + 1) * ready.len() / (2 * taken)])
+            .collect(),
     }
 }
 
@@ -53,8 +51,8 @@ impl Core {
         else {
             return;
         };
-        let mut busy = Standing::UNDER_WAY.into_iter().chain([Standing::BackingOff]);
-        let goes_on = busy.any(|standing| self.schedule.count(standing) > 0)
+        let mut busy = PhaseKind::UNDER_WAY.into_iter().chain([PhaseKind::BackingOff]);
+        let goes_on = busy.any(|kind| self.schedule.count(kind) > 0)
             || self.schedule.heads().any(|(_, job)| self.pilot_admits(job));
         if !goes_on && self.schedule.has_work() {
             let rest = self

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{standing::Standing, state::Core, vocabulary::Effect};
+use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
 use crate::{
     model::{
-        BatchState, Fact, Failure, FailureCause, FailureKind, Next, Now, PauseReason, ProviderTrouble, Role, Span,
-        Suspicion, TryPhase, Verdict, text::one_line,
+        BatchState, Fact, Failure, FailureCause, FailureKind, Next, Now, PauseReason, PossibleOutage, ProviderTrouble,
+        Role, Span, TryPhase, Verdict, text::one_line,
     },
     worker::{Conclusion, Outcome},
 };
@@ -61,7 +61,7 @@ impl Core {
         let first = if is_a_review {
             models.reviewer.as_ref()
         } else {
-            models.ladder.get(latest.rung).or(models.ladder.last())
+            models.ladder.get(latest.escalation_level).or(models.ladder.last())
         };
         first
             .into_iter()
@@ -120,15 +120,9 @@ impl Core {
             .filter(|known| known.reason == reason)
             .map(|known| known.since);
         let next_try = now.at.checked_add(wait).unwrap_or(Timestamp::MAX);
-        let (model, said) = (model.to_owned(), one_line(said, 400));
-        let trouble = ProviderTrouble {
-            model,
-            reason,
-            said,
-            since: since.unwrap_or(now.at),
-            next_try,
-            resets,
-        };
+        let mut trouble = ProviderTrouble::new(model, reason, said, since.unwrap_or(now.at));
+        trouble.next_try = next_try;
+        trouble.resets = resets;
         if since.is_none() {
             self.ledger.event(
                 Fact::ProviderTrouble(trouble.clone()),
@@ -214,7 +208,7 @@ impl Core {
             ));
             self.transition(
                 job,
-                TryPhase::AwaitingProbe(Suspicion {
+                TryPhase::AwaitingProbe(PossibleOutage {
                     model,
                     failure: failure.clone(),
                     http_status: outcome.http_status,
@@ -241,11 +235,11 @@ impl Core {
         );
     }
 
-    fn suspicions(&self) -> impl Iterator<Item = (usize, &Suspicion)> {
+    fn possible_outages(&self) -> impl Iterator<Item = (usize, &PossibleOutage)> {
         self.schedule
-            .jobs(Standing::AwaitingProbe)
+            .jobs(PhaseKind::AwaitingProbe)
             .filter_map(|job| match self.job(job).try_phase() {
-                TryPhase::AwaitingProbe(suspicion) => Some((job, suspicion)),
+                TryPhase::AwaitingProbe(possible_outage) => Some((job, possible_outage)),
                 _ => None,
             })
     }
@@ -281,21 +275,23 @@ impl Core {
         let trouble = self.trouble(&model).map(|trouble| trouble.reason);
         let waits = matches!(trouble, Some(PauseReason::Quota | PauseReason::Login))
             || !self.setup.settings.retry.outage_wait.0.is_zero();
-        let waiting = self.suspicions().filter(|(_, suspicion)| suspicion.model == model);
-        for (job, suspicion) in waiting
-            .map(|(job, suspicion)| (job, suspicion.clone()))
+        let waiting = self
+            .possible_outages()
+            .filter(|(_, possible_outage)| possible_outage.model == model);
+        for (job, possible_outage) in waiting
+            .map(|(job, possible_outage)| (job, possible_outage.clone()))
             .collect::<Vec<_>>()
         {
             if trouble.is_some() && (waits || self.usable_model(job).is_some()) {
                 self.spare(job, now);
             } else if trouble.is_some() || suspects.contains(&job) {
-                self.out_of_retries(job, suspicion.failure, (&[], suspicion.http_status), now);
+                self.out_of_retries(job, possible_outage.failure, (&[], possible_outage.http_status), now);
             }
         }
     }
 
     /// Ends the troubles that are over, has the batch wait while no job that is next can start, and sends a probe.
-    pub(super) fn mind_providers(&mut self, now: Now) {
+    pub(super) fn advance_providers(&mut self, now: Now) {
         let over = self
             .troubles()
             .iter()
@@ -415,7 +411,7 @@ impl Core {
 
     fn probe_if_due(&mut self, now: Now) {
         let suspected = self
-            .suspicions()
+            .possible_outages()
             .next()
             .map(|(job, it)| (job, it.model.clone(), it.failure.reason.clone()));
         // It borrows the settings of a job that is waiting for the model.
@@ -426,7 +422,7 @@ impl Core {
                 .find_map(|trouble| {
                     let job = self
                         .schedule
-                        .jobs(Standing::Queued)
+                        .jobs(PhaseKind::Queued)
                         .find(|job| self.choices(*job).any(|it| *it == trouble.model))?;
                     Some((job, trouble.model.clone(), trouble.said.clone()))
                 })
@@ -434,7 +430,7 @@ impl Core {
         let Some((job, model, said)) = suspected.or_else(due) else {
             return;
         };
-        let suspects = self.suspicions().map(|(job, _)| job).collect();
+        let suspects = self.possible_outages().map(|(job, _)| job).collect();
         self.probing.probe = Some(Probe {
             model: model.clone(),
             said,

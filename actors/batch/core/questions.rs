@@ -1,7 +1,7 @@
 //! Jobs that need a person: a question from the model, or work that is held because it changed its judge.
 
 use super::vocabulary::Effect;
-use super::{standing::Standing, state::Core};
+use super::{phase_kind::PhaseKind, state::Core};
 use crate::model::InstructionKind;
 use crate::model::{
     Cause, Fact, Failure, FailureKind, JobId, Next, Now, OnQuestion, Question, TryPhase, WaitingFor, text::one_line,
@@ -87,9 +87,9 @@ impl Core {
 
     /// Asked as the job's attempt ends, while it still counts as working.
     pub(super) fn has_work_besides(&self, job: usize) -> bool {
-        Standing::UNDER_WAY
+        PhaseKind::UNDER_WAY
             .into_iter()
-            .flat_map(|standing| self.schedule.jobs(standing))
+            .flat_map(|kind| self.schedule.jobs(kind))
             .any(|other| other != job)
             || self.schedule.has_work()
             || self.schedule.has_set_aside()
@@ -111,8 +111,8 @@ impl Core {
             return;
         };
         let is_retried = matches!(
-            Standing::of(self.job(job)),
-            Standing::Working | Standing::Queued | Standing::BackingOff
+            PhaseKind::of(self.job(job)),
+            PhaseKind::Working | PhaseKind::Queued | PhaseKind::BackingOff
         );
         let (asked, next) = match (question, self.job(job).unanswered.clone()) {
             (Some(question), _) => {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    standing::Standing,
+    phase_kind::PhaseKind,
     state::{Core, Hold, OpenReview},
     vocabulary::Effect,
 };
@@ -113,7 +113,7 @@ impl Core {
     }
 
     /// Of the incidents that are next, closes those for which the manager can do nothing more.
-    pub(super) fn give_up_hopeless(&mut self) {
+    pub(super) fn close_incidents_with_no_budget(&mut self) {
         let is_hopeless = |core: &Self, subject: Subject| {
             let is_spent = core
                 .reviews(subject)
@@ -135,7 +135,7 @@ impl Core {
         let is_free = self.recovery.review.is_none();
         let jobs = self
             .schedule
-            .jobs(Standing::UnderReview)
+            .jobs(PhaseKind::UnderReview)
             .take(if is_free { MOST_JOBS_REVIEWED } else { 0 });
         OpenReview {
             jobs: jobs.map(|job| (job, self.job(job).last_incident.clone())).collect(),
@@ -187,7 +187,7 @@ impl Core {
             config.throttle.enabled || config.max_workers.is_some() || self.batch().status.message.is_some();
         let is_stuck = self.setup.managed
             && !has_an_excuse
-            && self.schedule.count(Standing::Working) == 0
+            && self.schedule.count(PhaseKind::Working) == 0
             && !self.lanes().is_empty();
         self.recovery.stuck_since = if is_stuck {
             self.recovery.stuck_since.or(Some(now))
@@ -378,14 +378,14 @@ impl Core {
     }
 
     fn record(&mut self, (action, job, diagnosis): (&str, Subject, &str), outcome: Result<String, String>, now: Now) {
-        let decision = Decision {
-            review: self.batch().status.recovery.reviews,
-            action: action.to_owned(),
-            job_id: job.map(|job| self.job(job).id.clone()),
-            diagnosis: one_line(diagnosis, 600),
-            accepted: outcome.is_ok(),
-            reason: one_line(&outcome.unwrap_or_else(|why| why), 600),
-        };
+        let review = self.batch().status.recovery.reviews;
+        let decision = Decision::new(
+            review,
+            action,
+            job.map(|job| self.job(job).id.clone()),
+            diagnosis,
+            outcome,
+        );
         self.ledger.event(
             Fact::ManagerDecision(decision.clone()),
             job,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     facts::JobFacts,
-    standing::Standing,
+    phase_kind::PhaseKind,
     state::{Core, Hold},
     vocabulary::Effect,
 };
@@ -55,10 +55,10 @@ impl Core {
     /// Whether the job is at rest, and the last word on its work is a check's.
     pub(super) fn has_failed_work(&self, job: usize) -> bool {
         let record = self.job(job);
-        match Standing::of(record) {
+        match PhaseKind::of(record) {
             _ if self.is_retired(job) || self.is_being_rejected(job) => false,
-            Standing::Failed | Standing::UnderReview => record.failure_kind() == FailureKind::AcceptanceFailed,
-            Standing::Queued | Standing::BackingOff | Standing::Parked => {
+            PhaseKind::Failed | PhaseKind::UnderReview => record.failure_kind() == FailureKind::AcceptanceFailed,
+            PhaseKind::Queued | PhaseKind::BackingOff | PhaseKind::Parked => {
                 matches!(
                     record.latest().next.cause,
                     Cause::Fix | Cause::Rejudge | Cause::Recovery
@@ -71,7 +71,7 @@ impl Core {
     pub(super) fn rejudge(&mut self, job: usize, why: &str, now: Now) {
         let latest = self.ledger.try_mut(job);
         (latest.is_verdict_outdated, latest.passed) = (false, None);
-        if Standing::of(self.job(job)) == Standing::UnderReview {
+        if PhaseKind::of(self.job(job)) == PhaseKind::UnderReview {
             self.withdraw_from_review(job);
         }
         self.revive(job, Next::new(Cause::Rejudge, ""), why, now);
@@ -109,7 +109,7 @@ impl Core {
         self.setup = Arc::new(setup);
         let mut changed = Vec::new();
         for spec in amendment.jobs.into_iter().flat_map(JobSpec::with_tries) {
-            let is_open = |job: &usize| Standing::of(self.job(self.owner(*job))) != Standing::Succeeded;
+            let is_open = |job: &usize| PhaseKind::of(self.job(self.owner(*job))) != PhaseKind::Succeeded;
             let Some(job) = self.ledger.position(&spec.id).filter(is_open) else {
                 continue;
             };
@@ -134,7 +134,7 @@ impl Core {
                 record.race().is_none() && record.waiting().is_some_and(|(_, question)| question.held.is_some());
             let awaits_review = record.latest().passed.is_some() && record.work().is_none() && !self.is_retired(job);
             if self.has_failed_work(job)
-                || is_changed && (is_held || awaits_review && Standing::of(record) != Standing::Cancelled)
+                || is_changed && (is_held || awaits_review && PhaseKind::of(record) != PhaseKind::Cancelled)
             {
                 self.rejudge_afresh(job, now);
             } else if is_changed && (record.work().is_some() || record.landing().is_some()) {

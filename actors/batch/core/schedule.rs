@@ -6,11 +6,11 @@ use std::{
     sync::Arc,
 };
 
-pub(in crate::batch) use super::lines::LaneKey;
+pub(in crate::batch) use super::ready_queues::LaneKey;
 use super::{
     facts::JobFacts,
-    lines::{Lines, Obstacle, Rank},
-    standing::Standing,
+    phase_kind::PhaseKind,
+    ready_queues::{Obstacle, Rank, ReadyQueues},
 };
 use crate::{
     model::{AfterMode, BatchSetup, FailureKind, JobRecord, Moment, TryPhase, WatchState},
@@ -23,18 +23,18 @@ pub(super) struct Schedule {
     generation: u64,
     entries: Vec<Entry>,
     groups: Vec<Progress>,
-    by_standing: BTreeMap<Standing, BTreeSet<usize>>,
+    by_phase: BTreeMap<PhaseKind, BTreeSet<usize>>,
     backing_off: BTreeSet<(Moment, usize)>,
     /// The group of each watch that has not ended, and how the others did.
     open_watches: BTreeMap<String, usize>,
     ended_watches: BTreeMap<String, WatchState>,
-    lines: Lines,
+    lines: ReadyQueues,
     /// Queued jobs that were let down. Each is looked at again as it is taken, since that may have been mended.
-    doomed: Vec<usize>,
+    blocked_for_good: Vec<usize>,
 }
 
 struct Entry {
-    standing: Standing,
+    kind: PhaseKind,
     until: Option<Moment>,
     needs_success: bool,
     lane: LaneKey,
@@ -50,7 +50,7 @@ struct Progress {
 }
 
 /// The prerequisite that did not succeed.
-pub(super) enum LetDown {
+pub(super) enum FailedPrerequisite {
     Job(usize),
     Watch(String, WatchState),
 }
@@ -108,7 +108,7 @@ impl Schedule {
             })
             .collect();
         let entry = |job: usize| Entry {
-            standing: Standing::Queued,
+            kind: PhaseKind::Queued,
             until: None,
             needs_success: facts[job].after_mode == AfterMode::Succeeded,
             lane: setup
@@ -132,11 +132,11 @@ impl Schedule {
             groups,
             graph: Arc::new(graph),
             generation: 0,
-            by_standing: [(Standing::Queued, (0..jobs.len()).collect())].into(),
+            by_phase: [(PhaseKind::Queued, (0..jobs.len()).collect())].into(),
             backing_off: BTreeSet::new(),
             ended_watches: BTreeMap::new(),
-            lines: Lines::default(),
-            doomed: Vec::new(),
+            lines: ReadyQueues::default(),
+            blocked_for_good: Vec::new(),
         };
         jobs.iter()
             .enumerate()
@@ -156,21 +156,21 @@ impl Schedule {
     }
 
     pub(super) fn moved(&mut self, job: usize, record: &JobRecord) {
-        let (entry, to) = (&mut self.entries[job], Standing::of(record));
-        let from = std::mem::replace(&mut entry.standing, to);
+        let (entry, to) = (&mut self.entries[job], PhaseKind::of(record));
+        let from = std::mem::replace(&mut entry.kind, to);
         if from == to {
             return;
         }
-        self.by_standing.entry(from).or_default().remove(&job);
-        self.by_standing.entry(to).or_default().insert(job);
+        self.by_phase.entry(from).or_default().remove(&job);
+        self.by_phase.entry(to).or_default().insert(job);
         entry.until.take().map(|until| self.backing_off.remove(&(until, job)));
         if let TryPhase::BackingOff { until } = record.try_phase() {
             self.backing_off.insert((*entry.until.insert(*until), job));
         }
-        if from == Standing::Queued {
+        if from == PhaseKind::Queued {
             self.lines.leave(&entry.lane, entry.rank);
         }
-        let holds_areas = |standing| Standing::HOLDING_AREAS.contains(&standing);
+        let holds_areas = |kind| PhaseKind::HOLDING_AREAS.contains(&kind);
         if to.is_settled() || holds_areas(from) && !holds_areas(to) {
             self.lines.look_again();
         }
@@ -180,7 +180,7 @@ impl Schedule {
                 self.reopen(*group, job);
             } else if to.is_settled() {
                 let failed = &mut self.groups[*group].failed;
-                let is_first_failure = to.lets_down() && failed.insert(job) && failed.len() == 1;
+                let is_first_failure = to.fails_its_dependents() && failed.insert(job) && failed.len() == 1;
                 self.settle(*group, is_first_failure);
             }
         }
@@ -222,19 +222,19 @@ impl Schedule {
     /// Puts a queued job in line or among the doomed, if it belongs there.
     fn consider(&mut self, job: usize) {
         let entry = &self.entries[job];
-        if entry.standing == Standing::Queued && self.let_down(job).is_some() {
-            self.doomed.push(job);
-        } else if entry.standing == Standing::Queued && entry.unmet == 0 {
+        if entry.kind == PhaseKind::Queued && self.failed_prerequisite(job).is_some() {
+            self.blocked_for_good.push(job);
+        } else if entry.kind == PhaseKind::Queued && entry.unmet == 0 {
             self.lines.join(&entry.lane, entry.rank);
         }
     }
 
-    fn let_down(&self, job: usize) -> Option<LetDown> {
+    fn failed_prerequisite(&self, job: usize) -> Option<FailedPrerequisite> {
         let by_watch = |group: usize| {
             let (watch, state) = self
                 .ended_watches
                 .get_key_value(self.graph.groups[group].watch.as_ref()?)?;
-            (*state != WatchState::Succeeded).then(|| LetDown::Watch(watch.clone(), *state))
+            (*state != WatchState::Succeeded).then(|| FailedPrerequisite::Watch(watch.clone(), *state))
         };
         let mut needs = self.graph.needs[job].iter().filter(|_| self.entries[job].needs_success);
         needs.find_map(|group| {
@@ -242,16 +242,16 @@ impl Schedule {
                 .failed
                 .first()
                 .copied()
-                .map(LetDown::Job)
+                .map(FailedPrerequisite::Job)
                 .or_else(|| by_watch(*group))
         })
     }
 
-    pub(super) fn take_doomed(&mut self) -> Option<(usize, LetDown)> {
-        while let Some(job) = self.doomed.pop() {
+    pub(super) fn take_job_behind_a_failure(&mut self) -> Option<(usize, FailedPrerequisite)> {
+        while let Some(job) = self.blocked_for_good.pop() {
             match self
-                .let_down(job)
-                .filter(|_| self.entries[job].standing == Standing::Queued)
+                .failed_prerequisite(job)
+                .filter(|_| self.entries[job].kind == PhaseKind::Queued)
             {
                 Some(by) => return Some((job, by)),
                 None => self.consider(job),
@@ -301,12 +301,12 @@ impl Schedule {
     }
 
     /// In plan order.
-    pub(super) fn jobs(&self, standing: Standing) -> impl Iterator<Item = usize> {
-        self.by_standing.get(&standing).into_iter().flatten().copied()
+    pub(super) fn jobs(&self, kind: PhaseKind) -> impl Iterator<Item = usize> {
+        self.by_phase.get(&kind).into_iter().flatten().copied()
     }
 
-    pub(super) fn count(&self, standing: Standing) -> usize {
-        self.by_standing.get(&standing).map_or(0, BTreeSet::len)
+    pub(super) fn count(&self, kind: PhaseKind) -> usize {
+        self.by_phase.get(&kind).map_or(0, BTreeSet::len)
     }
 
     pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
@@ -321,7 +321,7 @@ impl Schedule {
             .flat_map(|group| &self.graph.groups[*group].waiters);
         self.heads().next().is_some()
             || !self.backing_off.is_empty()
-            || behind_watches.any(|job| self.entries[*job].standing == Standing::Queued)
+            || behind_watches.any(|job| self.entries[*job].kind == PhaseKind::Queued)
     }
 
     pub(super) fn has_set_aside(&self) -> bool {

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     facts::JobFacts,
     ledger::Ledger,
+    phase_kind::PhaseKind,
     providers::Probing,
     schedule::{LaneKey, Prerequisites, Schedule},
-    standing::Standing,
     vocabulary::{Effect, Effects},
 };
 use crate::{
@@ -27,7 +27,7 @@ pub(in crate::batch) struct Core {
     pub(super) recovery: Recovery,
     pub(super) probing: Probing,
     /// The jobs whose tries have moved since they were last looked at.
-    pub(super) races_to_mind: BTreeSet<usize>,
+    pub(super) best_of_jobs_to_advance: BTreeSet<usize>,
     /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
     pub(super) last_control: i64,
     /// How many looks for undone work are under way.
@@ -107,7 +107,7 @@ impl Core {
             meter: Meter::default(),
             recovery: Recovery::default(),
             probing: Probing::default(),
-            races_to_mind: BTreeSet::new(),
+            best_of_jobs_to_advance: BTreeSet::new(),
             last_control: 0,
             undone_looks: 0,
             is_operating: false,
@@ -155,9 +155,9 @@ impl Core {
 
     /// Whether anything is under way or can start, apart from parked jobs.
     pub(in crate::batch) fn has_other_work(&self) -> bool {
-        Standing::UNDER_WAY
+        PhaseKind::UNDER_WAY
             .into_iter()
-            .any(|standing| self.schedule.count(standing) > 0)
+            .any(|kind| self.schedule.count(kind) > 0)
             || self.schedule.has_work()
     }
 
@@ -168,13 +168,13 @@ impl Core {
             |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
         // Delivery to the checkout is brief, and the next job should begin with its result.
         let delivering = if self.setup.queue.is_none() {
-            self.schedule.count(Standing::Landing)
+            self.schedule.count(PhaseKind::Landing)
         } else {
             0
         };
         let has_room = self.batch().ceiling.is_none_or(|ceiling| {
-            self.schedule.count(Standing::Working) / 2 < ceiling
-                && self.schedule.jobs(Standing::Working).filter(holds_a_slot).count() + delivering < ceiling
+            self.schedule.count(PhaseKind::Working) / 2 < ceiling
+                && self.schedule.jobs(PhaseKind::Working).filter(holds_a_slot).count() + delivering < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
         // A job that starts while the branch is being changed would build on what is about to go.
@@ -192,7 +192,7 @@ impl Core {
     pub(in crate::batch) fn jobs_waiting(&self) -> usize {
         let goes_on = self.hold.is_none() && self.status() == BatchState::Running;
         if goes_on {
-            self.schedule.count(Standing::Queued)
+            self.schedule.count(PhaseKind::Queued)
         } else {
             0
         }

@@ -3,7 +3,7 @@
 use crate::plan::with_prompt;
 use std::collections::HashSet;
 
-use super::{facts::JobFacts, schedule::LetDown, standing::Standing, state::Core};
+use super::{facts::JobFacts, phase_kind::PhaseKind, schedule::FailedPrerequisite, state::Core};
 use crate::{
     model::{
         Fact, Failure, FailureKind, JobId, JobPhase, JobRecord, JobSpec, Next, Now, Transition, TryPhase, WatchState,
@@ -15,10 +15,10 @@ use crate::{
 impl Core {
     /// Changes the job's phase, or the data in it. The ledger, the batch's counts and the schedule follow.
     pub(super) fn transition(&mut self, job: usize, to: impl Into<Transition>) {
-        let from = Standing::of(self.job(job));
+        let from = PhaseKind::of(self.job(job));
         self.ledger.enter(job, to.into());
         let record = &self.ledger.jobs()[job];
-        let to = Standing::of(record);
+        let to = PhaseKind::of(record);
         debug_assert!(
             from == to || from.successors().contains(&to),
             "{} went from {from:?} to {to:?}",
@@ -135,12 +135,12 @@ impl Core {
 
     /// Ends the jobs that a prerequisite has let down. It is a loop and not a recursion, since a chain can be as long
     /// as the plan.
-    pub(super) fn fail_doomed(&mut self, now: Now) {
-        while let Some((job, by)) = self.schedule.take_doomed() {
+    pub(super) fn fail_jobs_behind_failures(&mut self, now: Now) {
+        while let Some((job, by)) = self.schedule.take_job_behind_a_failure() {
             let why = match by {
-                LetDown::Job(other) => format!("`{}` did not succeed", self.job(other).id),
-                LetDown::Watch(id, WatchState::Failed) => format!("the watch `{id}` failed"),
-                LetDown::Watch(id, _) => format!("the watch `{id}` was closed"),
+                FailedPrerequisite::Job(other) => format!("`{}` did not succeed", self.job(other).id),
+                FailedPrerequisite::Watch(id, WatchState::Failed) => format!("the watch `{id}` failed"),
+                FailedPrerequisite::Watch(id, _) => format!("the watch `{id}` was closed"),
             };
             let what = if self.job(job).started_at.is_none() {
                 "never started"

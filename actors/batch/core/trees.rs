@@ -1,6 +1,6 @@
 //! Which job has which tree. Trees are numbered, and a job that ends hands its own on.
 
-use super::{standing::Standing, state::Core};
+use super::{phase_kind::PhaseKind, state::Core};
 use crate::model::{Cause, QueueSetup, WarningKind};
 
 impl Core {
@@ -87,7 +87,7 @@ impl Core {
             .iter()
             .any(|warning| warning.kind == WarningKind::FolderKept);
         let belongs_in_the_checkout = record.is_delivered && !is_kept;
-        if Standing::of(record) == Standing::Succeeded {
+        if PhaseKind::of(record) == PhaseKind::Succeeded {
             let freed = self.ledger.try_mut(job).worktree.take();
             self.ledger.batch_mut().free_worktrees.extend(freed);
         } else if latest.is_saved && latest.worktree.is_some() && !self.batch().spare_worktrees.contains(&record.id) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{standing::Standing, state::Core, vocabulary::Effect};
+use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
 use crate::{
     checkout::PutBack,
     model::{Failure, FailureKind, JobId, JobPhase, Now, TryPhase, WarningKind, text::some_of},
@@ -20,7 +20,7 @@ impl Core {
         self.undone_looks -= 1;
         self.ledger.batch_mut().may_have_undone_work = self.undone_looks > 0;
         for (id, PutBack { changed, mut files }) in found {
-            let has_succeeded = |job: &usize| Standing::of(self.job(*job)) == Standing::Succeeded;
+            let has_succeeded = |job: &usize| PhaseKind::of(self.job(*job)) == PhaseKind::Succeeded;
             let Some(job) = self.ledger.position(&id).filter(has_succeeded) else {
                 continue;
             };

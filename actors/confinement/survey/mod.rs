@@ -22,7 +22,7 @@ use super::{
     tool_paths::{self, ToolPath},
 };
 use crate::{
-    adapters::{files, listeners, process::Environment, socket},
+    adapters::{files, listeners, process::Environment},
     model::{
         BatchSetup, Config, Destination, Result, Size,
         secret::{Secret, Secrets},
@@ -33,7 +33,7 @@ use crate::{
 /// Files of settings are small. A larger file is data, and is not searched.
 const LARGEST_SETTINGS: Size = Size(1 << 20);
 
-pub(crate) struct Surroundings {
+pub(crate) struct MachineSurvey {
     pub secrets: Secrets,
     /// The folders in a checkout from which the user's git takes hooks, and which no commit shows.
     pub hook_folders: Vec<PathBuf>,
@@ -57,14 +57,14 @@ pub(crate) struct Surroundings {
 /// A survey that is under way.
 struct Survey<'a> {
     settings: &'a Settings,
-    found: Surroundings,
+    found: MachineSurvey,
     secrets: Vec<Secret>,
     /// The texts of templates such as `.env.example`. A value that they have too is a placeholder.
     templates: Vec<String>,
     filters: Filters,
 }
 
-impl Surroundings {
+impl MachineSurvey {
     pub(crate) fn of_batch(settings: &Settings, setup: &BatchSetup) -> Result<Arc<Self>> {
         let other_roots = setup.plain.iter().flat_map(|plain| plain.other_roots.clone());
         Self::survey(settings, &setup.settings, other_roots.collect())
@@ -136,7 +136,10 @@ impl Survey<'_> {
         // A socket that was bound through a descriptor has a path that means something else here.
         for socket in listeners::unix_sockets().iter().filter(|it| !it.starts_with("/proc")) {
             let socket = files::real(socket);
-            let is_ours = socket.starts_with(&of_jobs) || socket.parent().is_some_and(socket::is_ours);
+            let is_ours = socket.starts_with(&of_jobs)
+                || socket
+                    .parent()
+                    .is_some_and(crate::adapters::sandbox::is_our_socket_folder);
             let is_there = socket
                 .metadata()
                 .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_socket(&it.file_type()));
@@ -146,7 +149,7 @@ impl Survey<'_> {
         }
     }
 
-    fn finish(mut self, config: &Config, checkouts: &[PathBuf]) -> Result<Arc<Surroundings>> {
+    fn finish(mut self, config: &Config, checkouts: &[PathBuf]) -> Result<Arc<MachineSurvey>> {
         let settings = self.settings;
         self.secrets.retain(|secret| {
             let is_a_placeholder = self.templates.iter().any(|text| text.contains(&secret.value));

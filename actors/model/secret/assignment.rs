@@ -4,14 +4,14 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-pub(crate) struct Assignment<'a> {
+pub struct Assignment<'a> {
     pub name: &'a str,
     /// Where the value is in the text, without its quotes.
     pub value: Range<usize>,
 }
 
 /// Finds those in comments too, since people keep old keys there.
-pub(crate) fn assignments(text: &str) -> Vec<Assignment<'_>> {
+pub fn assignments(text: &str) -> Vec<Assignment<'_>> {
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*"#).expect("a valid regex"));
     static QUOTED: LazyLock<Regex> =

@@ -10,7 +10,7 @@ const SPELLINGS_OF_A_VALUE: usize = 3;
 
 /// It is cheap to clone. The default one masks nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Mask(Option<Arc<Searcher>>);
+pub struct Mask(Option<Arc<Searcher>>);
 
 struct Searcher {
     automaton: AhoCorasick,
@@ -36,7 +36,7 @@ impl Mask {
         Self(Some(Arc::new(Searcher { automaton, spellings })))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
@@ -46,13 +46,13 @@ impl Mask {
         found.map(|it| it.pattern().as_usize() / SPELLINGS_OF_A_VALUE).collect()
     }
 
-    pub(crate) fn apply_to(&self, text: &mut String) {
+    pub fn apply_to(&self, text: &mut String) {
         if let Cow::Owned(masked) = self.apply(text.as_bytes()) {
             *text = String::from_utf8_lossy(&masked).into_owned();
         }
     }
 
-    pub(crate) fn apply<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+    pub fn apply<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         match &self.0 {
             Some(searcher) if searcher.automaton.is_match(bytes) => {
                 let mut masked = Vec::new();
@@ -69,7 +69,7 @@ impl Mask {
     }
 
     /// Masks output that comes in pieces. What may be the start of a value waits in `held` for the next piece.
-    pub(crate) fn apply_next(&self, held: &mut Vec<u8>, piece: &[u8]) -> Vec<u8> {
+    pub fn apply_next(&self, held: &mut Vec<u8>, piece: &[u8]) -> Vec<u8> {
         held.extend(piece);
         let mut masked = self.apply(held).into_owned();
         let mut waiting = 0;

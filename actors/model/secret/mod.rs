@@ -7,21 +7,21 @@ mod stand_in;
 
 use std::sync::Arc;
 
-pub(crate) use assignment::assignments;
-pub(crate) use mask::Mask;
-pub(crate) use parts::{KEY_PREFIXES, is_secret_name, likely_keys, secret_parts, without_credentials_in_urls};
-pub(crate) use stand_in::{is_env_file, put_back_real_values, text_with_stand_ins, value_with_stand_ins};
+pub use assignment::assignments;
+pub use mask::Mask;
+pub use parts::{KEY_PREFIXES, is_secret_name, likely_keys, secret_parts, without_credentials_in_urls};
+pub use stand_in::{is_env_file, put_back_real_values, text_with_stand_ins, value_with_stand_ins};
 
 /// A secret value, and where it is from. It has no `Debug`, so that no message can repeat the value.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Secret {
+pub struct Secret {
     pub source: String,
     pub value: String,
 }
 
 impl Secret {
     /// A value that is secret as a whole. A value with several lines gives one for each, since a search shows only one.
-    pub(crate) fn whole(source: &str, value: &str) -> Vec<Self> {
+    pub fn whole(source: &str, value: &str) -> Vec<Self> {
         const SHORTEST_LINE: usize = 16;
         let value = value.trim();
         let mut values = vec![value];
@@ -41,7 +41,7 @@ impl Secret {
     }
 
     /// The secrets in the value of a variable or a setting.
-    pub(crate) fn in_value(source: &str, name: &str, value: &str) -> Vec<Self> {
+    pub fn in_value(source: &str, name: &str, value: &str) -> Vec<Self> {
         let mut secrets = Vec::new();
         for part in secret_parts(name, value) {
             let found = Self::whole(source, &value[part.clone()]);
@@ -56,7 +56,7 @@ impl Secret {
     }
 
     /// The secrets in a file of settings.
-    pub(crate) fn in_text(text: &str, file: &str) -> Vec<Self> {
+    pub fn in_text(text: &str, file: &str) -> Vec<Self> {
         let mut secrets = Vec::new();
         for assignment in assignments(text) {
             let name = assignment.name;
@@ -72,14 +72,14 @@ impl Secret {
 
 /// Every secret that a batch knows. It is cheap to clone.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets {
+pub struct Secrets {
     known: Arc<[Secret]>,
     mask: Mask,
 }
 
 impl Secrets {
     /// These secrets and some more.
-    pub(crate) fn and(&self, more: impl IntoIterator<Item = Secret>) -> Self {
+    pub fn and(&self, more: impl IntoIterator<Item = Secret>) -> Self {
         let mut known = self.known.to_vec();
         let mut values: std::collections::HashSet<_> = known.iter().map(|it| it.value.clone()).collect();
         known.extend(more.into_iter().filter(|secret| values.insert(secret.value.clone())));
@@ -92,12 +92,12 @@ impl Secrets {
         }
     }
 
-    pub(crate) fn mask(&self) -> &Mask {
+    pub fn mask(&self) -> &Mask {
         &self.mask
     }
 
     /// The secrets that the content holds.
-    pub(crate) fn found_in(&self, content: &[u8]) -> Vec<&Secret> {
+    pub fn found_in(&self, content: &[u8]) -> Vec<&Secret> {
         let positions = self.mask.values_in(content);
         positions.into_iter().map(|position| &self.known[position]).collect()
     }

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::LazyLock};
 use regex::{Regex, bytes};
 
 /// How the keys of well-known services begin, as the alternatives of a regex.
-pub(crate) const KEY_PREFIXES: &str =
+pub const KEY_PREFIXES: &str =
     "gh[pousr]_|github_pat_|glpat-|npm_|hf_|gsk_|xai-|pypi-|xox[abprs]-|[rs]k_live_|sk-|AIza";
 
 /// The scheme, the user, the password and the host of a URL that names a user.
@@ -14,7 +14,7 @@ static URL_WITH_USER: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Whether a variable is named like a key, a token, a secret or a password.
-pub(crate) fn is_secret_name(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     const ENDINGS: [&str; 8] = [
         "TOKEN",
         "SECRET",
@@ -50,7 +50,7 @@ pub(super) fn is_worth_masking(value: &str) -> bool {
 }
 
 /// The secret parts of the value, in order. They do not overlap.
-pub(crate) fn secret_parts(name: &str, value: &str) -> Vec<Range<usize>> {
+pub fn secret_parts(name: &str, value: &str) -> Vec<Range<usize>> {
     if is_secret_name(name) && could_be_a_secret(value) {
         return vec![Range {
             start: 0,
@@ -104,7 +104,7 @@ fn credentials_in_urls(value: &str) -> Vec<Range<usize>> {
 }
 
 /// The text with the user and the password taken out of each URL that has a secret there.
-pub(crate) fn without_credentials_in_urls(text: &str) -> String {
+pub fn without_credentials_in_urls(text: &str) -> String {
     let replacement = |url: &regex::Captures<'_>| {
         if credentials_in_urls(&url[0]).is_empty() {
             url[0].to_owned()
@@ -165,7 +165,7 @@ static KEY_SHAPES: LazyLock<bytes::Regex> = LazyLock::new(|| {
 });
 
 /// The texts that have the shape of a well-known service's key.
-pub(crate) fn likely_keys(content: &[u8]) -> impl Iterator<Item = String> {
+pub fn likely_keys(content: &[u8]) -> impl Iterator<Item = String> {
     KEY_SHAPES
         .find_iter(content)
         .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned())

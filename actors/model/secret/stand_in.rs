@@ -6,13 +6,13 @@
 use std::{collections::HashMap, ops::Range, path::Path};
 
 use super::{assignments, secret_parts};
-use crate::model::text::digest;
+use crate::text::digest;
 
 /// A shorter stand-in could be another variable's ordinary value.
 const SHORTEST_UNIQUE: usize = 12;
 
 /// Whether the file is named like `.env`, and is no template of one.
-pub(crate) fn is_env_file(path: &Path) -> bool {
+pub fn is_env_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_a_template = ["example", "sample", "template", "dist"]
         .iter()
@@ -66,7 +66,7 @@ fn stand_in(secret: &str, seed: &str) -> String {
 }
 
 /// The text of a file of settings, with a stand-in for each secret.
-pub(crate) fn text_with_stand_ins(text: &str) -> String {
+pub fn text_with_stand_ins(text: &str) -> String {
     let mut changed = text.to_owned();
     for replacement in replacements(text).into_iter().rev() {
         changed.replace_range(replacement.place, &replacement.stand_in);
@@ -75,7 +75,7 @@ pub(crate) fn text_with_stand_ins(text: &str) -> String {
 }
 
 /// A variable's value, with a stand-in for each secret in it.
-pub(crate) fn value_with_stand_ins(name: &str, value: &str) -> String {
+pub fn value_with_stand_ins(name: &str, value: &str) -> String {
     let mut changed = value.to_owned();
     for part in secret_parts(name, value).into_iter().rev() {
         changed.replace_range(part.clone(), &stand_in(&value[part], name));
@@ -84,7 +84,7 @@ pub(crate) fn value_with_stand_ins(name: &str, value: &str) -> String {
 }
 
 /// Replaces each stand-in that is left in `edited` with the value that it stands for in `real`.
-pub(crate) fn put_back_real_values(edited: &str, real: &str) -> String {
+pub fn put_back_real_values(edited: &str, real: &str) -> String {
     let mut text = edited.to_owned();
     for Replacement { name, place, stand_in } in replacements(real) {
         let secret = &real[place];

@@ -25,7 +25,7 @@ use crate::{
         temporal::{History, Offer, request_id},
     },
     throttle::{Lane, Notice, Permit, PermitRequest},
-    worker::{self, AttemptSpec, Conclusion, Headline, Host, Order, Outcome, Progress, StartAttempt, Update},
+    worker::{self, AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update},
 };
 
 /// Stands where the batch would, for the worker actor and the throttle.
@@ -108,7 +108,7 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
     let (orders, inbox) = mpsc::unbounded_channel();
     let stop = context.worker.interrupted.child_token();
     let (lease, newest) = (RefCell::new(input.parcel.clone()), RefCell::new(input.parcel.clone()));
-    let (asked, fenced) = (Notify::new(), context.worker.hurry.child_token());
+    let (asked, fenced) = (Notify::new(), context.worker.force_stop.child_token());
     let hosted = HostedAttempt {
         context,
         offer,
@@ -506,7 +506,7 @@ impl HostedAttempt<'_> {
 }
 
 /// This host as the attempt's batch wants it, and the variables that it has no value for.
-fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Host, Vec<String>)> {
+fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<String>)> {
     let config = Config {
         sandbox: settings.config.sandbox.tightened(&spec.sandbox),
         ..settings.config.clone()
@@ -539,6 +539,6 @@ fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Host, Vec<String
         .filter_map(value)
         .collect();
     // A host runs for days, so it looks again for each attempt.
-    let surroundings = crate::confinement::Surroundings::survey(settings, &config, Vec::new())?;
-    Ok((Host::new(settings, &surroundings, &config, variables)?, unset.collect()))
+    let survey = crate::confinement::MachineSurvey::survey(settings, &config, Vec::new())?;
+    Ok((Executor::new(settings, &survey, &config, variables)?, unset.collect()))
 }

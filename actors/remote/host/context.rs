@@ -19,7 +19,7 @@ use crate::{
         worker::Worker,
     },
     throttle::Throttle,
-    worker::{Host, SharedServices},
+    worker::{Executor, SharedServices},
 };
 
 /// How often an idle host looks whether the server is there, so that it can say so.
@@ -31,7 +31,7 @@ pub(super) struct HostContext {
     pub name: String,
     pub server: Server,
     pub remote: Remote,
-    pub host: Host,
+    pub host: Executor,
     /// Where this clone is, and where its worktrees go.
     pub setup: QueueSetup,
     pub shared_services: SharedServices,
@@ -54,9 +54,9 @@ impl HostContext {
         };
         let setup = locate_clone(settings).ok_or_else(outside_git)?;
         settings.refuse_the_home_folder(&setup.root)?;
-        let surroundings = crate::confinement::Surroundings::survey(settings, config, Vec::new())?;
+        let survey = crate::confinement::MachineSurvey::survey(settings, config, Vec::new())?;
         let remote = Remote::new(
-            Repository::open(&setup.root, &surroundings.confining_git(settings).git())?,
+            Repository::open(&setup.root, &survey.confining_git(settings).git())?,
             &server.endpoint.git_remote,
         );
         settings.state_dir().create()?;
@@ -66,12 +66,12 @@ impl HostContext {
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
             .collect();
-        let (host, clock) = (Host::new(settings, &surroundings, config, variables)?, Clock::start());
+        let (host, clock) = (Executor::new(settings, &survey, config, variables)?, Clock::start());
         let throttle = Throttle::new(config, clock.clone()).start();
         let shared_services = SharedServices {
             throttle,
             clock,
-            hurry: worker.hurry.clone(),
+            force_stop: worker.force_stop.clone(),
         };
         Ok(Self {
             worker: worker.clone(),
@@ -86,7 +86,9 @@ impl HostContext {
 
     /// A host that could run nothing would fail every attempt of the fleet, and faster than the others finish one.
     pub(super) async fn check(&self) -> Result<()> {
-        let Worker { settings, hurry, .. } = &self.worker;
+        let Worker {
+            settings, force_stop, ..
+        } = &self.worker;
         self.server.check().await?;
         self.remote.list("HEAD").await?;
         Prompts::read(self.host.prompts_dir.as_deref())?;
@@ -100,7 +102,7 @@ impl HostContext {
             .try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
         let (launcher, confinement) = self
             .host
-            .trial_launcher(&settings.project, &mark, &config.limits, hurry)?;
+            .trial_launcher(&settings.project, &mark, &config.limits, force_stop)?;
         let invocation = Invocation {
             model: config.worker.model.clone(),
             ..self.host.invocation()

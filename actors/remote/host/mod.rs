@@ -55,7 +55,7 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
             ended = &mut polling => break ended,
             Some(offer) = offers.recv() => drop(attempts.spawn_local(attempt::take(Rc::clone(&context), offer))),
             () = drained => break Ok(()),
-            () = worker.hurry.cancelled() => break Ok(()),
+            () = worker.force_stop.cancelled() => break Ok(()),
             () = &mut watching => {}
         }
     };

@@ -12,9 +12,9 @@ use crate::{
     adapters::{
         artifacts::AttemptDir,
         blocking, files,
-        git::{BranchWork, IgnoredWishes, Note, Repository, Supervision, WorkFolder, Workspace},
+        git::{BranchWork, GitContext, IgnoredWishes, Note, Repository, WorkFolder, Workspace},
         lock::Lock,
-        process::{self, Grace, Mark},
+        process::{self, Grace, ProcessTag},
         sandbox::Scratch,
     },
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
@@ -59,15 +59,15 @@ async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
     let commands = attempts
         .iter()
         .filter(|_| settings.config.worker.sweep)
-        .map(|folder| Mark::of(folder));
+        .map(|folder| ProcessTag::of(folder));
     let marks = commands
-        .chain(attempts.iter().map(|folder| Supervision::mark(folder)))
+        .chain(attempts.iter().map(|folder| GitContext::mark(folder)))
         .collect();
     let ended = process::sweep(
         marks,
         &Grace {
             period: settings.config.limits.grace.0,
-            hurry: CancellationToken::new(),
+            force_stop: CancellationToken::new(),
         },
     )
     .await;

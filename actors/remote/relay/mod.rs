@@ -15,7 +15,7 @@ use super::{
     temporal::{Endpoint, Server, machine_name},
 };
 use crate::{
-    adapters::git::{self, Remote, Repository, Supervision},
+    adapters::git::{self, GitContext, Remote, Repository},
     model::{BatchId, BatchSetup, ErrorCode, Result, text::some_of},
     plan::Settings,
     worker::StartAttempt,
@@ -42,7 +42,7 @@ pub(crate) struct Hosts(Arc<Connections>);
 
 impl Hosts {
     /// Nothing, if the batch runs on this machine.
-    pub(crate) fn of(settings: &Settings, setup: &BatchSetup, git: &Supervision) -> Result<Option<Self>> {
+    pub(crate) fn of(settings: &Settings, setup: &BatchSetup, git: &GitContext) -> Result<Option<Self>> {
         let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else {
             return Ok(None);
         };
@@ -62,12 +62,12 @@ impl Hosts {
         }
     }
 
-    /// From now on an attempt that cannot be reached is left behind, and after `hurry` any that has not ended.
-    pub(crate) fn stopping(&self, hurry: &CancellationToken) {
-        let (hurry, leaving, dropped) = (hurry.clone(), self.0.leaving.clone(), self.0.dropped.clone());
+    /// From now on an attempt that cannot be reached is left behind, and after `force_stop` any that has not ended.
+    pub(crate) fn stopping(&self, force_stop: &CancellationToken) {
+        let (force_stop, leaving, dropped) = (force_stop.clone(), self.0.leaving.clone(), self.0.dropped.clone());
         self.0.stopping.cancel();
         actix::spawn(dropped.run_until_cancelled_owned(async move {
-            hurry.cancelled().await;
+            force_stop.cancelled().await;
             tokio::time::sleep(RECALL_WAIT).await;
             leaving.cancel();
         }));
@@ -116,9 +116,9 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
 /// Fails if the server or the git remote cannot be used. Says whether any host takes work.
 pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
     let endpoint = Endpoint::new(settings, &settings.config.temporal, &machine_name())?;
-    let (project, supervision) = (settings.project.clone(), settings.git());
+    let (project, git_context) = (settings.project.clone(), settings.git());
     let remote = Remote::new(
-        git::call(move || Repository::open(&project, &supervision)).await?,
+        git::call(move || Repository::open(&project, &git_context)).await?,
         &endpoint.git_remote,
     );
     let server = Server::new(endpoint);
@@ -128,13 +128,13 @@ pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
 }
 
 /// Removes what is left of a batch's refs, here and on the remote. A host that still runs one of its attempts stops.
-pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &Supervision) -> Result<()> {
+pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &GitContext) -> Result<()> {
     let named = setup.queue.as_ref().zip(setup.settings.temporal.git_remote.as_ref());
     let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else {
         return Ok(());
     };
-    let (root, supervision, folder) = (queue.root.clone(), git.clone(), Refs::of_batch(batch));
-    let repository = git::call(move || Repository::open(&root, &supervision)).await?;
+    let (root, git_context, folder) = (queue.root.clone(), git.clone(), Refs::of_batch(batch));
+    let repository = git::call(move || Repository::open(&root, &git_context)).await?;
     let (remote, pattern) = (Remote::new(repository.clone(), name), format!("{folder}*"));
     let removing = async {
         let listed = remote.list(&pattern).await?.into_iter();

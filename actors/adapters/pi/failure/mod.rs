@@ -22,7 +22,7 @@ const QUOTA_WAIT: Duration = Duration::from_secs(300);
 /// What the worker extension knows of a failed call. `retryable` and `overflow` are pi's own judgement.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct FailureFacts {
+pub struct FailureFacts {
     message: String,
     retryable: bool,
     overflow: bool,
@@ -37,7 +37,7 @@ pub(crate) struct FailureFacts {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub struct Failure {
     pub class: FailureClass,
     pub message: String,
     pub status: Option<u16>,
@@ -46,7 +46,7 @@ pub(crate) struct Failure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum FailureClass {
+pub enum FailureClass {
     /// Too many calls or tokens just now.
     RateLimit,
     /// The account's allowance is used up.
@@ -70,13 +70,13 @@ fn pattern(source: &str) -> Regex {
 
 impl FailureFacts {
     /// Whether pi, left alone, would make the same call again.
-    pub(crate) fn would_be_retried(&self) -> bool {
+    pub fn would_be_retried(&self) -> bool {
         self.retryable && !self.overflow
     }
 }
 
 impl Failure {
-    pub(crate) fn read(facts: &FailureFacts, now: Timestamp) -> Self {
+    pub fn read(facts: &FailureFacts, now: Timestamp) -> Self {
         let reply = ErrorReply::new(facts);
         if let Some(command) = login::command_to_log_in(&reply) {
             let message = format!("log in again with `{command}`: {}", head(&facts.message, 2000));
@@ -103,7 +103,7 @@ impl Failure {
     }
 
     /// For a call that the extension said nothing about.
-    pub(crate) fn from_text(message: &str, now: Timestamp) -> Self {
+    pub fn from_text(message: &str, now: Timestamp) -> Self {
         Self::read(
             &FailureFacts {
                 message: message.to_owned(),
@@ -114,7 +114,7 @@ impl Failure {
     }
 
     /// Whether a reply had begun and broke off, so that the provider had taken the call.
-    pub(crate) fn is_a_cut_stream(&self) -> bool {
+    pub fn is_a_cut_stream(&self) -> bool {
         static CUT: LazyLock<Regex> = LazyLock::new(|| pattern(rules::CUT_STREAM));
         self.status.is_none() && CUT.is_match(&self.message)
     }

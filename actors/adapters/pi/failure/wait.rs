@@ -97,7 +97,7 @@ fn in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
 }
 
 /// Seconds from now, seconds or milliseconds since 1970, a date, or a duration such as `1m30s`.
-pub(in crate::adapters::pi) fn time(value: &str, now: Timestamp) -> Option<Duration> {
+pub(in crate::pi) fn time(value: &str, now: Timestamp) -> Option<Duration> {
     let since_1970 = |seconds: f64| Some(until(Timestamp::from_millisecond((seconds * 1000.0) as i64).ok()?, now));
     match value.parse::<f64>() {
         Ok(number @ 1e12..) => since_1970(number / 1000.0),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    super::standing::Standing,
+    super::phase_kind::PhaseKind,
     world::{CALL, World},
 };
 use crate::{
@@ -14,19 +14,21 @@ use crate::{
 /// As the core sees things now.
 pub(super) fn may_start(world: &World, job: usize) -> bool {
     let (facts, records) = (&world.core.facts, world.core.ledger.jobs());
-    let standing = |id: &str| Standing::of(records.iter().find(|job| job.id.as_str() == id).unwrap());
+    let standing = |id: &str| PhaseKind::of(records.iter().find(|job| job.id.as_str() == id).unwrap());
     let needs_success = facts[job].after_mode == AfterMode::Succeeded;
     let is_met = |entry: &String| match entry.starts_with("watch:") {
         true => world
             .watch
             .filter(|_| world.knows_of_the_watch)
             .is_some_and(|it| !needs_success || it == WatchState::Succeeded),
-        false if needs_success => standing(entry) == Standing::Succeeded,
+        false if needs_success => standing(entry) == PhaseKind::Succeeded,
         false => standing(entry).is_settled(),
     };
     let is_in_the_way = |(other, record): (usize, &JobRecord)| {
         let overlaps = |area: &PathPattern| facts[other].areas.iter().any(|taken| area.overlaps(taken));
-        other != job && Standing::HOLDING_AREAS.contains(&Standing::of(record)) && facts[job].areas.iter().any(overlaps)
+        other != job
+            && PhaseKind::HOLDING_AREAS.contains(&PhaseKind::of(record))
+            && facts[job].areas.iter().any(overlaps)
     };
     facts[job].after.iter().all(is_met)
         && records[job]
@@ -38,7 +40,7 @@ pub(super) fn may_start(world: &World, job: usize) -> bool {
 
 /// A job that could start is never kept waiting.
 pub(super) fn nothing_is_overlooked(world: &World) {
-    let mut queued = (0..world.core.facts.len()).filter(|job| Standing::of(world.core.job(*job)) == Standing::Queued);
+    let mut queued = (0..world.core.facts.len()).filter(|job| PhaseKind::of(world.core.job(*job)) == PhaseKind::Queued);
     let has_a_head = world.core.schedule.heads().next().is_some();
     assert!(
         has_a_head || world.core.has_let_go() || !queued.any(|job| may_start(world, job)),
@@ -48,7 +50,7 @@ pub(super) fn nothing_is_overlooked(world: &World) {
 
 /// A batch that halts with nothing holding it has no job left that could go on by itself.
 pub(super) fn nothing_is_left_parked(world: &World) {
-    let is_parked = |job| Standing::of(job) == Standing::Parked;
+    let is_parked = |job| PhaseKind::of(job) == PhaseKind::Parked;
     assert!(
         world.core.hold.is_some() || !world.core.ledger.jobs().iter().any(is_parked),
         "a job is left parked"
@@ -63,7 +65,7 @@ pub(super) fn at_the_end(world: &World) {
         batch.status.reason == Some(PauseReason::Budget)
             || jobs
                 .iter()
-                .all(|job| job.has_ended() || Standing::of(job) == Standing::Dormant),
+                .all(|job| job.has_ended() || PhaseKind::of(job) == PhaseKind::Dormant),
         "a job is lost"
     );
     assert_eq!(
@@ -127,7 +129,7 @@ pub(super) fn at_the_end(world: &World) {
             "recovery is overspent"
         );
         // Each new start by the user is one attempt, and a new allowance.
-        let starts = disk.new_starts.get(&job.id.of_job()).copied().unwrap_or(0) + job.latest().rung as u32;
+        let starts = disk.new_starts.get(&job.id.of_job()).copied().unwrap_or(0) + job.latest().escalation_level as u32;
         let most = |allowance: u32| allowance + starts * (allowance + 1);
         // A good turn gives back the retries that the provider has cost.
         let own = || {
@@ -159,7 +161,7 @@ pub(super) fn at_the_end(world: &World) {
             tries.iter().filter(|one| one.commit.is_some()).count() <= 1,
             "two tries have landed"
         );
-        assert!(job.latest().rung <= config.worker.escalate.len());
+        assert!(job.latest().escalation_level <= config.worker.escalate.len());
         assert!(job.commit.as_ref().is_none_or(|commit| world.branch.contains(commit)));
         let Some(original) = specs
             .iter()

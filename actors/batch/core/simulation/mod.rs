@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 
-use super::standing::Standing;
+use super::phase_kind::PhaseKind;
 use crate::model::{BatchState, BatchStatus, JobRecord, PauseReason};
 use world::World;
 
@@ -42,7 +42,7 @@ fn the_simulation_reaches_what_it_checks() {
     assert!(
         any_job(|job| job.has_won)
             && any_job(|job| job.has_added_rows)
-            && any_job(|job| job.latest().rung > 0 && job.best_of.0 > 1)
+            && any_job(|job| job.latest().escalation_level > 0 && job.best_of.0 > 1)
     );
     assert!(any(
         |batch| batch.models.contains_key("p/spare") && batch.models.contains_key("p/reviewer")
@@ -52,10 +52,10 @@ fn the_simulation_reaches_what_it_checks() {
     assert!(any_job(|job| job.latest().rejections_before > 0));
     assert!(worlds.iter().any(|world| !world.disk.batch.refusals.is_empty()));
     let seen: BTreeSet<_> = worlds.iter().flat_map(|world| &world.seen).copied().collect();
-    let phases: BTreeSet<_> = [Standing::Racing, Standing::Dormant]
+    let phases: BTreeSet<_> = [PhaseKind::RunningTries, PhaseKind::Dormant]
         .iter()
-        .chain(Standing::Working.successors())
+        .chain(PhaseKind::Working.successors())
         .copied()
         .collect();
-    assert_eq!(seen, &phases | &[Standing::Working].into());
+    assert_eq!(seen, &phases | &[PhaseKind::Working].into());
 }

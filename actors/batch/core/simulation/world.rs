@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{
     super::{
         ledger::Ledger,
-        standing::Standing,
+        phase_kind::PhaseKind,
         state::Core,
         vocabulary::{Effect, Input},
     },
@@ -86,7 +86,7 @@ pub(super) struct World {
     pub calls_lost: u64,
     uncommitted_calls: u64,
     reviews_sent: u32,
-    pub seen: BTreeSet<Standing>,
+    pub seen: BTreeSet<PhaseKind>,
     ended: bool,
     pub words: Words,
 }
@@ -105,7 +105,7 @@ impl World {
         );
         let specs = (0..jobs).flat_map(|number| plan::job(&mut random, number, &setup).with_tries());
         let specs: Vec<_> = specs.collect();
-        let pilot = (random.u8(..5) == 0).then(|| Pilot::spread(random.usize(1..4), &specs));
+        let pilot = (random.u8(..5) == 0).then(|| crate::batch::core::choose_pilot(random.usize(1..4), &specs));
         for spec in specs {
             ledger.add_job(spec, "p/".into(), now.at);
         }
@@ -195,7 +195,7 @@ impl World {
             .take_commit()
             .into_iter()
             .for_each(|commit| self.disk.apply(commit));
-        self.seen.extend(self.disk.jobs.iter().map(Standing::of));
+        self.seen.extend(self.disk.jobs.iter().map(PhaseKind::of));
         self.uncommitted_calls = 0;
         for effect in effects {
             match effect {
@@ -600,10 +600,10 @@ impl World {
             8 if self.random.bool() => {
                 self.control(Control::CancelAll);
                 let waits = |job: &crate::model::JobRecord| {
-                    !Standing::HOLDING_AREAS.contains(&Standing::of(job)) && job.work().is_none()
+                    !PhaseKind::HOLDING_AREAS.contains(&PhaseKind::of(job)) && job.work().is_none()
                 };
                 let is_left =
-                    |job| waits(job) && !Standing::of(job).is_settled() && Standing::of(job) != Standing::Dormant;
+                    |job| waits(job) && !PhaseKind::of(job).is_settled() && PhaseKind::of(job) != PhaseKind::Dormant;
                 return assert!(
                     self.core.has_let_go() || !self.core.ledger.jobs().iter().any(is_left),
                     "a cancel missed a job"
@@ -699,7 +699,7 @@ impl World {
                 return self;
             }
         }
-        let standings: Vec<_> = self.disk.jobs.iter().map(Standing::of).collect();
+        let standings: Vec<_> = self.disk.jobs.iter().map(PhaseKind::of).collect();
         panic!(
             "the batch never ended: {standings:?}, with {:?} under {:?}",
             self.workers, self.core.hold

@@ -1,0 +1,213 @@
+//! Best of N. Each try has a record of its own, just after its job's, and goes through a job's phases. The job follows
+//! them, lets one at a time land, and takes its result from the one that did.
+
+use std::{cmp::Reverse, ops::Range};
+
+use super::{phase_kind::PhaseKind, state::Core};
+use crate::model::{BestOfProgress, Cause, FailureKind, JobRecord, JobState, Move, Next, Now, Pick, TryPhase};
+
+impl Core {
+    /// The positions of the job's tries. An ordinary job has none.
+    pub(super) fn tries(&self, job: usize) -> Range<usize> {
+        job + 1..job + 1 + self.job(job).best_of.tries()
+    }
+
+    /// For a try, its job. For a job, itself.
+    pub(in crate::batch) fn owner(&self, job: usize) -> usize {
+        job - self.job(job).id.try_number().unwrap_or(0)
+    }
+
+    /// Whether it is a try whose job has ended, or goes on alone.
+    pub(super) fn is_retired(&self, job: usize) -> bool {
+        self.owner(job) != job && self.job(self.owner(job)).race().is_none()
+    }
+
+    fn change_race(&mut self, job: usize, change: impl FnOnce(&mut BestOfProgress)) {
+        let Some(mut race) = self.job(job).race().cloned() else {
+            return;
+        };
+        change(&mut race);
+        if self.job(job).race() != Some(&race) {
+            self.transition(job, TryPhase::RunningTries(Box::new(race)));
+        }
+    }
+
+    /// A job that escalates, that the manager retries or that is run again on top of its work makes one try itself.
+    fn wants_a_race(&self, job: usize) -> bool {
+        let record = self.job(job);
+        let is_alone = record.attempts > 0 || record.tries().len() > 1 || record.has_won;
+        !self.tries(job).is_empty()
+            && !is_alone
+            && !matches!(record.latest().next.cause, Cause::Recovery | Cause::Revision)
+    }
+
+    /// Says whether the next job to start was one that leaves that to its tries.
+    pub(super) fn open_next_race(&mut self, now: Now) -> bool {
+        let next = self
+            .schedule
+            .heads()
+            .find(|(lane, job)| self.wants_a_race(*job) && self.lanes().contains(lane));
+        next.map(|(_, job)| job)
+            .inspect(|job| self.open_race(*job, now))
+            .is_some()
+    }
+
+    fn open_race(&mut self, job: usize, now: Now) {
+        self.join_pilot(job);
+        let only_judges = self.job(job).latest().next.cause == Cause::Rejudge;
+        self.ledger.try_mut(job).next = Next::new(Cause::First, "");
+        self.transition(job, TryPhase::RunningTries(Box::default()));
+        for one in self.tries(job) {
+            if self.job(job).first {
+                self.put_first(one);
+            }
+            match PhaseKind::of(self.job(one)) {
+                PhaseKind::Dormant => self.transition(one, TryPhase::Queued),
+                _ if only_judges && self.has_failed_work(one) => self.rejudge_afresh(one, now),
+                _ if only_judges => {}
+                _ => self.move_job(Move::Retry, one, now),
+            }
+        }
+        self.best_of_jobs_to_advance.insert(job);
+    }
+
+    /// After one of its tries has moved: shows how they stand, as the job's own state.
+    pub(super) fn follow_tries(&mut self, job: usize) {
+        self.best_of_jobs_to_advance.insert(job);
+        let tries: Vec<_> = self.tries(job).map(|one| self.job(one)).collect();
+        let states = [
+            JobState::Running,
+            JobState::Queued,
+            JobState::Blocked,
+            JobState::Quarantined,
+            JobState::Parked,
+        ];
+        // One that has passed is queued only until the others let it land.
+        let is_in = |one: &JobRecord, state| one.state() == state && PhaseKind::of(one) != PhaseKind::Passed;
+        let state = states
+            .into_iter()
+            .find(|state| tries.iter().any(|one| is_in(one, *state)));
+        let count = |state| tries.iter().filter(|one| one.state() == state).count();
+        let activity = format!(
+            "{} tries: {} running, {} failed",
+            tries.len(),
+            count(JobState::Running),
+            count(JobState::Error)
+        );
+        let waiting = tries
+            .iter()
+            .find_map(|one| one.waiting())
+            .map(|(what, question)| (what, question.clone()));
+        let otherwise = if count(JobState::Queued) > 0 {
+            JobState::Queued
+        } else {
+            JobState::Running
+        };
+        self.change_race(job, |race| {
+            (race.state, race.activity, race.waiting) = (state.unwrap_or(otherwise), activity, waiting)
+        });
+    }
+
+    fn may_have_landed(&self, one: usize) -> bool {
+        self.job(one)
+            .landing()
+            .is_some_and(|landing| !landing.intents.is_empty())
+    }
+
+    /// Whether a try that has passed is the one to land now.
+    pub(super) fn is_the_pick(&self, one: usize) -> bool {
+        let job = self.owner(one);
+        let Some(race) = self.job(job).race() else {
+            return job == one;
+        };
+        let any = |wanted: &[PhaseKind]| {
+            self.tries(job)
+                .any(|other| wanted.contains(&PhaseKind::of(self.job(other))))
+        };
+
+        let rank = |other: &usize| {
+            let (findings, lines) = self.job(*other).latest().merit;
+            let merit = match self.facts[job].pick {
+                Pick::First => (0, 0),
+                Pick::Smallest => (0, lines),
+                Pick::Review => (findings, lines),
+            };
+            (Reverse(self.may_have_landed(*other)), merit)
+        };
+        let best = self
+            .tries(job)
+            .filter(|other| PhaseKind::of(self.job(*other)) == PhaseKind::Passed)
+            .min_by_key(rank);
+        let busy = [
+            PhaseKind::Queued,
+            PhaseKind::BackingOff,
+            PhaseKind::Working,
+            PhaseKind::LeftOnHost,
+            PhaseKind::AwaitingProbe,
+        ];
+        let has_waited = self.facts[job].pick == Pick::First || race.has_picked || !any(&busy);
+        best == Some(one)
+            && !any(&[PhaseKind::Landing])
+            && (self.may_have_landed(one) || has_waited && !any(&[PhaseKind::Succeeded]))
+    }
+
+    pub(super) fn note_the_pick(&mut self, one: usize) {
+        self.change_race(self.owner(one), |race| race.has_picked = true);
+    }
+
+    pub(super) fn cancel_race(&mut self, job: usize) {
+        self.change_race(job, |race| race.cancelled = true);
+        self.best_of_jobs_to_advance.insert(job);
+    }
+
+    pub(super) fn advance_best_of_jobs(&mut self, now: Now) {
+        while let Some(job) = self.best_of_jobs_to_advance.pop_first() {
+            let Some(is_cancelled) = self.job(job).race().map(|race| race.cancelled) else {
+                continue;
+            };
+            let has_succeeded = |one: &usize| PhaseKind::of(self.job(*one)) == PhaseKind::Succeeded;
+            let winner = self
+                .tries(job)
+                .filter(has_succeeded)
+                .min_by_key(|one| self.job(*one).commit.is_none());
+            for one in self.tries(job).filter(|_| winner.is_some() || is_cancelled) {
+                // Taken from the lander, it would only be handed back to find out.
+                if !self.may_have_landed(one) {
+                    self.stop(one, now);
+                }
+            }
+            if self.tries(job).all(|one| PhaseKind::of(self.job(one)).is_settled()) {
+                self.close_race(job, winner, is_cancelled, now);
+            }
+        }
+    }
+
+    fn close_race(&mut self, job: usize, winner: Option<usize>, is_cancelled: bool, now: Now) {
+        let failed = self
+            .tries(job)
+            .filter(|one| self.job(*one).failure().is_some() && !is_cancelled);
+        // What the work lacked says more than what the provider did.
+        let failed = failed.min_by_key(|one| {
+            let kind = self.job(*one).failure_kind();
+            (kind != FailureKind::AcceptanceFailed, !kind.is_the_works())
+        });
+        let Some(one) = winner.or(failed) else {
+            return self.abort(job, now);
+        };
+        let its = self.job(one).clone();
+        self.ledger.job_mut(job).take_over_from(&its);
+        self.ledger.copy_result(one, job);
+        match its.failure().cloned() {
+            None => self.succeed(job, now),
+            Some(mut failure) => {
+                failure.reason = format!(
+                    "none of its {} tries passed; {}: {}",
+                    self.tries(job).len(),
+                    its.id,
+                    failure.reason
+                );
+                self.escalate_or_fail(job, failure, now);
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The jobs that could start, in the order in which they will.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use crate::acceptance::PathPattern;
+
+/// Jobs of one lane wait in one line. The throttle may hold one model's starts back, and not another's.
+pub(in crate::batch) type LaneKey = Option<String>;
+
+/// Lowest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    pub is_put_first: Reverse<bool>,
+    /// The longest chain of jobs that wait for it.
+    pub chain: Reverse<usize>,
+    pub job: usize,
+}
+
+/// Why a job that is at the front of its line cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Obstacle {
+    /// This area of its own overlaps one of a job that is under way.
+    Area(PathPattern),
+    /// The repairs of this job have yet to end.
+    Repairs(usize),
+}
+
+/// All that are set aside for one obstacle are held up alike. So when it may have gone, only the first of them goes
+/// back in line, and the next follows when that one moves on. A thousand jobs in one area then cost no more each
+/// than two do.
+#[derive(Default)]
+pub(super) struct ReadyQueues {
+    ready: BTreeMap<LaneKey, BTreeSet<Rank>>,
+    set_aside: BTreeMap<(LaneKey, Obstacle), BTreeSet<Rank>>,
+    /// What each job was last set aside for, also once it is back in line.
+    obstacles: BTreeMap<usize, Obstacle>,
+}
+
+impl ReadyQueues {
+    pub(super) fn join(&mut self, lane: &LaneKey, rank: Rank) {
+        if !self.obstacles.contains_key(&rank.job) {
+            self.ready.entry(lane.clone()).or_default().insert(rank);
+        }
+    }
+
+    pub(super) fn leave(&mut self, lane: &LaneKey, rank: Rank) {
+        self.ready.get_mut(lane).map(|line| line.remove(&rank));
+        if let Some(obstacle) = self.obstacles.remove(&rank.job) {
+            let key = (lane.clone(), obstacle);
+            self.set_aside.get_mut(&key).map(|waiting| waiting.remove(&rank));
+            self.bring_back_first(&key);
+        }
+    }
+
+    pub(super) fn set_aside(&mut self, lane: &LaneKey, rank: Rank, obstacle: Obstacle) {
+        // If the obstacle is still the same, so it is for the next.
+        if self.obstacles.get(&rank.job) == Some(&obstacle) {
+            self.obstacles.remove(&rank.job);
+        }
+        self.leave(lane, rank);
+        self.obstacles.insert(rank.job, obstacle.clone());
+        self.set_aside.entry((lane.clone(), obstacle)).or_default().insert(rank);
+    }
+
+    /// Something has ended, so any obstacle may have gone.
+    pub(super) fn look_again(&mut self) {
+        self.set_aside
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|key| self.bring_back_first(key));
+    }
+
+    fn bring_back_first(&mut self, key: &(LaneKey, Obstacle)) {
+        match self.set_aside.get_mut(key).and_then(BTreeSet::pop_first) {
+            Some(rank) => drop(self.ready.entry(key.0.clone()).or_default().insert(rank)),
+            None => drop(self.set_aside.remove(key)),
+        }
+    }
+
+    pub(super) fn has_set_aside(&self) -> bool {
+        self.set_aside.values().any(|waiting| !waiting.is_empty())
+    }
+
+    /// The job at the front of each line.
+    pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
+        self.ready
+            .iter()
+            .filter_map(|(lane, line)| Some((lane, line.first()?.job)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jobs_in_one_area_go_in_order_and_each_is_looked_at_a_few_times() {
+        let rank = |job| Rank {
+            is_put_first: Reverse(false),
+            chain: Reverse(0),
+            job,
+        };
+        let (area, mut lines) = (
+            Obstacle::Area(PathPattern::new("src/", "/p".as_ref())),
+            ReadyQueues::default(),
+        );
+        let head = |lines: &ReadyQueues| lines.heads().next().map(|(_, job)| job);
+        (0..1000).for_each(|job| lines.join(&None, rank(job)));
+        let mut looks = 0;
+        for job in 0..1000 {
+            assert_eq!(head(&lines), Some(job));
+            lines.leave(&None, rank(job));
+            while let Some(blocked) = head(&lines) {
+                lines.set_aside(&None, rank(blocked), area.clone());
+                looks += 1;
+            }
+            lines.look_again();
+        }
+        assert!(head(&lines).is_none() && looks < 3000, "{looks}");
+    }
+}

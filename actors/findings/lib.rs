@@ -1,0 +1,19 @@
+//! Reads what a check printed into tests and findings, and compares two such readings. All of it is pure.
+//!
+//! A failure that cannot be read in full is one [`Fault::Unread`], and never "no findings". So every comparison is one of
+//! sets, and the exit code stands wherever nothing better is known.
+
+mod formats;
+mod known;
+mod reading;
+mod retrial;
+pub mod shell;
+mod tap;
+#[cfg(test)]
+mod tests;
+mod tools;
+
+pub use known::KnownFailures;
+use pi_actors_model as model;
+pub use reading::{Fault, Faults, LARGEST_OUTPUT, Printed, Reading};
+pub use retrial::Retrial;

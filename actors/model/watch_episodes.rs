@@ -1,0 +1,232 @@
+//! From facts to episodes. One fact is one episode, however often it is seen.
+
+use jiff::Timestamp;
+
+use crate::{
+    Cursor, Episode, EpisodeKind, EpisodeState, Health, ResultCard, Route, Span, WakeDelivery, WatchControl, WatchKind,
+    WatchRecord, WatchState, text::tail,
+};
+
+/// A flapping watch keeps its newest episodes.
+const MOST_EPISODES: usize = 100;
+pub const EVIDENCE: usize = 2000;
+
+/// What one look found. It says how things are, not what changed, so taking it in twice does no harm.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    pub finding: Finding,
+    /// The last lines, without colour codes.
+    pub evidence: String,
+    /// When the evidence last changed.
+    pub active_at: Option<Timestamp>,
+    pub cursor: Cursor,
+    /// When to look again even if nothing changes.
+    pub again_at: Option<Timestamp>,
+    /// It read only what was added to a log, so what earlier lines said still stands.
+    pub reads_on: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Finding {
+    #[default]
+    Nothing,
+    Running,
+    /// It has not ended, and cannot go on without a person.
+    Halted(String),
+    Succeeded(String),
+    Failed(String),
+    /// The monitor is at fault, not the work.
+    Unreadable(String),
+}
+
+impl Observation {
+    /// For a source that shows all of itself each time: it is active when it shows something else.
+    pub fn of(watch: &WatchRecord, finding: Finding, evidence: String, now: Timestamp) -> Self {
+        let changed = watch.status.last_activity_at.is_none() || tail(&evidence, EVIDENCE) != watch.status.evidence;
+        let active_at = if changed {
+            Some(now)
+        } else {
+            watch.status.last_activity_at
+        };
+        Self {
+            finding,
+            evidence,
+            active_at,
+            cursor: Cursor::default(),
+            again_at: Some(now + watch.spec.interval()),
+            reads_on: false,
+        }
+    }
+}
+
+impl WatchRecord {
+    /// Whether there is still something to learn.
+    pub fn is_live(&self) -> bool {
+        self.status.control == WatchControl::Active && !self.status.state.has_ended()
+    }
+
+    pub fn see(&mut self, observation: &Observation, now: Timestamp) {
+        if !self.is_live() {
+            return;
+        }
+        self.cursor.clone_from(&observation.cursor);
+        self.status.evidence = tail(&observation.evidence, EVIDENCE);
+        self.status.last_activity_at = observation.active_at.max(self.status.last_activity_at);
+        if let Some(at) = observation.active_at.filter(|at| *at > self.quiet_since) {
+            self.quiet_since = at;
+            self.spells.remove(&EpisodeKind::Silence);
+        }
+        let fault = if let Finding::Unreadable(why) = &observation.finding {
+            Some(why.clone())
+        } else {
+            None
+        };
+        self.status.health = if fault.is_some() { Health::Degraded } else { Health::Ok };
+        self.status.health_reason.clone_from(&fault);
+        self.spell(EpisodeKind::Degraded, fault, now);
+        if self.status.kind == WatchKind::Run {
+            let halt = if let Finding::Halted(why) = &observation.finding {
+                Some(why.clone())
+            } else {
+                None
+            };
+            self.spell(EpisodeKind::Blocker, halt, now);
+        }
+        let is_set = matches!(self.status.kind, WatchKind::Group | WatchKind::Obligation);
+        match &self.settled(observation, now) {
+            Finding::Nothing | Finding::Unreadable(_) => self.status.state = WatchState::Unknown,
+            Finding::Running | Finding::Halted(_) => self.status.state = WatchState::Running,
+            Finding::Succeeded(how) if is_set => self.end(WatchState::Succeeded, EpisodeKind::Ready, how, now),
+            Finding::Succeeded(how) => self.end(WatchState::Succeeded, EpisodeKind::Succeeded, how, now),
+            Finding::Failed(how) => self.end(WatchState::Failed, EpisodeKind::Failed, how, now),
+        }
+    }
+
+    /// The finding, with a success held back until it has lasted for `settle`.
+    fn settled(&mut self, Observation { finding, reads_on, .. }: &Observation, now: Timestamp) -> Finding {
+        let Some(settle) = self.spec.settle else {
+            return finding.clone();
+        };
+        self.settling = match (self.settling.take(), finding) {
+            (None, Finding::Succeeded(how)) => Some((now + settle.0, how.clone())),
+            (settling, Finding::Succeeded(_)) => settling,
+            (settling, Finding::Running | Finding::Unreadable(_)) if *reads_on => settling,
+            _ => None,
+        };
+        match (&self.settling, finding) {
+            (None, _) | (_, Finding::Unreadable(_)) => finding.clone(),
+            (Some((at, how)), _) if *at <= now => Finding::Succeeded(format!("{how}, and that held for {settle}")),
+            _ => Finding::Running,
+        }
+    }
+
+    fn end(&mut self, state: WatchState, kind: EpisodeKind, summary: &str, now: Timestamp) {
+        self.status.state = state;
+        self.status.result = Some(ResultCard {
+            state,
+            summary: summary.to_owned(),
+            at: now,
+        });
+        self.raise(kind, summary.to_owned(), now);
+    }
+
+    /// Raises an episode when a condition begins to hold, and not again until it has ceased to.
+    pub fn spell(&mut self, kind: EpisodeKind, holds: Option<String>, now: Timestamp) {
+        match holds {
+            Some(summary) if self.spells.insert(kind) => self.raise(kind, summary, now),
+            Some(_) => {}
+            None => _ = self.spells.remove(&kind),
+        }
+    }
+
+    fn raise(&mut self, kind: EpisodeKind, summary: String, now: Timestamp) {
+        let episode = Episode {
+            episode_id: format!("{}-{}", self.status.key, self.serial + 1),
+            kind,
+            state: EpisodeState::Open,
+            delivery: WakeDelivery::Pending,
+            routes: [].into(),
+            wake_id: String::new(),
+            opened_at: now,
+            defer_until: None,
+            summary,
+            evidence: self.status.evidence.clone(),
+        };
+        let episodes = &mut self.status.episodes;
+        if episodes.len() >= MOST_EPISODES {
+            episodes.remove(
+                episodes
+                    .iter()
+                    .position(|episode| episode.state.is_settled())
+                    .unwrap_or(0),
+            );
+        }
+        episodes.push(episode);
+        self.open(self.status.episodes.len() - 1);
+    }
+
+    fn open(&mut self, episode: usize) {
+        self.serial += 1;
+        let episode = &mut self.status.episodes[episode];
+        let routes = [Route::Subscriber]
+            .into_iter()
+            .chain(self.notifies.then_some(Route::Notify));
+        episode.routes = routes.map(|route| (route, WakeDelivery::Pending)).collect();
+        episode.wake_id = format!("{}-wake{}", self.status.key, self.serial);
+        (episode.state, episode.delivery, episode.defer_until) = (EpisodeState::Open, WakeDelivery::Pending, None);
+    }
+
+    fn deadline_due(&self) -> Option<Timestamp> {
+        // An obligation that is ready is still owed.
+        let is_owed = self.status.kind == WatchKind::Obligation && self.status.state == WatchState::Succeeded;
+        self.status
+            .deadline_at
+            .filter(|_| (self.is_live() || is_owed) && !self.spells.contains(&EpisodeKind::Deadline))
+    }
+
+    fn silence_due(&self) -> Option<(Timestamp, Span)> {
+        // A monitor that cannot see does not know that the work is silent.
+        let counts = self.is_live() && self.status.health == Health::Ok && !self.spells.contains(&EpisodeKind::Silence);
+        self.spec
+            .silence
+            .filter(|_| counts)
+            .map(|silence| (self.quiet_since + silence.0, silence))
+    }
+
+    /// The next time at which time alone changes something.
+    pub fn next_tick(&self) -> Option<Timestamp> {
+        let deferred = self.status.episodes.iter().filter_map(|episode| episode.defer_until);
+        let all = deferred
+            .chain(self.deadline_due())
+            .chain(self.silence_due().map(|(at, _)| at));
+        all.min().filter(|_| self.status.control == WatchControl::Active)
+    }
+
+    pub fn tick(&mut self, now: Timestamp) {
+        if self.status.control != WatchControl::Active {
+            return;
+        }
+        if let Some(at) = self.deadline_due().filter(|at| *at <= now) {
+            self.spell(
+                EpisodeKind::Deadline,
+                Some(format!("its deadline passed at {at:.0}")),
+                now,
+            );
+        }
+        if let Some((_, silence)) = self.silence_due().filter(|(at, _)| *at <= now) {
+            self.spell(
+                EpisodeKind::Silence,
+                Some(format!("nothing has changed for {silence}")),
+                now,
+            );
+        }
+        for episode in 0..self.status.episodes.len() {
+            if self.status.episodes[episode]
+                .defer_until
+                .is_some_and(|until| until <= now)
+            {
+                self.open(episode);
+            }
+        }
+    }
+}

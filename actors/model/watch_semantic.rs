@@ -1,0 +1,76 @@
+//! Decides when a classifier is asked about the evidence, and what its answers may do. Facts always win.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{EpisodeKind, SemanticMode, SemanticReview, WatchRecord, text::digest};
+
+pub const WINDOW: usize = 12 << 10;
+const GAP: Duration = Duration::from_secs(30);
+const DAILY_FOR_A_WATCH: u32 = 200;
+const DAILY_FOR_A_PROJECT: u32 = 2000;
+
+/// The thresholds are starting points. They have not been calibrated.
+const LIKELY: f64 = 0.85;
+const ENOUGH_CONTEXT: f64 = 0.75;
+/// Below this a concern is over, and may be raised anew.
+const UNLIKELY: f64 = 0.5;
+const CONCERNS: [(&str, EpisodeKind, f64, &str); 4] = [
+    ("blocker", EpisodeKind::Blocker, LIKELY, "it seems to be blocked"),
+    ("decision", EpisodeKind::Decision, LIKELY, "it seems to need a decision"),
+    ("repeating", EpisodeKind::Repeating, 0.9, "it seems to repeat itself"),
+    (
+        "claimConflict",
+        EpisodeKind::ClaimConflict,
+        LIKELY,
+        "it seems to claim what its evidence denies",
+    ),
+];
+
+pub fn over_budget(of_the_watch: u32, of_the_project: u32) -> Option<String> {
+    let budgets = [
+        ("watch", of_the_watch, DAILY_FOR_A_WATCH),
+        ("project", of_the_project, DAILY_FOR_A_PROJECT),
+    ];
+    let spent = budgets.into_iter().find(|(_, used, most)| used >= most);
+    spent.map(|(whose, _, most)| format!("the {whose} has made its {most} requests of the day (UTC)"))
+}
+
+impl WatchRecord {
+    /// When the classifier should see this evidence, if it should.
+    pub fn review_due(&self, evidence: &str) -> Option<Timestamp> {
+        let is_wanted = self.spec.semantic_mode != SemanticMode::Off && self.is_live() && !evidence.trim().is_empty();
+        let at = self
+            .status
+            .semantic
+            .as_ref()
+            .map_or(self.status.created_at, |last| last.at + GAP);
+        (is_wanted && digest(evidence) != self.reviewed).then_some(at)
+    }
+
+    /// `evidence` is the digest of what was to be reviewed.
+    pub fn take_review(&mut self, review: &SemanticReview, evidence: u64) {
+        self.status.semantic = Some(review.clone());
+        // A blocked log never changes, so a review that failed must be made again all the same.
+        if review.unavailable.is_none() {
+            self.reviewed = evidence;
+        }
+        let yes = |question: &str| review.answers.get(question).copied().unwrap_or(0.0);
+        if self.spec.semantic_mode != SemanticMode::Active || !self.is_live() || yes("context") < ENOUGH_CONTEXT {
+            return;
+        }
+        for (question, kind, threshold, summary) in CONCERNS {
+            let is_excused = kind == EpisodeKind::Repeating && yes("progress") >= LIKELY;
+            if yes(question) >= threshold && !is_excused {
+                self.spell(
+                    kind,
+                    Some(format!("{summary}: a classifier's opinion, at {:.2}", yes(question))),
+                    review.at,
+                );
+            } else if yes(question) < UNLIKELY {
+                self.spell(kind, None, review.at);
+            }
+        }
+    }
+}

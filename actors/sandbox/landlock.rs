@@ -1,0 +1,188 @@
+//! Confines this process with Landlock, which needs no namespace. Its rules only ever allow, so a path is hidden by
+//! allowing each of its neighbours, and nothing can be protected inside a writable folder.
+
+use std::{
+    collections::BTreeMap,
+    fs::FileType,
+    io,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+use landlock::{
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, NetPort, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    Scope, path_beneath_rules,
+};
+use nix::libc;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+
+use super::{Access, Network, Policy};
+
+/// Before this version, which came with Linux 6.2, any file could be truncated.
+const OLDEST: i32 = 3;
+const GUARDS_PORTS: i32 = 4;
+/// A job's own servers use the ports from here on. The web, ssh and the clouds' metadata services lie below.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+const SCOPES_SIGNALS: i32 = 6;
+const GUARDS_SOCKETS: i32 = 9;
+
+/// 0 or less, if the kernel has no Landlock.
+pub(super) fn version() -> i32 {
+    const ASK_FOR_THE_VERSION: libc::c_uint = 1;
+    // SAFETY: with that flag, the call reads no attributes.
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0,
+            ASK_FOR_THE_VERSION,
+        )
+    };
+    version.try_into().unwrap_or(0)
+}
+
+pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
+    if version < OLDEST {
+        return Err(io::Error::other(
+            "it needs Linux 6.2 or later, with Landlock switched on",
+        ));
+    }
+    let abi = ABI::from(version.min(GUARDS_SOCKETS));
+    // Names can be listed anywhere, or the folders above a hidden one could not be.
+    let all = AccessFs::from_all(abi) & !(AccessFs::ReadDir | AccessFs::IoctlDev);
+    let read = all & (AccessFs::ReadFile | AccessFs::Execute | AccessFs::ResolveUnix);
+    let with = |wanted| {
+        policy
+            .rules
+            .iter()
+            .filter(move |(_, access)| **access == wanted)
+            .map(|(path, _)| path.clone())
+    };
+    let hidden: Vec<_> = with(Access::Hidden).collect();
+    let devices = entries(Path::new("/dev"))
+        .filter(|(path, kind)| kind.is_char_device() || path.ends_with("pts") || path.ends_with("dri"));
+    let grants: [(Vec<PathBuf>, BitFlags<AccessFs>); 4] = [
+        (
+            with(Access::Read)
+                .chain(with(Access::Locks))
+                .chain(["/".into()])
+                .flat_map(|folder| all_but(folder, &hidden))
+                .collect(),
+            read,
+        ),
+        (with(Access::Write).chain(["/dev/shm".into()]).collect(), all),
+        (with(Access::Locks).collect(), AccessFs::MakeDir | AccessFs::RemoveDir),
+        (
+            devices.map(|(path, _)| path).collect(),
+            AccessFs::WriteFile | AccessFs::Truncate,
+        ),
+    ];
+    let restrict = || {
+        let mut rules = Ruleset::default().handle_access(all)?;
+        if version >= SCOPES_SIGNALS && !policy.is_inner {
+            rules = rules.scope(Scope::from_all(abi))?;
+        }
+        let grants = grants
+            .iter()
+            .flat_map(|(paths, access)| path_beneath_rules(paths, *access));
+        let open_ports = open_ports(&policy.network).filter(|_| version >= GUARDS_PORTS);
+        if open_ports.is_some() {
+            rules = rules.handle_access(AccessNet::ConnectTcp)?;
+        }
+        let mut created = rules.create()?.add_rules(grants)?;
+        for port in open_ports.unwrap_or_default() {
+            created = created.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
+        }
+        created.restrict_self()
+    };
+    if restrict().map_err(io::Error::other)?.ruleset == RulesetStatus::NotEnforced {
+        return Err(io::Error::other("the kernel does not enforce it"));
+    }
+    // Our own sockets turn a confined caller away by themselves.
+    let is_a_socket = |path: &&PathBuf| {
+        !crate::is_our_socket_folder(path)
+            && (path.metadata().is_ok_and(|file| file.file_type().is_socket())
+                || entries(path).any(|(_, kind)| kind.is_socket()))
+    };
+    if version < GUARDS_SOCKETS && hidden.iter().any(|path| is_a_socket(&path)) {
+        refuse_local_sockets().map_err(io::Error::other)?;
+    }
+    Ok(())
+}
+
+/// The ports that may be connected to, unless all may. Landlock knows no addresses, and can only allow.
+fn open_ports(network: &Network) -> Option<Vec<u16>> {
+    match network {
+        Network::Machine => None,
+        Network::Own { .. } | Network::None => Some(Vec::new()),
+        Network::Shared { refused, allowed } => {
+            let free = (FIRST_UNPRIVILEGED_PORT..=u16::MAX).filter(|port| refused.binary_search(port).is_err());
+            Some(free.chain(allowed.iter().copied()).collect())
+        }
+    }
+}
+
+/// What this version leaves open, in words.
+pub(super) fn gaps(version: i32) -> Vec<&'static str> {
+    let mut gaps = vec!["the names of files in your home folder can be listed"];
+    if version < GUARDS_PORTS {
+        gaps.push("before Linux 6.7 no port can be closed, so a tool that ignores the proxy reaches your servers");
+    } else {
+        gaps.push("a tool that ignores the proxy reaches UDP, other hosts' ports from 1024 on, and a server that starts after it");
+    }
+    if version < SCOPES_SIGNALS {
+        gaps.push("before Linux 6.12 a job can signal your processes");
+    }
+    gaps
+}
+
+/// Where the kernel can: `pkill node` then ends nothing of a neighbour's, the user's or ours.
+pub(super) fn keep_signals_inside() -> io::Result<()> {
+    if version() < SCOPES_SIGNALS {
+        return Ok(());
+    }
+    let restrict = || {
+        Ruleset::default()
+            .scope(Scope::from_all(ABI::V6))?
+            .create()?
+            .restrict_self()
+    };
+    restrict().map(drop).map_err(io::Error::other)
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = (PathBuf, FileType)> + use<> {
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
+}
+
+/// The fewest paths that cover all in the folder but what is hidden. A link is covered where it leads.
+fn all_but(folder: PathBuf, hidden: &[PathBuf]) -> Vec<PathBuf> {
+    if hidden.contains(&folder) {
+        Vec::new()
+    } else if hidden.iter().any(|hidden| hidden.starts_with(&folder)) {
+        entries(&folder)
+            .filter(|(_, kind)| !kind.is_symlink())
+            .flat_map(|(path, _)| all_but(path, hidden))
+            .collect()
+    } else {
+        vec![folder]
+    }
+}
+
+/// An older Landlock cannot keep one socket out of reach, so all are. Pairs of sockets, which are pipes, still work.
+fn refuse_local_sockets() -> Result<(), seccompiler::Error> {
+    let is_local = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::AF_UNIX as u64)?;
+    let calls = BTreeMap::from([
+        (libc::SYS_socket, vec![SeccompRule::new(vec![is_local])?]),
+        (libc::SYS_io_uring_setup, Vec::new()),
+    ]);
+    let refusal = SeccompAction::Errno(libc::EACCES.cast_unsigned());
+    let filter = SeccompFilter::new(calls, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
+    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+}

@@ -1,0 +1,322 @@
+//! Arranges a new mount namespace by a policy. First each tree that is to be shown is cloned, then all is made
+//! read-only, and then the clones are attached from the root down.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    ffi::{CStr, CString},
+    fs::{self, DirEntry, File},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::fs::{FileTypeExt, MetadataExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use nix::libc;
+use rustix::{
+    fs::CWD,
+    mount::{
+        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_change,
+        move_mount, open_tree, unmount,
+    },
+};
+
+use super::{Access, MountedTree, Policy, Substitute, scratch::WORKINGS};
+use crate::files;
+
+/// Each entry of the machine's `/tmp` that is shown costs a folder on disk and a mount, and some machines have thousands.
+const MOST_SHOWN_OF_TMP: usize = 16;
+
+enum Mount {
+    Tree(OwnedFd),
+    EmptyFolder,
+    SharedMemory,
+    Link(PathBuf),
+}
+
+pub(super) fn arrange(policy: &mut Policy) -> io::Result<()> {
+    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).map_err(doing("mount"))?;
+    let mut mounts = BTreeMap::new();
+    if !policy.is_inner {
+        add_system_rules(policy);
+        mounts.extend(private_tmp(policy)?);
+        let is_in_use = policy.rules.keys().any(|path| path.starts_with("/dev/shm"));
+        mounts.extend((!is_in_use && Path::new("/dev/shm").is_dir()).then(|| ("/dev/shm".into(), Mount::SharedMemory)));
+    }
+    // Nothing can be mounted over the root, and where `/tmp` is replaced, a rule to read it is met already.
+    let replaced = mounts
+        .keys()
+        .find(|path| **path == files::real(Path::new("/tmp")))
+        .cloned();
+    let needs_a_mount = |(path, access): &(PathBuf, Access)| {
+        // Nor does that `/tmp` show a hidden entry, and each supervisor on the machine has one there.
+        let holds_more = || {
+            policy
+                .rules
+                .keys()
+                .any(|other| other != path && other.starts_with(path))
+        };
+        let is_left_out = *access == Access::Hidden && path.parent() == replaced.as_deref() && !holds_more();
+        !policy.substitutes.contains_key(path)
+            && path.parent().is_some()
+            && Some(path) != replaced.as_ref()
+            && !is_left_out
+    };
+    for (path, access) in spelled_out(policy).into_iter().filter(needs_a_mount) {
+        // What has just gone needs no rule.
+        let made = files::if_present(mount_for(&path, access)).map_err(doing(path.display()))?;
+        mounts.extend(made.map(|made| (policy.inside(&path), made)));
+    }
+    if let Some(tree) = &policy.tree {
+        mounts.insert(
+            tree.aside.parent().unwrap_or(&tree.aside).to_owned(),
+            Mount::EmptyFolder,
+        );
+        if let Some(layer) = &tree.layer {
+            mount_overlay(layer, &tree.folder, policy, &tree.folder).map_err(doing("the tree's overlay"))?;
+            mounts.insert(tree.checkout.clone(), Mount::Tree(clone(&tree.folder, false)?));
+        }
+    }
+    // A folder comes after those that lie in it, so that each overlay is laid over the user's own files.
+    for (path, substitute) in policy.substitutes.iter().rev() {
+        let made = files::if_present(mount_of(substitute, path, policy)).map_err(doing(path.display()))?;
+        mounts.extend(made.map(|made| (policy.inside(path), made)));
+    }
+    if !policy.is_inner && policy.access(Path::new("/")) != Access::Write {
+        make_read_only(CWD, c"/", libc::AT_RECURSIVE).map_err(doing("mount_setattr"))?;
+    }
+    for (path, what) in &mounts {
+        files::if_present(attach(what, path)).map_err(doing(path.display()))?;
+    }
+    if let Some(tree) = &policy.tree {
+        show_shared_paths(tree)?;
+    }
+    for (path, _) in mounts.iter().filter(|(_, what)| matches!(what, Mount::EmptyFolder)) {
+        make_read_only(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, 0).map_err(doing(path.display()))?;
+    }
+    Ok(())
+}
+
+fn mount_of(substitute: &Substitute, path: &Path, policy: &Policy) -> io::Result<Mount> {
+    let tree = match substitute {
+        Substitute::Link(target) => return Ok(Mount::Link(target.clone())),
+        Substitute::File(file) => clone(file, true),
+        Substitute::Folder(folder) => clone(folder, false),
+        Substitute::Overlay { upper, is_a_cache } => match mount_overlay(path, upper, policy, path) {
+            Ok(()) => clone(path, false),
+            Err(_) if *is_a_cache => clone(upper, false),
+            Err(_) => clone(path, true),
+        },
+    };
+    tree.map(Mount::Tree)
+}
+
+/// Each shared path is aside by now, with all the rules that hold in it, and is shown from there.
+fn show_shared_paths(tree: &MountedTree) -> io::Result<()> {
+    for path in &tree.shared {
+        let real = tree.inside(path);
+        // A file that had to be made as a mount point would count as the job's work.
+        if real.is_dir() || real.is_file() && path.is_file() {
+            attach(&Mount::Tree(clone(&real, false)?), path).map_err(doing(path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Nested namespaces need to write in `/proc`. Root could write to the kernel's settings and to the disks.
+fn add_system_rules(policy: &mut Policy) {
+    policy.rules.insert("/proc".into(), Access::Write);
+    if nix::unistd::geteuid().is_root() {
+        policy
+            .rules
+            .extend(["/proc/sys", "/proc/sysrq-trigger"].map(|path| (path.into(), Access::Read)));
+        let disks = entries(Path::new("/dev")).filter(|entry| entry.file_type().is_ok_and(|it| it.is_block_device()));
+        policy.rules.extend(disks.map(|disk| (disk.path(), Access::Hidden)));
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
+}
+
+/// The rules, and those that follow from them.
+fn spelled_out(policy: &Policy) -> BTreeMap<PathBuf, Access> {
+    let mut rules = policy.rules.clone();
+    for (path, access) in &policy.rules {
+        if *access == Access::Locks {
+            let stays = |entry: &DirEntry| {
+                !entry.path().is_symlink() && entry.path().extension().is_none_or(|extension| extension != "lock")
+            };
+            entries(path)
+                .filter(stays)
+                .for_each(|entry| _ = rules.entry(entry.path()).or_insert(Access::Read));
+        }
+        // A mount point cannot be renamed, but the folder that it lies in can, unless that is one too.
+        let between = path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| !policy.rules.contains_key(*folder));
+        let is_writable = |folder: &&Path| *access != Access::Write && policy.access(folder) == Access::Write;
+        rules.extend(
+            between
+                .filter(is_writable)
+                .map(|folder| (folder.to_owned(), Access::Write)),
+        );
+    }
+    rules
+}
+
+fn mount_for(path: &Path, access: Access) -> io::Result<Mount> {
+    match access {
+        Access::Write | Access::Locks => clone(path, false).map(Mount::Tree),
+        Access::Read => clone(path, true).map(Mount::Tree),
+        Access::Hidden if path.metadata()?.is_dir() => Ok(Mount::EmptyFolder),
+        Access::Hidden => clone(Path::new("/dev/null"), true).map(Mount::Tree),
+    }
+}
+
+/// A folder of the attempt's own as `/tmp`, with the machine's entries showing in it, read-only: those that the
+/// command needs, and the newest of the rest.
+fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
+    let tmp = files::real(Path::new("/tmp"));
+    let Some(scratch) = policy.scratch.as_ref().filter(|_| policy.access(&tmp) == Access::Read) else {
+        return Ok(Vec::new());
+    };
+    let own = scratch.slash_tmp();
+    fs::create_dir_all(&own)?;
+    if own.is_symlink() {
+        return Err(io::Error::other(format!("{} has become a link", own.display())));
+    }
+    let words = std::env::vars_os()
+        .map(|(_, value)| value)
+        .chain(std::env::current_dir().map(Into::into));
+    let mut named: Vec<_> = words
+        .flat_map(|value| std::env::split_paths(&value).collect::<Vec<_>>())
+        .collect();
+    named.extend(
+        policy
+            .rules
+            .iter()
+            .filter(|(_, access)| **access != Access::Hidden)
+            .map(|(path, _)| path.clone()),
+    );
+    named.retain(|path| path.starts_with(&tmp));
+    let line = fs::read("/proc/self/cmdline")?;
+    let is_needed = |path: &Path| {
+        named.iter().any(|named| named.starts_with(path))
+            || memchr::memmem::find(&line, path.as_os_str().as_encoded_bytes()).is_some()
+    };
+    let visible = entries(&tmp).filter(|entry| policy.access(&entry.path()) != Access::Hidden);
+    let mut shown: Vec<_> = visible
+        .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
+        .collect();
+    shown.sort_by_cached_key(|(path, file)| (!is_needed(path), Reverse(file.ctime())));
+    let mut mounts = vec![(tmp.clone(), Mount::Tree(clone(&own, false)?))];
+    for (position, (path, file)) in shown.into_iter().enumerate() {
+        let place = own.join(path.file_name().unwrap_or_default());
+        // What an earlier command wrote there under the same name comes first.
+        let is_taken = place.symlink_metadata().is_ok_and(|there| {
+            there.file_type() != file.file_type() && (there.is_dir() || file.is_dir())
+                || there.is_file() && there.len() > 0
+                || entries(&place).next().is_some()
+        });
+        if position >= MOST_SHOWN_OF_TMP && !is_needed(&path) {
+            break;
+        } else if file.is_symlink() {
+            let _ = fs::read_link(&path).and_then(|target| std::os::unix::fs::symlink(target, place));
+        } else if !is_taken && let Ok(tree) = clone(&path, true) {
+            mounts.push((path, Mount::Tree(tree)));
+        }
+    }
+    Ok(mounts)
+}
+
+/// Shows `upper` over `lower` at `target`. Every change goes to `upper`, which lies on the disk of the policy's caches.
+fn mount_overlay(lower: &Path, upper: &Path, policy: &Policy, target: &Path) -> io::Result<()> {
+    let caches = policy.scratch.as_ref().and_then(|scratch| scratch.caches.as_ref());
+    let workings = caches
+        .ok_or_else(|| io::Error::other("an overlay needs a working folder"))?
+        .join(WORKINGS);
+    let lower = File::open(lower)?;
+    // A `volatile` mount, which does not flush the whole disk as it ends, cannot use its working folder twice.
+    let working = workings.join(format!("{:016x}", fastrand::u64(..)));
+    let [upper, working] = [upper, &working].map(|folder| fs::create_dir_all(folder).and_then(|()| File::open(folder)));
+    let (upper, working) = (upper?, working?);
+    // By descriptor, since a comma or a colon in a path would be syntax.
+    let [lower, upper, working] =
+        [&lower, &upper, &working].map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd()));
+    let options = CString::new(format!(
+        "lowerdir={lower},upperdir={upper},workdir={working},userxattr,volatile"
+    ))?;
+    Ok(mount("overlay", target, "overlay", MountFlags::empty(), &*options)?)
+}
+
+/// For every process of this mount namespace. Each keeps its working folder, wherever that is.
+pub(super) fn replace_root(tree: &OwnedFd) -> io::Result<()> {
+    move_mount(tree, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    nix::unistd::fchdir(tree)?;
+    // With one folder as both, the old root ends up on top of the new one, from where it can be taken off.
+    nix::unistd::pivot_root(".", ".")?;
+    Ok(unmount(".", UnmountFlags::DETACH)?)
+}
+
+pub(super) fn clone(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let tree = open_tree(CWD, path, flags)?;
+    if read_only {
+        make_read_only(tree.as_fd(), c"", libc::AT_EMPTY_PATH | libc::AT_RECURSIVE)?;
+    }
+    Ok(tree)
+}
+
+/// In a folder of our own making, such as `/tmp` or a hidden one, the mount point has to be made first.
+fn attach(what: &Mount, path: &Path) -> io::Result<()> {
+    let is_folder = match what {
+        Mount::Tree(tree) => File::from(tree.try_clone()?).metadata()?.is_dir(),
+        Mount::EmptyFolder | Mount::SharedMemory => true,
+        Mount::Link(target) => {
+            // This fails where the user's own link shows, or where an earlier command has made it.
+            let _ = fs::create_dir_all(path.parent().unwrap_or(path))
+                .and_then(|()| std::os::unix::fs::symlink(target, path));
+            return Ok(());
+        }
+    };
+    if path.symlink_metadata().is_err() {
+        fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(path) })?;
+        (!is_folder).then(|| File::create_new(path)).transpose()?;
+    }
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    Ok(match what {
+        Mount::Tree(tree) => move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH),
+        Mount::EmptyFolder => mount("hidden", path, "tmpfs", flags, c"mode=0700"),
+        Mount::SharedMemory => mount("shm", path, "tmpfs", flags, c"mode=1777"),
+        Mount::Link(_) => Ok(()),
+    }?)
+}
+
+fn make_read_only(from: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> io::Result<()> {
+    let change = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    // SAFETY: the call only reads the path and `change`, which outlive it.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            from.as_raw_fd(),
+            path.as_ptr(),
+            flags,
+            &raw const change,
+            size_of_val(&change),
+        )
+    };
+    Ok(nix::Error::result(result).map(drop)?)
+}
+
+pub(super) fn doing<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
+    move |cause| io::Error::other(format!("{what}: {}", cause.into()))
+}

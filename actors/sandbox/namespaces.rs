@@ -1,0 +1,218 @@
+//! Confines this process with Linux's namespaces: a user namespace for the right to mount, a mount namespace for the
+//! files, and a network namespace for a loopback of the job's own.
+//!
+//! An attempt's commands share one network namespace, which the supervisor [keeps](super::keeper). It belongs to a user
+//! namespace inside pi's, since that is what lets the model's shell, which pi starts, join it.
+//!
+//! There is no PID namespace. Its first process would take every other with it, so nothing that `setup` starts would
+//! live to see the job.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
+    os::{
+        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::Path,
+};
+
+use nix::{
+    libc,
+    sched::{CloneFlags, setns, unshare},
+    sys::wait::{WaitStatus, waitpid},
+    unistd::{ForkResult, Pid, fork, getegid, geteuid, getpid},
+};
+
+use super::{
+    Network, Policy, keeper, landlock,
+    mounts::{self, doing},
+};
+use crate::process::other_pids_with_our_tag;
+
+const CAP_SYS_ADMIN: libc::c_ulong = 21;
+
+pub(super) fn confine(policy: &mut Policy) -> io::Result<()> {
+    let folder = policy.inside(&std::env::current_dir()?);
+    enter(policy)?;
+    unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
+    mounts::arrange(policy)?;
+    // The old one is on a mount that has been covered.
+    std::env::set_current_dir(folder)?;
+    // A program that root starts would have the right to undo the mounts. Anyone else's loses it at exec.
+    // SAFETY: it takes no pointer.
+    nix::Error::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_ADMIN, 0, 0, 0) })?;
+    if !policy.is_inner {
+        landlock::keep_signals_inside()?;
+    }
+    Ok(())
+}
+
+/// Arranges a mount namespace as [`confine`] does, and makes a copy of it the root of that process's namespace. The
+/// old root goes, with the `/tmp` and the overlays in it.
+pub(super) fn move_process(pid: Pid, policy: &mut Policy) -> io::Result<()> {
+    let (user, theirs) = (namespace_apart(pid, "user")?, namespace_apart(pid, "mnt")?);
+    // Only now, so that the two cannot be those of a stranger who has been given its id.
+    if !other_pids_with_our_tag().contains(&pid) {
+        return Err(io::Error::other("the process is not ours"));
+    }
+    setns(user, CloneFlags::CLONE_NEWUSER).map_err(doing("setns"))?;
+    unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
+    mounts::arrange(policy)?;
+    let root = mounts::clone(Path::new("/"), false)?;
+    setns(theirs, CloneFlags::CLONE_NEWNS).map_err(doing("setns"))?;
+    mounts::replace_root(&root).map_err(doing("pivot_root"))
+}
+
+/// Enters the user and network namespaces. One command may use the server that an earlier one left running, so it joins
+/// those that the attempt has, if it can.
+fn enter(policy: &Policy) -> io::Result<()> {
+    let keeper = match policy.keeper.as_deref().map(|socket| (socket, keeper::connect(socket))) {
+        Some((_, Ok(keeper))) => keeper,
+        Some((socket, Err(cause))) if matches!(policy.network, Network::Own { .. }) => {
+            return Err(io::Error::other(format!(
+                "cannot reach the supervisor's proxy at {} ({cause}); a worker.wrapper must let commands reach that \
+                 folder, or else set sandbox.network = true",
+                socket.display()
+            )));
+        }
+        _ => return make_namespaces(&policy.network).map(drop),
+    };
+    let kept = keeper::receive(keeper.as_fd())?.ok_or_else(|| io::Error::other("the supervisor's proxy is gone"))?;
+    if policy.is_pi {
+        let joined = kept
+            .first()
+            .map(|user| setns(parent_of(user)?, CloneFlags::CLONE_NEWUSER));
+        return if joined == Some(Ok(())) {
+            Ok(())
+        } else {
+            new_user_namespace()
+        };
+    }
+    // This fails for the shell of a pi that was started for another job, and so is in a namespace of its own.
+    if let Some((user, rest)) = kept.split_first()
+        && setns(user, CloneFlags::CLONE_NEWUSER).is_ok()
+    {
+        for network in rest {
+            setns(network, CloneFlags::CLONE_NEWNET).map_err(doing("setns"))?;
+        }
+        return Ok(());
+    }
+    if !policy.is_inner {
+        // This one is for the pi that may follow.
+        new_user_namespace()?;
+    }
+    keeper::send(keeper.as_fd(), &make_namespaces(&policy.network)?)
+}
+
+/// Returns what the supervisor is to keep: the user namespace, any network namespace, and the sockets that it serves.
+fn make_namespaces(network: &Network) -> io::Result<Vec<OwnedFd>> {
+    new_user_namespace()?;
+    let mut made = vec![File::open("/proc/self/ns/user")?.into()];
+    if *network != Network::Machine {
+        unshare(CloneFlags::CLONE_NEWNET).map_err(doing("unshare"))?;
+        raise_loopback().map_err(doing("the loopback"))?;
+        made.push(File::open("/proc/self/ns/net")?.into());
+    }
+    if let Network::Own { served } = network {
+        for port in served {
+            let bind = |address: IpAddr| TcpListener::bind((address, *port)).map(OwnedFd::from);
+            made.push(bind(Ipv4Addr::LOCALHOST.into()).map_err(doing(format!("port {port}")))?);
+            // The kernel may have no IPv6.
+            made.extend(bind(Ipv6Addr::LOCALHOST.into()));
+        }
+    }
+    Ok(made)
+}
+
+fn parent_of(namespace: &OwnedFd) -> nix::Result<OwnedFd> {
+    const NS_GET_PARENT: u16 = 0xb702;
+    // SAFETY: the request takes no pointer, and returns a new descriptor.
+    unsafe {
+        let parent = nix::Error::result(libc::ioctl(namespace.as_raw_fd(), NS_GET_PARENT.into()))?;
+        Ok(OwnedFd::from_raw_fd(parent))
+    }
+}
+
+/// That process's namespace of this kind, unless we are in it.
+fn namespace_apart(pid: Pid, kind: &str) -> io::Result<File> {
+    let theirs = File::open(format!("/proc/{pid}/ns/{kind}"))?;
+    let is_ours = theirs.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino();
+    if is_ours {
+        Err(io::Error::other("it is ours"))
+    } else {
+        Ok(theirs)
+    }
+}
+
+/// In which we have the ids that we had.
+fn new_user_namespace() -> io::Result<()> {
+    let (user, group) = (geteuid(), getegid());
+    let has_all_ids = if user.is_root() {
+        unshare_with_all_ids()?
+    } else {
+        unshare(CloneFlags::CLONE_NEWUSER)
+            .map(|()| false)
+            .map_err(doing("unshare"))?
+    };
+    if !has_all_ids {
+        let maps = [
+            ("setgroups", "deny".into()),
+            ("uid_map", format!("{user} {user} 1")),
+            ("gid_map", format!("{group} {group} 1")),
+        ];
+        for (file, text) in maps {
+            fs::write(format!("/proc/self/{file}"), text).map_err(doing(file))?;
+        }
+    }
+    Ok(())
+}
+
+/// Root works on files of any owner, so it needs every id. Only a process that stays outside may give it those.
+fn unshare_with_all_ids() -> io::Result<bool> {
+    let (us, (mut is_unshared, mut unshared)) = (getpid(), io::pipe()?);
+    // SAFETY: `main` has not begun, so there is no other thread.
+    let ForkResult::Parent { child } = (unsafe { fork() })? else {
+        drop(unshared);
+        let map = |file: &str| {
+            let same = |range: &str| {
+                let parts: Vec<_> = range.split_whitespace().collect();
+                format!("{0} {0} {1}\n", parts[0], parts[2])
+            };
+            let ranges: String = fs::read_to_string(format!("/proc/self/{file}"))?
+                .lines()
+                .map(same)
+                .collect();
+            fs::write(format!("/proc/{us}/{file}"), ranges)
+        };
+        let mapped = is_unshared
+            .read_exact(&mut [0])
+            .and_then(|()| map("uid_map"))
+            .and_then(|()| map("gid_map"));
+        // SAFETY: it ends the process.
+        unsafe { libc::_exit(mapped.is_err().into()) }
+    };
+    let entered = unshare(CloneFlags::CLONE_NEWUSER)
+        .map_err(doing("unshare"))
+        .and_then(|()| unshared.write_all(&[0]));
+    drop(unshared);
+    let mapped = waitpid(child, None)?;
+    entered.map(|()| mapped == WaitStatus::Exited(child, 0))
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: the request is plain data, which the call only reads.
+    unsafe {
+        let mut request = std::mem::zeroed::<libc::ifreq>();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
+        Ok(nix::Error::result(libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        ))
+        .map(drop)?)
+    }
+}

@@ -1,0 +1,100 @@
+//! The counterpart of `linux.rs`. Here the variable is the only mark, and pi learns of our death from its stdin.
+
+use std::{ffi::OsString, io, os::unix::process::CommandExt, process::Command, time::Duration};
+
+use nix::{
+    errno::Errno,
+    libc,
+    unistd::{Pid, setsid},
+};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+use super::{
+    Environment,
+    start::Start,
+    sweep::{Marked, ProcessTag},
+};
+
+pub(super) fn spawn(start: Start) -> io::Result<Pid> {
+    let Start {
+        program,
+        arguments,
+        cwd,
+        env,
+        streams: [stdin, stdout, stderr],
+        in_a_terminal,
+        ..
+    } = start;
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .current_dir(cwd)
+        .env_clear()
+        .envs(env)
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr);
+    // SAFETY: between fork and exec the closure makes system calls only; it neither allocates nor locks.
+    unsafe {
+        command.pre_exec(move || {
+            setsid()?;
+            if in_a_terminal {
+                Errno::result(libc::ioctl(0, libc::TIOCSCTTY as _, 0))?;
+            }
+            Ok(())
+        });
+    }
+    Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
+}
+
+/// No one can change another process's variables.
+pub(super) fn change_mark(_: Pid, _: &ProcessTag) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(super) fn conditions(_: Pid) -> io::Result<String> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(super) fn environment(_: Pid) -> io::Result<Environment> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Seatbelt itself keeps our sockets out of reach, so a confined process needs no mark.
+pub fn mark_as_confined() -> io::Result<()> {
+    Ok(())
+}
+
+pub fn is_confined(_pid: i32) -> bool {
+    false
+}
+
+/// The live processes that carry one of the marks.
+pub(super) fn marked(marks: &[ProcessTag]) -> impl Iterator<Item = Marked> {
+    let entry = |mark: &ProcessTag| OsString::from(format!("{}={}", ProcessTag::VARIABLE, mark.folder().display()));
+    let entries: Vec<_> = marks.iter().map(entry).collect();
+    let Ok(mut system) = System::new() else {
+        return Vec::new().into_iter();
+    };
+    let details = ProcessRefreshKind::nothing()
+        .with_cpu()
+        .with_environ(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+    let found = system
+        .processes()
+        .values()
+        .filter(|process| process.status() != ProcessStatus::Zombie && process.pid().as_u32() != std::process::id())
+        .filter(|process| process.environ().iter().any(|entry| entries.contains(entry)))
+        .map(|process| Marked {
+            pid: Pid::from_raw(process.pid().as_u32().cast_signed()),
+            cpu: Duration::from_millis(process.accumulated_cpu_time()),
+        });
+    found.collect::<Vec<_>>().into_iter()
+}
+
+/// The bytes that a new process could use.
+pub fn free_memory() -> Option<u64> {
+    let mut system = System::new().ok()?;
+    system.refresh_memory();
+    Some(system.available_memory())
+}

@@ -1,0 +1,193 @@
+//! How this machine starts pi and a job's commands.
+
+use crate::confinement::{Confined, Confinement, JobEnvironment, MachineSurvey, Place, SandboxRules};
+use std::{collections::BTreeMap, ffi::OsString, path::Path, path::PathBuf, sync::Arc};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{blind_checks::CheckInputsCache, idle_pis::IdlePis};
+use crate::{
+    adapters::{
+        artifacts::StateDir,
+        pi::{Invocation, worker_extension},
+        process::{Environment, Grace, Launcher, ProcessTag},
+        sandbox::Scratch,
+    },
+    checkout::SavedCheckout,
+    model::{Config, Limits, Result},
+    plan::Settings,
+    tree::Machine,
+};
+
+/// What belongs to the machine that runs an attempt.
+#[derive(Clone)]
+pub(crate) struct Executor {
+    pub command: Vec<String>,
+    pub wrapper: Vec<String>,
+    pub env: JobEnvironment,
+    /// The whole environment of whoever asked, for our own calls to git.
+    pub own_env: Arc<Environment>,
+    pub sandbox: Option<SandboxRules>,
+    pub state: StateDir,
+    pub survey: Arc<MachineSurvey>,
+    /// The user's home folder, which `~` stands for.
+    pub home: PathBuf,
+    /// In a plain batch.
+    pub checkout: Option<SavedCheckout>,
+    /// For the jobs of a batch that runs on this machine.
+    pub idle_pis: Option<IdlePis>,
+    /// What the batch has found out about its checks, if the sandbox is off.
+    pub sightings: CheckInputsCache,
+    pub extensions: Vec<OsString>,
+    pub trust_project: bool,
+    pub sweep: bool,
+    pub prompts_dir: Option<PathBuf>,
+}
+
+impl Executor {
+    pub(crate) fn new(
+        settings: &Settings,
+        survey: &Arc<MachineSurvey>,
+        config: &Config,
+        variables: BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let worker = &config.worker;
+        // A child starts in its job's folder, but a relative path starts from the project's.
+        let program = |words: &[String]| {
+            let mut words = words.to_vec();
+            if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
+                *program = settings.path(&*program).to_string_lossy().into_owned();
+            }
+            words
+        };
+        let is_a_source = |entry: &str| {
+            entry
+                .split_once(':')
+                .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_lowercase()))
+        };
+        let extension = |entry: &String| {
+            if is_a_source(entry) {
+                entry.into()
+            } else {
+                settings.path(entry).into_os_string()
+            }
+        };
+        let (state, env) = (
+            settings.state_dir(),
+            JobEnvironment::new(settings, survey, config, variables),
+        );
+        // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
+        let ours = worker_extension(&state.0)?.into_os_string();
+        Ok(Self {
+            command: program(&worker.command),
+            wrapper: program(&worker.wrapper),
+            sandbox: SandboxRules::of(settings, survey, config, &env.variables)?,
+            env,
+            own_env: Arc::clone(survey.confining_git(settings).environment_for_git()),
+            survey: Arc::clone(survey),
+            home: settings.path("~"),
+            state,
+            checkout: None,
+            idle_pis: None,
+            sightings: CheckInputsCache::default(),
+            extensions: config
+                .worker_extensions
+                .include
+                .iter()
+                .map(extension)
+                .chain([ours])
+                .collect(),
+            trust_project: worker.trust_project,
+            sweep: worker.sweep,
+            prompts_dir: config.prompts_dir.as_ref().map(|folder| settings.path(folder)),
+        })
+    }
+
+    /// It confines nothing until it is given the words of a [`Confinement`].
+    pub(crate) fn launcher(
+        &self,
+        cwd: &Path,
+        folder: &Path,
+        limits: &Limits,
+        force_stop: &CancellationToken,
+    ) -> Launcher {
+        let grace = Grace {
+            period: limits.grace.0,
+            force_stop: force_stop.clone(),
+        };
+        Launcher {
+            wrapper: self.wrapper.clone(),
+            mask: self.env.secrets.mask().clone(),
+            ..Launcher::plain(
+                cwd.to_owned(),
+                self.env.variables.clone(),
+                ProcessTag::of(folder),
+                grace,
+            )
+        }
+    }
+
+    /// What this machine has for a tree. Blocks.
+    pub(crate) fn machine(&self) -> Machine {
+        let temp = self.scratch(&self.state.0, None).temp;
+        let temp = temp.parent().unwrap_or(&temp).to_owned();
+        let (hidden, mut real) = self
+            .sandbox
+            .as_ref()
+            .map(SandboxRules::hidden_and_real)
+            .unwrap_or_default();
+        real.push(temp.clone());
+        let sandbox = self.sandbox.as_ref().map(|rules| rules.sandbox().clone());
+        Machine {
+            state: self.state.clone(),
+            sandbox,
+            hidden,
+            opened: self
+                .sandbox
+                .as_ref()
+                .map(SandboxRules::opened_files)
+                .unwrap_or_default(),
+            real,
+            temp,
+            saved: self.checkout.clone(),
+        }
+    }
+
+    /// For the processes that have the owner's mark.
+    pub(crate) fn scratch(&self, owner: &Path, caches: Option<PathBuf>) -> Scratch {
+        Scratch::of(owner, &self.own_env, caches)
+    }
+
+    /// Blocks.
+    pub(super) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
+        self.sandbox
+            .as_ref()
+            .map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
+    }
+
+    /// For a pi that is only asked about itself, and so writes nowhere. The caller tidies the confinement.
+    pub(crate) fn trial_launcher(
+        &self,
+        cwd: &Path,
+        owner: &Path,
+        limits: &Limits,
+        force_stop: &CancellationToken,
+    ) -> Result<(Launcher, Confinement)> {
+        let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
+        let confinement = self.confine(Place::nowhere(scratch), None)?;
+        let mut launcher = self.launcher(cwd, owner, limits, force_stop);
+        launcher.sandbox = confinement.words(Confined::Pi, &launcher.mark)?;
+        launcher.mask = Default::default();
+        confinement.variables(Confined::Pi).apply_to(&mut launcher.env);
+        Ok((launcher, confinement))
+    }
+
+    pub(crate) fn invocation(&self) -> Invocation {
+        Invocation {
+            command: self.command.clone(),
+            extensions: self.extensions.clone(),
+            trust_project: self.trust_project,
+            ..Invocation::default()
+        }
+    }
+}

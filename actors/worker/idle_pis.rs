@@ -1,0 +1,194 @@
+//! Hands the pi of a job that has ended to the batch's next job, since starting one is most of a short job's CPU.
+//!
+//! Only the process is handed on. The next job gets it with a new session, its own variables and mark, and a sandbox
+//! that is built as a new pi's would be. In between, its sandbox has no folder to write in. If any step fails, a new pi
+//! is started.
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::context::AttemptContext;
+use crate::confinement::Confinement;
+use crate::{
+    adapters::{
+        pi::{Instance, Invocation},
+        process::{self, Ended, Environment, Launcher, ProcessTag},
+        sandbox,
+    },
+    model::{Result, Role, text::digest},
+};
+
+/// A job that takes longer gains nothing that shows. It also bounds what a pi may have cached, such as a key.
+const OLDEST: Duration = Duration::from_secs(60);
+const LONGEST_IDLE: Duration = Duration::from_secs(5);
+const MOST_IDLE: usize = 8;
+/// For each move of a pi, and for its new session.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// One batch's idle pis. Dropping the last copy kills them.
+#[derive(Clone, Default)]
+pub(crate) struct IdlePis(Arc<Mutex<Idle>>);
+
+#[derive(Default)]
+struct Idle {
+    /// The longest idle first.
+    pis: VecDeque<Spare>,
+    jobs_waiting: usize,
+}
+
+struct Spare {
+    kind: Kind,
+    instance: Instance,
+    since: Instant,
+}
+
+/// Stands for all that a pi takes in only at its start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Kind(u64);
+
+impl Kind {
+    /// None for a pi that must serve one attempt alone: code of the user's may keep anything from job to job.
+    pub(super) fn of(context: &AttemptContext, invocation: &Invocation) -> Option<Self> {
+        let host = &context.host;
+        let is_only_ours = host.wrapper.is_empty() && invocation.extensions.len() == 1 && !invocation.trust_project;
+        let can_be_cleaned =
+            cfg!(target_os = "linux") && host.sweep && context.workplace().confinement.can_be_changed();
+        let may_be_shared =
+            host.idle_pis.is_some() && context.spec.role == Role::Work && is_only_ours && can_be_cleaned;
+        (may_be_shared && invocation.is_pi_itself(&host.env.variables)).then(|| {
+            let fixed = (
+                Invocation {
+                    session: None,
+                    ..invocation.clone()
+                },
+                &host.env.variables,
+                host.sandbox.is_some(),
+            );
+            Self(digest(format!("{fixed:?}")))
+        })
+    }
+}
+
+impl IdlePis {
+    pub(crate) fn expect(&self, jobs_waiting: usize) {
+        self.idle().jobs_waiting = jobs_waiting;
+    }
+
+    pub(super) fn wants(&self, started: Instant) -> bool {
+        let idle = self.idle();
+        started.elapsed() < OLDEST && idle.pis.len() < idle.jobs_waiting.min(MOST_IDLE)
+    }
+
+    /// Takes the pi out of the attempt, or else ends it.
+    pub(super) async fn keep(&self, kind: Kind, instance: Instance, context: &AttemptContext) {
+        let moved_out = async {
+            move_pi(&instance, Confinement::to_move_out, &Invocation::default(), context).await?;
+            instance.child().change_mark(&ProcessTag::of(
+                &context.host.state.batch(&context.spec.batch).idle_pis(),
+            ))?;
+            // What the job left running could signal pi, and so the next job.
+            context.sweep().await;
+            instance
+                .is_untouched()
+                .then_some(())
+                .ok_or_else(|| io::Error::other("its limits were changed"))
+        };
+        if let Err(cause) = moved_out.await {
+            tracing::debug!(attempt = %context.spec.id(), %cause, "its pi is not kept");
+            return instance.kill().await;
+        }
+        self.idle().pis.push_back(Spare {
+            kind,
+            instance,
+            since: Instant::now(),
+        });
+        let idle = Arc::downgrade(&self.0);
+        actix::spawn(async move {
+            sleep(LONGEST_IDLE).await;
+            idle.upgrade()
+                .into_iter()
+                .for_each(|idle| Self(idle).idle().pis.retain(|pi| pi.since.elapsed() < LONGEST_IDLE));
+        });
+    }
+
+    /// A pi that is as `invocation` would start it for this attempt. If there is none, an idle one of another kind
+    /// goes, so that the batch has no more pis than it had.
+    pub(super) async fn take(
+        &self,
+        kind: Option<Kind>,
+        invocation: &Invocation,
+        context: &AttemptContext,
+    ) -> Option<Instance> {
+        let mut instance = {
+            let pis = &mut self.idle().pis;
+            let spare = pis.remove(pis.iter().position(|pi| Some(pi.kind) == kind).unwrap_or(0))?;
+            (Some(spare.kind) == kind).then_some(spare.instance)?
+        };
+        let moved_in = async {
+            instance.child().change_mark(&context.launcher.mark)?;
+            let environment = move_pi(&instance, Confinement::to_move_in, invocation, context).await?;
+            let cwd = context.workplace().view.seen(&context.spec.cwd).into_path();
+            let cwd = cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
+            timeout(PATIENCE, instance.begin_again(invocation, cwd, environment)).await?
+        };
+        let moved_in = moved_in
+            .await
+            .inspect_err(|cause| tracing::debug!(attempt = %context.spec.id(), %cause, "an idle pi is of no use"));
+        moved_in.ok().map(|()| instance)
+    }
+
+    /// Returns once they are gone.
+    pub(crate) async fn end(&self) {
+        let pis = std::mem::take(&mut *self.idle()).pis;
+        join_all(pis.into_iter().map(|pi| pi.instance.kill())).await;
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Idle> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Returns the variables that a new pi would have there. The sandbox shows what the invocation's words name in `/tmp`.
+async fn move_pi(
+    instance: &Instance,
+    words: fn(&Confinement, i32) -> Result<Vec<String>>,
+    invocation: &Invocation,
+    context: &AttemptContext,
+) -> io::Result<Environment> {
+    let sandbox = words(&context.workplace().confinement, instance.child().id()?.as_raw()).map_err(io::Error::other)?;
+    let launcher = Launcher {
+        sandbox,
+        ..context.workplace().for_pi(&context.launcher)
+    };
+    let mut environment = launcher.environment();
+    if launcher.sandbox.is_empty() {
+        return Ok(environment);
+    }
+    let words: Vec<_> = invocation
+        .words()
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    let mut printed = Vec::new();
+    match process::stream(&launcher, &words, &[], PATIENCE, &context.stop, |chunk| {
+        printed.extend(chunk)
+    })
+    .await
+    {
+        Ended::Exited(status) if status.success() => sandbox::take_variables(&printed, &mut environment)?,
+        ended => {
+            return Err(io::Error::other(format!(
+                "the move {ended}: {}",
+                String::from_utf8_lossy(&printed)
+            )));
+        }
+    }
+    Ok(environment)
+}

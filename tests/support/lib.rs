@@ -1,0 +1,16 @@
+//! What the end-to-end tests and the benchmarks stand on: a throwaway project, the real pi, and a scripted provider.
+
+mod batch;
+mod metered;
+mod project;
+mod provider;
+mod script;
+mod watching;
+mod wire;
+
+pub use batch::*;
+pub use metered::{Metered, prose};
+pub use project::{Project, Running, STAND_IN, has_namespaces, job, pi_path, until};
+pub use provider::{Call, Provider, STRONG_PRICE_FACTOR};
+pub use script::*;
+pub use watching::*;
