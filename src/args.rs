@@ -206,9 +206,15 @@ pub(crate) struct Run {
     /// Run the prompt for each match, with {{path}}, {{dir}} and {{stem}} filled in; a leading ! leaves paths out
     #[arg(long, value_name = "GLOB", requires = "prompt")]
     pub each: Vec<String>,
-    /// Run the prompt for each row of a CSV, TSV or JSON Lines file, with each column as {{name}}
+    /// Run the prompt for each row of a table, workbook, JSON or YAML list or Markdown checklist, with each column as {{column}}; `-` is stdin
     #[arg(long, value_name = "FILE", requires = "prompt", conflicts_with_all = ["each", "lines"])]
     pub rows: Option<PathBuf>,
+    /// The workbook's sheet [default: the first], or the list of a JSON or YAML file that has several
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+    /// Only the rows with KEY=VALUE, or with KEY!=VALUE; all that you give must hold
+    #[arg(long = "where", value_name = "KEY=VALUE")]
+    pub conditions: Vec<String>,
     /// Run the prompt for each line that is not blank, as {{line}}; `-` is stdin
     #[arg(long, value_name = "FILE", requires = "prompt", conflicts_with = "each")]
     pub lines: Option<PathBuf>,

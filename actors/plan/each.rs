@@ -95,23 +95,24 @@ pub(super) fn row(path: &str) -> Row {
 /// Depends on the path alone, so it stays the same when other files come and go. A path that cannot be read back
 /// from its id gets a digest, which keeps `a/b`, `a-b` and `A/b` apart.
 fn id(path: &str) -> String {
-    let readable: String = path
-        .chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || "._".contains(c) {
-                c
-            } else {
-                '-'
-            }
-        })
-        .collect();
+    let readable = with_dashes(path);
     if JobId::is_valid(&readable) && readable.to_ascii_lowercase().replace('-', "/") == path {
         return readable;
     }
+    id_with_digest(path)
+}
+
+/// A valid job id that is this text's alone: its end, as far as an id can show that, and a digest.
+pub(super) fn id_with_digest(text: &str) -> String {
+    let readable = with_dashes(text);
     let end = readable[readable.len().saturating_sub(JobId::MAX_LEN - 11)..].replace("..", "--");
-    format!("{end}-{:010x}", digest(path) >> 24)
+    format!("{end}-{:010x}", digest(text) >> 24)
         .trim_start_matches(['.', '_', '-'])
         .to_owned()
+}
+
+fn with_dashes(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-")
 }
 
 #[cfg(test)]

@@ -137,7 +137,6 @@ impl Plan {
         .map_err(|fault| self.source.error(&fault))?;
         let watches = self.file.watches.clone();
         super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
-        warnings.extend(self.source.warnings());
         warnings.extend(super::link::unawaited(&watches, &jobs));
         for watch in &watches {
             let id = watch.id.as_deref().unwrap_or_default();

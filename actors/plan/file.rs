@@ -1,6 +1,6 @@
 //! The keys of a plan file.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf};
+use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{
@@ -9,7 +9,10 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::job_limit;
+use super::{
+    job_limit,
+    rows::{Columns, Condition},
+};
 use crate::model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, written_as};
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -35,8 +38,15 @@ pub(super) struct PlanFile {
     /// Jobs that are written out.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,
-    /// A job for each row: a list of rows, the path of a CSV, TSV, JSON Lines or JSON file, or the job that finds them.
+    /// A job for each row: a list of rows, the path of a table, a workbook, a JSON or YAML list or a Markdown
+    /// checklist, or the job that finds them.
     pub matrix: Option<Matrix>,
+    /// The sheet of the workbook in `matrix`, or the list of a JSON or YAML file that has several.
+    pub sheet: Option<Name>,
+    /// Only rows that meet all of these become jobs. Each is `KEY=VALUE` or `KEY!=VALUE`.
+    #[serde(default, rename = "where")]
+    #[schemars(!default)]
+    pub conditions: Vec<Condition>,
     /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`. A leading `!` leaves paths out.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub each: Vec<String>,
@@ -195,6 +205,12 @@ pub(super) struct Row {
     /// The values of placeholders.
     #[serde(default)]
     pub vars: BTreeMap<String, Var>,
+    /// What its job waits for, as in a job's `after`.
+    #[serde(default)]
+    pub after: Vec<Name>,
+    /// The columns of the file that the row is from, if it is from one.
+    #[serde(skip)]
+    pub columns: Option<Arc<Columns>>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -280,7 +296,7 @@ impl<'de> Deserialize<'de> for Name {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Var {
     Text(String),
-    /// Kept apart because the parser has dropped any trailing zero: `3.10` is `3.1`.
+    /// A number whose trailing zeros the parser has dropped, until `typed` has put them back.
     Decimal(String),
     List(Vec<String>),
 }
@@ -288,6 +304,14 @@ pub(super) enum Var {
 written_as!(Var, {"type": ["string", "number", "boolean", "array"], "items": {"type": ["string", "number", "boolean"]}});
 
 impl Var {
+    /// The entries of a list, or else the one text.
+    pub(super) fn texts(&self) -> &[String] {
+        match self {
+            Self::Text(text) | Self::Decimal(text) => std::slice::from_ref(text),
+            Self::List(entries) => entries,
+        }
+    }
+
     pub(super) fn stored(vars: &BTreeMap<String, Self>) -> BTreeMap<String, Value> {
         let value = |var: &Self| match var {
             Self::Text(text) | Self::Decimal(text) => Value::from(text.as_str()),

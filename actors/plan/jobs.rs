@@ -1,7 +1,6 @@
 //! Makes checked jobs out of a plan's rows and entries, one at a time.
 
 use std::{
-    borrow::Cow,
     cell::Cell,
     collections::{BTreeSet, HashMap, HashSet},
     path::PathBuf,
@@ -10,23 +9,27 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    contract, each,
-    file::{JobEntry, Matrix, Row, Var, table},
-    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+    committed::CommittedFiles,
+    contract,
+    file::{JobEntry, Name, Row, Var, table},
+    job_limit::MOST_JOBS,
     layers,
     locate::KeyPath,
     parsed::Plan,
     queue,
-    rows_file::RowsFile,
+    row_list::RowList,
+    rows,
     settings::Settings,
     slips,
-    source::{Fault, Source},
+    source::Fault,
     template::{self, LONGEST_TEXT, RowValues, TextKind},
 };
 use crate::{
     acceptance::json_length,
     model::{
-        AfterMode, Config, Contract, JobId, JobKind, JobSpec, QueueSetup, Result, Size, template::Piece, text::head,
+        AfterMode, Config, Contract, JobId, JobKind, JobSpec, QueueSetup, Result, Size,
+        template::Piece,
+        text::{did_you_mean, head},
     },
 };
 
@@ -48,6 +51,8 @@ pub(super) struct Expansion<'a> {
     bytes: u64,
     tries: usize,
     columns: Vec<String>,
+    /// How many numbers no job has taken. A row keeps its number when `where` leaves out those before it.
+    skipped: usize,
 }
 
 impl<'a> Expansion<'a> {
@@ -72,6 +77,7 @@ impl<'a> Expansion<'a> {
             checked,
             bytes: 0,
             tries: 0,
+            skipped: 0,
             columns,
         }
     }
@@ -79,13 +85,19 @@ impl<'a> Expansion<'a> {
     /// For jobs that join a batch which has these already.
     pub(super) fn after<'i>(mut self, ids: impl Iterator<Item = &'i JobId>) -> Self {
         self.ids.extend(ids.map(|id| id.as_str().to_ascii_lowercase()));
+        let numbers = self
+            .ids
+            .iter()
+            .filter_map(|id| id.strip_prefix('t')?.parse::<usize>().ok());
+        let highest = numbers.filter(|number| *number <= MOST_JOBS).max();
+        self.skipped = highest.unwrap_or_default().saturating_sub(self.ids.len());
         self
     }
 
     /// The rows' jobs and then the entries', with warnings, and the columns of a table of rows.
     pub(super) fn jobs(mut self) -> Result<(Vec<JobSpec>, BTreeSet<String>, Vec<String>)> {
         let Plan { file, source, .. } = self.plan;
-        self.add_rows()?;
+        let list = self.add_rows()?;
         for (index, entry) in file.jobs.iter().enumerate() {
             self.add_entry(entry)
                 .map_err(|fault| source.error(&fault.under(&KeyPath::of("jobs").index(index))))?;
@@ -96,67 +108,44 @@ impl<'a> Expansion<'a> {
                 "it has no jobs; add `jobs`, `matrix` or `each`".into(),
             )));
         }
+        self.check_prerequisites(&list)?;
         Ok((self.jobs, self.warnings, self.columns))
     }
 
     pub(super) fn count_rows(mut self) -> Result<usize> {
         self.add_rows()?;
-        Ok(self.jobs.len())
+        Ok(self.jobs.len() + self.skipped)
     }
 
-    fn add_rows(&mut self) -> Result<()> {
+    /// Refuses, with its line, a row that waits for an id which no job has. `link` checks all else about `after`.
+    fn check_prerequisites(&self, list: &RowList<'_>) -> Result<()> {
+        if self.plan.file.parent_batch_id.is_some() {
+            return Ok(());
+        }
+        for (index, row) in list.rows.iter().enumerate().filter(|(index, _)| list.is_chosen[*index]) {
+            let is_unknown = |id: &&Name| !id.0.contains(['*', ':']) && !self.ids.contains(&id.0.to_ascii_lowercase());
+            if let Some(Name(id)) = row.after.iter().find(is_unknown) {
+                let nearest = did_you_mean(id, self.jobs.iter().map(|job| job.id.as_str()));
+                let cause = format!("`{}` names no other job{nearest}", head(id, 100));
+                return Err(list.error(index, Fault(KeyPath::of("after"), cause)));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_rows(&mut self) -> Result<RowList<'a>> {
         let (file, source) = (&*self.plan.file, &*self.plan.source);
         let refusal = |key, cause: String| source.error(&Fault(KeyPath::of(key), cause));
-        let mut rows_file = None;
-        let mut rows: Cow<'_, [Row]> = match &file.matrix {
-            Some(Matrix::Rows(rows)) => rows.into(),
-            Some(Matrix::File(path)) => {
-                let (file, rows) = RowsFile::read(&self.settings.path(path), |cause| refusal("matrix", cause))?;
-                self.columns.clone_from(&rows_file.insert(file).columns);
-                rows.into()
-            }
-            Some(Matrix::Found(_)) | None => Cow::default(),
+        let committed = || match self.queue {
+            Some(queue) => CommittedFiles::of(queue, &self.config.queue, self.settings),
+            None => Ok(None),
         };
-        let (written, mut seen) = (rows.len(), HashSet::new());
-        let others = self.ids.len() + file.jobs.len();
-        let check_count = |rows: usize| {
-            if others + rows > MOST_JOBS {
-                Err(source.error(&Fault(KeyPath::default(), TOO_MANY_JOBS.into())))
-            } else {
-                Ok(())
-            }
-        };
-        check_count(written)?;
-        let in_each = |index, cause| source.error(&Fault(KeyPath::of("each").index(index), cause));
-        let (mut globs, mut exclusions) = (Vec::new(), Vec::new());
-        for (index, entry) in file.each.iter().enumerate() {
-            match each::exclusion(entry, &self.settings.project) {
-                Some(exclusion) => exclusions.push(exclusion.map_err(|cause| in_each(index, cause))?),
-                None => globs.push((index, entry)),
-            }
+        let mut list = RowList::of(self.plan, self.settings, &self.ids, committed)?;
+        self.warnings.extend(list.notes.drain(..));
+        if let Some(rows_file) = &list.file {
+            self.columns.clone_from(&rows_file.columns);
         }
-        let is_wanted = |path: &str| !exclusions.iter().any(|leaves_out| leaves_out(path));
-        for (index, glob) in globs {
-            let paths = each::matches(
-                glob,
-                &self.settings.project,
-                &self.settings.state_dir().0,
-                MOST_JOBS + 1,
-            );
-            let paths = paths.map_err(|cause| in_each(index, cause))?;
-            check_count(paths.len())?;
-            let paths = paths
-                .into_iter()
-                .filter(|path| is_wanted(path) && seen.insert(path.clone()));
-            rows.to_mut().extend(paths.map(|path| each::row(&path)));
-            check_count(rows.len())?;
-        }
-        if !exclusions.is_empty() && rows.len() == written {
-            return Err(refusal(
-                "each",
-                "no path is left; a `!` only leaves out what another entry matches".into(),
-            ));
-        }
+        let (rows, written): (Vec<_>, _) = (list.chosen().collect(), list.written);
         let templates = [&file.prompt_template, &file.name_template, &file.cwd_template];
         let has_templates = templates.iter().any(|template| template.is_some())
             || file.acceptance_template.is_some()
@@ -166,7 +155,7 @@ impl<'a> Expansion<'a> {
                 let cause = "templates apply to the rows of `matrix` or `each`, and there are none; for `jobs`, use `acceptance` or `acceptanceDefaults`";
                 return Err(source.error(&Fault(KeyPath::default(), cause.into())));
             }
-            _ if rows.is_empty() => return Ok(()),
+            _ if rows.is_empty() => return Ok(list),
             Some(template) => template::parse(template).map_err(|cause| refusal("promptTemplate", cause))?,
             None => {
                 return Err(refusal(
@@ -194,21 +183,44 @@ impl<'a> Expansion<'a> {
         if let Some(template) = &file.metadata_template {
             contract::check_depth(template).map_err(|cause| refusal("metadataTemplate", cause))?;
         }
-        self.warn_of_lost_zeros(&rows, rows_file.as_ref().map_or(source, |file| &file.source));
-        let contract = file.acceptance_template.iter();
-        let in_contract = contract.flat_map(|it| it.commands.iter().chain(it.required_paths.iter().map(|it| &it.path)));
-        for template in templates.into_iter().flatten().chain(in_contract) {
-            self.warnings.extend(slips::single_braces(template, |key| {
-                key == "id" || rows[0].vars.contains_key(key)
-            }));
-        }
-        for (index, row) in rows.iter().enumerate() {
-            self.add_row(row, &prompt).map_err(|(in_row, fault)| match &rows_file {
-                _ if !in_row => source.error(&fault),
-                _ if index >= written => refusal("each", fault.1),
-                Some(rows_file) => rows_file.error(index, fault),
-                None => source.error(&fault.under(&KeyPath::of("matrix").index(index))),
+        self.refuse_single_braces(rows[0])?;
+        let prompt_keys = template::keys(file.prompt_template.as_deref().unwrap_or_default());
+        let name_keys = template::keys(file.name_template.as_deref().unwrap_or_default());
+        for (index, row) in list.rows.iter().enumerate() {
+            if !list.is_chosen[index] {
+                self.skipped += 1;
+                continue;
+            }
+            if row.columns.is_some() {
+                slips::refuse_a_bare_number(&prompt_keys, &name_keys, row)
+                    .map_err(|cause| list.error(index, Fault(KeyPath::default(), cause)))?;
+            }
+            self.add_row(row, &prompt).map_err(|(in_row, fault)| {
+                if in_row {
+                    list.error(index, fault)
+                } else {
+                    source.error(&fault)
+                }
             })?;
+        }
+        Ok(list)
+    }
+
+    fn refuse_single_braces(&self, row: &Row) -> Result<()> {
+        let file = &*self.plan.file;
+        let mut templates = Vec::new();
+        templates.extend(file.prompt_template.iter().map(|text| ("promptTemplate", text)));
+        templates.extend(file.name_template.iter().map(|text| ("nameTemplate", text)));
+        templates.extend(file.cwd_template.iter().map(|text| ("cwdTemplate", text)));
+        if let Some(contract) = &file.acceptance_template {
+            let paths = contract.required_paths.iter().map(|entry| &entry.path);
+            let areas = contract.allowed_write_paths.iter().flatten();
+            let texts = contract.commands.iter().chain(paths).chain(areas);
+            templates.extend(texts.map(|text| ("acceptanceTemplate", text)));
+        }
+        for (key, text) in templates {
+            slips::refuse_single_braces(text, |name| name == "id" || row.var(name).is_some())
+                .map_err(|cause| self.plan.source.error(&Fault(KeyPath::of(key), cause)))?;
         }
         Ok(())
     }
@@ -232,9 +244,15 @@ impl<'a> Expansion<'a> {
     fn add_row(&mut self, row: &Row, prompt: &[Piece<'_>]) -> Result<(), (bool, Fault)> {
         let file = &*self.plan.file;
         let in_template = |key| move |cause| (false, Fault(KeyPath::of(key), cause));
+        let typed_id = row.id.as_ref().map(|id| id.0.as_str());
+        let made_id = typed_id.filter(|_| row.columns.is_some()).map(rows::job_id);
         let id = self
-            .id(row.id.as_ref().map(|id| id.0.as_str()))
+            .id(made_id.as_deref().or(typed_id))
             .map_err(|fault| (true, fault))?;
+        let mut vars = Var::stored(&row.vars);
+        if let Some(typed) = typed_id.filter(|typed| *typed != id.as_str()) {
+            vars.insert("id".into(), typed.into());
+        }
         let scope = self.scope(id.as_str(), row);
         let name = match &row.name {
             Some(name) => name.0.clone(),
@@ -282,7 +300,8 @@ impl<'a> Expansion<'a> {
                 .map_err(|Fault(at, cause)| Fault(at, format!("for row `{id}`: {cause}")))
         });
         let acceptance = acceptance.map_err(|fault| (false, fault.under(&KeyPath::of("acceptanceTemplate"))))?;
-        let (kind, after_mode, after, earlier) = (JobKind::Work, AfterMode::Succeeded, Vec::new(), Vec::new());
+        let (kind, after_mode, earlier) = (JobKind::Work, AfterMode::Succeeded, Vec::new());
+        let after = row.after.iter().map(|entry| self.prerequisite(entry)).collect();
         let job = JobSpec {
             id: id.clone(),
             name: name.clone(),
@@ -296,7 +315,7 @@ impl<'a> Expansion<'a> {
             pick: file.pick.unwrap_or_default(),
             earlier,
             metadata,
-            vars: Var::stored(&row.vars),
+            vars,
             worker: None,
             limits: None,
             repairs: None,
@@ -330,7 +349,7 @@ impl<'a> Expansion<'a> {
             cwd: self.folder(entry.cwd.as_deref().unwrap_or(".")).map_err(at("cwd"))?,
             kind: entry.kind,
             acceptance: acceptance.map_err(|fault| fault.under(&KeyPath::of("acceptance")))?,
-            after: entry.after.iter().map(|entry| entry.0.clone()).collect(),
+            after: entry.after.iter().map(|entry| self.prerequisite(entry)).collect(),
             after_mode: entry.after_mode,
             best_of: self
                 .plan
@@ -348,6 +367,16 @@ impl<'a> Expansion<'a> {
             found_by: None,
         };
         self.push(job)
+    }
+
+    /// An entry of `after`, which may name a row by the id that was typed in its file.
+    fn prerequisite(&self, Name(entry): &Name) -> String {
+        let id = rows::job_id(entry);
+        if self.ids.contains(&id.to_ascii_lowercase()) {
+            id
+        } else {
+            entry.clone()
+        }
     }
 
     fn push(&mut self, mut job: JobSpec) -> Result<(), Fault> {
@@ -382,7 +411,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn id(&mut self, written: Option<&str>) -> Result<JobId, Fault> {
-        let id = written.map_or_else(|| id_by_position(self.ids.len()), str::to_owned);
+        let id = written.map_or_else(|| id_by_position(self.ids.len() + self.skipped), str::to_owned);
         let cause = if !JobId::is_valid(&id) {
             "cannot be an id: use 1 to 80 of A-Z a-z 0-9 . _ -, start with a letter or digit, and leave out `..`"
         } else if !self.ids.insert(id.to_ascii_lowercase()) {
@@ -439,31 +468,6 @@ impl<'a> Expansion<'a> {
             self.checked.0 = Some(own.clone());
         }
         Ok(own.over(&self.config.acceptance_defaults))
-    }
-
-    /// `python = 3.10` is the number 3.1.
-    fn warn_of_lost_zeros(&mut self, rows: &[Row], source: &Source) {
-        let decimals = rows.iter().flat_map(|row| row.vars.values()).filter_map(|var| {
-            if let Var::Decimal(text) = var {
-                Some(text.as_str())
-            } else {
-                None
-            }
-        });
-        let decimals: HashSet<_> = decimals.collect();
-        let written = source
-            .text
-            .split(|c: char| !c.is_ascii_digit() && c != '.')
-            .filter(|_| !decimals.is_empty());
-        if let Some(number) = written
-            .filter(|number| number.ends_with('0'))
-            .find(|number| decimals.contains(number.trim_end_matches('0')))
-        {
-            self.warnings.insert(format!(
-                "the number {number} reaches templates as {}; put it in quotes to keep it as written",
-                number.trim_end_matches('0')
-            ));
-        }
     }
 }
 

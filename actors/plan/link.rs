@@ -28,7 +28,10 @@ impl Plan {
         settings: &Settings,
     ) -> Result<()> {
         let rows = jobs.len() - self.file.jobs.len();
-        let after_of = |job: usize| KeyPath::of("jobs").index(job - rows).key("after");
+        let after_of = |job: usize| match job.checked_sub(rows) {
+            Some(entry) => KeyPath::of("jobs").index(entry).key("after"),
+            None => KeyPath::of("matrix").index(job).key("after"),
+        };
         let all = || jobs.iter().chain(known);
         let graph = Graph::new(
             &all()
@@ -53,7 +56,7 @@ impl Plan {
         let earlier: Vec<_> = self.earlier_jobs(jobs, settings)?.into_iter().collect();
         let mut earlier_ids = IdIndex::new(earlier.iter().map(|(id, _)| id.as_str()).zip(0..));
         let watch_ids: BTreeSet<_> = setup.watches.iter().filter_map(|watch| watch.id.as_deref()).collect();
-        for job in rows..jobs.len() {
+        for job in 0..jobs.len() {
             let mut found = Vec::new();
             for (index, entry) in jobs[job].after.iter().enumerate() {
                 let refusal = |cause| Err(self.source.error(&Fault(after_of(job).index(index), cause)));

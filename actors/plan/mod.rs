@@ -2,13 +2,16 @@
 
 mod addition;
 mod amendment;
+mod committed;
 mod contract;
 mod each;
 mod expand;
 mod file;
+mod flag_files;
 mod found;
 mod graph;
 mod id_index;
+mod interpreters;
 mod job_limit;
 mod jobs;
 mod layers;
@@ -20,7 +23,8 @@ mod overrides;
 mod parsed;
 mod queue;
 mod rerun;
-mod rows_file;
+mod row_list;
+mod rows;
 mod schema;
 
 mod loosening;
@@ -32,13 +36,14 @@ mod slips;
 mod source;
 mod strict;
 mod stronger_proof;
-mod table;
 mod template;
 mod trees;
 mod trust;
+mod typed;
 mod upward;
 mod watch;
 mod worker_variables;
+mod yaml;
 
 pub use expand::ExpandedPlan;
 pub use overrides::Overrides;

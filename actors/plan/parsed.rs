@@ -5,8 +5,11 @@ use std::{io::Read, path::Path, sync::Arc};
 use super::{
     file::PlanFile,
     overrides::Overrides,
-    source::{Format, Source},
+    rows::Condition,
+    source::{Format, LARGEST, Source},
+    typed,
 };
+use crate::adapters::files;
 use crate::model::{BestOf, Error, ErrorCode, text::digest};
 use std::num::NonZeroUsize;
 
@@ -26,6 +29,12 @@ pub struct Plan {
     pub(super) branch_checks: Vec<String>,
     pub(super) best_of: Option<BestOf>,
     pub(crate) pilot: Option<NonZeroUsize>,
+    /// The content of the file of rows, if that came from a stream.
+    pub(super) piped_rows: Option<Arc<Vec<u8>>>,
+    /// Wins over the file's `sheet`.
+    pub(super) chosen_sheet: Option<String>,
+    /// Hold beside the file's `where`.
+    pub(super) more_conditions: Vec<Condition>,
 }
 
 impl Plan {
@@ -55,10 +64,11 @@ impl Plan {
     }
 
     fn parse(source: Source) -> Result<Self, Error> {
-        let file = Arc::new(source.parse()?);
+        let mut file = source.parse()?;
+        typed::restore(&mut file, &source)?;
         Ok(Self {
             source: Arc::new(source),
-            file,
+            file: Arc::new(file),
             overrides: Overrides::default(),
             origin: None,
             key: None,
@@ -68,6 +78,9 @@ impl Plan {
             branch_checks: Vec::new(),
             best_of: None,
             pilot: None,
+            piped_rows: None,
+            chosen_sheet: None,
+            more_conditions: Vec::new(),
         })
     }
 
@@ -120,6 +133,42 @@ impl Plan {
         }
     }
 
+    /// Takes the rows from this stream, in place of the file that `matrix` names. Their content tells their format.
+    pub fn with_rows_from(self, stream: impl Read) -> Result<Self, Error> {
+        let bytes = files::read_at_most(stream, LARGEST);
+        let bytes = bytes.map_err(|cause| ErrorCode::Plan.because(format!("cannot read the rows: {cause}")))?;
+        Ok(Self {
+            piped_rows: Some(Arc::new(bytes)),
+            ..self
+        })
+    }
+
+    /// Takes the rows from this sheet of a workbook, or from this list of a JSON or YAML file.
+    #[must_use]
+    pub fn on_sheet(self, name: impl Into<String>) -> Self {
+        Self {
+            chosen_sheet: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// Makes jobs only of the rows that meet this condition too: `KEY=VALUE` or `KEY!=VALUE`.
+    pub fn only_where(mut self, condition: impl Into<String>) -> Result<Self, Error> {
+        let condition = Condition::try_from(condition.into());
+        self.more_conditions
+            .push(condition.map_err(|cause| ErrorCode::Usage.because(format!("where: {cause}")))?);
+        Ok(self)
+    }
+
+    pub(super) fn sheet(&self) -> Option<&str> {
+        let written = self.file.sheet.as_ref().map(|name| name.0.as_str());
+        self.chosen_sheet.as_deref().or(written)
+    }
+
+    pub(super) fn conditions(&self) -> Vec<Condition> {
+        [&self.file.conditions[..], &self.more_conditions].concat()
+    }
+
     /// Makes submitting safe to repeat: the same plan with the same key is the same batch.
     #[must_use]
     pub fn with_idempotency_key(self, key: impl Into<String>) -> Self {
@@ -151,6 +200,15 @@ impl Plan {
             ^ self
                 .best_of
                 .map_or(0, |best_of| digest(format!("bestOf {}", best_of.0)))
+            ^ self.piped_rows.as_deref().map_or(0, digest)
+            ^ self
+                .chosen_sheet
+                .as_ref()
+                .map_or(0, |name| digest(format!("sheet {name}")))
+            ^ self
+                .more_conditions
+                .iter()
+                .fold(0, |all, condition| all ^ digest(format!("where {condition}")))
             ^ self.pilot.map_or(0, |jobs| digest(format!("pilot {jobs}")))
     }
 }

@@ -10,6 +10,13 @@ const KEYWORDS: [&str; 13] = [
     "if", "then", "else", "elif", "fi", "do", "done", "case", "esac", "while", "until", "for", "in",
 ];
 
+/// Whether the value is one word with no quote, space or operator in it.
+pub(super) fn is_a_plain_word(value: &str) -> bool {
+    !value.is_empty()
+        && value.chars().all(|c| c.is_alphanumeric() || "_./@+:-".contains(c))
+        && !KEYWORDS.contains(&value)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Enclosure {
     Single,
@@ -49,9 +56,7 @@ impl Command {
         let word = self
             .body
             .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        let plain = !value.is_empty()
-            && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_./@+:-".contains(&byte))
-            && !KEYWORDS.contains(&value)
+        let plain = value.is_ascii() && is_a_plain_word(value)
             // It would join a variable's name, or be read as a file descriptor or a variable to assign to.
             && !word.ends_with(['$', '~'])
             && !next.starts_with(['<', '>', '(']);

@@ -1,12 +1,14 @@
 //! What a plan may say, and its author is unlikely to mean.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::model::text::{did_you_mean, head};
+use super::{file::Row, template};
+use crate::model::text::{did_you_mean, head, some_of};
 
 /// Those of JSON Schema whose value is a schema or a list of schemas, and those whose value is a table of schemas.
 const HOLDING_SCHEMAS: &str = "items prefixItems additionalItems unevaluatedItems contains additionalProperties \
@@ -17,20 +19,48 @@ const OTHER_KEYWORDS: &str = "type enum const required minimum maximum exclusive
     maxProperties dependentRequired title description default examples deprecated readOnly writeOnly \
     contentEncoding contentMediaType";
 
-/// A warning for each `{key}` that names a variable.
-pub(super) fn single_braces(template: &str, is_a_variable: impl Fn(&str) -> bool) -> Vec<String> {
-    static BRACED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\$?\{+)([^{}\n]+)\}").expect("a valid regex"));
-    let slips = BRACED
-        .captures_iter(template)
-        .filter(|found| &found[1] == "{" && is_a_variable(&found[2]));
-    slips
-        .map(|found| {
-            format!(
-                "`{{{0}}}` stays as it is written; a placeholder is `{{{{{0}}}}}`",
-                &found[2]
-            )
-        })
-        .collect()
+/// Refuses a `{key}` that names a variable which the template never fills in. Beside a placeholder, `{id}` is
+/// taken for part of a route such as `/users/{id}`.
+pub(super) fn refuse_single_braces(text: &str, is_a_variable: impl Fn(&str) -> bool) -> Result<(), String> {
+    static BRACED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([$\\]?\{+)([^{}\n]+)\}").expect("a valid regex"));
+    let filled: BTreeSet<_> = template::keys(text).into_iter().collect();
+    for found in BRACED.captures_iter(text) {
+        let key = &found[2];
+        let is_meant = filled.contains(key) || key == "id" && !filled.is_empty();
+        if &found[1] == "{" && !is_meant && is_a_variable(key) {
+            return Err(format!(
+                "`{{{key}}}` would not be filled in; write `{{{{{key}}}}}` for the row's value, or `\\{{{key}}}` for that text"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Turns `\{key}` into `{key}` where the key is a variable.
+pub(super) fn unescape_single_braces(text: &str, is_a_variable: impl Fn(&str) -> bool) -> Cow<'_, str> {
+    static ESCAPED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\\{([^{}\n]+)\}").expect("a valid regex"));
+    ESCAPED.replace_all(text, |found: &Captures<'_>| {
+        let is_an_escape = &found[1] == "id" || is_a_variable(&found[1]);
+        found[0][usize::from(is_an_escape)..].to_owned()
+    })
+}
+
+/// Refuses a prompt that would say nothing of its row, since its `{{id}}` or `{{name}}` is not one of the row's columns
+/// and would only be the job's number. `name_keys` are those of the plan's `nameTemplate`.
+pub(super) fn refuse_a_bare_number(prompt_keys: &[&str], name_keys: &[&str], row: &Row) -> Result<(), String> {
+    let is_from_the_row = |key: &&str| match key.to_ascii_lowercase().as_str() {
+        "id" => row.value(key).is_some(),
+        "name" => row.value(key).is_some() || name_keys.iter().any(|key| row.var(key).is_some()),
+        "batchname" => false,
+        _ => true,
+    };
+    match prompt_keys.iter().find(|key| **key != "batchName") {
+        Some(key) if !prompt_keys.iter().any(is_from_the_row) => Err(format!(
+            "the row has no `{key}`, so `{{{{{key}}}}}` would only number the job; use one of its columns: {}",
+            some_of(row.id.iter().map(|_| "id").chain(row.var_names()))
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// JSON Schema ignores a keyword that it does not know, so a misspelt one checks nothing.
@@ -66,8 +96,21 @@ mod tests {
 
     #[test]
     fn only_a_variable_in_single_braces_is_a_slip() {
-        let slips = single_braces("{path} {{path}} ${path} {other} {\"a\": 1}", |key| key == "path");
-        assert_eq!(slips, ["`{path}` stays as it is written; a placeholder is `{{path}}`"]);
+        let is_a_variable = |key: &str| ["path", "id"].contains(&key);
+        assert!(
+            refuse_single_braces("Fix {path}", is_a_variable)
+                .unwrap_err()
+                .contains("write `{{path}}`")
+        );
+        for meant in [
+            "${path} {other} {\"a\": 1}",
+            "{path} is {{path}}",
+            "/users/{id} in {{path}}",
+            r"\{path}",
+        ] {
+            assert_eq!(refuse_single_braces(meant, is_a_variable), Ok(()), "{meant}");
+        }
+        assert_eq!(unescape_single_braces(r"\{path} a\{2}", is_a_variable), r"{path} a\{2}");
     }
 
     #[test]

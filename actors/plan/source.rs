@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-const LARGEST: Size = Size(64 << 20);
+pub(super) const LARGEST: Size = Size(64 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -74,6 +74,22 @@ impl Fault {
     }
 }
 
+/// Something wrong on a line of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct LineFault {
+    pub line: usize,
+    pub cause: String,
+}
+
+impl LineFault {
+    pub(super) fn new(line: usize, cause: impl Into<String>) -> Self {
+        Self {
+            line,
+            cause: cause.into(),
+        }
+    }
+}
+
 /// Serde speaks of Rust's types, which whoever wrote the file need not know.
 fn in_plain_words(message: &str) -> String {
     static WORDS: LazyLock<[(Regex, &str); 10]> = LazyLock::new(|| {
@@ -116,7 +132,7 @@ impl fmt::Display for Fault {
 pub(super) struct Source {
     name: String,
     pub text: String,
-    format: Format,
+    pub format: Format,
     code: ErrorCode,
 }
 
@@ -136,6 +152,10 @@ impl Source {
             format,
             code,
         })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
     }
 
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -215,23 +235,6 @@ impl Source {
             ),
         ];
         slips.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
-    }
-
-    /// What parses, and is unlikely to mean what its author thought.
-    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
-        static CUT_PROMPT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"^[ -]*prompt(Template)?: +[^"'|>#\s][^#]* #[^#\s]"#).expect("a valid regex")
-        });
-        let lines = (self.format == Format::Yaml)
-            .then(|| self.text.lines().zip(1..))
-            .into_iter()
-            .flatten();
-        lines.filter(|(line, _)| CUT_PROMPT.is_match(line)).map(|(_, number)| {
-            format!(
-                "{}:{number}: in YAML ` #` starts a comment, so the prompt ends there; put it in quotes",
-                self.name
-            )
-        })
     }
 
     /// Runs a seed over the text. An error is its line and its message.
@@ -336,16 +339,5 @@ mod tests {
             let message = source.parse::<super::super::file::PlanFile>().unwrap_err().message;
             assert!(message.contains(words), "{message}");
         }
-    }
-
-    #[test]
-    fn a_prompt_that_a_yaml_comment_cuts_short_gets_a_warning() {
-        let text = "jobs:\n- prompt: Fix #12\n- prompt: 'Fix #13'\n- prompt: Port to C#\n- prompt: Go # a comment\n";
-        let source = Source::from_reader("plan", text.as_bytes(), Format::Yaml, ErrorCode::Plan).unwrap();
-        let warnings: Vec<_> = source.warnings().collect();
-        assert!(
-            matches!(&warnings[..], [only] if only.starts_with("plan:2:")),
-            "{warnings:?}"
-        );
     }
 }

@@ -6,14 +6,15 @@ use serde_json::Value;
 
 use super::{
     file::{Row, Var},
+    interpreters,
     locate::KeyPath,
-    shell,
+    shell, slips,
     source::Fault,
 };
 use crate::model::{
     Contract, RequiredPath, ReviewClause, Size,
     template::{Piece, pieces},
-    text::{did_you_mean, head, some_of},
+    text::{did_you_mean, head, one_line, some_of},
 };
 
 pub(super) const LONGEST_TEXT: Size = Size(4 << 20);
@@ -43,15 +44,16 @@ pub(super) struct RowValues<'a> {
 impl<'a> RowValues<'a> {
     pub(super) fn get(&self, key: &str) -> Result<Cow<'a, str>, String> {
         let (own, filled) = match key {
-            "id" => (Some(self.id), None),
+            "id" => (Some(self.typed_id()), None),
             "name" => (self.row.name.as_ref().map(|name| name.0.as_str()), self.name),
             "cwd" => (self.row.cwd.as_deref(), self.cwd),
             "batchName" => (None, Some(self.batch_name)),
             _ => (None, None),
         };
-        let var = || match self.row.vars.get(key)? {
-            Var::Text(text) | Var::Decimal(text) => Some(Cow::from(text.as_str())),
-            Var::List(entries) => Some(entries.join("\n").into()),
+        let var = || match self.row.var(key) {
+            Some(Cow::Borrowed(Var::Text(text))) => Some(Cow::from(text.as_str())),
+            Some(var) => Some(var.texts().join("\n").into()),
+            None => key.eq_ignore_ascii_case("id").then(|| self.typed_id().into()),
         };
         own.map(Cow::from)
             .or_else(var)
@@ -60,7 +62,7 @@ impl<'a> RowValues<'a> {
                 let known = || {
                     ["id", "name", "cwd", "batchName"]
                         .into_iter()
-                        .chain(self.row.vars.keys().map(String::as_str))
+                        .chain(self.row.var_names())
                 };
                 format!(
                     "row `{}` has no variable `{}`{}\n  It has: {}. Write `\\{{{{` for a literal `{{{{`.",
@@ -70,6 +72,38 @@ impl<'a> RowValues<'a> {
                     some_of(known().filter(|known| *known != key)),
                 )
             })
+    }
+
+    /// The id as the row has it, which the job's id may have been made from.
+    fn typed_id(&self) -> &'a str {
+        self.row.id.as_ref().map_or(self.id, |id| id.0.as_str())
+    }
+
+    /// Refuses a value that a second program would read as code. A plain word is no code in any language, and a
+    /// placeholder that is all of the code says that the user's own row holds a command.
+    fn refuse_code(&self, pieces: &[Piece<'_>]) -> Result<(), String> {
+        let mut uses = None;
+        for (place, piece) in pieces.iter().enumerate() {
+            let Piece::Key(key) = piece else { continue };
+            let value = self.get(key)?;
+            let is_from_a_model = self.is_found && !["id", "batchName"].contains(key);
+            if shell::is_a_plain_word(&value) && !is_from_a_model {
+                continue;
+            }
+            let found = uses
+                .get_or_insert_with(|| interpreters::read_as_code(pieces))
+                .get(&place);
+            if let Some(found) = found.filter(|found| is_from_a_model || !found.is_whole) {
+                return Err(format!(
+                    "`{}` would read `{{{{{key}}}}}` as code, and for row `{}` it is `{}`; keep the placeholder out of the \
+                     code, and pass it as an argument or a variable, as in: V={{{{{key}}}}} sh -c 'lint \"$V\"'",
+                    found.program,
+                    self.id,
+                    one_line(&value, 60)
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// How long the filled text would be, found without building it.
@@ -93,10 +127,15 @@ impl<'a> RowValues<'a> {
 
     pub(super) fn join(&self, pieces: &[Piece<'_>], usage: TextKind) -> Result<String, String> {
         let mut text = String::with_capacity(self.length(pieces)? as usize);
+        if usage == TextKind::Command {
+            self.refuse_code(pieces)?;
+        }
+        let unescaped = |text| slips::unescape_single_braces(text, |key| self.row.value(key).is_some());
         let mut command = shell::Command::default();
         for (place, piece) in pieces.iter().enumerate() {
             match (*piece, usage) {
-                (Piece::Text(syntax), TextKind::Command) => command.push_syntax(syntax),
+                (Piece::Text(syntax), TextKind::Command) => command.push_syntax(&unescaped(syntax)),
+                (Piece::Text(literal), TextKind::Text) => text.push_str(&unescaped(literal)),
                 (Piece::Key(key), TextKind::Command) => {
                     let next = if let Some(Piece::Text(next)) = pieces.get(place + 1) {
                         next
@@ -139,7 +178,7 @@ impl<'a> RowValues<'a> {
     fn entries(&self, template: &str, usage: TextKind) -> Result<Vec<String>, String> {
         let pieces = parse(template)?;
         if let [Piece::Key(key)] = pieces[..]
-            && let Some(Var::List(entries)) = self.row.vars.get(key).filter(|_| key != "id")
+            && let Some(Var::List(entries)) = self.row.var(key).as_deref().filter(|_| key != "id")
         {
             self.count(entries)?;
             let as_word = |entry: &String| {
@@ -283,6 +322,17 @@ impl<'a> RowValues<'a> {
     }
 }
 
+/// The keys of a template's placeholders.
+pub(super) fn keys(template: &str) -> Vec<&str> {
+    let mut keys = Vec::new();
+    for piece in pieces(template).unwrap_or_default() {
+        if let Piece::Key(key) = piece {
+            keys.push(key);
+        }
+    }
+    keys
+}
+
 pub(super) fn parse(template: &str) -> Result<Vec<Piece<'_>>, String> {
     pieces(template).ok_or_else(|| "a `{{` is never closed; write `\\{{` for a literal `{{`".to_owned())
 }
@@ -325,6 +375,28 @@ mod tests {
             fill("lint docs/{{v}}.md", "a-1", TextKind::Command).unwrap(),
             "lint docs/a-1.md"
         );
+    }
+
+    #[test]
+    fn a_value_that_a_second_shell_would_run_is_refused_and_the_remedy_keeps_it_text() {
+        let value = "a; echo ran";
+        let refusal = fill("bash -c 'echo {{v}}'", value, TextKind::Command).unwrap_err();
+        assert!(refusal.contains("`bash` would read `{{v}}` as code"), "{refusal}");
+        assert_eq!(
+            fill("sh -c 'cat {{v}}'", "a.md", TextKind::Command).unwrap(),
+            "sh -c 'cat a.md'"
+        );
+        for (template, printed) in [
+            ("V={{v}} sh -c 'echo \"$V\"'", "a; echo ran\n"),
+            ("sh -c 'echo \"$1\"' _ {{v}}", "a; echo ran\n"),
+        ] {
+            let command = fill(template, value, TextKind::Command).unwrap();
+            let output = std::process::Command::new("sh")
+                .args(["-c", &command])
+                .output()
+                .unwrap();
+            assert_eq!(String::from_utf8_lossy(&output.stdout), printed);
+        }
     }
 
     proptest! {

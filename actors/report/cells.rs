@@ -82,17 +82,21 @@ fn csv_row(cells: impl Iterator<Item = String>) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
+/// Puts a `'` before whatever could start a formula. Where Excel splits a CSV on semicolons or tabs, it does not see the
+/// quotes around a cell, so each part after one of those or after a line break starts a cell too.
 fn not_a_formula(cell: String) -> String {
-    let is_a_number = cell.parse::<f64>().is_ok() && cell.ends_with(|c: char| c.is_ascii_digit());
-    let starts_one = cell.starts_with('\t')
-        || cell
-            .trim_start()
-            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if starts_one && !is_a_number {
-        format!("'{cell}")
-    } else {
-        cell
+    if cell.parse::<f64>().is_ok() && cell.ends_with(|c: char| c.is_ascii_digit()) {
+        return cell;
     }
+    let mut safe = String::from(if cell.starts_with('\t') { "'" } else { "" });
+    for part in cell.split_inclusive([';', '\t', '\n', '\r']) {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        if start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+            safe.push('\'');
+        }
+        safe.push_str(part);
+    }
+    safe
 }
 
 pub(super) fn markdown_header(columns: &[String]) -> String {
@@ -117,6 +121,12 @@ pub(super) fn markdown_row(cells: impl Iterator<Item = String>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_part_of_a_cell_is_a_formula_where_semicolons_or_tabs_split_it() {
+        assert_eq!(not_a_formula("a;=1+1; b".into()), "a;'=1+1; b");
+        assert_eq!(not_a_formula("a;\"@x\n+1\t -2".into()), "a;'\"@x\n'+1\t' -2");
+    }
 
     #[test]
     fn no_cell_is_a_formula_and_a_number_stays_one() {

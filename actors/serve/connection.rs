@@ -19,7 +19,7 @@ use tokio_util::{
 
 use super::{
     arguments::arguments_of,
-    watch_tool::{WatchTool, brief},
+    watch_tool::{WatchTool, for_the_widget},
 };
 use crate::{
     adapters::{
@@ -152,7 +152,7 @@ impl Connection {
                     .with(|registry| registry.list(false))
                     .await?
                     .iter()
-                    .map(brief)
+                    .map(for_the_widget)
                     .collect();
                 return Ok(json!({"watches": watches, "shells": shells.list().await}));
             }

@@ -202,3 +202,10 @@ pub(super) fn brief(watch: &WatchStatus) -> Value {
         "lastLine": watch.evidence.lines().last().map(line),
     })
 }
+
+/// A watch as the user sees it. The model's list lacks the judgements, so that shadow mode steers nothing.
+pub(super) fn for_the_widget(watch: &WatchStatus) -> Value {
+    let mut shown = brief(watch);
+    shown["judgements"] = json!(crate::watcher::shadow_judgements(watch));
+    shown
+}

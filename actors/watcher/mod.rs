@@ -30,6 +30,7 @@ use jiff::Timestamp;
 pub(crate) use messages::{Changed, Finish, IsBusy, Looked, Reload, Reread, SetWatchSettings, WatchSelection};
 pub(crate) use registry::Registry;
 pub(crate) use scan::plain;
+pub(crate) use semantic::shadow_judgements;
 use tokio::sync::oneshot;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 

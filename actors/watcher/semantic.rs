@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{EpisodeKind, SemanticMode, SemanticReview, WatchRecord, text::digest};
+use crate::model::{EpisodeKind, SemanticMode, SemanticReview, WatchRecord, WatchStatus, text::digest};
 
 pub(super) const WINDOW: usize = 12 << 10;
 const GAP: Duration = Duration::from_secs(30);
@@ -37,6 +37,31 @@ pub(super) fn over_budget(of_the_watch: u32, of_the_project: u32) -> Option<Stri
     spent.map(|(whose, _, most)| format!("the {whose} has made its {most} requests of the day (UTC)"))
 }
 
+fn score(review: &SemanticReview, question: &str) -> f64 {
+    review.answers.get(question).copied().unwrap_or(0.0)
+}
+
+/// Whether the review raises the concern that this question asks about. Progress excuses repeating.
+fn raises(review: &SemanticReview, question: &str, threshold: f64) -> bool {
+    let is_excused = question == "repeating" && score(review, "progress") >= LIKELY;
+    score(review, "context") >= ENOUGH_CONTEXT && score(review, question) >= threshold && !is_excused
+}
+
+/// The concerns of a watch's latest review for which it has no episode, as in shadow mode. They are only shown.
+pub(crate) fn shadow_judgements(watch: &WatchStatus) -> Vec<&'static str> {
+    let mut judgements = Vec::new();
+    for (question, kind, threshold, summary) in CONCERNS {
+        let is_raised = watch
+            .semantic
+            .as_ref()
+            .is_some_and(|review| raises(review, question, threshold));
+        if is_raised && watch.result.is_none() && watch.episodes.iter().all(|episode| episode.kind != kind) {
+            judgements.push(summary);
+        }
+    }
+    judgements
+}
+
 impl WatchRecord {
     /// When the classifier should see this evidence, if it should.
     pub(super) fn review_due(&self, evidence: &str) -> Option<Timestamp> {
@@ -56,13 +81,12 @@ impl WatchRecord {
         if review.unavailable.is_none() {
             self.reviewed = evidence;
         }
-        let yes = |question: &str| review.answers.get(question).copied().unwrap_or(0.0);
+        let yes = |question: &str| score(review, question);
         if self.spec.semantic_mode != SemanticMode::Active || !self.is_live() || yes("context") < ENOUGH_CONTEXT {
             return;
         }
         for (question, kind, threshold, summary) in CONCERNS {
-            let is_excused = kind == EpisodeKind::Repeating && yes("progress") >= LIKELY;
-            if yes(question) >= threshold && !is_excused {
+            if raises(review, question, threshold) {
                 self.spell(
                     kind,
                     Some(format!("{summary}: a classifier's opinion, at {:.2}", yes(question))),

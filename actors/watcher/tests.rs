@@ -282,6 +282,10 @@ fn an_opinion_needs_context_and_the_active_mode_and_never_outranks_a_fact() {
     let mut shadow = Bench::new(json!({"semanticMode": "shadow"}));
     shadow.review(worried.clone());
     assert_eq!((shadow.kinds(), shadow.watch.status.semantic.is_some()), (vec![], true));
+    assert_eq!(
+        super::shadow_judgements(&shadow.watch.status),
+        ["it seems to be blocked"]
+    );
 
     let mut bench = Bench::new(json!({"semanticMode": "active"}));
     bench.review(json!({"blocker": 1.0, "context": 0.7}));

@@ -9,7 +9,7 @@ import { ask } from "./program.ts";
 type Page =
   | { kind: "menu"; title: string; lines: string[]; choices: [string, string[]][] }
   | { kind: "form"; title: string; text: string; words: string[] }
-  | { kind: "draft"; text: string };
+  | { kind: "draft" | "notice"; text: string };
 
 /** The words of the page that the user asks for next, if any. */
 async function show(ctx: ExtensionContext, page: Page): Promise<string[] | undefined> {
@@ -20,7 +20,8 @@ async function show(ctx: ExtensionContext, page: Page): Promise<string[] | undef
     const text = await ctx.ui.editor(page.title, page.text);
     return text === undefined ? [] : [...page.words, text];
   }
-  ctx.ui.setEditorText(page.text);
+  if (page.kind === "notice") ctx.ui.notify(page.text);
+  else ctx.ui.setEditorText(page.text);
   return undefined;
 }
 

@@ -34,7 +34,6 @@ function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
 export function offerQueue(chat: Chat, batches: Batches): void {
   /** Gives the batch a supervisor if the control needs one, and follows it again. */
   async function control(ctx: ExtensionContext, batch: string, action: string, how: Invocation): Promise<string> {
-    if (how.confirm && !(await ctx.ui.confirm(`Go ahead with ${action}?`, how.confirm))) return chat.texts.declined;
     if (PRINTING.includes(action)) {
       const text = (await print(ctx.cwd, how)) || "There is nothing to show.";
       return text.length > LONGEST_RESULT
@@ -49,19 +48,31 @@ export function offerQueue(chat: Chat, batches: Batches): void {
     return `Batch ${batch}: ${action} is applied.${warning ? ` But ${warning}` : ""}`;
   }
 
+  /** Shows the user what a tool call would run. A file that changes meanwhile is not what they agreed to. */
+  async function confirmed(
+    ctx: ExtensionContext,
+    title: string,
+    prepare: () => Promise<Invocation>,
+    signal?: AbortSignal,
+  ): Promise<Invocation | undefined> {
+    const invocation = await prepare();
+    if (!invocation.confirm) return invocation;
+    if (!(await ctx.ui.confirm(title, invocation.confirm, { signal }))) return undefined;
+    if ((await prepare()).confirm !== invocation.confirm) {
+      throw new Error("The plan changed while the user was asked, so nothing was started.");
+    }
+    return invocation;
+  }
+
   function manage(on: boolean): void {
     const others = chat.pi.getActiveTools().filter((name) => !MANAGER_TOOLS.includes(name));
     chat.pi.setActiveTools(on ? [...others, ...MANAGER_TOOLS] : others);
   }
 
   chat.tool("queue_start", async (_call, parameters, signal, _update, ctx) => {
-    const invocation = await batches.prepare(ctx, "queue_start", parameters);
-    if (!(await ctx.ui.confirm("Run this plan in the background?", invocation.confirm ?? "", { signal }))) {
-      return said(chat.texts.declined);
-    }
-    if ((await batches.prepare(ctx, "queue_start", parameters)).confirm !== invocation.confirm) {
-      throw new Error("The plan changed while the user was asked, so nothing was started.");
-    }
+    const prepare = (): Promise<Invocation> => batches.prepare(ctx, "queue_start", parameters);
+    const invocation = await confirmed(ctx, "Run this plan in the background?", prepare, signal);
+    if (!invocation) return said(chat.texts.declined);
     // A baseline can take minutes, and Esc should not have to wait for it.
     const started = batches.start(ctx, invocation).then((batchId) => {
       batches.inBackground(ctx, batchId);
@@ -80,12 +91,12 @@ export function offerQueue(chat: Chat, batches: Batches): void {
     return said(await print(ctx.cwd, { words: ["show", ...flags, "--", id] }));
   });
 
-  chat.tool("queue_control", async (_call, parameters, _signal, _update, ctx) => {
+  chat.tool("queue_control", async (_call, parameters, signal, _update, ctx) => {
     const asked = parameters as { action: string; batch?: string };
     const batch = asked.action === "import" ? "" : await subject(ctx, asked.batch);
-    return said(
-      await control(ctx, batch, asked.action, await batches.prepare(ctx, "queue_control", { ...asked, batch })),
-    );
+    const prepare = (): Promise<Invocation> => batches.prepare(ctx, "queue_control", { ...asked, batch });
+    const invocation = await confirmed(ctx, `Go ahead with ${asked.action}?`, prepare, signal);
+    return said(invocation ? await control(ctx, batch, asked.action, invocation) : chat.texts.declined);
   });
 
   chat.command(

@@ -12,7 +12,7 @@ const RETRY_MS = 1000;
 const POLL_MS = 5000;
 const FAREWELL_MS = 5000;
 
-/** Mirrors `brief` in actors/serve/watch_tool.rs. */
+/** Mirrors `for_the_widget` in actors/serve/watch_tool.rs. */
 export interface Watch {
   watchId: string;
   key: string;
@@ -23,6 +23,8 @@ export interface Watch {
   controlRevision: number;
   episodes: { episodeId: string; kind: string; state: string }[];
   lastLine: string | null;
+  /** What a review in shadow mode thinks. A `serve` that is still running from before an upgrade sends none. */
+  judgements?: string[];
 }
 
 /** Mirrors `JobSnapshot` in actors/shell/messages.rs. */

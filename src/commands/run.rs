@@ -20,6 +20,13 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
                 .checking_the_branch(&args.branch_check),
             Plan::on_branch,
         );
+        let mut plan = args.sheet.iter().fold(plan, Plan::on_sheet);
+        for condition in &args.conditions {
+            plan = plan.only_where(condition)?;
+        }
+        if args.rows.as_ref().is_some_and(|file| file.as_os_str() == "-") {
+            plan = plan.with_rows_from(std::io::stdin().lock())?;
+        }
         let schema = args
             .schema
             .as_ref()

@@ -162,18 +162,40 @@ fn a_dry_run_takes_lines_and_exclusions_and_names_slips() {
                 "--each",
                 "src/*.py",
                 "--prompt",
-                "Fix {path}",
+                "Fix {{path}}",
                 "--schema",
                 &schema,
             ],
             0,
         )
         .1;
-    for part in ["`{path}` stays as it is written", "did you mean `required`"] {
-        has(&warned, part);
-    }
+    has(&warned, "did you mean `required`");
+    has(
+        project.refusal(&["run", "--each", "src/*.py", "--prompt", "Fix {path}"]),
+        "write `{{path}}`",
+    );
     let typo = project.plan([json!({"prompt": "x"})], json!({"queue": {"base": "mian"}}));
     has(project.refusal(&["run", &typo, "--dry-run"]), "`mian` names no commit");
+}
+
+#[test]
+fn a_queue_has_no_job_for_a_file_that_is_not_committed() {
+    let project = Project::new();
+    project.commit("old.py", "");
+    project.write("new.py", "");
+    let words = [
+        "run",
+        "--dry-run",
+        "--branch",
+        "work",
+        "--each",
+        "*.py",
+        "--prompt",
+        "{{path}}",
+    ];
+    let plan = project.json(&words, 0);
+    assert_eq!(column(&plan["jobs"], "prompt"), ["old.py"]);
+    has(&plan["warnings"], "no job for: new.py");
 }
 
 #[test]

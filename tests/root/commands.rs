@@ -39,6 +39,11 @@ fn jobs_start_fills_the_editor_and_jobs_ui_browses_failures_first_with_no_model_
     has(pi.next(&["set_editor_text", "jobs_plan"]), "tidy the docs");
     has(pi.notice("/jobs-ui nowhere", "nowhere"), "no batch");
 
+    pi.notice("/jobs-ui help", "N|latest");
+    let batch = project.status()["batchId"].take();
+    pi.type_in(&format!("/jobs-ui {} attempt bad latest", batch.as_str().unwrap()));
+    has(pi.choose(None), "bad, attempt 1");
+
     pi.type_in("/jobs-ui");
     pi.choose(Some("test"));
     has(&pi.choose(Some("bad"))["options"][0], "bad error");

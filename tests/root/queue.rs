@@ -68,6 +68,11 @@ fn a_queue_wakes_the_chat_for_a_question_and_at_its_end_and_the_chat_can_manage_
         .0,
         "applied",
     );
+    let job = json!({"id": "c", "prompt": "x", "acceptance": {"commands": ["make check"]}});
+    pi.begin("queue_control", json!({"action": "add", "jobs": [job]}));
+    let question = pi.next(&[r#""method":"confirm""#, "$ make check"]);
+    pi.send(json!({"type": "extension_ui_response", "id": question["id"], "confirmed": false}));
+    has(pi.result().0, "did not confirm");
     project.open("b");
     has(pi.wake(), "b error acceptance_failed");
     has(pi.call("queue_overview", json!({})).0, "1 failed alike (b)");

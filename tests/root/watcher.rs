@@ -63,6 +63,11 @@ fn a_session_sees_and_cancels_only_its_own_watches() {
     pi.choose(Some("Pause"));
     has(pi.choose(None), "paused");
     assert_eq!(pi.notice("/watcher cancel all", "Cancelled"), "Cancelled: mine.");
+    watch(&mut pi, "one");
+    watch(&mut pi, "two");
+    assert_eq!(pi.notice("/watcher cancel one is done", "Cancelled"), "Cancelled: one.");
+    assert_eq!(pi.notice("/watcher cancel not needed", "Cancelled"), "Cancelled: two.");
+    has(&project.inspect("two")["result"], "not needed");
     assert_eq!(project.inspect("theirs")["control"], "active");
 }
 

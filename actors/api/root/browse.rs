@@ -16,7 +16,7 @@ use crate::{
     plan::Rerun,
 };
 
-const USAGE: &str = "use /jobs-ui [BATCH [job ID | attempt ID N]], or /jobs-ui rerun FILTER BATCH [ID…], where FILTER is \
+const USAGE: &str = "use /jobs-ui [BATCH [job ID | attempt ID N|latest]], or /jobs-ui rerun FILTER BATCH [ID…], where FILTER is \
                      failed, acceptance-failed, provider-transient or selected";
 const FILTERS: [(&str, Rerun); 3] = [
     ("failed", Rerun::Failed),
@@ -30,6 +30,7 @@ pub(super) fn browse(client: &Client, words: &[String], texts: &Texts) -> Result
     let detail = |batch, job| client.job(&client.find(batch).wait()?, job).wait();
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => Ok(batches(&client.list().wait()?)),
+        ["help" | "--help" | "-h"] => Ok(help()),
         ["rerun", "selected", batch, ref ids @ ..] if !ids.is_empty() => {
             let ids = ids
                 .iter()
@@ -47,6 +48,18 @@ pub(super) fn browse(client: &Client, words: &[String], texts: &Texts) -> Result
         [batch, "attempt", id, number] => attempt(&detail(batch, id)?, number),
         _ => Err(ErrorCode::Usage.because(USAGE)),
     }
+}
+
+fn help() -> Page {
+    let lines = [
+        "/jobs-ui: the batches, newest first",
+        "/jobs-ui BATCH: its jobs, failures first",
+        "/jobs-ui BATCH job ID: a job and its attempts",
+        "/jobs-ui BATCH attempt ID N|latest: one attempt",
+        "/jobs-ui rerun failed|acceptance-failed|provider-transient BATCH: prepare a rerun",
+        "/jobs-ui rerun selected BATCH ID…: prepare a rerun of these jobs",
+    ];
+    Page::Notice { text: lines.join("\n") }
 }
 
 fn batches(all: &[BatchStatus]) -> Page {
@@ -118,7 +131,7 @@ fn job(
 fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<Page> {
     let attempt = attempts
         .iter()
-        .find(|attempt| attempt.number.to_string() == number)
+        .rfind(|attempt| number == "latest" || attempt.number.to_string() == number)
         .ok_or_else(|| {
             ErrorCode::NotFound.because(format!(
                 "job {} has no attempt {number}; it has had {}",
@@ -149,7 +162,7 @@ fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<
     let mut lines = shown(lines);
     lines.push(printable(&attempt.attempt_dir.to_string_lossy()));
     Ok(Page::Menu {
-        title: format!("{}, attempt {number} ({})", job.id, attempt.cause),
+        title: format!("{}, attempt {} ({})", job.id, attempt.number, attempt.cause),
         lines,
         choices: Vec::new(),
     })

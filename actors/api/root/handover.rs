@@ -8,9 +8,11 @@ use serde_json::{Map, Value, json};
 use super::{
     inline::{check_jobs, give_model_to_worker},
     invocation::Invocation,
+    new_commands,
     permitted::check_settings,
 };
 use crate::{
+    api::client::Client,
     model::{
         ErrorCode, Result,
         text::{one_line, printable, some_of},
@@ -130,7 +132,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     })
 }
 
-pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
+pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<Invocation> {
     let ControlArguments {
         action,
         batch,
@@ -142,6 +144,7 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
         file,
     } = arguments_of(arguments.into())?;
     let needs = |what: &str| ErrorCode::Usage.because(format!("`{action}` needs {what}"));
+    let batch_name = batch.clone();
     let (batch, ids) = (format!("--batch={batch}"), ids.iter().map(String::as_str));
     let one = || {
         ids.clone()
@@ -180,15 +183,24 @@ pub(super) fn control(arguments: Map<String, Value>) -> Result<Invocation> {
                 ],
             )?;
             jobs.iter_mut().for_each(give_model_to_worker);
+            let input = json!({"jobs": jobs}).to_string();
             Invocation {
-                input: json!({"jobs": jobs}).to_string(),
+                confirm: new_commands::question_for_adding(&Plan::from_json(input.as_bytes())?, client, &batch_name)?,
+                input,
                 ..Invocation::of(["queue", &batch, &action, "-"])
             }
         }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
         "apply" if ids.len() == 0 => return Err(needs("jobs in `ids`")),
         "accept" | "apply" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
-        "amend" => Invocation::of(["queue", &batch, &action, "--", &plan.ok_or_else(|| needs("`plan`"))?]),
+        "amend" => {
+            let path = plan.ok_or_else(|| needs("`plan`"))?;
+            let plan = Plan::from_file(client.settings.path(&path))?;
+            Invocation {
+                confirm: new_commands::question_for_amending(&plan, client, &batch_name)?,
+                ..Invocation::of(["queue", &batch, &action, "--", &path])
+            }
+        }
         "cancel" | "reject" => Invocation::of([&action, &batch, "--", one()?]),
         "undo" | "diff" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
         "results" => Invocation::of([action.as_str(), &batch, "--format=md"]),

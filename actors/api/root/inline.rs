@@ -25,6 +25,8 @@ const OPTIONS: &[&str] = &[
 const MATRIX: &[&str] = &[
     "batchName",
     "matrix",
+    "sheet",
+    "where",
     "each",
     "promptTemplate",
     "nameTemplate",

@@ -10,6 +10,7 @@ mod follow;
 mod handover;
 mod inline;
 mod invocation;
+mod new_commands;
 mod page;
 mod permitted;
 mod preferences;

@@ -20,6 +20,8 @@ pub(super) enum Page {
     },
     /// For the user's editor.
     Draft { text: String },
+    /// A text that is only shown.
+    Notice { text: String },
 }
 
 pub(super) fn choice(label: impl Into<String>, words: &[&str]) -> (String, Vec<String>) {

@@ -77,7 +77,7 @@ impl Extension {
                 }
                 let mut invocation = match tool.as_str() {
                     "queue_start" => handover::start(arguments, &settings)?,
-                    "queue_control" => handover::control(arguments)?,
+                    "queue_control" => handover::control(arguments, &client)?,
                     _ => inline::run(&tool, arguments, &settings.config, &texts)?,
                 };
                 // As a setting, so that a plan or a job that names its own model keeps it.

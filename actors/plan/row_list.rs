@@ -1,0 +1,216 @@
+//! Gathers a plan's rows from its `matrix` and its `each`, and marks those that its `where` leaves out.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashSet},
+    fs::File,
+    path::Path,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    committed::CommittedFiles,
+    each,
+    file::{Matrix, Row},
+    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+    locate::KeyPath,
+    parsed::Plan,
+    rows::{self, KnownIds, RowsFile, Wanted},
+    settings::Settings,
+    source::{Fault, LARGEST},
+    template,
+};
+use crate::{
+    adapters::files,
+    model::{Error, Result, text::some_of},
+};
+
+pub(super) struct RowList<'a> {
+    plan: &'a Plan,
+    pub rows: Cow<'a, [Row]>,
+    /// How many of the rows are from `matrix`. Those of `each` follow them.
+    pub written: usize,
+    /// For each row, whether it becomes a job.
+    pub is_chosen: Vec<bool>,
+    pub file: Option<RowsFile>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> RowList<'a> {
+    /// `taken` are the ids that the batch has already, in lower case. A queue gives `committed`, which reads its files.
+    pub(super) fn of(
+        plan: &'a Plan,
+        settings: &Settings,
+        taken: &HashSet<String>,
+        committed: impl FnOnce() -> Result<Option<CommittedFiles>>,
+    ) -> Result<Self> {
+        let mut list = Self {
+            plan,
+            rows: Cow::default(),
+            written: 0,
+            is_chosen: Vec::new(),
+            file: None,
+            notes: Vec::new(),
+        };
+        match &plan.file.matrix {
+            Some(Matrix::File(path)) => list.read_file(path, settings, taken)?,
+            _ if plan.sheet().is_some() => {
+                return Err(list.refusal("sheet", "it needs a file of rows, from --rows or `matrix`".into()));
+            }
+            Some(Matrix::Rows(rows)) => list.rows = rows.into(),
+            Some(Matrix::Found(_)) | None => {}
+        }
+        list.written = list.rows.len();
+        list.check_count(taken.len() + list.written)?;
+        if !plan.file.each.is_empty() {
+            list.add_matches(settings, taken.len(), committed()?)?;
+        }
+        let is_chosen = rows::rows_that_meet(&plan.conditions(), &list.rows);
+        list.is_chosen = is_chosen.map_err(|cause| list.refusal("where", cause))?;
+        list.forget_prerequisites_that_are_left_out(taken);
+        Ok(list)
+    }
+
+    pub(super) fn chosen(&self) -> impl Iterator<Item = &Row> {
+        let rows = self.rows.iter().zip(&self.is_chosen);
+        rows.filter_map(|(row, is_chosen)| is_chosen.then_some(row))
+    }
+
+    /// An error that shows where this row was written.
+    pub(super) fn error(&self, row: usize, fault: Fault) -> Error {
+        match &self.file {
+            _ if row >= self.written => self.refusal("each", fault.1),
+            Some(file) => file.error(row, fault.to_string()),
+            None => self.plan.source.error(&fault.under(&KeyPath::of("matrix").index(row))),
+        }
+    }
+
+    fn refusal(&self, key: &str, cause: String) -> Error {
+        self.plan.source.error(&Fault(KeyPath::of(key), cause))
+    }
+
+    fn check_count(&self, jobs: usize) -> Result<()> {
+        if jobs + self.plan.file.jobs.len() > MOST_JOBS {
+            return Err(self.plan.source.error(&Fault(KeyPath::default(), TOO_MANY_JOBS.into())));
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, path: &Path, settings: &Settings, taken: &HashSet<String>) -> Result<()> {
+        let wanted = Wanted {
+            sheet: self.plan.sheet(),
+            names: self.names_in_use(),
+        };
+        let (mut file, mut rows) = if let Some(bytes) = &self.plan.piped_rows {
+            RowsFile::read("stdin", bytes, &wanted)?
+        } else {
+            let path = settings.path(path);
+            let bytes = File::open(&path).and_then(|file| files::read_at_most(file, LARGEST));
+            let bytes =
+                bytes.map_err(|cause| self.refusal("matrix", format!("cannot read {}: {cause}", path.display())))?;
+            RowsFile::read(&path.display().to_string(), &bytes, &wanted)?
+        };
+        let entries = self.plan.file.jobs.iter().filter_map(|entry| entry.id.as_ref());
+        let others = entries
+            .map(|id| id.0.to_ascii_lowercase())
+            .chain(taken.iter().cloned())
+            .collect();
+        let ids = KnownIds::new(&rows, &others);
+        if let Some(note) = rows::read_prerequisites(&mut rows, &ids, wanted.names.contains("after")) {
+            file.note(&note);
+        }
+        self.notes.append(&mut file.notes);
+        self.file = Some(file);
+        self.rows = rows.into();
+        Ok(())
+    }
+
+    /// The names in the plan's placeholders and conditions, in lower case.
+    fn names_in_use(&self) -> BTreeSet<String> {
+        let file = &self.plan.file;
+        let conditions = self.plan.conditions();
+        let mut names: BTreeSet<_> = conditions.iter().map(|it| it.key.to_lowercase()).collect();
+        let mut unread = vec![
+            json!([file.prompt_template, file.name_template, file.cwd_template]),
+            json!([file.acceptance_template, file.metadata_template]),
+        ];
+        while let Some(value) = unread.pop() {
+            match value {
+                Value::String(text) => names.extend(template::keys(&text).into_iter().map(str::to_lowercase)),
+                Value::Array(list) => unread.extend(list),
+                Value::Object(table) => unread.extend(table.into_values()),
+                _ => {}
+            }
+        }
+        names
+    }
+
+    fn add_matches(&mut self, settings: &Settings, taken: usize, committed: Option<CommittedFiles>) -> Result<()> {
+        let plan = self.plan;
+        let in_each = |index, cause| plan.source.error(&Fault(KeyPath::of("each").index(index), cause));
+        let (mut globs, mut exclusions) = (Vec::new(), Vec::new());
+        for (index, entry) in plan.file.each.iter().enumerate() {
+            match each::exclusion(entry, &settings.project) {
+                Some(exclusion) => exclusions.push(exclusion.map_err(|cause| in_each(index, cause))?),
+                None => globs.push((index, entry)),
+            }
+        }
+        let (mut seen, mut uncommitted) = (HashSet::new(), Vec::new());
+        for (index, glob) in globs {
+            let paths = each::matches(glob, &settings.project, &settings.state_dir().0, MOST_JOBS + 1);
+            let paths = paths.map_err(|cause| in_each(index, cause))?;
+            self.check_count(taken + paths.len())?;
+            for path in paths {
+                if exclusions.iter().any(|leaves_out| leaves_out(&path)) || !seen.insert(path.clone()) {
+                    continue;
+                }
+                if committed.as_ref().is_some_and(|committed| committed.lacks(&path)) {
+                    uncommitted.push(path);
+                } else {
+                    self.rows.to_mut().push(each::row(&path));
+                }
+            }
+            self.check_count(taken + self.rows.len())?;
+        }
+        let is_empty = self.rows.len() == self.written;
+        if !uncommitted.is_empty() {
+            let paths = some_of(uncommitted);
+            let note = format!("a queue's jobs see only what is committed, so there is no job for: {paths}");
+            if is_empty {
+                return Err(self.refusal("each", format!("{note}; commit first")));
+            }
+            self.notes.push(format!("each: {note}"));
+        } else if is_empty {
+            let cause = "no path is left; a `!` only leaves out what another entry matches";
+            return Err(self.refusal("each", cause.into()));
+        }
+        Ok(())
+    }
+
+    /// A row that `where` leaves out counts as done, unless the batch has its job already.
+    fn forget_prerequisites_that_are_left_out(&mut self, taken: &HashSet<String>) {
+        let mut left_out = HashSet::new();
+        for (row, is_chosen) in self.rows.iter().zip(&self.is_chosen) {
+            if let (Some(id), false) = (&row.id, is_chosen) {
+                left_out.insert(rows::job_id(&id.0));
+            }
+        }
+        left_out.retain(|id| !taken.contains(&id.to_ascii_lowercase()));
+        let entries = self.chosen().flat_map(|row| &row.after);
+        let awaited: BTreeSet<_> = entries
+            .filter(|id| left_out.contains(&id.0))
+            .map(|id| id.0.clone())
+            .collect();
+        if awaited.is_empty() {
+            return;
+        }
+        for row in self.rows.to_mut() {
+            row.after.retain(|id| !awaited.contains(&id.0));
+        }
+        let ids = some_of(awaited);
+        self.notes.push(format!(
+            "where: these prerequisites are left out, and count as done: {ids}"
+        ));
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads the open items of a Markdown checklist as rows, with `task` and `section`.
+
+use std::{collections::HashSet, ops::Range, rc::Rc, sync::LazyLock};
+
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use regex::Regex;
+
+use super::table::{Cell, Table};
+use crate::plan::{
+    file::Var,
+    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+    source::LineFault,
+};
+
+/// An open item.
+struct Task {
+    /// Where its box is in the file.
+    start: usize,
+    /// Its Markdown after the box, without the items under it that have boxes of their own.
+    text: String,
+    /// The heading above it.
+    section: Rc<str>,
+}
+
+/// An item with a box, whose end has not yet been read.
+struct UnfinishedItem {
+    /// How many list items it is inside of, itself included.
+    depth: usize,
+    /// Its place among the tasks, if it is open.
+    task: Option<usize>,
+    /// Where the part of its text starts that has yet to be copied.
+    uncopied: usize,
+}
+
+pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
+    let tasks = open_tasks(markdown)?;
+    if tasks.is_empty() {
+        let cause = "it has no open item; a row is an item of a checklist, such as `- [ ] Add login`";
+        return Err(LineFault::new(1, cause));
+    }
+    let ids = leading_ids(&tasks);
+    let is_parallel = |task: &Task| task.text.split_whitespace().nth(1) == Some("[P]");
+    let is_ordered = ids.is_some() && markdown.contains(" [P] ");
+    let mut table = Table::default();
+    if is_ordered {
+        table
+            .notes
+            .push("its tasks run in order, and only neighbours that are marked [P] run side by side".into());
+    }
+    let (mut line, mut counted) = (1, 0);
+    let (mut earlier_step, mut step) = (Vec::new(), Vec::new());
+    for (place, task) in tasks.iter().enumerate() {
+        line += markdown[counted..task.start].matches('\n').count();
+        counted = task.start;
+        let mut cells = vec![Cell::text("task", &task.text), Cell::text("section", &*task.section)];
+        if let Some(ids) = &ids {
+            cells.push(Cell::text("id", ids[place]));
+        }
+        if let Some(ids) = ids.as_ref().filter(|_| is_ordered) {
+            let joins_the_step = tasks[..place]
+                .last()
+                .is_some_and(|last| is_parallel(last) && is_parallel(task) && last.section == task.section);
+            if !joins_the_step {
+                earlier_step = std::mem::take(&mut step);
+            }
+            step.push(ids[place].to_owned());
+            cells.push(Cell {
+                name: "after".into(),
+                value: Var::List(earlier_step.clone()),
+            });
+        }
+        table.push(line, cells)?;
+    }
+    Ok(table)
+}
+
+fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
+    let mut tasks: Vec<Task> = Vec::new();
+    let mut items: Vec<Range<usize>> = Vec::new();
+    let mut unfinished: Vec<UnfinishedItem> = Vec::new();
+    let mut section: Rc<str> = "".into();
+    let mut heading: Option<String> = None;
+    let options = Options::ENABLE_TASKLISTS | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
+    for (event, range) in Parser::new_ext(markdown, options).into_offset_iter() {
+        match event {
+            Event::Start(Tag::Heading { .. }) => heading = Some(String::new()),
+            Event::Text(text) | Event::Code(text) => {
+                if let Some(heading) = &mut heading {
+                    heading.push_str(&text);
+                }
+            }
+            Event::End(TagEnd::Heading(_)) => section = heading.take().unwrap_or_default().into(),
+            Event::Start(Tag::Item) => items.push(range),
+            Event::TaskListMarker(is_done) => {
+                if let (Some(parent), Some(item)) = (unfinished.last_mut(), items.last()) {
+                    copy_text(parent, markdown, item.start, &mut tasks);
+                    parent.uncopied = item.end;
+                }
+                unfinished.push(UnfinishedItem {
+                    depth: items.len(),
+                    task: (!is_done).then_some(tasks.len()),
+                    uncopied: range.end,
+                });
+                if !is_done {
+                    tasks.push(Task {
+                        start: range.start,
+                        text: String::new(),
+                        section: Rc::clone(&section),
+                    });
+                }
+                if tasks.len() > MOST_JOBS {
+                    return Err(LineFault::new(1, TOO_MANY_JOBS));
+                }
+            }
+            Event::End(TagEnd::Item) => {
+                if let Some(item) = unfinished.pop_if(|item| item.depth == items.len()) {
+                    copy_text(&item, markdown, range.end, &mut tasks);
+                }
+                items.pop();
+            }
+            _ => {}
+        }
+    }
+    for task in &mut tasks {
+        let (first, rest) = task.text.split_once('\n').unwrap_or((&task.text, ""));
+        task.text = format!("{}\n{}", first.trim(), textwrap::dedent(rest))
+            .trim()
+            .to_owned();
+    }
+    tasks.retain(|task| !task.text.is_empty());
+    Ok(tasks)
+}
+
+fn copy_text(item: &UnfinishedItem, markdown: &str, end: usize, tasks: &mut [Task]) {
+    if let (Some(task), Some(text)) = (item.task, markdown.get(item.uncopied..end)) {
+        tasks[task].text.push_str(text.trim_end_matches([' ', '\t']));
+    }
+}
+
+/// The id that each task begins with, such as `T001` or `WEB-12`, if all of them have one of their own.
+fn leading_ids(tasks: &[Task]) -> Option<Vec<&str>> {
+    static ID: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\**([A-Z]+-?[0-9]+[a-z]?)[*:]*\s").expect("a valid regex"));
+    let (mut ids, mut seen) = (Vec::new(), HashSet::new());
+    for task in tasks {
+        let id = ID.captures(&task.text)?.get(1)?.as_str();
+        if !seen.insert(id) {
+            return None;
+        }
+        ids.push(id);
+    }
+    Some(ids)
+}
