@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fmt};
 
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::table::{Cell, Table};
@@ -130,6 +130,12 @@ pub(super) fn read_lines(text: &str) -> Result<Table, LineFault> {
 /// Reads a list of objects, an object that holds one, or a series of objects or lists, as `jq` and paged APIs print.
 /// `chosen` names the list where an object holds several.
 pub(super) fn read(text: &str, chosen: Option<&str>) -> Result<Table, LineFault> {
+    // Too long a list is refused before the rest of it is read.
+    if let Err(error) = serde_json::from_str::<JobList<IgnoredAny>>(text)
+        && error.to_string().starts_with(TOO_MANY_JOBS)
+    {
+        return Err(syntax_fault(&error));
+    }
     let mut documents = Vec::new();
     for document in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
         documents.push(document.map_err(|error| syntax_fault(&error))?.get());
