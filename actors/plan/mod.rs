@@ -2,14 +2,17 @@
 
 mod addition;
 mod amendment;
+mod committed;
 mod contract;
 mod each;
 mod expand;
 mod file;
+mod flag_files;
 mod found;
 mod goal;
 mod graph;
 mod id_index;
+mod interpreters;
 mod job_limit;
 mod jobs;
 mod layers;
@@ -22,7 +25,8 @@ mod overrides;
 mod parsed;
 mod queue;
 mod rerun;
-mod rows_file;
+mod row_list;
+mod rows;
 mod schema;
 
 mod loosening;
@@ -34,13 +38,14 @@ mod slips;
 mod source;
 mod strict;
 mod stronger_proof;
-mod table;
 mod template;
 mod trees;
 mod trust;
+mod typed;
 mod upward;
 mod watch;
 mod worker_variables;
+mod yaml;
 
 pub use expand::ExpandedPlan;
 pub use overrides::Overrides;
