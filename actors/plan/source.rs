@@ -183,6 +183,11 @@ impl Source {
         ))
     }
 
+    /// An error in the text's syntax, with a hint if its line has a slip that is hard to see.
+    pub(super) fn syntax_error(&self, fault: LineFault) -> Error {
+        self.error_on(Some(fault.line), &Fault(KeyPath::default(), fault.cause))
+    }
+
     fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
         let Some(line) = line.filter(|_| self.text.trim_end().contains('\n') || !self.name.contains(' ')) else {
             return self.code.because(format!("{}: {fault}", self.name));

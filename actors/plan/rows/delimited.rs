@@ -91,7 +91,7 @@ struct Fit {
 /// Where a comma is the decimal mark, spreadsheets put semicolons in a `.csv`.
 fn likeliest_separator(text: &str, usual: u8, wanted: &Wanted<'_>) -> u8 {
     let (mut best, mut best_fit) = (usual, Fit::default());
-    let others: &[u8] = if usual == b'\t' { b";" } else { b";\t|" };
+    let others: &[u8] = if usual == b'\t' { b";," } else { b";\t|" };
     for separator in std::iter::once(usual).chain(others.iter().copied()) {
         let mut records = Vec::new();
         // A fault is reported when the whole text is read, and the records before it are enough here.
@@ -99,6 +99,10 @@ fn likeliest_separator(text: &str, usual: u8, wanted: &Wanted<'_>) -> u8 {
         let [header, rows @ ..] = &records[grid::find_header(&records, wanted)..] else {
             continue;
         };
+        // A comma in the one column of a TSV is text.
+        if usual == b'\t' && separator == b',' && header.names_in_use(wanted) <= best_fit.names_in_use {
+            continue;
+        }
         // A separator that the header lacks makes one column, and only the usual one may do that.
         if separator != usual && header.cells.len() == 1 {
             continue;

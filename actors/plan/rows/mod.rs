@@ -83,13 +83,19 @@ impl RowsFile {
             let origin = Origin::Sheet(format!("{name}, sheet `{}`", sheet.name));
             (origin, grid::table(sheet.records, grid::Shape::Sheet, wanted))
         } else {
-            let source = Source::from_reader(name, bytes, Format::Json, ErrorCode::Plan)?;
+            let mut source = Source::from_reader(name, bytes, Format::Json, ErrorCode::Plan)?;
             let format = RowsFormat::of(Path::new(name), &source.text);
             if wanted.sheet.is_some() && !matches!(format, RowsFormat::Json | RowsFormat::Yaml) {
                 return Err(refusal("it is not a workbook, so it has no sheet to choose".into()));
             }
-            let table = read_text(&source.text, format, wanted);
-            (Origin::Text(source), table)
+            if format == RowsFormat::Yaml {
+                source.format = Format::Yaml;
+            }
+            let has_syntax = matches!(format, RowsFormat::Json | RowsFormat::JsonLines | RowsFormat::Yaml);
+            match read_text(&source.text, format, wanted) {
+                Err(fault) if has_syntax => return Err(source.syntax_error(fault)),
+                table => (Origin::Text(source), table),
+            }
         };
         let mut table = table.map_err(|fault| origin.error(fault))?;
         if table.lines.is_empty() {
@@ -104,7 +110,15 @@ impl RowsFile {
         for note in &table.notes {
             file.note(note);
         }
-        Ok((file, table.into_rows()))
+        let rows = table.into_rows();
+        let without_an_id = rows.iter().position(|row| row.id.is_none());
+        if let Some(row) = without_an_id.filter(|_| rows.iter().any(|row| row.id.is_some())) {
+            file.note(&format!(
+                "line {} has no id, unlike other rows, and is a job too",
+                file.lines[row]
+            ));
+        }
+        Ok((file, rows))
     }
 
     pub(super) fn note(&mut self, note: &str) {
