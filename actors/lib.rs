@@ -41,6 +41,7 @@ mod confinement;
 mod judge;
 mod landing;
 mod manager;
+mod outbox;
 mod plan;
 mod proxy;
 mod remote;
@@ -63,8 +64,8 @@ pub use adapters::pi::TranscriptEntry;
 pub use api::client::Applied;
 pub use api::{
     client::{
-        Amended, Client, Delivery, Feed, Imported, JobDetail, PublishOptions, Published, PublishedBranch, QueueControl,
-        Reply,
+        Amended, Client, Delivery, Feed, Feedback, Imported, JobDetail, PublishOptions, Published, PublishedBranch,
+        QueueControl, Reply,
     },
     root::Extension,
     runtime::{Handle, Runtime, Serving},
@@ -72,12 +73,12 @@ pub use api::{
 pub use checkout::{Patch, Undone};
 pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
-    Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, Decision, Deliverable,
+    Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, DaySpend, Decision, Deliverable,
     DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Estimate, Event, EventType, Evidence,
     EvidenceKind, FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, ModelTally,
     PauseReason, Phase, Proof, Proposal, ProviderTrouble, RecoverySpend, RepairLine, ReportData, ReportStatus,
-    Response, ResultCard, Role, Route, SemanticReview, ThrottleStatus, Usage, WaitingFor, Wake, WakeDelivery,
-    WatchControl, WatchKind, WatchState, WatchStatus,
+    Response, ResultCard, Role, Route, SemanticReview, ServiceTrouble, ThrottleStatus, Usage, WaitingFor, Wake,
+    WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
 pub use plan::{Overrides, Plan, Rerun, Settings, UntrustedSetting, Watch};
@@ -94,6 +95,6 @@ pub use {
     },
     api::client::{CleanOptions, Cleaned},
     model::{BudgetStatus, Finding, Severity, Subject},
-    plan::ExpandedPlan,
+    plan::{ExpandedPlan, SettingsChanges},
     remote::Worker,
 };

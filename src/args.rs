@@ -356,7 +356,7 @@ pub(crate) struct Which {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Status {
-    /// Show every unfinished batch
+    /// Show every unfinished batch, and under `serve` those of every project and what else needs you
     #[arg(long, conflicts_with = "batch")]
     pub all: bool,
     /// List every job, and cut no list short
@@ -505,6 +505,14 @@ pub(crate) struct Clean {
     /// Only this batch
     #[arg(long, value_name = "ID")]
     pub batch: Option<String>,
+    /// Only batches that ended longer ago than this, such as 30d
+    #[arg(long, value_name = "DUR", value_parser = parse_age)]
+    pub older_than: Option<std::time::Duration>,
+}
+
+/// Reads a duration as the settings do, where `5M` is five minutes.
+fn parse_age(text: &str) -> Result<std::time::Duration, String> {
+    humantime::parse_duration(&text.to_lowercase()).map_err(|_| "write a duration such as 12h or 30d".into())
 }
 
 #[derive(Debug, Subcommand)]
@@ -543,6 +551,9 @@ pub(crate) struct Publish {
     /// Open it as a draft
     #[arg(long)]
     pub draft: bool,
+    /// Then stay, and send failed CI and review comments back to the jobs, until the request is merged or closed
+    #[arg(long)]
+    pub follow: bool,
     /// A branch and a pull request for each job
     #[arg(long)]
     pub each: bool,

@@ -38,6 +38,7 @@ prompts! {
     Resume "resume.md" [],
     Rerun "rerun.md" [],
     Revise "revise.md" ["note"],
+    PullRequestFeedback "pull-request-feedback.md" ["feedback"],
     Instructions "instructions.md" ["list"],
     Instruction "instruction.md" ["text"],
     InstructionAnswer "instruction-answer.md" ["question", "text"],

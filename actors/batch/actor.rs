@@ -36,6 +36,7 @@ pub(super) type Receipt = oneshot::Sender<Result<()>>;
 pub(crate) struct Wiring {
     pub proposer: Option<Arc<dyn Proposer>>,
     pub shared_services: SharedServices,
+    pub service: Option<super::UnderService>,
     /// The batch does not know where its attempts run.
     pub starter: Recipient<StartAttempt>,
     /// Told once the batch's first step is committed.
@@ -105,7 +106,7 @@ impl Batch {
     pub(crate) fn new(
         Loaded {
             core,
-            dispatcher,
+            mut dispatcher,
             target,
             hosts,
         }: Loaded,
@@ -115,17 +116,21 @@ impl Batch {
         let Wiring {
             proposer,
             shared_services,
+            service,
             starter,
             opened,
             after_a_crash,
             closed,
         } = wiring;
+        dispatcher.daily_budget = service.as_ref().map(|service| service.daily_budget.clone());
         let (asking, permits, workers) = Default::default();
         let mut batch = Self {
             telemetry: Telemetry::start(&core.batch().status),
             notifier: Notifier::start(
                 &dispatcher.settings,
-                &core.batch().status.batch_dir,
+                &dispatcher.store,
+                &core.batch().status,
+                service,
                 &shared_services.force_stop,
             ),
             core,
@@ -180,7 +185,28 @@ impl Batch {
     }
 
     pub(super) fn decide(&mut self, input: Input) -> Effects {
-        self.core.handle(input, self.shared_services.clock.both())
+        let now = self.shared_services.clock.both();
+        let Some(budget) = &self.dispatcher.daily_budget else {
+            return self.core.handle(input, now);
+        };
+        // Another batch may have spent the rest, so the core hears of that before it can allow a start or a call.
+        let mut actions = Vec::new();
+        if !matches!(input, Input::Opened { .. })
+            && let Some(why) = budget.why_spent(now.at)
+        {
+            actions = self.core.handle(Input::DailyBudgetSpent(why), now).actions;
+        }
+        let cost_before = self.core.batch().status.usage.cost;
+        let mut effects = self.core.handle(input, now);
+        let cost = self.core.batch().status.usage.cost - cost_before;
+        if cost > 0.0 {
+            budget.spend(cost, now.at);
+        }
+        actions.append(&mut effects.actions);
+        if let Some(why) = budget.why_spent(now.at) {
+            actions.extend(self.core.handle(Input::DailyBudgetSpent(why), now).actions);
+        }
+        Effects { actions, ..effects }
     }
 
     pub(super) fn follow_up(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
@@ -230,7 +256,13 @@ impl Batch {
             !self.files_are_behind,
             oneshot::channel(),
         );
-        self.dispatcher.store.commit(commit, move |commit| {
+        let notifications = self
+            .notifier
+            .as_ref()
+            .map(|notifier| notifier.notifications_of(&commit))
+            .unwrap_or_default();
+        let has_notifications = !notifications.is_empty();
+        self.dispatcher.store.commit(commit, notifications, move |commit| {
             let project = |commit| {
                 if writes_files {
                     report::project(&store, commit)
@@ -241,10 +273,13 @@ impl Batch {
             let projected = commit.as_ref().map_or(Ok(()), project);
             let _ = done.send(commit.map(|commit| (commit.events, projected)));
         });
-        ctx.spawn(durable.into_actor(self).map(|durable, batch, ctx| {
+        ctx.spawn(durable.into_actor(self).map(move |durable, batch, ctx| {
             batch.is_committing = false;
             match durable.unwrap_or_else(|_| Err(ErrorCode::Store.because("a commit was lost"))) {
                 Ok((events, projected)) => {
+                    if has_notifications && let Some(notifier) = &batch.notifier {
+                        notifier.deliver_stored();
+                    }
                     batch.announce(events, projected);
                     batch.committed(waiting, ctx);
                     batch.commit(ctx);
@@ -265,7 +300,6 @@ impl Batch {
         }
         for event in events {
             tracing::debug!(batch = %event.batch_id, job = event.job_id.as_ref().map(|id| id.as_str()), kind = %event.kind, "{}", event.message);
-            self.notifier.iter().for_each(|notifier| notifier.offer(event.clone()));
         }
     }
 
@@ -379,10 +413,10 @@ impl Batch {
         self.attempts.probe = None;
         self.companions = Companions::default();
         let event = Event::of_a_fault(&self.core.batch().status, &error, self.shared_services.clock.both().at);
-        let notifier = self.notifier.take();
+        let (notifier, status) = (self.notifier.take(), self.core.batch().status.clone());
         let telling = async move {
             if let Some(notifier) = notifier {
-                notifier.finish_with(event).await;
+                notifier.finish_with(status, event).await;
             }
             let _ = closed.send(Err(error));
         };

@@ -37,6 +37,8 @@ pub(super) struct Dispatcher {
     pub input_files: InputFiles,
     pub idle_pis: IdlePis,
     pub sightings: CheckInputsCache,
+    /// The budget of the `serve` that runs the batch.
+    pub daily_budget: Option<super::DailyBudget>,
 }
 
 /// What an attempt needs to know of its job as a whole. The record of one of several tries lacks it.
@@ -161,7 +163,10 @@ impl Dispatcher {
             limits,
             sandbox: config.sandbox,
             throttle: config.throttle,
-            budgeted: budget.cost().is_some() || budget.tokens.is_some() || limits.allowance() != Allowance::default(),
+            budgeted: self.daily_budget.is_some()
+                || budget.cost().is_some()
+                || budget.tokens.is_some()
+                || limits.allowance() != Allowance::default(),
             spent,
             turns,
             changed: changed.into_iter().collect(),

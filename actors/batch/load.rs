@@ -110,6 +110,7 @@ impl Ownership {
                     input_files,
                     idle_pis,
                     sightings,
+                    daily_budget: None,
                 };
                 Ok(Loaded {
                     core,

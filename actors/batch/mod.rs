@@ -6,6 +6,7 @@ mod actor;
 mod admit;
 mod companions;
 mod core;
+mod daily_budget;
 mod dispatch;
 mod inputs;
 mod load;
@@ -24,5 +25,6 @@ mod wrap_up;
 
 pub(crate) use actor::{Batch, Wiring};
 pub(crate) use admit::{Admission, Admitted, Ownership};
+pub(crate) use daily_budget::{DailyBudget, UnderService};
 pub(crate) use load::{Loaded, leftover_marks, sweep_leftovers};
 pub(crate) use messages::{Ask, Closed, Interrupt};

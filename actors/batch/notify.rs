@@ -1,92 +1,144 @@
-//! Tells `notify.command` when a job blocks or a provider fails, and when a batch pauses, ends or loses its store.
+//! Chooses the events of a batch that a person is told of, and delivers them for as long as the batch runs.
 
-use std::{path::Path, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
-use tokio::{sync::mpsc, task::JoinHandle};
+use futures_util::future::{OptionFuture, join_all};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, sleep_until, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
+use super::UnderService;
 use crate::{
-    adapters::process::{self, Grace, Launcher, ProcessTag},
-    model::{Event, EventType},
+    adapters::store::{Commit, Notification, Store},
+    model::{BatchStatus, Event, EventType, PauseReason},
+    outbox::{self, Courier, Round, Scope},
     plan::Settings,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a batch that has halted waits for its notifications. The rest stay stored.
+const LONGEST_FINISH: Duration = Duration::from_secs(20);
 
-/// Runs the command once for each event, in order, and holds no job up.
 pub(super) struct Notifier {
-    events: mpsc::UnboundedSender<Event>,
-    delivering: JoinHandle<()>,
-    skip_to_last: CancellationToken,
+    settings: Arc<Settings>,
+    store: Store,
+    scope: Scope,
+    service: Option<UnderService>,
+    /// What the batch had used when it was opened. More shows that its provider answers.
+    tokens_at_the_start: u64,
+    /// Tells the couriers that something was stored. Dropping it tells them to finish.
+    stored: watch::Sender<()>,
+    couriers: Vec<JoinHandle<()>>,
+    hurry: CancellationToken,
+    force_stop: CancellationToken,
 }
 
 impl Notifier {
-    pub(super) fn start(settings: &Settings, batch_dir: &Path, force_stop: &CancellationToken) -> Option<Self> {
-        let words = settings.config.notify.command.as_ref()?.words();
-        let grace = Grace {
-            period: Duration::from_secs(1),
-            force_stop: force_stop.clone(),
+    /// There is none if the settings name no one to tell.
+    pub(super) fn start(
+        settings: &Arc<Settings>,
+        store: &Store,
+        batch: &BatchStatus,
+        service: Option<UnderService>,
+        force_stop: &CancellationToken,
+    ) -> Option<Self> {
+        let scope = Scope {
+            batch: Some(batch.batch_id.clone()),
+            // `serve` has couriers of its own for those.
+            takes_leftovers: service.is_none(),
         };
-        let launcher = Launcher::plain(
-            settings.project.clone(),
-            (*settings.environment).clone(),
-            ProcessTag::of(batch_dir),
-            grace,
-        );
-        let ((events, mut queue), skip_to_last) = (mpsc::unbounded_channel::<Event>(), CancellationToken::new());
-        let (behind, stop) = (skip_to_last.clone(), force_stop.clone());
-        let delivering = actix::spawn(async move {
-            while let Some(event) = queue.recv().await.filter(|_| !stop.is_cancelled()) {
-                if behind.is_cancelled() && !queue.is_empty() {
-                    continue;
-                }
-                let ran = process::run(
-                    &launcher,
-                    &words,
-                    format!("{}\n", json!(event)).as_bytes(),
-                    PATIENCE,
-                    &stop,
-                )
-                .await;
-                if !ran.succeeded() {
-                    tracing::warn!(output = ?ran.output, "notify.command {} on {}", ran.ended, event.kind);
-                    process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
-                }
-            }
-        });
-        Some(Self {
-            events,
-            delivering,
-            skip_to_last,
+        let (stored, hurry) = (watch::Sender::new(()), force_stop.child_token());
+        let mut couriers = Vec::new();
+        for channel in settings.config.notify.channels() {
+            let mut courier = Courier::new(store.clone(), channel, scope.clone(), force_stop.clone());
+            courier.hurry = hurry.clone();
+            let delivering = deliver(courier, Arc::clone(settings), stored.subscribe(), force_stop.clone());
+            couriers.push(actix::spawn(delivering));
+        }
+        (!couriers.is_empty()).then(|| Self {
+            settings: Arc::clone(settings),
+            store: store.clone(),
+            scope,
+            service,
+            tokens_at_the_start: batch.usage.tokens,
+            stored,
+            couriers,
+            hurry,
+            force_stop: force_stop.clone(),
         })
     }
 
-    pub(super) fn offer(&self, event: Event) {
-        if matches!(
-            event.kind,
-            EventType::JobBlocked | EventType::ProviderTrouble | EventType::BatchPaused | EventType::BatchFinished
-        ) {
-            let _ = self.events.send(event);
+    /// The notifications to store with this commit.
+    pub(super) fn notifications_of(&self, commit: &Commit) -> Vec<Notification> {
+        let batch = &commit.batch.status;
+        let mut notifications = Vec::new();
+        for event in commit.events.iter().filter(|event| self.is_news(batch, event)) {
+            notifications.extend(outbox::about_an_event(&self.settings, batch, event));
+        }
+        notifications
+    }
+
+    fn is_news(&self, batch: &BatchStatus, event: &Event) -> bool {
+        // `serve` tries a provider again and again, and says only once that it still fails.
+        let known_pause = self.service.as_ref().and_then(|service| service.retried_pause);
+        let known_pause = known_pause.filter(|_| batch.usage.tokens == self.tokens_at_the_start);
+        match (event.kind, &self.service) {
+            (EventType::BatchPaused, Some(service)) if batch.reason == Some(PauseReason::DailyBudget) => {
+                service.daily_budget.take_turn_to_tell()
+            }
+            (EventType::BatchPaused, _) => batch.reason != known_pause,
+            (EventType::ProviderTrouble, _) => known_pause.is_none(),
+            (EventType::JobBlocked | EventType::BatchFinished, _) => true,
+            _ => false,
         }
     }
 
-    pub(super) async fn finish_with(self, last: Event) {
-        let _ = self.events.send(last);
+    /// Has the couriers look for what a commit has stored.
+    pub(super) fn deliver_stored(&self) {
+        self.stored.send_replace(());
+    }
+
+    /// Finishes with an event that cannot be stored, since it says that the store has failed. It is tried once.
+    pub(super) async fn finish_with(self, batch: BatchStatus, fault: Event) {
+        let (settings, store) = (Arc::clone(&self.settings), self.store.clone());
+        let (scope, force_stop) = (self.scope.clone(), self.force_stop.clone());
         self.finish().await;
+        for notification in outbox::about_an_event(&settings, &batch, &fault) {
+            let courier = Courier::new(store.clone(), notification.channel, scope.clone(), force_stop.clone());
+            courier.send(&settings, &notification.body).await;
+        }
     }
 
-    /// Waits for what is still to be delivered, within reason. The last event, which says how the batch stands, always is.
+    /// Waits, within reason, until each notification has been tried. The last, which says how the batch stands, always is.
     pub(super) async fn finish(self) {
-        let Self {
-            events,
-            mut delivering,
-            skip_to_last,
-        } = self;
-        drop(events);
-        if tokio::time::timeout(PATIENCE * 2, &mut delivering).await.is_err() {
-            skip_to_last.cancel();
-            let _ = delivering.await;
+        drop(self.stored);
+        let mut finished = join_all(self.couriers);
+        if timeout(LONGEST_FINISH, &mut finished).await.is_err() {
+            self.hurry.cancel();
+            finished.await;
         }
+    }
+}
+
+async fn deliver(
+    mut courier: Courier,
+    settings: Arc<Settings>,
+    mut stored: watch::Receiver<()>,
+    force_stop: CancellationToken,
+) {
+    loop {
+        courier.deliver(&settings, Round::Usual).await;
+        let retry: Option<Instant> = courier.next_retry().filter(|_| !courier.hurry.is_cancelled());
+        tokio::select! {
+            biased;
+            changed = stored.changed() => if changed.is_err() { break },
+            Some(()) = OptionFuture::from(retry.map(sleep_until)) => {}
+        }
+    }
+    courier.deliver(&settings, Round::NewOnly).await;
+    if courier.hurry.is_cancelled() && !force_stop.is_cancelled() {
+        courier.deliver(&settings, Round::LastOnly).await;
     }
 }

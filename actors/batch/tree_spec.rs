@@ -73,6 +73,9 @@ impl Dispatcher {
 
     /// The paths that the user has named for the job. What a model has written, as a found row or a repair, opens none.
     pub(super) fn named_paths(&self, job: &JobSpec, instructions: &[Instruction]) -> Vec<String> {
+        if let Some(paths) = &self.setup.paths_of_templates {
+            return paths.clone();
+        }
         let answer: Vec<_> = instructions.iter().map(|instruction| &instruction.text).collect();
         let words = match (&job.found_by, &job.repairs) {
             (None, None) => json!([job.prompt, job.acceptance, answer]),

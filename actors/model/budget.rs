@@ -21,15 +21,25 @@ pub struct Budget {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number of US dollars, or \"none\"")]
-enum CostBudget {
+pub enum CostBudget {
     Dollars(f64),
     Lifted(NoLimit),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum NoLimit {
+pub enum NoLimit {
     None,
+}
+
+impl CostBudget {
+    /// The limit in US dollars, unless it is lifted.
+    pub fn dollars(self) -> Option<f64> {
+        match self {
+            Self::Dollars(dollars) => Some(dollars),
+            Self::Lifted(_) => None,
+        }
+    }
 }
 
 impl Budget {
@@ -42,10 +52,7 @@ impl Budget {
 
     /// The limit on cost that the user has written.
     pub fn chosen_cost(&self) -> Option<f64> {
-        match self.cost? {
-            CostBudget::Dollars(dollars) => Some(dollars),
-            CostBudget::Lifted(_) => None,
-        }
+        self.cost?.dollars()
     }
 
     /// The limit on cost that holds.
@@ -59,6 +66,27 @@ impl Budget {
         other
             .cost()
             .is_some_and(|most| self.cost().is_none_or(|cost| cost > most))
+    }
+
+    /// A budget with these limits.
+    pub fn new(dollars: f64, tokens: Option<NonZeroU64>) -> Self {
+        Self {
+            cost: Some(CostBudget::Dollars(dollars)),
+            tokens,
+            time: None,
+        }
+    }
+
+    /// This budget, with each limit lowered to the one that `most` sets.
+    #[must_use]
+    pub fn cut_to(self, most: &Self) -> Self {
+        let costs = self.chosen_cost().into_iter().chain(most.chosen_cost());
+        let times = self.time.into_iter().chain(most.time);
+        Self {
+            cost: costs.reduce(f64::min).map(CostBudget::Dollars).or(self.cost),
+            tokens: self.tokens.into_iter().chain(most.tokens).min(),
+            time: times.min_by_key(|time| time.0),
+        }
     }
 
     /// Each limit in words, or "none".

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::{
-    Contract, FailureKind, SandboxConfig, Size, Span, TemporalConfig, Usage, built_in::built_in,
+    Contract, FailureKind, Notify, SandboxConfig, ServeConfig, Size, Span, TemporalConfig, Usage, built_in::built_in,
     json_name::display_as_json,
 };
 
@@ -338,13 +338,6 @@ pub struct ManagerConfig {
     pub model: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Notify {
-    /// A shell command, or a list of words. It gets one event as JSON on stdin.
-    pub command: Option<CommandLine>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
@@ -434,17 +427,6 @@ pub struct Recovery {
 pub enum OnCrash {
     Quarantine,
     Continue,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct ServeConfig {
-    /// Plan files that it runs.
-    pub plans: Vec<PathBuf>,
-    /// A folder from which it takes plan files.
-    pub inbox: Option<PathBuf>,
-    /// Watches that it follows.
-    pub watches: Vec<super::WatchSpec>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -67,6 +67,9 @@ pub struct BatchSetup {
     pub columns: Vec<String>,
     #[serde(default)]
     pub shared_starts: Vec<super::SharedStart>,
+    /// For the batch of an issue, the paths that its plan's templates name. Jobs may read these, and none that the issue names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paths_of_templates: Option<Vec<String>>,
 }
 
 /// Where a plain batch's trees come from and where they lie, as found when it started.

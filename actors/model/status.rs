@@ -288,6 +288,8 @@ pub enum PauseReason {
     User,
     /// Its budget is spent.
     Budget,
+    /// `serve.dailyBudget` is spent. `serve` goes on with the batch when there is room again.
+    DailyBudget,
     /// The provider's quota is exhausted.
     Quota,
     /// The provider is down.

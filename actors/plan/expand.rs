@@ -75,7 +75,7 @@ impl Plan {
     /// Checks the plan and fills in its templates. It starts nothing and writes nothing.
     #[doc(hidden)]
     pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
-        let mut tables = self.file.tables();
+        let mut tables = self.tables_under_service();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
         if let Some(branch) = &self.branch {
             super::merge(&mut tables, &json!({"queue": {"branch": branch}}));
@@ -99,6 +99,7 @@ impl Plan {
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
         let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
         let mut config = layers::layered(queue_defaults.iter().chain(written()))?;
+        let cut_budget = self.terms.cut_budget(&mut config, &tables);
         if !self.protected.is_empty() {
             let protected = config.acceptance_defaults.protected_paths.get_or_insert_default();
             protected.extend(self.protected.iter().cloned());
@@ -141,6 +142,7 @@ impl Plan {
                 .filter(|_| self.file.found_by().is_some()),
         )
         .map_err(|fault| self.source.error(&fault))?;
+        warnings.extend(cut_budget);
         let watches = self.file.watches.clone();
         super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
         warnings.extend(super::link::unawaited(&watches, &jobs));
@@ -201,6 +203,7 @@ impl Plan {
             project: Some(settings.project.clone()),
             columns,
             shared_starts,
+            paths_of_templates: self.terms.paths_of_templates.clone(),
             rows: with_flags
                 .row_templates(&batch_name, &jobs)
                 .map_err(|fault| self.source.error(&fault))?,

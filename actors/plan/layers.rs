@@ -178,6 +178,7 @@ fn typed(all: Value) -> Result<Config, Fault> {
     }
     contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;
     super::watch::check_all(&config.serve.watches, "serve.watches")?;
+    super::service::check(&config)?;
     Ok(config)
 }
 

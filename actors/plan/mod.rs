@@ -2,6 +2,7 @@
 
 mod addition;
 mod amendment;
+mod changes;
 mod committed;
 mod contract;
 mod each;
@@ -13,6 +14,7 @@ mod goal;
 mod graph;
 mod id_index;
 mod interpreters;
+mod issue;
 mod job_limit;
 mod jobs;
 mod layers;
@@ -31,6 +33,8 @@ mod schema;
 
 mod loosening;
 mod named_paths;
+mod served;
+mod service;
 mod settings;
 mod sharing;
 mod shell;
@@ -39,6 +43,7 @@ mod source;
 mod strict;
 mod stronger_proof;
 mod template;
+mod timetable;
 mod trees;
 mod trust;
 mod typed;
@@ -47,6 +52,7 @@ mod watch;
 mod worker_variables;
 mod yaml;
 
+pub use changes::SettingsChanges;
 pub use expand::ExpandedPlan;
 pub use overrides::Overrides;
 pub use parsed::Plan;
@@ -56,8 +62,10 @@ pub use trust::UntrustedSetting;
 pub use watch::Watch;
 
 pub(crate) use amendment::changed_plan_file;
+pub(crate) use changes::FileChanges;
 pub(crate) use found::{RowFinder, with_prompt};
 pub(crate) use graph::{Graph, Node};
+pub(crate) use issue::Issue;
 pub(crate) use layers::{for_job, layered};
 pub(crate) use loosening::Rule;
 pub(crate) use merging::merge;
@@ -66,5 +74,6 @@ pub(crate) use named_paths::{paths_named_by, paths_named_in};
 pub(crate) use queue::folder_for_jobs;
 #[cfg(feature = "temporal")]
 pub(crate) use queue::locate_clone;
+pub(crate) use timetable::Timetable;
 pub(crate) use watch::{line_pattern, watch_warnings};
 pub(crate) use worker_variables::WorkerVariables;

@@ -36,6 +36,7 @@ pub struct Plan {
     pub(super) chosen_sheet: Option<String>,
     /// Hold beside the file's `where`.
     pub(super) more_conditions: Vec<Condition>,
+    pub(super) terms: super::served::ServiceTerms,
 }
 
 impl Plan {
@@ -82,6 +83,7 @@ impl Plan {
             piped_rows: None,
             chosen_sheet: None,
             more_conditions: Vec::new(),
+            terms: Default::default(),
         })
     }
 

@@ -144,6 +144,10 @@ impl Rerun {
         Ok(Plan {
             origin: setup.plan_file,
             is_rerun: true,
+            terms: super::served::ServiceTerms {
+                paths_of_templates: setup.paths_of_templates,
+                ..Default::default()
+            },
             protected: setup.protected,
             flag_checks: setup.flag_checks,
             overrides,

@@ -37,6 +37,10 @@ pub struct Settings {
     pub(super) untrusted: Vec<super::UntrustedSetting>,
     /// The files that the layers came from.
     pub(crate) files: Vec<PathBuf>,
+    /// The file that was read in place of `pi-actors.toml`.
+    pub(crate) named_file: Option<PathBuf>,
+    /// Where `notify.command` runs, if the command is that of another project.
+    pub(crate) notify_folder: Option<PathBuf>,
     /// The environment of our own calls to git, once it has the settings that confine git's filters.
     pub(crate) git_environment: Option<Arc<Environment>>,
 }
@@ -65,6 +69,8 @@ impl Settings {
             config: layered([])?,
             untrusted: Vec::new(),
             files: Vec::new(),
+            named_file: None,
+            notify_folder: None,
             git_environment: None,
         })
     }
@@ -98,6 +104,7 @@ impl Settings {
         if let Some(file) = file {
             let path = project.join(file);
             settings = settings.with_source(&read(&path, Format::of(&path).unwrap_or(Format::Toml))?)?;
+            settings.named_file = Some(path.clone());
             settings.files.push(path);
         } else if let Some(folder) = folders.find(|folder| folder.join(OWN_FILE).exists()) {
             let path = folder.join(OWN_FILE);
@@ -185,7 +192,10 @@ impl Settings {
         notify: Option<crate::model::CommandLine>,
     ) -> Self {
         let config = Config {
-            notify: crate::model::Notify { command: notify },
+            notify: crate::model::Notify {
+                command: notify,
+                ..self.config.notify.clone()
+            },
             ..self.config.clone()
         };
         Self {

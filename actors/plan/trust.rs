@@ -57,7 +57,11 @@ fn rule(key: &str) -> Rule {
         "budget.tokens" | "budget.time" | "limits.cost" | "limits.tokens" | "limits.turns" => Rule::AtMost,
         // A variable can load code into pi and into the sandbox's own start, or send pi's key elsewhere.
         "worker.env" => Rule::Empty,
-        "sandbox.mechanism" | "worker.command" | "worker.wrapper" | "notify.command" => Rule::Unchanged,
+        "sandbox.mechanism" | "worker.command" | "worker.wrapper" | "notify.command" | "notify.webhook" => {
+            Rule::Unchanged
+        }
+        "serve.dailyBudget" => Rule::AtMost,
+        "serve.keep" => Rule::Any,
         _ if key.starts_with("serve.") || key.starts_with("temporal.") => Rule::Unchanged,
         _ => Rule::Any,
     }
@@ -153,7 +157,7 @@ impl Settings {
         Ok(())
     }
 
-    fn loosened_keys(&self, layer: &Value, folder: &Path) -> Result<Vec<String>> {
+    pub(super) fn loosened_keys(&self, layer: &Value, folder: &Path) -> Result<Vec<String>> {
         let before = json!(self.config);
         let budget = layered(self.layers.iter().chain([layer]))?.budget;
         let lifts_the_cost = budget.costs_more_than(&self.config.budget);

@@ -61,7 +61,7 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
     type Rewrite<'a> = &'a dyn Fn(&str) -> String;
     let rules: [(&str, Rewrite<'_>); 5] = [
         (
-            "/stateDir /promptsDir /sandbox/write /sandbox/read /sandbox/hide /queue/worktreeDir /serve/plans /serve/inbox \
+            "/stateDir /promptsDir /sandbox/write /sandbox/read /sandbox/hide /queue/worktreeDir /serve/plans /serve/inbox /serve/projects \
              /temporal/tlsCa /temporal/tlsCert /temporal/tlsKey /temporal/apiKeyFile",
             &absolute,
         ),
@@ -83,6 +83,22 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
     {
         change_texts(watch.get_mut("path"), &absolute);
         change_texts(watch.get_mut("cmd"), &command);
+    }
+    for list in ["/serve/schedules", "/serve/trackers"] {
+        for entry in layer
+            .pointer_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            change_texts(entry.get_mut("plan"), &absolute);
+            for key in ["command", "report"] {
+                match entry.get_mut(key) {
+                    Some(Value::Array(words)) => change_texts(words.first_mut(), &program),
+                    script => change_texts(script, &command),
+                }
+            }
+        }
     }
     layer
 }

@@ -100,8 +100,8 @@ impl WorkerVariables {
         self.flags.extend(take(setup.flags.get_mut("worker")));
         self.set_by_flags
             .extend(variable_names(setup.flags.get("worker")).cloned());
-        // A command that notifies often holds a token, and belongs to whoever runs the batch.
-        setup.settings.notify.command = None;
+        // A webhook is a secret and a command often holds one. Both belong to whoever runs the batch.
+        setup.settings.notify = Default::default();
         setup.settings.serve = Default::default();
         setup.flags.as_object_mut().and_then(|flags| flags.remove("notify"));
     }

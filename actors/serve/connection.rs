@@ -34,9 +34,9 @@ use crate::{
     watcher::{Registry, Watcher},
 };
 
-/// A session hears of changes at most this often.
+/// The shortest time between two lines that tell a session of a change.
 const BETWEEN_PUSHES: Duration = Duration::from_millis(100);
-/// A client that has not said hello by then must not keep an idle `serve` alive.
+/// How long a client may take to say hello. A silent one must not keep an idle `serve` alive.
 const GREETING: Duration = Duration::from_secs(10);
 
 /// What every connection shares.
@@ -45,7 +45,9 @@ pub(super) struct ServerHandles {
     pub store: Store,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub watcher: Addr<Watcher>,
-    pub draining: CancellationToken,
+    /// Ends the whole `serve`, with all of its projects.
+    pub shutdown: super::deployment::Shutdown,
+    /// Cancelled when this project's server stops.
     pub stopping: CancellationToken,
 }
 
@@ -57,7 +59,7 @@ struct RequestId {
 
 pub(super) struct Connection {
     shared: ServerHandles,
-    /// `None` until it has said hello.
+    /// The client's watches and shell jobs. There are none until the client has said hello.
     client: RefCell<Option<(WatchTool, Rc<ShellJobs>)>>,
     /// How to cut short each call that is under way.
     waits: RefCell<HashMap<u64, oneshot::Sender<String>>>,
@@ -88,9 +90,10 @@ impl Connection {
     }
 
     pub(super) async fn attend(self: Rc<Self>, socket: UnixStream) {
-        let ((reader, writer), (answers, outgoing)) = (socket.into_split(), mpsc::unbounded_channel());
+        let (reader, writer) = socket.into_split();
+        let (answers, outgoing) = mpsc::unbounded_channel();
         let writing = actix::spawn(write(writer, outgoing, Rc::clone(&self.changed)));
-        // Not `LinesCodec`, for which one line that is not UTF-8 would end the connection.
+        // With `LinesCodec`, one line that is not UTF-8 would end the connection.
         let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE.0 as usize);
         let mut lines = FramedRead::new(reader, codec);
         let reading = async {
@@ -99,7 +102,8 @@ impl Connection {
                 match timeout(patience, lines.next()).await {
                     Ok(Some(Ok(line))) => self.hear(&line, answers.clone()),
                     Ok(Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded))) => {
-                        break drop(answers.send(unreadable(0, "this one is longer")));
+                        let _ = answers.send(unreadable(0, "this one is longer"));
+                        break;
                     }
                     _ => break,
                 }
@@ -123,16 +127,16 @@ impl Connection {
             Ok(request) => request,
             Err(cause) => {
                 let id = serde_json::from_slice::<RequestId>(&line).map_or(0, |request| request.id);
-                return drop(answers.send(unreadable(id, cause)));
+                let _ = answers.send(unreadable(id, cause));
+                return;
             }
         };
-        let (connection, (cut, is_cut)) = (Rc::clone(self), oneshot::channel());
+        let connection = Rc::clone(self);
+        let (cut, is_cut) = oneshot::channel();
         self.waits.borrow_mut().insert(id, cut);
         actix::spawn(async move {
-            let answer = match connection
-                .answer(call, async { is_cut.await.unwrap_or_default() })
-                .await
-            {
+            let cut_short = async { is_cut.await.unwrap_or_default() };
+            let answer = match connection.answer(call, cut_short).await {
                 Ok(result) => json!({"id": id, "result": result}),
                 Err(error) => json!({"id": id, "error": error}),
             };
@@ -145,7 +149,11 @@ impl Connection {
         match call {
             Call::Hello(hello) => self.greet(hello).await?,
             Call::Tool { name, arguments } => return self.use_tool(&name, arguments, cut_short).await,
-            Call::Interrupt { call, why } => _ = self.waits.borrow_mut().remove(&call).map(|cut| cut.send(why)),
+            Call::Interrupt { call, why } => {
+                if let Some(cut) = self.waits.borrow_mut().remove(&call) {
+                    let _ = cut.send(why);
+                }
+            }
             Call::Overview => {
                 let (watches, shells) = self.client()?;
                 let watches: Vec<_> = watches
@@ -165,16 +173,15 @@ impl Connection {
             }
             Call::Shutdown { drain: true } => {
                 tracing::info!("draining");
-                self.shared.draining.cancel();
+                self.shared.shutdown.drain.cancel();
             }
-            Call::Shutdown { drain: false } => self.shared.stopping.cancel(),
+            Call::Shutdown { drain: false } => self.shared.shutdown.stop.cancel(),
         }
         Ok(Value::Null)
     }
 
-    async fn greet(
-        &self,
-        Hello {
+    async fn greet(&self, hello: Hello) -> Result<()> {
+        let Hello {
             protocol,
             project,
             environment,
@@ -182,8 +189,7 @@ impl Connection {
             session,
             last_id,
             shell,
-        }: Hello,
-    ) -> Result<()> {
+        } = hello;
         if protocol != PROTOCOL {
             return Err(ErrorCode::Usage.because(format!(
                 "`pi-actors serve` speaks protocol {PROTOCOL}, and this client {protocol}; \
@@ -226,7 +232,7 @@ impl Connection {
         let (watches, shells) = self.client()?;
         match name {
             "watcher" => watches.call(arguments_of(arguments)?).await,
-            "exec_command" if self.shared.draining.is_cancelled() => {
+            "exec_command" if self.shared.shutdown.drain.is_cancelled() => {
                 Err(ErrorCode::Usage.because("`pi-actors serve` is draining, and starts nothing more"))
             }
             "exec_command" => shells.exec(arguments_of(arguments)?, cut_short).await,

@@ -1,291 +1,228 @@
-//! The work that the settings give `serve`: its plans, its inbox, and the batches that came of them.
+//! Has the supervisor admit the work of some sources, and holds the work that cannot start yet.
 
 use std::{
     collections::HashMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use actix::Addr;
-use tokio::{
-    sync::{oneshot, watch},
-    time::{Instant, sleep, timeout},
-};
-use tokio_util::sync::CancellationToken;
+use jiff::Timestamp;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
-use super::inbox::Inbox;
+use super::{
+    project::{Project, TICK},
+    sources::{Backoff, Due, Source, Work},
+};
 use crate::{
-    adapters::{blocking, serve::SERVED, store::Store},
-    model::{BatchId, BatchState, Error, ErrorCode, Result, Scope, text::digest},
-    plan::{Overrides, Plan, Settings},
-    supervisor::{Request, Supervisor},
-    watcher::Registry,
+    batch::UnderService,
+    model::{BatchId, Error, ErrorCode, Result},
+    plan::Overrides,
+    supervisor::{BatchProject, Request, Task},
 };
-
-const POLL: Duration = Duration::from_secs(1);
-/// After a refusal that may pass, such as a provider that is not up yet.
-const RETRY: Duration = Duration::from_secs(60);
 
 /// How long the next admission waits for the one before. So plans start in order, and a folder full of them does not
 /// start a preflight for each at once, but a long baseline holds nothing up.
 const HEAD_START: Duration = Duration::from_secs(2);
-
-/// What the supervisor is asked to admit.
-#[derive(PartialEq)]
-enum Work {
-    ListedPlan { path: PathBuf, key: String },
-    InboxPlan(PathBuf),
-    Resumption(BatchId),
-}
+const SHORT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Intake {
-    store: Store,
-    supervisor: Addr<Supervisor>,
-    settings: watch::Receiver<Arc<Settings>>,
-    inbox: Option<Inbox>,
-    /// Admissions that have outlasted their head start.
-    admitting: Vec<(Work, oneshot::Receiver<Result<BatchId>>)>,
+    project: Project,
+    sources: Vec<Box<dyn Source>>,
+    /// The admissions that have outlasted their head start.
+    admitting: Vec<Admitting>,
+    /// The work that could not start, by its key.
+    held: HashMap<String, Held>,
+    /// The batches that this intake has started, until they are let go.
     running: Vec<BatchId>,
-    closing: CancellationToken,
-    /// When each batch was last resumed.
-    resumed: HashMap<BatchId, (Instant, Option<i64>)>,
+    last_fault: Option<Error>,
+}
+
+struct Admitting {
+    /// The position of its source.
+    source: usize,
+    due: Due,
+    answer: oneshot::Receiver<Result<BatchId>>,
+}
+
+struct Held {
+    source: usize,
+    subject: String,
+    backoff: Backoff,
 }
 
 impl Intake {
-    pub(super) fn new(
-        store: Store,
-        supervisor: Addr<Supervisor>,
-        mut settings: watch::Receiver<Arc<Settings>>,
-        closing: CancellationToken,
-    ) -> Self {
-        settings.mark_changed();
+    pub(super) fn new(mut project: Project, sources: Vec<Box<dyn Source>>) -> Self {
+        project.settings.mark_changed();
         Self {
-            store,
-            supervisor,
-            settings,
-            closing,
-            inbox: None,
+            project,
+            sources,
             admitting: Vec::new(),
+            held: HashMap::new(),
             running: Vec::new(),
-            resumed: HashMap::new(),
+            last_fault: None,
         }
     }
 
-    /// Takes work until `closing` is cancelled, and returns when its batches have been let go.
-    pub(super) async fn run(mut self) {
-        let mut last_fault = None;
-        while !self.closing.is_cancelled() || !self.admitting.is_empty() || !self.running.is_empty() {
-            let settled = self.settle_slow_admissions().await;
-            let taken = if self.closing.is_cancelled() {
-                Ok(())
-            } else {
-                self.take_work().await
-            };
-            let fault = settled
-                .and(taken)
-                .err()
-                .filter(|error| error.code != ErrorCode::Stopped);
-            fault
-                .iter()
-                .filter(|_| fault != last_fault)
-                .for_each(|error| tracing::error!("{error}"));
-            last_fault = fault;
-            if self.closing.run_until_cancelled(sleep(POLL)).await.is_none() {
-                sleep(POLL / 20).await;
+    /// Takes work until the project closes, and returns when its batches have been let go.
+    pub(super) fn run(mut self) {
+        while !self.project.closing.is_cancelled() {
+            self.take_new_settings();
+            let mut faults = Vec::from_iter(self.settle_slow_admissions().err());
+            for source in 0..self.sources.len() {
+                faults.extend(self.take_work_of(source).err());
             }
-            for id in self.running.extract_if(.., |id| !self.store.is_owned(id)) {
-                let status = self
-                    .store
-                    .batch(&id)
-                    .map(|batch| batch.status.status.to_string())
-                    .unwrap_or_default();
-                tracing::info!(batch = %id, status, "a batch was let go");
+            self.log_once(faults.into_iter().next());
+            self.forget_batches_that_were_let_go();
+            self.project.rest(TICK);
+        }
+        while !self.admitting.is_empty() || !self.running.is_empty() {
+            let fault = self.settle_slow_admissions().err();
+            self.log_once(fault);
+            self.forget_batches_that_were_let_go();
+            std::thread::sleep(SHORT_PAUSE);
+        }
+    }
+
+    fn take_new_settings(&mut self) {
+        if self.project.settings.has_changed().unwrap_or(false) {
+            self.project.settings.mark_unchanged();
+            for held in self.held.values_mut() {
+                held.backoff = Backoff::default();
+            }
+            for source in &mut self.sources {
+                source.reload(&self.project);
             }
         }
     }
 
-    async fn take_work(&mut self) -> Result<()> {
-        self.resume().await?;
-        if self.settings.has_changed().unwrap_or(false) {
-            let settings = Arc::clone(&self.settings.borrow_and_update());
-            self.apply(&settings).await;
-        }
-        self.empty_inbox().await
-    }
-
-    /// One bad entry keeps none of the others from running.
-    async fn apply(&mut self, settings: &Arc<Settings>) {
-        let (serve, registry) = (
-            &settings.config.serve,
-            Registry::new(self.store.clone(), Arc::clone(settings), Scope::Settings),
-        );
-        let kept = blocking(move || registry.keep(&registry.settings.config.serve.watches)).await;
-        let inbox = serve
-            .inbox
-            .as_ref()
-            .map(|folder| Inbox::open(settings.path(folder)))
-            .transpose();
-        let faults = [kept.err(), inbox.map(|inbox| self.inbox = inbox).err()];
-        faults.iter().flatten().for_each(|error| tracing::error!("{error}"));
-        for path in serve.plans.iter().map(|path| settings.path(path)) {
-            self.run_once(&path)
-                .await
-                .unwrap_or_else(|error| log_unstarted(&path, &error));
-        }
-    }
-
-    async fn run_once(&mut self, path: &Path) -> Result<()> {
-        let plan = read(path).await?;
-        let key = format!("{SERVED}{:016x}", digest(plan.text()));
-        let is_this_one = |work: &Work| matches!(work, Work::ListedPlan { key: other, .. } if *other == key);
-        if self.admitting.iter().any(|(work, _)| is_this_one(work)) || self.store.was_served(&key)? {
+    fn take_work_of(&mut self, source: usize) -> Result<()> {
+        if self.project.closing.is_cancelled() {
             return Ok(());
         }
-        let plan = plan.with_idempotency_key(&key);
-        self.admit(
-            Work::ListedPlan {
-                path: path.to_owned(),
-                key,
-            },
-            |reply| Request::Submit(plan, reply),
-        )
-        .await
-    }
-
-    async fn empty_inbox(&mut self) -> Result<()> {
-        let Some(inbox) = &mut self.inbox else { return Ok(()) };
-        inbox.take_settled()?;
-        for path in inbox.taken.clone() {
-            let work = Work::InboxPlan(path.clone());
-            if self.is_admitting(&work) || self.closing.is_cancelled() {
-                continue;
-            }
-            let key = format!(
-                "{SERVED}inbox:{}",
-                path.parent().and_then(Path::file_name).unwrap_or_default().display()
-            );
-            match read(&path).await {
-                Ok(plan) => {
-                    self.admit(work, |reply| Request::Submit(plan.with_idempotency_key(key), reply))
-                        .await?
-                }
-                Err(error) => self.settle(work, Err(error)).await?,
+        let all_due = self.sources[source].due(&self.project, Timestamp::now())?;
+        let is_gone =
+            |key: &String, held: &mut Held| held.source == source && !all_due.iter().any(|due| due.key == *key);
+        for (_, held) in self.held.extract_if(is_gone) {
+            self.project.troubles.end(&held.subject);
+        }
+        for due in all_due {
+            let is_admitting = self.admitting.iter().any(|other| other.due.key == due.key);
+            let is_held = self.held.get(&due.key).is_some_and(|held| !held.backoff.is_over());
+            if !is_admitting && !is_held && !self.project.closing.is_cancelled() {
+                self.admit(source, due)?;
             }
         }
         Ok(())
     }
 
-    /// Goes on with a batch of ours that was interrupted, or that a person has told something. A pause holds.
-    async fn resume(&mut self) -> Result<()> {
-        for id in self.store.open_batches_keyed(SERVED)? {
-            if self.store.is_owned(&id) || self.is_admitting(&Work::Resumption(id.clone())) {
-                continue;
-            }
-            let (status, control) = (
-                self.store.batch(&id)?.status.status,
-                self.store.controls(&id)?.last().map(|(id, _)| *id),
-            );
-            let was_cut_off = matches!(
-                status,
-                BatchState::Running | BatchState::Waiting | BatchState::Interrupted
-            );
-            let was_just_tried = self
-                .resumed
-                .get(&id)
-                .is_some_and(|(at, then)| *then == control && at.elapsed() < RETRY);
-            if (was_cut_off || control.is_some()) && !was_just_tried {
-                self.resumed.insert(id.clone(), (Instant::now(), control));
-                self.admit(Work::Resumption(id.clone()), |reply| {
-                    Request::Resume(id, Overrides::default(), reply)
-                })
-                .await?;
-            }
+    fn admit(&mut self, source: usize, due: Due) -> Result<()> {
+        // A `serve` that was killed may have stored the batch, and not have told the source.
+        if let Some((batch, _)) = self.project.store.batch_with_key(&due.key)? {
+            return self.sources[source].settle(&self.project, &due.key, Ok(batch));
         }
-        Ok(())
-    }
-
-    fn is_admitting(&self, work: &Work) -> bool {
-        self.admitting.iter().any(|(other, _)| other == work)
-    }
-
-    async fn admit(
-        &mut self,
-        work: Work,
-        request: impl FnOnce(oneshot::Sender<Result<BatchId>>) -> Request,
-    ) -> Result<()> {
-        if self.closing.is_cancelled() {
-            return Ok(());
-        }
-        let (reply, mut replied) = oneshot::channel();
-        self.supervisor.do_send(request(reply));
-        let Ok(answer) = timeout(HEAD_START, &mut replied).await else {
-            self.admitting.push((work, replied));
-            return Ok(());
+        let (task, retried_pause) = match self.sources[source].work(&self.project, &due.key) {
+            Ok(Work::Plan(plan)) => {
+                let plan = self.project.within_budget(*plan).with_idempotency_key(&due.key);
+                (Task::Submit(Box::new(plan)), None)
+            }
+            Ok(Work::Resume { batch, retried_pause }) => (Task::Resume(batch, Overrides::default()), retried_pause),
+            Err(error) => return self.settle(source, due, Err(error)),
         };
-        self.settle(work, answer.unwrap_or_else(|_| Err(Error::stopped())))
-            .await
+        let project = BatchProject {
+            settings: self.project.settings(),
+            store: self.project.store.clone(),
+            service: Some(UnderService {
+                daily_budget: self.project.deployment.daily_budget.clone(),
+                retried_pause,
+            }),
+        };
+        let (reply, mut answer) = oneshot::channel();
+        self.project.deployment.home.supervisor.do_send(Request::Admit {
+            task,
+            project: Some(project),
+            reply,
+        });
+        let began = Instant::now();
+        while began.elapsed() < HEAD_START {
+            match arrived(&mut answer) {
+                Some(answer) => return self.settle(source, due, answer),
+                None => std::thread::sleep(SHORT_PAUSE),
+            }
+        }
+        self.admitting.push(Admitting { source, due, answer });
+        Ok(())
     }
 
-    async fn settle_slow_admissions(&mut self) -> Result<()> {
+    fn settle_slow_admissions(&mut self) -> Result<()> {
         let mut settled = Ok(());
-        for (work, mut replied) in std::mem::take(&mut self.admitting) {
-            match replied.try_recv() {
-                Err(oneshot::error::TryRecvError::Empty) => self.admitting.push((work, replied)),
-                answer => {
-                    settled = settled.and(
-                        self.settle(work, answer.unwrap_or_else(|_| Err(Error::stopped())))
-                            .await,
-                    )
-                }
+        for mut admitting in std::mem::take(&mut self.admitting) {
+            match arrived(&mut admitting.answer) {
+                Some(answer) => settled = settled.and(self.settle(admitting.source, admitting.due, answer)),
+                None => self.admitting.push(admitting),
             }
         }
         settled
     }
 
-    /// Records how an admission ended.
-    async fn settle(&mut self, work: Work, answer: Result<BatchId>) -> Result<()> {
-        self.running.extend(answer.iter().cloned());
-        match (work, answer) {
-            (Work::Resumption(_), Ok(batch)) => tracing::info!(%batch, "a batch was resumed"),
-            (Work::Resumption(batch), Err(error)) => tracing::error!(%batch, "a batch was not resumed: {error}"),
-            (Work::ListedPlan { path, key }, Ok(batch)) => {
-                tracing::info!(%batch, plan = %path.display(), "a batch started");
-                let store = self.store.clone();
-                blocking(move || store.note_served(key)).await?;
-            }
-            (Work::ListedPlan { path, .. }, Err(error)) => log_unstarted(&path, &error),
-            (Work::InboxPlan(path), answer) => self.settle_inbox_plan(&path, answer)?,
-        }
-        Ok(())
-    }
-
-    fn settle_inbox_plan(&mut self, path: &Path, answer: Result<BatchId>) -> Result<()> {
-        match answer {
+    /// Tells the source how an admission has ended, unless the work is to be tried again.
+    fn settle(&mut self, source: usize, due: Due, answer: Result<BatchId>) -> Result<()> {
+        match &answer {
             Ok(batch) => {
-                tracing::info!(%batch, plan = %path.display(), "a batch started");
-                Inbox::accept(path, &batch)?;
+                tracing::info!(%batch, work = due.subject, "a batch started");
+                self.running.push(batch.clone());
             }
-            // The plan is not at fault, and stays for the next try.
-            Err(error) if matches!(error.code, ErrorCode::Stopped | ErrorCode::Store) => return Err(error),
-            Err(_) if self.closing.is_cancelled() => return Ok(()),
-            Err(error) => {
-                tracing::warn!(plan = %path.display(), "a plan was set aside: {error}");
-                Inbox::reject(path, &error.message)?;
+            // A stop may be what cut the admission short, so the work stays for the next `serve`.
+            Err(_) if self.project.closing.is_cancelled() => return Ok(()),
+            Err(error) if !self.sources[source].gives_up_after(error) => {
+                self.hold(source, due, error);
+                return Ok(());
             }
+            Err(_) => {}
         }
-        if let Some(inbox) = &mut self.inbox {
-            inbox.taken.retain(|taken| taken != path);
+        if let Some(held) = self.held.remove(&due.key) {
+            self.project.troubles.end(&held.subject);
         }
-        Ok(())
+        self.sources[source].settle(&self.project, &due.key, answer)
+    }
+
+    fn hold(&mut self, source: usize, due: Due, error: &Error) {
+        let was_held = self.held.contains_key(&due.key);
+        let held = self.held.entry(due.key).or_insert_with(|| Held {
+            source,
+            subject: format!("starting {}", due.subject),
+            backoff: Backoff::default(),
+        });
+        held.backoff.fail();
+        // One failure may be no more than a race with a person's own command.
+        if was_held {
+            let message = format!("it cannot start yet, and is tried again: {error}");
+            self.project.troubles.raise(&held.subject, "plan_waiting", &message);
+        }
+    }
+
+    fn forget_batches_that_were_let_go(&mut self) {
+        let store = &self.project.store;
+        for id in self.running.extract_if(.., |id| !store.is_owned(id)) {
+            let status = store.batch(&id).map(|batch| batch.status.status.to_string());
+            tracing::info!(batch = %id, status = status.unwrap_or_default(), "a batch was let go");
+        }
+    }
+
+    /// Logs a fault when it is new, and not again each second.
+    fn log_once(&mut self, fault: Option<Error>) {
+        if let Some(error) = &fault
+            && error.code != ErrorCode::Stopped
+            && fault != self.last_fault
+        {
+            tracing::error!("{error}");
+        }
+        self.last_fault = fault;
     }
 }
 
-fn log_unstarted(plan: &Path, error: &Error) {
-    tracing::error!(plan = %plan.display(), "a plan of serve.plans did not start, and waits for a reload: {error}");
-}
-
-async fn read(path: &Path) -> Result<Plan> {
-    let path = path.to_owned();
-    blocking(move || Plan::from_file(path)).await
+fn arrived(answer: &mut oneshot::Receiver<Result<BatchId>>) -> Option<Result<BatchId>> {
+    match answer.try_recv() {
+        Ok(answer) => Some(answer),
+        Err(TryRecvError::Empty) => None,
+        Err(TryRecvError::Closed) => Some(Err(Error::stopped())),
+    }
 }

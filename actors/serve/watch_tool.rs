@@ -15,8 +15,9 @@ use crate::{
     watcher::{Looked, Registry, SetWatchSettings, Watcher},
 };
 
-/// A new watch is answered with its first look, if that is quick. A look that was asked for is awaited.
+/// How long the answer about a new watch waits for its first look.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// How long `check` waits for the look that it has asked for.
 const ASKED_LOOK: Duration = Duration::from_secs(40);
 
 #[derive(Deserialize)]
@@ -79,15 +80,15 @@ impl WatchTool {
             Action::Register => self.register(&arguments, None).await?,
             Action::List => {
                 let all = arguments_of::<ListArguments>(arguments)?.include_closed;
-                return Ok(
-                    json!({"watches": self.with(move |registry| registry.list(all)).await?.iter().map(brief).collect::<Vec<_>>()}),
-                );
+                let watches = self.with(move |registry| registry.list(all)).await?;
+                let watches: Vec<_> = watches.iter().map(brief).collect();
+                return Ok(json!({"watches": watches}));
             }
             Action::Inspect => self.view(self.find(subject()?.id).await?),
             Action::Check => {
                 let key = self.lend(&self.find(subject()?.id).await?);
-                self.looked(self.with(move |registry| registry.refresh(&key)).await?, ASKED_LOOK)
-                    .await?
+                let watch = self.with(move |registry| registry.refresh(&key)).await?;
+                self.looked(watch, ASKED_LOOK).await?
             }
             Action::Pause => self.control(subject()?, WatchControl::Paused).await?,
             Action::Resume => self.control(subject()?, WatchControl::Active).await?,
@@ -114,7 +115,7 @@ impl WatchTool {
             return Err(ErrorCode::Usage.because(format!("this action needs `{key}`")));
         }
         let draft = self.with(move |registry| registry.draft(spec)).await?;
-        // Before it is stored, so that the watcher never meets it without its environment.
+        // The settings are lent before the watch is stored, so that the watcher never meets it without its environment.
         let key = self.lend(&draft);
         let added = self.with(move |registry| registry.add(draft)).await;
         if !added.as_ref().is_ok_and(|added| added.status.key == key) {
@@ -125,30 +126,24 @@ impl WatchTool {
         self.looked(watch, FIRST_LOOK).await
     }
 
-    async fn control(
-        &self,
-        WatchArguments {
+    async fn control(&self, arguments: WatchArguments, wanted: WatchControl) -> Result<WatchStatus> {
+        let WatchArguments {
             id,
             expected_control_revision,
             reason,
-        }: WatchArguments,
-        wanted: WatchControl,
-    ) -> Result<WatchStatus> {
+        } = arguments;
         let watch = self.find(id).await?;
         let key = if wanted == WatchControl::Active {
             self.lend(&watch)
         } else {
             watch.status.key
         };
-        self.looked(
-            self.with(move |registry| registry.control(&key, wanted, expected_control_revision, reason))
-                .await?,
-            FIRST_LOOK,
-        )
-        .await
+        let change = move |registry: &Registry| registry.control(&key, wanted, expected_control_revision, reason);
+        let watch = self.with(change).await?;
+        self.looked(watch, FIRST_LOOK).await
     }
 
-    /// A session that returns brings the environment of its own watches back.
+    /// Lends the client's settings to each of its live watches. A session that returns brings their environment back so.
     pub(super) async fn lend_to_all(&self) -> Result<()> {
         for watch in self.with(Registry::open).await?.iter().filter(|watch| watch.is_live()) {
             let key = self.lend(watch);
@@ -157,7 +152,7 @@ impl WatchTool {
         Ok(())
     }
 
-    /// Returns the watch's key.
+    /// Has the watcher run this watch's commands with the client's settings and environment. Returns the watch's key.
     fn lend(&self, watch: &WatchRecord) -> String {
         if watch.status.control != WatchControl::Closed {
             self.watcher.do_send(SetWatchSettings(
@@ -168,6 +163,7 @@ impl WatchTool {
         watch.status.key.clone()
     }
 
+    /// The watch after its next look, or as it is once `patience` is over.
     async fn looked(&self, watch: WatchRecord, patience: Duration) -> Result<WatchStatus> {
         let (asker, looked) = oneshot::channel();
         self.watcher.do_send(Looked(watch.status.key.clone(), asker));
@@ -183,6 +179,7 @@ impl WatchTool {
         self.registry.view(watch)
     }
 
+    /// Uses the registry off the actors' thread.
     pub(super) async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Registry) -> T + Send + 'static) -> T {
         let registry = self.registry.clone();
         blocking(move || work(&registry)).await

@@ -1,27 +1,51 @@
 //! The supervisor's vocabulary.
 
+use std::sync::Arc;
+
 use actix::Message;
+use futures_util::future::LocalBoxFuture;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
+    adapters::store::Store,
+    batch::UnderService,
     model::{BatchId, Result},
-    plan::{Overrides, Plan},
+    plan::{Overrides, Plan, Settings},
 };
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum Request {
-    Submit(Plan, oneshot::Sender<Result<BatchId>>),
-    Resume(BatchId, Overrides, oneshot::Sender<Result<BatchId>>),
+    /// Starts or resumes a batch, and answers once its first step is committed.
+    Admit {
+        task: Task,
+        /// Left out, it is the supervisor's own project.
+        project: Option<BatchProject>,
+        reply: oneshot::Sender<Result<BatchId>>,
+    },
     /// Runs a service until it ends, and answers how it did.
     Adopt(Service, oneshot::Sender<Result<()>>),
     /// New settings, for the batches that start or resume from now on.
-    Reload(Box<crate::plan::Settings>),
-    /// Interrupt every batch, and stop once nothing is left.
+    Reload(Box<Settings>),
+    /// Interrupts every batch, and stops the supervisor once nothing is left.
     Shutdown(oneshot::Sender<Result<()>>),
 }
 
+/// A batch to start, or to go on with.
+pub(crate) enum Task {
+    Submit(Box<Plan>),
+    Resume(BatchId, Overrides),
+}
+
+/// The project that a batch runs in. One supervisor can run the batches of several.
+#[derive(Clone)]
+pub(crate) struct BatchProject {
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    /// Set if it is `serve` that runs the batch.
+    pub service: Option<UnderService>,
+}
+
 /// Long-lived work beside the batches. It is called again after a crash, and must end soon once the token is cancelled.
-pub(crate) type Service = Box<
-    dyn FnMut(tokio_util::sync::CancellationToken) -> futures_util::future::LocalBoxFuture<'static, Result<()>> + Send,
->;
+pub(crate) type Service = Box<dyn FnMut(CancellationToken) -> LocalBoxFuture<'static, Result<()>> + Send>;

@@ -14,14 +14,15 @@ impl Supervisor {
         ctx: &mut Context<Self>,
     ) {
         if self.stopping.is_cancelled() {
-            return drop(reply.send(Err(self.gave_up.clone().unwrap_or_else(Error::stopped))));
+            let _ = reply.send(Err(self.gave_up.clone().unwrap_or_else(Error::stopped)));
+            return;
         }
         self.services += 1;
         let task = actix::spawn(service(self.stopping.child_token()));
         ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
             supervisor.services -= 1;
             match ended {
-                Ok(result) => drop(reply.send(result)),
+                Ok(result) => _ = reply.send(result),
                 Err(crash) => {
                     supervisor.crashed("a service", Some(crash), ctx);
                     supervisor.run_service(service, reply, ctx);

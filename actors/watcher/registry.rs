@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use crate::{
     adapters::{lock::Lock, store::Store},
     model::{
-        BatchId, Cursor, Error, ErrorCode, IoContext, Response, Result, ResultCard, Route,
-        Scope, Target, Wake, WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus,
-        When,
+        BatchId, Cursor, Error, ErrorCode, IoContext, Response, Result, ResultCard, Route, Scope, Target, Wake,
+        WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus, When,
         text::{did_you_mean, one_line, some_of, unique},
     },
     plan::Settings,
@@ -67,7 +66,7 @@ impl Registry {
             serial: 0,
             spells: [].into(),
             quiet_since: now,
-            notifies: self.settings.config.notify.command.is_some(),
+            notifies: !self.settings.config.notify.channels().is_empty(),
             reviewed: 0,
             retired: false,
             settling: None,

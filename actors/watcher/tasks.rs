@@ -2,6 +2,7 @@
 
 use crate::model::watch_episodes::{EVIDENCE, Finding, Observation};
 use crate::model::watch_semantic;
+use crate::outbox;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -70,12 +71,8 @@ impl TaskRunner {
     }
 
     pub(super) fn can_notify(&self, key: &str) -> bool {
-        self.lent
-            .for_notifying(key, &self.registry.settings)
-            .config
-            .notify
-            .command
-            .is_some()
+        let settings = self.lent.for_notifying(key, &self.registry.settings);
+        !settings.config.notify.channels().is_empty()
     }
 
     /// Compiled patterns outweigh all else that a watch holds, so each look compiles its own.
@@ -160,7 +157,9 @@ impl TaskRunner {
         wake: Wake,
     ) -> Option<impl Future<Output = Result<(WatchRecord, bool)>> + use<>> {
         let settings = self.lent.for_notifying(key, &self.registry.settings);
-        let line = settings.config.notify.command.clone()?;
+        if !self.can_notify(key) {
+            return None;
+        }
         let launcher = self.launcher(key, Task::Notify, &settings, &settings.project);
         let carry = |reached| {
             let id = wake.wake_id.clone();
@@ -177,7 +176,19 @@ impl TaskRunner {
             if !watch.wakes(Route::Notify).contains(&wake) {
                 return Ok((watch, true));
             }
-            let input = format!("{}\n", json!(wake));
+            let said = format!("watch {}: {}", wake.watch_id, wake.message);
+            let command = outbox::command_line(&settings, &format!("watch inspect {}", wake.watch_id), None);
+            let event = outbox::with_text(json!(wake), &settings, &said, &command).to_string();
+            if let Some(url) = &settings.config.notify.webhook
+                && let Err(why) = outbox::post_to_webhook(url, &event).await
+            {
+                tracing::warn!(watch = wake.watch_id, "notify.webhook {why}; the wake is kept");
+                return Ok((kept.await?, false));
+            }
+            let Some(line) = &settings.config.notify.command else {
+                return Ok((delivered.await?, true));
+            };
+            let input = format!("{event}\n");
             let ran = process::run(
                 &launcher,
                 &line.words(),

@@ -10,20 +10,18 @@ use crate::{
     output, render,
 };
 
-pub(super) fn clean(
-    global: &Global,
-    &Clean {
-        dry_run,
-        force,
-        yes,
-        ref batch,
-    }: &Clean,
-) -> Outcome {
-    let (client, mut options) = (global.client()?, CleanOptions::default());
-    (options.dry_run, options.force) = (dry_run, force);
-    options.batch = batch.as_ref().map(|name| client.find(name).wait()).transpose()?;
+pub(super) fn clean(global: &Global, args: &Clean) -> Outcome {
+    let client = global.client()?;
+    let mut options = CleanOptions::default();
+    options.dry_run = args.dry_run;
+    options.force = args.force;
+    options.older_than = args.older_than;
+    if let Some(name) = &args.batch {
+        options.batch = Some(client.find(name).wait()?);
+    }
     let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    if can_ask && !(yes || dry_run || global.json) && !is_agreed(&client, options.clone())? {
+    let should_ask = !args.yes && !args.dry_run && !global.json;
+    if can_ask && should_ask && !is_agreed(&client, options.clone())? {
         output::note("Nothing was removed.");
         return Ok(Exit::Success);
     }
@@ -32,24 +30,29 @@ pub(super) fn clean(
         output::json(&cleaned);
         return Ok(Exit::Success);
     }
-    let removed = cleaned
-        .removed
-        .iter()
-        .map(|batch| format!("{} {batch}", if dry_run { "Would remove" } else { "Removed" }));
-    let kept = cleaned.kept.iter().map(|(batch, why)| format!("Kept {batch}: {why}"));
-    let swept = (cleaned.processes > 0).then(|| format!("Ended {} leftover processes", cleaned.processes));
-    let lines: Vec<_> = removed.chain(kept).chain(swept).collect();
-    output::result(&if lines.is_empty() {
-        "There is nothing to clean.".into()
-    } else {
-        lines.join("\n")
-    });
+    let verb = if args.dry_run { "Would remove" } else { "Removed" };
+    let mut lines = Vec::new();
+    for batch in &cleaned.removed {
+        lines.push(format!("{verb} {batch}"));
+    }
+    for (batch, why) in &cleaned.kept {
+        lines.push(format!("Kept {batch}: {why}"));
+    }
+    if cleaned.processes > 0 {
+        lines.push(format!("Ended {} leftover processes", cleaned.processes));
+    }
+    if lines.is_empty() {
+        lines.push("There is nothing to clean.".into());
+    }
+    output::result(&lines.join("\n"));
     Ok(Exit::Success)
 }
 
+/// Lists what would be removed, and asks the user.
 fn is_agreed(client: &Client, mut options: CleanOptions) -> Result<bool, Error> {
     options.dry_run = true;
-    let (mut batches, removed) = (client.list().wait()?, client.clean(options).wait()?.removed);
+    let mut batches = client.list().wait()?;
+    let removed = client.clean(options).wait()?.removed;
     batches.retain(|batch| removed.contains(&batch.batch_id));
     if batches.is_empty() {
         return Ok(true);

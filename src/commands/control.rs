@@ -20,7 +20,10 @@ pub(super) fn control(
 }
 
 pub(super) fn steer(global: &Global, args: &Steer) -> Outcome {
-    control(global, &args.which, |client, batch| match (&args.job, &args.text) {
+    let which = args
+        .which
+        .with_job(global, args.job.as_ref(), super::JobNeed::Running)?;
+    control(global, &which, |client, batch| match (&args.job, &args.text) {
         (Some(job), Some(text)) => client.steer(batch, job, text),
         _ => client.steer_all(batch, args.all.as_deref().unwrap_or_default()),
     })

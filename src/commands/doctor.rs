@@ -30,8 +30,8 @@ pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
     if global.json {
         output::json(&json!({"schemaVersion": 1, "ok": is_well, "installed": installed, "findings": findings}));
     } else {
-        for finding in findings.iter() {
-            _ = output::result(&describe(finding))
+        for finding in &findings {
+            output::result(&describe(finding));
         }
         if let Some(programs) = installed {
             output::result(&format!(
@@ -51,23 +51,18 @@ fn with_first_on_path(settings: Settings, programs: &Path) -> Settings {
     settings.with_environment(env::vars_os().chain([("PATH".into(), path)]))
 }
 
-fn describe(
-    Finding {
-        subject,
-        severity,
-        detail,
-        mend,
-        ..
-    }: &Finding,
-) -> String {
+/// A finding as a row of three columns. Its further lines are indented to the third.
+fn describe(finding: &Finding) -> String {
+    let Finding { subject, severity, .. } = finding;
     let tone = match severity {
         Severity::Ok => Tone::Good,
         Severity::Warning => Tone::Warning,
         _ => Tone::Bad,
     };
-    let text = mend
-        .iter()
-        .fold(detail.clone(), |text, mend| format!("{text}\nmend: {mend}"));
+    let mut text = finding.detail.clone();
+    if let Some(mend) = &finding.mend {
+        text += &format!("\nmend: {mend}");
+    }
     let text = printable(&text).replace('\n', &format!("\n{:19}", ""));
     format!("{:8} {subject:9} {text}", tone.style().apply_to(severity))
 }

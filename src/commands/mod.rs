@@ -8,6 +8,7 @@ mod control;
 mod demo;
 mod doctor;
 mod extension;
+mod follow;
 mod init;
 mod list;
 mod logs;
@@ -28,7 +29,10 @@ mod transfer;
 mod trust;
 mod undo;
 mod watch;
+mod which_batch;
 mod worker;
+
+use which_batch::JobNeed;
 
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
 
@@ -68,14 +72,21 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Report(args) => report::report(&global, &args),
         Command::Show { job, attempt } => show::show(&global, &job, attempt),
         Command::Logs { job, follow } => logs::logs(&global, &job, follow),
-        Command::Answer(say) => control::control(&global, &say.job.which, |client, batch| {
-            client.answer(batch, &say.job.job, &say.text)
-        }),
+        Command::Answer(say) => {
+            let which = say.job.which.with_job(&global, Some(&say.job.job), JobNeed::Asking)?;
+            control::control(&global, &which, |client, batch| {
+                client.answer(batch, &say.job.job, &say.text)
+            })
+        }
         Command::Accept { jobs, which } => {
+            let which = which.with_job(&global, jobs.first(), JobNeed::Asking)?;
             control::control(&global, &which, |client, batch| client.accept(batch, &jobs))
         }
         Command::Steer(args) => control::steer(&global, &args),
-        Command::Cancel(job) => control::control(&global, &job.which, |client, batch| client.cancel(batch, &job.job)),
+        Command::Cancel(job) => {
+            let which = job.which.with_job(&global, Some(&job.job), JobNeed::Unfinished)?;
+            control::control(&global, &which, |client, batch| client.cancel(batch, &job.job))
+        }
         Command::Results(args) => results::results(&global, &args),
         Command::Diff { job, stat, which } => results::diff(&global, &which, job.as_deref(), stat),
         Command::Revise { jobs, text, which } => {

@@ -17,6 +17,7 @@ pub(super) fn publish(
         title,
         draft,
         each,
+        follow,
         which,
     }: Publish,
 ) -> Outcome {
@@ -24,7 +25,7 @@ pub(super) fn publish(
     (options.remote, options.base, options.draft, options.each) = (remote, base, draft, each);
     options.title = title;
     let batch = which.to_look_at(&client)?;
-    let published = client.publish(&batch, options).wait()?;
+    let published = client.publish(&batch, options.clone()).wait()?;
     published.warnings.iter().for_each(|warning| output::warn(warning));
     published
         .failures
@@ -39,6 +40,9 @@ pub(super) fn publish(
             .branches
             .iter()
             .for_each(|branch| _ = output::result(&printable(&line(branch))));
+    }
+    if follow && published.failures.is_empty() {
+        return super::follow::follow(global, &client, &batch, options, &published);
     }
     Ok(if published.failures.is_empty() {
         Exit::Success

@@ -1,8 +1,8 @@
 //! `serve` and `shutdown`
 
-use std::ffi::OsString;
+use std::{ffi::OsString, time::Duration};
 
-use pi_actors::{Error, ErrorCode, Runtime, ServeInfo, ServeMode, Serving};
+use pi_actors::{Error, ErrorCode, Handle, Runtime, ServeInfo, ServeMode, Serving, Settings, SettingsChanges};
 use serde_json::json;
 
 use super::supervise::allow_many_open_files;
@@ -13,40 +13,24 @@ use crate::{
     output, signals,
 };
 
-/// Clients may race to start a `serve`, and one that is leaving may be in their way.
+/// How often a client tries to reach a `serve`. Clients may race to start one, and one that is leaving may be in their way.
 const STARTS: usize = 5;
 
 pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
     if args.detach {
-        let info = if args.on_demand {
-            ensure_served(global)?
-        } else {
-            detach::start()?
-        };
-        if global.json {
-            output::json(&info);
-        } else {
-            output::result(&format!(
-                "Serving as process {}. `pi-actors shutdown` ends it.",
-                info.pid
-            ));
-        }
-        return Ok(Exit::Success);
+        return serve_in_the_background(global, args);
     }
     allow_many_open_files();
     let settings = global.settings()?;
     let log = settings.state_folder().join("serve.log");
+    let changes = SettingsChanges::follow(settings.clone());
     let runtime = Runtime::start(settings)?;
-    let (handle, place) = (runtime.handle(), global.clone());
-    signals::serve_signals(handle.clone(), move || {
-        match place.settings().and_then(|settings| handle.reload(settings)) {
-            Ok(()) => tracing::info!("the settings were reloaded"),
-            Err(error) => tracing::error!("the old settings stay: {error}"),
-        }
-    })?;
+    let (handle, options) = (runtime.handle(), global.clone());
+    signals::serve_signals(runtime.handle(), move || reload(&handle, options.settings()))?;
     let mode = if args.on_demand {
         ServeMode::OnDemand
     } else {
+        reload_after_each_change(runtime.handle(), changes);
         ServeMode::Deployment
     };
     let Serving { info, ended, .. } = runtime.handle().serve(mode).wait()?;
@@ -56,13 +40,46 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
     } else if global.json {
         output::json(&info);
     }
-    Ok(ended.wait().map_or_else(
-        |fault| {
-            tracing::error!("{fault}");
-            Exit::Failed
-        },
-        |()| Exit::Success,
-    ))
+    if let Err(fault) = ended.wait() {
+        tracing::error!("{fault}");
+        return Ok(Exit::Failed);
+    }
+    Ok(Exit::Success)
+}
+
+fn serve_in_the_background(global: &Global, args: &Serve) -> Outcome {
+    let info = if args.on_demand {
+        ensure_served(global)?
+    } else {
+        detach::start()?
+    };
+    if global.json {
+        output::json(&info);
+    } else {
+        output::result(&format!(
+            "Serving as process {}. `pi-actors shutdown` ends it.",
+            info.pid
+        ));
+    }
+    Ok(Exit::Success)
+}
+
+fn reload(handle: &Handle, settings: Result<Settings, Error>) {
+    match settings.and_then(|settings| handle.reload(settings)) {
+        Ok(()) => tracing::info!("the settings were reloaded"),
+        Err(error) => tracing::error!("the old settings stay: {error}"),
+    }
+}
+
+fn reload_after_each_change(handle: Handle, mut changes: SettingsChanges) {
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(Duration::from_secs(1));
+            if let Some(settings) = changes.look() {
+                reload(&handle, settings);
+            }
+        }
+    });
 }
 
 pub(super) fn shutdown(global: &Global, drain: bool) -> Outcome {
@@ -84,11 +101,9 @@ pub(super) fn ensure_served(global: &Global) -> Result<ServeInfo, Error> {
     let client = pi_actors::Client::new(global.settings()?);
     let mut words = Vec::from(["serve", "--on-demand", "--detached"].map(OsString::from));
     words.extend(global.place());
-    retrying(ErrorCode::Owned, || {
-        client
-            .serving()
-            .wait()?
-            .map_or_else(|| detach::start_with(words.clone()), Ok)
+    retrying(ErrorCode::Owned, || match client.serving().wait()? {
+        Some(running) => Ok(running),
+        None => detach::start_with(words.clone()),
     })
 }
 
@@ -97,9 +112,13 @@ pub(super) fn served<T>(global: &Global, call: impl Fn() -> Result<T, Error>) ->
     retrying(ErrorCode::Stopped, || ensure_served(global).and_then(|_| call()))
 }
 
+/// Makes the attempt again for as long as it fails with the `passing` code, [`STARTS`] times at most.
 fn retrying<T>(passing: ErrorCode, attempt: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
-    let early = (1..STARTS)
-        .map(|_| attempt())
-        .find(|result| !result.as_ref().is_err_and(|error| error.code == passing));
-    early.unwrap_or_else(attempt)
+    for _ in 1..STARTS {
+        match attempt() {
+            Err(error) if error.code == passing => {}
+            result => return result,
+        }
+    }
+    attempt()
 }

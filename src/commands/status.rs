@@ -1,6 +1,6 @@
 //! `status` and `wait`
 
-use pi_actors::{BatchId, Client};
+use pi_actors::{BatchId, Client, printable};
 use serde_json::json;
 
 use super::supervise::follow;
@@ -31,17 +31,42 @@ pub(super) fn one_batch(global: &Global, client: &Client, batch: &BatchId, detai
 }
 
 fn every_unfinished_batch(global: &Global, client: &Client, detail: Detail) -> Outcome {
-    let batches = client.unfinished().wait()?;
+    let projects = client.served_projects().wait()?;
+    let (mut batches, mut troubles, mut sections) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, project) in projects.iter().enumerate() {
+        let folder = project.project_folder();
+        let options = match position {
+            0 => global.clone(),
+            _ => Global {
+                project: Some(folder.to_owned()),
+                config: None,
+                ..global.clone()
+            },
+        };
+        let in_the_project = |mut document: serde_json::Value| {
+            document["project"] = json!(folder);
+            document
+        };
+        let mut parts = Vec::new();
+        for trouble in project.service_troubles().wait()? {
+            parts.push(printable(&format!("{}: {}", trouble.subject, trouble.message)));
+            troubles.push(in_the_project(json!(trouble)));
+        }
+        for batch in project.unfinished().wait()? {
+            parts.push(render::summary(&batch, &Hints::new(&options, &batch.batch_id), detail));
+            batches.push(in_the_project(json!(batch)));
+        }
+        if projects.len() > 1 && !parts.is_empty() {
+            sections.push(format!("Project {}", printable(&folder.to_string_lossy())));
+        }
+        sections.extend(parts);
+    }
     if global.json {
-        output::json(&json!({"schemaVersion": 1, "batches": batches}));
-    } else if batches.is_empty() {
+        output::json(&json!({"schemaVersion": 1, "batches": batches, "troubles": troubles}));
+    } else if sections.is_empty() {
         output::result("No batch is unfinished, and nothing needs you.");
     } else {
-        let mut summaries = Vec::new();
-        for batch in &batches {
-            summaries.push(render::summary(batch, &Hints::new(global, &batch.batch_id), detail));
-        }
-        output::result(&summaries.join("\n\n"));
+        output::result(&sections.join("\n\n"));
     }
     Ok(Exit::Success)
 }

@@ -50,6 +50,7 @@ pub use listing::{Blob, Listing};
 pub use note::{Note, ProvidedFiles, Saving};
 pub use private::ExtractedFile;
 pub use publishing::Upstream;
+pub(crate) use pull_requests::wait_in_headers;
 pub use pull_requests::{PullRequest, PullRequests};
 pub use remote::Remote;
 pub use repository::Repository;

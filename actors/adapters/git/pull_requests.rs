@@ -220,7 +220,7 @@ fn call(gh: &impl Gh, name: &str, arguments: &[&str]) -> Result<String, Failure>
 }
 
 /// The wait that a reply's headers ask for, from what `gh api --include` printed.
-fn wait_in_headers(printed: &str, now: Timestamp) -> Option<Duration> {
+pub(crate) fn wait_in_headers(printed: &str, now: Timestamp) -> Option<Duration> {
     let number_in = |wanted: &str| {
         let mut headers = printed
             .lines()

@@ -20,3 +20,20 @@ WHERE json_type(doc, '$.settings.sandbox.network') = 'true'
 -- `doc`, so that an import can tell it from one that the other copy never had.
 ALTER TABLE controls ADD COLUMN key TEXT NOT NULL DEFAULT '';
 UPDATE controls SET key = doc;
+
+-- What `serve` remembers beside its batches: schedules, issues, pull requests and troubles.
+CREATE TABLE service_records (kind TEXT NOT NULL, key TEXT NOT NULL, doc TEXT NOT NULL, PRIMARY KEY (kind, key));
+
+-- What the batches of `serve` have cost, for each minute since 1970. It outlives those batches.
+CREATE TABLE spending (minute INTEGER PRIMARY KEY, cost REAL NOT NULL);
+
+-- The notifications that have not arrived yet.
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    channel TEXT NOT NULL,
+    batch TEXT,
+    created_ms INTEGER NOT NULL,
+    failures INTEGER NOT NULL DEFAULT 0,
+    claimed_ms INTEGER, -- when a delivery began that is still under way
+    doc TEXT NOT NULL
+);

@@ -96,22 +96,37 @@ pub struct NewBatch {
 }
 
 impl Store {
-    /// `done` runs on the writer's thread, once the commit is durable or has failed.
-    pub fn commit(&self, commit: Commit, done: impl FnOnce(Result<Commit>) + Send + 'static) {
-        struct Entry<F>(Commit, F);
+    /// Stores the commit together with the notifications about it. `done` runs on the writer's thread, once they are
+    /// durable or have failed.
+    pub fn commit(
+        &self,
+        commit: Commit,
+        notifications: Vec<super::Notification>,
+        done: impl FnOnce(Result<Commit>) + Send + 'static,
+    ) {
+        struct Entry<F> {
+            commit: Commit,
+            notifications: Vec<super::Notification>,
+            done: F,
+        }
 
         impl<F: FnOnce(Result<Commit>) + Send> Change for Entry<F> {
             fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
-                self.0.apply(connection)
+                self.commit.apply(connection)?;
+                self.notifications.iter().try_for_each(|one| one.insert(connection))
             }
 
             fn done(self: Box<Self>, result: Result<()>) {
-                let Self(commit, done) = *self;
+                let Self { commit, done, .. } = *self;
                 done(result.map(|()| commit));
             }
         }
 
-        self.write(Entry(commit, done));
+        self.write(Entry {
+            commit,
+            notifications,
+            done,
+        });
     }
 
     pub fn create_batch(

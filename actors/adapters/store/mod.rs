@@ -6,6 +6,7 @@ mod commit;
 mod commit_count;
 mod fault;
 mod open;
+mod outbox;
 mod read;
 mod served;
 mod transfer;
@@ -21,6 +22,8 @@ use rusqlite::{Connection, ToSql, types::FromSql};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use commit::{Commit, NewBatch};
+pub use outbox::{Notification, Undelivered};
+pub use served::ServiceRecord;
 
 use super::artifacts::StateDir;
 use crate::model::Result;

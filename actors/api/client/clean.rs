@@ -26,6 +26,10 @@ pub struct CleanOptions {
     pub force: bool,
     /// Only this batch.
     pub batch: Option<BatchId>,
+    /// Only the batches that ended longer ago than this.
+    pub older_than: Option<std::time::Duration>,
+    /// The batches that `serve` still needs.
+    pub(crate) spared: HashSet<BatchId>,
 }
 
 /// What [`Client::clean`] did, or would do.
@@ -53,7 +57,11 @@ impl Client {
             // Newest first, so a batch is met before the parent whose results it reads.
             for batch in client.store.batches()?.into_iter().map(|batch| batch.status) {
                 let id = batch.batch_id;
-                if options.batch.as_ref().is_none_or(|only| *only == id) {
+                let age = batch.finished_at.map(|at| jiff::Timestamp::now().duration_since(at));
+                let age = age.and_then(|age| std::time::Duration::try_from(age).ok());
+                let is_old_enough = options.older_than.is_none() || age >= options.older_than;
+                let is_named = options.batch.as_ref().is_none_or(|only| *only == id);
+                if is_named && is_old_enough && !options.spared.contains(&id) {
                     match client.clean_one(&id, &options, needed.contains(&id), &mut cleaned.processes)? {
                         Some(why) => drop(cleaned.kept.insert(id.clone(), why)),
                         None => cleaned.removed.push(id.clone()),
@@ -160,6 +168,8 @@ impl Client {
             [&self.store.dir().caches().join(id.as_str()), &folder.0]
                 .into_iter()
                 .try_for_each(|path| files::remove(path))?;
+            self.store
+                .remove_service_record::<super::feedback::FeedbackRecord>(id.as_str())?;
             self.store.remove_batch(id)?;
         }
         Ok(None)

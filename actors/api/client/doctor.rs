@@ -34,6 +34,7 @@ impl Client {
                     findings.push(client.state_folder(batches.len()));
                     findings.extend(client.owners(&batches)?);
                     findings.extend(client.leftovers(&batches)?);
+                    findings.extend(client.stuck_work()?);
                 }
                 Err(fault) => findings.push(Finding::problem(
                     Subject::Store,

@@ -5,12 +5,14 @@ mod clean;
 mod controls;
 mod detail;
 mod doctor;
+mod feedback;
 mod ownership;
 mod publish;
 mod queue;
 mod reply;
 mod reports;
 mod results;
+mod service;
 mod toolchain;
 mod transfer;
 mod undo;
@@ -26,9 +28,11 @@ pub use apply::Applied;
 pub use clean::{CleanOptions, Cleaned};
 pub use controls::Delivery;
 pub use detail::JobDetail;
+pub use feedback::Feedback;
 pub use publish::{PublishOptions, Published, PublishedBranch};
 pub use queue::{Amended, QueueControl};
 pub use reply::{Feed, Reply};
+pub(crate) use service::ClientControls;
 pub use transfer::Imported;
 
 use crate::{

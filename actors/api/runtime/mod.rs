@@ -13,7 +13,7 @@ use crate::{
     manager::Proposer,
     model::{BatchId, Error, ErrorCode},
     plan::{Overrides, Plan, Settings},
-    supervisor::{Request, Supervisor},
+    supervisor::{Request, Supervisor, Task},
 };
 
 /// git, sweeps and file checks. More threads would only fight over the same disk.
@@ -109,16 +109,21 @@ impl Drop for Runtime {
 impl Handle {
     /// Checks the plan, runs the preflight, stores the batch and starts it. After an error no job has started.
     pub fn submit(&self, plan: Plan) -> Reply<BatchId> {
-        let (answer, reply) = Reply::channel();
-        self.supervisor.do_send(Request::Submit(plan, answer));
-        reply
+        self.admit(Task::Submit(Box::new(plan)))
     }
 
     /// Goes on with an unfinished batch, under its stored settings and these overrides. An ended one starts nothing.
     pub fn resume(&self, batch: &BatchId, overrides: Overrides) -> Reply<BatchId> {
+        self.admit(Task::Resume(batch.clone(), overrides))
+    }
+
+    fn admit(&self, task: Task) -> Reply<BatchId> {
         let (answer, reply) = Reply::channel();
-        self.supervisor
-            .do_send(Request::Resume(batch.clone(), overrides, answer));
+        self.supervisor.do_send(Request::Admit {
+            task,
+            project: None,
+            reply: answer,
+        });
         reply
     }
 

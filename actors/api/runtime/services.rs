@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::Handle;
 use crate::{
     adapters::serve::ServeInfo,
-    api::client::Reply,
+    api::client::{ClientControls, Reply},
     model::{Error, ErrorCode, Route, WatchControl, WatchStatus},
     plan::{Settings, Watch},
     serve::{self, ServeMode, Wiring},
@@ -36,6 +36,8 @@ impl Handle {
             store,
             settings: self.settings.subscribe(),
             supervisor,
+            controls: Arc::new(ClientControls),
+            force_stop: self.force_stop.clone(),
         };
         let (up, is_up) = crossbeam_channel::bounded(1);
 

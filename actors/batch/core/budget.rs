@@ -62,6 +62,15 @@ impl Core {
         }
     }
 
+    /// Stops the batch's calls as its own budget would. Hearing it again changes nothing.
+    pub(super) fn pause_for_the_daily_budget(&mut self, message: String, now: Now) {
+        if !self.meter.is_over_budget && !self.status().has_ended() {
+            self.meter.is_over_budget = true;
+            self.pause(PauseReason::DailyBudget, message, now);
+            self.order_all(&Order::WindDown);
+        }
+    }
+
     /// For each limit that is spent: twice what was spent, or if the estimate says that the rest takes more, that.
     pub(super) fn suggested_budget(&self) -> Vec<String> {
         let (budget, BatchRecord { status, worked, .. }) = (self.setup.settings.budget, self.batch());

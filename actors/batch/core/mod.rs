@@ -84,6 +84,7 @@ impl Core {
             Input::Flaky(names) => self.ledger.batch_mut().status.add_flaky(names),
             Input::WorkMayBeUndone => self.look_for_undone_work(),
             Input::SpentOnTheBatch(usage) => self.ledger.batch_mut().status.usage += usage,
+            Input::DailyBudgetSpent(message) => self.pause_for_the_daily_budget(message, now),
             Input::Probed(outcome) => self.on_probe(*outcome, now),
             Input::Rulings(rulings) => self.on_rulings(rulings, now),
             Input::WatchWoke(wake) => {

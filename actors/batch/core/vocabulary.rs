@@ -50,6 +50,8 @@ pub(in crate::batch) enum Input {
     UndoneWork(BTreeMap<JobId, PutBack>),
     /// By the manager, or by a probe.
     SpentOnTheBatch(Usage),
+    /// `serve.dailyBudget` is spent, as this message says.
+    DailyBudgetSpent(String),
     Probed(Box<Outcome>),
     /// What the manager's gate made of the review's proposals, or why there were none.
     Rulings(Result<Vec<Ruling>, String>),

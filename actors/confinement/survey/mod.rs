@@ -104,6 +104,13 @@ impl MachineSurvey {
         survey.finish(config, &checkouts)
     }
 
+    /// The package mirrors that the user's package managers are set to use.
+    pub(crate) fn package_mirrors(settings: &Settings) -> Result<Vec<Destination>> {
+        let mut mirrors = Self::survey(settings, &settings.config, Vec::new())?.mirrors.clone();
+        mirrors.extend(mirrors_in_variables(&settings.environment));
+        Ok(mirrors.into_iter().collect())
+    }
+
     /// These settings, whose calls to git run the project's filters in the sandbox.
     pub(crate) fn confining_git(&self, settings: &Settings) -> Settings {
         let mut settings = settings.clone();

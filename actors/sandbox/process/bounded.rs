@@ -68,8 +68,13 @@ impl Bounds {
 
     /// All that the command printed, if it ended by itself.
     pub fn output(&self, tool: Tool) -> Result<Output, Ended> {
+        self.output_up_to(tool, usize::MAX)
+    }
+
+    /// The same, but a command that prints more than `largest` bytes is ended, with [`io::ErrorKind::FileTooLarge`].
+    pub fn output_up_to(&self, tool: Tool, largest: usize) -> Result<Output, Ended> {
         let (child, pipes) = self.start(tool).map_err(Ended::NotStarted)?;
-        self.attend(child, pipes).inspect_err(|_| end(child))
+        self.attend(child, pipes, largest).inspect_err(|_| end(child))
     }
 
     fn start(&self, Tool { command, input }: Tool) -> io::Result<(Pid, [PipeReader; 2])> {
@@ -97,7 +102,7 @@ impl Bounds {
         (is_hurried || self.stop.is_cancelled()) && stopped.get_or_insert_with(Instant::now).elapsed() > left
     }
 
-    fn attend(&self, child: Pid, pipes: [PipeReader; 2]) -> Result<Output, Ended> {
+    fn attend(&self, child: Pid, pipes: [PipeReader; 2], largest: usize) -> Result<Output, Ended> {
         let mut pipes = pipes.map(|pipe| (Some(pipe), Vec::new()));
         let (began, mut stopped, mut pause) = (Instant::now(), None, Duration::from_micros(50));
         loop {
@@ -108,6 +113,9 @@ impl Bounds {
                 while read_some(&mut pipes).map_err(Ended::NotStarted)? && exited.elapsed() <= LAST_DRAIN {}
                 let [(_, stdout), (_, stderr)] = pipes;
                 return Ok(Output { status, stdout, stderr });
+            }
+            if pipes.iter().any(|(_, bytes)| bytes.len() > largest) {
+                return Err(Ended::NotStarted(io::ErrorKind::FileTooLarge.into()));
             }
             if began.elapsed() > self.limit {
                 return Err(Ended::TimedOut(Span(self.limit)));

@@ -71,6 +71,7 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         project: None,
         columns: Vec::new(),
         shared_starts: Vec::new(),
+        paths_of_templates: None,
         settings: layered([&settings]).unwrap(),
         plan_tables: json!({}),
         flags: json!({}),

@@ -1,0 +1,270 @@
+//! Gives a queue's jobs what CI and reviewers have said on its pull request, as a revision.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, Reply};
+use crate::{
+    adapters::{
+        github::{GitHub, User},
+        own_commands::OwnCommands,
+        prompts::Prompt,
+        store::ServiceRecord,
+    },
+    model::{
+        BatchId, Control, JobId, Result,
+        text::{digest, head},
+    },
+    report,
+};
+
+/// How often failed CI goes back to the jobs.
+const MOST_CI_ROUNDS: u32 = 2;
+const LONGEST_ITEM: usize = 8000;
+const LONGEST_REVISION: usize = 200_000;
+
+/// What [`Client::take_feedback`] found on a pull request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Feedback {
+    /// Nothing that the jobs have not had.
+    Nothing,
+    /// The jobs have been given a revision, which runs when the batch is resumed.
+    Revised,
+    /// The request has been merged or closed.
+    Closed,
+}
+
+/// What a batch's jobs have been given from its pull requests. It has the batch's id as its key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct FeedbackRecord {
+    given: BTreeSet<String>,
+    ci_rounds: u32,
+    /// The revision that is being stored. A process that was killed meanwhile has left it here.
+    pending: Option<Revision>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Revision {
+    /// What the text starts with, by which the jobs' instructions show that they have had it.
+    mark: String,
+    jobs: Vec<JobId>,
+    text: String,
+}
+
+impl ServiceRecord for FeedbackRecord {
+    const KIND: &str = "feedback";
+}
+
+/// One thing that was said on a pull request.
+struct Item {
+    key: String,
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct PullRequest {
+    state: String,
+    head: Head,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    sha: String,
+    #[serde(rename = "ref")]
+    branch: String,
+}
+
+/// A review, or a comment on a line.
+#[derive(Deserialize)]
+struct Remark {
+    id: u64,
+    user: Option<User>,
+    body: Option<String>,
+    /// Only a review has one.
+    state: Option<String>,
+    path: Option<String>,
+    line: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct CheckRun {
+    name: String,
+    /// A run that has not ended has none.
+    conclusion: Option<String>,
+    #[serde(default)]
+    output: CheckOutput,
+}
+
+#[derive(Default, Deserialize)]
+struct CheckOutput {
+    title: Option<String>,
+    summary: Option<String>,
+    text: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct CommitStatus {
+    context: String,
+    state: String,
+    description: Option<String>,
+}
+
+impl Client {
+    /// Looks at the batch's pull request once. New review comments of people with write access go to its jobs as a
+    /// revision, and so does failed CI, twice at most. Nothing is given while the batch has work left.
+    pub fn take_feedback(&self, batch: &BatchId, url: &str) -> Reply<Feedback> {
+        let url = url.to_owned();
+        self.on(batch, move |client, batch| {
+            client.settings.refuse_inside_a_worker()?;
+            client.take_feedback_now(batch, &url)
+        })
+    }
+
+    fn take_feedback_now(&self, batch: &BatchId, url: &str) -> Result<Feedback> {
+        let settings = &self.settings;
+        let owner = self.store.dir().0.join("trackers");
+        let commands = OwnCommands::new(
+            &settings.project,
+            &settings.environment,
+            &owner,
+            &CancellationToken::new(),
+        );
+        let (mut github, number) = GitHub::of_a_pull_request(commands, url)?;
+        let request: Option<PullRequest> = github.get(&format!("pulls/{number}"))?;
+        // GitHub also says "not found" to a token that has lost its access, so that closes nothing.
+        let Some(request) = request else {
+            return Ok(Feedback::Nothing);
+        };
+        if request.state != "open" {
+            return Ok(Feedback::Closed);
+        }
+        let status = report::overview(&self.store, batch)?;
+        if !status.status.has_ended() || !status.stored_controls.is_empty() {
+            return Ok(Feedback::Nothing);
+        }
+        let mut record: FeedbackRecord = self.store.service_record(batch.as_str())?.unwrap_or_default();
+        if let Some(left) = &record.pending {
+            let mut instructions = status.jobs.iter().flat_map(|job| &job.instructions);
+            if instructions.any(|text| text.starts_with(&left.mark)) {
+                record.pending = None;
+            }
+        }
+        if record.pending.is_none() {
+            let mut items = reviews(&mut github, number, &record.given)?;
+            let ci_key = format!("ci:{}", request.head.sha);
+            if record.ci_rounds < MOST_CI_ROUNDS
+                && !record.given.contains(&ci_key)
+                && let Some(text) = failed_ci(&mut github, &request.head.sha)?
+            {
+                record.ci_rounds += 1;
+                items.push(Item { key: ci_key, text });
+            }
+            let mut jobs = Vec::from_iter(status.jobs.iter().filter(|job| job.commit.is_some()));
+            // With `publish --each`, a request is one job's, and its branch ends in that job's id.
+            let its_job = |job: &&&crate::model::JobStatus| {
+                status
+                    .branch
+                    .as_ref()
+                    .map(|branch| format!("{branch}-{}", job.id))
+                    .as_ref()
+                    == Some(&request.head.branch)
+            };
+            if let Some(job) = jobs.iter().find(its_job) {
+                jobs = vec![job];
+            }
+            if items.is_empty() || jobs.is_empty() {
+                return Ok(Feedback::Nothing);
+            }
+            let said: Vec<_> = items.iter().map(|item| head(&item.text, LONGEST_ITEM)).collect();
+            record.given.extend(items.into_iter().map(|item| item.key));
+            let mark = format!("[{:08x}]", digest(format!("{:?}", record.given)) >> 32);
+            let feedback = head(&said.join("\n\n"), LONGEST_REVISION);
+            let text = settings
+                .prompts()?
+                .fill(Prompt::PullRequestFeedback, &[("feedback", &feedback)]);
+            record.pending = Some(Revision {
+                text: format!("{mark} {text}"),
+                mark,
+                jobs: jobs.iter().map(|job| job.id.clone()).collect(),
+            });
+            self.store.put_service_record(batch.as_str(), &record)?;
+        }
+        if let Some(Revision { jobs, text, .. }) = record.pending.take() {
+            self.store.add_control(batch, Control::Revise { jobs, text })?;
+        }
+        self.store.put_service_record(batch.as_str(), &record)?;
+        Ok(Feedback::Revised)
+    }
+}
+
+/// The reviews and the comments on lines that ask for something, by people with write access.
+fn reviews(github: &mut GitHub, number: u64, given: &BTreeSet<String>) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    for list in ["reviews", "comments"] {
+        for remark in github.list::<Remark>(&format!("pulls/{number}/{list}"), None)? {
+            let key = format!("{list}:{}", remark.id);
+            let body = remark.body.unwrap_or_default();
+            let asks = matches!(remark.state.as_deref(), None | Some("CHANGES_REQUESTED" | "COMMENTED"));
+            if !asks || body.trim().is_empty() || given.contains(&key) || !github.may_write(remark.user.as_ref())? {
+                continue;
+            }
+            let text = match (remark.path, remark.line) {
+                (Some(path), Some(line)) => format!("{path}:{line}: {body}"),
+                (Some(path), None) => format!("{path}: {body}"),
+                (None, _) => body,
+            };
+            items.push(Item { key, text });
+        }
+    }
+    Ok(items)
+}
+
+/// What failed on this commit, once every check has ended.
+fn failed_ci(github: &mut GitHub, commit: &str) -> Result<Option<String>> {
+    let mut failures = Vec::new();
+    for run in github.list::<CheckRun>(&format!("commits/{commit}/check-runs"), Some("check_runs"))? {
+        match run.conclusion.as_deref() {
+            None => return Ok(None),
+            Some("failure" | "timed_out") => {
+                let CheckOutput { title, summary, text } = run.output;
+                let said: Vec<_> = [title, summary, text].into_iter().flatten().collect();
+                failures.push(format!("CI check `{}` failed. {}", run.name, said.join("\n")));
+            }
+            Some(_) => {}
+        }
+    }
+    for status in github.list::<CommitStatus>(&format!("commits/{commit}/status"), Some("statuses"))? {
+        if status.state == "failure" || status.state == "error" {
+            let description = status.description.unwrap_or_default();
+            failures.push(format!("CI check `{}` failed. {description}", status.context));
+        }
+    }
+    Ok((!failures.is_empty()).then(|| naming_no_path(&failures.join("\n"))))
+}
+
+/// A job may read the paths that a revision names, and CI prints what the job's own code tells it to. So each path that
+/// leaves the project gets a space of no width.
+fn naming_no_path(text: &str) -> String {
+    static START: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\A|\W|HOME)/").expect("a valid regex"));
+    START.replace_all(text, "$1/\u{200b}").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::paths_named_in;
+
+    #[test]
+    fn what_ci_prints_opens_no_path_outside_the_project() {
+        let printed = naming_no_path("see src/a.rs, ~/notes, ../other, $HOME/x, file:///etc/y and /home/me/z");
+        assert!(printed.contains("src/a.rs"));
+        for path in paths_named_in(&printed) {
+            assert!(path.contains('\u{200b}'), "{path}");
+        }
+    }
+}

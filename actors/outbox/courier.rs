@@ -1,0 +1,195 @@
+//! Delivers the stored notifications of one channel, and tries the failed ones again.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::oneshot, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    adapters::{
+        blocking,
+        process::{self, Grace, Launcher, ProcessTag},
+        store::{Store, Undelivered},
+        webhook,
+    },
+    model::{BatchId, Channel, Result, text::one_line},
+    plan::Settings,
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// A round of retries ends after at most so many failures, since the channel is then down.
+const MOST_FAILURES: u32 = 8;
+
+/// Which of the store's notifications a courier delivers.
+#[derive(Clone, Debug)]
+pub(crate) struct Scope {
+    /// Those of this batch.
+    pub batch: Option<BatchId>,
+    /// Whether it also takes those that no running batch will deliver.
+    pub takes_leftovers: bool,
+}
+
+/// What one round tries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Round {
+    /// Each new notification, and the failed ones if their wait is over.
+    Usual,
+    NewOnly,
+    /// Only the newest one, if that has never been tried.
+    LastOnly,
+}
+
+pub(crate) struct Courier {
+    store: Store,
+    channel: Channel,
+    scope: Scope,
+    /// Ends a round after the delivery that is under way.
+    pub hurry: CancellationToken,
+    force_stop: CancellationToken,
+    outage: Option<Outage>,
+}
+
+/// The time for which a channel has been failing.
+struct Outage {
+    since: Instant,
+    next_round: Instant,
+    rounds: u32,
+}
+
+impl Courier {
+    pub(crate) fn new(store: Store, channel: Channel, scope: Scope, force_stop: CancellationToken) -> Self {
+        Self {
+            store,
+            channel,
+            scope,
+            hurry: force_stop.child_token(),
+            force_stop,
+            outage: None,
+        }
+    }
+
+    /// When the failed notifications are tried again, if there are any.
+    pub(crate) fn next_retry(&self) -> Option<Instant> {
+        self.outage.as_ref().map(|outage| outage.next_round)
+    }
+
+    /// Makes the failed notifications due now.
+    pub(crate) fn forget_the_outage(&mut self) {
+        self.outage = None;
+    }
+
+    /// Tries the notifications in the order in which they were stored.
+    pub(crate) async fn deliver(&mut self, settings: &Arc<Settings>, round: Round) {
+        if let Err(error) = self.try_round(settings, round).await {
+            tracing::warn!("notifications wait, since the store has failed: {error}");
+            self.postpone_retries();
+        }
+    }
+
+    async fn try_round(&mut self, settings: &Arc<Settings>, round: Round) -> Result<()> {
+        let mut waiting = self.waiting().await?;
+        if round == Round::LastOnly {
+            waiting = Vec::from_iter(waiting.pop());
+        }
+        let retries = round == Round::Usual && self.next_retry().is_none_or(|due| due <= Instant::now());
+        // Each round gets further than the one before, so a notification that is always refused holds up no other.
+        let failures_allowed = self.outage.as_ref().map_or(1, |outage| outage.rounds + 1);
+        let mut failures = 0;
+        for notification in waiting {
+            let is_new = notification.failures == 0;
+            let is_hurried = self.hurry.is_cancelled() && round != Round::LastOnly;
+            let may_retry = retries && failures < failures_allowed.min(MOST_FAILURES);
+            if is_hurried || !is_new && !may_retry {
+                continue;
+            }
+            let (store, id) = (self.store.clone(), notification.id);
+            let Some(body) = blocking(move || store.claim_notification(id)).await? else {
+                // Another courier has it, and may die before it has arrived.
+                failures = failures_allowed;
+                continue;
+            };
+            let has_arrived = self.send(settings, &body).await;
+            let store = self.store.clone();
+            blocking(move || store.settle_notification(id, has_arrived)).await?;
+            failures += u32::from(!has_arrived);
+        }
+        if failures > 0 && (retries || self.outage.is_none()) {
+            self.postpone_retries();
+        } else if retries {
+            self.outage = None;
+        }
+        Ok(())
+    }
+
+    fn postpone_retries(&mut self) {
+        let now = Instant::now();
+        let outage = self.outage.get_or_insert(Outage {
+            since: now,
+            next_round: now,
+            rounds: 0,
+        });
+        outage.rounds += 1;
+        outage.next_round = now + ((now - outage.since) / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT);
+    }
+
+    async fn waiting(&self) -> Result<Vec<Undelivered>> {
+        let (store, channel, scope) = (self.store.clone(), self.channel, self.scope.clone());
+        blocking(move || {
+            let mut waiting = store.undelivered(channel)?;
+            waiting.retain(|notification| match &notification.batch {
+                Some(batch) if scope.batch.as_ref() == Some(batch) => true,
+                Some(batch) => scope.takes_leftovers && !store.is_owned(batch),
+                None => scope.takes_leftovers,
+            });
+            Ok(waiting)
+        })
+        .await
+    }
+
+    /// Gives the channel one notification, and says whether it has arrived.
+    pub(crate) async fn send(&self, settings: &Settings, body: &str) -> bool {
+        let notify = &settings.config.notify;
+        let sent = match (self.channel, &notify.command, &notify.webhook) {
+            (Channel::Command, Some(command), _) => self.run_command(settings, &command.words(), body).await,
+            (Channel::Webhook, _, Some(url)) => {
+                let posted = self.force_stop.run_until_cancelled(post_to_webhook(url, body)).await;
+                posted.unwrap_or_else(|| Err("was stopped".into()))
+            }
+            _ => Err("is not set".into()),
+        };
+        sent.inspect_err(|why| tracing::warn!("notify.{} {why}", self.channel))
+            .is_ok()
+    }
+
+    async fn run_command(&self, settings: &Settings, words: &[String], body: &str) -> Result<(), String> {
+        let state = self.store.dir();
+        let owner = match &self.scope.batch {
+            Some(batch) => state.batch(batch).0,
+            None => state.0.join("outbox"),
+        };
+        let grace = Grace {
+            period: Duration::from_secs(1),
+            force_stop: self.force_stop.clone(),
+        };
+        let folder = settings.notify_folder.as_ref().unwrap_or(&settings.project);
+        let environment = (*settings.environment).clone();
+        let launcher = Launcher::plain(folder.clone(), environment, ProcessTag::of(&owner), grace);
+        let input = format!("{body}\n");
+        let ran = process::run(&launcher, words, input.as_bytes(), PATIENCE, &self.force_stop).await;
+        if ran.succeeded() {
+            return Ok(());
+        }
+        process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
+        Err(format!("{}: {}", ran.ended, one_line(&ran.output, 500)))
+    }
+}
+
+/// Posts on a thread of its own, since a chat that hangs must not take one of the few that the actors share.
+pub(crate) async fn post_to_webhook(url: &str, body: &str) -> Result<(), String> {
+    let (url, body) = (url.to_owned(), body.to_owned());
+    let (done, posted) = oneshot::channel();
+    std::thread::spawn(move || done.send(webhook::post(&url, &body, PATIENCE)));
+    posted.await.unwrap_or_else(|_| Err("failed".into()))
+}

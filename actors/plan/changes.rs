@@ -1,0 +1,98 @@
+//! Notices that a plan or a settings file has changed.
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Settings, settings::OWN_FILE};
+use crate::{
+    adapters::files,
+    model::{Error, Result},
+};
+
+/// What tells one version of a file from the next. A missing file has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct FileStamp {
+    inode: u64,
+    length: u64,
+    changed_at: i64,
+}
+
+/// Follows some files, by a look at them every second or so.
+#[derive(Debug)]
+pub(crate) struct FileChanges {
+    paths: Vec<PathBuf>,
+    at_the_last_look: Vec<Option<FileStamp>>,
+    reported: Vec<Option<FileStamp>>,
+}
+
+impl FileChanges {
+    /// Begins with the files as they are now.
+    pub(crate) fn follow(paths: Vec<PathBuf>) -> Self {
+        let stamps: Vec<_> = paths.iter().map(|path| stamp_of(path)).collect();
+        Self {
+            paths,
+            at_the_last_look: stamps.clone(),
+            reported: stamps,
+        }
+    }
+
+    /// Whether a file has changed, and has then stayed the same for one look. Until then it may be half written.
+    pub(crate) fn has_settled_anew(&mut self) -> bool {
+        let stamps: Vec<_> = self.paths.iter().map(|path| stamp_of(path)).collect();
+        let is_new = stamps == self.at_the_last_look && stamps != self.reported;
+        if is_new {
+            self.reported.clone_from(&stamps);
+        }
+        self.at_the_last_look = stamps;
+        is_new
+    }
+}
+
+fn stamp_of(path: &Path) -> Option<FileStamp> {
+    let file = path.metadata().ok()?;
+    Some(FileStamp {
+        inode: file.ino(),
+        length: file.len(),
+        changed_at: files::changed_at(&file),
+    })
+}
+
+/// Follows the files that some settings were discovered from.
+#[derive(Debug)]
+pub struct SettingsChanges {
+    last_good: Settings,
+    files: FileChanges,
+}
+
+impl SettingsChanges {
+    /// Begins with these settings.
+    pub fn follow(settings: Settings) -> Self {
+        let mut paths = settings.files.clone();
+        paths.push(settings.project.join(Settings::SHARED_WITH_PI));
+        // A new record of trust changes what the same files mean.
+        paths.push(settings.trust_folder());
+        if settings.named_file.is_none() {
+            paths.push(settings.project.join(OWN_FILE));
+        }
+        Self {
+            files: FileChanges::follow(paths),
+            last_good: settings,
+        }
+    }
+
+    /// The new settings, or what is wrong with them, if their files have changed. Call it about once a second.
+    pub fn look(&mut self) -> Option<Result<Settings, Error>> {
+        if !self.files.has_settled_anew() {
+            return None;
+        }
+        let old = &self.last_good;
+        let discovered = Settings::discover(&old.project, old.named_file.as_deref());
+        let checked = discovered.and_then(|new| new.refuse_untrusted().map(|()| new));
+        if let Ok(new) = &checked {
+            self.last_good = new.clone();
+        }
+        Some(checked)
+    }
+}

@@ -1,0 +1,199 @@
+//! The actor of one served project. It takes connections, runs the project's watcher and tasks, and decides when to leave.
+
+use std::{
+    rc::{Rc, Weak},
+    sync::Arc,
+    time::Duration,
+};
+
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use tokio::{net::UnixStream, sync::oneshot, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Wiring,
+    connection::{Connection, ServerHandles},
+    deployment::{Deployment, Membership, Shutdown},
+    project::Project,
+};
+use crate::{
+    adapters::{companion::Companion, socket::Listener},
+    model::Scope,
+    supervisor::{Request, Supervisor},
+    watcher::{Changed, Finish, IsBusy, Registry, Reload, WatchSelection, Watcher},
+};
+
+const TICK: Duration = Duration::from_millis(500);
+/// An on-demand `serve` waits this long for the client that started it, and `LINGER` after any other.
+const FIRST_CLIENT: Duration = Duration::from_secs(5);
+const LINGER: Duration = Duration::from_secs(1);
+
+pub(super) enum Role {
+    OnDemand,
+    /// The project that a deployment was started in.
+    Home(Deployment),
+    /// A project of that one's `serve.projects`.
+    Member(Membership),
+}
+
+pub(super) struct Server {
+    is_on_demand: bool,
+    handles: ServerHandles,
+    /// The supervisor to shut down when the server stops. A member has none, since the other projects go on.
+    supervisor: Option<Addr<Supervisor>>,
+    /// Cancelled when this project is to take no new work.
+    draining: CancellationToken,
+    /// `None` once the server is stopping.
+    listener: Option<Listener>,
+    _watcher: Companion<Watcher>,
+    connections: Vec<Weak<Connection>>,
+    /// What must end before the server does.
+    tasks: TaskTracker,
+    stays_until: Instant,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) struct Connected(pub UnixStream);
+
+impl Actor for Server {
+    type Context = Context<Self>;
+}
+
+impl Server {
+    pub(super) fn new(
+        wiring: Wiring,
+        role: Role,
+        listener: Listener,
+        stopping: CancellationToken,
+        ctx: &mut Context<Self>,
+    ) -> Self {
+        let is_on_demand = matches!(role, Role::OnDemand);
+        let registry = Registry::new(
+            wiring.store.clone(),
+            Arc::clone(&wiring.settings.borrow()),
+            Scope::Settings,
+        );
+        let selection = WatchSelection::Standalone {
+            of_the_settings: !is_on_demand,
+        };
+        let watcher = Companion::start(Watcher::new(registry, selection, Some(ctx.address().recipient())), ctx);
+        let (shutdown, draining) = match &role {
+            Role::OnDemand => {
+                let shutdown = Shutdown::below(stopping.clone());
+                (shutdown.clone(), shutdown.drain)
+            }
+            Role::Home(deployment) => (deployment.shutdown.clone(), deployment.shutdown.drain.clone()),
+            Role::Member(member) => (member.deployment.shutdown.clone(), member.leaving.child_token()),
+        };
+        let mut server = Self {
+            is_on_demand,
+            handles: ServerHandles {
+                store: wiring.store.clone(),
+                settings: wiring.settings.clone(),
+                watcher: watcher.address.clone(),
+                shutdown,
+                stopping: stopping.clone(),
+            },
+            supervisor: (!matches!(role, Role::Member(_))).then(|| wiring.supervisor.clone()),
+            draining: draining.clone(),
+            listener: Some(listener),
+            _watcher: watcher,
+            connections: Vec::new(),
+            tasks: TaskTracker::new(),
+            stays_until: Instant::now() + FIRST_CLIENT,
+        };
+        match role {
+            Role::OnDemand => {}
+            Role::Home(deployment) => {
+                let project = Project::new(&wiring, deployment.clone(), draining, stopping.clone());
+                server.keep(deployment.serve_members(project.troubles.clone()), ctx);
+                server.keep(project.run(), ctx);
+            }
+            Role::Member(member) => {
+                let project = Project::new(&wiring, member.deployment, draining, stopping.clone());
+                server.keep(project.run(), ctx);
+            }
+        }
+        let (mut settings, watcher) = (wiring.settings, server.handles.watcher.clone());
+        let pass_on_reloads = async move {
+            while settings.changed().await.is_ok() {
+                watcher.do_send(Reload(Arc::clone(&settings.borrow())));
+            }
+        };
+        ctx.spawn(pass_on_reloads.into_actor(&server));
+        let stopped = stopping.cancelled_owned().into_actor(&server);
+        ctx.spawn(stopped.map(|(), server, ctx| server.wind_up(ctx)));
+        ctx.run_interval(TICK, Self::leave_if_done);
+        server
+    }
+
+    /// Runs a task that must end before the server does.
+    fn keep(&mut self, task: impl Future<Output = ()> + 'static, ctx: &mut Context<Self>) {
+        let tracked = self.tasks.track_future(task).into_actor(self);
+        ctx.spawn(tracked.map(|(), server, ctx| server.leave_if_done(ctx)));
+    }
+
+    fn wind_up(&mut self, ctx: &mut Context<Self>) {
+        self.listener = None;
+        self.draining.cancel();
+        if let Some(supervisor) = &self.supervisor {
+            supervisor.do_send(Request::Shutdown(oneshot::channel().0));
+        }
+        let finishing = self.handles.watcher.send(Finish);
+        self.keep(async { _ = finishing.await }, ctx);
+    }
+
+    fn leave_if_done(&mut self, ctx: &mut Context<Self>) {
+        self.connections.retain(|connection| connection.strong_count() > 0);
+        let runs_shell_jobs = self.clients().any(|client| client.runs_a_shell_job());
+        if self.listener.is_none() {
+            if self.tasks.is_empty() && self.connections.is_empty() {
+                ctx.stop();
+            }
+        } else if self.draining.is_cancelled() && self.tasks.is_empty() && !runs_shell_jobs {
+            self.handles.stopping.cancel();
+        } else if self.is_on_demand && self.is_unused() {
+            let asking = self.handles.watcher.send(IsBusy).into_actor(self);
+            ctx.spawn(asking.map(|is_busy, server, _| {
+                // A client may have come while the watcher was asked.
+                if matches!(is_busy, Ok(false)) && server.is_unused() {
+                    server.handles.stopping.cancel();
+                }
+            }));
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.connections.is_empty() && self.stays_until <= Instant::now()
+    }
+
+    fn clients(&self) -> impl Iterator<Item = Rc<Connection>> {
+        self.connections.iter().filter_map(Weak::upgrade)
+    }
+}
+
+impl Handler<Connected> for Server {
+    type Result = ();
+
+    fn handle(&mut self, Connected(socket): Connected, ctx: &mut Context<Self>) {
+        let connection = Connection::new(self.handles.clone());
+        self.connections.push(Rc::downgrade(&connection));
+        // Each connection has a task of its own, so a crash in it costs the other clients nothing.
+        let attending = actix::spawn(connection.attend(socket)).into_actor(self);
+        ctx.spawn(attending.map(|_, server, ctx| {
+            server.stays_until = Instant::now() + LINGER;
+            server.leave_if_done(ctx);
+        }));
+    }
+}
+
+impl Handler<Changed> for Server {
+    type Result = ();
+
+    fn handle(&mut self, Changed(watch): Changed, _: &mut Context<Self>) {
+        for client in self.clients() {
+            client.tell_of_change(&watch.scope);
+        }
+    }
+}

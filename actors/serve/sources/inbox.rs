@@ -1,0 +1,223 @@
+//! The folder that plans are dropped into.
+//!
+//! A plan is moved to a folder of its own under `accepted/` before it is run, and gets a file `batch` beside it
+//! afterwards. Its key is made from its content. So it runs once, whenever `serve` dies and however often it is dropped.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use jiff::Timestamp;
+
+use super::{Due, PLAN_REJECTED, Source, Work, no_longer_due};
+use crate::{
+    adapters::{files, serve::SERVED},
+    model::{
+        BatchId, IoContext, Result,
+        text::{digest, some_of},
+    },
+    plan::Plan,
+    serve::project::Project,
+};
+
+/// Endings that editors and downloads give to a file that is not ready.
+const UNREADY: [&str; 6] = ["~", ".tmp", ".part", ".partial", ".swp", ".crdownload"];
+const RECEIPT: &str = "batch";
+const ACCEPTED: &str = "accepted";
+const REJECTED: &str = "rejected";
+
+#[derive(Default)]
+pub(in crate::serve) struct Inbox {
+    folder: Option<PathBuf>,
+    /// The length and the time of each file at the last look.
+    seen: HashMap<PathBuf, (u64, SystemTime)>,
+    /// The plans that have been moved, and have no batch yet.
+    taken: Vec<TakenPlan>,
+}
+
+struct TakenPlan {
+    path: PathBuf,
+    key: String,
+}
+
+impl Inbox {
+    /// Moves each file that is as it was at the last look. Any other may be half written.
+    fn take_settled_files(&mut self, project: &Project, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder).cannot("create serve.inbox", folder)?;
+        let before = std::mem::take(&mut self.seen);
+        for path in entries(folder) {
+            let name = file_name(&path);
+            let is_meant = !name.starts_with('.') && !UNREADY.iter().any(|ending| name.ends_with(ending));
+            let Ok(file) = path.metadata() else { continue };
+            if !is_meant || !file.is_file() {
+                continue;
+            }
+            let stamp = (file.len(), file.modified().cannot("look at", &path)?);
+            if before.get(&path) != Some(&stamp) {
+                self.seen.insert(path, stamp);
+                continue;
+            }
+            let unique = BatchId::new(Timestamp::now(), fastrand::u32(..));
+            let own_folder = folder.join(ACCEPTED).join(unique.as_str());
+            let moved = own_folder.join(path.file_name().unwrap_or_default());
+            fs::create_dir_all(&own_folder).cannot("create", &own_folder)?;
+            fs::rename(&path, &moved).cannot("take", &path)?;
+            self.read_taken(project, moved)?;
+        }
+        Ok(())
+    }
+
+    fn read_taken(&mut self, project: &Project, path: PathBuf) -> Result<()> {
+        match Plan::from_file(&path) {
+            Ok(plan) => {
+                let key = format!("{SERVED}inbox:{:016x}", digest(plan.text()));
+                self.taken.push(TakenPlan { path, key });
+                Ok(())
+            }
+            Err(error) => reject(project, &path, &error.message),
+        }
+    }
+
+    /// Takes up the plans that an earlier `serve` moved and did not start.
+    fn read_leftovers(&mut self, project: &Project, folder: &Path) -> Result<()> {
+        for own_folder in entries(&folder.join(ACCEPTED)) {
+            if own_folder.join(RECEIPT).exists() {
+                continue;
+            }
+            for path in entries(&own_folder) {
+                if !self.taken.iter().any(|taken| taken.path == path) {
+                    self.read_taken(project, path)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Source for Inbox {
+    fn reload(&mut self, project: &Project) {
+        let settings = project.settings();
+        self.folder = settings.config.serve.inbox.as_ref().map(|folder| settings.path(folder));
+        if let Some(folder) = self.folder.clone()
+            && let Err(error) = self.read_leftovers(project, &folder)
+        {
+            tracing::error!("{error}");
+        }
+    }
+
+    fn due(&mut self, project: &Project, _: Timestamp) -> Result<Vec<Due>> {
+        if let Some(folder) = self.folder.clone() {
+            let taken = self.take_settled_files(project, &folder);
+            project.troubles.follow("serve.inbox", "project_trouble", &taken);
+            list_rejected_plans(project, &folder.join(REJECTED));
+        }
+        // A file that someone has removed is no longer asked for.
+        self.taken.retain(|taken| taken.path.exists());
+        let mut all_due: Vec<Due> = Vec::new();
+        for taken in &self.taken {
+            if !all_due.iter().any(|due| due.key == taken.key) {
+                all_due.push(Due {
+                    key: taken.key.clone(),
+                    subject: taken.path.display().to_string(),
+                });
+            }
+        }
+        Ok(all_due)
+    }
+
+    fn work(&mut self, project: &Project, key: &str) -> Result<Work> {
+        let taken = self.taken.iter().find(|taken| taken.key == key);
+        let plan = Plan::from_file(&taken.ok_or_else(no_longer_due)?.path)?;
+        plan.refuse_loosening(&project.settings())?;
+        Ok(Work::Plan(Box::new(plan)))
+    }
+
+    fn settle(&mut self, project: &Project, key: &str, outcome: Result<BatchId>) -> Result<()> {
+        while let Some(position) = self.taken.iter().position(|taken| taken.key == key) {
+            let path = &self.taken[position].path;
+            match &outcome {
+                Ok(batch) => {
+                    let receipt = path.with_file_name(RECEIPT);
+                    fs::write(&receipt, format!("{batch}\n")).cannot("write", &receipt)?;
+                }
+                Err(error) => reject(project, path, &error.message)?,
+            }
+            self.taken.remove(position);
+        }
+        Ok(())
+    }
+}
+
+/// Moves a taken plan to `rejected/`, with its error beside it, and tells a person. An earlier one of the same name stays.
+fn reject(project: &Project, plan: &Path, why: &str) -> Result<()> {
+    // The plan goes back to the inbox that it was taken from, which a reload may have replaced since.
+    let rejected = plan.ancestors().nth(3).unwrap_or(plan).join(REJECTED);
+    let name = file_name(plan);
+    let mut place = rejected.join(&name);
+    let mut copy = 1;
+    while place.symlink_metadata().is_ok() {
+        copy += 1;
+        place = rejected.join(format!("{copy}-{name}"));
+    }
+    let why = why.replace(&*plan.to_string_lossy(), &place.to_string_lossy());
+    tracing::warn!(plan = %place.display(), "a plan was set aside: {why}");
+    let set_aside = || {
+        fs::create_dir_all(&rejected)?;
+        fs::write(place.with_added_extension("error"), format!("{why}\n"))?;
+        project.troubles.tell(PLAN_REJECTED, None, &name, &why);
+        fs::rename(plan, &place)?;
+        fs::remove_dir(plan.parent().unwrap_or(plan))
+    };
+    set_aside().cannot("set aside", plan)
+}
+
+/// Keeps the rejected plans on the list of what needs a person, for as long as they are there.
+fn list_rejected_plans(project: &Project, folder: &Path) {
+    let mut names: Vec<_> = entries(folder).iter().map(|path| file_name(path)).collect();
+    names.retain(|name| !name.ends_with(".error"));
+    let subject = folder.display().to_string();
+    if names.is_empty() {
+        project.troubles.end(&subject);
+    } else {
+        let message = format!("these plans were rejected, each beside its error: {}", some_of(names));
+        project.troubles.record(&subject, &message);
+    }
+}
+
+/// Removes the plans that got their batch, or were rejected, longer ago than `keep`.
+pub(in crate::serve) fn remove_old_inbox_entries(inbox: &Path, keep: Duration) -> Result<()> {
+    let is_old = |path: &Path| {
+        let written = path.metadata().and_then(|file| file.modified());
+        written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > keep))
+    };
+    for own_folder in entries(&inbox.join(ACCEPTED)) {
+        if is_old(&own_folder.join(RECEIPT)) {
+            files::remove(&own_folder)?;
+        }
+    }
+    for plan in entries(&inbox.join(REJECTED)) {
+        let error = plan.with_added_extension("error");
+        if is_old(&error) {
+            files::remove(&plan)?;
+            files::remove(&error)?;
+        }
+    }
+    Ok(())
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// What the folder holds, by name. One that cannot be read holds nothing.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = folder.read_dir() else {
+        return Vec::new();
+    };
+    let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}

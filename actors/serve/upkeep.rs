@@ -1,0 +1,213 @@
+//! What follows a batch: its pull request, what people and CI say there, and in the end its removal.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    project::{Project, TICK},
+    sources::{Backoff, remove_old_inbox_entries},
+    trackers,
+};
+use crate::{
+    adapters::store::{ServiceRecord, Store},
+    model::{BatchId, BatchState, BatchStatus, Channel, Result, Span},
+};
+
+/// How often a pull request is looked at, unless its tracker says otherwise.
+const FOLLOW_EVERY: Duration = Duration::from_secs(60);
+const CLEAN_EVERY: Duration = Duration::from_secs(3600);
+/// After the start or a reload, a trouble that has not been found again in this time is over.
+const TIME_TO_FIND_TROUBLES: Duration = Duration::from_secs(20);
+
+/// The order to publish a batch, and how far that has got. It has the batch's key, and is stored before the batch is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Publication {
+    ordered_at: Timestamp,
+    /// The title of a new request. Left out, it is the batch's goal.
+    title: Option<String>,
+    follow_every: Span,
+    /// The batch's last event when it was last published, or found to have nothing to publish.
+    published_seq: Option<u64>,
+    pub url: Option<String>,
+    is_closed: bool,
+    /// Why the last try at publishing failed.
+    pub error: Option<String>,
+}
+
+impl ServiceRecord for Publication {
+    const KIND: &str = "publication";
+}
+
+impl Publication {
+    pub(super) fn order(store: &Store, key: &str, title: Option<String>, follow_every: Option<Span>) -> Result<()> {
+        let order = Self {
+            ordered_at: Timestamp::now(),
+            title,
+            follow_every: follow_every.unwrap_or(Span(FOLLOW_EVERY)),
+            published_seq: None,
+            url: None,
+            is_closed: false,
+            error: None,
+        };
+        store.put_service_record(key, &order)
+    }
+
+    /// Whether the batch has changed since it was last published.
+    pub(super) fn is_behind(&self, batch: &BatchStatus) -> bool {
+        self.published_seq != Some(batch.last_seq) && !self.is_closed
+    }
+}
+
+pub(super) struct Upkeep {
+    project: Project,
+    /// When each publication is next looked at, by its key.
+    paces: HashMap<String, Pace>,
+    cleaned_at: Option<Instant>,
+    troubles_doubted_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Pace {
+    followed_at: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Upkeep {
+    pub(super) fn new(project: Project) -> Self {
+        Self {
+            project,
+            paces: HashMap::new(),
+            cleaned_at: None,
+            troubles_doubted_at: Some(Instant::now()),
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        while !self.project.closing.is_cancelled() {
+            self.forget_troubles_of_old_settings();
+            let published = self.look_after_publications();
+            let troubles = self.project.troubles.clone();
+            troubles.follow("publishing", "project_trouble", &published);
+            let keep = self.project.settings().config.serve.keep.0;
+            if self.cleaned_at.is_none_or(|at| at.elapsed() >= keep.min(CLEAN_EVERY)) {
+                self.cleaned_at = Some(Instant::now());
+                troubles.follow("serve.keep", "project_trouble", &self.remove_what_is_old(keep));
+            }
+            self.project.rest(TICK * 2);
+        }
+    }
+
+    fn forget_troubles_of_old_settings(&mut self) {
+        if self.project.settings.has_changed().unwrap_or(false) {
+            self.project.settings.mark_unchanged();
+            self.project.troubles.doubt_all();
+            self.troubles_doubted_at = Some(Instant::now());
+        }
+        let is_time = |at: &mut Instant| at.elapsed() > TIME_TO_FIND_TROUBLES;
+        if self.troubles_doubted_at.take_if(is_time).is_some() {
+            self.project.troubles.end_doubted();
+        }
+    }
+
+    fn look_after_publications(&mut self) -> Result<()> {
+        let publications = self.project.store.service_records::<Publication>()?;
+        self.paces.retain(|key, _| publications.contains_key(key));
+        for (key, publication) in publications {
+            let pace = self.paces.entry(key.clone()).or_default();
+            let every = publication.follow_every.0;
+            let is_resting = pace.followed_at.is_some_and(|at| at.elapsed() < every);
+            if is_resting || publication.is_closed || !pace.backoff.is_over() || self.project.closing.is_cancelled() {
+                continue;
+            }
+            let store = &self.project.store;
+            let Some((id, _)) = store.batch_with_key(&key)? else {
+                continue;
+            };
+            let batch = store.batch(&id)?.status;
+            if !batch.status.has_ended() || store.is_owned(&id) || !store.controls(&id)?.is_empty() {
+                continue;
+            }
+            let mut updated = publication.clone();
+            let result = publish_or_follow(&self.project, &batch, &mut updated);
+            if updated != publication {
+                store.put_service_record(&key, &updated)?;
+            }
+            match &result {
+                Ok(()) => {
+                    pace.backoff = Backoff::default();
+                    pace.followed_at = Some(Instant::now());
+                }
+                Err(_) => pace.backoff.fail(),
+            }
+            let subject = format!("the pull request of batch {id}");
+            self.project.troubles.follow(&subject, "publish_failed", &result);
+        }
+        Ok(())
+    }
+
+    fn remove_what_is_old(&self, keep: Duration) -> Result<()> {
+        let (project, store, now) = (&self.project, &self.project.store, Timestamp::now());
+        let mut spared: HashSet<BatchId> = trackers::batches_to_report(store)?;
+        for (key, publication) in store.service_records::<Publication>()? {
+            match store.batch_with_key(&key)? {
+                Some((id, _)) if publication.is_behind(&store.batch(&id)?.status) => _ = spared.insert(id),
+                // An order is stored before its batch, whose baseline may take long.
+                None if publication.published_seq.is_some() || publication.ordered_at + CLEAN_EVERY * 24 < now => {
+                    store.remove_service_record::<Publication>(&key)?;
+                }
+                _ => {}
+            }
+        }
+        let view = project.view();
+        project.deployment.home.controls.clean(&view, keep, spared)?;
+        project.deployment.daily_budget.prune(now)?;
+        if let Some(inbox) = &view.settings.config.serve.inbox {
+            remove_old_inbox_entries(&view.settings.path(inbox), keep)?;
+        }
+        // A notification is tried until it arrives, unless its channel has been taken out of the settings.
+        for channel in [Channel::Command, Channel::Webhook] {
+            if !view.settings.config.notify.channels().contains(&channel) {
+                for old in store
+                    .undelivered(channel)?
+                    .iter()
+                    .filter(|it| it.created_at + keep < now)
+                {
+                    store.settle_notification(old.id, true)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// For a batch that has ended: publishes what is new on its branch, or else looks at its pull request.
+fn publish_or_follow(project: &Project, batch: &BatchStatus, publication: &mut Publication) -> Result<()> {
+    let (controls, view, id) = (&project.deployment.home.controls, project.view(), &batch.batch_id);
+    if let Some(url) = &publication.url {
+        // This comes first, since publishing again would open a second request in place of a closed one.
+        publication.is_closed = !controls.follow(&view, id, url)?;
+    }
+    if !publication.is_behind(batch) || !project.store.controls(id)?.is_empty() || project.store.is_owned(id) {
+        return Ok(());
+    }
+    let has_landed = project
+        .store
+        .batch_and_jobs(id)?
+        .1
+        .iter()
+        .any(|job| job.commit.is_some());
+    if has_landed && batch.status != BatchState::Aborted {
+        let title = publication.title.clone().filter(|_| publication.url.is_none());
+        let published = controls.publish(&view, id, title);
+        publication.error = published.as_ref().err().map(|error| error.message.clone());
+        publication.url = published?.or(publication.url.take());
+    }
+    publication.published_seq = Some(batch.last_seq);
+    Ok(())
+}
