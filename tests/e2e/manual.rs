@@ -52,7 +52,8 @@ fn every_toml_example_is_a_plan_that_expands_or_settings_that_load() {
     project.commit("src/a.py", "");
     let examples: Vec<_> = pages().iter().flat_map(|page| blocks(page, "toml")).collect();
     assert!(examples.len() >= 6);
-    for example in examples {
+    // A tracker's plan has no rows until an issue comes. The tests of GitHub run it.
+    for example in examples.into_iter().filter(|example| !example.contains("{{body}}")) {
         let file = project.file("example.toml", &example);
         let words: &[&str] = if example.contains("prompt") {
             &[&file]

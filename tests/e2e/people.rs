@@ -243,7 +243,7 @@ fn changes_of_activity_alone_are_published_at_a_bounded_rate() {
 #[test]
 fn notify_is_told_when_a_job_blocks_and_when_a_batch_pauses_or_ends() {
     let project = Project::new();
-    project.configure("notify.command = 'cat >>../told; false'");
+    project.configure("notify.command = 'cat >>../told'");
     project.run_one([say(QUESTION), done()], json!({}), json!({}), 3);
     project.run(&["answer", "a", "1"], 0);
     project.run(&["resume"], 0);
@@ -254,4 +254,23 @@ fn notify_is_told_when_a_job_blocks_and_when_a_batch_pauses_or_ends() {
         .collect();
     assert_eq!(column(&told, "type"), ["job_blocked", "batch_paused", "batch_finished"]);
     has(&told[0], "Which database");
+    has(&told[0]["command"], "pi-actors answer a TEXT --batch ");
+}
+
+#[test]
+fn a_notification_that_fails_holds_no_batch_up_and_arrives_with_the_next_one() {
+    let project = Project::new();
+    project.configure("notify.command = 'test -e ../up && cat >>../told'");
+    let first = project.batch([json!({"prompt": "x"})], on_stand_in(), 0);
+    project.file("up", "");
+    let second = project.batch([json!({"prompt": "x"})], on_stand_in(), 0);
+    let told = project.read("../told");
+    let told: Value = told
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .collect();
+    assert_eq!(
+        json!(column(&told, "batchId")),
+        json!([first["batchId"], second["batchId"]])
+    );
 }

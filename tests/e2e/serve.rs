@@ -64,7 +64,6 @@ fn the_shipped_deployment_runs_its_plan_once_its_inbox_and_its_watch() {
     project.write("inbox/last.toml", plan("last"));
     until_succeeded(&project, 3);
     project.write("plans/nightly.toml", plan("changed"));
-    server.signal(Signal::SIGHUP);
     until_succeeded(&project, 4);
     assert_eq!(
         column(&batches(&project).into(), "batchName"),
@@ -84,12 +83,11 @@ fn a_reload_takes_good_settings_and_keeps_the_old_ones_over_bad() {
     let server = project.serve(&[]);
     project.until_watch("first", "/observed", true);
     project.write("pi-actors.toml", "[serve\n");
-    server.signal(Signal::SIGHUP);
     until("the reload was refused", || {
         server.output().1.contains("the old settings stay")
     });
-    project.write("pi-actors.toml", keeps("second"));
     assert_eq!(project.inspect("first")["observed"], true);
+    project.write("pi-actors.toml", keeps("second"));
     server.signal(Signal::SIGHUP);
     project.until_watch("second", "/observed", true);
     project.until_watch("first", "/control", "closed");
@@ -178,13 +176,13 @@ fn it_resumes_its_own_batch_for_an_answer() {
 fn a_long_baseline_holds_up_no_other_plan() {
     let project = Project::new();
     project.commit("README.md", "A project.\n");
-    project.configure("serve.inbox = 'inbox'");
+    project.write(
+        "pi-actors.toml",
+        format!("serve.inbox = 'inbox'\nworker.command = [{STAND_IN:?}]"),
+    );
     let plan = |id: &str, more: Value| {
         let jobs = json!({"batchName": id, "jobs": [{"prompt": "x", "kind": "check"}]});
-        project.write(
-            &format!("inbox/{id}.json"),
-            merged(merged(jobs, on_stand_in()), more).to_string(),
-        );
+        project.write(&format!("inbox/{id}.json"), merged(jobs, more).to_string());
     };
     plan(
         "slow",

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::{self, BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     sync::{Arc, Mutex},
 };
 
@@ -65,7 +65,7 @@ impl WebServer {
     }
 }
 
-fn read_request(client: &TcpStream) -> io::Result<WebRequest> {
+pub(crate) fn read_request(client: impl Read) -> io::Result<WebRequest> {
     let mut reader = BufReader::new(client);
     let mut lines = reader.by_ref().lines();
     let first_line = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;

@@ -80,8 +80,8 @@ impl Source for Trackers {
         let mut earlier = std::mem::take(&mut self.trackers);
         for config in &project.settings().config.serve.trackers {
             let mut tracker = FollowedTracker::new(project, config.clone());
-            if let Some(old) = earlier.extract_if(.., |old| old.file.path == tracker.file.path).next() {
-                tracker.take_over_from(old);
+            if let Some(position) = earlier.iter().position(|old| old.file.path == tracker.file.path) {
+                tracker.take_over_from(earlier.remove(position));
             }
             self.trackers.push(tracker);
         }
