@@ -32,6 +32,8 @@ pub(crate) struct Repository {
     pub loses_an_answer: bool,
     /// Whether the next request meets a rate limit.
     pub is_limited: bool,
+    /// With 0, each page has one issue, so that every listing of several is paged.
+    pub issues_on_a_page: usize,
     pub requests: Vec<(std::time::Instant, String)>,
     last_comment: u64,
 }
@@ -185,12 +187,12 @@ impl Repository {
         body.into()
     }
 
-    /// Each page has one issue, so that every listing of several is paged.
     fn page_of_issues(&self, query: &str) -> Response {
         let page = query.strip_prefix("page=").map_or(1, |number| number.parse().unwrap());
         let listed: Vec<_> = self.issues.iter().filter(|it| it["labels"] != json!([])).collect();
-        let mut response = Response::from(json!(Vec::from_iter(listed.get(page - 1))));
-        if page < listed.len() {
+        let pages: Vec<_> = listed.chunks(self.issues_on_a_page.max(1)).collect();
+        let mut response = Response::from(json!(pages.get(page - 1).copied().unwrap_or_default()));
+        if page < pages.len() {
             response.header = format!("link: <{API}/issues?page={}>; rel=\"next\"\r\n", page + 1);
         }
         response
