@@ -8,10 +8,11 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use crate::{
     git::wait_in_headers,
-    model::{ErrorCode, Result},
+    model::{Error, ErrorCode, IoContext, Result},
     own_commands::OwnCommands,
 };
 
@@ -168,11 +169,12 @@ impl GitHub {
         if let Some(host) = &self.host {
             gh.args(["--hostname", host]);
         }
-        if body.is_some() {
-            gh.args(["--input", "-"]);
+        // From a file, unlike from stdin, `gh` sends a body with its length, and can send it again after a redirect.
+        let body_file = body.map(write_to_a_file).transpose()?;
+        if let Some(file) = &body_file {
+            gh.arg("--input").arg(file.path());
         }
-        let input = body.map(Value::to_string).unwrap_or_default();
-        let output = self.commands.output("`gh api`", gh, &input)?;
+        let output = self.commands.output("`gh api`", gh, "")?;
         let printed = String::from_utf8_lossy(&output.stdout).replace("\r\n", "\n");
         let Some(response) = Response::parse(&printed) else {
             return Err(self.commands.failure("`gh api`", &output));
@@ -236,12 +238,20 @@ pub fn escaped(text: &str) -> String {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
+fn write_to_a_file(body: &Value) -> Result<NamedTempFile> {
+    let write = || {
+        let file = NamedTempFile::new()?;
+        std::fs::write(file.path(), body.to_string()).map(|()| file)
+    };
+    write().cannot("write to", &std::env::temp_dir())
+}
+
 fn read<T: DeserializeOwned>(path: &str, body: Value) -> Result<T> {
     serde_json::from_value(body)
         .map_err(|cause| ErrorCode::Io.because(format!("cannot read GitHub's reply for {path}: {cause}")))
 }
 
-fn not_found(path: &str) -> crate::model::Error {
+fn not_found(path: &str) -> Error {
     ErrorCode::NotFound.because(format!("GitHub has no {path} here, or `gh` has no access to it"))
 }
 

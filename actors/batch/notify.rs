@@ -6,7 +6,7 @@ use futures_util::future::{OptionFuture, join_all};
 use tokio::{
     sync::watch,
     task::JoinHandle,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +20,10 @@ use crate::{
 
 /// How long a batch that has halted waits for its notifications. The rest stay stored.
 const LONGEST_FINISH: Duration = Duration::from_secs(20);
+
+/// With no `serve` to take over, a channel that fails quickly gets this many more tries as the batch halts.
+const LAST_RETRIES: u32 = 2;
+const BETWEEN_LAST_RETRIES: Duration = Duration::from_secs(1);
 
 pub(super) struct Notifier {
     settings: Arc<Settings>,
@@ -54,7 +58,8 @@ impl Notifier {
         for channel in settings.config.notify.channels() {
             let mut courier = Courier::new(store.clone(), channel, scope.clone(), force_stop.clone());
             courier.hurry = hurry.clone();
-            let delivering = deliver(courier, Arc::clone(settings), stored.subscribe(), force_stop.clone());
+            let last_retries = if service.is_none() { LAST_RETRIES } else { 0 };
+            let delivering = deliver(courier, Arc::clone(settings), stored.subscribe(), last_retries);
             couriers.push(actix::spawn(delivering));
         }
         (!couriers.is_empty()).then(|| Self {
@@ -122,12 +127,8 @@ impl Notifier {
     }
 }
 
-async fn deliver(
-    mut courier: Courier,
-    settings: Arc<Settings>,
-    mut stored: watch::Receiver<()>,
-    force_stop: CancellationToken,
-) {
+/// Delivers until `stored` is closed, and then what has not been tried yet.
+async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watch::Receiver<()>, last_retries: u32) {
     loop {
         courier.deliver(&settings, Round::Usual).await;
         let retry: Option<Instant> = courier.next_retry().filter(|_| !courier.hurry.is_cancelled());
@@ -138,7 +139,19 @@ async fn deliver(
         }
     }
     courier.deliver(&settings, Round::NewOnly).await;
-    if courier.hurry.is_cancelled() && !force_stop.is_cancelled() {
+    for _ in 0..last_retries {
+        if courier.fails_quickly()
+            && courier
+                .hurry
+                .run_until_cancelled(sleep(BETWEEN_LAST_RETRIES))
+                .await
+                .is_some()
+        {
+            courier.forget_the_outage();
+            courier.deliver(&settings, Round::Usual).await;
+        }
+    }
+    if courier.hurry.is_cancelled() {
         courier.deliver(&settings, Round::LastOnly).await;
     }
 }

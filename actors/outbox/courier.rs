@@ -49,6 +49,8 @@ pub(crate) struct Courier {
     pub hurry: CancellationToken,
     force_stop: CancellationToken,
     outage: Option<Outage>,
+    /// How long the last delivery took.
+    last_took: Duration,
 }
 
 /// The time for which a channel has been failing.
@@ -67,7 +69,13 @@ impl Courier {
             hurry: force_stop.child_token(),
             force_stop,
             outage: None,
+            last_took: Duration::ZERO,
         }
+    }
+
+    /// Whether the channel is failing, and trying it again costs little time.
+    pub(crate) fn fails_quickly(&self) -> bool {
+        self.outage.is_some() && self.last_took < SHORTEST_WAIT * 2
     }
 
     /// When the failed notifications are tried again, if there are any.
@@ -101,7 +109,7 @@ impl Courier {
             let is_new = notification.failures == 0;
             let is_hurried = self.hurry.is_cancelled() && round != Round::LastOnly;
             let may_retry = retries && failures < failures_allowed.min(MOST_FAILURES);
-            if is_hurried || !is_new && !may_retry {
+            if is_hurried || self.force_stop.is_cancelled() || !is_new && !may_retry {
                 continue;
             }
             let (store, id) = (self.store.clone(), notification.id);
@@ -110,7 +118,9 @@ impl Courier {
                 failures = failures_allowed;
                 continue;
             };
+            let began = Instant::now();
             let has_arrived = self.send(settings, &body).await;
+            self.last_took = began.elapsed();
             let store = self.store.clone();
             blocking(move || store.settle_notification(id, has_arrived)).await?;
             failures += u32::from(!has_arrived);

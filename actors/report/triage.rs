@@ -186,6 +186,8 @@ fn step_onward(batch: &BatchStatus) -> Option<NextStep> {
             let has_landed = batch.jobs.iter().any(|job| job.commit.is_some());
             has_landed.then(|| NextStep::new("Open the pull request", ["publish"]))
         }
+        // `serve` goes on by itself, and a `resume` would spend past its budget.
+        _ if batch.reason == Some(PauseReason::DailyBudget) => None,
         _ if batch.reason == Some(PauseReason::User) => go_on(&["queue start", "resume"]),
         _ if batch.counts.contains_key(&JobState::Quarantined) => go_on(&["queue retry", "resume"]),
         _ if batch.reason == Some(PauseReason::BlindChecks) => go_on(&["queue amend FILE", "resume"]),

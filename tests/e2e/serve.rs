@@ -86,7 +86,7 @@ fn a_reload_takes_good_settings_and_keeps_the_old_ones_over_bad() {
     until("the reload was refused", || {
         server.output().1.contains("the old settings stay")
     });
-    assert_eq!(project.inspect("first")["observed"], true);
+    project.until_watch("first", "/control", "active");
     project.write("pi-actors.toml", keeps("second"));
     server.signal(Signal::SIGHUP);
     project.until_watch("second", "/observed", true);
