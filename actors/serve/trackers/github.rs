@@ -16,7 +16,7 @@ use crate::{
         github::{GitHub, User, escaped},
         own_commands::OwnCommands,
     },
-    model::Result,
+    model::{ErrorCode, Result},
     plan::Issue,
 };
 
@@ -199,9 +199,17 @@ impl Tracker for GitHubTracker {
     }
 
     fn report(&mut self, record: &mut IssueRecord, outcome: &Outcome) -> Result<()> {
-        let body = json!({"body": format!("{}\n{}", record.comment_mark, outcome.as_markdown())});
+        let mut text = format!("{}\n{}", record.comment_mark, outcome.as_markdown());
+        if let Some(attempts) = outcome.attempts {
+            // The same question, asked again, is another text, so that the earlier reply does not answer it.
+            text += &format!("<!-- attempt {attempts} -->");
+        }
+        let body = json!({"body": text});
         let mut written: Option<IssueComment> = None;
-        if let Some(comment) = record.comment {
+        // Replies count from the time at which the question was written, so one that is there already is not written again.
+        if let Some(comment) = record.comment
+            && outcome.question.is_none()
+        {
             written = self
                 .github
                 .change("PATCH", &format!("issues/comments/{}", comment.id), &body)?;
@@ -209,11 +217,15 @@ impl Tracker for GitHubTracker {
         if written.is_none() {
             let comments = match self.comments(&record.issue) {
                 // The issue has been deleted, so there is no one to tell.
-                Err(error) if error.code == crate::model::ErrorCode::NotFound => return Ok(()),
+                Err(error) if error.code == ErrorCode::NotFound => return Ok(()),
                 comments => comments?,
             };
             // A request that seemed to fail may have made the comment.
-            written = match comments.iter().find(|it| it.body.starts_with(&record.comment_mark)) {
+            written = match comments
+                .into_iter()
+                .find(|it| it.body.starts_with(&record.comment_mark))
+            {
+                Some(own) if own.body.trim() == text.trim() => Some(own),
                 Some(own) => self
                     .github
                     .change("PATCH", &format!("issues/comments/{}", own.id), &body)?,
