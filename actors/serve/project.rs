@@ -29,7 +29,7 @@ use crate::{
 /// How often each of a project's tasks looks for something to do.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
-/// It is cheap to clone.
+/// A project is cheap to clone.
 #[derive(Clone)]
 pub(super) struct Project {
     pub store: Store,
@@ -40,6 +40,8 @@ pub(super) struct Project {
     pub closing: CancellationToken,
     /// Cancelled when what is under way is to end too.
     pub stopping: CancellationToken,
+    /// Nothing is sent on this channel. It is disconnected when the project closes, which wakes the threads that rest.
+    closed: crossbeam_channel::Receiver<()>,
 }
 
 /// A project's store, and its settings at one moment.
@@ -55,7 +57,14 @@ impl Project {
         closing: CancellationToken,
         stopping: CancellationToken,
     ) -> Self {
+        let (open, closed) = crossbeam_channel::bounded(0);
+        let has_closed = closing.clone().cancelled_owned();
+        actix::spawn(async move {
+            has_closed.await;
+            drop(open);
+        });
         Self {
+            closed,
             store: wiring.store.clone(),
             settings: wiring.settings.clone(),
             troubles: Troubles::new(wiring.store.clone(), wiring.settings.clone()),
@@ -84,10 +93,7 @@ impl Project {
 
     /// Sleeps on a task's own thread, and wakes early if the project closes.
     pub(super) fn rest(&self, time: Duration) {
-        let (ticks, pause) = (5, time / 5);
-        for _ in (0..ticks).take_while(|_| !self.closing.is_cancelled()) {
-            std::thread::sleep(pause);
-        }
+        let _ = self.closed.recv_timeout(time);
     }
 
     /// Takes work until the project closes, and returns when its batches have been let go.

@@ -29,7 +29,7 @@ pub(crate) fn troubles_of(store: &Store) -> Result<Vec<ServiceTrouble>> {
     Ok(stored.into_values().map(|StoredTrouble(trouble)| trouble).collect())
 }
 
-/// It is cheap to clone. Its calls block, and log a fault of the store.
+/// One project's troubles. They are cheap to clone. Each call blocks, and logs a fault of the store.
 #[derive(Clone)]
 pub(super) struct Troubles {
     store: Store,

@@ -45,8 +45,9 @@ fn main() -> ExitCode {
     for day in 1..=DAYS {
         let cap = (issues * day / DAYS + day - 2) as f64;
         world.configure(Some(cap), "1s");
-        world.open_issues_up_to(issues * day / DAYS);
         world.order_the_nightly_run(day);
+        support::until("the nightly run had begun", || world.tally().nightly_runs >= day);
+        world.open_issues_up_to(issues * day / DAYS);
         if day <= LAST_DAY_OF_KILLS {
             world.set_outage(true);
             sleep(Duration::from_secs(2));
@@ -66,7 +67,8 @@ fn main() -> ExitCode {
     let disk = world.state_mebibytes();
 
     world.configure(None, "30s");
-    sleep(Duration::from_secs(5));
+    // The reload has each plan checked and each tracker asked once more.
+    sleep(Duration::from_secs(10));
     let (idle_since, cpu_before) = (Instant::now(), meter::cpu_time(&server));
     sleep(Duration::from_secs(idle_seconds));
     let idle = 100.0 * (meter::cpu_time(&server) - cpu_before).div_duration_f64(idle_since.elapsed());
@@ -86,7 +88,7 @@ fn main() -> ExitCode {
         Row {
             measure: "Nightly runs",
             found: tally.nightly_runs.to_string(),
-            is_met: (1..=DAYS).contains(&tally.nightly_runs),
+            is_met: tally.nightly_runs == DAYS,
         },
         Row {
             measure: "The most calls past the cap",

@@ -157,6 +157,9 @@ impl Source for UnfinishedBatches {
         let store = &project.store;
         let has_budget = project.deployment.daily_budget.has_room(now);
         let open = store.open_batches_keyed("")?;
+        if open.is_empty() && self.batches.is_empty() {
+            return Ok(Vec::new());
+        }
         let own: HashSet<_> = store.open_batches_keyed(SERVED)?.into_iter().collect();
         for (id, _) in self.batches.extract_if(|id, _| !open.contains(id)) {
             if store.service_record::<DeadRun>(id.as_str())?.is_some() {
