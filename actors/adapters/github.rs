@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -25,6 +26,36 @@ const LONGEST_WAIT: Duration = Duration::from_secs(65 * 60);
 const PERMISSION_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_PAGES: usize = 100;
 
+/// GitHub's limits are those of the user, so every tracker and pull request of this process heeds the same one.
+static RATE_LIMIT: Mutex<RateLimit> = Mutex::new(RateLimit {
+    until: None,
+    refusals_in_a_row: 0,
+});
+
+struct RateLimit {
+    until: Option<Instant>,
+    refusals_in_a_row: u32,
+}
+
+impl RateLimit {
+    fn of_this_process() -> MutexGuard<'static, Self> {
+        RATE_LIMIT.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn holds(&self) -> bool {
+        self.until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Takes note of a response, and of the wait that its headers ask for.
+    fn note(&mut self, is_a_refusal: bool, asked_for: Option<Duration>) {
+        let doubled = FIRST_WAIT * 2u32.pow(self.refusals_in_a_row.min(6));
+        if let Some(wait) = asked_for.or(is_a_refusal.then_some(doubled)) {
+            self.until = Some(Instant::now() + wait.min(LONGEST_WAIT));
+        }
+        self.refusals_in_a_row = if is_a_refusal { self.refusals_in_a_row + 1 } else { 0 };
+    }
+}
+
 /// One repository on GitHub. A call never waits for a rate limit: it fails until the limit has lifted.
 pub struct GitHub {
     commands: OwnCommands,
@@ -32,8 +63,7 @@ pub struct GitHub {
     host: Option<String>,
     /// `OWNER/NAME`, or the placeholders that `gh` fills from the folder's remote.
     repository: String,
-    limited_until: Option<Instant>,
-    limits_in_a_row: u32,
+
     last_change: Option<Instant>,
     /// Whether each person may write, and when that was asked.
     writers: HashMap<String, (bool, Instant)>,
@@ -66,8 +96,7 @@ impl GitHub {
             commands,
             host: None,
             repository: "{owner}/{repo}".into(),
-            limited_until: None,
-            limits_in_a_row: 0,
+
             last_change: None,
             writers: HashMap::new(),
         }
@@ -158,7 +187,7 @@ impl GitHub {
     fn call(&mut self, method: &str, endpoint: &str, body: Option<&Value>) -> Result<Option<Page>> {
         let limited =
             || ErrorCode::Io.because("GitHub's rate limit is reached; it is asked again when that has lifted");
-        if self.limited_until.is_some_and(|until| Instant::now() < until) {
+        if RateLimit::of_this_process().holds() {
             return Err(limited());
         }
         let mut gh = self.commands.command("gh");
@@ -183,10 +212,7 @@ impl GitHub {
         // A response that uses up the limit says so too, and the next request must then wait.
         let asked_for = wait_in_headers(&printed, Timestamp::now());
         let is_limited = !output.status.success() && response.is_a_rate_limit(asked_for);
-        let doubled = FIRST_WAIT * 2u32.pow(self.limits_in_a_row.min(6));
-        let wait = asked_for.or(is_limited.then_some(doubled));
-        self.limited_until = wait.map(|wait| Instant::now() + wait.min(LONGEST_WAIT));
-        self.limits_in_a_row = if is_limited { self.limits_in_a_row + 1 } else { 0 };
+        RateLimit::of_this_process().note(is_limited, asked_for);
 
         match response.status {
             _ if is_limited => Err(limited()),

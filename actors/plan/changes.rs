@@ -64,6 +64,8 @@ fn stamp_of(path: &Path) -> Option<FileStamp> {
 pub struct SettingsChanges {
     last_good: Settings,
     files: FileChanges,
+    /// A file may have changed between its reading and the start of the following, so the first look reads it again.
+    has_looked: bool,
 }
 
 impl SettingsChanges {
@@ -79,18 +81,23 @@ impl SettingsChanges {
         Self {
             files: FileChanges::follow(paths),
             last_good: settings,
+            has_looked: false,
         }
     }
 
     /// The new settings, or what is wrong with them, if their files have changed. Call it about once a second.
     pub fn look(&mut self) -> Option<Result<Settings, Error>> {
-        if !self.files.has_settled_anew() {
+        let is_the_first_look = !std::mem::replace(&mut self.has_looked, true);
+        if !self.files.has_settled_anew() && !is_the_first_look {
             return None;
         }
         let old = &self.last_good;
         let discovered = Settings::discover(&old.project, old.named_file.as_deref());
         let checked = discovered.and_then(|new| new.refuse_untrusted().map(|()| new));
         if let Ok(new) = &checked {
+            if is_the_first_look && new.layers == old.layers {
+                return None;
+            }
             self.last_good = new.clone();
         }
         Some(checked)

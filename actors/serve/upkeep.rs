@@ -20,6 +20,8 @@ use crate::{
 
 /// How often a pull request is looked at, unless its tracker says otherwise.
 const FOLLOW_EVERY: Duration = Duration::from_secs(60);
+/// A request on which nothing happens is looked at less and less often, to spare the rate limit, and at least this often.
+const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(15 * 60);
 const CLEAN_EVERY: Duration = Duration::from_secs(3600);
 /// After the start or a reload, a trouble that has not been found again in this time is over.
 const TIME_TO_FIND_TROUBLES: Duration = Duration::from_secs(20);
@@ -75,7 +77,17 @@ pub(super) struct Upkeep {
 #[derive(Default)]
 struct Pace {
     followed_at: Option<Instant>,
+    /// When the batch was last published, or first looked at.
+    quiet_since: Option<Instant>,
     backoff: Backoff,
+}
+
+impl Pace {
+    fn is_resting(&self, every: Duration) -> bool {
+        let quiet_for = self.quiet_since.map(|since| since.elapsed()).unwrap_or_default();
+        let rest = every.max((quiet_for / 10).min(LONGEST_BETWEEN_LOOKS));
+        self.followed_at.is_some_and(|at| at.elapsed() < rest)
+    }
 }
 
 impl Upkeep {
@@ -120,9 +132,7 @@ impl Upkeep {
         self.paces.retain(|key, _| publications.contains_key(key));
         for (key, publication) in publications {
             let pace = self.paces.entry(key.clone()).or_default();
-            let every = publication.follow_every.0;
-            let is_resting = pace.followed_at.is_some_and(|at| at.elapsed() < every);
-            if is_resting || publication.is_closed || !pace.backoff.is_over() || self.project.closing.is_cancelled() {
+            if publication.is_closed || !pace.backoff.is_over() || self.project.closing.is_cancelled() {
                 continue;
             }
             let store = &self.project.store;
@@ -130,6 +140,9 @@ impl Upkeep {
                 continue;
             };
             let batch = store.batch(&id)?.status;
+            if pace.is_resting(publication.follow_every.0) && !publication.is_behind(&batch) {
+                continue;
+            }
             if !batch.status.has_ended() || store.is_owned(&id) || !store.controls(&id)?.is_empty() {
                 continue;
             }
@@ -137,7 +150,9 @@ impl Upkeep {
             let result = publish_or_follow(&self.project, &batch, &mut updated);
             if updated != publication {
                 store.put_service_record(&key, &updated)?;
+                pace.quiet_since = None;
             }
+            pace.quiet_since.get_or_insert_with(Instant::now);
             match &result {
                 Ok(()) => {
                     pace.backoff = Backoff::default();

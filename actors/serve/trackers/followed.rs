@@ -97,14 +97,11 @@ impl FollowedTracker {
         }
     }
 
-    /// Keeps what a reload must not lose: the last good plan, and what GitHub has said of its rate limit.
+    /// Keeps what a reload must not lose: the last good plan, and which issues are being admitted.
     pub(super) fn take_over_from(&mut self, old: Self) {
         self.file = old.file;
         self.file.doubt();
         self.admitting = old.admitting;
-        if old.name == self.name && self.config.label.is_some() {
-            self.tracker = old.tracker;
-        }
     }
 
     /// What a person calls the tracker.

@@ -1,6 +1,9 @@
 //! The open GitHub issues that have a label. Only the labels and the comments of people with write access count.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -24,6 +27,9 @@ use crate::{
 const EDITS_QUERY: &str = "query($id: ID!) { node(id: $id) { ... on Issue { \
                            userContentEdits(first: 100) { nodes { editedAt diff } } } } }";
 
+/// The comments of an issue that has not been updated are read less often as its question ages, and at least this often.
+const LONGEST_BETWEEN_READS: Duration = Duration::from_secs(15 * 60);
+
 pub(super) struct GitHubTracker {
     github: GitHub,
     label: String,
@@ -36,6 +42,8 @@ struct Listed {
     updated_at: Timestamp,
     /// Whether the issue, as of that update, has been found not to count.
     is_passed_over: bool,
+    /// When its comments were last found to hold no reply, if that was since that update.
+    had_no_reply_at: Option<Instant>,
 }
 
 #[derive(Deserialize)]
@@ -144,6 +152,7 @@ impl Tracker for GitHubTracker {
                 node_id: issue.node_id,
                 updated_at: issue.updated_at,
                 is_passed_over: unchanged.is_some_and(|it| it.is_passed_over),
+                had_no_reply_at: unchanged.and_then(|it| it.had_no_reply_at),
             };
             self.listed.insert(id.clone(), listed);
             issues.push(Issue {
@@ -245,12 +254,20 @@ impl Tracker for GitHubTracker {
         let Some(question) = record.comment else {
             return Ok(None);
         };
+        let age = Duration::try_from(Timestamp::now().duration_since(question.updated_at)).unwrap_or_default();
+        let last_read = self.listed.get(&record.issue.id).and_then(|it| it.had_no_reply_at);
+        if last_read.is_some_and(|at| at.elapsed() < (age / 10).min(LONGEST_BETWEEN_READS)) {
+            return Ok(None);
+        }
         let mut replies = Vec::new();
         for comment in self.comments(&record.issue)? {
             let is_later = comment.id > question.id && comment.created_at >= question.updated_at;
             if is_later && !comment.body.trim().is_empty() && self.github.may_write(comment.user.as_ref())? {
                 replies.push(comment.body);
             }
+        }
+        if let Some(listed) = self.listed.get_mut(&record.issue.id) {
+            listed.had_no_reply_at = replies.is_empty().then(Instant::now);
         }
         Ok((!replies.is_empty()).then(|| replies.join("\n\n")))
     }
