@@ -53,6 +53,7 @@ mod testing;
 mod throttle;
 mod tree;
 mod watcher;
+mod web;
 mod worker;
 
 use pi_actors_adapters as adapters;
@@ -64,7 +65,7 @@ pub use api::client::Applied;
 pub use api::{
     client::{
         Amended, Client, Delivery, Feed, Imported, JobDetail, PublishOptions, Published, PublishedBranch, QueueControl,
-        Reply,
+        Reply, RequestPreview, TranscriptReader,
     },
     root::Extension,
     runtime::{Handle, Runtime, Serving},
@@ -83,6 +84,7 @@ pub use model::{
 pub use plan::{Overrides, Plan, Rerun, Settings, UntrustedSetting, Watch};
 pub use report::{FailureGroup, NextStep, ReportFormat, ResultsFormat, Triage};
 pub use serve::ServeMode;
+pub use web::{ResumeRequest, WebPage};
 
 // The command line's own, which may change in any release.
 #[doc(hidden)]

@@ -60,6 +60,12 @@ pub(crate) enum Command {
     Wait(Which),
     /// Watch a batch live, and answer, steer, cancel, retry or pause from there
     Top(Which),
+    /// Serve a web page to watch batches, answer questions and review changes, and print its URL
+    Web {
+        /// The port on 127.0.0.1 [default: a free one]
+        #[arg(long, value_name = "N")]
+        port: Option<u16>,
+    },
     /// Write a batch's HTML report, and print its path
     Report(Report),
     /// Print a table with a row for each job: its variables, its outcome and its data
@@ -168,7 +174,11 @@ pub(crate) enum Command {
     /// Take a queue's attempts from Temporal, and run them in this clone
     Worker(Worker),
     /// Run a small batch through the real pi with a scripted model; needs no key
-    Demo,
+    Demo {
+        /// Show it on the web page, which stays up until Ctrl-C
+        #[arg(long)]
+        web: bool,
+    },
     /// Write a settings file and a starter plan; files that are there are kept
     Init,
     /// Accept what the project's settings file loosens, or runs outside a job; a changed value is asked about again

@@ -32,10 +32,13 @@ pub(crate) fn start_with<T: DeserializeOwned>(words: Vec<std::ffi::OsString>) ->
         command.args(words).stdout(Stdio::piped()).stderr(Stdio::null());
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let stdout = command
-            .spawn()?
+        let mut child = command.spawn()?;
+        let stdout = child
             .stdout
+            .take()
             .ok_or_else(|| io::Error::other("it has no stdout"))?;
+        // A parent that lives on, as the web page does, must collect the child when it ends.
+        std::thread::spawn(move || child.wait());
         let line = io::BufReader::new(stdout)
             .lines()
             .next()

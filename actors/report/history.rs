@@ -12,7 +12,7 @@ const SHORTEST_BREAK: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) type Period = (Timestamp, Timestamp);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct History {
     pub start: Timestamp,
     pub end: Timestamp,

@@ -11,6 +11,7 @@ mod machine;
 mod meter;
 mod models;
 mod overhead;
+mod page;
 mod pueue;
 mod rounds;
 mod scale;
@@ -31,7 +32,7 @@ use crate::{machine::Peer, table::Line};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench fleet --")]
 struct Options {
-    /// The rows to measure. With none: all but `landing`, `isolation`, `trees`, `growth`, `new-files` and `reports`.
+    /// The rows to measure. With none: all but `landing`, `isolation`, `trees`, `growth`, `new-files`, `reports` and `page`.
     rows: Vec<Row>,
     /// Rounds for every contender, in place of each row's own choice.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -91,6 +92,8 @@ enum Row {
     Cost,
     /// `--rows` and `results` at a large size.
     Tables,
+    /// The web page on a large batch. It needs Chromium, and `npm --prefix tests/browser ci`.
+    Page,
 }
 
 impl Row {
@@ -109,6 +112,7 @@ impl Row {
             | Self::NewFiles
             | Self::Models
             | Self::Tables
+            | Self::Page
             | Self::Reports => &[],
         }
     }
@@ -130,6 +134,7 @@ impl Row {
             Self::Models => models::measure(options),
             Self::Cost => cost::measure(options),
             Self::Tables => tables::measure(options),
+            Self::Page => page::measure(options),
             Self::Reports => growth::memory(options),
         }
     }
@@ -149,6 +154,7 @@ fn main() -> ExitCode {
                 Row::Growth,
                 Row::NewFiles,
                 Row::Reports,
+                Row::Page,
             ]
             .contains(row)
         }));

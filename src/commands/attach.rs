@@ -1,9 +1,9 @@
-//! `attach`
+//! `attach`: prints a job's transcript as it grows, and sends the job each line that is typed.
 
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, select, unbounded};
-use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, JobStatus, WaitingFor};
+use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
+use pi_actors::{BatchId, BatchState, Client, Delivery, Error, ErrorCode, JobStatus, WaitingFor};
 
 use crate::{
     args::{Global, Job},
@@ -13,6 +13,13 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
+
+/// The job that is followed.
+struct Attached<'a> {
+    client: Client,
+    batch: BatchId,
+    job: &'a str,
+}
 
 pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
     if global.json {
@@ -24,68 +31,80 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
     let client = global.client()?;
     let batch = job.which.to_control(&client)?;
     let hints = Hints::new(global, &batch);
-    let look = || client.job(&batch, &job.job).wait().map(|detail| detail.job);
-    let (mut status, mut shown, mut asked) = (look()?, 0, None);
+    let mut transcript = client.transcript_reader(&batch, &job.job);
+    let attached = Attached {
+        client,
+        batch,
+        job: &job.job,
+    };
+    let mut status = attached.status()?;
     output::note(&format!(
         "Attached to {}. Type a line to steer or answer it. Ctrl-D leaves it running.",
         status.id
     ));
     let typed = typed_lines();
+    let mut shown_question = None;
     loop {
-        shown += show_new(&client, &batch, &status, shown)?;
-        if status.question != asked {
-            asked.clone_from(&status.question);
-            if asked.is_some() {
+        transcript.read_new(|entry| output::result(&render::entry(&entry)))?;
+        if status.question != shown_question {
+            shown_question.clone_from(&status.question);
+            if shown_question.is_some() {
                 output::note(&render::question(&status));
             }
         }
-        let is_running = || {
-            client.list().wait().map(|batches| {
-                batches
-                    .iter()
-                    .any(|other| other.batch_id == batch && other.status == BatchState::Running)
-            })
-        };
-        if status.status.has_ended()
-            || status.waiting_for != Some(WaitingFor::Question) && status.activity.is_none() && !is_running()?
-        {
+        if attached.has_nothing_more_to_show(&status)? {
             output::note(&format!("Job {} is {}.", status.id, status.status));
             return Ok(Exit::Success);
         }
-        select! {
-            recv(typed) -> line => match line {
-                Ok(line) if line.trim().is_empty() => {}
-                Ok(line) => {
-                    let asks = matches!(look()?.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog));
-                    let sent = if asks { client.answer(&batch, &job.job, &line) } else { client.steer(&batch, &job.job, &line) };
-                    sent.wait().map_or_else(|refusal| output::warn(&refusal.message), |delivery| output::note(&hints.delivered(delivery)));
-                }
-                Err(_) => return Ok(Exit::Success),
+        match typed.recv_timeout(POLL) {
+            Ok(line) if line.trim().is_empty() => {}
+            Ok(line) => match attached.send(&line) {
+                Ok(delivery) => output::note(&hints.delivered(delivery)),
+                Err(refusal) => output::warn(&refusal.message),
             },
-            default(POLL) => {}
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(Exit::Success),
         }
-        status = look()?;
+        status = attached.status()?;
     }
 }
 
-/// Prints the entries after the first `shown`, and says how many those were.
-fn show_new(client: &Client, batch: &BatchId, job: &JobStatus, shown: usize) -> Result<usize, Error> {
-    client
-        .transcript(batch, job.id.as_str())
-        .skip(shown)
-        .try_fold(0, |count, entry| {
-            output::result(&render::entry(&entry?));
-            Ok(count + 1)
-        })
+impl Attached<'_> {
+    fn status(&self) -> Result<JobStatus, Error> {
+        Ok(self.client.job(&self.batch, self.job).wait()?.job)
+    }
+
+    /// Whether the job has ended, or stands still in a batch that is not running and has no question to answer.
+    fn has_nothing_more_to_show(&self, job: &JobStatus) -> Result<bool, Error> {
+        if job.status.has_ended() {
+            return Ok(true);
+        }
+        if job.waiting_for == Some(WaitingFor::Question) || job.activity.is_some() {
+            return Ok(false);
+        }
+        let batches = self.client.list().wait()?;
+        let batch = batches.iter().find(|batch| batch.batch_id == self.batch);
+        Ok(batch.is_none_or(|batch| batch.status != BatchState::Running))
+    }
+
+    /// Sends the line as an answer if the job has asked something, and otherwise steers the job with it.
+    fn send(&self, line: &str) -> Result<Delivery, Error> {
+        match self.status()?.waiting_for {
+            Some(WaitingFor::Question | WaitingFor::Dialog) => self.client.answer(&self.batch, self.job, line).wait(),
+            _ => self.client.steer(&self.batch, self.job, line).wait(),
+        }
+    }
 }
 
+/// The lines of stdin, which are read on a thread of their own. The channel closes at the end of the input.
 fn typed_lines() -> Receiver<String> {
     let (lines, typed) = unbounded();
     std::thread::spawn(move || {
-        std::io::stdin()
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|line| lines.send(line))
+        for line in std::io::stdin().lines().map_while(Result::ok) {
+            if lines.send(line).is_err() {
+                return;
+            }
+        }
     });
     typed
 }

@@ -3,7 +3,8 @@
 use std::{env, ffi::OsString, fs, io, path::PathBuf, process::Command};
 
 use pi_actors::{
-    Client, Error, ErrorCode, FailureKind, PI_VERSION, Plan, Settings, Severity, install_pi, pi_is_usable,
+    Client, Error, ErrorCode, FailureKind, Overrides, PI_VERSION, Plan, Runtime, Settings, Severity, WebPage,
+    install_pi, pi_is_usable,
 };
 
 use super::supervise::run_plan;
@@ -27,7 +28,7 @@ const FILES: [(&str, &str); 5] = [
     ("tests/glossary.sh", "test -s docs/glossary.md\n"),
 ];
 
-pub(super) fn demo(global: &Global) -> Outcome {
+pub(super) fn demo(global: &Global, on_the_web_page: bool) -> Outcome {
     let mut path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     let mut installed = None;
     if !pi_is_usable() {
@@ -69,6 +70,7 @@ pub(super) fn demo(global: &Global) -> Outcome {
         config: None,
         json: global.json,
     };
+    let page = on_the_web_page.then(|| open_page(&settings)).transpose()?;
     let exit = run_plan(&in_project, &RunOptions::default(), settings.clone(), || {
         Plan::from_file(project.join("plan.toml"))
     })?;
@@ -107,7 +109,30 @@ pub(super) fn demo(global: &Global) -> Outcome {
             programs.display()
         ));
     }
+    if let Some(page) = page {
+        let mut stop_signals = crate::signals::stop_signals()?;
+        output::note(&format!("\nThe page stays up until Ctrl-C:\n  {}", page.url()));
+        stop_signals.forever().next();
+    }
     Ok(Exit::Success)
+}
+
+/// Serves the web page, and opens it in the user's browser. What the page resumes runs in this process, since another
+/// would have the user's environment and not the demo's.
+fn open_page(settings: &Settings) -> Result<WebPage, Error> {
+    let runtime = Runtime::start(settings.clone())?;
+    let page = WebPage::start(Client::new(settings.clone()), 0, move |request| {
+        let mut overrides = Overrides::default();
+        for (key, value) in &request.budget {
+            overrides = overrides.set(key, value)?;
+        }
+        runtime.handle().resume(&request.batch, overrides).wait().map(drop)
+    })?;
+    output::note(&format!("The web page is at {}", page.url()));
+    if let Err(cause) = open::that_detached(page.url()) {
+        output::warn(&format!("cannot open a browser, so open that URL yourself: {cause}"));
+    }
+    Ok(page)
 }
 
 /// Returns the project, and a home folder for its workers. Both are left in the temporary folder, to be looked at.

@@ -28,6 +28,7 @@ mod transfer;
 mod trust;
 mod undo;
 mod watch;
+mod web;
 mod worker;
 
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
@@ -51,6 +52,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
             | Command::Resume(_)
             | Command::Rerun(_)
             | Command::Serve(_)
+            | Command::Web { .. }
             | Command::Worker(_)
             | Command::Doctor { .. }
     );
@@ -65,6 +67,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Status(args) => status::status(&global, &args),
         Command::Wait(which) => status::wait(&global, &which),
         Command::Top(which) => top::top(&global, &which),
+        Command::Web { port } => web::web(&global, port),
         Command::Report(args) => report::report(&global, &args),
         Command::Show { job, attempt } => show::show(&global, &job, attempt),
         Command::Logs { job, follow } => logs::logs(&global, &job, follow),
@@ -97,7 +100,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
         Command::Shutdown { drain } => serve::shutdown(&global, drain),
         Command::Extension(command) => extension::extension(&global, &command),
         Command::Worker(args) => worker::worker(&global, &args),
-        Command::Demo => demo::demo(&global),
+        Command::Demo { web } => demo::demo(&global, web),
         Command::Init => init::init(&global),
         Command::Trust => trust::trust(&global),
         Command::Doctor { install } => doctor::doctor(&global, install),

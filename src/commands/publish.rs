@@ -38,29 +38,11 @@ pub(super) fn publish(
         published
             .branches
             .iter()
-            .for_each(|branch| _ = output::result(&printable(&line(branch))));
+            .for_each(|branch| _ = output::result(&printable(&branch.to_string())));
     }
     Ok(if published.failures.is_empty() {
         Exit::Success
     } else {
         Exit::Failed
     })
-}
-
-fn line(
-    PublishedBranch {
-        branch,
-        remote,
-        url,
-        is_new,
-        open_at,
-        ..
-    }: &PublishedBranch,
-) -> String {
-    let request = match (url, open_at) {
-        (Some(url), _) => format!("{} {url}", if *is_new { "Opened" } else { "Updated" }),
-        (None, Some(page)) => format!("Open its pull request at {page}"),
-        (None, None) => "Open its pull request there.".into(),
-    };
-    format!("Pushed {branch} to {remote}. {request}")
 }

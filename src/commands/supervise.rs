@@ -146,6 +146,10 @@ pub(super) fn supervise(
     for warning in warnings.iter() {
         output::warn(warning);
     }
+    if !global.json && !options.detached {
+        let command = Hints::of_project(global).command("web");
+        output::note(&format!("To watch it and review its changes in a browser: {command}"));
+    }
     let exit = follow(global, &handle, &batch, first_seq);
     // The exit code says how the batch stands, whatever becomes of this file.
     if let Some(Err(fault)) = junit.map(|junit| junit.write(&handle, &batch, ReportFormat::Junit)) {

@@ -1,8 +1,7 @@
 //! Lays the view out. Only the rows on the screen are made, so a frame costs the same for any number of jobs.
 
-use console::measure_text_width;
 use jiff::Timestamp;
-use pi_actors::{JobStatus, PauseReason, one_line, printable};
+use pi_actors::{JobStatus, one_line};
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
@@ -12,243 +11,237 @@ use ratatui::{
 };
 
 use super::{
-    app::{Action, App, Page, Prompt},
+    app::{App, Page, Prompt},
+    footer::footer,
+    header::header,
     lines,
-    pager::{Passage, cut, paint, wrap},
+    messages::Action,
+    pager::{Pager, Passage, cut},
 };
-use crate::render::{Tone, cost_of, elapsed};
+use crate::render::{cost_of, elapsed};
 
-const LIST_KEYS: &str = "Enter transcript  a answer  s steer  c cancel  r retry  p pause  ? help  q quit";
-const TRANSCRIPT_KEYS: &str = "↑↓ scroll  G follow  a answer  s steer  c cancel  r retry  p pause  Esc back";
-const DIFF_KEYS: &str = "↑↓ scroll  v revise  x reject  Esc back";
-const PAGE_KEYS: &str = "↑↓ scroll  Esc back";
 const DETAIL_ROWS: usize = 3;
-const SIDE_ROWS: usize = 2;
-/// With fewer lines than this, all the room goes to the jobs.
-const ROOMY: u16 = 16;
+const PREVIEW_ROWS: usize = 2;
+/// On a screen with fewer lines than this, all the room goes to the jobs.
+const HEIGHT_FOR_ALL_PANES: u16 = 16;
+
+/// Rows under a ruled line with a title.
+struct Pane {
+    title: String,
+    /// Where the rows are in a longer whole, such as `3 of 40`.
+    position: String,
+    rows: Vec<Line<'static>>,
+}
 
 pub(super) fn draw(frame: &mut Frame<'_>, app: &mut App, now: Timestamp) {
     let width = usize::from(frame.area().width);
-    let (header, footer) = (lines::header(&app.snapshot, now, width), footer(app, width));
-    let [top, body, bottom] =
-        Layout::vertical([length(&header), Constraint::Fill(1), length(&footer)]).areas(frame.area());
-    let typed_to = footer.last().filter(|_| app.prompt.is_some()).map(Line::width);
+    let header = header(&app.snapshot, now, width);
+    let footer = footer(app, width);
+    let heights = [height_of(header.len()), Constraint::Fill(1), height_of(footer.len())];
+    let [top, body, bottom] = Layout::vertical(heights).areas(frame.area());
+    if app.prompt.is_some()
+        && let Some(prompt) = footer.last()
+    {
+        frame.set_cursor_position((prompt.width() as u16, bottom.bottom().saturating_sub(1)));
+    }
     frame.render_widget(Text::from(header), top);
     frame.render_widget(Text::from(footer), bottom);
-    if let Some(column) = typed_to {
-        frame.set_cursor_position((column as u16, bottom.bottom().saturating_sub(1)));
-    }
 
-    let mut panes = panes(app, width, usize::from(body.height));
-    panes.retain(|(_, rows)| !rows.is_empty() && (frame.area().height >= ROOMY || app.prompt.is_some()));
-    let heights = panes.iter().map(|(_, rows)| Constraint::Length(rows.len() as u16 + 1));
-    let areas = Layout::vertical([Constraint::Fill(1)].into_iter().chain(heights)).split(body);
-    for ((title, rows), area) in panes.into_iter().zip(&areas[1..]) {
-        pane(frame, *area, title, String::new(), rows);
-    }
-    let height = usize::from(areas[0].height.saturating_sub(1));
-    match &mut app.page {
-        Some((page, pager)) => {
-            let (title, none) = match page {
-                Page::Transcript(job) => (format!("transcript of {job}"), "Nothing has been said yet."),
-                Page::Diff(job) => (format!("diff of {job}"), "Reading it."),
-                Page::Manager => ("manager".into(), "The manager has decided nothing in this batch."),
-                Page::Watches => ("watches".into(), "This project has no open watch."),
-                Page::Help => ("keys".into(), ""),
-            };
-            let (rows, place) = pager.view(width, height);
-            pane(
-                frame,
-                areas[0],
-                title,
-                place,
-                if rows.is_empty() { vec![none.dim().into()] } else { rows },
-            );
-            app.window.1 = height.max(1);
-        }
-        None => jobs(frame, areas[0], app, now),
-    }
-}
-
-fn length(lines: &[Line<'_>]) -> Constraint {
-    Constraint::Length(lines.len() as u16)
-}
-
-fn pane(frame: &mut Frame<'_>, area: Rect, title: String, place: String, rows: Vec<Line<'_>>) {
-    let mut block = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
-    block = block.title(Line::from(vec!["─ ".into(), title.bold().not_dim(), " ".into()]));
-    if !place.is_empty() {
-        block = block.title(Line::from(format!(" {place} ─")).right_aligned());
-    }
-    frame.render_widget(Text::from(rows), block.inner(area));
-    frame.render_widget(block, area);
-}
-
-/// What goes below the jobs or the page, each with its title.
-fn panes(app: &App, width: usize, height: usize) -> Vec<(String, Vec<Line<'static>>)> {
-    let is_answering = matches!(app.prompt, Some(Prompt::Action(Action::Answer(..))));
-    let detail = app.job().map(|job| {
-        let mut rows: Vec<_> = lines::detail(job)
-            .iter()
-            .flat_map(|passage| passage.rows(width))
-            .collect();
-        let room = if is_answering {
-            rows.len().min(height.saturating_sub(4))
-        } else {
-            DETAIL_ROWS
-        };
-        // A question ends with what is asked, and its choices.
-        if job.question.is_some() && rows.len() > room {
-            rows = lines::detail(job)[0].rows(width);
-            rows.drain(..rows.len().saturating_sub(room));
-        }
-        // Always as high, so that the list does not jump as the cursor moves.
-        rows.resize(room, Line::default());
-        let attempts = if job.attempts > 1 {
-            format!(", attempt {}", job.attempts)
-        } else {
-            String::new()
-        };
-        let proof = job.proof.map(|proof| format!(", {proof}")).unwrap_or_default();
-        let accept = if job.changed_tests.is_empty() {
-            ""
-        } else {
-            " (A accepts it)"
-        };
-        (format!("{}: {}{proof}{attempts}{accept}", job.id, job.status), rows)
-    });
-    let side = |name: &str, key: char, passages: Vec<Passage>| {
-        let first_row = |passage: &Passage| {
-            let text = cut(
-                &one_line(&passage.text.replace('\n', "; "), 1000),
-                width.saturating_sub(10),
-            );
-            Passage {
-                text,
-                ..passage.clone()
-            }
-            .rows(width)
-            .swap_remove(0)
-        };
-        let more = passages.len().saturating_sub(SIDE_ROWS);
-        let title = if more > 0 {
-            format!("{name} ({more} more: {key})")
-        } else {
-            format!("{name} ({key})")
-        };
-        (title, passages.iter().take(SIDE_ROWS).map(first_row).collect())
+    let has_room = frame.area().height >= HEIGHT_FOR_ALL_PANES || app.prompt.is_some();
+    let lower = if has_room {
+        lower_panes(app, width, usize::from(body.height))
+    } else {
+        Vec::new()
     };
-    let mut panes: Vec<_> = detail.into_iter().collect();
-    if app.page.is_none() && !is_answering {
-        panes.push(side("manager", 'm', lines::decisions(&app.snapshot.batch)));
-        panes.push(side("watches", 'w', lines::watches(&app.others)));
+    let mut heights = vec![Constraint::Fill(1)];
+    heights.extend(lower.iter().map(|pane| height_of(pane.rows.len() + 1)));
+    let areas = Layout::vertical(heights).split(body);
+    for (pane, area) in lower.into_iter().zip(&areas[1..]) {
+        pane.render(frame, *area);
     }
+
+    let height = usize::from(areas[0].height.saturating_sub(1));
+    app.visible_rows = height.max(1);
+    let main = match &mut app.page {
+        Some((page, pager)) => page_pane(page, pager, width, height),
+        None => jobs_pane(app, width, now),
+    };
+    main.render(frame, areas[0]);
+}
+
+fn height_of(rows: usize) -> Constraint {
+    Constraint::Length(rows as u16)
+}
+
+impl Pane {
+    fn new(title: String, rows: Vec<Line<'static>>) -> Self {
+        Self {
+            title,
+            position: String::new(),
+            rows,
+        }
+    }
+
+    fn render(self, frame: &mut Frame<'_>, area: Rect) {
+        let mut block = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
+        block = block.title(Line::from(vec!["─ ".into(), self.title.bold().not_dim(), " ".into()]));
+        if !self.position.is_empty() {
+            block = block.title(Line::from(format!(" {} ─", self.position)).right_aligned());
+        }
+        frame.render_widget(Text::from(self.rows), block.inner(area));
+        frame.render_widget(block, area);
+    }
+}
+
+fn page_pane(page: &Page, pager: &mut Pager, width: usize, height: usize) -> Pane {
+    let (title, when_empty) = match page {
+        Page::Transcript(job) => (format!("transcript of {job}"), "Nothing has been said yet."),
+        Page::Diff(job) => (format!("diff of {job}"), "Reading it."),
+        Page::Manager => ("manager".into(), "The manager has decided nothing in this batch."),
+        Page::Watches => ("watches".into(), "This project has no open watch."),
+        Page::Help => ("keys".into(), ""),
+    };
+    let (mut rows, position) = pager.view(width, height);
+    if rows.is_empty() {
+        rows.push(when_empty.dim().into());
+    }
+    Pane { title, position, rows }
+}
+
+/// The panes that go below the jobs or the page. None of them is empty.
+fn lower_panes(app: &App, width: usize, height: usize) -> Vec<Pane> {
+    let is_answering = matches!(app.prompt, Some(Prompt::Action(Action::Answer(..))));
+    let mut panes = Vec::new();
+    if let Some(job) = app.job() {
+        let room_for_a_question = is_answering.then_some(height.saturating_sub(4));
+        panes.push(detail_pane(job, width, room_for_a_question));
+    }
+    if app.page.is_none() && !is_answering {
+        panes.push(preview_pane(
+            "manager",
+            'm',
+            lines::decisions(&app.snapshot.batch),
+            width,
+        ));
+        panes.push(preview_pane("watches", 'w', lines::watches(&app.others), width));
+    }
+    panes.retain(|pane| !pane.rows.is_empty());
     panes
 }
 
-fn jobs(frame: &mut Frame<'_>, area: Rect, app: &mut App, now: Timestamp) {
-    let height = usize::from(area.height.saturating_sub(1)).max(1);
-    let first = app.window.0.min(app.rows.len().saturating_sub(height));
+/// What there is to say of one job. While its question is being answered, the pane may grow to `room_for_a_question`.
+fn detail_pane(job: &JobStatus, width: usize, room_for_a_question: Option<usize>) -> Pane {
+    let passages = lines::detail(job);
+    let mut rows: Vec<_> = passages.iter().flat_map(|passage| passage.rows(width)).collect();
+    let height = room_for_a_question.map_or(DETAIL_ROWS, |room| rows.len().min(room));
+    // The end of a question has what is asked, and its choices.
+    if job.question.is_some() && rows.len() > height {
+        rows = passages[0].rows(width);
+        rows.drain(..rows.len().saturating_sub(height));
+    }
+    // The pane is equally high for every job, so that the list does not jump as the cursor moves.
+    rows.resize(height, Line::default());
+
+    let mut title = format!("{}: {}", job.id, job.status);
+    if let Some(proof) = job.proof {
+        title += &format!(", {proof}");
+    }
+    if job.attempts > 1 {
+        title += &format!(", attempt {}", job.attempts);
+    }
+    if !job.changed_tests.is_empty() {
+        title += " (A accepts it)";
+    }
+    Pane::new(title, rows)
+}
+
+/// A row for each of the first passages of the page that `key` opens.
+fn preview_pane(name: &str, key: char, passages: Vec<Passage>, width: usize) -> Pane {
+    let title = match passages.len().saturating_sub(PREVIEW_ROWS) {
+        0 => format!("{name} ({key})"),
+        more => format!("{name} ({more} more: {key})"),
+    };
+    let mut rows = Vec::new();
+    for mut passage in passages.into_iter().take(PREVIEW_ROWS) {
+        passage.text = cut(
+            &one_line(&passage.text.replace('\n', "; "), 1000),
+            width.saturating_sub(10),
+        );
+        rows.push(passage.rows(width).swap_remove(0));
+    }
+    Pane::new(title, rows)
+}
+
+/// The widths of the whole list and of the columns that depend on the rows on the screen.
+struct Columns {
+    whole: usize,
+    state: usize,
+    id: usize,
+}
+
+/// The list of jobs, scrolled as little as keeps the cursor in sight.
+fn jobs_pane(app: &mut App, width: usize, now: Timestamp) -> Pane {
+    let height = app.visible_rows;
+    let first = app.first_visible_row.min(app.rows.len().saturating_sub(height));
     let first = first.clamp((app.cursor + 1).saturating_sub(height), app.cursor);
-    app.window = (first, height);
+    app.first_visible_row = first;
     let shown: Vec<_> = (first..first + height).map_while(|row| app.job_at(row)).collect();
-    let width = usize::from(area.width);
-    let ids = shown
-        .iter()
-        .map(|job| job.id.as_str().len())
-        .max()
-        .unwrap_or(0)
-        .min(width / 3);
-    let states = shown
-        .iter()
-        .map(|job| job.status.to_string().len())
-        .max()
-        .unwrap_or(0)
-        .max("success".len());
-    let row = |(job, row): (&&JobStatus, usize)| {
-        let time = job
-            .started_at
-            .map(|start| elapsed(start, job.finished_at.or(Some(now))))
-            .unwrap_or_default();
-        let spent = job.started_at.map(|_| cost_of(job.usage)).unwrap_or_default();
-        let mut line = Line::from(vec![
-            Span::styled(format!("{:states$}", job.status), lines::state(job.status).style),
-            format!(" {:ids$}", cut(job.id.as_str(), ids)).into(),
-            format!(" {time:>6} {spent:>7}  ").dim(),
-        ]);
-        let room = width.saturating_sub(line.width());
-        line.push_span(format!("{}{:room$}", cut(&lines::gist(job), room), ""));
-        if row == app.cursor {
+    let mut columns = Columns {
+        whole: width,
+        state: "success".len(),
+        id: 0,
+    };
+    for job in &shown {
+        columns.state = columns.state.max(job.status.to_string().len());
+        columns.id = columns.id.max(job.id.as_str().len()).min(width / 3);
+    }
+    let mut rows = Vec::new();
+    for (row, job) in (first..).zip(shown) {
+        let line = job_row(job, &columns, now);
+        rows.push(if row == app.cursor {
             Line::from(line.to_string()).reversed()
         } else {
             line
-        }
-    };
-    let rows = shown.iter().zip(first..).map(row).collect();
+        });
+    }
     let title = match app.filter.as_str() {
         "" => "jobs".to_owned(),
         filter => format!("jobs with `{}`", one_line(filter, 30)),
     };
-    let batches = &app.others.batches;
-    let batch = batches
-        .iter()
-        .rev()
-        .position(|id| *id == app.snapshot.batch.batch_id)
-        .filter(|_| batches.len() > 1);
-    let batch = batch
-        .map(|at| format!("; ← batch {} of {} →", at + 1, batches.len()))
-        .unwrap_or_default();
-    let place = format!("{} of {}{batch}", app.rows.len().min(app.cursor + 1), app.rows.len());
-    pane(frame, area, title, place, rows);
+    Pane {
+        title,
+        position: position_in_list(app),
+        rows,
+    }
 }
 
-fn footer(app: &App, width: usize) -> Vec<Line<'static>> {
-    let typing = |label: String, text: &str| {
-        let mut shown = printable(text).replace(['\n', '\t'], "↵");
-        let room = width.saturating_sub(label.len() + 1);
-        // What is being typed stays in sight.
-        shown.drain(..shown.floor_char_boundary(shown.len().saturating_sub(room * 4)));
-        while measure_text_width(&shown) > room {
-            shown.remove(0);
-        }
-        vec![Line::from(vec![label.bold(), shown.into()])]
+fn job_row(job: &JobStatus, columns: &Columns, now: Timestamp) -> Line<'static> {
+    let (time, spent) = match job.started_at {
+        Some(start) => (elapsed(start, job.finished_at.or(Some(now))), cost_of(job.usage)),
+        None => Default::default(),
     };
-    let told = |tone, text: &str| {
-        wrap(text, width)
-            .into_iter()
-            .take(3)
-            .map(|row| Line::styled(row, paint(tone)))
-            .collect()
-    };
-    let is_paused = app.snapshot.batch.reason == Some(PauseReason::User);
-    let keys = |keys: &str| {
-        told(
-            Tone::Quiet,
-            &cut(&keys.replace("pause", if is_paused { "go on" } else { "pause" }), width),
-        )
-    };
-    let name = |job: &pi_actors::JobId| cut(job.as_str(), width / 3);
-    match (&app.prompt, &app.notice, &app.fault) {
-        (Some(Prompt::Action(Action::Answer(job, text))), ..) => typing(format!("Answer {}: ", name(job)), text),
-        (Some(Prompt::Action(Action::Steer(job, text))), ..) => typing(format!("Steer {}: ", name(job)), text),
-        (Some(Prompt::Action(Action::Cancel(job))), ..) => typing(format!("Cancel {}? y/n ", name(job)), ""),
-        (Some(Prompt::Action(Action::Accept(job))), ..) => {
-            typing(format!("Accept the changed tests of {}? y/n ", name(job)), "")
-        }
-        (Some(Prompt::Action(Action::Retry(job))), ..) => typing(format!("Retry {}? y/n ", name(job)), ""),
-        (Some(Prompt::Action(Action::Revise(job, text))), ..) => typing(format!("Revise {}: ", name(job)), text),
-        (Some(Prompt::Action(Action::Reject(job))), ..) => {
-            typing(format!("Take {} off the branch? y/n ", name(job)), "")
-        }
-        (Some(Prompt::Action(Action::Sync)), ..) => typing("Join the newest base into the branch? y/n ".into(), ""),
-        (Some(_), ..) => typing("Filter: ".into(), &app.filter),
-        (_, Some((tone, notice)), _) => told(*tone, notice),
-        (_, _, Some(fault)) => told(Tone::Bad, &format!("This is out of date: {fault}")),
-        _ => match app.page {
-            None => keys(LIST_KEYS),
-            Some((Page::Transcript(_), _)) => keys(TRANSCRIPT_KEYS),
-            Some((Page::Diff(_), _)) => keys(DIFF_KEYS),
-            Some(_) => keys(PAGE_KEYS),
-        },
+    let mut line = Line::from(vec![
+        Span::styled(
+            format!("{:width$}", job.status, width = columns.state),
+            lines::state(job.status).style,
+        ),
+        format!(" {:width$}", cut(job.id.as_str(), columns.id), width = columns.id).into(),
+        format!(" {time:>6} {spent:>7}  ").dim(),
+    ]);
+    // The padding lets the cursor's highlight reach the edge of the screen.
+    let room = columns.whole.saturating_sub(line.width());
+    line.push_span(format!("{}{:room$}", cut(&lines::gist(job), room), ""));
+    line
+}
+
+/// The cursor's place among the jobs, and the batch's among the batches if there are several.
+fn position_in_list(app: &App) -> String {
+    let mut position = format!("{} of {}", app.rows.len().min(app.cursor + 1), app.rows.len());
+    let batches = &app.others.batches;
+    if batches.len() > 1
+        && let Some(older) = batches.iter().rev().position(|id| *id == app.snapshot.batch.batch_id)
+    {
+        position += &format!("; ← batch {} of {} →", older + 1, batches.len());
     }
+    position
 }

@@ -1,9 +1,13 @@
-//! The live view. `app` decides, `draw` shows, and `reader` looks at the store on a thread of its own, so that a key
-//! never waits for a large batch to be read.
+//! The live view. `app` and `keys` decide, `draw` shows, and `reader` looks at the store on a thread of its own, so that
+//! a key never waits for a large batch to be read.
 
 mod app;
 mod draw;
+mod footer;
+mod header;
+mod keys;
 mod lines;
+mod messages;
 mod pager;
 mod reader;
 mod screen;
@@ -19,13 +23,14 @@ use pi_actors::{BatchId, Client, Error, ErrorCode, QueueControl};
 use signal_hook::consts::{SIGCONT, SIGTSTP};
 
 use crate::{args::Global, exit::Exit, render::Hints};
-use app::{Action, App, Effect, Input};
+use app::App;
+use messages::{Action, Effect, Input};
 use reader::Reader;
 use screen::Screen;
 
 pub(crate) use screen::is_possible;
 
-/// Clocks on the screen count seconds.
+/// The screen is drawn at least this often, because its clocks count seconds.
 const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Exit, Error> {
@@ -40,9 +45,12 @@ pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Ex
             for input in arriving.recv_timeout(TICK).into_iter().chain(arriving.try_iter()) {
                 let effect = match input {
                     Input::Signal(SIGTSTP) => Some(Effect::Suspend),
-                    Input::Signal(SIGCONT) => screen.take_again().map(|()| None)?,
+                    Input::Signal(SIGCONT) => {
+                        screen.take_again()?;
+                        None
+                    }
                     Input::Signal(number) => return Ok(Exit::Signal(number)),
-                    Input::Lost(cause) => return Err(cause),
+                    Input::TerminalLost(cause) => return Err(cause),
                     other => app.take(other),
                 };
                 match effect {
@@ -59,7 +67,7 @@ pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Ex
     run().map_err(|cause| Error::new(ErrorCode::Io, format!("the live view cannot go on: {cause}")))
 }
 
-/// A supervisor may be slow to answer, so the answer comes back as an input.
+/// Sends an action. A supervisor may be slow to answer, so the answer comes back as an input.
 fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs: &Sender<Input>) {
     let reply = match &action {
         Action::Answer(job, text) => client.answer(batch, job.as_str(), text),

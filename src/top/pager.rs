@@ -10,7 +10,9 @@ use textwrap::{Options, WordSplitter};
 
 use crate::render::Tone;
 
-/// Text that hangs under a label.
+const LABEL_WIDTH: usize = 9;
+
+/// Text with a label to its left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Passage {
     pub label: String,
@@ -28,31 +30,26 @@ impl Passage {
     }
 
     pub(super) fn rows(&self, width: usize) -> Vec<Line<'static>> {
-        let row = |(number, text): (usize, String)| {
-            let label = if number == 0 { self.label.as_str() } else { "" };
-            Line::from(vec![
-                Span::styled(format!("{label:>LABEL$} "), paint(self.tone)),
-                Span::raw(text),
-            ])
-        };
-        wrap(&self.text, width.saturating_sub(LABEL + 1))
-            .into_iter()
-            .enumerate()
-            .map(row)
-            .collect()
+        let mut rows = Vec::new();
+        for text in wrap(&self.text, width.saturating_sub(LABEL_WIDTH + 1)) {
+            let label = if rows.is_empty() { self.label.as_str() } else { "" };
+            let label = Span::styled(format!("{label:>LABEL_WIDTH$} "), paint(self.tone));
+            rows.push(Line::from(vec![label, Span::raw(text)]));
+        }
+        rows
     }
 }
-
-const LABEL: usize = 9;
 
 #[derive(Default)]
 pub(super) struct Pager {
     pub passages: Vec<Passage>,
-    /// The first row on the screen, or none to stay at the end as it grows.
+    /// The first row on the screen. With none, the pager stays at the end as the text grows.
     top: Option<usize>,
     rows: Vec<Line<'static>>,
-    /// The width of `rows`, and how many passages they hold.
-    wrapped: (usize, usize),
+    /// The width to which `rows` are wrapped.
+    width: usize,
+    /// How many of the passages are in `rows`.
+    wrapped_passages: usize,
     height: usize,
 }
 
@@ -64,31 +61,38 @@ impl Pager {
         }
     }
 
-    /// Puts these in place of the passages from `from` on.
+    /// Replaces the passages from the one numbered `from` on.
     pub(super) fn splice(&mut self, from: usize, passages: Vec<Passage>) {
-        if from < self.wrapped.1 {
-            self.wrapped = (0, 0);
+        if from < self.wrapped_passages {
+            self.forget_rows();
         }
         self.passages.truncate(from);
         self.passages.extend(passages);
     }
 
+    fn forget_rows(&mut self) {
+        self.rows.clear();
+        self.wrapped_passages = 0;
+    }
+
+    /// Scrolls by so many rows. Scrolling down to the end makes the pager follow the text again.
     pub(super) fn scroll(&mut self, by: isize) {
         let last = self.rows.len().saturating_sub(self.height);
-        self.top = Some(self.top.unwrap_or(last).saturating_add_signed(by)).filter(|top| *top < last || by < 0);
+        let top = self.top.unwrap_or(last).saturating_add_signed(by);
+        self.top = (top < last || by < 0).then_some(top);
     }
 
     /// The rows that are on the screen, and where they are in the whole.
     pub(super) fn view(&mut self, width: usize, height: usize) -> (Vec<Line<'static>>, String) {
-        if self.wrapped.0 != width {
-            (self.rows, self.wrapped) = (Vec::new(), (width, 0));
+        if self.width != width {
+            self.width = width;
+            self.forget_rows();
         }
-        self.rows.extend(
-            self.passages[self.wrapped.1..]
-                .iter()
-                .flat_map(|passage| passage.rows(width)),
-        );
-        (self.wrapped.1, self.height) = (self.passages.len(), height);
+        for passage in &self.passages[self.wrapped_passages..] {
+            self.rows.extend(passage.rows(width));
+        }
+        self.wrapped_passages = self.passages.len();
+        self.height = height;
         let last = self.rows.len().saturating_sub(height);
         let top = self.top.map_or(last, |top| top.min(last));
         let end = self.rows.len().min(top + height);
@@ -111,6 +115,7 @@ pub(super) fn wrap(text: &str, width: usize) -> Vec<String> {
         .collect()
 }
 
+/// The text, cut short with an ellipsis if it is wider than so many columns.
 pub(super) fn cut(text: &str, width: usize) -> String {
     if measure_text_width(text) <= width {
         text.to_owned()

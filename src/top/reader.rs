@@ -3,26 +3,32 @@
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender, unbounded};
-use pi_actors::{BatchId, BatchState, BatchStatus, Client, Error, JobId};
+use pi_actors::{BatchId, BatchStatus, Client, Error, JobId, TranscriptReader};
 
 use super::{
-    app::{Input, ReadRequest},
+    messages::{Input, ReadRequest},
     snapshot::{OtherWork, Snapshot},
 };
 
 const SHORTEST_REST: Duration = Duration::from_millis(250);
-/// After a look it rests this many times as long as the look took.
+/// After a look, the reader rests this many times as long as the look took.
 const RESTS_PER_LOOK: u32 = 6;
 
 pub(super) struct Reader {
     client: Client,
     batch: BatchId,
-    /// The batch without its jobs, as last seen. A job does not change without it.
+    /// The batch without its jobs, as it was last seen. No job changes unless this does.
     seen: Option<BatchStatus>,
-    /// With how many of its entries have been sent, once it has been read.
-    transcript: Option<(JobId, Option<usize>)>,
+    transcript: Option<OpenTranscript>,
     /// The job whose diff has been asked for, until it is sent.
-    diff: Option<JobId>,
+    wanted_diff: Option<JobId>,
+}
+
+/// The transcript that the view is showing.
+struct OpenTranscript {
+    job: JobId,
+    reader: TranscriptReader,
+    entries_sent: usize,
 }
 
 impl Reader {
@@ -32,7 +38,7 @@ impl Reader {
             batch,
             seen: None,
             transcript: None,
-            diff: None,
+            wanted_diff: None,
         }
     }
 
@@ -44,74 +50,82 @@ impl Reader {
         Ok(Snapshot::new(batch, self.client.budget(&self.batch).wait()?))
     }
 
-    /// It runs until the sender is dropped.
+    /// Moves the reader to a thread of its own, which runs until the returned sender is dropped.
     pub(super) fn spawn(mut self, inputs: Sender<Input>) -> Sender<ReadRequest> {
         let (requests, requested) = unbounded();
         std::thread::spawn(move || {
             loop {
                 let start = Instant::now();
-                let looked = self.look(&|input| drop(inputs.send(input)));
+                let looked = self.look(&inputs);
                 let _ = inputs.send(Input::Looked(looked));
                 match requested.recv_timeout(SHORTEST_REST.max(start.elapsed() * RESTS_PER_LOOK)) {
-                    Ok(request) => [request]
-                        .into_iter()
-                        .chain(requested.try_iter())
-                        .for_each(|request| self.grant(request)),
+                    Ok(request) => self.take(request),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
+                }
+                for request in requested.try_iter() {
+                    self.take(request);
                 }
             }
         });
         requests
     }
 
-    fn grant(&mut self, request: ReadRequest) {
+    fn take(&mut self, request: ReadRequest) {
         match request {
-            ReadRequest::Batch(batch) => (self.batch, self.seen, self.transcript) = (batch, None, None),
-            ReadRequest::Transcript(job) => self.transcript = job.map(|job| (job, None)),
-            ReadRequest::Diff(job) => (self.diff, self.transcript) = (Some(job), None),
+            ReadRequest::Batch(batch) => *self = Self::new(self.client.clone(), batch),
+            ReadRequest::Transcript(job) => {
+                self.transcript = job.map(|job| OpenTranscript {
+                    reader: self.client.transcript_reader(&self.batch, job.as_str()),
+                    job,
+                    entries_sent: 0,
+                });
+            }
+            ReadRequest::Diff(job) => {
+                self.wanted_diff = Some(job);
+                self.transcript = None;
+            }
             ReadRequest::Refresh => {}
         }
     }
 
-    fn look(&mut self, tell: &dyn Fn(Input)) -> Result<OtherWork, Error> {
-        if let Some(job) = self.diff.take() {
+    /// Sends the view whatever is new of its batch, and returns what there is beside the batch.
+    fn look(&mut self, inputs: &Sender<Input>) -> Result<OtherWork, Error> {
+        if let Some(job) = self.wanted_diff.take() {
             let text = match self.client.diff(&self.batch, Some(job.as_str()), false).wait() {
                 Ok(patch) if patch.bytes.is_empty() => "It has changed nothing.".into(),
                 Ok(patch) => String::from_utf8_lossy(&patch.bytes).into_owned(),
                 Err(error) => error.message,
             };
-            tell(Input::Diff(job, text));
+            let _ = inputs.send(Input::Diff(job, text));
+        }
+        if let Some(transcript) = &mut self.transcript {
+            transcript.send_new_entries(inputs)?;
         }
         let batches = self.client.list().wait()?;
         let listed = batches.iter().find(|batch| batch.batch_id == self.batch);
-        let has_changed = listed.is_none() || listed != self.seen.as_ref();
-        let is_running = listed.is_some_and(|batch| batch.status == BatchState::Running);
-        if let Some((job, sent)) = self
-            .transcript
-            .as_mut()
-            .filter(|(_, sent)| sent.is_none() || has_changed || is_running)
-        {
-            let from = sent.unwrap_or(0);
-            let entries = self.client.transcript(&self.batch, job.as_str()).enumerate();
-            let new = entries
-                .filter(|(number, entry)| *number >= from || entry.is_err())
-                .map(|(_, entry)| entry);
-            let entries = new.collect::<Result<Vec<_>, _>>()?;
-            *sent = Some(from + entries.len());
-            tell(Input::Transcript {
-                job: job.clone(),
-                from,
-                entries,
-            });
+        if listed.is_none() || listed != self.seen.as_ref() {
+            let _ = inputs.send(Input::Snapshot(Box::new(self.snapshot()?)));
         }
-        if has_changed {
-            tell(Input::Snapshot(Box::new(self.snapshot()?)));
-        }
-        let batches = batches.into_iter().map(|batch| batch.batch_id).collect();
         Ok(OtherWork {
-            batches,
+            batches: batches.into_iter().map(|batch| batch.batch_id).collect(),
             watches: self.client.watches(false).wait()?,
         })
+    }
+}
+
+impl OpenTranscript {
+    fn send_new_entries(&mut self, inputs: &Sender<Input>) -> Result<(), Error> {
+        let mut entries = Vec::new();
+        let read = self.reader.read_new(|entry| {
+            entries.push(entry);
+            true
+        });
+        // The entries before a fault are sent too, since they will not be read again.
+        let from = self.entries_sent;
+        self.entries_sent += entries.len();
+        let job = self.job.clone();
+        let _ = inputs.send(Input::Transcript { job, from, entries });
+        read
     }
 }

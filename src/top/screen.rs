@@ -23,7 +23,7 @@ use signal_hook::{
     iterator::Signals,
 };
 
-use super::app::Input;
+use super::messages::Input;
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -33,21 +33,21 @@ pub(crate) fn is_possible() -> bool {
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// ratatui's own `restore` and `Drop` print when they fail, and so panic once the terminal has hung up.
+/// The terminal, while the view has it. It is never dropped, because ratatui's own
+/// `restore` and `Drop` print when they fail, and so panic once the terminal has hung up.
 pub(super) struct Screen(ManuallyDrop<DefaultTerminal>);
 
 impl Screen {
-    /// From now on keys and signals arrive as inputs.
+    /// Takes the terminal. From then on, keys and signals arrive as inputs.
     pub(super) fn take(inputs: &Sender<Input>) -> io::Result<Self> {
-        let (mut signals, signalled) = (
-            Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?,
-            inputs.clone(),
-        );
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?;
+        let signalled = inputs.clone();
         std::thread::spawn(move || {
-            signals
-                .forever()
-                .try_for_each(|number| signalled.send(Input::Signal(number)))
-                .is_ok()
+            for number in &mut signals {
+                if signalled.send(Input::Signal(number)).is_err() {
+                    return;
+                }
+            }
         });
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -59,15 +59,17 @@ impl Screen {
         // On a terminal that has hung up, `read` never returns. So it must not be the main thread that calls it.
         let typed = inputs.clone();
         std::thread::spawn(move || {
-            while typed
-                .send(event::read().map_or_else(Input::Lost, Input::Terminal))
-                .is_ok()
-            {}
+            loop {
+                let input = event::read().map_or_else(Input::TerminalLost, Input::Terminal);
+                if typed.send(input).is_err() {
+                    return;
+                }
+            }
         });
         Ok(screen)
     }
 
-    /// While we were stopped, a shell may have changed the modes and written on the screen.
+    /// Sets the terminal up afresh. While the process was stopped, a shell may have changed the modes and written on the screen.
     pub(super) fn take_again(&mut self) -> io::Result<()> {
         give_back();
         IS_TAKEN.store(true, Ordering::SeqCst);
@@ -78,19 +80,19 @@ impl Screen {
             EnableBracketedPaste,
             Clear(ClearType::All)
         )?;
-        // It forgets the last frame, so the next is drawn whole.
+        // Swapping makes ratatui forget the last frame, so the next is drawn whole.
         self.0.swap_buffers();
         Ok(())
     }
 
-    /// Returns when the process is continued.
+    /// Stops the process, as Ctrl-Z does, and returns when it is continued.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
         give_back();
         signal_hook::low_level::emulate_default_handler(SIGTSTP)?;
         self.take_again()
     }
 
-    /// False after a panic on any thread.
+    /// Whether the view still has the terminal. A panic on any thread gives it back.
     pub(super) fn is_ours(&self) -> bool {
         IS_TAKEN.load(Ordering::SeqCst)
     }
@@ -100,11 +102,9 @@ impl Screen {
             draw(frame);
             // Under NO_COLOR crossterm writes a reset in place of each colour, which would take the highlight with it.
             if !console::colors_enabled() {
-                frame
-                    .buffer_mut()
-                    .content
-                    .iter_mut()
-                    .for_each(|cell| cell.fg = Color::Reset);
+                for cell in &mut frame.buffer_mut().content {
+                    cell.fg = Color::Reset;
+                }
             }
         });
         drawn.map(drop)

@@ -5,7 +5,7 @@ use pi_actors::{BatchId, BatchStatus, BudgetStatus, JobState, JobStatus, WatchSt
 use crate::render::rank;
 
 pub(super) struct Snapshot {
-    /// Its jobs are in the order in which they are shown.
+    /// The batch, with its jobs in the order in which they are shown.
     pub batch: BatchStatus,
     pub budget: BudgetStatus,
 }
@@ -29,8 +29,8 @@ impl Snapshot {
 /// What there is beside the batch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct OtherWork {
-    /// Newest first.
+    /// Every batch of the project, newest first.
     pub batches: Vec<BatchId>,
-    /// The open ones, whoever owns them.
+    /// The open watches, whoever owns them.
     pub watches: Vec<WatchStatus>,
 }

@@ -9,9 +9,9 @@ use ratatui::{
 use serde_json::{Value, json};
 
 use super::{
-    app::ReadRequest,
-    app::{Action, App, Effect, Input},
+    app::App,
     draw::draw,
+    messages::{Action, Effect, Input, ReadRequest},
     pager::wrap,
     snapshot::Snapshot,
 };

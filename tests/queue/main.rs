@@ -16,6 +16,7 @@ mod red_base;
 mod repository;
 mod saving;
 mod start;
+mod web;
 mod words;
 mod worktrees;
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod metered;
+mod page;
 mod project;
 mod provider;
 mod script;

@@ -11,6 +11,7 @@ mod recent;
 mod record;
 mod session;
 mod transcript;
+mod transcript_page;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -21,6 +22,7 @@ use std::{
 
 pub use install::{PI_VERSION, install_pi, pi_is_usable};
 pub use transcript::TranscriptEntry;
+pub use transcript_page::TranscriptPage;
 
 pub use command::{Command, DialogAnswer, Reply};
 pub use failure::{Failure, FailureClass};

@@ -63,11 +63,7 @@ pub fn read_transcript(path: &Path, mut offset: u64, mut take: impl FnMut(Transc
     let mut line = Vec::new();
     while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         offset += line.len() as u64;
-        // pi skips a torn line too.
-        if !entries(serde_json::from_slice(&well_formed(&line)).unwrap_or_default())
-            .into_iter()
-            .all(&mut take)
-        {
+        if !entries_of_line(&line).into_iter().all(&mut take) {
             break;
         }
         line.clear();
@@ -93,7 +89,9 @@ fn holds(path: &Path, is_wanted: fn(&TranscriptEntry) -> bool) -> bool {
     found
 }
 
-fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
+/// The entries in one line of a session file. A torn line has none, and pi skips it too.
+pub(super) fn entries_of_line(line: &[u8]) -> Vec<TranscriptEntry> {
+    let Entry { message, content } = serde_json::from_slice(&well_formed(line)).unwrap_or_default();
     let block = |block: &Value| {
         let text = |key: &str| {
             block[key]

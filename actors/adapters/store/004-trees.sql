@@ -20,3 +20,11 @@ WHERE json_type(doc, '$.settings.sandbox.network') = 'true'
 -- `doc`, so that an import can tell it from one that the other copy never had.
 ALTER TABLE controls ADD COLUMN key TEXT NOT NULL DEFAULT '';
 UPDATE controls SET key = doc;
+
+-- What a person has decided about each change, on the web page.
+CREATE TABLE marks (
+    batch TEXT NOT NULL REFERENCES batches (id) ON DELETE CASCADE,
+    job TEXT NOT NULL,
+    doc TEXT NOT NULL,
+    PRIMARY KEY (batch, job)
+);

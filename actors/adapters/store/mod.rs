@@ -5,6 +5,7 @@
 mod commit;
 mod commit_count;
 mod fault;
+mod marks;
 mod open;
 mod read;
 mod served;
@@ -61,6 +62,11 @@ impl Store {
     /// Waits until this process has committed since `seen`, or until another process may have.
     pub fn wait_for_change(&self, seen: &mut u64) {
         *seen = self.0.commits.wait_past(*seen, Duration::from_millis(200));
+    }
+
+    /// A number that is different after every commit, by this process or any other. Reading it costs next to nothing.
+    pub fn data_version(&self) -> Result<i64> {
+        self.read(|db| db.query_one("PRAGMA data_version", [], |row| row.get(0)))
     }
 
     /// Changes are committed in the order in which they are given.

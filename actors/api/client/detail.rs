@@ -1,19 +1,13 @@
 //! A closer look at one job.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    path::PathBuf,
-};
+use std::{collections::HashMap, path::PathBuf};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Client, Feed, Reply};
 use crate::{
-    adapters::{
-        files,
-        pi::{TranscriptEntry, read_transcript},
-    },
+    adapters::pi::{TranscriptEntry, TranscriptPage},
     model::{
         Attempt, AttemptId, BatchId, Check, Event, EventType, IoContext, JobId, JobState, JobStatus, Result,
         SCHEMA_VERSION, WaitingFor, text::head,
@@ -75,18 +69,11 @@ impl Client {
             let mut timeline = client.store.job_events(batch, &job.id.of_job())?;
             let is_its_own = |event: &Event| job.id.try_number().is_none_or(|number| event.data["try"] == number);
             timeline.retain(|event| event.kind != EventType::JobActivity && is_its_own(event));
-            let mut recent = VecDeque::new();
-            if let Some((_, path)) = client.sessions(batch, &job.id)?.pop() {
-                let keep = |entry: TranscriptEntry| {
-                    recent.extend(
-                        (!matches!(entry, TranscriptEntry::Prompt(_))).then(|| entry.map(|text| head(text, 400))),
-                    );
-                    recent.drain(..recent.len().saturating_sub(RECENT));
-                    true
-                };
-                read_transcript(&path, 0, keep).cannot("read", &path)?;
-            }
-            let (acceptance, batch_id, recent) = (json!(spec.acceptance), batch.clone(), recent.into());
+            let recent = match client.sessions(batch, &job.id)?.pop() {
+                Some((_, path)) => recent_entries(&path).cannot("read", &path)?,
+                None => Vec::new(),
+            };
+            let (acceptance, batch_id) = (json!(spec.acceptance), batch.clone());
             Ok(JobDetail {
                 schema_version: SCHEMA_VERSION,
                 batch_id,
@@ -117,22 +104,11 @@ impl Client {
     fn read_on(&self, batch: &BatchId, job: &str, follow: bool) -> Feed<TranscriptEntry> {
         let (client, batch, name) = (self.clone(), batch.clone(), job.to_owned());
         Feed::from_thread(move |tap| {
-            // How far each file has been read, and how many entries of each pi session have been sent.
-            let (mut read, mut sent, mut seen) = (HashMap::<_, (u64, usize)>::new(), HashMap::<_, usize>::new(), 0);
+            let mut reader = client.transcript_reader(&batch, &name);
+            let mut seen = 0;
             loop {
                 let (owned, job) = (client.store.is_owned(&batch), client.job_named(&batch, &name)?);
-                for (session, path) in client.sessions(&batch, &job.id)? {
-                    let ((offset, count), sent) =
-                        (read.entry(path.clone()).or_default(), sent.entry(session).or_default());
-                    // Each attempt's file starts as a copy of the one before.
-                    let take = |entry| {
-                        *count += 1;
-                        *count <= std::mem::replace(sent, (*sent).max(*count)) || tap.send(entry)
-                    };
-                    *offset = files::if_present(read_transcript(&path, *offset, take))
-                        .cannot("read", &path)?
-                        .unwrap_or(*offset);
-                }
+                reader.read_new(|entry| tap.send(entry))?;
                 let asks = job.status == JobState::Blocked && job.waiting_for == Some(WaitingFor::Question);
                 if !follow || !owned || job.status.has_ended() || asks || !tap.is_wanted() {
                     return Ok(());
@@ -143,7 +119,7 @@ impl Client {
     }
 
     /// Each attempt's file in order, with the attempt that began its pi session.
-    fn sessions(&self, batch: &BatchId, job: &JobId) -> Result<Vec<(AttemptId, PathBuf)>> {
+    pub(crate) fn sessions(&self, batch: &BatchId, job: &JobId) -> Result<Vec<(AttemptId, PathBuf)>> {
         let shown = self.store.job(batch, job)?.filter(|record| record.best_of.tries() > 0);
         let shown = shown.map(|record| record.shown_try.unwrap_or_else(|| job.of_try(1)));
         let (mut sessions, mut firsts) = (Vec::new(), HashMap::new());
@@ -165,4 +141,13 @@ impl Client {
         }
         Ok(sessions)
     }
+}
+
+/// The last few entries of a session file, without the prompts, each cut short.
+fn recent_entries(path: &std::path::Path) -> std::io::Result<Vec<TranscriptEntry>> {
+    // Twice as many are read, since a prompt may come before every reply.
+    let mut entries = TranscriptPage::before(path, u64::MAX, 2 * RECENT)?.entries;
+    entries.retain(|entry| !matches!(entry, TranscriptEntry::Prompt(_)));
+    let recent = entries.drain(entries.len().saturating_sub(RECENT)..);
+    Ok(recent.map(|entry| entry.map(|text| head(text, 400))).collect())
 }

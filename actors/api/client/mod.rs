@@ -10,8 +10,10 @@ mod publish;
 mod queue;
 mod reply;
 mod reports;
+mod request_text;
 mod results;
 mod toolchain;
+mod transcript;
 mod transfer;
 mod undo;
 mod watches;
@@ -29,6 +31,8 @@ pub use detail::JobDetail;
 pub use publish::{PublishOptions, Published, PublishedBranch};
 pub use queue::{Amended, QueueControl};
 pub use reply::{Feed, Reply};
+pub use request_text::RequestPreview;
+pub use transcript::TranscriptReader;
 pub use transfer::Imported;
 
 use crate::{
@@ -201,7 +205,7 @@ impl Client {
         Reply::from_thread(move |_| work(&client, &batch))
     }
 
-    fn job_named(&self, batch: &BatchId, name: &str) -> Result<JobStatus> {
+    pub(crate) fn job_named(&self, batch: &BatchId, name: &str) -> Result<JobStatus> {
         if let Some(job) = self.store.job(batch, &name.into())? {
             let tries = (1..=job.best_of.tries())
                 .filter_map(|number| self.store.job(batch, &job.id.of_try(number)).transpose());

@@ -3,18 +3,14 @@
 use crate::model::{OperationKind, text::mentioning_nobody};
 use serde::Serialize;
 
-use super::{Client, Reply};
+use super::{Client, Reply, request_text::default_title};
 use crate::{
     adapters::git::{PullRequest, PullRequests, Repository, Upstream},
     model::{
-        BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage,
+        BatchId, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Usage,
         text::{one_line, some_of},
     },
-    report::{
-        self, changes,
-        pull_request::{Contents, body},
-        results::family,
-    },
+    report::{self, changes, results::family},
 };
 
 /// How [`Client::publish`] goes about it. Start from the default and set what you need.
@@ -60,6 +56,19 @@ pub struct PublishedBranch {
     pub is_new: bool,
     /// Otherwise, the page on which a person can open one.
     pub open_at: Option<String>,
+}
+
+/// A pushed branch is shown as a line that says where its pull request is, or where to open one.
+impl std::fmt::Display for PublishedBranch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Pushed {} to {}. ", self.branch, self.remote)?;
+        match (&self.url, &self.open_at) {
+            (Some(url), _) if self.is_new => write!(f, "Opened {url}"),
+            (Some(url), _) => write!(f, "Updated {url}"),
+            (None, Some(page)) => write!(f, "Open its pull request at {page}"),
+            (None, None) => f.write_str("Open its pull request there."),
+        }
+    }
 }
 
 struct Publisher<'a> {
@@ -152,22 +161,7 @@ impl Client {
 impl Publisher<'_> {
     fn run(mut self) -> Result<Published> {
         let (store, queue) = (&self.client.store, self.queue);
-        let (mut jobs, mut usage, mut places) = (
-            Vec::<(BatchId, JobRecord)>::new(),
-            Usage::default(),
-            std::collections::HashMap::new(),
-        );
-        // A rerun lands on the same branch, so the request is about its parent's jobs too.
-        for id in family(store, self.batch)? {
-            let (batch, records) = store.batch_and_jobs(&id)?;
-            usage += batch.status.usage;
-            for job in records.into_iter().filter(|job| job.id.try_number().is_none()) {
-                match *places.entry(job.id.clone()).or_insert(jobs.len()) {
-                    place if place == jobs.len() => jobs.push((id.clone(), job)),
-                    place => jobs[place] = (id.clone(), job),
-                }
-            }
-        }
+        let (jobs, usage) = self.client.jobs_on_the_branch(self.batch)?;
         if jobs
             .iter()
             .all(|(_, job)| job.rejected.is_empty() && job.commit.is_none())
@@ -186,11 +180,9 @@ impl Publisher<'_> {
             .behind_warning(&queue.branch, queue.base(&self.setup.settings.queue))?;
         self.done.warnings.extend(behind);
         if !self.options.each {
-            let title = match (&self.options.title, &self.setup.goal) {
-                (Some(title), _) => title.clone(),
-                (None, Some(goal)) => mentioning_nobody(goal),
-                (None, None) if status.batch_name == "batch" => queue.branch.clone(),
-                (None, None) => mentioning_nobody(&status.batch_name),
+            let title = match &self.options.title {
+                Some(title) => title.clone(),
+                None => default_title(self.setup, queue, &status.batch_name),
             };
             let body = self.body(&jobs, usage)?;
             return self.publish(&queue.branch, &tip, &title, body).map(|()| self.done);
@@ -249,24 +241,8 @@ impl Publisher<'_> {
 
     /// Each job comes with the batch that ran it last.
     fn body(&self, records: &[(BatchId, JobRecord)], usage: Usage) -> Result<String> {
-        let jobs: Vec<JobStatus> = records.iter().map(|(_, job)| job.status()).collect();
-        let (mut checks, mut own) = (self.setup.settings.queue.checks.clone(), Vec::new());
-        for ((batch, _), job) in records.iter().zip(&jobs).filter(|(_, job)| job.proof.is_some()) {
-            own.extend(self.client.store.spec(batch, &job.id)?.acceptance.commands);
-        }
-        let mut seen: std::collections::HashSet<_> = checks.iter().cloned().collect();
-        checks.extend(own.into_iter().filter(|command| seen.insert(command.clone())));
-        for command in &mut checks {
-            *command = crate::model::redact::redact(command);
-        }
-        Ok(body(&Contents {
-            batch: self.batch,
-            goal: self.setup.goal.as_deref(),
-            jobs: &jobs,
-            usage,
-            checks: &checks,
-            is_apart: self.options.each,
-        }))
+        self.client
+            .request_body(self.batch, self.setup, records, usage, self.options.each)
     }
 
     fn publish(&mut self, branch: &str, commit: &str, title: &str, body: String) -> Result<()> {

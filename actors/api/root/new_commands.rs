@@ -25,7 +25,7 @@ pub(super) fn question_for_adding(plan: &Plan, client: &Client, batch: &str) -> 
 /// The question for a plan that is to amend the batch, or `None` if it brings no new command.
 pub(super) fn question_for_amending(plan: &Plan, client: &Client, batch: &str) -> Result<Option<String>> {
     let batch = client.find(batch).wait()?;
-    let amendment = plan.amendment(&client.settings, &client.store, &batch)?;
+    let (amendment, _) = plan.amendment(&client.settings, &client.store, &batch)?;
     let mut commands = BTreeSet::from_iter([amendment.prepare, amendment.setup, amendment.checks].concat());
     commands.extend(amendment.defaults.commands);
     commands.extend(commands_of(amendment.rows.and_then(|rows| rows.acceptance)));

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::units::count_of;
 use crate::{
     model::{
         BatchStatus, FailureCause, JobState, JobStatus, group_by_cause,
@@ -12,8 +13,9 @@ use crate::{
 
 const MOST_CAUSES: usize = 50;
 const MOST_QUESTIONS: usize = 50;
-/// For each cause, so many jobs show their evidence, and so many more are named.
+/// How many jobs of one cause show their evidence.
 const MOST_WITH_EVIDENCE: usize = 10;
+/// How many further jobs are listed by their ids.
 const MOST_NAMED: usize = 200;
 /// The questions and causes after these are folded, or they would push the rest of the page out of sight.
 const MOST_OPEN: usize = 3;
@@ -37,10 +39,8 @@ pub(super) fn questions(batch: &BatchStatus) -> Markup {
 
 fn question(batch: &BatchStatus, job: &JobStatus, is_open: bool) -> Markup {
     let (id, state) = (&job.id, job.status);
-    let why = head(
-        job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str),
-        LONGEST_DETAIL,
-    );
+    let why = job.question.as_deref().or(job.reason.as_deref()).unwrap_or_default();
+    let why = head(why, LONGEST_DETAIL);
     let words = if job.question.is_some() {
         format!("answer {id} TEXT")
     } else {
@@ -76,17 +76,17 @@ pub(super) fn failures(input: &ReportInput) -> Markup {
 fn cause(input: &ReportInput, jobs: &[&JobStatus], is_open: bool) -> Markup {
     let first = jobs[0];
     // Jobs that never started have one reason, and no evidence.
-    let told = if first.attempts == 0 { 1 } else { MOST_WITH_EVIDENCE };
+    let with_evidence = if first.attempts == 0 { 1 } else { MOST_WITH_EVIDENCE };
     html! {
         section.card {
             h3 {
-                span.error { (first.failure_kind) } " " (jobs.len()) @if jobs.len() == 1 { " job" } @else { " jobs" }
+                span.error { (first.failure_kind) } " " (count_of(jobs.len(), "job"))
                 @if first.retryable { " " span.quiet { "may pass if run again" } }
             }
-            @for (position, job) in jobs.iter().take(told).enumerate() {
+            @for (position, job) in jobs.iter().take(with_evidence).enumerate() {
                 (failure(input, job, is_open && position == 0 && job.attempts > 0))
             }
-            (others(jobs.iter().skip(told)))
+            (others(jobs.iter().skip(with_evidence)))
         }
     }
 }
@@ -104,6 +104,7 @@ fn failure(input: &ReportInput, job: &JobStatus, is_open: bool) -> Markup {
     }
 }
 
+/// A line with the ids of jobs for whose details there is no room.
 fn others<'a>(mut jobs: impl Iterator<Item = &'a &'a JobStatus>) -> Markup {
     let named: Vec<_> = jobs.by_ref().take(MOST_NAMED).map(|job| job.id.as_str()).collect();
     let more = jobs.count();

@@ -1,8 +1,10 @@
-//! `report.html`: one file with no script, which loads nothing.
+//! A batch as HTML. `report.html` is one file with no script, which loads nothing. The web page shares its parts.
 
 mod axis;
 mod charts;
 mod failures;
+mod live;
+mod overview;
 mod rows;
 mod tables;
 mod timeline;
@@ -11,18 +13,24 @@ mod units;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{input::ReportInput, markup::representable};
-use crate::model::{Span, text::one_line};
+use crate::model::text::one_line;
 use axis::Axis;
-use units::{dollars, duration};
 
-const STYLE: &str = include_str!("style.css");
-/// Whatever got past the escaping could still neither run nor fetch.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+pub(crate) use live::LiveCharts;
+pub(crate) use overview::{badge, figures, notes};
+pub(crate) use units::{count_of, dollars, duration};
+
+pub(crate) const STYLE: &str = include_str!("style.css");
+/// The report's content security policy. Under it, text that got past the escaping could neither run nor fetch.
+pub(crate) const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub(super) fn html(input: &ReportInput) -> String {
-    let (batch, axis) = (&input.status, Axis::new(&input.history));
-    let (name, shown) = (one_line(&batch.batch_name, 200), rows::shown(batch));
-    let page = html! {
+    let batch = &input.status;
+    let axis = Axis::new(&input.history);
+    let name = one_line(&batch.batch_name, 200);
+    let shown = rows::shown(batch);
+    let [start, end] = [input.history.start, input.history.end].map(|at| at.strftime("%Y-%m-%d %H:%M:%S"));
+    into_text(html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -33,14 +41,16 @@ pub(super) fn html(input: &ReportInput) -> String {
                 style { (PreEscaped(STYLE)) }
             }
             body {
-                h1 { (name) " " span class={ "badge " (batch.status) } { (batch.status) } }
-                (overview(input, &axis))
+                h1 { (name) " " (badge(batch.status)) }
+                p.quiet { "Batch " (batch.batch_id) ", from " (start) " to " (end) " UTC" }
+                (figures(batch, &input.budget, axis.length))
+                (notes(batch))
                 (failures::questions(batch))
                 (failures::failures(input))
                 (tables::data(input))
                 (timeline::timeline(input, &axis, &shown))
                 (charts::load(input, &axis))
-                (charts::spend(input, &axis))
+                (charts::spend(batch, &input.budget, &axis))
                 (tables::models(input))
                 (tables::decisions(input))
                 (tables::landed(input, &shown))
@@ -48,64 +58,10 @@ pub(super) fn html(input: &ReportInput) -> String {
             }
         }
         "\n"
-    };
-    representable(&page.into_string())
+    })
 }
 
-fn overview(input: &ReportInput, axis: &Axis<'_>) -> Markup {
-    let ReportInput {
-        status: batch,
-        budget,
-        history,
-        ..
-    } = input;
-    let [start, end] = [history.start, history.end].map(|at| at.strftime("%Y-%m-%d %H:%M:%S"));
-    let totals = [
-        (
-            batch.jobs.iter().map(|job| job.attempts).sum::<u32>().to_string(),
-            "attempts",
-            None,
-        ),
-        (
-            duration(axis.length),
-            "time",
-            budget.time.map(|time| Span(time).to_string()),
-        ),
-        (
-            dollars(batch.usage.cost),
-            if batch.usage.estimated {
-                "spent (estimated)"
-            } else {
-                "spent"
-            },
-            budget.cost.map(dollars),
-        ),
-        (
-            batch.usage.tokens.to_string(),
-            "tokens",
-            budget.tokens.map(|tokens| tokens.to_string()),
-        ),
-    ];
-    let (removed, of_the_checks) = (batch.removed_work_note(), batch.check_notes());
-    html! {
-        p.quiet { "Batch " (batch.batch_id) ", from " (start) " to " (end) " UTC" }
-        ul.figures {
-            @for (state, count) in &batch.counts {
-                li { b class=(state) { (count) } " " (state) }
-            }
-            @for (proof, count) in &batch.proofs {
-                li { b class=(proof) { (count) } " " (proof) }
-            }
-            @for (figure, label, limit) in &totals {
-                li { b.total { (figure) } " " (label) @if let Some(limit) = limit { " of " (limit) } }
-            }
-        }
-        @if let Some(parts) = batch.usage.parts() { p.quiet { "Tokens: " (parts) @if let Some(share) = batch.usage.cache_share() { "; " (share) } } }
-        @for note in batch.message.iter().chain(batch.refusals()).chain(&removed).chain(&of_the_checks).chain(&batch.warnings) {
-            p.note { (note) }
-        }
-        @for trouble in &batch.provider_trouble {
-            p.note { (trouble) }
-        }
-    }
+/// The markup's text, with a visible mark in place of each control character.
+pub(crate) fn into_text(markup: Markup) -> String {
+    representable(&markup.into_string())
 }

@@ -7,7 +7,8 @@ use crate::model::{BatchStatus, FailureKind, JobState, JobStatus};
 /// A browser lays out a page with this many rows in about a second.
 const MOST_JOBS: usize = 2000;
 
-/// The jobs that get a row, in plan order. Of too many, those that need a look, and then those that took longest.
+/// The jobs that get a row, in plan order. If there are too many, the rows go to the jobs that need a look, and then to
+/// those that took longest.
 pub(super) fn shown(batch: &BatchStatus) -> Vec<&JobStatus> {
     let mut jobs: Vec<_> = batch.jobs.iter().enumerate().collect();
     jobs.sort_by_key(|(_, job)| {
@@ -24,7 +25,7 @@ pub(super) fn shown(batch: &BatchStatus) -> Vec<&JobStatus> {
     jobs.into_iter().map(|(_, job)| job).collect()
 }
 
-/// Says so if the batch has more jobs than have a row.
+/// A note that some jobs have no row, if that is so.
 pub(super) fn left_out(batch: &BatchStatus) -> Markup {
     html! {
         @if batch.jobs.len() > MOST_JOBS {

@@ -16,7 +16,7 @@ use crate::{
 const MOST_OPEN_ROWS: usize = 30;
 const MOST_DECISIONS: usize = 500;
 
-/// Only if there is more than one to compare.
+/// What each model has finished and spent. The table is left out unless there are several to compare.
 pub(super) fn models(input: &ReportInput) -> Markup {
     let head =
         html! { th { "Model" } th.number { "Successes" } th.number { "Spent" } th.number { "Cost of a success" } };
@@ -38,6 +38,7 @@ pub(super) fn models(input: &ReportInput) -> Markup {
     }
 }
 
+/// The data that the jobs have reported, if they have any.
 pub(super) fn data(input: &ReportInput) -> Markup {
     let Some(data) = &input.data else {
         return Markup::default();
@@ -84,20 +85,30 @@ fn decision(decision: &Decision) -> Markup {
     }
 }
 
-/// For a queue, the commits on its branch. For a plain batch, the files that its successes changed.
+/// What the batch has delivered: a queue's commits, or the files that a plain batch has changed.
 pub(super) fn landed(input: &ReportInput, shown: &[&JobStatus]) -> Markup {
-    let Some(branch) = &input.status.branch else {
-        let made = shown
-            .iter()
-            .filter(|job| job.status == JobState::Success && input.changed(&job.id).is_some());
-        let rows: Vec<_> = made.map(|job| html! { tr { (job_and_files(input, job)) } }).collect();
-        return html! {
-            @if !rows.is_empty() {
-                h2 { "What changed" }
-                (folded(html! { th { "Job" } th { "Files" } }, rows))
-            }
-        };
-    };
+    match &input.status.branch {
+        Some(branch) => commits(input, shown, branch),
+        None => changed_files(input, shown),
+    }
+}
+
+fn changed_files(input: &ReportInput, shown: &[&JobStatus]) -> Markup {
+    let mut rows = Vec::new();
+    for job in shown {
+        if job.status == JobState::Success && input.changed(&job.id).is_some() {
+            rows.push(html! { tr { (job_and_files(input, job)) } });
+        }
+    }
+    html! {
+        @if !rows.is_empty() {
+            h2 { "What changed" }
+            (folded(html! { th { "Job" } th { "Files" } }, rows))
+        }
+    }
+}
+
+fn commits(input: &ReportInput, shown: &[&JobStatus], branch: &str) -> Markup {
     let count = input.status.jobs.iter().filter(|job| job.commit.is_some()).count();
     let mut commits: Vec<_> = shown
         .iter()
@@ -166,6 +177,7 @@ fn job_row(input: &ReportInput, job: &JobStatus) -> Markup {
     }
 }
 
+/// A table that is folded away if it is long, and left out if it is empty.
 fn folded(head: Markup, rows: Vec<Markup>) -> Markup {
     match rows.len() {
         0 => Markup::default(),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use maud::{Markup, html};
 
 use super::{
-    axis::{Axis, WIDTH},
+    axis::{Axis, Height, WIDTH},
     rows::left_out,
     units::duration,
 };
@@ -14,10 +14,11 @@ use crate::{
     report::{history::Period, input::ReportInput},
 };
 
-/// With more, rows are too thin for a name, and show it when pointed at.
+/// A timeline with more rows than this has no room for their names. A row then shows its name when it is pointed at.
 const MOST_NAMED_ROWS: usize = 60;
-const NAMED_ROW: usize = 22;
-const TALLEST: usize = 1000;
+const NAMED_ROW_PIXELS: usize = 22;
+const THIN_ROW_PIXELS: usize = 8;
+const MOST_PIXELS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Activity {
@@ -37,50 +38,60 @@ impl fmt::Display for Activity {
     }
 }
 
-/// What a job was doing, from when to when on the axis, in milliseconds.
-struct Bar(Activity, i64, i64);
+/// A stretch of time in which a job did one thing. `from` and `to` are milliseconds along the axis.
+struct Bar {
+    activity: Activity,
+    from: i64,
+    to: i64,
+}
 
 fn bars(input: &ReportInput, job: &JobStatus) -> Vec<Bar> {
-    let offsets = |(from, to): Period| (input.history.offset(from), input.history.offset(to));
+    let offsets = |period: Period| (input.history.offset(period.0), input.history.offset(period.1));
     let mut bars = Vec::new();
     for attempt in input.attempts(&job.id) {
         // Laps are laid back from the end: what they do not cover came before the worker had the attempt.
-        let (start, mut end) = offsets(attempt.period);
+        let (start, mut to) = offsets(attempt.period);
         for lap in attempt.laps.iter().rev() {
-            let from = end.saturating_sub_unsigned(lap.ms).max(start);
-            bars.push(Bar(Activity::Phase(lap.phase), from, std::mem::replace(&mut end, from)));
+            let from = to.saturating_sub_unsigned(lap.ms).max(start);
+            bars.push(Bar {
+                activity: Activity::Phase(lap.phase),
+                from,
+                to,
+            });
+            to = from;
         }
-        bars.push(Bar(
-            if attempt.laps.is_empty() {
-                Activity::Untimed
-            } else {
-                Activity::Phase(Phase::Starting)
-            },
-            start,
-            end,
-        ));
+        let activity = if attempt.laps.is_empty() {
+            Activity::Untimed
+        } else {
+            Activity::Phase(Phase::Starting)
+        };
+        bars.push(Bar {
+            activity,
+            from: start,
+            to,
+        });
     }
-    let landings = input
-        .history
-        .landings
-        .get(&job.id)
-        .into_iter()
-        .flatten()
-        .map(|period| offsets(*period));
-    bars.extend(landings.map(|(from, to)| Bar(Activity::Landing, from, to)));
-    bars.retain(|Bar(_, from, to)| from < to);
+    for landing in input.history.landings.get(&job.id).into_iter().flatten() {
+        let (from, to) = offsets(*landing);
+        bars.push(Bar {
+            activity: Activity::Landing,
+            from,
+            to,
+        });
+    }
+    bars.retain(|bar| bar.from < bar.to);
     bars
 }
 
-/// Milliseconds for each thing that was done.
+/// How many milliseconds some jobs have spent on each activity.
 #[derive(Default)]
 pub(super) struct TimeSpent(BTreeMap<Activity, i64>);
 
 impl TimeSpent {
     pub(super) fn of<'a>(input: &ReportInput, jobs: impl IntoIterator<Item = &'a JobStatus>) -> Self {
         let mut spent = Self::default();
-        for Bar(activity, from, to) in jobs.into_iter().flat_map(|job| bars(input, job)) {
-            *spent.0.entry(activity).or_default() += to - from;
+        for bar in jobs.into_iter().flat_map(|job| bars(input, job)) {
+            *spent.0.entry(bar.activity).or_default() += bar.to - bar.from;
         }
         spent
     }
@@ -145,14 +156,20 @@ fn legend(input: &ReportInput, rows: &[&JobStatus]) -> Markup {
 fn plot(input: &ReportInput, axis: &Axis<'_>, rows: &[&JobStatus]) -> Markup {
     let is_named = rows.len() <= MOST_NAMED_ROWS;
     let (pixels, thickness) = if is_named {
-        (rows.len() * NAMED_ROW, "0.64")
+        (rows.len() * NAMED_ROW_PIXELS, "0.64")
     } else {
-        ((rows.len() * 8).min(TALLEST), "1")
+        ((rows.len() * THIN_ROW_PIXELS).min(MOST_PIXELS), "1")
+    };
+    let height = Height {
+        units: rows.len(),
+        pixels,
     };
     let labels = html! {
-        @for job in rows.iter().filter(|_| is_named) {
-            @let class = (job.status != JobState::Success).then_some(job.status);
-            a class=[class] href={ "#job-" (job.id) } title=(job.id) { (job.id) }
+        @if is_named {
+            @for job in rows {
+                @let class = (job.status != JobState::Success).then_some(job.status);
+                a class=[class] href={ "#job-" (job.id) } title=(job.id) { (job.id) }
+            }
         }
     };
     let marks = html! {
@@ -161,7 +178,7 @@ fn plot(input: &ReportInput, axis: &Axis<'_>, rows: &[&JobStatus]) -> Markup {
         }
     };
     html! {
-        (axis.plot("The attempts of each job over time", (rows.len(), pixels), labels, marks))
+        (axis.plot("The attempts of each job over time", height, labels, marks))
         @if !is_named { p.quiet { "A row is a job, in order of starting. Point at one for its name." } }
     }
 }
@@ -174,8 +191,8 @@ fn row(input: &ReportInput, axis: &Axis<'_>, job: &JobStatus, y: usize) -> Marku
         .map(|pair| stroke(axis.x(pair[0].period.1), axis.x(pair[1].period.0)))
         .collect();
     let mut paths = BTreeMap::<_, String>::new();
-    for Bar(activity, from, to) in bars(input, job) {
-        let (from, to) = (axis.place(from), axis.place(to));
+    for Bar { activity, from, to } in bars(input, job) {
+        let (from, to) = (axis.x_of_offset(from), axis.x_of_offset(to));
         if from < to {
             paths.entry(activity).or_default().push_str(&stroke(from, to));
         }

@@ -1,10 +1,11 @@
-//! Times and money, as the page writes them.
+//! Times, money and counts, as the pages write them.
 
 use std::time::Duration;
 
 use crate::model::Span;
 
-pub(super) fn duration(ms: i64) -> String {
+/// A length of time, less exact the longer it is.
+pub(crate) fn duration(ms: i64) -> String {
     let rounded = |unit: u64| Span(Duration::from_secs(ms.unsigned_abs() / 1000 / unit * unit)).to_string();
     match ms {
         ..=0 => "0s".into(),
@@ -15,7 +16,12 @@ pub(super) fn duration(ms: i64) -> String {
     }
 }
 
-pub(super) fn dollars(cost: f64) -> String {
+/// A number with its noun, such as `1 job` or `2 jobs`.
+pub(crate) fn count_of(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn dollars(cost: f64) -> String {
     if cost >= 1.0 {
         format!("${cost:.2}")
     } else {

@@ -1,0 +1,59 @@
+//! Finds the shapes of a batch's changes on a thread of its own, since each takes a few calls of git.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use super::{ChangeVersion, shape::shape_of};
+use crate::web::{cache::lock, diff::Diff, site::Batch};
+
+/// Browsers are told each time that this many more shapes are known.
+const SHAPES_PER_UPDATE: usize = 20;
+
+#[derive(Default)]
+pub(in crate::web) struct Shapes {
+    /// Each change that has been looked at, with its shape if it has one.
+    known: Mutex<HashMap<ChangeVersion, Option<u64>>>,
+    is_searching: AtomicBool,
+}
+
+impl Shapes {
+    /// Nothing if the change has not been looked at yet, and otherwise its shape, if it has one.
+    pub(super) fn get(&self, change: &ChangeVersion) -> Option<Option<u64>> {
+        lock(&self.known).get(change).copied()
+    }
+
+    /// Does nothing while an earlier search is under way. A search ends early once the page has dropped these shapes.
+    pub(super) fn find_in_the_background(
+        self: &Arc<Self>,
+        batch: &Batch,
+        changes: Vec<ChangeVersion>,
+        progress: Arc<AtomicU64>,
+    ) {
+        if changes.is_empty() || self.is_searching.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        let (client, batch) = (batch.client().clone(), batch.id().clone());
+        let shapes = Arc::downgrade(self);
+        std::thread::spawn(move || {
+            let total = changes.len();
+            for (done, change) in (1..).zip(changes) {
+                // A diff that cannot be read is in no group. Its own view shows the error.
+                let patch = client.diff(&batch, Some(change.job.as_str()), false).wait();
+                let shape = patch.ok().and_then(|patch| shape_of(&Diff::of(patch)));
+                let Some(shapes) = shapes.upgrade() else { return };
+                lock(&shapes.known).insert(change, shape);
+                if done == total {
+                    shapes.is_searching.store(false, Ordering::SeqCst);
+                }
+                if done == total || done % SHAPES_PER_UPDATE == 0 {
+                    progress.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+        });
+    }
+}

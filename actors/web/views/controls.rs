@@ -1,0 +1,145 @@
+//! The forms with which a person answers a job, and moves a batch on.
+
+use maud::{Markup, html};
+
+use crate::{
+    Triage,
+    model::{
+        BatchState, JobState, JobStatus, PauseReason,
+        text::{head, some_of},
+    },
+    report::html::{badge, count_of},
+    web::{review::is_held, site::Batch},
+};
+
+const MOST_QUESTIONS: usize = 20;
+const LONGEST_QUESTION: usize = 10_000;
+
+/// A form for one `Action`, which is named as in its JSON.
+pub(super) fn form(batch: &Batch, action: &str, fields: Markup) -> Markup {
+    html! { form method="post" action=(batch.link("act")) { (hidden("action", action)) (fields) } }
+}
+
+pub(super) fn hidden(name: &str, value: impl std::fmt::Display) -> Markup {
+    html! { input type="hidden" name=(name) value=(value); }
+}
+
+/// A box for a person's words, with the button that sends them.
+pub(super) fn text_box(label: &str, button: &str) -> Markup {
+    html! {
+        div.compose {
+            textarea name="text" rows="1" required aria-label=(label) placeholder=(label) {}
+            button.primary { (button) }
+        }
+    }
+}
+
+pub(super) fn retry(batch: &Batch, jobs: &[&JobStatus], label: &str) -> Markup {
+    let fields = html! {
+        @for job in jobs { (hidden("jobs", &job.id)) }
+        button { (label) }
+    };
+    form(batch, "retry", fields)
+}
+
+/// A card for each job that waits for a person. `place` tells the batch, on a view that shows several.
+pub(super) fn waiting_jobs(batch: &Batch, triage: &Triage<'_>, place: &Markup) -> Markup {
+    let more = triage.waiting.len().saturating_sub(MOST_QUESTIONS);
+    html! {
+        @for job in triage.waiting.iter().take(MOST_QUESTIONS) { (waiting_job(batch, job, place)) }
+        @if more > 0 {
+            p.quiet { a href=(batch.link("batch").with("state", JobState::Blocked)) { (more) " more are waiting." } }
+        }
+    }
+}
+
+pub(super) fn waiting_job(batch: &Batch, job: &JobStatus, place: &Markup) -> Markup {
+    let asked = job.question.as_deref().or(job.reason.as_deref()).unwrap_or_default();
+    let choices = html! {
+        (hidden("job", &job.id))
+        div.buttons { @for choice in &job.choices { button name="text" value=(choice) { (choice) } } }
+    };
+    let label = if is_held(job) {
+        "Or send it back, with what to do instead"
+    } else {
+        "Your answer"
+    };
+    html! {
+        section.card.held id={ "waiting-" (batch.id()) "-" (job.id) "-" (job.attempts) } {
+            h3 { a href=(batch.job_link("job", &job.id)) { (job.id) } " " (badge(job.status)) " " (place) }
+            p.prose { (head(asked, LONGEST_QUESTION)) }
+            @if job.question.is_none() {
+                (retry(batch, &[job], "Retry"))
+            } @else {
+                @if is_held(job) {
+                    div.buttons { a.button href=(batch.job_link("review", &job.id)) { "Read the change" } }
+                } @else if !job.choices.is_empty() {
+                    (form(batch, "answer", choices))
+                }
+                (form(batch, "answer", html! { (hidden("job", &job.id)) (text_box(label, "Answer")) }))
+            }
+        }
+    }
+}
+
+/// Whether the batch stands still, and would get further if it were resumed.
+pub(super) fn can_be_resumed(batch: &Batch) -> bool {
+    let status = &batch.status;
+    let only_waits_for_its_jobs = matches!(status.reason, Some(PauseReason::Blocked | PauseReason::Quarantined));
+    let has_work_left = !status.status.has_ended() && !only_waits_for_its_jobs;
+    !batch.is_running() && (has_work_left || !status.stored_controls.is_empty())
+}
+
+/// The card that resumes a batch, if it can be resumed. It also takes a new budget.
+pub(super) fn resume(batch: &Batch, place: &Markup) -> Markup {
+    if !can_be_resumed(batch) {
+        return html! {};
+    }
+    let status = &batch.status;
+    let stored = &status.stored_controls;
+    let limit = |name: &str, label: &str| {
+        let prefix = format!("budget.{name}=");
+        let suggested = status
+            .suggested_budget
+            .iter()
+            .find_map(|setting| setting.strip_prefix(&prefix));
+        html! { label { (label) input name=(name) value=[suggested] placeholder="unchanged" size="9"; } }
+    };
+    let fields = html! {
+        details open[!status.suggested_budget.is_empty()] {
+            summary { "Raise the budget" }
+            div.buttons { (limit("cost", "Dollars")) (limit("tokens", "Tokens")) (limit("time", "Time")) }
+        }
+        button.primary { @if stored.is_empty() { "Resume" } @else { "Carry out and resume" } }
+    };
+    html! {
+        section.card.held.resume id={ "resume-" (batch.id()) "-" (status.suggested_budget.concat()) } {
+            div {
+                h3 {
+                    @if stored.is_empty() { "The batch is " (status.status) }
+                    @else { (count_of(stored.len(), "decision")) " to carry out" }
+                    " " (place)
+                }
+                @if !stored.is_empty() {
+                    p { (some_of(stored)) }
+                } @else if status.status == BatchState::Interrupted {
+                    p { "No supervisor is running it." }
+                } @else if let Some(message) = &status.message {
+                    p { (message) }
+                }
+            }
+            (form(batch, "resume", fields))
+        }
+    }
+}
+
+/// The buttons that hold a running batch.
+pub(super) fn pause_and_stop(batch: &Batch) -> Markup {
+    let stop = html! { button.danger data-confirm="End the running jobs? Their work is kept." { "Stop" } };
+    html! {
+        @if batch.is_running() {
+            (form(batch, "pause", html! { button title="Let running jobs finish, and start no more" { "Pause" } }))
+            (form(batch, "stop", stop))
+        }
+    }
+}
