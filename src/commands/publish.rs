@@ -1,6 +1,6 @@
 //! `publish`
 
-use pi_actors::{Error, ErrorCode, PublishOptions, PublishedBranch, printable};
+use pi_actors::{Error, ErrorCode, PublishOptions, printable};
 use serde_json::json;
 
 use crate::{

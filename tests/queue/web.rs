@@ -148,6 +148,50 @@ fn a_mark_outlasts_the_page_but_not_another_attempt() {
 }
 
 #[test]
+fn held_work_is_read_first_and_lands_once_it_is_accepted() {
+    let fleet = Fleet::new();
+    fleet.commit(
+        "tests/test_a.py",
+        "def test_a():\n    assert a()\n\ndef test_b():\n    assert b()\n",
+    );
+    let cheat = fleet.sh(
+        "cheat",
+        "printf 'def test_a():\\n    assert a()\\n' > tests/test_a.py",
+        accepting(json!({"commands": ["test -s tests/test_a.py"]})),
+    );
+    fleet.run_queue([fleet.writer("a", json!({})), cheat], json!({}), no_fix_rounds(), 3);
+    let page = Page::open(&fleet);
+    has(page.view("review", ""), r#"id="change-cheat""#);
+    has(page.view("diff", "job=cheat"), "tests/test_a.py, removed line 4");
+    page.act(decision("accepted", "cheat@1"), 200);
+    page.act(json!({"action": "resume"}), 200);
+    fleet.run(&["wait"], 0);
+    assert_eq!(fleet.landed(), ["a", "cheat"]);
+}
+
+#[test]
+fn a_batch_that_was_stopped_from_the_page_goes_on_from_it() {
+    let fleet = Fleet::new();
+    let run = fleet.start(&[
+        "run",
+        &fleet.queued(
+            [fleet.sh("a", "hold a; echo a > a.txt", json!({}))],
+            json!({}),
+            json!({}),
+        ),
+    ]);
+    fleet.until_held("a");
+    let page = Page::open(&fleet);
+    page.act(json!({"action": "stop"}), 200);
+    run.ends_with(3);
+    has(page.view("batch", ""), "The batch is stopped");
+    fleet.release("a");
+    page.act(json!({"action": "resume"}), 200);
+    fleet.run(&["wait"], 0);
+    assert_eq!(fleet.landed(), ["a"]);
+}
+
+#[test]
 fn a_rejection_in_a_plain_batch_is_undone_in_the_checkout() {
     let fleet = Fleet::new();
     fleet.run(
@@ -258,19 +302,20 @@ fn a_morning_in_chromium_answers_steers_reviews_and_publishes() {
         "[ $TRY = 1 ] && echo '{HOSTILE}' > '{HOSTILE}' || echo 'Plain words' > '{HOSTILE}'; report completed '{HOSTILE}'"
     );
     let asks = format!("[ $TRY = 1 ] && report blocked 'Which database? {HOSTILE}' || report completed Done");
+    let may_change_nothing = accepting(json!({"requireChanges": false}));
     let jobs = [
         to_log("cart"),
         to_log("user"),
         fleet.sh("notes", &notes, json!({})),
         fleet.writer("junk", json!({})),
-        fleet.sh("asker", &asks, json!({})),
+        fleet.sh("asker", &asks, may_change_nothing.clone()),
         fleet.job(
             "talker",
             [
                 bash(&format!("echo '{HOSTILE}'; hold talk")),
                 report("completed", "Nothing to do."),
             ],
-            json!({}),
+            may_change_nothing,
         ),
     ];
     let run = fleet.start(&["run", &fleet.queued(jobs, json!({}), json!({}))]);

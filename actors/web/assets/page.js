@@ -64,6 +64,12 @@ function updateChildren(current, fresh) {
     const candidate = idOf(wanted) ? byId.get(idOf(wanted)) : next;
     const kept = candidate?.nodeName === wanted.nodeName && idOf(candidate) === idOf(wanted) ? candidate : null;
     if (kept) updateNode(kept, wanted);
+    // A node that is moved loses the focus, so the stale nodes before it go instead.
+    while (kept && next && next !== kept && !idOf(next)) {
+      const stale = next;
+      next = next.nextSibling;
+      stale.remove();
+    }
     if (kept && kept === next) next = kept.nextSibling;
     else current.insertBefore(kept ?? wanted, next);
   }
@@ -132,6 +138,7 @@ async function renew() {
   isRenewing = true;
   while (isOutOfDate) {
     isOutOfDate = false;
+    const start = performance.now();
     try {
       const view = await fetchView(location.href);
       document.title = view.title;
@@ -147,7 +154,9 @@ async function renew() {
       // A lost connection has a banner of its own.
       if (!(error instanceof TypeError)) notify(messageOf(error), true);
     }
-    await new Promise((resolve) => setTimeout(resolve, SHORTEST_REST_MS));
+    // A large batch that changes all the time must not keep the server busy.
+    const rest = Math.max(SHORTEST_REST_MS, (performance.now() - start) / 2);
+    await new Promise((resolve) => setTimeout(resolve, rest));
   }
   isRenewing = false;
 }

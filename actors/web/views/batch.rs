@@ -101,9 +101,18 @@ fn cause(batch: &Batch, group: &FailureGroup<'_>) -> Markup {
                     }
                     @if unnamed > 0 { "and " (unnamed) " more" }
                 }
-                p.quiet { (group.advice) }
+                p.quiet { (with_code(group.advice)) }
             }
             @if first.failure_kind != FailureKind::DependencyFailed { (controls::retry(batch, &group.jobs, "Retry")) }
+        }
+    }
+}
+
+/// One of our own sentences, in which commands stand between backticks.
+fn with_code(sentence: &str) -> Markup {
+    html! {
+        @for (position, part) in sentence.split('`').enumerate() {
+            @if position % 2 == 1 { code { (part) } } @else { (part) }
         }
     }
 }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::{
     Triage,
     model::{
-        BatchState, JobState, JobStatus, PauseReason,
+        BatchState, JobStatus, PauseReason,
         text::{head, some_of},
     },
     report::html::{badge, count_of},
@@ -48,7 +48,7 @@ pub(super) fn waiting_jobs(batch: &Batch, triage: &Triage<'_>, place: &Markup) -
     html! {
         @for job in triage.waiting.iter().take(MOST_QUESTIONS) { (waiting_job(batch, job, place)) }
         @if more > 0 {
-            p.quiet { a href=(batch.link("batch").with("state", JobState::Blocked)) { (more) " more are waiting." } }
+            p.quiet { a href={ (batch.link("batch")) "#jobs" } { (more) " more are waiting." } }
         }
     }
 }

@@ -56,7 +56,7 @@ fn request(batch: &Batch) -> Result<Markup> {
     let branch = batch.status.branch.as_deref().unwrap_or_default();
     let fields = html! {
         div.compose {
-            input name="title" aria-label="Another title" placeholder="Another title (optional)";
+            input name="title" aria-label="Another title" placeholder="Another title";
             label { input type="checkbox" name="draft"; "Draft" }
             button.primary { "Publish" }
         }

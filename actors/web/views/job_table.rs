@@ -107,7 +107,7 @@ fn row(batch: &Batch, job: &JobStatus) -> Markup {
     html! {
         tr id={ "job-" (job.id) } {
             td.id { a href=(batch.job_link("job", &job.id)) title=(one_line(&job.name, 200)) { (job.id) } }
-            td.state class=(job.status) { (job.status) @if let Some(proof) = job.proof { " " span class=(proof) { (proof) } } }
+            td.state.(job.status) { (job.status) @if let Some(proof) = job.proof { " " span class=(proof) { (proof) } } }
             td.number { (job.attempts) }
             td.number { (job.usage.mark()) (dollars(job.usage.cost)) }
             td.words {

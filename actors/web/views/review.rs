@@ -129,12 +129,18 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
         }
     };
     let unmark = html! { (hidden("job", &job.id)) button data-key="u" { "Unmark" kbd { "u" } } };
+    // A mark for which a control was sent cannot be changed, since the control would stand.
+    let is_final = match current.mark {
+        Some(ReviewMark::Rejected | ReviewMark::Revised) => true,
+        Some(ReviewMark::Accepted) => is_held(job),
+        Some(ReviewMark::Read) | None => false,
+    };
     html! {
-        (form(batch, "decide", fields))
+        @if !is_final { (form(batch, "decide", fields)) }
         @if let Some(mark) = current.mark {
             div.buttons #mark {
                 span class={ "badge " (mark) } { (mark) }
-                @if matches!(mark, ReviewMark::Read | ReviewMark::Accepted) { (form(batch, "unmark", unmark)) }
+                @if !is_final { (form(batch, "unmark", unmark)) }
             }
         }
     }
