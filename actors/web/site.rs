@@ -136,6 +136,18 @@ impl Site {
         self.batch_of(self.project(address)?, &address.batch_id())
     }
 
+    /// The batch as the last request saw it, for a part that is fetched just after its view.
+    pub(super) fn batch_as_last_read(&self, address: &Address) -> Result<Batch> {
+        let project = self.project(address)?;
+        match self.overviews.get(&project.key_of(&address.batch_id())) {
+            Some(known) => Ok(Batch {
+                project,
+                status: Arc::clone(&known.status),
+            }),
+            None => self.batch(address),
+        }
+    }
+
     /// The batch with its jobs. The jobs are read again only if the batch has changed.
     pub(super) fn batch_of(&self, project: Project, id: &BatchId) -> Result<Batch> {
         let store = &project.client.store;

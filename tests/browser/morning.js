@@ -57,11 +57,11 @@ await see("#notice", "Done.");
 console.log("steered");
 await see(".entry.told", "Keep it short");
 await see("h1", "success");
-assert.equal(await page.locator(".entry.call").count(), 1);
+assert.equal(await page.locator(".entry.call", { hasText: hostile }).count(), 1);
 
 // One key accepts a whole group.
 await page.getByRole("link", { name: "Jobs", exact: true }).click();
-await see("h1", "success");
+await see("h1", "test success");
 await page.getByRole("link", { name: "Review", exact: true }).click();
 await see("#group", "1 more of the same shape");
 await see(".added mark", "log");

@@ -69,7 +69,7 @@ pub(in crate::web) fn batch(site: &Site, address: &Address) -> Result<Markup> {
 
 /// The charts are a part of their own, because a large batch's history takes longer to read than its jobs.
 pub(in crate::web) fn charts(site: &Site, address: &Address) -> Result<Markup> {
-    let batch = site.batch(address)?;
+    let batch = site.batch_as_last_read(address)?;
     let budget = batch.client().budget(batch.id()).wait()?;
     let new_charts = || Ok(Arc::new(Mutex::new(LiveCharts::new(&batch.status))));
     let charts = site.charts.get_or_make(batch.key(), new_charts)?;
