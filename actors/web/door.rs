@@ -109,7 +109,7 @@ fn random_hex(bytes: usize) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use axum::http::HeaderName;
+    use axum::http::{HeaderName, HeaderValue};
 
     use super::{Admission::*, *};
 
@@ -124,7 +124,10 @@ mod tests {
         };
         let mut map = HeaderMap::new();
         for (name, value) in headers {
-            map.insert(HeaderName::from_static(name), value.parse().unwrap());
+            map.insert(
+                HeaderName::from_static(name),
+                HeaderValue::from_bytes(value.as_bytes()).unwrap(),
+            );
         }
         door.admit(&method, &uri.parse().unwrap(), &map)
     }

@@ -265,7 +265,7 @@ fn with_no_terminal_it_prints_the_status() {
     let project = with_a_finished_batch();
     let (stdout, stderr) = project.run(&["top"], 0);
     has(stderr, "for a terminal");
-    assert_eq!(stdout, project.run(&["status"], 0).0);
+    assert_eq!(stdout, project.run(&["status", "--verbose"], 0).0);
     assert_eq!(project.json(&["top"], 0), project.status());
     has(Project::new().refusal(&["top"]), "no batch");
 }
