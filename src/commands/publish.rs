@@ -1,6 +1,6 @@
 //! `publish`
 
-use pi_actors::{Error, ErrorCode, PublishOptions, PublishedBranch, printable};
+use pi_actors::{Error, ErrorCode, PublishOptions, printable};
 use serde_json::json;
 
 use crate::{
@@ -39,7 +39,7 @@ pub(super) fn publish(
         published
             .branches
             .iter()
-            .for_each(|branch| _ = output::result(&printable(&line(branch))));
+            .for_each(|branch| _ = output::result(&printable(&branch.to_string())));
     }
     if follow && published.failures.is_empty() {
         return super::follow::follow(global, &client, &batch, options, &published);
@@ -49,22 +49,4 @@ pub(super) fn publish(
     } else {
         Exit::Failed
     })
-}
-
-fn line(
-    PublishedBranch {
-        branch,
-        remote,
-        url,
-        is_new,
-        open_at,
-        ..
-    }: &PublishedBranch,
-) -> String {
-    let request = match (url, open_at) {
-        (Some(url), _) => format!("{} {url}", if *is_new { "Opened" } else { "Updated" }),
-        (None, Some(page)) => format!("Open its pull request at {page}"),
-        (None, None) => "Open its pull request there.".into(),
-    };
-    format!("Pushed {branch} to {remote}. {request}")
 }

@@ -37,3 +37,11 @@ CREATE TABLE outbox (
     claimed_ms INTEGER, -- when a delivery began that is still under way
     doc TEXT NOT NULL
 );
+
+-- What a person has decided about each change, on the web page.
+CREATE TABLE marks (
+    batch TEXT NOT NULL REFERENCES batches (id) ON DELETE CASCADE,
+    job TEXT NOT NULL,
+    doc TEXT NOT NULL,
+    PRIMARY KEY (batch, job)
+);
