@@ -65,7 +65,7 @@ pub(crate) async fn run_check(
     doing(&shown);
     let reports = report_files(command, &launcher.cwd);
     let words = CommandLine::Shell(command.to_owned()).words();
-    let (ran, whole) = process::run_keeping(launcher, &words, &[], (limit, stop), LARGEST_OUTPUT).await;
+    let (ran, whole) = process::run_keeping(launcher, &words, &[], limit, stop, LARGEST_OUTPUT).await;
     if matches!(ran.ended, Ended::Stopped) {
         return None;
     }

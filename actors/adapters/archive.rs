@@ -1,4 +1,5 @@
-//! A tar file of plain files. One that is read is input: nothing in it can lead out of the folder that it goes into.
+//! Writes and reads a tar file of plain files. An archive that is read is input: nothing in it can lead out of the
+//! folder that it goes into.
 
 use std::{
     fs::{self, File},
@@ -10,16 +11,21 @@ use std::{
 use super::files;
 use crate::model::{ErrorCode, IoContext, Result};
 
-/// Each file goes in under its name. One that is no plain file, such as a link that a worker made, is left out.
+/// Writes an archive of files, each given as its name in the archive and its path. What is no plain file, such as a
+/// link that a worker made, is left out.
 pub fn write(archive: &Path, files: impl Iterator<Item = (PathBuf, PathBuf)>) -> Result<()> {
     files::replace(archive, |out| {
         let mut tar = tar::Builder::new(out);
-        for (name, path) in files.filter(|(_, path)| path.symlink_metadata().is_ok_and(|file| file.is_file())) {
+        for (name, path) in files {
+            if !path.symlink_metadata().is_ok_and(|file| file.is_file()) {
+                continue;
+            }
             let file = File::options()
                 .read(true)
                 .custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK)
                 .open(path)?;
-            let (length, mut header) = (file.metadata()?.len(), tar::Header::new_gnu());
+            let length = file.metadata()?.len();
+            let mut header = tar::Header::new_gnu();
             header.set_size(length);
             header.set_mode(0o600);
             tar.append_data(&mut header, name, file.take(length))?;
@@ -41,13 +47,14 @@ pub fn holds(archive: &Path, names: &[&Path]) -> bool {
     names.iter().all(|name| found.iter().any(|it| it.as_path() == *name))
 }
 
-/// The folder must be new, and so hold no link.
+/// Unpacks an archive into a folder. The folder must be new, so that it holds no link.
 pub fn unpack(archive: &Path, folder: &Path) -> Result<()> {
     let mut tar = tar::Archive::new(File::open(archive).cannot("read", archive)?);
     let mut unpack = || {
         for entry in tar.entries()? {
             let mut entry = entry?;
-            let (name, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+            let name = entry.path()?.into_owned();
+            let kind = entry.header().entry_type();
             let stays_inside = name
                 .components()
                 .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));

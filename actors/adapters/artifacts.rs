@@ -1,6 +1,5 @@
 //! Where everything lies in the state folder, and the logs that are kept there.
 
-use crate::model::secret::Mask;
 use std::{
     fs::{self, DirBuilder, File},
     io::Write,
@@ -11,8 +10,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::files;
-use crate::model::{BatchId, Event, IoContext, JobId, Result, Size};
+use crate::model::{BatchId, Event, IoContext, JobId, Result, Size, secret::Mask};
 
+/// Defines a method for each file of a folder, which gives that file's path.
 macro_rules! files {
     ($($name:ident $file:literal,)+) => {$(
         pub fn $name(&self) -> PathBuf {
@@ -21,6 +21,7 @@ macro_rules! files {
     )+};
 }
 
+/// A project's state folder.
 #[derive(Clone, Debug)]
 pub struct StateDir(pub PathBuf);
 
@@ -54,7 +55,7 @@ impl StateDir {
         BatchDir(self.0.join(id.as_str()))
     }
 
-    /// Whoever holds it observes that watch.
+    /// The path of the lock whose holder observes a watch.
     pub fn watch_lock(&self, key: &str) -> PathBuf {
         self.watches().join(format!("{key}.lock"))
     }
@@ -75,6 +76,7 @@ impl StateDir {
     }
 }
 
+/// A batch's folder in the state folder.
 #[derive(Clone, Debug)]
 pub struct BatchDir(pub PathBuf);
 
@@ -96,21 +98,22 @@ impl BatchDir {
         AttemptDir(self.0.join(format!("attempts/{job}/attempt-{number}")))
     }
 
-    /// Named for the first attempt that needed it.
+    /// The file of inputs that several attempts share. It is named for the first attempt that needed it.
     pub fn shared_inputs(&self, job: &JobId, number: u32) -> PathBuf {
         self.0.join(format!("inputs/{job}+{number}.json"))
     }
 
+    /// The folder of one of the manager's reviews.
     pub fn review(&self, number: u32) -> AttemptDir {
         AttemptDir(self.0.join(format!("manager/review-{number}")))
     }
 
-    /// Each probe takes the place of the one before.
+    /// The folder of the latest probe of a provider. Each probe takes the place of the one before.
     pub fn probe(&self) -> AttemptDir {
         AttemptDir(self.0.join("provider/probe"))
     }
 
-    /// Only a name, for their mark.
+    /// The path that idle pi processes are tagged with. No folder is made there.
     pub fn idle_pis(&self) -> PathBuf {
         self.0.join("idle")
     }
@@ -136,7 +139,8 @@ impl BatchDir {
     }
 }
 
-/// The worker can write all of it. So what the supervisor relies on lies in a second half, beside it.
+/// An attempt's folder. The worker can write all of it, so what the supervisor relies on lies in a second half, beside
+/// it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AttemptDir(pub PathBuf);
 
@@ -158,48 +162,49 @@ impl AttemptDir {
     const LOGS: [&str; 3] = ["worker-events.jsonl", "stdout.jsonl", "stderr.txt"];
 
     pub fn activity(&self) -> PathBuf {
-        self.supervisors(Self::LOGS[0])
+        self.supervisors_file(Self::LOGS[0])
     }
 
     pub fn stdout(&self) -> PathBuf {
-        self.supervisors(Self::LOGS[1])
+        self.supervisors_file(Self::LOGS[1])
     }
 
     pub fn stderr(&self) -> PathBuf {
-        self.supervisors(Self::LOGS[2])
+        self.supervisors_file(Self::LOGS[2])
     }
 
-    /// How the files that its contract names stood before the job began.
+    /// The record of how the files that the contract names stood before the job began.
     pub fn named_files(&self) -> PathBuf {
-        self.supervisors("named-files.json")
+        self.supervisors_file("named-files.json")
     }
 
     pub fn settled(&self) -> PathBuf {
-        self.supervisors("settled.json")
+        self.supervisors_file("settled.json")
     }
 
-    /// From this folder's parent.
-    fn second_half(&self) -> PathBuf {
+    /// The path of the supervisor's half, from this folder's parent.
+    fn supervisors_half(&self) -> PathBuf {
         Path::new(".supervisor").join(self.0.file_name().unwrap_or_default())
     }
 
-    /// A folder that no confined worker has had, such as one that came from another host, has no second half.
-    fn supervisors(&self, file: &str) -> PathBuf {
-        let half = self.0.with_file_name(self.second_half());
+    /// The path of a file in the supervisor's half. A folder that no confined worker has had, such as one from another
+    /// host, has no such half and holds the file itself.
+    fn supervisors_file(&self, file: &str) -> PathBuf {
+        let half = self.0.with_file_name(self.supervisors_half());
         if half.is_dir() { &half } else { &self.0 }.join(file)
     }
 
-    /// Both halves, for a worker.
+    /// Makes both halves, before a worker starts.
     pub fn create(&self) -> Result<()> {
-        let half = self.0.with_file_name(self.second_half());
-        [&half, &self.0]
-            .into_iter()
-            .try_for_each(|folder| fs::create_dir_all(folder).cannot("create", folder))?;
+        let half = self.0.with_file_name(self.supervisors_half());
+        for folder in [&half, &self.0] {
+            fs::create_dir_all(folder).cannot("create", folder)?;
+        }
         self.mend()
     }
 
-    /// While none of the worker's processes runs: links the logs into its half, and removes what it has put in place of
-    /// a file that we read or write, such as a link to one that it may not read.
+    /// Links the logs into the worker's half, and removes what the worker has put in place of a file that we read or
+    /// write, such as a link to one that it may not read. Call it only while none of the worker's processes runs.
     pub fn mend(&self) -> Result<()> {
         for file in [self.session(), self.notes(), self.record()] {
             if file.symlink_metadata().is_ok_and(|file| !file.is_file()) {
@@ -209,11 +214,12 @@ impl AttemptDir {
         if self.report().is_symlink() {
             files::remove(&self.report())?;
         }
-        for log in Self::LOGS
-            .into_iter()
-            .filter(|log| self.supervisors(log) != self.0.join(log))
-        {
-            let (link, target) = (self.0.join(log), Path::new("..").join(self.second_half()).join(log));
+        for log in Self::LOGS {
+            if self.supervisors_file(log) == self.0.join(log) {
+                continue;
+            }
+            let link = self.0.join(log);
+            let target = Path::new("..").join(self.supervisors_half()).join(log);
             if fs::read_link(&link).ok().as_ref() != Some(&target) {
                 files::remove(&link)?;
                 std::os::unix::fs::symlink(target, &link).cannot("write", &link)?;
@@ -225,8 +231,13 @@ impl AttemptDir {
     /// Masks the files in the worker's half, once none of its processes runs. pi has written the model's own words to its
     /// session, and the model may have written its notes and its report itself.
     pub fn mask_what_the_job_wrote(&self, mask: &Mask) -> Result<()> {
-        for file in files::below(&self.0).filter(|file| !mask.is_empty() && !file.is_symlink() && file.is_file()) {
-            files::mask(&file, mask)?;
+        if mask.is_empty() {
+            return Ok(());
+        }
+        for file in files::below(&self.0) {
+            if !file.is_symlink() && file.is_file() {
+                files::mask(&file, mask)?;
+            }
         }
         Ok(())
     }
@@ -254,7 +265,8 @@ impl CappedLog {
         })
     }
 
-    /// A log that cannot be written is given up, and the work goes on. The store is what notices a full disk.
+    /// Appends to the log. A log that cannot be written is given up, and the work goes on, since the store is what
+    /// notices a full disk.
     pub fn write(&mut self, mut bytes: &[u8]) {
         let Some(file) = &mut self.file else { return };
         match self.room.checked_sub(bytes.len() as u64) {
@@ -264,12 +276,11 @@ impl CappedLog {
                 self.capped = true;
             }
         }
-        if file
-            .write_all(bytes)
-            .inspect_err(|error| tracing::warn!(%error, "a log is given up"))
-            .is_err()
-            || self.capped
-        {
+        if let Err(error) = file.write_all(bytes) {
+            tracing::warn!(%error, "a log is given up");
+            self.file = None;
+        }
+        if self.capped {
             self.file = None;
         }
     }

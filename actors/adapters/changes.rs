@@ -1,4 +1,4 @@
-//! Hears from the system when files change. It can miss a change, so whoever uses it also polls, slowly.
+//! Hears from the system when files change. A change can be missed, so whoever uses this also polls, slowly.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,20 +10,21 @@ use std::{
 use crossbeam_channel::Sender;
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-/// None of it blocks: a thread of its own deals with the system.
+/// A set of files that are followed for changes. No method blocks, since a thread of its own deals with the system.
 pub struct Changes {
-    requests: Sender<Request>,
+    requests: Sender<WatchRequest>,
     files: Arc<Files>,
 }
 
-enum Request {
+enum WatchRequest {
     Follow(PathBuf),
     Forget(PathBuf),
 }
 
+/// The state that the caller shares with the system's callback.
 struct Files {
     sets: Mutex<FileSets>,
-    ring: Box<dyn Fn() + Send + Sync>,
+    on_change: Box<dyn Fn() + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -42,24 +43,30 @@ impl Files {
         let was_quiet = changed.is_empty();
         changed.extend(paths.into_iter().filter(|path| followed.contains(path)));
         if was_quiet && !changed.is_empty() {
-            (self.ring)();
+            (self.on_change)();
         }
     }
 }
 
 impl Changes {
-    /// `ring` is called, on another thread, once for all that changes until the next [`Changes::take`].
-    pub fn new(ring: impl Fn() + Send + Sync + 'static) -> Self {
+    /// Starts following no file. `on_change` is called on another thread, once for all that changes until the next
+    /// [`Changes::take`].
+    pub fn new(on_change: impl Fn() + Send + Sync + 'static) -> Self {
         let files = Arc::new(Files {
             sets: Mutex::default(),
-            ring: Box::new(ring),
+            on_change: Box::new(on_change),
         });
-        let ((requests, received), shared) = (crossbeam_channel::unbounded(), Arc::clone(&files));
+        let (requests, received) = crossbeam_channel::unbounded();
+        let shared = Arc::clone(&files);
         let serve = move || match Folders::new(shared) {
-            Ok(mut folders) => received.into_iter().for_each(|request| match request {
-                Request::Follow(file) => folders.follow(file),
-                Request::Forget(file) => folders.forget(&file),
-            }),
+            Ok(mut folders) => {
+                for request in received {
+                    match request {
+                        WatchRequest::Follow(file) => folders.follow(file),
+                        WatchRequest::Forget(file) => folders.forget(&file),
+                    }
+                }
+            }
             Err(error) => tracing::warn!(%error, "files are only polled"),
         };
         if let Err(error) = std::thread::Builder::new().name("pi-actors-files".into()).spawn(serve) {
@@ -68,26 +75,36 @@ impl Changes {
         Self { requests, files }
     }
 
-    /// Follows a path without links in it, by way of its folder, since a log may not exist yet or be replaced. If that
-    /// is news, an earlier change may have gone unheard, so the file counts as changed.
+    /// Follows a file, whose path must have no link in it. The file's folder is watched, since a log may not exist yet
+    /// or be replaced. A file that is newly followed counts as changed, because an earlier change may have gone
+    /// unheard.
     pub fn follow(&self, file: PathBuf) {
-        let _ = self.requests.send(Request::Follow(file));
+        let _ = self.requests.send(WatchRequest::Follow(file));
     }
 
     pub fn forget(&self, file: PathBuf) {
-        let _ = self.requests.send(Request::Forget(file));
+        let _ = self.requests.send(WatchRequest::Forget(file));
     }
 
+    /// Returns the files that have changed since the last call.
     pub fn take(&self) -> HashSet<PathBuf> {
         std::mem::take(&mut self.files.lock().changed)
     }
 }
 
+/// The system's watches, one for each folder that has a followed file.
 struct Folders {
     system: RecommendedWatcher,
-    /// The inode of each watched folder, and the files in it that are followed.
-    watched: HashMap<PathBuf, (u64, HashSet<PathBuf>)>,
+    watched: HashMap<PathBuf, WatchedFolder>,
     files: Arc<Files>,
+}
+
+#[derive(Default)]
+struct WatchedFolder {
+    /// The folder's inode, which tells when another folder has taken its path.
+    inode: u64,
+    /// The files in the folder that are followed.
+    files: HashSet<PathBuf>,
 }
 
 impl Folders {
@@ -96,7 +113,7 @@ impl Folders {
         let hear = move |event: notify::Result<notify::Event>| {
             shared.note_changed(event.into_iter().flat_map(|event| event.paths));
         };
-        // Without access events, or our own reading would wake us.
+        // Access events are left out, since our own reading would wake us.
         let system = RecommendedWatcher::new(hear, Config::default().with_event_kinds(EventKindMask::CORE))?;
         Ok(Self {
             system,
@@ -110,12 +127,13 @@ impl Folders {
         let Ok(inode) = folder.metadata().map(|folder| folder.ino()) else {
             return;
         };
-        let (known, files) = self.watched.entry(folder.to_owned()).or_default();
-        let is_new = std::mem::replace(known, inode) != inode;
+        let watched = self.watched.entry(folder.to_owned()).or_default();
+        let is_new = watched.inode != inode;
+        watched.inode = inode;
         if is_new && let Err(error) = self.system.watch(folder, RecursiveMode::NonRecursive) {
             tracing::warn!(%error, "{} is only polled", folder.display());
         }
-        files.insert(file.clone());
+        watched.files.insert(file.clone());
         if self.files.lock().followed.insert(file.clone()) || is_new {
             self.files.note_changed([file]);
         }
@@ -124,13 +142,12 @@ impl Folders {
     fn forget(&mut self, file: &Path) {
         self.files.lock().followed.remove(file);
         let Some(folder) = file.parent() else { return };
-        if self
-            .watched
-            .get_mut(folder)
-            .is_some_and(|(_, files)| files.remove(file) && files.is_empty())
+        if let Some(watched) = self.watched.get_mut(folder)
+            && watched.files.remove(file)
+            && watched.files.is_empty()
         {
             self.watched.remove(folder);
-            // It fails only for a folder that is gone, and its watch with it.
+            // Unwatching fails only for a folder that is gone, and its watch with it.
             let _ = self.system.unwatch(folder);
         }
     }

@@ -11,8 +11,10 @@ use crate::model::{Moment, Now};
 
 const TICK: Duration = Duration::from_millis(500);
 
-/// A monotonic clock runs on through Ctrl-Z, and on some systems through sleep. A thread that does nothing else notes
-/// every tick that the process runs. Only a suspension keeps it from that, however busy the actors' thread is.
+/// A clock that leaves out the time for which the process was suspended.
+///
+/// A monotonic clock runs on through Ctrl-Z, and on some systems through sleep. So a thread that does nothing else
+/// notes every tick that the process runs. Only a suspension keeps it from that, however busy the actors' thread is.
 #[derive(Clone, Debug)]
 pub struct Clock {
     last: Rc<Cell<Reading>>,
@@ -59,7 +61,9 @@ impl Clock {
         }));
         let weak = Arc::downgrade(&suspensions);
         std::thread::spawn(move || {
-            while weak.upgrade().map(|suspensions| time_suspended(&suspensions)).is_some() {
+            while let Some(suspensions) = weak.upgrade() {
+                time_suspended(&suspensions);
+                drop(suspensions);
                 std::thread::sleep(TICK);
             }
         });
@@ -74,6 +78,7 @@ impl Clock {
         }
     }
 
+    /// The present, by the wall clock and by this one.
     pub fn both(&self) -> Now {
         Now {
             at: jiff::Timestamp::now(),
@@ -83,12 +88,11 @@ impl Clock {
 
     pub fn now(&self) -> Moment {
         // After a suspension this thread may be the first to run, so it looks for the gap itself.
-        let (last, at, suspended) = (
-            self.last.get(),
-            tokio::time::Instant::now(),
-            time_suspended(&self.suspensions),
-        );
-        let (passed, left_out) = (at - last.at, suspended - last.suspended);
+        let last = self.last.get();
+        let at = tokio::time::Instant::now();
+        let suspended = time_suspended(&self.suspensions);
+        let passed = at - last.at;
+        let left_out = suspended - last.suspended;
         let moment = last.moment + passed.saturating_sub(left_out);
         // A suspension that began after `at` was read is left out of the next reading.
         self.last.set(Reading {
@@ -105,21 +109,23 @@ impl Clock {
 pub struct Alarm(Option<(Moment, actix::SpawnHandle)>);
 
 impl Alarm {
-    /// `ring` must call [`Alarm::rang`].
+    /// Makes sure that `ring` is called no later than `at`. `ring` must call [`Alarm::rang`].
     pub fn set<A>(&mut self, at: Option<Moment>, now: Moment, ctx: &mut A::Context, ring: fn(&mut A, &mut A::Context))
     where
         A: actix::Actor<Context = actix::Context<A>>,
     {
         use actix::AsyncContext;
         // Most events only push the deadline back, and waking early is cheaper than moving a timer each time.
-        let Some(at) = at.filter(|at| self.0.is_none_or(|(set, _)| *at < set)) else {
+        let Some(at) = at else { return };
+        if self.0.is_some_and(|(already_set, _)| already_set <= at) {
             return;
-        };
+        }
         if let Some((_, later)) = self.0.replace((at, ctx.run_later(at - now, ring))) {
             ctx.cancel_future(later);
         }
     }
 
+    /// Notes that the timer has fired, so that it can be set again.
     pub fn rang(&mut self) {
         self.0 = None;
     }

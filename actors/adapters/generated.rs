@@ -13,9 +13,9 @@ const CACHE_NAMES: [&str; 7] = [
 ];
 const BYTECODE_EXTENSIONS: [&str; 2] = ["pyc", "pyo"];
 
-/// These folders hold dependencies wherever they are, so they count as ignored in a project that is outside git.
+/// The names of folders that hold dependencies wherever they are, and so count as ignored in a project outside git.
 pub const DEPENDENCY_NAMES: [&str; 6] = ["node_modules", ".venv", "venv", ".tox", ".nox", ".pnpm-store"];
-/// These folders hold dependencies only if git ignores them.
+/// The names of folders that hold dependencies only if git ignores them.
 const IGNORED_DEPENDENCY_NAMES: [&str; 8] = [
     "vendor",
     "deps",
@@ -26,7 +26,7 @@ const IGNORED_DEPENDENCY_NAMES: [&str; 8] = [
     ".gradle",
     ".terraform",
 ];
-/// Python's virtual environments and conda's have one of these, whatever the folder's name.
+/// The entries that show a folder to be a Python or conda environment, whatever its name.
 const DEPENDENCY_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 
 const BUILD_NAMES: [&str; 12] = [
@@ -43,7 +43,7 @@ const BUILD_NAMES: [&str; 12] = [
     "coverage",
     "htmlcov",
 ];
-/// Builds write to folders with these names, and so do people.
+/// The names of folders that builds write to, and people too.
 const AMBIGUOUS_BUILD_NAMES: [&str; 6] = ["out", "bin", "obj", "lib", "gen", "generated"];
 const OBJECT_EXTENSIONS: [&str; 8] = ["o", "a", "so", "dylib", "class", "beam", "map", "tsbuildinfo"];
 

@@ -20,6 +20,7 @@ pub mod prompts;
 pub mod serve;
 pub mod shared_limit_file;
 pub mod socket;
+mod stamps;
 pub mod store;
 
 use pi_actors_model as model;

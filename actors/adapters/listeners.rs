@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use super::process::{ProcessTag, pids_with_tags};
 
-/// The TCP ports on which some process listens, other than one with these marks.
+/// The TCP ports on which some process listens, other than a process with one of these tags.
 #[cfg(target_os = "linux")]
 pub fn ports(except: &[ProcessTag]) -> BTreeSet<u16> {
     use procfs::{
@@ -22,13 +22,14 @@ pub fn ports(except: &[ProcessTag]) -> BTreeSet<u16> {
     listening.iter().map(|socket| socket.local_address.port()).collect()
 }
 
-/// The TCP ports on which some process of this user listens, other than one with these marks.
+/// The TCP ports on which some process of this user listens, other than a process with one of these tags.
 #[cfg(not(target_os = "linux"))]
 pub fn ports(except: &[ProcessTag]) -> BTreeSet<u16> {
     let own: Vec<_> = pids_with_tags(except).iter().map(|pid| format!("p{pid}")).collect();
     let mut lsof = std::process::Command::new("/usr/sbin/lsof");
     let listed = lsof.args(["-nP", "-iTCP", "-sTCP:LISTEN", "-Fpn"]).output();
-    let (mut ports, mut is_own) = (BTreeSet::new(), false);
+    let mut ports = BTreeSet::new();
+    let mut is_own = false;
     // A line with a process's id comes before the lines with its addresses.
     for line in String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).lines() {
         if line.starts_with('p') {
@@ -48,7 +49,7 @@ pub fn unix_sockets() -> BTreeSet<PathBuf> {
     paths.filter(|path| path.is_absolute()).collect()
 }
 
-/// Seatbelt's profile closes them all, so it needs no list.
+/// An empty list. Seatbelt's profile closes all Unix sockets, so it needs none of their paths.
 #[cfg(not(target_os = "linux"))]
 pub fn unix_sockets() -> BTreeSet<PathBuf> {
     BTreeSet::new()

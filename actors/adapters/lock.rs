@@ -10,6 +10,7 @@ use std::{
 
 use crate::model::{IoContext, Result};
 
+/// A lock on a file, which is held until this value is dropped.
 #[derive(Debug)]
 pub struct Lock(File);
 
@@ -19,8 +20,8 @@ impl Lock {
         let take = || {
             let file = open(path)?;
             // Owners hold the lock exclusively and onlookers share it, so only an owner can make this fail.
-            while !got(file.try_lock())? {
-                if !got(file.try_lock_shared())? {
+            while !was_acquired(file.try_lock())? {
+                if !was_acquired(file.try_lock_shared())? {
                     return Ok(None);
                 }
                 file.unlock()?;
@@ -41,13 +42,17 @@ impl Lock {
     /// Takes the lock alone, unless anyone holds it or shares it.
     pub fn take_if_unused(path: &Path) -> Result<Option<Self>> {
         let file = open(path).cannot("lock", path)?;
-        Ok(got(file.try_lock()).cannot("lock", path)?.then_some(Self(file)))
+        Ok(was_acquired(file.try_lock())
+            .cannot("lock", path)?
+            .then_some(Self(file)))
     }
 
     /// Shares the lock with other readers, unless someone holds it alone.
     pub fn share(path: &Path) -> Result<Option<Self>> {
         let file = open(path).cannot("lock", path)?;
-        Ok(got(file.try_lock_shared()).cannot("lock", path)?.then_some(Self(file)))
+        Ok(was_acquired(file.try_lock_shared())
+            .cannot("lock", path)?
+            .then_some(Self(file)))
     }
 
     /// Whether the path still leads to the locked file.
@@ -56,6 +61,7 @@ impl Lock {
         identity(self.0.metadata()) == identity(path.metadata())
     }
 
+    /// Whether the lock has an owner.
     pub fn is_held(path: &Path) -> bool {
         File::open(path)
             .map(Self)
@@ -74,7 +80,8 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().create(true).append(true).open(path)
 }
 
-fn got(result: Result<(), TryLockError>) -> io::Result<bool> {
+/// Whether a try to lock succeeded. Finding the lock taken is no error.
+fn was_acquired(result: Result<(), TryLockError>) -> io::Result<bool> {
     match result {
         Ok(()) => Ok(true),
         Err(TryLockError::WouldBlock) => Ok(false),

@@ -5,7 +5,7 @@ use std::path::Path;
 const ON_A_NETWORK: &str =
     "nfs nfs4 cifs smb3 smbfs afpfs afs webdav ceph lustre gpfs beegfs glusterfs sshfs s3fs gcsfuse rclone";
 
-/// Its kind, if the path is on one.
+/// The kind of network file system that the path is on, if it is on one.
 pub fn network_file_system(path: &Path) -> Option<String> {
     file_system(path).filter(|kind| is_on_a_network(kind))
 }
@@ -18,10 +18,8 @@ fn is_on_a_network(kind: &str) -> bool {
 
 #[cfg(target_os = "linux")]
 fn file_system(path: &Path) -> Option<String> {
-    let (path, mounts) = (
-        path.canonicalize().ok()?,
-        procfs::process::Process::myself().ok()?.mountinfo().ok()?,
-    );
+    let path = path.canonicalize().ok()?;
+    let mounts = procfs::process::Process::myself().ok()?.mountinfo().ok()?;
     let around = mounts.into_iter().filter(|mount| path.starts_with(&mount.mount_point));
     around
         .max_by_key(|mount| mount.mount_point.as_os_str().len())

@@ -1,4 +1,4 @@
-//! The line to an OpenTelemetry collector, set up by the standard `OTEL_*` variables of this process.
+//! The connection to an OpenTelemetry collector, set up by the standard `OTEL_*` variables of this process.
 
 use std::{
     env, fs,
@@ -29,7 +29,8 @@ const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 /// cannot be followed gives a warning and none.
 pub fn connect(trace: TraceId) -> Option<SdkTracerProvider> {
     let is = |name, word: &str| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
-    if of_exporter("ENDPOINT").is_none() || is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
+    if exporter_variable("ENDPOINT").is_none() || is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none")
+    {
         return None;
     }
     let exporter = exporter()
@@ -49,12 +50,12 @@ pub fn connect(trace: TraceId) -> Option<SdkTracerProvider> {
 }
 
 fn exporter() -> Result<SpanExporter, String> {
-    if let Some(protocol) = of_exporter("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
+    if let Some(protocol) = exporter_variable("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
         return Err(format!(
             "OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, and only http/protobuf is spoken"
         ));
     }
-    let timeout = of_exporter("TIMEOUT")
+    let timeout = exporter_variable("TIMEOUT")
         .and_then(|ms| ms.parse().ok())
         .unwrap_or(DEFAULT_TIMEOUT_MS);
     let config = http::client(Duration::from_millis(timeout))
@@ -74,10 +75,10 @@ fn exporter() -> Result<SpanExporter, String> {
 /// The TLS settings that the variables ask for. The exporter's crate reads none of these for HTTP.
 fn tls_config() -> Result<TlsConfig, String> {
     let mut tls = http::tls();
-    if let Some(path) = of_exporter("CERTIFICATE") {
+    if let Some(path) = exporter_variable("CERTIFICATE") {
         tls = tls.root_certs(RootCerts::new_with_certs(&read_certificates(&path)?));
     }
-    match (of_exporter("CLIENT_CERTIFICATE"), of_exporter("CLIENT_KEY")) {
+    match (exporter_variable("CLIENT_CERTIFICATE"), exporter_variable("CLIENT_KEY")) {
         (Some(chain), Some(key)) => tls = tls.client_cert(Some(read_client_certificate(&chain, &key)?)),
         (None, None) => {}
         _ => return Err("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together".into()),
@@ -119,11 +120,12 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// One of the exporter's variables. The form for traces wins over the general one.
-fn of_exporter(key: &str) -> Option<String> {
+/// Reads one of the exporter's variables. The form for traces wins over the general one.
+fn exporter_variable(key: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{key}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{key}")))
 }
 
+/// A generator of ids that puts every span in one trace.
 #[derive(Debug)]
 struct OneTrace(TraceId);
 
@@ -154,7 +156,7 @@ impl Client {
 
 #[async_trait::async_trait]
 impl HttpClient for Client {
-    /// It blocks, on the thread that the SDK keeps for exports.
+    /// Sends one export. This blocks, on the thread that the SDK keeps for exports.
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let reply = self.send(request);
         let failure = match &reply {

@@ -7,14 +7,17 @@ use std::{
 
 use crate::model::{ErrorCode, Result};
 
+/// The number of ports in a range.
 const COUNT: u16 = 10;
+/// The distance from the start of one range to the start of the next.
 const STRIDE: u16 = 16;
-/// Above the ports that services have by habit, and below those that systems give to outgoing connections.
+/// The first port that is handed out. The ranges lie above the ports that services have by habit, and below those that
+/// systems give to outgoing connections.
 const FIRST: u16 = 10_240;
 const RANGES: u16 = (32_768 - FIRST) / STRIDE;
 
-/// The range is ours while we hold the UDP port just past it. Every supervisor on the machine sees that, and the
-/// system frees it however we end.
+/// A range of ports. It is ours while we hold the UDP port just past it. Every supervisor on the machine sees that, and
+/// the system frees it however we end.
 pub struct Ports {
     pub first: u16,
     _claim: Option<UdpSocket>,
@@ -28,6 +31,7 @@ impl Ports {
         self.first + COUNT
     }
 
+    /// Claims a free range.
     pub fn take() -> Result<Self> {
         let start = fastrand::u16(..RANGES);
         let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;

@@ -1,11 +1,10 @@
 //! Every text that a model reads: embedded from `prompts/`, unless `promptsDir` has a file of the same name.
 
-use crate::model::{Instruction, InstructionKind};
 use std::{borrow::Cow, collections::HashMap, path::Path};
 
 use super::files;
 use crate::model::{
-    ErrorCode, IoContext, Result, Size,
+    ErrorCode, Instruction, InstructionKind, IoContext, Result, Size,
     template::{Piece, pieces},
 };
 
@@ -14,7 +13,7 @@ macro_rules! prompts {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Prompt { $($name),+ }
 
-        /// Each prompt with its file's name, its keys and its built-in text.
+        /// The prompts, each with its file's name, its keys and its built-in text.
         const PROMPTS: &[(Prompt, &str, &[&str], &str)] =
             &[$((Prompt::$name, $file, &[$($key),*], include_str!(concat!("../../prompts/", $file)))),+];
     };
@@ -74,10 +73,12 @@ prompts! {
     ShellWake "shell-wake.md" ["id", "code", "state", "cmd", "log", "output"],
 }
 
+/// The text of every prompt.
 #[derive(Clone, Debug)]
 pub struct Prompts(HashMap<Prompt, Cow<'static, str>>);
 
 impl Prompts {
+    /// Reads the prompts. A file in `folder` replaces the built-in text of its name.
     pub fn read(folder: Option<&Path>) -> Result<Self> {
         let mut texts: HashMap<_, _> = PROMPTS
             .iter()
@@ -91,8 +92,8 @@ impl Prompts {
             let Some(text) = files::if_present(text).cannot("read", &path)? else {
                 continue;
             };
-            if let Some(fault) = fault(&text, keys) {
-                return Err(ErrorCode::Settings.because(format!("{}: {fault}", path.display())));
+            if let Some(problem) = problem(&text, keys) {
+                return Err(ErrorCode::Settings.because(format!("{}: {problem}", path.display())));
             }
             texts.insert(*prompt, text.into());
         }
@@ -118,6 +119,7 @@ impl Prompts {
         self.fill(Prompt::Instructions, &[("list", &list)])
     }
 
+    /// A prompt's text, with each key replaced by its value. A key with no value becomes empty.
     pub fn fill(&self, prompt: Prompt, values: &[(&str, &str)]) -> String {
         let value = |key| {
             values
@@ -137,14 +139,19 @@ impl Prompts {
     }
 }
 
-fn fault(text: &str, keys: &[&str]) -> Option<String> {
+/// Says what is wrong with a user's prompt that may use these keys, if anything is.
+fn problem(text: &str, keys: &[&str]) -> Option<String> {
     let Some(pieces) = pieces(text) else {
         return Some("a `{{` is never closed; write `\\{{` for the text".into());
     };
-    pieces.into_iter().find_map(|piece| match piece {
-        Piece::Key(key) if !keys.contains(&key) => Some(format!("unknown key `{key}`; this prompt has {keys:?}")),
-        _ => None,
-    })
+    for piece in pieces {
+        if let Piece::Key(key) = piece
+            && !keys.contains(&key)
+        {
+            return Some(format!("unknown key `{key}`; this prompt has {keys:?}"));
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -154,7 +161,7 @@ mod tests {
     #[test]
     fn built_in_prompts_use_only_their_keys() {
         for (_, file, keys, text) in PROMPTS {
-            assert_eq!(fault(text, keys), None, "{file}");
+            assert_eq!(problem(text, keys), None, "{file}");
         }
     }
 }

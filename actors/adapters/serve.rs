@@ -1,48 +1,44 @@
-//! The socket of `serve`: how it is found, what is said on it, and a blocking client.
+//! How a project's `serve` is found, the calls that it takes, and a blocking way to make them.
 //!
-//! A line from a client is `{id, call}`, and its first call is `hello`. The answer is `{id, result}` or `{id, error}`,
-//! in any order. A line with no `id` tells a pi session that something of its own has changed.
+//! The protocol is that of [`socket`](crate::socket). A client's first call is `hello`, and replies come in any order.
+//! A line with no `id` tells a pi session that something of its own has changed.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, BufRead, Write},
-    os::unix::net::UnixStream,
-    path::PathBuf,
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, os::unix::net::UnixStream, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{artifacts::StateDir, lock::Lock};
-use crate::model::{CommandLine, Error, ErrorCode, Result};
+use super::{
+    artifacts::StateDir,
+    lock::Lock,
+    socket::{Connection, RequestLine},
+};
+use crate::model::{CommandLine, ErrorCode, Result};
 
-/// It rises only with a change that an older client could not live with.
+/// The version of the protocol. It rises only with a change that an older client could not live with.
 pub const PROTOCOL: u32 = 1;
-/// How the idempotency keys of a deployment's batches start.
+/// The start of the idempotency keys of a deployment's batches.
 pub const SERVED: &str = "serve:";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Where a project's `serve` is.
+/// The record by which clients find a project's `serve`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServeInfo {
-    /// The version of what is said on its socket.
+    /// The version of the protocol on its socket.
     pub protocol: u32,
-    /// Its process.
+    /// The id of its process.
     pub pid: u32,
-    /// Its socket.
+    /// The path of its socket.
     pub socket: PathBuf,
-    /// Whether it leaves when it has nothing to do.
+    /// Whether this `serve` leaves when it has nothing to do.
     pub on_demand: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Request {
-    pub id: u64,
-    pub call: Call,
-}
+/// One line from a client of `serve`.
+pub type Request = RequestLine<Call>;
 
+/// What a client can ask of `serve`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Call {
@@ -61,6 +57,7 @@ pub enum Call {
     Overview,
     /// The messages that should wake the session.
     Wakes,
+    /// Confirms that a wake has reached the session.
     Delivered {
         wake_id: String,
     },
@@ -69,6 +66,7 @@ pub enum Call {
     },
 }
 
+/// A client's first call, which says who it is.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hello {
@@ -81,18 +79,17 @@ pub struct Hello {
     /// The last id that the session has seen for a shell job, so that none comes twice.
     #[serde(default)]
     pub last_id: u32,
-    /// The client's `shell` settings. Without them, those of `serve` hold.
+    /// The client's `shell` settings. `None` stands for those of `serve`.
     pub shell: Option<crate::model::ShellConfig>,
 }
 
 impl Hello {
-    /// For a client that asks for no work.
+    /// The hello of a client that asks for no work.
     pub fn bare() -> Self {
-        let (project, environment) = Default::default();
         Self {
             protocol: PROTOCOL,
-            project,
-            environment,
+            project: PathBuf::new(),
+            environment: BTreeMap::new(),
             notify: None,
             session: None,
             last_id: 0,
@@ -102,7 +99,7 @@ impl Hello {
 }
 
 impl std::fmt::Debug for Hello {
-    /// Without the environment, which holds keys.
+    /// Leaves out the environment, which holds keys.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Hello")
             .field("session", &self.session)
@@ -118,37 +115,30 @@ pub fn find(state: &StateDir) -> Option<ServeInfo> {
 
 /// Makes one call. With no `serve` to answer it, the error is [`ErrorCode::Stopped`].
 pub fn call<T: DeserializeOwned>(state: &StateDir, hello: Hello, call: Call) -> Result<T> {
-    converse(state, [Call::Hello(hello), call], PATIENCE).map(|(_, result)| result)
+    call_in_turn(state, [Call::Hello(hello), call], TIMEOUT).map(|(_, result)| result)
 }
 
-/// For a `serve` that holds its lock: its process, if it answers soon and speaks our protocol.
+/// Greets a `serve` that holds its lock. Returns its process id, if it answers soon and speaks our protocol.
 pub fn probe(state: &StateDir) -> Result<u32> {
-    converse::<Value>(state, [Call::Hello(Hello::bare())], Duration::from_secs(5)).map(|(info, _)| info.pid)
+    call_in_turn::<Value>(state, [Call::Hello(Hello::bare())], Duration::from_secs(5)).map(|(info, _)| info.pid)
 }
 
-/// The last call's result.
-fn converse<T: DeserializeOwned>(
+/// Makes the calls on one connection. Returns the `serve` that answered, and the last call's result.
+fn call_in_turn<T: DeserializeOwned>(
     state: &StateDir,
     calls: impl IntoIterator<Item = Call>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<(ServeInfo, T)> {
     let absent = |cause: &str| ErrorCode::Stopped.because(format!("`pi-actors serve` {cause}"));
     let info = find(state).ok_or_else(|| absent("is not running in this project"))?;
     let talk = || -> io::Result<Result<T>> {
-        let mut socket = io::BufReader::new(UnixStream::connect(&info.socket)?);
-        socket.get_ref().set_read_timeout(Some(patience))?;
+        let mut connection = Connection::open(&info.socket, time_limit)?;
         let mut result = Value::Null;
-        for (id, call) in (1..).zip(calls) {
-            socket
-                .get_mut()
-                .write_all(format!("{}\n", json!(Request { id, call })).as_bytes())?;
-            let mut line = String::new();
-            socket.read_line(&mut line)?;
-            let mut answer: Value = serde_json::from_str(&line)?;
-            if let Some(error) = answer.get("error") {
-                return Ok(Err(Error::deserialize(error)?));
+        for call in calls {
+            match connection.call(call)? {
+                Ok(value) => result = value,
+                Err(refusal) => return Ok(Err(refusal)),
             }
-            result = answer["result"].take();
         }
         Ok(Ok(T::deserialize(result)?))
     };

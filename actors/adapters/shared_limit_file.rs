@@ -12,17 +12,22 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{files, lock::Lock};
 
-/// A turn takes microseconds. One that lasts longer than all these waits is that of a suspended process.
-const WAITS: (u32, Duration) = (100, Duration::from_micros(200));
+/// The number of tries to lock the file. A turn takes microseconds, so one that outlasts them all is that of a
+/// suspended process.
+const LOCK_TRIES: u32 = 100;
+const LOCK_PAUSE: Duration = Duration::from_micros(200);
 
+/// One supervisor's handle on the file.
 pub struct SharedLimitFile {
     folder: PathBuf,
     file: File,
+    /// The name by which the other supervisors know this one.
     pub name: String,
     _alive: Lock,
 }
 
 impl SharedLimitFile {
+    /// Opens the file for a subject, and takes the lock that shows this supervisor to be alive.
     pub fn join(subject: u64) -> io::Result<Self> {
         // Not in `TMPDIR`, which may differ from one supervisor to the next.
         let private = files::private_temp_folder("/tmp".as_ref());
@@ -45,36 +50,45 @@ impl SharedLimitFile {
         })
     }
 
-    /// Begins a turn, which `write` ends. What a crash has torn reads as empty, and is soon said again.
+    /// Locks the file and reads it, which begins a turn that `write` ends. Gives `None` if the lock cannot be had. A
+    /// file that a crash has torn reads as empty, and is soon filled again.
     pub fn read<T: DeserializeOwned + Default>(&self) -> Option<T> {
-        (0..WAITS.0).find(|_| {
-            self.file
-                .try_lock()
-                .inspect_err(|_| std::thread::sleep(WAITS.1))
-                .is_ok()
-        })?;
+        if !self.lock() {
+            return None;
+        }
         let mut text = vec![0; self.file.metadata().map_or(0, |file| file.len() as usize)];
-        Some(
-            self.file
-                .read_exact_at(&mut text, 0)
-                .ok()
-                .and_then(|()| serde_json::from_slice(&text).ok())
-                .unwrap_or_default(),
-        )
+        if self.file.read_exact_at(&mut text, 0).is_err() {
+            return Some(T::default());
+        }
+        Some(serde_json::from_slice(&text).unwrap_or_default())
     }
 
+    /// Locks the file, and returns whether that worked in time.
+    fn lock(&self) -> bool {
+        for _ in 0..LOCK_TRIES {
+            if self.file.try_lock().is_ok() {
+                return true;
+            }
+            std::thread::sleep(LOCK_PAUSE);
+        }
+        false
+    }
+
+    /// Writes the file and unlocks it, which ends the turn.
     pub fn write(&self, notices: &impl Serialize) {
         let text = serde_json::to_vec(notices).unwrap_or_default();
         let written = self
             .file
             .write_all_at(&text, 0)
             .and_then(|()| self.file.set_len(text.len() as u64));
-        written
-            .and(self.file.unlock())
-            .unwrap_or_else(|error| tracing::debug!(%error, "other supervisors are not told"));
+        let unlocked = self.file.unlock();
+        if let Err(error) = written.and(unlocked) {
+            tracing::debug!(%error, "other supervisors are not told");
+        }
     }
 
-    /// The kernel frees a lock at its owner's death, however that comes.
+    /// Whether the supervisor of this name still runs. The kernel frees a lock at its owner's death, however that
+    /// comes.
     pub fn is_alive(&self, name: &str) -> bool {
         let path = self.folder.join(name);
         let is_alive = Lock::is_held(&path);

@@ -1,8 +1,12 @@
-//! A supervisor's socket: one JSON line in, one JSON line out, for this user alone.
+//! The Unix sockets of supervisors and of `serve`, which answer this user alone, and the one protocol on both.
+//!
+//! A request is a JSON line `{id, call}`, and its reply is a line `{id, result}` or `{id, error}`. The two kinds of
+//! socket differ only in their calls. A supervisor takes one [`Request`] on each connection, and `serve` takes any number
+//! of [`Call`](crate::serve::Call)s.
 
 use std::{
     fs,
-    io::{self, BufRead, Read, Write},
+    io::{self, BufRead, BufReader, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -10,6 +14,7 @@ use std::{
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::{
     io::AsyncWriteExt,
     net::{UnixListener, UnixStream},
@@ -22,9 +27,11 @@ use super::process::is_confined;
 use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
 use crate::sandbox::{SOCKET_FOLDER_PREFIX, is_our_socket_folder};
 
+/// The size of the largest request.
 pub const LONGEST_LINE: Size = Size(8 << 20);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The call that a supervisor's socket takes: something to ask of one of its batches.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub batch: BatchId,
@@ -35,7 +42,7 @@ pub struct Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Live {
-    /// Apply your stored controls.
+    /// Tells the batch to apply its stored controls.
     Nudge,
     Steer {
         job: JobId,
@@ -47,12 +54,56 @@ pub enum Live {
     },
 }
 
-#[derive(Serialize, Deserialize)]
-struct Response {
+/// One line from a client: a call, and the id that its reply will repeat.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RequestLine<Call> {
+    pub id: u64,
+    pub call: Call,
+}
+
+/// The part of a reply that a client with one call at a time needs.
+#[derive(Deserialize)]
+struct ReplyLine {
+    #[serde(default)]
+    result: Value,
     error: Option<Error>,
 }
 
-/// Dropping it closes the socket and removes its file.
+/// A blocking client of either kind of socket. It makes one call at a time, and needs no async runtime.
+pub(crate) struct Connection {
+    stream: BufReader<std::os::unix::net::UnixStream>,
+    last_id: u64,
+}
+
+impl Connection {
+    /// Connects to the socket. Each later read or write fails after `timeout`.
+    pub(crate) fn open(path: &Path, timeout: Duration) -> io::Result<Self> {
+        let stream = std::os::unix::net::UnixStream::connect(path)?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        Ok(Self {
+            stream: BufReader::new(stream),
+            last_id: 0,
+        })
+    }
+
+    /// Makes one call to a supervisor. The outer error means that the supervisor was not reached, and the inner one is
+    /// its refusal.
+    pub(crate) fn call(&mut self, call: impl Serialize) -> io::Result<Result<Value>> {
+        self.last_id += 1;
+        let request = serde_json::to_string(&RequestLine { id: self.last_id, call })?;
+        self.stream.get_mut().write_all(format!("{request}\n").as_bytes())?;
+        let mut line = String::new();
+        self.stream.read_line(&mut line)?;
+        let reply: ReplyLine = serde_json::from_str(&line)?;
+        Ok(match reply.error {
+            Some(error) => Err(error),
+            None => Ok(reply.result),
+        })
+    }
+}
+
+/// A socket that is being listened on. Dropping it closes the socket and removes its file.
 pub struct Listener {
     pub path: PathBuf,
     accepting: JoinHandle<()>,
@@ -60,15 +111,15 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// A socket's path is limited to about 100 bytes, so it cannot lie in the project.
+    /// Listens as a supervisor, and answers each request with what `serve` gives.
     pub fn start<F>(serve: impl Fn(Request) -> F + Clone + 'static) -> Result<Self>
     where
         F: Future<Output = Result<()>> + 'static,
     {
-        Self::accepting(move |client| drop(spawn_local(timeout(PATIENCE, attend(client, serve.clone())))))
+        Self::accepting(move |client| drop(spawn_local(timeout(TIMEOUT, answer_one_request(client, serve.clone())))))
     }
 
-    /// Hands each connection of this user to `take`, unless it comes from inside a sandbox.
+    /// Listens, and hands each connection of this user to `take`, unless it comes from inside a sandbox.
     pub fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
         let parent = parent();
         let private = fs::Permissions::from_mode(0o700);
@@ -83,7 +134,7 @@ impl Listener {
         let accepting = spawn_local(async move {
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) if is_welcome(&client) => take(client),
+                    Ok((client, _)) if is_trusted_peer(&client) => take(client),
                     Ok(_) => {}
                     // Out of file descriptors, for now.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -98,17 +149,21 @@ impl Listener {
     }
 }
 
-fn is_welcome(client: &UnixStream) -> bool {
-    let is_ours = |peer: tokio::net::unix::UCred| {
-        peer.uid() == nix::unistd::geteuid().as_raw() && !peer.pid().is_some_and(is_confined)
-    };
-    client.peer_cred().is_ok_and(is_ours)
+/// Whether the client is a process of this user's, outside any sandbox.
+fn is_trusted_peer(client: &UnixStream) -> bool {
+    let Ok(peer) = client.peer_cred() else { return false };
+    peer.uid() == nix::unistd::geteuid().as_raw() && !peer.pid().is_some_and(is_confined)
 }
 
+/// The folder that holds our sockets' folders. A socket's path is limited to about 100 bytes, so it cannot lie in the
+/// project.
 fn parent() -> PathBuf {
-    Some(std::env::temp_dir())
-        .filter(|parent| parent.as_os_str().len() < 60)
-        .unwrap_or_else(|| "/tmp".into())
+    let temp = std::env::temp_dir();
+    if temp.as_os_str().len() < 60 {
+        temp
+    } else {
+        "/tmp".into()
+    }
 }
 
 /// The folders of our sockets, as `sandbox.hide` would name them.
@@ -122,7 +177,8 @@ impl Drop for Listener {
     }
 }
 
-async fn attend<F: Future<Output = Result<()>>>(
+/// Reads one request, and writes its reply.
+async fn answer_one_request<F: Future<Output = Result<()>>>(
     mut client: UnixStream,
     serve: impl Fn(Request) -> F,
 ) -> io::Result<()> {
@@ -130,30 +186,27 @@ async fn attend<F: Future<Output = Result<()>>>(
         .next()
         .await;
     let line = line.transpose().map_err(io::Error::other);
-    let result = match line.and_then(|line| Ok(serde_json::from_str(&line.unwrap_or_default())?)) {
-        Ok(request) => serve(request).await,
+    let reply = match line.and_then(|line| Ok(serde_json::from_str(&line.unwrap_or_default())?)) {
+        Ok(RequestLine { id, call }) => match serve(call).await {
+            Ok(()) => json!({"id": id, "result": null}),
+            Err(error) => json!({"id": id, "error": error}),
+        },
         Err(cause) => {
-            Err(ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}")))
+            let error =
+                ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}"));
+            json!({"error": error})
         }
     };
-    client
-        .write_all(format!("{}\n", serde_json::to_string(&Response { error: result.err() })?).as_bytes())
-        .await
+    client.write_all(format!("{reply}\n").as_bytes()).await
 }
 
 /// The outer error means that the supervisor was not reached; the inner one is its refusal.
 pub fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
-    let mut socket = std::os::unix::net::UnixStream::connect(path)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
-    socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
-    // The caller has no async runtime, which a codec needs.
-    let mut line = String::new();
-    io::BufReader::new(socket.take(LONGEST_LINE.0)).read_line(&mut line)?;
-    Ok(serde_json::from_str::<Response>(&line)?.error.map_or(Ok(()), Err))
+    let reply = Connection::open(path, TIMEOUT)?.call(request)?;
+    Ok(reply.map(drop))
 }
 
-/// Removes the socket that a killed supervisor left. One that still answers is someone's.
+/// Removes the socket that a killed supervisor left. A socket that still answers is someone's, and stays.
 pub fn remove_if_dead(path: &Path) {
     let refused = std::os::unix::net::UnixStream::connect(path)
         .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
@@ -174,16 +227,19 @@ mod tests {
             client.write_all(sent).await.unwrap();
             let mut answer = String::new();
             client.read_to_string(&mut answer).await.unwrap();
-            serde_json::from_str::<Response>(&answer).unwrap()
+            serde_json::from_str::<ReplyLine>(&answer).unwrap()
         };
-        let (response, attended) = tokio::join!(talk, attend(server, |_| async { Ok(()) }));
+        let (response, attended) = tokio::join!(talk, answer_one_request(server, |_| async { Ok(()) }));
         attended.unwrap();
         response.error.map(|error| error.message)
     }
 
     #[tokio::test]
     async fn a_line_that_is_too_long_or_no_request_is_answered_with_the_limit() {
-        assert_eq!(refusal(b"{\"batch\": \"b\", \"ask\": \"nudge\"}\n").await, None);
+        assert_eq!(
+            refusal(b"{\"id\": 1, \"call\": {\"batch\": \"b\", \"ask\": \"nudge\"}}\n").await,
+            None
+        );
         for line in [
             b"{}\n".to_vec(),
             b"\xff\n".to_vec(),

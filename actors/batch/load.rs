@@ -20,7 +20,7 @@ use crate::{
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::{CheckoutTarget, Target, checks_worktree, convert_linked_worktrees},
+    landing::{CheckoutTarget, Target, checks_worktree},
     model::{BatchId, Result},
     plan::{Settings, for_job},
     remote::Hosts,
@@ -75,9 +75,7 @@ impl Ownership {
                 } else {
                     None
                 };
-                if let Some((suite, queue)) = suite.as_ref().zip(setup.queue.as_ref()) {
-                    convert_linked_worktrees(suite.repository(), queue, &id, true)?;
-                }
+
                 let git = settings.git_for(&setup.settings, &store.dir().batch(&id).0, &force_stop);
                 let hosts = if has_branch {
                     Hosts::of(&settings, &setup, &git)?
@@ -124,29 +122,57 @@ impl Ownership {
 }
 
 /// Ends the processes of the attempts that the batch's last owner never saw the end of, and says how many there
-/// were. The caller owns the batch.
+/// were. Folders that an old version left are then converted. Every new owner of a batch calls this first.
 pub(crate) async fn sweep_leftovers(
     store: Store,
     id: BatchId,
     settings: Arc<Settings>,
     force_stop: CancellationToken,
 ) -> Result<usize> {
+    let its_store = store.clone();
+    let its_id = id.clone();
     let (owners, period) = blocking(move || {
-        store.socket(&id)?.iter().for_each(|path| socket::remove_if_dead(path));
+        if let Some(path) = its_store.socket(&its_id)? {
+            socket::remove_if_dead(&path);
+        }
         Ok((
-            owners_of_leftovers(&store, &id)?,
-            store.setup(&id)?.settings.limits.grace.0,
+            owners_of_leftovers(&its_store, &its_id)?,
+            its_store.setup(&its_id)?.settings.limits.grace.0,
         ))
     })
     .await?;
-    let ended = sweep(marks_of(&owners), &Grace { period, force_stop }).await;
-    blocking(move || {
+    let grace = Grace { period, force_stop };
+    let ended = sweep(marks_of(&owners), &grace).await;
+    git::call(move || {
         for (owner, _) in &owners {
             Scratch::of(owner, &settings.environment, None).remove();
         }
+        convert_linked_worktrees(&store, &id, &settings, &grace.force_stop)
     })
-    .await;
+    .await?;
     Ok(ended)
+}
+
+/// Converts the linked worktrees in which store formats 1 and 2 ran a queue's jobs and checks.
+fn convert_linked_worktrees(
+    store: &Store,
+    id: &BatchId,
+    settings: &Settings,
+    force_stop: &CancellationToken,
+) -> Result<()> {
+    let setup = store.setup(id)?;
+    let Some(queue) = &setup.queue else {
+        return Ok(());
+    };
+    let mut folders = vec![queue.worktree_dir.join(id.as_str())];
+    let mut branch = None;
+    // The branch and the folder for its checks belong to a batch only until it ends.
+    if !store.batch(id)?.status.status.has_ended() {
+        folders.push(checks_worktree(queue));
+        branch = Some(queue.branch.as_str());
+    }
+    let git = settings.git_for(&setup.settings, &store.dir().batch(id).0, force_stop);
+    git::convert_linked_worktrees(&queue.root, &folders, branch, &git)
 }
 
 /// The marks of whatever the batch's last owner may have left running.

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     adapters::{
         files::{self, changed_at},
-        git::{Git, GitContext, Listing},
+        git::{Git, GitContext, Listing, Unlisted},
     },
     model::{ErrorCode, IoContext, Result, Size, text::some_of},
 };
@@ -120,7 +120,7 @@ impl Journal {
                 mut nested,
                 ..
             },
-            (submodules, unwatched),
+            Unlisted { submodules, unwatched },
         ) = listed.unwrap_or_else(|| (self.walk(root, &passed_over), Default::default()));
         nested.extend(
             submodules

@@ -43,7 +43,7 @@ fn revert(repository: &Repository, commits: &[String], ending: &str, parent: &st
                 "its commit {commit:.10} is no longer on the branch"
             )));
         }
-        tree = match repository.replay((commit, &format!("{commit}^")), &tree)? {
+        tree = match repository.replay(commit, &format!("{commit}^"), &tree)? {
             Ok(tree) => tree,
             Err(conflicts) => return Ok(Merge::Conflict(conflicts)),
         };

@@ -37,7 +37,7 @@ pub(crate) use messages::{Candidate, Change, JobWork, LanderUpdate, LandingResul
 pub(crate) use own_checks::OwnSettings;
 pub(crate) use start::{Baseline, baseline, claim};
 pub(crate) use suite::{Suite, checks_worktree};
-pub(crate) use tidy::{BatchFolders, convert_linked_worktrees, save};
+pub(crate) use tidy::{BatchFolders, save};
 
 /// Where work lands.
 #[derive(Clone)]

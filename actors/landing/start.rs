@@ -174,7 +174,6 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
 
 fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     let (repository, Suite { setup, config, .. }) = (suite.repository(), suite);
-    repository.convert_linked_worktrees(std::slice::from_ref(&suite.tree.work.path), None)?;
     refuse_if_checked_out(repository, setup)?;
     let existing = repository.branch(&setup.branch)?;
     let no_base = || {

@@ -17,19 +17,6 @@ use crate::{
     tree::{TreePlace, remove_shared},
 };
 
-/// For the owner of a queue, before it touches the batch's folders. With `has_branch` it owns the branch too.
-pub(crate) fn convert_linked_worktrees(
-    repository: &Repository,
-    setup: &QueueSetup,
-    batch: &BatchId,
-    has_branch: bool,
-) -> Result<()> {
-    let folders = [setup.worktree_dir.join(batch.as_str())]
-        .into_iter()
-        .chain(has_branch.then(|| checks_worktree(setup)));
-    repository.convert_linked_worktrees(&folders.collect::<Vec<_>>(), has_branch.then_some(&setup.branch))
-}
-
 /// What a batch has besides its records. All of it blocks.
 pub(crate) struct BatchFolders<'a> {
     /// The repository that has the jobs' branches.
@@ -104,16 +91,8 @@ impl<'a> BatchFolders<'a> {
             .filter_map(|one| self.workspace(one))
     }
 
-    fn convert_linked_worktrees(&self) -> Result<()> {
-        let (Some(queue), status) = (&self.setup.queue, &self.batch.status) else {
-            return Ok(());
-        };
-        convert_linked_worktrees(&self.repository, queue, &status.batch_id, !status.status.has_ended())
-    }
-
     /// A folder whose work cannot be saved stays, unless `force` says otherwise.
     pub(crate) fn remove_folders(&self, force: bool) -> Result<()> {
-        self.convert_linked_worktrees()?;
         let mut kept = BTreeSet::new();
         for workspace in self.workspaces().filter(|_| !force) {
             if let Err(error) = save(&workspace) {
@@ -133,7 +112,6 @@ impl<'a> BatchFolders<'a> {
 
     /// Puts all that the folders hold on the jobs' branches.
     pub(crate) fn save_folders(&self) -> Result<()> {
-        self.convert_linked_worktrees()?;
         for workspace in self.workspaces() {
             save(&workspace)?;
         }

@@ -112,8 +112,6 @@ impl<'a> Expansion<'a> {
         Ok((self.jobs, self.warnings, self.columns))
     }
 
-    
-
     /// Refuses, with its line, a row that waits for an id which no job has. `link` checks all else about `after`.
     fn check_prerequisites(&self, list: &RowList<'_>) -> Result<()> {
         if self.plan.file.parent_batch_id.is_some() {

@@ -35,7 +35,7 @@ pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecor
         return Ok(each);
     };
     for (before, after) in later {
-        let Ok(tree) = repository.replay((before, after), &to)? else {
+        let Ok(tree) = repository.replay(before, after, &to)? else {
             return Ok(each);
         };
         to = tree;

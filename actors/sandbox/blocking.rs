@@ -1,6 +1,7 @@
 //! Keeps slow calls off the thread that the actors share.
 
-/// Runs blocking work off the actors' thread. A panic in it goes on in the caller, whose supervisor deals with it.
+/// Runs blocking work off the actors' thread. A panic in the work is resumed in the caller, whose supervisor deals with
+/// it.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work)
         .await

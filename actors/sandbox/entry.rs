@@ -1,4 +1,5 @@
-//! The way into the sandbox: what this program does, before `main`, when its first argument is the flag.
+//! The way into the sandbox. When this program's first argument is [`FLAG`], it applies a policy before `main` and
+//! becomes the command.
 
 use std::{
     ffi::OsString,
@@ -16,16 +17,28 @@ use crate::{
     process::Environment,
 };
 
+/// The first argument that makes this program confine a command. The mechanism and the policy follow as JSON, and then
+/// the command.
 pub(super) const FLAG: &str = "--pi-actors-sandbox";
-pub(super) const CANNOT: &str = "the sandbox could not be set up: ";
+/// The start of the message about a policy that could not be applied.
+pub(super) const SETUP_FAILED: &str = "the sandbox could not be set up: ";
+/// The start of the message about a command that could not be started.
 const NOT_STARTED: &str = "cannot start ";
+/// The exit code when the policy cannot be applied. This code and the next two are those that `env` uses.
+const EXIT_NOT_SET_UP: i32 = 125;
+/// The exit code when the command's program is there, and cannot be run.
+const EXIT_NOT_RUNNABLE: i32 = 126;
+/// The exit code when the command's program is missing.
+pub const EXIT_NOT_FOUND: i32 = 127;
 
-/// Why the sandbox could not start its command, if that is what it printed.
+/// The sandbox's own words on why it could not start its command, if that is what `stderr` holds. They are only for
+/// quoting to the user: the exit code says which kind of failure it was.
 pub fn could_not_start(stderr: &str) -> Option<&str> {
     stderr.trim_end().strip_prefix("pi-actors: ")?.strip_prefix(NOT_STARTED)
 }
 
-/// Gives the variables what a command would have got from the sandbox, by what a move has printed.
+/// Sets in `variables` what a new command would have got from the sandbox. `printed` is the output of a run with
+/// [`Policy::moves`], which lists those variables as JSON.
 pub fn take_variables(printed: &[u8], variables: &mut Environment) -> io::Result<()> {
     for (name, value) in serde_json::from_slice::<Vec<(OsString, Option<OsString>)>>(printed)? {
         match value {
@@ -36,47 +49,50 @@ pub fn take_variables(printed: &[u8], variables: &mut Environment) -> io::Result
     Ok(())
 }
 
+/// Has the loader call [`before_main`] in every program that links this crate.
 #[used]
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
 #[cfg_attr(not(target_os = "linux"), unsafe(link_section = "__DATA,__mod_init_func"))]
 static BEFORE_MAIN: extern "C" fn() = before_main;
 
+/// Confines and runs the command if the first argument is [`FLAG`], and then never returns. Otherwise it does nothing.
 extern "C" fn before_main() {
     let arguments = arguments();
-    let [_, flag, order, program, rest @ ..] = &arguments[..] else {
+    let [_, flag, policy_json, program, rest @ ..] = &arguments[..] else {
         return;
     };
     if flag != FLAG {
         return;
     }
-    let (said, code) = match confined(order, program) {
-        Ok((command, Policy { moves: Some(_), .. })) => {
-            let variables = serde_json::to_writer(io::stderr(), &Vec::from_iter(command.get_envs()));
-            end(variables.is_err().into())
-        }
-        Ok((mut command, _)) => {
-            let cause = command.args(rest).exec();
-            (
-                format!("{NOT_STARTED}{}: {cause}", program.display()),
-                if cause.kind() == io::ErrorKind::NotFound {
-                    127
-                } else {
-                    126
-                },
-            )
-        }
-        Err(cause) => (format!("{CANNOT}{cause}"), 125),
+    let (mut command, policy) = match confine(policy_json, program) {
+        Ok(confine) => confine,
+        Err(cause) => fail(&format!("{SETUP_FAILED}{cause}"), EXIT_NOT_SET_UP),
     };
-    let _ = writeln!(io::stderr(), "pi-actors: {said}");
-    end(code)
+    if policy.moves.is_some() {
+        let printed = serde_json::to_writer(io::stderr(), &Vec::from_iter(command.get_envs()));
+        exit_now(printed.is_err().into());
+    }
+    let cause = command.args(rest).exec();
+    let code = if cause.kind() == io::ErrorKind::NotFound {
+        EXIT_NOT_FOUND
+    } else {
+        EXIT_NOT_RUNNABLE
+    };
+    fail(&format!("{NOT_STARTED}{}: {cause}", program.display()), code)
 }
 
-fn end(code: i32) -> ! {
+fn fail(message: &str, code: i32) -> ! {
+    let _ = writeln!(io::stderr(), "pi-actors: {message}");
+    exit_now(code)
+}
+
+/// Exits at once, without running the host program's exit handlers.
+fn exit_now(code: i32) -> ! {
     // SAFETY: it ends the process, and runs nothing of the host's on the way.
     unsafe { libc::_exit(code) }
 }
 
-/// With musl, the standard library does not know them yet.
+/// This process's arguments, read from `/proc` because with musl the standard library does not know them before `main`.
 #[cfg(target_os = "linux")]
 fn arguments() -> Vec<OsString> {
     use std::os::unix::ffi::OsStringExt;
@@ -85,17 +101,19 @@ fn arguments() -> Vec<OsString> {
     words.map(|word| OsString::from_vec(word.to_vec())).collect()
 }
 
+/// This process's arguments.
 #[cfg(not(target_os = "linux"))]
 fn arguments() -> Vec<OsString> {
     std::env::args_os().collect()
 }
 
 /// Confines this process, or the one that the policy moves, and returns the command that is to run there.
-fn confined(order: &OsString, program: &OsString) -> io::Result<(Command, Policy)> {
-    let (mechanism, mut policy): (Mechanism, Policy) = serde_json::from_slice(order.as_encoded_bytes())?;
-    let scratch = policy.scratch.clone().filter(|_| !policy.is_inner);
+fn confine(policy_json: &OsString, program: &OsString) -> io::Result<(Command, Policy)> {
+    let (mechanism, mut policy): (Mechanism, Policy) = serde_json::from_slice(policy_json.as_encoded_bytes())?;
     let mut variables = Vec::new();
-    if let Some(scratch) = scratch {
+    if !policy.is_inner
+        && let Some(scratch) = &policy.scratch
+    {
         let temp = scratch.create()?;
         // zsh keeps its here-documents there, whatever `TMPDIR` says.
         variables.extend([("TMPPREFIX", temp.join("zsh")), ("TMPDIR", temp)]);
@@ -122,13 +140,14 @@ fn confined(order: &OsString, program: &OsString) -> io::Result<(Command, Policy
             seatbelt::command(&policy, program)
         }
     };
-    crate::process::mark_as_confined()?;
+    crate::process::label_as_confined()?;
     // With it, tmux would look for the user's server, which starts commands outside.
     command.envs(variables).env_remove("TMUX");
     Ok((command, policy))
 }
 
-/// A program that has [`BEFORE_MAIN`]: this one, unless the library was loaded into it at run time.
+/// The path of a program that has [`BEFORE_MAIN`]. That is this program, unless the library was loaded into it at run
+/// time, and then it is `pi-actors` on `PATH`.
 pub(super) fn program() -> Result<PathBuf> {
     // SAFETY: both calls only write to `found`, which outlives them, and the pointer is never followed.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

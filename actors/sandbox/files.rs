@@ -1,6 +1,5 @@
-//! Reading and writing whole files.
+//! Reads, writes and removes whole files, and answers questions about paths.
 
-use crate::model::secret::Mask;
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
@@ -10,9 +9,10 @@ use std::{
 
 use serde::Serialize;
 
-use crate::model::{IoContext, Result, Size};
+use crate::model::{IoContext, Result, Size, secret::Mask};
 
-/// The file's bytes. Opening a named pipe does not wait for a writer, so a worker cannot hang us with one.
+/// Reads a regular file of at most `limit` bytes. Opening a named pipe does not wait for a writer, so a worker cannot
+/// hang us with one.
 pub fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
     let file = File::options()
         .read(true)
@@ -24,6 +24,7 @@ pub fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
     read_at_most(file, limit)
 }
 
+/// Reads the source to its end, and fails as soon as it has given more than `limit` bytes.
 pub fn read_at_most(source: impl Read, limit: Size) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limit.0 + 1).read_to_end(&mut bytes)?;
@@ -36,7 +37,7 @@ pub fn read_at_most(source: impl Read, limit: Size) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Text as people save it: with or without a byte order mark, and with either kind of line ending.
+/// Decodes text as people save it: with or without a BOM, and with either kind of line ending.
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
@@ -52,7 +53,7 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
     Ok(text.replace("\r\n", "\n"))
 }
 
-/// `None` for a file that is not there.
+/// Turns the error for a missing file into `None`.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -73,9 +74,11 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>
     attempt().cannot("write", path)
 }
 
-/// Copies with each secret masked, in little memory. Returns whether there was any.
+/// Copies a stream with each secret masked, in little memory. Returns whether it held any secret.
 pub fn copy_masked(mut from: impl Read, to: &mut dyn Write, mask: &Mask) -> io::Result<bool> {
-    let (mut piece, mut held, mut has_masked) = (vec![0; 64 << 10], Vec::new(), false);
+    let mut piece = vec![0; 64 << 10];
+    let mut held = Vec::new();
+    let mut has_masked = false;
     loop {
         let length = from.read(&mut piece)?;
         if length == 0 {
@@ -98,7 +101,7 @@ pub fn mask(path: &Path, mask: &Mask) -> Result<()> {
     }
 }
 
-/// Writes the file unless it already says this.
+/// Makes the file hold this text. A file that holds it already is not written again.
 pub fn keep(path: &Path, text: &str) -> Result<()> {
     if fs::read(path).is_ok_and(|there| there == text.as_bytes()) {
         return Ok(());
@@ -106,6 +109,7 @@ pub fn keep(path: &Path, text: &str) -> Result<()> {
     replace(path, |file| file.write_all(text.as_bytes()))
 }
 
+/// Writes a value as indented JSON, in the way of [`replace`].
 pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
     replace(path, |file| {
         serde_json::to_writer_pretty(&mut *file, value)?;
@@ -123,12 +127,13 @@ pub fn create_private(path: &Path, text: &str) -> Result<()> {
     }
 }
 
-/// This user's own folder in one that all share.
+/// The path of this user's own folder inside a temporary folder that all users share.
 pub fn private_temp_folder(shared: &Path) -> PathBuf {
     real(shared).join(format!("pi-actors-{}", nix::unistd::geteuid()))
 }
 
-/// Anyone could have made it first.
+/// Makes a folder that only this user can enter. A folder that is there already is checked, since another user could
+/// have made it first.
 pub fn create_for_us_alone(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = folder.symlink_metadata()?;
@@ -141,18 +146,20 @@ pub fn create_for_us_alone(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes a file, a link or a whole folder, if it is there. Go, for one, makes the folders of its modules read-only.
+/// Removes a file, a link or a whole folder, if it is there. Read-only folders go too, such as those that Go makes for
+/// its modules.
 pub fn remove(path: &Path) -> Result<()> {
-    fn open_up(folder: &Path) {
+    fn make_writable(folder: &Path) {
         let _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()))
-            .for_each(|entry| open_up(&entry.path()));
+        for entry in entries(folder) {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                make_writable(&entry.path());
+            }
+        }
     }
     let removed = match path.symlink_metadata() {
         Ok(file) if file.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            open_up(path);
+            make_writable(path);
             fs::remove_dir_all(path)
         }),
         _ => fs::remove_file(path),
@@ -160,12 +167,12 @@ pub fn remove(path: &Path) -> Result<()> {
     if_present(removed).map(drop).cannot("remove", path)
 }
 
-/// When the file or its attributes last changed, in wall-clock milliseconds.
+/// The time at which the file or its attributes last changed, in milliseconds since 1970.
 pub fn changed_at(file: &fs::Metadata) -> i64 {
     file.ctime() * 1000 + file.ctime_nsec() / 1_000_000
 }
 
-/// How the system, git and most tools word a write to a full disk.
+/// The words in which the system, git and most tools report a write to a full disk.
 pub const NO_SPACE: &str = "No space left on device";
 
 /// How many bytes we can still write to the disk that holds the path, or that would hold it.
@@ -176,13 +183,13 @@ pub fn free_space(path: &Path) -> Option<u64> {
     let is_out_of_inodes = disk.files() > 0 && disk.files_available() == 0;
     let bytes = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
     // A file system that reports no size, as some FUSE ones do, is never known to be full.
-    (disk.blocks() > 0).then(|| {
-        if is_out_of_inodes {
-            0
-        } else {
-            bytes.try_into().unwrap_or(u64::MAX)
-        }
-    })
+    if disk.blocks() == 0 {
+        return None;
+    }
+    if is_out_of_inodes {
+        return Some(0);
+    }
+    Some(bytes.try_into().unwrap_or(u64::MAX))
 }
 
 /// Whether a plain file or a link is there. An overlay leaves a device in place of a file that was removed.
@@ -196,7 +203,12 @@ pub fn is_within(path: &Path, set: &std::collections::BTreeSet<PathBuf>) -> bool
     !set.is_empty() && path.ancestors().any(|folder| set.contains(folder))
 }
 
-/// All but folders, at any depth, with no link followed. For a file, that file.
+/// The entries of a folder. A folder that cannot be read has none.
+pub fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
+}
+
+/// Lists all that is not a folder under a path, at any depth, and follows no link. The path of a file gives that file.
 pub fn below(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = walkdir::WalkDir::new(path)
         .follow_root_links(false)
@@ -210,9 +222,8 @@ pub fn below(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 /// The path without `.` and `..`, worked out from its text alone. Where nothing is left it is empty, and not `.`, so
 /// that joining it to another path adds nothing.
 pub fn normal(path: &Path) -> PathBuf {
-    Some(path_clean::clean(path))
-        .filter(|clean| clean != Path::new("."))
-        .unwrap_or_default()
+    let clean = path_clean::clean(path);
+    if clean == Path::new(".") { PathBuf::new() } else { clean }
 }
 
 /// The path with links followed, as far as it exists.

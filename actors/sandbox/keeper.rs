@@ -17,27 +17,33 @@ use std::{
 
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
-/// The most that Linux passes in one message.
+/// The most descriptors that Linux passes in one message.
 const MOST_DESCRIPTORS: usize = 253;
 
-/// A socket's path may have only about 100 bytes, so it is reached through a descriptor of its folder.
-fn by_a_short_path<T>(socket: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+/// Opens a socket through a descriptor of its folder, since a socket's path may have only about 100 bytes.
+fn open_by_short_path<T>(socket: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(socket.parent().unwrap_or(socket))?;
     let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
     open(short.join(socket.file_name().unwrap_or_default()))
 }
 
+/// Binds the supervisor's end of the socket.
 pub fn listen(socket: &Path) -> io::Result<UnixListener> {
-    by_a_short_path(socket, UnixListener::bind)
+    open_by_short_path(socket, UnixListener::bind)
 }
 
+/// Connects a starting command to the supervisor's socket.
 pub(super) fn connect(socket: &Path) -> io::Result<UnixStream> {
-    by_a_short_path(socket, UnixStream::connect)
+    open_by_short_path(socket, UnixStream::connect)
 }
 
+/// Sends one message with these descriptors, of which there may be none.
 pub fn send(socket: BorrowedFd<'_>, descriptors: &[OwnedFd]) -> io::Result<()> {
     let numbers: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-    let rights = Vec::from_iter((!numbers.is_empty()).then_some(ControlMessage::ScmRights(&numbers)));
+    let mut rights = Vec::new();
+    if !numbers.is_empty() {
+        rights.push(ControlMessage::ScmRights(&numbers));
+    }
     sendmsg::<()>(
         socket.as_raw_fd(),
         &[IoSlice::new(&[0])],
@@ -48,9 +54,10 @@ pub fn send(socket: BorrowedFd<'_>, descriptors: &[OwnedFd]) -> io::Result<()> {
     Ok(())
 }
 
-/// Gives `None` if the other side has hung up.
+/// Receives one message's descriptors, or `None` if the other side has hung up.
 pub fn receive(socket: BorrowedFd<'_>) -> io::Result<Option<Vec<OwnedFd>>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; MOST_DESCRIPTORS]));
+    let mut byte = [0];
+    let mut space = nix::cmsg_space!([RawFd; MOST_DESCRIPTORS]);
     let mut buffers = [IoSliceMut::new(&mut byte)];
     let message = recvmsg::<()>(
         socket.as_raw_fd(),
@@ -61,12 +68,10 @@ pub fn receive(socket: BorrowedFd<'_>) -> io::Result<Option<Vec<OwnedFd>>> {
     let mut descriptors = Vec::new();
     for part in message.cmsgs()? {
         if let ControlMessageOwned::ScmRights(numbers) = part {
-            // SAFETY: the kernel has just opened each of them for us, and nothing else has the numbers.
-            descriptors.extend(
-                numbers
-                    .into_iter()
-                    .map(|number| unsafe { OwnedFd::from_raw_fd(number) }),
-            );
+            for number in numbers {
+                // SAFETY: the kernel has just opened the descriptor for us, and nothing else has its number.
+                descriptors.push(unsafe { OwnedFd::from_raw_fd(number) });
+            }
         }
     }
     Ok((message.bytes > 0).then_some(descriptors))

@@ -20,15 +20,18 @@ use seccompiler::{
 
 use super::{Access, Network, Policy};
 
-/// Before this version, which came with Linux 6.2, any file could be truncated.
+/// The oldest version of Landlock that we use. It came with Linux 6.2, and before it any file could be truncated.
 const OLDEST: i32 = 3;
+/// The first version of Landlock that can refuse TCP connections.
 const GUARDS_PORTS: i32 = 4;
-/// A job's own servers use the ports from here on. The web, ssh and the clouds' metadata services lie below.
+/// The lowest port that a job's own servers use. The web, ssh and the clouds' metadata services lie below it.
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+/// The first version of Landlock that can keep signals inside the sandbox.
 const SCOPES_SIGNALS: i32 = 6;
+/// The first version of Landlock that can hide a single Unix socket.
 const GUARDS_SOCKETS: i32 = 9;
 
-/// 0 or less, if the kernel has no Landlock.
+/// The kernel's version of Landlock, or 0 or less if it has none.
 pub(super) fn version() -> i32 {
     const ASK_FOR_THE_VERSION: libc::c_uint = 1;
     // SAFETY: with that flag, the call reads no attributes.
@@ -43,6 +46,7 @@ pub(super) fn version() -> i32 {
     version.try_into().unwrap_or(0)
 }
 
+/// Applies the policy to this process, as far as this version of Landlock allows.
 pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
     if version < OLDEST {
         return Err(io::Error::other(
@@ -68,7 +72,7 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
             with(Access::Read)
                 .chain(with(Access::Locks))
                 .chain(["/".into()])
-                .flat_map(|folder| all_but(folder, &hidden))
+                .flat_map(|folder| paths_except(folder, &hidden))
                 .collect(),
             read,
         ),
@@ -87,7 +91,11 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
         let grants = grants
             .iter()
             .flat_map(|(paths, access)| path_beneath_rules(paths, *access));
-        let open_ports = open_ports(&policy.network).filter(|_| version >= GUARDS_PORTS);
+        let open_ports = if version >= GUARDS_PORTS {
+            open_ports(&policy.network)
+        } else {
+            None
+        };
         if open_ports.is_some() {
             rules = rules.handle_access(AccessNet::ConnectTcp)?;
         }
@@ -112,7 +120,8 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
     Ok(())
 }
 
-/// The ports that may be connected to, unless all may. Landlock knows no addresses, and can only allow.
+/// The ports that a command may connect to, or `None` if it may connect to all. Landlock knows no addresses, and its
+/// rules can only allow.
 fn open_ports(network: &Network) -> Option<Vec<u16>> {
     match network {
         Network::Machine => None,
@@ -124,7 +133,7 @@ fn open_ports(network: &Network) -> Option<Vec<u16>> {
     }
 }
 
-/// What this version leaves open, in words.
+/// Describes for the user what this version of Landlock leaves open.
 pub(super) fn gaps(version: i32) -> Vec<&'static str> {
     let mut gaps = vec!["the names of files in your home folder can be listed"];
     if version < GUARDS_PORTS {
@@ -138,7 +147,8 @@ pub(super) fn gaps(version: i32) -> Vec<&'static str> {
     gaps
 }
 
-/// Where the kernel can: `pkill node` then ends nothing of a neighbour's, the user's or ours.
+/// Keeps this process's signals inside its sandbox, where the kernel can. `pkill node` then ends nothing of another
+/// job's, the user's or ours.
 pub(super) fn keep_signals_inside() -> io::Result<()> {
     if version() < SCOPES_SIGNALS {
         return Ok(());
@@ -153,29 +163,25 @@ pub(super) fn keep_signals_inside() -> io::Result<()> {
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = (PathBuf, FileType)> + use<> {
-    folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
+    crate::files::entries(folder).filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
 }
 
-/// The fewest paths that cover all in the folder but what is hidden. A link is covered where it leads.
-fn all_but(folder: PathBuf, hidden: &[PathBuf]) -> Vec<PathBuf> {
+/// The fewest paths that cover all in the folder except what is hidden. A link is covered where it leads.
+fn paths_except(folder: PathBuf, hidden: &[PathBuf]) -> Vec<PathBuf> {
     if hidden.contains(&folder) {
         Vec::new()
     } else if hidden.iter().any(|hidden| hidden.starts_with(&folder)) {
         entries(&folder)
             .filter(|(_, kind)| !kind.is_symlink())
-            .flat_map(|(path, _)| all_but(path, hidden))
+            .flat_map(|(path, _)| paths_except(path, hidden))
             .collect()
     } else {
         vec![folder]
     }
 }
 
-/// An older Landlock cannot keep one socket out of reach, so all are. Pairs of sockets, which are pipes, still work.
+/// Forbids making any Unix socket, since an older Landlock cannot hide a single one. Pairs of sockets, which serve as
+/// pipes, still work.
 fn refuse_local_sockets() -> Result<(), seccompiler::Error> {
     let is_local = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::AF_UNIX as u64)?;
     let calls = BTreeMap::from([

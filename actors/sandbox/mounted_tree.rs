@@ -4,28 +4,33 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// Inside the sandbox, `folder` is at the path `checkout`, and the checkout itself is at `aside`.
+/// A job's tree, mounted in place of the user's checkout. Inside the sandbox, `folder` is at the path `checkout`, and
+/// the checkout itself is at `aside`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MountedTree {
+    /// The job's tree, as the supervisor sees it.
     pub folder: PathBuf,
+    /// The user's checkout, as the supervisor sees it.
     pub checkout: PathBuf,
-    /// Outside the sandbox this is a link to the checkout, alone in its folder, so such a path holds on both sides.
+    /// The path at which a command finds the user's checkout. Outside the sandbox it is a link to the checkout, alone
+    /// in its folder, so a path through it works on both sides.
     pub aside: PathBuf,
-    /// Files that show in the tree wherever `folder` has none. An overlay puts each change to them in `folder`.
+    /// The folder whose files show in the tree wherever `folder` has none. An overlay puts each change to them in
+    /// `folder`.
     pub layer: Option<PathBuf>,
     /// Paths in the checkout that keep their place, so that the real ones show in the tree.
     pub shared: Vec<PathBuf>,
 }
 
 impl MountedTree {
-    /// Where a command finds a file of this machine.
+    /// The path at which a confined command finds a file of this machine.
     pub fn inside(&self, path: &Path) -> PathBuf {
         moved(path, &self.folder, &self.checkout)
             .or_else(|| moved(path, &self.checkout, &self.aside))
             .unwrap_or_else(|| path.to_owned())
     }
 
-    /// The file of this machine that a command means by a path.
+    /// The file of this machine that a confined command means by a path.
     pub fn outside(&self, path: &Path) -> PathBuf {
         if self.shared.iter().any(|shared| path.starts_with(shared)) {
             return path.to_owned();
@@ -36,6 +41,7 @@ impl MountedTree {
     }
 }
 
+/// The path with its prefix `from` replaced by `to`, if it has that prefix.
 fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(to.join(path.strip_prefix(from).ok()?).components().collect())
 }
@@ -46,7 +52,9 @@ mod tests {
 
     #[test]
     fn the_tree_takes_the_checkouts_place_and_a_shared_path_keeps_its_own() {
-        let (folder, checkout, aside) = ("/trees/1".into(), "/app".into(), "/trees/yours/checkout".into());
+        let folder = "/trees/1".into();
+        let checkout = "/app".into();
+        let aside = "/trees/yours/checkout".into();
         let tree = MountedTree {
             folder,
             checkout,

@@ -5,7 +5,7 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     ffi::{CStr, CString},
-    fs::{self, DirEntry, File},
+    fs::{self, File},
     io,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
@@ -23,51 +23,63 @@ use rustix::{
     },
 };
 
-use super::{Access, MountedTree, Policy, Substitute, scratch::WORKINGS};
-use crate::files;
+use super::{Access, MountedTree, Policy, Substitute, scratch::OVERLAY_WORK_FOLDER};
+use crate::files::{self, entries};
 
-/// Each entry of the machine's `/tmp` that is shown costs a folder on disk and a mount, and some machines have thousands.
+/// The most entries of the machine's `/tmp` that a command is shown, beyond those that it needs. Each costs a folder on
+/// disk and a mount, and some machines have thousands.
 const MOST_SHOWN_OF_TMP: usize = 16;
 
+/// What is to be attached at one path.
 enum Mount {
+    /// A detached copy of a file or folder, with the mounts below it.
     Tree(OwnedFd),
+    /// An empty folder, which hides what is there.
     EmptyFolder,
+    /// A `/dev/shm` of the command's own.
     SharedMemory,
+    /// A symbolic link with this target.
     Link(PathBuf),
 }
 
+/// Makes this process's mount namespace show the files as the policy says.
 pub(super) fn arrange(policy: &mut Policy) -> io::Result<()> {
-    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).map_err(doing("mount"))?;
+    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).map_err(failed_at("mount"))?;
     let mut mounts = BTreeMap::new();
     if !policy.is_inner {
         add_system_rules(policy);
         mounts.extend(private_tmp(policy)?);
         let is_in_use = policy.rules.keys().any(|path| path.starts_with("/dev/shm"));
-        mounts.extend((!is_in_use && Path::new("/dev/shm").is_dir()).then(|| ("/dev/shm".into(), Mount::SharedMemory)));
+        if !is_in_use && Path::new("/dev/shm").is_dir() {
+            mounts.insert("/dev/shm".into(), Mount::SharedMemory);
+        }
     }
     // Nothing can be mounted over the root, and where `/tmp` is replaced, a rule to read it is met already.
     let replaced = mounts
         .keys()
         .find(|path| **path == files::real(Path::new("/tmp")))
         .cloned();
-    let needs_a_mount = |(path, access): &(PathBuf, Access)| {
-        // Nor does that `/tmp` show a hidden entry, and each supervisor on the machine has one there.
+    let needs_a_mount = |path: &PathBuf, access: Access| {
+        // A private `/tmp` leaves out a hidden entry anyway, and each supervisor on the machine has one there.
         let holds_more = || {
             policy
                 .rules
                 .keys()
                 .any(|other| other != path && other.starts_with(path))
         };
-        let is_left_out = *access == Access::Hidden && path.parent() == replaced.as_deref() && !holds_more();
+        let is_left_out = access == Access::Hidden && path.parent() == replaced.as_deref() && !holds_more();
         !policy.substitutes.contains_key(path)
             && path.parent().is_some()
             && Some(path) != replaced.as_ref()
             && !is_left_out
     };
-    for (path, access) in spelled_out(policy).into_iter().filter(needs_a_mount) {
-        // What has just gone needs no rule.
-        let made = files::if_present(mount_for(&path, access)).map_err(doing(path.display()))?;
-        mounts.extend(made.map(|made| (policy.inside(&path), made)));
+    for (path, access) in with_implied_rules(policy) {
+        // A path that has just gone needs no rule.
+        if needs_a_mount(&path, access)
+            && let Some(mount) = files::if_present(access_mount(&path, access)).map_err(failed_at(path.display()))?
+        {
+            mounts.insert(policy.inside(&path), mount);
+        }
     }
     if let Some(tree) = &policy.tree {
         mounts.insert(
@@ -75,133 +87,140 @@ pub(super) fn arrange(policy: &mut Policy) -> io::Result<()> {
             Mount::EmptyFolder,
         );
         if let Some(layer) = &tree.layer {
-            mount_overlay(layer, &tree.folder, policy, &tree.folder).map_err(doing("the tree's overlay"))?;
-            mounts.insert(tree.checkout.clone(), Mount::Tree(clone(&tree.folder, false)?));
+            mount_overlay(layer, &tree.folder, policy, &tree.folder).map_err(failed_at("the tree's overlay"))?;
+            mounts.insert(tree.checkout.clone(), Mount::Tree(clone_tree(&tree.folder, false)?));
         }
     }
     // A folder comes after those that lie in it, so that each overlay is laid over the user's own files.
     for (path, substitute) in policy.substitutes.iter().rev() {
-        let made = files::if_present(mount_of(substitute, path, policy)).map_err(doing(path.display()))?;
-        mounts.extend(made.map(|made| (policy.inside(path), made)));
+        if let Some(mount) =
+            files::if_present(substitute_mount(substitute, path, policy)).map_err(failed_at(path.display()))?
+        {
+            mounts.insert(policy.inside(path), mount);
+        }
     }
     if !policy.is_inner && policy.access(Path::new("/")) != Access::Write {
-        make_read_only(CWD, c"/", libc::AT_RECURSIVE).map_err(doing("mount_setattr"))?;
+        make_read_only(CWD, c"/", libc::AT_RECURSIVE).map_err(failed_at("mount_setattr"))?;
     }
     for (path, what) in &mounts {
-        files::if_present(attach(what, path)).map_err(doing(path.display()))?;
+        files::if_present(attach(what, path)).map_err(failed_at(path.display()))?;
     }
     if let Some(tree) = &policy.tree {
         show_shared_paths(tree)?;
     }
     for (path, _) in mounts.iter().filter(|(_, what)| matches!(what, Mount::EmptyFolder)) {
-        make_read_only(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, 0).map_err(doing(path.display()))?;
+        make_read_only(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, 0)
+            .map_err(failed_at(path.display()))?;
     }
     Ok(())
 }
 
-fn mount_of(substitute: &Substitute, path: &Path, policy: &Policy) -> io::Result<Mount> {
+/// Prepares the mount that shows a substitute at `path`.
+fn substitute_mount(substitute: &Substitute, path: &Path, policy: &Policy) -> io::Result<Mount> {
     let tree = match substitute {
         Substitute::Link(target) => return Ok(Mount::Link(target.clone())),
-        Substitute::File(file) => clone(file, true),
-        Substitute::Folder(folder) => clone(folder, false),
+        Substitute::File(file) => clone_tree(file, true),
+        Substitute::Folder(folder) => clone_tree(folder, false),
         Substitute::Overlay { upper, is_a_cache } => match mount_overlay(path, upper, policy, path) {
-            Ok(()) => clone(path, false),
-            Err(_) if *is_a_cache => clone(upper, false),
-            Err(_) => clone(path, true),
+            Ok(()) => clone_tree(path, false),
+            Err(_) if *is_a_cache => clone_tree(upper, false),
+            Err(_) => clone_tree(path, true),
         },
     };
     tree.map(Mount::Tree)
 }
 
-/// Each shared path is aside by now, with all the rules that hold in it, and is shown from there.
+/// Shows each shared path of the user's checkout inside the job's tree. By now the checkout is at `aside`, with all the
+/// rules that hold in it, so each is mounted from there.
 fn show_shared_paths(tree: &MountedTree) -> io::Result<()> {
     for path in &tree.shared {
         let real = tree.inside(path);
         // A file that had to be made as a mount point would count as the job's work.
         if real.is_dir() || real.is_file() && path.is_file() {
-            attach(&Mount::Tree(clone(&real, false)?), path).map_err(doing(path.display()))?;
+            attach(&Mount::Tree(clone_tree(&real, false)?), path).map_err(failed_at(path.display()))?;
         }
     }
     Ok(())
 }
 
-/// Nested namespaces need to write in `/proc`. Root could write to the kernel's settings and to the disks.
+/// Adds the rules for `/proc` and the disks. Nested namespaces need to write in `/proc`, and root must be kept from the
+/// kernel's settings and from the disks.
 fn add_system_rules(policy: &mut Policy) {
     policy.rules.insert("/proc".into(), Access::Write);
     if nix::unistd::geteuid().is_root() {
-        policy
-            .rules
-            .extend(["/proc/sys", "/proc/sysrq-trigger"].map(|path| (path.into(), Access::Read)));
-        let disks = entries(Path::new("/dev")).filter(|entry| entry.file_type().is_ok_and(|it| it.is_block_device()));
-        policy.rules.extend(disks.map(|disk| (disk.path(), Access::Hidden)));
+        policy.rules.insert("/proc/sys".into(), Access::Read);
+        policy.rules.insert("/proc/sysrq-trigger".into(), Access::Read);
+        for device in entries(Path::new("/dev")) {
+            if device.file_type().is_ok_and(|kind| kind.is_block_device()) {
+                policy.rules.insert(device.path(), Access::Hidden);
+            }
+        }
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    folder.read_dir().into_iter().flatten().flatten()
-}
-
-/// The rules, and those that follow from them.
-fn spelled_out(policy: &Policy) -> BTreeMap<PathBuf, Access> {
+/// The policy's rules, and the further ones that it takes to enforce them with mounts.
+fn with_implied_rules(policy: &Policy) -> BTreeMap<PathBuf, Access> {
     let mut rules = policy.rules.clone();
     for (path, access) in &policy.rules {
         if *access == Access::Locks {
-            let stays = |entry: &DirEntry| {
-                !entry.path().is_symlink() && entry.path().extension().is_none_or(|extension| extension != "lock")
-            };
-            entries(path)
-                .filter(stays)
-                .for_each(|entry| _ = rules.entry(entry.path()).or_insert(Access::Read));
+            for entry in entries(path).map(|entry| entry.path()) {
+                let is_a_lock = entry.extension().is_some_and(|extension| extension == "lock");
+                if !is_a_lock && !entry.is_symlink() {
+                    rules.entry(entry).or_insert(Access::Read);
+                }
+            }
         }
         // A mount point cannot be renamed, but the folder that it lies in can, unless that is one too.
         let between = path
             .ancestors()
             .skip(1)
             .take_while(|folder| !policy.rules.contains_key(*folder));
-        let is_writable = |folder: &&Path| *access != Access::Write && policy.access(folder) == Access::Write;
-        rules.extend(
-            between
-                .filter(is_writable)
-                .map(|folder| (folder.to_owned(), Access::Write)),
-        );
+        for folder in between {
+            if *access != Access::Write && policy.access(folder) == Access::Write {
+                rules.insert(folder.to_owned(), Access::Write);
+            }
+        }
     }
     rules
 }
 
-fn mount_for(path: &Path, access: Access) -> io::Result<Mount> {
+/// Prepares the mount that gives `path` this access.
+fn access_mount(path: &Path, access: Access) -> io::Result<Mount> {
     match access {
-        Access::Write | Access::Locks => clone(path, false).map(Mount::Tree),
-        Access::Read => clone(path, true).map(Mount::Tree),
+        Access::Write | Access::Locks => clone_tree(path, false).map(Mount::Tree),
+        Access::Read => clone_tree(path, true).map(Mount::Tree),
         Access::Hidden if path.metadata()?.is_dir() => Ok(Mount::EmptyFolder),
-        Access::Hidden => clone(Path::new("/dev/null"), true).map(Mount::Tree),
+        Access::Hidden => clone_tree(Path::new("/dev/null"), true).map(Mount::Tree),
     }
 }
 
-/// A folder of the attempt's own as `/tmp`, with the machine's entries showing in it, read-only: those that the
+/// Prepares a folder of the attempt's own as `/tmp`. The machine's entries show in it, read-only: those that the
 /// command needs, and the newest of the rest.
 fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
     let tmp = files::real(Path::new("/tmp"));
-    let Some(scratch) = policy.scratch.as_ref().filter(|_| policy.access(&tmp) == Access::Read) else {
+    let Some(scratch) = &policy.scratch else {
         return Ok(Vec::new());
     };
+    if policy.access(&tmp) != Access::Read {
+        return Ok(Vec::new());
+    }
     let own = scratch.slash_tmp();
     fs::create_dir_all(&own)?;
     if own.is_symlink() {
         return Err(io::Error::other(format!("{} has become a link", own.display())));
     }
-    let words = std::env::vars_os()
-        .map(|(_, value)| value)
-        .chain(std::env::current_dir().map(Into::into));
-    let mut named: Vec<_> = words
-        .flat_map(|value| std::env::split_paths(&value).collect::<Vec<_>>())
-        .collect();
-    named.extend(
-        policy
-            .rules
-            .iter()
-            .filter(|(_, access)| **access != Access::Hidden)
-            .map(|(path, _)| path.clone()),
-    );
+    let mut named = Vec::new();
+    for (_, value) in std::env::vars_os() {
+        named.extend(std::env::split_paths(&value));
+    }
+    if let Ok(cwd) = std::env::current_dir() {
+        named.extend(std::env::split_paths(&cwd));
+    }
+    for (path, access) in &policy.rules {
+        if *access != Access::Hidden {
+            named.push(path.clone());
+        }
+    }
     named.retain(|path| path.starts_with(&tmp));
     let line = fs::read("/proc/self/cmdline")?;
     let is_needed = |path: &Path| {
@@ -213,7 +232,7 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
         .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
         .collect();
     shown.sort_by_cached_key(|(path, file)| (!is_needed(path), Reverse(file.ctime())));
-    let mut mounts = vec![(tmp.clone(), Mount::Tree(clone(&own, false)?))];
+    let mut mounts = vec![(tmp.clone(), Mount::Tree(clone_tree(&own, false)?))];
     for (position, (path, file)) in shown.into_iter().enumerate() {
         let place = own.join(path.file_name().unwrap_or_default());
         // What an earlier command wrote there under the same name comes first.
@@ -226,7 +245,7 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
             break;
         } else if file.is_symlink() {
             let _ = fs::read_link(&path).and_then(|target| std::os::unix::fs::symlink(target, place));
-        } else if !is_taken && let Ok(tree) = clone(&path, true) {
+        } else if !is_taken && let Ok(tree) = clone_tree(&path, true) {
             mounts.push((path, Mount::Tree(tree)));
         }
     }
@@ -238,12 +257,13 @@ fn mount_overlay(lower: &Path, upper: &Path, policy: &Policy, target: &Path) -> 
     let caches = policy.scratch.as_ref().and_then(|scratch| scratch.caches.as_ref());
     let workings = caches
         .ok_or_else(|| io::Error::other("an overlay needs a working folder"))?
-        .join(WORKINGS);
+        .join(OVERLAY_WORK_FOLDER);
     let lower = File::open(lower)?;
     // A `volatile` mount, which does not flush the whole disk as it ends, cannot use its working folder twice.
     let working = workings.join(format!("{:016x}", fastrand::u64(..)));
-    let [upper, working] = [upper, &working].map(|folder| fs::create_dir_all(folder).and_then(|()| File::open(folder)));
-    let (upper, working) = (upper?, working?);
+    let create_and_open = |folder: &Path| fs::create_dir_all(folder).and_then(|()| File::open(folder));
+    let upper = create_and_open(upper)?;
+    let working = create_and_open(&working)?;
     // By descriptor, since a comma or a colon in a path would be syntax.
     let [lower, upper, working] =
         [&lower, &upper, &working].map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd()));
@@ -253,7 +273,7 @@ fn mount_overlay(lower: &Path, upper: &Path, policy: &Policy, target: &Path) -> 
     Ok(mount("overlay", target, "overlay", MountFlags::empty(), &*options)?)
 }
 
-/// For every process of this mount namespace. Each keeps its working folder, wherever that is.
+/// Makes `tree` the root for every process of this mount namespace. Each keeps its working folder, wherever that is.
 pub(super) fn replace_root(tree: &OwnedFd) -> io::Result<()> {
     move_mount(tree, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
     nix::unistd::fchdir(tree)?;
@@ -262,7 +282,8 @@ pub(super) fn replace_root(tree: &OwnedFd) -> io::Result<()> {
     Ok(unmount(".", UnmountFlags::DETACH)?)
 }
 
-pub(super) fn clone(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
+/// Makes a detached copy of the mounts at and below a path.
+pub(super) fn clone_tree(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
     let tree = open_tree(CWD, path, flags)?;
     if read_only {
@@ -271,7 +292,8 @@ pub(super) fn clone(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
-/// In a folder of our own making, such as `/tmp` or a hidden one, the mount point has to be made first.
+/// Attaches a mount at a path. In a folder of our own making, such as `/tmp` or a hidden one, it makes the mount point
+/// first.
 fn attach(what: &Mount, path: &Path) -> io::Result<()> {
     let is_folder = match what {
         Mount::Tree(tree) => File::from(tree.try_clone()?).metadata()?.is_dir(),
@@ -285,7 +307,9 @@ fn attach(what: &Mount, path: &Path) -> io::Result<()> {
     };
     if path.symlink_metadata().is_err() {
         fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(path) })?;
-        (!is_folder).then(|| File::create_new(path)).transpose()?;
+        if !is_folder {
+            File::create_new(path)?;
+        }
     }
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     Ok(match what {
@@ -317,6 +341,7 @@ fn make_read_only(from: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> io::
     Ok(nix::Error::result(result).map(drop)?)
 }
 
-pub(super) fn doing<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
+/// Gives a function that puts the name of a step in front of that step's error.
+pub(super) fn failed_at<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
     move |cause| io::Error::other(format!("{what}: {}", cause.into()))
 }

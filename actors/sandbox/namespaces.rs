@@ -27,18 +27,19 @@ use nix::{
 
 use super::{
     Network, Policy, keeper, landlock,
-    mounts::{self, doing},
+    mounts::{self, failed_at},
 };
 use crate::process::other_pids_with_our_tag;
 
 const CAP_SYS_ADMIN: libc::c_ulong = 21;
 
+/// Applies the policy to this process.
 pub(super) fn confine(policy: &mut Policy) -> io::Result<()> {
     let folder = policy.inside(&std::env::current_dir()?);
     enter(policy)?;
-    unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
+    unshare(CloneFlags::CLONE_NEWNS).map_err(failed_at("unshare"))?;
     mounts::arrange(policy)?;
-    // The old one is on a mount that has been covered.
+    // The old working folder is on a mount that has been covered.
     std::env::set_current_dir(folder)?;
     // A program that root starts would have the right to undo the mounts. Anyone else's loses it at exec.
     // SAFETY: it takes no pointer.
@@ -49,20 +50,21 @@ pub(super) fn confine(policy: &mut Policy) -> io::Result<()> {
     Ok(())
 }
 
-/// Arranges a mount namespace as [`confine`] does, and makes a copy of it the root of that process's namespace. The
-/// old root goes, with the `/tmp` and the overlays in it.
+/// Gives a running process of ours the files of another policy. It arranges a mount namespace as [`confine`] does, and
+/// makes a copy of that the root of the process's namespace. The old root goes, with the `/tmp` and the overlays in it.
 pub(super) fn move_process(pid: Pid, policy: &mut Policy) -> io::Result<()> {
-    let (user, theirs) = (namespace_apart(pid, "user")?, namespace_apart(pid, "mnt")?);
-    // Only now, so that the two cannot be those of a stranger who has been given its id.
+    let user = foreign_namespace(pid, "user")?;
+    let theirs = foreign_namespace(pid, "mnt")?;
+    // The tag is checked after the namespaces are opened, so that they cannot be those of a stranger with a reused id.
     if !other_pids_with_our_tag().contains(&pid) {
         return Err(io::Error::other("the process is not ours"));
     }
-    setns(user, CloneFlags::CLONE_NEWUSER).map_err(doing("setns"))?;
-    unshare(CloneFlags::CLONE_NEWNS).map_err(doing("unshare"))?;
+    setns(user, CloneFlags::CLONE_NEWUSER).map_err(failed_at("setns"))?;
+    unshare(CloneFlags::CLONE_NEWNS).map_err(failed_at("unshare"))?;
     mounts::arrange(policy)?;
-    let root = mounts::clone(Path::new("/"), false)?;
-    setns(theirs, CloneFlags::CLONE_NEWNS).map_err(doing("setns"))?;
-    mounts::replace_root(&root).map_err(doing("pivot_root"))
+    let root = mounts::clone_tree(Path::new("/"), false)?;
+    setns(theirs, CloneFlags::CLONE_NEWNS).map_err(failed_at("setns"))?;
+    mounts::replace_root(&root).map_err(failed_at("pivot_root"))
 }
 
 /// Enters the user and network namespaces. One command may use the server that an earlier one left running, so it joins
@@ -81,44 +83,44 @@ fn enter(policy: &Policy) -> io::Result<()> {
     };
     let kept = keeper::receive(keeper.as_fd())?.ok_or_else(|| io::Error::other("the supervisor's proxy is gone"))?;
     if policy.is_pi {
-        let joined = kept
-            .first()
-            .map(|user| setns(parent_of(user)?, CloneFlags::CLONE_NEWUSER));
-        return if joined == Some(Ok(())) {
-            Ok(())
-        } else {
-            new_user_namespace()
-        };
+        if let Some(user) = kept.first()
+            && let Ok(parent) = parent_of(user)
+            && setns(parent, CloneFlags::CLONE_NEWUSER).is_ok()
+        {
+            return Ok(());
+        }
+        return new_user_namespace();
     }
     // This fails for the shell of a pi that was started for another job, and so is in a namespace of its own.
     if let Some((user, rest)) = kept.split_first()
         && setns(user, CloneFlags::CLONE_NEWUSER).is_ok()
     {
         for network in rest {
-            setns(network, CloneFlags::CLONE_NEWNET).map_err(doing("setns"))?;
+            setns(network, CloneFlags::CLONE_NEWNET).map_err(failed_at("setns"))?;
         }
         return Ok(());
     }
     if !policy.is_inner {
-        // This one is for the pi that may follow.
+        // The outer user namespace is for the pi that may follow.
         new_user_namespace()?;
     }
     keeper::send(keeper.as_fd(), &make_namespaces(&policy.network)?)
 }
 
-/// Returns what the supervisor is to keep: the user namespace, any network namespace, and the sockets that it serves.
+/// Enters new namespaces, and returns what the supervisor is to keep: the user namespace, any network namespace, and
+/// the sockets that it serves.
 fn make_namespaces(network: &Network) -> io::Result<Vec<OwnedFd>> {
     new_user_namespace()?;
     let mut made = vec![File::open("/proc/self/ns/user")?.into()];
     if *network != Network::Machine {
-        unshare(CloneFlags::CLONE_NEWNET).map_err(doing("unshare"))?;
-        raise_loopback().map_err(doing("the loopback"))?;
+        unshare(CloneFlags::CLONE_NEWNET).map_err(failed_at("unshare"))?;
+        enable_loopback().map_err(failed_at("the loopback"))?;
         made.push(File::open("/proc/self/ns/net")?.into());
     }
     if let Network::Own { served } = network {
         for port in served {
             let bind = |address: IpAddr| TcpListener::bind((address, *port)).map(OwnedFd::from);
-            made.push(bind(Ipv4Addr::LOCALHOST.into()).map_err(doing(format!("port {port}")))?);
+            made.push(bind(Ipv4Addr::LOCALHOST.into()).map_err(failed_at(format!("port {port}")))?);
             // The kernel may have no IPv6.
             made.extend(bind(Ipv6Addr::LOCALHOST.into()));
         }
@@ -126,6 +128,7 @@ fn make_namespaces(network: &Network) -> io::Result<Vec<OwnedFd>> {
     Ok(made)
 }
 
+/// Opens the user namespace that holds this one.
 fn parent_of(namespace: &OwnedFd) -> nix::Result<OwnedFd> {
     const NS_GET_PARENT: u16 = 0xb702;
     // SAFETY: the request takes no pointer, and returns a new descriptor.
@@ -135,8 +138,8 @@ fn parent_of(namespace: &OwnedFd) -> nix::Result<OwnedFd> {
     }
 }
 
-/// That process's namespace of this kind, unless we are in it.
-fn namespace_apart(pid: Pid, kind: &str) -> io::Result<File> {
+/// Opens a process's namespace of this kind, and fails if we are in that same namespace.
+fn foreign_namespace(pid: Pid, kind: &str) -> io::Result<File> {
     let theirs = File::open(format!("/proc/{pid}/ns/{kind}"))?;
     let is_ours = theirs.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino();
     if is_ours {
@@ -146,15 +149,16 @@ fn namespace_apart(pid: Pid, kind: &str) -> io::Result<File> {
     }
 }
 
-/// In which we have the ids that we had.
+/// Enters a new user namespace, in which we keep our user and group ids.
 fn new_user_namespace() -> io::Result<()> {
-    let (user, group) = (geteuid(), getegid());
+    let user = geteuid();
+    let group = getegid();
     let has_all_ids = if user.is_root() {
         unshare_with_all_ids()?
     } else {
         unshare(CloneFlags::CLONE_NEWUSER)
             .map(|()| false)
-            .map_err(doing("unshare"))?
+            .map_err(failed_at("unshare"))?
     };
     if !has_all_ids {
         let maps = [
@@ -163,15 +167,17 @@ fn new_user_namespace() -> io::Result<()> {
             ("gid_map", format!("{group} {group} 1")),
         ];
         for (file, text) in maps {
-            fs::write(format!("/proc/self/{file}"), text).map_err(doing(file))?;
+            fs::write(format!("/proc/self/{file}"), text).map_err(failed_at(file))?;
         }
     }
     Ok(())
 }
 
-/// Root works on files of any owner, so it needs every id. Only a process that stays outside may give it those.
+/// Enters a new user namespace with every id mapped, and returns whether the mapping worked. Root needs that, since it
+/// works on files of any owner. Only a process that stays outside may write the maps, so a child does.
 fn unshare_with_all_ids() -> io::Result<bool> {
-    let (us, (mut is_unshared, mut unshared)) = (getpid(), io::pipe()?);
+    let us = getpid();
+    let (mut is_unshared, mut unshared) = io::pipe()?;
     // SAFETY: `main` has not begun, so there is no other thread.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
         drop(unshared);
@@ -194,14 +200,15 @@ fn unshare_with_all_ids() -> io::Result<bool> {
         unsafe { libc::_exit(mapped.is_err().into()) }
     };
     let entered = unshare(CloneFlags::CLONE_NEWUSER)
-        .map_err(doing("unshare"))
+        .map_err(failed_at("unshare"))
         .and_then(|()| unshared.write_all(&[0]));
     drop(unshared);
     let mapped = waitpid(child, None)?;
     entered.map(|()| mapped == WaitStatus::Exited(child, 0))
 }
 
-fn raise_loopback() -> io::Result<()> {
+/// Switches on the loopback of a new network namespace.
+fn enable_loopback() -> io::Result<()> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;
     // SAFETY: the request is plain data, which the call only reads.
     unsafe {

@@ -1,4 +1,4 @@
-//! The folders that the commands of one attempt, or of one run of a queue's checks, have for passing things.
+//! The temporary folders of the commands of one attempt, or of one run of a queue's checks.
 
 use std::{
     ffi::OsStr,
@@ -11,21 +11,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{files, model::text::digest, process::Environment};
 
-/// What pi keeps in `TMPDIR`. Without them it takes twice as long to start.
-const COMPILED: [&str; 2] = ["node-compile-cache", "jiti"];
-/// The overlays' own working folders, in the folder of the caches.
-pub(super) const WORKINGS: &str = "workings";
+/// The caches of compiled code that pi keeps in `TMPDIR`. Without them pi takes twice as long to start.
+const COMPILE_CACHES: [&str; 2] = ["node-compile-cache", "jiti"];
+/// The name of the folder, among the caches, that holds the overlays' working folders.
+pub(super) const OVERLAY_WORK_FOLDER: &str = "workings";
 
+/// The folders in which one owner's commands keep what is not their work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scratch {
-    /// In the machine's temporary folder, since a socket's path must be short.
+    /// The folder for temporary files. It lies in the machine's temporary folder, since a socket's path must be short.
     pub temp: PathBuf,
-    /// Has the job's side of the home folder, with what the commands add to package caches. It outlives `temp`.
+    /// The folder that holds the job's changes to the home folder, such as what it adds to package caches. It outlives
+    /// `temp`.
     pub caches: Option<PathBuf>,
 }
 
 impl Scratch {
-    /// The owner's folder decides where it is, so whoever sweeps up after a kill finds it.
+    /// The scratch folders of an owner. Their path follows from the owner's folder, so whoever sweeps up after a kill
+    /// finds them.
     pub fn of(owner: &Path, env: &Environment, caches: Option<PathBuf>) -> Self {
         let machines = env
             .get(OsStr::new("TMPDIR"))
@@ -38,37 +41,40 @@ impl Scratch {
         }
     }
 
-    /// Shared by every confined pi, and apart from what an unconfined one loads.
+    /// The folder of compiled code that every confined pi shares. It is kept apart from what an unconfined pi loads.
     pub fn compiled(&self) -> PathBuf {
         self.temp.with_file_name("compiled")
     }
 
-    /// What a command has in place of `/tmp`, where the mechanism can show it one.
+    /// The folder that a command has in place of `/tmp`, where the mechanism can show it one.
     #[cfg(target_os = "linux")]
     pub(super) fn slash_tmp(&self) -> PathBuf {
         self.temp.join("tmp")
     }
 
-    /// Returns the folder for `TMPDIR`.
+    /// Makes the folders, and returns the one for `TMPDIR`.
     pub fn create(&self) -> io::Result<PathBuf> {
-        let (ours, own) = (self.temp.parent().unwrap_or(&self.temp), self.temp.join("t"));
+        let ours = self.temp.parent().unwrap_or(&self.temp);
+        let own = self.temp.join("t");
         files::create_for_us_alone(ours)?;
-        self.caches.iter().try_for_each(fs::create_dir_all)?;
-        COMPILED
-            .iter()
-            .try_for_each(|name| fs::create_dir_all(self.compiled().join(name)))?;
+        if let Some(caches) = &self.caches {
+            fs::create_dir_all(caches)?;
+        }
+        for name in COMPILE_CACHES {
+            fs::create_dir_all(self.compiled().join(name))?;
+        }
         if own.symlink_metadata().is_err() {
             fs::create_dir_all(&own)?;
-            COMPILED
-                .iter()
-                .try_for_each(|name| symlink(self.compiled().join(name), own.join(name)))?;
+            for name in COMPILE_CACHES {
+                symlink(self.compiled().join(name), own.join(name))?;
+            }
         }
         Ok(own)
     }
 
-    /// Once its commands have ended. Blocks.
+    /// Removes the temporary files and the overlays' working folders. Call it once the commands have ended. Blocks.
     pub fn remove(&self) {
-        let workings = self.caches.iter().map(|caches| caches.join(WORKINGS));
+        let workings = self.caches.iter().map(|caches| caches.join(OVERLAY_WORK_FOLDER));
         for folder in workings.chain([self.temp.clone()]) {
             files::remove(&folder).unwrap_or_else(|error| tracing::warn!("{error}"));
         }

@@ -4,8 +4,11 @@ use std::{ffi::OsStr, process::Command};
 
 use super::{Access, Network, Policy};
 
-/// `mktemp` ignores `TMPDIR`, and makes `tmp.…` in the user's `T` folder. The services that are refused are the Keychain's
-/// and those by which a command has another program act for it. `trustd` stays, since TLS needs it.
+/// The start of every profile.
+///
+/// The user's `T` folder is partly writable, because `mktemp` ignores `TMPDIR` and makes `tmp.…` there. The services
+/// that are refused are the Keychain's, and those by which a command has another program act for it. `trustd` stays,
+/// since TLS needs it.
 const BASE: &str = r#"(version 1)
 (allow default)
 (deny file-write*)
@@ -18,13 +21,15 @@ const BASE: &str = r#"(version 1)
   "com.apple.security.agent" "com.apple.coreservices.appleevents"))
 "#;
 
-/// Only the resolver's socket and the log's stay open, and those in the folders that the command writes to.
+/// The rules that close all Unix sockets but the resolver's and the log's. Later rules open those in the folders that
+/// the policy names.
 const NO_SOCKETS: &str = r#"(deny network-outbound (remote unix-socket))
 (allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))
 (allow network-outbound (remote unix-socket (path-literal "/private/var/run/syslog")))
 "#;
 
-/// Paths go in as parameters, so none can be syntax.
+/// The `sandbox-exec` command that runs `program` under the policy. Paths go in as parameters, so that none can be read
+/// as syntax.
 pub(super) fn command(policy: &Policy, program: &OsStr) -> Command {
     let mut command = Command::new("/usr/bin/sandbox-exec");
     let mut profile = BASE.to_owned() + &network_rules(&policy.network, policy.is_pi);
@@ -51,7 +56,8 @@ pub(super) fn command(policy: &Policy, program: &OsStr) -> Command {
     command
 }
 
-/// pi must reach its provider wherever that is, so it is only kept from this machine's servers.
+/// The profile's rules for the network. pi must reach its provider wherever that is, so pi is only kept from this
+/// machine's servers.
 fn network_rules(network: &Network, is_pi: bool) -> String {
     let Network::Shared { refused, .. } = network else {
         let is_open = *network == Network::Machine;

@@ -335,7 +335,7 @@ impl TreeFolder {
             {
                 listing.nested.extend(
                     git.unlisted()?
-                        .0
+                        .submodules
                         .into_iter()
                         .filter(|it| root.join(it).join(".git").exists()),
                 );

@@ -19,6 +19,7 @@ mod tests;
 
 use std::{collections::HashMap, time::Duration};
 
+pub(crate) use crate::model::watch_semantic::shadow_judgements;
 use actix::{
     Actor, ActorFuture, ActorFutureExt, AsyncContext, AtomicResponse, Context, Handler, Message, Recipient,
     ResponseFuture, SpawnHandle, WrapFuture,
@@ -27,7 +28,6 @@ use jiff::Timestamp;
 pub(crate) use messages::{Changed, Finish, IsBusy, Looked, Reload, Reread, SetWatchSettings, WatchSelection};
 pub(crate) use registry::Registry;
 pub(crate) use scan::plain;
-pub(crate) use crate::model::watch_semantic::shadow_judgements;
 use tokio::sync::oneshot;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 

@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use crate::{
     adapters::{lock::Lock, store::Store},
     model::{
-        BatchId, Cursor, Error, ErrorCode, IoContext, Response, Result, ResultCard, Route,
-        Scope, Target, Wake, WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus,
-        When,
+        BatchId, Cursor, Error, ErrorCode, IoContext, Response, Result, ResultCard, Route, Scope, Target, Wake,
+        WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus, When,
         text::{did_you_mean, one_line, some_of, unique},
     },
     plan::Settings,

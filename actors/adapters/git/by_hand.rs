@@ -1,7 +1,10 @@
 //! Keeps the commits that a person has put on a job's branch.
 
-use super::{Repository, Workspace, linked::WORKER_EMAIL, note::Note};
+use super::{Repository, Workspace, note::Note};
 use crate::model::Result;
+
+/// The committer's address on every commit that holds a worker's doing.
+pub(super) const WORKER_EMAIL: &str = "worker@pi-actors.invalid";
 
 impl Repository {
     /// Makes a commit for a job's branch. Its committer is a worker, which is how it is told from a person's: amending or
@@ -21,25 +24,26 @@ impl Repository {
 
 impl Workspace {
     /// The branch's head, if that is not `known` and is no commit of ours or of a worker's.
-    pub(super) fn head_by_hand(&self, known: &str) -> Result<Option<String>> {
+    pub(super) fn head_made_by_hand(&self, known: &str) -> Result<Option<String>> {
         let Some(head) = self.repository().branch(&self.branch)?.filter(|head| head != known) else {
             return Ok(None);
         };
-        let is_ours = self.repository().described(&head, "%ce")? == WORKER_EMAIL
+        let is_ours = self.repository().commit_detail(&head, "%ce")? == WORKER_EMAIL
             || self.repository().is_ancestor(&head, known)?;
         Ok((!is_ours).then_some(head))
     }
 
-    /// Whether the branch has changes that the folder lacks.
+    /// Whether a person has put commits on the job's branch that the folder lacks.
     pub fn is_mended(&self, note: &Note) -> Result<bool> {
-        Ok(self.head_by_hand(&note.head)?.is_some())
+        Ok(self.head_made_by_hand(&note.head)?.is_some())
     }
 
-    /// Where the branch goes for a save. The person began from `last_saved`, which they may have amended away. Where the two
-    /// have changed the same lines, the person's file counts.
+    /// The commit that the branch moves to at a save: `saved`, joined with any commits that a person has made. The
+    /// person began from `last_saved`, which they may have amended away. Where both have changed the same lines, the
+    /// person's file wins.
     pub(super) fn with_changes_by_hand(&self, last_saved: &str, saved: &str) -> Result<String> {
         let repository = self.repository();
-        match self.head_by_hand(saved)? {
+        match self.head_made_by_hand(saved)? {
             None => Ok(saved.to_owned()),
             Some(theirs) if saved == last_saved || repository.is_ancestor(saved, &theirs)? => Ok(theirs),
             Some(theirs) => {

@@ -1,21 +1,21 @@
-//! What the files of a change hold, as git has them.
+//! Reads the files of commits and changes, as git has them.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use super::{Repository, entries, line, path, repository::Edit};
+use super::{Repository, edits::Edit, entries, line, path};
 use crate::model::{ErrorCode, Result};
 
 /// A plain file that differs between two commits, with its blob in each.
 #[derive(Clone, Debug)]
 pub struct ChangedFile {
-    /// From the root.
+    /// The file's path from the root.
     pub path: PathBuf,
     pub before: Option<String>,
     pub after: Option<String>,
 }
 
 impl Repository {
-    /// A link or a submodule counts as no file.
+    /// The plain files that differ between two commits. A link or a submodule counts as no file.
     pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<ChangedFile>> {
         let blob = |version: Edit| version.mode.starts_with("100").then_some(version.id);
         let mut changed = Vec::new();
@@ -29,6 +29,7 @@ impl Repository {
         Ok(changed)
     }
 
+    /// The patch between two commits, as text for reading.
     pub fn patch(&self, from: &str, to: &str) -> Result<String> {
         let patch = self.git.run([
             "diff-tree",
@@ -43,11 +44,12 @@ impl Repository {
         Ok(String::from_utf8_lossy(&patch).into_owned())
     }
 
+    /// The paths of all files in a commit.
     pub fn files_in(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
         self.git.paths(&["ls-tree", "-r", "-z", "--name-only", commit])
     }
 
-    /// Each file of the commit with its mode and object, as one entry of `git ls-tree` words them.
+    /// Lists each file of the commit with its mode and object, as `git ls-tree` words them.
     pub fn objects_in(&self, commit: &str) -> Result<Vec<(PathBuf, String)>> {
         let mut objects = Vec::new();
         for entry in entries(&self.git.run(["ls-tree", "-r", "-z", commit])?) {
@@ -63,15 +65,16 @@ impl Repository {
         Ok(self.edits(from, to)?.into_iter().map(|edit| edit.path).collect())
     }
 
+    /// The size of each blob, in bytes.
     pub fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {
-        let said = self.ask_about(blobs, "--batch-check=%(objectsize)")?;
+        let said = self.cat_file(blobs, "--batch-check=%(objectsize)")?;
         let sizes: Option<Vec<_>> = line(&said).lines().map(|size| size.parse().ok()).collect();
         sizes
             .filter(|sizes| sizes.len() == blobs.len())
             .ok_or_else(|| ErrorCode::Io.because("git lacks a saved file"))
     }
 
-    /// A blob that is larger than `largest` is given as its id.
+    /// The text of each blob. A blob of more than `largest` bytes is given as its size and id.
     pub fn texts(&self, blobs: &[&str], largest: u64) -> Result<Vec<String>> {
         let sizes = self.sizes(blobs)?;
         let small: Vec<_> = blobs
@@ -80,23 +83,25 @@ impl Repository {
             .filter(|(_, size)| **size <= largest)
             .map(|(id, _)| *id)
             .collect();
-        let said = self.ask_about(&small, "--batch=%(objectsize)")?;
+        let said = self.cat_file(&small, "--batch=%(objectsize)")?;
         let mut rest = &said[..];
-        let text = |(id, size): (&&str, u64)| {
+        let mut texts = Vec::new();
+        for (id, size) in blobs.iter().zip(sizes) {
             if size > largest {
-                return Ok(format!("{size} bytes, {id}\n"));
+                texts.push(format!("{size} bytes, {id}\n"));
+                continue;
             }
             let (content, after) = next_blob(rest).ok_or_else(|| ErrorCode::Io.because("git cut a file short"))?;
             rest = after;
-            Ok(String::from_utf8_lossy(content).into_owned())
-        };
-        blobs.iter().zip(sizes).map(text).collect()
+            texts.push(String::from_utf8_lossy(content).into_owned());
+        }
+        Ok(texts)
     }
 
-    /// Whether any file of the commit has the text. Of several lines, the longest stands for all.
+    /// Whether any file of the commit has the text. Of a text with several lines, only the longest is looked for.
     pub fn has_text(&self, commit: &str, text: &str) -> Result<bool> {
         let longest = text.lines().max_by_key(|line| line.len()).unwrap_or_default();
-        // Through its input, since any user of the machine can read a command line.
+        // The text goes through git's input, since any user of the machine can read a command line.
         let search = self.git.command([
             "grep",
             "--quiet",
@@ -107,25 +112,27 @@ impl Repository {
             commit,
             "--",
         ]);
-        let output = self.git.output(super::with_input(search, longest.as_bytes())?)?;
+        let output = self.git.output(super::with_stdin(search, longest.as_bytes())?)?;
         match output.status.code() {
             Some(code @ (0 | 1)) => Ok(code == 0),
             _ => Err(self.git.failure("git grep", &output)),
         }
     }
 
-    fn ask_about(&self, blobs: &[&str], how: &str) -> Result<Vec<u8>> {
+    /// Runs `git cat-file` on the blobs, with the option `how`.
+    fn cat_file(&self, blobs: &[&str], how: &str) -> Result<Vec<u8>> {
         if blobs.is_empty() {
             return Ok(Vec::new());
         }
-        self.git.feed(
+        self.git.run_with_stdin(
             self.git.command(["cat-file", how]),
             format!("{}\n", blobs.join("\n")).as_bytes(),
         )
     }
 }
 
-/// From `cat-file --batch=%(objectsize)`, each comes as its size, a line break, its content and a line break.
+/// Splits the first blob off the output of `cat-file --batch=%(objectsize)`, and returns its content and the rest. Each
+/// blob comes as its size, a line break, its content and a line break.
 pub(super) fn next_blob(output: &[u8]) -> Option<(&[u8], &[u8])> {
     let (size, rest) = output.split_at(memchr::memchr(b'\n', output)? + 1);
     let (content, rest) = rest.split_at_checked(line(size).parse().ok()?)?;

@@ -5,10 +5,10 @@ use std::{os::unix::ffi::OsStrExt, path::Path};
 use super::{Git, GitContext, Repository, quoted};
 use crate::model::{IoContext, Result};
 
-/// Both sides of the patch. It has a repository of its own, so that nothing of the user's enters theirs.
+/// A patch in the making. It has a repository of its own, so that none of these files enters the user's.
 pub struct FileDiff {
     folder: tempfile::TempDir,
-    /// For `git fast-import`: the files before, and after.
+    /// The input of `git fast-import` for two commits: the files before, and the files after.
     sides: [Vec<u8>; 2],
 }
 
@@ -21,14 +21,10 @@ impl FileDiff {
         })
     }
 
-    /// Each version is a mode as git writes it, and the content.
+    /// Adds a file's versions before and after. Each version is a mode as git writes it, and the content.
     pub fn add(&mut self, file: &Path, versions: [Option<(u32, Vec<u8>)>; 2]) {
-        for (side, (mode, content)) in self
-            .sides
-            .iter_mut()
-            .zip(versions)
-            .filter_map(|(side, it)| Some((side, it?)))
-        {
+        for (side, version) in self.sides.iter_mut().zip(versions) {
+            let Some((mode, content)) = version else { continue };
             side.extend(format!("M {mode:o} inline ").as_bytes());
             side.extend(quoted(file.as_os_str().as_bytes()));
             side.extend(format!("\ndata {}\n", content.len()).as_bytes());
@@ -37,10 +33,11 @@ impl FileDiff {
         }
     }
 
+    /// The patch between the two sides, or with `stat` a line for each file.
     pub fn patch(self, stat: bool, git_context: &GitContext) -> Result<Vec<u8>> {
         let git = Git::at(self.folder.path(), git_context);
         git.run(["init", "--quiet", "--template="])?;
-        git.feed(git.command(["fast-import", "--quiet"]), &self.sides.concat())?;
-        Repository::open(self.folder.path(), git_context)?.whole_patch(("before", "after"), stat)
+        git.run_with_stdin(git.command(["fast-import", "--quiet"]), &self.sides.concat())?;
+        Repository::open(self.folder.path(), git_context)?.whole_patch("before", "after", stat)
     }
 }

@@ -1,8 +1,8 @@
 //! A folder of ours that holds a checkout, for a job or for a queue's checks, as git sees it.
 //!
-//! Its `.git` is the worker's to write, so no git of ours ever runs under it. We use an index of our own, and the git
-//! folder that keeps the work: the project's in a queue, which gives us the user's filters and ignore rules, and
-//! otherwise the batch's own.
+//! The folder's `.git` is the worker's to write, so no git of ours ever runs under it. We use an index of our own, and
+//! the git folder that keeps the work. In a queue that is the project's, which gives us the user's filters and ignore
+//! rules, and otherwise it is the batch's own.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -18,8 +18,10 @@ use crate::{
     model::{IoContext, Result, text::digest},
 };
 
+/// A folder of ours that holds a checkout.
 #[derive(Clone)]
 pub struct WorkFolder {
+    /// The repository that keeps the folder's work.
     pub repository: Repository,
     /// The user's checkout that the folder stands for.
     pub checkout: PathBuf,
@@ -39,11 +41,12 @@ impl WorkFolder {
         }
     }
 
-    /// Where the sandbox keeps what the folder's commands add to package caches.
+    /// The place where the sandbox keeps what the folder's commands add to package caches.
     pub fn caches(folder: &Path) -> PathBuf {
         folder.with_extension("caches")
     }
 
+    /// A git that works on the folder's files with our own index.
     pub(super) fn git(&self) -> Git {
         let git = Git {
             root: self.path.clone(),
@@ -54,28 +57,32 @@ impl WorkFolder {
             .with("GIT_INDEX_FILE", self.beside("index"))
     }
 
-    /// A file of ours about the folder, which its commands cannot write.
+    /// The path of a file of ours about the folder. It lies beside the folder, where the folder's commands cannot
+    /// write.
     pub fn beside(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 
-    /// The folder has one user at a time, so a lock on our index is one that a killed git left.
+    /// Removes the lock of our index. The folder has one user at a time, so any such lock is one that a killed git
+    /// left.
     pub(super) fn unlock(&self) -> Result<()> {
         files::remove(&self.beside("index.lock"))
     }
 
-    /// The refs that keep the folder's commits and trees, each under its name, from the user's `git gc`.
-    pub(super) fn holds<'a>(&self, objects: &[(&str, &'a str)]) -> Vec<RefChange<'a>> {
+    /// The changes that give each of these commits or trees a ref under its name, which keeps it from the user's `git
+    /// gc`.
+    pub(super) fn protecting_refs<'a>(&self, objects: &[(&str, &'a str)]) -> Vec<RefChange<'a>> {
         if self.repository.is_private {
             return Vec::new();
         }
         objects
             .iter()
-            .map(|(name, object)| RefChange::Set(self.held() + name, object, None))
+            .map(|(name, object)| RefChange::set(self.protecting_refs_prefix() + name, object))
             .collect()
     }
 
-    fn held(&self) -> String {
+    /// The start of the names of the refs that protect this folder's objects.
+    fn protecting_refs_prefix(&self) -> String {
         format!(
             "refs/pi-actors-folders/{:016x}/",
             digest(self.path.as_os_str().as_bytes())
@@ -98,8 +105,10 @@ impl WorkFolder {
 
     /// Writes the commit's files, and leaves all others. Returns the mode that git has for each.
     pub fn check_out(&self, commit: &str) -> Result<HashMap<PathBuf, u32>> {
-        self.repository.change_refs(&self.holds(&[("base", commit)]))?;
-        let (git, read_tree) = (self.git(), ["read-tree", "--reset", "-u", commit]);
+        self.repository
+            .change_refs(&self.protecting_refs(&[("base", commit)]))?;
+        let git = self.git();
+        let read_tree = ["read-tree", "--reset", "-u", commit];
         if !git.output(git.command(read_tree))?.status.success() {
             // A job has left what git cannot replace, such as a read-only folder.
             files::remove(&self.path)?;
@@ -111,7 +120,9 @@ impl WorkFolder {
             let mode = str::from_utf8(&entry[..6])
                 .ok()
                 .and_then(|mode| u32::from_str_radix(mode, 8).ok());
-            if let Some((mode, tab)) = mode.zip(memchr::memchr(b'\t', entry)) {
+            if let Some(mode) = mode
+                && let Some(tab) = memchr::memchr(b'\t', entry)
+            {
                 modes.insert(path(&entry[tab + 1..]), mode);
             }
         }
@@ -143,14 +154,17 @@ impl WorkFolder {
 
     /// The files and whole folders that git ignores in the folder, from its root.
     pub fn ignored(&self) -> Result<BTreeSet<PathBuf>> {
+        let mut options = vec!["--ignored", "--exclude-standard"];
+        let exclude_from;
         // A queue's job may have added rules to its own repository.
-        let own = super::job_repository::JobRepository::of(&self.git()).filter(|_| !self.repository.is_private);
-        let rules = own
-            .and_then(|job| job.excludes())
-            .map(|file| format!("--exclude-from={}", file.display()));
-        self.untracked(&Vec::from_iter(
-            ["--ignored", "--exclude-standard"].into_iter().chain(rules.as_deref()),
-        ))
+        if !self.repository.is_private
+            && let Some(job) = super::job_repository::JobRepository::of(&self.git())
+            && let Some(file) = job.excludes()
+        {
+            exclude_from = format!("--exclude-from={}", file.display());
+            options.push(&exclude_from);
+        }
+        self.untracked(&options)
     }
 
     /// The files and whole folders that are not in our index, whether or not git ignores them.
@@ -182,14 +196,37 @@ impl WorkFolder {
             && files::real(&parent) == parent
     }
 
-    /// A file or a whole folder, with its links, modes and times, to where nothing is.
+    /// Copies a file or a whole folder, with its links, modes and times, to a path where nothing is.
     pub fn copy(&self, from: &Path, to: &Path) -> Result<()> {
-        let (mut copy, parent) = (Command::new("cp"), to.parent().unwrap_or(to));
+        let mut copy = Command::new("cp");
+        let parent = to.parent().unwrap_or(to);
         fs::create_dir_all(parent).cannot("create", parent)?;
         copy.arg("-RPp").args([from, to]);
-        self.repository.git.succeed(copy).map(drop)
+        self.repository.git.run_to_success(copy).map(drop)
     }
 
+    /// The files under one of this folder's subfolders. All paths start from the root.
+    pub(super) fn files_below(&self, folder: &Path) -> Vec<PathBuf> {
+        let below = files::below(&self.path.join(folder));
+        below
+            .filter_map(|file| Some(file.strip_prefix(&self.path).ok()?.to_owned()))
+            .collect()
+    }
+
+    /// Whether the path, from the root, is there and may go into a commit.
+    pub(super) fn can_be_tracked(&self, file: &Path) -> bool {
+        self.encloses(file)
+            && !self.is_copied(file)
+            && file.iter().all(|part| part != ".git")
+            && (files::is_file_or_link(&self.path.join(file)) || is_folder(&self.path.join(file)))
+    }
+
+    /// Makes the tracked files those of the tree.
+    pub fn hold(&self, tree: &str) -> Result<()> {
+        self.git().run(["read-tree", "--reset", "-u", tree]).map(drop)
+    }
+
+    /// Whether the file is one of `copied`, or lies in one.
     pub(super) fn is_copied(&self, file: &Path) -> bool {
         self.copied.iter().any(|copied| file.starts_with(copied))
     }
@@ -211,7 +248,8 @@ impl WorkFolder {
         Ok(())
     }
 
-    /// Whatever it holds is lost, so the caller saves that first. The folder around it goes too, with the last one.
+    /// Removes the folder and all that we keep about it. Its work is lost, so the caller saves that first. The parent
+    /// folder goes too, with the last folder in it.
     pub fn remove(&self) -> Result<()> {
         Note::remove(&self.path)?;
         for extension in [
@@ -229,7 +267,7 @@ impl WorkFolder {
         files::remove(&self.path)?;
         if let Some(around) = self.path.parent() {
             // Its links lead to the project's neighbours, and serve only the folders in it.
-            let mut entries = around.read_dir().into_iter().flatten().flatten();
+            let mut entries = files::entries(around);
             if entries.all(|entry| entry.file_name() == ".gitignore" || entry.path().is_symlink()) {
                 files::remove(around)?;
             }
@@ -237,12 +275,12 @@ impl WorkFolder {
         if self.repository.is_private {
             Ok(())
         } else {
-            self.repository.delete_refs_under(&self.held())
+            self.repository.delete_refs_under(&self.protecting_refs_prefix())
         }
     }
 }
 
-/// git tells a file that changed in the index's own instant by the index's time, so the copy keeps that time.
+/// Copies an index with its time, by which git tells a file that changed in the same instant as the index.
 pub(super) fn copy_index(index: &Path, to: &Path) -> Result<()> {
     let copied = index.metadata().and_then(|index| index.modified()).and_then(|time| {
         fs::copy(index, to)?;
@@ -267,6 +305,10 @@ impl Git {
             return Ok(());
         }
         let command = self.command(["update-index"].iter().chain(how).chain(&["-z", "--stdin"]));
-        self.feed(command, &nul_separated(files)).map(drop)
+        self.run_with_stdin(command, &nul_separated(files)).map(drop)
     }
+}
+
+pub(super) fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| file.is_dir())
 }

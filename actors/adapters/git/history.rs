@@ -17,22 +17,22 @@ impl Repository {
         Ok(name.starts_with("refs/").then_some(name))
     }
 
-    /// The first of the names that git knows, as a person says it, with its commit.
+    /// Finds the first of the names that git knows. Returns its short form, and its commit.
     pub fn first_known(&self, names: [&str; 2]) -> Result<Option<(String, String)>> {
         let short = |name: &str| {
             name.trim_start_matches("refs/heads/")
                 .trim_start_matches("refs/remotes/")
                 .to_owned()
         };
-        let known = |name| {
-            self.commit_named(name)
-                .map(|commit| commit.map(|it| (short(name), it)))
-                .transpose()
-        };
-        names.into_iter().find_map(known).transpose()
+        for name in names {
+            if let Some(commit) = self.commit_named(name)? {
+                return Ok(Some((short(name), commit)));
+            }
+        }
+        Ok(None)
     }
 
-    /// In words, if the branch is there and lacks commits of its base.
+    /// A warning for the user, if the branch is there and lacks commits of its base. `base` has the names to try.
     pub fn behind_warning(&self, branch: &str, base: [&str; 2]) -> Result<Option<String>> {
         let Some(tip) = self.branch(branch)? else {
             return Ok(None);
@@ -43,9 +43,13 @@ impl Repository {
         let count = self
             .git
             .line(["rev-list", "--count", &format!("{tip}..{base}"), "--"])?;
+        if count == "0" {
+            return Ok(None);
+        }
         let commits = if count == "1" { "commit" } else { "commits" };
-        Ok((count != "0")
-            .then(|| format!("the branch {branch} is {count} {commits} behind {name}; `queue sync` joins that in")))
+        Ok(Some(format!(
+            "the branch {branch} is {count} {commits} behind {name}; `queue sync` joins that in"
+        )))
     }
 
     pub fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
@@ -53,14 +57,15 @@ impl Repository {
     }
 
     pub fn subject(&self, commit: &str) -> Result<String> {
-        self.described(commit, "%s")
+        self.commit_detail(commit, "%s")
     }
 
     pub fn message(&self, commit: &str) -> Result<String> {
-        self.described(commit, "%B")
+        self.commit_detail(commit, "%B")
     }
 
-    pub(super) fn described(&self, commit: &str, format: &str) -> Result<String> {
+    /// One of a commit's details, by a format of `git log`.
+    pub(super) fn commit_detail(&self, commit: &str, format: &str) -> Result<String> {
         self.git.line([
             "rev-list",
             "-1",
@@ -71,8 +76,9 @@ impl Repository {
         ])
     }
 
-    /// The tree of `onto` with the change from one commit to the other, or else the files in which that conflicts.
-    pub fn replay(&self, (from, to): (&str, &str), onto: &str) -> Result<Result<String, Vec<PathBuf>>> {
+    /// Applies the change from `from` to `to` on top of `onto`. Gives the new tree, or else the files in which the
+    /// change conflicts.
+    pub fn replay(&self, from: &str, to: &str, onto: &str) -> Result<Result<String, Vec<PathBuf>>> {
         let (tree, conflicts) = self.join_on(from, onto, to)?;
         Ok(if conflicts.is_empty() { Ok(tree) } else { Err(conflicts) })
     }
@@ -88,10 +94,10 @@ impl Repository {
         self.join(&side(ours)?, &side(theirs)?)
     }
 
-    /// Those of the commits that the tip lacks, or that git does not have.
+    /// The commits among these that the tip lacks, or that git does not have.
     pub fn not_leading_to<'a>(&self, commits: impl Iterator<Item = &'a str>, tip: &str) -> Result<HashSet<String>> {
         let asked: String = commits.map(|commit| format!("{commit}\n")).collect();
-        let said = line(&self.git.feed(
+        let said = line(&self.git.run_with_stdin(
             self.git.command(["cat-file", "--batch-check=%(objectname)"]),
             asked.as_bytes(),
         )?);
@@ -100,7 +106,7 @@ impl Repository {
         let beyond = line(
             &self
                 .git
-                .feed(self.git.command(["rev-list", "--stdin"]), range.as_bytes())?,
+                .run_with_stdin(self.git.command(["rev-list", "--stdin"]), range.as_bytes())?,
         );
         Ok(missing
             .iter()
@@ -123,10 +129,10 @@ impl Repository {
             .collect())
     }
 
-    /// Each commit, followed by its parents.
+    /// Lists each commit, followed by its parents.
     pub fn with_parents(&self, commits: &[&String]) -> Result<Vec<Vec<String>>> {
         let asked: String = commits.iter().map(|commit| format!("{commit}\n")).collect();
-        let said = self.git.feed(
+        let said = self.git.run_with_stdin(
             self.git
                 .command(["rev-list", "--no-walk=unsorted", "--parents", "--stdin"]),
             asked.as_bytes(),
@@ -137,8 +143,8 @@ impl Repository {
             .collect())
     }
 
-    /// As `git apply` takes it, or with `stat`, a line for each file.
-    pub fn whole_patch(&self, (from, to): (&str, &str), stat: bool) -> Result<Vec<u8>> {
+    /// The patch between two commits as `git apply` takes it, or with `stat` a line for each file.
+    pub fn whole_patch(&self, from: &str, to: &str, stat: bool) -> Result<Vec<u8>> {
         let form = if stat { "--stat=100" } else { "--binary" };
         self.git.run([
             "diff-tree",

@@ -6,28 +6,27 @@
 use super::{Repository, refs::RefChange};
 use crate::model::Result;
 
-/// A job's work is what differs between these two commits.
+/// A job's work, as the difference between two commits.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct BranchWork {
     pub base: String,
     pub head: String,
 }
 
+/// The name of the ref that records a job branch's base.
 fn base_ref(branch: &str) -> String {
     format!("refs/pi-actors-bases/{branch}")
 }
 
 /// The changes that make a job's branch hold the work from `base` to `head`.
-pub(super) fn moves<'a>(branch: &str, base: &'a str, head: &'a str) -> [RefChange<'a>; 2] {
-    [
-        RefChange::branch(branch, head),
-        RefChange::Set(base_ref(branch), base, None),
-    ]
+pub(super) fn ref_changes_for<'a>(branch: &str, base: &'a str, head: &'a str) -> [RefChange<'a>; 2] {
+    [RefChange::branch(branch, head), RefChange::set(base_ref(branch), base)]
 }
 
 impl Repository {
+    /// Moves a job's branch to `head`, and records `base` as the commit that its work builds on.
     pub fn move_job_branch(&self, branch: &str, base: &str, head: &str) -> Result<()> {
-        self.change_refs(&moves(branch, base, head))
+        self.change_refs(&ref_changes_for(branch, base, head))
     }
 
     /// Moves each branch to its commit and records each base, or does none of that. Both lists pair a branch with a commit.
@@ -36,13 +35,14 @@ impl Repository {
         for (branch, head) in branches {
             changes.push(RefChange::branch(branch, head));
             changes.push(match bases.iter().find(|(name, _)| name == branch) {
-                Some((_, base)) => RefChange::Set(base_ref(branch), base, None),
+                Some((_, base)) => RefChange::set(base_ref(branch), base),
                 None => RefChange::Delete(base_ref(branch)),
             });
         }
         self.change_refs(&changes)
     }
 
+    /// Deletes the branches, and the records of their bases.
     pub fn delete_job_branches<'a>(&self, branches: impl Iterator<Item = &'a String>) -> Result<()> {
         let mut changes = Vec::new();
         for branch in branches {
@@ -60,6 +60,7 @@ impl Repository {
             .collect())
     }
 
+    /// The commit of a job's branch, and its recorded base.
     fn head_and_base(&self, branch: &str) -> Result<(Option<String>, Option<String>)> {
         let names = [format!("refs/heads/{branch}"), base_ref(branch)];
         let listed = self.git.line([
@@ -106,7 +107,8 @@ impl Repository {
         self.choose_base(self.head_and_base(branch)?.1, work, tip)
     }
 
-    /// The recorded base counts, unless a person has since rebased the branch or merged a newer tip into it.
+    /// Chooses the base of a job's work. The recorded base counts, unless a person has since rebased the branch or
+    /// merged a newer tip into it.
     fn choose_base(&self, recorded: Option<String>, head: &str, tip: &str) -> Result<String> {
         let shared = self.merge_base(tip, head)?;
         let Some(recorded) = recorded else {

@@ -6,29 +6,33 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Git, entries, line, path, repository::POINTER};
+use super::{Git, edits::SUBMODULE_MODE, entries, line, path};
 use crate::{
     files,
     model::{Result, Size},
 };
 
+/// The repository inside a job's folder.
 pub(super) struct JobRepository {
     folder: PathBuf,
-    /// Sees the repository's index and objects.
+    /// A git that sees the repository's index and objects.
     pub git: Git,
 }
 
+/// What an index has at one path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Entry {
     File,
-    /// A sparse checkout has left it out of the folder.
+    /// A file that a sparse checkout has left out of the folder.
     Skipped,
-    Pointer(String),
+    /// A submodule, with the commit that it points to.
+    Submodule(String),
 }
 
 pub(super) type Index = HashMap<PathBuf, Entry>;
 
-/// A checkout's `.git`; then, if that is a file, the folder that it names; then the folder that that one shares.
+/// Lists a checkout's git folders. The first is its `.git`. If that is a file, the folder that it names follows, and
+/// then the folder that all worktrees share.
 pub fn git_folders(root: &Path) -> Vec<PathBuf> {
     let named_in = |file: &Path, label: &[u8]| {
         let text = files::read_plain(file, Size(8 << 10)).ok()?;
@@ -48,10 +52,11 @@ impl JobRepository {
         let folder = git_folders(&git.root).into_iter().find(|folder| folder.is_dir())?;
         let git = git
             .with("GIT_INDEX_FILE", folder.join("index"))
-            .also_reading(&folder.join("objects"));
+            .with_alternate_objects(&folder.join("objects"));
         Some(Self { folder, git })
     }
 
+    /// Reads the index, if there is one that git can read.
     pub(super) fn index(&self) -> Result<Option<Index>> {
         if !self
             .folder
@@ -61,9 +66,13 @@ impl JobRepository {
         {
             return Ok(None);
         }
-        Ok(self.git.run_on_input(&LIST_INDEX)?.map(|listed| read_index(&listed)))
+        Ok(self
+            .git
+            .run_on_untrusted(&LIST_INDEX)?
+            .map(|listed| read_index(&listed)))
     }
 
+    /// The commit that the job has checked out, if git can read it.
     pub(super) fn head(&self) -> Result<Option<String>> {
         let head = self.text("HEAD").unwrap_or_default();
         let packed = |name: &str| {
@@ -75,17 +84,19 @@ impl JobRepository {
             Some(name) => self.text(name).or_else(|| packed(name)),
             None => Some(head),
         };
-        id.filter(|id| is_id(id))
-            .map_or(Ok(None), |id| self.git.commit_named(&id))
+        match id {
+            Some(id) if is_id(&id) => self.git.commit_named(&id),
+            _ => Ok(None),
+        }
     }
 
-    /// Where the branches that the job has made or moved stand.
+    /// The commits of the branches that the job has made or moved.
     pub(super) fn branch_heads(&self) -> BTreeSet<String> {
         let refs = files::below(&self.folder.join("refs/heads"));
         refs.filter_map(|file| self.text(file)).filter(|id| is_id(id)).collect()
     }
 
-    /// The latest is a ref, and the others are only in its log.
+    /// The commits of the job's stashes. The latest is a ref, and the others are only in that ref's log.
     pub(super) fn stashes(&self) -> BTreeSet<String> {
         let log = self.text("logs/refs/stash").unwrap_or_default();
         let logged = log
@@ -99,15 +110,9 @@ impl JobRepository {
         Some(self.folder.join("info/exclude")).filter(|file| file.symlink_metadata().is_ok_and(|file| file.is_file()))
     }
 
-    /// What a git of the worker's left when it was killed.
+    /// The lock files in the repository, which a git of the worker's leaves when it is killed.
     pub(super) fn locks(&self) -> Vec<PathBuf> {
-        let own = self
-            .folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
+        let own = files::entries(&self.folder).map(|entry| entry.path());
         let all = own.chain(files::below(&self.folder.join("refs")));
         all.filter(|file| file.extension().is_some_and(|extension| extension == "lock"))
             .collect()
@@ -126,14 +131,14 @@ fn is_id(text: &str) -> bool {
 
 const LIST_INDEX: [&str; 4] = ["ls-files", "-z", "-t", "--stage"];
 
-/// Each entry is `TAG MODE ID STAGE`, a tab and the path.
+/// Parses the output of [`LIST_INDEX`]. Each entry is `TAG MODE ID STAGE`, a tab and the path.
 fn read_index(listed: &[u8]) -> Index {
     let entry = |entry: &[u8]| {
         let (summary, name) = entry.split_at(memchr::memchr(b'\t', entry)?);
         let mut parts = str::from_utf8(summary).ok()?.split(' ');
         let kind = match (parts.next()?, parts.next()?, parts.next()?) {
             ("S", ..) => Entry::Skipped,
-            (_, POINTER, id) => Entry::Pointer(id.to_owned()),
+            (_, SUBMODULE_MODE, id) => Entry::Submodule(id.to_owned()),
             _ => Entry::File,
         };
         Some((path(&name[1..]), kind))

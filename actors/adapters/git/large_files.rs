@@ -14,7 +14,7 @@ use crate::{
     model::{ErrorCode, IoContext, Result},
 };
 
-/// The specification of LFS keeps a pointer under this many bytes.
+/// The size in bytes that the specification of LFS keeps every pointer under.
 const POINTER_LIMIT: u64 = 1024;
 
 impl Repository {
@@ -34,11 +34,11 @@ impl Repository {
             &small_blobs,
             "--stdin",
         ]);
-        let blobs = line(&self.git.feed(list, range.as_bytes())?);
+        let blobs = line(&self.git.run_with_stdin(list, range.as_bytes())?);
         let mut found = Vec::new();
         for text in self.texts(&blobs.lines().collect::<Vec<_>>(), POINTER_LIMIT)? {
             let id = text.lines().find_map(|entry| entry.strip_prefix("oid sha256:"));
-            if let Some(file) = id.and_then(|id| place_of(&store, id))
+            if let Some(file) = id.and_then(|id| object_path(&store, id))
                 && file.is_file()
             {
                 found.push(file);
@@ -54,8 +54,9 @@ impl Repository {
         let store = self.large_file_store()?;
         for file in files::below(folder).filter(|file| file.is_file()) {
             let id = sha256_of(&file).cannot("read", &file)?;
-            let Some(place) = place_of(&store, &id).filter(|_| file.ends_with(&id)) else {
-                return Err(ErrorCode::Usage.because("one of its LFS objects is damaged"));
+            let place = match object_path(&store, &id) {
+                Some(place) if file.ends_with(&id) => place,
+                _ => return Err(ErrorCode::Usage.because("one of its LFS objects is damaged")),
             };
             if !place.exists() {
                 files::replace(&place, |out| std::io::copy(&mut fs::File::open(&file)?, out).map(drop))?;
@@ -64,20 +65,23 @@ impl Repository {
         Ok(())
     }
 
-    /// A relative `lfs.storage` starts from git's folder.
+    /// The folder of the repository's LFS objects. A relative `lfs.storage` starts from git's folder.
     fn large_file_store(&self) -> Result<PathBuf> {
         let storage = self.git.line(["config", "--default=lfs", "lfs.storage"])?;
         Ok(self.common.join(storage).join("objects"))
     }
 }
 
-fn place_of(store: &Path, id: &str) -> Option<PathBuf> {
+/// The path of an LFS object in the store, if `id` is a valid digest.
+fn object_path(store: &Path, id: &str) -> Option<PathBuf> {
     let is_a_digest = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_a_digest.then(|| store.join(&id[..2]).join(&id[2..4]).join(id))
 }
 
 fn sha256_of(file: &Path) -> std::io::Result<String> {
-    let (mut file, mut digest, mut buffer) = (fs::File::open(file)?, Sha256::new(), vec![0; 64 << 10]);
+    let mut file = fs::File::open(file)?;
+    let mut digest = Sha256::new();
+    let mut buffer = vec![0; 64 << 10];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),

@@ -8,14 +8,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Git, entries, line, nul_separated, path, repository::POINTER, with_input};
+use super::{Git, edits::SUBMODULE_MODE, entries, line, nul_separated, path, with_stdin};
 use crate::{files, model::Result};
 
 /// A file as a commit has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blob {
     pub id: String,
-    /// As git writes it: that of a link, a program or a plain file.
+    /// The mode as git writes it: that of a link, a program or a plain file.
     pub mode: u32,
 }
 
@@ -25,18 +25,26 @@ impl Blob {
     }
 }
 
-/// Paths are from the root.
+/// All in a checkout that its commit does not hold. Paths start from the root.
 #[derive(Default)]
 pub struct Listing {
     pub head: Option<String>,
     /// The branch that is checked out, unless `HEAD` is detached.
     pub branch: Option<String>,
-    /// Each file that may differ from the commit that was asked about, with what that commit has.
+    /// The files that may differ from the commit that was asked about, each with what that commit has.
     pub changed: BTreeMap<PathBuf, Option<Blob>>,
     /// The files, and the whole folders, that git ignores.
     pub ignored: BTreeSet<PathBuf>,
     /// Untracked folders that are repositories of their own.
     pub nested: BTreeSet<PathBuf>,
+}
+
+/// What a [`Listing`] does not show. Paths start from the root.
+#[derive(Default)]
+pub struct Unlisted {
+    pub submodules: Vec<PathBuf>,
+    /// The files that git was told not to look at, as by `git update-index --assume-unchanged`.
+    pub unwatched: Vec<PathBuf>,
 }
 
 fn blob(mode: &[u8], id: &[u8]) -> Option<Blob> {
@@ -45,7 +53,7 @@ fn blob(mode: &[u8], id: &[u8]) -> Option<Blob> {
 }
 
 impl Git {
-    /// Against `since`, or with none, against HEAD. Submodules are left out.
+    /// Lists how the checkout differs from `since`, or from `HEAD` if that is `None`. Submodules are left out.
     pub fn listing(&self, since: Option<&str>) -> Result<Listing> {
         let status = [
             "status",
@@ -72,8 +80,15 @@ impl Git {
                 _ => {}
             }
         }
-        if let Some((since, head)) = since.zip(listing.head.as_deref()).filter(|(since, head)| since != head) {
-            for edit in self.edits(head, since)?.into_iter().filter(|edit| edit.mode != POINTER) {
+        if let Some(since) = since
+            && let Some(head) = &listing.head
+            && since != head
+        {
+            for edit in self
+                .edits(head, since)?
+                .into_iter()
+                .filter(|edit| edit.mode != SUBMODULE_MODE)
+            {
                 listing
                     .changed
                     .insert(edit.path, blob(edit.mode.as_bytes(), edit.id.as_bytes()));
@@ -92,7 +107,7 @@ impl Git {
         ])
     }
 
-    /// Those of the paths, from the root, that git ignores. They need not exist.
+    /// The paths among these, from the root, that git ignores. They need not exist.
     pub fn ignored_among(&self, files: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
         if files.is_empty() {
             return Ok(BTreeSet::new());
@@ -100,7 +115,7 @@ impl Git {
         // The leading `./` keeps a name that starts with a colon from being read as a pathspec.
         let asked: Vec<_> = files.iter().map(|file| Path::new(".").join(file)).collect();
         let command = self.command(["check-ignore", "-z", "--stdin"]);
-        let output = self.output(with_input(command, &nul_separated(&asked))?)?;
+        let output = self.output(with_stdin(command, &nul_separated(&asked))?)?;
         match output.status.code() {
             Some(0 | 1) => Ok(entries(&output.stdout).map(|file| files::normal(&path(file))).collect()),
             _ => Err(self.failure("git check-ignore", &output)),
@@ -112,24 +127,25 @@ impl Git {
         self.paths(&["ls-files", "-z", "--", ":(glob)**/.env*"])
     }
 
-    /// Whether it has edits, a stash or commits that no remote has.
+    /// Whether the checkout has edits, a stash, or commits that no remote has.
     pub fn has_work_of_its_own(&self) -> Result<bool> {
         let unpushed = || self.line(["rev-list", "-1", "--all", "--not", "--remotes", "--tags"]);
         Ok(!self.listing(None)?.changed.is_empty() || !unpushed()?.is_empty())
     }
 
-    /// What no listing shows: the submodules, and the files that git was told not to look at.
-    pub fn unlisted(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
-        let (mut submodules, mut unwatched) = (Vec::new(), Vec::new());
+    /// Finds what no listing shows.
+    pub fn unlisted(&self) -> Result<Unlisted> {
+        let mut submodules = Vec::new();
+        let mut unwatched = Vec::new();
         for entry in entries(&self.run(["ls-files", "-z", "-v", "--stage"])?) {
             let name = memchr::memchr(b'\t', entry).map(|tab| path(&entry[tab + 1..]));
-            if entry[2..].starts_with(POINTER.as_bytes()) {
+            if entry[2..].starts_with(SUBMODULE_MODE.as_bytes()) {
                 submodules.extend(name);
             } else if entry[0] == b'S' || entry[0].is_ascii_lowercase() {
                 unwatched.extend(name.filter(|name| self.root.join(name).symlink_metadata().is_ok()));
             }
         }
-        Ok((submodules, unwatched))
+        Ok(Unlisted { submodules, unwatched })
     }
 
     /// The bytes that a checkout would write for the blob at this path, or a link's target.

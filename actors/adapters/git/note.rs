@@ -1,4 +1,4 @@
-//! What is kept beside a job's folder, from the moment that the folder is ready for the job.
+//! The record that is kept beside a job's folder, from the moment that the folder is ready for the job.
 
 use std::{
     collections::BTreeSet,
@@ -13,6 +13,7 @@ use crate::{
     model::{ErrorCode, IoContext, Result},
 };
 
+/// The record of whose work a folder holds, what that builds on, and how much of it is saved.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
     pub branch: String,
@@ -27,7 +28,7 @@ pub struct Note {
     /// What the folder was given beside the base.
     #[serde(rename = "ignored")]
     pub provided: ProvidedFiles,
-    /// While the job's acceptance commands run: the whole tree to go back to.
+    /// The whole tree to go back to, for as long as the job's acceptance commands run.
     pub(super) before_checks: Option<String>,
     /// The files in ignored places that pi's `write` or `edit` was used on.
     #[serde(default)]
@@ -35,7 +36,7 @@ pub struct Note {
     /// The new files that git ignores, and that the last save took for the job's work.
     #[serde(default)]
     pub(super) ignored_work: BTreeSet<String>,
-    /// Files that git ignores, and that are saved because the contract requires them.
+    /// The files that git ignores, and that are saved because the contract requires them.
     #[serde(default)]
     pub(super) required: BTreeSet<String>,
     /// The required folders that were empty at the last save.
@@ -52,10 +53,11 @@ pub struct Note {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Saving {
+    /// The folder may have changed since the last save.
     #[default]
     Due,
     Done,
-    /// It was tried, and some or all of the work is only in the folder.
+    /// A save was tried, and some or all of the work is only in the folder.
     Failed,
 }
 
@@ -63,17 +65,18 @@ pub enum Saving {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProvidedFiles {
-    /// The ignored files and folders that it got. They stay out of the job's work even if it changes `.gitignore`.
+    /// The ignored files and folders that the folder got. They stay out of the job's work even if it changes
+    /// `.gitignore`.
     pub paths: BTreeSet<String>,
-    /// The paths that it never has a copy of, such as the state folder. What a job puts there is dropped.
+    /// The paths that the folder never has a copy of, such as the state folder. What a job puts there is dropped.
     pub left_out: BTreeSet<PathBuf>,
-    /// The folder that has the large ones among those paths. A job sees it under this one, through an overlay.
+    /// The folder that has the large ones among `paths`. A job sees it under its own folder, through an overlay.
     pub layer: Option<PathBuf>,
-    /// Where a job finds the user's checkout, if this folder is mounted in its place.
+    /// The path at which a job finds the user's checkout, if its folder is mounted in that one's place.
     pub aside: Option<PathBuf>,
     /// The folder that the ignored files came from, if `queue.prepare` made them.
     pub prepared: Option<PathBuf>,
-    /// In a plain batch, the user's repositories whose objects it borrows. The checkout's own is the empty path.
+    /// The user's repositories whose objects a plain batch's folder borrows. The checkout's own is the empty path.
     pub repositories: Vec<PathBuf>,
 }
 
@@ -119,7 +122,7 @@ impl Note {
         files::replace_json(&Self::path(folder), self)
     }
 
-    /// From here on the folder holds nothing that needs saving.
+    /// Removes a folder's note, which declares that the folder holds nothing that needs saving.
     pub fn remove(folder: &Path) -> Result<()> {
         files::remove(&Self::path(folder))
     }
@@ -133,6 +136,7 @@ impl Note {
         }
     }
 
+    /// The commit that the job's own repository began at.
     pub(super) fn start(&self) -> &str {
         self.start.as_ref().unwrap_or(&self.base)
     }

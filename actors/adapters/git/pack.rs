@@ -1,4 +1,4 @@
-//! Commits as one file, for another clone.
+//! Packs commits into one file for another clone, and reads such a file.
 
 use std::{
     fs::File,
@@ -39,14 +39,14 @@ impl Repository {
         pack.arg(folder.join("commits"));
         Ok(folder.join(format!(
             "commits-{}.pack",
-            line(&self.git.feed(pack, range.as_bytes())?)
+            line(&self.git.run_with_stdin(pack, range.as_bytes())?)
         )))
     }
 
     /// Takes in a pack, and says whether git then has all that leads to the tips.
     pub fn read_pack<'a>(&self, pack: &Path, tips: impl Iterator<Item = &'a String>) -> Result<bool> {
         let input = Some(File::open(pack).cannot("read", pack)?);
-        self.git.succeed(Tool {
+        self.git.run_to_success(Tool {
             command: self.git.command(["index-pack", "--stdin"]),
             input,
         })?;
@@ -62,7 +62,7 @@ impl Repository {
         ]);
         Ok(self
             .git
-            .output(super::with_input(walk, tips.as_bytes())?)?
+            .output(super::with_stdin(walk, tips.as_bytes())?)?
             .status
             .success())
     }

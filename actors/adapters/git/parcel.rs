@@ -17,7 +17,8 @@ use crate::{
 const MANIFEST: &str = "manifest.json";
 
 impl Repository {
-    /// Each file goes by its last name. One that is absent, or is a link, is left out.
+    /// Makes a parcel, and returns its commit. Each file goes in under its last name. A file that is absent, or is a
+    /// link, is left out.
     pub fn pack(&self, manifest: &impl Serialize, paths: &[PathBuf], parents: &[&str]) -> Result<String> {
         let scratch = tempfile::tempdir().cannot("write to", &std::env::temp_dir())?;
         let written = scratch.path().join(MANIFEST);
@@ -31,24 +32,25 @@ impl Repository {
             .collect();
         let store = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
         let blobs = self.git.line(store.into_iter().chain(paths.iter().copied()))?;
-        let entry = |(blob, path): (&str, &&OsStr)| {
-            format!(
-                "100644 blob {blob}\t{}\0",
-                Path::new(path).file_name().unwrap_or_default().display()
-            )
-        };
-        let listing: String = blobs.lines().zip(&paths).map(entry).collect();
-        let tree = self.git.feed(self.git.command(["mktree", "-z"]), listing.as_bytes())?;
+        let mut listing = String::new();
+        for (blob, path) in blobs.lines().zip(&paths) {
+            let name = Path::new(path).file_name().unwrap_or_default();
+            listing += &format!("100644 blob {blob}\t{}\0", name.display());
+        }
+        let tree = self
+            .git
+            .run_with_stdin(self.git.command(["mktree", "-z"]), listing.as_bytes())?;
         self.commit(&line(&tree), parents, "pi-actors parcel\n")
     }
 
+    /// Reads a parcel's manifest.
     pub fn manifest<T: DeserializeOwned>(&self, parcel: &str) -> Result<T> {
         let text = self.git.run(["cat-file", "blob", &format!("{parcel}:{MANIFEST}")])?;
         serde_json::from_slice(&text)
             .map_err(|cause| ErrorCode::Io.because(format!("cannot read the manifest of {parcel}: {cause}")))
     }
 
-    /// Writes those of the files that it has. The caller names them, so a parcel can write nowhere else.
+    /// Writes the files among `paths` that the parcel has. The caller names them, so a parcel can write nowhere else.
     pub fn unpack(&self, parcel: &str, paths: &[PathBuf]) -> Result<()> {
         let listed = self
             .git
@@ -60,15 +62,15 @@ impl Repository {
             .filter_map(|path| Some((path, blobs.get(path.file_name()?.to_str()?)?)))
             .collect();
         let request: String = wanted.iter().map(|(_, blob)| format!("{blob}\n")).collect();
-        let output = self.git.feed(
+        let output = self.git.run_with_stdin(
             self.git.command(["cat-file", "--batch=%(objectsize)"]),
             request.as_bytes(),
         )?;
         let mut rest = &output[..];
         for (path, _) in wanted {
             let cut_short = || ErrorCode::Io.because(format!("git cut {} of {parcel} short", path.display()));
-            let content;
-            (content, rest) = next_blob(rest).ok_or_else(cut_short)?;
+            let (content, after) = next_blob(rest).ok_or_else(cut_short)?;
+            rest = after;
             files::replace(path, |file| file.write_all(content))?;
         }
         Ok(())

@@ -9,8 +9,10 @@ use std::{
 };
 
 use super::{
-    BranchWork, Git, GitContext, Listing, Repository, git_folders, quoted,
-    repository::{EMAIL, Edit, NAME},
+    BranchWork, Git, GitContext, Listing, Repository,
+    edits::Edit,
+    git_folders, quoted,
+    repository::{EMAIL, NAME},
 };
 use crate::{
     files,
@@ -18,19 +20,20 @@ use crate::{
     model::{ErrorCode, IoContext, Result},
 };
 
-/// These win over the project's own attributes, so that a file comes out with the very bytes that went in.
+/// The attributes that override the project's own, so that a file comes out with the very bytes that went in.
 const ATTRIBUTES: &str = "* -text -filter -ident -working-tree-encoding\n";
 const SETTINGS: &str = "[core]\n\tautocrlf = false\n\tprotectNTFS = false\n\ttrustctime = true\n\tcheckStat = default\n\
     \tcompression = 1\n\tfsyncMethod = batch\n\tlogAllRefUpdates = false\n";
 
 /// One file of a job's change, with both its versions on disk.
 pub struct ExtractedFile {
-    /// From the root.
+    /// The file's path from the root.
     pub path: PathBuf,
-    /// Nothing is at either path for a version that has no such file.
+    /// The path of the earlier version. Nothing is there if the file is new.
     pub before: PathBuf,
+    /// The path of the later version. Nothing is there if the file was removed.
     pub after: PathBuf,
-    /// The id of the object that it has afterwards.
+    /// The id of the later version's object.
     pub object: String,
 }
 
@@ -51,7 +54,7 @@ impl Repository {
             let mut init = repository.git.command(["init", "--quiet", "--bare", "--template="]);
             init.arg(format!("--object-format={format}"))
                 .env("GIT_DEFAULT_REF_FORMAT", "files");
-            repository.git.succeed(init)?;
+            repository.git.run_to_success(init)?;
             let config = folder.join("config");
             let written = fs::read_to_string(&config).cannot("read", &config)?;
             files::keep(
@@ -92,7 +95,8 @@ impl Repository {
 
     /// Writes both versions of each file that the work changes into the empty folder `scratch`.
     pub fn extract(&self, work: &BranchWork, scratch: &Path) -> Result<Vec<ExtractedFile>> {
-        let (mut extracted, mut versions) = (Vec::new(), Vec::new());
+        let mut extracted = Vec::new();
+        let mut versions = Vec::new();
         for (number, (before, after)) in self
             .git
             .edits_both_ways(&work.base, &work.head)?
@@ -138,7 +142,7 @@ impl Repository {
         }
     }
 
-    /// The same change between two commits that hold only the files which it touches, and have no history.
+    /// Copies a change into two commits that hold only the files which it touches, and have no history.
     pub fn change_alone(&self, work: &BranchWork) -> Result<BranchWork> {
         let (before, after): (Vec<_>, Vec<_>) = self.git.edits_both_ways(&work.base, &work.head)?.into_iter().unzip();
         let empty = self.empty_object("tree")?;
@@ -151,7 +155,7 @@ impl Repository {
     pub(super) fn empty_object(&self, kind: &str) -> Result<String> {
         let id = self
             .git
-            .feed(self.git.command(["hash-object", "-w", "-t", kind, "--stdin"]), b"")?;
+            .run_with_stdin(self.git.command(["hash-object", "-w", "-t", kind, "--stdin"]), b"")?;
         String::from_utf8(id)
             .map(|id| id.trim().to_owned())
             .map_err(|_| ErrorCode::Io.because("git gave no id"))

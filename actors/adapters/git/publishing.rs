@@ -14,21 +14,23 @@ use crate::model::{
     text::{did_you_mean, one_line},
 };
 
+/// The remote that a branch is published to.
 pub struct Upstream {
     repository: Repository,
     pub name: String,
-    /// `HOST/OWNER/REPOSITORY`, if the remote is on a server.
+    /// The remote as `HOST/OWNER/REPOSITORY`, if it is on a server.
     site: Option<String>,
+    /// Whether the repository has other remotes.
     has_others: bool,
 }
 
 impl Repository {
-    /// Where the commits that `publish --each` has made are kept.
+    /// The start of the names of the refs that keep the commits of `publish --each`.
     pub fn published_refs(batch: &BatchId) -> String {
         format!("refs/pi-actors-published/{batch}/")
     }
 
-    /// With no name, `origin` or else the only remote.
+    /// Finds the remote of this name. The default is the only remote, or else `origin`.
     pub fn upstream(&self, name: Option<&str>) -> Result<Upstream> {
         let listed = self.git.line(["remote"])?;
         let remotes: Vec<_> = listed.lines().collect();
@@ -48,9 +50,11 @@ impl Repository {
 }
 
 impl Upstream {
-    /// Never with force. The user's `pre-push` hook runs, since that is how LFS sends its files.
+    /// Pushes a commit to a branch, and never with force. The user's `pre-push` hook runs, since that is how LFS sends
+    /// its files.
     pub fn push(&self, commit: &str, branch: &str) -> Result<()> {
-        let (git, target) = (&self.repository.git, format!("{commit}:refs/heads/{branch}"));
+        let git = &self.repository.git;
+        let target = format!("{commit}:refs/heads/{branch}");
         let mut push = self.repository.git.program("git");
         push.args([
             "push",
@@ -78,7 +82,7 @@ impl Upstream {
         which::which_in_global("gh", path).is_ok_and(|mut found| found.next().is_some())
     }
 
-    /// Where a person can open the request.
+    /// The address of the page on which a person can open the pull request.
     pub fn page_for(&self, request: &PullRequest) -> Option<String> {
         let base = request
             .base
@@ -121,7 +125,7 @@ impl Gh for Upstream {
     }
 }
 
-/// Without the user and the password that a URL may hold.
+/// Turns a remote's URL into `HOST/OWNER/REPOSITORY`, without the user and the password that it may hold.
 fn site_of(url: &str) -> Option<String> {
     let (host, path) = match url.split_once("://") {
         Some(("file", _)) => return None,

@@ -8,13 +8,13 @@ use serde::Deserialize;
 use super::line;
 use crate::model::{Error, ErrorCode, IoContext, Result, redact::redact, text::one_line};
 
-/// GitHub asks for this much time between requests that change something.
+/// The time that GitHub asks for between requests that change something.
 const PAUSE_BETWEEN_CHANGES: Duration = Duration::from_secs(1);
 /// The first wait after a rate limit that names no time. Each further one is twice as long.
 const FIRST_WAIT: Duration = Duration::from_secs(60);
-/// Six doubling waits come to 63 minutes, which outlasts GitHub's hourly limits.
+/// The most waits for a rate limit. Six doubling waits come to 63 minutes, which outlasts GitHub's hourly limits.
 const MOST_WAITS: u32 = 6;
-/// No limit of GitHub's lasts longer than an hour, so a reply that asks for more than this is not waited for.
+/// The longest wait that a reply may ask for. No limit of GitHub's lasts longer than an hour.
 const LONGEST_WAIT: Duration = Duration::from_secs(65 * 60);
 /// What `gh` prints when it meets a rate limit, in lower case. `gh pr` shows no headers, so the words are all there is.
 const RATE_LIMIT_WORDS: [&str; 3] = ["rate limit", "submitted too quickly", "http 429"];
@@ -30,7 +30,7 @@ pub trait Gh {
 /// The pull request that a branch should have.
 pub struct PullRequest {
     pub head: String,
-    /// Left out, it is the repository's default branch.
+    /// The branch to merge into. `None` stands for the repository's default branch.
     pub base: Option<String>,
     pub title: String,
     /// Whether an open request gets the title too. A person may have edited its own.
@@ -109,7 +109,8 @@ impl PullRequests {
         }
     }
 
-    /// Every try begins by looking for an open request, since a `gh pr create` that failed may still have opened one.
+    /// Makes one try to open or update the request. It first looks for an open one, since a `gh pr create` that failed
+    /// may still have opened one.
     fn try_once(&mut self, gh: &impl Gh, request: &PullRequest) -> Result<Opened, Failure> {
         let mut body = tempfile::NamedTempFile::new().cannot("write to", &std::env::temp_dir())?;
         body.write_all(request.body.as_bytes())
@@ -199,7 +200,8 @@ fn update(gh: &impl Gh, open: &Listed, request: &PullRequest, body_file: &str) -
 /// Runs `gh`, and returns what it printed. `name` is what an error calls the command.
 fn call(gh: &impl Gh, name: &str, arguments: &[&str]) -> Result<String, Failure> {
     let output = gh.run(arguments)?;
-    let (stdout, stderr) = (line(&output.stdout), line(&output.stderr));
+    let stdout = line(&output.stdout);
+    let stderr = line(&output.stderr);
     if output.status.success() {
         return Ok(stdout);
     }

@@ -1,11 +1,6 @@
 //! Refs on another repository. The network can take any time, so nothing here blocks, and dropping a call ends it.
 
-use std::{
-    fs::File,
-    io::{Read, Seek},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -13,14 +8,15 @@ use tokio_util::sync::CancellationToken;
 use super::{Repository, call, line};
 use crate::{
     model::{ErrorCode, IoContext, Result, Span, text::one_line},
-    process::{Child, Grace, Launcher},
+    process::{Bounds, Ended, Grace},
 };
 
 const LONGEST_TRANSFER: Span = Span(Duration::from_secs(600));
-const GRACE: Duration = Duration::from_secs(2);
-/// Below the ten connections at which sshd begins to refuse new ones.
-const AT_ONCE: usize = 8;
+const KILL_AFTER: Duration = Duration::from_secs(2);
+/// The most transfers at a time. It is below the ten connections at which sshd begins to refuse new ones.
+const MOST_TRANSFERS: usize = 8;
 
+/// Another repository, through which work reaches other hosts.
 #[derive(Clone)]
 pub struct Remote {
     pub repository: Repository,
@@ -29,27 +25,16 @@ pub struct Remote {
     turns: Arc<Semaphore>,
 }
 
-/// A git that is given time to remove its lock files if no one waits for it any more.
-struct Transfer(Option<Child>);
-
-impl Drop for Transfer {
-    fn drop(&mut self) {
-        if let Some(mut child) = self.0.take().filter(Child::is_running) {
-            tokio::spawn(async move { child.stop().await });
-        }
-    }
-}
-
 impl Remote {
     pub fn new(repository: Repository, name: &str) -> Self {
         Self {
             repository,
             name: name.to_owned(),
-            turns: Arc::new(Semaphore::new(AT_ONCE)),
+            turns: Arc::new(Semaphore::new(MOST_TRANSFERS)),
         }
     }
 
-    /// Each ref that matches, with its commit.
+    /// Lists each ref that matches, with its commit.
     pub async fn list(&self, pattern: &str) -> Result<Vec<(String, String)>> {
         let listed = self.run("list", &["ls-remote"], &[pattern.to_owned()]).await?;
         let entry = |entry: &str| {
@@ -77,12 +62,12 @@ impl Remote {
             .map(drop)
     }
 
-    /// Sets each ref to its commit. An empty one deletes it.
+    /// Sets each ref to its commit. An empty commit deletes the ref.
     pub async fn set(&self, refs: &[(String, String)]) -> Result<()> {
         self.push("--force", refs).await
     }
 
-    /// Only if the ref still stands at `from`.
+    /// Moves a ref to `to`, provided that it still stands at `from`.
     pub async fn advance(&self, name: &str, from: &str, to: &str) -> Result<()> {
         self.push(
             &format!("--force-with-lease={name}:{from}"),
@@ -126,61 +111,36 @@ impl Remote {
         self.run("push to", &push, &refs).await.map(drop)
     }
 
+    /// Runs a git command on the remote, and returns its stdout. `verb` names the action in an error.
     async fn run(&self, verb: &str, command: &[&str], refs: &[String]) -> Result<String> {
-        let (_turn, git) = (self.turns.acquire().await, &self.repository.git);
-        let git_command = git.command(
-            command
-                .iter()
-                .copied()
-                .chain(["--", &self.name])
-                .chain(refs.iter().map(String::as_str)),
-        );
-        let words: Vec<_> = [git_command.get_program()]
-            .into_iter()
-            .chain(git_command.get_args())
-            .map(Into::into)
-            .collect();
-        let env = git_command
-            .get_envs()
-            .filter_map(|(name, value)| Some((name.into(), value?.into())));
-        let grace = Grace {
-            period: GRACE,
-            force_stop: CancellationToken::new(),
+        let _turn = self.turns.acquire().await;
+        let git = &self.repository.git;
+        let mut transfer = git.command(command);
+        transfer.args(["--", &self.name]).args(refs);
+        // No stop ends a transfer. Its caller does that, by dropping it.
+        let bounds = Bounds {
+            limit: LONGEST_TRANSFER.0,
+            stop: CancellationToken::new(),
+            grace: Grace {
+                period: Duration::ZERO,
+                force_stop: CancellationToken::new(),
+            },
+            kill_after: KILL_AFTER,
+            mark: git.git_context.bounds.mark.clone(),
         };
-        let launcher = Launcher::plain(
-            git.root.clone(),
-            env.collect(),
-            git.git_context.bounds.mark.clone(),
-            grace,
-        );
-        let ran = async {
-            let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-            let streams = [File::open("/dev/null")?, stdout.try_clone()?, stderr.try_clone()?];
-            let child = launcher.spawn(&words, streams.map(Into::into)).await?;
-            let mut transfer = Transfer(None);
-            let status = tokio::time::timeout(LONGEST_TRANSFER.0, transfer.0.insert(child).wait()).await;
-            Ok(match status {
-                Ok(status) => {
-                    if status?.success() {
-                        Ok(text_of(stdout)?)
-                    } else {
-                        Err(text_of(stderr)?)
-                    }
-                }
-                Err(_) => Err(format!("it took longer than {LONGEST_TRANSFER}")),
-            })
+        let why = match bounds.output_async(transfer.into()).await {
+            Ok(output) if output.status.success() => return Ok(line(&output.stdout)),
+            Ok(output) => line(&output.stderr),
+            Err(Ended::NotStarted(cause)) => return Err(cause).cannot("run git in", &git.root),
+            Err(_) => format!("it took longer than {LONGEST_TRANSFER}"),
         };
-        ran.await.cannot("run git in", &git.root)?.map_err(|said| {
-            ErrorCode::Io.because(format!(
-                "cannot {verb} temporal.gitRemote ({}): {}",
-                self.name,
-                one_line(&said, 600)
-            ))
-        })
+        let why = one_line(&why, 600);
+        Err(ErrorCode::Io.because(format!("cannot {verb} temporal.gitRemote ({}): {why}", self.name)))
     }
 }
 
-/// Those of the commits that keep files in LFS. None where LFS is not set up, since git then treats pointers as files.
+/// The commits among these that keep files in LFS. There are none where LFS is not set up, since git then treats
+/// pointers as files.
 fn with_large_files(Repository { git, .. }: &Repository, commits: &str) -> Result<Vec<String>> {
     let mut found = Vec::new();
     if git.line(["config", "--default=", "filter.lfs.clean"])?.is_empty() {
@@ -203,11 +163,4 @@ fn with_large_files(Repository { git, .. }: &Repository, commits: &str) -> Resul
         }
     }
     Ok(found)
-}
-
-fn text_of(mut file: File) -> std::io::Result<String> {
-    let mut bytes = Vec::new();
-    file.rewind()
-        .and_then(|()| file.read_to_end(&mut bytes))
-        .map(|_| line(&bytes))
 }

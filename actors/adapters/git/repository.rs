@@ -2,16 +2,16 @@
 
 use std::{
     collections::BTreeSet,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Git, GitContext, Listing, entries, line, path};
+use super::{Git, GitContext, Listing, edits::Edit, entries, line, path};
 use crate::model::{ErrorCode, IoContext, Result};
 
+/// The repository that keeps a batch's work: the project's in a queue, and otherwise the batch's own.
 #[derive(Clone)]
 pub struct Repository {
     pub(super) git: Git,
@@ -20,33 +20,16 @@ pub struct Repository {
     /// Whether this is a plain batch's own repository. That one takes files byte for byte, and nothing collects its
     /// garbage.
     pub(super) is_private: bool,
-    /// The roles, of author and committer, for which git knows no name. It is asked at the first commit.
-    nameless_roles: Arc<OnceLock<Vec<&'static str>>>,
+    /// The roles, of author and committer, for which git knows no name. git is asked at the first commit.
+    roles_without_identity: Arc<OnceLock<Vec<&'static str>>>,
 }
 
-/// How one file differs between two trees.
-#[derive(Clone, PartialEq)]
-pub(super) struct Edit {
-    pub path: PathBuf,
-    /// Its new mode and object. Both are zeros if it is gone.
-    pub mode: String,
-    pub id: String,
-}
-
-impl Edit {
-    pub(super) fn is_a_removal(&self) -> bool {
-        self.mode == "000000"
-    }
-}
-
-/// The mode of an entry that points to a submodule's commit.
-pub(super) const POINTER: &str = "160000";
-
-/// Who commits in a repository that has no identity.
+/// The name that commits in a repository that has no identity.
 pub(super) const NAME: &str = "pi-actors";
 pub(super) const EMAIL: &str = "pi-actors@localhost";
 
 impl Repository {
+    /// Opens the repository of the checkout at `root`.
     pub fn open(root: &Path, git_context: &GitContext) -> Result<Self> {
         let git = Git::at(root, git_context);
         let common = git.run(["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
@@ -55,7 +38,7 @@ impl Repository {
             git,
             common,
             is_private: false,
-            nameless_roles: Arc::default(),
+            roles_without_identity: Arc::default(),
         })
     }
 
@@ -66,7 +49,7 @@ impl Repository {
             git,
             common: folder.to_owned(),
             is_private: true,
-            nameless_roles: Arc::new(OnceLock::from(Vec::new())),
+            roles_without_identity: Arc::new(OnceLock::from(Vec::new())),
         }
     }
 
@@ -74,13 +57,13 @@ impl Repository {
         &self.git.git_context
     }
 
-    /// See [`GitContext::until`].
+    /// Makes the calls heed a stop. See [`GitContext::until`].
     pub fn until(mut self, stop: &CancellationToken) -> Self {
         self.git.git_context = self.git.git_context.until(stop);
         self
     }
 
-    /// Where our locks are, so that every checkout of the repository sees them.
+    /// The path of one of our lock files, in a place where every checkout of the repository sees it.
     pub fn lock_path(&self, name: &str) -> Result<PathBuf> {
         let folder = self.common.join("pi-actors");
         std::fs::create_dir_all(&folder)
@@ -92,10 +75,12 @@ impl Repository {
         super::version(&self.git.root, &self.git.git_context)
     }
 
+    /// The commit that a revision stands for, if git has one.
     pub fn commit_named(&self, revision: &str) -> Result<Option<String>> {
         self.git.commit_named(revision)
     }
 
+    /// The commit of a branch, if the branch exists.
     pub fn branch(&self, name: &str) -> Result<Option<String>> {
         let name = format!("refs/heads/{name}");
         Ok(self
@@ -105,7 +90,7 @@ impl Repository {
             .map(|(_, commit)| commit))
     }
 
-    /// Where the integration branch stands.
+    /// The commit of the integration branch. It is an error if the branch is gone.
     pub fn tip(&self, branch: &str) -> Result<String> {
         self.branch(branch)?.ok_or_else(|| {
             ErrorCode::Io.because(format!("the branch {branch} is gone from {}", self.git.root.display()))
@@ -119,24 +104,29 @@ impl Repository {
         Ok(!name.starts_with('-') && name != "HEAD" && checked.status.success())
     }
 
-    /// Both commits must exist.
+    /// Whether `commit` is `of` or one of its ancestors. Both commits must exist.
     pub fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
         self.git.is_ancestor(commit, of)
     }
 
-    /// The same, for a commit that git may never have had, or may have collected.
+    /// Whether `commit` is `tip` or one of its ancestors. git may never have had the commit, or may have collected it.
     pub fn leads_to(&self, commit: &str, tip: &str) -> Result<bool> {
         Ok(self.commit_named(commit)?.is_some() && self.is_ancestor(commit, tip)?)
     }
 
-    /// Each branch that is checked out, and where.
+    /// Lists each branch that is checked out, with its folder.
     pub fn checkouts(&self) -> Result<Vec<(String, PathBuf)>> {
-        let (listed, mut folder) = (self.git.run(["worktree", "list", "--porcelain", "-z"])?, PathBuf::new());
-        let checkout = |entry: &[u8]| {
-            folder = entry.strip_prefix(b"worktree ").map_or(folder.clone(), path);
-            Some((line(entry.strip_prefix(b"branch refs/heads/")?), folder.clone()))
-        };
-        Ok(entries(&listed).filter_map(checkout).collect())
+        let listed = self.git.run(["worktree", "list", "--porcelain", "-z"])?;
+        let mut folder = PathBuf::new();
+        let mut checkouts = Vec::new();
+        for entry in entries(&listed) {
+            if let Some(name) = entry.strip_prefix(b"worktree ") {
+                folder = path(name);
+            } else if let Some(branch) = entry.strip_prefix(b"branch refs/heads/") {
+                checkouts.push((line(branch), folder.clone()));
+            }
+        }
+        Ok(checkouts)
     }
 
     /// How the user's checkout differs from the commit, and what git ignores in it.
@@ -150,6 +140,7 @@ impl Repository {
         Ok(listing.changed.into_keys().chain(listing.nested).collect())
     }
 
+    /// Whether the commit has this path.
     pub fn tracks(&self, commit: &str, path: &Path) -> Result<bool> {
         Ok(!self
             .git
@@ -175,23 +166,20 @@ impl Repository {
             theirs,
         ]))?;
         let mut said = entries(&output.stdout);
-        let tree = said
-            .next()
-            .map(line)
-            .filter(|_| matches!(output.status.code(), Some(0 | 1)));
-        let tree = tree.ok_or_else(|| {
-            ErrorCode::Io.because(format!(
-                "git cannot join {theirs} with {ours}: {}",
-                line(&output.stderr)
-            ))
-        })?;
+        let (Some(tree), Some(0 | 1)) = (said.next().map(line), output.status.code()) else {
+            let why = line(&output.stderr);
+            return Err(ErrorCode::Io.because(format!("git cannot join {theirs} with {ours}: {why}")));
+        };
         let mut conflicts: Vec<_> = said.map(path).collect();
         // Some conflicts, such as those of renamed folders, name no file.
-        conflicts.extend((conflicts.is_empty() && !output.status.success()).then(|| ".".into()));
+        if conflicts.is_empty() && !output.status.success() {
+            conflicts.push(".".into());
+        }
         Ok((tree, conflicts))
     }
 
-    /// No hook runs and nothing is signed. A repository with no identity gets ours.
+    /// Makes a commit, and moves no branch. No hook runs and nothing is signed. A repository with no identity gets
+    /// ours.
     pub fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
         self.commit_with(tree, parents, message, None)
     }
@@ -208,7 +196,7 @@ impl Repository {
                 .into_iter()
                 .chain(parents.iter().flat_map(|parent| ["-p", parent])),
         );
-        for role in self.nameless_roles()? {
+        for role in self.roles_without_identity()? {
             command
                 .env(format!("GIT_{role}_NAME"), NAME)
                 .env(format!("GIT_{role}_EMAIL"), EMAIL);
@@ -216,20 +204,26 @@ impl Repository {
         if let Some(email) = committer_email {
             command.env("GIT_COMMITTER_EMAIL", email);
         }
-        self.git.feed(command, message.as_bytes()).map(|output| line(&output))
+        self.git
+            .run_with_stdin(command, message.as_bytes())
+            .map(|output| line(&output))
     }
 
-    fn nameless_roles(&self) -> Result<&[&'static str]> {
-        if let Some(roles) = self.nameless_roles.get() {
+    fn roles_without_identity(&self) -> Result<&[&'static str]> {
+        if let Some(roles) = self.roles_without_identity.get() {
             return Ok(roles);
         }
         let mut roles = Vec::new();
         for role in ["AUTHOR", "COMMITTER"] {
-            if self.git.run_on_input(&["var", &format!("GIT_{role}_IDENT")])?.is_none() {
+            if self
+                .git
+                .run_on_untrusted(&["var", &format!("GIT_{role}_IDENT")])?
+                .is_none()
+            {
                 roles.push(role);
             }
         }
-        Ok(self.nameless_roles.get_or_init(|| roles))
+        Ok(self.roles_without_identity.get_or_init(|| roles))
     }
 
     pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
@@ -247,20 +241,18 @@ impl Repository {
 
     /// The files that differ, and the lines added and removed in them.
     pub fn difference(&self, from: &str, to: &str) -> Result<(Vec<PathBuf>, u64)> {
-        let (output, mut files, mut lines) = (
-            self.git.run([
-                "diff-tree",
-                "-r",
-                "-z",
-                "--no-renames",
-                "--ignore-submodules=none",
-                "--numstat",
-                from,
-                to,
-            ])?,
-            Vec::new(),
-            0,
-        );
+        let output = self.git.run([
+            "diff-tree",
+            "-r",
+            "-z",
+            "--no-renames",
+            "--ignore-submodules=none",
+            "--numstat",
+            from,
+            to,
+        ])?;
+        let mut files = Vec::new();
+        let mut lines = 0;
         for entry in entries(&output) {
             let mut fields = entry.splitn(3, |byte| *byte == b'\t');
             lines += fields
@@ -277,12 +269,12 @@ impl Repository {
 impl Git {
     pub(super) fn commit_named(&self, revision: &str) -> Result<Option<String>> {
         let asked = format!("{}^{{commit}}\n", revision.replace('\n', " "));
-        let said = line(&self.feed(
+        let said = line(&self.run_with_stdin(
             self.command(["cat-file", "--batch-check=%(objectname)"]),
             asked.as_bytes(),
         )?);
         match said.split_once(' ') {
-            // It repeats the name, and says that it is missing or ambiguous.
+            // git repeats the name, and says that it is missing or ambiguous.
             Some(_) => Ok(None),
             None if said.is_empty() => Err(ErrorCode::Io.because(format!("git said nothing about {revision}"))),
             None => Ok(Some(said)),
@@ -295,62 +287,12 @@ impl Git {
             .is_empty())
     }
 
-    /// Nothing, if they have no history in common.
+    /// The newest commit that both have, or `None` if they have no history in common.
     pub(super) fn merge_base(&self, one: &str, other: &str) -> Result<Option<String>> {
         let range = self.line(["rev-parse", &format!("{one}...{other}"), "--"])?;
         Ok(range
             .lines()
             .find_map(|entry| entry.strip_prefix('^'))
             .map(str::to_owned))
-    }
-
-    pub(super) fn edits(&self, from: &str, to: &str) -> Result<Vec<Edit>> {
-        Ok(self
-            .edits_both_ways(from, to)?
-            .into_iter()
-            .map(|(_, forward)| forward)
-            .collect())
-    }
-
-    /// For each file that differs, the edit that leads back to `from` and the one that leads to `to`.
-    pub(super) fn edits_both_ways(&self, from: &str, to: &str) -> Result<Vec<(Edit, Edit)>> {
-        let output = self.run([
-            "diff-tree",
-            "-r",
-            "-z",
-            "--no-renames",
-            "--ignore-submodules=none",
-            from,
-            to,
-        ])?;
-        let fields: Vec<_> = entries(&output).collect();
-        let mut edits = Vec::new();
-        for pair in fields.chunks_exact(2) {
-            let summary = line(&pair[0][1..]);
-            if let [old_mode, new_mode, old_id, new_id, _] = summary.split(' ').collect::<Vec<_>>()[..] {
-                let edit = |mode: &str, id: &str| Edit {
-                    path: path(pair[1]),
-                    mode: mode.into(),
-                    id: id.into(),
-                };
-                edits.push((edit(old_mode, old_id), edit(new_mode, new_id)));
-            }
-        }
-        Ok(edits)
-    }
-
-    pub(super) fn edit_index<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<()> {
-        let entry = |Edit { path, mode, id }: &Edit| {
-            [format!("{mode} {id}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat()
-        };
-        let entries: Vec<_> = edits.into_iter().flat_map(entry).collect();
-        if entries.is_empty() {
-            return Ok(());
-        }
-        self.feed(
-            self.command(["update-index", "-z", "--replace", "--index-info"]),
-            &entries,
-        )
-        .map(drop)
     }
 }

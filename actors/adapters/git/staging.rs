@@ -7,48 +7,51 @@ use std::{
 };
 
 use super::{
-    Git, Note, WorkFolder, entries,
-    ignored_work::Given,
+    Git, Note, WorkFolder,
+    edits::{Edit, SUBMODULE_MODE},
+    entries,
+    folder::is_folder,
+    given::GivenFiles,
     job_repository::{Entry, Index, JobRepository},
     path,
-    repository::{Edit, POINTER},
 };
 use crate::{files, generated::is_tool_cache, model::Result};
 
 /// The name of an index entry that has git look into a nested repository as into any folder. No file has it.
 const PLACEHOLDER: &str = ".pi-actors-placeholder";
 
+/// A folder's files, as our index has taken them.
 pub(super) struct Staged {
     pub tree: String,
     /// New folders that are repositories of their own. Only a plain batch's tree has their files.
     pub nested: Vec<PathBuf>,
 }
 
-/// What only the job's index can say.
+/// What a job has told its own git about files, which only its index shows.
 #[derive(Default)]
-struct Intent {
-    /// `git add -f`
+struct IndexIntent {
+    /// The ignored files that the job tracks, as by `git add -f`.
     forced: Vec<PathBuf>,
-    /// `git rm --cached`
+    /// The files that the job no longer tracks, as by `git rm --cached`.
     untracked: HashSet<PathBuf>,
-    /// Not deleted, but left out by a sparse checkout.
+    /// The files that a sparse checkout has left out, and that are not deleted.
     skipped: HashSet<PathBuf>,
-    /// For submodules that are not checked out.
+    /// The changes to submodules that are not checked out.
     pointers: Vec<Edit>,
-    /// Its `.git/info/exclude`.
+    /// The job's `.git/info/exclude`.
     excludes: Option<PathBuf>,
 }
 
 impl WorkFolder {
     /// Stages what the folder holds before a job begins.
-    pub(super) fn stage_given(&self, given: &Given<'_>) -> Result<Staged> {
-        self.stage_as(&self.git(), given, Intent::default())
+    pub(super) fn stage_given(&self, given: &GivenFiles<'_>) -> Result<Staged> {
+        self.stage_as(&self.git(), given, IndexIntent::default())
     }
 
     /// Brings the index of `git` up to date with what the job has done.
-    pub(super) fn stage(&self, git: &Git, note: &Note, given: &Given<'_>) -> Result<Staged> {
+    pub(super) fn stage(&self, git: &Git, note: &Note, given: &GivenFiles<'_>) -> Result<Staged> {
         let mut intent = if self.repository.is_private {
-            Intent::default()
+            IndexIntent::default()
         } else {
             self.intent(git, note)?
         };
@@ -64,11 +67,17 @@ impl WorkFolder {
     /// Adds to the note what must be saved although git ignores it, and returns whether there was any. Each entry lists the
     /// files, from the root, that one required path stands for. A folder with tracked files does not bring its ignored ones
     /// along.
-    pub(super) fn stage_required(&self, note: &mut Note, required: &[Vec<PathBuf>], given: &Given<'_>) -> Result<bool> {
+    pub(super) fn stage_required(
+        &self,
+        note: &mut Note,
+        required: &[Vec<PathBuf>],
+        given: &GivenFiles<'_>,
+    ) -> Result<bool> {
         if required.is_empty() {
             return Ok(false);
         }
-        let (git, mut wanted) = (self.git(), Vec::new());
+        let git = self.git();
+        let mut wanted = Vec::new();
         let ours = git.index()?;
         let is_elsewhere = |folder: &Path| {
             !folder.as_os_str().is_empty()
@@ -91,11 +100,14 @@ impl WorkFolder {
         }
         note.required
             .extend(wanted.iter().map(|file| file.to_string_lossy().into_owned()));
-        git.stage_files(&wanted).map(|()| !wanted.is_empty())
+        git.stage_files(&wanted)?;
+        Ok(!wanted.is_empty())
     }
 
-    fn stage_as(&self, git: &Git, given: &Given<'_>, intent: Intent) -> Result<Staged> {
-        let (mut changed, mut nested) = (BTreeSet::new(), Vec::new());
+    /// Brings the index of `git` up to date with the folder, as the job's intent says.
+    fn stage_as(&self, git: &Git, given: &GivenFiles<'_>, intent: IndexIntent) -> Result<Staged> {
+        let mut changed = BTreeSet::new();
+        let mut nested = Vec::new();
         // In a plain batch, each round looks into the repositories that the one before has found.
         loop {
             let found = self.list_changes(git, given, &intent, &mut changed)?;
@@ -119,7 +131,8 @@ impl WorkFolder {
                 nested.push(file);
             }
         }
-        let (mut present, mut gone) = (Vec::new(), Vec::from_iter(intent.untracked));
+        let mut present = Vec::new();
+        let mut gone = Vec::from_iter(intent.untracked);
         for file in changed {
             let whole = self.path.join(&file);
             let is_a_submodule = is_folder(&whole) && !self.repository.is_private;
@@ -143,8 +156,8 @@ impl WorkFolder {
     fn list_changes(
         &self,
         git: &Git,
-        given: &Given<'_>,
-        intent: &Intent,
+        given: &GivenFiles<'_>,
+        intent: &IndexIntent,
         changed: &mut BTreeSet<PathBuf>,
     ) -> Result<Vec<PathBuf>> {
         let list = [
@@ -164,7 +177,8 @@ impl WorkFolder {
         let mut nested = Vec::new();
         for entry in entries(&git.run(list.into_iter().chain(excludes))?) {
             // Each entry is a letter for its kind, a space and its path.
-            let (is_untracked, file) = (entry[0] == b'?', path(&entry[2..]).components().collect::<PathBuf>());
+            let is_untracked = entry[0] == b'?';
+            let file = path(&entry[2..]).components().collect::<PathBuf>();
             let is_never_work = self.is_copied(&file) || is_tool_cache(&file);
             let is_not_the_jobs =
                 is_untracked && (given.is_left_out(&file) || given.is_the_users(&file) || given.is_untouched(&file));
@@ -180,25 +194,19 @@ impl WorkFolder {
         Ok(nested)
     }
 
-    pub(super) fn can_be_tracked(&self, file: &Path) -> bool {
-        self.encloses(file)
-            && !self.is_copied(file)
-            && file.iter().all(|part| part != ".git")
-            && (files::is_file_or_link(&self.path.join(file)) || is_folder(&self.path.join(file)))
-    }
-
-    fn intent(&self, git: &Git, note: &Note) -> Result<Intent> {
+    /// Reads the job's intent from how its index differs from ours.
+    fn intent(&self, git: &Git, note: &Note) -> Result<IndexIntent> {
         let Some(job) = JobRepository::of(git) else {
-            return Ok(Intent::default());
+            return Ok(IndexIntent::default());
         };
         let Some(theirs) = job.index()? else {
-            return Ok(Intent::default());
+            return Ok(IndexIntent::default());
         };
         let ours = git.index()?;
-        let mut intent = Intent {
-            untracked: self.forgotten(git, &job, (&ours, &theirs), note)?,
+        let mut intent = IndexIntent {
+            untracked: self.forgotten(git, &job, &ours, &theirs, note)?,
             excludes: job.excludes(),
-            ..Intent::default()
+            ..IndexIntent::default()
         };
         let is_not_checked_out = |file: &Path| {
             self.can_be_tracked(file) && !self.path.join(file).join(".git").exists() && is_folder(&self.path.join(file))
@@ -208,10 +216,10 @@ impl WorkFolder {
                 Entry::Skipped if self.path.join(file).symlink_metadata().is_err() => {
                     intent.skipped.insert(file.clone());
                 }
-                Entry::Pointer(id) if ours.get(file) != Some(entry) && is_not_checked_out(file) => {
+                Entry::Submodule(id) if ours.get(file) != Some(entry) && is_not_checked_out(file) => {
                     intent.pointers.push(Edit {
                         path: file.clone(),
-                        mode: POINTER.into(),
+                        mode: SUBMODULE_MODE.into(),
                         id: id.clone(),
                     });
                 }
@@ -231,7 +239,8 @@ impl WorkFolder {
         &self,
         git: &Git,
         job: &JobRepository,
-        (ours, theirs): (&Index, &Index),
+        ours: &Index,
+        theirs: &Index,
         note: &Note,
     ) -> Result<HashSet<PathBuf>> {
         let files_of = |commit: &str| {
@@ -246,13 +255,13 @@ impl WorkFolder {
             untracked.clear();
         }
         if !untracked.is_empty() {
-            // Nor does one that went back to before the file was added.
-            let shared = job
-                .head()?
-                .map(|head| job.git.merge_base(&head, note.start()))
-                .transpose()?
-                .flatten();
-            let known = shared.map(|shared| files_of(&shared)).transpose()?.unwrap_or_default();
+            // An index that went back to before the file was added says nothing about it either.
+            let mut known = HashSet::new();
+            if let Some(head) = job.head()?
+                && let Some(shared) = job.git.merge_base(&head, note.start())?
+            {
+                known = files_of(&shared)?;
+            }
             untracked.retain(|file| known.contains(file));
         }
         // An earlier save took these. They go if git ignores them now, and the job does not track them.
@@ -268,8 +277,4 @@ impl WorkFolder {
 
 fn tracked_though_ignored(git: &Git) -> Result<Vec<PathBuf>> {
     git.paths(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])
-}
-
-fn is_folder(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|file| file.is_dir())
 }

@@ -10,13 +10,14 @@ use super::{
 use crate::{files, generated::is_tool_cache, model::Result};
 
 impl WorkFolder {
-    /// Each submodule with those of its files that differ from the commit that our index points to. All paths start from the
-    /// root.
+    /// Lists each submodule, with those of its files that differ from the commit that our index points to. All paths
+    /// start from the root.
     pub(super) fn changes_in_submodules(&self) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
         if self.repository.is_private {
             return Ok(Vec::new());
         }
-        let (git, mut changes) = (self.git(), Vec::new());
+        let git = self.git();
+        let mut changes = Vec::new();
         for (folder, files) in changes_below(&git, &git.index()?)? {
             let files = files.iter().filter_map(|file| file.strip_prefix(&self.path).ok());
             changes.push((
@@ -40,7 +41,7 @@ fn changes_below(git: &Git, index: &Index) -> Result<Vec<(PathBuf, Vec<PathBuf>)
     let mut changes = Vec::new();
     for (folder, entry) in index {
         let root = git.root.join(folder);
-        if let Entry::Pointer(commit) = entry
+        if let Entry::Submodule(commit) = entry
             && root.symlink_metadata().is_ok_and(|folder| folder.is_dir())
         {
             let inner = Git {
@@ -54,7 +55,7 @@ fn changes_below(git: &Git, index: &Index) -> Result<Vec<(PathBuf, Vec<PathBuf>)
     Ok(changes)
 }
 
-/// In a submodule whose repository cannot be read, every file counts as changed.
+/// The changed files of one submodule. If its repository cannot be read, every file counts as changed.
 fn changed_files(git: &Git, commit: &str) -> Result<Vec<PathBuf>> {
     let every_file = || files::below(&git.root).filter(|file| !file.ends_with(".git")).collect();
     let Some(repository) = JobRepository::of(git) else {
@@ -74,7 +75,7 @@ fn changed_files(git: &Git, commit: &str) -> Result<Vec<PathBuf>> {
     ];
     let mut changed = Vec::new();
     for listing in [&staged[..], &unstaged] {
-        let Some(listed) = repository.git.run_on_input(listing)? else {
+        let Some(listed) = repository.git.run_on_untrusted(listing)? else {
             return Ok(every_file());
         };
         changed.extend(entries(&listed).map(|file| git.root.join(path(file))));

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Saved, WorkFolder, Workspace, ignored_work::Given, line, repository::Edit};
+use super::{Saved, WorkFolder, Workspace, edits::Edit, given::GivenFiles, line};
 use crate::{
     files,
     generated::{self, Generated},
@@ -19,15 +19,16 @@ use crate::{
 impl Workspace {
     /// Makes the folder hold the saved work, but for the files of the variant. `shown` is the variant that it holds now.
     pub fn show(&self, saved: &Saved, variant: &Variant, shown: &Variant) -> Result<()> {
-        let (repository, git) = (self.repository(), self.folder.git());
+        let repository = self.repository();
+        let git = self.folder.git();
         let mut edits = Vec::new();
         if !variant.is_empty() {
-            edits = repository.edits(&saved.whole, &self.present_note()?.given)?;
+            edits = repository.edits(&saved.whole, &self.existing_note()?.given)?;
             edits.retain(|edit| variant.get(&edit.path) == Some(&Version::AsItWas));
         }
         for (path, version) in variant {
             if let Version::Text(text) = version {
-                let id = git.feed(git.command(["hash-object", "-w", "--stdin"]), text.as_bytes())?;
+                let id = git.run_with_stdin(git.command(["hash-object", "-w", "--stdin"]), text.as_bytes())?;
                 let is_a_program = self
                     .folder
                     .path
@@ -42,21 +43,22 @@ impl Workspace {
             }
         }
         self.folder.hold(&repository.edited(&saved.whole, &edits)?)?;
-        variant
-            .keys()
-            .chain(shown.keys())
-            .try_for_each(|file| self.folder.forget_bytecode(file))
+        for file in variant.keys().chain(shown.keys()) {
+            self.folder.forget_bytecode(file)?;
+        }
+        Ok(())
     }
 
     /// Whether the job has left something beside its work that its checks could depend on: an ignored file that does not
     /// land, a changed package, or a tool's settings in its home folder.
     pub fn has_changed_its_environment(&self, saved: &Saved, own_home: &Path) -> Result<bool> {
-        let (note, root) = (self.present_note()?, &self.folder.path);
+        let note = self.existing_note()?;
+        let root = &self.folder.path;
         let has_settings = files::below(&own_home.join(".config")).any(|file| !file.is_symlink());
         if has_settings || !saved.ignored_kept.is_empty() || !saved.ignored_dropped.is_empty() {
             return Ok(true);
         }
-        let given = Given::of(&self.folder, &note.provided)?;
+        let given = GivenFiles::of(&self.folder, &note.provided)?;
         // Tools keep caches and locks among packages, and note there when they last installed the project.
         let is_bookkeeping = |inside: &Path| {
             let names = || inside.iter().map(|name| name.to_string_lossy());
@@ -82,12 +84,8 @@ impl Workspace {
 }
 
 impl WorkFolder {
-    /// Makes the tracked files those of the tree.
-    pub fn hold(&self, tree: &str) -> Result<()> {
-        self.git().run(["read-tree", "--reset", "-u", tree]).map(drop)
-    }
-
-    /// Python goes by a file's size and by whole seconds, so it could take the bytecode of another version for fresh.
+    /// Removes the bytecode beside a Python file. Python goes by a file's size and by whole seconds, so it could take
+    /// the bytecode of another version for fresh.
     fn forget_bytecode(&self, file: &Path) -> Result<()> {
         let bytecode = file.with_file_name("__pycache__");
         if file.extension() == Some("py".as_ref()) && self.encloses(&bytecode) {
@@ -96,7 +94,8 @@ impl WorkFolder {
         Ok(())
     }
 
-    /// Copies the files of a held-out folder over this one's. They are listed first, so that none is ever taken for work.
+    /// Copies the files of a held-out folder over this folder's. They are listed first, so that none is ever taken for
+    /// work.
     pub fn lay_over(&self, held_out: &Path) -> Result<()> {
         if !held_out.is_dir() {
             return Err(ErrorCode::NotFound.because(format!("heldOut: the folder {} is gone", held_out.display())));
@@ -116,7 +115,8 @@ impl WorkFolder {
                     fs::create_dir(&folder).cannot("create", &folder)?;
                 }
             }
-            let (from, to) = (held_out.join(file), self.path.join(file));
+            let from = held_out.join(file);
+            let to = self.path.join(file);
             files::remove(&to)?;
             fs::copy(&from, &to).cannot("copy", &from)?;
             self.forget_bytecode(file)?;
@@ -125,7 +125,7 @@ impl WorkFolder {
     }
 
     /// Removes the held-out files, if it has any. The caller puts back the tracked files that they replaced.
-    pub(super) fn lift_held_out_files(&self) -> Result<()> {
+    pub(super) fn remove_held_out_files(&self) -> Result<()> {
         let list = self.beside("laid");
         let Some(text) = files::if_present(fs::read(&list)).cannot("read", &list)? else {
             return Ok(());

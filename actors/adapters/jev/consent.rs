@@ -15,14 +15,14 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Consent {
-    /// Whether it may.
+    /// Whether the user has consented.
     #[serde(rename = "consent")]
     pub given: bool,
-    /// What says so: `JEV_CONSENT`, or the path of the file.
+    /// The origin of that answer: `JEV_CONSENT`, or the path of the file.
     pub source: String,
 }
 
-/// It goes by the asker's environment, which need not be this process's.
+/// The path of the file that holds the consent. It follows the asker's environment, which need not be this process's.
 fn file(environment: &Environment) -> Option<PathBuf> {
     let folder = |name| {
         variable(environment, name)
@@ -36,6 +36,7 @@ fn file(environment: &Environment) -> Option<PathBuf> {
     )
 }
 
+/// Reads the consent. `JEV_CONSENT` wins over the file.
 pub fn consent(environment: &Environment) -> Consent {
     if let Some(value) = variable(environment, "JEV_CONSENT") {
         return Consent {

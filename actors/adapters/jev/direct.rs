@@ -4,29 +4,30 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::wire::{Answers, probabilities, typed};
+use super::wire::{Answers, probabilities, with_type};
 use crate::http;
 
 const MODEL: &str = "jev-1.13.0";
 const BASE: &str = "https://api.typesafe.ai";
 
+/// A client of Jev's own API.
 pub struct Direct {
     pub key: String,
     pub base: Option<String>,
-    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
 impl Direct {
     pub(super) fn ask(&self, state: &Value, questions: Map<String, Value>) -> Result<Answers, String> {
         // The asker may be another process, with other proxies than ours.
-        let agent = http::client(self.patience).proxy(None).build().new_agent();
+        let agent = http::client(self.time_limit).proxy(None).build().new_agent();
         let base = self
             .base
             .as_deref()
             .unwrap_or(BASE)
             .trim_end_matches('/')
             .trim_end_matches("/v1");
-        let body = json!({"model": MODEL, "state": state, "questions": typed(questions, "noul")});
+        let body = json!({"model": MODEL, "state": state, "questions": with_type(questions, "noul")});
         let reply = agent
             .post(format!("{base}/v1/systemone"))
             .header("authorization", format!("Bearer {}", self.key))

@@ -7,15 +7,15 @@ mod wire;
 
 use std::time::Duration;
 
-pub use consent::Consent;
-pub use consent::{consent, store_consent};
+pub use consent::{Consent, consent, store_consent};
 use serde_json::{Map, Value};
 
 use super::{artifacts::StateDir, process::Launcher};
 use wire::{Answers, variable};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A way to ask Jev, for which credentials have been found.
 pub enum Classifier {
     Direct(direct::Direct),
     ThroughPi(through_pi::ThroughPi),
@@ -24,27 +24,27 @@ pub enum Classifier {
 impl Classifier {
     /// Finds credentials, and sends nothing yet. The error says why there is no classifier.
     pub async fn find(launcher: &Launcher, pi: &[String], state: &StateDir) -> Result<Self, String> {
-        let patience = match variable(&launcher.env, "JEV_TIMEOUT_MS") {
+        let time_limit = match variable(&launcher.env, "JEV_TIMEOUT_MS") {
             Some(ms) => Duration::from_millis(
                 ms.parse::<u32>()
                     .map_err(|_| format!("JEV_TIMEOUT_MS is `{ms}`, not a number"))?
                     .into(),
             ),
-            None => PATIENCE,
+            None => TIMEOUT,
         };
         match variable(&launcher.env, "JEV_API_KEY") {
             Some(key) => Ok(Self::Direct(direct::Direct {
                 key,
                 base: variable(&launcher.env, "JEV_BASE_URL"),
-                patience,
+                time_limit,
             })),
-            None => through_pi::ThroughPi::start(launcher, pi, state, patience)
+            None => through_pi::ThroughPi::start(launcher, pi, state, time_limit)
                 .await
                 .map(Self::ThroughPi),
         }
     }
 
-    /// Each question has `instructions` and `criteria`.
+    /// Asks the questions about `state`. Each question has `instructions` and `criteria`.
     pub async fn ask(self, state: Value, questions: Map<String, Value>) -> Result<Answers, String> {
         let asked: Vec<_> = questions.keys().cloned().collect();
         let (model, answers) = match self {
@@ -56,12 +56,11 @@ impl Classifier {
             }
             Self::ThroughPi(pi) => pi.ask(&state, questions).await?,
         };
-        match asked
-            .iter()
-            .find(|id| !answers.get(*id).is_some_and(|yes| (0.0..=1.0).contains(yes)))
-        {
-            Some(id) => Err(format!("{model} gave no probability for `{id}`")),
-            None => Ok((model, answers)),
+        for id in &asked {
+            if !answers.get(id).is_some_and(|yes| (0.0..=1.0).contains(yes)) {
+                return Err(format!("{model} gave no probability for `{id}`"));
+            }
         }
+        Ok((model, answers))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use tokio::{sync::mpsc, time::timeout};
 
-use super::wire::{Answers, probabilities, typed, variable};
+use super::wire::{Answers, probabilities, variable, with_type};
 use crate::{
     artifacts::StateDir,
     pi::{self, Ask, Command, Invocation, Logs, Output, Record, Reply, Session},
@@ -29,7 +29,7 @@ pub struct ThroughPi {
     outputs: mpsc::Receiver<Output>,
     request: String,
     model: String,
-    patience: Duration,
+    time_limit: Duration,
 }
 
 impl ThroughPi {
@@ -37,7 +37,7 @@ impl ThroughPi {
         launcher: &Launcher,
         command: &[String],
         state: &StateDir,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Self, String> {
         let extension = pi::unpack_extension(&state.0, "classify", EXTENSION).map_err(|error| error.message)?;
         let invocation = Invocation {
@@ -50,7 +50,7 @@ impl ThroughPi {
             .await
             .map_err(|cause| format!("JEV_API_KEY is not set, and pi did not start: {cause}"))?;
         session.send(&Command::Extension("pi-actors-classify"));
-        let (request, offer) = next_word(&mut outputs, STARTUP).await?;
+        let (request, offer) = next_request(&mut outputs, STARTUP).await?;
         let usable: Vec<String> = serde_json::from_value(offer).unwrap_or_default();
         let model = choose(&usable, variable(&launcher.env, "PI_WATCHER_JEV_MODEL"))?;
         Ok(Self {
@@ -58,15 +58,15 @@ impl ThroughPi {
             outputs,
             request,
             model,
-            patience,
+            time_limit,
         })
     }
 
     pub(super) async fn ask(mut self, state: &Value, questions: Map<String, Value>) -> Result<Answers, String> {
-        let order = json!({"model": self.model, "state": state, "questions": typed(questions, "bool")});
+        let order = json!({"model": self.model, "state": state, "questions": with_type(questions, "bool")});
         self.session
             .send(&Command::Reply(self.request, Reply::Go(order.to_string())));
-        let (_, result) = next_word(&mut self.outputs, self.patience).await?;
+        let (_, result) = next_request(&mut self.outputs, self.time_limit).await?;
         if result["stopReason"] != "stop" {
             return Err(format!(
                 "{} failed: {}",
@@ -74,13 +74,16 @@ impl ThroughPi {
                 result["errorMessage"].as_str().unwrap_or("it gave no reason")
             ));
         }
-        let model = result["provider"].as_str().zip(result["model"].as_str());
-        let model = model.map_or(self.model, |(provider, model)| format!("{provider}/{model}"));
+        let model = match (result["provider"].as_str(), result["model"].as_str()) {
+            (Some(provider), Some(model)) => format!("{provider}/{model}"),
+            _ => self.model,
+        };
         Ok((model, probabilities(&result["answers"], "probability")))
     }
 }
 
-async fn next_word(outputs: &mut mpsc::Receiver<Output>, patience: Duration) -> Result<(String, Value), String> {
+/// Waits for the classifier extension's next request. Returns its id and its content.
+async fn next_request(outputs: &mut mpsc::Receiver<Output>, time_limit: Duration) -> Result<(String, Value), String> {
     let word = async {
         loop {
             match outputs.recv().await {
@@ -97,19 +100,20 @@ async fn next_word(outputs: &mut mpsc::Receiver<Output>, patience: Duration) -> 
             }
         }
     };
-    timeout(patience, word)
+    timeout(time_limit, word)
         .await
-        .map_err(|_| format!("pi's classifier did not answer within {patience:?}"))?
+        .map_err(|_| format!("pi's classifier did not answer within {time_limit:?}"))?
 }
 
-/// `usable` has `provider/model` for each classifier with credentials.
+/// Chooses the classifier to ask: the `forced` one, or else Jev at the preferred provider. `usable` has
+/// `provider/model` for each classifier with credentials.
 fn choose(usable: &[String], forced: Option<String>) -> Result<String, String> {
     let rank = |name: &String| {
         let (provider, model) = name.split_once('/')?;
-        PROVIDERS
-            .iter()
-            .position(|known| *known == provider)
-            .filter(|_| model.contains("jev"))
+        if !model.contains("jev") {
+            return None;
+        }
+        PROVIDERS.iter().position(|known| *known == provider)
     };
     let found = match &forced {
         Some(forced) => usable

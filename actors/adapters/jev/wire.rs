@@ -9,18 +9,22 @@ use crate::process::Environment;
 /// The model that answered, and the probability of yes for each question.
 pub(super) type Answers = (String, BTreeMap<String, f64>);
 
+/// The value of a variable, unless it is missing or blank.
 pub(super) fn variable(environment: &Environment, name: &str) -> Option<String> {
     Some(environment.get(OsStr::new(name))?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-pub(super) fn typed(mut questions: Map<String, Value>, kind: &str) -> Map<String, Value> {
-    questions
-        .values_mut()
-        .filter_map(Value::as_object_mut)
-        .for_each(|question| _ = question.insert("type".into(), kind.into()));
+/// The questions, each with its `type` set to `kind`.
+pub(super) fn with_type(mut questions: Map<String, Value>, kind: &str) -> Map<String, Value> {
+    for question in questions.values_mut() {
+        if let Some(fields) = question.as_object_mut() {
+            fields.insert("type".into(), kind.into());
+        }
+    }
     questions
 }
 
+/// The number that each answer has under `key`, by its question's id.
 pub(super) fn probabilities(answers: &Value, key: &str) -> BTreeMap<String, f64> {
     let answers = answers.as_object().into_iter().flatten();
     answers

@@ -3,34 +3,34 @@
 //! Whatever else the folder holds is removed, be it a named pipe, a socket or a repository, and modes are put right.
 
 mod relink;
-mod stamps;
 
-use std::{collections::BTreeSet, path::PathBuf};
-
-use crate::{
-    generated::{self, Generated},
-    model::secret::{is_env_file, text_with_stand_ins},
-};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fs::{self, FileType, Metadata, Permissions},
     io,
     os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt, symlink},
-    path::Path,
+    path::{Path, PathBuf},
     time::Instant,
 };
 
 pub use relink::relinked_text;
-pub use stamps::Stamps;
-use stamps::{Pair, UNSETTLED, stamp_of};
 
-use super::{files, git::GitContext};
-use crate::model::{Error, ErrorCode, IoContext, Result};
+pub use crate::stamps::Stamps;
+use crate::{
+    files,
+    generated::{self, Generated},
+    git::GitContext,
+    model::{
+        Error, ErrorCode, IoContext, Result,
+        secret::{is_env_file, text_with_stand_ins},
+    },
+    stamps::{NEVER_MATCHES, StampPair, stamp_of},
+};
 
-/// The kernel's clock for file times is this coarse, so a file that changed so lately can change again unseen.
+/// The step of the kernel's clock for file times. A file that changed within the last step can change again unseen.
 const TICK_MS: i64 = 20;
-/// Before a file of this size is copied, the disk is asked whether it has room.
+/// The size from which the disk is asked whether it has room before a file is copied.
 const LARGE_FILE: u64 = 16 << 20;
 
 /// What a mirror does with one path.
@@ -38,14 +38,15 @@ const LARGE_FILE: u64 = 16 << 20;
 pub enum Treatment {
     /// The path becomes what it is in the source, and goes if the source lacks it.
     Copy,
-    /// The same, but a copy is new and does not get the time of its source. Build tools then take it as changed.
+    /// A copy that gets the present time, and not that of its source. Build tools then take it as changed.
     CopyAsNew,
-    /// A copy, and where the file names the source folder it then names the destination.
+    /// A copy in which each mention of the source folder names the destination.
     CopyAndRelink,
     /// A copy, as a hard link where the file system allows one.
     Link,
     /// The path is a folder whatever the source has. Each of its entries gets its own treatment.
     Enter,
+    /// The path stays as it is.
     Leave,
     Remove,
 }
@@ -58,7 +59,7 @@ pub enum InSource {
     Nothing,
 }
 
-/// Gives the treatment of a path from the root.
+/// A function that gives the treatment of a path from the root.
 pub type Choice<'a> = dyn FnMut(&Path, InSource) -> Treatment + 'a;
 
 #[derive(Clone, Copy)]
@@ -67,6 +68,7 @@ struct Entry {
     inode: u64,
 }
 
+/// One run of making the folder `to` hold what `from` does.
 pub struct Mirror<'a> {
     from: &'a Path,
     to: &'a Path,
@@ -80,7 +82,7 @@ pub struct Mirror<'a> {
 }
 
 impl<'a> Mirror<'a> {
-    /// `before` has the stamps that the last mirror of `to` gave.
+    /// Prepares a run. `before` has the stamps that the last mirror of `to` gave.
     pub fn new(from: &'a Path, to: &'a Path, before: Stamps, git_context: &'a GitContext) -> Self {
         let began_ms = jiff::Timestamp::now().as_millisecond();
         Self {
@@ -95,10 +97,12 @@ impl<'a> Mirror<'a> {
         }
     }
 
+    /// Has these `.env` files, and those in these folders, copied with their real values.
     pub fn keep_real_values_in(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.real_env_files.extend(paths);
     }
 
+    /// Whether the file is a `.env` file whose secrets are replaced in the copy.
     fn gets_stand_ins(&self, file: &Path) -> bool {
         let is_a_librarys = || {
             file.ancestors()
@@ -113,6 +117,7 @@ impl<'a> Mirror<'a> {
         self.after = self.before.clone();
     }
 
+    /// The stamps for the next mirror of the same folder.
     pub fn into_stamps(self) -> Stamps {
         self.after
     }
@@ -143,25 +148,27 @@ impl<'a> Mirror<'a> {
         if self.git_context.is_over(&mut self.stopped_at) {
             return Err(Error::stopped());
         }
-        let (from, to) = (self.from.join(folder), self.to.join(folder));
+        let from = self.from.join(folder);
+        let to = self.to.join(folder);
         // A folder that we may not read, such as a database's volume, looks empty.
         let theirs = if is_in_source {
             entries(&from).unwrap_or_default()
         } else {
             BTreeMap::new()
         };
-        let source_mode = from
-            .metadata()
-            .ok()
-            .filter(|source| is_in_source && source.is_dir())
-            .map(|it| it.mode());
+        let source_mode = match from.metadata() {
+            Ok(source) if is_in_source && source.is_dir() => Some(source.mode()),
+            _ => None,
+        };
         make_folder(&to, source_mode).cannot("create", &to)?;
         let ours = entries(&to).cannot("read", &to)?;
 
         // What the source lacks goes first, since some file systems take two spellings for one name.
         let only_ours = ours.keys().filter(|name| !theirs.contains_key(*name));
         for name in only_ours.chain(theirs.keys()) {
-            let (path, source, own) = (folder.join(name), theirs.get(name), ours.get(name));
+            let path = folder.join(name);
+            let source = theirs.get(name);
+            let own = ours.get(name);
             let in_source = match source.map(|source| source.kind) {
                 Some(kind) if kind.is_dir() => InSource::Folder,
                 Some(kind) if kind.is_file() || kind.is_symlink() => InSource::File,
@@ -188,7 +195,8 @@ impl<'a> Mirror<'a> {
     }
 
     fn file(&mut self, file: &Path, treatment: Treatment) -> Result<()> {
-        let (from, to) = (self.from.join(file), self.to.join(file));
+        let from = self.from.join(file);
+        let to = self.to.join(file);
         // A link to a `.env` file that lies elsewhere would lead to the real values.
         let source = if self.gets_stand_ins(file) && from.is_file() {
             from.metadata()
@@ -199,7 +207,7 @@ impl<'a> Mirror<'a> {
             return files::remove(&to);
         };
         if let Ok(own) = to.symlink_metadata() {
-            let pair = Pair {
+            let pair = StampPair {
                 copy: stamp_of(&own),
                 source: stamp_of(&source),
             };
@@ -216,7 +224,8 @@ impl<'a> Mirror<'a> {
             return Ok(());
         }
         if source.len() >= LARGE_FILE && files::free_space(self.to).is_some_and(|free| free < 2 * source.len()) {
-            let (from, folder) = (from.display(), self.to.display());
+            let from = from.display();
+            let folder = self.to.display();
             return Err(ErrorCode::Io.because(format!("cannot copy {from} to {folder}: {}", files::NO_SPACE)));
         }
         match self.copy(file, &source, treatment) {
@@ -227,10 +236,10 @@ impl<'a> Mirror<'a> {
             copied => {
                 let own = copied.and_then(|()| to.symlink_metadata()).cannot("copy", &from)?;
                 let is_settled = files::changed_at(&source) < self.began_ms - TICK_MS;
-                let source = if is_settled { stamp_of(&source) } else { UNSETTLED };
+                let source = if is_settled { stamp_of(&source) } else { NEVER_MATCHES };
                 self.after.insert(
                     file,
-                    Pair {
+                    StampPair {
                         copy: stamp_of(&own),
                         source,
                     },
@@ -242,7 +251,8 @@ impl<'a> Mirror<'a> {
 
     fn copy(&self, file: &Path, source: &Metadata, treatment: Treatment) -> io::Result<()> {
         let relinks = treatment == Treatment::CopyAndRelink;
-        let (from, to) = (self.from.join(file), self.to.join(file));
+        let from = self.from.join(file);
+        let to = self.to.join(file);
         if source.is_symlink() {
             let target = fs::read_link(&from)?;
             return symlink(

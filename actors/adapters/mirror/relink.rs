@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// A file that records where a package lies is never larger than this.
+/// The size of the largest file that is searched for the folder's path. A file that records where a package lies is
+/// never larger.
 pub(super) const LARGEST_POINTER: u64 = 256 << 10;
 
 /// Whether package managers write absolute paths into a file of this name and place.
@@ -32,7 +33,8 @@ pub(super) fn relinked_path(path: PathBuf, from: &Path, to: &Path) -> PathBuf {
 pub fn relinked_text(text: &[u8], from: &Path, to: &Path) -> Option<Vec<u8>> {
     let is_part_of_a_name = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-".contains(byte);
     let from = from.as_os_str().as_bytes();
-    let (mut relinked, mut done) = (Vec::new(), 0);
+    let mut relinked = Vec::new();
+    let mut done = 0;
     for start in memchr::memmem::find_iter(text, from) {
         let end = start + from.len();
         if !text[..start].last().is_some_and(is_part_of_a_name) && !text.get(end).is_some_and(is_part_of_a_name) {

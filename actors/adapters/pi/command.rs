@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// A command of `extension/worker.ts`.
+/// The command of `extension/worker.ts` that gives pi another folder and other variables.
 pub(super) const NEXT_JOB: &str = "pi-actors-next-job";
 
+/// One line that we send to pi.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     Prompt(String),
@@ -23,9 +24,9 @@ pub enum Command {
         variables: BTreeMap<String, Option<String>>,
     },
     SwitchSession(String),
-    /// To a dialog, by its id.
+    /// Answers the dialog with this id.
     Answer(String, DialogAnswer),
-    /// To the worker extension, by its request's id.
+    /// Replies to the worker extension's request with this id.
     Reply(String, Reply),
 }
 
@@ -40,11 +41,12 @@ pub enum DialogAnswer {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "verdict", content = "text", rename_all = "snake_case")]
 pub enum Reply {
+    /// Lets the extension go on.
     Go(String),
     Refuse(String),
-    /// Make the failed call again, or take one more turn with this text.
+    /// Has pi make the failed call again, or take one more turn with this text.
     Again(String),
-    /// End the run here.
+    /// Ends the run here.
     End(String),
 }
 
@@ -76,7 +78,7 @@ impl Command {
     }
 }
 
-/// pi takes a message that starts with a slash for a command.
+/// Makes sure that pi takes a message as text. One that starts with a slash would count as a command.
 fn as_text(message: &str) -> String {
     if message.starts_with('/') {
         format!(" {message}")

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::failure::wait::time;
 use crate::model::{Gauge, GaugeKind};
 
-/// A header with a larger number than this tells of no real limit.
+/// The largest number in a header that can be a real limit.
 const LARGEST_LIMIT: f64 = 1e12;
 
 const KINDS: [(&str, GaugeKind); 4] = [
@@ -17,7 +17,7 @@ const KINDS: [(&str, GaugeKind); 4] = [
     ("tokens", GaugeKind::Tokens),
 ];
 
-/// The names must be in lower case.
+/// Reads the limits that a response's headers tell of. The headers' names must be in lower case.
 pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> {
     let number = |name: String| {
         headers
@@ -27,22 +27,21 @@ pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> 
             .ok()
             .filter(|it| (0.0..=LARGEST_LIMIT).contains(it))
     };
-    let anthropics = |(name, kind): (&str, GaugeKind)| {
+    let anthropic_gauge = |name: &str, kind: GaugeKind| {
         let part = |part| number(format!("anthropic-ratelimit-{name}-{part}"));
-        // It rounds what is left of tokens to the nearest thousand.
-        let (size, doubt) = (part("limit")?, if kind == GaugeKind::Requests { 0.0 } else { 500.0 });
+        // Anthropic rounds what is left of tokens to the nearest thousand.
+        let size = part("limit")?;
+        let rounding = if kind == GaugeKind::Requests { 0.0 } else { 500.0 };
         Some(Gauge {
             kind,
             size,
-            level: part("remaining")? - doubt,
+            level: part("remaining")? - rounding,
             per_second: size / 60.0,
         })
     };
-    let others = |(name, kind): (&str, GaugeKind)| {
-        let (size, level) = (
-            number(format!("x-ratelimit-limit-{name}"))?,
-            number(format!("x-ratelimit-remaining-{name}"))?,
-        );
+    let generic_gauge = |name: &str, kind: GaugeKind| {
+        let size = number(format!("x-ratelimit-limit-{name}"))?;
+        let level = number(format!("x-ratelimit-remaining-{name}"))?;
         let full_in = headers
             .get(&format!("x-ratelimit-reset-{name}"))
             .and_then(|value| time(value, now));
@@ -58,11 +57,15 @@ pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> 
             per_second: shown.filter(is_another_span).unwrap_or(size / 60.0),
         })
     };
-    KINDS
-        .into_iter()
-        .filter_map(|kind| anthropics(kind).or_else(|| others(kind)))
-        .filter(|it| it.size >= 1.0)
-        .collect()
+    let mut gauges = Vec::new();
+    for (name, kind) in KINDS {
+        if let Some(gauge) = anthropic_gauge(name, kind).or_else(|| generic_gauge(name, kind))
+            && gauge.size >= 1.0
+        {
+            gauges.push(gauge);
+        }
+    }
+    gauges
 }
 
 #[cfg(test)]

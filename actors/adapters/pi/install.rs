@@ -8,7 +8,6 @@ use std::{
 
 use etcetera::BaseStrategy;
 
-use super::OLDEST_NODE;
 use crate::{
     files,
     lock::Lock,
@@ -22,6 +21,8 @@ use crate::{
 pub const PI_VERSION: &str = "1.11.0";
 /// The oldest version of pi that works.
 pub const OLDEST_PI: &str = "1.10.0";
+/// The oldest version of Node that runs pi.
+pub const OLDEST_NODE: [u32; 2] = [22, 19];
 const NODE_VERSION: &str = "24";
 
 /// Whether the `pi` on `PATH` runs, and is new enough for pi-actors.
@@ -42,7 +43,8 @@ pub fn install_pi(before_download: impl FnOnce(&Path)) -> Result<PathBuf, Error>
         .map_err(|cause| refusal(cause.to_string()))?
         .cache_dir();
     let prefix = cache.join(format!("pi-actors/pi-{PI_VERSION}"));
-    let (programs, receipt) = (prefix.join("node_modules/.bin"), prefix.join("installed"));
+    let programs = prefix.join("node_modules/.bin");
+    let receipt = prefix.join("installed");
     fs::create_dir_all(&prefix).cannot("create", &prefix)?;
     let _one_at_a_time = Lock::wait_for(&prefix.join("lock"))?;
     if receipt.exists() && programs.join("pi").exists() && has_usable_node(&programs) {

@@ -24,11 +24,11 @@ use crate::{
 pub(super) const LONGEST_LINE: Size = Size(64 << 20);
 pub(super) const READ_BUFFER: usize = 16 << 10;
 
-/// pi's stdin closes when the last of these is dropped.
+/// The sender of lines to pi's stdin, which closes when the last sender is dropped.
 pub(super) type Stdin = mpsc::UnboundedSender<Vec<u8>>;
 pub(super) type Lines<Stream> = FramedRead<Stream, AnyDelimiterCodec>;
 
-/// Dropping it kills pi.
+/// A running pi. Dropping it kills pi.
 pub struct Instance {
     pub(super) stdin: Stdin,
     pub(super) running: Running,
@@ -40,14 +40,15 @@ pub(super) struct Running {
     pub stdout: Lines<pipe::Receiver>,
     pub stderr: pipe::Receiver,
     pub started: Instant,
+    /// The limits and priorities that pi started with.
     conditions: Option<String>,
-    /// Its variables, if they are no longer those that it started with.
+    /// pi's variables, if they are no longer those that it started with.
     environment: Option<Environment>,
     _writer: AbortOnDropHandle<()>,
 }
 
-/// Splits on LF alone: U+2028 appears raw inside pi's strings. The lines stay bytes, so that one which is not UTF-8
-/// does not end the stream.
+/// Splits pi's stdout into lines, at LF alone: U+2028 appears raw inside pi's strings. The lines stay bytes, so that
+/// one which is not UTF-8 does not end the stream.
 pub(super) fn lines<Stream: AsyncRead>(stdout: Stream) -> Lines<Stream> {
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE.0 as usize);
     FramedRead::with_capacity(stdout, codec, READ_BUFFER)
@@ -55,7 +56,8 @@ pub(super) fn lines<Stream: AsyncRead>(stdout: Stream) -> Lines<Stream> {
 
 impl Instance {
     pub async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
-        let ((mut input, its_input), (output, its_output)) = (pipe_to_child()?, pipe_from_child()?);
+        let (mut input, its_input) = pipe_to_child()?;
+        let (output, its_output) = pipe_from_child()?;
         let (stderr, its_errors) = pipe_from_child()?;
         let child = launcher
             .spawn(&invocation.words(), [its_input, its_output, its_errors])
@@ -66,7 +68,9 @@ impl Instance {
                 && input.write_all(&line).await.is_ok()
             {}
         }));
-        let (stdout, started, conditions) = (lines(output), Instant::now(), child.conditions().ok());
+        let stdout = lines(output);
+        let started = Instant::now();
+        let conditions = child.conditions().ok();
         Ok(Self {
             stdin,
             running: Running {
@@ -85,14 +89,14 @@ impl Instance {
         &self.running.child
     }
 
-    /// Whether its limits and priorities are still those that it started with.
+    /// Whether pi's limits and priorities are still those that it started with.
     pub fn is_untouched(&self) -> bool {
         self.child()
             .conditions()
             .is_ok_and(|now| Some(now) == self.running.conditions)
     }
 
-    /// Returns once it is gone.
+    /// Kills pi, and returns once it is gone.
     pub async fn kill(mut self) {
         self.running.child.kill().await;
     }
@@ -106,11 +110,10 @@ impl Instance {
         cwd: &str,
         environment: Environment,
     ) -> io::Result<()> {
-        let before = self
-            .running
-            .environment
-            .take()
-            .map_or_else(|| self.child().environment(), Ok)?;
+        let before = match self.running.environment.take() {
+            Some(environment) => environment,
+            None => self.child().environment()?,
+        };
         let variables = changes(&before, &environment).ok_or_else(|| io::Error::other("a variable is not text"))?;
         self.running.environment = Some(environment);
         let session = invocation
@@ -123,13 +126,11 @@ impl Instance {
             variables,
         })
         .await?;
-        self.has_complained();
+        self.has_written_to_stderr();
         self.call(Command::SwitchSession(session.into())).await?;
         // What would end a new pi at its start is only a line on stderr here, and pi goes on without the missing part.
-        let (state, commands) = (
-            self.call(Command::GetState).await?,
-            self.call(Command::GetCommands).await?,
-        );
+        let state = self.call(Command::GetState).await?;
+        let commands = self.call(Command::GetCommands).await?;
         let model = [&state["model"]["provider"], &state["model"]["id"]].map(|part| part.as_str().unwrap_or_default());
         let has_our_extension = commands["commands"]
             .as_array()
@@ -137,12 +138,14 @@ impl Instance {
             .flatten()
             .any(|it| it["name"] == NEXT_JOB);
         let is_as_asked = state["sessionFile"] == session && invocation.model == Some(model.join("/"));
-        match is_as_asked && has_our_extension && !self.has_complained() {
-            true => Ok(()),
-            false => Err(io::Error::other("its new session is not what was asked for")),
+        if is_as_asked && has_our_extension && !self.has_written_to_stderr() {
+            Ok(())
+        } else {
+            Err(io::Error::other("its new session is not what was asked for"))
         }
     }
 
+    /// Sends a command, and waits for its response.
     async fn call(&mut self, command: Command) -> io::Result<Value> {
         self.stdin.send(command.line()).map_err(io::Error::other)?;
         while let Some(line) = self.running.stdout.next().await {
@@ -157,28 +160,30 @@ impl Instance {
         Err(io::ErrorKind::UnexpectedEof.into())
     }
 
-    /// Whether it has written to stderr since this was last asked.
-    fn has_complained(&self) -> bool {
-        let chunks = std::iter::from_fn(|| nix::unistd::read(&self.running.stderr, &mut [0; 4096]).ok());
-        chunks.take_while(|length| *length > 0).count() > 0
+    /// Whether pi has written to stderr since this was last asked.
+    fn has_written_to_stderr(&self) -> bool {
+        let mut has_written = false;
+        while let Ok(1..) = nix::unistd::read(&self.running.stderr, &mut [0; 4096]) {
+            has_written = true;
+        }
+        has_written
     }
 }
 
 /// The variables that differ, each with its new value if it has one.
 fn changes(before: &Environment, after: &Environment) -> Option<BTreeMap<String, Option<String>>> {
     let text = |word: &OsString| word.to_str().map(str::to_owned);
-    let names = before
-        .keys()
-        .chain(after.keys())
-        .filter(|name| before.get(*name) != after.get(*name));
-    names
-        .map(|name| {
-            Some((
-                text(name)?,
-                after.get(name).map_or(Some(None), |value| text(value).map(Some))?,
-            ))
-        })
-        .collect()
+    let mut changes = BTreeMap::new();
+    for name in before.keys().chain(after.keys()) {
+        if before.get(name) != after.get(name) {
+            let value = match after.get(name) {
+                Some(value) => Some(text(value)?),
+                None => None,
+            };
+            changes.insert(text(name)?, value);
+        }
+    }
+    Some(changes)
 }
 
 #[cfg(test)]

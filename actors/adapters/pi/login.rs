@@ -17,14 +17,14 @@ use crate::{
     process::{self, Launcher, ProcessTag},
 };
 
-/// pi gives a refresh 15 s. The rest is for saving the token on a busy machine.
+/// The longest wait for a refresh. pi gives one 15 s, and the rest is for saving the token on a busy machine.
 const LONGEST_REFRESH: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(50);
 
 /// The locks that pi holds from the start of a refresh until it has saved the token.
 pub(super) struct LoginLocks {
     pi_folder: PathBuf,
-    /// The mark of the pi in question. Once that pi is gone, any lock is another's.
+    /// The tag of the pi in question. Once that pi is gone, any lock is another's.
     mark: ProcessTag,
 }
 
@@ -47,8 +47,9 @@ impl LoginLocks {
     pub(super) async fn released(&self) {
         let all_released = async {
             loop {
-                let (folder, marks) = (self.pi_folder.clone(), [self.mark.clone()]);
-                if !blocking(move || is_any_held(&folder) && !process::pids_with_tags(&marks).is_empty()).await {
+                let folder = self.pi_folder.clone();
+                let tags = [self.mark.clone()];
+                if !blocking(move || is_any_held(&folder) && !process::pids_with_tags(&tags).is_empty()).await {
                     return;
                 }
                 sleep(POLL).await;

@@ -6,7 +6,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Command, DialogAnswer, Exit, Invocation, Logs, Output, PI_VERSION, Record, Reply, Session, login::LoginLocks,
+    Command, DialogAnswer, Exit, Invocation, Logs, OLDEST_NODE, Output, PI_VERSION, Record, Reply, Session,
+    login::LoginLocks,
 };
 use crate::{
     model::{
@@ -17,11 +18,10 @@ use crate::{
     sandbox,
 };
 
-pub const OLDEST_NODE: [u32; 2] = [22, 19];
-
-/// A command of `extension/worker.ts`.
+/// The command of `extension/worker.ts` that has pi ask llama.cpp for its models.
 const LIST_LLAMA_MODELS: &str = "pi-actors-list-llama-models";
 
+/// Starts pi, and returns the model that it would use. The error says what the user must mend.
 pub async fn preflight(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let is_llama = invocation
         .model
@@ -102,15 +102,17 @@ async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: 
     session.send(&Command::GetState);
     session.send(&Command::GetModels);
     let answers = async {
-        let (mut state, mut models) = (None, None);
+        let mut state = None;
+        let mut models = None;
         while state.is_none() || models.is_none() {
             match outputs.recv().await {
                 Some(Output::Record(Record::Response { command, result })) => {
-                    *(if command == "get_state" {
-                        &mut state
+                    let answer = Some(result.unwrap_or_default());
+                    if command == "get_state" {
+                        state = answer;
                     } else {
-                        &mut models
-                    }) = Some(result.unwrap_or_default());
+                        models = answer;
+                    }
                 }
                 Some(Output::Record(Record::Dialog(dialog))) => {
                     session.send(&Command::Answer(dialog.id, DialogAnswer::Cancelled))
@@ -126,7 +128,7 @@ async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: 
         Ok((state.unwrap_or_default(), models.unwrap_or_default()))
     };
     match tokio::time::timeout(limit.0, answers).await {
-        Ok(Ok((state, models))) => pin(invocation.model.as_deref(), &state, &models).map_err(refusal),
+        Ok(Ok((state, models))) => pinned_model(invocation.model.as_deref(), &state, &models).map_err(refusal),
         Ok(Err(exit)) => Err(refusal(why_it_ended(launcher, &exit).await)),
         Err(_) => Err(refusal(format!(
             "pi did not answer within limits.startup ({limit}); check that worker.command starts pi"
@@ -135,18 +137,18 @@ async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: 
 }
 
 fn cannot_start(cause: &str, is_missing: bool) -> String {
-    let mend = match is_missing {
-        true => format!(
-            "install it with `npm install -g @earendil-works/pi-coding-agent@{PI_VERSION}`, or set worker.command"
-        ),
-        false => "check worker.command and worker.wrapper".into(),
+    let advice = if is_missing {
+        format!("install it with `npm install -g @earendil-works/pi-coding-agent@{PI_VERSION}`, or set worker.command")
+    } else {
+        "check worker.command and worker.wrapper".into()
     };
-    format!("cannot start pi ({cause}); {mend}")
+    format!("cannot start pi ({cause}); {advice}")
 }
 
+/// Explains to the user why pi ended before it answered.
 async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
     if let Some(cause) = sandbox::could_not_start(&exit.stderr_tail) {
-        return cannot_start(cause, exit.status.ends_with("127"));
+        return cannot_start(cause, exit.code == Some(sandbox::EXIT_NOT_FOUND));
     }
     let ask = ["node".to_owned(), "--version".to_owned()];
     let node = process::run(launcher, &ask, &[], Duration::from_secs(10), &CancellationToken::new())
@@ -171,8 +173,9 @@ async fn why_it_ended(launcher: &Launcher, exit: &Exit) -> String {
     .to_owned()
 }
 
-/// pi passes an unknown model of a known provider on as it is, so its list has to be checked here.
-fn pin(requested: Option<&str>, state: &Value, models: &Value) -> Result<PinnedModel, String> {
+/// Reads pi's model from its state, and checks it against pi's list of models. pi itself passes an unknown model of a
+/// known provider on as it is.
+fn pinned_model(requested: Option<&str>, state: &Value, models: &Value) -> Result<PinnedModel, String> {
     let field = |model: &Value, key: &str| model[key].as_str().unwrap_or_default().to_owned();
     let model = &state["model"];
     let pinned = PinnedModel {
@@ -187,7 +190,8 @@ fn pin(requested: Option<&str>, state: &Value, models: &Value) -> Result<PinnedM
     let usable: Vec<_> = listed
         .map(|model| format!("{}/{}", field(model, "provider"), field(model, "id")))
         .collect();
-    let (name, provider) = (pinned.to_string(), format!("{}/", pinned.provider));
+    let name = pinned.to_string();
+    let provider = format!("{}/", pinned.provider);
     let asked = requested.unwrap_or(&name);
     // `sonnet` is a search, but `provider/model` is a name: a near miss may cost ten times as much.
     let near_miss = asked.starts_with(&provider) && !asked.to_lowercase().starts_with(&name.to_lowercase());

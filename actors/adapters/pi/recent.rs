@@ -18,14 +18,16 @@ use crate::{
 
 const FRESH_FOR: Duration = Duration::from_secs(600);
 
+/// The place where the result of one kind of preflight is remembered.
 pub struct RecentPreflight {
     path: PathBuf,
-    /// Of all that pi's answer depends on.
+    /// The digest of all that pi's answer depends on.
     digest: u64,
 }
 
 impl RecentPreflight {
-    /// Only for a pi that is run as it is. A wrapper, an extension or a project's settings could depend on anything.
+    /// The place for this preflight, if its result may be remembered. That needs a pi that is run as it is: a wrapper,
+    /// an extension or a project's settings could depend on anything.
     pub fn of(state_dir: &Path, launcher: &Launcher, invocation: &Invocation) -> Option<Self> {
         if invocation.command != ["pi"]
             || !launcher.wrapper.is_empty()
@@ -65,6 +67,7 @@ impl RecentPreflight {
         })
     }
 
+    /// The remembered model, if it is recent and nothing that it depends on has changed.
     pub fn recall(&self) -> Option<PinnedModel> {
         let age = self.path.metadata().ok()?.modified().ok()?.elapsed().ok()?;
         let (digest, model): (u64, PinnedModel) = serde_json::from_slice(&fs::read(&self.path).ok()?).ok()?;

@@ -1,6 +1,5 @@
 //! What pi says: one line of its stdout, typed.
 
-use crate::model::without_volatile_text;
 use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock, time::Duration};
 
 use regex::bytes::{Captures, Regex};
@@ -12,14 +11,17 @@ use crate::{
     model::{
         Span, Usage,
         text::{digest, one_line},
+        without_volatile_text,
     },
     sandbox::denials,
 };
 
 /// The title that tells the worker extension's requests from a dialog meant for a person.
 const CHANNEL: &str = "pi-actors";
+/// The key of the status line in which the worker extension passes on a response's headers.
 const LIMITS: &str = "pi-actors-limits";
 
+/// One line of pi's stdout.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Response {
@@ -29,7 +31,7 @@ pub enum Record {
     TurnStarted,
     /// The provider took the call, and has yet to finish it.
     Admitted,
-    /// Those of a response that tell of the provider's limits.
+    /// The headers of a response that tell of the provider's limits.
     Headers(BTreeMap<String, String>),
     Streaming {
         /// The words, if they are part of its thinking.
@@ -44,14 +46,14 @@ pub enum Record {
         signature: u64,
     },
     ToolOutput,
-    /// `spilled` is the temporary file in which pi kept a long output.
+    /// A tool has ended. `spilled` is the temporary file in which pi kept a long output.
     ToolEnded {
         call: String,
         failed: bool,
         signature: u64,
         usage: Usage,
         spilled: Option<PathBuf>,
-        /// Where its output tells of a write that was refused.
+        /// The complaints in the tool's output that may be about the sandbox.
         denials: Vec<String>,
     },
     TurnEnded,
@@ -70,6 +72,7 @@ pub enum Record {
     ExtensionError(String),
     /// A warning or an error that an extension wants a person to see, as when an MCP server cannot be reached.
     Notice(String),
+    /// pi has nothing left to do.
     Settled,
     Other,
 }
@@ -78,7 +81,7 @@ pub enum Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
     pub stop_reason: StopReason,
-    /// Its visible text, without the thinking.
+    /// The message's visible text, without the thinking.
     pub text: String,
     pub error: Option<String>,
     pub usage: Usage,
@@ -101,34 +104,34 @@ pub enum StopReason {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
 pub enum Ask {
-    /// May I call the model?
+    /// Asks for leave to call the model.
     Permit(RequestSize),
-    /// A call failed; what now?
+    /// Asks what to do after a call has failed.
     Failed(FailureFacts),
-    /// The context overflowed and its compaction failed; what now?
+    /// Asks what to do after the context has overflowed and its compaction has failed.
     CompactionFailed,
-    /// A turn's tools have run; is there anything to tell the model?
+    /// Asks whether there is anything to tell the model, now that a turn's tools have run.
     TurnEnded,
-    /// May this tool run? A write or an edit names its file; any other tool may write anywhere.
+    /// Asks for leave to run a tool. A write or an edit names its file, and any other tool may write anywhere.
     Tool {
         call: String,
         path: Option<PathBuf>,
         command: Option<String>,
-        /// What it would write or run has the text that stands in for a secret.
+        /// Whether what the tool would write or run has the text that stands in for a secret.
         #[serde(default, rename = "hasMask")]
         has_mask: bool,
     },
-    /// May one of pi's own readers have this file? A search reads all below it.
+    /// Asks whether one of pi's own readers may have this file. A search reads all below it.
     Read { path: PathBuf, search: bool },
-    /// These texts are about to go to the model. The reply has them with their secrets masked, if they hold any.
+    /// Asks for these texts with their secrets masked, before they go to the model.
     Mask { texts: Vec<String> },
     Report {
-        /// As text, so that one which is nested too deep to parse is still heard, and refused by name.
+        /// The job's report as text, so that one which is nested too deep to parse is still heard, and refused by name.
         report: String,
     },
-    /// From the classifier's extension, never from a worker's.
+    /// A message from the classifier's extension. A worker's never sends one.
     Classifier { word: Value },
-    /// May I end the run?
+    /// Asks for leave to end the run.
     Settle,
 }
 
@@ -136,17 +139,17 @@ pub enum Ask {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RequestSize {
-    /// Of its text.
+    /// The size of the request's text.
     pub bytes: u64,
     pub images: u64,
     pub prices: Prices,
     pub provider: String,
     pub endpoint: String,
-    /// The start of it that other jobs send too.
+    /// The size of the request's start that other jobs send too.
     pub shared_bytes: u64,
-    /// It says where to cache, as for Anthropic and Bedrock.
+    /// Whether the request says where to cache, as for Anthropic and Bedrock.
     pub is_marked: bool,
-    /// It names a cache, as for OpenAI.
+    /// Whether the request names a cache, as for OpenAI.
     pub has_key: bool,
 }
 
@@ -157,7 +160,7 @@ impl RequestSize {
     }
 }
 
-/// For a million tokens.
+/// A model's prices for a million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Prices {
@@ -174,13 +177,14 @@ fn price<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Er
     Ok(Option::deserialize(deserializer)?.unwrap_or(0.0))
 }
 
+/// A question that an extension asks of a person.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dialog {
     pub id: String,
     pub kind: DialogKind,
     pub text: String,
     pub options: Vec<String>,
-    /// After this long pi answers the dialog itself, and does not say so.
+    /// The time after which pi answers the dialog itself, without saying so.
     pub timeout: Option<Duration>,
 }
 
@@ -233,6 +237,7 @@ struct StreamEvent {
     delta: String,
 }
 
+/// A message or a tool's result, as pi writes it.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Message {
@@ -244,7 +249,7 @@ pub(super) struct Message {
     pub is_error: bool,
     usage: Value,
     details: Value,
-    /// In the result of a compaction.
+    /// The summary, if this is the result of a compaction.
     summary: Value,
 }
 
@@ -330,7 +335,11 @@ impl Record {
                 let signature = digest(spilled.map_or(content.clone(), |path| {
                     content.replace(&*without_volatile_text(path), "")
                 }));
-                let spilled = spilled.filter(|_| line.tool_name == "bash").map(PathBuf::from);
+                let spilled = if line.tool_name == "bash" {
+                    spilled.map(PathBuf::from)
+                } else {
+                    None
+                };
                 Self::ToolEnded {
                     call: line.tool_call_id,
                     failed: line.is_error,
@@ -399,6 +408,7 @@ impl Record {
     }
 }
 
+/// Parses a field that was left unparsed. A missing one gives the default.
 fn part<T: DeserializeOwned + Default>(raw: Option<&RawValue>) -> serde_json::Result<T> {
     raw.map_or_else(|| Ok(T::default()), |raw| serde_json::from_str(raw.get()))
 }
@@ -415,7 +425,8 @@ pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
     one_line(&format!("{name} {}{summary}", subject.unwrap_or_default()), 300)
 }
 
-/// JavaScript strings can hold half of a surrogate pair, as when output is cut inside an emoji. Rust's cannot.
+/// Replaces each lone half of a surrogate pair in JSON. JavaScript strings can hold one, as when output is cut inside
+/// an emoji, and Rust's cannot.
 pub fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")

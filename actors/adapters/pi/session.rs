@@ -1,13 +1,13 @@
 //! One session of a running pi: what is said to it, its logs and its end.
 
-use std::{io, pin::pin, time::Duration};
+use std::{io, time::Duration};
 
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::{mpsc, oneshot},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use tokio_util::{codec::AnyDelimiterCodecError, sync::CancellationToken};
 
@@ -19,26 +19,33 @@ use super::{
 use crate::{
     artifacts::CappedLog,
     model::{secret::Mask, text::tail},
-    process::{LAST_DRAIN, Launcher},
+    process::{Launcher, exchange_until},
 };
 
+/// The number of bytes that are kept from the end of pi's stderr.
 const STDERR_TAIL: usize = 4 << 10;
-/// How long a pi that has nothing left to do gets to leave by itself.
-const PARTING: Duration = Duration::from_secs(2);
+/// The time that a pi with nothing left to do gets to leave by itself.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
 
+/// What a session tells its owner.
 pub enum Output {
     Record(Record),
     /// The stream cannot be read any further.
     Unreadable(String),
-    /// This or the next is always the last.
+    /// pi has ended. Either this or `Released` is always the last output.
     Exited(Exit),
     /// The session is over, and pi is idle.
     Released(Exit, Box<Instance>),
 }
 
+/// How a session ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
+    /// The way in which pi ended, in words for the user.
     pub status: String,
+    /// The exit code, if pi ended with one.
+    #[serde(default)]
+    pub code: Option<i32>,
     pub stderr_tail: String,
     pub malformed_lines: u64,
     pub logs_capped: bool,
@@ -50,17 +57,18 @@ pub struct Logs {
     pub stderr: CappedLog,
 }
 
-/// Dropping it stops pi.
+/// One session of a running pi. Dropping it stops pi.
 pub struct Session {
     stdin: Option<Stdin>,
     release: Option<oneshot::Sender<Stdin>>,
     closed: CancellationToken,
     stopped: CancellationToken,
-    /// When pi was, which may be before this session.
+    /// The time at which pi was started, which may be before this session.
     pub started: Instant,
 }
 
 impl Session {
+    /// Starts a new pi, and a session on it.
     pub async fn start(
         launcher: &Launcher,
         invocation: &Invocation,
@@ -69,32 +77,36 @@ impl Session {
         Ok(Self::of(Instance::start(launcher, invocation).await?, launcher, logs))
     }
 
-    /// The channel is short: a flood of output waits in the pipe, and in the end in pi, rather than in our memory.
+    /// Begins a session on a running pi. The channel of outputs is short, so that a flood waits in the pipe, and in the
+    /// end in pi, and not in our memory.
     pub fn of(
         Instance { stdin, running }: Instance,
         launcher: &Launcher,
         logs: Logs,
     ) -> (Self, mpsc::Receiver<Output>) {
-        let ((outputs, receiver), (release, released)) = (mpsc::channel(16), oneshot::channel());
-        let (closed, stopped) = Default::default();
+        let (outputs, receiver) = mpsc::channel(16);
+        let (release, released) = oneshot::channel();
+        let closed = CancellationToken::new();
+        let stopped = CancellationToken::new();
         let session = Self {
             stdin: Some(stdin),
             release: Some(release),
-            closed,
-            stopped,
+            closed: closed.clone(),
+            stopped: stopped.clone(),
             started: running.started,
         };
-        let parting = PARTING.min(launcher.grace.period);
-        let (closed, stopped) = (session.closed.clone(), session.stopped.clone());
+        let time_to_leave = TIME_TO_LEAVE.min(launcher.grace.period);
+
         let time_to_stop = async move {
             let overstayed = async {
                 closed.cancelled().await;
-                sleep(parting).await;
+                sleep(time_to_leave).await;
             };
             stopped.run_until_cancelled(overstayed).await;
         };
-        let (mask, login_locks) = (launcher.mask.clone(), LoginLocks::of(launcher));
-        tokio::task::spawn_local(attend(
+        let mask = launcher.mask.clone();
+        let login_locks = LoginLocks::of(launcher);
+        tokio::task::spawn_local(relay_output(
             running,
             outputs,
             logs,
@@ -120,11 +132,15 @@ impl Session {
 
     /// Ends the session of a pi that has settled, and leaves pi running.
     pub fn release(&mut self) {
-        if let Some((release, stdin)) = self.release.take().zip(self.stdin.take()) {
+        let release = self.release.take();
+        if let Some(stdin) = self.stdin.take()
+            && let Some(release) = release
+        {
             let _ = release.send(stdin);
         }
     }
 
+    /// Stops pi, which gets its grace period.
     pub fn stop(&mut self) {
         self.stdin = None;
         self.stopped.cancel();
@@ -137,7 +153,15 @@ impl Drop for Session {
     }
 }
 
-async fn attend(
+/// How a session came to its end.
+enum Ending {
+    Exited(io::Result<std::process::ExitStatus>),
+    /// pi goes on running, and its stdin has been handed back.
+    Released(Stdin),
+}
+
+/// Passes pi's output on until pi ends or is released, and then sends the session's last output.
+async fn relay_output(
     mut running: Running,
     outputs: mpsc::Sender<Output>,
     mut logs: Logs,
@@ -150,39 +174,37 @@ async fn attend(
     let Running {
         child, stdout, stderr, ..
     } = &mut running;
-    let to_its_end = async {
-        let mut read = pin!(async {
-            tokio::join!(
-                read_records(stdout, &mask, &outputs, &mut logs.stdout, &mut exit.malformed_lines),
-                read_stderr(stderr, &mask, &mut logs.stderr, &mut exit.stderr_tail),
-            );
-        });
-        let mut end = pin!(async {
-            tokio::select! {
-                status = child.wait() => status,
-                () = time_to_stop => child.stop_but_spare_until(login_locks.released()).await,
-            }
-        });
+    let read = async {
+        tokio::join!(
+            read_records(stdout, &mask, &outputs, &mut logs.stdout, &mut exit.malformed_lines),
+            read_stderr(stderr, &mask, &mut logs.stderr, &mut exit.stderr_tail),
+        );
+    };
+    let end = async {
         tokio::select! {
-            () = &mut read => end.await,
-            status = &mut end => {
-                let _ = timeout(LAST_DRAIN, read).await;
-                status
-            }
+            status = child.wait() => status,
+            () = time_to_stop => child.stop_but_spare_until(login_locks.released()).await,
         }
     };
-    let (status, stdin) = tokio::select! {
-        status = to_its_end => (status.map_or_else(|error| error.to_string(), |status| status.to_string()), None),
-        Ok(stdin) = released => ("kept for another job".into(), Some(stdin)),
+    let ending = tokio::select! {
+        status = exchange_until(read, end) => Ending::Exited(status),
+        Ok(stdin) = released => Ending::Released(stdin),
     };
-    let exit = Exit {
-        status,
-        logs_capped: logs.stdout.is_capped() || logs.stderr.is_capped(),
-        ..exit
-    };
-    let last = match stdin {
-        Some(stdin) => Output::Released(exit, Box::new(Instance { stdin, running })),
-        None => Output::Exited(exit),
+    exit.logs_capped = logs.stdout.is_capped() || logs.stderr.is_capped();
+    let last = match ending {
+        Ending::Exited(Ok(status)) => {
+            exit.status = status.to_string();
+            exit.code = status.code();
+            Output::Exited(exit)
+        }
+        Ending::Exited(Err(error)) => {
+            exit.status = error.to_string();
+            Output::Exited(exit)
+        }
+        Ending::Released(stdin) => {
+            exit.status = "kept for another job".into();
+            Output::Released(exit, Box::new(Instance { stdin, running }))
+        }
     };
     let _ = outputs.send(last).await;
 }
@@ -235,7 +257,8 @@ async fn read_records(
 }
 
 async fn read_stderr(mut stderr: impl AsyncRead + Unpin, mask: &Mask, log: &mut CappedLog, kept: &mut String) {
-    let (mut chunk, mut held) = (vec![0; STDERR_TAIL], Vec::new());
+    let mut chunk = vec![0; STDERR_TAIL];
+    let mut held = Vec::new();
     let mut decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
     let mut take = |masked: &[u8], is_last: bool| {
         log.write(masked);
@@ -284,7 +307,8 @@ mod tests {
     async fn records_go_on_after_a_long_line_and_after_one_that_is_not_text() {
         let long = format!(r#"{{"type":"turn_start","padding":"{}"}}"#, "x".repeat(3 * READ_BUFFER));
         let stdout = [long.as_bytes(), b"\n\xff\n\r\n", br#"{"type":"turn_start"}"#].concat();
-        let ((outputs, mut received), mut malformed) = (mpsc::channel(4), 0);
+        let (outputs, mut received) = mpsc::channel(4);
+        let mut malformed = 0;
         read_records(
             &mut lines(&stdout[..]),
             &Mask::default(),

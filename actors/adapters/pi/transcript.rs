@@ -51,7 +51,7 @@ impl TranscriptEntry {
 #[serde(default)]
 struct Entry {
     message: Message,
-    /// Of a message from an extension.
+    /// The text of a message from an extension.
     content: Value,
 }
 
@@ -64,11 +64,11 @@ pub fn read_transcript(path: &Path, mut offset: u64, mut take: impl FnMut(Transc
     while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         offset += line.len() as u64;
         // pi skips a torn line too.
-        if !entries(serde_json::from_slice(&well_formed(&line)).unwrap_or_default())
-            .into_iter()
-            .all(&mut take)
-        {
-            break;
+        let entry = serde_json::from_slice(&well_formed(&line)).unwrap_or_default();
+        for said in entries(entry) {
+            if !take(said) {
+                return Ok(offset);
+            }
         }
         line.clear();
     }
@@ -133,7 +133,8 @@ fn entries(Entry { message, content }: Entry) -> Vec<TranscriptEntry> {
 /// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
 /// Returns whether that is another.
 pub fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
-    let (mut from, mut first) = (BufReader::new(File::open(from)?), Vec::new());
+    let mut from = BufReader::new(File::open(from)?);
+    let mut first = Vec::new();
     from.read_until(b'\n', &mut first)?;
     let mut header: Value = serde_json::from_slice(&first)?;
     let cwd = Value::from(cwd.to_string_lossy());

@@ -14,12 +14,12 @@ use crate::model::{
 pub struct Commit {
     pub batch: BatchRecord,
     pub setup: Option<Box<BatchSetup>>,
-    /// New ones and amended ones, with their positions in the plan, as in `jobs`.
+    /// The new and the amended jobs' definitions. Each comes with its position in the plan, as in `jobs` and `results`.
     pub specs: Vec<(usize, JobSpec)>,
     pub jobs: Vec<(usize, JobRecord)>,
     pub attempts: Vec<(JobId, Attempt)>,
     pub results: Vec<(usize, JobResult)>,
-    /// From a try to its job, after the results above.
+    /// The results to copy from a try's position to its job's, after `results` are written.
     pub copied_results: Vec<(usize, usize)>,
     pub events: Vec<Event>,
     pub applied_controls: Vec<i64>,
@@ -88,15 +88,18 @@ impl Commit {
     }
 }
 
+/// All that is stored when a batch is submitted.
 pub struct NewBatch {
+    /// The idempotency key that the batch was submitted with.
     pub key: Option<String>,
+    /// The digest of its plan.
     pub digest: u64,
     pub setup: BatchSetup,
     pub first: Commit,
 }
 
 impl Store {
-    /// `done` runs on the writer's thread, once the commit is durable or has failed.
+    /// Queues a commit. `done` runs on the writer's thread, once the commit is durable or has failed.
     pub fn commit(&self, commit: Commit, done: impl FnOnce(Result<Commit>) + Send + 'static) {
         struct Entry<F>(Commit, F);
 
@@ -124,7 +127,8 @@ impl Store {
         }: NewBatch,
     ) -> Result<()> {
         self.write_now(move |db| {
-            let (id, started) = (first.batch.status.batch_id.as_str(), first.batch.status.started_at.as_millisecond());
+            let id = first.batch.status.batch_id.as_str();
+            let started = first.batch.status.started_at.as_millisecond();
             db.execute(
                 "INSERT INTO batches (id, idempotency_key, plan_digest, started_ms, ended, doc) VALUES (?, ?, ?, ?, 0, '')",
                 params![id, key, digest.cast_signed(), started],
@@ -134,7 +138,7 @@ impl Store {
         })
     }
 
-    /// For a batch that no actor is running. The caller owns it.
+    /// Writes a commit for a batch that no actor is running, and blocks until it is durable. The caller owns the batch.
     pub fn commit_now(&self, commit: Commit) -> Result<()> {
         self.write_now(move |db| commit.apply(db))
     }
@@ -144,6 +148,7 @@ impl Store {
         self.amend_with(id, None, change)
     }
 
+    /// Changes the records as [`Store::amend`] does, and replaces the setup if one is given.
     pub fn amend_with(
         &self,
         id: &BatchId,
@@ -159,23 +164,23 @@ impl Store {
             .filter(|(position, job)| *job != before[*position])
             .collect();
         let setup = setup.map(Box::new);
-        let (specs, attempts, results, copied_results, events, applied_controls) = Default::default();
         self.commit_now(Commit {
             batch,
             setup,
-            specs,
+            specs: Vec::new(),
             jobs,
-            attempts,
-            results,
-            copied_results,
-            events,
-            applied_controls,
+            attempts: Vec::new(),
+            results: Vec::new(),
+            copied_results: Vec::new(),
+            events: Vec::new(),
+            applied_controls: Vec::new(),
         })
     }
 
     /// Records where the batch's new owner listens. It returns after every earlier write, so what is read next is up to date.
     pub fn take_over(&self, batch: &BatchId, socket: Option<&Path>) -> Result<()> {
-        let (batch, socket) = (batch.clone(), socket.map(|path| path.to_string_lossy().into_owned()));
+        let batch = batch.clone();
+        let socket = socket.map(|path| path.to_string_lossy().into_owned());
         self.write_now(move |db| {
             db.execute(
                 "UPDATE batches SET socket = ? WHERE id = ?",
@@ -185,7 +190,7 @@ impl Store {
         })
     }
 
-    /// Returns the control's id.
+    /// Stores a control for the batch's owner to apply, and returns its id.
     pub fn add_control(&self, batch: &BatchId, control: Control) -> Result<i64> {
         let batch = batch.clone();
         self.write_now(move |db| {

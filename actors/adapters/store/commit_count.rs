@@ -17,7 +17,7 @@ impl CommitCount {
         self.signal.notify_all();
     }
 
-    /// Returns the count, which is still `seen` if the time ran out.
+    /// Waits until the count differs from `seen`, and returns it. It is still `seen` if the time ran out.
     pub(super) fn wait_past(&self, seen: u64, limit: Duration) -> u64 {
         let count = self.count.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = self.signal.wait_timeout_while(count, limit, |count| *count == seen);

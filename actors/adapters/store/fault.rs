@@ -8,6 +8,7 @@ use crate::{
 pub(super) const DAMAGED: &str =
     "is damaged, and was left as it is. Restore it from a backup, or move the state folder away to start afresh";
 
+/// Turns an error of SQLite's into one that tells the user what to do.
 pub(super) fn fault(dir: &StateDir, cause: &rusqlite::Error) -> Error {
     use rusqlite::ErrorCode::{DatabaseCorrupt, DiskFull, NotADatabase, SystemIoFailure};
     let unreadable_row = matches!(cause, rusqlite::Error::FromSqlConversionFailure(..));

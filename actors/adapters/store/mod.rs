@@ -28,7 +28,7 @@ use commit_count::CommitCount;
 use fault::fault;
 use writer::{Change, Writer};
 
-/// Cheap to clone. Nothing is created until something is written.
+/// A handle on the database, which is cheap to clone. Nothing is created until something is written.
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
@@ -63,12 +63,12 @@ impl Store {
         *seen = self.0.commits.wait_past(*seen, Duration::from_millis(200));
     }
 
-    /// Changes are committed in the order in which they are given.
+    /// Queues a change. Changes are committed in the order in which they are given.
     fn write(&self, change: impl Change + 'static) {
         self.writer().write(change);
     }
 
-    /// Blocks until the change is durable.
+    /// Makes a change, and blocks until it is durable.
     fn write_now<T: Default + Send + 'static>(
         &self,
         apply: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -101,7 +101,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A value in a `doc` column.
+/// A value that is stored as JSON in a `doc` column.
 struct Doc<T>(T);
 
 impl<T: Serialize> ToSql for Doc<T> {

@@ -12,7 +12,7 @@ use crate::{
     model::{ErrorCode, Result},
 };
 
-/// Only ever appended to.
+/// The steps from an empty database to today's format. The list is only ever appended to.
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("001-batches.sql")),
     M::up(include_str!("002-watches.sql")),
@@ -27,20 +27,12 @@ pub(super) fn open(dir: &StateDir) -> Result<Connection> {
     let _one_at_a_time = Lock::wait_for(&dir.database_lock())?;
     // SQLite takes an emptied file for a new database.
     let emptied = dir.database().metadata().is_ok_and(|file| file.len() < 100);
-    if emptied
-        && dir
-            .0
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|entry| entry.path().join("events.jsonl").exists())
-    {
+    if emptied && crate::files::entries(&dir.0).any(|entry| entry.path().join("events.jsonl").exists()) {
         return Err(refusal(DAMAGED));
     }
     let mut connection = Connection::open(dir.database()).map_err(fault)?;
     connection.busy_timeout(Duration::from_secs(30)).map_err(fault)?;
-    refuse_newer(&connection, dir)?;
+    refuse_newer_format(&connection, dir)?;
     connection
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         .map_err(fault)?;
@@ -54,7 +46,8 @@ pub(super) fn open(dir: &StateDir) -> Result<Connection> {
     Ok(connection)
 }
 
-pub(super) fn refuse_newer(connection: &Connection, dir: &StateDir) -> Result<()> {
+/// Fails if a newer pi-actors has migrated the database.
+pub(super) fn refuse_newer_format(connection: &Connection, dir: &StateDir) -> Result<()> {
     let version = connection
         .prepare_cached("PRAGMA user_version")
         .and_then(|mut pragma| pragma.query_one([], |row| row.get::<_, u32>(0)));

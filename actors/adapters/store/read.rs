@@ -14,6 +14,7 @@ use crate::{
     },
 };
 
+/// Runs a query whose first column is JSON, and returns each row's value.
 pub(super) fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<Vec<T>> {
     db.prepare_cached(sql)?
         .query_map(values, |row| row.get(0).map(|Doc(doc)| doc))?
@@ -36,7 +37,7 @@ impl Store {
         Ok(self.read(|db| docs(db, sql, values))?.pop())
     }
 
-    /// Newest first.
+    /// All batches, the newest first.
     pub fn batches(&self) -> Result<Vec<BatchRecord>> {
         self.read(|db| docs(db, "SELECT doc FROM batches ORDER BY ordinal DESC", []))
     }
@@ -81,10 +82,12 @@ impl Store {
         })
     }
 
+    /// Whether some process holds the batch's lock.
     pub fn is_owned(&self, id: &BatchId) -> bool {
         Lock::is_held(&self.dir().batch(id).owner_lock())
     }
 
+    /// The socket at which the batch's last owner listened.
     pub fn socket(&self, id: &BatchId) -> Result<Option<PathBuf>> {
         let socket = |db: &Connection| {
             db.query_one("SELECT socket FROM batches WHERE id = ?", [id.as_str()], |row| {
@@ -143,7 +146,7 @@ impl Store {
         .map(Option::unwrap_or_default)
     }
 
-    /// Each job's result in plan order, and then empty ones without end. Only a few are in memory at a time.
+    /// Yields each job's result in plan order, and then empty ones without end. Only a few are in memory at a time.
     pub fn results(&self, batch: &BatchId) -> impl Iterator<Item = Result<JobResult>> {
         const PAGE: i64 = 32;
         let page = move |from: i64| {
@@ -174,15 +177,15 @@ impl Store {
         })
     }
 
-    /// Those of the job's tries, with the one that it shows last, and then its own.
+    /// The attempts of the job's tries, with the try that it shows last, and then the job's own attempts.
     pub fn all_attempts(&self, batch: &BatchId, job: &JobRecord) -> Result<Vec<Attempt>> {
         let mut ids: Vec<_> = (1..=job.best_of.tries()).map(|number| job.id.of_try(number)).collect();
         ids.sort_by_key(|id| Some(id) == job.shown_try.as_ref());
-        ids.iter()
-            .chain([&job.id])
-            .map(|id| self.attempts(batch, id))
-            .collect::<Result<Vec<_>>>()
-            .map(|all| all.concat())
+        let mut attempts = Vec::new();
+        for id in ids.iter().chain([&job.id]) {
+            attempts.extend(self.attempts(batch, id)?);
+        }
+        Ok(attempts)
     }
 
     /// A page of events, starting with `seq`.
@@ -212,8 +215,8 @@ impl Store {
         })
     }
 
-    /// When the tools of a batch's jobs were open, as store format 3 recorded it. Only the conversion of an undo journal
-    /// reads this.
+    /// The times at which the tools of a batch's jobs were open, as store format 3 recorded them. Only the conversion
+    /// of an undo journal reads this.
     pub fn traces_of_format_3<T: serde::de::DeserializeOwned>(&self, batch: &BatchId) -> Result<Vec<T>> {
         self.read(|db| {
             let mut query = db.prepare("SELECT json_set(doc, '$.to', to_ms) FROM traces WHERE batch = ?")?;

@@ -1,4 +1,4 @@
-//! What `serve` has started.
+//! Records what `serve` has started.
 
 use super::{Store, read::docs};
 use crate::model::{BatchId, Result};
@@ -17,7 +17,7 @@ impl Store {
         self.write_now(move |db| db.execute("REPLACE INTO served VALUES (?)", [&key]).map(drop))
     }
 
-    /// The batches whose idempotency key starts so, and that are unfinished or have a control waiting.
+    /// The batches whose idempotency key starts with `prefix`, and that are unfinished or have a control waiting.
     pub fn open_batches_keyed(&self, prefix: &str) -> Result<Vec<BatchId>> {
         let sql = "SELECT json_quote(id) FROM batches WHERE instr(idempotency_key, ?) = 1
                    AND (NOT ended OR id IN (SELECT batch FROM controls WHERE doc != '')) ORDER BY ordinal";

@@ -5,7 +5,8 @@ use rusqlite::{Connection, params, params_from_iter, types::Value};
 use super::Store;
 use crate::model::{BatchId, Result, Scope};
 
-/// Each with the columns that are copied. A batch's watches are not: they start afresh where it goes on.
+/// The tables that hold a batch, each with the columns that are copied. A batch's watches are not copied: they start
+/// afresh where it goes on.
 const TABLES: [(&str, &str); 8] = [
     ("batches", "id, plan_digest, started_ms, ended, doc"),
     ("setups", "batch, doc"),
@@ -20,7 +21,8 @@ const TABLES: [(&str, &str); 8] = [
 impl Store {
     /// Applies `rewrite` to each of the batch's records that holds paths, and notes that the batch has moved.
     pub fn rewrite_paths(&self, id: &BatchId, rewrite: impl Fn(&str) -> String + Send + 'static) -> Result<()> {
-        let (id, scope) = (id.to_string(), Scope::Batch(id.clone()).to_string());
+        let scope = Scope::Batch(id.clone()).to_string();
+        let id = id.to_string();
         self.write_now(move |db| {
             let own = ["setups", "specs", "jobs", "attempts", "controls", "traces"].map(|table| (table, "batch", &id));
             for (table, key, owner) in own
@@ -40,19 +42,16 @@ impl Store {
         })
     }
 
-    /// In place of what this store has of the batch, if anything.
+    /// Copies a batch from another store, in place of whatever this store has of it.
     pub fn copy_batch_from(&self, source: &Self, id: &BatchId) -> Result<()> {
-        let select = |(table, columns): &(&str, &str)| {
-            format!(
-                "SELECT {columns} FROM {table} WHERE {} = ? ORDER BY rowid",
-                if *table == "batches" { "id" } else { "batch" }
-            )
-        };
-        let tables: Vec<_> = source.read(|db| {
-            TABLES
-                .iter()
-                .map(|table| rows(db, &select(table), id.as_str()))
-                .collect()
+        let tables = source.read(|db| {
+            let mut tables = Vec::new();
+            for (table, columns) in TABLES {
+                let key = if table == "batches" { "id" } else { "batch" };
+                let select = format!("SELECT {columns} FROM {table} WHERE {key} = ? ORDER BY rowid");
+                tables.push(rows(db, &select, id.as_str())?);
+            }
+            Ok(tables)
         })?;
         let id = id.clone();
         self.write_now(move |db| {
@@ -60,8 +59,9 @@ impl Store {
             for ((table, columns), rows) in TABLES.iter().zip(&tables) {
                 let places = vec!["?"; columns.split(',').count()].join(", ");
                 let mut insert = db.prepare(&format!("INSERT INTO {table} ({columns}) VALUES ({places})"))?;
-                rows.iter()
-                    .try_for_each(|row| insert.execute(params_from_iter(row)).map(drop))?;
+                for row in rows {
+                    insert.execute(params_from_iter(row))?;
+                }
             }
             Ok(())
         })
@@ -81,7 +81,7 @@ impl Store {
         })
     }
 
-    /// The whole database as one file, with no log beside it.
+    /// Writes the whole database as one file, with no log beside it.
     pub fn write_copy(&self, file: &std::path::Path) -> Result<()> {
         let copy = super::open::open(self.dir())?.execute("VACUUM INTO ?", [file.to_string_lossy()]);
         copy.map(drop).map_err(|cause| super::fault(self.dir(), &cause))

@@ -8,18 +8,21 @@ use rusqlite::{Connection, params};
 use super::{Doc, Store, read::docs};
 use crate::model::{ErrorCode, Result, WatchControl, WatchRecord};
 
-/// How long a closed watch keeps its evidence.
+/// The time for which a closed watch keeps its evidence.
 const EVIDENCE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 fn put(db: &Connection, watch: &WatchRecord) -> rusqlite::Result<()> {
-    let (now, open) = (Timestamp::now(), watch.status.control != WatchControl::Closed);
+    let now = Timestamp::now();
+    let open = watch.status.control != WatchControl::Closed;
     let prune_at = (!open).then(|| (now + EVIDENCE_KEPT).as_millisecond());
     // The clock keeps `changed` rising when the newest row has been deleted.
     let sql = "INSERT INTO watches (key, id, scope, open, changed, prune_ms, doc)
                VALUES (?, ?, ?, ?, (SELECT max(coalesce(max(changed), 0) + 1, ?) FROM watches), ?, ?)
                ON CONFLICT DO UPDATE SET (open, changed, prune_ms, doc) =
                    (excluded.open, excluded.changed, excluded.prune_ms, excluded.doc)";
-    let (key, id, scope) = (&watch.status.key, &watch.status.watch_id, watch.scope.to_string());
+    let key = &watch.status.key;
+    let id = &watch.status.watch_id;
+    let scope = watch.scope.to_string();
     db.prepare_cached(sql)?
         .execute(params![
             key,
@@ -76,7 +79,7 @@ impl Store {
         self.one("SELECT doc FROM watches WHERE key = ?", [key])
     }
 
-    /// Newest first.
+    /// The watches that have this id or key, the newest first.
     pub fn watches_named(&self, name: &str) -> Result<Vec<WatchRecord>> {
         self.read(|db| {
             docs(
@@ -87,13 +90,14 @@ impl Store {
         })
     }
 
-    /// Oldest first.
+    /// The watches of one scope or of all, the oldest first.
     pub fn watches(&self, scope: Option<String>, closed_too: bool) -> Result<Vec<WatchRecord>> {
         let sql = "SELECT doc FROM watches WHERE (open OR ?) AND scope = coalesce(?, scope) ORDER BY ordinal";
         self.read(|db| docs(db, sql, params![closed_too, scope]))
     }
 
-    /// The watches that changed after `mark`, and the next mark. With no mark, the open ones.
+    /// The watches that changed after `mark`, and the mark for the next call. A first call has no mark, and gets the
+    /// open watches.
     pub fn watches_since(&self, mark: Option<i64>) -> Result<(Vec<WatchRecord>, i64)> {
         self.read(|db| {
             let changed = match mark {
@@ -118,17 +122,15 @@ impl Store {
             return Ok(());
         }
         self.write_now(move |db| {
-            due(db)?.into_iter().try_for_each(|mut watch| {
+            for mut watch in due(db)? {
                 watch.status.evidence.clear();
-                watch
-                    .status
-                    .episodes
-                    .iter_mut()
-                    .for_each(|episode| episode.evidence.clear());
+                for episode in &mut watch.status.episodes {
+                    episode.evidence.clear();
+                }
                 let row = params![Doc(&watch), watch.status.key];
-                db.execute("UPDATE watches SET doc = ?, prune_ms = NULL WHERE key = ?", row)
-                    .map(drop)
-            })
+                db.execute("UPDATE watches SET doc = ?, prune_ms = NULL WHERE key = ?", row)?;
+            }
+            Ok(())
         })
     }
 
@@ -139,7 +141,8 @@ impl Store {
         now: Timestamp,
         refusal: fn(u32, u32) -> Option<String>,
     ) -> Result<Option<String>> {
-        let (key, day) = (key.to_owned(), now.strftime("%F").to_string());
+        let key = key.to_owned();
+        let day = now.strftime("%F").to_string();
         self.write_now(move |db| {
             db.execute("DELETE FROM reviews WHERE day < ?", [&day])?;
             let counts = "SELECT coalesce(sum(requests * (watch = ?)), 0), coalesce(sum(requests), 0) FROM reviews";

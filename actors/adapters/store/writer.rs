@@ -19,7 +19,7 @@ pub(super) trait Change: Send {
 
 type Write = Box<dyn Change>;
 
-/// The thread ends when this is dropped.
+/// The handle of the thread that writes. The thread ends when this is dropped.
 pub(super) struct Writer(Sender<Write>);
 
 impl Writer {
@@ -40,44 +40,56 @@ impl Writer {
         }
     }
 
-    /// Blocks until the change is durable.
+    /// Makes a change, and blocks until it is durable.
     pub(super) fn write_now<T: Default + Send + 'static>(
         &self,
         apply: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        struct Awaited<F, T>(F, T, Sender<Result<T>>);
+        struct Awaited<F, T> {
+            apply: F,
+            value: T,
+            done: Sender<Result<T>>,
+        }
 
         impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Change for Awaited<F, T> {
             fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()> {
-                self.0(connection).map(|value| self.1 = value)
+                self.value = (self.apply)(connection)?;
+                Ok(())
             }
 
             fn done(self: Box<Self>, result: Result<()>) {
-                let Self(_, value, done) = *self;
+                let Self { value, done, .. } = *self;
                 let _ = done.send(result.map(|()| value));
             }
         }
 
         let (done, result) = crossbeam_channel::bounded(1);
-        self.write(Awaited(apply, T::default(), done));
+        self.write(Awaited {
+            apply,
+            value: T::default(),
+            done,
+        });
         result
             .recv()
             .unwrap_or_else(|_| Err(ErrorCode::Store.because("a write to the database was lost")))
     }
 }
 
+/// Commits the changes as they come, until the `Writer` is dropped.
 fn serve(dir: &StateDir, writes: &Receiver<Write>, commits: &CommitCount) {
     let mut connection = None;
     for first in writes {
         let mut group: Vec<_> = std::iter::once(first).chain(writes.try_iter().take(255)).collect();
-        match commit(dir, &mut connection, &mut group) {
-            Ok(()) => group.into_iter().for_each(|write| write.done(Ok(()))),
-            // One at a time, so that only the change at fault fails.
-            Err(_) if group.len() > 1 => group.into_iter().for_each(|mut write| {
-                let result = commit(dir, &mut connection, std::slice::from_mut(&mut write));
-                write.done(result);
-            }),
-            Err(error) => group.into_iter().for_each(|write| write.done(Err(error.clone()))),
+        let of_the_group = commit(dir, &mut connection, &mut group);
+        // A group that fails is tried again one change at a time, so that only the change at fault fails.
+        let tries_each_alone = of_the_group.is_err() && group.len() > 1;
+        for mut write in group {
+            let result = if tries_each_alone {
+                commit(dir, &mut connection, std::slice::from_mut(&mut write))
+            } else {
+                of_the_group.clone()
+            };
+            write.done(result);
         }
         commits.announce();
     }
@@ -93,10 +105,9 @@ fn commit(dir: &StateDir, connection: &mut Option<Connection>, group: &mut [Writ
         .transaction_with_behavior(TransactionBehavior::Immediate)
         .map_err(fault)?;
     // A newer pi-actors may have migrated the database while this one was running.
-    open::refuse_newer(&transaction, dir)?;
-    group
-        .iter_mut()
-        .try_for_each(|write| write.apply(&transaction))
-        .map_err(fault)?;
+    open::refuse_newer_format(&transaction, dir)?;
+    for write in group {
+        write.apply(&transaction).map_err(fault)?;
+    }
     transaction.commit().map_err(fault)
 }

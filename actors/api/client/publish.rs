@@ -217,7 +217,7 @@ impl Publisher<'_> {
         let (mut tree, mut landed) = (base.clone(), job.clone());
         landed.latest_mut().branch = None;
         for (from, to) in changes::of_job(repository, queue, &landed)? {
-            tree = repository.replay((&from, &to), &tree)?.map_err(|files| {
+            tree = repository.replay(&from, &to, &tree)?.map_err(|files| {
                 let files = some_of(files.iter().map(|file| file.display()));
                 ErrorCode::Usage.because(format!(
                     "it builds on another job's changes to {files}, so it cannot go alone"

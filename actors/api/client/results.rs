@@ -40,7 +40,7 @@ impl Client {
             };
             let patches: Result<Vec<_>, _> = ranges?
                 .iter()
-                .map(|(from, to)| repository.whole_patch((from, to), stat))
+                .map(|(from, to)| repository.whole_patch(from, to, stat))
                 .collect();
             Ok(Patch {
                 bytes: patches?.concat(),
@@ -56,7 +56,7 @@ impl Client {
         }
         saved.upgrade(&self.store, id, &git)?;
         if let Some(work) = job.map(|job| saved.undelivered_work(job, &git)).transpose()?.flatten() {
-            let bytes = saved.repository(&git).whole_patch((&work.base, &work.head), stat)?;
+            let bytes = saved.repository(&git).whole_patch(&work.base, &work.head, stat)?;
             return Ok(Patch {
                 bytes,
                 warnings: Vec::new(),

@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::{
     adapters::store::Commit,
     model::{
-        Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState, Sample, Transition, Try, text::one_line,
+        Attempt, AttemptId, BatchRecord, BatchSetup, Event, Fact, JobId, JobRecord, JobResult, JobSpec, JobState,
+        Sample, Transition, Try, text::one_line,
     },
 };
 

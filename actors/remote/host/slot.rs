@@ -133,7 +133,6 @@ impl Slot {
         };
         self.clear_folder()?;
         Note::remove(&path)?;
-        repository.convert_linked_worktrees(std::slice::from_ref(&path), None)?;
         let earlier = earlier.unwrap_or_else(|| BranchWork {
             base: tip.clone(),
             head: tip.clone(),

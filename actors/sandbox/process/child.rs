@@ -7,6 +7,7 @@ use std::{
     io,
     process::ExitStatus,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use nix::{
@@ -16,26 +17,38 @@ use nix::{
 };
 use tokio::sync::{oneshot, watch};
 
+#[cfg(not(target_os = "linux"))]
+use super::system::spawn;
+#[cfg(target_os = "linux")]
+use super::vfork::spawn;
 use super::{
     Environment, Grace, ProcessTag,
-    start::{Start, await_end, reap},
+    start::Start,
     system,
+    wait::{await_end, reap},
 };
+use crate::blocking;
 
-/// The leader of a process group. Dropping it kills the group.
+/// A running process, which leads a process group of its own. Dropping it kills the group.
 pub struct Child {
-    /// There is an id only until the child is reaped, and until then no one else can have it.
+    /// The process's id, until it is reaped. Up to then no other process can have that id, so it is safe to signal.
     id: Arc<Mutex<Option<Pid>>>,
+    /// The exit status, once there is one.
     end: watch::Receiver<Option<Result<ExitStatus, Errno>>>,
     grace: Grace,
 }
 
 impl Child {
+    /// Starts the process, and the thread that waits for it.
+    ///
+    /// The process gets a session of its own, which keeps Ctrl-C away: SIGINT makes pi die and leave its tool running,
+    /// and stops git halfway.
     pub(super) async fn start(start: Start, grace: Grace) -> io::Result<Self> {
         let (started, child) = oneshot::channel();
-        let attend = move || {
-            let (program, cwd) = (start.program.clone(), start.cwd.clone());
-            let pid = match start.spawn() {
+        let start_and_wait = move || {
+            let program = start.program.clone();
+            let cwd = start.cwd.clone();
+            let pid = match spawn(start) {
                 Ok(pid) => pid,
                 Err(cause) => {
                     let what = if cwd.is_dir() {
@@ -43,12 +56,14 @@ impl Child {
                     } else {
                         cwd.as_os_str().display()
                     };
-                    return drop(started.send(Err(io::Error::new(cause.kind(), format!("{what}: {cause}")))));
+                    let _ = started.send(Err(io::Error::new(cause.kind(), format!("{what}: {cause}"))));
+                    return;
                 }
             };
             tracing::debug!(pid = pid.as_raw(), ?program, "started a process");
-            let (id, (ended, end)) = (Arc::new(Mutex::new(Some(pid))), watch::channel(None));
-            // If no one waits for it any more, this kills it.
+            let id = Arc::new(Mutex::new(Some(pid)));
+            let (ended, end) = watch::channel(None);
+            // If no one waits for the child any more, it is dropped here, which kills it.
             drop(started.send(Ok(Self {
                 id: Arc::clone(&id),
                 end,
@@ -60,16 +75,17 @@ impl Child {
         };
         std::thread::Builder::new()
             .name("pi-actors-child".into())
-            .spawn(attend)?;
+            .spawn(start_and_wait)?;
         child.await.map_err(io::Error::other)?
     }
 
-    /// It can be dropped, and called again.
+    /// Waits for the child to end. The future can be dropped, and the call made again.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         let end = *self.end.wait_for(Option::is_some).await.map_err(io::Error::other)?;
         Ok(end.expect("that is what was waited for")?)
     }
 
+    /// Sends the child's group SIGTERM, and SIGKILL if the child outlives its grace period.
     pub async fn stop(&mut self) -> io::Result<ExitStatus> {
         self.stop_but_spare_until(async {}).await
     }
@@ -80,11 +96,28 @@ impl Child {
         let grace = self.grace.clone();
         tokio::select! {
             status = self.wait() => return status,
-            () = grace.over_and_then(safe_to_kill) => self.signal(Signal::SIGKILL),
+            () = grace.expire_and_then(safe_to_kill) => self.signal(Signal::SIGKILL),
         }
         self.wait().await
     }
 
+    /// Sends the child's group SIGTERM, and SIGKILL after `delay` even if the child itself has ended by then.
+    pub(super) async fn stop_whole_group(&mut self, delay: Duration) {
+        let id = Arc::clone(&self.id);
+        blocking(move || {
+            // Holding the lock keeps the child from being reaped, and so keeps its group's id ours.
+            let unreaped = id.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(group) = *unreaped {
+                let _ = killpg(group, Signal::SIGTERM);
+                std::thread::sleep(delay);
+                let _ = killpg(group, Signal::SIGKILL);
+            }
+        })
+        .await;
+        let _ = self.wait().await;
+    }
+
+    /// Kills the child's group, and waits until the child is gone.
     pub async fn kill(&mut self) {
         self.signal(Signal::SIGKILL);
         let _ = self.wait().await;
@@ -94,33 +127,36 @@ impl Child {
         self.end.borrow().is_none()
     }
 
-    /// It may be another's as soon as the child has ended, so whoever uses it looks for the mark first.
+    /// The child's id. Another process may get that id as soon as the child has ended, so whoever uses it checks the
+    /// tag first.
     pub fn id(&self) -> io::Result<Pid> {
-        self.while_ours(Ok)
+        self.with_unreaped_id(Ok)
     }
 
-    /// What it starts from now on has this mark too. What it has started keeps the old one.
+    /// Gives the child another tag. Processes that it starts from now on inherit the new tag, and earlier ones keep the
+    /// old.
     pub fn change_mark(&self, mark: &ProcessTag) -> io::Result<()> {
-        self.while_ours(|id| system::change_mark(id, mark))
+        self.with_unreaped_id(|id| system::change_mark(id, mark))
     }
 
-    /// As it was started.
+    /// The variables that the child was started with.
     pub fn environment(&self) -> io::Result<Environment> {
-        self.while_ours(system::environment)
+        self.with_unreaped_id(system::environment)
     }
 
-    /// Its limits and priorities, as a text to compare.
+    /// The child's resource limits and priorities, as a text that serves only for comparing.
     pub fn conditions(&self) -> io::Result<String> {
-        self.while_ours(system::conditions)
+        self.with_unreaped_id(system::conditions)
     }
 
-    fn while_ours<T>(&self, act: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
+    /// Calls `act` with the child's id, and keeps the child from being reaped meanwhile.
+    fn with_unreaped_id<T>(&self, act: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
         let id = self.id.lock().unwrap_or_else(PoisonError::into_inner);
         act(id.ok_or(Errno::ESRCH)?)
     }
 
     fn signal(&self, signal: Signal) {
-        let _ = self.while_ours(|id| Ok(killpg(id, signal)?));
+        let _ = self.with_unreaped_id(|id| Ok(killpg(id, signal)?));
     }
 }
 

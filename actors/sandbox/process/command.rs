@@ -1,27 +1,30 @@
 //! Runs one command to its end, with a time limit and a bounded record of its output.
 
-use std::{ffi::OsString, fmt, io, pin::pin, process::ExitStatus, time::Duration};
+use std::{ffi::OsString, fmt, io, process::ExitStatus, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    time::{sleep, timeout},
+    time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{HeadTailBuffer, LAST_DRAIN, Launcher, pipe_from_child, pipe_to_child};
+use super::{HeadTailBuffer, Launcher, exchange_until, pipe_from_child, pipe_to_child};
 use crate::model::Span;
 
-/// The first error is at the start of a command's output, and the summary at its end.
+/// The bytes kept from the start of a command's output, where its first error is.
 const HEAD: usize = 2 << 10;
+/// The bytes kept from the end of a command's output, where its summary is.
 const TAIL: usize = 6 << 10;
 
+/// The outcome of a command.
 #[derive(Debug)]
 pub struct Ran {
     pub ended: Ended,
-    /// Stdout and stderr together.
+    /// The start and the end of stdout and stderr together, with secrets masked.
     pub output: String,
 }
 
+/// How a command came to its end.
 #[derive(Debug)]
 pub enum Ended {
     Exited(ExitStatus),
@@ -50,6 +53,7 @@ impl fmt::Display for Ended {
     }
 }
 
+/// Runs a command with `input` as its stdin, until it exits, `limit` passes or `stop` is cancelled.
 pub async fn run(
     launcher: &Launcher,
     words: &[String],
@@ -57,18 +61,22 @@ pub async fn run(
     limit: Duration,
     stop: &CancellationToken,
 ) -> Ran {
-    run_keeping(launcher, words, input, (limit, stop), 0).await.0
+    run_keeping(launcher, words, input, limit, stop, 0).await.0
 }
 
-/// The same, with the whole output too if that is no longer than `largest`.
+/// Runs a command as [`run`] does, and also returns its whole output if that has at most `largest` bytes.
 pub async fn run_keeping(
     launcher: &Launcher,
     words: &[String],
     input: &[u8],
-    (limit, stop): (Duration, &CancellationToken),
+    limit: Duration,
+    stop: &CancellationToken,
     largest: usize,
 ) -> (Ran, Option<String>) {
-    let (mut kept, mut held, mut whole) = (HeadTailBuffer::<HEAD, TAIL>::default(), Vec::new(), Some(Vec::new()));
+    let mut kept = HeadTailBuffer::<HEAD, TAIL>::default();
+    // The end of a chunk may be the start of a secret, so the mask holds it back until the next.
+    let mut held = Vec::new();
+    let mut whole = Some(Vec::new());
     let mut keep = |masked: &[u8]| {
         kept.add(masked);
         whole.take_if(|whole| whole.len() + masked.len() > largest);
@@ -86,7 +94,7 @@ pub async fn run_keeping(
     )
 }
 
-/// The same, handing the output to `take` as it comes.
+/// Runs a command as [`run`] does, and hands its output to `take` as it comes, unmasked.
 pub async fn stream(
     launcher: &Launcher,
     words: &[String],
@@ -96,7 +104,8 @@ pub async fn stream(
     mut take: impl FnMut(&[u8]),
 ) -> Ended {
     let running = async {
-        let ((mut stdin, reader), (mut output, writer)) = (pipe_to_child()?, pipe_from_child()?);
+        let (mut stdin, reader) = pipe_to_child()?;
+        let (mut output, writer) = pipe_from_child()?;
         let words: Vec<_> = words.iter().map(OsString::from).collect();
         let mut child = launcher.spawn(&words, [reader, writer.try_clone()?, writer]).await?;
         let feed = async move { stdin.write_all(input).await.ok() };
@@ -106,8 +115,7 @@ pub async fn stream(
                 take(&chunk[..length]);
             }
         };
-        let mut talk = pin!(futures_util::future::join(feed, read));
-        let mut end = pin!(async {
+        let end = async {
             let cut_short = tokio::select! {
                 biased;
                 status = child.wait() => return status.map(Ended::Exited),
@@ -115,14 +123,8 @@ pub async fn stream(
                 () = sleep(limit) => Ended::TimedOut(Span(limit)),
             };
             child.stop().await.map(|_| cut_short)
-        });
-        tokio::select! {
-            _ = &mut talk => end.await,
-            ended = &mut end => {
-                let _ = timeout(LAST_DRAIN, talk).await;
-                ended
-            }
-        }
+        };
+        exchange_until(futures_util::future::join(feed, read), end).await
     };
     running.await.unwrap_or_else(Ended::NotStarted)
 }

@@ -1,5 +1,6 @@
 //! The start and the end of an output of any length.
 
+/// A buffer that keeps the first `HEAD` and the last `TAIL` bytes of all that is added.
 #[derive(Default)]
 pub struct HeadTailBuffer<const HEAD: usize, const TAIL: usize> {
     bytes: Vec<u8>,
@@ -15,6 +16,7 @@ impl<const HEAD: usize, const TAIL: usize> HeadTailBuffer<HEAD, TAIL> {
         }
     }
 
+    /// The kept bytes, with a line between the two parts that says how many were left out.
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         if self.left_out > 0 {

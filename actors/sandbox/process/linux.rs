@@ -20,20 +20,22 @@ use procfs::{
 
 use super::{
     Environment,
-    sweep::{Marked, ProcessTag},
+    tag::{ProcessTag, TaggedProcess},
 };
 
-/// The hard limit of a process in the sandbox, which it cannot raise again. Every stamp fits under it.
+/// The hard `RLIMIT_LOCKS` of a process in the sandbox, which it cannot raise again. Every stamp fits under it.
 const CONFINED: u64 = 1 << 63;
 
-/// A process has a stamp only if its hard limit is above this.
+/// The bound of all stamps. A process has a stamp only if its hard limit is above this.
 const LARGEST_STAMP: u64 = 1 << 62;
 
-/// Runs in the child, before exec, so it neither allocates nor locks.
+/// Gives a new child its stamp, its place in line for the out-of-memory killer, and SIGTERM at its parent's death. This
+/// runs in the child before exec, so it neither allocates nor locks.
 ///
-/// The stamp goes into `RLIMIT_LOCKS`, which Linux has not enforced since 2.4 and which every descendant inherits.
-/// Unlike a variable it survives `env -i`, and servers that overwrite their environment with a title.
-pub(super) fn adopt(stamp: u64) -> io::Result<()> {
+/// The stamp is the tag as a number. It goes into `RLIMIT_LOCKS`, which Linux has not enforced since 2.4 and which
+/// every descendant inherits. Unlike a variable it survives `env -i`, and servers that overwrite their environment with
+/// a title.
+pub(super) fn prepare_child(stamp: u64) -> io::Result<()> {
     let (_, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
     if stamp <= hard {
         setrlimit(Resource::RLIMIT_LOCKS, stamp, hard)?;
@@ -54,6 +56,7 @@ pub(super) fn adopt(stamp: u64) -> io::Result<()> {
     Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)
 }
 
+/// Replaces the stamp of a running process.
 pub(super) fn change_mark(pid: Pid, mark: &ProcessTag) -> io::Result<()> {
     let old = locks_limit(pid.as_raw()).filter(|limit| limit.rlim_max > LARGEST_STAMP);
     let new = libc::rlimit {
@@ -65,7 +68,8 @@ pub(super) fn change_mark(pid: Pid, mark: &ProcessTag) -> io::Result<()> {
     Ok(nix::Error::result(changed).map(drop)?)
 }
 
-/// What another process of the same user can change about it, and its children inherit. Two such texts are only compared.
+/// Describes the limits and priorities of a process, which another process of the same user can change and which its
+/// children inherit. The text serves only for comparing.
 pub(super) fn conditions(pid: Pid) -> io::Result<String> {
     let read = || {
         let process = Process::new(pid.as_raw())?;
@@ -84,13 +88,15 @@ pub(super) fn conditions(pid: Pid) -> io::Result<String> {
     read().map_err(io::Error::other)
 }
 
+/// The variables that a process was started with.
 pub(super) fn environment(pid: Pid) -> io::Result<Environment> {
     let variables = Process::new(pid.as_raw()).and_then(|process| process.environ());
     Ok(variables.map_err(io::Error::other)?.into_iter().collect())
 }
 
-/// Runs in the sandbox, before its command.
-pub fn mark_as_confined() -> io::Result<()> {
+/// Lowers this process's hard `RLIMIT_LOCKS`, by which [`is_confined`] knows it. The sandbox calls this before its
+/// command.
+pub fn label_as_confined() -> io::Result<()> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
     let hard = if hard > CONFINED {
         CONFINED
@@ -100,20 +106,25 @@ pub fn mark_as_confined() -> io::Result<()> {
     Ok(setrlimit(Resource::RLIMIT_LOCKS, soft.min(hard), hard)?)
 }
 
-/// Whether the process is in a sandbox that we are not in. One that has no id here is none of our descendants.
+/// Whether the process is in a sandbox that we are not in. A process whose id is 0 here lives in another PID namespace,
+/// and is none of our descendants.
 pub fn is_confined(pid: i32) -> bool {
-    pid != 0
-        && locks_limit(pid)
-            .zip(locks_limit(0))
-            .is_none_or(|(theirs, ours)| theirs.rlim_max < ours.rlim_max)
+    if pid == 0 {
+        return false;
+    }
+    match (locks_limit(pid), locks_limit(0)) {
+        (Some(theirs), Some(ours)) => theirs.rlim_max < ours.rlim_max,
+        _ => true,
+    }
 }
 
-/// The other live processes that have this one's mark.
+/// The other live processes that have this process's tag.
 pub fn other_pids_with_our_tag() -> Vec<Pid> {
     let mark = std::env::var_os(ProcessTag::VARIABLE).map(|folder| ProcessTag::of(folder.as_ref()));
-    marked(mark.as_slice()).map(|process| process.pid).collect()
+    tagged_processes(mark.as_slice()).map(|process| process.pid).collect()
 }
 
+/// The `RLIMIT_LOCKS` of a process, where 0 stands for this one.
 fn locks_limit(pid: i32) -> Option<libc::rlimit> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
@@ -123,40 +134,38 @@ fn locks_limit(pid: i32) -> Option<libc::rlimit> {
     (unsafe { libc::prlimit(pid, libc::RLIMIT_LOCKS, ptr::null(), &raw mut limit) } == 0).then_some(limit)
 }
 
-/// The live processes that carry one of the marks.
-pub(super) fn marked(marks: &[ProcessTag]) -> impl Iterator<Item = Marked> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+/// The live processes that carry one of the tags.
+pub(super) fn tagged_processes(tags: &[ProcessTag]) -> impl Iterator<Item = TaggedProcess> {
+    let entries = crate::files::entries(Path::new("/proc"));
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
-    pids.filter(|pid| pid.cast_unsigned() != std::process::id() && is_marked(*pid, marks))
+    pids.filter(|pid| pid.cast_unsigned() != std::process::id() && has_one_of_the_tags(*pid, tags))
         .filter_map(|pid| {
             let stat = Process::new(pid)
                 .and_then(|process| process.stat())
                 .ok()
                 .filter(|stat| stat.state != 'Z')?;
             let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned();
-            Some(Marked {
+            Some(TaggedProcess {
                 pid: Pid::from_raw(pid),
                 cpu: Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()),
             })
         })
 }
 
-fn is_marked(pid: i32, marks: &[ProcessTag]) -> bool {
+fn has_one_of_the_tags(pid: i32, tags: &[ProcessTag]) -> bool {
     if let Some(limit) = locks_limit(pid).filter(|limit| limit.rlim_max > LARGEST_STAMP) {
-        return marks.iter().any(|mark| mark.stamp() == limit.rlim_cur);
+        return tags.iter().any(|mark| mark.stamp() == limit.rlim_cur);
     }
     // Under a lowered hard limit the stamp does not fit, and the variable is all there is.
     let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    let value = |entry: &'_ [u8]| {
-        Some(
-            entry
-                .strip_prefix(ProcessTag::VARIABLE.as_bytes())?
-                .strip_prefix(b"=")?
-                .to_vec(),
-        )
-    };
-    let folder = environment.split(|byte| *byte == 0).find_map(value);
-    folder.is_some_and(|folder| marks.iter().any(|mark| mark.folder().as_os_str().as_bytes() == folder))
+    for entry in environment.split(|byte| *byte == 0) {
+        if let Some(rest) = entry.strip_prefix(ProcessTag::VARIABLE.as_bytes())
+            && let Some(folder) = rest.strip_prefix(b"=")
+        {
+            return tags.iter().any(|mark| mark.folder().as_os_str().as_bytes() == folder);
+        }
+    }
+    false
 }
 
 /// The bytes that a new process could use: what the machine has free, or its control group, if that is less.
@@ -177,10 +186,12 @@ pub fn free_memory() -> Option<u64> {
     )
 }
 
+/// The bytes that a control group may still use, if it has a limit. Its file cache counts as free.
 fn free_in(group: &Path) -> Option<u64> {
     let read = |file| fs::read_to_string(group.join(file)).ok();
     let number = |text: &str| text.trim().parse::<u64>().ok();
-    let (max, used) = (number(&read("memory.max")?)?, number(&read("memory.current")?)?);
+    let max = number(&read("memory.max")?)?;
+    let used = number(&read("memory.current")?)?;
     let cache = read("memory.stat")?
         .lines()
         .find_map(|line| number(line.strip_prefix("file ")?))?;

@@ -1,4 +1,5 @@
-//! The counterpart of `linux.rs`. Here the variable is the only mark, and pi learns of our death from its stdin.
+//! The counterpart of `linux.rs` for macOS. Here the variable is the only tag, and pi learns of our death from its
+//! stdin.
 
 use std::{ffi::OsString, io, os::unix::process::CommandExt, process::Command, time::Duration};
 
@@ -12,9 +13,10 @@ use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, Upda
 use super::{
     Environment,
     start::Start,
-    sweep::{Marked, ProcessTag},
+    tag::{ProcessTag, TaggedProcess},
 };
 
+/// Starts a process in a session of its own. Blocks.
 pub(super) fn spawn(start: Start) -> io::Result<Pid> {
     let Start {
         program,
@@ -47,7 +49,7 @@ pub(super) fn spawn(start: Start) -> io::Result<Pid> {
     Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))
 }
 
-/// No one can change another process's variables.
+/// Always fails, since no one can change another process's variables.
 pub(super) fn change_mark(_: Pid, _: &ProcessTag) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
@@ -60,8 +62,8 @@ pub(super) fn environment(_: Pid) -> io::Result<Environment> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Seatbelt itself keeps our sockets out of reach, so a confined process needs no mark.
-pub fn mark_as_confined() -> io::Result<()> {
+/// Does nothing. Seatbelt itself keeps our sockets out of reach, so nothing needs to recognise a confined process.
+pub fn label_as_confined() -> io::Result<()> {
     Ok(())
 }
 
@@ -69,10 +71,10 @@ pub fn is_confined(_pid: i32) -> bool {
     false
 }
 
-/// The live processes that carry one of the marks.
-pub(super) fn marked(marks: &[ProcessTag]) -> impl Iterator<Item = Marked> {
+/// The live processes that carry one of the tags.
+pub(super) fn tagged_processes(tags: &[ProcessTag]) -> impl Iterator<Item = TaggedProcess> {
     let entry = |mark: &ProcessTag| OsString::from(format!("{}={}", ProcessTag::VARIABLE, mark.folder().display()));
-    let entries: Vec<_> = marks.iter().map(entry).collect();
+    let entries: Vec<_> = tags.iter().map(entry).collect();
     let Ok(mut system) = System::new() else {
         return Vec::new().into_iter();
     };
@@ -85,7 +87,7 @@ pub(super) fn marked(marks: &[ProcessTag]) -> impl Iterator<Item = Marked> {
         .values()
         .filter(|process| process.status() != ProcessStatus::Zombie && process.pid().as_u32() != std::process::id())
         .filter(|process| process.environ().iter().any(|entry| entries.contains(entry)))
-        .map(|process| Marked {
+        .map(|process| TaggedProcess {
             pid: Pid::from_raw(process.pid().as_u32().cast_signed()),
             cpu: Duration::from_millis(process.accumulated_cpu_time()),
         });

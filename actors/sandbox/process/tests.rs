@@ -1,6 +1,6 @@
 //! What a started process finds, and how a start fails.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 

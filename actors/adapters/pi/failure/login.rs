@@ -6,11 +6,12 @@ use regex::Regex;
 
 use super::{pattern, reply::ErrorReply};
 
-/// How pi begins the error of a refresh that failed, whatever the cause. The provider's name follows.
+/// The words with which pi begins the error of a failed refresh, whatever the cause. The provider's name follows.
 pub(super) const REFRESH_FAILED: &str = "OAuth refresh failed for ";
 
 static REFRESH: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?s){REFRESH_FAILED}([^\\s:]+)(.*)")));
-/// Each provider words it differently: `status=400`, `(HTTP 400)`, `failed (400)`, `: 400 Bad Request`.
+/// The pattern of a failed refresh's status. Each provider words it differently: `status=400`, `(HTTP 400)`, `failed
+/// (400)`, `: 400 Bad Request`.
 static STATUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[ =(]([45][0-9][0-9])\b"));
 static TOKEN_IS_DEAD: LazyLock<Regex> =
     LazyLock::new(|| pattern("invalid_grant|(token|session)[a-z _]*(expired|revoked|reused)"));

@@ -1,5 +1,6 @@
 //! Reads a failed model call: whose trouble it is, and for how long. The model's prose and tool output never come here.
 
+mod facts;
 mod login;
 mod reply;
 mod rules;
@@ -7,75 +8,32 @@ mod rules;
 mod tests;
 pub(super) mod wait;
 
-use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+use std::{sync::LazyLock, time::Duration};
 
 use jiff::Timestamp;
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Span, text::head};
+use facts::pattern;
+pub use facts::{FailureClass, FailureFacts};
 use reply::ErrorReply;
 
-/// No pi process is kept for a wait this long. The batch waits instead, as it does for any quota.
+/// The shortest wait that counts as a spent quota. No pi process is kept that long: the batch waits instead.
 const QUOTA_WAIT: Duration = Duration::from_secs(300);
 
-/// What the worker extension knows of a failed call. `retryable` and `overflow` are pi's own judgement.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct FailureFacts {
-    message: String,
-    retryable: bool,
-    overflow: bool,
-    /// Whether the provider had begun its reply, so that the error came in mid-stream.
-    accepted: bool,
-    /// The provider's name, if pi is logged in to it through OAuth.
-    oauth_provider: Option<String>,
-    status: Option<u16>,
-    headers: BTreeMap<String, String>,
-    /// The event that ended a stream, as JSON. pi's message keeps only its sentence.
-    event: String,
-}
-
+/// A failed model call, with its class.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub class: FailureClass,
     pub message: String,
     pub status: Option<u16>,
-    /// When the provider says that it is worth trying again.
+    /// The time after which the provider says that it is worth trying again.
     pub wait: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FailureClass {
-    /// Too many calls or tokens just now.
-    RateLimit,
-    /// The account's allowance is used up.
-    Quota,
-    /// The login has expired or was revoked, and only the user can renew it.
-    DeadLogin,
-    /// The provider or the way to it is down, overloaded or broken.
-    Transient,
-    /// This request is known never to work.
-    Permanent,
-    /// No rule knows it, so it may be the request's fault or the provider's.
-    Unknown,
-}
-
-fn pattern(source: &str) -> Regex {
-    RegexBuilder::new(source)
-        .case_insensitive(true)
-        .build()
-        .expect("a valid regex")
-}
-
-impl FailureFacts {
-    /// Whether pi, left alone, would make the same call again.
-    pub fn would_be_retried(&self) -> bool {
-        self.retryable && !self.overflow
-    }
-}
-
 impl Failure {
+    /// Classes a failed call by what the worker extension knows of it.
     pub fn read(facts: &FailureFacts, now: Timestamp) -> Self {
         let reply = ErrorReply::new(facts);
         if let Some(command) = login::command_to_log_in(&reply) {
@@ -88,7 +46,7 @@ impl Failure {
             };
         }
         let class = rules::class_of(&reply);
-        let wait = wait::named(&reply, class, now).map(|wait| wait.min(Span::LONGEST));
+        let wait = wait::requested_wait(&reply, class, now).map(|wait| wait.min(Span::LONGEST));
         let class = if wait >= Some(QUOTA_WAIT) {
             FailureClass::Quota
         } else {
@@ -102,7 +60,7 @@ impl Failure {
         }
     }
 
-    /// For a call that the extension said nothing about.
+    /// Classes a failed call by its message alone, for when the extension said nothing about it.
     pub fn from_text(message: &str, now: Timestamp) -> Self {
         Self::read(
             &FailureFacts {

@@ -8,14 +8,15 @@ use super::{FailureFacts, pattern};
 use crate::model::text::head;
 
 const LONGEST_TEXT: usize = 16_000;
-/// Where providers put the name of an error.
+/// The fields in which providers put the name of an error.
 const CODE_FIELDS: [&str; 6] = ["code", "type", "status", "reason", "error_type", "x-amzn-errortype"];
 
-/// Google's SDK and gateways put one JSON body into a string of another, and pi cuts long ones short. So fields are
-/// found by their look, and not by parsing.
+/// The pattern of a JSON field. Fields are found by their look and not by parsing, because Google's SDK and gateways
+/// put one JSON body into a string of another, and pi cuts long ones short.
 static FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"["']([a-z0-9_-]+)["']\s*:\s*["']?([^"',{}\[\]]*)"#));
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\\+(?:n|("))"#));
-/// `429 {…}`, `Mistral API error (429): …`, and either behind a compaction's `… failed: `.
+/// The pattern of a status at the start of a message: `429 {…}`, `Mistral API error (429): …`, or either behind a
+/// compaction's `… failed: `.
 static STATUS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:[a-z -]+: )*(?:[a-z0-9 ._-]*error \(|error code |http )?([45][0-9][0-9])(?:[ :)]|$)")
 });
@@ -34,6 +35,7 @@ pub(super) enum Period {
     DayOrMore,
 }
 
+/// A provider's error, taken apart for the rules to look at.
 pub(super) struct ErrorReply<'a> {
     pub facts: &'a FailureFacts,
     pub status: Option<u16>,
@@ -42,7 +44,7 @@ pub(super) struct ErrorReply<'a> {
     pub fields: Vec<(String, String)>,
     /// Every name that the error goes by, in lower case.
     pub codes: Vec<String>,
-    /// The first that the text names, since an offer to raise another limit may follow.
+    /// The first period that the text names. A later one may belong to an offer to raise another limit.
     pub period: Option<Period>,
 }
 
@@ -89,10 +91,12 @@ impl<'a> ErrorReply<'a> {
             .status
             .or_else(|| STATUS.captures(&text)?[1].parse().ok())
             .or_else(in_field);
-        let period = PERIOD
-            .captures(&text)
-            .filter(|_| status == Some(429) || LIMIT.is_match(&text));
-        let period = period.map(|found| found.get(1).map_or(Period::DayOrMore, |_| Period::MinuteOrLess));
+        let is_about_a_limit = status == Some(429) || LIMIT.is_match(&text);
+        let period = match PERIOD.captures(&text) {
+            Some(found) if is_about_a_limit && found.get(1).is_some() => Some(Period::MinuteOrLess),
+            Some(_) if is_about_a_limit => Some(Period::DayOrMore),
+            _ => None,
+        };
         Self {
             facts,
             status,
@@ -110,7 +114,8 @@ impl<'a> ErrorReply<'a> {
             .map(|(_, value)| value.as_str())
     }
 
-    /// Google names every quota that was passed, and a day's outlasts a minute's.
+    /// Whether the reply names a quota of a day or more. Google names every quota that was passed, and a day's outlasts
+    /// a minute's.
     pub(super) fn is_about_a_long_quota(&self) -> bool {
         static LONG: LazyLock<Regex> = LazyLock::new(|| pattern("day|daily|week|month"));
         let mut ids = self
@@ -120,7 +125,7 @@ impl<'a> ErrorReply<'a> {
         ids.any(|(_, id)| LONG.is_match(id))
     }
 
-    /// As in `Limit 6000, Requested 9000`.
+    /// Whether the request alone is larger than the limit, as in `Limit 6000, Requested 9000`.
     pub(super) fn asks_for_more_than_the_limit(&self) -> bool {
         static SIZES: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"limit:? ([1-9][0-9]*),(?: used:? [0-9]+,)? requested:? ~?([0-9]+)"));

@@ -11,10 +11,11 @@ use super::{
     reply::{ErrorReply, Period},
 };
 
+/// Something that a rule looks for in an error.
 enum Sign {
     Status(RangeInclusive<u16>),
     NoStatus,
-    /// One of these, which commas part.
+    /// The error has one of these codes, which commas separate.
     Code(&'static str),
     Field(&'static str, &'static str),
     LongQuotaId,
@@ -34,7 +35,7 @@ const QUOTA_CODES: &str = "insufficient_quota, insufficient_balance, insufficien
     usage_limit_reached, usage_not_included, gousagelimiterror, freeusagelimiterror, creditserror, \
     subscription_sharing_usage_limit_exceeded, subscription_sharing_workplace_individual_usage_limit_exceeded, \
     exceeded_current_quota_error, servicequotaexceededexception";
-/// Z.ai sends each of these as a 429: no balance, a plan's window, or a plan that has lapsed.
+/// The codes that Z.ai sends as a 429 for no balance, a plan's window, or a plan that has lapsed.
 const ZAI_QUOTA_CODES: &str = "1113, 1304, 1308, 1309, 1310, 1311, 1316, 1317, 1318, 1319, 1320, 1321";
 const PERMANENT_CODES: &str = "invalid_api_key, api_key_invalid, invalid_authentication_error, \
     unrecognizedclientexception, model_not_found, model_not_supported, model_decommissioned, invalid_model, \
@@ -42,7 +43,8 @@ const PERMANENT_CODES: &str = "invalid_api_key, api_key_invalid, invalid_authent
     string_above_max_length, content_filter, content_policy_violation, invalid_prompt, invalid_value, invalid_type, \
     invalid_image, invalid_json_schema, invalid_function_parameters, unknown_parameter, unsupported_parameter, \
     unsupported_value, missing_required_parameter";
-/// `tool_use_failed` is Groq's 400 for a tool call that the model got wrong, and may get right next time.
+/// The codes of errors that pass. `tool_use_failed` is Groq's 400 for a tool call that the model got wrong, and may get
+/// right next time.
 const TRANSIENT_CODES: &str = "overloaded_error, engine_overloaded_error, server_is_overloaded, server_busy, 1305, \
     modelnotreadyexception, modeltimeoutexception, websocket_connection_limit_reached, tool_use_failed";
 
@@ -74,7 +76,7 @@ const PERMANENT_WORDS: &str = concat!(
 );
 pub(super) const CUT_STREAM: &str =
     "(^|: )terminated|ended without|stream (ended|closed|disconnected|was interrupted)|websocket closed";
-/// pi knows more of these, but gives no judgement of a compaction's call.
+/// The words for a broken connection. pi knows more of them, but gives no judgement of a compaction's call.
 const CONNECTION_WORDS: &str = concat!(
     "timed? ?out|connection (error|refused|reset|closed|lost)|ECONN|EPIPE|ENOTFOUND|EAI_AGAIN|fetch failed",
     "|socket hang up|network.?error|websocket error|(server|internal).?error|unavailable|upstream",
@@ -83,7 +85,8 @@ const CONNECTION_WORDS: &str = concat!(
 
 static RULES: LazyLock<Vec<(FailureClass, Vec<Sign>)>> = LazyLock::new(|| {
     use Sign::*;
-    let (status, words) = (|status| Status(status..=status), |source| Words(pattern(source)));
+    let status = |status| Status(status..=status);
+    let words = |source| Words(pattern(source));
     vec![
         // `login.rs` has picked out the dead logins, so this is trouble at the server that refreshes them.
         (Transient, vec![words(REFRESH_FAILED)]),

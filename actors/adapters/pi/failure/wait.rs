@@ -1,4 +1,4 @@
-//! How long a provider asks us to wait, from wherever it says so.
+//! Finds how long a provider asks us to wait, wherever it says so.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -10,12 +10,14 @@ use super::{
     reply::{ErrorReply, Period},
 };
 
-/// Up to this, a wait that comes with a spent allowance is a default, or the rest of the minute.
+/// The longest wait that is not taken for the reset of a spent allowance. Such a wait is a default, or the rest of the
+/// minute.
 const TOO_SHORT_FOR_A_RESET: Duration = Duration::from_secs(60);
 const AMOUNT: &str = r"([0-9]+(?:\.[0-9]+)?) ?(ms|milli|d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|s?ec(?:ond)?s?)?";
 
-pub(super) fn named(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp) -> Option<Duration> {
-    // Its times are on its own clock.
+/// The wait that the reply asks for. Which of its times counts depends on the error's class.
+pub(super) fn requested_wait(reply: &ErrorReply<'_>, class: FailureClass, now: Timestamp) -> Option<Duration> {
+    // The provider's times are on its own clock.
     let now = reply
         .facts
         .headers
@@ -71,6 +73,7 @@ fn spent_meters(reply: &ErrorReply<'_>, now: Timestamp) -> Option<Duration> {
     resets.filter_map(|(_, value)| time(value, now)).max()
 }
 
+/// The wait that a sentence names, as in `try again in 20s`.
 fn in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
     static AFTER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(&format!(
@@ -96,7 +99,8 @@ fn in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
     AFTER.captures(text).and_then(|found| duration(&found[1])).or_else(at)
 }
 
-/// Seconds from now, seconds or milliseconds since 1970, a date, or a duration such as `1m30s`.
+/// Reads a time as the wait from now. The value may be seconds from now, seconds or milliseconds since 1970, a date, or
+/// a duration such as `1m30s`.
 pub(in crate::pi) fn time(value: &str, now: Timestamp) -> Option<Duration> {
     let since_1970 = |seconds: f64| Some(until(Timestamp::from_millisecond((seconds * 1000.0) as i64).ok()?, now));
     match value.parse::<f64>() {

@@ -14,14 +14,14 @@ use crate::{
 };
 
 /// A digest of all that the kernel changes when a file is written, replaced or given another mode.
-pub(super) type Stamp = u64;
+pub(crate) type Stamp = u64;
 
 /// The stamp of the source of a file that is no copy.
 const NO_SOURCE: Stamp = 0;
 /// The stamp of a source that may change again unseen. It matches no file, so the next mirror copies that one again.
-pub(super) const UNSETTLED: Stamp = 1;
+pub(crate) const NEVER_MATCHES: Stamp = 1;
 
-pub(super) fn stamp_of(file: &Metadata) -> Stamp {
+pub(crate) fn stamp_of(file: &Metadata) -> Stamp {
     let mut hasher = DefaultHasher::new();
     (
         file.ino(),
@@ -36,15 +36,16 @@ pub(super) fn stamp_of(file: &Metadata) -> Stamp {
     hasher.finish()
 }
 
+/// The stamps of a copy and of its source, as they were when it was made.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Pair {
+pub(crate) struct StampPair {
     pub copy: Stamp,
     pub source: Stamp,
 }
 
 /// The stamps of a folder's files, each under a digest of its path from the folder.
 #[derive(Clone, Default)]
-pub struct Stamps(HashMap<u64, Pair>);
+pub struct Stamps(HashMap<u64, StampPair>);
 
 fn key(file: &Path) -> u64 {
     digest(file.as_os_str().as_bytes())
@@ -58,7 +59,7 @@ impl Stamps {
         };
         let mut stamps = HashMap::new();
         for [key, copy, source] in bytes.as_chunks::<8>().0.as_chunks::<3>().0 {
-            let pair = Pair {
+            let pair = StampPair {
                 copy: u64::from_le_bytes(*copy),
                 source: u64::from_le_bytes(*source),
             };
@@ -69,18 +70,18 @@ impl Stamps {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         files::replace(path, |out| {
-            for (key, Pair { copy, source }) in &self.0 {
+            for (key, StampPair { copy, source }) in &self.0 {
                 out.write_all([key, copy, source].map(|number| number.to_le_bytes()).as_flattened())?;
             }
             Ok(())
         })
     }
 
-    pub(super) fn get(&self, file: &Path) -> Option<Pair> {
+    pub(crate) fn get(&self, file: &Path) -> Option<StampPair> {
         self.0.get(&key(file)).copied()
     }
 
-    pub(super) fn insert(&mut self, file: &Path, pair: Pair) {
+    pub(crate) fn insert(&mut self, file: &Path, pair: StampPair) {
         self.0.insert(key(file), pair);
     }
 
@@ -98,10 +99,14 @@ impl Stamps {
     /// Accepts the file as it is now. It is no longer a true copy of anything, so the next mirror replaces it.
     pub fn adopt(&mut self, folder: &Path, file: &Path) {
         if !self.is_untouched(folder, file) {
-            let source = if self.was_copied(file) { UNSETTLED } else { NO_SOURCE };
+            let source = if self.was_copied(file) {
+                NEVER_MATCHES
+            } else {
+                NO_SOURCE
+            };
             self.insert(
                 file,
-                Pair {
+                StampPair {
                     copy: present_stamp(folder, file),
                     source,
                 },

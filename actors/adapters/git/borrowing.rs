@@ -1,7 +1,6 @@
 //! Gives a folder a repository of its own, which borrows the project's objects and starts with copies of its refs,
 //! settings and hooks. The files are written as `gitrepository-layout(5)` describes them.
 
-use crate::model::secret::without_credentials_in_urls;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -15,18 +14,19 @@ use super::{
 };
 use crate::{
     files,
-    model::{IoContext, Result},
+    model::{IoContext, Result, secret::without_credentials_in_urls},
 };
 
-/// Where a push goes instead. git has no such transport, and says its name.
-const NOWHERE: &str = "pi-actors-jobs-do-not-push://";
+/// The address that every push goes to. git has no such transport, and says its name.
+const NO_PUSH_URL: &str = "pi-actors-jobs-do-not-push://";
 /// Settings that refuse each push. The first misses a remote with a push address of its own. The second is a value that
 /// only `git push` reads, and that it stops at and prints.
 pub const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n\
     [push]\n\trecurseSubmodules = pi-actors-jobs-do-not-push\n";
 
-/// Settings that describe the user's git folder, and not the work. A name that ends in a dot stands for a section.
-const NOT_LENT: [&str; 12] = [
+/// The settings that a job's repository does not get, since they describe the user's git folder and not the work. A
+/// name that ends in a dot stands for a section.
+const NOT_COPIED_SETTINGS: [&str; 12] = [
     "core.bare",
     "core.worktree",
     "core.repositoryformatversion",
@@ -41,7 +41,8 @@ const NOT_LENT: [&str; 12] = [
     "maintenance.",
 ];
 
-/// Over the user's. A job's commits are folded into ours, so they need no signature and no key.
+/// The settings that override the user's in a job's repository. A job's commits are folded into ours, so they need no
+/// signature and no key.
 const OWN_SETTINGS: [(&str, &str); 10] = [
     ("core.repositoryformatversion", "1"),
     ("core.bare", "false"),
@@ -55,15 +56,18 @@ const OWN_SETTINGS: [(&str, &str); 10] = [
     ("maintenance.auto", "false"),
 ];
 
-/// For a repository that has a copy of the user's index. Its files are copies too, with the same sizes and times.
+/// The settings for a repository that has a copy of the user's index. Its files are copies too, and only their sizes
+/// and times still match.
 const FOR_COPIED_FILES: [(&str, &str); 2] = [("core.checkstat", "minimal"), ("core.trustctime", "false")];
 
-const LENT_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
+/// The folders of refs that a job's repository gets copies of.
+const COPIED_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
+/// One entry of git's configuration.
 pub struct Setting {
     pub key: String,
     pub value: Vec<u8>,
-    /// From the repository's own files, and not the user's or the system's.
+    /// Whether the setting comes from the repository's own files, and not the user's or the system's.
     is_local: bool,
 }
 
@@ -72,7 +76,7 @@ impl WorkFolder {
     /// checkout, if the folder is mounted in its place.
     pub fn init_job_repository(&self, commit: &str, branch: Option<&str>, aside: Option<&Path>) -> Result<()> {
         let own = self.path.join(".git");
-        self.lend_to(&own, &self.checkout, aside)?;
+        self.init_borrowing_git_folder(&own, &self.checkout, aside)?;
         self.copy_index(&own.join("index"))?;
         self.set_head(commit, branch)
     }
@@ -80,8 +84,9 @@ impl WorkFolder {
     /// Gives the copy of one of the user's repositories, at `folder` from the root, a git folder that stands as theirs does:
     /// on their branch, and with what they have staged.
     pub fn lend_as_it_stands(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
-        let (own, root) = (self.path.join(folder).join(".git"), self.checkout.join(folder));
-        self.lend_to(&own, &root, aside)?;
+        let own = self.path.join(folder).join(".git");
+        let root = self.checkout.join(folder);
+        self.init_borrowing_git_folder(&own, &root, aside)?;
         let Some(users) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else {
             return Ok(());
         };
@@ -113,6 +118,7 @@ impl WorkFolder {
         Ok(())
     }
 
+    /// Points the `HEAD` of the job's repository at a commit, through a branch if one is given.
     pub(super) fn set_head(&self, commit: &str, branch: Option<&str>) -> Result<()> {
         let own = self.path.join(".git");
         let Some(branch) = branch else {
@@ -124,7 +130,7 @@ impl WorkFolder {
 
     /// Makes `own` a git folder that borrows from the user's checkout at `root`, and so for each of its submodules.
     /// `git submodule update` then finds those, and needs no network.
-    fn lend_to(&self, own: &Path, root: &Path, aside: Option<&Path>) -> Result<()> {
+    fn init_borrowing_git_folder(&self, own: &Path, root: &Path, aside: Option<&Path>) -> Result<()> {
         let git = Git::at(root, &self.repository.git.git_context);
         let common = files::real(&git_folders(root).pop().unwrap_or_default());
         let common_for_the_job = match (aside, common.strip_prefix(&self.checkout)) {
@@ -153,42 +159,34 @@ impl WorkFolder {
             config.extend(entry("core.hookspath", hooks.as_os_str().as_encoded_bytes()));
         }
         if self.repository.is_private {
-            config.extend(
-                FOR_COPIED_FILES
-                    .iter()
-                    .flat_map(|(key, value)| entry(key, value.as_bytes())),
-            );
+            for (key, value) in FOR_COPIED_FILES {
+                config.extend(entry(key, value.as_bytes()));
+            }
         }
         write(&own.join("config"), config)?;
-        lend_refs(&git, own)?;
-        self.lend_files(own, &common, &settings)?;
+        copy_refs(&git, own)?;
+        self.copy_git_files(own, &common, &settings)?;
         // In a plain batch the submodules are there already, each with a git folder of its own.
         if !self.repository.is_private {
             for (name, folder) in submodules(&git)? {
-                self.lend_to(&own.join("modules").join(name), &root.join(folder), aside)?;
+                self.init_borrowing_git_folder(&own.join("modules").join(name), &root.join(folder), aside)?;
             }
         }
         Ok(())
     }
 
-    fn lend_files(&self, own: &Path, common: &Path, settings: &[Setting]) -> Result<()> {
+    /// Copies the user's hooks, ignore rules, attributes and filters' files into the git folder `own`.
+    fn copy_git_files(&self, own: &Path, common: &Path, settings: &[Setting]) -> Result<()> {
         for name in ["shallow", "info/exclude", "info/attributes"] {
             let from = common.join(name);
             files::if_present(fs::copy(&from, own.join(name))).cannot("copy", &from)?;
         }
-        let names = |folder: &Path| {
-            folder
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.file_name())
-        };
+        let names = |folder: &Path| files::entries(folder).map(|entry| entry.file_name());
         let hooks = hooks_in(common, settings).unwrap_or_else(|| common.join("hooks"));
         for name in names(&hooks).filter(|name| !name.to_string_lossy().ends_with(".sample")) {
             self.copy(&hooks.join(&name), &own.join("hooks").join(&name))?;
         }
-        // Such as git-crypt's keys. git's own folders are never a filter's.
+        // What a filter keeps in the git folder, such as git-crypt's keys, is copied too. git's own folders are never a filter's.
         let filters: Vec<_> = settings
             .iter()
             .filter(|setting| setting.key.starts_with("filter."))
@@ -205,9 +203,10 @@ impl WorkFolder {
                 .any(|gits| name == gits);
             filters.iter().any(is_named) && !is_gits && !own.join(name).exists()
         };
-        names(common)
-            .filter(is_a_filters)
-            .try_for_each(|name| self.copy(&common.join(&name), &own.join(&name)))
+        for name in names(common).filter(is_a_filters) {
+            self.copy(&common.join(&name), &own.join(&name))?;
+        }
+        Ok(())
     }
 }
 
@@ -219,30 +218,35 @@ fn write(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 pub fn settings_of(git: &Git) -> Result<Vec<Setting>> {
     let listed = git.run(["config", "--list", "-z", "--show-scope"])?;
     let fields: Vec<_> = entries(&listed).collect();
-    let setting = |pair: &[&[u8]]| {
-        let mut parts = pair[1].splitn(2, |byte| *byte == b'\n');
-        let key = String::from_utf8_lossy(parts.next()?).into_owned();
-        let (value, is_local) = (
-            parts.next().unwrap_or(b"true").to_vec(),
-            matches!(pair[0], b"local" | b"worktree"),
-        );
-        (pair[0] != b"command").then_some(Setting { key, value, is_local })
-    };
-    Ok(fields.chunks_exact(2).filter_map(setting).collect())
+    let mut settings = Vec::new();
+    // Each setting is its scope, and then its key with any value on the next line.
+    for [scope, setting] in fields.as_chunks::<2>().0 {
+        if *scope == b"command" {
+            continue;
+        }
+        let mut parts = setting.splitn(2, |byte| *byte == b'\n');
+        settings.push(Setting {
+            key: String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned(),
+            value: parts.next().unwrap_or(b"true").to_vec(),
+            is_local: matches!(*scope, b"local" | b"worktree"),
+        });
+    }
+    Ok(settings)
 }
 
-/// `core.hooksPath`, if it is a place in the git folder.
+/// The value of `core.hooksPath`, if that is a place in the git folder.
 fn hooks_in(common: &Path, settings: &[Setting]) -> Option<PathBuf> {
     let hooks = path(&settings.iter().rfind(|setting| setting.key == "core.hookspath")?.value);
     hooks.starts_with(common).then_some(hooks)
 }
 
+/// The config file of a job's repository: the user's settings without their credentials, and then our own.
 fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
     let has = |key: &str| settings.iter().any(|setting| setting.key == key);
     // What the user's files give only to repositories in certain places, git would not give to this one.
     let takes_all = settings.iter().any(|setting| setting.key.starts_with("includeif."));
     let is_lent = |Setting { key, is_local, .. }: &&Setting| {
-        let is_listed = NOT_LENT
+        let is_listed = NOT_COPIED_SETTINGS
             .iter()
             .any(|name| key == name || name.ends_with('.') && key.starts_with(name));
         let is_needed = ["extensions.objectformat", "extensions.partialclone"].contains(&key.as_str());
@@ -251,11 +255,10 @@ fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
     };
     let mut text = NO_PUSH.as_bytes().to_vec();
     let mut add = |key: &str, value: &[u8]| text.extend(entry(key, value));
-    for (key, fallback) in [("user.name", NAME), ("user.email", EMAIL)]
-        .into_iter()
-        .filter(|(key, _)| !has(key))
-    {
-        add(key, fallback.as_bytes());
+    for (key, fallback) in [("user.name", NAME), ("user.email", EMAIL)] {
+        if !has(key) {
+            add(key, fallback.as_bytes());
+        }
     }
     for Setting { key, value, .. } in settings.iter().filter(is_lent) {
         match key.strip_prefix("remote.").and_then(|key| key.strip_suffix(".url")) {
@@ -270,7 +273,7 @@ fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
                         url.as_bytes()
                     },
                 );
-                add(&format!("remote.{remote}.pushurl"), NOWHERE.as_bytes());
+                add(&format!("remote.{remote}.pushurl"), NO_PUSH_URL.as_bytes());
             }
             None => add(key, value),
         }
@@ -281,7 +284,7 @@ fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
     text
 }
 
-/// One setting in a section of its own.
+/// Writes one setting, in a section of its own.
 fn entry(key: &str, value: &[u8]) -> Vec<u8> {
     let (section, name) = key.rsplit_once('.').unwrap_or_default();
     let section = match section.split_once('.') {
@@ -300,12 +303,13 @@ fn entry(key: &str, value: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// All in one file, so that the only refs with files of their own are those that the job has moved or made.
-fn lend_refs(git: &Git, own: &Path) -> Result<()> {
+/// Copies the user's refs into one `packed-refs` file, so that the only refs with files of their own are those that the
+/// job has moved or made.
+fn copy_refs(git: &Git, own: &Path) -> Result<()> {
     let listed = git.run(
         ["for-each-ref", "--format=%(symref) %(objectname) %(refname)"]
             .iter()
-            .chain(&LENT_REFS),
+            .chain(&COPIED_REFS),
     )?;
     let mut packed = Vec::new();
     for entry in listed.split_inclusive(|byte| *byte == b'\n') {
@@ -328,7 +332,7 @@ fn submodules(git: &Git) -> Result<Vec<(PathBuf, PathBuf)>> {
         return Ok(Vec::new());
     }
     let listed = git
-        .run_on_input(&["config", "--file", ".gitmodules", "--list", "-z"])?
+        .run_on_untrusted(&["config", "--file", ".gitmodules", "--list", "-z"])?
         .unwrap_or_default();
     let is_below = |path: &Path| {
         path.iter().next().is_some()
@@ -338,10 +342,8 @@ fn submodules(git: &Git) -> Result<Vec<(PathBuf, PathBuf)>> {
     };
     let submodule = |entry: &[u8]| {
         let (key, folder) = entry.split_at(memchr::memchr(b'\n', entry)?);
-        let (name, folder) = (
-            path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?),
-            path(&folder[1..]),
-        );
+        let name = path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?);
+        let folder = path(&folder[1..]);
         let is_there = git_folders(&git.root.join(&folder))
             .last()
             .is_some_and(|common| common.join("objects").is_dir());

@@ -6,9 +6,10 @@ use regex::Regex;
 
 use super::Mechanism;
 
-const MOST: usize = 8;
+/// The most complaints that are taken from one output.
+const MOST_DENIALS: usize = 8;
 
-/// Each complaint, with the lines before it, where some tools name the file.
+/// Finds the complaints in a command's output. Each comes with the two lines before it, where some tools name the file.
 pub fn denials(output: &str) -> Vec<String> {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         let words = "ead-only file system|EROFS|ermission denied|EACCES|peration not permitted|o such file|ENOENT|\
@@ -34,10 +35,10 @@ pub fn denials(output: &str) -> Vec<String> {
         };
         lines[line.saturating_sub(2)..=end].join("\n")
     };
-    found.take(MOST).map(around).collect()
+    found.take(MOST_DENIALS).map(around).collect()
 }
 
-/// One of [`denials`].
+/// One complaint that [`denials`] found.
 pub struct Denial<'a>(pub &'a str);
 
 impl Denial<'_> {
@@ -46,7 +47,7 @@ impl Denial<'_> {
         words.iter().any(|words| complaint.contains(words))
     }
 
-    /// Whether it is worded as this mechanism refuses a write.
+    /// Whether the complaint is worded as this mechanism refuses a write.
     pub fn may_be_about_a_write(&self, mechanism: Mechanism) -> bool {
         self.complains_of(match mechanism {
             Mechanism::Namespaces => &["ead-only file system", "EROFS"],
@@ -70,7 +71,7 @@ impl Denial<'_> {
         ])
     }
 
-    /// The paths that it names and that could lie outside a job's tree, the last one first.
+    /// The paths that the complaint names and that could lie outside a job's tree, the last one first.
     pub fn paths(&self) -> Vec<PathBuf> {
         static PATH: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"(?m)['"‘`]((?:/|\.\./|\.git/)[^'"’`\n]*)|(?:^|\s|unix://)((?:/|\.\./|\.git/)[^\s:,;]*)"#)
@@ -82,7 +83,7 @@ impl Denial<'_> {
         paths
     }
 
-    /// The numbers in it that could be a port.
+    /// The numbers in the complaint that could be a port.
     pub fn ports(&self) -> Vec<u16> {
         static PORT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"(?:(?:localhost|127\.0\.0\.1|::1)['"\])]*[:/,] ?|port[ =])(\d+)"#).expect("a valid regex")

@@ -1,0 +1,131 @@
+//! Makes a job's folder ready for a worker: with the job's earlier work on a new base, or as a crash left it.
+
+use std::path::PathBuf;
+
+use super::{
+    BranchWork, IgnoredWishes, Note, ProvidedFiles, Saving, Workspace, given::GivenFiles,
+    job_repository::JobRepository, workspace::note_path,
+};
+use crate::{files, model::Result};
+
+const CARRIED_OVER: &str = "Carry the job's work over to the new tip";
+
+/// What there is to know about a folder that has just been filled for a job.
+pub struct FreshFolder {
+    pub provided: ProvidedFiles,
+    /// The commit that the folder's own repository stands at, if it has one.
+    pub start: Option<String>,
+    /// Whether `setup` has run in the folder. Its output then counts as given, and not as the job's work.
+    pub has_run_setup: bool,
+    /// The note that the same job had here, if the folder has kept its ignored files.
+    pub before: Option<Note>,
+}
+
+/// A job's earlier work, which has been put on a new base.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RebasedWork {
+    pub earlier: BranchWork,
+    /// The files in which the earlier work conflicts. They keep the new base's version.
+    pub conflicts: Vec<PathBuf>,
+}
+
+impl Workspace {
+    /// Begins the job in a folder that has been filled with `tip`, and puts its `earlier` work on top.
+    pub fn reapply_saved_work(
+        &self,
+        tip: &str,
+        earlier: Option<BranchWork>,
+        fresh: FreshFolder,
+    ) -> Result<Option<RebasedWork>> {
+        let Self { folder, branch } = self;
+        let repository = self.repository();
+
+        let mut note = Note {
+            branch: branch.clone(),
+            base: tip.to_owned(),
+            given: tip.to_owned(),
+            start: fresh.start,
+            head: tip.to_owned(),
+            provided: fresh.provided,
+            before_checks: None,
+            written: [].into(),
+            ignored_work: [].into(),
+            required: [].into(),
+            empty_folders: Vec::new(),
+            kept: [].into(),
+            saving: Saving::Due,
+        };
+        if let Some(before) = fresh.before {
+            note.written = before.written;
+            note.ignored_work = before.ignored_work;
+        }
+        if fresh.has_run_setup {
+            let mut given = GivenFiles::of(folder, &note.provided)?;
+            let staged = folder.stage_given(&given)?;
+            let ignored = folder.ignored()?;
+            for file in ignored.iter().flat_map(|entry| folder.files_below(entry)) {
+                if !note.ignored_work.contains(&note_path(&file)) {
+                    given.adopt(&file);
+                }
+            }
+            self.adopt_output(&note, &mut given, &staged)?;
+            note.given = staged.tree;
+            note.provided.paths.extend(ignored.iter().map(|entry| note_path(entry)));
+        }
+        let mut carried = None;
+        if let Some(earlier) = earlier {
+            let (joined, conflicts) = repository.join_on(&earlier.base, tip, &earlier.head)?;
+            let mut edits = repository.edits(tip, &joined)?;
+            edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
+            folder
+                .git()
+                .run(["read-tree", "--reset", "-u", &repository.edited(&note.given, &edits)?])?;
+            for marker in edits.iter().filter(|edit| Self::empty_folder(&edit.path).is_some()) {
+                files::remove(&folder.path.join(&marker.path))?;
+            }
+            let tree = repository.edited(tip, &edits)?;
+            note.head = repository.commit_for_a_job(&tree, &[tip, &earlier.head], &format!("{CARRIED_OVER}\n"))?;
+            if !repository.is_private {
+                folder.move_head(&note.head, branch)?;
+                note.start = Some(note.head.clone());
+            }
+            carried = Some(RebasedWork { earlier, conflicts });
+        }
+        // No one looks at a plain batch's branch, so it need not exist until it has work.
+        if repository.is_private && carried.is_none() {
+            note.write(&folder.path)?;
+        } else {
+            self.advance(&note, &note.given, &note.head)?;
+        }
+        Ok(carried)
+    }
+
+    /// Makes the folder fit for a worker to go on with the files as they are. A crash may have come while the checks
+    /// ran, or while the worker's own git held a lock, and the worker may have removed its repository.
+    pub fn reopen(&self) -> Result<()> {
+        if self.note()?.is_some_and(|note| note.before_checks.is_some()) {
+            self.save(&IgnoredWishes::default())?;
+        }
+        let folder = &self.folder;
+        let note = self.existing_note()?;
+        let own = folder.path.join(".git");
+        if own.symlink_metadata().is_ok_and(|own| own.is_dir()) && own.join("HEAD").is_file() {
+            if let Some(job) = JobRepository::of(&folder.git()) {
+                for lock in job.locks() {
+                    if lock.strip_prefix(&folder.path).is_ok_and(|lock| folder.encloses(lock)) {
+                        files::remove(&lock)?;
+                    }
+                }
+            }
+        } else if !self.repository().is_private {
+            files::remove(&own)?;
+            folder.init_job_repository(&note.head, Some(&self.branch), note.provided.aside.as_deref())?;
+            folder.move_head(&note.head, &self.branch)?;
+        }
+        Note {
+            saving: Saving::Due,
+            ..note
+        }
+        .write(&folder.path)
+    }
+}

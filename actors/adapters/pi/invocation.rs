@@ -1,0 +1,94 @@
+//! The command line that starts pi.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::Read,
+    path::PathBuf,
+};
+
+use crate::{model::Thinking, process::Environment};
+
+/// pi's provider for llama.cpp, which is an extension that `--no-extensions` turns off. It adds no tool, so every pi
+/// gets it.
+const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
+
+/// The options that pi is started with.
+#[derive(Clone, Debug, Default)]
+pub struct Invocation {
+    pub command: Vec<String>,
+    pub extensions: Vec<OsString>,
+    pub trust_project: bool,
+    pub model: Option<String>,
+    pub thinking: Option<Thinking>,
+    /// The tools that the model gets. `None` leaves the choice to pi.
+    pub tools: Option<Vec<String>>,
+    pub session: Option<PathBuf>,
+    /// A file to add to pi's system prompt.
+    pub system_prompt: Option<PathBuf>,
+    /// Whether pi runs bare: with no skills or context files, no tools but those named, and `system_prompt` as its
+    /// whole system prompt.
+    pub is_bare: bool,
+}
+
+impl Invocation {
+    /// Whether the command is npm's pi itself. A script around it may do something of its own for each job.
+    pub fn is_pi_itself(&self, environment: &Environment) -> bool {
+        const FIRST_LINE: &[u8; 20] = b"#!/usr/bin/env node\n";
+        if self.command == ["pi"]
+            && let Ok(mut found) = which::which_in_global("pi", environment.get(OsStr::new("PATH")))
+            && let Some(link) = found.next()
+            && let Ok(path) = link.canonicalize()
+            && path.iter().any(|part| part == "pi-coding-agent")
+            && let Ok(mut file) = File::open(path)
+        {
+            let mut start = [0; FIRST_LINE.len()];
+            return file.read_exact(&mut start).is_ok() && start == *FIRST_LINE;
+        }
+        false
+    }
+
+    /// pi's whole command line.
+    pub fn words(&self) -> Vec<OsString> {
+        let trust = if self.trust_project {
+            "--approve"
+        } else {
+            "--no-approve"
+        };
+        let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
+        words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
+        if self.session.is_none() {
+            words.push("--no-session".into());
+        }
+        if self.is_bare {
+            words.extend(["--no-skills", "--no-context-files", "--no-prompt-templates"].map(OsString::from));
+            if self.tools.is_none() {
+                words.push("--no-tools".into());
+            }
+        }
+        let mut option = |name: &str, value: Option<OsString>| {
+            if let Some(value) = value {
+                words.extend([name.into(), value]);
+            }
+        };
+        option("--model", self.model.as_ref().map(Into::into));
+        option("--thinking", self.thinking.map(|level| level.to_string().into()));
+        option("--tools", self.tools.as_ref().map(|tools| tools.join(",").into()));
+        option("--session", self.session.as_ref().map(Into::into));
+        option(
+            if self.is_bare {
+                "--system-prompt"
+            } else {
+                "--append-system-prompt"
+            },
+            self.system_prompt.as_ref().map(Into::into),
+        );
+        if !self.extensions.iter().any(|extension| extension == LLAMA_EXTENSION) {
+            option("--extension", Some(LLAMA_EXTENSION.into()));
+        }
+        for extension in &self.extensions {
+            option("--extension", Some(extension.clone()));
+        }
+        words
+    }
+}

@@ -1,0 +1,55 @@
+//! The files that pi loads: its own folder, and the extensions and system prompts that we write for it.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    files,
+    model::{Result, text::digest},
+};
+
+const WORKER_EXTENSION: &str = include_str!("../../../extension/worker.ts");
+
+/// The modules that the worker extension imports, by name.
+const WORKER_MODULES: [(&str, &str); 3] = [
+    ("spill", include_str!("../../../extension/spill.ts")),
+    ("cache", include_str!("../../../extension/cache.ts")),
+    ("paths", include_str!("../../../extension/paths.ts")),
+];
+
+/// The folder in which pi keeps its settings and its login. `variable` reads pi's variables. The path may be relative.
+pub fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
+    let named = variable(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
+    let folder = named.map_or_else(|| PathBuf::from("~/.pi/agent"), PathBuf::from);
+    folder
+        .strip_prefix("~")
+        .map_or_else(|_| folder.clone(), |rest| home.join(rest))
+}
+
+/// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
+/// pi-actors can share a state folder.
+pub fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
+    let mut worker = WORKER_EXTENSION.to_owned();
+    for (name, source) in WORKER_MODULES {
+        let module = unpack_extension(state_dir, name, source)?;
+        let file_name = module.file_name().unwrap_or_default().to_string_lossy();
+        worker = worker.replace(&format!("./{name}.ts"), &format!("./{file_name}"));
+    }
+    unpack_extension(state_dir, "worker", &worker)
+}
+
+/// Writes an extension into the state folder, under a name that depends on its content, and returns its path.
+pub fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
+    let path = state_dir.join(format!("extension/{name}-{:016x}.ts", digest(source)));
+    files::keep(&path, source)?;
+    Ok(path)
+}
+
+/// Writes a system prompt to a file, and returns its path. pi reads the file again for each session, so it lies where
+/// no job can write, and outlives the attempt.
+pub fn system_prompt_file(state_dir: &Path, text: &str) -> Result<PathBuf> {
+    let path = state_dir.join(format!("extension/system-{:016x}.md", digest(text)));
+    files::keep(&path, text).map(|()| path)
+}

@@ -1,0 +1,46 @@
+//! The tag by which our processes are told from all others.
+
+use std::{
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::model::text::digest;
+
+/// The proof that a process is ours: every descendant inherits the tag, and no other process has it. No pid is ever
+/// stored, so none can be mistaken after it is reused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessTag {
+    folder: PathBuf,
+    stamp: u64,
+}
+
+impl ProcessTag {
+    /// The variable that holds the tag's folder.
+    pub(super) const VARIABLE: &str = "PI_JOB_MARK";
+
+    /// The tag of the processes that belong to a folder, such as an attempt's.
+    pub fn of(folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            stamp: digest(folder.as_os_str().as_bytes()) >> 2 | 1 << 40,
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The tag as a large number, for a system that has a better place for it than the environment.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(super) fn stamp(&self) -> u64 {
+        self.stamp
+    }
+}
+
+/// A live process that carries one of our tags.
+pub(super) struct TaggedProcess {
+    pub pid: nix::unistd::Pid,
+    pub cpu: Duration,
+}
