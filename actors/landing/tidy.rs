@@ -12,7 +12,7 @@ use crate::{
         git::{GitContext, IgnoredWishes, Repository, Saving, WorkFolder, Workspace},
     },
     checkout::SavedCheckout,
-    model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Try, text::some_of},
+    model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Try, text::some_of},
     plan::Settings,
     tree::{TreePlace, remove_shared},
 };

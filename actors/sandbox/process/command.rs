@@ -18,7 +18,7 @@ const TAIL: usize = 6 << 10;
 
 /// The outcome of a command.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutcome {
     pub ended: Ended,
     /// The start and the end of stdout and stderr together, with secrets masked.
     pub output: String,
@@ -33,7 +33,7 @@ pub enum Ended {
     NotStarted(io::Error),
 }
 
-impl Ran {
+impl CommandOutcome {
     pub fn succeeded(&self) -> bool {
         matches!(self.ended, Ended::Exited(status) if status.success())
     }
@@ -60,7 +60,7 @@ pub async fn run(
     input: &[u8],
     limit: Duration,
     stop: &CancellationToken,
-) -> Ran {
+) -> CommandOutcome {
     run_keeping(launcher, words, input, limit, stop, 0).await.0
 }
 
@@ -72,7 +72,7 @@ pub async fn run_keeping(
     limit: Duration,
     stop: &CancellationToken,
     largest: usize,
-) -> (Ran, Option<String>) {
+) -> (CommandOutcome, Option<String>) {
     let mut kept = HeadTailBuffer::<HEAD, TAIL>::default();
     // The end of a chunk may be the start of a secret, so the mask holds it back until the next.
     let mut held = Vec::new();
@@ -89,7 +89,7 @@ pub async fn run_keeping(
     keep(&held);
     let output = String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned();
     (
-        Ran { ended, output },
+        CommandOutcome { ended, output },
         whole.map(|whole| String::from_utf8_lossy(&whole).into_owned()),
     )
 }

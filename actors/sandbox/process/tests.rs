@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 
-async fn run_in(folder: &Path, path: &str, words: &[&str]) -> command::Ran {
+async fn run_in(folder: &Path, path: &str, words: &[&str]) -> command::CommandOutcome {
     let grace = Grace {
         period: Duration::ZERO,
         force_stop: CancellationToken::new(),
