@@ -22,6 +22,7 @@ pub mod prompts;
 pub mod serve;
 pub mod shared_limit_file;
 pub mod socket;
+mod stamps;
 pub mod store;
 pub mod webhook;
 

@@ -64,7 +64,7 @@ impl OwnCommands {
         let input = Some(write_input().cannot("write to", &std::env::temp_dir())?);
         match self
             .bounds
-            .output_up_to(Tool { command, input }, LARGEST_OUTPUT.0 as usize)
+            .output_up_to(Tool { command, input }, LARGEST_OUTPUT.0)
         {
             Ok(output) => Ok(output),
             Err(Ended::Stopped) => Err(Error::stopped()),

@@ -45,7 +45,7 @@ pub(super) struct PlanFile {
     pub sheet: Option<Name>,
     /// Only rows that meet all of these become jobs. Each is `KEY=VALUE` or `KEY!=VALUE`.
     #[serde(default, rename = "where")]
-    #[schemars(!default)]
+    #[schemars(!default, with = "Option<Vec<Condition>>")]
     pub conditions: Vec<Condition>,
     /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`. A leading `!` leaves paths out.
     #[serde(default, deserialize_with = "job_limit::list")]

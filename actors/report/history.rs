@@ -151,18 +151,11 @@ mod tests {
     fn history(events: &[(i64, EventType, Option<&str>, u64)]) -> History {
         let mut history = History::new(second(0));
         for &(at, kind, job, tokens) in events {
-            history.take(&Event {
-                schema_version: 1,
-                seq: 0,
-                at: second(at),
-                kind,
-                batch_id: "batch".into(),
-                job_id: job.map(JobId::from),
-                attempt_id: None,
-                status: String::new(),
-                message: String::new(),
-                data: json!({"usage": {"tokens": tokens, "cost": 0.0}}),
+            let event = json!({
+                "schemaVersion": 1, "seq": 0, "at": second(at), "type": kind, "batchId": "batch", "jobId": job,
+                "status": "", "message": "", "data": {"usage": {"tokens": tokens, "cost": 0.0}},
             });
+            history.take(&serde_json::from_value(event).unwrap());
         }
         history
     }

@@ -90,15 +90,8 @@ impl Bench {
 
     fn review(&mut self, answers: Value) {
         let answers = serde_json::from_value(answers).unwrap();
-        self.watch.take_review(
-            &SemanticReview {
-                at: self.now,
-                model: None,
-                answers,
-                unavailable: None,
-            },
-            1,
-        );
+        let review = SemanticReview::new(Ok(("classifier".into(), answers)), self.now);
+        self.watch.take_review(&review, 1);
     }
 }
 
@@ -106,12 +99,7 @@ impl Bench {
 fn a_review_that_failed_is_made_again_though_the_evidence_is_the_same() {
     let mut bench = Bench::new(json!({"semanticMode": "active"}));
     let seen = crate::model::text::digest("stuck");
-    let mut review = SemanticReview {
-        at: bench.now,
-        model: None,
-        answers: [].into(),
-        unavailable: Some("503".into()),
-    };
+    let mut review = SemanticReview::new(Err("503".into()), bench.now);
     bench.watch.take_review(&review, seen);
     assert_eq!(
         bench.watch.review_due("stuck"),

@@ -77,10 +77,7 @@ struct Stamp {
     is_owned: bool,
 }
 
-/// A client for each project that the page shows.
-fn served_projects(own: &Client) -> Result<Vec<Client>> {
-    Ok(vec![own.clone()])
-}
+
 
 impl Site {
     pub(super) fn new(client: Client, resume: Resume) -> Self {
@@ -99,14 +96,17 @@ impl Site {
 
     /// The day's spend, if a daily budget applies.
     pub(super) fn day_spend(&self) -> Result<Option<DaySpend>> {
-        Ok(None)
+        let Some(day) = self.own.client.day_spend().wait()? else {
+            return Ok(None);
+        };
+        Ok(day.cap.map(|cap| DaySpend { spent: day.spent, cap }))
     }
 
     /// Lists the projects afresh.
     pub(super) fn projects(&self) -> Result<Vec<Project>> {
         let known = self.listed_projects();
         let mut projects = Vec::new();
-        for client in served_projects(&self.own.client)? {
+        for client in self.own.client.served_projects().wait()? {
             let project = Project::new(client);
             projects.push(
                 known

@@ -187,11 +187,9 @@ mod tests {
 
     #[test]
     fn cached_tokens_count_against_openais_limit_and_not_against_groqs() {
-        let reported = Usage {
-            input: 100,
-            cache_read: 900,
-            ..Usage::total(1000, 0.1)
-        };
+        let mut reported = Usage::total(1000, 0.1);
+        reported.input = 100;
+        reported.cache_read = 900;
         for (provider, endpoint, counted, expected_next) in [
             ("openai", "https://api.openai.com/v1", 1000.0, 1100.0),
             ("groq", "", 100.0, 100.0),
@@ -211,11 +209,9 @@ mod tests {
 
     #[test]
     fn what_was_reported_is_kept_and_only_the_rest_is_estimated() {
-        let reported = Usage {
-            input: 70,
-            output: 1,
-            ..Usage::total(71, 0.5)
-        };
+        let mut reported = Usage::total(71, 0.5);
+        reported.input = 70;
+        reported.output = 1;
         assert_eq!(
             charge(&mut Estimator::default(), Some(400), reported, Answered),
             reported
@@ -227,15 +223,9 @@ mod tests {
     #[test]
     fn a_prompt_that_was_cached_is_priced_as_read_from_the_cache_and_charged_once() {
         let mut estimator = Estimator::default();
-        charge(
-            &mut estimator,
-            Some(4),
-            Usage {
-                cache_write: 900,
-                ..Usage::total(900, 0.1)
-            },
-            Answered,
-        );
+        let mut reported = Usage::total(900, 0.1);
+        reported.cache_write = 900;
+        charge(&mut estimator, Some(4), reported, Answered);
         let cut = charge(&mut estimator, Some(0), Usage::default(), Cut);
         assert_eq!((cut.input, cut.cache_read, cut.cost), (100, 900, 0.0019));
         assert_eq!(estimator.close(Usage::default(), Abandoned), Usage::default());

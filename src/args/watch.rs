@@ -119,6 +119,9 @@ pub(crate) struct Serve {
     /// Go on in the background, with the log in the state folder
     #[arg(long)]
     pub detach: bool,
+    /// Keep the web page up on this port, or on a free one for 0, and print its URL
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["detach", "json"])]
+    pub web: Option<u16>,
     #[arg(long, hide = true)]
     pub detached: bool,
     /// As a client starts it: one that is already running will do

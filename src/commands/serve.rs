@@ -24,6 +24,8 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
     let settings = global.settings()?;
     let log = settings.state_folder().join("serve.log");
     let changes = SettingsChanges::follow(settings.clone());
+    // The page's port is taken first, so that a port in use starts no job.
+    let page = args.web.map(|port| super::web::start_page(global, port)).transpose()?;
     let runtime = Runtime::start(settings)?;
     let (handle, options) = (runtime.handle(), global.clone());
     signals::serve_signals(runtime.handle(), move || reload(&handle, options.settings()))?;
@@ -39,6 +41,9 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
         detach::redirect(&log).unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the log"));
     } else if global.json {
         output::json(&info);
+    }
+    if let Some(page) = &page {
+        output::result(page.url());
     }
     if let Err(fault) = ended.wait() {
         tracing::error!("{fault}");

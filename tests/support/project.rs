@@ -147,6 +147,12 @@ pub struct Project {
     _root: tempfile::TempDir,
 }
 
+impl Default for Project {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Project {
     pub fn new() -> Self {
         Self::named("project")

@@ -51,7 +51,7 @@ impl TranscriptEntry {
 #[serde(default)]
 struct Entry {
     message: Message,
-    /// Of a message from an extension.
+    /// The text of a message from an extension.
     content: Value,
 }
 
@@ -131,7 +131,8 @@ pub(super) fn entries_of_line(line: &[u8]) -> Vec<TranscriptEntry> {
 /// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
 /// Returns whether that is another.
 pub fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
-    let (mut from, mut first) = (BufReader::new(File::open(from)?), Vec::new());
+    let mut from = BufReader::new(File::open(from)?);
+    let mut first = Vec::new();
     from.read_until(b'\n', &mut first)?;
     let mut header: Value = serde_json::from_slice(&first)?;
     let cwd = Value::from(cwd.to_string_lossy());

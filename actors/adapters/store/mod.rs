@@ -32,7 +32,7 @@ use commit_count::CommitCount;
 use fault::fault;
 use writer::{Change, Writer};
 
-/// Cheap to clone. Nothing is created until something is written.
+/// A handle on the database, which is cheap to clone. Nothing is created until something is written.
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
@@ -72,12 +72,12 @@ impl Store {
         self.read(|db| db.query_one("PRAGMA data_version", [], |row| row.get(0)))
     }
 
-    /// Changes are committed in the order in which they are given.
+    /// Queues a change. Changes are committed in the order in which they are given.
     fn write(&self, change: impl Change + 'static) {
         self.writer().write(change);
     }
 
-    /// Blocks until the change is durable.
+    /// Makes a change, and blocks until it is durable.
     fn write_now<T: Default + Send + 'static>(
         &self,
         apply: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -110,7 +110,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A value in a `doc` column.
+/// A value that is stored as JSON in a `doc` column.
 struct Doc<T>(T);
 
 impl<T: Serialize> ToSql for Doc<T> {

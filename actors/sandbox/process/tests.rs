@@ -1,12 +1,12 @@
 //! What a started process finds, and how a start fails.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
 use super::*;
 
-async fn run_in(folder: &Path, path: &str, words: &[&str]) -> command::Ran {
+async fn run_in(folder: &Path, path: &str, words: &[&str]) -> command::CommandOutcome {
     let grace = Grace {
         period: Duration::ZERO,
         force_stop: CancellationToken::new(),
