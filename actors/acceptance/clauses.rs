@@ -67,7 +67,7 @@ pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Che
     let notes = match contract.min_worker_log_bytes.is_some()
         || contract.required_output_regex.len() + contract.forbidden_output_regex.len() > 0
     {
-        true => files::if_present(files::read_plain(work.notes, LARGEST_SEARCHED))
+        true => files::if_present(files::read_regular_file(work.notes, LARGEST_SEARCHED))
             .cannot("read", work.notes)?
             .unwrap_or_default(),
         false => Vec::new(),
@@ -247,7 +247,7 @@ fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<Stri
     if found.is_dir() || entry.required_regex.is_empty() && entry.forbidden_regex.is_empty() {
         return Ok(None);
     }
-    let content = files::read_plain(path, LARGEST_SEARCHED).cannot("search", path)?;
+    let content = files::read_regular_file(path, LARGEST_SEARCHED).cannot("search", path)?;
     let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
     let mut regexes = entry
         .required_regex

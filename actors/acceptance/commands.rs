@@ -65,7 +65,7 @@ pub(crate) async fn run_check(
     doing(&shown);
     let reports = report_files(command, &launcher.cwd);
     let words = CommandLine::Shell(command.to_owned()).words();
-    let (ran, whole) = process::run_keeping(launcher, &words, &[], limit, stop, LARGEST_OUTPUT).await;
+    let (ran, whole) = process::run_with_whole_output(launcher, &words, &[], limit, stop, LARGEST_OUTPUT).await;
     if matches!(ran.ended, Ended::Stopped) {
         return None;
     }
@@ -129,7 +129,7 @@ fn written_since(reports: Vec<(PathBuf, Option<i64>)>, mask: &Mask) -> Vec<Strin
         .iter()
         .filter(|(path, before)| last_change(path) != *before && !path.is_symlink())
     {
-        if let Ok(bytes) = files::read_plain(path, Size(LARGEST_OUTPUT as u64)) {
+        if let Ok(bytes) = files::read_regular_file(path, Size(LARGEST_OUTPUT as u64)) {
             let mut text = String::from_utf8_lossy(&bytes).into_owned();
             mask.apply_to(&mut text);
             texts.push(text);

@@ -30,7 +30,7 @@ pub(crate) enum ReportFile {
 
 impl ReportFile {
     pub(crate) fn read(path: &Path) -> Self {
-        match files::if_present(files::read_plain(path, LARGEST_FILE).and_then(|bytes| files::decode(&bytes))) {
+        match files::if_present(files::read_regular_file(path, LARGEST_FILE).and_then(|bytes| files::decode(&bytes))) {
             Ok(None) => Self::Absent,
             Ok(Some(text)) => Self::from_json(&text),
             Err(cause) if cause.kind() == std::io::ErrorKind::FileTooLarge => Self::Malformed(too_large()),

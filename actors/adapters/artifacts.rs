@@ -30,10 +30,10 @@ impl StateDir {
             database "state.db",
             database_lock "state.lock",
             serve_lock "serve.lock",
-            serve_card "serve.json",
+            serve_info_file "serve.json",
 
             watches "watches",
-            watch_bell "watches/bell",
+            watch_wakeup_file "watches/bell",
             shells "shell",
 
             saved_checkouts "saved",

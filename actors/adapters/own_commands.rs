@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     model::{Error, ErrorCode, IoContext, Result, Size, Span, redact::redact_knowing, text::one_line},
-    process::{Bounds, Ended, Environment, Grace, ProcessTag, Tool},
+    process::{Ended, Environment, Grace, ProcessTag, Tool, ToolLimits},
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -22,7 +22,7 @@ const LARGEST_OUTPUT: Size = Size(64 << 20);
 pub struct OwnCommands {
     folder: PathBuf,
     environment: Arc<Environment>,
-    bounds: Bounds,
+    bounds: ToolLimits,
 }
 
 impl OwnCommands {
@@ -31,14 +31,15 @@ impl OwnCommands {
         Self {
             folder: folder.to_owned(),
             environment: Arc::clone(environment),
-            bounds: Bounds {
+            bounds: ToolLimits {
                 limit: PATIENCE,
                 stop: stop.clone(),
                 grace: Grace {
                     period: Duration::from_secs(1),
                     force_stop: CancellationToken::new(),
                 },
-                mark: ProcessTag::of(owner),
+                kill_after: Duration::from_millis(500),
+                tag: ProcessTag::of(owner),
             },
         }
     }
@@ -62,10 +63,7 @@ impl OwnCommands {
             file.rewind().map(|()| file)
         };
         let input = Some(write_input().cannot("write to", &std::env::temp_dir())?);
-        match self
-            .bounds
-            .output_up_to(Tool { command, input }, LARGEST_OUTPUT.0)
-        {
+        match self.bounds.output_up_to(Tool { command, input }, LARGEST_OUTPUT.0) {
             Ok(output) => Ok(output),
             Err(Ended::Stopped) => Err(Error::stopped()),
             Err(Ended::TimedOut(_)) => Err(ErrorCode::Io.because(format!("{name} took more than {}", Span(PATIENCE)))),

@@ -89,7 +89,7 @@ impl Prompts {
         folder.read_dir().cannot("read promptsDir", folder)?;
         for (prompt, file, keys, _) in PROMPTS {
             let path = folder.join(file);
-            let text = files::read_plain(&path, Size(4 << 20)).and_then(|bytes| files::decode(&bytes));
+            let text = files::read_regular_file(&path, Size(4 << 20)).and_then(|bytes| files::decode(&bytes));
             let Some(text) = files::if_present(text).cannot("read", &path)? else {
                 continue;
             };

@@ -18,7 +18,7 @@ use crate::model::{CommandLine, ErrorCode, Result};
 /// The version of the protocol. It rises only with a change that an older client could not live with.
 pub const PROTOCOL: u32 = 1;
 /// The start of the idempotency keys of a deployment's batches.
-pub const SERVED: &str = "serve:";
+pub const SERVED_KEY_PREFIX: &str = "serve:";
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The record by which clients find a project's `serve`.
@@ -109,7 +109,7 @@ impl std::fmt::Debug for Hello {
 
 /// The `serve` of this state folder, if one is running and listening.
 pub fn find(state: &StateDir) -> Option<ServeInfo> {
-    let info: ServeInfo = serde_json::from_slice(&std::fs::read(state.serve_card()).ok()?).ok()?;
+    let info: ServeInfo = serde_json::from_slice(&std::fs::read(state.serve_info_file()).ok()?).ok()?;
     (Lock::is_held(&state.serve_lock()) && UnixStream::connect(&info.socket).is_ok()).then_some(info)
 }
 

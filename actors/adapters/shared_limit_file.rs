@@ -31,7 +31,7 @@ impl SharedLimitFile {
     pub fn join(subject: u64) -> io::Result<Self> {
         // Not in `TMPDIR`, which may differ from one supervisor to the next.
         let private = files::private_temp_folder("/tmp".as_ref());
-        files::create_for_us_alone(&private)?;
+        files::create_private_folder(&private)?;
         let ours = private.join("limits");
         fs::create_dir_all(&ours)?;
         let name = format!("{subject:016x}-{:016x}", fastrand::u64(..));

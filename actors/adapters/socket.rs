@@ -35,13 +35,13 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub batch: BatchId,
-    pub ask: Live,
+    pub ask: LiveRequest,
 }
 
 /// What only a running batch can be asked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Live {
+pub enum LiveRequest {
     /// Tells the batch to apply its stored controls.
     Nudge,
     Steer {
@@ -167,7 +167,7 @@ fn parent() -> PathBuf {
 }
 
 /// The folders of our sockets, as `sandbox.hide` would name them.
-pub fn every_folder() -> PathBuf {
+pub fn socket_folders_glob() -> PathBuf {
     parent().join(format!("{SOCKET_FOLDER_PREFIX}*"))
 }
 

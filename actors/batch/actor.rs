@@ -18,7 +18,7 @@ use super::{
     wrap_up,
 };
 use crate::{
-    adapters::{blocking, clock::Alarm, companion::Companion, git, socket::Live},
+    adapters::{blocking, clock::Alarm, companion::Companion, git, socket::LiveRequest},
     landing::{Lander, Withdraw},
     manager::{Manager, Proposer},
     model::{Control, Error, ErrorCode, Event, Result},
@@ -448,12 +448,12 @@ impl Handler<Ask> for Batch {
         crate::testing::panic_if_told(&live, "batch");
         match live {
             _ if self.core.has_let_go() => {}
-            Live::Nudge => {
+            LiveRequest::Nudge => {
                 self.with_controls(ctx, |batch, controls, ctx| {
                     batch.ask(Input::Controls(controls), Some(reply), ctx)
                 });
             }
-            live => self.ask(Input::Live(live), Some(reply), ctx),
+            live => self.ask(Input::LiveRequest(live), Some(reply), ctx),
         }
     }
 }

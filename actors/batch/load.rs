@@ -61,7 +61,7 @@ impl Ownership {
                     report::rewrite_events(&store, &id).and_then(|()| report::write_status(&store, &batch, &jobs));
                 written.unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
                 // Reading a large plan has taken several times what the batch needs from here on.
-                process::shrink();
+                process::release_freed_memory();
                 let sightings = CheckInputsCache::default();
                 let suite = if has_branch {
                     suite(
@@ -143,7 +143,7 @@ pub(crate) async fn sweep_leftovers(
     })
     .await?;
     let grace = Grace { period, force_stop };
-    let ended = sweep(marks_of(&owners), &grace).await;
+    let ended = sweep(tags_of(&owners), &grace).await;
     git::call(move || {
         for (owner, _) in &owners {
             Scratch::of(owner, &settings.environment, None).remove();
@@ -177,18 +177,18 @@ fn convert_linked_worktrees(
 }
 
 /// The marks of whatever the batch's last owner may have left running.
-pub(crate) fn leftover_marks(store: &Store, id: &BatchId) -> Result<Vec<ProcessTag>> {
-    owners_of_leftovers(store, id).map(|owners| marks_of(&owners))
+pub(crate) fn leftover_tags(store: &Store, id: &BatchId) -> Result<Vec<ProcessTag>> {
+    owners_of_leftovers(store, id).map(|owners| tags_of(&owners))
 }
 
 /// Our own git is always swept.
-fn marks_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
+fn tags_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
     let commands = owners
         .iter()
         .filter(|(_, is_swept)| *is_swept)
         .map(|(owner, _)| ProcessTag::of(owner));
     commands
-        .chain(owners.iter().map(|(owner, _)| GitContext::mark(owner)))
+        .chain(owners.iter().map(|(owner, _)| GitContext::tag(owner)))
         .collect()
 }
 

@@ -3,13 +3,13 @@
 use actix::Message;
 use tokio::sync::oneshot;
 
-use crate::{adapters::socket::Live, model::Result};
+use crate::{adapters::socket::LiveRequest, model::Result};
 
 /// A request from the supervisor's socket. The reply comes once its effects are committed.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Ask {
-    pub live: Live,
+    pub live: LiveRequest,
     pub reply: oneshot::Sender<Result<()>>,
 }
 

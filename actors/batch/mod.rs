@@ -26,5 +26,5 @@ mod wrap_up;
 pub(crate) use actor::{Batch, Wiring};
 pub(crate) use admit::{Admission, Admitted, Ownership};
 pub(crate) use daily_budget::{DailyBudget, UnderService};
-pub(crate) use load::{Loaded, leftover_marks, sweep_leftovers};
+pub(crate) use load::{Loaded, leftover_tags, sweep_leftovers};
 pub(crate) use messages::{Ask, Closed, Interrupt};

@@ -65,7 +65,7 @@ pub(super) fn landed_commits(
     if landed.values().any(|commits| !commits.is_empty()) {
         let repository = Repository::open(&queue.root, git)?;
         let all = landed.values().flatten().map(String::as_str);
-        let absent = repository.not_leading_to(all, &repository.tip(&queue.branch)?)?;
+        let absent = repository.commits_missing_from(all, &repository.tip(&queue.branch)?)?;
         for commits in landed.values_mut() {
             commits.retain(|commit| !absent.contains(commit));
         }

@@ -306,7 +306,7 @@ fn standing_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result
         Some(Some(committed)) => {
             let is_a_file = file.after.symlink_metadata().is_ok_and(|after| after.is_file());
             let is_clean =
-                committed.id == file.object || is_a_file && committed.id == git.id_as(&file.path, &file.after)?;
+                committed.id == file.object || is_a_file && committed.id == git.blob_id_at(&file.path, &file.after)?;
             (Some(Kind::Edited), is_clean)
         }
         Some(None) => (Some(Kind::Untracked), false),

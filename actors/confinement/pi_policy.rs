@@ -64,7 +64,10 @@ impl PiNeeds {
                 .filter(|it| !it.is_empty())
                 .map(|it| settings.path(it))
         };
-        let folder = settings.path(pi::own_folder(|name| variables.get(name).cloned(), &settings.path("~")));
+        let folder = settings.path(pi::pi_config_folder(
+            |name| variables.get(name).cloned(),
+            &settings.path("~"),
+        ));
         let mut logins = Vec::new();
         for (provider, usual, movers) in LOGINS {
             let paths = movers
@@ -149,7 +152,7 @@ impl SandboxRules {
         let has_a_key_command = nests && needs.gets_a_key_from_a_command();
         if has_a_key_command {
             // Nothing says which of the user's credentials that command reads. The model's shell still has none.
-            let hidden = self.hide.iter().filter(|path| **path != socket::every_folder());
+            let hidden = self.hide.iter().filter(|path| **path != socket::socket_folders_glob());
             let is_shared = |path: &PathBuf| path.starts_with("/tmp") && !path.starts_with(&self.home);
             own.extend(hidden.filter(|path| !is_shared(path)).flat_map(|path| matches(path)));
         }

@@ -118,7 +118,7 @@ impl SandboxRules {
         }
         let keys = [&config.temporal.api_key_file, &config.temporal.tls_key];
         hide.extend(keys.into_iter().flatten().map(|file| settings.path(file)));
-        hide.push(socket::every_folder());
+        hide.push(socket::socket_folders_glob());
 
         let (queue, worker) = (&config.queue, &config.worker);
         let own_variables = worker
@@ -369,7 +369,7 @@ impl SandboxRules {
                 policy.rules.insert(path.clone(), Access::Hidden);
             } else if path.is_file() && !matches!(self.sandbox.mechanism, Mechanism::Landlock(_)) {
                 // A job that works in place has no tree to hold the stand-ins.
-                let real = files::read_plain(path, Size(1 << 20)).unwrap_or_default();
+                let real = files::read_regular_file(path, Size(1 << 20)).unwrap_or_default();
                 let real = encoding_rs::UTF_8.decode(&real).0;
                 let text = text_with_stand_ins(&real);
                 if text != real {

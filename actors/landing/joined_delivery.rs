@@ -121,7 +121,7 @@ fn fill(
     for (work, branch) in open {
         let has_moved = !repository.difference(&branch.base, &joined)?.0.is_empty();
         let (with_it, conflicts) = match content {
-            Content::Joined => repository.join_on(&branch.base, &joined, &branch.head)?,
+            Content::Joined => repository.merge_with_base(&branch.base, &joined, &branch.head)?,
             Content::Alone => (format!("{}^{{tree}}", branch.head), Vec::new()),
         };
         // The delivery finds the conflict for itself.

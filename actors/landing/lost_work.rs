@@ -36,7 +36,7 @@ pub(crate) fn refuse_lost_work(
             queue.root.display()
         ));
     };
-    let absent = repository.not_leading_to(landed.iter().map(|(_, commit)| *commit), &tip)?;
+    let absent = repository.commits_missing_from(landed.iter().map(|(_, commit)| *commit), &tip)?;
     // A branch that was rebased has the same work in other commits.
     let rebased = if absent.is_empty() {
         HashSet::new()

@@ -14,7 +14,7 @@ pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &st
     }
     match &candidate.change {
         Change::Work(work) => {
-            match repository.join_on(
+            match repository.merge_with_base(
                 &repository.base_of(&work.branch, &work.commit, tip)?,
                 parent,
                 &work.commit,

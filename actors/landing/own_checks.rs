@@ -113,7 +113,7 @@ impl OwnChecks<'_> {
         );
         let (host, workplace) = git::call(move || {
             laid.iter()
-                .try_for_each(|held_out| folder.lay_over(Path::new(held_out)))?;
+                .try_for_each(|held_out| folder.copy_in_held_out_files(Path::new(held_out)))?;
             let its_folder = folder.path.join(&job.folder);
             let _ = std::fs::create_dir_all(its_folder);
             let workplace =
@@ -145,7 +145,7 @@ impl OwnChecks<'_> {
             break;
         }
         if host.sweep {
-            sweep(vec![runner.launcher.mark.clone()], &runner.launcher.grace).await;
+            sweep(vec![runner.launcher.tag.clone()], &runner.launcher.grace).await;
         }
         blocking(move || workplace.tidy()).await;
         Ok(result)

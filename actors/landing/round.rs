@@ -336,7 +336,7 @@ impl Round {
                 branch: candidate.branch.clone(),
             };
             let work = candidate.commit.clone();
-            git::call(move || workspace.landed_as(&work, &commit)).await?;
+            git::call(move || workspace.record_landing(&work, &commit)).await?;
         }
         self.candidates.retain(|candidate| candidate.job != job);
         self.batch.do_send(LanderUpdate::Ended(job, result));

@@ -280,7 +280,7 @@ impl Suite {
         let path = &self.tree.work.path;
         let commands = self.host.sweep.then(|| ProcessTag::of(path));
         sweep(
-            commands.into_iter().chain([GitContext::mark(path)]).collect(),
+            commands.into_iter().chain([GitContext::tag(path)]).collect(),
             &self.launcher.grace,
         )
         .await;

@@ -9,7 +9,7 @@ use super::suite::checks_worktree;
 use crate::{
     adapters::{
         artifacts::StateDir,
-        git::{GitContext, IgnoredWishes, Repository, Saving, WorkFolder, Workspace},
+        git::{GitContext, IgnoredFileRules, Repository, SaveState, WorkFolder, Workspace},
     },
     checkout::SavedCheckout,
     model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Try, text::some_of},
@@ -217,8 +217,8 @@ impl<'a> BatchFolders<'a> {
 pub(crate) fn save(workspace: &Workspace) -> Result<()> {
     let left_out = match workspace.note()?.map(|note| note.saving) {
         None => Vec::new(),
-        Some(Saving::Failed) => vec![format!("it holds work that the branch {} lacks", workspace.branch)],
-        Some(Saving::Due | Saving::Done) => workspace.save(&IgnoredWishes::default())?.left_out,
+        Some(SaveState::Failed) => vec![format!("it holds work that the branch {} lacks", workspace.branch)],
+        Some(SaveState::Due | SaveState::Done) => workspace.save(&IgnoredFileRules::default())?.left_out,
     };
     if left_out.is_empty() {
         Ok(())

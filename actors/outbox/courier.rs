@@ -191,7 +191,7 @@ impl Courier {
         if ran.succeeded() {
             return Ok(());
         }
-        process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
+        process::sweep(vec![launcher.tag.clone()], &launcher.grace).await;
         Err(format!("{}: {}", ran.ended, one_line(&ran.output, 500)))
     }
 }

@@ -39,7 +39,7 @@ pub fn could_not_start(stderr: &str) -> Option<&str> {
 
 /// Sets in `variables` what a new command would have got from the sandbox. `printed` is the output of a run with
 /// [`Policy::moves`], which lists those variables as JSON.
-pub fn take_variables(printed: &[u8], variables: &mut Environment) -> io::Result<()> {
+pub fn apply_printed_variables(printed: &[u8], variables: &mut Environment) -> io::Result<()> {
     for (name, value) in serde_json::from_slice::<Vec<(OsString, Option<OsString>)>>(printed)? {
         match value {
             Some(value) => variables.insert(name, value),

@@ -13,7 +13,7 @@ use crate::model::{IoContext, Result, Size, secret::Mask};
 
 /// Reads a regular file of at most `limit` bytes. Opening a named pipe does not wait for a writer, so a worker cannot
 /// hang us with one.
-pub fn read_plain(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
+pub fn read_regular_file(path: &Path, limit: Size) -> io::Result<Vec<u8>> {
     let file = File::options()
         .read(true)
         .custom_flags(nix::libc::O_NONBLOCK)
@@ -134,7 +134,7 @@ pub fn private_temp_folder(shared: &Path) -> PathBuf {
 
 /// Makes a folder that only this user can enter. A folder that is there already is checked, since another user could
 /// have made it first.
-pub fn create_for_us_alone(folder: &Path) -> io::Result<()> {
+pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = folder.symlink_metadata()?;
     if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & 0o077 != 0 {

@@ -29,7 +29,7 @@ mod tests;
 
 pub use blocking::blocking;
 pub use denials::{Denial, denials};
-pub use entry::{EXIT_NOT_FOUND, could_not_start, take_variables};
+pub use entry::{EXIT_NOT_FOUND, apply_printed_variables, could_not_start};
 pub use mounted_tree::MountedTree;
 use pi_actors_model as model;
 pub use policy::{Access, Mechanism, Network, Policy, Substitute};

@@ -56,7 +56,7 @@ impl Scratch {
     pub fn create(&self) -> io::Result<PathBuf> {
         let ours = self.temp.parent().unwrap_or(&self.temp);
         let own = self.temp.join("t");
-        files::create_for_us_alone(ours)?;
+        files::create_private_folder(ours)?;
         if let Some(caches) = &self.caches {
             fs::create_dir_all(caches)?;
         }

@@ -122,7 +122,7 @@ impl Connection {
 
     fn hear(self: &Rc<Self>, line: &[u8], answers: mpsc::UnboundedSender<Value>) {
         // JavaScript writes half a surrogate pair as an escape, which is no JSON to us.
-        let line = crate::adapters::pi::well_formed(line);
+        let line = crate::adapters::pi::without_lone_surrogates(line);
         let Request { id, call } = match serde_json::from_slice(&line) {
             Ok(request) => request,
             Err(cause) => {

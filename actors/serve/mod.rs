@@ -98,7 +98,7 @@ async fn serve_project(
     wiring.settings.borrow().refuse_inside_a_worker()?;
     let claimed = stopping.run_until_cancelled(claim(&store, wiring.mode)).await;
     let lock = claimed.unwrap_or_else(|| Err(Error::stopped()))?;
-    if let Ok(card) = fs::read(state.serve_card())
+    if let Ok(card) = fs::read(state.serve_info_file())
         && let Ok(predecessor) = serde_json::from_slice::<ServeInfo>(&card)
     {
         socket::remove_if_dead(&predecessor.socket);
@@ -114,7 +114,7 @@ async fn serve_project(
         socket: listener.path.clone(),
         on_demand: wiring.mode == ServeMode::OnDemand,
     };
-    files::replace_json(&state.serve_card(), &info)?;
+    files::replace_json(&state.serve_info_file(), &info)?;
     let (own_wiring, own_stopping) = (wiring.clone(), stopping.clone());
     let role = blocking(move || {
         own_wiring.store.create()?;
@@ -145,7 +145,7 @@ async fn serve_project(
         () = stop_if_removed => {}
     }
     if lock.is_at(&state.serve_lock()) {
-        let _ = fs::remove_file(state.serve_card());
+        let _ = fs::remove_file(state.serve_info_file());
     }
     tracing::info!("stopped");
     Ok(())

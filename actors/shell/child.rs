@@ -40,7 +40,10 @@ pub(super) async fn start(launcher: &Launcher, script: &str, tty: bool) -> io::R
         let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
         ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1))
             .map_err(io::Error::other)?;
-        let (child, (screen, keyboard)) = (launcher.spawn_in(&words, theirs.as_fd()).await?, ours.into_split());
+        let (child, (screen, keyboard)) = (
+            launcher.spawn_in_terminal(&words, theirs.as_fd()).await?,
+            ours.into_split(),
+        );
         return Ok(Started {
             child,
             screen: Box::new(screen),
@@ -81,13 +84,13 @@ pub(super) async fn attend(
     if state != State::Exited {
         let _ = tokio::join!(
             child.stop(),
-            process::sweep(vec![launcher.mark.clone()], &launcher.grace)
+            process::sweep(vec![launcher.tag.clone()], &launcher.grace)
         );
     } else {
         // What it put in the background has the job's deadline too.
         actix::spawn(async move {
             sleep_until(deadline).await;
-            process::sweep(vec![launcher.mark], &launcher.grace).await;
+            process::sweep(vec![launcher.tag], &launcher.grace).await;
         });
     }
     let status = child.wait().await.ok();

@@ -116,7 +116,7 @@ impl ShellJobs {
             .workdir
             .as_ref()
             .map_or(settings.project.clone(), |folder| settings.path(folder));
-        let launcher = Launcher::plain(cwd, env, self.folder.mark(id), self.grace.clone());
+        let launcher = Launcher::plain(cwd, env, self.folder.tag(id), self.grace.clone());
         let (shell, ended) = Shell::start(id, exec, self.folder.log(id), launcher).await?;
         self.last_id.set(id);
         self.jobs.borrow_mut().insert(
@@ -145,7 +145,7 @@ impl ShellJobs {
         self.ask(id, Ask::Kill).await?;
         self.job(id)?.ended.cancelled().await;
         // A job that had exited may have left something behind.
-        process::sweep(vec![self.folder.mark(id)], &self.grace).await;
+        process::sweep(vec![self.folder.tag(id)], &self.grace).await;
         self.collect(id, Wait::of(0), std::future::pending()).await
     }
 

@@ -27,7 +27,7 @@ impl SessionFolder {
         self.0.join(format!("{id}.log"))
     }
 
-    pub(super) fn mark(&self, id: u32) -> ProcessTag {
+    pub(super) fn tag(&self, id: u32) -> ProcessTag {
         ProcessTag::of(&self.log(id))
     }
 
@@ -49,7 +49,7 @@ impl SessionFolder {
             .await
             .into_iter()
             .flatten()
-            .map(|id| self.mark(id))
+            .map(|id| self.tag(id))
             .collect();
         let (ended, file) = (sweep(marks, grace).await, self.live_ids());
         let _ = blocking(move || fs::remove_file(file)).await;

@@ -18,7 +18,7 @@ use crate::{
         files, generated,
         git::GitContext,
         lock::Lock,
-        mirror::{Mirror, Stamps, Treatment},
+        mirror::{Mirror, MirrorAction, Stamps},
     },
     model::{IoContext, Result, text::digest},
 };
@@ -87,11 +87,11 @@ impl IgnoredFiles {
         mirror.keep_real_values_in(place.files_with_real_values(machine));
         mirror.run(&mut |path, _| {
             if above.contains(path) {
-                Treatment::Enter
+                MirrorAction::Enter
             } else if files::is_within(path, &large) && !left_out.contains(path) {
-                Treatment::Link
+                MirrorAction::Link
             } else {
-                Treatment::Remove
+                MirrorAction::Remove
             }
         })?;
         mirror.into_stamps().write(&stamps)?;

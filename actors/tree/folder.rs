@@ -22,7 +22,7 @@ use crate::{
     adapters::{
         files, generated,
         git::{Git, Listing, ProvidedFiles, Repository, WorkFolder},
-        mirror::{InSource, Mirror, Stamps, Treatment},
+        mirror::{InSource, Mirror, MirrorAction, Stamps},
         sandbox::MountedTree,
     },
     model::{ErrorCode, IoContext, Result},
@@ -198,9 +198,9 @@ impl TreeFolder {
         );
         let mut mirror = self.mirror(&ignored.source, filling.keep)?;
         mirror.run(&mut |path, _| match modes.get(path) {
-            Some(&SUBMODULE) => Treatment::Enter,
-            Some(_) => Treatment::Leave,
-            None if folders.contains(path) && !kept.contains(path) => Treatment::Enter,
+            Some(&SUBMODULE) => MirrorAction::Enter,
+            Some(_) => MirrorAction::Leave,
+            None if folders.contains(path) && !kept.contains(path) => MirrorAction::Enter,
             None => self.treat_untracked(path, &ignored, &left_out, filling.keep, &mut kept),
         })?;
         for file in filling.named.among(&ignored.layered, &ignored.source, &self.work.path) {
@@ -256,7 +256,7 @@ impl TreeFolder {
             if !is_a_source {
                 let is_on_the_way = above_kept.contains(path) && !files::is_within(path, &ignored.entries);
                 return if is_on_the_way {
-                    Treatment::Enter
+                    MirrorAction::Enter
                 } else {
                     self.treat_untracked(path, &ignored, &left_out, filling.keep, &mut kept)
                 };
@@ -266,9 +266,9 @@ impl TreeFolder {
             }
             // Output that the folder has kept was built from other versions, so a source that comes back must look new.
             if filling.keep == Keep::Nothing {
-                Treatment::Copy
+                MirrorAction::Copy
             } else {
-                Treatment::CopyAsNew
+                MirrorAction::CopyAsNew
             }
         })?;
         followed.extend(filling.named.among(&ignored.entries, root, &self.work.path));
@@ -289,7 +289,7 @@ impl TreeFolder {
         let mut filled = self.finish(ignored, kept, left_out, &base)?;
         for (folder, listing) in &listings {
             self.work
-                .lend_as_it_stands(folder, listing, filled.provided.aside.as_deref())?;
+                .mirror_users_repository(folder, listing, filled.provided.aside.as_deref())?;
             filled.provided.repositories.push(folder.clone());
         }
         Ok(Filled {
@@ -405,7 +405,7 @@ impl TreeFolder {
         left_out: &BTreeSet<PathBuf>,
         keep: Keep,
         kept: &mut BTreeSet<PathBuf>,
-    ) -> Treatment {
+    ) -> MirrorAction {
         let is_inside_an_entry = path
             .parent()
             .is_some_and(|folder| files::is_within(folder, &ignored.entries));
@@ -414,13 +414,13 @@ impl TreeFolder {
         }
         let is_given = is_inside_an_entry || ignored.entries.contains(path);
         if kept.contains(path) {
-            Treatment::Leave
+            MirrorAction::Leave
         } else if !is_given || left_out.contains(path) || files::is_within(path, &ignored.layered) {
-            Treatment::Remove
+            MirrorAction::Remove
         } else if self.is_mounted() {
-            Treatment::Copy
+            MirrorAction::Copy
         } else {
-            Treatment::CopyAndRelink
+            MirrorAction::CopyAndRelink
         }
     }
 

@@ -116,7 +116,7 @@ impl InPlaceTree {
                 path: inside.to_owned(),
                 name: String::new(),
                 before: self.saved.content_before(&self.job, path, &self.git)?.map(text),
-                after: is_a_file.then(|| text(files::read_plain(path, LARGEST_READ).unwrap_or_default())),
+                after: is_a_file.then(|| text(files::read_regular_file(path, LARGEST_READ).unwrap_or_default())),
             });
         }
         Ok(edits)
@@ -136,7 +136,7 @@ impl InPlaceTree {
             // A link could lead to what the sandbox hides.
             let after = match fs::read_link(&change.path) {
                 Ok(target) => Ok(Some(format!("a link to {}\n", target.display()).into_bytes())),
-                Err(_) => files::if_present(files::read_plain(&change.path, LARGEST_REVIEWED)),
+                Err(_) => files::if_present(files::read_regular_file(&change.path, LARGEST_REVIEWED)),
             };
             match after {
                 Ok(after) if is_text(&before) && is_text(&after) => {

@@ -20,7 +20,7 @@ pub(super) fn link_to_checkout(place: &TreePlace, machine: &Machine) -> Result<P
     let link = place.aside(machine);
     let folder = link.parent().unwrap_or(&link);
     if place.worktree_dir.starts_with(&place.checkout) {
-        files::create_for_us_alone(&machine.temp).cannot("create", &machine.temp)?;
+        files::create_private_folder(&machine.temp).cannot("create", &machine.temp)?;
     }
     fs::create_dir_all(folder).cannot("create", folder)?;
     match symlink(&place.checkout, &link) {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     adapters::{
         files,
-        git::{BranchWork, FreshFolder, GitContext, IgnoredWishes, Note, RebasedWork, Repository, Workspace},
+        git::{BranchWork, FreshFolder, GitContext, IgnoredFileRules, Note, RebasedWork, Repository, Workspace},
     },
     model::{ErrorCode, IoContext, JobId, Result},
 };
@@ -101,8 +101,9 @@ impl Opening {
                 && !matches!(prepared, Some(None))
                 && !is_tainted;
             let has_its_base = spec.stays_put || commit.as_ref() == Some(&note.base);
-            let goes_on = can_be_shown && has_its_base && (commit.is_none() || !workspace.is_mended(&note)?);
-            if goes_on || !workspace.save(&IgnoredWishes::default())?.left_out.is_empty() {
+            let goes_on =
+                can_be_shown && has_its_base && (commit.is_none() || !workspace.has_changes_by_hand(&note)?);
+            if goes_on || !workspace.save(&IgnoredFileRules::default())?.left_out.is_empty() {
                 if note.provided.aside.is_some() {
                     neighbours::link_to_checkout(&spec.place, machine)?;
                 }

@@ -13,7 +13,7 @@ use crate::{
     acceptance::PathPattern,
     adapters::{
         files, generated,
-        git::{IgnoredWishes, ProvidedFiles, Saved, Workspace},
+        git::{IgnoredFileRules, ProvidedFiles, Saved, Workspace},
     },
     model::{ErrorCode, Result, text::some_of},
 };
@@ -94,7 +94,7 @@ impl OwnTree {
         named.extend(self.inside_the_tree(&results.named.in_generated_folders(root)));
         let is_empty = |folder: &&PathBuf| folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         let is_new = |folder: &&PathBuf| !self.view.in_checkout(folder).is_dir();
-        let saved = self.workspace.save(&IgnoredWishes {
+        let saved = self.workspace.save(&IgnoredFileRules {
             required: results
                 .required
                 .iter()
@@ -215,7 +215,7 @@ impl OwnTree {
     }
 
     pub(super) fn patch(&self) -> Result<String> {
-        let saved = self.workspace.save(&IgnoredWishes::default())?;
+        let saved = self.workspace.save(&IgnoredFileRules::default())?;
         self.workspace.repository().patch(&saved.base, &saved.commit)
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     adapters::{
         artifacts::StateDir,
-        git::{Note, Saving},
+        git::{Note, SaveState},
         sandbox::Sandbox,
     },
     checkout::SavedCheckout,
@@ -135,7 +135,8 @@ impl TreeSpec {
     /// Whether the job has a folder of its own that holds nothing which its branch lacks. Blocks.
     pub(crate) fn is_saved(&self) -> bool {
         let Some(own) = self.own() else { return false };
-        Note::of(&own.place.folder, &own.branch).is_ok_and(|note| note.is_none_or(|note| note.saving == Saving::Done))
+        Note::of(&own.place.folder, &own.branch)
+            .is_ok_and(|note| note.is_none_or(|note| note.saving == SaveState::Done))
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) async fn look(
         was_cut |= last.drain(..last.len().saturating_sub(window)).len() > 0;
     };
     let ended = process::stream(launcher, &words, b"", watch.spec.timeout(), stop, take).await;
-    process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
+    process::sweep(vec![launcher.tag.clone()], &launcher.grace).await;
     scan.end_line();
     let evidence = last_lines(&last, was_cut);
     let by_patterns = patterns.are_declared().then(|| scan.finding());

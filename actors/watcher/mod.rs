@@ -82,7 +82,7 @@ impl Actor for Watcher {
                 .make_folder()
                 .unwrap_or_else(|error| tracing::error!("{error}"));
             let changes = Changes::new(ring);
-            changes.follow(registry.store.dir().watch_bell());
+            changes.follow(registry.store.dir().watch_wakeup_file());
             changes
         };
         ctx.wait(blocking(follow_the_bell).into_actor(self).then(|changes, watcher, _| {
@@ -301,7 +301,7 @@ impl Handler<FilesChanged> for Watcher {
 
     fn handle(&mut self, _: FilesChanged, ctx: &mut Context<Self>) {
         let changed = self.changes.as_ref().map(Changes::take).unwrap_or_default();
-        if changed.contains(&self.runner.registry.store.dir().watch_bell()) {
+        if changed.contains(&self.runner.registry.store.dir().watch_wakeup_file()) {
             ctx.wait(self.reread(false));
         }
         self.update(ctx, |schedule, now| schedule.files_changed(&changed, now));

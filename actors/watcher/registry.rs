@@ -312,6 +312,6 @@ impl Registry {
 
     /// Tells every watcher to read the store. Should this fail, they do so at their next poll.
     fn ring(&self) {
-        let _ = fs::write(self.store.dir().watch_bell(), "\n");
+        let _ = fs::write(self.store.dir().watch_wakeup_file(), "\n");
     }
 }

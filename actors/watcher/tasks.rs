@@ -201,7 +201,7 @@ impl TaskRunner {
                 return Ok((delivered.await?, true));
             }
             tracing::warn!(output = ?ran.output, watch = wake.watch_id, "notify.command {}; the wake is kept", ran.ended);
-            process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
+            process::sweep(vec![launcher.tag.clone()], &launcher.grace).await;
             Ok((kept.await?, false))
         })
     }
@@ -251,8 +251,8 @@ impl TaskRunner {
             period: command::GRACE,
             force_stop: Default::default(),
         };
-        let mark = ProcessTag::of(&self.registry.store.dir().watches().join(format!("{key}-{task:?}")));
-        Launcher::plain(cwd.to_owned(), (*settings.environment).clone(), mark, grace)
+        let tag = ProcessTag::of(&self.registry.store.dir().watches().join(format!("{key}-{task:?}")));
+        Launcher::plain(cwd.to_owned(), (*settings.environment).clone(), tag, grace)
     }
 }
 

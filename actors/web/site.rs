@@ -77,8 +77,6 @@ struct Stamp {
     is_owned: bool,
 }
 
-
-
 impl Site {
     pub(super) fn new(client: Client, resume: Resume) -> Self {
         let own = Project::new(client);

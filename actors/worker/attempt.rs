@@ -73,7 +73,7 @@ async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
     );
     let scratch = context.workplace.get().map(|place| place.scratch.clone());
     if spec.tree.is_some() {
-        process::sweep(vec![GitContext::mark(&folder.0)], &context.launcher.grace).await;
+        process::sweep(vec![GitContext::tag(&folder.0)], &context.launcher.grace).await;
     }
     git::call(move || {
         outcome.is_saved = spec.tree.as_ref().is_some_and(TreeSpec::is_saved);

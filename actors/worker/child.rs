@@ -103,7 +103,7 @@ impl Child {
             return Consulted::Now(mask_refusal);
         }
         let Some(path) = path else {
-            let before_shell = workplace.before_shell(context.launcher.mark.clone());
+            let before_shell = workplace.before_shell(context.launcher.tag.clone());
             let reply = move || before_shell().map_or_else(|error| Reply::Refuse(error.message), Reply::Go);
             return match confinement.looks_at_ports() {
                 true => Consulted::Later(Box::pin(blocking(reply))),
@@ -123,7 +123,7 @@ impl Child {
         }
         Consulted::Later(Box::pin(git::call(move || {
             // An earlier attempt may have shown the model this file, with the mask in place of a secret.
-            let content = || files::read_plain(&path, Size(16 << 20)).unwrap_or_default();
+            let content = || files::read_regular_file(&path, Size(16 << 20)).unwrap_or_default();
             if has_mask && !secrets.found_in(&content()).is_empty() {
                 return mask_refusal;
             }

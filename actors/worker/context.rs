@@ -80,7 +80,7 @@ impl AttemptContext {
 
     pub(super) async fn sweep(&self) {
         if self.host.sweep {
-            let ended = process::sweep(vec![self.launcher.mark.clone()], &self.launcher.grace).await;
+            let ended = process::sweep(vec![self.launcher.tag.clone()], &self.launcher.grace).await;
             tracing::debug!(attempt = %self.spec.id(), ended, "swept");
         }
     }

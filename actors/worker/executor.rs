@@ -176,7 +176,7 @@ impl Executor {
         let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
         let confinement = self.confine(Place::nowhere(scratch), None)?;
         let mut launcher = self.launcher(cwd, owner, limits, force_stop);
-        launcher.sandbox = confinement.words(Confined::Pi, &launcher.mark)?;
+        launcher.sandbox = confinement.words(Confined::Pi, &launcher.tag)?;
         launcher.mask = Default::default();
         confinement.variables(Confined::Pi).apply_to(&mut launcher.env);
         Ok((launcher, confinement))

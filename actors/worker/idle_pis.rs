@@ -18,7 +18,7 @@ use super::context::AttemptContext;
 use crate::confinement::Confinement;
 use crate::{
     adapters::{
-        pi::{Instance, Invocation},
+        pi::{Invocation, PiProcess},
         process::{self, Ended, Environment, Launcher, ProcessTag},
         sandbox,
     },
@@ -45,7 +45,7 @@ struct Idle {
 
 struct Spare {
     kind: Kind,
-    instance: Instance,
+    instance: PiProcess,
     since: Instant,
 }
 
@@ -87,10 +87,10 @@ impl IdlePis {
     }
 
     /// Takes the pi out of the attempt, or else ends it.
-    pub(super) async fn keep(&self, kind: Kind, instance: Instance, context: &AttemptContext) {
+    pub(super) async fn keep(&self, kind: Kind, instance: PiProcess, context: &AttemptContext) {
         let moved_out = async {
             move_pi(&instance, Confinement::to_move_out, &Invocation::default(), context).await?;
-            instance.child().change_mark(&ProcessTag::of(
+            instance.child().change_tag(&ProcessTag::of(
                 &context.host.state.batch(&context.spec.batch).idle_pis(),
             ))?;
             // What the job left running could signal pi, and so the next job.
@@ -125,14 +125,14 @@ impl IdlePis {
         kind: Option<Kind>,
         invocation: &Invocation,
         context: &AttemptContext,
-    ) -> Option<Instance> {
+    ) -> Option<PiProcess> {
         let mut instance = {
             let pis = &mut self.idle().pis;
             let spare = pis.remove(pis.iter().position(|pi| Some(pi.kind) == kind).unwrap_or(0))?;
             (Some(spare.kind) == kind).then_some(spare.instance)?
         };
         let moved_in = async {
-            instance.child().change_mark(&context.launcher.mark)?;
+            instance.child().change_tag(&context.launcher.tag)?;
             let environment = move_pi(&instance, Confinement::to_move_in, invocation, context).await?;
             let cwd = context.workplace().view.seen(&context.spec.cwd).into_path();
             let cwd = cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
@@ -157,7 +157,7 @@ impl IdlePis {
 
 /// Returns the variables that a new pi would have there. The sandbox shows what the invocation's words name in `/tmp`.
 async fn move_pi(
-    instance: &Instance,
+    instance: &PiProcess,
     words: fn(&Confinement, i32) -> Result<Vec<String>>,
     invocation: &Invocation,
     context: &AttemptContext,
@@ -182,7 +182,7 @@ async fn move_pi(
     })
     .await
     {
-        Ended::Exited(status) if status.success() => sandbox::take_variables(&printed, &mut environment)?,
+        Ended::Exited(status) if status.success() => sandbox::apply_printed_variables(&printed, &mut environment)?,
         ended => {
             return Err(io::Error::other(format!(
                 "the move {ended}: {}",

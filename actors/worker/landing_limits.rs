@@ -145,7 +145,7 @@ fn leaks(workspace: &Workspace, saved: &Saved, secrets: &Secrets) -> Result<(Opt
         {
             continue;
         }
-        let content = files::read_plain(&path, LARGEST_SEARCHED).cannot("search", &path)?;
+        let content = files::read_regular_file(&path, LARGEST_SEARCHED).cannot("search", &path)?;
         for secret in secrets
             .found_in(&content)
             .into_iter()

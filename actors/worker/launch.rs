@@ -22,7 +22,7 @@ use super::{
 use crate::{
     adapters::{
         git,
-        pi::{Command, Instance, Invocation, Session},
+        pi::{Command, Invocation, PiProcess, Session},
     },
     model::{ErrorCode, FailureKind, Result, Role},
 };
@@ -111,8 +111,8 @@ impl Worker {
                 .as_ref()
                 .and_then(TreeSpec::own)
                 .is_some_and(|own| !own.setup.is_empty());
-            let mark = context.launcher.mark.clone();
-            let has_a_server = has_setup && blocking(move || !pids_with_tags(&[mark]).is_empty()).await;
+            let tag = context.launcher.tag.clone();
+            let has_a_server = has_setup && blocking(move || !pids_with_tags(&[tag]).is_empty()).await;
             if let Some(idle_pis) = &context.host.idle_pis
                 && let Some(instance) = idle_pis
                     .take(kind.filter(|_| !has_a_server), &invocation, &context)
@@ -120,7 +120,7 @@ impl Worker {
             {
                 return Ok(instance);
             }
-            Instance::start(&context.workplace().for_pi(&context.launcher), &invocation).await
+            PiProcess::start(&context.workplace().for_pi(&context.launcher), &invocation).await
         };
         // The worker hears nothing meanwhile, so an order finds pi either not begun or running.
         ctx.wait(
@@ -140,7 +140,7 @@ impl Worker {
 
     fn attend(
         &mut self,
-        instance: Instance,
+        instance: PiProcess,
         kind: Option<Kind>,
         opening: Opening,
         footprint: RunTraces,

@@ -61,7 +61,7 @@ use crate::{
     acceptance::Ending,
     adapters::{
         clock::Alarm,
-        pi::{Ask, Command, Exit, FailureClass, Instance, Output, Reply},
+        pi::{Ask, Command, Exit, FailureClass, Output, PiProcess, Reply},
         process,
     },
     model::{FailureKind, Phase},
@@ -193,12 +193,14 @@ impl Worker {
             (Effect::TellThrottle(reading), _) => self.call.iter().for_each(|permit| permit.tell(reading.clone())),
             (Effect::ReturnPermit(end), _) => self.call.take().into_iter().for_each(|permit| permit.give_back(end)),
             (Effect::SampleCpu, _) => {
-                ctx.spawn(process::cpu_time(context.launcher.mark.clone()).into_actor(self).map(
-                    |used, worker, ctx| {
-                        worker.run.on_cpu(used, worker.shared_services.clock.now());
-                        worker.advance(ctx);
-                    },
-                ));
+                ctx.spawn(
+                    process::cpu_time(context.launcher.tag.clone())
+                        .into_actor(self)
+                        .map(|used, worker, ctx| {
+                            worker.run.on_cpu(used, worker.shared_services.clock.now());
+                            worker.advance(ctx);
+                        }),
+                );
             }
             (Effect::Send(Command::Steer(mut text)), stage) => {
                 context.host.env.secrets.mask().apply_to(&mut text);
@@ -276,7 +278,7 @@ impl Worker {
         }
     }
 
-    fn session_ended(&mut self, exit: Exit, idle: Option<Instance>, ctx: &mut Context<Self>) {
+    fn session_ended(&mut self, exit: Exit, idle: Option<PiProcess>, ctx: &mut Context<Self>) {
         self.run.on_exit(&exit);
         self.advance(ctx);
         let Stage::Running(child) = std::mem::replace(&mut self.stage, Stage::Judging) else {
@@ -303,7 +305,7 @@ impl Worker {
         &mut self,
         footprint: RunTraces,
         exit: Option<Exit>,
-        idle: Option<(Kind, Instance)>,
+        idle: Option<(Kind, PiProcess)>,
         ctx: &mut Context<Self>,
     ) {
         (self.stage, self.call) = (Stage::Judging, None);

@@ -37,7 +37,7 @@ fn digests(contract: &Contract, cwd: &Path) -> Digests {
         let content = if file.is_dir() {
             0
         } else {
-            files::read_plain(&path, LARGEST_READ).map_or(file.len(), digest)
+            files::read_regular_file(&path, LARGEST_READ).map_or(file.len(), digest)
         };
         digests.insert(
             path.strip_prefix(cwd).unwrap_or(&path).to_string_lossy().into_owned(),

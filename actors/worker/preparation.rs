@@ -30,12 +30,12 @@ pub(crate) async fn prepare_once(
         Preparation::Ready(prepared) => return Ok(PrepareOutcome::Ready(Some(prepared))),
         Preparation::Due(due) => due,
     };
-    let (its_host, view, owner) = (host.clone(), due.view.clone(), runner.launcher.mark.folder().to_owned());
+    let (its_host, view, owner) = (host.clone(), due.view.clone(), runner.launcher.tag.folder().to_owned());
     let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner)).await?;
     runner.launcher.cwd = due.view.folder.join(&tree.place.project);
     let ran = workplace.set_up("queue.prepare", commands, &runner).await;
     // The folder is about to be shared, so nothing may go on writing to it.
-    process::sweep(vec![runner.launcher.mark.clone()], &runner.launcher.grace).await;
+    process::sweep(vec![runner.launcher.tag.clone()], &runner.launcher.grace).await;
     git::call(move || {
         workplace.tidy();
         match ran.ok_or_else(Error::stopped)? {

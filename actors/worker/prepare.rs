@@ -16,7 +16,7 @@ use crate::{
         artifacts::{AttemptDir, CappedLog},
         files,
         git::RebasedWork,
-        pi::{Logs, carry_session, holds_a_prompt, system_prompt_file},
+        pi::{Logs, copy_session_to_folder, holds_a_prompt, system_prompt_file},
         prompts::{Prompt, Prompts},
     },
     model::{Cause, Contract, ErrorCode, IoContext, Result, Role, text::some_of},
@@ -91,7 +91,8 @@ pub(super) fn prepare(
     } = Inheritance::of(spec, folder);
     let mut has_moved = false;
     if let Some(earlier) = &session {
-        let carry = |file: &mut dyn std::io::Write| carry_session(&earlier.session(), file, &cwd.clone().into_path());
+        let carry =
+            |file: &mut dyn std::io::Write| copy_session_to_folder(&earlier.session(), file, &cwd.clone().into_path());
         files::replace(&folder.session(), |file| {
             carry(file).map(|is_elsewhere| has_moved = is_elsewhere)
         })?;

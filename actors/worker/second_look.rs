@@ -36,7 +36,7 @@ impl ReadChange {
         git::call(move || {
             let (edits, root) = (tree.edits(&changes, &spec.cwd)?, &tree.view().folder);
             let read = |file: &Path| {
-                let text = |folder: &Path| files::read_plain(&folder.join(file), LARGEST_SCRIPT).ok();
+                let text = |folder: &Path| files::read_regular_file(&folder.join(file), LARGEST_SCRIPT).ok();
                 Some(String::from_utf8_lossy(&text(&spec.cwd).or_else(|| text(root))?).into_owned())
             };
             let commands = Commands::of(&Vec::from_iter(spec.commands().map(String::as_str)), &read);
@@ -332,7 +332,9 @@ impl<'a> Examiner<'a> {
             self.tree.workspace().cloned(),
             self.context.spec.contract.held_out.clone(),
         ) {
-            (Some(workspace), Some(folder)) => git::call(move || workspace.folder.lay_over(folder.as_ref())).await,
+            (Some(workspace), Some(folder)) => {
+                git::call(move || workspace.folder.copy_in_held_out_files(folder.as_ref())).await
+            }
             _ => Ok(()),
         }
     }

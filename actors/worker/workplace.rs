@@ -213,10 +213,10 @@ impl Workplace {
     }
 
     /// Gives what goes before one of the model's shell calls, as shell words. The function may block.
-    pub(super) fn before_shell(&self, mark: ProcessTag) -> impl FnOnce() -> Result<String> + Send + use<> {
+    pub(super) fn before_shell(&self, tag: ProcessTag) -> impl FnOnce() -> Result<String> + Send + use<> {
         let (confinement, variables) = (self.confinement.clone(), self.for_the_shell.as_words());
         move || {
-            let words = [variables, confinement.words(Confined::Shell, &mark)?].concat();
+            let words = [variables, confinement.words(Confined::Shell, &tag)?].concat();
             Ok(shlex::try_join(words.iter().map(String::as_str)).expect("neither a variable nor JSON holds a NUL"))
         }
     }
@@ -253,8 +253,8 @@ impl Workplace {
     }
 
     async fn run(&self, (key, command, purpose): (&str, &str, Purpose<'_>), runner: &Runner<'_>) -> Option<CommandRun> {
-        let (confinement, mark) = (self.confinement.clone(), runner.launcher.mark.clone());
-        let mut run = match blocking(move || confinement.words(Confined::Commands, &mark)).await {
+        let (confinement, tag) = (self.confinement.clone(), runner.launcher.tag.clone());
+        let mut run = match blocking(move || confinement.words(Confined::Commands, &tag)).await {
             Ok(words) => self.run_behind(words, (key, command, purpose), runner).await?,
             Err(error) => CommandRun::unread(command, Check::new(key, false, error.message)),
         };

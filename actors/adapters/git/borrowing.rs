@@ -83,7 +83,7 @@ impl WorkFolder {
 
     /// Gives the copy of one of the user's repositories, at `folder` from the root, a git folder that stands as theirs does:
     /// on their branch, and with what they have staged.
-    pub fn lend_as_it_stands(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
+    pub fn mirror_users_repository(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
         let own = self.path.join(folder).join(".git");
         let root = self.checkout.join(folder);
         self.init_borrowing_git_folder(&own, &root, aside)?;

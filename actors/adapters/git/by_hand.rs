@@ -34,7 +34,7 @@ impl Workspace {
     }
 
     /// Whether a person has put commits on the job's branch that the folder lacks.
-    pub fn is_mended(&self, note: &Note) -> Result<bool> {
+    pub fn has_changes_by_hand(&self, note: &Note) -> Result<bool> {
         Ok(self.head_made_by_hand(&note.head)?.is_some())
     }
 
@@ -47,7 +47,7 @@ impl Workspace {
             None => Ok(saved.to_owned()),
             Some(theirs) if saved == last_saved || repository.is_ancestor(saved, &theirs)? => Ok(theirs),
             Some(theirs) => {
-                let (joined, conflicts) = repository.join_on(last_saved, saved, &theirs)?;
+                let (joined, conflicts) = repository.merge_with_base(last_saved, saved, &theirs)?;
                 let mut edits = repository.edits(&joined, &theirs)?;
                 edits.retain(|edit| conflicts.contains(&edit.path));
                 repository.commit(

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     model::{Error, Limits, Result},
-    process::{Bounds, Environment, ProcessTag},
+    process::{Environment, ProcessTag, ToolLimits},
 };
 
 /// Runs work that calls git on a thread of its own, so that a git that hangs holds up no sweep and no other job.
@@ -23,21 +23,21 @@ pub async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 #[derive(Clone)]
 pub struct GitContext {
     pub(super) env: Arc<Environment>,
-    pub(super) bounds: Bounds,
+    pub(super) bounds: ToolLimits,
 }
 
 impl GitContext {
     /// The context for the calls of one owner. `owner` is that one's folder, and its next owner sweeps
-    /// [`GitContext::mark`].
+    /// [`GitContext::tag`].
     pub fn new(env: &Arc<Environment>, limits: &Limits, owner: &Path, force_stop: &CancellationToken) -> Self {
         Self {
             env: Arc::clone(env),
-            bounds: Bounds::new(limits, Self::mark(owner), force_stop),
+            bounds: ToolLimits::new(limits, Self::tag(owner), force_stop),
         }
     }
 
     /// The tag of the git processes that this owner starts.
-    pub fn mark(owner: &Path) -> ProcessTag {
+    pub fn tag(owner: &Path) -> ProcessTag {
         ProcessTag::of(&owner.join("git"))
     }
 
@@ -48,7 +48,7 @@ impl GitContext {
         self
     }
 
-    /// Whether the time that a stop allows has run out. See [`Bounds::is_over`].
+    /// Whether the time that a stop allows has run out. See [`ToolLimits::is_over`].
     pub fn is_over(&self, stopped: &mut Option<std::time::Instant>) -> bool {
         self.bounds.is_over(stopped)
     }

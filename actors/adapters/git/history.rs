@@ -79,13 +79,13 @@ impl Repository {
     /// Applies the change from `from` to `to` on top of `onto`. Gives the new tree, or else the files in which the
     /// change conflicts.
     pub fn replay(&self, from: &str, to: &str, onto: &str) -> Result<Result<String, Vec<PathBuf>>> {
-        let (tree, conflicts) = self.join_on(from, onto, to)?;
+        let (tree, conflicts) = self.merge_with_base(from, onto, to)?;
         Ok(if conflicts.is_empty() { Ok(tree) } else { Err(conflicts) })
     }
 
     /// The tree that has what both sides have changed since `base`, and the files that conflict in it. The history of the
     /// two plays no part, so a commit that was amended away does not come back.
-    pub fn join_on(&self, base: &str, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
+    pub fn merge_with_base(&self, base: &str, ours: &str, theirs: &str) -> Result<(String, Vec<PathBuf>)> {
         if ours == base {
             return Ok((format!("{theirs}^{{tree}}"), Vec::new()));
         }
@@ -95,7 +95,11 @@ impl Repository {
     }
 
     /// The commits among these that the tip lacks, or that git does not have.
-    pub fn not_leading_to<'a>(&self, commits: impl Iterator<Item = &'a str>, tip: &str) -> Result<HashSet<String>> {
+    pub fn commits_missing_from<'a>(
+        &self,
+        commits: impl Iterator<Item = &'a str>,
+        tip: &str,
+    ) -> Result<HashSet<String>> {
         let asked: String = commits.map(|commit| format!("{commit}\n")).collect();
         let said = line(&self.git.run_with_stdin(
             self.git.command(["cat-file", "--batch-check=%(objectname)"]),

@@ -14,7 +14,7 @@ use super::{
 use crate::model::{IoContext, Result};
 
 /// What a contract and a report say about a job's files. Paths start from the root.
-pub struct IgnoredWishes<'a> {
+pub struct IgnoredFileRules<'a> {
     /// The files that each path which the contract requires stands for.
     pub required: Vec<Vec<PathBuf>>,
     /// The files that are named as results, even if they lie among dependencies or build output.
@@ -25,7 +25,7 @@ pub struct IgnoredWishes<'a> {
     pub may_change: &'a dyn Fn(&Path) -> bool,
 }
 
-impl Default for IgnoredWishes<'_> {
+impl Default for IgnoredFileRules<'_> {
     fn default() -> Self {
         Self {
             required: Vec::new(),
@@ -88,7 +88,7 @@ impl Workspace {
         &self,
         note: &Note,
         given: &mut GivenFiles<'_>,
-        wishes: &IgnoredWishes<'_>,
+        wishes: &IgnoredFileRules<'_>,
     ) -> Result<NewIgnored> {
         let mut found = given.find_new_ignored()?;
         let written = note.written.iter().map(PathBuf::from);

@@ -35,7 +35,7 @@ pub(super) type Index = HashMap<PathBuf, Entry>;
 /// then the folder that all worktrees share.
 pub fn git_folders(root: &Path) -> Vec<PathBuf> {
     let named_in = |file: &Path, label: &[u8]| {
-        let text = files::read_plain(file, Size(8 << 10)).ok()?;
+        let text = files::read_regular_file(file, Size(8 << 10)).ok()?;
         Some(files::real(
             &file.parent()?.join(path(text.strip_prefix(label)?.trim_ascii_end())),
         ))
@@ -119,7 +119,7 @@ impl JobRepository {
     }
 
     fn text(&self, name: impl AsRef<Path>) -> Option<String> {
-        files::read_plain(&self.folder.join(name), Size(256 << 20))
+        files::read_regular_file(&self.folder.join(name), Size(256 << 20))
             .ok()
             .map(|text| line(&text))
     }

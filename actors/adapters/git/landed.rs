@@ -29,14 +29,14 @@ impl Workspace {
 
     /// Records that the job's commit `work` has landed as `commit`. The job's branch then shows as merged, and its
     /// folder is free for the next job.
-    pub fn landed_as(&self, work: &str, commit: &str) -> Result<()> {
+    pub fn record_landing(&self, work: &str, commit: &str) -> Result<()> {
         let repository = self.repository();
         self.release()?;
         if let Some(head) = repository.branch(&self.branch)? {
             let grep = format!("--grep=^{LEFT_BEHIND}$");
             let range = format!("{commit}..{head}");
-            let is_mended = head != work && head != commit && self.head_made_by_hand(work)?.is_some();
-            if is_mended || !repository.git.line(["rev-list", "-1", &grep, &range, "--"])?.is_empty() {
+            let has_changes_by_hand = head != work && head != commit && self.head_made_by_hand(work)?.is_some();
+            if has_changes_by_hand || !repository.git.line(["rev-list", "-1", &grep, &range, "--"])?.is_empty() {
                 let aside = Self::aside(&self.branch);
                 let kept = match repository.branch(&aside)? {
                     Some(earlier) if earlier != head => repository.commit(

@@ -98,7 +98,7 @@ impl Git {
     }
 
     /// The id that the file `content` would get at `path`, after the project's filters and line endings.
-    pub fn id_as(&self, path: &Path, content: &Path) -> Result<String> {
+    pub fn blob_id_at(&self, path: &Path, content: &Path) -> Result<String> {
         self.line([
             "hash-object".as_ref(),
             "--path".as_ref(),

@@ -46,13 +46,13 @@ pub struct Note {
     #[serde(default)]
     pub(super) kept: BTreeSet<String>,
     #[serde(default)]
-    pub saving: Saving,
+    pub saving: SaveState,
 }
 
 /// Whether the branch has all of the folder's work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Saving {
+pub enum SaveState {
     /// The folder may have changed since the last save.
     #[default]
     Due,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{
-    BranchWork, IgnoredWishes, Note, ProvidedFiles, Saving, Workspace, given::GivenFiles,
+    BranchWork, IgnoredFileRules, Note, ProvidedFiles, SaveState, Workspace, given::GivenFiles,
     job_repository::JobRepository, workspace::note_path,
 };
 use crate::{files, model::Result};
@@ -53,7 +53,7 @@ impl Workspace {
             required: [].into(),
             empty_folders: Vec::new(),
             kept: [].into(),
-            saving: Saving::Due,
+            saving: SaveState::Due,
         };
         if let Some(before) = fresh.before {
             note.written = before.written;
@@ -74,7 +74,7 @@ impl Workspace {
         }
         let mut carried = None;
         if let Some(earlier) = earlier {
-            let (joined, conflicts) = repository.join_on(&earlier.base, tip, &earlier.head)?;
+            let (joined, conflicts) = repository.merge_with_base(&earlier.base, tip, &earlier.head)?;
             let mut edits = repository.edits(tip, &joined)?;
             edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
             folder
@@ -104,7 +104,7 @@ impl Workspace {
     /// ran, or while the worker's own git held a lock, and the worker may have removed its repository.
     pub fn reopen(&self) -> Result<()> {
         if self.note()?.is_some_and(|note| note.before_checks.is_some()) {
-            self.save(&IgnoredWishes::default())?;
+            self.save(&IgnoredFileRules::default())?;
         }
         let folder = &self.folder;
         let note = self.existing_note()?;
@@ -123,7 +123,7 @@ impl Workspace {
             folder.move_head(&note.head, &self.branch)?;
         }
         Note {
-            saving: Saving::Due,
+            saving: SaveState::Due,
             ..note
         }
         .write(&folder.path)

@@ -143,7 +143,7 @@ impl Repository {
     }
 
     /// Copies a change into two commits that hold only the files which it touches, and have no history.
-    pub fn change_alone(&self, work: &BranchWork) -> Result<BranchWork> {
+    pub fn without_history(&self, work: &BranchWork) -> Result<BranchWork> {
         let (before, after): (Vec<_>, Vec<_>) = self.git.edits_both_ways(&work.base, &work.head)?.into_iter().unzip();
         let empty = self.empty_object("tree")?;
         let base = self.commit(&self.edited(&empty, &before)?, &[], "The files that the job changed\n")?;

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Repository, call, line};
 use crate::{
     model::{ErrorCode, IoContext, Result, Span, text::one_line},
-    process::{Bounds, Ended, Grace},
+    process::{Ended, Grace, ToolLimits},
 };
 
 const LONGEST_TRANSFER: Span = Span(Duration::from_secs(600));
@@ -118,7 +118,7 @@ impl Remote {
         let mut transfer = git.command(command);
         transfer.args(["--", &self.name]).args(refs);
         // No stop ends a transfer. Its caller does that, by dropping it.
-        let bounds = Bounds {
+        let bounds = ToolLimits {
             limit: LONGEST_TRANSFER.0,
             stop: CancellationToken::new(),
             grace: Grace {
@@ -126,7 +126,7 @@ impl Remote {
                 force_stop: CancellationToken::new(),
             },
             kill_after: KILL_AFTER,
-            mark: git.git_context.bounds.mark.clone(),
+            tag: git.git_context.bounds.tag.clone(),
         };
         let why = match bounds.output_async(transfer.into()).await {
             Ok(output) if output.status.success() => return Ok(line(&output.stdout)),

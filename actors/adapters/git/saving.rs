@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{
-    BranchWork, IgnoredWishes, Note, Saving, Workspace,
+    BranchWork, IgnoredFileRules, Note, SaveState, Workspace,
     edits::{Edit, SUBMODULE_MODE},
     given::GivenFiles,
     job_repository::JobRepository,
@@ -35,12 +35,12 @@ struct JobsTree {
 
 impl Workspace {
     /// Commits what the job has made of the folder.
-    pub fn save(&self, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
+    pub fn save(&self, wishes: &IgnoredFileRules<'_>) -> Result<Saved> {
         let note = self.existing_note()?;
         let saved = self.save_from_note(note.clone(), wishes);
         if saved.is_err() {
             let failed = Note {
-                saving: Saving::Failed,
+                saving: SaveState::Failed,
                 ..note
             };
             let _ = failed.write(&self.folder.path);
@@ -49,7 +49,7 @@ impl Workspace {
     }
 
     /// Makes the save, starting from this note.
-    fn save_from_note(&self, mut note: Note, wishes: &IgnoredWishes<'_>) -> Result<Saved> {
+    fn save_from_note(&self, mut note: Note, wishes: &IgnoredFileRules<'_>) -> Result<Saved> {
         let folder = &self.folder;
         let repository = self.repository();
         let git = self.folder.git();
@@ -108,9 +108,9 @@ impl Workspace {
 
         let left_out = self.left_out(&given, &staged, &dangling_pointers)?;
         note.saving = if left_out.is_empty() {
-            Saving::Done
+            SaveState::Done
         } else {
-            Saving::Failed
+            SaveState::Failed
         };
         if !repository.is_private {
             self.advance(&note, &whole, &self.with_changes_by_hand(&head_before, &note.head)?)?;

@@ -96,7 +96,7 @@ impl WorkFolder {
 
     /// Copies the files of a held-out folder over this folder's. They are listed first, so that none is ever taken for
     /// work.
-    pub fn lay_over(&self, held_out: &Path) -> Result<()> {
+    pub fn copy_in_held_out_files(&self, held_out: &Path) -> Result<()> {
         if !held_out.is_dir() {
             return Err(ErrorCode::NotFound.because(format!("heldOut: the folder {} is gone", held_out.display())));
         }

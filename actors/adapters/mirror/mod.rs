@@ -35,7 +35,7 @@ const LARGE_FILE: u64 = 16 << 20;
 
 /// What a mirror does with one path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Treatment {
+pub enum MirrorAction {
     /// The path becomes what it is in the source, and goes if the source lacks it.
     Copy,
     /// A copy that gets the present time, and not that of its source. Build tools then take it as changed.
@@ -60,7 +60,7 @@ pub enum InSource {
 }
 
 /// A function that gives the treatment of a path from the root.
-pub type Choice<'a> = dyn FnMut(&Path, InSource) -> Treatment + 'a;
+pub type Choice<'a> = dyn FnMut(&Path, InSource) -> MirrorAction + 'a;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -140,7 +140,7 @@ impl<'a> Mirror<'a> {
         if !is_a_file || files::real(parent) != parent || fs::create_dir_all(parent).is_err() {
             return Ok(false);
         }
-        self.file(file, Treatment::Copy)?;
+        self.file(file, MirrorAction::Copy)?;
         Ok(to.symlink_metadata().is_ok())
     }
 
@@ -175,14 +175,14 @@ impl<'a> Mirror<'a> {
                 _ => InSource::Nothing,
             };
             match choose(&path, in_source) {
-                Treatment::Leave => {}
-                Treatment::Enter => self.folder(&path, in_source == InSource::Folder, choose)?,
-                Treatment::Remove if own.is_none() => {}
-                Treatment::Remove => files::remove(&self.to.join(&path))?,
+                MirrorAction::Leave => {}
+                MirrorAction::Enter => self.folder(&path, in_source == InSource::Folder, choose)?,
+                MirrorAction::Remove if own.is_none() => {}
+                MirrorAction::Remove => files::remove(&self.to.join(&path))?,
                 _ if in_source == InSource::Folder => self.folder(&path, true, choose)?,
                 _ if in_source == InSource::Nothing => files::remove(&self.to.join(&path))?,
-                Treatment::Link if self.gets_stand_ins(&path) => self.file(&path, Treatment::Copy)?,
-                Treatment::Link if source.map(|it| it.inode) == own.map(|it| it.inode) && self.is_linked(&path) => {}
+                MirrorAction::Link if self.gets_stand_ins(&path) => self.file(&path, MirrorAction::Copy)?,
+                MirrorAction::Link if source.map(|it| it.inode) == own.map(|it| it.inode) && self.is_linked(&path) => {}
                 treatment => self.file(&path, treatment)?,
             }
         }
@@ -194,7 +194,7 @@ impl<'a> Mirror<'a> {
         self.before.get(file).is_none()
     }
 
-    fn file(&mut self, file: &Path, treatment: Treatment) -> Result<()> {
+    fn file(&mut self, file: &Path, treatment: MirrorAction) -> Result<()> {
         let from = self.from.join(file);
         let to = self.to.join(file);
         // A link to a `.env` file that lies elsewhere would lead to the real values.
@@ -215,12 +215,12 @@ impl<'a> Mirror<'a> {
                 self.after.insert(file, pair);
                 return Ok(());
             }
-            if treatment == Treatment::Link && (own.dev(), own.ino()) == (source.dev(), source.ino()) {
+            if treatment == MirrorAction::Link && (own.dev(), own.ino()) == (source.dev(), source.ino()) {
                 return Ok(());
             }
             files::remove(&to)?;
         }
-        if treatment == Treatment::Link && fs::hard_link(&from, &to).is_ok() {
+        if treatment == MirrorAction::Link && fs::hard_link(&from, &to).is_ok() {
             return Ok(());
         }
         if source.len() >= LARGE_FILE && files::free_space(self.to).is_some_and(|free| free < 2 * source.len()) {
@@ -249,8 +249,8 @@ impl<'a> Mirror<'a> {
         }
     }
 
-    fn copy(&self, file: &Path, source: &Metadata, treatment: Treatment) -> io::Result<()> {
-        let relinks = treatment == Treatment::CopyAndRelink;
+    fn copy(&self, file: &Path, source: &Metadata, treatment: MirrorAction) -> io::Result<()> {
+        let relinks = treatment == MirrorAction::CopyAndRelink;
         let from = self.from.join(file);
         let to = self.to.join(file);
         if source.is_symlink() {
@@ -285,7 +285,7 @@ impl<'a> Mirror<'a> {
         }
         // The standard library clones the file where the file system can, and then the copy takes no room.
         fs::copy(&from, &to)?;
-        let time = if treatment == Treatment::CopyAsNew {
+        let time = if treatment == MirrorAction::CopyAsNew {
             std::time::SystemTime::now()
         } else {
             source.modified()?

@@ -29,7 +29,7 @@ pub(super) type Stdin = mpsc::UnboundedSender<Vec<u8>>;
 pub(super) type Lines<Stream> = FramedRead<Stream, AnyDelimiterCodec>;
 
 /// A running pi. Dropping it kills pi.
-pub struct Instance {
+pub struct PiProcess {
     pub(super) stdin: Stdin,
     pub(super) running: Running,
 }
@@ -54,7 +54,7 @@ pub(super) fn lines<Stream: AsyncRead>(stdout: Stream) -> Lines<Stream> {
     FramedRead::with_capacity(stdout, codec, READ_BUFFER)
 }
 
-impl Instance {
+impl PiProcess {
     pub async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
         let (mut input, its_input) = pipe_to_child()?;
         let (output, its_output) = pipe_from_child()?;

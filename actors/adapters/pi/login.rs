@@ -11,7 +11,7 @@ use std::{
 
 use tokio::time::{sleep, timeout};
 
-use super::own_folder;
+use super::pi_config_folder;
 use crate::{
     blocking, files,
     process::{self, Launcher, ProcessTag},
@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub(super) struct LoginLocks {
     pi_folder: PathBuf,
     /// The tag of the pi in question. Once that pi is gone, any lock is another's.
-    mark: ProcessTag,
+    tag: ProcessTag,
 }
 
 impl LoginLocks {
@@ -36,10 +36,10 @@ impl LoginLocks {
             .get(OsStr::new("HOME"))
             .map(PathBuf::from)
             .unwrap_or_default();
-        let folder = own_folder(|name| launcher.env.get(name).cloned(), &home);
+        let folder = pi_config_folder(|name| launcher.env.get(name).cloned(), &home);
         Self {
             pi_folder: launcher.cwd.join(folder),
-            mark: launcher.mark.clone(),
+            tag: launcher.tag.clone(),
         }
     }
 
@@ -48,7 +48,7 @@ impl LoginLocks {
         let all_released = async {
             loop {
                 let folder = self.pi_folder.clone();
-                let tags = [self.mark.clone()];
+                let tags = [self.tag.clone()];
                 if !blocking(move || is_any_held(&folder) && !process::pids_with_tags(&tags).is_empty()).await {
                     return;
                 }

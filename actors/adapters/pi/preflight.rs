@@ -51,7 +51,7 @@ pub async fn sweep_after_preflight(launcher: &Launcher) {
         .force_stop
         .run_until_cancelled(LoginLocks::of(launcher).released())
         .await;
-    process::sweep(vec![launcher.mark.clone()], &launcher.grace).await;
+    process::sweep(vec![launcher.tag.clone()], &launcher.grace).await;
 }
 
 /// Has pi ask the llama.cpp server for its models, and save them. Returns pi's error, if the server did not answer.

@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 
-use super::{Invocation, own_folder};
+use super::{Invocation, pi_config_folder};
 use crate::{
     files,
     model::{PinnedModel, text::digest},
@@ -45,7 +45,7 @@ impl RecentPreflight {
                 .ok()?;
             Some((path.metadata().and_then(|file| file.modified()).ok()?, path))
         };
-        let folder = own_folder(
+        let folder = pi_config_folder(
             |name| launcher.env.get(name).cloned(),
             &variable("HOME").unwrap_or_default(),
         );

@@ -285,7 +285,7 @@ impl Message {
 
 impl Record {
     pub(super) fn parse(line: &[u8]) -> serde_json::Result<Self> {
-        let line = well_formed(line);
+        let line = without_lone_surrogates(line);
         let line: Line<'_> = serde_json::from_slice(&line)?;
         let millis = |ms: f64| Duration::from_millis(ms as u64).min(Span::LONGEST);
         Ok(match line.kind {
@@ -379,8 +379,9 @@ impl Record {
                         ));
                     }
                     "input" if line.title == CHANNEL => {
-                        let ask =
-                            serde_json::from_slice(&well_formed(line.placeholder.unwrap_or_default().as_bytes()))?;
+                        let ask = serde_json::from_slice(&without_lone_surrogates(
+                            line.placeholder.unwrap_or_default().as_bytes(),
+                        ))?;
                         return Ok(Self::Ask { id: line.id, ask });
                     }
                     "notify" if matches!(line.notify_type.as_deref(), Some("warning" | "error")) => {
@@ -427,7 +428,7 @@ pub(super) fn tool_summary(name: &str, arguments: &Value) -> String {
 
 /// Replaces each lone half of a surrogate pair in JSON. JavaScript strings can hold one, as when output is cut inside
 /// an emoji, and Rust's cannot.
-pub fn well_formed(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+pub fn without_lone_surrogates(json: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
             .expect("a valid regex")

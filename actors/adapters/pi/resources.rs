@@ -20,7 +20,7 @@ const WORKER_MODULES: [(&str, &str); 3] = [
 ];
 
 /// The folder in which pi keeps its settings and its login. `variable` reads pi's variables. The path may be relative.
-pub fn own_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
+pub fn pi_config_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
     let named = variable(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(|| PathBuf::from("~/.pi/agent"), PathBuf::from);
     folder

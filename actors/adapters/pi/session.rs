@@ -13,7 +13,7 @@ use tokio_util::{codec::AnyDelimiterCodecError, sync::CancellationToken};
 
 use super::{
     Ask, Command, Invocation, Record,
-    instance::{Instance, LONGEST_LINE, Lines, READ_BUFFER, Running, Stdin},
+    instance::{LONGEST_LINE, Lines, PiProcess, READ_BUFFER, Running, Stdin},
     login::LoginLocks,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub enum Output {
     /// pi has ended. Either this or `Released` is always the last output.
     Exited(Exit),
     /// The session is over, and pi is idle.
-    Released(Exit, Box<Instance>),
+    Released(Exit, Box<PiProcess>),
 }
 
 /// How a session ended.
@@ -74,13 +74,13 @@ impl Session {
         invocation: &Invocation,
         logs: Logs,
     ) -> io::Result<(Self, mpsc::Receiver<Output>)> {
-        Ok(Self::of(Instance::start(launcher, invocation).await?, launcher, logs))
+        Ok(Self::of(PiProcess::start(launcher, invocation).await?, launcher, logs))
     }
 
     /// Begins a session on a running pi. The channel of outputs is short, so that a flood waits in the pipe, and in the
     /// end in pi, and not in our memory.
     pub fn of(
-        Instance { stdin, running }: Instance,
+        PiProcess { stdin, running }: PiProcess,
         launcher: &Launcher,
         logs: Logs,
     ) -> (Self, mpsc::Receiver<Output>) {
@@ -183,7 +183,7 @@ async fn relay_output(
     let end = async {
         tokio::select! {
             status = child.wait() => status,
-            () = time_to_stop => child.stop_but_spare_until(login_locks.released()).await,
+            () = time_to_stop => child.stop_delaying_kill_until(login_locks.released()).await,
         }
     };
     let ending = tokio::select! {
@@ -203,7 +203,7 @@ async fn relay_output(
         }
         Ending::Released(stdin) => {
             exit.status = "kept for another job".into();
-            Output::Released(exit, Box::new(Instance { stdin, running }))
+            Output::Released(exit, Box::new(PiProcess { stdin, running }))
         }
     };
     let _ = outputs.send(last).await;

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::record::{Message, tool_summary, well_formed};
+use super::record::{Message, tool_summary, without_lone_surrogates};
 
 /// One thing that was said or done in a job's pi session. The text is raw: see [`printable`](crate::printable).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -91,7 +91,7 @@ fn holds(path: &Path, is_wanted: fn(&TranscriptEntry) -> bool) -> bool {
 
 /// The entries in one line of a session file. A torn line has none, and pi skips it too.
 pub(super) fn entries_of_line(line: &[u8]) -> Vec<TranscriptEntry> {
-    let Entry { message, content } = serde_json::from_slice(&well_formed(line)).unwrap_or_default();
+    let Entry { message, content } = serde_json::from_slice(&without_lone_surrogates(line)).unwrap_or_default();
     let block = |block: &Value| {
         let text = |key: &str| {
             block[key]
@@ -130,7 +130,7 @@ pub(super) fn entries_of_line(line: &[u8]) -> Vec<TranscriptEntry> {
 
 /// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
 /// Returns whether that is another.
-pub fn carry_session(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
+pub fn copy_session_to_folder(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
     let mut from = BufReader::new(File::open(from)?);
     let mut first = Vec::new();
     from.read_until(b'\n', &mut first)?;

@@ -12,7 +12,7 @@ use super::{Client, Reply};
 use crate::{
     adapters::{
         serve,
-        socket::{self, Live, Request},
+        socket::{self, LiveRequest, Request},
     },
     model::{BatchId, Control, ErrorCode, JobState, JobStatus, OperationKind, Result, Size, WaitingFor},
 };
@@ -40,7 +40,7 @@ impl Client {
             match job.waiting_for {
                 Some(WaitingFor::Dialog) => client.tell(
                     batch,
-                    Live::AnswerDialog {
+                    LiveRequest::AnswerDialog {
                         job: job.id,
                         text: bounded(text)?,
                     },
@@ -117,7 +117,7 @@ impl Client {
             let steer = |job: &JobStatus| {
                 client.tell(
                     batch,
-                    Live::Steer {
+                    LiveRequest::Steer {
                         job: job.id.clone(),
                         text: text.clone(),
                     },
@@ -282,11 +282,11 @@ impl Client {
     /// batch refuses is an error.
     pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
         let id = self.store.add_control(batch, control)?;
-        let _ = self.tell(batch, Live::Nudge);
+        let _ = self.tell(batch, LiveRequest::Nudge);
         let is_waiting = || Ok(self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id));
         // A deployment resumes its own batch for a control, so that nobody else need.
         let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
-        if is_deployed && self.store.open_batches_keyed(serve::SERVED)?.contains(batch) {
+        if is_deployed && self.store.open_batches_keyed(serve::SERVED_KEY_PREFIX)?.contains(batch) {
             let (start, mut seen) = (Instant::now(), 0);
             while is_waiting()? && start.elapsed() < PICK_UP {
                 self.store.wait_for_change(&mut seen);
@@ -304,7 +304,7 @@ impl Client {
         }
     }
 
-    fn tell(&self, batch: &BatchId, ask: Live) -> Result<Delivery> {
+    fn tell(&self, batch: &BatchId, ask: LiveRequest) -> Result<Delivery> {
         let path = self.store.socket(batch)?.filter(|_| self.store.is_owned(batch));
         let path = path.ok_or_else(|| {
             ErrorCode::Usage.because(format!("batch {batch} is not running, so there is no pi to talk to"))

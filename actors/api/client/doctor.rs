@@ -10,9 +10,9 @@ use crate::{
         git::{self, Git},
         lock::Lock,
         mounts, process, serve,
-        socket::{self, Live, Request},
+        socket::{self, LiveRequest, Request},
     },
-    batch::leftover_marks,
+    batch::leftover_tags,
     model::{BatchId, BatchState, BatchStatus, Finding, Result, Subject, text::some_of},
     remote,
 };
@@ -175,7 +175,7 @@ impl Client {
                 path,
                 &Request {
                     batch: id.clone(),
-                    ask: Live::Nudge,
+                    ask: LiveRequest::Nudge,
                 },
             )
         };
@@ -192,7 +192,7 @@ impl Client {
         let is_abandoned = |batch: &&BatchStatus| !batch.status.has_ended() && !self.store.is_owned(&batch.batch_id);
         for batch in batches.iter().filter(is_abandoned) {
             let id = &batch.batch_id;
-            let pids = process::pids_with_tags(&leftover_marks(&self.store, id)?);
+            let pids = process::pids_with_tags(&leftover_tags(&self.store, id)?);
             // If someone has resumed it meanwhile, they are that supervisor's.
             if !pids.is_empty() && is_abandoned(&batch) {
                 findings.push(Finding::problem(

@@ -34,8 +34,8 @@ pub use feedback::Feedback;
 pub use publish::{PublishOptions, Published, PublishedBranch};
 pub use queue::{Amended, QueueControl};
 pub use reply::{Feed, Reply};
-pub(crate) use service::ClientControls;
 pub use request_text::RequestPreview;
+pub(crate) use service::ClientControls;
 pub use transcript::TranscriptReader;
 pub use transfer::Imported;
 

@@ -65,7 +65,7 @@ impl Manifest {
                 continue;
             };
             if !self.branches.iter().any(|(known, _)| *known == branch) {
-                let BranchWork { base, head } = saved.repository(git).change_alone(&work)?;
+                let BranchWork { base, head } = saved.repository(git).without_history(&work)?;
                 self.bases.push((branch.clone(), base));
                 self.branches.push((branch, head));
             }
@@ -406,7 +406,7 @@ impl Scratch {
         let lock = Lock::wait_for(&store.dir().transfer_lock())?;
         let folder = store.dir().transfer();
         files::remove(&folder)?;
-        files::create_for_us_alone(&folder).cannot("create", &folder)?;
+        files::create_private_folder(&folder).cannot("create", &folder)?;
         Ok(Self { folder, _lock: lock })
     }
 

@@ -66,7 +66,7 @@ impl Extension {
     /// That file loads whatever the binary then holds, so an upgrade needs no second install.
     pub fn install(&self) -> Result<PathBuf, Error> {
         let home = home()?.home_dir().to_owned();
-        let path = pi::own_folder(|name| env::var_os(name), &home).join("extensions/pi-actors/index.ts");
+        let path = pi::pi_config_folder(|name| env::var_os(name), &home).join("extensions/pi-actors/index.ts");
         let first_line = LOADER.lines().next().unwrap_or_default();
         if std::fs::read(&path).is_ok_and(|there| !there.starts_with(first_line.as_bytes())) {
             return Err(ErrorCode::Usage.because(format!("{} is another extension; move it first", path.display())));

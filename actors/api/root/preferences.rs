@@ -27,7 +27,7 @@ pub(super) struct Preferences {
 impl Preferences {
     pub(super) fn read(settings: &Settings) -> Result<Self> {
         let path = settings.project.join(Settings::SHARED_WITH_PI);
-        let text = files::read_plain(&path, Size(1 << 20)).and_then(|bytes| files::decode(&bytes));
+        let text = files::read_regular_file(&path, Size(1 << 20)).and_then(|bytes| files::decode(&bytes));
         let table = text.and_then(|text| Ok(serde_json::from_str::<Map<_, _>>(&text)?));
         Ok(Self {
             all: files::if_present(table)

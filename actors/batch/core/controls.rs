@@ -7,7 +7,7 @@ use super::{
 };
 use crate::model::InstructionKind;
 use crate::{
-    adapters::socket::Live,
+    adapters::socket::LiveRequest,
     model::{
         BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobState, Move, Next, Now, OperationKind,
         PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
@@ -305,15 +305,15 @@ impl Core {
     }
 
     /// What only makes sense to a pi that is running now, and so is not stored to be applied later.
-    pub(super) fn pass_on(&mut self, live: Live, now: Now) -> Result<()> {
+    pub(super) fn pass_on(&mut self, live: LiveRequest, now: Now) -> Result<()> {
         let (job, order, message) = match live {
-            Live::Nudge => return Ok(()),
-            Live::Steer { job, text } => {
+            LiveRequest::Nudge => return Ok(()),
+            LiveRequest::Steer { job, text } => {
                 let job = self.running(&job)?;
                 self.add_instruction(job, InstructionKind::Steering, &text);
                 (job, Order::Steer(text.clone()), format!("steered: {text}"))
             }
-            Live::AnswerDialog { job: id, text } => {
+            LiveRequest::AnswerDialog { job: id, text } => {
                 let job = self.running(&id)?;
                 let Some((WaitingFor::Dialog, Question { choices, .. })) = self.job(job).waiting() else {
                     return Err(ErrorCode::Usage.because(format!("job {id} has no dialog open")));

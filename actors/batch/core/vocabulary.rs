@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::schedule::LaneKey;
 use crate::{
-    adapters::socket::Live,
+    adapters::socket::LiveRequest,
     checkout::PutBack,
     landing::LandingResult,
     manager::Ruling,
@@ -29,7 +29,7 @@ pub(in crate::batch) enum Input {
     /// All that are stored at this moment, with their ids.
     Controls(Vec<(i64, Control)>),
     /// What only makes sense to a pi that is running now.
-    Live(Live),
+    LiveRequest(LiveRequest),
     /// The branch is about to take these commits.
     LandingIntent(Vec<(JobId, String)>),
     /// The lander runs this command on the work of these jobs.
@@ -65,7 +65,7 @@ pub(in crate::batch) enum Input {
 pub(in crate::batch) struct Effects {
     /// To be carried out in order, once all changes so far are committed.
     pub actions: Vec<Effect>,
-    /// Why a `Live` request cannot be met.
+    /// Why a `LiveRequest` request cannot be met.
     pub refusal: Option<Error>,
 }
 

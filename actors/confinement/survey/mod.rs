@@ -181,6 +181,6 @@ impl Survey<'_> {
 
 /// The text of a small file. A byte that is no text does not keep the rest from being searched.
 fn read_settings(path: &Path) -> Option<String> {
-    let bytes = files::read_plain(path, LARGEST_SETTINGS).ok()?;
+    let bytes = files::read_regular_file(path, LARGEST_SETTINGS).ok()?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -55,7 +55,7 @@ impl Survey<'_> {
         let settings = self.settings;
         let moved = config.worker.env.get("PI_CODING_AGENT_DIR").cloned().flatten();
         let variable = |name: &OsStr| moved.map(Into::into).or(settings.environment.get(name).cloned());
-        let folder = settings.path(pi::own_folder(variable, &settings.path("~")));
+        let folder = settings.path(pi::pi_config_folder(variable, &settings.path("~")));
         let mut needed = entries(&folder);
         needed.retain(|entry| !PI_KEYS.iter().chain([&PI_SESSIONS]).any(|name| entry.ends_with(name)));
         for above in settings.project.ancestors().skip(1).chain([self.found.home.as_path()]) {

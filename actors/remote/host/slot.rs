@@ -12,7 +12,7 @@ use crate::{
     adapters::{
         artifacts::AttemptDir,
         blocking, files,
-        git::{BranchWork, GitContext, IgnoredWishes, Note, Repository, WorkFolder, Workspace},
+        git::{BranchWork, GitContext, IgnoredFileRules, Note, Repository, WorkFolder, Workspace},
         lock::Lock,
         process::{self, Grace, ProcessTag},
         sandbox::Scratch,
@@ -61,7 +61,7 @@ async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
         .filter(|_| settings.config.worker.sweep)
         .map(|folder| ProcessTag::of(folder));
     let marks = commands
-        .chain(attempts.iter().map(|folder| GitContext::mark(folder)))
+        .chain(attempts.iter().map(|folder| GitContext::tag(folder)))
         .collect();
     let ended = process::sweep(
         marks,
@@ -205,7 +205,7 @@ impl UnpackedAttempt {
         let saved = self
             .workspace
             .note()?
-            .map(|_| self.workspace.save(&IgnoredWishes::default()))
+            .map(|_| self.workspace.save(&IgnoredFileRules::default()))
             .transpose()?;
         Ok(saved.map(|saved| {
             (

@@ -87,11 +87,11 @@ impl Child {
 
     /// Sends the child's group SIGTERM, and SIGKILL if the child outlives its grace period.
     pub async fn stop(&mut self) -> io::Result<ExitStatus> {
-        self.stop_but_spare_until(async {}).await
+        self.stop_delaying_kill_until(async {}).await
     }
 
     /// Stops the child. If it outlives its grace period, SIGKILL waits for `safe_to_kill` as well.
-    pub async fn stop_but_spare_until(&mut self, safe_to_kill: impl Future<Output = ()>) -> io::Result<ExitStatus> {
+    pub async fn stop_delaying_kill_until(&mut self, safe_to_kill: impl Future<Output = ()>) -> io::Result<ExitStatus> {
         self.signal(Signal::SIGTERM);
         let grace = self.grace.clone();
         tokio::select! {
@@ -135,8 +135,8 @@ impl Child {
 
     /// Gives the child another tag. Processes that it starts from now on inherit the new tag, and earlier ones keep the
     /// old.
-    pub fn change_mark(&self, mark: &ProcessTag) -> io::Result<()> {
-        self.with_unreaped_id(|id| system::change_mark(id, mark))
+    pub fn change_tag(&self, tag: &ProcessTag) -> io::Result<()> {
+        self.with_unreaped_id(|id| system::change_tag(id, tag))
     }
 
     /// The variables that the child was started with.

@@ -61,11 +61,11 @@ pub async fn run(
     limit: Duration,
     stop: &CancellationToken,
 ) -> CommandOutcome {
-    run_keeping(launcher, words, input, limit, stop, 0).await.0
+    run_with_whole_output(launcher, words, input, limit, stop, 0).await.0
 }
 
 /// Runs a command as [`run`] does, and also returns its whole output if that has at most `largest` bytes.
-pub async fn run_keeping(
+pub async fn run_with_whole_output(
     launcher: &Launcher,
     words: &[String],
     input: &[u8],

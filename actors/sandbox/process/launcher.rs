@@ -19,7 +19,7 @@ pub struct Launcher {
     pub sandbox: Vec<String>,
     pub cwd: PathBuf,
     pub env: Environment,
-    pub mark: ProcessTag,
+    pub tag: ProcessTag,
     pub grace: Grace,
     /// The secrets to mask in what the process prints.
     pub mask: Mask,
@@ -27,13 +27,13 @@ pub struct Launcher {
 
 impl Launcher {
     /// A launcher for a command of the user's own, which is neither wrapped nor confined.
-    pub fn plain(cwd: PathBuf, env: Environment, mark: ProcessTag, grace: Grace) -> Self {
+    pub fn plain(cwd: PathBuf, env: Environment, tag: ProcessTag, grace: Grace) -> Self {
         Self {
             wrapper: Vec::new(),
             sandbox: Vec::new(),
             cwd,
             env,
-            mark,
+            tag,
             grace,
             mask: Mask::default(),
         }
@@ -45,7 +45,7 @@ impl Launcher {
     }
 
     /// Starts a command with `terminal` as its three streams and as its controlling terminal.
-    pub async fn spawn_in(&self, words: &[OsString], terminal: BorrowedFd<'_>) -> io::Result<Child> {
+    pub async fn spawn_in_terminal(&self, words: &[OsString], terminal: BorrowedFd<'_>) -> io::Result<Child> {
         let stream = || terminal.try_clone_to_owned();
         self.start(words, [stream()?, stream()?, stream()?], true).await
     }
@@ -54,7 +54,7 @@ impl Launcher {
     pub fn environment(&self) -> Environment {
         let mut environment = self.env.clone();
         environment.insert("PWD".into(), self.cwd.clone().into());
-        environment.insert(ProcessTag::VARIABLE.into(), self.mark.folder().into());
+        environment.insert(ProcessTag::VARIABLE.into(), self.tag.folder().into());
         environment
     }
 
@@ -68,13 +68,13 @@ impl Launcher {
         let program = words.next().ok_or_else(|| io::Error::other("the command is empty"))?;
         let cwd = self.cwd.clone();
         let env = self.environment();
-        let mark = self.mark.clone();
+        let tag = self.tag.clone();
         let start = Start {
             program,
             arguments: words.collect(),
             cwd,
             env,
-            mark,
+            tag,
             streams,
             in_a_terminal,
         };

@@ -57,10 +57,10 @@ pub(super) fn prepare_child(stamp: u64) -> io::Result<()> {
 }
 
 /// Replaces the stamp of a running process.
-pub(super) fn change_mark(pid: Pid, mark: &ProcessTag) -> io::Result<()> {
+pub(super) fn change_tag(pid: Pid, tag: &ProcessTag) -> io::Result<()> {
     let old = locks_limit(pid.as_raw()).filter(|limit| limit.rlim_max > LARGEST_STAMP);
     let new = libc::rlimit {
-        rlim_cur: mark.stamp(),
+        rlim_cur: tag.stamp(),
         ..old.ok_or(io::ErrorKind::Unsupported)?
     };
     // SAFETY: with no place for the old limit, the call only reads `new`, which outlives it.
@@ -120,8 +120,8 @@ pub fn is_confined(pid: i32) -> bool {
 
 /// The other live processes that have this process's tag.
 pub fn other_pids_with_our_tag() -> Vec<Pid> {
-    let mark = std::env::var_os(ProcessTag::VARIABLE).map(|folder| ProcessTag::of(folder.as_ref()));
-    tagged_processes(mark.as_slice()).map(|process| process.pid).collect()
+    let tag = std::env::var_os(ProcessTag::VARIABLE).map(|folder| ProcessTag::of(folder.as_ref()));
+    tagged_processes(tag.as_slice()).map(|process| process.pid).collect()
 }
 
 /// The `RLIMIT_LOCKS` of a process, where 0 stands for this one.
@@ -154,7 +154,7 @@ pub(super) fn tagged_processes(tags: &[ProcessTag]) -> impl Iterator<Item = Tagg
 
 fn has_one_of_the_tags(pid: i32, tags: &[ProcessTag]) -> bool {
     if let Some(limit) = locks_limit(pid).filter(|limit| limit.rlim_max > LARGEST_STAMP) {
-        return tags.iter().any(|mark| mark.stamp() == limit.rlim_cur);
+        return tags.iter().any(|tag| tag.stamp() == limit.rlim_cur);
     }
     // Under a lowered hard limit the stamp does not fit, and the variable is all there is.
     let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
@@ -162,7 +162,7 @@ fn has_one_of_the_tags(pid: i32, tags: &[ProcessTag]) -> bool {
         if let Some(rest) = entry.strip_prefix(ProcessTag::VARIABLE.as_bytes())
             && let Some(folder) = rest.strip_prefix(b"=")
         {
-            return tags.iter().any(|mark| mark.folder().as_os_str().as_bytes() == folder);
+            return tags.iter().any(|tag| tag.folder().as_os_str().as_bytes() == folder);
         }
     }
     false

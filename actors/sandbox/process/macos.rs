@@ -50,7 +50,7 @@ pub(super) fn spawn(start: Start) -> io::Result<Pid> {
 }
 
 /// Always fails, since no one can change another process's variables.
-pub(super) fn change_mark(_: Pid, _: &ProcessTag) -> io::Result<()> {
+pub(super) fn change_tag(_: Pid, _: &ProcessTag) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
@@ -73,7 +73,7 @@ pub fn is_confined(_pid: i32) -> bool {
 
 /// The live processes that carry one of the tags.
 pub(super) fn tagged_processes(tags: &[ProcessTag]) -> impl Iterator<Item = TaggedProcess> {
-    let entry = |mark: &ProcessTag| OsString::from(format!("{}={}", ProcessTag::VARIABLE, mark.folder().display()));
+    let entry = |tag: &ProcessTag| OsString::from(format!("{}={}", ProcessTag::VARIABLE, tag.folder().display()));
     let entries: Vec<_> = tags.iter().map(entry).collect();
     let Ok(mut system) = System::new() else {
         return Vec::new().into_iter();

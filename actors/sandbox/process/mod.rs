@@ -1,7 +1,7 @@
 //! Child processes: starting them apart from the terminal, stopping them, and finding what they left behind.
 //!
 //! [`Child`] is the one runner: it starts, waits for and stops git, pi, checks and shell jobs alike. [`Launcher`] gives
-//! a caller the `Child` itself. [`run`] and [`stream`] run a user's command to its end, and [`Bounds`] does so for a tool
+//! a caller the `Child` itself. [`run`] and [`stream`] run a user's command to its end, and [`ToolLimits`] does so for a tool
 //! of our own, such as git.
 
 mod child;
@@ -24,7 +24,7 @@ mod vfork;
 mod wait;
 
 pub use child::Child;
-pub use command::{Ended, run, run_keeping, stream};
+pub use command::{Ended, run, run_with_whole_output, stream};
 pub use grace::Grace;
 pub use head_tail_buffer::HeadTailBuffer;
 pub use launcher::Launcher;
@@ -35,10 +35,10 @@ pub use sweep::{cpu_time, pids_with_tags, sweep};
 pub use system::other_pids_with_our_tag;
 pub use system::{free_memory, is_confined, label_as_confined};
 pub use tag::ProcessTag;
-pub use tool::{Bounds, Tool};
+pub use tool::{Tool, ToolLimits};
 
 /// Gives the memory that this process has freed back to the system.
-pub fn shrink() {
+pub fn release_freed_memory() {
     // SAFETY: it takes no pointer, and locks what it touches.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     unsafe {

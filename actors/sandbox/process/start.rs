@@ -15,7 +15,7 @@ pub(super) struct Start {
     /// All the variables that the process gets. The program is looked for on this `PATH`.
     pub env: Environment,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    pub mark: ProcessTag,
+    pub tag: ProcessTag,
     /// The process's stdin, stdout and stderr.
     pub streams: [OwnedFd; 3],
     /// Whether its stdin is to be its controlling terminal.

@@ -69,6 +69,6 @@ pub fn pids_with_tags(tags: &[ProcessTag]) -> Vec<Pid> {
 }
 
 /// The CPU time that the processes with this tag have used, with that of the children that they have reaped.
-pub async fn cpu_time(mark: ProcessTag) -> Duration {
-    blocking(move || system::tagged_processes(&[mark]).map(|process| process.cpu).sum()).await
+pub async fn cpu_time(tag: ProcessTag) -> Duration {
+    blocking(move || system::tagged_processes(&[tag]).map(|process| process.cpu).sum()).await
 }

@@ -23,7 +23,7 @@ use crate::model::{Limits, Span};
 const SHORTEST_LIMIT: Duration = Duration::from_secs(5);
 /// The least time that a tool gets after a stop, since a job that is stopped still has its work saved.
 const SHORTEST_GRACE: Duration = Duration::from_secs(3);
-/// The usual value of [`Bounds::kill_after`].
+/// The usual value of [`ToolLimits::kill_after`].
 const KILL_AFTER: Duration = Duration::from_millis(500);
 
 /// One call of a tool.
@@ -43,7 +43,7 @@ impl From<Command> for Tool {
 
 /// The limits that end a tool which does not end by itself.
 #[derive(Clone)]
-pub struct Bounds {
+pub struct ToolLimits {
     /// The longest that one call may take.
     pub limit: Duration,
     /// The token that asks for a stop. Once it is cancelled, each call has only the grace period left.
@@ -52,12 +52,12 @@ pub struct Bounds {
     /// The time from SIGTERM, at which git removes its lock files, to SIGKILL.
     pub kill_after: Duration,
     /// The tag by which the next owner finds the tool, if we are killed.
-    pub mark: ProcessTag,
+    pub tag: ProcessTag,
 }
 
-impl Bounds {
+impl ToolLimits {
     /// The bounds that follow from the user's limits.
-    pub fn new(limits: &Limits, mark: ProcessTag, force_stop: &CancellationToken) -> Self {
+    pub fn new(limits: &Limits, tag: ProcessTag, force_stop: &CancellationToken) -> Self {
         Self {
             limit: limits.command.0.max(SHORTEST_LIMIT),
             stop: CancellationToken::new(),
@@ -66,7 +66,7 @@ impl Bounds {
                 force_stop: force_stop.clone(),
             },
             kill_after: KILL_AFTER,
-            mark,
+            tag,
         }
     }
 
@@ -76,7 +76,7 @@ impl Bounds {
         self.output_up_to(tool, u64::MAX)
     }
 
-    /// Runs the tool as [`Bounds::output`] does, but ends it with [`io::ErrorKind::FileTooLarge`] once it has printed
+    /// Runs the tool as [`ToolLimits::output`] does, but ends it with [`io::ErrorKind::FileTooLarge`] once it has printed
     /// more than `largest` bytes on one stream.
     pub fn output_up_to(&self, tool: Tool, largest: u64) -> Result<Output, Ended> {
         let (sender, receiver) = mpsc::channel();
@@ -87,7 +87,7 @@ impl Bounds {
         receiver.recv().expect("a tool's task always answers")
     }
 
-    /// Runs the tool as [`Bounds::output`] does, but without blocking. Dropping the future ends the tool, which still
+    /// Runs the tool as [`ToolLimits::output`] does, but without blocking. Dropping the future ends the tool, which still
     /// gets its time to remove lock files.
     pub async fn output_async(&self, tool: Tool) -> Result<Output, Ended> {
         let (mut sender, receiver) = oneshot::channel();
@@ -110,7 +110,7 @@ impl Bounds {
         stopped_at.get_or_insert_with(Instant::now).elapsed() > allowed
     }
 
-    /// Returns once a stop has come and the time that it allows has run out, by the rule of [`Bounds::is_over`].
+    /// Returns once a stop has come and the time that it allows has run out, by the rule of [`ToolLimits::is_over`].
     async fn over(&self) {
         self.grace.force_stop.run_until_cancelled(self.stop.cancelled()).await;
         let stopped_at = tokio::time::Instant::now();
@@ -131,7 +131,7 @@ impl Bounds {
             arguments: tool.command.get_args().map(Into::into).collect(),
             cwd: tool.command.get_current_dir().unwrap_or(".".as_ref()).into(),
             env: self.environment_of(&tool.command),
-            mark: self.mark.clone(),
+            tag: self.tag.clone(),
             streams: [stdin.into(), childs_stdout, childs_stderr],
             in_a_terminal: false,
         };
@@ -179,7 +179,7 @@ impl Bounds {
                 environment.insert(name.into(), value.into());
             }
         }
-        environment.insert(ProcessTag::VARIABLE.into(), self.mark.folder().into());
+        environment.insert(ProcessTag::VARIABLE.into(), self.tag.folder().into());
         environment
     }
 }
@@ -220,28 +220,28 @@ fn tools_runtime() -> io::Result<Handle> {
 mod tests {
     use super::*;
 
-    fn bounds_in(folder: &std::path::Path, limit: Duration) -> Bounds {
+    fn bounds_in(folder: &std::path::Path, limit: Duration) -> ToolLimits {
         let grace = Grace {
             period: Duration::ZERO,
             force_stop: CancellationToken::new(),
         };
-        Bounds {
+        ToolLimits {
             limit,
             stop: CancellationToken::new(),
             grace,
             kill_after: KILL_AFTER,
-            mark: ProcessTag::of(folder),
+            tag: ProcessTag::of(folder),
         }
     }
 
-    fn run(script: &str, limit: Duration, prepare: impl FnOnce(&Bounds)) -> Result<Output, Ended> {
+    fn run(script: &str, limit: Duration, prepare: impl FnOnce(&ToolLimits)) -> Result<Output, Ended> {
         let folder = tempfile::tempdir().unwrap();
         let bounds = bounds_in(folder.path(), limit);
         let mut command = Command::new("sh");
         command.args(["-c", script]);
         prepare(&bounds);
         let output = bounds.output(command.into());
-        assert_eq!(crate::process::pids_with_tags(&[bounds.mark]), []);
+        assert_eq!(crate::process::pids_with_tags(&[bounds.tag]), []);
         output
     }
 

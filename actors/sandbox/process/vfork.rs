@@ -43,7 +43,7 @@ pub(super) fn spawn(start: Start) -> io::Result<Pid> {
         arguments,
         cwd,
         env,
-        mark,
+        tag,
         streams: [stdin, stdout, stderr],
         in_a_terminal,
     } = start;
@@ -73,7 +73,7 @@ pub(super) fn spawn(start: Start) -> io::Result<Pid> {
         cwd: text(cwd.as_os_str())?,
         // A copy is never 0, 1 or 2, so putting one in place cannot close another.
         streams: [stdin.try_clone()?, stdout.try_clone()?, stderr.try_clone()?],
-        stamp: mark.stamp(),
+        stamp: tag.stamp(),
         in_a_terminal,
         // A handler of ours must not run in the child, where it would work on our memory.
         mask: SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?,

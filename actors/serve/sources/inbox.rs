@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use super::{Due, PLAN_REJECTED, Source, Work, no_longer_due};
 use crate::{
-    adapters::{files, serve::SERVED},
+    adapters::{files, serve::SERVED_KEY_PREFIX},
     model::{
         BatchId, IoContext, Result,
         text::{digest, some_of},
@@ -61,9 +61,9 @@ impl Inbox {
                 continue;
             }
             let unique = BatchId::new(Timestamp::now(), fastrand::u32(..));
-            let own_folder = folder.join(ACCEPTED).join(unique.as_str());
-            let moved = own_folder.join(path.file_name().unwrap_or_default());
-            fs::create_dir_all(&own_folder).cannot("create", &own_folder)?;
+            let pi_config_folder = folder.join(ACCEPTED).join(unique.as_str());
+            let moved = pi_config_folder.join(path.file_name().unwrap_or_default());
+            fs::create_dir_all(&pi_config_folder).cannot("create", &pi_config_folder)?;
             fs::rename(&path, &moved).cannot("take", &path)?;
             self.read_taken(project, moved)?;
         }
@@ -73,7 +73,7 @@ impl Inbox {
     fn read_taken(&mut self, project: &Project, path: PathBuf) -> Result<()> {
         match Plan::from_file(&path) {
             Ok(plan) => {
-                let key = format!("{SERVED}inbox:{:016x}", digest(plan.text()));
+                let key = format!("{SERVED_KEY_PREFIX}inbox:{:016x}", digest(plan.text()));
                 self.taken.push(TakenPlan { path, key });
                 Ok(())
             }
@@ -83,11 +83,11 @@ impl Inbox {
 
     /// Takes up the plans that an earlier `serve` moved and did not start.
     fn read_leftovers(&mut self, project: &Project, folder: &Path) -> Result<()> {
-        for own_folder in entries(&folder.join(ACCEPTED)) {
-            if own_folder.join(RECEIPT).exists() {
+        for pi_config_folder in entries(&folder.join(ACCEPTED)) {
+            if pi_config_folder.join(RECEIPT).exists() {
                 continue;
             }
-            for path in entries(&own_folder) {
+            for path in entries(&pi_config_folder) {
                 if !self.taken.iter().any(|taken| taken.path == path) {
                     self.read_taken(project, path)?;
                 }
@@ -193,9 +193,9 @@ pub(in crate::serve) fn remove_old_inbox_entries(inbox: &Path, keep: Duration) -
         let written = path.metadata().and_then(|file| file.modified());
         written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > keep))
     };
-    for own_folder in entries(&inbox.join(ACCEPTED)) {
-        if is_old(&own_folder.join(RECEIPT)) {
-            files::remove(&own_folder)?;
+    for pi_config_folder in entries(&inbox.join(ACCEPTED)) {
+        if is_old(&pi_config_folder.join(RECEIPT)) {
+            files::remove(&pi_config_folder)?;
         }
     }
     for plan in entries(&inbox.join(REJECTED)) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Due, PLAN_REJECTED, PlanFile, Source, Work, no_longer_due};
 use crate::{
-    adapters::serve::SERVED,
+    adapters::serve::SERVED_KEY_PREFIX,
     model::{BatchId, Result, text::digest},
     plan::Plan,
     serve::project::Project,
@@ -29,7 +29,7 @@ impl ListedPlans {
 }
 
 fn key_of(plan: &Plan) -> String {
-    format!("{SERVED}{:016x}", digest(plan.text()))
+    format!("{SERVED_KEY_PREFIX}{:016x}", digest(plan.text()))
 }
 
 impl Source for ListedPlans {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Due, PLAN_REJECTED, PlanFile, Source, Work, goes_on_by_itself, no_longer_due};
 use crate::{
-    adapters::{serve::SERVED, store::ServiceRecord},
+    adapters::{serve::SERVED_KEY_PREFIX, store::ServiceRecord},
     model::{BatchId, Result, ScheduleConfig, text::digest},
     plan::{Plan, Timetable},
     serve::{project::Project, upkeep::Publication},
@@ -115,7 +115,7 @@ impl Source for Schedules {
             let name: &Path = path.strip_prefix(&settings.project).unwrap_or(&path);
             let identity = json!([name, config.cron, config.every, config.time_zone]);
             let record_key = format!("{:016x}", digest(identity.to_string()));
-            let key_prefix = format!("{SERVED}schedule:{:016x}:", digest(json!(name).to_string()));
+            let key_prefix = format!("{SERVED_KEY_PREFIX}schedule:{:016x}:", digest(json!(name).to_string()));
             let kept = earlier.extract_if(.., |old| old.file.path == path).next();
             let due_at = kept
                 .as_ref()

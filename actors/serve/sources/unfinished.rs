@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Backoff, Due, Source, Work, no_longer_due};
 use crate::{
     adapters::{
-        serve::SERVED,
+        serve::SERVED_KEY_PREFIX,
         store::{ServiceRecord, Store},
     },
     model::{BatchId, BatchState, BatchStatus, Error, PauseReason, Result},
@@ -160,7 +160,7 @@ impl Source for UnfinishedBatches {
         if open.is_empty() && self.batches.is_empty() {
             return Ok(Vec::new());
         }
-        let own: HashSet<_> = store.open_batches_keyed(SERVED)?.into_iter().collect();
+        let own: HashSet<_> = store.open_batches_keyed(SERVED_KEY_PREFIX)?.into_iter().collect();
         for (id, _) in self.batches.extract_if(|id, _| !open.contains(id)) {
             if store.service_record::<DeadRun>(id.as_str())?.is_some() {
                 store.remove_service_record::<DeadRun>(id.as_str())?;

@@ -16,7 +16,7 @@ use super::{
     record::{IssueRecord, Stage},
 };
 use crate::{
-    adapters::{own_commands::OwnCommands, serve::SERVED},
+    adapters::{own_commands::OwnCommands, serve::SERVED_KEY_PREFIX},
     confinement::MachineSurvey,
     model::{
         BatchId, Budget, ErrorCode, Result, TrackerConfig,
@@ -83,7 +83,7 @@ impl FollowedTracker {
                 "{:016x}",
                 digest(json!([plan_name, config.label, config.command]).to_string())
             ),
-            key_prefix: format!("{SERVED}issue:{kind}:"),
+            key_prefix: format!("{SERVED_KEY_PREFIX}issue:{kind}:"),
             config,
             file: PlanFile::new(path),
             records: BTreeMap::new(),

@@ -26,8 +26,8 @@ use crate::{
     manager::{Ruling, StoredState, gate},
     model::{
         Amendment, BatchRecord, BatchSetup, BatchStatus, Check, Claim, CommandResult, Control, FailureKind, HeldWork,
-        JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Pilot, Proposal, Question,
-        RepairLine, Role, Usage, Verdict, WaitingFor, WatchState,
+        JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Proposal, Question, RepairLine,
+        Role, Usage, Verdict, WaitingFor, WatchState,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
