@@ -76,10 +76,10 @@ pub use manager::{FailedJob, Proposer, Review};
 pub use model::{
     Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, DaySpend, Decision, Deliverable,
     DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Estimate, Event, EventType, Evidence,
-    EvidenceKind, FailureKind, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap, ModelTally,
-    PauseReason, Phase, Proof, Proposal, ProviderTrouble, RecoverySpend, RepairLine, ReportData, ReportStatus,
-    Response, ResultCard, Role, Route, SemanticReview, ServiceTrouble, ThrottleStatus, Usage, WaitingFor, Wake,
-    WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
+    EvidenceKind, FailureKind, FindingCount, Health, InternalRetry, JobId, JobReport, JobState, JobStatus, Lap,
+    ModelTally, PauseReason, Phase, Proof, Proposal, ProviderTrouble, RecoverySpend, RepairLine, ReportData,
+    ReportStatus, Response, ResultCard, Role, Route, RuleCount, Score, SemanticReview, ServiceTrouble, ThrottleStatus,
+    Usage, WaitingFor, Wake, WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
 pub use plan::{Overrides, Plan, Rerun, Settings, UntrustedSetting, Watch};

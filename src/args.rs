@@ -1,7 +1,9 @@
 //! The command line's grammar.
 
+mod jobs;
 mod watch;
 
+pub(crate) use jobs::{Fix, JobOptions};
 use pi_actors::FailureKind;
 use std::{num::NonZeroUsize, path::PathBuf};
 pub(crate) use watch::{Serve, WatchCommand, WatchControls, WatchOptions};
@@ -48,6 +50,8 @@ pub(crate) struct Global {
 pub(crate) enum Command {
     /// Run a batch of jobs
     Run(Box<Run>),
+    /// Mend what a linter, a type checker or a test suite reports, in rounds of checked jobs on a branch
+    Fix(Box<Fix>),
     /// Go on with an unfinished batch
     Resume(Resume),
     /// Run some jobs of a batch again, as a new batch
@@ -238,45 +242,14 @@ pub(crate) struct Run {
     /// Run the prompt for each line that is not blank, as {{line}}; `-` is stdin
     #[arg(long, value_name = "FILE", requires = "prompt", conflicts_with = "each")]
     pub lines: Option<PathBuf>,
-    /// A JSON Schema that each job's data must fit
-    #[arg(long, value_name = "FILE")]
-    pub schema: Option<PathBuf>,
-    /// Check each job's contract first, and call no model if it holds
-    #[arg(long)]
-    pub skip_if_met: bool,
-    /// Run N jobs, spread over the plan, and pause with an estimate of the rest
-    #[arg(long, value_name = "N")]
-    pub pilot: Option<NonZeroUsize>,
     /// A shell command that must exit 0 for a job to succeed
     #[arg(long, value_name = "CMD", requires = "prompt")]
     pub check: Vec<String>,
-    /// A shell command that the branch must pass with each job's work on it
-    #[arg(long, value_name = "CMD")]
-    pub branch_check: Vec<String>,
     /// The only files that each job may change; it is filled in like the prompt
     #[arg(long, value_name = "GLOB", requires = "prompt")]
     pub only: Vec<String>,
-    /// Changing this part of what judges a job is the job's work
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = ["suppressions", "tests", "settings"])]
-    pub allow: Vec<String>,
-    /// Each job must add a test that fails without the rest of its change
-    #[arg(long)]
-    pub fails_before: bool,
-    /// A folder that no model can read, whose files are laid over the project for the checks
-    #[arg(long, value_name = "DIR")]
-    pub held_out: Option<PathBuf>,
-    /// Files that no job may change, move or delete; new ones may be added
-    #[arg(long, value_name = "GLOB")]
-    pub protect: Vec<String>,
-    /// Have a second model read each job's change, and reject what fails these criteria
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub review: Option<String>,
-    /// In a queue, give each job N independent tries, of which one lands
-    #[arg(long, value_name = "N")]
-    pub best_of: Option<u64>,
-    /// Make it a queue: each job gets a repository of its own, and checked work lands on this branch
-    #[arg(long, value_name = "NAME")]
-    pub branch: Option<String>,
+    #[command(flatten)]
+    pub jobs: JobOptions,
     #[command(flatten)]
     pub options: RunOptions,
 }

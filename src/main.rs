@@ -7,6 +7,7 @@ mod examples;
 mod exit;
 mod misuse;
 mod output;
+mod project_tools;
 mod render;
 mod signals;
 mod top;

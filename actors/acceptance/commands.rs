@@ -48,6 +48,8 @@ pub(crate) enum Purpose<'a> {
     Setup,
     /// It judges work. The paths in its output are read from these folders.
     Judging(&'a [PathBuf]),
+    /// Its output is what is wanted, so its check has all of that, with the paths read in the same way.
+    Reporting(&'a [PathBuf]),
 }
 
 /// Gives `None` if it was stopped.
@@ -72,6 +74,11 @@ pub(crate) async fn run_check(
     let mut check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
     let reading = match purpose {
         Purpose::Setup => CommandRun::unread(command, check.clone()).reading,
+        Purpose::Reporting(roots) => {
+            let roots = roots.to_vec();
+            check.output = blocking(move || crate::findings::plain_text(&whole.unwrap_or(ran.output), &roots)).await;
+            return Some(CommandRun::unread(command, check));
+        }
         Purpose::Judging(roots) => {
             let has_exited = matches!(ran.ended, Ended::Exited(status) if status.code().is_some());
             let (command, roots, mask, has_succeeded) =

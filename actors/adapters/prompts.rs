@@ -47,6 +47,7 @@ prompts! {
     Elsewhere "elsewhere.md" ["folder"],
     Dropped "dropped.md" ["paths", "patch", "commit"],
     Escalated "escalated.md" ["note"],
+    Findings "findings.md" [],
     FindRows "find-rows.md" ["max", "variables"],
     Probe "probe.md" [],
     ReviewSystem "review-system.md" [],

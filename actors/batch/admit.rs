@@ -74,6 +74,7 @@ impl Admission {
                 .jobs
                 .iter()
                 .try_for_each(|job| this.want(&mut wanted, job, &expanded.setup, &expanded.worker_variables))?;
+            this.want_for_the_goal(&mut wanted, &expanded.setup, &expanded.worker_variables)?;
             if let Some(parent) = &expanded.parent_batch_id {
                 let jobs = expanded.jobs.iter().map(|job| &job.id).collect();
                 reruns::refuse_running_twice(&this.store, parent, None, &jobs)?;
@@ -112,8 +113,14 @@ impl Admission {
                 commit: first_tip,
                 warnings,
                 known: failures,
+                is_an_old_branch,
             } = landing::baseline(&suite, &self.stop).await?;
             known = failures;
+            if is_an_old_branch && plan.has_a_goal() {
+                let (store, setup) = (self.store.clone(), expanded.setup.clone());
+                expanded.parent_batch_id =
+                    blocking(move || super::goal::earlier_batch_of_the_goal(&store, &setup)).await?;
+            }
             expanded.warnings.extend(warnings);
             if let Some(queue) = &mut expanded.setup.queue {
                 queue.first_tip = Some(first_tip);
@@ -142,6 +149,7 @@ impl Admission {
             let mut worker_variables = WorkerVariables::recover(&setup, Some(&id), &this.settings, &overrides)?;
             let ran_on_hosts = setup.runs_on_hosts();
             setup.settings = layered([&json!(setup.settings), &overrides.table])?;
+            setup.put_the_goal_among_the_checks();
             if setup.runs_on_hosts() != ran_on_hosts {
                 let why = "a batch cannot move between this machine and other hosts; `rerun` its jobs as a new batch";
                 return Err(ErrorCode::Usage.because(why));
@@ -173,6 +181,7 @@ impl Admission {
                 }
             })?;
             checked.into_iter().collect::<Result<()>>()?;
+            this.want_for_the_goal(&mut wanted, &setup, &worker_variables)?;
             let goes_on = reopens || !store.batch(&id)?.status.status.has_ended();
             if goes_on {
                 let may_run = jobs
@@ -235,6 +244,15 @@ impl Admission {
         .await
     }
 
+    /// A goal's jobs are yet to be made, and need the models that any one of them would.
+    fn want_for_the_goal(&self, wanted: &mut Wanted, setup: &BatchSetup, variables: &WorkerVariables) -> Result<()> {
+        let Some(maker) = crate::plan::FindingJobs::of(setup, &self.settings.project) else {
+            return Ok(());
+        };
+        let sample = maker.sample().map_err(|cause| ErrorCode::Plan.because(cause))?;
+        self.want(wanted, &sample, setup, variables)
+    }
+
     fn known(&self, plan: &Plan) -> Result<Option<BatchId>> {
         match plan
             .key()
@@ -260,7 +278,7 @@ impl Admission {
         Lock::take(&folder.owner_lock())?.ok_or_else(owned)
     }
 
-    fn may_admit(&self) -> Result<()> {
+    pub(super) fn may_admit(&self) -> Result<()> {
         self.settings.refuse_inside_a_worker()?;
         self.settings.refuse_the_home_folder(&self.settings.project)?;
         if self.stop.is_cancelled() {
@@ -271,7 +289,7 @@ impl Admission {
     }
 
     /// For a queue, its branch and the means to check it.
-    fn claim(
+    pub(super) fn claim(
         &self,
         id: &BatchId,
         setup: &BatchSetup,
@@ -354,19 +372,19 @@ impl Admission {
             status.warnings = warnings;
             status.synthesis = synthesis;
             status.branch = setup.queue.as_ref().map(|queue| queue.branch.clone());
+            let work = match &setup.findings {
+                Some(_) => "jobs from findings".to_owned(),
+                None => format!("{} jobs", jobs.len()),
+            };
             let (message, started) = (
-                format!(
-                    "{}: {} jobs{}",
-                    status.batch_name,
-                    jobs.len(),
-                    default_budget_note(&setup)
-                ),
+                format!("{}: {work}{}", status.batch_name, default_budget_note(&setup)),
                 Fact::BatchStarted {
                     jobs: jobs.len(),
                     warnings: status.warnings.clone(),
                 },
             );
             let mut batch = BatchRecord::new(status);
+            super::goal::begin_goal(&mut batch, &setup, &known, &self.store)?;
             batch.status.set_known_failures(known.names());
             batch.status.add_flaky(known.flaky);
             self.fit(

@@ -1,5 +1,6 @@
 //! The batch's dealings with the actors that it starts: the lander, and the manager.
 
+use crate::{landing::ListRequest, plan::FindingJobs};
 use std::sync::Arc;
 
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
@@ -67,6 +68,7 @@ impl Batch {
                 .map_or(attempt.clone(), |number| attempt.sibling(number));
             let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
             let (dispatcher, id) = (self.dispatcher.clone(), record.id.clone());
+            let has_landed_before = record.commit.is_some();
             let work = JobWork {
                 settings: Arc::new(move || dispatcher.own_settings(&id)),
                 force_stop: self.shared_services.force_stop.clone(),
@@ -74,6 +76,13 @@ impl Batch {
                 is_checked_alone: facts.is_checked_alone,
                 has_changed_its_environment: record.latest().has_changed_its_environment,
                 may_remove_tests: facts.may_remove_tests || !record.latest().accepted_tests.is_empty(),
+                findings: if has_landed_before {
+                    Vec::new()
+                } else {
+                    facts.findings.clone()
+                },
+                score: facts.score.clone(),
+                has_landed_before,
                 commit: record.landing()?.commit.clone(),
                 commands: facts.commands.clone(),
                 id: record.id.of_job(),
@@ -100,6 +109,18 @@ impl Batch {
             let change = match kind {
                 OperationKind::Sync => Change::Sync,
                 OperationKind::LastCheck => Change::LastCheck,
+                OperationKind::ListFindings => Change::ListFindings(ListRequest {
+                    round: self.core.next_round(),
+                    maker: Arc::new(FindingJobs::of(
+                        &self.dispatcher.setup,
+                        &self.dispatcher.settings.project,
+                    )?),
+                    given_up: self.core.findings_given_up(),
+                }),
+                OperationKind::Autofix => Change::Autofix {
+                    command: self.dispatcher.setup.findings.as_ref()?.autofix.clone()?,
+                    trailers: format!("Batch: {}\n", self.dispatcher.batch),
+                },
                 OperationKind::Reject(job) => Change::Revert {
                     commits: self.core.job(self.core.position(&job)?).commits_to_reject(),
                     why,
@@ -209,6 +230,8 @@ impl Handler<LanderUpdate> for Batch {
             LanderUpdate::Ended(job, result) => self.tell(Input::LandingEnded(job, result), ctx),
             LanderUpdate::Doubt(job, claim) => self.tell(Input::Doubt(job, claim), ctx),
             LanderUpdate::KnownFailures(names) => self.tell(Input::KnownFailures(names), ctx),
+            LanderUpdate::Findings(tally) => self.tell(Input::Findings(tally), ctx),
+            LanderUpdate::Score(job, score) => self.tell(Input::Score(job, score), ctx),
             LanderUpdate::Flaky(names) if names.is_empty() => {}
             LanderUpdate::Flaky(names) => self.tell(Input::Flaky(names.into_iter().collect()), ctx),
             LanderUpdate::RedBase(message) => self.tell(Input::RedBase(message), ctx),

@@ -264,6 +264,8 @@ fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
     const LONGEST_PATH: usize = 1024;
     // The manager may not hand a repair the test that failed.
     let (latest, is_repair) = (record.latest(), job.repairs.is_some());
+    // A goal's failed tests have failed before the job began. Such a job's row names no file.
+    let mends_tests = !job.findings.is_empty() && job.vars.is_empty();
     // The `dir` of an `each` row is where its file lies, and gives it no other.
     let vars = job
         .vars
@@ -281,7 +283,10 @@ fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
             .filter_map(|value| value.as_str().filter(|it| it.len() <= LONGEST_PATH))
             .map(Into::into)
             .collect(),
-        tests_before_fixes: latest.tests_before_fixes.clone().or(is_repair.then(Default::default)),
+        tests_before_fixes: latest
+            .tests_before_fixes
+            .clone()
+            .or((is_repair || mends_tests).then(Default::default)),
         accepted_tests: latest.accepted_tests.clone(),
     }
 }

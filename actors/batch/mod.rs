@@ -8,6 +8,7 @@ mod companions;
 mod core;
 mod daily_budget;
 mod dispatch;
+mod goal;
 mod inputs;
 mod load;
 mod messages;

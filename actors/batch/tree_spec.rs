@@ -78,6 +78,9 @@ impl Dispatcher {
         }
         let answer: Vec<_> = instructions.iter().map(|instruction| &instruction.text).collect();
         let words = match (&job.found_by, &job.repairs) {
+            _ if !job.findings.is_empty() => {
+                json!([self.setup.findings, self.setup.settings.acceptance_defaults, answer])
+            }
             (None, None) => json!([job.prompt, job.acceptance, answer]),
             (Some(_), _) => json!([self.setup.rows, self.setup.settings.acceptance_defaults, answer]),
             (None, Some(_)) => json!([self.setup.settings.acceptance_defaults, answer]),

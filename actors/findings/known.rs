@@ -41,6 +41,17 @@ impl KnownFailures {
         self.readings.contains_key(command)
     }
 
+    /// What the command fails, but for its flaky tests. Gives `None` if it has not been read.
+    pub fn steady_faults(&self, command: &str) -> Option<Faults> {
+        let faults = self.readings.get(command)?.faults.iter();
+        let steady = faults.filter(|fault| self.flaky.is_empty() || !self.flaky.contains(&fault.to_string()));
+        Some(Faults::of(steady.cloned().collect()))
+    }
+
+    pub fn has_stopped_early(&self, command: &str) -> bool {
+        self.readings.get(command).is_some_and(|reading| reading.stopped_early)
+    }
+
     pub fn compare(&self, command: &str, now: &Reading) -> Comparison {
         let passing = Reading::default();
         let known = self.readings.get(command).unwrap_or(&passing);

@@ -5,6 +5,7 @@
 
 mod formats;
 mod known;
+mod places;
 mod reading;
 mod retrial;
 pub mod shell;
@@ -15,5 +16,6 @@ mod tools;
 
 pub use known::KnownFailures;
 use pi_actors_model as model;
-pub use reading::{Fault, Faults, LARGEST_OUTPUT, Printed, Reading};
+pub use places::{PlacedFault, place};
+pub use reading::{Fault, Faults, LARGEST_OUTPUT, Printed, Reading, plain_text};
 pub use retrial::Retrial;

@@ -44,6 +44,32 @@ impl Fault {
         }
     }
 
+    /// A number that stands for the fault, in every release.
+    pub fn digest(&self) -> u64 {
+        crate::model::text::digest(self.to_string())
+    }
+
+    /// A finding's file, or the first part of a test's name, which most runners make its file or its module.
+    pub fn file(&self) -> &str {
+        match self {
+            Self::Finding { file, .. } => file,
+            Self::Test(name) => name.split([':', ' ']).next().unwrap_or_default(),
+            Self::Unread => "",
+        }
+    }
+
+    /// What the fault is counted under. A finding with no rule goes by its message, up to the first name in it.
+    pub fn rule(&self) -> String {
+        match self {
+            Self::Finding { rule, .. } if !rule.is_empty() => one_line(rule, 60),
+            Self::Finding { message, .. } => match message.split(['`', '\'', '"', ':']).next().map(str::trim) {
+                Some(start) if !start.is_empty() => one_line(start, 40),
+                _ => "other".into(),
+            },
+            Self::Test(_) | Self::Unread => "failing tests".into(),
+        }
+    }
+
     /// Names the fault for a person. One that cannot be read is known by its command.
     pub fn describe(&self, command: &str) -> String {
         match self {
@@ -241,7 +267,8 @@ fn sections_in(text: &str, command: &str) -> Vec<Section> {
     sections
 }
 
-fn plain_text(output: &str, roots: &[PathBuf]) -> String {
+/// The output without colours, and with paths that start from the roots.
+pub fn plain_text(output: &str, roots: &[PathBuf]) -> String {
     let text = anstream::adapter::strip_str(output).to_string();
     without_roots(&text.replace("\r\n", "\n"), roots)
 }

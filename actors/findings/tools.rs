@@ -1,5 +1,6 @@
 //! How each tool's default output is read. A tool is a row of patterns, and `samples/` has what it really printed.
 
+use super::PlacedFault;
 use std::sync::OnceLock;
 
 use regex::{Captures, Regex};
@@ -139,6 +140,13 @@ impl Tool {
     }
 
     fn faults(&self, text: &str) -> Vec<Fault> {
+        self.placed_faults(text)
+            .into_iter()
+            .map(|placed| placed.fault)
+            .collect()
+    }
+
+    pub(super) fn placed_faults(&self, text: &str) -> Vec<PlacedFault> {
         let (mut faults, mut heading) = (Vec::new(), "");
         for found in self.fault.all(text) {
             let group = |name: &str| found.name(name).or_else(|| found.name(&format!("{name}2")));
@@ -146,8 +154,22 @@ impl Tool {
                 ["test", "file", "rule", "message"].map(|name| Some(group(name)?.as_str()));
             match (test, message) {
                 _ if group("ignored").is_some() => {}
-                (Some(test), _) => faults.push(Fault::test(&format!("{} {test}", file.unwrap_or(heading)))),
-                (_, Some(message)) => faults.push(Fault::finding(file.unwrap_or(heading), rule.unwrap_or(""), message)),
+                (Some(test), _) => faults.push(PlacedFault {
+                    fault: Fault::test(&format!("{} {test}", file.unwrap_or(heading))),
+                    line: None,
+                    said: crate::model::text::one_line(&found[0], 600),
+                }),
+                (_, Some(message)) => {
+                    // The line follows the file's name, or begins the finding where the file is a heading.
+                    let after_the_file = group("file").map_or(found.get_match().start(), |file| file.end());
+                    let rest = text[after_the_file..].trim_start_matches([':', '(', ' ']);
+                    let digits = rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+                    faults.push(PlacedFault {
+                        fault: Fault::finding(file.unwrap_or(heading), rule.unwrap_or(""), message),
+                        line: digits.parse::<u32>().ok().map(|line| line as usize),
+                        said: String::new(),
+                    });
+                }
                 _ => heading = file.unwrap_or_default(),
             }
         }

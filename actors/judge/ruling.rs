@@ -73,6 +73,18 @@ impl<'a> Inquiry<'a> {
         })
     }
 
+    /// A score passes whatever it is, so no run shows whose doing a gain is. Such work may only add tests to its judge.
+    pub(crate) fn of_scored_work(split: &Split) -> Option<Ruling> {
+        let only_adds_tests =
+            |part: &Part| part.kind == Tests && (part.edit.before.is_none() || part.edit.keeps_every_line());
+        let parts: Vec<_> = split.parts.iter().filter(|part| !only_adds_tests(part)).collect();
+        (!parts.is_empty()).then(|| Ruling::Held {
+            why: format!("it has changed what measures its score: {}", names(&parts)),
+            edits: parts.iter().map(|part| part.edit.clone()).collect(),
+            may_be_mended: true,
+        })
+    }
+
     /// Where the checks cannot be run on another version, every change to an existing judge is taken to be needed.
     pub(crate) fn without_runs(&self) -> Ruling {
         let silencing: Vec<_> = self.split.of_kinds(SILENCING).collect();

@@ -34,6 +34,17 @@ pub(super) struct Stretch {
     pub links: Vec<(JobId, String)>,
 }
 
+impl Stretch {
+    /// The stretch of no work on a commit.
+    pub(super) fn at(commit: &str) -> Self {
+        Self {
+            from: commit.to_owned(),
+            to: commit.to_owned(),
+            links: Vec::new(),
+        }
+    }
+}
+
 impl Chain {
     pub(super) fn on(tip: String) -> Self {
         Self {

@@ -31,7 +31,17 @@ pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &st
             revert(repository, commits, &(why.unwrap_or_default() + trailers), parent)
         }
         Change::Sync => sync(suite, tip, parent),
-        Change::LastCheck => Ok(Merge::AlreadyLanded(tip.to_owned())),
+        Change::Tree { made_on, .. } if made_on != parent => {
+            Ok(Merge::Refused("the branch has moved meanwhile".into()))
+        }
+        Change::Tree { tree, made_by, .. } if repository.paths_changed(parent, tree)?.is_empty() => {
+            Ok(Merge::Refused(format!("{made_by}, and changed nothing")))
+        }
+        Change::Tree { tree, message, .. } => repository.commit(tree, &[parent], message).map(Merge::Clean),
+        // A round deals with these before it makes a chain.
+        Change::LastCheck | Change::ListFindings(_) | Change::Autofix { .. } => {
+            Ok(Merge::AlreadyLanded(tip.to_owned()))
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The landing actor's vocabulary.
 
+use super::goal::{ListRequest, Listed, Tally};
 use super::own_checks::ReadOwnSettings;
+use crate::model::{Score, ScoreClause};
 use crate::{model::Claim, tree::TreePlace};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -39,6 +41,21 @@ pub(crate) enum Change {
     Sync,
     /// Changes nothing. It runs the checks on the tip, in a tree with no build output.
     LastCheck,
+    /// Changes nothing. It lists a goal's findings on the tip.
+    ListFindings(ListRequest),
+    /// Runs this command on the tip. The lander then goes on with its result, as a `Tree`.
+    Autofix {
+        command: String,
+        trailers: String,
+    },
+    /// Gives the branch this tree, unless the branch has moved from the commit that the tree was made on.
+    Tree {
+        tree: String,
+        made_on: String,
+        message: String,
+        /// How the command that made the tree has ended.
+        made_by: String,
+    },
 }
 
 #[derive(Clone)]
@@ -65,12 +82,20 @@ pub(crate) struct JobWork {
     pub has_changed_its_environment: bool,
     /// The user has allowed or accepted its changes to tests.
     pub may_remove_tests: bool,
+    /// The digests of the goal's findings, of which the work must remove some.
+    pub findings: Vec<u64>,
+    pub score: Option<ScoreClause>,
+    /// Whether this is further work of a job whose earlier work is on the branch.
+    pub has_landed_before: bool,
 }
 
 impl Candidate {
     /// Whether one run of the checks can stand for both.
     pub(super) fn can_be_checked_with(&self, first: &Self) -> bool {
-        let is_alone = |it: &Self| it.work().is_some_and(|work| work.is_checked_alone);
+        let is_alone = |it: &Self| {
+            it.work()
+                .is_none_or(|work| work.is_checked_alone || work.score.is_some())
+        };
         let checkouts = self.work().zip(first.work());
         !is_alone(self) && !is_alone(first) && checkouts.is_none_or(|(one, other)| one.checkout == other.checkout)
     }
@@ -105,6 +130,10 @@ pub(crate) enum LanderUpdate {
     Doubt(JobId, Claim),
     /// The names of all that the queue's checks fail on the tip.
     KnownFailures(Vec<String>),
+    /// What the goal's command reports on the tip.
+    Findings(Tally),
+    /// The tip's score without this job's work and with it.
+    Score(JobId, Score),
     Flaky(BTreeSet<String>),
     /// The tip itself fails its checks. Every candidate is given back.
     RedBase(String),
@@ -124,5 +153,8 @@ pub(crate) enum LandingResult {
     ChecksFailed(Vec<Check>),
     /// git cannot make such a commit, for this reason.
     Refused(String),
+    /// Other work has removed the findings that this work was for.
+    NotNeeded,
+    Listed(Box<Listed>),
     Withdrawn,
 }

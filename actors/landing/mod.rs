@@ -8,12 +8,14 @@ mod canary;
 mod chain;
 mod commit_message;
 mod delivery;
+mod goal;
 mod joined_delivery;
 mod lost_work;
 mod merge;
 mod messages;
 mod own_checks;
 mod round;
+mod score;
 mod start;
 mod suite;
 mod tidy;
@@ -32,6 +34,7 @@ use round::{Round, RoundEnd};
 
 pub(crate) use commit_message::{CommitMessage, commit_values};
 pub(crate) use delivery::CheckoutTarget;
+pub(crate) use goal::{ListRequest, Listed, Tally, preview};
 pub(crate) use lost_work::refuse_lost_work;
 pub(crate) use messages::{Candidate, Change, JobWork, LanderUpdate, LandingResult, Reconfigure, Withdraw};
 pub(crate) use own_checks::OwnSettings;
@@ -60,6 +63,7 @@ pub(crate) struct Lander {
     canary: Rc<RefCell<CanaryRecord>>,
     /// What the queue's checks fail on the tip. It is shared with a round in the same way.
     known: Rc<RefCell<KnownFailures>>,
+    steady_scores: Rc<RefCell<score::SteadyScores>>,
     waiting: VecDeque<Candidate>,
     round: Option<RunningRound>,
 }
@@ -89,6 +93,7 @@ impl Lander {
             batch,
             canary,
             known: Rc::default(),
+            steady_scores: Rc::default(),
             waiting: VecDeque::new(),
             round: None,
         }
@@ -109,6 +114,7 @@ impl Lander {
             .take_while(|it| it.can_be_checked_with(&self.waiting[0]));
         let mut candidates: Vec<_> = self.waiting.drain(..together.count().max(1)).collect();
         let known = Rc::clone(&self.known);
+        let steady_scores = Rc::clone(&self.steady_scores);
         let stop = CancellationToken::new();
         self.round = Some(RunningRound {
             jobs: candidates.iter().map(|candidate| candidate.job.clone()).collect(),
@@ -130,6 +136,7 @@ impl Lander {
                         canary,
                         passed_unbuilt,
                         known,
+                        steady_scores,
                         stop,
                         candidates,
                         unjudged: Vec::new(),
@@ -196,6 +203,7 @@ impl Handler<Reconfigure> for Lander {
         }
         (self.canary, self.passed_unbuilt) = (Rc::new(canary.into()), Rc::default());
         self.known = Rc::new(KnownFailures::outdated().into());
+        self.steady_scores = Rc::default();
         if let Target::Branch(suite) = &self.target {
             // The next owner must read the tip again too. If this fails, it goes by the old readings.
             let _ = crate::adapters::files::remove(&suite.tree.work.beside("known"));

@@ -1,5 +1,7 @@
 //! One round of landing: chain some candidates on the tip, check the chain, and move the branch as far as it is good.
 
+use super::score::{ScoreFault, SteadyScores};
+use crate::model::Check;
 use std::{cell::RefCell, rc::Rc};
 
 use actix::Recipient;
@@ -29,6 +31,7 @@ pub(super) struct Round {
     pub known: Rc<RefCell<KnownFailures>>,
     /// The last commit that has passed the checks in a tree with no build output.
     pub passed_unbuilt: Rc<RefCell<Option<String>>>,
+    pub steady_scores: Rc<RefCell<SteadyScores>>,
     pub stop: CancellationToken,
     /// Those that have no fate yet. When the round is over, they go back to the front of the line.
     pub candidates: Vec<Candidate>,
@@ -43,10 +46,31 @@ pub(super) enum RoundEnd {
     RedBase(String),
 }
 
+impl RoundEnd {
+    fn red_base(check: &Check) -> Self {
+        Self::RedBase(format!(
+            "the branch fails its checks with no job's work on it, so no job is blamed: {}: {}. Mend the cause and \
+             `resume`. `queue amend` changes the checks, and takes what they then fail as known",
+            check.detail,
+            one_line(&crate::model::text::tail(&check.output, 600), 600)
+        ))
+    }
+}
+
 impl Round {
     pub(super) async fn run(&mut self) -> Result<RoundEnd> {
-        if let Some(last_check) = self.candidates.iter().find(|it| matches!(it.change, Change::LastCheck)) {
-            let (job, result) = (last_check.job.clone(), self.last_check().await?);
+        // An operation is alone in its round.
+        let job = self.candidates[0].job.clone();
+        let result = match self.candidates[0].change.clone() {
+            Change::LastCheck => Some(self.last_check().await?),
+            Change::ListFindings(request) => Some(self.list_findings(request).await?),
+            Change::Autofix { command, trailers } => {
+                self.candidates[0].change = self.run_autofix(&command, &trailers).await?;
+                None
+            }
+            _ => None,
+        };
+        if let Some(result) = result {
             return self.settle(job, result).await.map(|()| RoundEnd::Done);
         }
         let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
@@ -68,8 +92,8 @@ impl Round {
             let has_passed = run.as_ref().is_none_or(|run| run.failure.is_none());
             if !has_passed {
                 last_failed = run;
-            } else if !self.accept(&stretch, run).await? {
-                return Ok(RoundEnd::Done);
+            } else if let Some(end) = self.accept(&stretch, run).await? {
+                return Ok(end);
             }
             chain.checked(&stretch, has_passed);
         }
@@ -85,30 +109,30 @@ impl Round {
                 .is_some_and(|it| it.owner.is_some() && it.owner != its_own)
         });
         match self.blame(&stretch, last_failed).await? {
-            Blame::NoOne(run) => drop(self.accept(&stretch, Some(*run)).await?),
+            Blame::NoOne(run) => return Ok(self.accept(&stretch, Some(*run)).await?.unwrap_or(RoundEnd::Done)),
             Blame::OwnTreeOnly(run, claim) => {
                 self.batch.do_send(LanderUpdate::Doubt(job, claim));
-                self.accept(&stretch, Some(*run)).await?;
+                return Ok(self.accept(&stretch, Some(*run)).await?.unwrap_or(RoundEnd::Done));
+            }
+            Blame::TheWork(_) if self.work_of(&job).is_some_and(|work| self.is_not_needed(work)) => {
+                self.settle(job, LandingResult::NotNeeded).await?;
             }
             Blame::TheWork(failure) => {
                 self.settle(job, LandingResult::ChecksFailed(vec![failure.check()]))
                     .await?
             }
-            Blame::TheTip(failure) => {
-                let check = failure.check();
-                return Ok(RoundEnd::RedBase(format!(
-                    "the branch fails its checks with no job's work on it, so no job is blamed: {}: {}. Mend the cause and \
-                     `resume`. `queue amend` changes the checks, and takes what they then fail as known",
-                    check.detail,
-                    one_line(&crate::model::text::tail(&check.output, 600), 600)
-                )));
-            }
+            Blame::TheTip(failure) => return Ok(RoundEnd::red_base(&failure.check())),
         }
         Ok(RoundEnd::Done)
     }
 
+    pub(super) async fn tip(&self) -> Result<String> {
+        let suite = self.suite.clone();
+        git::call(move || suite.repository().tip(&suite.setup.branch)).await
+    }
+
     /// Finds out what the tip fails, if someone else has moved the branch or the checks are new.
-    async fn read_the_tip(&self, stretch: &Stretch) -> Result<()> {
+    pub(super) async fn read_the_tip(&self, stretch: &Stretch) -> Result<()> {
         let (suite, tip) = (self.suite.clone(), &stretch.from);
         if suite.config.checks.is_empty() || self.known.borrow().commit == *tip {
             return Ok(());
@@ -139,21 +163,17 @@ impl Round {
         let known = self.known.borrow();
         self.batch.do_send(LanderUpdate::KnownFailures(known.names()));
         self.batch.do_send(LanderUpdate::Flaky(known.flaky.clone()));
+        self.tell_the_count();
     }
 
     /// Finds work that passes only on stale build output. It is the work's fault only if the commit that the batch began with
     /// does not fail in the same way.
     async fn last_check(&self) -> Result<LandingResult> {
-        let suite = self.suite.clone();
-        let tip = git::call(move || suite.repository().tip(&suite.setup.branch)).await?;
+        let tip = self.tip().await?;
         if self.passed_unbuilt.borrow().as_ref() == Some(&tip) {
             return Ok(LandingResult::Landed(tip));
         }
-        let no_work = Stretch {
-            from: tip.clone(),
-            to: tip.clone(),
-            links: Vec::new(),
-        };
+        let no_work = Stretch::at(&tip);
         self.read_the_tip(&no_work).await?;
         let unbuilt = SuiteRequest {
             is_unbuilt: true,
@@ -193,14 +213,16 @@ impl Round {
 
     pub(super) fn request_for(&self, stretch: &Stretch) -> SuiteRequest {
         let unjudged = stretch.links.iter().filter(|(job, _)| self.unjudged.contains(job));
+        let is_in_the_stretch = |it: &&Candidate| stretch.links.iter().any(|(job, _)| *job == it.job);
+        let changes = self.candidates.iter().filter(is_in_the_stretch).map(|it| &it.change);
         SuiteRequest {
             own: unjudged.filter_map(|(job, _)| self.work_of(job)).cloned().collect(),
             base: Some(stretch.from.clone()),
-            ..self.plain_request()
+            ..self.plain_request().with_the_goal(changes)
         }
     }
 
-    fn work_of(&self, job: &JobId) -> Option<&JobWork> {
+    pub(super) fn work_of(&self, job: &JobId) -> Option<&JobWork> {
         self.candidates
             .iter()
             .find(|it| it.job == *job)
@@ -233,8 +255,17 @@ impl Round {
         run.map(Some).ok_or_else(Error::stopped)
     }
 
-    /// Lands a stretch whose checks have passed. Returns false if the chain has to be made again.
-    async fn accept(&mut self, stretch: &Stretch, run: Option<SuiteRun>) -> Result<bool> {
+    /// Lands a stretch whose checks have passed. Gives the round's end if it cannot go on with its chain.
+    async fn accept(&mut self, stretch: &Stretch, run: Option<SuiteRun>) -> Result<Option<RoundEnd>> {
+        match self.judge_the_score(stretch).await? {
+            Some(ScoreFault::TheWork(check)) => {
+                self.settle(stretch.links[0].0.clone(), LandingResult::ChecksFailed(vec![check]))
+                    .await?;
+                return Ok(Some(RoundEnd::Done));
+            }
+            Some(ScoreFault::TheTip(check)) => return Ok(Some(RoundEnd::red_base(&check))),
+            None => {}
+        }
         self.send_canaries(stretch).await?;
         if let Some(run) = &run {
             self.tell_doubts(stretch, run);
@@ -246,7 +277,7 @@ impl Round {
             }
             self.learn(&run, &stretch.to).await?;
         }
-        Ok(has_landed)
+        Ok((!has_landed).then_some(RoundEnd::Done))
     }
 
     /// Says what a run that has passed has not shown.
@@ -284,6 +315,7 @@ impl Round {
                     .do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
             };
             let request = SuiteRequest {
+                must_mend: Vec::new(),
                 spoiled: files,
                 own: vec![work.clone()],
                 ..self.request_for(stretch)

@@ -91,6 +91,8 @@ pub(crate) struct Baseline {
     pub commit: String,
     pub warnings: Vec<String>,
     pub known: KnownFailures,
+    /// Whether the branch was there before.
+    pub is_an_old_branch: bool,
 }
 
 /// Checks the commit that the queue starts from, and makes the branch if it is new.
@@ -108,18 +110,33 @@ pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<
             Ok(known)
         });
         if known.is_err() {
-            let _ = (
-                suite.tree.work.remove(),
-                remove_shared(&suite.tree.place, suite.repository(), &suite.host.state),
-            );
+            suite.remove_its_trees();
         }
         known.map(|known| Baseline {
             commit,
             warnings,
             known,
+            is_an_old_branch: existing,
         })
     })
     .await
+}
+
+/// The commit that the queue would start from, and what its checks fail there. It makes no branch.
+pub(super) async fn read_the_start(suite: &Suite, stop: &CancellationToken) -> Result<(String, KnownFailures)> {
+    suite.sweep().await;
+    let looked = suite.until(stop);
+    let (_, commit, _) = git::call(move || look(&looked)).await?;
+    let known = read_the_base(suite, &commit, stop).await?;
+    Ok((commit, known))
+}
+
+impl Suite {
+    /// Tidies up after checks that no batch follows. Blocks.
+    pub(super) fn remove_its_trees(&self) {
+        let _ = self.tree.work.remove();
+        let _ = remove_shared(&self.tree.place, self.repository(), &self.host.state);
+    }
 }
 
 /// A failure that cannot be read is an error, since no later failure could be told from it.

@@ -1,5 +1,7 @@
 //! Runs a queue's `prepare`, `setup` and `checks` on a commit, in a tree kept for that.
 
+use crate::model::{Check, Error};
+use std::path::Path;
 use std::{path::PathBuf, time::Duration};
 
 use tokio_util::sync::CancellationToken;
@@ -28,6 +30,8 @@ pub(crate) struct Suite {
     pub(super) config: QueueConfig,
     pub(super) tree: TreeFolder,
     pub(super) host: Executor,
+    /// The one of the checks whose findings the queue is to remove.
+    pub(super) goal_command: Option<String>,
     launcher: Launcher,
     limit: Duration,
 }
@@ -47,6 +51,12 @@ pub(super) struct SuiteRequest {
     pub spoiled: Vec<PathBuf>,
     /// Whether the tree is to have none of the user's build output, and none from earlier runs.
     pub is_unbuilt: bool,
+    /// For each job of a goal, the digests of its findings, of which some must be gone.
+    pub must_mend: Vec<Vec<u64>>,
+    /// Whether the goal's command may report more than before, as it does once a job's work is taken back.
+    pub may_add_findings: bool,
+    /// A command to run for its output in place of the checks, and its folder from the root.
+    pub alone: Option<(String, PathBuf)>,
 }
 
 /// What one run has shown.
@@ -113,6 +123,7 @@ impl Suite {
         Ok(Self {
             setup: setup.clone(),
             config: config.queue.clone(),
+            goal_command: batch.findings.as_ref().map(|goal| goal.command.clone()),
             launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, force_stop),
             tree: TreeFolder::new(
                 repository,
@@ -221,6 +232,27 @@ impl Suite {
         }
     }
 
+    /// Runs one command on the commit, and returns its check, which has all its output. If the tree cannot be
+    /// prepared, the check is that of the failed preparation.
+    pub(super) async fn run_alone(
+        &self,
+        commit: &str,
+        command: &str,
+        folder: &Path,
+        stop: &CancellationToken,
+    ) -> Result<Check> {
+        let request = SuiteRequest {
+            alone: Some((command.to_owned(), folder.to_owned())),
+            ..SuiteRequest::default()
+        };
+        let mut run = self
+            .run(commit, &request, stop, &|_| ())
+            .await?
+            .ok_or_else(Error::stopped)?;
+        let ran = run.failure.map(|failure| failure.run).or(run.checks.pop());
+        ran.map(|ran| ran.check).ok_or_else(Error::stopped)
+    }
+
     /// Returns where the commands run, and whether the tree has build output. Blocks.
     fn fill(&self, commit: &str, filling: &Filling, request: &SuiteRequest) -> Result<(Workplace, bool)> {
         let filled = self.tree.fill_from_commit(commit, None, filling)?;
@@ -253,6 +285,17 @@ impl Suite {
             return Some(SuiteRun::unprepared(*failed));
         }
         let mut suite = SuiteRun::empty();
+        if let Some((command, folder)) = &request.alone {
+            let mut launcher = runner.launcher.clone();
+            launcher.cwd = self.tree.work.path.join(folder);
+            let runner = Runner {
+                launcher,
+                doing: Box::new(|_| ()),
+                ..*runner
+            };
+            suite.checks.push(workplace.report(command, &runner).await?);
+            return Some(suite);
+        }
         for command in self.config.checks.iter().filter(|_| !request.skips_the_suite) {
             let mut run = workplace.check("queue.checks", command, runner).await?;
             if request.spoiled.is_empty() {
@@ -262,13 +305,21 @@ impl Suite {
                 suite.sight = suite.sight.max(sight);
             }
             let new_faults = request.known.compare(command, &run.reading).new_faults;
-            let is_learnt = request.learns && !request.known.has_read(command) && !new_faults.are_unread();
+            let is_the_goal = self.goal_command.as_ref() == Some(command);
+            let may_have_new_faults =
+                request.learns && !request.known.has_read(command) || is_the_goal && request.may_add_findings;
+            let is_learnt = may_have_new_faults && !new_faults.are_unread();
             if !new_faults.is_empty() && !is_learnt {
                 suite.failure = Some(Failed {
                     run,
                     new_faults,
                     owner: None,
                 });
+                break;
+            }
+            if is_the_goal && let Some(failure) = super::goal::failure_to_mend(&run, &request.known, &request.must_mend)
+            {
+                suite.failure = Some(failure);
                 break;
             }
             suite.checks.push(run);

@@ -307,6 +307,7 @@ fn repair_job(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Resu
         vars: [].into(),
         best_of: BestOf::default(),
         found_by: None,
+        findings: Vec::new(),
         repairs: Some(original.id.clone()),
         ..original.clone()
     })

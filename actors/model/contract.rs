@@ -71,6 +71,9 @@ pub struct Contract {
     /// Once the rest holds, a second model reads the change, and may reject it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<ReviewClause>,
+    /// In a queue, the work lands only if it improves this number by more than the noise between runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<super::ScoreClause>,
     /// If its commands and paths hold before the job begins, the job succeeds with no model call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_if_met: Option<bool>,
@@ -116,6 +119,7 @@ impl Contract {
             fails_before: self.fails_before.or(defaults.fails_before),
             held_out: self.held_out.or_else(|| defaults.held_out.clone()),
             review: self.review.or_else(|| defaults.review.clone()),
+            score: self.score.or_else(|| defaults.score.clone()),
             skip_if_met: self.skip_if_met.or(defaults.skip_if_met),
             audit_only: self.audit_only.or(defaults.audit_only),
         }
@@ -157,6 +161,7 @@ impl Contract {
     /// Whether it asks for more than that the model said enough.
     pub fn checks_the_work(&self) -> bool {
         self.checks_files()
+            || self.score.is_some()
             || !self.required_output_regex.is_empty()
             || !self.required_report_regex.is_empty()
             || self.require_deliverables_evidence == Some(true)

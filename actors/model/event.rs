@@ -94,6 +94,8 @@ pub enum EventType {
     TryFinished,
     /// A `reject` or a `queue sync` ended. If it left the branch as it was, it has no `commit`.
     BranchChanged,
+    /// The count of a goal's findings or the batch's score has changed, or a round of jobs begins.
+    GoalProgress,
 }
 
 display_as_json!(EventType);

@@ -72,6 +72,7 @@ facts! {
     ProviderRecovered { model: String },
     JobEscalated { model: String },
     BranchChanged { commit: Option<String> },
+    GoalProgress { findings: Option<usize>, score: Option<f64> },
     TryFinished { verdict: JobState, failure_kind: FailureKind },
 }
 

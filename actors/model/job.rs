@@ -46,6 +46,9 @@ pub struct JobSpec {
     /// The job whose report had its row.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub found_by: Option<JobId>,
+    /// The digests of the goal's findings that the job is to remove.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<u64>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -65,6 +65,12 @@ pub struct JobRecord {
     /// The user's reason for the rejection that stands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected_because: Option<String>,
+    /// The job was dropped, since other work had removed its findings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_not_needed: bool,
+    /// The latest measurement of its work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<super::Score>,
     /// With more than one, the records that follow this one are its tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub best_of: BestOf,
@@ -283,6 +289,8 @@ impl JobRecord {
             instructions_heard: 0,
             inherited_commits: Vec::new(),
             rejected_because: None,
+            is_not_needed: false,
+            score: None,
             concerns: Vec::new(),
             best_of: job.best_of,
             attempts_of_tries: 0,
@@ -488,6 +496,9 @@ impl JobRecord {
                 Some(why) => (Some(format!("the user rejected it: {why}")), Some(*at)),
                 None => (Some("the user rejected it".into()), Some(*at)),
             },
+            JobPhase::Cancelled(at) if self.is_not_needed => {
+                (Some("other work has removed its findings".into()), Some(*at))
+            }
             JobPhase::Cancelled(at) => (Some("the user cancelled it".into()), Some(*at)),
             JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => {
                 (Some(failure.reason.clone()), Some(failure.at))
@@ -518,6 +529,7 @@ impl JobRecord {
                     .any(|warning| warning.kind == super::WarningKind::Applied),
             status: self.state(),
             proof: self.proof(),
+            score: self.score.clone(),
             claimed_because: self
                 .claim
                 .as_ref()

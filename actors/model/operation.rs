@@ -23,9 +23,20 @@ pub enum OperationKind {
     Sync,
     /// Runs the checks on the tip, in a tree with no build output.
     LastCheck,
+    /// Runs a goal's autofix, and lands what it changes.
+    Autofix,
+    /// Lists a goal's findings on the tip, and makes the next round's jobs of them.
+    ListFindings,
 }
 
 impl Operation {
+    pub fn new(kind: OperationKind) -> Self {
+        Self {
+            kind,
+            intents: Vec::new(),
+            why: None,
+        }
+    }
     /// What the lander knows an operation by. It has one at a time, and no plan can give a job this id.
     pub const ID: &str = "_branch";
 }
@@ -36,6 +47,8 @@ impl std::fmt::Display for OperationKind {
             Self::Reject(job) => write!(f, "reject {job}"),
             Self::Sync => f.write_str("queue sync"),
             Self::LastCheck => f.write_str("the last check"),
+            Self::Autofix => f.write_str("the autofix"),
+            Self::ListFindings => f.write_str("the listing of the findings"),
         }
     }
 }

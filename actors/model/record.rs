@@ -46,6 +46,9 @@ pub struct BatchSetup {
     /// For the rows that a job is to find.
     #[serde(default)]
     pub rows: Option<RowTemplates>,
+    /// For a queue whose jobs come from a command's findings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<super::FindingsGoal>,
     pub queue: Option<QueueSetup>,
     /// For a plain batch whose jobs have trees of their own. A batch with neither this nor `queue` works in place.
     #[serde(default)]
@@ -209,6 +212,8 @@ pub struct BatchRecord {
     pub may_have_undone_work: bool,
     #[serde(default)]
     pub pilot: Option<Pilot>,
+    #[serde(default)]
+    pub rounds: super::Rounds,
     /// Those that wait for the lander, oldest first, and the commits that earlier ones made.
     #[serde(default)]
     pub operations: Vec<Operation>,
@@ -259,6 +264,7 @@ impl BatchRecord {
             last_check_failure: None,
             may_have_undone_work: false,
             pilot: None,
+            rounds: super::Rounds::default(),
             operations: Vec::new(),
             operation_commits: Vec::new(),
             has_moved: false,
@@ -268,6 +274,15 @@ impl BatchRecord {
 }
 
 impl BatchSetup {
+    /// Makes the goal's command the first of the queue's checks, whatever the settings say. As a check, it lets no new
+    /// finding land, and its settings are part of each job's judge.
+    pub fn put_the_goal_among_the_checks(&mut self) {
+        if let Some(goal) = &self.findings {
+            let checks = &mut self.settings.queue.checks;
+            checks.retain(|command| *command != goal.command);
+            checks.insert(0, goal.command.clone());
+        }
+    }
     /// Whether its jobs share the user's checkout, and have no trees of their own.
     pub fn is_in_place(&self) -> bool {
         self.queue.is_none() && self.plain.is_none()

@@ -88,6 +88,12 @@ pub struct BatchStatus {
     /// The tests, or whole commands, that have both failed and passed on the same files.
     #[serde(default)]
     pub flaky: Vec<String>,
+    /// For a batch with a goal, how many findings there were and are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<super::FindingCount>,
+    /// For a batch whose jobs have a score, that of the branch before its work and with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<super::Score>,
     /// The plan's `synthesis` table, which is recorded and never executed.
     pub synthesis: Option<Value>,
     /// The `seq` of the last event that this status reflects.
@@ -174,16 +180,21 @@ impl BatchStatus {
             .map(|left| left.to_string())
     }
 
-    /// Its known failures and its flaky tests, in words: a line for each of the two that it has.
+    /// Its count of findings or its score in words, such as `Findings: 113 → 9`, if it has one.
+    pub fn goal_note(&self) -> Option<String> {
+        let count = self.findings.as_ref().map(ToString::to_string);
+        count.or(self.score.as_ref().map(ToString::to_string))
+    }
+
+    /// Its count or score, its known failures and its flaky tests, in words: a line for each that it has.
     pub fn check_notes(&self) -> Vec<String> {
         let lists = [
             ("The branch already fails", &self.known_failures),
             ("Flaky", &self.flaky),
         ];
         let filled = lists.into_iter().filter(|(_, names)| !names.is_empty());
-        filled
-            .map(|(title, names)| format!("{title}: {}", super::text::some_of(names)))
-            .collect()
+        let notes = filled.map(|(title, names)| format!("{title}: {}", super::text::some_of(names)));
+        self.goal_note().into_iter().chain(notes).collect()
     }
 
     #[doc(hidden)]
@@ -240,6 +251,8 @@ impl BatchStatus {
             removed_work: Vec::new(),
             known_failures: Vec::new(),
             flaky: Vec::new(),
+            findings: None,
+            score: None,
             synthesis: None,
             last_seq: 0,
             counts: BTreeMap::new(),
@@ -389,6 +402,9 @@ pub struct JobStatus {
     pub proof: Option<Proof>,
     /// Why that is only the model's word.
     pub claimed_because: Option<String>,
+    /// The branch's score without its work and with it, as last measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<super::Score>,
     /// How it failed.
     pub failure_kind: FailureKind,
     /// Why it failed, or why it is being tried again.

@@ -28,6 +28,11 @@ impl Plan {
         batch: &BatchId,
     ) -> Result<(Amendment, Vec<String>)> {
         let (setup, stored) = stored_with_waiting_amendments(store, batch)?;
+        if setup.findings.is_some() {
+            let why =
+                format!("the jobs of batch {batch} come from findings, so no plan amends them; use `steer --all`");
+            return Err(ErrorCode::Plan.because(why));
+        }
         let mut expanded = self.expand_as_part_of(&setup, settings)?;
         if expanded.setup.queue.is_some() && setup.queue.is_none() {
             let why = format!("the plan has a `queue` table, so it cannot amend the plain batch {batch}");

@@ -80,6 +80,9 @@ impl Plan {
         if let Some(branch) = &self.branch {
             super::merge(&mut tables, &json!({"queue": {"branch": branch}}));
         }
+        if self.has_a_goal() && tables.get("queue").is_none() {
+            super::merge(&mut tables, &json!({"queue": {}}));
+        }
         let is_queue = tables.get("queue").is_some();
         // A rerun's tables have the flags' checks already.
         if !self.flag_checks.branch_checks.is_empty() && !self.is_rerun {
@@ -131,15 +134,21 @@ impl Plan {
         let with_flags = self.with_flags_in_its_contracts()?;
         let (mut jobs, mut warnings, columns) =
             Expansion::new(&with_flags, settings, &config, &batch_name, queue.as_ref()).jobs()?;
+        let findings = with_flags.findings_goal(&batch_name, settings, &config)?;
         super::stronger_proof::check(
             settings,
             &mut config,
             is_queue,
             &jobs,
-            self.file
-                .acceptance_template
-                .as_ref()
-                .filter(|_| self.file.found_by().is_some()),
+            match &findings {
+                Some(goal) => Some(goal.templates.acceptance.clone().unwrap_or_default()),
+                None => self
+                    .file
+                    .acceptance_template
+                    .clone()
+                    .filter(|_| self.file.found_by().is_some()),
+            }
+            .as_ref(),
         )
         .map_err(|fault| self.source.error(&fault))?;
         warnings.extend(cut_budget);
@@ -157,7 +166,7 @@ impl Plan {
         if let Some(queue) = &mut queue {
             warnings.extend(queue::find_copies(queue, &config));
             warnings.extend(queue::find_base(queue, &config, settings)?);
-            let has_rows_to_come = self.file.found_by().is_some();
+            let has_rows_to_come = self.file.found_by().is_some() || self.has_a_goal();
             queue::check_commit_template(&config, &jobs, has_rows_to_come)
                 .map_err(|fault| self.source.error(&fault))?;
         }
@@ -184,11 +193,17 @@ impl Plan {
             .as_deref()
             .filter(|_| self.file.found_by().is_some());
         shared_starts.extend(of_found_rows.and_then(sharing::of_template));
+        shared_starts.extend(
+            findings
+                .as_ref()
+                .and_then(|goal| sharing::of_template(&goal.templates.prompt)),
+        );
         let flags = self.overrides.table.clone();
         let has_trees = !is_queue && !config.worker.in_place;
         let plain = has_trees.then(|| trees::locate(settings, &config, &jobs)).transpose()?;
         let mut setup = BatchSetup {
             plain,
+            findings,
             former_checkouts: Vec::new(),
             settings: config,
             plan_tables: tables,
@@ -212,12 +227,21 @@ impl Plan {
             manager_model: None,
             watches: watches.clone(),
         };
+        setup.put_the_goal_among_the_checks();
+        let mut sample = Vec::new();
+        if let Some(maker) = super::FindingJobs::of(&setup, &settings.project) {
+            sample.push(
+                maker
+                    .sample()
+                    .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?,
+            );
+        }
         self.link(&mut jobs, &[], &setup, settings)?;
         let finder = RowFinder::of(&setup, &settings.project);
         finder
             .map_or(Ok(()), |finder| finder.check())
             .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?;
-        let most_attempts = most_attempts(&jobs, &setup)?;
+        let most_attempts = most_attempts(&jobs, &setup)?.max(most_attempts(&sample, &setup)?);
         let mut worker_variables = WorkerVariables::default();
         worker_variables.take_from(&mut setup);
         for job in jobs.iter_mut() {

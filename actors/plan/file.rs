@@ -39,7 +39,7 @@ pub(super) struct PlanFile {
     #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,
     /// A job for each row: a list of rows, the path of a table, a workbook, a JSON or YAML list or a Markdown
-    /// checklist, or the job that finds them.
+    /// checklist, the job that finds them, or the command whose findings they are.
     pub matrix: Option<Matrix>,
     /// The sheet of the workbook in `matrix`, or the list of a JSON or YAML file that has several.
     pub sheet: Option<Name>,
@@ -118,6 +118,14 @@ impl PlanFile {
     pub(super) fn found_by(&self) -> Option<&FoundRows> {
         if let Some(Matrix::Found(found)) = &self.matrix {
             Some(found)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn findings(&self) -> Option<&FindingRows> {
+        if let Some(Matrix::Findings(table)) = &self.matrix {
+            Some(table)
         } else {
             None
         }
@@ -235,6 +243,62 @@ pub(super) enum Matrix {
     Rows(Vec<Row>),
     File(PathBuf),
     Found(FoundRows),
+    Findings(FindingRows),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct FindingRows {
+    /// The shell command whose findings or failing tests are the work.
+    pub findings: String,
+    /// Whether a job has the findings of one file or of one rule.
+    #[serde(default)]
+    pub by: model::GroupBy,
+    /// A shell command that runs first, and whose changes land as one checked commit.
+    pub autofix: Option<String>,
+    /// The most rounds of jobs. Left out, it is 5.
+    pub rounds: Option<std::num::NonZeroU32>,
+}
+
+/// The keys of both kinds of table, which are read together so that an error keeps its line.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct MatrixTable {
+    from: Option<Name>,
+    max_rows: Option<NonZeroUsize>,
+    findings: Option<String>,
+    by: Option<model::GroupBy>,
+    autofix: Option<String>,
+    rounds: Option<std::num::NonZeroU32>,
+}
+
+impl MatrixTable {
+    fn matrix(self) -> Result<Matrix, &'static str> {
+        let Self {
+            from,
+            max_rows,
+            findings,
+            by,
+            autofix,
+            rounds,
+        } = self;
+        let has_keys_of_findings = by.is_some() || autofix.is_some() || rounds.is_some();
+        match (from, findings) {
+            (Some(from), None) if !has_keys_of_findings => Ok(Matrix::Found(FoundRows { from, max_rows })),
+            (None, Some(findings)) if max_rows.is_none() => {
+                let by = by.unwrap_or_default();
+                Ok(Matrix::Findings(FindingRows {
+                    findings,
+                    by,
+                    autofix,
+                    rounds,
+                }))
+            }
+            _ => Err(
+                "give either `from`, which takes `maxRows`, or `findings`, which takes `by`, `autofix` and `rounds`",
+            ),
+        }
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -254,7 +318,7 @@ impl<'de> Deserialize<'de> for Matrix {
             type Value = Matrix;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a list of rows, the path of a file of rows, or a table with `from`")
+                f.write_str("a list of rows, the path of a file of rows, or a table with `from` or `findings`")
             }
 
             fn visit_str<E>(self, path: &str) -> Result<Matrix, E> {
@@ -262,7 +326,8 @@ impl<'de> Deserialize<'de> for Matrix {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Matrix, A::Error> {
-                FoundRows::deserialize(de::value::MapAccessDeserializer::new(table)).map(Matrix::Found)
+                let table = MatrixTable::deserialize(de::value::MapAccessDeserializer::new(table))?;
+                table.matrix().map_err(de::Error::custom)
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, rows: A) -> Result<Matrix, A::Error> {

@@ -53,15 +53,19 @@ enum Place {
 impl RowFinder {
     /// There is none unless the batch takes its rows from a job.
     pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
-        Some(Self {
-            templates: setup.rows.clone()?,
+        Some(Self::with_templates(setup.rows.clone()?, setup, project))
+    }
+
+    pub(super) fn with_templates(templates: RowTemplates, setup: &BatchSetup, project: &Path) -> Self {
+        Self {
+            templates,
             defaults: setup.settings.acceptance_defaults.clone(),
             project: project.to_owned(),
             queue: setup.queue.clone().map(|queue| (queue, setup.settings.queue.clone())),
             is_in_place: setup.is_in_place(),
             taken: HashSet::new(),
             known_rows: Vec::new(),
-        })
+        }
     }
 
     /// Tells the finder of a job that the batch has. A finder that runs again adds only the rows that are new.
@@ -193,7 +197,7 @@ impl RowFinder {
         )
     }
 
-    fn job(&self, id: JobId, vars: BTreeMap<String, Var>) -> Result<JobSpec, String> {
+    pub(super) fn job(&self, id: JobId, vars: BTreeMap<String, Var>) -> Result<JobSpec, String> {
         let (templates, row) = (&self.templates, Row { vars, ..Row::default() });
         let (batch_name, filled) = (templates.batch_name.as_str(), Cell::new(0));
         let scope = RowValues {
@@ -242,6 +246,9 @@ impl RowFinder {
             .commands
             .iter()
             .try_for_each(|command| self.check_values(&scope, command, Place::Command, &cwd))?;
+        if let Some(score) = &template.score {
+            self.check_values(&scope, &score.command, Place::Command, &cwd)?;
+        }
         let acceptance = scope
             .contract(&template)
             .and_then(|own| contract::check(&own).map(|()| own));
@@ -269,6 +276,7 @@ impl RowFinder {
             limits: None,
             repairs: None,
             found_by: Some(templates.from.clone()),
+            findings: Vec::new(),
         };
         let queue = self.queue.as_ref().map(|(setup, config)| (setup, config));
         queue::admit_job(&mut job, queue, self.is_in_place)

@@ -21,6 +21,12 @@ impl Plan {
             let parent = self.file.parent_batch_id.as_ref()?;
             return Store::at(settings.state_dir()).setup(parent).ok()?.goal;
         }
+        if let Some(table) = self.file.findings() {
+            return Some(one_line(
+                &redact(&format!("Fix what `{}` reports", table.findings)),
+                LONGEST_GOAL,
+            ));
+        }
         let prompt = match (&self.file.prompt_template, jobs) {
             (_, [only]) if self.file.found_by().is_none() => only.prompt.clone(),
             (Some(template), _) => with_keys_in_brackets(template),

@@ -102,7 +102,7 @@ impl<'a> Expansion<'a> {
             self.add_entry(entry)
                 .map_err(|fault| source.error(&fault.under(&KeyPath::of("jobs").index(index))))?;
         }
-        if self.jobs.is_empty() {
+        if self.jobs.is_empty() && file.findings().is_none() {
             return Err(source.error(&Fault(
                 KeyPath::default(),
                 "it has no jobs; add `jobs`, `matrix` or `each`".into(),
@@ -315,6 +315,7 @@ impl<'a> Expansion<'a> {
             limits: None,
             repairs: None,
             found_by: None,
+            findings: Vec::new(),
         };
         self.push(job).map_err(|fault| (false, fault))
     }
@@ -360,6 +361,7 @@ impl<'a> Expansion<'a> {
             limits: entry.limits.clone(),
             repairs: None,
             found_by: None,
+            findings: Vec::new(),
         };
         self.push(job)
     }

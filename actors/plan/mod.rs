@@ -8,6 +8,9 @@ mod contract;
 mod each;
 mod expand;
 mod file;
+mod finding_groups;
+mod finding_jobs;
+mod findings_goal;
 mod flag_files;
 mod found;
 mod goal;
@@ -63,6 +66,7 @@ pub use watch::Watch;
 
 pub(crate) use amendment::changed_plan_file;
 pub(crate) use changes::FileChanges;
+pub(crate) use finding_jobs::{FindingJobs, Listing};
 pub(crate) use found::{RowFinder, with_prompt};
 pub(crate) use graph::{Graph, Node};
 pub(crate) use issue::Issue;

@@ -159,7 +159,7 @@ impl Plan {
             }
         };
         let mut file: PlanFile = self.source.parse()?;
-        if file.prompt_template.is_some() {
+        if file.prompt_template.is_some() || file.findings().is_some() {
             add_to(file.acceptance_template.get_or_insert_default());
         } else {
             for entry in &mut file.jobs {
@@ -238,6 +238,11 @@ impl Plan {
     /// The plan as it was written.
     pub fn text(&self) -> &str {
         &self.source.text
+    }
+
+    /// Whether its jobs come from a command's findings.
+    pub(crate) fn has_a_goal(&self) -> bool {
+        self.file.findings().is_some()
     }
 
     pub(crate) fn key(&self) -> Option<&str> {

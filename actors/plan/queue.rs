@@ -184,6 +184,12 @@ pub(super) fn admit_job(
             "several tries need a tree each, so they cannot work in place".into(),
         );
     }
+    if queue.is_none() && job.acceptance.score.is_some() {
+        return fault(
+            "score",
+            "a score is measured against a branch's tip, so it needs a queue; add --branch NAME".into(),
+        );
+    }
     let Some((queue, config)) = queue else { return Ok(()) };
     if !job.cwd.starts_with(&queue.root) {
         return fault(

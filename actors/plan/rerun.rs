@@ -39,6 +39,11 @@ impl Rerun {
     /// The plan keeps each job's `after`. With `parentBatchId`, what those name in the old batch becomes an input.
     pub(crate) fn plan(&self, store: &Store, batch: &BatchId) -> Result<Plan> {
         let ((record, jobs), setup) = (store.batch_and_jobs(batch)?, store.setup(batch)?);
+        if setup.findings.is_some() {
+            return Err(ErrorCode::Usage.because(format!(
+                "the jobs of batch {batch} come from findings; start its goal again, or use `queue retry`"
+            )));
+        }
         let taken: Vec<_> = jobs
             .iter()
             .filter(|job| job.id.try_number().is_none())

@@ -59,7 +59,7 @@ impl<'a> RowList<'a> {
                 return Err(list.refusal("sheet", "it needs a file of rows, from --rows or `matrix`".into()));
             }
             Some(Matrix::Rows(rows)) => list.rows = rows.into(),
-            Some(Matrix::Found(_)) | None => {}
+            Some(Matrix::Found(_) | Matrix::Findings(_)) | None => {}
         }
         list.written = list.rows.len();
         list.check_count(taken.len() + list.written)?;

@@ -252,7 +252,13 @@ impl<'a> RowValues<'a> {
             })
         });
         let schema = template.report_schema.as_ref().map(|schema| self.json(schema));
+        let mut score = template.score.clone();
+        if let Some(score) = &mut score {
+            let filled = self.list("score", std::slice::from_ref(&score.command), TextKind::Command)?;
+            score.command = filled.join(" && ");
+        }
         Ok(Contract {
+            score,
             required_paths,
             forbidden_paths: self.list("forbiddenPaths", &template.forbidden_paths, TextKind::Text)?,
             required_output_regex: self.list(

@@ -12,6 +12,8 @@ const SECTION_ROOM: usize = 12_000;
 pub(crate) struct Contents<'a> {
     pub batch: &'a BatchId,
     pub goal: Option<&'a str>,
+    /// The count of findings or the score, in words.
+    pub progress: Option<String>,
     pub jobs: &'a [JobStatus],
     pub usage: Usage,
     /// The queue's, and those that every job had.
@@ -24,6 +26,7 @@ pub(crate) fn body(
     Contents {
         batch,
         goal,
+        progress,
         jobs,
         usage,
         checks,
@@ -40,6 +43,9 @@ pub(crate) fn body(
         text(&Vec::from_iter(models).join(", ")),
     );
     let mut page = goal.map(|goal| format!("{}\n\n", text(goal))).unwrap_or_default();
+    if let Some(progress) = progress {
+        page += &format!("**{}**\n\n", text(progress));
+    }
     page += &format!(
         "{succeeded} of {} jobs of the pi-actors batch `{batch}` succeeded. They ran on {models}, for {usage}.\n",
         jobs.len()

@@ -90,13 +90,14 @@ pub(crate) struct Judging {
 impl AttemptSpec {
     /// Its own, and those that its work must pass to land.
     pub(super) fn commands(&self) -> impl Iterator<Item = &String> {
-        self.contract.commands.iter().chain(&self.landing.checks)
+        let score = self.contract.score.iter().map(|score| &score.command);
+        self.contract.commands.iter().chain(&self.landing.checks).chain(score)
     }
 
     /// Whether commands decide about its work, so that a change to their tests or settings matters.
     pub(super) fn is_judged(&self) -> bool {
         let has_its_own = !self.contract.commands.is_empty() && self.contract.audit_only != Some(true);
-        has_its_own || !self.landing.checks.is_empty() || self.judging.is_repair
+        has_its_own || !self.landing.checks.is_empty() || self.judging.is_repair || self.contract.score.is_some()
     }
 
     /// Whether nothing but the model's last words could show that the job has failed.

@@ -184,6 +184,11 @@ impl<'a> Examiner<'a> {
         if let Some(ruling) = Inquiry::by_the_text(split) {
             return Ok(ruling);
         }
+        if self.context.spec.contract.score.is_some()
+            && let Some(ruling) = Inquiry::of_scored_work(split)
+        {
+            return Ok(ruling);
+        }
         let mut commands = self.judge_commands();
         if self.tree.workspace().is_none() || commands.is_empty() {
             return Ok(Inquiry::new(split, before_fixes, Vec::new()).without_runs());

@@ -246,6 +246,13 @@ impl Workplace {
         .await
     }
 
+    /// Runs a command for its output, which its check has whole. Gives `None` if it was stopped.
+    pub(crate) async fn report(&self, command: &str, runner: &Runner<'_>) -> Option<CommandRun> {
+        let roots = self.roots(&runner.launcher.cwd);
+        self.run(("queue.checks", command, Purpose::Reporting(&roots)), runner)
+            .await
+    }
+
     /// The folders that a command's output may name files by, innermost first.
     pub(super) fn roots(&self, cwd: &Path) -> Vec<PathBuf> {
         let seen = |folder: &Path| self.view.seen(folder).into_path();

@@ -62,6 +62,13 @@ pub(super) fn init(global: &Global) -> Outcome {
         hints.command("run plan.toml --dry-run"),
         hints.command("run plan.toml"),
     ));
+    let tests = crate::project_tools::test_command(&project).map(|tests| tests.command);
+    for command in crate::project_tools::lint_commands(&project).into_iter().chain(tests) {
+        output::note(&format!(
+            "Or start from a goal:   {}",
+            hints.command(&format!("fix -- {command}"))
+        ));
+    }
     Ok(Exit::Success)
 }
 

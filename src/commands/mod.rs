@@ -8,6 +8,7 @@ mod control;
 mod demo;
 mod doctor;
 mod extension;
+mod fix;
 mod follow;
 mod init;
 mod list;
@@ -45,6 +46,7 @@ use crate::{
 pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
     let detached = match &command {
         Command::Run(args) => args.options.detached,
+        Command::Fix(args) => args.options.detached,
         Command::Resume(args) => args.options.detached,
         Command::Rerun(args) => args.options.detached,
         Command::Serve(args) => args.detached,
@@ -53,6 +55,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
     let starts_something = matches!(
         command,
         Command::Run(_)
+            | Command::Fix(_)
             | Command::Resume(_)
             | Command::Rerun(_)
             | Command::Serve(_)
@@ -65,6 +68,7 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
     }
     let outcome = match command {
         Command::Run(args) => run::run(&global, &args),
+        Command::Fix(args) => fix::fix(&global, *args),
         Command::Resume(args) => resume::resume(&global, &args),
         Command::Rerun(args) => rerun::rerun(&global, &args),
         Command::List => list::list(&global),

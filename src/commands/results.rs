@@ -1,5 +1,6 @@
 //! `results` and `diff`
 
+use pi_actors::one_line;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use pi_actors::{ResultsFormat, printable};
@@ -20,6 +21,12 @@ pub(super) fn results(global: &Global, Results { format, explode, which }: &Resu
         _ => ResultsFormat::Csv,
     };
     let rows = client.results(&batch, format, explode.as_deref());
+    if let Some(count) = client.overview(&batch).wait()?.findings {
+        output::note(&one_line(&count.to_string(), 2000));
+        for finding in &count.left {
+            output::note(&format!("Left: {}", one_line(finding, 600)));
+        }
+    }
     if global.json {
         let rows = rows.map(|row| row.map(|row| serde_json::from_str::<Value>(&row).unwrap_or_default()));
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "rows": rows.collect::<Result<Vec<_>, _>>()?}));

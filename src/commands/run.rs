@@ -7,21 +7,16 @@ use serde_json::json;
 
 use super::supervise::run_plan;
 use crate::{
-    args::{Global, Run},
+    args::{Global, JobOptions, Run},
     exit::Outcome,
 };
 
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
     let plan = || {
-        let plan = args.branch.iter().fold(
-            plan(global, args, &settings)?
-                .protecting(&args.protect)
-                .checking_each_job(&args.check)
-                .changing_only(&args.only)
-                .checking_the_branch(&args.branch_check),
-            Plan::on_branch,
-        );
+        let plan = plan(global, args, &settings)?
+            .checking_each_job(&args.check)
+            .changing_only(&args.only);
         let mut plan = args.sheet.iter().fold(plan, Plan::on_sheet);
         for condition in &args.conditions {
             plan = plan.only_where(condition)?;
@@ -29,35 +24,46 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
         if args.rows.as_ref().is_some_and(|file| file.as_os_str() == "-") {
             plan = plan.with_rows_from(std::io::stdin().lock())?;
         }
-        let schema = args
-            .schema
-            .as_ref()
-            .map(|file| Plan::read_schema(&global.path(file)))
-            .transpose()?;
-        let clauses = [
-            ("review.criteria", args.review.as_ref().map(|criteria| json!(criteria))),
-            ("reportSchema", schema),
-            ("allow", (!args.allow.is_empty()).then(|| json!(args.allow))),
-            ("failsBefore", args.fails_before.then_some(json!(true))),
-            (
-                "heldOut",
-                args.held_out
-                    .as_ref()
-                    .map(|folder| json!(global.path(folder).to_string_lossy())),
-            ),
-            ("skipIfMet", args.skip_if_met.then_some(json!(true))),
-        ];
-        let mut overrides = Overrides::default();
-        for (key, value) in clauses.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-            overrides = overrides.set(&format!("acceptanceDefaults.{key}"), &value.to_string())?;
-        }
-        let plan = args
-            .pilot
-            .into_iter()
-            .fold(plan.with_overrides(&overrides), Plan::pilot);
-        args.best_of.into_iter().try_fold(plan, Plan::best_of)
+        with_job_options(plan, global, &args.jobs)
     };
     run_plan(global, &args.options, settings.clone(), plan)
+}
+
+pub(super) fn with_job_options(plan: Plan, global: &Global, args: &JobOptions) -> Result<Plan, Error> {
+    let plan = plan.protecting(&args.protect).checking_the_branch(&args.branch_check);
+    let plan = args.branch.iter().fold(plan, Plan::on_branch);
+    let score = |command: &Option<String>, better| Some(json!({"command": command.as_ref()?, "better": better}));
+    let schema = args
+        .schema
+        .as_ref()
+        .map(|file| Plan::read_schema(&global.path(file)))
+        .transpose()?;
+    let clauses = [
+        ("review.criteria", args.review.as_ref().map(|criteria| json!(criteria))),
+        ("reportSchema", schema),
+        (
+            "score",
+            score(&args.maximize, "higher").or(score(&args.minimize, "lower")),
+        ),
+        ("allow", (!args.allow.is_empty()).then(|| json!(args.allow))),
+        ("failsBefore", args.fails_before.then_some(json!(true))),
+        (
+            "heldOut",
+            args.held_out
+                .as_ref()
+                .map(|folder| json!(global.path(folder).to_string_lossy())),
+        ),
+        ("skipIfMet", args.skip_if_met.then_some(json!(true))),
+    ];
+    let mut overrides = Overrides::default();
+    for (key, value) in clauses.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        overrides = overrides.set(&format!("acceptanceDefaults.{key}"), &value.to_string())?;
+    }
+    let plan = args
+        .pilot
+        .into_iter()
+        .fold(plan.with_overrides(&overrides), Plan::pilot);
+    args.best_of.into_iter().try_fold(plan, Plan::best_of)
 }
 
 fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error> {

@@ -75,7 +75,7 @@ pub(super) fn run_plan(
     }
     let plan = plan()?.with_overrides(&options.overrides()?);
     if options.dry_run {
-        let expanded = plan.expand(&settings)?;
+        let expanded = Client::new(settings).preview(plan)?;
         expanded.warnings().iter().for_each(|warning| output::warn(warning));
         if global.json {
             output::json(&expanded)

@@ -73,6 +73,7 @@ fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
         EventType::ProviderTrouble | EventType::ProviderRecovered => "provider",
         EventType::JobEscalated => "escalate",
         EventType::BranchChanged => "branch",
+        EventType::GoalProgress if !has_board => "goal",
         EventType::TryFinished if !has_board => "ended",
         EventType::WatchEpisode => "watch",
         EventType::AttemptStarted if !has_board => "started",
@@ -138,6 +139,7 @@ struct Board {
     /// The jobs that are running or blocked: since when, and what they are doing.
     busy: BTreeMap<JobId, (Timestamp, String)>,
     throttle: Option<String>,
+    goal: Option<String>,
     left: Option<Estimate>,
 }
 
@@ -146,6 +148,9 @@ impl Board {
         self.started.get_or_insert(event.at);
         if event.kind == EventType::ThrottleDecision {
             self.throttle = Some(format!("throttle {}", event.message));
+        }
+        if event.kind == EventType::GoalProgress {
+            self.goal = Some(event.message.clone());
         }
         if event.kind == EventType::JobFinished {
             self.left = estimate(event);
@@ -192,6 +197,7 @@ impl Board {
                 .map(|more| format!("… and {} more", more + 1)),
         );
         lines.extend(self.throttle.clone());
+        lines.extend(self.goal.clone());
         let left = self.left.map(|left| format!("; {left}")).unwrap_or_default();
         let counts: Vec<_> = self
             .counts

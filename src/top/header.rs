@@ -28,6 +28,9 @@ pub(super) fn header(snapshot: &Snapshot, now: Timestamp, width: usize) -> Vec<L
         labelled("jobs", counts(batch)),
         labelled("spent", spending(&snapshot.budget)),
     ];
+    if let Some(note) = batch.goal_note() {
+        lines.insert(1, labelled("goal", [cut(&one_line(&note, LONGEST_LINE), room).bold()]));
+    }
     for (model, last) in batch.throttle.iter().take(MOST_MODELS) {
         let window = format!("{} at once ", last.window);
         let why = one_line(&format!("to {model}; {}", last.reason), LONGEST_LINE);

@@ -7,6 +7,7 @@ mod controls;
 mod elsewhere;
 mod fleet;
 mod git_calls;
+mod goals;
 mod judging;
 mod landing;
 mod manager;

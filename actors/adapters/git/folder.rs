@@ -152,6 +152,13 @@ impl WorkFolder {
         git.line(["write-tree"])
     }
 
+    /// Takes into our index what has become of the files that it has, and no new file. Returns their tree.
+    pub fn stage_changes_to_tracked_files(&self) -> Result<String> {
+        let git = self.git();
+        git.run(["add", "--update"])?;
+        git.line(["write-tree"])
+    }
+
     /// The files and whole folders that git ignores in the folder, from its root.
     pub fn ignored(&self) -> Result<BTreeSet<PathBuf>> {
         let mut options = vec!["--ignored", "--exclude-standard"];

@@ -6,6 +6,7 @@ mod controls;
 mod detail;
 mod doctor;
 mod feedback;
+mod goal;
 mod ownership;
 mod publish;
 mod queue;

@@ -137,7 +137,7 @@ impl Client {
         for id in family(&self.store, batch)? {
             let mut waiting = Vec::new();
             for operation in self.store.batch(&id)?.operations {
-                if operation.kind != OperationKind::LastCheck {
+                if matches!(operation.kind, OperationKind::Reject(_) | OperationKind::Sync) {
                     waiting.push(operation.kind.to_string());
                 }
             }

@@ -83,6 +83,7 @@ impl Client {
         Ok(body(&Contents {
             batch,
             goal: setup.goal.as_deref(),
+            progress: self.store.batch(batch)?.status.goal_note().filter(|_| !is_apart),
             jobs: &jobs,
             usage,
             checks: &checks,

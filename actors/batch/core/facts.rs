@@ -22,6 +22,9 @@ pub(in crate::batch) struct JobFacts {
     pub allowance: Allowance,
     pub can_be_awaited: bool,
     pub found_by: Option<JobId>,
+    /// The digests of the goal's findings that the job is to remove.
+    pub findings: Vec<u64>,
+    pub score: Option<crate::model::ScoreClause>,
     pub models: Arc<JobModels>,
     pub pick: Pick,
     pub is_repair: bool,
@@ -81,6 +84,8 @@ impl JobFacts {
             allowance: own.as_ref().unwrap_or(&setup.settings).limits.allowance(),
             can_be_awaited: job.can_be_awaited(),
             found_by: job.found_by.clone(),
+            findings: job.findings.clone(),
+            score: job.acceptance.score.clone().filter(|_| !is_audit_only),
             models: Arc::new(models_of(
                 own.as_ref().unwrap_or(&setup.settings),
                 &job.acceptance,

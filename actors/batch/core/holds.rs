@@ -93,6 +93,7 @@ impl Core {
                 let last_check = self.batch().last_check_failure.clone();
                 let state = match (failed, cancelled) {
                     _ if last_check.is_some() => BatchState::Error,
+                    _ if let Some(state) = self.state_by_the_goal() => state,
                     (0, 0) => BatchState::Success,
                     (0, _) => BatchState::Aborted,
                     _ => BatchState::Error,

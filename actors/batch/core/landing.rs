@@ -237,9 +237,16 @@ impl Core {
                 record.may_pass_unchanged = true;
 
                 self.outdate_the_last_check();
+                self.note_progress_towards_the_goal();
+                self.take_the_score_of(job, now);
                 self.succeed(job, now);
             }
-            LandingResult::Withdrawn => self.withdrawn(job, now),
+            LandingResult::Withdrawn | LandingResult::Listed(_) => self.withdrawn(job, now),
+            LandingResult::NotNeeded if self.owner(job) == job => self.drop_as_not_needed(job, now),
+            LandingResult::NotNeeded => {
+                let reason = "other work has removed its findings".into();
+                self.fail(job, failure(FailureKind::AcceptanceFailed, reason, false), now);
+            }
             LandingResult::Refused(why) => self.fail(job, failure(FailureKind::Conflict, why, false), now),
             LandingResult::ChecksFailed(_) | LandingResult::Conflict(_) if cancelled => self.abort(job, now),
             LandingResult::ChecksFailed(checks) => {

@@ -20,11 +20,10 @@ impl Core {
 
     pub(super) fn add_the_last_check_if_due(&mut self) {
         if self.batch().needs_last_check && self.batch().operations.is_empty() && self.are_all_jobs_settled() {
-            self.ledger.batch_mut().operations.push(Operation {
-                kind: OperationKind::LastCheck,
-                intents: Vec::new(),
-                why: None,
-            });
+            self.ledger
+                .batch_mut()
+                .operations
+                .push(Operation::new(OperationKind::LastCheck));
         }
     }
 

@@ -10,6 +10,7 @@ mod concerns;
 mod controls;
 mod facts;
 mod failures;
+mod goal;
 mod holds;
 mod hosts;
 mod instructions;
@@ -81,6 +82,8 @@ impl Core {
             Input::RedBase(message) => self.recovery.landing_fault = Some((PauseReason::RedBase, message)),
             Input::Doubt(job, claim) => self.on_doubt(&job, claim),
             Input::KnownFailures(names) => self.ledger.batch_mut().status.set_known_failures(names),
+            Input::Findings(tally) => self.on_findings(&tally, now),
+            Input::Score(job, score) => self.on_score(&job, score),
             Input::Flaky(names) => self.ledger.batch_mut().status.add_flaky(names),
             Input::WorkMayBeUndone => self.look_for_undone_work(),
             Input::SpentOnTheBatch(usage) => self.ledger.batch_mut().status.usage += usage,
@@ -158,6 +161,7 @@ impl Core {
         }
         self.pause_after_pilot(now);
         self.review_if_due(now);
+        self.list_findings_if_due();
         self.add_the_last_check_if_due();
         if self.lander_takes_work() {
             self.hand_operation_over();

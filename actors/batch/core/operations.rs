@@ -72,7 +72,11 @@ impl Core {
     pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
         self.is_operating = false;
         let ended = match result {
-            LandingResult::Withdrawn => return,
+            LandingResult::Withdrawn | LandingResult::NotNeeded => return,
+            LandingResult::Listed(listed) => {
+                self.ledger.batch_mut().operations.remove(0);
+                return self.on_findings_listed(*listed, now);
+            }
             LandingResult::Landed(commit) => Ok(commit),
             LandingResult::Refused(why) => Err(why),
             LandingResult::Conflict(paths) => Err(format!(
@@ -94,6 +98,9 @@ impl Core {
         if kind == OperationKind::LastCheck {
             return self.on_last_check_ended(ended.err());
         }
+        if kind == OperationKind::ListFindings {
+            return self.on_listing_failed(&ended.err().unwrap_or_default());
+        }
         let has_moved = ended.as_ref().is_ok_and(|commit| intents.contains(commit));
         let message = match &ended {
             Ok(commit) if has_moved => {
@@ -103,12 +110,15 @@ impl Core {
             Ok(_) => format!("{kind}: the branch has all of its base already"),
             Err(why) => {
                 let refusal = format!("{kind} left the branch as it was: {why}");
-                batch.status.branch_refusals.push(refusal.clone());
+                if kind != OperationKind::Autofix {
+                    batch.status.branch_refusals.push(refusal.clone());
+                }
                 refusal
             }
         };
         if has_moved {
             self.outdate_the_last_check();
+            self.note_progress_towards_the_goal();
         }
         self.ledger.event(
             Fact::BranchChanged {

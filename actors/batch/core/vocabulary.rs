@@ -38,6 +38,10 @@ pub(in crate::batch) enum Input {
     /// The job's work is about to land, and is only claimed.
     Doubt(JobId, crate::model::Claim),
     KnownFailures(Vec<String>),
+    /// What the goal's command reports on the tip.
+    Findings(crate::landing::Tally),
+    /// The tip's score without this job's work and with it.
+    Score(JobId, crate::model::Score),
     Flaky(Vec<String>),
     /// The tip itself fails its checks, as this message says.
     RedBase(String),

@@ -72,6 +72,7 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         columns: Vec::new(),
         shared_starts: Vec::new(),
         paths_of_templates: None,
+        findings: None,
         settings: layered([&settings]).unwrap(),
         plan_tables: json!({}),
         flags: json!({}),

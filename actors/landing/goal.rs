@@ -1,0 +1,221 @@
+//! The lander's share of a goal: it lists the findings on the tip, counts them, and runs the autofix.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    path::Path,
+    sync::Arc,
+};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    chain::Stretch,
+    messages::{Change, JobWork, LanderUpdate, LandingResult},
+    own_checks::Failed,
+    round::Round,
+    suite::{Suite, SuiteRequest},
+};
+use crate::{
+    acceptance::CommandRun,
+    adapters::git,
+    findings::{Fault, Faults, KnownFailures, place},
+    model::{JobSpec, Result, text::one_line},
+    plan::{FindingJobs, Listing},
+};
+
+/// A larger file is shown to no job.
+const LARGEST_SOURCE: u64 = 4 << 20;
+
+/// Asks for the findings on the tip.
+#[derive(Clone)]
+pub(crate) struct ListRequest {
+    /// The round to make jobs for, unless the rounds are over.
+    pub round: Option<u32>,
+    pub maker: Arc<FindingJobs>,
+    /// The digests of the findings that get no further job.
+    pub given_up: HashSet<u64>,
+}
+
+/// The answer to a [`ListRequest`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Listed {
+    pub jobs: Vec<JobSpec>,
+    /// The findings that none of those jobs has.
+    pub left: Vec<Fault>,
+}
+
+/// The goal's findings on the tip, in short.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub by_rule: BTreeMap<String, usize>,
+    pub digests: HashSet<u64>,
+}
+
+impl Tally {
+    /// Gives `None` if the command has not been read on the tip, so that its count is unknown.
+    pub(crate) fn of(known: &KnownFailures, command: &str) -> Option<Self> {
+        let mut tally = Self::default();
+        for fault in known.steady_faults(command)?.iter() {
+            *tally.by_rule.entry(fault.rule()).or_default() += 1;
+            tally.digests.insert(fault.digest());
+        }
+        Some(tally)
+    }
+}
+
+/// The failure of a run of the goal's command in which one of these jobs has removed none of its findings.
+pub(super) fn failure_to_mend(run: &CommandRun, known: &KnownFailures, jobs: &[Vec<u64>]) -> Option<Failed> {
+    let before = known.steady_faults(&run.command).unwrap_or_default();
+    let gone: HashSet<_> = before.beyond(&run.reading.faults).iter().map(Fault::digest).collect();
+    let idle = jobs
+        .iter()
+        .find(|own| !own.iter().any(|digest| gone.contains(digest)))?;
+    let still_there = before.iter().filter(|fault| idle.contains(&fault.digest()));
+    let mut run = run.clone();
+    run.reading.faults = Faults::of(still_there.cloned().collect());
+    run.check.passed = false;
+    run.check.detail = format!(
+        "`{}` still reports all of this job's findings",
+        one_line(&run.command, 200)
+    );
+    Some(Failed::wholly(run, None))
+}
+
+impl Round {
+    pub(super) fn tell_the_count(&self) {
+        if let Some(tally) = self.tally() {
+            self.batch.do_send(LanderUpdate::Findings(tally));
+        }
+    }
+
+    fn tally(&self) -> Option<Tally> {
+        Tally::of(&self.known.borrow(), self.suite.goal_command.as_ref()?)
+    }
+
+    /// Whether other work has removed all the findings that this work was for.
+    pub(super) fn is_not_needed(&self, work: &JobWork) -> bool {
+        let has_none = |tally: Tally| !work.findings.iter().any(|digest| tally.digests.contains(digest));
+        !work.findings.is_empty() && self.tally().is_some_and(has_none)
+    }
+
+    pub(super) async fn list_findings(&self, request: ListRequest) -> Result<LandingResult> {
+        let tip = self.tip().await?;
+        self.read_the_tip(&Stretch::at(&tip)).await?;
+        let known = self.known.borrow().clone();
+        let command = self.suite.goal_command.as_deref().unwrap_or_default();
+        let Some(faults) = known.steady_faults(command) else {
+            return Ok(LandingResult::Refused(format!(
+                "`{}` fails on the branch in a way that cannot be read",
+                one_line(command, 200)
+            )));
+        };
+        self.tell_the_count();
+        let is_left = |fault: &Fault| request.round.is_none() || request.given_up.contains(&fault.digest());
+        let (left, open): (Vec<_>, Vec<_>) = faults.iter().cloned().partition(is_left);
+        let Some(round) = request.round.filter(|_| !open.is_empty()) else {
+            return Ok(LandingResult::Listed(Box::new(Listed { jobs: Vec::new(), left })));
+        };
+        let listing = self.suite.list(&tip, Faults::of(open), &known, &self.stop).await?;
+        let made = git::call(move || Ok(request.maker.jobs(round, listing))).await?;
+        Ok(match made {
+            Ok(jobs) => LandingResult::Listed(Box::new(Listed { jobs, left })),
+            Err(why) => LandingResult::Refused(why),
+        })
+    }
+
+    /// Runs the autofix on the tip, and gives the change that holds its result.
+    pub(super) async fn run_autofix(&self, command: &str, trailers: &str) -> Result<Change> {
+        let tip = self.tip().await?;
+        // Such a tool exits with 1 if it leaves a finding, so its exit code decides nothing.
+        let ran = self
+            .suite
+            .run_alone(&tip, command, &self.suite.setup.project, &self.stop)
+            .await?;
+        let folder = self.suite.tree.work.clone();
+        Ok(Change::Tree {
+            tree: git::call(move || folder.stage_changes_to_tracked_files()).await?,
+            made_on: tip,
+            message: format!(
+                "Apply `{}`\n\n{trailers}",
+                one_line(&crate::model::redact::redact(command), 60)
+            ),
+            made_by: ran.detail,
+        })
+    }
+}
+
+impl Suite {
+    /// Runs the goal's command on the commit, to learn the lines of these findings, and reads the files that have them.
+    pub(super) async fn list(
+        &self,
+        commit: &str,
+        faults: Faults,
+        known: &KnownFailures,
+        stop: &CancellationToken,
+    ) -> Result<Listing> {
+        let command = self.goal_command.clone().unwrap_or_default();
+        let ran = self.run_alone(commit, &command, &self.setup.project, stop).await?;
+        let (suite, commit, stopped_early) = (self.clone(), commit.to_owned(), known.has_stopped_early(&command));
+        git::call(move || {
+            Ok(Listing {
+                sources: suite.sources_of(&commit, &faults)?,
+                faults: place(&faults, &ran.output, &command),
+                stopped_early,
+            })
+        })
+        .await
+    }
+
+    /// Blocks.
+    fn sources_of(&self, commit: &str, faults: &Faults) -> Result<HashMap<String, String>> {
+        let wanted: BTreeSet<_> = faults.iter().map(|fault| Path::new(fault.file())).collect();
+        let (mut names, mut blobs) = (Vec::new(), Vec::new());
+        let objects = self.repository().objects_in(commit)?;
+        for (path, entry) in &objects {
+            if let Ok(name) = path.strip_prefix(&self.setup.project)
+                && wanted.contains(name)
+                && let Some((_, blob)) = entry.split_once(" blob ")
+            {
+                names.push(name.to_string_lossy().into_owned());
+                blobs.push(blob);
+            }
+        }
+        Ok(names
+            .into_iter()
+            .zip(self.repository().texts(&blobs, LARGEST_SOURCE)?)
+            .collect())
+    }
+}
+
+/// The jobs that a goal's first round would have. It runs the goal's command, and moves no branch.
+pub(crate) async fn preview(suite: &Suite, maker: FindingJobs, stop: &CancellationToken) -> Result<Vec<JobSpec>> {
+    let listed = async {
+        let (commit, known) = super::start::read_the_start(suite, stop).await?;
+        let command = suite.goal_command.as_deref().unwrap_or_default();
+        suite
+            .list(&commit, known.steady_faults(command).unwrap_or_default(), &known, stop)
+            .await
+    };
+    let (listing, suite) = (listed.await, suite.clone());
+    git::call(move || {
+        suite.remove_its_trees();
+        maker
+            .jobs(1, listing?)
+            .map_err(|why| crate::model::ErrorCode::Plan.because(why))
+    })
+    .await
+}
+
+impl SuiteRequest {
+    /// Adds what a goal asks of these candidates. Of a change that is no job's work it asks nothing.
+    pub(super) fn with_the_goal<'a>(mut self, changes: impl Iterator<Item = &'a Change>) -> Self {
+        for change in changes {
+            match change {
+                Change::Work(work) if !work.findings.is_empty() => self.must_mend.push(work.findings.clone()),
+                Change::Revert { .. } | Change::Sync => self.may_add_findings = true,
+                _ => {}
+            }
+        }
+        self
+    }
+}

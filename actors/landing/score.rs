@@ -1,0 +1,88 @@
+//! Measures a job's score on the branch's tip and on its work joined with the tip.
+
+use std::{collections::HashMap, path::Path};
+
+use super::{chain::Stretch, messages::LanderUpdate, round::Round};
+use crate::model::{
+    Check, Measurements, Result, ScoreChange, ScoreClause, score_in,
+    text::{one_line, tail},
+};
+
+/// The scores that have been seen never to vary, by their command, their folder and the commit that they were run on.
+pub(super) type SteadyScores = HashMap<(String, std::path::PathBuf, String), f64>;
+
+/// Why a job's score keeps its work from landing.
+pub(super) enum ScoreFault {
+    TheWork(Check),
+    /// The score cannot be measured on the tip itself.
+    TheTip(Check),
+}
+
+impl Round {
+    /// Gives `None` if the stretch has no score, or has earned its place. A job with a score is alone in its stretch.
+    pub(super) async fn judge_the_score(&self, stretch: &Stretch) -> Result<Option<ScoreFault>> {
+        let job = &stretch.links[0].0;
+        let Some(work) = self.work_of(job) else { return Ok(None) };
+        let Some(ScoreClause { command, better }) = &work.score else {
+            return Ok(None);
+        };
+        self.telling(stretch)(&format!("measuring {}", one_line(command, 200)));
+        let key = |commit: &str| (command.clone(), work.folder.clone(), commit.to_owned());
+        let steady_tip = self.steady_scores.borrow().get(&key(&stretch.from)).copied();
+
+        // The two sides take turns, so that a machine which gets slower or faster favours neither.
+        let mut runs = Measurements::default();
+        let change = loop {
+            let candidate = match self.measure(&stretch.to, command, &work.folder).await? {
+                Ok(score) => score,
+                Err(check) => {
+                    return Ok(Some(match self.measure(&stretch.from, command, &work.folder).await? {
+                        Ok(_) => ScoreFault::TheWork(check),
+                        Err(check) => ScoreFault::TheTip(check),
+                    }));
+                }
+            };
+            if let Some(tip) = steady_tip {
+                runs = Measurements::of_a_steady_score(tip, candidate);
+            } else {
+                match self.measure(&stretch.from, command, &work.folder).await? {
+                    Ok(score) => runs.tip.push(score),
+                    Err(check) => return Ok(Some(ScoreFault::TheTip(check))),
+                }
+                runs.candidate.push(candidate);
+            }
+            if let Some(change) = runs.change(*better) {
+                break change;
+            }
+        };
+        let score = runs.score(command);
+        if runs.is_steady() {
+            let scores = [(key(&stretch.from), score.before), (key(&stretch.to), score.after)];
+            self.steady_scores.borrow_mut().extend(scores);
+        }
+        self.batch.do_send(LanderUpdate::Score(job.clone(), score.clone()));
+        let problem = match change {
+            ScoreChange::Gain => return Ok(None),
+            // A revision of work that has landed has made its gain already.
+            ScoreChange::WithinTheNoise if work.has_landed_before => return Ok(None),
+            ScoreChange::WithinTheNoise => "is no better than on the branch, beyond the noise between runs",
+            ScoreChange::Loss => "is worse than on the branch",
+        };
+        let detail = format!("`{}` {problem} ({score})", one_line(command, 200));
+        Ok(Some(ScoreFault::TheWork(Check::new("score", false, detail))))
+    }
+
+    /// The inner error is the failed check of a run that gave no score.
+    async fn measure(&self, commit: &str, command: &str, folder: &Path) -> Result<Result<f64, Check>> {
+        let ran = self.suite.run_alone(commit, command, folder, &self.stop).await?;
+        if let Some(score) = score_in(&ran.output).filter(|_| ran.passed) {
+            return Ok(Ok(score));
+        }
+        let mut check = Check::new("score", false, ran.detail);
+        if ran.passed {
+            check.detail += ", but its last line is no number";
+        }
+        check.output = tail(&ran.output, 4000);
+        Ok(Err(check))
+    }
+}
