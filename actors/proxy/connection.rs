@@ -1,4 +1,4 @@
-//! Serves one connection of a job.
+//! Serves one connection that a job has made to the proxy: reads its request, connects, and copies bytes both ways.
 
 use std::{
     io,
@@ -23,8 +23,8 @@ use super::{
 use crate::{adapters::listeners, model::Destination};
 
 const LONGEST_HEAD: u64 = 128 << 10;
-/// How long a client may take to send its request, and the way to the server may take to open.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a client may take to send its request, and how long connecting to the server may take.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long one address is given before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 const UPLOAD_BUFFER: usize = 16 << 10;
@@ -44,11 +44,11 @@ impl From<io::Error> for Failure {
 /// Answers one request to the proxy.
 pub(super) async fn proxy(client: TcpStream, shared: &Shared) -> io::Result<()> {
     let mut client = buffered(client)?;
-    let head = timeout(PATIENCE, read_head(&mut client)).await??;
+    let head = timeout(SETUP_TIMEOUT, read_head(&mut client)).await??;
     let Some(request) = ProxyRequest::parse(&head) else {
         return answer(client, Failure("400 Bad Request", "this is a proxy".into())).await;
     };
-    let opened = timeout(PATIENCE, open(&request, shared)).await;
+    let opened = timeout(SETUP_TIMEOUT, open(&request, shared)).await;
     match opened.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into())) {
         Ok(server) if request.plain.is_some() => relay(client, server, true).await,
         Ok(server) => {
@@ -63,7 +63,7 @@ pub(super) async fn proxy(client: TcpStream, shared: &Shared) -> io::Result<()> 
 #[cfg(target_os = "linux")]
 pub(super) async fn forward(client: TcpStream, port: u16, shared: &Shared) -> io::Result<()> {
     use std::net::{Ipv4Addr, Ipv6Addr};
-    // It was a confined command that chose the port.
+    // The port was chosen by a confined command, so it is checked again here.
     if !shared.routes.local_ports().contains(&port) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
@@ -77,6 +77,7 @@ fn buffered(stream: TcpStream) -> io::Result<Stream> {
     Ok(BufReader::new(stream))
 }
 
+/// Sends the client an error response, and closes the connection.
 async fn answer(mut client: Stream, Failure(status, why): Failure) -> io::Result<()> {
     let body = format!("pi-actors: {why}\n");
     let head = format!(
@@ -94,7 +95,7 @@ async fn answer(mut client: Stream, Failure(status, why): Failure) -> io::Result
     Ok(())
 }
 
-/// Reads up to and including the empty line.
+/// Reads the head of an HTTP request or response, up to and including the empty line that ends it.
 async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<u8>> {
     let (mut limited, mut head) = (stream.take(LONGEST_HEAD), Vec::new());
     while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
@@ -105,7 +106,8 @@ async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<u
     Ok(head)
 }
 
-/// Connects to the server, and sends it the head of a plain request.
+/// Connects to the request's destination if the routes allow it, directly or through the user's proxy. For a plain HTTP
+/// request it also sends the head.
 async fn open(request: &ProxyRequest, shared: &Shared) -> Result<Stream, Failure> {
     let (destination, port) = (&request.destination, request.destination.port.unwrap_or_default());
     let mut resolved = Vec::new();
@@ -135,7 +137,7 @@ async fn open(request: &ProxyRequest, shared: &Shared) -> Result<Stream, Failure
     Ok(buffered(server)?)
 }
 
-/// The first address that answers wins, so a broken IPv6 route costs only a moment.
+/// Connects to whichever address answers first. The attempts overlap, so a broken IPv6 route costs only a moment.
 async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let tries = addresses.iter().zip(0..).map(|(address, position)| {
         Box::pin(async move {
@@ -154,6 +156,7 @@ async fn connect_to_proxy(proxy: &Url, usual_port: u16) -> io::Result<TcpStream>
     connected.map_err(|cause| io::Error::other(format!("cannot reach the user's proxy at {host}: {cause}")))
 }
 
+/// Goes through the user's HTTP proxy: passes a plain request on to it, or else asks it for a tunnel.
 async fn through_http(proxy: &Url, destination: &Destination, plain: Option<&PlainRequest>) -> io::Result<Stream> {
     let mut server = buffered(connect_to_proxy(proxy, 80).await?)?;
     let login = upstream::authorization(proxy);
@@ -170,6 +173,7 @@ async fn through_http(proxy: &Url, destination: &Destination, plain: Option<&Pla
     }
 }
 
+/// Opens a tunnel to the destination through the user's SOCKS5 proxy.
 async fn through_socks(proxy: &Url, destination: &Destination) -> io::Result<TcpStream> {
     let socket = connect_to_proxy(proxy, 1080).await?;
     let target = (destination.host.as_str(), destination.port.unwrap_or_default());

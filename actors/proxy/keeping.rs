@@ -17,9 +17,11 @@ use super::{ACCEPT_PAUSE, Serve, Service};
 use crate::adapters::sandbox::keeper;
 
 /// How long a command may take to make its namespaces, while the attempt's other commands wait.
-const PATIENCE: Duration = Duration::from_secs(60);
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// With no `proxy_port`, the commands have the machine's network, and bring only a user namespace.
+/// Hands the attempt's namespaces to each command that connects to `socket`. If a command makes new ones, this keeps
+/// those, and has the proxy serve the listeners that came with them. With no `proxy_port`, the commands have the
+/// machine's network, and bring only a user namespace.
 pub(super) async fn keep_namespaces(
     socket: std::os::unix::net::UnixListener,
     proxy_port: Option<u16>,
@@ -38,7 +40,7 @@ pub(super) async fn keep_namespaces(
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let Ok(Ok(Some(mut brought))) = tokio::time::timeout(PATIENCE, exchange(&command, &kept)).await else {
+        let Ok(Ok(Some(mut brought))) = tokio::time::timeout(EXCHANGE_TIMEOUT, exchange(&command, &kept)).await else {
             continue;
         };
         let mut sockets = Vec::new();
@@ -55,7 +57,8 @@ pub(super) async fn keep_namespaces(
     }
 }
 
-/// Gives `None` if the command has joined the namespaces that it was sent.
+/// Sends a command the namespaces that are kept, and receives the descriptors of any new ones that it makes. Returns
+/// `None` if the command has joined the namespaces that it was sent.
 async fn exchange(command: &UnixStream, kept: &[OwnedFd]) -> io::Result<Option<Vec<OwnedFd>>> {
     command
         .async_io(Interest::WRITABLE, || keeper::send(command.as_fd(), kept))

@@ -1,8 +1,9 @@
-//! The proxy actor: one for each attempt, and for each run of a queue's checks. It is their commands' way out.
+//! The proxy actor, through which confined commands reach the network. There is one for each attempt, and one for each
+//! run of a queue's checks.
 //!
-//! It resolves a name once, has [`routes`] judge the addresses, and connects to one of those very addresses. It never
-//! opens TLS. All proxies run on one thread apart from the other actors, so that a download, a flood or a panic there
-//! fails connections and nothing else.
+//! A proxy resolves a name once, has [`routes`] judge the addresses, and connects to one of those very addresses. It
+//! never decrypts TLS. All proxies run on one thread apart from the other actors, so that a download, a flood or a
+//! panic there fails connections and nothing else.
 
 mod connection;
 #[cfg(target_os = "linux")]
@@ -27,12 +28,13 @@ pub(crate) use upstream::Upstreams;
 
 use crate::model::Destination;
 
-/// Further connections of a job wait until one of its others has ended.
+/// How many connections one job may have open. A further one waits until another has ended.
 const MOST_CONNECTIONS_OF_A_JOB: usize = 256;
 const MOST_REFUSALS_KEPT: usize = 8;
 /// How long to wait after `accept` has failed, as it does while no descriptor is free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// The thread on which all proxies run. It starts at its first use, and is `None` if it could not start.
 static THREAD: LazyLock<Option<ArbiterHandle>> = LazyLock::new(|| {
     let (started, handle) = crossbeam_channel::bounded(1);
     let run = move || {
@@ -47,7 +49,8 @@ static THREAD: LazyLock<Option<ArbiterHandle>> = LazyLock::new(|| {
     handle.recv().ok()
 });
 
-/// A connection takes two descriptors, and all jobs together may take a quarter of the process's.
+/// Limits the connections of all proxies together. A connection takes two descriptors, and all jobs together may take a
+/// quarter of the process's.
 static ALL_CONNECTIONS: LazyLock<Semaphore> = LazyLock::new(|| {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
     Semaphore::new((limit / 8).clamp(8, 8192) as usize)
@@ -74,7 +77,8 @@ struct Shared {
 }
 
 impl Shared {
-    /// This comes before the refusal is sent, so whoever sees the command end finds it.
+    /// Records that a destination was refused. Call it before the refusal is sent, so that the record is there by the
+    /// time the command ends.
     fn note_refusal(&self, destination: &Destination) {
         let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
         if refused.len() < MOST_REFUSALS_KEPT {
@@ -120,14 +124,15 @@ impl Drop for ProxyHandle {
     }
 }
 
+/// The actor, which accepts connections on the listeners that it has been given.
 struct Proxy {
     shared: Arc<Shared>,
-    /// It is taken when the actor starts.
+    /// Where connections come in. The actor takes it out when it starts.
     entrance: Option<Entrance>,
     accepting: Vec<SpawnHandle>,
 }
 
-/// The job has a new loopback, with these sockets. Whatever it had before is closed.
+/// Tells the proxy to serve these listeners, and to close those that it served before.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Serve(Vec<(std::net::TcpListener, Service)>);
@@ -136,6 +141,7 @@ struct Serve(Vec<(std::net::TcpListener, Service)>);
 #[rtype(result = "()")]
 struct Close;
 
+/// What is done with the connections that one listener accepts.
 #[derive(Clone, Copy)]
 enum Service {
     Proxy,

@@ -1,14 +1,15 @@
-//! Reads the head of a request to the proxy, and rewrites heads so that a connection carries only one request. Otherwise a
-//! client could send its next request, for another host, down the same connection.
+//! Reads the head of a request to the proxy, and rewrites heads so that a connection carries only one request.
+//! Otherwise a client could send its next request, for another host, down the same connection.
 
 use crate::model::Destination;
 
 const MOST_HEADERS: usize = 200;
 
+/// What a client has asked the proxy for.
 #[derive(Debug, PartialEq)]
 pub(super) struct ProxyRequest {
     pub destination: Destination,
-    /// `None` for `CONNECT`, which asks for a tunnel.
+    /// The request to pass on. It is `None` for `CONNECT`, which asks for a tunnel.
     pub plain: Option<PlainRequest>,
 }
 
@@ -22,7 +23,8 @@ pub(super) struct PlainRequest {
 }
 
 impl ProxyRequest {
-    /// `head` ends with its empty line. Gives `None` if it is no request to a proxy.
+    /// Parses a head, which ends with its empty line. Returns `None` unless it is a `CONNECT` or asks for an `http://`
+    /// URL.
     pub(super) fn parse(head: &[u8]) -> Option<Self> {
         let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
@@ -30,7 +32,7 @@ impl ProxyRequest {
         let (method, target) = (request.method?, request.path?);
         if method == "CONNECT" {
             let (host, port) = target.rsplit_once(':')?;
-            // This spells an address such as `0x7f.1` in the usual way, and refuses what is no host.
+            // Parsing the host normalizes an address such as `0x7f.1`, and rejects an invalid name.
             let host = url::Host::parse(host).ok()?.to_string();
             return Some(Self {
                 destination: Destination::new(&host, Some(port.parse().ok()?)),
@@ -51,7 +53,8 @@ impl ProxyRequest {
 }
 
 impl PlainRequest {
-    /// The head to send on. Another proxy gets the whole URL and this header line, and a server gets only the path.
+    /// The head to send on. A server gets only the URL's path. If the request goes to another proxy, `for_a_proxy` has
+    /// the header line that logs in to it, which may be empty, and that proxy gets the whole URL.
     pub(super) fn head(&self, for_a_proxy: Option<&str>) -> Vec<u8> {
         let after_scheme = self.url.trim_start_matches("http://");
         let path = after_scheme.find('/').map_or("/", |slash| &after_scheme[slash..]);
@@ -62,7 +65,8 @@ impl PlainRequest {
     }
 }
 
-/// The header lines and the empty line after them. An upgrade makes a tunnel of the connection, so it stays as it is.
+/// Writes the header lines and the empty line after them, with `Connection: close` and without the headers that were
+/// meant for this proxy. An upgrade turns the connection into a tunnel, so it keeps its own `Connection` header.
 fn headers_for_one_exchange(headers: &[httparse::Header<'_>]) -> Vec<u8> {
     let is_an_upgrade = headers
         .iter()

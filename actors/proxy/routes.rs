@@ -14,10 +14,11 @@ pub(crate) struct Routes {
     pub upstreams: Upstreams,
 }
 
+/// How a destination is to be reached, or why it cannot be.
 #[derive(Debug, PartialEq)]
 pub(super) enum Route<'a> {
     Direct(Vec<IpAddr>),
-    /// Through this proxy of the user's.
+    /// The connection goes through this proxy of the user's.
     Through(&'a url::Url),
     Refused,
     UnknownHost,
@@ -31,16 +32,18 @@ impl Routes {
         ports.into_iter().collect()
     }
 
+    /// Whether an entry of `allowed` covers the destination.
     fn lists(&self, destination: &Destination) -> bool {
         self.allowed.iter().any(|entry| entry.covers(destination))
     }
 
-    /// Whether the name is worth resolving. A lookup would itself carry the name off the machine.
+    /// Whether the destination could be allowed, so that its name may be resolved. A forbidden name is not looked up,
+    /// since the lookup would itself carry the name off the machine.
     pub(super) fn may_allow(&self, destination: &Destination) -> bool {
         self.reaches_public_addresses || self.lists(destination)
     }
 
-    /// `resolved` has the destination's addresses, and `own` those of this machine.
+    /// Decides whether and how to reach a destination. `resolved` has its addresses, and `own` those of this machine.
     pub(super) fn judge(&self, destination: &Destination, resolved: &[IpAddr], own: &[IpAddr]) -> Route<'_> {
         let is_listed = self.lists(destination);
         let is_open = |address: &IpAddr| {
@@ -63,6 +66,7 @@ impl Routes {
         }
     }
 
+    /// Whether a name that could not be resolved looks public, and jobs may reach public addresses.
     fn may_be_public(&self, destination: &Destination) -> bool {
         const PRIVATE_ENDINGS: [&str; 6] = ["localhost", "local", "internal", "lan", "corp", "arpa"];
         let ending = destination.host.rsplit_once('.').map(|(_, ending)| ending);
@@ -70,16 +74,17 @@ impl Routes {
     }
 }
 
-/// The ranges for documentation and benchmarks count as public, since VPNs and transparent caches answer with them.
+/// Whether an address is on the public internet. The ranges for documentation and benchmarks count as public, since
+/// VPNs and transparent caches answer with them.
 fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => {
             let [first, second, third, _] = address.octets();
-            let is_a_carriers = first == 100 && (64..128).contains(&second);
+            let is_carrier_nat = first == 100 && (64..128).contains(&second);
             // Oracle's and Azure's machines find their cloud's own services at these.
-            let is_a_clouds = [first, second, third] == [192, 0, 0] || address == Ipv4Addr::new(168, 63, 129, 16);
+            let is_cloud_service = [first, second, third] == [192, 0, 0] || address == Ipv4Addr::new(168, 63, 129, 16);
             let is_special = first == 0 || first >= 224 || address.is_loopback() || address.is_link_local();
-            !(address.is_private() || is_a_carriers || is_a_clouds || is_special)
+            !(address.is_private() || is_carrier_nat || is_cloud_service || is_special)
         }
         IpAddr::V6(address) => {
             let embedded = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();

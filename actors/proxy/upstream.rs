@@ -10,6 +10,7 @@ use crate::{
     model::{Destination, ErrorCode, Result},
 };
 
+/// The user's proxies for port 80 and for other ports, and the hosts that are reached without them.
 #[derive(Clone, Default)]
 pub(crate) struct Upstreams {
     for_http: Option<Url>,
@@ -19,7 +20,8 @@ pub(crate) struct Upstreams {
 }
 
 impl Upstreams {
-    /// Reads the usual variables. `fallback` is the proxy that a package manager's own settings name.
+    /// Reads `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`, in lower or upper case. Where those name no
+    /// proxy, `fallback` is used, which is the one that a package manager's settings name.
     pub(crate) fn of(variables: &Environment, fallback: Option<&str>) -> Result<Self> {
         let value = |name: &str| {
             let values = [name.to_lowercase(), name.to_owned()].map(|name| variables.get(OsStr::new(&name)));
@@ -45,6 +47,7 @@ impl Upstreams {
         })
     }
 
+    /// The user's proxy for this destination, or `None` if it is to be reached directly.
     pub(super) fn choose(&self, destination: &Destination) -> Option<&Url> {
         if self.direct.iter().any(|entry| is_exempt(destination, entry)) {
             return None;
@@ -57,15 +60,15 @@ impl Upstreams {
     }
 }
 
-/// The error does not repeat the URL, which may hold a password.
+/// Parses the URL of a proxy. The error names `source` and not the URL, which may hold a password.
 fn parse(source: &str, written: &str) -> Result<Url> {
     let url = if written.contains("://") {
         written.parse()
     } else {
         format!("http://{written}").parse()
     };
-    let is_spoken = |url: &Url| url.has_host() && ["http", "socks5", "socks5h"].contains(&url.scheme());
-    url.ok().filter(is_spoken).ok_or_else(|| {
+    let is_supported = |url: &Url| url.has_host() && ["http", "socks5", "socks5h"].contains(&url.scheme());
+    url.ok().filter(is_supported).ok_or_else(|| {
         ErrorCode::Settings.because(format!(
             "the proxy in {source} is no http:// or socks5:// URL, so jobs' connections cannot be passed on to it; mend \
              it, or set sandbox.network = true"
@@ -73,7 +76,8 @@ fn parse(source: &str, written: &str) -> Result<Url> {
     })
 }
 
-/// An entry of `NO_PROXY` is `*`, a domain with all below it, an address, or a range of IPv4 addresses.
+/// Whether an entry of `NO_PROXY` covers the destination. An entry is `*`, a domain with all below it, an address, or a
+/// range of IPv4 addresses.
 fn is_exempt(destination: &Destination, entry: &str) -> bool {
     if let Some((network, bits)) = entry.split_once('/') {
         let [network, address] = [network, &destination.host].map(|text| text.parse::<std::net::Ipv4Addr>());
