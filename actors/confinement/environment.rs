@@ -15,7 +15,8 @@ use crate::{
     plan::Settings,
 };
 
-/// Passed on whatever `inheritEnv` says, since pi cannot find itself or its settings without them.
+/// The variables that are passed on whatever `inheritEnv` says, since pi cannot find itself or its settings without
+/// them.
 const ESSENTIAL: [&str; 5] = ["PATH", "HOME", "TMPDIR", "PI_CODING_AGENT_DIR", "PI_OFFLINE"];
 
 /// The variables that say how to reach the network: the proxy, and the certificates to trust. They too always pass.
@@ -39,8 +40,8 @@ const NETWORK: [&str; 17] = [
     "GIT_SSL_CAINFO",
 ];
 
-/// Over what is inherited, so that whatever would wait for a person returns at once. An empty `GIT_ASKPASS` also keeps
-/// git from `core.askPass` and `SSH_ASKPASS`.
+/// The variables that make a tool return at once where it would wait for a person. They override inherited values. An
+/// empty `GIT_ASKPASS` also keeps git from `core.askPass` and `SSH_ASKPASS`.
 const UNATTENDED: [(&str, &str); 14] = [
     ("EDITOR", "true"),
     ("VISUAL", "true"),
@@ -93,7 +94,7 @@ impl VariableChanges {
         }
     }
 
-    /// The words that make these changes before a command. There are none if nothing changes.
+    /// The `env …` prefix that makes these changes for a command. It is empty if nothing changes.
     pub(crate) fn as_words(&self) -> Vec<String> {
         let mut words = Vec::from_iter((!self.0.is_empty()).then(|| "env".to_owned()));
         for name in self.withheld() {
@@ -106,11 +107,13 @@ impl VariableChanges {
     }
 }
 
+/// The environment variables of one job, and the secrets to mask in its output.
 #[derive(Clone)]
 pub(crate) struct JobEnvironment {
-    /// pi's own, which has the keys that it needs.
+    /// The variables that pi gets, which include the keys that it needs.
     pub variables: Environment,
-    /// These take the secrets out that the shell and the plan's commands were not given.
+    /// The changes to `variables` that take out the secrets which the model's shell was not given. The next field does
+    /// the same for the plan's commands.
     pub changes_for_the_shell: VariableChanges,
     pub changes_for_commands: VariableChanges,
     /// The batch's secrets, and those of `worker.env`.
@@ -118,7 +121,7 @@ pub(crate) struct JobEnvironment {
 }
 
 impl JobEnvironment {
-    /// `own` has the values of `worker.env`.
+    /// Builds a job's environment from the supervisor's. `own` has the values of `worker.env`.
     pub(crate) fn new(
         settings: &Settings,
         survey: &MachineSurvey,
@@ -183,7 +186,7 @@ impl JobEnvironment {
         }
     }
 
-    /// For what our own git starts, which inherits every variable of the user's.
+    /// The environment of the programs that our own calls to git start. They inherit every variable of the user's.
     pub(super) fn for_git(settings: &Settings, survey: &MachineSurvey, config: &Config) -> Self {
         let mut config = config.clone();
         (config.worker.inherit_env, config.temporal.api_key_env) = (InheritEnv::All(true), None);
@@ -191,7 +194,8 @@ impl JobEnvironment {
     }
 }
 
-/// What a variable with a secret becomes: `Some(None)` if it goes, or its value with stand-ins. Gives `None` for any other.
+/// How a variable must change to lose its secret: `Some(None)` removes it, and `Some(Some(value))` gives it a value
+/// with stand-ins. Returns `None` if the variable can stay as it is.
 fn without_its_secret(name: &str, value: &str, is_listed: bool) -> Option<Option<OsString>> {
     if is_listed || is_secret_name(name) {
         return Some(None);
@@ -201,7 +205,8 @@ fn without_its_secret(name: &str, value: &str, is_listed: bool) -> Option<Option
     (with_stand_ins != value && !names_a_proxy(name)).then(|| Some(with_stand_ins.into()))
 }
 
-/// Masking a part of a path would send the model to files that are not there. Blocks.
+/// Whether the value is part of the project's or the state folder's path, or names a file in the project. Masking such
+/// a value would send the model to files that are not there. Blocks.
 pub(super) fn is_part_of_a_path(value: &str, settings: &Settings) -> bool {
     let folders = [&settings.project, &settings.state_dir().0];
     folders.iter().any(|path| path.to_string_lossy().contains(value)) || settings.project.join(value).exists()

@@ -1,5 +1,5 @@
-//! Words what the sandbox has refused, with the setting that would allow it. It looks at the disk only for a path that a
-//! command has complained of.
+//! Explains what the sandbox has refused, and names the setting that would allow it. It looks at the disk only for a
+//! path that a command has complained of.
 
 use std::{
     fmt,
@@ -16,10 +16,11 @@ use crate::{
     model::{Check, Destination},
 };
 
+/// Something that the sandbox refused, and what the user can do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Refusal {
     what: String,
-    /// Two refusals with one remedy need to be told only once.
+    /// What the user can do. Of several refusals with the same remedy, only one needs to be reported.
     pub remedy: String,
 }
 
@@ -76,14 +77,15 @@ impl Confinement {
         check.detail.extend(refusal.map(|refusal| format!(" ({refusal})")));
     }
 
-    /// What to tell the user about one of [`denials`], if it was the sandbox's. `cwd` is the command's, as it is outside.
+    /// Explains one of a command's [`denials`] to the user, if the sandbox caused it. `cwd` is the command's folder, as
+    /// it is named outside the sandbox.
     pub(crate) fn explain(&self, denial: &str, cwd: &Path) -> Option<Refusal> {
         let (decided, denial) = (self.0.as_ref()?, Denial(denial));
         let paths: Vec<_> = denial.paths().iter().map(|path| decided.outside(path, cwd)).collect();
         let is_about_a_write = denial.may_be_about_a_write(decided.rules.sandbox().mechanism);
         let written = paths.first().filter(|path| match decided.commands.access(path) {
             Access::Write => false,
-            // Only mounts word a refused write in their own way.
+            // Only with mounts does a refused write have an error message of its own.
             Access::Hidden => is_about_a_write && (decided.rules.sandbox().mounts() || !path.exists()),
             _ => is_about_a_write && !denial.is_about_a_connection(),
         });
@@ -93,10 +95,12 @@ impl Confinement {
             .or_else(|| decided.explain_port(&denial))
     }
 
+    /// Explains a failed read of the path, if the sandbox hides it and a setting could show it.
     pub(crate) fn explain_read(&self, path: &Path) -> Option<Refusal> {
         self.0.as_ref()?.explain_hidden(path)
     }
 
+    /// Explains a write to the path that the sandbox has refused. Returns `None` if there is no sandbox.
     pub(crate) fn explain_write(&self, path: &Path) -> Option<Refusal> {
         let decided = self.0.as_ref()?;
         let (rules, what) = (
@@ -112,7 +116,7 @@ impl Confinement {
         let entry = git
             .or(path.parent().filter(|folder| !is_too_wide(folder)))
             .unwrap_or(path);
-        // A missing entry would be made as a folder.
+        // An entry of `sandbox.write` that does not exist would be created as a folder.
         let first = if entry == path && !path.exists() {
             "create it, and "
         } else {
@@ -155,6 +159,8 @@ impl Decided {
         format!("\"{}\"", entry.display())
     }
 
+    /// Explains that the path, or the folder that it would be in, is hidden. Returns `None` if it is not, if no setting
+    /// could show it, or if the job has a stand-in for it.
     fn explain_hidden(&self, path: &Path) -> Option<Refusal> {
         let rules = &self.rules;
         let is_never_shown = rules
@@ -193,6 +199,7 @@ impl Decided {
         }
     }
 
+    /// Explains a failed connection to a port of this machine that had a server at the survey, and is not allowed.
     fn explain_port(&self, denial: &Denial<'_>) -> Option<Refusal> {
         if self.commands.network == Network::Machine || !denial.is_about_a_connection() {
             return None;
@@ -205,7 +212,8 @@ impl Decided {
         Some(refused_destination(&Destination::new("localhost", Some(port))))
     }
 
-    /// Many tools do not say where they wanted to go. This is only worth saying of a check that has failed.
+    /// Guesses that the sandbox caused a network error, since many tools do not say where they wanted to go. Being a
+    /// guess, it is only reported for a check that has failed.
     fn guess_at_the_network(&self, denial: &Denial<'_>) -> Option<Refusal> {
         if self.commands.network == Network::Machine {
             None
@@ -222,7 +230,7 @@ impl Decided {
         }
     }
 
-    /// Says so, if a command that failed has named a copy of the project that it cannot read.
+    /// Explains a failure whose output names a copy of the project that commands cannot read.
     fn explain_a_read_of_another_copy(&self, output: &str) -> Option<Refusal> {
         let without_ours = output.replace(&*self.rules.ours[0].to_string_lossy(), "");
         let is_named = |copy: &&PathBuf| without_ours.contains(&format!("{}/", copy.display()));

@@ -1,5 +1,5 @@
-//! Puts git's filters in the sandbox. Our own calls to git run them on a job's files, and a filter that names a script of
-//! the project runs the job's version of that script.
+//! Puts git's filters in the sandbox. Our own calls to git run them on a job's files, and a filter that names a script
+//! of the project runs the job's version of that script.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,8 @@ use crate::{
 pub(super) struct Filters(BTreeMap<String, BTreeMap<String, String>>);
 
 impl Filters {
-    /// Takes the filters of one repository. A name that an earlier repository has defined keeps that meaning.
+    /// Adds the filters that one repository's settings define. A name that an earlier repository has defined keeps that
+    /// meaning.
     pub(super) fn add(&mut self, settings: &[Setting]) {
         let mut own = Self::default();
         for Setting { key, value, .. } in settings {
@@ -33,7 +34,7 @@ impl Filters {
         }
         for (name, mut commands) in own.0 {
             commands.retain(|_, command| !command.trim().is_empty());
-            if !commands.values().all(|command| is_a_store_of_gits(command)) {
+            if !commands.values().all(|command| is_lfs_or_annex(command)) {
                 self.0.entry(name).or_insert(commands);
             }
         }
@@ -43,7 +44,7 @@ impl Filters {
         self.0.is_empty()
     }
 
-    /// Adds settings that run each filter behind these words.
+    /// Adds git settings to `variables` that run each filter with `words`, the sandbox's command prefix, before it.
     pub(super) fn confine(&self, words: &[String], variables: &mut Environment) {
         let words = shlex::try_join(words.iter().map(String::as_str)).expect("neither a variable nor JSON holds a NUL");
         for (name, commands) in &self.0 {
@@ -51,11 +52,11 @@ impl Filters {
                 add_setting(
                     variables,
                     &format!("filter.{name}.{kind}"),
-                    behind(&words, kind, command),
+                    with_prefix(&words, kind, command),
                 );
             }
-            // git would take the file unfiltered from a filter that the sandbox has hindered, and it may be one that
-            // encrypts. A required filter needs both of its directions.
+            // The filter is made required, since git would otherwise take the file unfiltered when the sandbox makes
+            // the filter fail, and it may be one that encrypts. A required filter needs both of its directions.
             add_setting(variables, &format!("filter.{name}.required"), "true");
             for kind in ["clean", "smudge"] {
                 if !commands.contains_key(kind) && !commands.contains_key("process") {
@@ -66,8 +67,9 @@ impl Filters {
     }
 }
 
-/// LFS and git-annex write to the git folder and fetch with the user's login, and they run no file of the project.
-fn is_a_store_of_gits(command: &str) -> bool {
+/// Whether the command is that of LFS or git-annex, which are left unconfined. They write to the git folder and fetch
+/// with the user's login, and they run no file of the project.
+fn is_lfs_or_annex(command: &str) -> bool {
     let is_plain = command.chars().all(|c| c.is_ascii_alphanumeric() || " -%".contains(c));
     is_plain
         && ["git-lfs ", "git lfs ", "git-annex "]
@@ -75,8 +77,9 @@ fn is_a_store_of_gits(command: &str) -> bool {
             .any(|program| command.starts_with(program))
 }
 
-/// In `clean` and `smudge`, git puts the file's quoted name in place of `%f`, and `%` in place of `%%`.
-fn behind(words: &str, kind: &str, command: &str) -> String {
+/// A filter's command with `words` before it. In `clean` and `smudge`, git puts the file's quoted name in place of
+/// `%f`, and `%` in place of `%%`, so both must survive the quoting.
+fn with_prefix(words: &str, kind: &str, command: &str) -> String {
     let quoted = |script: &str| format!("'{}'", script.replace('\'', r"'\''"));
     if kind == "process" {
         return format!("{words} sh -c {}", quoted(command));
@@ -86,8 +89,8 @@ fn behind(words: &str, kind: &str, command: &str) -> String {
 }
 
 impl SandboxRules {
-    /// The words that go before a filter. It reads what a job reads, has no network and no secrets, and writes only to
-    /// the paths of `sandbox.write` and to a temporary folder. Blocks.
+    /// The command prefix that confines a filter. The filter reads what a job reads, has no network and no secrets, and
+    /// writes only to the paths of `sandbox.write` and to a temporary folder. Blocks.
     pub(super) fn words_for_filters(
         &self,
         environment: &JobEnvironment,

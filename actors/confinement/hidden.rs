@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-/// They are written as entries of `sandbox.hide` are.
+/// The files and folders that hold credentials, written as entries of `sandbox.hide` are.
 pub(super) const CREDENTIALS: &str = "~/.ssh ~/.gnupg ~/.netrc ~/.git-credentials ~/.config/git/credentials ~/.config/gh \
     ~/.config/hub ~/.config/glab-cli ~/.aws ~/.azure ~/.config/gcloud ~/.kube ~/.docker ~/.config/containers/auth.json \
     ~/.pypirc ~/.cargo/credentials* $CARGO_HOME/credentials* ~/.gem/credentials ~/.local/share/gem/credentials ~/.pgpass \
@@ -30,7 +30,8 @@ pub(super) fn is_the_systems(socket: &Path) -> bool {
     folders.iter().any(|folder| socket.starts_with(folder))
 }
 
-/// The path, or if its last name ends in `*`, each that begins so. Blocks.
+/// Expands a path whose last name ends in `*` to the entries that begin with that name. Any other path is returned as
+/// it is. Blocks.
 pub(super) fn matches(path: &Path) -> Vec<PathBuf> {
     let start = path.file_name().and_then(|name| name.to_str()?.strip_suffix('*'));
     let Some((start, folder)) = start.zip(path.parent()) else {

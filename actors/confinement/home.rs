@@ -1,8 +1,8 @@
 //! Lays out the home folder that a job sees: empty, but for what is shown and for the folders that tools write to.
 //!
-//! A cache holds code that the user runs outside the sandbox, so a job never changes the user's. With mounts, the job's own
-//! folders and overlays take their places in the real home folder. Without mounts, `HOME` leads to a folder of ours, which
-//! has links to what is shown. All of it blocks.
+//! A cache holds code that the user runs outside the sandbox, so a job never changes the user's. With mounts, the job's
+//! own folders and overlays take their places in the real home folder. Without mounts, `HOME` leads to a folder of
+//! ours, which has links to what is shown. Every function here blocks.
 
 use std::{
     collections::BTreeSet,
@@ -24,14 +24,15 @@ use crate::{
     model::{IoContext, Result, text::digest},
 };
 
+/// Builds the part of a policy that concerns the home folder.
 pub(super) struct HomeLayout<'a> {
     rules: &'a SandboxRules,
     policy: &'a mut Policy,
     shown: Shown,
-    /// The folder that outlives the attempt, and the job's side of the home folder in it.
+    /// The folder that outlives the attempt. `own_home`, the job's side of the home folder, lies in it.
     caches: &'a Path,
     own_home: PathBuf,
-    /// The places in `own_home` that tools are led to by a variable, and that so need links in place of mounts.
+    /// The places in `own_home` that a variable points tools to. They need links, since no mount appears there.
     led_to: BTreeSet<PathBuf>,
     /// The links to make in `own_home`, each with its target.
     links: Vec<(PathBuf, PathBuf)>,
@@ -78,17 +79,19 @@ impl<'a> HomeLayout<'a> {
         self.rules.sandbox().mounts()
     }
 
-    /// Whether only the closing of the home folder hides the path, and no entry of a list.
+    /// Whether the path is hidden only because the whole home folder is, and not by a rule of its own.
     fn is_merely_closed(&self, path: &Path) -> bool {
         self.policy.rule_for(path) == Some((&self.rules.home, Access::Hidden)) && path != self.rules.home
     }
 
+    /// Makes the path readable, unless something other than the hiding of the home folder decides its access.
     fn show(&mut self, path: &Path) {
         if self.is_merely_closed(path) {
             self.policy.rules.insert(path.to_owned(), Access::Read);
         }
     }
 
+    /// Creates the job's side of the home folder, and removes the links that an earlier job left at its top.
     fn begin(&mut self) -> Result<()> {
         fs::create_dir_all(&self.own_home).cannot("create", &self.own_home)?;
         if self.policy.access(self.caches) == Access::Hidden {
@@ -108,6 +111,7 @@ impl<'a> HomeLayout<'a> {
         Ok(())
     }
 
+    /// Gives the job one tool's path as its kind requires: as a folder of its own, an overlay, a link, or read-only.
     fn place(&mut self, tool: &ToolPath) -> Result<()> {
         let found = self.shown.follow(&tool.users);
         let real = found.clone().unwrap_or_else(|| files::real(&tool.users));
@@ -136,6 +140,7 @@ impl<'a> HomeLayout<'a> {
         Ok(())
     }
 
+    /// Gives the job a writable folder in place of the user's, which is at `real`.
     fn give_own_folder(&mut self, tool: &ToolPath, real: &Path) -> Result<()> {
         // A variable may name the home folder or `/tmp` itself, which nothing can be mounted over.
         let is_too_wide = self.rules.home.starts_with(real) || files::real(Path::new("/tmp")).starts_with(real);
@@ -166,6 +171,7 @@ impl<'a> HomeLayout<'a> {
         Ok(())
     }
 
+    /// Covers a folder with an overlay, so that the job reads the user's files and its changes stay in `caches`.
     fn overlay(&mut self, folder: &Path, is_a_cache: bool) {
         let is_covered = |above: &Path| matches!(self.policy.substitutes.get(above), Some(Substitute::Overlay { .. }));
         // The job's tree and the other overlays' changes must not themselves lie in an overlay.
@@ -179,6 +185,7 @@ impl<'a> HomeLayout<'a> {
         }
     }
 
+    /// Plans a link from the tool's place in `own_home` to `real`, if tools will look for it in `own_home`.
     fn link(&mut self, tool: &ToolPath, real: &Path) {
         if files::is_within(&tool.place, &self.led_to) || !self.has_mounts() {
             self.links.push((tool.place.clone(), real.to_owned()));
@@ -188,7 +195,8 @@ impl<'a> HomeLayout<'a> {
         }
     }
 
-    /// Shows this text in place of a file of settings, unless the user has opened that very file.
+    /// Replaces a file of settings, whose content is `text`, with a copy that has no credentials. A file that
+    /// `sandbox.read` or `sandbox.write` names is left as it is.
     fn hide_credentials(&mut self, file: &Path, text: &str) -> Result<()> {
         let shown = self.rules.without_credentials(text);
         let can_be_hidden = self.has_mounts() || file.starts_with(&self.rules.home);
@@ -208,6 +216,7 @@ impl<'a> HomeLayout<'a> {
         Ok(())
     }
 
+    /// Makes the links that lead to the shown paths, and returns the variables for the job's commands.
     fn finish(mut self) -> Result<VariableChanges> {
         let home = &self.rules.home;
         if self.has_mounts() {
@@ -255,8 +264,9 @@ pub(super) fn write_stand_in(caches: &Path, file: &Path, text: &str) -> Result<P
     files::keep(&copy, text).map(|()| copy)
 }
 
-/// Where the job has a folder of its own in that place, each entry of the target is linked into it. Nothing is written
-/// through a link, since a job could have made it. A link that cannot be made only leaves a path out.
+/// Links `place` to `target`. Where the job has a folder of its own in that place, each entry of the target is linked
+/// into it. Nothing is written through a link, since a job could have made it. A link that cannot be made only leaves a
+/// path out.
 fn make_link(place: &Path, target: &Path) {
     let folder = place.parent().unwrap_or(place);
     if files::real(folder) != folder || fs::create_dir_all(folder).is_err() {

@@ -1,7 +1,7 @@
 //! Decides what pi, the model's shell and the plan's commands may each read, write and reach.
 //!
-//! A batch [surveys](Surroundings) the machine and the project once. [`SandboxRules`] joins that with the settings, and
-//! makes a [`Confinement`] for each attempt and each run of a queue's checks.
+//! A batch [surveys](MachineSurvey) the machine and the project once. [`SandboxRules`] joins that with the settings,
+//! and makes a [`Confinement`] for each attempt and each run of a queue's checks.
 //!
 //! pi needs more than the model should have: its login, which it refreshes, and the network. So where the mechanism
 //! allows it, each of the model's shell calls is confined a second time, as the plan's commands are.
@@ -36,17 +36,19 @@ use crate::{
     proxy::ProxyHandle,
 };
 
-/// The sandbox of one attempt, or of one run of a queue's checks. The default one confines nothing. It is cheap to clone,
-/// and its proxy ends with the last copy.
+/// The sandbox of one attempt, or of one run of a queue's checks. The default one confines nothing. It is cheap to
+/// clone, and its proxy ends with the last copy.
 #[derive(Clone, Default)]
 pub(crate) struct Confinement(Option<Arc<Decided>>);
 
+/// The policies, the variables and the proxy of a confinement whose sandbox is on.
 struct Decided {
     rules: SandboxRules,
     pi: Policy,
     shell: Policy,
     commands: Policy,
-    /// What leads pi, and what leads the shell and the commands, to the job's home folder and to its proxy.
+    /// The variables that point pi to the job's caches. `variables` points the shell and the commands to the job's home
+    /// folder and to its proxy.
     pi_variables: VariableChanges,
     variables: VariableChanges,
     /// The job's side of the home folder, as it lies on disk.
@@ -65,7 +67,8 @@ pub(crate) enum Confined {
 }
 
 impl Confinement {
-    /// The words that go before a command. It blocks if [`Confinement::looks_at_ports`].
+    /// The prefix that runs a command in the sandbox, which is empty if there is nothing to confine. Blocks if
+    /// [`Confinement::looks_at_ports`].
     pub(crate) fn words(&self, who: Confined, mark: &ProcessTag) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         let sandbox = decided.rules.sandbox();
@@ -98,6 +101,7 @@ impl Confinement {
         decided.is_some_and(|decided| matches!(decided.commands.network, Network::Shared { .. }))
     }
 
+    /// The changes that the sandbox needs to the environment of `who`.
     pub(crate) fn variables(&self, who: Confined) -> VariableChanges {
         match &self.0 {
             Some(decided) if who == Confined::Pi => decided.pi_variables.clone(),
@@ -106,18 +110,18 @@ impl Confinement {
         }
     }
 
-    /// What the model may do with the path. Nothing, if it is not confined.
+    /// What the model may do with the path, or `None` if it is not confined.
     pub(crate) fn access(&self, path: &Path) -> Option<Access> {
         self.0.as_ref().map(|decided| decided.commands.access(path))
     }
 
-    /// Whether a running pi can be given another one.
+    /// Whether a running pi can be moved from this confinement to another.
     pub(crate) fn can_be_changed(&self) -> bool {
         let decided = self.0.as_ref();
         decided.is_none_or(|decided| decided.rules.sandbox().mechanism == Mechanism::Namespaces)
     }
 
-    /// The words that move a running pi into this one. There are none if it confines nothing.
+    /// The command that moves a running pi into this confinement. It is empty if the sandbox is off.
     pub(crate) fn to_move_in(&self, pid: i32) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         decided.rules.sandbox().words(&Policy {
@@ -126,7 +130,7 @@ impl Confinement {
         })
     }
 
-    /// The words that move it out again, to where it can write nothing.
+    /// The command that moves a running pi out of this confinement, to where it can write nothing.
     pub(crate) fn to_move_out(&self, pid: i32) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         let mut rules = decided.commands.rules.clone();
@@ -138,7 +142,8 @@ impl Confinement {
         })
     }
 
-    /// pi's own write and edit tools run in pi, so the kernel would let them do what only pi may.
+    /// Whether the model must be refused a write to the path that the kernel may allow. pi's write and edit tools run
+    /// inside pi, so they have pi's access, which is wider than the model's.
     pub(crate) fn is_only_pis_to_write(&self, path: &Path) -> bool {
         self.0
             .as_ref()
@@ -152,7 +157,8 @@ impl Confinement {
             })
     }
 
-    /// The same for its readers. A search reads all that lies below its path.
+    /// Whether the path is one that pi may read and the model may not, so that pi's reading tools must refuse it. A
+    /// search reads all that lies below its path.
     pub(crate) fn is_only_pis_to_read(&self, path: &Path, is_a_search: bool) -> bool {
         let Some(Decided { pi, commands, .. }) = self.0.as_deref() else {
             return false;
@@ -166,7 +172,7 @@ impl Confinement {
         is_pis(path) || is_a_search && below.any(|below| is_pis(below))
     }
 
-    /// Removes its temporary files, once its commands have ended. Blocks.
+    /// Removes the confinement's temporary files. Call it once its commands have ended. Blocks.
     pub(crate) fn tidy(&self) {
         if let Some(scratch) = self.0.as_ref().and_then(|decided| decided.commands.scratch.as_ref()) {
             Scratch::remove(scratch);

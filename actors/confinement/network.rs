@@ -17,6 +17,7 @@ const PROXY_VARIABLES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https
 /// A tool reaches the job's own servers, and the allowed ports of this machine, with no proxy.
 const OWN_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
 
+/// How an attempt's commands reach the network.
 #[derive(Default)]
 pub(super) struct Connections {
     pub network: Network,
@@ -27,7 +28,8 @@ pub(super) struct Connections {
 }
 
 impl SandboxRules {
-    /// `spare_port` is one that the job will not use. The scratch folder exists. Blocks.
+    /// Starts the attempt's proxy if it needs one, and chooses its commands' network. `spare_port` is one that the job
+    /// will not use. The scratch folder must exist. Blocks.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(super) fn connect(&self, scratch: &Scratch, spare_port: u16) -> io::Result<Connections> {
         let (routes, mut ports) = (Arc::clone(&self.routes), self.routes.local_ports());
@@ -56,7 +58,8 @@ impl SandboxRules {
         let port = listener.local_addr()?.port();
         ports.push(port);
         let network = match self.network {
-            // No other mechanism has this, so the policy is refused by name.
+            // Only namespaces can give a job a network of its own, so this policy is refused later with an error that
+            // says so.
             NetworkAccess::None => Network::Own { served: ports },
             _ => Network::Shared {
                 refused: Vec::new(),
@@ -78,7 +81,8 @@ pub(super) fn names_a_proxy(name: &str) -> bool {
     name.ends_with("proxy") && !name.ends_with("noproxy") && !name.ends_with("goproxy") && !name.ends_with("envproxy")
 }
 
-/// Leads tools to the proxy on this port, and the JVM, which reads neither that variable nor `HOME`, to both.
+/// Sets the variables that point tools to the proxy on this port. The JVM reads neither those nor `HOME`, so it gets
+/// both through `JAVA_TOOL_OPTIONS`.
 pub(super) fn lead_tools(changes: &mut VariableChanges, inherited: &Environment, proxy_port: Option<u16>) {
     let mut for_java = Vec::new();
     if let Some(port) = proxy_port {

@@ -19,9 +19,11 @@ use crate::{
     tree::View,
 };
 
-/// In pi's folder: what it writes as it runs, and what may hold a key.
+/// The files in pi's folder that it writes as it runs.
 const PI_WRITES: [&str; 2] = ["auth.json", "models-store.json"];
+/// The folders in pi's folder in which it installs programs.
 const PI_INSTALLS: [&str; 2] = ["bin", "tmp"];
+/// The files in pi's folder that may hold a key.
 pub(super) const PI_KEYS: [&str; 4] = ["auth.json", "models.json", MCP_SERVERS, MCP_LOGINS];
 /// The files of pi's MCP extension, which rewrites the second whenever it refreshes a token.
 const MCP_SERVERS: &str = "mcp.json";
@@ -42,10 +44,11 @@ const LOGINS: [(&str, &str, &[&str]); 2] = [
     ("vertex", "~/.config/gcloud", &["GOOGLE_APPLICATION_CREDENTIALS"]),
 ];
 
+/// The files and the features that pi needs, and that the job's commands do not get.
 #[derive(Clone)]
 pub(super) struct PiNeeds {
     pub folder: PathBuf,
-    /// Its folder and its logins as they are written, so that the links on the way to them can be shown.
+    /// pi's folder and its logins, with their links unresolved, so that the links on the way to them can be shown.
     pub paths: Vec<PathBuf>,
     /// Each path of a provider's login, with a part of that provider's name.
     logins: Vec<(&'static str, PathBuf)>,
@@ -99,7 +102,7 @@ impl PiNeeds {
         own.chain(logins).chain(self.aws_tokens.clone()).collect()
     }
 
-    /// pi runs a value that begins with `!`.
+    /// Whether pi gets one of its keys by running a command, as it does for a value that begins with `!`.
     fn gets_a_key_from_a_command(&self) -> bool {
         let mut in_use = PI_KEYS.iter().filter(|name| self.uses_mcp || **name != MCP_SERVERS);
         in_use.any(|name| fs::read_to_string(self.folder.join(name)).is_ok_and(|text| text.contains("\"!")))
@@ -123,7 +126,8 @@ impl PiNeeds {
 }
 
 impl SandboxRules {
-    /// Returns pi's policy, and the variables that it needs for that. With no provider, pi may be about to use any. Blocks.
+    /// Returns pi's policy, and the variables that it needs for that. With no provider, pi may be about to use any.
+    /// Blocks.
     pub(super) fn policy_for_pi(
         &self,
         commands: &Policy,
@@ -174,13 +178,14 @@ impl SandboxRules {
         Ok((policy, variables))
     }
 
-    /// Code of the user's runs in pi, and nothing says which of their files and servers it needs.
+    /// Lets pi see the home folder and the user's sockets. This is for a pi that runs code of the user's, since nothing
+    /// says which of their files and servers that code needs.
     fn open_the_home_folder(&self, policy: &mut Policy) {
         let found = &self.survey;
         policy.rules.retain(|path, access| {
-            let is_only_the_models_loss =
+            let is_hidden_only_from_the_model =
                 *path == self.home || found.sockets.contains(path) || found.settings_files.contains_key(path);
-            *access != Access::Hidden || !is_only_the_models_loss
+            *access != Access::Hidden || !is_hidden_only_from_the_model
         });
         policy.substitutes.retain(|path, substitute| match substitute {
             Substitute::Overlay { .. } => true,
@@ -190,12 +195,13 @@ impl SandboxRules {
         });
     }
 
+    /// Lets pi write its logins, its lock files, its compiled extensions and the programs that it installs.
     fn let_pi_write(&self, policy: &mut Policy, commands: &Policy, may_use_bedrock: bool) -> Result<()> {
         let needs = &self.pi;
         let mut locked = vec![needs.folder.clone()];
         locked.extend(Some(self.project.join(".pi")).filter(|folder| needs.trusts_project && folder.is_dir()));
         for name in PI_WRITES.into_iter().chain(needs.uses_mcp.then_some(MCP_LOGINS)) {
-            // A rule needs its file, and pi would begin with the same.
+            // A rule needs its file to exist, and pi would itself begin with `{}`.
             let file = needs.folder.join(name);
             if file.symlink_metadata().is_err() {
                 files::create_private(&file, "{}")?;
@@ -218,7 +224,8 @@ impl SandboxRules {
                 .filter(|it| may_use_bedrock && it.is_dir())
                 .cloned(),
         );
-        // The user's own pi runs what is in these, so the model's shell must not have them too.
+        // The user's own pi runs what is in these folders, so they are opened only if the model's shell can be kept out
+        // of them.
         for folder in PI_INSTALLS.iter().map(|name| needs.folder.join(name)) {
             if self.sandbox().nests() && fs::create_dir_all(&folder).is_ok() {
                 writable.push(folder);
@@ -230,7 +237,8 @@ impl SandboxRules {
         Ok(())
     }
 
-    /// The policy that turns pi's into that of the commands. Its paths are those that pi sees.
+    /// The policy for a shell call, which narrows pi's access to that of the commands. Its paths are those that pi
+    /// sees.
     pub(super) fn policy_for_the_shell(&self, commands: &Policy, pi: &Policy, view: &View) -> Policy {
         let mut shell = Policy {
             is_inner: true,

@@ -37,10 +37,10 @@ use crate::{
 pub(crate) struct SandboxRules {
     sandbox: Sandbox,
     pub(super) survey: Arc<MachineSurvey>,
-    /// These two are as the user wrote them, so there may be links in them.
+    /// The entries of `sandbox.write` and, below, of `sandbox.read`. Their links are not resolved.
     write: Vec<PathBuf>,
     read: Vec<PathBuf>,
-    /// A last name may still end in `*`.
+    /// The paths to hide. The last name of one may still end in `*`.
     pub(super) hide: Vec<PathBuf>,
     /// The paths that the settings' commands and variables name, and the programs that they run.
     named: Vec<PathBuf>,
@@ -50,7 +50,8 @@ pub(crate) struct SandboxRules {
     pub(super) project: PathBuf,
     /// The state folder and the jobs' folders, which no setting opens.
     pub(super) ours: [PathBuf; 2],
-    /// What of ours is not even read: copies of the user's files, other jobs' caches, and the record of trust.
+    /// The folders of ours that jobs may not even read: copies of the user's files, other jobs' caches, and the record
+    /// of trust.
     pub(super) private: [PathBuf; 4],
     pub(super) home: PathBuf,
     pub(super) pi: PiNeeds,
@@ -64,14 +65,14 @@ pub(crate) struct Place {
     pub scratch: Scratch,
     /// The paths that the user's words for the job name.
     pub named: Vec<PathBuf>,
-    /// The files in its folder that it may not change.
+    /// The files in the job's folder that it may not change.
     pub kept: Vec<PathBuf>,
     /// A port that the job will not use.
     pub spare_port: u16,
 }
 
 impl Place {
-    /// For a command that has no folder to work in.
+    /// The place for a command that has no folder to work in.
     pub(crate) fn nowhere(scratch: Scratch) -> Self {
         Self {
             view: View::default(),
@@ -85,7 +86,7 @@ impl Place {
 }
 
 impl SandboxRules {
-    /// Nothing, if the sandbox is off. `variables` are pi's.
+    /// Reads the rules from the settings, or returns `None` if the sandbox is off. `variables` are pi's.
     pub(crate) fn of(
         settings: &Settings,
         survey: &Arc<MachineSurvey>,
@@ -171,12 +172,14 @@ impl SandboxRules {
         self.read.iter().filter_map(in_its_real_folder).collect()
     }
 
+    /// The text of a file of settings as jobs get it: with no credentials, and with no proxy unless they have the whole
+    /// network.
     pub(super) fn without_credentials(&self, settings: &str) -> String {
         survey::without_credentials(settings, self.network != NetworkAccess::Whole)
     }
 
-    /// The paths that a tree has no copy of: those that jobs may not read, and those that they must find as they really are.
-    /// Blocks.
+    /// The paths that a tree has no copy of: those that jobs may not read, and those that they must find as they really
+    /// are. Blocks.
     pub(crate) fn hidden_and_real(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let mut hidden: Vec<_> = self
             .hide
@@ -191,7 +194,8 @@ impl SandboxRules {
         (hidden, real)
     }
 
-    /// Refuses what cannot work for jobs with trees of their own, or with `in_place`, for jobs in those checkouts. Blocks.
+    /// Checks that the sandbox can be set up with these rules, before any job starts. `in_place` has the checkouts that
+    /// jobs work in, or is `None` if they have trees of their own. Blocks.
     pub(crate) fn check(&self, in_place: Option<Vec<PathBuf>>, scratch: Scratch) -> Result<()> {
         let git = git_folders(root_of(&self.project).unwrap_or(&self.project));
         let opens_git = |path: &PathBuf| in_place.is_none() && git.iter().any(|folder| path.starts_with(folder));
@@ -213,7 +217,8 @@ impl SandboxRules {
         checked
     }
 
-    /// With no provider, pi may be about to use any. Blocks.
+    /// Makes the confinement for one place, and starts its proxy. With no `provider`, pi gets the logins of all
+    /// providers. Blocks.
     pub(crate) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
         let (mut commands, mut variables) = self.policy_for_commands(&place)?;
         let Connections {
@@ -277,9 +282,9 @@ impl SandboxRules {
             .chain([&checkout])
             .flat_map(|root| git_folders(root));
         let git: Vec<_> = git.map(|folder| files::real(&folder)).collect();
-        // Whoever opens a checkout's `.git` means the folders that it stands for.
+        // Opening a checkout's `.git` also opens the other git folders that it stands for.
         let is_git_open = self.write.iter().any(|path| git.contains(&files::real(path)));
-        // Where `HOME` is `/` or `/tmp`, as in some containers, the machine's own files would go with it.
+        // Where `HOME` is `/` or `/tmp`, as in some containers, hiding it would hide the machine's own files too.
         let can_close = self.home.parent().is_some() && self.home != files::real(Path::new("/tmp"));
         let is_home_opened = self
             .read
@@ -335,6 +340,7 @@ impl SandboxRules {
         Ok((policy, variables))
     }
 
+    /// What the survey found to show, and the paths and programs that the settings and the job name.
     fn shown_paths(&self, place: &Place) -> Shown {
         let mut shown = self.survey.shown.clone();
         for program in &self.programs {
@@ -383,10 +389,12 @@ impl SandboxRules {
     }
 }
 
+/// The folder for the job's caches. If it has none that outlives the attempt, a temporary one is used.
 fn caches_of(scratch: &Scratch) -> PathBuf {
     scratch.caches.clone().unwrap_or_else(|| scratch.temp.join("caches"))
 }
 
+/// Where the proxy lets jobs go under these settings.
 fn routes(config: &Config, survey: &MachineSurvey, variables: &Environment) -> Result<Routes> {
     let mut routes = Routes::default();
     if config.sandbox.network == NetworkAccess::Whole {

@@ -1,4 +1,5 @@
-//! A set of paths that a job is to see, with the links that lead to them. All of it blocks.
+//! Collects the paths in the home folder that a job is to see, with the links that lead to them. Every function here
+//! blocks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,7 @@ use std::{
 use super::tool_paths;
 use crate::{adapters::files, model::secret::is_env_file};
 
-/// The kernel gives up after as many.
+/// How many links are followed in one path. Linux has the same limit.
 const MOST_LINKS: usize = 40;
 /// A folder of programs belongs to a toolchain if one of these lies beside it.
 const TOOLCHAIN_MARKERS: [&str; 7] = [
@@ -21,13 +22,14 @@ const TOOLCHAIN_MARKERS: [&str; 7] = [
     "tools/image",
     "pyvenv.cfg",
 ];
-/// pi's folder and the state folder are far smaller, and `/usr/bin` has about this many.
+/// How many entries of a folder of programs are looked at. `/usr/bin` has about this many.
 const MOST_PROGRAMS: usize = 5000;
 
+/// The paths in the home folder that a job may read.
 #[derive(Clone, Default)]
 pub(super) struct Shown {
     home: PathBuf,
-    /// They lie in the home folder, and have no link in them.
+    /// The shown paths. They lie in the home folder, and have no link in them.
     pub paths: BTreeSet<PathBuf>,
     /// Each link in the home folder that is on the way to a shown path, with its target.
     pub links: BTreeMap<PathBuf, PathBuf>,
@@ -36,13 +38,14 @@ pub(super) struct Shown {
     searched: BTreeSet<PathBuf>,
 }
 
+/// The paths of a folder's entries. There are none if it cannot be read.
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     entries.map(|entry| entry.path()).collect()
 }
 
 impl Shown {
-    /// `home` has no link in it.
+    /// Makes an empty set. `home` must have no link in it.
     pub(super) fn new(home: &Path) -> Self {
         Self {
             home: home.to_owned(),
@@ -50,7 +53,7 @@ impl Shown {
         }
     }
 
-    /// Notes the links on the way to a path. Gives where they lead, if anything is there.
+    /// Records the links on the way to a path, and returns its real path if it exists.
     pub(super) fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let real = path.canonicalize().ok()?;
         let (mut rest, mut links) = (path.to_owned(), 0);
@@ -107,6 +110,7 @@ impl Shown {
         }
     }
 
+    /// Shows a folder of programs, and the toolchain around it if there is one. Returns the folder's real path.
     fn add_toolchain_of(&mut self, programs: &Path) -> Option<PathBuf> {
         let real = self.add(programs)?;
         let root = real.parent()?;

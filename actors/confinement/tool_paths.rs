@@ -1,5 +1,5 @@
-//! Where tools keep their caches, their installations and their settings in the home folder. Whatever is not listed here
-//! or found from `PATH` is not shown.
+//! Where tools keep their caches, their installations and their settings in the home folder. Whatever is not listed
+//! here or found from `PATH` is not shown.
 
 use std::{
     ffi::OsStr,
@@ -8,21 +8,23 @@ use std::{
 
 use crate::adapters::process::Environment;
 
+/// How a job gets one of a tool's paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     /// Tools must be able to write here, so the job has a folder of its own in this place.
     Own,
-    /// The job reads the user's, and its changes stay with it. It holds only what a tool would fetch again.
+    /// A cache, which holds only what a tool would fetch again. The job reads the user's, and its own changes stay with
+    /// it.
     Cache,
-    /// The same, but no tool would fetch this again by itself.
+    /// An installation, which is shown as a cache is, but which no tool would fetch again by itself.
     Installed,
-    /// It is shown read-only.
+    /// A path that is shown read-only.
     Plain,
     /// A file that is shown less its credentials.
     Settings,
 }
 
-/// Each path starts from the home folder.
+/// The tools' paths of each kind, relative to the home folder.
 const PATHS: [(Kind, &str); 5] = [
     (
         Kind::Own,
@@ -86,12 +88,13 @@ const VARIABLES: [(&str, &str); 23] = [
     ("UV_CONFIG_FILE", ".config/uv/uv.toml"),
 ];
 
+/// One of the listed paths, as this user has it.
 #[derive(Clone, Debug)]
 pub(super) struct ToolPath {
     pub kind: Kind,
-    /// Where the user has it. There may be links in it.
+    /// Where the user has the path. There may be links in it.
     pub users: PathBuf,
-    /// Its place in the job's side of the home folder.
+    /// The path's place in the job's side of the home folder.
     pub place: PathBuf,
     /// The user's variable that names this very path.
     pub variable: Option<&'static str>,
@@ -124,7 +127,7 @@ pub(super) fn all(home: &Path, variables: &Environment) -> Vec<ToolPath> {
             if let Some((name, folder, value)) = mover {
                 let rest = usual.strip_prefix(folder).unwrap_or(usual);
                 if *value != home.join(folder) {
-                    // Scripts still name the usual folder.
+                    // Scripts may still name the usual folder, so the job gets that too.
                     found.extend(is_at_the_top.then(|| path.clone()));
                     path.place = Path::new(&format!(".moved-{name}")).join(rest).components().collect();
                 }

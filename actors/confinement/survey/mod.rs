@@ -1,5 +1,5 @@
 //! Looks once, as a batch starts, at what surrounds its jobs: secrets, toolchains, mirrors, servers and git's filters.
-//! All of it blocks.
+//! Every function here blocks.
 
 mod project;
 mod tool_settings;
@@ -30,9 +30,10 @@ use crate::{
     plan::Settings,
 };
 
-/// Files of settings are small. A larger file is data, and is not searched.
+/// The largest file of settings that is searched. A larger file is taken to be data.
 const LARGEST_SETTINGS: Size = Size(1 << 20);
 
+/// What was found on the machine and in the project as a batch started.
 pub(crate) struct MachineSurvey {
     pub secrets: Secrets,
     /// The folders in a checkout from which the user's git takes hooks, and which no commit shows.
@@ -65,6 +66,7 @@ struct Survey<'a> {
 }
 
 impl MachineSurvey {
+    /// Surveys the checkouts of a batch, under the batch's own settings.
     pub(crate) fn of_batch(settings: &Settings, setup: &BatchSetup) -> Result<Arc<Self>> {
         let other_roots = setup.plain.iter().flat_map(|plain| plain.other_roots.clone());
         Self::survey(settings, &setup.settings, other_roots.collect())
@@ -111,7 +113,7 @@ impl MachineSurvey {
         Ok(mirrors.into_iter().collect())
     }
 
-    /// These settings, whose calls to git run the project's filters in the sandbox.
+    /// A copy of the settings whose calls to git run the project's filters in the sandbox.
     pub(crate) fn confining_git(&self, settings: &Settings) -> Settings {
         let mut settings = settings.clone();
         settings.git_environment.clone_from(&self.git_environment);
@@ -120,6 +122,7 @@ impl MachineSurvey {
 }
 
 impl Survey<'_> {
+    /// Collects the secrets in the supervisor's environment variables.
     fn look_at_variables(&mut self, config: &Config) {
         let worker = &config.worker;
         for (name, value) in self.settings.environment.iter() {
@@ -136,6 +139,7 @@ impl Survey<'_> {
         }
     }
 
+    /// Collects the ports and the Unix sockets on which the user's servers listen.
     fn look_at_servers(&mut self) {
         self.found.ports = listeners::ports(&[]);
         let temp = self.settings.environment.get(OsStr::new("TMPDIR")).map(Path::new);
@@ -156,6 +160,7 @@ impl Survey<'_> {
         }
     }
 
+    /// Drops the secrets that are placeholders or parts of paths, and confines git's filters if there are any.
     fn finish(mut self, config: &Config, checkouts: &[PathBuf]) -> Result<Arc<MachineSurvey>> {
         let settings = self.settings;
         self.secrets.retain(|secret| {
@@ -179,7 +184,7 @@ impl Survey<'_> {
     }
 }
 
-/// The text of a small file. A byte that is no text does not keep the rest from being searched.
+/// The text of a small file. Bytes that are not UTF-8 are replaced, so that the rest can still be searched.
 fn read_settings(path: &Path) -> Option<String> {
     let bytes = files::read_regular_file(path, LARGEST_SETTINGS).ok()?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())

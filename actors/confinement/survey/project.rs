@@ -21,7 +21,8 @@ use crate::{
     plan::{folder_for_jobs, paths_named_in},
 };
 
-/// The walk takes the shallowest files first, and ends after so many. A tree gets its stand-ins however deep a file lies.
+/// How many entries the walks look at in all, shallowest first. This limits only the survey: a tree gets its stand-ins
+/// however deep a file lies.
 const MOST_ENTRIES: usize = 200_000;
 const MOST_COPIED_FILES: usize = 1000;
 
@@ -30,13 +31,14 @@ const MOST_COPIED_FILES: usize = 1000;
 struct Found {
     env_files: Vec<PathBuf>,
     repositories: Vec<PathBuf>,
-    /// The paths that manifests name, and the links.
+    /// The paths that manifests name.
     named: Vec<PathBuf>,
     links: Vec<PathBuf>,
     environments: Vec<PathBuf>,
 }
 
 impl Survey<'_> {
+    /// Walks each checkout, and then each project in the home folder that one of them depends on.
     pub(super) fn look_at_projects(&mut self, checkouts: &[PathBuf], config: &Config) {
         let ours = [self.settings.state_dir().0, folder_for_jobs(self.settings, config)];
         let mut unwalked: VecDeque<_> = checkouts.iter().cloned().collect();
@@ -61,6 +63,7 @@ impl Survey<'_> {
         self.look_at_copied_files(config);
     }
 
+    /// Collects the secrets of a `.env` file and notes it for hiding. A template is kept to recognize placeholders by.
     fn look_at_an_env_file(&mut self, file: &Path, is_the_projects: bool) {
         let Some(text) = read_settings(file) else { return };
         if !is_env_file(file) {
@@ -82,7 +85,8 @@ impl Survey<'_> {
         self.found.env_files.insert(files::real(file));
     }
 
-    /// A repository that git cannot read has no filter that would run, so a failure here is left for later to name.
+    /// Collects a repository's filters and the secrets in its settings, and shows its hooks and borrowed objects. A
+    /// repository that git cannot read has no filter that would run, so a failure is left for a later step to report.
     fn look_at_a_repository(&mut self, root: &Path) {
         let Some(git) = Git::around(root, &self.settings.git()) else {
             return;
@@ -125,7 +129,8 @@ impl Survey<'_> {
         }
     }
 
-    /// `queue.copy` gives jobs these files as they are, so only masking keeps their secrets from the model.
+    /// Collects the secrets in the files of `queue.copy`. Jobs get those files as they are, so only masking keeps their
+    /// secrets from the model.
     fn look_at_copied_files(&mut self, config: &Config) {
         for path in config
             .queue
@@ -153,7 +158,8 @@ impl Survey<'_> {
         }
     }
 
-    /// Returns the other projects that are shown, which may have dependencies of their own.
+    /// Shows the paths in the home folder that a project's manifests and links lead to. Returns the other projects
+    /// among them, which may have dependencies of their own.
     fn show_dependencies(&mut self, found: Found, walked: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         for environment in &found.environments {
             self.found.shown.add_programs(&environment.join("bin"));
@@ -164,7 +170,8 @@ impl Survey<'_> {
             let Ok(real) = path.canonicalize() else { continue };
             let Ok(inside) = real.strip_prefix(&home) else { continue };
             let holds_a_project = walked.iter().any(|root| root.starts_with(&real));
-            // A clone chooses its manifests and its links, so they open no dotfile of the user's.
+            // A cloned project's manifests and links are someone else's choice, so they may open no dotfile of the
+            // user's.
             let is_a_dotfile = inside.as_os_str().as_encoded_bytes().starts_with(b".");
             if files::is_within(&real, walked)
                 || holds_a_project
@@ -207,6 +214,7 @@ fn is_an_installation(path: &Path) -> bool {
         .any(|folder| folder.ends_with("node_modules") || folder.join("pyvenv.cfg").is_file())
 }
 
+/// Whether the file is a manifest or a workspace's settings, which may name dependencies by their paths.
 fn names_dependencies(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_a_lock = name.ends_with(".lock") || name.contains("-lock.");
@@ -214,7 +222,8 @@ fn names_dependencies(file: &Path) -> bool {
     generated::is_manifest(Path::new(&*name)) && !is_a_lock || is_a_workspaces || file.ends_with(".cargo/config.toml")
 }
 
-/// Goes through the folders that people write, and looks only at the top of those that tools fill.
+/// Walks one project, shallowest entries first. It goes through the folders that people write, and looks only at the
+/// top of those that hold installed dependencies.
 fn walk(root: &Path, skipped: &[PathBuf], entries_left: &mut usize) -> Found {
     let (mut found, mut folders) = (Found::default(), VecDeque::from([root.to_owned()]));
     while let Some(folder) = folders.pop_front() {
@@ -257,6 +266,7 @@ fn walk(root: &Path, skipped: &[PathBuf], entries_left: &mut usize) -> Found {
     found
 }
 
+/// The paths that a file's text names, with relative ones taken from `base`.
 fn paths_in_file(file: &Path, base: &Path) -> Vec<PathBuf> {
     let text = read_settings(file).unwrap_or_default();
     paths_named_in(&text)

@@ -1,4 +1,5 @@
-//! Reads git's and the package managers' settings: their credentials, their mirrors, their proxy and the files they name.
+//! Reads git's and the package managers' settings: their credentials, their mirrors, their proxy and the files they
+//! name.
 
 use std::{path::PathBuf, sync::LazyLock};
 
@@ -14,6 +15,7 @@ use crate::{
     },
 };
 
+/// The package managers' files of settings for the whole machine.
 const OF_THE_MACHINE: [&str; 5] = [
     "/etc/pip.conf",
     "/etc/npmrc",
@@ -24,7 +26,7 @@ const OF_THE_MACHINE: [&str; 5] = [
 /// The package managers whose variables can name a mirror.
 const TOOLS: &str = "PIP_ UV_ POETRY_ PIPENV_ PDM_ CONDA_ MAMBA_ NPM_ PNPM_ YARN_ BUN_ COREPACK_ NVM_ NODE_MIRROR CARGO_ RUSTUP_ \
     GOPROXY GOSUMDB MVNW_ MAVEN_ GRADLE_ BUNDLE_MIRROR NUGET_ HF_ENDPOINT PLAYWRIGHT_DOWNLOAD PUPPETEER_DOWNLOAD";
-/// git's files may include others, which may include more.
+/// How many files of settings are read. git's files may include others, which may include more.
 const MOST_FILES: usize = 100;
 
 /// Maven keeps its logins and its proxies in these elements.
@@ -34,6 +36,7 @@ static MAVEN_PROXIES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)<proxies>.*?</proxies>").expect("a valid regex"));
 
 impl Survey<'_> {
+    /// Reads each tool's file of settings, and the files that those include.
     pub(super) fn look_at_tool_settings(&mut self) {
         let tools = self.found.tool_paths.iter().filter(|tool| tool.kind == Kind::Settings);
         let mut unread: Vec<_> = tools.map(|tool| tool.users.clone()).collect();
@@ -49,7 +52,8 @@ impl Survey<'_> {
         }
     }
 
-    /// Returns the files that this one includes.
+    /// Collects the secrets, the proxy, the mirrors and the needed files that one file names. Returns the files that it
+    /// includes.
     fn look_at_one_file(&mut self, file: &std::path::Path, text: &str) -> Vec<PathBuf> {
         static XML_SECRET: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"<(?:password|passphrase)>([^<$]+)<").expect("a valid regex"));
@@ -94,15 +98,16 @@ fn is_a_credential(name: &str) -> bool {
     ["_auth", "extraheader", "npmauthident"].contains(&name.as_str()) || is_secret_name(&name)
 }
 
-/// A certificate, a list of files to ignore, a folder of hooks, a folder of packages and the like.
+/// Whether a setting of this name holds a path that the tool needs, such as a certificate, a list of files to ignore, a
+/// folder of hooks or a folder of packages.
 fn names_a_needed_file(name: &str) -> bool {
     const NAMES: &str = "cafile cert cainfo sslcainfo ssl_verify excludesfile attributesfile hookspath template templatedir \
         find-links store-dir";
     NAMES.split_whitespace().any(|known| name.eq_ignore_ascii_case(known))
 }
 
-/// The text of a file of settings, less its credentials. With `is_proxied` it loses its proxies too, since a job can reach
-/// only ours.
+/// The text of a file of settings, less its credentials. With `is_proxied` it loses its proxies too, since a job can
+/// reach only ours.
 pub(in crate::confinement) fn without_credentials(text: &str, is_proxied: bool) -> String {
     let mut text = without_credentials_in_urls(&MAVEN_SERVERS.replace_all(text, ""));
     if is_proxied {

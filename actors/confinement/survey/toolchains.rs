@@ -1,4 +1,5 @@
-//! Finds what in the home folder the user's programs and pi need: by `PATH`, by the toolchains' variables, and by links.
+//! Finds what in the home folder the user's programs and pi need: by `PATH`, by the toolchains' variables, and by
+//! links.
 
 use std::{ffi::OsStr, path::PathBuf};
 
@@ -14,23 +15,25 @@ use crate::{
     plan::paths_named_in,
 };
 
-/// Each of these names a toolchain, a library or a certificate, or a list of them.
+/// The variables that name a toolchain, a library or a certificate, or a list of them.
 const VARIABLES: &str = "JAVA_HOME JDK_HOME M2_HOME MAVEN_HOME GRADLE_HOME SDKMAN_CANDIDATES_DIR ANDROID_HOME \
     ANDROID_SDK_ROOT GOROOT NVM_DIR VOLTA_HOME FNM_DIR NODE_PATH PYENV_ROOT VIRTUAL_ENV CONDA_PREFIX PYTHONPATH \
     PYTHONUSERBASE UV_PYTHON_INSTALL_DIR UV_PROJECT_ENVIRONMENT RBENV_ROOT GEM_HOME GEM_PATH ASDF_DIR ASDF_DATA_DIR \
     MISE_DATA_DIR DOTNET_ROOT PERL5LIB CLASSPATH LD_LIBRARY_PATH LIBRARY_PATH CPATH PKG_CONFIG_PATH CMAKE_PREFIX_PATH \
     CUDA_HOME PLAYWRIGHT_BROWSERS_PATH PUPPETEER_CACHE_DIR CARGO_TARGET_DIR NODE_EXTRA_CA_CERTS SSL_CERT_FILE SSL_CERT_DIR \
     AWS_CA_BUNDLE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT PIP_FIND_LINKS UV_FIND_LINKS";
-/// pi reads these in each folder above the job's.
+/// The context files that pi reads in each folder above the job's.
 const CONTEXT_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", ".agents/skills"];
 
 impl Survey<'_> {
+    /// The absolute paths in a variable that is written as `PATH` is.
     fn paths_in(&self, variable: &str) -> Vec<PathBuf> {
         let value = self.settings.environment.get(OsStr::new(variable));
         let paths = value.into_iter().flat_map(std::env::split_paths);
         paths.filter(|path| path.is_absolute()).collect()
     }
 
+    /// Shows the toolchains that `PATH` and other variables name, this program, and what pi reads.
     pub(super) fn look_at_toolchains(&mut self, config: &Config) {
         for folder in self.paths_in("PATH") {
             self.found.shown.add_programs(&folder);
@@ -50,7 +53,8 @@ impl Survey<'_> {
         self.look_at_pi(config);
     }
 
-    /// People keep pi's settings, skills and context files among their dotfiles, and link to them.
+    /// Shows pi's settings, skills and context files. People keep those among their dotfiles and link to them, so the
+    /// links are followed.
     fn look_at_pi(&mut self, config: &Config) {
         let settings = self.settings;
         let moved = config.worker.env.get("PI_CODING_AGENT_DIR").cloned().flatten();
