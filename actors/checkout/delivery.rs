@@ -26,6 +26,7 @@ use crate::{
     model::{IoContext, JobId, JobRecord, Result},
 };
 
+/// A job's finished work, and the checkout that it is to go to.
 pub(crate) struct WorkToDeliver<'a> {
     pub job: JobId,
     /// The checkout that the job's tree stands for.
@@ -35,6 +36,7 @@ pub(crate) struct WorkToDeliver<'a> {
     pub folder: Option<&'a Path>,
 }
 
+/// How a delivery ended.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Delivered {
     Whole,
@@ -59,7 +61,7 @@ impl SavedCheckout {
         self.with_journal(git, |journal| Ok(!journal.delivered.is_empty()))
     }
 
-    /// What the job has changed in a tree of its own, if that is not in the checkout.
+    /// The work that the job did in a tree of its own, if it has not been delivered to the checkout.
     pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &GitContext) -> Result<Option<BranchWork>> {
         let Some(branch) = job
             .latest()
@@ -75,7 +77,8 @@ impl SavedCheckout {
         }
     }
 
-    /// The caller owns the batch. The work is recorded under `commit`.
+    /// Merges a job's work into the checkout, whole or not at all, and records it under `commit`. The caller must own
+    /// the batch.
     pub(crate) fn deliver(&self, work: &WorkToDeliver<'_>, commit: &str, git: &GitContext) -> Result<Delivered> {
         self.with_journal(git, |journal| {
             let (repository, scratch) = (self.repository(git), self.folder.join("delivery"));
@@ -102,6 +105,7 @@ impl SavedCheckout {
     }
 }
 
+/// Works out what a delivery would write, without touching the checkout.
 struct Planner<'a> {
     journal: &'a Journal,
     repository: &'a Repository,
@@ -110,7 +114,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The whole delivery, or else the files that conflict.
+    /// Plans the whole delivery. The inner error lists the files that conflict.
     fn plan(
         &self,
         extracted: &[ExtractedFile],
@@ -177,7 +181,8 @@ impl Planner<'_> {
         }))
     }
 
-    /// What lies behind a link is not in the checkout.
+    /// The version of the file that the checkout has now. A file behind a linked folder is not in the checkout, so it
+    /// counts as absent.
     fn present_version(&self, file: &Path) -> Result<Version> {
         let path = self.work.root.join(file);
         let folder = path.parent().unwrap_or(&path);
@@ -188,7 +193,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The job had stand-ins in a `.env` file, so the user's version gets them for the merge, and loses them afterwards.
+    /// Decides what one file of the checkout becomes. The job had stand-ins in a `.env` file, so the user's version of
+    /// such a file gets them for the merge, and loses them afterwards.
     fn decide(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
         let (copies, draft) = (&self.journal.copies, self.scratch.join("stand-ins"));
         let (true, Version::Copied { digest, mode }) = (is_env_file(&file.path), present) else {
@@ -223,6 +229,7 @@ impl Planner<'_> {
         }
     }
 
+    /// Merges the job's change to a file with the version that the checkout has now.
     fn merge(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
         let copies = &self.journal.copies;
         let (before, after) = (copies.take_whole(&file.before)?, copies.take_whole(&file.after)?);
@@ -278,7 +285,8 @@ impl Planner<'_> {
         })
     }
 
-    /// A file that is there keeps who may read it, and a new one has the mode that the job gave it.
+    /// Gives the job's version of a file its mode. An existing file keeps its permissions, apart from being executable
+    /// or not, and a new one has the mode that the job gave it.
     fn with_its_mode(&self, file: &Path, after: Version, present: &Version) -> Version {
         let Version::Copied { digest, mode } = after else {
             return after;
@@ -300,7 +308,8 @@ impl Planner<'_> {
     }
 }
 
-/// What the file is to the user's repository now, if no commit has it, and whether the job's version is the committed one.
+/// How the user's repository sees a file: its kind if it has uncommitted content, and whether the job's version is the
+/// committed one.
 fn standing_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result<(Option<Kind>, bool)> {
     Ok(match listing.changed.get(&file.path) {
         Some(Some(committed)) => {
@@ -317,7 +326,8 @@ fn standing_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result
     })
 }
 
-/// Whether a file can be put at the path once the `removed` files are gone: only folders are on the way, and none is in it.
+/// Whether a file can be put at the path once the `removed` files are gone: only folders are on the way, and none is in
+/// it.
 fn has_room_for(root: &Path, file: &Path, removed: &BTreeSet<PathBuf>) -> bool {
     let path = root.join(file);
     for above in path.ancestors().skip(1).take_while(|above| *above != root) {
@@ -335,12 +345,14 @@ fn has_room_for(root: &Path, file: &Path, removed: &BTreeSet<PathBuf>) -> bool {
     }
 }
 
+/// Those of `folder` and the folders above it that do not exist under `root`.
 fn missing_folders(root: &Path, folder: &Path) -> Vec<PathBuf> {
     let is_missing = |folder: &&Path| !root.join(folder).symlink_metadata().is_ok_and(|there| there.is_dir());
     folder.ancestors().filter(is_missing).map(Path::to_owned).collect()
 }
 
 impl Journal {
+    /// Records the delivery in the journal, and then writes its files. A failed write takes the delivery back.
     fn carry_out(&mut self, delivery: Delivery, jobs_folder: Option<&Path>) -> Result<()> {
         self.record(Entry::Delivering(delivery.clone()))?;
         match self
@@ -348,11 +360,12 @@ impl Journal {
             .and_then(|()| self.record(Entry::Delivered))
         {
             Ok(()) => Ok(()),
-            // If this fails too, the next delivery or the next owner takes it back.
+            // If taking it back fails too, the next delivery or the batch's next owner does it.
             Err(error) => self.abandon_delivery().and(Err(error.clone())).map_err(|_| error),
         }
     }
 
+    /// Writes a delivery's files and folders, and removes the folders that it empties unless the job kept them.
     fn write_files(&self, delivery: &Delivery, jobs_folder: Option<&Path>) -> Result<()> {
         let root = delivery.root.path();
         for (file, change, _) in &delivery.files {
@@ -362,7 +375,7 @@ impl Journal {
                 let is_gone = |folder: &&Path| {
                     !folder.as_os_str().is_empty() && jobs_folder.is_none_or(|own| !own.join(folder).is_dir())
                 };
-                // This stops at the first folder that is not empty.
+                // The removal stops at the first folder that is not empty.
                 let mut folders = file.ancestors().skip(1).take_while(is_gone);
                 let _ = folders.try_for_each(|folder| fs::remove_dir(root.join(folder)));
             }
@@ -374,7 +387,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Takes back what an unfinished delivery has written. A file that a person has changed since stays as they left it.
+    /// Takes back what an unfinished delivery has written. A file that a person has changed since stays as they left
+    /// it.
     pub(super) fn abandon_delivery(&mut self) -> Result<()> {
         let Some(delivery) = self.unfinished.clone() else {
             return Ok(());
@@ -396,6 +410,7 @@ impl Journal {
         self.record(Entry::Abandoned)
     }
 
+    /// Restores one file of an unfinished delivery, if the file is as the delivery wrote it.
     fn take_back(&self, path: &Path, change: &Change) -> Result<()> {
         self.write_version(&draft_of(path), &Version::Absent)?;
         let is_a_folder = path.symlink_metadata().is_ok_and(|there| there.is_dir());

@@ -35,12 +35,12 @@ pub(crate) struct ChangeInPlace {
 }
 
 impl SavedCheckout {
-    /// Saves a folder before any job works in it. Returns what was too large to save, in words.
+    /// Saves a folder before any job works in it. Returns warnings about what was too large to save.
     pub(crate) fn save(&self, root: &Path, git: &GitContext) -> Result<Vec<String>> {
         self.with_journal(git, |journal| journal.look(root, &|_| Authors::default(), git))
     }
 
-    /// Closes the account of what has happened so far, and notes what the job does from here on.
+    /// Records the changes so far as the work of the jobs that were active, and then notes the job's new stage.
     pub(crate) fn enter_stage(&self, root: &Path, job: &JobId, stage: Stage, git: &GitContext) -> Result<()> {
         self.with_journal(git, |journal| {
             let mut authors = journal.at_work.clone();
@@ -94,8 +94,8 @@ impl SavedCheckout {
         })
     }
 
-    /// What a file held before the job changed it, or `None` if there was no such file. One that was too large to save is
-    /// empty.
+    /// What a file held before the job changed it, or `None` if there was no such file. One that was too large to save
+    /// is empty.
     pub(crate) fn content_before(&self, job: &JobId, path: &Path, git: &GitContext) -> Result<Option<Vec<u8>>> {
         self.with_journal(git, |journal| {
             for (root, saved) in &journal.roots {
@@ -111,7 +111,8 @@ impl SavedCheckout {
     }
 }
 
-/// The version that the job found, unless it has not changed the file or the file is like that again.
+/// The version of the file before the job first changed it. Returns `None` if the job has not changed it, or if the
+/// file is back to that version.
 fn version_before<'a>(file: &'a Followed, job: &JobId) -> Option<&'a Version> {
     let first = file.changes.iter().find(|change| change.by.jobs.contains(job))?;
     let is_restored = file.changes.last().is_some_and(|last| last.is_back_to(&first.before));
@@ -139,7 +140,8 @@ impl Journal {
         Ok(())
     }
 
-    /// What changed after a supervisor died may be its jobs' doing or a person's, and nothing can tell which.
+    /// Records what changed while jobs were at work and their supervisor was dead. Those changes are marked as
+    /// doubtful, since nothing can tell whether a job or a person made them.
     pub(super) fn close_after_crash(&mut self, git: &GitContext) -> Result<()> {
         if self.at_work == Authors::default() {
             return Ok(());

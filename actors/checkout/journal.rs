@@ -16,23 +16,24 @@ use crate::{
     model::{ErrorCode, IoContext, JobId, Result},
 };
 
-/// Every job of a large batch may change one file, and each change is not compared with all before it.
+/// How many of a file's latest changes a new change is compared with. There is a limit because every job of a large
+/// batch may change the same file.
 const MOST_COMPARED: usize = 64;
 pub(super) const FILE: &str = "journal.jsonl";
 /// The store format that first wrote journals of this shape.
 pub(super) const FORMAT: u32 = 4;
 
-/// Paths in an entry start from its `root`.
+/// One line of the journal. Paths in an entry are relative to its `root`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Entry {
-    /// The first line.
+    /// The journal's format, which is its first line.
     Format(u32),
     /// A job's work is about to be written to the checkout.
     Delivering(Delivery),
-    /// All of that delivery is there.
+    /// The delivery that was last begun is complete.
     Delivered,
-    /// None of it is.
+    /// The delivery that was last begun has been taken back.
     Abandoned,
     /// The first look at a folder that jobs work in.
     Saved {
@@ -54,25 +55,27 @@ pub(super) enum Entry {
     },
 }
 
+/// Everything that one delivery writes to the checkout.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Delivery {
     pub root: RawPath,
-    /// The commits that stand for the work: the one that was judged, and the head of the job's branch. They differ after an
-    /// `import`.
+    /// The commits that stand for the work: the one that was judged, and the head of the job's branch. They differ
+    /// after an `import`.
     pub commits: BTreeSet<String>,
-    /// Each with what it was to the user, if no commit of theirs had it.
+    /// Each file with its change, and with its kind if the user had uncommitted content in it.
     pub files: Vec<(RawPath, Change, Option<Kind>)>,
     /// The folders that it makes, outermost first.
     pub new_folders: Vec<RawPath>,
 }
 
+/// How a folder stood at the first look.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Start {
     pub is_in_git: bool,
     pub head: Option<String>,
     /// Folders that are too large to follow.
     pub passed_over: Vec<RawPath>,
-    /// Repositories inside it, each of which is a root of its own.
+    /// The repositories inside the folder, each of which is a root of its own.
     pub nested: Vec<RawPath>,
 }
 
@@ -80,11 +83,11 @@ pub(super) struct Start {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Kind {
-    /// Its edits are in no commit.
+    /// The file has edits that are in no commit.
     Edited,
-    /// It is in no commit.
+    /// The file is in no commit.
     Untracked,
-    /// It may be anything: build output in an ignored folder, or a file that git was told not to look at.
+    /// The file may or may not be the user's work: it is in an ignored folder, or git was told not to look at it.
     Other,
 }
 
@@ -111,17 +114,18 @@ impl Authors {
     }
 }
 
+/// One change to one file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Change {
     pub before: Version,
     pub after: Version,
-    /// git would not list the file any more, so it is as its commit has it.
+    /// Whether the change leaves the file as its commit has it, so that git no longer lists it.
     pub is_clean: bool,
     pub by: Authors,
 }
 
 impl Change {
-    /// Whether it leaves the file with this content and this mode.
+    /// Whether the change leaves the file with this version's content and mode.
     pub(super) fn is_back_to(&self, version: &Version) -> bool {
         if matches!(version, Version::Committed(_)) {
             self.is_clean
@@ -130,7 +134,7 @@ impl Change {
         }
     }
 
-    /// Whether it leaves the file with this content.
+    /// Whether the change leaves the file with this version's content, whatever its mode.
     pub(super) fn restores(&self, version: &Version) -> bool {
         match (version, &self.after) {
             (Version::Committed(_), _) => self.is_clean,
@@ -140,11 +144,12 @@ impl Change {
     }
 }
 
+/// The history of one file: the first version that was seen, and each change since.
 pub(super) struct Followed {
     pub first: Version,
     pub kind: Option<Kind>,
     pub changes: Vec<Change>,
-    /// Tells that it has not changed since this process last read it.
+    /// The file's stamp when this process last read it. While that stays the same, the file need not be read again.
     pub stamp: Option<Stamp>,
 }
 
@@ -157,6 +162,7 @@ impl Followed {
     }
 }
 
+/// What the journal knows of one checkout or folder.
 #[derive(Default)]
 pub(super) struct Root {
     /// How the whole folder stood, if jobs work in it. Otherwise only the files that were delivered are followed.
@@ -166,12 +172,13 @@ pub(super) struct Root {
     pub new_repositories: BTreeSet<PathBuf>,
 }
 
+/// The journal's file, and the state that its entries add up to.
 pub(super) struct Journal {
     file: PathBuf,
     /// The length of the file's whole lines. A crash may have left a torn one after them.
     length: u64,
     pub copies: Copies,
-    /// Never looked at, wherever it lies.
+    /// The state folder, which is never looked at, even if it lies in the checkout.
     pub state: PathBuf,
     pub roots: BTreeMap<PathBuf, Root>,
     /// The delivery that is under way, or that a kill cut short.
@@ -184,6 +191,7 @@ pub(super) struct Journal {
     pub has_new_put_back: bool,
 }
 
+/// Whether the journal's file was written by store format 3, and so needs an upgrade.
 pub(super) fn is_of_format_3(file: &Path) -> bool {
     let mut start = [0; 8];
     File::open(file)
@@ -193,6 +201,7 @@ pub(super) fn is_of_format_3(file: &Path) -> bool {
 }
 
 impl Journal {
+    /// Reads the journal and replays its entries. A missing file is an empty journal.
     pub(super) fn read(file: &Path, state: &Path) -> Result<Self> {
         let text = files::if_present(fs::read(file))
             .cannot("read", file)?
@@ -217,6 +226,7 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Appends an entry to the file, and applies it.
     pub(super) fn record(&mut self, entry: Entry) -> Result<()> {
         let append = || {
             let mut lines = Vec::new();
@@ -239,6 +249,7 @@ impl Journal {
         Ok(())
     }
 
+    /// Updates the state in memory with one entry.
     fn apply(&mut self, entry: Entry) {
         match entry {
             Entry::Format(_) => {}
@@ -290,6 +301,7 @@ impl Journal {
         }
     }
 
+    /// Adds a change to a file's history, and notes it if the file has gone back to an earlier content.
     fn add_change(&mut self, root: &Path, file: PathBuf, change: Change, kind: Option<Kind>) {
         let (path, files) = (
             root.join(&file),
@@ -335,6 +347,7 @@ impl Journal {
         })
     }
 
+    /// The repositories that the first look found inside a root, at any depth.
     pub(super) fn repositories_in(&self, root: &Path) -> BTreeSet<PathBuf> {
         let mut found = BTreeSet::new();
         for nested in self

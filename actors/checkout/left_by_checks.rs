@@ -8,6 +8,7 @@ use crate::{
     model::{BatchId, Result, WarningKind, text::some_of},
 };
 
+/// Gives each job a warning that lists the files which its acceptance commands changed last.
 pub(super) fn note(checkout: &SavedCheckout, journal: &Journal, store: &Store, id: &BatchId) -> Result<()> {
     let mut by_job = BTreeMap::<_, Vec<_>>::new();
     for (root, file, followed) in journal.files() {

@@ -1,4 +1,4 @@
-//! One look at a folder: copies what is new in it, and records what has changed.
+//! Takes one look at a folder: copies what is new in it, and records what has changed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,22 +19,24 @@ use crate::{
     model::{ErrorCode, IoContext, Result, Size, text::some_of},
 };
 
+/// The largest file that is copied.
 const LARGEST: Size = Size(100 << 20);
+/// The largest file that is copied if git ignores it.
 const LARGEST_IGNORED: Size = Size(1 << 20);
-/// For one look. The smallest files go first.
+/// How many bytes one look copies. The smallest files go first.
 const MOST_BYTES: Size = Size(1 << 30);
-/// An ignored folder with more files is a build's, or a package manager's.
+/// The most files that an ignored folder may have and be saved. One with more is a build's, or a package manager's.
 const MOST_IN_IGNORED_FOLDER: usize = 100;
 /// How deep in an ignored folder repositories are looked for, as in `vendor/owner/name`.
 const DEEPEST_IN_IGNORED_FOLDER: usize = 2;
-/// Outside git nothing says which folders those are, so only the size can.
+/// The most files that a folder outside git may have and be saved. There, only its size can mark it as a build's.
 const MOST_IN_FOLDER: usize = 5000;
-/// File times are this coarse, so a file that changed so lately may change again and keep its time.
+/// The resolution of file times. A file that changed this recently may change again and keep its time.
 const TICK_MS: i64 = 20;
 
 impl Journal {
-    /// Records what has changed in the folder, each change with the authors that `by` gives for its path. Returns what a first
-    /// look could not save, in words.
+    /// Records what has changed in the folder, each change with the authors that `by` gives for its path. Returns
+    /// warnings about what a first look could not save.
     pub(super) fn look(
         &mut self,
         root: &Path,
@@ -83,6 +85,8 @@ impl Journal {
         })
     }
 
+    /// Takes the first look at a folder, and copies the files that git could not bring back. Returns warnings about
+    /// what was too large.
     fn save(&mut self, root: &Path, at: i64, git_context: &GitContext) -> Result<Vec<String>> {
         let git = Git::around(root, git_context).filter(|git| git.root == root);
         let (listed, mut passed_over) = match git.map(|git| Ok((git.listing(None)?, git.unlisted()?))).transpose() {
@@ -186,7 +190,8 @@ impl Journal {
         Ok((!lost.is_empty()).then_some(warning).into_iter().collect())
     }
 
-    /// In an ignored folder. A clean clone there is a package manager's, which must be free to replace it.
+    /// The repositories in an ignored folder that have work of their own. A clean clone there is a package manager's,
+    /// which must be free to replace it.
     fn repositories_with_work(&self, folder: &Path, git_context: &GitContext) -> Vec<PathBuf> {
         let walk = walkdir::WalkDir::new(folder)
             .follow_root_links(false)
@@ -209,6 +214,7 @@ impl Journal {
         found
     }
 
+    /// Takes a later look at a saved folder, and records the files that differ from their latest known versions.
     fn follow(
         &mut self,
         root: &Path,
@@ -328,7 +334,8 @@ impl Journal {
         listing
     }
 
-    /// Each file comes with the size up to which it is copied.
+    /// Reads the present version of each file. Each comes with the size up to which it is copied, and `at` is when the
+    /// look began, in milliseconds.
     fn take(&self, root: &Path, wanted: Vec<(PathBuf, Size)>, at: i64) -> Result<Vec<Taken>> {
         let mut is_real = BTreeMap::new();
         let mut look_at = |file: &Path| {
@@ -360,6 +367,7 @@ impl Journal {
         wanted.into_iter().map(take).collect()
     }
 
+    /// Remembers the stamps of the files that were read, so that the next look can skip those that have not changed.
     fn stamp(&mut self, root: &Path, taken: Vec<Taken>) {
         let Some(saved) = self.roots.get_mut(root) else { return };
         for Taken { path, stamp, .. } in taken {
@@ -368,6 +376,7 @@ impl Journal {
     }
 }
 
+/// One file as a look has read it.
 struct Taken {
     path: PathBuf,
     version: Version,

@@ -1,5 +1,5 @@
-//! The user's checkout under a plain batch: work is delivered to it, and `undo` takes that out again. A batch that works
-//! in place changes it directly, and is followed by looking at it.
+//! Tracks what a plain batch does to the user's checkout: work is delivered to it, and `undo` takes that out again. A
+//! batch that works in place changes it directly, and is followed by looking at it.
 //!
 //! The journal of every change, the copies that it names and the batch's own repository all lie in the state folder, so
 //! nothing of the user's, such as `.env`, enters their repository.
@@ -43,13 +43,13 @@ use crate::{
     plan::Settings,
 };
 
-/// What one plain batch has done to the checkout. It is cheap to clone, and all of it blocks.
+/// What one plain batch has done to the checkout. It is cheap to clone, and its methods block.
 #[derive(Clone)]
 pub(crate) struct SavedCheckout {
     folder: PathBuf,
     project: PathBuf,
     state: PathBuf,
-    /// Read at its first use.
+    /// The journal, which is read at its first use.
     journal: Arc<Mutex<Option<Journal>>>,
 }
 
@@ -69,22 +69,24 @@ impl SavedCheckout {
         Repository::private(&self.folder.join("work.git"), git)
     }
 
-    /// Makes that repository, or has it follow a checkout that has moved. The caller owns the batch.
+    /// Makes the batch's own repository, or points it to a checkout that has moved. The caller must own the batch.
     pub(crate) fn create_repository(&self, root: &Path, git: &GitContext) -> Result<Repository> {
         Repository::create_private(&self.folder.join("work.git"), root, git)
     }
 
-    /// Keeps every batch of the project from delivering, so that a copy of the checkout has no half of a job.
+    /// Takes a shared lock that keeps every batch of the project from delivering, so that a copy of the checkout never
+    /// has half of a job's work.
     pub(crate) fn hold_still(&self, git: &GitContext) -> Result<Lock> {
         git.wait_for(|| Lock::share(&StateDir(self.state.clone()).checkout_lock()))
     }
 
+    /// Takes the checkout's lock exclusively, as a delivery must, and waits for it if need be.
     fn take_alone(&self, git: &GitContext) -> Result<Lock> {
         git.wait_for(|| Lock::take_if_unused(&StateDir(self.state.clone()).checkout_lock()))
     }
 
-    /// What a new owner of the batch does first. It takes back a delivery that a kill cut short, and closes the account
-    /// of the jobs that were at work in place.
+    /// Recovers the checkout for a new owner of the batch. It takes back a delivery that a kill cut short, and records
+    /// the changes of the jobs that were at work in place.
     pub(crate) fn take_over(&self, store: &Store, batch: &BatchId, setup: &BatchSetup, git: &GitContext) -> Result<()> {
         if let Some(plain) = &setup.plain {
             self.create_repository(&plain.root, git)?;
@@ -112,7 +114,7 @@ impl SavedCheckout {
         self.folder.exists()
     }
 
-    /// For a project that has moved. The caller owns the batch.
+    /// Rewrites the paths in the journal after the project has moved. The caller must own the batch.
     pub(crate) fn rewrite_paths(&self, rewrite: impl Fn(&str) -> String) -> Result<()> {
         let file = self.folder.join(journal::FILE);
         let Some(text) = files::if_present(std::fs::read(&file)).cannot("read", &file)? else {
@@ -129,14 +131,16 @@ impl SavedCheckout {
         Journal::read(&self.folder.join(journal::FILE), &self.state)
     }
 
+    /// Runs `work` on the journal, which it locks, and reads first if need be.
     fn with_journal<T>(&self, git: &GitContext, work: impl FnOnce(&mut Journal) -> Result<T>) -> Result<T> {
-        // Another job's git may hang, and this one may be stopped meanwhile.
+        // The wait can be interrupted: another job's git may hang while it holds the lock, and this job may be stopped
+        // meanwhile.
         let mut held = git.wait_for(|| match self.journal.try_lock() {
             Ok(journal) => Ok(Some(journal)),
             Err(TryLockError::Poisoned(journal)) => Ok(Some(journal.into_inner())),
             Err(TryLockError::WouldBlock) => Ok(None),
         })?;
-        // One that failed halfway is read again.
+        // The journal is put back only if `work` succeeds, so after a failure it is read again from its file.
         let mut journal = held.take().map_or_else(|| self.read_journal(), Ok)?;
         let done = work(&mut journal)?;
         *held = Some(journal);

@@ -16,20 +16,20 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Patch {
-    /// As `git apply` takes it at the repository's root. It is in whatever encoding the files are.
+    /// The patch, as `git apply` takes it at the repository's root. It is in whatever encoding the files are.
     pub bytes: Vec<u8>,
-    /// What it leaves out, or may have too much of.
+    /// Warnings about what the patch leaves out, or may have too much of.
     pub warnings: Vec<String>,
 }
 
 impl SavedCheckout {
-    /// What the batch, or one job of it, has changed in the checkout `top`, less what `undo` has put back. For a batch that
-    /// works in place it leaves out what git ignores, such as build output.
+    /// What the batch, or one job of it, has changed in the checkout `top`, less what `undo` has put back. For a batch
+    /// that works in place it leaves out what git ignores, such as build output.
     pub(crate) fn patch(&self, top: &Path, job: Option<&JobId>, stat: bool, git: &GitContext) -> Result<Patch> {
         self.patch_after(&ChangeCounts::new(), top, job, stat, git)
     }
 
-    /// The same, without so many of the first changes to each file.
+    /// Like `patch`, but leaves out as many of each file's first changes as `skipped` says.
     pub(super) fn patch_after(
         &self,
         skipped: &ChangeCounts,
@@ -99,7 +99,7 @@ impl SavedCheckout {
     }
 }
 
-/// As git writes it. Nothing, if there is no file.
+/// The version's file mode as git writes it, or `None` if there is no file.
 fn mode(version: &Version) -> Option<u32> {
     match version {
         Version::Absent => None,

@@ -18,9 +18,9 @@ use crate::{
 /// A job, some of whose changes are gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PutBack {
-    /// How many files it changed, or may have.
+    /// How many files the job changed, or may have.
     pub changed: usize,
-    /// Those that are as before, each with the jobs that may have made it so.
+    /// The files that are back to what they were before the job, each with the jobs that may have put it back.
     pub files: Vec<(String, BTreeSet<JobId>)>,
 }
 
@@ -33,6 +33,7 @@ impl SavedCheckout {
         })
     }
 
+    /// Each job that has had changes put back by another job.
     pub(crate) fn put_back(&self, git: &GitContext) -> Result<BTreeMap<JobId, PutBack>> {
         let mut jobs = BTreeMap::<JobId, PutBack>::new();
         self.with_journal(git, |journal| {
@@ -72,7 +73,7 @@ fn fates<'a>(file: &'a Followed) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
         let is_the_undoing = |(_, change): &(usize, &Change)| change.restores(before);
         let undoing = file.changes.iter().enumerate().skip(last + 1).find(is_the_undoing);
         let undoing = undoing.filter(|(at, _)| by[last].len() == 1 && !by[*at].is_empty() && !is_there(&own.after));
-        // A file that it made and removed again is no change.
+        // A job that made a file and removed it again has not changed it.
         (!own.restores(before)).then(|| (job, undoing.map(|(at, _)| by[at].iter().copied().cloned().collect())))
     };
     spans.into_iter().filter_map(fate).collect()

@@ -15,6 +15,8 @@ use crate::{
 const REMOVED: &str = "it removed uncommitted work of yours";
 const UNDONE: &str = "`undo` has put back what it changed";
 
+/// Updates the batch's list of removed work and its jobs' warnings. `undone` has the jobs that `undo` has just taken
+/// back.
 pub(super) fn update_status(
     checkout: &SavedCheckout,
     journal: &Journal,

@@ -30,6 +30,7 @@ impl SavedCheckout {
         Ok(self.patch_after(&earlier, top, None, false, git)?.bytes)
     }
 
+    /// Remembers the patch that is being exported, so that a later import can leave it out.
     pub(crate) fn note_export(&self, patch: &[u8]) -> Result<()> {
         files::replace(&self.folder.join(EXPORTED_PATCH), |out| out.write_all(patch))
     }

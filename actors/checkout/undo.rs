@@ -44,7 +44,8 @@ struct Step {
     jobs: BTreeSet<JobId>,
 }
 
-/// The caller owns the batch, and has had the checkout recover.
+/// Takes back the changes of a batch, or of one job of it. The caller must own the batch, and must have called
+/// `take_over` on the checkout.
 pub(crate) fn undo(
     checkout: &SavedCheckout,
     store: &Store,
@@ -69,8 +70,9 @@ pub(crate) fn undo(
         .extend(left.into_iter().map(|(path, why)| (checkout.shown(&path), why)));
 
     let (removals, restorals): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.to == Version::Absent);
-    // A file that a job moved here in place may be the only one of its kind. It goes only if the same comes back elsewhere.
-    let is_moved = |step: &Step| born(&step.root.join(&step.file)).is_some_and(|born| born < started);
+    // A file that a job moved here in place may have no other copy. It is removed only if the same content is restored
+    // elsewhere.
+    let is_moved = |step: &Step| created_at(&step.root.join(&step.file)).is_some_and(|created_at| created_at < started);
     let mut coming_back = HashSet::new();
     if removals.iter().any(is_moved) {
         for step in &restorals {
@@ -171,8 +173,8 @@ fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, St
     (steps, left)
 }
 
-/// In wall-clock milliseconds. A move keeps it.
-fn born(path: &Path) -> Option<i64> {
+/// When the file was created, in wall-clock milliseconds, or else when it was modified. Moving a file keeps this time.
+fn created_at(path: &Path) -> Option<i64> {
     let time = path
         .symlink_metadata()
         .and_then(|file| file.created().or_else(|_| file.modified()))
@@ -180,11 +182,11 @@ fn born(path: &Path) -> Option<i64> {
     time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }
 
-/// With the folders that the batch made for it.
+/// Removes a step's file, and the empty folders above it that were made since the batch `started`.
 fn remove(Step { root, file, .. }: &Step, started: i64) -> Result<()> {
     let path = root.join(file);
     fs::remove_file(&path).cannot("remove", &path)?;
-    let is_new = |folder: &&Path| folder != root && born(folder).is_some_and(|born| born >= started);
+    let is_new = |folder: &&Path| folder != root && created_at(folder).is_some_and(|created_at| created_at >= started);
     let _ = path.ancestors().skip(1).take_while(is_new).try_for_each(fs::remove_dir);
     Ok(())
 }

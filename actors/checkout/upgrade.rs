@@ -21,7 +21,8 @@ use crate::{
     model::{BatchId, ErrorCode, IoContext, JobId, Result},
 };
 
-/// File times come from a coarse clock, which runs up to a timer tick behind.
+/// How far a file's time may lag behind a trace's. File times come from a coarse clock, which runs up to a timer tick
+/// behind.
 const SLACK_MS: i64 = 12;
 
 /// A span of wall-clock milliseconds in which a job could write.
@@ -33,6 +34,7 @@ struct Trace {
     to: i64,
 }
 
+/// What a job was doing during a trace.
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 enum Act {
@@ -57,6 +59,7 @@ struct Moment {
     is_exact: bool,
 }
 
+/// A batch's traces: those of pi's own writes by their file, and all others.
 struct Traces {
     writes: HashMap<PathBuf, Vec<Trace>>,
     others: Vec<Trace>,
@@ -77,8 +80,8 @@ impl Traces {
         Ok(traces)
     }
 
-    /// A change belongs to the job that was writing the file, or else to those that could write anywhere. Of those, the
-    /// ones whose paths have the file come first.
+    /// Works out who made a change. It belongs to the job that was writing the file, or else to those that could write
+    /// anywhere. Among those, the jobs whose allowed paths cover the file are preferred.
     fn authors(&self, path: &Path, moment: &Moment) -> Authors {
         let earliest = if moment.is_exact { moment.at } else { moment.since + 1 };
         let was_open = |trace: &Trace, from: i64| trace.from - SLACK_MS <= moment.at && from <= trace.to;
@@ -132,12 +135,14 @@ impl Traces {
     }
 }
 
+/// Whether the trace is that of an attempt whose `allowedWritePaths` cover the path.
 fn allows(run: &Trace, path: &Path) -> bool {
     matches!(&run.act, Act::Run { cwd, paths } if PathPattern::all(paths, cwd).iter().any(|it| it.matches(path)))
 }
 
 impl SavedCheckout {
-    /// Converts the journal, if it is of the old format. The caller has had the batch follow its project.
+    /// Converts the journal, if it is of the old format. If the project has moved, the caller must have rewritten the
+    /// batch's paths first.
     pub(crate) fn upgrade(&self, store: &Store, batch: &BatchId, git: &GitContext) -> Result<()> {
         let file = self.folder.join(journal::FILE);
         if !journal::is_of_format_3(&file) {
@@ -199,7 +204,8 @@ fn name_authors(entry: &mut Value, traces: &Traces, last_looks: &mut HashMap<Pat
     Ok(())
 }
 
-/// A file that is gone has no time of its own. It went no later than the nearest folder above it changed.
+/// When the path last changed. A file that is gone has no time of its own, but it went no later than the nearest folder
+/// above it changed.
 fn last_change(path: &Path, since: i64) -> Moment {
     let nearest = path.ancestors().find_map(|path| path.symlink_metadata().ok());
     let at = nearest.map_or(since, |file| files::changed_at(&file));

@@ -19,10 +19,11 @@ use crate::{
     model::{IoContext, Result},
 };
 
+/// What a path held at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Version {
-    /// Or a folder.
+    /// There was nothing at the path, or a folder.
     Absent,
     Committed(Blob),
     Copied {
@@ -30,7 +31,7 @@ pub(super) enum Version {
         mode: u32,
     },
     Link(RawPath),
-    /// Too large, or unreadable.
+    /// A file that was too large to copy, or unreadable.
     NotCopied {
         size: u64,
         modified: (i64, i64),
@@ -38,7 +39,8 @@ pub(super) enum Version {
 }
 
 impl Version {
-    /// git keeps a file's content and whether it is a program, and no other part of its mode.
+    /// Whether git would see no difference between the versions. It keeps a file's content and whether it is
+    /// executable, and no other part of its mode.
     pub(super) fn is_the_same_to_git(&self, other: &Self) -> bool {
         match (self, other) {
             (
@@ -79,7 +81,7 @@ impl RawPath {
     }
 }
 
-/// Files, each under the digest of its content.
+/// A folder of saved files, each named by the digest of its content.
 pub(super) struct Copies(pub PathBuf);
 
 impl Copies {
@@ -128,6 +130,7 @@ impl Copies {
         }
     }
 
+    /// Saves the content, and returns its digest.
     fn copy(&self, mut source: impl Read) -> io::Result<String> {
         let (mut draft, mut hash, mut chunk) = (
             tempfile::NamedTempFile::new_in(&self.0)?,

@@ -38,7 +38,7 @@ impl Journal {
         }
     }
 
-    /// Makes the path hold a version that the journal has by itself, or nothing.
+    /// Makes the path hold a version that needs no repository: a copy, a link or nothing.
     pub(super) fn write_version(&self, path: &Path, version: &Version) -> Result<()> {
         match version {
             Version::Absent if !files::is_file_or_link(path) => Ok(()),
@@ -54,7 +54,7 @@ impl Journal {
         }
     }
 
-    /// The same for any version. One that a commit of the user's has comes from their repository.
+    /// Makes the file hold any version. A committed one comes from the user's repository.
     pub(super) fn restore(&self, root: &Path, file: &Path, version: &Version, git: &GitContext) -> Result<()> {
         let path = root.join(file);
         let Version::Committed(blob) = version else {
@@ -76,7 +76,7 @@ impl Journal {
     }
 }
 
-/// git keeps only whether a file is a program. Whoever may read a program may run it.
+/// The mode, made executable or not, which is all that git keeps of a mode. Whoever may read a program may run it.
 pub(super) fn with_execution(mode: u32, is_a_program: bool) -> u32 {
     match (is_a_program, mode & 0o100 != 0) {
         (true, false) => mode & 0o7777 | (mode & 0o444) >> 2,
@@ -85,6 +85,7 @@ pub(super) fn with_execution(mode: u32, is_a_program: bool) -> u32 {
     }
 }
 
+/// Has `write` make a draft, and renames that over the path. It refuses a path with a link on the way to it.
 fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let (folder, draft) = (path.parent().unwrap_or(path), draft_of(path));
     if files::real(folder) != folder {
