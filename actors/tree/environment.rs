@@ -27,7 +27,7 @@ use crate::{
 const MOST_COPIED_FILES: usize = 200;
 const MOST_COPIED_BYTES: u64 = 4 << 20;
 
-/// Paths start from the root of `source`.
+/// The ignored files and folders that a tree is to get. Paths are relative to `source`.
 pub(super) struct IgnoredFiles {
     /// The user's checkout, or the folder in which `queue.prepare` has run.
     pub source: PathBuf,
@@ -60,8 +60,8 @@ impl IgnoredFiles {
             .retain(|entry| !generated::may_be_build_output(&self.source.join(entry)));
     }
 
-    /// Brings a layer up to date with the large entries, if there are any and this machine can lay a tree over one. Trees
-    /// that give the same `purpose` share it.
+    /// Brings a layer up to date with the large entries, if there are any and this machine can lay a tree over one.
+    /// Trees that give the same `purpose` share it.
     pub(super) fn put_large_ones_in_a_layer(
         &mut self,
         purpose: &str,
@@ -114,6 +114,7 @@ pub(super) fn folders_above<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) ->
     folders
 }
 
+/// Whether an ignored entry has too many files or bytes to be copied into each tree.
 fn is_large(entry: &Path) -> bool {
     let mut bytes = 0;
     for (count, file) in files::below(entry).enumerate() {
@@ -135,7 +136,8 @@ pub(super) fn places_for_layers(source: &Path, place: &TreePlace, state: &StateD
     [place.worktree_dir.join(&name), state.layers().join(&name)]
 }
 
-/// A hard link cannot cross from one disk to another, so a layer lies on its source's disk if it can.
+/// The folder for one source's layers. A hard link cannot cross from one disk to another, so it lies on the source's
+/// disk if it can.
 fn layers_of(source: &Path, place: &TreePlace, machine: &Machine) -> Result<PathBuf> {
     let disk = |folder: &Path| folder.metadata().map(|folder| folder.dev()).cannot("read", folder);
     let [beside_the_trees, in_the_state] = places_for_layers(source, place, &machine.state);
@@ -147,7 +149,8 @@ fn layers_of(source: &Path, place: &TreePlace, machine: &Machine) -> Result<Path
     })
 }
 
-/// It is tried once for each folder of trees in a process's life.
+/// Whether the sandbox can mount an overlay in the folder of trees. This is tried once for each such folder in a
+/// process's life.
 fn can_overlay(place: &TreePlace, machine: &Machine) -> bool {
     static TRIED: Mutex<BTreeMap<PathBuf, bool>> = Mutex::new(BTreeMap::new());
     let Some(sandbox) = &machine.sandbox else { return false };

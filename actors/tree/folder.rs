@@ -28,17 +28,18 @@ use crate::{
     model::{ErrorCode, IoContext, Result},
 };
 
+/// The text that the canary puts in a file, which no parser accepts.
 const SPOILED: &str = ")]} spoiled by the canary of pi-actors {[(\n\t@: \"'\n";
 /// The mode that git has for a submodule.
 const SUBMODULE: u32 = 0o160_000;
 
-/// What stays of the ignored files that the folder has.
+/// Which of a reused folder's ignored files stay when it is filled again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keep {
     Nothing,
-    /// The build output that its tool checks by itself. The last job in the folder has passed.
+    /// Only the build output that its tool checks for staleness. This is used if the last job in the folder has passed.
     BuildCaches,
-    /// All of them. The same job moves to a newer start.
+    /// Every ignored file. This is used when the same job moves to a newer start.
     AllIgnored,
 }
 
@@ -53,6 +54,7 @@ pub(crate) struct Filling {
 }
 
 impl Filling {
+    /// The usual filling: with the user's ignored files and build output, in a layer where that is possible.
     pub(crate) fn keeping(keep: Keep) -> Self {
         Self {
             keep,
@@ -64,16 +66,18 @@ impl Filling {
     }
 }
 
+/// What a folder holds after it has been filled.
 pub(crate) struct Filled {
     pub provided: ProvidedFiles,
     /// The commit whose files the folder has.
     pub(super) base: String,
     /// The commit that the folder's own repository stands at, if it has one.
     pub(super) start: Option<String>,
-    /// Whether any of its ignored files may have come from a build.
+    /// Whether any of the folder's ignored files may have come from a build.
     pub has_build_output: bool,
 }
 
+/// A folder that holds a tree, with what is needed to fill it.
 #[derive(Clone)]
 pub(crate) struct TreeFolder {
     pub work: WorkFolder,
@@ -96,6 +100,7 @@ impl TreeFolder {
         }
     }
 
+    /// Whether jobs see this tree mounted over the checkout.
     pub(super) fn is_mounted(&self) -> bool {
         self.machine.sandbox.as_ref().is_some_and(|sandbox| sandbox.mounts())
     }
@@ -106,6 +111,7 @@ impl TreeFolder {
         self.machine.real.iter().filter(is_inside).cloned().collect()
     }
 
+    /// How a job sees the machine's files while it works in this folder.
     pub(crate) fn view(&self, provided: &ProvidedFiles) -> View {
         let TreePlace {
             checkout,
@@ -226,8 +232,8 @@ impl TreeFolder {
         })
     }
 
-    /// Makes the folder a copy of the user's checkout as it stands, and commits that as its base. The ignored files among
-    /// `followed` are part of the base too.
+    /// Makes the folder a copy of the user's checkout as it stands, and commits that as its base. The ignored files
+    /// among `followed` are part of the base too.
     pub(super) fn fill_from_checkout(&self, filling: &Filling, mut followed: BTreeSet<PathBuf>) -> Result<Filled> {
         let mut kept = self.begin(filling.keep)?;
         let (root, left_out, repository) = (&self.place.checkout, self.left_out(), &self.work.repository);
@@ -312,7 +318,7 @@ impl TreeFolder {
         Ok((view, filled.base))
     }
 
-    /// A `.env` file that a commit has is a source like any other. The paths start from the repository's folder.
+    /// The `.env` files that a commit has, relative to the repository's folder. They are sources like any other.
     fn committed_env_files(&self, folder: &Path, listing: &Listing) -> Result<Vec<PathBuf>> {
         let git = Git::around(&self.place.checkout.join(folder), self.work.repository.git_context());
         let mut files = git.map(|git| git.tracked_env_files()).transpose()?.unwrap_or_default();
@@ -355,7 +361,7 @@ impl TreeFolder {
         Ok((listings, ignored))
     }
 
-    /// Returns the ignored files and folders that are to stay as they are.
+    /// Prepares the folder for filling. Returns the ignored files and folders that are to stay as they are.
     fn begin(&self, keep: Keep) -> Result<BTreeSet<PathBuf>> {
         self.work.begin_again()?;
         if keep == Keep::Nothing {
@@ -370,6 +376,7 @@ impl TreeFolder {
         Ok(kept)
     }
 
+    /// Drops build output from `ignored` if the filling wants none, and moves the large entries into a layer if it may.
     fn settle_ignored(
         &self,
         ignored: &mut IgnoredFiles,
@@ -387,6 +394,7 @@ impl TreeFolder {
         Ok(())
     }
 
+    /// The mirror from `source` into this folder, with the stamps of the last filling.
     fn mirror<'a>(&'a self, source: &'a Path, keep: Keep) -> Result<Mirror<'a>> {
         let before = Stamps::read(&self.work.beside("stamps"))?.unwrap_or_default();
         let mut mirror = Mirror::new(source, &self.work.path, before, self.work.repository.git_context());
@@ -397,7 +405,7 @@ impl TreeFolder {
         Ok(mirror)
     }
 
-    /// Decides about a path that is no source. A build cache that stays is added to `kept`.
+    /// Decides what happens to a path that is not a source file. A build cache that stays is added to `kept`.
     fn treat_untracked(
         &self,
         path: &Path,
@@ -474,6 +482,7 @@ impl TreeFolder {
         Ok(has_changed)
     }
 
+    /// Makes the links that lie beside the tree, and describes what the folder now holds.
     fn finish(
         &self,
         ignored: IgnoredFiles,
@@ -514,7 +523,7 @@ impl TreeFolder {
         })
     }
 
-    /// Puts text in the file, from the root, that no parser takes. The next filling mends it.
+    /// Overwrites a file, named from the root, with text that no parser accepts. The next filling restores it.
     pub(crate) fn spoil(&self, file: &Path) -> Result<()> {
         let path = self.work.path.join(file);
         if !self.work.encloses(file) || path.symlink_metadata().is_ok_and(|there| !there.is_file()) {

@@ -19,9 +19,12 @@ use crate::{
     model::{JobId, Result, Size, text::digest},
 };
 
+/// The largest file whose changes a reviewer is shown.
 const LARGEST_REVIEWED: Size = Size(8 << 20);
+/// The largest changed file that is read to compare it.
 const LARGEST_READ: Size = Size(100 << 20);
 
+/// The user's checkout, while one job works in it.
 #[derive(Clone)]
 pub(crate) struct InPlaceTree {
     pub(super) view: View,
@@ -55,6 +58,7 @@ impl InPlaceTree {
         self.saved.enter_stage(&self.view.checkout, &self.job, stage, &self.git)
     }
 
+    /// The files that match, and were there before the job changed anything.
     pub(super) fn files_at_start(&self, patterns: &[PathPattern]) -> Result<BTreeSet<PathBuf>> {
         let found = patterns.iter().flat_map(PathPattern::find);
         let mut files: BTreeSet<_> = found.filter(|path| files::is_file_or_link(path)).collect();
@@ -68,7 +72,8 @@ impl InPlaceTree {
         Ok(files)
     }
 
-    /// A job is not blamed for a file that git ignores, unless that is protected or pi's own tools wrote it.
+    /// Finds what the job has changed. A file that git ignores does not count, unless it is protected or pi's own tools
+    /// wrote it.
     pub(super) fn changes(&self, results: &Results<'_>) -> Result<Changes> {
         self.enter(Stage::Working)?;
         let mut changes = Changes::default();
@@ -81,7 +86,7 @@ impl InPlaceTree {
                 changes.files.insert(change.path);
             }
         }
-        // No look sees what pi's tools wrote outside the checkout, or in an ignored folder.
+        // A look at the checkout misses what pi's tools wrote outside it, or in an ignored folder.
         let (root, mut inside) = (&self.view.checkout, Vec::new());
         for path in results.written.iter().filter(|path| path.exists()) {
             match path.strip_prefix(root) {
@@ -122,6 +127,7 @@ impl InPlaceTree {
         Ok(edits)
     }
 
+    /// The job's changes as a unified diff, with paths relative to `cwd`.
     pub(super) fn patch(&self, cwd: &Path) -> Result<String> {
         let is_text = |content: &Option<Vec<u8>>| !content.iter().flatten().take(8000).any(|byte| *byte == 0);
         let mut patch = String::new();
@@ -133,7 +139,7 @@ impl InPlaceTree {
         {
             let name = relative(&change.path, cwd);
             let before = self.saved.content_before(&self.job, &change.path, &self.git)?;
-            // A link could lead to what the sandbox hides.
+            // A link is not followed, since it could lead to what the sandbox hides.
             let after = match fs::read_link(&change.path) {
                 Ok(target) => Ok(Some(format!("a link to {}\n", target.display()).into_bytes())),
                 Err(_) => files::if_present(files::read_regular_file(&change.path, LARGEST_REVIEWED)),
@@ -154,6 +160,7 @@ impl InPlaceTree {
         self.enter(Stage::Checking)
     }
 
+    /// Notes that the job has left the checkout. Returns whether some job's work has been undone.
     pub(super) fn close(&self, changed: &[PathBuf]) -> Result<bool> {
         self.enter(Stage::Gone)?;
         self.saved.has_put_back(changed, &self.git)

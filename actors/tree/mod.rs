@@ -4,7 +4,7 @@
 //! user's ignored files, so the project's environment works in it. Nothing that the job does there reaches anyone until
 //! its work lands. A batch that works in place gives every job the checkout itself instead.
 //!
-//! [`JobTree`] hides that difference from the worker. All of this module blocks.
+//! [`JobTree`] hides that difference from the worker. The functions of this module block, unless they say otherwise.
 
 mod environment;
 mod folder;
@@ -41,13 +41,15 @@ use crate::{
     model::{Result, Size},
 };
 
-/// A larger file is data, and is compared as a whole.
+/// The largest file that is compared by its text. A larger one is taken to be data, and is compared as a whole.
 const LARGEST_COMPARED: Size = Size(1 << 20);
 /// A disk with less room than this fails most work.
 const LEAST_FREE_SPACE: Size = Size(1 << 20);
-/// A tool that finds the disk full often removes what it has written, which leaves some room again.
+/// With less room than this, a tool's complaint of a full disk is believed. Such a tool often removes what it has
+/// written, which leaves some room again.
 const LITTLE_FREE_SPACE: Size = Size(1 << 30);
 
+/// The files that a job works on: a tree of its own, or the user's checkout.
 #[derive(Clone)]
 pub(crate) enum JobTree {
     Own(Box<OwnTree>),
@@ -60,7 +62,7 @@ pub(crate) struct Results<'a> {
     pub required: Vec<Vec<PathBuf>>,
     /// The folders that the contract requires.
     pub required_folders: Vec<PathBuf>,
-    /// The files that its report names as deliverables, and those that its commands name.
+    /// The files that the job's report names as deliverables. The next field has those that its commands name.
     pub deliverables: Vec<PathBuf>,
     pub named_by_commands: Vec<PathBuf>,
     /// The files that pi's `write` and `edit` have changed.
@@ -148,7 +150,8 @@ impl JobTree {
         }
     }
 
-    /// What changes from here to [`JobTree::end_checks`] is the output of the job's checks, and not its work.
+    /// Marks the start of the job's checks. What changes from here to [`JobTree::end_checks`] is their output, and not
+    /// the job's work.
     pub(crate) fn begin_checks(&self, changes: &Changes) -> Result<()> {
         match self {
             Self::Own(tree) => tree.begin_checks(changes),
@@ -182,7 +185,7 @@ impl JobTree {
     }
 }
 
-/// Says so, if a full disk under this folder is the likely cause of a failure that `said` describes.
+/// The message for a full disk, if one under this folder is the likely cause of the failure that `said` describes.
 pub(crate) fn full_disk(folder: &Path, said: &str) -> Option<String> {
     let free = files::free_space(folder)?;
     let was_refused =

@@ -18,6 +18,7 @@ pub(crate) struct NamedFiles {
 }
 
 impl NamedFiles {
+    /// Collects the contract's required, protected, forbidden and allowed paths, for a job in `cwd`.
     pub(crate) fn of(contract: &Contract, cwd: &Path) -> Self {
         let required = contract.required_paths.iter();
         let folders = required

@@ -12,7 +12,7 @@ use crate::{
     model::{IoContext, Result, text::digest},
 };
 
-/// A project in a folder with more entries, such as `/tmp`, gets links to only so many of them.
+/// How many entries of the folder around the project get links. A folder such as `/tmp` may have more.
 const MOST_NEIGHBOURS: usize = 2000;
 
 /// Makes the link by which a job finds the user's checkout while its tree is mounted over that, and returns its path.
@@ -63,7 +63,7 @@ pub(super) fn link_to_siblings(place: &TreePlace) {
             && !place.worktree_dir.starts_with(&sibling)
             && is_free(&entry.file_name().to_string_lossy())
         {
-            // `../project` leads back to the tree only if one tree is alone in its folder, so it leads nowhere.
+            // `../project` gets no link: it could lead back to the tree only if that tree were alone in its folder.
             if sibling != place.checkout {
                 let _ = symlink(&sibling, ours.join(entry.file_name()));
             }
@@ -72,7 +72,7 @@ pub(super) fn link_to_siblings(place: &TreePlace) {
     let _ = symlink("done", done);
 }
 
-/// Whether no tree, and no file of ours beside one, can have this name.
+/// Whether a link may have this name, because no tree and no file of ours beside one can have it.
 fn is_free(name: &str) -> bool {
     let stem = Path::new(name).file_prefix().unwrap_or_default().to_string_lossy();
     !name.starts_with('.') && stem != "tree" && stem.parse::<u32>().is_err()

@@ -1,5 +1,5 @@
-//! Opens a job's tree for one attempt. It takes three steps, since the caller runs `queue.prepare` between the first two
-//! and `queue.setup` between the last two.
+//! Opens a job's tree for one attempt. It takes three steps, since the caller runs `queue.prepare` between the first
+//! two and `queue.setup` between the last two.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -15,17 +15,18 @@ use crate::{
     model::{ErrorCode, IoContext, JobId, Result},
 };
 
+/// The result of the first step: either a tree that is ready, or a folder to fill.
 pub(crate) enum Opening {
     /// The job goes on with its files as they are.
     AsItIs(JobTree),
-    /// Its folder is to be filled.
+    /// The job's folder must be filled first.
     Fresh(Box<EmptyTree>),
 }
 
 /// A job's folder whose earlier content is saved, or is no one's.
 pub(crate) struct EmptyTree {
     pub folder: TreeFolder,
-    /// The commit that it starts at, unless it starts as the checkout stands.
+    /// The commit that the tree starts at, or `None` if it starts as the checkout stands.
     pub commit: Option<String>,
     spec: OwnTreeSpec,
     keep: Keep,
@@ -43,7 +44,9 @@ pub(crate) struct FilledTree {
 }
 
 impl Opening {
-    /// Fails with [`ErrorCode::NotFound`] if the folder is gone with work that was never saved.
+    /// Decides whether the job can go on in its folder as it is. If it cannot, its work there is saved, so that the
+    /// folder can be filled again. Fails with [`ErrorCode::NotFound`] if the folder is gone with work that was never
+    /// saved.
     pub(crate) fn begin(spec: &TreeSpec, job: &JobId, machine: &Machine, git: &GitContext) -> Result<Self> {
         let saved = || {
             machine
@@ -60,7 +63,8 @@ impl Opening {
         };
         let note = Note::of(&spec.place.folder, &spec.branch)?;
         if note.is_none() {
-            // Before anything can fail: the job that had the folder may go on elsewhere, and then come back to it.
+            // The note of the folder's last job is removed before anything can fail, since that job may go on elsewhere
+            // and then come back to the folder.
             Note::remove(&spec.place.folder)?;
             if spec.needs_its_folder {
                 let folder = spec.place.folder.display();
@@ -178,6 +182,7 @@ impl EmptyTree {
         })
     }
 
+    /// The job's earlier work, if it has any that has not been delivered to the checkout.
     fn undelivered_work(&self) -> Result<Option<BranchWork>> {
         let repository = &self.folder.work.repository;
         let work = if self.spec.is_first {
@@ -193,7 +198,8 @@ impl EmptyTree {
 }
 
 impl FilledTree {
-    /// Puts the job's earlier work on top. Returns that too, if it had any.
+    /// Applies the job's earlier work on top of the start. Returns the tree, and what became of that work if there was
+    /// any.
     pub(crate) fn finish(self) -> Result<(JobTree, Option<RebasedWork>)> {
         let Self {
             view,

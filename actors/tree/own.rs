@@ -18,6 +18,7 @@ use crate::{
     model::{ErrorCode, Result, text::some_of},
 };
 
+/// A job's own tree, open for one attempt.
 #[derive(Clone)]
 pub(crate) struct OwnTree {
     pub(super) workspace: Workspace,
@@ -68,6 +69,7 @@ impl OwnTree {
             .collect())
     }
 
+    /// Whether the file lies among those that the tree was given, or in a folder that tools fill.
     pub(super) fn may_be_ignored(&self, path: &Path) -> bool {
         let Ok(file) = path.strip_prefix(&self.view.folder) else {
             return false;
@@ -80,7 +82,8 @@ impl OwnTree {
             .map_or(Ok(()), |file| self.workspace.before_write(file))
     }
 
-    /// It is an error if the commit does not hold all that the job did.
+    /// Commits the job's work, and lists the files that it changed. It is an error if no commit can hold all that the
+    /// job did.
     pub(super) fn save(&self, results: &Results<'_>) -> Result<Changes> {
         let root = &self.view.folder;
         let may_change = |file: &Path| results.boundary.breach(&root.join(file)).is_none();
@@ -221,7 +224,8 @@ impl OwnTree {
 
     pub(super) fn begin_checks(&self, changes: &Changes) -> Result<()> {
         let Some(saved) = &changes.saved else { return Ok(()) };
-        // The layer follows the user's own builds, so some of its output may be newer than the job's edits.
+        // The job's files get the present time: the layer follows the user's own builds, so some of its output may be
+        // newer than the job's edits.
         if self.provided.layer.is_some() {
             for file in saved.files.iter().filter(|file| self.workspace.folder.encloses(file)) {
                 let path = self.view.folder.join(file);

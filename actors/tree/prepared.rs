@@ -39,12 +39,14 @@ pub(crate) struct Prepared {
     _in_use: Arc<Lock>,
 }
 
+/// Whether `queue.prepare` has already run for a tree, or must run now.
 pub(crate) enum Preparation {
     Ready(Prepared),
     /// The caller runs the commands in this folder, and everyone else waits.
     Due(Box<DuePreparation>),
 }
 
+/// A folder in which `queue.prepare` is to run. Other preparations wait while this value lives.
 pub(crate) struct DuePreparation {
     pub view: View,
     tree: TreeFolder,
@@ -73,7 +75,7 @@ impl Prepared {
         let Some(text) = files::if_present(fs::read(&receipt)).cannot("read", &receipt)? else {
             return Ok(None);
         };
-        // Its time tells which folder was used last.
+        // The receipt's time tells which folder was used last.
         let _ = fs::File::open(&receipt).and_then(|file| file.set_modified(SystemTime::now()));
         let receipt = serde_json::from_slice(&text).ok();
         Ok(receipt.map(|receipt| Self {
@@ -104,7 +106,7 @@ impl TreeFolder {
         if let Some(prepared) = Prepared::take(&folder)? {
             return Ok(Preparation::Ready(prepared));
         }
-        // The one that was used last stays, since it is usually that of the branch's tip.
+        // Unused folders are removed, except the one that was used last, which is usually that of the branch's tip.
         let mut unused = prepared_folders(&self.place);
         unused.sort_by_key(|folder| {
             receipt_of(folder)
@@ -141,7 +143,7 @@ impl TreeFolder {
 }
 
 impl DuePreparation {
-    /// Called once the commands have passed, and all that they started has ended.
+    /// Writes the folder's receipt. Call it once the commands have passed, and all that they started has ended.
     pub(crate) fn finish(self) -> Result<Prepared> {
         let (folder, entries) = (&self.tree.work.path, self.tree.work.all_untracked()?);
         let entries = entries

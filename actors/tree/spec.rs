@@ -15,6 +15,7 @@ use crate::{
     model::{BatchId, BatchSetup, QueueSetup, text::digest},
 };
 
+/// Which tree an attempt works in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum TreeSpec {
     Own(Box<OwnTreeSpec>),
@@ -24,6 +25,7 @@ pub(crate) enum TreeSpec {
     },
 }
 
+/// Describes the tree of a job that has one to itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OwnTreeSpec {
     pub place: TreePlace,
@@ -35,8 +37,8 @@ pub(crate) struct OwnTreeSpec {
     pub setup: Vec<String>,
     /// Whether the job has never had a tree, and so has no earlier work.
     pub is_first: bool,
-    /// Whether the attempt picks up where another broke off, and so finds its files as they were. Any other moves to
-    /// the newest start.
+    /// Whether the attempt picks up where another broke off, and so finds its files as they were. Any other attempt
+    /// moves to the newest start.
     pub stays_put: bool,
     #[serde(default)]
     pub is_for_a_reviewer: bool,
@@ -73,7 +75,8 @@ pub(crate) struct TreePlace {
 }
 
 impl TreePlace {
-    /// A tree of a queue. What it shares is named for the branch, so that the branch's next owner finds it after a kill.
+    /// A tree of a queue. What it shares is named for the branch, so that the branch's next owner finds it after a
+    /// kill.
     pub(crate) fn in_queue(queue: &QueueSetup, folder: PathBuf, former_checkouts: &[PathBuf]) -> Self {
         Self {
             checkout: queue.root.clone(),
@@ -144,7 +147,7 @@ impl TreeSpec {
 #[derive(Clone)]
 pub(crate) struct Machine {
     pub state: StateDir,
-    /// `None` if the sandbox is off.
+    /// The sandbox, or `None` if it is off.
     pub sandbox: Option<Sandbox>,
     /// The paths that jobs may not read. A tree never has a copy of one.
     pub hidden: Vec<PathBuf>,

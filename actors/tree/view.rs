@@ -1,7 +1,7 @@
 //! The two kinds of path: where a file is stored, and where a job sees it.
 //!
-//! With namespaces a job sees its tree at the path of the user's checkout, so whatever names the project by its absolute
-//! path works on the job's files. Elsewhere the tree has a path of its own, and the checkout cannot be read.
+//! With namespaces a job sees its tree at the path of the user's checkout, so whatever names the project by its
+//! absolute path works on the job's files. Elsewhere the tree has a path of its own, and the checkout cannot be read.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -67,6 +67,7 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// The path at which the job sees a stored file.
     pub(crate) fn seen(&self, stored: &Path) -> JobPath {
         JobPath(
             self.mount
@@ -75,6 +76,7 @@ impl View {
         )
     }
 
+    /// Where the file is stored that the job sees at this path.
     pub(crate) fn stored(&self, JobPath(seen): JobPath) -> PathBuf {
         self.mount.as_ref().map_or(seen.clone(), |mount| mount.outside(&seen))
     }
@@ -92,8 +94,9 @@ impl View {
         }
     }
 
-    /// A path or pattern that the user wrote for a job in `cwd`, in a form that holds from the tree's folder too. One that
-    /// leaves the tree, or that names the checkout by its absolute path, would otherwise mean another file.
+    /// Rewrites a path or pattern that the user wrote for a job in `cwd`, so that it means the same from the tree's
+    /// folder. One that leaves the tree, or that names the checkout by its absolute path, would otherwise mean another
+    /// file.
     pub(crate) fn anchored(&self, written: &str, cwd: &Path) -> String {
         let path = Path::new(written.trim());
         if !self.is_apart() || path.is_relative() && files::normal(&cwd.join(path)).starts_with(&self.folder) {
@@ -115,7 +118,7 @@ impl View {
         )
     }
 
-    /// Leads the variables that name the checkout to a tree that has a path of its own. Blocks.
+    /// Rewrites the variables that name the checkout to name the tree, if the tree has a path of its own. Blocks.
     pub(crate) fn lead_variables(&self, variables: &mut Environment) {
         if self.mount.is_some() || !self.is_apart() {
             return;
@@ -149,7 +152,8 @@ impl View {
         }
     }
 
-    /// The tree's folders that an active Python environment outside the project, such as Poetry's, has installed editably.
+    /// The tree's folders that an active Python environment outside the project, such as Poetry's, has installed
+    /// editably.
     fn editable_folders(&self, variables: &Environment) -> Vec<PathBuf> {
         let entries = |folder: PathBuf| {
             folder
