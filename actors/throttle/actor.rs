@@ -22,23 +22,25 @@ use crate::{
     model::{BatchId, Config, Size, text::digest},
 };
 
+/// How often free memory is checked while starts wait for it.
 const MEMORY_POLL: Duration = Duration::from_secs(1);
-/// For a board that could not be read.
+/// How long to wait before trying again to read a board that could not be read.
 const BOARD_RETRY: Duration = Duration::from_secs(1);
 
+/// The actor that grants permits for process starts and for model calls.
 pub(crate) struct Throttle {
     meter: Meter,
     first_calls: FirstCalls,
-    /// The calls that it holds back.
+    /// The calls that wait in `first_calls` for their prefix to be cached.
     held: HashMap<Ticket, (Lane, Caller)>,
-    /// For each model whose limit is shared, unless its board could not be joined.
+    /// The board of each model whose limit is shared with other supervisors. It is `None` if it could not be joined.
     boards: HashMap<String, Option<(SharedLimitFile, Membership)>>,
     starts: Starts,
     min_free_memory: Size,
     answers: HashMap<Ticket, oneshot::Sender<Answer>>,
-    /// Who hears of each model's decisions.
+    /// The batches that are told of each model's decisions.
     listeners: HashMap<String, HashMap<BatchId, Recipient<Notice>>>,
-    /// Who has yet to hear that their start waits for memory.
+    /// The waiting starts whose batches have not been told that starts wait for memory.
     untold: HashMap<Ticket, Recipient<Notice>>,
     clock: Clock,
     alarm: Alarm,
@@ -62,7 +64,7 @@ impl Throttle {
         }
     }
 
-    /// Calls are served before starts.
+    /// Grants every permit that can be granted now, calls before starts, and sets the alarm for the next decision.
     fn serve(&mut self, ctx: &mut Context<Self>) {
         let now = self.clock.now();
         for (ticket, is_cached) in self.first_calls.release(now) {
@@ -129,6 +131,7 @@ impl Throttle {
         });
     }
 
+    /// Joins the board through which supervisors share the model's limit, if it is shared and has not been joined yet.
     fn join_board(&mut self, lane: &Lane, endpoint: u64) {
         if lane.config.shared && !self.boards.contains_key(&lane.model) {
             // Two projects may give one provider different names.
@@ -146,7 +149,8 @@ impl Throttle {
         }
     }
 
-    /// The boards stay locked meanwhile, so two supervisors never take the same room.
+    /// Has the meter decide with the other supervisors' calls in view, and tells them the result. The boards stay
+    /// locked meanwhile, so two supervisors never take the same room.
     fn decide_beside_peers(&mut self) -> Vec<Decision> {
         let (now, mut open) = (self.clock.both(), Vec::new());
         for (model, (file, membership)) in self

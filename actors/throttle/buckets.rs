@@ -8,27 +8,32 @@ use std::time::Duration;
 use super::messages::Ticket;
 use crate::model::{Gauge, GaugeKind, Moment, Weight};
 
-/// Calls that leave within this of each other may arrive in either order.
+/// Calls that leave within this time of each other may arrive in either order.
 const OVERTAKING: Duration = Duration::from_millis(150);
-/// A provider that does not report a level may not have a whole minute's worth.
+/// The share of a configured limit that is available at first. A provider that does not report a level may not allow a
+/// whole minute's worth.
 const FIRST_BURST: f64 = 1.0 / 6.0;
-/// How far one call moves the estimates.
+/// How far one call moves the estimates towards what it really used.
 const LEARNING: f64 = 0.3;
-/// A limit that is this far away is a quota, which is the batch's affair once the provider says so.
+/// The longest wait, in seconds, for a limit that the provider reports. A longer one is a quota, which the batch
+/// handles once the provider refuses a call.
 const LONGEST_WAIT: f64 = 300.0;
-/// No model takes this many tokens in one call. Believing such a figure could hold every other call back for years.
+/// The most tokens that one call is believed to have used. Believing a larger figure could hold every other call back
+/// for years.
 const LARGEST_CALL: f64 = 2e7;
 
+/// One limit of a provider's, as a token bucket.
 struct Bucket {
     gauge: Gauge,
-    /// The level counts the calls up to this one, and holds for this moment.
+    /// The number of the last call that the level includes. `at` is the moment for which the level holds.
     counted: u64,
     at: Moment,
 }
 
+/// What one call has taken from the buckets.
 struct Taken {
     number: u64,
-    /// None, once it has ended, or if it is another supervisor's.
+    /// The call's ticket, or `None` if it has ended or is another supervisor's.
     ticket: Option<Ticket>,
     at: Moment,
     by_size: f64,
@@ -36,17 +41,20 @@ struct Taken {
     has_arrived: bool,
 }
 
+/// All the limits on one model, and the recent calls that count against them.
 pub(super) struct Buckets {
     buckets: BTreeMap<GaugeKind, Bucket>,
-    /// From the oldest call that is under way.
+    /// The recent calls in order, beginning with the oldest that is still under way.
     taken: VecDeque<Taken>,
     count: u64,
-    /// The provider's tokens for each that we estimate from a size, and the usual output.
+    /// How many tokens the provider counts for each that we estimate from a request's size. `output` is a call's usual
+    /// number of output tokens.
     scale: f64,
     output: f64,
 }
 
 impl Bucket {
+    /// Takes a call off the level, unless the level already includes it.
     fn take(&mut self, call: &Taken) {
         if call.number > self.counted {
             self.gauge.level = self.level_at(call.at) - self.gauge.kind.takes(call.weight);
@@ -70,6 +78,7 @@ impl Buckets {
         }
     }
 
+    /// Sets, changes or removes the limit on tokens that the settings give.
     pub(super) fn configure(&mut self, tokens_per_minute: Option<f64>, now: Moment) {
         let kind = GaugeKind::Configured;
         let known = self
@@ -90,6 +99,7 @@ impl Buckets {
         self.buckets.extend(bucket.map(|bucket| (kind, bucket)));
     }
 
+    /// The tokens that a call is expected to use, given the estimate that was made from its size.
     pub(super) fn weigh(&self, by_size: f64) -> Weight {
         Weight {
             input: by_size * self.scale,
@@ -97,7 +107,8 @@ impl Buckets {
         }
     }
 
-    /// When every bucket has room for all of these calls. One that is larger than a bucket needs that to be full.
+    /// The moment at which every bucket has room for all of these calls. If they need more than a bucket holds, they
+    /// wait for it to be full.
     pub(super) fn room_at(&self, calls: &[Weight]) -> Moment {
         let room_at = |bucket: &Bucket| {
             let mut bucket = Bucket { ..*bucket };
@@ -115,6 +126,7 @@ impl Buckets {
         self.buckets.values().filter_map(room_at).max().unwrap_or_default()
     }
 
+    /// Records a call that has been granted, and returns its expected weight.
     pub(super) fn take(&mut self, ticket: Ticket, by_size: f64, now: Moment) -> Weight {
         let weight = self.weigh(by_size);
         self.count += 1;
@@ -142,7 +154,7 @@ impl Buckets {
         self.fold();
     }
 
-    /// Returns the limits that were not known.
+    /// Takes in the levels that a call's response reported. Returns the limits that are new or have changed.
     pub(super) fn read(&mut self, ticket: Ticket, gauges: &[Gauge]) -> Vec<Gauge> {
         let Some(call) = self.call(ticket) else {
             return Vec::new();
@@ -184,24 +196,26 @@ impl Buckets {
         new
     }
 
+    /// Replaces a call's estimate with the tokens that it really used, and learns from the difference.
     pub(super) fn used(&mut self, ticket: Ticket, weight: Weight) {
         if weight.input + weight.output > LARGEST_CALL {
             return;
         }
         let Some(call) = self.call(ticket) else { return };
         let (by_size, number, expected) = (call.by_size, call.number, std::mem::replace(&mut call.weight, weight));
-        // A level that was read as its response began has none of its output.
+        // A level that was read as the call's response began does not include its output.
         for bucket in self.buckets.values_mut().filter(|bucket| bucket.counted == number) {
             bucket.gauge.level -=
                 bucket.gauge.kind.takes(Weight { input: 0.0, ..weight }) - bucket.gauge.kind.takes(Weight::default());
         }
-        // A small call's size says little.
+        // The size of a small call says little about the scale.
         if expected.input > 1000.0 {
             self.scale += LEARNING * ((weight.input / by_size).clamp(0.25, 4.0) - self.scale);
         }
         self.output += LEARNING * (weight.output - self.output);
     }
 
+    /// Notes the end of a call. A refused call took nothing, but shows that the configured bucket is empty.
     pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
         self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
         self.call(ticket)
@@ -217,7 +231,8 @@ impl Buckets {
         self.taken.iter_mut().find(|call| call.ticket == Some(ticket))
     }
 
-    /// Nothing more will be heard of the calls before the oldest that is under way.
+    /// Folds the calls before the oldest one under way into the buckets' levels, since nothing more will be heard of
+    /// them.
     fn fold(&mut self) {
         while let Some(call) = self.taken.pop_front_if(|call| call.ticket.is_none()) {
             self.buckets.values_mut().for_each(|bucket| bucket.take(&call));

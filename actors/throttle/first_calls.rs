@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::messages::Ticket;
 use crate::model::Moment;
 
+/// How long calls wait for the first one with their prefix.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-/// Providers keep a prefix for five minutes from its last use.
+/// How long a prefix is taken to stay cached. Providers keep one for five minutes from its last use.
 const KEPT: Duration = Duration::from_secs(280);
 
+/// Whether the provider has one prefix in its cache.
 enum Prefix {
-    /// With the end of the others' wait.
+    /// The `first` call is putting the prefix in the cache. The `others` wait for it, but no longer than `until`.
     Filling {
         first: Ticket,
         until: Moment,
@@ -26,6 +28,7 @@ enum Prefix {
 /// A call that may go on, and whether its prefix is cached.
 pub(super) type Released = (Ticket, bool);
 
+/// Holds calls back while another call fills the cache with their prefix.
 #[derive(Default)]
 pub(super) struct FirstCalls {
     prefixes: HashMap<u64, Prefix>,
@@ -34,6 +37,7 @@ pub(super) struct FirstCalls {
 }
 
 impl FirstCalls {
+    /// Adds a call. It is released at once, unless another call is filling the cache with its prefix.
     pub(super) fn ask(&mut self, ticket: Ticket, prefix: Option<u64>, now: Moment) {
         let Some(prefix) = prefix else {
             return self.released.push((ticket, false));
@@ -56,6 +60,7 @@ impl FirstCalls {
         }
     }
 
+    /// Notes that a call's response has begun, so its prefix is cached and the calls that waited may go.
     pub(super) fn admitted(&mut self, ticket: Ticket, now: Moment) {
         let Some(prefix) = self.of_tickets.get(&ticket) else {
             return;
@@ -67,7 +72,7 @@ impl FirstCalls {
         }
     }
 
-    /// If it was the first, and its response never began, the next one is.
+    /// Forgets a call. If it was the first with its prefix and its response never began, the next one takes its place.
     pub(super) fn ended(&mut self, ticket: Ticket) {
         let Some(prefix) = self.of_tickets.remove(&ticket) else {
             return;
@@ -84,6 +89,7 @@ impl FirstCalls {
         }
     }
 
+    /// Takes the calls that may go now, including those that have waited too long.
     #[must_use]
     pub(super) fn release(&mut self, now: Moment) -> Vec<Released> {
         self.prefixes.retain(|_, prefix| match prefix {

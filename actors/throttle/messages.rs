@@ -13,7 +13,7 @@ pub(crate) type Ticket = u64;
 /// The calls to one model, which share a window.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Lane {
-    /// As `provider/id`.
+    /// The model, as `provider/id`.
     pub model: String,
     pub config: ThrottleConfig,
 }
@@ -22,14 +22,15 @@ pub(crate) struct Lane {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Caller {
     pub turns: u32,
-    /// When this same request first failed, if it has.
+    /// When this same request first failed, if it has failed.
     pub failing_since: Option<Moment>,
-    /// The input that will count against a limit, by its size; and the part that will not once `prefix` is cached.
+    /// The input tokens that will count against a limit, estimated from the request's size. `shared_tokens` is the part
+    /// that will not count once `prefix` is cached.
     pub tokens: f64,
     pub shared_tokens: f64,
-    /// Stands for what it shares with other jobs' calls, if the provider caches that.
+    /// A digest of what the call shares with other jobs' calls, if the provider caches that.
     pub prefix: Option<u64>,
-    /// Stands for the provider's address.
+    /// A digest of the provider's address.
     pub endpoint: u64,
 }
 
@@ -40,17 +41,19 @@ pub(crate) enum Reading {
     Used(Weight),
 }
 
+/// What a permit is wanted for.
 pub(crate) enum PermitRequest {
-    /// To start a child. It has a lane if its calls will be metered.
+    /// A permit to start a child. It has a lane if the child's calls will be metered.
     Start {
         lane: Option<Lane>,
         batch: BatchId,
         notices: Recipient<Notice>,
     },
-    /// To call a model.
+    /// A permit to call a model.
     Call { lane: Lane, caller: Caller },
 }
 
+/// What a `Permit` tells the throttle.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum Request {
@@ -65,6 +68,7 @@ pub(super) enum Request {
     Return(Ticket, CallEnd),
 }
 
+/// The throttle's answer to a request for a permit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Answer {
     Granted,
@@ -72,13 +76,14 @@ pub(crate) enum Answer {
     GaveUp,
 }
 
+/// How a model call ended, as far as the throttle cares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CallEnd {
     Succeeded,
-    /// Each with its `Retry-After`.
+    /// The provider refused the call. This and `Transient` carry the response's `Retry-After`, if it had one.
     RateLimited(Option<Duration>),
     Transient(Option<Duration>),
-    /// It says nothing about the provider's capacity.
+    /// The call's end says nothing about the provider's capacity.
     Neutral,
 }
 

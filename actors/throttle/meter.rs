@@ -16,7 +16,8 @@ use crate::model::{Gauge, GaugeKind, Weight};
 use crate::model::{Moment, ThrottleStatus};
 
 const SHORTEST_HOLD: Duration = Duration::from_millis(100);
-const LATELY: Duration = Duration::from_secs(20);
+/// How long a provider's refusal of another request counts as recent.
+const RECENT_REFUSAL: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// Jobs with fewer turns go first, so that all end at about the same time and the window stays full to the last. Each
@@ -24,15 +25,17 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 const TURN_HANDICAP: Duration = Duration::from_secs(2);
 const MOST_HANDICAPS: u32 = 30;
 
+/// What the meter has decided: the answer to a call, or a change that the batches are to hear of.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Decision {
     Answer(Ticket, Answer),
     Window { model: String, decision: ThrottleStatus },
 }
 
+/// The state of all model calls: a queue for each model, and what is known of each provider.
 pub(super) struct Meter {
     queues: BTreeMap<String, Queue>,
-    /// Until when each provider gets no call.
+    /// The moment until which each provider gets no call.
     holds: HashMap<String, Moment>,
     /// When the latest call that each provider took was granted.
     passed: HashMap<String, Moment>,
@@ -43,31 +46,34 @@ pub(super) struct Meter {
     random: fastrand::Rng,
 }
 
+/// A call that waits or is in flight. `place` is its place in line, and an earlier one goes first.
 struct Call {
     model: String,
     place: Moment,
     failing_since: Option<Moment>,
     granted_at: Moment,
-    /// By its size.
+    /// The call's input tokens, estimated from its size.
     tokens: f64,
 }
 
+/// The calls to one model, and the limits that they wait for.
 struct Queue {
     window: Window,
     buckets: Buckets,
     /// The next call of each other supervisor that waits, with its place in line.
     peers: Vec<(Moment, Weight)>,
-    /// What the calls that were granted since the peers were last told have taken.
+    /// The weights of the calls that have been granted since the other supervisors were last told.
     untold: Vec<Weight>,
     waiting: BTreeSet<(Moment, Ticket)>,
     /// Since when calls have been held back with none succeeding.
     failing_since: Option<Moment>,
-    /// Waves of rejections since the last success.
+    /// How many waves of rejections there have been since the last success.
     waves: u32,
 }
 
 impl Queue {
-    /// When the first call in line may go, as far as time decides. Those that peers have before it count too.
+    /// The earliest that pacing and the buckets let the first call in line go. The peers' calls that are ahead of it
+    /// count too.
     fn next_call(&self, calls: &HashMap<Ticket, Call>) -> Moment {
         let own = self
             .waiting
@@ -79,6 +85,7 @@ impl Queue {
             .max(self.buckets.room_at(&self.ahead().chain(own).collect::<Vec<_>>()))
     }
 
+    /// The weights of the peers' waiting calls that are ahead of our first.
     fn ahead(&self) -> impl Iterator<Item = Weight> {
         let own = self.waiting.first().map(|(place, _)| *place);
         self.peers
@@ -117,7 +124,8 @@ impl Meter {
         }
     }
 
-    /// Where batches share a model, the bounds are those of the last one to start a job.
+    /// Makes the lane's queue, or updates its settings. Where batches share a model, the settings are those of the last
+    /// one to start a job.
     pub(super) fn open(&mut self, lane: &Lane) {
         self.queue(lane).window.config = lane.config;
     }
@@ -135,6 +143,7 @@ impl Meter {
         self.queues.entry(lane.model.clone()).or_insert_with(new)
     }
 
+    /// Puts a call in line.
     pub(super) fn ask(
         &mut self,
         ticket: Ticket,
@@ -166,18 +175,21 @@ impl Meter {
         );
     }
 
+    /// Notes that the provider has taken a call.
     pub(super) fn admitted(&mut self, ticket: Ticket) {
         let Some(call) = self.tickets.get(&ticket) else { return };
         self.queues
             .get_mut(&call.model)
             .into_iter()
             .for_each(|queue| queue.window.admitted(ticket));
-        // A request that fails inside its stream must not pass for one of the others.
+        // A request that has failed before may fail again inside its stream, so it only counts as passed once it has
+        // succeeded.
         if call.failing_since.is_none() {
             self.note_passed(ticket);
         }
     }
 
+    /// Takes in what a call has shown of the provider's limits.
     pub(super) fn read(&mut self, ticket: Ticket, reading: &Reading) {
         let Some(Call { model, .. }) = self.tickets.get(&ticket) else {
             return;
@@ -221,7 +233,7 @@ impl Meter {
         *until = others.held_until.max(*until);
     }
 
-    /// What they are to know of this one.
+    /// What the other supervisors are to know of this one's calls to the model.
     pub(super) fn own(&mut self, model: &str) -> Own {
         let Some(queue) = self.queues.get_mut(model) else {
             return Own::default();
@@ -246,7 +258,8 @@ impl Meter {
         }
     }
 
-    /// The call ended, or its asker went away.
+    /// Notes that a call has ended, or that its asker went away. A refusal may cut the window and hold the provider's
+    /// calls back.
     pub(super) fn ended(&mut self, ticket: Ticket, end: CallEnd, now: Moment) {
         if end == CallEnd::Succeeded {
             self.note_passed(ticket);
@@ -269,7 +282,7 @@ impl Meter {
         // A request that fails again, though others have passed since and none has been refused of late, says nothing
         // about the provider.
         let [passed, refused] = [&self.passed, &self.refused].map(|times| times.get(provider(&model)).copied());
-        let is_alone = |since| refused.is_none_or(|at| at <= since || now - at > LATELY);
+        let is_alone = |since| refused.is_none_or(|at| at <= since || now - at > RECENT_REFUSAL);
         let is_its_own = failing_since.is_some_and(|since| passed > Some(since) && is_alone(since));
         if failing_since.is_none() && matches!(end, CallEnd::RateLimited(_)) {
             self.refused.insert(provider(&model).to_owned(), granted_at);
@@ -314,6 +327,7 @@ impl Meter {
         *until = (now + hold).max(*until);
     }
 
+    /// Grants each call that may go now, and gives up on those that have been held back for too long.
     #[must_use]
     pub(super) fn decide(&mut self, now: Moment) -> Vec<Decision> {
         let mut decisions = std::mem::take(&mut self.decisions);
@@ -322,7 +336,7 @@ impl Meter {
             if held && !queue.waiting.is_empty() {
                 queue.failing_since.get_or_insert(now);
             }
-            // Only a hold gives up: a call that can go now deserves its try.
+            // Calls are only given up during a hold: one that can go now deserves its try.
             if held && queue.give_up_at().is_some_and(|at| at <= now) {
                 decisions.extend(
                     std::mem::take(&mut queue.waiting)
@@ -380,7 +394,8 @@ impl Meter {
         moments.flatten().filter(|at| *at > now).min()
     }
 
-    /// Whether one more child would soon have a call to make. Enough wait in line to fill the window twice over.
+    /// Whether one more child would soon get to make a call. It would not if the calls in line and the children that
+    /// are starting already fill the window twice over.
     pub(super) fn can_keep_busy(&self, model: &str, starting: usize) -> bool {
         self.queues
             .get(model)

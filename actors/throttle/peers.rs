@@ -9,26 +9,29 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Moment, Now, Weight};
 
-/// How often the file is looked at while a call waits beside a peer, and otherwise while calls wait or fly.
+/// How often the file is read while a call of ours waits and there are peers. `ALONE` applies at any other time while
+/// calls wait or are in flight.
 const BESIDE_PEERS: Duration = Duration::from_millis(15);
 const ALONE: Duration = Duration::from_millis(500);
-/// A peer that has been silent for this long is suspended. It loses its place in line, and then its calls are over.
+/// How long a peer may be silent before it is taken to be suspended. It first loses its place in line, and after
+/// `KEEPS_ITS_CALLS_MS` its calls no longer count.
 const KEEPS_ITS_PLACE_MS: i64 = 1500;
 const KEEPS_ITS_CALLS_MS: i64 = 10_000;
 const MOST_CALLS_KEPT: usize = 128;
 
-/// The file. Times are wall-clock milliseconds.
+/// The content of the shared file. Times are wall-clock milliseconds.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Board {
     members: BTreeMap<String, Member>,
     limit: usize,
     held_until: i64,
-    /// How many calls there have been, and the latest.
+    /// How many calls there have been. `calls` has the latest of them.
     count: u64,
     calls: Vec<(i64, Weight)>,
 }
 
+/// What one supervisor last wrote about itself.
 #[derive(Serialize, Deserialize)]
 struct Member {
     seen: i64,
@@ -36,16 +39,18 @@ struct Member {
     waiting: Option<(i64, Weight)>,
 }
 
+/// This supervisor's state for one model, to be written to the board.
 #[derive(Default)]
 pub(super) struct Own {
     pub flying: usize,
-    /// Its next call, with that call's place in line.
+    /// The next call that waits, with its place in line.
     pub waiting: Option<(Moment, Weight)>,
     pub limit: usize,
     pub held_until: Moment,
     pub taken: Vec<Weight>,
 }
 
+/// The other supervisors' state for one model, as read from the board.
 pub(super) struct Others {
     pub flying: usize,
     pub waiting: Vec<(Moment, Weight)>,
@@ -58,7 +63,8 @@ pub(super) struct Others {
 /// This supervisor, as one of a board's members.
 pub(super) struct Membership {
     pub name: String,
-    /// The board's window and count of calls when it last wrote there, and its own window then.
+    /// The board's window when this supervisor last wrote there. `count` is the board's count of calls then, and
+    /// `own_limit` this supervisor's own window.
     limit: usize,
     count: Option<u64>,
     own_limit: usize,
@@ -76,6 +82,8 @@ impl Membership {
         }
     }
 
+    /// Reads what the other supervisors have done since this one last wrote. It takes dead members, and this one, off
+    /// the board.
     pub(super) fn read(&self, board: &mut Board, is_alive: impl Fn(&str) -> bool, now: Now) -> Others {
         board.members.retain(|name, _| *name != self.name && is_alive(name));
         let heard_within = |ms| {
@@ -118,6 +126,7 @@ impl Membership {
         }
     }
 
+    /// Writes this supervisor's state to a board that `read` has just been given, and sets the time of the next look.
     pub(super) fn write(&mut self, board: &mut Board, own: Own, now: Now) {
         let at = now.at.as_millisecond();
         let ms =

@@ -11,8 +11,8 @@ use super::{
     messages::{Answer, CallEnd, PermitRequest, Request, Ticket},
 };
 
-/// A place in line, and then leave to go ahead. Dropping it gives either back, so none can leak: not when a child
-/// dies, and not when an actor panics.
+/// A place in line, which becomes permission to go ahead. Dropping it gives either back, so none can leak: not when a
+/// child dies, and not when an actor panics.
 pub(crate) struct Permit {
     ticket: Ticket,
     throttle: Addr<Throttle>,
@@ -20,6 +20,7 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
+    /// Asks for a permit. The receiver gets the answer.
     pub(crate) fn ask(throttle: &Addr<Throttle>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
         let (permit, (answer, answered)) = (Self::unasked(throttle), oneshot::channel());
         throttle.do_send(Request::Ask {
@@ -30,7 +31,7 @@ impl Permit {
         (permit, answered)
     }
 
-    /// For what is under way already. The throttle does not count it.
+    /// A permit for something that is already under way. The throttle does not count it.
     pub(crate) fn unasked(throttle: &Addr<Throttle>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
@@ -44,6 +45,7 @@ impl Permit {
         self.ticket
     }
 
+    /// Tells the throttle that the child is up, or that the provider has taken the call.
     pub(crate) fn under_way(&self) {
         self.throttle.do_send(Request::UnderWay(self.ticket));
     }
@@ -52,6 +54,7 @@ impl Permit {
         self.throttle.do_send(Request::Read(self.ticket, reading));
     }
 
+    /// Returns the permit, and tells the throttle how the call ended.
     pub(crate) fn give_back(mut self, end: CallEnd) {
         self.end = end;
     }

@@ -1,4 +1,5 @@
-//! One request's run of refusals: when to make it again, and when to give it up. It holds with the throttle on or off.
+//! Decides when to repeat a request that the provider has refused, and when to give it up. This applies whether the
+//! throttle is on or off.
 
 use std::time::Duration;
 
@@ -7,28 +8,32 @@ use crate::model::Moment;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(16);
-/// The calls that were held back on its account go first, and so show whether others pass.
+/// An extra delay before a retry. It lets the calls that were held back on this request's account go first, which shows
+/// whether others pass.
 const LAG: Duration = Duration::from_millis(100);
 
+/// The refusals that one request has had since its last success.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Refusals {
-    /// Its first rate limit or transient error.
+    /// When the request first met a rate limit or a transient error.
     pub failing_since: Option<Moment>,
     limited_since: Option<Moment>,
     count: u32,
     again_at: Moment,
 }
 
+/// When a refused request may be made again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NextTry {
     Now,
-    /// Ask again then.
+    /// Wait until this moment, and then ask again.
     WaitUntil(Moment),
     GiveUp,
 }
 
 impl Refusals {
-    /// `jitter` is from 0 to 1. It keeps requests that were refused together from coming back together.
+    /// Records how a call ended. `jitter` is from 0 to 1, and keeps requests that were refused together from coming
+    /// back together.
     pub(crate) fn note(&mut self, end: CallEnd, jitter: f64, now: Moment) {
         match end {
             CallEnd::Succeeded => *self = Self::default(),

@@ -11,13 +11,14 @@ use std::{
 use super::messages::Ticket;
 use crate::model::Moment;
 
-/// A child that takes longer than this is waiting for something, and no longer needs its core.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a child counts as starting. One that takes longer is waiting for something, and no longer needs its core.
+const LONGEST_START: Duration = Duration::from_secs(5);
 
+/// The children that wait to start, are starting, or are alive.
 pub(super) struct Starts {
     cores: usize,
     pub max_workers: usize,
-    /// Oldest first, each with its model if its calls are metered.
+    /// The starts that wait, oldest first, each with its model if its calls are metered.
     waiting: BTreeMap<Ticket, Option<String>>,
     starting: BTreeMap<Ticket, (Option<String>, Moment)>,
     live: HashSet<Ticket>,
@@ -38,9 +39,10 @@ impl Starts {
         self.waiting.insert(ticket, model);
     }
 
-    /// Who may start now. `can_keep_busy` is given a model, and how many children are starting for it already.
+    /// The next child that may start now. `can_keep_busy` is given a model, and how many children are starting for it
+    /// already.
     pub(super) fn next(&mut self, now: Moment, can_keep_busy: impl Fn(&str, usize) -> bool) -> Option<Ticket> {
-        self.starting.retain(|_, (_, since)| now - *since < PATIENCE);
+        self.starting.retain(|_, (_, since)| now - *since < LONGEST_START);
         if self.starting.len() >= self.cores || self.live.len() >= self.max_workers {
             return None;
         }
@@ -62,10 +64,12 @@ impl Starts {
         self.live.insert(ticket);
     }
 
+    /// Notes that a child has finished starting.
     pub(super) fn is_up(&mut self, ticket: Ticket) {
         self.starting.remove(&ticket);
     }
 
+    /// Forgets a child that has ended, or that no longer wants to start.
     pub(super) fn leave(&mut self, ticket: Ticket) {
         self.waiting.remove(&ticket);
         self.starting.remove(&ticket);
@@ -75,7 +79,7 @@ impl Starts {
     pub(super) fn deadline(&self) -> Option<Moment> {
         self.starting
             .values()
-            .map(|(_, since)| *since + PATIENCE)
+            .map(|(_, since)| *since + LONGEST_START)
             .min()
             .filter(|_| !self.waiting.is_empty())
     }
@@ -101,9 +105,9 @@ mod tests {
         assert_eq!(grant_all(&mut starts, start), [0, 1]);
         starts.is_up(1);
         assert_eq!(grant_all(&mut starts, start), [2]);
-        assert_eq!(starts.deadline(), Some(start + PATIENCE));
-        assert_eq!(grant_all(&mut starts, start + PATIENCE), [3]);
+        assert_eq!(starts.deadline(), Some(start + LONGEST_START));
+        assert_eq!(grant_all(&mut starts, start + LONGEST_START), [3]);
         starts.leave(0);
-        assert_eq!(grant_all(&mut starts, start + PATIENCE), [4]);
+        assert_eq!(grant_all(&mut starts, start + LONGEST_START), [4]);
     }
 }

@@ -1,4 +1,4 @@
-//! How many calls to one model may be in flight.
+//! Decides how many calls to one model may be in flight. That number is the window.
 //!
 //! A rejection says more than a lost packet does. The provider took the calls that it did not reject, so the window
 //! is cut to exactly that many, and not by half. From there it probes upward: seldom while probes fail, and faster
@@ -13,25 +13,26 @@ use super::messages::{CallEnd, Ticket};
 use crate::model::{Moment, ThrottleConfig};
 
 const FIRST_LIMIT: usize = 4;
-/// A failed probe costs a hold. Probes come two holds apart at first, and at most eight.
+/// The least and the most time between probes, as multiples of the hold that a failed probe costs.
 const PROBE_GAP_IN_HOLDS: (u32, u32) = (2, 8);
 const MOST_PROBE_ROUNDS: usize = 4;
 const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
 
+/// The limit on one model's calls in flight, and what has been learned about it.
 pub(super) struct Window {
     pub config: ThrottleConfig,
     limit: usize,
     /// The limit before it last grew, until the provider has shown what it makes of that.
     probing_from: Option<usize>,
-    /// So many calls at once the provider has taken for a whole window. One call beyond that proves less: it may have
-    /// come just as another ended.
+    /// The number of calls at once that the provider has taken for a whole window. One call beyond that proves less,
+    /// since it may have come just as another ended.
     sustained: usize,
-    /// The calls that have filled the window and succeeded, since it last changed.
+    /// How many calls have filled the window and succeeded since it last changed.
     fillings: usize,
     /// The calls that other supervisors have in flight.
     pub others: usize,
     flying: HashMap<Ticket, Call>,
-    /// Goes up with each cut. A failure of a call from before the cut is old news.
+    /// How many times the window has been cut. The failure of a call from before the last cut is ignored.
     generation: u64,
     wave: Option<Wave>,
     /// Whether the provider has taken a call that filled the window.
@@ -39,7 +40,8 @@ pub(super) struct Window {
     /// The limit as the last cut left it, when that was, and the calls that have succeeded since.
     cut: Cut,
     probe_gap: Duration,
-    /// A probe also waits for this many windows of calls to succeed, which is what counts when calls are slow.
+    /// How many windows of calls must succeed before the next probe. When calls are slow, this delays it more than
+    /// `probe_gap` does.
     probe_rounds: usize,
     /// The least time between calls, for a provider that rejects them even one at a time.
     pace: Duration,
@@ -51,7 +53,8 @@ pub(super) struct Window {
 struct Call {
     generation: u64,
     filled_the_window: bool,
-    /// It only asks whether the provider takes more at once than it is known to, which is this many.
+    /// If the call is a probe, the number of calls at once that the provider is known to take. A probe tests whether it
+    /// takes more.
     probes: Option<usize>,
     /// The most calls that were in flight during its life.
     peak: usize,
@@ -118,7 +121,7 @@ impl Window {
         self.last_call = self.last_call.max(Some(at));
     }
 
-    /// Takes over what another supervisor has found.
+    /// Takes over the limit that another supervisor has found.
     pub(super) fn adopt(&mut self, limit: usize, now: Moment) {
         if limit < self.limit() {
             self.probe_gap = self.probe_gap.max(SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0);
@@ -128,7 +131,8 @@ impl Window {
         }
     }
 
-    /// For a call that was refused: if it was a probe, the window goes back, and the other calls need not wait.
+    /// Handles a refused call if it was a probe: the window goes back, and the other calls need not wait. Returns the
+    /// reason to report, or `None` if the call is not handled as a probe.
     pub(super) fn probe_failed(&mut self, ticket: Ticket, wait: Duration, now: Moment) -> Option<String> {
         let known = self.flying.get(&ticket)?.probes.filter(|_| self.wave.is_none())?;
         if self.flying.remove(&ticket)?.generation == self.generation {
@@ -166,6 +170,7 @@ impl Window {
             .then(|| self.cut.at + self.probe_gap)
     }
 
+    /// Widens the window, and returns the reason to report.
     pub(super) fn grow(&mut self) -> String {
         let (before, grown) = (self.limit(), self.limit().saturating_sub(self.cut.limit));
         self.resize(before + (grown / 2).max(1));
@@ -173,6 +178,7 @@ impl Window {
         format!("the provider took {before} calls at once, and more are waiting")
     }
 
+    /// Records a call as in flight, and works out whether it is a probe.
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
         let count = self.flying.len() + self.others + 1;
         let known = self
@@ -195,11 +201,12 @@ impl Window {
         self.last_call = Some(now);
     }
 
+    /// Notes that the provider has taken a call.
     pub(super) fn admitted(&mut self, ticket: Ticket) {
         self.proven |= self.flying.get(&ticket).is_some_and(|call| call.filled_the_window);
     }
 
-    /// Returns the reason, if the window was cut.
+    /// Records how a call ended. Returns the reason if that cut the window.
     pub(super) fn ended(&mut self, ticket: Ticket, end: CallEnd, now: Moment) -> Option<String> {
         if end == CallEnd::Succeeded {
             self.admitted(ticket);
@@ -208,7 +215,8 @@ impl Window {
             if self.fillings >= self.limit() {
                 self.sustained = self.limit();
             }
-            // Slowly at first, so that a good pace lasts; then quickly, in case the limit is gone.
+            // Each success shortens the gap between calls: slowly at first, so that a good pace lasts, and then
+            // quickly, in case the limit is gone.
             self.pace = self
                 .pace
                 .mul_f64((1.0 - 0.001 * (self.cut.successes as f64).powi(2)).max(0.5));
@@ -232,6 +240,8 @@ impl Window {
         }
     }
 
+    /// Records whether a call failed with a transient error, and halves the window if too many have. Returns the reason
+    /// for a cut.
     fn sample(&mut self, failed: bool, now: Moment) -> Option<String> {
         let size = self.config.window_size.get();
         self.recent.push_back(failed);
@@ -248,7 +258,8 @@ impl Window {
         ))
     }
 
-    /// Called when the hold that a wave caused is over.
+    /// Cuts the window to what the provider took during a wave, and returns the reason. Call it when the hold that the
+    /// wave caused is over.
     pub(super) fn close_wave(&mut self, now: Moment) -> Option<String> {
         let Wave { peak, rejected, began } = self.wave.take()?;
         let taken = peak.saturating_sub(rejected);
@@ -267,7 +278,8 @@ impl Window {
         self.probe_gap = gap.clamp(hold * PROBE_GAP_IN_HOLDS.0, hold * PROBE_GAP_IN_HOLDS.1);
         let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
         if taken == 0 && self.generation > 0 && self.cut.successes > 0 {
-            // It rejects even a lone call, so the limit is one of rate. It is what got through since the last cut.
+            // The provider rejects even a lone call, so its limit is on the rate. The pace is set to what got through
+            // since the last cut.
             self.pace = (now - self.cut.at)
                 .div_f64(self.cut.successes as f64)
                 .min(hold * 2)
