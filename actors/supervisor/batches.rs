@@ -18,7 +18,7 @@ pub(super) struct Child {
     ownership: Ownership,
     project: BatchProject,
     phase: Phase,
-    /// How many of its attempts have not ended.
+    /// How many of the batch's attempts have not ended.
     workers: usize,
     restarts: Restarts,
     /// Whoever submitted or resumed the batch, until its first actor has started.
@@ -53,6 +53,7 @@ impl Child {
 }
 
 impl Supervisor {
+    /// Starts or resumes a batch off the mailbox, and takes it on if this supervisor becomes its owner.
     pub(super) fn admit(
         &mut self,
         task: Task,
@@ -85,6 +86,7 @@ impl Supervisor {
         }));
     }
 
+    /// Makes an admitted batch a child of the supervisor. The reply is sent once the batch has opened.
     fn take_on(
         &mut self,
         ownership: Ownership,
@@ -111,6 +113,7 @@ impl Supervisor {
         });
     }
 
+    /// Loads a batch from the store, and then runs it.
     fn load(&mut self, id: BatchId, ctx: &mut Context<Self>) {
         let socket = self.socket(ctx);
         let Some(child) = self.batches.get(&id) else { return };
@@ -126,6 +129,7 @@ impl Supervisor {
         }));
     }
 
+    /// Starts the batch's actor, and decides what follows when that ends.
     fn run_batch(&mut self, id: BatchId, loaded: Loaded, ctx: &mut Context<Self>) {
         let Some(child) = self.batches.get_mut(&id) else { return };
         let (closed, mut how_it_closed) = oneshot::channel();
@@ -163,6 +167,7 @@ impl Supervisor {
         }));
     }
 
+    /// Counts a batch's crash. The batch is rebuilt, unless it has crashed too often.
     fn batch_crashed(&mut self, id: &BatchId, crash: Option<JoinError>, ctx: &mut Context<Self>) {
         let Some(child) = self.batches.get_mut(id) else { return };
         let now = self.shared_services.clock.now();

@@ -20,11 +20,11 @@ pub(crate) enum Request {
     /// Starts or resumes a batch, and answers once its first step is committed.
     Admit {
         task: Task,
-        /// Left out, it is the supervisor's own project.
+        /// The project to run the batch in. `None` means the supervisor's own.
         project: Option<BatchProject>,
         reply: oneshot::Sender<Result<BatchId>>,
     },
-    /// Runs a service until it ends, and answers how it did.
+    /// Runs a service until it ends, and answers with its result.
     Adopt(Service, oneshot::Sender<Result<()>>),
     /// New settings, for the batches that start or resume from now on.
     Reload(Box<Settings>),
@@ -43,7 +43,7 @@ pub(crate) enum Task {
 pub(crate) struct BatchProject {
     pub settings: Arc<Settings>,
     pub store: Store,
-    /// Set if it is `serve` that runs the batch.
+    /// What the batch needs from `serve`, if that is what runs it.
     pub service: Option<UnderService>,
 }
 

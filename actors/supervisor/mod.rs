@@ -41,6 +41,7 @@ use restarts::Restarts;
 /// Why a supervisor let go of a batch that it had not brought to a halt in order. Those who wait for it are told.
 pub(crate) type Faults = Arc<std::sync::Mutex<HashMap<BatchId, Error>>>;
 
+/// The root of the tree of actors.
 pub(crate) struct Supervisor {
     /// The project of the batches whose request names no other.
     own_project: BatchProject,
@@ -61,6 +62,7 @@ pub(crate) struct Supervisor {
     awaiting_stop: Vec<oneshot::Sender<Result<()>>>,
 }
 
+/// Starts an actor as a task, so that its end or its panic can be awaited.
 pub(crate) fn spawn<A: Actor<Context = Context<A>>>(actor: A) -> (Addr<A>, JoinHandle<()>) {
     let running = Context::new().into_future(actor);
     (running.address(), actix::spawn(running))
@@ -102,6 +104,7 @@ impl Supervisor {
         (ctx.address(), actix::spawn(ctx.into_future(supervisor)))
     }
 
+    /// Restarts the throttle if it ends, and aborts the running batches so that they are rebuilt around the new one.
     fn monitor_throttle(&self, task: JoinHandle<()>, ctx: &mut Context<Self>) {
         ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
             supervisor.crashed("the throttle", ended.err(), ctx);
@@ -117,6 +120,7 @@ impl Supervisor {
         }));
     }
 
+    /// Counts a crash of the throttle or of a service, and stops the supervisor if there have been too many.
     fn crashed(&mut self, who: &str, crash: Option<JoinError>, ctx: &mut Context<Self>) {
         if let Err(why) = self.restarts.count(who, crash, self.shared_services.clock.now()) {
             let why = format!("the supervisor stopped after {why}. Its batches can be resumed");
@@ -143,6 +147,7 @@ impl Supervisor {
         }
     }
 
+    /// Interrupts every batch and cancels every service.
     fn stop_in_order(&mut self, ctx: &mut Context<Self>) {
         self.stopping.cancel();
         for batch in self.batches.values().filter_map(Child::running) {
@@ -151,8 +156,8 @@ impl Supervisor {
         self.stop_if_done(ctx);
     }
 
-    /// Stops the actor once it has been asked to and nothing runs. A supervisor that gave up stays until then, to refuse
-    /// requests with its reason.
+    /// Stops the actor once it has been asked to and nothing runs. A supervisor that gave up stays until then, to
+    /// refuse requests with its reason.
     fn stop_if_done(&mut self, ctx: &mut Context<Self>) {
         if !self.awaiting_stop.is_empty() && self.batches.is_empty() && self.admitting == 0 && self.services == 0 {
             self.socket = None;
@@ -191,6 +196,7 @@ impl Handler<Request> for Supervisor {
     }
 }
 
+/// A request that came over the supervisor's socket, with the channel for its reply.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct FromSocket(socket::Request, oneshot::Sender<Result<()>>);

@@ -1,4 +1,4 @@
-//! How many restarts are too many: OTP's sliding window.
+//! Decides when an actor has crashed too often to be restarted, by a sliding window as in OTP.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -6,14 +6,16 @@ use tokio::task::JoinError;
 
 use crate::model::Moment;
 
+/// The most crashes that may happen within `WITHIN`.
 pub(super) const MOST: usize = 5;
 const WITHIN: Duration = Duration::from_secs(60);
 
+/// The times of the recent crashes.
 #[derive(Debug, Default)]
 pub(super) struct Restarts(VecDeque<Moment>);
 
 impl Restarts {
-    /// Logs and counts a crash. If no restart may follow, says why.
+    /// Logs and counts a crash. The error says why no restart may follow.
     pub(super) fn count(&mut self, who: &str, crash: Option<JoinError>, now: Moment) -> Result<(), String> {
         let how = crash.map_or_else(|| "it stopped".to_owned(), |crash| crash.to_string());
         tracing::error!("{who} crashed: {how}");

@@ -1,4 +1,4 @@
-//! Services under supervision: `serve`, and the watcher behind a foreground wait.
+//! Runs services under supervision: `serve`, and the watcher behind a foreground wait.
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use tokio::sync::oneshot;
@@ -7,6 +7,7 @@ use super::{Service, Supervisor};
 use crate::model::{Error, Result};
 
 impl Supervisor {
+    /// Runs a service, and runs it again after each crash until the supervisor stops.
     pub(super) fn run_service(
         &mut self,
         mut service: Service,
