@@ -25,14 +25,14 @@ pub(super) struct Shell {
     exec: Exec,
     log: PathBuf,
     output: Rc<RefCell<Output>>,
-    /// `None` once the input has been ended.
+    /// The channel to the job's input. It is `None` once the input has been ended.
     keyboard: Option<mpsc::Sender<Input>>,
     end: Option<(State, i32)>,
     kill: CancellationToken,
 }
 
 impl Shell {
-    /// The token is cancelled when the job has ended.
+    /// Starts a shell job. The token that it returns is cancelled when the job has ended.
     pub(super) async fn start(
         id: u32,
         exec: Exec,
@@ -47,7 +47,7 @@ impl Shell {
         let ((keyboard, typed), output) = (mpsc::channel(BACKLOG), Rc::new(RefCell::new(output)));
         let (kill, ended) = (CancellationToken::new(), CancellationToken::new());
         let life = child::attend(started, launcher, typed, Rc::clone(&output), limit, kill.clone());
-        // Also if the actor crashes, so that nobody waits for it.
+        // The guard cancels the token even if the actor crashes, so that nobody waits for ever.
         let has_ended = ended.clone().drop_guard();
         let address = Self::create(|ctx| {
             let shell = Self {
@@ -80,7 +80,7 @@ impl Handler<SendInput> for Shell {
     fn handle(&mut self, SendInput(typing): SendInput, _: &mut Context<Self>) -> Result<()> {
         let ends = typing.end;
         let refusal = match &self.keyboard {
-            // What comes back tells of the exit, which matters more than the input that came too late.
+            // Input for a job that has ended is no error: the reply tells of the exit, which matters more.
             _ if self.end.is_some() || typing == Input::default() => return Ok(()),
             _ if ends && self.exec.tty => r"end_stdin is for pipes; in a terminal, send \x04",
             _ if typing.size.is_some() && !self.exec.tty => "cols and rows are for a job with tty",

@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::model::{ErrorCode, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
+/// A job's time limit, in seconds, if the call gives none.
 const USUAL_TIMEOUT: u64 = 1800;
+/// How long a call waits for its job, in milliseconds, if it gives no time.
 const USUAL_YIELD: u64 = 10_000;
-/// A program that is typed to usually answers at once, and does not exit.
+/// How long a call waits after sending input, in milliseconds. A program that is typed to usually answers at once, and
+/// does not exit.
 const YIELD_AFTER_INPUT: u64 = 1000;
 
+/// Whether a job's exit wakes the pi session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OnExit {
@@ -22,6 +26,7 @@ pub(crate) enum OnExit {
     Wake,
 }
 
+/// The arguments of the tool that starts a job.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Exec {
@@ -35,6 +40,7 @@ pub(crate) struct Exec {
     pub on_exit: OnExit,
 }
 
+/// The arguments of the tool that sends a job input, or only waits for its output.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WriteStdin {
@@ -62,6 +68,7 @@ pub(crate) struct SetOnExit {
     pub on_exit: OnExit,
 }
 
+/// How long a call waits for its job, and the `wait_mode` that it reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Wait {
     pub mode: &'static str,
@@ -77,11 +84,12 @@ impl Wait {
     }
 }
 
+/// What to send to a job: bytes, the end of its input, or a new size for its terminal.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Input {
     pub bytes: Vec<u8>,
     pub end: bool,
-    /// Rows and columns.
+    /// The terminal's new size, as rows and columns.
     pub size: Option<(u16, u16)>,
 }
 
@@ -90,6 +98,7 @@ impl Exec {
         Wait::of(self.yield_time_ms.unwrap_or(USUAL_YIELD))
     }
 
+    /// The job's time limit. It is an error if that is out of range, or if the command is empty.
     pub(super) fn timeout(&self) -> Result<Duration> {
         let timeout = Duration::from_secs(self.timeout_seconds.unwrap_or(USUAL_TIMEOUT));
         match timeout {
@@ -101,6 +110,7 @@ impl Exec {
 }
 
 impl WriteStdin {
+    /// Checks the arguments, and returns the input to send and how long to wait afterwards.
     pub(super) fn meaning(self, now: Timestamp) -> Result<(Input, Wait)> {
         let filled = |text: Option<String>| text.filter(|text| !text.is_empty());
         let bytes = match (filled(self.chars), filled(self.chars_b64)) {
@@ -142,7 +152,7 @@ fn refuse<T>(cause: &str) -> Result<T> {
     Err(ErrorCode::Usage.because(cause))
 }
 
-/// C's escapes, and `\e`. A backslash that starts none of them is itself.
+/// Decodes C's escapes, and `\e`. A backslash that starts none of them stands for itself.
 fn unescape(mut text: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
     while let Some((before, rest)) = text.split_once('\\') {

@@ -23,17 +23,20 @@ use crate::adapters::process::{self, Child, LAST_DRAIN, Launcher};
 const ENDED_BY_SIGTERM: i32 = 143;
 const ROWS_AND_COLUMNS: (u16, u16) = (40, 120);
 
+/// Where a job's input goes.
 enum Keyboard {
     Pipe(Option<pipe::Sender>),
     Terminal(OwnedWritePty),
 }
 
+/// A job's process, with its output (`screen`) and its input (`keyboard`).
 pub(super) struct Started {
     child: Child,
     screen: Box<dyn AsyncRead + Unpin>,
     keyboard: Keyboard,
 }
 
+/// Runs a script in bash: in a terminal if `tty`, and otherwise behind pipes.
 pub(super) async fn start(launcher: &Launcher, script: &str, tty: bool) -> io::Result<Started> {
     let words = ["bash".into(), "-c".into(), script.into()];
     if tty {
@@ -87,7 +90,7 @@ pub(super) async fn attend(
             process::sweep(vec![launcher.tag.clone()], &launcher.grace)
         );
     } else {
-        // What it put in the background has the job's deadline too.
+        // Whatever the job left in the background is ended at the job's deadline.
         actix::spawn(async move {
             sleep_until(deadline).await;
             process::sweep(vec![launcher.tag], &launcher.grace).await;
@@ -117,7 +120,7 @@ async fn read(mut screen: impl AsyncRead + Unpin, output: Rc<RefCell<Output>>) {
     }
 }
 
-/// A program may close its input and live on, so a failed write ends nothing.
+/// Passes input on to the job. A program may close its input and live on, so a failed write ends nothing.
 async fn type_in(mut keyboard: Keyboard, mut typed: mpsc::Receiver<Input>) {
     while let Some(Input { bytes, end, size }) = typed.recv().await {
         match &mut keyboard {

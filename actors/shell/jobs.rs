@@ -37,16 +37,17 @@ use crate::{
 
 const MOST_JOBS: usize = 64;
 
+/// The shell jobs of one connection from pi.
 pub(crate) struct ShellJobs {
     registry: Registry,
-    /// It tells this connection's jobs from those of any other.
+    /// A random name that tells this connection's jobs from those of any other.
     name: String,
     folder: SessionFolder,
     grace: Grace,
     first_id: u32,
     last_id: Cell<u32>,
     jobs: RefCell<BTreeMap<u32, Job>>,
-    /// Held while a job starts, so that no two get one id, and the session's end misses none.
+    /// A lock that is held while a job starts, so that no two get one id, and the session's end misses none.
     starting: Mutex<()>,
     is_over: Cell<bool>,
     /// Called when a job starts, ends or is collected.
@@ -57,7 +58,7 @@ pub(crate) struct ShellJobs {
 struct Job {
     shell: Addr<Shell>,
     ended: CancellationToken,
-    /// The key of the watch on its log.
+    /// The key of the watch on the job's log.
     watch: Option<String>,
 }
 
@@ -81,7 +82,8 @@ impl ShellJobs {
         })
     }
 
-    /// `cut_short` says why the caller stopped waiting. The job lives on.
+    /// Starts a job, and waits for it as long as the call asks. If `cut_short` finishes first, its text is reported as
+    /// the reason why the wait ended, and the job lives on.
     pub(crate) async fn exec(self: &Rc<Self>, exec: Exec, cut_short: impl Future<Output = String>) -> Result<Value> {
         let wait = exec.wait();
         let started = self.start(exec).await;
@@ -102,7 +104,7 @@ impl ShellJobs {
         self.collect(id, wait, cut_short).await
     }
 
-    /// Returns the job's id, and a token that is cancelled when it has ended.
+    /// Starts a job, and returns its id and a token that is cancelled when it has ended.
     async fn start(&self, exec: Exec) -> Result<(u32, CancellationToken)> {
         let (settings, _turn) = (&self.registry.settings, self.starting.lock().await);
         self.make_room().await?;
@@ -130,6 +132,7 @@ impl ShellJobs {
         Ok((id, ended))
     }
 
+    /// Sends input to a job, and then waits for it as `exec` does.
     pub(crate) async fn write(&self, write: WriteStdin, cut_short: impl Future<Output = String>) -> Result<Value> {
         let id = write.session_id;
         let (typing, wait) = write.meaning(Timestamp::now())?;
@@ -157,7 +160,8 @@ impl ShellJobs {
         }: SetOnExit,
     ) -> Result<Value> {
         let snapshot = self.ask(id, Ask::SetOnExit(on_exit)).await?;
-        // Either way the model has said what it wants, and a watch would wake it besides.
+        // The watch on the job's log is closed: the model has said whether it wants a wake, and the watch would wake it
+        // regardless.
         let watch = self.jobs.borrow_mut().get_mut(&id).and_then(|job| job.watch.take());
         self.close_watch(watch).await;
         (self.changed)();
@@ -200,7 +204,7 @@ impl ShellJobs {
         self.snapshots().await.into_iter().filter_map(wake).collect()
     }
 
-    /// Returns whether the wake was a shell job's.
+    /// Notes that a wake has been delivered, so that it is not sent again. Returns whether the wake was a shell job's.
     pub(crate) async fn confirm(&self, wake: &str) -> bool {
         if let Some(id) = wake
             .strip_prefix(&format!("shell-{}-", self.name))
@@ -226,6 +230,8 @@ impl ShellJobs {
         );
     }
 
+    /// Waits for a job, and returns the tool's result with the unread output. A job whose exit is reported is
+    /// forgotten.
     async fn collect(&self, id: u32, wait: Wait, cut_short: impl Future<Output = String>) -> Result<Value> {
         let Job { shell, ended, .. } = self.job(id)?;
         let why = tokio::select! {
@@ -247,9 +253,11 @@ impl ShellJobs {
         }))
     }
 
+    /// Forgets ended jobs until there is room for another. It is an error if all are running, or if the session is
+    /// over.
     async fn make_room(&self) -> Result<()> {
         while self.jobs.borrow().len() >= MOST_JOBS {
-            // One that still owes a wake goes last.
+            // A job that still owes a wake is forgotten last.
             let ended = self.snapshots().await.into_iter().filter(|job| job.exit_code.is_some());
             let oldest = ended.min_by_key(|job| job.on_exit == OnExit::Wake).ok_or_else(|| {
                 ErrorCode::Usage.because(format!(
@@ -321,6 +329,7 @@ impl ShellJobs {
     }
 }
 
+/// The error for an id that names no job.
 fn lost(id: u32) -> Error {
     ErrorCode::NotFound.because(format!(
         "there is no shell job {id}; one is forgotten once its exit has been collected"

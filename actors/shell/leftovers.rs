@@ -20,6 +20,7 @@ use crate::{
 
 const LOGS_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// The folder with one session's logs, and with the record of which jobs may be alive.
 pub(super) struct SessionFolder(pub PathBuf);
 
 impl SessionFolder {
@@ -31,7 +32,7 @@ impl SessionFolder {
         ProcessTag::of(&self.log(id))
     }
 
-    /// While this file exists, the jobs that it numbers may have processes.
+    /// The file that lists the ids of the jobs which may still have processes.
     fn live_ids(&self) -> PathBuf {
         self.0.join("live.json")
     }
@@ -41,7 +42,7 @@ impl SessionFolder {
         blocking(move || files::replace_json(&file, &ids)).await
     }
 
-    /// Returns how many processes it ended.
+    /// Ends every process of the session's jobs, and returns how many there were.
     pub(super) async fn sweep(&self, grace: &Grace) -> usize {
         let file = self.live_ids();
         let read = move || serde_json::from_slice::<RangeInclusive<u32>>(&fs::read(file).ok()?).ok();
@@ -57,7 +58,8 @@ impl SessionFolder {
     }
 }
 
-/// Ends what the shell jobs of a killed `serve` left running, and removes old logs. The caller holds its lock.
+/// Ends what the shell jobs of a killed `serve` left running, and removes old logs. Returns how many processes it
+/// ended. The caller must hold the lock of `serve`.
 pub(crate) async fn sweep_leftovers(state: &StateDir, force_stop: CancellationToken) -> usize {
     let (grace, mut ended) = (
         Grace {

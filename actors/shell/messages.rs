@@ -12,19 +12,20 @@ use crate::model::Result;
 #[rtype(result = "Result<()>")]
 pub(super) struct SendInput(pub Input);
 
-/// Each is answered with how the job then stands.
+/// A request to a shell job. Each is answered with how the job then stands.
 #[derive(Clone, Copy, Message)]
 #[rtype(result = "JobSnapshot")]
 pub(super) enum Ask {
-    /// Consumes nothing.
+    /// Only asks for the job's state, and leaves its output unread.
     Describe,
     /// Takes the unread output and, if the job has ended, its exit.
     Collect,
     SetOnExit(OnExit),
-    /// Also disarms the wake.
+    /// Ends the job, and disarms its wake.
     Kill,
 }
 
+/// How a shell job stands, as the tools report it to the model.
 #[derive(Clone, Debug, Serialize, actix::MessageResponse)]
 pub(super) struct JobSnapshot {
     pub session_id: u32,
@@ -39,6 +40,7 @@ pub(super) struct JobSnapshot {
     pub output: String,
 }
 
+/// Whether a shell job still runs, how long it has been quiet, and whether its log was cut.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct GitContext {
     pub state: State,

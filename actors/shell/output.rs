@@ -12,10 +12,12 @@ use tokio::time::Instant;
 use crate::{adapters::process::HeadTailBuffer, watcher::plain};
 
 const LONGEST_LOG: usize = 16 << 20;
+/// How the last line of a log begins. The job's exit code follows it.
 pub(super) const EXIT_MARK: &str = "__EXEC_EXIT__:";
 
+/// One job's log, and its unread output.
 pub(super) struct Output {
-    /// `None` once the log has its last line.
+    /// The open log. It is `None` once the exit line has been written.
     log: Option<File>,
     logged: usize,
     /// The log's last bytes.
@@ -38,6 +40,7 @@ impl Output {
         })
     }
 
+    /// Adds output to the unread part, and to the log unless that has been cut.
     pub(super) fn add(&mut self, chunk: &[u8]) {
         let Some(log) = &mut self.log else { return };
         self.unread.add(chunk);
@@ -57,6 +60,7 @@ impl Output {
         self.recent = all[end.saturating_sub(EXIT_MARK.len())..end].to_vec();
     }
 
+    /// Writes the exit line, and closes the log.
     pub(super) fn end(&mut self, code: i32) {
         let line_break = if self.recent.last().is_some_and(|last| *last != b'\n') {
             "\n"
@@ -81,6 +85,7 @@ impl Output {
         text(&self.unread.bytes())
     }
 
+    /// Takes the unread output as text.
     pub(super) fn take(&mut self) -> String {
         let mut bytes = std::mem::take(&mut self.unread).bytes();
         // Half a character waits for its other half.
