@@ -8,23 +8,23 @@ use tokio::sync::oneshot;
 
 use crate::model::{Route, Stamp, Wake, WatchKind, WatchRecord};
 
-/// A log that never rests is read this often.
+/// The least time between two reads of a log that keeps changing.
 const BETWEEN_READS: Duration = Duration::from_millis(20);
-/// Progress that decides nothing is stored this often. After a crash it is simply read again.
+/// How often progress that decides nothing is stored. After a crash it is simply read again.
 const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 /// After this many failures of `notify.command`, a wake no longer keeps a process alive. It is still kept.
 const EAGER_TRIES: u32 = 8;
 
 /// A watch that this process observes.
 pub(super) struct ObservedWatch {
-    /// As stored, and then with `unsaved` taken in.
+    /// The watch as it was stored, with `unsaved` applied to it.
     pub watch: WatchRecord,
     pub unsaved: Option<Observation>,
-    /// The evidence at the classifier's length.
+    /// The latest evidence, at the length that the classifier reads.
     pub window: String,
     /// The file with links resolved, and what it was like at the last look.
     pub file: Option<(PathBuf, Option<Stamp>)>,
-    /// Who waits for the next look to end.
+    /// The callers that wait for the next look to end.
     pub askers: Vec<oneshot::Sender<()>>,
     pub under_way: Vec<Task>,
     look_at: Option<Timestamp>,
@@ -34,6 +34,7 @@ pub(super) struct ObservedWatch {
     failed_tries: u32,
 }
 
+/// A kind of work for one watch: look at its target, store what was seen, deliver a wake, or ask the classifier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Task {
     Look,
@@ -62,7 +63,8 @@ impl ObservedWatch {
     /// When each task that is not under way is due.
     pub(super) fn agenda(&self, is_finishing: bool) -> impl Iterator<Item = (Timestamp, Task)> {
         let (tick, is_live) = (self.watch.next_tick(), self.watch.is_live());
-        // Evidence goes before the clock. Only a command is too slow to ask first, once it has been asked at all.
+        // A deadline is judged only after a fresh look. The exception is a command that has run before, which is too
+        // slow to run first.
         let ticks_alone = !is_live || self.watch.status.kind == WatchKind::Command && self.looked_at.is_some();
         let look = self
             .look_at
@@ -110,7 +112,7 @@ impl ObservedWatch {
         self.look_by(self.looked_at.map_or(now, |last| last + BETWEEN_READS));
     }
 
-    /// A look that is under way will do, so that registering a command runs it once.
+    /// Has the asker wait for a look. One that is under way will do, so that registering a command runs it only once.
     pub(super) fn await_look(&mut self, asker: oneshot::Sender<()>, now: Timestamp) {
         self.askers.push(asker);
         if !self.under_way.contains(&Task::Look) {
@@ -118,11 +120,13 @@ impl ObservedWatch {
         }
     }
 
+    /// Makes the next look due no later than `at`.
     fn look_by(&mut self, at: Timestamp) {
         self.look_at = Some(self.look_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// Takes an observation in. Returns whether it is to be stored at once: nothing acts on an episode before that.
+    /// Takes an observation in. Returns whether it must be stored at once, since nothing may act on an episode before
+    /// it is stored.
     pub(super) fn saw(&mut self, observation: Observation, now: Timestamp) -> bool {
         let mut after = self.watch.clone();
         after.see(&observation, now);
@@ -166,12 +170,13 @@ impl ObservedWatch {
             }
             self.watch = watch;
             if self.unsaved.is_some() {
-                // This copy lacks the progress, so the clock must not be read against it.
+                // The stored copy lacks the unsaved progress, so a look must come before its deadlines are judged.
                 self.look_by(now);
             }
         }
     }
 
+    /// The next wake that is to go to the user's notification channels.
     pub(super) fn wake(&self) -> Option<Wake> {
         self.watch
             .notifies
@@ -179,6 +184,7 @@ impl ObservedWatch {
             .flatten()
     }
 
+    /// Notes how a try to deliver a wake went. Each failure doubles the wait before the next, up to a limit.
     pub(super) fn notified(&mut self, delivered: bool, now: Timestamp) {
         let wait = Duration::from_secs(1 << self.failed_tries.min(EAGER_TRIES));
         (self.notify_at, self.failed_tries) = if delivered {
@@ -188,7 +194,7 @@ impl ObservedWatch {
         };
     }
 
-    /// Whether a process should stay for its sake.
+    /// Whether a process should stay alive for the sake of this watch.
     pub(super) fn is_busy(&self) -> bool {
         let is_eager = self.wake().is_some() && self.failed_tries < EAGER_TRIES;
         self.watch.is_live() || self.watch.next_tick().is_some() || is_eager || !self.under_way.is_empty()

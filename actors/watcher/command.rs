@@ -1,4 +1,4 @@
-//! One look by a command: run it, and read what it says.
+//! Looks at a command watch: runs its command once, and reads the output.
 
 use crate::model::watch_episodes::{Finding, Observation};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use crate::{
 
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
+/// Runs the command, and keeps the last `window` bytes of its output as evidence. Returns `None` if it was stopped.
 pub(super) async fn look(
     watch: &WatchRecord,
     script: &str,
@@ -42,7 +43,8 @@ pub(super) async fn look(
     ))
 }
 
-/// A command that could not do its job proves nothing, whatever it printed.
+/// What one run of the command shows. A command that could not be run, or did not exit by itself, proves nothing,
+/// whatever it printed.
 fn finding(ended: &Ended, by_patterns: Option<Finding>, output: &str) -> Option<Finding> {
     Some(match ended {
         Ended::Stopped => return None,

@@ -1,4 +1,4 @@
-//! One look at a log: read on from the cursor, whatever has been done to the file meanwhile.
+//! Looks at a file watch: reads on from the cursor, whatever has been done to the file meanwhile.
 
 use crate::model::watch_episodes::{Finding, Observation};
 use std::{
@@ -18,11 +18,12 @@ use crate::{
 };
 
 const CHUNK: usize = 128 << 10;
-/// After this much, other watches get their turn.
+/// How many bytes one look reads, so that other watches get their turn.
 const MOST_AT_ONCE: u64 = 64 << 20;
-/// A last line with no line break may be half written. It counts once it has stood this long.
+/// How long a last line with no line break must stay unchanged before it counts, since it may be half written.
 const SETTLING: Duration = Duration::from_secs(5);
 const ROTATED_POLL: Duration = Duration::from_secs(1);
+/// How many bytes, at each end of what has been read, go into the cursor's fingerprint.
 const FINGERPRINT: u64 = 4 << 10;
 /// A file up to this size is read again when it changes without growing.
 const SMALL: u64 = 16 << 20;
@@ -44,7 +45,7 @@ fn stamp_of(file: &Metadata) -> Stamp {
     }
 }
 
-/// `window` is how many bytes of evidence to bring back.
+/// Reads what is new in the file. `window` is how many bytes of evidence to bring back.
 pub(super) fn look(
     watch: &WatchRecord,
     path: &Path,
@@ -66,6 +67,7 @@ pub(super) fn look(
     observation
 }
 
+/// Scans the file from the cursor on, and updates `seen`. It follows a rotation, and starts over after a rewrite.
 fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> io::Result<()> {
     let mut current = files::if_present(open(path))?;
     // A writer goes on in a rotated file until it opens the new one. Nothing tells of changes there, so it is polled.
@@ -85,7 +87,7 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
         .stamp
         .filter(|old| current.as_ref().is_none_or(|(_, new)| new.inode != old.inode))
     {
-        // Rotated: its last lines are in the old file, under whatever name that has now.
+        // The file was rotated, so its last lines are in the old file, under whatever name that has now.
         if let Some((file, stamp)) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor)) {
             feed(&mut scan, &file, seen.cursor.offset, stamp.length)?;
         }
@@ -158,6 +160,7 @@ fn open(path: &Path) -> io::Result<(File, Stamp)> {
     Ok((file, stamp))
 }
 
+/// Opens the file with this inode in the path's folder, which is where a rotated log usually goes.
 fn find_moved(path: &Path, inode: u64) -> Option<(File, Stamp)> {
     open(
         &files::real(path)
@@ -184,7 +187,7 @@ fn fingerprint(file: &File, offset: u64) -> io::Result<u64> {
     Ok(digest(ends.concat()))
 }
 
-/// Less than was asked for, if the file has shrunk.
+/// Reads a range of the file. The result is shorter if the file has shrunk.
 fn read(file: &File, from: u64, to: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (to - from) as usize];
     let length = file.read_at(&mut bytes, from)?;
@@ -192,7 +195,7 @@ fn read(file: &File, from: u64, to: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Returns how far it got.
+/// Scans the file from `offset` to `end`, or until a failure is found. Returns how far it got.
 fn feed(scan: &mut Scan<'_>, file: &File, mut offset: u64, end: u64) -> io::Result<u64> {
     let mut chunk = vec![0; CHUNK.min(end.saturating_sub(offset) as usize)];
     while offset < end && scan.failure.is_none() {

@@ -10,7 +10,7 @@ use crate::{
 /// The settings that clients have lent, by the key of the watch. `own` is always those of this process.
 pub(super) struct LentSettings {
     by_key: HashMap<String, Arc<Settings>>,
-    /// The watches are other processes', so ours will not do for them.
+    /// Whether the watches belong to other processes, so that this one's settings will not do for them.
     are_required: bool,
 }
 
@@ -22,7 +22,7 @@ impl LentSettings {
         }
     }
 
-    /// Equal settings share one copy.
+    /// Records the settings for a watch. Watches with equal settings share one copy.
     pub(super) fn insert(&mut self, key: String, settings: Arc<Settings>) {
         let is_same =
             |other: &&Arc<Settings>| other.environment == settings.environment && other.config == settings.config;
@@ -34,7 +34,7 @@ impl LentSettings {
         self.by_key.remove(key);
     }
 
-    /// What a watch's command and classifier run with.
+    /// The settings that a watch's command and classifier run with, or `None` if its client has lent none.
     pub(super) fn for_looking(&self, watch: &WatchRecord, own: &Arc<Settings>) -> Option<Arc<Settings>> {
         let is_a_clients = self.are_required && watch.scope != Scope::Settings;
         if is_a_clients {

@@ -6,18 +6,19 @@ use actix::Message;
 
 use crate::{model::WatchRecord, plan::Settings};
 
-/// Which watches a watcher observes, as far as no other process does.
+/// Which watches a watcher observes, unless another process already does.
 #[derive(Clone, Debug)]
 pub(crate) enum WatchSelection {
-    /// Those of its registry's scope.
+    /// The watches of the registry's scope.
     Scope,
-    /// The one with this key.
+    /// The watch with this key.
     One(String),
-    /// Those of the project and of pi sessions, each with what its asker lent, and those of the settings if so.
+    /// The watches of the project and of pi sessions, each with the settings that its asker lent. With
+    /// `of_the_settings`, also those that the settings list.
     Standalone { of_the_settings: bool },
 }
 
-/// Read what has changed in the store.
+/// Tells the watcher to read what has changed in the store.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Reread;
@@ -27,7 +28,8 @@ pub(crate) struct Reread;
 #[rtype(result = "()")]
 pub(crate) struct SetWatchSettings(pub String, pub Option<Arc<Settings>>);
 
-/// Answered once the watch has been looked at as it is stored now, or at once if another process observes it.
+/// Asks to be told once the watch has been looked at as it is stored now. The answer comes at once if another process
+/// observes it.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Looked(pub String, pub tokio::sync::oneshot::Sender<()>);
@@ -41,12 +43,12 @@ pub(crate) struct Reload(pub Arc<Settings>);
 #[rtype(result = "bool")]
 pub(crate) struct IsBusy;
 
-/// Stop looking. Answered when what was seen is stored, and each new wake has had one try.
+/// Tells the watcher to stop looking. It is answered when what was seen is stored, and each new wake has had one try.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Finish;
 
-/// A watch in the watcher's charge, as it was just stored by whomever.
+/// Tells a listener that a watch in the watcher's charge has been stored, by this process or another.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Changed(pub WatchRecord);

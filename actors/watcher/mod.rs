@@ -1,4 +1,5 @@
-//! The watcher actor: from evidence to facts, to episodes, to wakes. It never runs, retries or kills what it watches.
+//! The watcher actor, which turns evidence into findings, episodes and wakes. It never runs, retries or kills what it
+//! watches.
 //!
 //! The store is the truth about a watch, and any process may change it there through a [`Registry`]. A watcher
 //! observes the watches whose locks it holds, and hears of such changes from a file that is touched after each.
@@ -42,16 +43,17 @@ use crate::{
     model::{Result, WatchControl, WatchRecord},
 };
 
-/// The slow poll behind the system's notices.
+/// How often the store and the files are polled, in case the system's notice of a change was missed.
 const POLL: Duration = Duration::from_secs(2);
-/// After the store has failed, this passes before the task is tried again.
+/// How long to wait before trying a task again after the store has failed.
 const AFTER_A_FAULT: Duration = Duration::from_secs(5);
 
+/// The actor that observes watches. `Schedule` decides what is due, and `TaskRunner` does it.
 pub(crate) struct Watcher {
     schedule: Schedule,
     runner: TaskRunner,
     listener: Option<Recipient<Changed>>,
-    /// The lock of the one watch in its charge, if that was taken for it.
+    /// For a watcher of one watch, that watch's lock if it was taken in advance.
     reserved: Option<Lock>,
     locks: HashMap<String, (Lock, TaskTrackerToken)>,
     /// Counts the locks, for whoever waits until all are given up.
@@ -109,6 +111,7 @@ impl Watcher {
         }
     }
 
+    /// A watcher of the one watch with this key, whose lock may have been taken already.
     pub(crate) fn of_one(registry: Registry, key: String, reserved: Option<Lock>) -> Self {
         Self {
             reserved,
@@ -143,8 +146,9 @@ impl Watcher {
         }
     }
 
-    /// Reads what has changed in the store, and takes up the watches that need an observer. It is for `ctx.wait`, so
-    /// that the next message finds them taken up.
+    /// Reads what has changed in the store, and takes up the watches that need an observer. Pass it to `ctx.wait`, so
+    /// that the next message finds them taken up. With `elsewhere_too`, it also tries the locks that other processes
+    /// held.
     fn reread(&self, elsewhere_too: bool) -> impl ActorFuture<Self, Output = ()> + use<> {
         let (store, mark) = (self.runner.registry.store.clone(), self.mark);
         blocking(move || store.watches_since(mark))
@@ -164,6 +168,7 @@ impl Watcher {
             })
     }
 
+    /// Tries to lock each watch, and begins to observe those whose locks it gets.
     fn take_up(&mut self, watches: Vec<WatchRecord>) -> impl ActorFuture<Self, Output = ()> + use<> {
         let (store, mut reserved) = (
             self.runner.registry.store.clone(),
@@ -192,6 +197,7 @@ impl Watcher {
             })
     }
 
+    /// Checks the store and each watched file for changes.
     fn poll(&mut self, ctx: &mut Context<Self>) {
         ctx.wait(self.reread(true));
         let stamps = self.schedule.stamps().into_iter();
@@ -208,7 +214,7 @@ impl Watcher {
 
     fn set_alarm(&mut self, at: Timestamp, now: Timestamp, ctx: &mut Context<Self>) {
         if self.alarm.is_none_or(|(set, _)| at < set) {
-            // Timers stand still while the machine sleeps, and deadlines do not. So no wait is long.
+            // Timers stand still while the machine sleeps, and deadlines do not, so every wait is kept short.
             let wait = at.duration_since(now).unsigned_abs().min(POLL * 5);
             let handle = ctx.run_later(wait, |watcher, ctx| {
                 watcher.alarm = None;
@@ -280,6 +286,7 @@ impl Watcher {
         );
     }
 
+    /// Gives the schedule the watch as a task has stored it. If the store failed, the task is tried again later.
     fn end_task(&mut self, stored: Result<WatchRecord>, key: String, task: Task, ctx: &mut Context<Self>) {
         match stored {
             Ok(watch) => self.update(ctx, |schedule, now| {

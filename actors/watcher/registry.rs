@@ -1,4 +1,4 @@
-//! The stored watches, as one asker may see and change them. It blocks, and works from any process.
+//! Reads and changes the stored watches on behalf of one asker. Every call blocks, and works from any process.
 
 use std::{fs, sync::Arc};
 
@@ -14,10 +14,11 @@ use crate::{
     plan::Settings,
 };
 
+/// One asker's access to the stored watches.
 #[derive(Clone)]
 pub(crate) struct Registry {
     pub(super) store: Store,
-    /// Those of the asker: its folder, its environment and its `notify.command`.
+    /// The asker's settings: its folder, its environment and its `notify.command`.
     pub(crate) settings: Arc<Settings>,
     /// Where new watches go. The project sees every watch; any other scope, only its own.
     pub(crate) scope: Scope,
@@ -73,6 +74,7 @@ impl Registry {
         })
     }
 
+    /// Turns the names in a spec into what the watch looks at: a file, a command, a run or other watches.
     fn resolve(&self, spec: &WatchSpec) -> Result<Target> {
         Ok(match spec {
             WatchSpec { path: Some(path), .. } => Target::File(self.settings.path(path)),
@@ -109,7 +111,7 @@ impl Registry {
         })
     }
 
-    /// Stores a draft. Asking again for a watch that is still under way gives that one.
+    /// Stores a draft. If the same watch is still under way, that one is returned instead.
     pub(crate) fn add(&self, draft: WatchRecord) -> Result<WatchRecord> {
         self.store.prune_watches(draft.status.created_at)?;
         let instead = |old: WatchRecord, new: &WatchRecord| match &old.status {
@@ -119,13 +121,15 @@ impl Registry {
                 "there is already a watch `{id}`, and it differs from this one; close it, or choose another id"
             ))),
         };
-        self.store.add_watch(draft, instead).inspect(|_| self.ring())
+        self.store.add_watch(draft, instead).inspect(|_| self.wake_watchers())
     }
 
-    /// The same for a watch that is followed in the foreground. An earlier one of its name that nobody observes is
-    /// taken up only if it is the same and has raised nothing: a spent deadline would never be raised again.
+    /// Stores a draft for a watch that is followed in the foreground. An earlier watch of the same name that nobody
+    /// observes is reused only if it is the same and has raised no episode, since a spent deadline would never be
+    /// raised again. Otherwise that one is closed.
     ///
-    /// A new one comes with its lock, taken before it was stored, so that a running `serve` cannot get there first.
+    /// A new watch comes with its lock, which is taken before it is stored, so that a running `serve` cannot get there
+    /// first.
     pub(crate) fn add_afresh(&self, draft: WatchRecord) -> Result<(WatchRecord, Option<Lock>)> {
         for old in self
             .open()?
@@ -206,12 +210,15 @@ impl Registry {
         self.store.watches(Some(self.scope.to_string()), false)
     }
 
+    /// The watch's status, with whether any process observes it now.
     pub(crate) fn view(&self, WatchRecord { mut status, .. }: WatchRecord) -> WatchStatus {
         let lock = self.store.dir().watch_lock(&status.key);
         status.observed = status.control == WatchControl::Active && Lock::is_held(&lock);
         status
     }
 
+    /// Pauses, resumes or closes a watch. `expected` is the revision that the caller last saw, and `reason` says why it
+    /// is closed.
     pub(crate) fn control(
         &self,
         name: &str,
@@ -230,7 +237,7 @@ impl Registry {
         })
     }
 
-    /// Has whoever observes it look now.
+    /// Asks whoever observes the watch to look at it now.
     pub(crate) fn refresh(&self, key: &str) -> Result<WatchRecord> {
         self.change(key, |watch| {
             watch.refreshes = watch.refreshes.wrapping_add(watch.needs_an_observer().into());
@@ -238,6 +245,7 @@ impl Registry {
         })
     }
 
+    /// Records a response to an episode.
     pub(crate) fn respond(&self, episode: &str, response: Response, until: Option<&str>) -> Result<WatchRecord> {
         let (now, episode) = (Timestamp::now(), episode.trim().to_owned());
         let until = until.map(When::parse).transpose()?.map(|when| when.counted_from(now));
@@ -277,7 +285,7 @@ impl Registry {
         self.store.change_watch(&self.key_in(wake)?, confirm).map(drop)
     }
 
-    /// The watch of an episode or a wake.
+    /// The key of the watch that an episode or a wake belongs to.
     fn key_in(&self, id: &str) -> Result<String> {
         let watch = self
             .store
@@ -288,6 +296,7 @@ impl Registry {
             .ok_or_else(|| Error::new(ErrorCode::NotFound, format!("`{id}` is unknown")))
     }
 
+    /// Changes a watch in the store, and tells the watchers.
     fn change(
         &self,
         key: &str,
@@ -298,7 +307,7 @@ impl Registry {
             // Nobody observes it again, so nobody needs the lock.
             let _ = fs::remove_file(self.store.dir().watch_lock(key));
         }
-        self.ring();
+        self.wake_watchers();
         Ok(watch)
     }
 
@@ -311,7 +320,7 @@ impl Registry {
     }
 
     /// Tells every watcher to read the store. Should this fail, they do so at their next poll.
-    fn ring(&self) {
+    fn wake_watchers(&self) {
         let _ = fs::write(self.store.dir().watch_wakeup_file(), "\n");
     }
 }

@@ -18,6 +18,7 @@ const OVERLAP: usize = 4 << 10;
 const CUT: &[u8] = "…".as_bytes();
 const BREAKS: [char; 2] = ['\n', '\r'];
 
+/// A watch's compiled patterns for success and for failure.
 #[derive(Debug)]
 pub(super) struct Patterns {
     ok: Option<Pattern>,
@@ -60,6 +61,7 @@ impl Patterns {
 }
 
 impl Pattern {
+    /// The first line in a block of lines that matches.
     fn first_line(&self, block: &str) -> Option<String> {
         // A match in the block may span lines, so it only tells where to begin.
         let near = if self.searches_blocks {
@@ -74,6 +76,7 @@ impl Pattern {
     }
 }
 
+/// A search that is under way, with the first line that has matched each pattern.
 pub(super) struct Scan<'a> {
     patterns: &'a Patterns,
     /// The line that has not ended yet.
@@ -115,7 +118,7 @@ impl<'a> Scan<'a> {
         self.partial.len()
     }
 
-    /// Takes the last line for whole.
+    /// Searches the unfinished line as if it had ended.
     pub(super) fn end_line(&mut self) {
         let line = std::mem::take(&mut self.partial);
         let start = encoding_rs::Encoding::for_bom(&line).map_or(0, |(_, length)| length);
@@ -138,7 +141,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// A failure wins over a success.
+    /// What the lines so far show. A failure wins over a success.
     pub(super) fn finding(&self) -> Finding {
         match (&self.failure, &self.success) {
             (Some(line), _) => Finding::Failed(format!("it failed: {line}")),

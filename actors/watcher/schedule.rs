@@ -16,11 +16,12 @@ use super::{
 };
 use crate::model::{Scope, Stamp, Target, WatchRecord};
 
+/// Something that the schedule wants the actor to do.
 #[derive(Debug)]
 pub(super) enum Effect {
     /// Tell the listener of the watch as it was stored.
     Announce(Box<WatchRecord>),
-    /// The askers are answered when the task has stored its result.
+    /// Start a task. The askers are answered when it has stored its result.
     Start {
         key: String,
         task: Task,
@@ -142,7 +143,8 @@ impl Schedule {
         self.look_soon(|observed| keys.contains(&observed.watch.status.key), now);
     }
 
-    /// The asker is answered by being dropped: at once, if the watch is not ours to look at.
+    /// Has the asker wait for the watch's next look. It is answered by being dropped, which happens at once if the
+    /// watch is not ours to look at.
     pub(super) fn await_look(&mut self, key: &str, asker: oneshot::Sender<()>, now: Timestamp) {
         if let Some(observed) = self.observed.get_mut(key).filter(|observed| observed.watch.is_live()) {
             observed.await_look(asker, now);

@@ -1,4 +1,4 @@
-//! One look at what is in our own store: a run, or other watches.
+//! Looks at the watches whose evidence is in our own store: those of a run, and those of other watches.
 
 use crate::model::watch_episodes::{Finding, Observation};
 use jiff::Timestamp;
@@ -29,8 +29,10 @@ fn observation(watch: &WatchRecord, found: Result<(Finding, String)>) -> Observa
     Observation::of(watch, finding, evidence, Timestamp::now())
 }
 
+/// How a batch, or one job of it, stands, with a line of evidence.
 fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, String)> {
-    // In this order, a batch that ends meanwhile is never taken for an interrupted one.
+    // Ownership is read both before and after the batch, so that one which ends meanwhile is never taken for
+    // interrupted.
     let (was_owned, batch) = (store.is_owned(id), store.batch(id)?);
     let is_owned = was_owned || store.is_owned(id);
     let status = &batch.status;
@@ -72,7 +74,8 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
     Ok((finding, format!("{summary}; {}", job.usage)))
 }
 
-/// `None` stands for a member that was removed with its batch.
+/// Whether a group of watches is ready, with a line of evidence. `None` stands for a member that was removed with its
+/// batch.
 fn readiness(spec: &WatchSpec, members: &[Option<WatchStatus>]) -> (Finding, String) {
     let usual = if spec.owed.is_some() {
         ReadyWhen::Succeeded

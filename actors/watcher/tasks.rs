@@ -27,28 +27,30 @@ use crate::{
 };
 
 const COMMANDS_AT_ONCE: usize = 32;
-/// A review may start a pi.
+/// How many reviews may run at once. It is few, since each may start a pi.
 const REVIEWS_AT_ONCE: usize = 2;
 const NOTIFY_PATIENCE: Duration = Duration::from_secs(10);
 const NO_ENVIRONMENT: &str = "the environment that its command ran in is gone; refresh the watch";
 
+/// Makes the future for each of a watch's tasks.
 pub(super) struct TaskRunner {
     pub registry: Registry,
     pub lent: LentSettings,
-    /// Cuts commands and reviews short.
+    /// A token that cuts commands and reviews short.
     pub stop: CancellationToken,
     commands: Arc<Semaphore>,
     reviews: Arc<Semaphore>,
 }
 
 pub(super) struct LookResult {
-    /// Nothing, if the look was cut short.
+    /// What was seen, or `None` if the look was cut short.
     pub observation: Option<Observation>,
     /// The file with links resolved, and what it was like before it was read.
     pub file: Option<(PathBuf, Option<Stamp>)>,
 }
 
-/// Returns the watch as it is stored now, since its last observer may have stored more before it let go. Blocks.
+/// Tries to take a watch's lock. With the lock it returns the watch as it is stored now, since its last observer may
+/// have stored more before it let go. Blocks.
 pub(super) fn lock(store: &Store, watch: WatchRecord, reserved: Option<Lock>) -> (WatchRecord, Option<Lock>) {
     let key = watch.status.key.clone();
     let taken = reserved.map_or_else(|| Lock::take(&store.dir().watch_lock(&key)), |lock| Ok(Some(lock)));
@@ -75,7 +77,8 @@ impl TaskRunner {
         !settings.config.notify.channels().is_empty()
     }
 
-    /// Compiled patterns outweigh all else that a watch holds, so each look compiles its own.
+    /// Looks at the watch's target once. Compiled patterns take more memory than all else that a watch holds, so each
+    /// look compiles its own.
     pub(super) fn look(&self, watch: WatchRecord) -> impl Future<Output = LookResult> + use<> {
         let window = if watch.spec.semantic_mode == SemanticMode::Off {
             EVIDENCE
@@ -150,7 +153,8 @@ impl TaskRunner {
         })
     }
 
-    /// Its result says whether the wake needs no further try. Nothing, if there is no command for it.
+    /// Delivers a wake to `notify.webhook` and `notify.command`. The future's result says whether the wake needs no
+    /// further try. Returns `None` if there is nowhere to deliver it.
     pub(super) fn notify(
         &self,
         key: &str,
