@@ -1,4 +1,4 @@
-//! What a build without the `temporal` feature says to Temporal settings.
+//! Stands in for the remote code in a build without the `temporal` feature, and refuses the settings that need it.
 
 use super::worker::Worker;
 use crate::{

@@ -50,7 +50,7 @@ impl Refs {
 /// The manifest of the parcel that goes out, beside what the attempt inherits.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StartManifest {
-    /// Its tree starts at a commit.
+    /// The attempt's spec, whose tree starts at a commit.
     pub spec: AttemptSpec,
     /// The work on the job's branch, if it has any.
     pub earlier: Option<BranchWork>,
@@ -62,7 +62,7 @@ pub(super) struct ReturnManifest {
     pub beat: Beat,
     /// The job's work, if the job has begun.
     pub work: Option<BranchWork>,
-    /// A checkpoint has none.
+    /// The attempt's outcome, or `None` in a checkpoint.
     pub outcome: Option<Outcome>,
 }
 
@@ -78,7 +78,7 @@ pub(super) fn artifacts(folder: &AttemptDir) -> Vec<PathBuf> {
     [&progress(folder)[..], &logs, &[folder.change()]].concat()
 }
 
-/// Those that come back with a checkpoint too.
+/// The files of an attempt that come back with each checkpoint, and with its result too.
 pub(super) fn progress(folder: &AttemptDir) -> Vec<PathBuf> {
     vec![
         folder.session(),
@@ -93,14 +93,15 @@ pub(super) fn progress(folder: &AttemptDir) -> Vec<PathBuf> {
 /// How an attempt stands. It is all totals, so one that is missed or heard twice changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Beat {
-    /// Rises with each change.
+    /// A number that rises with each change.
     pub seq: u64,
     pub host: String,
     pub cwd: PathBuf,
     pub headline: Headline,
-    /// A dialog can ask the same thing twice, so a new headline is told by this count.
+    /// How many headlines there have been. A dialog can ask the same thing twice, so this is how a new one is
+    /// recognized.
     pub headlines: u64,
-    /// By the job, in all its attempts.
+    /// What the job has spent, in all its attempts.
     pub spent: Usage,
     pub turns: u32,
     /// How many model calls have asked for the batch's go-ahead.
@@ -113,9 +114,9 @@ pub(super) struct Beat {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "few are held at a time")]
 pub(super) enum Signal {
-    /// From the host, where it cannot wait for the heartbeat to be read.
+    /// A beat that the host sends when it cannot wait for its heartbeat to be read.
     Beat(Beat),
-    /// For the call with this count.
+    /// The batch's go-ahead for the model call with this number.
     GoAhead(u32),
     WindDown,
     /// The parcel with an order that holds a person's text.
@@ -132,18 +133,20 @@ pub(super) enum Entry {
     Ended(Ending),
 }
 
+/// How an attempt's workflow ended.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "few are held at a time")]
 pub(super) enum Ending {
-    /// The host is done with it, or it was cancelled before any took it.
+    /// The host is done with the attempt, or it was cancelled before any host took it.
     Returned,
-    /// The host could not run it, or could not send it back.
+    /// The host could not run the attempt, or could not send it back.
     Failed(String),
-    /// With the host's last heartbeat.
+    /// The host's heartbeats stopped. This holds the last one.
     TimedOut(Option<Beat>),
     /// Someone terminated the workflow, or the server no longer has it.
     Vanished,
-    /// A supervisor with another protocol started it, so nothing that its host sends can be read. With the refusal.
+    /// A supervisor with another protocol started the attempt, so nothing that its host sends can be read. This holds
+    /// the message that says so.
     OtherProtocol(String),
 }
 

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use super::messages::WorkflowInput;
 use crate::model::{ErrorCode, Result};
 
-/// Raise it with any change to what passes between the two, or to what that means.
+/// The protocol's number. Raise it with any change to what passes between a supervisor and a host, or to what that
+/// means.
 const PROTOCOL: u32 = 2;
 const PREFIX: &str = "protocol ";
 
@@ -16,7 +17,7 @@ const PREFIX: &str = "protocol ";
 /// and must get far enough to refuse it by name, so these fields never change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Envelope {
-    /// In words, because a host that knows of no protocols quotes this field when it refuses.
+    /// The protocol's number in words, because a host that knows of no protocols quotes this field when it refuses.
     #[serde(default)]
     version: String,
     pub host_timeout: Duration,
@@ -31,7 +32,7 @@ impl Envelope {
         serde_json::from_value(fields).expect("an input has the envelope's fields")
     }
 
-    /// For a host that is offered the attempt.
+    /// Reads the input, for a host that is offered the attempt. It is an error if the supervisor has another protocol.
     pub(super) fn open(&self) -> Result<WorkflowInput> {
         if let Some(theirs) = self.other_protocol() {
             return Err(ErrorCode::Preflight.because(format!(
@@ -42,7 +43,8 @@ impl Envelope {
             .map_err(|cause| ErrorCode::Preflight.because(format!("cannot read the workflow's input: {cause}")))
     }
 
-    /// For a supervisor that finds the attempt under way. A host that has begun it has the envelope's protocol.
+    /// Why a supervisor that finds the attempt under way cannot follow it, if it cannot. A host that has begun it has
+    /// the envelope's protocol.
     pub(super) fn refusal_to_follow(&self) -> Option<String> {
         self.other_protocol().map(|theirs| {
             format!(

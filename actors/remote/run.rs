@@ -26,7 +26,8 @@ impl Worker {
     }
 }
 
-/// The caller's thread may be one of an async runtime's, where no other can be started.
+/// Runs async work to its end on a new thread. The caller's thread may be one of an async runtime's, where no other
+/// runtime can be started.
 fn on_a_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
     let ended = std::thread::scope(|scope| scope.spawn(|| actix::System::new().block_on(work())).join());
     ended.unwrap_or_else(|_| Err(ErrorCode::Stopped.because("the worker crashed")))

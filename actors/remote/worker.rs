@@ -1,4 +1,4 @@
-//! The public face of a host.
+//! The public type through which a program acts as a host.
 
 use std::{fmt, num::NonZeroUsize, sync::Arc};
 
@@ -17,14 +17,14 @@ pub struct Worker {
     pub(super) slots: NonZeroUsize,
     pub(super) name: Option<String>,
     pub(super) notes: Arc<dyn Fn(&str) + Send + Sync>,
-    /// Each of these is cancelled with the next.
+    /// The three stages of stopping. Cancelling a later one cancels the earlier ones too.
     pub(super) draining: CancellationToken,
     pub(super) interrupted: CancellationToken,
     pub(super) force_stop: CancellationToken,
 }
 
 impl Worker {
-    /// One that runs up to `slots` attempts at once.
+    /// Makes a worker that runs up to `slots` attempts at once.
     pub fn new(settings: Settings, slots: NonZeroUsize) -> Self {
         let force_stop = CancellationToken::new();
         let interrupted = force_stop.child_token();
@@ -40,7 +40,7 @@ impl Worker {
         }
     }
 
-    /// The name that a job's status gives as its host, in place of the machine's.
+    /// Sets the name that a job's status gives as its host, in place of the machine's.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
         Self {
@@ -49,7 +49,8 @@ impl Worker {
         }
     }
 
-    /// Has this told, in place of `tracing`, what the worker does. The text is raw: see [`printable`](crate::printable).
+    /// Sends the worker's notes on what it does to this function, in place of `tracing`. The text is raw: see
+    /// [`printable`](crate::printable).
     #[must_use]
     pub fn with_notes(self, notes: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self {
@@ -63,12 +64,13 @@ impl Worker {
         self.draining.cancel();
     }
 
-    /// The same, but hands the running attempts back with their work. Another host goes on, and no retry is spent.
+    /// Takes no more attempts, and hands the running ones back with their work. Another host goes on, and no retry is
+    /// spent.
     pub fn interrupt(&self) {
         self.interrupted.cancel();
     }
 
-    /// Ends their processes at once and sends nothing back, so the attempts count as lost.
+    /// Ends the running attempts' processes at once and sends nothing back, so the attempts count as lost.
     pub fn kill(&self) {
         self.force_stop.cancel();
     }

@@ -1,4 +1,4 @@
-//! One attempt on a host: from its parcel, through the worker actor, to the parcel that goes back.
+//! Runs one attempt on a host: from the parcel that arrives, through the worker actor, to the parcel that goes back.
 
 use std::{cell::RefCell, ffi::OsStr, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
@@ -28,7 +28,7 @@ use crate::{
     worker::{self, AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update},
 };
 
-/// Stands where the batch would, for the worker actor and the throttle.
+/// Receives the worker actor's updates and the throttle's notices, as the batch would on the supervisor's machine.
 struct Inbox {
     context: Rc<HostContext>,
     updates: mpsc::UnboundedSender<Update>,
@@ -59,24 +59,27 @@ impl Handler<Notice> for Inbox {
     }
 }
 
+/// An attempt that this host is running.
 struct HostedAttempt<'a> {
     context: &'a Rc<HostContext>,
     offer: &'a Offer,
     input: WorkflowInput,
     slot: Arc<Slot>,
     beat: RefCell<Beat>,
-    /// A call waits for the batch's go-ahead.
+    /// Notified when a model call waits for the batch's go-ahead.
     asked: Notify,
     orders: mpsc::UnboundedSender<Order>,
-    /// The attempt is to end, and its work to go back.
+    /// Cancelled when the attempt is to end, and its work to go back.
     stop: CancellationToken,
-    /// The supervisor has removed the attempt's ref, so nothing can go back.
+    /// Cancelled when the supervisor has removed the attempt's ref, so that nothing can go back.
     fenced: CancellationToken,
-    /// Where we last saw the attempt's ref, and the newest parcel that we made, which descends from it.
+    /// The commit at which we last saw the attempt's ref. `newest` is the last parcel that we made, which descends from
+    /// it.
     lease: RefCell<String>,
     newest: RefCell<String>,
 }
 
+/// Runs an offered attempt, and tells Temporal how it ended.
 pub(super) async fn take(context: Rc<HostContext>, offer: Offer) {
     context.note(&format!("{}: taken", offer.id));
     let ended = run_in_a_slot(&context, &offer).await;
@@ -92,7 +95,7 @@ pub(super) async fn take(context: Rc<HostContext>, offer: Offer) {
     );
 }
 
-/// Returns how it ended, for the host's own log.
+/// Takes a slot, and runs the attempt in it. Returns how it ended, in words for the host's own log.
 async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'static str> {
     let input = offer.envelope.open()?;
     let beat = Beat {
@@ -100,7 +103,7 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
         host: context.name.clone(),
         ..Beat::default()
     };
-    // Sweeping a slot can take a grace period, and the server is counting.
+    // Sweeping a slot can take a grace period, and the server expects heartbeats meanwhile.
     let slot = tokio::select! {
         slot = Slot::take(&context.worker.settings) => Arc::new(slot?),
         () = heartbeats(offer, || beat.clone()) => unreachable!("they go on until the attempt ends"),
@@ -151,6 +154,8 @@ async fn heartbeats(offer: &Offer, beat: impl Fn() -> Beat) {
 }
 
 impl HostedAttempt<'_> {
+    /// Fetches and unpacks the attempt, runs it, and sends its result back. It begins once `caught_up` says that the
+    /// orders so far have been read.
     async fn run_to_end(
         &self,
         caught_up: &CancellationToken,
@@ -195,7 +200,8 @@ impl HostedAttempt<'_> {
         )))
     }
 
-    /// Nothing, if it was stopped while it waited for its start.
+    /// Runs the attempt's worker, and sends checkpoints meanwhile. Returns `None` if it was stopped while it waited for
+    /// its start.
     async fn run(&self, attempt: &UnpackedAttempt, orders: mpsc::UnboundedReceiver<Order>) -> Option<Outcome> {
         let (UnpackedAttempt { spec, folder, .. }, context) = (attempt.clone(), self.context);
         let (updates, mut heard) = mpsc::unbounded_channel();
@@ -258,6 +264,7 @@ impl HostedAttempt<'_> {
         })
     }
 
+    /// Folds one of the worker's updates into the beat.
     fn hear(&self, update: Update) {
         self.change(|beat| match update {
             Update::Doing(headline) => (beat.headline, beat.headlines) = (headline, beat.headlines + 1),
@@ -282,7 +289,7 @@ impl HostedAttempt<'_> {
             let length = blocking(move || session.metadata().map_or(0, |session| session.len())).await;
             let sending = async {
                 if length == sent {
-                    // All the same, an attempt that no one wants any more should stop.
+                    // There is nothing new to send, but an attempt that no one wants any more should still stop.
                     return self.look_at_the_ref(&name).await;
                 }
                 let attempt = attempt.clone();
@@ -299,6 +306,7 @@ impl HostedAttempt<'_> {
         }
     }
 
+    /// Pushes the attempt's outcome, work and files. Work that cannot be pushed is kept on a branch of this clone.
     async fn send_back(&self, attempt: UnpackedAttempt, mut outcome: Outcome) -> Result<&'static str> {
         let passed = outcome
             .base
@@ -345,6 +353,7 @@ impl HostedAttempt<'_> {
         }
     }
 
+    /// Makes a parcel to send back. One with no outcome is a checkpoint.
     async fn pack(&self, work: Option<BranchWork>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
         let (repository, before) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
         let returned = ReturnManifest {
@@ -364,6 +373,7 @@ impl HostedAttempt<'_> {
             .inspect(|parcel| self.newest.borrow_mut().clone_from(parcel))
     }
 
+    /// Moves the attempt's ref on the remote to this parcel, provided that it is where we left it.
     async fn push(&self, parcel: &str) -> Result<()> {
         let (name, from) = (self.input.refs.attempt(), self.lease.borrow().clone());
         self.context.remote.send_large_files(parcel).await?;
@@ -379,7 +389,8 @@ impl HostedAttempt<'_> {
         Ok(())
     }
 
-    /// A push of ours may have got through although it seemed not to. Anything else there is the fence.
+    /// Reads the attempt's ref on the remote. A parcel of ours there means that a push got through although it seemed
+    /// not to. Anything else means that the supervisor has given the attempt up.
     async fn look_at_the_ref(&self, name: &str) -> Result<()> {
         let found = self
             .context
@@ -403,7 +414,8 @@ impl HostedAttempt<'_> {
         let (mut history, mut out_since) = (History::default(), None);
         loop {
             let Ok(entries) = history.read(&self.context.server, &self.offer.id).await else {
-                // By now the server has given it up, and a retry elsewhere would pay for the same work.
+                // After `hostTimeout` the server has given the attempt up, and a retry elsewhere would pay for the same
+                // work again.
                 if out_since.get_or_insert_with(Instant::now).elapsed() > self.input.host_timeout {
                     self.stop.cancel();
                 }
@@ -438,6 +450,7 @@ impl HostedAttempt<'_> {
         }
     }
 
+    /// Fetches the order that a parcel holds.
     async fn order_in(&self, parcel: String) -> Result<Order> {
         self.persist(self.input.host_timeout, async || self.fetch().await)
             .await?;
@@ -445,6 +458,7 @@ impl HostedAttempt<'_> {
         git::call(move || repository.manifest(&parcel)).await
     }
 
+    /// Sends the beat at once whenever a model call waits for the batch's go-ahead.
     async fn ask(&self) {
         loop {
             self.asked.notified().await;
@@ -452,6 +466,7 @@ impl HostedAttempt<'_> {
         }
     }
 
+    /// Sends the beat as a signal, and tries until the server has it.
     async fn send_beat(&self) {
         let (signal, request) = (Signal::Beat(self.beat.borrow().clone()), request_id());
         while self
@@ -465,6 +480,7 @@ impl HostedAttempt<'_> {
         }
     }
 
+    /// Interrupts the worker once the attempt is withdrawn, stopped or given up. It never returns.
     async fn stop_if_told(&self) {
         tokio::select! {
             () = self.offer.withdrawn() => {}
@@ -491,6 +507,7 @@ impl HostedAttempt<'_> {
         }
     }
 
+    /// Sets the activity that the job's status shows.
     fn show(&self, activity: &str) {
         self.hear(Update::Doing(Headline {
             activity: activity.into(),
@@ -498,6 +515,7 @@ impl HostedAttempt<'_> {
         }));
     }
 
+    /// Changes the beat, and raises its sequence number.
     fn change(&self, change: impl FnOnce(&mut Beat)) {
         let mut beat = self.beat.borrow_mut();
         change(&mut beat);
@@ -505,7 +523,8 @@ impl HostedAttempt<'_> {
     }
 }
 
-/// This host as the attempt's batch wants it, and the variables that it has no value for.
+/// The executor that runs the attempt on this host, with the stricter of the two sandboxes, and the variables that this
+/// host has no value for.
 fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<String>)> {
     let config = Config {
         sandbox: settings.config.sandbox.tightened(&spec.sandbox),

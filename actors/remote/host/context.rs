@@ -22,7 +22,7 @@ use crate::{
     worker::{Executor, SharedServices},
 };
 
-/// How often an idle host looks whether the server is there, so that it can say so.
+/// How often a host checks that the server is there, so that it can report an outage even while it is idle.
 const SERVER_CHECK: Duration = Duration::from_secs(5);
 
 /// What all of a host's attempts share.
@@ -84,7 +84,8 @@ impl HostContext {
         })
     }
 
-    /// A host that could run nothing would fail every attempt of the fleet, and faster than the others finish one.
+    /// Checks the server, the git remote, the prompts, the sandbox and pi. A host that could run nothing would fail
+    /// every attempt of the fleet, and faster than the others finish one.
     pub(super) async fn check(&self) -> Result<()> {
         let Worker {
             settings, force_stop, ..
@@ -113,6 +114,7 @@ impl HostContext {
         found.map(drop)
     }
 
+    /// Reports whenever the server goes away or comes back. It never returns.
     pub(super) async fn watch_server(&self) {
         let mut was_there = true;
         loop {

@@ -1,4 +1,5 @@
-//! A host's side: takes attempts from Temporal, and has the worker actor run each in a folder that borrows from this clone.
+//! A host's side: takes attempts from Temporal, and has the worker actor run each in a folder that borrows from this
+//! clone.
 
 mod attempt;
 mod context;
@@ -18,6 +19,7 @@ use context::HostContext;
 /// How long a host that has nothing left to do waits for the server to hear so.
 const EXIT_WAIT: Duration = Duration::from_secs(10);
 
+/// Takes and runs attempts until the worker is drained or stopped.
 pub(super) async fn serve(worker: &Worker) -> Result<()> {
     let context = Rc::new(HostContext::open(worker).await?);
     sweep(&worker.settings).await?;

@@ -24,9 +24,10 @@ use crate::{
     worker::AttemptSpec,
 };
 
+/// A slot that this process has locked.
 pub(super) struct Slot {
     folder: PathBuf,
-    /// Tells it from every other slot of the repository.
+    /// A name that tells this slot from every other of the repository.
     name: String,
     _lock: Lock,
 }
@@ -47,6 +48,8 @@ pub(in crate::remote) async fn sweep(settings: &Settings) -> Result<usize> {
     Ok(end_leftovers(&blocking(take_free).await?, settings).await)
 }
 
+/// Ends the processes that earlier attempts left in these slots, and removes their temporary files. Returns how many
+/// processes there were.
 async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
     let parents: Vec<_> = slots.iter().map(Slot::attempts).collect();
     let list = move || {
@@ -82,7 +85,7 @@ async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
 }
 
 impl Slot {
-    /// The first that is free, with nothing of an earlier attempt running in it.
+    /// Takes the first free slot, and ends whatever an earlier attempt left running in it.
     pub(super) async fn take(settings: &Settings) -> Result<Self> {
         let all = slots(settings);
         let first_free = move || (1..).find_map(|number: u32| Self::at(all.join(number.to_string())).transpose());
@@ -91,6 +94,7 @@ impl Slot {
         Ok(slot)
     }
 
+    /// Takes the slot in this folder, unless another process has it.
     fn at(folder: PathBuf) -> Result<Option<Self>> {
         fs::create_dir_all(&folder).cannot("create", &folder)?;
         let name = format!("{:08x}", digest(folder.as_os_str().as_encoded_bytes()) >> 32);
@@ -143,7 +147,7 @@ impl Slot {
         let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
         repository.unpack(parcel, &progress(&folder.sibling(spec.number.saturating_sub(1))))?;
         spec.lineage = spec.lineage.first().map(|_| spec.number - 1).into_iter().collect();
-        // Before any process has its mark, since a sweep looks for the folder.
+        // The folder is made before any process has its tag, since a sweep finds the tags by their folders.
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
         let place = TreePlace {
             checkout: here.root.clone(),
@@ -186,7 +190,8 @@ pub(super) struct UnpackedAttempt {
 }
 
 impl UnpackedAttempt {
-    /// Copies of its files, and then its work: a session must never tell of more than the work has.
+    /// Copies the attempt's files, and then takes a snapshot of its work. In that order, a session never tells of more
+    /// than the work has.
     pub(super) fn checkpoint(&self) -> Result<(AttemptDir, Option<BranchWork>)> {
         let copies = AttemptDir(self.folder.0.with_file_name("checkpoint"));
         fs::create_dir_all(&copies.0).cannot("create", &copies.0)?;
@@ -200,7 +205,8 @@ impl UnpackedAttempt {
         Ok((copies, self.workspace.snapshot()?))
     }
 
-    /// The job's work once its worker is done, if it has begun, and whether that has all of it.
+    /// Saves the job's work once its worker is done, and says whether the commit holds all of it. Returns `None` if the
+    /// job has not begun.
     pub(super) fn work(&self) -> Result<Option<(BranchWork, bool)>> {
         let saved = self
             .workspace
@@ -218,7 +224,8 @@ impl UnpackedAttempt {
         }))
     }
 
-    /// Moves the worktree out of the next attempt's way, since git does not have what it holds.
+    /// Moves the worktree out of the next attempt's way, for when it holds work that git does not have. Returns its new
+    /// path.
     pub(super) fn set_aside(&self) -> Result<PathBuf> {
         let path = &self.workspace.folder.path;
         let kept = path.with_file_name(format!(

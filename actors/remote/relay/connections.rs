@@ -9,7 +9,7 @@ use crate::{adapters::git::Remote, remote::temporal::Server};
 
 /// How long what is known of the workers is good for.
 const POLLED_FOR: Duration = Duration::from_secs(3);
-/// Tidying is no reason to keep a batch's end waiting on the network.
+/// The time limit for removing refs. Tidying is no reason to keep a batch's end waiting on the network.
 pub(super) const TIDYING: Duration = Duration::from_secs(20);
 
 pub(super) struct Connections {
@@ -17,9 +17,9 @@ pub(super) struct Connections {
     pub remote: Remote,
     /// When the server was last asked whether any worker polls, and what it said.
     polled: Mutex<Option<(Instant, bool)>>,
-    /// The supervisor is stopping, so a relay that meets trouble gives up.
+    /// Cancelled when the supervisor is stopping, so that a relay which meets trouble gives up.
     pub stopping: CancellationToken,
-    /// It waits for no host any more.
+    /// Cancelled when the supervisor no longer waits for any host.
     pub leaving: CancellationToken,
     pub dropped: CancellationToken,
 }
@@ -37,7 +37,8 @@ impl Connections {
         }
     }
 
-    /// One question serves all the attempts that wait.
+    /// Whether any worker polls the task queue. The answer is kept for a while, so that one call serves all the
+    /// attempts that wait.
     pub(super) async fn is_polled(&self) -> bool {
         let mut polled = self.polled.lock().await;
         match *polled {

@@ -34,14 +34,14 @@ const HOSTS_OWN: [&str; 9] = [
     "sandbox.enabled",
     "sandbox.write",
 ];
-/// Enough to ask the hosts to stop, where the server answers.
+/// How long a forced stop waits, which is enough to ask the hosts to stop if the server answers.
 const RECALL_WAIT: Duration = Duration::from_secs(2);
 
 /// A batch's way to its hosts. Dropping it ends the relays and leaves the attempts running, to be found again.
 pub(crate) struct Hosts(Arc<Connections>);
 
 impl Hosts {
-    /// Nothing, if the batch runs on this machine.
+    /// The batch's way to its hosts, or `None` if it runs on this machine.
     pub(crate) fn of(settings: &Settings, setup: &BatchSetup, git: &GitContext) -> Result<Option<Self>> {
         let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else {
             return Ok(None);
@@ -62,7 +62,8 @@ impl Hosts {
         }
     }
 
-    /// From now on an attempt that cannot be reached is left behind, and after `force_stop` any that has not ended.
+    /// Tells the relays that the supervisor is stopping. From now on an attempt that cannot be reached is left behind,
+    /// and after `force_stop` so is any that has not ended.
     pub(crate) fn stopping(&self, force_stop: &CancellationToken) {
         let (force_stop, leaving, dropped) = (force_stop.clone(), self.0.leaving.clone(), self.0.dropped.clone());
         self.0.stopping.cancel();

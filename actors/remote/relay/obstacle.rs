@@ -12,6 +12,7 @@ use crate::{
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
+/// What is keeping an attempt from going on, as far as the batch has been told.
 #[derive(Debug, Default)]
 pub(super) struct Obstacle {
     /// What the batch was last told.
@@ -23,7 +24,7 @@ pub(super) struct Obstacle {
 #[derive(Debug, PartialEq)]
 pub(super) struct Retry {
     pub update: Option<Update>,
-    /// The attempt is left for the next owner to find.
+    /// Whether to stop trying, and leave the attempt for the batch's next owner to find.
     pub gives_up: bool,
     pub pause: Duration,
 }
@@ -34,7 +35,8 @@ impl Obstacle {
         (self.told.replace(why.clone()).as_ref() != Some(&why)).then_some(Update::Held(Some(why)))
     }
 
-    /// The obstacle took the place of the job's activity, so that is told again.
+    /// The updates that tell the batch that the obstacle is gone. It took the place of the job's activity, so that is
+    /// told again.
     #[must_use]
     pub(super) fn clear(&mut self, beat: Option<&Beat>) -> Vec<Update> {
         let activity = || beat.map_or_else(waiting_for_a_host, |beat| Update::Doing(beat.headline.clone()));
@@ -48,7 +50,7 @@ impl Obstacle {
         self.told.as_ref().is_some_and(|told| told != why)
     }
 
-    /// `failures` counts those of this call in a row, with this one.
+    /// Decides what follows a failed call. `failures` is how many times in a row this call has now failed.
     pub(super) fn on_failure(&mut self, error: &Error, failures: u32, is_stopping: bool, now: Instant) -> Retry {
         self.last_failure = Some(now);
         // One failure may be a lock that another git held.

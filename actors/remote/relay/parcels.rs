@@ -14,6 +14,7 @@ use crate::{
     worker::{AttemptSpec, Inheritance, Order},
 };
 
+/// Packs and unpacks the parcels of one attempt. A parcel is a commit that holds a manifest and some files.
 #[derive(Clone)]
 pub(super) struct Parcels {
     pub repository: Repository,
@@ -21,7 +22,7 @@ pub(super) struct Parcels {
     pub tree: OwnTreeSpec,
     pub folder: AttemptDir,
     pub refs: Refs,
-    /// A checkpoint may still be being unpacked when the result comes.
+    /// A lock for unpacking, since a checkpoint may still be being unpacked when the result comes.
     pub unpacking: Arc<Mutex<()>>,
 }
 
@@ -31,7 +32,7 @@ impl Parcels {
         self.repository.commit_named(&self.refs.attempt())
     }
 
-    /// The same, if no host has sent one back.
+    /// The parcel that was packed to go out, unless a host has sent a newer one back.
     pub(super) fn start_parcel(&self) -> Result<Option<String>> {
         let Some(parcel) = self.newest()? else { return Ok(None) };
         Ok(self
@@ -48,6 +49,7 @@ impl Parcels {
         }
     }
 
+    /// Makes the parcel that goes out: the spec, the job's earlier work, and the files that the attempt inherits.
     pub(super) fn pack(&self) -> Result<String> {
         let Self {
             repository, spec, tree, ..
@@ -115,7 +117,7 @@ impl Parcels {
                 return Err(ErrorCode::Io.because(format!("the parcel {parcel} names a commit that it does not carry")));
             }
         }
-        // The work first: a session must never tell of more than the branch has.
+        // The work goes first, since a session must never tell of more than the branch has.
         if let Some(work) = &returned.work {
             repository.move_job_branch(&self.tree.branch, &work.base, &work.head)?;
         }
@@ -124,7 +126,8 @@ impl Parcels {
             .map(|()| Some(returned))
     }
 
-    /// What to push once the attempt is over. While the remote has the tip, the next attempt sends only what is new.
+    /// The refs to push once the attempt is over: deletions of its own, and the queue's tip. While the remote has the
+    /// tip, the next attempt sends only what is new.
     pub(super) fn tidying(&self) -> Result<Vec<(String, String)>> {
         let tip = self.repository.branch(self.branch_of_the_queue())?;
         let base = tip.map(|tip| (format!("{}base", Refs::of_batch(&self.spec.batch)), tip));

@@ -14,13 +14,14 @@ use crate::{
 /// How long a host that has ended its attempt's processes may take to send the work back.
 const HANDING_BACK: Duration = Duration::from_secs(15);
 
+/// What the relay knows of its attempt.
 #[derive(Debug, Default)]
 pub(super) struct RemoteProgress {
-    /// The newest that was heard. There is none until a host takes the attempt.
+    /// The newest beat that was heard. There is none until a host takes the attempt.
     beat: Option<Beat>,
     is_offered: bool,
     pub obstacle: Obstacle,
-    /// We asked for it to stop.
+    /// Whether we have asked for the attempt to stop.
     pub is_recalled: bool,
     /// The job's totals as the batch has them. After a restart they hold some of this attempt's.
     spent: Usage,
@@ -45,7 +46,7 @@ impl RemoteProgress {
         self.beat.is_some()
     }
 
-    /// Whether the order ends the workflow, where any other is passed on to the host.
+    /// Whether the order ends the attempt's workflow. Any other order is passed on to the host.
     pub(super) fn is_a_recall(&self, order: &Order) -> bool {
         // The batch knows which kind of stop it asked for.
         matches!(order, Order::Cancel | Order::Interrupt) || *order == Order::WindDown && !self.has_begun()
@@ -56,7 +57,8 @@ impl RemoteProgress {
         self.obstacle.clear(self.beat.as_ref())
     }
 
-    /// `unpolled` is how the lack of a worker is told. Trouble with the server is the better reason, so it stands.
+    /// Whether the attempt's wait may be put down to a lack of workers, for which `unpolled` is the message. Trouble
+    /// with the server is the better reason, so it stands.
     pub(super) fn may_blame_the_workers(&self, unpolled: &str) -> bool {
         !self.has_begun() && !self.obstacle.is_other_than(unpolled)
     }
@@ -72,13 +74,15 @@ impl RemoteProgress {
         }
     }
 
-    /// True once for each. A fetch that fails is made up for by the next, or by the result.
+    /// Whether the host has sent a checkpoint since the last call. A fetch that fails is made up for by the next, or by
+    /// the result.
     pub(super) fn take_new_checkpoint(&mut self) -> bool {
         let checkpoints = self.beat.as_ref().map_or(0, |beat| beat.checkpoints);
         std::mem::replace(&mut self.fetched, checkpoints) < checkpoints
     }
 
-    /// Of a long history only the newest beat matters.
+    /// Takes in new entries of the workflow's history. Returns the updates for the batch, and the ending if there is
+    /// one. Of several beats only the newest matters.
     #[must_use]
     pub(super) fn on_history(&mut self, entries: Vec<Entry>) -> (Vec<Update>, Option<Ending>) {
         let (mut beats, mut ended) = (Vec::new(), None);
@@ -127,7 +131,7 @@ impl RemoteProgress {
         }
         updates.extend((beat.headlines > before.headlines).then(|| Update::Doing(beat.headline.clone())));
         updates.extend((beat.run_ended && !before.run_ended).then_some(Update::RunEnded));
-        // After the spending, so that the batch answers on the newest figures.
+        // The request for a go-ahead comes after the spending, so that the batch answers on the newest figures.
         if beat.asks > self.asked && !beat.run_ended {
             self.asked = beat.asks;
             self.unanswered.push_back(beat.asks);
@@ -137,11 +141,12 @@ impl RemoteProgress {
         updates
     }
 
+    /// The signal that lets the oldest waiting model call go ahead.
     pub(super) fn go_ahead(&mut self) -> Option<Signal> {
         self.unanswered.pop_front().map(Signal::GoAhead)
     }
 
-    /// Until when to look for a result on the remote. Nothing, if there can be none to take.
+    /// The moment until which to look for a result on the remote, or `None` if there can be none to take.
     pub(super) fn result_deadline(
         &self,
         ending: &Ending,
@@ -154,7 +159,7 @@ impl RemoteProgress {
             // No host will have it, so a remote that is down must not keep the batch from stopping.
             Ending::Returned if is_unwanted && !self.has_begun() => return None,
             Ending::Returned | Ending::Failed(_) => false,
-            // Its host is most likely alive, and finding out at this moment that it has to stop.
+            // The attempt's host is most likely alive, and finding out at this moment that it has to stop.
             Ending::Vanished => self.has_begun(),
             Ending::TimedOut(_) => self.has_begun() && self.obstacle.failed_within(host_timeout.0 + HANDING_BACK, now),
         };
@@ -165,7 +170,7 @@ impl RemoteProgress {
         })
     }
 
-    /// For an attempt whose result did not come back. `has_checkpoint` says whether anything did.
+    /// The outcome of an attempt whose result did not come back. `has_checkpoint` says whether anything did.
     pub(super) fn without_result(&self, ending: &Ending, has_checkpoint: bool, host_timeout: Span) -> Outcome {
         let lost = |why| Outcome::failed(FailureKind::WorkerIncomplete, why, true);
         let outcome = match (ending, self.beat.as_ref().map(|beat| &beat.host)) {
@@ -178,7 +183,7 @@ impl RemoteProgress {
             (Ending::Vanished, Some(host)) if !self.is_recalled => lost(format!(
                 "its workflow was terminated, or Temporal no longer has it, while it ran on {host}"
             )),
-            // It was to stop anyway, or no host began it: each is heard from before it starts anything.
+            // The attempt was to stop anyway, or no host began it: each host is heard from before it starts anything.
             (Ending::Returned | Ending::TimedOut(_) | Ending::Vanished, _) => Outcome::default(),
         };
         Outcome {

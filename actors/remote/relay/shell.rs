@@ -27,8 +27,9 @@ use crate::{
 };
 
 /// How long an attempt waits for a host before we look for the reason.
-const PATIENCE: Duration = Duration::from_secs(3);
+const USUAL_WAIT_FOR_A_HOST: Duration = Duration::from_secs(3);
 
+/// Stands in for the worker of one attempt that runs on another host.
 struct Relay<'a> {
     connections: &'a Connections,
     id: String,
@@ -37,11 +38,12 @@ struct Relay<'a> {
     progress: RefCell<RemoteProgress>,
     outbox: RefCell<VecDeque<Order>>,
     posted: Notify,
-    /// The batch wants the attempt to stop.
+    /// Cancelled when the batch wants the attempt to stop.
     recall: CancellationToken,
     left_behind: CancellationToken,
 }
 
+/// Sees one attempt through on another host, and tells the batch how it ended.
 pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
     let StartAttempt {
         spec,
@@ -93,7 +95,7 @@ pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
 }
 
 impl Relay<'_> {
-    /// Until the batch is gone.
+    /// Queues the batch's orders for delivery, or recalls the attempt. It returns when the batch is gone.
     async fn take_orders(&self, mut orders: mpsc::UnboundedReceiver<Order>) {
         while let Some(order) = orders.recv().await {
             if self.progress.borrow().is_a_recall(&order) {
@@ -137,8 +139,8 @@ impl Relay<'_> {
         Ok(outcome)
     }
 
-    /// Each step is safe to make again, whichever one an earlier owner died in. Returns how the attempt ended, if
-    /// there is no workflow to follow.
+    /// Pushes the attempt's parcel, and starts its workflow. Each step is safe to repeat, whichever one an earlier
+    /// owner died in. Returns how the attempt ended, if there is no workflow to follow.
     async fn send(&self) -> Result<Option<Ending>> {
         let Connections { server, remote, .. } = self.connections;
         let parcel = match self.persist(async || self.git(Parcels::newest).await).await {
@@ -173,11 +175,13 @@ impl Relay<'_> {
         Ok(None)
     }
 
+    /// Reads the workflow's history until the attempt ends.
     async fn follow(&self) -> Ending {
         let (server, mut history) = (&self.connections.server, History::default());
         loop {
             let Ok(entries) = history.read(server, &self.id).await else {
-                // A short call, since a long poll that works says so only when it ends.
+                // A short call finds out when the server is back, since a long poll that works says so only when it
+                // ends.
                 self.activity_status().await;
                 sleep(PULSE / 4).await;
                 continue;
@@ -197,7 +201,7 @@ impl Relay<'_> {
         let unpolled = format!("no worker is polling the task queue `{queue}`; start `pi-actors worker` in a clone");
         self.tell([waiting_for_a_host()]);
         while !self.progress.borrow().has_begun() {
-            if sent.elapsed() > PATIENCE && self.progress.borrow().may_blame_the_workers(&unpolled) {
+            if sent.elapsed() > USUAL_WAIT_FOR_A_HOST && self.progress.borrow().may_blame_the_workers(&unpolled) {
                 let is_polled = self.connections.is_polled().await;
                 self.tell(self.progress.borrow_mut().on_polled(is_polled, &unpolled));
             }
@@ -214,7 +218,7 @@ impl Relay<'_> {
         }
     }
 
-    /// In order, and each until the server has it.
+    /// Sends the queued orders to the host in order, and tries each until the server has it.
     async fn deliver(&self) {
         loop {
             let Some(order) = self.outbox.borrow().front().cloned() else {
@@ -237,7 +241,8 @@ impl Relay<'_> {
         }
     }
 
-    /// A person's text may be large or secret, and a workflow's history can be neither.
+    /// Pushes an order as a parcel, and returns that. A person's text may be large or secret, so it cannot go into the
+    /// workflow's history.
     async fn post(&self, order: Order) -> Result<String> {
         let parcel = self.git(move |parcels| parcels.pack_order(&order)).await?;
         self.connections
@@ -247,6 +252,7 @@ impl Relay<'_> {
             .map(|()| parcel)
     }
 
+    /// Cancels the workflow once the batch wants the attempt to stop. It never returns.
     async fn recall_if_told(&self) {
         let server = &self.connections.server;
         self.recall.cancelled().await;
@@ -265,7 +271,8 @@ impl Relay<'_> {
         pending().await
     }
 
-    /// A result that is on the remote counts even if the workflow timed out: the host may only have lost the server.
+    /// Fetches and unpacks what the host has sent back. A result that is on the remote counts even if the workflow
+    /// timed out, since the host may only have lost the server.
     async fn fetch_result(&self, ending: &Ending) -> Result<Option<ReturnManifest>> {
         let limits = (
             self.connections.server.endpoint.config.host_timeout,
@@ -293,7 +300,8 @@ impl Relay<'_> {
         }
     }
 
-    /// If this fails, a late result gets as far as the remote. No one reads it, and the batch's end removes it.
+    /// Removes the attempt's refs from the remote, so that its host can send nothing more. If this fails, a late result
+    /// gets as far as the remote, where no one reads it, and the batch's end removes it.
     async fn fence(&self, ending: &Ending) {
         let fencing = async {
             let removed = async { self.connections.remote.set(&self.git(Parcels::tidying).await?).await }.await;

@@ -1,4 +1,4 @@
-//! From the settings to a connection, and from a failed one to words.
+//! Makes a connection to Temporal from the settings, and words the errors of a failed one.
 
 use std::{ffi::OsStr, path::PathBuf, time::Duration};
 
@@ -118,6 +118,7 @@ impl Endpoint {
         })
     }
 
+    /// The error to report for a call that failed with this status.
     pub(super) fn refusal(&self, status: &Status) -> Error {
         let (address, said) = (&self.address, one_line(status.message(), 300));
         match (status.code(), std::error::Error::source(status)) {
@@ -139,7 +140,7 @@ impl Endpoint {
     }
 }
 
-/// The layers above it say only "transport error".
+/// The innermost cause of an error, since the layers above it say only "transport error".
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .last()

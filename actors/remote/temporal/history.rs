@@ -27,9 +27,10 @@ pub(in crate::remote) struct History {
 }
 
 impl History {
-    /// What is new. The first call returns at once; later ones wait a while for news, and may bring none.
+    /// Reads the entries that are new. The first call returns at once; later ones wait a while for news, and may bring
+    /// none.
     pub(in crate::remote) async fn read(&mut self, server: &Server, id: &str) -> Result<Vec<Entry>> {
-        // After an error it starts over, in case the page's token was the cause.
+        // The page's token is taken, so that the read starts over after an error, in case the token was the cause.
         let request = GetWorkflowExecutionHistoryRequest {
             namespace: server.namespace(),
             execution: execution(id),
@@ -61,6 +62,7 @@ impl History {
     }
 }
 
+/// What an event of the history means for the attempt, if anything.
 fn entry(event: Attributes) -> Option<Entry> {
     let ending = match event {
         Attributes::WorkflowExecutionStartedEventAttributes(started) => {

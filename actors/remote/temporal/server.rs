@@ -27,11 +27,13 @@ use crate::{
     },
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// A worker's poll lasts a minute, and the server notes when each began.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How recently a worker must have polled to count as there. A poll lasts a minute, and the server notes when each
+/// began.
 const POLLED_LATELY: Duration = Duration::from_secs(90);
 
-/// It connects at its first call, and makes each call once: the caller says what is wrong, and tries again.
+/// A client of the Temporal server. It connects at its first call, and makes each call once: the caller says what is
+/// wrong, and tries again.
 pub(in crate::remote) struct Server {
     pub endpoint: Endpoint,
     connection: OnceCell<Connection>,
@@ -51,19 +53,21 @@ impl Server {
         }
     }
 
-    /// Whether it answers, lets us in, and has the namespace.
+    /// Checks that the server answers, lets us in, and has the namespace.
     pub(in crate::remote) async fn check(&self) -> Result<()> {
         let request = api::DescribeNamespaceRequest {
             namespace: self.namespace(),
             ..Default::default()
         };
         let found = self
-            .call(PATIENCE, async |to| to.describe_namespace(request.into_request()).await)
+            .call(CALL_TIMEOUT, async |to| {
+                to.describe_namespace(request.into_request()).await
+            })
             .await?;
         found.map(drop).ok_or_else(|| self.no_namespace())
     }
 
-    /// It is no error if the workflow was started before, whatever has become of it.
+    /// Starts an attempt's workflow. It is no error if that was started before, whatever has become of it.
     pub(in crate::remote) async fn start(&self, id: &str, input: &WorkflowInput) -> Result<()> {
         let request = api::StartWorkflowExecutionRequest {
             namespace: self.namespace(),
@@ -82,10 +86,11 @@ impl Server {
             Err(status) if status.code() != Code::AlreadyExists => Err(status),
             _ => Ok(Response::new(())),
         };
-        self.call(PATIENCE, start).await?.ok_or_else(|| self.no_namespace())
+        self.call(CALL_TIMEOUT, start).await?.ok_or_else(|| self.no_namespace())
     }
 
-    /// The server takes a request's id once. A workflow that has ended needs telling no more.
+    /// Sends the workflow a signal. The server takes each `request_id` once, so a repeat is safe. It is no error if the
+    /// workflow has ended.
     pub(in crate::remote) async fn signal(&self, id: &str, signal: &Signal, request_id: &str) -> Result<()> {
         let request = api::SignalWorkflowExecutionRequest {
             namespace: self.namespace(),
@@ -96,7 +101,7 @@ impl Server {
             request_id: request_id.to_owned(),
             ..Default::default()
         };
-        self.call(PATIENCE, async |to| {
+        self.call(CALL_TIMEOUT, async |to| {
             to.signal_workflow_execution(request.into_request()).await
         })
         .await
@@ -112,10 +117,10 @@ impl Server {
             ..Default::default()
         };
         let cancel = async |to: &mut Connection| to.request_cancel_workflow_execution(request.into_request()).await;
-        self.call(PATIENCE, cancel).await.map(drop)
+        self.call(CALL_TIMEOUT, cancel).await.map(drop)
     }
 
-    /// Unlike a cancel, it needs no worker.
+    /// Ends the workflow at once. Unlike a cancel, this needs no worker.
     pub(in crate::remote) async fn terminate(&self, id: &str, reason: &str) -> Result<()> {
         let request = api::TerminateWorkflowExecutionRequest {
             namespace: self.namespace(),
@@ -124,20 +129,20 @@ impl Server {
             identity: self.endpoint.identity.clone(),
             ..Default::default()
         };
-        self.call(PATIENCE, async |to| {
+        self.call(CALL_TIMEOUT, async |to| {
             to.terminate_workflow_execution(request.into_request()).await
         })
         .await
         .map(drop)
     }
 
-    /// Nothing, if there is no such workflow.
+    /// How the attempt's activity stands, or `None` if there is no such workflow.
     pub(in crate::remote) async fn activity_status(&self, id: &str) -> Result<Option<ActivityStatus>> {
         let request = api::DescribeWorkflowExecutionRequest {
             namespace: self.namespace(),
             execution: execution(id),
         };
-        let found = self.call(PATIENCE, async |to| {
+        let found = self.call(CALL_TIMEOUT, async |to| {
             to.describe_workflow_execution(request.into_request()).await
         });
         Ok(found.await?.map(|workflow| {
@@ -160,7 +165,7 @@ impl Server {
             ..Default::default()
         };
         let queue = self
-            .call(PATIENCE, async |to| {
+            .call(CALL_TIMEOUT, async |to| {
                 to.describe_task_queue(request.into_request()).await
             })
             .await?;
@@ -172,7 +177,7 @@ impl Server {
         Ok(polls.any(|at| at.elapsed().unwrap_or_default() < POLLED_LATELY))
     }
 
-    /// Nothing, if the server does not have what the call is about.
+    /// Makes one call within a time limit. Returns `None` if the server does not have what the call is about.
     pub(super) async fn call<T>(
         &self,
         limit: Duration,
@@ -226,6 +231,7 @@ fn payloads(value: &impl serde::Serialize) -> Option<Payloads> {
     })
 }
 
+/// The first of the payloads, decoded from JSON.
 pub(super) fn value<T: serde::de::DeserializeOwned>(payloads: Option<&Payloads>) -> Option<T> {
     T::from_json_payload(payloads?.payloads.first()?).ok()
 }

@@ -61,7 +61,7 @@ impl AttemptWorkflow {
             .await?)
     }
 
-    /// The history is the mailbox, so there is nothing to keep.
+    /// Accepts a signal and does nothing, since both sides read signals from the workflow's history.
     #[signal(name = "word")]
     pub fn on_signal(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _signal: SignalPayload) {}
 }
@@ -101,7 +101,7 @@ impl Offer {
         let _ = self.activity.record_heartbeat(beat).await;
     }
 
-    /// It was cancelled, or has timed out.
+    /// Waits until the attempt is cancelled or has timed out.
     pub(in crate::remote) async fn withdrawn(&self) {
         self.activity.cancelled().await;
     }
@@ -128,12 +128,13 @@ impl Poller {
             .max_retries(0)
             .max_elapsed_time(Some(endpoint.config.host_timeout.0));
         let connection = endpoint.connect(retries.build()).await?;
-        let client = Client::new(connection, ClientOptions::new(&endpoint.config.namespace).build()).map_err(broke)?;
+        let client =
+            Client::new(connection, ClientOptions::new(&endpoint.config.namespace).build()).map_err(polling_error)?;
         let runtime = RuntimeOptions::builder()
             .disable_environment_info(true)
             .build()
-            .map_err(broke)?;
-        let runtime = Runtime::from_current_tokio(runtime).map_err(broke)?;
+            .map_err(polling_error)?;
+        let runtime = Runtime::from_current_tokio(runtime).map_err(polling_error)?;
         let tuner = TunerHolder::builder()
             .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
             .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots.get()))
@@ -148,9 +149,9 @@ impl Poller {
             .max_heartbeat_throttle_interval(PULSE / 2)
             .register_activities(AttemptActivity(offers))
             .register_workflow::<AttemptWorkflow>()
-            .map_err(broke)?;
+            .map_err(polling_error)?;
         Ok(Self {
-            worker: Worker::new(&runtime, client, options.build()).map_err(broke)?,
+            worker: Worker::new(&runtime, client, options.build()).map_err(polling_error)?,
             _runtime: runtime,
         })
     }
@@ -166,10 +167,10 @@ impl Poller {
                 running.await
             }
         };
-        ended.map_err(broke)
+        ended.map_err(polling_error)
     }
 }
 
-fn broke(cause: impl std::fmt::Display) -> Error {
+fn polling_error(cause: impl std::fmt::Display) -> Error {
     ErrorCode::Stopped.because(format!("cannot take attempts from Temporal: {cause}"))
 }
