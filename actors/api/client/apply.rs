@@ -1,4 +1,4 @@
-//! Putting a failed job's change in the checkout after all.
+//! Puts a failed job's change in the checkout after all.
 
 use crate::confinement::MachineSurvey;
 use std::collections::BTreeMap;
@@ -84,6 +84,7 @@ impl Client {
         })
     }
 
+    /// The named job, if its change can be applied: it has failed, was cancelled, or has been undone.
     fn failed_job(&self, batch: &BatchId, name: &str) -> Result<JobRecord> {
         let id = self.job_named(batch, name)?.id;
         let job = self
@@ -102,7 +103,8 @@ impl Client {
         Err(ErrorCode::Usage.because(format!("job {id} {why}")))
     }
 
-    /// The files of a batch whose supervisor was killed would say that it runs.
+    /// Writes the batch's report files again, but only if it has ended. Those of a batch whose supervisor was killed
+    /// would say that it runs.
     pub(super) fn write_files_if_ended(&self, batch: &BatchId) -> Result<()> {
         if self.store.batch(batch)?.status.status.has_ended() {
             report::write_all(&self.store, batch)
@@ -112,6 +114,7 @@ impl Client {
     }
 }
 
+/// Refuses a queue, and a batch that worked in place.
 fn refuse_another_kind(batch: &BatchId, setup: &BatchSetup) -> Result<()> {
     let why = match &setup.queue {
         Some(_) => "is a queue, which changes nothing in your checkout; a failed job's work is on its own branch",

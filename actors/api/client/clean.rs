@@ -24,11 +24,11 @@ pub struct CleanOptions {
     pub dry_run: bool,
     /// Remove work that never landed too. With `batch`, even if that batch is unfinished.
     pub force: bool,
-    /// Only this batch.
+    /// Clean only this batch.
     pub batch: Option<BatchId>,
-    /// Only the batches that ended longer ago than this.
+    /// Clean only the batches that ended longer ago than this.
     pub older_than: Option<std::time::Duration>,
-    /// The batches that `serve` still needs.
+    /// The batches to keep because `serve` still needs them.
     pub(crate) spared: HashSet<BatchId>,
 }
 
@@ -54,7 +54,7 @@ impl Client {
         Reply::from_thread(move |_| {
             client.settings.refuse_inside_a_worker()?;
             let (mut cleaned, mut needed) = (Cleaned::default(), HashSet::new());
-            // Newest first, so a batch is met before the parent whose results it reads.
+            // Batches come newest first, so a rerun is met before the parent whose results it reads.
             for batch in client.store.batches()?.into_iter().map(|batch| batch.status) {
                 let id = batch.batch_id;
                 let age = batch.finished_at.map(|at| jiff::Timestamp::now().duration_since(at));
@@ -86,7 +86,7 @@ impl Client {
         })
     }
 
-    /// Why it is kept, if it is.
+    /// Sweeps up after one batch, and removes it if it may. Returns the reason if it is kept.
     fn clean_one(
         &self,
         id: &BatchId,
@@ -159,7 +159,8 @@ impl Client {
             if let Some(leftovers) = leftovers {
                 leftovers.remove_folders(true)?;
                 leftovers.remove_branches()?;
-                // While it is unfinished, no other batch can have the branch.
+                // While a queue is unfinished no other batch can have its branch, so the folders that its trees share
+                // are its own.
                 if !has_ended || setup.queue.is_none() {
                     leftovers.remove_shared_folders()?;
                 }

@@ -1,4 +1,4 @@
-//! Telling a batch something.
+//! The controls by which a client tells a batch something: answer, accept, steer, cancel, revise and reject.
 
 use crate::model::{JobId, text::some_of};
 use std::{
@@ -17,6 +17,7 @@ use crate::{
     model::{BatchId, Control, ErrorCode, JobState, JobStatus, OperationKind, Result, Size, WaitingFor},
 };
 
+/// How long to wait for a deployment to pick a control up.
 const PICK_UP: Duration = Duration::from_secs(15);
 const LONGEST_TEXT: Size = Size(1 << 20);
 
@@ -25,9 +26,9 @@ const LONGEST_TEXT: Size = Size(1 << 20);
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Delivery {
-    /// The batch's supervisor has applied it.
+    /// The batch's supervisor has applied the control.
     Applied,
-    /// It is stored, and is applied when the batch is resumed.
+    /// The control is stored, and is applied when the batch is resumed.
     Stored,
 }
 
@@ -69,7 +70,8 @@ impl Client {
         Ok(record.is_some_and(|it| it.unanswered.is_some() && !it.has_ended() && it.landing().is_none()))
     }
 
-    /// The job, or the first of its tries that waits for a person, with its own attempts alone.
+    /// The first of the job's tries that waits for a person, or else the job itself. Its `attempts` counts only its
+    /// own.
     fn asking(&self, batch: &BatchId, job: JobStatus) -> Result<JobStatus> {
         let mut job = job
             .tries
@@ -81,8 +83,8 @@ impl Client {
         Ok(job)
     }
 
-    /// Takes the work of these jobs as it is, with the changes to tests and settings that it is held for. If one of them is not
-    /// held, none is accepted.
+    /// Takes the work of these jobs as it is, with the changes to tests and settings that it is held for. If one of
+    /// them is not held, none is accepted.
     pub fn accept(&self, batch: &BatchId, jobs: &[impl AsRef<str>]) -> Reply<Delivery> {
         let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
         self.on(batch, move |client, batch| {
@@ -139,7 +141,7 @@ impl Client {
     /// Ends a job, whatever it is doing. Its dependents fail. Only a retry or a revision runs it again.
     pub fn cancel(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
         self.on_job(batch, job, |client, batch, job| {
-            // The manager may yet have it run again.
+            // A job that is under the manager's review can still be cancelled, since the manager may have it run again.
             let is_under_review = client
                 .store
                 .job(batch, &job.id)?
@@ -151,7 +153,8 @@ impl Client {
         })
     }
 
-    /// Has each of these jobs, which have ended, go on in its pi session with your words. Its contract is checked again.
+    /// Has each of these jobs, which have ended, go on in its pi session with your words. Its contract is checked
+    /// again.
     pub fn revise(&self, batch: &BatchId, jobs: &[impl AsRef<str>], text: &str) -> Reply<Delivery> {
         let (names, text): (Vec<_>, _) = (
             jobs.iter().map(|job| job.as_ref().to_owned()).collect(),
@@ -189,8 +192,8 @@ impl Client {
         self.reject_all(batch, &[job], None)
     }
 
-    /// Rejects several jobs. If one of them cannot be rejected, none is. The reason goes into each revert's message, and
-    /// to the model if the job is retried.
+    /// Rejects several jobs. If one of them cannot be rejected, none is. The reason goes into each revert's message,
+    /// and to the model if the job is retried.
     pub fn reject_all(&self, batch: &BatchId, jobs: &[impl AsRef<str>], why: Option<&str>) -> Reply<Delivery> {
         let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
         let why = why.map(str::to_owned);
@@ -207,7 +210,7 @@ impl Client {
             if named.is_empty() {
                 return Err(ErrorCode::Usage.because("name the jobs to reject"));
             }
-            // Later work may build on earlier work, so it goes first.
+            // Later work may build on earlier work, so it is taken back first.
             named.sort();
             named.dedup();
             let jobs = named.into_iter().rev().map(|(_, id)| id).collect();
@@ -216,6 +219,7 @@ impl Client {
         })
     }
 
+    /// Why the job cannot be rejected, if it cannot, in words that follow its name.
     fn obstacle_to_rejecting(&self, batch: &BatchId, job: &JobStatus) -> Result<Option<String>> {
         let record = self.store.job(batch, &job.id)?;
         let has_commits = record.is_some_and(|record| !record.commits_to_reject().is_empty());
@@ -265,6 +269,7 @@ impl Client {
         Ok(is_under_way || self.store.controls(batch)?.iter().any(|(_, it)| it.rejects(job)))
     }
 
+    /// Runs a control for the named job. Controls are refused from inside a job.
     fn on_job(
         &self,
         batch: &BatchId,
@@ -278,8 +283,8 @@ impl Client {
         })
     }
 
-    /// Stores a control. The row is what counts, and the nudge only makes it take effect sooner. A control that a running
-    /// batch refuses is an error.
+    /// Stores a control, and nudges the batch's supervisor. The row is what counts, and the nudge only makes it take
+    /// effect sooner. A control that a running batch refuses is an error.
     pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
         let id = self.store.add_control(batch, control)?;
         let _ = self.tell(batch, LiveRequest::Nudge);
@@ -304,6 +309,7 @@ impl Client {
         }
     }
 
+    /// Sends a request over the socket of the batch's supervisor. It is an error if the batch is not running.
     fn tell(&self, batch: &BatchId, ask: LiveRequest) -> Result<Delivery> {
         let path = self.store.socket(batch)?.filter(|_| self.store.is_owned(batch));
         let path = path.ok_or_else(|| {
@@ -322,6 +328,7 @@ impl Client {
     }
 }
 
+/// The text, unless it is too long.
 fn bounded(text: String) -> Result<String> {
     match text.len() as u64 > LONGEST_TEXT.0 {
         true => Err(ErrorCode::Usage.because(format!("the text is past the limit of {LONGEST_TEXT}"))),
@@ -329,6 +336,7 @@ fn bounded(text: String) -> Result<String> {
     }
 }
 
+/// The text, unless it is empty or too long.
 fn filled(text: String) -> Result<String> {
     if text.trim().is_empty() {
         Err(ErrorCode::Usage.because("the text is empty"))

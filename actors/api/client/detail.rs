@@ -1,4 +1,4 @@
-//! A closer look at one job.
+//! Gives a client all that is known of one job, and its transcript.
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -14,6 +14,7 @@ use crate::{
     },
 };
 
+/// How many of a transcript's last entries a job's detail has.
 const RECENT: usize = 12;
 
 /// All that is known of one job: what `show --json` prints.
@@ -23,25 +24,25 @@ const RECENT: usize = 12;
 pub struct JobDetail {
     /// The version of this document's format.
     pub schema_version: u32,
-    /// Its batch.
+    /// The job's batch.
     pub batch_id: BatchId,
-    /// Where it stands.
+    /// Where the job stands.
     pub job: JobStatus,
-    /// What it was asked to do.
+    /// What the job was asked to do.
     pub prompt: String,
-    /// Its contract, with the defaults applied.
+    /// The job's contract, with the defaults applied.
     pub acceptance: Value,
-    /// The plan's `metadata` for it.
+    /// The plan's `metadata` for the job.
     pub metadata: Option<Value>,
-    /// Its attempts, oldest first.
+    /// The job's attempts, oldest first.
     pub attempts: Vec<Attempt>,
     /// In a queue, the checks that failed when its last attempt was joined with the branch.
     pub landing_checks: Vec<Check>,
     /// The changes to tests that its work is held for, as a diff.
     pub held_diff: Option<String>,
-    /// Its events, apart from mere activity.
+    /// The job's events, apart from mere activity.
     pub timeline: Vec<Event>,
-    /// The end of its transcript, each entry cut short.
+    /// The end of the job's transcript, each entry cut short.
     pub recent: Vec<TranscriptEntry>,
 }
 
@@ -96,7 +97,8 @@ impl Client {
         self.read_on(batch, job, false)
     }
 
-    /// The same, and then what is added, until the job ends or asks a question, or the batch stops running.
+    /// A job's [`transcript`](Self::transcript), and then what is added to it, until the job ends or asks a question,
+    /// or the batch stops running.
     pub fn follow(&self, batch: &BatchId, job: &str) -> Feed<TranscriptEntry> {
         self.read_on(batch, job, true)
     }
@@ -118,7 +120,7 @@ impl Client {
         })
     }
 
-    /// Each attempt's file in order, with the attempt that began its pi session.
+    /// Each attempt's session file in order, with the attempt that began its pi session.
     pub(crate) fn sessions(&self, batch: &BatchId, job: &JobId) -> Result<Vec<(AttemptId, PathBuf)>> {
         let shown = self.store.job(batch, job)?.filter(|record| record.best_of.tries() > 0);
         let shown = shown.map(|record| record.shown_try.unwrap_or_else(|| job.of_try(1)));

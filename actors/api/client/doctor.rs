@@ -57,6 +57,7 @@ impl Client {
         })
     }
 
+    /// Checks git's version, and that the project's repository can be opened.
     fn git(&self) -> Finding {
         let (project, git_context) = (&self.settings.project, &self.settings.git());
         let [major, minor] = git::OLDEST;
@@ -84,6 +85,7 @@ impl Client {
         }
     }
 
+    /// Checks that the state folder is on a local disk and can be written.
     fn state_folder(&self, batches: usize) -> Finding {
         let folder = &self.store.dir().0;
         let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
@@ -143,19 +145,20 @@ impl Client {
         })
     }
 
+    /// Finds the active batches whose supervisor has died, or does not answer.
     fn owners(&self, batches: &[BatchStatus]) -> Result<Vec<Finding>> {
         let is_active = |state| matches!(state, BatchState::Running | BatchState::Waiting);
         let mut findings = Vec::new();
         for BatchStatus { batch_id: id, .. } in batches.iter().filter(|batch| is_active(batch.status)) {
             if self.store.is_owned(id) {
-                findings.extend(self.is_deaf(id)?.then(|| {
+                findings.extend(self.is_unresponsive(id)?.then(|| {
                     Finding::warning(
                         Subject::Owners,
                         format!("the supervisor of batch {id} holds it, and does not answer"),
                         "if it is suspended, bring it back with `fg`; or end it, and run `pi-actors resume`",
                     )
                 }));
-            // Read again, since its owner may have finished in the meantime.
+            // The batch is read again, since its owner may have finished in the meantime.
             } else if is_active(self.store.batch(id)?.status.status) {
                 findings.push(Finding::warning(
                     Subject::Owners,
@@ -169,7 +172,8 @@ impl Client {
         Ok(or_else(findings, Subject::Owners, "no batch has lost its supervisor"))
     }
 
-    fn is_deaf(&self, id: &BatchId) -> Result<bool> {
+    /// Whether a request to the batch's supervisor times out.
+    fn is_unresponsive(&self, id: &BatchId) -> Result<bool> {
         let nudge = |path| {
             socket::call(
                 path,
@@ -187,13 +191,14 @@ impl Client {
             .is_some_and(|path| nudge(path).is_err_and(timed_out)))
     }
 
+    /// Finds the processes that unfinished batches with no supervisor have left running.
     fn leftovers(&self, batches: &[BatchStatus]) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         let is_abandoned = |batch: &&BatchStatus| !batch.status.has_ended() && !self.store.is_owned(&batch.batch_id);
         for batch in batches.iter().filter(is_abandoned) {
             let id = &batch.batch_id;
             let pids = process::pids_with_tags(&leftover_tags(&self.store, id)?);
-            // If someone has resumed it meanwhile, they are that supervisor's.
+            // If someone has resumed the batch meanwhile, the processes are that supervisor's.
             if !pids.is_empty() && is_abandoned(&batch) {
                 findings.push(Finding::problem(
                     Subject::Processes,
@@ -206,6 +211,7 @@ impl Client {
     }
 }
 
+/// The findings, or else one that says that all is well.
 fn or_else(findings: Vec<Finding>, subject: Subject, all_is_well: &str) -> Vec<Finding> {
     if findings.is_empty() {
         vec![Finding::ok(subject, all_is_well)]

@@ -21,7 +21,7 @@ use crate::{
     report,
 };
 
-/// How often failed CI goes back to the jobs.
+/// How many times failed CI goes back to the jobs.
 const MOST_CI_ROUNDS: u32 = 2;
 const LONGEST_ITEM: usize = 8000;
 const LONGEST_REVISION: usize = 200_000;
@@ -30,7 +30,7 @@ const LONGEST_REVISION: usize = 200_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feedback {
-    /// Nothing that the jobs have not had.
+    /// There is nothing new to give the jobs.
     Nothing,
     /// The jobs have been given a revision, which runs when the batch is resumed.
     Revised,
@@ -38,16 +38,17 @@ pub enum Feedback {
     Closed,
 }
 
-/// What a batch's jobs have been given from its pull requests. It has the batch's id as its key.
+/// What a batch's jobs have been given from its pull requests. It is stored under the batch's id.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct FeedbackRecord {
     given: BTreeSet<String>,
     ci_rounds: u32,
-    /// The revision that is being stored. A process that was killed meanwhile has left it here.
+    /// The revision that is about to be stored as a control. It is still here if the process was killed meanwhile.
     pending: Option<Revision>,
 }
 
+/// Feedback, as the text and the jobs of a `revise` control.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Revision {
     /// What the text starts with, by which the jobs' instructions show that they have had it.
@@ -85,7 +86,7 @@ struct Remark {
     id: u64,
     user: Option<User>,
     body: Option<String>,
-    /// Only a review has one.
+    /// The review's verdict. A comment has none.
     state: Option<String>,
     path: Option<String>,
     line: Option<u64>,
@@ -94,7 +95,7 @@ struct Remark {
 #[derive(Deserialize)]
 struct CheckRun {
     name: String,
-    /// A run that has not ended has none.
+    /// How the run ended, or `None` if it has not.
     conclusion: Option<String>,
     #[serde(default)]
     output: CheckOutput,
@@ -224,7 +225,7 @@ fn reviews(github: &mut GitHub, number: u64, given: &BTreeSet<String>) -> Result
     Ok(items)
 }
 
-/// What failed on this commit, once every check has ended.
+/// What failed in CI on this commit. Returns `None` if nothing did, or while any check run has not ended.
 fn failed_ci(github: &mut GitHub, commit: &str) -> Result<Option<String>> {
     let mut failures = Vec::new();
     for run in github.list::<CheckRun>(&format!("commits/{commit}/check-runs"), Some("check_runs"))? {
@@ -247,8 +248,8 @@ fn failed_ci(github: &mut GitHub, commit: &str) -> Result<Option<String>> {
     Ok((!failures.is_empty()).then(|| naming_no_path(&failures.join("\n"))))
 }
 
-/// A job may read the paths that a revision names, and CI prints what the job's own code tells it to. So each path that
-/// leaves the project gets a space of no width.
+/// Breaks each path in the text that leaves the project, with a space of no width. A job may read the paths that a
+/// revision names, and CI prints what the job's own code tells it to.
 fn naming_no_path(text: &str) -> String {
     static START: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\A|\W|HOME)/").expect("a valid regex"));
     START.replace_all(text, "$1/\u{200b}").into_owned()

@@ -68,7 +68,7 @@ impl std::fmt::Debug for Client {
 }
 
 impl Client {
-    /// Touches nothing until it is asked something.
+    /// Makes a client for a project. It touches nothing until it is asked something.
     pub fn new(settings: Settings) -> Self {
         Self {
             store: Store::at(settings.state_dir()),
@@ -77,8 +77,8 @@ impl Client {
         }
     }
 
-    /// Records the user's trust in what the project's settings files set, and returns what had none yet. It takes effect
-    /// in the [`Settings`] that are discovered afterwards.
+    /// Records the user's trust in what the project's settings files set, and returns what had none yet. It takes
+    /// effect in the [`Settings`] that are discovered afterwards.
     pub fn trust(&self) -> Reply<Vec<UntrustedSetting>> {
         let settings = Arc::clone(&self.settings);
         Reply::from_thread(move |_| {
@@ -153,6 +153,8 @@ impl Client {
         report::WholeStatus(&self.store, overview)
     }
 
+    /// Waits until no supervisor runs the batch, and then reads it. If this process's supervisor let go of it after a
+    /// fault, that is the error.
     fn wait_and(&self, batch: &BatchId, read: fn(&Store, &BatchId) -> Result<BatchStatus>) -> Reply<BatchStatus> {
         let (client, batch) = (self.clone(), batch.clone());
         Reply::from_thread(move |is_wanted| {
@@ -201,6 +203,7 @@ impl Client {
         })
     }
 
+    /// Runs blocking work about a batch on a thread of its own.
     fn on<T: Send + 'static>(
         &self,
         batch: &BatchId,
@@ -210,6 +213,7 @@ impl Client {
         Reply::from_thread(move |_| work(&client, &batch))
     }
 
+    /// The job that has this id, whose row has this `path`, or whose id alone starts so.
     pub(crate) fn job_named(&self, batch: &BatchId, name: &str) -> Result<JobStatus> {
         if let Some(job) = self.store.job(batch, &name.into())? {
             let tries = (1..=job.best_of.tries())

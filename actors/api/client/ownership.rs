@@ -1,4 +1,4 @@
-//! Being a batch's owner for a moment, to work on its folders and its repository.
+//! Lets a client be a batch's owner for a moment, to work on its folders and its repository.
 
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +14,8 @@ use crate::{
 };
 
 impl Client {
-    /// Ends what its last owner left running.
+    /// Takes the batch's lock, ends what its last owner left running, and recovers the checkout. It is an error if the
+    /// batch is running.
     pub(super) fn take_over(&self, batch: &BatchId) -> Result<Lock> {
         let (Self { settings, store, .. }, folder) = (self, self.store.dir().batch(batch));
         settings.refuse_inside_a_worker()?;
@@ -36,7 +37,7 @@ impl Client {
         Ok(owner)
     }
 
-    /// Its setup, with the paths of this project even if it began in another place.
+    /// The batch's setup, with the paths of this project even if it began in another place.
     pub(super) fn setup_here(&self, batch: &BatchId) -> Result<BatchSetup> {
         if has_moved(&self.store, &self.settings, batch)? && !self.store.is_owned(batch) {
             self.take_over(batch)?;

@@ -17,15 +17,15 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PublishOptions {
-    /// Left out, it is `origin`, or the only remote.
+    /// The remote to push to. The default is `origin`, or the only remote.
     pub remote: Option<String>,
-    /// The branch to merge into. Left out, it is the one that the queue began from.
+    /// The branch to merge into. The default is the one that the queue began from.
     pub base: Option<String>,
-    /// New requests are drafts.
+    /// Whether new pull requests are drafts.
     pub draft: bool,
-    /// A branch and a request for each job.
+    /// Whether each job gets a branch and a pull request of its own.
     pub each: bool,
-    /// The request's title. Left out, a new request has the batch's goal, and an open one keeps its own.
+    /// The pull request's title. Without one, a new request has the batch's goal, and an open one keeps its own.
     pub title: Option<String>,
 }
 
@@ -46,15 +46,15 @@ pub struct Published {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct PublishedBranch {
-    /// Its name on the remote.
+    /// The branch's name on the remote.
     pub branch: String,
     /// The remote's name.
     pub remote: String,
-    /// Its pull request, if `gh` could open or update one.
+    /// The URL of its pull request, if `gh` could open or update one.
     pub url: Option<String>,
     /// Whether that request is new.
     pub is_new: bool,
-    /// Otherwise, the page on which a person can open one.
+    /// If there is no `url`, the page on which a person can open a pull request.
     pub open_at: Option<String>,
 }
 
@@ -71,6 +71,7 @@ impl std::fmt::Display for PublishedBranch {
     }
 }
 
+/// One run of `publish`, with what it has done so far.
 struct Publisher<'a> {
     client: &'a Client,
     batch: &'a BatchId,
@@ -132,7 +133,8 @@ impl Client {
         })
     }
 
-    /// What a person has rejected or asked to have changed must not go out as it is.
+    /// Refuses to publish while a rejection, a sync or another change to the branch is waiting. What a person has
+    /// rejected or asked to have changed must not go out as it is.
     fn refuse_while_the_branch_is_to_change(&self, batch: &BatchId) -> Result<()> {
         for id in family(&self.store, batch)? {
             let mut waiting = Vec::new();
@@ -195,7 +197,8 @@ impl Publisher<'_> {
         Ok(self.done)
     }
 
-    /// Its branch only moves forward: a later change to the job is one more commit.
+    /// Publishes one job's change alone, on a branch of its own. That branch only moves forward: a later change to the
+    /// job is one more commit.
     fn publish_apart(&mut self, batch: &BatchId, job: &JobRecord, tip: &str) -> Result<()> {
         let (repository, queue) = (&self.repository, self.queue);
         let [stored, written] = queue.base(&self.setup.settings.queue);
@@ -239,12 +242,13 @@ impl Publisher<'_> {
         self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)
     }
 
-    /// Each job comes with the batch that ran it last.
+    /// The body of a pull request about these jobs, each of which comes with the batch that ran it last.
     fn body(&self, records: &[(BatchId, JobRecord)], usage: Usage) -> Result<String> {
         self.client
             .request_body(self.batch, self.setup, records, usage, self.options.each)
     }
 
+    /// Pushes a commit to a branch of the remote, and opens or updates its pull request.
     fn publish(&mut self, branch: &str, commit: &str, title: &str, body: String) -> Result<()> {
         self.upstream.push(commit, branch)?;
         let title = one_line(title, 200);

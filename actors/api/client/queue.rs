@@ -15,8 +15,8 @@ use crate::{
 
 /// Something to tell a batch as a whole.
 ///
-/// A name is a job's id, its row's `path`, or else a prefix that covers every job which starts so. With no names, a control takes all
-/// the jobs that it applies to.
+/// A name is a job's id, its row's `path`, or else a prefix that covers every job which starts so. With no names, a
+/// control takes all the jobs that it applies to.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum QueueControl {
@@ -30,17 +30,17 @@ pub enum QueueControl {
     Retry(Vec<String>),
     /// The jobs that failed in one of these ways run again.
     RetryKinds(Vec<FailureKind>),
-    /// Check jobs that passed run again.
+    /// Run check jobs that have passed again.
     Recheck(Vec<String>),
     /// Jobs that passed run again, on top of their commits. This one needs names.
     Rerun(Vec<String>),
     /// Parked jobs run like any other.
     Unpark(Vec<String>),
-    /// These run first, as far as dependencies and areas allow.
+    /// Run these jobs first, as far as dependencies and areas allow.
     Next(Vec<String>),
     /// The plan's jobs join the batch.
     Add(Plan),
-    /// See [`Client::amend`], which also says what has changed.
+    /// Amend the batch from this plan. [`Client::amend`] does the same, and also says what has changed.
     Amend(Plan),
     /// The new ceiling on jobs at once.
     Parallel(NonZeroUsize),
@@ -115,7 +115,8 @@ impl Client {
         })
     }
 
-    /// The file that the batch was started or last amended from, if it has been changed since. A retry does not read it.
+    /// The file that the batch was started or last amended from, if it has been changed since. A retry does not read
+    /// it.
     pub fn changed_plan_file(&self, batch: &BatchId) -> Reply<Option<PathBuf>> {
         self.on(batch, |client, batch| {
             let mut setup = client.store.setup(batch)?;
@@ -128,6 +129,7 @@ impl Client {
         })
     }
 
+    /// The control that makes this move with the jobs that the names cover. It is an error if a name covers none.
     fn moved(&self, batch: &BatchId, how: Move, names: &[String]) -> Result<Control> {
         let (jobs, waiting) = (report::overview(&self.store, batch)?.jobs, self.store.controls(batch)?);
         let added = waiting

@@ -37,7 +37,7 @@ impl<T: Send + 'static> Reply<T> {
     ///
     /// # Panics
     ///
-    /// Inside a tokio runtime, where the reply should be awaited.
+    /// If it is called inside a tokio runtime, where the reply should be awaited.
     pub fn wait(self) -> Result<T, Error> {
         self.0.blocking_recv().unwrap_or_else(|_| Err(Error::stopped()))
     }
@@ -63,7 +63,7 @@ pub struct Feed<T>(mpsc::Receiver<Result<T>>);
 pub(super) struct FeedWriter<T>(mpsc::Sender<Result<T>>);
 
 impl<T> FeedWriter<T> {
-    /// False once the reader has gone.
+    /// Sends an item, and blocks while the feed is full. Returns false once the reader has gone.
     pub(super) fn send(&self, item: T) -> bool {
         self.0.blocking_send(Ok(item)).is_ok()
     }
@@ -96,13 +96,14 @@ impl<T> Iterator for Feed<T> {
 
     /// # Panics
     ///
-    /// Inside a tokio runtime, where [`Feed::recv`] should be awaited.
+    /// If it is called inside a tokio runtime, where [`Feed::recv`] should be awaited.
     fn next(&mut self) -> Option<Self::Item> {
         self.0.blocking_recv()
     }
 }
 
-/// A panic only closes the channel, which a reader takes for the end of a feed or for a supervisor that has stopped.
+/// Turns a panic into an error. It would otherwise only close the channel, which a reader takes for the end of a feed
+/// or for a supervisor that has stopped.
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let cause = panic

@@ -1,4 +1,4 @@
-//! A batch as a document, and against its budget.
+//! Gives a client a batch's report, and its spending against its budget.
 
 use jiff::Timestamp;
 

@@ -42,8 +42,8 @@ impl Client {
         })
     }
 
-    /// The jobs that a request is about, each with the batch that ran it last, and what they have spent. A rerun lands on
-    /// the same branch, so its parent's jobs are among them.
+    /// The jobs that a request is about, each with the batch that ran it last, and what they have spent. A rerun lands
+    /// on the same branch, so its parent's jobs are among them.
     pub(super) fn jobs_on_the_branch(&self, batch: &BatchId) -> Result<(Vec<(BatchId, JobRecord)>, Usage)> {
         let mut jobs = Vec::new();
         let mut usage = Usage::default();

@@ -28,8 +28,8 @@ impl Client {
         Reply::from_thread(move |_| day_spend(store))
     }
 
-    /// This project, and then those of `serve.projects`. One whose settings cannot be read is left out, and is among the
-    /// [troubles](Self::service_troubles) of a running `serve`.
+    /// This project, and then those of `serve.projects`. One whose settings cannot be read is left out, and is among
+    /// the [troubles](Self::service_troubles) of a running `serve`.
     pub fn served_projects(&self) -> Reply<Vec<Client>> {
         let client = self.clone();
         Reply::from_thread(move |_| {
@@ -70,7 +70,8 @@ impl Client {
         Ok(troubles)
     }
 
-    /// The doctor's findings about what is stuck: plans that cannot be read, troubles, and paused batches.
+    /// The doctor's findings about what is stuck: plans that cannot be read, the troubles of `serve`, and paused
+    /// batches.
     pub(super) fn stuck_work(&self) -> Result<Vec<Finding>> {
         let serve = &self.settings.config.serve;
         let scheduled = serve.schedules.iter().map(|schedule| &schedule.plan);
@@ -127,6 +128,7 @@ impl Client {
     }
 }
 
+/// The last 24 hours' spending. For a project that another one's `serve` looks after, it is read from that one's store.
 fn day_spend(mut store: Store) -> Result<Option<DaySpend>> {
     if let Some(DeploymentRecord::Member { state_of_the_home }) = DeploymentRecord::of(&store)? {
         store = Store::at(StateDir(state_of_the_home));

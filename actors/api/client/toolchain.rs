@@ -21,11 +21,12 @@ use crate::{
 
 const INSTALL: &str = "run `pi-actors doctor --install`, and put the folder that it names first on PATH";
 
+/// Checks Node, pi, the models and the sandbox.
 pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let (mut settings, _scratch) = with_scratch_state(settings)?;
     let sandbox = sandbox(&settings);
     if sandbox.severity == Severity::Problem {
-        // The rest can still be looked at.
+        // The sandbox is turned off, so that the rest can still be checked.
         settings.config.sandbox = SandboxConfig {
             enabled: false,
             network: crate::model::NetworkAccess::Whole,
@@ -41,7 +42,7 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         models.push(workers.model(Subject::Model, "worker.model").await);
     }
     if models.iter().any(|model| model.severity != Severity::Problem) {
-        // pi may be a program that brings its own.
+        // pi may be a program that brings its own Node.
         if node.severity != Severity::Ok {
             node = Finding::ok(Subject::Node, "pi runs, whatever `node` on PATH is");
         }
@@ -59,7 +60,8 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     Ok([node, pi].into_iter().chain(models).chain([sandbox]).collect())
 }
 
-/// The worker extension has to be somewhere, and the state folder may be what is broken.
+/// A copy of the settings with a temporary state folder. The worker extension has to be written somewhere, and the real
+/// state folder may be what is broken.
 pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempfile::TempDir)> {
     let (mut settings, scratch) = (
         settings.clone(),
@@ -69,6 +71,7 @@ pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempf
     Ok((settings, scratch))
 }
 
+/// Checks that the sandbox can confine jobs, both in trees and in place.
 pub(super) fn sandbox(settings: &Settings) -> Finding {
     let problem = |fault: Error| Finding::problem(Subject::Sandbox, fault.message, "until then, no job can start");
     let survey = settings
@@ -107,6 +110,7 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
     }
 }
 
+/// Starts Node and pi as a worker would, to see whether they run.
 struct Trial<'a> {
     config: &'a Config,
     host: Executor,
@@ -191,6 +195,7 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Checks that pi can use the model that the setting `key` chooses.
     async fn model(&self, subject: Subject, key: &str) -> Finding {
         let Config { worker, limits, .. } = self.config;
         let invocation = Invocation {

@@ -25,7 +25,7 @@ use crate::{
     report::{self, results::family},
 };
 
-/// It is the archive's last file, so one that is cut short lacks it.
+/// The archive's list of contents. It is the last file, so an archive that is cut short lacks it.
 const MANIFEST: &str = "manifest.json";
 const PACK: &str = "commits.pack";
 /// All that a plain batch has changed, in every checkout in which it has run.
@@ -37,9 +37,9 @@ const LARGE_FILES: &str = "lfs";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
-    /// Oldest first: those whose results the batch builds on, and then the batch.
+    /// The batches in the archive, oldest first: those whose results the batch builds on, and then the batch.
     batches: Vec<BatchId>,
-    /// Each with its commit.
+    /// The branches in the archive, each with its commit.
     branches: Vec<(String, String)>,
     /// The jobs' branches, each with the commit that its work builds on.
     #[serde(default)]
@@ -58,7 +58,8 @@ impl Manifest {
         Ok(())
     }
 
-    /// Adds the changes of a plain batch's jobs that are not in the checkout. No other file of the user's goes with them.
+    /// Adds the changes of a plain batch's jobs that are not in the checkout. No other file of the user's goes with
+    /// them.
     fn add_undelivered_work(&mut self, saved: &SavedCheckout, jobs: &[JobRecord], git: &GitContext) -> Result<()> {
         for job in jobs {
             let Some((branch, work)) = job.latest().branch.clone().zip(saved.undelivered_work(job, git)?) else {
@@ -130,7 +131,7 @@ impl Client {
                 fs::rename(&pack, scratch.path().join(PACK)).cannot("move", &pack)?;
             }
             if setup.queue.is_none() {
-                // What it had changed before an earlier export is not in the checkout that was saved here.
+                // What the batch had changed before an earlier export is not in the checkout that was saved here.
                 let (earlier, saved) = (store.dir().batch(id).0.join(PATCH), SavedCheckout::of(settings, id));
                 let mut patch = files::if_present(fs::read(&earlier))
                     .cannot("read", &earlier)?
@@ -181,6 +182,7 @@ impl Client {
         })
     }
 
+    /// Imports the archive that has been unpacked into this folder.
     fn take_in(&self, folder: &Path) -> Result<Imported> {
         let (Self { store, settings, .. }, source) = (self, Store::at(StateDir(folder.to_owned())));
         let manifest = fs::read(folder.join(MANIFEST))
@@ -281,7 +283,8 @@ impl Client {
         Ok((!lacking.is_empty()).then_some(file))
     }
 
-    /// Whatever the records say, every folder that we write or remove for the batch is then this project's.
+    /// Checks an imported batch's records, and rewrites their paths. Whatever they said, every folder that we write or
+    /// remove for the batch is then this project's.
     fn fit_to_this_project(&self, source: &Store, id: &BatchId) -> Result<()> {
         let (settings, (batch, jobs), setup) = (&*self.settings, source.batch_and_jobs(id)?, source.setup(id)?);
         let is_sound = |job: &JobRecord| {
@@ -323,7 +326,8 @@ impl Client {
     }
 }
 
-/// Takes the commits in. Only the batch's own branches move, and never off a commit that a person has made.
+/// Reads the archive's commits in, and returns the branches to move. Only the batch's own branches move, and never off
+/// a commit that a person has made.
 fn branches_to_move(
     repository: &Repository,
     (id, of_the_queue): (&BatchId, Option<String>),
@@ -378,7 +382,8 @@ fn is_an_id(commit: &str) -> bool {
     commit.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// A model may choose the path, and no one is asked.
+/// Refuses to export over anything but an empty file or an earlier export, since a model may choose the path and no one
+/// is asked.
 fn refuse_to_replace_another_file(file: &Path) -> Result<()> {
     let Ok(there) = file.symlink_metadata() else {
         return Ok(());
@@ -393,8 +398,8 @@ fn refuse_to_replace_another_file(file: &Path) -> Result<()> {
     )))
 }
 
-/// The folder in which an archive is put together or unpacked. There is one for a project, so whoever has it next removes
-/// what a killed transfer has left.
+/// The folder in which an archive is put together or unpacked. There is one for a project, so whoever has it next
+/// removes what a killed transfer has left.
 pub(super) struct Scratch {
     folder: PathBuf,
     _lock: Lock,
@@ -426,7 +431,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // The next transfer tries again.
+        // If the removal fails, the next transfer tries again.
         let _ = files::remove(&self.folder);
     }
 }

@@ -1,4 +1,4 @@
-//! Taking a plain batch's changes back.
+//! Takes a plain batch's changes back.
 
 use crate::confinement::MachineSurvey;
 use tokio_util::sync::CancellationToken;

@@ -1,4 +1,4 @@
-//! Watches, and the `serve` that follows them.
+//! The client's calls about watches, and about the `serve` that follows them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,7 +36,8 @@ impl Client {
         self.on_watches(move |_, registry| Ok(registry.view(registry.find(&name)?)))
     }
 
-    /// Has a watch looked at now, and lends it this client's environment. It needs a `serve`, as [`Client::watch`] does.
+    /// Has a watch looked at now, and lends it this client's environment. It needs a `serve`, as [`Client::watch`]
+    /// does.
     pub fn refresh_watch(&self, name: &str) -> Reply<WatchStatus> {
         let name = name.to_owned();
         self.on_watches(move |client, _| client.watcher("check", json!({"id": name})))
@@ -84,7 +85,8 @@ impl Client {
         self.on_watches(move |_, registry| registry.confirm(&id))
     }
 
-    /// Whether the user lets evidence go to a classifier. With `change`, it is first stored in the user's config folder.
+    /// Whether the user lets evidence go to a classifier. With `change`, it is first stored in the user's config
+    /// folder.
     #[doc(hidden)]
     pub fn consent(&self, change: Option<bool>) -> Reply<Consent> {
         self.on_watches(move |client, _| {
@@ -138,6 +140,7 @@ impl Client {
         Reply::from_thread(move |_| work(&client, &client.registry()))
     }
 
+    /// Calls an action of the `watcher` tool in the project's `serve`.
     fn watcher(&self, action: &str, mut arguments: Value) -> Result<WatchStatus> {
         self.settings.refuse_inside_a_worker()?;
         arguments["action"] = action.into();
@@ -147,6 +150,7 @@ impl Client {
         })
     }
 
+    /// Makes one call to the project's `serve`, with this client's environment.
     fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let text = |word: &std::ffi::OsString| word.to_string_lossy().into_owned();
         let hello = Hello {

@@ -1,4 +1,4 @@
-//! A batch in few words, for a chat. Each text is bounded, however many jobs there are.
+//! Describes a batch in few words, for a chat. Each text is bounded, however many jobs there are.
 
 use crate::model::{
     BatchStatus, FailureCause, JobState, JobStatus, group_by_cause,
@@ -8,9 +8,10 @@ use crate::model::{
 const RUNNING_SHOWN: usize = 10;
 const JOBS_SHOWN: usize = 30;
 const CAUSES_SHOWN: usize = 20;
-/// Shared among the jobs that are shown, so that one job may say much and thirty little.
+/// The length that the shown jobs' texts share, so that one job may say much and thirty little.
 const ROOM: usize = 8000;
 
+/// One line with the batch's name, state, counts and spending.
 pub(super) fn headline(batch: &BatchStatus) -> String {
     let reason = batch.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let name = one_line(&batch.batch_name, 40);
@@ -27,7 +28,8 @@ pub(super) fn headline(batch: &BatchStatus) -> String {
     )
 }
 
-/// Those that need a person, then failures, then work under way, and then the rest, each in plan order.
+/// The batch's jobs: those that need a person, then failures, then work under way, and then the rest, each in plan
+/// order.
 pub(super) fn by_urgency(batch: &BatchStatus) -> Vec<&JobStatus> {
     let mut jobs: Vec<_> = batch.jobs.iter().collect();
     jobs.sort_by_key(|job| match job.status {
@@ -42,6 +44,7 @@ pub(super) fn by_urgency(batch: &BatchStatus) -> Vec<&JobStatus> {
     jobs
 }
 
+/// One line about a job. Its question, reason, activity or summary is cut to the length `room`.
 pub(super) fn row(job: &JobStatus, room: usize) -> String {
     let name = if job.name.split(' ').next_back() == Some(job.id.as_str()) {
         String::new()
@@ -69,6 +72,7 @@ pub(super) fn row(job: &JobStatus, room: usize) -> String {
     format!("{}{name} {}{kind}{concern}{said}", job.id, job.status)
 }
 
+/// The headline, and a line for each of the first jobs that are running or blocked.
 pub(super) fn progress(batch: &BatchStatus) -> String {
     let is_live = |job: &&JobStatus| matches!(job.status, JobState::Running | JobState::Blocked);
     let live = by_urgency(batch)
@@ -82,6 +86,7 @@ pub(super) fn progress(batch: &BatchStatus) -> String {
         .join("\n")
 }
 
+/// What the model is told once the batch has ended or halted: its jobs' results, and where the files are.
 pub(super) fn result(batch: &BatchStatus) -> String {
     let (mut lines, jobs) = (opening(batch), by_urgency(batch));
     let room = ROOM / jobs.len().clamp(2, JOBS_SHOWN);
@@ -121,6 +126,7 @@ pub(super) fn result(batch: &BatchStatus) -> String {
     lines.join("\n")
 }
 
+/// How the batch stands: its failures by cause, its open jobs, and the manager's latest decisions.
 pub(super) fn overview(batch: &BatchStatus) -> String {
     let (mut lines, jobs) = (opening(batch), by_urgency(batch));
     let failed = batch.jobs.iter().filter(|job| job.status == JobState::Error);
@@ -141,6 +147,7 @@ pub(super) fn overview(batch: &BatchStatus) -> String {
     lines.join("\n")
 }
 
+/// The headline, and the notes about the batch as a whole.
 fn opening(batch: &BatchStatus) -> Vec<String> {
     let branch = batch
         .branch

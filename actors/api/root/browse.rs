@@ -25,6 +25,7 @@ const FILTERS: [(&str, Rerun); 3] = [
 ];
 const WIDTH: usize = 150;
 
+/// The page that these words name.
 pub(super) fn browse(client: &Client, words: &[String], texts: &Texts) -> Result<Page> {
     let status = |name| client.status(&client.find(name).wait()?).wait();
     let detail = |batch, job| client.job(&client.find(batch).wait()?, job).wait();
@@ -168,6 +169,7 @@ fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<
     })
 }
 
+/// A draft of the message that asks the model to rerun these jobs.
 fn rerun(batch: &BatchStatus, which: &Rerun, texts: &Texts) -> Result<Page> {
     let jobs: Vec<&JobStatus> = batch.jobs.iter().filter(|job| which.takes(job)).collect();
     if jobs.is_empty() {

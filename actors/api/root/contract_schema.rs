@@ -14,7 +14,7 @@ pub(super) fn contract_schema(description: &str) -> Value {
     schema.to_value()
 }
 
-/// Leaves what every provider takes: one type for each value, and none of the hints for editors.
+/// Reduces a schema to what every provider takes: one type for each value, and none of the hints for editors.
 fn simplify(schema: &mut Schema) {
     let Some(keywords) = schema.as_object_mut() else { return };
     keywords.retain(|keyword, _| !["$schema", "title", "format", "default", "examples"].contains(&keyword.as_str()));

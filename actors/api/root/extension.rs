@@ -28,7 +28,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "watcher.ts"
 ];
 const LOADER: &str = include_str!("../../../extension/loader.ts");
-/// Where the sources name the binary.
+/// The text in the sources that names the binary.
 const PROGRAM: &str = r#"PROGRAM = "pi-actors""#;
 
 /// The extension that gives a user's own pi the tools and commands of pi-actors.
@@ -38,18 +38,18 @@ pub struct Extension {
 }
 
 impl Extension {
-    /// One that calls the `pi-actors` binary at this path.
+    /// Makes an extension that calls the `pi-actors` binary at this path.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         Self {
             program: program.into(),
         }
     }
 
-    /// Unpacks it into the user's cache folder, and returns the file to give to `pi -e`.
+    /// Unpacks the extension into the user's cache folder, and returns the file to give to `pi -e`.
     pub fn unpack(&self) -> Result<PathBuf, Error> {
         let sources: Vec<_> = SOURCES
             .iter()
-            .map(|(name, source)| (name, self.bound(source)))
+            .map(|(name, source)| (name, self.with_program_path(source)))
             .collect();
         let folder = home()?.cache_dir().join(format!(
             "pi-actors/extension-{:016x}",
@@ -61,9 +61,9 @@ impl Extension {
         Ok(folder.join("index.ts"))
     }
 
-    /// Adds it to the user's pi, and returns the file that was written.
+    /// Adds the extension to the user's pi, and returns the file that was written.
     ///
-    /// That file loads whatever the binary then holds, so an upgrade needs no second install.
+    /// The file loads whatever the binary then holds, so an upgrade needs no second install.
     pub fn install(&self) -> Result<PathBuf, Error> {
         let home = home()?.home_dir().to_owned();
         let path = pi::pi_config_folder(|name| env::var_os(name), &home).join("extensions/pi-actors/index.ts");
@@ -71,11 +71,12 @@ impl Extension {
         if std::fs::read(&path).is_ok_and(|there| !there.starts_with(first_line.as_bytes())) {
             return Err(ErrorCode::Usage.because(format!("{} is another extension; move it first", path.display())));
         }
-        files::keep(&path, &self.bound(LOADER))?;
+        files::keep(&path, &self.with_program_path(LOADER))?;
         Ok(path)
     }
 
-    fn bound(&self, source: &str) -> String {
+    /// The source, with this binary's path in it.
+    fn with_program_path(&self, source: &str) -> String {
         source.replace(PROGRAM, &format!("PROGRAM = {}", json!(self.program.to_string_lossy())))
     }
 }

@@ -14,10 +14,13 @@ use crate::{
     report,
 };
 
+/// The least time between two reads of the batch.
 const REST: Duration = Duration::from_millis(150);
-/// The extension's death shows only on a write, so it is told the progress this often even when there is none.
+/// How often the extension is told the progress even when there is none, since its death shows only on a write.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
+/// Gives `say` the batch's progress and questions, and returns its result once it has ended or halted. Returns null if
+/// `say` reports that no one listens.
 pub(super) fn follow(
     client: &Client,
     batch: &BatchId,

@@ -43,7 +43,8 @@ struct ControlArguments {
     file: Option<String>,
 }
 
-/// The question ends with the plan's digest, so asking again shows whether the file is still what was confirmed.
+/// The command for `queue_start`, with the question that the user must confirm. The question ends with the plan's
+/// digest, so asking again shows whether the file is still what was confirmed.
 pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
     let StartArguments { plan, pilot } = arguments_of(arguments.into())?;
     // Some models write an object as text.
@@ -132,6 +133,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     })
 }
 
+/// The command for `queue_control`, with a question for the user if the action needs one.
 pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<Invocation> {
     let ControlArguments {
         action,

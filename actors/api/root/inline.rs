@@ -37,7 +37,8 @@ const MATRIX: &[&str] = &[
     "find",
 ];
 
-/// An order to start several agents. A sentence that only speaks of them, as of a thread pool's workers, is none.
+/// Matches a prompt that orders several agents to be started. It does not match a sentence that only speaks of them, as
+/// of a thread pool's workers.
 static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
     let sentence = r"(?:^|[^\w\s]|\n|\b(?:please|then|and|now|you should|you must|i)\b)\s*";
     let several = r"\b(?:[2-9]|[1-9]\d+|two|three|four|five|six|seven|eight|nine|ten|several|multiple|many)\s+";
@@ -59,6 +60,7 @@ static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i){}", orders.join("|"))).expect("the pattern is valid")
 });
 
+/// Checks a call of `job`, `jobs` or `jobs_plan`, and turns it into a command with a plan as its input.
 pub(super) fn run(
     tool: &str,
     mut arguments: Map<String, Value>,
@@ -132,7 +134,8 @@ pub(super) fn run(
     })
 }
 
-/// A bare number is a cost. A budget of tokens or time alone would lift the default cost, so that is written out.
+/// The `budget` table for what a tool call asks, where a bare number is a cost. A budget of tokens or time alone would
+/// lift the default cost, so that is written out.
 fn budget_table(asked: Value, configured: &Config) -> Value {
     let mut table = if asked.is_number() {
         json!({"cost": asked})
@@ -148,13 +151,15 @@ fn budget_table(asked: Value, configured: &Config) -> Value {
     table
 }
 
-/// A tool call has no `worker` table, most of which is not its to set.
+/// Moves a job's `model` into its `worker` table. A tool call has no such table, since most of it is not the model's to
+/// set.
 pub(super) fn give_model_to_worker(job: &mut Value) {
     if let Some(model) = job.as_object_mut().and_then(|job| job.shift_remove("model")) {
         job["worker"] = json!({"model": model});
     }
 }
 
+/// The plan's keys for `find`: one job that finds the rows, and a matrix that takes them from it.
 fn found_rows(find: Value) -> [(String, Value); 2] {
     let finder = json!({"id": "find", "prompt": find["prompt"], "bestOf": 1});
     [
@@ -179,12 +184,14 @@ fn rerun(arguments: Map<String, Value>) -> Result<Invocation> {
     }
 }
 
+/// Refuses a job that has any key but these.
 pub(super) fn check_jobs(jobs: &[Value], keys: &[&str]) -> Result<()> {
     jobs.iter()
         .filter_map(Value::as_object)
         .try_for_each(|job| only("a job", job.clone(), keys).map(drop))
 }
 
+/// The arguments, unless they have any key but these. `what` names them in the error.
 fn only(what: &str, arguments: Map<String, Value>, keys: &[&str]) -> Result<Value> {
     match arguments.keys().find(|key| !keys.contains(&key.as_str())) {
         None => Ok(Value::Object(arguments)),

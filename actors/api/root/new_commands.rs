@@ -37,7 +37,8 @@ fn commands_of(contract: Option<Contract>) -> Vec<String> {
     contract.map(|contract| contract.commands).unwrap_or_default()
 }
 
-/// The question ends with a digest of all the new commands, so asking again shows whether they are still the same.
+/// The question about those of the commands that the batch does not have yet, if any. It ends with a digest of them
+/// all, so asking again shows whether they are still the same.
 fn question(mut commands: BTreeSet<String>, client: &Client, batch: &BatchId) -> Result<Option<String>> {
     let setup = client.store.setup(batch)?;
     let mut known = client.store.map_specs(batch, |job| job.acceptance.commands)?;

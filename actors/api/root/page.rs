@@ -6,19 +6,19 @@ use serde::Serialize;
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(super) enum Page {
-    /// Each choice is a label, and the words of the page that it leads to.
+    /// A menu. Each choice is a label, and the words of the page that it leads to.
     Menu {
         title: String,
         lines: Vec<String>,
         choices: Vec<(String, Vec<String>)>,
     },
-    /// The edited text is added to `words`.
+    /// A text to edit. The edited text is added to `words`, which then name the next page.
     Form {
         title: String,
         text: String,
         words: Vec<String>,
     },
-    /// For the user's editor.
+    /// A text to put in the user's editor.
     Draft { text: String },
     /// A text that is only shown.
     Notice { text: String },

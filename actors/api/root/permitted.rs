@@ -7,6 +7,7 @@ use crate::{
     plan::{Rule, layered},
 };
 
+/// How a tool call may change this key of this table.
 fn rule(table: &str, key: &str) -> Rule {
     match (table, key) {
         ("worker", "model" | "fallback" | "escalate" | "thinking" | "onQuestion")
@@ -54,7 +55,7 @@ pub(super) fn check_settings<'a>(
                 )));
             }
         }
-        // What is not a table is refused when the plan is read.
+        // A value that is not a table is refused later, when the plan is read.
         for (key, asked) in keys.as_object().into_iter().flatten() {
             if !rule(table, key).allows(&configured[table][key], asked) {
                 return Err(ErrorCode::Usage.because(format!(

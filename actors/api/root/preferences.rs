@@ -19,6 +19,7 @@ const SYNC_FIRST: &str = "syncFirstGuidance";
 const REPORT_POLICY: &str = "Report policy (fixed): a report is asked for, but only evidence decides. A job whose \
                              contract holds succeeds without one, and no report outweighs a failed check.";
 
+/// The content of the settings file that is shared with pi.
 pub(super) struct Preferences {
     path: PathBuf,
     all: Value,
@@ -46,6 +47,7 @@ impl Preferences {
         self.all[SYNC_FIRST] != false
     }
 
+    /// Makes the change that the words ask for, if any, and returns the page to show.
     pub(super) fn page(mut self, words: &[String], settings: &Settings) -> Result<Page> {
         let change = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             [] => return Ok(self.menu()),

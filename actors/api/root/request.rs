@@ -27,7 +27,7 @@ enum Request {
     Manifest,
     /// What to say to `serve`, and where it is if it runs.
     Serving,
-    /// The command that does what a tool was asked. `model` is the root's.
+    /// The command that does what a tool was asked. `model` is that of the user's own pi.
     Command {
         tool: String,
         arguments: Map<String, Value>,
@@ -80,7 +80,7 @@ impl Extension {
                     "queue_control" => handover::control(arguments, &client)?,
                     _ => inline::run(&tool, arguments, &settings.config, &texts)?,
                 };
-                // As a setting, so that a plan or a job that names its own model keeps it.
+                // The model is passed as a setting, so that a plan or a job that names its own model keeps it.
                 let model = model.filter(|_| settings.config.worker.model.is_none());
                 invocation
                     .environment
@@ -99,7 +99,8 @@ impl Extension {
     }
 }
 
-/// The named batch, or else the newest, of the unfinished ones if there are any, and of those a queue if there is one.
+/// The named batch, or else the newest. Unfinished batches are preferred to ended ones, and then queues to plain
+/// batches.
 fn subject(client: &Client, name: Option<String>) -> Result<BatchId> {
     if let Some(name) = name {
         return client.find(&name).wait();

@@ -10,6 +10,7 @@ use crate::{
     plan::{Settings, merge},
 };
 
+/// The short texts that the extension shows or gives to the model.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Texts {

@@ -16,7 +16,7 @@ use crate::{
     supervisor::{Request, Supervisor, Task},
 };
 
-/// git, sweeps and file checks. More threads would only fight over the same disk.
+/// How many threads run git, sweeps and file checks. More would only fight over the same disk.
 const BLOCKING_THREADS: usize = 4;
 
 /// A supervisor and its actors, on a thread of their own. It installs no signal handler, subscriber or subreaper,
@@ -50,7 +50,7 @@ impl Runtime {
         Self::launch(settings, None)
     }
 
-    /// The same, with this in place of the manager's model.
+    /// Like [`start`](Self::start), with this proposer in place of the manager's model.
     pub fn start_with_proposer(settings: Settings, proposer: impl Proposer + 'static) -> Result<Self, Error> {
         Self::launch(settings, Some(Arc::new(proposer)))
     }
@@ -91,7 +91,7 @@ impl Runtime {
         })
     }
 
-    /// A handle to it.
+    /// A handle to the runtime.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
@@ -135,7 +135,8 @@ impl Handle {
         reply
     }
 
-    /// The same, with SIGKILL at once in place of `limits.grace`. It also hurries a shutdown that is under way.
+    /// Like [`shutdown`](Self::shutdown), with SIGKILL at once in place of `limits.grace`. It also hurries a shutdown
+    /// that is under way.
     pub fn kill(&self) -> Reply<()> {
         self.force_stop.cancel();
         self.shutdown()

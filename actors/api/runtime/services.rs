@@ -21,9 +21,9 @@ use crate::{
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Serving {
-    /// Where it is.
+    /// Where the `serve` listens.
     pub info: ServeInfo,
-    /// Answers when it has ended.
+    /// A reply that comes when the `serve` has ended.
     pub ended: Reply<()>,
 }
 
@@ -112,6 +112,7 @@ impl Handle {
         })
     }
 
+    /// Has the supervisor run a service. The reply comes when that has ended.
     fn adopt(&self, service: Service) -> Reply<()> {
         let (answer, reply) = Reply::channel();
         self.supervisor.do_send(Request::Adopt(service, answer));
