@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::output;
 
-/// The parent's side.
+/// Runs this process's command line again, detached, and returns what the child announces.
 pub(crate) fn start<T: DeserializeOwned>() -> Result<T, Error> {
     let words = std::env::args_os().skip(1);
     start_with(
@@ -24,7 +24,7 @@ pub(crate) fn start<T: DeserializeOwned>() -> Result<T, Error> {
     )
 }
 
-/// The same for another command line.
+/// Runs this program detached with these arguments, and returns what the child announces.
 pub(crate) fn start_with<T: DeserializeOwned>(words: Vec<std::ffi::OsString>) -> Result<T, Error> {
     let start = || {
         let mut command = Command::new(std::env::current_exe()?);
@@ -49,7 +49,7 @@ pub(crate) fn start_with<T: DeserializeOwned>(words: Vec<std::ffi::OsString>) ->
         .map_err(|cause: io::Error| Error::new(ErrorCode::Io, format!("cannot start a detached supervisor: {cause}")))?
 }
 
-/// The child's side.
+/// Tells the parent, from the detached child, what has started or why nothing has.
 pub(crate) fn announce<T: Serialize>(started: Result<&T, &Error>) {
     output::json(&started);
 }

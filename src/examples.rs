@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// Each is shown under the command that it starts with.
+/// The examples. Each is shown under the command that it starts with.
 const EXAMPLES: &[&str] = &[
     "run plan.toml --dry-run",
     "run plan.toml -j 8 --set budget.cost=20 --junit results.xml",

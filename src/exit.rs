@@ -9,7 +9,7 @@ pub(crate) enum Exit {
     Success,
     /// The batch ended, and a job did not succeed.
     Failed,
-    /// No job started.
+    /// The command was refused, and no job started.
     Refused,
     /// The batch is unfinished.
     NeedsAPerson,

@@ -13,12 +13,14 @@ use serde_json::{json, ser::Formatter};
 
 use crate::exit::Exit;
 
-/// False once no one is reading. The text must be printable already: it may hold our own colours.
+/// Prints a result on stdout, and returns false once no one is reading. The text must be printable already, since it
+/// may hold our own colours.
 pub(crate) fn result(text: &str) -> bool {
     arrived(writeln!(io::stdout(), "{}", text.trim_end_matches('\n')))
 }
 
-/// A reader that has had enough is no fault. Anything else that loses output, such as a full disk, is said once.
+/// Whether a write to stdout succeeded. A closed pipe is no fault, and anything else that loses output, such as a full
+/// disk, is reported once.
 pub(crate) fn arrived(written: io::Result<()>) -> bool {
     static SAID: Once = Once::new();
     if let Some(cause) = written
@@ -34,6 +36,7 @@ pub(crate) fn arrived(written: io::Result<()>) -> bool {
 /// The live board, once there is one. Notes go above it.
 pub(crate) static BOARD: OnceLock<ProgressBar> = OnceLock::new();
 
+/// Prints a line on stderr, above the live board if there is one.
 pub(crate) fn note(text: &str) {
     match BOARD.get().filter(|board| !board.is_finished()) {
         Some(board) => board.println(text),
@@ -74,6 +77,7 @@ pub(crate) fn json(document: &impl Serialize) {
     );
 }
 
+/// Prints an error, on stdout too if `as_json`, and returns the exit code for a refusal.
 pub(crate) fn refuse(error: &Error, as_json: bool) -> Exit {
     note(&format!(
         "{} {}",
@@ -86,7 +90,8 @@ pub(crate) fn refuse(error: &Error, as_json: bool) -> Exit {
     Exit::Refused
 }
 
-/// JSON must escape only the first 32 control characters. A terminal obeys others too.
+/// A JSON formatter that escapes every control character. JSON requires that only of the first 32, but a terminal obeys
+/// others too.
 struct TerminalSafe;
 
 impl Formatter for TerminalSafe {

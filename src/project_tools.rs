@@ -61,11 +61,12 @@ pub(crate) fn lint_commands(project: &Path) -> Vec<String> {
         .collect()
 }
 
+/// Whether `pyproject.toml` has a table for the tool.
 fn configures(project: &Path, python_tool: &str) -> bool {
     text_of(project, "pyproject.toml").contains(&format!("[tool.{python_tool}"))
 }
 
-/// The project's own copy of the tool, if it has one.
+/// The command for a Python tool: the copy in the project's `.venv` if there is one, or else its name.
 fn python_tool(project: &Path, name: &str) -> String {
     let own = format!(".venv/bin/{name}");
     if project.join(&own).exists() { own } else { name.into() }

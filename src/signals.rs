@@ -22,7 +22,8 @@ pub(crate) fn stop_signals() -> Result<Signals, Error> {
     listen(wanted)
 }
 
-/// The first signal shuts the runtime down, and a second SIGINT kills. Returns where the first is noted.
+/// Has the first signal shut the runtime down, and a later SIGINT kill its workers. Returns the cell in which the first
+/// signal's number is noted.
 pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Error> {
     let mut signals = stop_signals()?;
     let first = Arc::new(OnceLock::new());
@@ -31,7 +32,7 @@ pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Erro
         for number in &mut signals {
             if noted.set(number).is_ok() {
                 drop(handle.shutdown());
-                // On a thread of its own, since stderr may be a pipe that no one reads.
+                // The note is printed on a thread of its own, since stderr may be a pipe that no one reads.
                 std::thread::spawn(|| output::note("Stopping. Press Ctrl-C again to kill the workers at once."));
             } else if number == SIGINT {
                 drop(handle.kill());
@@ -41,7 +42,7 @@ pub(crate) fn stop_on_signals(handle: Handle) -> Result<Arc<OnceLock<i32>>, Erro
     Ok(first)
 }
 
-/// The same for `serve`, to which a hang-up means `reload`.
+/// Handles signals for `serve`: as `stop_on_signals` does, except that a hang-up calls `reload`.
 pub(crate) fn serve_signals(handle: Handle, reload: impl Fn() + Send + 'static) -> Result<(), Error> {
     let mut signals = listen([SIGINT, SIGTERM, SIGHUP])?;
     std::thread::spawn(move || {

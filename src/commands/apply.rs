@@ -1,4 +1,4 @@
-//! `apply`
+//! `apply`: puts the changes of a plain batch's failed jobs in the checkout.
 
 use pi_actors::one_line;
 use serde_json::json;

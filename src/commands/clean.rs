@@ -1,4 +1,4 @@
-//! `clean`
+//! `clean`: ends leftover processes, and removes finished batches.
 
 use std::io::IsTerminal;
 

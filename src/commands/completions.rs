@@ -1,4 +1,4 @@
-//! `completions`
+//! `completions`: prints a script that completes commands and options in a shell.
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) fn completions(global: &Global, shell: Shell) -> Outcome {
-    // Into memory first, since `generate` panics when it cannot write.
+    // The script goes into memory first, since `generate` panics when it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Args::command(), "pi-actors", &mut script);
     // For bash, clap_complete 4.6 spells a program with a dash in two ways, and then no command's options complete.

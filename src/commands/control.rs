@@ -1,4 +1,4 @@
-//! `answer`, `accept`, `steer`, `cancel`, `revise` and `reject`
+//! `answer`, `accept`, `steer`, `cancel`, `revise` and `reject`: each sends a batch a control.
 
 use crate::args::Steer;
 use pi_actors::{BatchId, Client, Delivery, Error, Reply};
@@ -11,6 +11,7 @@ use crate::{
     render::Hints,
 };
 
+/// Sends a control to the chosen batch, and prints how far it got.
 pub(super) fn control(
     global: &Global,
     which: &Which,
@@ -29,6 +30,7 @@ pub(super) fn steer(global: &Global, args: &Steer) -> Outcome {
     })
 }
 
+/// Like `control`, but also prints the warning that `warning` returns, if any.
 pub(super) fn control_and_warn(
     global: &Global,
     which: &Which,

@@ -16,7 +16,7 @@ use crate::{
 
 const PLAN: &str = include_str!("../../examples/demo.toml");
 const MODEL: &str = include_str!("../../extension/demo.ts");
-/// The model comes in through the command, since the manager's pi loads no `workerExtensions`.
+/// The demo's settings. The model comes in through the command, since the manager's pi loads no `workerExtensions`.
 const SETTINGS: &str = r#"worker.command = ["pi", "--extension", "scripted-model.ts"]
 worker.model = "scripted/demo"
 "#;
@@ -135,7 +135,7 @@ fn open_page(settings: &Settings) -> Result<WebPage, Error> {
     Ok(page)
 }
 
-/// Returns the project, and a home folder for its workers. Both are left in the temporary folder, to be looked at.
+/// Makes the demo's project, and a home folder for its workers. Both are left in the temporary folder, to be looked at.
 fn scratch_project() -> io::Result<(PathBuf, PathBuf)> {
     let scratch = tempfile::Builder::new()
         .prefix("pi-actors-demo-")

@@ -1,4 +1,4 @@
-//! `doctor`
+//! `doctor`: checks what jobs need, and says how to mend each problem.
 
 use std::{env, path::Path};
 

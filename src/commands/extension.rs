@@ -1,4 +1,4 @@
-//! `extension`
+//! `extension`: installs the extension for the user's pi, prints its path, or answers one of its requests.
 
 use pi_actors::{Error, ErrorCode, Extension, printable};
 use serde_json::json;

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const DEFAULT_BRANCH: &str = "pi-actors/fix";
-/// The user does not know how many jobs a goal will make, so they do not all run at once.
+/// How many jobs run at once. There is a limit because the user does not know how many jobs a goal will make.
 const DEFAULT_CONCURRENCY: usize = 16;
 
 pub(super) fn fix(global: &Global, args: Fix) -> Outcome {
@@ -66,7 +66,7 @@ fn plan(args: &Fix, command: &str, settings: &Settings) -> Result<Plan, Error> {
     Ok(plan)
 }
 
-/// One word is a line for the shell. Several are a program and its arguments.
+/// The shell line for the words after `--`. One word is a line already, and several are a program and its arguments.
 fn command_line(words: &[String]) -> String {
     let mut line = match words {
         [line] => line.clone(),

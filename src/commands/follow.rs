@@ -1,4 +1,4 @@
-//! `publish --follow`
+//! `publish --follow`: sends failed CI and review comments back to the jobs.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::{
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-/// Runs the revisions that the batch's pull requests ask for and publishes them, until every request is merged or closed.
+/// Runs the revisions that the batch's pull requests ask for and publishes them, until every request is merged or
+/// closed.
 pub(super) fn follow(
     global: &Global,
     client: &Client,
@@ -55,7 +56,8 @@ pub(super) fn follow(
     Ok(Exit::Success)
 }
 
-/// Returns an exit code if the batch needs a person, so that following ends.
+/// Runs the batch's stored revision, and publishes the result. Returns an exit code if the batch needs a person, so
+/// that following ends.
 fn revise_and_publish(
     global: &Global,
     client: &Client,

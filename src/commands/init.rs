@@ -1,4 +1,4 @@
-//! `init`
+//! `init`: writes a settings file and a starter plan.
 
 use std::{
     fs::{self, File},
@@ -72,11 +72,11 @@ pub(super) fn init(global: &Global) -> Outcome {
     Ok(Exit::Success)
 }
 
-/// False if anything has that name already, even a link that leads nowhere.
+/// Writes a new file. Returns false if anything has that name already, even a link that leads nowhere.
 fn create(path: &Path, text: &str) -> io::Result<bool> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match File::create_new(path) {
-        // Half a file would be kept the next time.
+        // A failed write is removed, since the next `init` would keep half a file.
         Ok(mut file) => file
             .write_all(text.as_bytes())
             .map(|()| true)

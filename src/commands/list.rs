@@ -1,4 +1,4 @@
-//! `list`
+//! `list`: prints the project's batches.
 
 use comfy_table::{Table, presets};
 use pi_actors::{BatchStatus, one_line};

@@ -1,4 +1,4 @@
-//! `logs`
+//! `logs`: prints a job's transcript.
 
 use serde_json::json;
 

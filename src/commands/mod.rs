@@ -43,6 +43,7 @@ use crate::{
     exit::{Exit, Outcome},
 };
 
+/// Runs the command that the arguments name.
 pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
     let detached = match &command {
         Command::Run(args) => args.options.detached,
@@ -144,12 +145,13 @@ impl Global {
         Settings::discover(self.project.as_deref().unwrap_or(".".as_ref()), self.config.as_deref())
     }
 
-    /// A path that was typed.
+    /// A path that was typed, taken from the folder that `-C` names if it is relative.
     fn path(&self, typed: &std::path::Path) -> std::path::PathBuf {
         self.project.clone().unwrap_or_default().join(typed)
     }
 
-    /// Those of the project, or for a subfolder with no state of its own, of the folder above that has the batches.
+    /// The settings with which to find batches. They are the project's own, unless it is a subfolder with no state of
+    /// its own: then they are those of the folder above that has the batches.
     fn settings_of_batches(&self) -> Result<Settings, Error> {
         if self.config.is_some() {
             self.settings()
@@ -180,7 +182,8 @@ impl Which {
         }
     }
 
-    /// The same, except that a control does not guess between batches that are running.
+    /// The batch that a control is for: the one that was named, or else the newest. It is an error to name none while
+    /// several are running.
     fn to_control(&self, client: &Client) -> Result<BatchId, Error> {
         let batches = if self.batch.is_none() {
             client.list().wait()?
@@ -200,7 +203,7 @@ impl Which {
                     running.join(", ")
                 ),
             )),
-            // The newest has nothing left to be told.
+            // The newest batch has ended, so the one that is running is meant.
             [only] if batches[0].status.has_ended() => Ok(only.into()),
             _ => self.to_look_at(client),
         }

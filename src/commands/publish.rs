@@ -1,4 +1,4 @@
-//! `publish`
+//! `publish`: pushes a queue's branch, and opens or updates its pull request.
 
 use pi_actors::{Error, ErrorCode, PublishOptions, printable};
 use serde_json::json;

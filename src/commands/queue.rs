@@ -1,4 +1,4 @@
-//! `queue`
+//! `queue`: sends a control to a batch as a whole.
 
 use crate::{exit::Exit, output};
 use pi_actors::{BatchId, Client, QueueControl};

@@ -1,4 +1,4 @@
-//! `report`, and the `--junit` of other commands.
+//! `report`, and the `--junit` of other commands: each writes a batch's report to a file.
 
 use std::{
     fs::{self, File},
@@ -47,7 +47,8 @@ pub(super) fn report(global: &Global, args: &Report) -> Outcome {
 pub(super) struct Destination(PathBuf);
 
 impl Destination {
-    /// Finds a bad path now, and not after hours of work. A file that is there stays as it is.
+    /// Checks that the path can be written, so that a bad one is found now and not after hours of work. A file that is
+    /// there stays as it is.
     pub(super) fn new(folder: &Path, path: &Path) -> Result<Self, Error> {
         if path.as_os_str() == "-" {
             return Err(Error::new(
@@ -76,7 +77,7 @@ impl Destination {
         self.0.display().to_string()
     }
 
-    /// The folder is made each time, since a job may have removed it.
+    /// Makes the file's folder, and then calls `write`. The folder is made each time, since a job may have removed it.
     fn with_folder(&self, write: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
         let written = self
             .0

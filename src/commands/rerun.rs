@@ -1,4 +1,4 @@
-//! `rerun`
+//! `rerun`: runs some jobs of a batch again, as a new batch.
 
 use pi_actors::{Client, Error, ErrorCode, Rerun};
 

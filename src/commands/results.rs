@@ -1,4 +1,4 @@
-//! `results` and `diff`
+//! `results` and `diff`: print what a batch has found out, and what it has changed.
 
 use pi_actors::one_line;
 use std::io::{self, BufWriter, IsTerminal, Write};

@@ -1,4 +1,4 @@
-//! `resume`
+//! `resume`: goes on with an unfinished batch.
 
 use pi_actors::Client;
 

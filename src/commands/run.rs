@@ -1,4 +1,4 @@
-//! `run`
+//! `run`: makes a plan from a file or from flags, and runs it.
 
 use std::path::Path;
 
@@ -29,6 +29,7 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     run_plan(global, &args.options, settings.clone(), plan)
 }
 
+/// The plan, with the options that `run` and `fix` share applied to it.
 pub(super) fn with_job_options(plan: Plan, global: &Global, args: &JobOptions) -> Result<Plan, Error> {
     let plan = plan.protecting(&args.protect).checking_the_branch(&args.branch_check);
     let plan = args.branch.iter().fold(plan, Plan::on_branch);
@@ -66,6 +67,7 @@ pub(super) fn with_job_options(plan: Plan, global: &Global, args: &JobOptions) -
     args.best_of.into_iter().try_fold(plan, Plan::best_of)
 }
 
+/// The plan that the arguments give: a file, or a prompt with what it is to run for.
 fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error> {
     let plan = match &args.plan {
         Some(path) if is_a_sentence(&global.path(path), path) => {
@@ -107,10 +109,11 @@ fn rows_of_lines(global: &Global, file: &Path) -> Result<serde_json::Value, Erro
     Ok(lines?.into_iter().map(|line| json!({"vars": {"line": line}})).collect())
 }
 
+/// Reads a plan from a file, or from stdin if the path is `-`.
 pub(super) fn read_plan(path: &Path, settings: &Settings) -> Result<Plan, Error> {
     match path {
         _ if path.as_os_str() == "-" => Plan::from_json(std::io::stdin().lock()),
-        // Errors then name the file as it was typed.
+        // The path is left relative, so that errors name the file as it was typed.
         _ if settings.project() == std::env::current_dir().unwrap_or_default() => Plan::from_file(path),
         _ => Plan::from_file(settings.project().join(path)),
     }

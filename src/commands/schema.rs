@@ -1,4 +1,4 @@
-//! `schema`
+//! `schema`: prints the JSON Schema of a kind of file.
 
 use pi_actors::{Plan, Settings, Watch};
 

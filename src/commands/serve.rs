@@ -1,4 +1,4 @@
-//! `serve` and `shutdown`
+//! `serve` and `shutdown`: start and end the project's long-lived supervisor.
 
 use std::{ffi::OsString, time::Duration};
 
@@ -13,7 +13,8 @@ use crate::{
     output, signals,
 };
 
-/// How often a client tries to reach a `serve`. Clients may race to start one, and one that is leaving may be in their way.
+/// How many times a client tries to reach a `serve`. Clients may race to start one, and one that is leaving may be in
+/// their way.
 const STARTS: usize = 5;
 
 pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
@@ -112,7 +113,7 @@ pub(super) fn ensure_served(global: &Global) -> Result<ServeInfo, Error> {
     })
 }
 
-/// Makes a call that needs `serve`.
+/// Makes a call that needs `serve`, and starts one first if none is running.
 pub(super) fn served<T>(global: &Global, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
     retrying(ErrorCode::Stopped, || ensure_served(global).and_then(|_| call()))
 }

@@ -1,4 +1,4 @@
-//! `show`
+//! `show`: prints one job, or one attempt, in detail.
 
 use pi_actors::{Error, ErrorCode};
 

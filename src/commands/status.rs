@@ -1,4 +1,4 @@
-//! `status` and `wait`
+//! `status` and `wait`: print how a batch stands, now or once it has halted.
 
 use pi_actors::{BatchId, Client, printable};
 use serde_json::json;

@@ -15,13 +15,15 @@ use crate::{
     signals,
 };
 
-/// A worker takes about eight descriptors, so the usual limit of 1,024 would be a hidden cap on concurrency.
+/// The limit on open files that a supervisor asks for. A worker takes about eight descriptors, so the usual limit of
+/// 1,024 would be a hidden cap on concurrency.
 const OPEN_FILES: u64 = 65_536;
 
 const MOST_JOBS_LISTED: usize = 8;
 const SLOW_START: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl RunOptions {
+    /// The settings that the flags override.
     pub(super) fn overrides(&self) -> Result<Overrides, Error> {
         let mut overrides = Overrides::default();
         for pair in &self.set {
@@ -56,6 +58,8 @@ impl RunOptions {
         global.settings()?.with_overrides(&self.overrides()?)
     }
 
+    /// The settings with which to find an existing batch, with the flags on top. A flag that moves the state folder
+    /// decides where to look.
     pub(super) fn settings_of_batches(&self, global: &Global) -> Result<Settings, Error> {
         match self.settings(global)? {
             own if own.state_folder() != global.settings()?.state_folder() => Ok(own),
@@ -64,6 +68,7 @@ impl RunOptions {
     }
 }
 
+/// Runs a plan as the options say: in the background, as a dry run, or with this process as its supervisor.
 pub(super) fn run_plan(
     global: &Global,
     options: &RunOptions,
@@ -87,6 +92,7 @@ pub(super) fn run_plan(
     supervise(global, options, settings, 1, |handle| handle.submit(plan))
 }
 
+/// Runs this same command in the background, and prints the batch that it has started.
 pub(super) fn detached(global: &Global, settings: Settings) -> Outcome {
     let status = Client::new(settings).status(&detach::start()?).wait()?;
     status.warnings.iter().for_each(|warning| output::warn(warning));
@@ -102,7 +108,8 @@ pub(super) fn detached(global: &Global, settings: Settings) -> Outcome {
     Ok(Exit::Success)
 }
 
-/// Progress is printed from the event `first_seq` on.
+/// Starts a runtime, has `open` submit or resume a batch, and follows that until it halts. Progress is printed from the
+/// event `first_seq` on.
 pub(super) fn supervise(
     global: &Global,
     options: &RunOptions,

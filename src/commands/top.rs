@@ -1,4 +1,4 @@
-//! `top`
+//! `top`: shows the live view, or the batch's status where there is no terminal.
 
 use super::status::one_batch;
 use crate::{

@@ -1,4 +1,4 @@
-//! `export` and `import`
+//! `export` and `import`: move a batch between clones as one file.
 
 use std::path::Path;
 

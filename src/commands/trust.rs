@@ -23,7 +23,8 @@ pub(super) fn trust(global: &Global) -> Outcome {
     Ok(Exit::Success)
 }
 
-/// Without a yes, the command goes on and is refused with the keys.
+/// Asks the user to trust the project's settings, if this is a terminal and any wait for trust. Without a yes, the
+/// command goes on, and is refused with a list of the keys.
 pub(super) fn ask_in_a_terminal(global: &Global) -> Result<(), Error> {
     if !stdin().is_terminal() || !stderr().is_terminal() {
         return Ok(());

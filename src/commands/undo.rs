@@ -1,4 +1,4 @@
-//! `undo`
+//! `undo`: puts back what a plain batch changed in the checkout.
 
 use pi_actors::one_line;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! `watch`
+//! `watch`: registers, shows and controls watches.
 
 use std::{path::Path, time::Duration};
 
@@ -42,7 +42,7 @@ pub(super) fn watch(global: &Global, command: WatchCommand) -> Outcome {
             let response = serde_json::from_value(response.to_lowercase().into())
                 .map_err(|cause| Error::new(ErrorCode::Usage, cause.to_string()))?;
             let status = client.acknowledge(&episode, response, until.as_deref()).wait()?;
-            // Somebody must be there when it comes due.
+            // A deferred episode needs a `serve` to be there when it comes due.
             until.map(|_| ensure_served(global)).transpose()?;
             status
         }
@@ -52,6 +52,7 @@ pub(super) fn watch(global: &Global, command: WatchCommand) -> Outcome {
 }
 
 impl WatchOptions {
+    /// The watch that these options describe. `key` is `path` or `cmd`, and `target` is its value.
     fn watch(&self, key: &str, target: &str) -> Result<Watch, Error> {
         let ms = |duration: Option<Duration>| {
             duration.map(|duration| u32::try_from(duration.as_millis()).unwrap_or(u32::MAX))
@@ -79,6 +80,7 @@ fn read(global: &Global, file: &Path) -> Result<Watch, Error> {
     }
 }
 
+/// Hands a watch to `serve`, or with `wait`, follows it in this process until its first episode.
 fn register(global: &Global, watch: &Watch, wait: bool) -> Outcome {
     watch.warnings().iter().for_each(|warning| output::warn(warning));
     if !wait {

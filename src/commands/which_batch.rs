@@ -23,7 +23,8 @@ impl JobNeed {
 }
 
 impl Which {
-    /// The same choice, or if it names no batch, the one unfinished batch in which a job of this id meets the need.
+    /// Chooses the batch for a control of a job: the one that was named, or else the one unfinished batch in which a
+    /// job of this id meets the need. If there is none, the result names no batch.
     pub(super) fn with_job(&self, global: &Global, job: Option<&String>, need: JobNeed) -> Result<Self, Error> {
         let (None, Some(job)) = (&self.batch, job) else {
             return Ok(Self {

@@ -1,4 +1,4 @@
-//! `worker`
+//! `worker`: takes attempts from Temporal, and runs them in this clone.
 
 use std::{
     io,
@@ -20,7 +20,8 @@ use crate::{
 pub(super) fn worker(global: &Global, args: &args::Worker) -> Outcome {
     let settings = global.settings()?;
     if let Some(worker) = args.sweep_after {
-        // Its pipe closes a moment before its locks are free, and it stops being our parent a moment after.
+        // This process is the sweeper, and waits for the worker to die. The worker's pipe closes a moment before its
+        // locks are free, and it stops being our parent a moment after.
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         while parent_id() == worker {
             std::thread::sleep(Duration::from_millis(10));
@@ -44,7 +45,7 @@ pub(super) fn worker(global: &Global, args: &args::Worker) -> Outcome {
     ended.map(|()| Exit::Success)
 }
 
-/// Each signal goes a step further than the last. Ctrl-C skips the first.
+/// Stops the worker a step further with each signal: drain, interrupt, kill. Ctrl-C skips the first step.
 fn stop_on_signals(worker: Worker) -> Result<(), Error> {
     let mut signals = signals::stop_signals()?;
     std::thread::spawn(move || {
@@ -63,15 +64,15 @@ fn stop_on_signals(worker: Worker) -> Result<(), Error> {
                 _ => (Worker::kill, "Killing the running attempts."),
             };
             stop(&worker);
-            // On a thread of its own, since stderr may be a pipe that no one reads.
+            // The note is printed on a thread of its own, since stderr may be a pipe that no one reads.
             std::thread::spawn(move || output::note(note));
         }
     });
     Ok(())
 }
 
-/// pi ends with us, but what its tools put in the background does not, and a killed worker may never be started again.
-/// So a second process waits for our death, and sweeps.
+/// Starts a second process that waits for this one to die, and then ends what it left. pi ends with us, but what its
+/// tools put in the background does not, and a killed worker may never be started again.
 fn start_sweeper() -> Result<Child, Error> {
     let start = || {
         let mut sweeper = Command::new(std::env::current_exe()?);

@@ -1,4 +1,4 @@
-//! One job, one attempt, and the entries of a transcript.
+//! Renders one job, one attempt, and the entries of a transcript.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use super::{Tone, colour, elapsed, heading, indented, question, tokens_and_cost,
 const MOST_PROMPT_LINES: usize = 40;
 const MOST_RESULT_LINES: usize = 12;
 
+/// The lines of a page of fields and sections.
 #[derive(Default)]
 struct Page(Vec<String>);
 
@@ -175,7 +176,8 @@ pub(crate) fn attempt(attempt: &Attempt) -> String {
     page.0.join("\n")
 }
 
-/// A queue's job works in the folder BATCH/NUMBER, which does not last.
+/// A changed file's path from its repository's root. A queue's job works in the folder BATCH/NUMBER, which does not
+/// last, so that part is cut off.
 fn in_repository(path: &Path, attempt: &Attempt) -> PathBuf {
     let batch = attempt.attempt_id.as_str().split(':').next().unwrap_or_default();
     let mut parts = path.iter().skip_while(|part| *part != batch).skip(1);
@@ -225,7 +227,7 @@ pub(crate) fn entry(entry: &TranscriptEntry) -> String {
     )
 }
 
-/// A label, its tone, and a text that is not yet printable.
+/// An entry's label, its tone, and its text, which is not yet printable.
 pub(crate) fn entry_parts(entry: &TranscriptEntry) -> (&'static str, Tone, String) {
     let (label, tone, text) = match entry {
         TranscriptEntry::Prompt(text) => ("prompt", Tone::Busy, text.clone()),

@@ -24,7 +24,8 @@ fn time_of_day(at: Timestamp, zone: &TimeZone) -> String {
     at.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S").to_string()
 }
 
-/// Makes commands that can be pasted as they are.
+/// Words the commands that the user is told to run, with the options for their batch and project, so that they can be
+/// pasted as they are.
 pub(crate) struct Hints(String);
 
 impl Hints {
@@ -32,7 +33,7 @@ impl Hints {
         Self(format!(" --batch {batch}{}", Self::of_project(global).0))
     }
 
-    /// For commands that are about no batch.
+    /// The hints for commands that are about no batch.
     pub(crate) fn of_project(global: &Global) -> Self {
         let option = |name: &str, path: &Option<std::path::PathBuf>| {
             Some(format!(" {name} {}", shell_word(&path.as_ref()?.to_string_lossy())))
@@ -49,7 +50,7 @@ impl Hints {
         format!("pi-actors {words}{}", self.0)
     }
 
-    /// What became of a control.
+    /// The sentence that tells the user what became of a control.
     pub(crate) fn delivered(&self, delivery: Delivery) -> String {
         match delivery {
             Delivery::Applied => "Done.".into(),
@@ -75,7 +76,7 @@ pub(crate) enum Tone {
 }
 
 impl Tone {
-    /// Of a job's or a batch's state.
+    /// The tone for a job's or a batch's state, or for a proof.
     pub(crate) fn of(state: &str) -> Self {
         match state {
             "success" | "checked" | "already" => Self::Good,
@@ -117,7 +118,7 @@ pub(crate) fn cost(dollars: f64) -> String {
     }
 }
 
-/// For a column: the cost, marked if it is an estimate.
+/// The cost as a column shows it, marked if it is an estimate.
 pub(crate) fn cost_of(usage: Usage) -> String {
     format!("{}{}", usage.mark(), cost(usage.cost))
 }
@@ -131,7 +132,7 @@ fn tokens_and_cost(usage: Usage) -> String {
     )
 }
 
-/// Up to now, if there is no end.
+/// The time from `from` to `to` in words, or up to now if there is no end.
 pub(crate) fn elapsed(from: Timestamp, to: Option<Timestamp>) -> String {
     seconds(
         to.unwrap_or_else(Timestamp::now)
@@ -162,7 +163,7 @@ fn heading(text: &str) -> String {
     format!("\n{}", style(text).bold())
 }
 
-/// One of a job's several tries.
+/// A line about one of a job's several tries.
 fn try_line(one: &JobStatus) -> String {
     let said = [&one.activity, &one.reason, &one.summary].into_iter().flatten().next();
     format!(

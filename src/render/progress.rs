@@ -1,4 +1,4 @@
-//! A batch as it runs: a live board on a terminal, and plain lines anywhere else.
+//! Shows a batch as it runs: with a live board on a terminal, and as plain lines anywhere else.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,7 +17,8 @@ use crate::output;
 
 const FRAME: Duration = Duration::from_millis(200);
 
-/// Returns when the events end. A fault in reading them is left for the caller to meet again.
+/// Shows the batch's progress from the event `first_seq` on, and returns when its events end. A fault in reading them
+/// is left for the caller to meet again.
 pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: &Hints) {
     let terminal = Term::stderr();
     let bar = ProgressBar::new_spinner()
@@ -59,7 +60,7 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
     }
 }
 
-/// What is worth a line of its own. With a board, that is only what the board would lose.
+/// The line to print for an event, if it is worth one. With a board, only what the board would lose is printed.
 fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
     let word = match event.kind {
         EventType::BatchStarted => "batch",
@@ -122,19 +123,20 @@ fn spent(event: &Event) -> Usage {
     Usage::deserialize(&event.data["usage"]).unwrap_or_default()
 }
 
-/// Nothing, once no job is left.
+/// The event's estimate of the work that is left, or `None` once there is none.
 fn estimate(event: &Event) -> Option<Estimate> {
     Estimate::deserialize(&event.data["estimate"])
         .ok()
         .filter(|left| left.seconds > 0)
 }
 
+/// What the live board shows, as the batch's events add up to it.
 #[derive(Default)]
 struct Board {
     started: Option<Timestamp>,
     jobs: HashMap<JobId, (String, Usage)>,
     counts: BTreeMap<String, usize>,
-    /// Only its cost is kept right, and whether that is an estimate.
+    /// What the jobs have spent. Only its cost is kept right, and whether that is an estimate.
     spent: Usage,
     /// The jobs that are running or blocked: since when, and what they are doing.
     busy: BTreeMap<JobId, (Timestamp, String)>,

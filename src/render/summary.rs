@@ -74,7 +74,7 @@ pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
     lines
 }
 
-/// The more a job needs a look, the lower.
+/// A job's place in a list: the more it needs a look, the lower the number.
 pub(crate) fn rank(job: &JobStatus) -> u8 {
     match job.status {
         JobState::Error if job.failure_kind == FailureKind::DependencyFailed => 3,

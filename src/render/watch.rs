@@ -1,4 +1,4 @@
-//! Watches and their episodes.
+//! Renders watches and their episodes.
 
 use comfy_table::{Table, presets};
 use console::style;

@@ -28,6 +28,7 @@ pub(super) enum Prompt {
     Action(Action),
 }
 
+/// The whole state of the live view.
 pub(super) struct App {
     pub snapshot: Snapshot,
     pub others: OtherWork,
@@ -89,6 +90,7 @@ impl App {
         }
     }
 
+    /// Applies one input, and returns what is to be done about it.
     #[must_use]
     pub(super) fn take(&mut self, input: Input) -> Option<Effect> {
         match input {
@@ -203,8 +205,8 @@ impl App {
         }
     }
 
-    /// Finds the rows that pass the filter, and the chosen job's row among them. A filter that names a state of some job
-    /// means that state. Any other is a text to look for.
+    /// Finds the rows that pass the filter, and the chosen job's row among them. A filter that names a state of some
+    /// job means that state. Any other is a text to look for.
     pub(super) fn apply_filter(&mut self) {
         let batch = &self.snapshot.batch;
         let wanted = self.filter.trim().to_lowercase();

@@ -55,7 +55,7 @@ fn action_prompt(action: &Action, width: usize) -> Line<'static> {
         Action::Retry(_) => (format!("Retry {job}? y/n "), ""),
         Action::Reject(_) => (format!("Take {job} off the branch? y/n "), ""),
         Action::Sync => ("Join the newest base into the branch? y/n ".into(), ""),
-        // These are carried out with no prompt.
+        // Pausing and starting are carried out with no prompt.
         Action::Pause | Action::Start => (String::new(), ""),
     };
     prompt(label, typed, width)

@@ -133,8 +133,8 @@ impl App {
         Some(Effect::Act(if is_paused { Action::Start } else { Action::Pause }))
     }
 
-    /// Opens the prompt for the action that a letter stands for. If the action cannot work, a notice says so at once, so
-    /// that no one types an answer for nothing.
+    /// Opens the prompt for the action that a letter stands for. If the action cannot work, a notice says so at once,
+    /// so that no one types an answer for nothing.
     fn prompt_for_action(&mut self, letter: char) {
         let Some(job) = self.job() else { return };
         let id = job.id.clone();

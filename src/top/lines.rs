@@ -1,4 +1,4 @@
-//! The words about jobs, diffs, decisions, watches and keys.
+//! Words what the view says about jobs, diffs, decisions, watches and keys.
 
 use pi_actors::{BatchStatus, Decision, JobState, JobStatus, WatchState, WatchStatus, one_line};
 use ratatui::text::Span;

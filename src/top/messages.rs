@@ -5,6 +5,7 @@ use ratatui::crossterm::event::Event;
 
 use super::snapshot::{OtherWork, Snapshot};
 
+/// Something that has happened, which the view must take in.
 pub(super) enum Input {
     Terminal(Event),
     Snapshot(Box<Snapshot>),
@@ -25,6 +26,7 @@ pub(super) enum Input {
     TerminalLost(std::io::Error),
 }
 
+/// Something that the view wants done.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     Quit,

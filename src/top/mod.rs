@@ -1,5 +1,5 @@
-//! The live view. `app` and `keys` decide, `draw` shows, and `reader` looks at the store on a thread of its own, so that
-//! a key never waits for a large batch to be read.
+//! The live view. `app` and `keys` decide, `draw` shows, and `reader` looks at the store on a thread of its own, so
+//! that a key never waits for a large batch to be read.
 
 mod app;
 mod draw;

@@ -1,4 +1,4 @@
-//! Long text, wrapped once and scrolled by rows.
+//! Shows long text, which is wrapped once and scrolled by rows.
 
 use console::{measure_text_width, truncate_str};
 use pi_actors::printable;
@@ -40,6 +40,7 @@ impl Passage {
     }
 }
 
+/// The text of the open page, and how far it is scrolled.
 #[derive(Default)]
 pub(super) struct Pager {
     pub passages: Vec<Passage>,

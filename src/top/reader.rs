@@ -14,6 +14,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(250);
 /// After a look, the reader rests this many times as long as the look took.
 const RESTS_PER_LOOK: u32 = 6;
 
+/// Reads one batch, and what is beside it, for the view.
 pub(super) struct Reader {
     client: Client,
     batch: BatchId,

@@ -27,6 +27,7 @@ use super::messages::Input;
 
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
+/// Whether stdin and stdout are a terminal that can show the live view.
 pub(crate) fn is_possible() -> bool {
     io::stdin().is_terminal()
         && io::stdout().is_terminal()
@@ -69,7 +70,8 @@ impl Screen {
         Ok(screen)
     }
 
-    /// Sets the terminal up afresh. While the process was stopped, a shell may have changed the modes and written on the screen.
+    /// Sets the terminal up afresh. While the process was stopped, a shell may have changed the modes and written on
+    /// the screen.
     pub(super) fn take_again(&mut self) -> io::Result<()> {
         give_back();
         IS_TAKEN.store(true, Ordering::SeqCst);
@@ -117,6 +119,7 @@ impl Drop for Screen {
     }
 }
 
+/// Restores the terminal's modes and its main screen, if the view has it.
 fn give_back() {
     if IS_TAKEN.swap(false, Ordering::SeqCst) {
         let _ = disable_raw_mode();
