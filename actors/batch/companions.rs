@@ -8,7 +8,7 @@ use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use super::{actor::Batch, core::Input};
 use crate::{
     adapters::{blocking, companion::Companion},
-    landing::{Candidate, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Target},
+    landing::{Candidate, CandidateId, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Target},
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
     model::{JobRecord, Operation, OperationKind, Result},
 };
@@ -94,11 +94,8 @@ impl Batch {
                 message: CommitMessage::new(record, batch, template, &facts.commit_values),
             };
             let intents = record.landing()?.intents.clone();
-            Some(Candidate {
-                job: record.id.clone(),
-                intents,
-                change: Change::Work(Box::new(work)),
-            })
+            let id = CandidateId::Job(record.id.clone());
+            Some(Candidate::new(id, intents, Change::Work(Box::new(work))))
         };
         self.send_to_the_lander(candidate());
     }
@@ -127,21 +124,15 @@ impl Batch {
                     trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
                 },
             };
-            Some(Candidate {
-                job: Operation::ID.into(),
-                intents,
-                change,
-            })
+            Some(Candidate::new(CandidateId::Operation, intents, change))
         };
         self.send_to_the_lander(candidate());
     }
 
     fn send_to_the_lander(&self, candidate: Option<Candidate>) {
-        self.companions
-            .lander
-            .iter()
-            .zip(candidate)
-            .for_each(|(lander, candidate)| lander.address.do_send(candidate));
+        if let (Some(lander), Some(candidate)) = (&self.companions.lander, candidate) {
+            lander.address.do_send(candidate);
+        }
     }
 
     pub(super) fn send_review(&mut self, jobs: &[usize], ctx: &mut Context<Self>) {

@@ -20,7 +20,7 @@ use crate::{
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::{CheckoutTarget, Target, checks_worktree},
+    landing::{CheckoutTarget, Target, checks_worktrees},
     model::{BatchId, Result},
     plan::{Settings, for_job},
     remote::Hosts,
@@ -169,7 +169,7 @@ fn convert_linked_worktrees(
     let mut branch = None;
     // The branch and the folder for its checks belong to a batch only until it ends.
     if !store.batch(id)?.status.status.has_ended() {
-        folders.push(checks_worktree(queue));
+        folders.extend(checks_worktrees(queue));
         branch = Some(queue.branch.as_str());
     }
     let git = settings.git_for(&setup.settings, &store.dir().batch(id).0, force_stop);
@@ -204,12 +204,9 @@ fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool
     }
     let batch = store.batch(id)?.status;
     if !batch.status.has_ended() {
-        owners.extend(
-            setup
-                .queue
-                .as_ref()
-                .map(|queue| (checks_worktree(queue), setup.settings.worker.sweep)),
-        );
+        for tree in setup.queue.iter().flat_map(checks_worktrees) {
+            owners.push((tree, setup.settings.worker.sweep));
+        }
         owners.extend(
             setup
                 .plain

@@ -8,7 +8,7 @@ use crate::{
         process::Environment,
         sandbox::{Network, Scratch},
     },
-    model::NetworkAccess,
+    model::{NetworkAccess, secret::value_with_stand_ins},
     proxy::{Entrance, ProxyHandle},
 };
 
@@ -113,7 +113,9 @@ pub(super) fn lead_tools(changes: &mut VariableChanges, inherited: &Environment,
     for_java.extend(home.map(|home| format!("\"-Duser.home={}\"", home.display())));
     if !for_java.is_empty() {
         let own = inherited.get(std::ffi::OsStr::new("JAVA_TOOL_OPTIONS"));
-        let own = own.map(|options| format!("{} ", options.display())).unwrap_or_default();
+        // These changes come after those that take secrets out, so they must not bring one back.
+        let own = own.map(|options| value_with_stand_ins("JAVA_TOOL_OPTIONS", &options.to_string_lossy()) + " ");
+        let own = own.unwrap_or_default();
         changes.set("JAVA_TOOL_OPTIONS", own + &for_java.join(" "));
     }
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{SandboxRules, VariableChanges, hidden::matches};
+use super::{SandboxRules, VariableChanges, hidden::matches, shown::entries};
 use crate::{
     adapters::{
         files, pi,
@@ -99,7 +99,9 @@ impl PiNeeds {
     pub(super) fn secret_paths(&self) -> Vec<PathBuf> {
         let own = PI_KEYS.iter().chain([&PI_SESSIONS]).map(|name| self.folder.join(name));
         let logins = self.logins.iter().map(|(_, path)| path.clone());
-        own.chain(logins).chain(self.aws_tokens.clone()).collect()
+        let mut copies = entries(&self.folder);
+        copies.retain(|file| is_a_copy_of_keys(file));
+        own.chain(copies).chain(logins).chain(self.aws_tokens.clone()).collect()
     }
 
     /// Whether pi gets one of its keys by running a command, as it does for a value that begins with `!`.
@@ -123,6 +125,14 @@ impl PiNeeds {
             .filter_map(|it| it.port)
             .collect()
     }
+}
+
+/// Whether a file in pi's folder is named as people and editors name a copy of a file with keys, such as
+/// `auth.json.bak`, `auth-work.json` or `.models.json.swp`.
+pub(super) fn is_a_copy_of_keys(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_pis_own = PI_KEYS.contains(&&*name) || PI_WRITES.contains(&&*name);
+    !is_pis_own && file.is_file() && ["auth", "models", "mcp"].iter().any(|stem| name.contains(stem))
 }
 
 impl SandboxRules {

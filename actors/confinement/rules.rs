@@ -158,6 +158,11 @@ impl SandboxRules {
         &self.sandbox
     }
 
+    /// Whether each job and each check has a loopback that no other shares.
+    pub(crate) fn gives_a_loopback_of_its_own(&self) -> bool {
+        self.sandbox.mounts() && self.network != NetworkAccess::Whole
+    }
+
     /// Whether `sandbox.read` or `sandbox.write` has an entry for this very path. Blocks.
     pub(super) fn opens(&self, path: &Path) -> bool {
         self.read
@@ -401,7 +406,11 @@ fn routes(config: &Config, survey: &MachineSurvey, variables: &Environment) -> R
         return Ok(routes);
     }
     routes.allowed.clone_from(&config.sandbox.allow);
-    routes.upstreams = Upstreams::of(variables, survey.proxy.as_deref())?;
+    routes.upstreams = Upstreams::of(
+        variables,
+        survey.proxy.as_deref(),
+        survey.hosts_without_proxy.as_deref(),
+    )?;
     if config.sandbox.network == NetworkAccess::Public {
         routes.reaches_public_addresses = true;
         routes.allowed.extend(survey.mirrors.iter().cloned());

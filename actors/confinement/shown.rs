@@ -35,6 +35,8 @@ pub(super) struct Shown {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// The `.env` files in the shown folders, which stay hidden.
     pub env_files: BTreeSet<PathBuf>,
+    /// The shown folders that people write, and not an installer, so that they may have `.env` files at any depth.
+    pub source_folders: BTreeSet<PathBuf>,
     searched: BTreeSet<PathBuf>,
 }
 
@@ -141,10 +143,22 @@ impl Shown {
         let packages = folders().filter(|folder| folder.ends_with("node_modules")).last();
         // `npm link` leaves a program in a workspace, whose packages lie at its top.
         let workspace = || folders().filter(|folder| folder.join("package.json").is_file()).last();
-        match (packages.or_else(workspace), real.parent()) {
-            (Some(folder), _) => drop(self.add(folder)),
-            (None, Some(folder)) if folder.ends_with("bin") => self.add_programs(folder),
-            _ => {}
+        if let Some(packages) = packages {
+            self.add(packages);
+        } else if let Some(workspace) = workspace() {
+            self.add_sources(workspace);
+        } else if let Some(folder) = real.parent().filter(|folder| folder.ends_with("bin")) {
+            self.add_programs(folder);
+        }
+    }
+
+    /// Shows a path that people write to, and notes it to be searched for `.env` files if it is a folder.
+    pub(super) fn add_sources(&mut self, path: &Path) {
+        if let Some(real) = self.add(path)
+            && self.paths.contains(&real)
+            && real.is_dir()
+        {
+            self.source_folders.insert(real);
         }
     }
 }

@@ -50,14 +50,14 @@ const PATHS: [(Kind, &str); 5] = [
     (
         Kind::Plain,
         ".cargo/bin .cargo/env go/bin .local/lib .local/share/pnpm/global .local/share/pnpm/nodejs .config/git/ignore \
-         .config/git/attributes .config/mise/config.toml .tool-versions .python-version .nvmrc .gradle/init.d \
+         .config/git/attributes .tool-versions .python-version .nvmrc .gradle/init.d \
          .m2/toolchains.xml Library/Python Library/Java",
     ),
     (
         Kind::Settings,
         ".gitconfig .config/git/config .npmrc .yarnrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pip/pip.conf \
          .pip/pip.conf .config/uv/uv.toml .config/pypoetry/config.toml .condarc .cargo/config .cargo/config.toml \
-         .config/go/env .m2/settings.xml .gradle/gradle.properties .gemrc",
+         .config/go/env .m2/settings.xml .gradle/gradle.properties .gemrc .config/mise/config.toml",
     ),
 ];
 

@@ -1,15 +1,17 @@
 //! Decides whose fault a failed check is: a flaky test's, the branch's own, or the work's.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use super::{
-    chain::Stretch,
+    CandidateId,
+    chain::Chain,
     own_checks::Failed,
     round::Round,
     suite::{SuiteRequest, SuiteRun},
 };
 use crate::{
-    findings::Retrial,
+    adapters::git,
+    findings::{Fault, Retrial},
     model::{Claim, Error, Result},
 };
 
@@ -23,6 +25,28 @@ pub(super) enum Blame {
     OwnTreeOnly(Box<SuiteRun>, Claim),
     TheTip(Failed),
     TheWork(Failed),
+}
+
+/// The failed run of a chain that a candidate was the last of. If the rest of that chain lands, the candidate alone makes
+/// the same files again, and this run counts as its first.
+#[derive(Clone)]
+pub(super) struct EarlierFailure {
+    pub commit: String,
+    pub run: SuiteRun,
+}
+
+/// Whether a failed test or a finding points at this file: by its path, or as `test_parser` points at `parser.py`.
+fn points_at(fault: &Fault, file: &Path) -> bool {
+    if !fault.file().is_empty() && file.ends_with(fault.file()) {
+        return true;
+    }
+    let (Fault::Test(name), Some(stem)) = (fault, file.file_stem().and_then(|stem| stem.to_str())) else {
+        return false;
+    };
+    let is_a_border = |neighbour: Option<char>| neighbour.is_none_or(|it| !it.is_alphanumeric());
+    name.match_indices(stem).any(|(at, _)| {
+        is_a_border(name[..at].chars().next_back()) && is_a_border(name[at + stem.len()..].chars().next())
+    })
 }
 
 /// Runs some checks again for as long as their failure may be a flaky one. `run` gives a run's result and its failure.
@@ -65,10 +89,66 @@ pub(super) async fn retry<Run>(
 }
 
 impl Round {
-    /// The stretch has one link. `failed` is what its commit has shown so far, if that was a command of its own or the queue's.
-    pub(super) async fn blame(&self, stretch: &Stretch, failed: Option<SuiteRun>) -> Result<Blame> {
-        let request = self.request_for(stretch);
-        let mut run = self.run_until_sure(&stretch.to, &request, failed, stretch).await?;
+    /// The candidates that a failure points at: the job whose own command has failed, or those that change a file which a
+    /// new fault names. This only decides where the search begins.
+    pub(super) async fn candidates_named_by(&self, failed: &SuiteRun, chain: &Chain) -> Result<Vec<CandidateId>> {
+        const MOST_FAULTS: usize = 100;
+        let Some(failure) = failed.failure.as_ref().filter(|_| chain.links.len() > 1) else {
+            return Ok(Vec::new());
+        };
+        let faults: Vec<_> = failure.new_faults.iter().take(MOST_FAULTS).cloned().collect();
+        let (repository, links) = (self.suite.repository().clone(), chain.links.clone());
+        let by_their_files = git::call(move || {
+            let mut named = Vec::new();
+            for link in links.into_iter().filter(|_| faults != [Fault::Unread]) {
+                let files = repository.paths_changed(&format!("{}^", link.commit), &link.commit)?;
+                if files
+                    .iter()
+                    .any(|file| faults.iter().any(|fault| points_at(fault, file)))
+                {
+                    named.push(link.candidate);
+                }
+            }
+            Ok::<_, Error>(named)
+        })
+        .await?;
+        if !by_their_files.is_empty() {
+            return Ok(by_their_files);
+        }
+        // A command that several jobs share has run for the first of them only.
+        let mut by_their_commands = chain.candidates();
+        by_their_commands.retain(|id| {
+            failure.owner.is_some()
+                && self
+                    .work_of(id)
+                    .is_some_and(|work| work.commands.contains(&failure.run.command))
+        });
+        Ok(by_their_commands)
+    }
+
+    /// The failed run that the chain's files have had already, if the chain is one candidate that is due to be blamed.
+    pub(super) async fn failure_known_already(&mut self, chain: &Chain) -> Result<Option<SuiteRun>> {
+        let ([link], false) = (&chain.links[..], self.is_on_the_train) else {
+            return Ok(None);
+        };
+        let candidate = self.candidates.iter_mut().find(|it| it.id == link.candidate);
+        let Some(earlier) = candidate.and_then(|candidate| candidate.earlier_failure.take()) else {
+            return Ok(None);
+        };
+        let (repository, before, now) = (self.suite.repository().clone(), earlier.commit, link.commit.clone());
+        let has_the_same_files = git::call(move || repository.paths_changed(&before, &now))
+            .await?
+            .is_empty();
+        // The command of a job that has landed since is no longer run.
+        let its_own = self.request_for(chain).own.first().map(|work| work.id.clone());
+        let owner = earlier.run.failure.as_ref().and_then(|failure| failure.owner.clone());
+        Ok((has_the_same_files && (owner.is_none() || owner == its_own)).then_some(earlier.run))
+    }
+
+    /// Decides whose fault it is that a chain of one link has had this failed run.
+    pub(super) async fn blame(&self, chain: &Chain, failed: SuiteRun) -> Result<Blame> {
+        let request = self.request_for(chain);
+        let mut run = self.run_until_sure(chain.end(), &request, Some(failed), chain).await?;
         let Some(failure) = run.failure.clone() else {
             return Ok(Blame::NoOne(Box::new(run)));
         };
@@ -79,15 +159,15 @@ impl Round {
                 ..request.clone()
             };
             return Ok(
-                match self.run_until_sure(&work.commit, &alone, None, stretch).await?.failure {
+                match self.run_until_sure(&work.commit, &alone, None, chain).await?.failure {
                     Some(_) => Blame::OwnTreeOnly(Box::new(run), Claim::OwnTreeOnly(failure.run.check.detail)),
                     None => Blame::TheWork(failure),
                 },
             );
         }
-        let flaky_before = self.known.borrow().flaky.len();
+        let flaky_before = self.knowledge.known_failures.borrow().flaky.len();
         let on_the_tip = self
-            .run_until_sure(&stretch.from, &self.plain_request(), None, stretch)
+            .run_until_sure(&chain.base, &self.plain_request(), None, chain)
             .await?;
         if let Some(its_own) = on_the_tip.failure
             && its_own.run.command == failure.run.command
@@ -96,8 +176,8 @@ impl Round {
             return Ok(Blame::TheTip(its_own));
         }
         // The tip has shown something to be flaky, which is then worth more runs.
-        if self.known.borrow().flaky.len() > flaky_before {
-            run = self.run_until_sure(&stretch.to, &request, Some(run), stretch).await?;
+        if self.knowledge.known_failures.borrow().flaky.len() > flaky_before {
+            run = self.run_until_sure(chain.end(), &request, Some(run), chain).await?;
         }
         Ok(run
             .failure
@@ -111,12 +191,12 @@ impl Round {
         commit: &str,
         request: &SuiteRequest,
         first: Option<SuiteRun>,
-        stretch: &Stretch,
+        chain: &Chain,
     ) -> Result<SuiteRun> {
         let run = async || {
             let run = self
                 .suite
-                .run(commit, request, &self.stop, &self.telling(stretch))
+                .run(commit, request, &self.stop, &self.telling(chain))
                 .await?;
             run.map(SuiteRun::with_its_failure).ok_or_else(Error::stopped)
         };
@@ -124,10 +204,10 @@ impl Round {
             Some(first) => first.with_its_failure(),
             None => run().await?,
         };
-        let mut flaky = self.known.borrow().flaky.clone();
+        let mut flaky = self.knowledge.known_failures.borrow().flaky.clone();
         let (last, _) = retry(first, &mut flaky, self.suite.runs_if_unread(), run).await?;
-        if flaky != self.known.borrow().flaky {
-            self.known.borrow_mut().flaky = flaky;
+        if !flaky.is_subset(&self.knowledge.known_failures.borrow().flaky) {
+            self.knowledge.known_failures.borrow_mut().flaky.extend(flaky);
             self.tell_what_is_known();
         }
         Ok(last)

@@ -4,9 +4,9 @@ use actix::Recipient;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Candidate, JobWork, LanderUpdate, LandingResult,
+    Candidate, CandidateId, JobWork, LanderUpdate, LandingResult,
     joined_delivery::{JoinedChecks, JoinedVerdict},
-    round::store_intents,
+    moving_the_branch::store_intents,
 };
 use crate::{
     adapters::git::{self, BranchWork, GitContext, WorkFolder, Workspace},
@@ -31,7 +31,7 @@ impl CheckoutTarget {
         let works = Vec::from_iter(
             candidates
                 .iter()
-                .filter_map(|it| Some((it.job.clone(), it.work()?.clone()))),
+                .filter_map(|it| Some((it.id.job()?.clone(), it.work()?.clone()))),
         );
         let checks = JoinedChecks {
             target: self,
@@ -44,13 +44,14 @@ impl CheckoutTarget {
             store_intents(
                 works
                     .iter()
-                    .map(|(job, work)| (job.clone(), work.commit.clone()))
+                    .map(|(job, work)| (CandidateId::Job(job.clone()), work.commit.clone()))
                     .collect(),
                 batch,
             )
             .await?;
         }
-        while let Some(Candidate { job, .. }) = candidates.first().cloned()
+        while let Some(id) = candidates.first().map(|candidate| candidate.id.clone())
+            && let Some(job) = id.job().cloned()
             && let Some(work) = candidates[0].work().cloned()
             && !stop.is_cancelled()
         {
@@ -59,7 +60,7 @@ impl CheckoutTarget {
                     JoinedVerdict::Refuse(failure) => {
                         candidates.remove(0);
                         batch.do_send(LanderUpdate::Ended(
-                            job,
+                            id,
                             LandingResult::ChecksFailed(vec![failure.check()]),
                         ));
                         continue;
@@ -67,7 +68,7 @@ impl CheckoutTarget {
                     JoinedVerdict::Deliver(Some(claim)) => batch.do_send(LanderUpdate::Doubt(job.clone(), claim)),
                     JoinedVerdict::Deliver(None) => {}
                 }
-                store_intents(vec![(job.clone(), work.commit.clone())], batch).await?;
+                store_intents(vec![(id.clone(), work.commit.clone())], batch).await?;
             }
             let target = self.until(stop);
             let (result, has_undone_work) = git::call(move || target.deliver(&work)).await?;
@@ -75,7 +76,7 @@ impl CheckoutTarget {
             if has_undone_work {
                 batch.do_send(LanderUpdate::WorkUndone);
             }
-            batch.do_send(LanderUpdate::Ended(job, result));
+            batch.do_send(LanderUpdate::Ended(id, result));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    chain::Stretch,
+    chain::Chain,
     messages::{Change, JobWork, LanderUpdate, LandingResult},
     own_checks::Failed,
     round::Round,
@@ -89,7 +89,10 @@ impl Round {
     }
 
     fn tally(&self) -> Option<Tally> {
-        Tally::of(&self.known.borrow(), self.suite.goal_command.as_ref()?)
+        Tally::of(
+            &self.knowledge.known_failures.borrow(),
+            self.suite.goal_command.as_ref()?,
+        )
     }
 
     /// Whether other work has removed all the findings that this work was for.
@@ -98,10 +101,10 @@ impl Round {
         !work.findings.is_empty() && self.tally().is_some_and(has_none)
     }
 
-    pub(super) async fn list_findings(&self, request: ListRequest) -> Result<LandingResult> {
+    pub(super) async fn list_findings(&mut self, request: ListRequest) -> Result<LandingResult> {
         let tip = self.tip().await?;
-        self.read_the_tip(&Stretch::at(&tip)).await?;
-        let known = self.known.borrow().clone();
+        self.read_the_tip(&tip, &Chain::on(tip.clone())).await?;
+        let known = self.knowledge.known_failures.borrow().clone();
         let command = self.suite.goal_command.as_deref().unwrap_or_default();
         let Some(faults) = known.steady_faults(command) else {
             return Ok(LandingResult::Refused(format!(
@@ -207,15 +210,12 @@ pub(crate) async fn preview(suite: &Suite, maker: FindingJobs, stop: &Cancellati
 }
 
 impl SuiteRequest {
-    /// Adds what a goal asks of these candidates. Of a change that is no job's work it asks nothing.
-    pub(super) fn with_the_goal<'a>(mut self, changes: impl Iterator<Item = &'a Change>) -> Self {
-        for change in changes {
-            match change {
-                Change::Work(work) if !work.findings.is_empty() => self.must_mend.push(work.findings.clone()),
-                Change::Revert { .. } | Change::Sync => self.may_add_findings = true,
-                _ => {}
-            }
+    /// Adds what a goal asks of this change. Of a change that is no job's work it asks nothing.
+    pub(super) fn add_the_goal_of(&mut self, change: &Change) {
+        match change {
+            Change::Work(work) if !work.findings.is_empty() => self.must_mend.push(work.findings.clone()),
+            Change::Revert { .. } | Change::Sync => self.may_add_findings = true,
+            _ => {}
         }
-        self
     }
 }

@@ -1,8 +1,18 @@
 //! Makes the commit that puts a candidate at the end of a chain.
 
-use super::{Candidate, Change, Suite, chain::Merge};
+use std::path::PathBuf;
+
+use super::{Candidate, Change, Suite};
 use crate::model::text::printable;
 use crate::{adapters::git::Repository, model::Result};
+
+/// What git made of a candidate at the chain's end.
+pub(super) enum Merge {
+    AlreadyLanded(String),
+    Clean(String),
+    Conflict(Vec<PathBuf>),
+    Refused(String),
+}
 
 pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &str) -> Result<Merge> {
     let repository = suite.repository();

@@ -2,6 +2,7 @@
 
 use super::goal::{ListRequest, Listed, Tally};
 use super::own_checks::ReadOwnSettings;
+use super::{blame::EarlierFailure, planner::Grouping};
 use crate::model::{Score, ScoreClause};
 use crate::{model::Claim, tree::TreePlace};
 use std::collections::BTreeSet;
@@ -17,15 +18,33 @@ use crate::{
     model::{CanaryRecord, CanaryResult, Check, JobId, QueueConfig},
 };
 
+/// What the lander knows a candidate by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum CandidateId {
+    /// The work of this job, or of this try.
+    Job(JobId),
+    /// The first of the batch's operations. The lander has one at a time.
+    Operation,
+}
+
+impl CandidateId {
+    pub(crate) fn job(&self) -> Option<&JobId> {
+        match self {
+            Self::Job(job) => Some(job),
+            Self::Operation => None,
+        }
+    }
+}
+
 /// A change for the branch or the checkout.
 #[derive(Clone, Message)]
 #[rtype(result = "()")]
 pub(crate) struct Candidate {
-    /// Or the id that stands for an operation.
-    pub job: JobId,
+    pub id: CandidateId,
     /// The commits that we have set out to put on the branch for it.
     pub intents: Vec<String>,
     pub change: Change,
+    pub(super) earlier_failure: Option<Box<EarlierFailure>>,
 }
 
 #[derive(Clone)]
@@ -90,14 +109,24 @@ pub(crate) struct JobWork {
 }
 
 impl Candidate {
-    /// Whether one run of the checks can stand for both.
-    pub(super) fn can_be_checked_with(&self, first: &Self) -> bool {
-        let is_alone = |it: &Self| {
-            it.work()
-                .is_none_or(|work| work.is_checked_alone || work.score.is_some())
-        };
-        let checkouts = self.work().zip(first.work());
-        !is_alone(self) && !is_alone(first) && checkouts.is_none_or(|(one, other)| one.checkout == other.checkout)
+    pub(crate) fn new(id: CandidateId, intents: Vec<String>, change: Change) -> Self {
+        Self {
+            id,
+            intents,
+            change,
+            earlier_failure: None,
+        }
+    }
+
+    /// An operation needs the tip to stand still, and a score needs a quiet machine.
+    pub(super) fn grouping(&self) -> Grouping {
+        match self.work() {
+            Some(work) if work.score.is_none() && work.is_checked_alone => Grouping::Alone,
+            Some(work) if work.score.is_none() => {
+                Grouping::With(crate::model::text::digest(work.checkout.to_string_lossy().as_ref()))
+            }
+            _ => Grouping::Exclusive,
+        }
     }
     pub(super) fn work(&self) -> Option<&JobWork> {
         if let Change::Work(work) = &self.change {
@@ -123,7 +152,7 @@ pub(crate) struct Withdraw(pub Option<JobId>);
 #[rtype(result = "()")]
 pub(crate) enum LanderUpdate {
     /// The branch is about to take these commits. It moves only once this is stored.
-    Intent(Vec<(JobId, String)>, oneshot::Sender<crate::model::Result<()>>),
+    Intent(Vec<(CandidateId, String)>, oneshot::Sender<crate::model::Result<()>>),
     Checking(Vec<JobId>, String),
     Canary(JobId, CanaryResult),
     /// The job's work is about to land, and its checks have not shown all that they should have.
@@ -139,7 +168,7 @@ pub(crate) enum LanderUpdate {
     RedBase(String),
     /// A delivery has put a file back to how it was before some job changed it.
     WorkUndone,
-    Ended(JobId, LandingResult),
+    Ended(CandidateId, LandingResult),
     /// git itself failed. Every candidate is given back.
     Broken(String),
     /// The disk is full. Every candidate is given back.

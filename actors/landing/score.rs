@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::Path};
 
-use super::{chain::Stretch, messages::LanderUpdate, round::Round};
+use super::{chain::Chain, messages::LanderUpdate, round::Round};
 use crate::model::{
     Check, Measurements, Result, ScoreChange, ScoreClause, score_in,
     text::{one_line, tail},
@@ -19,24 +19,26 @@ pub(super) enum ScoreFault {
 }
 
 impl Round {
-    /// Gives `None` if the stretch has no score, or has earned its place. A job with a score is alone in its stretch.
-    pub(super) async fn judge_the_score(&self, stretch: &Stretch) -> Result<Option<ScoreFault>> {
-        let job = &stretch.links[0].0;
-        let Some(work) = self.work_of(job) else { return Ok(None) };
+    /// Gives `None` if the chain has no score, or has earned its place. A job with a score is alone in its chain.
+    pub(super) async fn judge_the_score(&self, chain: &Chain) -> Result<Option<ScoreFault>> {
+        let candidate = &chain.links[0].candidate;
+        let (Some(job), Some(work)) = (candidate.job(), self.work_of(candidate)) else {
+            return Ok(None);
+        };
         let Some(ScoreClause { command, better }) = &work.score else {
             return Ok(None);
         };
-        self.telling(stretch)(&format!("measuring {}", one_line(command, 200)));
+        self.telling(chain)(&format!("measuring {}", one_line(command, 200)));
         let key = |commit: &str| (command.clone(), work.folder.clone(), commit.to_owned());
-        let steady_tip = self.steady_scores.borrow().get(&key(&stretch.from)).copied();
+        let steady_tip = self.knowledge.steady_scores.borrow().get(&key(&chain.base)).copied();
 
         // The two sides take turns, so that a machine which gets slower or faster favours neither.
         let mut runs = Measurements::default();
         let change = loop {
-            let candidate = match self.measure(&stretch.to, command, &work.folder).await? {
+            let candidate = match self.measure(chain.end(), command, &work.folder).await? {
                 Ok(score) => score,
                 Err(check) => {
-                    return Ok(Some(match self.measure(&stretch.from, command, &work.folder).await? {
+                    return Ok(Some(match self.measure(&chain.base, command, &work.folder).await? {
                         Ok(_) => ScoreFault::TheWork(check),
                         Err(check) => ScoreFault::TheTip(check),
                     }));
@@ -45,7 +47,7 @@ impl Round {
             if let Some(tip) = steady_tip {
                 runs = Measurements::of_a_steady_score(tip, candidate);
             } else {
-                match self.measure(&stretch.from, command, &work.folder).await? {
+                match self.measure(&chain.base, command, &work.folder).await? {
                     Ok(score) => runs.tip.push(score),
                     Err(check) => return Ok(Some(ScoreFault::TheTip(check))),
                 }
@@ -57,8 +59,8 @@ impl Round {
         };
         let score = runs.score(command);
         if runs.is_steady() {
-            let scores = [(key(&stretch.from), score.before), (key(&stretch.to), score.after)];
-            self.steady_scores.borrow_mut().extend(scores);
+            let scores = [(key(&chain.base), score.before), (key(chain.end()), score.after)];
+            self.knowledge.steady_scores.borrow_mut().extend(scores);
         }
         self.batch.do_send(LanderUpdate::Score(job.clone(), score.clone()));
         let problem = match change {

@@ -32,6 +32,8 @@ pub(crate) struct Suite {
     pub(super) host: Executor,
     /// The one of the checks whose findings the queue is to remove.
     pub(super) goal_command: Option<String>,
+    /// The file that keeps what the checks fail on the tip. It lies beside the first tree, and goes with it.
+    pub(super) known_failures_file: PathBuf,
     launcher: Launcher,
     limit: Duration,
 }
@@ -102,11 +104,29 @@ impl SuiteRun {
     }
 }
 
-/// It depends on the branch and not the batch, so that the next owner of the branch finds what a killed one left.
-pub(crate) fn checks_worktree(setup: &QueueSetup) -> PathBuf {
+/// The folder of the tree for checks that has this number. The name depends on the branch and not the batch, so that the
+/// next owner of the branch finds what a killed one left.
+fn checks_worktree(setup: &QueueSetup, number: usize) -> PathBuf {
+    let suffix = if number == 0 {
+        String::new()
+    } else {
+        format!("-{number}")
+    };
     setup
         .worktree_dir
-        .join(format!("checks-{:08x}/tree", digest(&setup.branch) >> 32))
+        .join(format!("checks-{:08x}{suffix}/tree", digest(&setup.branch) >> 32))
+}
+
+/// The first tree for checks, and every further one that there is. Blocks.
+pub(crate) fn checks_worktrees(setup: &QueueSetup) -> Vec<PathBuf> {
+    let mut trees = vec![checks_worktree(setup, 0)];
+    let start = format!("checks-{:08x}-", digest(&setup.branch) >> 32);
+    for entry in setup.worktree_dir.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(&start) {
+            trees.push(entry.path().join("tree"));
+        }
+    }
+    trees
 }
 
 impl Suite {
@@ -118,21 +138,52 @@ impl Suite {
         host: Executor,
         force_stop: &CancellationToken,
     ) -> Result<Self> {
-        let (path, config) = (checks_worktree(setup), &batch.settings);
+        let (path, config) = (checks_worktree(setup, 0), &batch.settings);
         let repository = Repository::open(&setup.root, &settings.git_for(config, &path, force_stop))?;
+        let place = TreePlace::in_queue(setup, path.clone(), &batch.former_checkouts);
+        let tree = TreeFolder::new(repository, place, host.machine());
         Ok(Self {
             setup: setup.clone(),
             config: config.queue.clone(),
             goal_command: batch.findings.as_ref().map(|goal| goal.command.clone()),
             launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, force_stop),
-            tree: TreeFolder::new(
-                repository,
-                TreePlace::in_queue(setup, path, &batch.former_checkouts),
-                host.machine(),
-            ),
+            known_failures_file: tree.work.beside("known"),
+            tree,
             host,
             limit: config.limits.command.0,
         })
+    }
+
+    /// The same suite in the tree that has this number. Its commands and its git have marks of their own, so that tidying up
+    /// after one run ends nothing of another's.
+    pub(super) fn in_tree(&self, number: usize) -> Self {
+        let (mut suite, path) = (self.clone(), checks_worktree(&self.setup, number));
+        suite.launcher.cwd = path.join(&self.setup.project);
+        suite.launcher.tag = ProcessTag::of(&path);
+        let repository = self.repository().clone().owned_by(&path);
+        let place = TreePlace {
+            folder: path,
+            ..self.tree.place.clone()
+        };
+        suite.tree = TreeFolder::new(repository, place, self.tree.machine.clone());
+        suite
+    }
+
+    /// How many runs may be under way at once. Runs that share the machine's loopback could clash on a port, so by
+    /// default they take turns.
+    pub(super) fn runs_at_once(&self) -> usize {
+        if let Some(chosen) = self.config.check_parallel {
+            return chosen.get();
+        }
+        if !self
+            .host
+            .sandbox
+            .as_ref()
+            .is_some_and(|rules| rules.gives_a_loopback_of_its_own())
+        {
+            return 1;
+        }
+        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
     }
 
     pub(crate) fn repository(&self) -> &Repository {
@@ -151,9 +202,9 @@ impl Suite {
         u32::from(self.config.check_retries.max(1)) + 1
     }
 
-    /// What is known lies beside the tree, and goes with it. A file that is gone or damaged only costs a run. Blocks.
+    /// Reads what an earlier owner knew of the tip. A file that is gone or damaged only costs a run. Blocks.
     pub(super) fn stored_knowledge(&self) -> KnownFailures {
-        let text = std::fs::read(self.tree.work.beside("known")).unwrap_or_default();
+        let text = std::fs::read(&self.known_failures_file).unwrap_or_default();
         serde_json::from_slice(&text).unwrap_or_default()
     }
 
@@ -162,7 +213,7 @@ impl Suite {
         if self.config.checks.is_empty() {
             return Ok(());
         }
-        files::replace_json(&self.tree.work.beside("known"), known)
+        files::replace_json(&self.known_failures_file, known)
     }
 
     /// Gives `None` if it was stopped. A failure on a full disk is an error, since it says nothing about the commit.
@@ -304,27 +355,33 @@ impl Suite {
                     .await?;
                 suite.sight = suite.sight.max(sight);
             }
-            let new_faults = request.known.compare(command, &run.reading).new_faults;
-            let is_the_goal = self.goal_command.as_ref() == Some(command);
-            let may_have_new_faults =
-                request.learns && !request.known.has_read(command) || is_the_goal && request.may_add_findings;
-            let is_learnt = may_have_new_faults && !new_faults.are_unread();
-            if !new_faults.is_empty() && !is_learnt {
-                suite.failure = Some(Failed {
-                    run,
-                    new_faults,
-                    owner: None,
-                });
-                break;
-            }
-            if is_the_goal && let Some(failure) = super::goal::failure_to_mend(&run, &request.known, &request.must_mend)
-            {
-                suite.failure = Some(failure);
+            suite.failure = self.failure_in(&run, request);
+            if suite.failure.is_some() {
                 break;
             }
             suite.checks.push(run);
         }
         Some(suite)
+    }
+
+    /// Judges one run of one of the queue's checks by what the request allows and asks.
+    pub(super) fn failure_in(&self, run: &CommandRun, request: &SuiteRequest) -> Option<Failed> {
+        let new_faults = request.known.compare(&run.command, &run.reading).new_faults;
+        let is_the_goal = self.goal_command.as_ref() == Some(&run.command);
+        let may_have_new_faults =
+            request.learns && !request.known.has_read(&run.command) || is_the_goal && request.may_add_findings;
+        let is_learnt = may_have_new_faults && !new_faults.are_unread();
+        if !new_faults.is_empty() && !is_learnt {
+            return Some(Failed {
+                run: run.clone(),
+                new_faults,
+                owner: None,
+            });
+        }
+        if is_the_goal {
+            return super::goal::failure_to_mend(run, &request.known, &request.must_mend);
+        }
+        None
     }
 
     pub(super) async fn sweep(&self) {

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::suite::checks_worktree;
+use super::suite::checks_worktrees;
 use crate::{
     adapters::{
         artifacts::StateDir,
@@ -122,7 +122,9 @@ impl<'a> BatchFolders<'a> {
     /// branch, since the next batch on it uses the same folders.
     pub(crate) fn remove_shared_folders(&self) -> Result<()> {
         if let Some(queue) = &self.setup.queue {
-            self.folder_at(checks_worktree(queue)).remove()?;
+            for tree in checks_worktrees(queue) {
+                self.folder_at(tree).remove()?;
+            }
         }
         remove_shared(&self.place, &self.repository, &self.state)
     }

@@ -379,6 +379,10 @@ pub struct QueueConfig {
     pub checks: Vec<String>,
     /// How many ready jobs are checked together.
     pub check_batch: NonZeroUsize,
+    /// How many runs of the checks may be under way at once. Left out, it is half the cores, or 1 where a check has no
+    /// loopback of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check_parallel: Option<NonZeroUsize>,
     /// How often failed checks are run again.
     pub check_retries: u8,
     /// No job may change anything else.

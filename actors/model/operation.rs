@@ -37,8 +37,6 @@ impl Operation {
             why: None,
         }
     }
-    /// What the lander knows an operation by. It has one at a time, and no plan can give a job this id.
-    pub const ID: &str = "_branch";
 }
 
 impl std::fmt::Display for OperationKind {

@@ -109,7 +109,7 @@ mod tests {
         Routes {
             reaches_public_addresses: is_public,
             allowed: allowed.iter().map(|entry| entry.parse().unwrap()).collect(),
-            upstreams: Upstreams::of(&variables, None).unwrap(),
+            upstreams: Upstreams::of(&variables, None, None).unwrap(),
         }
     }
 

@@ -22,7 +22,11 @@ pub(crate) struct Upstreams {
 impl Upstreams {
     /// Reads `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`, in lower or upper case. Where those name no
     /// proxy, `fallback` is used, which is the one that a package manager's settings name.
-    pub(crate) fn of(variables: &Environment, fallback: Option<&str>) -> Result<Self> {
+    pub(crate) fn of(
+        variables: &Environment,
+        fallback: Option<&str>,
+        exempt_from_fallback: Option<&str>,
+    ) -> Result<Self> {
         let value = |name: &str| {
             let values = [name.to_lowercase(), name.to_owned()].map(|name| variables.get(OsStr::new(&name)));
             values
@@ -36,7 +40,11 @@ impl Upstreams {
             let named = named.or(fallback.map(|url| ("a package manager's settings", url)));
             named.map(|(source, url)| parse(source, url.trim())).transpose()
         };
-        let direct = value("NO_PROXY").unwrap_or_default().split([',', ' ']);
+        let has_variables = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"]
+            .into_iter()
+            .any(|name| value(name).is_some());
+        let exempt = value("NO_PROXY").or(exempt_from_fallback.filter(|_| !has_variables));
+        let direct = exempt.unwrap_or_default().split([',', ' ']);
         Ok(Self {
             for_http: proxy(["HTTP_PROXY", "ALL_PROXY"])?,
             for_the_rest: proxy(["HTTPS_PROXY", "ALL_PROXY"])?,

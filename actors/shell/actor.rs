@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     arguments::{Exec, Input, OnExit},
     child,
-    messages::{Ask, GitContext, JobSnapshot, SendInput, State},
+    messages::{Ask, JobSnapshot, SendInput, State, Supervision},
     output::Output,
 };
 use crate::{
@@ -116,7 +116,7 @@ impl Handler<Ask> for Shell {
             on_exit: self.exec.on_exit,
             exit_code: self.end.map(|(_, code)| code),
             log_path: self.log.clone(),
-            git_context: GitContext {
+            supervision: Supervision {
                 state: self.end.map_or(State::Running, |(state, _)| state),
                 quiet_ms: output.last_at.elapsed().as_millis(),
                 log_truncated: output.truncated,

@@ -187,7 +187,7 @@ impl ShellJobs {
                 job.session_id.to_string(),
                 job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string(),
             );
-            let state = json!(job.git_context.state);
+            let state = json!(job.supervision.state);
             let values = [
                 ("id", &*id),
                 ("code", &code),
@@ -249,7 +249,7 @@ impl ShellJobs {
         }
         Ok(json!({
             key: value, "wait_mode": wait.mode, "wait_status": status, "log_path": job.log_path,
-            "supervision": job.git_context, "output": job.output,
+            "supervision": job.supervision, "output": job.output,
         }))
     }
 

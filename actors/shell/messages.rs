@@ -35,14 +35,14 @@ pub(super) struct JobSnapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     pub log_path: PathBuf,
-    pub git_context: GitContext,
+    pub supervision: Supervision,
     #[serde(skip)]
     pub output: String,
 }
 
 /// Whether a shell job still runs, how long it has been quiet, and whether its log was cut.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct GitContext {
+pub(super) struct Supervision {
     pub state: State,
     pub quiet_ms: u128,
     pub log_truncated: bool,

@@ -82,7 +82,7 @@ pub(crate) struct Filled {
 pub(crate) struct TreeFolder {
     pub work: WorkFolder,
     pub place: TreePlace,
-    pub(super) machine: Machine,
+    pub machine: Machine,
 }
 
 impl TreeFolder {

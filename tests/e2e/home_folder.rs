@@ -15,7 +15,7 @@ fn program(project: &Project, path: &str, script: &str) {
 }
 
 /// Gives the project files that a job must not see, and others that it must. Returns a command that reads them all.
-fn reapply_saved_work(project: &mut Project) -> &'static str {
+fn fill_the_home_folder(project: &mut Project) -> &'static str {
     for file in [
         ".bashrc",
         ".config/app/session",
@@ -53,7 +53,7 @@ fn reapply_saved_work(project: &mut Project) -> &'static str {
 fn only_toolchains_dependencies_and_named_paths_can_be_read() {
     for has_an_extension in [false, true] {
         for (name, mut project) in mechanisms() {
-            let look = reapply_saved_work(&mut project);
+            let look = fill_the_home_folder(&mut project);
             if has_an_extension {
                 project.extend_workers("(await import('node:fs')).readFileSync(`${process.env.HOME}/other/notes`);");
             }

@@ -35,9 +35,25 @@ fn no_tool_gets_a_value_from_a_file_a_variable_or_a_remote() {
         project.file(".npmrc", format!("fund=false\n//npm.invalid/:_authToken={KEY}d\n"));
         let url = format!("redis://:{KEY}e@cache.invalid");
         project.env.insert("REDIS_URL".into(), url.into());
+        let for_java = format!("-Xmx1g -Ddb.password={KEY}f");
+        project.env.insert("JAVA_TOOL_OPTIONS".into(), for_java.into());
+        let profile = format!("<p><sonar.token>{KEY}g</sonar.token><level>maven-level</level></p>");
+        project.file(".m2/settings.xml", profile);
+        project.file(
+            ".config/mise/config.toml",
+            format!("[env]\nAPI_TOKEN = \"{KEY}h\"\nMISE_LEVEL = 2\n"),
+        );
+        project.file(".gradle/init.d/repo.gradle", format!("password = \"{KEY}i\"\n"));
+        project.file("agent/auth.json.bak", format!("{KEY}j"));
+        project.file("tools/service/.env", format!("TOKEN={KEY}k"));
+        project.file("tools/service/main.py", "on-the-python-path");
+        project
+            .env
+            .insert("PYTHONPATH".into(), project.home.join("tools").into());
         // Masking would hide a value that the job still had, so the text is reversed.
         let look = "{ cat .env* api/.env* ~/.npmrc $PI_JOB_PROJECT_DIR/.env $PI_JOB_ATTEMPT_DIR/../../../../../../.env; \
-            git remote -v; env; } 2>&1 | rev; touch a";
+            git remote -v; env; cd $TEST_HOME; cat .m2/* .config/mise/* .gradle/init.d/* agent/auth.json.bak \
+            tools/service/.env tools/service/*; cd; cat .m2/* .config/mise/* .gradle/init.d/*; } 2>&1 | rev; touch a";
         for keys in [json!({}), queue(json!({}))] {
             project.provider.by_turn("a", vec![bash(look), done()]);
             project.batch([json!({"id": "a", "prompt": cue("a")})], keys, 0);
@@ -49,6 +65,10 @@ fn no_tool_gets_a_value_from_a_file_a_variable_or_a_remote() {
                 "https://git.invalid",
                 "fund=false",
                 "@cache.invalid",
+                "-Xmx1g",
+                "maven-level",
+                "MISE_LEVEL",
+                "on-the-python-path",
             ] {
                 has(&told, kept);
             }

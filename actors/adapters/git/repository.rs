@@ -63,6 +63,12 @@ impl Repository {
         self
     }
 
+    /// Gives the calls the mark of another owner. See [`GitContext::tag`].
+    pub fn owned_by(mut self, owner: &Path) -> Self {
+        self.git.git_context.bounds.tag = GitContext::tag(owner);
+        self
+    }
+
     /// The path of one of our lock files, in a place where every checkout of the repository sees it.
     pub fn lock_path(&self, name: &str) -> Result<PathBuf> {
         let folder = self.common.join("pi-actors");

@@ -240,6 +240,9 @@ fn failed_ci(github: &mut GitHub, commit: &str) -> Result<Option<String>> {
         }
     }
     for status in github.list::<CommitStatus>(&format!("commits/{commit}/status"), Some("statuses"))? {
+        if status.state == "pending" {
+            return Ok(None);
+        }
         if status.state == "failure" || status.state == "error" {
             let description = status.description.unwrap_or_default();
             failures.push(format!("CI check `{}` failed. {description}", status.context));

@@ -18,7 +18,7 @@ fn rule(table: &str, key: &str) -> Rule {
         | ("throttle", "transientFailureThreshold" | "windowSize" | "giveUpAfter")
         | ("manager", "enabled" | "model")
         | ("recovery", "maxAttempts" | "maxRepairs" | "maxRestarts" | "onCrash")
-        | ("queue", "branch" | "base" | "commitTemplate" | "copy" | "checkBatch" | "checkRetries")
+        | ("queue", "branch" | "base" | "commitTemplate" | "copy" | "checkBatch" | "checkParallel" | "checkRetries")
 | ("queue", "prepare" | "setup" | "checks")
         // A contract is the caller's to write.
         | ("acceptanceDefaults", _) => Rule::Any,

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::acceptance::asks_something;
 use crate::{
-    landing::LandingResult,
+    landing::{CandidateId, LandingResult},
     model::{
         BatchState, Cause, Claim, Fact, Failure, FailureKind, JobId, Landing, Next, Now, PauseReason, Question,
         TryPhase, text::some_of,
@@ -170,12 +170,13 @@ impl Core {
         Some(job)
     }
 
-    pub(super) fn on_intent(&mut self, commits: Vec<(JobId, String)>) {
-        for (job, commit) in commits {
-            self.operation_mut(&job)
-                .into_iter()
-                .for_each(|operation| operation.intents.push(commit.clone()));
-            self.change_landing(&job, |landing, _| landing.intents.push(commit));
+    pub(super) fn on_intent(&mut self, commits: Vec<(CandidateId, String)>) {
+        for (candidate, commit) in commits {
+            if let CandidateId::Job(job) = candidate {
+                self.change_landing(&job, |landing, _| landing.intents.push(commit));
+            } else if let Some(operation) = self.ledger.batch_mut().operations.first_mut() {
+                operation.intents.push(commit);
+            }
         }
     }
 
@@ -212,9 +213,6 @@ impl Core {
     }
 
     pub(super) fn on_landing_ended(&mut self, id: &JobId, result: LandingResult, now: Now) {
-        if self.operation_mut(id).is_some() {
-            return self.on_operation_ended(result, now);
-        }
         let Some(job) = self.ledger.position(id) else { return };
         let TryPhase::Landing { cancelled, .. } = *self.job(job).try_phase() else {
             return;

@@ -47,6 +47,7 @@ pub(super) use vocabulary::{Effect, Effects, Input};
 use std::time::Duration;
 
 use crate::{
+    landing::CandidateId,
     model::{BatchState, Fact, Now, PauseReason, TryPhase},
     throttle::Notice,
 };
@@ -76,7 +77,8 @@ impl Core {
             Input::LandingCheck(jobs, command) => self.on_checking(&jobs, &command, now),
             Input::Canary(job, result) => self.on_canary(&job, result),
             Input::UndoneWork(found) => self.on_undone_work(found, now),
-            Input::LandingEnded(job, result) => self.on_landing_ended(&job, result, now),
+            Input::LandingEnded(CandidateId::Job(job), result) => self.on_landing_ended(&job, result, now),
+            Input::LandingEnded(CandidateId::Operation, result) => self.on_operation_ended(result, now),
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
             Input::DiskFull(message) => self.recovery.landing_fault = Some((PauseReason::DiskFull, message)),
             Input::RedBase(message) => self.recovery.landing_fault = Some((PauseReason::RedBase, message)),

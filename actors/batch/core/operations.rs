@@ -62,13 +62,6 @@ impl Core {
         }
     }
 
-    /// Nothing, unless the id is that of the operation which the lander has.
-    pub(super) fn operation_mut(&mut self, id: &JobId) -> Option<&mut Operation> {
-        (id.as_str() == Operation::ID)
-            .then(|| self.ledger.batch_mut().operations.first_mut())
-            .flatten()
-    }
-
     pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
         self.is_operating = false;
         let ended = match result {

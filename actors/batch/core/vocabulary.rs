@@ -6,7 +6,7 @@ use super::schedule::LaneKey;
 use crate::{
     adapters::socket::LiveRequest,
     checkout::PutBack,
-    landing::LandingResult,
+    landing::{CandidateId, LandingResult},
     manager::Ruling,
     model::{CanaryResult, Control, Error, JobId, Usage, Wake, WatchState},
     throttle::Notice,
@@ -31,7 +31,7 @@ pub(in crate::batch) enum Input {
     /// What only makes sense to a pi that is running now.
     LiveRequest(LiveRequest),
     /// The branch is about to take these commits.
-    LandingIntent(Vec<(JobId, String)>),
+    LandingIntent(Vec<(CandidateId, String)>),
     /// The lander runs this command on the work of these jobs.
     LandingCheck(Vec<JobId>, String),
     Canary(JobId, CanaryResult),
@@ -45,7 +45,7 @@ pub(in crate::batch) enum Input {
     Flaky(Vec<String>),
     /// The tip itself fails its checks, as this message says.
     RedBase(String),
-    LandingEnded(JobId, LandingResult),
+    LandingEnded(CandidateId, LandingResult),
     LanderBroke(String),
     /// The lander cannot go on, for this reason.
     DiskFull(String),

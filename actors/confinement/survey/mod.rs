@@ -50,6 +50,8 @@ pub(crate) struct MachineSurvey {
     pub(super) mirrors: BTreeSet<Destination>,
     /// The proxy that a package manager's settings name.
     pub(super) proxy: Option<String>,
+    /// The hosts that such settings exempt from it, written as in `NO_PROXY`.
+    pub(super) hosts_without_proxy: Option<String>,
     /// The Unix sockets and the TCP ports of the servers on this machine.
     pub(super) sockets: BTreeSet<PathBuf>,
     pub(super) ports: BTreeSet<u16>,
@@ -63,6 +65,8 @@ struct Survey<'a> {
     /// The texts of templates such as `.env.example`. A value that they have too is a placeholder.
     templates: Vec<String>,
     filters: Filters,
+    /// The projects that have been searched for `.env` files.
+    walked: BTreeSet<PathBuf>,
 }
 
 impl MachineSurvey {
@@ -89,18 +93,21 @@ impl MachineSurvey {
                 env_files: BTreeSet::new(),
                 mirrors: BTreeSet::new(),
                 proxy: None,
+                hosts_without_proxy: None,
                 sockets: BTreeSet::new(),
                 ports: BTreeSet::new(),
             },
             secrets: Vec::new(),
             templates: Vec::new(),
             filters: Filters::default(),
+            walked: BTreeSet::new(),
         };
         survey.look_at_variables(config);
         survey.look_at_tool_settings();
         survey.look_at_projects(&checkouts, config);
         if config.sandbox.enabled {
             survey.look_at_toolchains(config);
+            survey.look_at_shown_sources();
             survey.look_at_servers();
         }
         survey.finish(config, &checkouts)

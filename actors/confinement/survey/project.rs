@@ -60,10 +60,23 @@ impl Survey<'_> {
                 unwalked.extend(self.show_dependencies(found, &walked));
             }
         }
+        self.walked = walked;
         self.look_at_copied_files(config);
     }
 
     /// Collects the secrets of a `.env` file and notes it for hiding. A template is kept to recognize placeholders by.
+    /// Hides and masks the `.env` files in the other folders of sources that jobs are shown.
+    pub(super) fn look_at_shown_sources(&mut self) {
+        let mut entries_left = MOST_ENTRIES;
+        for folder in std::mem::take(&mut self.found.shown.source_folders) {
+            for file in walk(&folder, &[], &mut entries_left).env_files {
+                if !self.walked.iter().any(|root| file.starts_with(root)) {
+                    self.look_at_an_env_file(&file, false);
+                }
+            }
+        }
+    }
+
     fn look_at_an_env_file(&mut self, file: &Path, is_the_projects: bool) {
         let Some(text) = read_settings(file) else { return };
         if !is_env_file(file) {
@@ -194,7 +207,7 @@ impl Survey<'_> {
                 .extension()
                 .is_some_and(|it| ["whl", "tgz", "gz", "jar", "zip"].iter().any(|known| it == *known));
             if package.is_some() || is_a_link || is_an_archive {
-                self.found.shown.add(path);
+                self.found.shown.add_sources(path);
             }
             projects.extend(package.and_then(|package| self.found.shown.add(package)));
         }

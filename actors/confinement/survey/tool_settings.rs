@@ -8,7 +8,7 @@ use regex::Regex;
 use super::{Survey, read_settings};
 use crate::{
     adapters::process::Environment,
-    confinement::{network::names_a_proxy, tool_paths::Kind},
+    confinement::{network::names_a_proxy, shown::entries, tool_paths::Kind},
     model::{
         Destination,
         secret::{Secret, assignments, is_secret_name, secret_parts, without_credentials_in_urls},
@@ -41,6 +41,14 @@ impl Survey<'_> {
         let tools = self.found.tool_paths.iter().filter(|tool| tool.kind == Kind::Settings);
         let mut unread: Vec<_> = tools.map(|tool| tool.users.clone()).collect();
         unread.extend(OF_THE_MACHINE.map(PathBuf::from));
+        for tool in self
+            .found
+            .tool_paths
+            .iter()
+            .filter(|tool| tool.users.ends_with("init.d"))
+        {
+            unread.extend(entries(&tool.users));
+        }
         while let Some(file) = unread.pop() {
             let Some((real, text)) = self.found.shown.follow(&file).zip(read_settings(&file)) else {
                 continue;
@@ -55,21 +63,22 @@ impl Survey<'_> {
     /// Collects the secrets, the proxy, the mirrors and the needed files that one file names. Returns the files that it
     /// includes.
     fn look_at_one_file(&mut self, file: &std::path::Path, text: &str) -> Vec<PathBuf> {
-        static XML_SECRET: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"<(?:password|passphrase)>([^<$]+)<").expect("a valid regex"));
         let (source, mut included) = (file.to_string_lossy(), Vec::new());
         self.secrets.extend(Secret::in_text(text, &source));
-        for found in XML_SECRET.captures_iter(text) {
-            self.secrets.extend(Secret::whole(&source, &found[1]));
+        for secret in secrets_in_elements(text) {
+            self.secrets.extend(Secret::whole(&source, &text[secret]));
         }
         let in_force = without_comments(text);
         for assignment in assignments(&in_force) {
+            let text_before = &in_force[..assignment.value.start];
             let (name, value) = (assignment.name, &in_force[assignment.value]);
             let path = self.settings.path_from(file.parent().unwrap_or(file), value);
             if is_a_credential(name) {
                 self.secrets
                     .extend(Secret::whole(&source, value.rsplit(' ').next().unwrap_or(value)));
-            } else if names_a_proxy(name) && value.contains(':') {
+            } else if name.replace(['-', '_'], "").eq_ignore_ascii_case("noproxy") {
+                self.found.hosts_without_proxy.get_or_insert_with(|| value.to_owned());
+            } else if names_a_proxy(name) && value.contains(':') && !is_in_a_section_for_one_url(text_before) {
                 self.found.proxy.get_or_insert_with(|| value.to_owned());
             } else if name == "path" && path.is_file() {
                 self.found.shown.add(&path);
@@ -85,6 +94,29 @@ impl Survey<'_> {
         }
         included
     }
+}
+
+/// Whether the text ends inside a section of git's such as `[http "https://example.com"]` or `[remote "origin"]`.
+fn is_in_a_section_for_one_url(text_before: &str) -> bool {
+    let header = text_before
+        .rfind("\n[")
+        .map_or(text_before, |at| &text_before[at + 1..]);
+    header.starts_with("[http \"") || header.starts_with("[remote \"")
+}
+
+/// Where the text has the value of an XML element whose name is a credential's, such as `<gpg.passphrase>`.
+fn secrets_in_elements(text: &str) -> Vec<std::ops::Range<usize>> {
+    static ELEMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"<(?:[\w.-]*\.)?([\w-]+)>([^<$]+)</").expect("a valid regex"));
+    let mut secrets = Vec::new();
+    for element in ELEMENT.captures_iter(text) {
+        if let Some(value) = element.get(2)
+            && (is_a_credential(&element[1]) || element[1].eq_ignore_ascii_case("passphrase"))
+        {
+            secrets.push(value.range());
+        }
+    }
+    secrets
 }
 
 fn without_comments(text: &str) -> String {
@@ -113,6 +145,9 @@ pub(in crate::confinement) fn without_credentials(text: &str, is_proxied: bool) 
     if is_proxied {
         text = MAVEN_PROXIES.replace_all(&text, "").into_owned();
     }
+    for secret in secrets_in_elements(&text).into_iter().rev() {
+        text.replace_range(secret, "");
+    }
     let mut kept = String::new();
     for line in text.split_inclusive('\n') {
         let must_go = assignments(line).into_iter().any(|assignment| {
@@ -120,7 +155,7 @@ pub(in crate::confinement) fn without_credentials(text: &str, is_proxied: bool) 
             let is_about_a_proxy = names_a_proxy(name) || name.ends_with("proxyHost") || name.ends_with("proxyPort");
             is_a_credential(name) || !secret_parts(name, value).is_empty() || is_proxied && is_about_a_proxy
         });
-        if !must_go && !line.contains("<password>") {
+        if !must_go {
             kept += line;
         }
     }

@@ -7,7 +7,7 @@ use super::{Survey, read_settings};
 use crate::{
     adapters::pi,
     confinement::{
-        pi_policy::{PI_KEYS, PI_SESSIONS},
+        pi_policy::{PI_KEYS, PI_SESSIONS, is_a_copy_of_keys},
         shown::entries,
         tool_paths,
     },
@@ -24,6 +24,8 @@ const VARIABLES: &str = "JAVA_HOME JDK_HOME M2_HOME MAVEN_HOME GRADLE_HOME SDKMA
     AWS_CA_BUNDLE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT PIP_FIND_LINKS UV_FIND_LINKS";
 /// The context files that pi reads in each folder above the job's.
 const CONTEXT_FILES: [&str; 3] = ["AGENTS.md", "CLAUDE.md", ".agents/skills"];
+/// The variables with which people name their own projects as libraries.
+const LISTS_OF_SOURCES: [&str; 5] = ["PYTHONPATH", "NODE_PATH", "PERL5LIB", "CLASSPATH", "CPATH"];
 
 impl Survey<'_> {
     /// The absolute paths in a variable that is written as `PATH` is.
@@ -41,6 +43,9 @@ impl Survey<'_> {
         for variable in VARIABLES.split_whitespace() {
             for path in self.paths_in(variable) {
                 if !tool_paths::holds_many_tools(&path, &self.found.home) {
+                    if LISTS_OF_SOURCES.contains(&variable) {
+                        self.found.shown.add_sources(&path);
+                    }
                     self.found.shown.add(&path);
                     self.found.shown.add_programs(&path.join("bin"));
                 }
@@ -61,7 +66,10 @@ impl Survey<'_> {
         let variable = |name: &OsStr| moved.map(Into::into).or(settings.environment.get(name).cloned());
         let folder = settings.path(pi::pi_config_folder(variable, &settings.path("~")));
         let mut needed = entries(&folder);
-        needed.retain(|entry| !PI_KEYS.iter().chain([&PI_SESSIONS]).any(|name| entry.ends_with(name)));
+        needed.retain(|entry| {
+            let is_private = PI_KEYS.iter().chain([&PI_SESSIONS]).any(|name| entry.ends_with(name));
+            !is_private && !is_a_copy_of_keys(entry)
+        });
         for above in settings.project.ancestors().skip(1).chain([self.found.home.as_path()]) {
             needed.extend(CONTEXT_FILES.map(|name| above.join(name)));
         }

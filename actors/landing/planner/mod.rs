@@ -59,13 +59,26 @@ pub(super) enum Finding<Id> {
     /// These candidates have passed, but not on the commit that the branch has now.
     Passed(Vec<Id>),
     /// These candidates have failed together. The failure points at those in `named`.
-    Failed { candidates: Vec<Id>, named: Vec<Id> },
+    Failed {
+        candidates: Vec<Id>,
+        named: Vec<Id>,
+    },
     /// The round's one candidate has failed, and has been sent back to its job.
     Blamed,
     /// The candidate can only be judged while the tip stands still.
     NeedsAStillTip(Id),
     /// The round was stopped, or had nothing to check.
     Nothing,
+}
+
+impl<Id: PartialEq> Finding<Id> {
+    pub(super) fn is_about(&self, candidate: &Id) -> bool {
+        match self {
+            Self::Passed(candidates) | Self::Failed { candidates, .. } => candidates.contains(candidate),
+            Self::NeedsAStillTip(other) => other == candidate,
+            Self::Landed | Self::Blamed | Self::Nothing => false,
+        }
+    }
 }
 
 pub(super) struct Planner<Id> {
@@ -260,6 +273,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         }
         match finding {
             Finding::Landed => self.widen_the_window(),
+            Finding::Passed(candidates) if round.is_exclusive => self.put_back(candidates),
             Finding::Passed(candidates) => {
                 self.widen_the_window();
                 self.cleared.extend(candidates);

@@ -92,7 +92,11 @@ impl World {
     fn start_rounds(&mut self) {
         while let Some(planned) = self.planner.next_round() {
             let is_exclusive = |job: &usize| self.scenario.is_rough && job % 11 == 7;
-            let mut all = self.rounds.values().flat_map(|it| &it.candidates).chain(&planned.candidates);
+            let mut all = self
+                .rounds
+                .values()
+                .flat_map(|it| &it.candidates)
+                .chain(&planned.candidates);
             assert!(!all.any(is_exclusive) || self.rounds.is_empty() && planned.candidates.len() == 1);
             let base = match planned.position {
                 Position::OnTheTrain { behind: Some(tree) } => self.rounds[&tree].end.clone(),
@@ -150,7 +154,11 @@ impl World {
         };
         for tree in self.planner.round_ended(tree, finding, Vec::new()).into_iter().rev() {
             let stopped = self.rounds.remove(&tree).unwrap();
-            assert!(self.planner.round_ended(tree, Finding::Nothing, stopped.candidates).is_empty());
+            assert!(
+                self.planner
+                    .round_ended(tree, Finding::Nothing, stopped.candidates)
+                    .is_empty()
+            );
         }
     }
 }
@@ -189,7 +197,10 @@ fn whatever_the_order_and_the_kills_each_job_lands_unless_it_fails_on_the_branch
 
 #[test]
 fn good_work_costs_no_more_runs_side_by_side_than_one_at_a_time() {
-    let limits = PlannerLimits { group_size: 8, trees: 8 };
+    let limits = PlannerLimits {
+        group_size: 8,
+        trees: 8,
+    };
     let world = World::run(with_bad_jobs(200, 0, &mut Rng::with_seed(0)), limits, 0);
     assert_eq!((world.tip.len(), world.runs, world.now / SUITE), (200, 25, 4));
 }
@@ -202,7 +213,14 @@ fn one_tree_finds_a_bad_job_by_halving_and_lands_the_rest_in_order() {
             bad: [bad].into(),
             ..Scenario::default()
         };
-        let world = World::run(scenario, PlannerLimits { group_size: 8, trees: 1 }, 0);
+        let world = World::run(
+            scenario,
+            PlannerLimits {
+                group_size: 8,
+                trees: 1,
+            },
+            0,
+        );
         assert_eq!(world.blamed, [bad].into());
         // All eight, three halvings, three runs to blame it, and those behind it.
         assert!(world.runs <= 8, "{bad}: {}", world.runs);
@@ -216,9 +234,20 @@ fn eight_trees_judge_200_jobs_with_10_bad_ones_in_15_lengths_of_the_suite_on_ave
         for seed in 0..100 {
             let mut scenario = with_bad_jobs(200, 10, &mut Rng::with_seed(seed));
             scenario.names_the_culprit = names_the_culprit;
-            ticks += World::run(scenario, PlannerLimits { group_size: 8, trees: 8 }, seed).now;
+            ticks += World::run(
+                scenario,
+                PlannerLimits {
+                    group_size: 8,
+                    trees: 8,
+                },
+                seed,
+            )
+            .now;
         }
-        println!("named: {names_the_culprit}, lengths: {}", f64::from(ticks) / f64::from(100 * SUITE));
+        println!(
+            "named: {names_the_culprit}, lengths: {}",
+            f64::from(ticks) / f64::from(100 * SUITE)
+        );
         assert!(ticks <= 15 * 100 * SUITE);
     }
 }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     checkout::PutBack,
-    landing::LandingResult,
+    landing::{CandidateId, LandingResult},
     manager::{Ruling, StoredState, gate},
     model::{
         Amendment, BatchRecord, BatchSetup, BatchStatus, Check, Claim, CommandResult, Control, FailureKind, HeldWork,
@@ -243,7 +243,7 @@ impl World {
                         .collect::<Vec<_>>()
                     {
                         self.tell(Input::LandingEnded(
-                            self.disk.specs[job].id.clone(),
+                            CandidateId::Job(self.disk.specs[job].id.clone()),
                             LandingResult::Withdrawn,
                         ));
                     }
@@ -427,7 +427,7 @@ impl World {
             return;
         };
         let (id, landing) = (
-            self.disk.specs[job].id.clone(),
+            CandidateId::Job(self.disk.specs[job].id.clone()),
             self.disk.jobs[job].landing().unwrap().clone(),
         );
         let result = match (landing.intents.last(), self.random.u8(..12)) {
@@ -443,7 +443,7 @@ impl World {
                 self.tell(fault);
                 return std::mem::take(&mut self.lander).into_iter().for_each(|job| {
                     self.tell(Input::LandingEnded(
-                        self.disk.specs[job].id.clone(),
+                        CandidateId::Job(self.disk.specs[job].id.clone()),
                         LandingResult::Withdrawn,
                     ))
                 });
@@ -464,13 +464,13 @@ impl World {
             (None, 0) => LandingResult::Conflict(Vec::new()),
             (None, _) if operation.kind == OperationKind::LastCheck => LandingResult::Landed(String::new()),
             (None, _) => {
-                let intent = (Operation::ID.into(), format!("operation{}", self.random.u64(..)));
+                let intent = (CandidateId::Operation, format!("operation{}", self.random.u64(..)));
                 self.tell(Input::LandingIntent(vec![intent]));
                 return self.commit();
             }
         };
         self.is_operating = false;
-        self.tell(Input::LandingEnded(Operation::ID.into(), result));
+        self.tell(Input::LandingEnded(CandidateId::Operation, result));
     }
 
     /// As the manager does it. Anything may happen between the gate's ruling and the core's hearing of it.

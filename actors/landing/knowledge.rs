@@ -1,0 +1,76 @@
+//! What the lander's rounds have learnt about the branch and its checks, and how a round keeps that up to date.
+
+use std::cell::RefCell;
+
+use super::{
+    chain::Chain,
+    messages::LanderUpdate,
+    round::Round,
+    score::SteadyScores,
+    suite::{SuiteRequest, SuiteRun},
+};
+use crate::{
+    adapters::git,
+    findings::KnownFailures,
+    model::{CanaryRecord, Result},
+};
+
+pub(super) struct Knowledge {
+    /// What the queue's checks fail on the tip.
+    pub known_failures: RefCell<KnownFailures>,
+    pub canary: RefCell<CanaryRecord>,
+    /// The last commit that has passed the checks in a tree with no build output.
+    pub passed_unbuilt: RefCell<Option<String>>,
+    pub steady_scores: RefCell<SteadyScores>,
+}
+
+impl Knowledge {
+    pub(super) fn new(canary: CanaryRecord, known_failures: KnownFailures) -> Self {
+        Self {
+            known_failures: RefCell::new(known_failures),
+            canary: RefCell::new(canary),
+            passed_unbuilt: RefCell::default(),
+            steady_scores: RefCell::default(),
+        }
+    }
+}
+
+impl Round {
+    /// Makes sure that what the tip fails is known, and has this round's runs judged against that. The checks run only if
+    /// someone else has moved the branch, or if they are new. `waiting` has the jobs that wait for such a run.
+    pub(super) async fn read_the_tip(&mut self, tip: &str, waiting: &Chain) -> Result<()> {
+        let (suite, knowledge) = (self.suite.clone(), self.knowledge.clone());
+        let known = &knowledge.known_failures;
+        let has_checks = !suite.config.checks.is_empty();
+        if has_checks && known.borrow().commit.is_empty() && !known.borrow().is_outdated {
+            known.replace(git::call(move || suite.stored_knowledge()).await);
+        }
+        if has_checks && known.borrow().commit != tip {
+            known.borrow_mut().forget_readings();
+            let learning = SuiteRequest {
+                learns: true,
+                known: known.borrow().clone(),
+                ..SuiteRequest::default()
+            };
+            let run = self.run_until_sure(tip, &learning, None, waiting).await?;
+            self.learn(&run, tip).await?;
+        }
+        self.known_on_its_tip = known.borrow().clone();
+        Ok(())
+    }
+
+    /// Takes the run's readings as those of the commit that the branch now has.
+    pub(super) async fn learn(&self, run: &SuiteRun, commit: &str) -> Result<()> {
+        run.teach(&mut self.knowledge.known_failures.borrow_mut(), commit);
+        self.tell_what_is_known();
+        let (suite, known) = (self.suite.clone(), self.knowledge.known_failures.borrow().clone());
+        git::call(move || suite.store_knowledge(&known)).await
+    }
+
+    pub(super) fn tell_what_is_known(&self) {
+        let known = self.knowledge.known_failures.borrow();
+        self.batch.do_send(LanderUpdate::KnownFailures(known.names()));
+        self.batch.do_send(LanderUpdate::Flaky(known.flaky.clone()));
+        self.tell_the_count();
+    }
+}
