@@ -7,23 +7,28 @@ use serde_json::{Value, json};
 
 use super::{BatchSetup, Contract, JobSpec, RowTemplates};
 
+/// The checks and prompts that replace a stored batch's, and the record of where they came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Amendment {
     /// The jobs whose contract or prompt differs, in plan order.
     pub jobs: Vec<JobSpec>,
+    /// The new `queue.prepare`.
     #[serde(default)]
     pub prepare: Vec<String>,
+    /// The new `queue.setup`.
     pub setup: Vec<String>,
+    /// The new `queue.checks`.
     pub checks: Vec<String>,
-    /// For jobs that are added later, and as the plan wrote them, for a rerun.
+    /// The new `acceptanceDefaults`, with every layer applied. Jobs that are added later get these.
     pub defaults: Contract,
+    /// The `acceptanceDefaults` table as the plan wrote it, which a rerun needs.
     pub written_defaults: Option<Value>,
     pub rows: Option<RowTemplates>,
     pub source: Option<PlanSource>,
     #[serde(default)]
     pub flag_checks: FlagChecks,
-    /// How the new prompts begin.
+    /// The prefixes that the new prompts share, for the provider's cache.
     #[serde(default)]
     pub shared_starts: Vec<super::SharedStart>,
 }
@@ -38,7 +43,7 @@ pub struct FlagChecks {
 }
 
 impl FlagChecks {
-    /// Each of these lists that is not empty, and otherwise the earlier one.
+    /// Lays these lists over the earlier ones. An empty list leaves the earlier one in place.
     pub fn over(&self, earlier: &Self) -> Self {
         let newest = |new: &Vec<String>, old: &Vec<String>| if new.is_empty() { old.clone() } else { new.clone() };
         Self {
@@ -49,7 +54,7 @@ impl FlagChecks {
     }
 }
 
-/// A plan's file, and what it said.
+/// The path of a plan's file, and a digest of its text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanSource {
     pub path: PathBuf,
@@ -57,6 +62,7 @@ pub struct PlanSource {
 }
 
 impl Amendment {
+    /// Writes the amendment into the batch's setup. The caller replaces the jobs themselves.
     pub fn apply_to(&self, batch: &mut BatchSetup) {
         batch.flag_checks = self.flag_checks.clone();
         for start in &self.shared_starts {

@@ -14,7 +14,7 @@ use super::{AttemptId, FailureKind, HeldWork, JobReport, JobState, Lap, Usage, j
 pub struct Attempt {
     /// The attempt's id.
     pub attempt_id: AttemptId,
-    /// Counts from 1 in each job.
+    /// The attempt's number within its job, counting from 1.
     pub number: u32,
     /// Which of the job's tries it belongs to, counting from 1.
     #[serde(rename = "try")]
@@ -36,7 +36,7 @@ pub struct Attempt {
     pub started_at: Timestamp,
     /// When it ended.
     pub finished_at: Option<Timestamp>,
-    /// Its verdict. There is none while it runs, or if an interruption or exhausted quota cut it short.
+    /// The attempt's verdict. There is none while it runs, or if an interruption or exhausted quota cut it short.
     pub status: Option<JobState>,
     /// How it failed.
     pub failure_kind: FailureKind,
@@ -70,9 +70,9 @@ pub struct Attempt {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
-    /// A job.
+    /// The attempt works on a job.
     Work,
-    /// A review of failures. Its prompt is the evidence, and its model has no tools.
+    /// The attempt is the manager's review of failures. Its prompt is the evidence, and its model has no tools.
     Manager,
     /// Saved work is judged again, with no pi.
     Judge,
@@ -87,27 +87,27 @@ pub enum Role {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
-    /// It is the job's first.
+    /// The attempt is the job's first.
     First,
-    /// The one before broke. Spends `retry.maxAttempts`.
+    /// The previous attempt broke down, as when the provider failed or the worker stalled. Spends `retry.maxAttempts`.
     Retry,
-    /// The one before failed its checks. Spends `retry.fixRounds`.
+    /// The previous attempt failed its checks. Spends `retry.fixRounds`.
     Fix,
-    /// The one before asked a question.
+    /// The previous attempt asked a question.
     Answer,
-    /// The work of the one before conflicted with a queue's branch.
+    /// The previous attempt's work conflicted with a queue's branch.
     Conflict,
     /// The manager asked for it. Spends `recovery.maxAttempts`, unless it follows a repair.
     Recovery,
     /// The user asked for a job that had passed to be done again, or a parked job's turn has come.
     Rerun,
-    /// The one before was cut short.
+    /// The previous attempt was cut short.
     Resume,
-    /// The checks on its saved work may have been at fault. It calls no model.
+    /// The job's saved work is checked again, since the checks may have been at fault. No model is called.
     Rejudge,
-    /// Its work has passed the rest of its contract.
+    /// The job's work has passed the rest of its contract, and is due for its reviewer.
     Review,
-    /// A weaker model fell short.
+    /// The job failed on a weaker model, and starts afresh on a stronger one.
     Escalation,
     /// The user asked for a change to its work.
     Revision,
@@ -141,6 +141,7 @@ impl Check {
         }
     }
 
+    /// The check of a command. `ending` says how the command ended, such as "exited with 1".
     #[doc(hidden)]
     pub fn of_command(key: &str, passed: bool, command: &str, ending: &str) -> Self {
         Self::new(key, passed, format!("`{command}` {ending}"))
@@ -160,12 +161,12 @@ pub enum Verdict {
     Aborted,
 }
 
-/// Something asked of a person.
+/// A question for a person, with the answers that it offers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
     pub text: String,
     pub choices: Vec<String>,
-    /// The work that is asked about, if it is we who ask.
+    /// The work that waits for the answer. It is set when pi-actors asks, and not when the model does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<Box<HeldWork>>,
 }
@@ -179,6 +180,7 @@ impl Question {
         }
     }
 
+    /// The files of the job's judge that the held work has changed. It is empty if no work is held.
     pub fn changed_tests(&self) -> Vec<String> {
         self.held.iter().flat_map(|held| held.tests.keys().cloned()).collect()
     }

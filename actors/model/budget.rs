@@ -15,10 +15,11 @@ pub struct Budget {
     cost: Option<CostBudget>,
     /// Tokens, across all jobs.
     pub tokens: Option<NonZeroU64>,
-    /// It counts while a supervisor runs the batch.
+    /// The longest that the batch may run. Only the time in which a supervisor runs it counts.
     pub time: Option<Span>,
 }
 
+/// A limit on cost: a number of US dollars, or "none" for no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number of US dollars, or \"none\"")]
 pub enum CostBudget {
@@ -26,6 +27,7 @@ pub enum CostBudget {
     Lifted(NoLimit),
 }
 
+/// The word "none", which lifts a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NoLimit {
@@ -55,7 +57,7 @@ impl Budget {
         self.cost?.dollars()
     }
 
-    /// The limit on cost that holds.
+    /// The limit on cost that applies: the user's, or the default if the settings give no budget of any kind.
     pub fn cost(&self) -> Option<f64> {
         self.chosen_cost()
             .or(self.is_the_default().then_some(Self::DEFAULT_COST))
@@ -105,15 +107,15 @@ impl Budget {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct BudgetStatus {
-    /// `budget.cost`
+    /// The limit on cost in US dollars: `budget.cost`.
     pub cost: Option<f64>,
-    /// `budget.tokens`
+    /// The limit on tokens: `budget.tokens`.
     pub tokens: Option<u64>,
-    /// `budget.time`
+    /// The limit on time: `budget.time`.
     pub time: Option<Duration>,
-    /// What counts against the first two.
+    /// The usage that counts against `cost` and `tokens`.
     pub spent: Usage,
-    /// What counts against the last: how long supervisors have run the batch, to within a few seconds.
+    /// The time that counts against `time`: how long supervisors have run the batch, to within a few seconds.
     pub worked: Duration,
 }
 

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use serde::de;
 use serde_json::Value;
 
+/// The content of `config/default.toml`.
 pub static DEFAULTS: LazyLock<Value> =
     LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
 

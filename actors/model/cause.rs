@@ -1,21 +1,21 @@
-//! Which failures have the same cause.
+//! Groups failed jobs by the cause of their failure.
 
 use std::{cmp::Reverse, collections::HashMap};
 
 use super::{FailureKind, JobId, JobStatus, text::has_apart};
 
-/// Equal for two jobs that failed in the same way.
+/// The cause of a job's failure, in a form that is equal for two jobs that failed in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FailureCause {
     kind: String,
-    gist: String,
+    common_reason: String,
 }
 
 impl FailureCause {
     pub fn new(job: &JobId, kind: FailureKind, reason: &str) -> Self {
         Self {
             kind: kind.to_string(),
-            gist: gist(reason, job),
+            common_reason: common_reason(reason, job),
         }
     }
 
@@ -24,7 +24,8 @@ impl FailureCause {
     }
 }
 
-/// The commonest cause comes first, and jobs that only followed a prerequisite last. Otherwise the order is kept.
+/// Groups the failed jobs by their causes. The largest group comes first, and groups of one size keep their order. Jobs
+/// that failed only because a prerequisite did come last.
 pub fn group_by_cause<T>(failed: impl IntoIterator<Item = T>, cause: impl Fn(&T) -> FailureCause) -> Vec<Vec<T>> {
     let mut groups = HashMap::new();
     for (position, job) in failed.into_iter().enumerate() {
@@ -40,7 +41,7 @@ pub fn group_by_cause<T>(failed: impl IntoIterator<Item = T>, cause: impl Fn(&T)
 }
 
 /// A reason without what differs from job to job: its own id, paths, and long ids such as a request's.
-fn gist(reason: &str, job: &JobId) -> String {
+fn common_reason(reason: &str, job: &JobId) -> String {
     let is_particular = |word: &str| {
         has_apart(word, job.as_str())
             || word.contains('/')

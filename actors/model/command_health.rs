@@ -10,18 +10,19 @@ use super::{
     text::{digest, has_apart, head, one_line},
 };
 
-/// So many jobs must fail alike.
-const ENOUGH: usize = 3;
-/// The batch's record is written at every commit. A command that many jobs share is among the first to be seen.
+/// A command counts as broken once this many jobs have failed it in the same way.
+const FAILURES_OF_A_BROKEN_COMMAND: usize = 3;
+/// The most commands that are followed. The list is part of the batch's record, which is written at every commit. A
+/// command that many jobs share is among the first to be seen, so it gets a place.
 const MOST_FOLLOWED: usize = 64;
 
 /// How one command ended on one job's work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandResult {
-    /// Equal for the commands that one template makes.
+    /// A digest of the command without the job's own values. It is equal for all the commands that one template makes.
     shape: u64,
     pub check: Check,
-    /// Equal for outputs that differ only in times and in the jobs' folders.
+    /// A digest of the command's output. It is equal for outputs that differ only in times and in the jobs' folders.
     #[serde(default)]
     printed: u64,
     /// The program that is not on `PATH`.
@@ -29,7 +30,8 @@ pub struct CommandResult {
 }
 
 impl CommandResult {
-    /// `particulars` are the job's id, the values of its row and its folders.
+    /// Sums up how the command ended. `particulars` are the texts that differ from job to job, and are left out of the
+    /// comparison: the job's id, the values of its row and its folders.
     pub fn new(command: &str, check: &Check, missing_program: Option<&str>, particulars: &[String]) -> Self {
         let is_particular = |word: &str| particulars.iter().any(|it| !it.is_empty() && has_apart(word, it));
         let shape: Vec<_> = command
@@ -60,11 +62,12 @@ impl CommandResult {
         self.shape
     }
 
+    /// The key under which the command is followed: its missing program if it has one, and otherwise its shape.
     fn key(&self) -> u64 {
         self.missing.as_ref().map_or(self.shape, digest)
     }
 
-    /// For the message of a pause.
+    /// Describes the failure, for the message of a pause.
     pub fn describe(&self) -> String {
         let Check { detail, output, .. } = &self.check;
         match &self.missing {
@@ -77,34 +80,37 @@ impl CommandResult {
     }
 }
 
-/// What a batch has seen of its commands.
+/// What a batch has seen of each of its commands, from which it tells whether one is broken.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandHealth(BTreeMap<u64, Health>);
 
+/// What is known of one command.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Health {
-    Suspect {
-        jobs: BTreeSet<JobId>,
-        output: u64,
-    },
-    /// The batch pauses for it.
+    /// The command has failed for each of these jobs, always with the output that has this digest.
+    Suspect { jobs: BTreeSet<JobId>, output: u64 },
+    /// Enough jobs have failed the command in the same way, so the batch pauses.
     Broken,
-    /// It has passed, or failed in different ways, or the user has heard of it and gone on.
+    /// The command is no longer suspected. It has passed, or failed in different ways, or the user has heard of it and
+    /// gone on.
     Cleared,
 }
 
-/// What to make of a failure.
+/// Whether a command's failure is the fault of the job's work or of the command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Diagnosis {
+    /// Nothing suggests that the command is broken.
     Ordinary,
-    /// Its program is missing, and too few jobs have tried it to be sure that this is no job's doing.
+    /// The command's program is missing, but too few jobs have tried it to rule out that a job caused that.
     Doubtful,
-    /// With the jobs that have failed it, if this failure is what shows it.
+    /// The command is broken. The set holds the jobs that have failed it if this is the failure that proves it, and is
+    /// empty for later failures.
     Broken(BTreeSet<JobId>),
 }
 
 impl CommandHealth {
+    /// Records how a command ended for this job, and says whether the command looks broken.
     pub fn take(&mut self, job: &JobId, result: &CommandResult) -> Diagnosis {
         let (key, is_cleared) = (result.key(), self.0.get(&result.shape) == Some(&Health::Cleared));
         if is_cleared || self.0.len() >= MOST_FOLLOWED && !self.0.contains_key(&key) {
@@ -119,7 +125,7 @@ impl CommandHealth {
         match health {
             Health::Suspect { jobs, output } if !says_nothing && *output == printed => {
                 let is_new = jobs.insert(job.clone());
-                if jobs.len() < ENOUGH {
+                if jobs.len() < FAILURES_OF_A_BROKEN_COMMAND {
                     return if is_new && result.missing.is_some() {
                         Diagnosis::Doubtful
                     } else {
@@ -138,7 +144,7 @@ impl CommandHealth {
         }
     }
 
-    /// The user goes on after a pause.
+    /// Stops suspecting the broken commands, because the user has gone on after the pause.
     pub fn clear_broken(&mut self) {
         self.0
             .values_mut()

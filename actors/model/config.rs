@@ -16,6 +16,7 @@ use super::{
     json_name::display_as_json,
 };
 
+/// The settings of pi-actors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
@@ -46,13 +47,14 @@ pub struct Config {
     pub acceptance_defaults: Contract,
     /// Defaults for plans that have a `queue` table.
     pub queue: QueueConfig,
-    /// What the manager may spend on failures. It acts for a queue, and wherever this table is written.
+    /// What the manager may spend on failures. The manager acts in a queue, and in any batch for which this table is
+    /// written.
     pub recovery: Recovery,
     /// The model that proposes what to do about failures.
     pub manager: ManagerConfig,
     /// Who is told when a job blocks, a batch pauses or ends, or a watch has an episode.
     pub notify: Notify,
-    /// What `serve` does by itself. A batch does not store it.
+    /// What `serve` does by itself.
     #[serde(default)]
     pub serve: ServeConfig,
     /// Background shell jobs.
@@ -64,7 +66,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// A limit on cost that the user has set would never be reached on a model with no price.
+    /// Refuses a limit on cost that the user has set, if the model has no price and no other limit would stop it. The
+    /// limit would never be reached.
     pub fn refuse_a_cost_that_cannot_be_counted(&self, model: &super::PinnedModel) -> super::Result<()> {
         let Self { budget, limits, .. } = self;
         let key = match (budget.chosen_cost(), limits.cost) {
@@ -79,7 +82,8 @@ impl Config {
         )))
     }
 
-    /// The manager is chat-only: nothing of the user's or the project's is loaded into it.
+    /// The settings for the manager's attempts. The manager only talks, so no extension and none of the project's
+    /// resources are loaded into its pi.
     pub fn for_manager(&self) -> Self {
         let model = self.manager.model.clone().or(self.worker.model.clone());
         let worker = WorkerConfig {
@@ -99,6 +103,7 @@ impl Config {
 /// Variables for a worker. A name without a value is one whose value was not stored.
 pub type Variables = BTreeMap<String, Option<String>>;
 
+/// The `worker` table: how pi is started for a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct WorkerConfig {
@@ -106,23 +111,24 @@ pub struct WorkerConfig {
     pub command: Vec<String>,
     /// Words that go before pi and every command run on its work, outside the sandbox.
     pub wrapper: Vec<String>,
-    /// As provider/id. Left out, it is the one that pi uses.
+    /// The model, as provider/id. The default is the one that pi uses.
     pub model: Option<String>,
     /// Models to go on with, in order and in the same pi session, during a quota or an outage.
     #[serde(default)]
     pub fallback: Vec<String>,
-    /// Stronger models, in order. A job that falls short on its own merits starts afresh on the next.
+    /// Stronger models, in order. A job that fails through its own work, and not through its provider, starts afresh on
+    /// the next.
     #[serde(default)]
     pub escalate: Vec<String>,
-    /// The thinking level. Left out, it is pi's own.
+    /// The thinking level. The default is pi's own.
     pub thinking: Option<Thinking>,
-    /// Left out, they are pi's own. `job_report` is always added.
+    /// The tools that the model gets. The default is pi's own set. `job_report` is always added.
     pub tools: Option<Vec<String>>,
     /// Variables for workers. Their values are never stored.
     #[serde(deserialize_with = "scalars_as_text")]
     #[schemars(with = "BTreeMap<String, Option<Scalar>>")]
     pub env: Variables,
-    /// Which of the supervisor's variables workers get: all, none, or those named.
+    /// Which of the supervisor's variables workers get: all (true), none (false), or those in a list.
     pub inherit_env: InheritEnv,
     /// The secret variables that the model's shell and the plan's commands may have. Others reach only pi itself.
     #[serde(default)]
@@ -132,20 +138,23 @@ pub struct WorkerConfig {
     pub command_secrets: Vec<String>,
     /// Whether pi loads the project's own settings and resources.
     pub trust_project: bool,
-    /// Whether a plain batch's jobs share your checkout. Otherwise each has a tree of its own. Only a batch as a whole can
-    /// set it.
+    /// Whether a plain batch's jobs share your checkout. Otherwise each has a tree of its own. It is set for a whole
+    /// batch, and not for one job.
     #[serde(default)]
     pub in_place: bool,
-    /// Whether what a job leaves running is ended.
+    /// Whether the processes that a job leaves running are ended.
     pub sweep: bool,
-    /// What a question leads to: waiting for an answer, failing, or being told once to use its judgement.
+    /// What happens when a job asks a question: it waits for an answer, it fails, or it is told once to use its own
+    /// judgement.
     pub on_question: OnQuestion,
 }
 
+/// Stands for a variable's value in the JSON Schema: a text, a number or a boolean.
 struct Scalar;
 
 super::written_as!(Scalar, {"type": ["string", "number", "boolean"]});
 
+/// Reads `worker.env`, and turns each number and boolean into text.
 fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::Error> {
     let text = |(name, value): (String, Value)| match value {
         _ if name.is_empty() || name.contains(['=', '\0']) => Err(format!("`{name}` cannot name a variable")),
@@ -161,6 +170,7 @@ fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::E
         .map_err(de::Error::custom)
 }
 
+/// How much the model thinks before it answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Thinking {
@@ -175,6 +185,7 @@ pub enum Thinking {
 
 display_as_json!(Thinking);
 
+/// Which of the supervisor's variables workers get: all (true), none (false), or those in a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false, or a list of variable names")]
 pub enum InheritEnv {
@@ -182,6 +193,7 @@ pub enum InheritEnv {
     Only(Vec<String>),
 }
 
+/// What happens when a job asks a question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnQuestion {
@@ -190,13 +202,15 @@ pub enum OnQuestion {
     Proceed,
 }
 
+/// The `workerExtensions` table: the pi extensions that workers load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WorkerExtensions {
-    /// What pi is given with `--extension`.
+    /// The extensions, each of which is given to pi with `--extension`.
     pub include: Vec<String>,
 }
 
+/// The `limits` table: limits on each attempt, and on each job across its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Limits {
@@ -210,19 +224,19 @@ pub struct Limits {
     pub timeout: Span,
     /// How long a dialog waits for an answer.
     pub dialog: Span,
-    /// From SIGTERM to SIGKILL.
+    /// How long a process has to exit after SIGTERM, before it gets SIGKILL.
     pub grace: Span,
-    /// This many rounds of the same one to four tool calls, with unchanged results, are a loop.
+    /// The model is taken to loop after this many rounds of the same one to four tool calls with unchanged results.
     pub repeats: u32,
     /// How long an acceptance, setup or check command may take, and each call to git.
     pub command: Span,
-    /// Each of an attempt's logs stops here.
+    /// The largest size of each of an attempt's logs.
     pub log_size: Size,
-    /// Model turns, across a job's attempts.
+    /// The most model turns, across a job's attempts.
     pub turns: Option<NonZeroU32>,
-    /// Tokens, across a job's attempts.
+    /// The most tokens, across a job's attempts.
     pub tokens: Option<NonZeroU64>,
-    /// US dollars, across a job's attempts.
+    /// The most US dollars, across a job's attempts.
     pub cost: Option<f64>,
 }
 
@@ -245,7 +259,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// The key that is reached, with its value.
+    /// The first limit that the job has reached, as its key and value, such as `limits.turns (40)`.
     pub fn reached(&self, spent: Usage, turns: u32) -> Option<String> {
         let turns = self
             .turns
@@ -262,16 +276,17 @@ impl Allowance {
     }
 }
 
+/// The `retry` table: when a failed job is tried again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Retry {
-    /// Attempts at a job, the first included.
+    /// The most attempts at a job, including the first.
     pub max_attempts: NonZeroU32,
-    /// Narrows the kinds of failure that are retried.
+    /// The kinds of failure that are retried. The list can only narrow the kinds that are retried by default.
     pub retry_on: Vec<FailureKind>,
     /// The wait before a retry, in milliseconds.
     pub backoff_ms: Backoff,
-    /// Further attempts after failed checks. In a queue the default is 1.
+    /// How many further attempts a job gets after failed checks. In a queue the default is 1.
     pub fix_rounds: u32,
     /// The longest that a batch waits for a usage limit to reset.
     pub quota_wait: Span,
@@ -286,12 +301,13 @@ impl Retry {
     }
 }
 
+/// The waits before retries, which grow from one retry to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Backoff {
-    /// The first wait.
+    /// The first wait, in milliseconds.
     pub initial: u32,
-    /// The longest wait.
+    /// The longest wait, in milliseconds.
     pub max: u32,
     /// Each wait is this many times the last.
     pub multiplier: f64,
@@ -299,6 +315,7 @@ pub struct Backoff {
     pub jitter: bool,
 }
 
+/// The `throttle` table: how model calls are paced. The window is the number of calls that may run at once.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ThrottleConfig {
@@ -312,9 +329,9 @@ pub struct ThrottleConfig {
     pub transient_failure_threshold: f64,
     /// How many calls count as recent.
     pub window_size: NonZeroUsize,
-    /// Spaces calls evenly, if you know your limit.
+    /// Your provider's limit on requests, if you know it. Calls are then spaced evenly.
     pub requests_per_minute: Option<f64>,
-    /// A limit that you know. Those in the provider's headers hold as well.
+    /// Your provider's limit on tokens, if you know it. The limits in the provider's headers apply as well.
     pub tokens_per_minute: Option<NonZeroU64>,
     /// Whether your supervisors on this machine share the limit of each endpoint and model.
     #[serde(default = "ThrottleConfig::shared")]
@@ -329,15 +346,17 @@ impl ThrottleConfig {
     }
 }
 
+/// The `manager` table: the model that proposes what to do about failures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ManagerConfig {
-    /// `false` turns the manager off.
+    /// Whether the manager may act. `false` turns it off.
     pub enabled: bool,
-    /// As provider/id. Left out, it is the workers'.
+    /// The manager's model, as provider/id. The default is the workers' model.
     pub model: Option<String>,
 }
 
+/// A command: either a line for the shell, or a list of a program and its arguments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
@@ -349,6 +368,7 @@ pub enum CommandLine {
 }
 
 impl CommandLine {
+    /// The program and its arguments. A line for the shell is run with `sh -c`.
     pub fn words(&self) -> Vec<String> {
         match self {
             Self::Shell(script) => vec!["sh".into(), "-c".into(), script.clone()],
@@ -357,14 +377,15 @@ impl CommandLine {
     }
 }
 
+/// The `queue` table: the branch that jobs land on, and what their work must pass first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct QueueConfig {
-    /// The integration branch. Left out, it is `pi-actors/<batchName>`.
+    /// The integration branch, on which the jobs' work lands. The default is `pi-actors/<batchName>`.
     pub branch: Option<String>,
     /// What a new branch is made from, and what `queue sync` joins into it.
     pub base: String,
-    /// Left out, it is `pi-actors/worktrees/` in the XDG state folder.
+    /// The folder that holds the jobs' trees. The default is `pi-actors/worktrees/` in the XDG state folder.
     pub worktree_dir: Option<PathBuf>,
     /// A landed commit's message, with a row's variables, `{{id}}`, `{{name}}` and `{{summary}}`.
     pub commit_template: Option<String>,
@@ -381,7 +402,7 @@ pub struct QueueConfig {
     pub check_batch: NonZeroUsize,
     /// How often failed checks are run again.
     pub check_retries: u8,
-    /// No job may change anything else.
+    /// The only paths that any job may change.
     pub allowed_paths: Option<Vec<String>>,
     /// The most lines that one job may land.
     pub max_changed_lines: Option<NonZeroU64>,
@@ -398,7 +419,7 @@ pub struct QueueConfig {
     pub canary: bool,
 }
 
-/// For a batch that was stored without these keys.
+/// The defaults of keys that an older batch was stored without.
 impl QueueConfig {
     fn max_file_size() -> Size {
         built_in("queue.maxFileSize")
@@ -409,19 +430,22 @@ impl QueueConfig {
     }
 }
 
+/// The `recovery` table: what the manager may spend on failures.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Recovery {
-    /// Further tries for each job, 0 to 5.
+    /// The most further attempts that the manager may give each job, from 0 to 5.
     pub max_attempts: u32,
-    /// Repair jobs for the batch, 0 to 20.
+    /// The most repair jobs that the manager may add to the batch, from 0 to 20.
     pub max_repairs: u32,
-    /// Restarts of the batch, 0 to 5.
+    /// The most times that the manager may restart the batch, from 0 to 5.
     pub max_restarts: u32,
     /// What becomes of a queue's running jobs when their supervisor is killed.
     pub on_crash: OnCrash,
 }
 
+/// What becomes of a queue's running jobs when their supervisor is killed: they are set aside until you retry them, or
+/// they continue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnCrash {
@@ -429,6 +453,7 @@ pub enum OnCrash {
     Continue,
 }
 
+/// The `shell` table: background shell jobs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ShellConfig {

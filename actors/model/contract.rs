@@ -1,4 +1,4 @@
-//! What must be true of a job's work.
+//! A job's contract: what must be true of its work.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -10,23 +10,23 @@ use super::Size;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Contract {
-    /// Each must exist.
+    /// Paths that must exist.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "paths_or_tables")]
     #[schemars(with = "Vec<PathOrTable>")]
     pub required_paths: Vec<RequiredPath>,
-    /// None may exist.
+    /// Paths that must not exist.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_paths: Vec<String>,
-    /// Each must match in `worker.md` or the final text.
+    /// Regexes that must each match in `worker.md` or the model's final text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub required_output_regex: Vec<String>,
-    /// None may match in `worker.md` or the final text.
+    /// Regexes that must not match in `worker.md` or the model's final text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_output_regex: Vec<String>,
-    /// Each must match in the report's summary, deliverables or evidence.
+    /// Regexes that must each match in the report's summary, deliverables or evidence.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub required_report_regex: Vec<String>,
-    /// None may match in the report's summary, deliverables or evidence.
+    /// Regexes that must not match in the report's summary, deliverables or evidence.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_report_regex: Vec<String>,
     /// The least size of `worker.md`.
@@ -35,22 +35,23 @@ pub struct Contract {
     /// The least length of the report's summary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_report_summary_chars: Option<usize>,
-    /// The report must name a deliverable, whose files are there and not empty.
+    /// Whether the report must name a deliverable, whose files exist and are not empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_deliverables_evidence: Option<bool>,
-    /// The job may change nothing else. `a/` is a prefix, `*` stays in one segment and `**` crosses them.
+    /// The only paths that the job may change. `a/` is a prefix, `*` stays in one segment and `**` crosses segments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_write_paths: Option<Vec<String>>,
-    /// The job may not change these.
+    /// Paths that the job may not change.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_write_paths: Vec<String>,
-    /// Files that match, and were there at the job's start, may not be changed, moved or deleted.
+    /// Paths of files that the job may not change, move or delete. Only files that were there at the job's start are
+    /// protected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected_paths: Option<Vec<String>>,
-    /// The job must change nothing.
+    /// Whether the job must change nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only: Option<bool>,
-    /// The job must change something.
+    /// Whether the job must change something.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_changes: Option<bool>,
     /// A JSON Schema that the report's `data` must fit.
@@ -59,31 +60,34 @@ pub struct Contract {
     /// Shell commands that must exit 0 in the job's folder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<String>,
-    /// The parts of its judge that it is this job's work to change.
+    /// The parts of its judge that the job is meant to change. A job's judge is whatever decides that its checks pass:
+    /// suppressions, tests and settings.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<JudgePart>,
-    /// The job must add a test that fails without the rest of its change.
+    /// Whether the job must add a test that fails without the rest of its change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fails_before: Option<bool>,
     /// A folder outside the project that no model can read. Its files are laid over the tree while `commands` run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_out: Option<String>,
-    /// Once the rest holds, a second model reads the change, and may reject it.
+    /// A review by a second model, which reads the change and may reject it. It comes once the rest of the contract
+    /// holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<ReviewClause>,
-    /// In a queue, the work lands only if it improves this number by more than the noise between runs.
+    /// A number that the work must improve by more than the noise between runs, in order to land. It needs a queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub score: Option<super::ScoreClause>,
-    /// If its commands and paths hold before the job begins, the job succeeds with no model call.
+    /// Whether to check the commands and paths before the job begins. If they hold already, the job succeeds with no
+    /// model call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_if_met: Option<bool>,
-    /// Turns failures into warnings.
+    /// Whether a clause that does not hold gives only a warning, and does not fail the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit_only: Option<bool>,
 }
 
 impl Contract {
-    /// This contract on top of the defaults: their lists come first, and its scalars win.
+    /// Lays this contract over the defaults. The defaults' lists come first, and this contract's single values win.
     pub fn over(self, defaults: &Self) -> Self {
         fn join<T: Clone + PartialEq>(first: &[T], then: Vec<T>) -> Vec<T> {
             first
@@ -125,7 +129,7 @@ impl Contract {
         }
     }
 
-    /// Whether it cannot hold without a report.
+    /// Whether the contract has a clause that only a report can meet.
     pub fn needs_report(&self) -> bool {
         !self.required_report_regex.is_empty()
             || self.min_report_summary_chars.is_some_and(|chars| chars > 0)
@@ -133,7 +137,7 @@ impl Contract {
             || self.report_schema.is_some()
     }
 
-    /// Whether it asks for something to be there. Doing nothing satisfies one that only forbids.
+    /// Whether the contract asks for something to be there. Doing nothing satisfies a contract that only forbids.
     pub fn asks_for_something(&self) -> bool {
         self.needs_report()
             || !self.required_paths.is_empty()
@@ -142,7 +146,7 @@ impl Contract {
             || !self.commands.is_empty()
     }
 
-    /// Whether it is to be checked first, and could then show that the work is done.
+    /// Whether the contract is to be checked before the job begins, and could then show that the work is already done.
     pub fn may_be_met(&self) -> bool {
         let needs_a_model = self.needs_report()
             || !self.required_output_regex.is_empty()
@@ -154,11 +158,12 @@ impl Contract {
             && (self.checks_files() || !self.forbidden_paths.is_empty())
     }
 
+    /// Whether the contract requires a path or runs a command.
     pub fn checks_files(&self) -> bool {
         !self.required_paths.is_empty() || !self.commands.is_empty()
     }
 
-    /// Whether it asks for more than that the model said enough.
+    /// Whether the contract checks what the job made or said, and not only how much it wrote.
     pub fn checks_the_work(&self) -> bool {
         self.checks_files()
             || self.score.is_some()
@@ -168,7 +173,8 @@ impl Contract {
             || self.report_schema.is_some()
     }
 
-    /// `allow`, and the tests if the contract says that it protects none.
+    /// The parts of its judge that the job may change: those in `allow`, and the tests too if `protectedPaths` is an
+    /// empty list.
     pub fn allowed_parts(&self) -> Vec<JudgePart> {
         let tests = self
             .protected_paths
@@ -178,20 +184,22 @@ impl Contract {
         self.allow.iter().copied().chain(tests).collect()
     }
 
+    /// Whether `protectedPaths` names any path.
     pub fn protects(&self) -> bool {
         self.protected_paths.as_ref().is_some_and(|paths| !paths.is_empty())
     }
 
-    /// Whether some writes would break it.
+    /// Whether the contract forbids some writes, by a boundary or by protected paths.
     pub fn limits_writes(&self) -> bool {
         self.has_a_boundary() || self.protects()
     }
 
+    /// Whether the contract limits where the job may write, leaving `protectedPaths` aside.
     pub fn has_a_boundary(&self) -> bool {
         self.allowed_write_paths.is_some() || !self.forbidden_write_paths.is_empty() || self.read_only == Some(true)
     }
 
-    /// Changes each path and each pattern that it has.
+    /// Applies `change` to each path and pattern in the contract's lists of paths.
     pub fn change_paths(&mut self, change: impl Fn(&str) -> String) {
         let required = self.required_paths.iter_mut().map(|entry| &mut entry.path);
         let optional = self
@@ -209,7 +217,7 @@ impl Contract {
     }
 }
 
-/// A part of whatever decides that a job's checks pass.
+/// A part of a job's judge, which is whatever decides that its checks pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum JudgePart {
@@ -221,13 +229,13 @@ pub enum JudgePart {
     Settings,
 }
 
-/// A second opinion on what commands cannot see.
+/// A review by a second model, for what commands cannot check.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `criteria`")]
 pub struct ReviewClause {
     /// What the reviewer is to look for.
     pub criteria: String,
-    /// As provider/id. Left out, it is the manager's.
+    /// The reviewer's model, as provider/id. The default is the manager's model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
 }
@@ -236,22 +244,23 @@ pub struct ReviewClause {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RequiredPath {
-    /// From the job's folder.
+    /// The path, relative to the job's folder.
     pub path: String,
-    /// A glob needs one match that passes.
+    /// Whether the path is a file, a folder or a glob. A glob needs one match that passes.
     #[serde(default, rename = "type")]
     pub kind: PathKind,
     /// The least size of the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_bytes: Option<Size>,
-    /// Each must match in the file.
+    /// Regexes that must each match in the file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub required_regex: Vec<String>,
-    /// None may match in the file.
+    /// Regexes that must not match in the file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forbidden_regex: Vec<String>,
 }
 
+/// What a required path names: a file, a folder or a glob.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PathKind {
@@ -269,7 +278,8 @@ enum PathOrTable {
     Table(RequiredPath),
 }
 
-/// By hand, because `untagged` would hide a misspelt key behind "matches no variant".
+/// Reads `requiredPaths`, whose entries are paths or tables. It is written by hand, because `untagged` would hide a
+/// misspelt key behind "matches no variant".
 fn paths_or_tables<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RequiredPath>, D::Error> {
     struct Entry(RequiredPath);
     struct Visitor;

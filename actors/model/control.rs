@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 
 use super::{Amendment, JobId, JobKind, JobSpec, JobState, OperationKind, text::some_of};
 
+/// An order from the user to a batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
@@ -15,7 +16,7 @@ pub enum Control {
         attempt: u32,
         text: String,
     },
-    /// Takes the work that this attempt is held for.
+    /// Accepts the work that was held after this attempt, as it is.
     Accept {
         job: JobId,
         attempt: u32,
@@ -25,23 +26,27 @@ pub enum Control {
         job: JobId,
     },
     CancelAll,
+    /// Has these jobs change their work, as the text says.
     Revise {
         jobs: Vec<JobId>,
         text: String,
     },
+    /// Gives the lander an operation, such as `queue sync`.
     Operate(OperationKind),
     /// Takes the work of these jobs off the branch, in this order.
     Reject {
         jobs: Vec<JobId>,
         why: Option<String>,
     },
+    /// Gives this instruction to every job.
     SteerAll(String),
     Pause,
     Stop,
     Start,
+    /// Sets how many jobs may run at once.
     Parallel(NonZeroUsize),
     Add(Vec<JobSpec>),
-    /// For each of these jobs that it applies to; with none, for each job that it applies to.
+    /// Applies a move to those of these jobs that it fits. With an empty list, it applies to every job that it fits.
     Move(Move, Vec<JobId>),
 }
 
@@ -85,6 +90,7 @@ impl Control {
         }
     }
 
+    /// Whether the control takes this job's work off the branch.
     pub fn rejects(&self, job: &JobId) -> bool {
         match self {
             Self::Reject { jobs, .. } => jobs.contains(job),
@@ -117,6 +123,7 @@ impl std::fmt::Display for Control {
     }
 }
 
+/// A `queue` command that puts jobs back in the queue or at its front, such as `queue retry`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Move {
@@ -144,6 +151,7 @@ impl Move {
         }
     }
 
+    /// Whether the move can be made on a job in this state and of this kind.
     pub fn applies_to(self, state: JobState, kind: JobKind) -> bool {
         match self {
             Self::Retry => {

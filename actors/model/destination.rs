@@ -4,6 +4,7 @@ use std::{fmt, net::IpAddr, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+/// A host or a domain that jobs may reach, on one port or on any.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Destination {
@@ -14,7 +15,7 @@ pub struct Destination {
 super::written_as!(Destination, {"type": "string", "examples": ["example.com", "*.example.com", "localhost:5432"]});
 
 impl Destination {
-    /// Spells the host in one way, however a URL or a person wrote it.
+    /// Makes a destination whose host is spelt in one standard way, however a URL or a person wrote it.
     pub fn new(host: &str, port: Option<u16>) -> Self {
         let name = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
         let host = match name.parse::<IpAddr>() {

@@ -60,6 +60,7 @@ impl Error {
 }
 
 impl ErrorCode {
+    /// An error of this kind, with this message.
     #[doc(hidden)]
     pub fn because(self, message: impl Into<String>) -> Error {
         Error::new(self, message)
@@ -68,6 +69,7 @@ impl ErrorCode {
 
 /// Names the file in an IO error.
 pub trait IoContext<T> {
+    /// Turns an IO error into one that reads "cannot VERB PATH: cause".
     fn cannot(self, verb: &str, path: &Path) -> Result<T>;
 }
 

@@ -1,4 +1,4 @@
-//! What the rest of a batch will take, by the jobs that have ended.
+//! Estimates the cost and the time of the rest of a batch, from the jobs that have ended.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use super::{BatchStatus, JobPhase, JobRecord};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Estimate {
-    /// In US dollars.
+    /// The remaining cost, in US dollars.
     pub cost: f64,
-    /// With as many jobs at once as the batch allows.
+    /// The remaining time, with as many jobs at once as the batch allows.
     pub seconds: u64,
 }
 
@@ -33,7 +33,7 @@ impl std::fmt::Display for Estimate {
     }
 }
 
-/// The jobs that ran to an end.
+/// The totals of the jobs that ran until they succeeded or failed, from which an estimate is made.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
     jobs: f64,
@@ -50,7 +50,7 @@ impl Sample {
         sample
     }
 
-    /// `by` is 1 or -1.
+    /// Adds the job to the totals if `by` is 1, and takes it out if `by` is -1. Only a job that ran to an end counts.
     pub fn count(&mut self, job: &JobRecord, by: isize) {
         let has_run = job.started_at.is_some() && job.id.try_number().is_none();
         if has_run && matches!(job.phase(), JobPhase::Succeeded(_) | JobPhase::Failed(_)) {
@@ -60,6 +60,7 @@ impl Sample {
         }
     }
 
+    /// Estimates the rest of the batch. There is no estimate before a job has ended.
     pub fn estimate(&self, batch: &BatchStatus) -> Option<Estimate> {
         let left: usize = batch
             .counts

@@ -1,4 +1,4 @@
-//! Facts about a batch, in the order in which they were committed.
+//! The events of a batch: what happened to it, in the order in which that was committed.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use super::{AttemptId, BatchId, JobId, json_name::display_as_json};
 pub struct Event {
     /// The version of this document's format.
     pub schema_version: u32,
-    /// Counts from 1 in each batch, with no gap.
+    /// The event's number in its batch, counting from 1 with no gap.
     pub seq: u64,
     /// When it happened.
     pub at: Timestamp,
@@ -25,7 +25,7 @@ pub struct Event {
     pub batch_id: BatchId,
     /// The job that it is about.
     pub job_id: Option<JobId>,
-    /// That job's latest attempt.
+    /// The latest attempt of the job that the event is about.
     pub attempt_id: Option<AttemptId>,
     /// The job's state afterwards, or the batch's if it is about no job.
     pub status: String,
@@ -42,19 +42,19 @@ pub struct Event {
 pub enum EventType {
     /// The batch was stored.
     BatchStarted,
-    /// It goes on after an interruption, a pause or a wait.
+    /// The batch goes on after an interruption, a pause or a wait.
     BatchResumed,
-    /// It waits for quota, for a provider that is down, or for free memory.
+    /// The batch waits for quota, for a provider that is down, or for free memory.
     BatchWaiting,
-    /// It needs a person.
+    /// The batch has paused, and needs a person.
     BatchPaused,
-    /// Its supervisor stopped.
+    /// The batch's supervisor stopped.
     BatchInterrupted,
-    /// Its last job ended.
+    /// The batch's last job ended.
     BatchFinished,
     /// A job waits for its turn.
     JobQueued,
-    /// A job is doing something else.
+    /// A job's activity has changed.
     JobActivity,
     /// A job is well on its way to a stall limit.
     JobSlow,
@@ -86,9 +86,9 @@ pub enum EventType {
     WatchEpisode,
     /// A model cannot be used for now. With a fallback, the batch goes on.
     ProviderTrouble,
-    /// It can be used again.
+    /// A model that was in trouble can be used again.
     ProviderRecovered,
-    /// A job fell short, and starts afresh on a stronger model.
+    /// A job failed, and starts afresh on a stronger model.
     JobEscalated,
     /// One of a job's several tries ended.
     TryFinished,

@@ -10,8 +10,10 @@ use super::{
     PauseReason, Proof, ProviderTrouble, SCHEMA_VERSION, WaitingFor, Wake, text::one_line,
 };
 
+/// Declares `Fact` with one variant for each `EventType` of the same name.
 macro_rules! facts {
     ($($name:ident $fields:tt),+ $(,)?) => {
+        /// The details of one event, which become its `data`.
         #[derive(Debug, Serialize)]
         #[serde(untagged, rename_all_fields = "camelCase")]
         pub enum Fact {
@@ -76,7 +78,7 @@ facts! {
     TryFinished { verdict: JobState, failure_kind: FailureKind },
 }
 
-/// How a batch stands as its owner lets go.
+/// The state of a batch at the moment when it pauses, is interrupted or finishes.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Halt {
@@ -99,7 +101,7 @@ impl Halt {
 }
 
 impl Event {
-    /// The batch's newest event, which is about no job.
+    /// Makes an event about the batch as a whole. Its `seq` is the batch's `last_seq`.
     #[doc(hidden)]
     pub fn of_the_batch(batch: &BatchStatus, fact: &Fact, message: &str, at: Timestamp) -> Self {
         Self {
@@ -115,7 +117,7 @@ impl Event {
             data: serde_json::json!(fact),
         }
     }
-    /// For a batch that stops because its store fails. It cannot be stored, so it has no place in the sequence.
+    /// Makes the event for a batch that stops because its store fails. The event cannot be stored, so its `seq` is 0.
     #[doc(hidden)]
     pub fn of_a_fault(batch: &BatchStatus, fault: &Error, at: Timestamp) -> Self {
         let fact = Fact::BatchInterrupted(Halt::of(batch));

@@ -1,10 +1,10 @@
-//! What the doctor finds.
+//! The results of `pi-actors doctor`.
 
 use serde::Serialize;
 
 use super::json_name::display_as_json;
 
-/// How one part of a set-up stands.
+/// The result of one of the doctor's checks of a set-up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GaugeKind {
     Requests,
@@ -12,12 +13,15 @@ pub enum GaugeKind {
     Configured,
 }
 
-/// A bucket that refills evenly, as one response showed it.
+/// One of a provider's limits, as one response showed it. It is modelled as a bucket that refills evenly.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gauge {
     pub kind: GaugeKind,
+    /// How much the bucket holds when it is full.
     pub size: f64,
+    /// How much is left in the bucket.
     pub level: f64,
+    /// How fast the bucket refills.
     pub per_second: f64,
 }
 
@@ -29,6 +33,7 @@ pub struct Weight {
 }
 
 impl GaugeKind {
+    /// How much of a limit of this kind one call uses up.
     pub fn takes(self, Weight { input, output }: Weight) -> f64 {
         match self {
             Self::Requests => 1.0,

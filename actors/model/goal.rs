@@ -50,7 +50,7 @@ pub struct FindingCount {
     pub before: usize,
     /// The count on the branch's tip.
     pub after: usize,
-    /// The same two counts for each rule.
+    /// The counts before and after for each rule.
     pub by_rule: BTreeMap<String, RuleCount>,
     /// The number of the latest round, counted over all the batches of the branch.
     pub round: u32,
@@ -81,7 +81,7 @@ impl FindingCount {
         count
     }
 
-    /// Takes the counts of the branch's tip.
+    /// Sets the `after` counts to those that were found on the branch's tip.
     #[doc(hidden)]
     pub fn update(&mut self, by_rule: &BTreeMap<String, usize>) {
         self.after = by_rule.values().sum();

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// Declares an id type: a text that is cheap to clone.
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -47,13 +48,13 @@ id! {
 }
 
 impl BatchId {
-    /// For one that comes from outside, since it names a folder.
+    /// Whether the id has the form of a batch's id. An id from outside must be checked, since it names a folder.
     #[doc(hidden)]
     pub fn is_valid(&self) -> bool {
         self.0.starts_with(|c: char| c.is_ascii_digit()) && self.0.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-')
     }
 
-    /// An id that sorts by time, and differs from one made in the same second.
+    /// Makes an id that sorts by time, and differs from one made in the same second.
     #[doc(hidden)]
     pub fn new(now: Timestamp, random: u32) -> Self {
         Self(format!("{}-{:06x}", now.strftime("%Y%m%d-%H%M%S"), random >> 8).into())
@@ -64,18 +65,20 @@ impl JobId {
     #[doc(hidden)]
     pub const MAX_LEN: usize = 80;
 
-    /// That of one of the job's tries, counting from 1. No job's own id has a `+`.
+    /// The id of this job's try with the given number, such as `parser+2`. Tries count from 1. No job's own id has a
+    /// `+`.
     #[doc(hidden)]
     pub fn of_try(&self, number: usize) -> Self {
         Self(format!("{self}+{number}").into())
     }
 
+    /// The try's number, if this is the id of a try.
     #[doc(hidden)]
     pub fn try_number(&self) -> Option<usize> {
         self.0.split_once('+')?.1.parse().ok()
     }
 
-    /// For a try's id, its job's. For any other, the same.
+    /// The id of the job that a try belongs to. A job's own id is returned as it is.
     #[doc(hidden)]
     pub fn of_job(&self) -> Self {
         self.0

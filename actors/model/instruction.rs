@@ -9,6 +9,7 @@ pub struct Instruction {
     pub text: String,
 }
 
+/// How the user gave an instruction: with `answer`, `revise` or `steer`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum InstructionKind {

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{BatchId, Contract, JobId};
 
-/// Its JSON is a valid entry of a plan's `jobs`, apart from `earlier`, `repairs` and `foundBy`.
+/// The definition of one job. Its JSON is a valid entry of a plan's `jobs`, apart from `earlier`, `repairs` and
+/// `foundBy`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JobSpec {
@@ -18,7 +19,7 @@ pub struct JobSpec {
     pub cwd: PathBuf,
     pub kind: JobKind,
     pub acceptance: Contract,
-    /// Ids and patterns, as written.
+    /// The jobs that this one waits for: ids and patterns, as they were written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<String>,
     pub after_mode: AfterMode,
@@ -43,7 +44,7 @@ pub struct JobSpec {
     /// The job that the manager added this one to repair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repairs: Option<JobId>,
-    /// The job whose report had its row.
+    /// The job whose report held the row that this job was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub found_by: Option<JobId>,
     /// The digests of the goal's findings that the job is to remove.
@@ -56,7 +57,8 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl JobSpec {
-    /// The job, and then its tries. They wait for nothing themselves, and are given the job's prompt.
+    /// Yields the job, and then a spec for each of its tries. A try's spec has no prerequisites and no prompt, since it
+    /// is given its job's prompt.
     pub fn with_tries(self) -> impl Iterator<Item = Self> {
         let one = |number| {
             let (prompt, after, earlier, best_of, found_by) = Default::default();
@@ -74,7 +76,7 @@ impl JobSpec {
         [self].into_iter().chain(tries)
     }
 
-    /// Whether `after` can name it. The manager's additions and a job's tries are no one's prerequisites.
+    /// Whether another job's `after` can name this job. The manager's repair jobs and a job's tries cannot be named.
     pub fn can_be_awaited(&self) -> bool {
         self.repairs.is_none() && self.id.try_number().is_none()
     }
@@ -106,7 +108,7 @@ impl TryFrom<u64> for BestOf {
 }
 
 impl BestOf {
-    /// Those that have records of their own. A job with one try makes it itself.
+    /// How many tries have records of their own. A job with only one try runs it under its own record, so that gives 0.
     pub fn tries(self) -> usize {
         if self.0 > 1 { self.0.into() } else { 0 }
     }
@@ -122,6 +124,7 @@ pub enum Pick {
     Review,
 }
 
+/// Whether a job makes a change (`work`), or only checks something and need not change a file (`check`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum JobKind {
@@ -130,6 +133,7 @@ pub enum JobKind {
     Check,
 }
 
+/// Whether a job's prerequisites must have succeeded, or need only have finished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AfterMode {

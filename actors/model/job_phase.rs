@@ -5,61 +5,66 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, FailureKind, JobState, Moment, Question, Usage, WaitingFor};
 
+/// Where a job is as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JobPhase {
-    /// The phase of its try says more.
+    /// The job is under way. The phase of its latest try gives the details.
     Trying,
-    /// It has failed, and its dependents wait until the manager has had a say.
+    /// The job has failed, and its dependents wait until the manager has had a say.
     UnderReview(Failure, Reviews),
     Succeeded(Timestamp),
     Failed(Failure),
     Cancelled(Timestamp),
 }
 
+/// Where one try of a job is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TryPhase {
-    /// It waits for its prerequisites, its areas or a slot.
+    /// The try waits for its prerequisites, for the paths that it may write to be free, or for a slot.
     Queued,
-    /// It holds no slot until then. The time is not stored, so a new owner does not wait.
+    /// The try waits out the delay before its next attempt, and holds no slot. The time is not stored, so a new owner
+    /// does not wait.
     BackingOff {
         #[serde(skip)]
         until: Moment,
     },
+    /// An attempt is under way.
     Working(Box<Work>),
-    /// Its supervisor stopped and could not reach its host. The attempt goes on, for the next owner to find.
+    /// The supervisor stopped and could not reach the attempt's host. The attempt goes on, for the next owner to find.
     LeftOnHost(Box<Work>),
-    /// It has failed in a way that may be the provider's fault.
+    /// The try has failed in a way that may be the provider's fault, and waits for a probe of the provider.
     AwaitingProbe(PossibleOutage),
-    /// Its tries have records of their own, and are under way.
+    /// The job has several tries, which have records of their own and are under way.
     #[serde(rename = "racing")]
     RunningTries(Box<BestOfProgress>),
-    /// It is such a try, and its job has not begun.
+    /// The try is one of several, and its job has not begun.
     Dormant,
-    /// Its process has ended, and an answer continues its session.
+    /// The try waits for an answer. Its process has ended, and the answer continues its pi session.
     Asking(Question),
-    /// It is set aside until the other work is done.
+    /// The try is set aside until the other work is done.
     Parked(Option<Question>),
+    /// The try was running when its supervisor died, and waits for `queue retry`.
     Quarantined,
-    /// Its work has passed, and the lander cannot take it now.
+    /// The try's work has passed, and the lander cannot take it now.
     Passed(Landing),
-    /// The lander has it.
+    /// The lander has the try's work.
     Landing {
         landing: Landing,
         activity: String,
         cancelled: bool,
     },
-    /// Its job is no longer `Trying`.
+    /// The try is over: its job is no longer `Trying`, or a later try has taken its place.
     Closed,
 }
 
 /// The phase that a job, or its try, goes into.
 #[derive(Clone, Debug)]
 pub enum Transition {
-    /// It reopens a job that had ended.
+    /// Moves the latest try to this phase. A job that had ended becomes `Trying` again.
     Try(TryPhase),
-    /// It closes the try.
+    /// Moves the job to this phase, and closes its latest try.
     Job(JobPhase),
 }
 
@@ -90,7 +95,7 @@ pub struct Work {
     /// How many of the job's instructions the attempt began with.
     #[serde(default)]
     pub instructions: usize,
-    /// Its `PI_JOB_SLOT`.
+    /// The number that the attempt gets as `PI_JOB_SLOT`.
     pub slot: u32,
     /// Whether pi is still there to be steered.
     pub pi_runs: bool,
@@ -100,6 +105,7 @@ pub struct Work {
     pub waiting: Option<(WaitingFor, Question)>,
 }
 
+/// A failure that may be the provider's fault. It is kept until a probe shows whether the provider is down.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PossibleOutage {
@@ -115,7 +121,7 @@ pub struct BestOfProgress {
     pub state: JobState,
     pub activity: String,
     pub waiting: Option<(WaitingFor, Question)>,
-    /// Once one has gone to the lander, the next does not wait for the rest again.
+    /// Whether a try has already gone to the lander. If so, the next one to pass does not wait for the rest.
     pub has_picked: bool,
     pub cancelled: bool,
 }
@@ -136,10 +142,12 @@ impl Default for BestOfProgress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
     pub commit: String,
-    /// The commits that we have set out to put on the branch for it. If the branch has one, it has landed.
+    /// The commits that the lander has set out to put on the branch for this work. If the branch has one of them, the
+    /// work has landed.
     pub intents: Vec<String>,
 }
 
+/// How, why and when a job failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub kind: FailureKind,
@@ -148,16 +156,17 @@ pub struct Failure {
     pub at: Timestamp,
 }
 
-/// What the manager has made of one failure so far.
+/// The manager's reviews of one failure so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reviews {
-    /// Counted before each is sent.
+    /// How many reviews have been sent to the manager. Each is counted before it is sent.
     pub sent: u32,
-    /// Why the last one's proposal was rejected.
+    /// Why the proposal from the last review was rejected.
     pub rejection: Option<String>,
 }
 
 impl Reviews {
+    /// Whether the failure has had the two reviews that it may have.
     pub fn are_spent(&self) -> bool {
         self.sent >= 2
     }

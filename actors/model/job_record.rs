@@ -11,16 +11,17 @@ use super::{
     WaitingFor, Warning, Work, job::is_default,
 };
 
+/// The stored state of one job, or of one of the several tries of a job with `bestOf`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JobRecord {
     pub id: JobId,
     pub name: String,
     phase: JobPhase,
-    /// Oldest first, and never empty.
+    /// The job's tries, oldest first. The list is never empty.
     #[serde(deserialize_with = "without_spare_room")]
     tries: Vec<Try>,
-    /// These three add up all its tries.
+    /// How many attempts were started. Like `usage` and `turns`, it adds up all of `tries`.
     pub attempts: u32,
     pub usage: Usage,
     pub turns: u32,
@@ -33,19 +34,19 @@ pub struct JobRecord {
     /// Reasons to read its change before the others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub concerns: Vec<String>,
-    /// Whether it goes before other jobs that are ready.
+    /// Whether the job goes before other jobs that are ready.
     pub first: bool,
     /// Whether it was told to use its own judgement, which happens once.
     pub told_to_proceed: bool,
     /// Whether it has been parked for reporting `blocked`, which happens once.
     pub was_parked: bool,
-    /// Its work has landed before, or a repair may have done it.
+    /// Whether the job may succeed without changing a file: its work has landed before, or a repair may have done it.
     pub may_pass_unchanged: bool,
     /// The last failure that went to the manager. The same one never goes twice.
     pub last_incident: Option<String>,
     /// The further attempts that the manager has spent on it.
     pub recoveries: u32,
-    /// The repairs that run before it does again.
+    /// The repair jobs that run before this job runs again.
     pub awaits: Vec<JobId>,
     /// Why the work that last passed rests on the model's word, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,7 +54,7 @@ pub struct JobRecord {
     /// The question that it was parked with, until someone answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unanswered: Option<String>,
-    /// All that the user has told the job, oldest first. The list of a try's own record is empty.
+    /// All that the user has told the job, oldest first. The list is empty in the record of one of several tries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<super::Instruction>,
     /// How many of the job's instructions a model has worked with, in an attempt of this record.
@@ -62,41 +63,44 @@ pub struct JobRecord {
     /// The commits that the job landed on the same branch in the batches that this one reruns, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherited_commits: Vec<String>,
-    /// The user's reason for the rejection that stands.
+    /// The user's reason for rejecting the job's work, while that rejection stands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected_because: Option<String>,
-    /// The job was dropped, since other work had removed its findings.
+    /// Whether the job was dropped because other work had removed its findings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_not_needed: bool,
     /// The latest measurement of its work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<super::Score>,
-    /// With more than one, the records that follow this one are its tries.
+    /// How many tries the job gets. With more than one, the records that follow this one are its tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub best_of: BestOf,
-    /// The attempts of those tries, the one whose result it shows, and whether that one passed.
+    /// How many attempts were made by the tries that have records of their own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_of_tries: u32,
+    /// The one of those tries whose result the job shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown_try: Option<JobId>,
+    /// Whether `shown_try` has passed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_won: bool,
-    /// The jobs that its success is to add, without their prompts, and whether a success has added any.
+    /// The jobs that are to be added when this one succeeds, without their prompts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub found: Option<Vec<JobSpec>>,
+    /// Whether a success of this job has added jobs to the batch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_added_rows: bool,
-    /// What it landed as before `commit`, oldest first.
+    /// The commits that the job landed as before `commit`, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_commits: Vec<String>,
     /// The commits that `reject` has taken off the branch, until it runs again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<String>,
-    /// Whether its work goes to the user's checkout. Its branch and its commits are then in the batch's own repository, and are
-    /// not shown.
+    /// Whether the job's work goes to the user's checkout. Its branch and its commits are then in the batch's own
+    /// repository, and are not shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_delivered: bool,
-    /// How long its attempts took, with those of its tries.
+    /// How many milliseconds the job's attempts took, including those of its tries.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worked_ms: u64,
 }
@@ -111,16 +115,17 @@ pub struct Try {
     /// The host that took its latest attempt.
     pub host: Option<String>,
     pub branch: Option<String>,
+    /// The number of the try's tree among the batch's trees.
     pub worktree: Option<u32>,
     /// Whether its last attempt ended with all its work on its branch.
     pub is_saved: bool,
-    /// Whether some of its work may be only in its folder, so that its next attempt cannot do without that.
+    /// Whether some of the try's work may exist only in its folder, so that its next attempt needs that folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_its_folder: bool,
     /// Whether its work, as last judged, changes a file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_changed_files: bool,
-    /// Whether its tree then had something else of its making that its checks could depend on.
+    /// Whether the try has also changed something else in its tree that its checks could depend on, as last judged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_changed_its_environment: bool,
     /// Why its next attempt starts, or why the present one did.
@@ -131,42 +136,49 @@ pub struct Try {
     pub evidence: String,
     /// What failed when its last attempt was joined with the branch.
     pub failed_checks: Vec<Check>,
+    /// How many retries the try has spent.
     pub retries: u32,
+    /// How many fix rounds the try has spent.
     pub fixes: u32,
+    /// How often the try's work has conflicted with the branch.
     pub conflicts: u32,
     /// Whether a check on files or a command has failed on its work, and so is known to be able to.
     #[serde(default)]
     pub has_failed_a_check: bool,
-    /// Its changes to tests: as they last were, as they were when it first failed its checks, and those accepted.
+    /// The try's latest changes to its judge's files.
     #[serde(default, skip_serializing_if = "TestChanges::is_empty")]
     pub tests: TestChanges,
+    /// The try's changes to its judge's files as they were when it first failed its checks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tests_before_fixes: Option<TestChanges>,
+    /// The changes to its judge's files that the user has accepted.
     #[serde(default, skip_serializing_if = "TestChanges::is_empty")]
     pub accepted_tests: TestChanges,
-    /// The checks that its work is getting, or has passed, no longer count.
+    /// Whether the checks that the try's work is getting, or has passed, no longer count.
     #[serde(default)]
     pub is_verdict_outdated: bool,
-    /// How often the job had escalated when it began, and how many attempts it had made.
+    /// How often the job had escalated when this try began.
     #[serde(default, rename = "rung", skip_serializing_if = "is_default")]
     pub escalation_level: usize,
+    /// How many attempts the job had made when this try began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_before: u32,
     /// How often the job had been rejected when this try began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rejections_before: u32,
-    /// Since its last good turn: the part of `retries` that the provider caused, and the outages that it met.
+    /// How many of `retries` the provider has caused since the try's last good turn.
     #[serde(default, skip_serializing_if = "is_default")]
     pub provider_retries: u32,
+    /// How many outages the try has met since its last good turn.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outages: u32,
-    /// Its last attempt that was not a review, if a review has come since.
+    /// The number of the try's last attempt that was not a review, if a review has come since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reviewed_attempt: Option<u32>,
-    /// While this is there, its next attempt is a review.
+    /// The work that waits for the reviewer. While it is set, the try's next attempt is a review.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed: Option<Box<PassedWork>>,
-    /// The reviewer's findings and the changed lines of its work, by which tries are compared.
+    /// What tries are compared by: the number of the reviewer's findings, and the number of changed lines.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merit: (usize, u64),
 }
@@ -179,14 +191,15 @@ pub struct Next {
     pub note: String,
     /// Whether an attempt with this cause and note was cut short.
     pub resumed: bool,
-    /// Whether the user asked for it, so that its tree moves to the newest start.
+    /// Whether the user asked for the attempt, so that its tree moves to the newest start.
     pub afresh: bool,
-    /// The question that it was parked or held with.
+    /// The question that the job was parked or held with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub about: String,
 }
 
-/// A list that is read has room for four, and a try is most of a record's size.
+/// Reads the tries into a list with no spare capacity. A `Vec` that is read the usual way has room for four, and a try
+/// is most of a record's size.
 fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Try>, D::Error> {
     Box::<[Try]>::deserialize(from).map(Vec::from)
 }
@@ -239,7 +252,7 @@ impl Try {
         }
     }
 
-    /// That of its next attempt, or its present one.
+    /// The role of the try's present attempt, or else of its next one.
     pub fn role(&self) -> Role {
         match self.next.cause {
             _ if self.passed.is_some() => Role::Review,
@@ -248,13 +261,15 @@ impl Try {
         }
     }
 
+    /// Gives back the retries that the provider caused.
     pub fn refill_retries(&mut self) {
         self.retries = self.retries.saturating_sub(std::mem::take(&mut self.provider_retries));
     }
 }
 
 impl JobRecord {
-    /// Enough for a commit's message, a review and a table, and small enough to hold for every job.
+    /// The most bytes of a summary that a record keeps. That is enough for a commit's message, a review and a table,
+    /// and small enough to hold for every job.
     pub const LONGEST_SUMMARY: usize = 2000;
 
     pub fn new(job: &JobSpec, model: String) -> Self {
@@ -305,7 +320,8 @@ impl JobRecord {
         }
     }
 
-    /// Only the batch's `transition` calls this, since it has the counts and the schedule to keep.
+    /// Moves the job or its latest try into a new phase. Only the batch's `transition` may call this, since it also
+    /// keeps the counts and the schedule.
     pub fn enter(&mut self, transition: Transition) {
         (self.phase, self.latest_mut().phase) = match transition {
             Transition::Try(phase) => (JobPhase::Trying, phase),
@@ -313,8 +329,11 @@ impl JobRecord {
         };
     }
 
-    /// The new try takes the phase over, for the caller to move on. In a batch that works in place it finds the files as they were left,
-    /// so what is known of their checks and tests stays.
+    /// Begins a new try, one escalation level higher. It takes over the old try's phase, and the caller moves it on
+    /// from there.
+    ///
+    /// With `keeps_the_tree`, as in a batch that works in place, the new try finds the files as they were left. So what
+    /// is known of their checks and tests is kept.
     pub fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
         let (attempts_before, old) = (self.attempts, self.latest_mut());
         let mut new = Try::new(
@@ -353,7 +372,7 @@ impl JobRecord {
         self.inherited_commits.iter().chain(self.commits()).cloned().collect()
     }
 
-    /// Shows the result of this one of its tries as its own.
+    /// Takes the result of one of the job's several tries as the job's own.
     pub fn take_over_from(&mut self, one: &Self) {
         (self.shown_try, self.has_won) = (Some(one.id.clone()), one.failure().is_none());
         (self.commit, self.summary, self.warnings) = (one.commit.clone(), one.summary.clone(), one.warnings.clone());
@@ -369,16 +388,17 @@ impl JobRecord {
         self.instructions_heard = one.instructions_heard;
     }
 
-    /// Oldest first.
+    /// The job's tries, oldest first.
     pub fn tries(&self) -> &[Try] {
         &self.tries
     }
 
-    /// All of its that are on the branch, oldest first.
+    /// The commits of this job that are on the branch, oldest first.
     pub fn commits(&self) -> impl Iterator<Item = &String> {
         self.earlier_commits.iter().chain(&self.commit)
     }
 
+    /// The progress of the job's several tries, while those are under way.
     pub fn race(&self) -> Option<&BestOfProgress> {
         if let TryPhase::RunningTries(race) = self.try_phase() {
             Some(race)
@@ -387,7 +407,8 @@ impl JobRecord {
         }
     }
 
-    /// How many of the records can have an attempt under way at once.
+    /// How many of these records can have an attempt under way at once. A job with several tries is not counted, since
+    /// its tries are.
     pub fn most_at_once(jobs: &[Self]) -> usize {
         jobs.iter().filter(|job| job.best_of.tries() == 0).count()
     }
@@ -400,13 +421,14 @@ impl JobRecord {
         &self.latest().phase
     }
 
-    /// Counts from 1.
+    /// The number of the latest try among all of the job's tries, counting from 1.
     pub fn try_number(&self) -> u32 {
         self.id.try_number().unwrap_or(
             self.best_of.tries() + self.tries.len() - usize::from(self.best_of.tries() > 0 && self.tries.len() > 1),
         ) as u32
     }
 
+    /// The latest try.
     pub fn latest(&self) -> &Try {
         self.tries.last().expect("a job has a try")
     }
@@ -423,6 +445,7 @@ impl JobRecord {
         matches!(self.phase, JobPhase::UnderReview(..))
     }
 
+    /// The attempt that is under way, here or on another host.
     pub fn work(&self) -> Option<&Work> {
         match self.try_phase() {
             TryPhase::Working(work) | TryPhase::LeftOnHost(work) => Some(work),
@@ -430,6 +453,7 @@ impl JobRecord {
         }
     }
 
+    /// The work that has passed and waits to land, or is landing.
     pub fn landing(&self) -> Option<&Landing> {
         match self.try_phase() {
             TryPhase::Passed(landing) | TryPhase::Landing { landing, .. } => Some(landing),
@@ -451,7 +475,7 @@ impl JobRecord {
         }
     }
 
-    /// What it needs from a person.
+    /// What the job needs from a person, if anything.
     pub fn waiting(&self) -> Option<(WaitingFor, &Question)> {
         match self.try_phase() {
             TryPhase::Asking(question) | TryPhase::Parked(Some(question)) => Some((WaitingFor::Question, question)),
@@ -460,6 +484,7 @@ impl JobRecord {
         }
     }
 
+    /// The job's public state, which is derived from its phases.
     pub fn state(&self) -> JobState {
         match (&self.phase, self.try_phase()) {
             (JobPhase::Succeeded(_), _) => JobState::Success,
@@ -474,6 +499,7 @@ impl JobRecord {
         }
     }
 
+    /// What the job's success rests on. There is none unless it has succeeded.
     pub fn proof(&self) -> Option<Proof> {
         let proof = match self.claim {
             None => Proof::Checked,
@@ -483,7 +509,7 @@ impl JobRecord {
         matches!(self.phase, JobPhase::Succeeded(_)).then_some(proof)
     }
 
-    /// With the start of its summary, and no data.
+    /// The job's public status. It has only the start of the summary, and no `data`: `JobResult::complete` adds those.
     pub fn status(&self) -> JobStatus {
         let (latest, waiting) = (self.latest(), self.waiting());
         let (reason, finished_at) = match &self.phase {
@@ -569,7 +595,7 @@ impl JobRecord {
 }
 
 impl Attempt {
-    /// The job's attempt that is under way.
+    /// Makes the record of the job's attempt that is under way.
     #[doc(hidden)]
     pub fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
         let (role, latest) = (job.latest().role(), job.latest());

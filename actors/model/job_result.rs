@@ -2,7 +2,8 @@
 
 use super::{JobStatus, ReportData};
 
-/// When it is stored, a part that is `None` keeps what an earlier attempt gave.
+/// A job's whole summary and its report's `data`. When it is stored, a part that is `None` keeps what an earlier
+/// attempt gave.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobResult {
     pub summary: Option<String>,
@@ -10,6 +11,7 @@ pub struct JobResult {
 }
 
 impl JobResult {
+    /// Puts the whole summary and the data into a job's status.
     pub fn complete(self, status: JobStatus) -> JobStatus {
         JobStatus {
             summary: self.summary,

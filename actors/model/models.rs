@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{PauseReason, Usage};
 
-/// Each is a `provider/id`.
+/// The models that one job may use, each as `provider/id`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobModels {
-    /// Its own, and then those that it escalates to.
+    /// The job's own model, and then the stronger ones that it escalates to.
     pub ladder: Vec<String>,
+    /// The models to go on with during a quota or an outage.
     pub fallback: Vec<String>,
     pub reviewer: Option<String>,
 }
@@ -18,14 +19,14 @@ pub struct JobModels {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ModelTally {
-    /// The successes that it finished.
+    /// How many jobs succeeded on this model.
     pub successes: usize,
     /// What it spent on jobs and their reviews, whatever came of them.
     pub usage: Usage,
 }
 
 impl ModelTally {
-    /// All that it spent, shared among its successes.
+    /// The model's whole cost, divided by its successes.
     pub fn cost_of_a_success(&self) -> Option<f64> {
         (self.successes > 0).then(|| self.usage.cost / self.successes as f64)
     }
@@ -36,9 +37,9 @@ impl ModelTally {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ProviderTrouble {
-    /// As `provider/id`.
+    /// The model, as `provider/id`.
     pub model: String,
-    /// `Quota`, `Outage` or `Login`.
+    /// What is wrong: `Quota`, `Outage` or `Login`.
     pub reason: PauseReason,
     /// What the provider last said.
     pub said: String,
@@ -46,7 +47,7 @@ pub struct ProviderTrouble {
     pub since: Timestamp,
     /// When the model is next tried.
     pub next_try: Timestamp,
-    /// Whether the provider named that time itself. Otherwise a probe goes first.
+    /// Whether the provider itself named `next_try` as the end of the trouble. If it did not, a probe goes first.
     pub resets: bool,
 }
 

@@ -4,16 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use super::JobId;
 
+/// A task for the lander that is not the landing of a job's work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
     pub kind: OperationKind,
-    /// As in a job's [`Landing`](super::Landing).
+    /// The commits that the lander has set out to put on the branch, as in a job's [`Landing`](super::Landing).
     pub intents: Vec<String>,
     /// The user's reason for a rejection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
 }
 
+/// The tasks that the lander has besides landing jobs' work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperationKind {
@@ -37,7 +39,7 @@ impl Operation {
             why: None,
         }
     }
-    /// What the lander knows an operation by. It has one at a time, and no plan can give a job this id.
+    /// The id by which the lander knows an operation. It has only one at a time, and no plan can give a job this id.
     pub const ID: &str = "_branch";
 }
 

@@ -9,15 +9,15 @@ use super::json_name::display_as_json;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Phase {
-    /// Its folder is prepared, and pi starts.
+    /// The attempt's folder is prepared, and pi starts.
     Starting,
-    /// It waits for a permit or for a person.
+    /// The attempt waits for a permit or for a person.
     Waiting,
-    /// It waits for the model, or reads its reply.
+    /// The attempt waits for the model, or reads its reply.
     Model,
     /// A tool runs.
     Tool,
-    /// pi leaves, and the evidence is weighed.
+    /// pi exits, and the work is checked.
     Checks,
 }
 
@@ -29,7 +29,7 @@ display_as_json!(Phase);
 pub struct Lap {
     /// What it was doing.
     pub phase: Phase,
-    /// For how many milliseconds.
+    /// How many milliseconds the phase took.
     pub ms: u64,
 }
 

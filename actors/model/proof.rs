@@ -11,11 +11,11 @@ use super::json_name::display_as_json;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Proof {
-    /// Its contract, or the queue's checks, held on its work.
+    /// The job's contract, or the queue's checks, held on its work.
     Checked,
-    /// The model's word.
+    /// The success rests only on the model's word.
     Claimed,
-    /// Its contract held before it began, so no model ran.
+    /// The job's contract held before it began, so no model ran.
     Already,
 }
 
@@ -25,9 +25,13 @@ display_as_json!(Proof);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Claim {
+    /// The contract held before the job began.
     Already,
+    /// Nothing checked the work.
     Unchecked,
+    /// The job changed no file, and reported that it is done.
     NoChange,
+    /// The contract does not hold, but is `auditOnly`.
     FailedAudit,
     /// These files of its judge changed while it ran, and the writer is not known.
     DoubtfulJudge(String),
@@ -35,11 +39,11 @@ pub enum Claim {
     MayReadTheCheckout,
     /// The checks pass with these files spoiled.
     Unread(String),
-    /// It has changed these files of its judge, and may pass only because of that.
+    /// The job has changed these files of its judge, and may pass only because of that.
     ChangedJudge(String),
-    /// This check has failed in any tree but the job's own.
+    /// This check passes only in the job's own tree, with something there that does not land.
     OwnTreeOnly(String),
-    /// A check has not run all that it should have, as this says.
+    /// A check has not run all that it should have. The text says what is missing.
     Incomplete(String),
 }
 
@@ -70,15 +74,15 @@ impl fmt::Display for Claim {
 /// For each file of its judge that a job has changed, a number that stands for the change.
 pub type TestChanges = BTreeMap<String, u64>;
 
-/// Work that has passed after changing its own judge.
+/// Work that passed after it changed its own judge, and is held until a person accepts it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeldWork {
     pub commit: Option<String>,
     pub claim: Option<Claim>,
-    /// Those that it is held for.
+    /// The changes to the judge that the work is held for.
     pub tests: TestChanges,
     pub diff: String,
-    /// Whether the job is told first, if it has a fix round left.
+    /// Whether the job gets a chance to mend this before a person is asked, if it has a fix round left.
     #[serde(default)]
     pub may_be_mended: bool,
 }
@@ -87,12 +91,13 @@ pub struct HeldWork {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PassedWork {
-    /// Its commit and the one that it builds on, unless it works in place.
+    /// The commit of the work. There is none if the job works in place.
     pub commit: Option<String>,
+    /// The commit that the work builds on. There is none if the job works in place.
     pub base: Option<String>,
     pub claim: Option<Claim>,
-    /// The changes to tests that it would be held for.
+    /// The changes to the judge that the work will be held for if it passes the review.
     pub held: Option<TestChanges>,
-    /// A verdict that cannot be read is asked for once more.
+    /// Whether the reviewer has already given a verdict that could not be read. Such a verdict is asked for once more.
     pub was_unreadable: bool,
 }

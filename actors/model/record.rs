@@ -19,16 +19,17 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BatchSetup {
-    /// Every layer up to the plan's, and the flags.
+    /// The settings with every layer applied, up to the plan's tables and the flags.
     pub settings: Config,
-    /// The plan's own tables, which a rerun lays over the settings of its day.
+    /// The plan's own settings tables. A rerun lays them over the settings as they are by then.
     pub plan_tables: Value,
-    /// The flags alone, since they also win over a job's tables.
+    /// The settings that flags gave. They are kept apart, since they also win over a job's tables.
     pub flags: Value,
     /// The model that each requested name resolved to. pi's default is under the empty name.
     pub models: BTreeMap<String, PinnedModel>,
-    /// Where the values of `worker.env`, which are never stored, can be read again.
+    /// The plan file from which the values of `worker.env`, which are never stored, can be read again.
     pub plan_file: Option<PathBuf>,
+    /// The plan file that the batch was started or last amended from.
     #[serde(default)]
     pub source: Option<PlanSource>,
     /// The paths of `--protect`, which an amendment keeps.
@@ -43,14 +44,16 @@ pub struct BatchSetup {
     /// What the batch is for, in one line. A pull request opens with it.
     #[serde(default)]
     pub goal: Option<String>,
-    /// For the rows that a job is to find.
+    /// The templates for the rows that a job is to find, if the plan has such a job.
     #[serde(default)]
     pub rows: Option<RowTemplates>,
-    /// For a queue whose jobs come from a command's findings.
+    /// The goal of a queue whose jobs come from a command's findings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<super::FindingsGoal>,
+    /// Where the batch works, if it is a queue.
     pub queue: Option<QueueSetup>,
-    /// For a plain batch whose jobs have trees of their own. A batch with neither this nor `queue` works in place.
+    /// Where the batch works, if it is a plain batch whose jobs have trees of their own. A batch with neither this nor
+    /// `queue` works in place.
     #[serde(default)]
     pub plain: Option<PlainSetup>,
     /// The checkouts that the batch had before its project was copied. No job may read them.
@@ -62,15 +65,17 @@ pub struct BatchSetup {
     pub manager_model: Option<Result<PinnedModel, String>>,
     #[serde(default)]
     pub watches: Vec<super::WatchSpec>,
-    /// The project folder, by which a project that has moved is told.
+    /// The project folder. It shows whether the project has moved since.
     #[serde(default)]
     pub project: Option<PathBuf>,
     /// The order of the variables in its file of rows.
     #[serde(default)]
     pub columns: Vec<String>,
+    /// The prefixes that the jobs' prompts share, for the provider's cache.
     #[serde(default)]
     pub shared_starts: Vec<super::SharedStart>,
-    /// For the batch of an issue, the paths that its plan's templates name. Jobs may read these, and none that the issue names.
+    /// The paths that the plan's templates name, if the batch runs an issue. Jobs may read these, and none that the
+    /// issue names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paths_of_templates: Option<Vec<String>>,
 }
@@ -121,12 +126,12 @@ pub struct QueueSetup {
 }
 
 impl QueueSetup {
-    /// The names for the newest base, of which the first that git knows counts.
+    /// The names that may stand for the queue's base, in order. The first that git knows is used.
     pub fn base<'a>(&'a self, config: &'a super::QueueConfig) -> [&'a str; 2] {
         [self.base.as_deref().unwrap_or(config.base.trim()), config.base.trim()]
     }
 
-    /// How the names of all its jobs' branches start.
+    /// The prefix of the names of all the batch's job branches.
     pub fn job_branches(batch: &BatchId) -> String {
         format!("pi-actors-jobs/{batch}/")
     }
@@ -142,7 +147,7 @@ impl QueueSetup {
         }
     }
 
-    /// `escalation_level` is how often the job has escalated.
+    /// The branch of a job that has escalated `escalation_level` times.
     pub fn job_branch(batch: &BatchId, job: &JobId, escalation_level: usize) -> String {
         if escalation_level > 0 {
             return format!("{}{job}+escalated-{escalation_level}", Self::job_branches(batch));
@@ -156,12 +161,14 @@ impl QueueSetup {
     }
 }
 
+/// A model as the preflight resolved it. The batch keeps to it, even if pi's default changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PinnedModel {
     pub provider: String,
     pub id: String,
     pub thinking: Option<Thinking>,
+    /// Whether pi's price list has a price for the model.
     pub priced: bool,
 }
 
@@ -171,10 +178,11 @@ impl std::fmt::Display for PinnedModel {
     }
 }
 
+/// The stored state of a batch, apart from its setup and its jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BatchRecord {
-    /// Without its jobs, which are rows of their own.
+    /// The batch's status without its jobs, which are stored as rows of their own.
     pub status: BatchStatus,
     /// The ceiling on jobs at once, if the plan or the user set one.
     pub ceiling: Option<usize>,
@@ -182,14 +190,15 @@ pub struct BatchRecord {
     pub worked: Duration,
     /// How long it has waited for quota since a model call last succeeded.
     pub waited_for_quota: Duration,
-    /// The provider or launch cause that the latest jobs all failed for, and how many did.
+    /// The provider or launch error that the latest jobs all failed with, and how many jobs in a row did.
     pub streak: Option<(String, u32)>,
     /// `Paused` or `Stopped`, if the user said so. Only `start` clears it.
     pub held_by_user: Option<BatchState>,
     /// Whether jobs that a crash cuts short are quarantined.
     pub quarantines: bool,
-    /// How many worktrees there are, and those whose jobs have landed.
+    /// How many worktrees the batch has.
     pub worktrees: u32,
+    /// The numbers of the worktrees that are free again, since their jobs have landed.
     pub free_worktrees: Vec<u32>,
     /// The failed jobs whose work is on their branches. Each keeps its worktree only until another job needs one.
     #[serde(default)]
@@ -201,25 +210,26 @@ pub struct BatchRecord {
     #[serde(default)]
     pub canary: CanaryRecord,
 
-    /// Work has landed since the queue's checks last ran on a tree with no build output.
+    /// Whether work has landed since the queue's checks last ran on a tree with no build output.
     #[serde(default)]
     pub needs_last_check: bool,
-    /// Why the branch fails in such a tree, if it does.
+    /// Why the branch fails its checks in a tree with no build output, if it does.
     #[serde(default)]
     pub last_check_failure: Option<String>,
-    /// A file is as it was before, and whose work that undid is not yet known.
+    /// Whether a job has put a file back as it was before, and it is not yet known whose work that undid.
     #[serde(default)]
     pub may_have_undone_work: bool,
     #[serde(default)]
     pub pilot: Option<Pilot>,
     #[serde(default)]
     pub rounds: super::Rounds,
-    /// Those that wait for the lander, oldest first, and the commits that earlier ones made.
+    /// The operations that wait for the lander, oldest first.
     #[serde(default)]
     pub operations: Vec<Operation>,
+    /// The commits that earlier operations made.
     #[serde(default)]
     pub operation_commits: Vec<String>,
-    /// Its project has moved, and it has not been resumed since.
+    /// Whether the project has moved, and the batch has not been resumed since.
     #[serde(default)]
     pub has_moved: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -230,11 +240,13 @@ pub struct BatchRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pilot {
     pub size: usize,
-    /// Their positions. While they are too few, the next job that is ready joins them.
+    /// The positions of the pilot's jobs in the plan. While there are fewer than `size`, the next job that is ready
+    /// joins them.
     pub jobs: std::collections::BTreeSet<usize>,
 }
 
 impl BatchRecord {
+    /// Sets the most jobs at once, and works out the status's `concurrency` from that.
     pub fn set_ceiling(&mut self, ceiling: Option<usize>, jobs: usize, max_workers: Option<NonZeroUsize>) {
         let requested = ceiling.unwrap_or(jobs);
         self.ceiling = ceiling;
@@ -310,7 +322,7 @@ impl BatchSetup {
             .or(self.plain.as_ref().map(|plain| plain.root_for(cwd)))
     }
 
-    /// Only a queue's jobs can leave this machine, since only their files are all in git.
+    /// Whether the batch's attempts run on other hosts. Only a queue's can, since only its files are all in git.
     pub fn runs_on_hosts(&self) -> bool {
         self.queue.is_some() && self.settings.temporal.address.is_some()
     }
@@ -321,6 +333,6 @@ impl BatchSetup {
 pub struct Incident {
     /// What failed, and how. The same fingerprint is never raised twice.
     pub fingerprint: String,
-    /// None, once it is closed.
+    /// The manager's reviews of the incident. It is `None` once the incident is closed.
     pub reviews: Option<Reviews>,
 }

@@ -74,15 +74,15 @@ impl RepairLine {
 pub struct Decision {
     /// Which of the batch's reviews it came from, counting from 1.
     pub review: u32,
-    /// The proposal's action, or `none` where a review gave none that could be read.
+    /// The proposal's action. It is `none` if the review gave no proposal that could be read.
     pub action: String,
     /// The job that it names.
     pub job_id: Option<JobId>,
-    /// The manager's words.
+    /// The manager's account of what went wrong.
     pub diagnosis: String,
     /// Whether it was carried out.
     pub accepted: bool,
-    /// The gate's words.
+    /// What was done, or why the gate rejected the proposal.
     pub reason: String,
 }
 
@@ -103,7 +103,7 @@ impl std::fmt::Display for Decision {
 }
 
 impl Decision {
-    /// `outcome` says what was done, or why the proposal was rejected.
+    /// Makes a decision. `outcome` says what was done, or why the proposal was rejected.
     #[doc(hidden)]
     pub fn new(
         review: u32,

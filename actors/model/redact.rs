@@ -6,13 +6,14 @@ use regex::{Captures, Regex};
 
 use super::secret::{KEY_PREFIXES, Secret, Secrets};
 
-const GONE: &str = "[redacted]";
+const REDACTED: &str = "[redacted]";
+/// The words that mark a name as a secret's, as the alternatives of a regex.
 const NAMES: &str = concat!(
     "secret|token|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credential|cookie|",
     "(?:api|access|private|secret|signing|encryption)[_-]?key"
 );
 
-/// Each rule keeps its first group, which says what was there.
+/// The patterns of secrets. The first group of each, such as `password=`, is kept to show what was there.
 static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let rules = [
         // A key may have been cut at either end of the window.
@@ -35,20 +36,21 @@ static RULES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         .collect()
 });
 
+/// Replaces whatever looks like a secret with `[redacted]`.
 pub fn redact(text: &str) -> String {
     // A command that only names a variable holds no secret.
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^"?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\})["@;]?\s*$"#).expect("a valid regex"));
     let hide = |found: &Captures<'_>| match VARIABLE.is_match(&found[0][found[1].len()..]) {
         true => found[0].to_owned(),
-        false => format!("{}{GONE}", &found[1]),
+        false => format!("{}{REDACTED}", &found[1]),
     };
     RULES
         .iter()
         .fold(text.to_owned(), |text, rule| rule.replace_all(&text, hide).into_owned())
 }
 
-/// The same, and also the secrets in these variables.
+/// Redacts the text as `redact` does, and also removes the secret values that these variables hold.
 pub fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
     let mut found = Vec::new();
@@ -62,7 +64,7 @@ pub fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) ->
     }
     let mut text = text.to_owned();
     Secrets::default().and(found).mask().apply_to(&mut text);
-    redact(&text.replace("[masked]", GONE))
+    redact(&text.replace("[masked]", REDACTED))
 }
 
 #[cfg(test)]

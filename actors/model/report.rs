@@ -69,8 +69,8 @@ impl fmt::Display for ReportData {
     }
 }
 
-/// `RawValue`'s own reader would keep white space, let through what no `Value` can hold, such as `1e999`, and fail
-/// inside a flattened struct or a tagged enum.
+/// The reader is written by hand. `RawValue`'s own would keep white space, let through what no `Value` can hold, such
+/// as `1e999`, and fail inside a flattened struct or a tagged enum.
 impl<'de> Deserialize<'de> for ReportData {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut json = Vec::new();
@@ -86,7 +86,7 @@ impl<'de> Deserialize<'de> for ReportData {
 struct CompactWriter<'a>(&'a mut Vec<u8>);
 
 impl CompactWriter<'_> {
-    /// `end` takes the place of the comma after the last entry.
+    /// Ends a list or an object with `end`, which replaces the comma after the last entry.
     fn close(self, end: u8) {
         self.0.pop_if(|last| *last == b',');
         self.0.push(end);
@@ -154,13 +154,13 @@ impl<'de> Visitor<'de> for CompactWriter<'_> {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ReportStatus {
-    /// All the way.
+    /// The worker did the whole job.
     Completed,
-    /// Part of the way.
+    /// The worker did part of the job.
     Partial,
-    /// It needs a person.
+    /// The worker needs a person.
     Blocked,
-    /// It failed.
+    /// The worker failed.
     Error,
 }
 

@@ -5,9 +5,11 @@ use serde_json::Value;
 
 use super::{BestOf, Contract, JobId, Pick};
 
+/// The templates from which jobs are made while a batch runs, once a job has found their rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RowTemplates {
+    /// The job that finds the rows.
     pub from: JobId,
     pub max_rows: usize,
     pub batch_name: String,

@@ -1,4 +1,4 @@
-//! The `sandbox` table: what the kernel keeps a job from.
+//! The `sandbox` table: what the kernel keeps a job from reading, writing and reaching.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -6,21 +6,24 @@ use serde_json::Value;
 
 use super::Destination;
 
+/// The `sandbox` table: what jobs may read, write and reach.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SandboxConfig {
     /// Whether the kernel confines pi and every command run on a job's work.
     pub enabled: bool,
-    /// How it confines them. `auto` takes the best that this machine has, and another rehearses a machine with only that.
+    /// The mechanism that confines jobs. `auto` takes the best that this machine has. Name another to see how jobs
+    /// would fare on a machine that has only that one.
     #[serde(default)]
     pub mechanism: WantedMechanism,
     /// Paths that jobs may write to, beside their own folders.
     pub write: Vec<String>,
-    /// More paths that jobs may read. Otherwise the home folder shows only toolchains, package caches and what the plan
-    /// names.
+    /// More paths that jobs may read. By default the home folder shows only toolchains, package caches and what the
+    /// plan names.
     #[serde(default)]
     pub read: Vec<String>,
-    /// Paths that jobs cannot read, beside the built-in ones. A path may start with `~` or a `$VARIABLE`, and end in `*`.
+    /// Paths that jobs cannot read, beside the built-in ones. A path may start with `~` or a `$VARIABLE`, and end in
+    /// `*`.
     pub hide: Vec<String>,
     /// What tools and checks reach: "public" addresses and your package mirrors through a proxy, this machine's whole
     /// network (true), or nothing (false). pi always reaches its provider.
@@ -30,6 +33,7 @@ pub struct SandboxConfig {
     pub allow: Vec<Destination>,
 }
 
+/// The sandbox mechanism to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WantedMechanism {
@@ -71,12 +75,12 @@ impl<'de> Deserialize<'de> for NetworkAccess {
 }
 
 impl SandboxConfig {
-    /// For a batch that was stored without the table.
+    /// The default table, for a batch that was stored without one.
     pub fn built_in() -> Self {
         super::built_in::built_in("sandbox")
     }
 
-    /// A host's own settings, with all that a batch forbids beyond them.
+    /// Tightens a host's own sandbox with what a batch forbids: its hidden paths, and its lack of a network.
     pub fn tightened(&self, batch: &Self) -> Self {
         let mut tightened = self.clone();
         tightened.hide.extend(batch.hide.iter().cloned());

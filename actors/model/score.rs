@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A score that comes out the same so many times, on both sides, is taken never to vary.
+/// A score that comes out the same this many times, both without the work and with it, is taken never to vary.
 const PAIRS_OF_A_STEADY_SCORE: usize = 3;
-/// The numbers of pairs after which a noisy score is looked at. Every look is a chance to be wrong, so they are few.
-const LOOKS: [usize; 3] = [5, 8, 12];
-/// A difference is clear at so many standard errors. The tests below measure how often that misleads.
-const CLEAR: f64 = 3.2;
+/// A noisy score is judged after this many pairs of runs. Each judgement is a chance to be wrong, so there are few.
+const DECISION_POINTS: [usize; 3] = [5, 8, 12];
+/// A difference counts as real at this many standard errors. The tests below measure how often that misleads.
+const SIGNIFICANT_ERRORS: f64 = 3.2;
 
 /// A number that a job's work must improve.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,10 +16,11 @@ const CLEAR: f64 = 3.2;
 pub struct ScoreClause {
     /// A shell command whose last line is a number.
     pub command: String,
-    /// Which way is a gain.
+    /// Whether a higher or a lower number is better.
     pub better: Better,
 }
 
+/// Whether a higher or a lower score is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Better {
@@ -41,13 +42,13 @@ pub struct Score {
 
 impl std::fmt::Display for Score {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // A mean has more digits than mean anything.
+        // A mean has more digits than are significant, so it is rounded.
         let rounded = |number: f64| format!("{number:.5e}").parse::<f64>().unwrap_or(number);
         write!(f, "Score: {} → {}", rounded(self.before), rounded(self.after))
     }
 }
 
-/// How a candidate's score stands to the tip's.
+/// How the score with a job's work compares with the score of the branch's tip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScoreChange {
     Gain,
@@ -63,7 +64,7 @@ pub struct Measurements {
 }
 
 impl Measurements {
-    /// The measurements that one run stands for, of a score that is known never to vary.
+    /// Makes measurements from one run on each side, for a score that is known never to vary.
     pub fn of_a_steady_score(tip: f64, candidate: f64) -> Self {
         Self {
             tip: vec![tip; PAIRS_OF_A_STEADY_SCORE],
@@ -71,17 +72,19 @@ impl Measurements {
         }
     }
 
+    /// Whether the score has come out the same in enough runs, on both sides.
     pub fn is_steady(&self) -> bool {
         let never_varies =
             |runs: &[f64]| runs.len() >= PAIRS_OF_A_STEADY_SCORE && runs.iter().all(|run| *run == runs[0]);
         never_varies(&self.tip) && never_varies(&self.candidate)
     }
 
-    /// Gives `None` while another pair of runs is needed.
+    /// Decides whether the candidate's score is a gain, a loss or noise. Returns `None` while another pair of runs is
+    /// needed.
     pub fn change(&self, better: Better) -> Option<ScoreChange> {
         let pairs = self.tip.len();
         let is_steady = self.is_steady();
-        if !is_steady && !LOOKS.contains(&pairs) {
+        if !is_steady && !DECISION_POINTS.contains(&pairs) {
             return None;
         }
         let gain = match better {
@@ -89,11 +92,11 @@ impl Measurements {
             Better::Lower => mean(&self.tip) - mean(&self.candidate),
         };
         let standard_error = ((variance(&self.tip) + variance(&self.candidate)) / pairs as f64).sqrt();
-        if gain > CLEAR * standard_error {
+        if gain > SIGNIFICANT_ERRORS * standard_error {
             Some(ScoreChange::Gain)
-        } else if -gain > CLEAR * standard_error {
+        } else if -gain > SIGNIFICANT_ERRORS * standard_error {
             Some(ScoreChange::Loss)
-        } else if is_steady || gain <= 0.0 || LOOKS.last() == Some(&pairs) {
+        } else if is_steady || gain <= 0.0 || DECISION_POINTS.last() == Some(&pairs) {
             Some(ScoreChange::WithinTheNoise)
         } else {
             None
@@ -117,7 +120,7 @@ pub fn score_in(output: &str) -> Option<f64> {
     (number.abs() < 1e150).then_some(number)
 }
 
-/// Summing the distances from the first run gives a steady score back exactly.
+/// The mean of the runs. It sums the distances from the first run, so that a steady score comes back exactly.
 fn mean(runs: &[f64]) -> f64 {
     runs[0] + runs.iter().map(|run| run - runs[0]).sum::<f64>() / runs.len() as f64
 }

@@ -8,22 +8,23 @@ use serde::{Deserialize, Serialize};
 
 use super::{CommandLine, CostBudget, Span, WatchSpec, built_in::built_in};
 
+/// The `serve` table: the work that `serve` starts by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct ServeConfig {
-    /// Plan files that it runs, once for each content.
+    /// Plan files to run. Each runs once, and again whenever its content changes.
     pub plans: Vec<PathBuf>,
-    /// A folder from which it takes plan files.
+    /// A folder from which `serve` takes plan files to run.
     pub inbox: Option<PathBuf>,
-    /// Watches that it follows.
+    /// Watches for `serve` to follow.
     pub watches: Vec<WatchSpec>,
-    /// Plans that it runs again and again.
+    /// Plans to run on a schedule.
     pub schedules: Vec<ScheduleConfig>,
-    /// Trackers whose issues it runs.
+    /// Issue trackers whose issues `serve` runs.
     pub trackers: Vec<TrackerConfig>,
     /// More project folders to serve, each with its own settings and state.
     pub projects: Vec<PathBuf>,
-    /// US dollars over any 24 hours, for all that `serve` starts, or "none".
+    /// The most US dollars that all the work of `serve` may cost in any 24 hours, or "none".
     pub daily_budget: CostBudget,
     /// How long a finished batch with no work left to land is kept.
     pub keep: Span,
@@ -50,11 +51,11 @@ impl Default for ServeConfig {
 pub struct ScheduleConfig {
     /// The plan file.
     pub plan: PathBuf,
-    /// When it runs, as in a crontab, such as "30 2 * * 1-5".
+    /// When the plan runs, as in a crontab, such as "30 2 * * 1-5".
     pub cron: Option<String>,
     /// The time from one run's start to the next, in place of `cron`.
     pub every: Option<Span>,
-    /// The zone of `cron`, such as "Europe/Paris". Left out, it is this machine's.
+    /// The time zone of `cron`, such as "Europe/Paris". The default is this machine's.
     pub time_zone: Option<String>,
     /// Whether each run's work is pushed, and gets a pull request.
     #[serde(default)]
@@ -69,14 +70,14 @@ pub struct TrackerConfig {
     pub plan: PathBuf,
     /// The label of the GitHub issues to run.
     pub label: Option<String>,
-    /// In place of `label`, a command that prints the issues as JSON Lines.
+    /// A command that prints the issues as JSON Lines. Use it in place of `label`.
     pub command: Option<CommandLine>,
-    /// With `command`, a command that gets each issue's outcome as JSON on stdin.
+    /// A command that gets each issue's outcome as JSON on stdin. It goes with `command`.
     pub report: Option<CommandLine>,
-    /// How often the tracker is asked. Left out, it is 30s.
+    /// How often the tracker is asked for issues. The default is 30s.
     #[serde(default = "TrackerConfig::every")]
     pub every: Span,
-    /// US dollars for each issue. Left out, it is 10.
+    /// The most US dollars that each issue may cost. The default is 10.
     pub budget: Option<f64>,
     /// Whether each issue's work is pushed, and gets a pull request.
     #[serde(default)]
@@ -89,6 +90,7 @@ impl TrackerConfig {
     }
 }
 
+/// The `notify` table: how you are told of events that need a person.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
@@ -117,12 +119,12 @@ pub enum Channel {
 
 super::json_name::display_as_json!(Channel);
 
-/// What all that `serve` has started has cost in the last 24 hours.
+/// The cost, over the last 24 hours, of all the work that `serve` has started.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct DaySpend {
-    /// US dollars.
+    /// What was spent, in US dollars.
     pub spent: f64,
-    /// `serve.dailyBudget`, unless that is "none".
+    /// The limit: `serve.dailyBudget`, unless that is "none".
     pub cap: Option<f64>,
 }
 

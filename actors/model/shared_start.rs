@@ -1,9 +1,10 @@
-//! How several jobs' prompts begin, so that a provider can cache that once.
+//! Describes a prefix that several jobs' prompts share, so that a provider can cache it once.
 
 use serde::{Deserialize, Serialize};
 
 use super::text::digest;
 
+/// A prefix that several prompts share, known by its length and its digest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SharedStart {
     pub bytes: usize,
@@ -18,7 +19,7 @@ impl SharedStart {
         }
     }
 
-    /// The longest of them that the prompt begins with.
+    /// The longest of `starts` that the prompt begins with.
     pub fn longest(starts: &[Self], prompt: &str) -> Option<Self> {
         let begins = |start: &&Self| {
             prompt

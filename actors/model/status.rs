@@ -14,7 +14,7 @@ use super::{
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
 
-/// A batch's status is written at every commit, so its lists of tests are bounded.
+/// The most entries in a status's lists of tests. The lists are bounded because the status is written at every commit.
 const MOST_LISTED: usize = 100;
 
 /// A batch and its jobs at one moment.
@@ -53,7 +53,7 @@ pub struct BatchStatus {
     /// What the jobs that have not ended will take. There is none before a job has ended.
     #[serde(default)]
     pub estimate: Option<Estimate>,
-    /// After a pause for the budget, settings with which it can go on, such as `budget.cost=40`.
+    /// Settings with which the batch can go on after a pause for its budget, such as `budget.cost=40`.
     #[serde(default)]
     pub suggested_budget: Vec<String>,
     /// The controls that wait for its next supervisor, oldest first.
@@ -82,16 +82,17 @@ pub struct BatchStatus {
     /// Uncommitted files of yours that its jobs deleted, or put back to their commit. `undo` brings them back.
     #[serde(default)]
     pub removed_work: Vec<PathBuf>,
-    /// The tests and findings that a queue's checks fail on its branch. Past the first hundred, the last entry counts the rest.
+    /// The tests and findings that a queue's checks already fail on its branch. Past the first hundred, the last entry
+    /// counts the rest.
     #[serde(default)]
     pub known_failures: Vec<String>,
     /// The tests, or whole commands, that have both failed and passed on the same files.
     #[serde(default)]
     pub flaky: Vec<String>,
-    /// For a batch with a goal, how many findings there were and are.
+    /// How many findings there were at first and are now, if the batch has a goal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<super::FindingCount>,
-    /// For a batch whose jobs have a score, that of the branch before its work and with it.
+    /// The branch's score without the batch's work and with it, if its jobs have a score.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<super::Score>,
     /// The plan's `synthesis` table, which is recorded and never executed.
@@ -118,7 +119,7 @@ impl BatchStatus {
             .join(", ")
     }
 
-    /// By their proofs and their models.
+    /// Counts the jobs' successes afresh, for each proof and for each model.
     #[doc(hidden)]
     pub fn count_successes(&mut self, jobs: &[JobRecord]) {
         self.proofs.clear();
@@ -128,7 +129,8 @@ impl BatchStatus {
         }
     }
 
-    /// `by` is 1 or -1. Does nothing unless it is a job that has succeeded.
+    /// Adds a job's success to the counts if `by` is 1, and takes it out if `by` is -1. A job that has not succeeded is
+    /// not counted, and neither is a try.
     #[doc(hidden)]
     pub fn count_success(&mut self, job: &JobRecord, by: isize) {
         if let Some(proof) = job.proof().filter(|_| job.id.try_number().is_none()) {
@@ -197,6 +199,7 @@ impl BatchStatus {
         self.goal_note().into_iter().chain(notes).collect()
     }
 
+    /// Replaces `known_failures` with the first hundred names, and an entry that counts the rest.
     #[doc(hidden)]
     pub fn set_known_failures(&mut self, mut names: Vec<String>) {
         let more = names.len().saturating_sub(MOST_LISTED);
@@ -205,6 +208,7 @@ impl BatchStatus {
         self.known_failures = names;
     }
 
+    /// Adds the names that `flaky` lacks, up to a hundred in all.
     #[doc(hidden)]
     pub fn add_flaky(&mut self, names: impl IntoIterator<Item = String>) {
         for name in names {
@@ -267,21 +271,21 @@ impl BatchStatus {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BatchState {
-    /// A supervisor is working on it.
+    /// A supervisor is working on the batch.
     Running,
-    /// It starts nothing until a person acts.
+    /// The batch starts nothing until a person acts.
     Paused,
-    /// The user ended its running jobs.
+    /// The user ended the batch's running jobs.
     Stopped,
-    /// It starts nothing until its provider is back. That is next tried at `resume_at`.
+    /// The batch starts nothing until its provider is back. The provider is next tried at `resume_at`.
     Waiting,
-    /// Its supervisor went away; it can be resumed.
+    /// The batch's supervisor went away. The batch can be resumed.
     Interrupted,
     /// Every job succeeded.
     Success,
-    /// It ended, and a job failed.
+    /// The batch has ended, and a job failed.
     Error,
-    /// It ended, and the jobs that did not succeed were cancelled.
+    /// The batch has ended, and the jobs that did not succeed were cancelled.
     Aborted,
 }
 
@@ -297,7 +301,7 @@ impl BatchState {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum PauseReason {
-    /// The user said so.
+    /// The user paused or stopped the batch.
     User,
     /// Its budget is spent.
     Budget,
@@ -317,7 +321,8 @@ pub enum PauseReason {
     Quarantined,
     /// A queue's branch cannot be moved, or a plain batch's work cannot be put in the checkout.
     Landing,
-    /// A queue's checks read the user's checkout, and not the jobs' work. Only a batch of store format 3 has this reason.
+    /// A queue's checks read the user's checkout, and not the jobs' work. Only a batch of store format 3 has this
+    /// reason.
     BlindChecks,
     /// A queue's checks fail on its tip, with no job's work on it.
     RedBase,
@@ -333,7 +338,7 @@ pub enum PauseReason {
 pub struct Concurrency {
     /// What the plan or the user asked for; the number of jobs if neither did.
     pub requested: usize,
-    /// The same, lowered to `maxWorkers` and to the number of jobs.
+    /// How many may really run at once: `requested`, lowered to `maxWorkers` and to the number of jobs.
     pub effective: usize,
 }
 
@@ -357,7 +362,7 @@ pub struct RecoverySpend {
 pub struct ThrottleStatus {
     /// How many calls may be in flight.
     pub window: usize,
-    /// Why.
+    /// Why the window has that size.
     pub reason: String,
 }
 
@@ -383,9 +388,9 @@ pub struct JobStatus {
     pub host: Option<String>,
     /// The model that it runs on, or that finished it, as `provider/id`.
     pub model: String,
-    /// In a queue, its own branch.
+    /// The job's own branch, if it is in a queue.
     pub branch: Option<String>,
-    /// In a queue, the commit that it landed as.
+    /// The commit that the job landed as, if it is in a queue.
     pub commit: Option<String>,
     /// Whether `reject` has taken its work off the branch.
     #[serde(default)]
@@ -398,9 +403,9 @@ pub struct JobStatus {
     pub has_changes: bool,
     /// Where it stands.
     pub status: JobState,
-    /// For a success, what it rests on.
+    /// What the job's success rests on, if it has succeeded.
     pub proof: Option<Proof>,
-    /// Why that is only the model's word.
+    /// Why the success rests only on the model's word, if `proof` is `Claimed`.
     pub claimed_because: Option<String>,
     /// The branch's score without its work and with it, as last measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -428,7 +433,8 @@ pub struct JobStatus {
     /// How many tries it gets, of which one lands.
     #[serde(default = "one_try")]
     pub best_of: u8,
-    /// If that is more than one, and it has begun: each of them, with an id such as `parser+2`.
+    /// The status of each try, with an id such as `parser+2`. It is empty unless the job has several tries and has
+    /// begun.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tries: Vec<JobStatus>,
     /// What it needs from a person.
@@ -437,7 +443,7 @@ pub struct JobStatus {
     pub question: Option<String>,
     /// The answers that it offers.
     pub choices: Vec<String>,
-    /// The files of its judge that its work is held for changing. `accept` takes it as it is.
+    /// The files of its judge that the job has changed, if its work is held for that. `accept` takes the work as it is.
     #[serde(default)]
     pub changed_tests: Vec<String>,
     /// What all its attempts have spent.
@@ -467,21 +473,21 @@ impl JobStatus {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum JobState {
-    /// It waits for its prerequisites, a slot, or a retry's backoff.
+    /// The job waits for its prerequisites, a slot, or a retry's backoff.
     Queued,
     /// An attempt is under way, or its work is being landed.
     Running,
-    /// It needs a person.
+    /// The job needs a person.
     Blocked,
-    /// It is set aside until the other work is done.
+    /// The job is set aside until the other work is done.
     Parked,
-    /// In a queue, its supervisor died while it ran. Its worktree is left as it is until it is retried.
+    /// The job was running in a queue when its supervisor died. Its worktree is left as it is until it is retried.
     Quarantined,
-    /// The evidence says that it is done.
+    /// The evidence says that the job is done.
     Success,
-    /// It failed for good.
+    /// The job failed for good.
     Error,
-    /// The user cancelled it.
+    /// The user cancelled the job.
     Aborted,
 }
 
@@ -497,9 +503,9 @@ impl JobState {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FailureKind {
-    /// It did not.
+    /// There was no failure.
     None,
-    /// The user cancelled it.
+    /// The user cancelled the job.
     Aborted,
     /// pi did not start, or began no turn.
     LaunchError,
@@ -515,20 +521,20 @@ pub enum FailureKind {
     WorkerIncomplete,
     /// A limit on turns, tokens or cost ended it.
     LimitExceeded,
-    /// Its contract does not hold.
+    /// The job's contract does not hold.
     AcceptanceFailed,
-    /// Its report file is malformed.
+    /// The job's report file is malformed.
     ProtocolError,
-    /// A prerequisite did not succeed, so it never started.
+    /// A prerequisite did not succeed, so the job never started.
     DependencyFailed,
-    /// The evidence could not be read, or another job has put its work back.
+    /// The evidence could not be read, or another job has undone this job's work.
     AuditFailed,
-    /// In a queue, its work kept conflicting with the branch.
+    /// The job's work kept conflicting with the queue's branch.
     Conflict,
 }
 
 impl FailureKind {
-    /// Whether a stronger model might not have failed so.
+    /// Whether the failure lies in the model's work, so that a stronger model might have avoided it.
     #[doc(hidden)]
     pub fn is_the_works(self) -> bool {
         matches!(
@@ -537,6 +543,7 @@ impl FailureKind {
         )
     }
 
+    /// Whether the failure is the provider's, and may be gone once the provider has recovered.
     #[doc(hidden)]
     pub fn may_pass_with_the_provider(self) -> bool {
         matches!(self, Self::ProviderTransient | Self::ProviderStalled)
@@ -548,9 +555,9 @@ impl FailureKind {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum WaitingFor {
-    /// An answer. Its process has ended; the answer continues its pi session.
+    /// The job needs an answer to its question. Its process has ended, and the answer continues its pi session.
     Question,
-    /// An answer to an extension's dialog. Its process is waiting.
+    /// The job needs an answer to an extension's dialog. Its process is waiting.
     Dialog,
     /// pi took the prompt and has begun no turn.
     FirstPrompt,

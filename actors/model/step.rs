@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Usage;
 
+/// One model call or tool call, with when it began and ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub kind: StepKind,
@@ -15,7 +16,8 @@ pub struct Step {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StepKind {
+    /// A model call, with what it cost.
     Model(Usage),
-    /// With its name.
+    /// A tool call, with the tool's name.
     Tool(String),
 }

@@ -1,5 +1,6 @@
 //! The syntax of `{{key}}` templates, which plans and prompts share.
 
+/// A part of a template: literal text, or the key of a placeholder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Piece<'a> {
     Text(&'a str),

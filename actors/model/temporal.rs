@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Span;
 
 // A batch stores it, so it says where the API key is and never holds it.
+/// The `temporal` table: where a queue's attempts go when they run on other hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TemporalConfig {
@@ -15,7 +16,7 @@ pub struct TemporalConfig {
     pub address: Option<String>,
     /// The namespace on the server. It must exist.
     pub namespace: String,
-    /// Where attempts wait for a host. Give each repository its own.
+    /// The task queue in which attempts wait for a host. Give each repository its own.
     pub task_queue: String,
     /// The name or URL of a git remote that every host can push to. It will hold code and transcripts.
     pub git_remote: Option<String>,
@@ -23,7 +24,7 @@ pub struct TemporalConfig {
     pub host_timeout: Span,
     /// How often a host sends back an attempt's session and work so far.
     pub checkpoint: Span,
-    /// Whether to use TLS. Left out, an API key or any other TLS key turns it on.
+    /// Whether to use TLS. By default it is on if an API key or any other TLS setting is given.
     pub tls: Option<bool>,
     /// A PEM file with the authority to trust, in place of the system's.
     pub tls_ca: Option<PathBuf>,
@@ -40,15 +41,16 @@ pub struct TemporalConfig {
 }
 
 impl TemporalConfig {
-    /// A few heartbeats, so that one that is late does not lose the host.
+    /// The shortest `hostTimeout`. It spans a few heartbeats, so that one late heartbeat does not lose the host.
     const SHORTEST_HOST_TIMEOUT: Duration = Duration::from_secs(3);
 
-    /// For a batch that was stored without the table.
+    /// The default table, for a batch that was stored without one.
     pub fn built_in() -> Self {
         super::built_in::built_in("temporal")
     }
 
-    /// Each key with whether it obeys its rule, and the rule. Each holds for a layer alone.
+    /// The table's rules, each as its key, whether the value obeys it, and the rule in words. Each rule can be checked
+    /// on one layer alone.
     pub fn rules(&self) -> [(&'static str, bool, &'static str); 7] {
         let is_an_address = |address: &String| {
             address.rsplit_once(':').is_some_and(|(host, port)| {

@@ -1,4 +1,4 @@
-//! Bounding and taming text that comes from models, commands and users.
+//! Shortens, cleans and compares text that comes from models, commands and users.
 
 use std::sync::LazyLock;
 
@@ -80,7 +80,7 @@ pub fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &str)> {
     })
 }
 
-/// The first few items, and how many more there are.
+/// Lists the first eight items with commas, and says how many more there are.
 pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown = items
@@ -122,7 +122,8 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) ->
         .map_or_else(String::new, |(_, nearest)| format!("; did you mean `{nearest}`?"))
 }
 
-/// The one id that is the name, or starts with it.
+/// Finds the one id that starts with `name`. It is an error if none does or several do. `what` says what the ids are
+/// of, for that error.
 pub fn unique<'a>(what: &str, name: &str, ids: impl Iterator<Item = &'a str> + Clone) -> Result<&'a str> {
     let fitting: Vec<_> = ids
         .clone()

@@ -12,7 +12,7 @@ use super::written_as;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
 
-/// The present, on both clocks: the wall's for the record, and the other for limits.
+/// The present time on both clocks. `at` is the wall clock's, for records, and `moment` is for limits and deadlines.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     pub at: jiff::Timestamp,
@@ -40,7 +40,7 @@ impl ops::Sub for Moment {
 pub struct Span(pub Duration);
 
 impl Span {
-    /// Far enough to mean never, and near enough that timers can add it to any instant.
+    /// The longest span. It is far enough to mean never, and near enough that timers can add it to any instant.
     pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Usage {
     /// Input, output and cache tokens.
     pub tokens: u64,
-    /// In the currency of pi's price list: US dollars.
+    /// The cost in US dollars, by pi's price list.
     pub cost: f64,
     /// The tokens that were sent, apart from those of the cache.
     pub input: u64,
@@ -19,9 +19,9 @@ pub struct Usage {
     pub output: u64,
     /// The tokens that were read from the provider's prompt cache.
     pub cache_read: u64,
-    /// The tokens that were written to it.
+    /// The tokens that were written to the provider's prompt cache.
     pub cache_write: u64,
-    /// Part of it was estimated from sizes: the server reported no usage, or a call was cut off.
+    /// Whether part of the usage was estimated from sizes, because the server reported none or a call was cut off.
     pub estimated: bool,
 }
 
@@ -33,7 +33,7 @@ impl Usage {
     #[doc(hidden)]
     pub const HIGHEST_COST: f64 = 1e9;
 
-    /// The same usage with each figure between zero and its cap. A provider can report any number.
+    /// Returns this usage with each figure between zero and its cap. A provider can report any number.
     #[doc(hidden)]
     pub fn capped(self) -> Self {
         Self {
@@ -51,7 +51,7 @@ impl Usage {
         }
     }
 
-    /// With no parts.
+    /// A usage with only its totals, and no split into input, output and cache.
     #[cfg(any(test, feature = "testing"))]
     #[doc(hidden)]
     pub const fn total(tokens: u64, cost: f64) -> Self {
@@ -66,7 +66,7 @@ impl Usage {
         }
     }
 
-    /// What a running total has grown by. It is nothing if `earlier` is the later one.
+    /// How much a running total has grown since `earlier`. No figure goes below zero.
     #[doc(hidden)]
     pub fn since(self, earlier: Self) -> Self {
         Self {
@@ -80,12 +80,12 @@ impl Usage {
         }
     }
 
-    /// What to write before one of its figures: `~` for an estimate, and else nothing.
+    /// The mark to write before a figure: `~` if the usage is estimated, and otherwise nothing.
     pub fn mark(&self) -> &'static str {
         if self.estimated { "~" } else { "" }
     }
 
-    /// With what was read from the provider's cache, and written to it.
+    /// All the input tokens, including those read from the provider's cache and written to it.
     #[doc(hidden)]
     pub fn whole_input(&self) -> u64 {
         self.input

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, path::PathBuf};
 /// What a file is to hold for one run of the checks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Version {
-    /// As the job found it. A new file is removed.
+    /// The file is as the job found it. A file that the job added is removed.
     AsItWas,
+    /// The file holds this text.
     Text(String),
 }
 

@@ -16,11 +16,11 @@ pub struct WatchStatus {
     pub schema_version: u32,
     /// Its name. A name is free again once its watch has ended.
     pub watch_id: String,
-    /// A second name, which no other watch ever has.
+    /// The watch's permanent id. Unlike its name, no other watch ever has it.
     pub key: String,
     /// What it follows.
     pub kind: WatchKind,
-    /// The path, the command, the batch or the members.
+    /// What the watch follows: the path, the command, the batch or the members.
     pub target: String,
     /// Whose it is: `project`, `settings`, `batch:ID` or `session:ID`.
     pub owner: String,
@@ -28,13 +28,13 @@ pub struct WatchStatus {
     pub objective: Option<String>,
     /// What is known of the work.
     pub state: WatchState,
-    /// Whether the monitor works. It says nothing of the work.
+    /// Whether the watch can see the work. It says nothing of how the work is going.
     pub health: Health,
-    /// Why it is degraded.
+    /// Why the health is degraded, if it is.
     pub health_reason: Option<String>,
     /// Whether it is to be followed.
     pub control: WatchControl,
-    /// Rises with each change of `control`.
+    /// A counter that rises with each change of `control`.
     pub control_revision: u64,
     /// Whether a process is following it now.
     pub observed: bool,
@@ -46,13 +46,13 @@ pub struct WatchStatus {
     pub last_activity_at: Option<Timestamp>,
     /// The last lines that were seen.
     pub evidence: String,
-    /// Oldest first.
+    /// The watch's episodes, oldest first.
     pub episodes: Vec<Episode>,
     /// The last semantic review, or why there is none.
     pub semantic: Option<SemanticReview>,
     /// How it ended. This outlives the evidence.
     pub result: Option<ResultCard>,
-    /// What its author should know.
+    /// What the watch's author should know about it.
     pub warnings: Vec<String>,
 }
 
@@ -63,11 +63,11 @@ pub struct WatchStatus {
 pub enum WatchState {
     /// There is no evidence, or it cannot be read.
     Unknown,
-    /// There is evidence, and it decides nothing.
+    /// There is evidence, and it shows neither success nor failure.
     Running,
-    /// It succeeded. A group or an obligation is ready.
+    /// The work succeeded, or a group or an obligation is ready.
     Succeeded,
-    /// It failed.
+    /// The work failed.
     Failed,
 }
 
@@ -78,14 +78,14 @@ impl WatchState {
     }
 }
 
-/// Whether a monitor works.
+/// Whether a watch can see the work that it follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Health {
-    /// It does.
+    /// The watch can see the work.
     Ok,
-    /// It cannot see the work.
+    /// The watch cannot see the work.
     Degraded,
 }
 
@@ -94,24 +94,25 @@ pub enum Health {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WatchControl {
-    /// It is.
+    /// The watch is followed.
     Active,
-    /// Not until it is active again.
+    /// The watch is not followed until it is made active again.
     Paused,
-    /// Never again.
+    /// The watch is never followed again.
     Closed,
 }
 
-/// One fact that deserves attention.
+/// Something that a watch has seen and that deserves attention, such as a failure or a long silence. Its wake is the
+/// message that tells a subscriber of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Episode {
-    /// What a response names.
+    /// The id by which a response names the episode.
     pub episode_id: String,
     /// What happened.
     pub kind: EpisodeKind,
-    /// The last response.
+    /// Where the episode stands after the last response.
     pub state: EpisodeState,
     /// The furthest that its wake got on any route.
     pub delivery: WakeDelivery,
@@ -167,16 +168,16 @@ pub enum EpisodeState {
     Received,
     /// Somebody is on it.
     Investigating,
-    /// It opens again at `defer_until`.
+    /// The episode opens again at `defer_until`.
     Deferred,
-    /// It was dealt with.
+    /// The episode was dealt with.
     Resolved,
-    /// It needs nothing.
+    /// The episode needs no action.
     Dismissed,
 }
 
 impl EpisodeState {
-    /// Whether it is over.
+    /// Whether the episode is over: resolved or dismissed.
     pub fn is_settled(self) -> bool {
         matches!(self, Self::Resolved | Self::Dismissed)
     }
@@ -187,56 +188,57 @@ impl EpisodeState {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Response {
-    /// It has been seen.
+    /// The episode has been seen.
     Received,
-    /// It is being looked into.
+    /// The episode is being looked into.
     Investigating,
-    /// Wake me again later. This one needs a time.
+    /// The episode is to open again later. This response needs a time.
     Defer,
-    /// It was dealt with.
+    /// The episode was dealt with.
     Resolved,
-    /// It needs nothing.
+    /// The episode needs no action.
     Dismiss,
 }
 
-/// A way by which a wake travels.
+/// A way by which an episode's wake is delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Route {
     /// The pi session, batch, `--wait` or host that the watch reports to.
     Subscriber,
-    /// `notify.command`.
+    /// The command in `notify.command`.
     Notify,
 }
 
-/// How far a wake got.
+/// How far the delivery of a wake got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WakeDelivery {
-    /// It was called back before it left.
+    /// The wake was withdrawn before it was sent.
     Withdrawn,
-    /// It is kept until it can be delivered.
+    /// The wake is kept until it can be delivered.
     Pending,
-    /// It left, and nothing proves that it arrived.
+    /// The wake was sent, and nothing proves that it arrived.
     Sent,
     /// The subscriber confirmed it, or the command exited 0.
     Delivered,
 }
 
-/// What a subscriber or `notify.command` is told. It may come more than once: drop repeats by `wake_id`.
+/// The message that tells a subscriber or `notify.command` of an episode. It may come more than once: drop repeats by
+/// `wake_id`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename = "watch_episode", rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Wake {
     /// The version of this document.
     pub schema_version: u32,
-    /// The same in each repeat.
+    /// The wake's id, which is the same in each repeat.
     pub wake_id: String,
-    /// The watch.
+    /// The name of the watch.
     pub watch_id: String,
-    /// The episode.
+    /// The id of the episode.
     pub episode_id: String,
     /// What happened.
     pub kind: EpisodeKind,
@@ -274,7 +276,7 @@ pub struct ResultCard {
     pub state: WatchState,
     /// What decided it.
     pub summary: String,
-    /// When that was.
+    /// When the watch ended.
     pub at: Timestamp,
 }
 

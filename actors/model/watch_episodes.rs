@@ -1,4 +1,4 @@
-//! From facts to episodes. One fact is one episode, however often it is seen.
+//! Turns what a watch observes into episodes. One fact raises one episode, however often it is seen.
 
 use jiff::Timestamp;
 
@@ -7,11 +7,13 @@ use crate::{
     WatchRecord, WatchState, text::tail,
 };
 
-/// A flapping watch keeps its newest episodes.
+/// The most episodes that a watch keeps. To make room, the oldest settled one goes, or else the oldest.
 const MOST_EPISODES: usize = 100;
+/// How many bytes of evidence a watch keeps.
 pub const EVIDENCE: usize = 2000;
 
-/// What one look found. It says how things are, not what changed, so taking it in twice does no harm.
+/// What one look at the watched work found. It says how things are, not what changed, so taking it in twice does no
+/// harm.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
     pub finding: Finding,
@@ -22,25 +24,27 @@ pub struct Observation {
     pub cursor: Cursor,
     /// When to look again even if nothing changes.
     pub again_at: Option<Timestamp>,
-    /// It read only what was added to a log, so what earlier lines said still stands.
+    /// Whether the look read only what was added to a log, so that what earlier lines said still stands.
     pub reads_on: bool,
 }
 
+/// What one look says about the watched work.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Finding {
     #[default]
     Nothing,
     Running,
-    /// It has not ended, and cannot go on without a person.
+    /// The work has not ended, and cannot go on without a person.
     Halted(String),
     Succeeded(String),
     Failed(String),
-    /// The monitor is at fault, not the work.
+    /// The watch could not read the evidence. That says nothing of the work.
     Unreadable(String),
 }
 
 impl Observation {
-    /// For a source that shows all of itself each time: it is active when it shows something else.
+    /// Makes an observation of a source that is read whole at each look. The work counts as active when the evidence
+    /// differs from the last.
     pub fn of(watch: &WatchRecord, finding: Finding, evidence: String, now: Timestamp) -> Self {
         let changed = watch.status.last_activity_at.is_none() || tail(&evidence, EVIDENCE) != watch.status.evidence;
         let active_at = if changed {
@@ -60,11 +64,12 @@ impl Observation {
 }
 
 impl WatchRecord {
-    /// Whether there is still something to learn.
+    /// Whether the watch is active and its work has not ended, so that there is still something to learn.
     pub fn is_live(&self) -> bool {
         self.status.control == WatchControl::Active && !self.status.state.has_ended()
     }
 
+    /// Takes in an observation: updates the watch's evidence, health and state, and raises the episodes that are due.
     pub fn see(&mut self, observation: &Observation, now: Timestamp) {
         if !self.is_live() {
             return;
@@ -120,6 +125,7 @@ impl WatchRecord {
         }
     }
 
+    /// Records how the work ended, and raises the episode for that.
     fn end(&mut self, state: WatchState, kind: EpisodeKind, summary: &str, now: Timestamp) {
         self.status.state = state;
         self.status.result = Some(ResultCard {
@@ -130,7 +136,8 @@ impl WatchRecord {
         self.raise(kind, summary.to_owned(), now);
     }
 
-    /// Raises an episode when a condition begins to hold, and not again until it has ceased to.
+    /// Raises an episode when a condition begins to hold, and not again until it has ceased to. `holds` is the
+    /// episode's summary while the condition holds, and `None` otherwise.
     pub fn spell(&mut self, kind: EpisodeKind, holds: Option<String>, now: Timestamp) {
         match holds {
             Some(summary) if self.spells.insert(kind) => self.raise(kind, summary, now),
@@ -139,6 +146,7 @@ impl WatchRecord {
         }
     }
 
+    /// Adds a new episode and opens it.
     fn raise(&mut self, kind: EpisodeKind, summary: String, now: Timestamp) {
         let episode = Episode {
             episode_id: format!("{}-{}", self.status.key, self.serial + 1),
@@ -165,6 +173,7 @@ impl WatchRecord {
         self.open(self.status.episodes.len() - 1);
     }
 
+    /// Opens the episode at this position, with a new wake that is pending on each route.
     fn open(&mut self, episode: usize) {
         self.serial += 1;
         let episode = &mut self.status.episodes[episode];
@@ -176,6 +185,7 @@ impl WatchRecord {
         (episode.state, episode.delivery, episode.defer_until) = (EpisodeState::Open, WakeDelivery::Pending, None);
     }
 
+    /// When the deadline's episode is due, if it is still to be raised.
     fn deadline_due(&self) -> Option<Timestamp> {
         // An obligation that is ready is still owed.
         let is_owed = self.status.kind == WatchKind::Obligation && self.status.state == WatchState::Succeeded;
@@ -184,6 +194,7 @@ impl WatchRecord {
             .filter(|_| (self.is_live() || is_owed) && !self.spells.contains(&EpisodeKind::Deadline))
     }
 
+    /// When the episode for silence is due, and after how long a silence, if it is still to be raised.
     fn silence_due(&self) -> Option<(Timestamp, Span)> {
         // A monitor that cannot see does not know that the work is silent.
         let counts = self.is_live() && self.status.health == Health::Ok && !self.spells.contains(&EpisodeKind::Silence);
@@ -202,6 +213,7 @@ impl WatchRecord {
         all.min().filter(|_| self.status.control == WatchControl::Active)
     }
 
+    /// Raises the episodes for a deadline or a silence that are due, and reopens deferred episodes whose time has come.
     pub fn tick(&mut self, now: Timestamp) {
         if self.status.control != WatchControl::Active {
             return;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BatchId, EpisodeKind, JobId, WatchSpec, WatchStatus};
 
+/// The stored state of one watch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WatchRecord {
@@ -15,23 +16,23 @@ pub struct WatchRecord {
     pub spec: WatchSpec,
     pub target: Target,
     pub cursor: Cursor,
-    /// Rises with every stored change, so that a late copy never replaces a newer one.
+    /// A counter that rises with every stored change, so that a late copy never replaces a newer one.
     pub version: u64,
-    /// Rises when somebody asks for a look now.
+    /// A counter that rises when somebody asks for a look now.
     pub refreshes: u32,
     /// How many episodes and wakes it has had. Ids are made from it.
     pub serial: u32,
     /// The conditions that hold now, and have had their episode.
     pub spells: BTreeSet<EpisodeKind>,
-    /// Silence counts from here.
+    /// The time from which silence is counted.
     pub quiet_since: Timestamp,
     /// Whether its observer has a `notify.command`.
     pub notifies: bool,
     /// The digest of the evidence that the classifier saw last.
     pub reviewed: u64,
-    /// Its batch or the settings let it go, so they may start it afresh.
+    /// Whether the watch's batch or the settings have let it go, so that they may start it afresh.
     pub retired: bool,
-    /// A success that has yet to settle: when it will have, and what showed it.
+    /// A success that must still last for `settle`: the time at which it will have, and what showed it.
     #[serde(default)]
     pub settling: Option<(Timestamp, String)>,
 }
@@ -66,6 +67,7 @@ pub enum Target {
         script: String,
         cwd: PathBuf,
     },
+    /// A batch, or one of its jobs.
     Run(BatchId, Option<JobId>),
     /// The keys of other watches.
     Members(Vec<String>),
@@ -78,14 +80,16 @@ pub struct Cursor {
     /// The file as it was then.
     pub stamp: Option<Stamp>,
     pub offset: u64,
-    /// Whether the offset is inside a line, which only a very long one makes it.
+    /// Whether the offset is inside a line. That happens only with a very long line.
     pub mid_line: bool,
     /// A digest of the file's start and of what lies before the offset. It tells a rewritten file from a grown one.
     pub fingerprint: u64,
-    /// A line that says success, and how far to read on for a failure before believing it.
+    /// A line that matched the pattern for success, and the offset up to which to look for a failure before believing
+    /// it.
     pub success: Option<(String, u64)>,
 }
 
+/// The metadata of a file that show whether it has changed or been replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub inode: u64,

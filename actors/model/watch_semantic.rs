@@ -1,4 +1,5 @@
-//! Decides when a classifier is asked about the evidence, and what its answers may do. Facts always win.
+//! Decides when a classifier is asked about a watch's evidence, and which episodes its answers raise. Its opinion never
+//! changes the watch's state.
 
 use std::time::Duration;
 
@@ -6,16 +7,20 @@ use jiff::Timestamp;
 
 use crate::{EpisodeKind, SemanticMode, SemanticReview, WatchRecord, WatchStatus, text::digest};
 
+/// How many bytes of evidence the classifier is shown.
 pub const WINDOW: usize = 12 << 10;
-const GAP: Duration = Duration::from_secs(30);
+/// The least time between two reviews of one watch.
+const LEAST_TIME_BETWEEN_REVIEWS: Duration = Duration::from_secs(30);
 const DAILY_FOR_A_WATCH: u32 = 200;
 const DAILY_FOR_A_PROJECT: u32 = 2000;
 
-/// The thresholds are starting points. They have not been calibrated.
+/// The probability from which an answer counts as a yes. This and the other thresholds have not been calibrated.
 const LIKELY: f64 = 0.85;
 const ENOUGH_CONTEXT: f64 = 0.75;
-/// Below this a concern is over, and may be raised anew.
+/// Below this probability a concern is over, and may be raised anew.
 const UNLIKELY: f64 = 0.5;
+/// Each concern that the classifier is asked about: its question, the episode that it raises, its threshold and its
+/// summary.
 const CONCERNS: [(&str, EpisodeKind, f64, &str); 4] = [
     ("blocker", EpisodeKind::Blocker, LIKELY, "it seems to be blocked"),
     ("decision", EpisodeKind::Decision, LIKELY, "it seems to need a decision"),
@@ -28,6 +33,7 @@ const CONCERNS: [(&str, EpisodeKind, f64, &str); 4] = [
     ),
 ];
 
+/// Says why no more reviews may be asked for today, given how many the watch and the project have had.
 pub fn over_budget(of_the_watch: u32, of_the_project: u32) -> Option<String> {
     let budgets = [
         ("watch", of_the_watch, DAILY_FOR_A_WATCH),
@@ -37,6 +43,7 @@ pub fn over_budget(of_the_watch: u32, of_the_project: u32) -> Option<String> {
     spent.map(|(whose, _, most)| format!("the {whose} has made its {most} requests of the day (UTC)"))
 }
 
+/// The probability of yes that the review gave to a question, or 0 if it gave none.
 fn score(review: &SemanticReview, question: &str) -> f64 {
     review.answers.get(question).copied().unwrap_or(0.0)
 }
@@ -70,14 +77,16 @@ impl WatchRecord {
             .status
             .semantic
             .as_ref()
-            .map_or(self.status.created_at, |last| last.at + GAP);
+            .map_or(self.status.created_at, |last| last.at + LEAST_TIME_BETWEEN_REVIEWS);
         (is_wanted && digest(evidence) != self.reviewed).then_some(at)
     }
 
-    /// `evidence` is the digest of what was to be reviewed.
+    /// Records the classifier's review, and in active mode raises episodes for its concerns. `evidence` is the digest
+    /// of what was to be reviewed.
     pub fn take_review(&mut self, review: &SemanticReview, evidence: u64) {
         self.status.semantic = Some(review.clone());
-        // A blocked log never changes, so a review that failed must be made again all the same.
+        // Only an answered review marks the evidence as reviewed. A blocked log never changes, so a failed review would
+        // otherwise never be made again.
         if review.unavailable.is_none() {
             self.reviewed = evidence;
         }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Error, ErrorCode, Span, json_name::display_as_json};
 
+/// A watch: what to follow, and what counts as success, failure or trouble.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     rename_all = "camelCase",
@@ -17,7 +18,7 @@ use super::{Error, ErrorCode, Span, json_name::display_as_json};
     expecting = "a watch: a table with `path` or `cmd`"
 )]
 pub struct WatchSpec {
-    /// Its name. In a plan or the settings it needs one.
+    /// The watch's name. It is required in a plan and in the settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// A log to follow, which need not exist yet.
@@ -35,16 +36,16 @@ pub struct WatchSpec {
     /// The watches of a group, or those that an obligation depends on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<String>,
-    /// What every member must have come to.
+    /// When a group or an obligation is ready: once every member has ended, or once every member has succeeded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_when: Option<ReadyWhen>,
     /// The action that an obligation is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owed: Option<String>,
-    /// A line that matches means success.
+    /// A regex. A line that matches it means success.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ok_pattern: Option<String>,
-    /// A line that matches means failure.
+    /// A regex. A line that matches it means failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fail_pattern: Option<String>,
     /// What the work is meant to achieve.
@@ -60,10 +61,10 @@ pub struct WatchSpec {
     /// Success must hold for this long, with no failure, before it counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settle: Option<Span>,
-    /// From the end of one run of the command to the next.
+    /// The milliseconds from the end of one run of the command to the start of the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_ms: Option<u32>,
-    /// For one run of the command, 1000 to 30000.
+    /// The milliseconds that one run of the command may take, from 1000 to 30000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u32>,
     /// Whether a classifier reviews the evidence, and whether its opinion raises episodes.
@@ -113,6 +114,7 @@ pub enum WatchKind {
     Obligation,
 }
 
+/// Whether the members of a group must all have ended, or all have succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReadyWhen {
@@ -120,6 +122,8 @@ pub enum ReadyWhen {
     Succeeded,
 }
 
+/// What a classifier does with the evidence: nothing (`off`), give an opinion that is only shown (`shadow`), or raise
+/// episodes (`active`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SemanticMode {
@@ -139,7 +143,7 @@ pub enum When {
 }
 
 impl When {
-    /// A date and time with no offset is local.
+    /// Reads a time or a duration. A date and time with no offset is local.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         let local = || {
@@ -160,6 +164,7 @@ impl When {
             })
     }
 
+    /// The time itself, with a duration counted from `now`.
     pub fn counted_from(self, now: Timestamp) -> Timestamp {
         match self {
             Self::At(at) => at,

@@ -8,15 +8,17 @@ use crate::{
 };
 
 impl Episode {
-    fn reroute(&mut self, change: impl Fn(Route, WakeDelivery) -> WakeDelivery) {
+    /// Changes how far the wake got on each route, and updates `delivery` to the furthest.
+    fn update_routes(&mut self, change: impl Fn(Route, WakeDelivery) -> WakeDelivery) {
         self.routes
             .iter_mut()
             .for_each(|(route, delivery)| *delivery = change(*route, *delivery));
         self.delivery = self.routes.values().copied().max().unwrap_or(WakeDelivery::Pending);
     }
 
-    fn turn(&mut self, from: WakeDelivery, to: WakeDelivery) {
-        self.reroute(|_, delivery| if delivery == from { to } else { delivery });
+    /// Moves the wake from one state of delivery to another, on each route where it is in the first.
+    fn change_delivery(&mut self, from: WakeDelivery, to: WakeDelivery) {
+        self.update_routes(|_, delivery| if delivery == from { to } else { delivery });
     }
 }
 
@@ -59,7 +61,7 @@ impl WatchRecord {
             .iter_mut()
             .filter(|episode| episode.wake_id == wake)
         {
-            episode.reroute(|on, was| {
+            episode.update_routes(|on, was| {
                 if on == route && was != WakeDelivery::Delivered {
                     reached
                 } else {
@@ -69,11 +71,12 @@ impl WatchRecord {
         }
     }
 
-    /// Whether a process has anything to do for it.
+    /// Whether a process still has something to do for the watch: a look, a timer or a notification.
     pub fn needs_an_observer(&self) -> bool {
         self.is_live() || self.next_tick().is_some() || !self.wakes(Route::Notify).is_empty()
     }
 
+    /// Applies a response to an episode. Settling the episode that ended the watch also closes the watch.
     pub fn respond(&mut self, id: &str, response: Response, until: Option<Timestamp>, now: Timestamp) -> Result<()> {
         let refusal = |cause: String| Err(ErrorCode::Usage.because(cause));
         let is_closed = self.status.control == WatchControl::Closed;
@@ -90,7 +93,7 @@ impl WatchRecord {
             (Response::Resolved, _) => EpisodeState::Resolved,
             (Response::Dismiss, _) => EpisodeState::Dismissed,
         };
-        // A response may be repeated late. That must not undo the end of the matter.
+        // A response may be repeated late. That must not reopen an episode that is settled.
         if episode.state.is_settled() && !state.is_settled() {
             return if until.is_some() {
                 refusal(format!("episode {id} is already {}", episode.state))
@@ -99,7 +102,7 @@ impl WatchRecord {
             };
         }
         (episode.state, episode.defer_until) = (state, until);
-        episode.turn(WakeDelivery::Pending, WakeDelivery::Withdrawn);
+        episode.change_delivery(WakeDelivery::Pending, WakeDelivery::Withdrawn);
         let is_last = matches!(
             episode.kind,
             EpisodeKind::Succeeded | EpisodeKind::Failed | EpisodeKind::Ready
@@ -111,6 +114,7 @@ impl WatchRecord {
         }
     }
 
+    /// Pauses, resumes or closes the watch. If `expected` is given, it must be the watch's present control revision.
     pub fn steer(&mut self, wanted: WatchControl, expected: Option<u64>, now: Timestamp) -> Result<()> {
         let status = &mut self.status;
         if let Some(expected) = expected.filter(|expected| *expected != status.control_revision) {
@@ -129,8 +133,8 @@ impl WatchRecord {
         for episode in &mut status.episodes {
             match wanted {
                 WatchControl::Active if episode.state != EpisodeState::Open => {}
-                WatchControl::Active => episode.turn(WakeDelivery::Withdrawn, WakeDelivery::Pending),
-                _ => episode.turn(WakeDelivery::Pending, WakeDelivery::Withdrawn),
+                WatchControl::Active => episode.change_delivery(WakeDelivery::Withdrawn, WakeDelivery::Pending),
+                _ => episode.change_delivery(WakeDelivery::Pending, WakeDelivery::Withdrawn),
             }
         }
         if wanted == WatchControl::Closed {
@@ -140,7 +144,7 @@ impl WatchRecord {
                 at: now,
             });
         }
-        // Nobody was listening during the pause.
+        // Nobody was listening during a pause, so silence counts from now.
         self.quiet_since = now;
         Ok(())
     }

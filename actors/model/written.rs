@@ -1,5 +1,6 @@
-//! Tells editors how a type is written, where it is read by hand and so has no shape to derive that from.
+//! Gives a JSON Schema to a type whose `Deserialize` is written by hand, so that none can be derived.
 
+/// Implements `JsonSchema` for a type, with the given schema.
 #[macro_export]
 macro_rules! written_as {
     ($name:ty, $schema:tt) => {

@@ -4,13 +4,14 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
+/// One `NAME=value` in a text.
 pub struct Assignment<'a> {
     pub name: &'a str,
     /// Where the value is in the text, without its quotes.
     pub value: Range<usize>,
 }
 
-/// Finds those in comments too, since people keep old keys there.
+/// Finds every assignment in the text. Those in comments count too, since people keep old keys there.
 pub fn assignments(text: &str) -> Vec<Assignment<'_>> {
     static NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*"#).expect("a valid regex"));
@@ -41,7 +42,7 @@ pub fn assignments(text: &str) -> Vec<Assignment<'_>> {
     found
 }
 
-/// A table or a list has assignments of its own.
+/// Whether the value opens a table or a list, whose own assignments are then found one by one.
 fn opens_a_table(value: &str) -> bool {
     let inside = value.strip_prefix(['{', '[']);
     inside.is_some_and(|inside| inside.starts_with(['"', '{', ' ', '\r', '\n']))

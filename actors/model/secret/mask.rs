@@ -5,10 +5,10 @@ use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 use aho_corasick::{AhoCorasick, MatchKind};
 
 const MASKED: &[u8] = b"[masked]";
-/// A value is also found where JSON has escaped it once or twice.
+/// Each value is searched for in three spellings: as it is, and escaped once and twice for JSON.
 const SPELLINGS_OF_A_VALUE: usize = 3;
 
-/// It is cheap to clone. The default one masks nothing.
+/// Replaces a set of secret values with `[masked]`. It is cheap to clone. The default one masks nothing.
 #[derive(Clone, Default)]
 pub struct Mask(Option<Arc<Searcher>>);
 
@@ -28,7 +28,7 @@ impl Mask {
             let all: [_; SPELLINGS_OF_A_VALUE] = [value.to_owned(), escaped(value), escaped(&escaped(value))];
             spellings.extend(all);
         }
-        // One value may be the start of another.
+        // The longest match wins, since one value may be the start of another.
         let automaton = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .build(&spellings)
@@ -40,12 +40,14 @@ impl Mask {
         self.0.is_none()
     }
 
-    /// The positions, among the values that the mask was made of, of those that the content holds.
+    /// Finds which of the mask's values the content holds, and returns their positions in the list that the mask was
+    /// made from.
     pub(super) fn values_in(&self, content: &[u8]) -> BTreeSet<usize> {
         let found = self.0.iter().flat_map(|searcher| searcher.automaton.find_iter(content));
         found.map(|it| it.pattern().as_usize() / SPELLINGS_OF_A_VALUE).collect()
     }
 
+    /// Masks the text in place.
     pub fn apply_to(&self, text: &mut String) {
         if let Cow::Owned(masked) = self.apply(text.as_bytes()) {
             *text = String::from_utf8_lossy(&masked).into_owned();

@@ -20,7 +20,8 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// A value that is secret as a whole. A value with several lines gives one for each, since a search shows only one.
+    /// Makes secrets of a value that is secret as a whole. Each long line of the value also becomes a secret, since a
+    /// search may show only that line. Values that are too ordinary to mask are left out.
     pub fn whole(source: &str, value: &str) -> Vec<Self> {
         const SHORTEST_LINE: usize = 16;
         let value = value.trim();
@@ -78,7 +79,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// These secrets and some more.
+    /// Returns a set with these secrets and the further ones.
     pub fn and(&self, more: impl IntoIterator<Item = Secret>) -> Self {
         let mut known = self.known.to_vec();
         let mut values: std::collections::HashSet<_> = known.iter().map(|it| it.value.clone()).collect();

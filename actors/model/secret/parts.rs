@@ -43,7 +43,8 @@ pub fn is_secret_name(name: &str) -> bool {
     }
 }
 
-/// Values such as `true`, `8080` and `postgres` stand in ordinary text too, which masking them would spoil.
+/// Whether a value is distinctive enough to mask. Values such as `true`, `8080` and `postgres` stand in ordinary text
+/// too, which masking would spoil.
 pub(super) fn is_worth_masking(value: &str) -> bool {
     let is_plain = value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
     value.len() >= if is_plain { 12 } else { 6 }
@@ -68,7 +69,8 @@ pub fn secret_parts(name: &str, value: &str) -> Vec<Range<usize>> {
     parts
 }
 
-/// A switch, a small number, a path or the name of another variable is no secret, whatever its own name is.
+/// Whether the value could be a secret. A switch, a small number, a path or the name of another variable is not one,
+/// whatever its own name is.
 fn could_be_a_secret(value: &str) -> bool {
     static NO_SECRET: LazyLock<Regex> = LazyLock::new(|| {
         let kinds = [
@@ -132,7 +134,8 @@ fn named_inside(value: &str) -> Vec<Range<usize>> {
     parts
 }
 
-/// Whoever knows a webhook's path can post to it.
+/// The random-looking segments of a URL's path and query. They are a webhook's secret, since whoever knows them can
+/// post to it.
 fn random_segments_of_a_url(value: &str) -> Vec<Range<usize>> {
     let Some(scheme_end) = value.find("://") else {
         return Vec::new();
@@ -152,6 +155,7 @@ fn looks_random(text: &str) -> bool {
     text.len() >= 20 || text.len() >= 9 && digits >= 2
 }
 
+/// Matches private keys, and the keys of well-known services.
 static KEY_SHAPES: LazyLock<bytes::Regex> = LazyLock::new(|| {
     let shapes = [
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----\s+[\w+/]{16,}",

@@ -8,7 +8,8 @@ use std::{collections::HashMap, ops::Range, path::Path};
 use super::{assignments, secret_parts};
 use crate::text::digest;
 
-/// A shorter stand-in could be another variable's ordinary value.
+/// A stand-in of this length is taken to be unique in its file. A shorter one could be another variable's ordinary
+/// value.
 const SHORTEST_UNIQUE: usize = 12;
 
 /// Whether the file is named like `.env`, and is no template of one.
@@ -20,6 +21,7 @@ pub fn is_env_file(path: &Path) -> bool {
     name.starts_with(".env") && !is_a_template
 }
 
+/// One secret in a file of settings: its variable's name, its place in the text, and its stand-in.
 struct Replacement<'a> {
     name: &'a str,
     place: Range<usize>,
@@ -41,6 +43,7 @@ fn replacements(text: &str) -> Vec<Replacement<'_>> {
     found
 }
 
+/// Makes a fake value with the secret's length and shape. The seed decides its characters.
 fn stand_in(secret: &str, seed: &str) -> String {
     let mut random = fastrand::Rng::with_seed(digest(seed));
     let radix = if secret.chars().all(|c| c.is_ascii_digit()) {
