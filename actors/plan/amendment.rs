@@ -16,11 +16,11 @@ use crate::{
     },
 };
 
-/// So many kinds of change are listed, and the rest are counted.
+/// The most kinds of change that are listed. The rest are counted.
 const MOST_CHANGES_SHOWN: usize = 20;
 
 impl Plan {
-    /// The amendment, and what it changes in words.
+    /// Makes the amendment that this plan gives to a stored batch, and a list of its changes in words.
     pub(crate) fn amendment(
         &self,
         settings: &Settings,
@@ -92,7 +92,7 @@ impl Plan {
         Ok((amendment, lines))
     }
 
-    /// Expands the plan under all the flags that the batch was started with, but for those that are given again.
+    /// Expands the plan under the flags that the batch was started with. Flags that are given again replace those.
     fn expand_as_part_of(&self, batch: &BatchSetup, settings: &Settings) -> Result<ExpandedPlan> {
         let flags = Overrides {
             table: batch.flags.clone(),
@@ -106,8 +106,9 @@ impl Plan {
         plan.expand(settings)
     }
 
-    /// The plan's jobs under the ids of the stored jobs that they stand for. The id of a job that was given none depends
-    /// on the jobs before it, so such a row is known by its values, and such an entry by its prompt.
+    /// Returns the plan's jobs, each under the id of the stored job that it stands for. A job with no id of its own is
+    /// numbered by its position, which an edit can change. So such a row is matched by its values, and such an entry by
+    /// its prompt.
     fn match_with(
         &self,
         stored: &[JobSpec],
@@ -165,6 +166,7 @@ impl Plan {
         Ok(matched)
     }
 
+    /// The plan's file and a digest of its text. There is none for a rerun, or for a plan that is from no file.
     pub(super) fn file_and_digest(&self) -> Option<PlanSource> {
         let path = self.origin.clone().filter(|_| !self.is_rerun)?;
         Some(PlanSource {
@@ -203,6 +205,7 @@ fn is_numbered(id: &JobId) -> bool {
     number.len() >= 3 && number.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// The digest by which a job with no id is matched: that of its row's values, or else of its prompt.
 fn identity(job: &JobSpec) -> u64 {
     if job.vars.is_empty() {
         digest(&job.prompt)
@@ -219,7 +222,8 @@ fn mentions_its_id(job: &JobSpec) -> bool {
             .contains(job.id.as_str())
 }
 
-/// The stored job with what it takes from the new one, unless that is nothing.
+/// The stored job with the new contract, and with the new prompt if it has not started. Returns `None` if nothing
+/// changes, as for a job that has succeeded.
 fn amended_job(mut job: JobSpec, new: JobSpec, record: &JobRecord, changes: &mut Changes) -> Option<JobSpec> {
     let (has_new_prompt, has_new_contract) = (new.prompt != job.prompt, new.acceptance != job.acceptance);
     if record.proof().is_some() {
@@ -248,6 +252,7 @@ fn amended_job(mut job: JobSpec, new: JobSpec, record: &JobRecord, changes: &mut
     (takes_the_prompt || has_new_contract).then_some(job)
 }
 
+/// Says in words which commands were removed and which were added.
 fn command_changes(old: &[String], new: &[String]) -> Vec<String> {
     let removed = old.iter().filter(|command| !new.contains(command));
     let added = new.iter().filter(|command| !old.contains(command));
@@ -266,6 +271,7 @@ impl Changes {
         self.0.entry(change.to_owned()).or_default().push(job.clone());
     }
 
+    /// The lines that tell the user what the amendment changes.
     fn in_words(self, old: &BatchSetup, new: &BatchSetup) -> Vec<String> {
         let (old_queue, new_queue) = (&old.settings.queue, &new.settings.queue);
         let mut lines = Vec::new();

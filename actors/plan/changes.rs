@@ -11,7 +11,7 @@ use crate::{
     model::{Error, Result},
 };
 
-/// What tells one version of a file from the next. A missing file has none.
+/// The metadata that tell one version of a file from the next. A missing file has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct FileStamp {
     inode: u64,
@@ -19,7 +19,7 @@ struct FileStamp {
     changed_at: i64,
 }
 
-/// Follows some files, by a look at them every second or so.
+/// Notices changes to some files. The caller has it look at them every second or so.
 #[derive(Debug)]
 pub(crate) struct FileChanges {
     paths: Vec<PathBuf>,
@@ -38,7 +38,8 @@ impl FileChanges {
         }
     }
 
-    /// Whether a file has changed, and has then stayed the same for one look. Until then it may be half written.
+    /// Looks at the files, and says whether one has changed and has then stayed the same for one look. Until then it
+    /// may be half written.
     pub(crate) fn has_settled_anew(&mut self) -> bool {
         let stamps: Vec<_> = self.paths.iter().map(|path| stamp_of(path)).collect();
         let is_new = stamps == self.at_the_last_look && stamps != self.reported;
@@ -64,7 +65,8 @@ fn stamp_of(path: &Path) -> Option<FileStamp> {
 pub struct SettingsChanges {
     last_good: Settings,
     files: FileChanges,
-    /// A file may have changed between its reading and the start of the following, so the first look reads it again.
+    /// Whether `look` has been called. The first look reads the files again, since one may have changed before the
+    /// following began.
     has_looked: bool,
 }
 
@@ -85,7 +87,7 @@ impl SettingsChanges {
         }
     }
 
-    /// The new settings, or what is wrong with them, if their files have changed. Call it about once a second.
+    /// Returns the new settings, or what is wrong with them, if their files have changed. Call it about once a second.
     pub fn look(&mut self) -> Option<Result<Settings, Error>> {
         let is_the_first_look = !std::mem::replace(&mut self.has_looked, true);
         if !self.files.has_settled_anew() && !is_the_first_look {

@@ -22,7 +22,8 @@ pub(super) struct CommittedFiles {
 }
 
 impl CommittedFiles {
-    /// `None` if neither the branch nor its base names a commit, which is an error of its own.
+    /// Lists the files that a queue's jobs will have. Returns `None` if neither the branch nor its base names a commit,
+    /// which is reported elsewhere.
     pub(super) fn of(queue: &QueueSetup, config: &QueueConfig, settings: &Settings) -> Result<Option<Self>> {
         let repository = Repository::open(&queue.root, &settings.git())?;
         let base = repository.first_known(queue.base(config))?.map(|(_, commit)| commit);
@@ -47,7 +48,8 @@ impl CommittedFiles {
         }))
     }
 
-    /// Whether the file or folder at this path from the project is in the repository, and not in a job's tree.
+    /// Whether this path, relative to the project, lies under the repository's root and yet is missing from a job's
+    /// tree.
     pub(super) fn lacks(&self, path: &str) -> bool {
         let whole = normal(&self.project.join(path));
         let Ok(path) = whole.strip_prefix(&self.root) else {

@@ -10,6 +10,7 @@ use crate::{
     model::{Contract, PathKind},
 };
 
+/// Checks a contract for empty entries, bad regexes, a bad schema and clauses that contradict each other.
 pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     let each = |key: &str, list: &[String], check: fn(&str) -> Result<(), String>| {
         list.iter()
@@ -18,7 +19,7 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     };
     for (index, entry) in contract.required_paths.iter().enumerate() {
         let here = || KeyPath::of("requiredPaths").index(index);
-        filled(&entry.path).map_err(|cause| Fault(here(), cause))?;
+        check_not_blank(&entry.path).map_err(|cause| Fault(here(), cause))?;
         each("requiredRegex", &entry.required_regex, regex)
             .and_then(|()| each("forbiddenRegex", &entry.forbidden_regex, regex))
             .map_err(|fault| fault.under(&here()))?;
@@ -29,7 +30,7 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
             ));
         }
     }
-    each("forbiddenPaths", &contract.forbidden_paths, filled)?;
+    each("forbiddenPaths", &contract.forbidden_paths, check_not_blank)?;
     each("requiredOutputRegex", &contract.required_output_regex, regex)?;
     each("forbiddenOutputRegex", &contract.forbidden_output_regex, regex)?;
     each("requiredReportRegex", &contract.required_report_regex, regex)?;
@@ -37,21 +38,21 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     each(
         "allowedWritePaths",
         contract.allowed_write_paths.as_deref().unwrap_or_default(),
-        filled,
+        check_not_blank,
     )?;
-    each("forbiddenWritePaths", &contract.forbidden_write_paths, filled)?;
+    each("forbiddenWritePaths", &contract.forbidden_write_paths, check_not_blank)?;
     each(
         "protectedPaths",
         contract.protected_paths.as_deref().unwrap_or_default(),
-        filled,
+        check_not_blank,
     )?;
-    each("commands", &contract.commands, filled)?;
+    each("commands", &contract.commands, check_not_blank)?;
     let fault = |key, cause: &str| Err(Fault(KeyPath::of(key), cause.to_owned()));
     if let Some(cause) = contract
         .review
         .iter()
         .flat_map(|it| [&it.criteria].into_iter().chain(&it.model))
-        .find_map(|it| filled(it).err())
+        .find_map(|it| check_not_blank(it).err())
     {
         return fault("review", &cause);
     }
@@ -73,11 +74,13 @@ pub(super) fn check(contract: &Contract) -> Result<(), Fault> {
     }
 }
 
+/// Checks that a `reportSchema` is not nested too deeply, and that it compiles.
 pub(super) fn check_schema(schema: &Value) -> Result<(), String> {
     check_depth(schema).and_then(|()| compile_schema(schema)).map(drop)
 }
 
-/// For the values of a plan that may have any shape, and are stored with it.
+/// Refuses a value that is nested too deeply. It is for the values of a plan that may have any shape and are stored
+/// with it.
 pub(super) fn check_depth(value: &Value) -> Result<(), String> {
     match json_depth(&value.to_string()) {
         depth if depth > DEEPEST_JSON => Err(format!(
@@ -87,7 +90,7 @@ pub(super) fn check_depth(value: &Value) -> Result<(), String> {
     }
 }
 
-/// Clauses that are legal, and only fail good work.
+/// Warns of clauses that are allowed, but can only fail good work.
 pub(super) fn warnings(contract: &Contract) -> impl Iterator<Item = &'static str> {
     let marker = contract
         .required_output_regex
@@ -109,7 +112,8 @@ pub(super) fn warnings(contract: &Contract) -> impl Iterator<Item = &'static str
     .filter_map(|(applies, warning)| applies.then_some(warning))
 }
 
-fn filled(text: &str) -> Result<(), String> {
+/// Refuses a text that is blank or holds a NUL.
+fn check_not_blank(text: &str) -> Result<(), String> {
     match text {
         _ if text.trim().is_empty() => Err("it is empty".into()),
         _ if text.contains('\0') => Err("it holds a NUL character".into()),
@@ -117,7 +121,8 @@ fn filled(text: &str) -> Result<(), String> {
     }
 }
 
-/// Parsing is a hundred times quicker than compiling, which can fail only where counted repeats blow a regex up.
+/// Checks a regex. Parsing is a hundred times quicker than compiling, so it is compiled only if it does not parse or
+/// has a counted repeat, which can make it too large.
 fn regex(source: &str) -> Result<(), String> {
     let parses = regex_syntax::ParserBuilder::new()
         .utf8(false)

@@ -9,7 +9,7 @@ use crate::{
     model::{JobId, text::digest},
 };
 
-/// The matches, sorted, as paths from the project folder. At most `limit`.
+/// The paths that the glob matches, sorted and relative to the project folder. It stops after `limit` matches.
 pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize) -> Result<Vec<String>, String> {
     let folders_only = glob.ends_with('/');
     let (written, matcher) = compile(glob, project)?;
@@ -53,7 +53,7 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
     Ok(found)
 }
 
-/// With the glob as a path from the project folder.
+/// Compiles the glob. Returns it as a path from the project folder, together with its matcher.
 fn compile(glob: &str, project: &Path) -> Result<(PathBuf, globset::GlobMatcher), String> {
     let written = normal(Path::new(glob.trim()));
     let written = written.strip_prefix(project).unwrap_or(&written);
@@ -66,12 +66,14 @@ fn compile(glob: &str, project: &Path) -> Result<(PathBuf, globset::GlobMatcher)
     ))
 }
 
-/// For an entry that starts with `!`: whether it leaves a path out. A folder stands for all in it.
+/// Compiles an entry that starts with `!` into a test of whether it leaves a path out. A folder stands for all in it.
+/// Returns `None` for any other entry.
 pub(super) fn exclusion(entry: &str, project: &Path) -> Option<Result<impl Fn(&str) -> bool + use<>, String>> {
     let compiled = compile(entry.trim_start().strip_prefix('!')?, project);
     Some(compiled.map(|(_, matcher)| move |path: &str| Path::new(path).ancestors().any(|path| matcher.is_match(path))))
 }
 
+/// The row for one match, with the variables `path`, `dir` and `stem`.
 pub(super) fn row(path: &str) -> Row {
     let text = |part: Option<&std::ffi::OsStr>| {
         part.and_then(|part| part.to_str())
@@ -92,8 +94,8 @@ pub(super) fn row(path: &str) -> Row {
     }
 }
 
-/// Depends on the path alone, so it stays the same when other files come and go. A path that cannot be read back
-/// from its id gets a digest, which keeps `a/b`, `a-b` and `A/b` apart.
+/// The job id for a path. It depends on the path alone, so it stays the same when other files come and go. A path that
+/// cannot be read back from its id gets a digest, which keeps `a/b`, `a-b` and `A/b` apart.
 fn id(path: &str) -> String {
     let readable = with_dashes(path);
     if JobId::is_valid(&readable) && readable.to_ascii_lowercase().replace('-', "/") == path {
@@ -102,7 +104,7 @@ fn id(path: &str) -> String {
     id_with_digest(path)
 }
 
-/// A valid job id that is this text's alone: its end, as far as an id can show that, and a digest.
+/// Makes a valid job id that only this text gets: the end of the text, as far as an id can show it, and a digest.
 pub(super) fn id_with_digest(text: &str) -> String {
     let readable = with_dashes(text);
     let end = readable[readable.len().saturating_sub(JobId::MAX_LEN - 11)..].replace("..", "--");

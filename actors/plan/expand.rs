@@ -49,18 +49,18 @@ impl ExpandedPlan {
         self.jobs.iter().map(|job| json!(job))
     }
 
-    /// The most attempts that one job can cost, reviews among them. Those after an answer, a crash or a provider's
+    /// The most attempts that one job can cost, including reviews. Attempts after an answer, a crash or a provider's
     /// trouble come on top.
     pub fn most_attempts(&self) -> u64 {
         self.most_attempts
     }
 
-    /// The bytes of prompts that repeat how an earlier one begins, and the bytes of all.
+    /// Two sizes in bytes: the parts of prompts that repeat how an earlier prompt begins, and all the prompts together.
     pub fn shared_bytes(&self) -> (u64, u64) {
         (self.shared_prompt_bytes, self.prompt_bytes)
     }
 
-    /// The job that is to find further jobs, and the most that it may.
+    /// The job that is to find further jobs, and the most rows that it may find.
     pub fn rows_from(&self) -> Option<(&JobId, usize)> {
         self.setup.rows.as_ref().map(|rows| (&rows.from, rows.max_rows))
     }
@@ -90,7 +90,7 @@ impl Plan {
                 let cause = "--branch-check needs a branch; add --branch NAME, or use --check";
                 return Err(self.source.error(&Fault(KeyPath::default(), cause.into())));
             }
-            // They join the plan's own tables, so that a rerun has them too.
+            // The flags' checks join the plan's own tables, so that a rerun has them too.
             let mut checks = layers::layered(settings.layers.iter().chain([&tables]))?.queue.checks;
             for command in &self.flag_checks.branch_checks {
                 if !checks.contains(command) {
@@ -277,6 +277,7 @@ impl Plan {
         })
     }
 
+    /// The templates for the rows that a job is to find, if `matrix` names such a job.
     fn row_templates(&self, batch_name: &str, jobs: &[JobSpec]) -> Result<Option<RowTemplates>, Fault> {
         let (file, fault) = (&self.file, |cause: String| Fault(KeyPath::of("matrix"), cause));
         let Some(found) = file.found_by() else { return Ok(None) };
@@ -309,6 +310,7 @@ impl Plan {
     }
 }
 
+/// The most attempts that any one job can cost, whether it is among `jobs` or is still to be found.
 fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
     let Config {
         retry,
@@ -354,6 +356,7 @@ fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
         .try_fold(0, |most, one: Result<u64>| Ok(one?.max(most)))
 }
 
+/// Whether `retry.retryOn` can have a failure of this kind retried.
 fn is_ever_retried(kind: FailureKind) -> bool {
     use FailureKind::{LaunchError, ProviderStalled, ProviderTransient, WorkerIncomplete, WorkerStalled};
     matches!(

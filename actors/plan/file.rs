@@ -15,6 +15,7 @@ use super::{
 };
 use crate::model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, written_as};
 
+/// A plan: the jobs of a batch, and the settings that they run under.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(
     rename_all = "camelCase",
@@ -22,50 +23,51 @@ use crate::model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, P
     expecting = "a table with `jobs`, `matrix` or `each`"
 )]
 pub(super) struct PlanFile {
-    /// For editors.
+    /// The address of this schema, for editors. pi-actors ignores it.
     #[serde(rename = "$schema")]
     #[schemars(with = "Option<String>")]
     _schema: Option<IgnoredAny>,
-    /// Left out, it is the file's stem.
+    /// The batch's name. The default is the plan file's name without its extension.
     pub batch_name: Option<Name>,
-    /// The most jobs at once. Left out, every job runs at once.
+    /// The most jobs that run at once. By default every job runs at once.
     pub concurrency: Option<NonZeroUsize>,
-    /// In a queue, how many independent tries each job gets, of which one lands.
+    /// How many independent tries each job gets, of which one lands.
     pub best_of: Option<BestOf>,
     /// Which of the tries that pass lands: the first, the one with the fewest changed lines, or the one with
     /// the fewest findings of the reviewer.
     pub pick: Option<Pick>,
-    /// Jobs that are written out.
+    /// Jobs that are written out one by one.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,
-    /// A job for each row: a list of rows, the path of a table, a workbook, a JSON or YAML list or a Markdown
-    /// checklist, the job that finds them, or the command whose findings they are.
+    /// The rows, each of which becomes a job. Give a list of rows, or the path of a file: a table, a workbook, a JSON
+    /// or YAML list or a Markdown checklist. Or give a table that names the job that finds the rows (`from`), or the
+    /// command whose findings they are (`findings`).
     pub matrix: Option<Matrix>,
     /// The sheet of the workbook in `matrix`, or the list of a JSON or YAML file that has several.
     pub sheet: Option<Name>,
-    /// Only rows that meet all of these become jobs. Each is `KEY=VALUE` or `KEY!=VALUE`.
+    /// Conditions that a row must all meet to become a job. Each is `KEY=VALUE` or `KEY!=VALUE`.
     #[serde(default, rename = "where")]
     #[schemars(!default, with = "Option<Vec<Condition>>")]
     pub conditions: Vec<Condition>,
-    /// Globs. Each match is a row with `{{path}}`, `{{dir}}` and `{{stem}}`. A leading `!` leaves paths out.
+    /// Globs whose matches become rows, with `{{path}}`, `{{dir}}` and `{{stem}}`. A leading `!` leaves paths out.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub each: Vec<String>,
     /// Each row's prompt, with `{{key}}` placeholders.
     pub prompt_template: Option<String>,
-    /// Left out, it is `{{batchName}} {{id}}`.
+    /// The name of each row's job. The default is `{{batchName}} {{id}}`.
     pub name_template: Option<String>,
-    /// Each row's folder.
+    /// The folder that each row's job works in.
     pub cwd_template: Option<String>,
     /// What must be true of each row's work.
     pub acceptance_template: Option<Contract>,
-    /// Anything, kept with each row.
+    /// Any data of your own, which is kept with each row's job.
     pub metadata_template: Option<Value>,
     /// What a parent chat is to do with the results. It is never executed.
     pub synthesis: Option<Synthesis>,
     /// An earlier batch, whose jobs `after` can name.
     #[schemars(with = "Option<String>")]
     pub parent_batch_id: Option<BatchId>,
-    /// The jobs of that batch that this one runs again.
+    /// The jobs of the parent batch that this one runs again.
     #[serde(default, deserialize_with = "job_limit::list")]
     #[schemars(with = "Vec<String>")]
     pub rerun_of_job_ids: Vec<JobId>,
@@ -108,13 +110,15 @@ pub(super) struct PlanFile {
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::QueueConfig>")]
     queue: Option<Value>,
-    /// What the manager may spend on failures. It acts for a queue, and wherever this table is written.
+    /// What the manager may spend on failures. The manager acts in a queue, and in any batch for which this table is
+    /// written.
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::Recovery>")]
     recovery: Option<Value>,
 }
 
 impl PlanFile {
+    /// The `matrix` table, if it names a job that finds the rows.
     pub(super) fn found_by(&self) -> Option<&FoundRows> {
         if let Some(Matrix::Found(found)) = &self.matrix {
             Some(found)
@@ -123,6 +127,7 @@ impl PlanFile {
         }
     }
 
+    /// The `matrix` table, if it names a command whose findings are the rows.
     pub(super) fn findings(&self) -> Option<&FindingRows> {
         if let Some(Matrix::Findings(table)) = &self.matrix {
             Some(table)
@@ -148,7 +153,7 @@ impl PlanFile {
     }
 }
 
-/// A table of the entries that are there.
+/// Builds a table from those of the entries that have a value.
 pub(super) fn table<const N: usize>(entries: [(&str, &Option<Value>); N]) -> Value {
     entries
         .into_iter()
@@ -156,6 +161,7 @@ pub(super) fn table<const N: usize>(entries: [(&str, &Option<Value>); N]) -> Val
         .collect()
 }
 
+/// One job, written out.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(
     rename_all = "camelCase",
@@ -163,57 +169,58 @@ pub(super) fn table<const N: usize>(entries: [(&str, &Option<Value>); N]) -> Val
     expecting = "a job: a table with a `prompt`"
 )]
 pub(super) struct JobEntry {
-    /// What to do. It is not a template.
+    /// What the job is to do. It is not a template.
     pub prompt: String,
-    /// 1 to 80 of A-Za-z0-9._-. Left out, it is `t001` and so on.
+    /// The job's id: 1 to 80 of the characters A-Za-z0-9._-. The default is `t001`, `t002` and so on.
     pub id: Option<Name>,
-    /// Left out, it is the id.
+    /// The job's name. The default is its id.
     pub name: Option<Name>,
-    /// The folder that it works in.
+    /// The folder that the job works in.
     pub cwd: Option<String>,
-    /// What must be true of its work.
+    /// What must be true of the job's work.
     pub acceptance: Option<Box<Contract>>,
-    /// Anything, kept with the job.
+    /// Any data of your own, which is kept with the job.
     pub metadata: Option<Value>,
-    /// The variables of the row that it was made from, as a rerun keeps them.
+    /// The variables of the row that the job was made from, as a rerun keeps them.
     #[serde(default)]
     pub vars: BTreeMap<String, Var>,
-    /// What it waits for: ids, `*` patterns, `rows:ID` and `watch:ID`.
+    /// The job's prerequisites: ids, `*` patterns, `rows:ID` and `watch:ID`.
     #[serde(default)]
     pub after: Vec<Name>,
-    /// Whether those must succeed, or only finish.
+    /// Whether the prerequisites must succeed, or need only finish.
     #[serde(default)]
     pub after_mode: AfterMode,
-    /// Over the plan's `bestOf`.
+    /// How many tries this job gets. It overrides the plan's `bestOf`.
     pub best_of: Option<BestOf>,
-    /// Over the plan's `pick`.
+    /// Which of this job's tries lands. It overrides the plan's `pick`.
     pub pick: Option<Pick>,
-    /// In a queue, a `check` job need not change anything.
+    /// Whether the job is `work` or a `check`. In a queue, a `check` job need not change anything.
     #[serde(default)]
     pub kind: JobKind,
-    /// Over the plan's `worker`.
+    /// Settings for this job that override the plan's `worker`.
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::WorkerConfig>")]
     pub worker: Option<Value>,
-    /// Over the plan's `limits`.
+    /// Limits for this job that override the plan's `limits`.
     #[serde(default, deserialize_with = "super::strict::table")]
     #[schemars(!default, with = "Option<model::Limits>")]
     pub limits: Option<Value>,
 }
 
+/// One row: the values with which the templates make one job.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a row: a table with `id` and `vars`")]
 pub(super) struct Row {
-    /// 1 to 80 of A-Za-z0-9._-.
+    /// The job's id: 1 to 80 of the characters A-Za-z0-9._-.
     pub id: Option<Name>,
-    /// Wins over `nameTemplate`.
+    /// The job's name. It overrides `nameTemplate`.
     pub name: Option<Name>,
-    /// Wins over `cwdTemplate`.
+    /// The job's folder. It overrides `cwdTemplate`.
     pub cwd: Option<String>,
-    /// The values of placeholders.
+    /// The values of the templates' placeholders.
     #[serde(default)]
     pub vars: BTreeMap<String, Var>,
-    /// What its job waits for, as in a job's `after`.
+    /// The prerequisites of the row's job, as in a job's `after`.
     #[serde(default)]
     pub after: Vec<Name>,
     /// The columns of the file that the row is from, if it is from one.
@@ -221,12 +228,13 @@ pub(super) struct Row {
     pub columns: Option<Arc<Columns>>,
 }
 
+/// What a parent chat is to do with the batch's results.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Synthesis {
     /// Whether the parent chat acts on the results, or only reports them.
     mode: Option<SynthesisMode>,
-    /// What it is told.
+    /// What the parent chat is told.
     instructions: Option<String>,
 }
 
@@ -237,6 +245,7 @@ enum SynthesisMode {
     ReportOnly,
 }
 
+/// Where a plan's rows come from.
 #[derive(Debug, JsonSchema)]
 #[schemars(untagged)]
 pub(super) enum Matrix {
@@ -246,6 +255,7 @@ pub(super) enum Matrix {
     Findings(FindingRows),
 }
 
+/// Makes jobs from the findings of a command.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct FindingRows {
@@ -256,11 +266,12 @@ pub(super) struct FindingRows {
     pub by: model::GroupBy,
     /// A shell command that runs first, and whose changes land as one checked commit.
     pub autofix: Option<String>,
-    /// The most rounds of jobs. Left out, it is 5.
+    /// The most rounds of jobs. The default is 5.
     pub rounds: Option<std::num::NonZeroU32>,
 }
 
-/// The keys of both kinds of table, which are read together so that an error keeps its line.
+/// The keys of a `matrix` table, whether it has `from` or `findings`. Both kinds are read as one type, so that an error
+/// keeps its line.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct MatrixTable {
@@ -273,6 +284,7 @@ struct MatrixTable {
 }
 
 impl MatrixTable {
+    /// Decides which kind of table this is, and refuses a mix of the two.
     fn matrix(self) -> Result<Matrix, &'static str> {
         let Self {
             from,
@@ -301,12 +313,13 @@ impl MatrixTable {
     }
 }
 
+/// Makes jobs from the rows that another job finds.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct FoundRows {
     /// The job whose report has the rows, as `data.rows`.
     pub from: Name,
-    /// Left out, it is 100.
+    /// The most rows that the job may find. The default is 100.
     pub max_rows: Option<NonZeroUsize>,
 }
 
@@ -377,6 +390,7 @@ impl Var {
         }
     }
 
+    /// The variables in the form in which a job stores them: each a text or a list of texts.
     pub(super) fn stored(vars: &BTreeMap<String, Self>) -> BTreeMap<String, Value> {
         let value = |var: &Self| match var {
             Self::Text(text) | Self::Decimal(text) => Value::from(text.as_str()),

@@ -7,7 +7,7 @@ use crate::{
     model::GroupBy,
 };
 
-/// A model mends about so many findings well in one session.
+/// The most findings for one job. A model mends about this many well in one session.
 const MOST_PER_JOB: usize = 40;
 
 /// The findings of one job.
@@ -20,7 +20,9 @@ pub(super) struct FindingGroup {
     pub after: Vec<usize>,
 }
 
-/// `stopped_early` says that the command did not come to its end, so that its failed tests are what stopped it.
+/// Divides the findings into groups, one for each job. Tests in several files that fail for one cause form a group,
+/// which the others wait for. `stopped_early` says that the command did not come to its end, so that its failed tests
+/// are what stopped it.
 pub(super) fn group(faults: Vec<PlacedFault>, by: GroupBy, stopped_early: bool) -> Vec<FindingGroup> {
     let mut files_by_cause = BTreeMap::<String, BTreeSet<String>>::new();
     for placed in &faults {

@@ -23,10 +23,10 @@ use crate::{
     },
 };
 
-/// So many lines of source are shown on each side of a finding.
+/// How many lines of source are shown on each side of a finding.
 const LINES_AROUND: usize = 3;
 const LONGEST_LINE: usize = 200;
-/// A job of one cause may have thousands of failures, and its prompt lists so many.
+/// The most findings that a prompt lists. A job for one cause may have thousands.
 const MOST_LISTED: usize = 40;
 
 /// What a goal's batch needs in order to make jobs.
@@ -45,19 +45,20 @@ pub(crate) struct Listing {
 }
 
 impl FindingJobs {
-    /// There is none unless the batch has a goal.
+    /// Returns the job maker for a batch that has a goal, and `None` for any other.
     pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
         let goal = setup.findings.clone()?;
         let finder = RowFinder::with_templates(goal.templates.clone(), setup, project);
         Some(Self { goal, finder })
     }
 
-    /// A job of the goal's kind. It shows what is wrong with the templates, and which models the jobs will need.
+    /// Makes a sample job. It shows what is wrong with the templates, and which models the real jobs will need.
     pub(crate) fn sample(&self) -> Result<JobSpec, String> {
         self.finder
             .job("sample".into(), vars("file", "file", "rule", "findings"))
     }
 
+    /// Makes the jobs of one round from the findings that were listed.
     pub(crate) fn jobs(&self, round: u32, listing: Listing) -> Result<Vec<JobSpec>, String> {
         let id_of = |position: usize| format!("r{round}-{:03}", position + 1);
         let groups = group(listing.faults, self.goal.by, listing.stopped_early);
@@ -108,6 +109,7 @@ impl FindingJobs {
     }
 }
 
+/// The variables that a goal's templates can use.
 fn vars(subject: &str, path: &str, rule: &str, findings: &str) -> BTreeMap<String, Var> {
     let subject = if subject.is_empty() { "findings" } else { subject };
     let values = [
@@ -122,6 +124,7 @@ fn vars(subject: &str, path: &str, rule: &str, findings: &str) -> BTreeMap<Strin
         .collect()
 }
 
+/// The text of `{{findings}}`: the command, and each finding with the source around it. Secrets are redacted.
 fn findings_text(command: &str, faults: &[PlacedFault], sources: &HashMap<String, String>) -> String {
     let mut text = format!("$ {command}\n");
     for placed in faults.iter().take(MOST_LISTED) {

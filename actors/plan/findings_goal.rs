@@ -11,6 +11,7 @@ use crate::{
 const DEFAULT_ROUNDS: u32 = 5;
 
 impl Plan {
+    /// The goal of a plan whose `matrix` has `findings`, or `None` for any other plan.
     pub(super) fn findings_goal(
         &self,
         batch_name: &str,

@@ -14,7 +14,7 @@ use super::{
 use crate::model::{Error, ErrorCode, Result};
 
 impl Plan {
-    /// The lines that are not blank, for `run --lines`.
+    /// Reads the lines that are not blank, for `run --lines`.
     #[doc(hidden)]
     pub fn read_lines(name: &str, text: impl Read) -> Result<Vec<String>, Error> {
         let source = Source::from_reader(name, text, Format::Json, ErrorCode::Plan)?;
@@ -31,7 +31,7 @@ impl Plan {
         }
     }
 
-    /// A JSON Schema, for `run --schema`.
+    /// Reads and checks a JSON Schema, for `run --schema`.
     #[doc(hidden)]
     pub fn read_schema(path: &Path) -> Result<Value, Error> {
         let source = Source::read(path, Format::of(path).unwrap_or(Format::Json), ErrorCode::Plan)?;

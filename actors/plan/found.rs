@@ -51,7 +51,7 @@ enum Place {
 }
 
 impl RowFinder {
-    /// There is none unless the batch takes its rows from a job.
+    /// Returns the finder for a batch that takes its rows from a job, and `None` for any other.
     pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
         Some(Self::with_templates(setup.rows.clone()?, setup, project))
     }
@@ -76,7 +76,7 @@ impl RowFinder {
         }
     }
 
-    /// Those that the templates need of each row.
+    /// The names of the variables that the templates need from each row.
     pub(crate) fn variables(&self) -> BTreeSet<String> {
         let RowTemplates {
             prompt,
@@ -122,7 +122,8 @@ impl RowFinder {
             .into_iter()
             .map(|key| (key, Var::Text("value".into())))
             .collect();
-        // Whether its areas are inside the queue's depends on the values.
+        // Whether a job's write paths lie inside `queue.allowedPaths` depends on the real values, so that is not
+        // checked here.
         let anywhere = self.queue.clone().map(|(setup, config)| {
             (
                 setup,
@@ -189,7 +190,7 @@ impl RowFinder {
         Ok(jobs)
     }
 
-    /// The same row under these templates.
+    /// Makes a found row's job again, from its stored values and these templates.
     pub(super) fn again(&self, job: &JobSpec) -> Result<JobSpec, String> {
         self.job(
             job.id.clone(),
@@ -197,6 +198,7 @@ impl RowFinder {
         )
     }
 
+    /// Makes the job of one row, and checks its values, prompt and contract.
     pub(super) fn job(&self, id: JobId, vars: BTreeMap<String, Var>) -> Result<JobSpec, String> {
         let (templates, row) = (&self.templates, Row { vars, ..Row::default() });
         let (batch_name, filled) = (templates.batch_name.as_str(), Cell::new(0));
@@ -284,7 +286,8 @@ impl RowFinder {
             .map_err(|fault| fault.1)
     }
 
-    /// `start` is the folder that a path in the template starts from.
+    /// Refuses a value for this template that would lead outside the project, be a pattern in a path, or be an option
+    /// of a command. `start` is the folder that a path in the template starts from.
     fn check_values(&self, scope: &RowValues<'_>, template: &str, place: Place, start: &Path) -> Result<(), String> {
         let keys = keys_of(template);
         for (key, begins_a_word) in keys.iter().filter(|(key, _)| *key != "batchName") {
@@ -304,7 +307,8 @@ impl RowFinder {
                 return Err(format!("`{key}` is `{}`, which {fault}", head(value, 100)));
             }
         }
-        // The parts may be harmless, and the whole not. A plan's own path may lead anywhere.
+        // Harmless values may still add up to a path outside the project. A path that the plan itself leads outside is
+        // allowed.
         let leads_out = |text: &str| !self.encloses(&start.join(text));
         let filled = scope.fill(template, TextKind::Text)?;
         match place != Place::Command && !keys.is_empty() && leads_out(&filled) && !leads_out(template) {
@@ -313,6 +317,7 @@ impl RowFinder {
         }
     }
 
+    /// Whether the path lies inside the project once links are followed.
     fn encloses(&self, path: &Path) -> bool {
         files::real(&files::normal(path)).starts_with(files::real(&self.project))
     }

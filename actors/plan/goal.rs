@@ -14,8 +14,9 @@ use crate::{
 const LONGEST_GOAL: usize = 100;
 
 impl Plan {
-    /// The first line of the prompt that the plan's rows share, or of its only job. A name that the plan gives itself
-    /// comes first. A plan of several different jobs has no goal but that name.
+    /// Says what the plan is for: the first line of the prompt that its rows share, or of its only job's prompt. The
+    /// plan's `batchName` goes before that, if it has one. A plan of several different jobs has only that name as its
+    /// goal.
     pub(super) fn goal(&self, jobs: &[JobSpec], settings: &Settings) -> Option<String> {
         if self.is_rerun {
             let parent = self.file.parent_batch_id.as_ref()?;
@@ -45,6 +46,7 @@ impl Plan {
     }
 }
 
+/// The template with each placeholder written as `<key>`.
 fn with_keys_in_brackets(template: &str) -> String {
     let mut text = String::new();
     for piece in pieces(template).unwrap_or_default() {

@@ -1,4 +1,4 @@
-//! Who waits for whom.
+//! The graph of which jobs wait for which.
 //!
 //! Jobs wait for *groups*, one for each distinct entry of `after`. A thousand jobs that follow `audit-*` share one
 //! group, so the graph grows with the plan's text and not with the product of the two sides.
@@ -8,11 +8,12 @@ use std::collections::HashMap;
 use super::id_index::{IdIndex, names};
 use crate::model::JobId;
 
-/// How an entry of `after` names a watch.
+/// The prefix with which an entry of `after` names a watch.
 pub(super) const WATCH: &str = "watch:";
-/// How one names a job together with the rows that it finds.
+/// The prefix with which an entry of `after` names a job together with the rows that it finds.
 pub(super) const ROWS: &str = "rows:";
 
+/// The prerequisites of a batch's jobs. Jobs and groups are known by their positions.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub groups: Vec<Group>,
@@ -22,6 +23,7 @@ pub(crate) struct Graph {
     pub feeds: Vec<Vec<usize>>,
 }
 
+/// The jobs that one entry of `after` names, and the jobs that wait for them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Group {
     pub members: Vec<usize>,
@@ -30,6 +32,7 @@ pub(crate) struct Group {
     pub watch: Option<String>,
 }
 
+/// What the graph needs to know of one job.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Node<'a> {
     pub id: &'a JobId,
@@ -39,7 +42,7 @@ pub(crate) struct Node<'a> {
 }
 
 impl Graph {
-    /// An entry that names no job here makes an empty group.
+    /// Builds the graph. An entry that names none of these jobs makes an empty group.
     ///
     /// A model chooses the ids of found rows, and each row waits for its finder. So that no id can close a cycle, the
     /// patterns of the finder, and of the jobs that the finder waits for, name no row.
@@ -61,7 +64,7 @@ impl Graph {
         Self::build(jobs, &is_before_the_rows)
     }
 
-    /// `ignores_rows` says for each job whether its entries leave found rows out.
+    /// Builds the groups. `ignores_rows` says for each job whether its entries leave found rows out.
     fn build(jobs: &[Node<'_>], ignores_rows: &[bool]) -> Self {
         let prerequisites = jobs.iter().enumerate().filter(|(_, node)| node.can_be_awaited);
         let mut index = IdIndex::new(prerequisites.map(|(job, node)| (node.id.as_str(), job)));
@@ -107,7 +110,8 @@ impl Graph {
                 if !own {
                     known.insert((entry, ignores_rows[job]), group);
                 } else if *fit_themselves.entry(entry).or_insert(job) != job {
-                    // Two jobs that fit the same pattern wait for one another. Stop at that cycle, before a thousand do.
+                    // Two jobs that fit the same pattern wait for one another. Stop at that cycle, before a thousand
+                    // do.
                     return graph;
                 }
             }
@@ -115,6 +119,7 @@ impl Graph {
         graph
     }
 
+    /// The jobs that this job waits for directly, in plan order.
     pub(crate) fn prerequisites(&self, job: usize) -> Vec<usize> {
         let mut all: Vec<_> = self.needs[job]
             .iter()
@@ -165,7 +170,7 @@ impl Graph {
         chains
     }
 
-    /// Jobs that each wait for the next, and the last for the first.
+    /// Finds a cycle, if there is one: jobs that each wait for the next, and the last for the first.
     pub(super) fn cycle(&self) -> Option<Vec<usize>> {
         let mut stuck = vec![true; self.needs.len()];
         self.order().into_iter().for_each(|job| stuck[job] = false);

@@ -1,6 +1,7 @@
 //! Finds the ids that an entry of `after` names, without trying it on them all.
 
-/// Sorting every suffix costs about as much as this many scans of all the ids, so a few patterns do without.
+/// The suffixes are sorted only after this many scans of all the ids. Sorting costs about as much, so a few patterns
+/// are quicker without it.
 const SCANS_BEFORE_SORTING: usize = 16;
 
 /// Whether an entry of `after` names the id. Only `*` is special.
@@ -19,6 +20,7 @@ pub(super) fn names(entry: &str, id: &str) -> bool {
         .is_some()
 }
 
+/// An index of ids, for finding those that a pattern names.
 pub(super) struct IdIndex<'a> {
     /// Each id with the caller's number for it, sorted.
     ids: Vec<(&'a str, usize)>,
@@ -39,18 +41,19 @@ impl<'a> IdIndex<'a> {
         }
     }
 
-    /// Their numbers, in order. It tries only the ids that hold the rarest of the entry's literal parts.
+    /// The numbers of the ids that the entry names, in order. Only the ids that hold the rarest of the entry's literal
+    /// parts are tried.
     pub(super) fn named_by(&mut self, entry: &str) -> Vec<usize> {
         let mut parts = entry.split('*');
         let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
-        let by_start = run(&self.ids, |(id, _)| id.as_bytes(), first, last.is_none());
+        let by_start = matching_items(&self.ids, |(id, _)| id.as_bytes(), first, last.is_none());
         if self.suffixes.is_empty() && by_start.len() > 1 && self.tried > SCANS_BEFORE_SORTING * self.ids.len() {
             self.suffixes = self.sorted_suffixes();
         }
         let others = parts.map(|part| (part, false)).chain(last.map(|last| (last, true)));
         let rarest = others
             .filter(|(part, _)| !part.is_empty() && !self.suffixes.is_empty())
-            .map(|(part, is_last)| run(&self.suffixes, |suffix| self.text(*suffix), part, is_last))
+            .map(|(part, is_last)| matching_items(&self.suffixes, |suffix| self.text(*suffix), part, is_last))
             .min_by_key(|found| found.len());
         let candidates: Vec<_> = match rarest.filter(|rarest| rarest.len() < by_start.len()) {
             Some(rarest) => rarest.iter().map(|(place, _)| self.ids[*place as usize]).collect(),
@@ -83,8 +86,8 @@ impl<'a> IdIndex<'a> {
     }
 }
 
-/// The items of a sorted list whose text is `part`, or else starts with it.
-fn run<'s, 't, T>(sorted: &'s [T], text: impl Fn(&T) -> &'t [u8], part: &str, is_whole: bool) -> &'s [T] {
+/// The items of a sorted list whose text starts with `part`. With `is_whole`, only those whose text is `part`.
+fn matching_items<'s, 't, T>(sorted: &'s [T], text: impl Fn(&T) -> &'t [u8], part: &str, is_whole: bool) -> &'s [T] {
     let part = part.as_bytes();
     let rest = &sorted[sorted.partition_point(|item| text(item) < part)..];
     &rest[..rest.partition_point(|item| {

@@ -12,7 +12,7 @@ use crate::model::template::Piece;
 enum Code {
     /// The word after one of these short or long options. With no script to run, the program reads code from stdin.
     AfterOption(&'static str, &'static [&'static str]),
-    /// The same, for a program whose operands are not a script.
+    /// The word after one of these options, wherever it stands. It is for a program whose operands are not a script.
     AfterOptionAnywhere(&'static str, &'static [&'static str]),
     /// The first operand, unless an option gives the code.
     FirstOperand,
@@ -20,6 +20,7 @@ enum Code {
     AllAfter(usize),
 }
 
+/// Which arguments of this program are code, if it is a known interpreter.
 fn code_of(program: &str) -> Option<Code> {
     Some(match program {
         "sh" | "bash" | "dash" | "ash" | "ksh" | "zsh" | "fish" | "csh" | "tcsh" | "shell" => {
@@ -48,12 +49,13 @@ fn code_of(program: &str) -> Option<Code> {
 const WRAPPERS: &str = "if then else elif while until do ! { time command builtin exec env sudo doas nice nohup setsid \
     stdbuf timeout xargs find docker podman kubectl sshpass busybox deno submodule";
 
+/// One word of a shell command.
 #[derive(Default)]
 struct Word {
     text: String,
     /// The places, among the template's pieces, of the placeholders in it.
     values: Vec<usize>,
-    /// Whether it has begun, which an empty pair of quotes does too.
+    /// Whether the word has begun. An empty pair of quotes begins a word too.
     exists: bool,
 }
 
@@ -78,6 +80,7 @@ pub(super) struct CodeUse {
     pub is_whole: bool,
 }
 
+/// Reads a command's template one character at a time, and collects the placeholders that are read as code.
 #[derive(Default)]
 struct Reader {
     level: Level,
@@ -89,6 +92,7 @@ struct Reader {
     found: HashMap<usize, CodeUse>,
 }
 
+/// A character of the template's text, or a placeholder with its place among the pieces.
 #[derive(Clone, Copy, PartialEq)]
 enum Token {
     Char(char),
@@ -180,6 +184,7 @@ impl Reader {
         self.level.values.extend(places);
     }
 
+    /// Begins a nested command, which ends at `closer`.
     fn enter(&mut self, closer: char, is_arithmetic: bool) {
         let inner = Level {
             closer: Some(closer),
@@ -189,6 +194,7 @@ impl Reader {
         self.outer.push(std::mem::replace(&mut self.level, inner));
     }
 
+    /// Ends a nested command. The placeholders that it prints become part of the word around it.
     fn leave(&mut self) {
         let printed = printed_values(&self.level.words, &self.level.word);
         self.end_command(false);
@@ -210,6 +216,7 @@ impl Reader {
         }
     }
 
+    /// Ends the command that is being read, and checks it. With `is_piped`, what it prints is the next command's input.
     fn end_command(&mut self, is_piped: bool) {
         self.end_word();
         let mut input = std::mem::take(&mut self.level.input);
@@ -230,7 +237,7 @@ impl Reader {
                 _ => {}
             }
         }
-        self.judge(&words, &input);
+        self.flag_code_in_command(&words, &input);
         if is_piped {
             input.extend(printed_values(&words, &Word::default()));
             self.level.input = input;
@@ -262,7 +269,7 @@ impl Reader {
     }
 
     /// Flags the placeholders that one command hands to an interpreter.
-    fn judge(&mut self, words: &[Word], input: &[usize]) {
+    fn flag_code_in_command(&mut self, words: &[Word], input: &[usize]) {
         let mut may_be_the_program = true;
         let mut follows_a_wrapper = false;
         for (place, word) in words.iter().enumerate() {
@@ -270,9 +277,9 @@ impl Reader {
             let is_the_program = may_be_the_program || follows_a_wrapper;
             match code_of(&program) {
                 Some(code @ (Code::AfterOption(..) | Code::AfterOptionAnywhere(..))) => {
-                    self.judge_arguments(&program, code, arguments, input)
+                    self.flag_code_in_arguments(&program, code, arguments, input)
                 }
-                Some(code) if is_the_program => self.judge_arguments(&program, code, arguments, input),
+                Some(code) if is_the_program => self.flag_code_in_arguments(&program, code, arguments, input),
                 _ => {}
             }
             let is_a_wrapper = WRAPPERS.split_whitespace().any(|wrapper| wrapper == program);
@@ -283,7 +290,8 @@ impl Reader {
         }
     }
 
-    fn judge_arguments(&mut self, program: &str, code: Code, arguments: &[Word], input: &[usize]) {
+    /// Flags the placeholders that this interpreter reads as code, from its arguments or from stdin.
+    fn flag_code_in_arguments(&mut self, program: &str, code: Code, arguments: &[Word], input: &[usize]) {
         let code_words = code_words(program, code, arguments);
         for word in &code_words {
             let is_whole = code_words.len() == 1 && word.text.is_empty() && word.values.len() == 1;
@@ -304,6 +312,7 @@ impl Reader {
         }
     }
 
+    /// Records that `program` reads the placeholders at these places as code.
     fn flag(&mut self, places: &[usize], program: &str, is_whole: bool) {
         for place in places {
             let program = program.to_owned();

@@ -49,7 +49,7 @@ impl Issue {
         }
     }
 
-    /// Its id, as a job and a branch can have it.
+    /// The issue's id, in a form that a job and a branch can have.
     pub(crate) fn job_id(&self) -> String {
         rows::job_id(&self.id)
     }
@@ -124,6 +124,8 @@ impl Plan {
     }
 }
 
+/// Checks a tracker's plan. It needs a `promptTemplate` and no rows of its own, and must not let an issue choose a
+/// folder, a path or a program.
 fn check_templates(file: &PlanFile) -> Result<(), Fault> {
     let fault = |key, cause: String| Err(Fault(KeyPath::of(key), cause));
     if file.prompt_template.is_none() {
@@ -172,6 +174,7 @@ fn check_templates(file: &PlanFile) -> Result<(), Fault> {
     Ok(())
 }
 
+/// The first placeholder of the template whose value a stranger may have written.
 fn untrusted_key(template: &str) -> Option<&str> {
     let mut keys = template::keys(template).into_iter();
     keys.find(|key| UNTRUSTED_KEYS.contains(&key.to_lowercase().as_str()))

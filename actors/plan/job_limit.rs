@@ -11,10 +11,10 @@ use serde::{
 pub(super) const MOST_JOBS: usize = 100_000;
 pub(super) const TOO_MANY_JOBS: &str = "it has more than the limit of 100,000 jobs; split it";
 
-/// A list with an entry for each job.
+/// A list with an entry for each job. Reading it fails past the limit on jobs.
 pub(super) struct JobList<T>(pub Vec<T>);
 
-/// For `deserialize_with`.
+/// Reads a list that may have at most one entry for each job. It is for `deserialize_with`.
 pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     JobList::deserialize(from).map(|JobList(entries)| entries)
 }
@@ -46,8 +46,9 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
     }
 }
 
-/// TOML's parser builds the whole document before serde sees any of it, so the text is looked over first. The margin
-/// is for the lists beside the jobs: `rerunOfJobIds`, `each` and `watches`.
+/// Whether a TOML text has far more entries than the limit on jobs allows. TOML's parser builds the whole document
+/// before serde sees any of it, so the text is looked over first. The margin is for the lists beside the jobs:
+/// `rerunOfJobIds`, `each` and `watches`.
 pub(super) fn toml_has_too_many(text: &str) -> bool {
     let most = 3 * MOST_JOBS;
     text.len() > most && top_level_entries(text).nth(most).is_some()

@@ -33,8 +33,10 @@ use crate::{
     },
 };
 
+/// The most text that a plan's prompts may expand to. The same limit holds for its names, contracts and metadata.
 pub(super) const MOST_TEXT: Size = Size(512 << 20);
 
+/// The state of turning one plan into jobs.
 pub(super) struct Expansion<'a> {
     plan: &'a Plan,
     settings: &'a Settings,
@@ -43,15 +45,17 @@ pub(super) struct Expansion<'a> {
     queue: Option<&'a QueueSetup>,
     jobs: Vec<JobSpec>,
     warnings: BTreeSet<String>,
-    /// In lower case, since some file systems ignore case.
+    /// The ids that are taken, in lower case, since some file systems ignore case.
     ids: HashSet<String>,
+    /// The real path of each `cwd` that has been looked up.
     folders: HashMap<String, PathBuf>,
     /// The last contract and tables that passed their checks. The next job's are often the same.
     checked: (Option<Contract>, Value),
     bytes: u64,
     tries: usize,
     columns: Vec<String>,
-    /// How many numbers no job has taken. A row keeps its number when `where` leaves out those before it.
+    /// How many of the numbers for ids such as `t001` were passed over. A row keeps its number when `where` leaves out
+    /// those before it.
     skipped: usize,
 }
 
@@ -82,7 +86,7 @@ impl<'a> Expansion<'a> {
         }
     }
 
-    /// For jobs that join a batch which has these already.
+    /// Prepares for jobs that join a batch which already has these ids.
     pub(super) fn after<'i>(mut self, ids: impl Iterator<Item = &'i JobId>) -> Self {
         self.ids.extend(ids.map(|id| id.as_str().to_ascii_lowercase()));
         let numbers = self
@@ -94,7 +98,8 @@ impl<'a> Expansion<'a> {
         self
     }
 
-    /// The rows' jobs and then the entries', with warnings, and the columns of a table of rows.
+    /// Makes the jobs: those of the rows, and then those of the entries. Also returns the warnings, and the columns of
+    /// the file of rows.
     pub(super) fn jobs(mut self) -> Result<(Vec<JobSpec>, BTreeSet<String>, Vec<String>)> {
         let Plan { file, source, .. } = self.plan;
         let list = self.add_rows()?;
@@ -128,6 +133,7 @@ impl<'a> Expansion<'a> {
         Ok(())
     }
 
+    /// Adds a job for each chosen row, and returns the rows.
     fn add_rows(&mut self) -> Result<RowList<'a>> {
         let (file, source) = (&*self.plan.file, &*self.plan.source);
         let refusal = |key, cause: String| source.error(&Fault(KeyPath::of(key), cause));
@@ -159,7 +165,7 @@ impl<'a> Expansion<'a> {
                 ));
             }
         };
-        // Measured before any is built, so that too much is refused at once.
+        // The prompts are measured before any is built, so that too much text is refused at once.
         let lengths = rows.iter().filter_map(|row| self.scope("", row).length(&prompt).ok());
         if lengths.sum::<u64>() > MOST_TEXT.0 {
             return Err(refusal(
@@ -201,6 +207,7 @@ impl<'a> Expansion<'a> {
         Ok(list)
     }
 
+    /// Refuses a `{key}` in any template where `{{key}}` was probably meant.
     fn refuse_single_braces(&self, row: &Row) -> Result<()> {
         let file = &*self.plan.file;
         let mut templates = Vec::new();
@@ -220,6 +227,7 @@ impl<'a> Expansion<'a> {
         Ok(())
     }
 
+    /// The values with which this row fills the templates.
     fn scope<'s>(&self, id: &'s str, row: &'s Row) -> RowValues<'s>
     where
         'a: 's,
@@ -235,7 +243,8 @@ impl<'a> Expansion<'a> {
         }
     }
 
-    /// A fault is in the row, or else in a template.
+    /// Adds the job of one row. An error comes with `true` if the fault is in the row, and with `false` if it is in a
+    /// template.
     fn add_row(&mut self, row: &Row, prompt: &[Piece<'_>]) -> Result<(), (bool, Fault)> {
         let file = &*self.plan.file;
         let in_template = |key| move |cause| (false, Fault(KeyPath::of(key), cause));
@@ -320,6 +329,7 @@ impl<'a> Expansion<'a> {
         self.push(job).map_err(|fault| (false, fault))
     }
 
+    /// Adds the job of one entry of `jobs`.
     fn add_entry(&mut self, entry: &JobEntry) -> Result<(), Fault> {
         let at = |key| move |cause| Fault(KeyPath::of(key), cause);
         let id = self.id(entry.id.as_ref().map(|id| id.0.as_str()))?;
@@ -366,7 +376,7 @@ impl<'a> Expansion<'a> {
         self.push(job)
     }
 
-    /// An entry of `after`, which may name a row by the id that was typed in its file.
+    /// Resolves an entry of `after`, which may name a row by the id that was typed in its file.
     fn prerequisite(&self, Name(entry): &Name) -> String {
         let id = rows::job_id(entry);
         if self.ids.contains(&id.to_ascii_lowercase()) {
@@ -376,6 +386,7 @@ impl<'a> Expansion<'a> {
         }
     }
 
+    /// Adds a job, after checking it against the queue's rules and the limits on text and tries.
     fn push(&mut self, mut job: JobSpec) -> Result<(), Fault> {
         // Prompts have been measured. This bounds the rest, which templates and defaults can multiply too.
         self.bytes += json_length(&(&job.name, &job.acceptance, &job.metadata));
@@ -407,6 +418,7 @@ impl<'a> Expansion<'a> {
         Ok(())
     }
 
+    /// Checks and reserves a job's id. A job with none is numbered by its position.
     fn id(&mut self, written: Option<&str>) -> Result<JobId, Fault> {
         let id = written.map_or_else(|| id_by_position(self.ids.len() + self.skipped), str::to_owned);
         let cause = if !JobId::is_valid(&id) {
@@ -419,6 +431,7 @@ impl<'a> Expansion<'a> {
         Err(Fault(KeyPath::of("id"), format!("`{}` {cause}", head(&id, 100))))
     }
 
+    /// The real path of a job's folder, which must exist.
     fn folder(&mut self, written: &str) -> Result<PathBuf, String> {
         if !self.folders.contains_key(written) {
             let path = self.settings.path(written);
@@ -433,6 +446,7 @@ impl<'a> Expansion<'a> {
         Ok(self.folders[written].clone())
     }
 
+    /// Checks a job's own contract, and lays it over the defaults.
     fn contract(&mut self, own: Contract) -> Result<Contract, Fault> {
         if self.checked.0.as_ref() != Some(&own) {
             // A schema is slow to compile, and seldom differs from row to row.
@@ -468,7 +482,7 @@ impl<'a> Expansion<'a> {
     }
 }
 
-/// For a job that has no id, and so many others before it.
+/// The id, such as `t001`, of a job that has none of its own and has `before` jobs before it.
 pub(super) fn id_by_position(before: usize) -> String {
     format!("t{:03}", before + 1)
 }

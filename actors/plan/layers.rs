@@ -7,13 +7,13 @@ use crate::model::{Config, DEFAULTS, ErrorCode, JobSpec, Result, template::piece
 
 /// Checks one layer alone, while a fault can still be traced to its file and line.
 pub(super) fn check(layer: &Value) -> Result<(), Fault> {
-    typed(merged(&DEFAULTS, [layer])).map(drop)
+    checked_config(merged(&DEFAULTS, [layer])).map(drop)
 }
 
 /// The defaults with the layers on top, later over earlier.
 pub(crate) fn layered<'a>(layers: impl IntoIterator<Item = &'a Value>) -> Result<Config> {
     let all = merged(&DEFAULTS, layers);
-    typed(all).map_err(|fault| ErrorCode::Settings.because(format!("the settings are wrong: {fault}")))
+    checked_config(all).map_err(|fault| ErrorCode::Settings.because(format!("the settings are wrong: {fault}")))
 }
 
 /// A batch's settings with a job's own tables on top, and the flags on top of those.
@@ -23,11 +23,11 @@ pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Co
     }
     let own_tables = table([("worker", &job.worker), ("limits", &job.limits)]);
     let all = merged(&json!(batch), [&own_tables, flags]);
-    typed(all).map_err(|fault| ErrorCode::Settings.because(format!("job {}: {fault}", job.id)))
+    checked_config(all).map_err(|fault| ErrorCode::Settings.because(format!("job {}: {fault}", job.id)))
 }
 
 /// Reads merged layers strictly, and checks the rules that the types cannot express.
-fn typed(all: Value) -> Result<Config, Fault> {
+fn checked_config(all: Value) -> Result<Config, Fault> {
     let config: Config = serde_path_to_error::deserialize(all)
         .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;
     let Config {

@@ -19,7 +19,8 @@ use crate::{
 };
 
 impl Plan {
-    /// `known` are the jobs that the batch has already, if these are being added to one.
+    /// Checks that each `after` names something and that there is no cycle, and fills in each job's `earlier`. `known`
+    /// are the jobs that the batch has already, if these are being added to one.
     pub(super) fn link(
         &self,
         jobs: &mut [JobSpec],

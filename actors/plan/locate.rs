@@ -8,6 +8,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_path_to_error::Segment;
 
+/// One step of a path into a document: a table's key or a list's index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Key(String),
@@ -19,7 +20,7 @@ pub(super) enum Step {
 pub(super) struct KeyPath(Vec<Step>);
 
 impl KeyPath {
-    /// From keys joined by dots.
+    /// Makes a path from keys that are joined by dots.
     pub(super) fn of(keys: &str) -> Self {
         Self(keys.split('.').map(|key| Step::Key(key.to_owned())).collect())
     }
@@ -71,7 +72,8 @@ impl fmt::Display for KeyPath {
     }
 }
 
-/// Fails at the end of the path, and succeeds if the document does not have it.
+/// Walks a document along a path. It fails at the end of the path, so that the parser's error gives the position. It
+/// succeeds if the document does not have the path.
 pub(super) struct Locator<'a>(pub &'a [Step]);
 
 impl<'de> DeserializeSeed<'de> for Locator<'_> {

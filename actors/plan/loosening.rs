@@ -8,8 +8,9 @@ use crate::model::{NetworkAccess, Size, Span};
 /// What may take the place of a configured value without loosening it.
 #[derive(Clone, Copy)]
 pub(crate) enum Rule {
+    /// Any value is allowed.
     Any,
-    /// This side of a switch.
+    /// A switch may only be turned to this side.
     Only(bool),
     /// A number, a duration or a size that is no larger.
     AtMost,
@@ -19,10 +20,12 @@ pub(crate) enum Rule {
     NoWider,
     /// A table with nothing in it.
     Empty,
+    /// No other value is allowed.
     Unchanged,
 }
 
 impl Rule {
+    /// Whether `asked` may take the place of `configured` under this rule.
     pub(crate) fn allows(self, configured: &Value, asked: &Value) -> bool {
         let amount = |value: &Value| {
             let (time, size) = (|| Span::deserialize(value).ok(), || Size::deserialize(value).ok());
@@ -48,7 +51,8 @@ impl Rule {
     }
 }
 
-/// In place of a list, `true` and no value stand for everything, and `false` for nothing.
+/// Whether the list `part` has no entry that `whole` lacks. In place of a list, `true` and no value stand for
+/// everything, and `false` for nothing.
 fn is_within(part: &Value, whole: &Value) -> bool {
     match (part, whole) {
         (Value::Bool(false), _) | (_, Value::Bool(true) | Value::Null) => true,

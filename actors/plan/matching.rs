@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-/// For each of the `new` keys, the place of its partner among the `old` ones, if that is certain. A key is the digest of
-/// what tells a job from its neighbours, such as its prompt.
+/// For each of the `new` keys, the place of its partner among the `old` ones, if that is certain. A key is the digest
+/// of what tells a job from its neighbours, such as its prompt.
 ///
-/// A key that both lists have equally often is matched in order. If that leaves one job on each side, in the same place,
-/// it has been edited.
+/// A key that both lists have equally often is matched in order. If that leaves one job on each side, in the same
+/// place, it has been edited.
 pub(super) fn match_in_order(new: &[u64], old: &[u64]) -> Vec<Option<usize>> {
     let mut places = HashMap::<u64, (Vec<usize>, Vec<usize>)>::new();
     for (place, key) in new.iter().enumerate() {

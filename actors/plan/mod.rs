@@ -1,4 +1,4 @@
-//! From files to settings and expanded jobs. Whatever is wrong with the input is found here, before anything starts.
+//! Turns files into settings and expanded jobs. Whatever is wrong with the input is found here, before anything starts.
 
 mod addition;
 mod amendment;

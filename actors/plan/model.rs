@@ -3,11 +3,13 @@
 use super::layers::for_job;
 use crate::model::{BatchSetup, Config, Contract, ErrorCode, JobModels, JobSpec, PinnedModel, Result};
 
-/// As the user wrote it. pi's default has the empty name.
-fn first(config: &Config) -> &str {
+/// The name of the model that a job starts on, as the user wrote it. pi's default has the empty name.
+fn starting_model(config: &Config) -> &str {
     config.worker.model.as_deref().unwrap_or_default()
 }
 
+/// The name of the reviewer's model, if the contract has a review: its own, or else the manager's, or else the
+/// workers'.
 fn reviewer<'a>(contract: &'a Contract, batch: &'a Config) -> Option<&'a str> {
     let review = contract.review.as_ref()?;
     Some(
@@ -15,11 +17,11 @@ fn reviewer<'a>(contract: &'a Contract, batch: &'a Config) -> Option<&'a str> {
             .model
             .as_deref()
             .or(batch.manager.model.as_deref())
-            .unwrap_or(first(batch)),
+            .unwrap_or(starting_model(batch)),
     )
 }
 
-/// Those beside the first that a job with these settings may need, each with the key that names it.
+/// The models that a job with these settings may need beside its first, each with the key that names it.
 pub(crate) fn further_models<'a>(
     config: &'a Config,
     contract: &'a Contract,
@@ -33,6 +35,7 @@ pub(crate) fn further_models<'a>(
         .collect()
 }
 
+/// The models of a job with these settings and this contract, as the preflight resolved them.
 pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup) -> JobModels {
     let name = |written: &str| {
         setup
@@ -41,7 +44,7 @@ pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup
             .map_or_else(|| written.to_owned(), PinnedModel::to_string)
     };
     JobModels {
-        ladder: [first(config)]
+        ladder: [starting_model(config)]
             .into_iter()
             .chain(config.worker.escalate.iter().map(String::as_str))
             .map(name)
@@ -51,8 +54,8 @@ pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup
     }
 }
 
-/// One of a job's models, by its `provider/id`. The same model may be written twice, with two thinking levels, so the
-/// one that is `escalation_level` places up the job's ladder comes first.
+/// Finds one of a job's models by its `provider/id`. The same model may be written twice, with two thinking levels, so
+/// the entry for the job's `escalation_level` is tried first.
 pub(crate) fn pinned(
     name: &str,
     (config, escalation_level): (&Config, usize),
@@ -60,7 +63,7 @@ pub(crate) fn pinned(
 ) -> Result<PinnedModel> {
     let own = escalation_level
         .checked_sub(1)
-        .map_or(Some(first(config)), |escalation_level| {
+        .map_or(Some(starting_model(config)), |escalation_level| {
             config.worker.escalate.get(escalation_level).map(String::as_str)
         });
     let mut models = own
@@ -74,24 +77,25 @@ pub(crate) fn pinned(
     })
 }
 
-/// The one that it starts on.
+/// The model that the job starts on, as `provider/id`.
 pub(crate) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
     let config = for_job(&setup.settings, job, &setup.flags)?;
     setup
         .models
-        .get(first(&config))
+        .get(starting_model(&config))
         .map(PinnedModel::to_string)
         .ok_or_else(not_pinned)
 }
 
-/// For a job that joins a batch, or gets another contract.
+/// Whether all the models that the job may need have been through the batch's preflight. It is asked for a job that
+/// joins a batch, or gets another contract.
 pub(super) fn are_pinned(job: &JobSpec, setup: &BatchSetup) -> Result<bool> {
     let config = for_job(&setup.settings, job, &setup.flags)?;
     let further = further_models(&config, &job.acceptance, &setup.settings)
         .into_iter()
         .map(|(_, model)| model);
     Ok(further
-        .chain([first(&config)])
+        .chain([starting_model(&config)])
         .all(|model| setup.models.contains_key(model)))
 }
 

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex::Regex;
 use serde_json::Value;
 
-/// Each candidate costs a look at the disk in every attempt.
+/// The search stops at about this many candidates, since each costs a look at the disk in every attempt.
 const MOST_CANDIDATES: usize = 1000;
-/// A path with spaces in it is found if it has at most so many words.
+/// A path with spaces in it is found if it has at most this many words.
 const MOST_WORDS: usize = 4;
 
 /// The pieces of the text that could be a path outside the project. Each starts with `/`, `~/` or `../`. Whether one is
@@ -48,7 +48,7 @@ pub(crate) fn paths_named_in(text: &str) -> BTreeSet<String> {
     found
 }
 
-/// The same for every text in a value of the settings or of a plan.
+/// The candidate paths in all the texts of a value of the settings or of a plan.
 pub(crate) fn paths_named_by(value: &Value) -> BTreeSet<String> {
     match value {
         Value::String(text) => paths_named_in(text),

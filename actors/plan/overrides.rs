@@ -49,6 +49,7 @@ impl Overrides {
         Ok(self)
     }
 
+    /// Lays later overrides over these.
     pub(super) fn extend(&mut self, later: &Self) {
         merge(&mut self.table, &later.table);
         self.concurrency = later.concurrency.or(self.concurrency);

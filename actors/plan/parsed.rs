@@ -22,9 +22,10 @@ pub struct Plan {
     pub(super) overrides: Overrides,
     /// The plan file that this one is, or was made from.
     pub(super) origin: Option<std::path::PathBuf>,
+    /// The idempotency key.
     pub(super) key: Option<String>,
     pub(super) is_rerun: bool,
-    /// Makes it a queue, whatever its file says.
+    /// The branch from `on_branch`, which makes the plan a queue whatever its file says.
     pub(super) branch: Option<String>,
     pub(super) protected: Vec<String>,
     pub(super) flag_checks: FlagChecks,
@@ -32,9 +33,9 @@ pub struct Plan {
     pub(crate) pilot: Option<NonZeroUsize>,
     /// The content of the file of rows, if that came from a stream.
     pub(super) piped_rows: Option<Arc<Vec<u8>>>,
-    /// Wins over the file's `sheet`.
+    /// The sheet from `on_sheet`, which wins over the file's `sheet`.
     pub(super) chosen_sheet: Option<String>,
-    /// Hold beside the file's `where`.
+    /// The conditions from `only_where`, which apply beside the file's `where`.
     pub(super) more_conditions: Vec<Condition>,
     pub(super) terms: super::served::ServiceTerms,
 }
@@ -94,7 +95,7 @@ impl Plan {
         self
     }
 
-    /// Makes it a queue that lands on this branch, with or without a `queue` table.
+    /// Makes the plan a queue that lands on this branch, with or without a `queue` table.
     #[must_use]
     pub fn on_branch(self, branch: impl Into<String>) -> Self {
         Self {
@@ -249,6 +250,7 @@ impl Plan {
         self.key.as_deref()
     }
 
+    /// A digest of the plan's text and of the options that were added to it.
     pub(crate) fn digest(&self) -> u64 {
         let flags = digest(format!("{} {:?}", self.overrides.table, self.overrides.concurrency));
         digest(self.text())

@@ -19,6 +19,7 @@ use crate::{
     },
 };
 
+/// Works out a queue's repository, its branch and the folder for its trees.
 pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> Result<QueueSetup, Fault> {
     let outside_git = || {
         Fault(
@@ -47,7 +48,8 @@ pub(super) fn locate(settings: &Settings, config: &Config, batch_name: &str) -> 
     })
 }
 
-/// git cannot have both a branch `pi-actors` and branches below that name.
+/// The branch of a queue that names none: `pi-actors/NAME`. If a branch `pi-actors` exists, it is `pi-actors-NAME`,
+/// because git cannot have both a branch and branches below its name.
 fn default_branch(root: &Path, settings: &Settings, batch_name: &str) -> crate::model::Result<String> {
     let is_taken = Repository::open(root, &settings.git())?.branch("pi-actors")?.is_some();
     Ok(format!(
@@ -57,8 +59,8 @@ fn default_branch(root: &Path, settings: &Settings, batch_name: &str) -> crate::
     ))
 }
 
-/// Where jobs get their trees. Tools look upward for their files, and inside the project they would find
-/// the user's own node_modules.
+/// The folder in which jobs get their trees. By default it is outside the project, because tools look upward for their
+/// files and would find the user's own `node_modules`.
 pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
     let root = root_of(&settings.project).unwrap_or(&settings.project);
 
@@ -77,13 +79,13 @@ pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
     )
 }
 
-/// Where a host works, if it is in a git repository.
+/// The queue setup for the clone that a host works in, if the host's project is in a git repository.
 #[cfg(feature = "temporal")]
 pub(crate) fn locate_clone(settings: &Settings) -> Option<QueueSetup> {
     locate(settings, &settings.config, "").ok()
 }
 
-/// A name as git takes it in a branch.
+/// Turns a name into one that git allows in a branch.
 fn slug(name: &str) -> String {
     let words: Vec<_> = name
         .split(|c: char| !c.is_alphanumeric() && c != '_')
@@ -100,7 +102,7 @@ fn slug(name: &str) -> String {
     }
 }
 
-/// Fills in `base`. Returns a warning if the branch is there, and behind it.
+/// Fills in the queue's `base`. Returns a warning if the queue's branch exists and is behind that base.
 pub(super) fn find_base(
     queue: &mut QueueSetup,
     config: &Config,
@@ -118,7 +120,8 @@ pub(super) fn find_base(
     repository.behind_warning(&queue.branch, queue.base(&config.queue))
 }
 
-/// A job that lacks one of its variables gets the usual message, so it is enough that some job has each.
+/// Refuses a `commitTemplate` with a variable that no job has. It is enough that some job has each, since a job that
+/// lacks one gets the usual message.
 pub(super) fn check_commit_template(config: &Config, jobs: &[JobSpec], has_rows_to_come: bool) -> Result<(), Fault> {
     let pieces = config
         .queue
@@ -139,7 +142,7 @@ pub(super) fn check_commit_template(config: &Config, jobs: &[JobSpec], has_rows_
     }
 }
 
-/// Fills in `copied`. Returns warnings.
+/// Fills in the queue's `copied`. Returns a warning for each entry of `queue.copy` that matches nothing.
 pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
     for written in &config.queue.copy {
@@ -156,6 +159,8 @@ pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String
     warnings
 }
 
+/// Checks that a job can run in this kind of batch. In a queue, its folder and paths must lie inside the repository,
+/// and a `work` job must change something unless its contract says otherwise.
 pub(super) fn admit_job(
     job: &mut JobSpec,
     queue: Option<(&QueueSetup, &QueueConfig)>,

@@ -16,17 +16,18 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rerun {
-    /// Those that failed or were cancelled. One that you rejected is not among them.
+    /// The jobs that failed or were cancelled. A job that you rejected is not among them.
     Failed,
-    /// Those whose contract did not hold.
+    /// The jobs whose contract did not hold.
     AcceptanceFailed,
-    /// Those that the provider failed in a way that may pass.
+    /// The jobs that failed because of a provider's error that may pass.
     ProviderTransient,
-    /// These, however they ended.
+    /// These jobs, however they ended.
     Selected(Vec<JobId>),
 }
 
 impl Rerun {
+    /// Whether this job is to run again.
     pub(crate) fn takes(&self, job: &JobStatus) -> bool {
         match self {
             Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted) && !job.rejected,
@@ -36,7 +37,8 @@ impl Rerun {
         }
     }
 
-    /// The plan keeps each job's `after`. With `parentBatchId`, what those name in the old batch becomes an input.
+    /// Makes the plan that runs the chosen jobs again. Each job keeps its `after`. The plan has a `parentBatchId`, so
+    /// the prerequisites that ran in the old batch become inputs.
     pub(crate) fn plan(&self, store: &Store, batch: &BatchId) -> Result<Plan> {
         let ((record, jobs), setup) = (store.batch_and_jobs(batch)?, store.setup(batch)?);
         if setup.findings.is_some() {
@@ -73,7 +75,7 @@ impl Rerun {
                 prompts.list_instructions(setup.instructions.iter().chain(&job.instructions)),
             );
         }
-        // Rows are found once. Those that there are run again as ordinary jobs, and are waited for by their ids.
+        // Rows are found only once. The rows that exist run again as ordinary jobs, and are waited for by their ids.
         let has_yet_to_find =
             |rows: &&RowTemplates| ids.contains(&rows.from) && !jobs.iter().any(|job| job.has_added_rows);
         let rows = setup.rows.as_ref().filter(has_yet_to_find);
@@ -87,7 +89,7 @@ impl Rerun {
             job.prompt.extend(told.get(&job.id).map(String::as_str));
             job.after = job.after.into_iter().flat_map(spelled_out).collect();
             ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {
-                // The plan's are for its rows.
+                // The plan's own `bestOf` and `pick` are for its rows, so each entry states its own.
                 if rows.is_some() {
                     merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick}));
                 }

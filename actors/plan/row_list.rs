@@ -26,6 +26,7 @@ use crate::{
     model::{Error, Result, text::some_of},
 };
 
+/// All the rows of a plan, with which of them become jobs and where they were written.
 pub(super) struct RowList<'a> {
     plan: &'a Plan,
     pub rows: Cow<'a, [Row]>,
@@ -38,7 +39,8 @@ pub(super) struct RowList<'a> {
 }
 
 impl<'a> RowList<'a> {
-    /// `taken` are the ids that the batch has already, in lower case. A queue gives `committed`, which reads its files.
+    /// Gathers the plan's rows. `taken` are the ids that the batch has already, in lower case. `committed` lists the
+    /// files that a queue's jobs will have, and gives `None` for any other batch.
     pub(super) fn of(
         plan: &'a Plan,
         settings: &Settings,
@@ -90,6 +92,7 @@ impl<'a> RowList<'a> {
         self.plan.source.error(&Fault(KeyPath::of(key), cause))
     }
 
+    /// Refuses the plan if these jobs and its entries together pass the limit on jobs.
     fn check_count(&self, jobs: usize) -> Result<()> {
         if jobs + self.plan.file.jobs.len() > MOST_JOBS {
             return Err(self.plan.source.error(&Fault(KeyPath::default(), TOO_MANY_JOBS.into())));
@@ -97,6 +100,7 @@ impl<'a> RowList<'a> {
         Ok(())
     }
 
+    /// Reads the rows from the file that `matrix` names, or from the stream that was given in its place.
     fn read_file(&mut self, path: &Path, settings: &Settings, taken: &HashSet<String>) -> Result<()> {
         let wanted = Wanted {
             sheet: self.plan.sheet(),
@@ -146,6 +150,7 @@ impl<'a> RowList<'a> {
         names
     }
 
+    /// Adds a row for each path that `each` matches. In a queue, a path that is not committed gets no row.
     fn add_matches(&mut self, settings: &Settings, taken: usize, committed: Option<CommittedFiles>) -> Result<()> {
         let plan = self.plan;
         let in_each = |index, cause| plan.source.error(&Fault(KeyPath::of("each").index(index), cause));
@@ -188,7 +193,8 @@ impl<'a> RowList<'a> {
         Ok(())
     }
 
-    /// A row that `where` leaves out counts as done, unless the batch has its job already.
+    /// Removes from each row's `after` the rows that `where` leaves out, which count as done. A row whose job the batch
+    /// already has stays a prerequisite.
     fn forget_prerequisites_that_are_left_out(&mut self, taken: &HashSet<String>) {
         let mut left_out = HashSet::new();
         for (row, is_chosen) in self.rows.iter().zip(&self.is_chosen) {

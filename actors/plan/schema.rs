@@ -33,7 +33,7 @@ impl Watch {
     }
 }
 
-/// Draft 7 with no references is what the editors of TOML and YAML all understand.
+/// The JSON Schema of a type. It is draft 7 with no references, which the editors of TOML and YAML all understand.
 fn schema_of<T: JsonSchema>(title: &str) -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
@@ -41,7 +41,8 @@ fn schema_of<T: JsonSchema>(title: &str) -> Value {
     schema
 }
 
-/// The types describe the settings with every layer applied. One layer may leave out any key.
+/// Makes a settings table's schema fit one layer, which may leave out any key. The types themselves describe the
+/// settings with every layer applied.
 fn describe_layer(schema: &mut Value, defaults: &Value) {
     schema
         .as_object_mut()
@@ -49,6 +50,7 @@ fn describe_layer(schema: &mut Value, defaults: &Value) {
     describe_tables(schema, defaults);
 }
 
+/// Adds each key's default to the schema, and makes the keys of each table optional.
 fn describe_tables(schema: &mut Value, defaults: &Value) {
     for (key, default) in defaults.as_object().into_iter().flatten() {
         match schema["properties"].get_mut(key) {

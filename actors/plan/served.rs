@@ -14,7 +14,8 @@ pub(super) struct ServiceTerms {
     pub budgets: Vec<Budget>,
     /// Tables that are laid over the plan's own.
     pub tables: Vec<Value>,
-    /// Set if the plan's row is an issue, whose text no one has vouched for.
+    /// The paths that the plan's own templates name. It is set only if the plan's row is an issue, whose text no one
+    /// has vouched for.
     pub paths_of_templates: Option<Vec<String>>,
 }
 
@@ -31,15 +32,15 @@ impl ServiceTerms {
 }
 
 impl Plan {
-    /// Has the plan's budget cut to the limits that this one sets.
+    /// Returns the plan with its budget to be cut to the limits that `budget` sets.
     #[must_use]
     pub(crate) fn within(mut self, budget: Budget) -> Self {
         self.terms.budgets.push(budget);
         self
     }
 
-    /// Has a queue's jobs go on after a crash, unless the plan or the settings say otherwise. No one is there to look at
-    /// a quarantined job.
+    /// Returns the plan with a queue's jobs set to continue after a crash, since no one is there to look at a
+    /// quarantined job. An `onCrash` in the plan or the settings is kept.
     #[must_use]
     pub(crate) fn unattended(mut self, settings: &Settings) -> Self {
         let tables = self.file.tables();
@@ -54,7 +55,7 @@ impl Plan {
         self.branch.is_some() || self.tables_under_service().get("queue").is_some()
     }
 
-    /// The same plan as a queue, on the usual branch if it names none.
+    /// Returns the plan as a queue, on the usual branch if it names none.
     #[must_use]
     pub(crate) fn into_queue(mut self) -> Self {
         self.terms.tables.push(json!({"queue": {}}));
@@ -95,7 +96,7 @@ impl Plan {
         for layer in &layers {
             keys.extend(settings.loosened_keys(layer, &settings.project)?);
         }
-        // A budget is cut, and a job's own limits cannot outlast it.
+        // Budgets and limits are allowed: `serve` cuts the budget, and a job's own limits cannot outlast it.
         keys.retain(|key| !key.starts_with("budget.") && !key.starts_with("limits."));
         if jobs.iter().any(|job| !job.cwd.starts_with(&checkout)) {
             keys.insert("a `cwd` outside the project".into());

@@ -46,9 +46,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The project's settings file that pi also reads. Only its `workerExtensions.include` is taken.
     pub(crate) const SHARED_WITH_PI: &str = ".pi/jobs-settings.json";
 
-    /// The built-in defaults, and this process's environment for workers. No file or variable changes them.
+    /// Makes settings from the built-in defaults alone, with this process's environment for workers. No file or
+    /// variable changes them.
     pub fn new(project: impl AsRef<Path>) -> Result<Self, Error> {
         let project = project.as_ref();
         let found = project
@@ -184,7 +186,7 @@ impl Settings {
         )
     }
 
-    /// These settings, for the work of a client of `serve`.
+    /// Returns these settings with the project, the environment and the `notify.command` of a client of `serve`.
     pub(crate) fn of_client(
         &self,
         project: PathBuf,
@@ -210,12 +212,13 @@ impl Settings {
         }
     }
 
-    /// A path from a plan or a settings file, as an absolute one.
+    /// Makes a path from a plan or a settings file absolute. It starts from the project folder, or from the home folder
+    /// with `~`.
     pub(crate) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
         self.path_from(&self.project, written)
     }
 
-    /// The same, for a relative path that starts from another folder.
+    /// Makes a written path absolute as `path` does, but a relative one starts from `folder`.
     pub(crate) fn path_from(&self, folder: &Path, written: impl AsRef<Path>) -> PathBuf {
         let written = written.as_ref();
         let home = || {
@@ -228,7 +231,8 @@ impl Settings {
         in_home.unwrap_or_else(|| folder.join(written))
     }
 
-    /// The same, where it may start with a `$VARIABLE`. Nothing, if that is not set.
+    /// Makes a written path absolute as `path` does, and lets it start with a `$VARIABLE`. Returns `None` if that
+    /// variable is not set.
     pub(crate) fn path_with_variable(&self, written: &str) -> Option<PathBuf> {
         let Some(named) = written.strip_prefix('$') else {
             return Some(self.path(written));
@@ -241,8 +245,8 @@ impl Settings {
         Some(self.path(start).join(rest).components().collect())
     }
 
-    /// The checkout that a job in this folder belongs to, since builds reach across it. A repository that holds the home
-    /// folder is one of dotfiles, and not the project's.
+    /// The checkout that a job in this folder belongs to: the root of its repository, since builds reach across that. A
+    /// repository that holds the home folder is one of dotfiles, and does not count.
     pub(crate) fn checkout_for(&self, cwd: &Path) -> PathBuf {
         let (cwd, home) = (files::real(cwd), files::real(&self.path("~")));
         let folder = if cwd.starts_with(&self.project) {
@@ -256,7 +260,7 @@ impl Settings {
             .to_owned()
     }
 
-    /// For the calls to git of whoever owns that folder, under a batch's limits.
+    /// The context for calls to git under a batch's limits, made for whoever owns the folder `owner`.
     pub(crate) fn git_for(&self, config: &Config, owner: &Path, force_stop: &CancellationToken) -> GitContext {
         GitContext::new(self.environment_for_git(), &config.limits, owner, force_stop)
     }
@@ -270,7 +274,8 @@ impl Settings {
         path.ends_with(OWN_FILE) || path.ends_with(Self::SHARED_WITH_PI)
     }
 
-    /// A job works on all of its project's folder, which must therefore not hold all that the user has.
+    /// Refuses a folder that is or holds the home folder. A job works on all of its project's folder, which must
+    /// therefore not hold all that the user has.
     pub(crate) fn refuse_the_home_folder(&self, folder: &Path) -> Result<()> {
         if files::real(&self.path("~")).starts_with(folder) {
             return Err(ErrorCode::Preflight.because(format!(
@@ -281,12 +286,13 @@ impl Settings {
         Ok(())
     }
 
-    /// For calls to git that are no batch's.
+    /// The context for calls to git that belong to no batch.
     pub(crate) fn git(&self) -> GitContext {
         self.git_for(&self.config, &self.state_dir().0, &CancellationToken::new())
     }
 
-    /// Nested batches would escape every limit of the batch that they run in.
+    /// Refuses to act if this process runs inside a worker. A nested batch would escape every limit of the batch that
+    /// it runs in.
     pub(crate) fn refuse_inside_a_worker(&self) -> Result<()> {
         if self
             .environment
@@ -310,7 +316,7 @@ impl Settings {
     }
 }
 
-/// The part of a file that `select` takes, as a layer.
+/// Reads the part of a file that `select` takes, and checks it as a layer.
 fn checked_layer(source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Value> {
     let mut layer = select(source.parse::<super::strict::StrictValue>()?.0);
     layer.as_object_mut().and_then(|table| table.remove("$schema"));
@@ -327,7 +333,8 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// `RETRY__BACKOFF_MS__MAX` is `retry.backoffMs.max`. A worker's variable keeps its name.
+/// The setting's key for a variable's name: `RETRY__BACKOFF_MS__MAX` is `retry.backoffMs.max`. A name under
+/// `WORKER__ENV__` is kept as it is.
 fn key_of_variable(name: &str) -> String {
     if let Some(variable) = name.strip_prefix("WORKER__ENV__") {
         return format!("worker.env.{variable}");

@@ -1,24 +1,26 @@
-//! Finds the starts that a plan's prompts have in common.
+//! Finds the prefixes that a plan's prompts have in common, so that a provider can cache them.
 //!
-//! A cache ends at a mark, and a prompt gets one. So of two starts, one inside the other, the one that saves more wins.
+//! A provider caches a prompt up to a mark, and a prompt gets one mark. So where one prefix extends another, the one
+//! that saves more wins.
 
 use crate::model::{JobSpec, SharedStart};
 
-/// A shorter one is not worth a mark.
+/// The fewest bytes in a prefix that is worth a mark.
 const SHORTEST: usize = 200;
-/// Each attempt compares its prompt with all of them.
+/// The most prefixes that are kept, since each attempt compares its prompt with all of them.
 const MOST: usize = 64;
 
-/// Prompts that are neighbours in their sorted order, and agree this far.
-struct Family<'a> {
+/// The prompts that share one prefix. They are neighbours in the prompts' sorted order.
+struct PrefixGroup<'a> {
     start: &'a str,
-    /// The tries of all its jobs.
+    /// How many tries read the prefix, over all the jobs that have it.
     readers: usize,
-    /// The best starts below it, each with the bytes that it saves.
+    /// The best of the longer prefixes among these prompts, each with the bytes that it saves.
     starts: Vec<(&'a str, usize)>,
 }
 
-impl<'a> Family<'a> {
+impl<'a> PrefixGroup<'a> {
+    /// Chooses between this prefix and the longer ones below it, by which saves more bytes.
     fn best(mut self) -> Self {
         let start = at_a_break(self.start);
         let saved = if start.len() >= SHORTEST {
@@ -32,6 +34,7 @@ impl<'a> Family<'a> {
         self
     }
 
+    /// Takes in the prompts that share a longer prefix.
     fn take_in(&mut self, child: Self) {
         let child = child.best();
         self.readers += child.readers;
@@ -39,7 +42,7 @@ impl<'a> Family<'a> {
     }
 }
 
-/// With the bytes of prompts that need not be read afresh.
+/// The prefixes worth caching, and how many bytes of prompts they save from being read afresh.
 pub(super) fn shared_starts(jobs: &[JobSpec]) -> (Vec<SharedStart>, u64) {
     let long = jobs.iter().filter(|job| job.prompt.len() >= SHORTEST);
     let starts = best_starts(long.map(|job| (job.prompt.as_str(), job.best_of.0.into())).collect());
@@ -49,30 +52,32 @@ pub(super) fn shared_starts(jobs: &[JobSpec]) -> (Vec<SharedStart>, u64) {
     )
 }
 
-/// For the rows that a job is to find: the template as far as its first placeholder.
+/// The prefix for jobs that are still to be made from a template: its text up to the first placeholder.
 pub(super) fn of_template(template: &str) -> Option<SharedStart> {
     let start = at_a_break(template.split("{{").next()?.trim_end_matches('\\'));
     (start.len() >= SHORTEST).then(|| SharedStart::of(start))
 }
 
+/// Chooses the prefixes that save the most, each with the bytes that it saves. Each prompt comes with its number of
+/// tries.
 fn best_starts(mut prompts: Vec<(&str, usize)>) -> Vec<(&str, usize)> {
     prompts.sort_unstable();
-    let mut open = vec![Family {
+    let mut open = vec![PrefixGroup {
         start: "",
         readers: 1,
         starts: Vec::new(),
     }];
     for (prompt, readers) in prompts.into_iter().chain([("", 1)]) {
-        let last = open.last().map_or("", |family| family.start);
+        let last = open.last().map_or("", |group| group.start);
         let agreed = last
             .bytes()
             .zip(prompt.bytes())
             .take_while(|(one, other)| one == other)
             .count();
         let agreed = &prompt[..prompt.floor_char_boundary(agreed)];
-        while let Some(child) = open.pop_if(|family| family.start.len() > agreed.len()) {
+        while let Some(child) = open.pop_if(|group| group.start.len() > agreed.len()) {
             if open.last().is_none_or(|parent| parent.start.len() < agreed.len()) {
-                open.push(Family {
+                open.push(PrefixGroup {
                     start: agreed,
                     readers: 0,
                     starts: Vec::new(),
@@ -80,9 +85,9 @@ fn best_starts(mut prompts: Vec<(&str, usize)>) -> Vec<(&str, usize)> {
             }
             open.last_mut().expect("the empty start stays").take_in(child);
         }
-        match open.last_mut().filter(|family| family.start == prompt) {
+        match open.last_mut().filter(|group| group.start == prompt) {
             Some(same) => same.readers += readers,
-            None => open.push(Family {
+            None => open.push(PrefixGroup {
                 start: prompt,
                 readers,
                 starts: Vec::new(),
@@ -95,7 +100,8 @@ fn best_starts(mut prompts: Vec<(&str, usize)>) -> Vec<(&str, usize)> {
     starts
 }
 
-/// Up to a line's end if one is near, or else a word's, since a provider may put a break between two blocks.
+/// Cuts the text at the end of a line if one is near, or else at the end of a word, since a provider may put a break
+/// between two blocks.
 fn at_a_break(text: &str) -> &str {
     let near = text.floor_char_boundary(text.len().saturating_sub(SHORTEST));
     let end = text[near..].rfind('\n').or(text[near..].rfind(' '));

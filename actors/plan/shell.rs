@@ -17,6 +17,7 @@ pub(super) fn is_a_plain_word(value: &str) -> bool {
         && !KEYWORDS.contains(&value)
 }
 
+/// A construct of the shell that the text so far has opened and not closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Enclosure {
     Single,
@@ -31,6 +32,7 @@ enum Enclosure {
     },
 }
 
+/// A shell command that is being built from a template's syntax and a row's values.
 #[derive(Default)]
 pub(super) struct Command {
     assignments: String,
@@ -43,6 +45,7 @@ pub(super) struct Command {
 }
 
 impl Command {
+    /// Adds text from the template, and keeps track of the quoting that it opens and closes.
     pub(super) fn push_syntax(&mut self, text: &str) {
         for (at, c) in text.char_indices() {
             self.read(c, &text[at + c.len_utf8()..]);
@@ -50,14 +53,15 @@ impl Command {
         }
     }
 
-    /// `next` is the syntax that follows.
+    /// Adds a value so that the shell takes it as text. `next` is the syntax that follows it.
     pub(super) fn push_value(&mut self, value: &str, next: &str) -> Result<(), String> {
         self.escaped = false;
         let word = self
             .body
             .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
         let plain = value.is_ascii() && is_a_plain_word(value)
-            // It would join a variable's name, or be read as a file descriptor or a variable to assign to.
+            // In these places the value would join a variable's name, or be read as a file descriptor or a variable to
+            // assign to.
             && !word.ends_with(['$', '~'])
             && !next.starts_with(['<', '>', '(']);
         if plain {
@@ -86,10 +90,12 @@ impl Command {
         Ok(())
     }
 
+    /// The whole command: the assignments of the values, and then the body.
     pub(super) fn finish(self) -> String {
         self.assignments + &self.body
     }
 
+    /// Updates the open enclosures for one character of syntax. `rest` is the text after it.
     fn read(&mut self, c: char, rest: &str) {
         if std::mem::take(&mut self.escaped) {
             return;

@@ -1,4 +1,4 @@
-//! What a plan may say, and its author is unlikely to mean.
+//! Finds likely mistakes in a plan: things that it may say, and that its author is unlikely to mean.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -10,9 +10,10 @@ use serde_json::Value;
 use super::{file::Row, template};
 use crate::model::text::{did_you_mean, head, some_of};
 
-/// Those of JSON Schema whose value is a schema or a list of schemas, and those whose value is a table of schemas.
+/// The keywords of JSON Schema whose value is a schema or a list of schemas.
 const HOLDING_SCHEMAS: &str = "items prefixItems additionalItems unevaluatedItems contains additionalProperties \
     unevaluatedProperties propertyNames allOf anyOf oneOf not if then else contentSchema";
+/// The keywords of JSON Schema whose value is a table of schemas.
 const NAMING_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies definitions $defs";
 const OTHER_KEYWORDS: &str = "type enum const required minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
     minLength maxLength pattern format minItems maxItems uniqueItems minContains maxContains minProperties \
@@ -63,7 +64,7 @@ pub(super) fn refuse_a_bare_number(prompt_keys: &[&str], name_keys: &[&str], row
     }
 }
 
-/// JSON Schema ignores a keyword that it does not know, so a misspelt one checks nothing.
+/// Warns of each keyword that JSON Schema does not have. It ignores such a keyword, so a misspelt one checks nothing.
 pub(super) fn unknown_keywords(schema: &Value, warnings: &mut BTreeSet<String>) {
     let is_in = |list: &str, keyword: &str| list.split_whitespace().any(|known| known == keyword);
     for (keyword, value) in schema.as_object().into_iter().flatten() {

@@ -18,6 +18,7 @@ use crate::{
     },
 };
 
+/// The largest file that is read.
 pub(super) const LARGEST: Size = Size(64 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,16 +42,17 @@ impl Format {
     }
 }
 
-/// Something wrong with the value at a path.
+/// Something wrong in a document: the path of the value, and the cause in words.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Fault(pub KeyPath, pub String);
 
 impl Fault {
+    /// The same fault, with its path placed under `parent`.
     pub(super) fn under(self, parent: &KeyPath) -> Self {
         Self(parent.join(&self.0), self.1)
     }
 
-    /// From serde's words, with the nearest known name if they list any.
+    /// Makes a fault from serde's message, in plainer words. An unknown key or value comes with the nearest known one.
     pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Self {
         static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"(?s)^unknown (field|variant) `(.*?)`, expected (?:one of )?(.*)").expect("a valid regex")
@@ -90,7 +92,7 @@ impl LineFault {
     }
 }
 
-/// Serde speaks of Rust's types, which whoever wrote the file need not know.
+/// Rewrites serde's message without Rust's types, which whoever wrote the file need not know.
 fn in_plain_words(message: &str) -> String {
     static WORDS: LazyLock<[(Regex, &str); 10]> = LazyLock::new(|| {
         let words = [
@@ -128,6 +130,7 @@ impl fmt::Display for Fault {
     }
 }
 
+/// The text of a file, with the name and the error code under which its faults are reported.
 #[derive(Debug)]
 pub(super) struct Source {
     name: String,
@@ -158,22 +161,24 @@ impl Source {
         &self.name
     }
 
+    /// Parses the text. An error names the file, the line and the key.
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         if self.code == ErrorCode::Plan && self.format == Format::Toml && toml_has_too_many(&self.text) {
             return Err(self.error_on(None, &Fault(KeyPath::default(), TOO_MANY_JOBS.into())));
         }
         let mut track = Track::new();
-        self.drive(PhantomData, &mut track)
+        self.deserialize_seed(PhantomData, &mut track)
             .map_err(|(line, message)| self.error_on(line, &Fault::from_serde(&track.path(), &message)))
     }
 
     /// The fault as an error with the file's name and line.
     pub(super) fn error(&self, fault: &Fault) -> Error {
-        let line_of = |path: KeyPath| self.drive(Locator(path.steps()), &mut Track::new()).err()?.0;
+        let line_of = |path: KeyPath| self.deserialize_seed(Locator(path.steps()), &mut Track::new()).err()?.0;
         // A key that was left out is blamed on its table.
         self.error_on(fault.0.ancestors().find_map(line_of), fault)
     }
 
+    /// An error that shows this line of the text.
     pub(super) fn error_at(&self, line: usize, cause: String) -> Error {
         let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         self.code.because(format!(
@@ -188,6 +193,7 @@ impl Source {
         self.error_on(Some(fault.line), &Fault(KeyPath::default(), fault.cause))
     }
 
+    /// An error for the fault. It shows the line if that is known, with a hint if one applies.
     fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
         let Some(line) = line.filter(|_| self.text.trim_end().contains('\n') || !self.name.contains(' ')) else {
             return self.code.because(format!("{}: {fault}", self.name));
@@ -204,7 +210,7 @@ impl Source {
         ))
     }
 
-    /// Slips that are hard to see, and that a parser's own words do not name.
+    /// A hint for a mistake that is hard to see, and that the parser's own words do not name.
     fn hint(&self, line: &str, cause: &str) -> Option<&'static str> {
         let starts = |marks: &[&str]| marks.iter().any(|mark| line.trim_start().starts_with(mark));
         let slips = [
@@ -243,7 +249,7 @@ impl Source {
     }
 
     /// Runs a seed over the text. An error is its line and its message.
-    fn drive<'de, S: DeserializeSeed<'de>>(
+    fn deserialize_seed<'de, S: DeserializeSeed<'de>>(
         &'de self,
         seed: S,
         track: &mut Track,
@@ -283,7 +289,7 @@ impl Source {
     }
 }
 
-/// `no` and `007` stay text, and the largest plan fits.
+/// The options of the YAML parser: `no` and `007` stay text, and the largest plan fits.
 fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         strict_booleans: true,

@@ -9,9 +9,10 @@ use serde::{
 };
 use serde_json::{Map, Number, Value};
 
+/// A JSON value that was read with no key written twice and no number that is not finite.
 pub(super) struct StrictValue(pub Value);
 
-/// For `deserialize_with`.
+/// Reads an optional settings table strictly. It is for `deserialize_with`.
 pub(super) fn table<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
     Ok(Option::<StrictValue>::deserialize(from)?.map(|StrictValue(value)| value))
 }

@@ -6,7 +6,8 @@ use crate::{
     model::{Config, Contract, JobSpec},
 };
 
-/// `of_found_rows` is the template for the rows that a job is yet to find.
+/// Checks each contract's `failsBefore` and `heldOut`, and adds the held-out folders to `sandbox.hide`. `of_found_rows`
+/// is the contract's template for the rows that a job is yet to find.
 pub(super) fn check(
     settings: &Settings,
     config: &mut Config,

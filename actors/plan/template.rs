@@ -17,6 +17,7 @@ use crate::model::{
     text::{did_you_mean, head, one_line, some_of},
 };
 
+/// The most that one prompt, or one row's contract or metadata, may expand to.
 pub(super) const LONGEST_TEXT: Size = Size(4 << 20);
 
 /// What a text is for, which decides how a value goes into it.
@@ -37,11 +38,13 @@ pub(super) struct RowValues<'a> {
     pub cwd: Option<&'a str>,
     /// The bytes that the contract or the metadata being filled has come to.
     pub filled: Cell<u64>,
-    /// A model wrote the row, so even a value that is a whole regex matches only itself.
+    /// Whether a model or an issue wrote the row. Its values are not trusted, so even one that is a whole regex matches
+    /// only itself.
     pub is_found: bool,
 }
 
 impl<'a> RowValues<'a> {
+    /// The value of a placeholder. A list's entries are joined with line breaks.
     pub(super) fn get(&self, key: &str) -> Result<Cow<'a, str>, String> {
         let (own, filled) = match key {
             "id" => (Some(self.typed_id()), None),
@@ -121,10 +124,12 @@ impl<'a> RowValues<'a> {
         Ok(length)
     }
 
+    /// Fills in a template's placeholders.
     pub(super) fn fill(&self, template: &str, usage: TextKind) -> Result<String, String> {
         self.join(&parse(template)?, usage)
     }
 
+    /// Fills in a template that is already parsed. Values are quoted or escaped as `usage` requires.
     pub(super) fn join(&self, pieces: &[Piece<'_>], usage: TextKind) -> Result<String, String> {
         let mut text = String::with_capacity(self.length(pieces)? as usize);
         if usage == TextKind::Command {
@@ -158,9 +163,10 @@ impl<'a> RowValues<'a> {
         })
     }
 
-    /// Lists multiply: each entry of a template can become a whole list of the row's. So they are counted as they grow.
+    /// Counts filled texts against the limit on size. They are counted as they are made, because each entry of a
+    /// template can become a whole list of the row's.
     fn count<'t>(&self, texts: impl IntoIterator<Item = &'t String>) -> Result<(), String> {
-        // With its quotes, so that an empty text counts too.
+        // Each text is counted with its quotes, so that an empty one counts too.
         self.filled
             .set(self.filled.get() + texts.into_iter().map(|text| text.len() as u64 + 2).sum::<u64>());
         if self.filled.get() > LONGEST_TEXT.0 {
@@ -174,7 +180,7 @@ impl<'a> RowValues<'a> {
         format!("for row `{}` it expands past the limit of {LONGEST_TEXT}", self.id)
     }
 
-    /// One entry of a list, which becomes several if it is exactly one placeholder for a list.
+    /// Fills in one entry of a list. The entry becomes several if it is exactly one placeholder whose value is a list.
     fn entries(&self, template: &str, usage: TextKind) -> Result<Vec<String>, String> {
         let pieces = parse(template)?;
         if let [Piece::Key(key)] = pieces[..]
@@ -197,6 +203,7 @@ impl<'a> RowValues<'a> {
         self.count([&text]).map(|()| vec![text])
     }
 
+    /// Fills in each entry of the contract's list `key`.
     fn list(&self, key: &str, templates: &[String], usage: TextKind) -> Result<Vec<String>, Fault> {
         let mut filled = Vec::new();
         for (index, template) in templates.iter().enumerate() {
@@ -208,6 +215,7 @@ impl<'a> RowValues<'a> {
         Ok(filled)
     }
 
+    /// Fills in a contract's template.
     pub(super) fn contract(&self, template: &Contract) -> Result<Contract, Fault> {
         self.filled.set(0);
         let mut required_paths = Vec::new();

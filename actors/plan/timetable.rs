@@ -10,9 +10,11 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use crate::model::ScheduleConfig;
 
-/// A clock that is set back by less than this repeats no run of a `cron`. A larger step means that it had been wrong.
+/// A clock that is set back by less than this repeats no run of a `cron`. A larger step means that the clock had been
+/// wrong.
 const LARGEST_CORRECTION: Duration = Duration::from_secs(3 * 3600);
 
+/// When a schedule runs: by a cron pattern in a time zone, or at a fixed interval.
 #[derive(Clone, Debug)]
 pub(crate) enum Timetable {
     Cron { pattern: Box<Cron>, zone: TimeZone },
@@ -80,7 +82,8 @@ impl Timetable {
         }
     }
 
-    /// The time to count from once the run that was due at `due` has started. It stands for every run that was missed.
+    /// The time to count from once the run that was due at `due` has started. That one run stands for every run that
+    /// was missed.
     pub(crate) fn counted_from(&self, due: Timestamp, now: Timestamp) -> Timestamp {
         let has_missed_another = self.next_after(due).is_some_and(|next| next <= now);
         if has_missed_another { now } else { due }

@@ -28,7 +28,8 @@ pub(super) fn opens_the_git_folder(settings: &Settings, config: &Config) -> bool
         .any(|path| folders.iter().any(|folder| path.starts_with(folder)))
 }
 
-/// What a job does to ignored files stays in its tree, so a job's folder that git ignores is a checkout of its own.
+/// Works out which checkouts a plain batch's trees are copied from. A job's folder that git ignores counts as a
+/// checkout of its own, since what a job does to ignored files would stay in its tree.
 pub(super) fn locate(settings: &Settings, config: &Config, jobs: &[JobSpec]) -> Result<PlainSetup> {
     let mut root = settings.checkout_for(&settings.project);
     if !ignored_among(&root, [settings.project.as_path()], settings)?.is_empty() {
@@ -49,7 +50,7 @@ pub(super) fn locate(settings: &Settings, config: &Config, jobs: &[JobSpec]) -> 
     })
 }
 
-/// Those of the folders that the repository at `root` ignores, if there is one.
+/// The folders among these that the repository at `root` ignores. There are none if `root` is no repository's root.
 fn ignored_among<'a>(
     root: &Path,
     folders: impl IntoIterator<Item = &'a Path>,

@@ -1,5 +1,7 @@
-//! A project's settings file comes with a clone, or from whoever could write there. So what it would loosen counts only
-//! once the user has recorded that very value.
+//! Decides which of a project's settings need the user's trust, and records that trust.
+//!
+//! A project's settings file comes with a clone, or from whoever could write there. So a value that would loosen
+//! something counts only once the user has trusted that very value.
 
 use std::{
     collections::BTreeSet,
@@ -18,6 +20,7 @@ use crate::{
     model::{ErrorCode, IoContext, Result, text::printable},
 };
 
+/// The variable that, set to 1, trusts every value in a project's settings.
 const TRUSTS_ALL: &str = "PI_ACTORS_TRUST";
 
 /// A value in a project's settings file that waits for the user's trust.
@@ -26,9 +29,9 @@ const TRUSTS_ALL: &str = "PI_ACTORS_TRUST";
 pub struct UntrustedSetting {
     /// The file that has it.
     pub file: PathBuf,
-    /// Such as `sandbox.enabled`.
+    /// The setting's key, such as `sandbox.enabled`.
     pub key: String,
-    /// As the file gives it.
+    /// The value, as the file gives it.
     pub value: Value,
 }
 
@@ -39,7 +42,7 @@ impl std::fmt::Display for UntrustedSetting {
 }
 
 impl UntrustedSetting {
-    /// The name of the empty file that records it. The value may be a key, so it is not kept.
+    /// The name of the empty file that records trust in this value. It is a hash, since the value may be a secret.
     fn record_name(&self) -> String {
         let hash = Sha256::digest(json!([self.file, self.key, self.value]).to_string());
         hash.iter().map(|byte| format!("{byte:02x}")).collect()
@@ -105,10 +108,12 @@ impl Settings {
             .unwrap_or_else(|| self.path("~/.local/state"))
     }
 
+    /// The folder with a file for each value that the user has trusted.
     pub(crate) fn trust_folder(&self) -> PathBuf {
         self.state_home().join("pi-actors/trusted")
     }
 
+    /// Fails if any value still waits for the user's trust.
     pub(crate) fn refuse_untrusted(&self) -> Result<()> {
         if self.untrusted.is_empty() {
             return Ok(());
@@ -148,7 +153,7 @@ impl Settings {
             if self.trust_folder().join(setting.record_name()).exists() {
                 continue;
             }
-            // `status` and `stop` must still find the batches.
+            // An untrusted `stateDir` stays in the layer, since `status` and `stop` must still find the batches.
             if let Some(values) = values.as_object_mut().filter(|_| key != "stateDir") {
                 values.shift_remove(name);
             }
@@ -157,6 +162,8 @@ impl Settings {
         Ok(())
     }
 
+    /// The keys with which this layer would allow more than the settings so far do. `folder` is where the layer's
+    /// relative paths start.
     pub(super) fn loosened_keys(&self, layer: &Value, folder: &Path) -> Result<Vec<String>> {
         let before = json!(self.config);
         let budget = layered(self.layers.iter().chain([layer]))?.budget;

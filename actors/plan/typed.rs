@@ -46,6 +46,7 @@ pub(super) fn restore(plan: &mut PlanFile, source: &Source) -> Result<()> {
     Ok(())
 }
 
+/// Reads each row's id and variables again from the plan's JSON text.
 fn restore_from_json(rows: &mut [Row], plan: &str) {
     let mut keys = json::members(plan).into_iter().flatten();
     let written = keys.find(|member| member.key == "matrix");
@@ -63,6 +64,7 @@ fn restore_from_json(rows: &mut [Row], plan: &str) {
     }
 }
 
+/// Reads each row's id and variables again from the plan's TOML text.
 fn restore_from_toml(rows: &mut [Row], plan: &str) {
     let text = |value: &Spanned<DeValue<'_>>| value.get_ref().as_str().unwrap_or(&plan[value.span()]).to_owned();
     let Ok(document) = DeTable::parse(plan) else { return };

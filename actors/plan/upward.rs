@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Settings;
 use crate::{adapters::git::root_of, model::Error};
 
-/// Nearest first, without the folder itself.
+/// The folders above this one, up to its repository's root, nearest first.
 pub(super) fn folders_above(folder: &Path) -> impl Iterator<Item = &Path> {
     let root = root_of(folder).unwrap_or(folder);
     folder
@@ -17,7 +17,8 @@ pub(super) fn folders_above(folder: &Path) -> impl Iterator<Item = &Path> {
 }
 
 impl Settings {
-    /// For commands about a batch: these settings, or if their folder has no state, those of the nearest above that has.
+    /// Finds the settings for a command about a batch. These are kept if their folder has a database. Otherwise they
+    /// are those of the nearest folder above that has one, if any does.
     #[doc(hidden)]
     pub fn or_where_the_batches_are(self) -> Result<Self, Error> {
         let has_state = |settings: &Self| settings.state_dir().database().exists();
@@ -30,7 +31,8 @@ impl Settings {
     }
 }
 
-/// The settings of the folder `above`, with their paths and the queue's commands meaning the same in `project`.
+/// Rewrites the settings of the folder `above`, so that their paths and commands mean the same in its subfolder
+/// `project`.
 pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value {
     let up = "../".repeat(project.iter().count() - above.iter().count());
     let absolute = |path: &str| match path.trim_start().starts_with(['~', '$']) {
@@ -103,6 +105,7 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
     layer
 }
 
+/// Applies `change` to a text, or to each text of a list. Blank texts are left alone.
 fn change_texts(value: Option<&mut Value>, change: &dyn Fn(&str) -> String) {
     match value {
         Some(Value::String(text)) if !text.trim().is_empty() => *text = change(text),

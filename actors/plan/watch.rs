@@ -41,7 +41,7 @@ impl Watch {
     }
 }
 
-/// A watch's pattern. `^` and `$` hold at each line's ends, so that many lines can be searched at once.
+/// Compiles a watch's pattern. `^` and `$` hold at each line's ends, so that many lines can be searched at once.
 pub(crate) fn line_pattern(source: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(source).multi_line(true).crlf(true).build()
 }
@@ -69,6 +69,7 @@ pub(super) fn check_all(specs: &[WatchSpec], list: &str) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Checks one watch: it must follow exactly one thing, and have only keys that apply to that.
 fn check(spec: &WatchSpec) -> Result<(), Fault> {
     let WatchSpec {
         id,
@@ -165,6 +166,7 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
         .map_or(Ok(()), |(key, _, rule)| Err(Fault(KeyPath::of(key), rule.into())))
 }
 
+/// Warns of what is allowed in a watch, and probably a mistake.
 pub(crate) fn watch_warnings(spec: &WatchSpec) -> Vec<String> {
     let has_a_secret = spec
         .cmd

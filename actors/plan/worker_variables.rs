@@ -1,4 +1,4 @@
-//! The values of `worker.env`. They may be keys, so only their names are stored.
+//! Keeps the values of `worker.env` in memory. They may be secrets, so only their names are stored.
 
 use super::matching::match_in_order;
 use crate::{
@@ -15,6 +15,7 @@ use crate::model::{BatchSetup, ErrorCode, JobId, JobSpec, Result, Variables};
 
 type Values = BTreeMap<String, String>;
 
+/// The values of a batch's `worker.env`, by the layer that set them.
 #[derive(Clone, Default)]
 pub(crate) struct WorkerVariables {
     batch: Values,
@@ -24,6 +25,7 @@ pub(crate) struct WorkerVariables {
     set_by_flags: BTreeSet<String>,
 }
 
+/// Leaves the values out, since they may be secrets.
 impl std::fmt::Debug for WorkerVariables {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("WorkerVariables")
@@ -31,8 +33,8 @@ impl std::fmt::Debug for WorkerVariables {
 }
 
 impl WorkerVariables {
-    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings. `batch` is the
-    /// stored batch that goes on, or that is run again.
+    /// Reads again what was not stored: from the plan file if it is still there, and from today's settings. `batch` is
+    /// the stored batch that goes on, or that is run again.
     pub(crate) fn recover(
         setup: &BatchSetup,
         batch: Option<&BatchId>,
@@ -50,8 +52,9 @@ impl WorkerVariables {
         Ok(recovered.with_settings(settings, overrides))
     }
 
-    /// The plan may no longer expand, since it lacks its flags and its jobs have changed the project. So its entries are
-    /// matched with the stored jobs, and one that cannot be matched for certain gives no value.
+    /// Reads the values from a plan file without expanding it. The plan may no longer expand, since it lacks its flags
+    /// and its jobs have changed the project. Its entries are matched with the stored jobs, and one that cannot be
+    /// matched for certain gives no value.
     fn written_in(plan: &Plan, stored: &[StoredJob]) -> Self {
         let mut recovered = Self {
             batch: take(plan.file.tables().get_mut("worker")),
@@ -110,6 +113,7 @@ impl WorkerVariables {
         self.batch.is_empty() && self.jobs.is_empty()
     }
 
+    /// Takes the values out of a job's own `worker.env`, and leaves the names.
     pub(super) fn take_from_job(&mut self, job: &mut JobSpec) {
         let values = take(job.worker.as_mut());
         if !values.is_empty() {
@@ -128,14 +132,14 @@ impl WorkerVariables {
         self
     }
 
-    /// Fills in what this one lacks.
+    /// Adds the values of `other` for the batch's variables and the jobs that have none here.
     pub(super) fn fall_back_on(&mut self, other: Self) {
         self.batch = other.batch.into_iter().chain(std::mem::take(&mut self.batch)).collect();
         self.jobs = other.jobs.into_iter().chain(std::mem::take(&mut self.jobs)).collect();
     }
 
-    /// The job's variables with their values. Each comes from the layer that set it at first, since the value of a lower
-    /// layer would be another one. As a last resort a value comes from the variable of the same name.
+    /// The job's variables with their values. Each comes from the layer that set it at first, since the value of a
+    /// lower layer would be another one. As a last resort a value comes from the variable of the same name.
     pub(crate) fn values(&self, job: Option<&JobSpec>, names: &Variables, settings: &Settings) -> Result<Values> {
         let own = job.and_then(|job| self.jobs.get(job.repairs.as_ref().unwrap_or(&job.id)));
         let value = |name: &String| {

@@ -20,6 +20,7 @@ struct Collection {
     key: Option<Span>,
 }
 
+/// Writes the JSON while the YAML's events are read.
 #[derive(Default)]
 struct Writer {
     json: String,
@@ -89,7 +90,7 @@ impl Writer {
             .is_some_and(|collection| collection.is_a_mapping && collection.nodes % 2 == 0)
     }
 
-    /// Writes what goes before a node, and returns where the node starts.
+    /// Writes the separator and the line breaks that go before a node, and returns where the node starts.
     fn begin_node(&mut self, span: Option<Span>) -> usize {
         match self.open.last() {
             Some(collection) if collection.nodes == 0 => {}
@@ -104,6 +105,7 @@ impl Writer {
         self.json.len()
     }
 
+    /// Counts the node that has just been written, and remembers its place if it has an anchor.
     fn end_node(&mut self, anchor: usize, start: usize) {
         if anchor != 0 {
             self.anchored.insert(anchor, start..self.json.len());
@@ -145,6 +147,7 @@ impl Writer {
         }
     }
 
+    /// Writes a copy of the node that an alias names.
     fn copy(&mut self, anchor: usize, span: Span) -> Result<(), LineFault> {
         let refusal = |cause: String| LineFault::new(span.start.line(), cause);
         let original = self.anchored.get(&anchor).cloned();

@@ -12,7 +12,7 @@ use crate::plan::{
     source::LineFault,
 };
 
-/// An open item.
+/// An item of the checklist whose box is not ticked.
 struct Task {
     /// Where its box is in the file.
     start: usize,
@@ -32,6 +32,7 @@ struct UnfinishedItem {
     uncopied: usize,
 }
 
+/// Makes a row of each open item. If the items have ids and some are marked `[P]`, each row also gets an `after`.
 pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
     let tasks = open_tasks(markdown)?;
     if tasks.is_empty() {
@@ -74,6 +75,7 @@ pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
     Ok(table)
 }
 
+/// Finds the items whose boxes are not ticked.
 fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
     let mut tasks: Vec<Task> = Vec::new();
     let mut items: Vec<Range<usize>> = Vec::new();
@@ -131,6 +133,7 @@ fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
     Ok(tasks)
 }
 
+/// Adds the item's text up to `end` to its task, if the item is open.
 fn copy_text(item: &UnfinishedItem, markdown: &str, end: usize, tasks: &mut [Task]) {
     if let (Some(task), Some(text)) = (item.task, markdown.get(item.uncopied..end)) {
         tasks[task].text.push_str(text.trim_end_matches([' ', '\t']));

@@ -19,6 +19,7 @@ pub(in crate::plan) struct Columns {
     places: HashMap<String, Place>,
 }
 
+/// Where a name's value is found in a row: in a column, or inside the objects of a column's cells.
 #[derive(Debug)]
 struct Place {
     column: String,
@@ -28,6 +29,7 @@ struct Place {
 }
 
 impl Columns {
+    /// Records that a row has this column, and whether its value is a list.
     pub(super) fn add(&mut self, name: &str, value: &Var) {
         if !self.known.contains(name) {
             self.known.insert(name.to_owned());

@@ -7,10 +7,11 @@ use super::{
 };
 use crate::plan::{job_limit::TOO_MANY_JOBS, source::LineFault};
 
-/// The reader takes an open quote to last to the end of the text. This last line then goes missing, which shows it.
+/// A line that is added after the text, to detect a quote that is never closed. The reader takes such a quote to last
+/// to the end, so this line then ends up inside a cell.
 const END: &str = "\0end";
 
-/// `usual` is the separator that the file's name suggests.
+/// Reads CSV or TSV text as a table. `usual` is the separator that the file's name suggests.
 pub(super) fn read(text: &str, usual: u8, wanted: &Wanted<'_>) -> Result<Table, LineFault> {
     let (declared, text) = match text.strip_prefix("sep=").map(str::as_bytes) {
         Some([mark, b'\n', ..]) => (Some(*mark), &text["sep=;".len()..]),
@@ -88,7 +89,8 @@ struct Fit {
     rows_fit_the_header: bool,
 }
 
-/// Where a comma is the decimal mark, spreadsheets put semicolons in a `.csv`.
+/// Tries the common separators on the start of the text, and returns the one that fits best. A file's name is not
+/// enough: where a comma is the decimal mark, spreadsheets put semicolons in a `.csv`.
 fn likeliest_separator(text: &str, usual: u8, wanted: &Wanted<'_>) -> u8 {
     let (mut best, mut best_fit) = (usual, Fit::default());
     let others: &[u8] = if usual == b'\t' { b";," } else { b";\t|" };

@@ -16,7 +16,7 @@ use crate::{
 /// The keys by which a tracker names an object, such as a label or an author.
 const NAMING_KEYS: [&str; 3] = ["name", "login", "title"];
 
-/// `KEY=VALUE` or `KEY!=VALUE`.
+/// One condition on a row: `KEY=VALUE` or `KEY!=VALUE`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub(in crate::plan) struct Condition {
@@ -58,7 +58,8 @@ impl fmt::Display for Condition {
 }
 
 impl Condition {
-    /// A list has the value if any of its entries does, and an empty list has the empty value.
+    /// Whether the row meets the condition. A list has the value if any of its entries does, and an empty list has the
+    /// empty value.
     fn holds_for(&self, row: &Row) -> bool {
         let var = row.value(&self.key);
         let has_the_value = match var.as_ref().map_or(&[][..], |var| var.texts()) {
@@ -68,6 +69,8 @@ impl Condition {
         has_the_value != self.is_negated
     }
 
+    /// Whether the text is the condition's value, in any case. An object also matches by its `name`, `login` or
+    /// `title`.
     fn is_the_value(&self, text: &str) -> bool {
         let mut names = Vec::new();
         for key in NAMING_KEYS.iter().filter(|_| text.starts_with('{')) {

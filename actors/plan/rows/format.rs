@@ -28,6 +28,7 @@ impl RowsFormat {
         }
     }
 
+    /// Guesses the format from the text alone.
     fn of_text(text: &str) -> Self {
         static CHECKBOX: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"^\s*([-*+]|\d+[.)]) +\[[ xX]\]\s").expect("a valid regex"));

@@ -13,7 +13,7 @@ use crate::{
 
 /// How many records the header is looked for in.
 pub(super) const HEADER_WITHIN: usize = 30;
-/// A reader stops here. The margin is for the header, titles and sums.
+/// The most records that a reader takes. The margin over the limit on jobs is for the header, titles and sums.
 pub(super) const MOST_RECORDS: usize = MOST_JOBS + 1000;
 
 /// A line of a spreadsheet that is not blank.
@@ -42,7 +42,8 @@ impl Record {
         names.len()
     }
 
-    /// Whether it has one cell, and that is the first. A header above an unnamed index has its first cell empty.
+    /// Whether only the record's first cell is filled, as in a title. A header above an unnamed index has its first
+    /// cell empty.
     fn is_a_lone_text(&self) -> bool {
         self.filled().count() == 1 && !self.cells[0].trim().is_empty()
     }
@@ -57,7 +58,7 @@ pub(super) enum Shape {
     Sheet,
 }
 
-/// The place of the header. What is above a header is narrower than it, or set off by a blank line.
+/// Finds which record is the header. What is above a header is narrower than it, or set off by a blank line.
 pub(super) fn find_header(records: &[Record], wanted: &Wanted<'_>) -> usize {
     let (mut header, mut widest_above) = (0, 0);
     for (place, record) in records.iter().enumerate().take(HEADER_WITHIN) {
@@ -75,6 +76,8 @@ pub(super) fn find_header(records: &[Record], wanted: &Wanted<'_>) -> usize {
     header
 }
 
+/// Makes the table from the records under the header. Titles, sums and repeats of the header are left out, each with a
+/// note.
 pub(super) fn table(mut records: Vec<Record>, shape: Shape, wanted: &Wanted<'_>) -> Result<Table, LineFault> {
     let mut table = Table::default();
     let header_place = find_header(&records, wanted);
@@ -97,7 +100,7 @@ pub(super) fn table(mut records: Vec<Record>, shape: Shape, wanted: &Wanted<'_>)
                 .push(format!("line {} repeats the header, and is left out", row.line));
             continue;
         }
-        match columns.misfit(&row, shape) {
+        match columns.mismatch_with(&row, shape) {
             Some(cause) if shape == Shape::Delimited => return Err(LineFault::new(row.line, cause)),
             Some(_) => ignored.push(row.line),
             None => {}
@@ -122,6 +125,7 @@ pub(super) fn table(mut records: Vec<Record>, shape: Shape, wanted: &Wanted<'_>)
     Ok(table)
 }
 
+/// The columns that a header line names.
 struct Header {
     /// The name above each place, without the empty ones that a spreadsheet leaves at the end.
     names: Vec<String>,
@@ -130,7 +134,7 @@ struct Header {
 
 struct Column {
     name: String,
-    /// A name that is repeated, as a tracker does for each label, has several places.
+    /// The positions of the column's cells. A name that is repeated, as a tracker does for each label, has several.
     places: Vec<usize>,
 }
 
@@ -159,7 +163,7 @@ impl Header {
     }
 
     /// Why the row does not fit the header. Unnamed columns at the left are an index, such as pandas writes.
-    fn misfit(&self, row: &Record, shape: Shape) -> Option<String> {
+    fn mismatch_with(&self, row: &Record, shape: Shape) -> Option<String> {
         let first_named = self.columns.first().map_or(0, |column| column.places[0]);
         let is_stray =
             |place: &usize| self.names.get(*place).is_none_or(String::is_empty) && !row.cells[*place].trim().is_empty();
@@ -175,6 +179,7 @@ impl Header {
         }
     }
 
+    /// Refuses a row in which a column that the plan uses holds a formula with no saved result.
     fn refuse_uncalculated(&self, row: &Record, wanted: &Wanted<'_>) -> Result<(), LineFault> {
         for name in row.uncalculated.iter().filter_map(|place| self.names.get(*place)) {
             let lower = name.to_lowercase();

@@ -45,6 +45,7 @@ pub(in crate::plan) fn members(json: &str) -> Option<Vec<Member<'_>>> {
     Some(all)
 }
 
+/// An object's members as they are written, with no merging. `None` for any other value.
 fn written_members(json: &str) -> Option<Vec<Member<'_>>> {
     struct InOrder;
 
@@ -87,6 +88,7 @@ pub(in crate::plan) fn var(json: &str) -> Var {
     }
 }
 
+/// A JSON value as text: a string without its quotes, `null` as nothing, and anything else as it is written.
 fn text(json: &str) -> String {
     match json {
         "null" => String::new(),
@@ -236,6 +238,7 @@ fn names_the_list(chosen: &str, path: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// Whether the object is written like a row in a plan, with no keys but `id`, `name`, `cwd` and `vars`.
 fn is_a_plans_row(object: &str) -> bool {
     let fits = |member: &Member<'_>| {
         KEYS_OF_A_PLANS_ROW.contains(&member.key.as_str()) && (member.key == "vars") == member.json.starts_with('{')

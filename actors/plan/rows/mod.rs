@@ -52,6 +52,7 @@ pub(super) struct RowsFile {
     pub notes: Vec<String>,
 }
 
+/// Where rows were read from, so that an error can point there.
 enum Origin {
     Text(Source),
     /// The names of the workbook and its sheet.

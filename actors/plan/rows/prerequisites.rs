@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// What task files call `after`. A list of packages may have such a column too, and mean something else by it.
+/// Other names that task files give to the `after` column. A list of packages may have such a column too, and mean
+/// something else by it.
 const OTHER_NAMES: [&str; 5] = ["dependencies", "dependsOn", "depends_on", "blockedBy", "blocked_by"];
 
 /// The job id for an id in a file. It depends on that id alone, so that a later file can name the same job.
@@ -40,6 +41,7 @@ impl<'a> KnownIds<'a> {
         }
     }
 
+    /// The job id for a typed id, if a row or another job has it.
     fn find(&self, typed: &str) -> Option<String> {
         let of_a_row = self.of_rows.get(&typed.to_lowercase()).cloned();
         of_a_row.or_else(|| Some(job_id(typed)).filter(|id| self.others.contains(&id.to_ascii_lowercase())))

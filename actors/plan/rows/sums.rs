@@ -3,6 +3,7 @@
 use super::grid::Record;
 use crate::model::text::some_of;
 
+/// The words that label a row of sums, in several languages.
 const LABELS: [&str; 19] = [
     "total",
     "totals",
@@ -103,7 +104,7 @@ fn is_a_label(word: &str) -> bool {
     LABELS.contains(&word.to_lowercase().as_str())
 }
 
-/// Whether a short text has such a word, as `Grand total:` does.
+/// Whether a short text has a word for a sum, as `Grand total:` does.
 fn has_a_word_for_a_sum(text: &str) -> bool {
     text.len() <= 40 && text.split([' ', ':', '(', ')']).any(is_a_label)
 }
@@ -112,7 +113,8 @@ fn is_a_sum_formula(cell: &str) -> bool {
     cell.starts_with("=SUM") || cell.starts_with("=SUBTOTAL(")
 }
 
-/// A cell's number with a point as the decimal mark, and with a comma. Signs of currency are passed over.
+/// Reads a cell's number in two ways: with a point as the decimal mark, and with a comma. Signs of currency are passed
+/// over.
 fn number(cell: &str) -> Option<[f64; 2]> {
     let bare = cell.trim_matches(|c: char| c.is_whitespace() || "$€£¥%".contains(c));
     let is_a_part = |c: char| c.is_ascii_digit() || c.is_whitespace() || ".,'’-+$€£¥".contains(c);

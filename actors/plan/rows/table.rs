@@ -14,10 +14,11 @@ use crate::{
 
 pub(super) const MOST_CELLS: usize = 5_000_000;
 pub(super) const TOO_MANY_CELLS: &str = "it has more than the limit of 5,000,000 cells; drop columns";
-/// Each row holds a copy of its columns' names, and many cells of a workbook can share one long text.
+/// The most text that a table may hold. A small file can reach it, since each row holds a copy of its columns' names,
+/// and many cells of a workbook can share one long text.
 pub(super) const MOST_TEXT: Size = Size(384 << 20);
 
-/// How much has been read so far.
+/// Counts the cells and the text that have been read, against the limits.
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     cells: usize,
@@ -56,6 +57,7 @@ impl Cell {
     }
 }
 
+/// The rows that have been read from one file.
 #[derive(Debug, Default)]
 pub(super) struct Table {
     rows: Vec<Row>,

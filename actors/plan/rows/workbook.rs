@@ -69,7 +69,8 @@ fn unreadable(cause: impl Display) -> String {
     format!("it cannot be read as a workbook ({cause}); save it as .xlsx, or save its sheet as CSV UTF-8")
 }
 
-/// Unpacks every part and keeps none, since the sizes that an archive declares need not be true.
+/// Refuses an archive that unpacks to more than the limit. It unpacks every part and keeps none, since the sizes that
+/// an archive declares need not be true.
 fn check_unpacked_size(archive: &mut zip::ZipArchive<Bytes<'_>>) -> Result<(), String> {
     let mut room = LARGEST.0;
     for index in 0..archive.len() {
@@ -85,6 +86,7 @@ fn check_unpacked_size(archive: &mut zip::ZipArchive<Bytes<'_>>) -> Result<(), S
     Ok(())
 }
 
+/// The name of the worksheet to read: the wanted one, or else the first that is not hidden.
 fn choose_sheet(sheets: &[calamine::Sheet], wanted: Option<&str>) -> Result<String, String> {
     let mut worksheets = sheets.iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let Some(wanted) = wanted else {
@@ -127,7 +129,7 @@ fn read_xlsb(mut book: Xlsb<Bytes<'_>>, wanted: Option<&str>) -> Result<Sheet, S
     Ok(cells.into_sheet(name))
 }
 
-/// Reads a cell at a time, so that two cells far apart cost no more than two side by side.
+/// Reads an `.xlsx` sheet one cell at a time, so that two cells far apart cost no more than two side by side.
 fn read_xlsx(mut book: Xlsx<Bytes<'_>>, wanted: Option<&str>) -> Result<Sheet, String> {
     let name = choose_sheet(book.sheets_metadata(), wanted)?;
     let (mut cells, mut has_empty_cells) = (Cells::default(), false);
@@ -147,7 +149,7 @@ fn read_xlsx(mut book: Xlsx<Bytes<'_>>, wanted: Option<&str>) -> Result<Sheet, S
     }
     drop(reader);
     if has_empty_cells {
-        // A library that writes a workbook does not calculate its formulas.
+        // A library that writes a workbook does not calculate its formulas, so an empty cell may hold one.
         let mut reader = book.worksheet_cells_reader(&name).map_err(unreadable)?;
         while let Some(cell) = reader.next_cell_with_formula().map_err(unreadable)? {
             if let (calamine::DataRef::Empty, Some(formula)) = (cell.value, cell.formula) {
@@ -185,6 +187,7 @@ impl Cells {
         Ok(())
     }
 
+    /// Records a cell that holds a formula with no saved result.
     fn set_uncalculated(&mut self, row: u32, column: u32, formula: &str) -> Result<(), String> {
         self.set(row, column, format!("={formula}"))?;
         self.rows.entry(row).or_default().uncalculated.push(column as usize);
