@@ -1,4 +1,4 @@
-//! Which files a job may change.
+//! Decides which files a job may change.
 
 use std::{
     collections::BTreeSet,
@@ -9,6 +9,7 @@ use std::{
 use super::pattern::PathPattern;
 use crate::model::{Contract, text::some_of};
 
+/// A contract's rules on which files a job may change, with their patterns compiled.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Boundary {
     read_only: bool,
@@ -25,7 +26,7 @@ pub(crate) struct Breach {
 }
 
 impl Boundary {
-    /// Links are followed now, before the job can make any.
+    /// Compiles the contract's rules for a job in `cwd`. Links are followed now, before the job can make any.
     pub(crate) fn new(contract: &Contract, cwd: &Path, protected: BTreeSet<PathBuf>) -> Self {
         let patterns = |written: &String| {
             let pattern = PathPattern::new(written, cwd);
@@ -50,6 +51,7 @@ impl Boundary {
         self.protected.contains(path)
     }
 
+    /// The rule that a change to this file would break, if any.
     pub(crate) fn breach(&self, path: &Path) -> Option<Breach> {
         if self.read_only {
             return Some(Breach {

@@ -16,6 +16,7 @@ use crate::{
     },
 };
 
+/// The largest file that is searched for a regex.
 const LARGEST_SEARCHED: Size = Size(256 << 20);
 
 /// What a worker left behind.
@@ -23,10 +24,11 @@ pub(crate) struct Work<'a> {
     pub cwd: &'a Path,
     pub notes: &'a Path,
     pub final_text: &'a str,
-    /// The paths of its deliverables hold from `cwd`.
+    /// The worker's report. The paths of its deliverables are relative to `cwd`.
     pub report: Option<&'a JobReport>,
 }
 
+/// Compiles a contract's regex, in which `^` and `$` match at each line. The error is worded for the user.
 pub(crate) fn compile_regex(source: &str) -> Result<Regex, String> {
     RegexBuilder::new(source)
         .multi_line(true)
@@ -42,7 +44,8 @@ pub(crate) fn compile_regex(source: &str) -> Result<Regex, String> {
         })
 }
 
-/// An error means that the evidence could not be read.
+/// Checks the clauses on paths, output and the report, and returns a check for each. An error means that the evidence
+/// could not be read.
 pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     let mut add = |key: &str, holds: String, fault: Option<String>| {
@@ -176,6 +179,7 @@ pub(crate) fn relative(path: &Path, cwd: &Path) -> String {
     path.strip_prefix(cwd).unwrap_or(path).display().to_string()
 }
 
+/// Searches the texts for a regex. Says what is wrong if it is `wanted` and absent, or not wanted and present.
 fn search(regex: &str, wanted: bool, texts: &[&[u8]], place: &str) -> Option<String> {
     match compile_regex(regex).map(|regex| texts.iter().any(|text| regex.is_match(text))) {
         Ok(found) if found == wanted => None,
@@ -185,6 +189,7 @@ fn search(regex: &str, wanted: bool, texts: &[&[u8]], place: &str) -> Option<Str
     }
 }
 
+/// The texts of a report that regexes are matched against: its summary, deliverables and evidence.
 fn report_texts(report: &JobReport) -> Vec<&[u8]> {
     let deliverables = report
         .deliverables
@@ -198,6 +203,7 @@ fn report_texts(report: &JobReport) -> Vec<&[u8]> {
         .collect()
 }
 
+/// Checks one entry of `requiredPaths`, and says what is wrong, if anything is. A glob needs one match that passes.
 fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
     if entry.kind != PathKind::Glob {
         return one_path(entry, &cwd.join(entry.path.trim()), cwd);
@@ -219,6 +225,7 @@ fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
     }))
 }
 
+/// Checks one file or folder against an entry of `requiredPaths`, and says what is wrong, if anything is.
 fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<String>> {
     let name = relative(path, cwd);
     let found = match fs::metadata(path) {
@@ -266,6 +273,7 @@ fn sizes_within(folder: &Path) -> impl Iterator<Item = u64> {
         .map(|file| file.len())
 }
 
+/// Checks the report's deliverables, and says what is wrong with the first that is missing or empty.
 fn deliverables(report: &JobReport, cwd: &Path) -> Option<String> {
     if report.deliverables.is_empty() {
         return Some("the report names no deliverable".into());

@@ -27,7 +27,7 @@ pub(crate) struct CommandRun {
 }
 
 impl CommandRun {
-    /// For a command whose failure says nothing that could be read.
+    /// The run of a command whose output is not read for tests and findings. A failure then counts as one unread fault.
     pub(crate) fn unread(command: &str, check: Check) -> Self {
         Self {
             command: command.to_owned(),
@@ -44,15 +44,16 @@ impl CommandRun {
 /// What a command is run for.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
-    /// It prepares a tree, so only its exit code counts.
+    /// The command prepares a tree, so only its exit code counts.
     Setup,
-    /// It judges work. The paths in its output are read from these folders.
+    /// The command judges work. The paths in its output are made relative to these folders.
     Judging(&'a [PathBuf]),
-    /// Its output is what is wanted, so its check has all of that, with the paths read in the same way.
+    /// The command's output is what is wanted, so its check holds all of it. Paths are made relative to these folders.
     Reporting(&'a [PathBuf]),
 }
 
-/// Gives `None` if it was stopped.
+/// Runs a command, and makes a check under `key` of how it ended. `doing` is told the command before it starts. Returns
+/// `None` if the run was stopped.
 pub(crate) async fn run_check(
     (key, command, purpose): (&str, &str, Purpose<'_>),
     launcher: &Launcher,
@@ -129,7 +130,8 @@ fn last_change(path: &Path) -> Option<i64> {
     path.symlink_metadata().ok().map(|file| files::changed_at(&file))
 }
 
-/// A report that the command has not written is an old one, or the job's own. Blocks.
+/// Reads the report files that the command has written, with secrets masked. A file that has not changed is an old
+/// report, or the job's own, and is left out. It blocks, so call it off the actors' thread.
 fn written_since(reports: Vec<(PathBuf, Option<i64>)>, mask: &Mask) -> Vec<String> {
     let mut texts = Vec::new();
     for (path, _) in reports

@@ -1,10 +1,11 @@
-//! Tells last words that admit a failure from those that give an answer. English and Chinese.
+//! Tells whether a model's last words admit a failure or give an answer. It reads English and Chinese.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// A report of findings may tell of failures further on, so only the start and the end of a text are read.
+/// How many sentences are read from the start of a text, beside its last one. The middle is left out, since a report of
+/// findings may tell of failures there.
 const SENTENCES_READ: usize = 2;
 
 static ADMISSION: LazyLock<Regex> = LazyLock::new(|| {
@@ -18,6 +19,7 @@ static ADMISSION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(source).expect("a valid regex")
 });
 
+/// Whether the model's last words admit that it failed.
 pub(crate) fn says_it_failed(text: &str) -> bool {
     let text = text.to_lowercase().replace('’', "'").replace(". ", ".\n");
     let sentences: Vec<_> = text.lines().map(str::trim).filter(|it| !it.is_empty()).collect();

@@ -4,7 +4,8 @@ use std::io;
 
 use serde::Serialize;
 
-/// serde_json reads 127 levels and writes any number. The rest is room for the records that hold such a value.
+/// The deepest nesting that is allowed. serde_json writes any depth but reads only 127 levels, and the records that
+/// hold such a value need the rest.
 pub(crate) const DEEPEST_JSON: usize = 64;
 
 /// How many lists and objects lie inside one another. It scans the text, so no depth is too great for it.

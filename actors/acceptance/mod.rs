@@ -1,4 +1,4 @@
-//! From evidence to a verdict: the contract, the write audit, and the table that weighs them.
+//! Turns an attempt's evidence into a verdict: checks the contract, audits the writes, and weighs the results.
 
 mod boundary;
 

@@ -8,27 +8,30 @@ use std::{
 
 use crate::adapters::files::normal;
 
+/// A path pattern from a plan, anchored at an absolute folder.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PathPattern {
     /// The leading segments that have no wildcard, from the file system's root.
     fixed: PathBuf,
+    /// The pattern after `fixed`.
     rest: Vec<Token>,
+    /// How many segments below `fixed` a match can lie. There is no limit if the pattern has `**`.
     depth: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Token {
     Byte(u8),
-    /// `*`
+    /// `*`, which matches within one segment.
     WithinSegment,
-    /// `**`
+    /// `**`, which matches across segments.
     Anything,
     /// `**/`, which may also stand for no folder at all.
     Folders,
 }
 
 impl PathPattern {
-    /// The folder's own name is never read as a pattern.
+    /// Parses a pattern that is relative to `cwd`. The name of `cwd` itself is never read as a pattern.
     pub(crate) fn new(written: &str, cwd: &Path) -> Self {
         let written = written.trim();
         let prefix = written.ends_with('/') || Path::new(written).file_name().is_none();
@@ -73,12 +76,12 @@ impl PathPattern {
         }
     }
 
-    /// Every match is this path, or lies below it.
+    /// The part before the first wildcard. Every match is this path, or lies below it.
     pub(crate) fn fixed_part(&self) -> &Path {
         &self.fixed
     }
 
-    /// Whether it takes in all of some folder, as `a/` and `a/**` do.
+    /// Whether the pattern takes in all of some folder, as `a/` and `a/**` do.
     pub(crate) fn ends_open(&self) -> bool {
         self.rest.last() == Some(&Token::Anything)
     }
@@ -95,7 +98,7 @@ impl PathPattern {
         })
     }
 
-    /// Whether every path that the other matches is one that this matches. In doubt, no.
+    /// Whether this pattern matches every path that the other matches. Where that is unclear, the answer is no.
     pub(crate) fn contains(&self, other: &Self) -> bool {
         let Some(text) = other.tokens_below(&self.fixed) else {
             return false;
@@ -122,7 +125,7 @@ impl PathPattern {
         reached[text.len()] && (self.rest.is_empty() || !text.is_empty())
     }
 
-    /// Whether some path could match both. In doubt, yes.
+    /// Whether some path could match both patterns. Where that is unclear, the answer is yes.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let Some(theirs) = other.tokens_below(&self.fixed) else {
             return self.fixed.starts_with(&other.fixed) && other.overlaps(self);
@@ -159,6 +162,7 @@ impl PathPattern {
         seen.contains(&(self.rest.len(), theirs.len()))
     }
 
+    /// The pattern's tokens from `folder` on, if it lies within that folder.
     fn tokens_below(&self, folder: &Path) -> Option<Vec<Token>> {
         let fixed = self.fixed.strip_prefix(folder).ok()?.as_os_str().as_bytes();
         let joint = (!fixed.is_empty() && !self.rest.is_empty()).then_some(&b'/');

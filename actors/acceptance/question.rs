@@ -1,4 +1,4 @@
-//! Tells a last message that asks the user something from one that only signs off. English and Chinese.
+//! Tells whether a model's last message asks the user something or only signs off. It reads English and Chinese.
 
 use std::sync::LazyLock;
 
@@ -14,7 +14,7 @@ fn pattern(source: &str) -> Regex {
 static CHOICE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^[*(（]*(?:Option )?(?:([0-9]{1,2})(?:[.:)]\** |[、．）]|(\.)[^ -~])|([A-Ha-h])[):]\** )")
 });
-// The rest read lower-case text.
+// The patterns from here on are matched against lower-case text.
 static SIGN_OFF: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"let me know (if|whether you|when|should|what you think|how (it|that|this|you))|any(thing| thing) (else|more|further)",
@@ -31,10 +31,11 @@ static REQUEST: LazyLock<Regex> = LazyLock::new(|| {
         r"|请(您|你)?(选择|确认|提供|告诉|告知|指定|问)|(吗|呢)。?$",
     ))
 });
-/// After a claim to be done, an offer of more is a sign-off. With no such claim it asks for leave to begin.
+/// An offer to do more. After a claim to be done it is a sign-off. With no such claim it asks for leave to begin.
 static OFFER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(would you like|(do you )?want) me to|^(需要|要不要)我"));
 static DONE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(all )?(done|fixed|finished)\b|tests (now )?pass|is (now )?(done|complete)|已完成"));
+/// Words that show that a sentence is put to the reader.
 static ADDRESSED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\b(should|shall|can|may|do) (i|we)\b|\byour?\b|你|您|我|请"));
 
@@ -70,7 +71,7 @@ pub(crate) fn asks_something(text: &str) -> bool {
     prose(text).iter().any(|line| line.contains(['?', '？'])) || asked(text).is_some()
 }
 
-/// Text that is known to ask something, with its last numbered or lettered list as the choices.
+/// Makes a question of a text that is known to ask something. Its last numbered or lettered list gives the choices.
 pub(super) fn with_choices(text: &str) -> Question {
     let mut choices = Vec::new();
     for (line, found) in prose(text)
@@ -109,8 +110,8 @@ fn prose(text: &str) -> Vec<&str> {
     lines
 }
 
-/// A question that something follows may answer itself ("Why did it fail? The cache was stale."), so it counts only
-/// if it is put to someone ("Should I drop it? It has 3 rows.").
+/// Whether the line asks the user something. A question that more text follows may answer itself ("Why did it fail? The
+/// cache was stale."), so it counts only if it is put to someone ("Should I drop it? It has 3 rows.").
 fn asks(line: &str, is_followed: bool, is_done: bool) -> bool {
     let without_code: String = line
         .to_lowercase()

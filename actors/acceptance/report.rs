@@ -1,4 +1,4 @@
-//! Reads a worker's report, and holds its `data` against the contract's schema.
+//! Reads a worker's report, and checks its `data` against the contract's schema.
 
 use std::{
     path::Path,
@@ -14,13 +14,15 @@ use crate::{
     model::{self, AttemptId, JobId, JobReport, SCHEMA_VERSION, Size, text::head},
 };
 
-/// As compact JSON.
+/// The largest report, measured as compact JSON.
 const LARGEST_REPORT: Size = Size(4 << 20);
-/// With room for indentation.
+/// The largest report file that is read. It leaves room for indentation.
 const LARGEST_FILE: Size = Size(16 << 20);
-/// The validator finds every error before it gives the first, so larger `data` is told only one.
+/// The largest `data`, in bytes, for which several errors are listed. The validator finds every error before it gives
+/// the first, so larger `data` gets only one.
 const LARGEST_WITH_ALL_ERRORS: usize = 64 << 10;
 
+/// What was found of a worker's report.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ReportFile {
     Absent,
@@ -75,6 +77,7 @@ impl ReportFile {
     }
 }
 
+/// Parses a report, within the limits on depth and size.
 fn parse(json: &str) -> Result<JobReport, String> {
     let depth = json_depth(json);
     if depth > DEEPEST_JSON {
@@ -111,15 +114,17 @@ pub(crate) fn schema_errors(schema: &Value, report: &JobReport) -> Option<String
     (!errors.is_empty()).then(|| errors.join("; "))
 }
 
+/// The first few ways in which the JSON misses the schema.
 fn mismatches(schema: &jsonschema::Validator, json: &str) -> Result<Vec<String>, String> {
-    /// The validator needs a tree, which is many times the size of its text. Large ones take turns.
+    /// Lets only one large value be validated at a time. The validator needs a tree, which is many times the size of
+    /// its text.
     static LARGE_TREE: Mutex<()> = Mutex::new(());
 
     let is_large = json.len() > LARGEST_WITH_ALL_ERRORS;
     let _turn = is_large.then(|| LARGE_TREE.lock().unwrap_or_else(PoisonError::into_inner));
     let data: Value = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
     let errors: Vec<_> = if is_large {
-        // Masked, or the value would crowd out what is wrong with it.
+        // The value is left out of the message, or it would crowd out what is wrong with it.
         let first = schema.validate(&data).err();
         first
             .iter()

@@ -10,16 +10,17 @@ use crate::model::{
 const LONGEST_READ: usize = 256 << 10;
 const MOST_FINDINGS: usize = 50;
 
+/// The JSON object that a reviewer's reply ends with.
 #[derive(Deserialize)]
 struct Reply {
-    verdict: Word,
+    verdict: ReviewVerdict,
     #[serde(default)]
     findings: Vec<Finding>,
 }
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Word {
+enum ReviewVerdict {
     Approve,
     Reject,
 }
@@ -30,8 +31,8 @@ struct Finding {
     message: String,
 }
 
-/// The verdict as a check, and then one for each finding. Only an object that ends the reply counts, since the reviewer
-/// may quote one from the change.
+/// Reads a reviewer's reply into checks: one for the verdict, and then one for each finding. Only an object that ends
+/// the reply counts, since the reviewer may quote one from the change.
 pub(crate) fn review_checks(reply: &str) -> Result<Vec<Check>, String> {
     let reply = tail(reply, LONGEST_READ);
     let (last, after) = json_objects(&reply).last().unwrap_or_default();
@@ -39,7 +40,7 @@ pub(crate) fn review_checks(reply: &str) -> Result<Vec<Check>, String> {
         .filter(|_| matches!(after.trim(), "" | "```"))
         .ok_or("it does not end with a JSON object")?;
     let Reply { verdict, findings } = Reply::deserialize(last).map_err(|cause| head(&cause.to_string(), 300))?;
-    let approves = verdict == Word::Approve;
+    let approves = verdict == ReviewVerdict::Approve;
     let finding = |Finding { path, message }: Finding| {
         let path = path
             .filter(|path| !path.trim().is_empty())

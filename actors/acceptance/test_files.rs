@@ -1,4 +1,4 @@
-//! Which files are tests, and which files a command names.
+//! Tells which files are tests, and which files a command names.
 
 use std::path::{Path, PathBuf};
 
@@ -18,10 +18,10 @@ const FOLDERS: [&str; 12] = [
     "testsuite",
     "unittests",
 ];
-/// In a folder of tests these are prose, as in a `spec/` of design notes.
+/// The extensions of prose. Such a file is no test even in a folder of tests, as in a `spec/` of design notes.
 const PROSE: [&str; 3] = ["md", "rst", "adoc"];
 
-/// By the usual folders and names. The path starts from the repository's root.
+/// Whether the file is a test, going by the usual folders and names. The path starts from the repository's root.
 pub(crate) fn is_test(path: &Path) -> bool {
     let is_prose = path
         .extension()
@@ -39,7 +39,7 @@ pub(crate) fn is_test_name(path: &Path) -> bool {
             true
         }
         ["check" | "verify", ..] => matches!(extension, "sh" | "bash"),
-        // As Java, C# and Swift spell them.
+        // Java, C# and Swift end a test's name with one of these words.
         [word] => {
             ["Test", "Tests", "Spec"]
                 .iter()
@@ -51,6 +51,7 @@ pub(crate) fn is_test_name(path: &Path) -> bool {
     is_named || matches!(extension, "bats" | "t" | "snap" | "feature")
 }
 
+/// Whether any part of the path is named like a folder of tests.
 pub(crate) fn is_test_folder(path: &Path) -> bool {
     path.iter()
         .map(|folder| folder.to_string_lossy().to_lowercase())
@@ -83,7 +84,8 @@ pub(crate) fn paths_named(command: &str) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The command may have changed its folder first, so only the end of the path is compared.
+/// Whether the path is one of those that a command names. The command may have changed its folder first, so only the
+/// end of the path is compared.
 pub(crate) fn is_named(path: &Path, named: &[PathBuf]) -> bool {
     named
         .iter()

@@ -1,4 +1,4 @@
-//! Tells a tool call that a model wrote as text, so that nothing ran, from an answer.
+//! Detects a tool call that a model wrote as plain text, so that nothing ran.
 
 use std::sync::LazyLock;
 

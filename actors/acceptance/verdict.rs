@@ -1,6 +1,6 @@
-//! The verdict table. The first row that applies decides.
+//! Decides an attempt's verdict, by a list of rules of which the first that applies wins.
 //!
-//! It comes in two halves, because the first needs no contract, and a contract's commands may take minutes.
+//! The list comes in two halves, because the first needs no contract, and a contract's commands may take minutes.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,7 @@ pub(crate) struct RunEnd {
     pub last_turn: Option<Turn>,
 }
 
+/// Why a run of pi ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Ending {
     /// The model stopped by itself.
@@ -27,6 +28,7 @@ pub(crate) enum Ending {
     Cancelled,
     /// A limit on turns, tokens or cost was reached.
     Limit(String),
+    /// The run broke down, with this kind of failure and this reason.
     Broke(FailureKind, String),
 }
 
@@ -35,11 +37,11 @@ pub(crate) enum Ending {
 pub(crate) struct Findings {
     pub checks: Vec<Check>,
     pub changed_a_file: bool,
-    /// Its checks on files or commands hold with no sign of work, and have never failed.
+    /// Whether the checks on files or commands hold with no sign of work, and have never failed.
     pub has_done_nothing: bool,
-    /// It changed no file, nothing checks it, and its last text says that it failed.
+    /// Whether the job changed no file, has nothing that checks it, and says in its last text that it failed.
     pub has_given_up: bool,
-    /// Its last text has a tool call, and it never made a real one.
+    /// Whether the job's last text has a tool call, and it never made a real one.
     pub wrote_a_call_as_text: bool,
 }
 
@@ -56,6 +58,7 @@ fn failed(kind: FailureKind, reason: &str, retryable: bool) -> Verdict {
     }
 }
 
+/// The verdict, if the run's end and the report decide it. `None` means that the contract must be checked.
 pub(crate) fn verdict_before_contract(run: &RunEnd, report: &ReportFile) -> Option<Verdict> {
     match (&run.ending, report.valid()) {
         (Ending::Cancelled, _) => Some(Verdict::Aborted),
@@ -84,6 +87,7 @@ pub(crate) fn verdict_before_contract(run: &RunEnd, report: &ReportFile) -> Opti
     }
 }
 
+/// The verdict once the contract has been checked.
 pub(crate) fn verdict_with_contract(
     run: &RunEnd,
     report: &ReportFile,

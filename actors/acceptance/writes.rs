@@ -1,4 +1,4 @@
-//! Holds what a job changed against its contract.
+//! Checks the files that a job changed against its contract.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,19 +11,21 @@ use crate::model::{Check, Contract, text::some_of};
 /// How many changed files an attempt's record names.
 const MOST_RECORDED: usize = 1000;
 
+/// The files that a job changed, and the checks of those changes.
 #[derive(Debug, Default)]
 pub(crate) struct Audit {
-    /// The files that break the contract come first.
+    /// The changed files. Those that break the contract come first.
     pub changed: Vec<PathBuf>,
     pub checks: Vec<Check>,
 }
 
+/// Checks the changed files against the contract's limits on writes, and against `requireChanges`.
 pub(crate) fn audit_writes(changed: BTreeSet<PathBuf>, contract: &Contract, boundary: &Boundary, cwd: &Path) -> Audit {
-    let (mut breaches, mut lawful) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    let (mut breaches, mut permitted) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for path in changed {
         match boundary.breach(&path) {
             Some(breach) => breaches.entry(breach).or_default().push(path),
-            None => lawful.push(path),
+            None => permitted.push(path),
         }
     }
     let mut audit = Audit::default();
@@ -43,7 +45,7 @@ pub(crate) fn audit_writes(changed: BTreeSet<PathBuf>, contract: &Contract, boun
             "no change of its own is outside its paths".into(),
         ));
     }
-    audit.changed.extend(lawful);
+    audit.changed.extend(permitted);
     audit.changed.truncate(MOST_RECORDED);
     if contract.require_changes == Some(true) {
         let has_changed = !audit.changed.is_empty();
@@ -59,6 +61,7 @@ pub(crate) fn audit_writes(changed: BTreeSet<PathBuf>, contract: &Contract, boun
     audit
 }
 
+/// The contract's key under which an audit that passes is reported.
 fn limiting_key(contract: &Contract) -> &'static str {
     if contract.allowed_write_paths.is_some() {
         "allowedWritePaths"
