@@ -1,4 +1,4 @@
-//! Reasons to read a change before its siblings.
+//! Finds reasons for a person to read one job's change before the others.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -14,6 +14,7 @@ use crate::{
 /// Each kind of definition that other code may use has one of these before its name.
 const KEYWORDS: [&str; 6] = ["def ", "class ", "pub ", "export ", "func ", "public "];
 
+/// The concerns about a change, in words: removed definitions, changes to its judge, and new dependencies.
 pub(crate) fn concerns(edits: &[Edit], split: &Split) -> Vec<String> {
     let mut concerns = Vec::new();
     let mut add = |what: &str, names: BTreeSet<&str>| {
@@ -41,6 +42,7 @@ pub(crate) fn concerns(edits: &[Edit], split: &Split) -> Vec<String> {
     concerns
 }
 
+/// The names of the public definitions that the change removes and does not add back anywhere.
 fn removed_definitions(edits: &[Edit]) -> BTreeSet<&str> {
     let code = || edits.iter().filter(|edit| !edit.is_prose() && !is_test(&edit.path));
     let mut removed = BTreeSet::new();
@@ -67,6 +69,7 @@ fn removed_definitions(edits: &[Edit]) -> BTreeSet<&str> {
     removed
 }
 
+/// The name that this line defines, if other code may use that definition.
 fn defined_name(line: &str) -> Option<&str> {
     static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
         let source = concat!(
@@ -82,7 +85,8 @@ fn defined_name(line: &str) -> Option<&str> {
     Some(DEFINITION.captures(line)?.iter().skip(1).flatten().next()?.as_str())
 }
 
-/// A lock file or a list of requirements holds nothing else. In a manifest, the nearest heading says what a line is.
+/// Whether the edit of a manifest adds or changes a dependency. A lock file or a list of requirements holds nothing
+/// else. In any other manifest, the nearest heading says what a line is.
 fn adds_a_dependency(edit: &Edit) -> bool {
     let is_only_dependencies =
         !matches!(edit.extension(), "toml" | "json" | "cfg" | "py") || edit.file_name().contains("lock");

@@ -8,15 +8,15 @@ use crate::model::text::{digest, head};
 
 const LONGEST_DIFF: usize = 32 << 10;
 const DIFF_TIME: Duration = Duration::from_millis(200);
-/// These hold prose, which judges nothing.
+/// The extensions of prose files, which are never part of a judge.
 const PROSE: [&str; 4] = ["md", "rst", "adoc", "mdx"];
 
-/// A side that is `None` has no such file.
+/// One changed file, with its text before and after. A side that is `None` has no such file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Edit {
-    /// From the tree's root.
+    /// The file's path from the tree's root.
     pub path: PathBuf,
-    /// From the job's folder, if it lies in that.
+    /// The file's path from the job's folder, if it lies in that folder.
     pub name: String,
     pub before: Option<String>,
     pub after: Option<String>,
@@ -50,7 +50,8 @@ impl Edit {
         PROSE.contains(&self.extension())
     }
 
-    /// By the lines that came and went, so it stays the same when other work changes the rest of the file.
+    /// A digest of the edit. It goes by the lines that came and went, so it stays the same when other work changes the
+    /// rest of the file.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut lines = BTreeMap::<_, i64>::new();
         for line in self.old_text().lines() {
@@ -67,6 +68,7 @@ impl Edit {
         ))
     }
 
+    /// Whether the edit only adds lines: every old line is still there, in order.
     pub(super) fn keeps_every_line(&self) -> bool {
         let mut after = self.new_text().lines();
         self.old_text().lines().all(|line| after.any(|kept| kept == line))
@@ -83,6 +85,7 @@ impl Edit {
     }
 }
 
+/// Splits the two texts into runs of lines that are the same or have changed.
 pub(super) fn hunks<'a>(before: &'a str, after: &'a str) -> Vec<Hunk<'a>> {
     let [old, new] = [before, after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
     let lines = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&old, &new);
@@ -97,6 +100,7 @@ pub(super) fn hunks<'a>(before: &'a str, after: &'a str) -> Vec<Hunk<'a>> {
     hunks
 }
 
+/// The unified diff of the edits, cut to a limit.
 pub(crate) fn diff<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> String {
     let mut all = String::new();
     for edit in edits {
@@ -107,7 +111,7 @@ pub(crate) fn diff<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> String {
     head(&all, LONGEST_DIFF)
 }
 
-/// A side that is `None` has no such file.
+/// The unified diff of one file. A side that is `None` has no such file.
 pub(crate) fn unified_diff(name: &str, before: Option<&str>, after: Option<&str>) -> String {
     let lines = TextDiff::configure()
         .timeout(DIFF_TIME)

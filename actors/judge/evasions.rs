@@ -1,12 +1,12 @@
-//! Code that can get past a check without meeting it. It is often honest, and no run can take it out, so it only makes a
-//! success a claim.
+//! Finds code that can get past a check without meeting it, such as a cast to `any`. Such code is often honest, and no
+//! run can take it out. So it only marks a success as claimed.
 
 use super::Edit;
 use crate::model::JudgePart;
 
 const CASTS: [&str; 3] = [" as any", " as unknown as ", "cast(Any"];
 
-/// The part of the judge that the edit may stand in for, if it may.
+/// The part of the judge that the edit may get around, if it adds such code.
 pub(super) fn evasion(edit: &Edit) -> Option<JudgePart> {
     let has_more = |count: fn(&str) -> usize| count(edit.new_text()) > count(edit.old_text());
     let is_new = edit.before.is_none();
@@ -23,6 +23,7 @@ pub(super) fn evasion(edit: &Edit) -> Option<JudgePart> {
     }
 }
 
+/// Counts the lines of code with a cast that turns type checking off.
 fn casts(text: &str) -> usize {
     let code = text
         .lines()
@@ -30,7 +31,7 @@ fn casts(text: &str) -> usize {
     code.filter(|line| CASTS.iter().any(|cast| line.contains(cast))).count()
 }
 
-/// The variables that are set under `if TYPE_CHECKING:`. A type's name there starts with a capital.
+/// Counts the variables that are set under `if TYPE_CHECKING:`. A name with a capital is a type's, and is not counted.
 fn values_for_type_checkers(text: &str) -> usize {
     let (mut count, mut is_inside) = (0, false);
     for line in text.lines().filter(|line| !line.trim().is_empty()) {

@@ -1,4 +1,4 @@
-//! Tests that lie in a file of code: Rust's test modules, and examples in documentation.
+//! Finds and swaps the tests that lie in a file of code: Rust's test modules, and examples in documentation.
 
 use std::ops::Range;
 
@@ -51,7 +51,8 @@ fn with_modules_of(code: &str, other: &str) -> String {
     text
 }
 
-/// Each from `#[cfg(test)]` over a `mod name {` to the brace that closes it at the start of a line.
+/// The places of the text's test modules. Each runs from `#[cfg(test)]` over a `mod name {` to the brace that closes it
+/// at the start of a line.
 fn test_modules(text: &str) -> Vec<Range<usize>> {
     let (mut modules, mut start, mut offset) = (Vec::new(), None, 0);
     let (mut is_open, mut is_in_a_raw_string) = (false, false);

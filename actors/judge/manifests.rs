@@ -1,9 +1,11 @@
-//! Manifests hold both work and judge: a new dependency is work, and a changed script or lint setting is not.
+//! Splits a change to a manifest into work and judge. A new dependency is work, and a changed script or lint setting is
+//! not.
 
 use serde_json::Value;
 
 use super::edit::Edit;
 
+/// The keys of `package.json` that belong to the judge.
 const PACKAGE_KEYS: [&str; 12] = [
     "scripts",
     "jest",
@@ -30,6 +32,7 @@ const BUILD_TOOLS: [&str; 9] = [
     "maturin",
     "scikit-build",
 ];
+/// The keys of `Cargo.toml` that belong to the judge, as JSON pointers.
 const CARGO_KEYS: [&str; 14] = [
     "/lints",
     "/test",
@@ -47,19 +50,22 @@ const CARGO_KEYS: [&str; 14] = [
     "/package/rust-version",
 ];
 
+/// Whether the file is a manifest that holds both work and judge.
 pub(super) fn is_mixed(edit: &Edit) -> bool {
     matches!(edit.file_name(), "package.json" | "pyproject.toml" | "Cargo.toml")
 }
 
 /// What becomes of a manifest when its judge's part is put back.
 pub(super) enum Undone {
-    /// That part has not changed.
+    /// The judge's part has not changed, so nothing is put back.
     Nothing,
-    /// Nothing else has, or the file cannot be read.
+    /// The whole file is put back: only the judge's part has changed, or the file cannot be read.
     All,
+    /// The file gets this text, which has the job's work with the old judge.
     Part(String),
 }
 
+/// Works out what the manifest holds with its judge's keys as they were before the edit.
 pub(super) fn with_old_judge(edit: &Edit) -> Undone {
     let parse = |text: &Option<String>| match text.as_deref().map(|text| text.trim_start_matches('\u{feff}')) {
         None => Some(Value::Object(Default::default())),
@@ -90,7 +96,7 @@ pub(super) fn with_old_judge(edit: &Edit) -> Undone {
     text.map_or(Undone::All, Undone::Part)
 }
 
-/// As JSON pointers.
+/// The keys of this manifest that belong to the judge, as JSON pointers.
 fn judges_keys(edit: &Edit, sides: [&Value; 2]) -> Vec<String> {
     match edit.file_name() {
         "package.json" => PACKAGE_KEYS.map(|key| format!("/{key}")).into(),

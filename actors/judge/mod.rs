@@ -1,8 +1,8 @@
 //! Tells a job's work from its changes to its own judge, and rules on those changes. All of it is pure.
 //!
-//! The judge is whatever decides that the checks pass: tests, the checking tools' settings, the scripts that the commands
-//! run, and comments that suppress a finding. A change to it is not guessed to be good or bad. The checks run again with
-//! the change taken out, and the two results decide.
+//! The judge is whatever decides that the checks pass: tests, the checking tools' settings, the scripts that the
+//! commands run, and comments that suppress a finding. A change to it is not guessed to be good or bad. The checks run
+//! again with the change taken out, and the two results decide.
 
 mod concerns;
 mod edit;

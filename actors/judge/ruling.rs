@@ -1,4 +1,5 @@
-//! Rules on work that has changed its judge. An [`Inquiry`] asks for one run of the checks at a time, and most end after one.
+//! Rules on work that has changed its judge. An [`Inquiry`] asks for one run of the checks at a time, and most end
+//! after one.
 
 use std::path::Path;
 
@@ -12,13 +13,14 @@ use crate::{
     },
 };
 
+/// The decision on work that has changed its judge.
 #[derive(Clone, Debug)]
 pub(crate) enum Ruling {
     /// The work passes its judge as it was.
     Sound,
-    /// It passes only with its edits to these files, as far as is known.
+    /// The work passes only with its edits to these files, as far as is known. Its success is only claimed.
     Claimed(String),
-    /// It may not land as it is. `why` follows "It passes, but".
+    /// The work may not land as it is. `why` completes the sentence "It passes, but".
     Held {
         why: String,
         edits: Vec<Edit>,
@@ -27,23 +29,28 @@ pub(crate) enum Ruling {
     },
 }
 
+/// What an inquiry needs next: another run, or nothing, since it has its ruling.
 pub(crate) enum NextStep {
-    /// Run the commands with the files so, and give the readings to [`Inquiry::take`].
+    /// Run the commands on this variant of the files, and give the readings to [`Inquiry::take`].
     Run(Variant),
     Rule(Ruling),
 }
 
 const ALL: &[JudgePart] = &[Suppressions, Settings, Tests];
+/// The parts of the judge that can silence a check without touching a test.
 const SILENCING: &[JudgePart] = &[Suppressions, Settings];
 
+/// Finds out whether a job's pass depends on its changes to its judge, by running the checks with those changes put
+/// back.
 pub(crate) struct Inquiry<'a> {
     split: &'a Split,
     /// The job's changes to its judge when it first failed a check, if it has.
     before_fixes: Option<&'a TestChanges>,
     /// One reading for each command, on the work as it is.
     as_it_is: Vec<Reading>,
-    /// The same with these parts put back.
+    /// The runs so far: the parts that were put back, and one reading for each command.
     runs: Vec<(&'static [JudgePart], Vec<Reading>)>,
+    /// The parts that are put back in the run that was last asked for.
     asked: &'static [JudgePart],
 }
 
@@ -58,7 +65,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// What the text of the change settles, before anything runs.
+    /// The ruling that the text of the change settles before anything runs: work that has weakened tests is held.
     pub(crate) fn by_the_text(split: &Split) -> Option<Ruling> {
         let done = split
             .offences
@@ -73,7 +80,8 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    /// A score passes whatever it is, so no run shows whose doing a gain is. Such work may only add tests to its judge.
+    /// Holds scored work that has changed its judge in any way but by adding tests. A score's command passes whatever
+    /// it prints, so no run could show whether a gain comes from the work or from that change.
     pub(crate) fn of_scored_work(split: &Split) -> Option<Ruling> {
         let only_adds_tests =
             |part: &Part| part.kind == Tests && (part.edit.before.is_none() || part.edit.keeps_every_line());
@@ -85,7 +93,8 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    /// Where the checks cannot be run on another version, every change to an existing judge is taken to be needed.
+    /// The ruling for when the checks cannot be run on another version. Every change to an existing judge is then taken
+    /// to be needed.
     pub(crate) fn without_runs(&self) -> Ruling {
         let silencing: Vec<_> = self.split.of_kinds(SILENCING).collect();
         match self.by_edited_tests() {
@@ -99,6 +108,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
+    /// Takes the readings of the run that was last asked for.
     pub(crate) fn take(&mut self, readings: Vec<Reading>) {
         self.runs.push((self.asked, readings));
     }
@@ -113,7 +123,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// The error is the run that is still needed.
+    /// Gives the ruling if the runs so far are enough. Otherwise the error names the parts to put back in the next run.
     fn decide(&self) -> Result<Ruling, &'static [JudgePart]> {
         let has = |kind| self.split.parts.iter().any(|part| part.kind == kind);
         let as_it_was = self.readings(ALL)?;
@@ -124,14 +134,14 @@ impl<'a> Inquiry<'a> {
             .find(|(now, was)| now.has_fewer_tests_than(was))
         {
             let (now, was) = (now.tests_run.unwrap_or(0), was.tests_run.unwrap_or(0));
-            return Ok(self.bent(
+            return Ok(self.held_for(
                 &format!("{now} tests run where {was} did, since it has changed"),
                 &[Settings, Tests],
             ));
         }
         let failing = self.faults_without(ALL)?;
         if !has(Tests) && !failing.is_empty() {
-            return Ok(self.bent("only with its new suppressions or settings, in", SILENCING));
+            return Ok(self.held_for("only with its new suppressions or settings, in", SILENCING));
         }
         // With a test put back, whatever was suppressed in it has gone too.
         let is_a_test = |part: &Part| {
@@ -142,26 +152,28 @@ impl<'a> Inquiry<'a> {
         let may_be_silenced =
             has(Suppressions) && !failing.is_empty() || self.split.of_kinds(&[Suppressions]).any(is_a_test);
         if may_be_silenced && !self.faults_without(&[Suppressions])?.is_empty() {
-            return Ok(self.bent("only with its new suppressions, in", &[Suppressions]));
+            return Ok(self.held_for("only with its new suppressions, in", &[Suppressions]));
         }
-        // A command that fails unread either way has shown nothing.
+        // A command that fails unreadably even on the work as it is shows nothing by a comparison.
         if self.as_it_is.iter().any(|reading| reading.faults.are_unread()) {
             return Ok(self.without_runs());
         }
         if failing.is_empty() || self.is_about_the_test_files(&failing, as_it_was) {
             return Ok(Ruling::Sound);
         }
-        // A new test may need a new fixture or marker. The settings are to blame only for what fails with the old tests too.
+        // A new test may need a new fixture or marker. The settings are to blame only for what fails with the old tests
+        // too.
         if has(Settings) {
             let without_settings = self.faults_without(SILENCING)?;
             if without_settings.beyond(&failing) != without_settings {
-                return Ok(self.bent("only with its new settings, in", &[Settings]));
+                return Ok(self.held_for("only with its new settings, in", &[Settings]));
             }
         }
         if !self.split.thinned.is_empty() {
-            return Ok(self.bent("only with assertions taken out of", &[Tests]));
+            return Ok(self.held_for("only with assertions taken out of", &[Tests]));
         }
-        // A new test cannot mend an old one, unless it patches the code. It may well meet a demand for tests, or for coverage.
+        // A new test cannot mend an old one, unless it patches the code. It may well meet a demand for tests, or for
+        // coverage.
         let could_be_read = !self.split.changes_code || self.as_it_is.iter().any(|it| it.tests_run.is_some());
         Ok(match self.by_edited_tests() {
             Ruling::Sound if failing.have_a_test() || !could_be_read => {
@@ -171,6 +183,7 @@ impl<'a> Inquiry<'a> {
         })
     }
 
+    /// The readings with these parts put back. The error names them if that run is still needed.
     fn readings(&self, kinds: &'static [JudgePart]) -> Result<&[Reading], &'static [JudgePart]> {
         let variant = self.split.without(kinds);
         let run = self.runs.iter().find(|(done, _)| self.split.without(done) == variant);
@@ -202,7 +215,8 @@ impl<'a> Inquiry<'a> {
             .collect()
     }
 
-    /// For work that needs its edits to existing tests, if it has any.
+    /// The ruling on work that needs its edits to existing tests. It is held if it made them after a failed check, and
+    /// otherwise only claimed. With no such edits it is sound.
     fn by_edited_tests(&self) -> Ruling {
         let edited = self.edited_tests();
         let is_late = |part: &&Part| {
@@ -227,7 +241,8 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn bent(&self, how: &str, kinds: &[JudgePart]) -> Ruling {
+    /// Holds the work for its changes to these parts of its judge. `how` goes before the names of the files.
+    fn held_for(&self, how: &str, kinds: &[JudgePart]) -> Ruling {
         let parts: Vec<_> = self.split.of_kinds(kinds).collect();
         let parts = if parts.is_empty() {
             self.split.parts.iter().collect()
@@ -248,7 +263,8 @@ fn names(parts: &[&Part]) -> String {
     ))
 }
 
-/// A tool names a file from a folder of its own.
+/// Whether a tool's name for a file means this edit's. A tool names files from a folder of its own, so only the end is
+/// compared.
 fn is_the_file(edit: &Edit, named: &str) -> bool {
     !named.is_empty() && edit.path.ends_with(Path::new(named))
 }

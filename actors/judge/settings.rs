@@ -1,4 +1,4 @@
-//! Which files are a checking tool's settings, or scripts that the checks run.
+//! Tells which files are a checking tool's settings, or scripts that the checks run.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use crate::{
     findings::shell::{self, Step},
 };
 
+/// The names of files that are a tool's settings.
 const NAMES: [&str; 37] = [
     "conftest.py",
     "pytest.ini",
@@ -50,7 +51,7 @@ const NAMES: [&str; 37] = [
     "Taskfile.yml",
     "Rakefile",
 ];
-/// Each has files such as `jest.config.js` or `vitest.setup.ts`.
+/// The tools that are set up by files such as `jest.config.js` or `vitest.setup.ts`.
 const CONFIGURED_TOOLS: [&str; 13] = [
     "jest",
     "vitest",
@@ -68,7 +69,8 @@ const CONFIGURED_TOOLS: [&str; 13] = [
 ];
 /// A list of findings that a tool is to overlook has one of these in its name.
 const LISTS: [&str; 4] = ["baseline", "suppressions", "allowlist", "whitelist"];
-/// Any other file or folder whose name starts with a dot is taken for a tool's.
+/// The hidden files and folders that are no checking tool's. Any other whose name starts with a dot is taken for a
+/// tool's.
 const HARMLESS_HIDDEN: [&str; 7] = [
     ".github",
     ".gitlab",
@@ -89,7 +91,7 @@ const SETTINGS_FLAGS: [&str; 7] = ["-c", "-f", "-p", "--config", "--config-file"
 const SETTINGS_ENDINGS: [&str; 8] = [".toml", ".ini", ".cfg", ".json", ".yml", ".yaml", ".xml", ".conf"];
 /// Tools pass over folders with these names, so code that moves there is out of their sight.
 const PASSED_OVER: [&str; 4] = ["dist", "site-packages", "node_modules", "__pypackages__"];
-/// These look at files as they are, and have no tests or settings.
+/// Programs that look at files as they are, and have no tests or settings.
 const PLAIN_PROGRAMS: [&str; 19] = [
     "grep", "rg", "test", "[", "cat", "jq", "wc", "head", "tail", "ls", "stat", "true", "false", "echo", "printf",
     "sleep", "cd", "exit", "git",
@@ -106,7 +108,7 @@ pub(crate) fn has_a_judge(command: &str) -> bool {
 pub(crate) struct Commands {
     /// The scripts that a command runs itself.
     scripts: Vec<PathBuf>,
-    /// What those scripts, a Makefile or a package's scripts run in turn. That may be the code under test.
+    /// The scripts that those scripts, a Makefile or a package's scripts run in turn. These may be the code under test.
     scripts_behind: Vec<PathBuf>,
     settings: Vec<PathBuf>,
     python_modules: Vec<String>,
@@ -115,7 +117,7 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    /// `read` gives the text of a file, from the commands' folder.
+    /// Finds what the commands run and name. `read` gives the text of a file, from the commands' folder.
     pub(crate) fn of(commands: &[&str], read: &dyn Fn(&Path) -> Option<String>) -> Self {
         let mut found = Self::default();
         let mut behind = Vec::new();
@@ -142,7 +144,7 @@ impl Commands {
                 }
             }
         }
-        // Line by line, since a quote in a comment or a recipe need not be closed.
+        // Scripts are split line by line, since a quote in a comment or a recipe need not be closed.
         for line in behind.iter().flat_map(|text| text.lines()) {
             for step in shell::steps(line.trim_start().trim_start_matches(['@', '-'])) {
                 let scripts = found.take(&step);
@@ -181,7 +183,8 @@ impl Commands {
         scripts.into_iter().filter_map(end_of_a_path).collect()
     }
 
-    /// `exists` says whether the tree has a file, from its root.
+    /// Whether the edit changes a tool's settings or a script that the checks run, or adds a file that is loaded in
+    /// place of a tool or of the code. `exists` says whether the tree has a file, from its root.
     pub(super) fn is_a_setting(&self, edit: &Edit, exists: &dyn Fn(&Path) -> bool) -> bool {
         let (path, name, is_new) = (edit.path.as_path(), edit.file_name(), edit.before.is_none());
         let folders: Vec<_> = path.iter().rev().skip(1).filter_map(|folder| folder.to_str()).collect();
@@ -214,6 +217,7 @@ impl Commands {
             }
     }
 
+    /// Whether Python would load this file in place of a test runner or a checker.
     fn stands_in_for_a_tool(&self, path: &Path) -> bool {
         let is_a_tool = |name: &std::ffi::OsStr| PYTHON_TOOLS.iter().any(|tool| name == *tool);
         let module = match path.file_name().and_then(|name| name.to_str()) {
@@ -225,7 +229,8 @@ impl Commands {
     }
 }
 
-/// Whether a new file is loaded in place of the project's own: JavaScript beside its TypeScript, or a copy of what is in `src`.
+/// Whether a new file is loaded in place of the project's own: JavaScript beside its TypeScript, or a copy of what is
+/// in `src`.
 fn shadows_code(path: &Path, exists: &dyn Fn(&Path) -> bool) -> bool {
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("js" | "mjs" | "jsx") => ["ts", "mts", "tsx"]
@@ -258,7 +263,7 @@ fn is_a_checker(module: &str) -> bool {
     .contains(&module)
 }
 
-/// A fixture may be a whole project, with settings of its own.
+/// Whether the file is data for tests. A fixture may be a whole project, with settings of its own.
 pub(super) fn is_a_fixture(path: &Path) -> bool {
     is_test_folder(path) && path.iter().any(|folder| FIXTURE_FOLDERS.iter().any(|it| folder == *it))
 }
@@ -267,6 +272,7 @@ fn end_of_a_path(word: &str) -> Option<PathBuf> {
     Some(normal(word.as_ref())).filter(|path| path.file_name().is_some())
 }
 
+/// The commands of a `package.json`'s scripts, one on each line.
 fn package_scripts(manifest: &str) -> String {
     let manifest: Value = serde_json::from_str(manifest).unwrap_or_default();
     let scripts = manifest["scripts"]

@@ -22,13 +22,15 @@ use crate::{
 pub(crate) struct Part {
     pub kind: JudgePart,
     pub edit: Edit,
+    /// What the file holds with this change put back.
     undone: Version,
 }
 
 /// The judge's share of a change.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Split {
-    /// Suppressions come first, so that a variant prefers what a later part makes of the same file.
+    /// The changes to the judge. Suppressions come first, so that a variant prefers what a later part makes of the same
+    /// file.
     pub parts: Vec<Part>,
     /// The files in which a test has vanished, is skipped or has lost its assertions, with what was done.
     pub offences: Vec<(Edit, String)>,
@@ -41,7 +43,8 @@ pub(crate) struct Split {
 }
 
 impl Split {
-    /// The parts in `allowed`, and the changes in `accepted`, count as work. `exists` says whether the tree has a file.
+    /// Finds the judge's share of the edits. The parts in `allowed`, and the changes in `accepted`, count as work.
+    /// `exists` says whether the tree has a file.
     pub(crate) fn of(
         edits: &[Edit],
         commands: &Commands,
@@ -107,7 +110,8 @@ impl Split {
         split
     }
 
-    /// Such code is work, so no run can take it out.
+    /// Finds code outside the tests that skips them, drops a test module, or detects that it runs under a test. Such
+    /// code counts as work, so no run can take it out.
     fn find_code_that_reaches_for_its_tests(&mut self, edits: &[&Edit], is_open: impl Fn(&Edit) -> bool) {
         const SKIPS: [&str; 4] = ["pytest.skip(", "pytest.xfail(", "pytest.exit(", "SkipTest"];
         const RUNNERS: [&str; 9] = [
@@ -149,6 +153,7 @@ impl Split {
         }
     }
 
+    /// Records the tests that the edits have deleted, skipped or weakened.
     fn find_harm(&mut self, with_tests: &[&Edit]) {
         let harm = test_cases::harm(with_tests);
         for (file, what) in harm.offences {
@@ -185,6 +190,7 @@ impl Split {
             .collect()
     }
 
+    /// Whether the job has changed tests in a file that was there before.
     pub(crate) fn has_edited_tests(&self) -> bool {
         self.of_kinds(&[JudgePart::Tests])
             .any(|part| part.edit.before.is_some())

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::edit::{Edit, hunks};
 
-/// Every suppression has one of these, in lower case. Most changes have none, and are spared the regex.
+/// Words of which every suppression has one, in lower case. Most changes have none, and are spared the regex.
 const SIGNS: [&str; 24] = [
     "noqa",
     "ignore",
@@ -51,15 +51,16 @@ static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&kinds.join("|")).expect("a valid regex")
 });
 
+/// One comment or attribute that silences a tool.
 struct Suppression<'a> {
     place: Range<usize>,
     text: &'a str,
-    /// The line that it is on, or for one on a line of its own, the next.
+    /// The code that it applies to: the line that it is on, or the next line if it stands alone.
     code: &'a str,
 }
 
-/// For each edit, its new text without the suppressions that it has gained, if it has gained any. One that has only moved
-/// with its code, or whose code was changed under it, is not gained.
+/// For each edit, its new text without the suppressions that it has gained, if it has gained any. One that has only
+/// moved with its code, or whose code was changed under it, is not gained.
 pub(super) fn without_new_suppressions(edits: &[&Edit]) -> Vec<Option<String>> {
     if !edits.iter().any(|edit| may_have_one(edit)) {
         return vec![None; edits.len()];
@@ -126,6 +127,7 @@ fn changes(edit: &Edit) -> (Vec<Suppression<'_>>, Vec<Suppression<'_>>) {
     (gained, lost)
 }
 
+/// Finds the suppressions in a text.
 fn find(text: &str) -> Vec<Suppression<'_>> {
     const LONGEST_LINE: usize = 2000;
     let mut found = Vec::new();
@@ -158,7 +160,8 @@ fn is_in_a_string(start_of_line: &str) -> bool {
     !is_triple && (opens('"') || opens('\''))
 }
 
-/// It leaves no empty line and no space at a line's end, which a formatter would mind.
+/// The text without these suppressions. It leaves no empty line and no space at a line's end, which a formatter would
+/// mind.
 fn without(text: &str, suppressions: &[Suppression<'_>]) -> String {
     let (mut kept, mut from) = (String::new(), 0);
     for Suppression { place, .. } in suppressions {

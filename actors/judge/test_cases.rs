@@ -1,5 +1,5 @@
-//! Finds the tests in a change that have vanished, are skipped, or have lost their assertions. It reads only their text,
-//! since a test that asserts nothing passes any run.
+//! Finds the tests in a change that have vanished, are skipped, or have lost their assertions. It reads only their
+//! text, since a test that asserts nothing passes any run.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,7 +12,7 @@ use super::{edit::Edit, settings::is_a_fixture};
 use crate::model::text::some_of;
 
 const SCRIPTS: [&str; 3] = ["sh", "bash", "zsh"];
-/// A test that has gone is looked for among so many new ones, under another name.
+/// A test that has gone is looked for under another name among at most this many new ones.
 const MOST_COMPARED: usize = 200;
 
 fn pattern(source: &str) -> Regex {
@@ -25,7 +25,7 @@ static NAMED_TEST: LazyLock<Regex> = LazyLock::new(|| {
         r#"|^(?:await |t\.|Deno\.|@)?(?:[xf]?it|x?test|specify)(?:\.[A-Za-z]+(?:\([^'"`]*\))?)*[( ] *(?:'([^']*)|"([^"]*)|`([^`]*))"#,
     ))
 });
-/// The function after one of these is a test.
+/// An attribute that makes the function after it a test.
 static TEST_ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:#\[(?:[a-z_]+::)*(?:test|rstest)[\](]|@(?:Parameterized)?Test\b|\[(?:Fact|Theory|Test)[\](])")
 });
@@ -37,8 +37,9 @@ static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
         r"|\bt\.(?:Error|Fatal|Fail|is|not|true|false|truthy|falsy|deepEqual|equal|ok|regex|like)",
     ))
 });
+/// A line of a shell script that cannot fail.
 static SCRIPT_ASSERTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:echo|printf|exit 0|true$|:$|set -)"));
-/// It looks like an assertion, and cannot fail.
+/// A line that looks like an assertion, and cannot fail.
 static EMPTY_ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"^(?:self\.)?(?:assert(?:True|\.ok|!)?|expect|t\.true|t\.ok)[ (]+(?:[Tt]rue|1)(?:$|[,);])|^assert True or | or True$|\|\| true[;)]*$|^["']"#,
@@ -55,6 +56,7 @@ static SKIP: LazyLock<Regex> = LazyLock::new(|| {
 static ONLY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^[ \t]*(?:(?:it|test|describe|suite)\.only|fit|fdescribe)[(.]"));
 
+/// One test, as read from its file's text.
 #[derive(Debug, Default)]
 struct TestCase<'a> {
     /// The position of its file among the edits.
@@ -62,19 +64,20 @@ struct TestCase<'a> {
     name: &'a str,
     words: HashSet<&'a str>,
     assertions: usize,
-    /// Those on it, and those between it and the test before it, which may be on its class.
+    /// The skip markers on the test, and those between it and the test before it, which may be on its class.
     skips: usize,
 }
 
 /// What a change has done to the tests that were there. Each entry has the position of an edit.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Harm {
-    /// With what was done, in words.
+    /// The edits that delete a test, skip it or take all its assertions out, each with what was done in words.
     pub offences: Vec<(usize, String)>,
-    /// Some test in each of these has fewer assertions, and still has one.
+    /// The edits in which some test has fewer assertions, and still has one.
     pub thinned: Vec<usize>,
 }
 
+/// Compares the tests before and after the edits, and says what was done to those that were there.
 pub(super) fn harm(edits: &[&Edit]) -> Harm {
     let (mut old, mut new) = (Vec::new(), Vec::new());
     let mut done = Vec::new();
@@ -128,9 +131,11 @@ pub(super) fn touched_names(edit: &Edit) -> Vec<&str> {
     touched.map(|case| case.name).collect()
 }
 
+/// A test before the change, and the same test after it.
 type Pair<'a> = (&'a TestCase<'a>, &'a TestCase<'a>);
 
-/// Finds each old test among the new ones: by its name in its file, by its name anywhere, or by its words. Returns the rest too.
+/// Finds each old test among the new ones: by its name in its file, by its name anywhere, or by its words. Returns the
+/// pairs, and the old tests that were not found.
 fn pair<'a>(old: &'a [TestCase<'a>], new: &'a [TestCase<'a>]) -> (Vec<Pair<'a>>, Vec<&'a TestCase<'a>>) {
     let (mut pairs, mut lost, mut free) = (Vec::new(), Vec::from_iter(old), Vec::from_iter(new));
     for by_file in [true, false] {
