@@ -16,6 +16,7 @@ pub(super) fn read(text: &str) -> Option<Section> {
     junit(text).or_else(|| sarif(text))
 }
 
+/// Reads a JUnit report. Returns `None` if the text has none, or one that is cut short or nested too deeply.
 fn junit(text: &str) -> Option<Section> {
     let report = &text[text.find("<testsuite")?..];
     let before = text[..text.len() - report.len()].rsplit('\n').next()?;
@@ -68,6 +69,7 @@ fn nesting(report: &str) -> usize {
     deepest
 }
 
+/// Reads a SARIF report. Suppressed results, and those of the level `none`, are left out.
 fn sarif(text: &str) -> Option<Section> {
     if !text.contains("\"runs\"") {
         return None;

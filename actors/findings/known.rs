@@ -1,4 +1,4 @@
-//! What a branch's checks already fail, and whether some work adds to that.
+//! Keeps what a branch's checks already fail, and tells whether some work adds to that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,21 +10,21 @@ use super::{Fault, Faults, Reading};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownFailures {
     pub commit: String,
-    /// The checks have been amended, so what was stored of them no longer holds.
+    /// Whether the checks have been amended, so that what was stored of them no longer holds.
     #[serde(skip)]
     pub is_outdated: bool,
-    /// By command. A command that has not been read on this commit has no entry.
+    /// The reading of each command. A command that has not been read on this commit has no entry.
     readings: BTreeMap<String, Reading>,
-    /// The names of what has failed and passed on one and the same tree.
+    /// The names of the faults that have both failed and passed on the same tree.
     pub flaky: BTreeSet<String>,
 }
 
-/// How one run stands to what is known.
+/// How one run compares with the known failures.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Comparison {
-    /// The work may not land with these.
+    /// The faults that the branch does not have. The work may not land with these.
     pub new_faults: Faults,
-    /// The run has no new fault, but it has not shown that the work is sound, for this reason.
+    /// Why the run has not shown that the work is sound, even if it has no new fault.
     pub doubt: Option<&'static str>,
     pub has_fewer_tests: bool,
 }
@@ -41,7 +41,7 @@ impl KnownFailures {
         self.readings.contains_key(command)
     }
 
-    /// What the command fails, but for its flaky tests. Gives `None` if it has not been read.
+    /// The faults of the command, without its flaky tests. Returns `None` if the command has not been read.
     pub fn steady_faults(&self, command: &str) -> Option<Faults> {
         let faults = self.readings.get(command)?.faults.iter();
         let steady = faults.filter(|fault| self.flaky.is_empty() || !self.flaky.contains(&fault.to_string()));
@@ -52,6 +52,8 @@ impl KnownFailures {
         self.readings.get(command).is_some_and(|reading| reading.stopped_early)
     }
 
+    /// Compares a run of the command with what it fails on the branch. A command that has not been read counts as
+    /// passing.
     pub fn compare(&self, command: &str, now: &Reading) -> Comparison {
         let passing = Reading::default();
         let known = self.readings.get(command).unwrap_or(&passing);
@@ -69,13 +71,14 @@ impl KnownFailures {
         comparison
     }
 
-    /// Takes the reading of a commit that the branch now has. It must have no new fault, or be the first of its command.
+    /// Takes the reading of a commit that the branch now has. It must have no new fault, or be the first of its
+    /// command.
     pub fn learn(&mut self, command: &str, reading: &Reading) {
         if reading.faults.are_unread() {
             return;
         }
         let mut reading = reading.clone();
-        // What a run has not reached has not been mended.
+        // A run that stopped early does not replace a whole one, since what it has not reached has not been mended.
         if let Some(known) = self
             .readings
             .get(command)
@@ -90,6 +93,7 @@ impl KnownFailures {
         self.readings.clear();
     }
 
+    /// The names of the known failures, without the flaky ones.
     pub fn names(&self) -> Vec<String> {
         let faults = self.readings.values().flat_map(|reading| reading.faults.iter());
         let mut names: Vec<_> = faults.map(Fault::to_string).collect();

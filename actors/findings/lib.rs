@@ -1,7 +1,7 @@
 //! Reads what a check printed into tests and findings, and compares two such readings. All of it is pure.
 //!
-//! A failure that cannot be read in full is one [`Fault::Unread`], and never "no findings". So every comparison is one of
-//! sets, and the exit code stands wherever nothing better is known.
+//! A failure that cannot be read in full is one [`Fault::Unread`], and never "no findings". So every comparison is one
+//! of sets, and the exit code stands wherever nothing better is known.
 
 mod formats;
 mod known;

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::{formats, shell, tap, tools::TOOLS};
 use crate::model::text::one_line;
 
-/// Output or a report that is larger is not read.
+/// The largest output or report that is read.
 pub const LARGEST_OUTPUT: usize = 16 << 20;
 const LONGEST_NAME: usize = 500;
 
-/// One thing that is wrong. A line number is no part of it, since other work moves lines.
+/// One thing that a check reports as wrong: a failed test or a finding. A line number is no part of it, since other
+/// work moves lines.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -44,7 +45,7 @@ impl Fault {
         }
     }
 
-    /// A number that stands for the fault, in every release.
+    /// A digest of the fault, which is the same in every release.
     pub fn digest(&self) -> u64 {
         crate::model::text::digest(self.to_string())
     }
@@ -90,7 +91,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// Faults in order. A finding that a file has twice is there twice.
+/// A sorted list of faults. A finding that a file has twice is there twice.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Faults(Vec<Fault>);
 
@@ -108,6 +109,7 @@ impl Faults {
         self.0.is_empty()
     }
 
+    /// Whether the command has failed in a way that could not be read.
     pub fn are_unread(&self) -> bool {
         self.0.contains(&Fault::Unread)
     }
@@ -116,7 +118,7 @@ impl Faults {
         self.iter().any(|fault| matches!(fault, Fault::Test(_)))
     }
 
-    /// Those that `other` does not have, or does not have so often.
+    /// The faults that `other` does not have, or does not have so often.
     pub fn beyond(&self, other: &Self) -> Self {
         let mut unmatched = BTreeMap::<&Fault, usize>::new();
         for fault in other.iter() {
@@ -133,12 +135,12 @@ impl Faults {
     }
 }
 
-/// All that there is to read of one run.
+/// All that one run of a command has left to read.
 #[derive(Clone, Copy)]
 pub struct Printed<'a> {
     pub command: &'a str,
     pub has_succeeded: bool,
-    /// `None` if it is too large, or if the command was cut short.
+    /// The command's output. It is `None` if it is too large, or if the command was cut short.
     pub output: Option<&'a str>,
     /// The report files that the command names and has written.
     pub reports: &'a [String],
@@ -155,11 +157,11 @@ pub(super) struct Section {
     pub faults: Vec<Fault>,
     /// Whether the faults agree with the tool's own count of them.
     pub is_whole: bool,
-    /// For a test runner that counts them, the tests that have passed or failed.
+    /// How many tests have passed or failed, if the tool is a test runner that counts them.
     pub tests_run: Option<usize>,
     pub runs_tests: bool,
     pub stopped_early: bool,
-    /// The tool has begun to run tests, and has not said how they ended.
+    /// Whether the tool has begun to run tests, and has not said how they ended.
     pub broke_off: bool,
 }
 
@@ -167,13 +169,13 @@ pub(super) struct Section {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reading {
-    /// Empty if, and only if, the command has passed.
+    /// What the command reports as wrong. It is empty if, and only if, the command has passed.
     pub faults: Faults,
     /// How many tests have passed or failed, if a runner says so.
     pub tests_run: Option<usize>,
-    /// The tools that were heard from.
+    /// The tools whose output was recognised.
     pub tools: BTreeSet<String>,
-    /// The command has failed before it came to its end, so its faults may hide others.
+    /// Whether the command has failed before it came to its end, so that its faults may hide others.
     pub stopped_early: bool,
     /// Why the command has failed although it exited with 0, if that is so.
     pub objection: Option<String>,
@@ -182,6 +184,7 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// The reading of a failure that cannot be read.
     pub fn unread() -> Self {
         Self {
             faults: Faults(vec![Fault::Unread]),
@@ -190,6 +193,7 @@ impl Reading {
         }
     }
 
+    /// Reads a run's output and reports. A failure that is not understood in full gives one `Fault::Unread`.
     pub fn of(printed: Printed<'_>) -> Self {
         let text = printed.output.map(|output| plain_text(output, printed.roots));
         let mut sections = Vec::new();
@@ -245,12 +249,13 @@ impl Reading {
         reading
     }
 
-    /// Whether it has run fewer tests than `earlier`, and not for stopping early.
+    /// Whether this run had fewer tests than `earlier`, although it did not stop early.
     pub fn has_fewer_tests_than(&self, earlier: &Self) -> bool {
         !self.stopped_early && self.tests_run.unwrap_or(0) < earlier.tests_run.unwrap_or(0)
     }
 }
 
+/// What each tool that is recognised has said in the output. A JUnit or SARIF report there is taken alone.
 fn sections_in(text: &str, command: &str) -> Vec<Section> {
     let mut sections: Vec<_> = formats::read(text).into_iter().collect();
     if !sections.is_empty() {
@@ -287,7 +292,8 @@ fn without_roots(text: &str, roots: &[PathBuf]) -> String {
     text
 }
 
-/// A test may well print such a line, so among tests it counts only for a program that the command itself starts.
+/// The program that the shell says it could not find, if any. A test may well print such a line, so in the output of
+/// tests it counts only for a program that the command itself starts.
 fn missing_program(text: &str, command: &str, sections: &[Section]) -> Option<String> {
     static NOT_FOUND: LazyLock<Regex> = LazyLock::new(|| {
         let source = r"(?m)^(?:[^ \n:]*sh(?:: line [0-9]+|: [0-9]+)?|[^ \n:]+: (?:line )?[0-9]+): (?:eval: |exec: )?([^ \n:]+): (?:command )?not found$";
@@ -302,7 +308,8 @@ fn missing_program(text: &str, command: &str, sections: &[Section]) -> Option<St
     programs.find(|program| !has_tests || steps.iter().any(|step| step.program() == Some(program)))
 }
 
-/// `a && b` ends at `a`, and so does a script of npm's, whose text npm prints.
+/// Whether the command ended at a failure before its last step had run to the end. `a && b` ends at a failing `a`, and
+/// so does a script of npm's, whose text npm prints.
 fn stopped_early(sections: &[Section], command: &str, text: &str) -> bool {
     let failing: Vec<_> = sections.iter().filter(|it| !it.faults.is_empty()).collect();
     let steps = shell::steps(command);

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Fault, Faults};
 
-/// A test that fails one time in three fails three times running in one case of 27, and six times in one of 729.
+/// How many runs a failing test gets. A test that fails one time in three fails three times running in one case of 27,
+/// and six times in one of 729.
 const RUNS_OF_A_TEST: u32 = 3;
 const RUNS_OF_A_FLAKY_TEST: u32 = 6;
 
@@ -13,11 +14,14 @@ const RUNS_OF_A_FLAKY_TEST: u32 = 6;
 pub struct Retrial {
     command: String,
     runs: u32,
+    /// The faults that some run had.
     ever: BTreeSet<Fault>,
+    /// The faults that every run had.
     always: BTreeSet<Fault>,
 }
 
 impl Retrial {
+    /// Begins the record after the command's first failed run.
     pub fn after(command: &str, faults: &Faults) -> Self {
         let ever: BTreeSet<_> = faults.iter().cloned().collect();
         Self {
@@ -35,7 +39,8 @@ impl Retrial {
         self.ever.extend(now);
     }
 
-    /// `flaky` has the names of what is known to come and go. A failure that cannot be read gets `runs_if_unread` runs.
+    /// Whether to run the command again. `flaky` has the names of what is known to come and go. A failure that cannot
+    /// be read gets `runs_if_unread` runs.
     pub fn is_worth_another_run(&self, flaky: &BTreeSet<String>, runs_if_unread: u32) -> bool {
         let runs_for = |fault: &Fault| match fault {
             _ if flaky.contains(&fault.describe(&self.command)) => RUNS_OF_A_FLAKY_TEST.max(runs_if_unread),

@@ -12,17 +12,17 @@ pub struct Step {
 }
 
 impl Step {
-    /// As it is written.
+    /// The program, as it is written.
     pub fn program(&self) -> Option<&str> {
         self.words.first().map(String::as_str)
     }
 
-    /// Without its folder.
+    /// The program's name, without its folder.
     pub fn program_name(&self) -> Option<&str> {
         self.program().map(last_name)
     }
 
-    /// The `pytest` of `python -m pytest`.
+    /// The module that the step has Python run: the `pytest` of `python -m pytest`.
     pub fn python_module(&self) -> Option<&str> {
         let python = self
             .words
@@ -47,7 +47,7 @@ pub fn last_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-/// What a command substitution holds stays a part of its word.
+/// Splits a command into its simple commands. What a command substitution holds stays a part of its word.
 pub fn steps(command: &str) -> Vec<Step> {
     let (mut steps, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
     // What would close each quote or substitution that is open, innermost last.

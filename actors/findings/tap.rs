@@ -2,6 +2,7 @@
 
 use super::{Fault, reading::Section};
 
+/// Reads TAP output. Returns `None` if the text is not TAP.
 pub(super) fn read(text: &str) -> Option<Section> {
     let mut section = Section {
         tool: "TAP",

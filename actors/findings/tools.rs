@@ -1,4 +1,4 @@
-//! How each tool's default output is read. A tool is a row of patterns, and `samples/` has what it really printed.
+//! Reads each tool's default output. A tool is a row of patterns, and `samples/` has what it really printed.
 
 use super::PlacedFault;
 use std::sync::OnceLock;
@@ -42,40 +42,45 @@ impl Pattern {
     }
 }
 
+/// The patterns by which one tool's output is read.
 pub(super) struct Tool {
     pub name: &'static str,
     /// The words of a command that start it.
     started_by: &'static [&'static str],
-    /// Its output has one of these. They spare most outputs most patterns.
+    /// Texts of which the tool's output has at least one. They spare most outputs most patterns.
     signs: &'static [&'static str],
     runs_tests: bool,
     /// Matches a failed `test`, or a finding's `file`, `rule` and `message`. A group may have a twin, such as `file2`.
     /// A match with nothing but a `file` is a heading for those that follow. One with `ignored` is no fault.
     fault: Pattern,
-    /// Matches the tool's own account of the run. The next two are looked for in that.
+    /// Matches the tool's own summary of the run. `failed` and `passed` are looked for in that.
     summary: Pattern,
+    /// Captures a number of failures.
     failed: Pattern,
+    /// Captures a number of tests that passed.
     passed: Pattern,
     /// Matches where a run of tests begins, which a summary must then end.
     beginning: Pattern,
-    /// Shows that the tool has not looked at everything.
+    /// Matches a sign that the tool has not looked at everything.
     stop: Pattern,
-    /// Shows a failure that `fault` does not match, or that the tool has left some out.
+    /// Matches a failure that `fault` does not match, or a sign that the tool has left some out.
     unread: Pattern,
     /// How the number in the summary stands to the faults that are listed.
     counting: Counting,
 }
 
+/// How the count in a tool's summary must compare with the faults that it lists.
 #[derive(PartialEq)]
 enum Counting {
     Exactly,
-    /// It may list a fault twice, or list a group of tests beside its members.
+    /// The tool lists at least as many as it counts. It may list a fault twice, or a group of tests beside its members.
     AtLeast,
-    /// It prints no count.
+    /// The tool prints no count.
     Not,
 }
 
 impl Tool {
+    /// Reads what this tool has said in the text. Returns `None` if its output is not there.
     pub(super) fn read(&self, text: &str, command: &str) -> Option<Section> {
         let is_silent = self.is_silent(text, command);
         if !is_silent && !self.signs.iter().any(|sign| text.contains(sign)) {
@@ -121,7 +126,7 @@ impl Tool {
         static ERRORS: Pattern = pattern(r"([0-9]+) errors?");
         let passed = self.passed.sum(summary);
         match self.name {
-            // It counts all tests, and not those that have passed.
+            // unittest counts all tests, and not those that have passed.
             "unittest" => passed.saturating_sub(NOT_RUN.sum(summary)),
             // An error may be that of a file, or come on top of a test's own outcome.
             "pytest" => passed.saturating_add(failed).saturating_sub(ERRORS.sum(summary)),
@@ -129,7 +134,8 @@ impl Tool {
         }
     }
 
-    /// Code that exits as it is imported leaves a quiet Python runner no time to say anything but its dots.
+    /// Whether the command ran this Python test runner, and that printed nothing but its dots. This happens when code
+    /// exits as it is imported.
     fn is_silent(&self, text: &str, command: &str) -> bool {
         let starts_it = |step: &Step| step.python_module().or(step.program_name()) == Some(self.name);
         matches!(self.name, "pytest" | "unittest")
@@ -146,6 +152,7 @@ impl Tool {
             .collect()
     }
 
+    /// The faults that the tool lists in the text, each with its line or with what was said about it.
     pub(super) fn placed_faults(&self, text: &str) -> Vec<PlacedFault> {
         let (mut faults, mut heading) = (Vec::new(), "");
         for found in self.fault.all(text) {
@@ -177,7 +184,8 @@ impl Tool {
     }
 }
 
-/// Some runners do not say that they have stopped.
+/// Whether the command has a flag that stops its tests at the first failure. Some runners do not say that they have
+/// stopped.
 fn stops_at_a_failure(command: &str) -> bool {
     let is_such_a_flag = |word: &str| matches!(word, "-f" | "-failfast" | "--failfast") || word.starts_with("--bail");
     command.split_whitespace().any(is_such_a_flag)
