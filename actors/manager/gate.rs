@@ -25,7 +25,8 @@ pub(crate) struct RecoveryLeft {
 }
 
 impl RecoveryLeft {
-    /// `repairable` is false for a repair, and for a job that may change nothing.
+    /// Works out what is left for a job that has failed in this way. Nothing is left after a cancellation, a failed
+    /// prerequisite or a limit. `repairable` is false for a repair, and for a job that may change nothing.
     pub(crate) fn of(
         failure: FailureKind,
         recoveries: u32,
@@ -34,15 +35,15 @@ impl RecoveryLeft {
         spent: RecoverySpend,
     ) -> Self {
         use FailureKind::{Aborted, DependencyFailed, LimitExceeded};
-        let is_ours = !matches!(failure, FailureKind::None | Aborted | DependencyFailed | LimitExceeded);
-        let retries = if is_ours {
+        let is_recoverable = !matches!(failure, FailureKind::None | Aborted | DependencyFailed | LimitExceeded);
+        let retries = if is_recoverable {
             budgets.max_attempts.saturating_sub(recoveries)
         } else {
             0
         };
         Self {
             retries,
-            repairs: if is_ours && repairable {
+            repairs: if is_recoverable && repairable {
                 budgets.max_repairs.saturating_sub(spent.repairs)
             } else {
                 0
@@ -55,13 +56,14 @@ impl RecoveryLeft {
     }
 }
 
+/// Whether the manager may add repairs for this job. It may not for a repair, or for a read-only job.
 pub(crate) fn is_repairable(job: &JobSpec) -> bool {
     job.repairs.is_none() && job.acceptance.read_only != Some(true)
 }
 
 /// What the store holds about a review's incidents when its proposals arrive.
 pub(crate) struct StoredState {
-    /// The setup holds the budgets, so a later edit to the plan's file grants nothing.
+    /// The batch's stored setup. It holds the budgets, so a later edit to the plan's file grants nothing.
     pub setup: BatchSetup,
     pub spent: RecoverySpend,
     /// Whether the review has an undecided incident about the batch itself.
@@ -181,6 +183,7 @@ impl StoredState {
         }
     }
 
+    /// Turns a proposal into a grant, or says why it is rejected.
     fn grant(&self, proposal: &Proposal) -> Result<Grant, String> {
         let grant = match proposal {
             Proposal::Retry { job_id, .. } => Grant::Retry(job_id.clone()),
@@ -247,6 +250,7 @@ fn repair_jobs(lines: &[RepairLine], original: &JobSpec, setup: &BatchSetup) -> 
     Ok(jobs)
 }
 
+/// Makes the job for one line of a repair. Its paths must lie inside the failed job's, and inside the queue's.
 fn repair_job(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Result<JobSpec, String> {
     if line.prompt.trim().is_empty()
         || line.prompt.len() > LONGEST_PROMPT

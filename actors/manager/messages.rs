@@ -1,11 +1,11 @@
-//! The manager's vocabulary.
+//! The messages that the manager takes and sends.
 
 use actix::Message;
 
 use super::{gate::Ruling, review::Review};
 use crate::model::Usage;
 
-/// One at a time. Each `Review` gets exactly one `ManagerUpdate::Rulings`.
+/// A request to the manager, which does one review at a time. Each `Review` gets exactly one `ManagerUpdate::Rulings`.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum ManagerRequest {
@@ -14,6 +14,7 @@ pub(crate) enum ManagerRequest {
     Stop,
 }
 
+/// What the manager tells its batch.
 #[derive(Debug, Message)]
 #[rtype(result = "()")]
 pub(crate) enum ManagerUpdate {

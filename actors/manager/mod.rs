@@ -31,13 +31,14 @@ use crate::{
 
 /// How the manager's model is run.
 pub(crate) struct Chat {
-    /// All but the prompt.
+    /// The attempt that each review runs as, complete but for its prompt.
     pub spec: AttemptSpec,
     pub host: Executor,
 }
 
+/// What the manager is given when it starts.
 pub(crate) struct Wiring {
-    /// Or why the model cannot be used.
+    /// How to run the manager's model, or why it cannot be used.
     pub chat: Result<Chat, String>,
     pub proposer: Option<Arc<dyn Proposer>>,
     pub config: Config,
@@ -49,9 +50,10 @@ pub(crate) struct Wiring {
     pub batch: Recipient<ManagerUpdate>,
 }
 
+/// The actor that reviews a batch's failures.
 pub(crate) struct Manager {
     wiring: Wiring,
-    doing: Doing,
+    doing: ManagerState,
     /// The incidents of the review that is under way.
     incidents: Incidents,
 }
@@ -90,10 +92,12 @@ impl Incidents {
     }
 }
 
-enum Doing {
+/// What the manager is doing.
+enum ManagerState {
     Nothing,
-    /// For leave to start, or for the host's proposer.
+    /// The manager waits for a permit to start, or for the host's proposer.
     Waiting(SpawnHandle),
+    /// The manager's model is running, and takes orders through this channel.
     Chatting(mpsc::UnboundedSender<Order>),
 }
 
@@ -105,7 +109,7 @@ impl Manager {
     pub(crate) fn new(wiring: Wiring) -> Self {
         Self {
             wiring,
-            doing: Doing::Nothing,
+            doing: ManagerState::Nothing,
             incidents: Incidents::default(),
         }
     }
@@ -120,7 +124,7 @@ impl Manager {
 
     /// Ends the review: puts its proposals through the gate, and sends the batch the rulings.
     fn conclude(&mut self, proposals: Result<Vec<Entry>, String>, ctx: &mut Context<Self>) {
-        self.doing = Doing::Nothing;
+        self.doing = ManagerState::Nothing;
         let incidents = std::mem::take(&mut self.incidents);
         let (store, batch) = (self.wiring.store.clone(), self.wiring.batch_id.clone());
         let rulings = blocking(move || {
@@ -135,6 +139,7 @@ impl Manager {
         }));
     }
 
+    /// Asks the host's proposer, on a thread of its own and within `limits.timeout`.
     fn ask_proposer(&mut self, proposer: Arc<dyn Proposer>, review: Review, ctx: &mut Context<Self>) {
         let (done, proposed) = oneshot::channel();
         std::thread::spawn(move || done.send(proposer.propose(&review)));
@@ -148,9 +153,10 @@ impl Manager {
                 };
                 manager.conclude(proposals, ctx);
             });
-        self.doing = Doing::Waiting(ctx.spawn(waiting));
+        self.doing = ManagerState::Waiting(ctx.spawn(waiting));
     }
 
+    /// Asks the manager's model: waits for a permit, and then starts an attempt whose prompt is the review as JSON.
     fn ask_model(&mut self, review: &Review, ctx: &mut Context<Self>) {
         let (spec, host) = match &self.wiring.chat {
             Ok(Chat { spec, host }) => (
@@ -180,9 +186,9 @@ impl Manager {
             .dir()
             .batch(&self.wiring.batch_id)
             .review(review.number);
-        self.doing = Doing::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
+        self.doing = ManagerState::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
             let (worker, orders) = mpsc::unbounded_channel();
-            manager.doing = Doing::Chatting(worker);
+            manager.doing = ManagerState::Chatting(worker);
             manager.wiring.starter.do_send(StartAttempt {
                 spec,
                 host,
@@ -201,12 +207,12 @@ impl Handler<ManagerRequest> for Manager {
     fn handle(&mut self, request: ManagerRequest, ctx: &mut Context<Self>) {
         match (request, &self.doing) {
             (ManagerRequest::Review(review), _) => self.begin(*review, ctx),
-            (ManagerRequest::Stop, Doing::Chatting(worker)) => drop(worker.send(Order::Interrupt)),
-            (ManagerRequest::Stop, Doing::Waiting(waiting)) => {
+            (ManagerRequest::Stop, ManagerState::Chatting(worker)) => drop(worker.send(Order::Interrupt)),
+            (ManagerRequest::Stop, ManagerState::Waiting(waiting)) => {
                 ctx.cancel_future(*waiting);
                 self.conclude(Err("it was interrupted".into()), ctx);
             }
-            (ManagerRequest::Stop, Doing::Nothing) => {}
+            (ManagerRequest::Stop, ManagerState::Nothing) => {}
         }
     }
 }
@@ -223,6 +229,7 @@ impl Handler<Progress> for Manager {
     }
 }
 
+/// The proposals in an attempt's final text, or why the attempt gave none.
 fn read(outcome: Outcome) -> Result<Vec<Entry>, String> {
     match outcome.conclusion {
         Conclusion::Judged(Verdict::Failed { reason, .. })

@@ -12,7 +12,8 @@ const MOST_PROPOSALS: usize = 100;
 /// A proposal, or one that could not be read: the job that it seems to name, and what is wrong with it.
 pub(crate) type Entry = Result<Proposal, (Option<JobId>, String)>;
 
-/// The last JSON object with `proposals` counts, so one that the model only quotes on the way does not.
+/// Reads the proposals in a reply. Only the last JSON object with `proposals` counts, so one that the model quotes on
+/// the way does not.
 pub(super) fn proposals(reply: &str) -> Result<Vec<Entry>, String> {
     let reply = tail(reply, 256 << 10);
     let last = json_objects(&reply)

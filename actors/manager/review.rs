@@ -22,7 +22,7 @@ pub trait Proposer: Send + Sync {
 pub struct Review {
     /// The batch.
     pub batch_id: BatchId,
-    /// Counts from 1 in each batch.
+    /// The review's number in its batch, counting from 1.
     pub number: u32,
     /// The failed jobs, in groups that failed for the same cause.
     pub groups: Vec<Vec<FailedJob>>,
@@ -49,9 +49,9 @@ pub struct FailedJob {
     pub acceptance: Value,
     /// How it failed.
     pub failure_kind: FailureKind,
-    /// Why.
+    /// Why it failed.
     pub reason: String,
-    /// The first of the checks that failed.
+    /// The first three of the checks that failed.
     pub failed_checks: Vec<Check>,
     /// The worker's own last words.
     pub summary: Option<String>,
@@ -64,6 +64,7 @@ pub struct FailedJob {
 }
 
 impl FailedJob {
+    /// Describes a failed job for a review, with its texts cut to a bounded size. `last` is its last attempt.
     pub(crate) fn new(job: &JobRecord, spec: &JobSpec, last: Option<Attempt>, left: RecoveryLeft) -> Self {
         let failed = last
             .into_iter()
@@ -107,6 +108,7 @@ impl FailedJob {
     }
 }
 
+/// Groups the jobs that failed for the same cause.
 pub(crate) fn by_cause(jobs: Vec<FailedJob>) -> Vec<Vec<FailedJob>> {
     group_by_cause(jobs, |job| {
         FailureCause::new(&job.job_id, job.failure_kind, &job.reason)
