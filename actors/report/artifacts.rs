@@ -43,7 +43,8 @@ pub(crate) fn project(store: &Store, commit: &Commit) -> Result<()> {
     Ok(())
 }
 
-/// A crash can fall between a commit and its lines, so a new owner writes them all again.
+/// Writes the whole of `events.jsonl` again from the store. A new owner does this, since a crash can fall between a
+/// commit and its lines.
 pub(crate) fn rewrite_events(store: &Store, id: &BatchId) -> Result<()> {
     files::replace(&store.dir().batch(id).events(), |file| {
         let mut seq = 1;
@@ -59,6 +60,7 @@ pub(crate) fn rewrite_events(store: &Store, id: &BatchId) -> Result<()> {
     })
 }
 
+/// Writes the batch's status file, as its owner sees it.
 pub(crate) fn write_status(store: &Store, batch: &BatchRecord, jobs: &[JobRecord]) -> Result<()> {
     files::replace_json(
         &BatchDir(batch.status.batch_dir.clone()).status(),
@@ -66,7 +68,8 @@ pub(crate) fn write_status(store: &Store, batch: &BatchRecord, jobs: &[JobRecord
     )
 }
 
-/// What an owner leaves behind when it lets go.
+/// Writes the files that an owner leaves behind when it lets go: those of the jobs, the status, the summary and the
+/// report.
 pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
     let folder = store.dir().batch(id);
     let status = store

@@ -9,7 +9,7 @@ use crate::model::{Result, text::printable};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResultsFormat {
-    /// As Excel opens it: UTF-8 with a byte order mark, and no cell that is a formula.
+    /// CSV as Excel opens it: UTF-8 with a byte order mark, and no cell that is a formula.
     #[default]
     Csv,
     /// An object on each line, whose values keep their types.
@@ -46,6 +46,7 @@ pub(crate) fn write(results: &Results<'_>, format: ResultsFormat, send: impl Fn(
     Ok(())
 }
 
+/// A value as a cell's text: a string without quotes, `null` as nothing, and anything else as JSON.
 pub(super) fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -54,7 +55,8 @@ pub(super) fn text(value: &Value) -> String {
     }
 }
 
-/// JSON need not escape all that a terminal obeys.
+/// A row as one line of JSON. Every control character is escaped, since JSON itself lets through some that a terminal
+/// obeys.
 fn json_line(row: &Value) -> String {
     let safe = |c: char| {
         if c.is_control() {
@@ -82,8 +84,8 @@ fn csv_row(cells: impl Iterator<Item = String>) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-/// Puts a `'` before whatever could start a formula. Where Excel splits a CSV on semicolons or tabs, it does not see the
-/// quotes around a cell, so each part after one of those or after a line break starts a cell too.
+/// Puts a `'` before whatever could start a formula. Where Excel splits a CSV on semicolons or tabs, it does not see
+/// the quotes around a cell, so each part after one of those or after a line break starts a cell too.
 fn not_a_formula(cell: String) -> String {
     if cell.parse::<f64>().is_ok() && cell.ends_with(|c: char| c.is_ascii_digit()) {
         return cell;

@@ -1,4 +1,4 @@
-//! What a queue, or one job of it, changed: the commits or trees to compare.
+//! Finds the commits or trees to compare in order to show what a queue, or one job of it, changed.
 
 use std::collections::HashSet;
 
@@ -7,9 +7,11 @@ use crate::{
     model::{BatchRecord, ErrorCode, JobRecord, QueueSetup, Result},
 };
 
+/// A change, as the commit or tree before it and the one after it.
 pub(crate) type Range = (String, String);
 
-/// Its work that has not landed, or else all that has, or was rejected. Several ranges apply one after another.
+/// The change of one job: its work that has not landed, or else all that has landed or was rejected. Several ranges
+/// apply one after another.
 pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecord) -> Result<Vec<Range>> {
     let landed: Vec<_> = job.commits().chain(&job.rejected).collect();
     let head = job
@@ -43,20 +45,20 @@ pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecor
     Ok(vec![(from, to)])
 }
 
-/// From before its first commit to its last, without what `queue sync` has brought in.
+/// The change of a whole batch: from before its first commit to its last, without what `queue sync` has brought in.
 pub(crate) fn of_batch(repository: &Repository, batch: &BatchRecord, jobs: &[JobRecord]) -> Result<Vec<Range>> {
     let of_jobs = jobs.iter().flat_map(|job| job.commits().chain(&job.rejected));
     let commits = with_parents(repository, &of_jobs.chain(&batch.operation_commits).collect::<Vec<_>>())?;
     let [own, parents] = [0, 1].map(|place| commits.iter().map(|it| it[place].as_str()).collect::<HashSet<_>>());
-    // Commits by hand break the chain into pieces.
-    let utmost = |ends: Vec<&str>, is_latest: bool| {
+    // Commits that were made by hand break the chain into pieces, so the earliest start and the latest end are taken.
+    let outermost = |ends: Vec<&str>, is_latest: bool| {
         ends.into_iter().try_fold(None::<String>, |best, end| match best {
             Some(best) if repository.is_ancestor(end, &best)? == is_latest => Ok(Some(best)),
             _ => Result::Ok(Some(end.to_owned())),
         })
     };
-    let from = utmost(parents.difference(&own).copied().collect(), false)?;
-    let Some((from, to)) = from.zip(utmost(own.difference(&parents).copied().collect(), true)?) else {
+    let from = outermost(parents.difference(&own).copied().collect(), false)?;
+    let Some((from, to)) = from.zip(outermost(own.difference(&parents).copied().collect(), true)?) else {
         return Ok(Vec::new());
     };
     let synced = commits
@@ -73,6 +75,7 @@ pub(crate) fn of_batch(repository: &Repository, batch: &BatchRecord, jobs: &[Job
     )])
 }
 
+/// Each commit followed by its parents. It is an error if the clone lacks those.
 fn with_parents(repository: &Repository, commits: &[&String]) -> Result<Vec<Vec<String>>> {
     let found = if commits.is_empty() {
         Ok(Vec::new())

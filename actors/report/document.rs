@@ -1,4 +1,4 @@
-//! A batch as the text of one file.
+//! Renders a batch as the text of one report file.
 
 use jiff::Timestamp;
 

@@ -1,4 +1,4 @@
-//! What there is to show for a failure.
+//! Collects the evidence that reports show for a failure.
 
 use crate::model::{Attempt, Check, JobStatus};
 
@@ -6,10 +6,11 @@ use crate::model::{Attempt, Check, JobStatus};
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct FailureDetail {
     pub title: String,
-    /// It may be empty, where the title says it all.
+    /// The evidence itself. It is empty where the title says it all.
     pub text: String,
 }
 
+/// The evidence for a job's failure: its failed checks, its report's error, its summary and the end of pi's stderr.
 /// `on_the_branch` are the checks that failed when a queue's job was joined with the branch.
 pub(super) fn failure_details(job: &JobStatus, last: Option<&Attempt>, on_the_branch: &[Check]) -> Vec<FailureDetail> {
     let failed = last

@@ -1,4 +1,4 @@
-//! A batch's events, boiled down to what changed over time.
+//! Boils a batch's events down to what changed over time.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,11 +7,13 @@ use serde::Deserialize;
 
 use crate::model::{Decision, Event, EventType, JobId, Usage};
 
-/// A shorter break is not worth cutting out of a timeline.
+/// The shortest break that is worth cutting out of a timeline.
 const SHORTEST_BREAK: SignedDuration = SignedDuration::from_secs(10);
 
+/// A start and an end.
 pub(super) type Period = (Timestamp, Timestamp);
 
+/// What a batch's timeline and charts are drawn from.
 #[derive(Clone, Debug)]
 pub(super) struct History {
     pub start: Timestamp,
@@ -32,6 +34,7 @@ pub(super) struct History {
     landing_since: HashMap<JobId, Timestamp>,
     /// The last time before `end` at which something happened.
     before_end: Timestamp,
+    /// Whether the last event said that the owner has let go of the batch.
     has_let_go: bool,
 }
 
@@ -54,6 +57,7 @@ impl History {
         }
     }
 
+    /// Takes in the next event.
     pub(super) fn take(&mut self, event: &Event) {
         // The wall clock can be set back.
         if event.at > self.end {
@@ -86,7 +90,7 @@ impl History {
         }
     }
 
-    /// Call it after the last event, with what the batch has spent by `end`.
+    /// Ends the history. Call it after the last event, with what the batch has spent by `end`.
     pub(super) fn close(&mut self, end: Timestamp, spent: Usage) {
         self.end = self.end.max(end);
         self.spent(spent);
@@ -112,7 +116,8 @@ impl History {
         }
     }
 
-    /// The jobs' sum leaves the manager out, and the batch's own figure comes seldom. Each is a lower bound.
+    /// Records that at least this much has been spent. Every figure is only a lower bound: the jobs' sum leaves the
+    /// manager out, and the batch's own figure comes seldom.
     fn spent(&mut self, at_least: Usage) {
         let known = self.spend.last().map(|(_, known)| *known).unwrap_or_default();
         let mut now = known;

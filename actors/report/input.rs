@@ -14,6 +14,7 @@ use crate::{
     model::{Attempt, BatchState, BatchStatus, BudgetStatus, JobId, JobState, JobStatus, Lap, Result, Role},
 };
 
+/// All that the HTML and JUnit reports tell of one batch.
 pub(super) struct ReportInput {
     pub status: BatchStatus,
     pub budget: BudgetStatus,
@@ -80,7 +81,7 @@ impl ReportInput {
         self.jobs.get(job).map_or(&[], |details| &details.attempts)
     }
 
-    /// Only a job that failed has any.
+    /// The evidence for a job's failure. Only a job that failed has any.
     pub(super) fn failure_details(&self, job: &JobId) -> &[FailureDetail] {
         self.jobs.get(job).map_or(&[], |details| &details.failure_details)
     }

@@ -1,4 +1,4 @@
-//! JUnit XML: a batch as a test suite, for a CI system to show.
+//! Renders a batch as a JUnit XML test suite, for a CI system to show.
 
 use std::time::Duration;
 
@@ -49,7 +49,8 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
         }
         suite.add_test_case(case);
     }
-    // Its other jobs are only skipped, which CI shows as green.
+    // A batch that has halted gets a failing case of its own. Its unfinished jobs are only skipped, which CI shows as
+    // green.
     if !batch.status.has_ended() && batch.status != BatchState::Running {
         let reason = batch
             .reason
@@ -68,7 +69,8 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
     Report::new(name).set_time(time).add_test_suite(suite).to_string()
 }
 
-/// A failure is work that was judged and found wanting. An error is a job that got no such judgement.
+/// The JUnit status of a job. A failure is work that was judged and found wanting. An error is a job that got no such
+/// judgement.
 fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
     use FailureKind::{AcceptanceFailed, Conflict, DependencyFailed, LimitExceeded, ProtocolError, WorkerIncomplete};
     let why = job
@@ -77,7 +79,7 @@ fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
         .or(job.reason.as_ref())
         .cloned()
         .unwrap_or_else(|| job.status.to_string());
-    let fell_short = |kind| {
+    let non_success_with_details = |kind| {
         let details = input.failure_details(&job.id).iter();
         let details: String = details
             .map(|detail| format!("\n\n{}\n{}", detail.title, detail.text))
@@ -95,18 +97,20 @@ fn outcome(input: &ReportInput, job: &JobStatus) -> TestCaseStatus {
     let mut outcome = match (job.status, job.failure_kind) {
         (JobState::Success, _) => return TestCaseStatus::success(),
         (JobState::Error, AcceptanceFailed | WorkerIncomplete | LimitExceeded | ProtocolError | Conflict) => {
-            fell_short(NonSuccessKind::Failure)
+            non_success_with_details(NonSuccessKind::Failure)
         }
         (JobState::Error, DependencyFailed) => TestCaseStatus::skipped(),
-        (JobState::Error | JobState::Blocked | JobState::Quarantined, _) => fell_short(NonSuccessKind::Error),
+        (JobState::Error | JobState::Blocked | JobState::Quarantined, _) => {
+            non_success_with_details(NonSuccessKind::Error)
+        }
         _ => TestCaseStatus::skipped(),
     };
     outcome.set_message(representable(&one_line(&why, 400)));
     outcome
 }
 
-/// Some CI systems publish the file that `[[ATTACHMENT|path]]` in a test's output names. quick-junit drops tabs, which
-/// would run columns together.
+/// Makes a text safe as a test's output. It breaks up `[[ATTACHMENT|path]]`, since some CI systems publish the file
+/// that it names. It turns tabs into spaces, since quick-junit drops them, which would run columns together.
 fn output(text: &str) -> String {
     representable(text.trim_end())
         .replace("[[ATTACHMENT|", "[[ATTACHMENT |")

@@ -1,4 +1,4 @@
-//! The characters that HTML, XML and Markdown may hold.
+//! Makes text safe to put into HTML, XML and Markdown.
 
 use crate::model::text::{one_line, printable};
 
@@ -8,7 +8,7 @@ pub(super) fn representable(text: &str) -> String {
     printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-/// Text from a model or a plan, which must not turn into markup, a link or an image.
+/// Escapes text from a model or a plan as one line of Markdown, so that it cannot turn into markup, a link or an image.
 pub(super) fn markdown(raw: &str, longest: usize) -> String {
     let mut escaped = String::new();
     for c in one_line(raw, longest).chars() {

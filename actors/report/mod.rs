@@ -1,4 +1,4 @@
-//! What is shown of a batch, as functions of the store.
+//! Makes all that is shown of a batch from the store: its status, files, reports, tables, pull request and spans.
 
 mod artifacts;
 pub(crate) mod cells;

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use super::markup::markdown;
 use crate::model::{BatchId, JobState, JobStatus, Proof, Usage};
 
-/// GitHub takes 65,536 characters.
+/// The most bytes in one section. GitHub takes 65,536 characters for the whole body.
 const SECTION_ROOM: usize = 12_000;
 
+/// What a pull request's body tells.
 pub(crate) struct Contents<'a> {
     pub batch: &'a BatchId,
     pub goal: Option<&'a str>,
@@ -16,9 +17,9 @@ pub(crate) struct Contents<'a> {
     pub progress: Option<String>,
     pub jobs: &'a [JobStatus],
     pub usage: Usage,
-    /// The queue's, and those that every job had.
+    /// The check commands: the queue's, and those that every job had.
     pub checks: &'a [String],
-    /// It is one job's change without the others that it was checked with.
+    /// Whether the pull request has one job's change, without the others that it was checked with.
     pub is_apart: bool,
 }
 
@@ -110,6 +111,7 @@ fn line(job: &JobStatus) -> String {
     format!("- `{}`: {said}{notes}\n", job.id)
 }
 
+/// Adds a section with as many of the lines as fit, and counts the rest. With no lines it adds nothing.
 fn section(page: &mut String, title: &str, lines: Vec<String>) {
     let mut room = SECTION_ROOM;
     let shown: Vec<_> = lines
@@ -127,6 +129,7 @@ fn section(page: &mut String, title: &str, lines: Vec<String>) {
     }));
 }
 
+/// Escapes a text for Markdown, so that it also mentions no person and closes no issue.
 fn text(raw: &str) -> String {
     mentioning_nobody(&markdown(raw, 300))
 }

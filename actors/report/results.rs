@@ -10,20 +10,23 @@ use crate::{
 };
 
 const OWN_COLUMNS: [&str; 4] = ["status", "proof", "cost", "summary"];
-/// A model may use what it found as keys, and each row would then have a cell for all of every other's.
+/// The most columns of data. A model may use what it found as keys, and each row would then have a cell for every key
+/// of every other row.
 const MOST_COLUMNS: usize = 2000;
 
 pub(crate) type Row = Map<String, Value>;
 
-/// It holds no job's data, which is read a row at a time.
+/// The table of a batch's results. It holds no job's data, which is read a row at a time.
 pub(crate) struct Results<'a> {
     store: &'a Store,
     jobs: Vec<(BatchId, JobStatus, Row)>,
     variables: Vec<String>,
+    /// The key of the list in a job's data that gets a row for each item.
     explode: Option<&'a str>,
 }
 
 impl<'a> Results<'a> {
+    /// The table of this batch and the batches that it reruns. Each job's latest run counts.
     pub(crate) fn of(store: &'a Store, batch: &BatchId, explode: Option<&'a str>) -> Result<Self> {
         let (mut jobs, mut places, mut variables) = (Vec::new(), HashMap::<JobId, usize>::new(), Columns::default());
         let named = |name: &str| {
@@ -68,7 +71,7 @@ impl<'a> Results<'a> {
         })
     }
 
-    /// It reads all the data once.
+    /// The names of the table's columns. Finding them reads all the jobs' data once.
     pub(crate) fn columns(&self) -> Result<Vec<String>> {
         let mut columns = Columns::default();
         ["id"]
@@ -142,7 +145,8 @@ impl<'a> Results<'a> {
     }
 }
 
-/// A job that has not succeeded keeps a row even with no items, so that it is not taken for one that found nothing.
+/// The rows of one job: one for each item of the exploded list, or else one. A job that has not succeeded keeps a row
+/// even with no items, so that it is not taken for one that found nothing.
 fn rows_of(
     mut row: Row,
     mut data: Value,
@@ -163,6 +167,7 @@ fn rows_of(
     })
 }
 
+/// Puts a value into the row. An object gets a column for each key, named `name.key`.
 fn spread(row: &mut Row, name: &str, value: Value) {
     match value {
         Value::Null => {}
@@ -213,7 +218,7 @@ pub(super) struct DataTable {
 }
 
 impl DataTable {
-    /// Nothing, if no job has data.
+    /// Reads the start of the table. Returns `None` if no job has data.
     pub(super) fn of(store: &Store, batch: &crate::model::BatchStatus) -> Result<Option<Self>> {
         const MOST_ROWS: usize = 200;
         const MOST_KEYS: usize = 12;

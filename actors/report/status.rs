@@ -1,4 +1,4 @@
-//! Where batches and jobs stand, from their records and from whether anyone owns them.
+//! Works out the status of batches and jobs, from their records and from whether anyone owns them.
 
 use serde::{
     Serialize, Serializer,
@@ -13,6 +13,7 @@ use crate::{
     },
 };
 
+/// The whole status of a batch, with each job's summary and data.
 pub(crate) fn status(store: &Store, id: &BatchId) -> Result<BatchStatus> {
     let mut status = overview(store, id)?;
     status.jobs = whole_jobs(store, &status).collect::<Result<_>>()?;
@@ -21,7 +22,8 @@ pub(crate) fn status(store: &Store, id: &BatchId) -> Result<BatchStatus> {
 
 /// The status with no job's `data`, and only the start of each summary. Those of a large batch would fill memory.
 pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
-    // The lock is looked at on both sides, or an owner that finished in between would seem to have died.
+    // The lock is looked at both before and after the read, or an owner that finished in between would seem to have
+    // died.
     let owned = store.is_owned(id);
     let (batch, jobs) = store.batch_and_jobs(id)?;
     let controls = store.controls(id)?.into_iter().map(|(_, control)| control.to_string());
@@ -47,7 +49,7 @@ pub(crate) fn whole_jobs(store: &Store, overview: &BatchStatus) -> impl Iterator
     })
 }
 
-/// Newest first, without their jobs.
+/// The status of every batch, newest first and without its jobs.
 pub(crate) fn list(store: &Store) -> Result<Vec<BatchStatus>> {
     let listed = |batch: BatchRecord| match batch.status.status {
         BatchState::Running | BatchState::Waiting if !store.is_owned(&batch.status.batch_id) => {
@@ -63,7 +65,8 @@ fn without_jobs(mut status: BatchStatus) -> BatchStatus {
     status
 }
 
-/// A supervisor that was killed could not say so. A batch that no one owns is not running, whatever is stored.
+/// Makes a batch's status from its records. A batch that no one owns is shown as interrupted even if it is stored as
+/// running, since a supervisor that was killed could not say so.
 pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> BatchStatus {
     let mut status = batch.status.clone();
     status.counts.clear();
@@ -84,6 +87,7 @@ pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> Batc
     status
 }
 
+/// Makes a job's status from its record and those of its tries.
 pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord, owned: bool) -> JobStatus {
     let begun = tries.iter().filter(|one| *one.try_phase() != TryPhase::Dormant);
     let mut view = record_view(job, batch, owned);
@@ -96,6 +100,8 @@ pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord
     view
 }
 
+/// Makes the status of one record. In a batch that no one owns, a job that was under way is shown as the next owner
+/// will find it.
 fn record_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
     let (status, activity) = match (job.work(), &job.latest().host) {
         _ if owned || job.work().is_none() && job.landing().is_none() => return job.status(),

@@ -1,4 +1,4 @@
-//! `summary.md`: a batch in a page, failures first.
+//! Renders `summary.md`: a batch in one page, failures first.
 
 use std::fmt::Write;
 
@@ -115,6 +115,7 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
     page
 }
 
+/// The section of `summary.md` with the jobs' data.
 pub(super) fn data(table: &DataTable) -> String {
     let rows: String = table.rows.iter().map(|row| markdown_row(row.iter().cloned())).collect();
     let more = if table.is_cut {

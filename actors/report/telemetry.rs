@@ -1,5 +1,5 @@
-//! A batch as a trace, under OpenTelemetry's conventions for generative AI. A span holds ids, names, counts and kinds of
-//! failure: never a prompt, an output, a command or a reason, which may quote them.
+//! A batch as a trace, under OpenTelemetry's conventions for generative AI. A span holds ids, names, counts and kinds
+//! of failure: never a prompt, an output, a command or a reason, which may quote them.
 
 use std::{
     collections::HashMap,
@@ -18,7 +18,7 @@ use crate::{
     model::{Attempt, BatchState, BatchStatus, EventType, FailureKind, JobId, Step, StepKind, Usage, text::digest},
 };
 
-/// For the last spans, so that a collector that hangs delays an exit by less than 3 s.
+/// How long the export of the last spans may take, so that a collector that hangs delays an exit by less than 3 s.
 const LAST_EXPORT: Duration = Duration::from_millis(2500);
 
 /// One supervisor's work on a batch, as a root span. The trace's id comes from the batch's, so a `resume` adds to it.
@@ -26,11 +26,12 @@ pub(crate) struct Telemetry {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
     root: Context,
-    /// Of the attempts whose ends are yet to be committed.
+    /// The steps of the attempts whose ends are yet to be committed.
     steps: HashMap<JobId, Vec<Step>>,
 }
 
 impl Telemetry {
+    /// Begins the batch's root span. Returns `None` if there is no collector to send it to.
     pub(crate) fn start(batch: &BatchStatus) -> Option<Self> {
         let half = |which: u8| u128::from(digest(format!("{which} {}", batch.batch_id)));
         let provider = otlp::connect(TraceId::from(half(0) << 64 | half(1)))?;
@@ -49,11 +50,12 @@ impl Telemetry {
         })
     }
 
+    /// Keeps an attempt's steps until its end is committed.
     pub(crate) fn keep(&mut self, job: &JobId, steps: Vec<Step>) {
         self.steps.insert(job.clone(), steps);
     }
 
-    /// Sends the attempts that end in it.
+    /// Sends the spans of the attempts that end in this commit.
     pub(crate) fn follow(&mut self, commit: &Commit) {
         let endings = commit
             .events
@@ -66,6 +68,7 @@ impl Telemetry {
         }
     }
 
+    /// Sends an attempt's span, with a child span for each of its steps.
     fn send(&mut self, job: &JobId, attempt: &Attempt) {
         let (provider, model) = attempt
             .model
@@ -110,6 +113,7 @@ impl Telemetry {
         end(&mut span, failure, attempt.finished_at.unwrap_or(attempt.started_at));
     }
 
+    /// Ends the root span, and waits a short while for the last spans to be sent.
     pub(crate) async fn finish(self, batch: BatchStatus) {
         let span = self.root.span();
         span.set_attribute(KeyValue::new("pi_actors.batch.status", batch.status.to_string()));
@@ -126,7 +130,8 @@ impl Telemetry {
 }
 
 impl Drop for Telemetry {
-    /// After a crash. The provider's own drop would wait for the collector on the actors' thread.
+    /// Ends the trace after a crash. The export goes to another thread, since the provider's own drop would wait for
+    /// the collector on the actors' thread.
     fn drop(&mut self) {
         self.root.span().end();
         let provider = self.provider.clone();
@@ -156,7 +161,7 @@ fn provider_name(in_pi: &str) -> &str {
     }
 }
 
-/// By the conventions, the input includes what was read from the cache and written to it.
+/// The attributes for a usage. By the conventions, the input includes what was read from the cache and written to it.
 fn usage(usage: Usage) -> impl Iterator<Item = KeyValue> {
     let counts = [
         ("gen_ai.usage.input_tokens", usage.whole_input()),

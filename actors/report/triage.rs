@@ -17,7 +17,7 @@ pub struct Triage<'a> {
     pub failures: Vec<FailureGroup<'a>>,
     /// The successes that there is a reason to read, those with the most reasons first.
     pub to_read: Vec<&'a JobStatus>,
-    /// What moves the batch as a whole on, once the above has been seen to.
+    /// The steps that move the batch as a whole on, once the jobs above have been seen to.
     pub steps: Vec<NextStep>,
 }
 
@@ -124,6 +124,7 @@ fn advice_for(job: &JobStatus) -> &'static str {
     }
 }
 
+/// The steps for the batch as a whole: looking at a failure, retrying, going on and undoing.
 fn steps_for(batch: &BatchStatus) -> Vec<NextStep> {
     let mut steps = Vec::new();
     let failed: Vec<_> = batch.jobs.iter().filter(|job| job.status == JobState::Error).collect();
@@ -177,6 +178,7 @@ fn steps_for(batch: &BatchStatus) -> Vec<NextStep> {
     steps
 }
 
+/// The step that lets a halted batch go on, or that publishes a finished one.
 fn step_onward(batch: &BatchStatus) -> Option<NextStep> {
     let go_on = |commands: &[&str]| Some(NextStep::new("Go on", commands.iter().copied()));
     match batch.status {

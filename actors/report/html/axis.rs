@@ -10,6 +10,7 @@ use crate::report::history::History;
 pub(super) const WIDTH: i64 = 10_000;
 const MOST_TICKS: i64 = 8;
 
+/// Maps a batch's time, without its breaks, to positions in a drawing.
 pub(super) struct Axis<'a> {
     pub history: &'a History,
     /// The time that the axis covers, in milliseconds.

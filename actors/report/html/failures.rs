@@ -1,4 +1,4 @@
-//! What needs a person: questions, and failures by cause with their evidence.
+//! Renders what needs a person: questions, and failures by cause with their evidence.
 
 use maud::{Markup, html};
 
@@ -17,10 +17,12 @@ const MOST_QUESTIONS: usize = 50;
 const MOST_WITH_EVIDENCE: usize = 10;
 /// How many further jobs are listed by their ids.
 const MOST_NAMED: usize = 200;
-/// The questions and causes after these are folded, or they would push the rest of the page out of sight.
+/// How many questions and causes are shown open. The rest are folded, or they would push the rest of the page out of
+/// sight.
 const MOST_OPEN: usize = 3;
 const LONGEST_DETAIL: usize = 10_000;
 
+/// The section on the jobs that are blocked, parked or quarantined.
 pub(super) fn questions(batch: &BatchStatus) -> Markup {
     let is_held = |job: &&JobStatus| matches!(job.status, JobState::Blocked | JobState::Parked | JobState::Quarantined);
     let held: Vec<_> = batch.jobs.iter().filter(is_held).collect();
@@ -59,6 +61,7 @@ fn question(batch: &BatchStatus, job: &JobStatus, is_open: bool) -> Markup {
     }
 }
 
+/// The section on the failed jobs, with a card for each cause.
 pub(super) fn failures(input: &ReportInput) -> Markup {
     let failed = input.status.jobs.iter().filter(|job| job.status == JobState::Error);
     let causes = group_by_cause(failed, |job| FailureCause::of(job));
@@ -115,6 +118,7 @@ fn others<'a>(mut jobs: impl Iterator<Item = &'a &'a JobStatus>) -> Markup {
     }
 }
 
+/// A command line for the reader to run on this batch.
 fn command(batch: &BatchStatus, words: &str) -> Markup {
     html! { p { code.quiet { "pi-actors " (words) " --batch " (batch.batch_id) } } }
 }

@@ -24,6 +24,7 @@ pub(crate) const STYLE: &str = include_str!("style.css");
 /// The report's content security policy. Under it, text that got past the escaping could neither run nor fetch.
 pub(crate) const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
+/// The whole of `report.html`.
 pub(super) fn html(input: &ReportInput) -> String {
     let batch = &input.status;
     let axis = Axis::new(&input.history);

@@ -1,10 +1,10 @@
-//! Which jobs get a row.
+//! Chooses which jobs get a row in a report.
 
 use maud::{Markup, html};
 
 use crate::model::{BatchStatus, FailureKind, JobState, JobStatus};
 
-/// A browser lays out a page with this many rows in about a second.
+/// The most jobs that get a row. A browser lays out a page with this many rows in about a second.
 const MOST_JOBS: usize = 2000;
 
 /// The jobs that get a row, in plan order. If there are too many, the rows go to the jobs that need a look, and then to

@@ -1,4 +1,4 @@
-//! The models, the manager's decisions, what landed, and every job.
+//! Renders a report's tables: the models, the jobs' data, the manager's decisions, what landed, and every job.
 
 use maud::{Markup, html};
 
@@ -12,7 +12,7 @@ use crate::{
     report::input::ReportInput,
 };
 
-/// A longer table is folded, unless it is the last thing on the page.
+/// The most rows of a table that is shown open. A longer one is folded, unless it is the last thing on the page.
 const MOST_OPEN_ROWS: usize = 30;
 const MOST_DECISIONS: usize = 500;
 

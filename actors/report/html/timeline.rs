@@ -1,4 +1,4 @@
-//! A row for each job, with its attempts coloured by what they were doing.
+//! Renders the timeline: a row for each job, with its attempts coloured by what they were doing.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -20,6 +20,7 @@ const NAMED_ROW_PIXELS: usize = 22;
 const THIN_ROW_PIXELS: usize = 8;
 const MOST_PIXELS: usize = 1000;
 
+/// What a job was doing during one bar of the timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Activity {
     Phase(Phase),
@@ -45,6 +46,7 @@ struct Bar {
     to: i64,
 }
 
+/// The bars of one job: one for each lap of its attempts, and one for each landing.
 fn bars(input: &ReportInput, job: &JobStatus) -> Vec<Bar> {
     let offsets = |period: Period| (input.history.offset(period.0), input.history.offset(period.1));
     let mut bars = Vec::new();
@@ -100,6 +102,7 @@ impl TimeSpent {
         self.0.values().sum()
     }
 
+    /// A bar that shows each activity's share of the time.
     pub(super) fn bar(&self) -> Markup {
         html! {
             div.shares title=(self.words()) {
