@@ -4,16 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use super::JobId;
 
+/// A task for the lander that is not the landing of a job's work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
     pub kind: OperationKind,
-    /// As in a job's [`Landing`](super::Landing).
+    /// The commits that the lander has set out to put on the branch, as in a job's [`Landing`](super::Landing).
     pub intents: Vec<String>,
     /// The user's reason for a rejection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
 }
 
+/// The tasks that the lander has besides landing jobs' work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperationKind {
